@@ -1,0 +1,48 @@
+//! `answers.toml`: the answers that the developer gave "always".
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::places::Places;
+use super::source::Source;
+use crate::domain::gate::SavedAnswer;
+use crate::error::{Attempt, Result};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct AnswersFile {
+    answer: Vec<SavedAnswer>,
+}
+
+pub fn path(places: &Places) -> PathBuf {
+    places.config.join("answers.toml")
+}
+
+/// The answers for one role in one project, oldest first.
+pub fn load(places: &Places, project: &Path, role: &str) -> Result<Vec<SavedAnswer>> {
+    let Some(source) = Source::read_if_present(&path(places))? else { return Ok(Vec::new()) };
+    let file: AnswersFile = source.parse(&[])?;
+    Ok(file.answer.into_iter().filter(|answer| Path::new(&answer.project) == project && answer.role == role).collect())
+}
+
+/// Adds to the end of the file, so that the developer's own edits and comments stay.
+pub fn save(places: &Places, answer: SavedAnswer) -> Result<()> {
+    let path = path(places);
+    let entry = toml::to_string(&AnswersFile { answer: vec![answer] }).cannot("write the answer as TOML")?;
+    let before = Source::read_if_present(&path)?;
+    before.as_ref().map(|source| source.parse::<AnswersFile>(&[])).transpose()?;
+    let lead = match before.as_ref().map(Source::text) {
+        None | Some("") => "# Answers given \"always\". Delete one to be asked again.\n\n",
+        Some(_) => "\n",
+    };
+    let append = || {
+        fs::create_dir_all(&places.config)?;
+        let mut file = File::options().append(true).create(true).open(&path)?;
+        file.write_all(format!("{lead}{entry}").as_bytes())?;
+        file.sync_all()
+    };
+    append().cannot(format_args!("save the answer in {}", path.display()))
+}

@@ -1,0 +1,91 @@
+//! Where configuration and state live.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+
+use crate::domain::change::Digest;
+use crate::domain::run::RunKey;
+use crate::error::{Attempt, Error, Result};
+
+#[derive(Debug, Clone)]
+pub struct Places {
+    pub config: PathBuf,
+    pub state: PathBuf,
+}
+
+impl Places {
+    pub fn from_environment() -> Result<Self> {
+        if let Some(home) = std::env::var_os("CHECKREIN_HOME").filter(|home| !home.is_empty()) {
+            return Self::under(Path::new(&home));
+        }
+        let no_home = || Error::host("cannot find your home folder").hint("set HOME or CHECKREIN_HOME");
+        let xdg = etcetera::base_strategy::Xdg::new().map_err(|_| no_home())?;
+        Self::create(&xdg.config_dir().join("checkrein"), &xdg.state_dir().ok_or_else(no_home)?.join("checkrein"))
+    }
+
+    pub fn under(home: &Path) -> Result<Self> {
+        Self::create(&home.join("config"), &home.join("state"))
+    }
+
+    fn create(config: &Path, state: &Path) -> Result<Self> {
+        let make = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(state)?;
+            if fs::metadata(state)?.permissions().mode() & 0o077 != 0 {
+                fs::set_permissions(state, Permissions::from_mode(0o700))?;
+            }
+            let config = fs::canonicalize(config).or_else(|_| std::path::absolute(config))?;
+            std::io::Result::Ok(Self { config, state: fs::canonicalize(state)? })
+        };
+        let places = make()
+            .cannot(format_args!("make the state folder {}", state.display()))
+            .map_err(|error| error.hint("set CHECKREIN_HOME to a folder that you can write"))?;
+        match places.state.to_str().and(places.config.to_str()) {
+            Some(_) => Ok(places),
+            None => Err(Error::usage(format!("the path {} is not UTF-8", state.display()))
+                .hint("set CHECKREIN_HOME to one that is")),
+        }
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.state.join("checkrein.db")
+    }
+
+    pub fn blobs(&self) -> PathBuf {
+        self.state.join("blobs")
+    }
+
+    pub fn bases(&self) -> PathBuf {
+        self.state.join("bases")
+    }
+
+    /// Where the background processes say what they could not record.
+    pub fn log(&self) -> PathBuf {
+        self.state.join("checkrein.log")
+    }
+
+    pub fn recording(&self, run: RunKey) -> PathBuf {
+        self.state.join("recordings").join(run.to_string())
+    }
+
+    /// Holds the throwaway files of every sandbox.
+    pub fn workspaces(&self) -> PathBuf {
+        self.state.join("workspaces")
+    }
+
+    pub fn workspace(&self, run: RunKey) -> PathBuf {
+        self.workspaces().join(run.to_string())
+    }
+
+    /// The folder that the agent of a live run writes to.
+    pub fn agent_workspace(&self, run: RunKey) -> PathBuf {
+        self.workspace(run).join("agent")
+    }
+
+    /// Holds a project's apply lock and journal.
+    pub fn applies(&self, project: &Path) -> PathBuf {
+        self.state.join("applies").join(Digest::of(project.as_os_str().as_encoded_bytes()).short())
+    }
+}

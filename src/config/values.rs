@@ -1,0 +1,90 @@
+//! Single values, read alike from files and from flags.
+
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+
+pub const LONGEST_NAME: usize = 64;
+
+/// One argument or variable may be 128 KiB at most when a program starts.
+const LONGEST_TEXT: usize = 120_000;
+
+pub fn duration(text: &str) -> Result<Duration> {
+    const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+    let span = text.trim().parse::<jiff::Span>().ok();
+    let signed = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
+    match signed.and_then(|signed| Duration::try_from(signed).ok()) {
+        Some(duration) if duration <= TEN_YEARS => Ok(duration),
+        _ => Err(Error::usage(format!("\"{text}\" is not a usable duration"))
+            .hint("write a number and a unit: \"90s\", \"30m\", \"2h\" or \"1d\"")),
+    }
+}
+
+pub fn limit(text: &str) -> Result<Duration> {
+    match duration(text)? {
+        Duration::ZERO => {
+            Err(Error::usage("a limit of zero leaves no time at all").hint("give a longer one, or remove the key"))
+        }
+        duration => Ok(duration),
+    }
+}
+
+/// A task's id or a role's name. A dot would be mistaken for the one in `TASK.N`.
+pub fn name(what: &str, text: &str) -> Result<String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+    if (1..=LONGEST_NAME).contains(&text.len()) && text.chars().all(allowed) && !text.starts_with('-') {
+        return Ok(text.to_owned());
+    }
+    Err(Error::usage(format!("\"{text}\" cannot be {what}"))
+        .hint(format!("use up to {LONGEST_NAME} letters, digits, - and _, such as \"{}\"", slug(text))))
+}
+
+/// A valid name made from the first words of any text.
+pub fn slug(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let mut slug = words.take(4).collect::<Vec<_>>().join("-").to_ascii_lowercase();
+    slug.truncate(32);
+    if slug.is_empty() { "task".into() } else { slug.trim_end_matches('-').into() }
+}
+
+/// Text that will reach a program as an argument or a variable.
+pub fn argument(what: &str, text: &str) -> Result<String> {
+    if text.contains('\0') {
+        Err(Error::usage(format!("{what} holds a NUL character")).hint("remove it"))
+    } else if text.len() > LONGEST_TEXT {
+        Err(Error::usage(format!("{what} is longer than {LONGEST_TEXT} bytes"))
+            .hint("keep it in a file of the project, and name that file"))
+    } else {
+        Ok(text.to_owned())
+    }
+}
+
+/// An [`argument`] that must say something: an empty check would pass everything.
+pub fn filled(what: &str, text: &str) -> Result<String> {
+    if text.trim().is_empty() {
+        return Err(Error::usage(format!("{what} is empty")).hint("fill it in, or remove it"));
+    }
+    argument(what, text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_need_a_unit_and_a_sane_size() {
+        assert_eq!(duration("2d").unwrap(), Duration::from_secs(2 * 86_400));
+        assert_eq!(duration("1h 30m").unwrap(), Duration::from_secs(5400));
+        assert_eq!(duration("1.5s").unwrap(), Duration::from_millis(1500));
+        for text in ["30", "", "-5m", "soon", "3 months", "999999d"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_slug_is_always_a_valid_name() {
+        for text in ["Fix the rounding, please, now.", "日本語", "--", &"x".repeat(200)] {
+            assert!(name("an id", &slug(text)).is_ok(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! What a run made different: contents, modes and links, never times.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::path::RelPath;
+
+/// Sorted by path. Each entry names its old and new content, so a change outlives its base.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub files: Vec<FileChange>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FileChange {
+    pub path: RelPath,
+    pub old: Option<Version>,
+    pub new: Option<Version>,
+}
+
+/// What stands at a path. A link's content is its target.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub form: Form,
+    pub content: Digest,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Form {
+    File { mode: u32 },
+    Link,
+}
+
+/// A BLAKE3 hash.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Digest(pub blake3::Hash);
+
+named_enum!(FileStatus { Added = "added", Modified = "modified", Deleted = "deleted" });
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangeSize {
+    pub files: usize,
+    pub lines_added: usize,
+    pub lines_removed: usize,
+}
+
+impl Form {
+    /// Set-id bits never travel, and a file always stays readable to its owner.
+    pub fn file(mode: u32) -> Self {
+        Self::File { mode: mode & 0o777 | 0o400 }
+    }
+}
+
+impl FileChange {
+    pub fn status(&self) -> FileStatus {
+        match (self.old, self.new) {
+            (None, _) => FileStatus::Added,
+            (_, None) => FileStatus::Deleted,
+            _ => FileStatus::Modified,
+        }
+    }
+}
+
+impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(blake3::hash(bytes))
+    }
+
+    /// Enough of the hash to name a folder.
+    pub fn short(&self) -> String {
+        self.0.to_hex()[..16].to_owned()
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Serialize for Digest {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            serializer.collect_str(self)
+        } else {
+            self.0.as_bytes().serialize(serializer)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if deserializer.is_human_readable() {
+            blake3::Hash::from_hex(String::deserialize(deserializer)?).map(Self).map_err(serde::de::Error::custom)
+        } else {
+            <[u8; 32]>::deserialize(deserializer).map(|bytes| Self(bytes.into()))
+        }
+    }
+}
+
+impl fmt::Display for ChangeSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "+{} -{}", self.lines_added, self.lines_removed)
+    }
+}

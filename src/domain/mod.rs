@@ -1,0 +1,37 @@
+//! Data and state machines. Nothing here does I/O.
+
+/// An enum whose variants each have one name, used alike in files, JSON and messages.
+macro_rules! named_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$variant_doc])* #[serde(rename = $text)] $variant),+
+        }
+
+        impl $name {
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text),+
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    };
+}
+
+pub mod change;
+pub mod event;
+pub mod gate;
+pub mod outcome;
+pub mod path;
+pub mod role;
+pub mod run;
+pub mod task;
+pub mod text;
+pub mod verdict;

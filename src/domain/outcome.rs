@@ -1,0 +1,128 @@
+//! The table of outcomes: how a run ended, and what that makes of its task.
+
+use super::run::{Ending, Exit, Run, Stage, Statement};
+use super::task::{ApplyMode, Contract, Reporting, TaskState};
+
+/// How often a task is tried again for a failure that was not its own.
+const FREE_RETRIES: usize = 2;
+
+/// The ending and its reason, for an agent that exited by itself.
+pub fn ending(reporting: Reporting, statement: Option<&Statement>, exit: Exit) -> (Ending, Option<String>) {
+    match (statement, exit, reporting) {
+        (Some(statement), ..) => (statement.ending, statement.reason.clone()),
+        (None, Exit::Code(0), Reporting::ExitCode) => (Ending::Done, None),
+        (None, Exit::Code(0), Reporting::Required) => {
+            (Ending::NoReport, Some("it exited without calling `checkrein agent report`".into()))
+        }
+        (None, exit, _) => (Ending::Crashed, Some(format!("it ended with {exit} and no report"))),
+    }
+}
+
+/// The state of a task whose runs, oldest first, are `runs`.
+pub fn task_state(contract: &Contract, runs: &[Run]) -> TaskState {
+    let Some(latest) = runs.last() else { return TaskState::Queued };
+    if latest.is_live() {
+        return TaskState::Running;
+    }
+    if runs.iter().any(|run| run.stage == Some(Stage::Confirmed)) {
+        return TaskState::Done;
+    }
+    if latest.stage == Some(Stage::Discarded) || latest.ending == Some(Ending::Killed) {
+        return TaskState::Cancelled;
+    }
+    if latest.is_accepted() {
+        let waits = latest.stage.is_some() && contract.apply != ApplyMode::Never;
+        return if waits { TaskState::Review } else { TaskState::Done };
+    }
+    let not_its_fault = runs.iter().filter(|run| run.disturbed || run.ending == Some(Ending::Lost)).count();
+    let spent = runs.len() - not_its_fault.min(FREE_RETRIES);
+    let again = match latest.ending {
+        Some(Ending::Lost) => not_its_fault <= FREE_RETRIES,
+        Some(Ending::GaveUp | Ending::Blocked | Ending::OverBudget | Ending::NotStarted) => false,
+        _ => spent < contract.attempts as usize,
+    };
+    if again { TaskState::Queued } else { TaskState::Failed }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::domain::run::{Phase, Verdict};
+    use crate::domain::task::Launch;
+
+    pub fn contract() -> Contract {
+        Contract {
+            goal: None,
+            stop_when: None,
+            inputs: vec![],
+            audience: None,
+            command: Launch::Shell("true".into()),
+            role: "coder".into(),
+            report: Reporting::ExitCode,
+            priority: 0,
+            setup: None,
+            attempts: 1,
+            apply: ApplyMode::Ask,
+            budget: Default::default(),
+            deliver: vec![],
+            checks: vec![],
+        }
+    }
+
+    fn ended(ending: Ending) -> Run {
+        Run { phase: Phase::Finished, ending: Some(ending), ..Run::default() }
+    }
+
+    fn judged(verdict: Verdict, stage: Option<Stage>) -> Run {
+        Run { verdict: Some(verdict), stage, ..ended(Ending::Done) }
+    }
+
+    fn state(attempts: u32, runs: &[Run]) -> TaskState {
+        task_state(&Contract { attempts, ..contract() }, runs)
+    }
+
+    #[test]
+    fn a_report_stands_whatever_the_exit_status() {
+        let said = Statement { ending: Ending::Done, summary: None, reason: None, next: None };
+        assert_eq!(ending(Reporting::Required, Some(&said), Exit::Signal(9)).0, Ending::Done);
+        assert_eq!(ending(Reporting::Required, None, Exit::Code(0)).0, Ending::NoReport);
+        assert_eq!(ending(Reporting::ExitCode, None, Exit::Code(0)).0, Ending::Done);
+        assert_eq!(ending(Reporting::ExitCode, None, Exit::Code(1)).0, Ending::Crashed);
+    }
+
+    #[test]
+    fn an_accepted_change_waits_for_review_until_it_is_confirmed() {
+        assert_eq!(state(1, &[judged(Verdict::Verified, Some(Stage::Verified))]), TaskState::Review);
+        assert_eq!(state(1, &[judged(Verdict::Unchecked, Some(Stage::Candidate))]), TaskState::Review);
+        assert_eq!(state(1, &[judged(Verdict::Verified, Some(Stage::Applied))]), TaskState::Review);
+        assert_eq!(state(1, &[judged(Verdict::Verified, Some(Stage::Confirmed))]), TaskState::Done);
+        assert_eq!(state(1, &[judged(Verdict::Verified, Some(Stage::Discarded))]), TaskState::Cancelled);
+        assert_eq!(state(1, &[judged(Verdict::Verified, None)]), TaskState::Done);
+        let never = Contract { apply: ApplyMode::Never, ..contract() };
+        assert_eq!(task_state(&never, &[judged(Verdict::Verified, Some(Stage::Verified))]), TaskState::Done);
+    }
+
+    #[test]
+    fn only_some_endings_earn_another_attempt() {
+        for run in
+            [judged(Verdict::Rejected, None), ended(Ending::Crashed), ended(Ending::NoReport), ended(Ending::Idle)]
+        {
+            assert_eq!(state(2, std::slice::from_ref(&run)), TaskState::Queued);
+            assert_eq!(state(2, &[run.clone(), run]), TaskState::Failed);
+        }
+        for ending in [Ending::GaveUp, Ending::Blocked, Ending::OverBudget, Ending::NotStarted] {
+            assert_eq!(state(5, &[ended(ending)]), TaskState::Failed);
+        }
+        assert_eq!(state(5, &[ended(Ending::Killed)]), TaskState::Cancelled);
+    }
+
+    #[test]
+    fn lost_and_disturbed_runs_are_free_twice() {
+        let disturbed = Run { disturbed: true, ..ended(Ending::Crashed) };
+        for run in [ended(Ending::Lost), disturbed] {
+            assert_eq!(state(1, &vec![run.clone(); 2]), TaskState::Queued);
+            assert_eq!(state(1, &vec![run.clone(); 3]), TaskState::Failed);
+            assert_eq!(state(1, &[run, ended(Ending::Crashed)]), TaskState::Failed);
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Paths inside a project.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// A path below a project's root: any bytes, joined by `/`. The root itself is empty.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RelPath(Vec<u8>);
+
+impl RelPath {
+    pub fn root() -> Self {
+        Self::default()
+    }
+
+    pub fn new(bytes: impl AsRef<[u8]>) -> Self {
+        Self(bytes.as_ref().to_vec())
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn as_path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.0))
+    }
+
+    pub fn join(&self, name: impl AsRef<OsStr>) -> Self {
+        let mut bytes = self.0.clone();
+        if !bytes.is_empty() {
+            bytes.push(b'/');
+        }
+        bytes.extend_from_slice(name.as_ref().as_bytes());
+        Self(bytes)
+    }
+
+    pub fn name(&self) -> &OsStr {
+        OsStr::from_bytes(self.0.rsplit(|byte| *byte == b'/').next().unwrap_or_default())
+    }
+
+    /// The folder that holds this path. The root is its own parent.
+    pub fn parent(&self) -> Self {
+        Self(self.0[..self.0.iter().rposition(|byte| *byte == b'/').unwrap_or(0)].to_vec())
+    }
+
+    /// The folders between the root and this path, outermost first, with neither end.
+    pub fn folders(&self) -> impl DoubleEndedIterator<Item = Self> + '_ {
+        self.0.iter().enumerate().filter(|(_, byte)| **byte == b'/').map(|(end, _)| Self::new(&self.0[..end]))
+    }
+
+    pub fn components(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.split(|byte| *byte == b'/')
+    }
+
+    /// Whether this is `folder` or lies below it.
+    pub fn is_within(&self, folder: &Self) -> bool {
+        folder.is_root()
+            || self.0.strip_prefix(&folder.0[..]).is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
+    }
+
+    /// Bounds that select, in a sorted collection, all that lies below this folder.
+    pub fn below(&self) -> (std::ops::Bound<Self>, std::ops::Bound<Self>) {
+        use std::ops::Bound::{Excluded, Unbounded};
+        if self.is_root() {
+            return (Excluded(Self::root()), Unbounded);
+        }
+        let with = |last: u8| Self([&self.0[..], &[last]].concat());
+        (Excluded(with(b'/')), Excluded(with(b'/' + 1)))
+    }
+}
+
+impl fmt::Display for RelPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&String::from_utf8_lossy(&self.0))
+    }
+}
+
+impl fmt::Debug for RelPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_path().fmt(f)
+    }
+}
+
+/// In JSON a path is a string, or an array of bytes when it is not UTF-8.
+impl Serialize for RelPath {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match std::str::from_utf8(&self.0) {
+            Ok(text) if serializer.is_human_readable() => serializer.serialize_str(text),
+            _ => self.0.serialize(serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for RelPath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Readable {
+            Text(String),
+            Bytes(Vec<u8>),
+        }
+        if !deserializer.is_human_readable() {
+            return Vec::deserialize(deserializer).map(Self);
+        }
+        Ok(match Readable::deserialize(deserializer)? {
+            Readable::Text(text) => Self(text.into_bytes()),
+            Readable::Bytes(bytes) => Self(bytes),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn below_selects_descendants_and_not_look_alikes() {
+        let paths: BTreeSet<_> = ["a", "a.txt", "a/b", "a/b/c", "a0", "ab"].map(RelPath::new).into();
+        let below: Vec<_> = paths.range(RelPath::new("a").below()).map(ToString::to_string).collect();
+        assert_eq!(below, ["a/b", "a/b/c"]);
+        assert_eq!(paths.range(RelPath::root().below()).count(), 6);
+        assert!(!RelPath::new("ab").is_within(&RelPath::new("a")));
+    }
+
+    #[test]
+    fn names_that_are_not_utf8_survive_json() {
+        let path = RelPath::new(b"caf\xe9/x");
+        assert_eq!(serde_json::from_str::<RelPath>(&serde_json::to_string(&path).unwrap()).unwrap(), path);
+    }
+}

@@ -1,0 +1,231 @@
+//! A run: one attempt at a task.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::change::{ChangeSize, Digest};
+use super::gate::GateKind;
+use super::task::TaskKey;
+
+/// A run's number in the store. People call it `TASK.N`.
+pub type RunKey = i64;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    #[serde(skip)]
+    pub key: RunKey,
+    pub task: TaskKey,
+    pub number: u32,
+    pub phase: Phase,
+    /// How many runners have been started for the present job, so that one that keeps dying is given up.
+    pub starts: u32,
+    pub runner_pid: Option<u32>,
+    /// What checkrein itself is doing for the run just now.
+    pub activity: Option<String>,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    /// The digest of the source in the run's base.
+    pub source: Option<Digest>,
+    pub statement: Option<Statement>,
+    pub exit: Option<Exit>,
+    pub ending: Option<Ending>,
+    pub reason: Option<String>,
+    pub verdict: Option<Verdict>,
+    /// Absent when the run changed nothing.
+    pub stage: Option<Stage>,
+    pub size: ChangeSize,
+    /// What the run wrote that a change cannot hold.
+    pub unstorable: Vec<String>,
+    /// What is wrong with the change itself, whatever the checks say.
+    pub objections: Vec<String>,
+    pub findings: Findings,
+    /// The findings of the last apply that had to check again.
+    pub recheck: Option<Findings>,
+    pub denials: Vec<Denial>,
+    pub notes: Vec<String>,
+    /// The host replaced a shared folder under the run, so a failure is not the run's own.
+    pub disturbed: bool,
+    /// The apply in hand, or the one that succeeded, was asked for with `--force`.
+    pub forced: bool,
+    /// Why the last apply wrote nothing.
+    pub apply_refusal: Option<String>,
+}
+
+/// Which job a runner owes the run. A runner that finds one half done recovers it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    #[default]
+    Admitted,
+    Working,
+    Checking,
+    Applying,
+    Finished,
+}
+
+named_enum!(Ending {
+    Done = "done",
+    NoChange = "no-change",
+    GaveUp = "gave-up",
+    Blocked = "blocked",
+    NoReport = "no-report",
+    Crashed = "crashed",
+    Killed = "killed",
+    OverBudget = "over-budget",
+    Idle = "idle",
+    Lost = "lost",
+    NotStarted = "not-started",
+});
+
+named_enum!(Verdict { Verified = "verified", Rejected = "rejected", Unchecked = "unchecked" });
+
+named_enum!(Stage {
+    Candidate = "candidate",
+    Verified = "verified",
+    Applied = "applied",
+    Confirmed = "confirmed",
+    Discarded = "discarded",
+});
+
+/// What the agent says of its own work. It is shown, and never counts as evidence.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Statement {
+    pub ending: Ending,
+    pub summary: Option<String>,
+    pub reason: Option<String>,
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+/// What checkrein found when it looked at a change itself.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Findings {
+    pub deliverables: Vec<DeliverableResult>,
+    /// Present when `setup` ran before the checks.
+    pub setup: Option<CheckResult>,
+    pub checks: Vec<CheckResult>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DeliverableResult {
+    pub path: String,
+    /// Absent when it was met.
+    pub problem: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CheckResult {
+    pub name: String,
+    pub optional: bool,
+    pub exit_code: Option<i32>,
+    /// Absent when it passed.
+    pub failure: Option<String>,
+    pub millis: u64,
+    pub output: Digest,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Denial {
+    pub kind: GateKind,
+    pub subject: String,
+    pub rule: String,
+    /// The developer's words, or why nobody answered.
+    pub reason: Option<String>,
+}
+
+impl Run {
+    /// The agent or its checks are still going.
+    pub fn is_live(&self) -> bool {
+        matches!(self.phase, Phase::Admitted | Phase::Working | Phase::Checking)
+    }
+
+    /// Its change can still be applied or discarded.
+    pub fn has_open_change(&self) -> bool {
+        matches!(self.stage, Some(Stage::Candidate | Stage::Verified))
+    }
+
+    pub fn is_accepted(&self) -> bool {
+        matches!(self.verdict, Some(Verdict::Verified | Verdict::Unchecked))
+    }
+
+    pub fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    /// Keeps a short list for people. The evidence holds every denial.
+    pub fn denied(&mut self, denial: Denial) {
+        if self.denials.len() < 100 && !self.denials.contains(&denial) {
+            self.denials.push(denial);
+        }
+    }
+
+    pub fn finish(&mut self, now: Timestamp) {
+        self.phase = Phase::Finished;
+        self.activity = None;
+        self.ended_at.get_or_insert(now);
+    }
+}
+
+impl Ending {
+    pub const REPORTABLE: [Self; 4] = [Self::Done, Self::NoChange, Self::GaveUp, Self::Blocked];
+
+    pub fn gets_verdict(self) -> bool {
+        matches!(self, Self::Done | Self::NoChange)
+    }
+}
+
+impl Statement {
+    pub const LONGEST_TEXT: usize = 16 * 1024;
+
+    /// Why this cannot be taken as a report, if it cannot.
+    pub fn flaw(&self) -> Option<String> {
+        let texts = [&self.summary, &self.reason, &self.next];
+        if !Ending::REPORTABLE.contains(&self.ending) {
+            Some(format!("\"{}\" is an ending that only checkrein can find", self.ending))
+        } else if self.ending != Ending::Done && self.reason.as_deref().is_none_or(|reason| reason.trim().is_empty()) {
+            Some(format!("\"{}\" needs a reason: add --reason TEXT", self.ending))
+        } else if texts.into_iter().flatten().any(|text| text.len() > Self::LONGEST_TEXT) {
+            Some(format!("each text of a report holds at most {} bytes: shorten it", Self::LONGEST_TEXT))
+        } else {
+            None
+        }
+    }
+}
+
+impl Exit {
+    /// As a shell would give it.
+    pub fn code(self) -> i32 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal,
+        }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exit status {code}"),
+            Self::Signal(signal) => write!(f, "signal {signal}"),
+        }
+    }
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` by {}", super::text::shorten(&self.subject, 200), self.rule)?;
+        self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+    }
+}

@@ -1,0 +1,145 @@
+//! A task: the durable contract, and who submitted it from where.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::role::Role;
+use super::text;
+
+/// A task's number in the store. Its `id` is unique only within its project.
+pub type TaskKey = i64;
+
+#[derive(Debug, Clone)]
+pub struct Task {
+    pub key: TaskKey,
+    pub id: String,
+    pub project: PathBuf,
+    pub state: TaskState,
+    pub added_at: Timestamp,
+    pub contract: Contract,
+    /// The role as it stood when the task was added.
+    pub role: Role,
+    pub submitter: Submitter,
+}
+
+named_enum!(TaskState {
+    Queued = "queued",
+    Running = "running",
+    Review = "review",
+    Done = "done",
+    Failed = "failed",
+    Cancelled = "cancelled",
+});
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Contract {
+    pub goal: Option<String>,
+    pub stop_when: Option<String>,
+    pub inputs: Vec<String>,
+    pub audience: Option<String>,
+    pub command: Launch,
+    pub role: String,
+    pub report: Reporting,
+    pub priority: i64,
+    pub setup: Option<String>,
+    pub attempts: u32,
+    pub apply: ApplyMode,
+    pub budget: Budget,
+    pub deliver: Vec<Deliverable>,
+    pub checks: Vec<Check>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a shell line, or an array of words")]
+pub enum Launch {
+    Shell(String),
+    Words(Vec<String>),
+}
+
+named_enum!(Reporting { Required = "required", ExitCode = "exit-code" });
+
+named_enum!(ApplyMode { Ask = "ask", Never = "never" });
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Budget {
+    pub time: Option<Duration>,
+    pub idle: Option<Duration>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Deliverable {
+    pub path: String,
+    pub contains: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub run: String,
+    pub timeout: Duration,
+    pub optional: bool,
+}
+
+/// What a run takes from the shell that added its task, rather than from whoever started the scheduler.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Submitter {
+    /// Only the allowlist and the role's `env`.
+    pub env: BTreeMap<String, String>,
+    pub git_name: Option<String>,
+    pub git_email: Option<String>,
+    /// The text of the developer's global git ignore file.
+    pub git_excludes: String,
+}
+
+impl TaskState {
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+impl Task {
+    pub fn run_id(&self, number: u32) -> String {
+        format!("{}.{number}", self.id)
+    }
+
+    /// The task's budget where it sets one, else its role's.
+    pub fn budget(&self) -> Budget {
+        self.contract.budget.or(self.role.budget)
+    }
+}
+
+impl Budget {
+    pub fn or(self, other: Self) -> Self {
+        Self { time: self.time.or(other.time), idle: self.idle.or(other.idle) }
+    }
+}
+
+impl Launch {
+    pub fn argv(&self) -> Vec<String> {
+        match self {
+            Self::Shell(line) => vec!["/bin/sh".into(), "-c".into(), line.clone()],
+            Self::Words(words) => words.clone(),
+        }
+    }
+
+    pub fn line(&self) -> String {
+        match self {
+            Self::Shell(line) => line.clone(),
+            Self::Words(words) => text::command_line(words),
+        }
+    }
+}
+
+impl Submitter {
+    pub fn path(&self) -> &str {
+        self.env.get("PATH").map_or("/usr/local/bin:/usr/bin:/bin", String::as_str)
+    }
+
+    pub fn home(&self) -> Option<&Path> {
+        self.env.get("HOME").map(Path::new).filter(|home| home.is_absolute())
+    }
+}

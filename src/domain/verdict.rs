@@ -1,0 +1,105 @@
+//! checkrein's own judgement of a finished run.
+
+use super::change::Change;
+use super::run::{Ending, Findings, Run, Verdict};
+use super::task::Contract;
+use super::text;
+
+const LOCKFILES: [&str; 9] = [
+    "Cargo.lock",
+    "package-lock.json",
+    "pnpm-lock.yaml",
+    "yarn.lock",
+    "uv.lock",
+    "poetry.lock",
+    "requirements.txt",
+    "go.sum",
+    "Gemfile.lock",
+];
+
+/// Where the agent's statement and its change contradict each other.
+pub fn contradiction(run: &Run, may_write: bool) -> Option<String> {
+    match run.statement.as_ref()?.ending {
+        Ending::Done if may_write && run.size.files == 0 => Some("it said done, and changed nothing".into()),
+        Ending::NoChange if run.size.files > 0 => {
+            Some(format!("it said no-change, and changed {}", text::count(run.size.files, "file")))
+        }
+        _ => None,
+    }
+}
+
+/// The verdict and its reason.
+pub fn judge(contract: &Contract, run: &Run, change: &Change) -> (Verdict, Option<String>) {
+    let mut causes = run.objections.clone();
+    causes.extend(failures(&run.findings));
+    if causes.is_empty() {
+        let checked = !contract.deliver.is_empty() || contract.checks.iter().any(|check| !check.optional);
+        return match checked {
+            true => (Verdict::Verified, None),
+            false => (Verdict::Unchecked, None),
+        };
+    }
+    if !run.denials.is_empty() {
+        causes.push(format!("denied during the run: {}", text::some_of(&run.denials)));
+    }
+    let lockfile = change.files.iter().find(|file| LOCKFILES.iter().any(|name| file.path.name() == *name));
+    let check_failed = run.findings.checks.iter().any(|check| check.failure.is_some());
+    if let Some(lockfile) = lockfile.filter(|_| check_failed && contract.setup.is_none()) {
+        causes.push(format!("{} changed and the task has no `setup` to install from it", lockfile.path));
+    }
+    (Verdict::Rejected, Some(causes.join("; ")))
+}
+
+/// Each deliverable that is missing and each required check that failed.
+pub fn failures(findings: &Findings) -> Vec<String> {
+    let missing =
+        findings.deliverables.iter().filter_map(|it| Some(format!("deliverable {} {}", it.path, it.problem.as_ref()?)));
+    let setup = findings.setup.iter().filter_map(|it| Some(format!("setup {}", it.failure.as_ref()?)));
+    let required = findings.checks.iter().filter(|check| !check.optional);
+    let failed =
+        required.filter_map(|it| Some(format!("check `{}` {}", text::shorten(&it.name, 80), it.failure.as_ref()?)));
+    missing.chain(setup).chain(failed).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::domain::change::{Digest, FileChange};
+    use crate::domain::outcome::tests::contract;
+    use crate::domain::path::RelPath;
+    use crate::domain::run::CheckResult;
+    use crate::domain::task::Check;
+
+    fn checked(optional: bool, failure: Option<&str>) -> (Contract, Run) {
+        let check = Check { name: "test".into(), run: "test".into(), timeout: Duration::ZERO, optional };
+        let result = CheckResult {
+            name: "test".into(),
+            optional,
+            exit_code: None,
+            failure: failure.map(Into::into),
+            millis: 0,
+            output: Digest::of(b""),
+        };
+        let findings = Findings { checks: vec![result], ..Findings::default() };
+        (Contract { checks: vec![check], ..contract() }, Run { findings, ..Run::default() })
+    }
+
+    #[test]
+    fn only_a_required_check_can_verify_or_reject() {
+        let verdict = |(contract, run)| judge(&contract, &run, &Change::default()).0;
+        assert_eq!(verdict((contract(), Run::default())), Verdict::Unchecked);
+        assert_eq!(verdict(checked(false, None)), Verdict::Verified);
+        assert_eq!(verdict(checked(false, Some("failed"))), Verdict::Rejected);
+        assert_eq!(verdict(checked(true, None)), Verdict::Unchecked);
+        assert_eq!(verdict(checked(true, Some("failed"))), Verdict::Unchecked);
+    }
+
+    #[test]
+    fn a_changed_lockfile_without_setup_is_named() {
+        let (contract, run) = checked(false, Some("failed"));
+        let change = Change { files: vec![FileChange { path: RelPath::new("web/yarn.lock"), old: None, new: None }] };
+        assert!(judge(&contract, &run, &change).1.unwrap().contains("web/yarn.lock changed"));
+    }
+}

@@ -1,0 +1,97 @@
+//! The one error that a user sees: what kind it is, its cause, and how to fix it.
+
+use std::fmt;
+use std::ops::Range;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+    pub hints: Vec<String>,
+    pub place: Option<Box<Place>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ErrorKind {
+    Refused,
+    Usage,
+    Host,
+    Timeout,
+}
+
+/// The part of a file that an error is about.
+#[derive(Debug, Clone)]
+pub struct Place {
+    pub file: String,
+    pub text: String,
+    pub span: Range<usize>,
+}
+
+impl ErrorKind {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Refused => 1,
+            Self::Usage => 2,
+            Self::Host => 3,
+            Self::Timeout => 4,
+        }
+    }
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), hints: Vec::new(), place: None }
+    }
+
+    pub fn refused(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Refused, message)
+    }
+
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Usage, message)
+    }
+
+    pub fn host(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Host, message)
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hints.push(hint.into());
+        self
+    }
+
+    /// Suggests the nearest of `known`, or lists them when `given` is near none.
+    pub fn suggest<S: AsRef<str>>(self, given: &str, known: &[S]) -> Self {
+        let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
+        let nearest = known
+            .iter()
+            .map(|name| (strsim::jaro_winkler(&given.to_lowercase(), name), name))
+            .filter(|(likeness, _)| *likeness > 0.8)
+            .max_by(|a, b| a.0.total_cmp(&b.0));
+        match nearest {
+            Some((_, name)) => self.hint(format!("did you mean \"{name}\"?")),
+            None if (1..=24).contains(&known.len()) => self.hint(format!("choose from: {}", known.join(", "))),
+            None => self,
+        }
+    }
+
+    /// The cause and its fixes on one line, for a run's reason or the console's status line.
+    pub fn one_line(&self) -> String {
+        let file = self.place.as_ref().map(|place| format!("{}: ", place.file)).unwrap_or_default();
+        self.hints.iter().fold(file + &self.message, |line, hint| format!("{line}; {hint}"))
+    }
+}
+
+/// Names what was being attempted when the host failed.
+pub trait Attempt<T> {
+    fn cannot(self, what: impl fmt::Display) -> Result<T>;
+}
+
+impl<T, E: fmt::Display> Attempt<T> for std::result::Result<T, E> {
+    fn cannot(self, what: impl fmt::Display) -> Result<T> {
+        self.map_err(|cause| Error::host(format!("cannot {what}: {cause}")))
+    }
+}

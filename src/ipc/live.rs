@@ -1,0 +1,88 @@
+//! The folder of a run that has a runner: its lock, flags, sockets, and the pid of its sandbox.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use super::flag::Flag;
+use super::process::{ProcessId, boot_id};
+use super::wake;
+use crate::config::places::Places;
+use crate::domain::run::RunKey;
+
+/// The pid file keeps one length, so that it is rewritten in place.
+const PID_FILE_LENGTH: usize = 96;
+
+#[derive(Debug, Clone)]
+pub struct LiveRun {
+    pub key: RunKey,
+    folder: PathBuf,
+}
+
+impl LiveRun {
+    pub fn of(places: &Places, key: RunKey) -> Self {
+        Self { key, folder: places.state.join("live").join(key.to_string()) }
+    }
+
+    /// Found without the store.
+    pub fn all(places: &Places) -> Vec<Self> {
+        let folders = fs::read_dir(places.state.join("live")).into_iter().flatten().flatten();
+        folders.filter_map(|folder| Some(Self::of(places, folder.file_name().to_str()?.parse().ok()?))).collect()
+    }
+
+    pub fn create(&self) -> io::Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        self.kill().allocate()?;
+        self.pause().allocate()
+    }
+
+    pub fn exists(&self) -> bool {
+        self.folder.exists()
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        fs::remove_dir_all(&self.folder)
+    }
+
+    /// Held by the runner for as long as it lives.
+    pub fn lock(&self) -> PathBuf {
+        self.folder.join("lock")
+    }
+
+    pub fn kill(&self) -> Flag {
+        Flag::at(self.folder.join("kill"))
+    }
+
+    pub fn pause(&self) -> Flag {
+        Flag::at(self.folder.join("pause"))
+    }
+
+    pub fn screen_socket(&self) -> PathBuf {
+        self.folder.join("screen")
+    }
+
+    pub fn wake_socket(&self) -> PathBuf {
+        self.folder.join("wake")
+    }
+
+    /// Has the runner look at its flags and gates again.
+    pub fn wake(&self) {
+        let _ = wake::send(&self.wake_socket());
+    }
+
+    pub fn record_sandbox(&self, init: ProcessId) -> io::Result<()> {
+        let line = format!("{} {} {}", init.pid, init.started, boot_id());
+        let file = File::options().write(true).create(true).truncate(false).open(self.folder.join("sandbox.pid"))?;
+        file.write_all_at(format!("{line:PID_FILE_LENGTH$}\n").as_bytes(), 0)
+    }
+
+    /// A pidfd for PID 1 of the run's sandbox, if it has one now.
+    pub fn sandbox(&self) -> Option<OwnedFd> {
+        let line = fs::read_to_string(self.folder.join("sandbox.pid")).ok()?;
+        let mut words = line.split_whitespace();
+        let init = ProcessId { pid: words.next()?.parse().ok()?, started: words.next()?.parse().ok()? };
+        (words.next().unwrap_or_default() == boot_id()).then(|| init.open())?
+    }
+}

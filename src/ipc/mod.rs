@@ -1,0 +1,12 @@
+//! What passes between checkrein's processes besides the store: messages, locks, flags and wake-ups.
+
+pub mod agent;
+pub mod flag;
+pub mod live;
+pub mod lock;
+pub mod message;
+pub mod process;
+pub mod screen;
+pub mod socket;
+pub mod spawn;
+pub mod wake;

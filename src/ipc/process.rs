@@ -1,0 +1,64 @@
+//! Naming a process so that a reused pid is never mistaken for it.
+
+use std::fs;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ProcessId {
+    pub pid: i32,
+    /// In clock ticks since boot.
+    pub started: u64,
+}
+
+/// A process as `/proc` describes it.
+#[derive(Debug, Clone)]
+pub struct Process {
+    pub id: ProcessId,
+    pub parent: i32,
+    pub name: String,
+    pub stopped: bool,
+}
+
+impl Process {
+    pub fn read(pid: i32) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The name is the process's own choice, and may hold spaces and brackets.
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
+        let fields: Vec<&str> = rest.split_whitespace().collect();
+        let id = ProcessId { pid, started: fields.get(19)?.parse().ok()? };
+        Some(Self {
+            id,
+            parent: fields.get(1)?.parse().ok()?,
+            name: name.into(),
+            stopped: fields.first() == Some(&"T"),
+        })
+    }
+}
+
+impl ProcessId {
+    /// A pidfd for the process, unless it is gone.
+    pub fn open(self) -> Option<OwnedFd> {
+        let pidfd = pidfd_open(Pid::from_raw(self.pid.max(0))?, PidfdFlags::empty()).ok()?;
+        Process::read(self.pid).is_some_and(|process| process.id == self).then_some(pidfd)
+    }
+}
+
+/// Start times mean nothing across a reboot.
+pub fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+}
+
+/// Waits until `fd` has one of `events`, or is closed at its other end. A pidfd is readable once its process has ended.
+pub fn ready(fd: impl AsFd, events: PollFlags, patience: Option<Duration>) -> PollFlags {
+    let timeout = patience.and_then(|patience| Timespec::try_from(patience).ok());
+    let mut fds = [PollFd::new(&fd, events)];
+    match rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref())) {
+        Ok(_) => fds[0].revents(),
+        Err(_) => PollFlags::ERR,
+    }
+}

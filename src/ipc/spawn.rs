@@ -1,0 +1,88 @@
+//! Starting checkrein's other parts, which are this same binary under a hidden first argument.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use super::flag::Switches;
+use super::lock::Lock;
+use super::wake;
+use crate::config::places::Places;
+use crate::domain::run::RunKey;
+use crate::error::{Attempt, Error, Result};
+
+pub const DETACH: &str = "__detach";
+pub const SCHEDULER: &str = "__scheduler";
+pub const RUNNER: &str = "__runner";
+pub const SANDBOX: &str = "__sandbox";
+
+/// A part starts with nothing of its starter's: no variable, folder or terminal.
+/// `/proc/self/exe` is this very version, even after an upgrade has replaced the file.
+pub fn part(name: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("checkrein").arg(name).env_clear().current_dir("/").stdout(Stdio::null());
+    command
+}
+
+pub fn scheduler_lock(places: &Places) -> PathBuf {
+    places.state.join("scheduler.lock")
+}
+
+/// Has the scheduler look at the store, starting it if there is none.
+pub fn ensure_scheduler(places: &Places) -> Result<()> {
+    let shut_down = Switches::of(places).shut_down;
+    if shut_down.is_raised() {
+        shut_down.set(false)?;
+    }
+    if let Some(lock) = Lock::take(&scheduler_lock(places)).cannot("look for the scheduler")? {
+        start_scheduler(places, lock)?;
+    }
+    wake::announce(places);
+    Ok(())
+}
+
+/// Starts the scheduler again each time that it dies, until it is shut down on purpose.
+pub fn keep_scheduler(places: &Places) -> Result<()> {
+    loop {
+        let lock = Lock::wait(&scheduler_lock(places)).cannot("watch the scheduler")?;
+        if Switches::of(places).shut_down.is_raised() {
+            return Ok(());
+        }
+        start_scheduler(places, lock)?;
+        // A scheduler that dies at once must not be restarted in a tight loop.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+    }
+}
+
+fn start_scheduler(places: &Places, lock: Lock) -> Result<()> {
+    let status = logged(DETACH, places)
+        .and_then(|mut command| command.stdin(lock.into_stdin()).status())
+        .cannot("start the scheduler")?;
+    match status.success() {
+        true => Ok(()),
+        false => Err(Error::host(format!("cannot start the scheduler: {status}"))
+            .hint(format!("see {}", places.log().display()))),
+    }
+}
+
+/// The step between a command and the scheduler. When it exits, the scheduler is in a session with no
+/// terminal and is nobody's child, so closing the command's terminal cannot reach it.
+pub fn detach(places: &Places) -> Result<()> {
+    rustix::process::setsid().cannot("leave the terminal")?;
+    logged(SCHEDULER, places).and_then(|mut command| command.spawn()).map(drop).cannot("start the scheduler")
+}
+
+pub fn start_runner(places: &Places, run: RunKey, lock: Lock) -> io::Result<Child> {
+    logged(RUNNER, places)?.arg(run.to_string()).stdin(lock.into_stdin()).process_group(0).spawn()
+}
+
+fn logged(name: &str, places: &Places) -> io::Result<Command> {
+    let mut command = part(name);
+    command
+        .arg(&places.config)
+        .arg(&places.state)
+        .stderr(File::options().append(true).create(true).open(places.log())?);
+    Ok(command)
+}

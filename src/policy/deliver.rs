@@ -1,0 +1,54 @@
+//! Which paths a task's deliverables name.
+
+use globset::{GlobBuilder, GlobMatcher};
+
+use super::files::literal_prefix;
+use crate::domain::path::RelPath;
+
+/// A path or glob from the project's root. A folder names all that is in it.
+pub struct DeliverPattern {
+    text: RelPath,
+    literal: RelPath,
+    glob: GlobMatcher,
+}
+
+impl DeliverPattern {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim_start_matches("./").trim_end_matches('/');
+        if text.is_empty() || text == "." {
+            return Err("it names no file".into());
+        }
+        if text.starts_with('/') || text.starts_with("~/") || text.split('/').any(|part| part == "..") {
+            return Err("it leaves the project".into());
+        }
+        if text.split('/').any(|part| part == ".git") {
+            return Err("nothing under .git is ever part of a change".into());
+        }
+        let glob = GlobBuilder::new(text).literal_separator(true).build().map_err(|error| error.kind().to_string())?;
+        Ok(Self { text: RelPath::new(text), literal: literal_prefix(text), glob: glob.compile_matcher() })
+    }
+
+    /// The text counts as a plain path too, for names such as `app/[id].tsx`.
+    pub fn matches(&self, path: &RelPath) -> bool {
+        path.is_within(&self.text) || self.glob.is_match(path.as_path())
+    }
+
+    /// Whether the pattern spells out this ignored folder. A mere `**` does not pull in `node_modules`.
+    pub fn names_folder(&self, folder: &RelPath) -> bool {
+        self.literal.is_within(folder)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_start_at_the_root() {
+        let matches = |pattern, path| DeliverPattern::parse(pattern).unwrap().matches(&RelPath::new(path));
+        assert!(matches("./README.md", "README.md") && !matches("README.md", "docs/README.md"));
+        assert!(matches("*.md", "a.md") && !matches("*.md", "docs/a.md") && matches("**/*.md", "docs/a.md"));
+        assert!(matches("dist/", "dist/js/app.js") && matches("app/[id].tsx", "app/[id].tsx"));
+        assert!(DeliverPattern::parse("../x").is_err() && DeliverPattern::parse("/etc/x").is_err());
+    }
+}

@@ -1,0 +1,64 @@
+//! Which of the submitter's variables enter a sandbox.
+
+/// Variables that name a toolchain's folder, which a sandbox then sees read-only.
+pub const TOOLCHAIN_ROOTS: [&str; 14] = [
+    "RUSTUP_HOME",
+    "PYENV_ROOT",
+    "RBENV_ROOT",
+    "NVM_DIR",
+    "FNM_DIR",
+    "VOLTA_HOME",
+    "ASDF_DIR",
+    "ASDF_DATA_DIR",
+    "MISE_DATA_DIR",
+    "SDKMAN_DIR",
+    "GOROOT",
+    "JAVA_HOME",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+];
+
+const PLAIN: [&str; 11] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LANG",
+    "LANGUAGE",
+    "TZ",
+    "CARGO_HOME",
+    "GOPATH",
+    "RUSTUP_TOOLCHAIN",
+    "PYENV_VERSION",
+    "RBENV_VERSION",
+];
+
+const LOCALE: [&str; 7] = ["LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME"];
+
+pub fn passes(name: &str, role_env: &[String]) -> bool {
+    PLAIN.iter().chain(&LOCALE).chain(&TOOLCHAIN_ROOTS).any(|allowed| *allowed == name)
+        || role_env.iter().any(|allowed| allowed == name)
+}
+
+/// `url` without the user name and password in it, which for HTTP are credentials.
+pub fn without_credentials(url: &str) -> String {
+    let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
+    let authority = rest.split('/').next().unwrap_or(rest);
+    match authority.rsplit_once('@') {
+        Some((user, _)) if !scheme.contains("ssh") || user.contains(':') => {
+            format!("{scheme}://{}", &rest[user.len() + 1..])
+        }
+        _ => url.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_leave_a_url() {
+        assert_eq!(without_credentials("https://me:p@ss@example.test/a@b"), "https://example.test/a@b");
+        assert_eq!(without_credentials("https://token@example.test"), "https://example.test");
+        assert_eq!(without_credentials("ssh://git@example.test/x"), "ssh://git@example.test/x");
+    }
+}

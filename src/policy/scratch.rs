@@ -1,0 +1,28 @@
+//! Names that are never source unless git tracks them, whatever the ignore files say.
+
+use std::ffi::OsStr;
+
+/// Caches that trust file times and are cheap to make again. A sandbox starts without them.
+const CACHES: [&str; 5] = ["__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"];
+
+/// Installed packages, which the checks cannot do without.
+const DEPENDENCIES: [&str; 3] = ["node_modules", ".venv", ".tox"];
+
+const BUILD_OUTPUT: [&str; 6] = ["target", "build", "dist", "out", "obj", ".next"];
+
+/// A folder that holds one of these files is a tool's own: a Python environment, or a tagged cache such as cargo's `target`.
+pub const ENVIRONMENT_MARK: &str = "pyvenv.cfg";
+pub const CACHE_MARK: &str = "CACHEDIR.TAG";
+
+pub fn is_cache(name: &OsStr) -> bool {
+    CACHES.iter().any(|cache| name == *cache)
+}
+
+pub fn is_dependencies(name: &OsStr) -> bool {
+    DEPENDENCIES.iter().any(|folder| name == *folder)
+}
+
+/// Only asked of folders that are already known to be ignored.
+pub fn is_build_output(name: &OsStr) -> bool {
+    BUILD_OUTPUT.iter().any(|folder| name == *folder)
+}

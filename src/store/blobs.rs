@@ -1,0 +1,85 @@
+//! File contents and check outputs, compressed and named by their hash.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+
+use crate::domain::change::Digest;
+
+/// The largest content that is stored, which also bounds what a damaged blob can unpack to.
+pub const LARGEST: u64 = 512 << 20;
+
+pub struct Blobs {
+    folder: PathBuf,
+    unsynced: RefCell<Vec<PathBuf>>,
+}
+
+impl Blobs {
+    pub fn at(folder: PathBuf) -> Self {
+        Self { folder, unsynced: RefCell::default() }
+    }
+
+    /// The content is durable only after [`Self::sync`].
+    pub fn put(&self, content: impl Read) -> io::Result<Digest> {
+        fs::create_dir_all(&self.folder)?;
+        let mut packer = zstd::Encoder::new(tempfile::NamedTempFile::new_in(&self.folder)?, 1)?;
+        let (digest, size) = copy_hashing(content.take(LARGEST + 1), &mut packer)?;
+        if size > LARGEST {
+            return Err(io::Error::other("it is larger than 512 MiB"));
+        }
+        let packed = packer.finish()?;
+        let path = self.path(digest);
+        // One that is there already may be another writer's, cut short by a crash before its sync.
+        if self.copy_to(digest, io::sink()).is_err() {
+            fs::create_dir_all(path.parent().unwrap_or(&self.folder))?;
+            packed.persist(&path)?;
+        }
+        self.unsynced.borrow_mut().push(path);
+        Ok(digest)
+    }
+
+    /// Call before recording anything that names new blobs.
+    pub fn sync(&self) -> io::Result<()> {
+        let files = self.unsynced.take();
+        let folders: BTreeSet<_> = files.iter().flat_map(|file| file.ancestors().skip(1).take(2)).collect();
+        files.iter().map(PathBuf::as_path).chain(folders).try_for_each(|path| File::open(path)?.sync_all())
+    }
+
+    pub fn get(&self, digest: Digest) -> io::Result<Vec<u8>> {
+        let mut content = Vec::new();
+        self.copy_to(digest, &mut content)?;
+        Ok(content)
+    }
+
+    pub fn copy_to(&self, digest: Digest, out: impl Write) -> io::Result<()> {
+        let unpacker = zstd::Decoder::new(File::open(self.path(digest))?)?;
+        match copy_hashing(unpacker.take(LARGEST), out)? {
+            (found, _) if found == digest => Ok(()),
+            _ => Err(io::Error::new(io::ErrorKind::InvalidData, format!("the stored content {digest} is damaged"))),
+        }
+    }
+
+    fn path(&self, digest: Digest) -> PathBuf {
+        let hex = digest.to_string();
+        self.folder.join(&hex[..2]).join(&hex[2..])
+    }
+}
+
+/// Copies `from` to `to`, and gives the hash and size of what passed.
+pub fn copy_hashing(mut from: impl Read, mut to: impl Write) -> io::Result<(Digest, u64)> {
+    let mut hasher = blake3::Hasher::new();
+    let mut buffer = [0; 64 * 1024];
+    loop {
+        match from.read(&mut buffer) {
+            Ok(0) => return Ok((Digest(hasher.finalize()), hasher.count())),
+            Ok(length) => {
+                hasher.update(&buffer[..length]);
+                to.write_all(&buffer[..length])?;
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+}

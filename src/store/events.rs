@@ -1,0 +1,40 @@
+use jiff::Timestamp;
+use rusqlite::params;
+
+use super::{Store, from_json, from_name, to_json};
+use crate::domain::event::{Event, Recorded};
+use crate::domain::run::RunKey;
+use crate::error::Result;
+
+impl Store {
+    pub fn record(&self, run: RunKey, event: Event) -> Result<()> {
+        self.record_all(run, &[(Timestamp::now(), event)])
+    }
+
+    /// Appends to a run's evidence. Denials and notes also join the run's own short lists.
+    pub fn record_all(&self, run: RunKey, events: &[(Timestamp, Event)]) -> Result<()> {
+        self.atomically(|| {
+            for (at, event) in events {
+                self.execute(
+                    "INSERT INTO events (run, seq, at, body) VALUES (?1, (SELECT coalesce(max(seq), 0) + 1 FROM events WHERE run = ?1), ?2, ?3)",
+                    params![run, at.to_string(), to_json(event)?],
+                )?;
+                match event {
+                    Event::Denial { denial } => drop(self.update_run(run, |run| run.denied(denial.clone()))?),
+                    Event::Note { text } => drop(self.update_run(run, |run| run.note(text.clone()))?),
+                    _ => {}
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// The next page of events after number `after`; empty at the end.
+    pub fn events(&self, run: RunKey, after: i64) -> Result<Vec<Recorded>> {
+        self.rows(
+            "SELECT seq, at, body FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT 1000",
+            [run, after],
+            |row| Ok(Recorded { seq: row.get(0)?, at: from_name(row, 1)?, event: from_json(row, 2)? }),
+        )
+    }
+}

@@ -1,0 +1,69 @@
+use rusqlite::params;
+
+use super::{Store, from_json, to_json};
+use crate::domain::event::Event;
+use crate::domain::gate::{Answer, Answerer, Gate, GateId};
+use crate::domain::run::RunKey;
+use crate::error::Result;
+
+impl Store {
+    pub fn open_gate(&self, gate: &Gate) -> Result<GateId> {
+        self.atomically(|| {
+            self.execute("INSERT INTO gates (run, open, record) VALUES (?, 1, ?)", params![gate.run, to_json(gate)?])?;
+            let id = self.connection.last_insert_rowid();
+            let (subject, rule) = (gate.request.subject.clone(), gate.request.rule.clone());
+            self.record(gate.run, Event::GateOpened { gate: id, subject, rule })?;
+            Ok(id)
+        })
+    }
+
+    pub fn gate(&self, id: GateId) -> Result<Option<Gate>> {
+        Ok(self.gates_where("id = ?", [id])?.pop())
+    }
+
+    /// Oldest first.
+    pub fn open_gates(&self) -> Result<Vec<Gate>> {
+        self.gates_where("open ORDER BY id", [])
+    }
+
+    pub fn gates_of(&self, run: RunKey) -> Result<Vec<Gate>> {
+        self.gates_where("run = ? ORDER BY id", [run])
+    }
+
+    /// Does nothing if the gate has its answer already: the first one stands.
+    pub fn answer_gate(&self, id: GateId, answer: Answer) -> Result<()> {
+        self.atomically(|| match self.update_open_gate(id, |gate| gate.answer = Some(answer.clone()))? {
+            Some(gate) => self.record(gate.run, Event::GateAnswered { gate: id, answer }),
+            None => Ok(()),
+        })
+    }
+
+    pub fn set_asker_gone(&self, id: GateId, gone: bool) -> Result<()> {
+        self.update_open_gate(id, |gate| gate.asker_gone = gone).map(drop)
+    }
+
+    /// Closes the gates of a run that can no longer use an answer.
+    pub fn withdraw_gates(&self, run: RunKey) -> Result<()> {
+        let answer = Answer::unanswered(Answerer::RunEnded, "the run ended before anyone answered".into());
+        self.gates_where("run = ? AND open", [run])?
+            .iter()
+            .try_for_each(|gate| self.answer_gate(gate.id, answer.clone()))
+    }
+
+    fn update_open_gate(&self, id: GateId, update: impl FnOnce(&mut Gate)) -> Result<Option<Gate>> {
+        self.atomically(|| {
+            let Some(mut gate) = self.gate(id)?.filter(|gate| gate.answer.is_none()) else { return Ok(None) };
+            update(&mut gate);
+            self.execute(
+                "UPDATE gates SET open = ?, record = ? WHERE id = ?",
+                params![gate.answer.is_none(), to_json(&gate)?, id],
+            )?;
+            Ok(Some(gate))
+        })
+    }
+
+    fn gates_where(&self, condition: &str, parameters: impl rusqlite::Params) -> Result<Vec<Gate>> {
+        let sql = format!("SELECT id, record FROM gates WHERE {condition}");
+        self.rows(&sql, parameters, |row| Ok(Gate { id: row.get(0)?, ..from_json(row, 1)? }))
+    }
+}

@@ -1,0 +1,106 @@
+//! The truth: SQLite for records, content-addressed files for blobs. The only SQL is here.
+
+pub mod blobs;
+mod events;
+mod gates;
+mod runs;
+mod schema;
+mod tasks;
+
+use std::time::Duration;
+
+use rusqlite::types::Type;
+use rusqlite::{Connection, Row, Transaction, TransactionBehavior};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::config::places::Places;
+use crate::error::{Attempt, Error, Result};
+
+/// How long to wait for another process's write before giving up.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Store {
+    connection: Connection,
+}
+
+impl Store {
+    pub fn open(places: &Places) -> Result<Self> {
+        let path = places.database();
+        let connection = Connection::open(&path).cannot(format_args!("open the store {}", path.display()))?;
+        connection.busy_timeout(PATIENCE)?;
+        let store = Self { connection };
+        store.migrate(places).map_err(|mut error| {
+            error.message = format!("{}: {}", path.display(), error.message);
+            error
+        })?;
+        store.connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")?;
+        Ok(store)
+    }
+
+    /// Does all of `work` or none of it. Calls may nest.
+    pub fn atomically<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.within(TransactionBehavior::Immediate, work)
+    }
+
+    /// Lets several reads see one moment.
+    pub fn snapshot<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.within(TransactionBehavior::Deferred, read)
+    }
+
+    fn within<T>(&self, behavior: TransactionBehavior, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.connection.is_autocommit() {
+            return work();
+        }
+        let transaction = Transaction::new_unchecked(&self.connection, behavior)?;
+        let result = work()?;
+        transaction.commit()?;
+        Ok(result)
+    }
+
+    fn rows<T>(
+        &self,
+        sql: &str,
+        parameters: impl rusqlite::Params,
+        read: impl Fn(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        Ok(self.connection.prepare_cached(sql)?.query_map(parameters, read)?.collect::<rusqlite::Result<_>>()?)
+    }
+
+    fn execute(&self, sql: &str, parameters: impl rusqlite::Params) -> Result<usize> {
+        Ok(self.connection.prepare_cached(sql)?.execute(parameters)?)
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(cause: rusqlite::Error) -> Self {
+        let error = Self::host(format!("the store failed: {cause}"));
+        match cause.sqlite_error_code() {
+            Some(rusqlite::ErrorCode::DatabaseBusy) => {
+                error.hint("another checkrein process holds it; see whether one is stopped")
+            }
+            Some(rusqlite::ErrorCode::DiskFull) => error.hint("free some disk space"),
+            Some(rusqlite::ErrorCode::NotADatabase | rusqlite::ErrorCode::DatabaseCorrupt) => {
+                error.hint("restore checkrein.db from a backup, or move the state folder away to start afresh")
+            }
+            _ => error,
+        }
+    }
+}
+
+fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).cannot("encode a record")
+}
+
+fn from_json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
+    serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| unreadable(column, error))
+}
+
+/// Reads a column that holds what JSON would put in quotes: a time, or an enum's name.
+fn from_name<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
+    serde_json::from_value(row.get::<_, String>(column)?.into()).map_err(|error| unreadable(column, error))
+}
+
+fn unreadable(column: usize, error: serde_json::Error) -> rusqlite::Error {
+    rusqlite::Error::FromSqlConversionFailure(column, Type::Text, Box::new(error))
+}
