@@ -174,6 +174,7 @@ impl Run {
     pub fn finish(&mut self, now: Timestamp) {
         self.phase = Phase::Finished;
         self.activity = None;
+        self.runner_pid = None;
         self.ended_at.get_or_insert(now);
     }
 }

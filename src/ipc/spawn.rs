@@ -36,11 +36,14 @@ pub fn ensure_scheduler(places: &Places) -> Result<()> {
     if shut_down.is_raised() {
         shut_down.set(false)?;
     }
-    if let Some(lock) = Lock::take(&scheduler_lock(places)).cannot("look for the scheduler")? {
-        start_scheduler(places, lock)?;
-    }
+    start_scheduler_if_absent(places)?;
     wake::announce(places);
     Ok(())
+}
+
+pub fn start_scheduler_if_absent(places: &Places) -> Result<()> {
+    let lock = Lock::take(&scheduler_lock(places)).cannot("look for the scheduler")?;
+    lock.map_or(Ok(()), |lock| start_scheduler(places, lock))
 }
 
 /// Starts the scheduler again each time that it dies, until it is shut down on purpose.

@@ -1,0 +1,39 @@
+//! What runs inside a sandbox: `checkrein agent …`.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use crate::domain::run::Statement;
+use crate::error::{Attempt, Error, Result};
+use crate::ipc::agent::{PROGRAM, Reply, Request, SOCKET};
+
+/// Whether this is the copy of checkrein that a sandbox is given.
+pub fn is_inside() -> bool {
+    std::env::current_exe().is_ok_and(|program| program == Path::new(PROGRAM))
+}
+
+pub fn report(statement: Statement) -> Result<()> {
+    match statement.flaw() {
+        Some(flaw) => Err(Error::usage(flaw)),
+        None => ask_runner(&Request::Report(statement)),
+    }
+}
+
+fn ask_runner(request: &Request) -> Result<()> {
+    if !Path::new(SOCKET).exists() {
+        return Err(Error::usage("there is no run to report to here")
+            .hint("`checkrein agent` is for a task's command, inside its sandbox; checks cannot use it"));
+    }
+    let exchange = || {
+        let mut stream = UnixStream::connect(SOCKET)?;
+        stream.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
+        let mut line = String::new();
+        BufReader::new(stream).read_line(&mut line)?;
+        std::io::Result::Ok(serde_json::from_str(&line)?)
+    };
+    match exchange().cannot("reach the run's runner")? {
+        Reply::Recorded => Ok(()),
+        Reply::Refused(why) => Err(Error::refused(why)),
+    }
+}

@@ -1,0 +1,60 @@
+use super::arguments::TaskArguments;
+use super::{Here, json, output};
+use crate::config::role::Roles;
+use crate::config::task::{self, Flags};
+use crate::domain::task::TaskState;
+use crate::error::{Error, Result};
+use crate::ipc::flag::Switches;
+use crate::ops::add::Added;
+use crate::ops::{self, status};
+use crate::policy::admission::Admission;
+
+pub fn add(here: &Here, arguments: &TaskArguments) -> Result<()> {
+    let added = queue(here, arguments)?;
+    if arguments.json {
+        let tasks = || added.iter().map(|added| here.context.store.task(added.task.key)).collect();
+        return output::json(&status::of(&here.context, tasks)?.iter().map(json::listed).collect::<Vec<_>>());
+    }
+    added.iter().try_for_each(|added| output::line(&added.task.id))
+}
+
+/// Reads every task before it queues any.
+pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
+    let (context, project) = (&here.context, here.project()?);
+    let TaskArguments { files, goal, id, agent, role, report, setup, checks, deliver, apply, command, .. } = arguments;
+    if id.is_some() && files.len() > 1 {
+        return Err(
+            Error::usage("--id cannot name several tasks").hint("add the files one at a time, or give each its own id")
+        );
+    }
+    let flags = Flags {
+        id: id.clone(),
+        goal: goal.clone(),
+        agent: agent.clone(),
+        role: role.clone(),
+        report: *report,
+        setup: setup.clone(),
+        apply: *apply,
+        checks: checks.clone(),
+        deliver: deliver.clone(),
+        command: command.clone(),
+    };
+    let roles = Roles { places: &context.places, project: &project };
+    let drafts = match &files[..] {
+        [] => vec![task::from_flags(&flags, &roles)?],
+        files => files.iter().map(|file| task::from_file(file, &flags, &roles)).collect::<Result<_>>()?,
+    };
+    let added = ops::add::add(context, &project, &drafts)?;
+    for Added { task, .. } in added.iter().filter(|added| !added.is_new) {
+        output::aside(format_args!(
+            "{} was added before, and its state is {}. To run it again, give it another --id",
+            task.id, task.state
+        ));
+    }
+    if Switches::of(&context.places).admission() != Admission::Open
+        && added.iter().any(|it| it.task.state == TaskState::Queued)
+    {
+        output::aside("admission is stopped, so nothing starts until `checkrein resume --all`");
+    }
+    Ok(added)
+}

@@ -1,0 +1,214 @@
+//! Commands and flags. Their names are a contract: add to them, and rename nothing.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+
+use crate::domain::gate::GateId;
+use crate::domain::run::Ending;
+use crate::domain::task::{ApplyMode, Reporting};
+
+/// Runs coding agents in sandboxes, holds their sensitive commands, and verifies their results.
+///
+/// With no command it opens the console. T is a task, meaning its latest run, or a run: TASK.N.
+#[derive(Parser)]
+#[command(name = "checkrein", version, after_help = "New here? Try `checkrein demo`.")]
+pub struct Arguments {
+    /// The project [default: the git root above this folder, else this folder]
+    #[arg(short = 'C', value_name = "DIR", global = true, display_order = 100)]
+    pub project: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Open the console on the sample tasks, in a temporary home
+    Demo,
+    /// Queue tasks, and print their ids
+    Add(TaskArguments),
+    /// Queue tasks, and follow them to their verdicts
+    Run(TaskArguments),
+    /// Wait until tasks are neither queued nor running
+    Wait {
+        /// [default: all that are queued or running now]
+        #[arg(value_name = "T")]
+        targets: Vec<String>,
+        /// Give up, with exit status 4, after this long: 90s, 30m, 2h
+        #[arg(long, value_name = "DURATION")]
+        timeout: Option<String>,
+        /// Print the tasks as `list --json` does
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the tasks of all projects, or of the one that -C names
+    List {
+        /// Print an array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show a task: what its agent said, and what checkrein found
+    Show {
+        #[arg(value_name = "T")]
+        target: String,
+        /// Print an object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a run's evidence
+    Events {
+        #[arg(value_name = "T")]
+        target: String,
+        /// Print one object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a run's terminal as text
+    Log {
+        #[arg(value_name = "T")]
+        target: String,
+        /// Go on until the run has ended
+        #[arg(short, long)]
+        follow: bool,
+        /// Print one object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a run's change as a patch that `git apply` takes
+    Diff {
+        #[arg(value_name = "T")]
+        target: String,
+        /// Print an array with each file's patch
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the open gates
+    Gates {
+        /// Print an array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Let what a gate holds go ahead
+    Approve {
+        id: GateId,
+        /// Also whatever the same rule holds later in this run
+        #[arg(long, conflicts_with = "always")]
+        run: bool,
+        /// Also in every later run of this role in this project
+        #[arg(long)]
+        always: bool,
+    },
+    /// Refuse what a gate holds
+    Deny {
+        id: GateId,
+        /// Also whatever the same rule holds later in this run
+        #[arg(long, conflicts_with = "always")]
+        run: bool,
+        /// Also in every later run of this role in this project
+        #[arg(long)]
+        always: bool,
+        /// Told to the agent
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        reason: Option<String>,
+    },
+    /// Merge a change into the project, checking it again if the project has moved
+    Apply {
+        #[arg(value_name = "T")]
+        target: String,
+        /// Take a change that is not verified, and do not check it again. This is recorded
+        #[arg(long)]
+        force: bool,
+    },
+    /// Turn a change down
+    Discard {
+        #[arg(value_name = "T")]
+        target: String,
+    },
+    /// End a run, or cancel a queued task. --all also stops admission until `resume --all`
+    Kill(Which),
+    /// Stop a run's processes where they are. --all also holds admission
+    Pause(Which),
+    /// Let a paused run go on. --all also opens admission
+    Resume(Which),
+    /// Stop the scheduler. Live runs go on, and queued tasks wait
+    Shutdown,
+    /// For use inside a sandbox
+    #[command(subcommand)]
+    Agent(AgentCommand),
+}
+
+#[derive(Subcommand)]
+pub enum AgentCommand {
+    /// Say how the work ended. checkrein verifies the result itself
+    Report {
+        #[arg(value_parser = one_of(&Ending::REPORTABLE))]
+        ending: Ending,
+        /// What was done
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        summary: Option<String>,
+        /// Why. Needed for every ending but done
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        reason: Option<String>,
+        /// What should happen next
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        next: Option<String>,
+    },
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Which {
+    #[arg(value_name = "T")]
+    pub target: Option<String>,
+    /// Every run, in every project
+    #[arg(long)]
+    pub all: bool,
+}
+
+#[derive(Args)]
+pub struct TaskArguments {
+    /// Task files. Flags replace their single values, and add to their checks and deliverables
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// What the task is for. The command finds it in $CHECKREIN_GOAL
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub goal: Option<String>,
+    /// The task's name in its project [default: from the file's name, the goal or the command]
+    #[arg(long)]
+    pub id: Option<String>,
+    #[arg(long, hide = true)]
+    pub agent: Option<String>,
+    /// [default: coder]
+    #[arg(long)]
+    pub role: Option<String>,
+    /// Whether the command must call `checkrein agent report` [default: exit-code]
+    #[arg(long, value_parser = one_of(&[Reporting::Required, Reporting::ExitCode]))]
+    pub report: Option<Reporting>,
+    /// A shell line that runs before the command, and again before the checks
+    #[arg(long, value_name = "LINE")]
+    pub setup: Option<String>,
+    /// A shell line that must pass in a fresh sandbox. May be repeated
+    #[arg(long = "check", value_name = "LINE")]
+    pub checks: Vec<String>,
+    /// A path or glob that the run must write. May be repeated
+    #[arg(long, value_name = "PATH")]
+    pub deliver: Vec<String>,
+    /// Whether a change waits for review [default: ask]
+    #[arg(long, value_parser = one_of(&[ApplyMode::Ask, ApplyMode::Never]))]
+    pub apply: Option<ApplyMode>,
+    /// Print JSON, and nothing else
+    #[arg(long)]
+    pub json: bool,
+    /// The command, as a program and its arguments
+    #[arg(last = true, value_name = "CMD")]
+    pub command: Vec<String>,
+}
+
+fn one_of<T: Copy + Display + Send + Sync + Into<&'static str>>(
+    values: &'static [T],
+) -> impl TypedValueParser<Value = T> {
+    let parser = PossibleValuesParser::new(values.iter().map(|value| (*value).into()));
+    parser.try_map(|name| values.iter().copied().find(|value| value.to_string() == name).ok_or("unknown value"))
+}

@@ -1,0 +1,68 @@
+use jiff::tz::TimeZone;
+
+use super::{Here, output};
+use crate::domain::event::{Event, Recorded};
+use crate::domain::role::Decision;
+use crate::domain::text;
+use crate::error::Result;
+
+pub fn events(here: &Here, name: &str, json: bool) -> Result<()> {
+    let Some(run) = here.target(name)?.run else { return Ok(()) };
+    let (zone, mut after) = (TimeZone::system(), 0);
+    loop {
+        let page = here.context.store.events(run.key, after)?;
+        let Some(last) = page.last() else { return Ok(()) };
+        after = last.seq;
+        page.iter().try_for_each(|recorded| match json {
+            true => output::json_line(recorded),
+            false => {
+                let Recorded { seq, at, event } = recorded;
+                output::line(format_args!(
+                    "{seq:>4}  {}  {}",
+                    zone.to_datetime(*at).strftime("%H:%M:%S%.3f"),
+                    describe(event)
+                ))
+            }
+        })?;
+    }
+}
+
+fn describe(event: &Event) -> String {
+    let with =
+        |what: String, reason: &Option<String>| reason.iter().fold(what, |what, reason| format!("{what}: {reason}"));
+    match event {
+        Event::Started { role, .. } => format!("started under the role {}", role.name),
+        Event::Step { name, command } => format!("{name}: {command}"),
+        Event::Command { argv, decision: Decision::Allow, .. } => format!("  $ {}", text::command_line(argv)),
+        Event::Command { argv, decision, .. } => format!("  $ {}  [{decision}]", text::command_line(argv)),
+        Event::GateOpened { gate, subject, rule } => format!("gate {gate} holds {subject}, by {rule}"),
+        Event::GateAnswered { gate, answer } if answer.approved => {
+            format!("gate {gate} approved ({}, {})", answer.scope, answer.by)
+        }
+        Event::GateAnswered { gate, answer } => format!("gate {gate} denied ({}): {}", answer.by, answer.explanation()),
+        Event::Denial { denial } => format!("denied {denial}"),
+        Event::Typed => "the developer typed".into(),
+        Event::Paused => "paused".into(),
+        Event::Resumed => "resumed".into(),
+        Event::Report { statement } => {
+            with(with(format!("the agent said {}", statement.ending), &statement.summary), &statement.reason)
+        }
+        Event::Commit { message } => format!("the agent committed: {message}"),
+        Event::Change { size, scratch_files } => {
+            format!(
+                "changed {} ({size}), and left {}",
+                text::count(size.files, "file"),
+                text::count(*scratch_files, "scratch file")
+            )
+        }
+        Event::Ended { ending, reason } => with(format!("ended as {ending}"), reason),
+        Event::Check { result } => format!("{} {}", result.name, result.failure.as_deref().unwrap_or("passed")),
+        Event::Verdict { verdict, reason } => with(format!("verdict {verdict}"), reason),
+        Event::ApplyRequested { forced: true, .. } => "the developer asked to apply it by force".into(),
+        Event::ApplyRequested { unverified: true, .. } => "the developer asked to apply it, unverified".into(),
+        Event::ApplyRequested { .. } => "the developer asked to apply it".into(),
+        Event::ApplyRefused { reason } => format!("not applied: {reason}"),
+        Event::Stage { stage } => format!("the change is {stage}"),
+        Event::Note { text } => format!("note: {text}"),
+    }
+}

@@ -1,0 +1,88 @@
+//! The objects that `--json` prints. Their fields are a contract: add to them, and rename nothing.
+
+use serde_json::{Value, json};
+
+use crate::domain::change::Change;
+use crate::domain::gate::Gate;
+use crate::domain::run::{CheckResult, Run};
+use crate::domain::task::Task;
+use crate::error::Result;
+use crate::ops::Context;
+use crate::ops::status::Status;
+
+pub fn listed(status: &Status) -> Value {
+    let task = &status.task;
+    json!({
+        "id": task.id,
+        "project": task.project.to_string_lossy(),
+        "state": task.state,
+        "role": task.role.name,
+        "waiting_for": status.waiting_for,
+        "goal": task.contract.goal,
+        "added_at": task.added_at,
+    })
+}
+
+pub fn shown(context: &Context, status: &Status) -> Result<Value> {
+    let runs = status.runs.iter().map(|it| Ok(run(context, &status.task, it, &context.store.change(it.key)?)));
+    let mut shown = listed(status);
+    shown["command"] = json!(status.task.contract.command);
+    shown["runs"] = runs.collect::<Result<_>>()?;
+    Ok(shown)
+}
+
+pub fn gate(gate: &Gate, task: &Task, run: &Run) -> Value {
+    let request = &gate.request;
+    json!({
+        "id": gate.id,
+        "task": task.id,
+        "run": task.run_id(run.number),
+        "project": task.project.to_string_lossy(),
+        "kind": request.kind,
+        "subject": request.subject,
+        "rule": request.rule,
+        "cwd": request.cwd,
+        "program": request.program,
+        "asker_gone": gate.asker_gone,
+        "opened_at": gate.opened_at,
+        "expires_at": gate.expires_at,
+    })
+}
+
+fn run(context: &Context, task: &Task, run: &Run, change: &Change) -> Value {
+    let files = change.files.iter().map(|file| json!({ "path": file.path.to_string(), "status": file.status() }));
+    let deliverables = run.findings.deliverables.iter();
+    let check = |check: &CheckResult| {
+        json!({
+            "name": check.name,
+            "passed": check.failure.is_none(),
+            "exit_code": check.exit_code,
+            "optional": check.optional,
+            "millis": check.millis,
+            "output": context.check_output(check.output),
+        })
+    };
+    json!({
+        "id": task.run_id(run.number),
+        "ending": run.ending,
+        "reason": run.reason,
+        "summary": run.statement.as_ref().and_then(|statement| statement.summary.as_ref()),
+        "statement": run.statement,
+        "exit_code": run.exit.map(|exit| exit.code()),
+        "verdict": run.verdict,
+        "stage": run.stage,
+        "forced": run.forced,
+        "apply_refusal": run.apply_refusal,
+        "runner_pid": run.runner_pid,
+        "started_at": run.started_at,
+        "ended_at": run.ended_at,
+        "files": files.collect::<Value>(),
+        "deliverables": deliverables.map(|it| json!({ "path": it.path, "met": it.problem.is_none() })).collect::<Value>(),
+        "setup": run.findings.setup.as_ref().map(check),
+        "checks": run.findings.checks.iter().map(check).collect::<Value>(),
+        "rechecks": run.recheck.as_ref().map(|findings| findings.checks.iter().map(check).collect::<Value>()),
+        "denials": run.denials,
+        "notes": run.notes,
+        "usage": { "model_calls": null, "input_tokens": null, "output_tokens": null, "cost": null },
+    })
+}

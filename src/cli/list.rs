@@ -1,0 +1,45 @@
+use super::{Here, json, output};
+use crate::domain::{account, text};
+use crate::error::Result;
+use crate::ops::status::{self, Status};
+
+pub fn list(here: &Here, json: bool) -> Result<()> {
+    let statuses = status::of(&here.context, || {
+        let mut tasks = here.context.store.tasks()?;
+        tasks.retain(|task| here.chosen.as_ref().is_none_or(|project| *project == task.project));
+        Ok(tasks)
+    })?;
+    if statuses.is_empty() && !json {
+        output::aside(
+            "No tasks yet. Try `checkrein demo`, or in a project: checkrein run --check 'make test' -- COMMAND",
+        );
+    }
+    print(&statuses, json)
+}
+
+pub fn print(statuses: &[Status], json: bool) -> Result<()> {
+    if json {
+        return output::json(&statuses.iter().map(json::listed).collect::<Vec<_>>());
+    }
+    let rows = statuses.iter().map(|status| {
+        let task = &status.task;
+        let project = task.project.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        [
+            task.id.clone(),
+            task.state.to_string(),
+            task.role.name.clone(),
+            project,
+            text::shorten(&standing(status), 100),
+        ]
+    });
+    let heading = ["TASK", "STATE", "ROLE", "PROJECT", ""].map(String::from);
+    output::table((!statuses.is_empty()).then_some(heading).into_iter().chain(rows))
+}
+
+fn standing(status: &Status) -> String {
+    match (&status.waiting_for, status.runs.last()) {
+        (Some(what), _) => format!("waits for {what}"),
+        (None, Some(run)) => account::reason(run).iter().fold(account::headline(run), |it, why| format!("{it}: {why}")),
+        (None, None) => String::new(),
+    }
+}

@@ -1,0 +1,78 @@
+use std::os::unix::net::UnixStream;
+
+use super::{Here, output};
+use crate::config::places::Places;
+use crate::domain::run::{Phase, Run, RunKey};
+use crate::error::Result;
+use crate::ipc::live::LiveRun;
+use crate::ipc::screen::ToViewer;
+use crate::ipc::wake::{self, Watcher};
+use crate::ipc::{message, socket};
+use crate::ops;
+use crate::terminal::plain::PlainText;
+use crate::terminal::recording::{Playback, Record};
+
+pub fn log(here: &Here, name: &str, follow: bool, json: bool) -> Result<()> {
+    let (context, mut target) = (&here.context, here.target(name)?);
+    let mut follower = None;
+    let look = |watcher: &Watcher| {
+        target = target.reread(context)?;
+        let Some(run) = &target.run else { return Ok((!follow || !target.task.state.is_active()).then_some(())) };
+        let follower = follower.get_or_insert_with(|| Follower::new(&context.places, run.key, json));
+        let going_on = follower.catch_up(run, follow.then_some(watcher))?;
+        target.is_exact = true;
+        Ok((!going_on).then_some(()))
+    };
+    ops::wait::until(context, None, look).map(drop)
+}
+
+/// Prints a run's recording as it grows.
+pub struct Follower {
+    pub run: RunKey,
+    live: LiveRun,
+    playback: Playback,
+    text: PlainText,
+    json: bool,
+    connected: bool,
+}
+
+impl Follower {
+    pub fn new(places: &Places, run: RunKey, json: bool) -> Self {
+        let (live, playback) = (LiveRun::of(places, run), Playback::of(places.recording(run)));
+        Self { run, live, playback, text: PlainText::default(), json, connected: false }
+    }
+
+    /// Prints what is new. Says whether there will be more, in which case `watcher` is woken for it.
+    pub fn catch_up(&mut self, run: &Run, watcher: Option<&Watcher>) -> Result<bool> {
+        let watcher = watcher.filter(|_| matches!(run.phase, Phase::Admitted | Phase::Working));
+        if let Some(watcher) = watcher.filter(|_| !self.connected)
+            && let Ok(stream) = socket::at(&self.live.screen_socket(), |path| UnixStream::connect(path))
+        {
+            let path = watcher.path().to_owned();
+            let forward = move || {
+                while message::read::<ToViewer>(&stream).is_ok() {
+                    let _ = wake::send(&path);
+                }
+            };
+            self.connected = std::thread::Builder::new().spawn(forward).is_ok();
+        }
+        while let Some(record) = self.playback.next() {
+            if let Record::Output(bytes) = record {
+                let lines = self.text.feed(&bytes);
+                self.print(&lines)?;
+            }
+        }
+        if watcher.is_none() {
+            let last = self.text.finish();
+            self.print(&last)?;
+        }
+        Ok(watcher.is_some())
+    }
+
+    fn print(&self, lines: &str) -> Result<()> {
+        match self.json {
+            true => lines.lines().try_for_each(|line| output::json_line(&serde_json::json!({ "line": line }))),
+            false => output::bytes(lines.as_bytes()),
+        }
+    }
+}

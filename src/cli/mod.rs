@@ -1,0 +1,109 @@
+//! The command line.
+
+mod add;
+mod apply;
+mod arguments;
+mod control;
+mod diff;
+mod events;
+mod gates;
+mod json;
+mod list;
+mod log;
+mod output;
+mod parts;
+mod run;
+mod show;
+mod wait;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::config::places::Places;
+use crate::config::project;
+use crate::domain::run::Statement;
+use crate::error::{Error, Result};
+use crate::ops::target::Target;
+use crate::ops::{self, Context};
+use crate::{agent, console};
+use arguments::{AgentCommand, Arguments, Command};
+
+pub fn main() -> ExitCode {
+    let result = parts::run_if_asked().unwrap_or_else(|| dispatch(Arguments::parse()));
+    result.unwrap_or_else(|error| {
+        output::error(&error);
+        error.kind.exit_code().into()
+    })
+}
+
+/// Where a command was given.
+struct Here {
+    context: Context,
+    chosen: Option<PathBuf>,
+}
+
+impl Here {
+    fn open(chosen: Option<PathBuf>) -> Result<Self> {
+        let chosen = chosen.map(|folder| project::find(Some(&folder))).transpose()?;
+        let context = Context::open(Places::from_environment()?)?;
+        // Reading must go on working when no process can be started.
+        let _ = ops::scheduler::revive(&context);
+        Ok(Self { context, chosen })
+    }
+
+    fn project(&self) -> Result<PathBuf> {
+        project::find(self.chosen.as_deref())
+    }
+
+    fn target(&self, name: &str) -> Result<Target> {
+        Target::find(&self.context, &self.project().unwrap_or_default(), self.chosen.is_some(), name)
+    }
+}
+
+fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
+    if agent::is_inside() && !matches!(command, Some(Command::Agent(_))) {
+        return Err(Error::usage("inside a sandbox checkrein offers only `checkrein agent`")
+            .hint("see `checkrein agent --help`"));
+    }
+    let here = || Here::open(project.clone());
+    let Some(command) = command else {
+        return console::open(Places::from_environment()?, false).map(|()| ExitCode::SUCCESS);
+    };
+    match command {
+        Command::Run(task) => return run::run(&here()?, &task),
+        Command::Wait { targets, timeout, json } => return wait::wait(&here()?, &targets, timeout.as_deref(), json),
+        Command::Demo => {
+            console::require_terminal()?;
+            let demo = ops::demo::Demo::start()?;
+            console::open(demo.places.clone(), true)
+        }
+        Command::Add(task) => add::add(&here()?, &task),
+        Command::List { json } => list::list(&here()?, json),
+        Command::Show { target, json } => show::show(&here()?, &target, json),
+        Command::Events { target, json } => events::events(&here()?, &target, json),
+        Command::Log { target, follow, json } => log::log(&here()?, &target, follow, json),
+        Command::Diff { target, json } => diff::diff(&here()?, &target, json),
+        Command::Gates { json } => gates::list(&here()?, json),
+        Command::Approve { id, run, always } => gates::answer(&here()?, id, true, gates::scope(run, always), None),
+        Command::Deny { id, run, always, reason } => {
+            gates::answer(&here()?, id, false, gates::scope(run, always), reason)
+        }
+        Command::Apply { target, force } => apply::apply(&here()?, &target, force),
+        Command::Discard { target } => apply::discard(&here()?, &target),
+        Command::Kill(which) => which.target.map_or_else(control::kill_all, |name| control::kill(&here()?, &name)),
+        Command::Pause(which) => {
+            which.target.map_or_else(control::pause_all, |name| control::pause(&here()?, &name, true))
+        }
+        Command::Resume(which) => {
+            which.target.map_or_else(control::resume_all, |name| control::pause(&here()?, &name, false))
+        }
+        Command::Shutdown => control::shutdown(),
+        Command::Agent(AgentCommand::Report { ending, summary, reason, next }) => {
+            agent::report(Statement { ending, summary, reason, next })
+                .and_then(|()| output::line(format_args!("reported: {ending}")))
+        }
+    }
+    .map(|()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,34 @@
+//! The hidden first arguments under which this binary is one of checkrein's background parts.
+
+use std::process::ExitCode;
+
+use crate::config::places::Places;
+use crate::error::{Attempt, Error, Result};
+use crate::ipc::spawn;
+use crate::{runner, sandbox, scheduler};
+
+pub fn run_if_asked() -> Option<Result<ExitCode>> {
+    let arguments: Vec<String> = std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    let part = *arguments
+        .first()
+        .filter(|first| [spawn::DETACH, spawn::SCHEDULER, spawn::RUNNER, spawn::SANDBOX].contains(first))?;
+    sandbox::close_inherited();
+    // Started as /proc/self/exe, it would be listed as "exe".
+    let _ = rustix::thread::set_name(c"checkrein");
+    let places = |config: &str, state: &str| Places { config: config.into(), state: state.into() };
+    let result = match arguments[..] {
+        [spawn::SANDBOX] => sandbox::main().cannot("serve the sandbox"),
+        [spawn::DETACH, config, state] => spawn::detach(&places(config, state)),
+        [spawn::SCHEDULER, config, state] => scheduler::main(places(config, state)),
+        [spawn::RUNNER, config, state, run] => {
+            run.parse().cannot("read the run's number").and_then(|run| runner::main(places(config, state), run))
+        }
+        _ => Err(Error::usage("it is for checkrein's own use")),
+    };
+    Some(result.map(|()| ExitCode::SUCCESS).map_err(|mut error| {
+        error.message =
+            format!("{} {part} {}: {}", jiff::Timestamp::now(), arguments.get(3).unwrap_or(&""), error.message);
+        error
+    }))
+}

@@ -1,0 +1,63 @@
+use std::collections::HashSet;
+use std::process::ExitCode;
+
+use super::arguments::TaskArguments;
+use super::log::Follower;
+use super::{Here, add, json, output, show, wait};
+use crate::domain::task::Task;
+use crate::error::Result;
+use crate::ops::status::{self, Status};
+use crate::ops::{self, Context};
+
+pub fn run(here: &Here, arguments: &TaskArguments) -> Result<ExitCode> {
+    let context = &here.context;
+    let mut finished = Vec::new();
+    for added in add::queue(here, arguments)? {
+        let Some(status) = follow(context, &added.task, !arguments.json)? else { continue };
+        match arguments.json {
+            true => output::json(&json::shown(context, &status)?)?,
+            false => status.runs.last().map_or(Ok(()), |run| show::print_run(context, &status, run))?,
+        }
+        finished.push(status);
+    }
+    Ok(wait::exit_code(&finished))
+}
+
+fn follow(context: &Context, task: &Task, aloud: bool) -> Result<Option<Status>> {
+    if aloud && task.state.is_active() {
+        output::aside(format_args!(
+            "checkrein: following {0}. Ctrl-C leaves it running, and `checkrein kill {0}` ends it",
+            task.id
+        ));
+    }
+    let mut follower: Option<Follower> = None;
+    let mut told = HashSet::new();
+    ops::wait::until(context, None, |watcher| {
+        let status = status::of_one(context, task.key)?;
+        if !aloud {
+            return Ok((!status.task.state.is_active()).then_some(status));
+        }
+        let reached = follower.as_ref().map_or(0, |follower| follower.run);
+        for run in status.runs.iter().filter(|run| run.key >= reached) {
+            let current = follower.take().filter(|follower| follower.run == run.key);
+            follower
+                .insert(current.unwrap_or_else(|| Follower::new(&context.places, run.key, false)))
+                .catch_up(run, Some(watcher))?;
+        }
+        let gates = status.gates.iter().map(|gate| {
+            format!(
+                "{1} is held by {2}. Answer in the console, or with `checkrein approve {0}` or `deny {0}`",
+                gate.id, gate.request.subject, gate.request.rule
+            )
+        });
+        let waiting = status.waiting_for.iter().filter(|what| status.gates.is_empty() && *what != "the scheduler");
+        let checking =
+            status.runs.last().and_then(|run| run.activity.clone()).filter(|doing| doing.starts_with("checking"));
+        for news in gates.chain(waiting.map(|what| format!("waiting for {what}"))).chain(checking) {
+            if told.insert(news.clone()) {
+                output::aside(format_args!("checkrein: {news}"));
+            }
+        }
+        Ok((!status.task.state.is_active()).then_some(status))
+    })
+}

@@ -1,0 +1,70 @@
+use jiff::Timestamp;
+
+use super::{Here, json, output};
+use crate::domain::account::{self, Tone};
+use crate::domain::run::{Phase, Run};
+use crate::domain::text;
+use crate::error::Result;
+use crate::ops::status::{self, Status};
+use crate::ops::{Context, apply};
+
+const MOST_FILES: usize = 50;
+const MOST_OUTPUT_LINES: usize = 20;
+
+pub fn show(here: &Here, name: &str, json: bool) -> Result<()> {
+    let (context, target) = (&here.context, here.target(name)?);
+    let mut status = status::of_one(context, target.task.key)?;
+    if let Some(named) = target.run.filter(|_| target.is_exact) {
+        status.runs.retain(|run| run.key == named.key);
+    }
+    if json {
+        return output::json(&json::shown(context, &status)?);
+    }
+    let task = &status.task;
+    output::line(format_args!("{}: {}", task.id, task.state))?;
+    field("project", [task.project.display().to_string()])?;
+    field("role", [task.role.name.clone()])?;
+    field("goal", task.contract.goal.clone())?;
+    field("command", [task.contract.command.line()])?;
+    field("waits for", status.waiting_for.clone())?;
+    status.runs.iter().try_for_each(|run| print_run(context, &status, run))
+}
+
+pub fn print_run(context: &Context, status: &Status, run: &Run) -> Result<()> {
+    let (task, id) = (&status.task, status.task.run_id(run.number));
+    let took = text::elapsed(run.started_at, run.ended_at.unwrap_or_else(Timestamp::now));
+    output::line("")?;
+    output::line(format_args!("{id}: {} ({took})", account::headline(run)))?;
+    field("said", account::said(run))?;
+    let found = account::found(run).into_iter().flat_map(|finding| {
+        let output = finding
+            .output
+            .filter(|_| finding.tone != Tone::Good)
+            .map(|it| context.check_output(it))
+            .unwrap_or_default();
+        let tail = output.lines().skip(output.lines().count().saturating_sub(MOST_OUTPUT_LINES));
+        let tail: Vec<_> =
+            tail.map(|line| format!("  | {}", text::shorten(&line.replace('\t', "    "), 300))).collect();
+        [format!("{} {}", finding.tone.sign(), text::visible(&finding.text))].into_iter().chain(tail)
+    });
+    field("found", found)?;
+    let files = context.store.change(run.key)?.files;
+    let listed = files
+        .iter()
+        .take(MOST_FILES)
+        .map(|file| format!("{:8} {}", file.status(), text::visible(&file.path.to_string())));
+    field("files", listed.chain((files.len() > MOST_FILES).then(|| format!("and {} more", files.len() - MOST_FILES))))?;
+    if run.phase == Phase::Finished && apply::open_change(task, Some(run)).is_ok() {
+        let force = if apply::needs_force(task, run).is_some() { " --force" } else { "" };
+        field("next", [format!("checkrein diff {id}, then apply {id}{force} or discard {id}")])?;
+    }
+    Ok(())
+}
+
+fn field(name: &str, values: impl IntoIterator<Item = String>) -> Result<()> {
+    let mut label = name;
+    for value in values {
+        value.lines().try_for_each(|line| output::line(format_args!("  {:10}{line}", std::mem::take(&mut label))))?;
+    }
+    Ok(())
+}

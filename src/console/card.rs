@@ -1,0 +1,46 @@
+//! The gate that is on screen, and what keeps it from being answered by accident.
+
+use std::time::{Duration, Instant};
+
+use crate::domain::gate::GateId;
+
+/// A key that was already on its way when the card appeared is not an answer to it.
+const ARMING: Duration = Duration::from_millis(300);
+
+/// Longer than a keyboard waits before it repeats a held key.
+pub const REPEAT_GAP: Duration = Duration::from_millis(750);
+
+pub struct Card {
+    pub gate: GateId,
+    shown_at: Instant,
+    /// Lines down in a command that is too long for the card.
+    pub scroll: usize,
+    pub was_read_to_end: bool,
+}
+
+impl Card {
+    pub fn new(gate: GateId, now: Instant) -> Self {
+        Self { gate, shown_at: now, scroll: 0, was_read_to_end: false }
+    }
+
+    /// `None` once it takes answers.
+    pub fn time_to_arming(&self, now: Instant) -> Option<Duration> {
+        ARMING.checked_sub(now.saturating_duration_since(self.shown_at)).filter(|left| !left.is_zero())
+    }
+
+    pub fn keep_within(&mut self, hidden_lines: usize) {
+        self.scroll = self.scroll.min(hidden_lines);
+        self.was_read_to_end |= self.scroll == hidden_lines;
+    }
+}
+
+/// Spells out each long run of one character, so that padding cannot push the rest of a command out of sight.
+pub fn without_padding(command: &str) -> String {
+    const LONGEST_RUN: usize = 24;
+    let characters: Vec<char> = command.chars().collect();
+    let shown = characters.chunk_by(|a, b| a == b).map(|run| match run {
+        [first, ..] if run.len() > LONGEST_RUN => format!("«{} × '{first}'»", run.len()),
+        _ => run.iter().collect(),
+    });
+    shown.collect()
+}

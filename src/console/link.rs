@@ -1,0 +1,70 @@
+//! The connection to the screen of the run that is being looked at.
+
+use std::io;
+
+use tokio::net::UnixStream;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::JoinHandle;
+
+use super::state::{Message, Post};
+use crate::domain::run::RunKey;
+use crate::ipc::live::LiveRun;
+use crate::ipc::screen::{ToRunner, ToViewer};
+use crate::ipc::{message, socket};
+
+/// Dropping it closes the connection.
+pub struct Link {
+    pub run: RunKey,
+    outbox: UnboundedSender<ToRunner>,
+    task: JoinHandle<io::Result<()>>,
+}
+
+impl Link {
+    /// Fails until the runner has opened its socket.
+    pub fn connect(live: &LiveRun, post: Post) -> io::Result<Self> {
+        let stream = socket::at(&live.screen_socket(), |path| std::os::unix::net::UnixStream::connect(path))?;
+        stream.set_nonblocking(true)?;
+        let (outbox, outgoing) = unbounded_channel();
+        Ok(Self {
+            run: live.key,
+            outbox,
+            task: tokio::spawn(converse(UnixStream::from_std(stream)?, live.key, outgoing, post)),
+        })
+    }
+
+    pub fn send(&self, message: ToRunner) {
+        let _ = self.outbox.send(message);
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn converse(
+    stream: UnixStream,
+    run: RunKey,
+    mut outgoing: UnboundedReceiver<ToRunner>,
+    post: Post,
+) -> io::Result<()> {
+    let (mut from_runner, mut to_runner) = stream.into_split();
+    let speak = async {
+        while let Some(next) = outgoing.recv().await {
+            message::send(&mut to_runner, &next).await?;
+        }
+        Ok(())
+    };
+    let listen = async {
+        loop {
+            if let ToViewer::Frame(frame) = message::receive(&mut from_runner).await? {
+                let _ = post.send(Message::Frame(run, frame));
+            }
+        }
+    };
+    tokio::select! {
+        ended = speak => ended,
+        ended = listen => ended,
+    }
+}

@@ -1,0 +1,43 @@
+//! What the developer has asked for, carried out away from the keys.
+
+use std::sync::mpsc::Receiver;
+
+use super::state::{Message, Post};
+use crate::domain::gate::{Answer, GateId};
+use crate::domain::text;
+use crate::error::Result;
+use crate::ops::target::Target;
+use crate::ops::{self, Context};
+
+pub enum Order {
+    Answer(GateId, Answer),
+    Apply { target: Target, force: bool },
+    Discard(Target),
+    Kill(Target),
+    SetPaused(Target, bool),
+    ResumeAll,
+}
+
+/// Returns once the console has gone and its last order is done.
+pub fn serve(context: &Context, orders: &Receiver<Order>, post: &Post) {
+    for order in orders {
+        let _ = post.send(Message::Outcome(carry_out(context, order)));
+    }
+}
+
+/// Gives what to tell the developer, where the screen will not show it anyway.
+fn carry_out(context: &Context, order: Order) -> Result<Option<String>> {
+    match order {
+        Order::Answer(gate, answer) => {
+            let verb = if answer.approved { "approved" } else { "denied" };
+            let request = ops::answer::answer(context, gate, answer)?.request;
+            return Ok(Some(format!("{verb}: {}", text::shorten(&request.subject, 200))));
+        }
+        Order::Apply { target, force } => ops::apply::request(context, &target, force).map(drop),
+        Order::Discard(target) => ops::discard::discard(context, &target),
+        Order::Kill(target) => ops::kill::kill(context, &target),
+        Order::SetPaused(target, paused) => ops::pause::set_paused(&context.places, &target, paused),
+        Order::ResumeAll => ops::pause::resume_all(&context.places),
+    }
+    .map(|()| None)
+}

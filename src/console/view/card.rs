@@ -1,0 +1,89 @@
+//! A gate's card: the whole of what is held, where, by which rule, and the keys that answer.
+
+use std::time::Instant;
+
+use jiff::Timestamp;
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::detail::lower_box;
+use super::{hint, hints};
+use crate::console::actions::Action;
+use crate::console::card::without_padding;
+use crate::console::state::{Mode, State};
+use crate::console::theme::Theme;
+use crate::console::wrap;
+use crate::domain::gate::{Gate, GateKind};
+use crate::domain::text;
+
+const LABEL_WIDTH: usize = 5;
+
+pub fn draw(frame: &mut Frame<'_>, area: Rect, state: &State, gate: &Gate, theme: &Theme) {
+    let (room, hidden) = (command_height(state), hidden_lines(state));
+    let scroll = state.card.as_ref().map_or(0, |card| card.scroll);
+    let command = command(state).into_iter().skip(scroll).take(room).map(|line| Line::styled(line, theme.heading));
+    let facts = facts(state)
+        .into_iter()
+        .map(|(label, fact)| Line::from(vec![Span::styled(format!("{label:LABEL_WIDTH$}"), theme.faint), fact.into()]));
+    let keys = match &state.card {
+        _ if matches!(state.mode, Mode::Typing(_)) => hints([("Ctrl-]".to_owned(), "first, to answer")], theme),
+        Some(card) if !card.was_read_to_end => {
+            hints([("PgDn".to_owned(), "read the rest, to approve")].into_iter().chain(hint(Action::Deny)), theme)
+        }
+        Some(card) if card.time_to_arming(Instant::now()).is_none() => {
+            hints(Action::ANSWERS.into_iter().filter_map(hint), theme)
+        }
+        _ => Line::default(),
+    };
+    let question = if gate.request.kind == GateKind::File { "Accept its change to these files?" } else { "Approve?" };
+    let waiting = state.status().map_or(1, |status| status.gates.len());
+    let place = if waiting > 1 { format!(" 1 of {waiting} ·") } else { String::new() };
+    let more =
+        if hidden > scroll { format!(" {} below ·", text::count(hidden - scroll, "line")) } else { String::new() };
+    let title = format!(" {question}{place}{more} denied in {} ", text::elapsed(Timestamp::now(), gate.expires_at));
+    lower_box(frame, area, Span::styled(title, theme.gate), theme.gate, command.chain(facts).chain([keys]));
+}
+
+/// With its top border.
+pub fn height(state: &State) -> usize {
+    command_height(state) + facts(state).len() + 2
+}
+
+pub fn command_height(state: &State) -> usize {
+    command(state).len().min(usize::from(state.panes().body.height).saturating_sub(facts(state).len() + 2).max(1))
+}
+
+pub fn hidden_lines(state: &State) -> usize {
+    command(state).len() - command_height(state)
+}
+
+fn command(state: &State) -> Vec<String> {
+    state
+        .gate()
+        .map(|gate| wrap::exactly(&without_padding(&gate.request.subject), state.panes().text_width()))
+        .unwrap_or_default()
+}
+
+fn facts(state: &State) -> Vec<(&'static str, String)> {
+    let Some(gate) = state.gate() else { return Vec::new() };
+    let (request, width) = (&gate.request, state.panes().text_width().saturating_sub(LABEL_WIDTH).max(1));
+    let chain: Vec<_> =
+        request.from.iter().cloned().chain(request.program.iter().map(|program| state.short_path(program))).collect();
+    let facts = [
+        ("in", request.cwd.as_ref().map(|cwd| state.short_path(cwd))),
+        ("rule", Some(request.rule.clone())),
+        ("from", Some(chain.join(" › ")).filter(|chain| !chain.is_empty())),
+        ("note", gate.asker_gone.then(|| "What asked has ended. Approval admits the next identical try.".into())),
+    ];
+    let mut lines = Vec::new();
+    for (label, fact) in facts.into_iter().filter_map(|(label, fact)| Some((label, fact?))) {
+        // Of a long path or chain, the end says the most.
+        let mut wrapped = wrap::words(&text::visible(&fact), width);
+        if wrapped.len() > 2 {
+            wrapped.splice(..wrapped.len() - 2, ["…".to_owned()]);
+        }
+        lines.extend(wrapped.into_iter().enumerate().map(|(index, line)| (if index == 0 { label } else { "" }, line)));
+    }
+    lines
+}

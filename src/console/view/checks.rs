@@ -1,0 +1,78 @@
+//! The Checks tab: what the agent said, beside what checkrein found.
+
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use crate::console::state::State;
+use crate::console::theme::Theme;
+use crate::console::wrap;
+use crate::domain::account::{self, Finding, Tone};
+use crate::domain::run::{Run, Stage, Verdict};
+use crate::domain::task::Contract;
+
+pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
+    let Some(status) = state.status() else { return Vec::new() };
+    let (contract, width) = (&status.task.contract, state.panes().text_width());
+    let goal = contract.goal.clone().unwrap_or_else(|| contract.command.line());
+    let mut lines: Vec<Line<'_>> =
+        wrap::words(&format!("Goal: {goal}"), width).into_iter().map(|line| Line::styled(line, theme.faint)).collect();
+    lines.push(Line::default());
+
+    let run = status.runs.last();
+    let mut found = run.map(account::found).unwrap_or_default();
+    if run.is_none_or(|run| run.is_live() && run.verdict.is_none()) {
+        found.extend(pending(contract));
+    }
+    lines.extend(side_by_side(&run.map(account::said).unwrap_or_default(), &found, width, theme));
+    if let Some(run) = run.filter(|run| run.stage.is_some()) {
+        lines.extend([Line::default(), stages(run, theme)]);
+    }
+    for (finding, output) in found.iter().filter_map(|finding| Some((finding, state.outputs.get(&finding.output?)?))) {
+        if !output.is_empty() {
+            let heading = wrap::fit(&format!("{} {}", finding.tone.sign(), finding.text), width);
+            lines.extend([Line::default(), Line::styled(heading, theme.tone(finding.tone))]);
+            lines.extend(output.iter().flat_map(|line| wrap::exactly(line, width)).map(Line::from));
+        }
+    }
+    lines
+}
+
+fn pending(contract: &Contract) -> impl Iterator<Item = Finding> {
+    let deliverables = contract.deliver.iter().map(|it| format!("will look for {}", it.path));
+    let checks = contract.checks.iter().map(|it| format!("will run {}", it.name));
+    deliverables.chain(checks).map(|text| Finding { tone: Tone::Doubt, text, output: None })
+}
+
+fn side_by_side(said: &[String], found: &[Finding], width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let left_width = width.saturating_sub(3) * 3 / 8;
+    let right_width = width.saturating_sub(left_width + 5);
+    let mut left = vec![("The agent said".to_owned(), theme.heading)];
+    left.extend(said.iter().flat_map(|part| wrap::words(part, left_width)).map(|line| (line, Style::new())));
+    let mut right = vec![vec![Span::styled("checkrein found", theme.heading)]];
+    for finding in found {
+        for (index, line) in wrap::words(&finding.text, right_width).into_iter().enumerate() {
+            let sign = if index == 0 { finding.tone.sign() } else { " " };
+            right.push(vec![Span::styled(format!("{sign} "), theme.tone(finding.tone)), line.into()]);
+        }
+    }
+    let row = |index: usize| {
+        let (text, style) = left.get(index).cloned().unwrap_or_default();
+        let start = [Span::styled(wrap::fit(&text, left_width), style), Span::styled(" │ ", theme.border)];
+        start.into_iter().chain(right.get(index).cloned().unwrap_or_default()).collect()
+    };
+    (0..left.len().max(right.len())).map(row).collect()
+}
+
+fn stages(run: &Run, theme: &Theme) -> Line<'static> {
+    let reached = [
+        (Stage::Candidate, true),
+        (Stage::Verified, run.verdict == Some(Verdict::Verified)),
+        (Stage::Applied, matches!(run.stage, Some(Stage::Applied | Stage::Confirmed))),
+        (Stage::Confirmed, run.stage == Some(Stage::Confirmed)),
+    ];
+    let span = |(stage, is_reached)| match is_reached {
+        true => Span::styled(format!("● {stage}  "), theme.good),
+        false => Span::styled(format!("○ {stage}  "), theme.faint),
+    };
+    reached.into_iter().map(span).collect()
+}

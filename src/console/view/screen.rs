@@ -1,0 +1,55 @@
+//! A task's terminal. It arrives as cells, so nothing in it can be an escape code.
+
+use ratatui::layout::Rect;
+use ratatui::style::{Color, Modifier, Style};
+
+use crate::console::theme::Theme;
+use crate::ipc::screen::{Colour, Frame, Look};
+
+pub fn draw(
+    frame: &mut ratatui::Frame<'_>,
+    area: Rect,
+    screen: &Frame,
+    scroll: usize,
+    shows_cursor: bool,
+    theme: &Theme,
+) {
+    // Scrolling on past the history uncovers the rows that a card has pushed off the top.
+    let skipped = rows_above(screen, area.height.into()).saturating_sub(scroll.saturating_sub(screen.history));
+    for (row, y) in screen.rows.iter().skip(skipped).zip(area.top()..area.bottom()) {
+        for span in row.iter().filter(|span| span.column < area.width) {
+            let room = usize::from(area.width - span.column);
+            frame.buffer_mut().set_stringn(area.x + span.column, y, &span.text, room, style(span.look, theme));
+        }
+    }
+    if let Some((column, row)) = screen.cursor.filter(|_| shows_cursor)
+        && let Some(row) =
+            usize::from(row).checked_sub(skipped).filter(|row| *row < usize::from(area.height) && column < area.width)
+    {
+        frame.set_cursor_position((area.x + column, area.y + row as u16));
+    }
+}
+
+/// How many rows must go off the top for the last that is in use to show, when a card has taken some of the pane.
+pub fn rows_above(screen: &Frame, height: usize) -> usize {
+    let written = screen.rows.iter().rposition(|row| !row.is_empty()).map_or(0, |last| last + 1);
+    written.max(screen.cursor.map_or(0, |(_, row)| usize::from(row) + 1)).saturating_sub(height)
+}
+
+fn style(look: Look, theme: &Theme) -> Style {
+    let colour = |colour| match colour {
+        Colour::Indexed(index) if !theme.is_mono => Color::Indexed(index),
+        Colour::Rgb(red, green, blue) if !theme.is_mono => Color::Rgb(red, green, blue),
+        _ => Color::Reset,
+    };
+    let modifiers = [
+        (look.bold, Modifier::BOLD),
+        (look.dim, Modifier::DIM),
+        (look.italic, Modifier::ITALIC),
+        (look.underline, Modifier::UNDERLINED),
+        (look.inverse, Modifier::REVERSED),
+        (look.struck, Modifier::CROSSED_OUT),
+    ];
+    let modifiers = modifiers.into_iter().filter(|(is_on, _)| *is_on).map(|(_, modifier)| modifier).collect();
+    Style::new().fg(colour(look.foreground)).bg(colour(look.background)).add_modifier(modifiers)
+}

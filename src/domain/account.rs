@@ -1,0 +1,120 @@
+//! A run in words, for the command line and the console alike. What the agent said is kept apart from what was found.
+
+use std::time::Duration;
+
+use super::change::Digest;
+use super::run::{CheckResult, Ending, Exit, Findings, Phase, Run, Stage, Verdict};
+use super::text;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tone {
+    Good,
+    Bad,
+    /// Neither established nor refuted.
+    Doubt,
+}
+
+#[derive(Debug, Clone)]
+pub struct Finding {
+    pub tone: Tone,
+    pub text: String,
+    /// A check's output.
+    pub output: Option<Digest>,
+}
+
+impl Tone {
+    /// No state is told by colour alone.
+    pub fn sign(self) -> &'static str {
+        match self {
+            Self::Good => "✓",
+            Self::Bad => "✗",
+            Self::Doubt => "~",
+        }
+    }
+}
+
+/// A few words on where the run stands, without its reason.
+pub fn headline(run: &Run) -> String {
+    let size = if run.size.files > 0 { format!(" {}", run.size) } else { String::new() };
+    match (run.phase, run.stage, run.verdict, run.ending) {
+        (Phase::Admitted, ..) => "starting".into(),
+        (Phase::Working, ..) => run.activity.clone().unwrap_or_else(|| "working".into()),
+        (Phase::Checking, ..) => run.activity.clone().unwrap_or_else(|| "checking".into()),
+        (Phase::Applying, ..) => run.activity.as_ref().map_or("applying".into(), |doing| format!("applying: {doing}")),
+        (_, Some(Stage::Confirmed), ..) if run.forced => format!("applied by force{size}"),
+        (_, Some(Stage::Confirmed), ..) => format!("applied{size}"),
+        (_, Some(Stage::Discarded), ..) => "discarded".into(),
+        _ if run.apply_refusal.is_some() => "not applied".into(),
+        (_, _, Some(Verdict::Rejected), _) => "rejected".into(),
+        (_, None, Some(verdict), _) => format!("{verdict}, no change"),
+        (_, _, Some(verdict), _) => format!("{verdict}{size}"),
+        (_, _, None, ending) => ending.map_or("unknown", Ending::name).into(),
+    }
+}
+
+/// The reason that goes with the headline.
+pub fn reason(run: &Run) -> Option<&str> {
+    run.apply_refusal.as_deref().or(run.reason.as_deref()).filter(|_| run.phase == Phase::Finished)
+}
+
+pub fn said(run: &Run) -> Vec<String> {
+    let Some(statement) = &run.statement else {
+        return vec![match run.exit {
+            _ if run.ending.is_none() => "nothing yet".into(),
+            Some(Exit::Code(0)) if run.ending == Some(Ending::Done) => "nothing; exit status 0 counts as done".into(),
+            _ => "nothing".into(),
+        }];
+    };
+    let parts = [("", &statement.summary), ("reason: ", &statement.reason), ("next: ", &statement.next)];
+    let parts = parts.into_iter().filter_map(|(label, text)| Some(format!("{label}{}", text.as_ref()?)));
+    [statement.ending.to_string()].into_iter().chain(parts).collect()
+}
+
+pub fn found(run: &Run) -> Vec<Finding> {
+    let mut found = Vec::new();
+    let mut add = |tone, text| found.push(Finding { tone, text, output: None });
+    match (run.verdict, run.ending) {
+        (Some(Verdict::Verified), _) => add(Tone::Good, "verified".into()),
+        (Some(Verdict::Rejected), _) => add(Tone::Bad, "rejected".into()),
+        (Some(Verdict::Unchecked), _) => {
+            add(Tone::Doubt, "unchecked: the task has no deliverable or required check".into())
+        }
+        _ if run.is_live() => add(Tone::Doubt, "no verdict yet".into()),
+        (None, Some(Ending::GaveUp | Ending::Blocked) | None) => add(Tone::Doubt, "nothing to verify".into()),
+        (None, Some(ending)) => {
+            add(Tone::Bad, run.reason.iter().fold(ending.to_string(), |it, why| format!("{it}: {why}")))
+        }
+    }
+    run.objections.iter().for_each(|objection| add(Tone::Bad, objection.clone()));
+    found.extend(results(&run.findings, ""));
+    found.extend(run.recheck.iter().flat_map(|findings| results(findings, "at apply, ")));
+    let mut add = |tone, text| found.push(Finding { tone, text, output: None });
+    run.denials.iter().for_each(|denial| add(Tone::Bad, format!("denied {denial}")));
+    run.apply_refusal.iter().for_each(|why| add(Tone::Bad, format!("not applied: {why}")));
+    run.notes.iter().for_each(|note| add(Tone::Doubt, note.clone()));
+    found
+}
+
+fn results(findings: &Findings, lead: &str) -> Vec<Finding> {
+    let deliverables = findings.deliverables.iter().map(|it| Finding {
+        tone: if it.problem.is_some() { Tone::Bad } else { Tone::Good },
+        text: format!("{lead}{} {}", it.path, it.problem.as_deref().unwrap_or("was written")),
+        output: None,
+    });
+    let check = |it: &CheckResult| Finding {
+        tone: match &it.failure {
+            None => Tone::Good,
+            Some(_) if it.optional => Tone::Doubt,
+            Some(_) => Tone::Bad,
+        },
+        text: format!(
+            "{lead}{}{}: {} ({})",
+            it.name,
+            if it.optional { " (optional)" } else { "" },
+            it.failure.as_deref().unwrap_or("passed"),
+            text::duration(Duration::from_millis(it.millis.max(1)))
+        ),
+        output: Some(it.output),
+    };
+    deliverables.chain(findings.setup.iter().chain(&findings.checks).map(check)).collect()
+}

@@ -1,0 +1,37 @@
+//! Answering a gate. The first answer stands.
+
+use super::Context;
+use crate::config::answers;
+use crate::domain::gate::{Answer, Gate, GateId, SavedAnswer, Scope};
+use crate::error::{Error, Result};
+use crate::ipc::live::LiveRun;
+use crate::ipc::wake;
+
+pub fn answer(context: &Context, id: GateId, answer: Answer) -> Result<Gate> {
+    let Context { places, store } = context;
+    let gate = store.atomically(|| {
+        let missing = || Error::usage(format!("no gate {id}")).hint("`checkrein gates` shows the open ones");
+        let gate = store.gate(id)?.ok_or_else(missing)?;
+        if let Some(earlier) = &gate.answer {
+            let how = if earlier.approved { "it was approved".into() } else { earlier.explanation() };
+            return Err(Error::refused(format!("gate {id} is closed: {how}")));
+        }
+        store.answer_gate(id, answer.clone())?;
+        if answer.scope == Scope::Always {
+            let task = store.task(store.run(gate.run)?.task)?;
+            let saved = SavedAnswer {
+                project: task.project.to_string_lossy().into_owned(),
+                role: task.role.name,
+                kind: gate.request.kind,
+                rule: gate.request.covers.clone(),
+                approved: answer.approved,
+                reason: answer.reason.clone(),
+            };
+            answers::save(places, saved)?;
+        }
+        Ok(gate)
+    })?;
+    LiveRun::of(places, gate.run).wake();
+    wake::announce(places);
+    Ok(gate)
+}

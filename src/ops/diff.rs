@@ -1,0 +1,54 @@
+//! A run's change: the stored one or, while the agent works, what it has written so far.
+
+use tempfile::TempDir;
+
+use super::Context;
+use crate::domain::change::Change;
+use crate::domain::run::{Phase, Run};
+use crate::domain::task::Task;
+use crate::error::{Attempt, Result};
+use crate::store::blobs::Blobs;
+use crate::workspace::base::Base;
+use crate::workspace::collect::{Collector, Moment};
+use crate::workspace::overlay;
+use crate::workspace::project::Project;
+
+pub struct Diff {
+    pub change: Change,
+    pub blobs: Blobs,
+    /// Holds the contents of a live change, which are not evidence.
+    _contents: Option<TempDir>,
+}
+
+pub fn diff(context: &Context, task: &Task, run: &Run) -> Result<Diff> {
+    if run.phase == Phase::Working {
+        let so_far = so_far(context, task, run);
+        // If the run has moved on meanwhile, its workspace may have been half gone.
+        if context.store.run(run.key)?.phase == Phase::Working
+            && let Some(so_far) = so_far?
+        {
+            return Ok(so_far);
+        }
+    }
+    Ok(Diff { change: context.store.change(run.key)?, blobs: context.blobs(), _contents: None })
+}
+
+fn so_far(context: &Context, task: &Task, run: &Run) -> Result<Option<Diff>> {
+    let project = Project::of(&context.places, task)?;
+    let upper = overlay::upper(&context.places.agent_workspace(run.key));
+    let Some(base) = Base::held_by(&project, run.key).filter(|_| upper.exists()) else { return Ok(None) };
+    let contents = tempfile::Builder::new()
+        .prefix("diff-")
+        .tempdir_in(context.places.workspaces())
+        .cannot("read the live change")?;
+    let blobs = Blobs::at(contents.path().into());
+    let collector = Collector {
+        project: &project,
+        base: &base,
+        deliver: &task.contract.deliver,
+        blobs: &blobs,
+        moment: Moment::Live,
+    };
+    let change = collector.collect(&upper)?.change;
+    Ok(Some(Diff { change, blobs, _contents: Some(contents) }))
+}

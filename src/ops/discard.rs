@@ -1,0 +1,20 @@
+//! Turning a change down. It can still be read.
+
+use super::Context;
+use super::target::Target;
+use crate::domain::event::Event;
+use crate::domain::run::Stage;
+use crate::error::Result;
+use crate::ipc::wake;
+
+pub fn discard(context: &Context, target: &Target) -> Result<()> {
+    let store = &context.store;
+    store.atomically(|| {
+        let target = target.reread(context)?;
+        let run = super::apply::open_change(&target.task, target.run.as_ref())?;
+        store.record(run.key, Event::Stage { stage: Stage::Discarded })?;
+        store.update_run(run.key, |run| (run.stage, run.apply_refusal) = (Some(Stage::Discarded), None))
+    })?;
+    wake::announce(&context.places);
+    Ok(())
+}

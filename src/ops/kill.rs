@@ -1,0 +1,100 @@
+//! Ending runs. The kill switch works from flags and pid files alone: the store may be locked, or the disk full.
+
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFlags;
+use rustix::process::{Signal, pidfd_send_signal};
+
+use super::Context;
+use super::target::Target;
+use crate::config::places::Places;
+use crate::domain::run::Phase;
+use crate::domain::task::TaskState;
+use crate::domain::text;
+use crate::error::{Attempt, Error, Result};
+use crate::ipc::flag::Switches;
+use crate::ipc::live::LiveRun;
+use crate::ipc::process::ready;
+use crate::ipc::wake;
+
+/// A process that is stuck in the kernel dies only when it comes out.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Swept {
+    pub ended: usize,
+    pub stuck: usize,
+}
+
+/// Ends every sandbox, and stops admission until `resume --all`. Gives how many there were.
+pub fn kill_all(places: &Places) -> Result<usize> {
+    let switches = Switches::of(places);
+    // Whatever cannot be written, the killing goes ahead.
+    let stopped = Switches::allocate(places).and_then(|_| switches.stopped.set(true));
+    let runs = LiveRun::all(places);
+    runs.iter().for_each(|run| _ = run.kill().set(true));
+    let swept = end_sandboxes(&runs);
+    let _ = switches.frozen.set(false);
+    runs.iter().for_each(LiveRun::wake);
+    wake::announce(places);
+    stopped.and_then(|()| swept.check())
+}
+
+/// Ends a task's run, or cancels the task while it is queued.
+pub fn kill(context: &Context, target: &Target) -> Result<()> {
+    let Context { places, store } = context;
+    let mut target = target.clone();
+    if target.task.state == TaskState::Queued && !target.is_exact {
+        let cancelled = store.atomically(|| {
+            target = target.reread(context)?;
+            let queued = target.task.state == TaskState::Queued;
+            queued.then(|| store.set_task_state(target.task.key, TaskState::Cancelled)).transpose()
+        })?;
+        if cancelled.is_some() {
+            wake::announce(places);
+            return Ok(());
+        }
+    }
+    let live = live_run(places, &target)?;
+    live.kill().set(true)?;
+    let swept = end_sandboxes(std::slice::from_ref(&live));
+    live.wake();
+    swept.check().map(drop)
+}
+
+/// The flags of a run that is going on, made if its runner has not started yet.
+pub(super) fn live_run(places: &Places, target: &Target) -> Result<LiveRun> {
+    let Some(run) = target.run.as_ref().filter(|run| run.phase != Phase::Finished) else {
+        return Err(Error::refused(format!(
+            "{} is not running: its task is in the state {}",
+            target.name(),
+            target.task.state
+        )));
+    };
+    let live = LiveRun::of(places, run.key);
+    live.create().cannot("reach the run")?;
+    Ok(live)
+}
+
+/// Returns once their processes are gone: init ends last of all.
+pub fn end_sandboxes(runs: &[LiveRun]) -> Swept {
+    let inits: Vec<_> = runs.iter().filter_map(LiveRun::sandbox).collect();
+    inits.iter().for_each(|init| _ = pidfd_send_signal(init, Signal::KILL));
+    let deadline = Instant::now() + PATIENCE;
+    let has_ended =
+        |init| !ready(init, PollFlags::IN, Some(deadline.saturating_duration_since(Instant::now()))).is_empty();
+    let ended = inits.iter().filter(|init| has_ended(*init)).count();
+    Swept { ended, stuck: inits.len() - ended }
+}
+
+impl Swept {
+    fn check(self) -> Result<usize> {
+        match self.stuck {
+            0 => Ok(self.ended),
+            stuck => Err(Error::host(format!(
+                "the kernel has not yet let go of the processes of {}",
+                text::count(stuck, "run")
+            ))
+            .hint("they are killed and run no more code; look for a disk or network mount that hangs")),
+        }
+    }
+}

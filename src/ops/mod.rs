@@ -1,0 +1,47 @@
+//! The verbs, called by the command line, the console and the scheduler alike.
+//!
+//! An op records intent and wakes someone. Whatever needs a sandbox is a runner's job.
+
+pub mod add;
+pub mod answer;
+pub mod apply;
+pub mod demo;
+pub mod diff;
+pub mod discard;
+pub mod kill;
+pub mod pause;
+pub mod scheduler;
+pub mod status;
+mod submitter;
+pub mod target;
+pub mod wait;
+
+use crate::config::places::Places;
+use crate::domain::change::Digest;
+use crate::error::Result;
+use crate::store::Store;
+use crate::store::blobs::Blobs;
+use crate::terminal::plain::PlainText;
+
+pub struct Context {
+    pub places: Places,
+    pub store: Store,
+}
+
+impl Context {
+    pub fn open(places: Places) -> Result<Self> {
+        Ok(Self { store: Store::open(&places)?, places })
+    }
+
+    pub fn blobs(&self) -> Blobs {
+        Blobs::at(self.places.blobs())
+    }
+
+    /// As plain text.
+    pub fn check_output(&self, output: Digest) -> String {
+        match self.blobs().get(output) {
+            Ok(bytes) => PlainText::of(&bytes),
+            Err(error) => format!("[checkrein cannot read this output: {error}]\n"),
+        }
+    }
+}

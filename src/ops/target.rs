@@ -1,0 +1,62 @@
+//! What `T` names on the command line: a task, meaning its latest run, or one run as `TASK.N`.
+
+use std::path::Path;
+
+use super::Context;
+use crate::domain::run::Run;
+use crate::domain::task::{Task, TaskKey};
+use crate::domain::text;
+use crate::error::{Error, Result};
+
+#[derive(Debug, Clone)]
+pub struct Target {
+    pub task: Task,
+    /// Absent until the task has been admitted.
+    pub run: Option<Run>,
+    /// The run was named, and did not just happen to be the latest.
+    pub is_exact: bool,
+}
+
+impl Target {
+    /// Looks in `project`, and then in all projects unless that one was `chosen`.
+    pub fn find(context: &Context, project: &Path, chosen: bool, name: &str) -> Result<Self> {
+        let (id, number) = name.split_once('.').map_or((name, None), |(id, number)| (id, Some(number)));
+        let (mut here, mut elsewhere): (Vec<_>, Vec<_>) =
+            context.store.tasks_named(id)?.into_iter().partition(|task| task.project == project);
+        let Some(task) = here.pop().or_else(|| (elsewhere.len() == 1 && !chosen).then(|| elsewhere.remove(0))) else {
+            let projects: Vec<_> = elsewhere.iter().map(|task| task.project.display()).collect();
+            return Err(match projects.len() {
+                0 => Error::usage(format!("no task \"{id}\""))
+                    .suggest(id, &context.store.task_ids()?)
+                    .hint("`checkrein list` shows the tasks"),
+                _ => Error::usage(format!("no task \"{id}\" in {}", project.display()))
+                    .hint(format!("name its project with -C DIR: {}", text::some_of(&projects))),
+            });
+        };
+        let mut runs = context.store.runs(task.key)?;
+        let Some(number) = number else { return Ok(Self { task, run: runs.pop(), is_exact: false }) };
+        let had = text::count(runs.len(), "run");
+        match runs.into_iter().find(|run| run.number.to_string() == number) {
+            Some(run) => Ok(Self { task, run: Some(run), is_exact: true }),
+            None => Err(Error::usage(format!("no run \"{name}\": the task has had {had}"))
+                .hint(format!("\"{id}\" alone means its latest"))),
+        }
+    }
+
+    pub fn latest(context: &Context, task: TaskKey) -> Result<Self> {
+        Ok(Self { task: context.store.task(task)?, run: context.store.runs(task)?.pop(), is_exact: false })
+    }
+
+    /// The same target as the store has it now.
+    pub fn reread(&self, context: &Context) -> Result<Self> {
+        let latest = Self::latest(context, self.task.key)?;
+        match self.run.as_ref().filter(|_| self.is_exact) {
+            Some(run) => Ok(Self { run: Some(context.store.run(run.key)?), is_exact: true, ..latest }),
+            None => Ok(latest),
+        }
+    }
+
+    pub fn name(&self) -> String {
+        self.run.as_ref().map_or_else(|| self.task.id.clone(), |run| self.task.run_id(run.number))
+    }
+}

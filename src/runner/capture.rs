@@ -1,0 +1,63 @@
+//! A check's output: its start and its end, however much of it there is.
+
+use std::collections::VecDeque;
+use std::io::{self, PipeReader, PipeWriter, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::mpsc::{Receiver, channel};
+
+use rustix::event::{PollFd, PollFlags, poll};
+
+const HEAD: usize = 256 * 1024;
+const TAIL: usize = 768 * 1024;
+
+pub struct Capture {
+    input: PipeWriter,
+    /// Closed to say that the check has ended. Something that it left running may hold `input` open.
+    running: PipeWriter,
+    output: Receiver<Vec<u8>>,
+}
+
+impl Capture {
+    pub fn start() -> io::Result<Self> {
+        let ((mut pipe, input), (ended, running)) = (io::pipe()?, io::pipe()?);
+        let (deliver, output) = channel();
+        std::thread::Builder::new().spawn(move || {
+            let _ = deliver.send(read(&mut pipe, &ended));
+            io::copy(&mut pipe, &mut io::sink())
+        })?;
+        Ok(Self { input, running, output })
+    }
+
+    pub fn input(&self) -> BorrowedFd<'_> {
+        self.input.as_fd()
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        drop((self.input, self.running));
+        self.output.recv().unwrap_or_default()
+    }
+}
+
+fn read(pipe: &mut PipeReader, ended: &PipeReader) -> Vec<u8> {
+    let (mut head, mut tail, mut dropped) = (Vec::new(), VecDeque::<u8>::new(), 0);
+    // As large as a pipe can be made, so one read after the end takes all that the check wrote.
+    let mut buffer = vec![0; 1 << 20];
+    loop {
+        let mut ready = [PollFd::new(ended, PollFlags::IN), PollFd::new(pipe, PollFlags::IN)];
+        let _ = rustix::io::retry_on_intr(|| poll(&mut ready, None));
+        let [is_last, readable] = ready.map(|it| !it.revents().is_empty());
+        let length = if readable { pipe.read(&mut buffer).unwrap_or(0) } else { 0 };
+        let (early, late) = buffer[..length].split_at(length.min(HEAD - head.len()));
+        head.extend_from_slice(early);
+        tail.extend(late);
+        dropped += tail.drain(..tail.len().saturating_sub(TAIL)).len();
+        if is_last || length == 0 {
+            break;
+        }
+    }
+    if dropped > 0 {
+        head.extend(format!("\n[checkrein: {dropped} bytes left out]\n").bytes());
+    }
+    head.extend(tail);
+    head
+}

@@ -1,0 +1,63 @@
+//! Storing how a run ended and what it changed, once its processes are gone.
+
+use super::job::Job;
+use crate::domain::event::Event;
+use crate::domain::run::{Ending, Exit, Phase, Stage};
+use crate::error::{Attempt, Result};
+use crate::workspace::base::Base;
+use crate::workspace::collect::{Collected, Collector, Moment};
+use crate::workspace::remove::remove_tree;
+use crate::workspace::{diff, overlay};
+
+pub struct End {
+    pub ending: Ending,
+    pub reason: Option<String>,
+    pub exit: Option<Exit>,
+    pub disturbed: bool,
+}
+
+impl End {
+    /// An ending that checkrein found, and the agent did not report.
+    pub fn found(ending: Ending, reason: impl Into<String>) -> Self {
+        Self { ending, reason: Some(reason.into()), exit: None, disturbed: false }
+    }
+}
+
+/// For a run whose runner died while the agent worked.
+pub fn recover(job: &Job) -> Result<()> {
+    let lost = || End::found(Ending::Lost, "its runner died, or the machine went down");
+    conclude(job, job.killed().map_or_else(lost, |reason| End::found(Ending::Killed, reason)))
+}
+
+pub fn conclude(job: &Job, end: End) -> Result<()> {
+    job.write(|store| store.withdraw_gates(job.key))?;
+    job.doing("storing the change")?;
+    let scratch = job.places.agent_workspace(job.key);
+    let upper = overlay::upper(&scratch);
+    let Collected { change, scratch_files, unstorable, commits } = match Base::held_by(&job.project, job.key) {
+        Some(base) if upper.exists() => {
+            let deliver = &job.task.contract.deliver;
+            Collector { project: &job.project, base: &base, deliver, blobs: &job.blobs, moment: Moment::Finished }
+                .collect(&upper)?
+        }
+        _ => Collected::default(),
+    };
+    let size = job.blobs.sync().and_then(|()| diff::size(&change, &job.blobs)).cannot("store the change")?;
+
+    let End { ending, reason, exit, disturbed } = end;
+    let commits = commits.into_iter().map(|message| Event::Commit { message });
+    let events =
+        commits.chain([Event::Change { size, scratch_files }, Event::Ended { ending, reason: reason.clone() }]);
+    job.write(|store| {
+        events.into_iter().try_for_each(|event| store.record(job.key, event))?;
+        store.save_change(job.key, &change)?;
+        store.update_run(job.key, |run| {
+            (run.phase, run.ending, run.reason, run.exit) = (Phase::Checking, Some(ending), reason, exit);
+            (run.size, run.unstorable, run.disturbed) = (size, unstorable, disturbed);
+            run.stage = (size.files > 0).then_some(Stage::Candidate);
+        })
+    })?;
+    // Whatever stays is tried again, and reported, when the run finishes.
+    let _ = remove_tree(&scratch);
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! Looking at a change: its deliverables, and its checks in a sandbox that has nothing else of the agent's.
+
+use std::time::Duration;
+
+use super::capture::Capture;
+use super::job::Job;
+use super::session::{Outcome, Session};
+use crate::domain::change::{Change, Form};
+use crate::domain::event::Event;
+use crate::domain::run::{CheckResult, DeliverableResult, Exit, Findings};
+use crate::domain::task::{Budget, Check, Deliverable, Launch};
+use crate::domain::text;
+use crate::error::{Attempt, Error, Result};
+use crate::policy::deliver::DeliverPattern;
+use crate::sandbox::{Ended, Streams};
+use crate::workspace::base::Base;
+use crate::workspace::overlay::Overlay;
+use crate::workspace::remove::remove_tree;
+use crate::workspace::shared::Contents;
+
+/// The last of these rounds does without the build folders.
+const ROUNDS: usize = 3;
+
+pub struct Examined<'a> {
+    /// What to lay over the base.
+    pub laid: &'a Change,
+    /// Each path that the run wrote, with its content in the result.
+    pub delivered: &'a Change,
+}
+
+/// A kill is an error here.
+pub fn examine(job: &Job, base: &Base, change: Examined<'_>) -> Result<Findings> {
+    let contract = &job.task.contract;
+    let deliverables = contract.deliver.iter().map(|it| look_for(job, it, change.delivered)).collect::<Result<_>>()?;
+    let mut findings = Findings { deliverables, ..Findings::default() };
+    if contract.checks.is_empty() && contract.setup.is_none() {
+        return Ok(findings);
+    }
+    let scratch = job.places.workspace(job.key).join("checks");
+    let mut omitted = Vec::new();
+    for round in 1..=ROUNDS {
+        job.doing("preparing the checks")?;
+        remove_tree(&scratch).cannot("clear away the last checks")?;
+        let overlay = Overlay::create(&scratch, &job.project, base, &omitted)?;
+        overlay.write(base, change.laid, &job.blobs)?;
+        run_checks(job, &mut Session::start(job, &scratch, base, &overlay, None)?, &mut findings)?;
+
+        // What the host built meanwhile is newer than the change, and a check may have taken it for the change's own.
+        let moved = overlay.moved(&job.project);
+        if moved.is_empty() {
+            break;
+        }
+        let next = match ROUNDS - round {
+            0 => "their last result stands",
+            1 => "they ran again, with empty build folders",
+            _ => "they ran again",
+        };
+        job.note(format!("{} changed on the host during the checks, so {next}", text::some_of(&moved)));
+        if round + 1 == ROUNDS {
+            let doubtful = base.shared().iter().filter(|it| it.holds == Contents::Build || moved.contains(&it.path));
+            omitted = doubtful.filter(|it| it.holds != Contents::Dependencies).map(|it| it.path.clone()).collect();
+        }
+    }
+    job.blobs.sync().cannot("store the checks' output")?;
+    Ok(findings)
+}
+
+fn run_checks(job: &Job, session: &mut Session<'_>, findings: &mut Findings) -> Result<()> {
+    let contract = &job.task.contract;
+    findings.checks.clear();
+    if let Some(run) = contract.setup.clone() {
+        let timeout = job.task.budget().time.unwrap_or(Duration::from_secs(3600));
+        let result = run_check(job, session, &Check { name: "setup".into(), run, timeout, optional: false })?;
+        if findings.setup.insert(result).failure.is_some() {
+            return Ok(());
+        }
+    }
+    for check in &contract.checks {
+        findings.checks.push(run_check(job, session, check)?);
+    }
+    Ok(())
+}
+
+fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<CheckResult> {
+    job.doing(format!("checking: {}", check.name))?;
+    let capture = Capture::start().cannot("capture a check's output")?;
+    let before = session.spent;
+    let budget = Budget { time: Some(before + check.timeout), idle: None };
+    let mut outcome =
+        session.run("check", &Launch::Shell(check.run.clone()), Streams::Output(capture.input()), budget)?;
+    let timed_out = matches!(outcome, Outcome::OutOfTime(_));
+    if timed_out {
+        outcome = session.abandon()?;
+    }
+    let (exit_code, failure) = match outcome {
+        Outcome::Killed(reason) => return Err(Error::refused(reason)),
+        Outcome::Ended(Ended::Exited(Exit::Code(0))) if !timed_out => (Some(0), None),
+        Outcome::Ended(Ended::Exited(exit)) if !timed_out => (Some(exit.code()), Some(format!("failed with {exit}"))),
+        Outcome::Ended(Ended::NotStarted(cause)) => (None, Some(format!("did not run: {cause}"))),
+        _ => (None, Some(format!("did not finish within {}", text::duration(check.timeout)))),
+    };
+    let result = CheckResult {
+        name: check.name.clone(),
+        optional: check.optional,
+        exit_code,
+        failure,
+        millis: u64::try_from((session.spent - before).as_millis()).unwrap_or(u64::MAX),
+        output: job.blobs.put(&capture.finish()[..]).cannot("store a check's output")?,
+    };
+    job.journal.record(Event::Check { result: result.clone() });
+    Ok(result)
+}
+
+fn look_for(job: &Job, deliverable: &Deliverable, change: &Change) -> Result<DeliverableResult> {
+    let pattern = DeliverPattern::parse(&deliverable.path).map_err(Error::usage)?;
+    let written: Vec<_> =
+        change.files.iter().filter(|file| pattern.matches(&file.path)).filter_map(|file| file.new).collect();
+    let mut problem = written.is_empty().then(|| "was not written".to_owned());
+    if let Some(wanted) = deliverable.contains.as_ref().filter(|_| problem.is_none()) {
+        problem = Some(format!("does not contain {:?}", text::shorten(wanted, 80)));
+        for version in written.iter().filter(|version| version.form != Form::Link) {
+            let content = job.blobs.get(version.content).cannot("read the change")?;
+            if String::from_utf8_lossy(&content).replace("\r\n", "\n").contains(wanted) {
+                problem = None;
+                break;
+            }
+        }
+    }
+    Ok(DeliverableResult { path: deliverable.path.clone(), problem })
+}

@@ -1,0 +1,153 @@
+//! What every phase of a runner works with.
+
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::filter::Held;
+use super::journal::Journal;
+use crate::config::places::Places;
+use crate::domain::event::Event;
+use crate::domain::run::{Phase, Run, RunKey, Statement};
+use crate::domain::task::Task;
+use crate::error::{Attempt, Result};
+use crate::ipc::flag::Switches;
+use crate::ipc::live::LiveRun;
+use crate::ipc::process::ProcessId;
+use crate::ipc::wake::{self, Watcher};
+use crate::ops;
+use crate::sandbox::Ended;
+use crate::store::Store;
+use crate::store::blobs::Blobs;
+use crate::workspace::base::Base;
+use crate::workspace::project::Project;
+use crate::workspace::remove::remove_tree;
+
+pub struct Job {
+    pub places: Places,
+    pub store: Store,
+    pub blobs: Blobs,
+    pub journal: Journal,
+    pub task: Task,
+    pub project: Project,
+    pub key: RunKey,
+    /// `TASK.N`.
+    pub id: String,
+    pub live: LiveRun,
+    pub switches: Switches,
+    pub post: Sender<Signal>,
+    inbox: Receiver<Signal>,
+    is_apply: bool,
+}
+
+/// What the runner's other threads tell its main one, which alone makes decisions that need the store.
+pub enum Signal {
+    /// A flag, a gate or an asker may have changed.
+    Wake,
+    /// From the sandbox with this init: its command has ended or, with `None`, the sandbox has.
+    Sandbox(ProcessId, Option<Ended>),
+    Asked(Box<Held>),
+    /// The sender is told once the statement is stored.
+    Report(Statement, tokio::sync::oneshot::Sender<()>),
+}
+
+impl Job {
+    pub fn open(places: Places, key: RunKey) -> Result<Self> {
+        let store = Store::open(&places)?;
+        let run = store.run(key)?;
+        let task = store.task(run.task)?;
+        let live = LiveRun::of(&places, key);
+        let (post, inbox) = channel();
+        let (watcher, waker) = (Watcher::at(live.wake_socket())?, post.clone());
+        let forward = move || while watcher.wait(None) && waker.send(Signal::Wake).is_ok() {};
+        std::thread::Builder::new().spawn(forward).cannot("listen for answers")?;
+        Ok(Self {
+            blobs: Blobs::at(places.blobs()),
+            journal: Journal::start(&places, key)?,
+            project: Project::of(&places, &task)?,
+            id: task.run_id(run.number),
+            switches: Switches::allocate(&places)?,
+            is_apply: run.phase == Phase::Applying,
+            places,
+            store,
+            task,
+            key,
+            live,
+            post,
+            inbox,
+        })
+    }
+
+    pub fn run(&self) -> Result<Run> {
+        self.journal.flush()?;
+        self.store.run(self.key)
+    }
+
+    /// Writes to the store in one step, after all evidence so far, and tells whoever is watching.
+    pub fn write<T>(&self, write: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
+        self.journal.flush()?;
+        let result = self.store.atomically(|| write(&self.store))?;
+        wake::announce(&self.places);
+        Ok(result)
+    }
+
+    pub fn update(&self, update: impl FnOnce(&mut Run)) -> Result<()> {
+        self.commit([], update)
+    }
+
+    /// Changes the run together with the evidence for that change.
+    pub fn commit(&self, events: impl IntoIterator<Item = Event>, update: impl FnOnce(&mut Run)) -> Result<()> {
+        self.write(|store| {
+            events.into_iter().try_for_each(|event| store.record(self.key, event))?;
+            store.update_run(self.key, update).map(drop)
+        })
+    }
+
+    pub fn doing(&self, activity: impl Into<String>) -> Result<()> {
+        self.update(|run| run.activity = Some(activity.into()))
+    }
+
+    pub fn note(&self, text: String) {
+        self.journal.record(Event::Note { text });
+    }
+
+    /// `None` if `patience` ran out first.
+    pub fn next_signal(&self, patience: Option<Duration>) -> Option<Signal> {
+        match patience {
+            Some(patience) => self.inbox.recv_timeout(patience).ok(),
+            None => self.inbox.recv().ok(),
+        }
+    }
+
+    /// The reason, once the run has been killed. An apply that is asked for after the kill switch may go ahead.
+    pub fn killed(&self) -> Option<&'static str> {
+        if self.switches.stopped.is_raised() && !self.is_apply {
+            Some("the kill switch was thrown")
+        } else {
+            self.live.kill().is_raised().then_some("the developer killed it")
+        }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.live.pause().is_raised() || self.switches.frozen.is_raised()
+    }
+
+    /// A sandbox ends with its runner, but the next runner may be quicker than that.
+    pub fn end_leftover_sandbox(&self) {
+        ops::kill::end_sandboxes(std::slice::from_ref(&self.live));
+    }
+
+    /// Removes the run's workspace and lets go of its base, then makes the last change to the run.
+    pub fn finish(&self, events: impl IntoIterator<Item = Event>, update: impl FnOnce(&mut Run)) -> Result<()> {
+        let workspace = self.places.workspace(self.key);
+        if let Err(error) = remove_tree(&workspace).and_then(|()| Base::release(&self.project, self.key)) {
+            self.note(format!("{} could not be cleared away: {error}", workspace.display()));
+        }
+        self.write(|store| store.withdraw_gates(self.key))?;
+        self.commit(events, |run| {
+            update(run);
+            run.finish(Timestamp::now());
+        })
+    }
+}

@@ -1,0 +1,112 @@
+//! From a stored change to its verdict.
+
+use std::collections::BTreeMap;
+
+use super::examine::{Examined, examine};
+use super::gates::Pending;
+use super::grants::Grants;
+use super::job::Job;
+use crate::domain::change::Change;
+use crate::domain::event::Event;
+use crate::domain::gate::{Answer, GateKind, Request};
+use crate::domain::path::RelPath;
+use crate::domain::role::Decision;
+use crate::domain::run::{Denial, Ending, Stage, Verdict};
+use crate::domain::{text, verdict};
+use crate::error::{Error, Result};
+use crate::workspace::base::Base;
+
+pub fn verify(job: &Job) -> Result<()> {
+    let run = job.run()?;
+    let cut_short = match run.verdict.is_none() && run.ending.is_some_and(Ending::gets_verdict) {
+        true => reach_verdict(job).err(),
+        false => None,
+    };
+    let Some(error) = cut_short else { return job.finish([], |_| {}) };
+    let (ending, reason) = match job.killed() {
+        Some(reason) => (Ending::Killed, format!("{reason} before the verdict")),
+        None => (Ending::Lost, format!("it could not be verified: {}", error.one_line())),
+    };
+    let ended = Event::Ended { ending, reason: Some(reason.clone()) };
+    job.finish([ended], |run| (run.ending, run.reason) = (Some(ending), Some(reason)))
+}
+
+fn reach_verdict(job: &Job) -> Result<()> {
+    let change = job.store.change(job.key)?;
+    job.write(|store| store.withdraw_gates(job.key))?;
+    let mut objections = outside_role(job, &change)?;
+    // The checks mean nothing for a change that may have tampered with them.
+    let findings = if objections.is_empty() {
+        let base = Base::held_by(&job.project, job.key).filter(Base::is_whole);
+        let base = base.ok_or_else(|| Error::host("its base did not survive a restart of the machine"))?;
+        examine(job, &base, Examined { laid: &change, delivered: &change })?
+    } else {
+        Default::default()
+    };
+
+    let mut run = job.run()?;
+    objections.extend(verdict::contradiction(&run, job.task.role.may_write()));
+    if !run.unstorable.is_empty() {
+        objections.push(format!("a change cannot hold {}", text::some_of(&run.unstorable)));
+    }
+    (run.objections, run.findings) = (objections, findings);
+    let (verdict, cause) = verdict::judge(&job.task.contract, &run, &change);
+    let promoted = (verdict == Verdict::Verified && run.stage.is_some()).then_some(Stage::Verified);
+    let events = [Event::Verdict { verdict, reason: cause.clone() }]
+        .into_iter()
+        .chain(promoted.map(|stage| Event::Stage { stage }));
+    job.commit(events, |stored| {
+        (stored.objections, stored.findings, stored.verdict) = (run.objections, run.findings, Some(verdict));
+        stored.reason = cause.or(stored.reason.take());
+        stored.stage = promoted.or(stored.stage);
+    })
+}
+
+/// Judges each path of the change by the role, asking where the role says so. Gives what it objects to.
+fn outside_role(job: &Job, change: &Change) -> Result<Vec<String>> {
+    let mut denied: BTreeMap<String, Vec<&RelPath>> = BTreeMap::new();
+    let mut asked: BTreeMap<(String, String), Vec<&RelPath>> = BTreeMap::new();
+    for file in &change.files {
+        let ruling = job.project.policy.decide_write(&file.path);
+        match ruling.decision {
+            Decision::Allow => {}
+            Decision::Ask => asked.entry((ruling.rule, ruling.covers)).or_default().push(&file.path),
+            Decision::Deny => denied.entry(ruling.rule).or_default().push(&file.path),
+        }
+    }
+    let objection = |paths: &[&RelPath], rule: &str| format!("it changed {}, against {rule}", text::some_of(paths));
+    if !denied.is_empty() {
+        return Ok(denied.iter().map(|(rule, paths)| objection(paths, rule)).collect());
+    }
+    for ((rule, covers), paths) in asked {
+        let subject = text::command_line(&paths.iter().map(ToString::to_string).collect::<Vec<_>>());
+        let request =
+            Request { kind: GateKind::File, subject, rule, covers, cwd: None, program: None, from: Vec::new() };
+        let answer = ask(job, &request)?;
+        if !answer.approved {
+            let objection = objection(&paths, &request.rule);
+            let Request { kind, subject, rule, .. } = request;
+            job.journal
+                .record(Event::Denial { denial: Denial { kind, subject, rule, reason: Some(answer.explanation()) } });
+            return Ok(vec![objection]);
+        }
+    }
+    Ok(Vec::new())
+}
+
+fn ask(job: &Job, request: &Request) -> Result<Answer> {
+    if let Some(answer) = Grants::load(job)?.answer(request) {
+        return Ok(answer);
+    }
+    job.update(|run| run.activity = None)?;
+    let gate = Pending::open(job, request.clone())?;
+    loop {
+        if let Some(reason) = job.killed() {
+            return Err(Error::refused(reason));
+        }
+        match gate.answer(job)? {
+            Some(answer) => return Ok(answer),
+            None => drop(job.next_signal(Some(gate.time_left()))),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The agent's part of a run: pin the base, build the sandbox, run `setup` and the agent.
+
+use super::conclude::{End, conclude};
+use super::job::Job;
+use super::servers::Servers;
+use super::session::{Attended, Outcome, Session};
+use crate::domain::event::Event;
+use crate::domain::run::{Ending, Exit, Phase};
+use crate::domain::task::Launch;
+use crate::domain::{outcome, text};
+use crate::error::Result;
+use crate::sandbox::{Ended, Streams};
+use crate::terminal::live::Terminal;
+use crate::workspace::base::Base;
+use crate::workspace::overlay::Overlay;
+
+pub fn work(job: &Job) -> Result<()> {
+    let started =
+        Event::Started { contract: Box::new(job.task.contract.clone()), role: Box::new(job.task.role.clone()) };
+    job.commit([started], |run| {
+        run.phase = Phase::Working;
+        run.activity = Some("copying the source".into());
+    })?;
+    let end = attend(job).unwrap_or_else(|error| End::found(Ending::NotStarted, error.one_line()));
+    // Killing a sandbox while it is being built makes that fail.
+    let killed = job.killed().filter(|_| end.ending == Ending::NotStarted);
+    conclude(job, killed.map_or(end, |reason| End::found(Ending::Killed, reason)))
+}
+
+/// An error means that nothing was started.
+fn attend(job: &Job) -> Result<End> {
+    if let Some(reason) = job.killed() {
+        return Ok(End::found(Ending::Killed, reason));
+    }
+    let (base, notes) = Base::pin(&job.project, job.key)?;
+    notes.into_iter().for_each(|note| job.note(note));
+    let scratch = job.places.agent_workspace(job.key);
+    let overlay = Overlay::create(&scratch, &job.project, &base, &[])?;
+    let terminal = Terminal::open(&job.places.recording(job.key))?;
+    let socket = scratch.join("socket");
+    let servers = Servers::start(job, terminal.screen.clone(), &socket)?;
+    let mut session =
+        Session::start(job, &scratch, &base, &overlay, Some(Attended { terminal: &terminal, socket: &socket }))?;
+    job.update(|run| run.source = Some(base.source_digest()))?;
+
+    let mut end = run_commands(job, &mut session).unwrap_or_else(|error| End::found(Ending::Lost, error.one_line()));
+
+    drop(session);
+    if !terminal.close() {
+        job.note("the recording of the terminal is not whole".into());
+    }
+    drop(servers);
+    let disturbed = overlay.disturbed();
+    if !disturbed.is_empty() {
+        job.note(format!(
+            "{} changed on the host under the run, so a failure costs no attempt",
+            text::some_of(&disturbed)
+        ));
+        end.disturbed = true;
+    }
+    Ok(end)
+}
+
+fn run_commands(job: &Job, session: &mut Session<'_>) -> Result<End> {
+    let (contract, budget) = (&job.task.contract, job.task.budget());
+    if let Some(setup) = &contract.setup {
+        job.doing("setup")?;
+        match exit_of(session.run("setup", &Launch::Shell(setup.clone()), Streams::Terminal, budget)?) {
+            Ok(Exit::Code(0)) => {}
+            Ok(exit) => return Ok(End::found(Ending::NotStarted, format!("setup ended with {exit}"))),
+            Err(end) => return Ok(end),
+        }
+    }
+    job.update(|run| run.activity = None)?;
+    Ok(match exit_of(session.run("agent", &contract.command, Streams::Terminal, budget)?) {
+        Ok(exit) => {
+            let (ending, reason) = outcome::ending(contract.report, job.run()?.statement.as_ref(), exit);
+            End { ending, reason, exit: Some(exit), disturbed: false }
+        }
+        Err(end) => end,
+    })
+}
+
+/// How the command exited, or else the ending that checkrein found for it.
+fn exit_of(outcome: Outcome) -> std::result::Result<Exit, End> {
+    Err(match outcome {
+        Outcome::Ended(Ended::Exited(exit)) => return Ok(exit),
+        Outcome::Ended(Ended::NotStarted(cause)) => End::found(Ending::NotStarted, cause),
+        Outcome::Killed(reason) => End::found(Ending::Killed, reason),
+        Outcome::OutOfTime(limit) => {
+            End::found(Ending::OverBudget, format!("it used up budget.time, {}", text::duration(limit)))
+        }
+        Outcome::Idle(limit) => End::found(
+            Ending::Idle,
+            format!("it printed and started nothing for budget.idle, {}", text::duration(limit)),
+        ),
+    })
+}

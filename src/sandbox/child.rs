@@ -1,0 +1,98 @@
+//! A command that init starts.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::sys::signal::SigSet;
+use nix::unistd::{ForkResult, fork};
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{self, DumpableBehavior, WaitStatus};
+use rustix::stdio;
+
+use super::plan::Plan;
+use super::protocol::Ended;
+use super::view::TERMINAL;
+use crate::domain::run::Exit;
+
+pub struct Child {
+    pub pid: i32,
+    /// Holds the cause, if the program could not be started.
+    failure: File,
+}
+
+impl Child {
+    /// Returns without waiting for the exec, which a gate may hold. With no `output` it runs on the terminal.
+    pub fn start(plan: &Plan, argv: &[String], output: Option<OwnedFd>) -> io::Result<Self> {
+        let (failure, report) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        // SAFETY: init has one thread, so the child's memory holds no lock that another thread had taken.
+        match unsafe { fork() }? {
+            ForkResult::Parent { child } => Ok(Self { pid: child.as_raw(), failure: failure.into() }),
+            ForkResult::Child => {
+                let Err(error) = become_command(plan, argv, output, &report);
+                let program = argv.first().map_or("", String::as_str);
+                let hint = if error.kind() == io::ErrorKind::NotFound {
+                    "; is it on your PATH, or in the project?"
+                } else {
+                    ""
+                };
+                let _ = File::from(report).write_all(format!("cannot start {program:.200}: {error}{hint}").as_bytes());
+                // SAFETY: `_exit` has no precondition. It skips the destructors of the descriptors closed below.
+                unsafe { libc::_exit(127) }
+            }
+        }
+    }
+
+    pub fn ended(mut self, status: WaitStatus) -> Ended {
+        let mut cause = Vec::new();
+        let _ = self.failure.read_to_end(&mut cause);
+        match status.terminating_signal() {
+            _ if !cause.is_empty() => Ended::NotStarted(String::from_utf8_lossy(&cause).into_owned()),
+            Some(signal) => Ended::Exited(Exit::Signal(signal)),
+            None => Ended::Exited(Exit::Code(status.exit_status().unwrap_or(1))),
+        }
+    }
+}
+
+fn become_command(plan: &Plan, argv: &[String], output: Option<OwnedFd>, report: &OwnedFd) -> io::Result<Infallible> {
+    let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    process::setsid()?;
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear().envs(&plan.env).current_dir(&plan.folder);
+    match output {
+        Some(output) => {
+            command.env("TERM", "dumb");
+            redirect(File::open("/dev/null")?.into(), output)?;
+        }
+        None => {
+            let terminal = File::options().read(true).write(true).open(TERMINAL)?;
+            process::ioctl_tiocsctty(&terminal)?;
+            redirect(terminal.try_clone()?.into(), terminal.into())?;
+        }
+    }
+
+    // What the developer's shell ignored or init blocked would otherwise be handed on.
+    for signal in 1..=libc::SIGRTMAX() {
+        // SAFETY: the default disposition runs no code of ours, and a number that cannot be set gives only an error.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    SigSet::empty().thread_set_mask()?;
+
+    // The filter must be able to read this process, and then so can its neighbours: init's descriptors go first.
+    let kept = report.as_raw_fd();
+    for (first, last) in [(3, kept - 1), (kept + 1, i32::MAX)] {
+        // SAFETY: the values that own these descriptors are never used or dropped again: this process execs or `_exit`s.
+        unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) };
+    }
+    process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+    Err(command.exec())
+}
+
+fn redirect(input: OwnedFd, output: OwnedFd) -> io::Result<()> {
+    stdio::dup2_stdin(&input)?;
+    stdio::dup2_stdout(&output)?;
+    Ok(stdio::dup2_stderr(&output)?)
+}

@@ -1,0 +1,85 @@
+//! The runner's hold on a sandbox. Dropping it ends every process inside.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
+
+use super::listener::Listener;
+use super::probe::explain;
+use super::protocol::{Ended, Order, Progress, receive_descriptor, send_descriptor};
+use super::view::View;
+use crate::error::{Attempt, Result};
+use crate::ipc::process::{Process, ProcessId};
+use crate::ipc::{message, spawn};
+
+pub struct Sandbox {
+    control: UnixStream,
+    pidfd: OwnedFd,
+    pub init: ProcessId,
+}
+
+pub enum Streams<'a> {
+    Terminal,
+    /// No input, and both outputs to this.
+    Output(BorrowedFd<'a>),
+}
+
+impl Sandbox {
+    /// Nothing runs inside until [`Self::run`], and no exec gets through unless the listener is served.
+    pub fn start(view: &View<'_>) -> Result<(Self, Listener)> {
+        let plan = view.plan().cannot("prepare the sandbox's files")?;
+        let sandbox = Self::enter().cannot("start the sandbox")?.map_err(explain)?;
+        let built =
+            message::write(&sandbox.control, &plan).and_then(|()| message::read::<Progress<()>>(&sandbox.control));
+        built.cannot("build the sandbox")?.map_err(explain)?;
+        let listener = receive_descriptor(&sandbox.control).cannot("take over the command filter")?;
+        Ok((sandbox, Listener::new(listener)))
+    }
+
+    fn enter() -> io::Result<Progress<Self>> {
+        let (control, theirs) = UnixStream::pair()?;
+        // Init's parent exits at once, and init is then this process's child to reap.
+        process::set_child_subreaper(Some(process::getpid()))?;
+        let status = spawn::part(spawn::SANDBOX).stdin(OwnedFd::from(theirs)).status();
+        process::set_child_subreaper(None)?;
+        status?;
+        let pid = match message::read::<Progress<i32>>(&control)? {
+            Ok(pid) => pid,
+            Err(failure) => return Ok(Err(failure)),
+        };
+        let (Some(init), Some(pid)) = (Process::read(pid), Pid::from_raw(pid)) else {
+            return Err(io::Error::other("/proc does not show its first process"));
+        };
+        Ok(Ok(Self { control, pidfd: process::pidfd_open(pid, PidfdFlags::empty())?, init: init.id }))
+    }
+
+    /// One command runs at a time. Its end arrives through [`Self::endings`].
+    pub fn run(&self, argv: Vec<String>, streams: Streams<'_>) -> io::Result<()> {
+        message::write(&self.control, &Order::Start { argv, on_terminal: matches!(streams, Streams::Terminal) })?;
+        match streams {
+            Streams::Terminal => Ok(()),
+            Streams::Output(output) => send_descriptor(&self.control, output),
+        }
+    }
+
+    /// Ends every process inside, and leaves the sandbox ready for another command.
+    pub fn clear(&self) -> io::Result<()> {
+        message::write(&self.control, &Order::Clear)
+    }
+
+    /// Blocks for each next one, and finishes when the sandbox is gone.
+    pub fn endings(&self) -> io::Result<impl Iterator<Item = Ended> + use<>> {
+        let control = self.control.try_clone()?;
+        Ok(std::iter::from_fn(move || message::read(&control).ok()))
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        let _ = process::pidfd_send_signal(&self.pidfd, Signal::KILL);
+        // The kernel lets init be reaped only after every other process of its namespace.
+        let _ = rustix::io::retry_on_intr(|| process::waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED));
+    }
+}

@@ -1,0 +1,114 @@
+//! PID 1 of a sandbox. When it ends, for any reason, the kernel ends every process inside.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::{UnixDatagram, UnixStream};
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{self, DumpableBehavior, WaitOptions};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+use super::child::Child;
+use super::freeze::{Freezer, signal_all};
+use super::plan::Plan;
+use super::protocol::{Ended, Order, Progress, Stage, Step, receive_descriptor, send_descriptor};
+use super::{mounts, seccomp};
+use crate::ipc::message;
+
+pub fn main(control: UnixStream) -> io::Result<()> {
+    // A signal that PID 1 neither handles nor blocks is dropped.
+    let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGUSR1]);
+    signals.thread_block()?;
+    let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+
+    let plan: Plan = message::read(&control)?;
+    let (freezer, listener) = match confine(&plan) {
+        Ok(confined) => confined,
+        Err(failure) => return message::write(&control, &Progress::<()>::Err(failure)),
+    };
+    message::write(&control, &Progress::Ok(()))?;
+    send_descriptor(&control, listener.as_fd())?;
+    drop(listener);
+    serve(&plan, &control, &signals, freezer)
+}
+
+fn confine(plan: &Plan) -> Progress<(Freezer, OwnedFd)> {
+    let stage = Stage::Namespaces;
+    // Opened while the host's files can still be reached, so that a pause needs no help from the runner.
+    let flags = plan
+        .pause_flags
+        .iter()
+        .map(File::open)
+        .collect::<io::Result<_>>()
+        .step(Stage::Mounts, "open the pause flags")?;
+    process::setsid().step(stage, "leave the runner's session")?;
+    process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    nix::unistd::sethostname("sandbox").step(stage, "set the host name")?;
+    raise_loopback().step(stage, "bring up the loopback interface")?;
+    mounts::build(plan)?;
+
+    // Nothing inside may read init's memory or take its descriptors.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step(stage, "protect init")?;
+    drop_capabilities().step(stage, "drop all capabilities")?;
+    thread::set_no_new_privs(true).step(stage, "rule out new privileges")?;
+    Ok((Freezer::new(flags), seccomp::install().step(Stage::Filter, "install the command filter")?))
+}
+
+/// Returns when the runner is gone.
+fn serve(plan: &Plan, control: &UnixStream, signals: &SignalFd, mut freezer: Freezer) -> io::Result<()> {
+    let mut running: Option<Child> = None;
+    let mut waiting = None;
+    loop {
+        let mut ready = [PollFd::new(control, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut ready, None))?;
+        if !ready[0].revents().is_empty() {
+            match message::read(control) {
+                Ok(Order::Start { argv, on_terminal: true }) => waiting = Some((argv, None)),
+                Ok(Order::Start { argv, on_terminal: false }) => {
+                    waiting = Some((argv, Some(receive_descriptor(control)?)))
+                }
+                Ok(Order::Clear) => signal_all(Signal::SIGKILL),
+                Err(_) => return Ok(()),
+            }
+        }
+        while signals.read_signal()?.is_some() {}
+        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+            if let Some(child) = running.take_if(|child| child.pid == pid.as_raw_nonzero().get()) {
+                message::write(control, &child.ended(status))?;
+            }
+        }
+        if !freezer.follow_flags()
+            && let Some((argv, output)) = waiting.take()
+        {
+            match Child::start(plan, &argv, output) {
+                Ok(child) => running = Some(child),
+                Err(error) => message::write(control, &Ended::NotStarted(format!("cannot start a process: {error}")))?,
+            }
+        }
+    }
+}
+
+fn raise_loopback() -> io::Result<()> {
+    let socket = UnixDatagram::unbound()?;
+    let mut request = libc::ifreq {
+        ifr_name: std::array::from_fn(|index| b"lo".get(index).map_or(0, |byte| *byte as libc::c_char)),
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: (libc::IFF_UP | libc::IFF_LOOPBACK) as libc::c_short },
+    };
+    // SAFETY: SIOCSIFFLAGS takes a pointer to one `ifreq`, and `request` is one that outlives the call.
+    nix::errno::Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &mut request) })?;
+    Ok(())
+}
+
+fn drop_capabilities() -> io::Result<()> {
+    for bit in 0..64 {
+        match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+            Err(rustix::io::Errno::INVAL) => break,
+            dropped => dropped?,
+        }
+    }
+    let none = CapabilitySet::empty();
+    Ok(thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+}

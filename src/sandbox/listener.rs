@@ -1,0 +1,108 @@
+//! The runner's end of the filter: calls arrive here, and stay held until they are answered.
+
+use std::fs;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use rustix::event::PollFlags;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use crate::ipc::process::ready;
+
+/// Wakes the listener on the caller's own CPU. Linux 6.6 and later.
+const SYNC_WAKE_UP: u64 = 1;
+
+pub struct Listener(Arc<OwnedFd>);
+
+/// A system call whose thread waits for an answer.
+#[derive(Clone)]
+pub struct Call {
+    listener: Arc<OwnedFd>,
+    id: u64,
+    /// As the host numbers it.
+    pub thread: i32,
+    pub(super) data: libc::seccomp_data,
+}
+
+impl Listener {
+    pub(super) fn new(descriptor: OwnedFd) -> Self {
+        // SAFETY: this request takes its flags by value and touches no memory. An older kernel only gives an error.
+        unsafe { libc::ioctl(descriptor.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+        Self(Arc::new(descriptor))
+    }
+
+    /// `None` once the sandbox is gone.
+    pub fn next_call(&self) -> Option<Call> {
+        while ready(&*self.0, PollFlags::IN, None).contains(PollFlags::IN) {
+            let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
+            let mut notice = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
+            // SAFETY: the request's number encodes the size of `seccomp_notif`, and `notice` is one, zeroed as required.
+            match Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice) })
+            {
+                Ok(_) => {
+                    return Some(Call {
+                        listener: self.0.clone(),
+                        id: notice.id,
+                        thread: notice.pid as i32,
+                        data: notice.data,
+                    });
+                }
+                Err(Errno::ENOENT | Errno::EINTR) => {}
+                Err(_) => break,
+            }
+        }
+        None
+    }
+}
+
+impl Call {
+    /// False once a signal has cancelled the call. Until then its thread's number cannot have been reused.
+    pub fn is_waiting(&self) -> bool {
+        // SAFETY: the request reads one u64, and `self.id` is one.
+        unsafe { libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &self.id) == 0 }
+    }
+
+    /// False if the call was no longer waiting.
+    pub fn allow(&self) -> bool {
+        self.answer(0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32)
+    }
+
+    pub fn fail(&self, errno: Errno) {
+        self.answer(-(errno as i32), 0);
+    }
+
+    /// Writes `line` to the caller's standard error, then fails the call. That may be a full pipe, so a thread does it.
+    pub fn refuse(&self, line: String) {
+        let call = self.clone();
+        let explain = move || {
+            if let Some(stream) = call.standard_error()
+                && ready(&stream, PollFlags::OUT, Some(Duration::from_secs(1))) == PollFlags::OUT
+            {
+                let _ = rustix::io::write(&stream, line.as_bytes());
+            }
+            call.fail(Errno::EPERM);
+        };
+        if std::thread::Builder::new().spawn(explain).is_err() {
+            self.fail(Errno::EPERM);
+        }
+    }
+
+    /// The process that the calling thread belongs to.
+    pub fn process(&self) -> Option<i32> {
+        let status = fs::read(format!("/proc/{}/status", self.thread)).ok()?;
+        String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+    }
+
+    fn standard_error(&self) -> Option<OwnedFd> {
+        let process = pidfd_open(Pid::from_raw(self.process()?)?, PidfdFlags::empty()).ok()?;
+        self.is_waiting().then(|| pidfd_getfd(process, 2, PidfdGetfdFlags::empty()).ok())?
+    }
+
+    fn answer(&self, error: i32, flags: u32) -> bool {
+        let answer = libc::seccomp_notif_resp { id: self.id, val: 0, error, flags };
+        // SAFETY: the request reads one `seccomp_notif_resp`, and `answer` is one.
+        unsafe { libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) == 0 }
+    }
+}

@@ -1,0 +1,76 @@
+//! What a runner and its init say to each other.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
+use serde::{Deserialize, Serialize};
+
+use crate::domain::run::Exit;
+
+/// The answer to each stage of starting a sandbox.
+pub type Progress<T> = Result<T, Failure>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub stage: Stage,
+    pub step: String,
+    pub errno: i32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    Namespaces,
+    Mounts,
+    Project,
+    Filter,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Unless it is on the terminal, the descriptor for its output follows.
+    Start { argv: Vec<String>, on_terminal: bool },
+    /// End every process but init.
+    Clear,
+}
+
+/// How the command that init started came to its end.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Ended {
+    Exited(Exit),
+    NotStarted(String),
+}
+
+/// Names the step at which a system call failed.
+pub trait Step<T> {
+    fn step(self, stage: Stage, step: impl std::fmt::Display) -> Progress<T>;
+}
+
+impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
+    fn step(self, stage: Stage, step: impl std::fmt::Display) -> Progress<T> {
+        let errno = |error: E| error.into().raw_os_error().unwrap_or(libc::EIO);
+        self.map_err(|error| Failure { stage, step: step.to_string(), errno: errno(error) })
+    }
+}
+
+pub fn send_descriptor(socket: &UnixStream, descriptor: BorrowedFd<'_>) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut attachment = SendAncillaryBuffer::new(&mut space);
+    let descriptors = [descriptor];
+    attachment.push(SendAncillaryMessage::ScmRights(&descriptors));
+    net::sendmsg(socket, &[IoSlice::new(&[0])], &mut attachment, net::SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+pub fn receive_descriptor(socket: &UnixStream) -> io::Result<OwnedFd> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut attachment = RecvAncillaryBuffer::new(&mut space);
+    net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut attachment, net::RecvFlags::CMSG_CLOEXEC)?;
+    match attachment.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(mut descriptors)) => descriptors.next(),
+        _ => None,
+    }
+    .ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+}

@@ -1,0 +1,117 @@
+//! What a sandbox sees. Nothing of the host is there unless it is added here.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::plan::{Mount, Mounts, Plan};
+use super::{home, system, toolchains};
+use crate::config::places::Places;
+use crate::domain::task::Submitter;
+use crate::ipc::agent;
+use crate::workspace::git::ObjectStore;
+use crate::workspace::overlay::Layers;
+
+/// Where a sandbox finds its terminal.
+pub(super) const TERMINAL: &str = "/dev/console";
+
+pub struct View<'a> {
+    pub places: &'a Places,
+    /// A folder for the sandbox's own files, which the caller removes.
+    pub scratch: &'a Path,
+    pub project: &'a Path,
+    pub layers: &'a Layers,
+    pub object_stores: &'a [ObjectStore],
+    pub submitter: &'a Submitter,
+    /// Set beside the submitter's.
+    pub variables: BTreeMap<String, String>,
+    /// The slave of a PTY, and the runner's socket. Checks get neither.
+    pub terminal: Option<&'a Path>,
+    pub agent_socket: Option<&'a Path>,
+    pub pause_flags: Vec<PathBuf>,
+}
+
+impl View<'_> {
+    pub(super) fn plan(&self) -> io::Result<Plan> {
+        let user = home::User::of(self.submitter);
+        let mut mounts = Mounts::default();
+        system::add(&mut mounts, self, &user)?;
+        mounts.add(self.project, Mount::Project(self.layers.clone()));
+        home::add(&mut mounts, self, &user)?;
+        toolchains::add(&mut mounts, self, &user)?;
+        for store in self.object_stores.iter().filter(|store| store.host.is_dir()) {
+            mounts.add(&store.inside, Mount::ReadOnly(store.host.clone()));
+        }
+        mounts.add(agent::PROGRAM, Mount::ReadOnly(self.own_program()?));
+        if let Some(socket) = self.agent_socket {
+            mounts.add(agent::SOCKET, Mount::ReadOnly(socket.into()));
+        }
+        if let Some(terminal) = self.terminal {
+            mounts.add(TERMINAL, Mount::Device(terminal.into()));
+        }
+        system::cover(&mut mounts, self.places);
+        Ok(Plan {
+            root: self.folder("root")?,
+            empty: self.folder("empty")?,
+            mounts,
+            folder: self.project.into(),
+            env: self.environment(&user),
+            pause_flags: self.pause_flags.clone(),
+        })
+    }
+
+    /// Makes a folder in the scratch space.
+    pub(super) fn folder(&self, name: &str) -> io::Result<PathBuf> {
+        let folder = self.scratch.join(name);
+        fs::create_dir_all(&folder).map(|()| folder)
+    }
+
+    fn environment(&self, user: &home::User) -> BTreeMap<String, String> {
+        let mut env = self.submitter.env.clone();
+        let own = [
+            ("PATH", format!("{}:{}", agent::BIN, self.submitter.path())),
+            ("HOME", user.home.to_string_lossy().into_owned()),
+            ("USER", user.name.clone()),
+            ("LOGNAME", user.name.clone()),
+            ("SHELL", user.shell.to_owned()),
+            ("PWD", self.project.to_string_lossy().into_owned()),
+            ("TERM", "xterm-256color".into()),
+            ("COLORTERM", "truecolor".into()),
+        ];
+        env.extend(own.map(|(name, value)| (name.to_owned(), value)));
+        env.extend(self.variables.clone());
+        env
+    }
+
+    /// After an upgrade the file at this program's path is another version, or none.
+    fn own_program(&self) -> io::Result<PathBuf> {
+        let identity = |path: &Path| fs::metadata(path).map(|about| (about.dev(), about.ino())).ok();
+        let (running, path) = (Path::new("/proc/self/exe"), std::env::current_exe()?);
+        if identity(&path) == identity(running) {
+            return Ok(path);
+        }
+        let copy = self.scratch.join("checkrein");
+        fs::copy(running, &copy).map(|_| copy)
+    }
+}
+
+/// The real path of `path`, with the links on the way to it repeated inside. `None` if it leads nowhere.
+pub(super) fn retrace(mounts: &mut Mounts, path: &Path) -> Option<PathBuf> {
+    let real = path.canonicalize().ok()?;
+    let mut pending = vec![path.to_owned()];
+    let mut budget = 40;
+    while let Some(path) = pending.pop().filter(|_| budget > 0) {
+        for step in path.ancestors().filter(|step| step.is_symlink()) {
+            let link = step.parent()?.canonicalize().ok()?.join(step.file_name()?);
+            let target = fs::read_link(&link).ok()?;
+            pending.push(link.parent()?.join(&target));
+            budget -= 1;
+            if !mounts.show_host(&link) && !["/proc", "/sys", "/dev"].iter().any(|own| link.starts_with(own)) {
+                mounts.0.entry(link).or_insert(Mount::Link(target));
+            }
+        }
+    }
+    Some(real)
+}

@@ -1,0 +1,115 @@
+//! Starting runners, adopting those of an earlier scheduler, and noticing when one is gone.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::PathBuf;
+use std::sync::mpsc::Sender;
+
+use jiff::Timestamp;
+
+use crate::domain::event::Event;
+use crate::domain::run::{Ending, Phase, Run, RunKey};
+use crate::error::Result;
+use crate::ipc::live::LiveRun;
+use crate::ipc::lock::Lock;
+use crate::ipc::{spawn, wake};
+use crate::ops::Context;
+
+/// A job whose runners keep dying is given up after this many.
+const MOST_STARTS: u32 = 4;
+
+pub struct Runners<'a> {
+    context: &'a Context,
+    watched: HashSet<RunKey>,
+    gone: Sender<RunKey>,
+    /// The scheduler's own wake-up socket.
+    wake: PathBuf,
+}
+
+impl<'a> Runners<'a> {
+    pub fn new(context: &'a Context, gone: Sender<RunKey>, wake: PathBuf) -> Self {
+        Self { context, watched: HashSet::new(), gone, wake }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.watched.is_empty()
+    }
+
+    /// Clears away after the runners that ended while there was no scheduler.
+    pub fn sweep(&mut self) -> Result<()> {
+        let places = &self.context.places;
+        let mut idle = LiveRun::all(places).into_iter().filter(|live| matches!(Lock::take(&live.lock()), Ok(Some(_))));
+        idle.try_for_each(|live| self.ended(live.key))
+    }
+
+    pub fn ended(&mut self, key: RunKey) -> Result<()> {
+        self.watched.remove(&key);
+        if !self.context.store.unfinished_runs()?.iter().any(|run| run.key == key) {
+            let _ = LiveRun::of(&self.context.places, key).remove();
+        }
+        Ok(())
+    }
+
+    pub fn start_missing(&mut self) -> Result<()> {
+        for run in self.context.store.unfinished_runs()? {
+            if !self.watched.contains(&run.key) {
+                match self.attend(&run)? {
+                    Ok(()) => _ = self.watched.insert(run.key),
+                    Err(cause) => {
+                        self.give_up(&run, format!("checkrein cannot keep a runner going for it: {cause}"))?
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The inner error is why the run cannot have a runner.
+    fn attend(&self, run: &Run) -> Result<io::Result<()>> {
+        let Context { places, store } = self.context;
+        let live = LiveRun::of(places, run.key);
+        let child = match live.create().and_then(|()| Lock::take(&live.lock())) {
+            Ok(None) => Ok(None),
+            Ok(Some(_)) if run.starts >= MOST_STARTS => {
+                Err(io::Error::other(format!("see {}", places.log().display())))
+            }
+            Ok(Some(lock)) => {
+                store.update_run(run.key, |run| run.starts += 1)?;
+                spawn::start_runner(places, run.key, lock).map(Some)
+            }
+            Err(error) => Err(error),
+        };
+        let (gone, wake) = (self.gone.clone(), self.wake.clone());
+        Ok(child.and_then(|child| {
+            let watch = move || {
+                match child {
+                    Some(mut child) => drop(child.wait()),
+                    None => drop(Lock::wait(&live.lock())),
+                }
+                let _ = gone.send(live.key);
+                wake::send(&wake)
+            };
+            std::thread::Builder::new().stack_size(64 * 1024).spawn(watch).map(drop)
+        }))
+    }
+
+    /// The workspace stays, since its change may never have been stored.
+    fn give_up(&self, run: &Run, reason: String) -> Result<()> {
+        let Context { places, store } = self.context;
+        store.atomically(|| {
+            store.withdraw_gates(run.key)?;
+            store.record(run.key, Event::Note { text: reason.clone() })?;
+            store.update_run(run.key, |run| {
+                match run.phase {
+                    Phase::Applying => run.apply_refusal = Some(reason),
+                    Phase::Finished => {}
+                    _ if run.verdict.is_some() => {}
+                    _ => (run.ending, run.reason) = (Some(Ending::Lost), Some(reason)),
+                }
+                run.finish(Timestamp::now());
+            })
+        })?;
+        wake::announce(places);
+        Ok(())
+    }
+}

@@ -1,0 +1,148 @@
+//! What is on a terminal's screen, and the answers to what a program asks its terminal.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Instant;
+
+use alacritty_terminal::event::{Event, EventListener};
+use alacritty_terminal::grid::Dimensions;
+use alacritty_terminal::term::{Config, Osc52, Term};
+use alacritty_terminal::vte::ansi::Processor;
+
+use super::frame;
+use super::guard::{Guard, Piece};
+use crate::ipc::screen::{Frame, Size};
+
+const SCROLLBACK: usize = 2000;
+
+pub struct Emulator {
+    term: Term<Replies>,
+    parser: Processor,
+    guard: Guard,
+    size: Size,
+    replies: Receiver<String>,
+}
+
+struct Replies(Sender<String>);
+
+impl Emulator {
+    pub fn new(size: Size) -> Self {
+        let size = size.clamped();
+        let (sender, replies) = channel();
+        let config = Config { scrolling_history: SCROLLBACK, osc52: Osc52::Disabled, ..Config::default() };
+        Self {
+            term: Term::new(config, &size, Replies(sender)),
+            parser: Processor::new(),
+            guard: Guard::default(),
+            size,
+            replies,
+        }
+    }
+
+    pub fn size(&self) -> Size {
+        self.size
+    }
+
+    /// Takes a program's output, and gives the answers to send back to it.
+    pub fn feed(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let mut answers = String::new();
+        self.guarded(|Self { term, parser, guard, replies, .. }| {
+            guard.feed(bytes, |piece| match piece {
+                Piece::Output([]) => {}
+                Piece::Output(output) => {
+                    parser.advance(term, output);
+                    answers.extend(replies.try_iter());
+                }
+                Piece::Reply(reply) => answers += &reply,
+            });
+        });
+        answers.into_bytes()
+    }
+
+    /// When to stop waiting for the end of a synchronized frame.
+    pub fn frame_deadline(&self) -> Option<Instant> {
+        self.parser.sync_timeout().sync_timeout()
+    }
+
+    /// Shows a synchronized frame that was never ended. Gives answers, as [`Self::feed`] does.
+    pub fn end_frame(&mut self) -> Vec<u8> {
+        self.guarded(|this| this.parser.stop_sync(&mut this.term));
+        self.replies.try_iter().collect::<String>().into_bytes()
+    }
+
+    pub fn resize(&mut self, size: Size) {
+        self.size = size.clamped();
+        self.guarded(|this| this.term.resize(this.size));
+    }
+
+    /// The screen, `scroll` lines back from its end.
+    pub fn frame(&self, scroll: usize) -> Frame {
+        frame::of(&self.term, scroll, self.guard.keyboard_flags())
+    }
+
+    /// Output is hostile, and a fault that it finds in the emulator must cost a screen, not a run.
+    fn guarded(&mut self, work: impl FnOnce(&mut Self)) {
+        if catch_unwind(AssertUnwindSafe(|| work(self))).is_err() {
+            *self = Self::new(self.size);
+        }
+    }
+}
+
+impl EventListener for Replies {
+    fn send_event(&self, event: Event) {
+        if let Event::PtyWrite(reply) = event {
+            let _ = self.0.send(reply);
+        }
+    }
+}
+
+impl Dimensions for Size {
+    fn total_lines(&self) -> usize {
+        self.screen_lines()
+    }
+
+    fn screen_lines(&self) -> usize {
+        self.rows.into()
+    }
+
+    fn columns(&self) -> usize {
+        self.columns.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn first_row(emulator: &Emulator) -> String {
+        emulator.frame(0).rows[0].iter().map(|span| span.text.as_str()).collect()
+    }
+
+    #[test]
+    fn questions_are_answered_in_order_however_the_output_is_split() {
+        let mut emulator = Emulator::new(Size::UNWATCHED);
+        let answers: Vec<u8> = b"ab\x1b[>1u\x1b[?u\x1b[6n".iter().flat_map(|byte| emulator.feed(&[*byte])).collect();
+        assert_eq!(answers, b"\x1b[?1u\x1b[1;3R");
+    }
+
+    #[test]
+    fn endless_strings_and_stacks_leave_the_screen_alone() {
+        let mut emulator = Emulator::new(Size::UNWATCHED);
+        emulator.feed(b"kept\x1b]52;c;");
+        emulator.feed(&[b'x'; 100_000]);
+        emulator.feed(b"\x07");
+        emulator.feed(&b"\x1b[>1u".repeat(5000));
+        emulator.feed(b" too\x1b[<99u");
+        assert_eq!(first_row(&emulator), "kept too");
+        assert_eq!(emulator.frame(0).modes.kitty_flags, 0);
+    }
+
+    #[test]
+    fn a_wide_character_takes_two_columns() {
+        let mut emulator = Emulator::new(Size::UNWATCHED);
+        emulator.feed("a日b".as_bytes());
+        let frame = emulator.frame(0);
+        assert_eq!(frame.rows[0].iter().map(|span| span.column).collect::<Vec<_>>(), [0, 1, 3]);
+        assert_eq!(frame.cursor, Some((4, 0)));
+    }
+}

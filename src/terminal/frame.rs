@@ -1,0 +1,77 @@
+//! The emulator's cells as a frame for a viewer.
+
+use alacritty_terminal::grid::{Dimensions, Row};
+use alacritty_terminal::index::Line;
+use alacritty_terminal::term::cell::{Cell, Flags};
+use alacritty_terminal::term::{Term, TermMode};
+use alacritty_terminal::vte::ansi::Color;
+
+use crate::domain::text::is_deceptive;
+use crate::ipc::screen::{Colour, Frame, InputModes, Look, Span};
+
+const MOST_MARKS: usize = 8;
+
+pub fn of<T>(term: &Term<T>, scroll: usize, kitty_flags: u8) -> Frame {
+    let (grid, mode) = (term.grid(), term.mode());
+    let scroll = scroll.min(grid.history_size());
+    let cursor = grid.cursor.point;
+    Frame {
+        rows: (0..grid.screen_lines()).map(|row| spans(&grid[Line(row as i32 - scroll as i32)])).collect(),
+        cursor: (mode.contains(TermMode::SHOW_CURSOR) && scroll == 0)
+            .then_some((cursor.column.0 as u16, cursor.line.0 as u16)),
+        modes: InputModes {
+            application_cursor: mode.contains(TermMode::APP_CURSOR),
+            bracketed_paste: mode.contains(TermMode::BRACKETED_PASTE),
+            kitty_flags,
+        },
+        history: grid.history_size(),
+        scroll,
+    }
+}
+
+fn spans(row: &Row<Cell>) -> Vec<Span> {
+    let cells = &row[..];
+    let length =
+        cells.iter().rposition(|cell| cell.c != ' ' || look(cell) != Look::default()).map_or(0, |last| last + 1);
+    let mut spans: Vec<Span> = Vec::new();
+    for (column, cell) in
+        cells[..length].iter().enumerate().filter(|(_, cell)| !cell.flags.contains(Flags::WIDE_CHAR_SPACER))
+    {
+        let shown = if is_deceptive(cell.c) || cell.flags.contains(Flags::HIDDEN) { ' ' } else { cell.c };
+        let marks = cell.zerowidth().unwrap_or_default().iter().filter(|mark| !is_deceptive(**mark)).take(MOST_MARKS);
+        let (text, look): (String, _) = ([shown].iter().chain(marks).collect(), look(cell));
+        match spans.last_mut() {
+            Some(last)
+                if last.look == look
+                    && text.is_ascii()
+                    && last.text.is_ascii()
+                    && usize::from(last.column) + last.text.len() == column =>
+            {
+                last.text += &text;
+            }
+            _ => spans.push(Span { column: column as u16, text, look }),
+        }
+    }
+    spans
+}
+
+fn look(cell: &Cell) -> Look {
+    Look {
+        foreground: colour(cell.fg),
+        background: colour(cell.bg),
+        bold: cell.flags.contains(Flags::BOLD),
+        dim: cell.flags.contains(Flags::DIM),
+        italic: cell.flags.contains(Flags::ITALIC),
+        underline: cell.flags.intersects(Flags::ALL_UNDERLINES),
+        inverse: cell.flags.contains(Flags::INVERSE),
+        struck: cell.flags.contains(Flags::STRIKEOUT),
+    }
+}
+
+fn colour(colour: Color) -> Colour {
+    match colour {
+        Color::Named(named) => u8::try_from(named as usize).map_or(Colour::Default, Colour::Indexed),
+        Color::Indexed(index) => Colour::Indexed(index),
+        Color::Spec(rgb) => Colour::Rgb(rgb.r, rgb.g, rgb.b),
+    }
+}

@@ -1,0 +1,88 @@
+//! Keys and pastes as the bytes that a terminal would send.
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use crate::ipc::screen::InputModes;
+
+pub fn encode(key: KeyEvent, modes: InputModes) -> Vec<u8> {
+    let held = |modifier| key.modifiers.contains(modifier);
+    let (shift, alt, control) = (held(KeyModifiers::SHIFT), held(KeyModifiers::ALT), held(KeyModifiers::CONTROL));
+    let modifiers = 1 + u8::from(shift || key.code == KeyCode::BackTab) + 2 * u8::from(alt) + 4 * u8::from(control);
+    let letter = |letter: char, application: bool| match (modifiers, application) {
+        (1, true) => format!("\x1bO{letter}"),
+        (1, false) => format!("\x1b[{letter}"),
+        _ => format!("\x1b[1;{modifiers}{letter}"),
+    };
+    let numbered = |number: u32, last: char| match modifiers {
+        1 => format!("\x1b[{number}{last}"),
+        _ => format!("\x1b[{number};{modifiers}{last}"),
+    };
+    let kitty = modes.kitty_flags != 0;
+    let legacy = |character: char| if alt { format!("\x1b{character}") } else { character.to_string() };
+    let special = |code: char| if kitty && modifiers > 1 { numbered(code.into(), 'u') } else { legacy(code) };
+    match key.code {
+        KeyCode::Char(character) if kitty && (alt || control) => numbered(character.to_ascii_lowercase().into(), 'u'),
+        KeyCode::Char(character) if control => legacy(control_code(character)),
+        KeyCode::Char(character) => legacy(character),
+        KeyCode::Esc if kitty => numbered(27, 'u'),
+        KeyCode::Esc => legacy('\x1b'),
+        KeyCode::Enter => special('\r'),
+        KeyCode::BackTab if !kitty => "\x1b[Z".into(),
+        KeyCode::Tab | KeyCode::BackTab => special('\t'),
+        KeyCode::Backspace => special('\x7f'),
+        KeyCode::Up => letter('A', modes.application_cursor),
+        KeyCode::Down => letter('B', modes.application_cursor),
+        KeyCode::Right => letter('C', modes.application_cursor),
+        KeyCode::Left => letter('D', modes.application_cursor),
+        KeyCode::End => letter('F', modes.application_cursor),
+        KeyCode::Home => letter('H', modes.application_cursor),
+        KeyCode::Insert => numbered(2, '~'),
+        KeyCode::Delete => numbered(3, '~'),
+        KeyCode::PageUp => numbered(5, '~'),
+        KeyCode::PageDown => numbered(6, '~'),
+        KeyCode::F(number @ 1..=4) => letter(char::from(b'O' + number), true),
+        KeyCode::F(number @ 5..=12) => numbered([15, 17, 18, 19, 20, 21, 23, 24][usize::from(number - 5)], '~'),
+        _ => String::new(),
+    }
+    .into_bytes()
+}
+
+pub fn paste(text: &str, modes: InputModes) -> Vec<u8> {
+    // An escape in the text could end the paste early, and have the rest taken as keys.
+    let text = text.replace('\x1b', "").replace("\r\n", "\r").replace('\n', "\r");
+    if modes.bracketed_paste { format!("\x1b[200~{text}\x1b[201~") } else { text }.into_bytes()
+}
+
+fn control_code(character: char) -> char {
+    match character {
+        ' ' | '2' => '\0',
+        // Terminals send the same bytes for Ctrl with these digits as with [ \ ] ^ and _.
+        '3'..='7' => char::from(character as u8 - b'3' + 0x1b),
+        '/' => '\x1f',
+        '?' | '8' => '\x7f',
+        '@'..='~' => char::from(character as u8 & 0x1f),
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_follow_the_modes_that_the_program_asked_for() {
+        let plain = InputModes::default();
+        let kitty = InputModes { kitty_flags: 1, application_cursor: true, bracketed_paste: true };
+        for (code, modifiers, modes, expected) in [
+            (KeyCode::Char('c'), KeyModifiers::CONTROL, plain, "\x03"),
+            (KeyCode::Char('É'), KeyModifiers::SHIFT, kitty, "É"),
+            (KeyCode::Enter, KeyModifiers::SHIFT, plain, "\r"),
+            (KeyCode::Enter, KeyModifiers::SHIFT, kitty, "\x1b[13;2u"),
+            (KeyCode::Up, KeyModifiers::NONE, kitty, "\x1bOA"),
+            (KeyCode::Left, KeyModifiers::CONTROL, plain, "\x1b[1;5D"),
+        ] {
+            assert_eq!(encode(KeyEvent::new(code, modifiers), modes), expected.as_bytes(), "{code:?}");
+        }
+        assert_eq!(paste("a\n\x1b[201~b", kitty), b"\x1b[200~a\r[201~b\x1b[201~");
+    }
+}

@@ -1,0 +1,140 @@
+//! The PTY of a live run. It is read, emulated and recorded whether or not anyone is looking.
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use portable_pty::{MasterPty, PtySize, SlavePty, native_pty_system};
+use rustix::event::PollFlags;
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
+use tokio::sync::watch;
+
+use super::emulator::Emulator;
+use super::recording::Recorder;
+use crate::error::{Attempt, Error, Result};
+use crate::ipc::process::ready;
+use crate::ipc::screen::{Frame, Size};
+
+/// Owns the slave, so that the terminal stays up between one command and the next.
+pub struct Terminal {
+    pub screen: Arc<Screen>,
+    pub slave_path: PathBuf,
+    slave: Box<dyn SlavePty + Send>,
+    reader: JoinHandle<()>,
+}
+
+/// What the runner's threads share of a terminal.
+pub struct Screen {
+    state: Mutex<State>,
+    input: SyncSender<Vec<u8>>,
+    changed: watch::Sender<()>,
+}
+
+struct State {
+    master: Box<dyn MasterPty + Send>,
+    emulator: Emulator,
+    recorder: Recorder,
+    last_output: Instant,
+}
+
+impl Terminal {
+    pub fn open(recording: &Path) -> Result<Self> {
+        let size = Size::UNWATCHED;
+        let pair = native_pty_system().openpty(pty_size(size)).cannot("open a terminal")?;
+        let slave_path = pair.master.tty_name().ok_or_else(|| Error::host("cannot find the terminal's device"))?;
+        let mut writer = pair.master.take_writer().cannot("write to the terminal")?;
+        let reader = descriptor(&*pair.master).cannot("read the terminal")?;
+        let mut recorder = Recorder::create(recording).cannot("start the recording")?;
+        recorder.resize(size);
+
+        // A program that does not read its input must not hold up its output.
+        let (input, typed) = sync_channel::<Vec<u8>>(4096);
+        let state = State { master: pair.master, emulator: Emulator::new(size), recorder, last_output: Instant::now() };
+        let screen = Arc::new(Screen { state: Mutex::new(state), input, changed: watch::Sender::new(()) });
+        let shared = screen.clone();
+        let start = || {
+            thread::Builder::new().spawn(move || typed.iter().try_for_each(|bytes| writer.write_all(&bytes)))?;
+            thread::Builder::new().spawn(move || shared.read_all(reader))
+        };
+        Ok(Self { reader: start().cannot("serve the terminal")?, screen, slave_path, slave: pair.slave })
+    }
+
+    /// Call once the sandbox is gone. Takes in the last of its output, and says whether the recording is whole.
+    pub fn close(self) -> bool {
+        drop(self.slave);
+        let _ = self.reader.join();
+        self.screen.state().recorder.sync()
+    }
+}
+
+impl Screen {
+    pub fn frame(&self, scroll: usize) -> Frame {
+        self.state().emulator.frame(scroll)
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    pub fn last_output(&self) -> Instant {
+        self.state().last_output
+    }
+
+    pub fn send(&self, input: Vec<u8>) {
+        if !input.is_empty() {
+            let _ = self.input.try_send(input);
+        }
+    }
+
+    pub fn resize(&self, size: Size) {
+        let (size, mut state) = (size.clamped(), self.state());
+        if state.emulator.size() != size && state.master.resize(pty_size(size)).is_ok() {
+            state.emulator.resize(size);
+            state.recorder.resize(size);
+            self.changed.send_replace(());
+        }
+    }
+
+    fn read_all(&self, master: OwnedFd) {
+        let mut master = std::fs::File::from(master);
+        let mut buffer = vec![0; 1 << 16];
+        loop {
+            let deadline = self.state().emulator.frame_deadline();
+            let patience = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if patience.is_some_and(|left| left.is_zero() || ready(master.as_fd(), PollFlags::IN, patience).is_empty())
+            {
+                let answers = self.state().emulator.end_frame();
+                self.send(answers);
+            } else {
+                let length = match master.read(&mut buffer) {
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                    Ok(0) | Err(_) => return,
+                    Ok(length) => length,
+                };
+                let mut state = self.state();
+                state.last_output = Instant::now();
+                state.recorder.output(&buffer[..length]);
+                self.send(state.emulator.feed(&buffer[..length]));
+            }
+            self.changed.send_replace(());
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A copy of the master's descriptor, which can be polled. The library gives out only its number.
+fn descriptor(master: &dyn MasterPty) -> io::Result<OwnedFd> {
+    let number = master.as_raw_fd().ok_or(io::ErrorKind::Unsupported)?;
+    Ok(pidfd_getfd(pidfd_open(getpid(), PidfdFlags::empty())?, number, PidfdGetfdFlags::empty())?)
+}
+
+fn pty_size(size: Size) -> PtySize {
+    PtySize { rows: size.rows, cols: size.columns, pixel_width: 0, pixel_height: 0 }
+}

@@ -1,0 +1,110 @@
+//! Terminal output as lines of plain text, with nothing left in it that a terminal would act on.
+
+use alacritty_terminal::vte::{Params, Parser, Perform};
+
+use super::guard::{Guard, Piece};
+use crate::domain::text::is_deceptive;
+
+const LONGEST_LINE: usize = 1 << 16;
+const WIDEST_JUMP: usize = 1000;
+
+#[derive(Default)]
+pub struct PlainText {
+    parser: Parser,
+    guard: Guard,
+    page: Page,
+}
+
+#[derive(Default)]
+struct Page {
+    done: String,
+    line: Vec<char>,
+    column: usize,
+}
+
+impl PlainText {
+    pub fn of(bytes: &[u8]) -> String {
+        let mut text = Self::default();
+        text.feed(bytes) + &text.finish()
+    }
+
+    /// The lines that `bytes` complete.
+    pub fn feed(&mut self, bytes: &[u8]) -> String {
+        self.guard.feed(bytes, |piece| {
+            if let Piece::Output(output) = piece {
+                self.parser.advance(&mut self.page, output);
+            }
+        });
+        std::mem::take(&mut self.page.done)
+    }
+
+    /// The last line, if it had no end.
+    pub fn finish(&mut self) -> String {
+        if !self.page.line.is_empty() {
+            self.page.end_line();
+        }
+        std::mem::take(&mut self.page.done)
+    }
+}
+
+impl Page {
+    fn put(&mut self, character: char) {
+        if self.column >= LONGEST_LINE {
+            self.end_line();
+        }
+        if self.line.len() <= self.column {
+            self.line.resize(self.column + 1, ' ');
+        }
+        self.line[self.column] = character;
+        self.column += 1;
+    }
+
+    fn end_line(&mut self) {
+        self.done.extend(self.line.drain(..));
+        self.done.push('\n');
+        self.column = 0;
+    }
+}
+
+impl Perform for Page {
+    fn print(&mut self, character: char) {
+        if !is_deceptive(character) {
+            self.put(character);
+        }
+    }
+
+    fn execute(&mut self, byte: u8) {
+        match byte {
+            b'\n' => self.end_line(),
+            b'\r' => self.column = 0,
+            b'\t' => self.put('\t'),
+            0x08 => self.column = self.column.saturating_sub(1),
+            _ => {}
+        }
+    }
+
+    fn csi_dispatch(&mut self, parameters: &Params, _: &[u8], _: bool, action: char) {
+        let first = usize::from(parameters.iter().flatten().next().copied().unwrap_or(0)).min(WIDEST_JUMP);
+        match action {
+            'K' if first == 0 => self.line.truncate(self.column),
+            'K' if first == 2 => self.line.clear(),
+            'G' => self.column = first.saturating_sub(1),
+            'C' => self.column += first.max(1),
+            'D' => self.column = self.column.saturating_sub(first.max(1)),
+            // What a full-screen program draws elsewhere becomes a line of its own.
+            'A' | 'B' | 'E' | 'F' | 'H' | 'd' | 'f' if !self.line.is_empty() => self.end_line(),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn progress_lines_settle_and_escapes_vanish() {
+        let output = b"\x1b]0;title\x07\x1b[31m10%\r100%\x1b[m\r\nlong line\r\x1b[Kshort\r\nno end";
+        assert_eq!(PlainText::of(output), "100%\nshort\nno end\n");
+    }
+}

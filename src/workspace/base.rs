@@ -1,0 +1,155 @@
+//! A base: the project as a run found it, kept as layers that runs share.
+//!
+//! A project's folder of bases has `layers/`, the `latest` manifest, and in `holds/` a link to the manifest
+//! of each base that is in use. A layer that none of these names is removed.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{self, Read};
+use std::path::PathBuf;
+
+use super::git::ObjectStore;
+use super::layer::{LayerWriter, Written};
+use super::manifest::{Manifest, Pinned};
+use super::project::Project;
+use super::remove::remove_tree;
+use super::shared::Shared;
+use super::survey::Survey;
+use super::tree::Tree;
+use crate::domain::change::Digest;
+use crate::domain::path::RelPath;
+use crate::domain::run::RunKey;
+use crate::domain::text;
+use crate::error::{Attempt, Result};
+use crate::ipc::lock::Lock;
+use crate::ipc::process::boot_id;
+use crate::store::blobs::copy_hashing;
+
+/// Each layer slows the lookup of a name, so after this many the base is copied afresh.
+const MOST_LAYERS: usize = 24;
+
+pub struct Base {
+    folder: PathBuf,
+    pub(super) manifest: Manifest,
+}
+
+impl Base {
+    /// Pins the project as it is now, until `holder` is released. Also gives what the run should be told about it.
+    pub fn pin(project: &Project, holder: RunKey) -> Result<(Self, Vec<String>)> {
+        let tree = project.open()?;
+        let _turn = take_turn(project).cannot("lock the project's base")?;
+        let began = jiff::Timestamp::now().as_second();
+        let survey = Survey::take(project, &tree)?;
+        let Written { manifest, unreadable } = extend(project, &tree, &survey, began)
+            .and_then(|written| {
+                written.manifest.write(&project.bases.join("latest"))?;
+                let _ = fs::remove_file(hold(project, holder));
+                fs::hard_link(project.bases.join("latest"), hold(project, holder))?;
+                Ok(written)
+            })
+            .inspect_err(|_| drop(sweep(project)))
+            .cannot("copy the project's source")?;
+        let mut notes = survey.notes;
+        if !unreadable.is_empty() {
+            notes.push(format!("absent from the sandbox, since you cannot read them: {}", text::some_of(&unreadable)));
+        }
+        Ok((Self { folder: project.bases.clone(), manifest }, notes))
+    }
+
+    pub fn held_by(project: &Project, holder: RunKey) -> Option<Self> {
+        Some(Self { folder: project.bases.clone(), manifest: Manifest::read(&hold(project, holder))? })
+    }
+
+    pub fn release(project: &Project, holder: RunKey) -> io::Result<()> {
+        let _turn = take_turn(project)?;
+        let _ = fs::remove_file(hold(project, holder));
+        sweep(project)
+    }
+
+    /// Equal for two bases exactly when their source is the same.
+    pub fn source_digest(&self) -> Digest {
+        self.manifest.source_digest()
+    }
+
+    pub fn shared(&self) -> &[Shared] {
+        &self.manifest.shared
+    }
+
+    pub fn object_stores(&self) -> &[ObjectStore] {
+        &self.manifest.object_stores
+    }
+
+    /// False if the machine went down before all of it had reached the disk.
+    pub fn is_whole(&self) -> bool {
+        let intact = |(path, pinned): (&RelPath, &Pinned)| {
+            let hashed = self.content(path, pinned).and_then(|content| copy_hashing(content, io::sink()));
+            hashed.is_ok_and(|(digest, _)| digest == pinned.version.content)
+        };
+        self.manifest.boot == boot_id() || self.manifest.files.iter().all(intact)
+    }
+
+    /// Newest first, as an overlay stacks them.
+    pub(super) fn layers(&self) -> impl Iterator<Item = PathBuf> + '_ {
+        self.manifest.layers.iter().rev().map(|name| self.folder.join("layers").join(name))
+    }
+
+    pub(super) fn content(&self, path: &RelPath, pinned: &Pinned) -> io::Result<Box<dyn Read>> {
+        self.layer_of(pinned)?.content(path, pinned.version.form)
+    }
+
+    pub(super) fn text(&self, path: &RelPath) -> Option<String> {
+        self.layer_of(self.manifest.files.get(path)?).ok()?.text(path)
+    }
+
+    fn layer_of(&self, pinned: &Pinned) -> io::Result<Tree> {
+        let name = self.manifest.layers.get(pinned.layer).ok_or(io::ErrorKind::NotFound)?;
+        Tree::open(&self.folder.join("layers").join(name))
+    }
+}
+
+/// Adds a layer to the latest base, or starts afresh where that cannot give the tree as it is now.
+fn extend(project: &Project, tree: &Tree, survey: &Survey, began: i64) -> io::Result<Written> {
+    let layers = project.bases.join("layers");
+    let usable = |before: &Manifest| {
+        // Neither a whiteout nor a pinned copy may lie over what is now to be read from the real tree.
+        let buried = |shared: &Shared| {
+            let was_file = |path: &RelPath| before.erased.contains(path) || before.files.contains_key(path);
+            before.folders.contains(&shared.path)
+                || was_file(&shared.path)
+                || shared.path.folders().any(|path| was_file(&path))
+        };
+        before.boot == boot_id()
+            && before.layers.len() < MOST_LAYERS
+            && before.layers.iter().all(|name| layers.join(name).is_dir())
+            && !survey.shared.iter().any(buried)
+    };
+    let before = Manifest::read(&project.bases.join("latest")).filter(usable).unwrap_or_default();
+    let folder = tempfile::Builder::new().prefix("").rand_bytes(10).tempdir_in(&layers)?.keep();
+    let layer = Tree::open(&folder)?;
+    let mut written = LayerWriter { project: tree, survey, before: &before, layer: &layer, began }.write()?;
+    written.manifest.boot = boot_id();
+    if before.layers.is_empty() || fs::remove_dir(&folder).is_err() {
+        written.manifest.layers.push(folder.file_name().unwrap_or_default().to_string_lossy().into_owned());
+    }
+    Ok(written)
+}
+
+fn sweep(project: &Project) -> io::Result<()> {
+    let holds = fs::read_dir(project.bases.join("holds"))?.flatten().map(|hold| hold.path());
+    let manifests = holds.chain([project.bases.join("latest")]);
+    let needed: HashSet<String> = manifests.filter_map(|path| Manifest::read_layers(&path)).flatten().collect();
+    let layers = fs::read_dir(project.bases.join("layers"))?.flatten();
+    layers
+        .filter(|layer| !needed.contains(&*layer.file_name().to_string_lossy()))
+        .try_for_each(|layer| remove_tree(&layer.path()))
+}
+
+fn take_turn(project: &Project) -> io::Result<Lock> {
+    fs::create_dir_all(project.bases.join("layers"))?;
+    fs::create_dir_all(project.bases.join("holds"))?;
+    Lock::wait(&project.bases.join("lock"))
+}
+
+fn hold(project: &Project, holder: RunKey) -> PathBuf {
+    project.bases.join("holds").join(holder.to_string())
+}

@@ -1,0 +1,224 @@
+//! Reading a run's change out of the layer that its sandbox wrote.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::Path;
+
+use super::base::Base;
+use super::git;
+use super::ignores::Ignores;
+use super::project::Project;
+use super::shared::Contents;
+use super::tree::{Kind, Status, Tree};
+use crate::domain::change::{Change, FileChange, Version};
+use crate::domain::path::RelPath;
+use crate::domain::task::Deliverable;
+use crate::error::{Attempt, Result};
+use crate::policy::deliver::DeliverPattern;
+use crate::policy::scratch;
+use crate::store::blobs::{self, Blobs, copy_hashing};
+
+/// Leaves room for the project's own path within the kernel's limit.
+const LONGEST_PATH: usize = 2048;
+
+#[derive(Default)]
+pub struct Collected {
+    pub change: Change,
+    pub scratch_files: usize,
+    /// What was written and cannot be part of a change, each with the cause.
+    pub unstorable: Vec<String>,
+    pub commits: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Moment {
+    /// The sandbox still runs. Nothing may be altered, and scratch is not counted.
+    Live,
+    Finished,
+}
+
+pub struct Collector<'a> {
+    pub project: &'a Project,
+    pub base: &'a Base,
+    pub deliver: &'a [Deliverable],
+    /// Gets the old and new content of each changed path.
+    pub blobs: &'a Blobs,
+    pub moment: Moment,
+}
+
+struct Walk<'a> {
+    collector: &'a Collector<'a>,
+    upper: Tree,
+    patterns: Vec<DeliverPattern>,
+    written: BTreeMap<RelPath, Status>,
+    /// Paths at and below which the base no longer shows.
+    cleared: BTreeSet<RelPath>,
+    collected: Collected,
+}
+
+struct Visit {
+    folder: RelPath,
+    ignores: Ignores,
+    /// The outermost scratch folder that this one is in.
+    scratch: Option<RelPath>,
+}
+
+impl Collector<'_> {
+    pub fn collect(&self, upper: &Path) -> Result<Collected> {
+        if self.moment == Moment::Finished {
+            // The layer's own root takes the mode that the sandbox gave the project's.
+            let _ = std::fs::set_permissions(upper, std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        }
+        let mut walk = Walk {
+            collector: self,
+            upper: Tree::open(upper).cannot("read what the run wrote")?,
+            patterns: self.deliver.iter().filter_map(|it| DeliverPattern::parse(&it.path).ok()).collect(),
+            written: BTreeMap::new(),
+            cleared: BTreeSet::new(),
+            collected: Collected::default(),
+        };
+        let mut pending = vec![Visit { folder: RelPath::root(), ignores: Ignores::default(), scratch: None }];
+        while let Some(visit) = pending.pop() {
+            if let Err(error) = walk.visit(&visit, &mut pending) {
+                walk.give_up(&visit.folder, &error);
+            }
+        }
+        walk.finish().cannot("store the change")
+    }
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, visit: &Visit, pending: &mut Vec<Visit>) -> io::Result<()> {
+        let (base, folder) = (self.collector.base, &visit.folder);
+        let mut mark = [0];
+        if rustix::fs::fgetxattr(self.upper.folder(folder)?, "user.overlay.opaque", &mut mark).is_ok() && mark == *b"y"
+        {
+            self.cleared.insert(folder.clone());
+        }
+        let is_repository = base.manifest.folders.contains(&folder.join(".git"));
+        let global = &self.collector.project.submitter.git_excludes;
+        let ignores = visit.ignores.enter(folder, is_repository, global, |path| self.final_text(path));
+
+        for (path, status) in self.upper.entries(folder)? {
+            if path.name().eq_ignore_ascii_case(".git") {
+                let log = self.upper.text(&path.join("logs/HEAD")).unwrap_or_default();
+                self.collected.commits.extend(git::commit_messages(&log));
+                continue;
+            }
+            if status.kind != Kind::Folder || base.manifest.files.contains_key(&path) {
+                self.cleared.insert(path.clone());
+            }
+            if path.as_bytes().len() > LONGEST_PATH {
+                if visit.scratch.is_none() {
+                    self.give_up(&path, &io::Error::other("its path is too long"));
+                }
+            } else if status.kind == Kind::Folder {
+                self.open_up(&path, &status, 0o500);
+                let scratch = visit.scratch.clone().or_else(|| self.is_scratch(&path, &ignores).then(|| path.clone()));
+                if self.collector.moment == Moment::Finished || self.may_hold_change(&path, scratch.as_ref()) {
+                    pending.push(Visit { folder: path, ignores: ignores.clone(), scratch });
+                }
+            } else if status.form().is_some() && self.belongs(&path, visit.scratch.as_ref(), &ignores) {
+                self.open_up(&path, &status, 0o400);
+                self.written.insert(path, status);
+            } else if status.kind != Kind::Whiteout {
+                self.collected.scratch_files += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// An ignore file as the run left it. What is below `.git` is never part of a change, so there the base counts.
+    fn final_text(&self, path: &RelPath) -> Option<String> {
+        let replaced = self.cleared.contains(&path.parent()) || matches!(self.upper.status(path), Ok(Some(_)));
+        if replaced && path.name() == ".gitignore" { self.upper.text(path) } else { self.collector.base.text(path) }
+    }
+
+    fn is_scratch(&self, folder: &RelPath, ignores: &Ignores) -> bool {
+        let is_submodule = self.collector.base.manifest.folders.contains(&folder.join(".git"))
+            && self.collector.base.manifest.files.range(folder.below()).any(|(_, pinned)| pinned.source);
+        !is_submodule
+            && (self.is_shared(folder)
+                || scratch::is_cache(folder.name())
+                || ignores.ignores(folder, true)
+                || Contents::by_mark(&self.upper, folder).is_some())
+    }
+
+    fn is_shared(&self, path: &RelPath) -> bool {
+        self.collector.base.shared().binary_search_by(|shared| shared.path.cmp(path)).is_ok()
+    }
+
+    fn may_hold_change(&self, folder: &RelPath, scratch: Option<&RelPath>) -> bool {
+        scratch.is_none_or(|scratch| self.patterns.iter().any(|pattern| pattern.names_folder(scratch)))
+            || self.collector.base.manifest.files.range(folder.below()).any(|(_, pinned)| pinned.source)
+    }
+
+    /// Source always does, whatever the run did to the ignore files. Scratch does only as a deliverable.
+    fn belongs(&self, path: &RelPath, scratch: Option<&RelPath>, ignores: &Ignores) -> bool {
+        let delivers = |it: &DeliverPattern| it.matches(path) && scratch.is_none_or(|folder| it.names_folder(folder));
+        self.collector.base.manifest.files.get(path).is_some_and(|pinned| pinned.source)
+            || (scratch.is_none() && !ignores.ignores(path, false) && !self.is_shared(path))
+            || self.patterns.iter().any(delivers)
+    }
+
+    /// The sandbox may have taken away its own owner's right to read.
+    fn open_up(&self, path: &RelPath, status: &Status, needed: u32) {
+        if self.collector.moment == Moment::Finished && status.kind != Kind::Link && status.mode & needed != needed {
+            let _ = self.upper.set_mode(path, status.mode | needed);
+        }
+    }
+
+    fn give_up(&mut self, path: &RelPath, cause: &io::Error) {
+        if self.collected.unstorable.len() < 100 {
+            self.collected
+                .unstorable
+                .push(format!("{} ({cause})", crate::domain::text::shorten(&path.to_string(), 200)));
+        }
+    }
+
+    fn finish(mut self) -> io::Result<Collected> {
+        let pinned = &self.collector.base.manifest.files;
+        let covered = self
+            .cleared
+            .iter()
+            .flat_map(|path| pinned.get_key_value(path).into_iter().chain(pinned.range(path.below())));
+        let source = covered.filter(|(_, pinned)| pinned.source).map(|(path, _)| path);
+        let paths: BTreeSet<RelPath> = source.chain(self.written.keys()).cloned().collect();
+        for path in paths {
+            match self.compare(&path) {
+                Ok(file) => self.collected.change.files.extend(file),
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => return Err(error),
+                Err(error) => self.give_up(&path, &error),
+            }
+        }
+        Ok(self.collected)
+    }
+
+    /// `None` for a file that was copied up and is as it was.
+    fn compare(&self, path: &RelPath) -> io::Result<Option<FileChange>> {
+        let Collector { project, base, blobs, .. } = self.collector;
+        let pinned = base.manifest.files.get(path);
+        let mut new = None;
+        if let Some((status, form)) = self.written.get(path).and_then(|status| Some((status, status.form()?))) {
+            if let Some(pinned) =
+                pinned.filter(|pinned| pinned.version.form == form && pinned.status.size == status.size)
+                && copy_hashing(self.upper.content(path, form)?, io::sink())?.0 == pinned.version.content
+            {
+                return Ok(None);
+            }
+            if status.size > blobs::LARGEST {
+                return Err(io::Error::other("it is larger than 512 MiB"));
+            }
+            new = Some(Version { form, content: blobs.put(self.upper.content(path, form)?)? });
+        }
+        let old = match pinned {
+            Some(pinned) if blobs.put(base.content(path, pinned)?)? == pinned.version.content => Some(pinned.version),
+            Some(_) => return Err(io::Error::other("its earlier content is damaged")),
+            None if base.shared().iter().any(|shared| path.is_within(&shared.path)) => {
+                super::merge::stored_version(&Tree::open(&project.root)?, path, blobs)?
+            }
+            None => None,
+        };
+        Ok((old != new).then(|| FileChange { path: path.clone(), old, new }))
+    }
+}

@@ -1,0 +1,75 @@
+//! The lines that differ between two versions of a file.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use similar::{Algorithm, DiffTag};
+
+use crate::domain::change::{Change, ChangeSize, FileChange, Version};
+use crate::store::blobs::Blobs;
+
+/// After this long a diff is still right, though no longer the shortest.
+const PATIENCE: Duration = Duration::from_secs(1);
+const LARGEST_TEXT: usize = 16 << 20;
+const CONTEXT: usize = 3;
+
+pub struct Hunk<'a> {
+    /// `@@ -1,3 +1,4 @@`
+    pub heading: String,
+    /// Each with its mark (space, `-` or `+`), and its line end if it has one.
+    pub lines: Vec<(u8, &'a [u8])>,
+}
+
+/// The old and new content. An absent side is empty.
+pub fn contents(file: &FileChange, blobs: &Blobs) -> io::Result<(Vec<u8>, Vec<u8>)> {
+    let read = |version: Option<Version>| version.map_or(Ok(Vec::new()), |version| blobs.get(version.content));
+    Ok((read(file.old)?, read(file.new)?))
+}
+
+/// Whether it can be compared and merged by lines.
+pub fn is_text(content: &[u8]) -> bool {
+    content.len() <= LARGEST_TEXT && !content.contains(&0)
+}
+
+pub fn hunks<'a>(old: &'a [u8], new: &'a [u8]) -> Vec<Hunk<'a>> {
+    // As for git, only a line feed ends a line.
+    let lines = |text: &'a [u8]| text.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>();
+    let (old, new) = (lines(old), lines(new));
+    let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + PATIENCE));
+    let (mut old_line, mut new_line) = (0, 0);
+    let mut hunks = Vec::new();
+    for group in similar::group_diff_ops(steps, CONTEXT) {
+        let mut lines = Vec::new();
+        if let Some(first) = group.first().filter(|first| first.tag() == DiffTag::Equal) {
+            (old_line, new_line) = (first.old_range().start, first.new_range().start);
+        }
+        for step in &group {
+            let mark = if step.tag() == DiffTag::Equal { b' ' } else { b'-' };
+            lines.extend(old[step.old_range()].iter().map(|line| (mark, *line)));
+            if step.tag() != DiffTag::Equal {
+                lines.extend(new[step.new_range()].iter().map(|line| (b'+', *line)));
+            }
+        }
+        let range = |start: usize, other: u8| match lines.iter().filter(|(mark, _)| *mark != other).count() {
+            0 => format!("{start},0"),
+            1 => format!("{}", start + 1),
+            length => format!("{},{length}", start + 1),
+        };
+        hunks.push(Hunk { heading: format!("@@ -{} +{} @@", range(old_line, b'+'), range(new_line, b'-')), lines });
+    }
+    hunks
+}
+
+pub fn size(change: &Change, blobs: &Blobs) -> io::Result<ChangeSize> {
+    let mut size = ChangeSize { files: change.files.len(), ..ChangeSize::default() };
+    for file in &change.files {
+        let (old, new) = contents(file, blobs)?;
+        if is_text(&old) && is_text(&new) {
+            for (mark, _) in hunks(&old, &new).into_iter().flat_map(|hunk| hunk.lines) {
+                size.lines_added += usize::from(mark == b'+');
+                size.lines_removed += usize::from(mark == b'-');
+            }
+        }
+    }
+    Ok(size)
+}

@@ -1,0 +1,84 @@
+//! git's ignore rules, as they stand in one folder of a walk.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use ignore::Match;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use crate::domain::path::RelPath;
+
+#[derive(Clone, Default)]
+pub struct Ignores(Option<Rc<Level>>);
+
+struct Level {
+    folder: PathBuf,
+    rules: Gitignore,
+    outer: Ignores,
+}
+
+impl Ignores {
+    /// The rules inside `folder`. `read` gives the text of a file, and `global` is the developer's own ignore file.
+    pub fn enter(
+        &self,
+        folder: &RelPath,
+        is_repository: bool,
+        global: &str,
+        read: impl Fn(&RelPath) -> Option<String>,
+    ) -> Self {
+        let outer = match is_repository || folder.is_root() {
+            true => Self::default().with(folder, Some(global)).with(folder, read(&folder.join(".git/info/exclude"))),
+            false => self.clone(),
+        };
+        outer.with(folder, read(&folder.join(".gitignore")))
+    }
+
+    /// Says nothing of the folders above `path`: the walk knows whether one was ignored.
+    pub fn ignores(&self, path: &RelPath, is_dir: bool) -> bool {
+        let mut next = &self.0;
+        while let Some(level) = next {
+            match level.rules.matched(path.as_path().strip_prefix(&level.folder).unwrap_or(path.as_path()), is_dir) {
+                Match::None => next = &level.outer.0,
+                found => return found.is_ignore(),
+            }
+        }
+        false
+    }
+
+    fn with(self, folder: &RelPath, text: Option<impl AsRef<str>>) -> Self {
+        let Some(text) = text else { return self };
+        let mut builder = GitignoreBuilder::new(".");
+        for line in text.as_ref().trim_start_matches('\u{feff}').lines() {
+            // git has no {a,b}, and passes over a line that it cannot read.
+            let _ = builder.add_line(None, &line.replace('{', "[{]").replace('}', "[}]"));
+        }
+        match builder.build() {
+            Ok(rules) if !rules.is_empty() => {
+                Self(Some(Rc::new(Level { folder: folder.as_path().to_owned(), rules, outer: self })))
+            }
+            _ => self,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn inner_files_override_outer_ones_and_a_repository_starts_afresh() {
+        let read = |path: &RelPath| match path.to_string().as_str() {
+            ".gitignore" => Some("\u{feff}*.log\r\n/top\r\n".to_owned()),
+            "sub/.gitignore" => Some("!keep.log\n/here\n".to_owned()),
+            _ => None,
+        };
+        let root = Ignores::default().enter(&RelPath::root(), true, "*.swp", read);
+        let sub = root.enter(&RelPath::new("sub"), false, "*.swp", read);
+        let module = root.enter(&RelPath::new("module"), true, "*.swp", read);
+        let ignored = |rules: &Ignores, path: &str| rules.ignores(&RelPath::new(path), false);
+
+        assert!(ignored(&root, "top") && ignored(&sub, "sub/a.log") && ignored(&sub, "sub/here"));
+        assert!(!ignored(&sub, "sub/keep.log") && !ignored(&sub, "sub/top"));
+        assert!(!ignored(&module, "module/a.log") && ignored(&module, "module/a.swp"));
+    }
+}

@@ -1,0 +1,79 @@
+//! The list of what a base holds, and in which layer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::git::ObjectStore;
+use super::shared::Shared;
+use super::tree::{Status, Tree};
+use crate::domain::change::{Digest, Version};
+use crate::domain::path::RelPath;
+use crate::store::blobs::copy_hashing;
+
+/// A base is a cache: one in another format is made anew, never migrated.
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Manifest {
+    /// Folder names, oldest first. This comes first so that it can be read alone.
+    pub layers: Vec<String>,
+    /// Layers are not synced, so they are whole only within the boot that wrote them.
+    pub boot: String,
+    pub files: BTreeMap<RelPath, Pinned>,
+    pub folders: BTreeSet<RelPath>,
+    /// Where some layer hides all that is below it, the real tree included.
+    pub erased: BTreeSet<RelPath>,
+    pub shared: Vec<Shared>,
+    pub object_stores: Vec<ObjectStore>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Pinned {
+    pub version: Version,
+    /// Of the real file.
+    pub status: Status,
+    /// The file had been at rest for long enough that any later write must alter its status.
+    pub settled: bool,
+    pub source: bool,
+    pub layer: usize,
+}
+
+impl Manifest {
+    pub fn read(path: &Path) -> Option<Self> {
+        let (format, manifest): (u32, Self) = postcard::from_bytes(&std::fs::read(path).ok()?).ok()?;
+        (format == FORMAT).then_some(manifest)
+    }
+
+    pub fn read_layers(path: &Path) -> Option<Vec<String>> {
+        let mut start = Vec::new();
+        File::open(path).ok()?.take(4096).read_to_end(&mut start).ok()?;
+        postcard::take_from_bytes::<(u32, Vec<String>)>(&start).ok().map(|((_, layers), _)| layers)
+    }
+
+    /// Replaces the file, so that a link to the earlier one keeps its content.
+    pub fn write(&self, path: &Path) -> io::Result<()> {
+        let draft = path.with_extension("new");
+        std::fs::write(&draft, postcard::to_stdvec(&(FORMAT, self)).map_err(io::Error::other)?)?;
+        std::fs::rename(draft, path)
+    }
+
+    pub fn source_digest(&self) -> Digest {
+        let mut hasher = blake3::Hasher::new();
+        for (path, pinned) in self.files.iter().filter(|(_, pinned)| pinned.source) {
+            hasher.update(&postcard::to_stdvec(&(path, pinned.version)).unwrap_or_default());
+        }
+        Digest(hasher.finalize())
+    }
+}
+
+impl Pinned {
+    /// Whether the real file, which now has `status`, is still this one.
+    pub fn is_current(&self, tree: &Tree, path: &RelPath, status: &Status) -> bool {
+        let hashed = || tree.content(path, self.version.form).and_then(|content| copy_hashing(content, io::sink()));
+        *status == self.status && (self.settled || hashed().is_ok_and(|(digest, _)| digest == self.version.content))
+    }
+}

@@ -1,0 +1,102 @@
+//! The three-way merge of a change with the real tree as it is now.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use super::diff;
+use super::tree::{Kind, Tree};
+use crate::domain::change::{Change, FileChange, Form, Version};
+use crate::domain::path::RelPath;
+use crate::domain::text;
+use crate::error::{Attempt, Error, Result};
+use crate::store::blobs::Blobs;
+
+/// The change that takes `tree` from what it holds to the merged result. A conflict is a refusal that names the files.
+pub fn onto(tree: &Tree, change: &Change, blobs: &Blobs) -> Result<Change> {
+    let deleted: BTreeSet<_> = change.files.iter().filter(|file| file.new.is_none()).map(|file| &file.path).collect();
+    let mut merged = Change::default();
+    let mut conflicts = Vec::new();
+    for file in &change.files {
+        match merge_file(tree, file, &deleted, blobs).cannot(format_args!("merge {}", file.path))? {
+            Ok(file) if file.old == file.new => {}
+            Ok(file) => merged.files.push(file),
+            Err(why) => conflicts.push(format!("{} ({why})", file.path)),
+        }
+    }
+    if conflicts.is_empty() {
+        return Ok(merged);
+    }
+    Err(Error::refused(format!("the change conflicts with the project: {}", text::some_of(&conflicts)))
+        .hint("nothing was written: undo your own edits there and apply again, or discard the change"))
+}
+
+/// The file or link at `path`, with its content put into `blobs`.
+pub(super) fn stored_version(tree: &Tree, path: &RelPath, blobs: &Blobs) -> io::Result<Option<Version>> {
+    let Some(form) = tree.status(path)?.and_then(|status| status.form()) else { return Ok(None) };
+    Ok(Some(Version { form, content: blobs.put(tree.content(path, form)?)? }))
+}
+
+type Merged<T> = io::Result<std::result::Result<T, &'static str>>;
+
+fn merge_file(tree: &Tree, file: &FileChange, deleted: &BTreeSet<&RelPath>, blobs: &Blobs) -> Merged<FileChange> {
+    if file.new.is_some() && is_blocked(tree, &file.path, deleted)? {
+        return Ok(Err("something else now stands in its place"));
+    }
+    let current = stored_version(tree, &file.path, blobs)?;
+    let new = match (file.old, current, file.new) {
+        (old, current, new) if current == old || current == new => Ok(new),
+        (Some(old), Some(current), Some(new)) => merge_versions([old, current, new], blobs)?.map(Some),
+        (None, ..) => Err("added on both sides"),
+        (_, None, _) => Err("deleted in the project"),
+        (_, _, None) => Err("edited in the project, and deleted by the run"),
+    };
+    Ok(new.map(|new| FileChange { path: file.path.clone(), old: current, new }))
+}
+
+fn merge_versions([old, current, new]: [Version; 3], blobs: &Blobs) -> Merged<Version> {
+    let (Some(form), false) = (pick(old.form, current.form, new.form), [old, current, new].iter().any(is_link)) else {
+        return Ok(Err("its mode or link changed on both sides"));
+    };
+    if let Some(content) = pick(old.content, current.content, new.content) {
+        return Ok(Ok(Version { form, content }));
+    }
+    let texts = [blobs.get(old.content)?, blobs.get(current.content)?, blobs.get(new.content)?];
+    if !texts.iter().all(|text| diff::is_text(text)) {
+        return Ok(Err("a binary file that changed on both sides"));
+    }
+    let merge = similar::TextMerge::from_lines(&texts[0][..], &texts[1][..], &texts[2][..]);
+    if merge.is_conflicted() {
+        return Ok(Err("the same lines changed on both sides"));
+    }
+    let mut merged = Vec::new();
+    merge.to_writer(&mut merged)?;
+    Ok(Ok(Version { form, content: blobs.put(&merged[..])? }))
+}
+
+fn is_link(version: &Version) -> bool {
+    version.form == Form::Link
+}
+
+/// The side that moved, unless both did and differently.
+fn pick<T: PartialEq>(old: T, current: T, new: T) -> Option<T> {
+    if current == old || current == new { Some(new) } else { (new == old).then_some(current) }
+}
+
+/// Whether something that the change does not delete keeps a file from being written at `path`.
+fn is_blocked(tree: &Tree, path: &RelPath, deleted: &BTreeSet<&RelPath>) -> io::Result<bool> {
+    for folder in path.folders() {
+        if tree.status(&folder)?.is_some_and(|status| status.kind != Kind::Folder) {
+            return Ok(!deleted.contains(&folder));
+        }
+    }
+    let Some(status) = tree.status(path)?.filter(|status| status.form().is_none()) else { return Ok(false) };
+    let mut pending = vec![(path.clone(), status)];
+    while let Some((path, status)) = pending.pop() {
+        match status.kind {
+            Kind::Folder => pending.extend(tree.entries(&path)?),
+            _ if deleted.contains(&path) => {}
+            _ => return Ok(true),
+        }
+    }
+    Ok(false)
+}

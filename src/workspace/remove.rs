@@ -1,0 +1,65 @@
+//! Removing a folder that a sandbox filled, whatever its modes and however deep it goes.
+
+use std::io;
+use std::path::Path;
+
+use super::tree::{Kind, Tree};
+use crate::domain::path::RelPath;
+
+/// With names of 255 bytes, a path this deep still fits the kernel's limit.
+const DEEPEST: usize = 14;
+
+/// A folder that is already gone is no error.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    let tree = match Tree::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        opened => opened?,
+    };
+    while empty(&tree, &RelPath::root(), 0)? {}
+    std::fs::remove_dir(path)
+}
+
+/// Moves what lies too deep up to the root, and says whether there was any.
+fn empty(tree: &Tree, folder: &RelPath, depth: usize) -> io::Result<bool> {
+    let mut moved = false;
+    for (path, status) in tree.entries(folder)? {
+        if status.kind != Kind::Folder {
+            tree.remove_file(&path)?;
+            continue;
+        }
+        if status.mode & 0o700 != 0o700 {
+            tree.set_mode(&path, 0o700)?;
+        }
+        if depth < DEEPEST {
+            moved |= empty(tree, &path, depth + 1)?;
+            tree.remove_empty_folder(&path)?;
+        } else {
+            tree.rename(&path, &RelPath::new(format!(".deep-{}", status.inode)))?;
+            moved = true;
+        }
+    }
+    Ok(moved)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn deep_and_closed_folders_go_and_what_a_link_points_to_stays() {
+        let place = tempfile::tempdir().unwrap();
+        let (doomed, kept) = (place.path().join("doomed"), place.path().join("kept"));
+        fs::create_dir_all(doomed.join("d/".repeat(200))).unwrap();
+        fs::create_dir(&kept).unwrap();
+        fs::write(kept.join("canary"), "alive").unwrap();
+        std::os::unix::fs::symlink(&kept, doomed.join("link")).unwrap();
+        Tree::open(&doomed).unwrap().set_mode(&RelPath::new("d/d"), 0).unwrap();
+
+        remove_tree(&doomed).unwrap();
+
+        assert!(!doomed.exists());
+        assert_eq!(fs::read_to_string(kept.join("canary")).unwrap(), "alive");
+    }
+}

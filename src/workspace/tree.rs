@@ -1,0 +1,220 @@
+//! A folder in which paths are resolved without following any link.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, Permissions};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags, Timespec, Timestamps};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use crate::domain::change::Form;
+use crate::domain::path::RelPath;
+
+pub struct Tree(OwnedFd);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Folder,
+    File,
+    Link,
+    /// An overlay's record of a deletion.
+    Whiteout,
+    /// A FIFO, socket or device.
+    Special,
+}
+
+/// If two of these are equal, nothing has touched the file between them. Times are seconds and nanoseconds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub kind: Kind,
+    pub mode: u32,
+    pub size: u64,
+    pub inode: u64,
+    pub modified: Time,
+    pub changed: Time,
+}
+
+pub type Time = (i64, u32);
+
+impl Status {
+    pub fn of(file: impl AsFd) -> io::Result<Self> {
+        Ok(status_at(file, OsStr::new(""))?)
+    }
+
+    /// `None` for what a change cannot hold.
+    pub fn form(&self) -> Option<Form> {
+        match self.kind {
+            Kind::File => Some(Form::file(self.mode)),
+            Kind::Link => Some(Form::Link),
+            _ => None,
+        }
+    }
+}
+
+impl Tree {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self(fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
+    }
+
+    /// `None` also when a file or link stands where one of the path's folders should be.
+    pub fn status(&self, path: &RelPath) -> io::Result<Option<Status>> {
+        match self.resolve(path, OFlags::PATH, 0) {
+            Ok(found) => Status::of(found).map(Some),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub fn entries(&self, folder: &RelPath) -> io::Result<Vec<(RelPath, Status)>> {
+        let opened = self.folder(folder)?;
+        let mut entries = Vec::new();
+        for entry in fs::Dir::read_from(&opened)? {
+            let entry = entry?;
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            if name == "." || name == ".." {
+                continue;
+            }
+            match status_at(&opened, name) {
+                Ok(status) => entries.push((folder.join(name), status)),
+                Err(Errno::NOENT) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(entries)
+    }
+
+    pub fn folder(&self, path: &RelPath) -> io::Result<File> {
+        Ok(self.resolve(path, OFlags::RDONLY | OFlags::DIRECTORY, 0)?.into())
+    }
+
+    /// Opens a regular file, and nothing else.
+    pub fn file(&self, path: &RelPath) -> io::Result<File> {
+        let found = self.resolve(path, OFlags::PATH, 0)?;
+        match Status::of(&found)?.kind {
+            Kind::File => File::open(by_number(&found)),
+            _ => Err(io::Error::other("it is not a regular file")),
+        }
+    }
+
+    /// A file's bytes, or a link's target.
+    pub fn content(&self, path: &RelPath, form: Form) -> io::Result<Box<dyn Read>> {
+        Ok(match form {
+            Form::File { .. } => Box::new(self.file(path)?),
+            Form::Link => {
+                let target = fs::readlinkat(self.resolve(path, OFlags::PATH, 0)?, "", Vec::new())?;
+                Box::new(io::Cursor::new(target.into_bytes()))
+            }
+        })
+    }
+
+    /// The start of a small text file, or nothing if it cannot be read.
+    pub fn text(&self, path: &RelPath) -> Option<String> {
+        let mut bytes = Vec::new();
+        self.file(path).ok()?.take(1 << 20).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub fn set_mode(&self, path: &RelPath, mode: u32) -> io::Result<()> {
+        std::fs::set_permissions(by_number(&self.resolve(path, OFlags::PATH, 0)?), Permissions::from_mode(mode))
+    }
+
+    pub fn set_modified(&self, path: &RelPath, (seconds, nanoseconds): Time) -> io::Result<()> {
+        let time = Timespec { tv_sec: seconds, tv_nsec: nanoseconds.into() };
+        let times = Timestamps { last_access: time, last_modification: time };
+        Ok(fs::utimensat(self.parent(path)?, path.name(), &times, AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+
+    /// Makes `folder` and those above it.
+    pub fn make_folders(&self, folder: &RelPath) -> io::Result<()> {
+        if self.resolve(folder, OFlags::PATH | OFlags::DIRECTORY, 0).is_ok() {
+            return Ok(());
+        }
+        for path in folder.folders().chain([folder.clone()]) {
+            match fs::mkdirat(self.parent(&path)?, path.name(), Mode::from_raw_mode(0o777)) {
+                Ok(()) | Err(Errno::EXIST) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a file or link where nothing stands, in a folder that exists. `fill` writes its content.
+    pub fn create<T>(
+        &self,
+        path: &RelPath,
+        form: Form,
+        fill: impl FnOnce(&mut dyn io::Write) -> io::Result<T>,
+    ) -> io::Result<T> {
+        match form {
+            Form::File { mode } => {
+                let mut file = File::from(self.resolve(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?);
+                let filled = fill(&mut file)?;
+                file.set_permissions(Permissions::from_mode(mode))?;
+                Ok(filled)
+            }
+            Form::Link => {
+                let mut target = Vec::new();
+                let filled = fill(&mut target)?;
+                fs::symlinkat(OsString::from_vec(target), self.parent(path)?, path.name())?;
+                Ok(filled)
+            }
+        }
+    }
+
+    pub fn white_out(&self, path: &RelPath) -> io::Result<()> {
+        self.make_folders(&path.parent())?;
+        Ok(fs::mknodat(self.parent(path)?, path.name(), FileType::CharacterDevice, Mode::empty(), 0)?)
+    }
+
+    pub fn rename(&self, from: &RelPath, to: &RelPath) -> io::Result<()> {
+        Ok(fs::renameat(self.parent(from)?, from.name(), self.parent(to)?, to.name())?)
+    }
+
+    pub fn remove_file(&self, path: &RelPath) -> io::Result<()> {
+        Ok(fs::unlinkat(self.parent(path)?, path.name(), AtFlags::empty())?)
+    }
+
+    pub fn remove_empty_folder(&self, path: &RelPath) -> io::Result<()> {
+        Ok(fs::unlinkat(self.parent(path)?, path.name(), AtFlags::REMOVEDIR)?)
+    }
+
+    fn parent(&self, path: &RelPath) -> Result<OwnedFd, Errno> {
+        self.resolve(&path.parent(), OFlags::PATH | OFlags::DIRECTORY, 0)
+    }
+
+    fn resolve(&self, path: &RelPath, flags: OFlags, mode: u32) -> Result<OwnedFd, Errno> {
+        let path = if path.is_root() { Path::new(".") } else { path.as_path() };
+        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        fs::openat2(&self.0, path, flags, Mode::from_raw_mode(mode), ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS)
+    }
+}
+
+/// A path that names whatever `file` is open on, however long its real path is.
+pub fn by_number(file: &impl AsRawFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
+fn status_at(folder: impl AsFd, name: &OsStr) -> Result<Status, Errno> {
+    let found = fs::statx(folder, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS)?;
+    let mode = u32::from(found.stx_mode);
+    let kind = match FileType::from_raw_mode(mode) {
+        FileType::Directory => Kind::Folder,
+        FileType::RegularFile => Kind::File,
+        FileType::Symlink => Kind::Link,
+        FileType::CharacterDevice if (found.stx_rdev_major, found.stx_rdev_minor) == (0, 0) => Kind::Whiteout,
+        _ => Kind::Special,
+    };
+    Ok(Status {
+        kind,
+        mode: mode & 0o7777,
+        size: found.stx_size,
+        inode: found.stx_ino,
+        modified: (found.stx_mtime.tv_sec, found.stx_mtime.tv_nsec),
+        changed: (found.stx_ctime.tv_sec, found.stx_ctime.tv_nsec),
+    })
+}
