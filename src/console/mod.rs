@@ -50,3 +50,6 @@ pub fn open(places: Places, is_demo: bool) -> Result<()> {
     let _ = writeln!(std::io::stdout(), "{farewell}");
     Ok(())
 }
+
+#[cfg(test)]
+mod tests;

@@ -42,17 +42,17 @@ impl Demo {
 
     fn queue_samples(&self) -> Result<()> {
         let config = &self.places.config;
+        let is_sample = |folder: &&Dir<'_>| folder.contains(folder.path().join("task.toml"));
+        let mut samples: Vec<_> = SAMPLES.dirs().filter(is_sample).map(|it| self.folder.join(it.path())).collect();
+        samples.sort();
         let unpack = || {
             SAMPLES.extract(&self.folder)?;
             fs::create_dir_all(config)?;
             fs::rename(self.folder.join("roles"), config.join("roles"))?;
-            fs::write(config.join("config.toml"), format!("[queue]\nslots = {}\n", SAMPLES.dirs().count()))
+            fs::write(config.join("config.toml"), format!("[queue]\nslots = {}\n", samples.len()))
         };
         unpack().cannot("unpack the samples")?;
         let context = Context::open(self.places.clone())?;
-        let mut samples: Vec<_> =
-            SAMPLES.dirs().map(|it| self.folder.join(it.path())).filter(|it| it.join("task.toml").exists()).collect();
-        samples.sort();
         for project in samples {
             commit_all(&project).cannot(format_args!("make a repository of {}", project.display()))?;
             let roles = Roles { places: &self.places, project: &project };

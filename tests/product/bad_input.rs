@@ -1,0 +1,79 @@
+use crate::support::*;
+
+fn a_wrong_task_file_gives_its_line_cause_and_a_suggestion_and_queues_nothing(world: &World) {
+    world.write("good.toml", "command = \"true\"");
+    let cases: [(&[u8], &str, &str, &str); 11] = [
+        (b"goal = \"x\"\ncomand = \"true\"", ":2", "unknown key \"comand\"", "did you mean \"command\"?"),
+        (b"command = \"true\"\n\nrole = \"codr\"", ":3", "no role \"codr\"", "did you mean \"coder\"?"),
+        (b"command = \"true\"\nreport = \"requird\"", ":2", "unknown value", "did you mean \"required\"?"),
+        (b"command = \"true", ":1", "string", "every quote and bracket closed"),
+        (b"command = \"true\"\n[check]\nrun = \"x\"", ":2", "expected a list", "[[check]]"),
+        (b"command = \"true\"\n[budget]\ntime = \"soon\"", ":3", "not a usable duration", "\"30m\""),
+        (b"command = \"true\"\n[budget]\ntime = \"3d\"", ":3", "more than the role's 2h", "tighten"),
+        (b"command = \"true\"\n[[deliver]]\npath = \"../x\"", ":3", "leaves the project", "from the project's root"),
+        (b"command = \"true\"\n[[check]]\nrun = \" \"", ":3", "is empty", "fill it in"),
+        (b"command = \"true\"\ngoal = \"caf\xe9\"", ":2", "not UTF-8", "save the file as UTF-8"),
+        (b"", ":1", "has no command", "add command ="),
+    ];
+    for (content, line, cause, suggestion) in cases {
+        world.write("bad.toml", content);
+        let error = world.refused(2, &["add", "good.toml", "bad.toml"]);
+        [&format!("bad.toml{line}"), cause, "hint: ", suggestion].iter().for_each(|part| assert_has(&error, part));
+    }
+    assert_has(world.refused(2, &["run", "missing.toml"]), "cannot read missing.toml");
+    assert_eq!(world.json(&["list"]), json!([]));
+}
+
+fn a_wrong_role_file_does_the_same(world: &World) {
+    for (content, line, cause, suggestion) in [
+        ("[files]\nprotcet = [\"tests/**\"]", ":2", "unknown key \"protcet\"", "did you mean \"protect\"?"),
+        ("\n[commands]\ndeny = \"sudo\"", ":3", "expected a list", "write a list"),
+        ("[commands]\nask = [\n  \"git push *\",\n]", ":3", "wildcard", "such as \"git push\""),
+        ("[files]\nwrite = [\"src/[\"]", ":2", "cannot be a file pattern", ".gitignore"),
+        ("extends = \"own\"", ":1", "in a circle", "extend \"coder\""),
+    ] {
+        world.configure("roles/own.toml", content);
+        let error = world.refused(2, &["add", "--role", "own", "--", "true"]);
+        [&format!("roles/own.toml{line}"), cause, suggestion].iter().for_each(|part| assert_has(&error, part));
+    }
+    assert_eq!(world.json(&["list"]), json!([]));
+}
+
+fn a_host_that_refuses_namespaces_gets_the_cause_and_the_fix_and_nothing_runs(world: &World) {
+    // The limit is that of a user namespace which this test makes, and not the machine's.
+    let script = "echo 0 > /proc/sys/user/max_user_namespaces && exec \"$0\" run -- touch ran.txt";
+    let ran = World::finish(
+        world.command("unshare").args(["--user", "--map-root-user", "sh", "-c", script]).arg(&world.program),
+    );
+    assert_eq!(ran.code, 3, "{ran:?}");
+    assert_has(&ran.err, "cannot make a user namespace: the kernel's limit on namespaces is reached");
+    assert_has(&ran.err, "sysctl user.max_user_namespaces=");
+    assert!(!world.project.join("ran.txt").exists());
+    assert_eq!(world.json(&["list"]), json!([]));
+}
+
+fn home_and_checkreins_own_folders_cannot_be_projects(world: &World) {
+    assert_has(world.refused(2, &["-C", world.home.to_str().unwrap(), "add", "--", "true"]), "all of your home folder");
+    let ran = World::finish(
+        world.command(&world.program).env("CHECKREIN_HOME", world.project.join("own")).args(["add", "--", "true"]),
+    );
+    assert_eq!(ran.code, 2);
+    assert_has(ran.err, "overlaps checkrein's own state");
+}
+
+fn a_store_from_a_newer_version_is_refused_untouched(world: &World) {
+    world.checkrein(&["list"]);
+    let path = world.state.join("checkrein.db");
+    rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
+    let before = std::fs::read(&path).unwrap();
+    assert_has(world.refused(3, &["list"]), "upgrade checkrein");
+    assert_eq!(std::fs::read(&path).unwrap(), before);
+}
+
+as_root_and_as_user!(
+    a_wrong_task_file_gives_its_line_cause_and_a_suggestion_and_queues_nothing,
+    a_wrong_role_file_does_the_same,
+    a_host_that_refuses_namespaces_gets_the_cause_and_the_fix_and_nothing_runs,
+    home_and_checkreins_own_folders_cannot_be_projects,
+    a_store_from_a_newer_version_is_refused_untouched,
+);

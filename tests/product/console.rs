@@ -1,0 +1,171 @@
+use std::path::PathBuf;
+
+use crate::support::*;
+
+const ARMED: &str = "y once";
+const ESCAPE: &str = "\x1b";
+const LEAVE_TYPING: &str = "\x1d";
+
+fn demo_folder(world: &World) -> PathBuf {
+    std::fs::read_dir(world.root.join("tmp")).unwrap().next().unwrap().unwrap().path()
+}
+
+fn the_demo_goes_from_a_gate_to_an_applied_change(world: &World) {
+    let mut console = Terminal::checkrein(world, &["demo"]);
+    console.see("stand-in agent: a script, not a model").see("rm -r legacy").see("commands.ask \"rm -r\" (asks-first)");
+    let folder = demo_folder(world);
+    let pages = folder.join("drop-legacy/pages.py");
+    let before = world.read(&pages);
+
+    console.see(ARMED).press("y").see("± verified +1 -10");
+    console.press("\t").see("legacy/text.py (deleted)").press("\x1b[F").see("+    stem = name.removesuffix(\".md\")");
+    assert_eq!(world.read(&pages), before);
+    console.press("a").see("Apply?").press("y").see("✓ applied +1 -10");
+    assert_has(world.read(&pages), "name.removesuffix(\".md\")");
+    assert!(!folder.join("drop-legacy/legacy").exists());
+
+    console.press("\t").see("Finished (4)").see("Needs you (1)");
+    console.select("fix-rounding").see("✓ README.md was written").see("✓ unit tests: passed");
+    console
+        .select("write-changelog")
+        .see("The agent said")
+        .see("Wrote")
+        .see("checkrein found")
+        .see("✗ denied `git log");
+    console.select("make-tests-pass").see("All tests pass.").see("✗ rejected").see("files.protect");
+    console.select("update-rates").see("gave-up").see("incoming/rates.csv is missing");
+    console.select("hunt-flaky-test").press("i").see("round 1 passed").press("stop\r").see("You said \"stop\"");
+    console.press(LEAVE_TYPING).press("K").see("FROZEN").press("kill").see("STOPPED").see("- killed");
+
+    assert_eq!(console.press("q").exit_code(), 0);
+    console.assert_restored();
+    assert!(!folder.exists());
+    assert_eq!(processes_with(folder.to_str().unwrap()), []);
+}
+
+fn closing_the_demos_terminal_ends_its_runs(world: &World) {
+    let mut console = Terminal::checkrein(world, &["demo"]);
+    console.see(ARMED);
+    let folder = demo_folder(world);
+    console.hang_up();
+    assert!(!folder.exists());
+    assert_eq!(processes_with(folder.to_str().unwrap()), []);
+}
+
+fn a_task_outlives_its_terminal_and_a_new_console_shows_its_screen(world: &World) {
+    let agent = "printf 'drawn before\\n'; read -r word; echo \"$word\" > typed.txt; stty size";
+    let mut first = Terminal::checkrein(world, &["run", "--id", "lasting", "--", "sh", "-c", agent]);
+    first.see("\ndrawn before");
+    first.hang_up();
+    drop(first);
+
+    let mut console = Terminal::checkrein(world, &[]);
+    console.see("lasting.1").see("drawn before");
+    assert_eq!(console.press("q").exit_code(), 0);
+    console.see("1 task will go on");
+
+    let mut console = Terminal::checkrein(world, &[]);
+    console.see("drawn before").press("i").see("Ctrl-]").press("hunter2\r").see("19 52").see("unchecked");
+    assert_has(world.checkrein(&["diff", "lasting"]), "+hunter2");
+    assert!(world.events("lasting").iter().any(|event| event["kind"] == "typed"));
+    assert!(!world.checkrein(&["events", "lasting", "--json"]).contains("hunter2"));
+}
+
+fn keys_for_an_agent_and_pastes_never_answer_a_gate(world: &World) {
+    world.add("typed-at", &[], &format!("echo ready; read -r go; {HOLD}; read -r rest; echo \"got $rest\""));
+    let mut console = Terminal::checkrein(world, &[]);
+    console.see("ready").press("i").press("y\r").see("Approve?").press("y\ry\r").press(LEAVE_TYPING).see(ARMED);
+    console.press("\x1b[200~y\x1b[201~").press("\r").see("Esc back");
+    assert_eq!(world.json(&["gates"]).as_array().unwrap().len(), 1);
+
+    console.press("N").see("told why").press("not yet, thank you\r").see("got y");
+    assert_eq!(world.wait("typed-at")["denials"][0]["reason"], "the developer said no: not yet, thank you");
+}
+
+fn a_held_key_answers_only_the_first_gate(world: &World) {
+    world.add("twice", &[], "git push first & git push second & wait");
+    let mut console = Terminal::checkrein(world, &[]);
+    console.see("1 of 2").see(ARMED);
+    // The key goes on repeating until well after the second card has armed.
+    let mut repeats_on_second_card = 0;
+    eventually(|| {
+        let screen = console.press("y").screen();
+        repeats_on_second_card += usize::from(screen.contains(ARMED) && !screen.contains("1 of 2"));
+        (repeats_on_second_card > 20).then_some(()).ok_or(screen)
+    });
+    assert_eq!(world.json(&["gates"]).as_array().unwrap().len(), 1);
+}
+
+fn a_card_shows_all_that_will_run(world: &World) {
+    let agent = r#"git push "$(printf '\033[2J\n%4096s' '')" --force; git push $(seq 1000 1400) the-end"#;
+    world.add("padded", &[], agent);
+    let mut console = Terminal::checkrein(world, &[]);
+    console.see("git push '\\e[2J\\n«4096 × ' '»' --force").see(ARMED).press("n").see("1001 1002").see("read the rest");
+    console.press("j").press("y").see("the command goes on below");
+    eventually(|| console.press("\x1b[6~").screen().contains(ARMED).then_some(()).ok_or(console.screen()));
+    console.see("the-end").press("y");
+    assert_eq!(world.wait("padded")["denials"].as_array().unwrap().len(), 1);
+}
+
+fn the_kill_switch_freezes_first_and_escape_lets_go(world: &World) {
+    let marker = world.marker();
+    world.add("sleeper", &[], &format!("echo ready; exec sleep {marker}"));
+    let states = || processes_with(&marker).iter().map(|(_, state)| *state).collect::<String>();
+    let mut console = Terminal::checkrein(world, &[]);
+    console.see("ready").press("K").see("FROZEN");
+    eventually(|| (states() == "T").then_some(()).ok_or(states()));
+    console.press(ESCAPE);
+    eventually(|| (states() == "S").then_some(()).ok_or(states()));
+
+    console.see("1/4 running").press("K").see("FROZEN").press("kill").see("STOPPED");
+    assert_eq!(states(), "");
+    world.add("later", &[], "true");
+    console.see("Queued (1)").press("R").see("Finished (2)");
+}
+
+fn a_sandbox_cannot_send_escape_codes_to_the_real_terminal(world: &World) {
+    let agent = r#"codes=$(printf '\033]52;c;c3RvbGVu\007\033]0;stolen\007'); echo "${codes}shown"; echo "$codes" > "name$codes"
+                   checkrein agent report done --summary "$codes""#;
+    world.run("noisy", &["--check", "cat name*; false"], agent);
+    let mut console = Terminal::checkrein(world, &[]);
+    console.see("shown").press("\t").see("name\\e]52").press("\t").see("checkrein found").see("\\e]52");
+    let commands =
+        "for verb in show log diff events; do $0 $verb noisy; $0 $verb noisy --json; done; $0 list; echo finished";
+    let mut shell = Terminal::start(world, &["sh", "-c", commands, world.program.to_str().unwrap()]);
+    shell.see("finished");
+    for received in [console.received(), shell.received()] {
+        assert!(!received.contains("\x1b]52") && !received.contains("\x1b]0;stolen"), "{received:?}");
+    }
+}
+
+fn a_program_gets_answers_and_the_size_of_its_pane(world: &World) {
+    let agent = r#"stty -icanon -echo; printf 'ab\033[6n'; head -c 6 | tr -d '\033'; echo
+                   trap 'stty size' WINCH; while :; do sleep 0.05; done"#;
+    world.add("sized", &[], agent);
+    world.wait_for_log("sized", "ab[1;3R");
+    let mut console = Terminal::checkrein(world, &[]);
+    console.see("19 52").resize(160, 48).see("43 110").press("\r").see("43 158");
+}
+
+fn an_empty_console_says_how_to_start(world: &World) {
+    let mut console = Terminal::checkrein(world, &[]);
+    console.see("No tasks yet.").see("checkrein demo");
+    world.add("first", &[], "echo hello; echo x > new.txt");
+    console.see("hello").see("unchecked +1 -0").press("d").see("Discard?").press("y").see("- discarded");
+    console.hang_up();
+    console.assert_restored();
+    assert_has(world.refused(2, &[]), "needs a terminal");
+}
+
+as_root_and_as_user!(
+    the_demo_goes_from_a_gate_to_an_applied_change,
+    closing_the_demos_terminal_ends_its_runs,
+    a_task_outlives_its_terminal_and_a_new_console_shows_its_screen,
+    keys_for_an_agent_and_pastes_never_answer_a_gate,
+    a_held_key_answers_only_the_first_gate,
+    a_card_shows_all_that_will_run,
+    the_kill_switch_freezes_first_and_escape_lets_go,
+    a_sandbox_cannot_send_escape_codes_to_the_real_terminal,
+    a_program_gets_answers_and_the_size_of_its_pane,
+    an_empty_console_says_how_to_start,
+);

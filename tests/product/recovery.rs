@@ -1,0 +1,76 @@
+use rustix::process::Signal;
+
+use crate::support::*;
+
+fn kill_runner(world: &World, id: &str) {
+    signal(world.latest_run(id)["runner_pid"].as_i64().unwrap() as i32, Signal::KILL);
+}
+
+fn schedulers(world: &World) -> Vec<i32> {
+    processes_with(&format!("__scheduler\0{}", world.root.display())).into_iter().map(|(pid, _)| pid).collect()
+}
+
+fn a_sandbox_dies_with_its_runner_and_the_task_is_tried_again(world: &World) {
+    let marker = world.marker();
+    world.add(
+        "lost",
+        &[],
+        &format!(
+            "echo $CHECKREIN_RUN > partial.txt; [ $CHECKREIN_RUN = lost.2 ] || {{ setsid sleep {marker} & {HOLD}; }}"
+        ),
+    );
+    world.gate("lost");
+    kill_runner(world, "lost");
+    assert_eq!(world.wait("lost")["id"], "lost.2");
+    assert_eq!((text(&world.latest_run("lost.1")["ending"]), processes_with(&marker)), ("lost", vec![]));
+    assert_has(world.checkrein(&["diff", "lost.1"]), "+lost.1");
+    assert_eq!((world.state_of("lost"), world.json(&["gates"])), (json!("review"), json!([])));
+}
+
+fn a_runner_lost_during_the_checks_repeats_only_them(world: &World) {
+    world.write("build/signal", "wait");
+    world.add("resumed", &["--check", "until grep -q go build/signal; do sleep 0.02; done"], "touch x");
+    let steps =
+        |name: &str| world.events("resumed").iter().filter(|it| it["kind"] == "step" && it["name"] == name).count();
+    eventually(|| (steps("check") == 1).then_some(()).ok_or("the check to start".into()));
+    kill_runner(world, "resumed");
+    eventually(|| (steps("check") == 2).then_some(()).ok_or("the check to start again".into()));
+    world.write("build/signal", "go");
+    let run = world.wait("resumed");
+    assert_eq!((text(&run["id"]), text(&run["verdict"]), steps("agent")), ("resumed.1", "verified", 1));
+}
+
+fn runs_outlive_the_scheduler_which_comes_back_and_leaves_when_idle(world: &World) {
+    world.configure("config.toml", "[queue]\nslots = 1");
+    world.add("first", &[], HOLD);
+    world.add("second", &[], "true");
+    world.gate("first");
+    let old = schedulers(world)[0];
+    signal(old, Signal::KILL);
+    // No command is given here, so it is the runner that brings it back.
+    eventually(|| schedulers(world).iter().any(|pid| *pid != old).then_some(()).ok_or("a new scheduler".into()));
+    world.release("first");
+    assert_eq!([world.wait("first"), world.wait("second")].map(|run| run["id"].clone()), ["first.1", "second.1"]);
+    eventually(|| schedulers(world).is_empty().then_some(()).ok_or("the scheduler to leave".into()));
+}
+
+fn shutdown_stops_the_scheduler_and_not_the_runs(world: &World) {
+    world.configure("config.toml", "[queue]\nslots = 1");
+    world.add("live", &["--check", "true"], HOLD);
+    world.add("waiting", &[], "true");
+    world.gate("live");
+    world.checkrein(&["shutdown"]);
+    world.release("live");
+    assert_eq!(world.wait("live")["verdict"], "verified");
+    assert_eq!(schedulers(world), [0; 0]);
+    assert_has(text(&world.json(&["show", "waiting"])["waiting_for"]), "shut down");
+    world.checkrein(&["resume", "--all"]);
+    assert_eq!(world.wait("waiting")["ending"], "done");
+}
+
+as_root_and_as_user!(
+    a_sandbox_dies_with_its_runner_and_the_task_is_tried_again,
+    a_runner_lost_during_the_checks_repeats_only_them,
+    runs_outlive_the_scheduler_which_comes_back_and_leaves_when_idle,
+    shutdown_stops_the_scheduler_and_not_the_runs,
+);

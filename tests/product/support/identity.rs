@@ -1,0 +1,48 @@
+//! Running a test as root and as an ordinary user, whichever of the two started the suite.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::World;
+
+const PROGRAM_VARIABLE: &str = "CHECKREIN_TEST_PROGRAM";
+
+/// Belongs to nobody, and has no entry in /etc/passwd.
+const MADE_UP_ID: u32 = 61_234;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Identity {
+    Root,
+    User,
+}
+
+pub fn run_as(identity: Identity, module: &str, test: fn(&World)) {
+    let given = std::env::var_os(PROGRAM_VARIABLE).map(PathBuf::from);
+    if rustix::process::geteuid().is_root() == (identity == Identity::Root) {
+        return test(&World::new(given.unwrap_or(env!("CARGO_BIN_EXE_checkrein").into())));
+    }
+    assert!(given.is_none(), "the change of user did not take effect");
+
+    // The build folder may be closed to another user.
+    let folder = tempfile::tempdir().unwrap();
+    fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
+    let (built, program) = (env!("CARGO_BIN_EXE_checkrein"), folder.path().join("checkrein"));
+    if fs::metadata(built).unwrap().permissions().mode() & 0o005 != 0o005 || fs::hard_link(built, &program).is_err() {
+        assert!(Command::new("install").args(["-m", "755", built]).arg(&program).status().unwrap().success());
+    }
+    let (mut command, name) = match identity {
+        Identity::User => (Command::new("/proc/self/exe"), "as_user"),
+        Identity::Root => (Command::new("unshare"), "as_root"),
+    };
+    match identity {
+        Identity::User => command.uid(MADE_UP_ID).gid(MADE_UP_ID).env_remove("TMPDIR"),
+        Identity::Root => command.args(["--user", "--map-root-user"]).arg(std::env::current_exe().unwrap()),
+    };
+    let name = format!("{}::{name}", module.split_once("::").unwrap().1);
+    let output = command.args(["--exact", &name]).env(PROGRAM_VARIABLE, program).current_dir("/").output().unwrap();
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && printed.contains(" 1 passed"), "{printed}");
+}

@@ -1,0 +1,211 @@
+//! A made-up developer: a HOME, a git project in it, and a checkrein with a state of its own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::eventually;
+
+/// A shell line that holds an agent at a gate until [`World::release`].
+pub const HOLD: &str = "{ git push --no-such-flag >/dev/null 2>&1 || true; }";
+
+pub struct World {
+    pub root: PathBuf,
+    pub home: PathBuf,
+    pub project: PathBuf,
+    pub state: PathBuf,
+    pub program: PathBuf,
+    _folder: TempDir,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl World {
+    pub fn new(program: PathBuf) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        let (home, project, state) = (root.join("home"), root.join("home/code/shop"), root.join("checkrein/state"));
+        let world = Self { root, home, project, state, program, _folder: folder };
+        fs::create_dir(world.root.join("tmp")).unwrap();
+        world.write(world.home.join(".gitconfig"), "[user]\nname = Test Developer\nemail = developer@example.test\n");
+        world.write("notes.txt", "one\ntwo\nthree\nfour\nfive\nsix\nseven\neight\nnine\nten\n");
+        world.write("src/app.txt", "good\n");
+        world.write(".gitignore", "/build\n*.local\n");
+        world.shell("git init -q -b main && git add -A && git commit -q -m First");
+        world
+    }
+
+    pub fn environment(&self) -> Vec<(&'static str, String)> {
+        let path = |path: PathBuf| path.display().to_string();
+        vec![
+            ("PATH", format!("{}/bin:/usr/local/bin:/usr/bin:/bin", self.home.display())),
+            ("HOME", path(self.home.clone())),
+            ("TMPDIR", path(self.root.join("tmp"))),
+            ("CHECKREIN_HOME", path(self.root.join("checkrein"))),
+            ("LANG", "C.UTF-8".into()),
+            ("TERM", "xterm-256color".into()),
+        ]
+    }
+
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(self.environment()).current_dir(&self.project).stdin(Stdio::null());
+        command
+    }
+
+    pub fn finish(command: &mut Command) -> Ran {
+        let output = command.output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Ran { code: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+    }
+
+    pub fn try_checkrein(&self, arguments: &[&str]) -> Ran {
+        Self::finish(self.command(&self.program).args(arguments))
+    }
+
+    #[track_caller]
+    pub fn checkrein(&self, arguments: &[&str]) -> String {
+        let ran = self.try_checkrein(arguments);
+        assert_eq!(ran.code, 0, "checkrein {arguments:?}: {ran:?}");
+        ran.out
+    }
+
+    /// Gives the error.
+    #[track_caller]
+    pub fn refused(&self, code: i32, arguments: &[&str]) -> String {
+        let ran = self.try_checkrein(arguments);
+        assert_eq!(ran.code, code, "checkrein {arguments:?}: {ran:?}");
+        ran.err
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.checkrein(&[arguments, &["--json"]].concat())).unwrap()
+    }
+
+    /// What the developer types in the project. `$CHECKREIN` is the program.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        let ran = Self::finish(self.command("sh").args(["-ec", script]).env("CHECKREIN", &self.program));
+        assert_eq!(ran.code, 0, "{script}: {ran:?}");
+        ran.out
+    }
+
+    pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        let path = self.project.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.project.join(path)).unwrap()
+    }
+
+    pub fn configure(&self, name: &str, text: &str) {
+        self.write(self.root.join("checkrein/config").join(name), text);
+    }
+
+    /// Queues a task whose agent is a shell script.
+    #[track_caller]
+    pub fn add(&self, id: &str, flags: &[&str], script: &str) {
+        self.checkrein(&[&["add", "--id", id], flags, &["--", "sh", "-c", script]].concat());
+    }
+
+    /// Queues a task file whose agent is a shell script.
+    #[track_caller]
+    pub fn add_file(&self, id: &str, rest: &str, script: &str) {
+        let file = self.root.join(format!("{id}.toml"));
+        self.write(&file, format!("command = {}\n{rest}\n", Value::from(script)));
+        self.checkrein(&["add", file.to_str().unwrap()]);
+    }
+
+    /// Waits for the task, and gives its latest run.
+    #[track_caller]
+    pub fn wait(&self, id: &str) -> Value {
+        let waited = self.try_checkrein(&["wait", id, "--timeout", "120s"]);
+        assert!(waited.code < 2, "{waited:?}\n{}", self.checkrein(&["log", id]));
+        self.latest_run(id)
+    }
+
+    #[track_caller]
+    pub fn run(&self, id: &str, flags: &[&str], script: &str) -> Value {
+        self.add(id, flags, script);
+        self.wait(id)
+    }
+
+    /// Runs a script that must succeed in the sandbox, and gives what it printed.
+    #[track_caller]
+    pub fn inside(&self, id: &str, script: &str) -> String {
+        let run = self.run(id, &[], &format!("set -e\n{script}"));
+        let log = self.checkrein(&["log", id]);
+        assert_eq!(run["ending"], "done", "{run:#}\n{log}");
+        log
+    }
+
+    pub fn latest_run(&self, id: &str) -> Value {
+        self.json(&["show", id])["runs"].as_array().unwrap().last().cloned().unwrap_or_default()
+    }
+
+    pub fn state_of(&self, id: &str) -> Value {
+        self.json(&["show", id])["state"].clone()
+    }
+
+    pub fn events(&self, id: &str) -> Vec<Value> {
+        self.checkrein(&["events", id, "--json"]).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Waits for the task's next open gate, and gives its id too.
+    #[track_caller]
+    pub fn gate(&self, task: &str) -> (String, Value) {
+        eventually(|| {
+            let gate = self.json(&["gates"]).as_array().unwrap().iter().find(|gate| gate["task"] == task).cloned();
+            gate.map(|gate| (gate["id"].to_string(), gate)).ok_or_else(|| self.checkrein(&["show", task]))
+        })
+    }
+
+    #[track_caller]
+    pub fn release(&self, task: &str) {
+        self.checkrein(&["approve", &self.gate(task).0]);
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, id: &str, part: &str) {
+        eventually(|| {
+            Some(self.checkrein(&["log", id]))
+                .filter(|log| log.contains(part))
+                .ok_or(format!("{part:?} in the log of {id}"))
+        });
+    }
+
+    /// A number of seconds for `sleep` that only this test uses, so that its processes can be counted.
+    pub fn marker(&self) -> String {
+        let digits: String =
+            self.root.file_name().unwrap().as_encoded_bytes().iter().map(|byte| format!("{byte:03}")).collect();
+        format!("300.{digits}")
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(self.root.join("checkrein/config/config.toml"));
+        for arguments in [&["kill", "--all"][..], &["shutdown"]] {
+            let _ = self.command(&self.program).current_dir("/").args(arguments).output();
+        }
+        let state = self.state.display().to_string();
+        if !std::thread::panicking() {
+            eventually(|| super::processes_with(&state).is_empty().then_some(()).ok_or("every runner to leave".into()));
+        }
+        let complaints = fs::read_to_string(self.state.join("checkrein.log")).unwrap_or_default();
+        let _ = Command::new("chmod").args(["-R", "u+rwX"]).arg(&self.root).output();
+        assert!(complaints.is_empty() || std::thread::panicking(), "a background process complained:\n{complaints}");
+    }
+}

@@ -1,0 +1,137 @@
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
+
+use crate::apply::LISTING;
+use crate::support::*;
+
+fn each_new_base_is_the_project_as_it_is_then(world: &World) {
+    let name = || prop::sample::select(vec!["a", "b", "build", "node_modules"]);
+    let path = prop::collection::vec(name(), 1..4).prop_map(|names| names.join("/"));
+    let edit =
+        prop::sample::select(vec!["echo $n > $p", "echo $n > $p; chmod +x $p", "mkdir $p", "ln -s $n $p", "true"]);
+    let (edits, mut seeded) = (prop::collection::vec((path, edit), 1..5), TestRunner::deterministic());
+    // More rounds than a base has layers.
+    for round in 0..30 {
+        for (path, edit) in edits.new_tree(&mut seeded).unwrap().current() {
+            world.shell(&format!(
+                "umask 022; n={round}; p={path}; d=$p
+                 while d=$(dirname $d); [ $d != . ]; do [ -d $d ] && [ ! -L $d ] || rm -f $d 2>/dev/null || true; done
+                 rm -rf $p; mkdir -p $(dirname $p); {edit}"
+            ));
+        }
+        assert_eq!(world.inside(&format!("round-{round}"), LISTING), world.shell(LISTING), "round {round}");
+    }
+    let layers: usize = world.shell("ls -d \"$CHECKREIN_HOME\"/state/bases/*/layers/* | wc -l").trim().parse().unwrap();
+    assert!(layers <= 24, "{layers} layers are kept");
+}
+
+fn git_works_in_a_linked_worktree_with_a_submodule(world: &World) {
+    world.shell(
+        "git init -q -b main ../library; cd ../library; echo lib > lib.txt; git add -A; git commit -qm Library; cd ../shop
+         git worktree add -q -b feature ../linked; cd ../linked
+         git -c protocol.file.allow=always submodule -q add ../library vendor; git commit -qm Vendor; git gc -q",
+    );
+    let agent = "set -e; git status --short; git branch --show-current; git log --format=%s | cat; git -C vendor log --format=%s | cat
+                 echo more >> vendor/lib.txt; git -C vendor commit -qam Inner; git commit -qam Outer; git status --short";
+    world.shell(&format!("cd ../linked; $CHECKREIN add --id linked -- sh -c '{agent}'"));
+    let run = world.wait("linked");
+    assert_eq!(world.checkrein(&["log", "linked"]), "feature\nVendor\nFirst\nLibrary\n");
+    assert_eq!(run["files"], json!([{ "path": "vendor/lib.txt", "status": "modified" }]));
+    assert_eq!(world.shell("cd ../linked; git log -1 --format=%s; git status --short"), "Vendor\n");
+}
+
+fn dependencies_are_shared_and_what_the_host_adds_stays_out(world: &World) {
+    world.write("packages/a/node_modules/left/index.js", "shared-not-copied");
+    world.write("packages/a/main.js", "");
+    let check = "test -e packages/a/node_modules/left/index.js && test ! -e packages/a/late.js && test ! -e .env";
+    let agent = format!(
+        "{HOLD}; cat packages/a/node_modules/left/index.js; cat .env packages/a/.env; rm -r packages/a/node_modules; touch x"
+    );
+    world.add("monorepo", &["--check", check], &agent);
+    world.gate("monorepo");
+    assert_eq!(world.shell("grep -rl shared-not-copied \"$CHECKREIN_HOME/state/bases\" || true"), "");
+    world.shell("echo secret-canary | tee .env packages/a/.env; touch packages/a/late.js");
+    world.release("monorepo");
+    let run = world.wait("monorepo");
+    assert_eq!((text(&run["verdict"]), &run["files"]), ("verified", &json!([{ "path": "x", "status": "added" }])));
+    let log = world.checkrein(&["log", "monorepo"]);
+    assert!(log.contains("shared-not-copied") && !log.contains("secret-canary"), "{log}");
+}
+
+fn a_reinstall_on_the_host_costs_the_run_no_attempt(world: &World) {
+    world.write("node_modules/left/index.js", "");
+    world.add("disturbed", &[], &format!("[ $CHECKREIN_RUN = disturbed.2 ] || {{ {HOLD}; exit 1; }}"));
+    world.gate("disturbed");
+    world.shell("rm -r node_modules; mkdir -p node_modules/right");
+    world.release("disturbed");
+    assert_eq!(world.wait("disturbed")["ending"], "done");
+    assert_has(world.latest_run("disturbed.1")["notes"].to_string(), "node_modules changed on the host");
+}
+
+fn source_is_compared_whatever_the_ignore_files_say(world: &World) {
+    world.shell("mkdir build; echo a > build/tracked; git add -f build/tracked; git commit -qm Tracked");
+    let agent = "echo 'notes.txt' > .gitignore; echo /build >> .gitignore; echo x | tee -a notes.txt build/tracked build/scratch
+                 mkdir __pycache__; touch __pycache__/a.pyc";
+    let run = world.run("hider", &[], agent);
+    let paths: Vec<_> = run["files"].as_array().unwrap().iter().map(|file| text(&file["path"])).collect();
+    assert_eq!(paths, [".gitignore", "build/tracked", "notes.txt"]);
+    assert!(world.events("hider").iter().any(|event| event["scratch_files"] == 2));
+}
+
+fn a_role_decides_what_is_seen(world: &World) {
+    world.configure("roles/blinkered.toml", "[files]\nhide = [\"notes.txt\", \"private/\"]\nshow = [\".env.test\"]");
+    world.shell("mkdir private; touch private/a .env .env.test .env.example server.key");
+    let run = world.run("sight", &["--role", "blinkered"], "LC_ALL=C ls -A | tr '\\n' ' '");
+    assert_eq!(world.checkrein(&["log", "sight"]), ".env.example .env.test .git .gitignore src \n");
+    assert_eq!(run["files"], json!([]));
+    assert_has(run["notes"].to_string(), "readable in git's history: notes.txt");
+}
+
+fn what_a_hostile_run_leaves_behind_is_survived_and_removed(world: &World) {
+    world.write("../canary.txt", "canary");
+    let agent = format!(
+        "mkfifo pipe; rm .gitignore; mkfifo .gitignore; ln -s '{}/../canary.txt' out; mkdir closed; echo x > closed/file; chmod 0 closed/file closed
+         rm -r .git/logs; mkdir -p .git/logs; mkfifo .git/logs/HEAD; truncate -s 600M huge; mkdir /tmp/shut; chmod 0 /tmp/shut
+         python3 -c \"import os\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')\"; chmod 0 .",
+        world.project.display()
+    );
+    let run = world.run("hostile", &[], &agent);
+    let paths: Vec<_> = run["files"].as_array().unwrap().iter().map(|file| text(&file["path"])).collect();
+    assert_eq!((text(&run["verdict"]), paths), ("rejected", vec![".gitignore", "closed/file", "out"]));
+    assert_has(text(&run["reason"]), "huge (it is larger than 512 MiB)");
+    assert_has(text(&run["reason"]), "its path is too long");
+    assert_eq!(world.shell("ls -A \"$CHECKREIN_HOME/state/workspaces\"; cat ../canary.txt"), "canary");
+}
+
+fn a_project_needs_no_git_and_its_path_may_be_odd(world: &World) {
+    let project = world.root.join("a: b,c\\d 'é'");
+    world.write(project.join("node_modules/left"), "x");
+    let project = project.to_str().unwrap();
+    world.checkrein(&[
+        "-C",
+        project,
+        "run",
+        "--id",
+        "plain",
+        "--check",
+        "test -s new",
+        "--",
+        "cp",
+        "node_modules/left",
+        "new",
+    ]);
+    world.checkrein(&["apply", "plain"]);
+    assert_eq!(world.read(format!("{project}/new")), "x");
+}
+
+as_root_and_as_user!(
+    each_new_base_is_the_project_as_it_is_then,
+    git_works_in_a_linked_worktree_with_a_submodule,
+    dependencies_are_shared_and_what_the_host_adds_stays_out,
+    a_reinstall_on_the_host_costs_the_run_no_attempt,
+    source_is_compared_whatever_the_ignore_files_say,
+    a_role_decides_what_is_seen,
+    what_a_hostile_run_leaves_behind_is_survived_and_removed,
+    a_project_needs_no_git_and_its_path_may_be_odd,
+);
