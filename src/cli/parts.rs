@@ -14,6 +14,8 @@ pub fn run_if_asked() -> Option<Result<ExitCode>> {
         .first()
         .filter(|first| [spawn::DETACH, spawn::SCHEDULER, spawn::RUNNER, spawn::SANDBOX].contains(first))?;
     sandbox::close_inherited();
+    // What a part makes must not depend on whose shell happened to start the scheduler.
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     // Started as /proc/self/exe, it would be listed as "exe".
     let _ = rustix::thread::set_name(c"checkrein");
     let places = |config: &str, state: &str| Places { config: config.into(), state: state.into() };

@@ -23,7 +23,7 @@ use super::{board, update, view};
 use crate::config::places::Places;
 use crate::domain::run::Phase;
 use crate::domain::text;
-use crate::error::{Attempt, Result};
+use crate::error::{Attempt, Error, Result};
 use crate::ipc::live::LiveRun;
 use crate::ipc::screen::ToRunner;
 use crate::ipc::wake::Watcher;
@@ -164,6 +164,9 @@ impl Console<'_> {
                 self.state.receive(Message::Outcome(killed));
             }
             Effect::Attention { needs, ring } => self.tty.call_attention(needs, ring)?,
+            Effect::Suspend if !self.tty.can_suspend() => {
+                self.state.receive(Message::Outcome(Err(Error::refused("there is no shell to go back to; q leaves"))));
+            }
             Effect::Suspend => {
                 self.tty.suspend()?;
                 self.terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout()))?);

@@ -31,6 +31,11 @@ impl Tty {
         enter().map(|()| tty)
     }
 
+    /// False when the console is the terminal's first program, with no shell to come back from.
+    pub fn can_suspend(&self) -> bool {
+        rustix::process::getsid(None).is_ok_and(|session| session != rustix::process::getpgrp())
+    }
+
     /// Returns when the shell brings the console back.
     pub fn suspend(&self) -> io::Result<()> {
         leave();

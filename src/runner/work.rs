@@ -46,10 +46,11 @@ fn attend(job: &Job) -> Result<End> {
     let mut end = run_commands(job, &mut session).unwrap_or_else(|error| End::found(Ending::Lost, error.one_line()));
 
     drop(session);
+    // The terminal closes only when nobody holds it, and an agent could have parked it in a message on its socket.
+    drop(servers);
     if !terminal.close() {
         job.note("the recording of the terminal is not whole".into());
     }
-    drop(servers);
     let disturbed = overlay.disturbed();
     if !disturbed.is_empty() {
         job.note(format!(

@@ -45,7 +45,6 @@ fn confine(plan: &Plan) -> Progress<(Freezer, OwnedFd)> {
         .collect::<io::Result<_>>()
         .step(Stage::Mounts, "open the pause flags")?;
     process::setsid().step(stage, "leave the runner's session")?;
-    process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     nix::unistd::sethostname("sandbox").step(stage, "set the host name")?;
     raise_loopback().step(stage, "bring up the loopback interface")?;
     mounts::build(plan)?;

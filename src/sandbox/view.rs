@@ -79,6 +79,9 @@ impl View<'_> {
             ("PWD", self.project.to_string_lossy().into_owned()),
             ("TERM", "xterm-256color".into()),
             ("COLORTERM", "truecolor".into()),
+            // On a terminal git would wait in a pager for a key that nobody presses.
+            ("PAGER", "cat".into()),
+            ("GIT_PAGER", "cat".into()),
         ];
         env.extend(own.map(|(name, value)| (name.to_owned(), value)));
         env.extend(self.variables.clone());

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc::Sender;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -14,9 +15,13 @@ use crate::ipc::live::LiveRun;
 use crate::ipc::lock::Lock;
 use crate::ipc::{spawn, wake};
 use crate::ops::Context;
+use crate::workspace::remove::remove_tree;
 
 /// A job whose runners keep dying is given up after this many.
 const MOST_STARTS: u32 = 4;
+
+/// No probe or live diff takes this long.
+const ABANDONED: Duration = Duration::from_secs(3600);
 
 pub struct Runners<'a> {
     context: &'a Context,
@@ -35,9 +40,16 @@ impl<'a> Runners<'a> {
         self.watched.is_empty()
     }
 
-    /// Clears away after the runners that ended while there was no scheduler.
+    /// Clears away after the runners that ended while there was no scheduler, and after commands that were cut short.
     pub fn sweep(&mut self) -> Result<()> {
         let places = &self.context.places;
+        for folder in std::fs::read_dir(places.workspaces()).into_iter().flatten().flatten() {
+            let age = folder.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
+            let is_of_run = folder.file_name().to_string_lossy().parse::<RunKey>().is_ok();
+            if !is_of_run && age.is_some_and(|age| age > ABANDONED) {
+                let _ = remove_tree(&folder.path());
+            }
+        }
         let mut idle = LiveRun::all(places).into_iter().filter(|live| matches!(Lock::take(&live.lock()), Ok(Some(_))));
         idle.try_for_each(|live| self.ended(live.key))
     }

@@ -157,7 +157,16 @@ fn an_empty_console_says_how_to_start(world: &World) {
     assert_has(world.refused(2, &[]), "needs a terminal");
 }
 
+fn ctrl_z_gives_the_shell_its_terminal_and_does_nothing_without_one(world: &World) {
+    let mut shell = Terminal::start(world, &["sh", "-i"]);
+    shell.press(&format!("{}\r", world.program.display())).see("No tasks yet.").press("\x1a").see("Stopped");
+    shell.assert_restored();
+    shell.press("fg; echo left-$?\r").see("No tasks yet.").press("q").see("left-0");
+    Terminal::checkrein(world, &[]).see("No tasks yet.").press("\x1a").see("no shell to go back to");
+}
+
 as_root_and_as_user!(
+    ctrl_z_gives_the_shell_its_terminal_and_does_nothing_without_one,
     the_demo_goes_from_a_gate_to_an_applied_change,
     closing_the_demos_terminal_ends_its_runs,
     a_task_outlives_its_terminal_and_a_new_console_shows_its_screen,
