@@ -27,6 +27,13 @@ pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
             Error::usage("--id cannot name several tasks").hint("add the files one at a time, or give each its own id")
         );
     }
+    if let Some(word) = files
+        .first()
+        .filter(|first| command.is_empty() && !first.exists() && first.extension().is_none_or(|it| it != "toml"))
+    {
+        return Err(Error::usage(format!("there is no task file {}", word.display()))
+            .hint("a command goes after --, as in: checkrein add -- make test"));
+    }
     let flags = Flags {
         id: id.clone(),
         goal: goal.clone(),

@@ -4,7 +4,7 @@ use crate::domain::text;
 use crate::error::{Error, Result};
 use crate::ops;
 
-pub fn apply(here: &Here, name: &str, force: bool) -> Result<()> {
+pub fn apply(here: &Here, name: &str, force: bool, json: bool) -> Result<()> {
     let (context, target) = (&here.context, here.target(name)?);
     let key = ops::apply::request(context, &target, force)?;
     let mut told = None;
@@ -19,12 +19,21 @@ pub fn apply(here: &Here, name: &str, force: bool) -> Result<()> {
         Ok((run.phase == Phase::Finished).then_some(run))
     })?;
     let Some(run) = run else { return Ok(()) };
+    if json {
+        super::show::show(here, name, true)?;
+    }
     if let Some(refusal) = run.apply_refusal {
         return Err(Error::refused(format!("{} is not applied: {refusal}", target.name())));
     }
     let again = if run.recheck.is_some() { ", checked again" } else { "" };
     let files = text::count(run.size.files, "file");
-    output::line(format_args!("applied {}: {files} ({}){again} and read back", target.name(), run.size))
+    let done = format!(
+        "applied {} to {}: {files} ({}){again} and read back",
+        target.name(),
+        target.task.project.display(),
+        run.size
+    );
+    if json { Ok(()) } else { output::line(done) }
 }
 
 pub fn discard(here: &Here, name: &str) -> Result<()> {

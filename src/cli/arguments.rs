@@ -44,6 +44,7 @@ pub enum Command {
         json: bool,
     },
     /// List the tasks of all projects, or of the one that -C names
+    #[command(alias = "status")]
     List {
         /// Print an array
         #[arg(long)]
@@ -92,6 +93,8 @@ pub enum Command {
     },
     /// Let what a gate holds go ahead
     Approve {
+        /// The gate's number, as `checkrein gates` shows it
+        #[arg(value_parser = gate_id)]
         id: GateId,
         /// Also whatever the same rule holds later in this run
         #[arg(long, conflicts_with = "always")]
@@ -102,6 +105,8 @@ pub enum Command {
     },
     /// Refuse what a gate holds
     Deny {
+        /// The gate's number, as `checkrein gates` shows it
+        #[arg(value_parser = gate_id)]
         id: GateId,
         /// Also whatever the same rule holds later in this run
         #[arg(long, conflicts_with = "always")]
@@ -120,6 +125,9 @@ pub enum Command {
         /// Take a change that is not verified, and do not check it again. This is recorded
         #[arg(long)]
         force: bool,
+        /// Print the task as `show --json` does
+        #[arg(long)]
+        json: bool,
     },
     /// Turn a change down
     Discard {
@@ -211,4 +219,8 @@ fn one_of<T: Copy + Display + Send + Sync + Into<&'static str>>(
 ) -> impl TypedValueParser<Value = T> {
     let parser = PossibleValuesParser::new(values.iter().map(|value| (*value).into()));
     parser.try_map(|name| values.iter().copied().find(|value| value.to_string() == name).ok_or("unknown value"))
+}
+
+fn gate_id(text: &str) -> Result<GateId, &'static str> {
+    text.parse().map_err(|_| "give the gate's number, which `checkrein gates` shows")
 }

@@ -26,7 +26,13 @@ pub fn list(here: &Here, json: bool) -> Result<()> {
     for (gate, task, run) in &gates {
         let request = &gate.request;
         let folder = request.cwd.clone().unwrap_or_else(|| task.project.display().to_string());
-        output::line(format_args!("{:<4} {}: {}", gate.id, task.run_id(run.number), request.subject))?;
+        output::line(format_args!(
+            "{:<4} {}, {}: {}",
+            gate.id,
+            task.run_id(run.number),
+            request.kind,
+            request.subject
+        ))?;
         output::line(format_args!(
             "     in {folder}, held by {}, denied in {}",
             request.rule,
@@ -35,6 +41,12 @@ pub fn list(here: &Here, json: bool) -> Result<()> {
         if gate.asker_gone {
             output::line("     what asked has ended; an approval admits the next identical try")?;
         }
+    }
+    if let Some((gate, ..)) = gates.first() {
+        output::aside(format_args!(
+            "Answer with `checkrein approve {0}`, or `checkrein deny {0} --reason TEXT`.",
+            gate.id
+        ));
     }
     Ok(())
 }

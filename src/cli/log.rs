@@ -34,12 +34,14 @@ pub struct Follower {
     text: PlainText,
     json: bool,
     connected: bool,
+    /// As much of an unfinished line as has been printed.
+    begun: String,
 }
 
 impl Follower {
     pub fn new(places: &Places, run: RunKey, json: bool) -> Self {
         let (live, playback) = (LiveRun::of(places, run), Playback::of(places.recording(run)));
-        Self { run, live, playback, text: PlainText::default(), json, connected: false }
+        Self { run, live, playback, text: PlainText::default(), json, connected: false, begun: String::new() }
     }
 
     /// Prints what is new. Says whether there will be more, in which case `watcher` is woken for it.
@@ -65,14 +67,27 @@ impl Follower {
         if watcher.is_none() {
             let last = self.text.finish();
             self.print(&last)?;
+        } else if !self.json {
+            // A prompt has no line end. A line that is being redrawn is left until it has settled.
+            let unfinished = self.text.unfinished();
+            if let Some(more) = unfinished.strip_prefix(&self.begun) {
+                output::bytes(more.as_bytes())?;
+                self.begun = unfinished;
+            }
         }
         Ok(watcher.is_some())
     }
 
-    fn print(&self, lines: &str) -> Result<()> {
-        match self.json {
-            true => lines.lines().try_for_each(|line| output::json_line(&serde_json::json!({ "line": line }))),
-            false => output::bytes(lines.as_bytes()),
+    fn print(&mut self, lines: &str) -> Result<()> {
+        if self.json {
+            return lines.lines().try_for_each(|line| output::json_line(&serde_json::json!({ "line": line })));
+        }
+        if lines.is_empty() {
+            return Ok(());
+        }
+        match lines.strip_prefix(&std::mem::take(&mut self.begun)) {
+            Some(rest) => output::bytes(rest.as_bytes()),
+            None => output::bytes(format!("\n{lines}").as_bytes()),
         }
     }
 }

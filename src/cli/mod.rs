@@ -90,7 +90,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Deny { id, run, always, reason } => {
             gates::answer(&here()?, id, false, gates::scope(run, always), reason)
         }
-        Command::Apply { target, force } => apply::apply(&here()?, &target, force),
+        Command::Apply { target, force, json } => apply::apply(&here()?, &target, force, json),
         Command::Discard { target } => apply::discard(&here()?, &target),
         Command::Kill(which) => which.target.map_or_else(control::kill_all, |name| control::kill(&here()?, &name)),
         Command::Pause(which) => {

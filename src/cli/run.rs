@@ -13,10 +13,17 @@ pub fn run(here: &Here, arguments: &TaskArguments) -> Result<ExitCode> {
     let context = &here.context;
     let mut finished = Vec::new();
     for added in add::queue(here, arguments)? {
-        let Some(status) = follow(context, &added.task, !arguments.json)? else { continue };
+        let Some(status) = follow(context, &added.task, !arguments.json && added.task.state.is_active())? else {
+            continue;
+        };
         match arguments.json {
             true => output::json(&json::shown(context, &status)?)?,
             false => status.runs.last().map_or(Ok(()), |run| show::print_run(context, &status, run))?,
+        }
+        if !added.task.state.is_active() {
+            output::aside(
+                "Nothing ran just now: that is the earlier result. To run the task again, give it another --id",
+            );
         }
         finished.push(status);
     }
@@ -24,11 +31,9 @@ pub fn run(here: &Here, arguments: &TaskArguments) -> Result<ExitCode> {
 }
 
 fn follow(context: &Context, task: &Task, aloud: bool) -> Result<Option<Status>> {
-    if aloud && task.state.is_active() {
-        output::aside(format_args!(
-            "checkrein: following {0}. Ctrl-C leaves it running, and `checkrein kill {0}` ends it",
-            task.id
-        ));
+    if aloud {
+        output::aside(format_args!("checkrein: following {} in {}", task.id, task.project.display()));
+        output::aside("checkrein: Ctrl-C leaves it running. To type into it or kill it, open the console");
     }
     let mut follower: Option<Follower> = None;
     let mut told = HashSet::new();

@@ -3,7 +3,7 @@ use jiff::Timestamp;
 use super::{Here, json, output};
 use crate::domain::account::{self, Tone};
 use crate::domain::run::{Phase, Run};
-use crate::domain::text;
+use crate::domain::{text, verdict};
 use crate::error::Result;
 use crate::ops::status::{self, Status};
 use crate::ops::{Context, apply};
@@ -55,7 +55,8 @@ pub fn print_run(context: &Context, status: &Status, run: &Run) -> Result<()> {
         .map(|file| format!("{:8} {}", file.status(), text::visible(&file.path.to_string())));
     field("files", listed.chain((files.len() > MOST_FILES).then(|| format!("and {} more", files.len() - MOST_FILES))))?;
     if run.phase == Phase::Finished && apply::open_change(task, Some(run)).is_ok() {
-        let force = if apply::needs_force(task, run).is_some() { " --force" } else { "" };
+        let failed_again = run.recheck.as_ref().is_some_and(|findings| !verdict::failures(findings).is_empty());
+        let force = if failed_again || apply::needs_force(task, run).is_some() { " --force" } else { "" };
         field("next", [format!("checkrein diff {id}, then apply {id}{force} or discard {id}")])?;
     }
     Ok(())

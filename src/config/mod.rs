@@ -1,6 +1,7 @@
 //! Finding and reading the TOML files.
 
 pub mod answers;
+mod explain;
 pub mod places;
 pub mod project;
 pub mod role;

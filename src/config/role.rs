@@ -122,7 +122,7 @@ impl Roles<'_> {
             None if is_own => self.inherit(DEFAULT, heirs)?,
             None => Role::default(),
         };
-        file.extend(parent, &source)
+        file.extend(parent, &source, self.project)
     }
 
     fn folder(&self) -> PathBuf {
@@ -150,19 +150,20 @@ impl Roles<'_> {
 
 impl RoleFile {
     /// A key replaces the inherited one, except that lists which forbid add to it.
-    fn extend(&self, mut role: Role, source: &Source) -> Result<Role> {
+    fn extend(&self, mut role: Role, source: &Source, project: &Path) -> Result<Role> {
+        let pattern: &dyn Fn(&str) -> Result<()> = &|text| pattern(text, project);
         let (files, commands) = (&mut role.files, &mut role.commands);
         for (rules, list, adds, read) in [
-            (&mut files.read, &self.files.read, false, pattern as fn(&str) -> Result<()>),
+            (&mut files.read, &self.files.read, false, pattern),
             (&mut files.hide, &self.files.hide, true, pattern),
             (&mut files.hide_untracked, &self.files.hide_untracked, true, pattern),
             (&mut files.show, &self.files.show, false, pattern),
             (&mut files.write, &self.files.write, false, pattern),
             (&mut files.ask, &self.files.ask, false, pattern),
             (&mut files.protect, &self.files.protect, true, pattern),
-            (&mut commands.allow, &self.commands.allow, false, command_rule),
-            (&mut commands.ask, &self.commands.ask, false, command_rule),
-            (&mut commands.deny, &self.commands.deny, true, command_rule),
+            (&mut commands.allow, &self.commands.allow, false, &command_rule),
+            (&mut commands.ask, &self.commands.ask, false, &command_rule),
+            (&mut commands.deny, &self.commands.deny, true, &command_rule),
         ] {
             let Some(list) = list else { continue };
             if !adds {
@@ -200,8 +201,14 @@ impl BudgetTable {
     }
 }
 
-fn pattern(text: &str) -> Result<()> {
-    pattern_flaw(text).map_or(Ok(()), |why| {
+fn pattern(text: &str, project: &Path) -> Result<()> {
+    // A leading / anchors a pattern at the project's root, so a path of the host would quietly match nothing.
+    let start: PathBuf = Path::new(text.trim_start_matches('!')).components().take(3).collect();
+    let inside = start.strip_prefix("/").ok().filter(|inside| inside.components().count() == 2);
+    let is_host_path = inside.is_some_and(|inside| project.starts_with(&start) && !project.join(inside).exists())
+        || (Path::new(text).starts_with(project) && !project.join(&text[1..]).exists());
+    let flaw = pattern_flaw(text).or(is_host_path.then(|| "it is a path of this machine".into()));
+    flaw.map_or(Ok(()), |why| {
         Err(Error::usage(format!("\"{text}\" cannot be a file pattern: {why}"))
             .hint("write it as in a .gitignore at the project's root, such as \"src/**\""))
     })

@@ -8,6 +8,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 
+use super::explain::Fault;
 use crate::error::{Error, Place, Result};
 
 const LARGEST_FILE: u64 = 1 << 20;
@@ -57,7 +58,9 @@ impl Source {
     pub fn parse<T: DeserializeOwned>(&self, unsupported: &[&str]) -> Result<T> {
         toml::from_str(&self.text).map_err(|error| {
             let span = error.span().unwrap_or(0..0);
-            self.locate(self.explain(error.message(), &span, unsupported), span)
+            let line = self.text.lines().nth(self.line_number(span.start) - 1).unwrap_or("");
+            let fault = Fault { message: error.message(), line, is_in_table: self.is_in_table(&span), unsupported };
+            self.locate(fault.explain(), span)
         })
     }
 
@@ -81,64 +84,11 @@ impl Source {
 
     /// `file:line`.
     pub fn position(&self, offset: usize) -> String {
-        format!("{}:{}", self.name, 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count())
+        format!("{}:{}", self.name, self.line_number(offset))
     }
 
-    /// Rewords a parser's message in the terms of the file, and adds the likely fix.
-    fn explain(&self, message: &str, span: &Range<usize>, unsupported: &[&str]) -> Error {
-        let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
-        let unknown = [("unknown field", "key"), ("unknown variant", "value")]
-            .into_iter()
-            .find(|(start, _)| message.starts_with(start));
-        if let (Some((_, what)), Some((given, known))) = (unknown, quoted.split_first()) {
-            return match unsupported.contains(given) {
-                true => Error::usage(format!("this version of checkrein does not support the {what} \"{given}\""))
-                    .hint("remove it"),
-                false
-                    if what == "key"
-                        && !known.iter().any(|key| strsim::jaro_winkler(key, given) > 0.8)
-                        && self.is_in_table(span) =>
-                {
-                    Error::usage(format!("unknown key \"{given}\" in this table"))
-                        .suggest(given, known)
-                        .hint("a key belongs to the last [table] above it, so top-level keys go first")
-                }
-                false => Error::usage(format!("unknown {what} \"{given}\"")).suggest(given, known),
-            };
-        }
-        if let Some(key) = quoted.first().filter(|_| message.starts_with("missing field")) {
-            return Error::usage(format!("the key \"{key}\" is missing")).hint(format!("add {key} = \"…\""));
-        }
-        let line = self
-            .text
-            .lines()
-            .nth(self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count())
-            .unwrap_or("");
-        let hint = if line.contains(['“', '”', '‘', '’']) {
-            "use straight quotes: \"like this\""
-        } else if line.contains('\u{a0}') {
-            "replace the no-break spaces with plain ones"
-        } else if message.contains("expected a sequence") && line.trim_start().starts_with('[') {
-            "this table can repeat, so it takes double brackets, such as [[check]]"
-        } else if message.contains("expected a sequence") && (line.starts_with("check") || line.starts_with("deliver"))
-        {
-            "write each as a table: [[check]] with run = \"…\", or [[deliver]] with path = \"…\""
-        } else if message.contains("expected a sequence") {
-            "write a list: [\"one\", \"two\"]"
-        } else if message.contains("expected a string") {
-            "put the value in quotes, and give a duration its unit: \"30m\""
-        } else if message.contains("expected a table") {
-            "write it as a [table] with its keys below"
-        } else if message.starts_with("invalid type") || message.starts_with("invalid value") {
-            "numbers, true and false take no quotes"
-        } else if message.contains("duplicate") {
-            "keep only one of the two"
-        } else if message.contains("escape") {
-            "put text with backslashes in single quotes: 'like\\this'"
-        } else {
-            "each line is key = \"value\", with text in quotes and every quote and bracket closed"
-        };
-        Error::usage(message.trim().replace("a sequence", "a list")).hint(hint)
+    fn line_number(&self, offset: usize) -> usize {
+        1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
     }
 
     fn is_in_table(&self, span: &Range<usize>) -> bool {

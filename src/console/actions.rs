@@ -1,12 +1,15 @@
 //! The one table of actions, which drives the keys, the footer and the help.
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use jiff::Timestamp;
 
 use super::state::{State, Tab};
-use crate::domain::run::Phase;
+use crate::domain::run::{Phase, Run};
 use crate::domain::task::TaskState;
 use crate::ops::apply::open_change;
 use crate::policy::admission::Admission;
+
+const JUST_NOW_SECONDS: i64 = 60;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
@@ -23,6 +26,8 @@ pub enum Action {
     NextFile,
     PreviousFile,
     NextNeed,
+    NextGroup,
+    PreviousGroup,
     ApproveOnce,
     ApproveForRun,
     ApproveAlways,
@@ -63,9 +68,11 @@ const fn bind(action: Action, keys: &'static [Key], label: &'static str, help: &
 }
 
 #[rustfmt::skip]
-pub static TABLE: [Binding; 28] = [
+pub static TABLE: [Binding; 30] = [
     bind(Action::Down, &[letter('j'), Key::Plain(KeyCode::Down)], "down", "next task, or scroll"),
     bind(Action::Up, &[letter('k'), Key::Plain(KeyCode::Up)], "up", "previous task, or scroll"),
+    bind(Action::NextGroup, &[letter('}')], "next group", "next group of tasks"),
+    bind(Action::PreviousGroup, &[letter('{')], "previous group", "previous group of tasks"),
     bind(Action::NextNeed, &[letter('g')], "needs you", "next thing that needs you"),
     bind(Action::NextTab, &[Key::Plain(KeyCode::Tab), Key::Plain(KeyCode::Right)], "next tab", "next tab"),
     bind(Action::PreviousTab, &[Key::Plain(KeyCode::BackTab), Key::Plain(KeyCode::Left)], "previous tab", "previous tab"),
@@ -138,8 +145,13 @@ impl Action {
                 Some(card) => unless(card.was_read_to_end, "the command goes on below: PgDn shows the rest"),
                 None => Self::Deny.hindrance(state),
             },
+            // Whoever reaches for a run that has only just ended goes on to type, and that must not act on the console.
             Self::Type => {
-                unless(phase == Some(Phase::Working), "its agent is not running, so there is nothing to type into")
+                let ago = |run: &Run| run.ended_at.map_or(0, |ended| Timestamp::now().duration_since(ended).as_secs());
+                unless(
+                    state.run().is_some_and(|run| ago(run) < JUST_NOW_SECONDS),
+                    "it is not running, so there is nothing to type into",
+                )
             }
             Self::Apply | Self::Discard => match state.status() {
                 Some(status) => open_change(&status.task, status.runs.last()).err().map(|error| error.message),

@@ -42,7 +42,7 @@ pub fn open(places: Places, is_demo: bool) -> Result<()> {
 
     let active = state.board.tasks.iter().filter(|status| status.task.state.is_active()).count();
     let farewell = match active {
-        _ if is_demo => "The demo's runs and files are removed. In a project of your own: checkrein add --help".into(),
+        _ if is_demo => "The demo's runs and files are removed.\nIn a project of your own: checkrein add --help".into(),
         0 => return Ok(()),
         _ => format!("{} will go on without the console. `checkrein` opens it again.", text::count(active, "task")),
     };

@@ -7,6 +7,7 @@ use tui_input::backend::crossterm::EventHandler;
 use tui_input::{Input, InputRequest};
 
 use super::actions::Action;
+use super::board::Group;
 use super::card::REPEAT_GAP;
 use super::details::Mark;
 use super::orders::Order;
@@ -121,6 +122,13 @@ fn act(state: &mut State, action: Action) -> Option<Effect> {
             let next =
                 state.board.tasks.get(place.checked_add_signed(if action == Action::Down { 1 } else { -1 })?)?;
             state.select(next.task.key);
+        }
+        Action::NextGroup | Action::PreviousGroup => {
+            let (here, tasks) = (Group::of(state.status()?), &state.board.tasks);
+            let mut groups = tasks.iter().map(Group::of);
+            let group =
+                if action == Action::NextGroup { groups.find(|it| *it > here) } else { groups.rfind(|it| *it < here) };
+            state.select(tasks.iter().find(|status| Some(Group::of(status)) == group)?.task.key);
         }
         Action::NextTab | Action::PreviousTab => {
             let step = if action == Action::NextTab { 1 } else { Tab::ALL.len() - 1 };

@@ -107,6 +107,8 @@ pub fn pattern_flaw(text: &str) -> Option<String> {
         Some("it leaves the project".into())
     } else if pattern == "." || pattern.starts_with("./") {
         Some("it starts with \".\"; write \"/src\" for the src folder at the root, or \"**\" for everything".into())
+    } else if pattern.contains(", ") && pattern.contains(['*', '/']) && !pattern.contains('{') {
+        Some("it looks like several; give each its own quotes, or write [,] for a comma in a name".into())
     } else if pattern.starts_with('#') {
         Some("it would be read as a comment; write \\# for that character".into())
     } else if pattern.as_bytes().windows(2).any(|pair| pair[0] == b'\\' && pair[1].is_ascii_alphanumeric())

@@ -98,3 +98,7 @@ pub fn is_version_of(name: &str, program: &str) -> bool {
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
+
+pub fn is_shell(name: &str) -> bool {
+    SHELLS.contains(&name)
+}

@@ -58,7 +58,7 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>) -> Result<Change
             return Err(Error::refused(reason));
         }
         job.doing("merging")?;
-        let merged = merge::onto(applier.tree(), &change, &job.blobs)?;
+        let merged = merge::onto(applier.tree(), &job.project.policy, &change, &job.blobs)?;
         if !run.forced && run.verdict == Some(Verdict::Verified) {
             let (base, _) = Base::pin(&job.project, job.key)?;
             let source = base.source_digest();

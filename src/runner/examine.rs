@@ -115,7 +115,10 @@ fn look_for(job: &Job, deliverable: &Deliverable, change: &Change) -> Result<Del
     let pattern = DeliverPattern::parse(&deliverable.path).map_err(Error::usage)?;
     let written: Vec<_> =
         change.files.iter().filter(|file| pattern.matches(&file.path)).filter_map(|file| file.new).collect();
-    let mut problem = written.is_empty().then(|| "was not written".to_owned());
+    let was_there = change.files.iter().all(|file| !pattern.matches(&file.path))
+        && job.task.project.join(&deliverable.path).symlink_metadata().is_ok();
+    let absence = if was_there { "is as it was before the run" } else { "was not written" };
+    let mut problem = written.is_empty().then(|| absence.to_owned());
     if let Some(wanted) = deliverable.contains.as_ref().filter(|_| problem.is_none()) {
         problem = Some(format!("does not contain {:?}", text::shorten(wanted, 80)));
         for version in written.iter().filter(|version| version.form != Form::Link) {

@@ -34,11 +34,7 @@ impl Child {
             ForkResult::Child => {
                 let Err(error) = become_command(plan, argv, output, &report);
                 let program = argv.first().map_or("", String::as_str);
-                let hint = if error.kind() == io::ErrorKind::NotFound {
-                    "; is it on your PATH, or in the project?"
-                } else {
-                    ""
-                };
+                let hint = if error.kind() == io::ErrorKind::NotFound { why_not_found(program) } else { "" };
                 let _ = File::from(report).write_all(format!("cannot start {program:.200}: {error}{hint}").as_bytes());
                 // SAFETY: `_exit` has no precondition. It skips the destructors of the descriptors closed below.
                 unsafe { libc::_exit(127) }
@@ -95,4 +91,16 @@ fn redirect(input: OwnedFd, output: OwnedFd) -> io::Result<()> {
     stdio::dup2_stdin(&input)?;
     stdio::dup2_stdout(&output)?;
     Ok(stdio::dup2_stderr(&output)?)
+}
+
+fn why_not_found(program: &str) -> &'static str {
+    let mut start = Vec::new();
+    match File::open(program).and_then(|file| file.take(256).read_to_end(&mut start)) {
+        Ok(_) if start.split(|byte| *byte == b'\n').next().is_some_and(|line| line.ends_with(b"\r")) => {
+            "; its first line ends in CRLF, so save it with LF line ends"
+        }
+        Ok(_) if program.contains('/') => "; the interpreter that it names is not in the sandbox",
+        _ if program.contains([' ', '=', '|', '>', ';']) => "; for a shell line, write: -- sh -c 'LINE'",
+        _ => "; a task starts in the project's root, and sees only the project and what is on your PATH",
+    }
 }

@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use rustix::event::PollFlags;
+use rustix::fs::FileType;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use crate::ipc::process::ready;
+use crate::ipc::process::{Process, ready};
+use crate::policy::invocation::is_shell;
 
 /// Wakes the listener on the caller's own CPU. Linux 6.6 and later.
 const SYNC_WAKE_UP: u64 = 1;
@@ -77,10 +79,10 @@ impl Call {
     pub fn refuse(&self, line: String) {
         let call = self.clone();
         let explain = move || {
-            if let Some(stream) = call.standard_error()
-                && ready(&stream, PollFlags::OUT, Some(Duration::from_secs(1))) == PollFlags::OUT
-            {
-                let _ = rustix::io::write(&stream, line.as_bytes());
+            for stream in call.standard_errors() {
+                if ready(&stream, PollFlags::OUT, Some(Duration::from_secs(1))) == PollFlags::OUT {
+                    let _ = rustix::io::write(&stream, line.as_bytes());
+                }
             }
             call.fail(Errno::EPERM);
         };
@@ -95,9 +97,28 @@ impl Call {
         String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
     }
 
-    fn standard_error(&self) -> Option<OwnedFd> {
-        let process = pidfd_open(Pid::from_raw(self.process()?)?, PidfdFlags::empty()).ok()?;
-        self.is_waiting().then(|| pidfd_getfd(process, 2, PidfdGetfdFlags::empty()).ok())?
+    pub fn is_exec(&self) -> bool {
+        matches!(self.data.nr.into(), libc::SYS_execve | libc::SYS_execveat)
+    }
+
+    /// Python, Node and the like throw away what they captured from a program that could not start.
+    /// So where one of them is the parent, its own standard error is told too.
+    fn standard_errors(&self) -> Vec<OwnedFd> {
+        let of = |pid| {
+            pidfd_getfd(pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?, 2, PidfdGetfdFlags::empty()).ok()
+        };
+        let Some((caller, own)) = self.process().and_then(|pid| Some((Process::read(pid)?, of(pid)?))) else {
+            return Vec::new();
+        };
+        let about = |stream: &OwnedFd| {
+            rustix::fs::fstat(stream).ok().map(|it| (FileType::from_raw_mode(it.st_mode), it.st_ino))
+        };
+        let is_captured = self.is_exec() && matches!(about(&own), Some((FileType::Fifo | FileType::Socket, _)));
+        let has_forked =
+            |parent: &Process| parent.name == caller.name && !is_shell(&parent.name) && parent.name != "checkrein";
+        let parent = Process::read(caller.parent).filter(|parent| is_captured && has_forked(parent));
+        let parents = parent.and_then(|parent| of(parent.id.pid)).filter(|parents| about(parents) != about(&own));
+        if self.is_waiting() { [own].into_iter().chain(parents).collect() } else { Vec::new() }
     }
 
     fn answer(&self, error: i32, flags: u32) -> bool {

@@ -38,6 +38,11 @@ impl PlainText {
         std::mem::take(&mut self.page.done)
     }
 
+    /// The line in hand, which may be a prompt.
+    pub fn unfinished(&self) -> String {
+        self.page.line.iter().collect()
+    }
+
     /// The last line, if it had no end.
     pub fn finish(&mut self) -> String {
         if !self.page.line.is_empty() {

@@ -9,10 +9,11 @@ use crate::domain::change::{Change, FileChange, Form, Version};
 use crate::domain::path::RelPath;
 use crate::domain::text;
 use crate::error::{Attempt, Error, Result};
+use crate::policy::files::FilePolicy;
 use crate::store::blobs::Blobs;
 
 /// The change that takes `tree` from what it holds to the merged result. A conflict is a refusal that names the files.
-pub fn onto(tree: &Tree, change: &Change, blobs: &Blobs) -> Result<Change> {
+pub fn onto(tree: &Tree, policy: &FilePolicy, change: &Change, blobs: &Blobs) -> Result<Change> {
     let deleted: BTreeSet<_> = change.files.iter().filter(|file| file.new.is_none()).map(|file| &file.path).collect();
     let mut merged = Change::default();
     let mut conflicts = Vec::new();
@@ -20,6 +21,9 @@ pub fn onto(tree: &Tree, change: &Change, blobs: &Blobs) -> Result<Change> {
         match merge_file(tree, file, &deleted, blobs).cannot(format_args!("merge {}", file.path))? {
             Ok(file) if file.old == file.new => {}
             Ok(file) => merged.files.push(file),
+            Err(_) if file.old.is_none() && policy.hides(&file.path, false, false) => {
+                conflicts.push(format!("{} (the role hid your own file from the run, which then made one)", file.path));
+            }
             Err(why) => conflicts.push(format!("{} ({why})", file.path)),
         }
     }
@@ -27,7 +31,7 @@ pub fn onto(tree: &Tree, change: &Change, blobs: &Blobs) -> Result<Change> {
         return Ok(merged);
     }
     Err(Error::refused(format!("the change conflicts with the project: {}", text::some_of(&conflicts)))
-        .hint("nothing was written: undo your own edits there and apply again, or discard the change"))
+        .hint("nothing was written: take what you want from `checkrein diff` by hand, or discard the change"))
 }
 
 /// The file or link at `path`, with its content put into `blobs`.

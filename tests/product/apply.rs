@@ -80,6 +80,13 @@ fn a_conflict_writes_nothing_and_names_the_files(world: &World) {
     assert_has(world.read("notes.txt"), "agent");
 }
 
+fn a_hidden_file_is_never_overwritten(world: &World) {
+    world.write(".env", "mine");
+    world.run("blind", &[], "echo theirs > .env");
+    assert_has(world.refused(1, &["apply", "blind"]), "the role hid your own file");
+    assert_eq!(world.read(".env"), "mine");
+}
+
 fn two_changes_that_pass_alone_and_fail_together_are_not_both_applied(world: &World) {
     let check = ["--check", "test ! -e a.txt || test ! -e b.txt"];
     assert_eq!(
@@ -133,6 +140,7 @@ fn an_apply_that_fails_part_way_is_taken_back(world: &World) {
 }
 
 as_root_and_as_user!(
+    a_hidden_file_is_never_overwritten,
     the_developer_edits_and_commits_during_a_run_and_apply_keeps_both,
     apply_the_patch_and_the_checks_all_get_exactly_the_sandboxs_tree,
     a_conflict_writes_nothing_and_names_the_files,

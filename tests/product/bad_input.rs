@@ -20,6 +20,7 @@ fn a_wrong_task_file_gives_its_line_cause_and_a_suggestion_and_queues_nothing(wo
         let error = world.refused(2, &["add", "good.toml", "bad.toml"]);
         [&format!("bad.toml{line}"), cause, "hint: ", suggestion].iter().for_each(|part| assert_has(&error, part));
     }
+    assert_has(world.refused(2, &["add", "make", "test"]), "a command goes after --");
     assert_has(world.refused(2, &["run", "missing.toml"]), "cannot read missing.toml");
     assert_eq!(world.json(&["list"]), json!([]));
 }
@@ -30,6 +31,14 @@ fn a_wrong_role_file_does_the_same(world: &World) {
         ("\n[commands]\ndeny = \"sudo\"", ":3", "expected a list", "write a list"),
         ("[commands]\nask = [\n  \"git push *\",\n]", ":3", "wildcard", "such as \"git push\""),
         ("[files]\nwrite = [\"src/[\"]", ":2", "cannot be a file pattern", ".gitignore"),
+        (
+            &format!("[files]\nhide = [\"{}/src\"]", world.project.display()),
+            ":2",
+            "a path of this machine",
+            "project's root",
+        ),
+        ("[files]\nprotect = [\"a/**, b/**\"]", ":2", "looks like several", "its own quotes"),
+        ("protect = [\"tests\"]", ":1", "unknown key", "[files]"),
         ("extends = \"own\"", ":1", "in a circle", "extend \"coder\""),
     ] {
         world.configure("roles/own.toml", content);

@@ -165,7 +165,21 @@ fn ctrl_z_gives_the_shell_its_terminal_and_does_nothing_without_one(world: &Worl
     Terminal::checkrein(world, &[]).see("No tasks yet.").press("\x1a").see("no shell to go back to");
 }
 
+fn typing_at_a_run_that_has_just_ended_does_not_apply_it(world: &World) {
+    world.run("quick", &[], "touch new.txt");
+    let mut console = Terminal::checkrein(world, &[]);
+    console
+        .see("It printed nothing.")
+        .press("iokay")
+        .see("The run has ended")
+        .press(LEAVE_TYPING)
+        .press("?")
+        .see("Keys");
+    assert!(world.events("quick").iter().all(|event| event["kind"] != "apply-requested"));
+}
+
 as_root_and_as_user!(
+    typing_at_a_run_that_has_just_ended_does_not_apply_it,
     ctrl_z_gives_the_shell_its_terminal_and_does_nothing_without_one,
     the_demo_goes_from_a_gate_to_an_applied_change,
     closing_the_demos_terminal_ends_its_runs,

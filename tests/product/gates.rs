@@ -16,6 +16,7 @@ fn git_push_is_held_however_it_is_started(world: &World) {
         "\"$(command -v git)\" push origin main",
         "env A=b git push origin main",
         "python3 -c \"import subprocess; subprocess.run(['git', 'push', 'origin', 'main'])\"",
+        "python3 -c \"import subprocess; subprocess.run(['git', 'push', 'origin', 'main'], capture_output=True)\"",
         "python3 -c \"import os, shutil; os.execve(os.open(shutil.which('git'), os.O_RDONLY), ['x', 'push', 'origin', 'main'], {})\"",
         "ln -s \"$(command -v git)\" /tmp/harmless; /tmp/harmless push origin main",
         "git -C src -c a.b=c push origin main",

@@ -41,11 +41,11 @@ fn run_follows_to_the_verdict_and_log_follows_to_the_end(world: &World) {
     assert_eq!(failed.code, 1);
     assert_has(failed.out, "| the cause");
 
-    world.add("followed", &[], &format!("echo before; {HOLD}; printf after"));
+    world.add("followed", &[], &format!("printf 'before: '; {HOLD}; printf after"));
     let mut log = Terminal::checkrein(world, &["log", "-f", "followed"]);
     log.see("before");
     world.release("followed");
-    assert_eq!(log.see("after").exit_code(), 0);
+    assert_eq!(log.see("before: after").exit_code(), 0);
 }
 
 fn the_same_task_is_added_once_and_an_id_is_not_reused(world: &World) {

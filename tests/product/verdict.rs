@@ -96,7 +96,7 @@ fn deliverables_must_be_written_by_this_run(world: &World) {
         &deliver("build/report.txt", "right"),
         "mkdir build; echo right | tee build/report.txt build/other",
     );
-    assert_rejected(&world.wait("there-before"), "src/app.txt was not written");
+    assert_rejected(&world.wait("there-before"), "src/app.txt is as it was before the run");
     assert_rejected(&world.wait("wrong-words"), "does not contain \"right\"");
     assert_rejected(&world.wait("a-link"), "does not contain");
     let run = world.wait("ignored");

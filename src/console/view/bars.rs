@@ -66,6 +66,8 @@ fn offers(state: &State, width: usize, theme: &Theme) -> Line<'static> {
     let mut actions =
         vec![Action::NextNeed, Action::ResumeAll, Action::NextTab, Action::Type, Action::Kill, whole, Action::Pause];
     actions.extend((state.tab == Tab::Diff).then_some(Action::NextFile));
+    let is_working = state.run().is_some_and(|run| run.phase == Phase::Working);
+    actions.retain(|action| is_working || *action != Action::Type);
     actions.retain(|action| action.hindrance(state).is_none() && state.status().is_some());
     loop {
         let all =

@@ -16,6 +16,7 @@ use crate::console::theme::Theme;
 use crate::console::wrap;
 use crate::domain::run::{Phase, Stage};
 use crate::domain::{account, text};
+use crate::ops::apply::needs_force;
 use crate::ops::status::Status;
 
 const MOST_REASON_LINES: usize = 4;
@@ -40,6 +41,12 @@ pub fn draw(frame: &mut Frame<'_>, panes: &Panes, state: &State, status: &Status
     match (state.tab, status.runs.last(), state.shown_diff()) {
         (Tab::Checks, ..) => put(frame, text_area, checks::lines(state, theme).into_iter().skip(state.scroll)),
         (_, None, _) => remark(frame, "It has not run."),
+        (Tab::Terminal, Some(run), _)
+            if !is_typing
+                && state.shown_frame().is_some_and(|it| it.history == 0 && it.rows.iter().all(Vec::is_empty)) =>
+        {
+            remark(frame, if run.is_live() { "It has printed nothing yet." } else { "It printed nothing." });
+        }
         (Tab::Terminal, ..) => state
             .shown_frame()
             .iter()
@@ -76,7 +83,12 @@ pub fn draw(frame: &mut Frame<'_>, panes: &Panes, state: &State, status: &Status
         (None, Some(outcome)) => {
             let (sign, style) = list::sign(status, theme);
             let heading = Span::styled(format!(" {sign} {} ", text::visible(&outcome.heading)), style.not_dim());
-            let offers = hints(outcome.offers.iter().filter_map(|action| hint(*action)), theme);
+            let by_force = state.run().is_some_and(|run| needs_force(&status.task, run).is_some());
+            let offers = outcome.offers.iter().filter_map(|action| match action {
+                Action::Apply if by_force => hint(*action).map(|(key, _)| (key, "apply by force")),
+                _ => hint(*action),
+            });
+            let offers = hints(offers, theme);
             let lines = outcome.lines.into_iter().map(Line::from).chain([offers]);
             lower_box(frame, below, heading, theme.border, lines);
         }

@@ -52,9 +52,12 @@ pub fn draw(frame: &mut Frame<'_>, state: &State, theme: &Theme) {
             let rows = left.iter().enumerate().map(|(row, binding)| {
                 entry(binding).into_iter().chain(right.get(row).into_iter().flat_map(entry)).collect()
             });
-            let signs =
-                Line::styled("? gate  ± review  ● running  ○ queued  ✓ verified  ~ unchecked  ✗ failed", theme.faint);
-            window(frame, HELP_WIDTH, "Keys", theme.focus, rows.chain([Line::default(), signs]).collect());
+            let signs = [
+                "? at a gate   ± to review   ! not applied   ● running   ‖ paused",
+                "○ queued   ✓ verified   ~ not verified   ✗ failed   - cancelled",
+            ];
+            let signs = signs.map(|line| Line::styled(line, theme.faint));
+            window(frame, HELP_WIDTH, "Keys", theme.focus, rows.chain([Line::default()]).chain(signs).collect());
         }
     }
 }

@@ -21,6 +21,8 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, state: &State, theme: &Theme) {
     let inner = block.inner(area);
     frame.render_widget(block, area);
     let width = usize::from(inner.width);
+    let tasks = &state.board.tasks;
+    let names_projects = tasks.windows(2).any(|pair| pair[0].task.project != pair[1].task.project);
     let (mut lines, mut selection_end) = (Vec::new(), 0);
     for group in state.board.tasks.chunk_by(|a, b| Group::of(a) == Group::of(b)) {
         for (place, status) in group.iter().enumerate() {
@@ -28,12 +30,16 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, state: &State, theme: &Theme) {
                 lines.push(heading(Group::of(status), group.len(), width, theme));
             }
             let is_selected = Some(status.task.key) == state.selected;
-            lines.extend(row(status, is_selected, width, theme));
+            lines.extend(row(status, is_selected, names_projects, width, theme));
             selection_end = if is_selected { lines.len() } else { selection_end };
         }
     }
     let height = usize::from(inner.height);
     let skipped = (selection_end + height / 3).min(lines.len()).saturating_sub(height);
+    if lines.len() > skipped + height {
+        let more = Line::styled(" ↓ more · } next group ", theme.faint);
+        frame.render_widget(more, Rect { y: inner.bottom(), height: 1, ..inner }.intersection(area));
+    }
     put(frame, inner, lines.into_iter().skip(skipped));
 }
 
@@ -64,14 +70,16 @@ fn heading(group: Group, count: usize, width: usize, theme: &Theme) -> Line<'sta
     Line::from(vec![Span::styled(title, style), Span::styled(rule, theme.border)])
 }
 
-fn row(status: &Status, is_selected: bool, width: usize, theme: &Theme) -> [Line<'static>; 2] {
+fn row(status: &Status, is_selected: bool, names_project: bool, width: usize, theme: &Theme) -> [Line<'static>; 2] {
     let (sign, style) = sign(status, theme);
     let run = status.runs.last();
     let clock = run
         .filter(|run| run.is_live())
         .map(|run| format!(" {} ", text::elapsed(run.started_at, Timestamp::now())))
         .unwrap_or_default();
-    let name = wrap::fit(&status.task.id, width.saturating_sub(3 + clock.len()));
+    let project = status.task.project.file_name().unwrap_or_default().to_string_lossy();
+    let project = if names_project && project != status.task.id { format!(" · {project}") } else { String::new() };
+    let name = wrap::fit(&format!("{}{project}", status.task.id), width.saturating_sub(3 + clock.len()));
     let standing = match (status.gates.first(), &status.waiting_for, run) {
         _ if status.paused => "paused".into(),
         (Some(gate), ..) => format!("held: {}", text::shorten(&gate.request.subject, width)),

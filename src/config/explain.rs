@@ -1,0 +1,101 @@
+//! The TOML parser's messages, reworded in the terms of the file and given their likely fix.
+
+use crate::error::Error;
+
+/// Keys that people put at the top of a file, and the table that each belongs in.
+const TABLES: [(&str, &[&str]); 5] = [
+    ("[files]", &["read", "write", "protect", "hide", "show"]),
+    ("[commands]", &["allow", "ask", "deny", "default"]),
+    ("[budget]", &["time", "idle"]),
+    ("[[check]]", &["run", "test"]),
+    ("[[deliver]]", &["path", "contains"]),
+];
+
+pub struct Fault<'a> {
+    pub message: &'a str,
+    /// The line that the parser stopped at.
+    pub line: &'a str,
+    pub is_in_table: bool,
+    /// Keys and values that this version cannot honour, and so must not pass over.
+    pub unsupported: &'a [&'a str],
+}
+
+impl Fault<'_> {
+    pub fn explain(&self) -> Error {
+        let message = self.message;
+        let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+        match quoted.split_first() {
+            Some((key, known)) if message.starts_with("unknown field") => self.unknown_key(key, known),
+            Some((value, known)) if message.starts_with("unknown variant") => match self.unsupported.contains(value) {
+                true => Error::usage(format!("this version of checkrein does not support the value \"{value}\"")),
+                false => Error::usage(format!("unknown value \"{value}\"")),
+            }
+            .suggest(value, known),
+            Some((key, _)) if message.starts_with("missing field") => {
+                Error::usage(format!("the key \"{key}\" is missing")).hint(format!("add {key} = \"…\""))
+            }
+            _ => {
+                let words =
+                    [("a sequence", "a list"), ("sequence", "list"), ("i64", "a whole number"), ("f64", "a number")];
+                let message =
+                    words.iter().fold(message.trim().to_owned(), |it, (jargon, plain)| it.replace(jargon, plain));
+                Error::usage(message).hint(self.hint())
+            }
+        }
+    }
+
+    fn unknown_key(&self, key: &str, known: &[&str]) -> Error {
+        if self.unsupported.contains(&key) {
+            return Error::usage(format!("this version of checkrein does not support the key \"{key}\""))
+                .hint("remove it");
+        }
+        let is_near_miss = known.iter().any(|it| strsim::jaro_winkler(it, key) > 0.8);
+        if self.is_in_table && !is_near_miss {
+            let error = Error::usage(format!("unknown key \"{key}\" in this table"));
+            return match matches!(key, "command" | "cmd") && known.contains(&"run") {
+                true => error.hint("a check's command is run = \"…\", and the task's own goes above the first [table]"),
+                false => error
+                    .suggest(key, known)
+                    .hint("a key belongs to the last [table] above it, so top-level keys go first"),
+            };
+        }
+        let error = Error::usage(format!("unknown key \"{key}\""));
+        match TABLES.iter().find(|(table, keys)| keys.contains(&key) && known.contains(&table.trim_matches(['[', ']'])))
+        {
+            Some((table, _)) => error.hint(format!("put it below a line that says {table}")),
+            None => error.suggest(key, known),
+        }
+    }
+
+    fn hint(&self) -> &'static str {
+        let (line, expected) =
+            (self.line.trim_start(), |what: &str| self.message.contains(&format!("expected {what}")));
+        if line.contains(['“', '”', '‘', '’']) {
+            "use straight quotes: \"like this\""
+        } else if line.contains('\u{a0}') {
+            "replace the no-break spaces with plain ones"
+        } else if expected("a sequence") && line.starts_with('[') {
+            "this table can repeat, so it takes double brackets, such as [[check]]"
+        } else if (expected("a sequence") || expected("a table"))
+            && (line.starts_with("check") || line.starts_with("deliver"))
+        {
+            "write each as a table: [[check]] with run = \"…\", or [[deliver]] with path = \"…\""
+        } else if expected("a sequence") {
+            "write a list: [\"one\", \"two\"]"
+        } else if expected("a string") && self.message.contains("sequence") {
+            "give one string; shell lines can be joined with &&"
+        } else if expected("a string") {
+            "put the value in quotes, with its unit if it has one: \"30m\""
+        } else if expected("a table") {
+            "write it as a [table] with its keys below"
+        } else if self.message.starts_with("invalid type") || self.message.starts_with("invalid value") {
+            "numbers, true and false take no quotes"
+        } else if self.message.contains("duplicate") {
+            "keep only one of the two"
+        } else if self.message.contains("escape") {
+            "put text with backslashes in single quotes: 'like\\this'"
+        } else {
+            "each line is key = \"value\", with text in quotes and every quote and bracket closed"
+        }
+    }
+}
