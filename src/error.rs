@@ -30,6 +30,12 @@ pub struct Place {
     pub span: Range<usize>,
 }
 
+impl Place {
+    pub fn line(&self) -> usize {
+        1 + self.text.bytes().take(self.span.start).filter(|byte| *byte == b'\n').count()
+    }
+}
+
 impl ErrorKind {
     pub fn exit_code(self) -> u8 {
         match self {
@@ -80,7 +86,7 @@ impl Error {
 
     /// The cause and its fixes on one line, for a run's reason or the console's status line.
     pub fn one_line(&self) -> String {
-        let file = self.place.as_ref().map(|place| format!("{}: ", place.file)).unwrap_or_default();
+        let file = self.place.as_ref().map(|place| format!("{}:{}: ", place.file, place.line())).unwrap_or_default();
         self.hints.iter().fold(file + &self.message, |line, hint| format!("{line}; {hint}"))
     }
 }

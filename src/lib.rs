@@ -20,6 +20,8 @@ mod sandbox;
 
 mod terminal;
 
+mod egress;
+
 mod agent;
 
 mod ops;

@@ -4,7 +4,6 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use crate::domain::run::Statement;
 use crate::error::{Attempt, Error, Result};
 use crate::ipc::agent::{PROGRAM, Reply, Request, SOCKET};
 
@@ -13,16 +12,13 @@ pub fn is_inside() -> bool {
     std::env::current_exe().is_ok_and(|program| program == Path::new(PROGRAM))
 }
 
-pub fn report(statement: Statement) -> Result<()> {
-    match statement.flaw() {
-        Some(flaw) => Err(Error::usage(flaw)),
-        None => ask_runner(&Request::Report(statement)),
+/// Waits for the developer where the request needs that, and gives their words if it was a question.
+pub fn send(request: &Request) -> Result<Option<String>> {
+    if let Some(flaw) = request.flaw() {
+        return Err(Error::usage(flaw));
     }
-}
-
-fn ask_runner(request: &Request) -> Result<()> {
     if !Path::new(SOCKET).exists() {
-        return Err(Error::usage("there is no run to report to here")
+        return Err(Error::usage("there is no run to report to or to ask here")
             .hint("`checkrein agent` is for a task's command, inside its sandbox; checks cannot use it"));
     }
     let exchange = || {
@@ -33,7 +29,8 @@ fn ask_runner(request: &Request) -> Result<()> {
         std::io::Result::Ok(serde_json::from_str(&line)?)
     };
     match exchange().cannot("reach the run's runner")? {
-        Reply::Recorded => Ok(()),
+        Reply::Recorded => Ok(None),
+        Reply::Approved(words) => Ok(words),
         Reply::Refused(why) => Err(Error::refused(why)),
     }
 }

@@ -46,12 +46,13 @@ pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
         deliver: deliver.clone(),
         command: command.clone(),
     };
-    let roles = Roles { places: &context.places, project: &project };
+    let roles = Roles::open(&context.places, &project);
     let drafts = match &files[..] {
         [] => vec![task::from_flags(&flags, &roles)?],
         files => files.iter().map(|file| task::from_file(file, &flags, &roles)).collect::<Result<_>>()?,
     };
-    let added = ops::add::add(context, &project, &drafts)?;
+    super::roles::warn_of_untrusted(&roles);
+    let added = super::doctor::offering_fix(|| ops::add::add(context, &project, &drafts))?;
     for Added { task, .. } in added.iter().filter(|added| !added.is_new) {
         output::aside(format_args!(
             "{} was added before, and its state is {}. To run it again, give it another --id",

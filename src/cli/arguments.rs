@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use crate::domain::gate::GateId;
 use crate::domain::run::Ending;
@@ -118,6 +118,14 @@ pub enum Command {
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         reason: Option<String>,
     },
+    /// Answer an agent's question
+    Answer {
+        /// The gate's number, as `checkrein gates` shows it
+        #[arg(value_parser = gate_id)]
+        id: GateId,
+        #[arg(required = true, allow_hyphen_values = true)]
+        text: Vec<String>,
+    },
     /// Merge a change into the project, checking it again if the project has moved
     Apply {
         #[arg(value_name = "T")]
@@ -140,6 +148,41 @@ pub enum Command {
     Pause(Which),
     /// Let a paused run go on. --all also opens admission
     Resume(Which),
+    /// List the roles, or show one with all that it inherits
+    Roles {
+        name: Option<String>,
+        /// Print an array, or for one role an object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Say what a role would decide, and by which rule
+    Explain(ExplainArguments),
+    /// Show the project's .checkrein/ files, and let them count as they are now
+    Trust {
+        /// Do not ask. With no terminal, nothing is asked anyway
+        #[arg(long, short)]
+        yes: bool,
+        /// Let them count no longer
+        #[arg(long, conflicts_with = "yes")]
+        revoke: bool,
+    },
+    /// Check task, role and config files without using them
+    Validate {
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+        /// Print an array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Try each kernel feature that checkrein needs, and say how to mend what fails
+    Doctor {
+        /// Where AppArmor is in the way, show a profile and install it through sudo on a yes
+        #[arg(long)]
+        fix: bool,
+        /// Print an object
+        #[arg(long)]
+        json: bool,
+    },
     /// Stop the scheduler. Live runs go on, and queued tasks wait
     Shutdown,
     /// For use inside a sandbox
@@ -163,6 +206,59 @@ pub enum AgentCommand {
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         next: Option<String>,
     },
+    /// Ask the developer, wait, and print the answer
+    Ask {
+        #[arg(required = true, allow_hyphen_values = true)]
+        question: Vec<String>,
+    },
+    /// Ask the developer for more than the role gives, and wait. Exit status 0 means granted
+    Request {
+        #[command(flatten)]
+        wish: WishArguments,
+        /// Why the task needs it
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        reason: String,
+    },
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct WishArguments {
+    /// A program and its first words, such as "npm install"
+    #[arg(long, value_name = "RULE")]
+    pub command: Option<String>,
+    /// Files, as in a .gitignore
+    #[arg(long, value_name = "PATTERN")]
+    pub write: Option<String>,
+    /// A host to reach through the proxy
+    #[arg(long)]
+    pub host: Option<String>,
+    /// A port on the host's loopback
+    #[arg(long, value_name = "N")]
+    pub port: Option<u16>,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("subject").required(true).args(["write", "delete", "host", "command"])))]
+pub struct ExplainArguments {
+    /// [default: the one that a task here would get]
+    #[arg(long)]
+    pub role: Option<String>,
+    /// Writing this file
+    #[arg(long, value_name = "PATH")]
+    pub write: Option<PathBuf>,
+    /// Deleting this file
+    #[arg(long, value_name = "PATH")]
+    pub delete: Option<PathBuf>,
+    /// Connecting to this host, at port 443 unless it has one
+    #[arg(long)]
+    pub host: Option<String>,
+    /// Print an object
+    #[arg(long)]
+    pub json: bool,
+    /// Running this program with these arguments
+    #[arg(last = true, value_name = "CMD")]
+    pub command: Vec<String>,
 }
 
 #[derive(Args)]

@@ -35,6 +35,9 @@ fn describe(event: &Event) -> String {
         Event::Step { name, command } => format!("{name}: {command}"),
         Event::Command { argv, decision: Decision::Allow, .. } => format!("  $ {}", text::command_line(argv)),
         Event::Command { argv, decision, .. } => format!("  $ {}  [{decision}]", text::command_line(argv)),
+        Event::File { path, action, decision: Decision::Allow, .. } => format!("  {action} {path}"),
+        Event::File { path, action, decision, .. } => format!("  {action} {path}  [{decision}]"),
+        Event::Connection { host, port, decision, .. } => format!("  connect {host}:{port}  [{decision}]"),
         Event::GateOpened { gate, subject, rule } => format!("gate {gate} holds {subject}, by {rule}"),
         Event::GateAnswered { gate, answer } if answer.approved => {
             format!("gate {gate} approved ({}, {})", answer.scope, answer.by)

@@ -2,9 +2,9 @@ use jiff::Timestamp;
 
 use super::{Here, json, output};
 use crate::config::answers;
-use crate::domain::gate::{Answer, Answerer, GateId, Scope};
+use crate::domain::gate::{Answer, Answerer, Gate, GateId, GateKind, Scope};
 use crate::domain::text;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ops;
 
 pub fn list(here: &Here, json: bool) -> Result<()> {
@@ -25,30 +25,35 @@ pub fn list(here: &Here, json: bool) -> Result<()> {
     }
     for (gate, task, run) in &gates {
         let request = &gate.request;
-        let folder = request.cwd.clone().unwrap_or_else(|| task.project.display().to_string());
-        output::line(format_args!(
-            "{:<4} {}, {}: {}",
-            gate.id,
-            task.run_id(run.number),
-            request.kind,
-            request.subject
-        ))?;
-        output::line(format_args!(
-            "     in {folder}, held by {}, denied in {}",
-            request.rule,
-            text::elapsed(Timestamp::now(), gate.expires_at)
-        ))?;
+        let kind = request.touch.map_or(request.kind.name(), |touch| touch.name());
+        output::line(format_args!("{:<4} {}, {kind}: {}", gate.id, task.run_id(run.number), request.subject))?;
+        let cause = match (&request.why, request.kind) {
+            (Some(why), _) => format!("its reason: {why}; "),
+            (_, GateKind::Question) => String::new(),
+            _ => format!(
+                "in {}, held by {}, ",
+                request.cwd.clone().unwrap_or_else(|| task.project.display().to_string()),
+                request.rule
+            ),
+        };
+        output::line(format_args!("     {cause}denied in {}", text::elapsed(Timestamp::now(), gate.expires_at)))?;
         if gate.asker_gone {
             output::line("     what asked has ended; an approval admits the next identical try")?;
         }
     }
     if let Some((gate, ..)) = gates.first() {
-        output::aside(format_args!(
-            "Answer with `checkrein approve {0}`, or `checkrein deny {0} --reason TEXT`.",
-            gate.id
-        ));
+        output::aside(how_to_answer(gate));
     }
     Ok(())
+}
+
+pub fn how_to_answer(gate: &Gate) -> String {
+    let yes = if gate.request.kind == GateKind::Question {
+        format!("answer {} TEXT", gate.id)
+    } else {
+        format!("approve {}", gate.id)
+    };
+    format!("Answer in the console, with `checkrein {yes}`, or with `checkrein deny {} --reason TEXT`.", gate.id)
 }
 
 pub fn scope(run: bool, always: bool) -> Scope {
@@ -60,11 +65,20 @@ pub fn scope(run: bool, always: bool) -> Scope {
 }
 
 pub fn answer(here: &Here, id: GateId, approved: bool, scope: Scope, reason: Option<String>) -> Result<()> {
+    if approved && reason.as_ref().is_some_and(|words| words.trim().is_empty()) {
+        return Err(Error::usage("the answer is empty").hint("say something, or decline with `checkrein deny`"));
+    }
     let reason = reason.filter(|reason| !reason.trim().is_empty());
     let request =
         ops::answer::answer(&here.context, id, Answer { approved, scope, reason, by: Answerer::CommandLine })?.request;
     let verb = if approved { "approved" } else { "denied" };
     output::line(match scope {
+        Scope::Once if request.kind == GateKind::Question && approved => {
+            format!("answered: {}", text::shorten(&request.subject, 200))
+        }
+        Scope::Once if request.kind == GateKind::Network => {
+            format!("{verb} for the rest of the run: {}", request.covers)
+        }
         Scope::Once => format!("{verb}: {}", text::shorten(&request.subject, 200)),
         Scope::Run => format!("{verb} for the rest of the run: {}", request.covers),
         Scope::Always => {

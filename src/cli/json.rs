@@ -41,6 +41,8 @@ pub fn gate(gate: &Gate, task: &Task, run: &Run) -> Value {
         "kind": request.kind,
         "subject": request.subject,
         "rule": request.rule,
+        "action": request.touch,
+        "reason": request.why,
         "cwd": request.cwd,
         "program": request.program,
         "asker_gone": gate.asker_gone,
@@ -83,6 +85,9 @@ fn run(context: &Context, task: &Task, run: &Run, change: &Change) -> Value {
         "rechecks": run.recheck.as_ref().map(|findings| findings.checks.iter().map(check).collect::<Value>()),
         "denials": run.denials,
         "notes": run.notes,
+        "ports": run.published,
+        "limited_by": run.limited_by,
+        "filtered": run.limited_by.map(|_| !run.unfiltered),
         "usage": { "model_calls": null, "input_tokens": null, "output_tokens": null, "cost": null },
     })
 }

@@ -1,10 +1,12 @@
 //! The command line.
 
 mod add;
+mod agent;
 mod apply;
 mod arguments;
 mod control;
 mod diff;
+mod doctor;
 mod events;
 mod gates;
 mod json;
@@ -12,6 +14,8 @@ mod list;
 mod log;
 mod output;
 mod parts;
+mod role_text;
+mod roles;
 mod run;
 mod show;
 mod wait;
@@ -23,12 +27,12 @@ use clap::Parser;
 
 use crate::config::places::Places;
 use crate::config::project;
-use crate::domain::run::Statement;
+use crate::console;
+use crate::domain::gate::Scope;
 use crate::error::{Error, Result};
 use crate::ops::target::Target;
 use crate::ops::{self, Context};
-use crate::{agent, console};
-use arguments::{AgentCommand, Arguments, Command};
+use arguments::{Arguments, Command};
 
 pub fn main() -> ExitCode {
     let result = parts::run_if_asked().unwrap_or_else(|| dispatch(Arguments::parse()));
@@ -63,7 +67,7 @@ impl Here {
 }
 
 fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
-    if agent::is_inside() && !matches!(command, Some(Command::Agent(_))) {
+    if crate::agent::is_inside() && !matches!(command, Some(Command::Agent(_))) {
         return Err(Error::usage("inside a sandbox checkrein offers only `checkrein agent`")
             .hint("see `checkrein agent --help`"));
     }
@@ -76,7 +80,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Wait { targets, timeout, json } => return wait::wait(&here()?, &targets, timeout.as_deref(), json),
         Command::Demo => {
             console::require_terminal()?;
-            let demo = ops::demo::Demo::start()?;
+            let demo = doctor::offering_fix(ops::demo::Demo::start)?;
             console::open(demo.places.clone(), true)
         }
         Command::Add(task) => add::add(&here()?, &task),
@@ -100,10 +104,13 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
             which.target.map_or_else(control::resume_all, |name| control::pause(&here()?, &name, false))
         }
         Command::Shutdown => control::shutdown(),
-        Command::Agent(AgentCommand::Report { ending, summary, reason, next }) => {
-            agent::report(Statement { ending, summary, reason, next })
-                .and_then(|()| output::line(format_args!("reported: {ending}")))
-        }
+        Command::Answer { id, text } => gates::answer(&here()?, id, true, Scope::Once, Some(text.join(" "))),
+        Command::Roles { name, json } => roles::roles(project.as_deref(), name.as_deref(), json),
+        Command::Explain(arguments) => roles::explain(project.as_deref(), arguments),
+        Command::Trust { yes, revoke } => roles::trust(project.as_deref(), yes, revoke),
+        Command::Validate { files, json } => return roles::validate(project.as_deref(), &files, json),
+        Command::Doctor { fix, json } => return doctor::doctor(fix, json),
+        Command::Agent(command) => agent::send(command),
     }
     .map(|()| ExitCode::SUCCESS)
 }

@@ -19,6 +19,21 @@ pub fn aside(line: impl Display) {
     let _ = writeln!(io::stderr(), "{}", text::visible(&line.to_string()));
 }
 
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Anything but a plain yes on standard input is a no.
+pub fn confirm(question: &str) -> bool {
+    let _ = write!(io::stderr(), "{question} [y/N] ");
+    let mut answer = String::new();
+    let _ = io::stdin().read_line(&mut answer);
+    if !can_ask() {
+        aside("");
+    }
+    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+}
+
 /// Unaltered.
 pub fn bytes(bytes: &[u8]) -> Result<()> {
     let mut out = io::stdout().lock();

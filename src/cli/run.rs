@@ -49,16 +49,15 @@ fn follow(context: &Context, task: &Task, aloud: bool) -> Result<Option<Status>>
                 .insert(current.unwrap_or_else(|| Follower::new(&context.places, run.key, false)))
                 .catch_up(run, Some(watcher))?;
         }
-        let gates = status.gates.iter().map(|gate| {
-            format!(
-                "{1} is held by {2}. Answer in the console, or with `checkrein approve {0}` or `deny {0}`",
-                gate.id, gate.request.subject, gate.request.rule
-            )
-        });
+        let gates = status
+            .gates
+            .iter()
+            .map(|gate| format!("{}. {}", gate.request.in_words(), super::gates::how_to_answer(gate)));
+        let ports = status.runs.iter().flat_map(|run| &run.published).map(ToString::to_string);
         let waiting = status.waiting_for.iter().filter(|what| status.gates.is_empty() && *what != "the scheduler");
         let checking =
             status.runs.last().and_then(|run| run.activity.clone()).filter(|doing| doing.starts_with("checking"));
-        for news in gates.chain(waiting.map(|what| format!("waiting for {what}"))).chain(checking) {
+        for news in ports.chain(gates).chain(waiting.map(|what| format!("waiting for {what}"))).chain(checking) {
             if told.insert(news.clone()) {
                 output::aside(format_args!("checkrein: {news}"));
             }

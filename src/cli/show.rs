@@ -35,6 +35,7 @@ pub fn print_run(context: &Context, status: &Status, run: &Run) -> Result<()> {
     let took = text::elapsed(run.started_at, run.ended_at.unwrap_or_else(Timestamp::now));
     output::line("")?;
     output::line(format_args!("{id}: {} ({took})", account::headline(run)))?;
+    field("ports", run.published.iter().map(ToString::to_string))?;
     field("said", account::said(run))?;
     let found = account::found(run).into_iter().flat_map(|finding| {
         let output = finding

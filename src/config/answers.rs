@@ -5,16 +5,17 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use toml::Spanned;
 
 use super::places::Places;
 use super::source::Source;
-use crate::domain::gate::SavedAnswer;
+use crate::domain::gate::{SavedAnswer, Standing};
 use crate::error::{Attempt, Result};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct AnswersFile {
-    answer: Vec<SavedAnswer>,
+    answer: Vec<Spanned<SavedAnswer>>,
 }
 
 pub fn path(places: &Places) -> PathBuf {
@@ -22,18 +23,25 @@ pub fn path(places: &Places) -> PathBuf {
 }
 
 /// The answers for one role in one project, oldest first.
-pub fn load(places: &Places, project: &Path, role: &str) -> Result<Vec<SavedAnswer>> {
+pub fn load(places: &Places, project: &Path, role: &str) -> Result<Vec<Standing>> {
     let Some(source) = Source::read_if_present(&path(places))? else { return Ok(Vec::new()) };
-    let file: AnswersFile = source.parse(&[])?;
-    Ok(file.answer.into_iter().filter(|answer| Path::new(&answer.project) == project && answer.role == role).collect())
+    let own = read(&source)?
+        .into_iter()
+        .filter(|it| Path::new(&it.get_ref().project) == project && it.get_ref().role == role);
+    Ok(own.map(|answer| answer.get_ref().standing(source.position(answer.span().start))).collect())
+}
+
+pub(super) fn read(source: &Source) -> Result<Vec<Spanned<SavedAnswer>>> {
+    Ok(source.parse::<AnswersFile>(&[])?.answer)
 }
 
 /// Adds to the end of the file, so that the developer's own edits and comments stay.
 pub fn save(places: &Places, answer: SavedAnswer) -> Result<()> {
     let path = path(places);
-    let entry = toml::to_string(&AnswersFile { answer: vec![answer] }).cannot("write the answer as TOML")?;
+    let entry = toml::to_string(&AnswersFile { answer: vec![Spanned::new(0..0, answer)] })
+        .cannot("write the answer as TOML")?;
     let before = Source::read_if_present(&path)?;
-    before.as_ref().map(|source| source.parse::<AnswersFile>(&[])).transpose()?;
+    before.as_ref().map(read).transpose()?;
     let lead = match before.as_ref().map(Source::text) {
         None | Some("") => "# Answers given \"always\". Delete one to be asked again.\n\n",
         Some(_) => "\n",

@@ -3,7 +3,9 @@
 use crate::error::Error;
 
 /// Keys that people put at the top of a file, and the table that each belongs in.
-const TABLES: [(&str, &[&str]); 5] = [
+const TABLES: [(&str, &[&str]); 7] = [
+    ("[network]", &["ports", "publish"]),
+    ("[limits]", &["memory", "processes", "cpus", "disk", "output"]),
     ("[files]", &["read", "write", "protect", "hide", "show"]),
     ("[commands]", &["allow", "ask", "deny", "default"]),
     ("[budget]", &["time", "idle"]),
@@ -85,7 +87,7 @@ impl Fault<'_> {
         } else if expected("a string") && self.message.contains("sequence") {
             "give one string; shell lines can be joined with &&"
         } else if expected("a string") {
-            "put the value in quotes, with its unit if it has one: \"30m\""
+            "put the value in quotes, with its unit if it has one: \"30m\", \"4GiB\""
         } else if expected("a table") {
             "write it as a [table] with its keys below"
         } else if self.message.starts_with("invalid type") || self.message.starts_with("invalid value") {

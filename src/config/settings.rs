@@ -1,23 +1,41 @@
 //! `config.toml`.
 
+use std::collections::HashMap;
+use std::net::IpAddr;
+
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::places::Places;
 use super::source::Source;
 use crate::error::{Error, Result};
+use crate::policy::host_rule::Host;
 
-const UNSUPPORTED: [&str; 7] = ["default_agent", "lease", "guards", "notify", "providers", "network", "retention"];
+const UNSUPPORTED: [&str; 6] = ["default_agent", "lease", "guards", "notify", "providers", "retention"];
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Settings {
     pub slots: usize,
+    /// Answers that the proxy takes in place of a look-up, whatever kind of address they are.
+    pub resolve: HashMap<Host, IpAddr>,
+    pub filter: Filtering,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Filtering {
+    #[default]
+    Required,
+    /// Where the host has no seccomp listener to give, run without one.
+    Optional,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct ConfigFile {
     queue: QueueTable,
+    network: NetworkTable,
+    sandbox: SandboxTable,
 }
 
 #[derive(Default, Deserialize)]
@@ -26,17 +44,31 @@ struct QueueTable {
     slots: Option<Spanned<i64>>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+struct NetworkTable {
+    resolve: HashMap<String, Spanned<toml::Value>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+struct SandboxTable {
+    filter: Filtering,
+}
+
 impl Default for Settings {
     fn default() -> Self {
-        Self { slots: 4 }
+        Self { slots: 4, resolve: HashMap::new(), filter: Filtering::Required }
     }
 }
 
 impl Settings {
     pub fn load(places: &Places) -> Result<Self> {
-        let Some(source) = Source::read_if_present(&places.config.join("config.toml"))? else {
-            return Ok(Self::default());
-        };
+        Source::read_if_present(&places.config.join("config.toml"))?
+            .map_or(Ok(Self::default()), |source| Self::read(&source))
+    }
+
+    pub fn read(source: &Source) -> Result<Self> {
         let file: ConfigFile = source.parse(&UNSUPPORTED)?;
         let slots = source.convert_optional(&file.queue.slots, |slots| {
             let usable = usize::try_from(*slots).ok().filter(|slots| (1..=1000).contains(slots));
@@ -44,6 +76,19 @@ impl Settings {
                 Error::usage(format!("the queue cannot have {slots} slots")).hint("give a number from 1 to 1000")
             })
         })?;
-        Ok(Self { slots: slots.unwrap_or(Self::default().slots) })
+        let answers = file.network.resolve.iter().map(|(name, address)| {
+            source.convert(address, |address| {
+                match (Host::parse(name), address.as_str().and_then(|it| it.parse().ok())) {
+                    (Ok(host @ Host::Name(_)), Some(address)) => Ok((host, address)),
+                    _ => Err(Error::usage("this is not a name and its address")
+                        .hint("put both in quotes: \"mirror.example\" = \"127.0.0.1\"")),
+                }
+            })
+        });
+        Ok(Self {
+            slots: slots.unwrap_or(Self::default().slots),
+            resolve: answers.collect::<Result<_>>()?,
+            filter: file.sandbox.filter,
+        })
     }
 }

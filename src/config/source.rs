@@ -13,6 +13,7 @@ use crate::error::{Error, Place, Result};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
+#[derive(Clone)]
 pub struct Source {
     name: String,
     text: String,
@@ -48,6 +49,10 @@ impl Source {
 
     pub fn read_if_present(path: &Path) -> Result<Option<Self>> {
         if path.symlink_metadata().is_ok() { Self::read(path).map(Some) } else { Ok(None) }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     pub fn text(&self) -> &str {

@@ -29,6 +29,26 @@ pub fn limit(text: &str) -> Result<Duration> {
     }
 }
 
+pub fn size(text: &str) -> Result<u64> {
+    let has_unit = text.trim().ends_with(|c: char| c.is_ascii_alphabetic());
+    let size = text.trim().parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    size.filter(|size| has_unit && (1..1 << 60).contains(size)).ok_or_else(|| {
+        Error::usage(format!("\"{text}\" is not a usable size"))
+            .hint("write a number and a unit: \"500MB\" or \"4GiB\"")
+    })
+}
+
+/// A [`size`], or a share of this machine's memory such as "75%".
+pub fn memory(text: &str) -> Result<u64> {
+    match text.strip_suffix('%').and_then(|share| share.trim().parse::<u64>().ok()) {
+        Some(share @ 1..=100) => {
+            let machine = rustix::system::sysinfo();
+            Ok(((machine.totalram * u64::from(machine.mem_unit) / 100 * share) >> 20) << 20)
+        }
+        _ => size(text),
+    }
+}
+
 /// A task's id or a role's name. A dot would be mistaken for the one in `TASK.N`.
 pub fn name(what: &str, text: &str) -> Result<String> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');

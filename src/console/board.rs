@@ -60,7 +60,7 @@ impl Board {
             (Group::Queued, task) => (Group::Queued, task.contract.priority.saturating_neg(), task.key),
             (group, task) => (group, status.gates.first().map_or(i64::MAX, |gate| gate.id), task.key),
         });
-        let capacity = status::capacity(context, Settings::load(&context.places).unwrap_or_default())?;
+        let capacity = status::capacity(context, &Settings::load(&context.places).unwrap_or_default())?;
         Ok(Self { tasks, capacity: Some(capacity), shut_down: Switches::of(&context.places).shut_down.is_raised() })
     }
 }

@@ -29,7 +29,11 @@ pub fn serve(context: &Context, orders: &Receiver<Order>, post: &Post) {
 fn carry_out(context: &Context, order: Order) -> Result<Option<String>> {
     match order {
         Order::Answer(gate, answer) => {
-            let verb = if answer.approved { "approved" } else { "denied" };
+            let verb = match (answer.approved, &answer.reason) {
+                (true, Some(_)) => "answered",
+                (true, None) => "approved",
+                (false, _) => "denied",
+            };
             let request = ops::answer::answer(context, gate, answer)?.request;
             return Ok(Some(format!("{verb}: {}", text::shorten(&request.subject, 200))));
         }

@@ -67,6 +67,11 @@ pub enum Mode {
         text: Input,
         always: bool,
     },
+    Reply {
+        gate: GateId,
+        question: String,
+        text: Input,
+    },
     KillSwitch(Input),
     Help,
 }

@@ -48,13 +48,9 @@ fn status(key: i64, state: TaskState, run: Option<Run>, gates: &[GateId]) -> Sta
     let gate = |id: &GateId| {
         let (subject, rule, covers) = (AWKWARD.repeat(*id as usize), AWKWARD.into(), AWKWARD.into());
         let request = Request {
-            kind: GateKind::Command,
-            subject,
-            rule,
-            covers,
             cwd: Some(AWKWARD.into()),
-            program: None,
-            from: Vec::new(),
+            why: Some(AWKWARD.into()),
+            ..Request::new(GateKind::Command, subject, rule, covers)
         };
         Gate { id: *id, run: key, request, opened_at: now, expires_at: now, asker_gone: true, answer: None }
     };

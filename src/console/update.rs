@@ -14,7 +14,7 @@ use super::orders::Order;
 use super::state::{Effect, Mode, Question, State, Tab};
 use super::view;
 use crate::domain::account::Tone;
-use crate::domain::gate::{Answer, Answerer, GateId, Scope};
+use crate::domain::gate::{Answer, Answerer, GateId, GateKind, Scope};
 use crate::domain::run::Verdict;
 use crate::domain::text;
 use crate::ops::apply::needs_force;
@@ -34,7 +34,7 @@ pub fn input(state: &mut State, event: Event, now: Instant) -> Vec<Effect> {
 }
 
 fn paste(state: &mut State, pasted: &str) -> Option<Effect> {
-    if let Mode::Reason { text, .. } = &mut state.mode {
+    if let Mode::Reason { text, .. } | Mode::Reply { text, .. } = &mut state.mode {
         let characters =
             pasted.chars().take(2000).map(|character| if text::is_deceptive(character) { ' ' } else { character });
         characters.for_each(|character| _ = text.handle(InputRequest::InsertChar(character)));
@@ -77,7 +77,15 @@ fn press(state: &mut State, key: KeyEvent, now: Instant) -> Option<Effect> {
             state.mode = Mode::KillSwitch(word);
             None
         }
-        Mode::Reason { .. } if cancels => None,
+        Mode::Reason { .. } | Mode::Reply { .. } if cancels => None,
+        Mode::Reply { gate, text, .. } if key.code == KeyCode::Enter && !text.value().trim().is_empty() => {
+            order(answer(gate, true, Scope::Once, Some(text.value().trim().to_owned())))
+        }
+        Mode::Reply { gate, question, mut text } => {
+            text.handle_event(&Event::Key(key));
+            state.mode = Mode::Reply { gate, question, text };
+            None
+        }
         Mode::Reason { gate, text, always, .. } if key.code == KeyCode::Enter => {
             let reason = Some(text.value().trim().to_owned()).filter(|reason| !reason.is_empty());
             order(answer(gate, false, if always { Scope::Always } else { Scope::Once }, reason))
@@ -192,6 +200,9 @@ fn answer_card(state: &mut State, action: Action) -> Option<Effect> {
     let (status, id) = (state.status()?, state.card.as_ref()?.gate);
     let request = &status.gates.iter().find(|gate| gate.id == id)?.request;
     state.mode = match action {
+        _ if request.kind == GateKind::Question && action != Action::Deny => {
+            Mode::Reply { gate: id, question: request.subject.clone(), text: Input::default() }
+        }
         Action::ApproveOnce => return order(answer(id, true, Scope::Once, None)),
         Action::ApproveForRun => return order(answer(id, true, Scope::Run, None)),
         Action::ApproveAlways => Mode::Confirm(Box::new(Question {

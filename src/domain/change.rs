@@ -37,6 +37,8 @@ pub enum Form {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Digest(pub blake3::Hash);
 
+named_enum!(Touch { Write = "write", Delete = "delete" });
+
 named_enum!(FileStatus { Added = "added", Modified = "modified", Deleted = "deleted" });
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +56,10 @@ impl Form {
 }
 
 impl FileChange {
+    pub fn touch(&self) -> Touch {
+        if self.new.is_some() { Touch::Write } else { Touch::Delete }
+    }
+
     pub fn status(&self) -> FileStatus {
         match (self.old, self.new) {
             (None, _) => FileStatus::Added,

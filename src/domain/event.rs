@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::change::ChangeSize;
+use super::change::{ChangeSize, Touch};
 use super::gate::{Answer, GateId};
+use super::path::RelPath;
 use super::role::{Decision, Role};
 use super::run::{CheckResult, Denial, Ending, Stage, Statement, Verdict};
 use super::task::Contract;
@@ -37,6 +38,20 @@ pub enum Event {
         program: String,
         pid: i32,
         parent: i32,
+    },
+    /// The first time that a path is touched in this way, and each time that it is not allowed. Scratch is only counted.
+    File {
+        path: RelPath,
+        action: Touch,
+        decision: Decision,
+        rule: String,
+        pid: i32,
+    },
+    Connection {
+        host: String,
+        port: u16,
+        decision: Decision,
+        rule: String,
     },
     GateOpened {
         gate: GateId,

@@ -3,6 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::change::Touch;
+use super::path::RelPath;
+use super::role::Ruling;
 use super::run::RunKey;
 
 pub type GateId = i64;
@@ -23,7 +26,7 @@ pub struct Gate {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     pub kind: GateKind,
-    /// The whole command line, or the paths.
+    /// The whole command line, the paths, the host and port, the question, or the wish.
     pub subject: String,
     pub rule: String,
     /// What an answer "for this run" or "always" covers.
@@ -33,14 +36,50 @@ pub struct Request {
     pub program: Option<String>,
     /// The programs that led to the request, outermost first.
     pub from: Vec<String>,
+    /// What a file gate is about.
+    #[serde(default)]
+    pub paths: Vec<RelPath>,
+    /// What is about to be done to them. Absent when the finished change is being judged.
+    pub touch: Option<Touch>,
+    /// The agent's own words.
+    pub why: Option<String>,
 }
 
-named_enum!(GateKind { Command = "command", File = "file" });
+named_enum!(GateKind {
+    Command = "command",
+    File = "file",
+    Network = "network",
+    Question = "question",
+    Request = "request",
+});
+
+/// More than its role gives, as an agent asks for it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Wish {
+    Command(String),
+    Write(String),
+    Host(String),
+    Port(u16),
+}
+
+/// An answer that also holds for what comes later.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Standing {
+    pub kind: GateKind,
+    pub covers: String,
+    pub approved: bool,
+    pub always: bool,
+    /// For a denial.
+    pub explanation: Option<String>,
+    pub source: String,
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
     pub approved: bool,
     pub scope: Scope,
+    /// Why not; or, to a question, the answer itself.
     pub reason: Option<String>,
     pub by: Answerer,
 }
@@ -51,6 +90,8 @@ named_enum!(Answerer {
     CommandLine = "command-line",
     Console = "console",
     Timeout = "timeout",
+    /// A rule or an earlier answer settled it, and nobody was asked.
+    Role = "role",
     /// The run ended first.
     RunEnded = "run-ended",
 });
@@ -68,11 +109,117 @@ pub struct SavedAnswer {
 }
 
 impl Request {
-    /// Whether `other` is this request made again. The path that found the program does not count,
-    /// because one try probes many.
-    pub fn is_same(&self, other: &Self) -> bool {
-        self.kind == other.kind && self.subject == other.subject && self.cwd == other.cwd
+    pub fn new(kind: GateKind, subject: String, rule: String, covers: String) -> Self {
+        Self {
+            kind,
+            subject,
+            rule,
+            covers,
+            cwd: None,
+            program: None,
+            from: Vec::new(),
+            paths: Vec::new(),
+            touch: None,
+            why: None,
+        }
     }
+
+    pub fn held_by(ruling: &Ruling, kind: GateKind, subject: String) -> Self {
+        Self::new(kind, subject, ruling.rule.clone(), ruling.covers.clone())
+    }
+
+    pub fn in_words(&self) -> String {
+        let Self { subject, rule, .. } = self;
+        match (self.kind, self.touch) {
+            (GateKind::Command, _) => format!("{subject} is held by {rule}"),
+            (GateKind::File, Some(Touch::Delete)) => format!("deleting {subject} is held by {rule}"),
+            (GateKind::File, _) => format!("the change to {subject} is held by {rule}"),
+            (GateKind::Network, _) => format!("the connection to {subject} is held by {rule}"),
+            (GateKind::Question, _) => format!("the agent asks: {subject}"),
+            (GateKind::Request, _) => {
+                format!("the agent requests {subject} ({})", self.why.as_deref().unwrap_or_default())
+            }
+        }
+    }
+
+    /// Whether `other` is this request made again. The path that found a program does not count, because one try
+    /// probes many. Nor does a port: a host is asked about once.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.kind == other.kind
+            && match self.kind {
+                GateKind::Network => self.covers == other.covers,
+                GateKind::File => self.subject == other.subject && self.covers == other.covers,
+                _ => self.subject == other.subject && self.cwd == other.cwd,
+            }
+    }
+
+    /// What `answer` means for later requests. One for a host, or a granted wish, lasts for the run unasked.
+    pub fn standing(&self, gate: GateId, answer: &Answer) -> Option<Standing> {
+        let lasts = match self.kind {
+            _ if matches!(answer.by, Answerer::Timeout | Answerer::RunEnded | Answerer::Role) => false,
+            GateKind::Question => false,
+            GateKind::Network => true,
+            GateKind::Request if answer.approved => true,
+            _ => answer.scope != Scope::Once,
+        };
+        lasts.then(|| Standing {
+            kind: self.kind,
+            covers: self.covers.clone(),
+            approved: answer.approved,
+            always: answer.scope == Scope::Always,
+            explanation: (!answer.approved).then(|| answer.explanation()),
+            source: format!("gate {gate}"),
+        })
+    }
+}
+
+impl Standing {
+    pub fn answer(&self) -> Answer {
+        let scope = if self.always { Scope::Always } else { Scope::Run };
+        Answer { approved: self.approved, scope, reason: self.explanation.clone(), by: Answerer::Role }
+    }
+}
+
+impl SavedAnswer {
+    pub fn standing(&self, source: String) -> Standing {
+        let Self { kind, rule, approved, reason, .. } = self.clone();
+        Standing {
+            kind,
+            covers: rule,
+            approved,
+            always: true,
+            explanation: (!approved).then(|| refusal(reason.as_deref())),
+            source,
+        }
+    }
+}
+
+impl Wish {
+    /// The reverse of how it is shown.
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.split_once(' ')? {
+            ("command", rule) => Some(Self::Command(rule.into())),
+            ("write", pattern) => Some(Self::Write(pattern.into())),
+            ("host", host) => Some(Self::Host(host.into())),
+            ("port", port) => port.parse().ok().map(Self::Port),
+            _ => None,
+        }
+    }
+}
+
+impl std::fmt::Display for Wish {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Command(rule) => write!(f, "command {rule}"),
+            Self::Write(pattern) => write!(f, "write {pattern}"),
+            Self::Host(host) => write!(f, "host {host}"),
+            Self::Port(port) => write!(f, "port {port}"),
+        }
+    }
+}
+
+fn refusal(reason: Option<&str>) -> String {
+    reason.iter().fold("the developer said no".into(), |no, reason| format!("{no}: {reason}"))
 }
 
 impl Answer {
@@ -83,9 +230,8 @@ impl Answer {
     /// The words that the asker and the evidence get for a denial.
     pub fn explanation(&self) -> String {
         match (self.by, &self.reason) {
-            (Answerer::Timeout | Answerer::RunEnded, Some(reason)) => reason.clone(),
-            (_, Some(reason)) => format!("the developer said no: {reason}"),
-            (_, None) => "the developer said no".into(),
+            (Answerer::Timeout | Answerer::RunEnded | Answerer::Role, Some(reason)) => reason.clone(),
+            (_, reason) => refusal(reason.as_deref()),
         }
     }
 }

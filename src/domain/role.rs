@@ -1,5 +1,6 @@
 //! A role: reviewable permissions for one kind of work.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -14,8 +15,12 @@ pub struct Role {
     pub env: Vec<String>,
     pub files: FileRules,
     pub commands: CommandRules,
+    pub network: NetworkRules,
     pub gate_timeout: Duration,
+    pub limits: Limits,
     pub budget: Budget,
+    /// The file and line of each key that decides when no rule does. The role's own file is under the empty key.
+    pub sources: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -27,7 +32,34 @@ pub struct FileRules {
     pub show: Vec<Rule>,
     pub write: Vec<Rule>,
     pub ask: Vec<Rule>,
+    pub ask_delete: Vec<Rule>,
     pub protect: Vec<Rule>,
+    /// Paths of the host, which may start with `~/`.
+    pub host: Vec<Rule>,
+    /// `false` leaves `.git` out.
+    pub git: Option<bool>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NetworkRules {
+    /// Unset counts as `deny`.
+    pub default: Option<Decision>,
+    pub allow: Vec<Rule>,
+    pub deny: Vec<Rule>,
+    pub ports: Vec<u16>,
+    pub publish: Vec<u16>,
+}
+
+/// Sizes are in bytes, and each thread counts as a process.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Limits {
+    pub memory: Option<u64>,
+    pub processes: Option<u64>,
+    pub cpus: Option<f64>,
+    pub disk: Option<u64>,
+    pub output: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -59,6 +91,12 @@ pub struct Ruling {
     pub covers: String,
     /// No rule named the subject, so the role's default decided.
     pub by_default: bool,
+    /// An earlier answer of the developer's decided.
+    pub by_answer: bool,
+    /// The file and line of the rule or answer.
+    pub source: String,
+    /// Goes with a denial.
+    pub reason: Option<String>,
 }
 
 impl Role {
@@ -68,8 +106,16 @@ impl Role {
 }
 
 impl Ruling {
-    pub fn by_rule(decision: Decision, key: &str, text: &str, role: &str) -> Self {
-        Self { decision, rule: format!("{key} \"{text}\" ({role})"), covers: text.into(), by_default: false }
+    pub fn by_rule(decision: Decision, key: &str, rule: &Rule, role: &str) -> Self {
+        let Rule { text, source } = rule.clone();
+        let rule = format!("{key} \"{text}\" ({role})");
+        Self { decision, rule, covers: text, by_default: false, by_answer: false, source, reason: None }
+    }
+
+    /// What it covers is for the caller to say.
+    pub fn by_default(role: &Role, key: &str, decision: Decision) -> Self {
+        let rule = Rule { text: decision.to_string(), source: role.sources.get(key).cloned().unwrap_or_default() };
+        Self { by_default: true, ..Self::by_rule(decision, key, &rule, &role.name) }
     }
 }
 

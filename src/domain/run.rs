@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::change::{ChangeSize, Digest};
 use super::gate::GateKind;
+use super::path::RelPath;
 use super::task::TaskKey;
 
 /// A run's number in the store. People call it `TASK.N`.
@@ -46,6 +47,13 @@ pub struct Run {
     pub recheck: Option<Findings>,
     pub denials: Vec<Denial>,
     pub notes: Vec<String>,
+    /// Paths that an approved command changed, each with the rule that would have asked about it.
+    pub accepted: Vec<(String, RelPath)>,
+    pub published: Vec<Published>,
+    /// What kept the agent's sandbox within its limits.
+    pub limited_by: Option<Limiter>,
+    /// The host had no seccomp listener to give, and config lets runs go without.
+    pub unfiltered: bool,
     /// The host replaced a shared folder under the run, so a failure is not the run's own.
     pub disturbed: bool,
     /// The apply in hand, or the one that succeeded, was asked for with `--force`.
@@ -79,6 +87,15 @@ named_enum!(Ending {
     Lost = "lost",
     NotStarted = "not-started",
 });
+
+named_enum!(Limiter { Cgroup = "cgroup", Watchdog = "watchdog" });
+
+/// A port inside, and where on the host's loopback the developer finds it.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Published {
+    pub port: u16,
+    pub host_port: u16,
+}
 
 named_enum!(Verdict { Verified = "verified", Rejected = "rejected", Unchecked = "unchecked" });
 
@@ -175,6 +192,7 @@ impl Run {
         self.phase = Phase::Finished;
         self.activity = None;
         self.runner_pid = None;
+        self.published.clear();
         self.ended_at.get_or_insert(now);
     }
 }
@@ -226,7 +244,19 @@ impl fmt::Display for Exit {
 
 impl fmt::Display for Denial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` by {}", super::text::shorten(&self.subject, 200), self.rule)?;
+        let what = match self.kind {
+            GateKind::File => "a change to ",
+            GateKind::Network => "a connection to ",
+            GateKind::Request => "the request for ",
+            GateKind::Command | GateKind::Question => "",
+        };
+        write!(f, "{what}`{}` by {}", super::text::shorten(&self.subject, 200), self.rule)?;
         self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+    }
+}
+
+impl fmt::Display for Published {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "its port {} is at 127.0.0.1:{}", self.port, self.host_port)
     }
 }

@@ -93,6 +93,9 @@ pub struct Submitter {
     pub git_email: Option<String>,
     /// The text of the developer's global git ignore file.
     pub git_excludes: String,
+    /// The host's own `http_proxy`, `https_proxy` and `no_proxy`, which are for the runner and never go inside.
+    #[serde(default)]
+    pub proxies: BTreeMap<String, String>,
 }
 
 impl TaskState {
@@ -137,6 +140,11 @@ impl Launch {
 impl Submitter {
     pub fn path(&self) -> &str {
         self.env.get("PATH").map_or("/usr/local/bin:/usr/bin:/bin", String::as_str)
+    }
+
+    /// `path` with a leading `~/` taken as their home.
+    pub fn expand(&self, path: &str) -> PathBuf {
+        path.strip_prefix("~/").zip(self.home()).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
     }
 
     pub fn home(&self) -> Option<&Path> {

@@ -84,6 +84,21 @@ pub fn elapsed(from: jiff::Timestamp, to: jiff::Timestamp) -> String {
     duration(Duration::from_secs(u64::try_from(to.duration_since(from).as_secs()).unwrap_or(0)))
 }
 
+/// `512 MiB`, `1.5 GiB`
+pub fn size(bytes: u64) -> String {
+    let size = bytesize::ByteSize(bytes).display();
+    let size = if bytes.is_multiple_of(1000) && !bytes.is_multiple_of(1 << 20) { size.si() } else { size.iec() };
+    size.to_string().replace(".0 ", " ")
+}
+
+/// One path as it is, and several as a shell would need them.
+pub fn paths(paths: &[super::path::RelPath]) -> String {
+    match &paths.iter().map(ToString::to_string).collect::<Vec<_>>()[..] {
+        [only] => only.clone(),
+        several => command_line(several),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ProcessId {
@@ -37,6 +37,23 @@ impl Process {
             name: name.into(),
             stopped: fields.first() == Some(&"T"),
         })
+    }
+
+    /// This process, and then its ancestors.
+    pub fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), |process| Self::read(process.parent)).take(256)
+    }
+
+    /// A copy of its standard error.
+    pub fn standard_error(&self) -> Option<OwnedFd> {
+        pidfd_getfd(self.id.open()?, 2, PidfdGetfdFlags::empty()).ok()
+    }
+}
+
+/// Gives up on a stream that stays full.
+pub fn tell(stream: &OwnedFd, line: &str) {
+    if ready(stream, PollFlags::OUT, Some(Duration::from_secs(1))) == PollFlags::OUT {
+        let _ = rustix::io::write(stream, line.as_bytes());
     }
 }
 

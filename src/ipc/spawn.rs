@@ -89,3 +89,12 @@ fn logged(name: &str, places: &Places) -> io::Result<Command> {
         .stderr(File::options().append(true).create(true).open(places.log())?);
     Ok(command)
 }
+
+/// A scheduler writes its number into its lock file.
+pub fn scheduler_pid(places: &Places) -> Option<u32> {
+    let pid: u32 = std::fs::read_to_string(scheduler_lock(places)).ok()?.trim().parse().ok()?;
+    let line = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    let mut words = line.split(|byte| *byte == 0).skip(1);
+    (words.next() == Some(SCHEDULER.as_bytes()) && words.nth(1) == Some(places.state.as_os_str().as_encoded_bytes()))
+        .then_some(pid)
+}

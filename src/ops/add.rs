@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Context, submitter};
+use super::{Context, doctor, submitter};
 use crate::config::settings::Settings;
 use crate::config::task::{Draft, Naming};
 use crate::config::values::LONGEST_NAME;
@@ -11,7 +11,6 @@ use crate::domain::task::{Submitter, Task};
 use crate::error::{Error, Result};
 use crate::ipc::flag::Switches;
 use crate::ipc::spawn;
-use crate::sandbox;
 
 pub struct Added {
     pub task: Task,
@@ -23,10 +22,10 @@ pub fn add(context: &Context, project: &Path, drafts: &[Draft]) -> Result<Vec<Ad
     let places = &context.places;
     project::check_usable(project, std::env::var_os("HOME").as_deref().map(Path::new), places)?;
     // Whatever would stop the task later is reported now, to someone who is looking.
-    Settings::load(places)?;
+    let settings = Settings::load(places)?;
     drafts.iter().try_for_each(|draft| answers::load(places, project, &draft.role.name).map(drop))?;
     Switches::allocate(places)?;
-    sandbox::probe(places)?;
+    doctor::require_sandbox(places, &settings)?;
 
     let identity = submitter::identity(project);
     let insert_one =

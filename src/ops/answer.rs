@@ -2,7 +2,7 @@
 
 use super::Context;
 use crate::config::answers;
-use crate::domain::gate::{Answer, Gate, GateId, SavedAnswer, Scope};
+use crate::domain::gate::{Answer, Gate, GateId, GateKind, SavedAnswer, Scope};
 use crate::error::{Error, Result};
 use crate::ipc::live::LiveRun;
 use crate::ipc::wake;
@@ -15,6 +15,16 @@ pub fn answer(context: &Context, id: GateId, answer: Answer) -> Result<Gate> {
         if let Some(earlier) = &gate.answer {
             let how = if earlier.approved { "it was approved".into() } else { earlier.explanation() };
             return Err(Error::refused(format!("gate {id} is closed: {how}")));
+        }
+        let has_words = answer.approved && answer.reason.is_some();
+        match gate.request.kind == GateKind::Question {
+            true if answer.scope != Scope::Once => {
+                return Err(Error::usage(format!("gate {id} is a question, which is answered only once")));
+            }
+            false if has_words => {
+                return Err(Error::usage(format!("gate {id} is not a question")).hint("approve it, or deny it"));
+            }
+            _ => {}
         }
         store.answer_gate(id, answer.clone())?;
         if answer.scope == Scope::Always {

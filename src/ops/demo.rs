@@ -10,6 +10,7 @@ use include_dir::{Dir, include_dir};
 use super::{Context, add, kill, scheduler, wait};
 use crate::config::places::Places;
 use crate::config::role::Roles;
+use crate::config::settings::{Filtering, Settings};
 use crate::config::task::{self, Flags};
 use crate::error::{Attempt, Error, Result};
 use crate::ipc::live::LiveRun;
@@ -45,17 +46,23 @@ impl Demo {
         let is_sample = |folder: &&Dir<'_>| folder.contains(folder.path().join("task.toml"));
         let mut samples: Vec<_> = SAMPLES.dirs().filter(is_sample).map(|it| self.folder.join(it.path())).collect();
         samples.sort();
+        // The developer's own choice on a host that has no listener holds here too.
+        let own = Places::from_environment().and_then(|places| Settings::load(&places)).unwrap_or_default();
+        let filter = if own.filter == Filtering::Optional { "optional" } else { "required" };
         let unpack = || {
             SAMPLES.extract(&self.folder)?;
             fs::create_dir_all(config)?;
             fs::rename(self.folder.join("roles"), config.join("roles"))?;
-            fs::write(config.join("config.toml"), format!("[queue]\nslots = {}\n", samples.len()))
+            fs::write(
+                config.join("config.toml"),
+                format!("[queue]\nslots = {}\n[sandbox]\nfilter = \"{filter}\"\n", samples.len()),
+            )
         };
         unpack().cannot("unpack the samples")?;
         let context = Context::open(self.places.clone())?;
         for project in samples {
             commit_all(&project).cannot(format_args!("make a repository of {}", project.display()))?;
-            let roles = Roles { places: &self.places, project: &project };
+            let roles = Roles::open(&self.places, &project);
             add::add(&context, &project, &[task::from_file(&project.join("task.toml"), &Flags::default(), &roles)?])?;
         }
         Ok(())

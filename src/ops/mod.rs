@@ -8,6 +8,8 @@ pub mod apply;
 pub mod demo;
 pub mod diff;
 pub mod discard;
+pub mod doctor;
+pub mod explain;
 pub mod kill;
 pub mod pause;
 pub mod scheduler;

@@ -29,7 +29,7 @@ pub fn of(context: &Context, select: impl FnOnce() -> Result<Vec<Task>>) -> Resu
     let (frozen, shut_down) = (switches.frozen.is_raised(), switches.shut_down.is_raised());
     store.snapshot(|| {
         let (capacity, queue, open_gates) =
-            (capacity(context, settings)?, store.task_keys(TaskState::Queued)?, store.open_gates()?);
+            (capacity(context, &settings)?, store.task_keys(TaskState::Queued)?, store.open_gates()?);
         let status = |task: Task| {
             let runs = store.runs(task.key)?;
             let unfinished = runs.iter().rfind(|run| run.phase != Phase::Finished);
@@ -62,7 +62,7 @@ pub fn of_one(context: &Context, task: TaskKey) -> Result<Status> {
     found.ok_or_else(|| Error::host(format!("the store has no task {task}")))
 }
 
-pub fn capacity(context: &Context, settings: Settings) -> Result<Capacity> {
+pub fn capacity(context: &Context, settings: &Settings) -> Result<Capacity> {
     let running = context.store.task_keys(TaskState::Running)?.len();
     Ok(Capacity { admission: Switches::of(&context.places).admission(), slots: settings.slots, running })
 }

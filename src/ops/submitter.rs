@@ -1,5 +1,6 @@
 //! What a task takes from the shell that adds it.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -26,6 +27,7 @@ pub fn identity(project: &Path) -> Submitter {
         git_name: setting("user.name"),
         git_email: setting("user.email"),
         git_excludes: String::from_utf8_lossy(&excludes).into_owned(),
+        proxies: proxies(),
         ..Submitter::default()
     }
 }
@@ -34,4 +36,17 @@ pub fn with_environment(identity: &Submitter, role: &Role) -> Submitter {
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     Submitter { env: variables.filter(|(name, _)| environment::passes(name, &role.env)).collect(), ..identity.clone() }
+}
+
+fn proxies() -> BTreeMap<String, String> {
+    let read = |name: &str| {
+        [name.to_owned(), name.to_uppercase()]
+            .iter()
+            .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()))
+    };
+    let with_fallback = |name: &str| read(name).or_else(|| read("all_proxy").filter(|_| name != "no_proxy"));
+    ["http_proxy", "https_proxy", "no_proxy"]
+        .into_iter()
+        .filter_map(|name| Some((name.to_owned(), with_fallback(name)?)))
+        .collect()
 }

@@ -2,13 +2,13 @@
 
 use super::command_rule::{CommandRule, Doubt};
 use super::invocation::Invocation;
-use crate::domain::role::{Decision, Role, Ruling};
+use crate::domain::role::{Decision, Role, Rule, Ruling};
 use crate::error::{Error, Result};
 
 pub struct CommandPolicy {
     role: String,
-    default: Decision,
-    rules: Vec<(Decision, String, CommandRule)>,
+    default: Ruling,
+    rules: Vec<(Decision, Rule, CommandRule)>,
 }
 
 impl CommandPolicy {
@@ -21,10 +21,11 @@ impl CommandPolicy {
             for rule in list {
                 let parsed =
                     CommandRule::parse(&rule.text).map_err(|why| Error::usage(format!("{}: {why}", rule.source)))?;
-                rules.push((decision, rule.text.clone(), parsed));
+                rules.push((decision, rule.clone(), parsed));
             }
         }
-        Ok(Self { role: role.name.clone(), default: commands.default.unwrap_or(Decision::Deny), rules })
+        let default = Ruling::by_default(role, "commands.default", commands.default.unwrap_or(Decision::Deny));
+        Ok(Self { role: role.name.clone(), default, rules })
     }
 
     /// Deny always wins. Otherwise the more specific rule does, and on a tie ask beats allow.
@@ -34,22 +35,21 @@ impl CommandPolicy {
             let doubt = if *decision == Decision::Allow { Doubt::Fails } else { Doubt::Matches };
             readings.iter().any(|reading| rule.matches(reading, doubt))
         });
+        let default = Ruling { covers: invocation.program().into(), ..self.default.clone() };
         match matching.max_by_key(|(decision, _, rule)| {
             (*decision == Decision::Deny, rule.specificity(), *decision == Decision::Ask)
         }) {
-            Some((decision, text, _)) => Ruling::by_rule(*decision, &format!("commands.{decision}"), text, &self.role),
-            None => Ruling {
-                decision: if invocation.is_launcher() { Decision::Allow } else { self.default },
-                rule: format!("commands.default \"{}\" ({})", self.default, self.role),
-                covers: invocation.program().into(),
-                by_default: true,
-            },
+            Some((decision, rule, _)) => Ruling::by_rule(*decision, &format!("commands.{decision}"), rule, &self.role),
+            None if invocation.is_launcher() && self.restricts_by_default() => {
+                Ruling { decision: Decision::Allow, rule: format!("a shell passes {}", default.rule), ..default }
+            }
+            None => default,
         }
     }
 
     /// Whether it matters which program started a command.
     pub fn restricts_by_default(&self) -> bool {
-        self.default != Decision::Allow
+        self.default.decision != Decision::Allow
     }
 }
 

@@ -2,7 +2,7 @@
 
 use globset::{GlobBuilder, GlobMatcher};
 
-use super::files::literal_prefix;
+use super::patterns::literal_prefix;
 use crate::domain::path::RelPath;
 
 /// A path or glob from the project's root. A folder names all that is in it.

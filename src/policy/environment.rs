@@ -18,7 +18,19 @@ pub const TOOLCHAIN_ROOTS: [&str; 14] = [
     "CONDA_PREFIX",
 ];
 
-const PLAIN: [&str; 11] = [
+/// Variables that name certificates, as behind a company's proxy. A sandbox sees those read-only too.
+pub const CERTIFICATES: [&str; 8] = [
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+    "CARGO_HTTP_CAINFO",
+];
+
+const PLAIN: [&str; 12] = [
     "PATH",
     "HOME",
     "USER",
@@ -27,6 +39,7 @@ const PLAIN: [&str; 11] = [
     "TZ",
     "CARGO_HOME",
     "GOPATH",
+    "PNPM_HOME",
     "RUSTUP_TOOLCHAIN",
     "PYENV_VERSION",
     "RBENV_VERSION",
@@ -35,7 +48,7 @@ const PLAIN: [&str; 11] = [
 const LOCALE: [&str; 7] = ["LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME"];
 
 pub fn passes(name: &str, role_env: &[String]) -> bool {
-    PLAIN.iter().chain(&LOCALE).chain(&TOOLCHAIN_ROOTS).any(|allowed| *allowed == name)
+    PLAIN.iter().chain(&LOCALE).chain(&TOOLCHAIN_ROOTS).chain(&CERTIFICATES).any(|allowed| *allowed == name)
         || role_env.iter().any(|allowed| allowed == name)
 }
 

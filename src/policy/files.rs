@@ -1,10 +1,10 @@
 //! A role's decision on a path: whether a run sees it, and whether it may change it.
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
-
+use super::patterns::{Patterns, WILDCARDS, compile, is_anchored, specificity};
+use crate::domain::change::Touch;
 use crate::domain::path::RelPath;
 use crate::domain::role::{Decision, Role, Rule, Ruling};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 pub struct FilePolicy {
     role: String,
@@ -14,7 +14,11 @@ pub struct FilePolicy {
     show: Patterns,
     write: Patterns,
     ask: Patterns,
+    ask_delete: Patterns,
     protect: Patterns,
+    /// For a path that no rule lets the role write.
+    outside: Ruling,
+    pub shows_git: bool,
 }
 
 impl FilePolicy {
@@ -28,7 +32,17 @@ impl FilePolicy {
             show: Patterns::new(&files.show)?,
             write: Patterns::new(&files.write)?,
             ask: Patterns::new(&files.ask)?,
+            ask_delete: Patterns::new(&files.ask_delete)?,
             protect: Patterns::new(&files.protect)?,
+            outside: Ruling {
+                rule: format!(
+                    "files.write {:?} ({})",
+                    files.write.iter().map(|rule| &rule.text).collect::<Vec<_>>(),
+                    role.name
+                ),
+                ..Ruling::by_default(role, "files.write", Decision::Deny)
+            },
+            shows_git: files.git != Some(false),
         })
     }
 
@@ -46,7 +60,7 @@ impl FilePolicy {
 
     /// The hidden names that could appear in `folder` later, as far as they are spelled out.
     pub fn hidden_names(&self, folder: &RelPath) -> Vec<RelPath> {
-        let literal = self.hide.texts.iter().chain(&self.hide_untracked.texts).filter(|text| !text.contains(WILDCARDS));
+        let literal = self.hide.texts().chain(self.hide_untracked.texts()).filter(|text| !text.contains(WILDCARDS));
         literal
             .map(|text| {
                 if is_anchored(text) {
@@ -64,33 +78,46 @@ impl FilePolicy {
 
     /// Runs under policies with equal keys see the same files, and can share a base.
     pub fn sight_key(&self) -> String {
-        format!("{:?}", [&self.read, &self.hide, &self.hide_untracked, &self.show].map(|patterns| &patterns.texts))
+        let lists =
+            [&self.read, &self.hide, &self.hide_untracked, &self.show].map(|list| list.texts().collect::<Vec<_>>());
+        format!("{lists:?} {}", self.shows_git)
     }
 
-    pub fn decide_write(&self, path: &RelPath) -> Ruling {
-        let by = |decision, key, text| Ruling::by_rule(decision, key, text, &self.role);
+    /// `protect` and `hide` always win. Otherwise the more specific rule does, and on a tie ask beats write.
+    pub fn decide(&self, path: &RelPath, touch: Touch) -> Ruling {
+        let by = |decision, key, rule| Ruling::by_rule(decision, key, rule, &self.role);
         if is_reserved(path) {
-            return Ruling::by_rule(Decision::Deny, "files.protect", ".checkrein/", "every role");
+            let rule = Rule { text: ".checkrein/".into(), source: "built in".into() };
+            return Ruling::by_rule(Decision::Deny, "files.protect", &rule, "every role");
         }
-        if let Some(text) = self.protect.find(path, false) {
-            return by(Decision::Deny, "files.protect", text);
+        if let Some(rule) = self.protect.find(path, false) {
+            return by(Decision::Deny, "files.protect", rule);
         }
-        if let Some(text) = self.hide.find(path, false).filter(|_| self.show.find(path, false).is_none()) {
-            return by(Decision::Deny, "files.hide", text);
+        if let Some(rule) = self.hide.find(path, false).filter(|_| self.show.find(path, false).is_none()) {
+            return by(Decision::Deny, "files.hide", rule);
         }
         match (self.write.find(path, false), self.ask.find(path, false)) {
-            (Some(write), ask) if ask.is_none_or(|ask| specificity(write) > specificity(ask)) => {
-                by(Decision::Allow, "files.write", write)
+            (Some(write), ask) if ask.is_none_or(|ask| specificity(&write.text) > specificity(&ask.text)) => {
+                match self.ask_delete.find(path, false).filter(|_| touch == Touch::Delete) {
+                    // An answer about deleting must not be mistaken for one about the same pattern in `ask`.
+                    Some(rule) => Ruling {
+                        covers: format!("{DELETING}{}", rule.text),
+                        ..by(Decision::Ask, "files.ask_delete", rule)
+                    },
+                    None => by(Decision::Allow, "files.write", write),
+                }
             }
             (_, Some(ask)) => by(Decision::Ask, "files.ask", ask),
-            _ => Ruling {
-                decision: Decision::Deny,
-                rule: format!("files.write {:?} ({})", self.write.texts, self.role),
-                covers: path.to_string(),
-                by_default: true,
-            },
+            _ => Ruling { covers: path.to_string(), ..self.outside.clone() },
         }
     }
+}
+
+const DELETING: &str = "deleting ";
+
+/// Whether only the deletion is in question, and the role could write the file freely.
+pub fn is_about_deleting(ruling: &Ruling) -> bool {
+    ruling.covers.starts_with(DELETING) && ruling.decision == Decision::Ask
 }
 
 /// checkrein's own project files, which no run may write and no `--force` applies.
@@ -120,74 +147,6 @@ pub fn pattern_flaw(text: &str) -> Option<String> {
     }
 }
 
-const WILDCARDS: [char; 6] = ['*', '?', '[', '{', '\\', '!'];
-
-/// A list of gitignore-style patterns, in which `!pattern` takes back what earlier ones matched.
-struct Patterns {
-    texts: Vec<String>,
-    matchers: Vec<Gitignore>,
-}
-
-impl Patterns {
-    fn new(rules: &[Rule]) -> Result<Self> {
-        let matcher = |rule: &Rule| {
-            compile(rule.text.strip_prefix('!').unwrap_or(&rule.text))
-                .map_err(|why| Error::usage(format!("{}: {why}", rule.source)))
-        };
-        Ok(Self {
-            texts: rules.iter().map(|rule| rule.text.clone()).collect(),
-            matchers: rules.iter().map(matcher).collect::<Result<_>>()?,
-        })
-    }
-
-    /// The most specific pattern that matches `path` or a folder above it.
-    fn find(&self, path: &RelPath, is_dir: bool) -> Option<&str> {
-        let mut found: Option<&str> = None;
-        for (text, matcher) in self.texts.iter().zip(&self.matchers) {
-            if text == "**" || matcher.matched_path_or_any_parents(path.as_path(), is_dir).is_ignore() {
-                if text.starts_with('!') {
-                    found = None;
-                } else if found.is_none_or(|found| specificity(text) > specificity(found)) {
-                    found = Some(text);
-                }
-            }
-        }
-        found
-    }
-
-    fn reach_below(&self, folder: &RelPath) -> bool {
-        self.texts.iter().map(|text| text.trim_start_matches('!')).filter(|text| is_anchored(text)).any(|text| {
-            let pattern = text.trim_matches('/');
-            let literal = literal_prefix(pattern);
-            // Past its literal folders a pattern may name anything, at any depth.
-            let wild = literal.as_bytes().len() < pattern.len() && !literal.is_root();
-            (literal.is_within(folder) && literal != *folder) || (wild && folder.is_within(&literal))
-        })
-    }
-}
-
-/// The leading parts of a pattern that have no wildcard.
-pub fn literal_prefix(pattern: &str) -> RelPath {
-    RelPath::new(pattern.split('/').take_while(|part| !part.contains(WILDCARDS)).collect::<Vec<_>>().join("/"))
-}
-
-fn is_anchored(pattern: &str) -> bool {
-    pattern.trim_end_matches('/').contains('/')
-}
-
-fn specificity(pattern: &str) -> usize {
-    pattern.chars().filter(|character| !matches!(character, '*' | '?' | '/')).count()
-}
-
-fn compile(pattern: &str) -> std::result::Result<Gitignore, String> {
-    let mut builder = GitignoreBuilder::new(".");
-    builder
-        .allow_unclosed_class(false)
-        .add_line(None, pattern)
-        .and_then(|builder| builder.build())
-        .map_err(|error| error.to_string())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -214,14 +173,14 @@ mod tests {
             ("tests/mine.rs", Decision::Deny),
             ("README.md", Decision::Deny),
         ] {
-            assert_eq!(policy.decide_write(&RelPath::new(path)).decision, decision, "{path}");
+            assert_eq!(policy.decide(&RelPath::new(path), Touch::Write).decision, decision, "{path}");
         }
     }
 
     #[test]
     fn no_role_may_write_checkreins_own_files() {
         let policy = policy(FileRules { write: rules(&["**", ".checkrein/**"]), ..FileRules::default() });
-        assert_eq!(policy.decide_write(&RelPath::new(".checkrein/roles/coder.toml")).decision, Decision::Deny);
+        assert_eq!(policy.decide(&RelPath::new(".checkrein/roles/coder.toml"), Touch::Write).decision, Decision::Deny);
     }
 
     #[test]

@@ -22,6 +22,11 @@ pub struct Reading<'a> {
 const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ash", "ksh", "fish"];
 
 impl Invocation {
+    /// As typed, with no file behind it.
+    pub fn of(argv: Vec<String>) -> Self {
+        Self { path: argv.first().cloned().unwrap_or_default(), resolved: None, argv }
+    }
+
     pub fn program(&self) -> &str {
         file_name(&self.path)
     }

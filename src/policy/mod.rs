@@ -1,10 +1,17 @@
 //! Decisions, as pure functions of plain values.
 
+pub mod address;
 pub mod admission;
 pub mod command_rule;
 pub mod commands;
 pub mod deliver;
 pub mod environment;
 pub mod files;
+pub mod host_rule;
+mod hosts;
 pub mod invocation;
+mod patterns;
+pub mod permissions;
+#[cfg(test)]
+mod properties;
 pub mod scratch;

@@ -15,7 +15,8 @@ pub const ENVIRONMENT_MARK: &str = "pyvenv.cfg";
 pub const CACHE_MARK: &str = "CACHEDIR.TAG";
 
 pub fn is_cache(name: &OsStr) -> bool {
-    CACHES.iter().any(|cache| name == *cache)
+    // pytest fills its cache under this name, and then renames it.
+    CACHES.iter().any(|cache| name == *cache) || name.as_encoded_bytes().starts_with(b"pytest-cache-files-")
 }
 
 pub fn is_dependencies(name: &OsStr) -> bool {
@@ -25,4 +26,14 @@ pub fn is_dependencies(name: &OsStr) -> bool {
 /// Only asked of folders that are already known to be ignored.
 pub fn is_build_output(name: &OsStr) -> bool {
     BUILD_OUTPUT.iter().any(|folder| name == *folder)
+}
+
+/// Whether the name is one that editors and tools give to a file that they are about to rename or remove.
+pub fn is_temporary(name: &OsStr) -> bool {
+    let name = name.to_string_lossy();
+    ["~", ".tmp", ".swp", ".swx", ".bak", ".orig"].iter().any(|end| name.ends_with(end))
+        || ["tmp", ".tmp", ".#"].iter().any(|start| name.starts_with(start))
+        || name.contains(".tmp.")
+        || name == "4913"
+        || (name.len() == 9 && name.starts_with("sed") && !name.contains('.'))
 }

@@ -1,5 +1,7 @@
 //! Applying a change: merge, check again if the source has moved, write, and read back.
 
+use std::sync::Arc;
+
 use super::examine::{Examined, examine};
 use super::job::Job;
 use crate::domain::change::{Change, Digest, FileChange};
@@ -68,7 +70,7 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>) -> Result<Change
             };
             if !is_checked {
                 if round < MOST_RECHECKS {
-                    recheck(job, &base, &change, &merged)?;
+                    recheck(job, &Arc::new(base), &change, &merged)?;
                 }
                 rechecked = Some((source, merged));
                 continue;
@@ -82,7 +84,7 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>) -> Result<Change
         .hint("apply it once the project is at rest"))
 }
 
-fn recheck(job: &Job, base: &Base, change: &Change, merged: &Change) -> Result<()> {
+fn recheck(job: &Job, base: &Arc<Base>, change: &Change, merged: &Change) -> Result<()> {
     let in_result = |file: &FileChange| {
         merged.files.binary_search_by(|it| it.path.cmp(&file.path)).map_or(file, |index| &merged.files[index]).clone()
     };

@@ -2,6 +2,7 @@
 
 use super::job::Job;
 use crate::domain::event::Event;
+use crate::domain::path::RelPath;
 use crate::domain::run::{Ending, Exit, Phase, Stage};
 use crate::error::{Attempt, Result};
 use crate::workspace::base::Base;
@@ -14,12 +15,13 @@ pub struct End {
     pub reason: Option<String>,
     pub exit: Option<Exit>,
     pub disturbed: bool,
+    pub accepted: Vec<(String, RelPath)>,
 }
 
 impl End {
     /// An ending that checkrein found, and the agent did not report.
     pub fn found(ending: Ending, reason: impl Into<String>) -> Self {
-        Self { ending, reason: Some(reason.into()), exit: None, disturbed: false }
+        Self { ending, reason: Some(reason.into()), exit: None, disturbed: false, accepted: Vec::new() }
     }
 }
 
@@ -44,7 +46,7 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
     };
     let size = job.blobs.sync().and_then(|()| diff::size(&change, &job.blobs)).cannot("store the change")?;
 
-    let End { ending, reason, exit, disturbed } = end;
+    let End { ending, reason, exit, disturbed, accepted } = end;
     let commits = commits.into_iter().map(|message| Event::Commit { message });
     let events =
         commits.chain([Event::Change { size, scratch_files }, Event::Ended { ending, reason: reason.clone() }]);
@@ -54,6 +56,7 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
         store.update_run(job.key, |run| {
             (run.phase, run.ending, run.reason, run.exit) = (Phase::Checking, Some(ending), reason, exit);
             (run.size, run.unstorable, run.disturbed) = (size, unstorable, disturbed);
+            (run.accepted, run.published) = (accepted, Vec::new());
             run.stage = (size.files > 0).then_some(Stage::Candidate);
         })
     })?;

@@ -1,10 +1,12 @@
 //! Looking at a change: its deliverables, and its checks in a sandbox that has nothing else of the agent's.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::capture::Capture;
 use super::job::Job;
 use super::session::{Outcome, Session};
+use super::site::{Purpose, Site};
 use crate::domain::change::{Change, Form};
 use crate::domain::event::Event;
 use crate::domain::run::{CheckResult, DeliverableResult, Exit, Findings};
@@ -14,8 +16,6 @@ use crate::error::{Attempt, Error, Result};
 use crate::policy::deliver::DeliverPattern;
 use crate::sandbox::{Ended, Streams};
 use crate::workspace::base::Base;
-use crate::workspace::overlay::Overlay;
-use crate::workspace::remove::remove_tree;
 use crate::workspace::shared::Contents;
 
 /// The last of these rounds does without the build folders.
@@ -29,7 +29,7 @@ pub struct Examined<'a> {
 }
 
 /// A kill is an error here.
-pub fn examine(job: &Job, base: &Base, change: Examined<'_>) -> Result<Findings> {
+pub fn examine(job: &Job, base: &Arc<Base>, change: Examined<'_>) -> Result<Findings> {
     let contract = &job.task.contract;
     let deliverables = contract.deliver.iter().map(|it| look_for(job, it, change.delivered)).collect::<Result<_>>()?;
     let mut findings = Findings { deliverables, ..Findings::default() };
@@ -40,10 +40,10 @@ pub fn examine(job: &Job, base: &Base, change: Examined<'_>) -> Result<Findings>
     let mut omitted = Vec::new();
     for round in 1..=ROUNDS {
         job.doing("preparing the checks")?;
-        remove_tree(&scratch).cannot("clear away the last checks")?;
-        let overlay = Overlay::create(&scratch, &job.project, base, &omitted)?;
-        overlay.write(base, change.laid, &job.blobs)?;
-        run_checks(job, &mut Session::start(job, &scratch, base, &overlay, None)?, &mut findings)?;
+        let purpose = Purpose::Checks { change: change.laid, omitted: &omitted };
+        let mut session = Session::start(job, &Site { scratch: &scratch, base, purpose })?;
+        run_checks(job, &mut session, &mut findings)?;
+        let overlay = session.end();
 
         // What the host built meanwhile is newer than the change, and a check may have taken it for the change's own.
         let moved = overlay.moved(&job.project);
@@ -86,18 +86,19 @@ fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<Chec
     let capture = Capture::start().cannot("capture a check's output")?;
     let before = session.spent;
     let budget = Budget { time: Some(before + check.timeout), idle: None };
-    let mut outcome =
-        session.run("check", &Launch::Shell(check.run.clone()), Streams::Output(capture.input()), budget)?;
-    let timed_out = matches!(outcome, Outcome::OutOfTime(_));
-    if timed_out {
-        outcome = session.abandon()?;
+    let outcome = session.run("check", &Launch::Shell(check.run.clone()), Streams::Output(capture.input()), budget)?;
+    if matches!(outcome, Outcome::OutOfTime(_) | Outcome::OverLimit(_)) {
+        session.abandon()?.map_or(Ok(()), |killed| Err(Error::refused(killed)))?;
     }
     let (exit_code, failure) = match outcome {
         Outcome::Killed(reason) => return Err(Error::refused(reason)),
-        Outcome::Ended(Ended::Exited(Exit::Code(0))) if !timed_out => (Some(0), None),
-        Outcome::Ended(Ended::Exited(exit)) if !timed_out => (Some(exit.code()), Some(format!("failed with {exit}"))),
+        Outcome::Ended(Ended::Exited(Exit::Code(0))) => (Some(0), None),
+        Outcome::Ended(Ended::Exited(exit)) => (Some(exit.code()), Some(format!("failed with {exit}"))),
         Outcome::Ended(Ended::NotStarted(cause)) => (None, Some(format!("did not run: {cause}"))),
-        _ => (None, Some(format!("did not finish within {}", text::duration(check.timeout)))),
+        Outcome::OverLimit(limit) => (None, Some(format!("went over {limit}"))),
+        Outcome::OutOfTime(_) | Outcome::Idle(_) => {
+            (None, Some(format!("did not finish within {}", text::duration(check.timeout))))
+        }
     };
     let result = CheckResult {
         name: check.name.clone(),

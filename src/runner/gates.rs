@@ -1,55 +1,33 @@
-//! A run's open gates: one for each distinct request, however many calls wait behind it.
+//! A run's open gates: one for each distinct request, however many wait behind it.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use jiff::Timestamp;
 use rustix::event::PollFlags;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use tokio::sync::oneshot;
 
 use super::filter::{Filter, Held};
+use super::grants::SharedGrants;
 use super::job::{Job, Signal};
-use crate::domain::gate::{Answer, Answerer, Gate, GateId, Request, Scope};
+use super::network::Network;
+use super::pending::Pending;
+use crate::domain::event::Event;
+use crate::domain::gate::{Answer, Answerer, GateKind, Request, Scope, Wish};
 use crate::domain::role::Decision;
-use crate::domain::text;
+use crate::domain::run::Denial;
 use crate::error::Result;
 use crate::ipc::process::ready;
 
 /// A runaway must not bury the developer in questions.
 const MOST_OPEN: usize = 32;
 
-/// One gate in the store, and when it times out by the monotonic clock.
-pub struct Pending {
-    id: GateId,
-    deadline: Instant,
-}
-
-impl Pending {
-    pub fn open(job: &Job, request: Request) -> Result<Self> {
-        let (opened_at, timeout) = (Timestamp::now(), job.task.role.gate_timeout);
-        let expires_at = opened_at.saturating_add(timeout).unwrap_or(Timestamp::MAX);
-        let gate = Gate { id: 0, run: job.key, request, opened_at, expires_at, asker_gone: false, answer: None };
-        Ok(Self { id: job.write(|store| store.open_gate(&gate))?, deadline: Instant::now() + timeout })
-    }
-
-    pub fn time_left(&self) -> Duration {
-        self.deadline.saturating_duration_since(Instant::now())
-    }
-
-    /// The answer if there is one. At the time-out, that is a denial.
-    pub fn answer(&self, job: &Job) -> Result<Option<Answer>> {
-        if self.time_left().is_zero() {
-            let reason = format!("nobody answered within {}", text::duration(job.task.role.gate_timeout));
-            job.write(|store| store.answer_gate(self.id, Answer::unanswered(Answerer::Timeout, reason)))?;
-        }
-        Ok(job.store.gate(self.id)?.and_then(|gate| gate.answer))
-    }
-}
-
 pub struct Gates<'a> {
     job: &'a Job,
+    grants: SharedGrants,
     filter: Arc<Filter>,
+    network: Network,
     open: Vec<Open>,
 }
 
@@ -59,15 +37,16 @@ struct Open {
     askers: Vec<Asker>,
 }
 
-struct Asker {
-    held: Held,
-    /// Readable once the process has ended.
-    process: Option<Arc<OwnedFd>>,
+enum Asker {
+    /// With a pidfd, which is readable once the caller has ended.
+    Call(Box<Held>, Option<Arc<OwnedFd>>),
+    /// A connection, or `checkrein agent`.
+    Waiting(oneshot::Sender<Answer>),
 }
 
 impl<'a> Gates<'a> {
-    pub fn new(job: &'a Job, filter: Arc<Filter>) -> Self {
-        Self { job, filter, open: Vec::new() }
+    pub fn new(job: &'a Job, grants: SharedGrants, filter: Arc<Filter>, network: Network) -> Self {
+        Self { job, grants, filter, network, open: Vec::new() }
     }
 
     /// Whether something in the sandbox is waiting for the developer.
@@ -79,48 +58,50 @@ impl<'a> Gates<'a> {
         self.open.iter().map(|open| open.pending.time_left()).min()
     }
 
-    pub fn ask(&mut self, held: Held) -> Result<()> {
-        self.filter.grants().read_saved(self.job);
-        let Some(held) = self.filter.settle_by_grant(held) else { return Ok(()) };
-        let request = held.request();
-        let known = self.open.iter().position(|open| open.request.is_same(&request));
-        if known.is_none() && self.open.len() >= MOST_OPEN {
-            self.filter.record(&held, Decision::Deny, request.rule);
-            self.filter.refuse(&held, Some(format!("{MOST_OPEN} gates are open already")));
+    pub fn hold(&mut self, held: Box<Held>) -> Result<()> {
+        self.grants.lock().read_saved(self.job);
+        if self.filter.is_outdated(&held) {
+            self.filter.judge(held.call);
+            return Ok(());
+        }
+        if let Some(reason) = self.crowding(&held.request) {
+            self.filter.deny(&held, Some(reason));
             return Ok(());
         }
         // A signal cancels a held call, which then arrives anew.
-        let mut askers = known.iter().flat_map(|index| &self.open[*index].askers).enumerate();
-        if let (Some(index), Some((again, _))) = (known, askers.find(|(_, it)| it.held.caller.id == held.caller.id)) {
-            self.open[index].askers[again].held = held;
+        let askers =
+            self.open.iter_mut().filter(|open| open.request.is_same(&held.request)).flat_map(|open| &mut open.askers);
+        let mut calls =
+            askers.filter_map(|asker| if let Asker::Call(earlier, _) = asker { Some(earlier) } else { None });
+        if let Some(earlier) = calls.find(|earlier| earlier.caller.id == held.caller.id) {
+            *earlier = held;
             return Ok(());
         }
-        self.filter.record(&held, Decision::Ask, request.rule.clone());
-        let asker = Asker::watch(held, self.job);
-        match known.and_then(|index| self.open.get_mut(index)) {
-            Some(open) => {
-                if open.askers.is_empty() {
-                    self.job.write(|store| store.set_asker_gone(open.pending.id, false))?;
-                }
-                open.askers.push(asker);
-            }
-            None => self.open.push(Open {
-                pending: Pending::open(self.job, request.clone())?,
-                request,
-                askers: vec![asker],
-            }),
+        self.filter.record(&held, Decision::Ask, held.request.rule.clone());
+        self.join(held.request.clone(), Asker::watch(held, self.job))
+    }
+
+    pub fn ask(&mut self, request: Request, reply: oneshot::Sender<Answer>) -> Result<()> {
+        self.grants.lock().read_saved(self.job);
+        let crowded = || self.crowding(&request).map(|reason| Answer::unanswered(Answerer::Role, reason));
+        match self.answer_at_hand(&request).or_else(crowded) {
+            Some(answer) => drop(reply.send(self.carry_out(&request, answer))),
+            None => self.join(request, Asker::Waiting(reply))?,
         }
         Ok(())
     }
 
     /// Acts on answers, time-outs and askers that have gone.
     pub fn review(&mut self) -> Result<()> {
-        let mut unanswered = Vec::new();
+        let (mut unanswered, mut any_closed) = (Vec::new(), false);
         for mut open in std::mem::take(&mut self.open) {
             let had_askers = !open.askers.is_empty();
-            open.askers.retain(|asker| !asker.has_ended());
+            open.askers.retain(|asker| !asker.has_gone());
             match open.pending.answer(self.job)? {
-                Some(answer) => unanswered.extend(self.close(open, &answer)),
+                Some(answer) => {
+                    unanswered.extend(self.close(open, answer));
+                    any_closed = true;
+                }
                 None => {
                     if had_askers && open.askers.is_empty() {
                         self.job.write(|store| store.set_asker_gone(open.pending.id, true))?;
@@ -129,26 +110,104 @@ impl<'a> Gates<'a> {
                 }
             }
         }
-        unanswered.into_iter().try_for_each(|asker: Asker| self.ask(asker.held))
+        unanswered.into_iter().try_for_each(|held| self.hold(Box::new(held)))?;
+        if any_closed && self.close_those_now_covered()? { self.review() } else { Ok(()) }
     }
 
-    /// Gives back the askers that an approval for one call leaves waiting.
-    fn close(&self, open: Open, answer: &Answer) -> Vec<Asker> {
-        self.filter.grants().remember(&open.request, answer);
-        let mut askers = open.askers.into_iter();
-        if !answer.approved || answer.scope != Scope::Once {
-            askers.for_each(|asker| _ = self.filter.settle(&asker.held, answer));
-            return Vec::new();
+    /// An answer for the run or for always also settles the other gates that its rule has opened.
+    fn close_those_now_covered(&self) -> Result<bool> {
+        let mut any = false;
+        for open in &self.open {
+            let standing = self.grants.lock().permissions.standing(open.request.kind, &open.request.covers).cloned();
+            if let Some(standing) = standing.filter(|_| open.request.kind != GateKind::Question) {
+                self.job.write(|store| store.answer_gate(open.pending.id, standing.answer()))?;
+                any = true;
+            }
         }
-        if !askers.any(|asker| self.filter.settle(&asker.held, answer)) {
-            self.filter.grants().credit(open.request);
+        Ok(any)
+    }
+
+    fn crowding(&self, request: &Request) -> Option<String> {
+        let is_new = !self.open.iter().any(|open| open.request.is_same(request));
+        (is_new && self.open.len() >= MOST_OPEN).then(|| format!("{MOST_OPEN} gates are open already"))
+    }
+
+    /// An answer for which the developer need not be asked.
+    fn answer_at_hand(&self, request: &Request) -> Option<Answer> {
+        let mut grants = self.grants.lock();
+        let wish = Wish::parse(&request.covers).filter(|_| request.kind == GateKind::Request);
+        let forbidding = wish.as_ref().and_then(|wish| grants.permissions.on_wish(wish));
+        if let Some(ruling) = forbidding.filter(|it| it.decision == Decision::Deny && !it.by_default && !it.by_answer) {
+            return Some(Answer::unanswered(
+                Answerer::Role,
+                format!("{} forbids it, and no request lifts that", ruling.rule),
+            ));
         }
-        askers.collect()
+        let standing = grants.permissions.standing(request.kind, &request.covers).map(|standing| standing.answer());
+        standing.or_else(|| grants.take_answer(request))
+    }
+
+    fn join(&mut self, request: Request, asker: Asker) -> Result<()> {
+        let Some(open) = self.open.iter_mut().find(|open| open.request.is_same(&request)) else {
+            self.open.push(Open { pending: Pending::open(self.job, request.clone())?, request, askers: vec![asker] });
+            return Ok(());
+        };
+        if open.askers.is_empty() {
+            self.job.write(|store| store.set_asker_gone(open.pending.id, false))?;
+        }
+        open.askers.push(asker);
+        Ok(())
+    }
+
+    /// Gives back the calls that an approval for one command leaves waiting.
+    fn close(&self, Open { pending, request, askers }: Open, answer: Answer) -> Vec<Held> {
+        self.grants.lock().remember(pending.id, &request, &answer);
+        let answer = self.carry_out(&request, answer);
+        let is_for_one = answer.approved
+            && answer.scope == Scope::Once
+            && matches!(request.kind, GateKind::Command | GateKind::Question);
+        let (mut is_taken, mut left) = (false, Vec::new());
+        for asker in askers {
+            match asker {
+                Asker::Call(held, _) if is_for_one && is_taken => left.push(*held),
+                Asker::Call(held, _) => is_taken |= self.filter.settle(&held, &answer),
+                Asker::Waiting(reply) => is_taken |= reply.send(answer.clone()).is_ok(),
+            }
+        }
+        if is_for_one && !is_taken {
+            self.grants.lock().credit(request, answer);
+        }
+        left
+    }
+
+    /// Does what the answer to a request needs done before the agent hears it.
+    fn carry_out(&self, request: &Request, mut answer: Answer) -> Answer {
+        let Some(wish) = Wish::parse(&request.covers).filter(|_| request.kind == GateKind::Request) else {
+            return answer;
+        };
+        if let (Wish::Port(port), true) = (wish, answer.approved)
+            && let Err(error) = self.network.grant_port(port)
+        {
+            answer = Answer::unanswered(
+                Answerer::Role,
+                format!("it was granted, but the port cannot be opened inside: {error}"),
+            );
+        }
+        if !answer.approved {
+            let denial = Denial {
+                kind: request.kind,
+                subject: request.subject.clone(),
+                rule: request.rule.clone(),
+                reason: Some(answer.explanation()),
+            };
+            self.job.journal.record(Event::Denial { denial });
+        }
+        answer
     }
 }
 
 impl Asker {
-    fn watch(held: Held, job: &Job) -> Self {
+    fn watch(held: Box<Held>, job: &Job) -> Self {
         let pidfd =
             held.call.process().and_then(Pid::from_raw).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         let process = pidfd.map(Arc::new);
@@ -157,13 +216,14 @@ impl Asker {
             watched.inspect(|process| _ = ready(process, PollFlags::IN, None));
             post.send(Signal::Wake).is_ok()
         });
-        Self { held, process }
+        Self::Call(held, process)
     }
 
-    fn has_ended(&self) -> bool {
-        match &self.process {
-            Some(process) => !ready(process, PollFlags::IN, Some(Duration::ZERO)).is_empty(),
-            None => !self.held.call.is_waiting(),
+    fn has_gone(&self) -> bool {
+        match self {
+            Self::Call(_, Some(process)) => !ready(process, PollFlags::IN, Some(Duration::ZERO)).is_empty(),
+            Self::Call(held, None) => !held.call.is_waiting(),
+            Self::Waiting(reply) => reply.is_closed(),
         }
     }
 }

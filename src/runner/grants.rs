@@ -1,46 +1,52 @@
-//! What the developer's answers, and earlier decisions, mean for the next request.
+//! The role and the developer's answers, as the runner's threads share them.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::job::Job;
 use crate::config::answers;
-use crate::domain::gate::{Answer, Answerer, GateKind, Request, Scope};
+use crate::domain::change::Touch;
+use crate::domain::gate::{Answer, GateId, GateKind, Request};
+use crate::domain::path::RelPath;
+use crate::domain::role::{Decision, Ruling};
 use crate::error::Result;
-use crate::ipc::process::{Process, ProcessId};
+use crate::policy::permissions::Permissions;
 
-/// Past this many remembered processes, those that have ended are forgotten.
-const CROWD: usize = 4096;
+#[derive(Clone)]
+pub struct SharedGrants(Arc<Mutex<Grants>>);
 
-#[derive(Default)]
 pub struct Grants {
-    /// Answers for the run or for always, by the rule that each covers.
-    standing: HashMap<(GateKind, String), Answer>,
-    /// Approvals that no call was there to use. Each admits the next identical try.
-    credits: Vec<Request>,
-    /// What was approved once for the agent, which holds for the checks.
-    precedents: Vec<Request>,
-    marks: HashMap<ProcessId, Mark>,
+    pub permissions: Permissions,
+    /// Paths that need no more asking in this run, each with the rule that would ask.
+    pub accepted: BTreeSet<(String, RelPath)>,
+    /// Answers that nobody was there to take. Each goes to the next identical try.
+    credits: Vec<(Request, Answer)>,
+    /// Commands that were approved once for the agent, which holds for the checks.
+    precedents: Vec<(Request, Answer)>,
 }
 
-/// What has been decided about one process.
-pub enum Mark {
-    /// It was allowed by a rule, so what it starts passes unless a rule names it.
-    Trusted,
-    /// The same, and a shim or wrapper may start the approved command again under another name.
-    Approved { covers: String, arguments: Vec<String> },
-    /// A search of the PATH goes on after a denial. `untold` is the line, if a pause kept it from the caller.
-    Refused { request: Request, untold: Option<String> },
+impl SharedGrants {
+    pub fn load(job: &Job) -> Result<Self> {
+        Grants::load(job).map(|grants| Self(Arc::new(Mutex::new(grants))))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Grants> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Grants {
     /// From the answers that were saved for always, and those that this run has had.
     pub fn load(job: &Job) -> Result<Self> {
-        let mut grants = Self::default();
+        let (permissions, accepted) = (Permissions::new(&job.task.role)?, job.run()?.accepted.into_iter().collect());
+        let mut grants = Self { permissions, accepted, credits: Vec::new(), precedents: Vec::new() };
         grants.read_saved(job);
         for gate in job.store.gates_of(job.key)? {
             let Some(answer) = gate.answer else { continue };
-            grants.remember(&gate.request, &answer);
-            grants.precedents.extend(answer.approved.then_some(gate.request));
+            grants.remember(gate.id, &gate.request, &answer);
+            if answer.approved && gate.request.kind == GateKind::Command {
+                grants.precedents.push((gate.request, answer));
+            }
         }
         Ok(grants)
     }
@@ -48,48 +54,46 @@ impl Grants {
     /// A file that cannot be read grants nothing, so the developer is asked.
     pub fn read_saved(&mut self, job: &Job) {
         match answers::load(&job.places, &job.task.project, &job.task.role.name) {
-            Ok(saved) => self.standing.extend(saved.into_iter().map(|saved| {
-                let answer = Answer {
-                    approved: saved.approved,
-                    scope: Scope::Always,
-                    reason: saved.reason,
-                    by: Answerer::CommandLine,
-                };
-                ((saved.kind, saved.rule), answer)
-            })),
+            Ok(saved) => saved.into_iter().for_each(|answer| self.permissions.add(answer)),
             Err(error) => job.note(format!("the saved answers were not used: {}", error.one_line())),
         }
     }
 
-    pub fn remember(&mut self, request: &Request, answer: &Answer) {
-        if answer.scope != Scope::Once {
-            self.standing.insert((request.kind, request.covers.clone()), answer.clone());
+    /// To write a file takes several calls, so approving one approves that path for the run.
+    pub fn remember(&mut self, gate: GateId, request: &Request, answer: &Answer) {
+        request.standing(gate, answer).into_iter().for_each(|standing| self.permissions.add(standing));
+        if answer.approved {
+            self.accepted.extend(request.paths.iter().map(|path| (request.rule.clone(), path.clone())));
         }
     }
 
-    pub fn credit(&mut self, request: Request) {
-        self.credits.push(request);
+    pub fn credit(&mut self, request: Request, answer: Answer) {
+        self.credits.push((request, answer));
     }
 
-    /// The answer that `request` already has, if any. A credit is used up by this.
-    pub fn answer(&mut self, request: &Request) -> Option<Answer> {
-        let standing = self.standing.get(&(request.kind, request.covers.clone())).cloned();
-        standing.or_else(|| {
-            let credit =
-                self.credits.iter().position(|credit| credit.is_same(request)).map(|at| self.credits.remove(at));
-            let approved = credit.is_some() || self.precedents.iter().any(|earlier| earlier.is_same(request));
-            approved.then_some(Answer { approved, scope: Scope::Once, reason: None, by: Answerer::CommandLine })
-        })
+    pub fn has_credit(&self, request: &Request) -> bool {
+        self.credits.iter().any(|(earlier, _)| earlier.is_same(request))
     }
 
-    pub fn mark(&mut self, process: ProcessId, mark: Mark) {
-        if self.marks.len() % CROWD == CROWD - 1 {
-            self.marks.retain(|id, _| Process::read(id.pid).is_some_and(|process| process.id == *id));
+    /// The answer that this very request already has, if any. A credit is used up by this.
+    pub fn take_answer(&mut self, request: &Request) -> Option<Answer> {
+        let credit =
+            self.credits.iter().position(|(earlier, _)| earlier.is_same(request)).map(|at| self.credits.remove(at));
+        credit
+            .or_else(|| self.precedents.iter().find(|(earlier, _)| earlier.is_same(request)).cloned())
+            .map(|(_, answer)| answer)
+    }
+
+    pub fn file(&self, path: &RelPath, touch: Touch) -> Ruling {
+        let ruling = self.permissions.file(path, touch);
+        match ruling.decision == Decision::Ask && self.accepted.contains(&(ruling.rule.clone(), path.clone())) {
+            true => Ruling {
+                decision: Decision::Allow,
+                rule: format!("{}, approved", ruling.rule),
+                by_answer: true,
+                ..ruling
+            },
+            false => ruling,
         }
-        self.marks.insert(process, mark);
-    }
-
-    pub fn mark_of(&mut self, process: ProcessId) -> Option<&mut Mark> {
-        self.marks.get_mut(&process)
     }
 }

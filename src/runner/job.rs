@@ -1,5 +1,6 @@
 //! What every phase of a runner works with.
 
+use std::cell::Cell;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use super::filter::Held;
 use super::journal::Journal;
 use crate::config::places::Places;
 use crate::domain::event::Event;
+use crate::domain::gate::{Answer, Request};
 use crate::domain::run::{Phase, Run, RunKey, Statement};
 use crate::domain::task::Task;
 use crate::error::{Attempt, Result};
@@ -21,6 +23,7 @@ use crate::sandbox::Ended;
 use crate::store::Store;
 use crate::store::blobs::Blobs;
 use crate::workspace::base::Base;
+use crate::workspace::overlay::Way;
 use crate::workspace::project::Project;
 use crate::workspace::remove::remove_tree;
 
@@ -36,6 +39,8 @@ pub struct Job {
     pub id: String,
     pub live: LiveRun,
     pub switches: Switches,
+    /// Once a way to make the workspace has failed, later sandboxes do not try it.
+    pub way: Cell<Way>,
     pub post: Sender<Signal>,
     inbox: Receiver<Signal>,
     is_apply: bool,
@@ -47,7 +52,8 @@ pub enum Signal {
     Wake,
     /// From the sandbox with this init: its command has ended or, with `None`, the sandbox has.
     Sandbox(ProcessId, Option<Ended>),
-    Asked(Box<Held>),
+    Held(Box<Held>),
+    Asked(Box<Request>, tokio::sync::oneshot::Sender<Answer>),
     /// The sender is told once the statement is stored.
     Report(Statement, tokio::sync::oneshot::Sender<()>),
 }
@@ -68,6 +74,7 @@ impl Job {
             project: Project::of(&places, &task)?,
             id: task.run_id(run.number),
             switches: Switches::allocate(&places)?,
+            way: Cell::default(),
             is_apply: run.phase == Phase::Applying,
             places,
             store,

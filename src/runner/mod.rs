@@ -1,6 +1,7 @@
 //! One run, from its claim to its verdict, and later its apply. Each has a process of its own.
 
 mod apply;
+mod background;
 mod capture;
 mod conclude;
 mod examine;
@@ -9,9 +10,14 @@ mod gates;
 mod grants;
 mod job;
 mod journal;
+mod network;
+mod pending;
+mod refusal;
 mod servers;
 mod session;
+mod site;
 mod verify;
+mod watchdog;
 mod work;
 
 use crate::config::places::Places;

@@ -1,4 +1,4 @@
-//! A live run's two sockets: its screen for consoles, and the one that its agent reports through.
+//! A live run's two sockets: its screen for consoles, and the one that its agent reports and asks through.
 
 use std::io;
 use std::path::Path;
@@ -10,9 +10,12 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Semaphore, oneshot, watch};
 
+use super::background::Background;
 use super::job::{Job, Signal};
 use super::journal::Journal;
+use super::pending;
 use crate::domain::event::Event;
+use crate::domain::gate::{self, GateKind};
 use crate::error::{Attempt, Result};
 use crate::ipc::agent::{LONGEST_REQUEST, Reply, Request};
 use crate::ipc::screen::{ToRunner, ToViewer};
@@ -26,26 +29,24 @@ const FRAME_GAP: Duration = Duration::from_millis(16);
 const TYPING_GAP: Duration = Duration::from_secs(10);
 
 /// An agent must not be able to use up the runner's descriptors.
-const MOST_AGENT_CONNECTIONS: usize = 16;
+const MOST_AGENT_CONNECTIONS: usize = 48;
 
 /// Dropping it closes both sockets and all their connections.
 pub struct Servers {
-    _stop: oneshot::Sender<()>,
+    _background: Background,
 }
 
 impl Servers {
     pub fn start(job: &Job, screen: Arc<Screen>, agent_socket: &Path) -> Result<Self> {
         let start = || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
-            let entered = runtime.enter();
+            let background = Background::start()?;
+            let runtime = background.runtime.clone();
+            let _entered = runtime.enter();
             let viewers = socket::bind(&job.live.screen_socket(), |path| UnixListener::bind(path))?;
             let agents = socket::bind(agent_socket, |path| UnixListener::bind(path))?;
-            drop(entered);
             runtime.spawn(serve_viewers(viewers, screen, job.journal.clone()));
-            runtime.spawn(serve_agent(agents, job.post.clone()));
-            let (stop, stopped) = oneshot::channel();
-            std::thread::Builder::new().spawn(move || runtime.block_on(stopped))?;
-            io::Result::Ok(Self { _stop: stop })
+            runtime.spawn(serve_agent(agents, job.post.clone(), job.task.role.name.clone()));
+            io::Result::Ok(Self { _background: background })
         };
         start().cannot("open the run's sockets")
     }
@@ -100,32 +101,56 @@ async fn serve_viewer(stream: UnixStream, screen: Arc<Screen>, journal: Journal)
     }
 }
 
-async fn serve_agent(listener: UnixListener, post: Sender<Signal>) {
+async fn serve_agent(listener: UnixListener, post: Sender<Signal>, role: String) {
     let places = Arc::new(Semaphore::new(MOST_AGENT_CONNECTIONS));
     while let (Ok(place), Ok((stream, _))) = (places.clone().acquire_owned().await, listener.accept().await) {
-        let post = post.clone();
+        let (post, role) = (post.clone(), role.clone());
         tokio::spawn(async move {
-            let _ = answer_agent(stream, post).await;
+            let _ = answer_agent(stream, &post, &role).await;
             drop(place);
         });
     }
 }
 
-async fn answer_agent(mut stream: UnixStream, post: Sender<Signal>) -> io::Result<()> {
+async fn answer_agent(mut stream: UnixStream, post: &Sender<Signal>, role: &str) -> io::Result<()> {
     let mut line = Vec::new();
     BufReader::new((&mut stream).take(LONGEST_REQUEST)).read_until(b'\n', &mut line).await?;
-    let reply = match serde_json::from_slice(&line) {
-        Err(error) => Reply::Refused(format!("the request cannot be read: {error}")),
-        Ok(Request::Report(statement)) => match statement.flaw() {
-            Some(flaw) => Reply::Refused(flaw),
-            None => {
-                let (tell, stored) = oneshot::channel();
-                let _ = post.send(Signal::Report(statement, tell));
-                stored
-                    .await
-                    .map_or_else(|_| Reply::Refused("the report could not be stored".into()), |()| Reply::Recorded)
-            }
+    let request =
+        serde_json::from_slice::<Request>(&line).map_err(|error| format!("the request cannot be read: {error}"));
+    let reply = match request.and_then(|request| request.flaw().map_or(Ok(request), Err)) {
+        Err(flaw) => Reply::Refused(flaw),
+        Ok(request) => tokio::select! {
+            biased;
+            reply = reply_to(request, post, role) => reply,
+            // The agent sends nothing more, so this is its hanging up.
+            _ = stream.read_u8() => return Ok(()),
         },
     };
     stream.write_all(format!("{}\n", serde_json::to_string(&reply)?).as_bytes()).await
+}
+
+async fn reply_to(request: Request, post: &Sender<Signal>, role: &str) -> Reply {
+    let request = match request {
+        Request::Report(statement) => {
+            let (tell, stored) = oneshot::channel();
+            let _ = post.send(Signal::Report(statement, tell));
+            return stored
+                .await
+                .map_or_else(|_| Reply::Refused("the report could not be stored".into()), |()| Reply::Recorded);
+        }
+        Request::Ask(question) => {
+            gate::Request::new(GateKind::Question, question, "the agent's question".into(), String::new())
+        }
+        Request::Wish { wish, reason } => {
+            let rule = format!("the role {role}");
+            gate::Request {
+                why: Some(reason),
+                ..gate::Request::new(GateKind::Request, wish.to_string(), rule, wish.to_string())
+            }
+        }
+    };
+    match pending::ask(post, request).await {
+        answer if answer.approved => Reply::Approved(answer.reason),
+        answer => Reply::Refused(answer.explanation()),
+    }
 }

@@ -1,39 +1,41 @@
 //! One sandbox under supervision: its commands, its gates and its clock.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::filter::Filter;
+use super::filter::{Files, Filter};
 use super::gates::Gates;
+use super::grants::SharedGrants;
 use super::job::{Job, Signal};
+use super::network::Network;
+use super::site::{Purpose, Site};
+use super::watchdog::Watchdog;
+use crate::config::settings::Settings;
 use crate::domain::event::Event;
 use crate::domain::task::{Budget, Launch};
 use crate::error::{Attempt, Error, Result};
-use crate::sandbox::view::View;
-use crate::sandbox::{Ended, Sandbox, Streams};
-use crate::terminal::live::{Screen, Terminal};
-use crate::workspace::base::Base;
+use crate::sandbox::{Ended, Parts, Sandbox, Streams};
+use crate::terminal::live::Screen;
 use crate::workspace::overlay::Overlay;
+
+const UNFILTERED: &str =
+    "it ran WITHOUT THE FILTER, as config allows: no command rule held, and file rules only on the finished change";
 
 /// Dropping it ends every process of the sandbox.
 pub struct Session<'a> {
     job: &'a Job,
     sandbox: Sandbox,
+    overlay: Overlay,
     filter: Arc<Filter>,
     gates: Gates<'a>,
+    watchdog: Watchdog,
+    pub grants: SharedGrants,
     /// Only the agent's sandbox has one.
     screen: Option<Arc<Screen>>,
     /// The time so far, less what was spent paused or waiting for the developer.
     pub spent: Duration,
     paused: bool,
-}
-
-/// What only the agent gets, and the checks do not.
-pub struct Attended<'a> {
-    pub terminal: &'a Terminal,
-    pub socket: &'a Path,
+    is_running: bool,
 }
 
 pub enum Outcome {
@@ -41,38 +43,70 @@ pub enum Outcome {
     Killed(&'static str),
     OutOfTime(Duration),
     Idle(Duration),
+    /// Names the limit. The command may still be running.
+    OverLimit(String),
 }
 
 impl<'a> Session<'a> {
-    pub fn start(
-        job: &'a Job,
-        scratch: &Path,
-        base: &Base,
-        overlay: &Overlay,
-        attended: Option<Attended<'_>>,
-    ) -> Result<Self> {
-        let (sandbox, listener) = Sandbox::start(&View {
-            places: &job.places,
-            scratch,
-            project: &job.task.project,
-            layers: &overlay.layers,
-            object_stores: base.object_stores(),
-            submitter: &job.task.submitter,
-            variables: variables(job),
-            terminal: attended.as_ref().map(|it| it.terminal.slave_path.as_path()),
-            agent_socket: attended.as_ref().map(|it| it.socket),
-            pause_flags: vec![job.live.pause().path().into(), job.switches.frozen.path().into()],
-        })?;
+    pub fn start(job: &'a Job, site: &Site<'_>) -> Result<Self> {
+        let settings = Settings::load(&job.places).unwrap_or_else(|error| {
+            job.note(format!("config.toml was not used: {}", error.one_line()));
+            Settings::default()
+        });
+        let (overlay, sandbox, Parts { listener, meter, project, network }) = site.build(job, &settings)?;
         // A killer raises the flag and then reads this; `run` reads the flag after this. One of them sees the other.
         job.live.record_sandbox(sandbox.init).cannot("record the sandbox's process")?;
-        let filter = Filter::start(job, listener, sandbox.init, attended.is_some())?;
+        let screen =
+            if let Purpose::Agent { terminal, .. } = site.purpose { Some(terminal.screen.clone()) } else { None };
+        let (grants, may_ask, unfiltered) = (SharedGrants::load(job)?, screen.is_some(), listener.is_none());
+
+        let sorter = overlay.sorter(site.base.clone(), &job.project).cannot("read the workspace")?;
+        let files = Files::new(job.task.project.clone(), job.project.open()?, project, sorter);
+        let filter = Filter::new(job, grants.clone(), files, sandbox.init, may_ask);
+        match listener {
+            Some(listener) => filter.serve(listener)?,
+            None => job.note(UNFILTERED.into()),
+        }
+        let network = Network::start(job, &settings, network, &grants, may_ask)?;
+        if may_ask {
+            let published = job
+                .task
+                .role
+                .network
+                .publish
+                .iter()
+                .map(|port| network.publish(*port).cannot(format_args!("publish port {port}")));
+            let (published, limiter) =
+                (published.collect::<Result<_>>()?, meter.lock().unwrap_or_else(PoisonError::into_inner).limiter());
+            job.update(|run| (run.published, run.limited_by, run.unfiltered) = (published, Some(limiter), unfiltered))?;
+        }
 
         let (endings, post, init) = (sandbox.endings().cannot("watch the sandbox")?, job.post.clone(), sandbox.init);
         let forward =
             move || endings.map(Some).chain([None]).all(|ended| post.send(Signal::Sandbox(init, ended)).is_ok());
         std::thread::Builder::new().spawn(forward).cannot("watch the sandbox")?;
-        let (gates, screen) = (Gates::new(job, filter.clone()), attended.map(|it| it.terminal.screen.clone()));
-        Ok(Self { job, sandbox, filter, gates, screen, spent: Duration::ZERO, paused: false })
+        let (gates, watchdog) =
+            (Gates::new(job, grants.clone(), filter.clone(), network), Watchdog::start(job, meter, screen.clone())?);
+        Ok(Self {
+            job,
+            sandbox,
+            overlay,
+            filter,
+            gates,
+            watchdog,
+            grants,
+            screen,
+            spent: Duration::ZERO,
+            paused: false,
+            is_running: false,
+        })
+    }
+
+    /// Ends every process, and gives the workspace as they left it.
+    pub fn end(self) -> Overlay {
+        drop(self.sandbox);
+        self.filter.wait_until_settled();
+        self.overlay
     }
 
     /// Runs one command. `budget.time` is measured against all that the session has spent.
@@ -83,13 +117,20 @@ impl<'a> Session<'a> {
         self.job.journal.record(Event::Step { name: name.into(), command: command.line() });
         // If init is gone, that is about to be heard.
         let _ = self.sandbox.run(command.argv(), streams);
+        self.is_running = true;
+        self.watchdog.take_breach();
         self.supervise(budget)
     }
 
-    /// Ends a command that has run out of time, so that another can follow.
-    pub fn abandon(&mut self) -> Result<Outcome> {
+    /// Ends a command that has run out of time or passed a limit, so that another can follow. Tells of a kill meanwhile.
+    pub fn abandon(&mut self) -> Result<Option<&'static str>> {
         let _ = self.sandbox.clear();
-        self.supervise(Budget::default())
+        while self.is_running {
+            if let Outcome::Killed(reason) = self.supervise(Budget::default())? {
+                return Ok(Some(reason));
+            }
+        }
+        Ok(None)
     }
 
     fn supervise(&mut self, budget: Budget) -> Result<Outcome> {
@@ -98,10 +139,13 @@ impl<'a> Session<'a> {
             if let Some(reason) = self.job.killed() {
                 return Ok(Outcome::Killed(reason));
             }
+            if let Some(limit) = self.watchdog.take_breach() {
+                return Ok(Outcome::OverLimit(limit));
+            }
             self.notice_pause();
             let counting = !self.paused && !self.gates.are_holding();
             let last_output = self.screen.as_ref().map_or(counting_since, |screen| screen.last_output());
-            let quiet = counting_since.max(last_output).max(*self.filter.last_command()).elapsed();
+            let quiet = counting_since.max(last_output).max(self.filter.last_call()).elapsed();
             let mut patience = self.gates.time_to_next_timeout();
             for (limit, used, outcome) in
                 [(budget.time, self.spent, Outcome::OutOfTime as fn(_) -> _), (budget.idle, quiet, Outcome::Idle)]
@@ -121,10 +165,14 @@ impl<'a> Session<'a> {
             }
             match signal {
                 Some(Signal::Sandbox(init, ended)) if init == self.sandbox.init => {
-                    let outcome = self.job.killed().map(Outcome::Killed).or(ended.map(Outcome::Ended));
+                    self.is_running = false;
+                    let over_limit = || self.watchdog.take_breach_at_end().map(Outcome::OverLimit);
+                    let outcome =
+                        self.job.killed().map(Outcome::Killed).or_else(over_limit).or(ended.map(Outcome::Ended));
                     return outcome.ok_or_else(|| Error::host("something other than checkrein killed the sandbox"));
                 }
-                Some(Signal::Asked(held)) if self.screen.is_some() => self.gates.ask(*held)?,
+                Some(Signal::Held(held)) if self.screen.is_some() => self.gates.hold(held)?,
+                Some(Signal::Asked(request, reply)) if self.screen.is_some() => self.gates.ask(*request, reply)?,
                 Some(Signal::Report(statement, stored)) if self.screen.is_some() => {
                     self.job.commit([Event::Report { statement: statement.clone() }], |run| {
                         run.statement = Some(statement)
@@ -144,17 +192,4 @@ impl<'a> Session<'a> {
             self.job.journal.record(if self.paused { Event::Paused } else { Event::Resumed });
         }
     }
-}
-
-fn variables(job: &Job) -> BTreeMap<String, String> {
-    let contract = &job.task.contract;
-    let variables = [
-        ("CHECKREIN_TASK", Some(job.task.id.clone())),
-        ("CHECKREIN_RUN", Some(job.id.clone())),
-        ("CHECKREIN_GOAL", contract.goal.clone()),
-        ("CHECKREIN_STOP_WHEN", contract.stop_when.clone()),
-        ("CHECKREIN_AUDIENCE", contract.audience.clone()),
-        ("CHECKREIN_INPUTS", Some(contract.inputs.join("\n")).filter(|inputs| !inputs.is_empty())),
-    ];
-    variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
 }

@@ -1,11 +1,12 @@
 //! From a stored change to its verdict.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::examine::{Examined, examine};
-use super::gates::Pending;
 use super::grants::Grants;
 use super::job::Job;
+use super::pending::Pending;
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::gate::{Answer, GateKind, Request};
@@ -39,7 +40,7 @@ fn reach_verdict(job: &Job) -> Result<()> {
     let findings = if objections.is_empty() {
         let base = Base::held_by(&job.project, job.key).filter(Base::is_whole);
         let base = base.ok_or_else(|| Error::host("its base did not survive a restart of the machine"))?;
-        examine(job, &base, Examined { laid: &change, delivered: &change })?
+        examine(job, &Arc::new(base), Examined { laid: &change, delivered: &change })?
     } else {
         Default::default()
     };
@@ -64,10 +65,11 @@ fn reach_verdict(job: &Job) -> Result<()> {
 
 /// Judges each path of the change by the role, asking where the role says so. Gives what it objects to.
 fn outside_role(job: &Job, change: &Change) -> Result<Vec<String>> {
+    let grants = Grants::load(job)?;
     let mut denied: BTreeMap<String, Vec<&RelPath>> = BTreeMap::new();
     let mut asked: BTreeMap<(String, String), Vec<&RelPath>> = BTreeMap::new();
     for file in &change.files {
-        let ruling = job.project.policy.decide_write(&file.path);
+        let ruling = grants.file(&file.path, file.touch());
         match ruling.decision {
             Decision::Allow => {}
             Decision::Ask => asked.entry((ruling.rule, ruling.covers)).or_default().push(&file.path),
@@ -79,9 +81,9 @@ fn outside_role(job: &Job, change: &Change) -> Result<Vec<String>> {
         return Ok(denied.iter().map(|(rule, paths)| objection(paths, rule)).collect());
     }
     for ((rule, covers), paths) in asked {
-        let subject = text::command_line(&paths.iter().map(ToString::to_string).collect::<Vec<_>>());
+        let listed: Vec<RelPath> = paths.iter().copied().cloned().collect();
         let request =
-            Request { kind: GateKind::File, subject, rule, covers, cwd: None, program: None, from: Vec::new() };
+            Request { paths: listed.clone(), ..Request::new(GateKind::File, text::paths(&listed), rule, covers) };
         let answer = ask(job, &request)?;
         if !answer.approved {
             let objection = objection(&paths, &request.rule);
@@ -95,9 +97,6 @@ fn outside_role(job: &Job, change: &Change) -> Result<Vec<String>> {
 }
 
 fn ask(job: &Job, request: &Request) -> Result<Answer> {
-    if let Some(answer) = Grants::load(job)?.answer(request) {
-        return Ok(answer);
-    }
     job.update(|run| run.activity = None)?;
     let gate = Pending::open(job, request.clone())?;
     loop {

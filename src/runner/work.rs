@@ -1,18 +1,20 @@
 //! The agent's part of a run: pin the base, build the sandbox, run `setup` and the agent.
 
+use std::sync::Arc;
+
 use super::conclude::{End, conclude};
 use super::job::Job;
 use super::servers::Servers;
-use super::session::{Attended, Outcome, Session};
+use super::session::{Outcome, Session};
+use super::site::{Purpose, Site};
 use crate::domain::event::Event;
 use crate::domain::run::{Ending, Exit, Phase};
 use crate::domain::task::Launch;
 use crate::domain::{outcome, text};
-use crate::error::Result;
+use crate::error::{Attempt, Result};
 use crate::sandbox::{Ended, Streams};
 use crate::terminal::live::Terminal;
 use crate::workspace::base::Base;
-use crate::workspace::overlay::Overlay;
 
 pub fn work(job: &Job) -> Result<()> {
     let started =
@@ -34,18 +36,21 @@ fn attend(job: &Job) -> Result<End> {
     }
     let (base, notes) = Base::pin(&job.project, job.key)?;
     notes.into_iter().for_each(|note| job.note(note));
-    let scratch = job.places.agent_workspace(job.key);
-    let overlay = Overlay::create(&scratch, &job.project, &base, &[])?;
+    let missing = job.task.role.files.host.iter().filter(|rule| !job.task.submitter.expand(&rule.text).exists());
+    missing.for_each(|rule| job.note(format!("files.host names {}, which is not there", rule.text)));
+    let (base, scratch, socket) =
+        (Arc::new(base), job.places.agent_workspace(job.key), job.places.workspace(job.key).join("socket"));
+    std::fs::create_dir_all(&scratch).cannot("prepare the workspace")?;
     let terminal = Terminal::open(&job.places.recording(job.key))?;
-    let socket = scratch.join("socket");
     let servers = Servers::start(job, terminal.screen.clone(), &socket)?;
-    let mut session =
-        Session::start(job, &scratch, &base, &overlay, Some(Attended { terminal: &terminal, socket: &socket }))?;
+    let purpose = Purpose::Agent { terminal: &terminal, socket: &socket };
+    let mut session = Session::start(job, &Site { scratch: &scratch, base: &base, purpose })?;
     job.update(|run| run.source = Some(base.source_digest()))?;
 
     let mut end = run_commands(job, &mut session).unwrap_or_else(|error| End::found(Ending::Lost, error.one_line()));
 
-    drop(session);
+    end.accepted = session.grants.lock().accepted.iter().cloned().collect();
+    let overlay = session.end();
     // The terminal closes only when nobody holds it, and an agent could have parked it in a message on its socket.
     drop(servers);
     if !terminal.close() {
@@ -76,7 +81,7 @@ fn run_commands(job: &Job, session: &mut Session<'_>) -> Result<End> {
     Ok(match exit_of(session.run("agent", &contract.command, Streams::Terminal, budget)?) {
         Ok(exit) => {
             let (ending, reason) = outcome::ending(contract.report, job.run()?.statement.as_ref(), exit);
-            End { ending, reason, exit: Some(exit), disturbed: false }
+            End { ending, reason, exit: Some(exit), disturbed: false, accepted: Vec::new() }
         }
         Err(end) => end,
     })
@@ -91,9 +96,10 @@ fn exit_of(outcome: Outcome) -> std::result::Result<Exit, End> {
         Outcome::OutOfTime(limit) => {
             End::found(Ending::OverBudget, format!("it used up budget.time, {}", text::duration(limit)))
         }
+        Outcome::OverLimit(limit) => End::found(Ending::OverBudget, format!("it went over {limit}")),
         Outcome::Idle(limit) => End::found(
             Ending::Idle,
-            format!("it printed and started nothing for budget.idle, {}", text::duration(limit)),
+            format!("it printed, started and wrote nothing for budget.idle, {}", text::duration(limit)),
         ),
     })
 }

@@ -3,21 +3,37 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
 
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
+use super::limits::Meter;
 use super::listener::Listener;
-use super::probe::explain;
+use super::network::Inside;
 use super::protocol::{Ended, Order, Progress, receive_descriptor, send_descriptor};
+use super::refusal::Refusal;
 use super::view::View;
-use crate::error::{Attempt, Result};
+use crate::error::Attempt;
 use crate::ipc::process::{Process, ProcessId};
 use crate::ipc::{message, spawn};
+use crate::workspace::tree::Tree;
 
 pub struct Sandbox {
     control: UnixStream,
     pidfd: OwnedFd,
     pub init: ProcessId,
+    /// Kept until the processes are gone, since only then can their cgroup be removed.
+    meter: Option<Arc<Mutex<Meter>>>,
+}
+
+/// The runner's ways into a sandbox.
+pub struct Parts {
+    /// Absent only where config lets a run go without the filter.
+    pub listener: Option<Listener>,
+    pub meter: Arc<Mutex<Meter>>,
+    /// The project as it is mounted inside.
+    pub project: Tree,
+    pub network: Inside,
 }
 
 pub enum Streams<'a> {
@@ -28,14 +44,20 @@ pub enum Streams<'a> {
 
 impl Sandbox {
     /// Nothing runs inside until [`Self::run`], and no exec gets through unless the listener is served.
-    pub fn start(view: &View<'_>) -> Result<(Self, Listener)> {
+    pub fn start(view: &View<'_>) -> Result<(Self, Parts), Refusal> {
         let plan = view.plan().cannot("prepare the sandbox's files")?;
-        let sandbox = Self::enter().cannot("start the sandbox")?.map_err(explain)?;
+        let mut sandbox = Self::enter().cannot("start the sandbox")??;
         let built =
             message::write(&sandbox.control, &plan).and_then(|()| message::read::<Progress<()>>(&sandbox.control));
-        built.cannot("build the sandbox")?.map_err(explain)?;
-        let listener = receive_descriptor(&sandbox.control).cannot("take over the command filter")?;
-        Ok((sandbox, Listener::new(listener)))
+        built.cannot("build the sandbox")??;
+        let receive = || receive_descriptor(&sandbox.control).cannot("take over the sandbox");
+        let (measured, project, maker) = ([receive()?, receive()?], receive()?.into(), receive()?);
+        let listener = if plan.needs_listener { Some(receive()?) } else { receive().ok() }.map(Listener::new);
+        let meter =
+            Arc::new(Mutex::new(Meter::impose(view.role.limits, sandbox.init.pid, view.scratch.into(), measured)));
+        sandbox.meter = Some(meter.clone());
+        let network = Inside { maker: Mutex::new(maker.into()), init: sandbox.init };
+        Ok((sandbox, Parts { listener, meter, project, network }))
     }
 
     fn enter() -> io::Result<Progress<Self>> {
@@ -52,7 +74,7 @@ impl Sandbox {
         let (Some(init), Some(pid)) = (Process::read(pid), Pid::from_raw(pid)) else {
             return Err(io::Error::other("/proc does not show its first process"));
         };
-        Ok(Ok(Self { control, pidfd: process::pidfd_open(pid, PidfdFlags::empty())?, init: init.id }))
+        Ok(Ok(Self { control, pidfd: process::pidfd_open(pid, PidfdFlags::empty())?, init: init.id, meter: None }))
     }
 
     /// One command runs at a time. Its end arrives through [`Self::endings`].
@@ -60,7 +82,7 @@ impl Sandbox {
         message::write(&self.control, &Order::Start { argv, on_terminal: matches!(streams, Streams::Terminal) })?;
         match streams {
             Streams::Terminal => Ok(()),
-            Streams::Output(output) => send_descriptor(&self.control, output),
+            Streams::Output(output) => send_descriptor(&self.control, Some(output)),
         }
     }
 

@@ -1,13 +1,15 @@
 //! PID 1 of a sandbox. When it ends, for any reason, the kernel ends every process inside.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::path::Path;
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::{self, DumpableBehavior, WaitOptions};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
@@ -25,17 +27,26 @@ pub fn main(control: UnixStream) -> io::Result<()> {
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
 
     let plan: Plan = message::read(&control)?;
-    let (freezer, listener) = match confine(&plan) {
+    let Confined { freezer, listener, folders } = match confine(&plan) {
         Ok(confined) => confined,
         Err(failure) => return message::write(&control, &Progress::<()>::Err(failure)),
     };
+    let (orders_for_sockets, theirs) = UnixStream::pair()?;
     message::write(&control, &Progress::Ok(()))?;
-    send_descriptor(&control, listener.as_fd())?;
-    drop(listener);
-    serve(&plan, &control, &signals, freezer)
+    for descriptor in folders.map(Some).into_iter().chain([Some(theirs.into()), listener]) {
+        send_descriptor(&control, descriptor.as_ref().map(AsFd::as_fd))?;
+    }
+    serve(&plan, [&control, &orders_for_sockets], &signals, freezer)
 }
 
-fn confine(plan: &Plan) -> Progress<(Freezer, OwnedFd)> {
+struct Confined {
+    freezer: Freezer,
+    listener: Option<OwnedFd>,
+    /// For the runner: `/proc`, `/dev/shm` and the project, as they are inside.
+    folders: [OwnedFd; 3],
+}
+
+fn confine(plan: &Plan) -> Progress<Confined> {
     let stage = Stage::Namespaces;
     // Opened while the host's files can still be reached, so that a pause needs no help from the runner.
     let flags = plan
@@ -48,21 +59,52 @@ fn confine(plan: &Plan) -> Progress<(Freezer, OwnedFd)> {
     nix::unistd::sethostname("sandbox").step(stage, "set the host name")?;
     raise_loopback().step(stage, "bring up the loopback interface")?;
     mounts::build(plan)?;
+    let open =
+        |path: &Path| File::open(path).map(OwnedFd::from).step(Stage::Mounts, format_args!("open {}", path.display()));
+    let folders = [open("/proc".as_ref())?, open("/dev/shm".as_ref())?, open(&plan.folder)?];
 
     // Nothing inside may read init's memory or take its descriptors.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step(stage, "protect init")?;
     drop_capabilities().step(stage, "drop all capabilities")?;
     thread::set_no_new_privs(true).step(stage, "rule out new privileges")?;
-    Ok((Freezer::new(flags), seccomp::install().step(Stage::Filter, "install the command filter")?))
+    let listener = match seccomp::install() {
+        Err(_) if !plan.needs_listener => seccomp::install_unheard().map(|()| None),
+        listener => listener.map(Some),
+    };
+    Ok(Confined {
+        freezer: Freezer::new(flags),
+        listener: listener.step(Stage::Filter, "install the filter")?,
+        folders,
+    })
 }
 
 /// Returns when the runner is gone.
-fn serve(plan: &Plan, control: &UnixStream, signals: &SignalFd, mut freezer: Freezer) -> io::Result<()> {
+fn serve(
+    plan: &Plan,
+    [control, mut sockets]: [&UnixStream; 2],
+    signals: &SignalFd,
+    mut freezer: Freezer,
+) -> io::Result<()> {
+    let mut makes_sockets = true;
     let mut running: Option<Child> = None;
     let mut waiting = None;
     loop {
-        let mut ready = [PollFd::new(control, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
-        rustix::io::retry_on_intr(|| poll(&mut ready, None))?;
+        let mut ready =
+            [control.as_fd(), signals.as_fd(), sockets.as_fd()].map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
+        rustix::io::retry_on_intr(|| poll(&mut ready[..2 + usize::from(makes_sockets)], None))?;
+        if !ready[2].revents().is_empty() {
+            let mut is_v6 = [0];
+            makes_sockets = sockets
+                .read_exact(&mut is_v6)
+                .and_then(|()| {
+                    let family = if is_v6 == [0] { AddressFamily::INET } else { AddressFamily::INET6 };
+                    let socket =
+                        socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
+                            .ok();
+                    send_descriptor(sockets, socket.as_ref().map(AsFd::as_fd))
+                })
+                .is_ok();
+        }
         if !ready[0].revents().is_empty() {
             match message::read(control) {
                 Ok(Order::Start { argv, on_terminal: true }) => waiting = Some((argv, None)),

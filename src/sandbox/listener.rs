@@ -3,14 +3,12 @@
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
 
 use nix::errno::Errno;
 use rustix::event::PollFlags;
 use rustix::fs::FileType;
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use crate::ipc::process::{Process, ready};
+use crate::ipc::process::{Process, ready, tell};
 use crate::policy::invocation::is_shell;
 
 /// Wakes the listener on the caller's own CPU. Linux 6.6 and later.
@@ -79,11 +77,7 @@ impl Call {
     pub fn refuse(&self, line: String) {
         let call = self.clone();
         let explain = move || {
-            for stream in call.standard_errors() {
-                if ready(&stream, PollFlags::OUT, Some(Duration::from_secs(1))) == PollFlags::OUT {
-                    let _ = rustix::io::write(&stream, line.as_bytes());
-                }
-            }
+            call.standard_errors().iter().for_each(|stream| tell(stream, &line));
             call.fail(Errno::EPERM);
         };
         if std::thread::Builder::new().spawn(explain).is_err() {
@@ -104,10 +98,8 @@ impl Call {
     /// Python, Node and the like throw away what they captured from a program that could not start.
     /// So where one of them is the parent, its own standard error is told too.
     fn standard_errors(&self) -> Vec<OwnedFd> {
-        let of = |pid| {
-            pidfd_getfd(pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?, 2, PidfdGetfdFlags::empty()).ok()
-        };
-        let Some((caller, own)) = self.process().and_then(|pid| Some((Process::read(pid)?, of(pid)?))) else {
+        let caller = self.process().and_then(Process::read);
+        let Some((own, caller)) = caller.and_then(|caller| Some((caller.standard_error()?, caller))) else {
             return Vec::new();
         };
         let about = |stream: &OwnedFd| {
@@ -117,7 +109,7 @@ impl Call {
         let has_forked =
             |parent: &Process| parent.name == caller.name && !is_shell(&parent.name) && parent.name != "checkrein";
         let parent = Process::read(caller.parent).filter(|parent| is_captured && has_forked(parent));
-        let parents = parent.and_then(|parent| of(parent.id.pid)).filter(|parents| about(parents) != about(&own));
+        let parents = parent.and_then(|parent| parent.standard_error()).filter(|parents| about(parents) != about(&own));
         if self.is_waiting() { [own].into_iter().chain(parents).collect() } else { Vec::new() }
     }
 

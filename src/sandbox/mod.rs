@@ -5,27 +5,37 @@
 
 #![allow(unsafe_code)]
 
+pub mod apparmor;
+pub mod caller;
+mod cgroup;
 mod child;
+mod disk;
 mod enter;
 pub mod exec;
 mod freeze;
 mod handle;
 mod home;
 mod init;
+pub mod limits;
 pub mod listener;
 mod mounts;
+pub mod network;
 mod plan;
 mod probe;
 mod protocol;
+mod refusal;
 mod seccomp;
+mod ssh;
 mod system;
 mod toolchains;
 pub mod view;
+pub mod write;
 
 pub use enter::main;
-pub use handle::{Sandbox, Streams};
+pub use handle::{Parts, Sandbox, Streams};
 pub use probe::probe;
-pub use protocol::Ended;
+pub use protocol::{Ended, Stage};
+pub use refusal::Refusal;
 
 /// Closes what this process inherited beyond its standard streams. A part that outlives the command that started it
 /// must not hold that command's pipes open. Call it before opening anything.

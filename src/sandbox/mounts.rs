@@ -58,6 +58,7 @@ impl Root<'_> {
             Mount::Private(host) => self.bind(host, inside, INERT),
             // A device works on a read-only mount, and its owner and mode cannot be changed through one.
             Mount::Device(host) => self.bind(host, inside, libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_RDONLY),
+            Mount::Project(layers) if layers.lower.is_empty() => self.bind(&layers.upper, inside, INERT),
             Mount::Project(layers) => overlay(&layers.lower, Some(layers), &folder()?),
             // An overlay cannot be laid over a file, over a folder with mounts in it, or over some file systems.
             Mount::Shielded
@@ -66,7 +67,9 @@ impl Root<'_> {
                 Ok(())
             }
             Mount::Cache(layers) if overlay(&layers.lower, Some(layers), &folder()?).is_ok() => Ok(()),
-            Mount::Shielded | Mount::Cache(_) => self.bind(inside, inside, READ_ONLY),
+            Mount::Shielded => self.bind(inside, inside, READ_ONLY),
+            // A cache that cannot be written breaks its tool, and an empty one only slows it.
+            Mount::Cache(layers) => self.bind(&layers.upper, inside, INERT),
             Mount::Link(target) => {
                 let parent = self.make(inside.parent().unwrap_or(inside), FileType::Directory)?;
                 Ok(symlinkat(target, parent, inside.file_name().unwrap_or_default())?)

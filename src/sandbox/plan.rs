@@ -18,6 +18,7 @@ pub struct Plan {
     pub env: BTreeMap<String, String>,
     /// The sandbox stands still while any of these flags is raised.
     pub pause_flags: Vec<PathBuf>,
+    pub needs_listener: bool,
 }
 
 /// By the path inside. The map's order puts each folder before what is in it.
@@ -32,6 +33,7 @@ pub enum Mount {
     Shielded,
     /// The host's own folder at this path, with writes that are thrown away.
     Cache(Layers),
+    /// With no lower layers, `upper` alone.
     Project(Layers),
     /// A folder that was made for this sandbox.
     Private(PathBuf),

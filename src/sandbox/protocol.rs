@@ -55,11 +55,11 @@ impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
     }
 }
 
-pub fn send_descriptor(socket: &UnixStream, descriptor: BorrowedFd<'_>) -> io::Result<()> {
+/// With `None` the receiver gets an error.
+pub fn send_descriptor(socket: &UnixStream, descriptor: Option<BorrowedFd<'_>>) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut attachment = SendAncillaryBuffer::new(&mut space);
-    let descriptors = [descriptor];
-    attachment.push(SendAncillaryMessage::ScmRights(&descriptors));
+    attachment.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
     net::sendmsg(socket, &[IoSlice::new(&[0])], &mut attachment, net::SendFlags::NOSIGNAL)?;
     Ok(())
 }

@@ -1,9 +1,11 @@
-//! The system call filter: each exec goes to the listener, and a few calls that reach past the walls are refused.
+//! The system call filter: each exec and each write of a path goes to the listener, and a few calls that reach past the walls are refused.
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
-use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter};
+use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter};
+
+use super::write;
 
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: u32 = 0xc000_003e;
@@ -18,8 +20,10 @@ const NUMBER: u32 = 0;
 const ARCH: u32 = 4;
 const ARGUMENTS: u32 = 16;
 
-/// "Not implemented" makes programs fall back quietly. Keyrings are not namespaced, and io_uring bypasses this filter.
-const ABSENT: [c_long; 8] = [
+/// "Not implemented" makes programs fall back quietly. Keyrings are not namespaced, io_uring bypasses this filter,
+/// and `openat2` keeps its flags where this filter cannot read them.
+const ABSENT: [c_long; 9] = [
+    libc::SYS_openat2,
     libc::SYS_add_key,
     libc::SYS_keyctl,
     libc::SYS_request_key,
@@ -39,28 +43,45 @@ const REFUSED: [(c_long, u32, u32); 3] = [
 
 /// Filters this process and all that it starts, and gives the listener.
 pub fn install() -> io::Result<OwnedFd> {
-    let mut program = program();
-    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
-    // SAFETY: `program` points to `len` instructions, and both live until the call has copied them.
-    let listener = nix::errno::Errno::result(unsafe {
-        libc::syscall(
-            libc::SYS_seccomp,
-            libc::SECCOMP_SET_MODE_FILTER,
-            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER,
-            &program,
-        )
-    })?;
+    let listener = load_program(true)?;
     // SAFETY: with NEW_LISTENER a successful call returns a new descriptor, which nothing else owns.
     Ok(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })
 }
 
-fn program() -> Vec<sock_filter> {
+/// The refusals alone, for a host that has no listener to give.
+pub fn install_unheard() -> io::Result<()> {
+    load_program(false).map(drop)
+}
+
+fn load_program(listens: bool) -> io::Result<c_long> {
+    let mut program = program(listens);
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
+    let flags = if listens { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER } else { 0 };
+    // SAFETY: `program` points to `len` instructions, and both live until the call has copied them.
+    Ok(nix::errno::Errno::result(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
+    })?)
+}
+
+fn program(listens: bool) -> Vec<sock_filter> {
     let fail = |errno: i32| answer(libc::SECCOMP_RET_ERRNO | errno as u32);
     // Under another architecture's numbers an exec would pass unseen.
     let mut program = vec![load(ARCH), jump(BPF_JEQ, ARCHITECTURE, 1, 0), fail(libc::ENOSYS)];
     program.extend([load(NUMBER), jump(BPF_JGE, X32, 0, 1), fail(libc::ENOSYS)]);
-    for call in [libc::SYS_execve, libc::SYS_execveat] {
-        program.extend([jump(BPF_JEQ, call as u32, 0, 1), answer(libc::SECCOMP_RET_USER_NOTIF)]);
+    let (notify, allow) = (answer(libc::SECCOMP_RET_USER_NOTIF), answer(libc::SECCOMP_RET_ALLOW));
+    let trapped = [(libc::SYS_execve, None), (libc::SYS_execveat, None)].into_iter().chain(write::trapped_calls());
+    for (call, open_flags) in trapped.filter(|_| listens) {
+        match open_flags {
+            None => program.extend([jump(BPF_JEQ, call as u32, 0, 1), notify]),
+            // Reads cost nothing.
+            Some(at) => program.extend([
+                jump(BPF_JEQ, call as u32, 0, 4),
+                load(ARGUMENTS + 8 * at),
+                jump(BPF_JSET, write::WRITING, 0, 1),
+                notify,
+                allow,
+            ]),
+        }
     }
     for call in ABSENT {
         program.extend([jump(BPF_JEQ, call as u32, 0, 1), fail(libc::ENOSYS)]);
@@ -69,7 +90,7 @@ fn program() -> Vec<sock_filter> {
         program.extend([load(NUMBER), jump(BPF_JEQ, call as u32, 0, 3)]);
         program.extend([load(ARGUMENTS + 8 * argument), jump(BPF_JEQ, value, 0, 1), fail(libc::EPERM)]);
     }
-    program.push(answer(libc::SECCOMP_RET_ALLOW));
+    program.push(allow);
     program
 }
 

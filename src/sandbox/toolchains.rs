@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::home::User;
 use super::plan::{Mount, Mounts};
 use super::view::{View, retrace};
-use crate::policy::environment::{TOOLCHAIN_ROOTS, without_credentials};
+use crate::policy::environment::{CERTIFICATES, TOOLCHAIN_ROOTS, without_credentials};
 use crate::workspace::overlay::Layers;
 
 /// Under HOME: where version managers and tool installers keep what they have installed.
@@ -33,7 +33,17 @@ const MANAGERS: [&str; 17] = [
 ];
 
 /// Under HOME: downloads that package managers keep.
-const CACHES: [&str; 5] = [".npm/_cacache", ".cache/pip", ".cache/uv", ".cache/go-build", "go/pkg/mod"];
+const CACHES: [&str; 9] = [
+    ".cache/pnpm",
+    ".cache/yarn",
+    ".cache/node/corepack",
+    ".cache/ms-playwright",
+    ".npm/_cacache",
+    ".cache/pip",
+    ".cache/uv",
+    ".cache/go-build",
+    "go/pkg/mod",
+];
 
 /// What a program in a `bin` folder expects beside that folder.
 const SIBLINGS: [&str; 6] = ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg"];
@@ -46,6 +56,13 @@ pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> 
     let variable = |name: &str| view.submitter.env.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let mut caches: Vec<PathBuf> = CACHES.iter().map(|cache| home.join(cache)).collect();
     caches.extend(variable("GOPATH").map(|path| path.join("pkg/mod")));
+
+    // pnpm picks another store when the project is on another mount, and would then install everything again.
+    let pnpm = variable("PNPM_HOME").unwrap_or_else(|| home.join(".local/share/pnpm")).join("store");
+    let settings = view.folder("home/.config/pnpm")?;
+    fs::write(settings.join("rc"), format!("store-dir={}\n", pnpm.display()))?;
+    fs::write(settings.join("config.yaml"), format!("storeDir: {}\n", serde_json::json!(pnpm.to_string_lossy())))?;
+    caches.push(pnpm);
 
     let cargo = variable("CARGO_HOME").unwrap_or_else(|| home.join(".cargo"));
     if let Some(cargo) =
@@ -62,15 +79,24 @@ pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> 
     }
 
     let mut wanted: BTreeSet<PathBuf> = MANAGERS.iter().map(|folder| home.join(folder)).collect();
-    wanted.extend(TOOLCHAIN_ROOTS.iter().filter_map(|name| variable(name)));
+    wanted.extend(TOOLCHAIN_ROOTS.iter().chain(&CERTIFICATES).filter_map(|name| variable(name)));
     for folder in std::env::split_paths(view.submitter.path()).filter(|folder| folder.is_absolute()) {
         if folder.canonicalize().is_ok_and(|real| !real.starts_with(view.project) && may_show(&real, &home)) {
             want_programs(&folder, &home, &mut wanted);
         }
     }
-    let real: BTreeSet<PathBuf> = wanted.iter().filter_map(|path| retrace(mounts, path)).collect();
-    for path in real.into_iter().filter(|path| may_show(path, &home)) {
-        if !mounts.show_host(&path) {
+    let mut real: BTreeSet<PathBuf> =
+        wanted.iter().filter_map(|path| retrace(mounts, path)).filter(|it| may_show(it, &home)).collect();
+    let granted = view.role.files.host.iter().map(|rule| view.submitter.expand(&rule.text));
+    real.extend(
+        granted
+            .filter_map(|path| retrace(mounts, &path))
+            .filter(|path| !home.starts_with(path) && !is_kernels(path) && (path.is_dir() || path.is_file())),
+    );
+    for path in real {
+        if !mounts.show_host(&path)
+            && ![&view.places.state, &view.places.config].iter().any(|own| path.starts_with(own))
+        {
             mounts.0.entry(path).or_insert(Mount::Shielded);
         }
     }
@@ -130,7 +156,11 @@ fn may_show(path: &Path, home: &Path) -> bool {
     !home.starts_with(path)
         && !TOO_WIDE.iter().any(|folder| path == Path::new(folder))
         && ![".local", ".local/share", ".config", ".cache"].iter().any(|folder| path == home.join(folder))
-        && !["/proc", "/sys", "/dev"].iter().any(|folder| path.starts_with(folder))
+        && !is_kernels(path)
+}
+
+fn is_kernels(path: &Path) -> bool {
+    ["/proc", "/sys", "/dev"].iter().any(|folder| path.starts_with(folder))
 }
 
 /// Cargo finds its downloads by the registry's address, so it needs its configuration. Tokens and variables stay out.

@@ -7,8 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::plan::{Mount, Mounts, Plan};
-use super::{home, system, toolchains};
+use super::{home, network, ssh, system, toolchains};
 use crate::config::places::Places;
+use crate::config::settings::Filtering;
+use crate::domain::role::Role;
 use crate::domain::task::Submitter;
 use crate::ipc::agent;
 use crate::workspace::git::ObjectStore;
@@ -25,6 +27,8 @@ pub struct View<'a> {
     pub layers: &'a Layers,
     pub object_stores: &'a [ObjectStore],
     pub submitter: &'a Submitter,
+    pub role: &'a Role,
+    pub filtering: Filtering,
     /// Set beside the submitter's.
     pub variables: BTreeMap<String, String>,
     /// The slave of a PTY, and the runner's socket. Checks get neither.
@@ -41,6 +45,10 @@ impl View<'_> {
         mounts.add(self.project, Mount::Project(self.layers.clone()));
         home::add(&mut mounts, self, &user)?;
         toolchains::add(&mut mounts, self, &user)?;
+        ssh::add(&mut mounts, self)?;
+        let preload = self.folder("etc")?.join("node-proxy.cjs");
+        fs::write(&preload, network::NODE_PRELOAD_TEXT)?;
+        mounts.add(network::NODE_PRELOAD, Mount::ReadOnly(preload));
         for store in self.object_stores.iter().filter(|store| store.host.is_dir()) {
             mounts.add(&store.inside, Mount::ReadOnly(store.host.clone()));
         }
@@ -59,6 +67,7 @@ impl View<'_> {
             folder: self.project.into(),
             env: self.environment(&user),
             pause_flags: self.pause_flags.clone(),
+            needs_listener: self.filtering == Filtering::Required,
         })
     }
 
@@ -82,8 +91,11 @@ impl View<'_> {
             // On a terminal git would wait in a pager for a key that nobody presses.
             ("PAGER", "cat".into()),
             ("GIT_PAGER", "cat".into()),
+            // The cache and the project are different mounts, so uv's hard links would fail with a warning.
+            ("UV_LINK_MODE", "copy".into()),
         ];
         env.extend(own.map(|(name, value)| (name.to_owned(), value)));
+        network::add_variables(&mut env);
         env.extend(self.variables.clone());
         env
     }

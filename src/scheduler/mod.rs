@@ -17,6 +17,7 @@ use runners::Runners;
 
 pub fn main(places: Places) -> Result<()> {
     let mut turn = Lock::from_stdin().cannot("take over the scheduler's lock")?;
+    let _ = std::fs::write(scheduler_lock(&places), std::process::id().to_string());
     let watcher = Watcher::new(&places)?;
     let switches = Switches::allocate(&places)?;
     let context = Context::open(places)?;
@@ -28,7 +29,7 @@ pub fn main(places: Places) -> Result<()> {
         ended.try_iter().try_for_each(|run| runners.ended(run))?;
         // Commands report a broken file. Here the last good one holds.
         settings = Settings::load(&context.places).unwrap_or(settings);
-        admit(&context, settings)?;
+        admit(&context, &settings)?;
         runners.start_missing()?;
         if !runners.is_empty() {
             watcher.wait(None);
@@ -45,7 +46,7 @@ pub fn main(places: Places) -> Result<()> {
     Ok(())
 }
 
-fn admit(context: &Context, settings: Settings) -> Result<()> {
+fn admit(context: &Context, settings: &Settings) -> Result<()> {
     let store = &context.store;
     let admissible = || {
         let mut queue = store.task_keys(TaskState::Queued)?;

@@ -39,6 +39,7 @@ struct State {
     emulator: Emulator,
     recorder: Recorder,
     last_output: Instant,
+    bytes: u64,
 }
 
 impl Terminal {
@@ -53,7 +54,13 @@ impl Terminal {
 
         // A program that does not read its input must not hold up its output.
         let (input, typed) = sync_channel::<Vec<u8>>(4096);
-        let state = State { master: pair.master, emulator: Emulator::new(size), recorder, last_output: Instant::now() };
+        let state = State {
+            master: pair.master,
+            emulator: Emulator::new(size),
+            recorder,
+            last_output: Instant::now(),
+            bytes: 0,
+        };
         let screen = Arc::new(Screen { state: Mutex::new(state), input, changed: watch::Sender::new(()) });
         let shared = screen.clone();
         let start = || {
@@ -82,6 +89,10 @@ impl Screen {
 
     pub fn last_output(&self) -> Instant {
         self.state().last_output
+    }
+
+    pub fn bytes_of_output(&self) -> u64 {
+        self.state().bytes
     }
 
     pub fn send(&self, input: Vec<u8>) {
@@ -117,6 +128,7 @@ impl Screen {
                 };
                 let mut state = self.state();
                 state.last_output = Instant::now();
+                state.bytes += length as u64;
                 state.recorder.output(&buffer[..length]);
                 self.send(state.emulator.feed(&buffer[..length]));
             }

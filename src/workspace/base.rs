@@ -75,6 +75,22 @@ impl Base {
         &self.manifest.shared
     }
 
+    pub fn is_shared(&self, path: &RelPath) -> bool {
+        self.shared().binary_search_by(|shared| shared.path.cmp(path)).is_ok()
+    }
+
+    pub fn is_within_shared(&self, path: &RelPath) -> bool {
+        self.is_shared(path) || path.folders().any(|folder| self.is_shared(&folder))
+    }
+
+    pub fn is_source(&self, path: &RelPath) -> bool {
+        self.manifest.files.get(path).is_some_and(|pinned| pinned.source)
+    }
+
+    pub fn source_below(&self, folder: &RelPath) -> impl Iterator<Item = &RelPath> + use<'_> {
+        self.manifest.files.range(folder.below()).filter(|(_, pinned)| pinned.source).map(|(path, _)| path)
+    }
+
     pub fn object_stores(&self) -> &[ObjectStore] {
         &self.manifest.object_stores
     }
@@ -101,7 +117,7 @@ impl Base {
         self.layer_of(self.manifest.files.get(path)?).ok()?.text(path)
     }
 
-    fn layer_of(&self, pinned: &Pinned) -> io::Result<Tree> {
+    pub(super) fn layer_of(&self, pinned: &Pinned) -> io::Result<Tree> {
         let name = self.manifest.layers.get(pinned.layer).ok_or(io::ErrorKind::NotFound)?;
         Tree::open(&self.folder.join("layers").join(name))
     }
@@ -123,15 +139,19 @@ fn extend(project: &Project, tree: &Tree, survey: &Survey, began: i64) -> io::Re
             && before.layers.iter().all(|name| layers.join(name).is_dir())
             && !survey.shared.iter().any(buried)
     };
-    let before = Manifest::read(&project.bases.join("latest")).filter(usable).unwrap_or_default();
-    let folder = tempfile::Builder::new().prefix("").rand_bytes(10).tempdir_in(&layers)?.keep();
-    let layer = Tree::open(&folder)?;
-    let mut written = LayerWriter { project: tree, survey, before: &before, layer: &layer, began }.write()?;
-    written.manifest.boot = boot_id();
-    if before.layers.is_empty() || fs::remove_dir(&folder).is_err() {
-        written.manifest.layers.push(folder.file_name().unwrap_or_default().to_string_lossy().into_owned());
-    }
-    Ok(written)
+    let write = |before: &Manifest| {
+        let folder = tempfile::Builder::new().prefix("").rand_bytes(10).tempdir_in(&layers)?.keep();
+        let layer = Tree::open(&folder)?;
+        let mut written = LayerWriter { project: tree, survey, before, layer: &layer, began }.write()?;
+        written.manifest.boot = boot_id();
+        if before.layers.is_empty() || fs::remove_dir(&folder).is_err() {
+            written.manifest.layers.push(folder.file_name().unwrap_or_default().to_string_lossy().into_owned());
+        }
+        Ok(written)
+    };
+    // Some file systems cannot hold the whiteouts of a further layer.
+    let latest = Manifest::read(&project.bases.join("latest")).filter(usable);
+    latest.and_then(|before| write(&before).ok()).map_or_else(|| write(&Manifest::default()), Ok)
 }
 
 fn sweep(project: &Project) -> io::Result<()> {

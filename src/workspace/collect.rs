@@ -8,14 +8,13 @@ use super::base::Base;
 use super::git;
 use super::ignores::Ignores;
 use super::project::Project;
-use super::shared::Contents;
-use super::tree::{Kind, Status, Tree};
+use super::sorter::Sorter;
+use super::tree::{Kind, Status, Time, Tree};
 use crate::domain::change::{Change, FileChange, Version};
 use crate::domain::path::RelPath;
 use crate::domain::task::Deliverable;
 use crate::error::{Attempt, Result};
 use crate::policy::deliver::DeliverPattern;
-use crate::policy::scratch;
 use crate::store::blobs::{self, Blobs, copy_hashing};
 
 /// Leaves room for the project's own path within the kernel's limit.
@@ -48,7 +47,10 @@ pub struct Collector<'a> {
 
 struct Walk<'a> {
     collector: &'a Collector<'a>,
-    upper: Tree,
+    upper: &'a Tree,
+    sorter: Sorter<'a>,
+    /// In a copy, what is older than this was not the run's doing.
+    copied_at: Option<Time>,
     patterns: Vec<DeliverPattern>,
     written: BTreeMap<RelPath, Status>,
     /// Paths at and below which the base no longer shows.
@@ -69,9 +71,14 @@ impl Collector<'_> {
             // The layer's own root takes the mode that the sandbox gave the project's.
             let _ = std::fs::set_permissions(upper, std::os::unix::fs::PermissionsExt::from_mode(0o700));
         }
+        let copied_at = super::overlay::copied_at(upper);
+        let upper = &Tree::open(upper).cannot("read what the run wrote")?;
+        let global_ignores = &self.project.submitter.git_excludes;
         let mut walk = Walk {
             collector: self,
-            upper: Tree::open(upper).cannot("read what the run wrote")?,
+            upper,
+            sorter: Sorter { base: self.base, upper, is_copy: copied_at.is_some(), global_ignores },
+            copied_at,
             patterns: self.deliver.iter().filter_map(|it| DeliverPattern::parse(&it.path).ok()).collect(),
             written: BTreeMap::new(),
             cleared: BTreeSet::new(),
@@ -90,14 +97,10 @@ impl Collector<'_> {
 impl Walk<'_> {
     fn visit(&mut self, visit: &Visit, pending: &mut Vec<Visit>) -> io::Result<()> {
         let (base, folder) = (self.collector.base, &visit.folder);
-        let mut mark = [0];
-        if rustix::fs::fgetxattr(self.upper.folder(folder)?, "user.overlay.opaque", &mut mark).is_ok() && mark == *b"y"
-        {
+        if self.sorter.is_opaque(folder) {
             self.cleared.insert(folder.clone());
         }
-        let is_repository = base.manifest.folders.contains(&folder.join(".git"));
-        let global = &self.collector.project.submitter.git_excludes;
-        let ignores = visit.ignores.enter(folder, is_repository, global, |path| self.final_text(path));
+        let ignores = self.sorter.enter(&visit.ignores, folder);
 
         for (path, status) in self.upper.entries(folder)? {
             if path.name().eq_ignore_ascii_case(".git") {
@@ -114,50 +117,33 @@ impl Walk<'_> {
                 }
             } else if status.kind == Kind::Folder {
                 self.open_up(&path, &status, 0o500);
-                let scratch = visit.scratch.clone().or_else(|| self.is_scratch(&path, &ignores).then(|| path.clone()));
+                let scratch = visit
+                    .scratch
+                    .clone()
+                    .or_else(|| self.sorter.is_scratch_folder(&path, &ignores).then(|| path.clone()));
                 if self.collector.moment == Moment::Finished || self.may_hold_change(&path, scratch.as_ref()) {
                     pending.push(Visit { folder: path, ignores: ignores.clone(), scratch });
                 }
             } else if status.form().is_some() && self.belongs(&path, visit.scratch.as_ref(), &ignores) {
                 self.open_up(&path, &status, 0o400);
                 self.written.insert(path, status);
-            } else if status.kind != Kind::Whiteout {
+            } else if status.kind != Kind::Whiteout && self.copied_at.is_none_or(|copied| status.changed > copied) {
                 self.collected.scratch_files += 1;
             }
         }
         Ok(())
     }
 
-    /// An ignore file as the run left it. What is below `.git` is never part of a change, so there the base counts.
-    fn final_text(&self, path: &RelPath) -> Option<String> {
-        let replaced = self.cleared.contains(&path.parent()) || matches!(self.upper.status(path), Ok(Some(_)));
-        if replaced && path.name() == ".gitignore" { self.upper.text(path) } else { self.collector.base.text(path) }
-    }
-
-    fn is_scratch(&self, folder: &RelPath, ignores: &Ignores) -> bool {
-        let is_submodule = self.collector.base.manifest.folders.contains(&folder.join(".git"))
-            && self.collector.base.manifest.files.range(folder.below()).any(|(_, pinned)| pinned.source);
-        !is_submodule
-            && (self.is_shared(folder)
-                || scratch::is_cache(folder.name())
-                || ignores.ignores(folder, true)
-                || Contents::by_mark(&self.upper, folder).is_some())
-    }
-
-    fn is_shared(&self, path: &RelPath) -> bool {
-        self.collector.base.shared().binary_search_by(|shared| shared.path.cmp(path)).is_ok()
-    }
-
     fn may_hold_change(&self, folder: &RelPath, scratch: Option<&RelPath>) -> bool {
         scratch.is_none_or(|scratch| self.patterns.iter().any(|pattern| pattern.names_folder(scratch)))
-            || self.collector.base.manifest.files.range(folder.below()).any(|(_, pinned)| pinned.source)
+            || self.collector.base.source_below(folder).next().is_some()
     }
 
     /// Source always does, whatever the run did to the ignore files. Scratch does only as a deliverable.
     fn belongs(&self, path: &RelPath, scratch: Option<&RelPath>, ignores: &Ignores) -> bool {
         let delivers = |it: &DeliverPattern| it.matches(path) && scratch.is_none_or(|folder| it.names_folder(folder));
-        self.collector.base.manifest.files.get(path).is_some_and(|pinned| pinned.source)
-            || (scratch.is_none() && !ignores.ignores(path, false) && !self.is_shared(path))
+        self.collector.base.is_source(path)
+            || (scratch.is_none() && !self.sorter.is_scratch_file(path, ignores))
             || self.patterns.iter().any(delivers)
     }
 
@@ -214,7 +200,7 @@ impl Walk<'_> {
         let old = match pinned {
             Some(pinned) if blobs.put(base.content(path, pinned)?)? == pinned.version.content => Some(pinned.version),
             Some(_) => return Err(io::Error::other("its earlier content is damaged")),
-            None if base.shared().iter().any(|shared| path.is_within(&shared.path)) => {
+            None if base.is_within_shared(path) => {
                 super::merge::stored_version(&Tree::open(&project.root)?, path, blobs)?
             }
             None => None,

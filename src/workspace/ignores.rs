@@ -1,7 +1,7 @@
 //! git's ignore rules, as they stand in one folder of a walk.
 
 use std::path::PathBuf;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
@@ -9,7 +9,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use crate::domain::path::RelPath;
 
 #[derive(Clone, Default)]
-pub struct Ignores(Option<Rc<Level>>);
+pub struct Ignores(Option<Arc<Level>>);
 
 struct Level {
     folder: PathBuf,
@@ -54,7 +54,7 @@ impl Ignores {
         }
         match builder.build() {
             Ok(rules) if !rules.is_empty() => {
-                Self(Some(Rc::new(Level { folder: folder.as_path().to_owned(), rules, outer: self })))
+                Self(Some(Arc::new(Level { folder: folder.as_path().to_owned(), rules, outer: self })))
             }
             _ => self,
         }

@@ -15,7 +15,7 @@ use crate::domain::path::RelPath;
 use crate::store::blobs::copy_hashing;
 
 /// A base is a cache: one in another format is made anew, never migrated.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Manifest {

@@ -1,19 +1,25 @@
 //! The layers that make a project appear inside one sandbox.
 //!
 //! From the top: what the sandbox writes, the base, a mask, and the real tree. The mask whites out all of the real
-//! tree but the shared paths, so that nothing hidden or newer shows through.
+//! tree but the shared paths, so that nothing hidden or newer shows through. Where the kernel refuses that stack,
+//! copies take the place of some of it or of all.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::base::Base;
+use super::copy;
+use super::mask::{self, OpenFolders};
 use super::project::Project;
+use super::remove::remove_tree;
 use super::shared::{Contents, Shared};
-use super::tree::{Status, Time, Tree};
+use super::sorter::LiveSorter;
+use super::tree::{Kind, Status, Time, Tree};
 use crate::domain::change::Change;
 use crate::domain::path::RelPath;
 use crate::error::{Attempt, Result};
@@ -21,7 +27,7 @@ use crate::store::blobs::Blobs;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Layers {
-    /// Topmost first.
+    /// Topmost first. With none there is no overlay, and `upper` holds the whole project.
     pub lower: Vec<PathBuf>,
     pub upper: PathBuf,
     pub work: PathBuf,
@@ -33,34 +39,93 @@ pub struct Overlay {
     /// By the file system's clock.
     made_at: Time,
     shared: Vec<(Shared, Status)>,
-    /// The folders in which the real tree shows through, each with the names that were known.
-    open_folders: BTreeMap<RelPath, BTreeSet<RelPath>>,
+    open_folders: OpenFolders,
+    way: Way,
 }
+
+/// In the order in which they are tried.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Way {
+    #[default]
+    Layered,
+    /// For a real tree that cannot be a layer, as when something is mounted inside it.
+    SharedCopied,
+    AllCopied,
+}
+
+/// Made beside `upper` once a whole copy is ready.
+const COPY_MARK: &str = "copied";
 
 /// Where the sandbox that uses `folder` leaves what it wrote to the project.
 pub fn upper(folder: &Path) -> PathBuf {
     folder.join("upper")
 }
 
+/// When `upper` was filled with a whole copy of the project, if it was.
+pub fn copied_at(upper: &Path) -> Option<Time> {
+    Some(Status::of(fs::File::open(upper.with_file_name(COPY_MARK)).ok()?).ok()?.changed)
+}
+
+/// False on the file systems that are known not to take an overlay's upper layer.
+pub fn can_hold_layers(folder: &Path) -> bool {
+    use nix::sys::statfs::{FUSE_SUPER_MAGIC, NFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, statfs};
+    !statfs(folder)
+        .is_ok_and(|it| [OVERLAYFS_SUPER_MAGIC, NFS_SUPER_MAGIC, FUSE_SUPER_MAGIC].contains(&it.filesystem_type()))
+}
+
+/// The mount points below `project`, from its root.
+pub fn mounts_inside(project: &Path) -> Vec<String> {
+    let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let table = String::from_utf8_lossy(&table);
+    let points = table.lines().filter_map(|line| Some(line.split(' ').nth(4)?.replace("\\040", " ")));
+    let inside = points.filter_map(|point| Some(Path::new(&point).strip_prefix(project).ok()?.to_str()?.to_owned()));
+    inside.filter(|path| !path.is_empty()).collect()
+}
+
 impl Overlay {
-    /// Prepares the layers in `folder`. The shared paths in `omitted` are left out.
-    pub fn create(folder: &Path, project: &Project, base: &Base, omitted: &[RelPath]) -> Result<Self> {
+    /// Prepares the layers in `folder`, which is emptied first. The shared paths in `omitted` are left out.
+    pub fn create(folder: &Path, project: &Project, base: &Base, omitted: &[RelPath], way: Way) -> Result<Self> {
         let real = project.open()?;
         let create = || {
+            remove_tree(folder)?;
             let mut layers = Layers { lower: base.layers().collect(), upper: upper(folder), work: folder.join("work") };
-            let mask = folder.join("mask");
-            [&layers.upper, &layers.work, &mask].into_iter().try_for_each(fs::create_dir_all)?;
+            let (mask, draft) = (folder.join("mask"), folder.join("draft"));
+            [&draft, &layers.work, &mask].into_iter().try_for_each(fs::create_dir_all)?;
             let made_at = Status::of(fs::File::open(&layers.work)?)?.changed;
             let wanted = base.shared().iter().filter(|shared| !omitted.contains(&shared.path));
             let shared: Vec<_> =
                 wanted.filter_map(|shared| Some((shared.clone(), real.status(&shared.path).ok()??))).collect();
-            let open_folders = write_mask(&Tree::open(&mask)?, project, &real, &shared)?;
-            if !shared.is_empty() {
-                layers.lower.extend([mask, project.root.clone()]);
+            let present: Vec<&Shared> = shared.iter().map(|(shared, _)| shared).collect();
+            let copy_shared = |to: &Tree| {
+                present.iter().try_for_each(|it| copy::shared(it, &mask::hidden_in(it, project, &real), &real, to))
+            };
+            let mut open_folders = OpenFolders::new();
+            match way {
+                Way::Layered if present.is_empty() => {}
+                Way::Layered => {
+                    open_folders = mask::write(&Tree::open(&mask)?, project, &real, &present)?;
+                    layers.lower.extend([mask, project.root.clone()]);
+                }
+                Way::SharedCopied => {
+                    copy_shared(&Tree::open(&mask)?)?;
+                    layers.lower.push(mask);
+                }
+                Way::AllCopied => {
+                    let whole = Tree::open(&draft)?;
+                    copy::base(base, &real, &whole).and_then(|()| copy_shared(&whole))?;
+                    fs::write(folder.join(COPY_MARK), "")?;
+                    layers.lower.clear();
+                }
             }
-            io::Result::Ok(Self { layers, real, made_at, shared, open_folders })
+            // Half a copy must never be read as a change that deletes the other half.
+            fs::rename(draft, &layers.upper)?;
+            io::Result::Ok(Self { layers, real, made_at, shared, open_folders, way })
         };
         create().cannot("prepare the workspace")
+    }
+
+    pub fn sorter(&self, base: Arc<Base>, project: &Project) -> io::Result<LiveSorter> {
+        Ok(LiveSorter::new(base, Tree::open(&self.layers.upper)?, self.way, project.submitter.git_excludes.clone()))
     }
 
     /// Lays `change` over the base, so that no build tool can take an earlier build for one of this source:
@@ -68,14 +133,23 @@ impl Overlay {
     pub fn write(&self, base: &Base, change: &Change, blobs: &Blobs) -> Result<()> {
         let write = || {
             let upper = Tree::open(&self.layers.upper)?;
+            let make_room = |path: &RelPath| match upper.status(path)? {
+                Some(status) if status.kind == Kind::Folder => remove_tree(&self.layers.upper.join(path.as_path())),
+                Some(_) => upper.remove_file(path),
+                None => Ok(()),
+            };
+            let is_copy = self.way == Way::AllCopied;
+            if is_copy {
+                change.files.iter().try_for_each(|file| make_room(&file.path))?;
+            }
             for file in &change.files {
                 let Some(new) = file.new else { continue };
                 upper.make_folders(&file.path.parent())?;
                 upper.create(&file.path, new.form, |out| blobs.copy_to(new.content, out))?;
             }
-            for path in removals(base, change) {
-                upper.white_out(&path)?;
-            }
+            removals(base, change)
+                .iter()
+                .try_for_each(|path| if is_copy { make_room(path) } else { upper.white_out(path) })?;
             if self.shared.is_empty() {
                 return Ok(());
             }
@@ -83,6 +157,7 @@ impl Overlay {
             for (path, pinned) in base.manifest.files.iter().filter(|(path, it)| it.source && !changed.contains(path)) {
                 let status = self.real.status(path).ok().flatten();
                 if !status.is_some_and(|status| pinned.is_current(&self.real, path, &status)) {
+                    make_room(path)?;
                     upper.make_folders(&path.parent())?;
                     upper.create(path, pinned.version.form, |out| io::copy(&mut base.content(path, pinned)?, out))?;
                 }
@@ -99,7 +174,12 @@ impl Overlay {
             Ok(Some(now)) => now.inode != before.inode,
             _ => true,
         };
-        self.shared.iter().filter(disturbed).map(|(shared, _)| shared.path.clone()).collect()
+        self.shared
+            .iter()
+            .filter(|_| self.way == Way::Layered)
+            .filter(disturbed)
+            .map(|(shared, _)| shared.path.clone())
+            .collect()
     }
 
     /// All of the host's doing that the sandbox could have seen: shared paths written to, and new names beside them.
@@ -113,25 +193,6 @@ impl Overlay {
         }
         moved.into_iter().collect()
     }
-}
-
-fn write_mask(
-    mask: &Tree,
-    project: &Project,
-    real: &Tree,
-    shared: &[(Shared, Status)],
-) -> io::Result<BTreeMap<RelPath, BTreeSet<RelPath>>> {
-    let paths = || shared.iter().map(|(shared, _)| &shared.path);
-    let folders: BTreeSet<RelPath> = paths().flat_map(|path| path.folders().chain([RelPath::root()])).collect();
-    let shown: BTreeSet<&RelPath> = paths().chain(&folders).collect();
-    let mut open_folders = BTreeMap::new();
-    for folder in &folders {
-        let names: BTreeSet<_> = real.entries(folder)?.into_iter().map(|(path, _)| path).collect();
-        let hidden = project.policy.hidden_names(folder).into_iter().chain([folder.join(".git")]).collect();
-        names.union(&hidden).filter(|path| !shown.contains(path)).try_for_each(|path| mask.white_out(path))?;
-        open_folders.insert(folder.clone(), names);
-    }
-    Ok(open_folders)
 }
 
 /// What to white out for the deletions in `change`. As in an apply, a folder goes with its last file.

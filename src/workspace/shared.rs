@@ -73,3 +73,9 @@ fn walk<'a>(tree: &'a Tree, folder: &RelPath) -> impl Iterator<Item = Status> + 
         Some(status)
     })
 }
+
+pub fn foreign_note(shared: &RelPath) -> String {
+    format!(
+        "the run cannot change or remove files in {shared} that belong to another user or group; `chown -R` it to yourself"
+    )
+}

@@ -113,6 +113,7 @@ impl Walk<'_> {
                 return;
             }
             if let Some(holds) = holds.or_else(|| shared::is_large(self.tree, &path).then_some(Contents::Data)) {
+                self.survey.notes.extend(status.is_foreign().then(|| shared::foreign_note(&path)));
                 return self.survey.shared.push(Shared { path, holds });
             }
         }
@@ -144,7 +145,7 @@ impl Walk<'_> {
             Err(why) => self.survey.notes.push(format!("the ignore files alone decide what is source, since {why}")),
         }
         // History would give away what a hidden folder holds.
-        if !folder.is_root() && self.project.policy.hides(folder, true, true) {
+        if !self.project.policy.shows_git || (!folder.is_root() && self.project.policy.hides(folder, true, true)) {
             return true;
         }
         self.survey.object_stores.extend(repository.object_stores());
@@ -176,9 +177,11 @@ impl Walk<'_> {
             }
         }
         survey.shared.sort_by(|a, b| a.path.cmp(&b.path));
-        if !self.hidden_but_tracked.is_empty() {
+        if !self.hidden_but_tracked.is_empty() && self.project.policy.shows_git {
             let paths = text::some_of(&self.hidden_but_tracked);
-            survey.notes.push(format!("hidden, but tracked and so readable in git's history: {paths}"));
+            survey.notes.push(format!(
+                "hidden, but tracked and so readable in git's history: {paths}. `git = false` hides that too"
+            ));
         }
         if !self.unreadable.is_empty() {
             survey

@@ -35,6 +35,8 @@ pub struct Status {
     pub mode: u32,
     pub size: u64,
     pub inode: u64,
+    /// The user and the group.
+    pub owner: (u32, u32),
     pub modified: Time,
     pub changed: Time,
 }
@@ -46,6 +48,11 @@ impl Status {
         Ok(status_at(file, OsStr::new(""))?)
     }
 
+    /// An overlay cannot write to or remove what belongs to another user or group.
+    pub fn is_foreign(&self) -> bool {
+        self.owner != (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
+    }
+
     /// `None` for what a change cannot hold.
     pub fn form(&self) -> Option<Form> {
         match self.kind {
@@ -53,6 +60,12 @@ impl Status {
             Kind::Link => Some(Form::Link),
             _ => None,
         }
+    }
+}
+
+impl From<OwnedFd> for Tree {
+    fn from(folder: OwnedFd) -> Self {
+        Self(folder)
     }
 }
 
@@ -86,6 +99,15 @@ impl Tree {
             }
         }
         Ok(entries)
+    }
+
+    /// Quicker than [`Self::entries`], and tells only folders from the rest.
+    pub fn names(&self, folder: &RelPath) -> io::Result<Vec<(RelPath, Kind)>> {
+        let entries = std::fs::read_dir(by_number(&self.folder(folder)?))?.flatten();
+        let kind = |entry: &std::fs::DirEntry| {
+            if entry.file_type().is_ok_and(|it| it.is_dir()) { Kind::Folder } else { Kind::File }
+        };
+        Ok(entries.map(|entry| (folder.join(entry.file_name()), kind(&entry))).collect())
     }
 
     pub fn folder(&self, path: &RelPath) -> io::Result<File> {
@@ -166,6 +188,20 @@ impl Tree {
         }
     }
 
+    /// Copies the file or link at `path` in `other` to the same path here, with the mode and time of `status`.
+    pub fn copy_from(&self, other: &Self, path: &RelPath, status: &Status) -> io::Result<()> {
+        match status.form() {
+            Some(Form::File { mode }) => {
+                let mut from = other.file(path)?;
+                let mut to = File::from(self.resolve(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?);
+                io::copy(&mut from, &mut to)?;
+                to.set_permissions(Permissions::from_mode(mode))?;
+            }
+            _ => drop(self.create(path, Form::Link, |target| io::copy(&mut other.content(path, Form::Link)?, target))?),
+        }
+        self.set_modified(path, status.modified)
+    }
+
     pub fn white_out(&self, path: &RelPath) -> io::Result<()> {
         self.make_folders(&path.parent())?;
         Ok(fs::mknodat(self.parent(path)?, path.name(), FileType::CharacterDevice, Mode::empty(), 0)?)
@@ -214,6 +250,7 @@ fn status_at(folder: impl AsFd, name: &OsStr) -> Result<Status, Errno> {
         mode: mode & 0o7777,
         size: found.stx_size,
         inode: found.stx_ino,
+        owner: (found.stx_uid, found.stx_gid),
         modified: (found.stx_mtime.tv_sec, found.stx_mtime.tv_nsec),
         changed: (found.stx_ctime.tv_sec, found.stx_ctime.tv_nsec),
     })

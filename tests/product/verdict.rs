@@ -124,22 +124,29 @@ fn setup_runs_again_before_the_checks_and_nothing_they_write_is_kept(world: &Wor
     assert!(flood.starts_with("1\n2\n") && flood.ends_with("\n500000\n") && flood.len() < 1_100_000);
 }
 
-fn the_finished_change_is_judged_by_the_role(world: &World) {
+fn the_finished_change_is_judged_by_the_role_whatever_got_past_the_filter(world: &World) {
     world.configure(
         "roles/narrow.toml",
         "[files]\nwrite = [\"src/**\"]\nask = [\"notes.txt\"]\nprotect = [\"src/app.txt\"]",
     );
     let narrow = ["--role", "narrow", "--check", "true"];
+    // The filter goes by names, and this is another name for the same file.
+    let by_hard_link = |file: &str| format!("ln {file} alias.local && echo x >> alias.local");
     assert_eq!(world.run("within", &narrow, "echo x > src/new.txt; echo x > scratch.local")["verdict"], "verified");
-    assert_rejected(&world.run("outside", &narrow, "echo x > other.txt"), "other.txt, against files.write");
-    assert_rejected(&world.run("protected", &narrow, "rm src/app.txt"), "files.protect \"src/app.txt\" (narrow)");
-    assert_rejected(&world.run("own", &[], "mkdir .checkrein; echo x > .checkrein/project.toml"), ".checkrein/");
+    assert_rejected(&world.run("outside", &narrow, "echo x > left-behind.txt"), "left-behind.txt, against files.write");
+    assert_rejected(
+        &world.run("protected", &narrow, &by_hard_link("src/app.txt")),
+        "files.protect \"src/app.txt\" (narrow)",
+    );
+    let unignoring =
+        "echo .checkrein >> .gitignore; mkdir .checkrein; echo x > .checkrein/project.toml; git checkout -q .gitignore";
+    assert_rejected(&world.run("own", &[], unignoring), ".checkrein/");
     assert_has(world.refused(1, &["apply", "own", "--force"]), "no run may write .checkrein/project.toml");
 
     for (id, answer, verdict) in [("accepted", "approve", "verified"), ("declined", "deny", "rejected")] {
-        world.add(id, &narrow, "echo x >> notes.txt");
+        world.add(id, &narrow, &by_hard_link("notes.txt"));
         let (gate_id, gate) = world.gate(id);
-        assert_eq!((text(&gate["kind"]), text(&gate["subject"])), ("file", "notes.txt"));
+        assert_eq!((text(&gate["kind"]), text(&gate["subject"]), &gate["action"]), ("file", "notes.txt", &Value::Null));
         world.checkrein(&[answer, &gate_id]);
         assert_eq!(world.wait(id)["verdict"], verdict);
     }
@@ -154,5 +161,5 @@ as_root_and_as_user!(
     an_untouched_build_stays_warm,
     deliverables_must_be_written_by_this_run,
     setup_runs_again_before_the_checks_and_nothing_they_write_is_kept,
-    the_finished_change_is_judged_by_the_role,
+    the_finished_change_is_judged_by_the_role_whatever_got_past_the_filter,
 );

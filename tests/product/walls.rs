@@ -176,7 +176,47 @@ with multiprocessing.get_context('fork').Pool(2) as pool:
     assert_eq!(log, "agent\nhere\ndirect\n[1, 2]\ny\nagain\n");
 }
 
+fn temporary_files_caches_and_dot_files_work_and_leave_the_hosts_alone(world: &World) {
+    world.write("../../.cache/pip/wheel", "the host's");
+    world.write("../../.tool.json", "the host's");
+    let before = fingerprint(world, &format!("{}/.cache", world.home.display()));
+    let agent = "set -e; cd \"$(mktemp -d)\"; cat <<END\nhere\nEND
+                 cat ~/.cache/pip/wheel; echo changed > ~/.cache/pip/wheel; mkdir -p ~/.cache/other; echo new > ~/.cache/other/file
+                 echo 1 > ~/.tool.json; mkdir ~/.tool.json.lock; echo 2 > ~/.tool.json.tmp; mv ~/.tool.json.tmp ~/.tool.json; cat ~/.tool.json";
+    world.write("../agent.sh", agent);
+    world.shell("mkdir ~/tmp; TMPDIR=~/tmp $CHECKREIN run --id homely -- sh -c \"$(cat ../agent.sh)\"");
+    assert_eq!(world.checkrein(&["log", "homely"]), "here\nthe host's2\n");
+    assert_eq!(fingerprint(world, &format!("{}/.cache", world.home.display())), before);
+    assert_eq!(world.read("../../.tool.json"), "the host's");
+}
+
+fn a_task_can_start_a_sandbox_of_its_own(world: &World) {
+    let nested = "unshare --user --map-root-user --mount --net --pid --fork sh -c 'mount -t tmpfs none src && echo x > src/new && ls src && echo $$'";
+    assert_eq!(world.inside("nesting", nested), "new\n1\n");
+    assert_eq!(world.latest_run("nesting")["files"], json!([]));
+}
+
+fn a_role_can_show_more_of_the_host_but_never_a_socket_or_checkreins_own_files(world: &World) {
+    world.write("../../datasets/a.csv", "data\n");
+    world.write("../../.npmrc", "registry\n");
+    let socket = world.home.join("agent.sock");
+    let _listener = UnixListener::bind(&socket).unwrap();
+    let state = world.state.display();
+    world.configure(
+        "roles/wide.toml",
+        &format!("[files]\nhost = ['~/datasets', '~/.npmrc', '~/absent', '~/agent.sock', '{state}/blobs', '{state}']"),
+    );
+    let agent = format!(
+        "cat ~/datasets/a.csv ~/.npmrc; test ! -w ~/datasets/a.csv; test ! -w ~/.npmrc; test ! -e ~/agent.sock; test ! -e '{state}'"
+    );
+    assert_eq!(world.inside_as("wide", "wide", &agent), "data\nregistry\n");
+    assert_has(world.latest_run("wide")["notes"].to_string(), "~/absent, which is not there");
+}
+
 as_root_and_as_user!(
+    temporary_files_caches_and_dot_files_work_and_leave_the_hosts_alone,
+    a_task_can_start_a_sandbox_of_its_own,
+    a_role_can_show_more_of_the_host_but_never_a_socket_or_checkreins_own_files,
     a_task_that_deletes_everything_harms_nothing,
     a_task_sees_the_toolchains_and_nothing_else_of_home,
     a_task_has_its_submitters_path_and_no_other_variable,

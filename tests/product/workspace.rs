@@ -125,7 +125,64 @@ fn a_project_needs_no_git_and_its_path_may_be_odd(world: &World) {
     assert_eq!(world.read(format!("{project}/new")), "x");
 }
 
+fn a_folder_that_was_there_before_can_be_renamed(world: &World) {
+    world.shell("mkdir -p src/deep/er docs node_modules/left/lib; echo a > src/deep/er/a; echo b > docs/b; echo c > node_modules/left/lib/c
+                 ln -s a src/deep/er/link; chmod 750 src/deep; touch -d 2001-01-01 src/deep/er/a; git add src docs; git commit -qm Folders");
+    let log = world.inside(
+        "mover",
+        "git mv docs manual; git status --short -uno
+         python3 -c \"import os; os.rename('src', 'lib'); os.rename('lib/deep', 'top'); os.rename('node_modules/left', 'node_modules/.old')\"
+         stat -c %a top; date -r top/er/a +%Y; cat top/er/link node_modules/.old/lib/c; LC_ALL=C ls -A . node_modules | tr '\\n' ' '",
+    );
+    assert_eq!(
+        log,
+        "R  docs/b -> manual/b\n750\n2001\na\nc\n.: .git .gitignore lib manual node_modules notes.txt top  node_modules: .old \n"
+    );
+    world.checkrein(&["apply", "mover"]);
+    assert_eq!(
+        world.shell("cat manual/b lib/app.txt top/er/link node_modules/left/lib/c; test ! -e src; test ! -e docs"),
+        "b\ngood\na\nc\n"
+    );
+}
+
+fn hidden_files_leave_no_placeholder_even_after_sigkill(world: &World) {
+    world.shell("mkdir -p node_modules build/server; touch node_modules/left .env build/server/.env build/server/main.js; echo node_modules >> .gitignore
+                 echo .env >> .gitignore; git commit -qam Ignore");
+    let before = world.shell(LISTING);
+    world.add("committer", &[], &format!("git add . && git commit -qm Nothing; git status --short; ls -A build/server; [ $CHECKREIN_RUN = committer.2 ] || {HOLD}"));
+    world.gate("committer");
+    signal(world.latest_run("committer")["runner_pid"].as_i64().unwrap() as i32, rustix::process::Signal::KILL);
+    assert_eq!(
+        (&world.wait("committer")["files"], &world.latest_run("committer.1")["files"]),
+        (&json!([]), &json!([]))
+    );
+    assert!(world.checkrein(&["log", "committer"]).ends_with("nothing to commit, working tree clean\nmain.js\n"));
+    assert_eq!((world.shell(LISTING), world.shell("git status --short")), (before, String::new()));
+}
+
+fn a_role_can_hide_history(world: &World) {
+    world.configure("roles/forgetful.toml", "[files]\nhide = ['notes.txt']\ngit = false");
+    assert_eq!(
+        world.inside_as("forgetful", "fresh", "LC_ALL=C ls -A1; test ! -e /run/checkrein/git"),
+        ".gitignore\nsrc\n"
+    );
+    assert_eq!(world.latest_run("fresh")["notes"], json!([]));
+}
+
+fn the_space_that_twenty_tasks_fill_comes_back(world: &World) {
+    (0..20).for_each(|number| {
+        world.add(&format!("filler-{number}"), &[], "mkdir build && fallocate -l 100M build/output")
+    });
+    world.checkrein(&["wait"]);
+    let kilobytes: u64 = world.shell("du -sk \"$CHECKREIN_HOME\" | cut -f1").trim().parse().unwrap();
+    assert!(kilobytes < 20_000, "{kilobytes} KiB are still in use");
+}
+
 as_root_and_as_user!(
+    a_folder_that_was_there_before_can_be_renamed,
+    hidden_files_leave_no_placeholder_even_after_sigkill,
+    a_role_can_hide_history,
+    the_space_that_twenty_tasks_fill_comes_back,
     each_new_base_is_the_project_as_it_is_then,
     git_works_in_a_linked_worktree_with_a_submodule,
     dependencies_are_shared_and_what_the_host_adds_stays_out,

@@ -19,6 +19,9 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, state: &State, theme: &Theme) {
         _ if matches!(state.mode, Mode::KillSwitch(_)) => Some(" FROZEN  Every run stands still."),
         Some(Admission::Stopped) => Some(" STOPPED by the kill switch. Nothing starts until you press R."),
         Some(Admission::Paused) => Some(" PAUSED  Nothing starts until you press R."),
+        _ if board.tasks.iter().flat_map(|status| &status.runs).any(|run| run.unfiltered && run.is_live()) => {
+            Some(" NO FILTER  Commands are not held or denied on this host. The walls stand.")
+        }
         _ => board.shut_down.then_some(" The scheduler is shut down. Nothing starts until you press R."),
     };
     if let Some(banner) = banner {
@@ -49,7 +52,7 @@ pub fn footer(frame: &mut Frame<'_>, area: Rect, state: &State, theme: &Theme) {
             };
             hints([("Ctrl-]".to_owned(), label)], theme)
         }
-        (Mode::Confirm(_) | Mode::Reason { .. } | Mode::KillSwitch(_), None) => Line::default(),
+        (Mode::Confirm(_) | Mode::Reason { .. } | Mode::Reply { .. } | Mode::KillSwitch(_), None) => Line::default(),
         (Mode::Help, _) => hints([("Esc".to_owned(), "back")], theme),
         (_, Some((tone, notice))) => {
             Line::styled(wrap::fit(&format!("{} {notice}", tone.sign()), width.saturating_sub(1)), theme.tone(*tone))

@@ -14,6 +14,7 @@ use crate::console::card::without_padding;
 use crate::console::state::{Mode, State};
 use crate::console::theme::Theme;
 use crate::console::wrap;
+use crate::domain::change::Touch;
 use crate::domain::gate::{Gate, GateKind};
 use crate::domain::text;
 
@@ -31,18 +32,35 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, state: &State, gate: &Gate, theme
         Some(card) if !card.was_read_to_end => {
             hints([("PgDn".to_owned(), "read the rest, to approve")].into_iter().chain(hint(Action::Deny)), theme)
         }
-        Some(card) if card.time_to_arming(Instant::now()).is_none() => {
-            hints(Action::ANSWERS.into_iter().filter_map(hint), theme)
-        }
+        Some(card) if card.time_to_arming(Instant::now()).is_none() => hints(answers(gate.request.kind), theme),
         _ => Line::default(),
     };
-    let question = if gate.request.kind == GateKind::File { "Accept its change to these files?" } else { "Approve?" };
+    let question = match (gate.request.kind, gate.request.touch) {
+        (GateKind::Command, _) => "Approve?",
+        (GateKind::File, Some(Touch::Write)) => "Let it write?",
+        (GateKind::File, Some(Touch::Delete)) => "Let it delete?",
+        (GateKind::File, None) => "Accept this change?",
+        (GateKind::Network, _) => "Let it connect?",
+        (GateKind::Question, _) => "The agent asks:",
+        (GateKind::Request, _) => "Grant this request?",
+    };
     let waiting = state.status().map_or(1, |status| status.gates.len());
     let place = if waiting > 1 { format!(" 1 of {waiting} ·") } else { String::new() };
     let more =
         if hidden > scroll { format!(" {} below ·", text::count(hidden - scroll, "line")) } else { String::new() };
     let title = format!(" {question}{place}{more} denied in {} ", text::elapsed(Timestamp::now(), gate.expires_at));
     lower_box(frame, area, Span::styled(title, theme.gate), theme.gate, command.chain(facts).chain([keys]));
+}
+
+/// A host or a request is always settled for the whole run, and a question takes words.
+fn answers(kind: GateKind) -> impl Iterator<Item = (String, &'static str)> {
+    Action::ANSWERS.into_iter().filter_map(move |action| match (kind, action) {
+        (GateKind::Question, Action::ApproveOnce) => hint(action).map(|(key, _)| (key, "answer")),
+        (GateKind::Question, Action::Deny) => hint(action).map(|(key, _)| (key, "decline")),
+        (GateKind::Question, _) | (GateKind::Network | GateKind::Request, Action::ApproveForRun) => None,
+        (GateKind::Network | GateKind::Request, Action::ApproveOnce) => hint(action).map(|(key, _)| (key, "this run")),
+        _ => hint(action),
+    })
 }
 
 /// With its top border.
@@ -58,11 +76,12 @@ pub fn hidden_lines(state: &State) -> usize {
     command(state).len() - command_height(state)
 }
 
+/// An agent's own words can be long too, so they scroll with what it asks for.
 fn command(state: &State) -> Vec<String> {
-    state
-        .gate()
-        .map(|gate| wrap::exactly(&without_padding(&gate.request.subject), state.panes().text_width()))
-        .unwrap_or_default()
+    let (Some(Gate { request, .. }), width) = (state.gate(), state.panes().text_width()) else { return Vec::new() };
+    let subject = if request.kind == GateKind::Question { wrap::words } else { wrap::exactly };
+    let why = request.why.iter().flat_map(|why| wrap::words(&format!("“{}”", without_padding(why)), width));
+    subject(&without_padding(&request.subject), width).into_iter().chain(why).collect()
 }
 
 fn facts(state: &State) -> Vec<(&'static str, String)> {
@@ -72,7 +91,10 @@ fn facts(state: &State) -> Vec<(&'static str, String)> {
         request.from.iter().cloned().chain(request.program.iter().map(|program| state.short_path(program))).collect();
     let facts = [
         ("in", request.cwd.as_ref().map(|cwd| state.short_path(cwd))),
-        ("rule", Some(request.rule.clone())),
+        (
+            "rule",
+            Some(request.rule.clone()).filter(|_| !matches!(request.kind, GateKind::Question | GateKind::Request)),
+        ),
         ("from", Some(chain.join(" › ")).filter(|chain| !chain.is_empty())),
         ("note", gate.asker_gone.then(|| "What asked has ended. Approval admits the next identical try.".into())),
     ];

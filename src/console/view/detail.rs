@@ -145,6 +145,9 @@ fn outcome(state: &State) -> Option<Outcome> {
         (Some(_), _) if status.paused => ("paused".into(), "Its processes stand still until you resume it.".into()),
         (Some(what), _) => ("waiting".into(), format!("It waits for {what}.")),
         (_, None) => (status.task.state.to_string(), "It never ran.".into()),
+        (_, Some(run)) if !run.published.is_empty() => {
+            ("published".into(), run.published.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
+        }
         (_, Some(run)) if run.phase == Phase::Working && run.activity.is_none() => return None,
         (_, Some(run)) if run.stage == Some(Stage::Confirmed) => {
             (account::headline(run), format!("Written to {project}, and read back."))

@@ -38,6 +38,10 @@ pub fn draw(frame: &mut Frame<'_>, state: &State, theme: &Theme) {
             let below = vec![saving, keys(&[("Enter", "deny"), ("Tab", "always"), ("Esc", "cancel")])];
             with_field(frame, "Deny", theme.gate, above, text, below);
         }
+        Mode::Reply { question, text, .. } => {
+            let below = vec![keys(&[("Enter", "send"), ("Esc", "cancel")])];
+            with_field(frame, "Answer", theme.gate, prose(&text::shorten(&text::visible(question), 400)), text, below);
+        }
         Mode::KillSwitch(word) => {
             let above = prose(
                 "Every run is frozen. Type kill to end them all and stop admission. Their evidence and changes are kept.",

@@ -12,6 +12,7 @@ use crate::console::board::Group;
 use crate::console::state::State;
 use crate::console::theme::Theme;
 use crate::console::wrap;
+use crate::domain::gate::GateKind;
 use crate::domain::task::TaskState;
 use crate::domain::{account, text};
 use crate::ops::status::Status;
@@ -82,7 +83,11 @@ fn row(status: &Status, is_selected: bool, names_project: bool, width: usize, th
     let name = wrap::fit(&format!("{}{project}", status.task.id), width.saturating_sub(3 + clock.len()));
     let standing = match (status.gates.first(), &status.waiting_for, run) {
         _ if status.paused => "paused".into(),
-        (Some(gate), ..) => format!("held: {}", text::shorten(&gate.request.subject, width)),
+        (Some(gate), ..) => {
+            let verb =
+                if matches!(gate.request.kind, GateKind::Question | GateKind::Request) { "asks" } else { "held" };
+            format!("{verb}: {}", text::shorten(&gate.request.subject, width))
+        }
         (_, Some(what), _) => format!("waits for {what}"),
         (.., Some(run)) => account::reason(run).iter().fold(account::headline(run), |it, why| format!("{it}: {why}")),
         _ => status.task.state.to_string(),

@@ -99,6 +99,33 @@ impl World {
         ran.out
     }
 
+    /// The same, where `mounts` has first run in a mount namespace of the test's own. The user stays who they are.
+    #[track_caller]
+    pub fn shell_after_mounting(&self, mounts: &str, script: &str) -> String {
+        let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let outer = format!("{mounts}\nexec unshare --user --map-user={user} --map-group={group} sh -ec \"$0\"");
+        let mut command = self.command("unshare");
+        let ran = Self::finish(
+            command
+                .args(["--user", "--map-root-user", "--mount", "sh", "-ec", &outer, script])
+                .env("CHECKREIN", &self.program),
+        );
+        assert_eq!(ran.code, 0, "{script}: {ran:?}");
+        ran.out
+    }
+
+    /// Has the proxy take each of `names` for the loopback address, so that no test needs a resolver.
+    pub fn resolve_locally(&self, names: &[&str]) {
+        let answers: String = names.iter().map(|name| format!("\"{name}\" = \"127.0.0.1\"\n")).collect();
+        self.configure("config.toml", &format!("[network.resolve]\n{answers}"));
+    }
+
+    /// The subject of each gate that the task's latest run has opened.
+    pub fn gates_opened(&self, id: &str) -> Vec<String> {
+        let opened = self.events(id).into_iter().filter(|event| event["kind"] == "gate-opened");
+        opened.map(|event| super::text(&event["subject"]).to_owned()).collect()
+    }
+
     pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
         let path = self.project.join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -145,7 +172,12 @@ impl World {
     /// Runs a script that must succeed in the sandbox, and gives what it printed.
     #[track_caller]
     pub fn inside(&self, id: &str, script: &str) -> String {
-        let run = self.run(id, &[], &format!("set -e\n{script}"));
+        self.inside_as("coder", id, script)
+    }
+
+    #[track_caller]
+    pub fn inside_as(&self, role: &str, id: &str, script: &str) -> String {
+        let run = self.run(id, &["--role", role], &format!("set -e\n{script}"));
         let log = self.checkrein(&["log", id]);
         assert_eq!(run["ending"], "done", "{run:#}\n{log}");
         log

@@ -1,12 +1,14 @@
 pub mod identity;
+mod server;
 mod terminal;
 mod world;
 
 use std::time::{Duration, Instant};
 
 pub use serde_json::{Value, json};
+pub use server::Server;
 pub use terminal::Terminal;
-pub use world::{HOLD, World};
+pub use world::{HOLD, Ran, World};
 
 /// Makes two tests of each function: one as root, and one as an ordinary user.
 macro_rules! as_root_and_as_user {

@@ -1,0 +1,131 @@
+//! A role, with all that it inherits, for people and as JSON.
+
+use serde_json::{Value, json};
+
+use super::output;
+use crate::domain::gate::Standing;
+use crate::domain::role::{Decision, Limits, Role, Rule};
+use crate::domain::text;
+use crate::error::Result;
+
+fn lists(role: &Role) -> [(&'static str, &'static str, &[Rule]); 14] {
+    let Role { files, commands, network, .. } = role;
+    [
+        ("files", "read", &files.read),
+        ("files", "hide", &files.hide),
+        ("files", "hide_untracked", &files.hide_untracked),
+        ("files", "show", &files.show),
+        ("files", "write", &files.write),
+        ("files", "ask", &files.ask),
+        ("files", "ask_delete", &files.ask_delete),
+        ("files", "protect", &files.protect),
+        ("files", "host", &files.host),
+        ("commands", "allow", &commands.allow),
+        ("commands", "ask", &commands.ask),
+        ("commands", "deny", &commands.deny),
+        ("network", "allow", &network.allow),
+        ("network", "deny", &network.deny),
+    ]
+}
+
+fn default(decision: Option<Decision>) -> Decision {
+    decision.unwrap_or(Decision::Deny)
+}
+
+fn source<'a>(role: &'a Role, key: &str) -> &'a str {
+    role.sources.get(key).map_or("", String::as_str)
+}
+
+pub fn json(role: &Role) -> Value {
+    let seconds = |duration: Option<std::time::Duration>| duration.map(|it| it.as_secs_f64());
+    let mut value = json!({
+        "name": role.name,
+        "source": source(role, ""),
+        "env": role.env,
+        "files": { "git": role.files.git != Some(false) },
+        "commands": { "default": default(role.commands.default) },
+        "network": { "default": default(role.network.default), "ports": role.network.ports, "publish": role.network.publish },
+        "gates": { "timeout": role.gate_timeout.as_secs_f64() },
+        "limits": role.limits,
+        "budget": { "time": seconds(role.budget.time), "idle": seconds(role.budget.idle) },
+    });
+    for (table, key, rules) in lists(role) {
+        value[table][key] = rules.iter().map(|rule| rule.text.as_str()).collect();
+    }
+    value
+}
+
+pub fn table(roles: &[Role]) -> Result<()> {
+    let except = |what: String, counts: [(usize, &str); 2]| {
+        counts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .fold(what, |text, (count, verb)| format!("{text}, {count} {verb}"))
+    };
+    let rows = roles.iter().map(|role| {
+        let Role { files, commands, network, .. } = role;
+        let writes = match &files.write.iter().map(|rule| rule.text.as_str()).collect::<Vec<_>>()[..] {
+            [] => "nothing".to_owned(),
+            ["**"] => "anything".into(),
+            patterns => text::shorten(&patterns.join(" "), 24),
+        };
+        [
+            role.name.clone(),
+            except(writes, [(files.ask.len() + files.ask_delete.len(), "ask"), (files.protect.len(), "protect")]),
+            except(default(commands.default).to_string(), [(commands.ask.len(), "ask"), (commands.deny.len(), "deny")]),
+            except(
+                default(network.default).to_string(),
+                [(network.allow.len(), "allow"), (network.deny.len(), "deny")],
+            ),
+            source(role, "").to_owned(),
+        ]
+    });
+    output::table([["ROLE", "WRITES", "COMMANDS", "NETWORK", "FROM"].map(String::from)].into_iter().chain(rows))
+}
+
+/// Each key with its rules, grouped by the file that they came from.
+pub fn in_full(role: &Role, answers: &[Standing]) -> Result<()> {
+    let mut rows: Vec<(String, String, String)> = Vec::new();
+    for (table, key, rules) in lists(role) {
+        let default_key = format!("{table}.default");
+        if key == "allow" {
+            let decision = default(if table == "commands" { role.commands.default } else { role.network.default });
+            rows.push((default_key.clone(), decision.to_string(), source(role, &default_key).into()));
+        } else if key == "write" && rules.is_empty() {
+            rows.push(("files.write".into(), "nothing".into(), source(role, "files.write").into()));
+        }
+        for line in rules.chunk_by(|a, b| a.source == b.source) {
+            let texts: Vec<_> = line.iter().map(|rule| format!("\"{}\"", rule.text)).collect();
+            rows.extend(line.first().map(|first| (format!("{table}.{key}"), texts.join(" "), first.source.clone())));
+        }
+    }
+    let Limits { memory, processes, cpus, disk, output: printed } = role.limits;
+    let listed = |items: Vec<String>| Some(items.join(" ")).filter(|text| !text.is_empty());
+    let numbers = |ports: &[u16]| listed(ports.iter().map(ToString::to_string).collect());
+    let plain = [
+        ("files.git", role.files.git.map(|shown| shown.to_string())),
+        ("network.ports", numbers(&role.network.ports)),
+        ("network.publish", numbers(&role.network.publish)),
+        ("env", listed(role.env.clone())),
+        ("gates.timeout", Some(text::duration(role.gate_timeout))),
+        ("limits.memory", memory.map(text::size)),
+        ("limits.processes", processes.map(|count| count.to_string())),
+        ("limits.cpus", cpus.map(|count| count.to_string())),
+        ("limits.disk", disk.map(text::size)),
+        ("limits.output", printed.map(text::size)),
+        ("budget.time", role.budget.time.map(text::duration)),
+        ("budget.idle", role.budget.idle.map(text::duration)),
+    ];
+    rows.extend(plain.into_iter().filter_map(|(key, value)| Some((key.into(), value?, String::new()))));
+    let verb = |answer: &Standing| format!("always {}", if answer.approved { "allowed" } else { "denied" });
+    rows.extend(answers.iter().map(|it| (verb(it), format!("{} \"{}\"", it.kind, it.covers), it.source.clone())));
+
+    output::line(format_args!("{}, from {}", role.name, source(role, "")))?;
+    rows.iter().try_for_each(|(key, value, source)| {
+        output::line(if source.is_empty() {
+            format!("  {key:21}{value}")
+        } else {
+            format!("  {key:21}{value}  ({source})")
+        })
+    })
+}

@@ -1,0 +1,154 @@
+//! `roles`, `explain`, `trust` and `validate`. None of them opens the store.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::arguments::ExplainArguments;
+use super::{output, role_text};
+use crate::config::places::Places;
+use crate::config::role::{self, Roles};
+use crate::config::task::{self, Flags};
+use crate::config::{project, trust, validate};
+use crate::domain::change::Touch;
+use crate::domain::text;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ops;
+use crate::ops::explain::Subject;
+
+fn open(chosen: Option<&Path>) -> Result<(Places, Roles)> {
+    let places = Places::from_environment()?;
+    let roles = Roles::open(&places, &project::find(chosen)?);
+    Ok((places, roles))
+}
+
+pub fn warn_of_untrusted(roles: &Roles) {
+    roles.project_files.warning().iter().for_each(|warning| output::aside(format_args!("warning: {warning}")));
+}
+
+pub fn roles(chosen: Option<&Path>, name: Option<&str>, json: bool) -> Result<()> {
+    let (places, roles) = open(chosen)?;
+    warn_of_untrusted(&roles);
+    let Some(name) = name else {
+        let all = roles.names().iter().map(|name| roles.load(name)).collect::<Result<Vec<_>>>()?;
+        return if json {
+            output::json(&all.iter().map(role_text::json).collect::<Vec<_>>())
+        } else {
+            role_text::table(&all)
+        };
+    };
+    let role = roles.load(name)?;
+    let answers = crate::config::answers::load(&places, &roles.project, name)?;
+    if json { output::json(&role_text::json(&role)) } else { role_text::in_full(&role, &answers) }
+}
+
+pub fn explain(chosen: Option<&Path>, arguments: ExplainArguments) -> Result<()> {
+    let ExplainArguments { role, write, delete, host, command, json } = arguments;
+    let (places, roles) = open(chosen)?;
+    warn_of_untrusted(&roles);
+    // The same role that a task added here would get.
+    let role = task::from_flags(&Flags { role, command: vec!["true".into()], ..Flags::default() }, &roles)?.role;
+    let subject = match (write, delete, host) {
+        (Some(path), ..) => Subject::File(path, Touch::Write),
+        (_, Some(path), _) => Subject::File(path, Touch::Delete),
+        (.., Some(host)) => Subject::Host(host),
+        _ => Subject::Command(command),
+    };
+    let ruling = ops::explain::explain(&places, &roles, &role, subject)?;
+    if json {
+        return output::json(
+            &json!({ "decision": ruling.decision, "rule": ruling.rule, "source": ruling.source, "reason": ruling.reason }),
+        );
+    }
+    output::line(
+        ruling
+            .reason
+            .iter()
+            .fold(format!("{}: {}", ruling.decision, ruling.rule), |line, reason| format!("{line}: {reason}")),
+    )?;
+    output::line(format_args!("  from {}", ruling.source))
+}
+
+pub fn trust(chosen: Option<&Path>, yes: bool, revoke: bool) -> Result<()> {
+    let (_, mut roles) = open(chosen)?;
+    let folder = roles.project.join(".checkrein");
+    if revoke {
+        return roles
+            .project_files
+            .revoke()
+            .and_then(|()| output::line(format_args!("the files in {} no longer count", folder.display())));
+    }
+    if roles.project_files.files.is_empty() {
+        return output::line(format_args!(
+            "there is nothing to trust: {} has no project.toml, roles or agents",
+            folder.display()
+        ));
+    }
+    let changed: Vec<String> = roles.project_files.changed().into_iter().map(str::to_owned).collect();
+    roles.project_files.assume_trusted()?;
+    for (name, source) in
+        roles.project_files.files.iter().filter_map(|(name, source)| Some((name, source.as_ref().ok()?)))
+    {
+        output::line(format_args!(
+            "── .checkrein/{name}{}",
+            if changed.contains(name) { " (not trusted as it is)" } else { "" }
+        ))?;
+        source
+            .text()
+            .lines()
+            .try_for_each(|line| output::line(format!("   {}", line.replace('\t', "    ")).trim_end()))?;
+        match name.strip_prefix("roles/").and_then(|file| file.strip_suffix(".toml")) {
+            Some(role) => roles.load(role).map(drop)?,
+            None if name == trust::DEFAULTS => task::check_defaults(source, &roles)?,
+            None => {}
+        }
+    }
+    if roles.project_files.files.contains_key(&format!("roles/{}.toml", role::DEFAULT)) {
+        output::aside(format_args!(
+            "This replaces the default role, {}, for every task in the project.",
+            role::DEFAULT
+        ));
+    }
+    if !(yes
+        || changed.is_empty()
+        || !output::can_ask()
+        || output::confirm("These decide what a task here may see and do. Trust them?"))
+    {
+        return Err(Error::refused("nothing was trusted"));
+    }
+    roles.project_files.pin()?;
+    output::line(format_args!(
+        "trusted {}, until any of them changes",
+        text::count(roles.project_files.files.len(), "file")
+    ))
+}
+
+pub fn validate(chosen: Option<&Path>, files: &[PathBuf], json: bool) -> Result<ExitCode> {
+    let (_, mut roles) = open(chosen)?;
+    // Nothing runs, so a project's files can be checked against each other before they are trusted.
+    let warning = roles.project_files.warning();
+    let _ = roles.project_files.assume_trusted();
+    let results: Vec<_> = files.iter().map(|file| (file.display(), validate::validate(file, &roles))).collect();
+    if json {
+        let listed = results.iter().map(|(file, (kind, result))| {
+            let error = result.as_ref().err();
+            let line = error.and_then(|error| error.place.as_ref()).map(|place| place.line());
+            json!({ "file": file.to_string(), "kind": kind, "ok": error.is_none(), "line": line, "error": error.map(Error::one_line) })
+        });
+        output::json(&listed.collect::<Vec<_>>())?;
+    } else {
+        for (file, (kind, result)) in &results {
+            match result {
+                Ok(()) => output::line(format_args!("{file}: a valid {kind} file"))?,
+                Err(error) => output::error(error),
+            }
+        }
+        warning.iter().for_each(|warning| output::aside(format_args!("warning: {warning}")));
+    }
+    Ok(if results.iter().all(|(_, (_, result))| result.is_ok()) {
+        ExitCode::SUCCESS
+    } else {
+        ErrorKind::Usage.exit_code().into()
+    })
+}

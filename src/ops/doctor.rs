@@ -1,0 +1,189 @@
+//! Finding out, by trying, whether this host can run tasks, and what would mend it.
+
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::process::{Command, Stdio};
+use std::sync::PoisonError;
+
+use serde::Serialize;
+
+use super::Context;
+use crate::config::places::Places;
+use crate::config::settings::{Filtering, Settings};
+use crate::domain::run::Limiter;
+use crate::error::{Attempt, Error, Result};
+use crate::ipc::{agent, spawn};
+use crate::sandbox::apparmor::Profile;
+use crate::sandbox::exec::Exec;
+use crate::sandbox::{self, Parts, Refusal, Sandbox, Stage, Streams};
+
+#[derive(Serialize)]
+pub struct Report {
+    /// Tasks can run, though perhaps by a slower way.
+    pub ok: bool,
+    pub scheduler_pid: Option<u32>,
+    pub checks: Vec<Finding>,
+    #[serde(skip)]
+    pub profile: Option<Box<Profile>>,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub name: &'static str,
+    pub ok: bool,
+    pub detail: String,
+    pub fix: Option<String>,
+    /// Nothing runs without it.
+    pub required: bool,
+}
+
+/// What was seen inside a sandbox that did start.
+struct Trial {
+    /// Absent when it had no filter.
+    read_exec: Option<bool>,
+    ran: bool,
+    limiter: Limiter,
+    has_network: io::Result<()>,
+}
+
+/// Refuses, with the cause and the fix, a host on which a run could not start.
+pub fn require_sandbox(places: &Places, settings: &Settings) -> std::result::Result<(), Refusal> {
+    sandbox::probe(places, false, settings.filter, |_, _| ())
+}
+
+pub fn examine(places: &Places) -> Report {
+    let mut report =
+        Report { ok: true, scheduler_pid: spawn::scheduler_pid(places), checks: Vec::new(), profile: None };
+    let settings = Settings::load(places);
+    let filtering = settings.as_ref().map_or(Filtering::Required, |settings| settings.filter);
+    report.add("config", true, settings.map(|_| places.config.display().to_string()).map_err(Refusal::from));
+    report.add(
+        "store",
+        true,
+        Context::open(places.clone()).map(|_| places.state.display().to_string()).map_err(Refusal::from),
+    );
+    let terminal = portable_pty::native_pty_system().openpty(Default::default()).cannot("open a terminal");
+    report.add(
+        "terminal",
+        true,
+        terminal.map(|_| "a PTY opens".into()).map_err(|error| error.hint("mount devpts at /dev/pts").into()),
+    );
+
+    let trial = match sandbox::probe(places, false, Filtering::Optional, try_out) {
+        Ok(trial) => trial,
+        Err(mut refusal) => {
+            report.profile = refusal.profile.take();
+            if refusal.stage.is_some_and(|stage| stage != Stage::Namespaces) {
+                report.add("namespaces", true, Ok(NAMESPACES.into()));
+            }
+            let name = match refusal.stage {
+                Some(Stage::Namespaces) => "namespaces",
+                Some(Stage::Filter) => "filter",
+                _ => "mounts",
+            };
+            report.add(name, true, Err(refusal));
+            return report;
+        }
+    };
+    let fails = |cause: &str, fix: &str| Err(Refusal::from(Error::host(cause).hint(fix)));
+    report.add("namespaces", true, Ok(NAMESPACES.into()));
+    let ran = if trial.ran {
+        Ok("a root of its own, in which a program ran".into())
+    } else {
+        fails("no program runs inside", "put checkrein on a file system that is not mounted noexec")
+    };
+    report.add("mounts", true, ran);
+    let overlay = sandbox::probe(places, true, Filtering::Optional, |_, _| "a run needs no copy of the project".into());
+    report.add(
+        "overlay",
+        false,
+        overlay.map_err(|it| Refusal { cause: format!("each run gets a whole copy instead: {}", it.cause), ..it }),
+    );
+    let filter = match trial.read_exec {
+        Some(true) => Ok("a seccomp listener saw a command and read its arguments".into()),
+        Some(false) => fails(
+            "checkrein may not read a held command",
+            "set kernel.yama.ptrace_scope to 2 or lower; from 3 that takes a reboot",
+        ),
+        None => sandbox::probe(places, false, Filtering::Required, |_, _| "a seccomp listener can be had".into()),
+    };
+    report.add("filter", filtering == Filtering::Required || trial.read_exec.is_some(), filter);
+    let network = trial.has_network.cannot("listen inside the sandbox").map(|()| "the proxy can listen inside".into());
+    report.add(
+        "network",
+        true,
+        network.map_err(|error| error.hint("use a kernel with IPv4 and network namespaces").into()),
+    );
+    let limits = match trial.limiter {
+        Limiter::Cgroup => "held by a cgroup",
+        Limiter::Watchdog => "held by rlimits and a watchdog, since no cgroup v2 is delegated to you here",
+    };
+    report.add("limits", false, Ok(limits.into()));
+    let git = Command::new("git").arg("--version").stdin(Stdio::null()).output().cannot("start git");
+    let git = git.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned());
+    report.add(
+        "git",
+        false,
+        git.map_err(|error| error.hint("install git, or the ignore files alone decide what is source").into()),
+    );
+    report
+}
+
+const NAMESPACES: &str = "user, mount, PID, network, IPC, UTS and cgroup";
+
+/// Writes and loads `profile`, through sudo unless this is root.
+pub fn install(profile: &Profile) -> Result<()> {
+    let as_root = |words: &[&str], input: &str| {
+        let words = if rustix::process::geteuid().is_root() { words.to_vec() } else { [&["sudo"], words].concat() };
+        let mut command = Command::new(words.first().unwrap_or(&""));
+        let started =
+            command.args(words.iter().skip(1)).arg(&profile.file).stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
+        let status = started.and_then(|mut child| {
+            // One that fails may not read it, and its status says more than a broken pipe would.
+            let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+            child.wait()
+        });
+        match status.cannot(format_args!("run {}", words.join(" ")))? {
+            status if status.success() => Ok(()),
+            status => Err(Error::host(format!("`{}` failed with {status}", words.join(" ")))),
+        }
+    };
+    as_root(&["tee"], &profile.text).and_then(|()| as_root(&["apparmor_parser", "-r"], ""))
+}
+
+impl Report {
+    fn add(&mut self, name: &'static str, required: bool, found: std::result::Result<String, Refusal>) {
+        let ok = found.is_ok();
+        let (detail, fix) = found.map_or_else(|refusal| (refusal.cause, refusal.fix), |detail| (detail, None));
+        self.ok &= ok || !required;
+        self.checks.push(Finding { name, ok, detail, fix, required });
+    }
+}
+
+/// Runs `checkrein --version` inside, and stands in for the filter.
+fn try_out(sandbox: &Sandbox, Parts { listener, meter, network, .. }: Parts) -> Trial {
+    let (seen, sighting) = std::sync::mpsc::channel();
+    let is_filtered = listener.is_some();
+    let _ = std::thread::Builder::new().spawn(move || {
+        for call in std::iter::from_fn(|| listener.as_ref()?.next_call()) {
+            let _ = seen.send(
+                call.is_exec() && Exec::read(&call).is_ok_and(|exec| exec.invocation.arguments() == ["--version"]),
+            );
+            call.allow();
+        }
+    });
+    let run = || {
+        let ((mut output, input), mut printed) = (io::pipe()?, String::new());
+        sandbox.run(vec![agent::PROGRAM.into(), "--version".into()], Streams::Output(input.as_fd()))?;
+        drop(input);
+        output.read_to_string(&mut printed).map(|_| printed.starts_with("checkrein"))
+    };
+    let ran = run().unwrap_or(false);
+    let address = (std::net::Ipv4Addr::LOCALHOST, sandbox::network::PROXY_PORT).into();
+    Trial {
+        read_exec: is_filtered.then(|| sighting.try_iter().any(|was_read| was_read)),
+        ran,
+        limiter: meter.lock().unwrap_or_else(PoisonError::into_inner).limiter(),
+        has_network: network.socket_for(address).and_then(|socket| socket.bind(address)),
+    }
+}

@@ -1,0 +1,138 @@
+//! Where a connection is meant to go, and one rule about that.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::IpNet;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Destination {
+    pub host: Host,
+    pub port: u16,
+}
+
+/// In the one spelling that rules are compared with and that is looked up.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Host {
+    Name(String),
+    Address(IpAddr),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct HostRule {
+    hosts: Hosts,
+    port: Option<u16>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum Hosts {
+    Any,
+    Name(String),
+    /// Holds the leading dot.
+    Below(String),
+    Range(IpNet),
+}
+
+impl Host {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+        if let Ok(address) = bare.parse::<IpAddr>() {
+            return Ok(Self::Address(address.to_canonical()));
+        }
+        let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+        let is_label = |label: &str| {
+            (1..64).contains(&label.len()) && label.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it))
+        };
+        // A resolver would read 2130706433 and 0x7f.1 as addresses.
+        let is_number = |label: &str| label.bytes().all(|it| it.is_ascii_digit()) || label.starts_with("0x");
+        if name == "localhost" {
+            Ok(Self::Address(Ipv4Addr::LOCALHOST.into()))
+        } else if name.len() <= 253 && name.split('.').all(is_label) && !name.rsplit('.').take(1).any(is_number) {
+            Ok(Self::Name(name))
+        } else {
+            Err("it is neither a host's name, in ASCII, nor an address".into())
+        }
+    }
+}
+
+impl Destination {
+    pub fn parse(text: &str, default_port: u16) -> Result<Self, String> {
+        let (host, port) = split_port(text)?;
+        Ok(Self { host: Host::parse(host)?, port: port.unwrap_or(default_port) })
+    }
+}
+
+impl HostRule {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        if text.contains("://") {
+            return Err("it is a URL, and a rule names only the host".into());
+        }
+        if let Ok(range) = text.parse::<IpNet>() {
+            return Ok(Self { hosts: Hosts::Range(range), port: None });
+        }
+        let (host, port) = split_port(text)?;
+        let hosts = match (host, host.strip_prefix("*.").map(Host::parse)) {
+            ("*", _) => Hosts::Any,
+            (_, Some(Ok(Host::Name(parent)))) => Hosts::Below(format!(".{parent}")),
+            _ if host.contains('*') => {
+                return Err("a wildcard can only stand for all that is before a dot and a name".into());
+            }
+            _ => match Host::parse(host)? {
+                Host::Name(name) => Hosts::Name(name),
+                Host::Address(address) => Hosts::Range(address.into()),
+            },
+        };
+        Ok(Self { hosts, port })
+    }
+
+    pub fn matches(&self, destination: &Destination) -> bool {
+        self.port.is_none_or(|port| port == destination.port)
+            && match (&self.hosts, &destination.host) {
+                (Hosts::Any, _) => true,
+                (Hosts::Name(own), Host::Name(name)) => own == name,
+                (Hosts::Below(parent), Host::Name(name)) => name.ends_with(parent),
+                (Hosts::Range(range), Host::Address(address)) => range.contains(address),
+                _ => false,
+            }
+    }
+
+    pub fn names_addresses(&self) -> bool {
+        matches!(self.hosts, Hosts::Range(_))
+    }
+
+    /// One place that the rule matches, if it is about a single host.
+    pub fn single(&self) -> Option<Destination> {
+        let host = match &self.hosts {
+            Hosts::Name(name) => Host::Name(name.clone()),
+            Hosts::Range(range) if range.prefix_len() == range.max_prefix_len() => Host::Address(range.addr()),
+            _ => return None,
+        };
+        Some(Destination { host, port: self.port.unwrap_or(443) })
+    }
+}
+
+fn split_port(text: &str) -> Result<(&str, Option<u16>), String> {
+    match text.rsplit_once(':') {
+        Some((host, port)) if !host.contains(':') || host.ends_with(']') => {
+            let port = port.parse().ok().filter(|number| *number > 0 && !port.starts_with('+'));
+            Ok((host, Some(port.ok_or("its port is not a number from 1 to 65535")?)))
+        }
+        _ => Ok((text, None)),
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => f.write_str(name),
+            Self::Address(IpAddr::V4(address)) => write!(f, "{address}"),
+            Self::Address(IpAddr::V6(address)) => write!(f, "[{address}]"),
+        }
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}

@@ -1,0 +1,165 @@
+//! The decision on each exec and each write in a sandbox. It has a thread of its own, which never waits for the store.
+
+mod commands;
+mod files;
+mod marks;
+
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use nix::errno::Errno;
+
+use super::grants::SharedGrants;
+use super::job::{Job, Signal};
+use super::journal::Journal;
+use super::refusal::Refusal;
+use crate::domain::event::Event;
+use crate::domain::gate::{Answer, Request};
+use crate::domain::role::{Decision, Ruling};
+use crate::error::{Attempt, Result};
+use crate::ipc::process::{Process, ProcessId};
+use crate::sandbox::exec::Exec;
+use crate::sandbox::listener::{Call, Listener};
+pub use files::Files;
+use marks::Marks;
+
+pub struct Filter {
+    grants: SharedGrants,
+    journal: Journal,
+    init: ProcessId,
+    /// Absent during the checks, where nobody is asked.
+    gates: Option<Sender<Signal>>,
+    files: Files,
+    marks: Mutex<Marks>,
+    last_call: Mutex<Instant>,
+    /// The words of the task's own command, which the developer wrote and a default does not hold back.
+    own_command: Vec<String>,
+}
+
+/// A call that the role does not simply allow.
+pub struct Held {
+    pub call: Call,
+    pub caller: Process,
+    pub request: Request,
+    ruling: Ruling,
+    /// Absent for a write.
+    exec: Option<Exec>,
+}
+
+impl Filter {
+    pub fn new(job: &Job, grants: SharedGrants, files: Files, init: ProcessId, may_ask: bool) -> Arc<Self> {
+        Arc::new(Self {
+            grants,
+            journal: job.journal.clone(),
+            init,
+            gates: may_ask.then(|| job.post.clone()),
+            files,
+            marks: Mutex::default(),
+            last_call: Mutex::new(Instant::now()),
+            own_command: shell_words::split(&job.task.contract.command.line()).unwrap_or_default(),
+        })
+    }
+
+    pub fn serve(self: &Arc<Self>, listener: Listener) -> Result<()> {
+        let filter = self.clone();
+        let serve = move || std::iter::from_fn(|| listener.next_call()).for_each(|call| filter.judge(call));
+        std::thread::Builder::new().spawn(serve).map(drop).cannot("start the filter")
+    }
+
+    pub fn last_call(&self) -> Instant {
+        *lock(&self.last_call)
+    }
+
+    /// Also for a held call, once an answer may have settled it.
+    pub fn judge(self: &Arc<Self>, call: Call) {
+        *lock(&self.last_call) = Instant::now();
+        let Some(held) = (if call.is_exec() { self.judge_exec(call) } else { self.judge_write(call) }) else { return };
+        if let Some(untold) = lock(&self.marks).refused_before(held.caller.id, &held.request) {
+            return untold.map_or_else(|| held.call.fail(Errno::EPERM), |line| held.call.refuse(line));
+        }
+        if held.ruling.decision == Decision::Deny {
+            return self.deny(&held, None);
+        }
+        let earlier = self.grants.lock().take_answer(&held.request);
+        match (earlier, &self.gates) {
+            (Some(answer), _) => {
+                self.record(&held, Decision::Allow, format!("{}, approved earlier", held.ruling.rule));
+                self.settle(&held, &answer);
+            }
+            (None, Some(gates)) => drop(gates.send(Signal::Held(Box::new(held)))),
+            (None, None) => self.deny(&held, Some("nobody is asked during the checks".into())),
+        }
+    }
+
+    /// Whether an answer that has come since the call was held would now decide it.
+    pub fn is_outdated(&self, held: &Held) -> bool {
+        let grants = self.grants.lock();
+        let ruling = match (&held.exec, held.request.paths.first().zip(held.request.touch)) {
+            (Some(exec), _) => grants.permissions.command(&exec.invocation),
+            (_, Some((path, touch))) => grants.file(path, touch),
+            _ => return false,
+        };
+        ruling.by_answer || grants.has_credit(&held.request)
+    }
+
+    /// False if the call was approved and is no longer there to use that.
+    pub fn settle(self: &Arc<Self>, held: &Held, answer: &Answer) -> bool {
+        match &held.exec {
+            _ if !answer.approved => self.refuse(held, Some(answer.explanation())),
+            Some(exec) => return self.let_through(&held.call, &held.caller, exec, &held.ruling),
+            // Another rule may have a say in the same rename.
+            None => self.judge(held.call.clone()),
+        }
+        true
+    }
+
+    pub fn record(&self, held: &Held, decision: Decision, rule: String) {
+        match (&held.exec, held.request.paths.first().zip(held.request.touch)) {
+            (Some(exec), _) => self.record_exec(exec, &held.caller, decision, rule),
+            (_, Some((path, action))) => {
+                self.journal.record(Event::File { path: path.clone(), action, decision, rule, pid: held.caller.id.pid })
+            }
+            _ => {}
+        }
+    }
+
+    pub fn deny(&self, held: &Held, reason: Option<String>) {
+        self.record(held, Decision::Deny, held.ruling.rule.clone());
+        self.refuse(held, reason);
+    }
+
+    fn refuse(&self, held: &Held, reason: Option<String>) {
+        let Refusal { denial, line } = Refusal::of(&held.request, &held.ruling, reason);
+        let line = line + "\n";
+        self.journal.record(Event::Denial { denial });
+        lock(&self.marks).refuse(held.caller.id, held.request.clone(), (!held.call.is_waiting()).then(|| line.clone()));
+        held.call.refuse(line);
+    }
+
+    /// The caller and then its ancestors within the sandbox.
+    fn lineage(&self, caller: &Process) -> Vec<Process> {
+        caller.lineage().take_while(|process| process.id != self.init).collect()
+    }
+}
+
+/// The programs that led to a call, outermost first. Until its exec a child has its parent's name.
+fn names(lineage: &[Process]) -> Vec<String> {
+    let mut names: Vec<String> =
+        lineage.iter().rev().map(|process| process.name.clone()).filter(|name| name != "checkrein").collect();
+    names.dedup();
+    names
+}
+
+/// Had the caller died, its number might by now have been another process's.
+fn caller_of(call: &Call) -> Option<Process> {
+    let caller = Process::read(call.thread).filter(|_| call.is_waiting());
+    caller.or_else(|| {
+        call.fail(Errno::EPERM);
+        None
+    })
+}
+
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,108 @@
+//! Building a workspace and a sandbox around it, in the best way that this host allows.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::job::Job;
+use crate::config::settings::Settings;
+use crate::domain::change::Change;
+use crate::domain::path::RelPath;
+use crate::domain::text;
+use crate::error::{Error, Result};
+use crate::sandbox::view::View;
+use crate::sandbox::{Parts, Refusal, Sandbox, Stage};
+use crate::terminal::live::Terminal;
+use crate::workspace::base::Base;
+use crate::workspace::overlay::{self, Overlay, Way};
+
+pub struct Site<'a> {
+    /// A folder of the sandbox's own, which is emptied first.
+    pub scratch: &'a Path,
+    pub base: &'a Arc<Base>,
+    pub purpose: Purpose<'a>,
+}
+
+pub enum Purpose<'a> {
+    Agent { terminal: &'a Terminal, socket: &'a Path },
+    Checks { change: &'a Change, omitted: &'a [RelPath] },
+}
+
+impl Site<'_> {
+    pub fn build(&self, job: &Job, settings: &Settings) -> Result<(Overlay, Sandbox, Parts)> {
+        loop {
+            let way = job.way.get();
+            let cause = match self.attempt(job, settings, way) {
+                Ok(built) => return Ok(built),
+                Err(refusal) if way == Way::AllCopied || refusal.stage != Some(Stage::Project) => {
+                    return Err(refusal.into());
+                }
+                Err(refusal) => refusal.cause,
+            };
+            if let Some(reason) = job.killed() {
+                return Err(Error::refused(reason));
+            }
+            let shared: Vec<_> = self.base.shared().iter().map(|shared| &shared.path).collect();
+            if way == Way::Layered && !shared.is_empty() && overlay::can_hold_layers(&job.places.state) {
+                let mounts = overlay::mounts_inside(&job.task.project);
+                let cause = if mounts.is_empty() {
+                    cause
+                } else {
+                    format!("{} is mounted inside the project", text::some_of(&mounts))
+                };
+                job.note(format!("{} had to be copied, not shared: {cause}", text::some_of(&shared)));
+                job.way.set(Way::SharedCopied);
+            } else {
+                job.note(format!("the workspace is a whole copy, since an overlay failed: {cause}"));
+                job.way.set(Way::AllCopied);
+            }
+        }
+    }
+
+    fn attempt(
+        &self,
+        job: &Job,
+        settings: &Settings,
+        way: Way,
+    ) -> std::result::Result<(Overlay, Sandbox, Parts), Refusal> {
+        let (terminal, agent_socket, change, omitted) = match self.purpose {
+            Purpose::Agent { terminal, socket } => (Some(terminal.slave_path.as_path()), Some(socket), None, &[][..]),
+            Purpose::Checks { change, omitted } => (None, None, Some(change), omitted),
+        };
+        // A file system that cannot hold a layer already refuses its whiteouts.
+        let as_layer_fault = |error: Error| Refusal {
+            stage: (!overlay::can_hold_layers(&job.places.state)).then_some(Stage::Project),
+            ..error.into()
+        };
+        let overlay = Overlay::create(self.scratch, &job.project, self.base, omitted, way).map_err(as_layer_fault)?;
+        change.map_or(Ok(()), |change| overlay.write(self.base, change, &job.blobs)).map_err(as_layer_fault)?;
+        let (sandbox, parts) = Sandbox::start(&View {
+            places: &job.places,
+            scratch: self.scratch,
+            project: &job.task.project,
+            layers: &overlay.layers,
+            object_stores: self.base.object_stores(),
+            submitter: &job.task.submitter,
+            role: &job.task.role,
+            filtering: settings.filter,
+            variables: variables(job),
+            terminal,
+            agent_socket,
+            pause_flags: vec![job.live.pause().path().into(), job.switches.frozen.path().into()],
+        })?;
+        Ok((overlay, sandbox, parts))
+    }
+}
+
+fn variables(job: &Job) -> BTreeMap<String, String> {
+    let contract = &job.task.contract;
+    let variables = [
+        ("CHECKREIN_TASK", Some(job.task.id.clone())),
+        ("CHECKREIN_RUN", Some(job.id.clone())),
+        ("CHECKREIN_GOAL", contract.goal.clone()),
+        ("CHECKREIN_STOP_WHEN", contract.stop_when.clone()),
+        ("CHECKREIN_AUDIENCE", contract.audience.clone()),
+        ("CHECKREIN_INPUTS", Some(contract.inputs.join("\n")).filter(|inputs| !inputs.is_empty())),
+    ];
+    variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+}

@@ -1,0 +1,49 @@
+//! Copies that stand in for an overlay. They keep modes and times, and are reflinks where the file system has those.
+
+use std::io;
+
+use super::base::Base;
+use super::shared::Shared;
+use super::tree::{Kind, Tree};
+use crate::domain::path::RelPath;
+
+pub fn base(base: &Base, real: &Tree, to: &Tree) -> io::Result<()> {
+    base.manifest.folders.iter().try_for_each(|folder| to.make_folders(folder))?;
+    for (path, pinned) in &base.manifest.files {
+        to.copy_from(&base.layer_of(pinned)?, path, &pinned.status)?;
+    }
+    for folder in &base.manifest.folders {
+        let Ok(Some(status)) = real.status(folder) else { continue };
+        if status.kind == Kind::Folder {
+            to.set_mode(folder, status.mode & 0o777 | 0o700)?;
+            to.set_modified(folder, status.modified)?;
+        }
+    }
+    Ok(())
+}
+
+/// Leaves out `hidden`, and what the developer cannot read either.
+pub fn shared(shared: &Shared, hidden: &[RelPath], real: &Tree, to: &Tree) -> io::Result<()> {
+    to.make_folders(&shared.path.parent())?;
+    let mut pending: Vec<_> =
+        real.status(&shared.path)?.map(|status| (shared.path.clone(), status)).into_iter().collect();
+    let mut folders = Vec::new();
+    while let Some((path, status)) = pending.pop() {
+        let copied = match status.kind {
+            _ if hidden.contains(&path) => Ok(()),
+            Kind::Folder => {
+                folders.push((path.clone(), status));
+                to.make_folders(&path).and_then(|()| real.entries(&path)).map(|entries| pending.extend(entries))
+            }
+            Kind::File | Kind::Link => to.copy_from(real, &path, &status),
+            Kind::Whiteout | Kind::Special => Ok(()),
+        };
+        match copied {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) => {}
+            copied => copied?,
+        }
+    }
+    folders.iter().try_for_each(|(path, status)| {
+        to.set_mode(path, status.mode & 0o777 | 0o700).and_then(|()| to.set_modified(path, status.modified))
+    })
+}

@@ -1,0 +1,147 @@
+//! Telling scratch from source, by the ignore files as the run has left them.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::base::Base;
+use super::git::Repository;
+use super::ignores::Ignores;
+use super::overlay::Way;
+use super::shared::Contents;
+use super::tree::{Status, Tree};
+use crate::domain::path::RelPath;
+use crate::domain::task::Submitter;
+use crate::policy::scratch;
+
+pub struct Sorter<'a> {
+    pub base: &'a Base,
+    /// What the sandbox has written.
+    pub upper: &'a Tree,
+    /// `upper` holds the whole project, and not only what differs from the base.
+    pub is_copy: bool,
+    pub global_ignores: &'a str,
+}
+
+/// A [`Sorter`] for single paths while the sandbox runs.
+pub struct LiveSorter {
+    pub base: Arc<Base>,
+    pub upper: Tree,
+    is_copy: bool,
+    /// Shared paths are the real tree's own, and not copies.
+    pub reads_real_tree: bool,
+    global_ignores: String,
+    /// The rules in each folder, with the status of the ignore file that the sandbox had written there.
+    known: HashMap<RelPath, (Option<Status>, Ignores)>,
+}
+
+impl Sorter<'_> {
+    pub fn enter(&self, outer: &Ignores, folder: &RelPath) -> Ignores {
+        let is_repository = self.base.manifest.folders.contains(&folder.join(".git"));
+        outer.enter(folder, is_repository, self.global_ignores, |path| self.final_text(path))
+    }
+
+    /// Whether nothing of the base shows in `folder`.
+    pub fn is_opaque(&self, folder: &RelPath) -> bool {
+        let mut mark = [0];
+        let mut read = || rustix::fs::fgetxattr(self.upper.folder(folder).ok()?, "user.overlay.opaque", &mut mark).ok();
+        self.is_copy || (read().is_some() && mark == *b"y")
+    }
+
+    pub fn is_scratch_folder(&self, folder: &RelPath, ignores: &Ignores) -> bool {
+        let is_submodule = self.base.manifest.folders.contains(&folder.join(".git"))
+            && self.base.source_below(folder).next().is_some();
+        !is_submodule
+            && (self.base.is_shared(folder)
+                || scratch::is_cache(folder.name())
+                || ignores.ignores(folder, true)
+                || Contents::by_mark(self.upper, folder).is_some())
+    }
+
+    /// For a file that is not source already, in a folder that is not scratch.
+    pub fn is_scratch_file(&self, path: &RelPath, ignores: &Ignores) -> bool {
+        ignores.ignores(path, false) || self.base.is_shared(path)
+    }
+
+    /// What is below `.git` is never part of a change, so there the base counts.
+    fn final_text(&self, path: &RelPath) -> Option<String> {
+        let is_replaced = || matches!(self.upper.status(path), Ok(Some(_))) || self.is_opaque(&path.parent());
+        if path.name() == ".gitignore" && is_replaced() { self.upper.text(path) } else { self.base.text(path) }
+    }
+}
+
+impl LiveSorter {
+    pub(super) fn new(base: Arc<Base>, upper: Tree, way: Way, global_ignores: String) -> Self {
+        Self {
+            base,
+            upper,
+            is_copy: way == Way::AllCopied,
+            reads_real_tree: way == Way::Layered,
+            global_ignores,
+            known: HashMap::new(),
+        }
+    }
+
+    pub fn is_scratch(&mut self, path: &RelPath) -> bool {
+        if self.base.is_source(path) {
+            return false;
+        }
+        // A folder that is about to be marked as a tool's own will be scratch, mark and all.
+        let is_mark = [scratch::CACHE_MARK, scratch::ENVIRONMENT_MARK].iter().any(|mark| path.name() == *mark);
+        if (is_mark && !path.parent().is_root())
+            || path.components().any(|part| part == b".git")
+            || self.base.is_within_shared(path)
+        {
+            return true;
+        }
+        let sorter = Sorter {
+            base: &self.base,
+            upper: &self.upper,
+            is_copy: self.is_copy,
+            global_ignores: &self.global_ignores,
+        };
+        let mut ignores = Ignores::default();
+        for folder in [RelPath::root()].into_iter().chain(path.folders()) {
+            if !folder.is_root() && sorter.is_scratch_folder(&folder, &ignores) {
+                return true;
+            }
+            let written = self.upper.status(&folder.join(".gitignore")).ok().flatten();
+            if self.known.get(&folder).is_some_and(|(before, _)| *before != written) || self.known.len() > 10_000 {
+                self.known.retain(|known, _| !known.is_within(&folder));
+            }
+            ignores = self
+                .known
+                .entry(folder.clone())
+                .or_insert_with(|| (written, sorter.enter(&ignores, &folder)))
+                .1
+                .clone();
+        }
+        sorter.is_scratch_file(path, &ignores)
+    }
+
+    /// Whether an overlay would refuse to rename `folder`, because some of it lies in a lower layer.
+    pub fn is_anchored(&self, folder: &RelPath, real: &Tree) -> bool {
+        let sorter = Sorter { base: &self.base, upper: &self.upper, is_copy: self.is_copy, global_ignores: "" };
+        let is_lower = self.base.manifest.folders.contains(folder)
+            || (self.base.is_within_shared(folder) && matches!(real.status(folder), Ok(Some(_))));
+        is_lower && !folder.folders().chain([folder.clone()]).any(|folder| sorter.is_opaque(&folder))
+    }
+}
+
+/// Whether a run that began now would take `path` for scratch.
+pub fn is_scratch_on_host(project: &Path, submitter: &Submitter, path: &RelPath) -> bool {
+    let Ok(tree) = Tree::open(project) else { return false };
+    let is_tracked =
+        Repository::at(project, submitter).and_then(|it| it.tracked().ok()).is_some_and(|paths| paths.contains(path));
+    let enter =
+        |outer: &Ignores, folder: &RelPath| outer.enter(folder, false, &submitter.git_excludes, |file| tree.text(file));
+    let mut ignores = enter(&Ignores::default(), &RelPath::root());
+    let in_scratch_folder = path.folders().any(|folder| {
+        let is_own =
+            folder.name() == ".git" || scratch::is_cache(folder.name()) || Contents::by_mark(&tree, &folder).is_some();
+        let is_ignored = ignores.ignores(&folder, true);
+        ignores = enter(&ignores, &folder);
+        is_own || is_ignored
+    });
+    !is_tracked && (in_scratch_folder || ignores.ignores(path, false))
+}

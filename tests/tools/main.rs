@@ -1,0 +1,10 @@
+//! The second suite: real toolchains and clients inside the sandbox. `.ci/run` installs them and runs it, as root.
+
+#[macro_use]
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod clients;
+mod installed;
+mod packages;
+mod system;
