@@ -18,12 +18,20 @@ pub struct Places {
 
 impl Places {
     pub fn from_environment() -> Result<Self> {
-        if let Some(home) = std::env::var_os("CHECKREIN_HOME").filter(|home| !home.is_empty()) {
-            return Self::under(Path::new(&home));
+        Self::named_by_environment().and_then(|places| Self::create(&places.config, &places.state))
+    }
+
+    /// Makes no folder.
+    pub fn named_by_environment() -> Result<Self> {
+        if let Some(home) = std::env::var_os("CHECKREIN_HOME").filter(|home| !home.is_empty()).map(PathBuf::from) {
+            return Ok(Self { config: home.join("config"), state: home.join("state") });
         }
         let no_home = || Error::host("cannot find your home folder").hint("set HOME or CHECKREIN_HOME");
         let xdg = etcetera::base_strategy::Xdg::new().map_err(|_| no_home())?;
-        Self::create(&xdg.config_dir().join("checkrein"), &xdg.state_dir().ok_or_else(no_home)?.join("checkrein"))
+        Ok(Self {
+            config: xdg.config_dir().join("checkrein"),
+            state: xdg.state_dir().ok_or_else(no_home)?.join("checkrein"),
+        })
     }
 
     pub fn under(home: &Path) -> Result<Self> {

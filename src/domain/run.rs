@@ -47,7 +47,7 @@ pub struct Run {
     pub recheck: Option<Findings>,
     pub denials: Vec<Denial>,
     pub notes: Vec<String>,
-    /// Paths that an approved command changed, each with the rule that would have asked about it.
+    /// Paths that an approved command deleted, each with the rule that would have asked about it.
     pub accepted: Vec<(String, RelPath)>,
     pub published: Vec<Published>,
     /// What kept the agent's sandbox within its limits.

@@ -47,7 +47,7 @@ impl Demo {
         let mut samples: Vec<_> = SAMPLES.dirs().filter(is_sample).map(|it| self.folder.join(it.path())).collect();
         samples.sort();
         // The developer's own choice on a host that has no listener holds here too.
-        let own = Places::from_environment().and_then(|places| Settings::load(&places)).unwrap_or_default();
+        let own = Places::named_by_environment().and_then(|places| Settings::load(&places)).unwrap_or_default();
         let filter = if own.filter == Filtering::Optional { "optional" } else { "required" };
         let unpack = || {
             SAMPLES.extract(&self.folder)?;

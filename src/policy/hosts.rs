@@ -36,10 +36,10 @@ impl HostPolicy {
     }
 
     /// A name that is allowed may still lead somewhere that is not. Only a rule with addresses in it counts here.
-    pub fn decide_address(&self, address: IpAddr, port: u16) -> Ruling {
+    pub fn decide_address(&self, address: IpAddr, port: u16, is_own: bool) -> Ruling {
         let destination = Destination { host: Host::Address(address.to_canonical()), port };
         self.by_rule(|rule| rule.names_addresses() && rule.matches(&destination)).unwrap_or_else(|| Ruling {
-            decision: if is_public(address) { Decision::Allow } else { Decision::Deny },
+            decision: if is_public(address) && !is_own { Decision::Allow } else { Decision::Deny },
             rule: "the rule against local and private addresses (every role)".into(),
             source: "built in".into(),
             covers: destination.host.to_string(),

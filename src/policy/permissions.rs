@@ -82,7 +82,7 @@ impl Permissions {
         if let Host::Address(address) = destination.host
             && (ruling.by_default || ruling.decision == Decision::Allow)
         {
-            let by_address = self.address(address, destination.port);
+            let by_address = self.address(address, destination.port, false);
             if by_address.decision == Decision::Deny || !by_address.by_default {
                 return by_address;
             }
@@ -94,8 +94,9 @@ impl Permissions {
         )
     }
 
-    pub fn address(&self, address: IpAddr, port: u16) -> Ruling {
-        let ruling = self.hosts.decide_address(address, port);
+    /// `is_own` says that the address is one of this machine's, which makes it local whatever it looks like.
+    pub fn address(&self, address: IpAddr, port: u16, is_own: bool) -> Ruling {
+        let ruling = self.hosts.decide_address(address, port, is_own);
         if ruling.by_default && address.to_canonical().is_loopback() && self.ports().contains(&port) {
             return Ruling {
                 decision: Decision::Allow,
@@ -109,7 +110,7 @@ impl Permissions {
         self.amend(
             GateKind::Network,
             ruling,
-            |granted, _| matches!(granted, Granted::Host(rule) if rule.matches(&destination)),
+            |granted, _| matches!(granted, Granted::Host(rule) if rule.names_addresses() && rule.matches(&destination)),
         )
     }
 

@@ -86,7 +86,7 @@ proptest! {
         if CommandRule::parse(&rule).is_ok() {
             let own = permissions(|role| role.commands.deny = rules(&[&rule]));
             own.command(&Invocation::of(argv));
-            prop_assert_eq!(own.command(&Invocation::of(shell_words::split(&rule).unwrap())).decision == Deny || rule.contains("--"), true);
+            prop_assert!(own.command(&Invocation::of(shell_words::split(&rule).unwrap())).decision == Deny || rule.contains("--"));
         }
         if pattern_flaw(&rule).is_none() {
             prop_assert_ne!(permissions(|role| role.files.write = rules(&[&rule])).file(&RelPath::new(file), Touch::Write).decision, Ask);
@@ -137,7 +137,10 @@ proptest! {
         let address: IpAddr = if is_mapped { plain.to_ipv6_mapped().into() } else { plain.into() };
         prop_assert_eq!(is_public(address), is_public(plain.into()));
         prop_assert!(!(is_public(address) && (plain.is_private() || plain.is_loopback() || plain.is_link_local())));
-        let decide = |allow: &str| permissions(|role| role.network.allow = rules(&[allow])).address(address, 80).decision;
+        let decide = |allow: &str| permissions(|role| role.network.allow = rules(&[allow])).address(address, 80, false).decision;
+        let anywhere = granting(permissions(|_| {}), Wish::Host("*".into()));
+        prop_assert_eq!(anywhere.address(address, 80, false).decision == Allow, is_public(address));
+        prop_assert_eq!(anywhere.address(address, 80, true).decision, Deny);
         prop_assert_eq!((decide("*") == Allow, decide(&plain.to_string())), (is_public(address), Allow));
         prop_assert_eq!(is_public(Ipv6Addr::from(0x0064_ff9b_u128 << 96 | u128::from(plain.to_bits())).into()), is_public(address));
     }

@@ -88,7 +88,7 @@ fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<Chec
     let budget = Budget { time: Some(before + check.timeout), idle: None };
     let outcome = session.run("check", &Launch::Shell(check.run.clone()), Streams::Output(capture.input()), budget)?;
     if matches!(outcome, Outcome::OutOfTime(_) | Outcome::OverLimit(_)) {
-        session.abandon()?.map_or(Ok(()), |killed| Err(Error::refused(killed)))?;
+        session.abandon()?;
     }
     let (exit_code, failure) = match outcome {
         Outcome::Killed(reason) => return Err(Error::refused(reason)),

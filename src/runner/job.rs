@@ -19,7 +19,7 @@ use crate::ipc::live::LiveRun;
 use crate::ipc::process::ProcessId;
 use crate::ipc::wake::{self, Watcher};
 use crate::ops;
-use crate::sandbox::Ended;
+use crate::sandbox::News;
 use crate::store::Store;
 use crate::store::blobs::Blobs;
 use crate::workspace::base::Base;
@@ -50,8 +50,8 @@ pub struct Job {
 pub enum Signal {
     /// A flag, a gate or an asker may have changed.
     Wake,
-    /// From the sandbox with this init: its command has ended or, with `None`, the sandbox has.
-    Sandbox(ProcessId, Option<Ended>),
+    /// From the sandbox with this init. `None` means that it is gone.
+    Sandbox(ProcessId, Option<News>),
     Held(Box<Held>),
     Asked(Box<Request>, tokio::sync::oneshot::Sender<Answer>),
     /// The sender is told once the statement is stored.

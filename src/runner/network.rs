@@ -158,7 +158,9 @@ impl Judge for RoleJudge {
         addresses: Vec<IpAddr>,
         client: u16,
     ) -> std::result::Result<Vec<IpAddr>, String> {
-        let rule_on = |address| (address, self.grants.lock().permissions.address(address, destination.port));
+        let rule_on = |address| {
+            (address, self.grants.lock().permissions.address(address, destination.port, dial::is_own(address)))
+        };
         let (allowed, refused): (Vec<_>, Vec<_>) =
             addresses.into_iter().map(rule_on).partition(|(_, it)| it.decision == Decision::Allow);
         match refused.first().filter(|_| allowed.is_empty()) {

@@ -14,10 +14,11 @@ use crate::config::settings::Settings;
 use crate::domain::event::Event;
 use crate::domain::task::{Budget, Launch};
 use crate::error::{Attempt, Error, Result};
-use crate::sandbox::{Ended, Parts, Sandbox, Streams};
+use crate::sandbox::{Ended, News, Parts, Sandbox, Streams};
 use crate::terminal::live::Screen;
 use crate::workspace::overlay::Overlay;
 
+const GONE: &str = "something other than checkrein killed the sandbox";
 const UNFILTERED: &str =
     "it ran WITHOUT THE FILTER, as config allows: no command rule held, and file rules only on the finished change";
 
@@ -35,7 +36,6 @@ pub struct Session<'a> {
     /// The time so far, less what was spent paused or waiting for the developer.
     pub spent: Duration,
     paused: bool,
-    is_running: bool,
 }
 
 pub enum Outcome {
@@ -81,9 +81,8 @@ impl<'a> Session<'a> {
             job.update(|run| (run.published, run.limited_by, run.unfiltered) = (published, Some(limiter), unfiltered))?;
         }
 
-        let (endings, post, init) = (sandbox.endings().cannot("watch the sandbox")?, job.post.clone(), sandbox.init);
-        let forward =
-            move || endings.map(Some).chain([None]).all(|ended| post.send(Signal::Sandbox(init, ended)).is_ok());
+        let (news, post, init) = (sandbox.news().cannot("watch the sandbox")?, job.post.clone(), sandbox.init);
+        let forward = move || news.map(Some).chain([None]).all(|news| post.send(Signal::Sandbox(init, news)).is_ok());
         std::thread::Builder::new().spawn(forward).cannot("watch the sandbox")?;
         let (gates, watchdog) =
             (Gates::new(job, grants.clone(), filter.clone(), network), Watchdog::start(job, meter, screen.clone())?);
@@ -98,7 +97,6 @@ impl<'a> Session<'a> {
             screen,
             spent: Duration::ZERO,
             paused: false,
-            is_running: false,
         })
     }
 
@@ -117,20 +115,22 @@ impl<'a> Session<'a> {
         self.job.journal.record(Event::Step { name: name.into(), command: command.line() });
         // If init is gone, that is about to be heard.
         let _ = self.sandbox.run(command.argv(), streams);
-        self.is_running = true;
-        self.watchdog.take_breach();
         self.supervise(budget)
     }
 
-    /// Ends a command that has run out of time or passed a limit, so that another can follow. Tells of a kill meanwhile.
-    pub fn abandon(&mut self) -> Result<Option<&'static str>> {
+    /// Ends all that a command has left after running out of time or passing a limit, so that another can follow.
+    pub fn abandon(&mut self) -> Result<()> {
         let _ = self.sandbox.clear();
-        while self.is_running {
-            if let Outcome::Killed(reason) = self.supervise(Budget::default())? {
-                return Ok(Some(reason));
+        loop {
+            match self.job.next_signal(None) {
+                Some(Signal::Sandbox(init, Some(News::Cleared))) if init == self.sandbox.init => break,
+                Some(Signal::Sandbox(init, None)) if init == self.sandbox.init => return Err(Error::host(GONE)),
+                _ => {}
             }
         }
-        Ok(None)
+        // Whatever was noted of it must not count against the next.
+        self.watchdog.take_breach_at_end();
+        Ok(())
     }
 
     fn supervise(&mut self, budget: Budget) -> Result<Outcome> {
@@ -164,12 +164,12 @@ impl<'a> Session<'a> {
                 false => counting_since = Instant::now(),
             }
             match signal {
-                Some(Signal::Sandbox(init, ended)) if init == self.sandbox.init => {
-                    self.is_running = false;
+                Some(Signal::Sandbox(init, news)) if init == self.sandbox.init => {
+                    let ended = if let Some(News::Ended(ended)) = news { Some(ended) } else { None };
                     let over_limit = || self.watchdog.take_breach_at_end().map(Outcome::OverLimit);
                     let outcome =
                         self.job.killed().map(Outcome::Killed).or_else(over_limit).or(ended.map(Outcome::Ended));
-                    return outcome.ok_or_else(|| Error::host("something other than checkrein killed the sandbox"));
+                    return outcome.ok_or_else(|| Error::host(GONE));
                 }
                 Some(Signal::Held(held)) if self.screen.is_some() => self.gates.hold(held)?,
                 Some(Signal::Asked(request, reply)) if self.screen.is_some() => self.gates.ask(*request, reply)?,

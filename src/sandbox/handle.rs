@@ -10,7 +10,7 @@ use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use super::limits::Meter;
 use super::listener::Listener;
 use super::network::Inside;
-use super::protocol::{Ended, Order, Progress, receive_descriptor, send_descriptor};
+use super::protocol::{News, Order, Progress, receive_descriptor, send_descriptor};
 use super::refusal::Refusal;
 use super::view::View;
 use crate::error::Attempt;
@@ -77,7 +77,7 @@ impl Sandbox {
         Ok(Ok(Self { control, pidfd: process::pidfd_open(pid, PidfdFlags::empty())?, init: init.id, meter: None }))
     }
 
-    /// One command runs at a time. Its end arrives through [`Self::endings`].
+    /// One command runs at a time. Its end arrives through [`Self::news`].
     pub fn run(&self, argv: Vec<String>, streams: Streams<'_>) -> io::Result<()> {
         message::write(&self.control, &Order::Start { argv, on_terminal: matches!(streams, Streams::Terminal) })?;
         match streams {
@@ -92,7 +92,7 @@ impl Sandbox {
     }
 
     /// Blocks for each next one, and finishes when the sandbox is gone.
-    pub fn endings(&self) -> io::Result<impl Iterator<Item = Ended> + use<>> {
+    pub fn news(&self) -> io::Result<impl Iterator<Item = News> + use<>> {
         let control = self.control.try_clone()?;
         Ok(std::iter::from_fn(move || message::read(&control).ok()))
     }

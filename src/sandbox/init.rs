@@ -16,7 +16,7 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use super::child::Child;
 use super::freeze::{Freezer, signal_all};
 use super::plan::Plan;
-use super::protocol::{Ended, Order, Progress, Stage, Step, receive_descriptor, send_descriptor};
+use super::protocol::{Ended, News, Order, Progress, Stage, Step, receive_descriptor, send_descriptor};
 use super::{mounts, seccomp};
 use crate::ipc::message;
 
@@ -111,14 +111,22 @@ fn serve(
                 Ok(Order::Start { argv, on_terminal: false }) => {
                     waiting = Some((argv, Some(receive_descriptor(control)?)))
                 }
-                Ok(Order::Clear) => signal_all(Signal::SIGKILL),
+                Ok(Order::Clear) => {
+                    signal_all(Signal::SIGKILL);
+                    while rustix::io::retry_on_intr(|| process::wait(WaitOptions::empty())).is_ok() {}
+                    (running, waiting) = (None, None);
+                    message::write(control, &News::Cleared)?;
+                }
                 Err(_) => return Ok(()),
             }
         }
         while signals.read_signal()?.is_some() {}
-        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+        // What dies with a command stays unreaped until the next one, so that the runner's last count includes it.
+        while (running.is_some() || waiting.is_some())
+            && let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG)
+        {
             if let Some(child) = running.take_if(|child| child.pid == pid.as_raw_nonzero().get()) {
-                message::write(control, &child.ended(status))?;
+                message::write(control, &News::Ended(child.ended(status)))?;
             }
         }
         if !freezer.follow_flags()
@@ -126,7 +134,10 @@ fn serve(
         {
             match Child::start(plan, &argv, output) {
                 Ok(child) => running = Some(child),
-                Err(error) => message::write(control, &Ended::NotStarted(format!("cannot start a process: {error}")))?,
+                Err(error) => message::write(
+                    control,
+                    &News::Ended(Ended::NotStarted(format!("cannot start a process: {error}"))),
+                )?,
             }
         }
     }

@@ -70,7 +70,8 @@ impl Meter {
         let statuses = read_all(&folders, "status");
         let mut hasher = DefaultHasher::new();
         statuses.hash(&mut hasher);
-        let is_busy = std::mem::replace(&mut self.last_seen, hasher.finish()) != self.last_seen;
+        let has_moved = std::mem::replace(&mut self.last_seen, hasher.finish()) != self.last_seen;
+        let is_busy = has_moved || statuses.iter().any(|status| status.contains("State:\tR"));
 
         let (is_short_of_memory, is_crowded) = match self.cgroup.as_ref().map(Cgroup::refusals) {
             Some(now) => {

@@ -36,6 +36,13 @@ pub enum Order {
     Clear,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub enum News {
+    Ended(Ended),
+    /// The answer to [`Order::Clear`]. A command that it cut short gets no `Ended`.
+    Cleared,
+}
+
 /// How the command that init started came to its end.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Ended {

@@ -59,6 +59,7 @@ pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> 
 
     // pnpm picks another store when the project is on another mount, and would then install everything again.
     let pnpm = variable("PNPM_HOME").unwrap_or_else(|| home.join(".local/share/pnpm")).join("store");
+    let pnpm = if pnpm.is_dir() { pnpm } else { home.join(".pnpm-store") };
     let settings = view.folder("home/.config/pnpm")?;
     fs::write(settings.join("rc"), format!("store-dir={}\n", pnpm.display()))?;
     fs::write(settings.join("config.yaml"), format!("storeDir: {}\n", serde_json::json!(pnpm.to_string_lossy())))?;

@@ -1,4 +1,4 @@
-//! Every name here is given a loopback answer by config, and every server is the test's own.
+//! Every name here is given a loopback answer, and every server is the test's own.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -119,6 +119,19 @@ fn a_denied_name_a_raw_socket_and_an_ungranted_port_get_nothing(world: &World) {
     assert_eq!((server.requests(), text(&world.latest_run("plain")["denials"][0]["kind"])), (vec![], "network"));
 }
 
+fn an_allowed_name_that_resolves_to_the_host_needs_its_address_named_too(world: &World) {
+    let server = serve(world, "[network]\nallow = ['rebound.test']");
+    world.configure("roles/named.toml", &format!("[network]\nallow = ['rebound.test', '127.0.0.1:{}']", server.port));
+    world.write("../hosts", "127.0.0.1 rebound.test\n");
+    let both = format!(
+        "for role in online named; do $CHECKREIN run --id $role --role $role -- python3 net.py plain rebound.test {}; done; $CHECKREIN shutdown",
+        server.port
+    );
+    world.shell_after_mounting("mount --bind ../hosts /etc/hosts", &both);
+    assert_has(world.checkrein(&["log", "online"]), "local and private addresses (every role): 127.0.0.1 is one");
+    assert_eq!((world.checkrein(&["log", "named"]), server.requests().len()), ("hello\n".into(), 1));
+}
+
 fn a_granted_host_port_is_reachable_at_the_same_number(world: &World) {
     let server = serve(world, "[network]\nports = [PORT]");
     let fetch = format!("python3 net.py raw localhost {}", server.port);
@@ -173,6 +186,7 @@ fn the_hosts_own_proxy_is_honoured_and_its_login_stays_outside(world: &World) {
 }
 
 as_root_and_as_user!(
+    an_allowed_name_that_resolves_to_the_host_needs_its_address_named_too,
     an_allowed_name_is_reached_in_every_way_with_no_gate,
     an_unlisted_name_opens_one_gate_for_twenty_connections,
     a_denied_name_a_raw_socket_and_an_ungranted_port_get_nothing,

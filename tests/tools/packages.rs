@@ -125,6 +125,20 @@ fn pnpm_adds_a_package_with_no_full_reinstall(world: &World) {
     assert_has(with_node_project(world, "pnpm", "add", "pnpm-lock.yaml"), "Packages: +1\n");
 }
 
+fn pnpm_works_where_its_home_is_on_the_path_and_has_no_store_yet(world: &World) {
+    let (registry, path) = (Registry::start(world), node(world));
+    world.write("package.json", "{}");
+    world.shell("mkdir -p ~/.local/share/pnpm");
+    let add = format!("pnpm add left --registry http://{}/npm/ --config.update-notifier=false", registry.host);
+    let (run, _) = work(
+        world,
+        &format!("PNPM_HOME=~/.local/share/pnpm {path}:~/.local/share/pnpm"),
+        "grep left package.json",
+        &add,
+    );
+    assert_eq!(changed(&run), ["package.json", "pnpm-lock.yaml"]);
+}
+
 fn pip_installs_into_the_projects_venv_and_into_a_new_one(world: &World) {
     let registry = Registry::start(world);
     let index = format!(
@@ -200,6 +214,7 @@ fn make_and_git_do_a_days_work_with_no_gate(world: &World) {
 }
 
 as_root_and_as_user!(
+    pnpm_works_where_its_home_is_on_the_path_and_has_no_store_yet,
     cargo_builds_warm_and_adds_a_crate,
     npm_adds_a_package,
     pnpm_adds_a_package_with_no_full_reinstall,

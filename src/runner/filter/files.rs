@@ -94,6 +94,7 @@ impl Files {
         let (mut sorter, mut files) = (lock(&self.sorter), self.base.source_below(folder).cloned().collect::<Vec<_>>());
         let mut pending = vec![folder.clone()];
         while let Some(folder) = pending.pop().filter(|_| files.len() < 100_000) {
+            // Whether a file of no particular name would be scratch here.
             let is_scratch = sorter.is_scratch(&folder.join("-"));
             for (path, status) in sorter.upper.entries(&folder).ok().filter(|_| !is_scratch).unwrap_or_default() {
                 match status.kind {
@@ -132,11 +133,11 @@ impl Filter {
             let caller = caller_of(&call)?;
             let lineage = self.lineage(&caller);
             let is_approved = lock(&self.marks).passes(&lineage).any(|pass| matches!(pass, Pass::Approved { .. }));
-            for (ruling, path, _) in rulings.iter_mut().filter(|(ruling, ..)| ruling.decision == Decision::Ask) {
+            for (ruling, path, _) in rulings.iter_mut().filter(|(ruling, ..)| is_about_deleting(ruling)) {
                 if is_approved {
                     self.grants.lock().accepted.insert((ruling.rule.clone(), path.clone()));
                     (ruling.decision, ruling.rule) = (Decision::Allow, "part of an approved command".into());
-                } else if caller.name == "git" && is_about_deleting(ruling) {
+                } else if caller.name == "git" {
                     (ruling.decision, ruling.rule) = (Decision::Allow, "git deletes a file to write it anew".into());
                 }
             }
