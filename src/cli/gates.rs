@@ -69,20 +69,12 @@ pub fn answer(here: &Here, id: GateId, approved: bool, scope: Scope, reason: Opt
         return Err(Error::usage("the answer is empty").hint("say something, or decline with `checkrein deny`"));
     }
     let reason = reason.filter(|reason| !reason.trim().is_empty());
-    let request =
-        ops::answer::answer(&here.context, id, Answer { approved, scope, reason, by: Answerer::CommandLine })?.request;
-    let verb = if approved { "approved" } else { "denied" };
-    output::line(match scope {
-        Scope::Once if request.kind == GateKind::Question && approved => {
-            format!("answered: {}", text::shorten(&request.subject, 200))
-        }
-        Scope::Once if request.kind == GateKind::Network => {
-            format!("{verb} for the rest of the run: {}", request.covers)
-        }
-        Scope::Once => format!("{verb}: {}", text::shorten(&request.subject, 200)),
-        Scope::Run => format!("{verb} for the rest of the run: {}", request.covers),
+    let answer = Answer { approved, scope, reason, by: Answerer::CommandLine };
+    let decided = ops::answer::answer(&here.context, id, answer.clone())?.request.answered_in_words(&answer);
+    match scope {
         Scope::Always => {
-            format!("{verb} always: {} (saved in {})", request.covers, answers::path(&here.context.places).display())
+            output::line(format_args!("{decided} (saved in {})", answers::path(&here.context.places).display()))
         }
-    })
+        _ => output::line(decided),
+    }
 }

@@ -31,12 +31,12 @@ pub fn roles(chosen: Option<&Path>, name: Option<&str>, json: bool) -> Result<()
     let (places, roles) = open(chosen)?;
     warn_of_untrusted(&roles);
     let Some(name) = name else {
-        let all = roles.names().iter().map(|name| roles.load(name)).collect::<Result<Vec<_>>>()?;
-        return if json {
-            output::json(&all.iter().map(role_text::json).collect::<Vec<_>>())
-        } else {
-            role_text::table(&all)
-        };
+        // One broken file must not hide the rest.
+        let (all, broken): (Vec<_>, Vec<_>) =
+            roles.names().iter().map(|name| roles.load(name)).partition(Result::is_ok);
+        let all: Vec<_> = all.into_iter().flatten().collect();
+        if json { output::json(&all.iter().map(role_text::json).collect::<Vec<_>>()) } else { role_text::table(&all) }?;
+        return broken.into_iter().try_for_each(|role| role.map(drop));
     };
     let role = roles.load(name)?;
     let answers = crate::config::answers::load(&places, &roles.project, name)?;

@@ -140,8 +140,9 @@ impl RoleFile {
         files.git = self.files.git.or(files.git);
 
         sources.insert(String::new(), source.name().into());
-        sources
-            .extend(self.files.write.as_ref().map(|list| ("files.write".into(), source.position(list.span().start))));
+        for (key, list) in [("files.read", &self.files.read), ("files.write", &self.files.write)] {
+            sources.extend(list.as_ref().map(|list| (key.into(), source.position(list.span().start))));
+        }
         for (key, default, given) in [
             ("commands.default", &mut commands.default, &self.commands.default),
             ("network.default", &mut network.default, &self.network.default),
@@ -213,6 +214,10 @@ fn port(number: i64) -> Result<u16> {
 }
 
 fn host_rule(text: &str) -> Result<()> {
+    if text.split(':').next().is_some_and(|host| host.eq_ignore_ascii_case("localhost")) {
+        return Err(Error::usage("inside a sandbox, localhost is the sandbox")
+            .hint("for a server on this machine, list its port: ports = [5432]"));
+    }
     HostRule::parse(text).map(drop).map_err(|why| {
         Error::usage(format!("\"{text}\" cannot be a network rule: {why}"))
             .hint("write \"example.com\", \"*.example.com:443\" or \"10.0.0.0/8\"")

@@ -9,7 +9,8 @@ use super::task::{self, Flags};
 use super::{answers, trust};
 use crate::error::Result;
 
-const ROLE_KEYS: [&str; 7] = ["extends", "env", "files", "commands", "network", "gates", "limits"];
+const ROLE_KEYS: [&str; 11] =
+    ["model", "propose", "tools", "actions", "extends", "env", "files", "commands", "network", "gates", "limits"];
 const TASK_KEYS: [&str; 5] = ["command", "goal", "agent", "check", "deliver"];
 
 /// Gives what kind of file it took this for: by its name, its folder, and else by its keys.

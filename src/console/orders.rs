@@ -4,7 +4,6 @@ use std::sync::mpsc::Receiver;
 
 use super::state::{Message, Post};
 use crate::domain::gate::{Answer, GateId};
-use crate::domain::text;
 use crate::error::Result;
 use crate::ops::target::Target;
 use crate::ops::{self, Context};
@@ -29,13 +28,7 @@ pub fn serve(context: &Context, orders: &Receiver<Order>, post: &Post) {
 fn carry_out(context: &Context, order: Order) -> Result<Option<String>> {
     match order {
         Order::Answer(gate, answer) => {
-            let verb = match (answer.approved, &answer.reason) {
-                (true, Some(_)) => "answered",
-                (true, None) => "approved",
-                (false, _) => "denied",
-            };
-            let request = ops::answer::answer(context, gate, answer)?.request;
-            return Ok(Some(format!("{verb}: {}", text::shorten(&request.subject, 200))));
+            return Ok(Some(ops::answer::answer(context, gate, answer.clone())?.request.answered_in_words(&answer)));
         }
         Order::Apply { target, force } => ops::apply::request(context, &target, force).map(drop),
         Order::Discard(target) => ops::discard::discard(context, &target),

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
+use crossterm::event::KeyCode;
 use ratatui::layout::Rect;
 use tui_input::Input;
 
@@ -34,7 +35,7 @@ pub struct State {
     pub mode: Mode,
     pub card: Option<Card>,
     /// When a key that answers was last pressed, unless another key has been since.
-    pub last_answer_key: Option<Instant>,
+    pub last_answer_key: Option<(KeyCode, Instant)>,
     pub notice: Option<(Tone, String)>,
     pub frame: Option<(RunKey, Frame)>,
     pub diff: Option<(RunKey, Vec<DiffLine>)>,
@@ -221,6 +222,11 @@ impl State {
     /// The task after the selected one that needs the developer, going round.
     pub fn next_need(&self) -> Option<&Status> {
         let needs = || self.board.tasks.iter().filter(|status| Group::of(status) == Group::NeedsYou);
+        // A gate holds a run up, and a review does not.
+        let gate = needs().find(|status| !status.gates.is_empty()).filter(|_| self.gate().is_none());
+        if gate.is_some() {
+            return gate;
+        }
         needs().skip_while(|status| Some(status.task.key) != self.selected).nth(1).or_else(|| needs().next())
     }
 }

@@ -53,8 +53,8 @@ fn press(state: &mut State, key: KeyEvent, now: Instant) -> Option<Effect> {
     state.notice = None;
     let action = Action::for_key(key);
     let is_answer = action.is_some_and(|action| Action::ANSWERS.contains(&action));
-    let repeats = std::mem::replace(&mut state.last_answer_key, is_answer.then_some(now))
-        .is_some_and(|last| now.saturating_duration_since(last) < REPEAT_GAP);
+    let repeats = std::mem::replace(&mut state.last_answer_key, is_answer.then_some((key.code, now)))
+        .is_some_and(|(code, last)| code == key.code && now.saturating_duration_since(last) < REPEAT_GAP);
     let control = key.modifiers.contains(KeyModifiers::CONTROL);
     let cancels = key.code == KeyCode::Esc || (control && key.code == KeyCode::Char('c'));
 
@@ -208,9 +208,8 @@ fn answer_card(state: &mut State, action: Action) -> Option<Effect> {
         Action::ApproveAlways => Mode::Confirm(Box::new(Question {
             title: "Approve always?",
             text: format!(
-                "This saves a rule in your answers.toml:\n\nallow {} \"{}\" for the role {} in {}",
-                request.kind,
-                request.covers,
+                "This saves a rule in your answers.toml:\n\nallow {}, for the role {} in {}",
+                request.scope_in_words(),
                 status.task.role.name,
                 state.short_path(&status.task.project.to_string_lossy())
             ),

@@ -128,6 +128,31 @@ impl Request {
         Self::new(kind, subject, ruling.rule.clone(), ruling.covers.clone())
     }
 
+    /// All that an answer for the run, or for always, is about.
+    pub fn scope_in_words(&self) -> String {
+        match self.kind {
+            GateKind::Network => format!("connections to {}, at any port", self.covers),
+            GateKind::Request | GateKind::Question => self.covers.clone(),
+            GateKind::Command if self.rule.starts_with("commands.default") => {
+                format!("every `{}` command", self.covers)
+            }
+            GateKind::Command | GateKind::File => format!("all that {} holds", self.rule),
+        }
+    }
+
+    /// What has just been decided, for the developer who decided it.
+    pub fn answered_in_words(&self, answer: &Answer) -> String {
+        let verb = if answer.approved { "approved" } else { "denied" };
+        match (self.standing(0, answer), self.kind) {
+            (Some(standing), _) if standing.always => format!("{verb} always: {}", self.scope_in_words()),
+            (Some(_), _) => format!("{verb} for this run: {}", self.scope_in_words()),
+            (None, GateKind::Question) if answer.approved => {
+                format!("answered: {}", super::text::shorten(&self.subject, 200))
+            }
+            (None, _) => format!("{verb}: {}", super::text::shorten(&self.subject, 200)),
+        }
+    }
+
     pub fn in_words(&self) -> String {
         let Self { subject, rule, .. } = self;
         match (self.kind, self.touch) {

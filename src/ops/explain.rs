@@ -9,8 +9,8 @@ use crate::domain::change::Touch;
 use crate::domain::path::RelPath;
 use crate::domain::role::{Decision, Role, Ruling};
 use crate::error::{Error, Result};
-use crate::policy::host_rule::Destination;
-use crate::policy::invocation::Invocation;
+use crate::policy::host_rule::{Destination, Host};
+use crate::policy::invocation::{Invocation, is_shell};
 use crate::policy::permissions::Permissions;
 use crate::workspace::sorter;
 
@@ -24,9 +24,16 @@ pub fn explain(places: &Places, roles: &Roles, role: &Role, subject: Subject) ->
     let mut permissions = Permissions::new(role)?;
     answers::load(places, &roles.project, &role.name)?.into_iter().for_each(|answer| permissions.add(answer));
     match subject {
-        Subject::Command(words) => Ok(command(&permissions, words, &roles.project)),
+        Subject::Command(words) => Ok(match &words[..] {
+            [line] if line.contains(' ') => {
+                command(&permissions, vec!["sh".into(), "-c".into(), line.clone()], &roles.project)
+            }
+            _ => command(&permissions, words, &roles.project),
+        }),
         Subject::File(path, touch) => {
             let path = in_project(&path, &roles.project)?;
+            // What holds for a folder is what holds for the files in it.
+            let path = if roles.project.join(path.as_path()).is_dir() { path.join("-") } else { path };
             let submitter = super::submitter::with_environment(&super::submitter::identity(&roles.project), role);
             let ruling = permissions.file(&path, touch);
             let (rule, source) = (
@@ -48,12 +55,22 @@ pub fn explain(places: &Places, roles: &Roles, role: &Role, subject: Subject) ->
                 Error::usage(format!("\"{text}\" is not a host: {why}"))
                     .hint("give one such as example.com or example.com:8080")
             };
-            Ok(permissions.host(&destination.map_err(bad)?))
+            let destination = destination.map_err(bad)?;
+            let mut ruling = permissions.host(&destination);
+            if matches!(destination.host, Host::Address(address) if address.is_loopback())
+                && !permissions.ports().contains(&destination.port)
+            {
+                ruling.reason = Some(
+                    "tools inside take localhost for the sandbox itself; a port of this machine goes in network.ports"
+                        .into(),
+                );
+            }
+            Ok(ruling)
         }
     }
 }
 
-/// The filter judges `env` and then what that starts. The second is the one that matters.
+/// The filter judges `env` or a shell, and then each thing that it starts. The strictest is the one that matters.
 fn command(permissions: &Permissions, words: Vec<String>, project: &Path) -> Ruling {
     let mut invocation = Invocation::of(words);
     let searched = std::env::var_os("PATH").filter(|_| !invocation.path.contains('/'));
@@ -64,12 +81,40 @@ fn command(permissions: &Permissions, words: Vec<String>, project: &Path) -> Rul
         .find_map(|folder| folder.join(&invocation.path).canonicalize().ok().filter(|it| it.is_file()));
     invocation.resolved = found.map(|path| path.to_string_lossy().into_owned());
     let ruling = permissions.command(&invocation);
-    let started: Vec<String> =
-        invocation.arguments().iter().skip_while(|word| word.starts_with('-') || word.contains('=')).cloned().collect();
-    match invocation.program() == "env" && ruling.decision == Decision::Allow && !started.is_empty() {
-        true => command(permissions, started, project),
-        false => ruling,
-    }
+    let started = match invocation.arguments() {
+        [flags, line, ..] if is_shell(invocation.program()) && flags.starts_with('-') && flags.ends_with('c') => {
+            commands_in(line)
+        }
+        rest if invocation.program() == "env" => {
+            vec![rest.iter().skip_while(|word| word.starts_with('-')).cloned().collect()]
+        }
+        _ => Vec::new(),
+    };
+    let programs = started
+        .into_iter()
+        .map(|words: Vec<String>| words.into_iter().skip_while(|word| word.contains('=')).collect::<Vec<_>>());
+    let rulings = programs.filter(|words| !words.is_empty()).map(|words| command(permissions, words, project));
+    let severity = |ruling: &Ruling| (ruling.decision == Decision::Deny, ruling.decision == Decision::Ask);
+    rulings.fold(ruling, |worst, next| if severity(&next) >= severity(&worst) { next } else { worst })
+}
+
+/// The simple commands of a shell line, as far as they can be told without running it.
+fn commands_in(line: &str) -> Vec<Vec<String>> {
+    const NO_PROGRAMS: [&str; 8] = ["cd", "export", "set", "exit", "for", "done", "fi", "}"];
+    const LEAD_IN: [&str; 9] = ["if", "then", "else", "do", "while", "until", "exec", "!", "{"];
+    let mut quote = None;
+    let parts = line.split(|character| {
+        match (quote, character) {
+            (None, '\'' | '"') => quote = Some(character),
+            (Some(open), _) if open == character => quote = None,
+            _ => {}
+        }
+        quote.is_none() && ";&|()`\n".contains(character)
+    });
+    let words = parts.filter_map(|part| shell_words::split(part).ok());
+    let commands =
+        words.map(|words| words.into_iter().skip_while(|word| LEAD_IN.contains(&word.as_str())).collect::<Vec<_>>());
+    commands.filter(|words| words.first().is_some_and(|first| !NO_PROGRAMS.contains(&first.as_str()))).collect()
 }
 
 /// A relative path starts at the current folder if that is in the project, and else at the project's root.

@@ -18,12 +18,17 @@ pub struct FilePolicy {
     protect: Patterns,
     /// For a path that no rule lets the role write.
     outside: Ruling,
+    unread: Ruling,
     pub shows_git: bool,
 }
 
 impl FilePolicy {
     pub fn new(role: &Role) -> Result<Self> {
         let files = &role.files;
+        let beyond = |key: &str, rules: &[Rule]| Ruling {
+            rule: format!("{key} {:?} ({})", rules.iter().map(|rule| &rule.text).collect::<Vec<_>>(), role.name),
+            ..Ruling::by_default(role, key, Decision::Deny)
+        };
         Ok(Self {
             role: role.name.clone(),
             read: Patterns::new(&files.read)?,
@@ -34,14 +39,8 @@ impl FilePolicy {
             ask: Patterns::new(&files.ask)?,
             ask_delete: Patterns::new(&files.ask_delete)?,
             protect: Patterns::new(&files.protect)?,
-            outside: Ruling {
-                rule: format!(
-                    "files.write {:?} ({})",
-                    files.write.iter().map(|rule| &rule.text).collect::<Vec<_>>(),
-                    role.name
-                ),
-                ..Ruling::by_default(role, "files.write", Decision::Deny)
-            },
+            outside: beyond("files.write", &files.write),
+            unread: Ruling { by_default: false, ..beyond("files.read", &files.read) },
             shows_git: files.git != Some(false),
         })
     }
@@ -50,7 +49,14 @@ impl FilePolicy {
     pub fn hides(&self, path: &RelPath, is_dir: bool, tracked: bool) -> bool {
         let hidden = self.hide.find(path, is_dir).is_some()
             || (!tracked && !is_dir && self.hide_untracked.find(path, false).is_some());
-        (hidden && self.show.find(path, is_dir).is_none()) || self.read.find(path, is_dir).is_none()
+        // Without the ignore files, all scratch would count as change.
+        let is_read = self.read.find(path, is_dir).is_some()
+            || (path.name() == ".gitignore" && self.is_read_folder(&path.parent()));
+        (hidden && self.show.find(path, is_dir).is_none()) || !is_read
+    }
+
+    fn is_read_folder(&self, folder: &RelPath) -> bool {
+        folder.is_root() || self.read.reach_below(folder)
     }
 
     /// Whether a rule on what is seen names something below `folder`, which then cannot be taken as a whole.
@@ -97,6 +103,10 @@ impl FilePolicy {
             return by(Decision::Deny, "files.hide", rule);
         }
         match (self.write.find(path, false), self.ask.find(path, false)) {
+            // Only a rule that names a place lets a role write where it cannot read.
+            (Some(write), _) if write.text == "**" && self.read.find(path, false).is_none() => {
+                Ruling { covers: path.to_string(), ..self.unread.clone() }
+            }
             (Some(write), ask) if ask.is_none_or(|ask| specificity(&write.text) > specificity(&ask.text)) => {
                 match self.ask_delete.find(path, false).filter(|_| touch == Touch::Delete) {
                     // An answer about deleting must not be mistaken for one about the same pattern in `ask`.

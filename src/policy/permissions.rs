@@ -146,7 +146,7 @@ impl Permissions {
         let Some((answer, _)) = found else { return ruling };
         Ruling {
             decision: if answer.approved { Decision::Allow } else { Decision::Deny },
-            rule: format!("{}, answered {}", ruling.rule, if answer.always { "always" } else { "for this run" }),
+            rule: format!("an answer {} to {}", if answer.always { "for always" } else { "for this run" }, ruling.rule),
             source: answer.source.clone(),
             reason: answer.explanation.clone(),
             by_default: false,
@@ -173,6 +173,12 @@ impl Granted {
             Wish::Host(text) => match HostRule::parse(text)? {
                 range if range.names_addresses() && range.single().is_none() => {
                     return Err("it is a whole range of addresses".into());
+                }
+                rule if rule
+                    .single()
+                    .is_some_and(|it| matches!(it.host, Host::Address(address) if address.is_loopback())) =>
+                {
+                    return Err("a server on the host itself is reached with --port".into());
                 }
                 rule => Self::Host(rule),
             },

@@ -21,6 +21,7 @@ use crate::domain::role::{Role, rules};
 fn permissions(set_up: impl FnOnce(&mut Role)) -> Permissions {
     let mut role = Role::default();
     (role.commands.default, role.network.default) = (Some(Allow), Some(Ask));
+    role.files.read = rules(&["**"]);
     set_up(&mut role);
     Permissions::new(&role).unwrap()
 }

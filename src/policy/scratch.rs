@@ -35,5 +35,10 @@ pub fn is_temporary(name: &OsStr) -> bool {
         || ["tmp", ".tmp", ".#"].iter().any(|start| name.starts_with(start))
         || name.contains(".tmp.")
         || name == "4913"
-        || (name.len() == 9 && name.starts_with("sed") && !name.contains('.'))
+        || is_seds(&name)
+}
+
+/// `sed -i` writes to such a name first, which says nothing of the file that it is about to replace.
+pub fn is_seds(name: &str) -> bool {
+    name.len() == 9 && name.starts_with("sed") && name.bytes().all(|byte| byte.is_ascii_alphanumeric())
 }

@@ -136,8 +136,17 @@ impl<'a> Gates<'a> {
     fn answer_at_hand(&self, request: &Request) -> Option<Answer> {
         let mut grants = self.grants.lock();
         let wish = Wish::parse(&request.covers).filter(|_| request.kind == GateKind::Request);
-        let forbidding = wish.as_ref().and_then(|wish| grants.permissions.on_wish(wish));
-        if let Some(ruling) = forbidding.filter(|it| it.decision == Decision::Deny && !it.by_default && !it.by_answer) {
+        let as_it_stands = wish.as_ref().and_then(|wish| grants.permissions.on_wish(wish));
+        if as_it_stands.as_ref().is_some_and(|ruling| ruling.decision == Decision::Allow) {
+            return Some(Answer {
+                approved: true,
+                scope: Scope::Once,
+                reason: Some("it is allowed already".into()),
+                by: Answerer::Role,
+            });
+        }
+        if let Some(ruling) = as_it_stands.filter(|it| it.decision == Decision::Deny && !it.by_default && !it.by_answer)
+        {
             return Some(Answer::unanswered(
                 Answerer::Role,
                 format!("{} forbids it, and no request lifts that", ruling.rule),

@@ -23,7 +23,12 @@ impl Refusal {
         let wish = match request.kind {
             GateKind::File => Wish::Write(ruling.covers.clone()),
             GateKind::Network => {
-                let local_port = request.subject.strip_prefix("127.0.0.1:").and_then(|port| port.parse().ok());
+                let local_port = request
+                    .subject
+                    .rsplit(':')
+                    .next()
+                    .filter(|_| matches!(&*ruling.covers, "127.0.0.1" | "[::1]"))
+                    .and_then(|port| port.parse().ok());
                 local_port.map_or_else(|| Wish::Host(ruling.covers.clone()), Wish::Port)
             }
             _ => Wish::Command(ruling.covers.clone()),
@@ -36,7 +41,7 @@ impl Refusal {
             _ if ruling.decision == Decision::Deny && !ruling.by_answer => {
                 "`checkrein agent request` cannot lift this rule. If the task needs it: checkrein agent report blocked --reason TEXT".into()
             }
-            _ => "If the task needs it, use `checkrein agent request`, or: checkrein agent report blocked --reason TEXT".into(),
+            _ => "If the task needs it: checkrein agent report blocked --reason TEXT".into(),
         };
         let line = format!(
             "checkrein: denied {}. {}",

@@ -44,7 +44,8 @@ impl Meter {
         // These lie beyond the limits, which then can be named, and only bound how far a runaway gets between readings.
         let backstops = [
             (Resource::Nproc, limits.processes.map(|count| 2 * count + 16)),
-            (Resource::Fsize, limits.disk.map(|bytes| bytes.saturating_mul(2))),
+            // A file in /dev/shm is memory.
+            (Resource::Fsize, limits.disk.max(limits.memory).map(|bytes| bytes.saturating_mul(2))),
             (Resource::Core, Some(0)),
         ];
         for (resource, most) in backstops.into_iter().filter_map(|(resource, most)| Some((resource, most?))) {

@@ -73,15 +73,25 @@ impl Call {
         self.answer(-(errno as i32), 0);
     }
 
-    /// Writes `line` to the caller's standard error, then fails the call. That may be a full pipe, so a thread does it.
+    /// Writes `line` to the caller's standard error, then fails the call.
     pub fn refuse(&self, line: String) {
+        self.say_then(line, |call| call.fail(Errno::EPERM));
+    }
+
+    /// The same, and then lets the call go on.
+    pub fn warn(&self, line: String) {
+        self.say_then(line, |call| _ = call.allow());
+    }
+
+    /// The stream may be a full pipe, so a thread does it.
+    fn say_then(&self, line: String, answer: fn(&Self)) {
         let call = self.clone();
-        let explain = move || {
+        let say = move || {
             call.standard_errors().iter().for_each(|stream| tell(stream, &line));
-            call.fail(Errno::EPERM);
+            answer(&call);
         };
-        if std::thread::Builder::new().spawn(explain).is_err() {
-            self.fail(Errno::EPERM);
+        if std::thread::Builder::new().spawn(say).is_err() {
+            answer(self);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,7 @@ pub struct Repository {
 /// What stands at a path below the sandbox's `.git`.
 pub enum Piece {
     Copy(PathBuf),
-    Text(String),
+    Made(Vec<u8>),
 }
 
 /// A folder of the host's objects, and where a sandbox finds it.
@@ -105,13 +105,13 @@ impl Repository {
         let common = RelPath::new(if apart { "common" } else { "" });
         let alternates = self.object_stores().first().map(|store| format!("{}\n", store.inside.display()));
         let mut pieces = vec![
-            (common.join("config"), Piece::Text(self.settings())),
-            (common.join("objects/info/alternates"), Piece::Text(alternates.unwrap_or_default())),
+            (common.join("config"), Piece::Made(self.settings().into())),
+            (common.join("objects/info/alternates"), Piece::Made(alternates.unwrap_or_default().into())),
             // git wants the folder even when every ref is packed, and passes over a dot file.
-            (common.join("refs/.keep"), Piece::Text(String::new())),
+            (common.join("refs/.keep"), Piece::Made(Vec::new())),
         ];
         if apart {
-            pieces.push((RelPath::new("commondir"), Piece::Text("common\n".into())));
+            pieces.push((RelPath::new("commondir"), Piece::Made("common\n".into())));
             copy(&self.own, "reftable".as_ref(), &RelPath::root(), &mut pieces);
         }
         let names = fs::read_dir(&self.own).into_iter().flatten().flatten().map(|entry| entry.file_name());
@@ -123,6 +123,39 @@ impl Repository {
             copy(&self.common, name.as_ref(), &common, &mut pieces);
         }
         pieces
+    }
+
+    /// The index with `absent` marked as not in the work tree, so that git neither misses those files nor brings them back.
+    /// The real index is left alone.
+    pub fn index_without(&self, absent: &[&Path], scratch: &Path) -> Result<Vec<u8>, String> {
+        let prepare = || {
+            let folder = tempfile::tempdir_in(scratch)?;
+            let (index, list) = (folder.path().join("index"), folder.path().join("absent"));
+            // git tells which entries to distrust by comparing their times with the index's own.
+            let written = fs::metadata(self.own.join("index"))?.modified()?;
+            fs::write(&index, fs::read(self.own.join("index"))?)?;
+            fs::File::open(&index)?.set_modified(written)?;
+            fs::write(
+                &list,
+                absent
+                    .iter()
+                    .flat_map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"].concat())
+                    .collect::<Vec<_>>(),
+            )?;
+            std::io::Result::Ok((index, fs::File::open(list)?, folder))
+        };
+        let (index, list, _folder) = prepare().map_err(|error| error.to_string())?;
+        let mut git = self.git();
+        git.env("GIT_INDEX_FILE", &index)
+            .args(["-c", "core.hooksPath=/dev/null", "-c", "core.splitIndex=false"])
+            .stdin(list);
+        git.arg("--git-dir").arg(&self.own).arg("--work-tree").arg(&self.work_tree).args([
+            "update-index",
+            "--skip-worktree",
+            "-z",
+            "--stdin",
+        ]);
+        output(git).and_then(|_| fs::read(index).map_err(|error| error.to_string()))
     }
 
     fn settings(&self) -> String {
@@ -191,7 +224,7 @@ fn copy(from: &Path, name: &Path, to: &RelPath, pieces: &mut Vec<(RelPath, Piece
 }
 
 fn output(mut git: Command) -> Result<Vec<u8>, String> {
-    let output = git.stdin(Stdio::null()).output().map_err(|error| format!("git cannot be started: {error}"))?;
+    let output = git.output().map_err(|error| format!("git cannot be started: {error}"))?;
     match output.status.success() {
         true => Ok(output.stdout),
         false => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),

@@ -85,7 +85,7 @@ impl LayerWriter<'_> {
         let pinned = self.before.files.get(path)?;
         let same = match &seen.piece {
             None => pinned.is_current(self.project, path, &seen.status),
-            Some(Piece::Text(text)) => Digest::of(text.as_bytes()) == pinned.version.content,
+            Some(Piece::Made(bytes)) => Digest::of(bytes) == pinned.version.content,
             Some(Piece::Copy(_)) if pinned.settled && pinned.status == seen.status => true,
             Some(Piece::Copy(file)) => {
                 std::fs::read(file).is_ok_and(|bytes| Digest::of(&bytes) == pinned.version.content)
@@ -103,7 +103,7 @@ impl LayerWriter<'_> {
         Ok(match &seen.piece {
             None => self.project.content(path, form(&seen.status))?,
             Some(Piece::Copy(file)) => Box::new(File::open(file)?),
-            Some(Piece::Text(text)) => Box::new(text.as_bytes()),
+            Some(Piece::Made(bytes)) => Box::new(&bytes[..]),
         })
     }
 

@@ -140,20 +140,30 @@ impl Walk<'_> {
     fn add_repository(&mut self, folder: &RelPath, dot_git: Status) -> bool {
         let work_tree = self.project.root.join(folder.as_path());
         let Some(repository) = Repository::at(&work_tree, &self.project.submitter) else { return false };
-        match repository.tracked() {
-            Ok(paths) => self.tracked.extend(paths.iter().map(|path| folder.join(path.as_path()))),
-            Err(why) => self.survey.notes.push(format!("the ignore files alone decide what is source, since {why}")),
-        }
+        let tracked = repository.tracked().unwrap_or_else(|why| {
+            self.survey.notes.push(format!("the ignore files alone decide what is source, since {why}"));
+            Vec::new()
+        });
+        self.tracked.extend(tracked.iter().map(|path| folder.join(path.as_path())));
         // History would give away what a hidden folder holds.
         if !self.project.policy.shows_git || (!folder.is_root() && self.project.policy.hides(folder, true, true)) {
             return true;
         }
+        let is_absent = |path: &&RelPath| self.project.policy.hides(&folder.join(path.as_path()), false, true);
+        let absent: Vec<_> = tracked.iter().filter(is_absent).map(RelPath::as_path).collect();
+        let mut pieces = repository.pieces();
+        if !absent.is_empty() {
+            match repository.index_without(&absent, &self.project.bases) {
+                Ok(index) => pieces.push((RelPath::new("index"), Piece::Made(index))),
+                Err(why) => self.survey.notes.push(format!("git will take the hidden files for deleted, since {why}")),
+            }
+        }
         self.survey.object_stores.extend(repository.object_stores());
-        for (name, piece) in repository.pieces() {
+        for (name, piece) in pieces {
             let path = folder.join(".git").join(name.as_path());
             let status = match &piece {
                 Piece::Copy(file) => File::open(file).and_then(Status::of).ok(),
-                Piece::Text(_) => Some(Status { kind: Kind::File, mode: 0o644, ..dot_git }),
+                Piece::Made(_) => Some(Status { kind: Kind::File, mode: 0o644, ..dot_git }),
             };
             let Some(status) = status else { continue };
             for above in path.folders().filter(|above| above.as_bytes().len() > folder.as_bytes().len()) {

@@ -25,6 +25,7 @@ fn every_way_to_touch_a_protected_file_is_refused_at_that_moment(world: &World) 
         "exec 7< src/app.txt; echo x > /dev/fd/7".into(),
         "echo x > /proc/self/cwd/src/app.txt".into(),
         "cp notes.txt src/app.txt".into(),
+        "sed -i s/good/bad/ src/app.txt".into(),
         python("os.truncate('src/app.txt', 0)"),
         python("os.unlink('app.txt', dir_fd=os.open('src', 0))"),
     ];
@@ -54,8 +55,8 @@ fn a_role_that_writes_nothing_runs_the_tests_and_cannot_change_the_source(world:
             .iter()
             .for_each(|part| assert_has(&log, part));
         assert_eq!(
-            (text(&run["verdict"]), &run["files"], &denied(&run)[1..]),
-            ("verified", &json!([]), &["new.py", "notes.txt"][..])
+            (text(&run["verdict"]), &run["files"], &denied(&run)[..]),
+            ("verified", &json!([]), &["shop.py", "new.py", "notes.txt"][..])
         );
     }
 }
@@ -66,7 +67,9 @@ fn editors_temporaries_pass_beside_a_file_that_the_role_may_write(world: &World)
                  sed s/two/2/ notes.txt > anything.new; mv anything.new notes.txt
                  mv notes.txt notes.txt~; sed s/three/3/ notes.txt~ > notes.txt; rm notes.txt~
                  head -n 3 notes.txt; touch src/beside-nothing-writable 2>/dev/null || echo refused";
-    assert_eq!(world.inside_as("one-file", "editor", agent), "1\n2\n3\nrefused\n");
+    let warning =
+        "checkrein: the role may not add anything.new. It passes as a temporary, and the run is rejected if it stays";
+    assert_eq!(world.inside_as("one-file", "editor", agent), format!("{warning}\n1\n2\n3\nrefused\n"));
     let run = world.latest_run("editor");
     assert_eq!(
         (text(&run["verdict"]), &run["files"]),

@@ -89,16 +89,19 @@ fn a_granted_request_lifts_a_default_for_the_run_its_checks_and_its_verdict(worl
 }
 
 fn no_request_lifts_a_rule_that_denies(world: &World) {
-    world.configure("roles/firm.toml", "[files]\nprotect = ['src/app.txt']\n[network]\ndeny = ['*.bad.test']");
+    world.configure(
+        "roles/firm.toml",
+        "[files]\nwrite = ['/notes.txt']\nprotect = ['src/app.txt']\n[network]\ndeny = ['*.bad.test']",
+    );
     let agent =
-        "for wish in '--command sudo' '--write src/app.txt' '--host a.bad.test' '--write ../x' '--host 0.0.0.0/0'; do
+        "for wish in '--command sudo' '--write src/app.txt' '--host a.bad.test' '--write ../x' '--host 0.0.0.0/0' '--write notes.txt'; do
                      checkrein agent request $wish --reason please 2>/dev/null; echo $?
                  done
                  checkrein agent request --write 'src/**' --reason please; echo x > src/app.txt";
     world.add("pushy", &["--role", "firm"], agent);
     world.release("pushy");
     assert_eq!(world.wait("pushy")["files"], json!([]));
-    assert!(world.checkrein(&["log", "pushy"]).starts_with("1\n1\n1\n2\n2\ngranted"));
+    assert!(world.checkrein(&["log", "pushy"]).starts_with("1\n1\n1\n2\n2\nit is allowed already\n0\ngranted"));
     assert_eq!(world.gates_opened("pushy"), ["write src/**"]);
 }
 
@@ -111,7 +114,10 @@ fn a_denial_can_last_for_the_run_or_for_always(world: &World) {
 
     world.add("second", &[], "git push; true");
     world.checkrein(&["deny", &world.gate("second").0, "--always", "--reason", "never"]);
-    assert_has(world.inside("third", "git push || true"), "answered always: the developer said no: never");
+    assert_has(
+        world.inside("third", "git push || true"),
+        "an answer for always to commands.ask \"git push\" (coder): the developer said no: never",
+    );
     assert_has(world.checkrein(&["explain", "--", "git", "push"]), "answers.toml:3");
 }
 

@@ -73,6 +73,9 @@ fn explain_gives_the_decision_and_the_rule_with_its_file_and_line(world: &World)
     for (role, arguments, decision, rule, source) in [
         ("own", &["--", "/usr/bin/curl", "x"][..], "deny", "commands.deny \"curl\" (own)", "own.toml:6"),
         ("own", &["--", "env", "A=b", "g", "push"], "ask", "commands.ask \"git push\"", "built-in coder.toml:"),
+        ("own", &["--", "git push"], "ask", "commands.ask \"git push\"", "built-in coder.toml:"),
+        ("own", &["--", "sh", "-c", "cd src && echo 'a; git push' | A=b curl x"], "deny", "curl", "own.toml:6"),
+        ("own", &["--delete", "src"], "allow", "files.write", "own.toml:2"),
         ("own", &["--", "git", "stash", "push"], "allow", "commands.default", "built-in coder.toml:"),
         ("own", &["--write", "src/../src/new.rs"], "allow", "files.write \"src/**\"", "own.toml:2"),
         ("own", &["--write", "notes.txt"], "deny", "files.write [\"src/**\"]", "own.toml:2"),

@@ -160,6 +160,19 @@ fn hidden_files_leave_no_placeholder_even_after_sigkill(world: &World) {
     assert_eq!((world.shell(LISTING), world.shell("git status --short")), (before, String::new()));
 }
 
+fn git_neither_misses_nor_brings_back_a_tracked_file_that_is_hidden(world: &World) {
+    world.configure("roles/hiding.toml", "[files]\nhide = ['notes.txt']");
+    world.configure("roles/reading.toml", "[files]\nread = ['src/**']");
+    let index = std::fs::read(world.project.join(".git/index")).unwrap();
+    let agent = "git status --short; echo work >> src/app.txt; git stash -q; git reset -q --hard; git stash pop -q; git commit -qam Work
+                 git show --format= --name-status; touch a.local; test ! -e notes.txt; { echo x > notes.txt; } 2>/dev/null || echo refused";
+    for role in ["hiding", "reading"] {
+        assert_eq!(world.inside_as(role, role, agent), "M\tsrc/app.txt\nrefused\n");
+        assert_eq!(world.latest_run(role)["files"], json!([{ "path": "src/app.txt", "status": "modified" }]));
+    }
+    assert_eq!(std::fs::read(world.project.join(".git/index")).unwrap(), index);
+}
+
 fn a_role_can_hide_history(world: &World) {
     world.configure("roles/forgetful.toml", "[files]\nhide = ['notes.txt']\ngit = false");
     assert_eq!(
@@ -179,6 +192,7 @@ fn the_space_that_twenty_tasks_fill_comes_back(world: &World) {
 }
 
 as_root_and_as_user!(
+    git_neither_misses_nor_brings_back_a_tracked_file_that_is_hidden,
     a_folder_that_was_there_before_can_be_renamed,
     hidden_files_leave_no_placeholder_even_after_sigkill,
     a_role_can_hide_history,

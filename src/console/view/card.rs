@@ -15,7 +15,7 @@ use crate::console::state::{Mode, State};
 use crate::console::theme::Theme;
 use crate::console::wrap;
 use crate::domain::change::Touch;
-use crate::domain::gate::{Gate, GateKind};
+use crate::domain::gate::{Gate, GateKind, Wish};
 use crate::domain::text;
 
 const LABEL_WIDTH: usize = 5;
@@ -41,7 +41,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, state: &State, gate: &Gate, theme
         (GateKind::File, Some(Touch::Delete)) => "Let it delete?",
         (GateKind::File, None) => "Accept this change?",
         (GateKind::Network, _) => "Let it connect?",
-        (GateKind::Question, _) => "The agent asks:",
+        (GateKind::Question, _) => "Question ·",
         (GateKind::Request, _) => "Grant this request?",
     };
     let waiting = state.status().map_or(1, |status| status.gates.len());
@@ -89,6 +89,7 @@ fn facts(state: &State) -> Vec<(&'static str, String)> {
     let (request, width) = (&gate.request, state.panes().text_width().saturating_sub(LABEL_WIDTH).max(1));
     let chain: Vec<_> =
         request.from.iter().cloned().chain(request.program.iter().map(|program| state.short_path(program))).collect();
+    let is_port = request.kind == GateKind::Request && matches!(Wish::parse(&request.covers), Some(Wish::Port(_)));
     let facts = [
         ("in", request.cwd.as_ref().map(|cwd| state.short_path(cwd))),
         (
@@ -96,6 +97,8 @@ fn facts(state: &State) -> Vec<(&'static str, String)> {
             Some(request.rule.clone()).filter(|_| !matches!(request.kind, GateKind::Question | GateKind::Request)),
         ),
         ("from", Some(chain.join(" › ")).filter(|chain| !chain.is_empty())),
+        ("note", is_port.then(|| "This lets it reach that port on your own machine.".into())),
+        ("note", (request.kind == GateKind::Network).then(|| "The answer holds for every port of this host.".into())),
         ("note", gate.asker_gone.then(|| "What asked has ended. Approval admits the next identical try.".into())),
     ];
     let mut lines = Vec::new();

@@ -13,6 +13,7 @@ use crate::domain::gate::{GateKind, Request};
 use crate::domain::path::RelPath;
 use crate::domain::role::{Decision, Ruling};
 use crate::domain::text;
+use crate::ipc::process::Process;
 use crate::policy::files::is_about_deleting;
 use crate::policy::scratch;
 use crate::runner::grants::Grants;
@@ -26,6 +27,8 @@ use crate::workspace::tree::{Kind, Tree};
 
 /// How many of a folder's files are asked whether the role may write them, for the sake of a temporary beside them.
 const MOST_NEIGHBOURS: usize = 2000;
+
+const MAY_BE_TEMPORARY: &str = "it may be a temporary";
 
 pub struct Files {
     root: PathBuf,
@@ -127,8 +130,10 @@ impl Filter {
     pub(super) fn judge_write(self: &Arc<Self>, call: Call) -> Option<Held> {
         let (touches, folders) = Write::read(&call).map(|write| self.files.effects(&write)).unwrap_or_default();
         self.warn_of_foreign(touches.iter().map(|(path, _)| path).chain(&folders));
-        let mut rulings: Vec<_> =
-            touches.into_iter().filter_map(|(path, touch)| Some((self.rule_on(&path, touch)?, path, touch))).collect();
+        let mut rulings: Vec<_> = touches
+            .into_iter()
+            .filter_map(|(path, touch)| Some((self.rule_on(&path, touch, &call)?, path, touch)))
+            .collect();
         if rulings.iter().any(|(ruling, ..)| ruling.decision != Decision::Allow) {
             let caller = caller_of(&call)?;
             let lineage = self.lineage(&caller);
@@ -141,9 +146,12 @@ impl Filter {
                     (ruling.decision, ruling.rule) = (Decision::Allow, "git deletes a file to write it anew".into());
                 }
             }
-            let worst = [Decision::Deny, Decision::Ask]
-                .into_iter()
-                .find_map(|bad| rulings.iter().find(|(it, ..)| it.decision == bad));
+            let severity = |ruling: &Ruling| (ruling.decision == Decision::Deny, !ruling.by_default);
+            let worst = rulings
+                .iter()
+                .rev()
+                .filter(|(it, ..)| it.decision != Decision::Allow)
+                .max_by_key(|(it, ..)| severity(it));
             if let Some((ruling, _, touch)) = worst {
                 let paths: Vec<_> =
                     rulings.iter().filter(|(it, ..)| it.rule == ruling.rule).map(|(_, path, _)| path.clone()).collect();
@@ -157,8 +165,15 @@ impl Filter {
                 return Some(Held { call, caller, request, ruling: ruling.clone(), exec: None });
             }
         }
+        let mut warning = None;
         for (ruling, path, action) in rulings.into_iter().filter(|_| self.gates.is_some()) {
             if lock(&self.files.recorded).insert((path.clone(), action)) {
+                if ruling.rule == MAY_BE_TEMPORARY && !scratch::is_temporary(path.name()) {
+                    let name = text::shorten(&text::visible(&path.to_string()), 300);
+                    warning = Some(format!(
+                        "checkrein: the role may not add {name}. It passes as a temporary, and the run is rejected if it stays\n"
+                    ));
+                }
                 self.journal.record(Event::File {
                     path,
                     action,
@@ -168,7 +183,10 @@ impl Filter {
                 });
             }
         }
-        self.allow_renaming(call, folders);
+        match warning.filter(|_| folders.is_empty()) {
+            Some(warning) => call.warn(warning),
+            None => self.allow_renaming(call, folders),
+        }
         None
     }
 
@@ -178,18 +196,24 @@ impl Filter {
     }
 
     /// `None` for what is no part of the change.
-    fn rule_on(&self, path: &RelPath, touch: Touch) -> Option<Ruling> {
+    fn rule_on(&self, path: &RelPath, touch: Touch, call: &Call) -> Option<Ruling> {
         if lock(&self.files.sorter).is_scratch(path) {
             return None;
         }
         let (grants, is_new) = (self.grants.lock(), !self.files.base.is_source(path));
         let ruling = grants.file(path, touch);
         let is_forbidden = ruling.decision == Decision::Deny && !ruling.by_default;
+        let is_sed = || {
+            scratch::is_seds(&path.name().to_string_lossy())
+                && Process::read(call.thread).is_some_and(|it| it.name == "sed")
+        };
         let reason = match ruling.decision {
+            // The refusal then comes at its rename, and names the real file.
+            _ if is_new && is_sed() => return None,
             _ if ruling.decision == Decision::Allow || !is_new || is_forbidden => return Some(ruling),
             _ if touch == Touch::Delete => "the run made it",
             _ if self.gates.is_none() => "nothing that the checks add is kept",
-            _ if self.files.may_be_temporary(path, &ruling, &grants) => "it may be a temporary",
+            _ if self.files.may_be_temporary(path, &ruling, &grants) => MAY_BE_TEMPORARY,
             _ => return Some(ruling),
         };
         Some(Ruling { decision: Decision::Allow, rule: reason.into(), ..ruling })
