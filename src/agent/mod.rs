@@ -1,5 +1,9 @@
 //! What runs inside a sandbox: `checkrein agent …`.
 
+pub mod check;
+pub mod mcp;
+pub mod stop;
+
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -12,8 +16,17 @@ pub fn is_inside() -> bool {
     std::env::current_exe().is_ok_and(|program| program == Path::new(PROGRAM))
 }
 
-/// Waits for the developer where the request needs that, and gives their words if it was a question.
-pub fn send(request: &Request) -> Result<Option<String>> {
+/// Waits for the developer where the request needs that, and gives what to tell the agent.
+pub fn say(request: &Request) -> Result<String> {
+    Ok(match (send(request)?, request) {
+        (Reply::Brief(words) | Reply::Approved(Some(words)), _) => words,
+        (_, Request::Report(statement)) => format!("reported: {}", statement.ending),
+        (_, Request::Wish { wish, .. }) => format!("granted: {wish}"),
+        _ => "yes".into(),
+    })
+}
+
+fn send(request: &Request) -> Result<Reply> {
     if let Some(flaw) = request.flaw() {
         return Err(Error::usage(flaw));
     }
@@ -29,8 +42,7 @@ pub fn send(request: &Request) -> Result<Option<String>> {
         std::io::Result::Ok(serde_json::from_str(&line)?)
     };
     match exchange().cannot("reach the run's runner")? {
-        Reply::Recorded => Ok(None),
-        Reply::Approved(words) => Ok(words),
         Reply::Refused(why) => Err(Error::refused(why)),
+        reply => Ok(reply),
     }
 }

@@ -1,6 +1,6 @@
 use super::arguments::TaskArguments;
 use super::{Here, json, output};
-use crate::config::role::Roles;
+use crate::config::library::Library;
 use crate::config::task::{self, Flags};
 use crate::domain::task::TaskState;
 use crate::error::{Error, Result};
@@ -38,6 +38,9 @@ pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
         id: id.clone(),
         goal: goal.clone(),
         agent: agent.clone(),
+        interactive: arguments.interactive,
+        provider: arguments.provider.clone(),
+        model: arguments.model.clone(),
         role: role.clone(),
         report: *report,
         setup: setup.clone(),
@@ -46,16 +49,26 @@ pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
         deliver: deliver.clone(),
         command: command.clone(),
     };
-    let roles = Roles::open(&context.places, &project);
+    let library = Library::open(&context.places, &project);
     let drafts = match &files[..] {
-        [] => vec![task::from_flags(&flags, &roles)?],
-        files => files.iter().map(|file| task::from_file(file, &flags, &roles)).collect::<Result<_>>()?,
+        [] => vec![task::from_flags(&flags, &library)?],
+        files => files.iter().map(|file| task::from_file(file, &flags, &library)).collect::<Result<_>>()?,
     };
-    super::roles::warn_of_untrusted(&roles);
-    let added = super::doctor::offering_fix(|| ops::add::add(context, &project, &drafts))?;
+    super::roles::warn_of_untrusted(&library);
+    let added = super::doctor::offering_fix(|| ops::add::add(context, &library, &drafts, &output::consent))?;
+    for (Added { task, .. }, draft) in added.iter().zip(&drafts).filter(|(added, _)| added.is_new) {
+        if let Some(agent) = task.contract.agent.as_ref().filter(|_| draft.contract.agent.is_none()) {
+            output::aside(format_args!(
+                "the agent is {agent}; --agent, or default_agent in config.toml, chooses another"
+            ));
+        }
+        if task.contract.interactive {
+            output::aside("it is interactive: open the console with `checkrein`, and press i to type into it");
+        }
+    }
     for Added { task, .. } in added.iter().filter(|added| !added.is_new) {
         output::aside(format_args!(
-            "{} was added before, and its state is {}. To run it again, give it another --id",
+            "{0} was added before, and its state is {1}. To run it again: checkrein retry {0}, or give it another --id",
             task.id, task.state
         ));
     }

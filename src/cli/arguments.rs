@@ -142,6 +142,21 @@ pub enum Command {
         #[arg(value_name = "T")]
         target: String,
     },
+    /// Queue another run, which goes on from the last one's change and conversation
+    Retry {
+        /// TASK.N goes back to that run
+        #[arg(value_name = "T")]
+        target: String,
+        /// Told to the agent
+        #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true)]
+        message: Option<String>,
+        /// Start from the project alone, and with a new conversation
+        #[arg(long)]
+        fresh: bool,
+        /// Print the task as `list --json` does
+        #[arg(long)]
+        json: bool,
+    },
     /// End a run, or cancel a queued task. --all also stops admission until `resume --all`
     Kill(Which),
     /// Stop a run's processes where they are. --all also holds admission
@@ -152,6 +167,12 @@ pub enum Command {
     Roles {
         name: Option<String>,
         /// Print an array, or for one role an object
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the agents, with where each is installed and which key it would use
+    Agents {
+        /// Print an array
         #[arg(long)]
         json: bool,
     },
@@ -166,7 +187,7 @@ pub enum Command {
         #[arg(long, conflicts_with = "yes")]
         revoke: bool,
     },
-    /// Check task, role and config files without using them
+    /// Check task, role, agent and config files without using them
     Validate {
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
@@ -192,6 +213,14 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum AgentCommand {
+    /// Print the task, the permissions, and what earlier runs left
+    Brief,
+    /// Run the task's checks here and now. That is advice: the verdict runs them in a fresh sandbox
+    Check,
+    /// Serve these commands as MCP tools, on standard input and output
+    Mcp,
+    /// For an agent's stop hook. Prints, once, the JSON that sends it back with what is amiss
+    StopHook,
     /// Say how the work ended. checkrein verifies the result itself
     Report {
         #[arg(value_parser = one_of(&Ending::REPORTABLE))]
@@ -276,21 +305,31 @@ pub struct TaskArguments {
     /// Task files. Flags replace their single values, and add to their checks and deliverables
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
-    /// What the task is for. The command finds it in $CHECKREIN_GOAL
+    /// What the agent is to do. A command finds it in $CHECKREIN_GOAL
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub goal: Option<String>,
     /// The task's name in its project [default: from the file's name, the goal or the command]
     #[arg(long)]
     pub id: Option<String>,
-    #[arg(long, hide = true)]
+    /// claude, codex, gemini, opencode, aider, mini, or one of your own [default: default_agent, else one that is installed]
+    #[arg(long)]
     pub agent: Option<String>,
+    /// Run the agent's own TUI, which you can type into from the console
+    #[arg(long)]
+    pub interactive: bool,
+    /// [default: the role's, else the agent's own]
+    #[arg(long)]
+    pub model: Option<String>,
+    /// Who serves the model. With it a command gets the gateway too [default: the agent's first that has a key]
+    #[arg(long)]
+    pub provider: Option<String>,
     /// [default: coder]
     #[arg(long)]
     pub role: Option<String>,
-    /// Whether the command must call `checkrein agent report` [default: exit-code]
+    /// Whether it must call `checkrein agent report` [default: required for an agent, exit-code for a command]
     #[arg(long, value_parser = one_of(&[Reporting::Required, Reporting::ExitCode]))]
     pub report: Option<Reporting>,
-    /// A shell line that runs before the command, and again before the checks
+    /// A shell line that runs before the agent, and again before the checks
     #[arg(long, value_name = "LINE")]
     pub setup: Option<String>,
     /// A shell line that must pass in a fresh sandbox. May be repeated
@@ -305,7 +344,7 @@ pub struct TaskArguments {
     /// Print JSON, and nothing else
     #[arg(long)]
     pub json: bool,
-    /// The command, as a program and its arguments
+    /// A command to run in place of an agent
     #[arg(last = true, value_name = "CMD")]
     pub command: Vec<String>,
 }

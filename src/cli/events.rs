@@ -2,8 +2,9 @@ use jiff::tz::TimeZone;
 
 use super::{Here, output};
 use crate::domain::event::{Event, Recorded};
+use crate::domain::model::Tokens;
 use crate::domain::role::Decision;
-use crate::domain::text;
+use crate::domain::{text, turn};
 use crate::error::Result;
 
 pub fn events(here: &Here, name: &str, json: bool) -> Result<()> {
@@ -30,9 +31,10 @@ pub fn events(here: &Here, name: &str, json: bool) -> Result<()> {
 fn describe(event: &Event) -> String {
     let with =
         |what: String, reason: &Option<String>| reason.iter().fold(what, |what, reason| format!("{what}: {reason}"));
+    let brief = |text: &str| text::shorten(text.trim(), 300);
     match event {
         Event::Started { role, .. } => format!("started under the role {}", role.name),
-        Event::Step { name, command } => format!("{name}: {command}"),
+        Event::Step { name, command } => format!("{name}: {}", brief(command)),
         Event::Command { argv, decision: Decision::Allow, .. } => format!("  $ {}", text::command_line(argv)),
         Event::Command { argv, decision, .. } => format!("  $ {}  [{decision}]", text::command_line(argv)),
         Event::File { path, action, decision: Decision::Allow, .. } => format!("  {action} {path}"),
@@ -44,6 +46,27 @@ fn describe(event: &Event) -> String {
         }
         Event::GateAnswered { gate, answer } => format!("gate {gate} denied ({}): {}", answer.by, answer.explanation()),
         Event::Denial { denial } => format!("denied {denial}"),
+        Event::Prompt { role, text } => format!("to the model, as {role}: {}", brief(text)),
+        Event::ModelCall { model, tokens, cost, is_whole, text, .. } => {
+            let (cost, cut) =
+                (cost.map_or("cost unknown".into(), text::dollars), if *is_whole { "" } else { ", cut short" });
+            let Tokens { input_tokens, cached_tokens, output_tokens, .. } = tokens;
+            with(
+                format!("{model} ({input_tokens} in, {cached_tokens} cached, {output_tokens} out, {cost}{cut})"),
+                &(!text.is_empty()).then(|| brief(text)),
+            )
+        }
+        Event::ModelError { model, status, message } => format!("{model} failed with {status}: {message}"),
+        Event::ToolCall { name, input, .. } => format!("tool call: {}", brief(&turn::gist(name, input))),
+        Event::ToolResult { failed, text, .. } => {
+            format!("tool {}: {}", if *failed { "failed" } else { "result" }, brief(text))
+        }
+        Event::AgentState { state } => format!("the agent is {state}"),
+        Event::Brought { brought, left_behind } => {
+            let list = |paths: &[String]| if paths.is_empty() { "nothing".into() } else { paths.join(", ") };
+            format!("of your set-up, brought {}; left behind {}", list(brought), list(left_behind))
+        }
+        Event::SentBack { text } => format!("sent back: {}", brief(text)),
         Event::Typed => "the developer typed".into(),
         Event::Paused => "paused".into(),
         Event::Resumed => "resumed".into(),

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::domain::change::Change;
 use crate::domain::gate::Gate;
+use crate::domain::model::Usage;
 use crate::domain::run::{CheckResult, Run};
 use crate::domain::task::Task;
 use crate::error::Result;
@@ -19,6 +20,8 @@ pub fn listed(status: &Status) -> Value {
         "role": task.role.name,
         "waiting_for": status.waiting_for,
         "goal": task.contract.goal,
+        "agent": task.contract.agent,
+        "needs_you": status.needs_you(),
         "added_at": task.added_at,
     })
 }
@@ -27,6 +30,7 @@ pub fn shown(context: &Context, status: &Status) -> Result<Value> {
     let runs = status.runs.iter().map(|it| Ok(run(context, &status.task, it, &context.store.change(it.key)?)));
     let mut shown = listed(status);
     shown["command"] = json!(status.task.contract.command);
+    shown["provider"] = json!(status.task.engine.supply.as_ref().map(|supply| &supply.provider));
     shown["runs"] = runs.collect::<Result<_>>()?;
     Ok(shown)
 }
@@ -88,6 +92,15 @@ fn run(context: &Context, task: &Task, run: &Run, change: &Change) -> Value {
         "ports": run.published,
         "limited_by": run.limited_by,
         "filtered": run.limited_by.map(|_| !run.unfiltered),
-        "usage": { "model_calls": null, "input_tokens": null, "output_tokens": null, "cost": null },
+        "agent_state": run.agent_state,
+        "left_behind": run.left_behind,
+        "message": run.retry.as_ref().and_then(|retry| retry.message.as_ref()),
+        "usage": run.usage.map_or_else(unmetered, |usage| json!(usage)),
     })
+}
+
+/// A run with no gateway may have called a model in some other way, so its figures are unknown and not zero.
+fn unmetered() -> Value {
+    let fields = json!(Usage::NOTHING);
+    fields.as_object().into_iter().flatten().map(|(name, _)| (name.clone(), Value::Null)).collect()
 }

@@ -11,7 +11,7 @@ pub fn list(here: &Here, json: bool) -> Result<()> {
     })?;
     if statuses.is_empty() && !json {
         output::aside(
-            "No tasks yet. Try `checkrein demo`, or in a project: checkrein run --check 'make test' -- COMMAND",
+            "No tasks yet. Try `checkrein demo`, or in a project: checkrein add --goal TEXT --check 'make test'",
         );
     }
     print(&statuses, json)

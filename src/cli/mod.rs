@@ -2,6 +2,7 @@
 
 mod add;
 mod agent;
+mod agents;
 mod apply;
 mod arguments;
 mod control;
@@ -14,6 +15,7 @@ mod list;
 mod log;
 mod output;
 mod parts;
+mod retry;
 mod role_text;
 mod roles;
 mod run;
@@ -54,6 +56,7 @@ impl Here {
         let context = Context::open(Places::from_environment()?)?;
         // Reading must go on working when no process can be started.
         let _ = ops::scheduler::revive(&context);
+        ops::keys::offer(&context);
         Ok(Self { context, chosen })
     }
 
@@ -110,7 +113,11 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Trust { yes, revoke } => roles::trust(project.as_deref(), yes, revoke),
         Command::Validate { files, json } => return roles::validate(project.as_deref(), &files, json),
         Command::Doctor { fix, json } => return doctor::doctor(fix, json),
-        Command::Agent(command) => agent::send(command),
+        Command::Agent(command) => return agent::run(command),
+        Command::Agents { json } => agents::agents(project.as_deref(), json),
+        Command::Retry { target, message, fresh, json } => {
+            retry::retry(&here()?, &target, ops::retry::Wish { message, is_fresh: fresh }, json)
+        }
     }
     .map(|()| ExitCode::SUCCESS)
 }

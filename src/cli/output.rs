@@ -101,3 +101,8 @@ fn in_place(message: &str, Place { file, text, span }: &Place) -> String {
         Snippet::source(&shown).line_start(1 + text[..start].matches('\n').count()).path(&file).annotation(marked);
     Renderer::plain().render(&[Level::ERROR.primary_title(message).element(snippet)])
 }
+
+/// Like [`confirm`], and a no where there is nobody to ask.
+pub fn consent(question: &str) -> bool {
+    can_ask() && confirm(&text::visible(question))
+}

@@ -16,6 +16,12 @@ pub fn run_if_asked() -> Option<Result<ExitCode>> {
     sandbox::close_inherited();
     // What a part makes must not depend on whose shell happened to start the scheduler.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    // The scheduler and the runners hold keys, which a core dump would put on the disk. A sandbox may raise it again.
+    let core = rustix::process::Resource::Core;
+    let _ = rustix::process::setrlimit(
+        core,
+        rustix::process::Rlimit { current: Some(0), ..rustix::process::getrlimit(core) },
+    );
     // Started as /proc/self/exe, it would be listed as "exe".
     let _ = rustix::thread::set_name(c"checkrein");
     let places = |config: &str, state: &str| Places { config: config.into(), state: state.into() };

@@ -47,8 +47,11 @@ pub fn json(role: &Role) -> Value {
         "network": { "default": default(role.network.default), "ports": role.network.ports, "publish": role.network.publish },
         "gates": { "timeout": role.gate_timeout.as_secs_f64() },
         "limits": role.limits,
-        "budget": { "time": seconds(role.budget.time), "idle": seconds(role.budget.idle) },
+        "model": role.models.iter().map(|rule| &rule.text).collect::<Vec<_>>(),
+        "budget": role.budget,
     });
+    (value["budget"]["time"], value["budget"]["idle"]) =
+        (json!(seconds(role.budget.time)), json!(seconds(role.budget.idle)));
     for (table, key, rules) in lists(role) {
         value[table][key] = rules.iter().map(|rule| rule.text.as_str()).collect();
     }
@@ -113,10 +116,10 @@ pub fn in_full(role: &Role, answers: &[Standing]) -> Result<()> {
         ("limits.cpus", cpus.map(|count| count.to_string())),
         ("limits.disk", disk.map(text::size)),
         ("limits.output", printed.map(text::size)),
-        ("budget.time", role.budget.time.map(text::duration)),
-        ("budget.idle", role.budget.idle.map(text::duration)),
+        ("model", listed(role.models.iter().map(|rule| rule.text.clone()).collect())),
     ];
     rows.extend(plain.into_iter().filter_map(|(key, value)| Some((key.into(), value?, String::new()))));
+    rows.extend(role.budget.listed().into_iter().map(|(key, limit)| (format!("budget.{key}"), limit, String::new())));
     let verb = |answer: &Standing| format!("always {}", if answer.approved { "allowed" } else { "denied" });
     rows.extend(answers.iter().map(|it| (verb(it), format!("{} \"{}\"", it.kind, it.covers), it.source.clone())));
 

@@ -7,55 +7,55 @@ use serde_json::json;
 
 use super::arguments::ExplainArguments;
 use super::{output, role_text};
+use crate::config::library::Library;
 use crate::config::places::Places;
-use crate::config::role::{self, Roles};
 use crate::config::task::{self, Flags};
-use crate::config::{project, trust, validate};
+use crate::config::{agent, project, role, trust, validate};
 use crate::domain::change::Touch;
 use crate::domain::text;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ops;
 use crate::ops::explain::Subject;
 
-fn open(chosen: Option<&Path>) -> Result<(Places, Roles)> {
+pub fn open(chosen: Option<&Path>) -> Result<(Places, Library)> {
     let places = Places::from_environment()?;
-    let roles = Roles::open(&places, &project::find(chosen)?);
-    Ok((places, roles))
+    let library = Library::open(&places, &project::find(chosen)?);
+    Ok((places, library))
 }
 
-pub fn warn_of_untrusted(roles: &Roles) {
-    roles.project_files.warning().iter().for_each(|warning| output::aside(format_args!("warning: {warning}")));
+pub fn warn_of_untrusted(library: &Library) {
+    library.project_files.warning().iter().for_each(|warning| output::aside(format_args!("warning: {warning}")));
 }
 
 pub fn roles(chosen: Option<&Path>, name: Option<&str>, json: bool) -> Result<()> {
-    let (places, roles) = open(chosen)?;
-    warn_of_untrusted(&roles);
+    let (places, library) = open(chosen)?;
+    warn_of_untrusted(&library);
     let Some(name) = name else {
         // One broken file must not hide the rest.
         let (all, broken): (Vec<_>, Vec<_>) =
-            roles.names().iter().map(|name| roles.load(name)).partition(Result::is_ok);
+            library.names(&role::KIND).iter().map(|name| role::load(&library, name)).partition(Result::is_ok);
         let all: Vec<_> = all.into_iter().flatten().collect();
         if json { output::json(&all.iter().map(role_text::json).collect::<Vec<_>>()) } else { role_text::table(&all) }?;
         return broken.into_iter().try_for_each(|role| role.map(drop));
     };
-    let role = roles.load(name)?;
-    let answers = crate::config::answers::load(&places, &roles.project, name)?;
+    let role = role::load(&library, name)?;
+    let answers = crate::config::answers::load(&places, &library.project, name)?;
     if json { output::json(&role_text::json(&role)) } else { role_text::in_full(&role, &answers) }
 }
 
 pub fn explain(chosen: Option<&Path>, arguments: ExplainArguments) -> Result<()> {
     let ExplainArguments { role, write, delete, host, command, json } = arguments;
-    let (places, roles) = open(chosen)?;
-    warn_of_untrusted(&roles);
+    let (places, library) = open(chosen)?;
+    warn_of_untrusted(&library);
     // The same role that a task added here would get.
-    let role = task::from_flags(&Flags { role, command: vec!["true".into()], ..Flags::default() }, &roles)?.role;
+    let role = task::from_flags(&Flags { role, command: vec!["true".into()], ..Flags::default() }, &library)?.role;
     let subject = match (write, delete, host) {
         (Some(path), ..) => Subject::File(path, Touch::Write),
         (_, Some(path), _) => Subject::File(path, Touch::Delete),
         (.., Some(host)) => Subject::Host(host),
         _ => Subject::Command(command),
     };
-    let ruling = ops::explain::explain(&places, &roles, &role, subject)?;
+    let ruling = ops::explain::explain(&places, &library, &role, subject)?;
     if json {
         return output::json(
             &json!({ "decision": ruling.decision, "rule": ruling.rule, "source": ruling.source, "reason": ruling.reason }),
@@ -71,24 +71,24 @@ pub fn explain(chosen: Option<&Path>, arguments: ExplainArguments) -> Result<()>
 }
 
 pub fn trust(chosen: Option<&Path>, yes: bool, revoke: bool) -> Result<()> {
-    let (_, mut roles) = open(chosen)?;
-    let folder = roles.project.join(".checkrein");
+    let (_, mut library) = open(chosen)?;
+    let folder = library.project.join(".checkrein");
     if revoke {
-        return roles
+        return library
             .project_files
             .revoke()
             .and_then(|()| output::line(format_args!("the files in {} no longer count", folder.display())));
     }
-    if roles.project_files.files.is_empty() {
+    if library.project_files.files.is_empty() {
         return output::line(format_args!(
             "there is nothing to trust: {} has no project.toml, roles or agents",
             folder.display()
         ));
     }
-    let changed: Vec<String> = roles.project_files.changed().into_iter().map(str::to_owned).collect();
-    roles.project_files.assume_trusted()?;
+    let changed: Vec<String> = library.project_files.changed().into_iter().map(str::to_owned).collect();
+    library.project_files.assume_trusted()?;
     for (name, source) in
-        roles.project_files.files.iter().filter_map(|(name, source)| Some((name, source.as_ref().ok()?)))
+        library.project_files.files.iter().filter_map(|(name, source)| Some((name, source.as_ref().ok()?)))
     {
         output::line(format_args!(
             "── .checkrein/{name}{}",
@@ -98,13 +98,14 @@ pub fn trust(chosen: Option<&Path>, yes: bool, revoke: bool) -> Result<()> {
             .text()
             .lines()
             .try_for_each(|line| output::line(format!("   {}", line.replace('\t', "    ")).trim_end()))?;
-        match name.strip_prefix("roles/").and_then(|file| file.strip_suffix(".toml")) {
-            Some(role) => roles.load(role).map(drop)?,
-            None if name == trust::DEFAULTS => task::check_defaults(source, &roles)?,
-            None => {}
+        match name.trim_end_matches(".toml").split_once('/') {
+            Some(("roles", role)) => role::load(&library, role).map(drop)?,
+            Some(("agents", agent)) => agent::load(&library, agent).map(drop)?,
+            _ if name == trust::DEFAULTS => task::check_defaults(source, &library)?,
+            _ => {}
         }
     }
-    if roles.project_files.files.contains_key(&format!("roles/{}.toml", role::DEFAULT)) {
+    if library.project_files.files.contains_key(&format!("roles/{}.toml", role::DEFAULT)) {
         output::aside(format_args!(
             "This replaces the default role, {}, for every task in the project.",
             role::DEFAULT
@@ -117,19 +118,19 @@ pub fn trust(chosen: Option<&Path>, yes: bool, revoke: bool) -> Result<()> {
     {
         return Err(Error::refused("nothing was trusted"));
     }
-    roles.project_files.pin()?;
+    library.project_files.pin()?;
     output::line(format_args!(
         "trusted {}, until any of them changes",
-        text::count(roles.project_files.files.len(), "file")
+        text::count(library.project_files.files.len(), "file")
     ))
 }
 
 pub fn validate(chosen: Option<&Path>, files: &[PathBuf], json: bool) -> Result<ExitCode> {
-    let (_, mut roles) = open(chosen)?;
+    let (_, mut library) = open(chosen)?;
     // Nothing runs, so a project's files can be checked against each other before they are trusted.
-    let warning = roles.project_files.warning();
-    let _ = roles.project_files.assume_trusted();
-    let results: Vec<_> = files.iter().map(|file| (file.display(), validate::validate(file, &roles))).collect();
+    let warning = library.project_files.warning();
+    let _ = library.project_files.assume_trusted();
+    let results: Vec<_> = files.iter().map(|file| (file.display(), validate::validate(file, &library))).collect();
     if json {
         let listed = results.iter().map(|(file, (kind, result))| {
             let error = result.as_ref().err();

@@ -22,7 +22,7 @@ pub fn run(here: &Here, arguments: &TaskArguments) -> Result<ExitCode> {
         }
         if !added.task.state.is_active() {
             output::aside(
-                "Nothing ran just now: that is the earlier result. To run the task again, give it another --id",
+                "Nothing ran just now: that is the earlier result. To run the task again, use `checkrein retry`, or give it another --id",
             );
         }
         finished.push(status);

@@ -3,6 +3,7 @@ use jiff::Timestamp;
 use super::{Here, json, output};
 use crate::domain::account::{self, Tone};
 use crate::domain::run::{Phase, Run};
+use crate::domain::task::Launch;
 use crate::domain::{text, verdict};
 use crate::error::Result;
 use crate::ops::status::{self, Status};
@@ -25,7 +26,8 @@ pub fn show(here: &Here, name: &str, json: bool) -> Result<()> {
     field("project", [task.project.display().to_string()])?;
     field("role", [task.role.name.clone()])?;
     field("goal", task.contract.goal.clone())?;
-    field("command", [task.contract.command.line()])?;
+    field("command", task.contract.command.as_ref().map(Launch::line))?;
+    field("agent", task.engine.agent.as_ref().map(|agent| format!("{} ({})", agent.name, agent.program.display())))?;
     field("waits for", status.waiting_for.clone())?;
     status.runs.iter().try_for_each(|run| print_run(context, &status, run))
 }
@@ -36,6 +38,9 @@ pub fn print_run(context: &Context, status: &Status, run: &Run) -> Result<()> {
     output::line("")?;
     output::line(format_args!("{id}: {} ({took})", account::headline(run)))?;
     field("ports", run.published.iter().map(ToString::to_string))?;
+    field("message", run.retry.iter().filter_map(|retry| retry.message.clone()))?;
+    field("used", run.usage.map(|usage| usage.to_string()))?;
+    field("left out", (!run.left_behind.is_empty()).then(|| text::some_of(&run.left_behind)))?;
     field("said", account::said(run))?;
     let found = account::found(run).into_iter().flat_map(|finding| {
         let output = finding
@@ -43,9 +48,8 @@ pub fn print_run(context: &Context, status: &Status, run: &Run) -> Result<()> {
             .filter(|_| finding.tone != Tone::Good)
             .map(|it| context.check_output(it))
             .unwrap_or_default();
-        let tail = output.lines().skip(output.lines().count().saturating_sub(MOST_OUTPUT_LINES));
         let tail: Vec<_> =
-            tail.map(|line| format!("  | {}", text::shorten(&line.replace('\t', "    "), 300))).collect();
+            text::last_lines(&output, MOST_OUTPUT_LINES).lines().map(|line| format!("  | {line}")).collect();
         [format!("{} {}", finding.tone.sign(), text::visible(&finding.text))].into_iter().chain(tail)
     });
     field("found", found)?;
@@ -58,7 +62,7 @@ pub fn print_run(context: &Context, status: &Status, run: &Run) -> Result<()> {
     if run.phase == Phase::Finished && apply::open_change(task, Some(run)).is_ok() {
         let failed_again = run.recheck.as_ref().is_some_and(|findings| !verdict::failures(findings).is_empty());
         let force = if failed_again || apply::needs_force(task, run).is_some() { " --force" } else { "" };
-        field("next", [format!("checkrein diff {id}, then apply {id}{force} or discard {id}")])?;
+        field("next", [format!("checkrein diff {id}, then apply {id}{force}, retry {id} or discard {id}")])?;
     }
     Ok(())
 }

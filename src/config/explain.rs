@@ -8,7 +8,7 @@ const TABLES: [(&str, &[&str]); 7] = [
     ("[limits]", &["memory", "processes", "cpus", "disk", "output"]),
     ("[files]", &["read", "write", "protect", "hide", "show"]),
     ("[commands]", &["allow", "ask", "deny", "default"]),
-    ("[budget]", &["time", "idle"]),
+    ("[budget]", &["time", "idle", "model_calls", "tokens", "cost", "repeats"]),
     ("[[check]]", &["run", "test"]),
     ("[[deliver]]", &["path", "contains"]),
 ];

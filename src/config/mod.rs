@@ -1,9 +1,13 @@
 //! Finding and reading the TOML files.
 
+pub mod agent;
 pub mod answers;
+mod budget;
 mod explain;
+pub mod library;
 pub mod places;
 pub mod project;
+pub mod providers;
 pub mod role;
 mod role_file;
 pub mod settings;

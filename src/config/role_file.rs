@@ -1,34 +1,21 @@
 //! The keys of a role file, and how they alter the role that it extends.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::budget::BudgetTable;
 use super::source::Source;
 use super::values;
 use crate::domain::role::{Decision, Limits, Role, Rule};
 use crate::domain::task::Budget;
-use crate::domain::text;
 use crate::error::{Error, Result};
 use crate::policy::command_rule::CommandRule;
 use crate::policy::files::pattern_flaw;
 use crate::policy::host_rule::HostRule;
 
-const UNSUPPORTED: [&str; 11] = [
-    "model",
-    "propose",
-    "host",
-    "tools",
-    "actions",
-    "model_calls",
-    "tokens",
-    "cost",
-    "repeats",
-    "rounds",
-    "idle_rounds",
-];
+const UNSUPPORTED: [&str; 6] = ["propose", "host", "tools", "actions", "rounds", "idle_rounds"];
 
 type List = Option<Spanned<Vec<Spanned<String>>>>;
 type Ports = Option<Vec<Spanned<i64>>>;
@@ -38,6 +25,7 @@ type Ports = Option<Vec<Spanned<i64>>>;
 pub struct RoleFile {
     pub extends: Option<Spanned<String>>,
     env: List,
+    model: Option<Spanned<values::OneOrMany>>,
     files: FilesTable,
     commands: CommandsTable,
     network: NetworkTable,
@@ -94,13 +82,6 @@ struct LimitsTable {
     cpus: Option<Spanned<f64>>,
     disk: Option<Spanned<String>>,
     output: Option<Spanned<String>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-pub(super) struct BudgetTable {
-    time: Option<Spanned<String>>,
-    idle: Option<Spanned<String>>,
 }
 
 impl RoleFile {
@@ -173,8 +154,13 @@ impl RoleFile {
             role.env = names
                 .get_ref()
                 .iter()
-                .map(|name| source.convert(name, |name| variable(name)))
+                .map(|name| source.convert(name, |name| values::variable(name)))
                 .collect::<Result<_>>()?;
+        }
+        if let Some(given) = &self.model {
+            let rule =
+                |name: &String| Ok(Rule { text: values::model(name)?, source: source.position(given.span().start) });
+            role.models = source.convert(given, |names| names.all().iter().map(rule).collect())?;
         }
         role.gate_timeout =
             source.convert_optional(&self.gates.timeout, |text| values::limit(text))?.unwrap_or(role.gate_timeout);
@@ -237,22 +223,6 @@ fn host_path(text: &str) -> Result<()> {
         .hint("name one file or folder, such as \"~/datasets\""))
 }
 
-impl BudgetTable {
-    /// The budget as written, which may be tighter than `widest` and never wider.
-    pub(super) fn within(&self, source: &Source, widest: Budget) -> Result<Budget> {
-        let read = |value: &Option<Spanned<String>>, widest: Option<Duration>| {
-            source.convert_optional(value, |written| match (values::limit(written)?, widest) {
-                (limit, Some(widest)) if limit > widest => {
-                    Err(Error::usage(format!("{written} is more than the role's {}", text::duration(widest)))
-                        .hint("a task can only tighten its role's budget: lower it, or use a role with a larger one"))
-                }
-                (limit, _) => Ok(limit),
-            })
-        };
-        Ok(Budget { time: read(&self.time, widest.time)?, idle: read(&self.idle, widest.idle)? })
-    }
-}
-
 fn pattern(text: &str, project: &Path) -> Result<()> {
     // A leading / anchors a pattern at the project's root, so a path of the host would quietly match nothing.
     let start: PathBuf = Path::new(text.trim_start_matches('!')).components().take(3).collect();
@@ -271,12 +241,4 @@ fn command_rule(text: &str) -> Result<()> {
         Error::usage(format!("\"{text}\" cannot be a command rule: {why}"))
             .hint("write a program and its first words, such as \"git push\" or \"rm -r\"")
     })
-}
-
-fn variable(name: &str) -> Result<String> {
-    if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        return Ok(name.to_owned());
-    }
-    Err(Error::usage(format!("\"{name}\" is not a variable's name"))
-        .hint("give the name alone; its value comes from the shell that adds the task"))
 }

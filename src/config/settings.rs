@@ -1,17 +1,20 @@
 //! `config.toml`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::places::Places;
+use super::providers::{self, Prices, Provider, ProviderTable};
 use super::source::Source;
+use super::values;
+use crate::domain::model::Price;
 use crate::error::{Error, Result};
 use crate::policy::host_rule::Host;
 
-const UNSUPPORTED: [&str; 6] = ["default_agent", "lease", "guards", "notify", "providers", "retention"];
+const UNSUPPORTED: [&str; 4] = ["lease", "guards", "notify", "retention"];
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -19,6 +22,9 @@ pub struct Settings {
     /// Answers that the proxy takes in place of a look-up, whatever kind of address they are.
     pub resolve: HashMap<Host, IpAddr>,
     pub filter: Filtering,
+    pub default_agent: Option<String>,
+    pub providers: BTreeMap<String, Provider>,
+    pub prices: Prices,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -33,6 +39,9 @@ pub enum Filtering {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct ConfigFile {
+    default_agent: Option<Spanned<String>>,
+    providers: BTreeMap<String, Spanned<ProviderTable>>,
+    prices: BTreeMap<String, Spanned<Price>>,
     queue: QueueTable,
     network: NetworkTable,
     sandbox: SandboxTable,
@@ -58,7 +67,14 @@ struct SandboxTable {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { slots: 4, resolve: HashMap::new(), filter: Filtering::Required }
+        Self {
+            slots: 4,
+            resolve: HashMap::new(),
+            filter: Filtering::Required,
+            default_agent: None,
+            providers: providers::built_in(),
+            prices: Prices::default(),
+        }
     }
 }
 
@@ -85,7 +101,15 @@ impl Settings {
                 }
             })
         });
+        let mut providers = providers::built_in();
+        for (name, table) in &file.providers {
+            providers.insert(name.clone(), source.convert(table, |table| table.read(name, source))?);
+        }
         Ok(Self {
+            default_agent: source
+                .convert_optional(&file.default_agent, |name| values::name("an agent's name", name))?,
+            providers,
+            prices: Prices::read(&file.prices, source)?,
             slots: slots.unwrap_or(Self::default().slots),
             resolve: answers.collect::<Result<_>>()?,
             filter: file.sandbox.filter,

@@ -6,22 +6,22 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::role::Roles;
-use super::role_file::BudgetTable;
+use super::budget::BudgetTable;
+use super::library::Library;
 use super::source::Source;
 use super::trust::DEFAULTS;
-use super::values;
+use super::values::{self, OneOrMany};
+use super::{agent, role};
 use crate::domain::role::Role;
 use crate::domain::task::{ApplyMode, Check, Contract, Deliverable, Launch, Reporting};
-use crate::domain::text;
+use crate::domain::{model, text};
 use crate::error::{Error, Result};
 use crate::policy::deliver::DeliverPattern;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-const UNSUPPORTED: [&str; 17] = [
+const UNSUPPORTED: [&str; 12] = [
     "from",
-    "interactive",
     "after",
     "claims",
     "every",
@@ -31,15 +31,11 @@ const UNSUPPORTED: [&str; 17] = [
     "review",
     "auto",
     "earned",
-    "model_calls",
-    "tokens",
-    "cost",
-    "repeats",
     "rounds",
     "idle_rounds",
 ];
 
-/// A valid task that is not queued yet.
+/// A valid task that is not queued yet. With neither a command nor an agent, it is for the default agent.
 #[derive(Debug, Clone)]
 pub struct Draft {
     pub naming: Naming,
@@ -62,6 +58,9 @@ pub struct Flags {
     pub id: Option<String>,
     pub goal: Option<String>,
     pub agent: Option<String>,
+    pub interactive: bool,
+    pub provider: Option<String>,
+    pub model: Option<String>,
     pub role: Option<String>,
     pub report: Option<Reporting>,
     pub setup: Option<String>,
@@ -77,9 +76,12 @@ struct TaskFile {
     id: Option<Spanned<String>>,
     goal: Option<Spanned<String>>,
     stop_when: Option<Spanned<String>>,
-    inputs: Option<Spanned<Inputs>>,
+    inputs: Option<Spanned<OneOrMany>>,
     audience: Option<Spanned<String>>,
     agent: Option<Spanned<String>>,
+    interactive: Option<bool>,
+    provider: Option<Spanned<String>>,
+    model: Option<Spanned<String>>,
     command: Option<Spanned<Launch>>,
     role: Option<Spanned<String>>,
     report: Option<Reporting>,
@@ -90,13 +92,6 @@ struct TaskFile {
     budget: BudgetTable,
     deliver: Option<Vec<DeliverTable>>,
     check: Option<Vec<CheckTable>>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a string, or a list of strings")]
-enum Inputs {
-    One(String),
-    Many(Vec<String>),
 }
 
 #[derive(Deserialize)]
@@ -116,20 +111,20 @@ struct CheckTable {
     optional: bool,
 }
 
-pub fn from_file(path: &Path, flags: &Flags, roles: &Roles) -> Result<Draft> {
+pub fn from_file(path: &Path, flags: &Flags, library: &Library) -> Result<Draft> {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     let name = values::name("an id", &stem).unwrap_or_else(|_| values::slug(&stem));
-    Layers::read(&Source::read(path)?, roles.project_files.trusted(DEFAULTS))?.assemble(flags, roles, Some(name))
+    Layers::read(&Source::read(path)?, library.project_files.trusted(DEFAULTS))?.assemble(flags, library, Some(name))
 }
 
-pub fn from_flags(flags: &Flags, roles: &Roles) -> Result<Draft> {
-    Layers::read(&Source::new("", ""), roles.project_files.trusted(DEFAULTS))?.assemble(flags, roles, None)
+pub fn from_flags(flags: &Flags, library: &Library) -> Result<Draft> {
+    Layers::read(&Source::new("", ""), library.project_files.trusted(DEFAULTS))?.assemble(flags, library, None)
 }
 
-/// Whether `project.toml` gives a valid task, once that has a command.
-pub fn check_defaults(defaults: &Source, roles: &Roles) -> Result<()> {
-    let flags = Flags { command: vec!["true".into()], ..Flags::default() };
-    Layers::read(&Source::new("", ""), Some(defaults))?.assemble(&flags, roles, None).map(drop)
+/// Whether `project.toml` gives a valid task, once that has a goal.
+pub fn check_defaults(defaults: &Source, library: &Library) -> Result<()> {
+    let flags = Flags { goal: Some("any".into()), ..Flags::default() };
+    Layers::read(&Source::new("", ""), Some(defaults))?.assemble(&flags, library, None).map(drop)
 }
 
 /// A task's own file, and the project's defaults for each key that it leaves out.
@@ -174,38 +169,72 @@ impl Layers {
         (source, key(file).as_deref().unwrap_or_default())
     }
 
-    fn assemble(&self, flags: &Flags, roles: &Roles, file_name: Option<String>) -> Result<Draft> {
+    /// A command or an agent, from the first of the flags, the file and the defaults that has either.
+    fn worker(&self, flags: &Flags, library: &Library) -> Result<(Option<Launch>, Option<String>)> {
+        let known = |name: &String| {
+            let name = agent::proper_name(library, name);
+            agent::load(library, name).map(|_| name.to_owned())
+        };
+        let both = || Error::usage("a task has an agent or a command, not both").hint("remove one of them");
+        match (&flags.command[..], &flags.agent) {
+            ([], None) => {}
+            ([], Some(name)) => return Ok((None, Some(known(name)?))),
+            (words, None) => return Ok((Some(launch(&Launch::Words(words.to_vec()))?), None)),
+            _ => return Err(both()),
+        }
+        match self.0.iter().find(|(_, file)| file.command.is_some() || file.agent.is_some()) {
+            Some((source, TaskFile { command: Some(_), agent: Some(agent), .. })) => {
+                Err(source.locate(both(), agent.span()))
+            }
+            Some((source, file)) => {
+                Ok((source.convert_optional(&file.command, launch)?, source.convert_optional(&file.agent, known)?))
+            }
+            None => Ok((None, None)),
+        }
+    }
+
+    fn assemble(&self, flags: &Flags, library: &Library, file_name: Option<String>) -> Result<Draft> {
         let filled = |what: &'static str| move |text: &str| values::filled(what, text);
         let id = self.text(&flags.id, |file| &file.id, |id| values::name("an id", id))?;
-        self.text::<()>(&flags.agent, |file| &file.agent, |agent| {
-            Err(Error::usage(format!("no agent \"{agent}\": this version of checkrein has no agent definitions"))
-                .hint("give the program as a command instead: command = \"…\" in a file, or -- CMD on the command line"))
-        })?;
-        let command = match &flags.command[..] {
-            [] => self.get(|file| &file.command, launch)?,
-            words => Some(launch(&Launch::Words(words.to_vec()))?),
-        };
-        let command = command.ok_or_else(|| {
-            let error = Error::usage("the task has no command");
-            match file_name {
-                Some(_) => self.0[0].0.locate(error.hint("add command = \"…\" above the first [table]"), 0..0),
-                None => error.hint("give a task file, or end with -- and the command: checkrein run -- make test"),
-            }
-        })?;
-        let role = match self.text(&flags.role, |file| &file.role, |name| roles.load(name))? {
+        let (command, agent) = self.worker(flags, library)?;
+        let goal = self.text(&flags.goal, |file| &file.goal, filled("the goal"))?;
+        let interactive = flags.interactive || self.plain(|file| file.interactive).unwrap_or(false);
+        if command.is_none() && goal.is_none() && !interactive {
+            let error = Error::usage(if agent.is_some() {
+                "the task has no goal"
+            } else {
+                "the task has no goal and no command"
+            });
+            return Err(match file_name {
+                Some(_) => {
+                    self.0[0].0.locate(error.hint("add goal = \"…\" or command = \"…\" above the first [table]"), 0..0)
+                }
+                None => error.hint("give a task file, or --goal TEXT for an agent, or end with -- and a command"),
+            });
+        }
+        let role = match self.text(&flags.role, |file| &file.role, |name| role::load(library, name))? {
             Some(role) => role,
-            None => roles.load(super::role::DEFAULT)?,
+            None => role::load(library, role::DEFAULT)?,
         };
+        let usual_report = if command.is_some() || goal.is_none() { Reporting::ExitCode } else { Reporting::Required };
         let [own_budget, default_budget] =
             self.0.each_ref().map(|(source, file)| file.budget.within(source, role.budget));
 
         let contract = Contract {
-            goal: self.text(&flags.goal, |file| &file.goal, filled("the goal"))?,
+            goal,
+            agent,
+            interactive,
+            provider: self.text(
+                &flags.provider,
+                |file| &file.provider,
+                |name| values::name("a provider's name", name),
+            )?,
+            model: self.text(&flags.model, |file| &file.model, |name| model(name, &role))?,
             stop_when: self.text(&None, |file| &file.stop_when, filled("stop_when"))?,
             inputs: self.get(|file| &file.inputs, inputs)?.unwrap_or_default(),
             audience: self.text(&None, |file| &file.audience, filled("audience"))?,
             role: role.name.clone(),
-            report: flags.report.or(self.plain(|file| file.report)).unwrap_or(Reporting::ExitCode),
+            report: flags.report.or(self.plain(|file| file.report)).unwrap_or(usual_report),
             priority: self.plain(|file| file.priority).unwrap_or(0),
             setup: self.text(&flags.setup, |file| &file.setup, filled("setup"))?,
             attempts: self.get(|file| &file.attempts, attempts)?.unwrap_or(1),
@@ -218,7 +247,7 @@ impl Layers {
         let naming = match (id, file_name) {
             (Some(id), _) => Naming::Given(id),
             (None, Some(name)) => Naming::AfterFile(name),
-            (None, None) => Naming::Fresh(values::slug(contract.goal.as_deref().unwrap_or(&contract.command.line()))),
+            (None, None) => Naming::Fresh(values::slug(&contract.subject())),
         };
         Ok(Draft { naming, contract, role })
     }
@@ -234,13 +263,19 @@ fn launch(command: &Launch) -> Result<Launch> {
     Ok(command.clone())
 }
 
-fn inputs(inputs: &Inputs) -> Result<Vec<String>> {
-    let inputs = match inputs {
-        Inputs::One(input) => std::slice::from_ref(input),
-        Inputs::Many(inputs) => inputs,
-    };
-    values::argument("inputs", &inputs.join("\n"))?;
-    Ok(inputs.to_vec())
+fn inputs(inputs: &OneOrMany) -> Result<Vec<String>> {
+    values::argument("inputs", &inputs.all().join("\n"))?;
+    Ok(inputs.all().to_vec())
+}
+
+fn model(name: &str, role: &Role) -> Result<String> {
+    let name = values::model(name)?;
+    let allowed: Vec<&str> = role.models.iter().map(|rule| rule.text.as_str()).collect();
+    match allowed.is_empty() || allowed.iter().any(|rule| model::names(rule, &name)) {
+        true => Ok(name),
+        false => Err(Error::usage(format!("the role {} does not allow the model {name}", role.name))
+            .hint(format!("choose from: {}", allowed.join(", ")))),
+    }
 }
 
 fn attempts(number: &i64) -> Result<u32> {

@@ -3,11 +3,28 @@
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use serde::Deserialize;
 
 pub const LONGEST_NAME: usize = 64;
 
 /// One argument or variable may be 128 KiB at most when a program starts.
 const LONGEST_TEXT: usize = 120_000;
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string, or a list of strings")]
+pub enum OneOrMany {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl OneOrMany {
+    pub fn all(&self) -> &[String] {
+        match self {
+            Self::One(text) => std::slice::from_ref(text),
+            Self::Many(texts) => texts,
+        }
+    }
+}
 
 pub fn duration(text: &str) -> Result<Duration> {
     const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -85,6 +102,22 @@ pub fn filled(what: &str, text: &str) -> Result<String> {
         return Err(Error::usage(format!("{what} is empty")).hint("fill it in, or remove it"));
     }
     argument(what, text)
+}
+
+pub fn variable(name: &str) -> Result<String> {
+    if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Ok(name.to_owned());
+    }
+    Err(Error::usage(format!("\"{name}\" is not a variable's name"))
+        .hint("give the name alone; its value comes from the shell that adds the task"))
+}
+
+pub fn model(name: &str) -> Result<String> {
+    if (1..=200).contains(&name.len()) && name.chars().all(|c| c.is_ascii_graphic()) && !name.starts_with('-') {
+        return Ok(name.to_owned());
+    }
+    Err(Error::usage(format!("\"{name}\" cannot be a model's name"))
+        .hint("write it as the provider does, with no spaces"))
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use super::state::{State, Tab};
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::TaskState;
 use crate::ops::apply::open_change;
+use crate::ops::retry;
 use crate::policy::admission::Admission;
 
 const JUST_NOW_SECONDS: i64 = 60;
@@ -36,6 +37,7 @@ pub enum Action {
     Type,
     Apply,
     Discard,
+    Retry,
     Pause,
     Kill,
     KillSwitch,
@@ -68,7 +70,7 @@ const fn bind(action: Action, keys: &'static [Key], label: &'static str, help: &
 }
 
 #[rustfmt::skip]
-pub static TABLE: [Binding; 30] = [
+pub static TABLE: [Binding; 31] = [
     bind(Action::Down, &[letter('j'), Key::Plain(KeyCode::Down)], "down", "next task, or scroll"),
     bind(Action::Up, &[letter('k'), Key::Plain(KeyCode::Up)], "up", "previous task, or scroll"),
     bind(Action::NextGroup, &[letter('}')], "next group", "next group of tasks"),
@@ -92,6 +94,7 @@ pub static TABLE: [Binding; 30] = [
     bind(Action::DenyWithReason, &[letter('N')], "say why", "deny it and say why"),
     bind(Action::Apply, &[letter('a')], "apply", "apply the change"),
     bind(Action::Discard, &[letter('d')], "discard", "discard the change"),
+    bind(Action::Retry, &[letter('r')], "retry", "run it again, with a message"),
     bind(Action::Pause, &[letter('p')], "pause", "pause or resume the run"),
     bind(Action::Kill, &[letter('x')], "kill", "kill or cancel the task"),
     bind(Action::KillSwitch, &[letter('K')], "STOP ALL", "freeze every run, and ask"),
@@ -155,6 +158,10 @@ impl Action {
             }
             Self::Apply | Self::Discard => match state.status() {
                 Some(status) => open_change(&status.task, status.runs.last()).err().map(|error| error.message),
+                None => Self::Open.hindrance(state),
+            },
+            Self::Retry => match state.status() {
+                Some(status) => retry::hindrance(&status.task, &status.runs).map(|error| error.message),
                 None => Self::Open.hindrance(state),
             },
             Self::Pause => unless(is_going, "it is not running"),

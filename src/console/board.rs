@@ -39,9 +39,9 @@ pub enum Group {
 impl Group {
     pub fn of(status: &Status) -> Self {
         match status.task.state {
-            _ if !status.gates.is_empty() => Self::NeedsYou,
+            _ if status.needs_you() => Self::NeedsYou,
             _ if status.runs.iter().any(|run| run.phase != Phase::Finished) => Self::Running,
-            TaskState::Review => Self::NeedsYou,
+
             TaskState::Queued => Self::Queued,
             _ => Self::Finished,
         }

@@ -12,6 +12,7 @@ pub enum Order {
     Answer(GateId, Answer),
     Apply { target: Target, force: bool },
     Discard(Target),
+    Retry(Target, ops::retry::Wish),
     Kill(Target),
     SetPaused(Target, bool),
     ResumeAll,
@@ -32,6 +33,7 @@ fn carry_out(context: &Context, order: Order) -> Result<Option<String>> {
         }
         Order::Apply { target, force } => ops::apply::request(context, &target, force).map(drop),
         Order::Discard(target) => ops::discard::discard(context, &target),
+        Order::Retry(target, wish) => return ops::retry::retry(context, &target, wish, &|_| false),
         Order::Kill(target) => ops::kill::kill(context, &target),
         Order::SetPaused(target, paused) => ops::pause::set_paused(&context.places, &target, paused),
         Order::ResumeAll => ops::pause::resume_all(&context.places),

@@ -21,6 +21,7 @@ use crate::domain::task::TaskKey;
 use crate::error::Result;
 use crate::ipc::screen::{Frame, Size};
 use crate::ops::status::Status;
+use crate::ops::target::Target;
 
 #[derive(Default)]
 pub struct State {
@@ -72,6 +73,11 @@ pub enum Mode {
         gate: GateId,
         question: String,
         text: Input,
+    },
+    Retry {
+        target: Box<Target>,
+        text: Input,
+        is_fresh: bool,
     },
     KillSwitch(Input),
     Help,
@@ -179,7 +185,11 @@ impl State {
 
     fn take_board(&mut self, board: Board) -> Vec<Effect> {
         let newest = board.tasks.iter().flat_map(|status| &status.gates).map(|gate| gate.id).max().unwrap_or(0);
-        let (ring, needs) = (newest > self.newest_gate, board.needs());
+        let was_waiting = |task: TaskKey| self.board.tasks.iter().any(|it| it.task.key == task && it.needs_developer);
+        let is_at_hand =
+            |status: &Status| matches!(self.mode, Mode::Typing(_)) && Some(status.task.key) == self.selected;
+        let waits = board.tasks.iter().any(|it| it.needs_developer && !was_waiting(it.task.key) && !is_at_hand(it));
+        let (ring, needs) = (newest > self.newest_gate || waits, board.needs());
         let is_news = ring || needs != self.board.needs() || self.board.capacity.is_none();
         (self.board, self.newest_gate) = (board, self.newest_gate.max(newest));
         if self.status().is_none() {

@@ -31,7 +31,11 @@ fn status(key: i64, state: TaskState, run: Option<Run>, gates: &[GateId]) -> Sta
         stop_when: None,
         inputs: Vec::new(),
         audience: None,
-        command: Launch::Shell("true".into()),
+        command: Some(Launch::Shell("true".into())),
+        agent: Some("claude".into()),
+        interactive: false,
+        provider: None,
+        model: None,
         role: "coder".into(),
         report: Reporting::ExitCode,
         priority: 0,
@@ -43,8 +47,18 @@ fn status(key: i64, state: TaskState, run: Option<Run>, gates: &[GateId]) -> Sta
         checks: Vec::new(),
     };
     let (id, project, now) = (format!("task-{key}"), AWKWARD.into(), jiff::Timestamp::UNIX_EPOCH);
-    let task =
-        Task { key, id, project, state, added_at: now, contract, role: Role::default(), submitter: Default::default() };
+    let task = Task {
+        key,
+        id,
+        project,
+        state,
+        added_at: now,
+        contract,
+        role: Role::default(),
+        submitter: Default::default(),
+        engine: Default::default(),
+        retry: None,
+    };
     let gate = |id: &GateId| {
         let (subject, rule, covers) = (AWKWARD.repeat(*id as usize), AWKWARD.into(), AWKWARD.into());
         let request = Request {
@@ -55,7 +69,14 @@ fn status(key: i64, state: TaskState, run: Option<Run>, gates: &[GateId]) -> Sta
         Gate { id: *id, run: key, request, opened_at: now, expires_at: now, asker_gone: true, answer: None }
     };
     let runs = run.into_iter().map(|run| Run { key, ..run }).collect();
-    Status { task, runs, gates: gates.iter().map(gate).collect(), paused: false, waiting_for: None }
+    Status {
+        needs_developer: false,
+        task,
+        runs,
+        gates: gates.iter().map(gate).collect(),
+        paused: false,
+        waiting_for: None,
+    }
 }
 
 fn working(key: i64, gates: &[GateId]) -> Status {

@@ -18,6 +18,7 @@ use crate::domain::gate::{Answer, Answerer, GateId, GateKind, Scope};
 use crate::domain::run::Verdict;
 use crate::domain::text;
 use crate::ops::apply::needs_force;
+use crate::ops::retry::Wish;
 use crate::ops::target::Target;
 use crate::terminal::keys;
 
@@ -34,7 +35,7 @@ pub fn input(state: &mut State, event: Event, now: Instant) -> Vec<Effect> {
 }
 
 fn paste(state: &mut State, pasted: &str) -> Option<Effect> {
-    if let Mode::Reason { text, .. } | Mode::Reply { text, .. } = &mut state.mode {
+    if let Mode::Reason { text, .. } | Mode::Reply { text, .. } | Mode::Retry { text, .. } = &mut state.mode {
         let characters =
             pasted.chars().take(2000).map(|character| if text::is_deceptive(character) { ' ' } else { character });
         characters.for_each(|character| _ = text.handle(InputRequest::InsertChar(character)));
@@ -77,7 +78,16 @@ fn press(state: &mut State, key: KeyEvent, now: Instant) -> Option<Effect> {
             state.mode = Mode::KillSwitch(word);
             None
         }
-        Mode::Reason { .. } | Mode::Reply { .. } if cancels => None,
+        Mode::Reason { .. } | Mode::Reply { .. } | Mode::Retry { .. } if cancels => None,
+        Mode::Retry { target, text, is_fresh } if key.code == KeyCode::Enter => {
+            let message = Some(text.value().trim().to_owned()).filter(|message| !message.is_empty());
+            order(Order::Retry(*target, Wish { message, is_fresh }))
+        }
+        Mode::Retry { target, mut text, is_fresh } => {
+            text.handle_event(&Event::Key(key));
+            state.mode = Mode::Retry { target, text, is_fresh: is_fresh != (key.code == KeyCode::Tab) };
+            None
+        }
         Mode::Reply { gate, text, .. } if key.code == KeyCode::Enter && !text.value().trim().is_empty() => {
             order(answer(gate, true, Scope::Once, Some(text.value().trim().to_owned())))
         }
@@ -170,6 +180,9 @@ fn act(state: &mut State, action: Action) -> Option<Effect> {
         }
         Action::Apply | Action::Discard | Action::Kill => {
             state.mode = Mode::Confirm(Box::new(question(state, action)?))
+        }
+        Action::Retry => {
+            state.mode = Mode::Retry { target: Box::new(target(state)?), text: Input::default(), is_fresh: false }
         }
         Action::Pause => return order(Order::SetPaused(target(state)?, !state.status()?.paused)),
         Action::KillSwitch => {

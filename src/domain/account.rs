@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::attention::AgentState;
 use super::change::Digest;
 use super::run::{CheckResult, Ending, Exit, Findings, Phase, Run, Stage, Verdict};
 use super::text;
@@ -38,7 +39,9 @@ pub fn headline(run: &Run) -> String {
     let size = if run.size.files > 0 { format!(" {}", run.size) } else { String::new() };
     match (run.phase, run.stage, run.verdict, run.ending) {
         (Phase::Admitted, ..) => "starting".into(),
-        (Phase::Working, ..) => run.activity.clone().unwrap_or_else(|| "working".into()),
+        (Phase::Working, ..) => {
+            run.activity.clone().unwrap_or_else(|| run.agent_state.map_or("working", AgentState::name).into())
+        }
         (Phase::Checking, ..) => run.activity.clone().unwrap_or_else(|| "checking".into()),
         (Phase::Applying, ..) => run.activity.as_ref().map_or("applying".into(), |doing| format!("applying: {doing}")),
         (_, Some(Stage::Confirmed), ..) if run.forced => format!("applied by force{size}"),

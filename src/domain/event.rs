@@ -3,8 +3,10 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::attention::AgentState;
 use super::change::{ChangeSize, Touch};
 use super::gate::{Answer, GateId};
+use super::model::Tokens;
 use super::path::RelPath;
 use super::role::{Decision, Role};
 use super::run::{CheckResult, Denial, Ending, Stage, Statement, Verdict};
@@ -52,6 +54,48 @@ pub enum Event {
         port: u16,
         decision: Decision,
         rule: String,
+    },
+    /// Text that the model is given for the first time. The history that each call repeats is not recorded again.
+    Prompt {
+        role: String,
+        text: String,
+    },
+    /// One that the provider answered. A reply that is not whole may not have told all its tokens.
+    ModelCall {
+        model: String,
+        #[serde(flatten)]
+        tokens: Tokens,
+        cost: Option<f64>,
+        millis: u64,
+        is_whole: bool,
+        text: String,
+    },
+    ModelError {
+        model: String,
+        status: u16,
+        message: String,
+    },
+    ToolCall {
+        id: String,
+        name: String,
+        input: String,
+    },
+    ToolResult {
+        id: String,
+        failed: bool,
+        text: String,
+    },
+    AgentState {
+        state: AgentState,
+    },
+    /// The developer's own set-up for the agent.
+    Brought {
+        brought: Vec<String>,
+        left_behind: Vec<String>,
+    },
+    /// The agent was about to stop, and was told this.
+    SentBack {
+        text: String,
     },
     GateOpened {
         gate: GateId,

@@ -220,6 +220,20 @@ impl SavedAnswer {
 }
 
 impl Wish {
+    /// `None` unless exactly one is given.
+    pub fn one_of(
+        command: Option<String>,
+        write: Option<String>,
+        host: Option<String>,
+        port: Option<u16>,
+    ) -> Option<Self> {
+        let mut given =
+            [command.map(Self::Command), write.map(Self::Write), host.map(Self::Host), port.map(Self::Port)]
+                .into_iter()
+                .flatten();
+        given.next().filter(|_| given.next().is_none())
+    }
+
     /// The reverse of how it is shown.
     pub fn parse(text: &str) -> Option<Self> {
         match text.split_once(' ')? {

@@ -32,13 +32,19 @@ macro_rules! named_enum {
 }
 
 pub mod account;
+pub mod agent;
+pub mod attention;
+pub mod brief;
 pub mod change;
 pub mod event;
 pub mod gate;
+pub mod model;
 pub mod outcome;
 pub mod path;
 pub mod role;
 pub mod run;
 pub mod task;
+pub mod template;
 pub mod text;
+pub mod turn;
 pub mod verdict;

@@ -24,9 +24,12 @@ pub fn task_state(contract: &Contract, runs: &[Run]) -> TaskState {
     if latest.is_live() {
         return TaskState::Running;
     }
-    if runs.iter().any(|run| run.stage == Some(Stage::Confirmed)) {
+    // A retry opens the task anew: what was applied before it does not finish it, and no attempt is spent.
+    let retried = runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0);
+    if applied(runs) > runs[retried].retry.as_ref().map_or(0, |retry| retry.applied) {
         return TaskState::Done;
     }
+    let runs = &runs[retried..];
     if latest.stage == Some(Stage::Discarded) || latest.ending == Some(Ending::Killed) {
         return TaskState::Cancelled;
     }
@@ -44,6 +47,10 @@ pub fn task_state(contract: &Contract, runs: &[Run]) -> TaskState {
     if again { TaskState::Queued } else { TaskState::Failed }
 }
 
+pub fn applied(runs: &[Run]) -> usize {
+    runs.iter().filter(|run| run.stage == Some(Stage::Confirmed)).count()
+}
+
 #[cfg(test)]
 pub mod tests {
     use super::*;
@@ -56,7 +63,11 @@ pub mod tests {
             stop_when: None,
             inputs: vec![],
             audience: None,
-            command: Launch::Shell("true".into()),
+            command: Some(Launch::Shell("true".into())),
+            agent: None,
+            interactive: false,
+            provider: None,
+            model: None,
             role: "coder".into(),
             report: Reporting::ExitCode,
             priority: 0,

@@ -13,6 +13,8 @@ use super::task::Budget;
 pub struct Role {
     pub name: String,
     pub env: Vec<String>,
+    /// The first is the one to use. With none, any will do.
+    pub models: Vec<Rule>,
     pub files: FileRules,
     pub commands: CommandRules,
     pub network: NetworkRules,

@@ -5,8 +5,10 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::attention::{AgentState, Wait};
 use super::change::{ChangeSize, Digest};
 use super::gate::GateKind;
+use super::model::Usage;
 use super::path::RelPath;
 use super::task::TaskKey;
 
@@ -60,6 +62,26 @@ pub struct Run {
     pub forced: bool,
     /// Why the last apply wrote nothing.
     pub apply_refusal: Option<String>,
+    /// Present when the developer asked for this run.
+    pub retry: Option<Retry>,
+    /// Absent for a run with no way to a model.
+    pub usage: Option<Usage>,
+    pub agent_state: Option<AgentState>,
+    pub wait: Option<Wait>,
+    /// What of the developer's set-up for the agent was not brought in.
+    pub left_behind: Vec<String>,
+    /// The blob that lists the files in which the agent kept its conversation.
+    pub conversation: Option<Digest>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Retry {
+    /// The run whose change and conversation go on. Absent for a fresh start.
+    pub from: Option<RunKey>,
+    pub message: Option<String>,
+    /// How many of the task's runs had been applied by then.
+    pub applied: usize,
 }
 
 /// Which job a runner owes the run. A runner that finds one half done recovers it.
@@ -84,6 +106,7 @@ named_enum!(Ending {
     Killed = "killed",
     OverBudget = "over-budget",
     Idle = "idle",
+ Looping = "looping",
     Lost = "lost",
     NotStarted = "not-started",
 });
@@ -175,6 +198,17 @@ impl Run {
         matches!(self.verdict, Some(Verdict::Verified | Verdict::Unchecked))
     }
 
+    /// Apart from its gates.
+    pub fn waits_for(&self) -> Option<Wait> {
+        let input = (self.agent_state == Some(AgentState::Waiting)).then(|| match &self.statement {
+            Some(statement) => {
+                format!("your input; it has said {}, and the run ends when you leave the agent", statement.ending)
+            }
+            None => "your input".into(),
+        });
+        self.wait.clone().or(input.map(|what| Wait { what, needs_developer: true }))
+    }
+
     pub fn note(&mut self, note: String) {
         if !self.notes.contains(&note) {
             self.notes.push(note);
@@ -193,6 +227,7 @@ impl Run {
         self.activity = None;
         self.runner_pid = None;
         self.published.clear();
+        (self.agent_state, self.wait) = (None, None);
         self.ended_at.get_or_insert(now);
     }
 }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::agent::Engine;
 use super::role::Role;
+use super::run::Retry;
 use super::text;
 
 /// A task's number in the store. Its `id` is unique only within its project.
@@ -21,9 +23,12 @@ pub struct Task {
     pub state: TaskState,
     pub added_at: Timestamp,
     pub contract: Contract,
-    /// The role as it stood when the task was added.
+    /// The role as it stood when the task was added, or last retried.
     pub role: Role,
     pub submitter: Submitter,
+    pub engine: Engine,
+    /// The developer has asked for another run, which has not been admitted yet.
+    pub retry: Option<Retry>,
 }
 
 named_enum!(TaskState {
@@ -41,7 +46,12 @@ pub struct Contract {
     pub stop_when: Option<String>,
     pub inputs: Vec<String>,
     pub audience: Option<String>,
-    pub command: Launch,
+    /// A task has either a command or an agent.
+    pub command: Option<Launch>,
+    pub agent: Option<String>,
+    pub interactive: bool,
+    pub provider: Option<String>,
+    pub model: Option<String>,
     pub role: String,
     pub report: Reporting,
     pub priority: i64,
@@ -68,6 +78,11 @@ named_enum!(ApplyMode { Ask = "ask", Never = "never" });
 pub struct Budget {
     pub time: Option<Duration>,
     pub idle: Option<Duration>,
+    pub model_calls: Option<u64>,
+    pub tokens: Option<u64>,
+    /// In dollars.
+    pub cost: Option<f64>,
+    pub repeats: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -109,15 +124,48 @@ impl Task {
         format!("{}.{number}", self.id)
     }
 
+    /// The model that its agent is told to use, if the task or its role names one.
+    pub fn model(&self) -> Option<&str> {
+        self.contract.model.as_deref().or(self.role.models.first().map(|rule| rule.text.as_str()))
+    }
+
     /// The task's budget where it sets one, else its role's.
     pub fn budget(&self) -> Budget {
         self.contract.budget.or(self.role.budget)
     }
 }
 
+impl Contract {
+    /// The goal, or else what is run.
+    pub fn subject(&self) -> String {
+        self.goal.clone().or(self.command.as_ref().map(Launch::line)).or(self.agent.clone()).unwrap_or_default()
+    }
+}
+
 impl Budget {
     pub fn or(self, other: Self) -> Self {
-        Self { time: self.time.or(other.time), idle: self.idle.or(other.idle) }
+        Self {
+            time: self.time.or(other.time),
+            idle: self.idle.or(other.idle),
+            model_calls: self.model_calls.or(other.model_calls),
+            tokens: self.tokens.or(other.tokens),
+            cost: self.cost.or(other.cost),
+            repeats: self.repeats.or(other.repeats),
+        }
+    }
+
+    /// The keys that are set, with their values in words.
+    pub fn listed(&self) -> Vec<(&'static str, String)> {
+        let number = |count: Option<u64>| count.map(|count| count.to_string());
+        let all = [
+            ("time", self.time.map(text::duration)),
+            ("idle", self.idle.map(text::duration)),
+            ("model_calls", number(self.model_calls)),
+            ("tokens", number(self.tokens)),
+            ("cost", self.cost.map(text::dollars)),
+            ("repeats", number(self.repeats)),
+        ];
+        all.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
     }
 }
 

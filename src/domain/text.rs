@@ -99,6 +99,31 @@ pub fn paths(paths: &[super::path::RelPath]) -> String {
     }
 }
 
+/// `$1.84`, and more digits for less than a cent.
+pub fn dollars(amount: f64) -> String {
+    if amount > 0.0 && amount < 0.01 { format!("${amount:.4}") } else { format!("${amount:.2}") }
+}
+
+/// The end of a program's output, with no line too long to show.
+pub fn last_lines(output: &str, count: usize) -> String {
+    let lines = output.lines().skip(output.lines().count().saturating_sub(count));
+    lines.map(|line| shorten(&line.replace('\t', "    "), 300)).collect::<Vec<_>>().join("\n")
+}
+
+/// At most about `bytes` of `text`, from its start and its end.
+pub fn abridge(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    let (head, tail) = (text.floor_char_boundary(bytes / 2), text.ceil_char_boundary(text.len() - bytes / 2));
+    format!("{}\n[checkrein: {} bytes left out]\n{}", &text[..head], tail - head, &text[tail..])
+}
+
+/// Its letters and digits, by which a text is known again however it has been quoted or wrapped.
+pub fn essence(text: &str) -> String {
+    text.chars().filter(char::is_ascii_alphanumeric).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,9 +1,13 @@
 //! What an agent and its runner say to each other: one line of JSON each way.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use crate::domain::gate::Wish;
-use crate::domain::run::Statement;
+use crate::domain::run::{DeliverableResult, Statement};
+use crate::domain::task::Check;
 use crate::policy::permissions::wish_flaw;
 
 /// Paths inside a sandbox.
@@ -18,7 +22,17 @@ pub const LONGEST_REQUEST: u64 = 512 * 1024;
 pub enum Request {
     Report(Statement),
     Ask(String),
-    Wish { wish: Wish, reason: String },
+    Wish {
+        wish: Wish,
+        reason: String,
+    },
+    Brief,
+    Checks,
+    /// The checks have passed on the files as they are now.
+    Passed,
+    /// From the agent's stop hook.
+    Stopping,
+    SentBack(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,6 +42,29 @@ pub enum Reply {
     /// With the answer, if it was a question.
     Approved(Option<String>),
     Refused(String),
+    Brief(String),
+    Checks(Checks),
+    /// Absent when the agent is to be let go.
+    Stopping(Option<Stop>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Checks {
+    pub checks: Vec<Check>,
+    /// The runner has looked for these already.
+    pub deliverables: Vec<DeliverableResult>,
+    /// As the verdict will have them, whatever the agent has passed on to its tools.
+    pub env: BTreeMap<String, String>,
+    pub folder: PathBuf,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stop {
+    pub owes_report: bool,
+    /// Absent where they would tell nothing new.
+    pub checks: Option<Checks>,
+    /// What the model is to be told in any case.
+    pub remarks: Vec<String>,
 }
 
 impl Request {
@@ -40,6 +77,7 @@ impl Request {
         };
         match self {
             Self::Report(statement) => statement.flaw(),
+            Self::Brief | Self::Checks | Self::Passed | Self::Stopping | Self::SentBack(_) => None,
             Self::Ask(question) => unusable("the question", question),
             Self::Wish { wish, reason } => unusable("the reason", reason)
                 .or_else(|| unusable("the request", &wish.to_string()))

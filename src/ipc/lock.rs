@@ -24,6 +24,11 @@ impl Lock {
         }
     }
 
+    /// Like [`Self::take`], beside any others who only share it.
+    pub fn share(path: &Path) -> Option<Self> {
+        open(path).ok().filter(|file| file.try_lock_shared().is_ok()).map(Self)
+    }
+
     /// As a child's standard input the lock passes to the child with no moment at which it is free.
     pub fn into_stdin(self) -> std::process::Stdio {
         self.0.into()

@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod flag;
+pub mod keys;
 pub mod live;
 pub mod lock;
 pub mod message;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use include_dir::{Dir, include_dir};
 
 use super::{Context, add, kill, scheduler, wait};
+use crate::config::library::Library;
 use crate::config::places::Places;
-use crate::config::role::Roles;
 use crate::config::settings::{Filtering, Settings};
 use crate::config::task::{self, Flags};
 use crate::error::{Attempt, Error, Result};
@@ -62,8 +62,9 @@ impl Demo {
         let context = Context::open(self.places.clone())?;
         for project in samples {
             commit_all(&project).cannot(format_args!("make a repository of {}", project.display()))?;
-            let roles = Roles::open(&self.places, &project);
-            add::add(&context, &project, &[task::from_file(&project.join("task.toml"), &Flags::default(), &roles)?])?;
+            let library = Library::open(&self.places, &project);
+            let draft = task::from_file(&project.join("task.toml"), &Flags::default(), &library)?;
+            add::add(&context, &library, &[draft], &|_| false)?;
         }
         Ok(())
     }

@@ -174,7 +174,7 @@ fn try_out(sandbox: &Sandbox, Parts { listener, meter, network, .. }: Parts) -> 
     });
     let run = || {
         let ((mut output, input), mut printed) = (io::pipe()?, String::new());
-        sandbox.run(vec![agent::PROGRAM.into(), "--version".into()], Streams::Output(input.as_fd()))?;
+        sandbox.run(vec![agent::PROGRAM.into(), "--version".into()].into(), Streams::Output(input.as_fd()))?;
         drop(input);
         output.read_to_string(&mut printed).map(|_| printed.starts_with("checkrein"))
     };

@@ -3,8 +3,8 @@
 use std::path::{Component, Path, PathBuf};
 
 use crate::config::answers;
+use crate::config::library::Library;
 use crate::config::places::Places;
-use crate::config::role::Roles;
 use crate::domain::change::Touch;
 use crate::domain::path::RelPath;
 use crate::domain::role::{Decision, Role, Ruling};
@@ -20,27 +20,27 @@ pub enum Subject {
     Host(String),
 }
 
-pub fn explain(places: &Places, roles: &Roles, role: &Role, subject: Subject) -> Result<Ruling> {
+pub fn explain(places: &Places, library: &Library, role: &Role, subject: Subject) -> Result<Ruling> {
     let mut permissions = Permissions::new(role)?;
-    answers::load(places, &roles.project, &role.name)?.into_iter().for_each(|answer| permissions.add(answer));
+    answers::load(places, &library.project, &role.name)?.into_iter().for_each(|answer| permissions.add(answer));
     match subject {
         Subject::Command(words) => Ok(match &words[..] {
             [line] if line.contains(' ') => {
-                command(&permissions, vec!["sh".into(), "-c".into(), line.clone()], &roles.project)
+                command(&permissions, vec!["sh".into(), "-c".into(), line.clone()], &library.project)
             }
-            _ => command(&permissions, words, &roles.project),
+            _ => command(&permissions, words, &library.project),
         }),
         Subject::File(path, touch) => {
-            let path = in_project(&path, &roles.project)?;
+            let path = in_project(&path, &library.project)?;
             // What holds for a folder is what holds for the files in it.
-            let path = if roles.project.join(path.as_path()).is_dir() { path.join("-") } else { path };
-            let submitter = super::submitter::with_environment(&super::submitter::identity(&roles.project), role);
+            let path = if library.project.join(path.as_path()).is_dir() { path.join("-") } else { path };
+            let submitter = super::submitter::with_environment(&super::submitter::identity(&library.project), role);
             let ruling = permissions.file(&path, touch);
             let (rule, source) = (
                 "it is scratch, which is always writable and never part of a change".into(),
                 "the ignore files".into(),
             );
-            let is_scratch = sorter::is_scratch_on_host(&roles.project, &submitter, &path);
+            let is_scratch = sorter::is_scratch_on_host(&library.project, &submitter, &path);
             Ok(if is_scratch {
                 Ruling { decision: Decision::Allow, rule, source, reason: None, ..ruling }
             } else {

@@ -9,12 +9,15 @@ pub mod demo;
 pub mod diff;
 pub mod discard;
 pub mod doctor;
+pub mod engine;
 pub mod explain;
+pub mod keys;
 pub mod kill;
 pub mod pause;
+pub mod retry;
 pub mod scheduler;
 pub mod status;
-mod submitter;
+pub mod submitter;
 pub mod target;
 pub mod wait;
 

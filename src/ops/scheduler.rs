@@ -12,6 +12,7 @@ use crate::policy::admission::Admission;
 pub fn has_work(context: &Context) -> Result<bool> {
     let is_open = Switches::of(&context.places).admission() == Admission::Open;
     Ok(!context.store.unfinished_runs()?.is_empty()
+        || !context.store.key_variables()?.is_empty()
         || (is_open && !context.store.task_keys(TaskState::Queued)?.is_empty()))
 }
 

@@ -2,6 +2,7 @@
 
 use super::Context;
 use crate::config::settings::Settings;
+use crate::domain::attention::Wait;
 use crate::domain::gate::Gate;
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::{Task, TaskKey, TaskState};
@@ -20,6 +21,16 @@ pub struct Status {
     pub gates: Vec<Gate>,
     pub paused: bool,
     pub waiting_for: Option<String>,
+    /// For something other than a gate or a review.
+    pub needs_developer: bool,
+}
+
+impl Status {
+    pub fn needs_you(&self) -> bool {
+        let is_in_review =
+            self.task.state == TaskState::Review && self.runs.iter().all(|run| run.phase == Phase::Finished);
+        !self.gates.is_empty() || self.needs_developer || is_in_review
+    }
 }
 
 /// The status of the tasks that `select` gives, all at one moment.
@@ -27,9 +38,12 @@ pub fn of(context: &Context, select: impl FnOnce() -> Result<Vec<Task>>) -> Resu
     let (store, switches) = (&context.store, Switches::of(&context.places));
     let settings = Settings::load(&context.places).unwrap_or_default();
     let (frozen, shut_down) = (switches.frozen.is_raised(), switches.shut_down.is_raised());
+    let keyless = super::keys::offer(context);
+    let lacks = |task: &TaskKey| keyless.iter().find(|(key, _)| key == task).map(|(_, name)| name);
     store.snapshot(|| {
-        let (capacity, queue, open_gates) =
+        let (capacity, mut queue, open_gates) =
             (capacity(context, &settings)?, store.task_keys(TaskState::Queued)?, store.open_gates()?);
+        queue.retain(|task| lacks(task).is_none());
         let status = |task: Task| {
             let runs = store.runs(task.key)?;
             let unfinished = runs.iter().rfind(|run| run.phase != Phase::Finished);
@@ -37,6 +51,13 @@ pub fn of(context: &Context, select: impl FnOnce() -> Result<Vec<Task>>) -> Resu
                 open_gates.iter().filter(|gate| unfinished.is_some_and(|run| run.key == gate.run)).cloned().collect();
             let paused =
                 unfinished.is_some_and(|run| frozen || LiveRun::of(&context.places, run.key).pause().is_raised());
+            let wait = match task.state {
+                TaskState::Queued => {
+                    lacks(&task.key).map(|name| Wait { what: super::keys::awaited(name), needs_developer: true })
+                }
+                _ => unfinished.and_then(Run::waits_for),
+            };
+            let needs_developer = !paused && wait.as_ref().is_some_and(|wait| wait.needs_developer);
             let waiting_for = match (task.state, gates.first()) {
                 _ if paused && frozen => Some("an answer at the kill switch, or `checkrein resume --all`".into()),
                 _ if paused => Some(format!("`checkrein resume {}`: it is paused", task.id)),
@@ -46,12 +67,12 @@ pub fn of(context: &Context, select: impl FnOnce() -> Result<Vec<Task>>) -> Resu
                 (TaskState::Queued, _) if shut_down => {
                     Some("the scheduler, shut down until `checkrein resume --all`".into())
                 }
-                (TaskState::Queued, _) => {
+                (TaskState::Queued, _) if wait.is_none() => {
                     queue.iter().position(|key| *key == task.key).map(|place| capacity.waiting_for(place))
                 }
-                _ => None,
+                _ => wait.map(|wait| wait.what),
             };
-            Ok(Status { task, runs, gates, paused, waiting_for })
+            Ok(Status { task, runs, gates, paused, waiting_for, needs_developer })
         };
         select()?.into_iter().map(status).collect()
     })

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use crate::domain::model::Secret;
 use crate::domain::role::Role;
 use crate::domain::task::Submitter;
 use crate::policy::environment;
@@ -49,4 +50,14 @@ fn proxies() -> BTreeMap<String, String> {
         .into_iter()
         .filter_map(|name| Some((name.to_owned(), with_fallback(name)?)))
         .collect()
+}
+
+/// A role's `env` may name the variable that holds the gateway's key, which must be neither stored nor passed in.
+pub fn keep_out(submitter: &mut Submitter, key: Option<&Secret>) {
+    submitter.env.retain(|name, value| environment::passes(name, &[]) || key.is_none_or(|key| !value.contains(&key.0)));
+}
+
+/// This shell, as a task under no role would have it.
+pub fn plain() -> Submitter {
+    with_environment(&Submitter::default(), &Role::default())
 }

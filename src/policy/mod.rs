@@ -15,3 +15,6 @@ pub mod permissions;
 #[cfg(test)]
 mod properties;
 pub mod scratch;
+pub mod secrets;
+pub mod spending;
+pub mod transcript;

@@ -7,6 +7,7 @@ use crate::domain::run::{Ending, Exit, Phase, Stage};
 use crate::error::{Attempt, Result};
 use crate::workspace::base::Base;
 use crate::workspace::collect::{Collected, Collector, Moment};
+use crate::workspace::home::{Home, conversation};
 use crate::workspace::remove::remove_tree;
 use crate::workspace::{diff, overlay};
 
@@ -44,6 +45,10 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
         }
         _ => Collected::default(),
     };
+    let kept = job.task.engine.definition().map(|agent| &agent.conversation[..]).unwrap_or_default();
+    // Without it a retry starts a new conversation, and is briefed all the same.
+    let conversation =
+        Home::open(&scratch).and_then(|home| conversation::store(&home, kept, &job.blobs)).ok().flatten();
     let size = job.blobs.sync().and_then(|()| diff::size(&change, &job.blobs)).cannot("store the change")?;
 
     let End { ending, reason, exit, disturbed, accepted } = end;
@@ -56,7 +61,8 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
         store.update_run(job.key, |run| {
             (run.phase, run.ending, run.reason, run.exit) = (Phase::Checking, Some(ending), reason, exit);
             (run.size, run.unstorable, run.disturbed) = (size, unstorable, disturbed);
-            (run.accepted, run.published) = (accepted, Vec::new());
+            (run.accepted, run.published, run.conversation) = (accepted, Vec::new(), conversation);
+            (run.agent_state, run.wait) = (None, None);
             run.stage = (size.files > 0).then_some(Stage::Candidate);
         })
     })?;

@@ -85,13 +85,14 @@ fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<Chec
     job.doing(format!("checking: {}", check.name))?;
     let capture = Capture::start().cannot("capture a check's output")?;
     let before = session.spent;
-    let budget = Budget { time: Some(before + check.timeout), idle: None };
+    let budget = Budget { time: Some(before + check.timeout), ..Budget::default() };
     let outcome = session.run("check", &Launch::Shell(check.run.clone()), Streams::Output(capture.input()), budget)?;
     if matches!(outcome, Outcome::OutOfTime(_) | Outcome::OverLimit(_)) {
         session.abandon()?;
     }
     let (exit_code, failure) = match outcome {
         Outcome::Killed(reason) => return Err(Error::refused(reason)),
+        Outcome::Halted(_, reason) => (None, Some(reason)),
         Outcome::Ended(Ended::Exited(Exit::Code(0))) => (Some(0), None),
         Outcome::Ended(Ended::Exited(exit)) => (Some(exit.code()), Some(format!("failed with {exit}"))),
         Outcome::Ended(Ended::NotStarted(cause)) => (None, Some(format!("did not run: {cause}"))),
@@ -112,7 +113,7 @@ fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<Chec
     Ok(result)
 }
 
-fn look_for(job: &Job, deliverable: &Deliverable, change: &Change) -> Result<DeliverableResult> {
+pub fn look_for(job: &Job, deliverable: &Deliverable, change: &Change) -> Result<DeliverableResult> {
     let pattern = DeliverPattern::parse(&deliverable.path).map_err(Error::usage)?;
     let written: Vec<_> =
         change.files.iter().filter(|file| pattern.matches(&file.path)).filter_map(|file| file.new).collect();

@@ -17,6 +17,8 @@ use crate::domain::event::Event;
 use crate::domain::gate::{Answer, Answerer, GateKind, Request, Scope, Wish};
 use crate::domain::role::Decision;
 use crate::domain::run::Denial;
+use crate::domain::text;
+use crate::egress::gateway::holds::{Hold, Notice};
 use crate::error::Result;
 use crate::ipc::process::ready;
 
@@ -27,7 +29,7 @@ pub struct Gates<'a> {
     job: &'a Job,
     grants: SharedGrants,
     filter: Arc<Filter>,
-    network: Network,
+    pub network: Network,
     open: Vec<Open>,
 }
 
@@ -35,6 +37,8 @@ struct Open {
     pending: Pending,
     request: Request,
     askers: Vec<Asker>,
+    /// The model waits too, even once the asker has given up. A connection may be a background one, and holds nothing.
+    hold: Option<Hold>,
 }
 
 enum Asker {
@@ -51,7 +55,8 @@ impl<'a> Gates<'a> {
 
     /// Whether something in the sandbox is waiting for the developer.
     pub fn are_holding(&self) -> bool {
-        self.open.iter().any(|open| !open.askers.is_empty())
+        let has_model = self.job.task.engine.supply.is_some();
+        self.open.iter().any(|open| !open.askers.is_empty() || (has_model && open.hold.is_some()))
     }
 
     pub fn time_to_next_timeout(&self) -> Option<Duration> {
@@ -158,7 +163,13 @@ impl<'a> Gates<'a> {
 
     fn join(&mut self, request: Request, asker: Asker) -> Result<()> {
         let Some(open) = self.open.iter_mut().find(|open| open.request.is_same(&request)) else {
-            self.open.push(Open { pending: Pending::open(self.job, request.clone())?, request, askers: vec![asker] });
+            let hold = (request.kind != GateKind::Network).then(|| self.filter.holds.hold());
+            self.open.push(Open {
+                pending: Pending::open(self.job, request.clone())?,
+                request,
+                askers: vec![asker],
+                hold,
+            });
             return Ok(());
         };
         if open.askers.is_empty() {
@@ -169,9 +180,10 @@ impl<'a> Gates<'a> {
     }
 
     /// Gives back the calls that an approval for one command leaves waiting.
-    fn close(&self, Open { pending, request, askers }: Open, answer: Answer) -> Vec<Held> {
+    fn close(&self, Open { pending, request, askers, hold: _until_settled }: Open, answer: Answer) -> Vec<Held> {
         self.grants.lock().remember(pending.id, &request, &answer);
         let answer = self.carry_out(&request, answer);
+        notice(&request, &answer).into_iter().for_each(|notice| self.filter.holds.tell(notice));
         let is_for_one = answer.approved
             && answer.scope == Scope::Once
             && matches!(request.kind, GateKind::Command | GateKind::Question);
@@ -235,4 +247,21 @@ impl Asker {
             Self::Waiting(reply) => reply.is_closed(),
         }
     }
+}
+
+/// For a model whose agent did not wait for the held call, or threw its output away.
+fn notice(request: &Request, answer: &Answer) -> Option<Notice> {
+    let Request { kind: kind @ (GateKind::Command | GateKind::File), subject, rule, .. } = request.clone() else {
+        return None;
+    };
+    let approval = format!(
+        "checkrein: the developer has approved `{}`. If it is still running, it now goes on: wait for it, and do not start it again.",
+        text::shorten(&subject, 200)
+    );
+    let denial = Denial { kind, subject, rule, reason: Some(answer.explanation()) };
+    Some(if answer.approved {
+        Notice::Approved(approval)
+    } else {
+        Notice::Denied(format!("checkrein: denied {denial}"))
+    })
 }

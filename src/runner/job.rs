@@ -9,11 +9,13 @@ use jiff::Timestamp;
 use super::filter::Held;
 use super::journal::Journal;
 use crate::config::places::Places;
+use crate::config::settings::Settings;
 use crate::domain::event::Event;
 use crate::domain::gate::{Answer, Request};
-use crate::domain::run::{Phase, Run, RunKey, Statement};
+use crate::domain::run::{Phase, Run, RunKey};
 use crate::domain::task::Task;
 use crate::error::{Attempt, Result};
+use crate::ipc::agent;
 use crate::ipc::flag::Switches;
 use crate::ipc::live::LiveRun;
 use crate::ipc::process::ProcessId;
@@ -54,8 +56,8 @@ pub enum Signal {
     Sandbox(ProcessId, Option<News>),
     Held(Box<Held>),
     Asked(Box<Request>, tokio::sync::oneshot::Sender<Answer>),
-    /// The sender is told once the statement is stored.
-    Report(Statement, tokio::sync::oneshot::Sender<()>),
+    /// A request of the agent's that does not wait for the developer.
+    Agent(agent::Request, tokio::sync::oneshot::Sender<agent::Reply>),
 }
 
 impl Job {
@@ -108,6 +110,13 @@ impl Job {
         self.write(|store| {
             events.into_iter().try_for_each(|event| store.record(self.key, event))?;
             store.update_run(self.key, update).map(drop)
+        })
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings::load(&self.places).unwrap_or_else(|error| {
+            self.note(format!("config.toml was not used: {}", error.one_line()));
+            Settings::default()
         })
     }
 

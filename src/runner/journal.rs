@@ -60,7 +60,9 @@ fn write(store: &Store, places: &Places, run: RunKey, entries: &Receiver<Entry>)
         };
         let written = if batch.is_empty() { Ok(()) } else { store.record_all(run, &batch) };
         if written.is_ok()
-            && batch.drain(..).any(|(_, event)| matches!(event, Event::Denial { .. } | Event::Note { .. }))
+            && batch
+                .drain(..)
+                .any(|(_, event)| matches!(event, Event::Denial { .. } | Event::Note { .. } | Event::ModelCall { .. }))
         {
             wake::announce(places);
         }

@@ -1,7 +1,9 @@
 //! One run, from its claim to its verdict, and later its apply. Each has a process of its own.
 
 mod apply;
+mod attendant;
 mod background;
+mod briefing;
 mod capture;
 mod conclude;
 mod examine;
@@ -10,6 +12,8 @@ mod gates;
 mod grants;
 mod job;
 mod journal;
+mod launch;
+mod models;
 mod network;
 mod pending;
 mod refusal;

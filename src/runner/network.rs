@@ -11,6 +11,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
 use super::background::Background;
+use super::filter::Filter;
 use super::grants::SharedGrants;
 use super::job::{Job, Signal};
 use super::journal::Journal;
@@ -22,12 +23,13 @@ use crate::domain::gate::{GateKind, Request};
 use crate::domain::role::{Decision, Ruling};
 use crate::domain::run::Published;
 use crate::egress::dial::{self, Dialer};
+use crate::egress::gateway::Gateway;
 use crate::egress::proxy::{Judge, Proxy};
 use crate::egress::relay;
 use crate::error::{Attempt, Result};
 use crate::ipc::process::tell;
-use crate::policy::host_rule::Destination;
-use crate::sandbox::network::{Inside, PROXY_PORT};
+use crate::policy::host_rule::{Destination, HostRule};
+use crate::sandbox::network::{GATEWAY_PORT, Inside, PROXY_PORT};
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
@@ -49,12 +51,22 @@ struct RoleJudge {
     inside: Arc<Inside>,
     /// Absent during the checks, where nobody is asked.
     gates: Option<Sender<Signal>>,
+    filter: Arc<Filter>,
+    /// What the agent calls for its own sake, and works without.
+    own_hosts: Vec<HostRule>,
     /// The processes that have been told of a refusal, so that one which retries is not told each time.
     told: Arc<std::sync::Mutex<HashSet<(i32, String)>>>,
 }
 
 impl Network {
-    pub fn start(job: &Job, settings: &Settings, inside: Inside, grants: &SharedGrants, may_ask: bool) -> Result<Self> {
+    pub fn start(
+        job: &Job,
+        settings: &Settings,
+        inside: Inside,
+        grants: &SharedGrants,
+        filter: Arc<Filter>,
+        may_ask: bool,
+    ) -> Result<Self> {
         let (inside, journal) = (Arc::new(inside), job.journal.clone());
         let gates = may_ask.then(|| job.post.clone());
         let judge = RoleJudge {
@@ -62,6 +74,15 @@ impl Network {
             journal: journal.clone(),
             inside: inside.clone(),
             gates,
+            filter,
+            own_hosts: job
+                .task
+                .engine
+                .definition()
+                .iter()
+                .flat_map(|agent| &agent.own_hosts)
+                .flat_map(|host| HostRule::parse(host))
+                .collect(),
             told: Arc::default(),
         };
         let (background, places) =
@@ -76,6 +97,12 @@ impl Network {
             .into_iter()
             .try_for_each(|port| network.grant_port(port).cannot(format_args!("open the host's port {port} inside")))?;
         Ok(network)
+    }
+
+    pub fn serve_gateway(&self, gateway: Arc<Gateway>) -> Result<()> {
+        let listener = self.listen(LOOPBACK[0], GATEWAY_PORT).cannot("start the model gateway")?;
+        self.background.runtime.spawn(gateway.serve(listener, self.places.clone()));
+        Ok(())
     }
 
     /// Makes the host's loopback `port` reachable inside, at the same number.
@@ -136,6 +163,10 @@ async fn connect_inside(inside: &Inside, port: u16) -> io::Result<TcpStream> {
 impl Judge for RoleJudge {
     async fn admit(&self, destination: &Destination, client: u16) -> std::result::Result<(), String> {
         let ruling = self.grants.lock().permissions.host(destination);
+        if ruling.by_default && self.is_side_request(destination, client).await {
+            self.record(destination, Decision::Deny, "the agent's own_hosts".into());
+            return Err("checkrein: the agent's own side requests are turned off".into());
+        }
         let admitted = match (ruling.decision, &self.gates) {
             (Decision::Allow, _) => Ok(ruling.rule.clone()),
             (Decision::Deny, _) => Err(None),
@@ -171,6 +202,14 @@ impl Judge for RoleJudge {
 }
 
 impl RoleJudge {
+    /// The developer is not asked about an agent's updates and telemetry. A model's command may want the same host.
+    async fn is_side_request(&self, destination: &Destination, client: u16) -> bool {
+        let (inside, filter) = (self.inside.clone(), self.filter.clone());
+        let is_agents = move || inside.client_at(client).is_none_or(|process| filter.is_agents(&process));
+        self.own_hosts.iter().any(|rule| rule.matches(destination))
+            && tokio::task::spawn_blocking(is_agents).await.unwrap_or(true)
+    }
+
     fn record(&self, destination: &Destination, decision: Decision, rule: String) {
         self.journal.record(Event::Connection {
             host: destination.host.to_string(),

@@ -73,6 +73,7 @@ async fn serve_viewer(stream: UnixStream, screen: Arc<Screen>, journal: Journal)
                     if last_typed.replace(Instant::now()).is_none_or(|last| last.elapsed() > TYPING_GAP) {
                         journal.record(Event::Typed);
                     }
+                    screen.hush();
                     screen.send(bytes);
                 }
             }
@@ -131,13 +132,6 @@ async fn answer_agent(mut stream: UnixStream, post: &Sender<Signal>, role: &str)
 
 async fn reply_to(request: Request, post: &Sender<Signal>, role: &str) -> Reply {
     let request = match request {
-        Request::Report(statement) => {
-            let (tell, stored) = oneshot::channel();
-            let _ = post.send(Signal::Report(statement, tell));
-            return stored
-                .await
-                .map_or_else(|_| Reply::Refused("the report could not be stored".into()), |()| Reply::Recorded);
-        }
         Request::Ask(question) => {
             gate::Request::new(GateKind::Question, question, "the agent's question".into(), String::new())
         }
@@ -147,6 +141,11 @@ async fn reply_to(request: Request, post: &Sender<Signal>, role: &str) -> Reply 
                 why: Some(reason),
                 ..gate::Request::new(GateKind::Request, wish.to_string(), rule, wish.to_string())
             }
+        }
+        request => {
+            let (tell, reply) = oneshot::channel();
+            let _ = post.send(Signal::Agent(request, tell));
+            return reply.await.unwrap_or_else(|_| Reply::Refused("the run is ending, and could not take it".into()));
         }
     };
     match pending::ask(post, request).await {

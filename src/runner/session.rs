@@ -1,5 +1,6 @@
 //! One sandbox under supervision: its commands, its gates and its clock.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -10,11 +11,16 @@ use super::job::{Job, Signal};
 use super::network::Network;
 use super::site::{Purpose, Site};
 use super::watchdog::Watchdog;
-use crate::config::settings::Settings;
+
+use super::attendant::Attendant;
 use crate::domain::event::Event;
+use crate::domain::run::Ending;
 use crate::domain::task::{Budget, Launch};
+use crate::domain::text;
+use crate::egress::gateway::Gateway;
+use crate::egress::gateway::holds::Holds;
 use crate::error::{Attempt, Error, Result};
-use crate::sandbox::{Ended, News, Parts, Sandbox, Streams};
+use crate::sandbox::{Ended, News, Parts, Sandbox, Start, Streams};
 use crate::terminal::live::Screen;
 use crate::workspace::overlay::Overlay;
 
@@ -33,6 +39,8 @@ pub struct Session<'a> {
     pub grants: SharedGrants,
     /// Only the agent's sandbox has one.
     screen: Option<Arc<Screen>>,
+    /// Likewise.
+    attendant: Option<Attendant<'a>>,
     /// The time so far, less what was spent paused or waiting for the developer.
     pub spent: Duration,
     paused: bool,
@@ -45,14 +53,13 @@ pub enum Outcome {
     Idle(Duration),
     /// Names the limit. The command may still be running.
     OverLimit(String),
+    /// The gateway has ended the run.
+    Halted(Ending, String),
 }
 
 impl<'a> Session<'a> {
     pub fn start(job: &'a Job, site: &Site<'_>) -> Result<Self> {
-        let settings = Settings::load(&job.places).unwrap_or_else(|error| {
-            job.note(format!("config.toml was not used: {}", error.one_line()));
-            Settings::default()
-        });
+        let settings = job.settings();
         let (overlay, sandbox, Parts { listener, meter, project, network }) = site.build(job, &settings)?;
         // A killer raises the flag and then reads this; `run` reads the flag after this. One of them sees the other.
         job.live.record_sandbox(sandbox.init).cannot("record the sandbox's process")?;
@@ -67,7 +74,7 @@ impl<'a> Session<'a> {
             Some(listener) => filter.serve(listener)?,
             None => job.note(UNFILTERED.into()),
         }
-        let network = Network::start(job, &settings, network, &grants, may_ask)?;
+        let network = Network::start(job, &settings, network, &grants, filter.clone(), may_ask)?;
         if may_ask {
             let published = job
                 .task
@@ -95,9 +102,24 @@ impl<'a> Session<'a> {
             watchdog,
             grants,
             screen,
+            attendant: None,
             spent: Duration::ZERO,
             paused: false,
         })
+    }
+
+    pub fn env(&self) -> &BTreeMap<String, String> {
+        &self.sandbox.env
+    }
+
+    pub fn holds(&self) -> Holds {
+        self.filter.holds.clone()
+    }
+
+    /// Makes this the session of an agent.
+    pub fn attend(&mut self, attendant: Attendant<'a>, gateway: Option<Arc<Gateway>>) -> Result<()> {
+        self.attendant = Some(attendant);
+        gateway.map_or(Ok(()), |gateway| self.gates.network.serve_gateway(gateway))
     }
 
     /// Ends every process, and gives the workspace as they left it.
@@ -109,12 +131,31 @@ impl<'a> Session<'a> {
 
     /// Runs one command. `budget.time` is measured against all that the session has spent.
     pub fn run(&mut self, name: &str, command: &Launch, streams: Streams<'_>, budget: Budget) -> Result<Outcome> {
+        self.start_step(
+            Event::Step { name: name.into(), command: command.line() },
+            command.argv().into(),
+            streams,
+            budget,
+        )
+    }
+
+    /// Like [`Self::run`], for the task's own command or its agent.
+    pub fn run_agent(&mut self, start: Start) -> Result<Outcome> {
+        let task = &self.job.task;
+        let command = task.contract.command.as_ref().map_or_else(|| text::command_line(&start.argv), Launch::line);
+        if task.engine.agent.is_some() {
+            self.filter.expect_agent(&start.argv);
+        }
+        self.start_step(Event::Step { name: "agent".into(), command }, start, Streams::Terminal, task.budget())
+    }
+
+    fn start_step(&mut self, step: Event, start: Start, streams: Streams<'_>, budget: Budget) -> Result<Outcome> {
         if let Some(reason) = self.job.killed() {
             return Ok(Outcome::Killed(reason));
         }
-        self.job.journal.record(Event::Step { name: name.into(), command: command.line() });
+        self.job.journal.record(step);
         // If init is gone, that is about to be heard.
-        let _ = self.sandbox.run(command.argv(), streams);
+        let _ = self.sandbox.run(start, streams);
         self.supervise(budget)
     }
 
@@ -143,10 +184,16 @@ impl<'a> Session<'a> {
                 return Ok(Outcome::OverLimit(limit));
             }
             self.notice_pause();
-            let counting = !self.paused && !self.gates.are_holding();
+            let is_held = self.paused || self.gates.are_holding();
             let last_output = self.screen.as_ref().map_or(counting_since, |screen| screen.last_output());
-            let quiet = counting_since.max(last_output).max(self.filter.last_call()).elapsed();
-            let mut patience = self.gates.time_to_next_timeout();
+            let last_sign = last_output.max(self.filter.last_call());
+            let look = self.attendant.as_mut().map(|it| it.look(last_sign, is_held)).transpose()?.unwrap_or_default();
+            if let Some((ending, reason)) = look.halt {
+                return Ok(Outcome::Halted(ending, reason));
+            }
+            let counting = !is_held && !look.is_waiting;
+            let quiet = counting_since.max(look.last_sign.unwrap_or(last_sign)).elapsed();
+            let mut patience = self.gates.time_to_next_timeout().into_iter().chain(look.next).min();
             for (limit, used, outcome) in
                 [(budget.time, self.spent, Outcome::OutOfTime as fn(_) -> _), (budget.idle, quiet, Outcome::Idle)]
             {
@@ -173,11 +220,10 @@ impl<'a> Session<'a> {
                 }
                 Some(Signal::Held(held)) if self.screen.is_some() => self.gates.hold(held)?,
                 Some(Signal::Asked(request, reply)) if self.screen.is_some() => self.gates.ask(*request, reply)?,
-                Some(Signal::Report(statement, stored)) if self.screen.is_some() => {
-                    self.job.commit([Event::Report { statement: statement.clone() }], |run| {
-                        run.statement = Some(statement)
-                    })?;
-                    let _ = stored.send(());
+                Some(Signal::Agent(request, reply)) => {
+                    if let Some(attendant) = &mut self.attendant {
+                        let _ = reply.send(attendant.answer(request)?);
+                    }
                 }
                 _ => {}
             }

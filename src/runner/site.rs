@@ -24,7 +24,7 @@ pub struct Site<'a> {
 }
 
 pub enum Purpose<'a> {
-    Agent { terminal: &'a Terminal, socket: &'a Path },
+    Agent { terminal: &'a Terminal, socket: &'a Path, carried: Option<&'a Change> },
     Checks { change: &'a Change, omitted: &'a [RelPath] },
 }
 
@@ -66,7 +66,9 @@ impl Site<'_> {
         way: Way,
     ) -> std::result::Result<(Overlay, Sandbox, Parts), Refusal> {
         let (terminal, agent_socket, change, omitted) = match self.purpose {
-            Purpose::Agent { terminal, socket } => (Some(terminal.slave_path.as_path()), Some(socket), None, &[][..]),
+            Purpose::Agent { terminal, socket, carried } => {
+                (Some(terminal.slave_path.as_path()), Some(socket), carried, &[][..])
+            }
             Purpose::Checks { change, omitted } => (None, None, Some(change), omitted),
         };
         // A file system that cannot hold a layer already refuses its whiteouts.
@@ -84,6 +86,7 @@ impl Site<'_> {
             object_stores: self.base.object_stores(),
             submitter: &job.task.submitter,
             role: &job.task.role,
+            engine: &job.task.engine,
             filtering: settings.filter,
             variables: variables(job),
             terminal,

@@ -16,6 +16,7 @@ use crate::domain::run::{Denial, Ending, Stage, Verdict};
 use crate::domain::{text, verdict};
 use crate::error::{Error, Result};
 use crate::workspace::base::Base;
+use crate::workspace::carry;
 
 pub fn verify(job: &Job) -> Result<()> {
     let run = job.run()?;
@@ -47,6 +48,9 @@ fn reach_verdict(job: &Job) -> Result<()> {
 
     let mut run = job.run()?;
     objections.extend(verdict::contradiction(&run, job.task.role.may_write()));
+    let marked = run.retry.iter().flat_map(|_| carry::unsettled(&change, &job.blobs)).collect::<Vec<_>>();
+    objections
+        .extend((!marked.is_empty()).then(|| format!("it left a conflict's markers in {}", text::some_of(&marked))));
     if !run.unstorable.is_empty() {
         objections.push(format!("a change cannot hold {}", text::some_of(&run.unstorable)));
     }

@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
+use super::attendant::Attendant;
+use super::briefing;
 use super::conclude::{End, conclude};
-use super::job::Job;
+use super::job::{Job, Signal};
+use super::launch::{self, Launches};
+use super::models::Access;
 use super::servers::Servers;
 use super::session::{Outcome, Session};
 use super::site::{Purpose, Site};
@@ -11,7 +15,9 @@ use crate::domain::event::Event;
 use crate::domain::run::{Ending, Exit, Phase};
 use crate::domain::task::Launch;
 use crate::domain::{outcome, text};
+use crate::egress::gateway::ledger::Traffic;
 use crate::error::{Attempt, Result};
+use crate::ipc::keys;
 use crate::sandbox::{Ended, Streams};
 use crate::terminal::live::Terminal;
 use crate::workspace::base::Base;
@@ -34,6 +40,9 @@ fn attend(job: &Job) -> Result<End> {
     if let Some(reason) = job.killed() {
         return Ok(End::found(Ending::Killed, reason));
     }
+    let access = Access::obtain(job)?;
+    let (held, credential) =
+        (access.as_ref().and_then(Access::held), access.as_ref().and_then(|it| it.credential.clone()));
     let (base, notes) = Base::pin(&job.project, job.key)?;
     notes.into_iter().for_each(|note| job.note(note));
     let missing = job.task.role.files.host.iter().filter(|rule| !job.task.submitter.expand(&rule.text).exists());
@@ -41,13 +50,27 @@ fn attend(job: &Job) -> Result<End> {
     let (base, scratch, socket) =
         (Arc::new(base), job.places.agent_workspace(job.key), job.places.workspace(job.key).join("socket"));
     std::fs::create_dir_all(&scratch).cannot("prepare the workspace")?;
-    let terminal = Terminal::open(&job.places.recording(job.key))?;
-    let servers = Servers::start(job, terminal.screen.clone(), &socket)?;
-    let purpose = Purpose::Agent { terminal: &terminal, socket: &socket };
+    let (briefing, post) = (briefing::prepare(job, &base)?, job.post.clone());
+    let terminal = Terminal::open(&job.places.recording(job.key), move || drop(post.send(Signal::Wake)))?;
+    let screen = terminal.screen.clone();
+    let servers = Servers::start(job, screen.clone(), &socket)?;
+    let purpose = Purpose::Agent { terminal: &terminal, socket: &socket, carried: briefing.change.as_ref() };
     let mut session = Session::start(job, &Site { scratch: &scratch, base: &base, purpose })?;
     job.update(|run| run.source = Some(base.source_digest()))?;
 
-    let mut end = run_commands(job, &mut session).unwrap_or_else(|error| End::found(Ending::Lost, error.one_line()));
+    let env = session.env().clone();
+    let launches = launch::prepare(job, &briefing, env.get("HOME").map_or("/", String::as_str), credential.as_ref())?;
+    let gateway = access.map(|access| access.gateway(job, &screen, session.holds()));
+    let (ledger, brief) = (gateway.as_ref().map(|gateway| gateway.ledger.clone()), briefing.brief.whole());
+    session.attend(
+        Attendant { job, base, screen, ledger: ledger.clone(), brief, env, memory: Default::default() },
+        gateway,
+    )?;
+    let traffic = || ledger.as_ref().map(|ledger| ledger.traffic()).unwrap_or_default();
+    let mut end = run_commands(job, &mut session, launches, traffic)
+        .unwrap_or_else(|error| End::found(Ending::Lost, error.one_line()));
+    // For the next attempt, should the scheduler have been restarted meanwhile.
+    let _ = held.map(|secret| keys::offer(&job.places, vec![(job.task.key, secret)]));
 
     end.accepted = session.grants.lock().accepted.iter().cloned().collect();
     let overlay = session.end();
@@ -67,7 +90,12 @@ fn attend(job: &Job) -> Result<End> {
     Ok(end)
 }
 
-fn run_commands(job: &Job, session: &mut Session<'_>) -> Result<End> {
+fn run_commands(
+    job: &Job,
+    session: &mut Session<'_>,
+    launches: Launches,
+    traffic: impl Fn() -> Traffic,
+) -> Result<End> {
     let (contract, budget) = (&job.task.contract, job.task.budget());
     if let Some(setup) = &contract.setup {
         job.doing("setup")?;
@@ -78,13 +106,35 @@ fn run_commands(job: &Job, session: &mut Session<'_>) -> Result<End> {
         }
     }
     job.update(|run| run.activity = None)?;
-    Ok(match exit_of(session.run("agent", &contract.command, Streams::Terminal, budget)?) {
-        Ok(exit) => {
-            let (ending, reason) = outcome::ending(contract.report, job.run()?.statement.as_ref(), exit);
-            End { ending, reason, exit: Some(exit), disturbed: false, accepted: Vec::new() }
+    let mut outcome = launches.resuming.map(|start| session.run_agent(start)).transpose()?;
+    // The conversation may be of a version that the agent no longer reads.
+    let has_failed = matches!(outcome, Some(Outcome::Ended(Ended::Exited(Exit::Code(1..)))));
+    if has_failed && traffic().last_call.is_none() && job.task.engine.supply.is_some() && job.run()?.statement.is_none()
+    {
+        job.note("the agent could not resume its conversation, and began a new one".into());
+        outcome = None;
+    }
+    let outcome = outcome.map_or_else(|| session.run_agent(launches.anew), Ok)?;
+    let (Traffic { halt, last_error, .. }, statement) = (traffic(), job.run()?.statement);
+    let exit = match outcome {
+        Outcome::Halted(..) => None,
+        outcome => match exit_of(outcome) {
+            Ok(exit) => Some(exit),
+            Err(end) => return Ok(end),
+        },
+    };
+    let (ending, reason) = match halt {
+        Some((ending, reason)) if statement.is_none() => (ending, Some(reason)),
+        halt => {
+            halt.into_iter().for_each(|(_, reason)| job.note(format!("it was stopped after its report: {reason}")));
+            let (ending, reason) = outcome::ending(contract.report, statement.as_ref(), exit.unwrap_or(Exit::Code(0)));
+            let cause = last_error
+                .filter(|_| statement.is_none())
+                .map(|error| format!("; its last model call failed: {error}"));
+            (ending, reason.map(|reason| reason + &cause.unwrap_or_default()))
         }
-        Err(end) => end,
-    })
+    };
+    Ok(End { ending, reason, exit, disturbed: false, accepted: Vec::new() })
 }
 
 /// How the command exited, or else the ending that checkrein found for it.
@@ -93,6 +143,7 @@ fn exit_of(outcome: Outcome) -> std::result::Result<Exit, End> {
         Outcome::Ended(Ended::Exited(exit)) => return Ok(exit),
         Outcome::Ended(Ended::NotStarted(cause)) => End::found(Ending::NotStarted, cause),
         Outcome::Killed(reason) => End::found(Ending::Killed, reason),
+        Outcome::Halted(ending, reason) => End::found(ending, reason),
         Outcome::OutOfTime(limit) => {
             End::found(Ending::OverBudget, format!("it used up budget.time, {}", text::duration(limit)))
         }

@@ -14,7 +14,7 @@ use rustix::process::{self, DumpableBehavior, WaitStatus};
 use rustix::stdio;
 
 use super::plan::Plan;
-use super::protocol::Ended;
+use super::protocol::{Ended, Start};
 use super::view::TERMINAL;
 use crate::domain::run::Exit;
 
@@ -26,14 +26,14 @@ pub struct Child {
 
 impl Child {
     /// Returns without waiting for the exec, which a gate may hold. With no `output` it runs on the terminal.
-    pub fn start(plan: &Plan, argv: &[String], output: Option<OwnedFd>) -> io::Result<Self> {
+    pub fn start(plan: &Plan, start: &Start, output: Option<OwnedFd>) -> io::Result<Self> {
         let (failure, report) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         // SAFETY: init has one thread, so the child's memory holds no lock that another thread had taken.
         match unsafe { fork() }? {
             ForkResult::Parent { child } => Ok(Self { pid: child.as_raw(), failure: failure.into() }),
             ForkResult::Child => {
-                let Err(error) = become_command(plan, argv, output, &report);
-                let program = argv.first().map_or("", String::as_str);
+                let Err(error) = become_command(plan, start, output, &report);
+                let program = start.argv.first().map_or("", String::as_str);
                 let hint = if error.kind() == io::ErrorKind::NotFound { why_not_found(program) } else { "" };
                 let _ = File::from(report).write_all(format!("cannot start {program:.200}: {error}{hint}").as_bytes());
                 // SAFETY: `_exit` has no precondition. It skips the destructors of the descriptors closed below.
@@ -53,11 +53,14 @@ impl Child {
     }
 }
 
-fn become_command(plan: &Plan, argv: &[String], output: Option<OwnedFd>, report: &OwnedFd) -> io::Result<Infallible> {
-    let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+fn become_command(plan: &Plan, start: &Start, output: Option<OwnedFd>, report: &OwnedFd) -> io::Result<Infallible> {
+    let (program, arguments) = start.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     process::setsid()?;
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(&plan.env).current_dir(&plan.folder);
+    for (name, value) in &start.env {
+        _ = if value.is_empty() { command.env_remove(name) } else { command.env(name, value) };
+    }
     match output {
         Some(output) => {
             command.env("TERM", "dumb");
@@ -68,6 +71,12 @@ fn become_command(plan: &Plan, argv: &[String], output: Option<OwnedFd>, report:
             process::ioctl_tiocsctty(&terminal)?;
             redirect(terminal.try_clone()?.into(), terminal.into())?;
         }
+    }
+
+    if let Some(text) = &start.input {
+        let input = File::from(rustix::fs::memfd_create("input", rustix::fs::MemfdFlags::CLOEXEC)?);
+        std::os::unix::fs::FileExt::write_all_at(&input, text.as_bytes(), 0)?;
+        stdio::dup2_stdin(&input)?;
     }
 
     // What the developer's shell ignored or init blocked would otherwise be handed on.

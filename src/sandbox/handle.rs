@@ -1,5 +1,6 @@
 //! The runner's hold on a sandbox. Dropping it ends every process inside.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -10,7 +11,7 @@ use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use super::limits::Meter;
 use super::listener::Listener;
 use super::network::Inside;
-use super::protocol::{News, Order, Progress, receive_descriptor, send_descriptor};
+use super::protocol::{News, Order, Progress, Start, receive_descriptor, send_descriptor};
 use super::refusal::Refusal;
 use super::view::View;
 use crate::error::Attempt;
@@ -22,6 +23,8 @@ pub struct Sandbox {
     control: UnixStream,
     pidfd: OwnedFd,
     pub init: ProcessId,
+    /// What each command starts with.
+    pub env: BTreeMap<String, String>,
     /// Kept until the processes are gone, since only then can their cgroup be removed.
     meter: Option<Arc<Mutex<Meter>>>,
 }
@@ -55,7 +58,7 @@ impl Sandbox {
         let listener = if plan.needs_listener { Some(receive()?) } else { receive().ok() }.map(Listener::new);
         let meter =
             Arc::new(Mutex::new(Meter::impose(view.role.limits, sandbox.init.pid, view.scratch.into(), measured)));
-        sandbox.meter = Some(meter.clone());
+        (sandbox.meter, sandbox.env) = (Some(meter.clone()), plan.env);
         let network = Inside { maker: Mutex::new(maker.into()), init: sandbox.init };
         Ok((sandbox, Parts { listener, meter, project, network }))
     }
@@ -74,12 +77,18 @@ impl Sandbox {
         let (Some(init), Some(pid)) = (Process::read(pid), Pid::from_raw(pid)) else {
             return Err(io::Error::other("/proc does not show its first process"));
         };
-        Ok(Ok(Self { control, pidfd: process::pidfd_open(pid, PidfdFlags::empty())?, init: init.id, meter: None }))
+        Ok(Ok(Self {
+            control,
+            pidfd: process::pidfd_open(pid, PidfdFlags::empty())?,
+            init: init.id,
+            env: BTreeMap::new(),
+            meter: None,
+        }))
     }
 
     /// One command runs at a time. Its end arrives through [`Self::news`].
-    pub fn run(&self, argv: Vec<String>, streams: Streams<'_>) -> io::Result<()> {
-        message::write(&self.control, &Order::Start { argv, on_terminal: matches!(streams, Streams::Terminal) })?;
+    pub fn run(&self, command: Start, streams: Streams<'_>) -> io::Result<()> {
+        message::write(&self.control, &Order::Start { command, on_terminal: matches!(streams, Streams::Terminal) })?;
         match streams {
             Streams::Terminal => Ok(()),
             Streams::Output(output) => send_descriptor(&self.control, Some(output)),

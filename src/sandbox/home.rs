@@ -55,7 +55,7 @@ impl User {
 }
 
 pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> {
-    let home = view.folder("home")?;
+    let home = view.folder(crate::workspace::home::FOLDER)?;
     let Submitter { git_name, git_email, git_excludes, .. } = view.submitter;
     let name = quoted(git_name.as_deref().unwrap_or(&user.name));
     let email = quoted(&git_email.clone().unwrap_or_else(|| format!("{}@localhost", user.name)));

@@ -107,9 +107,8 @@ fn serve(
         }
         if !ready[0].revents().is_empty() {
             match message::read(control) {
-                Ok(Order::Start { argv, on_terminal: true }) => waiting = Some((argv, None)),
-                Ok(Order::Start { argv, on_terminal: false }) => {
-                    waiting = Some((argv, Some(receive_descriptor(control)?)))
+                Ok(Order::Start { command, on_terminal }) => {
+                    waiting = Some((command, (!on_terminal).then(|| receive_descriptor(control)).transpose()?))
                 }
                 Ok(Order::Clear) => {
                     signal_all(Signal::SIGKILL);
@@ -130,9 +129,9 @@ fn serve(
             }
         }
         if !freezer.follow_flags()
-            && let Some((argv, output)) = waiting.take()
+            && let Some((command, output)) = waiting.take()
         {
-            match Child::start(plan, &argv, output) {
+            match Child::start(plan, &command, output) {
                 Ok(child) => running = Some(child),
                 Err(error) => message::write(
                     control,

@@ -13,6 +13,7 @@ use crate::ipc::process::{Process, ProcessId};
 
 /// Above the range from which the kernel picks a port, and no well-known server's.
 pub const PROXY_PORT: u16 = 61080;
+pub const GATEWAY_PORT: u16 = 61081;
 
 pub(super) const NODE_PRELOAD: &str = "/run/checkrein/node-proxy.cjs";
 pub(super) const NODE_PRELOAD_TEXT: &str = include_str!("node-proxy.cjs");

@@ -41,6 +41,7 @@ pub fn probe<T>(
         object_stores: &[],
         submitter: &Submitter::default(),
         role: &Role { limits, ..Role::default() },
+        engine: &Default::default(),
         filtering,
         variables: BTreeMap::new(),
         terminal: None,

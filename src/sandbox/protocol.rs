@@ -1,5 +1,6 @@
 //! What a runner and its init say to each other.
 
+use std::collections::BTreeMap;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -31,9 +32,24 @@ pub enum Stage {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     /// Unless it is on the terminal, the descriptor for its output follows.
-    Start { argv: Vec<String>, on_terminal: bool },
+    Start { command: Start, on_terminal: bool },
     /// End every process but init.
     Clear,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Start {
+    pub argv: Vec<String>,
+    /// Set for this command alone. An empty value removes the variable.
+    pub env: BTreeMap<String, String>,
+    /// Its standard input, in place of the terminal.
+    pub input: Option<String>,
+}
+
+impl From<Vec<String>> for Start {
+    fn from(argv: Vec<String>) -> Self {
+        Self { argv, ..Self::default() }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

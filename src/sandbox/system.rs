@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use super::home::User;
 use super::plan::{Mount, Mounts};
 use super::view::{View, retrace};
-use crate::config::places::Places;
 
 const FOLDERS: [&str; 10] =
     ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store"];
@@ -60,13 +59,14 @@ pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> 
 }
 
 /// Hides what must stay out although the folder around it is shown.
-pub fn cover(mounts: &mut Mounts, places: &Places) {
+pub fn cover(mounts: &mut Mounts, view: &View<'_>) {
     // A read-only mount does not stop a connect.
     let table = fs::read("/proc/net/unix").unwrap_or_default();
     let table = String::from_utf8_lossy(&table);
     let sockets = table.lines().filter_map(|line| Some(PathBuf::from(&line[line.find(" /")? + 1..])));
     let mut hidden: Vec<PathBuf> = sockets.filter_map(|socket| socket.canonicalize().ok()).collect();
-    hidden.extend([places.state.clone(), places.config.clone()]);
+    hidden.extend([view.places.state.clone(), view.places.config.clone()]);
+    hidden.extend(view.engine.secret_files(view.submitter).iter().filter_map(|file| file.canonicalize().ok()));
     if rustix::process::geteuid().is_root() {
         find_private(Path::new("/etc"), &mut hidden);
     }

@@ -81,14 +81,24 @@ pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> 
 
     let mut wanted: BTreeSet<PathBuf> = MANAGERS.iter().map(|folder| home.join(folder)).collect();
     wanted.extend(TOOLCHAIN_ROOTS.iter().chain(&CERTIFICATES).filter_map(|name| variable(name)));
-    for folder in std::env::split_paths(view.submitter.path()).filter(|folder| folder.is_absolute()) {
+    for folder in std::env::split_paths(&view.engine.search_path(view.submitter)).filter(|folder| folder.is_absolute())
+    {
         if folder.canonicalize().is_ok_and(|real| !real.starts_with(view.project) && may_show(&real, &home)) {
             want_programs(&folder, &home, &mut wanted);
         }
     }
     let mut real: BTreeSet<PathBuf> =
         wanted.iter().filter_map(|path| retrace(mounts, path)).filter(|it| may_show(it, &home)).collect();
-    let granted = view.role.files.host.iter().map(|rule| view.submitter.expand(&rule.text));
+    let needs = view.engine.definition().into_iter().flat_map(|agent| &agent.needs);
+    let granted =
+        view.role.files.host.iter().map(|rule| &rule.text).chain(needs).map(|path| view.submitter.expand(path));
+    let granted = granted.chain(
+        view.engine
+            .agent
+            .iter()
+            .map(|agent| agent.program.clone())
+            .filter(|program| !program.starts_with(view.project)),
+    );
     real.extend(
         granted
             .filter_map(|path| retrace(mounts, &path))

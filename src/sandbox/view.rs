@@ -10,6 +10,7 @@ use super::plan::{Mount, Mounts, Plan};
 use super::{home, network, ssh, system, toolchains};
 use crate::config::places::Places;
 use crate::config::settings::Filtering;
+use crate::domain::agent::Engine;
 use crate::domain::role::Role;
 use crate::domain::task::Submitter;
 use crate::ipc::agent;
@@ -28,6 +29,7 @@ pub struct View<'a> {
     pub object_stores: &'a [ObjectStore],
     pub submitter: &'a Submitter,
     pub role: &'a Role,
+    pub engine: &'a Engine,
     pub filtering: Filtering,
     /// Set beside the submitter's.
     pub variables: BTreeMap<String, String>,
@@ -59,7 +61,7 @@ impl View<'_> {
         if let Some(terminal) = self.terminal {
             mounts.add(TERMINAL, Mount::Device(terminal.into()));
         }
-        system::cover(&mut mounts, self.places);
+        system::cover(&mut mounts, self);
         Ok(Plan {
             root: self.folder("root")?,
             empty: self.folder("empty")?,
@@ -80,7 +82,7 @@ impl View<'_> {
     fn environment(&self, user: &home::User) -> BTreeMap<String, String> {
         let mut env = self.submitter.env.clone();
         let own = [
-            ("PATH", format!("{}:{}", agent::BIN, self.submitter.path())),
+            ("PATH", format!("{}:{}", agent::BIN, self.engine.search_path(self.submitter))),
             ("HOME", user.home.to_string_lossy().into_owned()),
             ("USER", user.name.clone()),
             ("LOGNAME", user.name.clone()),

@@ -1,5 +1,6 @@
 //! Admits queued tasks, and sees that every unfinished run has a runner. It starts on demand and leaves when idle.
 
+mod keys;
 mod runners;
 
 use std::sync::mpsc::channel;
@@ -13,6 +14,7 @@ use crate::ipc::lock::Lock;
 use crate::ipc::spawn::scheduler_lock;
 use crate::ipc::wake::{self, Watcher};
 use crate::ops::{self, Context};
+use keys::Keyring;
 use runners::Runners;
 
 pub fn main(places: Places) -> Result<()> {
@@ -24,32 +26,35 @@ pub fn main(places: Places) -> Result<()> {
     let (gone, ended) = channel();
     let mut runners = Runners::new(&context, gone, watcher.path().into());
     runners.sweep()?;
-    let mut settings = Settings::default();
+    let (mut settings, keyring) = (Settings::default(), Keyring::default());
+    let mut door = keyring.listen(&context.places)?;
     while !switches.shut_down.is_raised() {
         ended.try_iter().try_for_each(|run| runners.ended(run))?;
         // Commands report a broken file. Here the last good one holds.
         settings = Settings::load(&context.places).unwrap_or(settings);
-        admit(&context, &settings)?;
+        admit(&context, &settings, &keyring)?;
         runners.start_missing()?;
-        if !runners.is_empty() {
+        if !runners.is_empty() || !context.store.key_variables()?.is_empty() {
             watcher.wait(None);
             continue;
         }
         // A command that found the lock held counts on this process, so look once more after letting go of it.
-        drop(turn);
+        drop((door, turn));
         let lock = ops::scheduler::has_work(&context)?.then(|| Lock::take(&scheduler_lock(&context.places)));
         match lock.transpose().cannot("take the scheduler's lock")?.flatten() {
-            Some(lock) => turn = lock,
+            Some(lock) => (turn, door) = (lock, keyring.listen(&context.places)?),
             None => break,
         }
     }
     Ok(())
 }
 
-fn admit(context: &Context, settings: &Settings) -> Result<()> {
+fn admit(context: &Context, settings: &Settings, keyring: &Keyring) -> Result<()> {
     let store = &context.store;
     let admissible = || {
         let mut queue = store.task_keys(TaskState::Queued)?;
+        let lacking = keyring.lacking(store)?;
+        queue.retain(|task| !lacking.contains(task));
         queue.truncate(ops::status::capacity(context, settings)?.free());
         Result::Ok(queue)
     };

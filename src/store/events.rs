@@ -3,6 +3,7 @@ use rusqlite::params;
 
 use super::{Store, from_json, from_name, to_json};
 use crate::domain::event::{Event, Recorded};
+use crate::domain::model::Usage;
 use crate::domain::run::RunKey;
 use crate::error::Result;
 
@@ -11,7 +12,7 @@ impl Store {
         self.record_all(run, &[(Timestamp::now(), event)])
     }
 
-    /// Appends to a run's evidence. Denials and notes also join the run's own short lists.
+    /// Appends to a run's evidence. Denials, notes and model calls also count in the run's own record.
     pub fn record_all(&self, run: RunKey, events: &[(Timestamp, Event)]) -> Result<()> {
         self.atomically(|| {
             for (at, event) in events {
@@ -22,7 +23,10 @@ impl Store {
                 match event {
                     Event::Denial { denial } => drop(self.update_run(run, |run| run.denied(denial.clone()))?),
                     Event::Note { text } => drop(self.update_run(run, |run| run.note(text.clone()))?),
-                    _ => {}
+                    Event::ModelCall { tokens, cost, .. } => {
+ self.update_run(run, |run| run.usage.get_or_insert(Usage::NOTHING).add(*tokens, *cost))?;
+ }
+_ => {}
                 }
             }
             Ok(())

@@ -13,7 +13,9 @@ impl Store {
     pub fn admit(&self, task: TaskKey) -> Result<()> {
         self.atomically(|| {
             let number = self.runs(task)?.last().map_or(1, |latest| latest.number + 1);
-            let run = Run { task, number, started_at: Timestamp::now(), ..Run::default() };
+            let run =
+                Run { task, number, started_at: Timestamp::now(), retry: self.task(task)?.retry, ..Run::default() };
+            self.execute("UPDATE tasks SET retry = 'null' WHERE key = ?", [task])?;
             self.execute("INSERT INTO runs (task, finished, record) VALUES (?, 0, ?)", params![task, to_json(&run)?])?;
             self.set_task_state(task, TaskState::Running)
         })

@@ -18,6 +18,8 @@ const MIGRATIONS: [&str; 1] = ["
         contract  TEXT NOT NULL,
         role      TEXT NOT NULL,
         submitter TEXT NOT NULL,
+        engine    TEXT NOT NULL,
+        retry     TEXT NOT NULL DEFAULT 'null',
         UNIQUE (id, project)
     );
     CREATE INDEX tasks_by_state ON tasks (state, priority DESC, key);

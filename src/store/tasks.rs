@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use rusqlite::{Row, params};
 
 use super::{Store, from_json, from_name, to_json};
+use crate::domain::agent::Engine;
 use crate::domain::role::Role;
 use crate::domain::task::{Contract, Submitter, Task, TaskKey, TaskState};
 use crate::error::{Error, Result};
@@ -16,9 +17,10 @@ impl Store {
         contract: &Contract,
         role: &Role,
         submitter: &Submitter,
+        engine: &Engine,
     ) -> Result<Task> {
         self.execute(
-            "INSERT INTO tasks (project, id, state, priority, added_at, contract, role, submitter) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO tasks (project, id, state, priority, added_at, contract, role, submitter, engine) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 project.to_string_lossy(),
                 id,
@@ -27,7 +29,8 @@ impl Store {
                 Timestamp::now().to_string(),
                 to_json(contract)?,
                 to_json(role)?,
-                to_json(submitter)?
+                to_json(submitter)?,
+ to_json(engine)?
             ],
         )?;
         self.task(self.connection.last_insert_rowid())
@@ -71,9 +74,33 @@ impl Store {
         self.execute("UPDATE tasks SET state = ? WHERE key = ?", params![state.name(), key]).map(drop)
     }
 
+    /// Queues a task that has had its runs, with all that a retry may have renewed.
+    pub fn requeue(&self, task: &Task) -> Result<()> {
+        let values = params![
+            TaskState::Queued.name(),
+            to_json(&task.role)?,
+            to_json(&task.submitter)?,
+            to_json(&task.engine)?,
+            to_json(&task.retry)?,
+            task.key
+        ];
+        self.execute("UPDATE tasks SET state = ?, role = ?, submitter = ?, engine = ?, retry = ? WHERE key = ?", values)
+            .map(drop)
+    }
+
+    /// The queued and running tasks whose key is in a variable, each with that variable's name.
+    pub fn key_variables(&self) -> Result<Vec<(TaskKey, String)>> {
+        self.rows(
+            "SELECT key, engine ->> '$.supply.key.variable' AS name FROM tasks WHERE state IN ('queued', 'running') AND name IS NOT NULL",
+            [],
+            |row| Ok((row.get(0)?, row.get(1)?)),
+        )
+    }
+
     fn tasks_where(&self, condition: &str, parameters: impl rusqlite::Params) -> Result<Vec<Task>> {
-        let sql =
-            format!("SELECT key, project, id, state, added_at, contract, role, submitter FROM tasks WHERE {condition}");
+        let sql = format!(
+            "SELECT key, project, id, state, added_at, contract, role, submitter, engine, retry FROM tasks WHERE {condition}"
+        );
         self.rows(&sql, parameters, read_task)
     }
 }
@@ -88,5 +115,7 @@ fn read_task(row: &Row<'_>) -> rusqlite::Result<Task> {
         contract: from_json(row, 5)?,
         role: from_json(row, 6)?,
         submitter: from_json(row, 7)?,
+        engine: from_json(row, 8)?,
+        retry: from_json(row, 9)?,
     })
 }

@@ -6,11 +6,12 @@ use std::time::Instant;
 
 use alacritty_terminal::event::{Event, EventListener};
 use alacritty_terminal::grid::Dimensions;
-use alacritty_terminal::term::{Config, Osc52, Term};
+use alacritty_terminal::term::{Config, Osc52, Term, TermMode};
 use alacritty_terminal::vte::ansi::Processor;
 
 use super::frame;
 use super::guard::{Guard, Piece};
+use crate::domain::attention::Cues;
 use crate::ipc::screen::{Frame, Size};
 
 const SCROLLBACK: usize = 2000;
@@ -41,6 +42,14 @@ impl Emulator {
 
     pub fn size(&self) -> Size {
         self.size
+    }
+
+    pub fn cues(&mut self) -> &mut Cues {
+        &mut self.guard.cues
+    }
+
+    pub fn takes_pastes(&self) -> bool {
+        self.term.mode().contains(TermMode::BRACKETED_PASTE)
     }
 
     /// Takes a program's output, and gives the answers to send back to it.

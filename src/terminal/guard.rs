@@ -1,10 +1,17 @@
 //! Keeps from the emulator the two kinds of sequence that it cannot be trusted with.
 //!
-//! It would buffer an OSC string without limit, so the text of each is dropped: titles, links and the clipboard
-//! are not a sandbox's to set anyway. And it panics on a deep stack of keyboard modes, so that stack is kept here.
+//! It would buffer an OSC string without limit, so the text of each is taken out, and read only for what it says of the
+//! program's state: titles, links and the clipboard are not a sandbox's to set. And it panics on a deep stack of
+//! keyboard modes, so that stack is kept here.
+
+use crate::domain::attention::Cues;
 
 const ESCAPE: u8 = 0x1b;
 const DEEPEST_STACK: usize = 16;
+const LONGEST_OSC: usize = 256;
+
+/// Sent back as it is, it tells a program that its state is welcome.
+const STATUS_QUERY: &str = "7501;?";
 
 /// Only disambiguation is offered, which is what lets a program tell Shift+Enter from Enter.
 const KITTY_FLAGS: u8 = 1;
@@ -15,6 +22,8 @@ pub struct Guard {
     /// The start of the control sequence in hand.
     parameters: Vec<u8>,
     keyboard: Vec<u8>,
+    osc: Vec<u8>,
+    pub cues: Cues,
 }
 
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
@@ -40,15 +49,27 @@ impl Guard {
     pub fn feed(&mut self, bytes: &[u8], mut take: impl FnMut(Piece<'_>)) {
         let mut start = 0;
         for (index, byte) in bytes.iter().copied().enumerate() {
+            self.cues.rang |= byte == 0x07 && self.state == State::Ground;
+            if self.state == State::Osc && matches!(byte, ESCAPE | 0x07) {
+                let text = String::from_utf8_lossy(&self.osc);
+                self.cues.take_osc(&text);
+                if text == STATUS_QUERY {
+                    take(Piece::Reply(format!("\x1b]{STATUS_QUERY}\x1b\\")));
+                }
+            }
             self.state = match (self.state, byte) {
                 (_, ESCAPE) => State::Escape,
                 (State::Ground, _) | (_, 0x18 | 0x1a) | (State::Osc, 0x07) => State::Ground,
                 (State::Osc, _) => {
                     take(Piece::Output(&bytes[start..index]));
                     start = index + 1;
+                    self.osc.extend((self.osc.len() < LONGEST_OSC).then_some(byte));
                     State::Osc
                 }
-                (State::Escape, b']') => State::Osc,
+                (State::Escape, b']') => {
+                    self.osc.clear();
+                    State::Osc
+                }
                 (State::Escape, b'[') => {
                     self.parameters.clear();
                     State::Control

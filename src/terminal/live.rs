@@ -15,6 +15,7 @@ use tokio::sync::watch;
 
 use super::emulator::Emulator;
 use super::recording::Recorder;
+use crate::domain::attention::{AT_PROMPT, Cues};
 use crate::error::{Attempt, Error, Result};
 use crate::ipc::process::ready;
 use crate::ipc::screen::{Frame, Size};
@@ -32,6 +33,8 @@ pub struct Screen {
     state: Mutex<State>,
     input: SyncSender<Vec<u8>>,
     changed: watch::Sender<()>,
+    /// Called when the program gives a new cue, or ends a silence.
+    on_stir: Box<dyn Fn() + Send + Sync>,
 }
 
 struct State {
@@ -43,7 +46,7 @@ struct State {
 }
 
 impl Terminal {
-    pub fn open(recording: &Path) -> Result<Self> {
+    pub fn open(recording: &Path, on_stir: impl Fn() + Send + Sync + 'static) -> Result<Self> {
         let size = Size::UNWATCHED;
         let pair = native_pty_system().openpty(pty_size(size)).cannot("open a terminal")?;
         let slave_path = pair.master.tty_name().ok_or_else(|| Error::host("cannot find the terminal's device"))?;
@@ -61,7 +64,12 @@ impl Terminal {
             last_output: Instant::now(),
             bytes: 0,
         };
-        let screen = Arc::new(Screen { state: Mutex::new(state), input, changed: watch::Sender::new(()) });
+        let screen = Arc::new(Screen {
+            state: Mutex::new(state),
+            input,
+            changed: watch::Sender::new(()),
+            on_stir: Box::new(on_stir),
+        });
         let shared = screen.clone();
         let start = || {
             thread::Builder::new().spawn(move || typed.iter().try_for_each(|bytes| writer.write_all(&bytes)))?;
@@ -95,6 +103,33 @@ impl Screen {
         self.state().bytes
     }
 
+    /// With whether the program takes pastes, as one at its prompt does.
+    pub fn cues(&self) -> (Cues, bool) {
+        let emulator = &mut self.state().emulator;
+        (*emulator.cues(), emulator.takes_pastes())
+    }
+
+    /// Whatever the program last rang for has been seen to.
+    pub fn hush(&self) {
+        if std::mem::take(&mut self.state().emulator.cues().rang) {
+            (self.on_stir)();
+        }
+    }
+
+    /// Shows and records `output`, as if the program had written it.
+    pub fn show(&self, output: &[u8]) {
+        let mut state = self.state();
+        let (silence, cues) =
+            (std::mem::replace(&mut state.last_output, Instant::now()).elapsed(), *state.emulator.cues());
+        state.bytes += output.len() as u64;
+        state.recorder.output(output);
+        self.send(state.emulator.feed(output));
+        if silence >= AT_PROMPT || cues != *state.emulator.cues() {
+            (self.on_stir)();
+        }
+        self.changed.send_replace(());
+    }
+
     pub fn send(&self, input: Vec<u8>) {
         if !input.is_empty() {
             let _ = self.input.try_send(input);
@@ -120,19 +155,15 @@ impl Screen {
             {
                 let answers = self.state().emulator.end_frame();
                 self.send(answers);
+                self.changed.send_replace(());
             } else {
                 let length = match master.read(&mut buffer) {
                     Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                     Ok(0) | Err(_) => return,
                     Ok(length) => length,
                 };
-                let mut state = self.state();
-                state.last_output = Instant::now();
-                state.bytes += length as u64;
-                state.recorder.output(&buffer[..length]);
-                self.send(state.emulator.feed(&buffer[..length]));
+                self.show(&buffer[..length]);
             }
-            self.changed.send_replace(());
         }
     }
 

@@ -12,6 +12,9 @@ use crate::error::{Attempt, Error, Result};
 use crate::policy::files::FilePolicy;
 use crate::store::blobs::Blobs;
 
+/// The label on the first marker of a conflict.
+pub(super) const PROJECT_SIDE: &str = "the project as it is now";
+
 /// The change that takes `tree` from what it holds to the merged result. A conflict is a refusal that names the files.
 pub fn onto(tree: &Tree, policy: &FilePolicy, change: &Change, blobs: &Blobs) -> Result<Change> {
     let deleted: BTreeSet<_> = change.files.iter().filter(|file| file.new.is_none()).map(|file| &file.path).collect();
@@ -31,7 +34,7 @@ pub fn onto(tree: &Tree, policy: &FilePolicy, change: &Change, blobs: &Blobs) ->
         return Ok(merged);
     }
     Err(Error::refused(format!("the change conflicts with the project: {}", text::some_of(&conflicts)))
-        .hint("nothing was written: take what you want from `checkrein diff` by hand, or discard the change"))
+        .hint("nothing was written: `checkrein retry` has the agent settle it, or discard the change"))
 }
 
 /// The file or link at `path`, with its content put into `blobs`.
@@ -49,7 +52,7 @@ fn merge_file(tree: &Tree, file: &FileChange, deleted: &BTreeSet<&RelPath>, blob
     let current = stored_version(tree, &file.path, blobs)?;
     let new = match (file.old, current, file.new) {
         (old, current, new) if current == old || current == new => Ok(new),
-        (Some(old), Some(current), Some(new)) => merge_versions([old, current, new], blobs)?.map(Some),
+        (Some(old), Some(current), Some(new)) => merge_versions([old, current, new], blobs, None)?.map(Some),
         (None, ..) => Err("added on both sides"),
         (_, None, _) => Err("deleted in the project"),
         (_, _, None) => Err("edited in the project, and deleted by the run"),
@@ -57,7 +60,12 @@ fn merge_file(tree: &Tree, file: &FileChange, deleted: &BTreeSet<&RelPath>, blob
     Ok(new.map(|new| FileChange { path: file.path.clone(), old: current, new }))
 }
 
-fn merge_versions([old, current, new]: [Version; 3], blobs: &Blobs) -> Merged<Version> {
+/// With `marked`, a conflict in a text is written out between markers, and that flag is raised.
+pub(super) fn merge_versions(
+    [old, current, new]: [Version; 3],
+    blobs: &Blobs,
+    marked: Option<&mut bool>,
+) -> Merged<Version> {
     let (Some(form), false) = (pick(old.form, current.form, new.form), [old, current, new].iter().any(is_link)) else {
         return Ok(Err("its mode or link changed on both sides"));
     };
@@ -68,9 +76,11 @@ fn merge_versions([old, current, new]: [Version; 3], blobs: &Blobs) -> Merged<Ve
     if !texts.iter().all(|text| diff::is_text(text)) {
         return Ok(Err("a binary file that changed on both sides"));
     }
-    let merge = similar::TextMerge::from_lines(&texts[0][..], &texts[1][..], &texts[2][..]);
-    if merge.is_conflicted() {
-        return Ok(Err("the same lines changed on both sides"));
+    let mut merge = similar::TextMerge::from_lines(&texts[0][..], &texts[1][..], &texts[2][..]);
+    match marked {
+        Some(marked) => *marked = merge.labels("before", PROJECT_SIDE, "the earlier run").is_conflicted(),
+        None if merge.is_conflicted() => return Ok(Err("the same lines changed on both sides")),
+        None => {}
     }
     let mut merged = Vec::new();
     merge.to_writer(&mut merged)?;

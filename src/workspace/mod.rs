@@ -4,10 +4,12 @@
 
 pub mod apply;
 pub mod base;
+pub mod carry;
 pub mod collect;
 mod copy;
 pub mod diff;
 pub mod git;
+pub mod home;
 mod ignores;
 mod layer;
 pub mod loosen;

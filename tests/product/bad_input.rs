@@ -13,7 +13,7 @@ fn a_wrong_task_file_gives_its_line_cause_and_a_suggestion_and_queues_nothing(wo
         (b"command = \"true\"\n[[deliver]]\npath = \"../x\"", ":3", "leaves the project", "from the project's root"),
         (b"command = \"true\"\n[[check]]\nrun = \" \"", ":3", "is empty", "fill it in"),
         (b"command = \"true\"\ngoal = \"caf\xe9\"", ":2", "not UTF-8", "save the file as UTF-8"),
-        (b"", ":1", "has no command", "add command ="),
+        (b"", ":1", "no command", "or command ="),
     ];
     for (content, line, cause, suggestion) in cases {
         world.write("bad.toml", content);
@@ -39,7 +39,7 @@ fn a_wrong_role_file_does_the_same(world: &World) {
         ),
         ("[files]\nprotect = [\"a/**, b/**\"]", ":2", "looks like several", "its own quotes"),
         ("protect = [\"tests\"]", ":1", "unknown key", "[files]"),
-        ("extends = \"own\"", ":1", "in a circle", "extend \"coder\""),
+        ("extends = \"own\"", ":1", "in a circle", "extend a built-in one"),
     ] {
         world.configure("roles/own.toml", content);
         let error = world.refused(2, &["add", "--role", "own", "--", "true"]);

@@ -4,14 +4,19 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod agents;
 mod apply;
 mod bad_input;
+mod brief;
+mod budgets;
 mod console;
 mod doctor;
 mod endings;
 mod fallbacks;
 mod files;
 mod gates;
+mod gateway;
+mod keys;
 mod kill;
 mod layers;
 mod limits;
@@ -19,7 +24,9 @@ mod network;
 mod queue;
 mod recovery;
 mod requests;
+mod retry;
 mod roles;
+mod toy;
 mod verdict;
 mod walls;
 mod workspace;

@@ -53,7 +53,7 @@ fn a_task_or_a_flag_replaces_a_default_of_the_project(world: &World) {
         json!([["rejected", "reviewer"], ["verified", "reviewer"], ["unchecked", "coder"]])
     );
     world.checkrein(&["trust", "--revoke"]);
-    assert_has(world.refused(2, &["add", "--id", "again"]), "has no command");
+    assert_has(world.refused(2, &["add", "--id", "again"]), "no goal and no command");
 }
 
 fn untrusted_files_cannot_break_or_stall_a_command_and_bad_ones_are_not_trusted(world: &World) {

@@ -1,10 +1,12 @@
 pub mod identity;
+pub mod model;
 mod server;
 mod terminal;
 mod world;
 
 use std::time::{Duration, Instant};
 
+pub use model::{KEY, Model, Step};
 pub use serde_json::{Value, json};
 pub use server::Server;
 pub use terminal::Terminal;

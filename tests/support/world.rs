@@ -1,8 +1,10 @@
 //! A made-up developer: a HOME, a git project in it, and a checkrein with a state of its own.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -18,6 +20,8 @@ pub struct World {
     pub project: PathBuf,
     pub state: PathBuf,
     pub program: PathBuf,
+    /// What the developer has exported since.
+    exported: Mutex<BTreeMap<&'static str, String>>,
     _folder: TempDir,
 }
 
@@ -33,7 +37,7 @@ impl World {
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path().canonicalize().unwrap();
         let (home, project, state) = (root.join("home"), root.join("home/code/shop"), root.join("checkrein/state"));
-        let world = Self { root, home, project, state, program, _folder: folder };
+        let world = Self { root, home, project, state, program, exported: Mutex::default(), _folder: folder };
         fs::create_dir(world.root.join("tmp")).unwrap();
         world.write(world.home.join(".gitconfig"), "[user]\nname = Test Developer\nemail = developer@example.test\n");
         world.write("notes.txt", "one\ntwo\nthree\nfour\nfive\nsix\nseven\neight\nnine\nten\n");
@@ -45,14 +49,66 @@ impl World {
 
     pub fn environment(&self) -> Vec<(&'static str, String)> {
         let path = |path: PathBuf| path.display().to_string();
-        vec![
+        let mut all = BTreeMap::from([
             ("PATH", format!("{}/bin:/usr/local/bin:/usr/bin:/bin", self.home.display())),
             ("HOME", path(self.home.clone())),
             ("TMPDIR", path(self.root.join("tmp"))),
             ("CHECKREIN_HOME", path(self.root.join("checkrein"))),
             ("LANG", "C.UTF-8".into()),
             ("TERM", "xterm-256color".into()),
-        ]
+        ]);
+        all.extend(self.exported.lock().unwrap().clone());
+        all.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+    }
+
+    /// An empty value unsets it.
+    pub fn export(&self, name: &'static str, value: &str) {
+        self.exported.lock().unwrap().insert(name, value.into());
+    }
+
+    /// Puts a script on the developer's PATH.
+    pub fn install_script(&self, name: &str, text: &str) {
+        // Not written by this process, whose other threads may fork while it is open, which makes it busy.
+        let script = "mkdir -p ~/bin; printf %s \"$1\" > ~/bin/$0; chmod +x ~/bin/$0";
+        assert_eq!(Self::finish(self.command("sh").args(["-ec", script, name, text])).code, 0);
+    }
+
+    /// The events of one kind in the task's latest run.
+    pub fn events_of(&self, id: &str, kind: &str) -> Vec<Value> {
+        self.events(id).into_iter().filter(|event| event["kind"] == kind).collect()
+    }
+
+    /// Waits until what the task waits for has `part` in it, and gives the task.
+    #[track_caller]
+    pub fn waits_for(&self, id: &str, part: &str) -> Value {
+        eventually(|| {
+            let task = self.json(&["show", id]);
+            if super::text(&task["waiting_for"]).contains(part) {
+                Ok(task)
+            } else {
+                Err(format!("{part:?} in {task:#}"))
+            }
+        })
+    }
+
+    /// Looks through the state folder, which holds the files of live sandboxes too, and through every process's arguments.
+    #[track_caller]
+    pub fn assert_nowhere(&self, secret: &str) {
+        assert_eq!(super::processes_with(secret), []);
+        let mut pending = vec![self.state.clone()];
+        while let Some(path) = pending.pop() {
+            pending.extend(
+                fs::read_dir(&path)
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|entry| entry.path())
+                    .filter(|it| !it.is_symlink()),
+            );
+            let bytes = if path.is_file() { fs::read(&path).unwrap_or_default() } else { Vec::new() };
+            let bytes = zstd::decode_all(&bytes[..]).unwrap_or(bytes);
+            assert!(!String::from_utf8_lossy(&bytes).contains(secret), "{} holds it", path.display());
+        }
     }
 
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {

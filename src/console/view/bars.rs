@@ -52,7 +52,10 @@ pub fn footer(frame: &mut Frame<'_>, area: Rect, state: &State, theme: &Theme) {
             };
             hints([("Ctrl-]".to_owned(), label)], theme)
         }
-        (Mode::Confirm(_) | Mode::Reason { .. } | Mode::Reply { .. } | Mode::KillSwitch(_), None) => Line::default(),
+        (
+            Mode::Confirm(_) | Mode::Reason { .. } | Mode::Reply { .. } | Mode::Retry { .. } | Mode::KillSwitch(_),
+            None,
+        ) => Line::default(),
         (Mode::Help, _) => hints([("Esc".to_owned(), "back")], theme),
         (_, Some((tone, notice))) => {
             Line::styled(wrap::fit(&format!("{} {notice}", tone.sign()), width.saturating_sub(1)), theme.tone(*tone))

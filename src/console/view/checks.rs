@@ -9,16 +9,24 @@ use crate::console::wrap;
 use crate::domain::account::{self, Finding, Tone};
 use crate::domain::run::{Run, Stage, Verdict};
 use crate::domain::task::Contract;
+use crate::domain::text;
 
 pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
     let Some(status) = state.status() else { return Vec::new() };
     let (contract, width) = (&status.task.contract, state.panes().text_width());
-    let goal = contract.goal.clone().unwrap_or_else(|| contract.command.line());
+    let goal = contract.subject();
     let mut lines: Vec<Line<'_>> =
         wrap::words(&format!("Goal: {goal}"), width).into_iter().map(|line| Line::styled(line, theme.faint)).collect();
+    let run = status.runs.last();
+    let used = run.and_then(|run| run.usage).map(|usage| format!("Used: {usage}"));
+    let left = run
+        .filter(|run| !run.left_behind.is_empty())
+        .map(|run| format!("Left out of your set-up: {}", text::some_of(&run.left_behind)));
+    lines.extend(
+        used.iter().chain(&left).flat_map(|it| wrap::words(it, width)).map(|line| Line::styled(line, theme.faint)),
+    );
     lines.push(Line::default());
 
-    let run = status.runs.last();
     let mut found = run.map(account::found).unwrap_or_default();
     if run.is_none_or(|run| run.is_live() && run.verdict.is_none()) {
         found.extend(pending(contract));

@@ -14,6 +14,7 @@ use crate::console::layout::Panes;
 use crate::console::state::{Mode, State, Tab};
 use crate::console::theme::Theme;
 use crate::console::wrap;
+use crate::domain::attention::AgentState;
 use crate::domain::run::{Phase, Stage};
 use crate::domain::{account, text};
 use crate::ops::apply::needs_force;
@@ -143,6 +144,14 @@ fn outcome(state: &State) -> Option<Outcome> {
     let project = state.short_path(&status.task.project.to_string_lossy());
     let (heading, detail) = match (&status.waiting_for, status.runs.last()) {
         (Some(_), _) if status.paused => ("paused".into(), "Its processes stand still until you resume it.".into()),
+        // A box would cover the very prompt that waits.
+        (_, Some(run))
+            if run.agent_state == Some(AgentState::Waiting)
+                && run.wait.is_none()
+                && (run.statement.is_none() || matches!(state.mode, Mode::Typing(_))) =>
+        {
+            return None;
+        }
         (Some(what), _) => ("waiting".into(), format!("It waits for {what}.")),
         (_, None) => (status.task.state.to_string(), "It never ran.".into()),
         (_, Some(run)) if !run.published.is_empty() => {
@@ -159,18 +168,24 @@ fn outcome(state: &State) -> Option<Outcome> {
         lines.truncate(MOST_REASON_LINES - 1);
         lines.push("… the Checks tab has all of it".into());
     }
-    let offers =
-        [Action::Apply, Action::Discard].into_iter().filter(|action| action.hindrance(state).is_none()).collect();
+    let offers = [Action::Apply, Action::Discard, Action::Retry]
+        .into_iter()
+        .filter(|action| action.hindrance(state).is_none())
+        .collect();
     Some(Outcome { heading, lines, offers })
 }
 
 fn title(state: &State, status: &Status, panes: &Panes) -> String {
     let task = &status.task;
-    let mut parts =
-        vec![status.runs.last().map_or_else(|| task.id.clone(), |run| task.run_id(run.number)), task.role.name.clone()];
-    parts.extend(
-        status.runs.last().map(|run| text::elapsed(run.started_at, run.ended_at.unwrap_or_else(Timestamp::now))),
-    );
+    let run = status.runs.last();
+    let parts = [
+        Some(run.map_or_else(|| task.id.clone(), |run| task.run_id(run.number))),
+        task.contract.agent.clone(),
+        Some(task.role.name.clone()),
+        run.map(|run| text::elapsed(run.started_at, run.ended_at.unwrap_or_else(Timestamp::now))),
+        run.and_then(|run| run.usage).map(|usage| usage.in_short()),
+    ];
+    let mut parts: Vec<_> = parts.into_iter().flatten().collect();
     let project = state.short_path(&task.project.to_string_lossy());
     let room = panes.text_width().saturating_sub(parts.join(" · ").chars().count() + 3);
     let name = task.project.file_name().unwrap_or_default().to_string_lossy().into_owned();

@@ -42,6 +42,18 @@ pub fn draw(frame: &mut Frame<'_>, state: &State, theme: &Theme) {
             let below = vec![keys(&[("Enter", "send"), ("Esc", "cancel")])];
             with_field(frame, "Answer", theme.gate, prose(&text::shorten(&text::visible(question), 400)), text, below);
         }
+        Mode::Retry { target, text, is_fresh } => {
+            let above = prose(&format!(
+                "Another run goes on from {}. The agent is told what checkrein found, and this:",
+                target.name()
+            ));
+            let fresh = Line::from(format!(
+                "[{}] start afresh, without its change and conversation",
+                if *is_fresh { 'x' } else { ' ' }
+            ));
+            let below = vec![fresh, keys(&[("Enter", "retry"), ("Tab", "afresh"), ("Esc", "cancel")])];
+            with_field(frame, "Retry", theme.focus, above, text, below);
+        }
         Mode::KillSwitch(word) => {
             let above = prose(
                 "Every run is frozen. Type kill to end them all and stop admission. Their evidence and changes are kept.",
@@ -57,7 +69,7 @@ pub fn draw(frame: &mut Frame<'_>, state: &State, theme: &Theme) {
                 entry(binding).into_iter().chain(right.get(row).into_iter().flat_map(entry)).collect()
             });
             let signs = [
-                "? at a gate   ± to review   ! not applied   ● running   ‖ paused",
+                "? needs you   ± to review   ! not applied   ● running   ‖ paused",
                 "○ queued   ✓ verified   ~ not verified   ✗ failed   - cancelled",
             ];
             let signs = signs.map(|line| Line::styled(line, theme.faint));

@@ -50,7 +50,7 @@ pub fn empty(frame: &mut Frame<'_>, area: Rect, theme: &Theme) {
         Line::styled("No tasks yet.", theme.heading),
         Line::default(),
         "In a project, from another terminal, queue one. It appears here at once:".into(),
-        Line::styled("  checkrein add --check 'make test' -- sh my-agent.sh", theme.key),
+        Line::styled("  checkrein add --goal 'Fix the rounding' --check 'make test'", theme.key),
         Line::default(),
         "Or leave with q, and watch six samples:".into(),
         Line::styled("  checkrein demo", theme.key),
@@ -112,7 +112,7 @@ pub fn sign(status: &Status, theme: &Theme) -> (&'static str, Style) {
     let is_verified = run.is_some_and(|run| run.verdict == Some(crate::domain::run::Verdict::Verified) && !run.forced);
     match (Group::of(status), status.task.state) {
         _ if status.paused => ("‖", theme.doubt),
-        _ if !status.gates.is_empty() => ("?", theme.gate),
+        _ if !status.gates.is_empty() || status.needs_developer => ("?", theme.gate),
         (Group::Running, _) => ("●", theme.busy),
         (Group::Queued, _) => ("○", theme.faint),
         (_, TaskState::Review) if run.is_some_and(|run| run.apply_refusal.is_some()) => ("!", theme.bad),

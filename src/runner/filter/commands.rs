@@ -3,6 +3,7 @@
 use nix::errno::Errno;
 
 use super::marks::Pass;
+use super::own::Part;
 use super::{Filter, Held, caller_of, lock, names};
 use crate::domain::event::Event;
 use crate::domain::gate::{GateKind, Request};
@@ -29,6 +30,9 @@ impl Filter {
             let permissions = &self.grants.lock().permissions;
             (permissions.command(&exec.invocation), permissions.commands.restricts_by_default())
         };
+        if lock(&self.own).notice(&exec.invocation, &caller, || self.lineage(&caller)) {
+            lock(&self.marks).pass(caller.id, Pass::Allowed);
+        }
         if ruling.decision == Decision::Allow {
             self.record_exec(&exec, &caller, Decision::Allow, ruling.rule.clone());
             if is_strict && !ruling.by_default {
@@ -52,7 +56,7 @@ impl Filter {
             from: names(&lineage),
             ..Request::held_by(&ruling, GateKind::Command, text::command_line(&words))
         };
-        Some(Held { call, caller, request, ruling, exec: Some(exec) })
+        Some(Held { call, caller, request, ruling, exec: Some(exec), _hold: None })
     }
 
     /// For a command that the developer has approved. False if the call is no longer waiting.
@@ -103,8 +107,13 @@ impl Filter {
             }
             _ => None,
         });
-        inherited
-            .or((ruling.by_default && exec.invocation.argv == self.own_command).then_some("the task's own command"))
+        inherited.or_else(|| {
+            let part = lock(&self.own).part(&exec.invocation, lineage).filter(|_| ruling.by_default)?;
+            if let (Part::Helper, Some(caller)) = (part, lineage.first()) {
+                lock(&self.marks).pass(caller.id, Pass::Allowed);
+            }
+            Some(part.in_words())
+        })
     }
 
     fn fail_unread(&self, call: &Call, unread: &Unread) {

@@ -162,7 +162,7 @@ impl Filter {
                     from: names(&lineage),
                     ..Request::held_by(ruling, GateKind::File, subject)
                 };
-                return Some(Held { call, caller, request, ruling: ruling.clone(), exec: None });
+                return Some(Held { call, caller, request, ruling: ruling.clone(), exec: None, _hold: None });
             }
         }
         let mut warning = None;

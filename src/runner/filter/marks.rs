@@ -51,7 +51,7 @@ impl Marks {
     }
 }
 
-fn insert<T>(marks: &mut HashMap<ProcessId, T>, process: ProcessId, mark: T) {
+pub fn insert<T>(marks: &mut HashMap<ProcessId, T>, process: ProcessId, mark: T) {
     if marks.len() % CROWD == CROWD - 1 {
         marks.retain(|id, _| Process::read(id.pid).is_some_and(|process| process.id == *id));
     }

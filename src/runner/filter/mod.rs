@@ -3,6 +3,7 @@
 mod commands;
 mod files;
 mod marks;
+mod own;
 
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -17,12 +18,14 @@ use super::refusal::Refusal;
 use crate::domain::event::Event;
 use crate::domain::gate::{Answer, Request};
 use crate::domain::role::{Decision, Ruling};
+use crate::egress::gateway::holds::{Hold, Holds};
 use crate::error::{Attempt, Result};
 use crate::ipc::process::{Process, ProcessId};
 use crate::sandbox::exec::Exec;
 use crate::sandbox::listener::{Call, Listener};
 pub use files::Files;
 use marks::Marks;
+use own::Own;
 
 pub struct Filter {
     grants: SharedGrants,
@@ -33,8 +36,8 @@ pub struct Filter {
     files: Files,
     marks: Mutex<Marks>,
     last_call: Mutex<Instant>,
-    /// The words of the task's own command, which the developer wrote and a default does not hold back.
-    own_command: Vec<String>,
+    own: Mutex<Own>,
+    pub holds: Holds,
 }
 
 /// A call that the role does not simply allow.
@@ -45,6 +48,8 @@ pub struct Held {
     ruling: Ruling,
     /// Absent for a write.
     exec: Option<Exec>,
+    /// From the moment that it is known to be for a gate.
+    _hold: Option<Hold>,
 }
 
 impl Filter {
@@ -57,7 +62,8 @@ impl Filter {
             files,
             marks: Mutex::default(),
             last_call: Mutex::new(Instant::now()),
-            own_command: shell_words::split(&job.task.contract.command.line()).unwrap_or_default(),
+            own: Mutex::new(Own::of(&job.task)),
+            holds: Holds::default(),
         })
     }
 
@@ -65,6 +71,17 @@ impl Filter {
         let filter = self.clone();
         let serve = move || std::iter::from_fn(|| listener.next_call()).for_each(|call| filter.judge(call));
         std::thread::Builder::new().spawn(serve).map(drop).cannot("start the filter")
+    }
+
+    /// Call before the agent is started with `argv`.
+    pub fn expect_agent(&self, argv: &[String]) {
+        lock(&self.own).expect(argv);
+    }
+
+    /// Whether `process` is the agent itself or a helper of its own, and not one of its model's commands.
+    pub fn is_agents(&self, process: &Process) -> bool {
+        let lineage = self.lineage(process);
+        lock(&self.own).is_agents(&lineage)
     }
 
     pub fn last_call(&self) -> Instant {
@@ -87,7 +104,9 @@ impl Filter {
                 self.record(&held, Decision::Allow, format!("{}, approved earlier", held.ruling.rule));
                 self.settle(&held, &answer);
             }
-            (None, Some(gates)) => drop(gates.send(Signal::Held(Box::new(held)))),
+            (None, Some(gates)) => {
+                drop(gates.send(Signal::Held(Box::new(Held { _hold: Some(self.holds.hold()), ..held }))))
+            }
             (None, None) => self.deny(&held, Some("nobody is asked during the checks".into())),
         }
     }

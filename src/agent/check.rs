@@ -1,0 +1,81 @@
+//! The task's checks, run in the agent's own sandbox. That is advice: the verdict runs them again in a fresh one.
+
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use rustix::event::PollFlags;
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+
+use crate::domain::task::Check;
+use crate::domain::text;
+use crate::error::{Error, Result};
+use crate::ipc::agent::{Checks, Reply, Request};
+use crate::ipc::process::ready;
+use crate::terminal::plain::PlainText;
+
+const LINES_SHOWN: usize = 60;
+
+pub struct Checked {
+    pub passed: bool,
+    pub account: String,
+}
+
+pub fn check() -> Result<Checked> {
+    match super::send(&Request::Checks)? {
+        Reply::Checks(checks) => Ok(run_all(&checks)),
+        _ => Err(Error::host("the runner did not give the checks")),
+    }
+}
+
+pub(super) fn run_all(plan: &Checks) -> Checked {
+    let (mut passed, mut lines) = (true, Vec::new());
+    for it in &plan.deliverables {
+        passed &= it.problem.is_none();
+        lines.push(
+            it.problem
+                .as_ref()
+                .map_or(format!("ok: {} was written", it.path), |why| format!("FAILED: {} {why}", it.path)),
+        );
+    }
+    for check in &plan.checks {
+        let failure = run(check, plan).unwrap_or_else(|error| Some(format!("did not run: {error}")));
+        passed &= failure.is_none() || check.optional;
+        let optional = if check.optional { " (optional)" } else { "" };
+        lines.push(
+            failure.map_or(format!("ok: `{}` passed", check.name), |why| {
+                format!("FAILED{optional}: `{}` {why}", check.name)
+            }),
+        );
+    }
+    if passed {
+        let _ = super::send(&Request::Passed);
+    }
+    Checked { passed, account: if lines.is_empty() { "the task has no checks".into() } else { lines.join("\n") } }
+}
+
+/// Gives how it failed, with the end of its output.
+fn run(check: &Check, plan: &Checks) -> io::Result<Option<String>> {
+    let mut output = tempfile::tempfile_in("/tmp")?;
+    let mut command = Command::new("/bin/sh");
+    command
+        .args(["-c", &check.run])
+        .env_clear()
+        .envs(&plan.env)
+        .env("TERM", "dumb")
+        .current_dir(&plan.folder)
+        .process_group(0);
+    let mut child = command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
+    let pid = Pid::from_child(&child);
+    let is_late = ready(pidfd_open(pid, PidfdFlags::empty())?, PollFlags::IN, Some(check.timeout)).is_empty();
+    let _ = kill_process_group(pid, Signal::KILL);
+    let how = match child.wait()? {
+        _ if is_late => format!("did not finish within {}", text::duration(check.timeout)),
+        status if status.success() => return Ok(None),
+        status => format!("failed with {status}"),
+    };
+    let (length, mut end) = (output.metadata()?.len(), Vec::new());
+    output.seek(SeekFrom::Start(length.saturating_sub(1 << 16)))?;
+    output.take(1 << 16).read_to_end(&mut end)?;
+    Ok(Some(format!("{how}\n{}", text::last_lines(&PlainText::of(&end), LINES_SHOWN)).trim_end().into()))
+}

@@ -1,0 +1,144 @@
+//! The agent's commands as MCP tools, on standard input and output.
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{check, say};
+use crate::domain::gate::Wish;
+use crate::domain::run::Ending;
+use crate::error::{Attempt, Error, Result};
+use crate::ipc::agent::Request;
+
+struct Server;
+
+#[derive(Deserialize)]
+struct Question {
+    question: String,
+}
+
+#[derive(Deserialize)]
+struct Wanted {
+    command: Option<String>,
+    write: Option<String>,
+    host: Option<String>,
+    port: Option<u16>,
+    reason: String,
+}
+
+/// Returns when the client hangs up.
+pub fn serve() -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("serve MCP")?;
+    let served = runtime.block_on(async {
+        Server.serve(rmcp::transport::stdio()).await.cannot("serve MCP")?.waiting().await.cannot("serve MCP")
+    });
+    // A question may still be waiting for its answer.
+    runtime.shutdown_background();
+    served.map(drop)
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("checkrein", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> std::result::Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(tools()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> std::result::Result<CallToolResponse, ErrorData> {
+        let called =
+            tokio::task::spawn_blocking(move || call(&request.name, request.arguments.unwrap_or_default().into()));
+        Ok(match called.await.map_err(|error| ErrorData::internal_error(error.to_string(), None))? {
+            Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
+            Err(error) => CallToolResult::error(vec![ContentBlock::text(error.one_line())]),
+        }
+        .into())
+    }
+}
+
+fn call(name: &str, arguments: Value) -> Result<String> {
+    let unfit = |error: serde_json::Error| Error::usage(format!("the arguments do not fit: {error}"));
+    match name {
+        "brief" => say(&Request::Brief),
+        "report" => say(&Request::Report(serde_json::from_value(arguments).map_err(unfit)?)),
+        "check" => {
+            check::check().and_then(|it| if it.passed { Ok(it.account) } else { Err(Error::refused(it.account)) })
+        }
+        "ask" => say(&Request::Ask(serde_json::from_value::<Question>(arguments).map_err(unfit)?.question)),
+        "request" => {
+            let Wanted { command, write, host, port, reason } = serde_json::from_value(arguments).map_err(unfit)?;
+            let wish = Wish::one_of(command, write, host, port)
+                .ok_or_else(|| Error::usage("give one of command, write, host and port"))?;
+            say(&Request::Wish { wish, reason })
+        }
+        _ => Err(Error::usage(format!("no tool \"{name}\""))
+            .suggest(name, &tools().iter().map(|tool| &tool.name).collect::<Vec<_>>())),
+    }
+}
+
+fn tools() -> Vec<Tool> {
+    let text = |about: &str| json!({ "type": "string", "description": about });
+    let tool = |name: &'static str, about: &'static str, properties: Value, required: &[&str]| {
+        let schema = [("type", "object".into()), ("properties", properties), ("required", required.into())];
+        Tool::new(
+            name,
+            about,
+            schema.into_iter().map(|(key, value)| (key.to_owned(), value)).collect::<serde_json::Map<_, _>>(),
+        )
+    };
+    let report = json!({
+        "ending": { "type": "string", "enum": Ending::REPORTABLE },
+        "summary": text("What was done"),
+        "reason": text("Why. Needed for every ending but done"),
+        "next": text("What should happen next"),
+    });
+    let request = json!({
+        "command": text("A program and its first words, such as: npm install"),
+        "write": text("Files, as in a .gitignore"),
+        "host": text("A host to reach"),
+        "port": { "type": "integer", "description": "A port on the developer's localhost" },
+        "reason": text("Why the task needs it"),
+    });
+    vec![
+        tool(
+            "brief",
+            "Gives your task, its checks, your permissions and budget, and what earlier runs left.",
+            json!({}),
+            &[],
+        ),
+        tool(
+            "report",
+            "Says how your work ended. Call it before you finish; checkrein then verifies the result.",
+            report,
+            &["ending"],
+        ),
+        tool("check", "Runs the task's checks on the files as they are now.", json!({}), &[]),
+        tool(
+            "ask",
+            "Asks the developer, and waits for the answer.",
+            json!({ "question": text("In full") }),
+            &["question"],
+        ),
+        tool(
+            "request",
+            "Asks the developer for one command, path, host or port beyond your role, and waits.",
+            request,
+            &["reason"],
+        ),
+    ]
+}

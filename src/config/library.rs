@@ -1,0 +1,74 @@
+//! The roles and agents that a task in one project can name, and the files that they are in.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::places::Places;
+use super::source::Source;
+use super::trust::ProjectFiles;
+use super::values;
+use crate::error::{Error, Result};
+
+pub struct Library {
+    config: PathBuf,
+    pub project: PathBuf,
+    pub project_files: ProjectFiles,
+}
+
+/// Roles, or agents.
+pub struct Kind {
+    pub noun: &'static str,
+    pub built_in: &'static [(&'static str, &'static str)],
+}
+
+impl Library {
+    pub fn open(places: &Places, project: &Path) -> Self {
+        Self {
+            config: places.config.clone(),
+            project: project.to_owned(),
+            project_files: ProjectFiles::read(places, project),
+        }
+    }
+
+    pub fn names(&self, kind: &Kind) -> Vec<String> {
+        let folder = format!("{}s/", kind.noun);
+        let files = std::fs::read_dir(self.config.join(&folder)).into_iter().flatten().flatten();
+        let own = files.filter_map(|file| file.file_name().into_string().ok());
+        let in_project = self.project_files.files.keys().filter(|_| self.project_files.are_trusted());
+        let files = own.chain(in_project.filter_map(|path| Some(path.strip_prefix(&folder)?.to_owned())));
+        let names = files.filter_map(|file| values::name("", file.strip_suffix(".toml")?).ok());
+        names
+            .chain(kind.built_in.iter().map(|(name, _)| (*name).to_owned()))
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    /// The project's comes before the developer's, and that before the built-in one. Each can extend the next.
+    /// `heirs` are the files that are being read on the way to this one.
+    pub(super) fn next_file(&self, kind: &Kind, name: &str, heirs: &[String]) -> Result<Source> {
+        let noun = kind.noun;
+        values::name(&format!("the name of a{} {noun}", if noun == "agent" { "n" } else { "" }), name)?;
+        let path = format!("{noun}s/{name}.toml");
+        let built_in = kind.built_in.iter().find(|(known, _)| *known == name);
+        let found = [
+            self.project_files.trusted(&path).cloned(),
+            Source::read_if_present(&self.config.join(&path))?,
+            built_in.map(|(_, text)| Source::new(format!("built-in {name}.toml"), text)),
+        ];
+        if let Some(source) = found.iter().flatten().find(|source| !heirs.iter().any(|heir| heir == source.name())) {
+            return Ok(source.clone());
+        }
+        if found.iter().any(Option::is_some) {
+            return Err(Error::usage(format!("{noun}s extend each other in a circle, which comes back to {name}"))
+                .hint("let one of them extend a built-in one"));
+        }
+        let error = Error::usage(format!("no {noun} \"{name}\""));
+        Err(match self.project_files.warning().filter(|_| self.project_files.files.contains_key(&path)) {
+            Some(warning) => error.hint(warning),
+            None => error
+                .suggest(name, &self.names(kind))
+                .hint(format!("your own {noun}s are files in {}", self.config.join(format!("{noun}s")).display())),
+        })
+    }
+}

@@ -1,0 +1,175 @@
+//! An agent: how to launch one program, as data. `docs/agents.md` explains each key.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::model::Api;
+use super::task::Submitter;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Agent {
+    pub extends: Option<String>,
+    pub title: String,
+    pub program: String,
+    pub places: Vec<String>,
+    pub needs: Vec<String>,
+    pub install: Option<String>,
+    pub providers: Vec<String>,
+    pub headless: Option<Vec<Argument>>,
+    pub interactive: Option<Vec<Argument>>,
+    pub resume: Vec<String>,
+    pub conversation: Vec<String>,
+    pub input: Option<String>,
+    pub answer: Option<String>,
+    pub narrate: bool,
+    pub advice: Option<String>,
+    pub scratch: Vec<String>,
+    pub helpers: Vec<String>,
+    pub helper_scripts: Vec<String>,
+    pub own_hosts: Vec<String>,
+    pub home: Option<String>,
+    pub home_variable: Option<String>,
+    pub bring: Vec<String>,
+    pub only: BTreeMap<String, Vec<String>>,
+    pub without: BTreeMap<String, Vec<String>>,
+    pub model: Option<String>,
+    pub env: BTreeMap<String, String>,
+    pub files: BTreeMap<String, Value>,
+    pub with: BTreeMap<String, Variant>,
+    pub login: Option<Login>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a word, or a list of words that go together")]
+pub enum Argument {
+    Word(String),
+    /// Left out as a whole when a placeholder in it has no value.
+    Group(Vec<String>),
+}
+
+/// What differs with one provider, or with a subscription.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Variant {
+    pub model: Option<String>,
+    pub env: BTreeMap<String, String>,
+    pub files: BTreeMap<String, Value>,
+}
+
+/// Where the agent keeps its own login on the host. All but `file` and the commands are JSON pointers into that file.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Login {
+    pub file: String,
+    pub token: String,
+    /// Without it the token is read as a JWT.
+    pub expires: Option<String>,
+    /// For a login that is only an API key.
+    pub key: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    /// Where the token is good, if not at the provider's usual address.
+    pub url: Option<String>,
+    pub refresh: Vec<String>,
+    pub sign_in: Vec<String>,
+}
+
+/// What does a task's work, as it was found when the task was added or last retried. It holds no secret.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Engine {
+    pub agent: Option<Installed>,
+    pub supply: Option<Supply>,
+    /// For what runs on the host: a key's command, and the refresh of a login.
+    pub host_env: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Installed {
+    pub name: String,
+    pub program: PathBuf,
+    pub definition: Agent,
+}
+
+/// The way to a model.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Supply {
+    pub provider: String,
+    pub api: Api,
+    /// Absent for the provider's usual address.
+    pub url: Option<String>,
+    pub key: KeySource,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum KeySource {
+    None,
+    Variable(String),
+    /// The line stays in config, since it may itself hold a secret.
+    Command,
+    File(PathBuf),
+    Login,
+}
+
+impl Agent {
+    pub const SUBSCRIPTION: &str = "subscription";
+
+    pub fn arguments(&self, interactive: bool) -> Option<&[Argument]> {
+        if interactive { self.interactive.as_deref() } else { self.headless.as_deref() }
+    }
+
+    /// Each overrides those before it.
+    pub fn variants(&self, supply: &Supply, is_subscription: bool) -> impl Iterator<Item = &Variant> {
+        let names = [supply.provider.clone(), format!("{}-compatible", supply.api), supply.api.to_string()];
+        let for_provider = names.iter().find_map(|name| self.with.get(name));
+        for_provider.into_iter().chain(self.with.get(Self::SUBSCRIPTION).filter(|_| is_subscription))
+    }
+
+    /// Where a path of the definition is on the host. The developer may have moved the agent's folder by a variable.
+    pub fn on_host(&self, path: &str, submitter: &Submitter, host_env: &BTreeMap<String, String>) -> PathBuf {
+        let moved = self.home_variable.as_ref().and_then(|name| host_env.get(name)).zip(self.home.as_ref());
+        let moved = moved.and_then(|(folder, home)| {
+            let below = Path::new(path).strip_prefix(home).ok();
+            // What lies beside the folder under its name, such as ~/.claude.json, moves into it.
+            let beside = || Path::new(path).file_name().filter(|_| path.starts_with(home.as_str())).map(Path::new);
+            Some(Path::new(folder).join(below.or_else(beside)?))
+        });
+        moved.unwrap_or_else(|| submitter.expand(path))
+    }
+}
+
+impl Supply {
+    /// Whether the provider is the maker of its API.
+    pub fn is_usual(&self) -> bool {
+        self.provider == self.api.name()
+    }
+}
+
+impl Engine {
+    /// The files on the host that hold its key or its agent's login.
+    pub fn secret_files(&self, submitter: &Submitter) -> Vec<PathBuf> {
+        let key = self
+            .supply
+            .iter()
+            .filter_map(|supply| if let KeySource::File(path) = &supply.key { Some(path.clone()) } else { None });
+        let login = self
+            .definition()
+            .and_then(|agent| Some(agent.on_host(&agent.login.as_ref()?.file, submitter, &self.host_env)));
+        key.chain(login).collect()
+    }
+
+    /// The submitter's PATH, and then the folder of the agent's program, in which its interpreter may be too.
+    pub fn search_path(&self, submitter: &Submitter) -> String {
+        let folder = self.agent.as_ref().and_then(|agent| agent.program.parent()?.to_str());
+        let missing = folder.filter(|folder| !submitter.path().split(':').any(|known| known == *folder));
+        [submitter.path()].into_iter().chain(missing).collect::<Vec<_>>().join(":")
+    }
+
+    pub fn definition(&self) -> Option<&Agent> {
+        self.agent.as_ref().map(|agent| &agent.definition)
+    }
+}

@@ -1,0 +1,76 @@
+//! Why a provider has refused a call, and so what to do about it.
+
+use std::time::Duration;
+
+use hyper::header::HeaderMap;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::request::{each, word};
+use crate::domain::text;
+
+pub struct Refusal {
+    pub message: String,
+    pub cause: Cause,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Cause {
+    Key,
+    /// It passes by itself, after this long if the provider has said.
+    Limit(Option<Duration>),
+    Credit,
+    /// The agent is given the answer as it is.
+    Other,
+}
+
+impl Refusal {
+    pub fn read(status: u16, headers: &HeaderMap, body: &str, now: Timestamp) -> Self {
+        let json: Value = serde_json::from_str(body).unwrap_or_default();
+        let error = &json.get(0).unwrap_or(&json)["error"];
+        let message = [&error["message"], error, &json["detail"], &json["message"]]
+            .iter()
+            .find_map(|it| it.as_str())
+            .unwrap_or(body);
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
+        let cause = match status {
+            401 => Cause::Key,
+            400 if says(&["API_KEY_INVALID"]) => Cause::Key,
+            402 => Cause::Credit,
+            400 | 429 if says(&["insufficient_quota", "credit balance is too low", "specified API usage limits"]) => {
+                Cause::Credit
+            }
+            // No waiting would make these fit.
+            429 if says(&["Request too large", "limit: 0", "long context", "usage_not_included"]) => Cause::Other,
+            429 | 529 => Cause::Limit(delay(headers, error, now)),
+            _ => Cause::Other,
+        };
+        Self { message: text::shorten(&message.split_whitespace().collect::<Vec<_>>().join(" "), 300), cause }
+    }
+}
+
+fn delay(headers: &HeaderMap, error: &Value, now: Timestamp) -> Option<Duration> {
+    let header = |name: &str| headers.get(name)?.to_str().ok()?.trim().parse::<f64>().ok();
+    let told = |detail: &Value| word(&detail["retryDelay"]).strip_suffix('s')?.parse().ok();
+    let moment = header("anthropic-ratelimit-unified-reset").or(error["resets_at"].as_f64());
+    let seconds =
+        header("retry-after").or(error["resets_in_seconds"].as_f64()).or(each(&error["details"]).iter().find_map(told));
+    Duration::try_from_secs_f64(seconds.or(moment.map(|moment| moment - now.as_second() as f64))?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_provider_tells_its_limit_in_its_own_way() {
+        let cause = |status, body| Refusal::read(status, &HeaderMap::new(), body, Timestamp::UNIX_EPOCH).cause;
+        let limit = |seconds| Cause::Limit(Some(Duration::from_secs(seconds)));
+        assert_eq!(cause(429, r#"{"error":{"type":"usage_limit_reached","resets_at":7200}}"#), limit(7200));
+        assert_eq!(cause(429, r#"[{"error":{"details":[{},{"retryDelay":"31s"}]}}]"#), limit(31));
+        assert_eq!(cause(429, r#"{"error":{"resets_at":-5}}"#), Cause::Limit(None));
+        assert_eq!(cause(429, r#"{"error":{"code":"insufficient_quota"}}"#), Cause::Credit);
+        assert_eq!(cause(429, r#"{"error":{"message":"Request too large for this model"}}"#), Cause::Other);
+        assert_eq!(cause(400, r#"{"error":{"details":[{"reason":"API_KEY_INVALID"}]}}"#), Cause::Key);
+    }
+}

@@ -1,0 +1,142 @@
+//! Which provider a task uses, and where its key is.
+
+use super::{Finder, variable};
+use crate::config::providers::{self, Key, Provider};
+use crate::config::settings::Settings;
+use crate::domain::agent::{Agent, Engine, KeySource, Supply};
+use crate::domain::model::{Api, SUBSCRIPTION_VARIABLE, Secret};
+use crate::domain::task::Submitter;
+use crate::egress::gateway::login::HostLogin;
+use crate::error::{Error, Result};
+
+type Supplied = (Supply, Option<Secret>);
+
+impl Finder<'_> {
+    /// `None` for a command or an agent that names no provider.
+    pub(super) fn supply(
+        &self,
+        engine: &Engine,
+        named: Option<&str>,
+        model: Option<&str>,
+        submitter: &Submitter,
+    ) -> Result<Option<Supplied>> {
+        let settings = Settings::load(self.places)?;
+        let spoken: Vec<&str> =
+            engine.definition().iter().flat_map(|agent| &agent.providers).map(String::as_str).collect();
+        let title = engine.definition().map_or("the task", |agent| &agent.title);
+        let makers = model.and_then(Api::of_model).map(Api::name).filter(|maker| spoken.contains(maker));
+        let mut candidates = Vec::new();
+        for name in named.or(makers).map_or(spoken.clone(), |name| vec![name]) {
+            let provider = settings.providers.get(name).ok_or_else(|| {
+                let known: Vec<_> = settings.providers.keys().collect();
+                Error::usage(format!("no provider \"{name}\""))
+                    .suggest(name, &known)
+                    .hint("[providers] in config.toml adds others")
+            })?;
+            if !spoken.is_empty() && !spoken.contains(&name) && !spoken.contains(&provider.api.name()) {
+                return Err(Error::usage(format!(
+                    "{title} cannot use {name}; choose a provider with the API of {}",
+                    spoken.join(" or ")
+                )));
+            }
+            candidates.push((name, provider));
+        }
+        let Some((first, provider)) = candidates.first().copied() else { return Ok(None) };
+        let login = HostLogin::of(engine, submitter, self.places);
+        for (name, provider) in &candidates {
+            let Some((key, secret)) = self.key(name, provider, engine, login.as_ref(), submitter)? else { continue };
+            let supply = describe(name, provider, key)?;
+            let picks_a_model =
+                engine.definition().is_some_and(|agent| agent.variants(&supply, false).next().is_some());
+            if model.is_none() && picks_a_model && !supply.is_usual() && supply.api == Api::OpenAi {
+                return Err(Error::usage(format!(
+                    "{title} does not know the models of {name}; name one with --model, or in the role"
+                )));
+            }
+            return Ok(Some((supply, secret)));
+        }
+
+        let mut names: Vec<String> = candidates
+            .iter()
+            .map(|(_, provider)| match &provider.key {
+                Some(Key::Variable(name)) => name.clone(),
+                _ => provider.api.key_variables()[0].into(),
+            })
+            .collect();
+        names.dedup();
+        let login = login.filter(|_| provider.key.is_none());
+        let config = self.places.config.join("config.toml");
+        let alternative = match login.as_ref().map(|login| (login, login.read().is_ok())) {
+            Some((_, true))
+                if (self.consent)(&format!(
+                    "There is no key for {first}, but {title} is logged in. Use that login from now on? It stays on the host."
+                )) =>
+            {
+                providers::save_login(self.places, first)?;
+                return Ok(Some((describe(first, provider, KeySource::Login)?, None)));
+            }
+            Some((_, true)) => format!(
+                ", or use its own login: put login = \"host\" under [providers.{first}] in {}",
+                config.display()
+            ),
+            Some((login, false)) => format!(", or {} to use a subscription, and try again", login.fix()),
+            None => format!(", or set key_command or key_file under [providers.{first}] in {}", config.display()),
+        };
+        Err(Error::host(format!("{title} has no key; export {}{alternative}", names.join(" or "))))
+    }
+
+    /// `None` if it has none that this agent can use.
+    fn key(
+        &self,
+        name: &str,
+        provider: &Provider,
+        engine: &Engine,
+        login: Option<&HostLogin>,
+        submitter: &Submitter,
+    ) -> Result<Option<(KeySource, Option<Secret>)>> {
+        let from_variable = |name: &str| {
+            let secret =
+                Secret::parse(&variable(name)?).map_err(|why| Error::usage(format!("{name} {why}; export it again")));
+            Some(secret.map(|secret| (KeySource::Variable(name.into()), Some(secret))))
+        };
+        let source = match (&provider.key, login) {
+            (Some(Key::Variable(name)), _) => return from_variable(name).transpose(),
+            (Some(Key::Command(_)), _) => KeySource::Command,
+            (Some(Key::File(path)), _) => {
+                let path = submitter.expand(path);
+                if path.canonicalize().is_ok_and(|real| real.starts_with(&self.library.project)) {
+                    return Err(Error::usage(format!(
+                        "a task could read {}, which is in the project; move the key out of it",
+                        path.display()
+                    )));
+                }
+                crate::egress::gateway::key::Key::File(path.clone()).read().map_err(Error::host)?;
+                KeySource::File(path)
+            }
+            (Some(Key::Login), Some(login)) => login.read().map(|_| KeySource::Login).map_err(Error::host)?,
+            (None, _) if name != provider.api.name() => KeySource::None,
+            // A subscription is for its maker's own agent.
+            _ => {
+                let may_subscribe =
+                    engine.definition().is_none_or(|agent| agent.with.contains_key(Agent::SUBSCRIPTION));
+                let names =
+                    provider.api.key_variables().iter().filter(|name| may_subscribe || **name != SUBSCRIPTION_VARIABLE);
+                return names.copied().find_map(from_variable).transpose();
+            }
+        };
+        Ok(Some((source, None)))
+    }
+}
+
+/// A shell that points the provider's libraries at a proxy holds that proxy's key, which must go nowhere else.
+fn describe(name: &str, provider: &Provider, key: KeySource) -> Result<Supply> {
+    let (api, setting) = (provider.api, provider.api.url_variable());
+    let from_shell = || {
+        Some(
+            providers::url(&variable(setting)?)
+                .map_err(|error| Error::usage(format!("{setting}: {}", error.one_line()))),
+        )
+    };
+    let url = provider.url.clone().map(Ok).or_else(from_shell).transpose()?;
+    Ok(Supply { provider: name.into(), api, url, key })
+}

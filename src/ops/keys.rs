@@ -1,0 +1,67 @@
+//! Handing keys from this process's variables to the scheduler.
+
+use std::time::Instant;
+
+use super::Context;
+use crate::config::places::Places;
+use crate::domain::model::Secret;
+use crate::domain::task::TaskKey;
+use crate::error::{Attempt, Result};
+use crate::ipc::flag::Switches;
+use crate::ipc::lock::Lock;
+use crate::ipc::wake::Watcher;
+use crate::ipc::{keys, spawn};
+
+pub type Keys = Vec<(TaskKey, Secret)>;
+
+/// Has `queue` put tasks in the store, and hands over the keys that it gives for them.
+pub(super) fn queue_with<T>(context: &Context, queue: impl FnOnce(&mut Keys) -> Result<T>) -> Result<T> {
+    let (places, mut keys) = (&context.places, Keys::new());
+    // Until then a console must not take them for tasks that have lost their keys, and offer its own.
+    let _turn = Lock::wait(&lock(places)).cannot("queue the task")?;
+    let queued = context.store.atomically(|| queue(&mut keys))?;
+    spawn::ensure_scheduler(places)?;
+    if !keys.is_empty() {
+        // Should this fail, the task waits and says for what.
+        deliver(places, &keys);
+    }
+    Ok(queued)
+}
+
+/// Offers the keys that the scheduler lacks, as after a restart. Gives the tasks that still lack theirs, with the variable.
+pub fn offer(context: &Context) -> Vec<(TaskKey, String)> {
+    let (places, mut wanted) = (&context.places, context.store.key_variables().unwrap_or_default());
+    let Some(_turn) = (!wanted.is_empty()).then(|| Lock::share(&lock(places))).flatten() else { return Vec::new() };
+    let Some(held) = deliver(places, &Keys::new()) else { return Vec::new() };
+    wanted.retain(|(task, _)| !held.contains(task));
+    let own = |(task, name): &(TaskKey, String)| Some((*task, Secret::parse(&std::env::var(name).ok()?).ok()?));
+    let keys: Keys = wanted.iter().filter_map(own).collect();
+    let held = (!keys.is_empty()).then(|| deliver(places, &keys)).flatten().unwrap_or_default();
+    wanted.retain(|(task, _)| !held.contains(task));
+    wanted
+}
+
+pub fn awaited(variable: &str) -> String {
+    format!("the key in {variable}, which is kept only in memory: run `checkrein list` in a shell that has it")
+}
+
+/// Waits for a scheduler that is only just starting.
+fn deliver(places: &Places, keys: &Keys) -> Option<Vec<TaskKey>> {
+    let (deadline, mut watcher) = (Instant::now() + keys::PATIENCE, None::<Watcher>);
+    loop {
+        match keys::offer(places, keys.clone()) {
+            Ok(held) => return Some(held),
+            Err(_) if Switches::of(places).shut_down.is_raised() || Instant::now() >= deadline => return None,
+            Err(_) => match &watcher {
+                Some(watcher) => {
+                    spawn::start_scheduler_if_absent(places).map(|()| _ = watcher.wait(Some(deadline))).ok()?
+                }
+                None => watcher = Some(Watcher::new(places).ok()?),
+            },
+        }
+    }
+}
+
+fn lock(places: &Places) -> std::path::PathBuf {
+    places.state.join("keys.lock")
+}

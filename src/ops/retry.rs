@@ -1,0 +1,70 @@
+//! Asking for another run of a task that has had its runs.
+
+use super::engine::{Consent, Finder, Found};
+use super::target::Target;
+use super::{Context, keys, submitter};
+use crate::config::library::Library;
+use crate::config::{role, values};
+use crate::domain::outcome;
+use crate::domain::run::{Phase, Retry, Run};
+use crate::domain::task::Task;
+use crate::error::{Error, Result};
+
+pub struct Wish {
+    pub message: Option<String>,
+    pub is_fresh: bool,
+}
+
+/// The contract stays. The role, the agent and the key are found anew, since mending one is the usual reason to retry.
+/// Gives what the developer should know of that.
+pub fn retry(context: &Context, target: &Target, wish: Wish, consent: Consent<'_>) -> Result<Option<String>> {
+    let Context { places, store } = context;
+    let mut task = target.task.clone();
+    hindrance(&task, &store.runs(task.key)?).map_or(Ok(()), Err)?;
+    let message = wish.message.as_deref().map(|text| values::filled("the message", text)).transpose()?;
+    let library = Library::open(places, &task.project);
+    // Without its project's files, a role's name could mean a looser one.
+    let remark = match library.project_files.warning() {
+        Some(warning) if task.role.sources.values().any(|source| source.contains(".checkrein/")) => {
+            Some(format!("the role stays as it was, since {warning}"))
+        }
+        _ => {
+            let earlier = std::mem::replace(&mut task.role, role::load(&library, &task.contract.role)?);
+            (earlier != task.role).then(|| format!("the role {} has changed, and holds as it is now", earlier.name))
+        }
+    };
+    let mut env = submitter::with_environment(&task.submitter, &task.role).env;
+    env.extend(
+        std::mem::take(&mut task.submitter.env)
+            .into_iter()
+            .filter(|(name, _)| crate::policy::environment::passes(name, &task.role.env)),
+    );
+    task.submitter.env = env;
+    let Found { engine, key } =
+        Finder { places, library: &library, consent }.find(&task.contract, &task.role, &task.submitter)?;
+    submitter::keep_out(&mut task.submitter, key.as_ref());
+    task.engine = engine;
+
+    keys::queue_with(context, |keys| {
+        let runs = store.runs(task.key)?;
+        hindrance(&store.task(task.key)?, &runs).map_or(Ok(()), Err)?;
+        let mut from =
+            runs.iter().rfind(|run| target.run.as_ref().is_none_or(|named| !target.is_exact || named.key == run.key));
+        // A run that never had a workspace has nothing of its own to go on from.
+        while let Some(run) = from.filter(|run| run.source.is_none()) {
+            from = runs.iter().find(|earlier| Some(earlier.key) == run.retry.as_ref().and_then(|retry| retry.from));
+        }
+        let from = from.map(|run| run.key).filter(|_| !wish.is_fresh);
+        task.retry = Some(Retry { from, message, applied: outcome::applied(&runs) });
+        keys.extend(key.map(|key| (task.key, key)));
+        store.requeue(&task).map(|()| remark)
+    })
+}
+
+pub fn hindrance(task: &Task, runs: &[Run]) -> Option<Error> {
+    let doing = match task.state.is_active() {
+        true => task.state.name(),
+        false => runs.iter().any(|run| run.phase != Phase::Finished).then_some("being applied")?,
+    };
+    Some(Error::refused(format!("{} is still {doing}", task.id)).hint("wait for it, or kill it"))
+}

@@ -1,0 +1,178 @@
+//! What only an agent's session has: the agent's requests, and whether it works, rests or waits.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::examine::look_for;
+use super::job::Job;
+use crate::domain::attention::{AgentState, Signs, Wait};
+use crate::domain::change::Change;
+use crate::domain::event::Event;
+use crate::domain::run::Ending;
+use crate::domain::task::Reporting;
+use crate::domain::{text, verdict};
+use crate::egress::gateway::ledger::Ledger;
+use crate::error::Result;
+use crate::ipc::agent::{Checks, Reply, Request, Stop};
+use crate::terminal::live::Screen;
+use crate::workspace::base::Base;
+use crate::workspace::collect::{Collector, Moment};
+use crate::workspace::overlay;
+
+/// An agent passes through rest between one step and the next, which must not ring the developer.
+const SETTLING: Duration = Duration::from_secs(1);
+
+/// For the agent to show the gateway's refusal, and save its conversation.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+pub struct Attendant<'a> {
+    pub job: &'a Job,
+    pub base: Arc<Base>,
+    pub screen: Arc<Screen>,
+    pub ledger: Option<Arc<Ledger>>,
+    pub brief: String,
+    pub env: BTreeMap<String, String>,
+    pub memory: Memory,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    shown: (Option<AgentState>, Option<Wait>),
+    resting_since: Option<Instant>,
+    halted_at: Option<Instant>,
+    was_sent_back: bool,
+    /// The change on which `agent check` last passed.
+    passed: Option<Change>,
+}
+
+#[derive(Default)]
+pub struct Look {
+    /// For the developer or the provider, which costs no budget.
+    pub is_waiting: bool,
+    /// Of life, model calls included.
+    pub last_sign: Option<Instant>,
+    /// When to look again, if nothing happens before.
+    pub next: Option<Duration>,
+    pub halt: Option<(Ending, String)>,
+}
+
+impl Attendant<'_> {
+    /// Brings the run's record up to date. `is_held` says that a gate or a pause explains any silence.
+    pub fn look(&mut self, last_sign: Instant, is_held: bool) -> Result<Look> {
+        let (traffic, memory) =
+            (self.ledger.as_ref().map(|ledger| ledger.traffic()).unwrap_or_default(), &mut self.memory);
+        let (is_interactive, is_calling_model) = (self.job.task.contract.interactive, traffic.under_way > 0);
+        if is_calling_model {
+            self.screen.hush();
+        }
+        let last_sign = if is_calling_model || is_held {
+            Instant::now()
+        } else {
+            traffic.last_call.unwrap_or(last_sign).max(last_sign)
+        };
+        let (cues, takes_pastes) = self.screen.cues();
+        let signs = Signs {
+            is_interactive,
+            cues,
+            is_calling_model,
+            turn_is_over: traffic.turn_is_over,
+            takes_pastes,
+            quiet: last_sign.elapsed(),
+        };
+
+        let mut state = signs.state();
+        memory.resting_since =
+            (state != AgentState::Working).then(|| memory.resting_since.unwrap_or_else(Instant::now));
+        let settling = memory.resting_since.and_then(|since| SETTLING.checked_sub(since.elapsed()));
+        if settling.is_some() {
+            state = AgentState::Working;
+        }
+        if memory.shown != (Some(state), traffic.wait.clone()) {
+            let event = (memory.shown.0.unwrap_or(AgentState::Working) != state).then_some(Event::AgentState { state });
+            memory.shown = (Some(state), traffic.wait.clone());
+            self.job.commit(event, |run| (run.agent_state, run.wait) = memory.shown.clone())?;
+        }
+        let grace = traffic
+            .halt
+            .as_ref()
+            .map(|_| LAST_WORDS.saturating_sub(memory.halted_at.get_or_insert_with(Instant::now).elapsed()));
+        Ok(Look {
+            is_waiting: traffic.wait.is_some() || (is_interactive && state == AgentState::Waiting),
+            last_sign: Some(last_sign),
+            next: [signs.next_change().filter(|_| !is_held), settling, grace].into_iter().flatten().min(),
+            halt: traffic.halt.filter(|_| grace == Some(Duration::ZERO)),
+        })
+    }
+
+    pub fn answer(&mut self, request: Request) -> Result<Reply> {
+        match request {
+            Request::Brief => return Ok(Reply::Brief(self.brief.clone())),
+            Request::Checks => {
+                return Ok(self
+                    .checks(&self.change())
+                    .map_or_else(|error| Reply::Refused(error.one_line()), Reply::Checks));
+            }
+            Request::Stopping => return self.stop().map(Reply::Stopping),
+            Request::Passed => self.memory.passed = Some(self.change()),
+            Request::Report(statement) => {
+                self.job
+                    .commit([Event::Report { statement: statement.clone() }], |run| run.statement = Some(statement))?;
+            }
+            Request::SentBack(text) if !self.memory.was_sent_back => {
+                self.memory.was_sent_back = true;
+                self.job.journal.record(Event::SentBack { text });
+            }
+            Request::SentBack(_) | Request::Ask(_) | Request::Wish { .. } => {}
+        }
+        Ok(Reply::Recorded)
+    }
+
+    fn stop(&self) -> Result<Option<Stop>> {
+        let (task, mut run) = (&self.job.task, self.job.run()?);
+        let is_halted = self.ledger.as_ref().is_some_and(|ledger| ledger.traffic().halt.is_some());
+        if task.contract.interactive || self.memory.was_sent_back || is_halted {
+            return Ok(None);
+        }
+        let change = self.change();
+        run.size.files = change.files.len();
+        let unheard = run.denials.iter().filter(|it| self.ledger.as_ref().is_none_or(|ledger| !ledger.has_heard(it)));
+        let unheard = unheard
+            .take(10)
+            .map(|denial| format!("You may not have seen this: denied {}", text::shorten(&denial.to_string(), 600)));
+        let contradiction = verdict::contradiction(&run, task.role.may_write());
+        let remarks =
+            unheard.chain(contradiction.map(|why| format!("The run would be rejected, since {why}."))).collect();
+        let gets_verdict = run.statement.as_ref().is_none_or(|statement| statement.ending.gets_verdict());
+        let checks =
+            (gets_verdict && self.memory.passed.as_ref() != Some(&change)).then(|| self.checks(&change).ok()).flatten();
+        Ok(Some(Stop {
+            owes_report: run.statement.is_none() && task.contract.report == Reporting::Required,
+            checks,
+            remarks,
+        }))
+    }
+
+    fn checks(&self, change: &Change) -> Result<Checks> {
+        let task = &self.job.task;
+        let deliverables =
+            task.contract.deliver.iter().map(|it| look_for(self.job, it, change)).collect::<Result<_>>()?;
+        Ok(Checks {
+            checks: task.contract.checks.clone(),
+            deliverables,
+            env: self.env.clone(),
+            folder: task.project.clone(),
+        })
+    }
+
+    /// As it is just now. It is only for advice, so one that cannot be read counts as empty.
+    fn change(&self) -> Change {
+        let Job { project, blobs, task, places, key, .. } = self.job;
+        let collector =
+            Collector { project, base: &self.base, deliver: &task.contract.deliver, blobs, moment: Moment::Live };
+        collector
+            .collect(&overlay::upper(&places.agent_workspace(*key)))
+            .map(|collected| collected.change)
+            .unwrap_or_default()
+    }
+}

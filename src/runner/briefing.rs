@@ -1,0 +1,64 @@
+//! What a run starts with of the runs before it: their account, and for a retry the change and the conversation.
+
+use super::job::Job;
+use crate::domain::account::{self, Tone};
+use crate::domain::brief::{Brief, Carried, Earlier, MOST_EARLIER};
+use crate::domain::change::{Change, Digest};
+use crate::domain::run::{Run, Stage};
+use crate::domain::text;
+use crate::error::{Attempt, Result};
+use crate::terminal::plain::PlainText;
+use crate::workspace::base::Base;
+use crate::workspace::carry;
+
+const OUTPUT_LINES: usize = 30;
+
+pub struct Briefing {
+    pub brief: Brief,
+    pub change: Option<Change>,
+    pub conversation: Option<Digest>,
+}
+
+pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
+    let (run, mut runs) = (job.run()?, job.store.runs(job.task.key)?);
+    let from =
+        runs.iter().find(|earlier| Some(earlier.key) == run.retry.as_ref().and_then(|retry| retry.from)).cloned();
+    let mut carried = from
+        .as_ref()
+        .filter(|from| from.stage.is_some())
+        .map(|from| Carried { from: job.task.run_id(from.number), ..Carried::default() });
+    let mut change = None;
+    // An applied change is in the base already, or has been taken out of the project on purpose.
+    if let Some((from, told)) = from.as_ref().filter(|from| from.stage != Some(Stage::Confirmed)).zip(carried.as_mut())
+    {
+        let earlier = job.store.change(from.key)?;
+        change = Some(
+            carry::onto(base, &job.project.policy, &earlier, &job.blobs, told)
+                .cannot("carry the earlier change over")?,
+        );
+        told.conflicts.iter().for_each(|conflict| job.note(format!("it began with a conflict in {conflict}")));
+        if !told.dropped.is_empty() {
+            job.note(format!("of the change of {}, it began without {}", told.from, text::some_of(&told.dropped)));
+        }
+    }
+    runs.retain(|earlier| earlier.key < run.key);
+    let earlier = runs
+        .drain(runs.len().saturating_sub(MOST_EARLIER)..)
+        .map(|run| recall(job, run))
+        .collect::<Result<Vec<_>>>()?;
+    Ok(Briefing {
+        brief: Brief::of(&job.task, &run, &earlier, carried.as_ref()),
+        change,
+        conversation: from.and_then(|from| from.conversation),
+    })
+}
+
+fn recall(job: &Job, run: Run) -> Result<Earlier> {
+    let failed = account::found(&run).into_iter().filter(|finding| finding.tone != Tone::Good);
+    let outputs = failed.filter_map(|finding| {
+        let end = text::last_lines(&PlainText::of(&job.blobs.get(finding.output?).ok()?), OUTPUT_LINES);
+        (!end.trim().is_empty()).then_some((finding.text, end))
+    });
+    let files = job.store.change(run.key)?.files.iter().map(|file| file.path.to_string()).collect();
+    Ok(Earlier { files, outputs: outputs.take(3).collect(), run })
+}

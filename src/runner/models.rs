@@ -1,0 +1,139 @@
+//! A run's way to its model: getting the key, and putting what passes the gateway into the evidence and on the screen.
+
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
+
+use super::job::{Job, Signal};
+use super::journal::Journal;
+use crate::config::providers;
+use crate::domain::agent::{KeySource, Supply};
+use crate::domain::attention::Wait;
+use crate::domain::event::Event;
+use crate::domain::model::{Secret, Usage};
+use crate::domain::{text, turn};
+use crate::egress::dial::Dialer;
+use crate::egress::gateway::Gateway;
+use crate::egress::gateway::holds::Holds;
+use crate::egress::gateway::key::{Credential, Key};
+use crate::egress::gateway::ledger::{Ledger, Observer};
+use crate::egress::gateway::login::HostLogin;
+use crate::error::{Error, Result};
+use crate::ipc::keys;
+use crate::ops;
+use crate::terminal::live::Screen;
+
+const RESULT_LINES: usize = 4;
+
+pub struct Access {
+    supply: Supply,
+    key: Key,
+    /// As it was when the run began.
+    pub credential: Option<Credential>,
+}
+
+struct Recorder {
+    journal: Journal,
+    post: Sender<Signal>,
+    /// For an agent that shows nothing of its work itself.
+    narrated: Option<Arc<Screen>>,
+}
+
+impl Access {
+    /// `None` for a task that has no provider. An error has its fix in it.
+    pub fn obtain(job: &Job) -> Result<Option<Self>> {
+        let engine = &job.task.engine;
+        let Some(supply) = engine.supply.clone() else { return Ok(None) };
+        let unusable = |why: String| Error::host(format!("{why}, then run `checkrein retry {}`", job.task.id));
+        let gone = || unusable(format!("config.toml no longer gives this key for {}; mend it", supply.provider));
+        let key = match &supply.key {
+            KeySource::None => Key::None,
+            KeySource::Variable(name) => Key::Variable { name: name.clone(), secret: from_scheduler(job, name)? },
+            KeySource::File(path) => Key::File(path.clone()),
+            KeySource::Login => {
+                Key::Login(Box::new(HostLogin::of(engine, &job.task.submitter, &job.places).ok_or_else(gone)?))
+            }
+            KeySource::Command => {
+                match job.settings().providers.remove(&supply.provider).and_then(|provider| provider.key) {
+                    Some(providers::Key::Command(line)) => {
+                        Key::Command { line, env: engine.host_env.clone(), last: Mutex::default() }
+                    }
+                    _ => return Err(gone()),
+                }
+            }
+        };
+        job.update(|run| run.usage = Some(Usage::NOTHING))?;
+        Ok(Some(Self { credential: key.read().map_err(unusable)?, supply, key }))
+    }
+
+    /// The key, if it is one that the scheduler holds.
+    pub fn held(&self) -> Option<Secret> {
+        if let Key::Variable { secret, .. } = &self.key { Some(secret.clone()) } else { None }
+    }
+
+    pub fn gateway(self, job: &Job, screen: &Arc<Screen>, holds: Holds) -> Arc<Gateway> {
+        let (task, settings) = (&job.task, job.settings());
+        let is_narrated = !task.contract.interactive && task.engine.definition().is_some_and(|agent| agent.narrate);
+        let recorder = Recorder {
+            journal: job.journal.clone(),
+            post: job.post.clone(),
+            narrated: is_narrated.then(|| screen.clone()),
+        };
+        let prices = if self.supply.is_usual() { settings.prices.with_built_in() } else { settings.prices };
+        let dialer = Dialer::new(settings.resolve, &task.submitter.proxies);
+        Gateway::new(task, self.supply, self.key, dialer, holds, Ledger::new(task.budget(), prices, Box::new(recorder)))
+    }
+}
+
+/// A scheduler that has been restarted since it admitted the run has no keys, until some command brings them.
+fn from_scheduler(job: &Job, variable: &str) -> Result<Secret> {
+    loop {
+        let secret = keys::fetch(&job.places, job.task.key);
+        let wait = secret.is_none().then(|| Wait { what: ops::keys::awaited(variable), needs_developer: true });
+        if job.run()?.wait != wait {
+            job.update(|run| run.wait = wait)?;
+        }
+        match (secret, job.killed()) {
+            (_, Some(reason)) => return Err(Error::refused(reason)),
+            (Some(secret), _) => return Ok(secret),
+            (None, _) => drop(job.next_signal(None)),
+        }
+    }
+}
+
+impl Observer for Recorder {
+    fn record(&self, events: Vec<Event>) {
+        if let Some(screen) = &self.narrated {
+            // Its last message, which calls no tool, the agent prints itself.
+            let is_last = !events.iter().any(|event| matches!(event, Event::ToolCall { .. }));
+            events
+                .iter()
+                .filter_map(|event| narrate(event, is_last))
+                .for_each(|lines| screen.show(lines.replace('\n', "\r\n").as_bytes()));
+        }
+        events.into_iter().for_each(|event| self.journal.record(event));
+    }
+
+    fn wake(&self) {
+        let _ = self.post.send(Signal::Wake);
+    }
+}
+
+fn narrate(event: &Event, is_last: bool) -> Option<String> {
+    let brief = |line: &str| text::visible(&text::shorten(&line.replace('\t', "    "), 200));
+    match event {
+        Event::ModelCall { text, .. } if !is_last && !text.trim().is_empty() => {
+            Some(text::visible_lines(text.trim()) + "\n")
+        }
+        Event::ToolCall { name, input, .. } => Some(format!("\x1b[1m● {}\x1b[0m\n", brief(&turn::gist(name, input)))),
+        Event::ToolResult { text, .. } => {
+            let more = text.lines().count().checked_sub(RESULT_LINES).filter(|more| *more > 0);
+            let lines = text
+                .lines()
+                .take(RESULT_LINES)
+                .map(brief)
+                .chain(more.map(|more| format!("… {}", text::count(more, "more line"))));
+            Some(lines.map(|line| format!("\x1b[2m  {line}\x1b[0m\n")).collect())
+        }
+        _ => None,
+    }
+}

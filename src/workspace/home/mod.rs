@@ -1,0 +1,54 @@
+//! The private HOME of an agent's sandbox, as the runner fills it and reads it back.
+
+pub mod bring;
+pub mod conversation;
+mod settings;
+
+use std::io;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::tree::Tree;
+use crate::domain::change::Form;
+use crate::domain::path::RelPath;
+use settings::Format;
+
+/// Its name in the sandbox's scratch space.
+pub const FOLDER: &str = "home";
+
+/// No link in it is followed: the sandbox repeats some of the host's, which lead to the developer's real files.
+pub struct Home(Tree);
+
+impl Home {
+    pub fn open(scratch: &Path) -> io::Result<Self> {
+        Tree::open(&scratch.join(FOLDER)).map(Self)
+    }
+
+    /// A table is merged into the file at `path`, and a text is added to its end.
+    pub fn configure(&self, path: &str, content: &Value) -> io::Result<()> {
+        let path = below_home(path);
+        let mut earlier = String::new();
+        let _ = self.0.file(&path).and_then(|mut file| io::Read::read_to_string(&mut file, &mut earlier));
+        let text = match (content, Format::of(&path.to_string()).unwrap_or(Format::Json)) {
+            (Value::String(text), _) if earlier.is_empty() => format!("{text}\n"),
+            (Value::String(text), _) => format!("{earlier}\n\n{text}\n"),
+            (table, format) => {
+                let mut merged = format.parse(&earlier).unwrap_or_default();
+                settings::merge(&mut merged, table);
+                format.print(&merged)?
+            }
+        };
+        self.write(&path, 0o600, text.as_bytes())
+    }
+
+    fn write(&self, path: &RelPath, mode: u32, content: &[u8]) -> io::Result<()> {
+        self.0.make_folders(&path.parent())?;
+        let _ = self.0.remove_file(path);
+        self.0.create(path, Form::file(mode | 0o600), |out| out.write_all(content))
+    }
+}
+
+fn below_home(path: &str) -> RelPath {
+    RelPath::new(path.strip_prefix("~/").unwrap_or(path).trim_end_matches('/'))
+}

@@ -1,0 +1,64 @@
+//! One of the agents that `.ci/try-agents` has installed, as a made-up developer has it.
+
+use crate::support::*;
+
+pub struct Agent {
+    pub name: &'static str,
+
+    pub model: Model,
+}
+
+impl Agent {
+    /// The developer has a link to it in `~/bin`, and a key for Anthropic, OpenAI and Gemini.
+    pub fn install(world: &World, name: &'static str) -> Self {
+        let folder =
+            std::env::var("CHECKREIN_TEST_AGENTS").expect("this suite needs the agents that .ci/try-agents installs");
+        let program = format!(
+            "{folder}/{name}/{}/{name}",
+            if matches!(name, "aider" | "mini") { "bin" } else { "node_modules/.bin" }
+        );
+        world.shell(&format!("test -x {program}; mkdir ~/bin; ln -s {program} {folder}/bin/node ~/bin/"));
+        ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"]
+            .iter()
+            .for_each(|variable| world.export(variable, KEY));
+        let model = Model::start(world, []);
+        model.state().every_call_is_a_turn = name == "aider";
+        Self { name, model }
+    }
+
+    /// The steps by which it writes `file`, runs `command` and reports.
+    pub fn job(&self, world: &World, file: &str, command: &str) -> Vec<Step> {
+        let path = world.project.join(file).display().to_string();
+        let steps = vec![Step::Write(path, "made\n".into()), Step::shell(command), Step::Report];
+        match self.name {
+            "mini" => [steps, vec![Step::shell("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")]].concat(),
+            "aider" => vec![Step::Say(format!(
+                "{file}\n```\n<<<<<<< SEARCH\n=======\nmade\n>>>>>>> REPLACE\n```\n\n```bash\n{command}\ncheckrein agent report done\n```\n"
+            ))],
+            _ => [steps, vec![Step::say("That is all.")]].concat(),
+        }
+    }
+
+    #[track_caller]
+    pub fn add(&self, world: &World, id: &str, flags: &[&str]) {
+        let goal = format!("-Make the file for '{id}', with \"quotes\" and $(no) shell.");
+        world.checkrein(&[&["add", "--id", id, "--agent", self.name, "--goal", &goal], flags].concat());
+    }
+
+    /// Waits for the task's run, which must be verified with no gate or denial on the way.
+    #[track_caller]
+    pub fn verified(&self, world: &World, id: &str) -> Value {
+        eventually(|| {
+            assert_eq!(world.checkrein(&["gates"]), "");
+            let is_over = !matches!(text(&world.state_of(id)), "queued" | "running");
+            is_over.then_some(()).ok_or_else(|| world.checkrein(&["events", id]) + &world.checkrein(&["log", id]))
+        });
+        let (run, story) = (world.latest_run(id), world.checkrein(&["events", id]) + &world.checkrein(&["log", id]));
+        assert_eq!(
+            (text(&run["verdict"]), &run["denials"], &run["notes"]),
+            ("verified", &json!([]), &json!([])),
+            "{run:#}\n{story}"
+        );
+        run
+    }
+}

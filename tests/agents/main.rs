@@ -1,0 +1,27 @@
+//! The third suite: real agents, driven through checkrein against a scripted model. `.ci/try-agents` installs and runs it.
+
+#[macro_use]
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod installed;
+mod scenes;
+
+/// Makes a module for the agent, with a test of each scene as root and as an ordinary user.
+macro_rules! agent {
+    ($name:ident: $($scene:ident),+) => {
+        mod $name {
+            $(fn $scene(world: &crate::support::World) {
+                crate::scenes::$scene(world, &crate::installed::Agent::install(world, stringify!($name)));
+            })+
+            as_root_and_as_user!($($scene),+);
+        }
+    };
+}
+
+agent!(claude: works, keeps_to_a_strict_role, brings_its_set_up, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, refreshes_its_login);
+agent!(codex: works, works_with_a_shell_tool, keeps_to_a_strict_role, brings_its_set_up, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, refreshes_its_login);
+agent!(gemini: works, keeps_to_a_strict_role, brings_its_set_up, is_sent_back, resumes, is_refused, is_typed_into);
+agent!(opencode: works, works_with_each_provider, keeps_to_a_strict_role, brings_its_set_up, resumes, is_refused, is_typed_into);
+agent!(aider: works, works_with_each_provider, keeps_to_a_strict_role, resumes, is_refused, is_typed_into);
+agent!(mini: works, works_with_each_provider, keeps_to_a_strict_role, is_refused, is_typed_into);

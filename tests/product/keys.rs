@@ -1,0 +1,203 @@
+//! Where keys and logins come from, and where they never go.
+
+use crate::support::model::jwt;
+use crate::support::*;
+use crate::toy::{self, message, post};
+
+as_root_and_as_user!(
+    the_key_reaches_the_provider_and_nothing_else,
+    each_task_has_the_key_of_the_shell_that_added_it,
+    after_a_restart_a_task_waits_for_its_key,
+    a_missing_or_refused_key_gives_one_line,
+    a_login_is_offered_and_used_in_place,
+    an_expired_login_is_refreshed_once_or_waited_for,
+);
+
+fn the_key_reaches_the_provider_and_nothing_else(world: &World) {
+    let model = toy::install(world, []);
+    world.configure("roles/open.toml", "env = ['OPENAI_API_KEY']\nfiles.host = ['~/shown']");
+    world.write(world.home.join("shown/key"), format!("\u{feff}{KEY}\r\n"));
+    world.write(world.home.join("vault"), format!("{KEY}\nnotes, as a password manager has them"));
+    for (id, source) in
+        [("variable", ""), ("command", "key_command = 'cat ~/vault'"), ("file", "key_file = '~/shown/key'")]
+    {
+        model.configure(world, source);
+        world.export("OPENAI_API_KEY", if source.is_empty() { KEY } else { "" });
+        let look = format!(
+            "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline {}; {HOLD}",
+            if id == "file" { "~/shown/key" } else { "" }
+        );
+        model.script("", [Step::Shell(format!("{{ {look}; }} | tee ~/seen"))]);
+        toy::add(world, id, "role = 'open'");
+        world.gate(id);
+        world.assert_nowhere(KEY);
+        world.release(id);
+        world.wait(id);
+        let last = model.turns().pop().unwrap();
+        assert_eq!(last.headers["authorization"], format!("Bearer {KEY}"));
+        assert!(
+            last.body.to_string().contains("OPENAI_API_KEY=checkrein-placeholder")
+                && !last.body.to_string().contains(KEY)
+        );
+    }
+    world.assert_nowhere(KEY);
+}
+
+fn each_task_has_the_key_of_the_shell_that_added_it(world: &World) {
+    let model = Model::start(world, []);
+    let keys = [
+        ("ANTHROPIC_API_KEY", "made-up-plain"),
+        ("ANTHROPIC_AUTH_TOKEN", "made-up-bearer"),
+        ("ANTHROPIC_API_KEY", "sk-ant-oat01-made-up"),
+        ("CLAUDE_CODE_OAUTH_TOKEN", "made-up-token"),
+    ];
+    world.checkrein(&["pause", "--all"]);
+    for (variable, key) in keys {
+        model.state().keys.push(key.into());
+        world.export(variable, key);
+        world.add(key, &["--provider", "anthropic"], &post("/v1/messages", &message(key, false)));
+        world.export(variable, "");
+    }
+    world.checkrein(&["resume", "--all"]);
+    world.checkrein(&["wait"]);
+    for (place, (_, key)) in keys.into_iter().enumerate() {
+        let headers = model.state().seen.iter().find(|seen| seen.body["model"] == key).unwrap().headers.clone();
+        assert_has(&headers[if place == 0 { "x-api-key" } else { "authorization" }], key);
+        assert_eq!(headers.get("anthropic-beta").map(String::as_str), (place > 1).then_some("oauth-2025-04-20"));
+    }
+}
+
+fn after_a_restart_a_task_waits_for_its_key(world: &World) {
+    let model = toy::install(world, []);
+    world.checkrein(&["pause", "--all"]);
+    toy::add(world, "work", "");
+    world.export("OPENAI_API_KEY", "");
+    world.checkrein(&["shutdown"]);
+    world.checkrein(&["resume", "--all"]);
+    let task = world.waits_for("work", "the key in OPENAI_API_KEY");
+    assert_eq!((text(&task["state"]), &task["needs_you"]), ("queued", &json!(true)));
+    assert_eq!(world.run("other", &[], "true")["ending"], "done");
+    world.export("OPENAI_API_KEY", KEY);
+    world.checkrein(&["list"]);
+    model.turn(1);
+}
+
+fn a_missing_or_refused_key_gives_one_line(world: &World) {
+    let model = toy::install(world, []);
+    let refusal = |code| {
+        let said = world.refused(code, &["add", "--agent", "toy", "--goal", "Work"]);
+        assert_eq!(said.lines().count(), 1, "{said}");
+        said
+    };
+    world.export("OPENAI_API_KEY", "");
+    assert_has(
+        refusal(3),
+        "toy has no key; export OPENAI_API_KEY, or set key_command or key_file under [providers.openai]",
+    );
+    world.export("OPENAI_API_KEY", "Bearer made-up");
+    assert!(!refusal(2).contains("made-up"));
+    model.configure(world, "key_file = '~/nowhere'");
+    assert_has(refusal(3), "nowhere cannot be read");
+    assert_eq!(world.json(&["list"]), json!([]));
+
+    model.configure(world, "key_command = 'echo the vault is locked >&2; exit 1'");
+    toy::add(world, "locked", "");
+    assert_has(
+        text(&world.wait("locked")["reason"]),
+        "key_command failed with exit status: 1 (the vault is locked); mend it",
+    );
+
+    model.configure(world, "");
+    world.export("OPENAI_API_KEY", "made-up-and-revoked");
+    toy::add(world, "work", "attempts = 3");
+    let run = world.wait("work");
+    let line = "openai refused the key in OPENAI_API_KEY (401: the key [the key] is not valid); export a valid one, then run `checkrein retry work`";
+    assert_eq!((text(&run["id"]), text(&run["ending"]), text(&run["reason"])), ("work.1", "not-started", line));
+    world.assert_nowhere("made-up-and-revoked");
+    world.export("OPENAI_API_KEY", KEY);
+    world.checkrein(&["retry", "work"]);
+    assert_eq!(world.wait("work")["usage"]["model_calls"], 1);
+
+    // A command may give keys that expire.
+    model.configure(
+        world,
+        &format!("key_command = 'test -e ~/asked && echo {KEY} || {{ touch ~/asked; echo made-up-and-old; }}'"),
+    );
+    toy::add(world, "rotated", "");
+    assert_eq!(world.wait("rotated")["usage"]["model_calls"], 1);
+}
+
+/// Stands in for Claude Code and Codex: on the host it refreshes the login, and inside it calls the model twice.
+fn log_in(world: &World, model: &Model, agent: &str) -> impl Fn(&str, &str, i64) {
+    let (file, path) = if agent == "claude" {
+        (".claude/.credentials.json", "/v1/messages")
+    } else {
+        (".codex/auth.json", "/v1/responses")
+    };
+    let call = post(path, &message("m", false));
+    let refresh = format!("echo \"$*\" >> ~/refreshes; sleep 1; mv ~/renewed ~/{file}; exit");
+    world.install_script(agent, &format!("#!/bin/sh -e\n[ $# != 2 ] || {{ {refresh}; }}\n! test -e ~/{file}\n{call}{HOLD}\n{call}checkrein agent report no-change --reason None"));
+    let (home, model) = (world.home.clone(), model.clone());
+    move |place, token, seconds| {
+        let expires = (jiff::Timestamp::now().as_second() + seconds) * 1000;
+        let login = json!({
+            "claudeAiOauth": { "accessToken": token, "expiresAt": expires, "refreshToken": "made-up-refresh" },
+            "tokens": { "access_token": token, "account_id": "made-up-account" },
+        });
+        let path = home.join(if place.is_empty() { file } else { place });
+        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, login.to_string())).unwrap();
+        model.state().keys.extend((seconds > 0).then(|| token.to_owned()));
+    }
+}
+
+fn a_login_is_offered_and_used_in_place(world: &World) {
+    let model = Model::start(world, []);
+    let (write_login, token) = (log_in(world, &model, "codex"), jwt(3600));
+    let add = ["add", "--id", "work", "--agent", "codex", "--goal", "Work"];
+    assert_has(world.refused(3, &add), "export OPENAI_API_KEY, or run `codex login` to use a subscription");
+    write_login("", &token, 3600);
+    assert_has(world.refused(3, &add), "or use its own login: put login = \"host\" under [providers.openai]");
+    let mut terminal = Terminal::checkrein(world, &add);
+    assert_eq!(terminal.see("Codex is logged in").press("y\r").exit_code(), 0);
+    assert_has(
+        world.read(world.root.join("checkrein/config/config.toml")),
+        &format!("{}\"\nlogin = \"host\"", model.port),
+    );
+    world.gate("work");
+    [&*token, "made-up-refresh"].iter().for_each(|secret| world.assert_nowhere(secret));
+    world.release("work");
+    assert_eq!(world.wait("work")["ending"], "no-change");
+    let seen = model.state().seen[1].clone();
+    assert_eq!(
+        (&*seen.path, &*seen.headers["chatgpt-account-id"]),
+        ("/backend-api/codex/responses", "made-up-account")
+    );
+    assert!(!world.home.join("refreshes").exists());
+}
+
+fn an_expired_login_is_refreshed_once_or_waited_for(world: &World) {
+    let model = Model::start(world, []);
+    model.configure(world, "login = 'host'");
+    let write_login = log_in(world, &model, "claude");
+    write_login("", "made-up-first", 3600);
+    for id in ["one", "two", "three"] {
+        world.checkrein(&["add", "--id", id, "--agent", "claude-code", "--goal", "Work"]);
+        world.gate(id);
+    }
+    model.state().keys.clear();
+    write_login("", "made-up-first", -1);
+    write_login("renewed", "made-up-second", 3600);
+    ["one", "two"].iter().for_each(|id| world.release(id));
+    ["one", "two"].iter().for_each(|id| assert_eq!(world.wait(id)["ending"], "no-change"));
+    assert_eq!(world.read(world.home.join("refreshes")), "auth status\n");
+
+    write_login("", "made-up-second", -1);
+    world.release("three");
+    assert_eq!(
+        world.waits_for("three", "you to run `claude auth login`: the login of Claude Code has expired")["needs_you"],
+        true
+    );
+    Terminal::checkrein(world, &[]).see("Needs you (1)").see("claude auth login");
+    write_login("", "made-up-third", 3600);
+    assert_eq!(world.wait("three")["ending"], "no-change");
+}
