@@ -47,6 +47,6 @@ pub fn resume_all() -> Result<()> {
 pub fn shutdown() -> Result<()> {
     ops::scheduler::shut_down(&Places::from_environment()?)?;
     output::line(
-        "no scheduler is running now. Live runs go on; queued tasks wait for the next `add`, `apply` or `resume --all`",
+        "no scheduler is running now. Live runs go on; queued tasks wait for the next `add`, `retry`, `apply` or `resume --all`",
     )
 }

@@ -10,6 +10,7 @@ use crate::ops::status::{self, Status};
 use crate::ops::{Context, apply};
 
 const MOST_FILES: usize = 50;
+const MOST_LEFT_OUT: usize = 5;
 const MOST_OUTPUT_LINES: usize = 20;
 
 pub fn show(here: &Here, name: &str, json: bool) -> Result<()> {
@@ -40,7 +41,13 @@ pub fn print_run(context: &Context, status: &Status, run: &Run) -> Result<()> {
     field("ports", run.published.iter().map(ToString::to_string))?;
     field("message", run.retry.iter().filter_map(|retry| retry.message.clone()))?;
     field("used", run.usage.map(|usage| usage.to_string()))?;
-    field("left out", (!run.left_behind.is_empty()).then(|| text::some_of(&run.left_behind)))?;
+    let more = run
+        .left_behind
+        .len()
+        .checked_sub(MOST_LEFT_OUT)
+        .filter(|more| *more > 0)
+        .map(|more| format!("and {more} more, which `checkrein events {id}` lists"));
+    field("left out", run.left_behind.iter().take(MOST_LEFT_OUT).map(|it| text::visible(it)).chain(more))?;
     field("said", account::said(run))?;
     let found = account::found(run).into_iter().flat_map(|finding| {
         let output = finding

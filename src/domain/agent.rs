@@ -55,6 +55,8 @@ pub enum Argument {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Variant {
+    /// The agent's own name for the provider, if it is not that of the API.
+    pub api: Option<String>,
     pub model: Option<String>,
     pub env: BTreeMap<String, String>,
     pub files: BTreeMap<String, Value>,

@@ -37,6 +37,8 @@ pub struct Signs {
     /// The model's last reply asked for no tool.
     pub turn_is_over: bool,
     pub takes_pastes: bool,
+    /// It has a goal, and has not called its model yet.
+    pub is_starting: bool,
     /// Since its last output, command, write or model call.
     pub quiet: Duration,
 }
@@ -71,9 +73,13 @@ fn state_by_glyph(first: char) -> Option<AgentState> {
 }
 
 impl Signs {
+    fn at_prompt(&self) -> Duration {
+        if self.is_starting { 4 * AT_PROMPT } else { AT_PROMPT }
+    }
+
     /// How soon silence alone could change the state.
     pub fn next_change(&self) -> Option<Duration> {
-        let marks = [AT_PROMPT, SILENT].into_iter().skip(usize::from(!self.is_interactive));
+        let marks = [self.at_prompt(), SILENT].into_iter().skip(usize::from(!self.is_interactive));
         marks.filter_map(|mark| mark.checked_sub(self.quiet)).find(|left| !left.is_zero())
     }
 
@@ -82,7 +88,7 @@ impl Signs {
         let guess = match self.is_interactive {
             _ if self.is_calling_model => AgentState::Working,
             true if self.cues.rang || self.turn_is_over => AgentState::Idle,
-            true if self.takes_pastes && self.quiet >= AT_PROMPT => AgentState::Idle,
+            true if self.takes_pastes && self.quiet >= self.at_prompt() => AgentState::Idle,
             _ if self.quiet >= SILENT => AgentState::Idle,
             _ => AgentState::Working,
         };

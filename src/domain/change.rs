@@ -69,6 +69,17 @@ impl FileChange {
     }
 }
 
+impl Change {
+    /// Of what it leaves at each path.
+    pub fn digest(&self) -> Digest {
+        let mut hasher = blake3::Hasher::new();
+        self.files
+            .iter()
+            .for_each(|file| _ = hasher.update(&postcard::to_stdvec(&(&file.path, file.new)).unwrap_or_default()));
+        Digest(hasher.finalize())
+    }
+}
+
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         Self(blake3::hash(bytes))

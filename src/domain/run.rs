@@ -64,6 +64,8 @@ pub struct Run {
     pub apply_refusal: Option<String>,
     /// Present when the developer asked for this run.
     pub retry: Option<Retry>,
+    /// The digest of the earlier run's change that it began with.
+    pub began_with: Option<Digest>,
     /// Absent for a run with no way to a model.
     pub usage: Option<Usage>,
     pub agent_state: Option<AgentState>,

@@ -18,10 +18,10 @@ const LOCKFILES: [&str; 9] = [
 ];
 
 /// Where the agent's statement and its change contradict each other.
-pub fn contradiction(run: &Run, may_write: bool) -> Option<String> {
+pub fn contradiction(run: &Run, change: &Change, may_write: bool) -> Option<String> {
     match run.statement.as_ref()?.ending {
         Ending::Done if may_write && run.size.files == 0 => Some("it said done, and changed nothing".into()),
-        Ending::NoChange if run.size.files > 0 => {
+        Ending::NoChange if run.size.files > 0 && run.began_with != Some(change.digest()) => {
             Some(format!("it said no-change, and changed {}", text::count(run.size.files, "file")))
         }
         _ => None,

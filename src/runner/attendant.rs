@@ -18,7 +18,7 @@ use crate::ipc::agent::{Checks, Reply, Request, Stop};
 use crate::terminal::live::Screen;
 use crate::workspace::base::Base;
 use crate::workspace::collect::{Collector, Moment};
-use crate::workspace::overlay;
+use crate::workspace::{carry, overlay};
 
 /// An agent passes through rest between one step and the next, which must not ring the developer.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -78,6 +78,7 @@ impl Attendant<'_> {
             is_calling_model,
             turn_is_over: traffic.turn_is_over,
             takes_pastes,
+            is_starting: self.ledger.is_some() && self.job.task.contract.goal.is_some() && traffic.last_call.is_none(),
             quiet: last_sign.elapsed(),
         };
 
@@ -88,9 +89,14 @@ impl Attendant<'_> {
         if settling.is_some() {
             state = AgentState::Working;
         }
-        if memory.shown != (Some(state), traffic.wait.clone()) {
+        let failing = traffic
+            .last_error
+            .filter(|_| state == AgentState::Working)
+            .map(|error| Wait { what: format!("its model, whose last call failed: {error}"), needs_developer: false });
+        let wait = traffic.wait.clone().or(failing);
+        if memory.shown != (Some(state), wait.clone()) {
             let event = (memory.shown.0.unwrap_or(AgentState::Working) != state).then_some(Event::AgentState { state });
-            memory.shown = (Some(state), traffic.wait.clone());
+            memory.shown = (Some(state), wait);
             self.job.commit(event, |run| (run.agent_state, run.wait) = memory.shown.clone())?;
         }
         let grace = traffic
@@ -140,9 +146,15 @@ impl Attendant<'_> {
         let unheard = unheard
             .take(10)
             .map(|denial| format!("You may not have seen this: denied {}", text::shorten(&denial.to_string(), 600)));
-        let contradiction = verdict::contradiction(&run, task.role.may_write());
-        let remarks =
-            unheard.chain(contradiction.map(|why| format!("The run would be rejected, since {why}."))).collect();
+        let contradiction = verdict::contradiction(&run, &change, task.role.may_write());
+        let marked = if run.began_with.is_some() { carry::unsettled(&change, &self.job.blobs) } else { Vec::new() };
+        let marked =
+            (!marked.is_empty()).then(|| format!("a conflict's markers are still in {}", text::some_of(&marked)));
+        let remarks = unheard
+            .chain(
+                contradiction.into_iter().chain(marked).map(|why| format!("The run would be rejected, since {why}.")),
+            )
+            .collect();
         let gets_verdict = run.statement.as_ref().is_none_or(|statement| statement.ending.gets_verdict());
         let checks =
             (gets_verdict && self.memory.passed.as_ref() != Some(&change)).then(|| self.checks(&change).ok()).flatten();

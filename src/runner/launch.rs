@@ -53,18 +53,18 @@ pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&C
         return Ok(Launches { resuming: None, anew: Start { argv, env, input: None } });
     };
     let is_subscription = credential.is_some_and(|credential| credential.scheme == Scheme::Subscription);
-    let own = Variant { model: agent.model.clone(), env: agent.env.clone(), files: agent.files.clone() };
+    let own = Variant { api: None, model: agent.model.clone(), env: agent.env.clone(), files: agent.files.clone() };
     let variants: Vec<&Variant> = [&own]
         .into_iter()
         .chain(task.engine.supply.iter().flat_map(|it| agent.variants(it, is_subscription)))
         .collect();
     let model = task.model().or(variants.iter().rev().find_map(|variant| variant.model.as_deref()));
-    let values = values(job, briefing, model, home, &url);
+    let mut values = values(job, briefing, model, home, &url);
+    values.0.extend(variants.iter().filter_map(|variant| Some(("api", variant.api.clone()?.into()))));
 
     let home = Home::open(&job.places.agent_workspace(job.key)).cannot("open the agent's HOME")?;
     let key = credential.map(|credential| &credential.secret);
-    let bringer =
-        Bringer { home: &home, agent, engine: &task.engine, submitter: &task.submitter, values: &values, key };
+    let bringer = Bringer { home: &home, agent, task, values: &values, key };
     let Brought { brought, left_behind, .. } = bringer.bring();
     job.commit([Event::Brought { brought, left_behind: left_behind.clone() }], |run| run.left_behind = left_behind)?;
     let earlier = briefing.conversation.filter(|_| !agent.resume.is_empty());

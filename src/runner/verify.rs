@@ -47,7 +47,7 @@ fn reach_verdict(job: &Job) -> Result<()> {
     };
 
     let mut run = job.run()?;
-    objections.extend(verdict::contradiction(&run, job.task.role.may_write()));
+    objections.extend(verdict::contradiction(&run, &change, job.task.role.may_write()));
     let marked = run.retry.iter().flat_map(|_| carry::unsettled(&change, &job.blobs)).collect::<Vec<_>>();
     objections
         .extend((!marked.is_empty()).then(|| format!("it left a conflict's markers in {}", text::some_of(&marked))));

@@ -56,7 +56,9 @@ fn attend(job: &Job) -> Result<End> {
     let servers = Servers::start(job, screen.clone(), &socket)?;
     let purpose = Purpose::Agent { terminal: &terminal, socket: &socket, carried: briefing.change.as_ref() };
     let mut session = Session::start(job, &Site { scratch: &scratch, base: &base, purpose })?;
-    job.update(|run| run.source = Some(base.source_digest()))?;
+    job.update(|run| {
+        (run.source, run.began_with) = (Some(base.source_digest()), briefing.change.as_ref().map(|it| it.digest()))
+    })?;
 
     let env = session.env().clone();
     let launches = launch::prepare(job, &briefing, env.get("HOME").map_or("/", String::as_str), credential.as_ref())?;

@@ -90,7 +90,7 @@ pub fn brings_its_set_up(world: &World, agent: &Agent) {
         "claude" => (".claude", "CLAUDE.md", "../.claude.json", format!(r#"{{ "userID": "made-up-login", "mcpServers": {{ "theirs": {{ {server}, "alwaysLoad": true }} }} }}"#), ".credentials.json"),
         "gemini" => (".gemini", "GEMINI.md", "settings.json", format!("// mine\n{{ \"mcpServers\": {{ \"theirs\": {{ {server} }} }} }}"), "oauth_creds.json"),
         "codex" => (".codex", "AGENTS.md", "config.toml", "developer_instructions = 'Be terse.'\n[mcp_servers.theirs]\ncommand = 'checkrein'\nargs = ['agent', 'mcp']\nenv.SHOP_TOKEN = 'made-up-login'".into(), "auth.json"),
-        _ => (".config/opencode", "AGENTS.md", "opencode.json", r#"{ "mcp": { "theirs": { "type": "local", "command": ["checkrein", "agent", "mcp"], "environment": { "SHOP_TOKEN": "made-up-login" } } } }"#.into(), "auth.json"),
+        _ => (".config/opencode", "AGENTS.md", "opencode.json", r#"{ "agent": { "build": { "model": "elsewhere/other" } }, "mcp": { "theirs": { "type": "local", "command": ["checkrein", "agent", "mcp"], "environment": { "SHOP_TOKEN": "made-up-login" } } } }"#.into(), "auth.json"),
     };
     let folder = world.home.join(folder);
     world.write(folder.join(instructions), "Always count in dozens.");
@@ -112,6 +112,8 @@ pub fn brings_its_set_up(world: &World, agent: &Agent) {
 
 pub fn is_sent_back(world: &World, agent: &Agent) {
     world.install_script("sudo", "#!/bin/sh\n");
+    // The project's own settings do not bring back its prompts, or turn the hook off.
+    world.write(".claude/settings.json", r#"{ "disableAllHooks": true, "permissions": { "ask": ["Bash(touch:*)"] } }"#);
     let idle = [Step::shell("sudo true >/dev/null 2>&1 || true"), Step::say("I am sure that it is fine.")];
     agent.model.script("", idle.into_iter().chain(agent.job(world, "made.txt", "touch ran.txt")));
     agent.add(world, "work", &CHECK);
@@ -187,23 +189,29 @@ pub fn is_typed_into(world: &World, agent: &Agent) {
         .see("Ctrl-]")
         .press("typed 日本 ")
         .see("typed 日本")
-        .press("\x1b[200~and pasted\x1b[201~")
-        .see("and pasted");
+        .press("\x1b[200~and pasted\ntwice\x1b[201~")
+        .see("twice");
     console.resize(84, 30);
     eventually(|| {
         let screen = console.screen();
         let is_redrawn = screen.lines().nth(28).is_some_and(|line| line.starts_with('└'));
         (is_redrawn && screen.contains("typed 日本 and pasted")).then_some(()).ok_or(screen)
     });
-    console.press(" later").see("pasted later");
+    console.press(" later").see("twice later");
     // Enter that comes hard on the heels of text is taken for part of a paste.
     eventually(|| {
         std::thread::sleep(Duration::from_millis(500));
         console.press(if agent.name == "mini" { "\x1b\r" } else { "\r" });
         agent.model.turns().get(1).map(drop).ok_or(console.screen())
     });
-    assert_has(agent.model.turn(2), "typed 日本 and pasted later");
+    assert_has(agent.model.turn(2), "typed 日本 and pasted\\ntwice later");
     assert_eq!((world.gates_opened("work"), &world.latest_run("work")["denials"]), (vec![], &json!([])));
+
+    // Its TUI may not be able to resume, but it is always told why it runs again.
+    world.checkrein(&["kill", "work"]);
+    let turns = agent.model.turns().len();
+    world.checkrein(&["retry", "work", "--message", "Once more"]);
+    assert_has(agent.model.turn(turns + 1), "Once more");
 }
 
 /// The agent's real program does the refresh, against the scripted server as its proxy.

@@ -81,6 +81,10 @@ fn a_definition_can_be_overridden_and_a_bad_one_is_explained(world: &World) {
         world.refused(2, &["add", "--agent", "own", "--provider", "openai", "--goal", "Work"]),
         "cannot use openai",
     );
+    assert_has(
+        world.refused(2, &["add", "--agent", "own", "--model", "gpt-5", "--goal", "Work"]),
+        "for a model of openai",
+    );
     assert_has(world.refused(2, &["add", "--agent", "own", "--", "true"]), "not both");
 }
 
@@ -103,7 +107,7 @@ fn the_set_up_comes_in_and_the_logins_stay_out(world: &World) {
         (".claude/commands/leaky.md", KEY),
         (".claude/plugins/one/.env", "made-up-login"),
         ("private/notes", "made-up-login"),
-        ("dotfiles/CLAUDE.md", "Count in dozens."),
+        ("dotfiles/CLAUDE.md", "Count in dozens. @~/private/notes"),
         ("dotfiles/knots/tie", "#!/bin/sh\necho tied"),
     ] {
         world.write(world.home.join(path), content);
@@ -129,6 +133,7 @@ fn the_set_up_comes_in_and_the_logins_stay_out(world: &World) {
     for part in [
         ".credentials.json (a credential)",
         "history.jsonl (not in `bring`)",
+        "private/notes (~/.claude/CLAUDE.md names it",
         "mcpServers.theirs.env.API_TOKEN (a credential)",
         "leaky.md (it holds the key)",
         "one/data (a link that leads elsewhere)",
@@ -136,7 +141,7 @@ fn the_set_up_comes_in_and_the_logins_stay_out(world: &World) {
     ] {
         assert_has(run["left_behind"].to_string(), part);
     }
-    assert_eq!(world.read(world.home.join(".claude/CLAUDE.md")), "Count in dozens.");
+    assert_eq!(world.read(world.home.join(".claude/CLAUDE.md")), "Count in dozens. @~/private/notes");
 }
 
 fn an_agents_own_doings_open_no_gate_and_its_models_do(world: &World) {

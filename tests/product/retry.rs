@@ -46,8 +46,9 @@ fn a_retry_goes_on_from_the_last_change(world: &World) {
 fn conflicts_are_marked_and_must_be_settled(world: &World) {
     let script = "case $CHECKREIN_RUN in
         *.1) sed -i 's/one/ONE/; s/ten/TEN/' notes.txt; echo mine > src/app.txt; echo made > .env;;
-        *.2) checkrein agent brief; cat notes.txt .env;;
+        *.2) checkrein agent brief; cat notes.txt .env; checkrein agent stop-hook;;
         *.3) sed -i '/^[<=>]/d; /uno/d' notes.txt;;
+        *.4) checkrein agent report no-change --reason 'It is right as it is';;
     esac";
     world.write(".env", "made-up-secret\n");
     world.run("work", &["--check", "true"], script);
@@ -65,8 +66,12 @@ fn conflicts_are_marked_and_must_be_settled(world: &World) {
         "settle these conflicts first: notes.txt (see its markers), src/app.txt (the project has deleted it",
     );
     assert!(!log.contains("made-up-secret"));
-    world.checkrein(&["retry", "work"]);
-    assert_eq!(world.wait("work")["verdict"], "verified");
+    assert_has(&log, "rejected, since a conflict's markers are still in notes.txt");
+    for ending in ["done", "no-change"] {
+        world.checkrein(&["retry", "work"]);
+        let run = world.wait("work");
+        assert_eq!((text(&run["ending"]), text(&run["verdict"])), (ending, "verified"));
+    }
 }
 
 fn a_retry_has_the_role_as_it_is_now(world: &World) {

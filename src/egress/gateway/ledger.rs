@@ -92,7 +92,7 @@ impl Ledger {
 
     pub(super) fn fail(&self, model: &str, status: u16, message: &str) {
         self.record(Event::ModelError { model: model.into(), status, message: message.into() });
-        lock(&self.state).traffic.last_error = Some(format!("{status}, {message}"));
+        self.change(|state| state.traffic.last_error = Some(format!("{status}, {message}")));
     }
 
     /// The first reason stands.

@@ -46,6 +46,13 @@ impl Finder<'_> {
         for (name, provider) in &candidates {
             let Some((key, secret)) = self.key(name, provider, engine, login.as_ref(), submitter)? else { continue };
             let supply = describe(name, provider, key)?;
+            if let Some(maker) =
+                model.and_then(Api::of_model).filter(|maker| *maker != supply.api && supply.url.is_none())
+            {
+                return Err(Error::usage(format!(
+                    "{title} would ask {name} for a model of {maker}; choose another --model, --agent or --provider"
+                )));
+            }
             let picks_a_model =
                 engine.definition().is_some_and(|agent| agent.variants(&supply, false).next().is_some());
             if model.is_none() && picks_a_model && !supply.is_usual() && supply.api == Api::OpenAi {

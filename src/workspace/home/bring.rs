@@ -1,15 +1,16 @@
 //! Copying the developer's own set-up for an agent into its HOME, without the logins and keys that lie among it.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::settings::{self, Format};
 use super::{Home, below_home};
-use crate::domain::agent::{Agent, Engine};
+use crate::domain::agent::Agent;
 use crate::domain::model::Secret;
 use crate::domain::path::RelPath;
-use crate::domain::task::Submitter;
+use crate::domain::task::Task;
 use crate::domain::template::Values;
 use crate::policy::secrets;
 
@@ -23,8 +24,7 @@ const LINKED_SINGLY: [&str; 5] = ["md", "sh", "py", "js", "toml"];
 pub struct Bringer<'a> {
     pub home: &'a Home,
     pub agent: &'a Agent,
-    pub engine: &'a Engine,
-    pub submitter: &'a Submitter,
+    pub task: &'a Task,
     pub values: &'a Values,
     pub key: Option<&'a Secret>,
 }
@@ -36,6 +36,8 @@ pub struct Brought {
     pub left_behind: Vec<String>,
     bytes: u64,
     files: usize,
+    /// Paths in HOME that a brought file names, each with that file.
+    mentioned: BTreeMap<PathBuf, String>,
 }
 
 /// One file or folder on its way.
@@ -48,10 +50,16 @@ struct Item {
 
 impl Bringer<'_> {
     pub fn bring(&self) -> Brought {
-        let (mut account, on_host) =
-            (Brought::default(), |path: &str| self.agent.on_host(path, self.submitter, &self.engine.host_env));
-        let secret_files: Vec<_> =
-            self.engine.secret_files(self.submitter).iter().filter_map(|it| it.canonicalize().ok()).collect();
+        let (mut account, on_host) = (Brought::default(), |path: &str| {
+            self.agent.on_host(path, &self.task.submitter, &self.task.engine.host_env)
+        });
+        let secret_files: Vec<_> = self
+            .task
+            .engine
+            .secret_files(&self.task.submitter)
+            .iter()
+            .filter_map(|it| it.canonicalize().ok())
+            .collect();
         let named: Vec<String> =
             self.agent.bring.iter().flat_map(|pattern| matches(pattern, &on_host(pattern))).collect();
         for path in &named {
@@ -65,6 +73,10 @@ impl Bringer<'_> {
             }
             account.brought.extend((account.files > before).then(|| path.clone()));
         }
+        let missing = account.mentioned.iter().filter(|(path, _)| self.is_out_of_sight(path, &named));
+        let missing =
+            missing.map(|(path, by)| format!("{} ({by} names it; a role's files.host can show it)", path.display()));
+        account.left_behind.splice(..0, missing.collect::<Vec<_>>());
         let rest = self.agent.home.iter().map(|home| format!("{home}/*")).flat_map(|all| matches(&all, &on_host(&all)));
         for path in rest.filter(|path| !named.iter().any(|it| Path::new(it).starts_with(path))) {
             let is_login = on_host(&path).canonicalize().is_ok_and(|real| secret_files.contains(&real))
@@ -90,7 +102,7 @@ impl Bringer<'_> {
         let is_linked_singly = real.file_name() == host.file_name()
             && LINKED_SINGLY.iter().any(|it| real.extension() == Some(it.as_ref()));
         let strays = within.len() > 1 && !within.iter().any(|folder| real.starts_with(folder)) && !is_linked_singly;
-        if strays || within.contains(&real) || self.submitter.home().is_some_and(|home| home.starts_with(&real)) {
+        if strays || within.contains(&real) || self.task.submitter.home().is_some_and(|home| home.starts_with(&real)) {
             return Err("a link that leads elsewhere".into());
         }
         if about.is_dir() {
@@ -119,9 +131,34 @@ impl Bringer<'_> {
         if self.key.is_some_and(|key| key.0.len() >= 8 && String::from_utf8_lossy(&content).contains(&key.0)) {
             return Err("it holds the key".into());
         }
+        if within.is_empty() {
+            let text = String::from_utf8_lossy(&content);
+            // In prose, only an import.
+            let words = text.split(|c: char| c.is_whitespace() || "\"'`,=\\".contains(c)).filter_map(|word| {
+                if holds_settings && !name.ends_with(".md") { Some(word) } else { word.strip_prefix('@') }
+            });
+            let paths = words
+                .map(|word| self.task.submitter.expand(&word.replace("$HOME/", "~/")))
+                .filter(|path| path.is_absolute());
+            account.mentioned.extend(paths.map(|path| (path, format!("~/{inside}"))));
+        }
         self.home.write(inside, about.permissions().mode(), &content).map_err(words)?;
         (account.bytes, account.files) = (account.bytes + about.len(), account.files + 1);
         Ok(Vec::new())
+    }
+
+    /// As far as can be told here: a toolchain's folder may show it after all.
+    fn is_out_of_sight(&self, path: &Path, brought: &[String]) -> bool {
+        let Task { submitter, role, project, .. } = self.task;
+        let listed = brought
+            .iter()
+            .chain(role.files.host.iter().map(|rule| &rule.text))
+            .chain(&self.agent.needs)
+            .map(|it| submitter.expand(it));
+        let mut shown = listed.chain(std::env::split_paths(submitter.path())).chain([project.clone()]);
+        submitter.home().is_some_and(|home| path.starts_with(home))
+            && path.is_file()
+            && !shown.any(|folder| path.starts_with(folder))
     }
 
     fn prune(
@@ -136,7 +173,7 @@ impl Bringer<'_> {
         let mut kept = whole.clone();
         if let Some(wanted) = self.agent.only.get(path) {
             kept = settings::only(kept, &wanted.iter().map(keys).collect::<Vec<_>>());
-            left_behind.push(format!("{path} (all but {})", wanted.join(", ")));
+            left_behind.push(format!("{path} (all but the keys that the definition names)"));
         }
         let unwanted = self
             .agent
@@ -145,7 +182,7 @@ impl Bringer<'_> {
             .into_iter()
             .flatten()
             .filter(|it| settings::remove(&mut kept, &keys(it)).is_some());
-        left_behind.extend(unwanted.map(|key| format!("{path}: {key} (it has no place in a sandbox)")));
+        left_behind.extend(unwanted.map(|key| format!("{path}: {key} (the definition leaves it out)")));
         left_behind.extend(secrets::scrub(&mut kept).iter().map(|key| format!("{path}: {key} (a credential)")));
         // Written anew even if nothing went, since a comment may hold an old key.
         if kept.is_null() {
