@@ -32,11 +32,7 @@ pub(super) fn run_all(plan: &Checks) -> Checked {
     let (mut passed, mut lines) = (true, Vec::new());
     for it in &plan.deliverables {
         passed &= it.problem.is_none();
-        lines.push(
-            it.problem
-                .as_ref()
-                .map_or(format!("ok: {} was written", it.path), |why| format!("FAILED: {} {why}", it.path)),
-        );
+        lines.push(format!("{}: {}", if it.problem.is_some() { "FAILED" } else { "ok" }, it.in_words()));
     }
     for check in &plan.checks {
         let failure = run(check, plan).unwrap_or_else(|error| Some(format!("did not run: {error}")));

@@ -13,13 +13,18 @@ use super::{check, say};
 use crate::domain::gate::Wish;
 use crate::domain::run::Ending;
 use crate::error::{Attempt, Error, Result};
-use crate::ipc::agent::Request;
+use crate::ipc::agent::{Reply, Request};
 
 struct Server;
 
 #[derive(Deserialize)]
 struct Question {
     question: String,
+}
+
+#[derive(Deserialize)]
+struct Proposal {
+    task: String,
 }
 
 #[derive(Deserialize)]
@@ -53,7 +58,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> std::result::Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(tools()))
+        Ok(ListToolsResult::with_all_items(tokio::task::spawn_blocking(tools).await.unwrap_or_default()))
     }
 
     async fn call_tool(
@@ -86,6 +91,11 @@ fn call(name: &str, arguments: Value) -> Result<String> {
                 .ok_or_else(|| Error::usage("give one of command, write, host and port"))?;
             say(&Request::Wish { wish, reason })
         }
+        "act" => say(&Request::Act(serde_json::from_value(arguments).map_err(unfit)?)),
+        "propose" => say(&Request::Propose {
+            name: "proposed".into(),
+            text: serde_json::from_value::<Proposal>(arguments).map_err(unfit)?.task,
+        }),
         _ => Err(Error::usage(format!("no tool \"{name}\""))
             .suggest(name, &tools().iter().map(|tool| &tool.name).collect::<Vec<_>>())),
     }
@@ -93,11 +103,11 @@ fn call(name: &str, arguments: Value) -> Result<String> {
 
 fn tools() -> Vec<Tool> {
     let text = |about: &str| json!({ "type": "string", "description": about });
-    let tool = |name: &'static str, about: &'static str, properties: Value, required: &[&str]| {
+    let tool = |name: &'static str, about: &str, properties: Value, required: &[&str]| {
         let schema = [("type", "object".into()), ("properties", properties), ("required", required.into())];
         Tool::new(
             name,
-            about,
+            about.to_owned(),
             schema.into_iter().map(|(key, value)| (key.to_owned(), value)).collect::<serde_json::Map<_, _>>(),
         )
     };
@@ -114,7 +124,7 @@ fn tools() -> Vec<Tool> {
         "port": { "type": "integer", "description": "A port on the developer's localhost" },
         "reason": text("Why the task needs it"),
     });
-    vec![
+    let mut tools = vec![
         tool(
             "brief",
             "Gives your task, its checks, your permissions and budget, and what earlier runs left.",
@@ -140,5 +150,21 @@ fn tools() -> Vec<Tool> {
             request,
             &["reason"],
         ),
-    ]
+    ];
+    if let Ok(Reply::Powers { actions, propose }) = super::send(&Request::Powers) {
+        let args = json!({ "type": "object", "additionalProperties": { "type": "string" }, "description": "Each argument's value, by its name" });
+        let act = json!({ "name": text("The action"), "args": args, "request_id": text("Only to tell two identical requests apart") });
+        let about = format!(
+            "Has an action run on the developer's machine, once however often it is asked for. The actions are:\n{}",
+            actions.join("\n")
+        );
+        tools.extend((!actions.is_empty()).then(|| tool("act", &about, act, &["name"])));
+        let about = format!(
+            "Puts a task to the developer, for one of these roles: {}. It does not wait for the answer.",
+            propose.join(", ")
+        );
+        let task = json!({ "task": text("TOML, with id, goal and role, and where they help after, claims, [[check]] with run, and [[deliver]] with path") });
+        tools.extend((!propose.is_empty()).then(|| tool("propose", &about, task, &["task"])));
+    }
+    tools
 }

@@ -46,6 +46,10 @@ pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
         setup: setup.clone(),
         apply: *apply,
         checks: checks.clone(),
+        after: arguments.after.clone(),
+        claims: arguments.claims.clone(),
+        priority: arguments.priority,
+        attempts: arguments.attempts,
         deliver: deliver.clone(),
         command: command.clone(),
     };

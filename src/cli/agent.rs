@@ -1,13 +1,15 @@
+use std::path::Path;
 use std::process::ExitCode;
 
 use super::arguments::{AgentCommand, WishArguments};
 use super::output;
 use crate::agent;
+use crate::config::source::Source;
 use crate::domain::gate::Wish;
 use crate::domain::run::Statement;
 use crate::domain::text;
-use crate::error::{Error, Result};
-use crate::ipc::agent::Request;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ipc::agent::{Request, Wanted};
 
 use serde_json::json;
 
@@ -25,6 +27,29 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
                 wish: wish.ok_or_else(|| Error::usage("say what is wanted: --command, --write, --host or --port"))?,
                 reason,
             }
+        }
+        AgentCommand::Propose { file } => {
+            let source = Source::read(if file == Path::new("-") { Path::new("/dev/stdin") } else { &file })?;
+            Request::Propose { name: source.name().into(), text: source.text().into() }
+        }
+        AgentCommand::Act { name, request_id, arguments } => {
+            let unfit = |word: &String| Error::usage(format!("\"{word}\" is not an argument")).hint("write NAME=VALUE");
+            let pair = |word: &String| {
+                word.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| unfit(word))
+            };
+            let asked = agent::say(&Request::Act(Wanted {
+                name,
+                request_id,
+                args: arguments.iter().map(pair).collect::<Result<_>>()?,
+            }));
+            // What it printed has lines of its own, which an error's one line would spell out.
+            return match asked {
+                Err(error) if error.kind == ErrorKind::Refused => {
+                    error.message.lines().for_each(output::aside);
+                    Ok(ExitCode::FAILURE)
+                }
+                asked => print(&asked?).map(|()| ExitCode::SUCCESS),
+            };
         }
         AgentCommand::Check => {
             let checked = agent::check::check()?;

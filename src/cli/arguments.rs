@@ -26,7 +26,11 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Open the console on the sample tasks, in a temporary home
-    Demo,
+    Demo {
+        /// Folders of sample-tasks/, such as plan-and-review, one-claim or publish-once [default: the six single tasks]
+        #[arg(value_name = "SAMPLE")]
+        samples: Vec<String>,
+    },
     /// Queue tasks, and print their ids
     Add(TaskArguments),
     /// Queue tasks, and follow them to their verdicts
@@ -157,6 +161,38 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Say whether an action whose outcome is unknown has happened
+    #[command(group(ArgGroup::new("word").required(true).args(["happened", "not"])))]
+    Resolve {
+        /// The action's number or request id, or its task
+        id: String,
+        /// It has: it counts as confirmed, and is never run again
+        #[arg(long)]
+        happened: bool,
+        /// It has not: it may be run again
+        #[arg(long)]
+        not: bool,
+    },
+    /// List what each live run has claimed, and who waits behind it
+    Claims {
+        /// Print an array
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the alarms that are on
+    Alarms {
+        /// Print an array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Queue the task files in a folder, and then each that appears or changes, until Ctrl-C
+    Watch {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        /// Print one object a line, for bad files too
+        #[arg(long)]
+        json: bool,
+    },
     /// End a run, or cancel a queued task. --all also stops admission until `resume --all`
     Kill(Which),
     /// Stop a run's processes where they are. --all also holds admission
@@ -217,6 +253,20 @@ pub enum AgentCommand {
     Brief,
     /// Run the task's checks here and now. That is advice: the verdict runs them in a fresh sandbox
     Check,
+    /// Put a task to the developer. It does not wait for the answer
+    Propose {
+        /// A task file, or - for standard input
+        file: PathBuf,
+    },
+    /// Have one of the role's actions run on the host, and wait. Asking again never repeats it
+    Act {
+        name: String,
+        /// [default: a hash of the task, the action and its arguments]
+        #[arg(long, value_name = "ID")]
+        request_id: Option<String>,
+        #[arg(value_name = "ARG=VALUE")]
+        arguments: Vec<String>,
+    },
     /// Serve these commands as MCP tools, on standard input and output
     Mcp,
     /// For an agent's stop hook. Prints, once, the JSON that sends it back with what is amiss
@@ -338,6 +388,18 @@ pub struct TaskArguments {
     /// A path or glob that the run must write. May be repeated
     #[arg(long, value_name = "PATH")]
     pub deliver: Vec<String>,
+    /// Start once this task is in review or done, on top of its change. May be repeated
+    #[arg(long, value_name = "ID")]
+    pub after: Vec<String>,
+    /// Paths, or a name such as db:staging, that no other task may claim while this one runs. May be repeated
+    #[arg(long = "claim", value_name = "CLAIM")]
+    pub claims: Vec<String>,
+    /// Higher starts first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub priority: Option<i64>,
+    /// [default: 1]
+    #[arg(long, value_name = "N")]
+    pub attempts: Option<i64>,
     /// Whether a change waits for review [default: ask]
     #[arg(long, value_parser = one_of(&[ApplyMode::Ask, ApplyMode::Never]))]
     pub apply: Option<ApplyMode>,

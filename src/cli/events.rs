@@ -67,6 +67,13 @@ fn describe(event: &Event) -> String {
             format!("of your set-up, brought {}; left behind {}", list(brought), list(left_behind))
         }
         Event::SentBack { text } => format!("sent back: {}", brief(text)),
+        Event::ActionStep { action, step, exit_code, output } => {
+            let ended = exit_code.map_or("was cut short".into(), |code| format!("exited {code}"));
+            with(format!("  action {action}: {step} {ended}"), &(!output.is_empty()).then(|| brief(output)))
+        }
+        Event::Action { action, is_repeat } => {
+            format!("{}{}", action.in_words(), if *is_repeat { ", and not repeated" } else { "" })
+        }
         Event::Typed => "the developer typed".into(),
         Event::Paused => "paused".into(),
         Event::Resumed => "resumed".into(),

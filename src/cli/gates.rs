@@ -29,14 +29,26 @@ pub fn list(here: &Here, json: bool) -> Result<()> {
         output::line(format_args!("{:<4} {}, {kind}: {}", gate.id, task.run_id(run.number), request.subject))?;
         let cause = match (&request.why, request.kind) {
             (Some(why), _) => format!("its reason: {why}; "),
-            (_, GateKind::Question) => String::new(),
+            (_, GateKind::Question | GateKind::Proposal) => String::new(),
             _ => format!(
                 "in {}, held by {}, ",
                 request.cwd.clone().unwrap_or_else(|| task.project.display().to_string()),
                 request.rule
             ),
         };
-        output::line(format_args!("     {cause}denied in {}", text::elapsed(Timestamp::now(), gate.expires_at)))?;
+        request
+            .program
+            .iter()
+            .filter(|_| request.kind == GateKind::Action)
+            .try_for_each(|line| output::line(format_args!("     runs on your machine: {line}")))?;
+        request
+            .document
+            .iter()
+            .flat_map(|document| document.lines())
+            .try_for_each(|line| output::line(format_args!("     | {line}")))?;
+        gate.expires_at.iter().try_for_each(|at| {
+            output::line(format_args!("     {cause}denied in {}", text::elapsed(Timestamp::now(), *at)))
+        })?;
         if gate.asker_gone {
             output::line("     what asked has ended; an approval admits the next identical try")?;
         }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::domain::change::Change;
 use crate::domain::gate::Gate;
 use crate::domain::model::Usage;
-use crate::domain::run::{CheckResult, Run};
+use crate::domain::run::{CheckResult, DeliverableResult, Run};
 use crate::domain::task::Task;
 use crate::error::Result;
 use crate::ops::Context;
@@ -52,6 +52,7 @@ pub fn gate(gate: &Gate, task: &Task, run: &Run) -> Value {
         "asker_gone": gate.asker_gone,
         "opened_at": gate.opened_at,
         "expires_at": gate.expires_at,
+        "document": request.document,
     })
 }
 
@@ -83,7 +84,7 @@ fn run(context: &Context, task: &Task, run: &Run, change: &Change) -> Value {
         "started_at": run.started_at,
         "ended_at": run.ended_at,
         "files": files.collect::<Value>(),
-        "deliverables": deliverables.map(|it| json!({ "path": it.path, "met": it.problem.is_none() })).collect::<Value>(),
+        "deliverables": deliverables.map(deliverable).collect::<Value>(),
         "setup": run.findings.setup.as_ref().map(check),
         "checks": run.findings.checks.iter().map(check).collect::<Value>(),
         "rechecks": run.recheck.as_ref().map(|findings| findings.checks.iter().map(check).collect::<Value>()),
@@ -92,6 +93,9 @@ fn run(context: &Context, task: &Task, run: &Run, change: &Change) -> Value {
         "ports": run.published,
         "limited_by": run.limited_by,
         "filtered": run.limited_by.map(|_| !run.unfiltered),
+        "actions": run.acts,
+        "built_on": run.built_on,
+        "overlaps": run.overlaps,
         "agent_state": run.agent_state,
         "left_behind": run.left_behind,
         "message": run.retry.as_ref().and_then(|retry| retry.message.as_ref()),
@@ -103,4 +107,9 @@ fn run(context: &Context, task: &Task, run: &Run, change: &Change) -> Value {
 fn unmetered() -> Value {
     let fields = json!(Usage::NOTHING);
     fields.as_object().into_iter().flatten().map(|(name, _)| (name.clone(), Value::Null)).collect()
+}
+
+fn deliverable(result: &DeliverableResult) -> Value {
+    let named = |is_action| Some(&result.path).filter(|_| result.is_action == is_action);
+    json!({ "path": named(false), "action": named(true), "met": result.problem.is_none() })
 }

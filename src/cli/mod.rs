@@ -3,8 +3,10 @@
 mod add;
 mod agent;
 mod agents;
+mod alarms;
 mod apply;
 mod arguments;
+mod claims;
 mod control;
 mod diff;
 mod doctor;
@@ -21,6 +23,7 @@ mod roles;
 mod run;
 mod show;
 mod wait;
+mod watch;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -81,9 +84,9 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
     match command {
         Command::Run(task) => return run::run(&here()?, &task),
         Command::Wait { targets, timeout, json } => return wait::wait(&here()?, &targets, timeout.as_deref(), json),
-        Command::Demo => {
+        Command::Demo { samples } => {
             console::require_terminal()?;
-            let demo = doctor::offering_fix(ops::demo::Demo::start)?;
+            let demo = doctor::offering_fix(|| ops::demo::Demo::start(&samples))?;
             console::open(demo.places.clone(), true)
         }
         Command::Add(task) => add::add(&here()?, &task),
@@ -106,6 +109,12 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Resume(which) => {
             which.target.map_or_else(control::resume_all, |name| control::pause(&here()?, &name, false))
         }
+        Command::Resolve { id, happened, .. } => {
+            output::line(ops::resolve::resolve(&here()?.context, &id, happened)?.in_words())
+        }
+        Command::Claims { json } => claims::claims(&here()?, json),
+        Command::Alarms { json } => alarms::alarms(&here()?, json),
+        Command::Watch { folder, json } => watch::watch(&here()?, &folder, json),
         Command::Shutdown => control::shutdown(),
         Command::Answer { id, text } => gates::answer(&here()?, id, true, Scope::Once, Some(text.join(" "))),
         Command::Roles { name, json } => roles::roles(project.as_deref(), name.as_deref(), json),

@@ -22,6 +22,7 @@ pub fn run_if_asked() -> Option<Result<ExitCode>> {
         core,
         rustix::process::Rlimit { current: Some(0), ..rustix::process::getrlimit(core) },
     );
+    crate::store::be_patient();
     // Started as /proc/self/exe, it would be listed as "exe".
     let _ = rustix::thread::set_name(c"checkrein");
     let places = |config: &str, state: &str| Places { config: config.into(), state: state.into() };

@@ -49,9 +49,14 @@ pub fn json(role: &Role) -> Value {
         "limits": role.limits,
         "model": role.models.iter().map(|rule| &rule.text).collect::<Vec<_>>(),
         "budget": role.budget,
+        "propose": role.propose,
+        "actions": role.actions,
     });
     (value["budget"]["time"], value["budget"]["idle"]) =
         (json!(seconds(role.budget.time)), json!(seconds(role.budget.idle)));
+    for (name, action) in &role.actions {
+        value["actions"][name]["timeout"] = json!(action.timeout.as_secs_f64());
+    }
     for (table, key, rules) in lists(role) {
         value[table][key] = rules.iter().map(|rule| rule.text.as_str()).collect();
     }
@@ -110,6 +115,7 @@ pub fn in_full(role: &Role, answers: &[Standing]) -> Result<()> {
         ("network.ports", numbers(&role.network.ports)),
         ("network.publish", numbers(&role.network.publish)),
         ("env", listed(role.env.clone())),
+        ("propose", listed(role.propose.clone())),
         ("gates.timeout", Some(text::duration(role.gate_timeout))),
         ("limits.memory", memory.map(text::size)),
         ("limits.processes", processes.map(|count| count.to_string())),
@@ -120,6 +126,9 @@ pub fn in_full(role: &Role, answers: &[Standing]) -> Result<()> {
     ];
     rows.extend(plain.into_iter().filter_map(|(key, value)| Some((key.into(), value?, String::new()))));
     rows.extend(role.budget.listed().into_iter().map(|(key, limit)| (format!("budget.{key}"), limit, String::new())));
+    rows.extend(
+        role.actions.iter().map(|(name, action)| ("action".into(), action.in_words(name), action.source.clone())),
+    );
     let verb = |answer: &Standing| format!("always {}", if answer.approved { "allowed" } else { "denied" });
     rows.extend(answers.iter().map(|it| (verb(it), format!("{} \"{}\"", it.kind, it.covers), it.source.clone())));
 

@@ -13,6 +13,10 @@ pub fn run(here: &Here, arguments: &TaskArguments) -> Result<ExitCode> {
     let context = &here.context;
     let mut finished = Vec::new();
     for added in add::queue(here, arguments)? {
+        if added.task.ticket.every.is_some() {
+            output::aside(format_args!("{} is queued, and repeats, so there is no end to follow it to", added.task.id));
+            continue;
+        }
         let Some(status) = follow(context, &added.task, !arguments.json && added.task.state.is_active())? else {
             continue;
         };

@@ -29,6 +29,9 @@ pub fn show(here: &Here, name: &str, json: bool) -> Result<()> {
     field("goal", task.contract.goal.clone())?;
     field("command", task.contract.command.as_ref().map(Launch::line))?;
     field("agent", task.engine.agent.as_ref().map(|agent| format!("{} ({})", agent.name, agent.program.display())))?;
+    field("after", Some(task.contract.after.join(", ")))?;
+    field("claims", Some(task.contract.claims.join(", ")))?;
+    field("every", task.contract.every.map(text::duration))?;
     field("waits for", status.waiting_for.clone())?;
     status.runs.iter().try_for_each(|run| print_run(context, &status, run))
 }
@@ -39,6 +42,7 @@ pub fn print_run(context: &Context, status: &Status, run: &Run) -> Result<()> {
     output::line("")?;
     output::line(format_args!("{id}: {} ({took})", account::headline(run)))?;
     field("ports", run.published.iter().map(ToString::to_string))?;
+    field("built on", Some(run.built_on.join(", ")))?;
     field("message", run.retry.iter().filter_map(|retry| retry.message.clone()))?;
     field("used", run.usage.map(|usage| usage.to_string()))?;
     let more = run

@@ -19,6 +19,7 @@ pub fn wait(here: &Here, names: &[String], timeout: Option<&str>, json: bool) ->
             Ok([context.store.task_keys(TaskState::Running)?, context.store.task_keys(TaskState::Queued)?].concat())
         })?;
         pending = keys.into_iter().map(|key| Target::latest(context, key)).collect::<Result<_>>()?;
+        pending.retain(|target| target.task.ticket.every.is_none());
         pending.retain(|target| here.chosen.as_ref().is_none_or(|project| *project == target.task.project));
     }
     let keys: Vec<TaskKey> = pending.iter().map(|target| target.task.key).collect();
@@ -45,6 +46,8 @@ pub fn wait(here: &Here, names: &[String], timeout: Option<&str>, json: bool) ->
 }
 
 pub fn exit_code(statuses: &[Status]) -> ExitCode {
-    let failed = statuses.iter().any(|status| matches!(status.task.state, TaskState::Failed | TaskState::Cancelled));
+    let failed = statuses
+        .iter()
+        .any(|status| matches!(status.task.state, TaskState::Failed | TaskState::Cancelled | TaskState::Unknown));
     if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

@@ -61,7 +61,7 @@ fn count(value: &Value) -> Result<u64> {
 }
 
 /// `2.5` or `"$2.50"`
-fn dollars(value: &Value) -> Result<f64> {
+pub fn dollars(value: &Value) -> Result<f64> {
     let written = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let amount = written.trim().trim_start_matches('$').parse().ok().filter(|amount| (1e-9..1e9).contains(amount));
     amount.ok_or_else(|| {

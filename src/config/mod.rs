@@ -1,5 +1,6 @@
 //! Finding and reading the TOML files.
 
+mod action;
 pub mod agent;
 pub mod answers;
 mod budget;
@@ -8,6 +9,7 @@ pub mod library;
 pub mod places;
 pub mod project;
 pub mod providers;
+mod queue;
 pub mod role;
 mod role_file;
 pub mod settings;

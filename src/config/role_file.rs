@@ -1,10 +1,12 @@
 //! The keys of a role file, and how they alter the role that it extends.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::action::ActionTable;
 use super::budget::BudgetTable;
 use super::source::Source;
 use super::values;
@@ -15,7 +17,7 @@ use crate::policy::command_rule::CommandRule;
 use crate::policy::files::pattern_flaw;
 use crate::policy::host_rule::HostRule;
 
-const UNSUPPORTED: [&str; 6] = ["propose", "host", "tools", "actions", "rounds", "idle_rounds"];
+const UNSUPPORTED: [&str; 4] = ["host", "tools", "rounds", "idle_rounds"];
 
 type List = Option<Spanned<Vec<Spanned<String>>>>;
 type Ports = Option<Vec<Spanned<i64>>>;
@@ -26,6 +28,8 @@ pub struct RoleFile {
     pub extends: Option<Spanned<String>>,
     env: List,
     model: Option<Spanned<values::OneOrMany>>,
+    propose: List,
+    actions: BTreeMap<String, Spanned<ActionTable>>,
     files: FilesTable,
     commands: CommandsTable,
     network: NetworkTable,
@@ -156,6 +160,13 @@ impl RoleFile {
                 .iter()
                 .map(|name| source.convert(name, |name| values::variable(name)))
                 .collect::<Result<_>>()?;
+        }
+        if let Some(names) = &self.propose {
+            let name = |name| source.convert(name, |name: &String| values::name("a role's name", name));
+            role.propose = names.get_ref().iter().map(name).collect::<Result<_>>()?;
+        }
+        for (name, table) in &self.actions {
+            role.actions.insert(name.clone(), source.convert(table, |table| table.read(name, source))?);
         }
         if let Some(given) = &self.model {
             let rule =

@@ -8,17 +8,23 @@ use toml::Spanned;
 
 use super::places::Places;
 use super::providers::{self, Prices, Provider, ProviderTable};
+use super::queue::{GuardsTable, QueueTable};
 use super::source::Source;
 use super::values;
 use crate::domain::model::Price;
 use crate::error::{Error, Result};
+use crate::policy::admission::Rules;
+use crate::policy::guards::Guards;
 use crate::policy::host_rule::Host;
 
-const UNSUPPORTED: [&str; 4] = ["lease", "guards", "notify", "retention"];
+const UNSUPPORTED: [&str; 1] = ["retention"];
 
 #[derive(Debug, Clone)]
 pub struct Settings {
-    pub slots: usize,
+    pub queue: Rules,
+    pub guards: Guards,
+    /// A shell line.
+    pub notify: Option<String>,
     /// Answers that the proxy takes in place of a look-up, whatever kind of address they are.
     pub resolve: HashMap<Host, IpAddr>,
     pub filter: Filtering,
@@ -43,14 +49,16 @@ struct ConfigFile {
     providers: BTreeMap<String, Spanned<ProviderTable>>,
     prices: BTreeMap<String, Spanned<Price>>,
     queue: QueueTable,
+    guards: GuardsTable,
+    notify: NotifyTable,
     network: NetworkTable,
     sandbox: SandboxTable,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
-struct QueueTable {
-    slots: Option<Spanned<i64>>,
+struct NotifyTable {
+    command: Option<Spanned<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -68,7 +76,9 @@ struct SandboxTable {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            slots: 4,
+            queue: Rules::default(),
+            guards: Guards::default(),
+            notify: None,
             resolve: HashMap::new(),
             filter: Filtering::Required,
             default_agent: None,
@@ -86,12 +96,6 @@ impl Settings {
 
     pub fn read(source: &Source) -> Result<Self> {
         let file: ConfigFile = source.parse(&UNSUPPORTED)?;
-        let slots = source.convert_optional(&file.queue.slots, |slots| {
-            let usable = usize::try_from(*slots).ok().filter(|slots| (1..=1000).contains(slots));
-            usable.ok_or_else(|| {
-                Error::usage(format!("the queue cannot have {slots} slots")).hint("give a number from 1 to 1000")
-            })
-        })?;
         let answers = file.network.resolve.iter().map(|(name, address)| {
             source.convert(address, |address| {
                 match (Host::parse(name), address.as_str().and_then(|it| it.parse().ok())) {
@@ -110,7 +114,9 @@ impl Settings {
                 .convert_optional(&file.default_agent, |name| values::name("an agent's name", name))?,
             providers,
             prices: Prices::read(&file.prices, source)?,
-            slots: slots.unwrap_or(Self::default().slots),
+            queue: file.queue.read(source)?,
+            guards: file.guards.read(source)?,
+            notify: source.convert_optional(&file.notify.command, |line| values::filled("the command", line))?,
             resolve: answers.collect::<Result<_>>()?,
             filter: file.sandbox.filter,
         })

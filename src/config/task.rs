@@ -20,20 +20,7 @@ use crate::policy::deliver::DeliverPattern;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-const UNSUPPORTED: [&str; 12] = [
-    "from",
-    "after",
-    "claims",
-    "every",
-    "features",
-    "service",
-    "action",
-    "review",
-    "auto",
-    "earned",
-    "rounds",
-    "idle_rounds",
-];
+const UNSUPPORTED: [&str; 8] = ["from", "features", "service", "review", "auto", "earned", "rounds", "idle_rounds"];
 
 /// A valid task that is not queued yet. With neither a command nor an agent, it is for the default agent.
 #[derive(Debug, Clone)]
@@ -65,6 +52,10 @@ pub struct Flags {
     pub report: Option<Reporting>,
     pub setup: Option<String>,
     pub apply: Option<ApplyMode>,
+    pub priority: Option<i64>,
+    pub attempts: Option<i64>,
+    pub after: Vec<String>,
+    pub claims: Vec<String>,
     pub checks: Vec<String>,
     pub deliver: Vec<String>,
     pub command: Vec<String>,
@@ -86,18 +77,22 @@ struct TaskFile {
     role: Option<Spanned<String>>,
     report: Option<Reporting>,
     priority: Option<i64>,
+    after: Option<Spanned<OneOrMany>>,
+    claims: Option<Spanned<OneOrMany>>,
+    every: Option<Spanned<String>>,
     setup: Option<Spanned<String>>,
     attempts: Option<Spanned<i64>>,
     apply: Option<ApplyMode>,
     budget: BudgetTable,
-    deliver: Option<Vec<DeliverTable>>,
+    deliver: Option<Vec<Spanned<DeliverTable>>>,
     check: Option<Vec<CheckTable>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 struct DeliverTable {
-    path: Spanned<String>,
+    path: Option<Spanned<String>>,
+    action: Option<Spanned<String>>,
     contains: Option<Spanned<String>>,
 }
 
@@ -112,9 +107,13 @@ struct CheckTable {
 }
 
 pub fn from_file(path: &Path, flags: &Flags, library: &Library) -> Result<Draft> {
-    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    from_source(&Source::read(path)?, flags, library)
+}
+
+pub fn from_source(source: &Source, flags: &Flags, library: &Library) -> Result<Draft> {
+    let stem = Path::new(source.name()).file_stem().unwrap_or_default().to_string_lossy();
     let name = values::name("an id", &stem).unwrap_or_else(|_| values::slug(&stem));
-    Layers::read(&Source::read(path)?, library.project_files.trusted(DEFAULTS))?.assemble(flags, library, Some(name))
+    Layers::read(source, library.project_files.trusted(DEFAULTS))?.assemble(flags, library, Some(name))
 }
 
 pub fn from_flags(flags: &Flags, library: &Library) -> Result<Draft> {
@@ -167,6 +166,17 @@ impl Layers {
     fn list<T>(&self, flags: &[String], key: fn(&TaskFile) -> &Option<Vec<T>>) -> (&Source, &[T]) {
         let (source, file) = &self.0[usize::from(flags.is_empty() && key(&self.0[0].1).is_none())];
         (source, key(file).as_deref().unwrap_or_default())
+    }
+
+    /// A file's list, and then the flags'.
+    fn names(
+        &self,
+        flags: &[String],
+        key: fn(&TaskFile) -> &Option<Spanned<OneOrMany>>,
+        read: fn(&str) -> Result<String>,
+    ) -> Result<Vec<String>> {
+        let all = |names: &[String]| names.iter().map(|name| read(name)).collect::<Result<Vec<_>>>();
+        Ok([self.get(key, |names| all(names.all()))?.unwrap_or_default(), all(flags)?].concat())
     }
 
     /// A command or an agent, from the first of the flags, the file and the defaults that has either.
@@ -235,12 +245,22 @@ impl Layers {
             audience: self.text(&None, |file| &file.audience, filled("audience"))?,
             role: role.name.clone(),
             report: flags.report.or(self.plain(|file| file.report)).unwrap_or(usual_report),
-            priority: self.plain(|file| file.priority).unwrap_or(0),
+            priority: flags.priority.or(self.plain(|file| file.priority)).unwrap_or(0),
+            after: self.names(&flags.after, |file| &file.after, |id| values::name("a task's id", id))?,
+            claims: self.names(&flags.claims, |file| &file.claims, claim)?,
+            every: self.get(|file| &file.every, |text| period(text))?,
             setup: self.text(&flags.setup, |file| &file.setup, filled("setup"))?,
-            attempts: self.get(|file| &file.attempts, attempts)?.unwrap_or(1),
+            attempts: flags
+                .attempts
+                .as_ref()
+                .map(attempts)
+                .transpose()?
+                .or(self.get(|file| &file.attempts, attempts)?)
+                .unwrap_or(1),
             apply: flags.apply.or(self.plain(|file| file.apply)).unwrap_or(ApplyMode::Ask),
             budget: own_budget?.or(default_budget?),
             deliver: deliverables(self.list(&flags.deliver, |file| &file.deliver), flags)?,
+            actions: actions(self.list(&flags.deliver, |file| &file.deliver), &role)?,
             checks: checks(self.list(&flags.checks, |file| &file.check), flags)?,
             command,
         };
@@ -284,16 +304,54 @@ fn attempts(number: &i64) -> Result<u32> {
     })
 }
 
-fn deliverables((source, tables): (&Source, &[DeliverTable]), flags: &Flags) -> Result<Vec<Deliverable>> {
+fn claim(text: &str) -> Result<String> {
+    let is_outside = text.starts_with(['/', '~']) || text.split('/').any(|part| part == "..");
+    match values::filled("the claim", text)? {
+        _ if is_outside || text.len() > 1000 => {
+            Err(Error::usage(format!("\"{}\" cannot be a claim", text::shorten(text, 100))).hint(
+                "give a path or glob from the project's root, such as \"src/**\", or a name such as \"db:staging\"",
+            ))
+        }
+        claim => Ok(claim),
+    }
+}
+
+fn period(text: &str) -> Result<Duration> {
+    Some(values::duration(text)?)
+        .filter(|period| period.as_secs() > 0)
+        .ok_or_else(|| Error::usage("that is too often").hint("give a second or more"))
+}
+
+fn actions((source, tables): (&Source, &[Spanned<DeliverTable>]), role: &Role) -> Result<Vec<String>> {
+    let known = |name: &String| match role.actions.contains_key(name) {
+        true => Ok(name.clone()),
+        false => Err(Error::usage(format!("the role {} has no action \"{name}\"", role.name))
+            .suggest(name, &role.actions.keys().collect::<Vec<_>>())
+            .hint("a role names its actions in [actions.NAME] tables")),
+    };
+    let named = tables.iter().map(|table| {
+        source.convert(table, |it| match (&it.path, &it.action, &it.contains) {
+            (Some(_), None, _) | (None, Some(_), None) => source.convert_optional(&it.action, known),
+            _ => Err(Error::usage("a deliverable is either a file or an action")
+                .hint("give it path = \"…\", or action = \"…\" alone")),
+        })
+    });
+    named.filter_map(Result::transpose).collect()
+}
+
+fn deliverables((source, tables): (&Source, &[Spanned<DeliverTable>]), flags: &Flags) -> Result<Vec<Deliverable>> {
     let path = |path: &String| match DeliverPattern::parse(path) {
         Ok(_) => Ok(path.clone()),
         Err(why) => Err(Error::usage(format!("\"{path}\" cannot be a deliverable: {why}"))
             .hint("give a path or glob from the project's root, such as \"docs/*.md\"")),
     };
-    let in_file = tables.iter().map(|table| {
-        let contains = source.convert_optional(&table.contains, |text| values::filled("contains", text))?;
-        Ok(Deliverable { path: source.convert(&table.path, path)?, contains })
-    });
+    let in_file = tables
+        .iter()
+        .filter_map(|table| Some((table.get_ref().path.as_ref()?, &table.get_ref().contains)))
+        .map(|(given, contains)| {
+            let contains = source.convert_optional(contains, |text| values::filled("contains", text))?;
+            Ok(Deliverable { path: source.convert(given, path)?, contains })
+        });
     in_file.chain(flags.deliver.iter().map(|flag| Ok(Deliverable { path: path(flag)?, contains: None }))).collect()
 }
 

@@ -38,6 +38,7 @@ pub enum Action {
     Apply,
     Discard,
     Retry,
+    Resolve,
     Pause,
     Kill,
     KillSwitch,
@@ -70,7 +71,7 @@ const fn bind(action: Action, keys: &'static [Key], label: &'static str, help: &
 }
 
 #[rustfmt::skip]
-pub static TABLE: [Binding; 31] = [
+pub static TABLE: [Binding; 32] = [
     bind(Action::Down, &[letter('j'), Key::Plain(KeyCode::Down)], "down", "next task, or scroll"),
     bind(Action::Up, &[letter('k'), Key::Plain(KeyCode::Up)], "up", "previous task, or scroll"),
     bind(Action::NextGroup, &[letter('}')], "next group", "next group of tasks"),
@@ -95,6 +96,7 @@ pub static TABLE: [Binding; 31] = [
     bind(Action::Apply, &[letter('a')], "apply", "apply the change"),
     bind(Action::Discard, &[letter('d')], "discard", "discard the change"),
     bind(Action::Retry, &[letter('r')], "retry", "run it again, with a message"),
+    bind(Action::Resolve, &[letter('s')], "settle", "settle an unknown action"),
     bind(Action::Pause, &[letter('p')], "pause", "pause or resume the run"),
     bind(Action::Kill, &[letter('x')], "kill", "kill or cancel the task"),
     bind(Action::KillSwitch, &[letter('K')], "STOP ALL", "freeze every run, and ask"),
@@ -164,6 +166,10 @@ impl Action {
                 Some(status) => retry::hindrance(&status.task, &status.runs).map(|error| error.message),
                 None => Self::Open.hindrance(state),
             },
+            Self::Resolve => unless(
+                state.status().is_some_and(|it| it.task.state == TaskState::Unknown),
+                "none of its actions is unknown",
+            ),
             Self::Pause => unless(is_going, "it is not running"),
             Self::Kill => unless(
                 is_going || state.status().is_some_and(|it| it.task.state == TaskState::Queued),

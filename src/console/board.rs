@@ -1,9 +1,10 @@
 //! What the store says now, and the thread that keeps the console told of it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::state::{Message, Post};
 use crate::config::settings::Settings;
+use crate::domain::alarm::{Alarm, AlarmKind};
 use crate::domain::run::Phase;
 use crate::domain::task::TaskState;
 use crate::error::Result;
@@ -11,7 +12,8 @@ use crate::ipc::flag::Switches;
 use crate::ipc::wake::Watcher;
 use crate::ops::status::{self, Status};
 use crate::ops::{self, Context};
-use crate::policy::admission::Capacity;
+use crate::policy::admission::Admission;
+use jiff::Timestamp;
 
 /// `checkrein list` has them all.
 const MOST_FINISHED: u32 = 200;
@@ -26,6 +28,14 @@ pub struct Board {
     /// Absent until the store has been read.
     pub capacity: Option<Capacity>,
     pub shut_down: bool,
+    pub alarms: Vec<Alarm>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Capacity {
+    pub admission: Admission,
+    pub slots: usize,
+    pub running: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,29 +61,47 @@ impl Group {
 impl Board {
     pub fn needs(&self) -> usize {
         self.tasks.iter().filter(|status| Group::of(status) == Group::NeedsYou).count()
+            + self.alarms.iter().filter(|alarm| alarm.task.is_none() || alarm.kind == AlarmKind::Silent).count()
     }
 
-    fn read(context: &Context) -> Result<Self> {
+    /// With when it is to be read again, though nothing is announced.
+    fn read(context: &Context) -> Result<(Self, Option<Instant>)> {
+        let (alarms, next_alarm) = ops::alarms::now(context)?;
         let mut tasks = status::of(context, || context.store.recent_tasks(MOST_FINISHED))?;
         tasks.sort_by_key(|status| match (Group::of(status), &status.task) {
             (Group::Finished, task) => (Group::Finished, 0, -task.key),
             (Group::Queued, task) => (Group::Queued, task.contract.priority.saturating_neg(), task.key),
             (group, task) => (group, status.gates.first().map_or(i64::MAX, |gate| gate.id), task.key),
         });
-        let capacity = status::capacity(context, &Settings::load(&context.places).unwrap_or_default())?;
-        Ok(Self { tasks, capacity: Some(capacity), shut_down: Switches::of(&context.places).shut_down.is_raised() })
+        let (switches, count) =
+            (Switches::of(&context.places), |state| tasks.iter().filter(|status| status.task.state == state).count());
+        let slots = Settings::load(&context.places).unwrap_or_default().queue.slots;
+        let capacity = Capacity { admission: switches.admission(), slots, running: count(TaskState::Running) };
+        // What a queued task waits for may be a count-down.
+        let next_alarm = next_alarm.map(|at| {
+            Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default().min(Duration::from_secs(60))
+        });
+        let next = next_alarm
+            .into_iter()
+            .chain((count(TaskState::Queued) > 0 || !alarms.is_empty()).then_some(Duration::from_secs(1)))
+            .min();
+        Ok((
+            Self { tasks, capacity: Some(capacity), shut_down: switches.shut_down.is_raised(), alarms },
+            next.map(|left| Instant::now() + left),
+        ))
     }
 }
 
 pub fn feed(context: &Context, watcher: &Watcher, post: &Post) {
     loop {
-        let read = Board::read(context).map_or_else(|error| Message::Outcome(Err(error)), Message::Board);
+        let (read, next) = Board::read(context)
+            .map_or_else(|error| (Message::Outcome(Err(error)), None), |(board, next)| (Message::Board(board), next));
         if post.send(read).is_err() {
             return;
         }
-        let _ = ops::scheduler::revive(context);
+
         std::thread::sleep(GAP);
-        watcher.wait(None);
+        watcher.wait(next);
         if post.is_closed() {
             return;
         }

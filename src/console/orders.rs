@@ -3,6 +3,7 @@
 use std::sync::mpsc::Receiver;
 
 use super::state::{Message, Post};
+use crate::domain::action::ActId;
 use crate::domain::gate::{Answer, GateId};
 use crate::error::Result;
 use crate::ops::target::Target;
@@ -13,6 +14,7 @@ pub enum Order {
     Apply { target: Target, force: bool },
     Discard(Target),
     Retry(Target, ops::retry::Wish),
+    Resolve(ActId, bool),
     Kill(Target),
     SetPaused(Target, bool),
     ResumeAll,
@@ -34,6 +36,9 @@ fn carry_out(context: &Context, order: Order) -> Result<Option<String>> {
         Order::Apply { target, force } => ops::apply::request(context, &target, force).map(drop),
         Order::Discard(target) => ops::discard::discard(context, &target),
         Order::Retry(target, wish) => return ops::retry::retry(context, &target, wish, &|_| false),
+        Order::Resolve(act, happened) => {
+            return Ok(Some(ops::resolve::resolve(context, &act.to_string(), happened)?.in_words()));
+        }
         Order::Kill(target) => ops::kill::kill(context, &target),
         Order::SetPaused(target, paused) => ops::pause::set_paused(&context.places, &target, paused),
         Order::ResumeAll => ops::pause::resume_all(&context.places),

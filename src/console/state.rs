@@ -14,6 +14,7 @@ use super::layout::Panes;
 use super::orders::Order;
 use super::view;
 use crate::domain::account::{self, Tone};
+use crate::domain::action::Act;
 use crate::domain::change::Digest;
 use crate::domain::gate::{Gate, GateId};
 use crate::domain::run::{Phase, Run, RunKey};
@@ -79,6 +80,7 @@ pub enum Mode {
         text: Input,
         is_fresh: bool,
     },
+    Resolve(Box<Act>),
     KillSwitch(Input),
     Help,
 }
@@ -189,7 +191,9 @@ impl State {
         let is_at_hand =
             |status: &Status| matches!(self.mode, Mode::Typing(_)) && Some(status.task.key) == self.selected;
         let waits = board.tasks.iter().any(|it| it.needs_developer && !was_waiting(it.task.key) && !is_at_hand(it));
-        let (ring, needs) = (newest > self.newest_gate || waits, board.needs());
+        let is_alarmed =
+            board.alarms.iter().any(|alarm| !self.board.alarms.iter().any(|known| known.identity == alarm.identity));
+        let (ring, needs) = (newest > self.newest_gate || waits || is_alarmed, board.needs());
         let is_news = ring || needs != self.board.needs() || self.board.capacity.is_none();
         (self.board, self.newest_gate) = (board, self.newest_gate.max(newest));
         if self.status().is_none() {

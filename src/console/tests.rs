@@ -9,18 +9,21 @@ use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 
 use super::board::Board;
+use super::board::Capacity;
 use super::details::Mark;
 use super::orders::Order;
 use super::state::{Effect, Message, State};
 use super::theme::Theme;
 use super::{update, view};
+use crate::domain::alarm::AlarmKind;
 use crate::domain::gate::{Gate, GateId, GateKind, Request};
 use crate::domain::role::Role;
 use crate::domain::run::{Ending, Phase, Run, Stage, Statement, Verdict};
 use crate::domain::task::{ApplyMode, Contract, Launch, Reporting, Task, TaskState};
 use crate::ipc::screen::Size;
 use crate::ops::status::Status;
-use crate::policy::admission::{Admission, Capacity};
+use crate::policy::admission::Admission;
+use crate::policy::guards::alarm;
 use crate::terminal::emulator::Emulator;
 
 const AWKWARD: &str = "日本語 e\u{301} \x1b[2J\u{202e} 👩‍💻 a-word-that-is-much-longer-than-a-narrow-pane\n\t";
@@ -39,6 +42,10 @@ fn status(key: i64, state: TaskState, run: Option<Run>, gates: &[GateId]) -> Sta
         role: "coder".into(),
         report: Reporting::ExitCode,
         priority: 0,
+        after: vec![],
+        claims: vec![],
+        every: None,
+        actions: vec![],
         setup: None,
         attempts: 1,
         apply: ApplyMode::Ask,
@@ -58,6 +65,7 @@ fn status(key: i64, state: TaskState, run: Option<Run>, gates: &[GateId]) -> Sta
         submitter: Default::default(),
         engine: Default::default(),
         retry: None,
+        ticket: Default::default(),
     };
     let gate = |id: &GateId| {
         let (subject, rule, covers) = (AWKWARD.repeat(*id as usize), AWKWARD.into(), AWKWARD.into());
@@ -66,7 +74,7 @@ fn status(key: i64, state: TaskState, run: Option<Run>, gates: &[GateId]) -> Sta
             why: Some(AWKWARD.into()),
             ..Request::new(GateKind::Command, subject, rule, covers)
         };
-        Gate { id: *id, run: key, request, opened_at: now, expires_at: now, asker_gone: true, answer: None }
+        Gate { id: *id, run: key, request, opened_at: now, expires_at: Some(now), asker_gone: true, answer: None }
     };
     let runs = run.into_iter().map(|run| Run { key, ..run }).collect();
     Status {
@@ -85,7 +93,8 @@ fn working(key: i64, gates: &[GateId]) -> Status {
 
 fn show(state: &mut State, tasks: Vec<Status>) {
     let capacity = Some(Capacity { admission: Admission::Open, slots: 4, running: 1 });
-    state.receive(Message::Board(Board { tasks, capacity, shut_down: false }));
+    let alarms = vec![alarm(AlarmKind::Disk, "", None, None, "日本 \x1b[2J and more".repeat(20))];
+    state.receive(Message::Board(Board { tasks, capacity, shut_down: false, alarms }));
 }
 
 fn answered(state: &mut State, key: char, now: Instant) -> Option<GateId> {

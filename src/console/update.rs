@@ -16,7 +16,7 @@ use super::view;
 use crate::domain::account::Tone;
 use crate::domain::gate::{Answer, Answerer, GateId, GateKind, Scope};
 use crate::domain::run::Verdict;
-use crate::domain::text;
+use crate::domain::{outcome, text};
 use crate::ops::apply::needs_force;
 use crate::ops::retry::Wish;
 use crate::ops::target::Target;
@@ -105,10 +105,15 @@ fn press(state: &mut State, key: KeyEvent, now: Instant) -> Option<Effect> {
             state.mode = Mode::Reason { gate, subject, text, always: always != (key.code == KeyCode::Tab) };
             None
         }
-        Mode::Confirm(_) | Mode::Help if action == Some(Action::KillSwitch) => act(state, Action::KillSwitch),
+        Mode::Resolve(act) if matches!(key.code, KeyCode::Char('H' | 'D')) => {
+            order(Order::Resolve(act.id, key.code == KeyCode::Char('H')))
+        }
+        Mode::Confirm(_) | Mode::Resolve(_) | Mode::Help if action == Some(Action::KillSwitch) => {
+            act(state, Action::KillSwitch)
+        }
         Mode::Confirm(question) if key.code == KeyCode::Char(question.key) && !control => order(question.order),
-        Mode::Confirm(_) if cancels || matches!(key.code, KeyCode::Char('n' | 'q')) => None,
-        confirm @ Mode::Confirm(_) => {
+        Mode::Confirm(_) | Mode::Resolve(_) if cancels || matches!(key.code, KeyCode::Char('n' | 'q')) => None,
+        confirm @ (Mode::Confirm(_) | Mode::Resolve(_)) => {
             state.mode = confirm;
             None
         }
@@ -184,6 +189,10 @@ fn act(state: &mut State, action: Action) -> Option<Effect> {
         Action::Retry => {
             state.mode = Mode::Retry { target: Box::new(target(state)?), text: Input::default(), is_fresh: false }
         }
+        Action::Resolve => {
+            let act = outcome::unknown_acts(&state.status()?.runs).next()?.clone();
+            state.mode = Mode::Resolve(Box::new(act));
+        }
         Action::Pause => return order(Order::SetPaused(target(state)?, !state.status()?.paused)),
         Action::KillSwitch => {
             state.mode = Mode::KillSwitch(Input::default());
@@ -216,6 +225,24 @@ fn answer_card(state: &mut State, action: Action) -> Option<Effect> {
         _ if request.kind == GateKind::Question && action != Action::Deny => {
             Mode::Reply { gate: id, question: request.subject.clone(), text: Input::default() }
         }
+        Action::ApproveAlways if request.kind == GateKind::Proposal => return None,
+        Action::ApproveForRun if request.kind == GateKind::Proposal => Mode::Confirm(Box::new(Question {
+            title: "Queue all?",
+            text: format!(
+                "This queues {}.",
+                status
+                    .gates
+                    .iter()
+                    .filter(|gate| gate.request.kind == GateKind::Proposal)
+                    .map(|gate| text::shorten(&gate.request.subject, 60))
+                    .take(12)
+                    .collect::<Vec<_>>()
+                    .join("; ")
+            ),
+            key: 'y',
+            verb: "queue them",
+            order: answer(id, true, Scope::Run, None),
+        })),
         Action::ApproveOnce => return order(answer(id, true, Scope::Once, None)),
         Action::ApproveForRun => return order(answer(id, true, Scope::Run, None)),
         Action::ApproveAlways => Mode::Confirm(Box::new(Question {

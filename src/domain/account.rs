@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::attention::AgentState;
 use super::change::Digest;
-use super::run::{CheckResult, Ending, Exit, Findings, Phase, Run, Stage, Verdict};
+use super::run::{CheckResult, Ending, Exit, Findings, Overlap, Phase, Run, Stage, Verdict};
 use super::text;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -92,6 +92,19 @@ pub fn found(run: &Run) -> Vec<Finding> {
     found.extend(results(&run.findings, ""));
     found.extend(run.recheck.iter().flat_map(|findings| results(findings, "at apply, ")));
     let mut add = |tone, text| found.push(Finding { tone, text, output: None });
+    for act in &run.acts {
+        add(
+            match act.stage {
+                Stage::Confirmed => Tone::Good,
+                Stage::Failed | Stage::Discarded => Tone::Bad,
+                _ => Tone::Doubt,
+            },
+            act.in_words(),
+        );
+    }
+    for Overlap { run, paths } in &run.overlaps {
+        add(Tone::Doubt, format!("{run} changed {} at the same time", text::some_of(paths)));
+    }
     run.denials.iter().for_each(|denial| add(Tone::Bad, format!("denied {denial}")));
     run.apply_refusal.iter().for_each(|why| add(Tone::Bad, format!("not applied: {why}")));
     run.notes.iter().for_each(|note| add(Tone::Doubt, note.clone()));
@@ -101,7 +114,7 @@ pub fn found(run: &Run) -> Vec<Finding> {
 fn results(findings: &Findings, lead: &str) -> Vec<Finding> {
     let deliverables = findings.deliverables.iter().map(|it| Finding {
         tone: if it.problem.is_some() { Tone::Bad } else { Tone::Good },
-        text: format!("{lead}{} {}", it.path, it.problem.as_deref().unwrap_or("was written")),
+        text: format!("{lead}{}", it.in_words()),
         output: None,
     });
     let check = |it: &CheckResult| Finding {

@@ -85,7 +85,7 @@ pub struct Login {
 pub struct Engine {
     pub agent: Option<Installed>,
     pub supply: Option<Supply>,
-    /// For what runs on the host: a key's command, and the refresh of a login.
+    /// For what runs on the host: actions, a key's command, and the refresh of a login.
     pub host_env: BTreeMap<String, String>,
 }
 

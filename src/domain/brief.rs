@@ -32,7 +32,8 @@ pub struct Earlier {
 #[derive(Debug, Clone, Default)]
 pub struct Carried {
     pub from: String,
-    pub conflicts: Vec<String>,
+    /// Each path, with how it stands.
+    pub conflicts: Vec<(String, &'static str)>,
     pub dropped: Vec<String>,
 }
 
@@ -46,6 +47,12 @@ impl Brief {
         {
             prompt.extend(text.iter().map(|text| format!("{label}: {text}")));
         }
+        if !run.built_on.is_empty() {
+            prompt.push(format!(
+                "Your working tree already has the changes of {}, which this task comes after.",
+                run.built_on.join(", ")
+            ));
+        }
         if !earlier.is_empty() {
             prompt.push("## Earlier runs of this task".into());
             prompt.extend(earlier.iter().map(|it| history(task, it)));
@@ -53,7 +60,14 @@ impl Brief {
         }
         let message = run.retry.iter().flat_map(|retry| &retry.message);
         prompt.extend(message.map(|message| format!("## The developer's message for this run\n\n{message}")));
-        let rules = [vec![intro(task)], goals(task), permissions(&task.role), budget(task), reporting(task)];
+        let rules = [
+            vec![intro(task)],
+            goals(task),
+            permissions(&task.role),
+            powers(&task.role),
+            budget(task),
+            reporting(task),
+        ];
         let rules = rules.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n"));
         Self { prompt: prompt.join("\n\n"), rules: rules.collect::<Vec<_>>().join("\n\n") }
     }
@@ -90,6 +104,7 @@ fn history(task: &Task, Earlier { run, files, outputs }: &Earlier) -> String {
 
 fn starting_point(Carried { from, conflicts, dropped }: &Carried) -> String {
     let mut text = format!("The change of {from} is already in your working tree: go on from it.");
+    let conflicts: Vec<_> = conflicts.iter().map(|(path, why)| format!("{path} ({why})")).collect();
     if !conflicts.is_empty() {
         text += &format!(" The project has moved since, so settle these conflicts first: {}.", conflicts.join(", "));
     }
@@ -124,7 +139,9 @@ fn goals(task: &Task) -> Vec<String> {
     });
     let setup = contract.setup.iter().map(|setup| format!("`{setup}` has been run, and runs again before the checks."));
     let advice = (!contract.checks.is_empty()).then(|| "`checkrein agent check` runs the checks here and now.".into());
-    section("Done means", deliverables.chain(checks).chain(setup).chain(advice))
+    let actions =
+        contract.actions.iter().map(|name| format!("- You have asked for the action `{name}`, and it is confirmed."));
+    section("Done means", deliverables.chain(actions).chain(checks).chain(setup).chain(advice))
 }
 
 fn permissions(role: &Role) -> Vec<String> {
@@ -162,6 +179,18 @@ fn permissions(role: &Role) -> Vec<String> {
         ),
     ];
     section(&format!("Permissions (the role {})", role.name), lines.into_iter().flatten())
+}
+
+fn powers(role: &Role) -> Vec<String> {
+    let actions = role.actions.iter().map(|(name, action)| format!("- {}", action.in_words(name)));
+    let how = "`checkrein agent act NAME ARG=VALUE…` has one of these run on the developer's machine. Asking again never repeats it:";
+    let propose = format!(
+        "`checkrein agent propose FILE` puts a task to the developer, for one of these roles: {}. FILE is TOML, with `id`, `goal`, \
+   `role`, and where they help `after = [ids]` of tasks proposed before it, `claims = [paths]`, `[[check]]` with `run`, and `[[deliver]]` with `path`. Keep the file in /tmp.",
+        role.propose.join(", ")
+    );
+    let actions = (!role.actions.is_empty()).then(|| how.to_owned()).into_iter().chain(actions);
+    section("Beyond the sandbox", actions.chain((!role.propose.is_empty()).then_some(propose)))
 }
 
 fn budget(task: &Task) -> Vec<String> {

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::action::{Act, ActId};
 use super::attention::AgentState;
 use super::change::{ChangeSize, Touch};
 use super::gate::{Answer, GateId};
@@ -96,6 +97,18 @@ pub enum Event {
     /// The agent was about to stop, and was told this.
     SentBack {
         text: String,
+    },
+    /// One of an action's commands: `dry_run`, `run` or `confirm`. With no exit code it was cut short.
+    ActionStep {
+        action: ActId,
+        step: String,
+        exit_code: Option<i32>,
+        output: String,
+    },
+    /// `is_repeat` says that it had taken effect before, and was not run again.
+    Action {
+        action: Box<Act>,
+        is_repeat: bool,
     },
     GateOpened {
         gate: GateId,

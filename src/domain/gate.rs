@@ -17,7 +17,7 @@ pub struct Gate {
     pub run: RunKey,
     pub request: Request,
     pub opened_at: Timestamp,
-    pub expires_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
     /// Whatever asked has ended. Approval then admits the next identical try.
     pub asker_gone: bool,
     pub answer: Option<Answer>,
@@ -43,6 +43,9 @@ pub struct Request {
     pub touch: Option<Touch>,
     /// The agent's own words.
     pub why: Option<String>,
+    /// A proposed task's file, or what an action's dry run printed.
+    #[serde(default)]
+    pub document: Option<String>,
 }
 
 named_enum!(GateKind {
@@ -51,6 +54,9 @@ named_enum!(GateKind {
     Network = "network",
     Question = "question",
     Request = "request",
+    Action = "action",
+    /// It holds nothing, never expires, and outlives its run.
+    Proposal = "proposal",
 });
 
 /// More than its role gives, as an agent asks for it.
@@ -121,6 +127,7 @@ impl Request {
             paths: Vec::new(),
             touch: None,
             why: None,
+            document: None,
         }
     }
 
@@ -133,6 +140,8 @@ impl Request {
         match self.kind {
             GateKind::Network => format!("connections to {}, at any port", self.covers),
             GateKind::Request | GateKind::Question => self.covers.clone(),
+            GateKind::Action => format!("the action {}, with any arguments", self.covers),
+            GateKind::Proposal => "all that it has proposed so far".into(),
             GateKind::Command if self.rule.starts_with("commands.default") => {
                 format!("every `{}` command", self.covers)
             }
@@ -161,6 +170,8 @@ impl Request {
             (GateKind::File, _) => format!("the change to {subject} is held by {rule}"),
             (GateKind::Network, _) => format!("the connection to {subject} is held by {rule}"),
             (GateKind::Question, _) => format!("the agent asks: {subject}"),
+            (GateKind::Action, _) => format!("the action {subject} is held by {rule}"),
+            (GateKind::Proposal, _) => format!("the agent proposes the task {subject}"),
             (GateKind::Request, _) => {
                 format!("the agent requests {subject} ({})", self.why.as_deref().unwrap_or_default())
             }

@@ -32,7 +32,9 @@ macro_rules! named_enum {
 }
 
 pub mod account;
+pub mod action;
 pub mod agent;
+pub mod alarm;
 pub mod attention;
 pub mod brief;
 pub mod change;
@@ -41,6 +43,7 @@ pub mod gate;
 pub mod model;
 pub mod outcome;
 pub mod path;
+pub mod queue;
 pub mod role;
 pub mod run;
 pub mod task;

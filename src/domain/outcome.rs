@@ -1,5 +1,6 @@
 //! The table of outcomes: how a run ended, and what that makes of its task.
 
+use super::action::Act;
 use super::run::{Ending, Exit, Run, Stage, Statement};
 use super::task::{ApplyMode, Contract, Reporting, TaskState};
 
@@ -24,6 +25,9 @@ pub fn task_state(contract: &Contract, runs: &[Run]) -> TaskState {
     if latest.is_live() {
         return TaskState::Running;
     }
+    if unknown_acts(runs).next().is_some() {
+        return TaskState::Unknown;
+    }
     // A retry opens the task anew: what was applied before it does not finish it, and no attempt is spent.
     let retried = runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0);
     if applied(runs) > runs[retried].retry.as_ref().map_or(0, |retry| retry.applied) {
@@ -45,6 +49,29 @@ pub fn task_state(contract: &Contract, runs: &[Run]) -> TaskState {
         _ => spent < contract.attempts as usize,
     };
     if again { TaskState::Queued } else { TaskState::Failed }
+}
+
+pub fn unknown_acts(runs: &[Run]) -> impl Iterator<Item = &Act> {
+    runs.iter().flat_map(|run| &run.acts).filter(|act| act.stage == Stage::Unknown)
+}
+
+/// How many attempts have failed in a row by their own fault, which is what a back-off grows with.
+pub fn failures_in_a_row(runs: &[Run]) -> u32 {
+    let since_retry = &runs[runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0)..];
+    since_retry.iter().rev().take_while(|run| !run.disturbed && run.ending != Some(Ending::Lost)).count() as u32
+}
+
+/// The run whose work `run` goes on from: the one that a retry names, or a lost one just before it.
+pub fn continued<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
+    let from = match &run.retry {
+        Some(retry) => runs.iter().find(|earlier| Some(earlier.key) == retry.from),
+        None => runs
+            .iter()
+            .rfind(|earlier| earlier.number < run.number)
+            .filter(|earlier| earlier.ending == Some(Ending::Lost)),
+    }?;
+    // One that never had a workspace has nothing of its own.
+    if from.source.is_some() { Some(from) } else { continued(from, runs) }
 }
 
 pub fn applied(runs: &[Run]) -> usize {
@@ -71,6 +98,10 @@ pub mod tests {
             role: "coder".into(),
             report: Reporting::ExitCode,
             priority: 0,
+            after: vec![],
+            claims: vec![],
+            every: None,
+            actions: vec![],
             setup: None,
             attempts: 1,
             apply: ApplyMode::Ask,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::action::Action;
 use super::task::Budget;
 
 /// A role with all that it inherits filled in.
@@ -15,6 +16,9 @@ pub struct Role {
     pub env: Vec<String>,
     /// The first is the one to use. With none, any will do.
     pub models: Vec<Rule>,
+    /// The roles for which it may propose tasks.
+    pub propose: Vec<String>,
+    pub actions: BTreeMap<String, Action>,
     pub files: FileRules,
     pub commands: CommandRules,
     pub network: NetworkRules,

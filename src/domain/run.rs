@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::action::{Act, ActId};
 use super::attention::{AgentState, Wait};
 use super::change::{ChangeSize, Digest};
 use super::gate::GateKind;
@@ -74,6 +75,23 @@ pub struct Run {
     pub left_behind: Vec<String>,
     /// The blob that lists the files in which the agent kept its conversation.
     pub conversation: Option<Digest>,
+    /// The runs whose changes were in its base, since its task comes after theirs.
+    pub built_on: Vec<String>,
+    pub overlaps: Vec<Overlap>,
+    /// Set while it has shown no sign of life for longer than the guard allows.
+    pub silent_since: Option<Timestamp>,
+    pub proposals: usize,
+    pub act_ids: Vec<ActId>,
+    /// The store fills these in, by their ids.
+    #[serde(skip)]
+    pub acts: Vec<Act>,
+}
+
+/// Another run that wrote the same files while both were live.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Overlap {
+    pub run: String,
+    pub paths: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -130,6 +148,8 @@ named_enum!(Stage {
     Applied = "applied",
     Confirmed = "confirmed",
     Discarded = "discarded",
+    Failed = "failed",
+    Unknown = "unknown",
 });
 
 /// What the agent says of its own work. It is shown, and never counts as evidence.
@@ -160,7 +180,10 @@ pub struct Findings {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DeliverableResult {
+    /// Or an action's name.
     pub path: String,
+    #[serde(default)]
+    pub is_action: bool,
     /// Absent when it was met.
     pub problem: Option<String>,
 }
@@ -224,12 +247,19 @@ impl Run {
         }
     }
 
+    pub fn overlap(&mut self, run: &str, path: String) {
+        match self.overlaps.iter_mut().find(|overlap| overlap.run == run) {
+            Some(Overlap { paths, .. }) => paths.extend((paths.len() < 20 && !paths.contains(&path)).then_some(path)),
+            None => self.overlaps.push(Overlap { run: run.into(), paths: vec![path] }),
+        }
+    }
+
     pub fn finish(&mut self, now: Timestamp) {
         self.phase = Phase::Finished;
         self.activity = None;
         self.runner_pid = None;
         self.published.clear();
-        (self.agent_state, self.wait) = (None, None);
+        (self.agent_state, self.wait, self.silent_since) = (None, None, None);
         self.ended_at.get_or_insert(now);
     }
 }
@@ -270,6 +300,13 @@ impl Exit {
     }
 }
 
+impl DeliverableResult {
+    pub fn in_words(&self) -> String {
+        let (lead, met) = if self.is_action { ("the action ", "was confirmed") } else { ("", "was written") };
+        format!("{lead}{} {}", self.path, self.problem.as_deref().unwrap_or(met))
+    }
+}
+
 impl fmt::Display for Exit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -285,6 +322,8 @@ impl fmt::Display for Denial {
             GateKind::File => "a change to ",
             GateKind::Network => "a connection to ",
             GateKind::Request => "the request for ",
+            GateKind::Action => "the action ",
+            GateKind::Proposal => "the proposal ",
             GateKind::Command | GateKind::Question => "",
         };
         write!(f, "{what}`{}` by {}", super::text::shorten(&self.subject, 200), self.rule)?;

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::agent::Engine;
+use super::queue::Ticket;
 use super::role::Role;
 use super::run::Retry;
 use super::text;
@@ -27,6 +28,7 @@ pub struct Task {
     pub role: Role,
     pub submitter: Submitter,
     pub engine: Engine,
+    pub ticket: Ticket,
     /// The developer has asked for another run, which has not been admitted yet.
     pub retry: Option<Retry>,
 }
@@ -38,6 +40,8 @@ named_enum!(TaskState {
     Done = "done",
     Failed = "failed",
     Cancelled = "cancelled",
+    /// One of its actions may or may not have happened.
+    Unknown = "unknown",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -55,11 +59,16 @@ pub struct Contract {
     pub role: String,
     pub report: Reporting,
     pub priority: i64,
+    pub after: Vec<String>,
+    pub claims: Vec<String>,
+    pub every: Option<Duration>,
     pub setup: Option<String>,
     pub attempts: u32,
     pub apply: ApplyMode,
     pub budget: Budget,
     pub deliver: Vec<Deliverable>,
+    /// Deliverables too: each of these must be confirmed.
+    pub actions: Vec<String>,
     pub checks: Vec<Check>,
 }
 
@@ -111,6 +120,9 @@ pub struct Submitter {
     /// The host's own `http_proxy`, `https_proxy` and `no_proxy`, which are for the runner and never go inside.
     #[serde(default)]
     pub proxies: BTreeMap<String, String>,
+    /// What leads to their desktop, for the notify command. It never goes inside either.
+    #[serde(default)]
+    pub desktop: BTreeMap<String, String>,
 }
 
 impl TaskState {

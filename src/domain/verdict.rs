@@ -1,7 +1,7 @@
 //! checkrein's own judgement of a finished run.
 
 use super::change::Change;
-use super::run::{Ending, Findings, Run, Verdict};
+use super::run::{DeliverableResult, Ending, Findings, Run, Stage, Verdict};
 use super::task::Contract;
 use super::text;
 
@@ -19,8 +19,12 @@ const LOCKFILES: [&str; 9] = [
 
 /// Where the agent's statement and its change contradict each other.
 pub fn contradiction(run: &Run, change: &Change, may_write: bool) -> Option<String> {
+    let has_acted =
+        run.proposals > 0 || run.acts.iter().any(|act| !matches!(act.stage, Stage::Failed | Stage::Discarded));
     match run.statement.as_ref()?.ending {
-        Ending::Done if may_write && run.size.files == 0 => Some("it said done, and changed nothing".into()),
+        Ending::Done if may_write && run.size.files == 0 && !has_acted => {
+            Some("it said done, and changed nothing".into())
+        }
         Ending::NoChange if run.size.files > 0 && run.began_with != Some(change.digest()) => {
             Some(format!("it said no-change, and changed {}", text::count(run.size.files, "file")))
         }
@@ -33,7 +37,7 @@ pub fn judge(contract: &Contract, run: &Run, change: &Change) -> (Verdict, Optio
     let mut causes = run.objections.clone();
     causes.extend(failures(&run.findings));
     if causes.is_empty() {
-        let checked = !contract.deliver.is_empty() || contract.checks.iter().any(|check| !check.optional);
+        let checked = !run.findings.deliverables.is_empty() || contract.checks.iter().any(|check| !check.optional);
         return match checked {
             true => (Verdict::Verified, None),
             false => (Verdict::Unchecked, None),
@@ -50,10 +54,27 @@ pub fn judge(contract: &Contract, run: &Run, change: &Change) -> (Verdict, Optio
     (Verdict::Rejected, Some(causes.join("; ")))
 }
 
+/// Looks for each of the actions `wanted` among those that any of `runs` has asked for, and puts the results in `findings`.
+pub fn look_for_actions(wanted: &[String], runs: &[Run], findings: &mut Findings) {
+    findings.deliverables.retain(|it| !it.is_action);
+    for name in wanted {
+        let acts: Vec<_> = runs.iter().flat_map(|run| &run.acts).filter(|act| act.name == *name).collect();
+        let problem = match acts.last() {
+            _ if acts.iter().any(|act| act.stage == Stage::Confirmed) => None,
+            Some(act) => Some(format!("is not confirmed: {}", act.reason.as_deref().unwrap_or(act.stage.name()))),
+            None => Some("was not asked for".into()),
+        };
+        findings.deliverables.push(DeliverableResult { path: name.clone(), is_action: true, problem });
+    }
+}
+
 /// Each deliverable that is missing and each required check that failed.
 pub fn failures(findings: &Findings) -> Vec<String> {
-    let missing =
-        findings.deliverables.iter().filter_map(|it| Some(format!("deliverable {} {}", it.path, it.problem.as_ref()?)));
+    let missing = findings
+        .deliverables
+        .iter()
+        .filter(|it| it.problem.is_some())
+        .map(|it| format!("{}{}", if it.is_action { "" } else { "deliverable " }, it.in_words()));
     let setup = findings.setup.iter().filter_map(|it| Some(format!("setup {}", it.failure.as_ref()?)));
     let required = findings.checks.iter().filter(|check| !check.optional);
     let failed =

@@ -33,6 +33,14 @@ pub enum Request {
     /// From the agent's stop hook.
     Stopping,
     SentBack(String),
+    /// What the role may do beyond the sandbox.
+    Powers,
+    /// `name` is the file's.
+    Propose {
+        name: String,
+        text: String,
+    },
+    Act(Wanted),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,8 +52,20 @@ pub enum Reply {
     Refused(String),
     Brief(String),
     Checks(Checks),
+    Powers {
+        actions: Vec<String>,
+        propose: Vec<String>,
+    },
     /// Absent when the agent is to be let go.
     Stopping(Option<Stop>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Wanted {
+    pub name: String,
+    pub request_id: Option<String>,
+    #[serde(default)]
+    pub args: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -77,7 +97,14 @@ impl Request {
         };
         match self {
             Self::Report(statement) => statement.flaw(),
-            Self::Brief | Self::Checks | Self::Passed | Self::Stopping | Self::SentBack(_) => None,
+            Self::Brief
+            | Self::Checks
+            | Self::Passed
+            | Self::Stopping
+            | Self::SentBack(_)
+            | Self::Powers
+            | Self::Act(_) => None,
+            Self::Propose { text, .. } => unusable("the task", text),
             Self::Ask(question) => unusable("the question", question),
             Self::Wish { wish, reason } => unusable("the reason", reason)
                 .or_else(|| unusable("the request", &wish.to_string()))

@@ -1,5 +1,6 @@
 //! Model keys on their way from a command to the scheduler, and from there to a runner. They are only ever in memory.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -16,9 +17,12 @@ use crate::domain::task::TaskKey;
 /// A process that has been stopped must not hang the one at the other end.
 pub const PATIENCE: Duration = Duration::from_secs(5);
 
+/// One task's, by their variables: its model's key, and what its actions need.
+pub type Secrets = BTreeMap<String, Secret>;
+
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    Offer(Vec<(TaskKey, Secret)>),
+    Offer(Vec<(TaskKey, Secrets)>),
     Fetch(TaskKey),
 }
 
@@ -27,11 +31,11 @@ pub fn path(places: &Places) -> PathBuf {
 }
 
 /// Gives the tasks whose keys the scheduler then holds.
-pub fn offer(places: &Places, keys: Vec<(TaskKey, Secret)>) -> io::Result<Vec<TaskKey>> {
+pub fn offer(places: &Places, keys: Vec<(TaskKey, Secrets)>) -> io::Result<Vec<TaskKey>> {
     exchange(places, &Request::Offer(keys))
 }
 
-pub fn fetch(places: &Places, task: TaskKey) -> Option<Secret> {
+pub fn fetch(places: &Places, task: TaskKey) -> Option<Secrets> {
     exchange(places, &Request::Fetch(task)).ok().flatten()
 }
 

@@ -1,19 +1,16 @@
 //! The folder of a run that has a runner: its lock, flags, sockets, and the pid of its sandbox.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use super::flag::Flag;
-use super::process::{ProcessId, boot_id};
+use super::lease::Lease;
+use super::process::{PidFile, ProcessId};
 use super::wake;
 use crate::config::places::Places;
 use crate::domain::run::RunKey;
-
-/// The pid file keeps one length, so that it is rewritten in place.
-const PID_FILE_LENGTH: usize = 96;
 
 #[derive(Debug, Clone)]
 pub struct LiveRun {
@@ -35,6 +32,7 @@ impl LiveRun {
     pub fn create(&self) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
         self.kill().allocate()?;
+        self.expired().allocate()?;
         self.pause().allocate()
     }
 
@@ -72,17 +70,26 @@ impl LiveRun {
         let _ = wake::send(&self.wake_socket());
     }
 
+    pub fn lease(&self) -> Lease {
+        Lease::at(self.folder.join("lease"))
+    }
+
+    /// Raised when its runner was killed for letting the lease expire.
+    pub fn expired(&self) -> Flag {
+        Flag::at(self.folder.join("expired"))
+    }
+
     pub fn record_sandbox(&self, init: ProcessId) -> io::Result<()> {
-        let line = format!("{} {} {}", init.pid, init.started, boot_id());
-        let file = File::options().write(true).create(true).truncate(false).open(self.folder.join("sandbox.pid"))?;
-        file.write_all_at(format!("{line:PID_FILE_LENGTH$}\n").as_bytes(), 0)
+        PidFile(self.folder.join("sandbox.pid")).write(init, 0)
     }
 
     /// A pidfd for PID 1 of the run's sandbox, if it has one now.
     pub fn sandbox(&self) -> Option<OwnedFd> {
-        let line = fs::read_to_string(self.folder.join("sandbox.pid")).ok()?;
-        let mut words = line.split_whitespace();
-        let init = ProcessId { pid: words.next()?.parse().ok()?, started: words.next()?.parse().ok()? };
-        (words.next().unwrap_or_default() == boot_id()).then(|| init.open())?
+        PidFile(self.folder.join("sandbox.pid")).read().map(|(_, pidfd, _)| pidfd)
+    }
+
+    /// Names the leader of the process group in which one of its actions runs on the host.
+    pub fn action(&self) -> PidFile {
+        PidFile(self.folder.join("action.pid"))
     }
 }

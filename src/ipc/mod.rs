@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod flag;
 pub mod keys;
+pub mod lease;
 pub mod live;
 pub mod lock;
 pub mod message;

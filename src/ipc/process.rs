@@ -1,7 +1,10 @@
 //! Naming a process so that a reused pid is never mistaken for it.
 
 use std::fs;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -58,10 +61,37 @@ pub fn tell(stream: &OwnedFd, line: &str) {
 }
 
 impl ProcessId {
+    pub fn of(pid: u32) -> Option<Self> {
+        Some(Process::read(pid.try_into().ok()?)?.id)
+    }
+
     /// A pidfd for the process, unless it is gone.
     pub fn open(self) -> Option<OwnedFd> {
         let pidfd = pidfd_open(Pid::from_raw(self.pid.max(0))?, PidfdFlags::empty()).ok()?;
         Process::read(self.pid).is_some_and(|process| process.id == self).then_some(pidfd)
+    }
+}
+
+/// A file that names a process, and one number beside it.
+pub struct PidFile(pub PathBuf);
+
+impl PidFile {
+    /// It keeps one length, so that it is rewritten in place, on a full disk too.
+    const LENGTH: usize = 120;
+
+    pub fn write(&self, process: ProcessId, number: u64) -> io::Result<()> {
+        let line = format!("{} {} {number} {}", process.pid, process.started, boot_id());
+        let file = fs::File::options().write(true).create(true).truncate(false).open(&self.0)?;
+        file.write_all_at(format!("{line:0$}\n", Self::LENGTH).as_bytes(), 0)
+    }
+
+    /// With a pidfd. `None` if the process has ended.
+    pub fn read(&self) -> Option<(ProcessId, OwnedFd, u64)> {
+        let line = fs::read_to_string(&self.0).ok()?;
+        let mut words = line.split_whitespace();
+        let process = ProcessId { pid: words.next()?.parse().ok()?, started: words.next()?.parse().ok()? };
+        let number = words.next()?.parse().ok()?;
+        (words.next().unwrap_or_default() == boot_id()).then(|| Some((process, process.open()?, number)))?
     }
 }
 

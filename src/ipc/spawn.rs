@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use super::flag::Switches;
+use super::lease::Lease;
 use super::lock::Lock;
-use super::wake;
+use super::{keys, wake};
 use crate::config::places::Places;
 use crate::domain::run::RunKey;
 use crate::error::{Attempt, Error, Result};
@@ -30,6 +31,10 @@ pub fn scheduler_lock(places: &Places) -> PathBuf {
     places.state.join("scheduler.lock")
 }
 
+pub fn scheduler_lease(places: &Places) -> Lease {
+    Lease::at(places.state.join("scheduler.lease"))
+}
+
 /// Has the scheduler look at the store, starting it if there is none.
 pub fn ensure_scheduler(places: &Places) -> Result<()> {
     let shut_down = Switches::of(places).shut_down;
@@ -42,18 +47,39 @@ pub fn ensure_scheduler(places: &Places) -> Result<()> {
 }
 
 pub fn start_scheduler_if_absent(places: &Places) -> Result<()> {
+    scheduler_lease(places).enforce(|| {});
     let lock = Lock::take(&scheduler_lock(places)).cannot("look for the scheduler")?;
     lock.map_or(Ok(()), |lock| start_scheduler(places, lock))
 }
 
-/// Starts the scheduler again each time that it dies, until it is shut down on purpose.
-pub fn keep_scheduler(places: &Places) -> Result<()> {
+/// Returns once a scheduler has answered, or has been started in place of one that does not, if there is work for it.
+pub fn see_to_scheduler(places: &Places, has_work: impl Fn() -> Result<bool>) -> Result<()> {
+    // One that keeps dying as it starts is left to the next command.
+    for _ in 0..100 {
+        if keys::offer(places, Vec::new()).is_ok() || Switches::of(places).shut_down.is_raised() || !has_work()? {
+            break;
+        }
+        start_scheduler_if_absent(places)?;
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    Ok(())
+}
+
+/// Starts the scheduler again each time that it dies. `report` is told when that first fails.
+pub fn keep_scheduler(places: &Places, report: impl Fn(&Error)) -> Result<()> {
+    let mut has_failed = false;
     loop {
         let lock = Lock::wait(&scheduler_lock(places)).cannot("watch the scheduler")?;
         if Switches::of(places).shut_down.is_raised() {
             return Ok(());
         }
-        start_scheduler(places, lock)?;
+        has_failed = start_scheduler(places, lock)
+            .inspect_err(|error| {
+                if !has_failed {
+                    report(error)
+                }
+            })
+            .is_err();
         // A scheduler that dies at once must not be restarted in a tight loop.
         std::thread::sleep(std::time::Duration::from_secs(1));
     }

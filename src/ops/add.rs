@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use jiff::Timestamp;
+
 use super::engine::{Consent, Finder, Found};
 use super::keys::{self, Keys};
 use super::{Context, doctor, submitter};
@@ -10,9 +12,11 @@ use crate::config::settings::Settings;
 use crate::config::task::{Draft, Naming};
 use crate::config::values::LONGEST_NAME;
 use crate::config::{answers, project};
-use crate::domain::task::{Submitter, Task};
+use crate::domain::queue::{Entry, Ticket};
+use crate::domain::task::{Submitter, Task, TaskKey, TaskState};
 use crate::error::{Error, Result};
 use crate::ipc::flag::Switches;
+use crate::store::Store;
 
 pub struct Added {
     pub task: Task,
@@ -21,7 +25,18 @@ pub struct Added {
 }
 
 pub fn add(context: &Context, library: &Library, drafts: &[Draft], consent: Consent<'_>) -> Result<Vec<Added>> {
-    let (places, project) = (&context.places, &library.project);
+    add_along_with(context, library, drafts, consent, || Ok(()))
+}
+
+/// `also` is written to the store in the same step.
+pub(super) fn add_along_with(
+    context: &Context,
+    library: &Library,
+    drafts: &[Draft],
+    consent: Consent<'_>,
+    also: impl FnOnce() -> Result<()>,
+) -> Result<Vec<Added>> {
+    let (Context { places, store }, project) = (context, &library.project);
     project::check_usable(project, std::env::var_os("HOME").as_deref().map(Path::new), places)?;
     // Whatever would stop the task later is reported now, to someone who is looking.
     let settings = Settings::load(places)?;
@@ -40,29 +55,34 @@ pub fn add(context: &Context, library: &Library, drafts: &[Draft], consent: Cons
         ready.push((finder.find(&draft.contract, &draft.role, &submitter), draft, submitter));
     }
     keys::queue_with(context, |keys| {
-        ready
-            .into_iter()
-            .map(|(found, draft, submitter)| insert(context, project, &draft, submitter, found, keys))
-            .collect()
+        also()?;
+        let mut added = Vec::new();
+        for (found, draft, submitter) in ready {
+            added.push(insert(store, project, draft, submitter, found, keys)?);
+        }
+        link(store, &mut added).map(|()| added)
     })
 }
 
+fn numbered(name: &str, number: u32) -> String {
+    format!("{name:.room$}-{number}", room = LONGEST_NAME - 8)
+}
+
 fn insert(
-    context: &Context,
+    store: &Store,
     project: &Path,
-    draft: &Draft,
+    draft: Draft,
     mut submitter: Submitter,
     found: Result<Found>,
     keys: &mut Keys,
 ) -> Result<Added> {
-    let (Naming::Given(name) | Naming::AfterFile(name) | Naming::Fresh(name)) = &draft.naming;
+    let Draft { naming, contract, role } = draft;
+    let (Naming::Given(name) | Naming::AfterFile(name) | Naming::Fresh(name)) = &naming;
     let mut id = name.clone();
     for number in 2.. {
-        let Some(task) = context.store.tasks_named(&id)?.into_iter().find(|task| task.project == project) else {
-            break;
-        };
-        match &draft.naming {
-            Naming::Given(_) | Naming::AfterFile(_) if task.contract == draft.contract => {
+        let Some(task) = store.task_in(project, &id)? else { break };
+        match &naming {
+            Naming::Given(_) | Naming::AfterFile(_) if task.contract == contract => {
                 return Ok(Added { task, is_new: false });
             }
             Naming::Given(_) => {
@@ -71,15 +91,69 @@ fn insert(
                 ))
                 .hint("a task never changes once it is added: give this one another id, in the file or with --id"));
             }
-            _ => id = format!("{name:.room$}-{number}", room = LONGEST_NAME - 8),
+            _ => id = numbered(name, number),
         }
     }
-    let Found { engine, key } = found?;
-    submitter::keep_out(&mut submitter, key.as_ref());
-    for pattern in engine.definition().iter().flat_map(|agent| &agent.scratch) {
+    let found = found?;
+    for pattern in found.engine.definition().iter().flat_map(|agent| &agent.scratch) {
         submitter.git_excludes += &format!("\n{pattern}\n");
     }
-    let task = context.store.insert_task(project, &id, &draft.contract, &draft.role, &submitter, &engine)?;
-    keys.extend(key.map(|key| (task.key, key)));
+    let ticket = Ticket {
+        project: project.into(),
+        role: role.name.clone(),
+        agent: contract.agent.clone(),
+        claims: contract.claims.clone(),
+        every: contract.every,
+        ..Ticket::default()
+    };
+    let (project, state, added_at, engine) = (project.into(), TaskState::Queued, Timestamp::now(), Default::default());
+    let mut task =
+        Task { key: 0, id, project, state, added_at, contract, role, submitter, engine, ticket, retry: None };
+    let secrets = found.fit(&mut task);
+    task.key = store.insert_task(&task)?;
+    keys.extend(secrets.map(|secrets| (task.key, secrets)));
     Ok(Added { task, is_new: true })
+}
+
+/// Finds the tasks that each new one comes after. They may be among the new ones, in any order.
+fn link(store: &Store, added: &mut [Added]) -> Result<()> {
+    for Added { task, .. } in added.iter_mut().filter(|added| added.is_new && !added.task.contract.after.is_empty()) {
+        for id in &task.contract.after {
+            let unknown =
+                || Error::usage(format!("{} comes after \"{id}\", and this project has no such task", task.id));
+            let Some(before) = store.task_in(&task.project, id)? else {
+                return Err(unknown().suggest(id, &store.task_ids()?).hint("add that first, or both in one command"));
+            };
+            if before.ticket.every.is_some() {
+                return Err(Error::usage(format!("{} cannot come after {id}, which repeats", task.id))
+                    .hint("name one of its turns"));
+            }
+            if before.key == task.key || store.ancestors(&before)?.iter().any(|earlier| earlier.key == task.key) {
+                let circle = if before.key == task.key {
+                    "itself".into()
+                } else {
+                    format!("{id}, which comes after {}", task.id)
+                };
+                return Err(Error::usage(format!("{} comes after {circle}: a cycle", task.id))
+                    .hint("take one of them out of `after`"));
+            }
+            task.ticket.after.push(before.key);
+        }
+        store.set_ticket(task.key, &task.ticket)?;
+    }
+    Ok(())
+}
+
+/// Queues the next ordinary task of a template.
+pub fn take_turn(store: &Store, template: &Entry, now: Timestamp) -> Result<TaskKey> {
+    let mut task = store.task(template.key)?;
+    for number in template.tries + 1.. {
+        task.id = numbered(&template.id, number);
+        if store.task_in(&task.project, &task.id)?.is_none() {
+            break;
+        }
+    }
+    (task.contract.every, task.ticket.every, task.ticket.template, task.added_at) =
+        (None, None, Some(template.key), now);
+    store.count_turn(template.key, now).and_then(|()| store.insert_task(&task))
 }

@@ -22,6 +22,18 @@ pub fn request(context: &Context, target: &Target, force: bool) -> Result<RunKey
             );
             return Err(Error::refused(format!("{} is not applied: {why}", target.name())).hint(hint));
         }
+        let is_unsettled =
+            |before: &Task| before.state.is_active() || matches!(before.state, TaskState::Review | TaskState::Unknown);
+        let before: Vec<_> =
+            store.ancestors(&target.task)?.into_iter().filter(is_unsettled).map(|before| before.id).collect();
+        if !before.is_empty() && !force {
+            return Err(Error::refused(format!(
+                "{} is not applied: it comes after {}",
+                target.name(),
+                before.join(", ")
+            ))
+            .hint("apply those first, in that order, or discard them"));
+        }
         // Flags from the run's last job must not act on this one.
         let live = LiveRun::of(&context.places, run.key);
         [live.kill(), live.pause()].iter().filter(|flag| flag.is_raised()).try_for_each(|flag| flag.set(false))?;

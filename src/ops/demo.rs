@@ -1,5 +1,6 @@
 //! The sample tasks, queued in a temporary home that goes away with the demo.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -25,7 +26,16 @@ pub struct Demo {
 }
 
 impl Demo {
-    pub fn start() -> Result<Self> {
+    /// With none `chosen`, the samples that are one task each.
+    pub fn start(chosen: &[String]) -> Result<Self> {
+        let has = |folder: &Dir<'_>, name: &str| folder.contains(folder.path().join(name));
+        let name = |folder: &Dir<'_>| folder.path().to_string_lossy().into_owned();
+        let known: Vec<_> = SAMPLES.dirs().filter(|it| has(it, "task.toml") || has(it, "tasks")).map(name).collect();
+        if let Some(unknown) = chosen.iter().find(|name| !known.contains(name)) {
+            return Err(Error::usage(format!("no sample \"{unknown}\"")).suggest(unknown, &known));
+        }
+        let usual = SAMPLES.dirs().filter(|it| chosen.is_empty() && has(it, "task.toml")).map(name);
+        let samples: BTreeSet<_> = usual.chain(chosen.iter().cloned()).collect();
         for program in ["git", "python3"] {
             let missing = || {
                 Error::host(format!("the demo's sample projects need {program}"))
@@ -37,15 +47,12 @@ impl Demo {
             tempfile::Builder::new().prefix("checkrein-demo-").tempdir().cannot("make a temporary folder")?.keep();
         let folder = folder.canonicalize().unwrap_or(folder);
         let demo = Self { places: Places::under(&folder.join("home"))?, folder };
-        demo.queue_samples()?;
+        demo.queue(&samples)?;
         Ok(demo)
     }
 
-    fn queue_samples(&self) -> Result<()> {
+    fn queue(&self, samples: &BTreeSet<String>) -> Result<()> {
         let config = &self.places.config;
-        let is_sample = |folder: &&Dir<'_>| folder.contains(folder.path().join("task.toml"));
-        let mut samples: Vec<_> = SAMPLES.dirs().filter(is_sample).map(|it| self.folder.join(it.path())).collect();
-        samples.sort();
         // The developer's own choice on a host that has no listener holds here too.
         let own = Places::named_by_environment().and_then(|places| Settings::load(&places)).unwrap_or_default();
         let filter = if own.filter == Filtering::Optional { "optional" } else { "required" };
@@ -55,16 +62,23 @@ impl Demo {
             fs::rename(self.folder.join("roles"), config.join("roles"))?;
             fs::write(
                 config.join("config.toml"),
-                format!("[queue]\nslots = {}\n[sandbox]\nfilter = \"{filter}\"\n", samples.len()),
+                format!("[queue]\nslots = {}\n[sandbox]\nfilter = \"{filter}\"\n", samples.len().max(4)),
             )
         };
         unpack().cannot("unpack the samples")?;
         let context = Context::open(self.places.clone())?;
-        for project in samples {
+        for project in samples.iter().map(|name| self.folder.join(name)) {
             commit_all(&project).cannot(format_args!("make a repository of {}", project.display()))?;
             let library = Library::open(&self.places, &project);
-            let draft = task::from_file(&project.join("task.toml"), &Flags::default(), &library)?;
-            add::add(&context, &library, &[draft], &|_| false)?;
+            let mut files: Vec<_> =
+                fs::read_dir(project.join("tasks")).into_iter().flatten().flatten().map(|file| file.path()).collect();
+            files.extend(Some(project.join("task.toml")).filter(|file| file.exists()));
+            files.sort();
+            let drafts = files
+                .iter()
+                .map(|file| task::from_file(file, &Flags::default(), &library))
+                .collect::<Result<Vec<_>>>()?;
+            add::add(&context, &library, &drafts, &|_| false)?;
         }
         Ok(())
     }

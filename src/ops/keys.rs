@@ -8,11 +8,12 @@ use crate::domain::model::Secret;
 use crate::domain::task::TaskKey;
 use crate::error::{Attempt, Result};
 use crate::ipc::flag::Switches;
+use crate::ipc::keys::Secrets;
 use crate::ipc::lock::Lock;
 use crate::ipc::wake::Watcher;
 use crate::ipc::{keys, spawn};
 
-pub type Keys = Vec<(TaskKey, Secret)>;
+pub type Keys = Vec<(TaskKey, Secrets)>;
 
 /// Has `queue` put tasks in the store, and hands over the keys that it gives for them.
 pub(super) fn queue_with<T>(context: &Context, queue: impl FnOnce(&mut Keys) -> Result<T>) -> Result<T> {
@@ -34,15 +35,20 @@ pub fn offer(context: &Context) -> Vec<(TaskKey, String)> {
     let Some(_turn) = (!wanted.is_empty()).then(|| Lock::share(&lock(places))).flatten() else { return Vec::new() };
     let Some(held) = deliver(places, &Keys::new()) else { return Vec::new() };
     wanted.retain(|(task, _)| !held.contains(task));
-    let own = |(task, name): &(TaskKey, String)| Some((*task, Secret::parse(&std::env::var(name).ok()?).ok()?));
+    let own = |(task, names): &(TaskKey, Vec<String>)| {
+        Some((*task, names.iter().map(|name| from_shell(name)).collect::<Option<_>>()?))
+    };
     let keys: Keys = wanted.iter().filter_map(own).collect();
     let held = (!keys.is_empty()).then(|| deliver(places, &keys)).flatten().unwrap_or_default();
-    wanted.retain(|(task, _)| !held.contains(task));
     wanted
+        .into_iter()
+        .filter(|(task, _)| !held.contains(task))
+        .map(|(task, names)| (task, names.join(" and ")))
+        .collect()
 }
 
-pub fn awaited(variable: &str) -> String {
-    format!("the key in {variable}, which is kept only in memory: run `checkrein list` in a shell that has it")
+pub(super) fn from_shell(name: &str) -> Option<(String, Secret)> {
+    Some((name.into(), Secret(std::env::var(name).ok().filter(|value| !value.is_empty())?)))
 }
 
 /// Waits for a scheduler that is only just starting.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
-use rustix::process::{Signal, pidfd_send_signal};
+use rustix::process::{Pid, Signal, kill_process_group, pidfd_send_signal};
 
 use super::Context;
 use super::target::Target;
@@ -75,11 +75,15 @@ pub(super) fn live_run(places: &Places, target: &Target) -> Result<LiveRun> {
     Ok(live)
 }
 
-/// Returns once their processes are gone: init ends last of all.
+/// Also the actions that they have under way. Returns once their processes are gone: init ends last of all.
 pub fn end_sandboxes(runs: &[LiveRun]) -> Swept {
     let inits: Vec<_> = runs.iter().filter_map(LiveRun::sandbox).collect();
     inits.iter().for_each(|init| _ = pidfd_send_signal(init, Signal::KILL));
     let deadline = Instant::now() + PATIENCE;
+    for (leader, pidfd, _) in runs.iter().filter_map(|run| run.action().read()) {
+        Pid::from_raw(leader.pid).inspect(|group| _ = kill_process_group(*group, Signal::KILL));
+        ready(pidfd, PollFlags::IN, Some(deadline.saturating_duration_since(Instant::now())));
+    }
     let has_ended =
         |init| !ready(init, PollFlags::IN, Some(deadline.saturating_duration_since(Instant::now()))).is_empty();
     let ended = inits.iter().filter(|init| has_ended(*init)).count();

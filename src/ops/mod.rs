@@ -3,8 +3,10 @@
 //! An op records intent and wakes someone. Whatever needs a sandbox is a runner's job.
 
 pub mod add;
+pub mod alarms;
 pub mod answer;
 pub mod apply;
+pub mod claims;
 pub mod demo;
 pub mod diff;
 pub mod discard;
@@ -13,13 +15,20 @@ pub mod engine;
 pub mod explain;
 pub mod keys;
 pub mod kill;
+pub mod notify;
 pub mod pause;
+pub mod propose;
+pub mod resolve;
 pub mod retry;
+pub mod scene;
 pub mod scheduler;
 pub mod status;
 pub mod submitter;
 pub mod target;
 pub mod wait;
+pub mod watch;
+
+use std::io::Write;
 
 use crate::config::places::Places;
 use crate::domain::change::Digest;
@@ -49,4 +58,9 @@ impl Context {
             Err(error) => format!("[checkrein cannot read this output: {error}]\n"),
         }
     }
+}
+
+/// For a background process, whose standard error is `checkrein.log`.
+pub fn log(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{} {line}", jiff::Timestamp::now());
 }

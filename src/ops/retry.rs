@@ -1,6 +1,6 @@
 //! Asking for another run of a task that has had its runs.
 
-use super::engine::{Consent, Finder, Found};
+use super::engine::{Consent, Finder};
 use super::target::Target;
 use super::{Context, keys, submitter};
 use crate::config::library::Library;
@@ -40,23 +40,17 @@ pub fn retry(context: &Context, target: &Target, wish: Wish, consent: Consent<'_
             .filter(|(name, _)| crate::policy::environment::passes(name, &task.role.env)),
     );
     task.submitter.env = env;
-    let Found { engine, key } =
-        Finder { places, library: &library, consent }.find(&task.contract, &task.role, &task.submitter)?;
-    submitter::keep_out(&mut task.submitter, key.as_ref());
-    task.engine = engine;
+    let secrets =
+        Finder { places, library: &library, consent }.find(&task.contract, &task.role, &task.submitter)?.fit(&mut task);
 
     keys::queue_with(context, |keys| {
         let runs = store.runs(task.key)?;
         hindrance(&store.task(task.key)?, &runs).map_or(Ok(()), Err)?;
-        let mut from =
+        let from =
             runs.iter().rfind(|run| target.run.as_ref().is_none_or(|named| !target.is_exact || named.key == run.key));
-        // A run that never had a workspace has nothing of its own to go on from.
-        while let Some(run) = from.filter(|run| run.source.is_none()) {
-            from = runs.iter().find(|earlier| Some(earlier.key) == run.retry.as_ref().and_then(|retry| retry.from));
-        }
         let from = from.map(|run| run.key).filter(|_| !wish.is_fresh);
         task.retry = Some(Retry { from, message, applied: outcome::applied(&runs) });
-        keys.extend(key.map(|key| (task.key, key)));
+        keys.extend(secrets.map(|secrets| (task.key, secrets)));
         store.requeue(&task).map(|()| remark)
     })
 }

@@ -2,6 +2,7 @@
 
 use super::Context;
 use crate::config::places::Places;
+use crate::config::settings::Settings;
 use crate::domain::task::TaskState;
 use crate::error::{Attempt, Result};
 use crate::ipc::flag::Switches;
@@ -9,11 +10,19 @@ use crate::ipc::lock::Lock;
 use crate::ipc::{spawn, wake};
 use crate::policy::admission::Admission;
 
-pub fn has_work(context: &Context) -> Result<bool> {
-    let is_open = Switches::of(&context.places).admission() == Admission::Open;
-    Ok(!context.store.unfinished_runs()?.is_empty()
-        || !context.store.key_variables()?.is_empty()
-        || (is_open && !context.store.task_keys(TaskState::Queued)?.is_empty()))
+/// With a notify command, anything that could come to be neglected is work too.
+pub fn has_work(Context { places, store }: &Context) -> Result<bool> {
+    let any = |state| store.task_keys(state).map(|keys| !keys.is_empty());
+    let is_open = Switches::of(places).admission() == Admission::Open;
+    let notifies = || Settings::load(places).is_ok_and(|settings| settings.notify.is_some());
+    Ok(!store.unfinished_runs()?.is_empty()
+        || (is_open && any(TaskState::Queued)?)
+        || !store.key_variables()?.is_empty()
+        || (notifies()
+            && (any(TaskState::Queued)?
+                || any(TaskState::Review)?
+                || any(TaskState::Unknown)?
+                || !store.open_gates()?.is_empty())))
 }
 
 /// Starts the scheduler if it died with work in hand. One that was shut down stays away.
@@ -28,5 +37,9 @@ pub fn revive(context: &Context) -> Result<()> {
 pub fn shut_down(places: &Places) -> Result<()> {
     Switches::allocate(places)?.shut_down.set(true)?;
     wake::announce(places);
-    Lock::wait(&spawn::scheduler_lock(places)).map(drop).cannot("wait for the scheduler")
+    while Lock::take(&spawn::scheduler_lock(places)).cannot("wait for the scheduler")?.is_none() {
+        spawn::scheduler_lease(places).enforce(|| {});
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    Ok(())
 }

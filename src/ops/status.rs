@@ -1,23 +1,26 @@
 //! Tasks as they stand, each with what it waits for.
 
-use super::Context;
+use std::collections::HashMap;
+
+use super::{Context, keys, scene};
 use crate::config::settings::Settings;
 use crate::domain::attention::Wait;
 use crate::domain::gate::Gate;
+use crate::domain::queue::Hindrance;
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::{Task, TaskKey, TaskState};
-use crate::domain::text;
+use crate::domain::{outcome, text};
 use crate::error::{Error, Result};
 use crate::ipc::flag::Switches;
 use crate::ipc::live::LiveRun;
-use crate::policy::admission::Capacity;
+use crate::policy::admission::Step;
 
 #[derive(Debug, Clone)]
 pub struct Status {
     pub task: Task,
     /// Oldest first.
     pub runs: Vec<Run>,
-    /// The open ones, oldest first.
+    /// The open ones: those that hold something, and then the rest. Each oldest first.
     pub gates: Vec<Gate>,
     pub paused: bool,
     pub waiting_for: Option<String>,
@@ -36,54 +39,53 @@ impl Status {
 /// The status of the tasks that `select` gives, all at one moment.
 pub fn of(context: &Context, select: impl FnOnce() -> Result<Vec<Task>>) -> Result<Vec<Status>> {
     let (store, switches) = (&context.store, Switches::of(&context.places));
-    let settings = Settings::load(&context.places).unwrap_or_default();
-    let (frozen, shut_down) = (switches.frozen.is_raised(), switches.shut_down.is_raised());
-    let keyless = super::keys::offer(context);
-    let lacks = |task: &TaskKey| keyless.iter().find(|(key, _)| key == task).map(|(_, name)| name);
+    let (frozen, shut_down, keyless) =
+        (switches.frozen.is_raised(), switches.shut_down.is_raised(), keys::offer(context));
     store.snapshot(|| {
-        let (capacity, mut queue, open_gates) =
-            (capacity(context, &settings)?, store.task_keys(TaskState::Queued)?, store.open_gates()?);
-        queue.retain(|task| lacks(task).is_none());
+        let (tasks, mut open_gates, mut steps) = (select()?, store.open_gates()?, HashMap::new());
+        open_gates.sort_by_key(|gate| gate.expires_at.is_none());
+        if tasks.iter().any(|task| task.state == TaskState::Queued) {
+            let scene = scene::read(context, &Settings::load(&context.places).unwrap_or_default(), keyless)?;
+            steps.extend(scene.plan().into_iter().map(|(entry, step)| (entry.key, step)));
+        }
         let status = |task: Task| {
             let runs = store.runs(task.key)?;
             let unfinished = runs.iter().rfind(|run| run.phase != Phase::Finished);
             let gates: Vec<Gate> =
-                open_gates.iter().filter(|gate| unfinished.is_some_and(|run| run.key == gate.run)).cloned().collect();
+                open_gates.iter().filter(|gate| runs.iter().any(|run| run.key == gate.run)).cloned().collect();
             let paused =
                 unfinished.is_some_and(|run| frozen || LiveRun::of(&context.places, run.key).pause().is_raised());
-            let wait = match task.state {
-                TaskState::Queued => {
-                    lacks(&task.key).map(|name| Wait { what: super::keys::awaited(name), needs_developer: true })
+            let wait = |what: String, needs_developer| Some(Wait { what, needs_developer });
+            let gate = gates.first().filter(|gate| gate.expires_at.is_some() || !task.state.is_active());
+            let wait = match (steps.get(&task.key), gate, outcome::unknown_acts(&runs).next()) {
+                _ if paused && frozen => {
+                    wait("an answer at the kill switch, or `checkrein resume --all`".into(), false)
                 }
-                _ => unfinished.and_then(Run::waits_for),
+                _ if paused => wait(format!("`checkrein resume {}`: it is paused", task.id), false),
+                (.., Some(act)) if task.state == TaskState::Unknown => wait(
+                    format!("your word on {}; `checkrein resolve {} --happened`, or --not", act.in_words(), act.id),
+                    true,
+                ),
+                (_, Some(gate), _) => {
+                    wait(format!("an answer at gate {}: {}", gate.id, text::shorten(&gate.request.subject, 200)), false)
+                }
+                (Some(_), ..) if shut_down => {
+                    wait("the scheduler, shut down until `checkrein resume --all`".into(), false)
+                }
+                (Some(Step::Wait(hindrance)), ..) => {
+                    wait(hindrance.to_string(), matches!(hindrance, Hindrance::Variable(_)))
+                }
+                (Some(_), ..) => wait("the scheduler".into(), false),
+                (None, ..) => unfinished.and_then(Run::waits_for),
             };
-            let needs_developer = !paused && wait.as_ref().is_some_and(|wait| wait.needs_developer);
-            let waiting_for = match (task.state, gates.first()) {
-                _ if paused && frozen => Some("an answer at the kill switch, or `checkrein resume --all`".into()),
-                _ if paused => Some(format!("`checkrein resume {}`: it is paused", task.id)),
-                (_, Some(gate)) => {
-                    Some(format!("an answer at gate {}: {}", gate.id, text::shorten(&gate.request.subject, 200)))
-                }
-                (TaskState::Queued, _) if shut_down => {
-                    Some("the scheduler, shut down until `checkrein resume --all`".into())
-                }
-                (TaskState::Queued, _) if wait.is_none() => {
-                    queue.iter().position(|key| *key == task.key).map(|place| capacity.waiting_for(place))
-                }
-                _ => wait.map(|wait| wait.what),
-            };
-            Ok(Status { task, runs, gates, paused, waiting_for, needs_developer })
+            let needs_developer = wait.as_ref().is_some_and(|wait| wait.needs_developer);
+            Ok(Status { task, runs, gates, paused, waiting_for: wait.map(|wait| wait.what), needs_developer })
         };
-        select()?.into_iter().map(status).collect()
+        tasks.into_iter().map(status).collect()
     })
 }
 
 pub fn of_one(context: &Context, task: TaskKey) -> Result<Status> {
     let found = of(context, || Ok(vec![context.store.task(task)?]))?.pop();
     found.ok_or_else(|| Error::host(format!("the store has no task {task}")))
-}
-
-pub fn capacity(context: &Context, settings: &Settings) -> Result<Capacity> {
-    let running = context.store.task_keys(TaskState::Running)?.len();
-    Ok(Capacity { admission: Switches::of(&context.places).admission(), slots: settings.slots, running })
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::domain::model::Secret;
 use crate::domain::role::Role;
 use crate::domain::task::Submitter;
 use crate::policy::environment;
+
+const DESKTOP: [&str; 4] = ["DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"];
 
 /// The part that depends on the project alone.
 pub fn identity(project: &Path) -> Submitter {
@@ -29,6 +30,7 @@ pub fn identity(project: &Path) -> Submitter {
         git_email: setting("user.email"),
         git_excludes: String::from_utf8_lossy(&excludes).into_owned(),
         proxies: proxies(),
+        desktop: DESKTOP.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?))).collect(),
         ..Submitter::default()
     }
 }
@@ -50,11 +52,6 @@ fn proxies() -> BTreeMap<String, String> {
         .into_iter()
         .filter_map(|name| Some((name.to_owned(), with_fallback(name)?)))
         .collect()
-}
-
-/// A role's `env` may name the variable that holds the gateway's key, which must be neither stored nor passed in.
-pub fn keep_out(submitter: &mut Submitter, key: Option<&Secret>) {
-    submitter.env.retain(|name, value| environment::passes(name, &[]) || key.is_none_or(|key| !value.contains(&key.0)));
 }
 
 /// This shell, as a task under no role would have it.

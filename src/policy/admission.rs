@@ -1,32 +1,180 @@
-//! Whether a queued task may start, and otherwise what it waits for.
+//! The scheduler's core: which queued tasks start now, and what each of the others waits for.
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::claims;
+use crate::domain::queue::{Entry, Hindrance, Ticket};
+use crate::domain::task::{TaskKey, TaskState};
+
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(10 * 60);
+
+/// How the reason begins of a task that failed only because another did.
+pub const CAME_AFTER: &str = "it comes after";
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Admission {
+    #[default]
     Open,
     Paused,
     Stopped,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct Capacity {
-    pub admission: Admission,
+/// `[queue]` in config.
+#[derive(Debug, Clone)]
+pub struct Rules {
     pub slots: usize,
-    pub running: usize,
+    pub roles: BTreeMap<String, usize>,
+    pub agents: BTreeMap<String, usize>,
+    pub providers: BTreeMap<String, usize>,
+    pub free_memory: u64,
+    pub free_disk: u64,
+    pub daily_cost: Option<f64>,
+    pub backoff: Duration,
+    pub lease: Duration,
 }
 
-impl Capacity {
-    /// How many tasks may start now, from the head of the queue.
-    pub fn free(&self) -> usize {
-        if self.admission == Admission::Open { self.slots.saturating_sub(self.running) } else { 0 }
+/// The world at one moment.
+#[derive(Debug, Clone, Default)]
+pub struct Scene {
+    pub now: Timestamp,
+    pub admission: Admission,
+    pub rules: Rules,
+    /// By priority, then by age.
+    pub queued: Vec<Entry>,
+    pub running: Vec<Entry>,
+    /// They take no slot, but may run their checks again, so their named claims are held.
+    pub applying: Vec<Entry>,
+    pub predecessors: HashMap<TaskKey, (String, TaskState)>,
+    /// Each with a variable whose value the scheduler lacks.
+    pub keyless: Vec<(TaskKey, String)>,
+    pub free_memory: Option<u64>,
+    pub free_disk: Option<u64>,
+    /// In the last 24 hours.
+    pub spent: f64,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Step {
+    Start,
+    /// A template queues a task.
+    TakeTurn,
+    Fail(String),
+    Wait(Hindrance),
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            slots: 4,
+            roles: BTreeMap::new(),
+            agents: BTreeMap::new(),
+            providers: BTreeMap::new(),
+            free_memory: 256 << 20,
+            free_disk: 256 << 20,
+            daily_cost: None,
+            backoff: Duration::from_secs(2),
+            lease: Duration::from_secs(30),
+        }
+    }
+}
+
+impl Scene {
+    /// A step for each queued task, in the queue's order.
+    pub fn plan(&self) -> Vec<(&Entry, Step)> {
+        let (mut active, mut ahead): (Vec<&Entry>, Vec<&Entry>) = (self.running.iter().collect(), Vec::new());
+        let mut plan = Vec::new();
+        for entry in &self.queued {
+            // One that could not start anyway keeps nobody from its claims: it might be waiting for them.
+            let step = self.unready(entry).unwrap_or_else(|| {
+                let hindrance = self.contention(entry, &active, &ahead);
+                if hindrance.is_some() { &mut ahead } else { &mut active }.push(entry);
+                hindrance.map_or(Step::Start, Step::Wait)
+            });
+            plan.push((entry, step));
+        }
+        plan
     }
 
-    /// What the task at `position` in the queue waits for.
-    pub fn waiting_for(&self, position: usize) -> String {
-        match self.admission {
-            Admission::Stopped => "admission, stopped by the kill switch until `checkrein resume --all`".into(),
-            Admission::Paused => "admission, paused until `checkrein resume --all`".into(),
-            Admission::Open if position < self.free() => "the scheduler".into(),
-            Admission::Open => format!("a free slot ({} of {} in use)", self.running, self.slots),
+    /// The step, unless the task is ready to compete for slots and claims.
+    fn unready(&self, entry: &Entry) -> Option<Step> {
+        let ticket = &entry.ticket;
+        let mut before = ticket.after.iter().filter_map(|key| self.predecessors.get(key));
+        if let Some((id, state)) =
+            before.clone().find(|(_, state)| matches!(state, TaskState::Failed | TaskState::Cancelled))
+        {
+            let how = if *state == TaskState::Failed { "has failed" } else { "was cancelled" };
+            return Some(Step::Fail(format!("{CAME_AFTER} {id}, which {how}; retry that, and then this")));
         }
+        let closed = match self.admission {
+            Admission::Open => None,
+            Admission::Paused => Some(Hindrance::Paused),
+            Admission::Stopped => Some(Hindrance::Stopped),
+        };
+        let keyless =
+            self.keyless.iter().find(|(key, _)| *key == entry.key).map(|(_, name)| Hindrance::Variable(name.clone()));
+        if let Some(every) = ticket.every {
+            let turn = self.time_left(entry, every).map(|(until, left)| Hindrance::Turn { until, left });
+            let last = self.queued.iter().chain(&self.running).find(|other| other.ticket.template == Some(entry.key));
+            let hindrance = keyless.or(turn).or(closed).or(last.map(|last| Hindrance::LastTurn(last.id.clone())));
+            return Some(hindrance.map_or(Step::TakeTurn, Step::Wait));
+        }
+        let unfinished = before.find(|(_, state)| !matches!(state, TaskState::Review | TaskState::Done));
+        let unfinished = unfinished.map(|(id, state)| Hindrance::Predecessor { id: id.clone(), state: *state });
+        let pause = self.rules.backoff.saturating_mul(4u32.saturating_pow(entry.tries.saturating_sub(1)));
+        let pause = self.time_left(entry, pause.min(LONGEST_BACK_OFF.max(self.rules.backoff)));
+        let cost = self.rules.daily_cost.filter(|most| ticket.provider.is_some() && self.spent >= *most);
+        let cost = cost.map(|most| Hindrance::Cost { spent: self.spent, most });
+        closed
+            .or(keyless)
+            .or(unfinished)
+            .or(pause.map(|(until, left)| Hindrance::BackOff { until, left }))
+            .or(cost)
+            .map(Step::Wait)
+    }
+
+    /// Of a pause after the entry's last try. One that began in the future, by a clock since put back, is over.
+    fn time_left(&self, entry: &Entry, pause: Duration) -> Option<(Timestamp, Duration)> {
+        let passed = Duration::try_from(self.now.duration_since(entry.since)).ok().filter(|_| entry.tries > 0)?;
+        Some((entry.since.checked_add(pause).ok()?, pause.checked_sub(passed).filter(|left| !left.is_zero())?))
+    }
+
+    /// `ahead` are further up the queue and wait. Going round them would let narrow claims starve a wide one.
+    fn contention(&self, entry: &Entry, active: &[&Entry], ahead: &[&Entry]) -> Option<Hindrance> {
+        let (ticket, rules) = (&entry.ticket, &self.rules);
+        let conflict = |other: &Entry, only_named| {
+            Some((claims::conflict(ticket, &other.ticket, only_named)?.to_owned(), other.id.clone()))
+        };
+        let mut holders =
+            active.iter().map(|other| (*other, false)).chain(self.applying.iter().map(|other| (other, true)));
+        let held = holders.find_map(|(other, only_named)| conflict(other, only_named));
+
+        let full = |of: String, used: usize, most: usize| (used >= most).then_some(Hindrance::Slot { of, used, most });
+        let share = |noun: &str, limits: &BTreeMap<String, usize>, name_of: fn(&Ticket) -> Option<&String>| {
+            let (name, most) = limits.get_key_value(name_of(ticket)?)?;
+            full(
+                format!(" for the {noun} {name}"),
+                active.iter().filter(|it| name_of(&it.ticket) == Some(name)).count(),
+                *most,
+            )
+        };
+        let short = |free: Option<u64>, least: u64| free.filter(|free| *free < least).map(|free| (free, least));
+        (held.map(|(claim, holder)| Hindrance::Claim { claim, holder }))
+            .or_else(|| full(String::new(), active.len(), rules.slots))
+            .or_else(|| share("role", &rules.roles, |it| Some(&it.role)))
+            .or_else(|| share("agent", &rules.agents, |it| it.agent.as_ref()))
+            .or_else(|| share("provider", &rules.providers, |it| it.provider.as_ref()))
+            .or_else(|| {
+                short(self.free_memory, rules.free_memory).map(|(free, least)| Hindrance::Memory { free, least })
+            })
+            .or_else(|| short(self.free_disk, rules.free_disk).map(|(free, least)| Hindrance::Disk { free, least }))
+            .or_else(|| {
+                ahead
+                    .iter()
+                    .find_map(|other| conflict(other, false))
+                    .map(|(claim, task)| Hindrance::Behind { claim, task })
+            })
     }
 }

@@ -2,11 +2,14 @@
 
 pub mod address;
 pub mod admission;
+pub mod arguments;
+pub mod claims;
 pub mod command_rule;
 pub mod commands;
 pub mod deliver;
 pub mod environment;
 pub mod files;
+pub mod guards;
 pub mod host_rule;
 mod hosts;
 pub mod invocation;
@@ -14,6 +17,8 @@ mod patterns;
 pub mod permissions;
 #[cfg(test)]
 mod properties;
+#[cfg(test)]
+mod queue_properties;
 pub mod scratch;
 pub mod secrets;
 pub mod spending;

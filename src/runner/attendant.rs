@@ -4,21 +4,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::actions::{self, Desk};
 use super::examine::look_for;
 use super::job::Job;
 use crate::domain::attention::{AgentState, Signs, Wait};
 use crate::domain::change::Change;
 use crate::domain::event::Event;
-use crate::domain::run::Ending;
+use crate::domain::run::{Ending, Findings};
 use crate::domain::task::Reporting;
 use crate::domain::{text, verdict};
 use crate::egress::gateway::ledger::Ledger;
 use crate::error::Result;
 use crate::ipc::agent::{Checks, Reply, Request, Stop};
+use crate::ops;
 use crate::terminal::live::Screen;
 use crate::workspace::base::Base;
 use crate::workspace::collect::{Collector, Moment};
 use crate::workspace::{carry, overlay};
+
+use tokio::sync::oneshot;
 
 /// An agent passes through rest between one step and the next, which must not ring the developer.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -33,6 +37,8 @@ pub struct Attendant<'a> {
     pub ledger: Option<Arc<Ledger>>,
     pub brief: String,
     pub env: BTreeMap<String, String>,
+    pub desk: Desk,
+    pub silent_after: Duration,
     pub memory: Memory,
 }
 
@@ -40,6 +46,7 @@ pub struct Attendant<'a> {
 pub struct Memory {
     shown: (Option<AgentState>, Option<Wait>),
     resting_since: Option<Instant>,
+    is_silent: bool,
     halted_at: Option<Instant>,
     was_sent_back: bool,
     /// The change on which `agent check` last passed.
@@ -48,7 +55,7 @@ pub struct Memory {
 
 #[derive(Default)]
 pub struct Look {
-    /// For the developer or the provider, which costs no budget.
+    /// For the developer, the provider or an action, which costs no budget.
     pub is_waiting: bool,
     /// Of life, model calls included.
     pub last_sign: Option<Instant>,
@@ -62,6 +69,7 @@ impl Attendant<'_> {
     pub fn look(&mut self, last_sign: Instant, is_held: bool) -> Result<Look> {
         let (traffic, memory) =
             (self.ledger.as_ref().map(|ledger| ledger.traffic()).unwrap_or_default(), &mut self.memory);
+        let (is_acting, is_held) = (self.desk.is_busy(), is_held || self.desk.is_busy());
         let (is_interactive, is_calling_model) = (self.job.task.contract.interactive, traffic.under_way > 0);
         if is_calling_model {
             self.screen.hush();
@@ -99,20 +107,51 @@ impl Attendant<'_> {
             memory.shown = (Some(state), wait);
             self.job.commit(event, |run| (run.agent_state, run.wait) = memory.shown.clone())?;
         }
+        let to_silence = self.silent_after.checked_sub(signs.quiet).filter(|left| !left.is_zero());
+        let is_silent = to_silence.is_none() && state != AgentState::Waiting;
+        if std::mem::replace(&mut memory.is_silent, is_silent) != is_silent {
+            self.job.update(|run| run.silent_since = is_silent.then(jiff::Timestamp::now))?;
+        }
+        // A command or a write that ends a silence wakes nobody.
+        let to_silence = to_silence.or(is_silent.then_some(SETTLING));
         let grace = traffic
             .halt
             .as_ref()
             .map(|_| LAST_WORDS.saturating_sub(memory.halted_at.get_or_insert_with(Instant::now).elapsed()));
         Ok(Look {
-            is_waiting: traffic.wait.is_some() || (is_interactive && state == AgentState::Waiting),
+            is_waiting: is_acting || traffic.wait.is_some() || (is_interactive && state == AgentState::Waiting),
             last_sign: Some(last_sign),
-            next: [signs.next_change().filter(|_| !is_held), settling, grace].into_iter().flatten().min(),
+            next: [signs.next_change().filter(|_| !is_held), settling, grace, to_silence].into_iter().flatten().min(),
             halt: traffic.halt.filter(|_| grace == Some(Duration::ZERO)),
         })
     }
 
-    pub fn answer(&mut self, request: Request) -> Result<Reply> {
+    pub fn serve(&mut self, request: Request, reply: oneshot::Sender<Reply>) -> Result<()> {
         match request {
+            Request::Act(wanted) => self.desk.start(wanted, reply),
+            request => drop(reply.send(self.answer(request)?)),
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, request: Request) -> Result<Reply> {
+        let Job { places, store, task, key, .. } = self.job;
+        match request {
+            Request::Powers => {
+                return Ok(Reply::Powers {
+                    actions: task.role.actions.iter().map(|(name, action)| action.in_words(name)).collect(),
+                    propose: task.role.propose.clone(),
+                });
+            }
+            Request::Propose { name, text } => {
+                let said = |(id, gate)| {
+                    format!("proposed {id}: it waits for the developer at gate {gate}, and you need not wait for that")
+                };
+                let proposed = self.job.write(|_| ops::propose::open(places, store, task, *key, &name, &text));
+                return Ok(proposed
+                    .map(said)
+                    .map_or_else(|error| Reply::Refused(error.one_line()), |said| Reply::Approved(Some(said))));
+            }
             Request::Brief => return Ok(Reply::Brief(self.brief.clone())),
             Request::Checks => {
                 return Ok(self
@@ -129,7 +168,7 @@ impl Attendant<'_> {
                 self.memory.was_sent_back = true;
                 self.job.journal.record(Event::SentBack { text });
             }
-            Request::SentBack(_) | Request::Ask(_) | Request::Wish { .. } => {}
+            Request::SentBack(_) | Request::Ask(_) | Request::Wish { .. } | Request::Act(_) => {}
         }
         Ok(Reply::Recorded)
     }
@@ -169,6 +208,9 @@ impl Attendant<'_> {
         let task = &self.job.task;
         let deliverables =
             task.contract.deliver.iter().map(|it| look_for(self.job, it, change)).collect::<Result<_>>()?;
+        let (mut findings, runs) = (Findings { deliverables, ..Findings::default() }, self.job.store.runs(task.key)?);
+        verdict::look_for_actions(&actions::due_now(task, &runs), &runs, &mut findings);
+        let deliverables = findings.deliverables;
         Ok(Checks {
             checks: task.contract.checks.clone(),
             deliverables,

@@ -1,11 +1,12 @@
-//! What a run starts with of the runs before it: their account, and for a retry the change and the conversation.
+//! What a run starts with of the runs before it: their account, and after a retry or a loss the change and the conversation.
 
 use super::job::Job;
 use crate::domain::account::{self, Tone};
 use crate::domain::brief::{Brief, Carried, Earlier, MOST_EARLIER};
-use crate::domain::change::{Change, Digest};
+use crate::domain::change::{Change, Digest, FileChange};
+use crate::domain::role::Decision;
 use crate::domain::run::{Run, Stage};
-use crate::domain::text;
+use crate::domain::{outcome, text};
 use crate::error::{Attempt, Result};
 use crate::terminal::plain::PlainText;
 use crate::workspace::base::Base;
@@ -21,8 +22,7 @@ pub struct Briefing {
 
 pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
     let (run, mut runs) = (job.run()?, job.store.runs(job.task.key)?);
-    let from =
-        runs.iter().find(|earlier| Some(earlier.key) == run.retry.as_ref().and_then(|retry| retry.from)).cloned();
+    let from = outcome::continued(&run, &runs).cloned();
     let mut carried = from
         .as_ref()
         .filter(|from| from.stage.is_some())
@@ -31,12 +31,13 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
     // An applied change is in the base already, or has been taken out of the project on purpose.
     if let Some((from, told)) = from.as_ref().filter(|from| from.stage != Some(Stage::Confirmed)).zip(carried.as_mut())
     {
-        let earlier = job.store.change(from.key)?;
-        change = Some(
-            carry::onto(base, &job.project.policy, &earlier, &job.blobs, told)
-                .cannot("carry the earlier change over")?,
-        );
-        told.conflicts.iter().for_each(|conflict| job.note(format!("it began with a conflict in {conflict}")));
+        // The run could not take back what its role denies.
+        let is_denied =
+            |file: &FileChange| job.project.policy.decide(&file.path, file.touch()).decision == Decision::Deny;
+        let (denied, files): (Vec<_>, Vec<_>) = job.store.change(from.key)?.files.into_iter().partition(is_denied);
+        told.dropped = denied.iter().map(|file| file.path.to_string()).collect();
+        change = Some(carry::onto(base, &Change { files }, &job.blobs, told).cannot("carry the earlier change over")?);
+        told.conflicts.iter().for_each(|(path, _)| job.note(format!("it began with a conflict in {path}")));
         if !told.dropped.is_empty() {
             job.note(format!("of the change of {}, it began without {}", told.from, text::some_of(&told.dropped)));
         }

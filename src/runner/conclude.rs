@@ -28,7 +28,13 @@ impl End {
 
 /// For a run whose runner died while the agent worked.
 pub fn recover(job: &Job) -> Result<()> {
-    let lost = || End::found(Ending::Lost, "its runner died, or the machine went down");
+    super::actions::recover(job)?;
+    let why = if job.live.expired().is_raised() {
+        "its runner hung, and its lease expired"
+    } else {
+        "its runner died, or the machine went down"
+    };
+    let lost = || End::found(Ending::Lost, why);
     conclude(job, job.killed().map_or_else(lost, |reason| End::found(Ending::Killed, reason)))
 }
 
@@ -62,7 +68,7 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
             (run.phase, run.ending, run.reason, run.exit) = (Phase::Checking, Some(ending), reason, exit);
             (run.size, run.unstorable, run.disturbed) = (size, unstorable, disturbed);
             (run.accepted, run.published, run.conversation) = (accepted, Vec::new(), conversation);
-            (run.agent_state, run.wait) = (None, None);
+            (run.agent_state, run.wait, run.silent_since) = (None, None, None);
             run.stage = (size.files > 0).then_some(Stage::Candidate);
         })
     })?;

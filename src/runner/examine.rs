@@ -131,5 +131,5 @@ pub fn look_for(job: &Job, deliverable: &Deliverable, change: &Change) -> Result
             }
         }
     }
-    Ok(DeliverableResult { path: deliverable.path.clone(), problem })
+    Ok(DeliverableResult { path: deliverable.path.clone(), is_action: false, problem })
 }

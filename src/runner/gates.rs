@@ -203,10 +203,11 @@ impl<'a> Gates<'a> {
 
     /// Does what the answer to a request needs done before the agent hears it.
     fn carry_out(&self, request: &Request, mut answer: Answer) -> Answer {
-        let Some(wish) = Wish::parse(&request.covers).filter(|_| request.kind == GateKind::Request) else {
+        let wish = Wish::parse(&request.covers).filter(|_| request.kind == GateKind::Request);
+        if wish.is_none() && request.kind != GateKind::Action {
             return answer;
-        };
-        if let (Wish::Port(port), true) = (wish, answer.approved)
+        }
+        if let (Some(Wish::Port(port)), true) = (wish, answer.approved)
             && let Err(error) = self.network.grant_port(port)
         {
             answer = Answer::unanswered(

@@ -1,6 +1,6 @@
 //! What every phase of a runner works with.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
@@ -10,13 +10,16 @@ use super::filter::Held;
 use super::journal::Journal;
 use crate::config::places::Places;
 use crate::config::settings::Settings;
+use crate::domain::attention::Wait;
 use crate::domain::event::Event;
 use crate::domain::gate::{Answer, Request};
+use crate::domain::queue::Hindrance;
 use crate::domain::run::{Phase, Run, RunKey};
 use crate::domain::task::Task;
-use crate::error::{Attempt, Result};
+use crate::error::{Attempt, Error, Result};
 use crate::ipc::agent;
 use crate::ipc::flag::Switches;
+use crate::ipc::keys::{self, Secrets};
 use crate::ipc::live::LiveRun;
 use crate::ipc::process::ProcessId;
 use crate::ipc::wake::{self, Watcher};
@@ -46,6 +49,7 @@ pub struct Job {
     pub post: Sender<Signal>,
     inbox: Receiver<Signal>,
     is_apply: bool,
+    secrets: OnceCell<Secrets>,
 }
 
 /// What the runner's other threads tell its main one, which alone makes decisions that need the store.
@@ -77,6 +81,7 @@ impl Job {
             id: task.run_id(run.number),
             switches: Switches::allocate(&places)?,
             way: Cell::default(),
+            secrets: OnceCell::new(),
             is_apply: run.phase == Phase::Applying,
             places,
             store,
@@ -120,6 +125,30 @@ impl Job {
         })
     }
 
+    /// The values of the task's variables. A scheduler that has been restarted since it admitted the run has none, until some
+    /// command brings them, and this waits for that.
+    pub fn secrets(&self) -> Result<&Secrets> {
+        let names = &self.task.ticket.variables;
+        loop {
+            if let Some(secrets) = self.secrets.get() {
+                return Ok(secrets);
+            }
+            let fetched =
+                if names.is_empty() { Some(Secrets::new()) } else { keys::fetch(&self.places, self.task.key) };
+            let wait = fetched
+                .is_none()
+                .then(|| Wait { what: Hindrance::Variable(names.join(" and ")).to_string(), needs_developer: true });
+            if !names.is_empty() && self.run()?.wait != wait {
+                self.update(|run| run.wait = wait)?;
+            }
+            match (fetched, self.killed()) {
+                (Some(secrets), _) => _ = self.secrets.set(secrets),
+                (None, Some(reason)) => return Err(Error::refused(reason)),
+                (None, None) => drop(self.next_signal(None)),
+            }
+        }
+    }
+
     pub fn doing(&self, activity: impl Into<String>) -> Result<()> {
         self.update(|run| run.activity = Some(activity.into()))
     }
@@ -161,6 +190,10 @@ impl Job {
             self.note(format!("{} could not be cleared away: {error}", workspace.display()));
         }
         self.write(|store| store.withdraw_gates(self.key))?;
+        // For the next attempt, should the scheduler have been restarted meanwhile.
+        if let Some(secrets) = self.secrets.get().filter(|secrets| !secrets.is_empty()) {
+            let _ = keys::offer(&self.places, vec![(self.task.key, secrets.clone())]);
+        }
         self.commit(events, |run| {
             update(run);
             run.finish(Timestamp::now());

@@ -58,14 +58,13 @@ fn write(store: &Store, places: &Places, run: RunKey, entries: &Receiver<Entry>)
                 _ => break None,
             }
         };
-        let written = if batch.is_empty() { Ok(()) } else { store.record_all(run, &batch) };
-        if written.is_ok()
-            && batch
-                .drain(..)
-                .any(|(_, event)| matches!(event, Event::Denial { .. } | Event::Note { .. } | Event::ModelCall { .. }))
-        {
-            wake::announce(places);
-        }
+        let written = if batch.is_empty() { Ok(false) } else { store.record_all(run, &batch) };
+        let written = written.map(|is_news| {
+            batch.clear();
+            if is_news {
+                wake::announce(places);
+            }
+        });
         if let Some(waiter) = waiter {
             let _ = waiter.send(written);
         }

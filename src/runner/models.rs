@@ -7,7 +7,7 @@ use super::job::{Job, Signal};
 use super::journal::Journal;
 use crate::config::providers;
 use crate::domain::agent::{KeySource, Supply};
-use crate::domain::attention::Wait;
+
 use crate::domain::event::Event;
 use crate::domain::model::{Secret, Usage};
 use crate::domain::{text, turn};
@@ -18,8 +18,7 @@ use crate::egress::gateway::key::{Credential, Key};
 use crate::egress::gateway::ledger::{Ledger, Observer};
 use crate::egress::gateway::login::HostLogin;
 use crate::error::{Error, Result};
-use crate::ipc::keys;
-use crate::ops;
+
 use crate::terminal::live::Screen;
 
 const RESULT_LINES: usize = 4;
@@ -47,7 +46,13 @@ impl Access {
         let gone = || unusable(format!("config.toml no longer gives this key for {}; mend it", supply.provider));
         let key = match &supply.key {
             KeySource::None => Key::None,
-            KeySource::Variable(name) => Key::Variable { name: name.clone(), secret: from_scheduler(job, name)? },
+            KeySource::Variable(name) => {
+                let secret = Secret::parse(job.secrets()?.get(name).map_or("", |secret| &secret.0));
+                Key::Variable {
+                    name: name.clone(),
+                    secret: secret.map_err(|why| unusable(format!("{name} {why}; export it again")))?,
+                }
+            }
             KeySource::File(path) => Key::File(path.clone()),
             KeySource::Login => {
                 Key::Login(Box::new(HostLogin::of(engine, &job.task.submitter, &job.places).ok_or_else(gone)?))
@@ -65,11 +70,6 @@ impl Access {
         Ok(Some(Self { credential: key.read().map_err(unusable)?, supply, key }))
     }
 
-    /// The key, if it is one that the scheduler holds.
-    pub fn held(&self) -> Option<Secret> {
-        if let Key::Variable { secret, .. } = &self.key { Some(secret.clone()) } else { None }
-    }
-
     pub fn gateway(self, job: &Job, screen: &Arc<Screen>, holds: Holds) -> Arc<Gateway> {
         let (task, settings) = (&job.task, job.settings());
         let is_narrated = !task.contract.interactive && task.engine.definition().is_some_and(|agent| agent.narrate);
@@ -81,22 +81,6 @@ impl Access {
         let prices = if self.supply.is_usual() { settings.prices.with_built_in() } else { settings.prices };
         let dialer = Dialer::new(settings.resolve, &task.submitter.proxies);
         Gateway::new(task, self.supply, self.key, dialer, holds, Ledger::new(task.budget(), prices, Box::new(recorder)))
-    }
-}
-
-/// A scheduler that has been restarted since it admitted the run has no keys, until some command brings them.
-fn from_scheduler(job: &Job, variable: &str) -> Result<Secret> {
-    loop {
-        let secret = keys::fetch(&job.places, job.task.key);
-        let wait = secret.is_none().then(|| Wait { what: ops::keys::awaited(variable), needs_developer: true });
-        if job.run()?.wait != wait {
-            job.update(|run| run.wait = wait)?;
-        }
-        match (secret, job.killed()) {
-            (_, Some(reason)) => return Err(Error::refused(reason)),
-            (Some(secret), _) => return Ok(secret),
-            (None, _) => drop(job.next_signal(None)),
-        }
     }
 }
 

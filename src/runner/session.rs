@@ -222,7 +222,7 @@ impl<'a> Session<'a> {
                 Some(Signal::Asked(request, reply)) if self.screen.is_some() => self.gates.ask(*request, reply)?,
                 Some(Signal::Agent(request, reply)) => {
                     if let Some(attendant) = &mut self.attendant {
-                        let _ = reply.send(attendant.answer(request)?);
+                        attendant.serve(request, reply)?;
                     }
                 }
                 _ => {}

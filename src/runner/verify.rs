@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::actions;
 use super::examine::{Examined, examine};
 use super::grants::Grants;
 use super::job::Job;
 use super::pending::Pending;
 use crate::domain::change::Change;
 use crate::domain::event::Event;
-use crate::domain::gate::{Answer, GateKind, Request};
+use crate::domain::gate::{Answer, GateKind, Request, Standing};
 use crate::domain::path::RelPath;
 use crate::domain::role::Decision;
-use crate::domain::run::{Denial, Ending, Stage, Verdict};
+use crate::domain::run::{Denial, Ending, Run, Stage, Verdict};
 use crate::domain::{text, verdict};
 use crate::error::{Error, Result};
 use crate::workspace::base::Base;
@@ -24,6 +25,7 @@ pub fn verify(job: &Job) -> Result<()> {
         true => reach_verdict(job).err(),
         false => None,
     };
+    actions::discard_the_rest(job, "its run was not verified")?;
     let Some(error) = cut_short else { return job.finish([], |_| {}) };
     let (ending, reason) = match job.killed() {
         Some(reason) => (Ending::Killed, format!("{reason} before the verdict")),
@@ -38,23 +40,25 @@ fn reach_verdict(job: &Job) -> Result<()> {
     job.write(|store| store.withdraw_gates(job.key))?;
     let mut objections = outside_role(job, &change)?;
     // The checks mean nothing for a change that may have tampered with them.
-    let findings = if objections.is_empty() {
+    let (mut findings, mut whole_base) = (Default::default(), None);
+    if objections.is_empty() {
         let base = Base::held_by(&job.project, job.key).filter(Base::is_whole);
         let base = base.ok_or_else(|| Error::host("its base did not survive a restart of the machine"))?;
-        examine(job, &Arc::new(base), Examined { laid: &change, delivered: &change })?
-    } else {
-        Default::default()
-    };
+        findings = examine(job, whole_base.insert(Arc::new(base)), Examined { laid: &change, delivered: &change })?;
+    }
 
     let mut run = job.run()?;
     objections.extend(verdict::contradiction(&run, &change, job.task.role.may_write()));
-    let marked = run.retry.iter().flat_map(|_| carry::unsettled(&change, &job.blobs)).collect::<Vec<_>>();
+    let marked = if run.number > 1 { carry::unsettled(&change, &job.blobs) } else { Vec::new() };
     objections
         .extend((!marked.is_empty()).then(|| format!("it left a conflict's markers in {}", text::some_of(&marked))));
     if !run.unstorable.is_empty() {
         objections.push(format!("a change cannot hold {}", text::some_of(&run.unstorable)));
     }
     (run.objections, run.findings) = (objections, findings);
+    if !job.task.role.actions.is_empty() {
+        take_in_actions(job, &mut run, whole_base.as_deref(), &change)?;
+    }
     let (verdict, cause) = verdict::judge(&job.task.contract, &run, &change);
     let promoted = (verdict == Verdict::Verified && run.stage.is_some()).then_some(Stage::Verified);
     let events = [Event::Verdict { verdict, reason: cause.clone() }]
@@ -65,6 +69,28 @@ fn reach_verdict(job: &Job) -> Result<()> {
         stored.reason = cause.or(stored.reason.take());
         stored.stage = promoted.or(stored.stage);
     })
+}
+
+/// Performs the actions that were put off, if the rest of the work is verified, and looks for those that must be delivered.
+fn take_in_actions(job: &Job, run: &mut Run, base: Option<&Base>, change: &Change) -> Result<()> {
+    let (task, runs) = (&job.task, job.store.runs(job.task.key)?);
+    verdict::look_for_actions(&actions::due_now(task, &runs), &runs, &mut run.findings);
+    let why_not = match (verdict::judge(&task.contract, run, change).0, base) {
+        (Verdict::Verified, Some(base)) => {
+            let standing = |request: &Request| {
+                Result::Ok(Grants::load(job)?.permissions.standing(request.kind, &request.covers).map(Standing::answer))
+            };
+            actions::perform_put_off(job, base, change, |request| {
+                standing(request)?.map_or_else(|| ask(job, request), Ok)
+            })?;
+            job.killed().map_or(Ok("an action before it did not take effect"), |reason| Err(Error::refused(reason)))?
+        }
+        (Verdict::Unchecked, _) => "it waits for verified work, and the task has no check or file to deliver",
+        _ => "its run was not verified",
+    };
+    actions::discard_the_rest(job, why_not)?;
+    verdict::look_for_actions(&task.contract.actions, &job.store.runs(task.key)?, &mut run.findings);
+    Ok(())
 }
 
 /// Judges each path of the change by the role, asking where the role says so. Gives what it objects to.

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use super::actions::Desk;
 use super::attendant::Attendant;
 use super::briefing;
 use super::conclude::{End, conclude};
+use super::foundation;
 use super::job::{Job, Signal};
 use super::launch::{self, Launches};
 use super::models::Access;
@@ -17,10 +19,8 @@ use crate::domain::task::Launch;
 use crate::domain::{outcome, text};
 use crate::egress::gateway::ledger::Traffic;
 use crate::error::{Attempt, Result};
-use crate::ipc::keys;
 use crate::sandbox::{Ended, Streams};
 use crate::terminal::live::Terminal;
-use crate::workspace::base::Base;
 
 pub fn work(job: &Job) -> Result<()> {
     let started =
@@ -41,10 +41,9 @@ fn attend(job: &Job) -> Result<End> {
         return Ok(End::found(Ending::Killed, reason));
     }
     let access = Access::obtain(job)?;
-    let (held, credential) =
-        (access.as_ref().and_then(Access::held), access.as_ref().and_then(|it| it.credential.clone()));
-    let (base, notes) = Base::pin(&job.project, job.key)?;
-    notes.into_iter().for_each(|note| job.note(note));
+    let credential = access.as_ref().and_then(|it| it.credential.clone());
+    let base = foundation::pin(job)?;
+    let desk = Desk::open(job)?;
     let missing = job.task.role.files.host.iter().filter(|rule| !job.task.submitter.expand(&rule.text).exists());
     missing.for_each(|rule| job.note(format!("files.host names {}, which is not there", rule.text)));
     let (base, scratch, socket) =
@@ -65,17 +64,26 @@ fn attend(job: &Job) -> Result<End> {
     let gateway = access.map(|access| access.gateway(job, &screen, session.holds()));
     let (ledger, brief) = (gateway.as_ref().map(|gateway| gateway.ledger.clone()), briefing.brief.whole());
     session.attend(
-        Attendant { job, base, screen, ledger: ledger.clone(), brief, env, memory: Default::default() },
+        Attendant {
+            job,
+            base,
+            screen,
+            ledger: ledger.clone(),
+            brief,
+            env,
+            desk: desk.clone(),
+            silent_after: job.settings().guards.silent,
+            memory: Default::default(),
+        },
         gateway,
     )?;
     let traffic = || ledger.as_ref().map(|ledger| ledger.traffic()).unwrap_or_default();
     let mut end = run_commands(job, &mut session, launches, traffic)
         .unwrap_or_else(|error| End::found(Ending::Lost, error.one_line()));
-    // For the next attempt, should the scheduler have been restarted meanwhile.
-    let _ = held.map(|secret| keys::offer(&job.places, vec![(job.task.key, secret)]));
 
     end.accepted = session.grants.lock().accepted.iter().cloned().collect();
     let overlay = session.end();
+    desk.close(job);
     // The terminal closes only when nobody holds it, and an agent could have parked it in a message on its socket.
     drop(servers);
     if !terminal.close() {

@@ -7,16 +7,16 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::config::places::Places;
-use crate::domain::model::Secret;
+
 use crate::domain::task::TaskKey;
 use crate::error::{Attempt, Result};
-use crate::ipc::keys::{self, Request};
+use crate::ipc::keys::{self, Request, Secrets};
 use crate::ipc::live::LiveRun;
 use crate::ipc::{message, socket, wake};
 use crate::store::Store;
 
 #[derive(Clone, Default)]
-pub struct Keyring(Arc<Mutex<HashMap<TaskKey, Secret>>>);
+pub struct Keyring(Arc<Mutex<HashMap<TaskKey, Secrets>>>);
 
 /// Dropping it removes the socket, so that no key is handed to a scheduler that is leaving.
 pub struct Door(PathBuf);
@@ -33,12 +33,22 @@ impl Keyring {
     }
 
     /// Forgets the keys of tasks that are over, and gives the tasks that lack theirs.
-    pub fn lacking(&self, store: &Store) -> Result<Vec<TaskKey>> {
+    pub fn lacking(&self, store: &Store) -> Result<Vec<(TaskKey, String)>> {
         // Locked first: a key that came in after the store was read would be taken for a leftover.
         let mut held = self.lock();
-        let tasks: Vec<TaskKey> = store.key_variables()?.into_iter().map(|(task, _)| task).collect();
-        held.retain(|task, _| tasks.contains(task));
-        Ok(tasks.into_iter().filter(|task| !held.contains_key(task)).collect())
+        let wanted = store.key_variables()?;
+        held.retain(|task, _| wanted.iter().any(|(key, _)| key == task));
+        Ok(wanted
+            .into_iter()
+            .filter(|(task, _)| !held.contains_key(task))
+            .map(|(task, names)| (task, names.join(" and ")))
+            .collect())
+    }
+
+    pub fn share(&self, from: TaskKey, to: TaskKey) {
+        let mut held = self.lock();
+        let secrets = held.get(&from).cloned();
+        held.extend(secrets.map(|secrets| (to, secrets)));
     }
 
     fn answer(&self, stream: &UnixStream, places: &Places) -> io::Result<()> {
@@ -57,7 +67,7 @@ impl Keyring {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<TaskKey, Secret>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<TaskKey, Secrets>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

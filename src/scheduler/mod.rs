@@ -1,67 +1,85 @@
-//! Admits queued tasks, and sees that every unfinished run has a runner. It starts on demand and leaves when idle.
+//! Admits queued tasks, sees that every unfinished run has a runner that is not hung, and tells of alarms.
+//! It starts on demand and leaves when idle.
 
+mod admit;
+mod herald;
 mod keys;
+mod leases;
 mod runners;
 
 use std::sync::mpsc::channel;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
 
 use crate::config::places::Places;
 use crate::config::settings::Settings;
-use crate::domain::task::TaskState;
 use crate::error::{Attempt, Result};
 use crate::ipc::flag::Switches;
 use crate::ipc::lock::Lock;
-use crate::ipc::spawn::scheduler_lock;
-use crate::ipc::wake::{self, Watcher};
+use crate::ipc::spawn::{scheduler_lease, scheduler_lock};
+use crate::ipc::wake::Watcher;
 use crate::ops::{self, Context};
+use herald::Herald;
 use keys::Keyring;
 use runners::Runners;
 
+/// Nobody announces that memory or disk space has come free, that config has changed, or that the machine has slept.
+const SECOND_LOOK: Duration = Duration::from_secs(5);
+
 pub fn main(places: Places) -> Result<()> {
     let mut turn = Lock::from_stdin().cannot("take over the scheduler's lock")?;
-    let _ = std::fs::write(scheduler_lock(&places), std::process::id().to_string());
+    // One that leaves of its own accord wipes its number.
+    let (lock, own) = (scheduler_lock(&places), std::process::id().to_string());
+    let follows_a_death = std::fs::metadata(&lock).is_ok_and(|about| about.len() > 0);
+    let _ = std::fs::write(&lock, &own);
+    let mut settings = Settings::load(&places).unwrap_or_default();
+    scheduler_lease(&places).keep(settings.queue.lease).cannot("renew the scheduler's lease")?;
+    leases::enforce(&places).cannot("watch the leases")?;
     let watcher = Watcher::new(&places)?;
     let switches = Switches::allocate(&places)?;
-    let context = Context::open(places)?;
+    let (context, keyring) = (Context::open(places)?, Keyring::default());
+    let mut door = keyring.listen(&context.places)?;
+    let herald = Herald::start(&context.places, keyring.clone(), follows_a_death)?;
     let (gone, ended) = channel();
     let mut runners = Runners::new(&context, gone, watcher.path().into());
     runners.sweep()?;
-    let (mut settings, keyring) = (Settings::default(), Keyring::default());
-    let mut door = keyring.listen(&context.places)?;
+    let mut complaint = None;
     while !switches.shut_down.is_raised() {
-        ended.try_iter().try_for_each(|run| runners.ended(run))?;
         // Commands report a broken file. Here the last good one holds.
         settings = Settings::load(&context.places).unwrap_or(settings);
-        admit(&context, &settings, &keyring)?;
-        runners.start_missing()?;
-        if !runners.is_empty() || !context.store.key_variables()?.is_empty() {
-            watcher.wait(None);
+        let mut pass = || {
+            ended.try_iter().try_for_each(|run| runners.ended(run))?;
+            let next = admit::admit(&context, &settings, &keyring)?;
+            runners.start_missing(settings.queue.lease)?;
+            Result::Ok((next, !runners.is_empty() || ops::scheduler::has_work(&context)?))
+        };
+        // A full disk passes, and then somebody must be here to go on.
+        let (next, has_work) = pass().unwrap_or_else(|error| {
+            if complaint.replace(error.one_line()) != complaint {
+                ops::log(error.one_line());
+            }
+            (Some(Timestamp::MAX), context.places.database().exists())
+        });
+        if has_work {
+            watcher.wait(next.map(soon));
             continue;
         }
+        herald.pass();
         // A command that found the lock held counts on this process, so look once more after letting go of it.
+        let _ = std::fs::write(&lock, "");
         drop((door, turn));
-        let lock = ops::scheduler::has_work(&context)?.then(|| Lock::take(&scheduler_lock(&context.places)));
-        match lock.transpose().cannot("take the scheduler's lock")?.flatten() {
-            Some(lock) => (turn, door) = (lock, keyring.listen(&context.places)?),
-            None => break,
-        }
+        let again = ops::scheduler::has_work(&context)?.then(|| Lock::take(&lock));
+        let Some(again) = again.transpose().cannot("take the scheduler's lock")?.flatten() else { return Ok(()) };
+        let _ = std::fs::write(&lock, &own);
+        (turn, door) = (again, keyring.listen(&context.places)?);
     }
+    let _ = std::fs::write(&lock, "");
+    drop((door, turn));
     Ok(())
 }
 
-fn admit(context: &Context, settings: &Settings, keyring: &Keyring) -> Result<()> {
-    let store = &context.store;
-    let admissible = || {
-        let mut queue = store.task_keys(TaskState::Queued)?;
-        let lacking = keyring.lacking(store)?;
-        queue.retain(|task| !lacking.contains(task));
-        queue.truncate(ops::status::capacity(context, settings)?.free());
-        Result::Ok(queue)
-    };
-    // Most wake-ups admit nothing, and need not take the write lock.
-    if !admissible()?.is_empty() {
-        store.atomically(|| admissible()?.into_iter().try_for_each(|task| store.admit(task)))?;
-        wake::announce(&context.places);
-    }
-    Ok(())
+/// When to wake for `moment`.
+fn soon(moment: Timestamp) -> Instant {
+    Instant::now() + Duration::try_from(moment.duration_since(Timestamp::now())).unwrap_or_default().min(SECOND_LOOK)
 }

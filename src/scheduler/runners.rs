@@ -8,13 +8,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::domain::attention::Wait;
 use crate::domain::event::Event;
+use crate::domain::queue::Hindrance;
 use crate::domain::run::{Ending, Phase, Run, RunKey};
 use crate::error::Result;
 use crate::ipc::live::LiveRun;
 use crate::ipc::lock::Lock;
+use crate::ipc::process::ProcessId;
 use crate::ipc::{spawn, wake};
 use crate::ops::Context;
+use crate::policy::claims;
 use crate::workspace::remove::remove_tree;
 
 /// A job whose runners keep dying is given up after this many.
@@ -62,22 +66,44 @@ impl<'a> Runners<'a> {
         Ok(())
     }
 
-    pub fn start_missing(&mut self) -> Result<()> {
-        for run in self.context.store.unfinished_runs()? {
-            if !self.watched.contains(&run.key) {
-                match self.attend(&run)? {
+    pub fn start_missing(&mut self, lease: Duration) -> Result<()> {
+        let unfinished = self.context.store.unfinished_runs()?;
+        for run in &unfinished {
+            if !self.watched.contains(&run.key) && !self.waits_for_a_claim(run, &unfinished)? {
+                match self.attend(run, lease)? {
                     Ok(()) => _ = self.watched.insert(run.key),
-                    Err(cause) => {
-                        self.give_up(&run, format!("checkrein cannot keep a runner going for it: {cause}"))?
-                    }
+                    Err(cause) => self.give_up(run, format!("checkrein cannot keep a runner going for it: {cause}"))?,
                 }
             }
         }
         Ok(())
     }
 
+    /// An apply may run the checks again, and they may use what the task's named claims stand for.
+    fn waits_for_a_claim(&self, run: &Run, unfinished: &[Run]) -> Result<bool> {
+        let Context { places, store } = self.context;
+        if run.phase != Phase::Applying || run.starts > 0 || run.forced {
+            return Ok(false);
+        }
+        let (own, mut wait) = (store.entry(run.task)?, None);
+        for other in
+            unfinished.iter().filter(|other| other.is_live() || other.starts > 0 || self.watched.contains(&other.key))
+        {
+            let other = store.entry(other.task)?;
+            let held = claims::conflict(&own.ticket, &other.ticket, true)
+                .map(|claim| Hindrance::Claim { claim: claim.into(), holder: other.id });
+            wait = wait.or(held.map(|held| Wait { what: held.to_string(), needs_developer: false }));
+        }
+        wait.take_if(|_| LiveRun::of(places, run.key).kill().is_raised());
+        if run.wait != wait {
+            store.update_run(run.key, |run| run.wait = wait.clone())?;
+            wake::announce(places);
+        }
+        Ok(wait.is_some())
+    }
+
     /// The inner error is why the run cannot have a runner.
-    fn attend(&self, run: &Run) -> Result<io::Result<()>> {
+    fn attend(&self, run: &Run, lease: Duration) -> Result<io::Result<()>> {
         let Context { places, store } = self.context;
         let live = LiveRun::of(places, run.key);
         let child = match live.create().and_then(|()| Lock::take(&live.lock())) {
@@ -87,7 +113,13 @@ impl<'a> Runners<'a> {
             }
             Ok(Some(lock)) => {
                 store.update_run(run.key, |run| run.starts += 1)?;
-                spawn::start_runner(places, run.key, lock).map(Some)
+                let started = spawn::start_runner(places, run.key, lock);
+                // Until the runner renews it, since it could hang before it does.
+                started
+                    .iter()
+                    .filter_map(|child| ProcessId::of(child.id()))
+                    .for_each(|runner| live.lease().grant(runner, lease));
+                started.map(Some)
             }
             Err(error) => Err(error),
         };

@@ -2,7 +2,7 @@ use rusqlite::params;
 
 use super::{Store, from_json, to_json};
 use crate::domain::event::Event;
-use crate::domain::gate::{Answer, Answerer, Gate, GateId};
+use crate::domain::gate::{Answer, Answerer, Gate, GateId, GateKind};
 use crate::domain::run::RunKey;
 use crate::error::Result;
 
@@ -47,6 +47,7 @@ impl Store {
         let answer = Answer::unanswered(Answerer::RunEnded, "the run ended before anyone answered".into());
         self.gates_where("run = ? AND open", [run])?
             .iter()
+            .filter(|gate| gate.request.kind != GateKind::Proposal)
             .try_for_each(|gate| self.answer_gate(gate.id, answer.clone()))
     }
 

@@ -1,12 +1,15 @@
 //! The truth: SQLite for records, content-addressed files for blobs. The only SQL is here.
 
+mod acts;
 pub mod blobs;
 mod events;
 mod gates;
+mod queue;
 mod runs;
 mod schema;
 mod tasks;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rusqlite::types::Type;
@@ -17,8 +20,15 @@ use serde::de::DeserializeOwned;
 use crate::config::places::Places;
 use crate::error::{Attempt, Error, Result};
 
-/// How long to wait for another process's write before giving up.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a command waits for another process's write: long enough for the usual lease of a hung runner to expire.
+const PATIENCE: Duration = Duration::from_secs(40);
+
+static IS_PATIENT: AtomicBool = AtomicBool::new(false);
+
+/// Has this process wait for as long as it takes. A run must not be lost because some other process was stopped.
+pub fn be_patient() {
+    IS_PATIENT.store(true, Ordering::Relaxed);
+}
 
 pub struct Store {
     connection: Connection,
@@ -28,7 +38,11 @@ impl Store {
     pub fn open(places: &Places) -> Result<Self> {
         let path = places.database();
         let connection = Connection::open(&path).cannot(format_args!("open the store {}", path.display()))?;
-        connection.busy_timeout(PATIENCE)?;
+        connection.busy_timeout(if IS_PATIENT.load(Ordering::Relaxed) {
+            Duration::from_millis(i32::MAX as u64)
+        } else {
+            PATIENCE
+        })?;
         let store = Self { connection };
         store.migrate(places).map_err(|mut error| {
             error.message = format!("{}: {}", path.display(), error.message);

@@ -10,14 +10,15 @@ use crate::error::{Error, Result};
 
 impl Store {
     /// Starts the next run of a queued task.
-    pub fn admit(&self, task: TaskKey) -> Result<()> {
+    pub fn admit(&self, task: TaskKey) -> Result<RunKey> {
         self.atomically(|| {
             let number = self.runs(task)?.last().map_or(1, |latest| latest.number + 1);
             let run =
                 Run { task, number, started_at: Timestamp::now(), retry: self.task(task)?.retry, ..Run::default() };
             self.execute("UPDATE tasks SET retry = 'null' WHERE key = ?", [task])?;
             self.execute("INSERT INTO runs (task, finished, record) VALUES (?, 0, ?)", params![task, to_json(&run)?])?;
-            self.set_task_state(task, TaskState::Running)
+            let key = self.connection.last_insert_rowid();
+            self.set_task_state(task, TaskState::Running).map(|()| key)
         })
     }
 
@@ -35,6 +36,11 @@ impl Store {
         self.runs_where("NOT finished", [])
     }
 
+    /// The latest to end come first.
+    pub fn last_finished_runs(&self, count: u32) -> Result<Vec<Run>> {
+        self.runs_where("ended IS NOT NULL ORDER BY ended DESC LIMIT ?", [count])
+    }
+
     /// Changes a run, and its task's state along with it.
     pub fn update_run(&self, key: RunKey, update: impl FnOnce(&mut Run)) -> Result<Run> {
         self.atomically(|| {
@@ -42,19 +48,50 @@ impl Store {
             let before = (run.is_live(), run.stage);
             update(&mut run);
             self.execute(
-                "UPDATE runs SET finished = ?, record = ? WHERE key = ?",
-                params![run.phase == Phase::Finished, to_json(&run)?, key],
+                "UPDATE runs SET finished = ?, ended = ?, record = ? WHERE key = ?",
+                params![run.phase == Phase::Finished, run.ended_at.map(|at| at.as_millisecond()), to_json(&run)?, key],
             )?;
             if before != (run.is_live(), run.stage) {
-                let task = self.task(run.task)?;
-                let state = outcome::task_state(&task.contract, &self.runs(task.key)?);
-                // A task that was cancelled between two attempts stays so.
-                if task.state != TaskState::Cancelled || state != TaskState::Queued {
-                    self.set_task_state(task.key, state)?;
-                }
+                self.settle_state(run.task)?;
+            }
+            if before.0 && !run.is_live() {
+                self.execute("DELETE FROM touches WHERE run = ?", [key])?;
             }
             Ok(run)
         })
+    }
+
+    /// Gives a task the state that follows from its runs.
+    pub(super) fn settle_state(&self, key: TaskKey) -> Result<()> {
+        let (task, runs) = (self.task(key)?, self.runs(key)?);
+        match outcome::task_state(&task.contract, &runs) {
+            // A task that was cancelled between two attempts stays so.
+            TaskState::Queued if task.state == TaskState::Cancelled => return Ok(()),
+            TaskState::Queued => {
+                _ = self.execute(
+                    "UPDATE tasks SET tries = ? WHERE key = ?",
+                    params![outcome::failures_in_a_row(&runs), key],
+                )?
+            }
+            state => return self.set_task_state(key, state),
+        }
+        self.set_task_state(key, TaskState::Queued)
+    }
+
+    /// Flags `run`, and each other live run of its project that has written `path` too. Says whether there was one.
+    pub(super) fn touch(&self, run: RunKey, path: String) -> Result<bool> {
+        self.execute("INSERT OR IGNORE INTO touches VALUES (?, ?)", params![run, path])?;
+        let sql = "SELECT runs.key, tasks.id || '.' || (record ->> 'number') FROM touches
+                   JOIN runs ON runs.key = touches.run JOIN tasks ON tasks.key = runs.task
+                   WHERE path = ? AND project = (SELECT project FROM tasks JOIN runs ON task = tasks.key WHERE runs.key = ?)";
+        let writers: Vec<(RunKey, String)> =
+            self.rows(sql, params![path, run], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        let (own, others): (Vec<_>, Vec<_>) = writers.iter().partition(|(key, _)| *key == run);
+        for ((_, own), (key, other)) in own.iter().cycle().zip(&others) {
+            self.update_run(run, |run| run.overlap(other, path.clone()))?;
+            self.update_run(*key, |run| run.overlap(own, path.clone()))?;
+        }
+        Ok(!others.is_empty())
     }
 
     pub fn save_change(&self, run: RunKey, change: &Change) -> Result<()> {
@@ -77,6 +114,10 @@ impl Store {
 
     fn runs_where(&self, condition: &str, parameters: impl rusqlite::Params) -> Result<Vec<Run>> {
         let sql = format!("SELECT key, record FROM runs WHERE {condition}");
-        self.rows(&sql, parameters, |row| Ok(Run { key: row.get(0)?, ..from_json(row, 1)? }))
+        let mut runs = self.rows(&sql, parameters, |row| Ok(Run { key: row.get(0)?, ..from_json(row, 1)? }))?;
+        for run in &mut runs {
+            run.acts = run.act_ids.iter().filter_map(|id| self.act(*id).transpose()).collect::<Result<_>>()?;
+        }
+        Ok(runs)
     }
 }

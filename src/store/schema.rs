@@ -20,6 +20,9 @@ const MIGRATIONS: [&str; 1] = ["
         submitter TEXT NOT NULL,
         engine    TEXT NOT NULL,
         retry     TEXT NOT NULL DEFAULT 'null',
+        ticket    TEXT NOT NULL,
+        since     TEXT NOT NULL,
+        tries     INTEGER NOT NULL DEFAULT 0,
         UNIQUE (id, project)
     );
     CREATE INDEX tasks_by_state ON tasks (state, priority DESC, key);
@@ -28,9 +31,11 @@ const MIGRATIONS: [&str; 1] = ["
         key      INTEGER PRIMARY KEY AUTOINCREMENT,
         task     INTEGER NOT NULL REFERENCES tasks,
         finished INTEGER NOT NULL,
+        ended    INTEGER,
         record   TEXT NOT NULL
     );
     CREATE INDEX runs_by_task ON runs (task);
+    CREATE INDEX runs_by_end ON runs (ended);
     CREATE INDEX runs_unfinished ON runs (key) WHERE NOT finished;
 
     CREATE TABLE changes (
@@ -47,6 +52,28 @@ const MIGRATIONS: [&str; 1] = ["
     );
     CREATE INDEX gates_by_run ON gates (run);
     CREATE INDEX gates_open ON gates (id) WHERE open;
+
+    CREATE TABLE acts (
+        id         INTEGER PRIMARY KEY AUTOINCREMENT,
+        project    TEXT NOT NULL,
+        name       TEXT NOT NULL,
+        request_id TEXT NOT NULL,
+        record     TEXT NOT NULL,
+        UNIQUE (project, name, request_id)
+    );
+
+    -- What each live run has written.
+    CREATE TABLE touches (
+        run  INTEGER NOT NULL REFERENCES runs,
+        path TEXT NOT NULL,
+        PRIMARY KEY (run, path)
+    ) WITHOUT ROWID;
+    CREATE INDEX touches_by_path ON touches (path);
+
+    CREATE TABLE spending (
+        minute INTEGER PRIMARY KEY,
+        cost   REAL NOT NULL
+    );
 
     CREATE TABLE events (
         run  INTEGER NOT NULL REFERENCES runs,

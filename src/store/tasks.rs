@@ -4,36 +4,45 @@ use jiff::Timestamp;
 use rusqlite::{Row, params};
 
 use super::{Store, from_json, from_name, to_json};
-use crate::domain::agent::Engine;
-use crate::domain::role::Role;
-use crate::domain::task::{Contract, Submitter, Task, TaskKey, TaskState};
+use crate::domain::queue::Ticket;
+use crate::domain::task::{Task, TaskKey, TaskState};
 use crate::error::{Error, Result};
 
 impl Store {
-    pub fn insert_task(
-        &self,
-        project: &Path,
-        id: &str,
-        contract: &Contract,
-        role: &Role,
-        submitter: &Submitter,
-        engine: &Engine,
-    ) -> Result<Task> {
+    /// Gives its key. That of `task` is not used.
+    pub fn insert_task(&self, task: &Task) -> Result<TaskKey> {
+        let Task { project, id, state, added_at, contract, role, submitter, engine, ticket, .. } = task;
         self.execute(
-            "INSERT INTO tasks (project, id, state, priority, added_at, contract, role, submitter, engine) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            params![
-                project.to_string_lossy(),
-                id,
-                TaskState::Queued.name(),
-                contract.priority,
-                Timestamp::now().to_string(),
-                to_json(contract)?,
-                to_json(role)?,
-                to_json(submitter)?,
- to_json(engine)?
-            ],
-        )?;
-        self.task(self.connection.last_insert_rowid())
+  "INSERT INTO tasks (project, id, state, priority, added_at, since, contract, role, submitter, engine, ticket)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7, ?8, ?9, ?10)",
+  params![project.to_string_lossy(), id, state.name(), contract.priority, added_at.to_string(), to_json(contract)?, to_json(role)?, to_json(submitter)?, to_json(engine)?, to_json(ticket)?],
+ )?;
+        Ok(self.connection.last_insert_rowid())
+    }
+
+    pub fn set_ticket(&self, key: TaskKey, ticket: &Ticket) -> Result<()> {
+        self.execute("UPDATE tasks SET ticket = ? WHERE key = ?", params![to_json(ticket)?, key]).map(drop)
+    }
+
+    pub fn task_in(&self, project: &Path, id: &str) -> Result<Option<Task>> {
+        Ok(self.tasks_where("id = ? AND project = ?", [id, &project.to_string_lossy()])?.pop())
+    }
+
+    pub fn newest_task(&self) -> Result<Option<Task>> {
+        Ok(self.tasks_where("1 ORDER BY key DESC LIMIT 1", [])?.pop())
+    }
+
+    /// All that `task` comes after, directly or not, each after its own predecessors.
+    pub fn ancestors(&self, task: &Task) -> Result<Vec<Task>> {
+        let (mut found, mut pending) = (Vec::<Task>::new(), vec![task.clone()]);
+        while let Some(last) = pending.last() {
+            match last.ticket.after.iter().find(|key| !found.iter().chain(&pending).any(|known| known.key == **key)) {
+                Some(key) => pending.push(self.task(*key)?),
+                None => found.extend(pending.pop()),
+            }
+        }
+        found.pop();
+        Ok(found)
     }
 
     pub fn task(&self, key: TaskKey) -> Result<Task> {
@@ -53,7 +62,9 @@ impl Store {
     /// All that are not settled, and the `settled` newest of those that are. Oldest first.
     pub fn recent_tasks(&self, settled: u32) -> Result<Vec<Task>> {
         self.tasks_where(
-            "key IN (SELECT key FROM tasks WHERE state IN ('queued', 'running', 'review')
+            "key IN (SELECT key FROM tasks WHERE state IN ('queued', 'running', 'review', 'unknown')
+                     UNION ALL
+                     SELECT task FROM runs JOIN gates ON gates.run = runs.key WHERE open
                      UNION ALL
                      SELECT * FROM (SELECT key FROM tasks WHERE state IN ('done', 'failed', 'cancelled') ORDER BY key DESC LIMIT ?))
              ORDER BY key",
@@ -71,35 +82,29 @@ impl Store {
     }
 
     pub fn set_task_state(&self, key: TaskKey, state: TaskState) -> Result<()> {
-        self.execute("UPDATE tasks SET state = ? WHERE key = ?", params![state.name(), key]).map(drop)
+        let sql = "UPDATE tasks SET state = ?1, since = ?2 WHERE key = ?3 AND state != ?1";
+        self.execute(sql, params![state.name(), Timestamp::now().to_string(), key]).map(drop)
     }
 
     /// Queues a task that has had its runs, with all that a retry may have renewed.
     pub fn requeue(&self, task: &Task) -> Result<()> {
         let values = params![
-            TaskState::Queued.name(),
             to_json(&task.role)?,
             to_json(&task.submitter)?,
             to_json(&task.engine)?,
             to_json(&task.retry)?,
             task.key
         ];
-        self.execute("UPDATE tasks SET state = ?, role = ?, submitter = ?, engine = ?, retry = ? WHERE key = ?", values)
-            .map(drop)
-    }
-
-    /// The queued and running tasks whose key is in a variable, each with that variable's name.
-    pub fn key_variables(&self) -> Result<Vec<(TaskKey, String)>> {
-        self.rows(
-            "SELECT key, engine ->> '$.supply.key.variable' AS name FROM tasks WHERE state IN ('queued', 'running') AND name IS NOT NULL",
-            [],
-            |row| Ok((row.get(0)?, row.get(1)?)),
-        )
+        self.execute(
+            "UPDATE tasks SET role = ?, submitter = ?, engine = ?, retry = ?, tries = 0 WHERE key = ?",
+            values,
+        )?;
+        self.set_ticket(task.key, &task.ticket).and_then(|()| self.set_task_state(task.key, TaskState::Queued))
     }
 
     fn tasks_where(&self, condition: &str, parameters: impl rusqlite::Params) -> Result<Vec<Task>> {
         let sql = format!(
-            "SELECT key, project, id, state, added_at, contract, role, submitter, engine, retry FROM tasks WHERE {condition}"
+            "SELECT key, project, id, state, added_at, contract, role, submitter, engine, retry, ticket FROM tasks WHERE {condition}"
         );
         self.rows(&sql, parameters, read_task)
     }
@@ -117,5 +122,6 @@ fn read_task(row: &Row<'_>) -> rusqlite::Result<Task> {
         submitter: from_json(row, 7)?,
         engine: from_json(row, 8)?,
         retry: from_json(row, 9)?,
+        ticket: from_json(row, 10)?,
     })
 }

@@ -11,19 +11,20 @@ use std::path::PathBuf;
 use super::git::ObjectStore;
 use super::layer::{LayerWriter, Written};
 use super::manifest::{Manifest, Pinned};
+use super::overlay;
 use super::project::Project;
 use super::remove::remove_tree;
 use super::shared::Shared;
 use super::survey::Survey;
 use super::tree::Tree;
-use crate::domain::change::Digest;
+use crate::domain::change::{Change, Digest, FileChange};
 use crate::domain::path::RelPath;
 use crate::domain::run::RunKey;
 use crate::domain::text;
 use crate::error::{Attempt, Result};
 use crate::ipc::lock::Lock;
 use crate::ipc::process::boot_id;
-use crate::store::blobs::copy_hashing;
+use crate::store::blobs::{Blobs, copy_hashing};
 
 /// Each layer slows the lookup of a name, so after this many the base is copied afresh.
 const MOST_LAYERS: usize = 24;
@@ -54,6 +55,32 @@ impl Base {
             notes.push(format!("absent from the sandbox, since you cannot read them: {}", text::some_of(&unreadable)));
         }
         Ok((Self { folder: project.bases.clone(), manifest }, notes))
+    }
+
+    /// Makes `change` a part of this base, in a layer that is `holder`'s alone.
+    pub fn absorb(&mut self, project: &Project, holder: RunKey, change: &Change, blobs: &Blobs) -> io::Result<()> {
+        let _turn = take_turn(project)?;
+        let folder = new_layer(project)?;
+        let (layer, removed) = (Tree::open(&folder)?, overlay::removals(self, change));
+        let manifest = &mut self.manifest;
+        for FileChange { path, new, .. } in &change.files {
+            manifest.files.remove(path);
+            let Some(version) = *new else { continue };
+            layer.make_folders(&path.parent())?;
+            layer.create(path, version.form, |out| blobs.copy_to(version.content, out))?;
+            let status = layer.status(path)?.ok_or(io::ErrorKind::NotFound)?;
+            manifest.files.insert(
+                path.clone(),
+                Pinned { version, status, settled: false, source: true, layer: manifest.layers.len() },
+            );
+            manifest.folders.extend(path.folders());
+        }
+        // Where there can be no whiteout there is no overlay either, and a copy goes by the manifest.
+        removed.iter().filter(|_| overlay::can_hold_layers(&folder)).try_for_each(|path| layer.white_out(path))?;
+        let is_gone = |folder: &RelPath| removed.contains(folder) || manifest.files.contains_key(folder);
+        manifest.folders.retain(|folder| !is_gone(folder) && !folder.folders().any(|above| is_gone(&above)));
+        manifest.layers.push(folder.file_name().unwrap_or_default().to_string_lossy().into_owned());
+        manifest.write(&hold(project, holder))
     }
 
     pub fn held_by(project: &Project, holder: RunKey) -> Option<Self> {
@@ -140,7 +167,7 @@ fn extend(project: &Project, tree: &Tree, survey: &Survey, began: i64) -> io::Re
             && !survey.shared.iter().any(buried)
     };
     let write = |before: &Manifest| {
-        let folder = tempfile::Builder::new().prefix("").rand_bytes(10).tempdir_in(&layers)?.keep();
+        let folder = new_layer(project)?;
         let layer = Tree::open(&folder)?;
         let mut written = LayerWriter { project: tree, survey, before, layer: &layer, began }.write()?;
         written.manifest.boot = boot_id();
@@ -152,6 +179,10 @@ fn extend(project: &Project, tree: &Tree, survey: &Survey, began: i64) -> io::Re
     // Some file systems cannot hold the whiteouts of a further layer.
     let latest = Manifest::read(&project.bases.join("latest")).filter(usable);
     latest.and_then(|before| write(&before).ok()).map_or_else(|| write(&Manifest::default()), Ok)
+}
+
+fn new_layer(project: &Project) -> io::Result<PathBuf> {
+    Ok(tempfile::Builder::new().prefix("").rand_bytes(10).tempdir_in(project.bases.join("layers"))?.keep())
 }
 
 fn sweep(project: &Project) -> io::Result<()> {

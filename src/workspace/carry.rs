@@ -1,4 +1,4 @@
-//! Bringing an earlier run's change onto today's base, for a retry. Conflicts are marked for the agent to settle.
+//! Bringing an earlier run's change onto today's base, for a retry or a successor. Conflicts are marked.
 
 use std::io;
 
@@ -7,18 +7,11 @@ use super::merge::{PROJECT_SIDE, merge_versions};
 use crate::domain::brief::Carried;
 use crate::domain::change::{Change, FileChange, Version};
 use crate::domain::path::RelPath;
-use crate::domain::role::Decision;
-use crate::policy::files::FilePolicy;
+
 use crate::store::blobs::Blobs;
 
-/// What the role denies is left out, since the next run could not take it back. `told` is filled in for the brief.
-pub fn onto(
-    base: &Base,
-    policy: &FilePolicy,
-    change: &Change,
-    blobs: &Blobs,
-    told: &mut Carried,
-) -> io::Result<Change> {
+/// `told` is filled in with the conflicts, and with the files for which there is no room.
+pub fn onto(base: &Base, change: &Change, blobs: &Blobs, told: &mut Carried) -> io::Result<Change> {
     let mut carried = Change::default();
     for FileChange { path, old, new } in &change.files {
         let pinned = base.manifest.files.get(path);
@@ -27,9 +20,7 @@ pub fn onto(
             continue;
         }
         let file = |new| FileChange { path: path.clone(), old: current, new };
-        if policy.decide(path, file(*new).touch()).decision == Decision::Deny
-            || (new.is_some() && is_blocked(base, change, path))
-        {
+        if new.is_some() && is_blocked(base, change, path) {
             told.dropped.push(path.to_string());
             continue;
         }
@@ -55,7 +46,7 @@ pub fn onto(
                 current
             }
         };
-        told.conflicts.extend(conflict.map(|why| format!("{path} ({why})")));
+        told.conflicts.extend(conflict.map(|why| (path.to_string(), why)));
         carried.files.extend((new != current).then(|| file(new)));
     }
     Ok(carried)

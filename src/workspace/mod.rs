@@ -8,6 +8,7 @@ pub mod carry;
 pub mod collect;
 mod copy;
 pub mod diff;
+pub mod export;
 pub mod git;
 pub mod home;
 mod ignores;

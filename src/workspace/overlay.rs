@@ -196,7 +196,7 @@ impl Overlay {
 }
 
 /// What to white out for the deletions in `change`. As in an apply, a folder goes with its last file.
-fn removals(base: &Base, change: &Change) -> BTreeSet<RelPath> {
+pub(super) fn removals(base: &Base, change: &Change) -> BTreeSet<RelPath> {
     let (deleted, written): (Vec<_>, Vec<_>) = change.files.iter().partition(|file| file.new.is_none());
     let deleted: BTreeSet<&RelPath> = deleted.into_iter().map(|file| &file.path).collect();
     let written: BTreeSet<RelPath> = written.into_iter().map(|file| file.path.clone()).collect();

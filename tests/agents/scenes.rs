@@ -50,7 +50,7 @@ pub fn works_with_each_provider(world: &World, agent: &Agent) {
         "[providers.local]\napi = \"openai\"\nurl = \"http://127.0.0.1:{}/api/v1\"\nkey_env = \"OPENAI_API_KEY\"",
         agent.model.port
     );
-    world.configure("config.toml", &(world.read(world.root.join("checkrein/config/config.toml")) + &local));
+    world.configure_more(&local);
     for (id, flags, route) in [
         ("openai", &["--provider", "openai"][..], "/v1/"),
         ("gemini", &["--model", "gemini-2.5-pro"], "/v1beta/models/gemini-2.5-pro:"),

@@ -51,11 +51,7 @@ fn an_unknown_price_is_not_zero(world: &World) {
         "the price of novel is unknown; in config.toml add [prices.\"novel\"]",
     );
 
-    let config = world.read(world.root.join("checkrein/config/config.toml"));
-    world.configure(
-        "config.toml",
-        &format!("{config}[prices]\nnovel = {{ input = 0, output = 1e6 }}\ngpt-4o = {{ input = 0, output = 0 }}"),
-    );
+    world.configure_more("[prices]\nnovel = { input = 0, output = 1e6 }\ngpt-4o = { input = 0, output = 0 }");
     world.checkrein(&["retry", "capped"]);
     assert_eq!(world.wait("capped")["usage"]["cost"], 26.0);
     toy::add(world, "free", "");

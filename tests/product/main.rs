@@ -4,7 +4,11 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod actions;
+mod admission;
+mod after;
 mod agents;
+mod alarms;
 mod apply;
 mod bad_input;
 mod brief;
@@ -19,14 +23,18 @@ mod gateway;
 mod keys;
 mod kill;
 mod layers;
+mod leases;
 mod limits;
 mod network;
+mod proposals;
 mod queue;
 mod recovery;
 mod requests;
 mod retry;
 mod roles;
+mod samples;
 mod toy;
 mod verdict;
 mod walls;
+mod watch;
 mod workspace;

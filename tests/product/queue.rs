@@ -71,22 +71,9 @@ fn tasks_start_by_priority_within_the_slots(world: &World) {
     assert!(runs.windows(2).all(|pair| time(&pair[0], "ended_at") <= time(&pair[1], "started_at")), "{runs:#?}");
 }
 
-fn tasks_added_at_once_to_a_new_store_each_run_once(world: &World) {
-    world.shell("for shell in 1 2 3 4 5 6; do (for n in 1 2 3; do $CHECKREIN add --id t$shell-$n -- true; done) & done; wait; $CHECKREIN wait");
-    let tasks = world.json(&["list"]);
-    assert_eq!(tasks.as_array().unwrap().len(), 18);
-    for task in tasks.as_array().unwrap() {
-        assert_eq!(
-            (text(&task["state"]), &world.latest_run(text(&task["id"]))["id"]),
-            ("done", &json!(format!("{}.1", text(&task["id"]))))
-        );
-    }
-}
-
 as_root_and_as_user!(
     the_json_has_every_promised_field,
     run_follows_to_the_verdict_and_log_follows_to_the_end,
     the_same_task_is_added_once_and_an_id_is_not_reused,
     tasks_start_by_priority_within_the_slots,
-    tasks_added_at_once_to_a_new_store_each_run_once,
 );

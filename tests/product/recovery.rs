@@ -2,10 +2,6 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-fn kill_runner(world: &World, id: &str) {
-    signal(world.latest_run(id)["runner_pid"].as_i64().unwrap() as i32, Signal::KILL);
-}
-
 fn schedulers(world: &World) -> Vec<i32> {
     processes_with(&format!("__scheduler\0{}", world.root.display())).into_iter().map(|(pid, _)| pid).collect()
 }
@@ -20,7 +16,7 @@ fn a_sandbox_dies_with_its_runner_and_the_task_is_tried_again(world: &World) {
         ),
     );
     world.gate("lost");
-    kill_runner(world, "lost");
+    world.signal_runner("lost", Signal::KILL);
     assert_eq!(world.wait("lost")["id"], "lost.2");
     assert_eq!((text(&world.latest_run("lost.1")["ending"]), processes_with(&marker)), ("lost", vec![]));
     assert_has(world.checkrein(&["diff", "lost.1"]), "+lost.1");
@@ -33,7 +29,7 @@ fn a_runner_lost_during_the_checks_repeats_only_them(world: &World) {
     let steps =
         |name: &str| world.events("resumed").iter().filter(|it| it["kind"] == "step" && it["name"] == name).count();
     eventually(|| (steps("check") == 1).then_some(()).ok_or("the check to start".into()));
-    kill_runner(world, "resumed");
+    world.signal_runner("resumed", Signal::KILL);
     eventually(|| (steps("check") == 2).then_some(()).ok_or("the check to start again".into()));
     world.write("build/signal", "go");
     let run = world.wait("resumed");

@@ -66,6 +66,35 @@ impl World {
         self.exported.lock().unwrap().insert(name, value.into());
     }
 
+    /// Adds to the end of `config.toml`.
+    pub fn configure_more(&self, text: &str) {
+        let before = fs::read_to_string(self.root.join("checkrein/config/config.toml")).unwrap_or_default();
+        self.configure("config.toml", &format!("{before}\n{text}\n"));
+    }
+
+    #[track_caller]
+    pub fn signal_runner(&self, id: &str, signal: rustix::process::Signal) {
+        super::signal(self.latest_run(id)["runner_pid"].as_i64().unwrap() as i32, signal);
+    }
+
+    pub fn scheduler(&self) -> i32 {
+        eventually(|| {
+            super::processes_with(&format!("__scheduler\0{}", self.root.display()))
+                .first()
+                .map(|(pid, _)| *pid)
+                .ok_or("a scheduler".into())
+        })
+    }
+
+    /// Waits, with no command that could wake anything, until a file in the test's folder has `part` in it.
+    #[track_caller]
+    pub fn wait_for_file(&self, name: &str, part: &str) -> String {
+        eventually(|| {
+            let text = fs::read_to_string(self.root.join(name)).unwrap_or_default();
+            if text.contains(part) { Ok(text) } else { Err(format!("{part:?} in {text:?}")) }
+        })
+    }
+
     /// Puts a script on the developer's PATH.
     pub fn install_script(&self, name: &str, text: &str) {
         // Not written by this process, whose other threads may fork while it is open, which makes it busy.

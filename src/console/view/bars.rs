@@ -53,7 +53,12 @@ pub fn footer(frame: &mut Frame<'_>, area: Rect, state: &State, theme: &Theme) {
             hints([("Ctrl-]".to_owned(), label)], theme)
         }
         (
-            Mode::Confirm(_) | Mode::Reason { .. } | Mode::Reply { .. } | Mode::Retry { .. } | Mode::KillSwitch(_),
+            Mode::Confirm(_)
+            | Mode::Reason { .. }
+            | Mode::Reply { .. }
+            | Mode::Retry { .. }
+            | Mode::Resolve(_)
+            | Mode::KillSwitch(_),
             None,
         ) => Line::default(),
         (Mode::Help, _) => hints([("Esc".to_owned(), "back")], theme),

@@ -43,18 +43,25 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, state: &State, gate: &Gate, theme
         (GateKind::Network, _) => "Let it connect?",
         (GateKind::Question, _) => "Question ·",
         (GateKind::Request, _) => "Grant this request?",
+        (GateKind::Action, _) => "Run this action?",
+        (GateKind::Proposal, _) => "Queue this task?",
     };
     let waiting = state.status().map_or(1, |status| status.gates.len());
     let place = if waiting > 1 { format!(" 1 of {waiting} ·") } else { String::new() };
     let more =
         if hidden > scroll { format!(" {} below ·", text::count(hidden - scroll, "line")) } else { String::new() };
-    let title = format!(" {question}{place}{more} denied in {} ", text::elapsed(Timestamp::now(), gate.expires_at));
+    let expiry =
+        gate.expires_at.map(|at| format!(" denied in {}", text::elapsed(Timestamp::now(), at))).unwrap_or_default();
+    let title = format!(" {} ", format!("{question}{place}{more}{expiry}").trim_end_matches(" ·"));
     lower_box(frame, area, Span::styled(title, theme.gate), theme.gate, command.chain(facts).chain([keys]));
 }
 
 /// A host or a request is always settled for the whole run, and a question takes words.
 fn answers(kind: GateKind) -> impl Iterator<Item = (String, &'static str)> {
     Action::ANSWERS.into_iter().filter_map(move |action| match (kind, action) {
+        (GateKind::Proposal, Action::ApproveOnce) => hint(action).map(|(key, _)| (key, "queue it")),
+        (GateKind::Proposal, Action::ApproveForRun) => hint(action).map(|(key, _)| (key, "queue all")),
+        (GateKind::Proposal, Action::ApproveAlways) => None,
         (GateKind::Question, Action::ApproveOnce) => hint(action).map(|(key, _)| (key, "answer")),
         (GateKind::Question, Action::Deny) => hint(action).map(|(key, _)| (key, "decline")),
         (GateKind::Question, _) | (GateKind::Network | GateKind::Request, Action::ApproveForRun) => None,
@@ -81,7 +88,11 @@ fn command(state: &State) -> Vec<String> {
     let (Some(Gate { request, .. }), width) = (state.gate(), state.panes().text_width()) else { return Vec::new() };
     let subject = if request.kind == GateKind::Question { wrap::words } else { wrap::exactly };
     let why = request.why.iter().flat_map(|why| wrap::words(&format!("“{}”", without_padding(why)), width));
-    subject(&without_padding(&request.subject), width).into_iter().chain(why).collect()
+    let document = request.document.iter().flat_map(|document| document.lines()).filter(|line| !line.trim().is_empty());
+    let document = document
+        .flat_map(|line| wrap::exactly(&without_padding(line), width.saturating_sub(2).max(1)))
+        .map(|line| format!("│ {line}"));
+    subject(&without_padding(&request.subject), width).into_iter().chain(why).chain(document).collect()
 }
 
 fn facts(state: &State) -> Vec<(&'static str, String)> {
@@ -96,7 +107,11 @@ fn facts(state: &State) -> Vec<(&'static str, String)> {
             "rule",
             Some(request.rule.clone()).filter(|_| !matches!(request.kind, GateKind::Question | GateKind::Request)),
         ),
-        ("from", Some(chain.join(" › ")).filter(|chain| !chain.is_empty())),
+        (
+            if request.kind == GateKind::Action { "runs" } else { "from" },
+            Some(chain.join(" › ")).filter(|chain| !chain.is_empty()),
+        ),
+        ("note", (request.kind == GateKind::Action).then(|| "It runs on your machine, as you.".into())),
         ("note", is_port.then(|| "This lets it reach that port on your own machine.".into())),
         ("note", (request.kind == GateKind::Network).then(|| "The answer holds for every port of this host.".into())),
         ("note", gate.asker_gone.then(|| "What asked has ended. Approval admits the next identical try.".into())),

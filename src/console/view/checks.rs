@@ -48,7 +48,8 @@ pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
 fn pending(contract: &Contract) -> impl Iterator<Item = Finding> {
     let deliverables = contract.deliver.iter().map(|it| format!("will look for {}", it.path));
     let checks = contract.checks.iter().map(|it| format!("will run {}", it.name));
-    deliverables.chain(checks).map(|text| Finding { tone: Tone::Doubt, text, output: None })
+    let actions = contract.actions.iter().map(|name| format!("will want the action {name} confirmed"));
+    deliverables.chain(actions).chain(checks).map(|text| Finding { tone: Tone::Doubt, text, output: None })
 }
 
 fn side_by_side(said: &[String], found: &[Finding], width: usize, theme: &Theme) -> Vec<Line<'static>> {

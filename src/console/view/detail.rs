@@ -168,7 +168,7 @@ fn outcome(state: &State) -> Option<Outcome> {
         lines.truncate(MOST_REASON_LINES - 1);
         lines.push("… the Checks tab has all of it".into());
     }
-    let offers = [Action::Apply, Action::Discard, Action::Retry]
+    let offers = [Action::Resolve, Action::Apply, Action::Discard, Action::Retry]
         .into_iter()
         .filter(|action| action.hindrance(state).is_none())
         .collect();

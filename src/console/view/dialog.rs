@@ -54,6 +54,20 @@ pub fn draw(frame: &mut Frame<'_>, state: &State, theme: &Theme) {
             let below = vec![fresh, keys(&[("Enter", "retry"), ("Tab", "afresh"), ("Esc", "cancel")])];
             with_field(frame, "Retry", theme.focus, above, text, below);
         }
+        Mode::Resolve(act) => {
+            let about = prose(&text::visible(&format!(
+                "{}. Its request id is {}. Look for yourself: did it happen?",
+                act.in_words(),
+                act.request_id
+            )));
+            window(
+                frame,
+                WIDTH,
+                "Settle",
+                theme.gate,
+                [about, vec![keys(&[("H", "it happened"), ("D", "it did not"), ("Esc", "cancel")])]].concat(),
+            );
+        }
         Mode::KillSwitch(word) => {
             let above = prose(
                 "Every run is frozen. Type kill to end them all and stop admission. Their evidence and changes are kept.",

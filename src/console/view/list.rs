@@ -17,6 +17,9 @@ use crate::domain::task::TaskState;
 use crate::domain::{account, text};
 use crate::ops::status::Status;
 
+/// `checkrein alarms` has them all.
+const MOST_ALARMS: usize = 3;
+
 pub fn draw(frame: &mut Frame<'_>, area: Rect, state: &State, theme: &Theme) {
     let block = Block::bordered().border_style(theme.border);
     let inner = block.inner(area);
@@ -24,11 +27,11 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, state: &State, theme: &Theme) {
     let width = usize::from(inner.width);
     let tasks = &state.board.tasks;
     let names_projects = tasks.windows(2).any(|pair| pair[0].task.project != pair[1].task.project);
-    let (mut lines, mut selection_end) = (Vec::new(), 0);
+    let (mut lines, mut selection_end) = (alarms(state, width, theme), 0);
     for group in state.board.tasks.chunk_by(|a, b| Group::of(a) == Group::of(b)) {
         for (place, status) in group.iter().enumerate() {
             if place == 0 {
-                lines.push(heading(Group::of(status), group.len(), width, theme));
+                lines.push(heading(name(Group::of(status), theme), group.len(), width, theme));
             }
             let is_selected = Some(status.task.key) == state.selected;
             lines.extend(row(status, is_selected, names_projects, width, theme));
@@ -59,16 +62,40 @@ pub fn empty(frame: &mut Frame<'_>, area: Rect, theme: &Theme) {
     frame.render_widget(block, area);
 }
 
-fn heading(group: Group, count: usize, width: usize, theme: &Theme) -> Line<'static> {
-    let (name, style) = match group {
+fn alarms(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let alarms = &state.board.alarms;
+    let room = if alarms.len() == 1 { 5 } else { 2 };
+    let shown = alarms.iter().take(MOST_ALARMS).flat_map(|alarm| {
+        let mut lines = wrap::words(&text::visible(&alarm.message), width.saturating_sub(3).max(1));
+        if lines.len() > room {
+            let rest = lines.split_off(room - 1).join(" ");
+            lines.push(wrap::fit(&rest, width.saturating_sub(3)));
+        }
+        lines
+            .into_iter()
+            .enumerate()
+            .map(|(place, line)| Line::styled(format!(" {} {line}", if place == 0 { '!' } else { ' ' }), theme.bad))
+    });
+    (!alarms.is_empty())
+        .then(|| heading(("Alarms", theme.bad), alarms.len(), width, theme))
+        .into_iter()
+        .chain(shown)
+        .collect()
+}
+
+fn heading((name, style): (&str, Style), count: usize, width: usize, theme: &Theme) -> Line<'static> {
+    let title = format!(" {name} ({count}) ");
+    let rule = "─".repeat(width.saturating_sub(title.len()));
+    Line::from(vec![Span::styled(title, style), Span::styled(rule, theme.border)])
+}
+
+fn name(group: Group, theme: &Theme) -> (&'static str, Style) {
+    match group {
         Group::NeedsYou => ("Needs you", theme.gate),
         Group::Running => ("Running", theme.heading),
         Group::Queued => ("Queued", theme.heading),
         Group::Finished => ("Finished", theme.heading),
-    };
-    let title = format!(" {name} ({count}) ");
-    let rule = "─".repeat(width.saturating_sub(title.len()));
-    Line::from(vec![Span::styled(title, style), Span::styled(rule, theme.border)])
+    }
 }
 
 fn row(status: &Status, is_selected: bool, names_project: bool, width: usize, theme: &Theme) -> [Line<'static>; 2] {
@@ -84,11 +111,17 @@ fn row(status: &Status, is_selected: bool, names_project: bool, width: usize, th
     let standing = match (status.gates.first(), &status.waiting_for, run) {
         _ if status.paused => "paused".into(),
         (Some(gate), ..) => {
-            let verb =
-                if matches!(gate.request.kind, GateKind::Question | GateKind::Request) { "asks" } else { "held" };
+            let verb = match gate.request.kind {
+                GateKind::Question | GateKind::Request => "asks",
+                GateKind::Proposal => "proposes",
+                _ => "held",
+            };
             format!("{verb}: {}", text::shorten(&gate.request.subject, width))
         }
         (_, Some(what), _) => format!("waits for {what}"),
+        (.., Some(run)) if run.is_live() && !run.overlaps.is_empty() => {
+            format!("same files as {}", text::some_of(&run.overlaps.iter().map(|it| &it.run).collect::<Vec<_>>()))
+        }
         (.., Some(run)) => account::reason(run).iter().fold(account::headline(run), |it, why| format!("{it}: {why}")),
         _ => status.task.state.to_string(),
     };

@@ -10,13 +10,13 @@ use crate::config::library::Library;
 use crate::config::places::Places;
 use crate::config::settings::Settings;
 use crate::domain::agent::{Agent, Engine, Installed, KeySource, Supply};
-use crate::domain::model::Secret;
 use crate::domain::role::Role;
-use crate::domain::task::{Contract, Submitter};
+use crate::domain::task::{Contract, Submitter, Task};
 use crate::error::{Error, Result};
-use crate::policy::environment::CERTIFICATES;
+use crate::ipc::keys::Secrets;
+use crate::policy::environment::{self, CERTIFICATES};
 
-/// What a password manager, or an agent that refreshes its login, needs of the developer's session. None is a secret.
+/// What an action, a password manager or the refresh of a login needs of the developer's session. None is a secret.
 const HOST_VARIABLES: [&str; 16] = [
     "PATH",
     "HOME",
@@ -47,8 +47,7 @@ pub struct Finder<'a> {
 
 pub struct Found {
     pub engine: Engine,
-    /// Present when the key is in a variable.
-    pub key: Option<Secret>,
+    pub secrets: Secrets,
 }
 
 impl Finder<'_> {
@@ -65,12 +64,25 @@ impl Finder<'_> {
             Engine { host_env: host_env(agent.as_ref().map(|it| &it.definition), submitter), agent, supply: None };
         let model = contract.model.as_deref().or(role.models.first().map(|rule| rule.text.as_str()));
         let (supply, key) = self.supply(&engine, contract.provider.as_deref(), model, submitter)?.unzip();
-        if !supply.as_ref().is_some_and(|supply| matches!(supply.key, KeySource::Command | KeySource::Login)) {
+        if role.actions.is_empty()
+            && !supply.as_ref().is_some_and(|supply| matches!(supply.key, KeySource::Command | KeySource::Login))
+        {
             let home_variable = engine.definition().and_then(|agent| agent.home_variable.clone());
             engine.host_env.retain(|name, _| Some(name) == home_variable.as_ref());
         }
         engine.supply = supply;
-        Ok(Found { engine, key: key.flatten() })
+        let mut secrets = Secrets::new();
+        if let Some((Supply { key: KeySource::Variable(name), .. }, key)) = engine.supply.as_ref().zip(key.flatten()) {
+            secrets.insert(name.clone(), key);
+        }
+        for (name, variable) in
+            role.actions.iter().flat_map(|(name, action)| action.env.iter().map(move |variable| (name, variable)))
+        {
+            let unset =
+                || Error::host(format!("the action {name} of the role {} needs {variable}; export it", role.name));
+            secrets.extend([super::keys::from_shell(variable).ok_or_else(unset)?]);
+        }
+        Ok(Found { engine, secrets })
     }
 
     /// `default_agent` if that is installed. Else the first that is, and if it can be, one that has a key.
@@ -124,4 +136,17 @@ fn host_env(agent: Option<&Agent>, submitter: &Submitter) -> BTreeMap<String, St
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+impl Found {
+    /// Gives `task` this engine and the ticket that goes with it. The secrets stay out of what is stored.
+    pub(super) fn fit(self, task: &mut Task) -> Option<Secrets> {
+        let Self { engine, secrets } = self;
+        // A role's `env` may name the very variable.
+        let is_secret = |value: &String| secrets.values().any(|secret| value.trim() == secret.0.trim());
+        task.submitter.env.retain(|name, value| environment::passes(name, &[]) || !is_secret(value));
+        task.ticket.provider = engine.supply.as_ref().map(|supply| supply.provider.clone());
+        (task.ticket.variables, task.engine) = (secrets.keys().cloned().collect(), engine);
+        Some(secrets).filter(|secrets| !secrets.is_empty())
+    }
 }

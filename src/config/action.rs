@@ -1,0 +1,72 @@
+//! A role's `[actions.NAME]` table.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::source::Source;
+use super::values;
+use crate::domain::action::{Action, Approval, When};
+use crate::error::{Error, Result};
+use crate::policy::arguments;
+
+const TIMEOUT: Duration = Duration::from_secs(10 * 60);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct ActionTable {
+    description: Option<String>,
+    #[serde(default)]
+    args: BTreeMap<String, Spanned<String>>,
+    #[serde(default)]
+    env: Vec<Spanned<String>>,
+    dry_run: Option<Spanned<String>>,
+    run: Spanned<String>,
+    confirm: Option<Spanned<String>>,
+    approval: Option<Approval>,
+    when: Option<When>,
+    timeout: Option<Spanned<String>>,
+}
+
+impl ActionTable {
+    pub fn read(&self, name: &str, source: &Source) -> Result<Action> {
+        values::name("an action's name", name)?;
+        let line = |line: &String| values::filled("the command", line);
+        let argument = |(name, pattern): (&String, &Spanned<String>)| {
+            source.convert(pattern, |pattern| {
+                values::name("an argument's name", name)?;
+                if self
+                    .args
+                    .keys()
+                    .any(|other| other != name && arguments::variable(other) == arguments::variable(name))
+                {
+                    return Err(Error::usage(format!("two arguments would be {}", arguments::variable(name)))
+                        .hint("rename one"));
+                }
+                let flawed = |why| {
+                    Error::usage(format!("this is not a regular expression: {why}"))
+                        .hint("write one such as \"[a-z-]+\"")
+                };
+                arguments::pattern(pattern).map(|_| (name.clone(), pattern.clone())).map_err(flawed)
+            })
+        };
+        Ok(Action {
+            description: self.description.clone().unwrap_or_else(|| name.into()),
+            args: self.args.iter().map(argument).collect::<Result<_>>()?,
+            env: self
+                .env
+                .iter()
+                .map(|name| source.convert(name, |name| values::variable(name)))
+                .collect::<Result<_>>()?,
+            dry_run: source.convert_optional(&self.dry_run, line)?,
+            run: source.convert(&self.run, line)?,
+            confirm: source.convert_optional(&self.confirm, line)?,
+            approval: self.approval.unwrap_or(Approval::Ask),
+            when: self.when.unwrap_or(When::Now),
+            timeout: source.convert_optional(&self.timeout, |text| values::limit(text))?.unwrap_or(TIMEOUT),
+            source: source.position(self.run.span().start),
+        })
+    }
+}

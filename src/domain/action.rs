@@ -1,0 +1,99 @@
+//! Actions: commands that a role names, and that run on the host with the developer's credentials.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::run::Stage;
+use super::text;
+
+pub type ActId = i64;
+pub type Arguments = BTreeMap<String, String>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Action {
+    pub description: String,
+    /// Each with the pattern that its whole value must match.
+    pub args: Arguments,
+    /// Variables of the developer's that it needs. They are kept only in memory.
+    pub env: Vec<String>,
+    pub dry_run: Option<String>,
+    pub run: String,
+    pub confirm: Option<String>,
+    pub approval: Approval,
+    pub when: When,
+    pub timeout: Duration,
+    pub source: String,
+}
+
+named_enum!(Approval { Ask = "ask", Allow = "allow" });
+
+named_enum!(When { Now = "now", Verified = "verified" });
+
+/// One request for an action. In a project, its name and request id make it the same one whoever asks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Act {
+    #[serde(default)]
+    pub id: ActId,
+    pub name: String,
+    pub request_id: String,
+    pub args: Arguments,
+    /// It is `unknown` from just before its command starts, so that no crash can hide that it may have run.
+    pub stage: Stage,
+    /// Why it is at that stage.
+    pub reason: Option<String>,
+    pub output: String,
+    pub was_started: bool,
+}
+
+/// What an action's `confirm` has said.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Confirmation {
+    Happened,
+    DidNot,
+    Unclear,
+}
+
+impl Action {
+    /// `publish name=[a-z]+: Publish the report`
+    pub fn in_words(&self, name: &str) -> String {
+        let args: String = self.args.iter().map(|(arg, pattern)| format!(" {arg}=<{pattern}>")).collect();
+        let asks = if self.approval == Approval::Ask { "; waits for the developer" } else { "" };
+        let when = if self.when == When::Verified { "; is put off until the work is verified" } else { "" };
+        format!("{name}{args}: {}{asks}{when}", self.description.trim_end_matches('.'))
+    }
+}
+
+impl Act {
+    pub fn subject(&self) -> String {
+        let words =
+            [self.name.clone()].into_iter().chain(self.args.iter().map(|(name, value)| format!("{name}={value}")));
+        text::command_line(&words.collect::<Vec<_>>())
+    }
+
+    pub fn has_taken_effect(&self) -> bool {
+        matches!(self.stage, Stage::Applied | Stage::Confirmed)
+    }
+
+    pub fn in_words(&self) -> String {
+        let stands = format!("action {}, `{}`: {}", self.id, text::shorten(&self.subject(), 200), self.stage);
+        self.reason.iter().fold(stands, |stands, why| format!("{stands} ({why})"))
+    }
+}
+
+/// The stage of an act whose command has ended, and why. `exit` is absent if it was cut short, and `confirmed` if
+/// the action has no `confirm`.
+pub fn outcome(exit: Option<i32>, confirmed: Option<Confirmation>) -> (Stage, Option<String>) {
+    let ended = exit.map_or("it was cut short".into(), |code| format!("it exited {code}"));
+    let because = |stage, rest: &str| (stage, Some(format!("{ended}, and {rest}")));
+    match (exit, confirmed) {
+        (Some(0), Some(Confirmation::Happened)) => (Stage::Confirmed, None),
+        (_, Some(Confirmation::Happened)) => because(Stage::Confirmed, "`confirm` says that it happened"),
+        (_, Some(Confirmation::DidNot)) => because(Stage::Failed, "`confirm` says that it did not happen"),
+        (_, Some(Confirmation::Unclear)) => because(Stage::Unknown, "`confirm` could not tell whether it happened"),
+        (Some(0), None) => because(Stage::Applied, "it has no `confirm` to show that it happened"),
+        (Some(_), None) => (Stage::Failed, Some(ended)),
+        (None, None) => because(Stage::Unknown, "it has no `confirm` to tell whether it happened"),
+    }
+}

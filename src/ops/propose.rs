@@ -1,0 +1,109 @@
+//! A task that an agent proposes. It waits at a gate, and is queued by whoever approves it, with their PATH and keys.
+
+use jiff::Timestamp;
+
+use super::{Context, add};
+use crate::config::library::Library;
+use crate::config::places::Places;
+use crate::config::source::Source;
+use crate::config::task::{self, Draft, Flags, Naming};
+use crate::domain::gate::{Answer, Gate, GateId, GateKind, Request};
+use crate::domain::run::RunKey;
+use crate::domain::task::{ApplyMode, Task};
+use crate::domain::text;
+use crate::error::{Error, Result};
+use crate::store::Store;
+
+/// Of one run.
+const MOST: usize = 100;
+
+/// Gives the task's id, and its gate. The same text proposed again is the same proposal.
+pub fn open(
+    places: &Places,
+    store: &Store,
+    proposer: &Task,
+    run: RunKey,
+    name: &str,
+    text: &str,
+) -> Result<(String, GateId)> {
+    let (draft, id) = read(&Library::open(places, &proposer.project), proposer, name, text)?;
+    store.atomically(|| {
+        let runs = store.runs(proposer.key)?;
+        let mut earlier = runs.iter().map(|run| store.gates_of(run.key)).collect::<Result<Vec<_>>>()?.concat();
+        earlier.retain(|gate| {
+            gate.request.kind == GateKind::Proposal && gate.answer.as_ref().is_none_or(|answer| answer.approved)
+        });
+        let proposed = |id: &str| earlier.iter().find(|gate| gate.request.covers == id);
+        if let Some(gate) = proposed(&id).filter(|gate| gate.request.document.as_deref() == Some(text)) {
+            return store.update_run(run, |run| run.proposals = run.proposals.max(1)).map(|_| (id, gate.id));
+        }
+        let is_known = |id: &str| Result::Ok(proposed(id).is_some() || store.task_in(&proposer.project, id)?.is_some());
+        if is_known(&id)? {
+            return Err(Error::refused(format!("the id \"{id}\" is taken")).hint("give this task another"));
+        }
+        for before in &draft.contract.after {
+            if !is_known(before)? {
+                return Err(Error::refused(format!("it comes after \"{before}\", and there is no such task"))
+                    .hint("propose that first"));
+            }
+        }
+        if store.update_run(run, |run| run.proposals += 1)?.proposals > MOST {
+            return Err(Error::refused(format!("a run may propose {MOST} tasks at most")));
+        }
+        let subject = format!("{id} ({}): {}", draft.role.name, text::shorten(&draft.contract.subject(), 200));
+        let rule = format!("propose \"{}\" ({})", draft.role.name, proposer.role.name);
+        let request =
+            Request { document: Some(text.into()), ..Request::new(GateKind::Proposal, subject, rule, id.clone()) };
+        let gate = Gate {
+            id: 0,
+            run,
+            request,
+            opened_at: Timestamp::now(),
+            expires_at: None,
+            asker_gone: false,
+            answer: None,
+        };
+        Ok((id, store.open_gate(&gate)?))
+    })
+}
+
+/// Queues the tasks of `gates`, which are of one run, and closes those in the same step.
+pub(super) fn approve(context: &Context, gates: &[Gate], answer: &Answer) -> Result<()> {
+    let Context { places, store } = context;
+    let Some(first) = gates.first() else { return Ok(()) };
+    let proposer = store.task(store.run(first.run)?.task)?;
+    let library = Library::open(places, &proposer.project);
+    let draft = |Gate { request, .. }: &Gate| {
+        read(&library, &proposer, &request.covers, request.document.as_deref().unwrap_or_default())
+    };
+    let drafts = gates.iter().map(|gate| draft(gate).map(|(draft, _)| draft)).collect::<Result<Vec<_>>>()?;
+    let close = |gate: &Gate| {
+        super::answer::still_open(store, gate.id).and_then(|_| store.answer_gate(gate.id, answer.clone()))
+    };
+    add::add_along_with(context, &library, &drafts, &|_| false, || gates.iter().try_for_each(close)).map(drop)
+}
+
+fn read(library: &Library, proposer: &Task, name: &str, text: &str) -> Result<(Draft, String)> {
+    let role = &proposer.role;
+    if role.propose.is_empty() {
+        return Err(Error::refused(format!("the role {} may not propose tasks", role.name))
+            .hint("say what should happen in your report's --next"));
+    }
+    let mut draft = task::from_source(&Source::new(name, text), &Flags::default(), library)?;
+    let contract = &mut draft.contract;
+    if !role.propose.contains(&contract.role) {
+        return Err(Error::refused(format!("the role {} may not propose for the role {}", role.name, contract.role))
+            .hint(format!("choose from: {}", role.propose.join(", "))));
+    }
+    if contract.every.is_some() || !matches!(contract.apply, ApplyMode::Ask | ApplyMode::Never) {
+        return Err(Error::refused("a proposed task runs once, and is never applied unasked")
+            .hint("remove `every` and `apply`"));
+    }
+    if contract.command.is_none() && contract.agent.is_none() {
+        contract.agent = proposer.contract.agent.clone();
+        contract.provider =
+            contract.provider.take().or(proposer.contract.provider.clone().filter(|_| contract.agent.is_some()));
+    }
+    let (Naming::Given(id) | Naming::AfterFile(id) | Naming::Fresh(id)) = draft.naming.clone();
+    Ok((Draft { naming: Naming::Given(id.clone()), ..draft }, id))
+}

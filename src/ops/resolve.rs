@@ -1,0 +1,95 @@
+//! Taking the developer's word on an action that checkrein cannot tell about.
+
+use super::Context;
+use crate::domain::action::Act;
+use crate::domain::event::Event;
+use crate::domain::run::{Run, RunKey, Stage, Verdict};
+use crate::domain::task::{Task, TaskState};
+use crate::domain::{outcome, verdict};
+use crate::error::{Error, Result};
+use crate::ipc::spawn;
+use crate::store::Store;
+
+/// `name` is the action's number or request id, or else its task or run.
+pub fn resolve(Context { places, store }: &Context, name: &str, happened: bool) -> Result<Act> {
+    let act = store.atomically(|| {
+        let (tasks, run, mut act) = find(store, name)?;
+        let (stage, word) = if happened { (Stage::Confirmed, "happened") } else { (Stage::Failed, "did not happen") };
+        (act.stage, act.reason) = (stage, Some(format!("the developer says that it {word}")));
+        for task in &tasks {
+            judge_again(store, task, &act)?;
+        }
+        tasks.first().map_or(Ok(()), |task| store.save_act(run, &task.project, &mut act, false)).map(|()| act)
+    })?;
+    spawn::ensure_scheduler(places).map(|()| act)
+}
+
+/// The act, with the tasks that wait for it and the first run that asked for it.
+fn find(store: &Store, name: &str) -> Result<(Vec<Task>, RunKey, Act)> {
+    let mut open = Vec::new();
+    for key in store.task_keys(TaskState::Unknown)? {
+        let task = store.task(key)?;
+        for run in store.runs(key)? {
+            open.extend(
+                outcome::unknown_acts(std::slice::from_ref(&run))
+                    .map(|act| (task.clone(), run.key, run.number, act.clone())),
+            );
+        }
+    }
+    let by = |is_named: &dyn Fn(&Task, u32, &Act) -> bool| {
+        let mut ids: Vec<_> =
+            open.iter().filter(|(task, _, number, act)| is_named(task, *number, act)).map(|(.., act)| act.id).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        Some(ids).filter(|ids| !ids.is_empty())
+    };
+    let named = by(&|_, _, act| act.id.to_string() == name)
+        .or_else(|| by(&|task, number, act| act.request_id == name || task.id == name || task.run_id(number) == name));
+    let listed = || {
+        open.iter()
+            .fold(Error::usage(""), |error, (task, .., act)| error.hint(format!("{}: {}", task.id, act.in_words())))
+            .hints
+    };
+    let id = match named.as_deref() {
+        Some([id]) => *id,
+        Some(_) => {
+            return Err(Error {
+                hints: listed(),
+                ..Error::usage(format!("\"{name}\" has several unknown actions: give one's number"))
+            });
+        }
+        None => {
+            return Err(Error {
+                hints: listed(),
+                ..Error::refused(format!("no action that \"{name}\" names waits for your word"))
+            });
+        }
+    };
+    open.retain(|(.., act)| act.id == id);
+    let tasks = open.iter().map(|(task, ..)| task.clone()).collect();
+    open.into_iter().next().map(|(_, run, _, act)| (tasks, run, act)).ok_or_else(|| Error::host("the action is gone"))
+}
+
+/// The task's latest run may have been rejected for want of this very action.
+fn judge_again(store: &Store, task: &Task, act: &Act) -> Result<()> {
+    let mut runs = store.runs(task.key)?;
+    runs.iter_mut()
+        .flat_map(|run| &mut run.acts)
+        .filter(|known| known.id == act.id)
+        .for_each(|known| *known = act.clone());
+    let Some(mut run) =
+        runs.last().filter(|run| run.verdict == Some(Verdict::Rejected) && !task.contract.actions.is_empty()).cloned()
+    else {
+        return Ok(());
+    };
+    verdict::look_for_actions(&task.contract.actions, &runs, &mut run.findings);
+    let (verdict, reason) = verdict::judge(&task.contract, &run, &store.change(run.key)?);
+    store.record(run.key, Event::Verdict { verdict, reason: reason.clone() })?;
+    let update = |stored: &mut Run| {
+        (stored.findings, stored.verdict, stored.reason) = (run.findings, Some(verdict), reason);
+        if verdict == Verdict::Verified && stored.stage == Some(Stage::Candidate) {
+            stored.stage = Some(Stage::Verified);
+        }
+    };
+    store.update_run(run.key, update).map(drop)
+}

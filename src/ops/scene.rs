@@ -1,0 +1,50 @@
+//! The queue and the machine as they are now. The scheduler acts on this, and everyone else explains by it.
+
+use jiff::Timestamp;
+
+use super::Context;
+use crate::config::settings::Settings;
+use crate::domain::run::Phase;
+use crate::domain::task::{TaskKey, TaskState};
+use crate::error::Result;
+use crate::ipc::flag::Switches;
+use crate::policy::admission::Scene;
+
+pub fn read(
+    Context { places, store }: &Context,
+    settings: &Settings,
+    keyless: Vec<(TaskKey, String)>,
+) -> Result<Scene> {
+    store.snapshot(|| {
+        let queued = store.entries(TaskState::Queued)?;
+        let before = queued.iter().flat_map(|entry| &entry.ticket.after);
+        let predecessors =
+            before.filter_map(|key| Some(store.id_and_state(*key).transpose()?.map(|found| (*key, found))));
+        let applying = store.unfinished_runs()?.into_iter().filter(|run| run.phase == Phase::Applying);
+        // Read last, so that no task seems to have been queued in the future.
+        let now = Timestamp::now();
+        Ok(Scene {
+            now,
+            admission: Switches::of(places).admission(),
+            rules: settings.queue.clone(),
+            running: store.entries(TaskState::Running)?,
+            applying: applying.map(|run| store.entry(run.task)).collect::<Result<_>>()?,
+            predecessors: predecessors.collect::<Result<_>>()?,
+            keyless,
+            free_memory: free_memory(),
+            free_disk: rustix::fs::statvfs(&places.state)
+                .ok()
+                .filter(|it| it.f_blocks > 0)
+                .map(|it| it.f_bavail.saturating_mul(it.f_frsize)),
+            spent: store.spent_in_a_day(now)?,
+            queued,
+        })
+    })
+}
+
+fn free_memory() -> Option<u64> {
+    let table = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let kibibytes: u64 =
+        table.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?.split_whitespace().next()?.parse().ok()?;
+    Some(kibibytes << 10)
+}

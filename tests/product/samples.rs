@@ -1,0 +1,33 @@
+//! The samples of several tasks, as the demo runs them.
+
+use crate::support::*;
+
+as_root_and_as_user!(a_plan_becomes_three_tasks, two_tasks_take_turns_on_one_claim, a_report_is_published_once);
+
+fn a_plan_becomes_three_tasks(world: &World) {
+    assert_has(
+        Terminal::checkrein(world, &["demo", "plan-and-reveiw"]).see("hint").screen(),
+        "did you mean \"plan-and-review\"?",
+    );
+    let mut console = Terminal::checkrein(world, &["demo", "plan-and-review"]);
+    console.see("Queue this task? 1 of 3").see("t queue all").press("t").see("Queue all?").press("y");
+    console.see("Needs you (2)").see("Finished (2)").see("✓ review-both");
+    assert_eq!(console.screen().matches("verified +").count(), 2);
+}
+
+fn two_tasks_take_turns_on_one_claim(world: &World) {
+    let mut console = Terminal::checkrein(world, &["demo", "one-claim"]);
+    console
+        .see("Queued (1)")
+        .press("j")
+        .see("It waits for the claim db:staging, held by")
+        .see("± add-customer")
+        .see("± add-total");
+}
+
+fn a_report_is_published_once(world: &World) {
+    let mut console = Terminal::checkrein(world, &["demo", "publish-once"]);
+    console.see("Run this action?").see("y once").press("y").see("was not run again").see("± verified");
+    let folder = std::fs::read_dir(world.root.join("tmp")).unwrap().next().unwrap().unwrap().path();
+    assert_eq!(world.read(folder.join("publish-once/outbox/sent.log")).lines().count(), 1);
+}
