@@ -59,6 +59,7 @@ pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
         files => files.iter().map(|file| task::from_file(file, &flags, &library)).collect::<Result<_>>()?,
     };
     super::roles::warn_of_untrusted(&library);
+    super::roles::warn_of_idle_limits(&context.places, &library);
     let added = super::doctor::offering_fix(|| ops::add::add(context, &library, &drafts, &output::consent))?;
     for (Added { task, .. }, draft) in added.iter().zip(&drafts).filter(|(added, _)| added.is_new) {
         if let Some(agent) = task.contract.agent.as_ref().filter(|_| draft.contract.agent.is_none()) {
@@ -66,6 +67,7 @@ pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
                 "the agent is {agent}; --agent, or default_agent in config.toml, chooses another"
             ));
         }
+        draft.warnings().iter().for_each(|warning| output::aside(format_args!("warning: {warning}")));
         if task.contract.interactive {
             output::aside("it is interactive: open the console with `checkrein`, and press i to type into it");
         }

@@ -5,6 +5,7 @@ use super::arguments::{AgentCommand, WishArguments};
 use super::output;
 use crate::agent;
 use crate::config::source::Source;
+use crate::domain::action::Arguments;
 use crate::domain::gate::Wish;
 use crate::domain::run::Statement;
 use crate::domain::text;
@@ -37,11 +38,11 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
             let pair = |word: &String| {
                 word.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| unfit(word))
             };
-            let asked = agent::say(&Request::Act(Wanted {
-                name,
-                request_id,
-                args: arguments.iter().map(pair).collect::<Result<_>>()?,
-            }));
+            let args: Arguments = arguments.iter().map(pair).collect::<Result<_>>()?;
+            if args.len() < arguments.len() {
+                return Err(Error::usage("an argument is given twice").hint("give each name once"));
+            }
+            let asked = agent::say(&Request::Act(Wanted { name, request_id, args }));
             // What it printed has lines of its own, which an error's one line would spell out.
             return match asked {
                 Err(error) if error.kind == ErrorKind::Refused => {

@@ -22,6 +22,9 @@ pub fn apply(here: &Here, name: &str, force: bool, json: bool) -> Result<()> {
     if json {
         super::show::show(here, name, true)?;
     }
+    ops::apply::lost_footing(&context.store, &target.task, &run)?
+        .iter()
+        .for_each(|remark| output::aside(format_args!("warning: {remark}")));
     if let Some(refusal) = run.apply_refusal {
         return Err(Error::refused(format!("{} is not applied: {refusal}", target.name())));
     }

@@ -39,7 +39,7 @@ pub fn print(statuses: &[Status], json: bool) -> Result<()> {
 fn standing(status: &Status) -> String {
     match (&status.waiting_for, status.runs.last()) {
         (Some(what), _) => format!("waits for {what}"),
-        (None, Some(run)) => account::reason(run).iter().fold(account::headline(run), |it, why| format!("{it}: {why}")),
+        (None, Some(run)) => account::standing(run),
         (None, None) => String::new(),
     }
 }

@@ -9,6 +9,7 @@ use super::arguments::ExplainArguments;
 use super::{output, role_text};
 use crate::config::library::Library;
 use crate::config::places::Places;
+use crate::config::settings::Settings;
 use crate::config::task::{self, Flags};
 use crate::config::{agent, project, role, trust, validate};
 use crate::domain::change::Touch;
@@ -25,6 +26,25 @@ pub fn open(chosen: Option<&Path>) -> Result<(Places, Library)> {
 
 pub fn warn_of_untrusted(library: &Library) {
     library.project_files.warning().iter().for_each(|warning| output::aside(format_args!("warning: {warning}")));
+}
+
+/// A limit on a name that is misspelt holds nothing. It is no error, since another project may have such a role or agent.
+pub fn warn_of_idle_limits(places: &Places, library: &Library) {
+    let Ok(Settings { queue, providers, .. }) = Settings::load(places) else { return };
+    let kinds = [
+        ("role", queue.roles, library.names(&role::KIND)),
+        ("agent", queue.agents, library.names(&agent::KIND)),
+        ("provider", queue.providers, providers.into_keys().collect()),
+    ];
+    for (kind, limits, known) in kinds {
+        for name in limits.keys().filter(|name| !known.contains(name)) {
+            let slip = Error::usage(format!(
+                "queue.{kind}s in config.toml limits \"{name}\", and there is no such {kind} here"
+            ))
+            .suggest(name, &known);
+            output::aside(format_args!("warning: {}", slip.one_line()));
+        }
+    }
 }
 
 pub fn roles(chosen: Option<&Path>, name: Option<&str>, json: bool) -> Result<()> {
@@ -126,7 +146,7 @@ pub fn trust(chosen: Option<&Path>, yes: bool, revoke: bool) -> Result<()> {
 }
 
 pub fn validate(chosen: Option<&Path>, files: &[PathBuf], json: bool) -> Result<ExitCode> {
-    let (_, mut library) = open(chosen)?;
+    let (places, mut library) = open(chosen)?;
     // Nothing runs, so a project's files can be checked against each other before they are trusted.
     let warning = library.project_files.warning();
     let _ = library.project_files.assume_trusted();
@@ -145,6 +165,9 @@ pub fn validate(chosen: Option<&Path>, files: &[PathBuf], json: bool) -> Result<
                 Err(error) => output::error(error),
             }
         }
+        let tasks = files.iter().filter_map(|file| task::from_file(file, &Flags::default(), &library).ok());
+        let warning: Vec<_> = warning.into_iter().chain(tasks.flat_map(|draft| draft.warnings())).collect();
+        warn_of_idle_limits(&places, &library);
         warning.iter().for_each(|warning| output::aside(format_args!("warning: {warning}")));
     }
     Ok(if results.iter().all(|(_, (_, result))| result.is_ok()) {

@@ -1,11 +1,13 @@
 use std::process::ExitCode;
 
+use super::output;
 use super::{Here, list};
 use crate::config::values;
 use crate::domain::run::Phase;
 use crate::domain::task::{TaskKey, TaskState};
 use crate::domain::text;
 use crate::error::{Error, ErrorKind, Result};
+use crate::ipc::flag::Switches;
 use crate::ops;
 use crate::ops::status::{self, Status};
 use crate::ops::target::Target;
@@ -21,6 +23,17 @@ pub fn wait(here: &Here, names: &[String], timeout: Option<&str>, json: bool) ->
         pending = keys.into_iter().map(|key| Target::latest(context, key)).collect::<Result<_>>()?;
         pending.retain(|target| target.task.ticket.every.is_none());
         pending.retain(|target| here.chosen.as_ref().is_none_or(|project| *project == target.task.project));
+    }
+    for Target { task, .. } in pending.iter().filter(|it| it.task.ticket.every.is_some() && it.task.state.is_active()) {
+        output::aside(format_args!(
+            "{} repeats, so this waits until it is killed; its turns are tasks of their own",
+            task.id
+        ));
+    }
+    if Switches::of(&context.places).shut_down.is_raised()
+        && pending.iter().any(|it| it.task.state == TaskState::Queued)
+    {
+        output::aside("the scheduler is shut down, so queued tasks wait for `checkrein resume --all`");
     }
     let keys: Vec<TaskKey> = pending.iter().map(|target| target.task.key).collect();
     let settled = ops::wait::until(context, patience, |_| {

@@ -12,6 +12,7 @@ use super::source::Source;
 use super::trust::DEFAULTS;
 use super::values::{self, OneOrMany};
 use super::{agent, role};
+use crate::domain::action::When;
 use crate::domain::role::Role;
 use crate::domain::task::{ApplyMode, Check, Contract, Deliverable, Launch, Reporting};
 use crate::domain::{model, text};
@@ -28,6 +29,23 @@ pub struct Draft {
     pub naming: Naming,
     pub contract: Contract,
     pub role: Role,
+}
+
+impl Draft {
+    /// What is valid, and yet unlikely to end as its author hopes.
+    pub fn warnings(&self) -> Vec<String> {
+        let is_checked = !self.contract.deliver.is_empty() || self.contract.checks.iter().any(|check| !check.optional);
+        let doubt = |name: &String| match self.role.actions.get(name)? {
+            action if action.when == When::Verified && !is_checked => Some(format!(
+                "the action {name} waits for verified work, and the task has no check or file to deliver, so it will never run"
+            )),
+            action if action.confirm.is_none() => Some(format!(
+                "the action {name} has no `confirm`, so it is delivered only once you say so with `checkrein resolve`"
+            )),
+            _ => None,
+        };
+        self.contract.actions.iter().filter_map(doubt).collect()
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -304,16 +322,18 @@ fn attempts(number: &i64) -> Result<u32> {
     })
 }
 
-fn claim(text: &str) -> Result<String> {
+fn claim(given: &str) -> Result<String> {
+    let text = values::filled("the claim", given)?;
+    let text = text.trim();
     let is_outside = text.starts_with(['/', '~']) || text.split('/').any(|part| part == "..");
-    match values::filled("the claim", text)? {
-        _ if is_outside || text.len() > 1000 => {
-            Err(Error::usage(format!("\"{}\" cannot be a claim", text::shorten(text, 100))).hint(
-                "give a path or glob from the project's root, such as \"src/**\", or a name such as \"db:staging\"",
-            ))
+    let fix = match () {
+        () if text.contains(',') && !text.contains('{') => "give each claim by itself",
+        () if is_outside || text.len() > 1000 || text.starts_with('!') || text.ends_with(':') => {
+            "give a path or glob from the project's root, such as \"src/**\", or a name such as \"db:staging\""
         }
-        claim => Ok(claim),
-    }
+        () => return Ok(text.into()),
+    };
+    Err(Error::usage(format!("\"{}\" cannot be a claim", text::shorten(text, 100))).hint(fix))
 }
 
 fn period(text: &str) -> Result<Duration> {

@@ -36,6 +36,22 @@ impl Tone {
 
 /// A few words on where the run stands, without its reason.
 pub fn headline(run: &Run) -> String {
+    run.failed_action()
+        .iter()
+        .fold(outcome(run), |outcome, act| format!("{outcome}, but the action {} failed", act.name))
+}
+
+/// The headline with its reason, or what else a list should say of the run.
+pub fn standing(run: &Run) -> String {
+    match &run.overlaps[..] {
+        others @ [_, ..] if run.is_live() => {
+            format!("same files as {}", text::some_of(&others.iter().map(|it| &it.run).collect::<Vec<_>>()))
+        }
+        _ => reason(run).iter().fold(headline(run), |it, why| format!("{it}: {why}")),
+    }
+}
+
+fn outcome(run: &Run) -> String {
     let size = if run.size.files > 0 { format!(" {}", run.size) } else { String::new() };
     match (run.phase, run.stage, run.verdict, run.ending) {
         (Phase::Admitted, ..) => "starting".into(),
@@ -57,7 +73,8 @@ pub fn headline(run: &Run) -> String {
 
 /// The reason that goes with the headline.
 pub fn reason(run: &Run) -> Option<&str> {
-    run.apply_refusal.as_deref().or(run.reason.as_deref()).filter(|_| run.phase == Phase::Finished)
+    let of_action = run.failed_action().and_then(|act| act.reason.as_deref());
+    run.apply_refusal.as_deref().or(of_action).or(run.reason.as_deref()).filter(|_| run.phase == Phase::Finished)
 }
 
 pub fn said(run: &Run) -> Vec<String> {

@@ -45,6 +45,9 @@ pub struct Act {
     pub reason: Option<String>,
     pub output: String,
     pub was_started: bool,
+    /// For one that was put off until the verdict: the run whose files it was given, and the digest of that change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub given: Option<(String, super::change::Digest)>,
 }
 
 /// What an action's `confirm` has said.

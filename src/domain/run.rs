@@ -223,6 +223,12 @@ impl Run {
         matches!(self.verdict, Some(Verdict::Verified | Verdict::Unchecked))
     }
 
+    /// One that failed in a run that was accepted all the same, and that no other request has made good.
+    pub fn failed_action(&self) -> Option<&Act> {
+        let is_made_good = |act: &Act| self.acts.iter().any(|other| other.name == act.name && other.has_taken_effect());
+        self.acts.iter().find(|act| self.is_accepted() && act.stage == Stage::Failed && !is_made_good(act))
+    }
+
     /// Apart from its gates.
     pub fn waits_for(&self) -> Option<Wait> {
         let input = (self.agent_state == Some(AgentState::Waiting)).then(|| match &self.statement {

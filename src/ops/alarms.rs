@@ -10,6 +10,7 @@ use crate::domain::task::{TaskKey, TaskState};
 use crate::error::Result;
 use crate::ipc::flag::Switches;
 use crate::ipc::live::LiveRun;
+use crate::ipc::spawn;
 use crate::policy::guards::Facts;
 
 /// How far back failures are compared.
@@ -42,6 +43,10 @@ pub fn read(
             gates: gates.collect::<Result<_>>()?,
             reviews: since(TaskState::Review)?,
             unknown: since(TaskState::Unknown)?,
+            scheduler_since: std::fs::metadata(spawn::scheduler_lock(places))
+                .and_then(|about| about.modified())
+                .ok()
+                .and_then(|time| time.try_into().ok()),
             scheduler: scheduler.or(is_missed
                 .then(|| "the scheduler is shut down, with work in hand, until `checkrein resume --all`".into())),
         })

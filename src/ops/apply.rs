@@ -3,6 +3,7 @@
 use super::Context;
 use super::target::Target;
 use crate::domain::event::Event;
+use crate::domain::outcome;
 use crate::domain::run::{Phase, Run, RunKey, Stage, Verdict};
 use crate::domain::task::{ApplyMode, Task, TaskState};
 use crate::error::{Error, Result};
@@ -65,6 +66,24 @@ pub fn open_change<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
         Some(run) if run.stage.is_some() => Err(refuse("has been applied already")),
         _ => Err(refuse("changed nothing")),
     }
+}
+
+/// Says so if the run was built on a change that is not in the project, and will not be.
+pub fn lost_footing(store: &crate::store::Store, task: &Task, run: &Run) -> Result<Option<String>> {
+    let mut absent = Vec::new();
+    for before in store.ancestors(task)? {
+        let runs = store.runs(before.key)?;
+        // A retry that went on from a change has brought that in too.
+        let applied = runs.iter().filter(|it| it.stage == Some(Stage::Confirmed));
+        let landed: Vec<_> = applied
+            .flat_map(|it| std::iter::successors(Some(it), |it| outcome::continued(it, &runs)))
+            .map(|it| it.key)
+            .collect();
+        let ids = runs.iter().filter(|it| !landed.contains(&it.key)).map(|it| before.run_id(it.number));
+        absent.extend(ids.filter(|id| run.built_on.contains(id)));
+    }
+    Ok((!absent.is_empty())
+        .then(|| format!("it was built on the change of {}, which is not in the project", absent.join(" and "))))
 }
 
 /// Why only the developer's word can apply this change, if that is so.

@@ -77,6 +77,24 @@ pub(super) fn approve(context: &Context, gates: &[Gate], answer: &Answer) -> Res
         read(&library, &proposer, &request.covers, request.document.as_deref().unwrap_or_default())
     };
     let drafts = gates.iter().map(|gate| draft(gate).map(|(draft, _)| draft)).collect::<Result<Vec<_>>>()?;
+    let others =
+        store.runs(proposer.key)?.iter().map(|run| store.gates_of(run.key)).collect::<Result<Vec<_>>>()?.concat();
+    for before in drafts.iter().flat_map(|draft| &draft.contract.after) {
+        let proposes = |gate: &&Gate| gate.request.kind == GateKind::Proposal && gate.request.covers == *before;
+        let is_at_hand =
+            gates.iter().any(|gate| proposes(&gate)) || store.task_in(&proposer.project, before)?.is_some();
+        match others.iter().rfind(proposes).filter(|_| !is_at_hand) {
+            Some(Gate { id, answer: None, .. }) => {
+                return Err(Error::refused(format!("it comes after {before}, which is only proposed"))
+                    .hint(format!("approve gate {id} first")));
+            }
+            Some(_) => {
+                return Err(Error::refused(format!("it comes after {before}, which was denied"))
+                    .hint(format!("deny this too, or add a task {before} of your own")));
+            }
+            None => {}
+        }
+    }
     let close = |gate: &Gate| {
         super::answer::still_open(store, gate.id).and_then(|_| store.answer_gate(gate.id, answer.clone()))
     };

@@ -5,7 +5,7 @@ use crate::domain::action::Act;
 use crate::domain::event::Event;
 use crate::domain::run::{Run, RunKey, Stage, Verdict};
 use crate::domain::task::{Task, TaskState};
-use crate::domain::{outcome, verdict};
+use crate::domain::verdict;
 use crate::error::{Error, Result};
 use crate::ipc::spawn;
 use crate::store::Store;
@@ -27,13 +27,14 @@ pub fn resolve(Context { places, store }: &Context, name: &str, happened: bool) 
 /// The act, with the tasks that wait for it and the first run that asked for it.
 fn find(store: &Store, name: &str) -> Result<(Vec<Task>, RunKey, Act)> {
     let mut open = Vec::new();
-    for key in store.task_keys(TaskState::Unknown)? {
+    for key in [store.task_keys(TaskState::Unknown)?, store.task_keys(TaskState::Failed)?].concat() {
         let task = store.task(key)?;
+        // One that has no `confirm` is delivered on the developer's word alone.
+        let is_open = |act: &&Act| {
+            act.stage == Stage::Unknown || (act.stage == Stage::Applied && task.contract.actions.contains(&act.name))
+        };
         for run in store.runs(key)? {
-            open.extend(
-                outcome::unknown_acts(std::slice::from_ref(&run))
-                    .map(|act| (task.clone(), run.key, run.number, act.clone())),
-            );
+            open.extend(run.acts.iter().filter(is_open).map(|act| (task.clone(), run.key, run.number, act.clone())));
         }
     }
     let by = |is_named: &dyn Fn(&Task, u32, &Act) -> bool| {
@@ -91,5 +92,5 @@ fn judge_again(store: &Store, task: &Task, act: &Act) -> Result<()> {
             stored.stage = Some(Stage::Verified);
         }
     };
-    store.update_run(run.key, update).map(drop)
+    store.update_run(run.key, update).and_then(|_| store.settle_state(task.key))
 }

@@ -8,6 +8,7 @@ use crate::config::{role, values};
 use crate::domain::outcome;
 use crate::domain::run::{Phase, Retry, Run};
 use crate::domain::task::Task;
+use crate::domain::task::TaskState;
 use crate::error::{Error, Result};
 
 pub struct Wish {
@@ -56,6 +57,16 @@ pub fn retry(context: &Context, target: &Target, wish: Wish, consent: Consent<'_
 }
 
 pub fn hindrance(task: &Task, runs: &[Run]) -> Option<Error> {
+    // Where there is a `confirm`, the next run has it look again.
+    let has_confirm = |name: &String| task.role.actions.get(name).is_some_and(|action| action.confirm.is_some());
+    if let Some(act) =
+        outcome::unknown_acts(runs).find(|act| task.state == TaskState::Unknown && !has_confirm(&act.name))
+    {
+        let how = format!("look, and say which with `checkrein resolve {} --happened`, or --not", act.id);
+        return Some(
+            Error::refused(format!("the action {} of {} may or may not have happened", act.name, task.id)).hint(how),
+        );
+    }
     let doing = match task.state.is_active() {
         true => task.state.name(),
         false => runs.iter().any(|run| run.phase != Phase::Finished).then_some("being applied")?,

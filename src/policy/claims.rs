@@ -11,8 +11,9 @@ pub fn is_named(claim: &str) -> bool {
 
 /// The first claim of `wanted` that overlaps one of `held`.
 pub fn conflict<'a>(wanted: &'a Ticket, held: &Ticket, only_named: bool) -> Option<&'a str> {
+    let plain = |name: &str| name.to_lowercase().replace(char::is_whitespace, "");
     let overlap = |a: &str, b: &str| match (is_named(a), is_named(b)) {
-        (true, true) => parts_overlap(a, b),
+        (true, true) => parts_overlap(&plain(a), &plain(b)),
         (false, false) => !only_named && wanted.project == held.project && paths_overlap(&parts(a), &parts(b)),
         _ => false,
     };

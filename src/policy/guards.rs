@@ -40,6 +40,8 @@ pub struct Facts {
     pub unknown: Vec<(String, Timestamp)>,
     /// What has become of the scheduler, if there is work and none to do it.
     pub scheduler: Option<String>,
+    /// When the scheduler last started or left.
+    pub scheduler_since: Option<Timestamp>,
 }
 
 impl Default for Guards {
@@ -106,7 +108,7 @@ impl Guards {
     }
 
     /// A task that waits for its time is not stuck, and nor is one that waits for such a task.
-    fn stall(&self, Facts { scene, working, finished, scheduler, .. }: &Facts) -> Option<Alarm> {
+    fn stall(&self, Facts { scene, working, finished, scheduler, scheduler_since, .. }: &Facts) -> Option<Alarm> {
         let plan = scene.plan();
         let is_stuck = |step: &Step| match step {
             Step::Wait(Hindrance::Predecessor { state, .. }) => !state.is_active(),
@@ -123,6 +125,10 @@ impl Guards {
             _ => entry.since,
         };
         let began = stuck.iter().map(due).min().max(finished.first().and_then(|(_, run)| run.ended_at))?;
+        // One that has only just started is given its time to admit what is ready.
+        let began = scheduler_since
+            .filter(|_| scheduler.is_none() && !matches!(step, Step::Wait(_)))
+            .map_or(began, |since| began.max(since));
         let cause = match (step, scheduler) {
             (Step::Wait(hindrance), _) => format!("{} waits for {hindrance}", first.id),
             (_, Some(why)) => why.clone(),

@@ -9,6 +9,7 @@ use crate::domain::event::Event;
 use crate::domain::run::{Run, Stage, Verdict};
 use crate::domain::{text, verdict};
 use crate::error::{Error, Result};
+use crate::ops;
 use crate::workspace::apply::{Applier, check_paths};
 use crate::workspace::base::Base;
 use crate::workspace::merge;
@@ -54,6 +55,7 @@ fn apply_in_turn(job: &Job) -> Result<()> {
 fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>) -> Result<Change> {
     let change = job.store.change(job.key)?;
     check_paths(&change)?;
+    ops::apply::lost_footing(&job.store, &job.task, run)?.into_iter().for_each(|remark| job.note(remark));
     let mut rechecked: Option<(Digest, Change)> = None;
     for round in 0..=MOST_RECHECKS {
         if let Some(reason) = job.killed() {

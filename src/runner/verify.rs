@@ -89,6 +89,11 @@ fn take_in_actions(job: &Job, run: &mut Run, base: Option<&Base>, change: &Chang
         _ => "its run was not verified",
     };
     actions::discard_the_rest(job, why_not)?;
+    for act in run.acts.iter().filter(|act| act.has_taken_effect()) {
+        if let Some((earlier, _)) = act.given.as_ref().filter(|(_, files)| *files != change.digest()) {
+            job.note(format!("the action {} had the files of {earlier}, and these differ; it runs again only under another request id", act.name));
+        }
+    }
     verdict::look_for_actions(&task.contract.actions, &job.store.runs(task.key)?, &mut run.findings);
     Ok(())
 }

@@ -62,7 +62,7 @@ impl Store {
     }
 
     /// Gives a task the state that follows from its runs.
-    pub(super) fn settle_state(&self, key: TaskKey) -> Result<()> {
+    pub fn settle_state(&self, key: TaskKey) -> Result<()> {
         let (task, runs) = (self.task(key)?, self.runs(key)?);
         match outcome::task_state(&task.contract, &runs) {
             // A task that was cancelled between two attempts stays so.

@@ -14,6 +14,7 @@ as_root_and_as_user!(
     a_time_out_and_the_kill_switch_end_an_action,
     an_action_can_wait_for_the_verdict_and_gets_the_verified_files,
     two_runs_with_one_request_id_share_one_effect,
+    what_befalls_a_late_action_is_in_plain_sight,
 );
 
 /// `$OUT` is a folder on the host that no sandbox sees.
@@ -60,7 +61,12 @@ fn an_action_is_previewed_approved_run_and_confirmed_once(world: &World) {
     );
     world.checkrein(&["deny", &id, "--reason", "Not that one"]);
     let mut console = Terminal::checkrein(world, &[]);
-    console.see("publish name=report").see("Run this action?").see("would send report").see("y once");
+    console
+        .see("publish name=report")
+        .see("Run this action?")
+        .see("$ echo \"$CHECKREIN_REQUEST_ID\"")
+        .see("would send report")
+        .see("y once");
     assert_eq!(effects(world), 0);
     console.press("y");
 
@@ -136,6 +142,13 @@ fn what_is_not_confirmed_is_not_delivered(world: &World) {
         (world.latest_run("unclear")["stage"].clone(), world.state_of("unclear")),
         (json!("verified"), json!("review"))
     );
+    world.checkrein(&["resolve", "unproven", "--happened"]);
+    assert_eq!(world.state_of("unproven"), "review");
+    role(world, "true", "when = 'verified'");
+    world.write("task.toml", format!("command = 'true'\n{DELIVER}"));
+    ["validate", "add"]
+        .iter()
+        .for_each(|verb| assert_has(world.try_checkrein(&[verb, "task.toml"]).err, "so it will never run"));
     world.write("task.toml", "command = 'true'\n[[deliver]]\naction = 'publish'");
     assert_has(world.refused(2, &["add", "task.toml"]), "the role coder has no action \"publish\"");
 }
@@ -195,6 +208,7 @@ fn without_confirm_a_crash_is_unknown_until_the_developer_settles_it(world: &Wor
         );
     }
     assert_eq!(world.try_checkrein(&["wait", "did"]).code, 1);
+    assert_has(world.refused(1, &["retry", "did"]), "`checkrein resolve 1 --happened`");
     assert_has(world.checkrein(&["alarms"]), "`checkrein resolve did`");
     assert_has(world.refused(1, &["resolve", "9", "--not"]), "did-not: action 2");
     Terminal::checkrein(world, &[]).see("s settle").press("s").see("did it happen?").press("\ryH").see("confirmed");
@@ -210,7 +224,7 @@ fn a_time_out_and_the_kill_switch_end_an_action(world: &World) {
     world.add_file("slow", DELIVER, ACT);
     assert_has(
         text(&world.wait("slow")["actions"][0]["reason"]),
-        "it was cut short, and `confirm` says that it happened",
+        "its time-out of 1s passed, so it was cut short, and `confirm` says that it happened",
     );
 
     role(world, &format!("echo now > \"$OUT/begun\"; sleep {marker}; {EFFECT}"), &rest);
@@ -254,4 +268,19 @@ fn two_runs_with_one_request_id_share_one_effect(world: &World) {
     world.run("other", &["--role", "doer"], &format!("{ACT} --request-id v1.2 version=1.3"));
     assert_has(world.checkrein(&["log", "other"]), "the request id v1.2 was used for `publish version=1.2`");
     assert_eq!(world.read(world.root.join("effects")), "v1.2\n");
+}
+
+fn what_befalls_a_late_action_is_in_plain_sight(world: &World) {
+    role(world, "exit 1", "approval = 'allow'\nwhen = 'verified'");
+    world.run("failing", &["--role", "doer", "--check", "true"], ACT);
+    assert_has(world.checkrein(&["list"]), "verified, no change, but the action publish failed: it exited 1");
+
+    role(world, EFFECT, &format!("approval = 'allow'\nwhen = 'verified'\n{CONFIRM}"));
+    world.run("twice", &["--role", "doer", "--check", "true"], &format!("echo $CHECKREIN_RUN > made; {ACT}"));
+    world.checkrein(&["retry", "twice"]);
+    assert_has(
+        world.wait("twice")["notes"].to_string(),
+        "the action publish had the files of twice.1, and these differ",
+    );
+    assert_eq!(effects(world), 1);
 }

@@ -70,6 +70,9 @@ fn each_queued_task_says_what_it_waits_for(world: &World) {
     assert_eq!(world.state_of("second"), "queued");
     model.configure(world, "");
     assert_eq!(world.wait("second")["usage"]["model_calls"], 1);
+    world.configure("config.toml", "queue.roles.codr = 1");
+    assert_has(world.try_checkrein(&["add", "--", "true"]).err, "no such role here; did you mean \"coder\"?");
+    assert_has(world.refused(2, &["add", "--claim", "src,docs", "--", "true"]), "give each claim by itself");
     for (rule, complaint) in [
         ("roles.coder = 0", "from 1 to 1000"),
         ("lease = '5ms'", "a second or more"),

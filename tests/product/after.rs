@@ -71,7 +71,10 @@ fn a_discarded_predecessor_has_its_successor_checked_again(world: &World) {
         "verified"
     );
     world.checkrein(&["discard", "first"]);
-    assert_has(world.refused(1, &["apply", "second"]), "check `test -e needed` failed");
+    let refusal = world.refused(1, &["apply", "second"]);
+    ["check `test -e needed` failed", "built on the change of first.1, which is not in the project"]
+        .iter()
+        .for_each(|part| assert_has(&refusal, part));
     assert!(!world.project.join("made").exists());
 }
 

@@ -6,6 +6,7 @@ use crate::toy;
 as_root_and_as_user!(
     a_stall_names_its_cause_notifies_once_and_clears,
     a_spent_daily_cost_is_a_stall,
+    a_scheduler_that_comes_back_is_given_its_time,
     silence_and_neglect_are_alarms,
     the_same_failure_in_several_tasks_is_an_alarm,
     a_missing_scheduler_and_a_low_disk_are_alarms,
@@ -107,4 +108,18 @@ fn a_missing_scheduler_and_a_low_disk_are_alarms(world: &World) {
     world.configure("config.toml", "guards.disk = '1kB'");
     world.checkrein(&["resume", "--all"]);
     assert_eq!(world.json(&["alarms"]), json!([]));
+}
+
+fn a_scheduler_that_comes_back_is_given_its_time(world: &World) {
+    world.add("first", &[], HOLD);
+    world.add("second", &["--after", "first"], "true");
+    world.gate("first");
+    world.checkrein(&["shutdown"]);
+    world.release("first");
+    guard(world, "stalled = '3s'\ndisk = '1kB'");
+    eventually(|| kinds(world).contains(&json!("stalled")).then_some(()).ok_or("a stall".into()));
+    world.checkrein(&["resume", "--all"]);
+    world.wait("second");
+    world.checkrein(&["shutdown"]);
+    assert!(!world.root.join("told").exists());
 }

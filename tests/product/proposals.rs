@@ -38,7 +38,7 @@ fn a_planners_tasks_wait_at_gates_that_outlive_it(world: &World) {
         tasks[..3].iter().map(|task| json!(["proposal", format!("{task}\n"), null])).collect::<Vec<_>>()
     );
 
-    assert_has(world.refused(2, &["approve", "2"]), "look comes after \"make\"");
+    assert_has(world.refused(1, &["approve", "2"]), "approve gate 1 first");
     world.refused(2, &["approve", "1", "--always"]);
     world.checkrein(&["deny", "3"]);
     world.refused(1, &["approve", "3"]);

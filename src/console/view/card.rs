@@ -92,7 +92,12 @@ fn command(state: &State) -> Vec<String> {
     let document = document
         .flat_map(|line| wrap::exactly(&without_padding(line), width.saturating_sub(2).max(1)))
         .map(|line| format!("│ {line}"));
-    subject(&without_padding(&request.subject), width).into_iter().chain(why).chain(document).collect()
+    let script =
+        request.program.iter().filter(|_| request.kind == GateKind::Action).flat_map(|script| script.trim().lines());
+    let script = script
+        .flat_map(|line| wrap::exactly(&without_padding(line), width.saturating_sub(2).max(1)).into_iter().enumerate());
+    let script = script.map(|(part, line)| format!("{} {line}", if part == 0 { '$' } else { ' ' }));
+    subject(&without_padding(&request.subject), width).into_iter().chain(script).chain(why).chain(document).collect()
 }
 
 fn facts(state: &State) -> Vec<(&'static str, String)> {
@@ -107,10 +112,7 @@ fn facts(state: &State) -> Vec<(&'static str, String)> {
             "rule",
             Some(request.rule.clone()).filter(|_| !matches!(request.kind, GateKind::Question | GateKind::Request)),
         ),
-        (
-            if request.kind == GateKind::Action { "runs" } else { "from" },
-            Some(chain.join(" › ")).filter(|chain| !chain.is_empty()),
-        ),
+        ("from", Some(chain.join(" › ")).filter(|chain| !chain.is_empty() && request.kind != GateKind::Action)),
         ("note", (request.kind == GateKind::Action).then(|| "It runs on your machine, as you.".into())),
         ("note", is_port.then(|| "This lets it reach that port on your own machine.".into())),
         ("note", (request.kind == GateKind::Network).then(|| "The answer holds for every port of this host.".into())),

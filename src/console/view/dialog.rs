@@ -83,7 +83,7 @@ pub fn draw(frame: &mut Frame<'_>, state: &State, theme: &Theme) {
                 entry(binding).into_iter().chain(right.get(row).into_iter().flat_map(entry)).collect()
             });
             let signs = [
-                "? needs you   ± to review   ! not applied   ● running   ‖ paused",
+                "? needs you   ± to review   ! went wrong    ● running   ‖ paused",
                 "○ queued   ✓ verified   ~ not verified   ✗ failed   - cancelled",
             ];
             let signs = signs.map(|line| Line::styled(line, theme.faint));

@@ -119,10 +119,7 @@ fn row(status: &Status, is_selected: bool, names_project: bool, width: usize, th
             format!("{verb}: {}", text::shorten(&gate.request.subject, width))
         }
         (_, Some(what), _) => format!("waits for {what}"),
-        (.., Some(run)) if run.is_live() && !run.overlaps.is_empty() => {
-            format!("same files as {}", text::some_of(&run.overlaps.iter().map(|it| &it.run).collect::<Vec<_>>()))
-        }
-        (.., Some(run)) => account::reason(run).iter().fold(account::headline(run), |it, why| format!("{it}: {why}")),
+        (.., Some(run)) => account::standing(run),
         _ => status.task.state.to_string(),
     };
     let first = match is_selected {
@@ -148,6 +145,7 @@ pub fn sign(status: &Status, theme: &Theme) -> (&'static str, Style) {
         _ if !status.gates.is_empty() || status.needs_developer => ("?", theme.gate),
         (Group::Running, _) => ("●", theme.busy),
         (Group::Queued, _) => ("○", theme.faint),
+        _ if run.is_some_and(|run| run.failed_action().is_some()) => ("!", theme.bad),
         (_, TaskState::Review) if run.is_some_and(|run| run.apply_refusal.is_some()) => ("!", theme.bad),
         (_, TaskState::Review) => ("±", if is_verified { theme.good } else { theme.doubt }),
         (_, TaskState::Done) if is_verified => ("✓", theme.good),

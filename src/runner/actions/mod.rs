@@ -160,6 +160,9 @@ pub fn perform_put_off(
         job.doing(format!("action: {}", act.name))?;
         let mut performance = performer.resume(&job.store, act)?;
         performance.verified = Some(verified_paths(job));
+        if !performance.act.has_taken_effect() {
+            performance.act.given = Some((job.id.clone(), change.digest()));
+        }
         performance.advance(|request| ask(&request))?;
         if !performance.act.has_taken_effect() {
             break;

@@ -98,6 +98,7 @@ impl Performer {
             reason: None,
             output: String::new(),
             was_started: false,
+            given: None,
         };
         Ok(Performance {
             performer: self,
@@ -157,6 +158,7 @@ impl Performance<'_> {
 
         self.act.was_started = true;
         self.reach(Stage::Unknown, "it was started, and its end is not recorded")?;
+        let began = std::time::Instant::now();
         let exit = match self.command("run", &action.run) {
             Ok((exit, output)) => {
                 self.act.output = output;
@@ -164,7 +166,14 @@ impl Performance<'_> {
             }
             Err(error) => return self.reach(Stage::Failed, &error.one_line()),
         };
-        (self.act.stage, self.act.reason) = action::outcome(exit, self.confirm());
+        let is_late = exit.is_none() && began.elapsed() >= action.timeout;
+        let (stage, reason) = action::outcome(exit, self.confirm());
+        let cause = if is_late {
+            format!("its time-out of {} passed, so ", text::duration(action.timeout))
+        } else {
+            String::new()
+        };
+        (self.act.stage, self.act.reason) = (stage, reason.map(|reason| cause + &reason));
         self.save(false).map(|()| false)
     }
 
