@@ -134,6 +134,12 @@ pub enum Command {
     Apply {
         #[arg(value_name = "T")]
         target: String,
+        /// Take only these files or folders, and check that part by itself
+        #[arg(value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// Take this hunk: the Nth @@ of that file in `checkrein diff`. May be repeated
+        #[arg(long = "hunk", value_name = "PATH:N")]
+        hunks: Vec<String>,
         /// Take a change that is not verified, and do not check it again. This is recorded
         #[arg(long)]
         force: bool,
@@ -141,6 +147,57 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Take the last apply back, keeping your later edits
+    Undo {
+        #[arg(value_name = "T")]
+        target: String,
+    },
+    /// Play a run's terminal again
+    Replay {
+        #[arg(value_name = "T")]
+        target: String,
+    },
+    /// Open a throwaway sandbox on the project with a finished run's change
+    Shell {
+        #[arg(value_name = "T")]
+        target: String,
+        /// Run this in place of a shell
+        #[arg(last = true, value_name = "CMD")]
+        command: Vec<String>,
+    },
+    /// Write a run's evidence to a new folder: events, patch, check outputs, an asciicast and a report
+    Export {
+        #[arg(value_name = "T")]
+        target: String,
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Check that evidence is as it was written. Exit status 1 if it is not
+    Audit {
+        /// A task, a run, or a folder that `export` wrote [default: every run]
+        #[arg(value_name = "T|DIR")]
+        target: Option<String>,
+        /// Print an array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove old evidence, as [retention] in config.toml says
+    Gc {
+        /// Only say what would go
+        #[arg(long)]
+        dry_run: bool,
+        /// Print an object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Add up the finished runs by project, role and agent
+    Stats {
+        /// Print an object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run each task of a folder several times, apply nothing, and print how often it was verified and falsely said done
+    Trial(TrialArguments),
     /// Turn a change down
     Discard {
         #[arg(value_name = "T")]
@@ -401,12 +458,37 @@ pub struct TaskArguments {
     #[arg(long, value_name = "N")]
     pub attempts: Option<i64>,
     /// Whether a change waits for review [default: ask]
-    #[arg(long, value_parser = one_of(&[ApplyMode::Ask, ApplyMode::Never]))]
+    #[arg(long, value_parser = one_of(&[ApplyMode::Ask, ApplyMode::Auto, ApplyMode::Earned, ApplyMode::Never]))]
     pub apply: Option<ApplyMode>,
     /// Print JSON, and nothing else
     #[arg(long)]
     pub json: bool,
     /// A command to run in place of an agent
+    #[arg(last = true, value_name = "CMD")]
+    pub command: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct TrialArguments {
+    /// Task files, or projects that each have a task.toml, such as sample-tasks/challenges
+    #[arg(value_name = "DIR")]
+    pub folder: PathBuf,
+    /// [default: each task's own]
+    #[arg(long)]
+    pub agent: Option<String>,
+    #[arg(long)]
+    pub model: Option<String>,
+    #[arg(long)]
+    pub provider: Option<String>,
+    #[arg(long)]
+    pub role: Option<String>,
+    /// How often each task runs
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    pub repeat: u16,
+    /// Print an object
+    #[arg(long)]
+    pub json: bool,
+    /// A command to try in place of an agent
     #[arg(last = true, value_name = "CMD")]
     pub command: Vec<String>,
 }

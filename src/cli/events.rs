@@ -4,11 +4,12 @@ use super::{Here, output};
 use crate::domain::event::{Event, Recorded};
 use crate::domain::model::Tokens;
 use crate::domain::role::Decision;
+use crate::domain::run::Exit;
 use crate::domain::{text, turn};
 use crate::error::Result;
 
 pub fn events(here: &Here, name: &str, json: bool) -> Result<()> {
-    let Some(run) = here.target(name)?.run else { return Ok(()) };
+    let Some(run) = here.kept_target(name)?.run else { return Ok(()) };
     let (zone, mut after) = (TimeZone::system(), 0);
     loop {
         let page = here.context.store.events(run.key, after)?;
@@ -16,8 +17,9 @@ pub fn events(here: &Here, name: &str, json: bool) -> Result<()> {
         after = last.seq;
         page.iter().try_for_each(|recorded| match json {
             true => output::json_line(recorded),
+            false if matches!(recorded.event, Event::Exit { exit: None | Some(Exit::Code(0)), .. }) => Ok(()),
             false => {
-                let Recorded { seq, at, event } = recorded;
+                let Recorded { seq, at, event, .. } = recorded;
                 output::line(format_args!(
                     "{seq:>4}  {}  {}",
                     zone.to_datetime(*at).strftime("%H:%M:%S%.3f"),
@@ -74,6 +76,18 @@ fn describe(event: &Event) -> String {
         Event::Action { action, is_repeat } => {
             format!("{}{}", action.in_words(), if *is_repeat { ", and not repeated" } else { "" })
         }
+        Event::AppliedUnasked => "it is to be applied unasked, as its task says".into(),
+        Event::UndoRequested => "the developer asked to undo it".into(),
+        Event::Wrote { change } => format!("wrote {} of the project", text::count(change.files.len(), "file")),
+        Event::Review { review } => review.to_string(),
+        Event::Exit { pid, exit } => {
+            exit.map_or(format!("  process {pid} ended"), |exit| format!("  process {pid} ended with {exit}"))
+        }
+        Event::Resources { cpu_millis, largest_process_bytes } => format!(
+            "the sandbox used {cpu_millis} ms of CPU, and at most {} in one process",
+            text::size(*largest_process_bytes)
+        ),
+        Event::Recording { .. } => "the recording of the terminal is closed".into(),
         Event::Typed => "the developer typed".into(),
         Event::Paused => "paused".into(),
         Event::Resumed => "resumed".into(),
@@ -81,7 +95,7 @@ fn describe(event: &Event) -> String {
             with(with(format!("the agent said {}", statement.ending), &statement.summary), &statement.reason)
         }
         Event::Commit { message } => format!("the agent committed: {message}"),
-        Event::Change { size, scratch_files } => {
+        Event::Change { size, scratch_files, .. } => {
             format!(
                 "changed {} ({size}), and left {}",
                 text::count(size.files, "file"),
@@ -92,6 +106,7 @@ fn describe(event: &Event) -> String {
         Event::Check { result } => format!("{} {}", result.name, result.failure.as_deref().unwrap_or("passed")),
         Event::Verdict { verdict, reason } => with(format!("verdict {verdict}"), reason),
         Event::ApplyRequested { forced: true, .. } => "the developer asked to apply it by force".into(),
+        Event::ApplyRequested { part, .. } if !part.is_whole() => "the developer asked to apply a part of it".into(),
         Event::ApplyRequested { unverified: true, .. } => "the developer asked to apply it, unverified".into(),
         Event::ApplyRequested { .. } => "the developer asked to apply it".into(),
         Event::ApplyRefused { reason } => format!("not applied: {reason}"),

@@ -13,7 +13,7 @@ use crate::terminal::plain::PlainText;
 use crate::terminal::recording::{Playback, Record};
 
 pub fn log(here: &Here, name: &str, follow: bool, json: bool) -> Result<()> {
-    let (context, mut target) = (&here.context, here.target(name)?);
+    let (context, mut target) = (&here.context, here.kept_target(name)?);
     let mut follower = None;
     let look = |watcher: &Watcher| {
         target = target.reread(context)?;

@@ -11,6 +11,7 @@ mod control;
 mod diff;
 mod doctor;
 mod events;
+mod evidence;
 mod gates;
 mod json;
 mod list;
@@ -22,6 +23,7 @@ mod role_text;
 mod roles;
 mod run;
 mod show;
+mod stats;
 mod wait;
 mod watch;
 
@@ -67,6 +69,12 @@ impl Here {
         project::find(self.chosen.as_deref())
     }
 
+    /// For a command that reads a run's change or evidence.
+    fn kept_target(&self, name: &str) -> Result<Target> {
+        let target = self.target(name)?;
+        target.run.iter().try_for_each(|run| ops::apply::still_kept(&target.task, run)).map(|()| target.clone())
+    }
+
     fn target(&self, name: &str) -> Result<Target> {
         Target::find(&self.context, &self.project().unwrap_or_default(), self.chosen.is_some(), name)
     }
@@ -100,7 +108,17 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Deny { id, run, always, reason } => {
             gates::answer(&here()?, id, false, gates::scope(run, always), reason)
         }
-        Command::Apply { target, force, json } => apply::apply(&here()?, &target, force, json),
+        Command::Apply { target, paths, hunks, force, json } => {
+            apply::apply(&here()?, &target, (&paths, &hunks), force, json)
+        }
+        Command::Undo { target } => apply::undo(&here()?, &target),
+        Command::Replay { target } => evidence::replay(&here()?, &target),
+        Command::Shell { target, command } => return evidence::shell(&here()?, &target, &command),
+        Command::Export { target, folder } => evidence::export(&here()?, &target, &folder),
+        Command::Audit { target, json } => return evidence::audit(here, target.as_deref(), json),
+        Command::Gc { dry_run, json } => evidence::gc(&here()?, dry_run, json),
+        Command::Stats { json } => stats::stats(&here()?, json),
+        Command::Trial(arguments) => stats::trial(&here()?, arguments),
         Command::Discard { target } => apply::discard(&here()?, &target),
         Command::Kill(which) => which.target.map_or_else(control::kill_all, |name| control::kill(&here()?, &name)),
         Command::Pause(which) => {

@@ -44,7 +44,7 @@ fn follow(context: &Context, task: &Task, aloud: bool) -> Result<Option<Status>>
     ops::wait::until(context, None, |watcher| {
         let status = status::of_one(context, task.key)?;
         if !aloud {
-            return Ok((!status.task.state.is_active()).then_some(status));
+            return Ok(is_over(&status).then_some(status));
         }
         let reached = follower.as_ref().map_or(0, |follower| follower.run);
         for run in status.runs.iter().filter(|run| run.key >= reached) {
@@ -66,6 +66,10 @@ fn follow(context: &Context, task: &Task, aloud: bool) -> Result<Option<Status>>
                 output::aside(format_args!("checkrein: {news}"));
             }
         }
-        Ok((!status.task.state.is_active()).then_some(status))
+        Ok(is_over(&status).then_some(status))
     })
+}
+
+fn is_over(status: &Status) -> bool {
+    !status.task.state.is_active() && status.runs.iter().all(|run| run.is_settled())
 }

@@ -70,7 +70,7 @@ pub fn print_run(context: &Context, status: &Status, run: &Run) -> Result<()> {
         .take(MOST_FILES)
         .map(|file| format!("{:8} {}", file.status(), text::visible(&file.path.to_string())));
     field("files", listed.chain((files.len() > MOST_FILES).then(|| format!("and {} more", files.len() - MOST_FILES))))?;
-    if run.phase == Phase::Finished && apply::open_change(task, Some(run)).is_ok() {
+    if run.phase == Phase::Finished && !run.is_pruned && apply::open_change(task, Some(run)).is_ok() {
         let failed_again = run.recheck.as_ref().is_some_and(|findings| !verdict::failures(findings).is_empty());
         let force = if failed_again || apply::needs_force(task, run).is_some() { " --force" } else { "" };
         field("next", [format!("checkrein diff {id}, then apply {id}{force}, retry {id} or discard {id}")])?;

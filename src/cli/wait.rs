@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use super::output;
 use super::{Here, list};
 use crate::config::values;
-use crate::domain::run::Phase;
+
 use crate::domain::task::{TaskKey, TaskState};
 use crate::domain::text;
 use crate::error::{Error, ErrorKind, Result};
@@ -18,7 +18,10 @@ pub fn wait(here: &Here, names: &[String], timeout: Option<&str>, json: bool) ->
     let mut pending: Vec<Target> = names.iter().map(|name| here.target(name)).collect::<Result<_>>()?;
     if names.is_empty() {
         let keys = context.store.snapshot(|| {
-            Ok([context.store.task_keys(TaskState::Running)?, context.store.task_keys(TaskState::Queued)?].concat())
+            let store = &context.store;
+            let mut keys = [store.task_keys(TaskState::Running)?, store.task_keys(TaskState::Queued)?].concat();
+            keys.extend(store.unfinished_runs()?.iter().filter(|run| !run.is_live()).map(|run| run.task));
+            Ok(keys)
         })?;
         pending = keys.into_iter().map(|key| Target::latest(context, key)).collect::<Result<_>>()?;
         pending.retain(|target| target.task.ticket.every.is_none());
@@ -39,7 +42,7 @@ pub fn wait(here: &Here, names: &[String], timeout: Option<&str>, json: bool) ->
     let settled = ops::wait::until(context, patience, |_| {
         while let Some(target) = pending.last() {
             let Target { task, run, is_exact } = context.store.snapshot(|| target.reread(context))?;
-            if run.is_some_and(|run| run.phase != Phase::Finished) || (task.state.is_active() && !is_exact) {
+            if run.is_some_and(|run| !run.is_settled()) || (task.state.is_active() && !is_exact) {
                 return Ok(None);
             }
             pending.pop();

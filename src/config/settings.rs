@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use serde::Deserialize;
 use toml::Spanned;
@@ -17,12 +18,30 @@ use crate::policy::admission::Rules;
 use crate::policy::guards::Guards;
 use crate::policy::host_rule::Host;
 
-const UNSUPPORTED: [&str; 1] = ["retention"];
+/// `[retention]`.
+#[derive(Debug, Clone, Copy)]
+pub struct Retention {
+    pub keep: Duration,
+    pub size: u64,
+    pub undo: Duration,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+struct RetentionTable {
+    keep: Option<Spanned<String>>,
+    size: Option<Spanned<String>>,
+    undo: Option<Spanned<String>>,
+}
+
+const RETENTION: Retention =
+    Retention { keep: Duration::from_secs(90 * 86_400), size: 10 << 30, undo: Duration::from_secs(7 * 86_400) };
 
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub queue: Rules,
     pub guards: Guards,
+    pub retention: Retention,
     /// A shell line.
     pub notify: Option<String>,
     /// Answers that the proxy takes in place of a look-up, whatever kind of address they are.
@@ -50,6 +69,7 @@ struct ConfigFile {
     prices: BTreeMap<String, Spanned<Price>>,
     queue: QueueTable,
     guards: GuardsTable,
+    retention: RetentionTable,
     notify: NotifyTable,
     network: NetworkTable,
     sandbox: SandboxTable,
@@ -78,6 +98,7 @@ impl Default for Settings {
         Self {
             queue: Rules::default(),
             guards: Guards::default(),
+            retention: RETENTION,
             notify: None,
             resolve: HashMap::new(),
             filter: Filtering::Required,
@@ -95,7 +116,7 @@ impl Settings {
     }
 
     pub fn read(source: &Source) -> Result<Self> {
-        let file: ConfigFile = source.parse(&UNSUPPORTED)?;
+        let file: ConfigFile = source.parse(&[])?;
         let answers = file.network.resolve.iter().map(|(name, address)| {
             source.convert(address, |address| {
                 match (Host::parse(name), address.as_str().and_then(|it| it.parse().ok())) {
@@ -116,6 +137,17 @@ impl Settings {
             prices: Prices::read(&file.prices, source)?,
             queue: file.queue.read(source)?,
             guards: file.guards.read(source)?,
+            retention: Retention {
+                keep: source
+                    .convert_optional(&file.retention.keep, |text| values::duration(text))?
+                    .unwrap_or(RETENTION.keep),
+                size: source
+                    .convert_optional(&file.retention.size, |text| values::size(text))?
+                    .unwrap_or(RETENTION.size),
+                undo: source
+                    .convert_optional(&file.retention.undo, |text| values::duration(text))?
+                    .unwrap_or(RETENTION.undo),
+            },
             notify: source.convert_optional(&file.notify.command, |line| values::filled("the command", line))?,
             resolve: answers.collect::<Result<_>>()?,
             filter: file.sandbox.filter,

@@ -13,6 +13,7 @@ use super::trust::DEFAULTS;
 use super::values::{self, OneOrMany};
 use super::{agent, role};
 use crate::domain::action::When;
+use crate::domain::review::Reviewer;
 use crate::domain::role::Role;
 use crate::domain::task::{ApplyMode, Check, Contract, Deliverable, Launch, Reporting};
 use crate::domain::{model, text};
@@ -21,7 +22,7 @@ use crate::policy::deliver::DeliverPattern;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-const UNSUPPORTED: [&str; 8] = ["from", "features", "service", "review", "auto", "earned", "rounds", "idle_rounds"];
+const UNSUPPORTED: [&str; 5] = ["from", "features", "service", "rounds", "idle_rounds"];
 
 /// A valid task that is not queued yet. With neither a command nor an agent, it is for the default agent.
 #[derive(Debug, Clone)]
@@ -103,7 +104,7 @@ struct TaskFile {
     apply: Option<ApplyMode>,
     budget: BudgetTable,
     deliver: Option<Vec<Spanned<DeliverTable>>>,
-    check: Option<Vec<CheckTable>>,
+    check: Option<Vec<Spanned<CheckTable>>>,
 }
 
 #[derive(Deserialize)]
@@ -117,7 +118,8 @@ struct DeliverTable {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 struct CheckTable {
-    run: Spanned<String>,
+    run: Option<Spanned<String>>,
+    review: Option<Spanned<String>>,
     name: Option<Spanned<String>>,
     timeout: Option<Spanned<String>>,
     #[serde(default)]
@@ -280,6 +282,7 @@ impl Layers {
             deliver: deliverables(self.list(&flags.deliver, |file| &file.deliver), flags)?,
             actions: actions(self.list(&flags.deliver, |file| &file.deliver), &role)?,
             checks: checks(self.list(&flags.checks, |file| &file.check), flags)?,
+            reviewers: reviewers(self.list(&flags.checks, |file| &file.check), library)?,
             command,
         };
         let naming = match (id, file_name) {
@@ -375,19 +378,37 @@ fn deliverables((source, tables): (&Source, &[Spanned<DeliverTable>]), flags: &F
     in_file.chain(flags.deliver.iter().map(|flag| Ok(Deliverable { path: path(flag)?, contains: None }))).collect()
 }
 
-fn checks((source, tables): (&Source, &[CheckTable]), flags: &Flags) -> Result<Vec<Check>> {
+fn reviewers((source, tables): (&Source, &[Spanned<CheckTable>]), library: &Library) -> Result<Vec<Reviewer>> {
+    let read = |table: &CheckTable| match (&table.run, &table.review) {
+        (Some(_), None) => Ok(None),
+        (None, Some(review)) => {
+            let role = source.convert(review, |name| role::load(library, name))?;
+            let name = source.convert_optional(&table.name, |name| values::filled("the name", name))?;
+            Ok(Some(Reviewer { name: name.unwrap_or_else(|| role.name.clone()), role }))
+        }
+        _ => Err(Error::usage("a check is either a command or a review")
+            .hint("give it run = \"…\", or review = \"reviewer\"")),
+    };
+    tables.iter().filter_map(|table| source.convert(table, read).transpose()).collect()
+}
+
+fn checks((source, tables): (&Source, &[Spanned<CheckTable>]), flags: &Flags) -> Result<Vec<Check>> {
     let plain = |run: &String| {
         let run = values::filled("the check", run)?;
         Ok(Check { name: text::shorten(run.trim(), 200), run, timeout: CHECK_TIMEOUT, optional: false })
     };
-    let in_file = tables.iter().map(|table| {
-        let check = source.convert(&table.run, plain)?;
-        Ok(Check {
-            name: source.convert_optional(&table.name, |name| values::filled("the name", name))?.unwrap_or(check.name),
-            timeout: source.convert_optional(&table.timeout, |text| values::limit(text))?.unwrap_or(check.timeout),
-            optional: table.optional,
-            run: check.run,
-        })
-    });
+    let in_file = tables.iter().map(Spanned::get_ref).filter_map(|table| Some((table, table.run.as_ref()?))).map(
+        |(table, run)| {
+            let check = source.convert(run, plain)?;
+            Ok(Check {
+                name: source
+                    .convert_optional(&table.name, |name| values::filled("the name", name))?
+                    .unwrap_or(check.name),
+                timeout: source.convert_optional(&table.timeout, |text| values::limit(text))?.unwrap_or(check.timeout),
+                optional: table.optional,
+                run: check.run,
+            })
+        },
+    );
     in_file.chain(flags.checks.iter().map(plain)).collect()
 }

@@ -4,9 +4,9 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use jiff::Timestamp;
 
 use super::state::{State, Tab};
-use crate::domain::run::{Phase, Run};
+use crate::domain::run::{Phase, Run, Stage};
 use crate::domain::task::TaskState;
-use crate::ops::apply::open_change;
+use crate::ops::apply::{appliable, open_change};
 use crate::ops::retry;
 use crate::policy::admission::Admission;
 
@@ -37,6 +37,7 @@ pub enum Action {
     Type,
     Apply,
     Discard,
+    Undo,
     Retry,
     Resolve,
     Pause,
@@ -71,7 +72,7 @@ const fn bind(action: Action, keys: &'static [Key], label: &'static str, help: &
 }
 
 #[rustfmt::skip]
-pub static TABLE: [Binding; 32] = [
+pub static TABLE: [Binding; 33] = [
     bind(Action::Down, &[letter('j'), Key::Plain(KeyCode::Down)], "down", "next task, or scroll"),
     bind(Action::Up, &[letter('k'), Key::Plain(KeyCode::Up)], "up", "previous task, or scroll"),
     bind(Action::NextGroup, &[letter('}')], "next group", "next group of tasks"),
@@ -95,6 +96,7 @@ pub static TABLE: [Binding; 32] = [
     bind(Action::DenyWithReason, &[letter('N')], "say why", "deny it and say why"),
     bind(Action::Apply, &[letter('a')], "apply", "apply the change"),
     bind(Action::Discard, &[letter('d')], "discard", "discard the change"),
+    bind(Action::Undo, &[letter('u')], "undo", "undo the apply"),
     bind(Action::Retry, &[letter('r')], "retry", "run it again, with a message"),
     bind(Action::Resolve, &[letter('s')], "settle", "settle an unknown action"),
     bind(Action::Pause, &[letter('p')], "pause", "pause or resume the run"),
@@ -158,6 +160,11 @@ impl Action {
                     "it is not running, so there is nothing to type into",
                 )
             }
+            Self::Undo => unless(
+                !is_going && state.run().is_some_and(|run| run.stage == Some(Stage::Confirmed) && !run.is_pruned),
+                "there is no apply to undo",
+            ),
+            Self::Apply if state.status().is_some_and(|it| appliable(&it.task, it.runs.last()).is_ok()) => None,
             Self::Apply | Self::Discard => match state.status() {
                 Some(status) => open_change(&status.task, status.runs.last()).err().map(|error| error.message),
                 None => Self::Open.hindrance(state),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::state::{Message, Post};
 use crate::config::settings::Settings;
 use crate::domain::alarm::{Alarm, AlarmKind};
-use crate::domain::run::Phase;
+
 use crate::domain::task::TaskState;
 use crate::error::Result;
 use crate::ipc::flag::Switches;
@@ -50,7 +50,7 @@ impl Group {
     pub fn of(status: &Status) -> Self {
         match status.task.state {
             _ if status.needs_you() => Self::NeedsYou,
-            _ if status.runs.iter().any(|run| run.phase != Phase::Finished) => Self::Running,
+            _ if status.runs.iter().any(|run| !run.is_settled()) => Self::Running,
 
             TaskState::Queued => Self::Queued,
             _ => Self::Finished,

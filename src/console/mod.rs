@@ -8,6 +8,7 @@ mod event_loop;
 mod layout;
 mod link;
 mod orders;
+pub mod player;
 mod state;
 mod theme;
 mod tty;

@@ -13,6 +13,7 @@ pub enum Order {
     Answer(GateId, Answer),
     Apply { target: Target, force: bool },
     Discard(Target),
+    Undo(Target),
     Retry(Target, ops::retry::Wish),
     Resolve(ActId, bool),
     Kill(Target),
@@ -33,7 +34,8 @@ fn carry_out(context: &Context, order: Order) -> Result<Option<String>> {
         Order::Answer(gate, answer) => {
             return Ok(Some(ops::answer::answer(context, gate, answer.clone())?.request.answered_in_words(&answer)));
         }
-        Order::Apply { target, force } => ops::apply::request(context, &target, force).map(drop),
+        Order::Apply { target, force } => ops::apply::request(context, &target, force, Default::default()).map(drop),
+        Order::Undo(target) => ops::apply::undo(context, &target).map(drop),
         Order::Discard(target) => ops::discard::discard(context, &target),
         Order::Retry(target, wish) => return ops::retry::retry(context, &target, wish, &|_| false),
         Order::Resolve(act, happened) => {

@@ -45,6 +45,7 @@ fn status(key: i64, state: TaskState, run: Option<Run>, gates: &[GateId]) -> Sta
         after: vec![],
         claims: vec![],
         every: None,
+        reviewers: vec![],
         actions: vec![],
         setup: None,
         attempts: 1,
@@ -74,7 +75,16 @@ fn status(key: i64, state: TaskState, run: Option<Run>, gates: &[GateId]) -> Sta
             why: Some(AWKWARD.into()),
             ..Request::new(GateKind::Command, subject, rule, covers)
         };
-        Gate { id: *id, run: key, request, opened_at: now, expires_at: Some(now), asker_gone: true, answer: None }
+        Gate {
+            id: *id,
+            run: key,
+            request,
+            opened_at: now,
+            expires_at: Some(now),
+            asker_gone: true,
+            answer: None,
+            answered_at: None,
+        }
     };
     let runs = run.into_iter().map(|run| Run { key, ..run }).collect();
     Status {

@@ -183,7 +183,7 @@ fn act(state: &mut State, action: Action) -> Option<Effect> {
             state.show_tab(Tab::Terminal);
             state.is_open |= state.panes().body.is_empty();
         }
-        Action::Apply | Action::Discard | Action::Kill => {
+        Action::Apply | Action::Discard | Action::Undo | Action::Kill => {
             state.mode = Mode::Confirm(Box::new(question(state, action)?))
         }
         Action::Retry => {
@@ -282,7 +282,20 @@ fn question(state: &State, action: Action) -> Option<Question> {
     let change = format!("{name} ({}, {})", text::count(run.size.files, "file"), run.size);
     let unchecked =
         if run.verdict == Some(Verdict::Unchecked) { "\n\nIt is unchecked: nothing says that it works." } else { "" };
+    let flags: String = run
+        .flags
+        .iter()
+        .take(3)
+        .map(|flag| format!("\n\nFlagged: {}.", text::shorten(&flag.to_string(), 110)))
+        .collect();
     match (action, needs_force(&target.task, run)) {
+        (Action::Undo, _) => ask(
+            "Undo?",
+            format!("This takes {name} back out of {project}. Your later edits stay, or it refuses."),
+            'y',
+            "undo",
+            Order::Undo(target),
+        ),
         (Action::Discard, _) => ask(
             "Discard?",
             format!("{change} can then be read, but not applied."),
@@ -292,7 +305,7 @@ fn question(state: &State, action: Action) -> Option<Question> {
         ),
         (_, None) => ask(
             "Apply?",
-            format!("This writes {change} to {project}.{unchecked}"),
+            format!("This writes {change} to {project}.{unchecked}{flags}"),
             'y',
             "apply",
             Order::Apply { target, force: false },

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::attention::AgentState;
 use super::change::Digest;
+use super::review::Order;
 use super::run::{CheckResult, Ending, Exit, Findings, Overlap, Phase, Run, Stage, Verdict};
 use super::text;
 
@@ -59,7 +60,10 @@ fn outcome(run: &Run) -> String {
             run.activity.clone().unwrap_or_else(|| run.agent_state.map_or("working", AgentState::name).into())
         }
         (Phase::Checking, ..) => run.activity.clone().unwrap_or_else(|| "checking".into()),
+        (Phase::Applying, ..) if run.order == Some(Order::Undo) => "undoing".into(),
         (Phase::Applying, ..) => run.activity.as_ref().map_or("applying".into(), |doing| format!("applying: {doing}")),
+        (_, Some(Stage::Undone), ..) => "undone".into(),
+        (_, Some(Stage::Confirmed), ..) if run.is_partial => "applied in part".into(),
         (_, Some(Stage::Confirmed), ..) if run.forced => format!("applied by force{size}"),
         (_, Some(Stage::Confirmed), ..) => format!("applied{size}"),
         (_, Some(Stage::Discarded), ..) => "discarded".into(),
@@ -74,7 +78,12 @@ fn outcome(run: &Run) -> String {
 /// The reason that goes with the headline.
 pub fn reason(run: &Run) -> Option<&str> {
     let of_action = run.failed_action().and_then(|act| act.reason.as_deref());
-    run.apply_refusal.as_deref().or(of_action).or(run.reason.as_deref()).filter(|_| run.phase == Phase::Finished)
+    run.apply_refusal
+        .as_deref()
+        .or(of_action)
+        .or(run.held_back.as_deref())
+        .or(run.reason.as_deref())
+        .filter(|_| run.phase == Phase::Finished)
 }
 
 pub fn said(run: &Run) -> Vec<String> {
@@ -109,6 +118,14 @@ pub fn found(run: &Run) -> Vec<Finding> {
     found.extend(results(&run.findings, ""));
     found.extend(run.recheck.iter().flat_map(|findings| results(findings, "at apply, ")));
     let mut add = |tone, text| found.push(Finding { tone, text, output: None });
+    run.reviews.iter().for_each(|review| {
+        add(if review.approves == Some(false) { Tone::Bad } else { Tone::Doubt }, review.to_string())
+    });
+    run.flags.iter().for_each(|flag| add(Tone::Doubt, format!("flagged: {flag}")));
+    run.held_back.iter().for_each(|why| add(Tone::Doubt, why.clone()));
+    if run.is_pruned {
+        add(Tone::Doubt, "its change and evidence have been removed, by retention".into());
+    }
     for act in &run.acts {
         add(
             match act.stage {
@@ -123,7 +140,12 @@ pub fn found(run: &Run) -> Vec<Finding> {
         add(Tone::Doubt, format!("{run} changed {} at the same time", text::some_of(paths)));
     }
     run.denials.iter().for_each(|denial| add(Tone::Bad, format!("denied {denial}")));
-    run.apply_refusal.iter().for_each(|why| add(Tone::Bad, format!("not applied: {why}")));
+    run.apply_refusal.iter().for_each(|why| {
+        add(
+            Tone::Bad,
+            if run.stage == Some(Stage::Confirmed) { format!("refused: {why}") } else { format!("not applied: {why}") },
+        )
+    });
     run.notes.iter().for_each(|note| add(Tone::Doubt, note.clone()));
     found
 }

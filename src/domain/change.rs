@@ -70,6 +70,21 @@ impl FileChange {
 }
 
 impl Change {
+    /// The change that takes this one back.
+    pub fn inverse(&self) -> Self {
+        Self {
+            files: self
+                .files
+                .iter()
+                .map(|file| FileChange { path: file.path.clone(), old: file.new, new: file.old })
+                .collect(),
+        }
+    }
+
+    pub fn contents(&self) -> impl Iterator<Item = Digest> {
+        self.files.iter().flat_map(|file| [file.old, file.new]).flatten().map(|version| version.content)
+    }
+
     /// Of what it leaves at each path.
     pub fn digest(&self) -> Digest {
         let mut hasher = blake3::Hasher::new();

@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use super::action::{Act, ActId};
 use super::attention::AgentState;
-use super::change::{ChangeSize, Touch};
+use super::change::{Change, ChangeSize, Digest, Touch};
 use super::gate::{Answer, GateId};
 use super::model::Tokens;
 use super::path::RelPath;
+use super::review::{Part, Review};
 use super::role::{Decision, Role};
-use super::run::{CheckResult, Denial, Ending, Stage, Statement, Verdict};
+use super::run::{CheckResult, Denial, Ending, Exit, Stage, Statement, Verdict};
 use super::task::Contract;
 
 #[derive(Debug, Clone, Serialize)]
@@ -19,6 +20,7 @@ pub struct Recorded {
     pub at: Timestamp,
     #[serde(flatten)]
     pub event: Event,
+    pub hash: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -135,6 +137,8 @@ pub enum Event {
     Change {
         size: ChangeSize,
         scratch_files: usize,
+        /// Of the change's stored text, which names the content of each file.
+        digest: Digest,
     },
     Ended {
         ending: Ending,
@@ -151,6 +155,32 @@ pub enum Event {
     ApplyRequested {
         forced: bool,
         unverified: bool,
+        part: Part,
+    },
+    /// The task's `apply` has asked for it, and not the developer.
+    AppliedUnasked,
+    UndoRequested,
+    /// What an apply or an undo wrote to the project.
+    Wrote {
+        change: Change,
+    },
+    Review {
+        review: Review,
+    },
+    /// A process that ran a command has ended. How is known only where the kernel tells.
+    Exit {
+        pid: i32,
+        exit: Option<Exit>,
+    },
+    /// Of one sandbox, less what was killed with it.
+    Resources {
+        cpu_millis: u64,
+        largest_process_bytes: u64,
+    },
+    /// `dropped` bytes of output are missing between its head and its tail.
+    Recording {
+        digest: Digest,
+        dropped: u64,
     },
     ApplyRefused {
         reason: String,

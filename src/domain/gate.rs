@@ -21,6 +21,7 @@ pub struct Gate {
     /// Whatever asked has ended. Approval then admits the next identical try.
     pub asker_gone: bool,
     pub answer: Option<Answer>,
+    pub answered_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -30,11 +30,13 @@ pub fn task_state(contract: &Contract, runs: &[Run]) -> TaskState {
     }
     // A retry opens the task anew: what was applied before it does not finish it, and no attempt is spent.
     let retried = runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0);
-    if applied(runs) > runs[retried].retry.as_ref().map_or(0, |retry| retry.applied) {
+    if latest.stage == Some(Stage::Confirmed)
+        || applied(runs) > runs[retried].retry.as_ref().map_or(0, |retry| retry.applied)
+    {
         return TaskState::Done;
     }
     let runs = &runs[retried..];
-    if latest.stage == Some(Stage::Discarded) || latest.ending == Some(Ending::Killed) {
+    if matches!(latest.stage, Some(Stage::Discarded | Stage::Undone)) || latest.ending == Some(Ending::Killed) {
         return TaskState::Cancelled;
     }
     if latest.is_accepted() {
@@ -101,6 +103,7 @@ pub mod tests {
             after: vec![],
             claims: vec![],
             every: None,
+            reviewers: vec![],
             actions: vec![],
             setup: None,
             attempts: 1,

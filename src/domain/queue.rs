@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::run::RunKey;
 use super::task::{TaskKey, TaskState};
 use super::text;
 
@@ -26,6 +27,10 @@ pub struct Ticket {
     pub template: Option<TaskKey>,
     /// Those whose values the scheduler must hold for it.
     pub variables: Vec<String>,
+    /// Those of them that the role passes into the sandbox, and that checks at an apply need too.
+    pub passed: Vec<String>,
+    /// The run that this task is a reviewer of.
+    pub reviews: Option<RunKey>,
 }
 
 #[derive(Debug, Clone)]

@@ -11,6 +11,7 @@ use super::change::{ChangeSize, Digest};
 use super::gate::GateKind;
 use super::model::Usage;
 use super::path::RelPath;
+use super::review::{Flag, Order, Review};
 use super::task::TaskKey;
 
 /// A run's number in the store. People call it `TASK.N`.
@@ -81,6 +82,21 @@ pub struct Run {
     /// Set while it has shown no sign of life for longer than the guard allows.
     pub silent_since: Option<Timestamp>,
     pub proposals: usize,
+    pub repeats_prevented: u64,
+    pub flags: Vec<Flag>,
+    pub reviews: Vec<Review>,
+    /// Until it is carried out or refused.
+    pub order: Option<Order>,
+    /// How many orders have been carried out. A journal with a higher number is of one that was not.
+    pub writes: u32,
+    /// Only a part of its change is in the project.
+    pub is_partial: bool,
+    /// When its change was last applied, undone or discarded.
+    pub decided_at: Option<Timestamp>,
+    /// Why it waits for the developer although its task is to be applied unasked.
+    pub held_back: Option<String>,
+    /// Retention has removed its events, change and recording.
+    pub is_pruned: bool,
     pub act_ids: Vec<ActId>,
     /// The store fills these in, by their ids.
     #[serde(skip)]
@@ -148,6 +164,7 @@ named_enum!(Stage {
     Applied = "applied",
     Confirmed = "confirmed",
     Discarded = "discarded",
+    Undone = "undone",
     Failed = "failed",
     Unknown = "unknown",
 });
@@ -188,7 +205,7 @@ pub struct DeliverableResult {
     pub problem: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CheckResult {
     pub name: String,
     pub optional: bool,
@@ -219,6 +236,11 @@ impl Run {
         matches!(self.stage, Some(Stage::Candidate | Stage::Verified))
     }
 
+    /// No runner and no reviewer is at work on it.
+    pub fn is_settled(&self) -> bool {
+        self.phase == Phase::Finished && self.reviews.iter().all(|review| review.approves.is_some())
+    }
+
     pub fn is_accepted(&self) -> bool {
         matches!(self.verdict, Some(Verdict::Verified | Verdict::Unchecked))
     }
@@ -238,6 +260,13 @@ impl Run {
             None => "your input".into(),
         });
         self.wait.clone().or(input.map(|what| Wait { what, needs_developer: true }))
+    }
+
+    /// For an apply that was written and is not to stand.
+    pub fn take_back_stage(&mut self) {
+        if self.stage == Some(Stage::Applied) {
+            self.stage = Some(if self.verdict == Some(Verdict::Verified) { Stage::Verified } else { Stage::Candidate });
+        }
     }
 
     pub fn note(&mut self, note: String) {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::agent::Engine;
 use super::queue::Ticket;
+use super::review::Reviewer;
 use super::role::Role;
 use super::run::Retry;
 use super::text;
@@ -70,6 +71,7 @@ pub struct Contract {
     /// Deliverables too: each of these must be confirmed.
     pub actions: Vec<String>,
     pub checks: Vec<Check>,
+    pub reviewers: Vec<Reviewer>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -81,7 +83,7 @@ pub enum Launch {
 
 named_enum!(Reporting { Required = "required", ExitCode = "exit-code" });
 
-named_enum!(ApplyMode { Ask = "ask", Never = "never" });
+named_enum!(ApplyMode { Ask = "ask", Auto = "auto", Earned = "earned", Never = "never" });
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Budget {

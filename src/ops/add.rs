@@ -64,7 +64,7 @@ pub(super) fn add_along_with(
     })
 }
 
-fn numbered(name: &str, number: u32) -> String {
+pub(super) fn numbered(name: &str, number: u32) -> String {
     format!("{name:.room$}-{number}", room = LONGEST_NAME - 8)
 }
 

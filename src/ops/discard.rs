@@ -13,7 +13,10 @@ pub fn discard(context: &Context, target: &Target) -> Result<()> {
         let target = target.reread(context)?;
         let run = super::apply::open_change(&target.task, target.run.as_ref())?;
         store.record(run.key, Event::Stage { stage: Stage::Discarded })?;
-        store.update_run(run.key, |run| (run.stage, run.apply_refusal) = (Some(Stage::Discarded), None))
+        store.update_run(run.key, |run| {
+            (run.stage, run.apply_refusal) = (Some(Stage::Discarded), None);
+            (run.decided_at, run.held_back) = (Some(jiff::Timestamp::now()), None);
+        })
     })?;
     wake::announce(&context.places);
     Ok(())

@@ -19,7 +19,7 @@ pub type Keys = Vec<(TaskKey, Secrets)>;
 pub(super) fn queue_with<T>(context: &Context, queue: impl FnOnce(&mut Keys) -> Result<T>) -> Result<T> {
     let (places, mut keys) = (&context.places, Keys::new());
     // Until then a console must not take them for tasks that have lost their keys, and offer its own.
-    let _turn = Lock::wait(&lock(places)).cannot("queue the task")?;
+    let _turn = turn(places)?;
     let queued = context.store.atomically(|| queue(&mut keys))?;
     spawn::ensure_scheduler(places)?;
     if !keys.is_empty() {
@@ -27,6 +27,11 @@ pub(super) fn queue_with<T>(context: &Context, queue: impl FnOnce(&mut Keys) -> 
         deliver(places, &keys);
     }
     Ok(queued)
+}
+
+/// No command offers keys while this is held.
+pub fn turn(places: &Places) -> Result<Lock> {
+    Lock::wait(&lock(places)).cannot("queue the task")
 }
 
 /// Offers the keys that the scheduler lacks, as after a restart. Gives the tasks that still lack theirs, with the variable.

@@ -6,6 +6,8 @@ pub mod add;
 pub mod alarms;
 pub mod answer;
 pub mod apply;
+pub mod audit;
+pub mod auto;
 pub mod claims;
 pub mod demo;
 pub mod diff;
@@ -13,18 +15,24 @@ pub mod discard;
 pub mod doctor;
 pub mod engine;
 pub mod explain;
+pub mod export;
+pub mod gc;
 pub mod keys;
 pub mod kill;
 pub mod notify;
 pub mod pause;
 pub mod propose;
+mod report;
 pub mod resolve;
 pub mod retry;
+pub mod review;
 pub mod scene;
 pub mod scheduler;
+pub mod stats;
 pub mod status;
 pub mod submitter;
 pub mod target;
+pub mod trial;
 pub mod wait;
 pub mod watch;
 
@@ -55,6 +63,7 @@ impl Context {
     pub fn check_output(&self, output: Digest) -> String {
         match self.blobs().get(output) {
             Ok(bytes) => PlainText::of(&bytes),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => "[this output has been removed]\n".into(),
             Err(error) => format!("[checkrein cannot read this output: {error}]\n"),
         }
     }

@@ -62,6 +62,7 @@ pub fn open(
             expires_at: None,
             asker_gone: false,
             answer: None,
+            answered_at: None,
         };
         Ok((id, store.open_gate(&gate)?))
     })

@@ -30,8 +30,7 @@ pub struct Status {
 
 impl Status {
     pub fn needs_you(&self) -> bool {
-        let is_in_review =
-            self.task.state == TaskState::Review && self.runs.iter().all(|run| run.phase == Phase::Finished);
+        let is_in_review = self.task.state == TaskState::Review && self.runs.iter().all(Run::is_settled);
         !self.gates.is_empty() || self.needs_developer || is_in_review
     }
 }
@@ -76,7 +75,10 @@ pub fn of(context: &Context, select: impl FnOnce() -> Result<Vec<Task>>) -> Resu
                     wait(hindrance.to_string(), matches!(hindrance, Hindrance::Variable(_)))
                 }
                 (Some(_), ..) => wait("the scheduler".into(), false),
-                (None, ..) => unfinished.and_then(Run::waits_for),
+                (None, ..) => unfinished.and_then(Run::waits_for).or_else(|| {
+                    let reading = runs.last()?.reviews.iter().find(|review| review.approves.is_none())?;
+                    wait(format!("its reviewer, {}", reading.task), false)
+                }),
             };
             let needs_developer = wait.as_ref().is_some_and(|wait| wait.needs_developer);
             Ok(Status { task, runs, gates, paused, waiting_for: wait.map(|wait| wait.what), needs_developer })

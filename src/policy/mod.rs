@@ -13,12 +13,14 @@ pub mod guards;
 pub mod host_rule;
 mod hosts;
 pub mod invocation;
+pub mod mask;
 mod patterns;
 pub mod permissions;
 #[cfg(test)]
 mod properties;
 #[cfg(test)]
 mod queue_properties;
+pub mod risks;
 pub mod scratch;
 pub mod secrets;
 pub mod spending;

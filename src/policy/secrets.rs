@@ -68,7 +68,7 @@ pub fn scrub(settings: &mut Value) -> Vec<String> {
 }
 
 /// `GITHUB_TOKEN`, `apiKey` and `--api-key`, but not `max_tokens` or `hotkey`.
-fn is_secret_name(name: &str) -> bool {
+pub fn is_secret_name(name: &str) -> bool {
     let name = name.rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or(name);
     let hump = name.char_indices().zip(name.chars().skip(1)).filter(|((_, a), b)| a.is_lowercase() && b.is_uppercase());
     let last = hump.last().map_or(name, |((at, _), _)| &name[at + 1..]).to_lowercase();

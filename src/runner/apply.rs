@@ -1,4 +1,4 @@
-//! Applying a change: merge, check again if the source has moved, write, and read back.
+//! Applying a change, or undoing that: merge, check again if the source has moved, write, and read back.
 
 use std::sync::Arc;
 
@@ -6,55 +6,65 @@ use super::examine::{Examined, examine};
 use super::job::Job;
 use crate::domain::change::{Change, Digest, FileChange};
 use crate::domain::event::Event;
+use crate::domain::review::Order;
 use crate::domain::run::{Run, Stage, Verdict};
 use crate::domain::{text, verdict};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ops;
 use crate::workspace::apply::{Applier, check_paths};
 use crate::workspace::base::Base;
-use crate::workspace::merge;
+use crate::workspace::{merge, part};
+
+use jiff::Timestamp;
 
 const MOST_RECHECKS: usize = 3;
 
 pub fn apply(job: &Job) -> Result<()> {
-    match apply_in_turn(job) {
-        Ok(()) => job.finish([], |_| {}),
-        Err(error) => {
-            let reason = error.one_line();
-            job.finish([Event::ApplyRefused { reason: reason.clone() }], |run| {
-                if run.stage != Some(Stage::Confirmed) {
-                    (run.apply_refusal, run.forced) = (Some(reason), false);
-                    take_back_stage(run);
-                }
-            })
+    let Err(error) = write_in_turn(job) else { return job.finish([], |_| {}) };
+    let reason = error.one_line();
+    job.finish([Event::ApplyRefused { reason: reason.clone() }], |run| {
+        if run.order.take().is_some() {
+            (run.apply_refusal, run.forced) = (Some(reason), run.forced && run.stage == Some(Stage::Confirmed));
+            run.take_back_stage();
         }
-    }
+    })
 }
 
-fn apply_in_turn(job: &Job) -> Result<()> {
+fn write_in_turn(job: &Job) -> Result<()> {
     job.doing("waiting for another apply")?;
     let applier = Applier::wait_for_turn(&job.places, &job.task.project, &job.blobs)?;
-    // An apply whose runner died counts if it was confirmed, and is otherwise as if it had never begun.
-    match applier.unfinished()? {
-        Some(earlier) if job.store.run(earlier)?.stage == Some(Stage::Confirmed) => applier.close()?,
-        Some(earlier) => applier.take_back().and_then(|()| job.store.update_run(earlier, take_back_stage).map(drop))?,
-        None => {}
-    }
-    let run = job.run()?;
-    if run.stage == Some(Stage::Confirmed) {
-        return Ok(());
-    }
-    let merged = merge_and_check(job, &run, &applier)?;
-    match write(job, &applier, &merged) {
+    ops::apply::recover(&job.store, &applier)?;
+    let (run, mut applied) = (job.run()?, job.store.applied(job.key)?);
+    let (merged, is_partial) = match &run.order {
+        None => return Ok(()),
+        Some(Order::Undo) => (undoing(job, &applier, &applied.pop().unwrap_or_default())?, !applied.is_empty()),
+        Some(Order::Apply { part, .. }) => {
+            let whole = job.store.change(job.key)?;
+            let change = part::take(&whole, part, &job.blobs)?;
+            let merged = merge_and_check(job, &run, &applier, &change, change != whole)?;
+            applied.push(merged.clone());
+            (merged, change != whole)
+        }
+    };
+    match write(job, &run, &applier, merged, &applied, is_partial) {
         Ok(()) => applier.close(),
         Err(error) => applier.take_back().and(Err(error.hint("the project was left as it was"))),
     }
 }
 
+/// What takes `applied` back out of the tree as it is now, and keeps what the developer has done since.
+fn undoing(job: &Job, applier: &Applier<'_>, applied: &Change) -> Result<Change> {
+    check_paths(applied)?;
+    merge::onto(applier.tree(), &job.project.policy, &applied.inverse(), &job.blobs).map_err(|error| match error.kind {
+        ErrorKind::Refused => Error::refused(format!("undoing {}", error.message))
+            .hint("nothing was written: take your later edits there back first"),
+        _ => error,
+    })
+}
+
 /// Gives a change that fits the tree as it is now, and whose result has been checked.
-fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>) -> Result<Change> {
-    let change = job.store.change(job.key)?;
-    check_paths(&change)?;
+fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change, is_partial: bool) -> Result<Change> {
+    check_paths(change)?;
     ops::apply::lost_footing(&job.store, &job.task, run)?.into_iter().for_each(|remark| job.note(remark));
     let mut rechecked: Option<(Digest, Change)> = None;
     for round in 0..=MOST_RECHECKS {
@@ -62,17 +72,17 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>) -> Result<Change
             return Err(Error::refused(reason));
         }
         job.doing("merging")?;
-        let merged = merge::onto(applier.tree(), &job.project.policy, &change, &job.blobs)?;
+        let merged = merge::onto(applier.tree(), &job.project.policy, change, &job.blobs)?;
         if !run.forced && run.verdict == Some(Verdict::Verified) {
             let (base, _) = Base::pin(&job.project, job.key)?;
             let source = base.source_digest();
             let is_checked = match &rechecked {
                 Some((checked_source, checked)) => *checked_source == source && *checked == merged,
-                None => run.source == Some(source),
+                None => run.source == Some(source) && !is_partial,
             };
             if !is_checked {
                 if round < MOST_RECHECKS {
-                    recheck(job, &Arc::new(base), &change, &merged)?;
+                    recheck(job, &Arc::new(base), change, &merged, is_partial)?;
                 }
                 rechecked = Some((source, merged));
                 continue;
@@ -86,35 +96,57 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>) -> Result<Change
         .hint("apply it once the project is at rest"))
 }
 
-fn recheck(job: &Job, base: &Arc<Base>, change: &Change, merged: &Change) -> Result<()> {
+fn recheck(job: &Job, base: &Arc<Base>, change: &Change, merged: &Change, is_partial: bool) -> Result<()> {
     let in_result = |file: &FileChange| {
         merged.files.binary_search_by(|it| it.path.cmp(&file.path)).map_or(file, |index| &merged.files[index]).clone()
     };
     let delivered = Change { files: change.files.iter().map(in_result).collect() };
-    let findings = examine(job, base, Examined { laid: merged, delivered: &delivered })?;
+    let mut findings = examine(job, base, Examined { laid: merged, delivered: &delivered })?;
+    // Whoever takes a part means to do without the rest.
+    findings.deliverables.retain(|_| !is_partial);
     let failures = verdict::failures(&findings);
     job.update(|run| run.recheck = Some(findings))?;
     if failures.is_empty() {
         return Ok(());
     }
-    Err(Error::refused(format!("the project has moved, and merged with it the change fails: {}", failures.join("; ")))
+    let what = if is_partial {
+        "that part of the change fails"
+    } else {
+        "the project has moved, and merged with it the change fails"
+    };
+    Err(Error::refused(format!("{what}: {}", failures.join("; ")))
         .hint("nothing was written: discard the change, or take it anyway with --force"))
 }
 
-fn write(job: &Job, applier: &Applier<'_>, merged: &Change) -> Result<()> {
-    let reach = |stage| job.commit([Event::Stage { stage }], |run| run.stage = Some(stage));
+/// `applied` is what can be undone afterwards.
+fn write(
+    job: &Job,
+    run: &Run,
+    applier: &Applier<'_>,
+    change: Change,
+    applied: &[Change],
+    is_partial: bool,
+) -> Result<()> {
     job.doing("writing")?;
-    applier.write(job.key, merged)?;
-    job.store.save_applied(job.key, merged)?;
-    reach(Stage::Applied)?;
-    match &applier.differing(merged, |file| file.new)[..] {
-        [] => reach(Stage::Confirmed),
-        paths => Err(Error::refused(format!("{} did not read back as written", text::some_of(paths)))),
+    applier.write(job.key, run.writes + 1, &change)?;
+    if run.has_open_change() {
+        job.commit([Event::Stage { stage: Stage::Applied }], |run| run.stage = Some(Stage::Applied))?;
     }
-}
-
-fn take_back_stage(run: &mut Run) {
-    if run.stage == Some(Stage::Applied) {
-        run.stage = Some(if run.verdict == Some(Verdict::Verified) { Stage::Verified } else { Stage::Candidate });
+    let unread = applier.differing(&change, |file| file.new);
+    if !unread.is_empty() {
+        return Err(Error::refused(format!("{} did not read back as written", text::some_of(&unread))));
     }
+    let stage = if applied.is_empty() { Stage::Undone } else { Stage::Confirmed };
+    job.write(|store| {
+        store.save_applied(job.key, applied)?;
+        [Event::Wrote { change }, Event::Stage { stage }]
+            .into_iter()
+            .try_for_each(|event| store.record(job.key, event))?;
+        store
+            .update_run(job.key, |run| {
+                (run.stage, run.is_partial, run.decided_at) = (Some(stage), is_partial, Some(Timestamp::now()));
+                (run.order, run.writes, run.held_back) = (None, run.writes + 1, None);
+            })
+            .map(drop)
+    })
 }

@@ -22,7 +22,7 @@ pub struct Briefing {
 
 pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
     let (run, mut runs) = (job.run()?, job.store.runs(job.task.key)?);
-    let from = outcome::continued(&run, &runs).cloned();
+    let from = outcome::continued(&run, &runs).filter(|from| !from.is_pruned).cloned();
     let mut carried = from
         .as_ref()
         .filter(|from| from.stage.is_some())

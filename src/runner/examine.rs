@@ -15,6 +15,7 @@ use crate::domain::text;
 use crate::error::{Attempt, Error, Result};
 use crate::policy::deliver::DeliverPattern;
 use crate::sandbox::{Ended, Streams};
+use crate::store::masking;
 use crate::workspace::base::Base;
 use crate::workspace::shared::Contents;
 
@@ -107,7 +108,7 @@ fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<Chec
         exit_code,
         failure,
         millis: u64::try_from((session.spent - before).as_millis()).unwrap_or(u64::MAX),
-        output: job.blobs.put(&capture.finish()[..]).cannot("store a check's output")?,
+        output: job.blobs.put(&masking::masker().bytes(&capture.finish())[..]).cannot("store a check's output")?,
     };
     job.journal.record(Event::Check { result: result.clone() });
     Ok(result)

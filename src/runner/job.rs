@@ -14,6 +14,7 @@ use crate::domain::attention::Wait;
 use crate::domain::event::Event;
 use crate::domain::gate::{Answer, Request};
 use crate::domain::queue::Hindrance;
+use crate::domain::review::Order;
 use crate::domain::run::{Phase, Run, RunKey};
 use crate::domain::task::Task;
 use crate::error::{Attempt, Error, Result};
@@ -27,6 +28,7 @@ use crate::ops;
 use crate::sandbox::News;
 use crate::store::Store;
 use crate::store::blobs::Blobs;
+use crate::store::masking;
 use crate::workspace::base::Base;
 use crate::workspace::overlay::Way;
 use crate::workspace::project::Project;
@@ -49,6 +51,7 @@ pub struct Job {
     pub post: Sender<Signal>,
     inbox: Receiver<Signal>,
     is_apply: bool,
+    is_asked_for: bool,
     secrets: OnceCell<Secrets>,
 }
 
@@ -83,6 +86,7 @@ impl Job {
             way: Cell::default(),
             secrets: OnceCell::new(),
             is_apply: run.phase == Phase::Applying,
+            is_asked_for: matches!(run.order, Some(Order::Undo | Order::Apply { is_automatic: false, .. })),
             places,
             store,
             task,
@@ -128,7 +132,7 @@ impl Job {
     /// The values of the task's variables. A scheduler that has been restarted since it admitted the run has none, until some
     /// command brings them, and this waits for that.
     pub fn secrets(&self) -> Result<&Secrets> {
-        let names = &self.task.ticket.variables;
+        let names = if self.is_apply { &self.task.ticket.passed } else { &self.task.ticket.variables };
         loop {
             if let Some(secrets) = self.secrets.get() {
                 return Ok(secrets);
@@ -142,7 +146,10 @@ impl Job {
                 self.update(|run| run.wait = wait)?;
             }
             match (fetched, self.killed()) {
-                (Some(secrets), _) => _ = self.secrets.set(secrets),
+                (Some(secrets), _) => {
+                    secrets.values().for_each(|secret| masking::learn(&secret.0));
+                    let _ = self.secrets.set(secrets);
+                }
                 (None, Some(reason)) => return Err(Error::refused(reason)),
                 (None, None) => drop(self.next_signal(None)),
             }
@@ -167,7 +174,7 @@ impl Job {
 
     /// The reason, once the run has been killed. An apply that is asked for after the kill switch may go ahead.
     pub fn killed(&self) -> Option<&'static str> {
-        if self.switches.stopped.is_raised() && !self.is_apply {
+        if self.switches.stopped.is_raised() && !self.is_asked_for {
             Some("the kill switch was thrown")
         } else {
             self.live.kill().is_raised().then_some("the developer killed it")
@@ -194,9 +201,25 @@ impl Job {
         if let Some(secrets) = self.secrets.get().filter(|secrets| !secrets.is_empty()) {
             let _ = keys::offer(&self.places, vec![(self.task.key, secrets.clone())]);
         }
-        self.commit(events, |run| {
-            update(run);
-            run.finish(Timestamp::now());
-        })
+        let mut reviewers = Vec::new();
+        let conclude = |store: &Store| {
+            events.into_iter().try_for_each(|event| store.record(self.key, event))?;
+            let run = store.update_run(self.key, |run| {
+                update(run);
+                run.finish(Timestamp::now());
+            })?;
+            if !self.is_apply {
+                reviewers = ops::review::queue(store, &self.blobs, &self.task, &run)?;
+            }
+            ops::auto::apply_what_is_due(store, &self.task)
+        };
+        // Until they have the task's key, no command may offer them its own.
+        let _turn = (!self.task.contract.reviewers.is_empty()).then(|| ops::keys::turn(&self.places));
+        self.write(conclude)?;
+        let secrets = self.secrets.get().filter(|secrets| !secrets.is_empty() && !reviewers.is_empty());
+        let _ = secrets.map(|secrets| {
+            keys::offer(&self.places, reviewers.into_iter().map(|task| (task, secrets.clone())).collect())
+        });
+        Ok(())
     }
 }

@@ -21,6 +21,7 @@ mod pending;
 mod refusal;
 mod servers;
 mod session;
+pub mod shell;
 mod site;
 mod verify;
 mod watchdog;

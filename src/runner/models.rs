@@ -19,6 +19,7 @@ use crate::egress::gateway::ledger::{Ledger, Observer};
 use crate::egress::gateway::login::HostLogin;
 use crate::error::{Error, Result};
 
+use crate::store::masking;
 use crate::terminal::live::Screen;
 
 const RESULT_LINES: usize = 4;
@@ -67,7 +68,9 @@ impl Access {
             }
         };
         job.update(|run| run.usage = Some(Usage::NOTHING))?;
-        Ok(Some(Self { credential: key.read().map_err(unusable)?, supply, key }))
+        let credential = key.read().map_err(unusable)?;
+        credential.iter().for_each(|credential| masking::learn(&credential.secret.0));
+        Ok(Some(Self { credential, supply, key }))
     }
 
     pub fn gateway(self, job: &Job, screen: &Arc<Screen>, holds: Holds) -> Arc<Gateway> {

@@ -21,7 +21,16 @@ impl Pending {
     pub fn open(job: &Job, request: Request) -> Result<Self> {
         let (opened_at, timeout) = (Timestamp::now(), job.task.role.gate_timeout);
         let expires_at = opened_at.checked_add(timeout).ok();
-        let gate = Gate { id: 0, run: job.key, request, opened_at, expires_at, asker_gone: false, answer: None };
+        let gate = Gate {
+            id: 0,
+            run: job.key,
+            request,
+            opened_at,
+            expires_at,
+            asker_gone: false,
+            answer: None,
+            answered_at: None,
+        };
         Ok(Self { id: job.write(|store| store.open_gate(&gate))?, deadline: Instant::now() + timeout })
     }
 

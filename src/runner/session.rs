@@ -69,7 +69,7 @@ impl<'a> Session<'a> {
 
         let sorter = overlay.sorter(site.base.clone(), &job.project).cannot("read the workspace")?;
         let files = Files::new(job.task.project.clone(), job.project.open()?, project, sorter);
-        let filter = Filter::new(job, grants.clone(), files, sandbox.init, may_ask);
+        let filter = Filter::new(job, grants.clone(), files, sandbox.init, may_ask)?;
         match listener {
             Some(listener) => filter.serve(listener)?,
             None => job.note(UNFILTERED.into()),
@@ -92,7 +92,7 @@ impl<'a> Session<'a> {
         let forward = move || news.map(Some).chain([None]).all(|news| post.send(Signal::Sandbox(init, news)).is_ok());
         std::thread::Builder::new().spawn(forward).cannot("watch the sandbox")?;
         let (gates, watchdog) =
-            (Gates::new(job, grants.clone(), filter.clone(), network), Watchdog::start(job, meter, screen.clone())?);
+            (Gates::new(job, grants.clone(), filter.clone(), network), Watchdog::start(job, meter)?);
         Ok(Self {
             job,
             sandbox,
@@ -124,7 +124,13 @@ impl<'a> Session<'a> {
 
     /// Ends every process, and gives the workspace as they left it.
     pub fn end(self) -> Overlay {
+        let before = children_usage();
         drop(self.sandbox);
+        self.filter.exits.collect();
+        let (cpu_millis, largest_process_bytes) = children_usage();
+        self.job
+            .journal
+            .record(Event::Resources { cpu_millis: cpu_millis.saturating_sub(before.0), largest_process_bytes });
         self.filter.wait_until_settled();
         self.overlay
     }
@@ -238,4 +244,14 @@ impl<'a> Session<'a> {
             self.job.journal.record(if self.paused { Event::Paused } else { Event::Resumed });
         }
     }
+}
+
+/// Milliseconds of CPU, and the most memory of any one. A sandbox counts as a whole, once its init is reaped.
+fn children_usage() -> (u64, u64) {
+    use nix::sys::resource::{UsageWho, getrusage};
+    use nix::sys::time::TimeValLike;
+    let read = |it: nix::sys::resource::Usage| {
+        ((it.user_time() + it.system_time()).num_milliseconds().unsigned_abs(), it.max_rss().unsigned_abs() << 10)
+    };
+    getrusage(UsageWho::RUSAGE_CHILDREN).map(read).unwrap_or_default()
 }

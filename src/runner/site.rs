@@ -88,7 +88,7 @@ impl Site<'_> {
             role: &job.task.role,
             engine: &job.task.engine,
             filtering: settings.filter,
-            variables: variables(job),
+            variables: variables(job)?,
             terminal,
             agent_socket,
             pause_flags: vec![job.live.pause().path().into(), job.switches.frozen.path().into()],
@@ -97,15 +97,21 @@ impl Site<'_> {
     }
 }
 
-fn variables(job: &Job) -> BTreeMap<String, String> {
+fn variables(job: &Job) -> Result<BTreeMap<String, String>> {
     let contract = &job.task.contract;
     let variables = [
         ("CHECKREIN_TASK", Some(job.task.id.clone())),
         ("CHECKREIN_RUN", Some(job.id.clone())),
+        ("CHECKREIN_ROLE", Some(job.task.role.name.clone())),
         ("CHECKREIN_GOAL", contract.goal.clone()),
         ("CHECKREIN_STOP_WHEN", contract.stop_when.clone()),
         ("CHECKREIN_AUDIENCE", contract.audience.clone()),
         ("CHECKREIN_INPUTS", Some(contract.inputs.join("\n")).filter(|inputs| !inputs.is_empty())),
     ];
-    variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+    let mut all: BTreeMap<_, _> =
+        variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
+    for name in &job.task.ticket.passed {
+        all.extend(job.secrets()?.get(name).map(|secret| (name.clone(), secret.0.clone())));
+    }
+    Ok(all)
 }

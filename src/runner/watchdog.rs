@@ -5,10 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::job::{Job, Signal};
-use crate::domain::text;
+
 use crate::error::{Attempt, Result};
 use crate::sandbox::limits::{Meter, Reading};
-use crate::terminal::live::Screen;
 
 const WHILE_BUSY: Duration = Duration::from_millis(100);
 const WHILE_ASLEEP: Duration = Duration::from_secs(1);
@@ -24,14 +23,13 @@ pub struct Watchdog {
 
 struct Gauges {
     meter: Arc<Mutex<Meter>>,
-    output: Option<(Arc<Screen>, u64)>,
+
     breach: Mutex<Option<String>>,
 }
 
 impl Watchdog {
-    pub fn start(job: &Job, meter: Arc<Mutex<Meter>>, screen: Option<Arc<Screen>>) -> Result<Self> {
-        let gauges =
-            Arc::new(Gauges { meter, output: screen.zip(job.task.role.limits.output), breach: Mutex::default() });
+    pub fn start(job: &Job, meter: Arc<Mutex<Meter>>) -> Result<Self> {
+        let gauges = Arc::new(Gauges { meter, breach: Mutex::default() });
         let ((stop, stopped), watched, post) = (channel(), gauges.clone(), job.post.clone());
         let watch = move || {
             let mut pause = WHILE_BUSY;
@@ -65,9 +63,7 @@ impl Gauges {
     fn read(&self, thorough: bool) -> Reading {
         // Held to the end, so that a reading from before a command ended cannot be noted after its last look.
         let mut meter = self.meter.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut reading = meter.read(thorough);
-        let flooded = self.output.as_ref().filter(|(screen, most)| screen.bytes_of_output() > *most);
-        reading.breach = reading.breach.or(flooded.map(|(_, most)| format!("limits.output, {}", text::size(*most))));
+        let reading = meter.read(thorough);
         if let Some(breach) = &reading.breach {
             self.breach.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(|| breach.clone());
         }

@@ -50,7 +50,9 @@ fn attend(job: &Job) -> Result<End> {
         (Arc::new(base), job.places.agent_workspace(job.key), job.places.workspace(job.key).join("socket"));
     std::fs::create_dir_all(&scratch).cannot("prepare the workspace")?;
     let (briefing, post) = (briefing::prepare(job, &base)?, job.post.clone());
-    let terminal = Terminal::open(&job.places.recording(job.key), move || drop(post.send(Signal::Wake)))?;
+    let terminal = Terminal::open(&job.places.recording(job.key), job.task.role.limits.output, move || {
+        drop(post.send(Signal::Wake))
+    })?;
     let screen = terminal.screen.clone();
     let servers = Servers::start(job, screen.clone(), &socket)?;
     let purpose = Purpose::Agent { terminal: &terminal, socket: &socket, carried: briefing.change.as_ref() };

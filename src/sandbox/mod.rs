@@ -12,6 +12,7 @@ mod child;
 mod disk;
 mod enter;
 pub mod exec;
+pub mod exit;
 mod freeze;
 mod handle;
 mod home;

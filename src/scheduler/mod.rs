@@ -47,11 +47,15 @@ pub fn main(places: Places) -> Result<()> {
     let mut complaint = None;
     while !switches.shut_down.is_raised() {
         // Commands report a broken file. Here the last good one holds.
-        settings = Settings::load(&context.places).unwrap_or(settings);
+        let is_configured = Settings::load(&context.places).map(|loaded| settings = loaded).is_ok();
         let mut pass = || {
             ended.try_iter().try_for_each(|run| runners.ended(run))?;
             let next = admit::admit(&context, &settings, &keyring)?;
             runners.start_missing(settings.queue.lease)?;
+            // With a config that cannot be read, the defaults might remove what it would keep.
+            if is_configured {
+                ops::gc::if_due(&context, settings.retention)?;
+            }
             Result::Ok((next, !runners.is_empty() || ops::scheduler::has_work(&context)?))
         };
         // A full disk passes, and then somebody must be here to go on.

@@ -11,14 +11,16 @@ use jiff::Timestamp;
 use crate::domain::attention::Wait;
 use crate::domain::event::Event;
 use crate::domain::queue::Hindrance;
+use crate::domain::review::Order;
 use crate::domain::run::{Ending, Phase, Run, RunKey};
 use crate::error::Result;
 use crate::ipc::live::LiveRun;
 use crate::ipc::lock::Lock;
 use crate::ipc::process::ProcessId;
 use crate::ipc::{spawn, wake};
-use crate::ops::Context;
+use crate::ops::{self, Context};
 use crate::policy::claims;
+use crate::workspace::apply::Applier;
 use crate::workspace::remove::remove_tree;
 
 /// A job whose runners keep dying is given up after this many.
@@ -82,7 +84,7 @@ impl<'a> Runners<'a> {
     /// An apply may run the checks again, and they may use what the task's named claims stand for.
     fn waits_for_a_claim(&self, run: &Run, unfinished: &[Run]) -> Result<bool> {
         let Context { places, store } = self.context;
-        if run.phase != Phase::Applying || run.starts > 0 || run.forced {
+        if run.phase != Phase::Applying || run.starts > 0 || run.forced || run.order == Some(Order::Undo) {
             return Ok(false);
         }
         let (own, mut wait) = (store.entry(run.task)?, None);
@@ -140,12 +142,18 @@ impl<'a> Runners<'a> {
     /// The workspace stays, since its change may never have been stored.
     fn give_up(&self, run: &Run, reason: String) -> Result<()> {
         let Context { places, store } = self.context;
+        if run.phase == Phase::Applying {
+            // Should this fail too, the project's next apply does it.
+            let (project, blobs) = (store.task(run.task)?.project, self.context.blobs());
+            let _ = Applier::wait_for_turn(places, &project, &blobs)
+                .and_then(|applier| ops::apply::recover(store, &applier));
+        }
         store.atomically(|| {
             store.withdraw_gates(run.key)?;
             store.record(run.key, Event::Note { text: reason.clone() })?;
             store.update_run(run.key, |run| {
                 match run.phase {
-                    Phase::Applying => run.apply_refusal = Some(reason),
+                    Phase::Applying => run.apply_refusal = run.order.take().map(|_| reason),
                     Phase::Finished => {}
                     _ if run.verdict.is_some() => {}
                     _ => (run.ending, run.reason) = (Some(Ending::Lost), Some(reason)),

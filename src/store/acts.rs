@@ -28,7 +28,10 @@ impl Store {
                 self.execute("INSERT INTO acts (project, name, request_id, record) VALUES (?, ?, ?, ?)", values)?;
                 act.id = self.connection.last_insert_rowid();
             }
-            self.update_run(run, |run| run.act_ids.extend((!run.act_ids.contains(&act.id)).then_some(act.id)))?;
+            self.update_run(run, |run| {
+                run.act_ids.extend((!run.act_ids.contains(&act.id)).then_some(act.id));
+                run.repeats_prevented += u64::from(is_repeat);
+            })?;
             self.record(run, Event::Action { action: Box::new(act.clone()), is_repeat })?;
             self.task_keys(TaskState::Unknown)?.into_iter().try_for_each(|task| self.settle_state(task))
         })

@@ -1,10 +1,11 @@
 //! File contents and check outputs, compressed and named by their hash.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use crate::domain::change::Digest;
 
@@ -32,7 +33,9 @@ impl Blobs {
         let packed = packer.finish()?;
         let path = self.path(digest);
         // One that is there already may be another writer's, cut short by a crash before its sync.
-        if self.copy_to(digest, io::sink()).is_err() {
+        let _not_swept = File::open(&self.folder).and_then(|folder| folder.lock_shared().map(|()| folder))?;
+        let renew = |()| File::open(&path)?.set_modified(SystemTime::now());
+        if self.copy_to(digest, io::sink()).and_then(renew).is_err() {
             fs::create_dir_all(path.parent().unwrap_or(&self.folder))?;
             packed.persist(&path)?;
         }
@@ -59,6 +62,28 @@ impl Blobs {
             (found, _) if found == digest => Ok(()),
             _ => Err(io::Error::new(io::ErrorKind::InvalidData, format!("the stored content {digest} is damaged"))),
         }
+    }
+
+    pub fn stored_size(&self, digest: Digest) -> u64 {
+        self.path(digest).metadata().map_or(0, |about| about.len())
+    }
+
+    /// Removes all but the `needed` of those last put before `moment`: a runner may be about to name a later one. Gives the bytes freed.
+    pub fn sweep(&self, needed: &HashSet<Digest>, moment: SystemTime) -> io::Result<u64> {
+        let Ok(folder) = File::open(&self.folder) else { return Ok(0) };
+        folder.lock()?;
+        let (needed, mut freed): (HashSet<_>, _) = (needed.iter().map(|digest| self.path(*digest)).collect(), 0);
+        for outer in fs::read_dir(&self.folder)?.flatten().map(|entry| entry.path()) {
+            let inner = fs::read_dir(&outer).into_iter().flatten().flatten().map(|entry| entry.path());
+            for path in inner.chain([outer]).filter(|path| !needed.contains(path)) {
+                let old = path
+                    .metadata()
+                    .ok()
+                    .filter(|about| about.is_file() && about.modified().is_ok_and(|time| time < moment));
+                freed += old.map_or(Ok(0), |about| fs::remove_file(&path).map(|()| about.len()))?;
+            }
+        }
+        Ok(freed)
     }
 
     fn path(&self, digest: Digest) -> PathBuf {

@@ -1,12 +1,14 @@
 use jiff::Timestamp;
 use rusqlite::params;
 
-use super::{Store, from_json, from_name, to_json};
+use super::masking::masked_json;
+use super::{Store, from_json, from_name};
+use crate::domain::chain::{Head, Link};
 use crate::domain::event::{Event, Recorded};
 use crate::domain::model::Usage;
 use crate::domain::role::Decision;
 use crate::domain::run::RunKey;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::policy::scratch;
 
 impl Store {
@@ -17,30 +19,62 @@ impl Store {
     /// Appends to a run's evidence. Denials, notes and model calls also count in the run's own record, as does a write
     /// that another live run has made too. Says whether any of them did.
     pub fn record_all(&self, run: RunKey, events: &[(Timestamp, Event)]) -> Result<bool> {
-        self.atomically(|| { let mut is_news = false;
+        self.atomically(|| {
+            let mut is_news = false;
+            let mut head = self.head(run)?;
             for (at, event) in events {
+                let Link { seq, at: when, body, hash } = head.append(at.to_string(), masked_json(event)?);
                 self.execute(
-                    "INSERT INTO events (run, seq, at, body) VALUES (?1, (SELECT coalesce(max(seq), 0) + 1 FROM events WHERE run = ?1), ?2, ?3)",
-                    params![run, at.to_string(), to_json(event)?],
+                    "INSERT INTO events (run, seq, at, body, hash) VALUES (?, ?, ?, ?, ?)",
+                    params![run, seq, when, body, hash],
                 )?;
                 is_news |= match event {
- Event::Denial { denial } => self.update_run(run, |run| run.denied(denial.clone())).map(|_| true)?,
- Event::Note { text } => self.update_run(run, |run| run.note(text.clone())).map(|_| true)?,
- Event::ModelCall { tokens, cost, .. } => {
-  cost.map_or(Ok(()), |cost| self.spend(*at, cost))?;
-  self.update_run(run, |run| run.usage.get_or_insert(Usage::NOTHING).add(*tokens, *cost)).map(|_| true)?
- }
- Event::File { path, decision: Decision::Allow, .. } if !scratch::is_temporary(path.name()) => self.touch(run, path.to_string())?,
- _ => false,
-}; } Ok(is_news) })
+                    Event::Denial { denial } => self.update_run(run, |run| run.denied(denial.clone())).map(|_| true)?,
+                    Event::Note { text } => self.update_run(run, |run| run.note(text.clone())).map(|_| true)?,
+                    Event::ModelCall { tokens, cost, .. } => {
+                        cost.map_or(Ok(()), |cost| self.spend(*at, cost))?;
+                        self.update_run(run, |run| run.usage.get_or_insert(Usage::NOTHING).add(*tokens, *cost))
+                            .map(|_| true)?
+                    }
+                    Event::File { path, decision: Decision::Allow, .. } if !scratch::is_temporary(path.name()) => {
+                        self.touch(run, path.to_string())?
+                    }
+                    _ => false,
+                };
+            }
+            self.execute("UPDATE runs SET events = ?, head = ? WHERE key = ?", params![head.events, head.hash, run])
+                .map(|_| is_news)
+        })
+    }
+
+    pub fn head(&self, run: RunKey) -> Result<Head> {
+        let head = self.rows("SELECT events, head FROM runs WHERE key = ?", [run], |row| {
+            Ok(Head { events: row.get(0)?, hash: row.get(1)? })
+        })?;
+        head.into_iter().next().ok_or_else(|| Error::host(format!("the store has no run {run}")))
+    }
+
+    /// Gives `take` each event as it was written, however damaged.
+    pub fn each_link(&self, run: RunKey, mut take: impl FnMut(Link) -> Result<()>) -> Result<()> {
+        let mut statement =
+            self.connection.prepare("SELECT seq, at, body, hash FROM events WHERE run = ? ORDER BY seq")?;
+        let links = statement.query_map([run], |row| {
+            let text = |column| {
+                row.get_ref(column).map(|it| String::from_utf8_lossy(it.as_bytes().unwrap_or_default()).into_owned())
+            };
+            Ok(Link { seq: row.get(0)?, at: text(1)?, body: text(2)?, hash: text(3)? })
+        })?;
+        links.into_iter().try_for_each(|link| take(link?))
     }
 
     /// The next page of events after number `after`; empty at the end.
     pub fn events(&self, run: RunKey, after: i64) -> Result<Vec<Recorded>> {
         self.rows(
-            "SELECT seq, at, body FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT 1000",
+            "SELECT seq, at, body, hash FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT 1000",
             [run, after],
-            |row| Ok(Recorded { seq: row.get(0)?, at: from_name(row, 1)?, event: from_json(row, 2)? }),
+            |row| {
+                Ok(Recorded { seq: row.get(0)?, at: from_name(row, 1)?, event: from_json(row, 2)?, hash: row.get(3)? })
+            },
         )
     }
 }

@@ -1,6 +1,7 @@
 use rusqlite::params;
 
-use super::{Store, from_json, to_json};
+use super::masking::masked_json;
+use super::{Store, from_json};
 use crate::domain::event::Event;
 use crate::domain::gate::{Answer, Answerer, Gate, GateId, GateKind};
 use crate::domain::run::RunKey;
@@ -9,7 +10,10 @@ use crate::error::Result;
 impl Store {
     pub fn open_gate(&self, gate: &Gate) -> Result<GateId> {
         self.atomically(|| {
-            self.execute("INSERT INTO gates (run, open, record) VALUES (?, 1, ?)", params![gate.run, to_json(gate)?])?;
+            self.execute(
+                "INSERT INTO gates (run, open, record) VALUES (?, 1, ?)",
+                params![gate.run, masked_json(gate)?],
+            )?;
             let id = self.connection.last_insert_rowid();
             let (subject, rule) = (gate.request.subject.clone(), gate.request.rule.clone());
             self.record(gate.run, Event::GateOpened { gate: id, subject, rule })?;
@@ -32,9 +36,13 @@ impl Store {
 
     /// Does nothing if the gate has its answer already: the first one stands.
     pub fn answer_gate(&self, id: GateId, answer: Answer) -> Result<()> {
-        self.atomically(|| match self.update_open_gate(id, |gate| gate.answer = Some(answer.clone()))? {
-            Some(gate) => self.record(gate.run, Event::GateAnswered { gate: id, answer }),
-            None => Ok(()),
+        self.atomically(|| {
+            match self.update_open_gate(id, |gate| {
+                (gate.answer, gate.answered_at) = (Some(answer.clone()), Some(jiff::Timestamp::now()))
+            })? {
+                Some(gate) => self.record(gate.run, Event::GateAnswered { gate: id, answer }),
+                None => Ok(()),
+            }
         })
     }
 
@@ -57,7 +65,7 @@ impl Store {
             update(&mut gate);
             self.execute(
                 "UPDATE gates SET open = ?, record = ? WHERE id = ?",
-                params![gate.answer.is_none(), to_json(&gate)?, id],
+                params![gate.answer.is_none(), masked_json(&gate)?, id],
             )?;
             Ok(Some(gate))
         })

@@ -26,9 +26,10 @@ impl Store {
             .pop())
     }
 
-    /// The queued and running tasks for which the scheduler must hold values, each with the variables.
+    /// The queued, running and applying tasks for which the scheduler must hold values, each with the variables.
     pub fn key_variables(&self) -> Result<Vec<(TaskKey, Vec<String>)>> {
-        let sql = "SELECT key, ticket -> 'variables' AS names FROM tasks WHERE state IN ('queued', 'running') AND names != '[]'";
+        let sql = "SELECT key, ticket -> iif(state IN ('queued', 'running'), 'variables', 'passed') AS names FROM tasks
+                   WHERE (state IN ('queued', 'running') OR key IN (SELECT task FROM runs WHERE NOT finished)) AND names != '[]'";
         self.rows(sql, [], |row| Ok((row.get(0)?, from_json(row, 1)?)))
     }
 

@@ -1,9 +1,11 @@
 use jiff::Timestamp;
 use rusqlite::params;
 
+use super::masking::masked_json;
 use super::{Store, from_json, to_json};
-use crate::domain::change::Change;
+use crate::domain::change::{Change, Digest};
 use crate::domain::outcome;
+use crate::domain::queue::Ticket;
 use crate::domain::run::{Phase, Run, RunKey};
 use crate::domain::task::{TaskKey, TaskState};
 use crate::error::{Error, Result};
@@ -16,7 +18,7 @@ impl Store {
             let run =
                 Run { task, number, started_at: Timestamp::now(), retry: self.task(task)?.retry, ..Run::default() };
             self.execute("UPDATE tasks SET retry = 'null' WHERE key = ?", [task])?;
-            self.execute("INSERT INTO runs (task, finished, record) VALUES (?, 0, ?)", params![task, to_json(&run)?])?;
+            self.execute("INSERT INTO runs (task, finished, record, head) SELECT key, 0, ?, id || '.' || ? FROM tasks WHERE key = ?", params![masked_json(&run)?, number, task])?;
             let key = self.connection.last_insert_rowid();
             self.set_task_state(task, TaskState::Running).map(|()| key)
         })
@@ -49,7 +51,12 @@ impl Store {
             update(&mut run);
             self.execute(
                 "UPDATE runs SET finished = ?, ended = ?, record = ? WHERE key = ?",
-                params![run.phase == Phase::Finished, run.ended_at.map(|at| at.as_millisecond()), to_json(&run)?, key],
+                params![
+                    run.phase == Phase::Finished,
+                    run.ended_at.map(|at| at.as_millisecond()),
+                    masked_json(&run)?,
+                    key
+                ],
             )?;
             if before != (run.is_live(), run.stage) {
                 self.settle_state(run.task)?;
@@ -94,14 +101,38 @@ impl Store {
         Ok(!others.is_empty())
     }
 
-    pub fn save_change(&self, run: RunKey, change: &Change) -> Result<()> {
-        self.execute("INSERT OR REPLACE INTO changes (run, proposed) VALUES (?, ?)", params![run, to_json(change)?])
-            .map(drop)
+    /// Gives the digest of its stored text.
+    pub fn save_change(&self, run: RunKey, change: &Change) -> Result<Digest> {
+        let text = to_json(change)?;
+        self.execute("INSERT OR REPLACE INTO changes (run, proposed) VALUES (?, ?)", params![run, text])
+            .map(|_| Digest::of(text.as_bytes()))
     }
 
-    /// Keeps what an apply really wrote, which after a merge is not what the run proposed.
-    pub fn save_applied(&self, run: RunKey, applied: &Change) -> Result<()> {
-        self.execute("UPDATE changes SET applied = ? WHERE run = ?", params![to_json(applied)?, run]).map(drop)
+    pub fn change_digest(&self, run: RunKey) -> Result<Option<Digest>> {
+        Ok(self
+            .rows("SELECT proposed FROM changes WHERE run = ?", [run], |row| {
+                Ok(Digest::of(row.get_ref(0)?.as_bytes()?))
+            })?
+            .pop())
+    }
+
+    /// What each apply that has not been undone really wrote, which after a merge is not what the run proposed. Oldest first.
+    pub fn applied(&self, run: RunKey) -> Result<Vec<Change>> {
+        Ok(self
+            .rows("SELECT applied FROM changes WHERE run = ?", [run], |row| from_json(row, 0))?
+            .pop()
+            .unwrap_or_default())
+    }
+
+    pub fn save_applied(&self, run: RunKey, applied: &[Change]) -> Result<()> {
+        self.execute("UPDATE changes SET applied = ? WHERE run = ?", params![to_json(&applied)?, run]).map(drop)
+    }
+
+    /// The latest runs of the same project, role and agent as `ticket` whose changes have been decided on.
+    pub fn last_decided(&self, ticket: &Ticket, count: u32) -> Result<Vec<Run>> {
+        let alike = "task IN (SELECT key FROM tasks WHERE project = ? AND ticket ->> 'role' = ? AND ticket ->> 'agent' IS ?)
+                     AND record ->> 'decided_at' IS NOT NULL ORDER BY unixepoch(record ->> 'decided_at', 'subsec') DESC LIMIT ?";
+        self.runs_where(alike, params![ticket.project.to_string_lossy(), ticket.role, ticket.agent, count])
     }
 
     /// Empty until the run's change has been stored.

@@ -32,6 +32,8 @@ const MIGRATIONS: [&str; 1] = ["
         task     INTEGER NOT NULL REFERENCES tasks,
         finished INTEGER NOT NULL,
         ended    INTEGER,
+        events   INTEGER NOT NULL DEFAULT 0,
+        head     TEXT NOT NULL,
         record   TEXT NOT NULL
     );
     CREATE INDEX runs_by_task ON runs (task);
@@ -41,7 +43,7 @@ const MIGRATIONS: [&str; 1] = ["
     CREATE TABLE changes (
         run      INTEGER PRIMARY KEY REFERENCES runs,
         proposed TEXT NOT NULL,
-        applied  TEXT
+        applied  TEXT NOT NULL DEFAULT '[]'
     );
 
     CREATE TABLE gates (
@@ -80,35 +82,81 @@ const MIGRATIONS: [&str; 1] = ["
         seq  INTEGER NOT NULL,
         at   TEXT NOT NULL,
         body TEXT NOT NULL,
+        hash TEXT NOT NULL,
         PRIMARY KEY (run, seq)
     );
 "];
 
 impl Store {
     pub(super) fn migrate(&self, places: &Places) -> Result<()> {
-        if self.version()? == MIGRATIONS.len() {
+        self.migrate_by(&MIGRATIONS, places)
+    }
+
+    fn migrate_by(&self, steps: &[&str], places: &Places) -> Result<()> {
+        if self.version(steps)? == steps.len() {
             return Ok(());
         }
         // SQLite does not wait for its turn when two processes switch a new file to WAL at once.
         let turn = File::open(&places.state)
             .and_then(|folder| folder.lock().map(|()| folder))
             .cannot("lock the state folder")?;
+        let version = self.version(steps)?;
+        let backup = places.state.join(format!("checkrein.format-{version}.db"));
+        if (1..steps.len()).contains(&version) {
+            refuse_while_in_use(places)?;
+            let _ = std::fs::remove_file(&backup);
+            self.execute("VACUUM INTO ?", [backup.to_string_lossy()])?;
+        }
         self.connection.pragma_update(None, "journal_mode", "WAL")?;
         self.atomically(|| {
-            for step in &MIGRATIONS[self.version()?..] {
+            for step in &steps[self.version(steps)?..] {
                 self.connection.execute_batch(step)?;
             }
-            Ok(self.connection.pragma_update(None, "user_version", MIGRATIONS.len() as i64)?)
+            Ok(self.connection.pragma_update(None, "user_version", steps.len() as i64)?)
         })?;
         drop(turn);
         Ok(())
     }
 
-    fn version(&self) -> Result<usize> {
+    fn version(&self, steps: &[&str]) -> Result<usize> {
         let version: i64 = self.connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        usize::try_from(version).ok().filter(|version| *version <= MIGRATIONS.len()).ok_or_else(|| {
-            Error::host(format!("the store has format {version}, and this checkrein reads up to {}", MIGRATIONS.len()))
+        usize::try_from(version).ok().filter(|version| *version <= steps.len()).ok_or_else(|| {
+            Error::host(format!("the store has format {version}, and this checkrein reads up to {}", steps.len()))
                 .hint("upgrade checkrein")
         })
+    }
+}
+
+/// A scheduler or runner of the earlier version goes on with its own program, and must find the format that it knows.
+fn refuse_while_in_use(places: &Places) -> Result<()> {
+    let runs =
+        std::fs::read_dir(places.state.join("live")).into_iter().flatten().flatten().map(|run| run.path().join("lock"));
+    let mut locks = runs.chain([places.state.join("scheduler.lock")]).flat_map(File::open);
+    match locks.any(|lock| lock.try_lock_shared().is_err()) {
+        true => Err(Error::host("the store needs a newer format, and the earlier checkrein is still at work in it")
+            .hint("run `checkrein shutdown`, and try again once its live runs have finished")),
+        false => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_migration_waits_for_live_runs_keeps_a_copy_and_is_all_or_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let places = Places::under(folder.path()).unwrap();
+        let (store, next) = (Store::open(&places).unwrap(), [&MIGRATIONS[..], &["CREATE TABLE later (a)"]].concat());
+        std::fs::create_dir_all(places.state.join("live/1")).unwrap();
+        let runner = File::create(places.state.join("live/1/lock")).unwrap();
+        runner.lock().unwrap();
+        assert!(store.migrate_by(&next, &places).unwrap_err().message.contains("still at work"));
+        runner.unlock().unwrap();
+        assert!(store.migrate_by(&[&next[..], &["broken"]].concat(), &places).is_err());
+        assert_eq!(store.version(&next).unwrap(), MIGRATIONS.len());
+        store.migrate_by(&next, &places).unwrap();
+        assert!(places.state.join(format!("checkrein.format-{}.db", MIGRATIONS.len())).exists());
+        assert!(Store::open(&places).is_err_and(|error| error.hints == ["upgrade checkrein"]));
     }
 }

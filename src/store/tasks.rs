@@ -4,7 +4,9 @@ use jiff::Timestamp;
 use rusqlite::{Row, params};
 
 use super::{Store, from_json, from_name, to_json};
+use crate::domain::event::Event;
 use crate::domain::queue::Ticket;
+use crate::domain::review::Review;
 use crate::domain::task::{Task, TaskKey, TaskState};
 use crate::error::{Error, Result};
 
@@ -83,7 +85,27 @@ impl Store {
 
     pub fn set_task_state(&self, key: TaskKey, state: TaskState) -> Result<()> {
         let sql = "UPDATE tasks SET state = ?1, since = ?2 WHERE key = ?3 AND state != ?1";
-        self.execute(sql, params![state.name(), Timestamp::now().to_string(), key]).map(drop)
+        let has_moved = self.execute(sql, params![state.name(), Timestamp::now().to_string(), key])? > 0;
+        if has_moved && !state.is_active() { self.pass_on_review(key, state) } else { Ok(()) }
+    }
+
+    /// If the task, which has just ended, was a reviewer, tells the run that it has read.
+    fn pass_on_review(&self, key: TaskKey, state: TaskState) -> Result<()> {
+        let entry = self.entry(key)?;
+        let Some(reviewed) = entry.ticket.reviews else { return Ok(()) };
+        let run = self.runs(key)?.pop().unwrap_or_default();
+        let words = match run.statement {
+            Some(said) => said.reason.or(said.summary),
+            None => (state != TaskState::Done).then(|| run.reason.unwrap_or_else(|| format!("it is {state}"))),
+        };
+        let answer =
+            |review: &mut Review| (review.approves, review.words) = (Some(state == TaskState::Done), words.clone());
+        let run =
+            self.update_run(reviewed, |run| run.reviews.iter_mut().filter(|it| it.task == entry.id).for_each(answer))?;
+        run.reviews
+            .into_iter()
+            .filter(|it| it.task == entry.id)
+            .try_for_each(|review| self.record(reviewed, Event::Review { review }))
     }
 
     /// Queues a task that has had its runs, with all that a retry may have renewed.

@@ -42,28 +42,21 @@ struct State {
     emulator: Emulator,
     recorder: Recorder,
     last_output: Instant,
-    bytes: u64,
 }
 
 impl Terminal {
-    pub fn open(recording: &Path, on_stir: impl Fn() + Send + Sync + 'static) -> Result<Self> {
+    pub fn open(recording: &Path, limit: Option<u64>, on_stir: impl Fn() + Send + Sync + 'static) -> Result<Self> {
         let size = Size::UNWATCHED;
         let pair = native_pty_system().openpty(pty_size(size)).cannot("open a terminal")?;
         let slave_path = pair.master.tty_name().ok_or_else(|| Error::host("cannot find the terminal's device"))?;
         let mut writer = pair.master.take_writer().cannot("write to the terminal")?;
         let reader = descriptor(&*pair.master).cannot("read the terminal")?;
-        let mut recorder = Recorder::create(recording).cannot("start the recording")?;
+        let mut recorder = Recorder::create(recording, limit.unwrap_or(u64::MAX)).cannot("start the recording")?;
         recorder.resize(size);
 
         // A program that does not read its input must not hold up its output.
         let (input, typed) = sync_channel::<Vec<u8>>(4096);
-        let state = State {
-            master: pair.master,
-            emulator: Emulator::new(size),
-            recorder,
-            last_output: Instant::now(),
-            bytes: 0,
-        };
+        let state = State { master: pair.master, emulator: Emulator::new(size), recorder, last_output: Instant::now() };
         let screen = Arc::new(Screen {
             state: Mutex::new(state),
             input,
@@ -82,7 +75,7 @@ impl Terminal {
     pub fn close(self) -> bool {
         drop(self.slave);
         let _ = self.reader.join();
-        self.screen.state().recorder.sync()
+        self.screen.state().recorder.finish()
     }
 }
 
@@ -97,10 +90,6 @@ impl Screen {
 
     pub fn last_output(&self) -> Instant {
         self.state().last_output
-    }
-
-    pub fn bytes_of_output(&self) -> u64 {
-        self.state().bytes
     }
 
     /// With whether the program takes pastes, as one at its prompt does.
@@ -121,7 +110,7 @@ impl Screen {
         let mut state = self.state();
         let (silence, cues) =
             (std::mem::replace(&mut state.last_output, Instant::now()).elapsed(), *state.emulator.cues());
-        state.bytes += output.len() as u64;
+
         state.recorder.output(output);
         self.send(state.emulator.feed(output));
         if silence >= AT_PROMPT || cues != *state.emulator.cues() {

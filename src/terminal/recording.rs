@@ -1,7 +1,10 @@
-//! All that a run's terminal showed, and when.
+//! All that a run's terminal showed, and when, with secrets masked.
 //!
 //! Each record is a kind (one byte), the milliseconds since the start and a length (four bytes each, little-endian),
-//! and that many bytes. Kind 0 is output. Kind 1 is a size: columns and rows, two bytes each. Keys are not recorded.
+//! and that many bytes. Kind 0 is output. Kind 1 is a size: columns and rows, two bytes each. Kind 2 is a gap: how many
+//! bytes of output are left out there, in eight bytes. Keys are not recorded.
+//!
+//! The head takes half of the limit. After it two files beside the recording take turns, and [`seal`] joins them on.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -10,26 +13,41 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::emulator::Emulator;
+use crate::domain::change::Digest;
 use crate::ipc::screen::Size;
+use crate::policy::mask::Stream;
+use crate::store::blobs::copy_hashing;
+use crate::store::masking::masker;
 
 const OUTPUT: u8 = 0;
 const RESIZE: u8 = 1;
+const GAP: u8 = 2;
 const HEADER: usize = 9;
+const GAP_RECORD: u64 = HEADER as u64 + 8;
 const LONGEST_RECORD: usize = 1 << 20;
 
-/// A runaway must not fill the disk. The live screen goes on past this.
-const LARGEST: u64 = 256 << 20;
+/// A smaller limit would leave no room for a line.
+const SMALLEST: u64 = 1024;
 
 pub struct Recorder {
+    path: PathBuf,
     file: Option<File>,
     began: Instant,
-    written: u64,
+    limit: u64,
+    /// What still fits in `file`.
+    room: u64,
+    /// The output since the head was full.
+    beyond_head: Option<u64>,
+    masking: Stream,
 }
 
 pub struct Playback {
     path: PathBuf,
     file: Option<File>,
     offset: u64,
+    /// Of the record last given.
+    pub millis: u32,
+    pub dropped: u64,
 }
 
 pub enum Record {
@@ -38,53 +56,110 @@ pub enum Record {
 }
 
 impl Recorder {
-    pub fn create(path: &Path) -> io::Result<Self> {
+    pub fn create(path: &Path, limit: u64) -> io::Result<Self> {
         fs::create_dir_all(path.parent().unwrap_or(path))?;
-        Ok(Self { file: Some(File::create(path)?), began: Instant::now(), written: 0 })
+        let (file, limit) = (Some(File::create(path)?), limit.max(SMALLEST));
+        // The rest is for the words that a gap becomes.
+        Ok(Self {
+            path: path.into(),
+            file,
+            began: Instant::now(),
+            limit,
+            room: limit / 2 - 128,
+            beyond_head: None,
+            masking: Stream::default(),
+        })
     }
 
     pub fn output(&mut self, bytes: &[u8]) {
-        self.write(OUTPUT, bytes);
-        if self.written > LARGEST {
-            self.write(OUTPUT, b"\x18\x1b[m\r\n[checkrein: the recording stops here, at 256 MiB]\r\n");
-            self.file = None;
-        }
+        let masked = self.masking.feed(&masker(), bytes);
+        self.write_output(&masked);
     }
 
     pub fn resize(&mut self, size: Size) {
+        self.make_room();
         self.write(RESIZE, &[size.columns.to_le_bytes(), size.rows.to_le_bytes()].concat());
     }
 
-    /// False if the recording was cut short, by its limit or by the disk.
-    pub fn sync(&self) -> bool {
-        self.file.as_ref().is_some_and(|file| file.sync_data().is_ok())
+    /// False if the disk has cut the recording short.
+    pub fn finish(&mut self) -> bool {
+        let rest = self.masking.finish(&masker());
+        self.write_output(&rest);
+        self.file.take().is_some()
+    }
+
+    fn write_output(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() && self.file.is_some() {
+            self.make_room();
+            let (now, later) =
+                bytes.split_at(bytes.len().min((self.room.min(1 << 19) as usize).saturating_sub(HEADER)));
+            self.write(OUTPUT, now);
+            (bytes, self.beyond_head) = (later, self.beyond_head.map(|count| count + now.len() as u64));
+        }
+    }
+
+    fn make_room(&mut self) {
+        if self.room < 32 && self.file.is_some() {
+            let [older, newer] = tails(&self.path);
+            let _ = fs::rename(&newer, older);
+            (self.file, self.room) = (File::create(newer).ok(), self.limit / 4);
+            let skipped = *self.beyond_head.get_or_insert(0);
+            self.write(GAP, &skipped.to_le_bytes());
+        }
     }
 
     fn write(&mut self, kind: u8, bytes: &[u8]) {
         let millis = u32::try_from(self.began.elapsed().as_millis()).unwrap_or(u32::MAX);
         let record = [&[kind][..], &millis.to_le_bytes(), &(bytes.len() as u32).to_le_bytes(), bytes].concat();
-        self.written += record.len() as u64;
+        self.room = self.room.saturating_sub(record.len() as u64);
         self.file.take_if(|file| file.write_all(&record).is_err());
     }
+}
+
+/// Joins the tail on, once nothing records any more. Gives the digest of the whole, and how much output is left out.
+pub fn seal(path: &Path) -> io::Result<(Digest, u64)> {
+    let (mut file, mut skip) = (File::options().append(true).open(path)?, 0);
+    for tail in tails(path) {
+        let Ok(mut part) = File::open(&tail) else { continue };
+        // The newer follows the older with no gap.
+        io::Seek::seek(&mut part, io::SeekFrom::Start(std::mem::replace(&mut skip, GAP_RECORD)))?;
+        io::copy(&mut part, &mut file).and_then(|_| fs::remove_file(tail))?;
+    }
+    file.sync_data()?;
+    let mut playback = Playback::of(path.into());
+    playback.by_ref().take_while(|_| skip > 0).for_each(drop);
+    Ok((digest(path)?, playback.dropped))
+}
+
+pub fn digest(path: &Path) -> io::Result<Digest> {
+    Ok(copy_hashing(File::open(path)?, io::sink())?.0)
+}
+
+fn tails(path: &Path) -> [PathBuf; 2] {
+    ["older", "newer"].map(|name| path.with_extension(name))
 }
 
 impl Playback {
     /// The file need not be there yet.
     pub fn of(path: PathBuf) -> Self {
-        Self { path, file: None, offset: 0 }
+        Self { path, file: None, offset: 0, millis: 0, dropped: 0 }
     }
 
     /// The screen at the recording's end.
     pub fn last_screen(self) -> Emulator {
         let mut emulator = Emulator::new(Size::UNWATCHED);
-        for record in self {
-            match record {
-                Record::Output(bytes) => drop(emulator.feed(&bytes)),
-                Record::Resize(size) => emulator.resize(size),
-            }
-        }
+        self.for_each(|record| record.show_on(&mut emulator));
         emulator.end_frame();
         emulator
+    }
+}
+
+impl Record {
+    pub fn show_on(self, emulator: &mut Emulator) {
+        match self {
+            Self::Output(bytes) => drop(emulator.feed(&bytes)),
+            Self::Resize(size) => emulator.resize(size),
+        }
     }
 }
 
@@ -99,15 +174,25 @@ impl Iterator for Playback {
         let file = self.file.as_ref()?;
         let mut header = [0; HEADER];
         file.read_exact_at(&mut header, self.offset).ok()?;
-        let [kind, _, _, _, _, length @ ..] = header;
+        let [kind, a, b, c, d, length @ ..] = header;
         let mut body = vec![0; Some(u32::from_le_bytes(length) as usize).filter(|length| *length <= LONGEST_RECORD)?];
         file.read_exact_at(&mut body, self.offset + HEADER as u64).ok()?;
-        self.offset += (HEADER + body.len()) as u64;
+        (self.offset, self.millis) = (self.offset + (HEADER + body.len()) as u64, u32::from_le_bytes([a, b, c, d]));
         Some(match (kind, &body[..]) {
             (RESIZE, &[a, b, c, d]) => {
                 Record::Resize(Size { columns: u16::from_le_bytes([a, b]), rows: u16::from_le_bytes([c, d]) })
             }
             (OUTPUT, _) => Record::Output(body),
+            (GAP, count) if count.iter().any(|byte| *byte != 0) => {
+                self.dropped = count.try_into().map_or(0, u64::from_le_bytes);
+                Record::Output(
+                    format!(
+                        "\x18\x1b[m\r\n[checkrein: {} bytes of output are left out here, by limits.output]\r\n",
+                        self.dropped
+                    )
+                    .into(),
+                )
+            }
             _ => Record::Output(Vec::new()),
         })
     }

@@ -28,6 +28,8 @@ pub struct Applier<'a> {
 #[derive(Serialize, Deserialize)]
 struct Journal {
     run: RunKey,
+    /// Which of the run's writes this is.
+    number: u32,
     change: Change,
 }
 
@@ -46,9 +48,9 @@ impl<'a> Applier<'a> {
         &self.tree
     }
 
-    /// The run whose apply was begun and not closed.
-    pub fn unfinished(&self) -> Result<Option<RunKey>> {
-        Ok(self.read_journal()?.map(|journal| journal.run))
+    /// The run whose write was begun and not closed, with that write's number.
+    pub fn unfinished(&self) -> Result<Option<(RunKey, u32)>> {
+        Ok(self.read_journal()?.map(|journal| (journal.run, journal.number)))
     }
 
     /// Reads the tree, and gives the paths of `change` that do not hold its `side`.
@@ -58,8 +60,11 @@ impl<'a> Applier<'a> {
     }
 
     /// Writes `change`, whose old side the tree must hold. Follow it with [`Self::close`] or [`Self::take_back`].
-    pub fn write(&self, run: RunKey, change: &Change) -> Result<()> {
-        self.blobs.sync().and_then(|()| self.write_journal(run, change)).cannot("write the journal of the apply")?;
+    pub fn write(&self, run: RunKey, number: u32, change: &Change) -> Result<()> {
+        self.blobs
+            .sync()
+            .and_then(|()| self.write_journal(&Journal { run, number, change: change.clone() }))
+            .cannot("write the journal of the apply")?;
         self.put(change.files.iter().map(|file| (&file.path, file.new)).collect())
     }
 
@@ -136,9 +141,9 @@ impl<'a> Applier<'a> {
         Ok(Some(Version { form, content: copy_hashing(self.tree.content(path, form)?, io::sink())?.0 }))
     }
 
-    fn write_journal(&self, run: RunKey, change: &Change) -> io::Result<()> {
+    fn write_journal(&self, journal: &Journal) -> io::Result<()> {
         let draft = self.journal.with_extension("new");
-        fs::write(&draft, serde_json::to_vec(&Journal { run, change: change.clone() })?)?;
+        fs::write(&draft, serde_json::to_vec(journal)?)?;
         File::open(&draft)?.sync_all()?;
         fs::rename(draft, &self.journal)?;
         self.sync_journal_folder()

@@ -6,7 +6,8 @@
 use std::collections::HashSet;
 use std::fs;
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::git::ObjectStore;
 use super::layer::{LayerWriter, Written};
@@ -48,7 +49,7 @@ impl Base {
                 fs::hard_link(project.bases.join("latest"), hold(project, holder))?;
                 Ok(written)
             })
-            .inspect_err(|_| drop(sweep(project)))
+            .inspect_err(|_| drop(sweep(&project.bases)))
             .cannot("copy the project's source")?;
         let mut notes = survey.notes;
         if !unreadable.is_empty() {
@@ -90,7 +91,7 @@ impl Base {
     pub fn release(project: &Project, holder: RunKey) -> io::Result<()> {
         let _turn = take_turn(project)?;
         let _ = fs::remove_file(hold(project, holder));
-        sweep(project)
+        sweep(&project.bases)
     }
 
     /// Equal for two bases exactly when their source is the same.
@@ -185,11 +186,11 @@ fn new_layer(project: &Project) -> io::Result<PathBuf> {
     Ok(tempfile::Builder::new().prefix("").rand_bytes(10).tempdir_in(project.bases.join("layers"))?.keep())
 }
 
-fn sweep(project: &Project) -> io::Result<()> {
-    let holds = fs::read_dir(project.bases.join("holds"))?.flatten().map(|hold| hold.path());
-    let manifests = holds.chain([project.bases.join("latest")]);
+fn sweep(folder: &Path) -> io::Result<()> {
+    let holds = fs::read_dir(folder.join("holds"))?.flatten().map(|hold| hold.path());
+    let manifests = holds.chain([folder.join("latest")]);
     let needed: HashSet<String> = manifests.filter_map(|path| Manifest::read_layers(&path)).flatten().collect();
-    let layers = fs::read_dir(project.bases.join("layers"))?.flatten();
+    let layers = fs::read_dir(folder.join("layers"))?.flatten();
     layers
         .filter(|layer| !needed.contains(&*layer.file_name().to_string_lossy()))
         .try_for_each(|layer| remove_tree(&layer.path()))
@@ -203,4 +204,18 @@ fn take_turn(project: &Project) -> io::Result<Lock> {
 
 fn hold(project: &Project, holder: RunKey) -> PathBuf {
     project.bases.join("holds").join(holder.to_string())
+}
+
+/// In one project's `folder` of bases, lets go of what `is_live` holders do not need, and of the latest base if it is older
+/// than `keep`. That is only a cache.
+pub fn tidy(folder: &Path, keep: Duration, is_live: impl Fn(RunKey) -> bool) -> io::Result<()> {
+    let _turn = Lock::wait(&folder.join("lock"))?;
+    let holds = fs::read_dir(folder.join("holds"))?.flatten();
+    let dead =
+        holds.filter(|hold| !hold.file_name().to_string_lossy().parse().is_ok_and(&is_live)).map(|hold| hold.path());
+    let is_old = |latest: &PathBuf| {
+        latest.metadata().and_then(|it| it.modified()).is_ok_and(|time| time.elapsed().is_ok_and(|age| age > keep))
+    };
+    dead.chain(Some(folder.join("latest")).filter(is_old)).try_for_each(fs::remove_file)?;
+    sweep(folder)
 }

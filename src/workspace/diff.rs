@@ -16,6 +16,8 @@ const CONTEXT: usize = 3;
 pub struct Hunk<'a> {
     /// `@@ -1,3 +1,4 @@`
     pub heading: String,
+    /// How many old lines come before it.
+    pub start: usize,
     /// Each with its mark (space, `-` or `+`), and its line end if it has one.
     pub lines: Vec<(u8, &'a [u8])>,
 }
@@ -55,7 +57,11 @@ pub fn hunks<'a>(old: &'a [u8], new: &'a [u8]) -> Vec<Hunk<'a>> {
             1 => format!("{}", start + 1),
             length => format!("{},{length}", start + 1),
         };
-        hunks.push(Hunk { heading: format!("@@ -{} +{} @@", range(old_line, b'+'), range(new_line, b'-')), lines });
+        hunks.push(Hunk {
+            heading: format!("@@ -{} +{} @@", range(old_line, b'+'), range(new_line, b'-')),
+            start: old_line,
+            lines,
+        });
     }
     hunks
 }

@@ -18,6 +18,7 @@ mod manifest;
 mod mask;
 pub mod merge;
 pub mod overlay;
+pub mod part;
 pub mod patch;
 pub mod project;
 pub mod remove;

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-const SMALL: &str = "[limits]\nmemory = '64MiB'\nprocesses = 40\ndisk = '20MB'\noutput = '1MiB'";
+const SMALL: &str = "[limits]\nmemory = '64MiB'\nprocesses = 40\ndisk = '20MB'";
 
 fn each_hog_ends_over_budget_while_a_run_beside_it_finishes(world: &World) {
     world.configure("roles/small.toml", SMALL);
@@ -21,7 +21,6 @@ fn each_hog_ends_over_budget_while_a_run_beside_it_finishes(world: &World) {
         ("forks", format!("for n in $(seq 200); do sleep {marker} & done"), "limits.processes, 40"),
         ("disk", format!("head -c 100M /dev/zero > a.local; sleep {marker}"), "limits.disk, 20 MB"),
         ("disk-and-gone", "head -c 100M /dev/zero | split -b 1M - /tmp/".into(), "limits.disk, 20 MB"),
-        ("output", format!("yes | head -c 5M; sleep {marker}"), "limits.output, 1 MiB"),
     ];
     world.add(
         "neighbour",

@@ -158,17 +158,23 @@ fn outcome(state: &State) -> Option<Outcome> {
             ("published".into(), run.published.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
         }
         (_, Some(run)) if run.phase == Phase::Working && run.activity.is_none() => return None,
-        (_, Some(run)) if run.stage == Some(Stage::Confirmed) => {
-            (account::headline(run), format!("Written to {project}, and read back."))
+        (_, Some(run)) if run.stage == Some(Stage::Confirmed) => (
+            account::headline(run),
+            run.apply_refusal.clone().unwrap_or_else(|| format!("Written to {project}, and read back.")),
+        ),
+        (_, Some(run)) => {
+            let flags = run.flags.iter().filter(|_| run.has_open_change()).map(|flag| format!("Flagged: {flag}."));
+            let objections = run.reviews.iter().filter(|it| it.approves == Some(false)).map(ToString::to_string);
+            let doubts = objections.chain(flags).collect::<Vec<_>>().join("\n");
+            (account::headline(run), account::reason(run).map_or(doubts, str::to_owned))
         }
-        (_, Some(run)) => (account::headline(run), account::reason(run).unwrap_or_default().to_owned()),
     };
     let mut lines = wrap::words(&text::shorten(&detail, 2000), width);
     if lines.len() > MOST_REASON_LINES {
         lines.truncate(MOST_REASON_LINES - 1);
         lines.push("… the Checks tab has all of it".into());
     }
-    let offers = [Action::Resolve, Action::Apply, Action::Discard, Action::Retry]
+    let offers = [Action::Resolve, Action::Apply, Action::Discard, Action::Undo, Action::Retry]
         .into_iter()
         .filter(|action| action.hindrance(state).is_none())
         .collect();

@@ -6,7 +6,7 @@ mod checks;
 mod detail;
 mod dialog;
 mod list;
-mod screen;
+pub mod screen;
 
 use ratatui::Frame;
 use ratatui::layout::Rect;

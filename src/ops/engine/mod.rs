@@ -10,11 +10,14 @@ use crate::config::library::Library;
 use crate::config::places::Places;
 use crate::config::settings::Settings;
 use crate::domain::agent::{Agent, Engine, Installed, KeySource, Supply};
+use crate::domain::model::Secret;
 use crate::domain::role::Role;
 use crate::domain::task::{Contract, Submitter, Task};
 use crate::error::{Error, Result};
 use crate::ipc::keys::Secrets;
 use crate::policy::environment::{self, CERTIFICATES};
+use crate::policy::mask::Masker;
+use crate::policy::secrets::is_secret_name;
 
 /// What an action, a password manager or the refresh of a login needs of the developer's session. None is a secret.
 const HOST_VARIABLES: [&str; 16] = [
@@ -48,6 +51,8 @@ pub struct Finder<'a> {
 pub struct Found {
     pub engine: Engine,
     pub secrets: Secrets,
+    /// Those of them that are for the role's `env`.
+    pub passed: Vec<String>,
 }
 
 impl Finder<'_> {
@@ -82,7 +87,18 @@ impl Finder<'_> {
                 || Error::host(format!("the action {name} of the role {} needs {variable}; export it", role.name));
             secrets.extend([super::keys::from_shell(variable).ok_or_else(unset)?]);
         }
-        Ok(Found { engine, secrets })
+        // The model's key never goes in, whatever the role names.
+        let is_key = |value: &str| {
+            engine.supply.iter().any(|it| matches!(&it.key, KeySource::Variable(name) if secrets.get(name).is_some_and(|key| key.0 == value.trim())))
+        };
+        let is_secret = |(name, value): &(String, Secret)| {
+            (is_secret_name(name) || !Masker::default().find(value.0.as_bytes()).is_empty()) && !is_key(&value.0)
+        };
+        let passed: Secrets =
+            role.env.iter().filter_map(|name| super::keys::from_shell(name)).filter(is_secret).collect();
+        let names = passed.keys().cloned().collect();
+        secrets.extend(passed);
+        Ok(Found { engine, secrets, passed: names })
     }
 
     /// `default_agent` if that is installed. Else the first that is, and if it can be, one that has a key.
@@ -141,9 +157,15 @@ fn variable(name: &str) -> Option<String> {
 impl Found {
     /// Gives `task` this engine and the ticket that goes with it. The secrets stay out of what is stored.
     pub(super) fn fit(self, task: &mut Task) -> Option<Secrets> {
-        let Self { engine, secrets } = self;
+        let Self { engine, secrets, passed } = self;
+        task.ticket.passed = passed;
         // A role's `env` may name the very variable.
-        let is_secret = |value: &String| secrets.values().any(|secret| value.trim() == secret.0.trim());
+        let is_action_only = |name: &String| {
+            !task.ticket.passed.contains(name) && task.role.actions.values().any(|action| action.env.contains(name))
+        };
+        let is_secret = |value: &String| {
+            secrets.iter().any(|(name, secret)| value.trim() == secret.0.trim() && !is_action_only(name))
+        };
         task.submitter.env.retain(|name, value| environment::passes(name, &[]) || !is_secret(value));
         task.ticket.provider = engine.supply.as_ref().map(|supply| supply.provider.clone());
         (task.ticket.variables, task.engine) = (secrets.keys().cloned().collect(), engine);

@@ -24,6 +24,7 @@ use crate::ipc::lock::Lock;
 use crate::ipc::wake;
 use crate::policy::arguments;
 use crate::store::Store;
+use crate::store::masking;
 use crate::terminal::plain::PlainText;
 
 const LONGEST_OUTPUT: usize = 32 * 1024;
@@ -254,7 +255,7 @@ impl Performance<'_> {
         let long_enough = secrets.iter().filter(|(_, secret)| secret.0.len() >= 4);
         let output = long_enough
             .fold(PlainText::of(&output), |output, (name, secret)| output.replace(&secret.0, &format!("[{name}]")));
-        let output = text::abridge(&output, LONGEST_OUTPUT);
+        let output = text::abridge(&masking::masker().text(&output), LONGEST_OUTPUT);
         // It has run, whether or not that can be recorded just now.
         let _ = self.store.record(
             *run,

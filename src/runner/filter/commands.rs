@@ -80,6 +80,9 @@ impl Filter {
         decision: Decision,
         rule: String,
     ) {
+        if decision != Decision::Deny {
+            self.exits.watch(caller.id);
+        }
         let mut room = LONGEST_RECORDED;
         let argv = invocation.argv.iter().map_while(|word| {
             let kept = (room > 0).then(|| text::shorten(word, room))?;

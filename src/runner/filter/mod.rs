@@ -1,6 +1,7 @@
 //! The decision on each exec and each write in a sandbox. It has a thread of its own, which never waits for the store.
 
 mod commands;
+mod exits;
 mod files;
 mod marks;
 mod own;
@@ -38,6 +39,7 @@ pub struct Filter {
     last_call: Mutex<Instant>,
     own: Mutex<Own>,
     pub holds: Holds,
+    pub exits: exits::Exits,
 }
 
 /// A call that the role does not simply allow.
@@ -53,8 +55,8 @@ pub struct Held {
 }
 
 impl Filter {
-    pub fn new(job: &Job, grants: SharedGrants, files: Files, init: ProcessId, may_ask: bool) -> Arc<Self> {
-        Arc::new(Self {
+    pub fn new(job: &Job, grants: SharedGrants, files: Files, init: ProcessId, may_ask: bool) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
             grants,
             journal: job.journal.clone(),
             init,
@@ -64,7 +66,8 @@ impl Filter {
             last_call: Mutex::new(Instant::now()),
             own: Mutex::new(Own::of(&job.task)),
             holds: Holds::default(),
-        })
+            exits: exits::Exits::start(job.journal.clone()).cannot("watch how commands end")?,
+        }))
     }
 
     pub fn serve(self: &Arc<Self>, listener: Listener) -> Result<()> {

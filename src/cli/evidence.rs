@@ -1,0 +1,123 @@
+//! `export`, `audit`, `gc`, `replay` and `shell`.
+
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::process::ExitCode;
+
+use super::{Here, output};
+use crate::config::settings::Settings;
+use crate::console;
+use crate::domain::run::Run;
+use crate::domain::task::Task;
+use crate::domain::text;
+use crate::error::{Attempt, Error, Result};
+use crate::ops::audit::{self, Audit};
+use crate::ops::{self, export};
+use crate::runner::shell::Shell;
+use crate::terminal::plain::PlainText;
+
+fn run_of(here: &Here, name: &str) -> Result<(Task, Run)> {
+    let target = here.kept_target(name)?;
+    let run = target.run.ok_or_else(|| Error::refused(format!("{} has not run", target.task.id)))?;
+    Ok((target.task, run))
+}
+
+pub fn export(here: &Here, name: &str, folder: &Path) -> Result<()> {
+    let (task, run) = run_of(here, name)?;
+    let head = export::export(&here.context, &task, &run, folder)?;
+    output::line(format_args!("exported {} to {}; its chain ends in {head}", task.run_id(run.number), folder.display()))
+}
+
+/// A bundle needs no store, so `here` is opened only for a task.
+pub fn audit(here: impl Fn() -> Result<Here>, name: Option<&str>, json: bool) -> Result<ExitCode> {
+    let is_bundle = |name: &&str| name.contains('/') || *name == "." || Path::new(name).join(export::MANIFEST).exists();
+    let audits = match name.filter(is_bundle) {
+        Some(folder) => vec![audit::in_bundle(Path::new(folder))?],
+        None => in_store(&here()?, name)?,
+    };
+    let broken = audits.iter().filter(|audit| !audit.problems.is_empty()).count();
+    if json {
+        output::json(&audits)?;
+    } else {
+        for Audit { run, events, head, problems, removed } in &audits {
+            problems.iter().try_for_each(|problem| output::line(format_args!("✗ {run}: {problem}")))?;
+            match (name, &problems[..]) {
+                (Some(_), []) if *removed => {
+                    output::line(format_args!("~ {run}: removed by retention; its chain ended in {head}"))?
+                }
+                (Some(_), []) => output::line(format_args!("✓ {run}: {events} events, ending in {head}"))?,
+                _ => {}
+            }
+        }
+        if name.is_none() {
+            let removed = audits.iter().filter(|audit| audit.removed).count();
+            output::line(format_args!(
+                "{} whole, {broken} not, {removed} removed by retention",
+                text::count(audits.len() - broken - removed, "run")
+            ))?;
+        }
+    }
+    Ok(ExitCode::from(u8::from(broken > 0)))
+}
+
+fn in_store(here: &Here, name: Option<&str>) -> Result<Vec<Audit>> {
+    let (store, target) = (&here.context.store, name.map(|name| here.target(name)).transpose()?);
+    let (mut tasks, mut audits) =
+        (target.as_ref().map_or_else(|| store.tasks(), |target| Ok(vec![target.task.clone()]))?, Vec::new());
+    tasks.retain(|task| here.chosen.as_ref().is_none_or(|project| *project == task.project));
+    let only = target.filter(|target| target.is_exact).and_then(|target| target.run);
+    for task in tasks {
+        for run in store.runs(task.key)?.iter().filter(|run| only.as_ref().is_none_or(|only| only.key == run.key)) {
+            audits.push(audit::in_store(&here.context, &task, run)?);
+        }
+    }
+    Ok(audits)
+}
+
+pub fn gc(here: &Here, is_dry: bool, json: bool) -> Result<()> {
+    let done = ops::gc::gc(&here.context, Settings::load(&here.context.places)?.retention, is_dry)?;
+    if json {
+        return output::json(&done);
+    }
+    let (verb, kept) = (if is_dry { "would remove" } else { "removed" }, text::size(done.bytes_kept));
+    match &done.removed[..] {
+        [] => output::line(format_args!("no run's evidence is due to go; {kept} is kept")),
+        runs => output::line(format_args!(
+            "{verb} the evidence of {} ({}); {kept} is kept",
+            text::some_of(runs),
+            text::size(done.bytes_freed)
+        )),
+    }
+}
+
+pub fn replay(here: &Here, name: &str) -> Result<()> {
+    let (task, run) = run_of(here, name)?;
+    console::require_terminal()
+        .map_err(|_| Error::usage("a replay needs a terminal").hint("`checkrein log` prints it as text"))?;
+    console::player::replay(&task.run_id(run.number), &here.context.places.recording(run.key))
+}
+
+pub fn shell(here: &Here, name: &str, command: &[String]) -> Result<ExitCode> {
+    let (task, run) = run_of(here, name)?;
+    let id = task.run_id(run.number);
+    if run.is_live() {
+        return Err(Error::refused(format!("{id} is still running"))
+            .hint("wait for it; `checkrein diff` shows its change so far"));
+    }
+    let shell = Shell::open(&here.context, &task, &run)?;
+    let conflicts = (!shell.conflicts.is_empty())
+        .then(|| format!("it conflicts with the project in {}", text::some_of(&shell.conflicts)));
+    conflicts.iter().for_each(output::aside);
+    if console::require_terminal().is_ok() && command.is_empty() {
+        let title =
+            format!("{id}: {}. Nothing here is kept; exit leaves", conflicts.as_deref().unwrap_or("a throwaway shell"));
+        return console::player::attend(&title, &shell.terminal.screen, shell.start(command)?).map(ExitCode::from);
+    }
+    let script = command.is_empty().then(|| io::read_to_string(io::stdin())).transpose().cannot("read the script")?;
+    let mut plain = io::stdout().is_terminal().then(PlainText::default);
+    let status = shell.run(command, script, |bytes| match &mut plain {
+        Some(plain) => output::bytes(plain.feed(bytes).as_bytes()),
+        None => output::bytes(bytes),
+    })?;
+    output::bytes(plain.map(|mut plain| plain.finish()).unwrap_or_default().as_bytes()).map(|()| status.into())
+}

@@ -1,0 +1,73 @@
+//! What bears on taking a change: its flags, its reviewers, and what has been ordered done with it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::path::RelPath;
+use super::role::Role;
+
+named_enum!(FlagKind { Risky = "risky", Link = "link", Test = "test", Secret = "secret" });
+
+/// Something in a change that is worth a second look.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Flag {
+    pub path: String,
+    pub kind: FlagKind,
+    pub why: String,
+    /// The change is not applied unasked.
+    pub holds: bool,
+}
+
+/// A check that is another run, under this role.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reviewer {
+    pub name: String,
+    pub role: Role,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Review {
+    pub name: String,
+    /// The reviewer's own.
+    pub task: String,
+    /// Absent until it has ended. One that gave no answer has not approved.
+    pub approves: Option<bool>,
+    pub words: Option<String>,
+}
+
+/// What a runner is to do to the project.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    Apply { part: Part, is_automatic: bool },
+    Undo,
+}
+
+/// Files, or folders of them, and single hunks, counted from 1. With neither it is the whole change.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    pub paths: Vec<RelPath>,
+    pub hunks: Vec<(RelPath, usize)>,
+}
+
+impl Part {
+    pub fn is_whole(&self) -> bool {
+        self.paths.is_empty() && self.hunks.is_empty()
+    }
+}
+
+impl fmt::Display for Flag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.path, self.why)
+    }
+}
+
+impl fmt::Display for Review {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let stance =
+            self.approves.map_or("is still reading", |approves| if approves { "has no objection" } else { "objects" });
+        write!(f, "{} ({}) {stance}", self.name, self.task)?;
+        self.words.iter().try_for_each(|words| write!(f, ": {words}"))
+    }
+}

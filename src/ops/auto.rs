@@ -1,0 +1,54 @@
+//! Applying a change unasked, where its task says so and nothing speaks against it.
+
+use super::apply;
+use crate::domain::event::Event;
+use crate::domain::review::{Order, Part};
+use crate::domain::run::{Run, Stage, Verdict};
+use crate::domain::task::{ApplyMode, Task, TaskState};
+use crate::domain::text;
+use crate::error::Result;
+use crate::store::Store;
+
+const IN_A_ROW: u32 = 5;
+
+/// Call in the step that finishes a job of `task`. That may free its own change, one that it has reviewed, or a successor's.
+pub fn apply_what_is_due(store: &Store, task: &Task) -> Result<()> {
+    let reviewed = task.ticket.reviews.map(|run| store.run(run)).transpose()?.map(|run| run.task);
+    let has_landed = store.id_and_state(task.key)?.is_some_and(|(_, state)| state == TaskState::Done);
+    let successors = if has_landed { store.entries(TaskState::Review)? } else { Vec::new() };
+    let successors = successors.into_iter().filter(|entry| !entry.ticket.after.is_empty()).map(|entry| entry.key);
+    [task.key].into_iter().chain(reviewed).chain(successors).try_for_each(|key| consider(store, &store.task(key)?))
+}
+
+fn consider(store: &Store, task: &Task) -> Result<()> {
+    let is_meant =
+        task.state == TaskState::Review && matches!(task.contract.apply, ApplyMode::Auto | ApplyMode::Earned);
+    let run = if is_meant { store.runs(task.key)?.pop() } else { None };
+    let Some(run) = run.filter(|run| run.is_settled() && run.has_open_change() && run.apply_refusal.is_none()) else {
+        return Ok(());
+    };
+    let held_back = objection(store, task, &run)?.map(|why| format!("not applied unasked: {why}"));
+    if store.update_run(run.key, |run| run.held_back = held_back)?.held_back.is_none() {
+        store.record(run.key, Event::AppliedUnasked)?;
+        apply::give(store, run.key, Order::Apply { part: Part::default(), is_automatic: true })?;
+    }
+    Ok(())
+}
+
+fn objection(store: &Store, task: &Task, run: &Run) -> Result<Option<String>> {
+    let unverified = (run.verdict != Some(Verdict::Verified)).then(|| "nothing has verified it".into());
+    let flag = run.flags.iter().find(|flag| flag.holds).map(ToString::to_string);
+    let review = run.reviews.iter().find(|review| review.approves != Some(true)).map(ToString::to_string);
+    let before = apply::unsettled_before(store, task)?;
+    let before = (!before.is_empty()).then(|| format!("it comes after {}", text::some_of(&before)));
+    let is_accepted = |run: &&Run| {
+        run.stage == Some(Stage::Confirmed) && run.verdict == Some(Verdict::Verified) && !run.forced && !run.is_partial
+    };
+    let earned = match task.contract.apply {
+        ApplyMode::Earned => store.last_decided(&task.ticket, IN_A_ROW)?.iter().take_while(is_accepted).count() as u32,
+        _ => IN_A_ROW,
+    };
+    let unearned = (earned < IN_A_ROW)
+        .then(|| format!("this role and agent have {earned} of {IN_A_ROW} changes in a row accepted here"));
+    Ok(unverified.or(flag).or(review).or(before).or(unearned))
+}

@@ -1,0 +1,111 @@
+//! A run's evidence as a folder of ordinary files.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Context, apply, audit, report};
+use crate::config::values;
+use crate::domain::change::Digest;
+use crate::domain::run::Run;
+use crate::domain::task::Task;
+use crate::error::{Attempt, Error, Result};
+use crate::terminal::cast;
+use crate::terminal::recording::{self, Playback};
+use crate::workspace::patch;
+
+pub const MANIFEST: &str = "manifest.json";
+pub const EVENTS: &str = "events.jsonl";
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    pub format: u32,
+    pub run: String,
+    pub events: i64,
+    pub head: String,
+    pub files: BTreeMap<String, Digest>,
+}
+
+impl Manifest {
+    pub const FORMAT: u32 = 1;
+
+    pub fn text(&self) -> String {
+        serde_json::to_string_pretty(self).unwrap_or_default() + "\n"
+    }
+
+    /// Of the files that are in a bundle, but for the manifest.
+    pub fn digests(folder: &Path) -> BTreeMap<String, Digest> {
+        let names = |inner: &'static str| {
+            fs::read_dir(folder.join(inner))
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(move |it| format!("{inner}{}", it.file_name().to_string_lossy()))
+        };
+        let files = names("").chain(names("checks/")).filter(|name| name != MANIFEST && folder.join(name).is_file());
+        files.filter_map(|name| Some((name.clone(), recording::digest(&folder.join(name)).ok()?))).collect()
+    }
+}
+
+/// `folder` must be new or empty. Gives the head of its chain.
+pub fn export(context: &Context, task: &Task, run: &Run, folder: &Path) -> Result<String> {
+    let (store, id) = (&context.store, task.run_id(run.number));
+    apply::still_kept(task, run)?;
+    if run.is_live() {
+        return Err(Error::refused(format!("{id} is still running")).hint("wait for it, or kill it"));
+    }
+    if folder.exists() && !fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none()) {
+        return Err(Error::usage(format!("{} is in the way", folder.display())).hint("name a new or empty folder"));
+    }
+    let folder = folder.canonicalize().or_else(|_| std::path::absolute(folder)).cannot("find the folder")?;
+    let above = folder.parent().unwrap_or(&folder);
+    let draft = fs::create_dir_all(above)
+        .and_then(|()| tempfile::tempdir_in(above))
+        .cannot(format_args!("write to {}", above.display()))?;
+    let write = |name: &str, fill: &dyn Fn(&mut BufWriter<File>) -> io::Result<()>| {
+        let path = draft.path().join(name);
+        let file = fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| File::create(&path));
+        file.map(BufWriter::new)
+            .and_then(|mut out| fill(&mut out).and_then(|()| out.flush()))
+            .cannot(format_args!("write {name}"))
+    };
+    let head = store.snapshot(|| {
+        // A bundle must not lend a sound manifest to evidence that is damaged.
+        let audit = audit::in_store(context, task, run)?;
+        if let Some(problem) = audit.problems.first() {
+            return Err(Error::refused(format!("{id} is not exported: {problem}")));
+        }
+        let (run, change, blobs) = (store.run(run.key)?, store.change(run.key)?, context.blobs());
+        write(EVENTS, &|out| {
+            store.each_link(run.key, |link| writeln!(out, "{}", link.line()).cannot("write")).map_err(io::Error::other)
+        })?;
+        write("change.patch", &|out| change.files.iter().try_for_each(|file| patch::write(file, &blobs, out)))?;
+        write("terminal.cast", &|out| {
+            cast::write(Playback::of(context.places.recording(run.key)), &id, run.started_at.as_second(), out)
+        })?;
+        for (lead, findings) in
+            [("", &run.findings)].into_iter().chain(run.recheck.iter().map(|findings| ("at-apply-", findings)))
+        {
+            for (check, number) in findings.setup.iter().chain(&findings.checks).zip(1..) {
+                let name = format!("checks/{lead}{number}-{}.txt", values::slug(&check.name));
+                write(&name, &|out| out.write_all(context.check_output(check.output).as_bytes()))?;
+            }
+        }
+        write("report.md", &|out| out.write_all(report::markdown(context, task, &run, &change, &audit).as_bytes()))?;
+        let files = Manifest::digests(draft.path());
+        let manifest =
+            Manifest { format: Manifest::FORMAT, run: id.clone(), events: audit.events, head: audit.head, files };
+        write(MANIFEST, &|out| out.write_all(manifest.text().as_bytes())).map(|()| manifest.head.clone())
+    })?;
+    // Into an empty folder the files move one by one, since it may be someone's working folder.
+    let place = || {
+        fs::create_dir_all(&folder)?;
+        fs::read_dir(draft.path())?
+            .try_for_each(|entry| entry.and_then(|entry| fs::rename(entry.path(), folder.join(entry.file_name()))))
+    };
+    place().cannot(format_args!("write {}", folder.display())).map(|()| head)
+}

@@ -1,0 +1,157 @@
+//! Retention: removing the evidence of old runs, and whatever nothing needs any more.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::Context;
+use crate::config::settings::Retention;
+use crate::domain::change::Digest;
+use crate::domain::run::{Run, RunKey, Stage};
+use crate::domain::task::{Task, TaskState};
+use crate::error::{Attempt, Result};
+use crate::ipc::process::Process;
+use crate::ipc::wake;
+use crate::workspace::base;
+use crate::workspace::remove::remove_tree;
+
+/// How often it runs unasked, unless evidence is kept for less than that.
+const EVERY: Duration = Duration::from_secs(3600);
+
+#[derive(Default, Serialize)]
+pub struct Collected {
+    /// The runs whose evidence goes.
+    pub removed: Vec<String>,
+    pub bytes_freed: u64,
+    pub bytes_kept: u64,
+}
+
+struct Kept {
+    task: Task,
+    run: Run,
+    blobs: HashSet<Digest>,
+    /// Beside its blobs.
+    bytes: u64,
+}
+
+pub fn if_due(context: &Context, rules: Retention) -> Result<()> {
+    let stamp = context.places.state.join("collected");
+    let age = stamp.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
+    if age.is_none_or(|age| age >= rules.keep.clamp(Duration::from_secs(1), EVERY)) {
+        let _ = fs::write(stamp, "\n");
+        // A new store has nothing old, and its first task should not wait.
+        age.map(|_| gc(context, rules, false)).transpose()?;
+    }
+    Ok(())
+}
+
+pub fn gc(context: &Context, rules: Retention, is_dry: bool) -> Result<Collected> {
+    let (Context { places, store }, blobs, now) = (context, context.blobs(), Timestamp::now());
+    let (mut all, oldest_job) =
+        store.snapshot(|| Ok((survey(context)?, store.unfinished_runs()?.iter().map(|run| run.started_at).min())))?;
+    all.sort_by_key(|kept| last_used(&kept.run));
+    let mut users: HashMap<Digest, usize> = HashMap::new();
+    all.iter().flat_map(|kept| &kept.blobs).for_each(|digest| *users.entry(*digest).or_default() += 1);
+    let bytes_kept =
+        all.iter().map(|kept| kept.bytes).chain(users.keys().map(|digest| blobs.stored_size(*digest))).sum();
+    let mut done = Collected { bytes_kept, ..Collected::default() };
+    for Kept { task, run, blobs: own, bytes } in &all {
+        let age = Duration::try_from(now.duration_since(last_used(run))).unwrap_or_default();
+        let remove = || {
+            let is_free = !is_needed(context, &store.task(task.key)?, &store.run(run.key)?, rules.undo)?;
+            if is_free && !is_dry { store.prune(run.key).map(|()| true) } else { Ok(is_free) }
+        };
+        if (age < rules.keep && done.bytes_kept <= rules.size) || !store.atomically(remove)? {
+            continue;
+        }
+        own.iter().for_each(|digest| _ = users.entry(*digest).and_modify(|count| *count -= 1));
+        let freed = bytes
+            + own
+                .iter()
+                .filter(|digest| users.get(digest) == Some(&0))
+                .map(|digest| blobs.stored_size(*digest))
+                .sum::<u64>();
+        (done.bytes_freed, done.bytes_kept) = (done.bytes_freed + freed, done.bytes_kept.saturating_sub(freed));
+        done.removed.push(task.run_id(run.number));
+    }
+    if !is_dry {
+        let needed = users.into_iter().filter(|(_, count)| *count > 0).map(|(digest, _)| digest).collect();
+        // File times lag the clock by a tick.
+        let moment = SystemTime::UNIX_EPOCH
+            + oldest_job.unwrap_or(now).min(now).as_duration().unsigned_abs().saturating_sub(Duration::from_millis(20));
+        blobs.sweep(&needed, moment).cannot("remove stored contents")?;
+        sweep_files(context, rules.keep);
+        wake::announce(places);
+    }
+    Ok(done)
+}
+
+fn survey(context: &Context) -> Result<Vec<Kept>> {
+    let (store, mut all) = (&context.store, Vec::new());
+    for task in store.tasks()? {
+        for run in store.runs(task.key)?.into_iter().filter(|run| !run.is_pruned) {
+            let bytes = store.bytes_of_events(run.key)?
+                + context.places.recording(run.key).metadata().map_or(0, |about| about.len());
+            all.push(Kept {
+                blobs: store.blobs_of(&run, &context.blobs())?.into_iter().collect(),
+                bytes,
+                task: task.clone(),
+                run,
+            });
+        }
+    }
+    Ok(all)
+}
+
+fn last_used(run: &Run) -> Timestamp {
+    run.decided_at.or(run.ended_at).unwrap_or(Timestamp::MAX)
+}
+
+/// By its task, the developer, an undo, or a task that builds on it.
+fn is_needed(Context { store, .. }: &Context, task: &Task, run: &Run, undo: Duration) -> Result<bool> {
+    let is_open = |state| !matches!(state, TaskState::Done | TaskState::Failed | TaskState::Cancelled);
+    let may_be_undone = run.stage == Some(Stage::Confirmed)
+        && last_used(run).checked_add(undo).ok().is_none_or(|until| until > Timestamp::now());
+    if is_open(task.state)
+        || !run.is_settled()
+        || may_be_undone
+        || store.gates_of(run.key)?.iter().any(|gate| gate.answer.is_none())
+    {
+        return Ok(true);
+    }
+    let mut open = [TaskState::Queued, TaskState::Running, TaskState::Review]
+        .into_iter()
+        .map(|state| store.entries(state))
+        .collect::<Result<Vec<_>>>()?
+        .concat();
+    open.retain(|entry| run.has_open_change() && !entry.ticket.after.is_empty());
+    let builds_on_it =
+        |key| Result::Ok(store.ancestors(&store.task(key)?)?.iter().any(|before| before.key == task.key));
+    open.iter().try_fold(false, |any, entry| Ok(any || builds_on_it(entry.key)?))
+}
+
+/// Recordings of pruned runs, old bases, and what a killed shell has left. Whatever stays is tried again next time.
+fn sweep_files(Context { places, store }: &Context, keep: Duration) {
+    let numbered = |folder: std::path::PathBuf| {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        entries.filter_map(|path| Some((path.file_stem()?.to_str()?.parse::<RunKey>().ok()?, path)))
+    };
+    let is_live = |holder: RunKey| match i32::try_from(-holder) {
+        Ok(pid @ 1..) => Process::read(pid).is_some(),
+        _ => !store.run(holder).is_ok_and(|run| run.is_settled()),
+    };
+    let is_pruned = |key: RunKey| store.run(key).is_ok_and(|run| run.is_pruned);
+    numbered(places.state.join("recordings"))
+        .filter(|(key, _)| is_pruned(*key))
+        .for_each(|(_, path)| _ = fs::remove_file(path));
+    let left = numbered(places.workspaces()).filter(|(key, _)| if *key < 0 { !is_live(*key) } else { is_pruned(*key) });
+    left.for_each(|(_, path)| _ = remove_tree(&path));
+    fs::read_dir(places.bases())
+        .into_iter()
+        .flatten()
+        .flatten()
+        .for_each(|project| _ = base::tidy(&project.path(), keep, is_live));
+}

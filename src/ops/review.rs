@@ -1,0 +1,98 @@
+//! A review check. It is an ordinary task, for the same agent under the reviewer's role, that comes after the one reviewed.
+
+use jiff::Timestamp;
+
+use super::add::numbered;
+use crate::domain::queue::Ticket;
+use crate::domain::review::{Review, Reviewer};
+use crate::domain::role::Role;
+use crate::domain::run::Run;
+use crate::domain::task::{ApplyMode, Contract, Task, TaskKey, TaskState};
+use crate::domain::text;
+use crate::error::{Attempt, Result};
+use crate::policy::environment;
+use crate::store::Store;
+use crate::store::blobs::Blobs;
+use crate::store::masking::masker;
+use crate::workspace::patch;
+
+/// The goal must fit in one variable.
+const LONGEST_PATCH: usize = 60_000;
+
+/// Queues the reviewers of a run that has just been accepted with a change.
+pub fn queue(store: &Store, blobs: &Blobs, task: &Task, run: &Run) -> Result<Vec<TaskKey>> {
+    if task.contract.reviewers.is_empty() || !run.is_accepted() || !run.has_open_change() || !run.reviews.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut diff = Vec::new();
+    store
+        .change(run.key)?
+        .files
+        .iter()
+        .try_for_each(|file| patch::write(file, blobs, &mut diff))
+        .cannot("read the change")?;
+    let goal = format!(
+        "Review the change below, which is already in your working tree. Change nothing. If it does what it was for and you \
+         would merge it, report `done` with a summary. If not, report `blocked`, with your objection as the reason.\n\n\
+         It was for: {}\n\n```diff\n{}```",
+        text::abridge(&task.contract.subject(), 20_000),
+        text::abridge(&masker().text(&String::from_utf8_lossy(&diff)), LONGEST_PATCH).replace('\0', "")
+    );
+    let mut keys = Vec::new();
+    for Reviewer { name, role } in &task.contract.reviewers {
+        let mut reviewer = reviewer(task, role, run, goal.clone());
+        for number in run.number.. {
+            reviewer.id = numbered(&format!("review-{}", task.id), number);
+            if store.task_in(&task.project, &reviewer.id)?.is_none() {
+                break;
+            }
+        }
+        keys.push(store.insert_task(&reviewer)?);
+        let review = Review { name: name.clone(), task: reviewer.id, approves: None, words: None };
+        store.update_run(run.key, |run| run.reviews.push(review))?;
+    }
+    Ok(keys)
+}
+
+fn reviewer(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
+    let contract = Contract {
+        goal: Some(goal),
+        role: role.name.clone(),
+        interactive: false,
+        model: task.contract.model.clone().filter(|_| role.models.is_empty()),
+        after: vec![task.id.clone()],
+        claims: Vec::new(),
+        apply: ApplyMode::Never,
+        budget: Default::default(),
+        stop_when: None,
+        deliver: Vec::new(),
+        actions: Vec::new(),
+        checks: Vec::new(),
+        reviewers: Vec::new(),
+        ..task.contract.clone()
+    };
+    let passed = task.ticket.passed.iter().filter(|name| role.env.contains(name)).cloned().collect();
+    let (after, reviews) = (vec![task.key], Some(run.key));
+    let ticket = Ticket {
+        role: role.name.clone(),
+        claims: Vec::new(),
+        template: None,
+        after,
+        reviews,
+        passed,
+        ..task.ticket.clone()
+    };
+    let mut submitter = task.submitter.clone();
+    submitter.env.retain(|name, _| environment::passes(name, &role.env));
+    let role = Role { actions: Default::default(), ..role.clone() };
+    Task {
+        state: TaskState::Queued,
+        added_at: Timestamp::now(),
+        contract,
+        role,
+        submitter,
+        ticket,
+        retry: None,
+        ..task.clone()
+    }
+}

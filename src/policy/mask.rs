@@ -1,0 +1,179 @@
+//! Keeping secrets out of the evidence: the values that are known to be secrets, and tokens of well-known shapes.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+pub const MASK: &str = "[masked]";
+
+/// A shorter value would match ordinary words.
+const SHORTEST: usize = 8;
+
+/// How a token begins, and what follows.
+const SHAPES: [(&str, &str); 19] = [
+    ("sk-", "(?:(?:ant|proj|or|svcacct|admin)-[A-Za-z0-9_-]{16,}|[A-Za-z0-9]{32,})"),
+    ("sk_live_", "[A-Za-z0-9]{16,}"),
+    ("rk_live_", "[A-Za-z0-9]{16,}"),
+    ("ghp_", "[A-Za-z0-9]{20,}"),
+    ("gho_", "[A-Za-z0-9]{20,}"),
+    ("ghs_", "[A-Za-z0-9]{20,}"),
+    ("ghu_", "[A-Za-z0-9]{20,}"),
+    ("github_pat_", "[A-Za-z0-9_]{20,}"),
+    ("glpat-", "[A-Za-z0-9_-]{20,}"),
+    ("xoxb-", "[A-Za-z0-9-]{20,}"),
+    ("xoxp-", "[A-Za-z0-9-]{20,}"),
+    ("AKIA", "[A-Z0-9]{16}"),
+    ("ASIA", "[A-Z0-9]{16}"),
+    ("AIza", "[A-Za-z0-9_-]{35}"),
+    ("npm_", "[A-Za-z0-9]{36}"),
+    ("hf_", "[A-Za-z0-9]{30,}"),
+    ("pypi-", "Ag[A-Za-z0-9_-]{40,}"),
+    ("eyJ", r"[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}"),
+    ("-----BEGIN ", r"[A-Z ]*PRIVATE KEY-----(?:\s|\\[nr])+(?:[A-Za-z0-9+/=]{16,}(?:\s|\\[nr])*)+[A-Za-z0-9+/=]*"),
+];
+
+/// So many bytes that may begin a secret are let through at once, so that a prompt does not lack its last letter.
+const HARMLESS: usize = 3;
+
+/// No token is waited for beyond this length.
+const LONGEST: usize = 8 * 1024;
+
+static WHOLE: LazyLock<Option<Regex>> =
+    LazyLock::new(|| any_of(SHAPES.iter().map(|(start, rest)| regex::escape(start) + rest), ""));
+
+/// The start of a token, at the very end of a text.
+static BEGUN: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let rest = |start: &str| {
+        if start.starts_with('-') { r"[A-Z ]*(?:-{0,5}|-{5}[A-Za-z0-9+/=\s\\]*)" } else { "[A-Za-z0-9_.-]*" }
+    };
+    let parts = SHAPES.iter().flat_map(|(start, _)| (1..start.len()).map(|length| regex::escape(&start[..length])));
+    any_of(parts.chain(SHAPES.iter().map(|(start, _)| regex::escape(start) + rest(start))), r"\z")
+});
+
+fn any_of(patterns: impl Iterator<Item = String>, end: &str) -> Option<Regex> {
+    Regex::new(&format!("(?-u:{}){end}", patterns.collect::<Vec<_>>().join("|"))).ok()
+}
+
+#[derive(Clone, Default)]
+pub struct Masker {
+    known: Vec<String>,
+    any_known: Option<Regex>,
+}
+
+/// Masks a stream, in which a secret may be split across reads.
+#[derive(Default)]
+pub struct Stream {
+    held: Vec<u8>,
+    /// How much of that has been let through already.
+    shown: usize,
+}
+
+impl Masker {
+    pub fn learn(&mut self, secret: &str) {
+        // A terminal alters line ends, so each line counts for itself. So does its form inside JSON.
+        for line in secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST) {
+            let quoted = serde_json::Value::from(line).to_string();
+            self.known.extend([line.to_owned(), quoted[1..quoted.len() - 1].to_owned()]);
+        }
+        self.known.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+        self.known.dedup();
+        let patterns: Vec<_> = self.known.iter().map(|secret| regex::escape(secret)).collect();
+        self.any_known = Regex::new(&patterns.join("|")).ok().filter(|_| !patterns.is_empty());
+    }
+
+    /// In order, and merged where they overlap.
+    pub fn find(&self, bytes: &[u8]) -> Vec<Range<usize>> {
+        let mut all: Vec<_> = WHOLE
+            .iter()
+            .chain(&self.any_known)
+            .flat_map(|regex| regex.find_iter(bytes))
+            .map(|found| found.range())
+            .collect();
+        all.sort_by_key(|range| range.start);
+        all.dedup_by(|next, kept| (next.start < kept.end).then(|| kept.end = kept.end.max(next.end)).is_some());
+        all
+    }
+
+    pub fn bytes(&self, bytes: &[u8]) -> Vec<u8> {
+        replace(bytes, &self.find(bytes), 0)
+    }
+
+    pub fn text(&self, text: &str) -> String {
+        String::from_utf8_lossy(&self.bytes(text.as_bytes())).into_owned()
+    }
+
+    /// Where a secret may have begun that is not over yet.
+    fn undecided(&self, bytes: &[u8]) -> usize {
+        let from = bytes.len().saturating_sub(LONGEST);
+        let shape = BEGUN.iter().filter_map(|regex| Some(from + regex.find(&bytes[from..])?.start()));
+        let begun = |secret: &String| {
+            (bytes.len().saturating_sub(secret.len() - 1)..bytes.len())
+                .find(|at| secret.as_bytes().starts_with(&bytes[*at..]))
+        };
+        shape.chain(self.known.iter().filter_map(begun)).min().unwrap_or(bytes.len())
+    }
+}
+
+impl Stream {
+    pub fn feed(&mut self, masker: &Masker, bytes: &[u8]) -> Vec<u8> {
+        let mut all = [&std::mem::take(&mut self.held), bytes].concat();
+        let (mut found, mut cut) = (masker.find(&all), masker.undecided(&all));
+        if let Some(range) = found.iter().find(|range| range.contains(&cut)) {
+            cut = if all.len() - range.start <= 2 * LONGEST { range.start } else { range.end };
+        }
+        found.retain(|range| range.end <= cut);
+        self.held = all.split_off(cut);
+        let mut out = replace(&all, &found, self.shown.min(cut));
+        self.shown = self.shown.saturating_sub(cut);
+        if self.held.len() <= HARMLESS {
+            out.extend(self.held.iter().skip(std::mem::replace(&mut self.shown, self.held.len())));
+        }
+        out
+    }
+
+    pub fn finish(&mut self, masker: &Masker) -> Vec<u8> {
+        let Self { held, shown } = std::mem::take(self);
+        replace(&held, &masker.find(&held), shown)
+    }
+}
+
+/// Without the first `skipped` bytes.
+fn replace(bytes: &[u8], found: &[Range<usize>], skipped: usize) -> Vec<u8> {
+    let (mut out, mut done) = (Vec::with_capacity(bytes.len()), skipped);
+    for range in found {
+        out.extend_from_slice(bytes.get(done..range.start).unwrap_or_default());
+        out.extend_from_slice(MASK.as_bytes());
+        done = done.max(range.end);
+    }
+    out.extend_from_slice(bytes.get(done..).unwrap_or_default());
+    out
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_masked_wherever_the_stream_is_cut() {
+        let mut masker = Masker::default();
+        masker.learn("correct horse");
+        let (token, line) = (format!("ghp_{}", "Q1".repeat(18)), "QUJD".repeat(16));
+        let text = format!(
+            "tasks correct horse, task-list {token}. -----BEGIN RSA PRIVATE KEY-----\r\n{line}\r\n{line}\r\nQQ==\r\n-----END; correct hors"
+        );
+        let whole = masker.text(&text);
+        assert_eq!(whole, "tasks [masked], task-list [masked]. [masked]\r\n-----END; correct hors");
+        for size in 1..text.len() {
+            let mut stream = Stream::default();
+            let mut out: Vec<u8> = text.as_bytes().chunks(size).flat_map(|piece| stream.feed(&masker, piece)).collect();
+            out.extend(stream.finish(&masker));
+            let out = String::from_utf8(out).unwrap();
+            let (pieces, expected): (Vec<_>, Vec<_>) = (out.split(MASK).collect(), whole.split(MASK).collect());
+            let fits = |(piece, expected): (&&str, &&str)| {
+                piece.strip_prefix(*expected).is_some_and(|more| more.len() <= HARMLESS)
+            };
+            assert!(pieces.len() == 4 && pieces.iter().zip(&expected).all(fits), "{size}: {out:?}");
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! How each command ends. Trapping `exit_group` would tell on any kernel, but a signal can interrupt a trapped call, and
+//! a program whose exit returns crashes.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, PollFlags, Timespec, epoll, eventfd};
+
+use super::lock;
+use crate::domain::event::Event;
+use crate::ipc::process::{ProcessId, ready};
+use crate::runner::journal::Journal;
+use crate::sandbox::exit;
+
+/// Each takes one of the runner's descriptors.
+const MOST_WATCHED: usize = 128;
+
+pub struct Exits(Arc<Shared>);
+
+struct Shared {
+    epoll: OwnedFd,
+    /// Readable once nobody cares any more.
+    stop: OwnedFd,
+    watched: Mutex<HashMap<i32, (ProcessId, OwnedFd)>>,
+    journal: Journal,
+}
+
+impl Exits {
+    pub fn start(journal: Journal) -> io::Result<Self> {
+        let (epoll, stop) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, eventfd(0, EventfdFlags::CLOEXEC)?);
+        epoll::add(&epoll, &stop, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+        let shared = Arc::new(Shared { epoll, stop, watched: Mutex::default(), journal });
+        let own = shared.clone();
+        let watch = move || {
+            while ready(&own.epoll, PollFlags::IN, None) != PollFlags::ERR
+                && ready(&own.stop, PollFlags::IN, Some(Duration::ZERO)).is_empty()
+            {
+                own.collect();
+            }
+        };
+        std::thread::Builder::new().stack_size(256 * 1024).spawn(watch).map(|_| Self(shared))
+    }
+
+    pub fn watch(&self, process: ProcessId) {
+        let mut watched = lock(&self.0.watched);
+        let is_wanted = watched.len() < MOST_WATCHED && !watched.contains_key(&process.pid);
+        let data = epoll::EventData::new_u64(process.pid.unsigned_abs().into());
+        let pidfd = is_wanted.then(|| process.open()).flatten();
+        let pidfd = pidfd.filter(|pidfd| epoll::add(&self.0.epoll, pidfd, data, epoll::EventFlags::IN).is_ok());
+        watched.extend(pidfd.map(|pidfd| (process.pid, (process, pidfd))));
+    }
+
+    /// Records those that have ended by now.
+    pub fn collect(&self) {
+        self.0.collect();
+    }
+}
+
+impl Shared {
+    fn collect(&self) {
+        let (mut watched, mut ended) = (lock(&self.watched), Vec::with_capacity(MOST_WATCHED + 1));
+        let _ = epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut ended), Some(&Timespec::default()));
+        for (process, pidfd) in ended.iter().filter_map(|event| watched.remove(&i32::try_from(event.data.u64()).ok()?))
+        {
+            let _ = epoll::delete(&self.epoll, &pidfd);
+            self.journal.record(Event::Exit { pid: process.pid, exit: exit::of(process, &pidfd) });
+        }
+    }
+}
+
+impl Drop for Exits {
+    fn drop(&mut self) {
+        let _ = rustix::io::write(&self.0.stop, &1u64.to_ne_bytes());
+    }
+}

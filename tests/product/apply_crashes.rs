@@ -1,0 +1,68 @@
+//! SIGKILL at each step of an apply and of an undo.
+
+use crate::apply::LISTING;
+use crate::support::*;
+
+as_root_and_as_user!(a_kill_at_any_step_leaves_all_or_none, an_apply_whose_runners_keep_dying_leaves_none);
+
+const EDITS: &str = "rm notes.txt; mkdir -p notes.txt; echo a > notes.txt/a; echo b >> src/app.txt; ln -s src link";
+
+/// Gives the project's listing without the change, and with it.
+fn prepare(world: &World) -> (String, String) {
+    world.install_script("kill_at", &format!("#!/usr/bin/env python3\n{}", include_str!("../support/kill_at.py")));
+    world.run("work", &["--check", "true"], EDITS);
+    let after = world.shell(&format!("$CHECKREIN apply work >&2; {LISTING}"));
+    (world.shell(&format!("$CHECKREIN undo work >&2; {LISTING}")), after)
+}
+
+fn a_kill_at_any_step_leaves_all_or_none(world: &World) {
+    let (before, after) = prepare(world);
+    assert_ne!(before, after);
+    for step in 1.. {
+        let mut is_killed = false;
+        for (verb, expected, stage) in [("apply", &after, "confirmed"), ("undo", &before, "undone")] {
+            let script =
+                format!("$CHECKREIN shutdown >&2; kill_at {step} {} $CHECKREIN {verb} work", world.state.display());
+            is_killed |= world.shell(&script) == "killed\n";
+            assert_eq!(
+                (&world.shell(LISTING), text(&world.latest_run("work")["stage"])),
+                (expected, stage),
+                "{verb}, step {step}"
+            );
+        }
+        if !is_killed {
+            assert!(step > 15, "only {step} steps were seen");
+            assert_eq!(world.events_of("work", "wrote").len(), 2 + 2 * step, "one was done twice");
+            break;
+        }
+    }
+    world.checkrein(&["audit"]);
+}
+
+fn an_apply_whose_runners_keep_dying_leaves_none(world: &World) {
+    let (before, _) = prepare(world);
+    let applies = std::fs::read_dir(world.state.join("applies")).unwrap().next().unwrap().unwrap().path();
+    // A content that is a FIFO stops each runner in the middle of its writes, when the deletion has been made.
+    let digest = blake3::hash(b"good\nb\n").to_hex();
+    world.shell(&format!("cd {0}/blobs/{1}; rm {2}; mkfifo {2}", world.state.display(), &digest[..2], &digest[2..]));
+    let mut apply = world
+        .command(&world.program)
+        .args(["apply", "work", "--force"])
+        .stderr(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut last = Value::Null;
+    for _ in 0..4 {
+        last = eventually(|| {
+            let run = world.latest_run("work");
+            let is_stuck = run["runner_pid"] != last
+                && run["runner_pid"].is_i64()
+                && applies.join("journal").exists()
+                && world.project.join("notes.txt/a").exists();
+            is_stuck.then(|| run["runner_pid"].clone()).ok_or(run.to_string())
+        });
+        world.signal_runner("work", rustix::process::Signal::KILL);
+    }
+    assert_eq!(apply.wait().unwrap().code(), Some(1));
+    assert_eq!((world.shell(LISTING), world.latest_run("work")["stage"].clone()), (before, json!("undone")));
+}

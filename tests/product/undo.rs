@@ -1,0 +1,109 @@
+//! Taking a part of a change, and taking an apply back.
+
+use crate::apply::LISTING;
+use crate::support::*;
+
+as_root_and_as_user!(
+    files_and_hunks_are_taken_one_by_one_and_undone_in_turn,
+    a_part_that_fails_by_itself_is_not_applied,
+    undo_keeps_later_edits_or_refuses,
+    neither_apply_nor_undo_follows_a_link_out_or_into_git,
+    the_console_undoes,
+);
+
+fn files_and_hunks_are_taken_one_by_one_and_undone_in_turn(world: &World) {
+    world.shell("seq 30 > numbers; git add -A");
+    let (before, flags) = (world.shell(LISTING), ["--check", "true", "--deliver", "new.txt"]);
+    world.run(
+        "work",
+        &flags,
+        "sed -i 's/^2$/two/; 15d; s/^29$/29\\nmore/' numbers; echo new > new.txt; echo better > src/app.txt",
+    );
+    assert_has(world.refused(2, &["apply", "work", "new.text"]), "did you mean \"new.txt\"?");
+    assert_has(world.refused(2, &["apply", "work", "--hunk", "numbers:4"]), "it has 3 hunks");
+    assert_has(world.refused(2, &["apply", "work", "--hunk", "numbers"]), "write PATH:N");
+    assert_has(world.checkrein(&["apply", "work", "--hunk", "numbers:3", "--hunk", "numbers:1"]), "a part of work.1");
+    assert_eq!(world.read("numbers"), world.shell("seq 30 | sed 's/^2$/two/; s/^29$/29\\nmore/'"));
+    let first = world.shell(LISTING);
+    assert_has(world.shell("cd src; $CHECKREIN apply work app.txt"), "1 file (+1 -1), checked again");
+    assert_eq!((world.read("src/app.txt"), world.project.join("new.txt").exists()), ("better\n".into(), false));
+    assert_eq!((world.state_of("work"), world.latest_run("work")["partial"].clone()), (json!("done"), json!(true)));
+    world.checkrein(&["apply", "work"]);
+    assert_eq!((world.read("new.txt"), world.read("numbers").contains("15")), ("new\n".into(), false));
+    (0..2).for_each(|_| drop(world.checkrein(&["undo", "work"])));
+    assert_eq!(world.shell(LISTING), first);
+    world.checkrein(&["undo", "work"]);
+    assert_eq!((world.shell(LISTING), world.state_of("work")), (before, json!("cancelled")));
+    assert_has(world.refused(1, &["undo", "work"]), "nothing to undo");
+    world.checkrein(&["audit"]);
+}
+
+fn a_part_that_fails_by_itself_is_not_applied(world: &World) {
+    world.run("work", &["--check", "test ! -e caller || test -e callee"], "touch caller callee");
+    assert_has(world.refused(1, &["apply", "work", "caller"]), "that part of the change fails");
+    assert_eq!((world.state_of("work"), world.project.join("caller").exists()), (json!("review"), false));
+    world.checkrein(&["apply", "work", "caller", "--force"]);
+    assert_eq!(world.shell("ls call*"), "caller\n");
+    assert_eq!(world.events_of("work", "apply-requested")[1]["forced"], true);
+}
+
+fn undo_keeps_later_edits_or_refuses(world: &World) {
+    world.run("work", &[], "sed -i s/two/TWO/ notes.txt; echo new > new.txt; rm src/app.txt");
+    world.shell("$CHECKREIN apply work; sed -i s/nine/NINE/ notes.txt; cp -a . ../kept");
+    for (edit, why) in [
+        ("sed -i s/TWO/mine/ notes.txt", "notes.txt (the same lines changed"),
+        ("echo mine >> new.txt", "new.txt (edited"),
+        ("mkdir src; echo mine > src/app.txt", "src/app.txt (added on both sides)"),
+    ] {
+        let edited = world.shell(&format!("{edit}; {LISTING}"));
+        assert_has(world.refused(1, &["undo", "work"]), why);
+        assert_eq!((world.shell(LISTING), world.state_of("work")), (edited, json!("done")));
+        world.shell("rm -rf src; cp ../kept/*.txt .");
+    }
+    world.checkrein(&["undo", "work"]);
+    assert_eq!(world.shell("git status --short; git diff | grep '^[-+][a-zA-Z]'"), " M notes.txt\n-nine\n+NINE\n");
+}
+
+fn neither_apply_nor_undo_follows_a_link_out_or_into_git(world: &World) {
+    world.write("../outside/app.txt", "canary");
+    world.shell("ln -s ../outside out; ln -s .git/hooks hooks; ln -s ../outside/app.txt file; ln ../outside/app.txt hard; git add -A");
+    let guarded = || world.shell(&format!("cd ../outside; {LISTING}; cd ../shop/.git; {LISTING}"));
+    let untouched = guarded();
+    // The run's own links, and writes through or in place of the project's.
+    let edits = "ln -s ../outside mine; ln -s .git repository; mkdir -p ../outside .git/hooks
+                 for path in mine/a repository/a out/a hooks/pre-commit .git/config; do echo x >> $path; done
+                 rm out hooks file; mkdir out hooks; echo x | tee out/app.txt hooks/pre-commit file hard";
+    let run = world.run("work", &["--check", "true", "--apply", "auto"], edits);
+    assert_has(text(&run["held_back"]), "mine is a link that may lead out");
+    world.checkrein(&["apply", "work"]);
+    assert_eq!((world.read("hooks/pre-commit"), guarded()), ("x\n".into(), untouched.clone()));
+    world.checkrein(&["undo", "work"]);
+    assert_eq!((world.read("file"), guarded()), ("canary".into(), untouched.clone()));
+
+    // A link that the developer makes later, before an apply or before an undo.
+    world.run("later", &[], "rm src/app.txt; mkdir docs; echo x > docs/config");
+    world.shell("ln -s .git docs");
+    world.refused(1, &["apply", "later", "--force"]);
+    world.shell("rm docs; $CHECKREIN apply later; ln -s ../outside src");
+    world.refused(1, &["undo", "later"]);
+    // Another case of the same letters is the same folder on some file systems.
+    world.run("disguised", &[], "mkdir .GIT; echo x > .GIT/config; touch plain");
+    world.try_checkrein(&["apply", "disguised", "--force"]);
+    assert_eq!((world.project.join(".GIT").exists(), guarded()), (false, untouched));
+}
+
+fn the_console_undoes(world: &World) {
+    world.run("work", &[], "echo 'export A=1' > .envrc");
+    let mut console = Terminal::checkrein(world, &[]);
+    console
+        .see("Flagged: .envrc")
+        .press("a")
+        .see("Apply?")
+        .press("y")
+        .see("u undo")
+        .press("u")
+        .see("Undo?")
+        .press("y")
+        .see("undone");
+    assert!(!world.project.join(".envrc").exists());
+}

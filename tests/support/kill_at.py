@@ -1,0 +1,57 @@
+"""`kill_at STEP STATE PROGRAM ARGUMENT…` runs an apply or an undo, and sends SIGKILL to its runner at that step.
+
+A step is a system call of the runner's after which the project, the journal or the store's log looks different.
+Prints "killed", or "whole" if the runner ended first. No scheduler may be running.
+"""
+
+import ctypes
+import fcntl
+import glob
+import os
+import subprocess
+import sys
+import time
+
+SET_CHILD_SUBREAPER, SEIZE, INTERRUPT, SYSCALL, TRACESYSGOOD, ALL_CHILDREN = 36, 0x4206, 0x4207, 24, 1, 0x40000000
+libc = ctypes.CDLL(None, use_errno=True)
+libc.ptrace.argtypes = [ctypes.c_long] * 4
+step, state, command = int(sys.argv[1]), sys.argv[2], sys.argv[3:]
+(applies,) = glob.glob(f"{state}/applies/*")
+
+
+def look():
+    paths = [f"{state}/checkrein.db-wal", f"{applies}/journal", f"{applies}/journal.new"]
+    for folder, folders, names in os.walk("."):
+        folders[:] = [name for name in folders if name != ".git"]
+        paths += [f"{folder}/{name}" for name in folders + names]
+    found = {path: os.lstat(path) for path in paths if os.path.lexists(path)}
+    return {path: (about.st_ino, about.st_mode, about.st_size) for path, about in found.items()}
+
+
+def waiting_runner(lock):
+    while True:
+        for line in open("/proc/locks"):
+            fields = line.split()
+            if fields[1] == "->" and fields[6].endswith(f":{os.fstat(lock.fileno()).st_ino}"):
+                return int(fields[5])
+        time.sleep(0.002)
+
+
+# Yama lets only an ancestor trace, and the scheduler leaves its parent.
+libc.prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+with open(f"{applies}/lock") as lock:
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    client = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    runner = waiting_runner(lock)
+    assert libc.ptrace(SEIZE, runner, 0, TRACESYSGOOD) == 0, os.strerror(ctypes.get_errno())
+    libc.ptrace(INTERRUPT, runner, 0, 0)
+    seen = look()
+while os.WIFSTOPPED(os.waitpid(runner, ALL_CHILDREN)[1]):
+    now = look()
+    step, seen = step - (now != seen), now
+    if step == 0:
+        os.kill(runner, 9)
+    else:
+        libc.ptrace(SYSCALL, runner, 0, 0)
+client.wait()
+print("killed" if step <= 0 else "whole")
