@@ -64,6 +64,9 @@ pub fn undo(here: &Here, name: &str) -> Result<()> {
     })?
     .unwrap_or_default();
     let id = target.task.run_id(run.number);
+    ops::apply::built_upon(&context.store, &target.task)?
+        .iter()
+        .for_each(|remark| output::aside(format_args!("warning: {remark}")));
     match run.apply_refusal {
         Some(refusal) => Err(Error::refused(format!("{id} is not undone: {refusal}"))),
         None if run.is_partial => {

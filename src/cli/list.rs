@@ -37,7 +37,7 @@ pub fn print(statuses: &[Status], json: bool) -> Result<()> {
 }
 
 fn standing(status: &Status) -> String {
-    match (&status.waiting_for, status.runs.last()) {
+    match (&status.waiting_for, status.telling_run()) {
         (Some(what), _) => format!("waits for {what}"),
         (None, Some(run)) => account::standing(run),
         (None, None) => String::new(),

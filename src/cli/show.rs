@@ -2,6 +2,7 @@ use jiff::Timestamp;
 
 use super::{Here, json, output};
 use crate::domain::account::{self, Tone};
+use crate::domain::change::FileChange;
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::Launch;
 use crate::domain::{text, verdict};
@@ -65,11 +66,21 @@ pub fn print_run(context: &Context, status: &Status, run: &Run) -> Result<()> {
     });
     field("found", found)?;
     let files = context.store.change(run.key)?.files;
+    let applied = if run.is_partial { context.store.applied(run.key)? } else { Vec::new() };
+    let taken =
+        |file: &FileChange| match applied.iter().flat_map(|change| &change.files).rfind(|it| it.path == file.path) {
+            Some(written) if written.new == file.new => " (applied)",
+            Some(_) => " (applied in part, or merged)",
+            None => "",
+        };
     let listed = files
         .iter()
         .take(MOST_FILES)
-        .map(|file| format!("{:8} {}", file.status(), text::visible(&file.path.to_string())));
+        .map(|file| format!("{:8} {}{}", file.status(), text::visible(&file.path.to_string()), taken(file)));
     field("files", listed.chain((files.len() > MOST_FILES).then(|| format!("and {} more", files.len() - MOST_FILES))))?;
+    if run.is_partial && apply::appliable(task, Some(run)).is_ok() {
+        field("next", [format!("checkrein apply {id} for the rest, retry {id} or undo {id}")])?;
+    }
     if run.phase == Phase::Finished && !run.is_pruned && apply::open_change(task, Some(run)).is_ok() {
         let failed_again = run.recheck.as_ref().is_some_and(|findings| !verdict::failures(findings).is_empty());
         let force = if failed_again || apply::needs_force(task, run).is_some() { " --force" } else { "" };

@@ -10,6 +10,9 @@ use super::path::RelPath;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     pub files: Vec<FileChange>,
+    /// Only in what is written to a project: the modes of the folders that it may leave empty, for whatever brings them back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub folders: Vec<(RelPath, u32)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -72,13 +75,12 @@ impl FileChange {
 impl Change {
     /// The change that takes this one back.
     pub fn inverse(&self) -> Self {
-        Self {
-            files: self
-                .files
-                .iter()
-                .map(|file| FileChange { path: file.path.clone(), old: file.new, new: file.old })
-                .collect(),
-        }
+        let files = self.files.iter().map(|file| FileChange { path: file.path.clone(), old: file.new, new: file.old });
+        Self { files: files.collect(), folders: self.folders.clone() }
+    }
+
+    pub fn of(files: Vec<FileChange>) -> Self {
+        Self { files, folders: Vec::new() }
     }
 
     pub fn contents(&self) -> impl Iterator<Item = Digest> {

@@ -120,7 +120,10 @@ mod tests {
     #[test]
     fn a_changed_lockfile_without_setup_is_named() {
         let (contract, run) = checked(false, Some("failed"));
-        let change = Change { files: vec![FileChange { path: RelPath::new("web/yarn.lock"), old: None, new: None }] };
+        let change = Change {
+            folders: Vec::new(),
+            files: vec![FileChange { path: RelPath::new("web/yarn.lock"), old: None, new: None }],
+        };
         assert!(judge(&contract, &run, &change).1.unwrap().contains("web/yarn.lock changed"));
     }
 }

@@ -124,9 +124,23 @@ pub fn open_change<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
         Some(run) if run.has_open_change() => Ok(run),
         Some(run) if run.stage == Some(Stage::Discarded) => Err(refuse("was discarded")),
         Some(run) if run.stage == Some(Stage::Undone) => Err(refuse("was undone")),
+        Some(run) if run.is_partial => {
+            Err(refuse("has been applied in part, and the rest stays out until you apply it"))
+        }
         Some(run) if run.stage.is_some() => Err(refuse("has been applied already")),
         _ => Err(refuse("changed nothing")),
     }
+}
+
+/// Says so if a task that comes after this one has been applied.
+pub fn built_upon(store: &Store, task: &Task) -> Result<Option<String>> {
+    let later: Vec<_> = store
+        .entries(TaskState::Done)?
+        .into_iter()
+        .filter(|it| it.ticket.after.contains(&task.key) && it.ticket.reviews.is_none())
+        .map(|it| it.id)
+        .collect();
+    Ok((!later.is_empty()).then(|| format!("{} came after it, and may need its change", later.join(" and "))))
 }
 
 /// Says so if the run was built on a change that is not in the project, and will not be.

@@ -9,7 +9,7 @@ use crate::ipc::wake;
 
 pub fn discard(context: &Context, target: &Target) -> Result<()> {
     let store = &context.store;
-    store.atomically(|| {
+    let run = store.atomically(|| {
         let target = target.reread(context)?;
         let run = super::apply::open_change(&target.task, target.run.as_ref())?;
         store.record(run.key, Event::Stage { stage: Stage::Discarded })?;
@@ -18,6 +18,11 @@ pub fn discard(context: &Context, target: &Target) -> Result<()> {
             (run.decided_at, run.held_back) = (Some(jiff::Timestamp::now()), None);
         })
     })?;
+    for review in run.reviews.iter().filter(|review| review.approves.is_none()) {
+        // It may end by itself meanwhile.
+        let _ = Target::find(context, &target.task.project, true, &review.task)
+            .and_then(|reviewer| super::kill::kill(context, &reviewer));
+    }
     wake::announce(&context.places);
     Ok(())
 }

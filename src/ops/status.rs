@@ -7,6 +7,7 @@ use crate::config::settings::Settings;
 use crate::domain::attention::Wait;
 use crate::domain::gate::Gate;
 use crate::domain::queue::Hindrance;
+use crate::domain::run::Stage;
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::{Task, TaskKey, TaskState};
 use crate::domain::{outcome, text};
@@ -29,6 +30,15 @@ pub struct Status {
 }
 
 impl Status {
+    /// The run that says most of how the task stands: the latest, unless an earlier one has been applied in its place.
+    pub fn telling_run(&self) -> Option<&Run> {
+        let applied =
+            self.runs.iter().rfind(|run| run.stage == Some(Stage::Confirmed) && self.task.state == TaskState::Done);
+        applied
+            .filter(|applied| applied.decided_at > self.runs.last().and_then(|latest| latest.ended_at))
+            .or(self.runs.last())
+    }
+
     pub fn needs_you(&self) -> bool {
         let is_in_review = self.task.state == TaskState::Review && self.runs.iter().all(Run::is_settled);
         !self.gates.is_empty() || self.needs_developer || is_in_review

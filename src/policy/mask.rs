@@ -11,7 +11,8 @@ pub const MASK: &str = "[masked]";
 const SHORTEST: usize = 8;
 
 /// How a token begins, and what follows.
-const SHAPES: [(&str, &str); 19] = [
+const SHAPES: [(&str, &str); 20] = [
+    ("://", r#"[^\s/:@"\\]*:[^\s/@"\\$%{<*][^\s/@"\\]{3,}@"#),
     ("sk-", "(?:(?:ant|proj|or|svcacct|admin)-[A-Za-z0-9_-]{16,}|[A-Za-z0-9]{32,})"),
     ("sk_live_", "[A-Za-z0-9]{16,}"),
     ("rk_live_", "[A-Za-z0-9]{16,}"),
@@ -44,8 +45,10 @@ static WHOLE: LazyLock<Option<Regex>> =
 
 /// The start of a token, at the very end of a text.
 static BEGUN: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let rest = |start: &str| {
-        if start.starts_with('-') { r"[A-Z ]*(?:-{0,5}|-{5}[A-Za-z0-9+/=\s\\]*)" } else { "[A-Za-z0-9_.-]*" }
+    let rest = |start: &str| match start {
+        "-----BEGIN " => r"[A-Z ]*(?:-{0,5}|-{5}[A-Za-z0-9+/=\s\\]*)",
+        "://" => r"[^\s/@]*",
+        _ => "[A-Za-z0-9_.-]*",
     };
     let parts = SHAPES.iter().flat_map(|(start, _)| (1..start.len()).map(|length| regex::escape(&start[..length])));
     any_of(parts.chain(SHAPES.iter().map(|(start, _)| regex::escape(start) + rest(start))), r"\z")
@@ -160,10 +163,13 @@ mod tests {
         masker.learn("correct horse");
         let (token, line) = (format!("ghp_{}", "Q1".repeat(18)), "QUJD".repeat(16));
         let text = format!(
-            "tasks correct horse, task-list {token}. -----BEGIN RSA PRIVATE KEY-----\r\n{line}\r\n{line}\r\nQQ==\r\n-----END; correct hors"
+            "tasks correct horse, task-list {token}. a://u:hunter2@db a://h:80/@x -----BEGIN RSA PRIVATE KEY-----\r\n{line}\r\n{line}\r\nQQ==\r\n-----END; correct hors"
         );
         let whole = masker.text(&text);
-        assert_eq!(whole, "tasks [masked], task-list [masked]. [masked]\r\n-----END; correct hors");
+        assert_eq!(
+            whole,
+            "tasks [masked], task-list [masked]. a[masked]db a://h:80/@x [masked]\r\n-----END; correct hors"
+        );
         for size in 1..text.len() {
             let mut stream = Stream::default();
             let mut out: Vec<u8> = text.as_bytes().chunks(size).flat_map(|piece| stream.feed(&masker, piece)).collect();
@@ -173,7 +179,7 @@ mod tests {
             let fits = |(piece, expected): (&&str, &&str)| {
                 piece.strip_prefix(*expected).is_some_and(|more| more.len() <= HARMLESS)
             };
-            assert!(pieces.len() == 4 && pieces.iter().zip(&expected).all(fits), "{size}: {out:?}");
+            assert!(pieces.len() == 5 && pieces.iter().zip(&expected).all(fits), "{size}: {out:?}");
         }
     }
 }

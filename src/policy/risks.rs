@@ -83,14 +83,16 @@ pub fn flags(file: &FileChange, old: &[u8], new: &[u8], masker: &Masker) -> Vec<
         flag(FlagKind::Link, true, "is a link that may lead out of the project's files");
     }
     if file.old.is_some() && is_test(&enclosed) {
-        let mut kept = new.split(|byte| *byte == b'\n');
         match file.new.is_some() {
             false => flag(FlagKind::Test, true, "is a test, and is deleted"),
-            true if old.split(|byte| *byte == b'\n').all(|line| kept.any(|it| it == line)) => {
-                flag(FlagKind::Test, false, "is a test, and has lines added")
-            }
-            true => flag(FlagKind::Test, true, "is a test, and has lines changed or removed"),
+            true if new.starts_with(old) => flag(FlagKind::Test, false, "is a test, and has lines added at its end"),
+            true => flag(FlagKind::Test, true, "is a test, and is edited"),
         }
+    } else if path.ends_with(".rs") && tests_in(new) < tests_in(old) {
+        flag(FlagKind::Test, true, "has fewer tests than it had");
+    }
+    if !masker.find(file.path.as_bytes()).is_empty() {
+        flag(FlagKind::Secret, true, "has a secret in its name");
     }
     let known: Vec<_> = masker.find(old).into_iter().map(|range| &old[range]).collect();
     if let Some(range) = masker.find(new).into_iter().find(|range| !known.contains(&&new[range.clone()])) {
@@ -133,4 +135,14 @@ fn is_test(enclosed: &str) -> bool {
         "/conftest.py/",
     ];
     marks.iter().any(|mark| enclosed.contains(mark))
+}
+
+/// Rust keeps tests beside the code.
+fn tests_in(source: &[u8]) -> usize {
+    let source = String::from_utf8_lossy(source);
+    ["#[test]", "::test]"]
+        .iter()
+        .map(|mark| source.matches(mark).count())
+        .sum::<usize>()
+        .saturating_sub(source.matches("#[ignore").count())
 }

@@ -8,6 +8,7 @@ use crate::domain::change::{Change, Digest, FileChange};
 use crate::domain::event::Event;
 use crate::domain::review::Order;
 use crate::domain::run::{Run, Stage, Verdict};
+use crate::domain::task::Check;
 use crate::domain::{text, verdict};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ops;
@@ -18,6 +19,9 @@ use crate::workspace::{merge, part};
 use jiff::Timestamp;
 
 const MOST_RECHECKS: usize = 3;
+
+/// An apply runs the checks of at most so many other changes.
+const MOST_BORROWED: u32 = 10;
 
 pub fn apply(job: &Job) -> Result<()> {
     let Err(error) = write_in_turn(job) else { return job.finish([], |_| {}) };
@@ -35,16 +39,24 @@ fn write_in_turn(job: &Job) -> Result<()> {
     let applier = Applier::wait_for_turn(&job.places, &job.task.project, &job.blobs)?;
     ops::apply::recover(&job.store, &applier)?;
     let (run, mut applied) = (job.run()?, job.store.applied(job.key)?);
-    let (merged, is_partial) = match &run.order {
+    let whole = job.store.change(job.key)?;
+    let merged = match &run.order {
         None => return Ok(()),
-        Some(Order::Undo) => (undoing(job, &applier, &applied.pop().unwrap_or_default())?, !applied.is_empty()),
+        Some(Order::Undo) => undoing(job, &applier, &applied.pop().unwrap_or_default())?,
         Some(Order::Apply { part, .. }) => {
-            let whole = job.store.change(job.key)?;
             let change = part::take(&whole, part, &job.blobs)?;
             let merged = merge_and_check(job, &run, &applier, &change, change != whole)?;
             applied.push(merged.clone());
-            (merged, change != whole)
+            merged
         }
+    };
+    let is_partial = || match &run.order {
+        Some(Order::Apply { part, .. }) => {
+            !part.is_whole()
+                && !merge::onto(applier.tree(), &job.project.policy, &whole, &job.blobs)
+                    .is_ok_and(|rest| rest.files.is_empty())
+        }
+        _ => !applied.is_empty(),
     };
     match write(job, &run, &applier, merged, &applied, is_partial) {
         Ok(()) => applier.close(),
@@ -55,11 +67,18 @@ fn write_in_turn(job: &Job) -> Result<()> {
 /// What takes `applied` back out of the tree as it is now, and keeps what the developer has done since.
 fn undoing(job: &Job, applier: &Applier<'_>, applied: &Change) -> Result<Change> {
     check_paths(applied)?;
-    merge::onto(applier.tree(), &job.project.policy, &applied.inverse(), &job.blobs).map_err(|error| match error.kind {
-        ErrorKind::Refused => Error::refused(format!("undoing {}", error.message))
-            .hint("nothing was written: take your later edits there back first"),
-        _ => error,
-    })
+    let undoing = merge::onto(applier.tree(), &job.project.policy, &applied.inverse(), &job.blobs).map_err(
+        |error| match error.kind {
+            ErrorKind::Refused => Error::refused(format!("undoing {}", error.message))
+                .hint("nothing was written: take your later edits there back first"),
+            _ => error,
+        },
+    )?;
+    if undoing.files.is_empty() && !applied.files.is_empty() {
+        return Err(Error::refused("nothing that it wrote is in the project just now")
+            .hint("if you have stashed or moved that, bring it back first"));
+    }
+    Ok(undoing)
 }
 
 /// Gives a change that fits the tree as it is now, and whose result has been checked.
@@ -73,6 +92,9 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
         }
         job.doing("merging")?;
         let merged = merge::onto(applier.tree(), &job.project.policy, change, &job.blobs)?;
+        if is_partial && merged.files.is_empty() {
+            return Err(Error::refused("that part is in the project already"));
+        }
         if !run.forced && run.verdict == Some(Verdict::Verified) {
             let (base, _) = Base::pin(&job.project, job.key)?;
             let source = base.source_digest();
@@ -100,8 +122,21 @@ fn recheck(job: &Job, base: &Arc<Base>, change: &Change, merged: &Change, is_par
     let in_result = |file: &FileChange| {
         merged.files.binary_search_by(|it| it.path.cmp(&file.path)).map_or(file, |index| &merged.files[index]).clone()
     };
-    let delivered = Change { files: change.files.iter().map(in_result).collect() };
-    let mut findings = examine(job, base, Examined { laid: merged, delivered: &delivered })?;
+    let delivered = Change::of(change.files.iter().map(in_result).collect());
+    let (own, borrowed) = (&job.task.contract.checks, checks_applied_since(job)?);
+    let mut findings =
+        examine(job, base, Examined { laid: merged, delivered: &delivered }, &[&own[..], &borrowed].concat())?;
+    // Another task's check counts against this change only if it passes without it.
+    let has_failed = |check: &&Check| findings.checks.iter().any(|it| it.name == check.name && it.failure.is_some());
+    let (doubted, nothing): (Vec<_>, _) = (borrowed.iter().filter(has_failed).cloned().collect(), Change::default());
+    if !doubted.is_empty() {
+        let without = examine(job, base, Examined { laid: &nothing, delivered: &nothing }, &doubted)?.checks;
+        let fails_anyway = |name: &String| {
+            doubted.iter().any(|it| it.name == *name)
+                && !without.iter().any(|it| it.name == *name && it.failure.is_none())
+        };
+        findings.checks.retain(|check| !fails_anyway(&check.name));
+    }
     // Whoever takes a part means to do without the rest.
     findings.deliverables.retain(|_| !is_partial);
     let failures = verdict::failures(&findings);
@@ -118,6 +153,21 @@ fn recheck(job: &Job, base: &Arc<Base>, change: &Change, merged: &Change, is_par
         .hint("nothing was written: discard the change, or take it anyway with --force"))
 }
 
+/// The checks of the changes that have been applied since this run began, and that it has therefore never seen.
+fn checks_applied_since(job: &Job) -> Result<Vec<Check>> {
+    let (run, mut checks) = (job.run()?, Vec::<Check>::new());
+    for other in job.store.applied_since(&job.task.project, run.started_at, MOST_BORROWED)? {
+        let task = job.store.task(other.task)?;
+        let is_unseen = task.key != job.task.key && !run.built_on.contains(&task.run_id(other.number));
+        for check in task.contract.checks.into_iter().filter(|check| is_unseen && !check.optional) {
+            if !job.task.contract.checks.iter().chain(&checks).any(|known| known.run == check.run) {
+                checks.push(Check { name: format!("{} (of {})", check.name, task.id), ..check });
+            }
+        }
+    }
+    Ok(checks)
+}
+
 /// `applied` is what can be undone afterwards.
 fn write(
     job: &Job,
@@ -125,7 +175,7 @@ fn write(
     applier: &Applier<'_>,
     change: Change,
     applied: &[Change],
-    is_partial: bool,
+    is_partial: impl Fn() -> bool,
 ) -> Result<()> {
     job.doing("writing")?;
     applier.write(job.key, run.writes + 1, &change)?;
@@ -136,7 +186,7 @@ fn write(
     if !unread.is_empty() {
         return Err(Error::refused(format!("{} did not read back as written", text::some_of(&unread))));
     }
-    let stage = if applied.is_empty() { Stage::Undone } else { Stage::Confirmed };
+    let (stage, is_partial) = (if applied.is_empty() { Stage::Undone } else { Stage::Confirmed }, is_partial());
     job.write(|store| {
         store.save_applied(job.key, applied)?;
         [Event::Wrote { change }, Event::Stage { stage }]

@@ -22,6 +22,13 @@ pub struct Briefing {
 
 pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
     let (run, mut runs) = (job.run()?, job.store.runs(job.task.key)?);
+    let gone = outcome::continued(&run, &runs).filter(|from| from.is_pruned && from.stage.is_some());
+    gone.iter().for_each(|from| {
+        job.note(format!(
+            "it began without the change of {}, which retention has removed",
+            job.task.run_id(from.number)
+        ))
+    });
     let from = outcome::continued(&run, &runs).filter(|from| !from.is_pruned).cloned();
     let mut carried = from
         .as_ref()
@@ -29,14 +36,15 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
         .map(|from| Carried { from: job.task.run_id(from.number), ..Carried::default() });
     let mut change = None;
     // An applied change is in the base already, or has been taken out of the project on purpose.
-    if let Some((from, told)) = from.as_ref().filter(|from| from.stage != Some(Stage::Confirmed)).zip(carried.as_mut())
+    if let Some((from, told)) =
+        from.as_ref().filter(|from| from.stage != Some(Stage::Confirmed) || from.is_partial).zip(carried.as_mut())
     {
         // The run could not take back what its role denies.
         let is_denied =
             |file: &FileChange| job.project.policy.decide(&file.path, file.touch()).decision == Decision::Deny;
         let (denied, files): (Vec<_>, Vec<_>) = job.store.change(from.key)?.files.into_iter().partition(is_denied);
         told.dropped = denied.iter().map(|file| file.path.to_string()).collect();
-        change = Some(carry::onto(base, &Change { files }, &job.blobs, told).cannot("carry the earlier change over")?);
+        change = Some(carry::onto(base, &Change::of(files), &job.blobs, told).cannot("carry the earlier change over")?);
         told.conflicts.iter().for_each(|(path, _)| job.note(format!("it began with a conflict in {path}")));
         if !told.dropped.is_empty() {
             job.note(format!("of the change of {}, it began without {}", told.from, text::some_of(&told.dropped)));

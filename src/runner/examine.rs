@@ -30,11 +30,11 @@ pub struct Examined<'a> {
 }
 
 /// A kill is an error here.
-pub fn examine(job: &Job, base: &Arc<Base>, change: Examined<'_>) -> Result<Findings> {
+pub fn examine(job: &Job, base: &Arc<Base>, change: Examined<'_>, checks: &[Check]) -> Result<Findings> {
     let contract = &job.task.contract;
     let deliverables = contract.deliver.iter().map(|it| look_for(job, it, change.delivered)).collect::<Result<_>>()?;
     let mut findings = Findings { deliverables, ..Findings::default() };
-    if contract.checks.is_empty() && contract.setup.is_none() {
+    if checks.is_empty() && contract.setup.is_none() {
         return Ok(findings);
     }
     let scratch = job.places.workspace(job.key).join("checks");
@@ -43,7 +43,7 @@ pub fn examine(job: &Job, base: &Arc<Base>, change: Examined<'_>) -> Result<Find
         job.doing("preparing the checks")?;
         let purpose = Purpose::Checks { change: change.laid, omitted: &omitted };
         let mut session = Session::start(job, &Site { scratch: &scratch, base, purpose })?;
-        run_checks(job, &mut session, &mut findings)?;
+        run_checks(job, &mut session, checks, &mut findings)?;
         let overlay = session.end();
 
         // What the host built meanwhile is newer than the change, and a check may have taken it for the change's own.
@@ -66,7 +66,7 @@ pub fn examine(job: &Job, base: &Arc<Base>, change: Examined<'_>) -> Result<Find
     Ok(findings)
 }
 
-fn run_checks(job: &Job, session: &mut Session<'_>, findings: &mut Findings) -> Result<()> {
+fn run_checks(job: &Job, session: &mut Session<'_>, checks: &[Check], findings: &mut Findings) -> Result<()> {
     let contract = &job.task.contract;
     findings.checks.clear();
     if let Some(run) = contract.setup.clone() {
@@ -76,7 +76,7 @@ fn run_checks(job: &Job, session: &mut Session<'_>, findings: &mut Findings) -> 
             return Ok(());
         }
     }
-    for check in &contract.checks {
+    for check in checks {
         findings.checks.push(run_check(job, session, check)?);
     }
     Ok(())

@@ -44,7 +44,12 @@ fn reach_verdict(job: &Job) -> Result<()> {
     if objections.is_empty() {
         let base = Base::held_by(&job.project, job.key).filter(Base::is_whole);
         let base = base.ok_or_else(|| Error::host("its base did not survive a restart of the machine"))?;
-        findings = examine(job, whole_base.insert(Arc::new(base)), Examined { laid: &change, delivered: &change })?;
+        findings = examine(
+            job,
+            whole_base.insert(Arc::new(base)),
+            Examined { laid: &change, delivered: &change },
+            &job.task.contract.checks,
+        )?;
     }
 
     let mut run = job.run()?;

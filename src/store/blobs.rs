@@ -57,10 +57,17 @@ impl Blobs {
     }
 
     pub fn copy_to(&self, digest: Digest, out: impl Write) -> io::Result<()> {
+        let damaged = || {
+            io::Error::new(
+                io::ErrorKind::InvalidData,
+                format!("the stored content {digest} is damaged; see `checkrein audit`"),
+            )
+        };
         let unpacker = zstd::Decoder::new(File::open(self.path(digest))?)?;
-        match copy_hashing(unpacker.take(LARGEST), out)? {
-            (found, _) if found == digest => Ok(()),
-            _ => Err(io::Error::new(io::ErrorKind::InvalidData, format!("the stored content {digest} is damaged"))),
+        match copy_hashing(unpacker.take(LARGEST), out) {
+            Ok((found, _)) if found == digest => Ok(()),
+            Err(error) if error.raw_os_error().is_some() => Err(error),
+            _ => Err(damaged()),
         }
     }
 

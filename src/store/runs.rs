@@ -1,3 +1,5 @@
+use std::path::Path;
+
 use jiff::Timestamp;
 use rusqlite::params;
 
@@ -126,6 +128,13 @@ impl Store {
 
     pub fn save_applied(&self, run: RunKey, applied: &[Change]) -> Result<()> {
         self.execute("UPDATE changes SET applied = ? WHERE run = ?", params![to_json(&applied)?, run]).map(drop)
+    }
+
+    /// The latest come first.
+    pub fn applied_since(&self, project: &Path, moment: Timestamp, most: u32) -> Result<Vec<Run>> {
+        let since = "task IN (SELECT key FROM tasks WHERE project = ?) AND record ->> 'stage' = 'confirmed'
+                     AND unixepoch(record ->> 'decided_at', 'subsec') > unixepoch(?, 'subsec') ORDER BY record ->> 'decided_at' DESC LIMIT ?";
+        self.runs_where(since, params![project.to_string_lossy(), moment.to_string(), most])
     }
 
     /// The latest runs of the same project, role and agent as `ticket` whose changes have been decided on.

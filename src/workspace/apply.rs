@@ -65,7 +65,7 @@ impl<'a> Applier<'a> {
             .sync()
             .and_then(|()| self.write_journal(&Journal { run, number, change: change.clone() }))
             .cannot("write the journal of the apply")?;
-        self.put(change.files.iter().map(|file| (&file.path, file.new)).collect())
+        self.put(change.files.iter().map(|file| (&file.path, file.new)).collect(), &change.folders)
     }
 
     /// Undoes the journalled apply, except where the developer has edited a file since.
@@ -75,7 +75,7 @@ impl<'a> Applier<'a> {
             let _ = self.tree.remove_file(&draft(&file.path));
         }
         let written = change.files.iter().filter(|file| self.version(&file.path).ok() == Some(file.new));
-        self.put(written.map(|file| (&file.path, file.old)).collect())?;
+        self.put(written.map(|file| (&file.path, file.old)).collect(), &change.folders)?;
         let added = change.files.iter().filter(|file| file.old.is_none());
         added.for_each(|file| self.prune(&file.path));
         self.close()
@@ -88,13 +88,15 @@ impl<'a> Applier<'a> {
     }
 
     /// Deletions go first, so that a file can take the place of a folder and the reverse.
-    fn put(&self, steps: Vec<Step<'_>>) -> Result<()> {
+    fn put(&self, steps: Vec<Step<'_>>, modes: &[(RelPath, u32)]) -> Result<()> {
         let deleted: Vec<_> = steps.iter().filter(|(_, version)| version.is_none()).map(|(path, _)| *path).collect();
         for path in &deleted {
             self.tree.remove_file(path).cannot(format_args!("delete {path}"))?;
         }
         for (path, version) in steps.iter().filter_map(|(path, version)| Some((path, (*version)?))) {
-            self.put_file(path, version).cannot(format_args!("write {path}"))?;
+            self.make_folders(path, modes)
+                .and_then(|()| self.put_file(path, version))
+                .cannot(format_args!("write {path}"))?;
         }
         deleted.iter().for_each(|path| self.prune(path));
         let folders: BTreeSet<_> = steps.iter().flat_map(|(path, _)| path.folders().chain([RelPath::root()])).collect();
@@ -102,9 +104,21 @@ impl<'a> Applier<'a> {
         remaining.try_for_each(|folder| folder.sync_all()).cannot("sync the project")
     }
 
+    /// One that comes back is no more open than it was.
+    fn make_folders(&self, path: &RelPath, modes: &[(RelPath, u32)]) -> io::Result<()> {
+        for folder in path.folders().filter(|folder| self.tree.folder(folder).is_err()) {
+            self.tree.make_folders(&folder)?;
+            modes
+                .iter()
+                .find(|(known, _)| *known == folder)
+                .map_or(Ok(()), |(_, mode)| self.tree.set_mode(&folder, mode | 0o700))?;
+        }
+        Ok(())
+    }
+
     fn put_file(&self, path: &RelPath, version: Version) -> io::Result<()> {
         let draft = draft(path);
-        self.tree.make_folders(&path.parent())?;
+
         self.tree.create(&draft, version.form, |out| self.blobs.copy_to(version.content, out))?;
         if let Ok(file) = self.tree.file(&draft) {
             self.keep_owner(path, &file);

@@ -31,6 +31,11 @@ pub fn onto(tree: &Tree, policy: &FilePolicy, change: &Change, blobs: &Blobs) ->
         }
     }
     if conflicts.is_empty() {
+        let emptied: BTreeSet<_> = deleted.iter().flat_map(|path| path.folders()).collect();
+        let mode = |folder: RelPath| {
+            Some((folder.clone(), tree.status(&folder).ok()?.filter(|it| it.kind == Kind::Folder)?.mode))
+        };
+        merged.folders = emptied.into_iter().filter_map(mode).chain(change.folders.clone()).collect();
         return Ok(merged);
     }
     Err(Error::refused(format!("the change conflicts with the project: {}", text::some_of(&conflicts)))

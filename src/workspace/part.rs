@@ -22,7 +22,9 @@ pub fn take(change: &Change, part: &Part, blobs: &Blobs) -> Result<Change> {
     for file in &change.files {
         let numbers: Vec<_> =
             part.hunks.iter().filter(|(path, _)| *path == file.path).map(|(_, number)| *number).collect();
-        if part.is_whole() || part.paths.iter().any(|path| file.path.is_within(path)) {
+        // A file that has become a folder must go before anything can be in that.
+        let is_in_the_way = |path: &RelPath| file.new.is_none() && path.is_within(&file.path);
+        if part.is_whole() || part.paths.iter().any(|path| file.path.is_within(path) || is_in_the_way(path)) {
             taken.files.push(file.clone());
         } else if !numbers.is_empty() {
             taken.files.push(with_hunks(file, &numbers, blobs)?);
@@ -44,7 +46,7 @@ fn with_hunks(file: &FileChange, numbers: &[usize], blobs: &Blobs) -> Result<Fil
             file.path,
             text::count(hunks.len().max(1), "hunk")
         ))
-        .hint("count the @@ lines of that file in `checkrein diff`, from 1"));
+        .hint("count the @@ lines of an edited text in `checkrein diff`, from 1; any other file is one hunk"));
     }
     let Some(version) = file.new.filter(|_| hunks.len() > 1) else { return Ok(file.clone()) };
     let (mut lines, mut content, mut done) = (old.split_inclusive(|byte| *byte == b'\n'), Vec::new(), 0);

@@ -103,6 +103,18 @@ fn two_changes_that_pass_alone_and_fail_together_are_not_both_applied(world: &Wo
     );
 }
 
+fn the_checks_of_what_was_applied_meanwhile_hold_too(world: &World) {
+    world.run("picky", &["--check", "test ! -e clash", "--check", "test ! -e mine"], "touch picky");
+    ["clash", "harmless"].iter().for_each(|id| drop(world.run(id, &["--check", "true"], "touch $CHECKREIN_TASK")));
+    world.shell("$CHECKREIN apply picky; touch mine");
+    assert!(
+        world
+            .refused(1, &["apply", "clash"])
+            .contains("fails: check `test ! -e clash (of picky)` failed with exit status 1; nothing")
+    );
+    world.checkrein(&["apply", "harmless"]);
+}
+
 fn a_rejected_change_needs_force_and_a_discarded_one_stays_readable(world: &World) {
     world.run("rejected", &["--check", "false"], "echo x > forced.txt");
     assert_has(world.refused(1, &["apply", "rejected"]), "--force");
@@ -144,6 +156,7 @@ as_root_and_as_user!(
     the_developer_edits_and_commits_during_a_run_and_apply_keeps_both,
     apply_the_patch_and_the_checks_all_get_exactly_the_sandboxs_tree,
     a_conflict_writes_nothing_and_names_the_files,
+    the_checks_of_what_was_applied_meanwhile_hold_too,
     two_changes_that_pass_alone_and_fail_together_are_not_both_applied,
     a_rejected_change_needs_force_and_a_discarded_one_stays_readable,
     apply_follows_no_link_out_of_the_project,

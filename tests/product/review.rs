@@ -24,7 +24,7 @@ fn only_what_is_verified_and_unflagged_is_applied_unasked(world: &World) {
         ("ci", "mkdir -p .github/workflows; touch .github/workflows/ci.yml", "risky", "may be run by CI"),
         ("editor", "mkdir src/.vscode; touch src/.vscode/tasks.json", "risky", "may be run by your editor"),
         ("link", "ln -s ../.. src/up", "link", "src/up is a link"),
-        ("weaker", "sed -i /two/d tests/test_app.py", "test", "has lines changed or removed"),
+        ("weaker", "sed -i 1areturn tests/test_app.py", "test", "is a test, and is edited"),
         ("deleted", "rm tests/test_app.py", "test", "is deleted"),
         (
             "secret",

@@ -9,6 +9,7 @@ as_root_and_as_user!(
     undo_keeps_later_edits_or_refuses,
     neither_apply_nor_undo_follows_a_link_out_or_into_git,
     the_console_undoes,
+    what_would_write_nothing_is_refused_and_a_retry_has_the_rest,
 );
 
 fn files_and_hunks_are_taken_one_by_one_and_undone_in_turn(world: &World) {
@@ -106,4 +107,21 @@ fn the_console_undoes(world: &World) {
         .press("y")
         .see("undone");
     assert!(!world.project.join(".envrc").exists());
+}
+
+fn what_would_write_nothing_is_refused_and_a_retry_has_the_rest(world: &World) {
+    world.shell("mkdir -m 700 private; echo s > private/file");
+    world.run("work", &[], "[ ! -e rest ] || exec echo it has the rest; rm -r private notes.txt; mkdir notes.txt; touch notes.txt/inner rest");
+    world.checkrein(&["apply", "work", "notes.txt/inner", "private"]);
+    assert_has(world.refused(1, &["apply", "work", "private"]), "in the project already");
+    assert_has(world.checkrein(&["show", "work"]), "notes.txt/inner (applied)\n");
+    world.checkrein(&["retry", "work"]);
+    assert_eq!(world.wait("work")["files"], json!([{ "path": "rest", "status": "added" }]));
+    assert_eq!(world.checkrein(&["log", "work"]), "it has the rest\n");
+    assert_eq!(world.shell("$CHECKREIN undo work >&2; stat -c %a private"), "700\n");
+
+    world.run("edit", &[], "sed -i s/two/TWO/ notes.txt");
+    world.shell("$CHECKREIN apply edit; git stash -q");
+    assert_has(world.refused(1, &["undo", "edit"]), "nothing that it wrote is in the project");
+    assert_eq!(world.shell("git stash pop -q; $CHECKREIN undo edit >&2; git diff"), "");
 }

@@ -44,3 +44,16 @@ fn headless_chromium_renders_a_page_from_a_server_inside(world: &World) {
 }
 
 as_root_and_as_user!(headless_chromium_renders_a_page_from_a_server_inside);
+
+#[test]
+fn asciinema_plays_an_exported_recording() {
+    let world = World::new(env!("CARGO_BIN_EXE_checkrein").into());
+    crate::installed::install(&world, "asciinema", "asciinema");
+    world.run("work", &[], "printf '\\033[31mgrüß\\033[m dich\\n'");
+    world.checkrein(&["export", "work", "../bundle"]);
+    let mut player = Terminal::start(
+        &world,
+        &["sh", "-c", "PYTHONPATH=~/asciinema python3 -m asciinema play ../bundle/terminal.cast"],
+    );
+    assert_eq!(player.see("grüß dich").exit_code(), 0);
+}
