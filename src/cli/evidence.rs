@@ -6,12 +6,13 @@ use std::process::ExitCode;
 
 use super::{Here, output};
 use crate::config::settings::Settings;
-use crate::console;
+use crate::console::{self, Opening};
 use crate::domain::run::Run;
 use crate::domain::task::Task;
 use crate::domain::text;
 use crate::error::{Attempt, Error, Result};
 use crate::ops::audit::{self, Audit};
+use crate::ops::target::Target;
 use crate::ops::{self, export};
 use crate::runner::shell::Shell;
 use crate::terminal::plain::PlainText;
@@ -94,7 +95,10 @@ pub fn replay(here: &Here, name: &str) -> Result<()> {
     let (task, run) = run_of(here, name)?;
     console::require_terminal()
         .map_err(|_| Error::usage("a replay needs a terminal").hint("`checkrein log` prints it as text"))?;
-    console::player::replay(&task.run_id(run.number), &here.context.places.recording(run.key))
+    console::open(
+        here.context.places.clone(),
+        Opening::Replay(Box::new(Target { task, run: Some(run), is_exact: true })),
+    )
 }
 
 pub fn shell(here: &Here, name: &str, command: &[String]) -> Result<ExitCode> {
@@ -104,15 +108,12 @@ pub fn shell(here: &Here, name: &str, command: &[String]) -> Result<ExitCode> {
         return Err(Error::refused(format!("{id} is still running"))
             .hint("wait for it; `checkrein diff` shows its change so far"));
     }
-    let shell = Shell::open(&here.context, &task, &run)?;
-    let conflicts = (!shell.conflicts.is_empty())
-        .then(|| format!("it conflicts with the project in {}", text::some_of(&shell.conflicts)));
-    conflicts.iter().for_each(output::aside);
     if console::require_terminal().is_ok() && command.is_empty() {
-        let title =
-            format!("{id}: {}. Nothing here is kept; exit leaves", conflicts.as_deref().unwrap_or("a throwaway shell"));
-        return console::player::attend(&title, &shell.terminal.screen, shell.start(command)?).map(ExitCode::from);
+        return console::shell::open(&here.context, &task, &run)
+            .map(|status| status.map_or(ExitCode::FAILURE, ExitCode::from));
     }
+    let shell = Shell::open(&here.context, &task, &run)?;
+    shell.remark.iter().for_each(output::aside);
     let script = command.is_empty().then(|| io::read_to_string(io::stdin())).transpose().cannot("read the script")?;
     let mut plain = io::stdout().is_terminal().then(PlainText::default);
     let status = shell.run(command, script, |bytes| match &mut plain {

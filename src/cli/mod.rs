@@ -6,6 +6,7 @@ mod agents;
 mod alarms;
 mod apply;
 mod arguments;
+mod attach;
 mod claims;
 mod control;
 mod diff;
@@ -35,6 +36,7 @@ use clap::Parser;
 use crate::config::places::Places;
 use crate::config::project;
 use crate::console;
+use crate::console::Opening;
 use crate::domain::gate::Scope;
 use crate::error::{Error, Result};
 use crate::ops::target::Target;
@@ -87,7 +89,8 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
     }
     let here = || Here::open(project.clone());
     let Some(command) = command else {
-        return console::open(Places::from_environment()?, false).map(|()| ExitCode::SUCCESS);
+        let opening = Opening::Tasks(project::find(project.as_deref()).unwrap_or_default());
+        return console::open(Places::from_environment()?, opening).map(|()| ExitCode::SUCCESS);
     };
     match command {
         Command::Run(task) => return run::run(&here()?, &task),
@@ -95,7 +98,10 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Demo { samples } => {
             console::require_terminal()?;
             let demo = doctor::offering_fix(|| ops::demo::Demo::start(&samples))?;
-            console::open(demo.places.clone(), true)
+            console::open(
+                demo.places.clone(),
+                Opening::Demo { has_tour: samples.is_empty(), folder: demo.folder.clone() },
+            )
         }
         Command::Add(task) => add::add(&here()?, &task),
         Command::List { json } => list::list(&here()?, json),
@@ -112,6 +118,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
             apply::apply(&here()?, &target, (&paths, &hunks), force, json)
         }
         Command::Undo { target } => apply::undo(&here()?, &target),
+        Command::Attach { target } => here().and_then(|here| attach::attach(&here, here.target(&target)?)),
         Command::Replay { target } => evidence::replay(&here()?, &target),
         Command::Shell { target, command } => return evidence::shell(&here()?, &target, &command),
         Command::Export { target, folder } => evidence::export(&here()?, &target, &folder),

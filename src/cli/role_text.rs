@@ -4,29 +4,9 @@ use serde_json::{Value, json};
 
 use super::output;
 use crate::domain::gate::Standing;
-use crate::domain::role::{Decision, Limits, Role, Rule};
+use crate::domain::role::{Decision, Limits, Role};
 use crate::domain::text;
 use crate::error::Result;
-
-fn lists(role: &Role) -> [(&'static str, &'static str, &[Rule]); 14] {
-    let Role { files, commands, network, .. } = role;
-    [
-        ("files", "read", &files.read),
-        ("files", "hide", &files.hide),
-        ("files", "hide_untracked", &files.hide_untracked),
-        ("files", "show", &files.show),
-        ("files", "write", &files.write),
-        ("files", "ask", &files.ask),
-        ("files", "ask_delete", &files.ask_delete),
-        ("files", "protect", &files.protect),
-        ("files", "host", &files.host),
-        ("commands", "allow", &commands.allow),
-        ("commands", "ask", &commands.ask),
-        ("commands", "deny", &commands.deny),
-        ("network", "allow", &network.allow),
-        ("network", "deny", &network.deny),
-    ]
-}
 
 fn default(decision: Option<Decision>) -> Decision {
     decision.unwrap_or(Decision::Deny)
@@ -57,36 +37,16 @@ pub fn json(role: &Role) -> Value {
     for (name, action) in &role.actions {
         value["actions"][name]["timeout"] = json!(action.timeout.as_secs_f64());
     }
-    for (table, key, rules) in lists(role) {
+    for (table, key, rules) in role.lists() {
         value[table][key] = rules.iter().map(|rule| rule.text.as_str()).collect();
     }
     value
 }
 
 pub fn table(roles: &[Role]) -> Result<()> {
-    let except = |what: String, counts: [(usize, &str); 2]| {
-        counts
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .fold(what, |text, (count, verb)| format!("{text}, {count} {verb}"))
-    };
     let rows = roles.iter().map(|role| {
-        let Role { files, commands, network, .. } = role;
-        let writes = match &files.write.iter().map(|rule| rule.text.as_str()).collect::<Vec<_>>()[..] {
-            [] => "nothing".to_owned(),
-            ["**"] => "anything".into(),
-            patterns => text::shorten(&patterns.join(" "), 24),
-        };
-        [
-            role.name.clone(),
-            except(writes, [(files.ask.len() + files.ask_delete.len(), "ask"), (files.protect.len(), "protect")]),
-            except(default(commands.default).to_string(), [(commands.ask.len(), "ask"), (commands.deny.len(), "deny")]),
-            except(
-                default(network.default).to_string(),
-                [(network.allow.len(), "allow"), (network.deny.len(), "deny")],
-            ),
-            source(role, "").to_owned(),
-        ]
+        let [writes, commands, network] = role.summary();
+        [role.name.clone(), writes, commands, network, source(role, "").to_owned()]
     });
     output::table([["ROLE", "WRITES", "COMMANDS", "NETWORK", "FROM"].map(String::from)].into_iter().chain(rows))
 }
@@ -94,7 +54,7 @@ pub fn table(roles: &[Role]) -> Result<()> {
 /// Each key with its rules, grouped by the file that they came from.
 pub fn in_full(role: &Role, answers: &[Standing]) -> Result<()> {
     let mut rows: Vec<(String, String, String)> = Vec::new();
-    for (table, key, rules) in lists(role) {
+    for (table, key, rules) in role.lists() {
         let default_key = format!("{table}.default");
         if key == "allow" {
             let decision = default(if table == "commands" { role.commands.default } else { role.network.default });

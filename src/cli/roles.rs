@@ -10,8 +10,10 @@ use super::{output, role_text};
 use crate::config::library::Library;
 use crate::config::places::Places;
 use crate::config::settings::Settings;
+use crate::config::source::Source;
 use crate::config::task::{self, Flags};
 use crate::config::{agent, project, role, trust, validate};
+use crate::console;
 use crate::domain::change::Touch;
 use crate::domain::text;
 use crate::error::{Error, ErrorKind, Result};
@@ -150,7 +152,13 @@ pub fn validate(chosen: Option<&Path>, files: &[PathBuf], json: bool) -> Result<
     // Nothing runs, so a project's files can be checked against each other before they are trusted.
     let warning = library.project_files.warning();
     let _ = library.project_files.assume_trusted();
-    let results: Vec<_> = files.iter().map(|file| (file.display(), validate::validate(file, &library))).collect();
+    let check = |file: &PathBuf| match validate::validate(file, &library) {
+        ("config", Ok(())) => {
+            ("config", Source::read(file).and_then(|source| console::check(&places, &Settings::read(&source)?)))
+        }
+        result => result,
+    };
+    let results: Vec<_> = files.iter().map(|file| (file.display(), check(file))).collect();
     if json {
         let listed = results.iter().map(|(file, (kind, result))| {
             let error = result.as_ref().err();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::console::Preferences;
 use super::places::Places;
 use super::providers::{self, Prices, Provider, ProviderTable};
 use super::queue::{GuardsTable, QueueTable};
@@ -50,6 +51,7 @@ pub struct Settings {
     pub default_agent: Option<String>,
     pub providers: BTreeMap<String, Provider>,
     pub prices: Prices,
+    pub console: Preferences,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -73,6 +75,7 @@ struct ConfigFile {
     notify: NotifyTable,
     network: NetworkTable,
     sandbox: SandboxTable,
+    console: Preferences,
 }
 
 #[derive(Default, Deserialize)]
@@ -105,6 +108,7 @@ impl Default for Settings {
             default_agent: None,
             providers: providers::built_in(),
             prices: Prices::default(),
+            console: Preferences::default(),
         }
     }
 }
@@ -151,6 +155,7 @@ impl Settings {
             notify: source.convert_optional(&file.notify.command, |line| values::filled("the command", line))?,
             resolve: answers.collect::<Result<_>>()?,
             filter: file.sandbox.filter,
+            console: Preferences { source: source.clone(), ..file.console },
         })
     }
 }

@@ -13,7 +13,7 @@ use crate::error::{Error, Place, Result};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
-#[derive(Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Source {
     name: String,
     text: String,

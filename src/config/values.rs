@@ -10,7 +10,7 @@ pub const LONGEST_NAME: usize = 64;
 /// One argument or variable may be 128 KiB at most when a program starts.
 const LONGEST_TEXT: usize = 120_000;
 
-#[derive(Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(untagged, expecting = "expected a string, or a list of strings")]
 pub enum OneOrMany {
     One(String),

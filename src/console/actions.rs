@@ -1,21 +1,15 @@
-//! The one table of actions, which drives the keys, the footer and the help.
+//! The one table of actions, which drives the keys, the footer, the help and the palette.
 
-use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use jiff::Timestamp;
-
-use super::state::{State, Tab};
-use crate::domain::run::{Phase, Run, Stage};
-use crate::domain::task::TaskState;
-use crate::ops::apply::{appliable, open_change};
-use crate::ops::retry;
-use crate::policy::admission::Admission;
-
-const JUST_NOW_SECONDS: i64 = 60;
+use super::state::View;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
+    Show(View),
     Down,
     Up,
+    NextNeed,
+    NextGroup,
+    PreviousGroup,
     NextTab,
     PreviousTab,
     Open,
@@ -24,170 +18,175 @@ pub enum Action {
     PageUp,
     Top,
     Bottom,
-    NextFile,
-    PreviousFile,
-    NextNeed,
-    NextGroup,
-    PreviousGroup,
+    Filter,
+    FullScreen,
+    EarlierRun,
+    LaterRun,
     ApproveOnce,
     ApproveForRun,
     ApproveAlways,
     Deny,
     DenyWithReason,
+    New,
     Type,
     Apply,
+    Force,
     Discard,
     Undo,
     Retry,
     Resolve,
     Pause,
     Kill,
+    Shell,
+    Export,
+    Audit,
+    Copy,
+    NextFile,
+    PreviousFile,
+    MarkHunk,
+    MarkFile,
+    Comment,
+    Split,
+    Play,
+    Rewind,
+    Forward,
+    Faster,
+    Slower,
+    Compare,
     KillSwitch,
+    PauseAll,
     ResumeAll,
+    Shutdown,
+    Palette,
     Help,
     Suspend,
     Quit,
 }
 
+/// Where a key means this action. The narrower meaning wins.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Anywhere,
+    Diff,
+    Terminal,
+    History,
+}
+
 pub struct Binding {
     pub action: Action,
-    keys: &'static [Key],
+    /// In config.
+    pub name: &'static str,
+    /// Apart by spaces.
+    pub keys: &'static str,
+    pub place: Place,
     /// For the footer and the card.
     pub label: &'static str,
     pub help: &'static str,
 }
 
-#[derive(Clone, Copy)]
-enum Key {
-    Plain(KeyCode),
-    Control(char),
-}
-
-const fn letter(letter: char) -> Key {
-    Key::Plain(KeyCode::Char(letter))
-}
-
-const fn bind(action: Action, keys: &'static [Key], label: &'static str, help: &'static str) -> Binding {
-    Binding { action, keys, label, help }
+const fn bind(
+    action: Action,
+    name: &'static str,
+    keys: &'static str,
+    place: Place,
+    label: &'static str,
+    help: &'static str,
+) -> Binding {
+    Binding { action, name, keys, place, label, help }
 }
 
 #[rustfmt::skip]
-pub static TABLE: [Binding; 33] = [
-    bind(Action::Down, &[letter('j'), Key::Plain(KeyCode::Down)], "down", "next task, or scroll"),
-    bind(Action::Up, &[letter('k'), Key::Plain(KeyCode::Up)], "up", "previous task, or scroll"),
-    bind(Action::NextGroup, &[letter('}')], "next group", "next group of tasks"),
-    bind(Action::PreviousGroup, &[letter('{')], "previous group", "previous group of tasks"),
-    bind(Action::NextNeed, &[letter('g')], "needs you", "next thing that needs you"),
-    bind(Action::NextTab, &[Key::Plain(KeyCode::Tab), Key::Plain(KeyCode::Right)], "next tab", "next tab"),
-    bind(Action::PreviousTab, &[Key::Plain(KeyCode::BackTab), Key::Plain(KeyCode::Left)], "previous tab", "previous tab"),
-    bind(Action::Open, &[Key::Plain(KeyCode::Enter)], "open", "give the task the screen"),
-    bind(Action::Back, &[Key::Plain(KeyCode::Esc)], "back", "back to the list"),
-    bind(Action::PageDown, &[Key::Plain(KeyCode::PageDown), letter(' ')], "more", "scroll down a page"),
-    bind(Action::PageUp, &[Key::Plain(KeyCode::PageUp)], "page up", "scroll up a page"),
-    bind(Action::Top, &[Key::Plain(KeyCode::Home)], "top", "scroll to the top"),
-    bind(Action::Bottom, &[Key::Plain(KeyCode::End)], "end", "scroll to the end"),
-    bind(Action::NextFile, &[letter(']')], "next file", "next file of the diff"),
-    bind(Action::PreviousFile, &[letter('[')], "previous file", "previous file of the diff"),
-    bind(Action::Type, &[letter('i')], "type", "type into it, until Ctrl-]"),
-    bind(Action::ApproveOnce, &[letter('y')], "once", "approve the gate once"),
-    bind(Action::ApproveForRun, &[letter('t')], "this run", "approve its rule for this run"),
-    bind(Action::ApproveAlways, &[letter('A')], "always", "approve its rule always"),
-    bind(Action::Deny, &[letter('n')], "deny", "deny the gate"),
-    bind(Action::DenyWithReason, &[letter('N')], "say why", "deny it and say why"),
-    bind(Action::Apply, &[letter('a')], "apply", "apply the change"),
-    bind(Action::Discard, &[letter('d')], "discard", "discard the change"),
-    bind(Action::Undo, &[letter('u')], "undo", "undo the apply"),
-    bind(Action::Retry, &[letter('r')], "retry", "run it again, with a message"),
-    bind(Action::Resolve, &[letter('s')], "settle", "settle an unknown action"),
-    bind(Action::Pause, &[letter('p')], "pause", "pause or resume the run"),
-    bind(Action::Kill, &[letter('x')], "kill", "kill or cancel the task"),
-    bind(Action::KillSwitch, &[letter('K')], "STOP ALL", "freeze every run, and ask"),
-    bind(Action::ResumeAll, &[letter('R')], "resume all", "resume all runs and admission"),
-    bind(Action::Help, &[letter('?')], "help", "this help"),
-    bind(Action::Suspend, &[Key::Control('z')], "suspend", "back to the shell for now"),
-    bind(Action::Quit, &[letter('q'), Key::Control('c')], "quit", "leave; the runs go on"),
-];
+pub static TABLE: [(&str, &[Binding]); 7] = {
+    use {Action::*, Place::{Anywhere, Diff, History, Terminal}};
+    [
+        ("Moving", &[
+            bind(Down, "down", "j down", Anywhere, "down", "next row, or scroll"),
+            bind(Up, "up", "k up", Anywhere, "up", "previous row, or scroll"),
+            bind(NextNeed, "next-need", "g", Anywhere, "needs you", "next thing that needs you"),
+            bind(NextGroup, "next-group", "}", Anywhere, "next group", "next group of tasks"),
+            bind(PreviousGroup, "previous-group", "{", Anywhere, "previous group", "previous group of tasks"),
+            bind(NextTab, "next-tab", "tab right", Anywhere, "next tab", "next tab"),
+            bind(PreviousTab, "previous-tab", "shift-tab left", Anywhere, "previous tab", "previous tab"),
+            bind(Open, "open", "enter", Anywhere, "open", "open what is selected"),
+            bind(Back, "back", "esc", Anywhere, "back", "go back, or clear a filter"),
+            bind(PageDown, "page-down", "pgdn space", Anywhere, "more", "scroll down a page"),
+            bind(PageUp, "page-up", "pgup", Anywhere, "page up", "scroll up a page"),
+            bind(Top, "top", "home", Anywhere, "top", "go to the top"),
+            bind(Bottom, "bottom", "end G", Anywhere, "end", "go to the end"),
+            bind(Filter, "filter", "/", Anywhere, "filter", "filter, or search when open"),
+            bind(FullScreen, "full-screen", "z", Anywhere, "full screen", "attach: the terminal alone"),
+            bind(EarlierRun, "earlier-run", "<", Anywhere, "earlier run", "the task's earlier run"),
+            bind(LaterRun, "later-run", ">", Anywhere, "later run", "the task's later run"),
+        ]),
+        ("A gate", &[
+            bind(ApproveOnce, "approve", "y", Anywhere, "once", "approve the gate once"),
+            bind(ApproveForRun, "approve-run", "t", Anywhere, "this run", "approve its rule for this run"),
+            bind(ApproveAlways, "approve-always", "A", Anywhere, "always", "approve its rule always"),
+            bind(Deny, "deny", "n", Anywhere, "deny", "deny the gate"),
+            bind(DenyWithReason, "deny-why", "N", Anywhere, "say why", "deny it and say why"),
+        ]),
+        ("A task", &[
+            bind(New, "new", "c", Anywhere, "new task", "add a new task"),
+            bind(Type, "type", "i", Anywhere, "type", "type into it, until Ctrl-]"),
+            bind(Apply, "apply", "a", Anywhere, "apply", "apply it, or what is marked"),
+            bind(Force, "force", "!", Anywhere, "force", "apply it by force, unchecked"),
+            bind(Discard, "discard", "d", Anywhere, "discard", "discard the change"),
+            bind(Undo, "undo", "u", Anywhere, "undo", "undo the apply"),
+            bind(Retry, "retry", "r", Anywhere, "retry", "retry it, with a message"),
+            bind(Resolve, "resolve", "s", Anywhere, "settle", "resolve an unknown action"),
+            bind(Pause, "pause", "p", Anywhere, "pause", "pause or resume the run"),
+            bind(Kill, "kill", "x", Anywhere, "kill", "kill or cancel the task"),
+            bind(Shell, "shell", "S", Anywhere, "shell", "open a shell on its files"),
+            bind(Export, "export", "E", Anywhere, "export", "export its evidence"),
+            bind(Audit, "audit", "V", Anywhere, "audit", "audit its evidence"),
+            bind(Copy, "copy", "C", Anywhere, "copy", "copy what is shown"),
+        ]),
+        ("A diff", &[
+            bind(NextFile, "next-file", "]", Diff, "next file", "next file"),
+            bind(PreviousFile, "previous-file", "[", Diff, "previous file", "previous file"),
+            bind(MarkHunk, "mark-hunk", "space", Diff, "mark", "mark the hunk to apply"),
+            bind(MarkFile, "mark-file", "f", Diff, "mark file", "mark the file to apply"),
+            bind(Comment, "comment", "m", Diff, "comment", "comment on the hunk"),
+            bind(Split, "side-by-side", "v", Diff, "side by side", "side by side, or unified"),
+        ]),
+        ("A replay", &[
+            bind(Play, "play", "space", Terminal, "replay", "play or pause the replay"),
+            bind(Rewind, "rewind", ",", Terminal, "back", "seek back"),
+            bind(Forward, "forward", ".", Terminal, "on", "seek forward"),
+            bind(Faster, "faster", "+ =", Terminal, "faster", "play faster"),
+            bind(Slower, "slower", "-", Terminal, "slower", "play slower"),
+        ]),
+        ("Views", &[
+            bind(Show(View::Tasks), "tasks", "1", Anywhere, "Tasks", "the tasks"),
+            bind(Show(View::Grid), "grid", "2", Anywhere, "Grid", "every live terminal"),
+            bind(Show(View::Claims), "claims", "3", Anywhere, "Claims", "claims and slots"),
+            bind(Show(View::Roles), "roles", "4", Anywhere, "Roles", "roles and their rules"),
+            bind(Show(View::History), "history", "5", Anywhere, "History", "history of finished runs"),
+            bind(Show(View::Stats), "stats", "6", Anywhere, "Stats", "stats"),
+            bind(Compare, "compare", "space", History, "compare", "compare two runs of history"),
+        ]),
+        ("Everything", &[
+            bind(KillSwitch, "kill-switch", "K", Anywhere, "STOP ALL", "freeze every run, and ask"),
+            bind(PauseAll, "pause-all", "P", Anywhere, "pause all", "pause all runs and admission"),
+            bind(ResumeAll, "resume-all", "R", Anywhere, "resume all", "resume all runs and admission"),
+            bind(Shutdown, "shutdown", "", Anywhere, "shut down", "shut the scheduler down"),
+            bind(Palette, "palette", ":", Anywhere, "find", "find any action"),
+            bind(Help, "help", "?", Anywhere, "help", "this help"),
+            bind(Suspend, "suspend", "ctrl-z", Anywhere, "suspend", "back to the shell for now"),
+            bind(Quit, "quit", "q ctrl-c", Anywhere, "quit", "leave; the runs go on"),
+        ]),
+    ]
+};
 
-impl Binding {
-    pub fn key_name(&self) -> String {
-        match self.keys.first() {
-            Some(Key::Plain(KeyCode::PageDown)) => "PgDn".into(),
-            Some(Key::Plain(KeyCode::PageUp)) => "PgUp".into(),
-            Some(Key::Plain(KeyCode::BackTab)) => "S-Tab".into(),
-            Some(Key::Plain(code)) => code.to_string(),
-            Some(Key::Control(letter)) => format!("Ctrl-{}", letter.to_ascii_uppercase()),
-            None => String::new(),
-        }
-    }
+pub fn all() -> impl Iterator<Item = &'static Binding> + Clone {
+    TABLE.iter().flat_map(|(_, bindings)| *bindings)
 }
 
 impl Action {
     pub const ANSWERS: [Self; 5] =
         [Self::ApproveOnce, Self::ApproveForRun, Self::ApproveAlways, Self::Deny, Self::DenyWithReason];
 
-    pub fn for_key(event: KeyEvent) -> Option<Self> {
-        let modifiers = event.modifiers - KeyModifiers::SHIFT;
-        let matches = |key: &Key| match *key {
-            Key::Plain(code) => modifiers.is_empty() && event.code == code,
-            Key::Control(letter) => modifiers == KeyModifiers::CONTROL && event.code == KeyCode::Char(letter),
-        };
-        TABLE.iter().find(|binding| binding.keys.iter().any(matches)).map(|binding| binding.action)
-    }
-
     pub fn binding(self) -> Option<&'static Binding> {
-        TABLE.iter().find(|binding| binding.action == self)
-    }
-
-    /// Why the action cannot be taken now, if it cannot.
-    pub fn hindrance(self, state: &State) -> Option<String> {
-        let unless = |possible: bool, why: &str| (!possible).then(|| why.to_owned());
-        let phase = state.run().map(|run| run.phase);
-        let is_going = phase.is_some_and(|phase| phase != Phase::Finished);
-        match self {
-            Self::NextNeed => unless(state.next_need().is_some(), "nothing needs you"),
-            Self::NextFile | Self::PreviousFile => unless(state.tab == Tab::Diff, "that key is for the Diff tab"),
-            Self::Open => unless(state.status().is_some(), "there is no task to open"),
-            Self::Deny | Self::DenyWithReason => unless(state.card.is_some(), "no gate is on screen"),
-            Self::ApproveOnce | Self::ApproveForRun | Self::ApproveAlways => match &state.card {
-                Some(card) => unless(card.was_read_to_end, "the command goes on below: PgDn shows the rest"),
-                None => Self::Deny.hindrance(state),
-            },
-            // Whoever reaches for a run that has only just ended goes on to type, and that must not act on the console.
-            Self::Type => {
-                let ago = |run: &Run| run.ended_at.map_or(0, |ended| Timestamp::now().duration_since(ended).as_secs());
-                unless(
-                    state.run().is_some_and(|run| ago(run) < JUST_NOW_SECONDS),
-                    "it is not running, so there is nothing to type into",
-                )
-            }
-            Self::Undo => unless(
-                !is_going && state.run().is_some_and(|run| run.stage == Some(Stage::Confirmed) && !run.is_pruned),
-                "there is no apply to undo",
-            ),
-            Self::Apply if state.status().is_some_and(|it| appliable(&it.task, it.runs.last()).is_ok()) => None,
-            Self::Apply | Self::Discard => match state.status() {
-                Some(status) => open_change(&status.task, status.runs.last()).err().map(|error| error.message),
-                None => Self::Open.hindrance(state),
-            },
-            Self::Retry => match state.status() {
-                Some(status) => retry::hindrance(&status.task, &status.runs).map(|error| error.message),
-                None => Self::Open.hindrance(state),
-            },
-            Self::Resolve => unless(
-                state.status().is_some_and(|it| it.task.state == TaskState::Unknown),
-                "none of its actions is unknown",
-            ),
-            Self::Pause => unless(is_going, "it is not running"),
-            Self::Kill => unless(
-                is_going || state.status().is_some_and(|it| it.task.state == TaskState::Queued),
-                "it is not running",
-            ),
-            Self::ResumeAll => {
-                let held =
-                    state.board.shut_down || state.board.capacity.is_some_and(|it| it.admission != Admission::Open);
-                unless(held || state.board.tasks.iter().any(|status| status.paused), "nothing is paused or stopped")
-            }
-            _ => None,
-        }
+        all().find(|binding| binding.action == self)
     }
 }

@@ -1,11 +1,13 @@
 //! What the store says now, and the thread that keeps the console told of it.
 
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::state::{Message, Post};
 use crate::config::settings::Settings;
 use crate::domain::alarm::{Alarm, AlarmKind};
 
+use crate::domain::task::TaskKey;
 use crate::domain::task::TaskState;
 use crate::error::Result;
 use crate::ipc::flag::Switches;
@@ -15,7 +17,7 @@ use crate::ops::{self, Context};
 use crate::policy::admission::Admission;
 use jiff::Timestamp;
 
-/// `checkrein list` has them all.
+/// History has the rest.
 const MOST_FINISHED: u32 = 200;
 
 /// A busy store is read no more often than this allows.
@@ -36,6 +38,9 @@ pub struct Capacity {
     pub admission: Admission,
     pub slots: usize,
     pub running: usize,
+    pub queued: usize,
+    /// In the last 24 hours.
+    pub spent: f64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,9 +70,14 @@ impl Board {
     }
 
     /// With when it is to be read again, though nothing is announced.
-    fn read(context: &Context) -> Result<(Self, Option<Instant>)> {
+    fn read(context: &Context, pinned: TaskKey) -> Result<(Self, Option<Instant>)> {
         let (alarms, next_alarm) = ops::alarms::now(context)?;
-        let mut tasks = status::of(context, || context.store.recent_tasks(MOST_FINISHED))?;
+        let mut tasks = status::of(context, || {
+            let mut tasks = context.store.recent_tasks(MOST_FINISHED)?;
+            let is_missing = pinned > 0 && tasks.iter().all(|task| task.key != pinned);
+            tasks.extend(is_missing.then(|| context.store.task(pinned)).transpose()?);
+            Ok(tasks)
+        })?;
         tasks.sort_by_key(|status| match (Group::of(status), &status.task) {
             (Group::Finished, task) => (Group::Finished, 0, -task.key),
             (Group::Queued, task) => (Group::Queued, task.contract.priority.saturating_neg(), task.key),
@@ -76,7 +86,13 @@ impl Board {
         let (switches, count) =
             (Switches::of(&context.places), |state| tasks.iter().filter(|status| status.task.state == state).count());
         let slots = Settings::load(&context.places).unwrap_or_default().queue.slots;
-        let capacity = Capacity { admission: switches.admission(), slots, running: count(TaskState::Running) };
+        let capacity = Capacity {
+            admission: switches.admission(),
+            slots,
+            running: count(TaskState::Running),
+            queued: count(TaskState::Queued),
+            spent: context.store.spent_in_a_day(Timestamp::now())?,
+        };
         // What a queued task waits for may be a count-down.
         let next_alarm = next_alarm.map(|at| {
             Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default().min(Duration::from_secs(60))
@@ -92,9 +108,10 @@ impl Board {
     }
 }
 
-pub fn feed(context: &Context, watcher: &Watcher, post: &Post) {
+/// The `pinned` task is on the board however old it is.
+pub fn feed(context: &Context, watcher: &Watcher, pinned: &AtomicI64, post: &Post) {
     loop {
-        let (read, next) = Board::read(context)
+        let (read, next) = Board::read(context, pinned.load(Ordering::Relaxed))
             .map_or_else(|error| (Message::Outcome(Err(error)), None), |(board, next)| (Message::Board(board), next));
         if post.send(read).is_err() {
             return;

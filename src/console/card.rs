@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::domain::gate::GateId;
+use super::wrap;
+use crate::domain::gate::{GateId, GateKind, Request};
 
 /// A key that was already on its way when the card appeared is not an answer to it.
 const ARMING: Duration = Duration::from_millis(300);
@@ -34,8 +35,27 @@ impl Card {
     }
 }
 
+/// What is held, in lines of `width`. An agent's own words can be long too, so they scroll with what it asks for.
+pub fn lines(request: &Request, width: usize) -> Vec<String> {
+    let subject = if request.kind == GateKind::Question { wrap::words } else { wrap::exactly };
+    let indented = |line: &str| wrap::exactly(&without_padding(line), width.saturating_sub(2).max(1));
+    let script =
+        request.program.iter().filter(|_| request.kind == GateKind::Action).flat_map(|script| script.trim().lines());
+    let script = script
+        .flat_map(|line| indented(line).into_iter().enumerate())
+        .map(|(part, line)| format!("{} {line}", if part == 0 { '$' } else { ' ' }));
+    let why = request.why.iter().flat_map(|why| wrap::words(&format!("“{}”", without_padding(why)), width));
+    let document = request.document.iter().flat_map(|document| document.lines()).filter(|line| !line.trim().is_empty());
+    subject(&without_padding(&request.subject), width)
+        .into_iter()
+        .chain(script)
+        .chain(why)
+        .chain(document.flat_map(indented).map(|line| format!("│ {line}")))
+        .collect()
+}
+
 /// Spells out each long run of one character, so that padding cannot push the rest of a command out of sight.
-pub fn without_padding(command: &str) -> String {
+fn without_padding(command: &str) -> String {
     const LONGEST_RUN: usize = 24;
     let characters: Vec<char> = command.chars().collect();
     let shown = characters.chunk_by(|a, b| a == b).map(|run| match run {

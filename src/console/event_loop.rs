@@ -1,124 +1,156 @@
 //! Waits for a key, a message or a signal, lets the state take it, carries out the effects, and draws.
 
-use std::io::{Stdout, stdout};
+use std::collections::HashMap;
+use std::io::{self, Stdout, stdout};
 use std::mem::ManuallyDrop;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossterm::event::EventStream;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use super::details::{self, Wanted};
 use super::link::Link;
+use super::modes::Mode;
 use super::orders::{self, Order};
-use super::state::{Effect, Message, Mode, Post, State};
-use super::theme::Theme;
-use super::tty::Tty;
-use super::{board, update, view};
+use super::reading::{Readers, Wanted};
+use super::state::{Effect, Message, Post, State};
+use super::tty::{self, Dismissal, Tty};
+use super::{board, look, update, view};
 use crate::config::places::Places;
-use crate::domain::run::Phase;
+use crate::domain::run::RunKey;
 use crate::domain::text;
 use crate::error::{Attempt, Error, Result};
 use crate::ipc::live::LiveRun;
 use crate::ipc::screen::ToRunner;
-use crate::ipc::wake::Watcher;
+use crate::ipc::wake::{self, Watcher};
+use crate::ops::target::Target;
 use crate::ops::{self, Context};
 
 /// Clocks on the screen, and a live diff, move on this often.
 const TICK: Duration = Duration::from_secs(1);
+const REPLAY_FRAME: Duration = Duration::from_millis(40);
+
+/// The run for which the developer wants a shell, if that is why the console stops.
+type Left = Option<Box<Target>>;
 
 struct Console<'a> {
-    places: Places,
+    places: &'a Places,
     state: &'a mut State,
     post: Post,
     orders: Sender<Order>,
-    wishes: Sender<Wanted>,
-    wanted: Option<Wanted>,
-    link: Option<Link>,
+    readers: Readers,
+    wanted: Vec<Wanted>,
+    links: HashMap<RunKey, Link>,
+    /// Typed before the run's terminal could be reached.
+    unsent: Vec<(RunKey, Vec<u8>)>,
+    /// The task that the board is to have, and the socket that wakes its reader.
+    pinned: (Arc<AtomicI64>, PathBuf),
     tty: Tty,
     /// Its destructor would panic on a terminal that has hung up, and `Tty` does that work.
     terminal: ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>,
 }
 
-pub async fn run(context: Context, state: &mut State) -> Result<()> {
-    let places = context.places.clone();
-    let (post, inbox) = unbounded_channel();
-    let ((orders, ordered), (wishes, wished)) = (channel(), channel());
-    let watcher = Watcher::new(&places)?;
-    start(context, &post, move |context, post| board::feed(context, &watcher, post))?;
-    start(Context::open(places.clone())?, &post, move |context, post| details::serve(context, &wished, post))?;
-    let clerk =
-        start(Context::open(places.clone())?, &post, move |context, post| orders::serve(context, &ordered, post))?;
-
-    let theme = Theme::load(std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()))?;
+/// The theme and the keys are those in `own`.
+pub async fn run(places: &Places, own: &Places, state: &mut State) -> Result<Left> {
+    let ((post, inbox), (orders, ordered)) = (unbounded_channel(), channel());
+    let (watcher, pin) = (Watcher::new(places)?, Arc::new(AtomicI64::new(state.selected.unwrap_or(0))));
+    let pinned = (pin.clone(), watcher.path().to_owned());
+    start(places, &post, move |context, post| board::feed(context, &watcher, &pin, post))?;
+    let clerk = start(places, &post, move |context, post| orders::serve(context, &ordered, post))?;
+    let (_watch, readers) = (look::watch(own, post.clone()), Readers::new(places.clone(), post.clone()));
     let terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout())).cannot("open the terminal")?);
-    let tty = Tty::take().cannot("take over the terminal")?;
-    let mut console = Console { places, state, post, orders, wishes, wanted: None, link: None, tty, terminal };
-    let result = console.serve(inbox, &theme).await;
-
+    let tty = Tty::take(state.look.takes_mouse).cannot("take over the terminal")?;
+    let mut console = Console {
+        places,
+        state,
+        post,
+        orders,
+        readers,
+        wanted: Vec::new(),
+        links: HashMap::new(),
+        unsent: Vec::new(),
+        pinned,
+        tty,
+        terminal,
+    };
+    let result = console.serve(inbox).await;
     // Nobody is left to answer the kill switch's question.
     if matches!(console.state.mode, Mode::KillSwitch(_)) {
-        ops::pause::set_frozen(&console.places, false)?;
+        ops::pause::set_frozen(places, false)?;
     }
+    console.state.card = None;
+    let _ = wake::send(&console.pinned.1);
     drop(console);
+    // The links send what was typed last.
+    tokio::task::yield_now().await;
     let _ = clerk.join();
     result.cannot("use the terminal")
 }
 
-fn start(context: Context, post: &Post, work: impl FnOnce(&Context, &Post) + Send + 'static) -> Result<JoinHandle<()>> {
-    let post = post.clone();
+fn start(places: &Places, post: &Post, work: impl FnOnce(&Context, &Post) + Send + 'static) -> Result<JoinHandle<()>> {
+    let (context, post) = (Context::open(places.clone())?, post.clone());
     std::thread::Builder::new().spawn(move || work(&context, &post)).cannot("start the console")
 }
 
 impl Console<'_> {
-    async fn serve(&mut self, mut inbox: UnboundedReceiver<Message>, theme: &Theme) -> std::io::Result<()> {
+    async fn serve(&mut self, mut inbox: UnboundedReceiver<Message>) -> io::Result<Left> {
         let mut events = EventStream::new();
-        let (mut hung_up, mut terminated) = (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?);
-        let (mut interrupted, mut quit) = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
+        let mut dismissal = Dismissal::listen()?;
         let mut stopped = signal(SignalKind::from_raw(libc::SIGTSTP))?;
-        let mut ticks = tokio::time::interval(TICK);
-        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let [mut ticks, mut frames] = [TICK, REPLAY_FRAME].map(tokio::time::interval);
+        [&mut ticks, &mut frames]
+            .into_iter()
+            .for_each(|it| it.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay));
         loop {
-            self.draw(theme)?;
-            let arming = self.state.card.as_ref().and_then(|card| card.time_to_arming(Instant::now()));
+            self.draw()?;
+            let arming = self.state.card.as_ref().and_then(|card| card.time_to_arming(self.state.instant()));
             let mut effects = tokio::select! {
                 biased;
-                _ = hung_up.recv() => return Ok(()),
-                _ = terminated.recv() => return Ok(()),
-                _ = interrupted.recv() => return Ok(()),
-                _ = quit.recv() => return Ok(()),
+                () = dismissal.wait() => return Ok(None),
                 _ = stopped.recv() => vec![Effect::Suspend],
                 event = events.next() => match event {
                     Some(event) => update::input(self.state, event?, Instant::now()),
-                    None => return Ok(()),
+                    None => return Ok(None),
                 },
-                Some(message) = inbox.recv() => self.state.receive(message),
-                () = tokio::time::sleep(arming.unwrap_or_default()), if arming.is_some() => Vec::new(),
-                _ = ticks.tick(), if self.state.has_clock() => {
-                    self.wanted.take_if(|wanted| matches!(wanted, Wanted::Diff { phase: Phase::Working, .. }));
+                _ = frames.tick(), if self.state.replay.is_playing => {
+                    self.state.replay.advance(REPLAY_FRAME);
                     Vec::new()
                 }
+                _ = ticks.tick(), if self.state.has_clock() => {
+                    self.state.ticks += 1;
+                    Vec::new()
+                }
+                Some(message) = inbox.recv() => self.state.receive(message),
+                () = tokio::time::sleep(arming.unwrap_or_default()), if arming.is_some() => Vec::new(),
             };
-            while let Some(Some(message)) = inbox.recv().now_or_never() {
-                effects.extend(self.state.receive(message));
+            for _ in 0..inbox.len() {
+                effects.extend(inbox.try_recv().into_iter().flat_map(|message| self.state.receive(message)));
             }
             for effect in effects {
-                if !self.carry_out(effect)? {
-                    return Ok(());
+                if let ControlFlow::Break(left) = self.carry_out(effect)? {
+                    return Ok(left);
                 }
             }
         }
     }
 
-    fn draw(&mut self, theme: &Theme) -> std::io::Result<()> {
-        self.terminal.draw(|frame| {
-            self.state.settle(frame.area(), Instant::now());
-            view::draw(frame, self.state, theme);
+    fn draw(&mut self) -> io::Result<()> {
+        tty::in_one_frame(|| {
+            self.terminal
+                .draw(|frame| {
+                    self.state.settle(frame.area(), Instant::now(), jiff::Timestamp::now());
+                    self.state.drawn = view::draw(frame, self.state);
+                })
+                .map(drop)
         })?;
         self.fetch_wanted();
         Ok(())
@@ -126,54 +158,71 @@ impl Console<'_> {
 
     /// Asks for whatever the screen needs and does not have.
     fn fetch_wanted(&mut self) {
-        let wanted = self.state.wanted();
-        if wanted == self.wanted {
-            return;
+        let (mut wanted, selected) = (self.state.wanted(), self.state.selected.unwrap_or(0));
+        if self.pinned.0.swap(selected, Ordering::Relaxed) != selected && self.state.status().is_none() {
+            let _ = wake::send(&self.pinned.1);
         }
-        self.link.take_if(|link| !matches!(wanted, Some(Wanted::LiveScreen { run, .. }) if run == link.run));
-        self.wanted = wanted.clone();
-        match wanted {
-            Some(Wanted::LiveScreen { run, size, scroll }) => {
-                self.link =
-                    self.link.take().or_else(|| Link::connect(&LiveRun::of(&self.places, run), self.post.clone()).ok());
-                match &self.link {
-                    Some(link) => link.send(ToRunner::View { size, scroll }),
-                    // The runner announces itself once it is ready, and this is then tried again.
-                    None => self.wanted = None,
-                }
+        let is_watched = |run: &RunKey| wanted.iter().any(|it| matches!(it, Wanted::Live(key, _) if key == run));
+        let shown = self.state.run().map(|run| run.key);
+        self.links.retain(|run, _| is_watched(run));
+        self.state.known.frames.retain(|run, _| is_watched(run) || Some(*run) == shown);
+        wanted.retain(|wish| match wish {
+            _ if self.wanted.contains(wish) => true,
+            // One that cannot be reached yet is tried again, when its runner announces itself.
+            Wanted::Live(run, viewing) => {
+                let link = self
+                    .links
+                    .remove(run)
+                    .or_else(|| Link::connect(&LiveRun::of(self.places, *run), self.post.clone()).ok());
+                self.links.extend(link.map(|link| (*run, link)));
+                self.links.get(run).map(|link| link.send(ToRunner::View(viewing.clone()))).is_some()
             }
-            Some(other) => drop(self.wishes.send(other)),
-            None => {}
-        }
+            other => {
+                self.readers.ask(other.clone());
+                true
+            }
+        });
+        self.wanted = wanted;
+        self.unsent.retain(|(run, bytes)| {
+            Some(*run) == shown && self.links.get(run).map(|link| link.send(ToRunner::Input(bytes.clone()))).is_none()
+        });
     }
 
-    /// False to leave.
-    fn carry_out(&mut self, effect: Effect) -> std::io::Result<bool> {
+    fn carry_out(&mut self, effect: Effect) -> io::Result<ControlFlow<Left>> {
         // The kill switch waits for no other order, since that one may be waiting for the store.
-        match effect {
-            Effect::Order(order) => drop(self.orders.send(*order)),
-            Effect::Type(bytes) => self.link.iter().for_each(|link| link.send(ToRunner::Input(bytes.clone()))),
-            Effect::Freeze(frozen) => {
-                if let Err(error) = ops::pause::set_frozen(&self.places, frozen) {
-                    self.state.receive(Message::Outcome(Err(error)));
-                }
-            }
-            Effect::KillAll => {
-                let killed = ops::kill::kill_all(&self.places)
-                    .map(|ended| Some(format!("killed {}", text::count(ended, "run"))));
-                self.state.receive(Message::Outcome(killed));
-            }
-            Effect::Attention { needs, ring } => self.tty.call_attention(needs, ring)?,
-            Effect::Suspend if !self.tty.can_suspend() => {
-                self.state.receive(Message::Outcome(Err(Error::refused("there is no shell to go back to; q leaves"))));
+        let outcome = match effect {
+            Effect::Freeze(frozen) => ops::pause::set_frozen(self.places, frozen).err().map(Err),
+            Effect::KillAll => Some(
+                ops::kill::kill_all(self.places).map(|ended| Some(format!("killed {}", text::count(ended, "run")))),
+            ),
+            Effect::Suspend if !self.tty.can_suspend() => Some(Err(Error::refused("there is no shell to go back to"))),
+            Effect::Shell(target) => return Ok(ControlFlow::Break(Some(target))),
+            Effect::Quit => return Ok(ControlFlow::Break(None)),
+            Effect::Copy(text) => self.tty.copy(&text).map(|()| {
+                Some(Ok(Some(format!(
+                    "sent {} to your terminal's clipboard",
+                    text::count(text.lines().count(), "line")
+                ))))
+            })?,
+            Effect::Order(order) => self
+                .orders
+                .send(*order)
+                .err()
+                .map(|_| Err(Error::host("the console can give no more orders; open it again"))),
+            Effect::Attention { needs, ring } => self.tty.call_attention(needs, ring).map(|()| None)?,
+            Effect::TakeMouse(takes) => self.tty.take_mouse(takes).map(|()| None)?,
+            Effect::Type(run, bytes) => {
+                self.unsent.push((run, bytes));
+                None
             }
             Effect::Suspend => {
                 self.tty.suspend()?;
                 self.terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout()))?);
                 self.state.card = None;
+                None
             }
-            Effect::Quit => return Ok(false),
-        }
-        Ok(true)
+        };
+        outcome.into_iter().for_each(|outcome| drop(self.state.receive(Message::Outcome(outcome))));
+        Ok(ControlFlow::Continue(()))
     }
 }

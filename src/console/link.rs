@@ -1,10 +1,9 @@
-//! The connection to the screen of the run that is being looked at.
+//! The connection to the screen of a run that is being looked at.
 
 use std::io;
 
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::task::JoinHandle;
 
 use super::state::{Message, Post};
 use crate::domain::run::RunKey;
@@ -12,11 +11,9 @@ use crate::ipc::live::LiveRun;
 use crate::ipc::screen::{ToRunner, ToViewer};
 use crate::ipc::{message, socket};
 
-/// Dropping it closes the connection.
+/// Dropping it closes the connection, once all has been sent.
 pub struct Link {
-    pub run: RunKey,
     outbox: UnboundedSender<ToRunner>,
-    task: JoinHandle<io::Result<()>>,
 }
 
 impl Link {
@@ -25,21 +22,12 @@ impl Link {
         let stream = socket::at(&live.screen_socket(), |path| std::os::unix::net::UnixStream::connect(path))?;
         stream.set_nonblocking(true)?;
         let (outbox, outgoing) = unbounded_channel();
-        Ok(Self {
-            run: live.key,
-            outbox,
-            task: tokio::spawn(converse(UnixStream::from_std(stream)?, live.key, outgoing, post)),
-        })
+        tokio::spawn(converse(UnixStream::from_std(stream)?, live.key, outgoing, post));
+        Ok(Self { outbox })
     }
 
     pub fn send(&self, message: ToRunner) {
         let _ = self.outbox.send(message);
-    }
-}
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 

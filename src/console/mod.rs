@@ -3,27 +3,50 @@
 mod actions;
 mod board;
 mod card;
-mod details;
 mod event_loop;
+mod form;
+mod hindrance;
+mod keymap;
 mod layout;
 mod link;
+mod look;
+mod modes;
 mod orders;
-pub mod player;
+mod reading;
+mod replay;
+mod review;
+pub mod shell;
 mod state;
 mod theme;
+mod tour;
 mod tty;
 mod update;
 mod view;
+mod wishes;
 mod wrap;
 
 use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
 
 use crate::config::places::Places;
 use crate::config::settings::Settings;
 use crate::domain::text;
 use crate::error::{Attempt, Error, Result};
 use crate::ops::Context;
-use state::State;
+use crate::ops::target::Target;
+use look::Look;
+use state::{Message, State};
+
+pub enum Opening {
+    /// New tasks are for this project, unless one of another is selected.
+    Tasks(PathBuf),
+    Demo {
+        has_tour: bool,
+        folder: PathBuf,
+    },
+    Attach(Box<Target>),
+    Replay(Box<Target>),
+}
 
 pub fn require_terminal() -> Result<()> {
     match std::io::stdin().is_terminal() && std::io::stdout().is_terminal() {
@@ -33,18 +56,30 @@ pub fn require_terminal() -> Result<()> {
     }
 }
 
-pub fn open(places: Places, is_demo: bool) -> Result<()> {
-    require_terminal()?;
-    Settings::load(&places)?;
-    let context = Context::open(places)?;
-    let mut state = State::new(is_demo, std::env::var("HOME").ok());
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the console")?;
-    runtime.block_on(event_loop::run(context, &mut state))?;
+/// Whether the theme and the keys that `settings` name are usable.
+pub fn check(places: &Places, settings: &Settings) -> Result<()> {
+    Look::of(places, &settings.console).map(drop)
+}
 
+pub fn open(places: Places, opening: Opening) -> Result<()> {
+    require_terminal()?;
+    // The demo has a home of its own, and still looks as the developer likes.
+    let own = Places::named_by_environment().unwrap_or_else(|_| places.clone());
+    let mut state = State::new(&opening, Look::load(&own)?, std::env::var("HOME").ok());
+    loop {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the console")?;
+        let Some(target) = runtime.block_on(event_loop::run(&places, &own, &mut state))? else { break };
+        match shell::open(&Context::open(places.clone())?, &target.task, &target.run.unwrap_or_default()) {
+            Ok(None) => break,
+            ended => drop(state.receive(Message::Outcome(ended.map(|_| None)))),
+        }
+    }
     let active = state.board.tasks.iter().filter(|status| status.task.state.is_active()).count();
-    let farewell = match active {
-        _ if is_demo => "The demo's runs and files are removed.\nIn a project of your own: checkrein add --help".into(),
-        0 => return Ok(()),
+    let farewell = match (opening, active) {
+        (Opening::Demo { .. }, _) => {
+            "The demo's runs and files are removed.\nIn a project of your own: checkrein add --help".into()
+        }
+        (Opening::Attach(_) | Opening::Replay(_), _) | (_, 0) => return Ok(()),
         _ => format!("{} will go on without the console. `checkrein` opens it again.", text::count(active, "task")),
     };
     // The terminal may be gone, which is one way to leave.

@@ -1,17 +1,31 @@
 //! What the developer has asked for, carried out away from the keys.
 
+use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
 
+use super::form::Entry;
 use super::state::{Message, Post};
+use crate::config::library::Library;
+use crate::config::source::Source;
+use crate::config::task::{self, Naming};
+use crate::config::{project, values};
 use crate::domain::action::ActId;
 use crate::domain::gate::{Answer, GateId};
-use crate::error::Result;
+use crate::domain::review::Part;
+use crate::domain::task::Task;
+use crate::error::{Attempt, Error, Result};
+use crate::ops::audit::Audit;
 use crate::ops::target::Target;
 use crate::ops::{self, Context};
 
 pub enum Order {
     Answer(GateId, Answer),
-    Apply { target: Target, force: bool },
+    Apply { target: Target, force: bool, part: Part },
+    Add(Box<Entry>),
+    Export(Target, PathBuf),
+    Audit(Target),
+    PauseAll,
+    Shutdown,
     Discard(Target),
     Undo(Target),
     Retry(Target, ops::retry::Wish),
@@ -23,18 +37,55 @@ pub enum Order {
 
 /// Returns once the console has gone and its last order is done.
 pub fn serve(context: &Context, orders: &Receiver<Order>, post: &Post) {
-    for order in orders {
-        let _ = post.send(Message::Outcome(carry_out(context, order)));
-    }
+    std::thread::scope(|scope| {
+        for order in orders {
+            // These can take long, and must not keep a gate's answer waiting.
+            if matches!(order, Order::Export(..) | Order::Audit(_) | Order::Kill(_)) {
+                let places = context.places.clone();
+                let work = move || {
+                    drop(
+                        post.send(Message::Outcome(Context::open(places).and_then(|own| carry_out(&own, order, post)))),
+                    )
+                };
+                let _ = std::thread::Builder::new().spawn_scoped(scope, work);
+            } else {
+                let _ = post.send(Message::Outcome(carry_out(context, order, post)));
+            }
+        }
+    });
 }
 
 /// Gives what to tell the developer, where the screen will not show it anyway.
-fn carry_out(context: &Context, order: Order) -> Result<Option<String>> {
+fn carry_out(context: &Context, order: Order, post: &Post) -> Result<Option<String>> {
     match order {
         Order::Answer(gate, answer) => {
             return Ok(Some(ops::answer::answer(context, gate, answer.clone())?.request.answered_in_words(&answer)));
         }
-        Order::Apply { target, force } => ops::apply::request(context, &target, force, Default::default()).map(drop),
+        Order::Apply { target, force, part } => ops::apply::request(context, &target, force, part).map(drop),
+        Order::Add(entry) => {
+            return add(context, &entry).map(|task| {
+                let _ = post.send(Message::Added(task.key));
+                Some(format!("queued {}", task.id))
+            });
+        }
+        Order::Export(Target { task, run, .. }, folder) => {
+            let folder = std::path::absolute(&folder).unwrap_or(folder);
+            return run
+                .map(|run| {
+                    ops::export::export(context, &task, &run, &folder)
+                        .map(|_| format!("exported to {}", folder.display()))
+                })
+                .transpose();
+        }
+        Order::Audit(Target { task, run, .. }) => {
+            let tell = |audit: Audit| match &audit.problems[..] {
+                [] => Ok(format!("{} is whole: {} events, ending in {}", audit.run, audit.events, audit.head)),
+                problems => Err(Error::refused(format!("{}: {}", audit.run, problems.join("; ")))),
+            };
+            return run.map(|run| ops::audit::in_store(context, &task, &run).and_then(tell)).transpose();
+        }
+        Order::PauseAll => ops::pause::pause_all(&context.places),
+        Order::Shutdown => ops::scheduler::shut_down(&context.places),
         Order::Undo(target) => ops::apply::undo(context, &target).map(drop),
         Order::Discard(target) => ops::discard::discard(context, &target),
         Order::Retry(target, wish) => return ops::retry::retry(context, &target, wish, &|_| false),
@@ -46,4 +97,20 @@ fn carry_out(context: &Context, order: Order) -> Result<Option<String>> {
         Order::ResumeAll => ops::pause::resume_all(&context.places),
     }
     .map(|()| None)
+}
+
+fn add(context: &Context, Entry { project, flags, more }: &Entry) -> Result<Task> {
+    let library = Library::open(&context.places, &project::find(Some(project))?);
+    let unread = |error: toml::de::Error| {
+        Error::usage(format!("More: {}", error.message()))
+            .hint("write keys of a task file, as in: after = [\"tidy\"], attempts = 2")
+    };
+    let table = format!("{{ {more} }}").parse::<toml::Value>().map_err(unread)?;
+    let mut draft =
+        task::from_source(&Source::new("More", &toml::to_string(&table).cannot("read More")?), flags, &library)?;
+    if let Naming::AfterFile(_) = draft.naming {
+        draft.naming = Naming::Fresh(values::slug(&draft.contract.subject()));
+    }
+    let added = ops::add::add(context, &library, &[draft], &|_| false)?.pop();
+    added.map(|added| added.task).ok_or_else(|| Error::host("nothing was queued"))
 }

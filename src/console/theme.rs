@@ -1,32 +1,73 @@
-//! Styles by purpose, read from the files in `themes/`.
+//! Styles by purpose, read from the files in `themes/` and the developer's own.
 
 use ratatui::style::{Modifier, Style};
-use serde::Deserialize;
-use serde::de::Error as _;
 
+use crate::config::console::ThemeFile;
 use crate::domain::account::Tone;
-use crate::error::{Attempt, Result};
+use crate::error::{Error, Result};
 
 macro_rules! theme {
     ($($name:ident),+) => {
-        #[derive(Default, Deserialize)]
-        #[serde(deny_unknown_fields)]
+        #[derive(Default)]
         pub struct Theme {
-            $(#[serde(deserialize_with = "style")] pub $name: Style,)+
+            $(pub $name: Style,)+
             /// The colours of a task's own terminal are left out too.
-            #[serde(skip)]
             pub is_mono: bool,
+        }
+
+        impl Theme {
+            fn style_named(&mut self, name: &str) -> Result<&mut Style> {
+                match name {
+                    $(stringify!($name) => Ok(&mut self.$name),)+
+                    _ => Err(Error::usage(format!("a theme has no style \"{name}\"")).suggest(name, &[$(stringify!($name)),+])),
+                }
+            }
         }
     };
 }
 
-theme!(border, focus, heading, selected, faint, key, good, bad, doubt, gate, busy, added, removed, hunk, banner);
+theme!(
+    base,
+    border,
+    focus,
+    heading,
+    selected,
+    faint,
+    key,
+    good,
+    bad,
+    doubt,
+    gate,
+    busy,
+    banner,
+    hint,
+    found,
+    added,
+    removed,
+    added_word,
+    removed_word,
+    hunk,
+    keyword,
+    string,
+    comment,
+    number,
+    name
+);
 
 impl Theme {
-    pub fn load(is_mono: bool) -> Result<Self> {
-        let text =
-            if is_mono { include_str!("../../themes/mono.toml") } else { include_str!("../../themes/default.toml") };
-        Ok(Self { is_mono, ..toml::from_str(text).cannot("read the theme")? })
+    /// A later file's styles replace an earlier one's.
+    pub fn of(files: &[ThemeFile]) -> Result<Self> {
+        let mut theme = Self {
+            is_mono: files.first().is_some_and(|(source, _)| source.name() == "built-in mono.toml"),
+            ..Self::default()
+        };
+        for (source, styles) in files {
+            for (name, text) in styles {
+                let (place, style) = source.convert(text, |text| Ok((theme.style_named(name)?, style(text)?)))?;
+                *place = style;
+            }
+        }
+        Ok(theme)
     }
 
     pub fn tone(&self, tone: Tone) -> Style {
@@ -38,14 +79,18 @@ impl Theme {
     }
 }
 
-fn style<'de, D: serde::Deserializer<'de>>(deserializer: D) -> std::result::Result<Style, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    let colour = |name: &str| name.parse().map_err(|_| D::Error::custom(format!("\"{name}\" is not a colour")));
+fn style(text: &str) -> Result<Style> {
+    let unknown = |name: &str| {
+        Error::usage(format!("\"{name}\" is not a colour")).hint("write a style such as \"bold red on #202020\"")
+    };
+    let colour = |name: &str| name.parse().map_err(|_| unknown(name));
     let (mut style, mut words) = (Style::new(), text.split_whitespace());
     while let Some(word) = words.next() {
         style = match word {
             "bold" => style.add_modifier(Modifier::BOLD),
             "dim" => style.add_modifier(Modifier::DIM),
+            "italic" => style.add_modifier(Modifier::ITALIC),
+            "underline" => style.add_modifier(Modifier::UNDERLINED),
             "reverse" => style.add_modifier(Modifier::REVERSED),
             "on" => style.bg(colour(words.next().unwrap_or_default())?),
             name => style.fg(colour(name)?),

@@ -1,23 +1,30 @@
 //! Fitting text from anywhere into a width. It is made visible on the way.
 
+use std::ops::Range;
+
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::domain::text;
 
 /// Breaks anywhere, so that every space of a command or a line of code still shows.
 pub fn exactly(line: &str, width: usize) -> Vec<String> {
-    let (mut lines, mut current, mut used) = (Vec::new(), String::new(), 0);
-    for character in text::visible(line).chars() {
+    let line = text::visible(line);
+    breaks(&line, width).into_iter().map(|bytes| line[bytes].to_owned()).collect()
+}
+
+/// The same, as parts of a line that is visible already.
+pub fn breaks(line: &str, width: usize) -> Vec<Range<usize>> {
+    let (mut parts, mut start, mut used) = (Vec::new(), 0, 0);
+    for (at, character) in line.char_indices() {
         let needs = character.width().unwrap_or(0);
         if used > 0 && used + needs > width {
-            lines.push(std::mem::take(&mut current));
+            parts.push(std::mem::replace(&mut start, at)..at);
             used = 0;
         }
-        current.push(character);
         used += needs;
     }
-    lines.push(current);
-    lines
+    parts.push(start..line.len());
+    parts
 }
 
 /// Breaks between words where it can, and at the text's own line ends.

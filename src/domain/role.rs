@@ -106,6 +106,49 @@ pub struct Ruling {
 }
 
 impl Role {
+    /// Each list of rules, with its table and key.
+    pub fn lists(&self) -> [(&'static str, &'static str, &[Rule]); 14] {
+        let Role { files, commands, network, .. } = self;
+        [
+            ("files", "read", &files.read),
+            ("files", "hide", &files.hide),
+            ("files", "hide_untracked", &files.hide_untracked),
+            ("files", "show", &files.show),
+            ("files", "write", &files.write),
+            ("files", "ask", &files.ask),
+            ("files", "ask_delete", &files.ask_delete),
+            ("files", "protect", &files.protect),
+            ("files", "host", &files.host),
+            ("commands", "allow", &commands.allow),
+            ("commands", "ask", &commands.ask),
+            ("commands", "deny", &commands.deny),
+            ("network", "allow", &network.allow),
+            ("network", "deny", &network.deny),
+        ]
+    }
+
+    /// What it may write, run and reach, each in a few words.
+    pub fn summary(&self) -> [String; 3] {
+        let Self { files, commands, network, .. } = self;
+        let except = |what: String, counts: [(usize, &str); 2]| {
+            counts
+                .iter()
+                .filter(|(count, _)| *count > 0)
+                .fold(what, |text, (count, verb)| format!("{text}, {count} {verb}"))
+        };
+        let default = |decision: Option<Decision>| decision.unwrap_or(Decision::Deny).to_string();
+        let writes = match &files.write.iter().map(|rule| rule.text.as_str()).collect::<Vec<_>>()[..] {
+            [] => "nothing".to_owned(),
+            ["**"] => "anything".into(),
+            patterns => super::text::shorten(&patterns.join(" "), 24),
+        };
+        [
+            except(writes, [(files.ask.len() + files.ask_delete.len(), "ask"), (files.protect.len(), "protect")]),
+            except(default(commands.default), [(commands.ask.len(), "ask"), (commands.deny.len(), "deny")]),
+            except(default(network.default), [(network.allow.len(), "allow"), (network.deny.len(), "deny")]),
+        ]
+    }
+
     pub fn may_write(&self) -> bool {
         !self.files.write.is_empty() || !self.files.ask.is_empty()
     }

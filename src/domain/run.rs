@@ -31,6 +31,8 @@ pub struct Run {
     /// What checkrein itself is doing for the run just now.
     pub activity: Option<String>,
     pub started_at: Timestamp,
+    /// The moment from which its recording counts.
+    pub recorded_from: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
     /// The digest of the source in the run's base.
     pub source: Option<Digest>,

@@ -84,6 +84,14 @@ pub fn elapsed(from: jiff::Timestamp, to: jiff::Timestamp) -> String {
     duration(Duration::from_secs(u64::try_from(to.duration_since(from).as_secs()).unwrap_or(0)))
 }
 
+/// The largest unit alone: `12s`, `4m`, `3d`.
+pub fn ago(then: jiff::Timestamp, now: jiff::Timestamp) -> String {
+    let seconds = now.duration_since(then).as_secs().max(0);
+    let (length, unit) =
+        [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter().find(|(length, _)| seconds >= *length).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / length)
+}
+
 /// `512 MiB`, `1.5 GiB`
 pub fn size(bytes: u64) -> String {
     let size = bytesize::ByteSize(bytes).display();

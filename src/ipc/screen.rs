@@ -4,12 +4,18 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum ToRunner {
-    /// Send frames, `scroll` lines back from the end, and give the terminal this size.
-    View {
-        size: Size,
-        scroll: usize,
-    },
+    /// Send such frames, and give the terminal this size.
+    View(Viewing),
     Input(Vec<u8>),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Viewing {
+    pub size: Size,
+    /// Lines back from the end.
+    pub scroll: usize,
+    /// Empty unless the viewer is searching.
+    pub sought: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -34,6 +40,10 @@ pub struct Frame {
     /// How many lines lie above the screen, and how far back this frame is.
     pub history: usize,
     pub scroll: usize,
+    /// How many lines have ever gone off the top.
+    pub passed: usize,
+    /// The lines that hold what is sought, each by how far it is above the last. The nearest comes first.
+    pub found: Vec<usize>,
 }
 
 /// Cells of one look. A span has only ASCII or only one cell, so no two width tables can disagree on where it starts.
@@ -70,6 +80,10 @@ pub struct InputModes {
     pub application_cursor: bool,
     pub bracketed_paste: bool,
     pub kitty_flags: u8,
+    pub clicks: bool,
+    pub drags: bool,
+    pub sgr_mouse: bool,
+    pub alternate_screen: bool,
 }
 
 impl Size {

@@ -22,7 +22,7 @@ static SAMPLES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/sample-tasks");
 
 pub struct Demo {
     pub places: Places,
-    folder: PathBuf,
+    pub folder: PathBuf,
 }
 
 impl Demo {

@@ -24,17 +24,30 @@ pub fn resolve(Context { places, store }: &Context, name: &str, happened: bool) 
     spawn::ensure_scheduler(places).map(|()| act)
 }
 
+/// The first of the task's actions that waits for the developer's word.
+pub fn open_act<'a>(task: &Task, runs: &'a [Run]) -> Option<&'a Act> {
+    runs.iter()
+        .flat_map(|run| &run.acts)
+        .find(|act| matches!(task.state, TaskState::Unknown | TaskState::Failed) && is_open(task, act))
+}
+
+/// One that has no `confirm` is delivered on that word alone.
+fn is_open(task: &Task, act: &Act) -> bool {
+    act.stage == Stage::Unknown || (act.stage == Stage::Applied && task.contract.actions.contains(&act.name))
+}
+
 /// The act, with the tasks that wait for it and the first run that asked for it.
 fn find(store: &Store, name: &str) -> Result<(Vec<Task>, RunKey, Act)> {
     let mut open = Vec::new();
     for key in [store.task_keys(TaskState::Unknown)?, store.task_keys(TaskState::Failed)?].concat() {
         let task = store.task(key)?;
-        // One that has no `confirm` is delivered on the developer's word alone.
-        let is_open = |act: &&Act| {
-            act.stage == Stage::Unknown || (act.stage == Stage::Applied && task.contract.actions.contains(&act.name))
-        };
         for run in store.runs(key)? {
-            open.extend(run.acts.iter().filter(is_open).map(|act| (task.clone(), run.key, run.number, act.clone())));
+            open.extend(
+                run.acts
+                    .iter()
+                    .filter(|act| is_open(&task, act))
+                    .map(|act| (task.clone(), run.key, run.number, act.clone())),
+            );
         }
     }
     let by = |is_named: &dyn Fn(&Task, u32, &Act) -> bool| {

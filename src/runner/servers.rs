@@ -65,9 +65,9 @@ async fn serve_viewer(stream: UnixStream, screen: Arc<Screen>, journal: Journal)
         let mut last_typed: Option<Instant> = None;
         loop {
             match message::receive(&mut from_viewer).await? {
-                ToRunner::View { size, scroll } => {
-                    screen.resize(size);
-                    wish.send_replace(Some(scroll));
+                ToRunner::View(viewing) => {
+                    screen.resize(viewing.size);
+                    wish.send_replace(Some(viewing));
                 }
                 ToRunner::Input(bytes) => {
                     if last_typed.replace(Instant::now()).is_none_or(|last| last.elapsed() > TYPING_GAP) {
@@ -83,10 +83,10 @@ async fn serve_viewer(stream: UnixStream, screen: Arc<Screen>, journal: Journal)
         let mut changes = screen.changes();
         loop {
             changes.mark_unchanged();
-            let scroll = *wished.borrow_and_update();
+            let viewing = wished.borrow_and_update().clone();
             message::send(
                 &mut to_viewer,
-                &scroll.map_or(ToViewer::Output, |scroll| ToViewer::Frame(screen.frame(scroll))),
+                &viewing.map_or(ToViewer::Output, |it| ToViewer::Frame(screen.frame(it.scroll, &it.sought))),
             )
             .await?;
             tokio::time::sleep(FRAME_GAP).await;
@@ -96,7 +96,9 @@ async fn serve_viewer(stream: UnixStream, screen: Arc<Screen>, journal: Journal)
             }
         }
     };
+    // What a viewer typed just before it left is still taken.
     tokio::select! {
+        biased;
         ended = listen => ended,
         ended = tell => ended,
     }

@@ -9,6 +9,7 @@ use crate::config::settings::Settings;
 use crate::domain::brief::Carried;
 use crate::domain::run::{Run, RunKey};
 use crate::domain::task::Task;
+use crate::domain::text;
 use crate::error::{Attempt, Error, Result};
 use crate::ops::Context;
 use crate::sandbox::view::View;
@@ -23,8 +24,8 @@ use crate::workspace::remove::remove_tree;
 pub struct Shell {
     sandbox: Sandbox,
     pub terminal: Terminal,
-    /// The files in which the change conflicts with today's project.
-    pub conflicts: Vec<String>,
+    /// Names the files in which the change conflicts with today's project.
+    pub remark: Option<String>,
     _remains: Remains,
 }
 
@@ -84,12 +85,10 @@ impl Shell {
         let let_through =
             move || std::iter::from_fn(|| listener.as_ref()?.next_call()).for_each(|call| _ = call.allow());
         std::thread::Builder::new().spawn(let_through).cannot("start the shell")?;
-        Ok(Self {
-            sandbox,
-            terminal,
-            conflicts: told.conflicts.into_iter().map(|(path, _)| path).collect(),
-            _remains: remains,
-        })
+        let conflicts: Vec<_> = told.conflicts.into_iter().map(|(path, _)| path).collect();
+        let remark =
+            (!conflicts.is_empty()).then(|| format!("it conflicts with the project in {}", text::some_of(&conflicts)));
+        Ok(Self { sandbox, terminal, remark, _remains: remains })
     }
 
     /// Starts `argv`, or else a shell, on the terminal. What it gives waits for that to end, and gives its exit status.

@@ -53,11 +53,12 @@ fn attend(job: &Job) -> Result<End> {
     let terminal = Terminal::open(&job.places.recording(job.key), job.task.role.limits.output, move || {
         drop(post.send(Signal::Wake))
     })?;
-    let screen = terminal.screen.clone();
+    let (screen, recorded_from) = (terminal.screen.clone(), Some(jiff::Timestamp::now()));
     let servers = Servers::start(job, screen.clone(), &socket)?;
     let purpose = Purpose::Agent { terminal: &terminal, socket: &socket, carried: briefing.change.as_ref() };
     let mut session = Session::start(job, &Site { scratch: &scratch, base: &base, purpose })?;
     job.update(|run| {
+        run.recorded_from = recorded_from;
         (run.source, run.began_with) = (Some(base.source_digest()), briefing.change.as_ref().map(|it| it.digest()))
     })?;
 

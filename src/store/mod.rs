@@ -4,6 +4,7 @@ mod acts;
 pub mod blobs;
 mod events;
 mod gates;
+pub mod history;
 pub mod masking;
 mod queue;
 mod retention;

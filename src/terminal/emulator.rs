@@ -22,6 +22,8 @@ pub struct Emulator {
     guard: Guard,
     size: Size,
     replies: Receiver<String>,
+    /// The lines that have gone out of the scrollback.
+    forgotten: usize,
 }
 
 struct Replies(Sender<String>);
@@ -30,13 +32,14 @@ impl Emulator {
     pub fn new(size: Size) -> Self {
         let size = size.clamped();
         let (sender, replies) = channel();
-        let config = Config { scrolling_history: SCROLLBACK, osc52: Osc52::Disabled, ..Config::default() };
+        let config = Config { scrolling_history: 2 * SCROLLBACK, osc52: Osc52::Disabled, ..Config::default() };
         Self {
             term: Term::new(config, &size, Replies(sender)),
             parser: Processor::new(),
             guard: Guard::default(),
             size,
             replies,
+            forgotten: 0,
         }
     }
 
@@ -46,6 +49,10 @@ impl Emulator {
 
     pub fn cues(&mut self) -> &mut Cues {
         &mut self.guard.cues
+    }
+
+    pub fn is_full_screen(&self) -> bool {
+        self.term.mode().contains(TermMode::ALT_SCREEN)
     }
 
     pub fn takes_pastes(&self) -> bool {
@@ -85,14 +92,20 @@ impl Emulator {
     }
 
     /// The screen, `scroll` lines back from its end.
-    pub fn frame(&self, scroll: usize) -> Frame {
-        frame::of(&self.term, scroll, self.guard.keyboard_flags())
+    pub fn frame(&self, scroll: usize, sought: &str) -> Frame {
+        let frame = frame::of(&self.term, scroll, sought, self.guard.keyboard_flags());
+        Frame { passed: frame.passed + self.forgotten, ..frame }
     }
 
     /// Output is hostile, and a fault that it finds in the emulator must cost a screen, not a run.
     fn guarded(&mut self, work: impl FnOnce(&mut Self)) {
         if catch_unwind(AssertUnwindSafe(|| work(self))).is_err() {
             *self = Self::new(self.size);
+        }
+        // The emulator would drop old lines without telling how many, and a viewer needs that to keep its place.
+        if let Some(excess @ 1..) = self.term.grid().history_size().checked_sub(SCROLLBACK) {
+            self.forgotten += excess;
+            [SCROLLBACK, 2 * SCROLLBACK].into_iter().for_each(|lines| self.term.grid_mut().update_history(lines));
         }
     }
 }
@@ -124,7 +137,7 @@ mod tests {
     use super::*;
 
     fn first_row(emulator: &Emulator) -> String {
-        emulator.frame(0).rows[0].iter().map(|span| span.text.as_str()).collect()
+        emulator.frame(0, "").rows[0].iter().map(|span| span.text.as_str()).collect()
     }
 
     #[test]
@@ -143,14 +156,14 @@ mod tests {
         emulator.feed(&b"\x1b[>1u".repeat(5000));
         emulator.feed(b" too\x1b[<99u");
         assert_eq!(first_row(&emulator), "kept too");
-        assert_eq!(emulator.frame(0).modes.kitty_flags, 0);
+        assert_eq!(emulator.frame(0, "").modes.kitty_flags, 0);
     }
 
     #[test]
     fn a_wide_character_takes_two_columns() {
         let mut emulator = Emulator::new(Size::UNWATCHED);
         emulator.feed("a日b".as_bytes());
-        let frame = emulator.frame(0);
+        let frame = emulator.frame(0, "");
         assert_eq!(frame.rows[0].iter().map(|span| span.column).collect::<Vec<_>>(), [0, 1, 3]);
         assert_eq!(frame.cursor, Some((4, 0)));
     }

@@ -11,7 +11,7 @@ use crate::ipc::screen::{Colour, Frame, InputModes, Look, Span};
 
 const MOST_MARKS: usize = 8;
 
-pub fn of<T>(term: &Term<T>, scroll: usize, kitty_flags: u8) -> Frame {
+pub fn of<T>(term: &Term<T>, scroll: usize, sought: &str, kitty_flags: u8) -> Frame {
     let (grid, mode) = (term.grid(), term.mode());
     let scroll = scroll.min(grid.history_size());
     let cursor = grid.cursor.point;
@@ -23,10 +23,27 @@ pub fn of<T>(term: &Term<T>, scroll: usize, kitty_flags: u8) -> Frame {
             application_cursor: mode.contains(TermMode::APP_CURSOR),
             bracketed_paste: mode.contains(TermMode::BRACKETED_PASTE),
             kitty_flags,
+            clicks: mode.intersects(TermMode::MOUSE_MODE),
+            drags: mode.intersects(TermMode::MOUSE_DRAG | TermMode::MOUSE_MOTION),
+            sgr_mouse: mode.contains(TermMode::SGR_MOUSE),
+            alternate_screen: mode.contains(TermMode::ALT_SCREEN),
         },
         history: grid.history_size(),
         scroll,
+        passed: grid.history_size(),
+        found: if sought.is_empty() { Vec::new() } else { find(term, &sought.to_lowercase()) },
     }
+}
+
+fn find<T>(term: &Term<T>, sought: &str) -> Vec<usize> {
+    let grid = term.grid();
+    let holds = |above: &usize| {
+        let cells = grid[grid.bottommost_line() - *above][..]
+            .iter()
+            .filter(|cell| !cell.flags.contains(Flags::WIDE_CHAR_SPACER));
+        cells.flat_map(|cell| cell.c.to_lowercase()).collect::<String>().contains(sought)
+    };
+    (0..grid.total_lines()).filter(holds).collect()
 }
 
 fn spans(row: &Row<Cell>) -> Vec<Span> {

@@ -1,6 +1,6 @@
-//! Keys and pastes as the bytes that a terminal would send.
+//! Keys, pastes and the mouse as the bytes that a terminal would send.
 
-use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
 use crate::ipc::screen::InputModes;
 
@@ -53,6 +53,40 @@ pub fn paste(text: &str, modes: InputModes) -> Vec<u8> {
     if modes.bracketed_paste { format!("\x1b[200~{text}\x1b[201~") } else { text }.into_bytes()
 }
 
+/// Its column and row count from the program's own screen. Nothing, if the program has not asked for such events.
+pub fn mouse(MouseEvent { kind, column, row, modifiers }: MouseEvent, modes: InputModes) -> Vec<u8> {
+    let number = |button| match button {
+        MouseButton::Left => 0,
+        MouseButton::Middle => 1,
+        MouseButton::Right => 2,
+    };
+    let code: u8 = match kind {
+        // A terminal turns the wheel into arrows for a pager or an editor.
+        MouseEventKind::ScrollUp | MouseEventKind::ScrollDown if !modes.clicks && modes.alternate_screen => {
+            return encode(if kind == MouseEventKind::ScrollUp { KeyCode::Up } else { KeyCode::Down }.into(), modes)
+                .repeat(3);
+        }
+        _ if !modes.clicks => return Vec::new(),
+        MouseEventKind::Up(_) if !modes.sgr_mouse => 3,
+        MouseEventKind::Down(button) | MouseEventKind::Up(button) => number(button),
+        MouseEventKind::Drag(button) if modes.drags => 32 + number(button),
+        MouseEventKind::ScrollUp => 64,
+        MouseEventKind::ScrollDown => 65,
+        _ => return Vec::new(),
+    };
+    let held = [(KeyModifiers::SHIFT, 4), (KeyModifiers::ALT, 8), (KeyModifiers::CONTROL, 16)];
+    let code = held.iter().filter(|(key, _)| modifiers.contains(*key)).fold(code, |code, (_, bit)| code + bit);
+    let (column, row) = (u32::from(column) + 1, u32::from(row) + 1);
+    match (modes.sgr_mouse, u8::try_from(column + 32), u8::try_from(row + 32)) {
+        (true, ..) => {
+            format!("\x1b[<{code};{column};{row}{}", if matches!(kind, MouseEventKind::Up(_)) { 'm' } else { 'M' })
+                .into_bytes()
+        }
+        (_, Ok(column), Ok(row)) => vec![0x1b, b'[', b'M', code + 32, column, row],
+        _ => Vec::new(),
+    }
+}
+
 fn control_code(character: char) -> char {
     match character {
         ' ' | '2' => '\0',
@@ -72,7 +106,7 @@ mod tests {
     #[test]
     fn keys_follow_the_modes_that_the_program_asked_for() {
         let plain = InputModes::default();
-        let kitty = InputModes { kitty_flags: 1, application_cursor: true, bracketed_paste: true };
+        let kitty = InputModes { kitty_flags: 1, application_cursor: true, bracketed_paste: true, ..plain };
         for (code, modifiers, modes, expected) in [
             (KeyCode::Char('c'), KeyModifiers::CONTROL, plain, "\x03"),
             (KeyCode::Char('É'), KeyModifiers::SHIFT, kitty, "É"),

@@ -80,8 +80,8 @@ impl Terminal {
 }
 
 impl Screen {
-    pub fn frame(&self, scroll: usize) -> Frame {
-        self.state().emulator.frame(scroll)
+    pub fn frame(&self, scroll: usize, sought: &str) -> Frame {
+        self.state().emulator.frame(scroll, sought)
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {

@@ -8,3 +8,4 @@ pub mod keys;
 pub mod live;
 pub mod plain;
 pub mod recording;
+pub mod tape;

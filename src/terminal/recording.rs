@@ -12,7 +12,6 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use super::emulator::Emulator;
 use crate::domain::change::Digest;
 use crate::ipc::screen::Size;
 use crate::policy::mask::Stream;
@@ -143,23 +142,6 @@ impl Playback {
     /// The file need not be there yet.
     pub fn of(path: PathBuf) -> Self {
         Self { path, file: None, offset: 0, millis: 0, dropped: 0 }
-    }
-
-    /// The screen at the recording's end.
-    pub fn last_screen(self) -> Emulator {
-        let mut emulator = Emulator::new(Size::UNWATCHED);
-        self.for_each(|record| record.show_on(&mut emulator));
-        emulator.end_frame();
-        emulator
-    }
-}
-
-impl Record {
-    pub fn show_on(self, emulator: &mut Emulator) {
-        match self {
-            Self::Output(bytes) => drop(emulator.feed(&bytes)),
-            Self::Resize(size) => emulator.resize(size),
-        }
     }
 }
 

@@ -131,7 +131,7 @@ fn a_recording_is_replayed(world: &World) {
     world.run("work", &[], "echo early; printf '\\033]0;stolen\\007'; sleep 1; printf '\\033[2J\\033[Hlate'");
     assert_has(world.refused(2, &["replay", "work"]), "`checkrein log`");
     let mut replay = Terminal::checkrein(world, &["replay", "work"]);
-    replay.see("late").see("ended");
+    replay.see("late").see("■ ended");
     assert!(!replay.screen().contains("early"));
     replay.press(" ").see("early").press("q");
     assert_eq!(replay.exit_code(), 0);

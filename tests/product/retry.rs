@@ -112,9 +112,9 @@ fn the_console_retries_with_a_message(world: &World) {
     console
         .see("r retry")
         .press("r")
-        .see("goes on from work.1")
+        .see("Another run follows work.1")
         .press("Try q and K too\t")
-        .see("[x] start afresh")
+        .see("(•) start afresh")
         .press("\r")
         .see("verified +1");
     assert_eq!(world.latest_run("work")["message"], "Try q and K too");

@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 SET_CHILD_SUBREAPER, SEIZE, INTERRUPT, SYSCALL, TRACESYSGOOD, ALL_CHILDREN = 36, 0x4206, 0x4207, 24, 1, 0x40000000
 libc = ctypes.CDLL(None, use_errno=True)
@@ -30,7 +31,7 @@ def look():
 
 def waiting_runner(lock):
     while True:
-        for line in open("/proc/locks"):
+        for line in Path("/proc/locks").read_text().splitlines():
             fields = line.split()
             if fields[1] == "->" and fields[6].endswith(f":{os.fstat(lock.fileno()).st_ino}"):
                 return int(fields[5])

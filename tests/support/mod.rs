@@ -9,14 +9,15 @@ use std::time::{Duration, Instant};
 pub use model::{KEY, Model, Step};
 pub use serde_json::{Value, json};
 pub use server::Server;
-pub use terminal::Terminal;
+pub use terminal::{ESCAPE, LEAVE_TYPING, Terminal};
 pub use world::{HOLD, Ran, World};
 
 /// Makes two tests of each function: one as root, and one as an ordinary user.
+#[macro_export]
 macro_rules! as_root_and_as_user {
     ($($name:ident),+ $(,)?) => {$(
         mod $name {
-            use crate::support::identity::{Identity, run_as};
+            use $crate::support::identity::{Identity, run_as};
 
             #[test]
             fn as_root() {

@@ -7,6 +7,10 @@ use portable_pty::{Child, CommandBuilder, MasterPty, PtySize, native_pty_system}
 
 use super::{World, eventually};
 
+/// As the kitty protocol sends it, so that the next key is not taken for Alt with it.
+pub const ESCAPE: &str = "\x1b[27u";
+pub const LEAVE_TYPING: &str = "\x1d";
+
 pub struct Terminal {
     master: Box<dyn MasterPty + Send>,
     keyboard: Box<dyn Write + Send>,
@@ -30,11 +34,17 @@ impl Terminal {
             Arc::new(Mutex::new((vt100::Parser::new(24.try_into().unwrap(), 80.try_into().unwrap(), 0), Vec::new())));
         let (mut reader, shared) = (pair.master.try_clone_reader().unwrap(), seen.clone());
         std::thread::spawn(move || {
-            let mut buffer = [0; 8192];
+            let (mut buffer, mut shown) = ([0; 8192], 0);
             while let Ok(length @ 1..) = reader.read(&mut buffer) {
                 let mut seen = shared.lock().unwrap();
-                seen.0.process(&buffer[..length]);
-                seen.1.extend_from_slice(&buffer[..length]);
+                let (parser, bytes) = &mut *seen;
+                bytes.extend_from_slice(&buffer[..length]);
+                // As a real terminal does, it shows a synchronized frame only once that is whole.
+                let last = |mark: &[u8]| bytes[shown..].windows(mark.len()).rposition(|part| part == mark);
+                let end = last(b"\x1b[?2026h")
+                    .filter(|begun| last(b"\x1b[?2026l") < Some(*begun))
+                    .map_or(bytes.len(), |begun| shown + begun);
+                parser.process(&bytes[std::mem::replace(&mut shown, end)..end]);
             }
         });
         Self { keyboard: pair.master.take_writer().unwrap(), master: pair.master, child, seen }
@@ -42,6 +52,72 @@ impl Terminal {
 
     pub fn screen(&self) -> String {
         self.seen.lock().unwrap().0.screen().contents()
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&vt100::Screen) -> T) -> T {
+        read(self.seen.lock().unwrap().0.screen())
+    }
+
+    #[track_caller]
+    pub fn see_no(&mut self, text: &str) -> &mut Self {
+        eventually(|| {
+            (!self.screen().contains(text)).then_some(()).ok_or(format!("no {text:?} on\n{}", self.screen()))
+        });
+        self
+    }
+
+    /// The column and row, from 1, at which `text` starts.
+    #[track_caller]
+    pub fn place_of(&mut self, text: &str) -> (usize, usize) {
+        let screen = self.see(text).read(|screen| screen.rows(0, screen.size().1.into()).collect::<Vec<_>>());
+        screen
+            .iter()
+            .zip(1..)
+            .find_map(|(line, row)| Some((line[..line.find(text)?].chars().count() + 1, row)))
+            .unwrap()
+    }
+
+    #[track_caller]
+    pub fn click(&mut self, text: &str) -> &mut Self {
+        let (column, row) = self.place_of(text);
+        self.press(&format!("\x1b[<0;{column};{row}M\x1b[<0;{column};{row}m"))
+    }
+
+    /// Takes the demo's tour by pressing what its hint line names, and nothing else. `look` gets each hint first.
+    pub fn take_tour(&mut self, mut look: impl FnMut(&mut Self, &str)) {
+        let hint = |terminal: &Self| {
+            terminal.read(|screen| {
+                screen.rows(0, screen.size().1.into()).nth(usize::from(u16::from(screen.size().0)) - 2).unwrap()
+            })
+        };
+        let selected = |terminal: &Self| {
+            terminal.read(|screen| {
+                let (rows, columns): (u16, u16) = (screen.size().0.into(), screen.size().1.into());
+                let cell = |row, column| screen.cell(row, column).unwrap();
+                (
+                    (0..rows)
+                        .find(|row| cell(*row, 1).contents() == "▸")
+                        .map(|row| screen.contents_between(row, 4, row, 16)),
+                    (columns / 3..columns).position(|column| cell(2, column).inverse() || cell(2, column).bold()),
+                )
+            })
+        };
+        loop {
+            let line = eventually(|| {
+                Some(hint(self)).filter(|line| line.contains(" press ") || line.contains(" type ")).ok_or(self.screen())
+            });
+            look(self, &line);
+            let (before, key) = ((line.clone(), selected(self)), line.split_whitespace().last().unwrap());
+            self.press(match key {
+                "Tab" => "\t",
+                "Shift-Tab" => "\x1b[Z",
+                key => key,
+            });
+            if key == "q" {
+                return;
+            }
+            eventually(|| ((hint(self), selected(self)) != before).then_some(()).ok_or(self.screen()));
+        }
     }
 
     /// Every byte that the terminal has been sent.

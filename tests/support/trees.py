@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import sys
+from pathlib import Path
 
 NAMES = [b"a", b"b.txt", b"c", b"A", b"with space", b"-dash", b"caf\xc3\xa9", b"caf\xe9", b'q"uote\\', b"tab\tbed", b"new\nline", b"*"]
 LINES = [b"", b"one", b"two", b"  three\t", b"-- a/x", b"@@ -1 +1 @@", b"\\ No newline", b"\xff\xfe", b"lone\rreturn"]
@@ -63,11 +64,11 @@ def edit(dice):
         lines = read(old).splitlines(keepends=True)
         for at in dice.choices(range(len(lines) + 1), k=2):
             lines[at : at + dice.randrange(3)] = [dice.choice(LINES) + dice.choice([b"\n", b"\r\n", b""])]
-        open(old, "wb").write(b"".join(lines))
+        Path(os.fsdecode(old)).write_bytes(b"".join(lines))
     else:
         above = os.path.dirname(old)
         path = {"to-folder": old + new[1:], "to-file": above if above != b"." else old}.get(kind, new)
-        open(clear(path), "wb").write(content(dice))
+        Path(os.fsdecode(clear(path))).write_bytes(content(dice))
 
 
 os.umask(0o022)

@@ -5,6 +5,7 @@
 pub mod support;
 
 mod clients;
+mod editors;
 mod installed;
 mod packages;
 mod system;

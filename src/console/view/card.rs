@@ -1,18 +1,13 @@
 //! A gate's card: the whole of what is held, where, by which rule, and the keys that answer.
 
-use std::time::Instant;
-
-use jiff::Timestamp;
-use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::detail::lower_box;
-use super::{hint, hints};
+use super::{Canvas, hint, hints};
 use crate::console::actions::Action;
-use crate::console::card::without_padding;
-use crate::console::state::{Mode, State};
-use crate::console::theme::Theme;
+use crate::console::modes::Mode;
+use crate::console::state::State;
 use crate::console::wrap;
 use crate::domain::change::Touch;
 use crate::domain::gate::{Gate, GateKind, Wish};
@@ -20,19 +15,23 @@ use crate::domain::text;
 
 const LABEL_WIDTH: usize = 5;
 
-pub fn draw(frame: &mut Frame<'_>, area: Rect, state: &State, gate: &Gate, theme: &Theme) {
-    let (room, hidden) = (command_height(state), hidden_lines(state));
-    let scroll = state.card.as_ref().map_or(0, |card| card.scroll);
-    let command = command(state).into_iter().skip(scroll).take(room).map(|line| Line::styled(line, theme.heading));
+pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect, gate: &Gate) {
+    let (state, theme) = (canvas.state, canvas.theme);
+    let (room, hidden, scroll) =
+        (command_height(state), hidden_lines(state), state.card.as_ref().map_or(0, |card| card.scroll));
+    let command = command(state).iter().skip(scroll).take(room).map(|line| Line::styled(line, theme.heading));
     let facts = facts(state)
         .into_iter()
         .map(|(label, fact)| Line::from(vec![Span::styled(format!("{label:LABEL_WIDTH$}"), theme.faint), fact.into()]));
     let keys = match &state.card {
         _ if matches!(state.mode, Mode::Typing(_)) => hints([("Ctrl-]".to_owned(), "first, to answer")], theme),
-        Some(card) if !card.was_read_to_end => {
-            hints([("PgDn".to_owned(), "read the rest, to approve")].into_iter().chain(hint(Action::Deny)), theme)
-        }
-        Some(card) if card.time_to_arming(Instant::now()).is_none() => hints(answers(gate.request.kind), theme),
+        Some(card) if !card.was_read_to_end => hints(
+            [(state.look.keymap.name(Action::PageDown), "read the rest, to approve")]
+                .into_iter()
+                .chain(hint(state, Action::Deny)),
+            theme,
+        ),
+        Some(card) if card.time_to_arming(state.instant()).is_none() => hints(answers(state, gate.request.kind), theme),
         _ => Line::default(),
     };
     let question = match (gate.request.kind, gate.request.touch) {
@@ -50,24 +49,33 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, state: &State, gate: &Gate, theme
     let place = if waiting > 1 { format!(" 1 of {waiting} ·") } else { String::new() };
     let more =
         if hidden > scroll { format!(" {} below ·", text::count(hidden - scroll, "line")) } else { String::new() };
-    let expiry =
-        gate.expires_at.map(|at| format!(" denied in {}", text::elapsed(Timestamp::now(), at))).unwrap_or_default();
+    let expiry = gate.expires_at.map(|at| format!(" denied in {}", text::elapsed(state.now, at))).unwrap_or_default();
     let title = format!(" {} ", format!("{question}{place}{more}{expiry}").trim_end_matches(" ·"));
-    lower_box(frame, area, Span::styled(title, theme.gate), theme.gate, command.chain(facts).chain([keys]));
+    lower_box(canvas, area, Span::styled(title, theme.gate), theme.gate, command.chain(facts).chain([keys]));
 }
 
 /// A host or a request is always settled for the whole run, and a question takes words.
-fn answers(kind: GateKind) -> impl Iterator<Item = (String, &'static str)> {
-    Action::ANSWERS.into_iter().filter_map(move |action| match (kind, action) {
-        (GateKind::Proposal, Action::ApproveOnce) => hint(action).map(|(key, _)| (key, "queue it")),
-        (GateKind::Proposal, Action::ApproveForRun) => hint(action).map(|(key, _)| (key, "queue all")),
-        (GateKind::Proposal, Action::ApproveAlways) => None,
-        (GateKind::Question, Action::ApproveOnce) => hint(action).map(|(key, _)| (key, "answer")),
-        (GateKind::Question, Action::Deny) => hint(action).map(|(key, _)| (key, "decline")),
-        (GateKind::Question, _) | (GateKind::Network | GateKind::Request, Action::ApproveForRun) => None,
-        (GateKind::Network | GateKind::Request, Action::ApproveOnce) => hint(action).map(|(key, _)| (key, "this run")),
-        _ => hint(action),
+fn answers(state: &State, kind: GateKind) -> impl Iterator<Item = (String, &'static str)> {
+    Action::ANSWERS.into_iter().filter_map(move |action| {
+        let (key, usual) = hint(state, action)?;
+        let label = match (kind, action) {
+            (GateKind::Proposal, Action::ApproveOnce) => "queue it",
+            (GateKind::Proposal, Action::ApproveForRun) => "queue all",
+            (GateKind::Question, Action::ApproveOnce) => "answer",
+            (GateKind::Question, Action::Deny) => "decline",
+            (GateKind::Network | GateKind::Request, Action::ApproveOnce) => "this run",
+            (GateKind::Question, _)
+            | (GateKind::Proposal, Action::ApproveAlways)
+            | (GateKind::Network | GateKind::Request, Action::ApproveForRun) => return None,
+            _ => usual,
+        };
+        Some((key, label))
     })
+}
+
+/// A card of which no line of the command shows cannot be answered.
+pub fn has_room(state: &State) -> bool {
+    state.panes().body.height >= 2 && state.panes().text_width() >= 4
 }
 
 /// With its top border.
@@ -83,21 +91,8 @@ pub fn hidden_lines(state: &State) -> usize {
     command(state).len() - command_height(state)
 }
 
-/// An agent's own words can be long too, so they scroll with what it asks for.
-fn command(state: &State) -> Vec<String> {
-    let (Some(Gate { request, .. }), width) = (state.gate(), state.panes().text_width()) else { return Vec::new() };
-    let subject = if request.kind == GateKind::Question { wrap::words } else { wrap::exactly };
-    let why = request.why.iter().flat_map(|why| wrap::words(&format!("“{}”", without_padding(why)), width));
-    let document = request.document.iter().flat_map(|document| document.lines()).filter(|line| !line.trim().is_empty());
-    let document = document
-        .flat_map(|line| wrap::exactly(&without_padding(line), width.saturating_sub(2).max(1)))
-        .map(|line| format!("│ {line}"));
-    let script =
-        request.program.iter().filter(|_| request.kind == GateKind::Action).flat_map(|script| script.trim().lines());
-    let script = script
-        .flat_map(|line| wrap::exactly(&without_padding(line), width.saturating_sub(2).max(1)).into_iter().enumerate());
-    let script = script.map(|(part, line)| format!("{} {line}", if part == 0 { '$' } else { ' ' }));
-    subject(&without_padding(&request.subject), width).into_iter().chain(script).chain(why).chain(document).collect()
+fn command(state: &State) -> &[String] {
+    if state.gate().is_some() { &state.gate_lines.1 } else { &[] }
 }
 
 fn facts(state: &State) -> Vec<(&'static str, String)> {

@@ -14,10 +14,10 @@ use crate::domain::text;
 pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
     let Some(status) = state.status() else { return Vec::new() };
     let (contract, width) = (&status.task.contract, state.panes().text_width());
-    let goal = contract.subject();
+    let goal = text::shorten(&contract.subject(), 300);
     let mut lines: Vec<Line<'_>> =
         wrap::words(&format!("Goal: {goal}"), width).into_iter().map(|line| Line::styled(line, theme.faint)).collect();
-    let run = status.runs.last();
+    let run = state.run();
     let used = run.and_then(|run| run.usage).map(|usage| format!("Used: {usage}"));
     let left = run
         .filter(|run| !run.left_behind.is_empty())
@@ -35,7 +35,9 @@ pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
     if let Some(run) = run.filter(|run| run.stage.is_some()) {
         lines.extend([Line::default(), stages(run, theme)]);
     }
-    for (finding, output) in found.iter().filter_map(|finding| Some((finding, state.outputs.get(&finding.output?)?))) {
+    for (finding, output) in
+        found.iter().filter_map(|finding| Some((finding, state.known.outputs.get(&finding.output?)?)))
+    {
         if !output.is_empty() {
             let heading = wrap::fit(&format!("{} {}", finding.tone.sign(), finding.text), width);
             lines.extend([Line::default(), Line::styled(heading, theme.tone(finding.tone))]);

@@ -1,105 +1,123 @@
 //! The selected task: its tabs, and below them a gate's card or the outcome.
 
-use jiff::Timestamp;
-use ratatui::Frame;
-use ratatui::layout::{Margin, Rect};
+use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Clear, Padding};
 
-use super::{card, checks, hint, hints, list, put, screen};
+use super::{Canvas, Spot, activity, card, diff, hint, hints, list, page, screen};
 use crate::console::actions::Action;
-use crate::console::details::Mark;
-use crate::console::layout::Panes;
-use crate::console::state::{Mode, State, Tab};
-use crate::console::theme::Theme;
+use crate::console::modes::Mode;
+use crate::console::state::{State, Tab};
 use crate::console::wrap;
+use crate::domain::account;
 use crate::domain::attention::AgentState;
-use crate::domain::run::{Phase, Stage};
-use crate::domain::{account, text};
+use crate::domain::run::{Phase, Run, Stage};
+use crate::domain::text;
 use crate::ops::apply::needs_force;
 use crate::ops::status::Status;
 
 const MOST_REASON_LINES: usize = 4;
 
-pub fn draw(frame: &mut Frame<'_>, panes: &Panes, state: &State, status: &Status, theme: &Theme) {
-    let is_typing = matches!(state.mode, Mode::Typing(_));
-    let block = Block::bordered().border_style(if is_typing { theme.focus } else { theme.border });
-    frame.render_widget(block.title(Span::styled(title(state, status, panes), theme.heading.not_dim())), panes.detail);
-    let tabs = Tab::ALL
-        .map(|tab| Span::styled(format!(" {tab:?} "), if tab == state.tab { theme.selected } else { Style::new() }));
-    frame.render_widget(Line::from_iter(tabs), panes.tabs);
-
-    let page = Rect { height: page_height(state) as u16, ..panes.body };
-    let text_area = page.inner(Margin::new(1, 0));
-    let remark = |frame: &mut Frame<'_>, remark: &str| {
-        put(
-            frame,
-            text_area,
-            wrap::words(remark, panes.text_width()).into_iter().map(|line| Line::styled(line, theme.faint)),
-        );
-    };
-    match (state.tab, status.runs.last(), state.shown_diff()) {
-        (Tab::Checks, ..) => put(frame, text_area, checks::lines(state, theme).into_iter().skip(state.scroll)),
-        (_, None, _) => remark(frame, "It has not run."),
-        (Tab::Terminal, Some(run), _)
-            if !is_typing
-                && state.shown_frame().is_some_and(|it| it.history == 0 && it.rows.iter().all(Vec::is_empty)) =>
-        {
-            remark(frame, if run.is_live() { "It has printed nothing yet." } else { "It printed nothing." });
-        }
-        (Tab::Terminal, ..) => state
-            .shown_frame()
-            .iter()
-            .for_each(|shown| screen::draw(frame, page, shown, state.scroll, is_typing, theme)),
-        (Tab::Diff, _, None) => remark(frame, "Reading the change…"),
-        (Tab::Diff, Some(run), Some([])) => {
-            remark(frame, if run.is_live() { "Nothing has changed yet." } else { "Nothing changed." })
-        }
-        (Tab::Diff, _, Some(lines)) => {
-            put(
-                frame,
-                text_area,
-                lines
-                    .iter()
-                    .skip(state.scroll)
-                    .map(|(mark, line)| Line::styled(line.as_str(), diff_style(*mark, theme))),
-            );
-        }
+pub(super) fn draw(canvas: &mut Canvas<'_, '_>, status: &Status) {
+    let (state, theme, whole, page) = (canvas.state, canvas.theme, canvas.panes.detail, page(canvas.state));
+    let has_focus = state.is_open || matches!(state.mode, Mode::Typing(_));
+    if !state.is_full {
+        canvas.boxed(whole, &title(state, status), has_focus);
+        let tabs = Tab::ALL.map(|tab| {
+            (
+                Line::from(Span::styled(
+                    format!(" {tab:?} "),
+                    if tab == state.tab { theme.selected } else { Style::new() },
+                )),
+                Some(Spot::Tab(tab)),
+            )
+        });
+        let rest = canvas.strip(canvas.panes.tabs, tabs);
+        let back = (state.tab == Tab::Terminal && state.scroll > 0).then(|| format!("↑{} ", state.scroll));
+        let sought = (!state.sought.is_empty()).then(|| format!("/{} ", text::visible(&state.sought)));
+        canvas
+            .put(rest, [Line::styled(sought.into_iter().chain(back).collect::<String>(), theme.faint).right_aligned()]);
     }
-    let limit = scroll_limit(state);
-    let position = match state.tab {
-        Tab::Terminal => (state.scroll > 0).then(|| format!("{} back ", text::count(state.scroll, "line"))),
-        _ => (limit > 0).then(|| format!("{}% · PgDn ", state.scroll * 100 / limit)),
-    };
-    frame.render_widget(
-        Line::styled(position.unwrap_or_default(), theme.faint).right_aligned(),
-        Rect { x: panes.tabs.x + 25, width: panes.tabs.width.saturating_sub(25), ..panes.tabs },
-    );
-
-    let below = Rect { y: page.bottom(), height: panes.detail.bottom().saturating_sub(page.bottom()), ..panes.detail };
+    let text_area = Rect { x: whole.x + 2, width: canvas.panes.text_width() as u16, ..page };
+    match (state.tab, state.run()) {
+        (Tab::Checks | Tab::Contract, _) => page::draw(canvas, text_area),
+        (_, None) => canvas.remark(text_area, "It has not run."),
+        (_, Some(run)) if run.is_pruned => canvas.remark(text_area, "Retention has removed this."),
+        (Tab::Terminal, Some(run)) => terminal(canvas, page, text_area, run),
+        (Tab::Activity, _) => activity::draw(canvas, text_area),
+        (Tab::Diff, Some(run)) => diff::draw(canvas, text_area, run),
+    }
+    let below = Rect { y: page.bottom(), height: whole.bottom().saturating_sub(page.bottom()), ..whole };
     match (status.gates.first(), outcome(state)) {
-        _ if panes.body.is_empty() => {}
-        (Some(gate), _) => card::draw(frame, below, state, gate, theme),
+        _ if canvas.panes.body.is_empty() => {}
+        (Some(gate), _) => card::draw(canvas, below, gate),
         (None, Some(outcome)) => {
-            let (sign, style) = list::sign(status, theme);
+            let (sign, style) = state
+                .run()
+                .filter(|_| state.picked_run.is_some())
+                .map_or_else(|| list::sign(status, theme), |run| list::run_sign(run, theme));
             let heading = Span::styled(format!(" {sign} {} ", text::visible(&outcome.heading)), style.not_dim());
             let by_force = state.run().is_some_and(|run| needs_force(&status.task, run).is_some());
-            let offers = outcome.offers.iter().filter_map(|action| match action {
-                Action::Apply if by_force => hint(*action).map(|(key, _)| (key, "apply by force")),
-                _ => hint(*action),
+            let offers = outcome.offers.iter().filter_map(|action| {
+                hint(state, *action).map(|(key, label)| {
+                    (key, if *action == Action::Apply && by_force { "apply by force" } else { label })
+                })
             });
-            let offers = hints(offers, theme);
-            let lines = outcome.lines.into_iter().map(Line::from).chain([offers]);
-            lower_box(frame, below, heading, theme.border, lines);
+            lower_box(
+                canvas,
+                below,
+                heading,
+                if has_focus { theme.focus } else { theme.border },
+                outcome.lines.into_iter().map(Line::from).chain([hints(offers, theme)]),
+            );
         }
         (None, None) => {}
     }
 }
 
+fn terminal(canvas: &mut Canvas<'_, '_>, page: Rect, text_area: Rect, run: &Run) {
+    let (state, theme, is_typing) = (canvas.state, canvas.theme, matches!(canvas.state.mode, Mode::Typing(_)));
+    let above = Rect { height: page::height(state) as u16, ..page };
+    match state.frame() {
+        Some(frame)
+            if is_typing
+                || state.replay.at.is_some()
+                || frame.history > 0
+                || frame.rows.iter().any(|row| !row.is_empty()) =>
+        {
+            screen::draw(canvas.frame, above, frame, state.scroll, is_typing, theme);
+            screen::mark(canvas.frame.buffer_mut(), above, &state.sought, theme.found);
+        }
+        Some(_) => {
+            canvas.remark(text_area, if run.is_live() { "It has printed nothing yet." } else { "It printed nothing." })
+        }
+        None => canvas.remark(text_area, if state.shows_tape() { "Reading the recording…" } else { "" }),
+    }
+    let (replay, row) = (&state.replay, Rect { y: above.bottom(), height: page.height - above.height, ..text_area });
+    let Some(at) = replay.at.map(|at| at.min(replay.length())) else { return };
+    let clock = |millis: u32| format!("{}:{:04.1}", millis / 60_000, f64::from(millis % 60_000 / 100) / 10.0);
+    let going = if replay.is_playing {
+        "▶ playing"
+    } else if replay.has_ended() {
+        "■ ended  "
+    } else {
+        "‖ paused "
+    };
+    let (lead, end) = (format!("{going} {} ", clock(at)), format!(" {} {}x", clock(replay.length()), 1 << replay.gear));
+    let length = usize::from(row.width).saturating_sub(lead.chars().count() + end.len());
+    let done = (length.saturating_sub(1) * at as usize).checked_div(replay.length() as usize).unwrap_or(0);
+    let bar = Line::from(vec![
+        Span::styled("━".repeat(done) + "●", theme.focus),
+        Span::styled("─".repeat(length.saturating_sub(done + 1)), theme.border),
+    ]);
+    canvas
+        .strip(row, [(lead.into(), Some(Spot::Action(Action::Play))), (bar, Some(Spot::Timeline)), (end.into(), None)]);
+}
+
 /// A box that shares its sides and bottom with the pane above it.
-pub fn lower_box<'a>(
-    frame: &mut Frame<'_>,
+pub(super) fn lower_box<'a>(
+    canvas: &mut Canvas<'_, '_>,
     area: Rect,
     title: Span<'_>,
     border: Style,
@@ -107,29 +125,18 @@ pub fn lower_box<'a>(
 ) {
     let joined = ratatui::symbols::border::Set { top_left: "├", top_right: "┤", ..ratatui::symbols::border::PLAIN };
     let block = Block::bordered().border_set(joined).border_style(border).title(title).padding(Padding::horizontal(1));
-    frame.render_widget(Clear, area);
-    put(frame, block.inner(area), lines);
-    frame.render_widget(block, area);
+    canvas.frame.render_widget(Clear, area);
+    canvas.put(block.inner(area), lines);
+    canvas.frame.render_widget(block, area);
 }
 
-/// The lines that are left for the tab.
-pub fn page_height(state: &State) -> usize {
-    let body = usize::from(state.panes().body.height);
-    match (state.gate(), outcome(state)) {
-        (Some(_), _) => body.saturating_sub(card::height(state)),
-        (None, Some(outcome)) => body.saturating_sub(1 + outcome.lines.len() + usize::from(!outcome.offers.is_empty())),
-        (None, None) => body,
-    }
-}
-
-pub fn scroll_limit(state: &State) -> usize {
-    match state.tab {
-        Tab::Terminal => {
-            state.shown_frame().map_or(0, |frame| frame.history + screen::rows_above(frame, page_height(state)))
-        }
-        Tab::Diff => state.shown_diff().map_or(0, <[_]>::len).saturating_sub(page_height(state)),
-        Tab::Checks => checks::lines(state, &Theme::default()).len().saturating_sub(page_height(state)),
-    }
+/// What is left for the tab.
+pub fn page(state: &State) -> Rect {
+    let (body, outcome) = (state.panes().body, || {
+        outcome(state).map_or(0, |outcome| 1 + outcome.lines.len() + usize::from(!outcome.offers.is_empty()))
+    });
+    let taken = if state.gate().is_some() { card::height(state) } else { outcome() };
+    Rect { height: usize::from(body.height).saturating_sub(taken) as u16, ..body }
 }
 
 struct Outcome {
@@ -140,9 +147,10 @@ struct Outcome {
 
 /// Absent while the agent simply works.
 fn outcome(state: &State) -> Option<Outcome> {
-    let (status, width) = (state.status()?, state.panes().text_width());
+    let (status, width) =
+        (state.status().filter(|_| !state.is_full && state.replay.at.is_none())?, state.panes().text_width());
     let project = state.short_path(&status.task.project.to_string_lossy());
-    let (heading, detail) = match (&status.waiting_for, status.runs.last()) {
+    let (heading, detail) = match (status.waiting_for.as_ref().filter(|_| state.picked_run.is_none()), state.run()) {
         (Some(_), _) if status.paused => ("paused".into(), "Its processes stand still until you resume it.".into()),
         // A box would cover the very prompt that waits.
         (_, Some(run))
@@ -169,6 +177,20 @@ fn outcome(state: &State) -> Option<Outcome> {
             (account::headline(run), account::reason(run).map_or(doubts, str::to_owned))
         }
     };
+    let notes = state
+        .review()
+        .map(|review| [(review.marks(), "marked hunk", "to apply"), (review.comments(), "comment", "for a retry")]);
+    let notes: Vec<_> = notes
+        .into_iter()
+        .flatten()
+        .filter(|(count, ..)| *count > 0)
+        .map(|(count, noun, end)| format!("{} {end}", text::count(count, noun)))
+        .collect();
+    // The Checks tab says all of it anyway, and a diff has its flags.
+    let is_said = status.waiting_for.is_none()
+        && (state.tab == Tab::Checks
+            || (state.tab == Tab::Diff && state.run().is_some_and(|run| account::reason(run).is_none())));
+    let detail = if is_said || !notes.is_empty() { notes.join(", ") } else { detail };
     let mut lines = wrap::words(&text::shorten(&detail, 2000), width);
     if lines.len() > MOST_REASON_LINES {
         lines.truncate(MOST_REASON_LINES - 1);
@@ -181,31 +203,24 @@ fn outcome(state: &State) -> Option<Outcome> {
     Some(Outcome { heading, lines, offers })
 }
 
-fn title(state: &State, status: &Status, panes: &Panes) -> String {
-    let task = &status.task;
-    let run = status.runs.last();
+fn title(state: &State, Status { task, runs, .. }: &Status) -> String {
+    let (run, width) = (state.run(), state.panes().text_width());
     let parts = [
-        Some(run.map_or_else(|| task.id.clone(), |run| task.run_id(run.number))),
+        Some(run.map_or_else(
+            || task.id.clone(),
+            |run| task.run_id(run.number) + &if runs.len() > 1 { format!(" of {}", runs.len()) } else { String::new() },
+        )),
         task.contract.agent.clone(),
         Some(task.role.name.clone()),
-        run.map(|run| text::elapsed(run.started_at, run.ended_at.unwrap_or_else(Timestamp::now))),
+        run.map(|run| text::elapsed(run.started_at, run.ended_at.unwrap_or(state.now))),
         run.and_then(|run| run.usage).map(|usage| usage.in_short()),
     ];
     let mut parts: Vec<_> = parts.into_iter().flatten().collect();
-    let project = state.short_path(&task.project.to_string_lossy());
-    let room = panes.text_width().saturating_sub(parts.join(" · ").chars().count() + 3);
+    let (project, room) = (
+        state.short_path(&task.project.to_string_lossy()),
+        width.saturating_sub(parts.join(" · ").chars().count() + 3),
+    );
     let name = task.project.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    parts.extend([project, name].into_iter().find(|it| it.chars().count() <= room && *it != task.id));
-    format!(" {} ", wrap::fit(&parts.join(" · "), panes.text_width()).trim_end())
-}
-
-fn diff_style(mark: Mark, theme: &Theme) -> Style {
-    match mark {
-        Mark::File => theme.heading,
-        Mark::Hunk => theme.hunk,
-        Mark::Added => theme.added,
-        Mark::Removed => theme.removed,
-        Mark::Same => Style::new(),
-        Mark::Remark => theme.doubt,
-    }
+    parts.extend([project, name].into_iter().find(|it| it.chars().count() <= room && *it != task.id && !state.is_demo));
+    parts.join(" · ")
 }

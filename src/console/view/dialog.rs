@@ -1,129 +1,263 @@
-//! What lies over the screen and has the keys: a question, a text field, or the help.
+//! What lies over the screen and has the keys: a question, a text field, a list to pick from, the form, or the help.
 
-use ratatui::Frame;
 use ratatui::layout::{Constraint, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, Clear, Padding};
+use ratatui::widgets::{Block, Clear, Padding, Paragraph};
 use tui_input::Input;
 
-use super::{hints, put};
-use crate::console::actions::TABLE;
-use crate::console::state::{Mode, State};
+use super::{Canvas, Spot, columns, faint, hints};
+use crate::console::actions::{Action, TABLE};
+use crate::console::form::{Field, Form};
+use crate::console::layout;
+use crate::console::modes::{Mode, Pick, Picker};
+use crate::console::state::State;
 use crate::console::theme::Theme;
 use crate::console::wrap;
 use crate::domain::text;
 
-const WIDTH: u16 = 64;
-const HELP_WIDTH: u16 = 78;
+const WIDTH: u16 = 66;
+const HELP_COLUMN: usize = 38;
+const PICKER_ROWS: usize = 12;
+const SIGNS: [&str; 2] = [
+    "? needs you   ± to review   ! went wrong    ● running   ‖ paused",
+    "○ queued   ✓ verified   ~ not verified   ✗ failed   - cancelled",
+];
 
-pub fn draw(frame: &mut Frame<'_>, state: &State, theme: &Theme) {
+pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
+    let (state, theme) = (canvas.state, canvas.theme);
     let width = usize::from(WIDTH.min(state.area.width).saturating_sub(4));
     let prose = |prose: &str| {
         wrap::words(prose, width).into_iter().map(Line::from).chain([Line::default()]).collect::<Vec<_>>()
     };
-    let keys =
-        |keys: &[(&str, &'static str)]| hints(keys.iter().map(|(key, label)| ((*key).to_owned(), *label)), theme);
     match &state.mode {
-        Mode::Browsing | Mode::Typing(_) => {}
+        Mode::Browsing | Mode::Typing(_) | Mode::Filter(_) => {}
         Mode::Confirm(question) => {
-            let lines =
-                [prose(&question.text), vec![keys(&[(&question.key.to_string(), question.verb), ("Esc", "cancel")])]]
-                    .concat();
-            window(frame, WIDTH, question.title, theme.focus, lines);
-        }
-        Mode::Reason { subject, text, always, .. } => {
-            let above = prose(&format!("Deny {}. The agent is told why:", text::shorten(subject, 200)));
-            let saving = Line::from(format!("[{}] save this denial for always", if *always { 'x' } else { ' ' }));
-            let below = vec![saving, keys(&[("Enter", "deny"), ("Tab", "always"), ("Esc", "cancel")])];
-            with_field(frame, "Deny", theme.gate, above, text, below);
-        }
-        Mode::Reply { question, text, .. } => {
-            let below = vec![keys(&[("Enter", "send"), ("Esc", "cancel")])];
-            with_field(frame, "Answer", theme.gate, prose(&text::shorten(&text::visible(question), 400)), text, below);
-        }
-        Mode::Retry { target, text, is_fresh } => {
-            let above = prose(&format!(
-                "Another run goes on from {}. The agent is told what checkrein found, and this:",
-                target.name()
-            ));
-            let fresh = Line::from(format!(
-                "[{}] start afresh, without its change and conversation",
-                if *is_fresh { 'x' } else { ' ' }
-            ));
-            let below = vec![fresh, keys(&[("Enter", "retry"), ("Tab", "afresh"), ("Esc", "cancel")])];
-            with_field(frame, "Retry", theme.focus, above, text, below);
+            _ = window(
+                canvas,
+                WIDTH,
+                question.title,
+                theme.focus,
+                prose(&question.text),
+                &[(&question.key.to_string(), question.verb), ("Esc", "cancel")],
+            )
         }
         Mode::Resolve(act) => {
-            let about = prose(&text::visible(&format!(
+            let about = text::visible(&format!(
                 "{}. Its request id is {}. Look for yourself: did it happen?",
                 act.in_words(),
                 act.request_id
-            )));
+            ));
             window(
-                frame,
+                canvas,
                 WIDTH,
                 "Settle",
                 theme.gate,
-                [about, vec![keys(&[("H", "it happened"), ("D", "it did not"), ("Esc", "cancel")])]].concat(),
+                prose(&about),
+                &[("H", "it happened"), ("D", "it did not"), ("Esc", "cancel")],
             );
+        }
+        Mode::Prompt(prompt) => {
+            let (above, choices) = (prose(&prompt.about), prompt.choices.iter().enumerate());
+            let choices: Line<'_> = choices
+                .map(|(at, words)| {
+                    if at == prompt.choice {
+                        Span::styled(format!("(•) {words}  "), theme.heading)
+                    } else {
+                        Span::styled(format!("( ) {words}  "), theme.faint)
+                    }
+                })
+                .collect();
+            let keys: Vec<_> = [("Enter", prompt.verb)]
+                .into_iter()
+                .chain((!prompt.choices.is_empty()).then_some(("Tab", "choose")))
+                .chain([("Esc", "cancel")])
+                .collect();
+            let (row, below) = (above.len(), vec![Line::default(), Line::default(), choices]);
+            let inner = window(canvas, WIDTH, prompt.title, theme.focus, [above, below].concat(), &keys);
+            field(canvas, line_of(inner, row), "> ", &prompt.text, true);
         }
         Mode::KillSwitch(word) => {
             let above = prose(
                 "Every run is frozen. Type kill to end them all and stop admission. Their evidence and changes are kept.",
             );
-            with_field(frame, "Kill switch", theme.bad, above, word, vec![keys(&[("Esc", "let them go on")])]);
+            let row = above.len();
+            let inner = window(
+                canvas,
+                WIDTH,
+                "Kill switch",
+                theme.bad,
+                [above, vec![Line::default(); 2]].concat(),
+                &[("Esc", "let them go on")],
+            );
+            field(canvas, line_of(inner, row), "> ", word, true);
         }
-        Mode::Help => {
-            let entry = |binding: &crate::console::actions::Binding| {
-                [Span::styled(format!("{:7}", binding.key_name()), theme.key), format!("{:30}", binding.help).into()]
-            };
-            let (left, right) = TABLE.split_at(TABLE.len().div_ceil(2));
-            let rows = left.iter().enumerate().map(|(row, binding)| {
-                entry(binding).into_iter().chain(right.get(row).into_iter().flat_map(entry)).collect()
-            });
-            let signs = [
-                "? needs you   ± to review   ! went wrong    ● running   ‖ paused",
-                "○ queued   ✓ verified   ~ not verified   ✗ failed   - cancelled",
-            ];
-            let signs = signs.map(|line| Line::styled(line, theme.faint));
-            window(frame, HELP_WIDTH, "Keys", theme.focus, rows.chain([Line::default()]).chain(signs).collect());
+        Mode::Pick(picker) => pick(canvas, picker),
+        Mode::Form(form) => new_task(canvas, form),
+        Mode::Help(top) => {
+            let (lines, palette) = (help(state, theme), state.look.keymap.name(Action::Palette));
+            let shown = lines.len() - hidden_help_lines(state);
+            let keys = [("↓ ↑", "more"), (&palette, "find an action"), ("Esc", "back")];
+            window(
+                canvas,
+                (help_columns(state) * HELP_COLUMN + 4) as u16,
+                "Keys",
+                theme.focus,
+                lines.into_iter().skip(*top).take(shown).collect(),
+                &keys[usize::from(hidden_help_lines(state) == 0)..],
+            );
         }
     }
 }
 
-fn with_field(
-    frame: &mut Frame<'_>,
+fn help_columns(state: &State) -> usize {
+    (usize::from(state.area.width.saturating_sub(4)) / HELP_COLUMN).clamp(1, 3)
+}
+
+pub fn hidden_help_lines(state: &State) -> usize {
+    help(state, &Theme::default()).len().saturating_sub(state.area.height.saturating_sub(3).into())
+}
+
+fn help(state: &State, theme: &Theme) -> Vec<Line<'static>> {
+    let mut lines = Vec::new();
+    for (title, bindings) in TABLE {
+        let rows = bindings.len().div_ceil(help_columns(state));
+        lines.push(Line::styled(title, theme.heading));
+        lines.extend((0..rows).map(|row| {
+            let cells = bindings.iter().skip(row).step_by(rows).map(|it| {
+                let key = state.look.keymap.key(it.action).map_or(":".into(), |key| key.replace("Shift-", "S-"));
+                columns([(key, theme.key), (it.help.into(), Style::new())], [7, HELP_COLUMN - 7])
+            });
+            cells.flat_map(|line| line.spans).collect()
+        }));
+    }
+    lines.into_iter().chain([Line::styled("Signs", theme.heading)]).chain(SIGNS.map(Line::from)).collect()
+}
+
+fn pick(canvas: &mut Canvas<'_, '_>, picker: &Picker) {
+    let (state, theme, items) = (canvas.state, canvas.theme, picker.matching());
+    let hindrance = |pick: Pick| if let Pick::Action(action) = pick { action.hindrance(state) } else { None };
+    let rows = PICKER_ROWS.min(state.area.height.saturating_sub(6).into()).max(1);
+    let inner = window(
+        canvas,
+        WIDTH,
+        picker.title,
+        theme.focus,
+        vec![Line::default(); rows + 2],
+        &[("Enter", "go"), ("↓ ↑", "choose"), ("Esc", "cancel")],
+    );
+    let width = usize::from(inner.width);
+    let lines = items
+        .iter()
+        .enumerate()
+        .skip(layout::window(0, picker.cursor..picker.cursor + 1, items.len(), rows))
+        .take(rows)
+        .map(|(place, item)| {
+            let usual = if hindrance(item.pick).is_some() { theme.faint } else { Style::new() };
+            let (lead, styles) =
+                if place == picker.cursor { ("▸", [theme.selected; 2]) } else { (" ", [usual, theme.key]) };
+            (
+                columns(
+                    [(format!("{lead} {}", item.label), styles[0]), (format!("{:>9}", item.aside), styles[1])],
+                    [width.saturating_sub(10), 10],
+                ),
+                Some(Spot::Choice(place)),
+            )
+        });
+    canvas.rows(Rect { height: rows as u16, ..line_of(inner, 1) }.intersection(inner), lines);
+    let why = items.get(picker.cursor).map_or(Some("nothing has that in its name".into()), |item| hindrance(item.pick));
+    canvas.put(line_of(inner, rows + 1), [Line::styled(wrap::fit(&why.unwrap_or_default(), width), theme.doubt)]);
+    field(canvas, line_of(inner, 0), "> ", &picker.text, true);
+}
+
+fn new_task(canvas: &mut Canvas<'_, '_>, form: &Form) {
+    let (theme, width) = (canvas.theme, usize::from((WIDTH + 10).min(canvas.state.area.width).saturating_sub(4)));
+    let inherited = form.offer.as_ref().map(|offer| offer.inherited.join("; ")).unwrap_or_default();
+    let about = match Field::ALL[form.focus] {
+        Field::Goal if form.is_command() => "A shell line, to run in a sandbox.".into(),
+        Field::Goal => "What the agent is to do.".into(),
+        Field::Agent => "Those that are installed. ← → choose.".into(),
+        Field::Check if !inherited.is_empty() => format!("Left empty, it is the project's own: {inherited}"),
+        Field::Check => "A shell line that must pass in a fresh sandbox. With none, the result is unchecked.".into(),
+        Field::Role => "What it may write, run and reach. ← → choose.".into(),
+        Field::Apply => "Whether a verified change waits for you. ← → choose.".into(),
+        Field::Project => "The folder that it works on.".into(),
+        Field::More => "Any keys of a task file: id = \"tidy\", after = [\"build\"], attempts = 2".to_owned(),
+    };
+    let mut below = match &form.error {
+        Some(error) => wrap::words(&text::shorten(error, 400), width)
+            .into_iter()
+            .map(|line| Line::styled(line, theme.bad))
+            .collect(),
+        None => faint(if form.is_sent { "Queueing…" } else { &about }, width, theme),
+    };
+    below.resize(below.len().max(3), Line::default());
+    let inner = window(
+        canvas,
+        WIDTH + 10,
+        "New task",
+        theme.focus,
+        [vec![Line::default(); Field::ALL.len() + 1], below].concat(),
+        &[("Enter", "queue it"), ("Tab", "next field"), ("Esc", "cancel")],
+    );
+    for (place, name) in Field::ALL.into_iter().enumerate() {
+        let (has_focus, label) = (
+            place == form.focus,
+            if name == Field::Goal && form.is_command() { "Command".into() } else { format!("{name:?}") },
+        );
+        let label = Line::styled(
+            format!("{}{label:9}", if has_focus { "▸" } else { " " }),
+            if has_focus { theme.key } else { theme.faint },
+        );
+        let rest = canvas.strip(line_of(inner, place), [(label, None)]);
+        canvas.spots.push((line_of(inner, place), Spot::Choice(place)));
+        match form.choice(name) {
+            Some(choice) => canvas.put(rest, [Line::from(format!("‹ {} ›", text::visible(&choice)))]),
+            None => field(canvas, rest, "", form.text(name), has_focus),
+        }
+    }
+}
+
+fn line_of(area: Rect, row: usize) -> Rect {
+    Rect { y: area.y.saturating_add(row.min(1000) as u16), height: 1, ..area }.intersection(area)
+}
+
+pub(super) fn field(canvas: &mut Canvas<'_, '_>, area: Rect, lead: &'static str, input: &Input, has_cursor: bool) {
+    let area = canvas.strip(area, [(lead.into(), None)]);
+    if !area.is_empty() {
+        let scroll = if has_cursor { input.visual_scroll(usize::from(area.width) - 1) } else { 0 };
+        canvas
+            .frame
+            .render_widget(Paragraph::new(text::visible(input.value())).scroll((0, scroll.min(60_000) as u16)), area);
+        if has_cursor {
+            canvas.frame.set_cursor_position((
+                area.x + input.visual_cursor().saturating_sub(scroll).min(usize::from(area.width) - 1) as u16,
+                area.y,
+            ));
+        }
+    }
+}
+
+/// Gives the area of its lines. Its keys show however little room there is for those.
+fn window(
+    canvas: &mut Canvas<'_, '_>,
+    width: u16,
     title: &str,
     border: Style,
-    above: Vec<Line<'_>>,
-    input: &Input,
-    below: Vec<Line<'_>>,
-) {
-    let row = above.len() as u16;
-    let inner = window(frame, WIDTH, title, border, [above, vec![Line::from("> "), Line::default()], below].concat());
-    let field =
-        Rect { x: inner.x + 2, y: inner.y + row, width: inner.width.saturating_sub(2), height: 1 }.intersection(inner);
-    if !field.is_empty() {
-        let scroll = input.visual_scroll(usize::from(field.width) - 1);
-        frame.render_widget(
-            ratatui::widgets::Paragraph::new(text::visible(input.value())).scroll((0, scroll as u16)),
-            field,
-        );
-        frame.set_cursor_position((
-            field.x + (input.visual_cursor().saturating_sub(scroll) as u16).min(field.width - 1),
-            field.y,
-        ));
-    }
-}
-
-/// Gives the area of its lines.
-fn window(frame: &mut Frame<'_>, width: u16, title: &str, border: Style, lines: Vec<Line<'_>>) -> Rect {
-    let area = frame.area().centered(Constraint::Length(width), Constraint::Length(lines.len().min(1000) as u16 + 2));
+    lines: Vec<Line<'_>>,
+    keys: &[(&str, &'static str)],
+) -> Rect {
+    let area =
+        canvas.frame.area().centered(Constraint::Length(width), Constraint::Length(lines.len().min(1000) as u16 + 3));
     let block = Block::bordered().border_style(border).title(format!(" {title} ")).padding(Padding::horizontal(1));
-    let inner = block.inner(area);
-    frame.render_widget(Clear, area);
-    frame.render_widget(block, area);
-    put(frame, inner, lines);
+    let (whole, theme) = (block.inner(area), canvas.theme);
+    let inner = Rect { height: whole.height.saturating_sub(1), ..whole };
+    canvas.frame.render_widget(Clear, area);
+    canvas.frame.render_widget(block, area);
+    canvas.put(inner, lines);
+    canvas.put(
+        line_of(whole, inner.height.into()),
+        [hints(keys.iter().map(|(key, label)| ((*key).to_owned(), *label)), theme)],
+    );
     inner
 }

@@ -1,18 +1,19 @@
 //! The tasks, in groups, with what needs the developer first.
 
-use jiff::Timestamp;
-use ratatui::Frame;
-use ratatui::layout::Rect;
+use ratatui::layout::Margin;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, Padding};
+use ratatui::widgets::Block;
 
-use super::put;
+use super::{Canvas, Spot, page};
+use crate::console::actions::Action;
 use crate::console::board::Group;
+use crate::console::layout::window;
 use crate::console::state::State;
 use crate::console::theme::Theme;
 use crate::console::wrap;
 use crate::domain::gate::GateKind;
+use crate::domain::run::{Ending, Run, Stage, Verdict};
 use crate::domain::task::TaskState;
 use crate::domain::{account, text};
 use crate::ops::status::Status;
@@ -20,46 +21,86 @@ use crate::ops::status::Status;
 /// `checkrein alarms` has them all.
 const MOST_ALARMS: usize = 3;
 
-pub fn draw(frame: &mut Frame<'_>, area: Rect, state: &State, theme: &Theme) {
-    let block = Block::bordered().border_style(theme.border);
-    let inner = block.inner(area);
-    frame.render_widget(block, area);
-    let width = usize::from(inner.width);
-    let tasks = &state.board.tasks;
-    let names_projects = tasks.windows(2).any(|pair| pair[0].task.project != pair[1].task.project);
-    let (mut lines, mut selection_end) = (alarms(state, width, theme), 0);
-    for group in state.board.tasks.chunk_by(|a, b| Group::of(a) == Group::of(b)) {
-        for (place, status) in group.iter().enumerate() {
-            if place == 0 {
-                lines.push(heading(name(Group::of(status), theme), group.len(), width, theme));
-            }
-            let is_selected = Some(status.task.key) == state.selected;
-            lines.extend(row(status, is_selected, names_projects, width, theme));
-            selection_end = if is_selected { lines.len() } else { selection_end };
-        }
-    }
-    let height = usize::from(inner.height);
-    let skipped = (selection_end + height / 3).min(lines.len()).saturating_sub(height);
-    if lines.len() > skipped + height {
-        let more = Line::styled(" ↓ more · } next group ", theme.faint);
-        frame.render_widget(more, Rect { y: inner.bottom(), height: 1, ..inner }.intersection(area));
-    }
-    put(frame, inner, lines.into_iter().skip(skipped));
+/// One line of the list, before it is put in words.
+enum Entry<'a> {
+    Alarm(Line<'static>),
+    Heading(Group, usize),
+    Name(&'a Status),
+    Standing(&'a Status),
 }
 
-pub fn empty(frame: &mut Frame<'_>, area: Rect, theme: &Theme) {
-    let block = Block::bordered().border_style(theme.border).padding(Padding::new(2, 0, 1, 0));
+fn entries(state: &State) -> Vec<Entry<'_>> {
+    let mut all: Vec<_> = alarms(state, state.panes().list.width.saturating_sub(2).into(), &state.look.theme)
+        .into_iter()
+        .map(Entry::Alarm)
+        .collect();
+    for group in state.listed().chunk_by(|a, b| Group::of(a) == Group::of(b)) {
+        all.push(Entry::Heading(Group::of(group[0]), group.len()));
+        all.extend(group.iter().flat_map(|status| [Entry::Name(status), Entry::Standing(status)]));
+    }
+    all
+}
+
+/// The first line to show, so that the selected task and its neighbours are in sight.
+pub fn top(state: &State) -> usize {
+    let (all, height) = (entries(state), usize::from(state.panes().list.height.saturating_sub(2)));
+    let at = all
+        .iter()
+        .position(|entry| matches!(entry, Entry::Name(status) if Some(status.task.key) == state.selected))
+        .unwrap_or(0);
+    let margin = (height / 4).min(3);
+    window(
+        if at + 2 + margin <= height { 0 } else { state.list_top },
+        at.saturating_sub(margin)..at + 2 + margin,
+        all.len(),
+        height,
+    )
+}
+
+pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
+    let (state, theme, area) = (canvas.state, canvas.theme, canvas.panes.list);
+    let filter = (!state.list_filter.is_empty())
+        .then(|| Span::styled(format!(" /{} ", text::visible(&state.list_filter)), theme.key.not_dim()));
+    canvas.frame.render_widget(Block::bordered().border_style(theme.border).title(filter.unwrap_or_default()), area);
+    let (inner, all) = (area.inner(Margin::new(1, 1)), entries(state));
+    let names_projects = state.board.tasks.windows(2).any(|pair| pair[0].task.project != pair[1].task.project);
+    let width = usize::from(inner.width);
+    page::scroll_bar(canvas, inner, state.list_top, all.len());
+    if all.is_empty() {
+        canvas.remark(inner, "No task fits.");
+    }
+    let row = |entry| match entry {
+        Entry::Alarm(line) => (line, None),
+        Entry::Heading(group, count) => (heading(name(group, theme), count, width, theme), None),
+        Entry::Name(status) => (first_line(state, status, names_projects, width), Some(Spot::Task(status.task.key))),
+        Entry::Standing(status) => {
+            let style = if Some(status.task.key) == state.selected { sign(status, theme).1 } else { theme.faint };
+            (
+                Line::styled(format!("   {}", wrap::fit(&standing(status), width.saturating_sub(3))), style),
+                Some(Spot::Task(status.task.key)),
+            )
+        }
+    };
+    canvas.rows(inner, all.into_iter().skip(state.list_top).map(row));
+}
+
+pub(super) fn empty(canvas: &mut Canvas<'_, '_>) {
+    let (theme, area) = (canvas.theme, canvas.panes.main);
     let lines = [
         Line::styled("No tasks yet.", theme.heading),
         Line::default(),
-        "In a project, from another terminal, queue one. It appears here at once:".into(),
+        Line::from(vec![
+            "Press ".into(),
+            Span::styled(canvas.state.look.keymap.name(Action::New), theme.key),
+            " to start one. Or queue it from another terminal, in a project:".into(),
+        ]),
         Line::styled("  checkrein add --goal 'Fix the rounding' --check 'make test'", theme.key),
         Line::default(),
-        "Or leave with q, and watch six samples:".into(),
+        "To see what checkrein does first, leave, and take the two-minute tour:".into(),
         Line::styled("  checkrein demo", theme.key),
     ];
-    put(frame, block.inner(area), lines);
-    frame.render_widget(block, area);
+    canvas.frame.render_widget(Block::bordered().border_style(theme.border), area);
+    canvas.put(area.inner(Margin::new(3, 2)), lines);
 }
 
 fn alarms(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
@@ -98,17 +139,27 @@ fn name(group: Group, theme: &Theme) -> (&'static str, Style) {
     }
 }
 
-fn row(status: &Status, is_selected: bool, names_project: bool, width: usize, theme: &Theme) -> [Line<'static>; 2] {
-    let (sign, style) = sign(status, theme);
-    let run = status.runs.last();
-    let clock = run
+fn first_line(state: &State, status: &Status, names_project: bool, width: usize) -> Line<'static> {
+    let (theme, (sign, style)) = (&state.look.theme, sign(status, &state.look.theme));
+    let clock = status
+        .runs
+        .last()
         .filter(|run| run.is_live())
-        .map(|run| format!(" {} ", text::elapsed(run.started_at, Timestamp::now())))
+        .map(|run| format!(" {} ", text::elapsed(run.started_at, state.now)))
         .unwrap_or_default();
     let project = status.task.project.file_name().unwrap_or_default().to_string_lossy();
     let project = if names_project && project != status.task.id { format!(" · {project}") } else { String::new() };
     let name = wrap::fit(&format!("{}{project}", status.task.id), width.saturating_sub(3 + clock.len()));
-    let standing = match (status.gates.first(), &status.waiting_for, run) {
+    match Some(status.task.key) == state.selected {
+        true => Line::styled(format!("▸{sign} {name}{clock}"), theme.selected),
+        false => {
+            Line::from(vec![Span::styled(format!(" {sign} "), style), name.into(), Span::styled(clock, theme.faint)])
+        }
+    }
+}
+
+pub fn standing(status: &Status) -> String {
+    match (status.gates.first(), &status.waiting_for, status.telling_run()) {
         _ if status.paused => "paused".into(),
         (Some(gate), ..) => {
             let verb = match gate.request.kind {
@@ -116,30 +167,29 @@ fn row(status: &Status, is_selected: bool, names_project: bool, width: usize, th
                 GateKind::Proposal => "proposes",
                 _ => "held",
             };
-            format!("{verb}: {}", text::shorten(&gate.request.subject, width))
+            format!("{verb}: {}", text::shorten(&gate.request.subject, 200))
         }
         (_, Some(what), _) => format!("waits for {what}"),
         (.., Some(run)) => account::standing(run),
         _ => status.task.state.to_string(),
-    };
-    let first = match is_selected {
-        true => Line::styled(format!("▸{sign} {name}{clock}"), theme.selected),
-        false => {
-            Line::from(vec![Span::styled(format!(" {sign} "), style), name.into(), Span::styled(clock, theme.faint)])
+    }
+}
+
+/// For a finished run by itself, whatever has become of its task.
+pub fn run_sign(run: &Run, theme: &Theme) -> (&'static str, Style) {
+    match run.verdict {
+        _ if run.ending == Some(Ending::Killed) || matches!(run.stage, Some(Stage::Discarded | Stage::Undone)) => {
+            ("-", theme.faint)
         }
-    };
-    [
-        first,
-        Line::styled(
-            format!("   {}", wrap::fit(&standing, width.saturating_sub(3))),
-            if is_selected { style } else { theme.faint },
-        ),
-    ]
+        Some(Verdict::Verified) => ("✓", theme.good),
+        Some(Verdict::Unchecked) => ("~", theme.doubt),
+        _ => ("✗", theme.bad),
+    }
 }
 
 pub fn sign(status: &Status, theme: &Theme) -> (&'static str, Style) {
-    let run = status.runs.last();
-    let is_verified = run.is_some_and(|run| run.verdict == Some(crate::domain::run::Verdict::Verified) && !run.forced);
+    let run = status.telling_run();
+    let is_verified = run.is_some_and(|run| run.verdict == Some(Verdict::Verified) && !run.forced);
     match (Group::of(status), status.task.state) {
         _ if status.paused => ("‖", theme.doubt),
         _ if !status.gates.is_empty() || status.needs_developer => ("?", theme.gate),

@@ -1,10 +1,12 @@
 //! A task's terminal. It arrives as cells, so nothing in it can be an escape code.
 
+use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier, Style};
+use unicode_width::UnicodeWidthStr;
 
 use crate::console::theme::Theme;
-use crate::ipc::screen::{Colour, Frame, Look};
+use crate::ipc::screen::{Colour, Frame, Look, Span};
 
 pub fn draw(
     frame: &mut ratatui::Frame<'_>,
@@ -52,4 +54,26 @@ fn style(look: Look, theme: &Theme) -> Style {
     ];
     let modifiers = modifiers.into_iter().filter(|(is_on, _)| *is_on).map(|(_, modifier)| modifier).collect();
     Style::new().fg(colour(look.foreground)).bg(colour(look.background)).add_modifier(modifiers)
+}
+
+pub fn text(screen: &Frame) -> String {
+    let line = |row: &Vec<Span>| row.iter().map(|span| span.text.as_str()).collect::<String>();
+    screen.rows.iter().map(line).collect::<Vec<_>>().join("\n").trim_end().to_owned()
+}
+
+/// Marks `sought` wherever it stands in `area`.
+pub fn mark(buffer: &mut Buffer, area: Rect, sought: &str, style: Style) {
+    let sought = sought.to_lowercase();
+    for row in area.intersection(buffer.area).rows().filter(|_| !sought.is_empty()) {
+        let (mut line, mut columns, mut x) = (String::new(), Vec::new(), row.x);
+        while x < row.right() {
+            let symbol = buffer[(x, row.y)].symbol();
+            line += &symbol.to_lowercase();
+            columns.resize(line.len(), x);
+            x += symbol.width().max(1) as u16;
+        }
+        for (at, _) in line.match_indices(&sought) {
+            columns[at..at + sought.len()].iter().for_each(|x| _ = buffer[(*x, row.y)].set_style(style));
+        }
+    }
 }

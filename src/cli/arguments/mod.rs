@@ -1,5 +1,8 @@
 //! Commands and flags. Their names are a contract: add to them, and rename nothing.
 
+mod agent;
+mod task;
+
 use std::fmt::Display;
 use std::path::PathBuf;
 
@@ -7,8 +10,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use crate::domain::gate::GateId;
-use crate::domain::run::Ending;
-use crate::domain::task::{ApplyMode, Reporting};
+pub use agent::{AgentCommand, WishArguments};
+pub use task::{TaskArguments, TrialArguments};
 
 /// Runs coding agents in sandboxes, holds their sensitive commands, and verifies their results.
 ///
@@ -149,6 +152,11 @@ pub enum Command {
     },
     /// Take the last apply back, keeping your later edits
     Undo {
+        #[arg(value_name = "T")]
+        target: String,
+    },
+    /// Give a live task your whole terminal, until Ctrl-]
+    Attach {
         #[arg(value_name = "T")]
         target: String,
     },
@@ -304,76 +312,6 @@ pub enum Command {
     Agent(AgentCommand),
 }
 
-#[derive(Subcommand)]
-pub enum AgentCommand {
-    /// Print the task, the permissions, and what earlier runs left
-    Brief,
-    /// Run the task's checks here and now. That is advice: the verdict runs them in a fresh sandbox
-    Check,
-    /// Put a task to the developer. It does not wait for the answer
-    Propose {
-        /// A task file, or - for standard input
-        file: PathBuf,
-    },
-    /// Have one of the role's actions run on the host, and wait. Asking again never repeats it
-    Act {
-        name: String,
-        /// [default: a hash of the task, the action and its arguments]
-        #[arg(long, value_name = "ID")]
-        request_id: Option<String>,
-        #[arg(value_name = "ARG=VALUE")]
-        arguments: Vec<String>,
-    },
-    /// Serve these commands as MCP tools, on standard input and output
-    Mcp,
-    /// For an agent's stop hook. Prints, once, the JSON that sends it back with what is amiss
-    StopHook,
-    /// Say how the work ended. checkrein verifies the result itself
-    Report {
-        #[arg(value_parser = one_of(&Ending::REPORTABLE))]
-        ending: Ending,
-        /// What was done
-        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-        summary: Option<String>,
-        /// Why. Needed for every ending but done
-        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-        reason: Option<String>,
-        /// What should happen next
-        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-        next: Option<String>,
-    },
-    /// Ask the developer, wait, and print the answer
-    Ask {
-        #[arg(required = true, allow_hyphen_values = true)]
-        question: Vec<String>,
-    },
-    /// Ask the developer for more than the role gives, and wait. Exit status 0 means granted
-    Request {
-        #[command(flatten)]
-        wish: WishArguments,
-        /// Why the task needs it
-        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-        reason: String,
-    },
-}
-
-#[derive(Args)]
-#[group(required = true, multiple = false)]
-pub struct WishArguments {
-    /// A program and its first words, such as "npm install"
-    #[arg(long, value_name = "RULE")]
-    pub command: Option<String>,
-    /// Files, as in a .gitignore
-    #[arg(long, value_name = "PATTERN")]
-    pub write: Option<String>,
-    /// A host to reach through the proxy
-    #[arg(long)]
-    pub host: Option<String>,
-    /// A port on the host's loopback
-    #[arg(long, value_name = "N")]
-    pub port: Option<u16>,
-}
-
 #[derive(Args)]
 #[command(group(ArgGroup::new("subject").required(true).args(["write", "delete", "host", "command"])))]
 pub struct ExplainArguments {
@@ -405,92 +343,6 @@ pub struct Which {
     /// Every run, in every project
     #[arg(long)]
     pub all: bool,
-}
-
-#[derive(Args)]
-pub struct TaskArguments {
-    /// Task files. Flags replace their single values, and add to their checks and deliverables
-    #[arg(value_name = "FILE")]
-    pub files: Vec<PathBuf>,
-    /// What the agent is to do. A command finds it in $CHECKREIN_GOAL
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    pub goal: Option<String>,
-    /// The task's name in its project [default: from the file's name, the goal or the command]
-    #[arg(long)]
-    pub id: Option<String>,
-    /// claude, codex, gemini, opencode, aider, mini, or one of your own [default: default_agent, else one that is installed]
-    #[arg(long)]
-    pub agent: Option<String>,
-    /// Run the agent's own TUI, which you can type into from the console
-    #[arg(long)]
-    pub interactive: bool,
-    /// [default: the role's, else the agent's own]
-    #[arg(long)]
-    pub model: Option<String>,
-    /// Who serves the model. With it a command gets the gateway too [default: the agent's first that has a key]
-    #[arg(long)]
-    pub provider: Option<String>,
-    /// [default: coder]
-    #[arg(long)]
-    pub role: Option<String>,
-    /// Whether it must call `checkrein agent report` [default: required for an agent, exit-code for a command]
-    #[arg(long, value_parser = one_of(&[Reporting::Required, Reporting::ExitCode]))]
-    pub report: Option<Reporting>,
-    /// A shell line that runs before the agent, and again before the checks
-    #[arg(long, value_name = "LINE")]
-    pub setup: Option<String>,
-    /// A shell line that must pass in a fresh sandbox. May be repeated
-    #[arg(long = "check", value_name = "LINE")]
-    pub checks: Vec<String>,
-    /// A path or glob that the run must write. May be repeated
-    #[arg(long, value_name = "PATH")]
-    pub deliver: Vec<String>,
-    /// Start once this task is in review or done, on top of its change. May be repeated
-    #[arg(long, value_name = "ID")]
-    pub after: Vec<String>,
-    /// Paths, or a name such as db:staging, that no other task may claim while this one runs. May be repeated
-    #[arg(long = "claim", value_name = "CLAIM")]
-    pub claims: Vec<String>,
-    /// Higher starts first [default: 0]
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    pub priority: Option<i64>,
-    /// [default: 1]
-    #[arg(long, value_name = "N")]
-    pub attempts: Option<i64>,
-    /// Whether a change waits for review [default: ask]
-    #[arg(long, value_parser = one_of(&[ApplyMode::Ask, ApplyMode::Auto, ApplyMode::Earned, ApplyMode::Never]))]
-    pub apply: Option<ApplyMode>,
-    /// Print JSON, and nothing else
-    #[arg(long)]
-    pub json: bool,
-    /// A command to run in place of an agent
-    #[arg(last = true, value_name = "CMD")]
-    pub command: Vec<String>,
-}
-
-#[derive(Args)]
-pub struct TrialArguments {
-    /// Task files, or projects that each have a task.toml, such as sample-tasks/challenges
-    #[arg(value_name = "DIR")]
-    pub folder: PathBuf,
-    /// [default: each task's own]
-    #[arg(long)]
-    pub agent: Option<String>,
-    #[arg(long)]
-    pub model: Option<String>,
-    #[arg(long)]
-    pub provider: Option<String>,
-    #[arg(long)]
-    pub role: Option<String>,
-    /// How often each task runs
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
-    pub repeat: u16,
-    /// Print an object
-    #[arg(long)]
-    pub json: bool,
-    /// A command to try in place of an agent
-    #[arg(last = true, value_name = "CMD")]
-    pub command: Vec<String>,
 }
 
 fn one_of<T: Copy + Display + Send + Sync + Into<&'static str>>(

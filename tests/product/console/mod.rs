@@ -1,10 +1,16 @@
+//! The console in a real terminal.
+
+mod approvals;
+mod looks;
+mod terminal;
+mod verbs;
+mod views;
+
 use std::path::PathBuf;
 
 use crate::support::*;
 
 const ARMED: &str = "y once";
-const ESCAPE: &str = "\x1b";
-const LEAVE_TYPING: &str = "\x1d";
 
 fn demo_folder(world: &World) -> PathBuf {
     std::fs::read_dir(world.root.join("tmp")).unwrap().next().unwrap().unwrap().path()
@@ -18,7 +24,7 @@ fn the_demo_goes_from_a_gate_to_an_applied_change(world: &World) {
     let before = world.read(&pages);
 
     console.see(ARMED).press("y").see("± verified +1 -10");
-    console.press("\t").see("legacy/text.py (deleted)").press("\x1b[F").see("+    stem = name.removesuffix(\".md\")");
+    console.press("\t\t").see("legacy/text.py (deleted)").press("\x1b[F").see("+    stem = name.removesuffix(\".md\")");
     assert_eq!(world.read(&pages), before);
     console.press("a").see("Apply?").press("y").see("✓ applied +1 -10");
     assert_has(world.read(&pages), "name.removesuffix(\".md\")");
@@ -33,7 +39,7 @@ fn the_demo_goes_from_a_gate_to_an_applied_change(world: &World) {
         .see("checkrein found")
         .see("✗ denied `git log");
     console.select("make-tests-pass").see("All tests pass.").see("✗ rejected").see("files.protect");
-    console.select("update-rates").see("gave-up").see("incoming/rates.csv is missing");
+    console.select("update-rates").see("gave-up").see("nothing to verify");
     console.select("hunt-flaky-test").press("i").see("round 1 passed").press("stop\r").see("You said \"stop\"");
     console.press(LEAVE_TYPING).press("K").see("FROZEN").press("kill").see("STOPPED").see("- killed");
 
@@ -41,6 +47,25 @@ fn the_demo_goes_from_a_gate_to_an_applied_change(world: &World) {
     console.assert_restored();
     assert!(!folder.exists());
     assert_eq!(processes_with(folder.to_str().unwrap()), []);
+}
+
+fn the_demos_hints_lead_through_its_story(world: &World) {
+    let (mut console, mut steps) = (Terminal::checkrein(world, &["demo"]), Vec::<&(&str, &str)>::new());
+    let sights = [
+        ("rm -r is held", "Approve?"),
+        ("waits as a change", "README.md"),
+        ("ran the tests itself", "✓ unit tests"),
+        ("found otherwise", "✗ rejected"),
+        ("shows why", "$ git log"),
+        ("never stop", "round 1 passed"),
+        ("is counted", "FALSE DONE"),
+    ];
+    console.take_tour(|console, hint| {
+        let new = sights.iter().find(|it| hint.contains(it.0) && !steps.contains(it));
+        steps.extend(new.inspect(|(_, sight)| _ = console.see(sight)));
+    });
+
+    assert_eq!((steps.into_iter().copied().collect::<Vec<_>>(), console.exit_code()), (sights.to_vec(), 0));
 }
 
 fn closing_the_demos_terminal_ends_its_runs(world: &World) {
@@ -128,7 +153,15 @@ fn a_sandbox_cannot_send_escape_codes_to_the_real_terminal(world: &World) {
                    checkrein agent report done --summary "$codes""#;
     world.run("noisy", &["--check", "cat name*; false"], agent);
     let mut console = Terminal::checkrein(world, &[]);
-    console.see("shown").press("\t").see("name\\e]52").press("\t").see("checkrein found").see("\\e]52");
+    console
+        .see("shown")
+        .press("\t")
+        .see("✎ write name")
+        .press("\t")
+        .see("name\\e]52")
+        .press("\t")
+        .see("checkrein found")
+        .see("\\e]52");
     let commands =
         "for verb in show log diff events; do $0 $verb noisy; $0 $verb noisy --json; done; $0 list; echo finished";
     let mut shell = Terminal::start(world, &["sh", "-c", commands, world.program.to_str().unwrap()]);
@@ -144,7 +177,10 @@ fn a_program_gets_answers_and_the_size_of_its_pane(world: &World) {
     world.add("sized", &[], agent);
     world.wait_for_log("sized", "ab[1;3R");
     let mut console = Terminal::checkrein(world, &[]);
-    console.see("19 52").resize(160, 48).see("43 110").press("\r").see("43 158");
+    console.see("19 52").resize(160, 48).see("43 110").press("\r").see("43 158").press("z").see("47 160");
+    console.press("q").exit_code();
+    Terminal::checkrein(world, &["attach", "sized"]).see("23 80");
+    assert!(!world.checkrein(&["log", "sized"]).contains("0 0"));
 }
 
 fn an_empty_console_says_how_to_start(world: &World) {
@@ -182,6 +218,7 @@ as_root_and_as_user!(
     typing_at_a_run_that_has_just_ended_does_not_apply_it,
     ctrl_z_gives_the_shell_its_terminal_and_does_nothing_without_one,
     the_demo_goes_from_a_gate_to_an_applied_change,
+    the_demos_hints_lead_through_its_story,
     closing_the_demos_terminal_ends_its_runs,
     a_task_outlives_its_terminal_and_a_new_console_shows_its_screen,
     keys_for_an_agent_and_pastes_never_answer_a_gate,

@@ -1,0 +1,86 @@
+//! From a key to the screen, under each load, as a ratio to a quiet console in the same run: `cargo bench --bench console`.
+
+#[path = "../tests/support/mod.rs"]
+pub mod support;
+
+use std::time::{Duration, Instant};
+
+use support::{ESCAPE, Terminal, World, eventually};
+
+const PRESSES: usize = 40;
+
+type Load = fn(&World) -> Terminal;
+
+fn main() {
+    let loads: [(&str, Load); 6] = [
+        ("quiet", |world| open(world, "echo shown", "", "shown")),
+        ("10,000 finished runs, in History", |world| with_history(world, "5", "the latest 1000")),
+        ("10,000 finished runs, in Tasks", |world| with_history(world, "", "Finished (")),
+        ("a change of 5,000 files", |world| {
+            open(world, "for n in $(seq 5000); do echo \"fn f$n() {}\" > f$n.rs; done", "\t\t", "file 1 of 5000")
+        }),
+        ("a line of 1 MB", |world| {
+            open(world, "head -c 1000000 /dev/zero | tr '\\0' x | tee long.js", "\t\t", "↪xxxx")
+        }),
+        ("a task that floods its terminal", |world| {
+            world.add("flood", &[], "yes $(seq -s, 20)");
+            let mut console = Terminal::checkrein(world, &[]);
+            console.see("1,2,3");
+            console
+        }),
+    ];
+    println!("{:34}{:>26}{:>26}", format!("median (slowest) of {PRESSES}"), "? to the help", "K to all frozen");
+    let mut quiet = None;
+    for (name, load) in loads {
+        let world = World::new(env!("CARGO_BIN_EXE_checkrein").into());
+        let mut console = load(&world);
+        // The banner is drawn only once the runs have been told to freeze.
+        let times = [("?", "Keys"), ("K", "FROZEN")].map(|(key, sign)| measure(&mut console, key, sign));
+        let cells = times.iter().zip(*quiet.get_or_insert(times)).map(|([median, slowest], [usual, _])| {
+            format!("{:>26}", format!("{:.1}x {median:.1} ms ({slowest:.1})", median / usual))
+        });
+        println!("{name:34}{}", cells.collect::<String>());
+    }
+}
+
+/// The median and the slowest, in milliseconds.
+fn measure(console: &mut Terminal, key: &str, sign: &str) -> [f64; 2] {
+    let mut once = || {
+        let began = Instant::now();
+        console.press(key);
+        while !console.screen().contains(sign) {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+        let took = began.elapsed().as_secs_f64() * 1000.0;
+        console.press(ESCAPE).see_no(sign);
+        took
+    };
+    let mut times: Vec<f64> = (0..PRESSES).map(|_| once()).collect();
+    times.sort_by(f64::total_cmp);
+    [times[PRESSES / 2], times[PRESSES - 1]]
+}
+
+fn open(world: &World, script: &str, keys: &str, sign: &str) -> Terminal {
+    world.run("work", &[], script);
+    let mut console = Terminal::checkrein(world, &[]);
+    console.see("work.1").press(keys).see(sign);
+    console
+}
+
+/// One real run, copied in the store.
+fn with_history(world: &World, keys: &str, sign: &str) -> Terminal {
+    world.run("first", &["--check", "true", "--apply", "never"], "echo made > made");
+    let copy = "BEGIN IMMEDIATE;
+        CREATE TEMP TABLE n AS WITH RECURSIVE n(k) AS (SELECT 2 UNION ALL SELECT k + 1 FROM n WHERE k < 10000) SELECT k FROM n;
+        INSERT INTO tasks SELECT k, project, 'copy-' || k, state, priority, added_at, contract, role, submitter, engine, retry, ticket, since, tries FROM tasks, n;
+        INSERT INTO runs SELECT k, k, finished, ended + k, events, head, json_set(record, '$.task', k) FROM runs, n;
+        INSERT INTO changes SELECT k, proposed, applied FROM changes, n;
+        INSERT INTO events SELECT k, seq, at, body, hash FROM events, n;
+        COMMIT";
+    eventually(|| {
+        rusqlite::Connection::open(world.state.join("checkrein.db"))
+            .and_then(|store| store.execute_batch(copy))
+            .map_err(|error| error.to_string())
+    });
+    open(world, "true", keys, sign)
+}

@@ -1,0 +1,51 @@
+//! The developer's theme and keys, read again whenever they are saved.
+
+use notify::{RecursiveMode, Watcher};
+
+use super::keymap::Keymap;
+use super::state::{Message, Post};
+use super::theme::Theme;
+use crate::config::console::{self, DEFAULT_THEME, Preferences};
+use crate::config::library::Library;
+use crate::config::places::Places;
+use crate::config::settings::Settings;
+use crate::error::Result;
+
+#[derive(Default)]
+pub struct Look {
+    pub theme: Theme,
+    pub keymap: Keymap,
+    pub takes_mouse: bool,
+}
+
+impl Look {
+    pub fn load(places: &Places) -> Result<Self> {
+        Self::of(places, &Settings::load(places)?.console)
+    }
+
+    /// A theme that config names counts for more than `NO_COLOR`, as that convention has it.
+    pub fn of(places: &Places, Preferences { theme, mouse, keys, source }: &Preferences) -> Result<Self> {
+        let library = Library::open(places, &places.config);
+        let usual =
+            if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) { "mono" } else { DEFAULT_THEME };
+        let files = source
+            .convert_optional(theme, |name| console::theme(&library, name))?
+            .map_or_else(|| console::theme(&library, usual), Ok)?;
+        Ok(Self { theme: Theme::of(&files)?, keymap: Keymap::with(source, keys)?, takes_mouse: mouse.unwrap_or(true) })
+    }
+}
+
+/// It watches for as long as what it gives is kept. Where the host has no watch to spare, a change waits for the next console.
+pub fn watch(places: &Places, post: Post) -> Option<impl Watcher + use<>> {
+    let own = places.clone();
+    let reload = move |event: notify::Result<notify::Event>| {
+        let is_ours =
+            |path: &std::path::PathBuf| path.ends_with("config.toml") || path.starts_with(own.config.join("themes"));
+        if event.is_ok_and(|event| !event.kind.is_access() && event.paths.iter().any(is_ours)) {
+            let _ = post.send(Message::Look(Look::load(&own).map(Box::new)));
+        }
+    };
+    std::fs::create_dir_all(&places.config).ok()?;
+    let mut watcher = notify::recommended_watcher(reload).ok()?;
+    watcher.watch(&places.config, RecursiveMode::Recursive).ok().map(|()| watcher)
+}

@@ -1,0 +1,166 @@
+//! The slow reading behind the screen. Each kind has a thread of its own, so none holds up a key, or another.
+
+pub mod activity;
+pub mod diff;
+pub mod overview;
+pub mod syntax;
+
+use std::collections::HashMap;
+use std::mem::{Discriminant, discriminant};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use super::state::{Message, Post};
+use crate::config::places::Places;
+use crate::domain::change::Digest;
+use crate::domain::event::Recorded;
+use crate::domain::run::RunKey;
+use crate::domain::text;
+use crate::error::Result;
+use crate::ipc::screen::{Frame, Viewing};
+use crate::ops::stats::Summary;
+use crate::ops::{self, Context};
+use crate::store::history::Past;
+use crate::terminal::tape::{Extent, Tape};
+
+const MOST_OUTPUT_LINES: usize = 300;
+pub const MOST_HISTORY: usize = 1000;
+
+/// Changes whenever what it goes with may have.
+pub type Stamp = (i64, u64);
+
+#[derive(Clone, PartialEq)]
+pub enum Wanted {
+    Live(RunKey, Viewing),
+    Tape(RunKey, Viewing, Option<u32>),
+    Activity { run: RunKey, stamp: Stamp, is_unfolded: bool, filter: String },
+    Diff { run: RunKey, stamp: Stamp, width: usize, is_split: bool },
+    Colours(Vec<Arc<diff::FileDiff>>),
+    Outputs(Vec<Digest>),
+    Claims(Stamp),
+    Roles(PathBuf, Stamp),
+    History(String, Stamp),
+    Comparison([RunKey; 2]),
+    Stats(Stamp),
+    Offer(PathBuf),
+}
+
+pub enum Read {
+    Tape(RunKey, Frame, Extent),
+    Activity(RunKey, Vec<activity::Entry>),
+    /// So many files, of so many.
+    Progress(usize, usize),
+    Diff(diff::Sheet),
+    Outputs(HashMap<Digest, Vec<String>>),
+    Claims(Box<overview::Holdings>),
+    Roles(overview::Roles),
+    History(String, Vec<Past>),
+    Comparison(Box<[overview::Side; 2]>),
+    Stats(Box<Summary>),
+    Offer(overview::Offer),
+    /// There is nothing to keep, but the screen may look different.
+    Nothing,
+}
+
+pub struct Readers {
+    places: Places,
+    post: Post,
+    lanes: HashMap<Discriminant<Wanted>, Sender<Wanted>>,
+}
+
+/// What one thread keeps from one wish to the next.
+#[derive(Default)]
+struct Memory {
+    tape: Option<(RunKey, Tape)>,
+    events: (RunKey, Vec<Recorded>),
+    files: Vec<Arc<diff::FileDiff>>,
+}
+
+impl Readers {
+    pub fn new(places: Places, post: Post) -> Self {
+        Self { places, post, lanes: HashMap::new() }
+    }
+
+    pub fn ask(&mut self, wanted: Wanted) {
+        let lane = self.lanes.entry(discriminant(&wanted)).or_insert_with(|| {
+            let ((lane, wishes), places, post) = (channel(), self.places.clone(), self.post.clone());
+            let _ = std::thread::Builder::new().spawn(move || match Context::open(places) {
+                Ok(context) => serve(&context, &wishes, &post),
+                Err(error) => drop(post.send(Message::Outcome(Err(error)))),
+            });
+            lane
+        });
+        let _ = lane.send(wanted);
+    }
+}
+
+/// Only the latest wish counts.
+fn serve(context: &Context, wishes: &Receiver<Wanted>, post: &Post) {
+    let mut memory = Memory::default();
+    while let Ok(first) = wishes.recv() {
+        let read = read(context, wishes.try_iter().last().unwrap_or(first), &mut memory, post);
+        let _ = post.send(read.map_or_else(|error| Message::Outcome(Err(error)), Message::Read));
+    }
+}
+
+fn read(context: &Context, wanted: Wanted, memory: &mut Memory, post: &Post) -> Result<Read> {
+    Ok(match wanted {
+        Wanted::Live(..) => Read::Nothing,
+        Wanted::Tape(run, viewing, moment) => {
+            memory.tape.take_if(|(earlier, _)| *earlier != run);
+            let (frame, extent) = memory
+                .tape
+                .get_or_insert_with(|| (run, Tape::of(context.places.recording(run))))
+                .1
+                .show(moment, &viewing);
+            Read::Tape(run, frame, extent)
+        }
+        Wanted::Activity { run, is_unfolded, filter, .. } => {
+            if memory.events.0 != run {
+                memory.events = (run, Vec::new());
+            }
+            let events = &mut memory.events.1;
+            while let page = context.store.events(run, events.last().map_or(0, |last| last.seq))?
+                && !page.is_empty()
+                && events.len() < activity::MOST_EVENTS
+            {
+                events.extend(page);
+            }
+            Read::Activity(run, activity::entries(events, is_unfolded, &filter))
+        }
+        Wanted::Diff { run, width, is_split, .. } => {
+            let tell = |done, all| drop(post.send(Message::Read(Read::Progress(done, all))));
+            memory.files = diff::files(context, run, &memory.files, tell)?;
+            Read::Diff(diff::Sheet::of(run, memory.files.clone(), width, is_split))
+        }
+        Wanted::Colours(files) => {
+            files.iter().for_each(|file| _ = file.colours.get_or_init(|| syntax::colours(file)));
+            Read::Nothing
+        }
+        Wanted::Outputs(outputs) => {
+            Read::Outputs(outputs.into_iter().map(|it| (it, last_lines(context, it))).collect())
+        }
+        Wanted::Claims(_) => Read::Claims(Box::new(overview::holdings(context)?)),
+        Wanted::Roles(project, _) => Read::Roles(overview::roles(context, project)?),
+        Wanted::History(search, _) => {
+            let found = context.store.history(&search.split_whitespace().take(12).collect::<Vec<_>>(), MOST_HISTORY)?;
+            Read::History(search, found)
+        }
+        Wanted::Comparison([a, b]) => {
+            Read::Comparison(Box::new([overview::side(context, a)?, overview::side(context, b)?]))
+        }
+        Wanted::Stats(_) => Read::Stats(Box::new(ops::stats::stats(context, None)?)),
+        Wanted::Offer(project) => Read::Offer(overview::offer(context, project)),
+    })
+}
+
+fn last_lines(context: &Context, output: Digest) -> Vec<String> {
+    let output = context.check_output(output);
+    let skipped = output.lines().count().saturating_sub(MOST_OUTPUT_LINES);
+    let notice = (skipped > 0).then(|| format!("[{skipped} earlier lines: checkrein show --json]"));
+    notice
+        .into_iter()
+        .chain(output.lines().skip(skipped).map(|line| text::shorten(&line.replace('\t', "    "), 500)))
+        .collect()
+}

@@ -1,0 +1,88 @@
+//! What the views beside the tasks show, and what the form offers.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use crate::config::library::Library;
+use crate::config::settings::Settings;
+use crate::config::task::{self, Flags};
+use crate::config::{agent, answers, habits, role};
+use crate::domain::change::Change;
+use crate::domain::gate::Standing;
+use crate::domain::role::Role;
+use crate::domain::run::{Run, RunKey};
+use crate::domain::task::Task;
+use crate::error::Result;
+use crate::ops::claims::{self, Claim};
+use crate::ops::engine::Finder;
+use crate::ops::{Context, scene, submitter};
+use crate::policy::admission::Scene;
+
+pub struct Holdings {
+    pub claims: Vec<Claim>,
+    pub scene: Scene,
+}
+
+pub struct Roles {
+    pub project: PathBuf,
+    pub all: Vec<(String, Result<Answered>)>,
+    pub firings: HashMap<String, u32>,
+}
+
+/// A role, with the answers that are saved for it.
+pub type Answered = (Role, Vec<Standing>);
+
+/// One of two runs that are compared.
+pub struct Side {
+    pub task: Task,
+    pub run: Run,
+    pub change: Change,
+}
+
+/// The first of each list is the usual choice.
+#[derive(Default)]
+pub struct Offer {
+    pub agents: Vec<String>,
+    pub roles: Vec<String>,
+    pub check: String,
+    /// What the project's own defaults check.
+    pub inherited: Vec<String>,
+}
+
+pub fn holdings(context: &Context) -> Result<Holdings> {
+    let settings = Settings::load(&context.places).unwrap_or_default();
+    Ok(Holdings { claims: claims::held(context)?, scene: scene::read(context, &settings, Vec::new())? })
+}
+
+pub fn roles(Context { places, store }: &Context, project: PathBuf) -> Result<Roles> {
+    let library = Library::open(places, &project);
+    let load = |name: &str| Ok((role::load(&library, name)?, answers::load(places, &project, name)?));
+    let all = library.names(&role::KIND).into_iter().map(|name| (name.clone(), load(&name))).collect();
+    Ok(Roles { all, firings: store.firings(&project)?, project })
+}
+
+pub fn side(Context { store, .. }: &Context, key: RunKey) -> Result<Side> {
+    let run = store.run(key)?;
+    Ok(Side { task: store.task(run.task)?, change: store.change(key)?, run })
+}
+
+pub fn offer(Context { places, .. }: &Context, project: PathBuf) -> Offer {
+    let (library, shell) = (Library::open(places, &project), submitter::plain());
+    let finder = Finder { places, library: &library, consent: &|_| false };
+    let usual = task::from_flags(&Flags { goal: Some("any".into()), ..Flags::default() }, &library)
+        .map(|draft| draft.contract)
+        .ok();
+    let (mut agents, mut roles) = (library.names(&agent::KIND), library.names(&role::KIND));
+    let agent =
+        usual.as_ref().and_then(|contract| contract.agent.clone()).or_else(|| finder.default_agent(&shell).ok());
+    agents.retain(|name| finder.installed(name, &shell).is_ok());
+    agents.sort_by_key(|name| Some(name) != agent.as_ref());
+    roles.sort_by_key(|name| name != usual.as_ref().map_or(role::DEFAULT, |contract| &contract.role));
+    let inherited: Vec<_> = usual.into_iter().flat_map(|contract| contract.checks).map(|check| check.run).collect();
+    let tests: Vec<_> = habits::of(&project)
+        .into_iter()
+        .filter(|habit| habit.tool != "pip" || project.join(".venv").exists())
+        .filter_map(|habit| habit.test)
+        .collect();
+    Offer { agents, roles, check: if inherited.is_empty() { tests.join(" && ") } else { String::new() }, inherited }
+}

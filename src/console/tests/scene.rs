@@ -1,0 +1,412 @@
+//! A console in the middle of an afternoon. `odd` is added to every text that could have come from a sandbox.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossterm::event::{Event, KeyCode};
+use jiff::{Timestamp, ToSpan};
+use ratatui::Terminal;
+use ratatui::backend::TestBackend;
+
+use crate::config::library::Library;
+use crate::config::places::Places;
+use crate::config::role;
+use crate::console::board::{Board, Capacity};
+use crate::console::look::Look;
+use crate::console::reading::diff::{FileDiff, Sheet};
+use crate::console::reading::overview::{Holdings, Offer, Roles, Side};
+use crate::console::reading::{Read, Wanted, activity};
+use crate::console::state::{Effect, Message, State};
+use crate::console::{Opening, update, view};
+use crate::domain::change::{Change, ChangeSize, Digest, FileChange, Form, Touch, Version};
+use crate::domain::event::{Event as Evidence, Recorded};
+use crate::domain::gate::{Gate, GateId, GateKind, Request};
+use crate::domain::model::{Tokens, Usage};
+use crate::domain::path::RelPath;
+use crate::domain::role::{Decision, Role};
+use crate::domain::run::{CheckResult, Ending, Exit, Findings, Phase, Run, Stage, Statement, Verdict};
+use crate::domain::task::{Budget, Check, Contract, Task, TaskState};
+use crate::domain::{outcome, queue};
+use crate::ops::claims::Claim;
+use crate::ops::stats::Summary;
+use crate::ops::status::Status;
+use crate::policy::admission::{Admission, Scene};
+use crate::store::history::Past;
+use crate::terminal::emulator::Emulator;
+use crate::terminal::tape::Extent;
+
+const NOW: Timestamp = Timestamp::constant(1_798_200_000, 0);
+const PROJECT: &str = "/home/dev/shop";
+
+pub struct Stand {
+    pub state: State,
+    pub clock: Instant,
+    odd: &'static str,
+    roles: Vec<Role>,
+}
+
+impl Stand {
+    pub fn new(odd: &'static str) -> Self {
+        let places = Places { config: "/nowhere".into(), state: "/nowhere".into() };
+        let library = Library::open(&places, PROJECT.as_ref());
+        let roles = library.names(&role::KIND).iter().map(|name| role::load(&library, name).unwrap()).collect();
+        let state = State::new(&Opening::Tasks(PROJECT.into()), Look::default(), Some("/home/dev".into()));
+        let mut stand = Self { state, clock: Instant::now(), odd, roles };
+        let check = |failure: Option<&str>| CheckResult {
+            name: "unit tests".into(),
+            optional: false,
+            exit_code: Some(failure.map_or(0, |_| 1)),
+            failure: failure.map(Into::into),
+            millis: 1200,
+            output: Digest::of(b""),
+        };
+        let finished = |verdict, stage, failure: Option<&str>, minutes: i64| Run {
+            phase: Phase::Finished,
+            ended_at: Some(NOW - minutes.minutes()),
+            started_at: NOW - (minutes + 3).minutes(),
+            ending: Some(Ending::Done),
+            statement: Some(Statement {
+                ending: Ending::Done,
+                summary: Some(format!("All tests pass.{odd}")),
+                reason: None,
+                next: None,
+            }),
+            verdict: Some(verdict),
+            stage: Some(stage),
+            reason: failure.map(|how| format!("check `unit tests` {how}{odd}")),
+            size: ChangeSize { files: 2, lines_added: 4, lines_removed: 3 },
+            findings: Findings { checks: vec![check(failure)], ..Findings::default() },
+            ..live()
+        };
+        let queued = Status {
+            waiting_for: Some("the claim db:staging, held by port-tests".into()),
+            ..stand.status(4, "tidy-billing", TaskState::Queued, None)
+        };
+        let tasks = vec![
+            stand.held(1, &[1]),
+            stand.status(
+                2,
+                "fix-rounding",
+                TaskState::Review,
+                Some(finished(Verdict::Verified, Stage::Verified, None, 2)),
+            ),
+            stand.status(3, "port-tests", TaskState::Running, Some(live())),
+            queued,
+            stand.status(
+                5,
+                "write-report",
+                TaskState::Failed,
+                Some(finished(Verdict::Rejected, Stage::Candidate, Some("failed with exit status 1"), 3000)),
+            ),
+        ];
+        stand.show(tasks);
+        stand
+    }
+
+    pub fn held(&self, key: i64, gates: &[GateId]) -> Status {
+        let gate = |id: &GateId| {
+            let request = Request::new(
+                GateKind::Command,
+                format!("pip install babel{}", self.odd.repeat(*id as usize * 9)),
+                "commands.ask \"pip install\" (careful)".into(),
+                "pip install".into(),
+            );
+            let request = Request {
+                cwd: Some(format!("{PROJECT}{}", self.odd)),
+                from: vec!["claude".into(), "bash".into()],
+                ..request
+            };
+            Gate {
+                id: *id,
+                run: key,
+                request,
+                opened_at: NOW,
+                expires_at: Some(NOW + 28.minutes()),
+                asker_gone: false,
+                answer: None,
+                answered_at: None,
+            }
+        };
+        let waiting_for = gates.first().map(|id| format!("an answer at gate {id}"));
+        Status {
+            gates: gates.iter().map(gate).collect(),
+            waiting_for,
+            ..self.status(key, "add-locales", TaskState::Running, Some(live()))
+        }
+    }
+
+    fn status(&self, key: i64, id: &str, state: TaskState, run: Option<Run>) -> Status {
+        let checks = vec![Check {
+            name: "unit tests".into(),
+            run: "python3 -m unittest".into(),
+            timeout: Duration::ZERO,
+            optional: false,
+        }];
+        let (goal, budget) = (
+            Some(format!("See to {}, and keep the tests passing.{}", id.replace('-', " "), self.odd)),
+            Budget { cost: Some(2.0), ..Budget::default() },
+        );
+        let contract = Contract {
+            goal,
+            command: None,
+            agent: Some("claude".into()),
+            checks,
+            budget,
+            ..outcome::tests::contract()
+        };
+        let (submitter, engine, ticket) = Default::default();
+        let task = Task {
+            key,
+            id: id.into(),
+            project: PROJECT.into(),
+            state,
+            added_at: NOW,
+            contract,
+            role: self.roles[0].clone(),
+            submitter,
+            engine,
+            ticket,
+            retry: None,
+        };
+        Status {
+            task,
+            runs: run.map(|run| Run { key, task: key, ..run }).into_iter().collect(),
+            gates: Vec::new(),
+            paused: false,
+            waiting_for: None,
+            needs_developer: false,
+        }
+    }
+
+    pub fn show(&mut self, tasks: Vec<Status>) {
+        let capacity = Some(Capacity { admission: Admission::Open, slots: 4, running: 2, queued: 1, spent: 1.84 });
+        self.state.receive(Message::Board(Board { tasks, capacity, shut_down: false, alarms: Vec::new() }));
+    }
+
+    /// Draws until all that the screen wants has been read.
+    pub fn draw(&mut self, columns: u16, rows: u16) -> TestBackend {
+        let (mut terminal, mut known) = (Terminal::new(TestBackend::new(columns, rows)).unwrap(), Vec::new());
+        loop {
+            let drawn = terminal.draw(|frame| {
+                self.state.settle(frame.area(), self.clock, NOW);
+                self.state.drawn = view::draw(frame, &self.state);
+            });
+            drawn.unwrap();
+            let mut wanted = self.state.wanted();
+            wanted.retain(|wish| !known.contains(wish) && !matches!(wish, Wanted::Colours(_)));
+            if wanted.is_empty() {
+                return terminal.backend().clone();
+            }
+            wanted.iter().for_each(|wish| drop(self.state.receive(self.read(wish.clone()))));
+            known.extend(wanted);
+        }
+    }
+
+    pub fn press(&mut self, key: KeyCode, after: Duration) -> Vec<Effect> {
+        self.clock += after;
+        update::input(&mut self.state, Event::Key(key.into()), self.clock)
+    }
+
+    fn read(&self, wanted: Wanted) -> Message {
+        let (tasks, odd) = (&self.state.board.tasks, self.odd);
+        let finished = || {
+            tasks
+                .iter()
+                .flat_map(|status| status.runs.iter().map(move |run| (&status.task, run)))
+                .filter(|(_, run)| !run.is_live())
+        };
+        let frame = |size| {
+            let mut emulator = Emulator::new(size);
+            emulator.feed(format!("● Reading shop/total.py\r\n● 合計 is a cent short{odd}\r\n$ ").as_bytes());
+            emulator.frame(0, "")
+        };
+        Message::Read(match wanted {
+            Wanted::Live(run, viewing) => return Message::Frame(run, frame(viewing.size)),
+            Wanted::Tape(run, viewing, _) => {
+                Read::Tape(run, frame(viewing.size), Extent { length: 180_000, next: None })
+            }
+            Wanted::Activity { run, is_unfolded, filter, .. } => {
+                Read::Activity(run, activity::entries(&self.events(), is_unfolded, &filter))
+            }
+            Wanted::Diff { run, width, is_split, .. } => Read::Diff(Sheet::of(run, self.files(), width, is_split)),
+            Wanted::Outputs(outputs) => {
+                Read::Outputs(outputs.into_iter().map(|it| (it, vec![format!("Ran 12 tests{odd}")])).collect())
+            }
+            Wanted::Claims(_) => {
+                let claim = |resource: &str, waiting| Claim {
+                    resource: format!("{resource}{odd}"),
+                    task: "port-tests".into(),
+                    run: "port-tests.1".into(),
+                    project: PROJECT.into(),
+                    expires_at: Some(NOW + 24.seconds()),
+                    waiting,
+                };
+                let running =
+                    vec![
+                        queue::Entry { key: 3, id: String::new(), ticket: Default::default(), since: NOW, tries: 0 };
+                        2
+                    ];
+                let mut scene = Scene {
+                    running,
+                    spent: 1.84,
+                    free_memory: Some(6 << 30),
+                    free_disk: Some(80 << 30),
+                    ..Scene::default()
+                };
+                scene.rules.daily_cost = Some(20.0);
+                Read::Claims(Box::new(Holdings {
+                    claims: vec![claim("task:port-tests", vec![]), claim("db:staging", vec!["tidy-billing".into()])],
+                    scene,
+                }))
+            }
+            Wanted::Roles(project, _) => {
+                let all = self.roles.iter().map(|role| (role.name.clone(), Ok((role.clone(), Vec::new())))).collect();
+                Read::Roles(Roles {
+                    project,
+                    all,
+                    firings: [("commands.ask \"pip install\" (careful)".into(), 3)].into(),
+                })
+            }
+            Wanted::History(search, _) => Read::History(
+                search,
+                finished()
+                    .map(|(task, run)| Past {
+                        id: task.run_id(1),
+                        role: task.role.name.clone(),
+                        subject: task.contract.subject(),
+                        run: run.clone(),
+                    })
+                    .collect(),
+            ),
+            Wanted::Comparison(runs) => {
+                let change = |run: &Run| {
+                    Change::of(self.files().iter().take(run.key as usize - 1).map(|file| file.change.clone()).collect())
+                };
+                let side = |key| {
+                    finished()
+                        .find(|(_, run)| run.key == key)
+                        .map(|(task, run)| Side { task: task.clone(), run: run.clone(), change: change(run) })
+                        .unwrap()
+                };
+                Read::Comparison(Box::new(runs.map(side)))
+            }
+            Wanted::Stats(_) => {
+                let mut summary = Summary::default();
+                for (_, run) in finished() {
+                    let groups = [
+                        (&mut summary.agents, "claude".into()),
+                        (&mut summary.roles, "careful".into()),
+                        (&mut summary.projects, PROJECT.into()),
+                        (&mut summary.days, run.started_at.strftime("%F").to_string()),
+                    ];
+                    groups
+                        .into_iter()
+                        .map(|(group, name)| group.entry(name).or_default())
+                        .chain([&mut summary.all])
+                        .for_each(|stats| stats.add(run, &[]));
+                }
+                Read::Stats(Box::new(summary))
+            }
+            Wanted::Offer(_) => Read::Offer(Offer {
+                agents: vec!["claude".into()],
+                roles: vec!["coder".into()],
+                check: "cargo test".into(),
+                inherited: Vec::new(),
+            }),
+            Wanted::Colours(_) => Read::Nothing,
+        })
+    }
+
+    fn files(&self) -> Vec<Arc<FileDiff>> {
+        let total = format!(
+            "from decimal import Decimal\n{}def cents(amount):\n    return int(amount * 100)\n",
+            "\n".repeat(9)
+        );
+        let mended = total.replace("import Decimal", "import ROUND_HALF_UP, Decimal").replace(
+            "int(amount * 100)",
+            &format!("int((amount * 100).quantize(1, rounding=ROUND_HALF_UP)){}", self.odd),
+        );
+        let file = |path: &str, old: &str, new: &str| {
+            let [before, after] =
+                [old, new].map(|text| Some(Version { form: Form::file(0o644), content: Digest::of(text.as_bytes()) }));
+            Arc::new(FileDiff::of(
+                FileChange { path: RelPath::new(format!("{path}{}", self.odd)), old: before, new: after },
+                old.as_bytes(),
+                new.as_bytes(),
+            ))
+        };
+        vec![
+            file("shop/total.py", &total, &mended),
+            file("tests/test_total.py", "assert cents(1.005) == 100\n", "assert cents(1.005) == 101\n"),
+        ]
+    }
+
+    fn events(&self) -> Vec<Recorded> {
+        let command = |line: &str, pid, parent, decision| Evidence::Command {
+            argv: line.split(' ').map(Into::into).collect(),
+            cwd: PROJECT.into(),
+            decision,
+            rule: String::new(),
+            program: String::new(),
+            pid,
+            parent,
+        };
+        let exit = |pid, code| Evidence::Exit { pid, exit: Some(Exit::Code(code)) };
+        let events = [
+            Evidence::Step { name: "agent".into(), command: "claude -p".into() },
+            command("claude -p", 2, 1, Decision::Allow),
+            command("git status", 3, 2, Decision::Allow),
+            command("rg --files", 4, 2, Decision::Allow),
+            Evidence::Prompt { role: "user".into(), text: String::new() },
+            Evidence::ModelCall {
+                model: "sonnet".into(),
+                tokens: live().usage.unwrap().tokens,
+                cost: None,
+                millis: 1,
+                is_whole: true,
+                text: format!("I will run the tests.{}", self.odd),
+            },
+            command("bash -c make", 5, 2, Decision::Allow),
+            command("python3 -m unittest", 6, 5, Decision::Allow),
+            exit(6, 1),
+            exit(5, 2),
+            Evidence::File {
+                path: RelPath::new("shop/total.py"),
+                action: Touch::Write,
+                decision: Decision::Allow,
+                rule: String::new(),
+                pid: 2,
+            },
+            Evidence::Connection { host: "pypi.org".into(), port: 443, decision: Decision::Deny, rule: String::new() },
+            command("sudo true", 7, 2, Decision::Deny),
+            exit(2, 0),
+            Evidence::Verdict { verdict: Verdict::Verified, reason: None },
+        ];
+        events
+            .into_iter()
+            .zip(1..)
+            .map(|(event, seq)| Recorded {
+                seq,
+                at: NOW - 5.minutes() + (seq * 9).seconds(),
+                event,
+                hash: String::new(),
+            })
+            .collect()
+    }
+}
+
+fn live() -> Run {
+    let usage = Usage {
+        model_calls: 9,
+        tokens: Tokens { input_tokens: 40_000, output_tokens: 1200, ..Tokens::default() },
+        cost: Some(0.46),
+    };
+    Run {
+        number: 1,
+        phase: Phase::Working,
+        started_at: NOW - 252.seconds(),
+        source: Some(Digest::of(b"")),
+        usage: Some(usage),
+        ..Run::default()
+    }
+}

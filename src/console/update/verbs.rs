@@ -1,0 +1,228 @@
+//! The actions that do something to a task or a gate. What is hard to take back asks first.
+
+use tui_input::Input;
+
+use super::order;
+use crate::console::actions::Action;
+use crate::console::form::Form;
+use crate::console::modes::{Mode, Purpose, Question};
+use crate::console::orders::Order;
+use crate::console::replay::Replay;
+use crate::console::review::Review;
+use crate::console::state::{Effect, State, Tab, View};
+use crate::domain::gate::{Answer, Answerer, GateId, GateKind, Scope};
+use crate::domain::run::Verdict;
+use crate::domain::task::TaskState;
+use crate::domain::text;
+use crate::ops::apply::needs_force;
+use crate::ops::resolve;
+use crate::ops::target::Target;
+
+pub fn act(state: &mut State, action: Action) -> Option<Effect> {
+    state.mode = match action {
+        Action::New => {
+            let project = if state.is_demo || state.project.as_os_str().is_empty() {
+                state.current_project()
+            } else {
+                state.project.clone()
+            };
+            Mode::Form(Box::new(Form::new(project.clone(), state.short_path(&project.to_string_lossy()))))
+        }
+        Action::Type => {
+            let run = state.run()?.key;
+            state.show_tab(Tab::Terminal);
+            state.replay = Replay::default();
+            state.is_open |= state.view == View::Tasks && state.panes().body.is_empty();
+            Mode::Typing(run)
+        }
+        Action::Apply | Action::Force | Action::Discard | Action::Undo | Action::Kill => {
+            Mode::Confirm(Box::new(question(state, action)?))
+        }
+        Action::Retry => {
+            let (target, comments) = (target(state)?, state.review().map_or(0, Review::comments));
+            let comments = if comments > 0 {
+                format!(" your {} on its hunks,", text::count(comments, "comment"))
+            } else {
+                String::new()
+            };
+            let about = format!(
+                "Another run follows {}. The agent is told what checkrein found,{comments} and this:",
+                target.name()
+            );
+            Mode::prompt("Retry", about, "retry", &["go on from it", "start afresh"], "", Purpose::Retry(target))
+        }
+        Action::Export => {
+            let target = target(state)?;
+            let (about, folder) =
+                (format!("The evidence of {} goes to this new folder:", target.name()), format!("~/{}", target.name()));
+            Mode::prompt("Export", about, "export", &[], &folder, Purpose::Export(target))
+        }
+        Action::MarkHunk | Action::MarkFile | Action::Comment => {
+            let sheet = state.sheet()?;
+            let (run, stop) = (sheet.run, sheet.stops.get(state.cursor)?);
+            let (file, hunk) = (sheet.files[stop.file].clone(), stop.hunk);
+            let review = state.reviews.entry(run).or_default();
+            if action != Action::Comment {
+                review.toggle(&file, (action == Action::MarkHunk).then_some(hunk));
+                state.is_open = true;
+                return None;
+            }
+            let about = format!("On hunk {hunk} of {}. It goes to the agent when you retry:", file.change.path);
+            Mode::prompt(
+                "Comment",
+                about,
+                "keep",
+                &[],
+                review.comment(&file, hunk).unwrap_or_default(),
+                Purpose::Comment(run, file.clone(), hunk),
+            )
+        }
+        Action::Resolve => Mode::Resolve(Box::new(
+            state.status().and_then(|status| resolve::open_act(&status.task, &status.runs))?.clone(),
+        )),
+        Action::KillSwitch => {
+            state.mode = Mode::KillSwitch(Input::default());
+            return Some(Effect::Freeze(true));
+        }
+        Action::Pause => return order(Order::SetPaused(target(state)?, !state.status()?.paused)),
+        Action::Shell => return Some(Effect::Shell(Box::new(target(state)?))),
+        Action::Audit => return order(Order::Audit(target(state)?)),
+        Action::PauseAll => return order(Order::PauseAll),
+        Action::ResumeAll => return order(Order::ResumeAll),
+        Action::Shutdown => return order(Order::Shutdown),
+        _ => return None,
+    };
+    None
+}
+
+/// Answers the gate whose card was drawn, whatever has opened since.
+pub fn answer_card(state: &mut State, action: Action) -> Option<Effect> {
+    let (status, id) = (state.status()?, state.card.as_ref()?.gate);
+    let request = &status.gates.iter().find(|gate| gate.id == id)?.request;
+    let confirm = |title, text, verb, scope| {
+        Mode::Confirm(Box::new(Question { title, text, key: 'y', verb, order: answer(id, true, scope, None) }))
+    };
+    state.mode = match (action, request.kind) {
+        (Action::Deny, _) => return order(answer(id, false, Scope::Once, None)),
+        (Action::DenyWithReason, kind) => {
+            let about =
+                format!("Deny {}. The agent is told why:", text::visible(&text::shorten(&request.subject, 200)));
+            let lengths: &[&str] = if matches!(kind, GateKind::Question | GateKind::Proposal) {
+                &[]
+            } else {
+                &["this once", "always", "for this run"]
+            };
+            Mode::prompt("Deny", about, "deny", lengths, "", Purpose::Deny(id))
+        }
+        (_, GateKind::Question) => Mode::prompt(
+            "Answer",
+            text::visible(&text::shorten(&request.subject, 400)),
+            "send",
+            &[],
+            "",
+            Purpose::Reply(id),
+        ),
+        (Action::ApproveAlways, GateKind::Proposal) => {
+            return super::say(state, "a proposal cannot be approved for always".into());
+        }
+        (Action::ApproveForRun, GateKind::Proposal) => {
+            let all = status
+                .gates
+                .iter()
+                .filter(|gate| gate.request.kind == GateKind::Proposal)
+                .map(|gate| text::shorten(&gate.request.subject, 60));
+            confirm(
+                "Queue all?",
+                format!("This queues {}.", text::some_of(&all.collect::<Vec<_>>())),
+                "queue them",
+                Scope::Run,
+            )
+        }
+        (Action::ApproveAlways, _) => {
+            let (role, project) = (&status.task.role.name, state.short_path(&status.task.project.to_string_lossy()));
+            let text = format!(
+                "This saves a rule in your answers.toml:\n\nallow {}, for the role {role} in {project}",
+                request.scope_in_words()
+            );
+            confirm("Approve always?", text, "save it", Scope::Always)
+        }
+        (Action::ApproveForRun, _) => return order(answer(id, true, Scope::Run, None)),
+        _ => return order(answer(id, true, Scope::Once, None)),
+    };
+    None
+}
+
+pub fn answer(gate: GateId, approved: bool, scope: Scope, reason: Option<String>) -> Order {
+    Order::Answer(gate, Answer { approved, scope, reason, by: Answerer::Console })
+}
+
+fn question(state: &State, action: Action) -> Option<Question> {
+    let target = target(state)?;
+    let (name, project) = (target.name(), state.short_path(&target.task.project.to_string_lossy()));
+    let ask = |title, text, key, verb, order| Some(Question { title, text, key, verb, order });
+    if action == Action::Kill {
+        let text = match target.run.as_ref().filter(|_| target.is_exact) {
+            Some(_) => {
+                format!("This ends every process of {name}. Its evidence, and what it has changed so far, are kept.")
+            }
+            None => format!("{} is taken out of the queue.", target.task.id),
+        };
+        return ask("Kill?", text, 'y', "kill", Order::Kill(target));
+    }
+    let (run, part) =
+        (target.run.as_ref()?, state.review().map(|review| review.part(state.sheet())).unwrap_or_default());
+    let whole = format!("{name} ({}, {})", text::count(run.size.files, "file"), run.size);
+    let change = if part.is_whole() {
+        whole.clone()
+    } else {
+        format!("the {} of {name}", text::count(part.hunks.len(), "marked hunk"))
+    };
+    let mut remarks: String = run
+        .flags
+        .iter()
+        .take(3)
+        .map(|flag| format!("\n\nFlagged: {}.", text::shorten(&flag.to_string(), 110)))
+        .collect();
+    remarks +=
+        if run.verdict == Some(Verdict::Unchecked) { "\n\nIt is unchecked: nothing says that it works." } else { "" };
+    match (action, needs_force(&target.task, run)) {
+        (Action::Undo, _) => ask(
+            "Undo?",
+            format!("This takes {name} back out of {project}. Your later edits stay, or it refuses."),
+            'y',
+            "undo",
+            Order::Undo(target),
+        ),
+        (Action::Discard, _) => ask(
+            "Discard?",
+            format!("{whole} can then be read, but not applied."),
+            'y',
+            "discard",
+            Order::Discard(target),
+        ),
+        (Action::Apply, None) => ask(
+            "Apply?",
+            format!("This writes {change} to {project}.{remarks}"),
+            'y',
+            "apply",
+            Order::Apply { target, force: false, part },
+        ),
+        (_, why) => {
+            let why =
+                why.map(|why| format!("{name} is not ready: {}.\n\n", text::shorten(&why, 300))).unwrap_or_default();
+            let text =
+                format!("{why}Force writes {change} to {project} with no further check, and is recorded.{remarks}");
+            ask("Apply by force?", text, 'F', "force", Order::Apply { target, force: true, part })
+        }
+    }
+}
+
+/// The run on screen and no later one. A queued task is meant as a whole.
+fn target(state: &State) -> Option<Target> {
+    let status = state.status()?;
+    Some(Target {
+        task: status.task.clone(),
+        run: state.run().cloned(),
+        is_exact: status.task.state != TaskState::Queued,
+    })
+}
