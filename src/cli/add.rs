@@ -1,7 +1,7 @@
 use super::arguments::TaskArguments;
 use super::{Here, json, output};
 use crate::config::library::Library;
-use crate::config::task::{self, Flags};
+use crate::config::task::{self, Draft, Flags};
 use crate::domain::task::TaskState;
 use crate::error::{Error, Result};
 use crate::ipc::flag::Switches;
@@ -52,16 +52,25 @@ pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
         attempts: arguments.attempts,
         deliver: deliver.clone(),
         command: command.clone(),
+        from: arguments.from.clone(),
+        open: None,
     };
     let library = Library::open(&context.places, &project);
     let drafts = match &files[..] {
         [] => vec![task::from_flags(&flags, &library)?],
         files => files.iter().map(|file| task::from_file(file, &flags, &library)).collect::<Result<_>>()?,
     };
-    super::roles::warn_of_untrusted(&library);
-    super::roles::warn_of_idle_limits(&context.places, &library);
-    let added = super::doctor::offering_fix(|| ops::add::add(context, &library, &drafts, &output::consent))?;
-    for (Added { task, .. }, draft) in added.iter().zip(&drafts).filter(|(added, _)| added.is_new) {
+    queue_drafts(here, &library, &drafts)
+}
+
+pub fn queue_drafts(here: &Here, library: &Library, drafts: &[Draft]) -> Result<Vec<Added>> {
+    let context = &here.context;
+    super::roles::warn_of_untrusted(library);
+    super::roles::warn_of_idle_limits(&context.places, library);
+    let added = super::doctor::offering_fix(|| ops::add::add(context, library, drafts, &output::consent))?;
+    for (Added { task, .. }, draft) in
+        added.iter().zip(drafts).filter(|(added, _)| added.is_new && !added.task.contract.open)
+    {
         if let Some(agent) = task.contract.agent.as_ref().filter(|_| draft.contract.agent.is_none()) {
             output::aside(format_args!(
                 "the agent is {agent}; --agent, or default_agent in config.toml, chooses another"

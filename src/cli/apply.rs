@@ -1,53 +1,112 @@
+use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
+use std::process::ExitCode;
 
+use super::arguments::ApplyArguments;
 use super::{Here, output};
+use crate::domain::change::Change;
+use crate::domain::gate::GateKind;
 use crate::domain::path::RelPath;
-use crate::domain::review::Part;
-use crate::domain::run::Phase;
+use crate::domain::review::{Branch, Part};
+use crate::domain::run::Run;
 use crate::domain::text;
 use crate::error::{Error, Result};
+use crate::ops::apply::Given;
+use crate::ops::branch::Wish;
+use crate::ops::push::Push;
 use crate::ops::target::Target;
 use crate::ops::{self, Context};
+use crate::runner::edit::{self, Edited};
+use crate::store::steps;
 use crate::workspace::diff;
 
-pub fn apply(here: &Here, name: &str, (paths, hunks): (&[PathBuf], &[String]), force: bool, json: bool) -> Result<()> {
-    let (context, target) = (&here.context, here.target(name)?);
-    let part = part(context, &target, paths, hunks)?;
-    let why = if part.is_whole() { "the project has moved since the run began" } else { "only a part is taken" };
-    let key = ops::apply::request(context, &target, force, part)?;
-    let mut told = None;
-    let run = ops::wait::until(context, None, |_| {
-        let run = context.store.run(key)?;
-        if let Some(doing) =
-            run.activity.as_ref().filter(|doing| doing.starts_with("checking") && told.as_ref() != Some(*doing))
-        {
-            output::aside(format_args!("checkrein: {why}; {doing}"));
-            told = Some(doing.clone());
-        }
-        Ok((run.phase == Phase::Finished).then_some(run))
-    })?;
-    let Some(run) = run else { return Ok(()) };
-    if json {
-        super::show::show(here, name, true)?;
-    }
-    ops::apply::lost_footing(&context.store, &target.task, &run)?
+pub fn apply(here: &Here, arguments: ApplyArguments) -> Result<()> {
+    let ApplyArguments { target: name, paths, hunks, branch, message, push, force, json } = arguments;
+    let (context, target) = (&here.context, here.target(&name)?);
+    let part = part(context, &target, &paths, &hunks)?;
+    let why = match &target.run {
+        Some(run) if run.is_live() => "this is a snapshot",
+        _ if branch.is_some() => "the branch differs from what was checked",
+        _ if part.is_whole() => "the project has moved since the run began",
+        _ => "only a part is taken",
+    };
+    let given = match branch.clone() {
+        Some(name) => ops::branch::request(context, &target, Wish { name, message, part, force })?,
+        None => ops::apply::request(context, &target, force, part)?,
+    };
+    let (run, refusal) = follow(context, given, why)?;
+    let done = match (refusal, &run.branch) {
+        (Some(refusal), _) => Err(Error::refused(format!("{} is not applied: {refusal}", target.name()))),
+        (None, Some(made)) if branch.is_some() => branched(context, &target, &run, made, push),
+        (None, _) => applied(context, &target, &run),
+    };
+    if json { super::show::show(here, &name, true).and(done.map(drop)) } else { output::line(done?) }
+}
+
+/// `why` says what the checks run for, if they do.
+fn follow(context: &Context, given: Given, why: &str) -> Result<(Run, Option<String>)> {
+    let mut told = HashSet::new();
+    given.wait(context, |run| {
+        let checking =
+            run.activity.iter().filter(|doing| doing.starts_with("checking")).map(|doing| format!("{why}; {doing}"));
+        let gates = context
+            .store
+            .gates_of(run.key)
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|gate| gate.answer.is_none() && gate.request.kind == GateKind::File);
+        let gates = gates.map(|gate| format!("{}. {}", gate.request.in_words(), super::gates::how_to_answer(&gate)));
+        checking
+            .chain(gates)
+            .filter(|news| told.insert(news.clone()))
+            .for_each(|news| output::aside(format_args!("checkrein: {news}")));
+    })
+}
+
+fn applied(context: &Context, target: &Target, run: &Run) -> Result<String> {
+    ops::apply::lost_footing(&context.store, &target.task, run)?
         .iter()
         .for_each(|remark| output::aside(format_args!("warning: {remark}")));
-    if let Some(refusal) = run.apply_refusal {
-        return Err(Error::refused(format!("{} is not applied: {refusal}", target.name())));
-    }
-    let again = if run.recheck.is_some() { ", checked again" } else { "" };
-    let written = context.store.applied(key)?.pop().unwrap_or_default();
-    let size = diff::size(&written, &context.blobs()).unwrap_or(run.size);
-    let (what, files) = (if run.is_partial { "a part of " } else { "" }, text::count(size.files, "file"));
-    let done = format!(
-        "applied {what}{} to {}: {files} ({size}){again} and read back",
-        target.name(),
-        target.task.project.display()
-    );
+    let written = summed_up(context, run, &context.store.applied(run.key)?.pop().unwrap_or_default());
+    let what = if run.is_partial { "a part of " } else { "" };
+    Ok(format!("applied {what}{} to {}: {written} and read back", target.name(), target.task.project.display()))
+}
+
+fn branched(context: &Context, target: &Target, run: &Run, made: &Branch, push: bool) -> Result<String> {
+    let written = summed_up(context, run, &steps::get(&context.blobs(), made.change)?);
+    let pushed =
+        push.then(|| Push { context, task: &target.task, may_prompt: output::can_ask() }.push(run)).transpose()?;
+    Ok(format!("committed {}: {written}, to the branch {}", target.name(), pushed.as_ref().unwrap_or(made)))
+}
+
+/// Also points out its flags.
+fn summed_up(context: &Context, run: &Run, written: &Change) -> String {
     let flags = run.flags.iter().filter(|flag| written.files.iter().any(|file| file.path.to_string() == flag.path));
     flags.for_each(|flag| output::aside(format_args!("flagged: {flag}")));
-    if json { Ok(()) } else { output::line(done) }
+    let size = diff::size(written, &context.blobs()).unwrap_or(run.size);
+    let checked = match &run.recheck {
+        None => "",
+        Some(_) if run.verdict.is_none() => ", checked",
+        Some(_) => ", checked again",
+    };
+    format!("{} ({size}){checked}", text::count(size.files, "file"))
+}
+
+pub fn edit(here: &Here, name: &str, path: &Path) -> Result<ExitCode> {
+    let (context, target) = (&here.context, here.target(name)?);
+    let path = part(context, &target, &[path.into()], &[])?.paths.pop().unwrap_or_default();
+    match edit::edit(context, &target, &path)? {
+        Edited::Not => output::line(format_args!("{path} is as it was"))?,
+        Edited::Live => {
+            output::line(format_args!("wrote {path} in {}; the checks run when it is applied, or ends", target.name()))?
+        }
+        Edited::Checking(given) => {
+            let (run, refusal) = follow(context, given, "it is edited")?;
+            super::show::print_run(context, &ops::status::of_one(context, target.task.key)?, &run)?;
+            return Ok(ExitCode::from(u8::from(refusal.is_some() || !run.is_accepted())));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn discard(here: &Here, name: &str) -> Result<()> {
@@ -58,18 +117,14 @@ pub fn discard(here: &Here, name: &str) -> Result<()> {
 
 pub fn undo(here: &Here, name: &str) -> Result<()> {
     let (context, target) = (&here.context, here.target(name)?);
-    let key = ops::apply::undo(context, &target)?;
-    let run = ops::wait::until(context, None, |_| {
-        Ok(Some(context.store.run(key)?).filter(|run| run.phase == Phase::Finished))
-    })?
-    .unwrap_or_default();
+    let (run, refusal) = ops::apply::undo(context, &target)?.wait(context, |_| {})?;
     let id = target.task.run_id(run.number);
     ops::apply::built_upon(&context.store, &target.task)?
         .iter()
         .for_each(|remark| output::aside(format_args!("warning: {remark}")));
-    match run.apply_refusal {
+    match refusal {
         Some(refusal) => Err(Error::refused(format!("{id} is not undone: {refusal}"))),
-        None if run.is_partial => {
+        None if run.is_in_tree() => {
             output::line(format_args!("undid the last apply of {id}; `checkrein undo {id}` takes back the one before"))
         }
         None => output::line(format_args!("undid {id}; `checkrein apply {id}` brings it back")),
@@ -78,7 +133,12 @@ pub fn undo(here: &Here, name: &str) -> Result<()> {
 
 /// A path is taken from the current folder if the change has it there, and else from the project's root, as `diff` has it.
 fn part(context: &Context, target: &Target, paths: &[PathBuf], hunks: &[String]) -> Result<Part> {
-    let change = target.run.as_ref().map(|run| context.store.change(run.key)).transpose()?.unwrap_or_default();
+    let run = target.run.as_ref().filter(|_| !paths.is_empty() || !hunks.is_empty());
+    let change = run
+        .map(|run| ops::diff::diff(context, &target.task, run))
+        .transpose()?
+        .map(|diff| diff.change)
+        .unwrap_or_default();
     let plain = |path: &Path| {
         path.components().fold(RelPath::root(), |it, part| match part {
             Component::Normal(name) => it.join(name),

@@ -103,11 +103,6 @@ pub fn replay(here: &Here, name: &str) -> Result<()> {
 
 pub fn shell(here: &Here, name: &str, command: &[String]) -> Result<ExitCode> {
     let (task, run) = run_of(here, name)?;
-    let id = task.run_id(run.number);
-    if run.is_live() {
-        return Err(Error::refused(format!("{id} is still running"))
-            .hint("wait for it; `checkrein diff` shows its change so far"));
-    }
     if console::require_terminal().is_ok() && command.is_empty() {
         return console::shell::open(&here.context, &task, &run)
             .map(|status| status.map_or(ExitCode::FAILURE, ExitCode::from));
@@ -116,7 +111,7 @@ pub fn shell(here: &Here, name: &str, command: &[String]) -> Result<ExitCode> {
     shell.remark.iter().for_each(output::aside);
     let script = command.is_empty().then(|| io::read_to_string(io::stdin())).transpose().cannot("read the script")?;
     let mut plain = io::stdout().is_terminal().then(PlainText::default);
-    let status = shell.run(command, script, |bytes| match &mut plain {
+    let status = shell.run(command, script.map(Into::into), |bytes| match &mut plain {
         Some(plain) => output::bytes(plain.feed(bytes).as_bytes()),
         None => output::bytes(bytes),
     })?;

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::domain::change::Change;
 use crate::domain::gate::Gate;
 use crate::domain::model::Usage;
+use crate::domain::review::Branch;
 use crate::domain::run::{CheckResult, DeliverableResult, Run};
 use crate::domain::task::Task;
 use crate::error::Result;
@@ -27,7 +28,10 @@ pub fn listed(status: &Status) -> Value {
 }
 
 pub fn shown(context: &Context, status: &Status) -> Result<Value> {
-    let runs = status.runs.iter().map(|it| Ok(run(context, &status.task, it, &context.store.change(it.key)?)));
+    let runs = status
+        .runs
+        .iter()
+        .map(|it| Ok(run(context, &status.task, it, &context.store.shown_change(it, &context.blobs())?)));
     let mut shown = listed(status);
     shown["command"] = json!(status.task.contract.command);
     shown["provider"] = json!(status.task.engine.supply.as_ref().map(|supply| &supply.provider));
@@ -88,6 +92,12 @@ fn run(context: &Context, task: &Task, run: &Run, change: &Change) -> Value {
         "setup": run.findings.setup.as_ref().map(check),
         "checks": run.findings.checks.iter().map(check).collect::<Value>(),
         "rechecks": run.recheck.as_ref().map(|findings| findings.checks.iter().map(check).collect::<Value>()),
+        "services": run.services.iter().map(check).collect::<Value>(),
+        "check_services": run.findings.services.iter().map(check).collect::<Value>(),
+        "commit": run.commit,
+        "branch": run.branch.as_ref().map(branch),
+        "steps": run.steps.len(),
+        "edited": run.edited,
         "denials": run.denials,
         "notes": run.notes,
         "ports": run.published,
@@ -117,4 +127,8 @@ fn unmetered() -> Value {
 fn deliverable(result: &DeliverableResult) -> Value {
     let named = |is_action| Some(&result.path).filter(|_| result.is_action == is_action);
     json!({ "path": named(false), "action": named(true), "met": result.problem.is_none() })
+}
+
+fn branch(Branch { name, commit, onto, pushed_to, pull_request, .. }: &Branch) -> Value {
+    json!({ "name": name, "commit": commit, "onto": onto, "pushed_to": pushed_to, "pull_request": pull_request })
 }

@@ -14,9 +14,11 @@ mod doctor;
 mod events;
 mod evidence;
 mod gates;
+mod init;
 mod json;
 mod list;
 mod log;
+mod open;
 mod output;
 mod parts;
 mod retry;
@@ -114,9 +116,10 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Deny { id, run, always, reason } => {
             gates::answer(&here()?, id, false, gates::scope(run, always), reason)
         }
-        Command::Apply { target, paths, hunks, force, json } => {
-            apply::apply(&here()?, &target, (&paths, &hunks), force, json)
-        }
+        Command::Apply(arguments) => apply::apply(&here()?, arguments),
+        Command::Edit { target, path } => return apply::edit(&here()?, &target, &path),
+        Command::Init { yes } => init::init(project.as_deref(), yes),
+        Command::Open(arguments) => return open::open(&here()?, arguments),
         Command::Undo { target } => apply::undo(&here()?, &target),
         Command::Attach { target } => here().and_then(|here| attach::attach(&here, here.target(&target)?)),
         Command::Replay { target } => evidence::replay(&here()?, &target),

@@ -31,6 +31,7 @@ pub fn json(role: &Role) -> Value {
         "budget": role.budget,
         "propose": role.propose,
         "actions": role.actions,
+        "host": { "prepare": role.host.prepare, "cleanup": role.host.cleanup, "timeout": seconds(role.host.timeout) },
     });
     (value["budget"]["time"], value["budget"]["idle"]) =
         (json!(seconds(role.budget.time)), json!(seconds(role.budget.idle)));
@@ -76,6 +77,9 @@ pub fn in_full(role: &Role, answers: &[Standing]) -> Result<()> {
         ("network.publish", numbers(&role.network.publish)),
         ("env", listed(role.env.clone())),
         ("propose", listed(role.propose.clone())),
+        ("host.prepare", role.host.prepare.clone()),
+        ("host.cleanup", role.host.cleanup.clone()),
+        ("host.timeout", role.host.timeout.map(text::duration)),
         ("gates.timeout", Some(text::duration(role.gate_timeout))),
         ("limits.memory", memory.map(text::size)),
         ("limits.processes", processes.map(|count| count.to_string())),

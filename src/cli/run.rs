@@ -17,7 +17,8 @@ pub fn run(here: &Here, arguments: &TaskArguments) -> Result<ExitCode> {
             output::aside(format_args!("{} is queued, and repeats, so there is no end to follow it to", added.task.id));
             continue;
         }
-        let Some(status) = follow(context, &added.task, !arguments.json && added.task.state.is_active())? else {
+        let telling = if !arguments.json && added.task.state.is_active() { Telling::All } else { Telling::Nothing };
+        let Some(status) = follow(context, &added.task, telling)? else {
             continue;
         };
         match arguments.json {
@@ -34,8 +35,16 @@ pub fn run(here: &Here, arguments: &TaskArguments) -> Result<ExitCode> {
     Ok(wait::exit_code(&finished))
 }
 
-fn follow(context: &Context, task: &Task, aloud: bool) -> Result<Option<Status>> {
-    if aloud {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Telling {
+    Nothing,
+    Progress,
+    /// Its terminal too.
+    All,
+}
+
+pub fn follow(context: &Context, task: &Task, telling: Telling) -> Result<Option<Status>> {
+    if telling == Telling::All {
         output::aside(format_args!("checkrein: following {} in {}", task.id, task.project.display()));
         output::aside("checkrein: Ctrl-C leaves it running. To type into it or kill it, open the console");
     }
@@ -43,11 +52,11 @@ fn follow(context: &Context, task: &Task, aloud: bool) -> Result<Option<Status>>
     let mut told = HashSet::new();
     ops::wait::until(context, None, |watcher| {
         let status = status::of_one(context, task.key)?;
-        if !aloud {
+        if telling == Telling::Nothing {
             return Ok(is_over(&status).then_some(status));
         }
         let reached = follower.as_ref().map_or(0, |follower| follower.run);
-        for run in status.runs.iter().filter(|run| run.key >= reached) {
+        for run in status.runs.iter().filter(|run| run.key >= reached && telling == Telling::All) {
             let current = follower.take().filter(|follower| follower.run == run.key);
             follower
                 .insert(current.unwrap_or_else(|| Follower::new(&context.places, run.key, false)))

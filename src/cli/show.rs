@@ -30,6 +30,7 @@ pub fn show(here: &Here, name: &str, json: bool) -> Result<()> {
     field("goal", task.contract.goal.clone())?;
     field("command", task.contract.command.as_ref().map(Launch::line))?;
     field("agent", task.engine.agent.as_ref().map(|agent| format!("{} ({})", agent.name, agent.program.display())))?;
+    field("from", task.contract.from.clone())?;
     field("after", Some(task.contract.after.join(", ")))?;
     field("claims", Some(task.contract.claims.join(", ")))?;
     field("every", task.contract.every.map(text::duration))?;
@@ -65,7 +66,7 @@ pub fn print_run(context: &Context, status: &Status, run: &Run) -> Result<()> {
         [format!("{} {}", finding.tone.sign(), text::visible(&finding.text))].into_iter().chain(tail)
     });
     field("found", found)?;
-    let files = context.store.change(run.key)?.files;
+    let files = context.store.shown_change(run, &context.blobs())?.files;
     let applied = if run.is_partial { context.store.applied(run.key)? } else { Vec::new() };
     let taken =
         |file: &FileChange| match applied.iter().flat_map(|change| &change.files).rfind(|it| it.path == file.path) {
@@ -84,7 +85,10 @@ pub fn print_run(context: &Context, status: &Status, run: &Run) -> Result<()> {
     if run.phase == Phase::Finished && !run.is_pruned && apply::open_change(task, Some(run)).is_ok() {
         let failed_again = run.recheck.as_ref().is_some_and(|findings| !verdict::failures(findings).is_empty());
         let force = if failed_again || apply::needs_force(task, run).is_some() { " --force" } else { "" };
-        field("next", [format!("checkrein diff {id}, then apply {id}{force}, retry {id} or discard {id}")])?;
+        field(
+            "next",
+            [format!("checkrein diff {id}, then apply {id}{force} [--branch NAME], retry {id} or discard {id}")],
+        )?;
     }
     Ok(())
 }

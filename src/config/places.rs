@@ -92,6 +92,10 @@ impl Places {
         self.workspace(run).join("agent")
     }
 
+    pub fn checks_workspace(&self, run: RunKey) -> PathBuf {
+        self.workspace(run).join("checks")
+    }
+
     /// Holds a project's apply lock and journal.
     pub fn applies(&self, project: &Path) -> PathBuf {
         self.state.join("applies").join(Digest::of(project.as_os_str().as_encoded_bytes()).short())

@@ -10,14 +10,14 @@ use super::action::ActionTable;
 use super::budget::BudgetTable;
 use super::source::Source;
 use super::values;
-use crate::domain::role::{Decision, Limits, Role, Rule};
+use crate::domain::role::{Decision, Hooks, Limits, Role, Rule};
 use crate::domain::task::Budget;
 use crate::error::{Error, Result};
 use crate::policy::command_rule::CommandRule;
 use crate::policy::files::pattern_flaw;
 use crate::policy::host_rule::HostRule;
 
-const UNSUPPORTED: [&str; 4] = ["host", "tools", "rounds", "idle_rounds"];
+const UNSUPPORTED: [&str; 3] = ["tools", "rounds", "idle_rounds"];
 
 type List = Option<Spanned<Vec<Spanned<String>>>>;
 type Ports = Option<Vec<Spanned<i64>>>;
@@ -34,6 +34,7 @@ pub struct RoleFile {
     commands: CommandsTable,
     network: NetworkTable,
     gates: GatesTable,
+    host: HostTable,
     limits: LimitsTable,
     budget: BudgetTable,
 }
@@ -86,6 +87,14 @@ struct LimitsTable {
     cpus: Option<Spanned<f64>>,
     disk: Option<Spanned<String>>,
     output: Option<Spanned<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+struct HostTable {
+    prepare: Option<Spanned<String>>,
+    cleanup: Option<Spanned<String>>,
+    timeout: Option<Spanned<String>>,
 }
 
 impl RoleFile {
@@ -175,9 +184,25 @@ impl RoleFile {
         }
         role.gate_timeout =
             source.convert_optional(&self.gates.timeout, |text| values::limit(text))?.unwrap_or(role.gate_timeout);
+        role.host = self.host.over(source, role.host)?;
         role.limits = self.limits.over(source, role.limits)?;
         role.budget = self.budget.within(source, Budget::default())?.or(role.budget);
         Ok(role)
+    }
+}
+
+impl HostTable {
+    /// An empty line takes the inherited one away.
+    fn over(&self, source: &Source, inherited: Hooks) -> Result<Hooks> {
+        let line = |given, inherited: Option<String>| {
+            let given = source.convert_optional(given, |line: &String| values::argument("the command", line))?;
+            Result::Ok(given.or(inherited).filter(|line| !line.trim().is_empty()))
+        };
+        Ok(Hooks {
+            prepare: line(&self.prepare, inherited.prepare)?,
+            cleanup: line(&self.cleanup, inherited.cleanup)?,
+            timeout: source.convert_optional(&self.timeout, |text| values::limit(text))?.or(inherited.timeout),
+        })
     }
 }
 

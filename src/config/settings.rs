@@ -45,6 +45,8 @@ pub struct Settings {
     pub retention: Retention,
     /// A shell line.
     pub notify: Option<String>,
+    /// Likewise.
+    pub pull_request: Option<String>,
     /// Answers that the proxy takes in place of a look-up, whatever kind of address they are.
     pub resolve: HashMap<Host, IpAddr>,
     pub filter: Filtering,
@@ -72,7 +74,8 @@ struct ConfigFile {
     queue: QueueTable,
     guards: GuardsTable,
     retention: RetentionTable,
-    notify: NotifyTable,
+    notify: CommandTable,
+    pull_request: CommandTable,
     network: NetworkTable,
     sandbox: SandboxTable,
     console: Preferences,
@@ -80,7 +83,7 @@ struct ConfigFile {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
-struct NotifyTable {
+struct CommandTable {
     command: Option<Spanned<String>>,
 }
 
@@ -103,6 +106,7 @@ impl Default for Settings {
             guards: Guards::default(),
             retention: RETENTION,
             notify: None,
+            pull_request: None,
             resolve: HashMap::new(),
             filter: Filtering::Required,
             default_agent: None,
@@ -153,6 +157,8 @@ impl Settings {
                     .unwrap_or(RETENTION.undo),
             },
             notify: source.convert_optional(&file.notify.command, |line| values::filled("the command", line))?,
+            pull_request: source
+                .convert_optional(&file.pull_request.command, |line| values::filled("the command", line))?,
             resolve: answers.collect::<Result<_>>()?,
             filter: file.sandbox.filter,
             console: Preferences { source: source.clone(), ..file.console },

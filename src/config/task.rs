@@ -9,20 +9,17 @@ use toml::Spanned;
 use super::budget::BudgetTable;
 use super::library::Library;
 use super::source::Source;
+use super::task_tables::{CheckTable, DeliverTable, ServiceTable, actions, checks, deliverables, reviewers, services};
 use super::trust::DEFAULTS;
 use super::values::{self, OneOrMany};
 use super::{agent, role};
 use crate::domain::action::When;
-use crate::domain::review::Reviewer;
 use crate::domain::role::Role;
-use crate::domain::task::{ApplyMode, Check, Contract, Deliverable, Launch, Reporting};
+use crate::domain::task::{ApplyMode, Contract, Launch, Reporting};
 use crate::domain::{model, text};
 use crate::error::{Error, Result};
-use crate::policy::deliver::DeliverPattern;
 
-const CHECK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
-
-const UNSUPPORTED: [&str; 5] = ["from", "features", "service", "rounds", "idle_rounds"];
+const UNSUPPORTED: [&str; 3] = ["features", "rounds", "idle_rounds"];
 
 /// A valid task that is not queued yet. With neither a command nor an agent, it is for the default agent.
 #[derive(Debug, Clone)]
@@ -35,7 +32,7 @@ pub struct Draft {
 impl Draft {
     /// What is valid, and yet unlikely to end as its author hopes.
     pub fn warnings(&self) -> Vec<String> {
-        let is_checked = !self.contract.deliver.is_empty() || self.contract.checks.iter().any(|check| !check.optional);
+        let is_checked = self.contract.is_checked();
         let doubt = |name: &String| match self.role.actions.get(name)? {
             action if action.when == When::Verified && !is_checked => Some(format!(
                 "the action {name} waits for verified work, and the task has no check or file to deliver, so it will never run"
@@ -78,6 +75,9 @@ pub struct Flags {
     pub checks: Vec<String>,
     pub deliver: Vec<String>,
     pub command: Vec<String>,
+    pub from: Option<String>,
+    /// For a session: what the agent is given beside its usual arguments.
+    pub open: Option<Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -105,25 +105,8 @@ struct TaskFile {
     budget: BudgetTable,
     deliver: Option<Vec<Spanned<DeliverTable>>>,
     check: Option<Vec<Spanned<CheckTable>>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table")]
-struct DeliverTable {
-    path: Option<Spanned<String>>,
-    action: Option<Spanned<String>>,
-    contains: Option<Spanned<String>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table")]
-struct CheckTable {
-    run: Option<Spanned<String>>,
-    review: Option<Spanned<String>>,
-    name: Option<Spanned<String>>,
-    timeout: Option<Spanned<String>>,
-    #[serde(default)]
-    optional: bool,
+    from: Option<Spanned<String>>,
+    service: Option<Vec<Spanned<ServiceTable>>>,
 }
 
 pub fn from_file(path: &Path, flags: &Flags, library: &Library) -> Result<Draft> {
@@ -228,7 +211,8 @@ impl Layers {
         let id = self.text(&flags.id, |file| &file.id, |id| values::name("an id", id))?;
         let (command, agent) = self.worker(flags, library)?;
         let goal = self.text(&flags.goal, |file| &file.goal, filled("the goal"))?;
-        let interactive = flags.interactive || self.plain(|file| file.interactive).unwrap_or(false);
+        let interactive =
+            flags.interactive || flags.open.is_some() || self.plain(|file| file.interactive).unwrap_or(false);
         if command.is_none() && goal.is_none() && !interactive {
             let error = Error::usage(if agent.is_some() {
                 "the task has no goal"
@@ -250,7 +234,11 @@ impl Layers {
         let [own_budget, default_budget] =
             self.0.each_ref().map(|(source, file)| file.budget.within(source, role.budget));
 
-        let contract = Contract {
+        let mut contract = Contract {
+            open: false,
+            arguments: Vec::new(),
+            from: self.text(&flags.from, |file| &file.from, filled("from"))?,
+            services: services(self.list(&[], |file| &file.service))?,
             goal,
             agent,
             interactive,
@@ -285,6 +273,9 @@ impl Layers {
             reviewers: reviewers(self.list(&flags.checks, |file| &file.check), library)?,
             command,
         };
+        if let Some(arguments) = &flags.open {
+            contract = session(contract, arguments)?;
+        }
         let naming = match (id, file_name) {
             (Some(id), _) => Naming::Given(id),
             (None, Some(name)) => Naming::AfterFile(name),
@@ -292,6 +283,25 @@ impl Layers {
         };
         Ok(Draft { naming, contract, role })
     }
+}
+
+/// Of the project's defaults, a session keeps those that say how work is set up, checked and applied.
+fn session(usual: Contract, arguments: &[String]) -> Result<Contract> {
+    Ok(Contract {
+        open: true,
+        arguments: arguments.iter().map(|word| values::argument("an argument", word)).collect::<Result<_>>()?,
+        report: Reporting::ExitCode,
+        attempts: 1,
+        command: None,
+        goal: None,
+        stop_when: None,
+        audience: None,
+        every: None,
+        inputs: Vec::new(),
+        deliver: Vec::new(),
+        actions: Vec::new(),
+        ..usual
+    })
 }
 
 fn launch(command: &Launch) -> Result<Launch> {
@@ -343,72 +353,4 @@ fn period(text: &str) -> Result<Duration> {
     Some(values::duration(text)?)
         .filter(|period| period.as_secs() > 0)
         .ok_or_else(|| Error::usage("that is too often").hint("give a second or more"))
-}
-
-fn actions((source, tables): (&Source, &[Spanned<DeliverTable>]), role: &Role) -> Result<Vec<String>> {
-    let known = |name: &String| match role.actions.contains_key(name) {
-        true => Ok(name.clone()),
-        false => Err(Error::usage(format!("the role {} has no action \"{name}\"", role.name))
-            .suggest(name, &role.actions.keys().collect::<Vec<_>>())
-            .hint("a role names its actions in [actions.NAME] tables")),
-    };
-    let named = tables.iter().map(|table| {
-        source.convert(table, |it| match (&it.path, &it.action, &it.contains) {
-            (Some(_), None, _) | (None, Some(_), None) => source.convert_optional(&it.action, known),
-            _ => Err(Error::usage("a deliverable is either a file or an action")
-                .hint("give it path = \"…\", or action = \"…\" alone")),
-        })
-    });
-    named.filter_map(Result::transpose).collect()
-}
-
-fn deliverables((source, tables): (&Source, &[Spanned<DeliverTable>]), flags: &Flags) -> Result<Vec<Deliverable>> {
-    let path = |path: &String| match DeliverPattern::parse(path) {
-        Ok(_) => Ok(path.clone()),
-        Err(why) => Err(Error::usage(format!("\"{path}\" cannot be a deliverable: {why}"))
-            .hint("give a path or glob from the project's root, such as \"docs/*.md\"")),
-    };
-    let in_file = tables
-        .iter()
-        .filter_map(|table| Some((table.get_ref().path.as_ref()?, &table.get_ref().contains)))
-        .map(|(given, contains)| {
-            let contains = source.convert_optional(contains, |text| values::filled("contains", text))?;
-            Ok(Deliverable { path: source.convert(given, path)?, contains })
-        });
-    in_file.chain(flags.deliver.iter().map(|flag| Ok(Deliverable { path: path(flag)?, contains: None }))).collect()
-}
-
-fn reviewers((source, tables): (&Source, &[Spanned<CheckTable>]), library: &Library) -> Result<Vec<Reviewer>> {
-    let read = |table: &CheckTable| match (&table.run, &table.review) {
-        (Some(_), None) => Ok(None),
-        (None, Some(review)) => {
-            let role = source.convert(review, |name| role::load(library, name))?;
-            let name = source.convert_optional(&table.name, |name| values::filled("the name", name))?;
-            Ok(Some(Reviewer { name: name.unwrap_or_else(|| role.name.clone()), role }))
-        }
-        _ => Err(Error::usage("a check is either a command or a review")
-            .hint("give it run = \"…\", or review = \"reviewer\"")),
-    };
-    tables.iter().filter_map(|table| source.convert(table, read).transpose()).collect()
-}
-
-fn checks((source, tables): (&Source, &[Spanned<CheckTable>]), flags: &Flags) -> Result<Vec<Check>> {
-    let plain = |run: &String| {
-        let run = values::filled("the check", run)?;
-        Ok(Check { name: text::shorten(run.trim(), 200), run, timeout: CHECK_TIMEOUT, optional: false })
-    };
-    let in_file = tables.iter().map(Spanned::get_ref).filter_map(|table| Some((table, table.run.as_ref()?))).map(
-        |(table, run)| {
-            let check = source.convert(run, plain)?;
-            Ok(Check {
-                name: source
-                    .convert_optional(&table.name, |name| values::filled("the name", name))?
-                    .unwrap_or(check.name),
-                timeout: source.convert_optional(&table.timeout, |text| values::limit(text))?.unwrap_or(check.timeout),
-                optional: table.optional,
-                run: check.run,
-            })
-        },
-    );
-    in_file.chain(flags.checks.iter().map(plain)).collect()
 }

@@ -9,8 +9,9 @@ use super::task::{self, Flags};
 use super::{agent, answers, role, trust};
 use crate::error::Result;
 
-const ROLE_KEYS: [&str; 11] =
-    ["model", "propose", "tools", "actions", "extends", "env", "files", "commands", "network", "gates", "limits"];
+const ROLE_KEYS: [&str; 12] = [
+    "host", "model", "propose", "tools", "actions", "extends", "env", "files", "commands", "network", "gates", "limits",
+];
 const AGENT_KEYS: [&str; 3] = ["program", "headless", "bring"];
 const TASK_KEYS: [&str; 5] = ["command", "goal", "agent", "check", "deliver"];
 

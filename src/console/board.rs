@@ -7,8 +7,7 @@ use super::state::{Message, Post};
 use crate::config::settings::Settings;
 use crate::domain::alarm::{Alarm, AlarmKind};
 
-use crate::domain::task::TaskKey;
-use crate::domain::task::TaskState;
+use crate::domain::task::{TaskKey, TaskState};
 use crate::error::Result;
 use crate::ipc::flag::Switches;
 use crate::ipc::wake::Watcher;
@@ -83,8 +82,9 @@ impl Board {
             (Group::Queued, task) => (Group::Queued, task.contract.priority.saturating_neg(), task.key),
             (group, task) => (group, status.gates.first().map_or(i64::MAX, |gate| gate.id), task.key),
         });
-        let (switches, count) =
-            (Switches::of(&context.places), |state| tasks.iter().filter(|status| status.task.state == state).count());
+        let (switches, count) = (Switches::of(&context.places), |state| {
+            tasks.iter().filter(|status| status.task.state == state && !status.task.ticket.is_open).count()
+        });
         let slots = Settings::load(&context.places).unwrap_or_default().queue.slots;
         let capacity = Capacity {
             admission: switches.admission(),

@@ -22,7 +22,7 @@ use super::link::Link;
 use super::modes::Mode;
 use super::orders::{self, Order};
 use super::reading::{Readers, Wanted};
-use super::state::{Effect, Message, Post, State};
+use super::state::{Effect, Errand, Message, Post, State};
 use super::tty::{self, Dismissal, Tty};
 use super::{board, look, update, view};
 use crate::config::places::Places;
@@ -32,15 +32,14 @@ use crate::error::{Attempt, Error, Result};
 use crate::ipc::live::LiveRun;
 use crate::ipc::screen::ToRunner;
 use crate::ipc::wake::{self, Watcher};
-use crate::ops::target::Target;
 use crate::ops::{self, Context};
 
 /// Clocks on the screen, and a live diff, move on this often.
 const TICK: Duration = Duration::from_secs(1);
 const REPLAY_FRAME: Duration = Duration::from_millis(40);
 
-/// The run for which the developer wants a shell, if that is why the console stops.
-type Left = Option<Box<Target>>;
+/// What the console stops for, if it is to come back.
+type Left = Option<Box<Errand>>;
 
 struct Console<'a> {
     places: &'a Places,
@@ -196,7 +195,7 @@ impl Console<'_> {
                 ops::kill::kill_all(self.places).map(|ended| Some(format!("killed {}", text::count(ended, "run")))),
             ),
             Effect::Suspend if !self.tty.can_suspend() => Some(Err(Error::refused("there is no shell to go back to"))),
-            Effect::Shell(target) => return Ok(ControlFlow::Break(Some(target))),
+            Effect::StepOut(errand) => return Ok(ControlFlow::Break(Some(errand))),
             Effect::Quit => return Ok(ControlFlow::Break(None)),
             Effect::Copy(text) => self.tty.copy(&text).map(|()| {
                 Some(Ok(Some(format!(

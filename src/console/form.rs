@@ -108,6 +108,11 @@ impl Form {
         }
     }
 
+    pub fn lack(&self) -> Option<String> {
+        let is_empty = [Field::Goal, Field::More].iter().all(|field| self.text(*field).value().trim().is_empty());
+        is_empty.then(|| format!("Type a {} first.", if self.is_command() { "command" } else { "goal" }))
+    }
+
     pub fn entry(&self) -> Entry {
         let text = |field| Some(self.text(field).value().trim().to_owned()).filter(|text| !text.is_empty());
         let chosen = |field| self.choice(field).filter(|choice| !choice.is_empty() && choice != NO_AGENT);

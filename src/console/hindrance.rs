@@ -2,9 +2,11 @@
 
 use super::actions::{Action, Place};
 use super::state::{State, View};
-use crate::domain::run::{Phase, Run, Stage};
+use crate::domain::run::{Phase, Run};
 use crate::domain::task::TaskState;
-use crate::ops::apply::{appliable, open_change, still_kept};
+use crate::ops::apply::{appliable, open_change, still_kept, takes_snapshots};
+use crate::ops::branch::branchable;
+use crate::ops::edit::editable;
 use crate::ops::{resolve, retry};
 use crate::policy::admission::Admission;
 
@@ -25,6 +27,12 @@ impl Action {
             }
             (Self::MarkHunk | Self::MarkFile, _) => {
                 Self::Apply.hindrance(state).or_else(|| Self::Comment.hindrance(state))
+            }
+            (Self::Edit, _) => Self::Comment
+                .hindrance(state)
+                .or_else(|| Some(editable(&state.status()?.task, state.run()).err()?.message)),
+            (Self::OpenAgent | Self::PickAgent, _) => {
+                unless(!state.is_demo, "the demo has no real agent: try `checkrein open` in a project of your own")
             }
             (_, Place::Diff) => {
                 unless(state.sheet().is_some_and(|sheet| !sheet.stops.is_empty()), "there is no change to read")
@@ -60,6 +68,7 @@ impl Action {
                 | Self::Type
                 | Self::Apply
                 | Self::Force
+                | Self::Branch
                 | Self::Discard
                 | Self::Undo
                 | Self::Retry
@@ -96,8 +105,11 @@ impl Action {
             }
             Self::Apply | Self::Force => appliable(task, run).err().map(|error| error.message),
             Self::Discard => open_change(task, run).err().map(|error| error.message),
+            Self::Branch => branchable(task, run).err().map(|error| error.message),
             Self::Undo => unless(
-                !is_going && run.is_some_and(|run| run.stage == Some(Stage::Confirmed)),
+                run.is_some_and(|run| {
+                    run.is_in_tree() && run.order.is_none() && (!is_going || takes_snapshots(task, run))
+                }),
                 "there is no apply to undo",
             )
             .or_else(kept),
@@ -107,8 +119,8 @@ impl Action {
             }
             Self::Pause => unless(is_going, "it is not running"),
             Self::Kill => unless(is_going || task.state == TaskState::Queued, "it is not running"),
-            Self::Shell | Self::Export => unless(!run.is_some_and(Run::is_live), "it is still running").or_else(kept),
-            Self::Audit | Self::FullScreen => kept(),
+            Self::Export => unless(!run.is_some_and(Run::is_live), "it is still running").or_else(kept),
+            Self::Audit | Self::FullScreen | Self::Shell => kept(),
             _ => None,
         }
     }

@@ -28,12 +28,14 @@ mod wrap;
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
+use self::state::Errand;
 use crate::config::places::Places;
 use crate::config::settings::Settings;
 use crate::domain::text;
 use crate::error::{Attempt, Error, Result};
 use crate::ops::Context;
 use crate::ops::target::Target;
+use crate::runner::edit::{self, Edited};
 use look::Look;
 use state::{Message, State};
 
@@ -45,6 +47,7 @@ pub enum Opening {
         folder: PathBuf,
     },
     Attach(Box<Target>),
+    Session(Box<Target>),
     Replay(Box<Target>),
 }
 
@@ -68,18 +71,27 @@ pub fn open(places: Places, opening: Opening) -> Result<()> {
     let mut state = State::new(&opening, Look::load(&own)?, std::env::var("HOME").ok());
     loop {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the console")?;
-        let Some(target) = runtime.block_on(event_loop::run(&places, &own, &mut state))? else { break };
-        match shell::open(&Context::open(places.clone())?, &target.task, &target.run.unwrap_or_default()) {
-            Ok(None) => break,
-            ended => drop(state.receive(Message::Outcome(ended.map(|_| None)))),
-        }
+        let Some(errand) = runtime.block_on(event_loop::run(&places, &own, &mut state))? else { break };
+        let context = Context::open(places.clone())?;
+        let outcome = match *errand {
+            Errand::Shell(target) => match shell::open(&context, &target.task, &target.run.unwrap_or_default()) {
+                Ok(None) => break,
+                ended => ended.map(|_| None),
+            },
+            Errand::Edit(target, path) => edit::edit(&context, &target, &path).map(|edited| match edited {
+                Edited::Not => Some(format!("{path} is as it was")),
+                Edited::Live => Some(format!("wrote your edit of {path} beside the agent")),
+                Edited::Checking(_) => None,
+            }),
+        };
+        state.receive(Message::Outcome(outcome));
     }
     let active = state.board.tasks.iter().filter(|status| status.task.state.is_active()).count();
     let farewell = match (opening, active) {
         (Opening::Demo { .. }, _) => {
             "The demo's runs and files are removed.\nIn a project of your own: checkrein add --help".into()
         }
-        (Opening::Attach(_) | Opening::Replay(_), _) | (_, 0) => return Ok(()),
+        (Opening::Attach(_) | Opening::Session(_) | Opening::Replay(_), _) | (_, 0) => return Ok(()),
         _ => format!("{} will go on without the console. `checkrein` opens it again.", text::count(active, "task")),
     };
     // The terminal may be gone, which is one way to leave.

@@ -1,5 +1,6 @@
 //! Who gets the keys.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tui_input::Input;
@@ -11,6 +12,7 @@ use super::reading::diff::FileDiff;
 use crate::domain::action::Act;
 use crate::domain::gate::GateId;
 use crate::domain::run::RunKey;
+use crate::ops::branch::Wish;
 use crate::ops::target::Target;
 
 #[derive(Default)]
@@ -54,6 +56,7 @@ pub enum Purpose {
     Reply(GateId),
     Retry(Target),
     Export(Target),
+    Branch(Target, Wish),
     Comment(RunKey, Arc<FileDiff>, usize),
 }
 
@@ -62,6 +65,8 @@ pub struct Picker {
     pub text: Input,
     pub cursor: usize,
     pub items: Vec<Item>,
+    /// The project whose agents are to be its items, once they have been found.
+    pub agents_of: Option<PathBuf>,
 }
 
 pub struct Item {
@@ -71,10 +76,11 @@ pub struct Item {
     pub pick: Pick,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Pick {
     Action(Action),
     File(usize),
+    Agent(String),
 }
 
 impl Mode {

@@ -7,7 +7,7 @@ use super::form::Entry;
 use super::state::{Message, Post};
 use crate::config::library::Library;
 use crate::config::source::Source;
-use crate::config::task::{self, Naming};
+use crate::config::task::{self, Flags, Naming};
 use crate::config::{project, values};
 use crate::domain::action::ActId;
 use crate::domain::gate::{Answer, GateId};
@@ -15,13 +15,25 @@ use crate::domain::review::Part;
 use crate::domain::task::Task;
 use crate::error::{Attempt, Error, Result};
 use crate::ops::audit::Audit;
+use crate::ops::push::Push;
 use crate::ops::target::Target;
 use crate::ops::{self, Context};
 
 pub enum Order {
     Answer(GateId, Answer),
-    Apply { target: Target, force: bool, part: Part },
+    Apply {
+        target: Target,
+        force: bool,
+        part: Part,
+    },
     Add(Box<Entry>),
+    /// An agent, or else the usual one, in this project.
+    Open(PathBuf, Option<String>),
+    Branch {
+        target: Target,
+        wish: ops::branch::Wish,
+        push: bool,
+    },
     Export(Target, PathBuf),
     Audit(Target),
     PauseAll,
@@ -33,6 +45,8 @@ pub enum Order {
     Kill(Target),
     SetPaused(Target, bool),
     ResumeAll,
+    /// Only ever a question, which the console itself acts on.
+    Leave,
 }
 
 /// Returns once the console has gone and its last order is done.
@@ -40,7 +54,8 @@ pub fn serve(context: &Context, orders: &Receiver<Order>, post: &Post) {
     std::thread::scope(|scope| {
         for order in orders {
             // These can take long, and must not keep a gate's answer waiting.
-            if matches!(order, Order::Export(..) | Order::Audit(_) | Order::Kill(_)) {
+            if matches!(order, Order::Export(..) | Order::Audit(_) | Order::Kill(_) | Order::Branch { push: true, .. })
+            {
                 let places = context.places.clone();
                 let work = move || {
                     drop(
@@ -68,6 +83,21 @@ fn carry_out(context: &Context, order: Order, post: &Post) -> Result<Option<Stri
                 Some(format!("queued {}", task.id))
             });
         }
+        Order::Open(project, agent) => {
+            let flags = Flags { agent, open: Some(Vec::new()), ..Flags::default() };
+            let _ = post.send(Message::Opened(
+                add(context, &Entry { project, flags, more: String::new() }).map(|task| task.key),
+            ));
+            return Ok(None);
+        }
+        Order::Branch { target, wish, push: false } => ops::branch::request(context, &target, wish).map(drop),
+        Order::Branch { target, wish, .. } => {
+            let (run, refusal) = ops::branch::request(context, &target, wish)?.wait(context, |_| {})?;
+            refusal.map_or(Ok(()), |why| Err(Error::refused(why)))?;
+            return Push { context, task: &target.task, may_prompt: false }
+                .push(&run)
+                .map(|branch| Some(branch.to_string()));
+        }
         Order::Export(Target { task, run, .. }, folder) => {
             let folder = std::path::absolute(&folder).unwrap_or(folder);
             return run
@@ -84,6 +114,7 @@ fn carry_out(context: &Context, order: Order, post: &Post) -> Result<Option<Stri
             };
             return run.map(|run| ops::audit::in_store(context, &task, &run).and_then(tell)).transpose();
         }
+        Order::Leave => Ok(()),
         Order::PauseAll => ops::pause::pause_all(&context.places),
         Order::Shutdown => ops::scheduler::shut_down(&context.places),
         Order::Undo(target) => ops::apply::undo(context, &target).map(drop),

@@ -28,12 +28,13 @@ const FRAME_GAP: Duration = Duration::from_millis(10);
 /// Gives the shell's exit status, or none if checkrein itself was told to leave.
 pub fn open(context: &Context, task: &Task, run: &Run) -> Result<Option<u8>> {
     let (shell, theme) = (Shell::open(context, task, run)?, Look::load(&context.places).unwrap_or_default().theme);
-    let (screen, wait) = (&shell.terminal.screen, shell.start(&[])?);
-    let title = format!(
-        " {}: {}. Nothing here is kept; exit leaves",
-        task.run_id(run.number),
-        shell.remark.as_deref().unwrap_or("a throwaway shell")
-    );
+    let (screen, wait) = (&shell.terminal.screen, shell.start()?);
+    let title = match (task.run_id(run.number), shell.remark.as_deref().unwrap_or("a throwaway shell")) {
+        (id, _) if shell.is_beside_the_agent() => {
+            format!(" {id}: beside the agent. What you write joins its change; exit leaves")
+        }
+        (id, remark) => format!(" {id}: {remark}. Nothing here is kept; exit leaves"),
+    };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the shell")?;
     // Its destructor would panic on a terminal that has hung up, and `Tty` does that work.
     let mut terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout())).cannot("open the terminal")?);

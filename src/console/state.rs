@@ -24,6 +24,7 @@ use super::{Opening, view};
 use crate::domain::account::{self, Tone};
 use crate::domain::change::Digest;
 use crate::domain::gate::{Gate, GateId};
+use crate::domain::path::RelPath;
 use crate::domain::run::{Phase, Run, RunKey};
 use crate::domain::task::TaskKey;
 use crate::error::Result;
@@ -83,12 +84,15 @@ pub struct State {
     pub is_demo: bool,
     /// It was opened for one terminal, and leaving that leaves the console.
     pub is_single: bool,
+    /// That terminal is a session's. Ctrl-] then leads to the console, where its change can be applied.
+    pub is_session: bool,
     pub project: PathBuf,
     /// For folders that would take up a whole line.
     pub short_names: Vec<(&'static str, String)>,
     pub newest_gate: GateId,
     /// The keys go to the selected task as soon as it runs.
     pub is_attaching: bool,
+    pub has_just_killed: bool,
 }
 
 /// The latest that has been read of each kind.
@@ -143,6 +147,7 @@ pub enum Message {
     Read(Read),
     Look(Result<Box<Look>>),
     Added(TaskKey),
+    Opened(Result<TaskKey>),
     Outcome(Result<Option<String>>),
 }
 
@@ -153,12 +158,21 @@ pub enum Effect {
     Type(RunKey, Vec<u8>),
     Freeze(bool),
     KillAll,
-    Attention { needs: usize, ring: bool },
+    Attention {
+        needs: usize,
+        ring: bool,
+    },
     Copy(String),
     TakeMouse(bool),
-    Shell(Box<Target>),
+    /// The console gives the terminal up for it.
+    StepOut(Box<Errand>),
     Suspend,
     Quit,
+}
+
+pub enum Errand {
+    Shell(Target),
+    Edit(Target, RelPath),
 }
 
 impl View {
@@ -179,10 +193,12 @@ impl State {
                 (state.is_demo, state.tour) = (true, has_tour.then(Tour::default));
                 state.short_names.push(("demo", folder.to_string_lossy().into_owned()));
             }
-            Opening::Attach(target) | Opening::Replay(target) => {
+            Opening::Attach(target) | Opening::Session(target) | Opening::Replay(target) => {
+                (state.project, state.is_session) =
+                    (target.task.project.clone(), matches!(opening, Opening::Session(_)));
                 (state.selected, state.is_open, state.is_full, state.is_single) =
                     (Some(target.task.key), true, true, true);
-                state.is_attaching = matches!(opening, Opening::Attach(_));
+                state.is_attaching = !matches!(opening, Opening::Replay(_));
                 state.picked_run = target.run.as_ref().map(|run| run.key).filter(|_| !state.is_attaching);
                 state.mode = if state.is_attaching { Mode::Typing(0) } else { Mode::Browsing };
                 (state.replay.at, state.replay.is_playing) = (state.picked_run.map(|_| 0), !state.is_attaching);
@@ -332,6 +348,11 @@ impl State {
     /// That of the selected task, or else the one in which the console was opened.
     pub fn current_project(&self) -> PathBuf {
         self.status().map_or(&self.project, |status| &status.task.project).clone()
+    }
+
+    /// The one in which the console was opened, where it can be.
+    pub fn project_for_new(&self) -> PathBuf {
+        if self.is_demo || self.project.as_os_str().is_empty() { self.current_project() } else { self.project.clone() }
     }
 
     /// `path` with `~` for the developer's home, or `demo` for the demo's temporary folder.

@@ -27,7 +27,7 @@ const STEPS: [Step; 7] = [
         ..at(
             "drop-legacy",
             Tab::Terminal,
-            "Six agents are at work. This one's rm -r is held for you.",
+            "Six agents were given tasks. This one's rm -r is held for you.",
             Action::ApproveOnce,
         )
     },

@@ -3,7 +3,7 @@
 use ratatui::layout::{Margin, Rect};
 
 use super::board::Board;
-use super::modes::Mode;
+use super::modes::{Item, Mode, Pick};
 use super::reading::{Read, Stamp, Wanted};
 use super::state::{Effect, Message, State, Tab, View};
 use super::view;
@@ -33,7 +33,11 @@ impl State {
             (View::History, _) => vec![Wanted::History(self.history.search.clone(), (settled, 0))],
             (View::Stats, _) => vec![Wanted::Stats((settled, 0))],
         };
-        let offer = if let Mode::Form(form) = &self.mode { Some(Wanted::Offer(form.project.clone())) } else { None };
+        let offer = match &self.mode {
+            Mode::Form(form) => Some(Wanted::Offer(form.project.clone())),
+            Mode::Pick(picker) => picker.agents_of.clone().map(Wanted::Offer),
+            _ => None,
+        };
         of_view.into_iter().chain(offer).collect()
     }
 
@@ -42,7 +46,7 @@ impl State {
         let Some(viewing) = viewing(panes.body, self.scroll, &self.sought) else { return Vec::new() };
         let stamp = |is_moving: bool| -> Stamp {
             (
-                run.phase as i64 + 10 * run.stage.map_or(0, |stage| stage as i64 + 1),
+                run.phase as i64 + 10 * run.stage.map_or(0, |stage| stage as i64 + 1) + 100 * i64::from(run.writes),
                 if is_moving { self.ticks } else { 0 },
             )
         };
@@ -100,6 +104,20 @@ impl State {
                     self.show_tab(Tab::Terminal);
                 }
             }
+            Message::Opened(Ok(task)) => {
+                // The developer may have left it already, by Ctrl-].
+                if matches!(self.mode, Mode::Typing(_)) {
+                    (self.view, self.is_open, self.came_from, self.is_attaching) =
+                        (View::Tasks, true, View::Tasks, true);
+                    self.select(task, None);
+                    self.show_tab(Tab::Terminal);
+                    self.attach();
+                }
+            }
+            Message::Opened(Err(error)) => {
+                (self.mode, self.notice) = (Mode::Browsing, Some((Tone::Bad, error.one_line())))
+            }
+            Message::Outcome(Ok(None)) => {}
             Message::Outcome(Ok(news)) => self.notice = news.map(|news| (Tone::Good, news)),
             Message::Outcome(Err(error)) | Message::Look(Err(error)) => match &mut self.mode {
                 Mode::Form(form) if form.is_sent => (form.is_sent, form.error) = (false, Some(error.one_line())),
@@ -147,11 +165,15 @@ impl State {
             }
             Read::Comparison(sides) => self.known.comparison = Some(sides),
             Read::Stats(summary) => self.known.stats = Some(summary),
-            Read::Offer(offer) => {
-                if let Mode::Form(form) = &mut self.mode {
-                    form.take_offer(offer);
+            Read::Offer(offer) => match &mut self.mode {
+                Mode::Form(form) => form.take_offer(offer),
+                Mode::Pick(picker) if picker.agents_of.is_some() => {
+                    let item =
+                        |name: String| Item { label: name.clone(), aside: String::new(), pick: Pick::Agent(name) };
+                    picker.items = offer.agents.into_iter().map(item).collect();
                 }
-            }
+                _ => {}
+            },
             Read::Tape(..) | Read::Nothing => {}
         }
     }
@@ -182,6 +204,12 @@ impl State {
         }
     }
 
+    fn attach(&mut self) {
+        if let Some(run) = self.run().filter(|run| self.is_attaching && run.is_live()) {
+            (self.mode, self.is_attaching) = (Mode::Typing(run.key), false);
+        }
+    }
+
     fn take_board(&mut self, board: Board) -> Vec<Effect> {
         let newest = board.tasks.iter().flat_map(|status| &status.gates).map(|gate| gate.id).max().unwrap_or(0);
         let was_waiting = |task: TaskKey| self.board.tasks.iter().any(|it| it.task.key == task && it.needs_developer);
@@ -192,14 +220,17 @@ impl State {
             board.alarms.iter().any(|alarm| !self.board.alarms.iter().any(|known| known.identity == alarm.identity));
         let (ring, needs) = (newest > self.newest_gate || waits || is_alarmed, board.needs());
         let is_news = ring || needs != self.board.needs() || self.board.capacity.is_none();
+        let shown = self.run().map(|run| run.key);
         (self.board, self.newest_gate) = (board, self.newest_gate.max(newest));
         self.selected = self.selected.or(self.board.tasks.first().map(|status| status.task.key));
-        if let Some(run) = self.run().filter(|run| self.is_attaching && run.is_live()) {
-            (self.mode, self.is_attaching) = (Mode::Typing(run.key), false);
+        self.attach();
+        if shown.is_some() && shown != self.run().map(|run| run.key) {
+            self.replay = Default::default();
         }
+        let has_left = |status: &Status| self.is_session && status.runs.last().is_some_and(|run| run.ending.is_some());
         let is_over = self.is_single
             && matches!(self.mode, Mode::Typing(_))
-            && self.status().is_some_and(|status| !status.task.state.is_active());
+            && self.status().is_some_and(|status| !status.task.state.is_active() || has_left(status));
         is_news
             .then_some(Effect::Attention { needs, ring })
             .into_iter()

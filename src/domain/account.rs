@@ -56,12 +56,23 @@ fn outcome(run: &Run) -> String {
     let size = if run.size.files > 0 { format!(" {}", run.size) } else { String::new() };
     match (run.phase, run.stage, run.verdict, run.ending) {
         (Phase::Admitted, ..) => "starting".into(),
-        (Phase::Working, ..) => {
+        (Phase::Working, ..) if run.order.is_none() => {
             run.activity.clone().unwrap_or_else(|| run.agent_state.map_or("working", AgentState::name).into())
         }
         (Phase::Checking, ..) => run.activity.clone().unwrap_or_else(|| "checking".into()),
-        (Phase::Applying, ..) if run.order == Some(Order::Undo) => "undoing".into(),
-        (Phase::Applying, ..) => run.activity.as_ref().map_or("applying".into(), |doing| format!("applying: {doing}")),
+        (Phase::Working | Phase::Applying, ..) => {
+            let verb = match run.order {
+                Some(Order::Undo) => return "undoing".into(),
+                Some(Order::Check) => return run.activity.clone().unwrap_or_else(|| "checking".into()),
+                Some(Order::Branch { .. }) => "branching",
+                _ => "applying",
+            };
+            run.activity.as_ref().map_or(verb.into(), |doing| format!("{verb}: {doing}"))
+        }
+        (_, Some(Stage::Confirmed), ..) if run.is_only_branched => {
+            let is_pushed = run.branch.as_ref().is_some_and(|branch| branch.pushed_to.is_some());
+            format!("{}{size}", if is_pushed { "pushed" } else { "on a branch" })
+        }
         (_, Some(Stage::Undone), ..) => "undone".into(),
         (_, Some(Stage::Confirmed), ..) if run.is_partial => "applied in part".into(),
         (_, Some(Stage::Confirmed), ..) if run.forced => format!("applied by force{size}"),
@@ -106,7 +117,8 @@ pub fn found(run: &Run) -> Vec<Finding> {
         (Some(Verdict::Verified), _) => add(Tone::Good, "verified".into()),
         (Some(Verdict::Rejected), _) => add(Tone::Bad, "rejected".into()),
         (Some(Verdict::Unchecked), _) => {
-            add(Tone::Doubt, "unchecked: the task has no deliverable or required check".into())
+            let why = run.why_unchecked.as_deref().unwrap_or("the task has no deliverable or required check");
+            add(Tone::Doubt, format!("unchecked: {why}"))
         }
         _ if run.is_live() => add(Tone::Doubt, "no verdict yet".into()),
         (None, Some(Ending::GaveUp | Ending::Blocked) | None) => add(Tone::Doubt, "nothing to verify".into()),
@@ -115,6 +127,14 @@ pub fn found(run: &Run) -> Vec<Finding> {
         }
     }
     run.objections.iter().for_each(|objection| add(Tone::Bad, objection.clone()));
+    if !run.edited.is_empty() {
+        add(Tone::Doubt, format!("the developer edited {}", text::some_of(&run.edited)));
+    }
+    if !run.steps.is_empty() {
+        add(Tone::Good, format!("applied while it was live: {}", text::count(run.steps.len(), "step")));
+    }
+    run.branch.iter().for_each(|branch| add(Tone::Good, format!("on the branch {branch}")));
+    found.extend(run.services.iter().map(|it| result(it, "beside the agent, ", "was ready")));
     found.extend(results(&run.findings, ""));
     found.extend(run.recheck.iter().flat_map(|findings| results(findings, "at apply, ")));
     let mut add = |tone, text| found.push(Finding { tone, text, output: None });
@@ -156,20 +176,27 @@ fn results(findings: &Findings, lead: &str) -> Vec<Finding> {
         text: format!("{lead}{}", it.in_words()),
         output: None,
     });
-    let check = |it: &CheckResult| Finding {
-        tone: match &it.failure {
-            None => Tone::Good,
-            Some(_) if it.optional => Tone::Doubt,
-            Some(_) => Tone::Bad,
-        },
-        text: format!(
-            "{lead}{}{}: {} ({})",
-            it.name,
-            if it.optional { " (optional)" } else { "" },
-            it.failure.as_deref().unwrap_or("passed"),
-            text::duration(Duration::from_millis(it.millis.max(1)))
-        ),
-        output: Some(it.output),
+    let setup = findings.setup.iter().map(|it| result(it, lead, "passed"));
+    let services = findings.services.iter().map(|it| result(it, lead, "was ready"));
+    deliverables
+        .chain(setup)
+        .chain(services)
+        .chain(findings.checks.iter().map(|it| result(it, lead, "passed")))
+        .collect()
+}
+
+fn result(it: &CheckResult, lead: &str, success: &str) -> Finding {
+    let tone = match &it.failure {
+        None => Tone::Good,
+        Some(_) if it.optional => Tone::Doubt,
+        Some(_) => Tone::Bad,
     };
-    deliverables.chain(findings.setup.iter().chain(&findings.checks).map(check)).collect()
+    let text = format!(
+        "{lead}{}{}: {} ({})",
+        it.name,
+        if it.optional { " (optional)" } else { "" },
+        it.failure.as_deref().unwrap_or(success),
+        text::duration(Duration::from_millis(it.millis.max(1)))
+    );
+    Finding { tone, text, output: Some(it.output) }
 }

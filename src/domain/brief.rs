@@ -3,7 +3,7 @@
 use super::account;
 use super::role::{Decision, Role, Rule};
 use super::run::Run;
-use super::task::{Reporting, Task};
+use super::task::{Reporting, Service, Task};
 use super::text;
 
 /// One argument may be 128 KiB at most when a program starts, and the rules may share it.
@@ -37,6 +37,13 @@ pub struct Carried {
     pub dropped: Vec<String>,
 }
 
+impl Carried {
+    /// The paths that did not merge cleanly.
+    pub fn unmerged(&self) -> Vec<&String> {
+        self.conflicts.iter().map(|(path, _)| path).chain(&self.dropped).collect()
+    }
+}
+
 impl Brief {
     pub fn of(task: &Task, run: &Run, earlier: &[Earlier], carried: Option<&Carried>) -> Self {
         let contract = &task.contract;
@@ -53,12 +60,17 @@ impl Brief {
                 run.built_on.join(", ")
             ));
         }
+        let mut past = Vec::new();
         if !earlier.is_empty() {
-            prompt.push("## Earlier runs of this task".into());
-            prompt.extend(earlier.iter().map(|it| history(task, it)));
-            prompt.push(carried.map_or("This run starts without their changes.".into(), starting_point));
+            past.push("## Earlier runs of this task".into());
+            past.extend(earlier.iter().map(|it| history(task, it)));
+            past.push(carried.map_or("This run starts without their changes.".into(), starting_point));
         }
-        let message = run.retry.iter().flat_map(|retry| &retry.message);
+        let message = run.retry.as_ref().and_then(|retry| retry.message.as_ref());
+        // A prompt would set an agent to work that is only to wait for the developer.
+        if contract.goal.is_some() || message.is_some() || !contract.interactive {
+            prompt.append(&mut past);
+        }
         prompt.extend(message.map(|message| format!("## The developer's message for this run\n\n{message}")));
         let rules = [
             vec![intro(task)],
@@ -67,6 +79,7 @@ impl Brief {
             powers(&task.role),
             budget(task),
             reporting(task),
+            past,
         ];
         let rules = rules.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n"));
         Self { prompt: prompt.join("\n\n"), rules: rules.collect::<Vec<_>>().join("\n\n") }
@@ -137,11 +150,15 @@ fn goals(task: &Task) -> Vec<String> {
     let checks = contract.checks.iter().map(|check| {
         format!("- `{}` exits 0{}.", check.run, if check.optional { " (wanted, but optional)" } else { "" })
     });
-    let setup = contract.setup.iter().map(|setup| format!("`{setup}` has been run, and runs again before the checks."));
+    let when = if contract.first_setup().is_some() { "has been run, and runs again" } else { "runs" };
+    let setup = contract.setup.iter().map(|setup| format!("`{setup}` {when} before the checks."));
+    let services = contract.services.iter().map(|Service { name, run, .. }| {
+        format!("`{run}` is running, and is started again for the checks. Its log is ~/services/{name}.log.")
+    });
     let advice = (!contract.checks.is_empty()).then(|| "`checkrein agent check` runs the checks here and now.".into());
     let actions =
         contract.actions.iter().map(|name| format!("- You have asked for the action `{name}`, and it is confirmed."));
-    section("Done means", deliverables.chain(actions).chain(checks).chain(setup).chain(advice))
+    section("Done means", deliverables.chain(actions).chain(checks).chain(setup).chain(services).chain(advice))
 }
 
 fn permissions(role: &Role) -> Vec<String> {
@@ -199,6 +216,7 @@ fn budget(task: &Task) -> Vec<String> {
 
 fn reporting(task: &Task) -> Vec<String> {
     let duty = match task.contract.report {
+        _ if task.contract.open => return Vec::new(),
         Reporting::Required => "Report once before you finish. A run that ends without a report has failed.",
         Reporting::ExitCode => "Exit status 0 counts as done. A report says more.",
     };

@@ -1,5 +1,6 @@
 //! What a run made different: contents, modes and links, never times.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -81,6 +82,24 @@ impl Change {
 
     pub fn of(files: Vec<FileChange>) -> Self {
         Self { files, folders: Vec::new() }
+    }
+
+    /// This change and then `next`, as one.
+    pub fn then(&self, next: &Self) -> Self {
+        let mut files: BTreeMap<_, _> = self.files.iter().map(|file| (&file.path, file.clone())).collect();
+        for file in &next.files {
+            files.entry(&file.path).and_modify(|earlier| earlier.new = file.new).or_insert_with(|| file.clone());
+        }
+        Self::of(files.into_values().filter(|file| file.old != file.new).collect())
+    }
+
+    /// What is left of this change once `taken`, which is from the same base, has been made.
+    pub fn since(&self, taken: &Self) -> Self {
+        taken.inverse().then(self)
+    }
+
+    pub fn file(&self, path: &RelPath) -> Option<&FileChange> {
+        self.files.get(self.files.binary_search_by(|file| file.path.cmp(path)).ok()?)
     }
 
     pub fn contents(&self) -> impl Iterator<Item = Digest> {

@@ -168,6 +168,42 @@ pub enum Event {
     Review {
         review: Review,
     },
+    /// With its log as the output, once its sandbox has ended.
+    Service {
+        result: CheckResult,
+    },
+    /// The role's `prepare` or `cleanup`. The values of the variables that it gave are not kept.
+    Host {
+        step: String,
+        sandbox: String,
+        exit_code: Option<i32>,
+        output: String,
+        variables: Vec<String>,
+    },
+    /// The developer has started this beside the agent.
+    Shell {
+        command: String,
+    },
+    /// By the developer.
+    Edited {
+        path: RelPath,
+        old: Digest,
+        new: Digest,
+    },
+    Branched {
+        branch: String,
+        commit: String,
+    },
+    /// And read back.
+    Pushed {
+        remote: String,
+        branch: String,
+        commit: String,
+    },
+    PullRequest {
+        exit_code: Option<i32>,
+        output: String,
+    },
     /// A process that ran a command has ended. How is known only where the kernel tells.
     Exit {
         pid: i32,
@@ -201,6 +237,8 @@ impl Event {
             reason.iter().fold(what, |what, reason| format!("{what}: {reason}"))
         };
         let brief = |text: &str| text::shorten(text.trim(), 300);
+        let said = |what: String, output: &str| with(what, &(!output.is_empty()).then(|| brief(output)));
+        let ended = |code: &Option<i32>| code.map_or("was cut short".into(), |code| format!("exited {code}"));
         match self {
             Self::Started { role, .. } => format!("started under the role {}", role.name),
             Self::Step { name, command } => format!("{name}: {}", brief(command)),
@@ -239,11 +277,23 @@ impl Event {
             }
             Self::SentBack { text } => format!("sent back: {}", brief(text)),
             Self::ActionStep { action, step, exit_code, output } => {
-                let ended = exit_code.map_or("was cut short".into(), |code| format!("exited {code}"));
-                with(format!("  action {action}: {step} {ended}"), &(!output.is_empty()).then(|| brief(output)))
+                said(format!("  action {action}: {step} {}", ended(exit_code)), output)
             }
             Self::Action { action, is_repeat } => {
                 format!("{}{}", action.in_words(), if *is_repeat { ", and not repeated" } else { "" })
+            }
+            Self::Service { result } => format!("{} {}", result.name, result.failure.as_deref().unwrap_or("was ready")),
+            Self::Host { step, exit_code, output, variables, .. } => {
+                let gave =
+                    if variables.is_empty() { String::new() } else { format!(", and gave {}", variables.join(", ")) };
+                said(format!("the role's {step} {}{gave}", ended(exit_code)), output)
+            }
+            Self::Shell { command } => format!("the developer started {} beside the agent", brief(command)),
+            Self::Edited { path, .. } => format!("the developer edited {path}"),
+            Self::Branched { branch, commit } => format!("committed to the branch {branch} as {commit:.10}"),
+            Self::Pushed { remote, branch, commit } => format!("pushed {branch} to {remote}, which has {commit:.10}"),
+            Self::PullRequest { exit_code, output } => {
+                said(format!("the pull-request command {}", ended(exit_code)), output)
             }
             Self::AppliedUnasked => "it is to be applied unasked, as its task says".into(),
             Self::UndoRequested => "the developer asked to undo it".into(),

@@ -19,6 +19,15 @@ pub fn ending(reporting: Reporting, statement: Option<&Statement>, exit: Exit) -
     }
 }
 
+/// The same for a session. Leaving it is done, by Ctrl-C too, whatever the agent has said on the way.
+pub fn session_ending(exit: Exit) -> (Ending, Option<String>) {
+    const INTERRUPTED: i32 = 130;
+    match exit.code() {
+        0 | INTERRUPTED => (Ending::Done, None),
+        _ => (Ending::Crashed, Some(format!("it ended with {exit}"))),
+    }
+}
+
 /// The state of a task whose runs, oldest first, are `runs`.
 pub fn task_state(contract: &Contract, runs: &[Run]) -> TaskState {
     let Some(latest) = runs.last() else { return TaskState::Queued };
@@ -47,6 +56,7 @@ pub fn task_state(contract: &Contract, runs: &[Run]) -> TaskState {
     let spent = runs.len() - not_its_fault.min(FREE_RETRIES);
     let again = match latest.ending {
         Some(Ending::Lost) => not_its_fault <= FREE_RETRIES,
+        _ if !latest.edited.is_empty() => false,
         Some(Ending::GaveUp | Ending::Blocked | Ending::OverBudget | Ending::NotStarted) => false,
         _ => spent < contract.attempts as usize,
     };
@@ -111,6 +121,10 @@ pub mod tests {
             budget: Default::default(),
             deliver: vec![],
             checks: vec![],
+            open: false,
+            arguments: vec![],
+            from: None,
+            services: vec![],
         }
     }
 

@@ -31,6 +31,8 @@ pub struct Ticket {
     pub passed: Vec<String>,
     /// The run that this task is a reviewer of.
     pub reviews: Option<RunKey>,
+    /// It is a session, which takes no slot.
+    pub is_open: bool,
 }
 
 #[derive(Debug, Clone)]

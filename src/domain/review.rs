@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::change::Digest;
 use super::path::RelPath;
 use super::role::Role;
 
@@ -36,12 +37,40 @@ pub struct Review {
     pub words: Option<String>,
 }
 
-/// What a runner is to do to the project.
+/// What a runner is to do with a run's change.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Order {
-    Apply { part: Part, is_automatic: bool },
+    Apply {
+        part: Part,
+        is_automatic: bool,
+    },
     Undo,
+    Branch {
+        part: Part,
+        name: String,
+        message: Option<String>,
+    },
+    /// Judge it again, since the developer has edited it.
+    Check,
+}
+
+/// A branch that holds a run's work.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Branch {
+    pub name: String,
+    pub commit: String,
+    pub made_at: jiff::Timestamp,
+    /// The commit that it starts from.
+    pub onto: String,
+    /// The blob of the change from there.
+    pub change: Digest,
+    /// How many of the agent's commits its messages tell of.
+    pub commits: usize,
+    /// The remote from which `commit` has been read back.
+    pub pushed_to: Option<String>,
+    /// What the pull-request command printed, once it has succeeded.
+    pub pull_request: Option<String>,
 }
 
 /// Files, or folders of them, and single hunks, counted from 1. With neither it is the whole change.
@@ -54,6 +83,14 @@ pub struct Part {
 impl Part {
     pub fn is_whole(&self) -> bool {
         self.paths.is_empty() && self.hunks.is_empty()
+    }
+}
+
+impl fmt::Display for Branch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {:.10}", self.name, self.commit)?;
+        self.pushed_to.iter().try_for_each(|remote| write!(f, ", pushed to {remote}"))?;
+        self.pull_request.iter().filter_map(|said| said.lines().last()).try_for_each(|said| write!(f, ": {said}"))
     }
 }
 

@@ -19,6 +19,7 @@ pub struct Role {
     /// The roles for which it may propose tasks.
     pub propose: Vec<String>,
     pub actions: BTreeMap<String, Action>,
+    pub host: Hooks,
     pub files: FileRules,
     pub commands: CommandRules,
     pub network: NetworkRules,
@@ -55,6 +56,15 @@ pub struct NetworkRules {
     pub deny: Vec<Rule>,
     pub ports: Vec<u16>,
     pub publish: Vec<u16>,
+}
+
+/// Shell lines that run on the host, before and after each sandbox.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hooks {
+    pub prepare: Option<String>,
+    pub cleanup: Option<String>,
+    pub timeout: Option<Duration>,
 }
 
 /// Sizes are in bytes, and each thread counts as a process.
@@ -151,6 +161,12 @@ impl Role {
 
     pub fn may_write(&self) -> bool {
         !self.files.write.is_empty() || !self.files.ask.is_empty()
+    }
+}
+
+impl Hooks {
+    pub fn is_empty(&self) -> bool {
+        self.prepare.is_none() && self.cleanup.is_none()
     }
 }
 

@@ -11,7 +11,7 @@ use super::change::{ChangeSize, Digest};
 use super::gate::GateKind;
 use super::model::Usage;
 use super::path::RelPath;
-use super::review::{Flag, Order, Review};
+use super::review::{Branch, Flag, Order, Review};
 use super::task::TaskKey;
 
 /// A run's number in the store. People call it `TASK.N`.
@@ -36,6 +36,23 @@ pub struct Run {
     pub ended_at: Option<Timestamp>,
     /// The digest of the source in the run's base.
     pub source: Option<Digest>,
+    /// The commit that was checked out when it began, or that it started from.
+    pub commit: Option<String>,
+    /// The blobs of the changes that were applied while it was live, oldest first. Its own change is what came after.
+    pub steps: Vec<Digest>,
+    pub branch: Option<Branch>,
+    /// Its change is on that branch, and not in the working tree.
+    pub is_only_branched: bool,
+    /// The files of its change that the developer has edited.
+    pub edited: Vec<String>,
+    /// The verdict on the agent's own work, once the developer has edited that.
+    pub first_verdict: Option<Verdict>,
+    /// For an `unchecked` verdict, if it is not that the task has nothing to check.
+    pub why_unchecked: Option<String>,
+    /// Those of the agent's sandbox.
+    pub services: Vec<CheckResult>,
+    /// The sandboxes for which the role's `cleanup` has yet to run.
+    pub unclean: Vec<String>,
     pub statement: Option<Statement>,
     pub exit: Option<Exit>,
     pub ending: Option<Ending>,
@@ -194,6 +211,7 @@ pub struct Findings {
     pub deliverables: Vec<DeliverableResult>,
     /// Present when `setup` ran before the checks.
     pub setup: Option<CheckResult>,
+    pub services: Vec<CheckResult>,
     pub checks: Vec<CheckResult>,
 }
 
@@ -238,6 +256,11 @@ impl Run {
         matches!(self.stage, Some(Stage::Candidate | Stage::Verified))
     }
 
+    /// Something that it wrote is in the working tree, and can be undone.
+    pub fn is_in_tree(&self) -> bool {
+        !self.steps.is_empty() || (self.stage == Some(Stage::Confirmed) && !self.is_only_branched)
+    }
+
     /// No runner and no reviewer is at work on it.
     pub fn is_settled(&self) -> bool {
         self.phase == Phase::Finished && self.reviews.iter().all(|review| review.approves.is_some())
@@ -262,6 +285,11 @@ impl Run {
             None => "your input".into(),
         });
         self.wait.clone().or(input.map(|what| Wait { what, needs_developer: true }))
+    }
+
+    /// For one that has been carried out.
+    pub fn close_order(&mut self) {
+        (self.order, self.activity, self.writes) = (None, None, self.writes + 1);
     }
 
     /// For an apply that was written and is not to stand.

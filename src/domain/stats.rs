@@ -33,11 +33,12 @@ pub struct Effort {
 
 impl Stats {
     pub fn add(&mut self, run: &Run, gates: &[Gate]) {
-        let said_done = run.ending == Some(Ending::Done) && run.verdict.is_some();
+        let verdict = run.first_verdict.or(run.verdict);
+        let said_done = run.ending == Some(Ending::Done) && verdict.is_some();
         self.runs += 1;
-        self.verified += u64::from(run.verdict == Some(Verdict::Verified));
+        self.verified += u64::from(verdict == Some(Verdict::Verified));
         self.said_done += u64::from(said_done);
-        self.false_done += u64::from(said_done && run.verdict == Some(Verdict::Rejected));
+        self.false_done += u64::from(said_done && verdict == Some(Verdict::Rejected));
         self.recoveries += u64::from(run.ending == Some(Ending::Lost));
         self.repeats_prevented += run.repeats_prevented;
         self.gates += gates.len() as u64;

@@ -72,6 +72,17 @@ pub struct Contract {
     pub actions: Vec<String>,
     pub checks: Vec<Check>,
     pub reviewers: Vec<Reviewer>,
+    /// A session that the developer has opened: it takes no slot, has no time budget, and is done when they leave it.
+    #[serde(default)]
+    pub open: bool,
+    /// For the agent, beside those of its definition.
+    #[serde(default)]
+    pub arguments: Vec<String>,
+    /// What git is to make a commit of, for a run that does not start from the working tree.
+    #[serde(default)]
+    pub from: Option<String>,
+    #[serde(default)]
+    pub services: Vec<Service>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -110,6 +121,16 @@ pub struct Check {
     pub optional: bool,
 }
 
+/// A program that runs in the sandbox beside the agent, and beside the checks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Service {
+    pub name: String,
+    pub run: String,
+    /// Tried until it exits 0, for as long as `timeout`.
+    pub ready: Option<String>,
+    pub timeout: Duration,
+}
+
 /// What a run takes from the shell that added its task, rather than from whoever started the scheduler.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Submitter {
@@ -145,11 +166,22 @@ impl Task {
 
     /// The task's budget where it sets one, else its role's.
     pub fn budget(&self) -> Budget {
-        self.contract.budget.or(self.role.budget)
+        let budget = self.contract.budget.or(self.role.budget);
+        if self.contract.open { Budget { time: None, idle: None, ..budget } } else { budget }
     }
 }
 
 impl Contract {
+    /// A session starts at once on the tree as the developer has it, unless something needs `setup` to have run.
+    pub fn first_setup(&self) -> Option<&String> {
+        self.setup.as_ref().filter(|_| !self.open || self.from.is_some() || !self.services.is_empty())
+    }
+
+    /// Whether anything could verify a change.
+    pub fn is_checked(&self) -> bool {
+        !self.deliver.is_empty() || self.checks.iter().any(|check| !check.optional)
+    }
+
     /// The goal, or else what is run.
     pub fn subject(&self) -> String {
         self.goal.clone().or(self.command.as_ref().map(Launch::line)).or(self.agent.clone()).unwrap_or_default()

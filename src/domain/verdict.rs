@@ -19,8 +19,9 @@ const LOCKFILES: [&str; 9] = [
 
 /// Where the agent's statement and its change contradict each other.
 pub fn contradiction(run: &Run, change: &Change, may_write: bool) -> Option<String> {
-    let has_acted =
-        run.proposals > 0 || run.acts.iter().any(|act| !matches!(act.stage, Stage::Failed | Stage::Discarded));
+    let has_acted = run.proposals > 0
+        || !run.steps.is_empty()
+        || run.acts.iter().any(|act| !matches!(act.stage, Stage::Failed | Stage::Discarded));
     match run.statement.as_ref()?.ending {
         Ending::Done if may_write && run.size.files == 0 && !has_acted => {
             Some("it said done, and changed nothing".into())
@@ -75,7 +76,11 @@ pub fn failures(findings: &Findings) -> Vec<String> {
         .iter()
         .filter(|it| it.problem.is_some())
         .map(|it| format!("{}{}", if it.is_action { "" } else { "deliverable " }, it.in_words()));
-    let setup = findings.setup.iter().filter_map(|it| Some(format!("setup {}", it.failure.as_ref()?)));
+    let setup = findings
+        .setup
+        .iter()
+        .chain(&findings.services)
+        .filter_map(|it| Some(format!("{} {}", it.name, it.failure.as_ref()?)));
     let required = findings.checks.iter().filter(|check| !check.optional);
     let failed =
         required.filter_map(|it| Some(format!("check `{}` {}", text::shorten(&it.name, 80), it.failure.as_ref()?)));

@@ -18,6 +18,15 @@ pub struct LiveRun {
     folder: PathBuf,
 }
 
+/// A runner works in two at once while a live agent's change is being applied.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lane {
+    Main,
+    Side,
+}
+
+const LANES: [Lane; 2] = [Lane::Main, Lane::Side];
+
 impl LiveRun {
     pub fn of(places: &Places, key: RunKey) -> Self {
         Self { key, folder: places.state.join("live").join(key.to_string()) }
@@ -61,13 +70,17 @@ impl LiveRun {
         self.folder.join("screen")
     }
 
-    pub fn wake_socket(&self) -> PathBuf {
-        self.folder.join("wake")
+    pub fn shell_socket(&self) -> PathBuf {
+        self.folder.join("shell")
     }
 
-    /// Has the runner look at its flags and gates again.
+    pub fn wake_socket(&self, lane: Lane) -> PathBuf {
+        self.file(lane, "wake")
+    }
+
+    /// Has the runner look at its flags, gates and orders again.
     pub fn wake(&self) {
-        let _ = wake::send(&self.wake_socket());
+        LANES.iter().for_each(|lane| _ = wake::send(&self.wake_socket(*lane)));
     }
 
     pub fn lease(&self) -> Lease {
@@ -79,13 +92,27 @@ impl LiveRun {
         Flag::at(self.folder.join("expired"))
     }
 
-    pub fn record_sandbox(&self, init: ProcessId) -> io::Result<()> {
-        PidFile(self.folder.join("sandbox.pid")).write(init, 0)
+    pub fn record_sandbox(&self, lane: Lane, init: ProcessId) -> io::Result<()> {
+        PidFile(self.file(lane, "sandbox.pid")).write(init, 0)
     }
 
-    /// A pidfd for PID 1 of the run's sandbox, if it has one now.
-    pub fn sandbox(&self) -> Option<OwnedFd> {
-        PidFile(self.folder.join("sandbox.pid")).read().map(|(_, pidfd, _)| pidfd)
+    /// A pidfd for PID 1 of each sandbox that the run has now.
+    pub fn sandboxes(&self) -> Vec<OwnedFd> {
+        LANES.iter().filter_map(|lane| Some(PidFile(self.file(*lane, "sandbox.pid")).read()?.1)).collect()
+    }
+
+    /// Like [`Self::action`], for the role's `prepare`.
+    pub fn preparation(&self, lane: Lane) -> PidFile {
+        PidFile(self.file(lane, "prepare.pid"))
+    }
+
+    /// All that a kill ends on the host. The role's `cleanup` is not among them.
+    pub fn host_commands(&self) -> impl Iterator<Item = PidFile> {
+        LANES.iter().map(|lane| self.preparation(*lane)).chain([self.action()])
+    }
+
+    fn file(&self, lane: Lane, name: &str) -> PathBuf {
+        self.folder.join(if lane == Lane::Main { name.to_owned() } else { format!("side-{name}") })
     }
 
     /// Names the leader of the process group in which one of its actions runs on the host.

@@ -109,3 +109,9 @@ pub fn ready(fd: impl AsFd, events: PollFlags, patience: Option<Duration>) -> Po
         Err(_) => PollFlags::ERR,
     }
 }
+
+/// A child's standard input. Unlike a pipe, it cannot fill up while nobody reads it.
+pub fn as_input(bytes: &[u8]) -> io::Result<fs::File> {
+    let file = fs::File::from(rustix::fs::memfd_create("input", rustix::fs::MemfdFlags::CLOEXEC)?);
+    file.write_all_at(bytes, 0).map(|()| file)
+}

@@ -11,12 +11,13 @@ use crate::config::library::Library;
 use crate::config::settings::Settings;
 use crate::config::task::{Draft, Naming};
 use crate::config::values::LONGEST_NAME;
-use crate::config::{answers, project};
+use crate::config::{answers, project, values};
 use crate::domain::queue::{Entry, Ticket};
 use crate::domain::task::{Submitter, Task, TaskKey, TaskState};
 use crate::error::{Error, Result};
 use crate::ipc::flag::Switches;
 use crate::store::Store;
+use crate::workspace::history::History;
 
 pub struct Added {
     pub task: Task,
@@ -50,6 +51,12 @@ pub(super) fn add_along_with(
         let (mut draft, submitter) = (draft.clone(), submitter::with_environment(&identity, &draft.role));
         if draft.contract.command.is_none() && draft.contract.agent.is_none() {
             draft.contract.agent = Some(finder.default_agent(&submitter)?);
+        }
+        if let Some(name) = &draft.contract.from {
+            History::of(project, &submitter)?.named_commit(name)?;
+        }
+        if let (Naming::Fresh(name), true) = (&mut draft.naming, draft.contract.open) {
+            *name = values::slug(&draft.contract.subject());
         }
         // A task that is there already needs no key, so this may yet come to nothing.
         ready.push((finder.find(&draft.contract, &draft.role, &submitter), draft, submitter));
@@ -104,6 +111,7 @@ fn insert(
         agent: contract.agent.clone(),
         claims: contract.claims.clone(),
         every: contract.every,
+        is_open: contract.open,
         ..Ticket::default()
     };
     let (project, state, added_at, engine) = (project.into(), TaskState::Queued, Timestamp::now(), Default::default());

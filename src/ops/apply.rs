@@ -14,53 +14,109 @@ use crate::store::Store;
 use crate::workspace::apply::Applier;
 use crate::workspace::part;
 
-/// Gives the run, which is `Finished` again once the apply is over.
-pub fn request(context: &Context, target: &Target, force: bool, part: Part) -> Result<RunKey> {
+/// An order that a runner has been given.
+#[derive(Clone, Copy)]
+pub struct Given {
+    pub run: RunKey,
+    writes: u32,
+}
+
+pub fn request(context: &Context, target: &Target, force: bool, part: Part) -> Result<Given> {
+    take(context, target, force, &part.clone(), |target| {
+        appliable(&target.task, target.run.as_ref()).map(|_| Order::Apply { part, is_automatic: false })
+    })
+}
+
+/// Asks for a change to be taken. `order` says where to, or why that cannot be.
+pub(super) fn take(
+    context: &Context,
+    target: &Target,
+    force: bool,
+    part: &Part,
+    order: impl FnOnce(&Target) -> Result<Order>,
+) -> Result<Given> {
     let store = &context.store;
-    let key = store.atomically(|| {
+    // Reading a live change takes too long for the store to be held meanwhile.
+    let so_far = target.reread(context)?.run.filter(|run| takes_snapshots(&target.task, run));
+    let so_far = so_far.map(|run| super::diff::diff(context, &target.task, &run)).transpose()?;
+    let given = store.atomically(|| {
         let target = target.reread(context)?;
-        let run = appliable(&target.task, target.run.as_ref())?;
-        part::take(&store.change(run.key)?, &part, &context.blobs())?;
-        if let Some(why) = needs_force(&target.task, run).filter(|_| !force) {
-            let hint = format!(
-                "read it with `checkrein diff {0}`; `checkrein apply {0} --force` takes it anyway",
-                target.name()
-            );
-            return Err(Error::refused(format!("{} is not applied: {why}", target.name())).hint(hint));
+        let (order, name, run) = (order(&target)?, target.name(), target.run.clone().unwrap_or_default());
+        match &so_far {
+            Some(diff)
+                if diff.change.files.is_empty() && (run.steps.is_empty() || matches!(order, Order::Apply { .. })) =>
+            {
+                let since = if run.steps.is_empty() { "so far" } else { "since it was last applied" };
+                return Err(Error::refused(format!("{name} has changed nothing {since}")));
+            }
+            Some(diff) => part::take(&diff.change, part, &diff.blobs)?,
+            None => part::take(&store.change(run.key)?, part, &context.blobs())?,
+        };
+        if let Some(why) = needs_force(&target.task, &run).filter(|_| !force) {
+            let hint =
+                format!("read it with `checkrein diff {name}`; `checkrein apply {name} --force` takes it anyway");
+            return Err(Error::refused(format!("{name} is not applied: {why}")).hint(hint));
         }
         let before = unsettled_before(store, &target.task)?;
         if !before.is_empty() && !force {
-            return Err(Error::refused(format!(
-                "{} is not applied: it comes after {}",
-                target.name(),
-                before.join(", ")
-            ))
-            .hint("apply those first, in that order, or discard them"));
+            return Err(Error::refused(format!("{name} is not applied: it comes after {}", before.join(", ")))
+                .hint("apply those first, in that order, or discard them"));
         }
-        let unverified = run.verdict != Some(Verdict::Verified);
+        let unverified = if run.is_live() {
+            force || !target.task.contract.is_checked()
+        } else {
+            run.verdict != Some(Verdict::Verified)
+        };
         store.record(run.key, Event::ApplyRequested { forced: force, unverified, part: part.clone() })?;
         store.update_run(run.key, |run| run.forced = force)?;
-        hand_over(context, run.key, Order::Apply { part, is_automatic: false })
+        hand_over(context, &run, order)
     })?;
-    spawn::ensure_scheduler(&context.places)?;
-    super::keys::offer(context);
-    Ok(key)
+    given.set_going(context)
 }
 
 /// Asks for the last apply of a run to be taken back. A task alone means the last of its runs that was applied.
-pub fn undo(context: &Context, target: &Target) -> Result<RunKey> {
+pub fn undo(context: &Context, target: &Target) -> Result<Given> {
     let (store, name) = (&context.store, target.name());
-    let key = store.atomically(|| {
+    let given = store.atomically(|| {
         let (task, mut runs) = (store.task(target.task.key)?, store.runs(target.task.key)?);
-        super::retry::hindrance(&task, &runs).map_or(Ok(()), Err)?;
+        match runs.last().filter(|run| takes_snapshots(&task, run) && run.is_in_tree()) {
+            Some(live) => runs = vec![appliable(&task, Some(live))?.clone()],
+            None => super::retry::hindrance(&task, &runs).map_or(Ok(()), Err)?,
+        }
         runs.retain(|run| !target.is_exact || target.run.as_ref().is_some_and(|named| named.key == run.key));
-        let run = runs.iter().filter(|run| run.stage == Some(Stage::Confirmed)).max_by_key(|run| run.decided_at);
-        let run = run.ok_or_else(|| Error::refused(format!("{name} is not applied, so there is nothing to undo")))?;
+        let Some(run) = runs.iter().filter(|run| run.is_in_tree()).max_by_key(|run| run.decided_at.or(run.ended_at))
+        else {
+            let branch = runs.iter().rev().find_map(|run| run.branch.as_ref());
+            let hints = branch.map(|it| format!("it is on the branch {}, which is yours to delete with git", it.name));
+            let error = Error::refused(format!("{name} is not applied, so there is nothing to undo"));
+            return Err(Error { hints: hints.into_iter().collect(), ..error });
+        };
         still_kept(&task, run)?;
         store.record(run.key, Event::UndoRequested)?;
-        hand_over(context, run.key, Order::Undo)
+        hand_over(context, run, Order::Undo)
     })?;
-    spawn::ensure_scheduler(&context.places).map(|()| key)
+    given.set_going(context)
+}
+
+impl Given {
+    pub(super) fn set_going(self, context: &Context) -> Result<Self> {
+        spawn::ensure_scheduler(&context.places)?;
+        LiveRun::of(&context.places, self.run).wake();
+        super::keys::offer(context);
+        Ok(self)
+    }
+
+    /// Waits until it has been dealt with, and gives the run then, with the reason if it was not carried out.
+    pub fn wait(self, context: &Context, mut look: impl FnMut(&Run)) -> Result<(Run, Option<String>)> {
+        let is_over = |run: &Run| run.phase != Phase::Applying && (run.order.is_none() || run.writes > self.writes);
+        let run = super::wait::until(context, None, |_| {
+            context.store.run(self.run).map(|run| Some(run).inspect(&mut look).filter(is_over))
+        })?;
+        let run = run.unwrap_or_default();
+        let refusal =
+            (run.writes == self.writes).then(|| run.apply_refusal.clone().unwrap_or("the run ended first".into()));
+        Ok((run, refusal))
+    }
 }
 
 /// A write whose runner died counts if it was recorded, and is otherwise as if it had never begun.
@@ -72,20 +128,33 @@ pub fn recover(store: &Store, applier: &Applier<'_>) -> Result<()> {
     }
 }
 
-fn hand_over(Context { places, store }: &Context, run: RunKey, order: Order) -> Result<RunKey> {
+pub(super) fn hand_over(Context { places, store }: &Context, run: &Run, order: Order) -> Result<Given> {
+    let live = LiveRun::of(places, run.key);
+    if run.is_live() && live.pause().is_raised() {
+        return Err(Error::refused("it is paused, and so would its checks be").hint("resume it first"));
+    }
     // Flags from the run's last job must not act on this one.
-    let live = LiveRun::of(places, run);
-    [live.kill(), live.pause()].iter().filter(|flag| flag.is_raised()).try_for_each(|flag| flag.set(false))?;
-    give(store, run, order).map(|()| run)
+    [live.kill(), live.pause()]
+        .iter()
+        .filter(|flag| flag.is_raised() && !run.is_live())
+        .try_for_each(|flag| flag.set(false))?;
+    give(store, run.key, order).map(|()| Given { run: run.key, writes: run.writes })
 }
 
+/// A live run's own runner takes it on.
 pub(super) fn give(store: &Store, run: RunKey, order: Order) -> Result<()> {
-    store
-        .update_run(run, |run| {
-            (run.phase, run.starts, run.order) = (Phase::Applying, 0, Some(order));
-            (run.apply_refusal, run.recheck) = (None, None);
-        })
-        .map(drop)
+    let update = |run: &mut Run| {
+        if !run.is_live() {
+            (run.phase, run.starts) = (Phase::Applying, 0);
+        }
+        (run.order, run.apply_refusal, run.recheck) = (Some(order), None, None);
+    };
+    store.update_run(run, update).map(drop)
+}
+
+/// Whether the run is live, and its change can be taken as it stands. The developer is there to say when.
+pub fn takes_snapshots(task: &Task, run: &Run) -> bool {
+    task.contract.interactive && run.phase == Phase::Working && run.source.is_some()
 }
 
 /// The tasks that `task` comes after, and whose changes may yet be applied.
@@ -103,10 +172,17 @@ pub fn still_kept(task: &Task, run: &Run) -> Result<()> {
     if run.is_pruned { Err(removed()) } else { Ok(()) }
 }
 
-/// Like [`open_change`]. One that was undone can be applied again, as can the rest of one that was taken in part.
+/// Like [`open_change`]. One that was undone can be applied again, as can the rest of one that was taken in part, one that
+/// is only on a branch, and a snapshot.
 pub fn appliable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
+    if let Some(live) = run.filter(|run| takes_snapshots(task, run)) {
+        let busy = || Error::refused(format!("{} is being applied", task.run_id(live.number)));
+        return if live.order.is_some() { Err(busy()) } else { Ok(live) };
+    }
     let again = run.filter(|run| {
-        (run.is_partial || run.stage == Some(Stage::Undone)) && run.phase == Phase::Finished && !task.state.is_active()
+        (run.is_partial || run.is_only_branched || run.stage == Some(Stage::Undone))
+            && run.phase == Phase::Finished
+            && !task.state.is_active()
     });
     let run = again.map_or_else(|| open_change(task, run), Ok)?;
     still_kept(task, run).map(|()| run)
@@ -124,6 +200,7 @@ pub fn open_change<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
         Some(run) if run.has_open_change() => Ok(run),
         Some(run) if run.stage == Some(Stage::Discarded) => Err(refuse("was discarded")),
         Some(run) if run.stage == Some(Stage::Undone) => Err(refuse("was undone")),
+        Some(run) if run.is_only_branched => Err(refuse("is on a branch already")),
         Some(run) if run.is_partial => {
             Err(refuse("has been applied in part, and the rest stays out until you apply it"))
         }
@@ -149,7 +226,7 @@ pub fn lost_footing(store: &Store, task: &Task, run: &Run) -> Result<Option<Stri
     for before in store.ancestors(task)? {
         let runs = store.runs(before.key)?;
         // A retry that went on from a change has brought that in too.
-        let applied = runs.iter().filter(|it| it.stage == Some(Stage::Confirmed));
+        let applied = runs.iter().filter(|it| it.stage == Some(Stage::Confirmed) && !it.is_only_branched);
         let landed: Vec<_> = applied
             .flat_map(|it| std::iter::successors(Some(it), |it| outcome::continued(it, &runs)))
             .map(|it| it.key)
@@ -166,9 +243,11 @@ pub fn needs_force(task: &Task, run: &Run) -> Option<String> {
     let reason = run.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
     match (run.verdict, run.ending) {
         (Some(Verdict::Rejected), _) => Some(format!("it was rejected{reason}")),
-        (None, ending) => Some(format!("it ended as {}{reason}", ending.map_or("unknown", |ending| ending.name()))),
+        (None, ending) if !run.is_live() => {
+            Some(format!("it ended as {}{reason}", ending.map_or("unknown", |ending| ending.name())))
+        }
         _ if task.contract.apply == ApplyMode::Never => Some("its task says apply = \"never\"".into()),
-        _ if task.state == TaskState::Done && !run.is_partial => {
+        _ if task.state == TaskState::Done && run.stage != Some(Stage::Confirmed) => {
             Some("another run of its task has been applied".into())
         }
         _ => None,

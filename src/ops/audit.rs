@@ -46,13 +46,11 @@ pub fn in_store(context: &Context, task: &Task, run: &Run) -> Result<Audit> {
 fn problems(context: &Context, run: &Run, id: &str, recorded: &Head) -> Result<Vec<String>> {
     let (store, blobs, mut head, mut broken) = (&context.store, context.blobs(), Head::of(id), Ok(()));
     let (mut problems, mut told, mut stage, mut written) = (Vec::new(), Outcome::default(), None, Vec::<Change>::new());
-    let (mut checks, mut said) = (Vec::new(), None);
+    let (mut checks, mut said, mut change) = (Vec::new(), None, None);
     store.each_link(run.key, |link| {
         broken = std::mem::replace(&mut broken, Ok(())).and_then(|()| head.follow(&link.line()));
         match serde_json::from_str(&link.body) {
-            Ok(Event::Change { digest, .. }) if store.change_digest(run.key)? != Some(digest) => {
-                problems.push("its change has been altered".into())
-            }
+            Ok(Event::Change { digest, .. }) => change = Some(digest),
             Ok(Event::Recording { digest, .. })
                 if recording::digest(&context.places.recording(run.key)).ok() != Some(digest) =>
             {
@@ -70,6 +68,9 @@ fn problems(context: &Context, run: &Run, id: &str, recorded: &Head) -> Result<V
     })?;
     if let Err(problem) = broken.and_then(|()| head.meet(recorded)) {
         return Ok(vec![problem]);
+    }
+    if change.is_some() && store.change_digest(run.key)? != change {
+        problems.push("its change has been altered".into());
     }
     let is_staged_otherwise = stage.is_some() && run.stage != stage && run.stage != Some(Stage::Applied);
     // A run that was given up has no event for its ending.

@@ -42,7 +42,11 @@ fn objection(store: &Store, task: &Task, run: &Run) -> Result<Option<String>> {
     let before = apply::unsettled_before(store, task)?;
     let before = (!before.is_empty()).then(|| format!("it comes after {}", text::some_of(&before)));
     let is_accepted = |run: &&Run| {
-        run.stage == Some(Stage::Confirmed) && run.verdict == Some(Verdict::Verified) && !run.forced && !run.is_partial
+        run.stage == Some(Stage::Confirmed)
+            && run.verdict == Some(Verdict::Verified)
+            && !run.forced
+            && !run.is_partial
+            && run.edited.is_empty()
     };
     let earned = match task.contract.apply {
         ApplyMode::Earned => store.last_decided(&task.ticket, IN_A_ROW)?.iter().take_while(is_accepted).count() as u32,

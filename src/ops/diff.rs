@@ -8,6 +8,7 @@ use crate::domain::run::{Phase, Run};
 use crate::domain::task::Task;
 use crate::error::{Attempt, Result};
 use crate::store::blobs::Blobs;
+use crate::store::steps;
 use crate::workspace::base::Base;
 use crate::workspace::collect::{Collector, Moment};
 use crate::workspace::overlay;
@@ -30,7 +31,11 @@ pub fn diff(context: &Context, task: &Task, run: &Run) -> Result<Diff> {
             return Ok(so_far);
         }
     }
-    Ok(Diff { change: context.store.change(run.key)?, blobs: context.blobs(), _contents: None })
+    Ok(Diff {
+        change: context.store.shown_change(&context.store.run(run.key)?, &context.blobs())?,
+        blobs: context.blobs(),
+        _contents: None,
+    })
 }
 
 fn so_far(context: &Context, task: &Task, run: &Run) -> Result<Option<Diff>> {
@@ -41,13 +46,15 @@ fn so_far(context: &Context, task: &Task, run: &Run) -> Result<Option<Diff>> {
         .prefix("diff-")
         .tempdir_in(context.places.workspaces())
         .cannot("read the live change")?;
-    let blobs = Blobs::at(contents.path().into());
+    let (blobs, taken) =
+        (Blobs::at(contents.path().into()).over(context.blobs()), steps::taken(&context.blobs(), run)?);
     let collector = Collector {
         project: &project,
         base: &base,
         deliver: &task.contract.deliver,
         blobs: &blobs,
         moment: Moment::Live,
+        taken: &taken,
     };
     let change = collector.collect(&upper)?.change;
     Ok(Some(Diff { change, blobs, _contents: Some(contents) }))

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Context, apply, audit, report};
 use crate::config::values;
 use crate::domain::change::Digest;
-use crate::domain::run::Run;
+use crate::domain::run::{Findings, Run};
 use crate::domain::task::Task;
 use crate::error::{Attempt, Error, Result};
 use crate::terminal::cast;
@@ -79,7 +79,7 @@ pub fn export(context: &Context, task: &Task, run: &Run, folder: &Path) -> Resul
         if let Some(problem) = audit.problems.first() {
             return Err(Error::refused(format!("{id} is not exported: {problem}")));
         }
-        let (run, change, blobs) = (store.run(run.key)?, store.change(run.key)?, context.blobs());
+        let (run, change, blobs) = (store.run(run.key)?, store.whole_change(run, &context.blobs())?, context.blobs());
         write(EVENTS, &|out| {
             store.each_link(run.key, |link| writeln!(out, "{}", link.line()).cannot("write")).map_err(io::Error::other)
         })?;
@@ -87,10 +87,12 @@ pub fn export(context: &Context, task: &Task, run: &Run, folder: &Path) -> Resul
         write("terminal.cast", &|out| {
             cast::write(Playback::of(context.places.recording(run.key)), &id, run.started_at.as_second(), out)
         })?;
-        for (lead, findings) in
-            [("", &run.findings)].into_iter().chain(run.recheck.iter().map(|findings| ("at-apply-", findings)))
+        let beside = Findings { services: run.services.clone(), ..Findings::default() };
+        for (lead, findings) in [("beside-the-agent-", &beside), ("", &run.findings)]
+            .into_iter()
+            .chain(run.recheck.iter().map(|findings| ("at-apply-", findings)))
         {
-            for (check, number) in findings.setup.iter().chain(&findings.checks).zip(1..) {
+            for (check, number) in findings.setup.iter().chain(&findings.checks).chain(&findings.services).zip(1..) {
                 let name = format!("checks/{lead}{number}-{}.txt", values::slug(&check.name));
                 write(&name, &|out| out.write_all(context.check_output(check.output).as_bytes()))?;
             }

@@ -77,16 +77,16 @@ pub(super) fn live_run(places: &Places, target: &Target) -> Result<LiveRun> {
 
 /// Also the actions that they have under way. Returns once their processes are gone: init ends last of all.
 pub fn end_sandboxes(runs: &[LiveRun]) -> Swept {
-    let inits: Vec<_> = runs.iter().filter_map(LiveRun::sandbox).collect();
-    inits.iter().for_each(|init| _ = pidfd_send_signal(init, Signal::KILL));
+    let inits: Vec<_> = runs.iter().map(LiveRun::sandboxes).filter(|inits| !inits.is_empty()).collect();
+    inits.iter().flatten().for_each(|init| _ = pidfd_send_signal(init, Signal::KILL));
     let deadline = Instant::now() + PATIENCE;
-    for (leader, pidfd, _) in runs.iter().filter_map(|run| run.action().read()) {
+    for (leader, pidfd, _) in runs.iter().flat_map(LiveRun::host_commands).filter_map(|command| command.read()) {
         Pid::from_raw(leader.pid).inspect(|group| _ = kill_process_group(*group, Signal::KILL));
         ready(pidfd, PollFlags::IN, Some(deadline.saturating_duration_since(Instant::now())));
     }
     let has_ended =
         |init| !ready(init, PollFlags::IN, Some(deadline.saturating_duration_since(Instant::now()))).is_empty();
-    let ended = inits.iter().filter(|init| has_ended(*init)).count();
+    let ended = inits.iter().filter(|inits| inits.iter().all(has_ended)).count();
     Swept { ended, stuck: inits.len() - ended }
 }
 

@@ -1,18 +1,16 @@
 //! Telling the developer's `[notify]` command of an alarm.
 
-use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use rustix::event::PollFlags;
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
 use super::Context;
 use crate::domain::alarm::Alarm;
 use crate::domain::text;
-use crate::ipc::process::ready;
+use crate::ipc::process::{as_input, ready};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -21,8 +19,7 @@ pub fn send(context: &Context, line: &str, alarm: &Alarm) {
     // Background processes have no variables of their own, so those of the shell that last added a task stand in.
     let submitter = context.store.newest_task().ok().flatten().map(|task| task.submitter).unwrap_or_default();
     let run = || {
-        let event = std::fs::File::from(memfd_create("event", MemfdFlags::CLOEXEC)?);
-        event.write_all_at(format!("{}\n", serde_json::to_string(alarm)?).as_bytes(), 0)?;
+        let event = as_input(format!("{}\n", serde_json::to_string(alarm)?).as_bytes())?;
         let mut command = Command::new("/bin/sh");
         command.args(["-c", line]).env_clear().envs(&submitter.env).envs(&submitter.proxies).envs(&submitter.desktop);
         command

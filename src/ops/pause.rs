@@ -54,7 +54,7 @@ fn set_each(places: &Places, paused: bool) -> Result<()> {
 
 /// Has each init read the flags again.
 fn tell(places: &Places, runs: &[LiveRun]) {
-    runs.iter().filter_map(LiveRun::sandbox).for_each(|init| _ = pidfd_send_signal(init, Signal::USR1));
+    runs.iter().flat_map(LiveRun::sandboxes).for_each(|init| _ = pidfd_send_signal(init, Signal::USR1));
     runs.iter().for_each(LiveRun::wake);
     wake::announce(places);
 }

@@ -8,6 +8,7 @@ use crate::domain::run::Run;
 use crate::domain::task::Task;
 use crate::domain::text;
 use crate::store::masking::masker;
+use crate::workspace::diff;
 
 const MOST_FILES: usize = 100;
 const OUTPUT_LINES: usize = 30;
@@ -31,7 +32,11 @@ pub fn markdown(context: &Context, task: &Task, run: &Run, change: &Change, audi
         parts.push(format!("{}\n\n{}", code(&finding.text), block(&text::last_lines(&output, OUTPUT_LINES))));
     }
     parts.extend(["## What the agent said".into(), block(&account::said(run).join("\n"))]);
-    parts.push(format!("## The change: {}, {}", text::count(change.files.len(), "file"), run.size));
+    parts.push(format!(
+        "## The change: {}, {}",
+        text::count(change.files.len(), "file"),
+        diff::size(change, &context.blobs()).unwrap_or(run.size)
+    ));
     let files = change
         .files
         .iter()

@@ -26,7 +26,7 @@ pub fn queue(store: &Store, blobs: &Blobs, task: &Task, run: &Run) -> Result<Vec
     }
     let mut diff = Vec::new();
     store
-        .change(run.key)?
+        .whole_change(run, blobs)?
         .files
         .iter()
         .try_for_each(|file| patch::write(file, blobs, &mut diff))
@@ -59,6 +59,8 @@ fn reviewer(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
         goal: Some(goal),
         role: role.name.clone(),
         interactive: false,
+        open: false,
+        arguments: Vec::new(),
         model: task.contract.model.clone().filter(|_| role.models.is_empty()),
         after: vec![task.id.clone()],
         claims: Vec::new(),
@@ -77,6 +79,7 @@ fn reviewer(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
         role: role.name.clone(),
         claims: Vec::new(),
         template: None,
+        is_open: false,
         after,
         reviews,
         passed,

@@ -151,18 +151,21 @@ impl Scene {
             active.iter().map(|other| (*other, false)).chain(self.applying.iter().map(|other| (other, true)));
         let held = holders.find_map(|(other, only_named)| conflict(other, only_named));
 
-        let full = |of: String, used: usize, most: usize| (used >= most).then_some(Hindrance::Slot { of, used, most });
+        let slotted = || active.iter().filter(|other| !other.ticket.is_open);
+        let full = |of: String, used: usize, most: usize| {
+            (used >= most && !ticket.is_open).then_some(Hindrance::Slot { of, used, most })
+        };
         let share = |noun: &str, limits: &BTreeMap<String, usize>, name_of: fn(&Ticket) -> Option<&String>| {
             let (name, most) = limits.get_key_value(name_of(ticket)?)?;
             full(
                 format!(" for the {noun} {name}"),
-                active.iter().filter(|it| name_of(&it.ticket) == Some(name)).count(),
+                slotted().filter(|it| name_of(&it.ticket) == Some(name)).count(),
                 *most,
             )
         };
         let short = |free: Option<u64>, least: u64| free.filter(|free| *free < least).map(|free| (free, least));
         (held.map(|(claim, holder)| Hindrance::Claim { claim, holder }))
-            .or_else(|| full(String::new(), active.len(), rules.slots))
+            .or_else(|| full(String::new(), slotted().count(), rules.slots))
             .or_else(|| share("role", &rules.roles, |it| Some(&it.role)))
             .or_else(|| share("agent", &rules.agents, |it| it.agent.as_ref()))
             .or_else(|| share("provider", &rules.providers, |it| it.provider.as_ref()))

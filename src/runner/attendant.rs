@@ -19,8 +19,8 @@ use crate::ipc::agent::{Checks, Reply, Request, Stop};
 use crate::ops;
 use crate::terminal::live::Screen;
 use crate::workspace::base::Base;
-use crate::workspace::collect::{Collector, Moment};
-use crate::workspace::{carry, overlay};
+use crate::workspace::carry;
+use crate::workspace::collect::Moment;
 
 use tokio::sync::oneshot;
 
@@ -221,11 +221,8 @@ impl Attendant<'_> {
 
     /// As it is just now. It is only for advice, so one that cannot be read counts as empty.
     fn change(&self) -> Change {
-        let Job { project, blobs, task, places, key, .. } = self.job;
-        let collector =
-            Collector { project, base: &self.base, deliver: &task.contract.deliver, blobs, moment: Moment::Live };
-        collector
-            .collect(&overlay::upper(&places.agent_workspace(*key)))
+        self.job
+            .collect(&self.base, &Change::default(), Moment::Live)
             .map(|collected| collected.change)
             .unwrap_or_default()
     }

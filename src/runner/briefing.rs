@@ -36,8 +36,10 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
         .map(|from| Carried { from: job.task.run_id(from.number), ..Carried::default() });
     let mut change = None;
     // An applied change is in the base already, or has been taken out of the project on purpose.
-    if let Some((from, told)) =
-        from.as_ref().filter(|from| from.stage != Some(Stage::Confirmed) || from.is_partial).zip(carried.as_mut())
+    if let Some((from, told)) = from
+        .as_ref()
+        .filter(|from| from.stage != Some(Stage::Confirmed) || from.is_partial || from.is_only_branched)
+        .zip(carried.as_mut())
     {
         // The run could not take back what its role denies.
         let is_denied =

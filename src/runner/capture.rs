@@ -7,8 +7,8 @@ use std::sync::mpsc::{Receiver, channel};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-const HEAD: usize = 256 * 1024;
-const TAIL: usize = 768 * 1024;
+pub const HEAD: usize = 256 * 1024;
+pub const TAIL: usize = 768 * 1024;
 
 pub struct Capture {
     input: PipeWriter,
@@ -40,24 +40,34 @@ impl Capture {
 
 fn read(pipe: &mut PipeReader, ended: &PipeReader) -> Vec<u8> {
     let (mut head, mut tail, mut dropped) = (Vec::new(), VecDeque::<u8>::new(), 0);
-    // As large as a pipe can be made, so one read after the end takes all that the check wrote.
+    follow(pipe, ended, |bytes| {
+        let (early, late) = bytes.split_at(bytes.len().min(HEAD - head.len()));
+        head.extend_from_slice(early);
+        tail.extend(late);
+        dropped += tail.drain(..tail.len().saturating_sub(TAIL)).len();
+        true
+    });
+    head.extend(gap(dropped));
+    head.extend(tail);
+    head
+}
+
+/// What stands between the head and the tail.
+pub fn gap(dropped: usize) -> Vec<u8> {
+    if dropped > 0 { format!("\n[checkrein: {dropped} bytes left out]\n").into() } else { Vec::new() }
+}
+
+/// Gives `take` what comes through `pipe`, until it says no more or the other end of `ended` is closed.
+pub fn follow(pipe: &mut PipeReader, ended: &PipeReader, mut take: impl FnMut(&[u8]) -> bool) {
+    // As large as a pipe can be made, so one read after the end takes all that the command wrote.
     let mut buffer = vec![0; 1 << 20];
     loop {
         let mut ready = [PollFd::new(ended, PollFlags::IN), PollFd::new(pipe, PollFlags::IN)];
         let _ = rustix::io::retry_on_intr(|| poll(&mut ready, None));
         let [is_last, readable] = ready.map(|it| !it.revents().is_empty());
         let length = if readable { pipe.read(&mut buffer).unwrap_or(0) } else { 0 };
-        let (early, late) = buffer[..length].split_at(length.min(HEAD - head.len()));
-        head.extend_from_slice(early);
-        tail.extend(late);
-        dropped += tail.drain(..tail.len().saturating_sub(TAIL)).len();
-        if is_last || length == 0 {
+        if length == 0 || !take(&buffer[..length]) || is_last {
             break;
         }
     }
-    if dropped > 0 {
-        head.extend(format!("\n[checkrein: {dropped} bytes left out]\n").bytes());
-    }
-    head.extend(tail);
-    head
 }

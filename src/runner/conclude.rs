@@ -1,22 +1,18 @@
 //! Storing how a run ended and what it changed, once its processes are gone.
 
 use super::job::Job;
-use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::path::RelPath;
-use crate::domain::review::Flag;
-use crate::domain::run::{Ending, Exit, Phase, Stage};
+use crate::domain::run::{CheckResult, Ending, Exit, Phase, Stage};
 use crate::error::{Attempt, Result};
-use crate::policy::risks;
-use crate::store::masking;
+use crate::ops;
+use crate::store::steps;
 use crate::terminal::recording;
 use crate::workspace::base::Base;
-use crate::workspace::collect::{Collected, Collector, Moment};
+use crate::workspace::collect::{Collected, Moment};
 use crate::workspace::home::{Home, conversation};
 use crate::workspace::remove::remove_tree;
 use crate::workspace::{diff, overlay};
-
-const MOST_FLAGS: usize = 200;
 
 pub struct End {
     pub ending: Ending,
@@ -24,18 +20,29 @@ pub struct End {
     pub exit: Option<Exit>,
     pub disturbed: bool,
     pub accepted: Vec<(String, RelPath)>,
+    pub services: Vec<CheckResult>,
 }
 
 impl End {
     /// An ending that checkrein found, and the agent did not report.
     pub fn found(ending: Ending, reason: impl Into<String>) -> Self {
-        Self { ending, reason: Some(reason.into()), exit: None, disturbed: false, accepted: Vec::new() }
+        Self {
+            ending,
+            reason: Some(reason.into()),
+            exit: None,
+            disturbed: false,
+            accepted: Vec::new(),
+            services: Vec::new(),
+        }
     }
 }
 
 /// For a run whose runner died while the agent worked.
 pub fn recover(job: &Job) -> Result<()> {
     super::actions::recover(job)?;
+    if job.run()?.order.is_some() {
+        super::apply::take_turn(job)?;
+    }
     let why = if job.live.expired().is_raised() {
         "its runner hung, and its lease expired"
     } else {
@@ -50,23 +57,38 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
     job.doing("storing the change")?;
     let scratch = job.places.agent_workspace(job.key);
     let upper = overlay::upper(&scratch);
-    let Collected { change, scratch_files, unstorable, commits } = match Base::held_by(&job.project, job.key) {
-        Some(base) if upper.exists() => {
-            let deliver = &job.task.contract.deliver;
-            Collector { project: &job.project, base: &base, deliver, blobs: &job.blobs, moment: Moment::Finished }
-                .collect(&upper)?
-        }
+    let (base, before) = (Base::held_by(&job.project, job.key), job.run()?);
+    let taken = steps::taken(&job.blobs, &before)?;
+    let Collected { change, scratch_files, unstorable, commits } = match &base {
+        Some(base) if upper.exists() => job.collect(base, &taken, Moment::Finished)?,
         _ => Collected::default(),
     };
+    let (whole, is_all_taken) = (taken.then(&change), change.files.is_empty() && !before.steps.is_empty());
+    let source =
+        base.filter(|_| !before.steps.is_empty()).map(|base| base.source_digest_with(&taken)).or(before.source);
     let kept = job.task.engine.definition().map(|agent| &agent.conversation[..]).unwrap_or_default();
     // Without it a retry starts a new conversation, and is briefed all the same.
     let conversation =
         Home::open(&scratch).and_then(|home| conversation::store(&home, kept, &job.blobs)).ok().flatten();
-    let size = job.blobs.sync().and_then(|()| diff::size(&change, &job.blobs)).cannot("store the change")?;
+    let size = job
+        .blobs
+        .sync()
+        .and_then(|()| diff::size(if is_all_taken { &whole } else { &change }, &job.blobs))
+        .cannot("store the change")?;
 
-    let End { ending, reason, exit, disturbed, accepted } = end;
+    let End { ending, reason, exit, disturbed, accepted, services } = end;
     let commits = commits.into_iter().map(|message| Event::Commit { message });
-    let flags = flags(job, &change)?;
+    let flags = ops::flags::of(&whole, &job.blobs)?;
+    // What it put on a branch while it was live may be all that it has done.
+    let branched = before.branch.as_ref().map(|branch| steps::get(&job.blobs, branch.change)).transpose()?;
+    let is_only_branched = !change.files.is_empty() && branched.as_ref() == Some(&whole);
+    let stage = if is_all_taken || is_only_branched {
+        Some(Stage::Confirmed)
+    } else {
+        (size.files > 0).then_some(Stage::Candidate)
+    };
+    let decided = stage.filter(|stage| *stage == Stage::Confirmed).map(|stage| Event::Stage { stage });
+    let unmet = before.order.map(|_| Event::ApplyRefused { reason: "the run ended first".into() });
     let recording = recording::seal(&job.places.recording(job.key)).ok();
     let left_out = recording.filter(|(_, dropped)| *dropped > 0).map(|(_, dropped)| Event::Note {
         text: format!("{dropped} bytes of its output are left out of the recording, by limits.output"),
@@ -75,28 +97,26 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
         let digest = store.save_change(job.key, &change)?;
         let recording = recording.map(|(digest, dropped)| Event::Recording { digest, dropped });
         let last = [Event::Change { size, scratch_files, digest }, Event::Ended { ending, reason: reason.clone() }];
-        commits.chain(recording).chain(left_out).chain(last).try_for_each(|event| store.record(job.key, event))?;
+        let decided_at = decided.as_ref().map(|_| jiff::Timestamp::now());
+        unmet
+            .into_iter()
+            .chain(commits)
+            .chain(recording)
+            .chain(left_out)
+            .chain(last)
+            .chain(decided)
+            .try_for_each(|event| store.record(job.key, event))?;
         store.update_run(job.key, |run| {
             (run.phase, run.ending, run.reason, run.exit) = (Phase::Checking, Some(ending), reason, exit);
             (run.size, run.unstorable, run.disturbed) = (size, unstorable, disturbed);
             (run.accepted, run.published, run.conversation) = (accepted, Vec::new(), conversation);
             (run.agent_state, run.wait, run.silent_since) = (None, None, None);
-            (run.stage, run.flags) = ((size.files > 0).then_some(Stage::Candidate), flags);
+            (run.stage, run.flags, run.services, run.source) = (stage, flags, services, source);
+            (run.is_only_branched, run.decided_at) = (is_only_branched, decided_at);
+            (run.order, run.apply_refusal, run.recheck) = (None, None, None);
         })
     })?;
     // Whatever stays is tried again, and reported, when the run finishes.
     let _ = remove_tree(&scratch);
     Ok(())
-}
-
-/// Those that hold an apply back come first.
-fn flags(job: &Job, change: &Change) -> Result<Vec<Flag>> {
-    let mut flags = Vec::new();
-    for file in &change.files {
-        let (old, new) = diff::contents(file, &job.blobs).cannot("read the change")?;
-        flags.extend(risks::flags(file, &old, &new, &masking::masker()));
-    }
-    flags.sort_by_key(|flag| !flag.holds);
-    flags.truncate(MOST_FLAGS);
-    Ok(flags)
 }

@@ -37,14 +37,15 @@ pub fn examine(job: &Job, base: &Arc<Base>, change: Examined<'_>, checks: &[Chec
     if checks.is_empty() && contract.setup.is_none() {
         return Ok(findings);
     }
-    let scratch = job.places.workspace(job.key).join("checks");
+    let scratch = job.places.checks_workspace(job.key);
     let mut omitted = Vec::new();
     for round in 1..=ROUNDS {
         job.doing("preparing the checks")?;
         let purpose = Purpose::Checks { change: change.laid, omitted: &omitted };
         let mut session = Session::start(job, &Site { scratch: &scratch, base, purpose })?;
-        run_checks(job, &mut session, checks, &mut findings)?;
-        let overlay = session.end();
+        let checked = run_checks(job, &mut session, checks, &mut findings);
+        let (overlay, services) = session.end();
+        findings.services = checked.map(|()| services)?;
 
         // What the host built meanwhile is newer than the change, and a check may have taken it for the change's own.
         let moved = overlay.moved(&job.project);
@@ -77,6 +78,11 @@ fn run_checks(job: &Job, session: &mut Session<'_>, checks: &[Check], findings: 
         }
     }
     for check in checks {
+        match session.start_services()? {
+            Some(Outcome::Killed(reason)) => return Err(Error::refused(reason)),
+            Some(_) => break,
+            None => {}
+        }
         findings.checks.push(run_check(job, session, check)?);
     }
     Ok(())

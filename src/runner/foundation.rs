@@ -1,44 +1,97 @@
-//! A run's base: the project as it is, with the changes of the tasks that it comes after and that still wait for review.
+//! A run's base: the project as it is, or a commit, with the changes of the tasks that it comes after and that are not in that.
 
 use super::job::Job;
+use crate::config::places::Places;
 use crate::domain::brief::Carried;
-use crate::domain::task::{ApplyMode, TaskState};
+use crate::domain::change::Change;
+use crate::domain::run::{Run, RunKey};
+use crate::domain::task::{ApplyMode, Task, TaskState};
 use crate::domain::text;
 use crate::error::{Attempt, Error, Result};
+use crate::store::blobs::Blobs;
+use crate::store::{Store, steps};
 use crate::workspace::base::Base;
 use crate::workspace::carry;
+use crate::workspace::history::History;
+use crate::workspace::project::Project;
 
 pub fn pin(job: &Job) -> Result<Base> {
+    let (task, project) = (&job.task, &job.project);
+    let history = History::of(&task.project, &task.submitter);
+    let commit = match &task.contract.from {
+        Some(name) => Some(history.as_ref().map_err(Error::clone)?.named_commit(name)?),
+        None => history.as_ref().ok().and_then(|history| history.commit("HEAD")),
+    };
+    let is_merged = |run: &Run| {
+        let ends = history.iter().zip(run.branch.as_ref().zip(commit.as_ref()));
+        ends.into_iter().any(|(history, (branch, commit))| history.is_merged(&branch.commit, commit))
+    };
     // Read before the project is: a change that is applied in between is then merged twice, and not left out.
     let mut waiting = Vec::new();
-    for task in job.store.ancestors(&job.task)? {
-        let stands = task.state == TaskState::Review
-            || (task.state == TaskState::Done && task.contract.apply == ApplyMode::Never);
-        let run = job.store.runs(task.key)?.pop().filter(|run| stands && run.stage.is_some());
-        waiting.extend(run.map(|run| (task.run_id(run.number), run.key)));
+    for before in job.store.ancestors(task)? {
+        let is_done = before.state == TaskState::Done;
+        let is_elsewhere = |run: &Run| run.is_only_branched || before.contract.apply == ApplyMode::Never;
+        let stands = |run: &Run| before.state == TaskState::Review || (is_done && is_elsewhere(run) && !is_merged(run));
+        let run = job.store.runs(before.key)?.pop().filter(|run| stands(run) && run.stage.is_some());
+        waiting.extend(run.map(|run| (before.run_id(run.number), run.key)));
     }
-    let (mut base, notes) = Base::pin(&job.project, job.key)?;
+    let (mut base, notes) = Base::pin(project, job.key)?;
     notes.into_iter().for_each(|note| job.note(note));
+    if let Some(commit) = commit.as_ref().filter(|_| task.contract.from.is_some()) {
+        base.rewind(project, job.key, commit, &job.places.workspace(job.key))?;
+    }
     for (place, (id, run)) in waiting.iter().enumerate() {
         let (mut change, mut told) = (job.store.change(*run)?, Carried::default());
-        change.files.retain(|file| {
-            base.is_source(&file.path) || !job.project.policy.hides(&file.path, false, file.old.is_none())
-        });
+        change
+            .files
+            .retain(|file| base.is_source(&file.path) || !project.policy.hides(&file.path, false, file.old.is_none()));
         let merged =
             carry::onto(&base, &change, &job.blobs, &mut told).cannot(format_args!("merge the change of {id}"))?;
-        let paths: Vec<_> = told.conflicts.into_iter().map(|(path, _)| path).chain(told.dropped).collect();
-        if !paths.is_empty() {
+        if !told.unmerged().is_empty() {
             let others: String = waiting[..place].iter().map(|(other, _)| format!("{other} or ")).collect();
             return Err(Error::refused(format!(
                 "it comes after {id}, whose change conflicts with {others}the project in {}",
-                text::some_of(&paths)
+                text::some_of(&told.unmerged())
             ))
             .hint("retry or discard that, and then retry this"));
         }
-        base.absorb(&job.project, job.key, &merged, &job.blobs).cannot(format_args!("build on the change of {id}"))?;
+        base.absorb(project, job.key, &merged, &job.blobs).cannot(format_args!("build on the change of {id}"))?;
     }
-    if !waiting.is_empty() {
-        job.update(|run| run.built_on = waiting.into_iter().map(|(id, _)| id).collect())?;
-    }
+    job.update(|run| (run.commit, run.built_on) = (commit, waiting.into_iter().map(|(id, _)| id).collect()))?;
     Ok(base)
+}
+
+/// A finished run's base is gone, and this makes the nearest that there is today.
+pub struct Rebuilding<'a> {
+    pub places: &'a Places,
+    pub store: &'a Store,
+    pub blobs: &'a Blobs,
+    pub project: &'a Project,
+    pub holder: RunKey,
+}
+
+impl Rebuilding<'_> {
+    /// `told` gets the conflicts on the way.
+    pub fn base_of(&self, task: &Task, run: &Run, told: &mut Carried) -> Result<Base> {
+        let (mut base, _) = Base::pin(self.project, self.holder)?;
+        if let Some(commit) = run.commit.as_ref().filter(|_| task.contract.from.is_some()) {
+            base.rewind(self.project, self.holder, commit, &self.places.workspace(self.holder))?;
+            self.lay(&mut base, &steps::taken(self.blobs, run)?, told)?;
+        }
+        for before in self.store.ancestors(task)? {
+            for earlier in self.store.runs(before.key)? {
+                if (earlier.has_open_change() || earlier.is_only_branched)
+                    && run.built_on.contains(&before.run_id(earlier.number))
+                {
+                    self.lay(&mut base, &self.store.change(earlier.key)?, told)?;
+                }
+            }
+        }
+        Ok(base)
+    }
+
+    pub fn lay(&self, base: &mut Base, change: &Change, told: &mut Carried) -> Result<()> {
+        let change = carry::onto(base, change, self.blobs, told).cannot("merge the change")?;
+        base.absorb(self.project, self.holder, &change, self.blobs).cannot("lay the change out")
+    }
 }

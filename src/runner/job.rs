@@ -1,6 +1,7 @@
 //! What every phase of a runner works with.
 
 use std::cell::{Cell, OnceCell};
+use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
@@ -8,9 +9,11 @@ use jiff::Timestamp;
 
 use super::filter::Held;
 use super::journal::Journal;
+use super::session::Guest;
 use crate::config::places::Places;
 use crate::config::settings::Settings;
 use crate::domain::attention::Wait;
+use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::gate::{Answer, Request};
 use crate::domain::queue::Hindrance;
@@ -21,18 +24,19 @@ use crate::error::{Attempt, Error, Result};
 use crate::ipc::agent;
 use crate::ipc::flag::Switches;
 use crate::ipc::keys::{self, Secrets};
-use crate::ipc::live::LiveRun;
+use crate::ipc::live::{Lane, LiveRun};
 use crate::ipc::process::ProcessId;
 use crate::ipc::wake::{self, Watcher};
 use crate::ops;
 use crate::sandbox::News;
-use crate::store::Store;
 use crate::store::blobs::Blobs;
-use crate::store::masking;
+use crate::store::{Store, masking};
 use crate::workspace::base::Base;
+use crate::workspace::collect::{Collected, Collector, Moment};
 use crate::workspace::overlay::Way;
 use crate::workspace::project::Project;
 use crate::workspace::remove::remove_tree;
+use crate::workspace::{base, overlay};
 
 pub struct Job {
     pub places: Places,
@@ -45,6 +49,9 @@ pub struct Job {
     /// `TASK.N`.
     pub id: String,
     pub live: LiveRun,
+    pub lane: Lane,
+    /// Under this number it holds a base.
+    pub holder: RunKey,
     pub switches: Switches,
     /// Once a way to make the workspace has failed, later sandboxes do not try it.
     pub way: Cell<Way>,
@@ -63,30 +70,45 @@ pub enum Signal {
     Sandbox(ProcessId, Option<News>),
     Held(Box<Held>),
     Asked(Box<Request>, tokio::sync::oneshot::Sender<Answer>),
+    Guest(Box<Guest>),
+    GuestLeft(u32),
     /// A request of the agent's that does not wait for the developer.
     Agent(agent::Request, tokio::sync::oneshot::Sender<agent::Reply>),
 }
 
 impl Job {
     pub fn open(places: Places, key: RunKey) -> Result<Self> {
+        Self::in_lane(Journal::start(&places, key)?, places, key, Lane::Main)
+    }
+
+    /// For another thread, which carries out the developer's orders while the agent works.
+    pub fn on_the_side(&self) -> Result<Self> {
+        let side = Self::in_lane(self.journal.clone(), self.places.clone(), self.key, Lane::Side)?;
+        Ok(Self { secrets: self.secrets.clone(), way: self.way.clone(), ..side })
+    }
+
+    fn in_lane(journal: Journal, places: Places, key: RunKey, lane: Lane) -> Result<Self> {
         let store = Store::open(&places)?;
         let run = store.run(key)?;
         let task = store.task(run.task)?;
         let live = LiveRun::of(&places, key);
         let (post, inbox) = channel();
-        let (watcher, waker) = (Watcher::at(live.wake_socket())?, post.clone());
+        let (watcher, waker) = (Watcher::at(live.wake_socket(lane))?, post.clone());
         let forward = move || while watcher.wait(None) && waker.send(Signal::Wake).is_ok() {};
         std::thread::Builder::new().spawn(forward).cannot("listen for answers")?;
         Ok(Self {
             blobs: Blobs::at(places.blobs()),
-            journal: Journal::start(&places, key)?,
+            journal,
+            lane,
+            holder: if lane == Lane::Main { key } else { base::passing_holder() },
             project: Project::of(&places, &task)?,
             id: task.run_id(run.number),
             switches: Switches::allocate(&places)?,
             way: Cell::default(),
             secrets: OnceCell::new(),
             is_apply: run.phase == Phase::Applying,
-            is_asked_for: matches!(run.order, Some(Order::Undo | Order::Apply { is_automatic: false, .. })),
+            is_asked_for: run.phase == Phase::Applying
+                && !matches!(run.order, None | Some(Order::Apply { is_automatic: true, .. })),
             places,
             store,
             task,
@@ -154,6 +176,22 @@ impl Job {
                 (None, None) => drop(self.next_signal(None)),
             }
         }
+    }
+
+    /// Those that the role's `env` names.
+    pub fn passed_secrets(&self) -> Result<BTreeMap<String, String>> {
+        let mut all = BTreeMap::new();
+        for name in &self.task.ticket.passed {
+            all.extend(self.secrets()?.get(name).map(|secret| (name.clone(), secret.0.clone())));
+        }
+        Ok(all)
+    }
+
+    /// What the agent has made different since `taken`.
+    pub fn collect(&self, base: &Base, taken: &Change, moment: Moment) -> Result<Collected> {
+        let Self { project, blobs, task, places, key, .. } = self;
+        Collector { project, base, deliver: &task.contract.deliver, blobs, moment, taken }
+            .collect(&overlay::upper(&places.agent_workspace(*key)))
     }
 
     pub fn doing(&self, activity: impl Into<String>) -> Result<()> {

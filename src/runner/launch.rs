@@ -80,9 +80,11 @@ pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&C
     let input = agent.input.as_ref().and_then(|text| values.text(text)).map(|text| text + "\n").unwrap_or_default()
         + &agent.answer.as_ref().map(|answer| format!("{answer}\n").repeat(ANSWERS)).unwrap_or_default();
     let start = |resume: &[String]| {
-        let arguments = values.arguments(agent.arguments(task.contract.interactive).unwrap_or_default(), resume);
+        let mut arguments = values.arguments(agent.arguments(task.contract.interactive).unwrap_or_default(), resume);
+        let end_of_flags = arguments.iter().position(|word| word == "--").unwrap_or(arguments.len());
+        arguments.splice(end_of_flags..end_of_flags, task.contract.arguments.clone());
         let argv = [vec![program.to_string_lossy().into_owned()], arguments].concat();
-        Start { argv, env: env.clone(), input: (!task.contract.interactive).then(|| input.clone()) }
+        Start { argv, env: env.clone(), input: (!task.contract.interactive).then(|| input.clone().into()) }
     };
     Ok(Launches { resuming: is_restored.then(|| start(&agent.resume)), anew: start(&[]) })
 }

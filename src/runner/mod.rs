@@ -7,11 +7,14 @@ mod background;
 mod briefing;
 mod capture;
 mod conclude;
+pub mod edit;
 mod examine;
 mod filter;
 mod foundation;
 mod gates;
 mod grants;
+mod hooks;
+mod host;
 mod job;
 mod journal;
 mod launch;
@@ -46,6 +49,7 @@ pub fn main(places: Places, key: RunKey) -> Result<()> {
 
     let job = Job::open(places, key)?;
     job.end_leftover_sandbox();
+    hooks::recover(&job)?;
     job.update(|run| run.runner_pid = (run.phase != Phase::Finished).then(std::process::id))?;
     let done = match job.run()?.phase {
         Phase::Admitted => work::work(&job).and_then(|()| verify::verify(&job)),

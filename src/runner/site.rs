@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::hooks::Prepared;
 use super::job::Job;
 use crate::config::settings::Settings;
 use crate::domain::change::Change;
@@ -29,10 +30,10 @@ pub enum Purpose<'a> {
 }
 
 impl Site<'_> {
-    pub fn build(&self, job: &Job, settings: &Settings) -> Result<(Overlay, Sandbox, Parts)> {
+    pub fn build(&self, job: &Job, settings: &Settings, prepared: &Prepared<'_>) -> Result<(Overlay, Sandbox, Parts)> {
         loop {
             let way = job.way.get();
-            let cause = match self.attempt(job, settings, way) {
+            let cause = match self.attempt(job, settings, prepared, way) {
                 Ok(built) => return Ok(built),
                 Err(refusal) if way == Way::AllCopied || refusal.stage != Some(Stage::Project) => {
                     return Err(refusal.into());
@@ -63,6 +64,7 @@ impl Site<'_> {
         &self,
         job: &Job,
         settings: &Settings,
+        prepared: &Prepared<'_>,
         way: Way,
     ) -> std::result::Result<(Overlay, Sandbox, Parts), Refusal> {
         let (terminal, agent_socket, change, omitted) = match self.purpose {
@@ -88,7 +90,7 @@ impl Site<'_> {
             role: &job.task.role,
             engine: &job.task.engine,
             filtering: settings.filter,
-            variables: variables(job)?,
+            variables: variables(job, prepared)?,
             terminal,
             agent_socket,
             pause_flags: vec![job.live.pause().path().into(), job.switches.frozen.path().into()],
@@ -97,7 +99,7 @@ impl Site<'_> {
     }
 }
 
-fn variables(job: &Job) -> Result<BTreeMap<String, String>> {
+fn variables(job: &Job, prepared: &Prepared<'_>) -> Result<BTreeMap<String, String>> {
     let contract = &job.task.contract;
     let variables = [
         ("CHECKREIN_TASK", Some(job.task.id.clone())),
@@ -110,8 +112,7 @@ fn variables(job: &Job) -> Result<BTreeMap<String, String>> {
     ];
     let mut all: BTreeMap<_, _> =
         variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
-    for name in &job.task.ticket.passed {
-        all.extend(job.secrets()?.get(name).map(|secret| (name.clone(), secret.0.clone())));
-    }
+    all.extend(job.passed_secrets()?);
+    all.extend(prepared.variables.clone());
     Ok(all)
 }

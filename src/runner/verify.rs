@@ -36,9 +36,16 @@ pub fn verify(job: &Job) -> Result<()> {
 }
 
 fn reach_verdict(job: &Job) -> Result<()> {
-    let change = job.store.change(job.key)?;
+    let change = job.store.whole_change(&job.run()?, &job.blobs)?;
     job.write(|store| store.withdraw_gates(job.key))?;
-    let mut objections = outside_role(job, &change)?;
+    if job.task.contract.open && change.files.is_empty() {
+        let (verdict, why) = (Verdict::Unchecked, Some("nothing changed, so no check ran".into()));
+        return job.commit([Event::Verdict { verdict, reason: None }], |run| {
+            (run.verdict, run.why_unchecked) = (Some(verdict), why)
+        });
+    }
+    // What was applied while it was live has been judged, or the developer has stood in for that.
+    let mut objections = outside_role(job, &job.store.change(job.key)?)?;
     // The checks mean nothing for a change that may have tampered with them.
     let (mut findings, mut whole_base) = (Default::default(), None);
     if objections.is_empty() {
@@ -53,10 +60,9 @@ fn reach_verdict(job: &Job) -> Result<()> {
     }
 
     let mut run = job.run()?;
-    objections.extend(verdict::contradiction(&run, &change, job.task.role.may_write()));
-    let marked = if run.number > 1 { carry::unsettled(&change, &job.blobs) } else { Vec::new() };
     objections
-        .extend((!marked.is_empty()).then(|| format!("it left a conflict's markers in {}", text::some_of(&marked))));
+        .extend(verdict::contradiction(&run, &change, job.task.role.may_write()).filter(|_| !job.task.contract.open));
+    objections.extend(markers(job, &run, &change));
     if !run.unstorable.is_empty() {
         objections.push(format!("a change cannot hold {}", text::some_of(&run.unstorable)));
     }
@@ -64,8 +70,18 @@ fn reach_verdict(job: &Job) -> Result<()> {
     if !job.task.role.actions.is_empty() {
         take_in_actions(job, &mut run, whole_base.as_deref(), &change)?;
     }
-    let (verdict, cause) = verdict::judge(&job.task.contract, &run, &change);
-    let promoted = (verdict == Verdict::Verified && run.stage.is_some()).then_some(Stage::Verified);
+    pronounce(job, run, &change)
+}
+
+pub fn markers(job: &Job, run: &Run, change: &Change) -> Option<String> {
+    let marked = if run.number > 1 { carry::unsettled(change, &job.blobs) } else { Vec::new() };
+    (!marked.is_empty()).then(|| format!("it left a conflict's markers in {}", text::some_of(&marked)))
+}
+
+/// Stores the objections and findings of `run`, and the verdict that follows from them.
+pub fn pronounce(job: &Job, run: Run, change: &Change) -> Result<()> {
+    let (verdict, cause) = verdict::judge(&job.task.contract, &run, change);
+    let promoted = (verdict == Verdict::Verified && run.has_open_change()).then_some(Stage::Verified);
     let events = [Event::Verdict { verdict, reason: cause.clone() }]
         .into_iter()
         .chain(promoted.map(|stage| Event::Stage { stage }));
@@ -73,6 +89,7 @@ fn reach_verdict(job: &Job) -> Result<()> {
         (stored.objections, stored.findings, stored.verdict) = (run.objections, run.findings, Some(verdict));
         stored.reason = cause.or(stored.reason.take());
         stored.stage = promoted.or(stored.stage);
+        stored.why_unchecked = None;
     })
 }
 
@@ -104,7 +121,7 @@ fn take_in_actions(job: &Job, run: &mut Run, base: Option<&Base>, change: &Chang
 }
 
 /// Judges each path of the change by the role, asking where the role says so. Gives what it objects to.
-fn outside_role(job: &Job, change: &Change) -> Result<Vec<String>> {
+pub fn outside_role(job: &Job, change: &Change) -> Result<Vec<String>> {
     let grants = Grants::load(job)?;
     let mut denied: BTreeMap<String, Vec<&RelPath>> = BTreeMap::new();
     let mut asked: BTreeMap<(String, String), Vec<&RelPath>> = BTreeMap::new();

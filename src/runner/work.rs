@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::actions::Desk;
+use super::apply::Side;
 use super::attendant::Attendant;
 use super::briefing;
 use super::conclude::{End, conclude};
@@ -11,7 +12,7 @@ use super::job::{Job, Signal};
 use super::launch::{self, Launches};
 use super::models::Access;
 use super::servers::Servers;
-use super::session::{Outcome, Session};
+use super::session::{Door, Outcome, Session};
 use super::site::{Purpose, Site};
 use crate::domain::event::Event;
 use crate::domain::run::{Ending, Exit, Phase};
@@ -81,17 +82,21 @@ fn attend(job: &Job) -> Result<End> {
         gateway,
     )?;
     let traffic = || ledger.as_ref().map(|ledger| ledger.traffic()).unwrap_or_default();
+    let (door, side) = (Door::open(job)?, job.task.contract.interactive.then(|| Side::start(job)).transpose()?);
     let mut end = run_commands(job, &mut session, launches, traffic)
         .unwrap_or_else(|error| End::found(Ending::Lost, error.one_line()));
 
     end.accepted = session.grants.lock().accepted.iter().cloned().collect();
-    let overlay = session.end();
+    drop(door);
+    let (overlay, services) = session.end();
+    end.services = services;
     desk.close(job);
     // The terminal closes only when nobody holds it, and an agent could have parked it in a message on its socket.
     drop(servers);
     if !terminal.close() {
         job.note("the recording of the terminal is not whole".into());
     }
+    drop(side);
     let disturbed = overlay.disturbed();
     if !disturbed.is_empty() {
         job.note(format!(
@@ -110,13 +115,16 @@ fn run_commands(
     traffic: impl Fn() -> Traffic,
 ) -> Result<End> {
     let (contract, budget) = (&job.task.contract, job.task.budget());
-    if let Some(setup) = &contract.setup {
+    if let Some(setup) = contract.first_setup() {
         job.doing("setup")?;
         match exit_of(session.run("setup", &Launch::Shell(setup.clone()), Streams::Terminal, budget)?) {
             Ok(Exit::Code(0)) => {}
             Ok(exit) => return Ok(End::found(Ending::NotStarted, format!("setup ended with {exit}"))),
             Err(end) => return Ok(end),
         }
+    }
+    if let Some(Err(end)) = session.start_services()?.map(exit_of) {
+        return Ok(end);
     }
     job.update(|run| run.activity = None)?;
     let mut outcome = launches.resuming.map(|start| session.run_agent(start)).transpose()?;
@@ -137,7 +145,8 @@ fn run_commands(
         },
     };
     let (ending, reason) = match halt {
-        Some((ending, reason)) if statement.is_none() => (ending, Some(reason)),
+        Some((ending, reason)) if statement.is_none() || contract.open => (ending, Some(reason)),
+        _ if contract.open => outcome::session_ending(exit.unwrap_or(Exit::Code(0))),
         halt => {
             halt.into_iter().for_each(|(_, reason)| job.note(format!("it was stopped after its report: {reason}")));
             let (ending, reason) = outcome::ending(contract.report, statement.as_ref(), exit.unwrap_or(Exit::Code(0)));
@@ -147,7 +156,7 @@ fn run_commands(
             (ending, reason.map(|reason| reason + &cause.unwrap_or_default()))
         }
     };
-    Ok(End { ending, reason, exit, disturbed: false, accepted: Vec::new() })
+    Ok(End { reason, exit, ..End::found(ending, "") })
 }
 
 /// How the command exited, or else the ending that checkrein found for it.

@@ -14,9 +14,10 @@ use rustix::process::{self, DumpableBehavior, WaitStatus};
 use rustix::stdio;
 
 use super::plan::Plan;
-use super::protocol::{Ended, Start};
+use super::protocol::{Ended, Start, Wiring};
 use super::view::TERMINAL;
 use crate::domain::run::Exit;
+use crate::ipc::process::as_input;
 
 pub struct Child {
     pub pid: i32,
@@ -25,20 +26,28 @@ pub struct Child {
 }
 
 impl Child {
-    /// Returns without waiting for the exec, which a gate may hold. With no `output` it runs on the terminal.
-    pub fn start(plan: &Plan, start: &Start, output: Option<OwnedFd>) -> io::Result<Self> {
+    /// Returns without waiting for the exec, which a gate may hold.
+    pub fn start(plan: &Plan, start: &Start, wiring: Wiring, given: Option<OwnedFd>) -> io::Result<Self> {
         let (failure, report) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         // SAFETY: init has one thread, so the child's memory holds no lock that another thread had taken.
         match unsafe { fork() }? {
             ForkResult::Parent { child } => Ok(Self { pid: child.as_raw(), failure: failure.into() }),
             ForkResult::Child => {
-                let Err(error) = become_command(plan, start, output, &report);
+                let Err(error) = become_command(plan, start, wiring, given, &report);
                 let program = start.argv.first().map_or("", String::as_str);
                 let hint = if error.kind() == io::ErrorKind::NotFound { why_not_found(program) } else { "" };
                 let _ = File::from(report).write_all(format!("cannot start {program:.200}: {error}{hint}").as_bytes());
                 // SAFETY: `_exit` has no precondition. It skips the destructors of the descriptors closed below.
                 unsafe { libc::_exit(127) }
             }
+        }
+    }
+
+    /// It leads a process group, unless it has only just been forked.
+    pub fn end(&self) {
+        if let Some(pid) = process::Pid::from_raw(self.pid) {
+            let _ = process::kill_process_group(pid, process::Signal::KILL)
+                .or_else(|_| process::kill_process(pid, process::Signal::KILL));
         }
     }
 
@@ -53,7 +62,13 @@ impl Child {
     }
 }
 
-fn become_command(plan: &Plan, start: &Start, output: Option<OwnedFd>, report: &OwnedFd) -> io::Result<Infallible> {
+fn become_command(
+    plan: &Plan,
+    start: &Start,
+    wiring: Wiring,
+    given: Option<OwnedFd>,
+    report: &OwnedFd,
+) -> io::Result<Infallible> {
     let (program, arguments) = start.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     process::setsid()?;
     let mut command = Command::new(program);
@@ -61,22 +76,16 @@ fn become_command(plan: &Plan, start: &Start, output: Option<OwnedFd>, report: &
     for (name, value) in &start.env {
         _ = if value.is_empty() { command.env_remove(name) } else { command.env(name, value) };
     }
-    match output {
-        Some(output) => {
-            command.env("TERM", "dumb");
-            redirect(File::open("/dev/null")?.into(), output)?;
-        }
-        None => {
-            let terminal = File::options().read(true).write(true).open(TERMINAL)?;
-            process::ioctl_tiocsctty(&terminal)?;
-            redirect(terminal.try_clone()?.into(), terminal.into())?;
-        }
+    let stream = given.map_or_else(|| File::options().read(true).write(true).open(TERMINAL).map(OwnedFd::from), Ok)?;
+    if wiring == Wiring::Output {
+        command.env("TERM", "dumb");
+        redirect(File::open("/dev/null")?.into(), stream)?;
+    } else {
+        process::ioctl_tiocsctty(&stream)?;
+        redirect(stream.try_clone()?, stream)?;
     }
-
-    if let Some(text) = &start.input {
-        let input = File::from(rustix::fs::memfd_create("input", rustix::fs::MemfdFlags::CLOEXEC)?);
-        std::os::unix::fs::FileExt::write_all_at(&input, text.as_bytes(), 0)?;
-        stdio::dup2_stdin(&input)?;
+    if let Some(bytes) = &start.input {
+        stdio::dup2_stdin(as_input(bytes)?)?;
     }
 
     // What the developer's shell ignored or init blocked would otherwise be handed on.

@@ -15,6 +15,14 @@ use crate::ipc::message;
 
 /// Standard input is the socket to the runner.
 pub fn main() -> io::Result<()> {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    // A runner may die at any moment, and that is no fault of its sandbox's.
+    serve().or_else(|error| {
+        if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) { Ok(()) } else { Err(error) }
+    })
+}
+
+fn serve() -> io::Result<()> {
     let control = UnixStream::from(rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdin(), 3)?);
     rustix::stdio::dup2_stdin(fs::File::open("/dev/null")?)?;
     let init = match enter() {

@@ -11,7 +11,7 @@ use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use super::limits::Meter;
 use super::listener::Listener;
 use super::network::Inside;
-use super::protocol::{News, Order, Progress, Start, receive_descriptor, send_descriptor};
+use super::protocol::{News, Order, Progress, Start, Wiring, receive_descriptor, send_descriptor};
 use super::refusal::Refusal;
 use super::view::View;
 use crate::error::Attempt;
@@ -43,6 +43,8 @@ pub enum Streams<'a> {
     Terminal,
     /// No input, and both outputs to this.
     Output(BorrowedFd<'a>),
+    /// The slave of another PTY.
+    OwnTerminal(BorrowedFd<'a>),
 }
 
 impl Sandbox {
@@ -88,11 +90,26 @@ impl Sandbox {
 
     /// One command runs at a time. Its end arrives through [`Self::news`].
     pub fn run(&self, command: Start, streams: Streams<'_>) -> io::Result<()> {
-        message::write(&self.control, &Order::Start { command, on_terminal: matches!(streams, Streams::Terminal) })?;
-        match streams {
-            Streams::Terminal => Ok(()),
-            Streams::Output(output) => send_descriptor(&self.control, Some(output)),
-        }
+        self.order(command, streams, None)
+    }
+
+    /// Any number of these run beside that one. The news of its end has `number`.
+    pub fn run_beside(&self, number: u32, command: Start, streams: Streams<'_>) -> io::Result<()> {
+        self.order(command, streams, Some(number))
+    }
+
+    pub fn end_beside(&self, number: u32) -> io::Result<()> {
+        message::write(&self.control, &Order::End(number))
+    }
+
+    fn order(&self, command: Start, streams: Streams<'_>, beside: Option<u32>) -> io::Result<()> {
+        let (wiring, descriptor) = match streams {
+            Streams::Terminal => (Wiring::Terminal, None),
+            Streams::Output(output) => (Wiring::Output, Some(output)),
+            Streams::OwnTerminal(terminal) => (Wiring::OwnTerminal, Some(terminal)),
+        };
+        message::write(&self.control, &Order::Start { command, wiring, beside })?;
+        descriptor.map_or(Ok(()), |descriptor| send_descriptor(&self.control, Some(descriptor)))
     }
 
     /// Ends every process inside, and leaves the sandbox ready for another command.

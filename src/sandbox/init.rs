@@ -16,7 +16,7 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use super::child::Child;
 use super::freeze::{Freezer, signal_all};
 use super::plan::Plan;
-use super::protocol::{Ended, News, Order, Progress, Stage, Step, receive_descriptor, send_descriptor};
+use super::protocol::{Ended, News, Order, Progress, Stage, Step, Wiring, receive_descriptor, send_descriptor};
 use super::{mounts, seccomp};
 use crate::ipc::message;
 
@@ -86,8 +86,12 @@ fn serve(
     mut freezer: Freezer,
 ) -> io::Result<()> {
     let mut makes_sockets = true;
-    let mut running: Option<Child> = None;
-    let mut waiting = None;
+    let mut running: Vec<(Option<u32>, Child)> = Vec::new();
+    let mut waiting = Vec::new();
+    let tell = |beside: Option<u32>, ended| match beside {
+        Some(number) => message::write(control, &News::EndedBeside(number, ended)),
+        None => message::write(control, &News::Ended(ended)),
+    };
     loop {
         let mut ready =
             [control.as_fd(), signals.as_fd(), sockets.as_fd()].map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
@@ -107,13 +111,18 @@ fn serve(
         }
         if !ready[0].revents().is_empty() {
             match message::read(control) {
-                Ok(Order::Start { command, on_terminal }) => {
-                    waiting = Some((command, (!on_terminal).then(|| receive_descriptor(control)).transpose()?))
+                Ok(Order::Start { command, wiring, beside }) => {
+                    let given = (wiring != Wiring::Terminal).then(|| receive_descriptor(control)).transpose()?;
+                    waiting.push((beside, command, wiring, given));
+                }
+                Ok(Order::End(number)) => {
+                    waiting.retain(|(beside, ..)| *beside != Some(number));
+                    running.iter().filter(|(beside, _)| *beside == Some(number)).for_each(|(_, child)| child.end());
                 }
                 Ok(Order::Clear) => {
                     signal_all(Signal::SIGKILL);
                     while rustix::io::retry_on_intr(|| process::wait(WaitOptions::empty())).is_ok() {}
-                    (running, waiting) = (None, None);
+                    (running, waiting) = Default::default();
                     message::write(control, &News::Cleared)?;
                 }
                 Err(_) => return Ok(()),
@@ -121,22 +130,19 @@ fn serve(
         }
         while signals.read_signal()?.is_some() {}
         // What dies with a command stays unreaped until the next one, so that the runner's last count includes it.
-        while (running.is_some() || waiting.is_some())
+        while !(running.is_empty() && waiting.is_empty())
             && let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG)
         {
-            if let Some(child) = running.take_if(|child| child.pid == pid.as_raw_nonzero().get()) {
-                message::write(control, &News::Ended(child.ended(status)))?;
+            for (beside, child) in running.extract_if(.., |(_, child)| child.pid == pid.as_raw_nonzero().get()) {
+                tell(beside, child.ended(status))?;
             }
         }
-        if !freezer.follow_flags()
-            && let Some((command, output)) = waiting.take()
-        {
-            match Child::start(plan, &command, output) {
-                Ok(child) => running = Some(child),
-                Err(error) => message::write(
-                    control,
-                    &News::Ended(Ended::NotStarted(format!("cannot start a process: {error}"))),
-                )?,
+        if !freezer.follow_flags() {
+            for (beside, command, wiring, given) in waiting.drain(..) {
+                match Child::start(plan, &command, wiring, given) {
+                    Ok(child) => running.push((beside, child)),
+                    Err(error) => tell(beside, Ended::NotStarted(format!("cannot start a process: {error}")))?,
+                }
             }
         }
     }

@@ -35,7 +35,7 @@ pub mod write;
 pub use enter::main;
 pub use handle::{Parts, Sandbox, Streams};
 pub use probe::probe;
-pub use protocol::{Ended, News, Stage, Start};
+pub use protocol::{Ended, News, Stage, Start, receive_descriptor, send_descriptor};
 pub use refusal::Refusal;
 
 /// Closes what this process inherited beyond its standard streams. A part that outlives the command that started it

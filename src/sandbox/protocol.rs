@@ -31,10 +31,19 @@ pub enum Stage {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// Unless it is on the terminal, the descriptor for its output follows.
-    Start { command: Start, on_terminal: bool },
+    /// With a number it runs beside the one command that has none. Unless it is on the sandbox's terminal, a descriptor follows.
+    Start { command: Start, wiring: Wiring, beside: Option<u32> },
+    /// End the process group of the command with this number.
+    End(u32),
     /// End every process but init.
     Clear,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Wiring {
+    Terminal,
+    Output,
+    OwnTerminal,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -43,7 +52,7 @@ pub struct Start {
     /// Set for this command alone. An empty value removes the variable.
     pub env: BTreeMap<String, String>,
     /// Its standard input, in place of the terminal.
-    pub input: Option<String>,
+    pub input: Option<Vec<u8>>,
 }
 
 impl From<Vec<String>> for Start {
@@ -55,6 +64,7 @@ impl From<Vec<String>> for Start {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum News {
     Ended(Ended),
+    EndedBeside(u32, Ended),
     /// The answer to [`Order::Clear`]. A command that it cut short gets no `Ended`.
     Cleared,
 }

@@ -150,7 +150,9 @@ impl<'a> Runners<'a> {
         }
         store.atomically(|| {
             store.withdraw_gates(run.key)?;
-            store.record(run.key, Event::Note { text: reason.clone() })?;
+            let unclean =
+                run.unclean.iter().map(|sandbox| format!("the role's cleanup has not run for the sandbox {sandbox}"));
+            unclean.chain([reason.clone()]).try_for_each(|text| store.record(run.key, Event::Note { text }))?;
             store.update_run(run.key, |run| {
                 match run.phase {
                     Phase::Applying => run.apply_refusal = run.order.take().map(|_| reason),

@@ -15,11 +15,17 @@ pub const LARGEST: u64 = 512 << 20;
 pub struct Blobs {
     folder: PathBuf,
     unsynced: RefCell<Vec<PathBuf>>,
+    /// Read from where this one lacks a content.
+    below: Option<Box<Self>>,
 }
 
 impl Blobs {
     pub fn at(folder: PathBuf) -> Self {
-        Self { folder, unsynced: RefCell::default() }
+        Self { folder, unsynced: RefCell::default(), below: None }
+    }
+
+    pub fn over(self, below: Self) -> Self {
+        Self { below: Some(Box::new(below)), ..self }
     }
 
     /// The content is durable only after [`Self::sync`].
@@ -63,7 +69,8 @@ impl Blobs {
                 format!("the stored content {digest} is damaged; see `checkrein audit`"),
             )
         };
-        let unpacker = zstd::Decoder::new(File::open(self.path(digest))?)?;
+        let open = |blobs: &Self| File::open(blobs.path(digest));
+        let unpacker = zstd::Decoder::new(open(self).or_else(|error| self.below.as_deref().map_or(Err(error), open))?)?;
         match copy_hashing(unpacker.take(LARGEST), out) {
             Ok((found, _)) if found == digest => Ok(()),
             Err(error) if error.raw_os_error().is_some() => Err(error),

@@ -67,6 +67,13 @@ impl Store {
         links.into_iter().try_for_each(|link| take(link?))
     }
 
+    /// The messages of the agent's own commits, oldest first.
+    pub fn commits(&self, run: RunKey) -> Result<Vec<String>> {
+        let sql =
+            r#"SELECT body ->> 'message' FROM events WHERE run = ? AND body GLOB '{"kind":"commit",*' ORDER BY seq"#;
+        self.rows(sql, [run], |row| row.get(0))
+    }
+
     /// The next page of events after number `after`; empty at the end.
     pub fn events(&self, run: RunKey, after: i64) -> Result<Vec<Recorded>> {
         self.rows(

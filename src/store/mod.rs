@@ -10,6 +10,7 @@ mod queue;
 mod retention;
 mod runs;
 mod schema;
+pub mod steps;
 mod tasks;
 
 use std::sync::atomic::{AtomicBool, Ordering};

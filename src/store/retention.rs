@@ -16,11 +16,16 @@ impl Store {
     /// Every blob that its evidence names.
     pub fn blobs_of(&self, run: &Run, blobs: &Blobs) -> Result<Vec<Digest>> {
         let mut all: Vec<_> = self.change(run.key)?.contents().chain(run.conversation).collect();
-        let sql = r#"SELECT body FROM events WHERE run = ? AND (body GLOB '{"kind":"check"*' OR body GLOB '{"kind":"wrote"*')"#;
+        for change in run.steps.iter().chain(run.branch.iter().map(|branch| &branch.change)) {
+            all.extend([*change].into_iter().chain(super::steps::get(blobs, *change).unwrap_or_default().contents()));
+        }
+        let sql = r#"SELECT body FROM events WHERE run = ? AND (body GLOB '{"kind":"check"*' OR body GLOB '{"kind":"wrote"*'
+    OR body GLOB '{"kind":"service"*' OR body GLOB '{"kind":"edited"*')"#;
         for event in self.rows(sql, [run.key], |row| from_json(row, 0))? {
             match event {
-                Event::Check { result } => all.push(result.output),
+                Event::Check { result } | Event::Service { result } => all.push(result.output),
                 Event::Wrote { change } => all.extend(change.contents()),
+                Event::Edited { old, new, .. } => all.extend([old, new]),
                 _ => {}
             }
         }
@@ -37,6 +42,6 @@ impl Store {
     pub fn prune(&self, run: RunKey) -> Result<()> {
         self.execute("DELETE FROM events WHERE run = ?", [run])?;
         self.execute("DELETE FROM changes WHERE run = ?", [run])?;
-        self.update_run(run, |run| (run.is_pruned, run.conversation) = (true, None)).map(drop)
+        self.update_run(run, |run| (run.is_pruned, run.conversation, run.steps) = (true, None, Vec::new())).map(drop)
     }
 }

@@ -49,7 +49,7 @@ impl Store {
     pub fn update_run(&self, key: RunKey, update: impl FnOnce(&mut Run)) -> Result<Run> {
         self.atomically(|| {
             let mut run = self.run(key)?;
-            let before = (run.is_live(), run.stage);
+            let before = (run.is_live(), run.stage, run.verdict);
             update(&mut run);
             self.execute(
                 "UPDATE runs SET finished = ?, ended = ?, record = ? WHERE key = ?",
@@ -60,7 +60,7 @@ impl Store {
                     key
                 ],
             )?;
-            if before != (run.is_live(), run.stage) {
+            if before != (run.is_live(), run.stage, run.verdict) {
                 self.settle_state(run.task)?;
             }
             if before.0 && !run.is_live() {
@@ -106,8 +106,11 @@ impl Store {
     /// Gives the digest of its stored text.
     pub fn save_change(&self, run: RunKey, change: &Change) -> Result<Digest> {
         let text = to_json(change)?;
-        self.execute("INSERT OR REPLACE INTO changes (run, proposed) VALUES (?, ?)", params![run, text])
-            .map(|_| Digest::of(text.as_bytes()))
+        self.execute(
+            "INSERT INTO changes (run, proposed) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET proposed = ?2",
+            params![run, text],
+        )
+        .map(|_| Digest::of(text.as_bytes()))
     }
 
     pub fn change_digest(&self, run: RunKey) -> Result<Option<Digest>> {
@@ -127,7 +130,10 @@ impl Store {
     }
 
     pub fn save_applied(&self, run: RunKey, applied: &[Change]) -> Result<()> {
-        self.execute("UPDATE changes SET applied = ? WHERE run = ?", params![to_json(&applied)?, run]).map(drop)
+        // A live run has no stored change yet.
+        let sql =
+            "INSERT INTO changes (run, proposed, applied) VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET applied = ?3";
+        self.execute(sql, params![run, to_json(&Change::default())?, to_json(&applied)?]).map(drop)
     }
 
     /// The latest come first.

@@ -72,7 +72,13 @@ impl Base {
             let status = layer.status(path)?.ok_or(io::ErrorKind::NotFound)?;
             manifest.files.insert(
                 path.clone(),
-                Pinned { version, status, settled: false, source: true, layer: manifest.layers.len() },
+                Pinned {
+                    version,
+                    status,
+                    settled: false,
+                    source: !path.is_within(&RelPath::new(".git")),
+                    layer: manifest.layers.len(),
+                },
             );
             manifest.folders.extend(path.folders());
         }
@@ -96,7 +102,12 @@ impl Base {
 
     /// Equal for two bases exactly when their source is the same.
     pub fn source_digest(&self) -> Digest {
-        self.manifest.source_digest()
+        self.source_digest_with(&Change::default())
+    }
+
+    /// As it would be with `change` made.
+    pub fn source_digest_with(&self, change: &Change) -> Digest {
+        self.manifest.source_digest(change)
     }
 
     pub fn shared(&self) -> &[Shared] {
@@ -113,6 +124,10 @@ impl Base {
 
     pub fn is_source(&self, path: &RelPath) -> bool {
         self.manifest.files.get(path).is_some_and(|pinned| pinned.source)
+    }
+
+    pub fn is_repository(&self, folder: &RelPath) -> bool {
+        self.manifest.folders.contains(&folder.join(".git"))
     }
 
     pub fn source_below(&self, folder: &RelPath) -> impl Iterator<Item = &RelPath> + use<'_> {
@@ -204,6 +219,12 @@ fn take_turn(project: &Project) -> io::Result<Lock> {
 
 fn hold(project: &Project, holder: RunKey) -> PathBuf {
     project.bases.join("holds").join(holder.to_string())
+}
+
+/// A holder for what this process needs only for now. No run has a number below zero, and retention clears away after a
+/// process that is gone.
+pub fn passing_holder() -> RunKey {
+    -RunKey::from(std::process::id())
 }
 
 /// In one project's `folder` of bases, lets go of what `is_live` holders do not need, and of the latest base if it is older

@@ -43,6 +43,8 @@ pub struct Collector<'a> {
     /// Gets the old and new content of each changed path.
     pub blobs: &'a Blobs,
     pub moment: Moment,
+    /// What has been applied already. The change is what came after.
+    pub taken: &'a Change,
 }
 
 struct Walk<'a> {
@@ -90,7 +92,8 @@ impl Collector<'_> {
                 walk.give_up(&visit.folder, &error);
             }
         }
-        walk.finish().cannot("store the change")
+        let collected = walk.finish().cannot("store the change")?;
+        Ok(Collected { change: collected.change.since(self.taken), ..collected })
     }
 }
 
@@ -105,7 +108,8 @@ impl Walk<'_> {
         for (path, status) in self.upper.entries(folder)? {
             if path.name().eq_ignore_ascii_case(".git") {
                 let log = self.upper.text(&path.join("logs/HEAD")).unwrap_or_default();
-                self.collected.commits.extend(git::commit_messages(&log));
+                let last = self.upper.text(&path.join("COMMIT_EDITMSG")).unwrap_or_default();
+                self.collected.commits.extend(git::commit_messages(&log, &last));
                 continue;
             }
             if status.kind != Kind::Folder || base.manifest.files.contains_key(&path) {
@@ -137,12 +141,14 @@ impl Walk<'_> {
     fn may_hold_change(&self, folder: &RelPath, scratch: Option<&RelPath>) -> bool {
         scratch.is_none_or(|scratch| self.patterns.iter().any(|pattern| pattern.names_folder(scratch)))
             || self.collector.base.source_below(folder).next().is_some()
+            || self.collector.taken.files.iter().any(|file| file.path.is_within(folder))
     }
 
     /// Source always does, whatever the run did to the ignore files. Scratch does only as a deliverable.
     fn belongs(&self, path: &RelPath, scratch: Option<&RelPath>, ignores: &Ignores) -> bool {
         let delivers = |it: &DeliverPattern| it.matches(path) && scratch.is_none_or(|folder| it.names_folder(folder));
         self.collector.base.is_source(path)
+            || self.collector.taken.file(path).is_some()
             || (scratch.is_none() && !self.sorter.is_scratch_file(path, ignores))
             || self.patterns.iter().any(delivers)
     }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::domain::change::Digest;
 use crate::domain::path::RelPath;
 use crate::domain::task::Submitter;
+use crate::domain::text;
 use crate::policy::environment::without_credentials;
 
 pub struct Repository {
@@ -18,6 +19,7 @@ pub struct Repository {
     own: PathBuf,
     common: PathBuf,
     search_path: String,
+    home: Option<PathBuf>,
 }
 
 /// What stands at a path below the sandbox's `.git`.
@@ -76,7 +78,13 @@ impl Repository {
             Ok(common) => own.join(common.trim()).canonicalize().ok()?,
             Err(_) => own.clone(),
         };
-        Some(Self { work_tree: work_tree.to_owned(), own, common, search_path: submitter.path().to_owned() })
+        Some(Self {
+            work_tree: work_tree.to_owned(),
+            own,
+            common,
+            search_path: submitter.path().to_owned(),
+            home: submitter.home().map(Into::into),
+        })
     }
 
     /// The paths in the index, from the work tree's root.
@@ -173,6 +181,17 @@ impl Repository {
         text + OWN_SETTINGS
     }
 
+    /// With the developer's own settings, which name their filters and line ends. No hook runs, and nothing prompts.
+    pub(super) fn plumbing(&self, work_tree: Option<&Path>) -> Command {
+        let (mut git, work_tree) = (self.git(), work_tree.unwrap_or(&self.work_tree));
+        git.envs(self.home.iter().map(|home| ("HOME", home))).env("GIT_TERMINAL_PROMPT", "0").current_dir(work_tree);
+        for setting in ["hooksPath=/dev/null", "splitIndex=false", "sparseCheckout=false"] {
+            git.arg("-c").arg(format!("core.{setting}"));
+        }
+        git.arg("--git-dir").arg(&self.own).arg("--work-tree").arg(work_tree);
+        git
+    }
+
     fn git(&self) -> Command {
         let mut git = Command::new("git");
         git.env_clear()
@@ -183,14 +202,21 @@ impl Repository {
     }
 }
 
-/// The messages in the text of `.git/logs/HEAD`, oldest first.
-pub fn commit_messages(log: &str) -> Vec<String> {
-    let actions = log.lines().filter_map(|line| line.split_once('\t')?.1.split_once(": "));
-    actions
-        .filter(|(action, _)| action.starts_with("commit"))
-        .map(|(_, message)| message.to_owned())
-        .take(1000)
-        .collect()
+/// The messages in the text of `.git/logs/HEAD`, oldest first. That has only their subjects, and `last` is all of one.
+pub fn commit_messages(log: &str, last: &str) -> Vec<String> {
+    let mut messages = Vec::new();
+    for (action, subject) in log.lines().filter_map(|line| line.split_once('\t')?.1.split_once(": ")).take(10_000) {
+        if action == "commit (amend)" {
+            messages.pop();
+        }
+        messages.extend((action.starts_with("commit") && messages.len() < 1000).then(|| subject.to_owned()));
+    }
+    let lines = last.lines().take_while(|line| !line.contains("- >8 -")).filter(|line| !line.starts_with('#'));
+    let whole = lines.collect::<Vec<_>>().join("\n");
+    if let Some(message) = messages.last_mut().filter(|subject| whole.lines().next() == Some(subject)) {
+        *message = text::shorten(whole.trim(), 16_000);
+    }
+    messages
 }
 
 /// `value` as it is written in a git configuration file.
@@ -223,7 +249,7 @@ fn copy(from: &Path, name: &Path, to: &RelPath, pieces: &mut Vec<(RelPath, Piece
     }
 }
 
-fn output(mut git: Command) -> Result<Vec<u8>, String> {
+pub(super) fn output(mut git: Command) -> Result<Vec<u8>, String> {
     let output = git.output().map_err(|error| format!("git cannot be started: {error}"))?;
     match output.status.success() {
         true => Ok(output.stdout),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::git::ObjectStore;
 use super::shared::Shared;
 use super::tree::{Status, Tree};
-use crate::domain::change::{Digest, Version};
+use crate::domain::change::{Change, Digest, Version};
 use crate::domain::path::RelPath;
 use crate::store::blobs::copy_hashing;
 
@@ -61,10 +61,13 @@ impl Manifest {
         std::fs::rename(draft, path)
     }
 
-    pub fn source_digest(&self) -> Digest {
+    pub fn source_digest(&self, change: &Change) -> Digest {
+        let mut source: BTreeMap<_, _> =
+            self.files.iter().filter(|(_, it)| it.source).map(|(path, it)| (path, Some(it.version))).collect();
+        source.extend(change.files.iter().map(|file| (&file.path, file.new)));
         let mut hasher = blake3::Hasher::new();
-        for (path, pinned) in self.files.iter().filter(|(_, pinned)| pinned.source) {
-            hasher.update(&postcard::to_stdvec(&(path, pinned.version)).unwrap_or_default());
+        for file in source.into_iter().filter_map(|(path, version)| Some((path, version?))) {
+            hasher.update(&postcard::to_stdvec(&file).unwrap_or_default());
         }
         Digest(hasher.finalize())
     }

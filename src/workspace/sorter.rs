@@ -37,7 +37,7 @@ pub struct LiveSorter {
 
 impl Sorter<'_> {
     pub fn enter(&self, outer: &Ignores, folder: &RelPath) -> Ignores {
-        let is_repository = self.base.manifest.folders.contains(&folder.join(".git"));
+        let is_repository = self.base.is_repository(folder);
         outer.enter(folder, is_repository, self.global_ignores, |path| self.final_text(path))
     }
 
@@ -49,8 +49,7 @@ impl Sorter<'_> {
     }
 
     pub fn is_scratch_folder(&self, folder: &RelPath, ignores: &Ignores) -> bool {
-        let is_submodule = self.base.manifest.folders.contains(&folder.join(".git"))
-            && self.base.source_below(folder).next().is_some();
+        let is_submodule = self.base.is_repository(folder) && self.base.source_below(folder).next().is_some();
         !is_submodule
             && (self.base.is_shared(folder)
                 || scratch::is_cache(folder.name())

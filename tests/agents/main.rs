@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod first_minute;
 mod installed;
 mod scenes;
 
@@ -19,8 +20,8 @@ macro_rules! agent {
     };
 }
 
-agent!(claude: works, keeps_to_a_strict_role, brings_its_set_up, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, refreshes_its_login);
-agent!(codex: works, works_with_a_shell_tool, keeps_to_a_strict_role, brings_its_set_up, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, refreshes_its_login);
+agent!(claude: works, keeps_to_a_strict_role, brings_its_set_up, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, is_opened_and_applied_twice, refreshes_its_login);
+agent!(codex: works, works_with_a_shell_tool, keeps_to_a_strict_role, brings_its_set_up, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, is_opened_and_applied_twice, refreshes_its_login);
 agent!(gemini: works, keeps_to_a_strict_role, brings_its_set_up, is_sent_back, resumes, is_refused, is_typed_into);
 agent!(opencode: works, works_with_each_provider, keeps_to_a_strict_role, brings_its_set_up, resumes, is_refused, is_typed_into);
 agent!(aider: works, works_with_each_provider, keeps_to_a_strict_role, resumes, is_refused, is_typed_into);

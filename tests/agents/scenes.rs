@@ -214,6 +214,60 @@ pub fn is_typed_into(world: &World, agent: &Agent) {
     assert_has(agent.model.turn(turns + 1), "Once more");
 }
 
+pub fn is_opened_and_applied_twice(world: &World, agent: &Agent) {
+    world.write(".checkrein/project.toml", "[[check]]\nrun = 'test -e made.txt'");
+    world.checkrein(&["trust", "--yes"]);
+    let write = |name: &str, text: &str| Step::Write(world.project.join(name).display().to_string(), text.into());
+    let second = Step::shell("echo more >> made.txt; echo 2 > second.txt");
+    agent.model.script(
+        "",
+        [
+            write("made.txt", "made\n"),
+            write("kept.txt", "1\n"),
+            Step::say("First-is-there"),
+            second,
+            Step::say("Second-is-there"),
+        ],
+    );
+    let mut terminal = Terminal::checkrein(world, &["open", agent.name]);
+    terminal.resize(110, 40);
+    let mut say = |words: &str, answer: &str| {
+        world.waits_for(agent.name, "your input");
+        terminal.press(words).see(words);
+        let turns = agent.model.turns().len();
+        // Enter that comes hard on the heels of text is taken for part of a paste.
+        eventually(|| {
+            std::thread::sleep(Duration::from_millis(500));
+            (terminal.press("\r"), agent.model.turns().get(turns).map(drop)).1.ok_or(terminal.screen())
+        });
+        terminal.see(answer);
+    };
+    eventually(|| Some(world.checkrein(&["list"])).filter(|list| list.contains(agent.name)).ok_or("the task".into()));
+
+    say("Make the first", "First-is-there");
+    assert_has(world.checkrein(&["apply", agent.name]), "2 files (+2 -0), checked");
+    world.shell("echo mine > kept.txt");
+    say("And now the second", "Second-is-there");
+    assert_has(world.checkrein(&["apply", agent.name]), "2 files (+2 -0), checked");
+    assert_eq!(world.shell("cat made.txt second.txt kept.txt"), "made\nmore\n2\nmine\n");
+    assert_has(agent.model.turn(4), "Make the first");
+
+    eventually(|| {
+        terminal.press("\x03");
+        std::thread::sleep(Duration::from_millis(200));
+        world.latest_run(agent.name)["ending"].as_str().map(drop).ok_or(terminal.screen())
+    });
+    let (run, steps) = (world.wait(agent.name), world.events_of(agent.name, "step"));
+    assert_eq!(
+        (text(&run["ending"]), text(&run["verdict"]), world.state_of(agent.name)),
+        ("done", "verified", json!("done"))
+    );
+    assert_eq!(
+        (text(&run["id"]), steps.iter().filter(|step| step["name"] == "agent").count()),
+        (&*format!("{}.1", agent.name), 1)
+    );
+}
+
 /// The agent's real program does the refresh, against the scripted server as its proxy.
 pub fn refreshes_its_login(world: &World, agent: &Agent) {
     let (model, first) = (&agent.model, jwt(3600));

@@ -1,7 +1,9 @@
 pub mod identity;
 pub mod model;
+pub mod registry;
 mod server;
 mod terminal;
+pub mod tools;
 mod world;
 
 use std::time::{Duration, Instant};

@@ -116,7 +116,8 @@ impl Terminal {
             if key == "q" {
                 return;
             }
-            eventually(|| ((hint(self), selected(self)) != before).then_some(()).ok_or(self.screen()));
+            let has_moved = || if key == "kill" { hint(self) != line } else { (hint(self), selected(self)) != before };
+            eventually(|| has_moved().then_some(()).ok_or(self.screen()));
         }
     }
 

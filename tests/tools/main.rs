@@ -5,6 +5,7 @@
 pub mod support;
 
 mod clients;
+mod database;
 mod editors;
 mod installed;
 mod packages;

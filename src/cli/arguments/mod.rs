@@ -1,6 +1,7 @@
 //! Commands and flags. Their names are a contract: add to them, and rename nothing.
 
 mod agent;
+mod apply;
 mod task;
 
 use std::fmt::Display;
@@ -11,7 +12,8 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use crate::domain::gate::GateId;
 pub use agent::{AgentCommand, WishArguments};
-pub use task::{TaskArguments, TrialArguments};
+pub use apply::ApplyArguments;
+pub use task::{OpenArguments, TaskArguments, TrialArguments};
 
 /// Runs coding agents in sandboxes, holds their sensitive commands, and verifies their results.
 ///
@@ -34,6 +36,14 @@ pub enum Command {
         #[arg(value_name = "SAMPLE")]
         samples: Vec<String>,
     },
+    /// Find this project's set-up, tests and package hosts, and write them down for every task
+    Init {
+        /// Do not ask, and take the safe choices
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Open an agent's own TUI in a sandbox, now. When you leave it, the project's checks give the verdict
+    Open(OpenArguments),
     /// Queue tasks, and print their ids
     Add(TaskArguments),
     /// Queue tasks, and follow them to their verdicts
@@ -133,23 +143,8 @@ pub enum Command {
         #[arg(required = true, allow_hyphen_values = true)]
         text: Vec<String>,
     },
-    /// Merge a change into the project, checking it again if the project has moved
-    Apply {
-        #[arg(value_name = "T")]
-        target: String,
-        /// Take only these files or folders, and check that part by itself
-        #[arg(value_name = "PATH")]
-        paths: Vec<PathBuf>,
-        /// Take this hunk: the Nth @@ of that file in `checkrein diff`. May be repeated
-        #[arg(long = "hunk", value_name = "PATH:N")]
-        hunks: Vec<String>,
-        /// Take a change that is not verified, and do not check it again. This is recorded
-        #[arg(long)]
-        force: bool,
-        /// Print the task as `show --json` does
-        #[arg(long)]
-        json: bool,
-    },
+    /// Merge a change into the project, or commit it to a branch. Of an open agent it takes what is new
+    Apply(ApplyArguments),
     /// Take the last apply back, keeping your later edits
     Undo {
         #[arg(value_name = "T")]
@@ -165,7 +160,13 @@ pub enum Command {
         #[arg(value_name = "T")]
         target: String,
     },
-    /// Open a throwaway sandbox on the project with a finished run's change
+    /// Open a file of a change in $EDITOR. The edit is recorded as yours, and the checks run again
+    Edit {
+        #[arg(value_name = "T")]
+        target: String,
+        path: PathBuf,
+    },
+    /// Open a shell beside a live agent, or a throwaway one on a finished run's files
     Shell {
         #[arg(value_name = "T")]
         target: String,

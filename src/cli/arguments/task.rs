@@ -21,6 +21,9 @@ pub struct TaskArguments {
     /// claude, codex, gemini, opencode, aider, mini, or one of your own [default: default_agent, else one that is installed]
     #[arg(long)]
     pub agent: Option<String>,
+    /// Start from this commit, branch or tag, and not from the working tree
+    #[arg(long, value_name = "REF")]
+    pub from: Option<String>,
     /// Run the agent's own TUI, which you can type into from the console
     #[arg(long)]
     pub interactive: bool,
@@ -91,4 +94,28 @@ pub struct TrialArguments {
     /// A command to try in place of an agent
     #[arg(last = true, value_name = "CMD")]
     pub command: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct OpenArguments {
+    /// [default: the project's, else default_agent, else one that is installed]
+    pub agent: Option<String>,
+    /// The task's name in its project [default: the agent's]
+    #[arg(long)]
+    pub id: Option<String>,
+    /// [default: the project's, else coder]
+    #[arg(long)]
+    pub role: Option<String>,
+    /// Start from this commit, branch or tag, and not from the working tree
+    #[arg(long, value_name = "REF")]
+    pub from: Option<String>,
+    /// [default: the role's, else the agent's own]
+    #[arg(long)]
+    pub model: Option<String>,
+    /// [default: the agent's first that has a key]
+    #[arg(long)]
+    pub provider: Option<String>,
+    /// For the agent itself
+    #[arg(last = true, value_name = "ARGS")]
+    pub arguments: Vec<String>,
 }

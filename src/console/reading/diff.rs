@@ -8,7 +8,7 @@ use similar::{Algorithm, DiffTag};
 
 use super::syntax::Colours;
 use crate::console::wrap;
-use crate::domain::change::{FileChange, Form, Version};
+use crate::domain::change::{Change, FileChange, Form, Version};
 use crate::domain::run::RunKey;
 use crate::domain::text;
 use crate::error::{Attempt, Result};
@@ -31,6 +31,7 @@ pub struct FileDiff {
     pub hunks: Vec<(String, Range<usize>)>,
     /// Filled in once the file is looked at.
     pub colours: OnceLock<Colours>,
+    is_labelled: bool,
 }
 
 pub struct DiffLine {
@@ -91,15 +92,21 @@ pub fn files(
 ) -> Result<Vec<Arc<FileDiff>>> {
     let run = context.store.run(run)?;
     let diff = ops::diff::diff(context, &context.store.task(run.task)?, &run)?;
+    let applied = if run.is_partial {
+        context.store.applied(run.key)?.into_iter().skip(run.steps.len()).collect()
+    } else {
+        Vec::new()
+    };
     let (mut all, mut lines, mut told) = (Vec::new(), 0, Instant::now());
     for change in &diff.change.files {
         let same = known
             .binary_search_by(|file| file.change.path.cmp(&change.path))
             .ok()
             .map(|at| known[at].clone())
-            .filter(|file| file.change == *change);
+            .filter(|file| file.change == *change && applied.is_empty() && !file.is_labelled);
         let read = || {
             FileDiff::read(change, &diff.blobs, lines < MOST_LINES)
+                .and_then(|file| file.labelled(&applied, &diff.blobs))
                 .map(Arc::new)
                 .cannot(format_args!("read the change to {}", change.path))
         };
@@ -115,6 +122,26 @@ pub fn files(
 }
 
 impl FileDiff {
+    /// Says which of its hunks are among those `applied`, which a merge may have moved to other lines.
+    fn labelled(mut self, applied: &[Change], blobs: &Blobs) -> std::io::Result<Self> {
+        for written in applied.iter().filter_map(|change| change.file(&self.change.path)) {
+            let written = Self::read(written, blobs, true)?;
+            let edits = |lines: &[DiffLine]| {
+                lines
+                    .iter()
+                    .filter(|line| line.sign != ' ')
+                    .map(|line| (line.sign, line.text.clone()))
+                    .collect::<Vec<_>>()
+            };
+            let theirs: Vec<_> = written.hunks.iter().map(|(_, lines)| edits(&written.lines[lines.clone()])).collect();
+            let own = self.hunks.iter_mut().filter(|(_, lines)| theirs.contains(&edits(&self.lines[lines.clone()])));
+            own.for_each(|(heading, _)| heading.insert_str(0, "✓ applied  "));
+            self.remarks.extend(self.hunks.is_empty().then(|| "✓ applied".into()));
+            self.is_labelled = true;
+        }
+        Ok(self)
+    }
+
     fn read(change: &FileChange, blobs: &Blobs, has_room: bool) -> std::io::Result<Self> {
         let (old, new) = if has_room { diff::contents(change, blobs)? } else { Default::default() };
         let mut file = Self::of(change.clone(), &old, &new);
@@ -143,6 +170,7 @@ impl FileDiff {
             lines: Vec::new(),
             hunks: Vec::new(),
             colours: OnceLock::new(),
+            is_labelled: false,
         };
         if !(diff::is_text(old) && diff::is_text(new)) {
             file.remarks.push(format!("binary or very large: {} → {} bytes", old.len(), new.len()));

@@ -13,6 +13,9 @@ use crate::console::{layout, view};
 
 const TOP_GEAR: u32 = 6;
 
+/// In milliseconds. What a program printed before it started a command may be read from its terminal a little after that.
+const OUTPUT_LAG: u32 = 20;
+
 pub fn act(state: &mut State, action: Action) -> Option<Effect> {
     let page = view::page_height(state).saturating_sub(1).max(1) as isize;
     match action {
@@ -87,7 +90,13 @@ pub fn act(state: &mut State, action: Action) -> Option<Effect> {
             };
             let mut items: Vec<_> = actions::all().map(item).collect();
             items.rotate_left(actions::TABLE[0].1.len() + actions::TABLE[1].1.len());
-            state.mode = Mode::Pick(Picker { title: "Find an action", text: Input::default(), cursor: 0, items });
+            state.mode = Mode::Pick(Picker {
+                agents_of: None,
+                title: "Find an action",
+                text: Input::default(),
+                cursor: 0,
+                items,
+            });
         }
         Action::Help => state.mode = Mode::Help(0),
         Action::Copy => {
@@ -97,7 +106,7 @@ pub fn act(state: &mut State, action: Action) -> Option<Effect> {
                 .or_else(|| super::say(state, "there is nothing to copy here".into()));
         }
         Action::Suspend => return Some(Effect::Suspend),
-        Action::Quit => return Some(Effect::Quit),
+
         verb => return verbs::act(state, verb),
     }
     None
@@ -126,7 +135,7 @@ fn open(state: &mut State) -> Option<()> {
                 .clamp(0, u32::MAX.into());
             let came_from = state.cursor;
             state.show_tab(Tab::Terminal);
-            state.replay.go_to(moment as u32);
+            state.replay.go_to((moment as u32).saturating_add(OUTPUT_LAG));
             (state.replay.is_playing, state.replay.came_from) = (false, Some(came_from));
         }
         (View::Tasks, _) => {
@@ -191,7 +200,13 @@ fn files(state: &State) -> Option<Mode> {
         aside: file.change.status().to_string(),
         pick: Pick::File(place),
     });
-    Some(Mode::Pick(Picker { title: "Go to a file", text: Input::default(), cursor: 0, items: items.collect() }))
+    Some(Mode::Pick(Picker {
+        agents_of: None,
+        title: "Go to a file",
+        text: Input::default(),
+        cursor: 0,
+        items: items.collect(),
+    }))
 }
 
 pub fn show_file(state: &mut State, file: usize) -> Option<()> {

@@ -10,6 +10,7 @@ use crate::console::orders::Order;
 use crate::console::review::Review;
 use crate::console::state::{Effect, State};
 use crate::domain::gate::Scope;
+use crate::ops::branch;
 use crate::ops::retry::Wish;
 
 const KILL_WORD: &str = "kill";
@@ -26,6 +27,7 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
                 word.handle_event(&event);
             }
             if word.value().to_lowercase().ends_with(KILL_WORD) {
+                state.has_just_killed = true;
                 return Some(Effect::KillAll);
             }
             Mode::KillSwitch(word)
@@ -39,6 +41,9 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
             return act(state, Action::KillSwitch);
         }
         Mode::Confirm(question) if key.code == KeyCode::Char(question.key) && !control => {
+            if let Order::Leave = question.order {
+                return Some(Effect::Quit);
+            }
             if let Order::Apply { target, .. } = &question.order {
                 target.run.iter().for_each(|run| _ = state.reviews.entry(run.key).and_modify(Review::clear_marks));
             }
@@ -58,7 +63,7 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
         },
         Mode::Prompt(prompt)
             if enters
-                && !(matches!(prompt.purpose, Purpose::Reply(_) | Purpose::Export(_))
+                && !(matches!(prompt.purpose, Purpose::Reply(_) | Purpose::Export(_) | Purpose::Branch(..))
                     && prompt.text.value().trim().is_empty()) =>
         {
             return submit(state, *prompt);
@@ -96,7 +101,8 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
         }
         Mode::Form(mut form) if !form.is_sent => {
             form.press(key, |path| state.full_path(path));
-            (form.is_sent, form.error) = (enters && form.offer.is_some(), None);
+            form.error = form.lack().filter(|_| enters);
+            form.is_sent = enters && form.offer.is_some() && form.error.is_none();
             let entry = form.is_sent.then(|| form.entry());
             state.mode = Mode::Form(form);
             return order(Order::Add(Box::new(entry?)));
@@ -107,7 +113,8 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
 }
 
 pub fn pick(state: &mut State, picker: &Picker, place: usize) -> Option<Effect> {
-    match picker.matching().get(place)?.pick {
+    match picker.matching().get(place)?.pick.clone() {
+        Pick::Agent(name) => verbs::open_agent(state, Some(name)),
         Pick::Action(action) => act(state, action),
         Pick::File(file) => browse::show_file(state, file).and(None),
     }
@@ -121,6 +128,10 @@ fn submit(state: &mut State, Prompt { text, choice, purpose, .. }: Prompt) -> Op
         }
         Purpose::Reply(gate) => order(verbs::answer(gate, true, Scope::Once, words)),
         Purpose::Export(target) => order(Order::Export(target, state.full_path(&words?))),
+        Purpose::Branch(target, wish) => {
+            target.run.iter().for_each(|run| _ = state.reviews.entry(run.key).and_modify(Review::clear_marks));
+            order(Order::Branch { target, wish: branch::Wish { name: words?, ..wish }, push: choice == 1 })
+        }
         Purpose::Retry(target) => {
             let review = target.run.as_ref().and_then(|run| state.reviews.get(&run.key));
             let message = review.map_or(words.clone(), |review| review.message(words));

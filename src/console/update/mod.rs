@@ -63,7 +63,9 @@ fn typed(state: &mut State, encode: impl FnOnce(InputModes) -> Vec<u8>) -> Optio
 }
 
 fn press(state: &mut State, key: KeyEvent, now: Instant) -> Option<Effect> {
-    (state.notice, state.drag) = (None, None);
+    let follows_kill = std::mem::take(&mut state.has_just_killed);
+    state.drag = None;
+    state.notice.take_if(|_| !(follows_kill && key.code == KeyCode::Enter));
     let action = state.look.keymap.action(key, state.place());
     let is_answer = action.is_some_and(|action| Action::ANSWERS.contains(&action));
     let earlier = std::mem::replace(&mut state.last_answer_key, is_answer.then_some((key.code, now)));
@@ -75,6 +77,9 @@ fn press(state: &mut State, key: KeyEvent, now: Instant) -> Option<Effect> {
             if key.modifiers.contains(KeyModifiers::CONTROL) && matches!(key.code, KeyCode::Char(']' | '5')) =>
         {
             (state.mode, state.is_attaching) = (Mode::Browsing, false);
+            if std::mem::take(&mut state.is_session) {
+                (state.is_single, state.is_full) = (false, false);
+            }
             (state.is_single && state.is_full && state.gate().is_none()).then_some(Effect::Quit)
         }
         Mode::Typing(_) => typed(state, |modes| keys::encode(key, modes)),
@@ -84,6 +89,8 @@ fn press(state: &mut State, key: KeyEvent, now: Instant) -> Option<Effect> {
             }
             verbs::answer_card(state, action?)
         }
+        // The word is all that the kill switch needs, and whoever has typed it may well go on to Enter.
+        Mode::Browsing if key.code == KeyCode::Enter && follows_kill => None,
         Mode::Browsing => act(state, action?),
         _ => dialogs::press(state, key, action),
     }

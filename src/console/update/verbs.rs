@@ -5,28 +5,54 @@ use tui_input::Input;
 use super::order;
 use crate::console::actions::Action;
 use crate::console::form::Form;
-use crate::console::modes::{Mode, Purpose, Question};
+use crate::console::modes::{Mode, Picker, Purpose, Question};
 use crate::console::orders::Order;
 use crate::console::replay::Replay;
 use crate::console::review::Review;
-use crate::console::state::{Effect, State, Tab, View};
+use crate::console::state::{Effect, Errand, State, Tab, View};
 use crate::domain::gate::{Answer, Answerer, GateId, GateKind, Scope};
-use crate::domain::run::Verdict;
+use crate::domain::run::{Run, Verdict};
 use crate::domain::task::TaskState;
 use crate::domain::text;
 use crate::ops::apply::needs_force;
+use crate::ops::branch::Wish;
 use crate::ops::resolve;
 use crate::ops::target::Target;
 
 pub fn act(state: &mut State, action: Action) -> Option<Effect> {
     state.mode = match action {
         Action::New => {
-            let project = if state.is_demo || state.project.as_os_str().is_empty() {
-                state.current_project()
-            } else {
-                state.project.clone()
-            };
+            let project = state.project_for_new();
             Mode::Form(Box::new(Form::new(project.clone(), state.short_path(&project.to_string_lossy()))))
+        }
+        Action::OpenAgent => return open_agent(state, None),
+        Action::PickAgent => Mode::Pick(Picker {
+            title: "Open an agent",
+            text: Input::default(),
+            cursor: 0,
+            items: Vec::new(),
+            agents_of: Some(state.project_for_new()),
+        }),
+        Action::Branch => branch(state)?,
+        Action::Edit => {
+            let sheet = state.sheet()?;
+            let path = sheet.files[sheet.stops.get(state.cursor)?.file].change.path.clone();
+            return Some(Effect::StepOut(Box::new(Errand::Edit(target(state)?, path))));
+        }
+        Action::Quit => {
+            let is_unsent = |run: &&Run| state.reviews.get(&run.key).is_some_and(|review| review.comments() > 0);
+            let Some(status) = state.board.tasks.iter().find(|status| {
+                status.runs.last().filter(is_unsent).is_some()
+                    && !status.task.state.is_active()
+                    && status.task.state != TaskState::Done
+            }) else {
+                return Some(Effect::Quit);
+            };
+            let text = format!(
+                "Your comments on {} go to its agent only with a retry, and are lost when you leave.",
+                status.task.id
+            );
+            Mode::Confirm(Box::new(Question { title: "Leave?", text, key: 'y', verb: "leave", order: Order::Leave }))
         }
         Action::Type => {
             let run = state.run()?.key;
@@ -85,7 +111,7 @@ pub fn act(state: &mut State, action: Action) -> Option<Effect> {
             return Some(Effect::Freeze(true));
         }
         Action::Pause => return order(Order::SetPaused(target(state)?, !state.status()?.paused)),
-        Action::Shell => return Some(Effect::Shell(Box::new(target(state)?))),
+        Action::Shell => return Some(Effect::StepOut(Box::new(Errand::Shell(target(state)?)))),
         Action::Audit => return order(Order::Audit(target(state)?)),
         Action::PauseAll => return order(Order::PauseAll),
         Action::ResumeAll => return order(Order::ResumeAll),
@@ -93,6 +119,36 @@ pub fn act(state: &mut State, action: Action) -> Option<Effect> {
         _ => return None,
     };
     None
+}
+
+/// From this key on, what is typed is meant for the agent, and must not act on the console.
+pub fn open_agent(state: &mut State, agent: Option<String>) -> Option<Effect> {
+    state.mode = Mode::Typing(0);
+    order(Order::Open(state.project_for_new(), agent))
+}
+
+fn branch(state: &State) -> Option<Mode> {
+    let (target, part) = (target(state)?, state.review().map(|review| review.part(state.sheet())).unwrap_or_default());
+    let (runs, why_not) = (&state.status()?.runs, needs_force(&target.task, target.run.as_ref()?));
+    let name =
+        runs.iter().rev().find_map(|run| run.branch.as_ref()).map_or(&target.task.id, |branch| &branch.name).clone();
+    let what = if part.is_whole() {
+        target.name()
+    } else {
+        format!("the {} of {}", text::count(part.hunks.len(), "marked hunk"), target.name())
+    };
+    let warning = why_not
+        .as_ref()
+        .map(|why| format!("It is not ready: {}. This is by force, and is recorded.\n\n", text::shorten(why, 200)));
+    let about = format!(
+        "{}This commits {what} alone. Your working tree stays as it is. The branch:",
+        warning.unwrap_or_default()
+    );
+    let (title, wish) = (
+        if why_not.is_some() { "Branch by force" } else { "Branch" },
+        Wish { part, force: why_not.is_some(), ..Wish::default() },
+    );
+    Some(Mode::prompt(title, about, "commit", &["keep it here", "push it too"], &name, Purpose::Branch(target, wish)))
 }
 
 /// Answers the gate whose card was drawn, whatever has opened since.
@@ -171,7 +227,10 @@ fn question(state: &State, action: Action) -> Option<Question> {
     }
     let (run, part) =
         (target.run.as_ref()?, state.review().map(|review| review.part(state.sheet())).unwrap_or_default());
-    let whole = format!("{name} ({}, {})", text::count(run.size.files, "file"), run.size);
+    let whole = match run.is_live() {
+        true => format!("what is new in {name}"),
+        false => format!("{name} ({}, {})", text::count(run.size.files, "file"), run.size),
+    };
     let change = if part.is_whole() {
         whole.clone()
     } else {
@@ -183,12 +242,13 @@ fn question(state: &State, action: Action) -> Option<Question> {
         .take(3)
         .map(|flag| format!("\n\nFlagged: {}.", text::shorten(&flag.to_string(), 110)))
         .collect();
-    remarks +=
-        if run.verdict == Some(Verdict::Unchecked) { "\n\nIt is unchecked: nothing says that it works." } else { "" };
+    let is_unchecked = run.verdict == Some(Verdict::Unchecked) || (run.is_live() && !target.task.contract.is_checked());
+    remarks += if is_unchecked { "\n\nIt is unchecked: nothing says that it works." } else { "" };
+    let first = if run.is_live() && !is_unchecked { "runs the checks on a snapshot, and " } else { "" };
     match (action, needs_force(&target.task, run)) {
         (Action::Undo, _) => ask(
             "Undo?",
-            format!("This takes {name} back out of {project}. Your later edits stay, or it refuses."),
+            format!("This takes the last apply of {name} back out of {project}. Your later edits stay, or it refuses."),
             'y',
             "undo",
             Order::Undo(target),
@@ -202,7 +262,7 @@ fn question(state: &State, action: Action) -> Option<Question> {
         ),
         (Action::Apply, None) => ask(
             "Apply?",
-            format!("This writes {change} to {project}.{remarks}"),
+            format!("This {first}writes {change} to {project}.{remarks}"),
             'y',
             "apply",
             Order::Apply { target, force: false, part },

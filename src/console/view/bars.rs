@@ -65,7 +65,11 @@ fn footer(canvas: &mut Canvas<'_, '_>) {
     let area = Rect { x: whole.x + whole.width.min(1), width: whole.width.saturating_sub(1), ..whole };
     match (&state.mode, &state.notice) {
         (Mode::Typing(typed_into), _) => {
-            let way = if state.is_single && state.gate().is_none() { "leave" } else { "back to the console" };
+            let way = match state.is_single && state.gate().is_none() {
+                _ if state.is_session => "the console, to apply or branch",
+                true => "leave",
+                false => "back to the console",
+            };
             let standing = match (state.status().and_then(|status| status.waiting_for.as_ref()), state.run()) {
                 (Some(what), _) if state.is_attaching => format!("It waits for {}", text::visible(what)),
                 (_, Some(run)) if run.key == *typed_into && !matches!(run.phase, Phase::Admitted | Phase::Working) => {
@@ -116,15 +120,18 @@ fn offers(state: &State, width: usize) -> Vec<(Action, String, &'static str)> {
     use Action::*;
     let is_working = state.run().is_some_and(|run| run.phase == Phase::Working);
     let wanted: &[Action] = match (state.view, state.tab) {
-        (View::Tasks, Tab::Terminal) if state.replay.at.is_some() => &[Play, Rewind, Forward, Faster, Slower, Back],
+        (View::Tasks, Tab::Terminal) if state.replay.at.is_some() => &[Back, Play, Rewind, Forward, Faster, Slower],
         (View::Tasks, _) if state.is_full => &[Type, Back, Play, Filter],
         (View::Tasks, Tab::Diff) if state.is_open => {
-            &[Back, MarkHunk, Comment, NextFile, Split, MarkFile, Filter, NextTab]
+            &[Back, MarkHunk, Comment, Edit, NextFile, Split, MarkFile, Filter, NextTab]
         }
         (View::Tasks, Tab::Activity) if state.is_open => &[Back, Open, Filter, NextTab, Copy],
-        (View::Tasks, Tab::Terminal) if state.is_open => &[Back, Type, Play, Filter, FullScreen, NextTab, NextNeed],
+        (View::Tasks, Tab::Terminal) if state.is_open => {
+            &[Back, Type, Apply, Branch, Play, Filter, FullScreen, NextTab, NextNeed]
+        }
         (View::Tasks, _) if state.is_open => &[Back, NextTab, NextNeed, Copy],
-        (View::Tasks, _) => &[NextNeed, NextTab, Open, Type, New, Kill, Filter, Play, Pause, Palette],
+        (View::Tasks, _) if state.board.tasks.is_empty() => &[OpenAgent, New, Palette],
+        (View::Tasks, _) => &[NextNeed, NextTab, Open, Type, OpenAgent, New, Kill, Filter, Play, Pause, Palette],
         (View::Grid, _) => &[NextNeed, Type, Open, Kill, Pause, Palette],
         (View::History, _) if state.history.marked.len() < 2 => &[Open, Filter, Compare, NextNeed, Palette],
         _ => &[Back, NextNeed, Copy, Palette],
@@ -134,10 +141,11 @@ fn offers(state: &State, width: usize) -> Vec<(Action, String, &'static str)> {
         let label = match action {
             Pause if state.status()?.paused => "resume",
             Play if state.replay.is_playing => "pause",
+            Play if state.replay.at.is_some() => "play",
             Open if state.is_open => "replay from here",
             Open if state.place() == Place::Diff => "review",
             Filter if state.is_open || state.view == View::History => "search",
-            Type if !is_working => return None,
+            Type | Apply | Branch if !is_working => return None,
             _ => label,
         };
         action.hindrance(state).is_none().then_some((*action, key, label))

@@ -18,7 +18,8 @@ pub fn lines(state: &State, Holdings { claims, scene }: &Holdings, width: usize,
     let slots = |label: &str, used: usize, most: usize| {
         gauge(label, Some(used as f64 / most as f64), &format!("{used} of {most}"), width, theme)
     };
-    let mut lines = vec![Line::styled("In use", theme.heading), slots("slots", scene.running.len(), rules.slots)];
+    let slotted = || scene.running.iter().filter(|entry| !entry.ticket.is_open);
+    let mut lines = vec![Line::styled("In use", theme.heading), slots("slots", slotted().count(), rules.slots)];
     type Name = fn(&Ticket) -> Option<&String>;
     let shares: [(_, _, Name); 3] = [
         ("role", &rules.roles, |it| Some(&it.role)),
@@ -26,7 +27,7 @@ pub fn lines(state: &State, Holdings { claims, scene }: &Holdings, width: usize,
         ("provider", &rules.providers, |it| it.provider.as_ref()),
     ];
     for (noun, limits, name_of) in shares {
-        let used = |name| scene.running.iter().filter(|entry| name_of(&entry.ticket) == Some(name)).count();
+        let used = |name| slotted().filter(|entry| name_of(&entry.ticket) == Some(name)).count();
         lines.extend(limits.iter().map(|(name, most)| slots(&format!("{noun} {name}"), used(name), *most)));
     }
     let limit = rules.daily_cost.map_or(", with no limit".into(), |most| format!(" of {}", text::dollars(most)));
@@ -51,7 +52,10 @@ pub fn lines(state: &State, Holdings { claims, scene }: &Holdings, width: usize,
         }));
     }
 
-    lines.extend([Line::default(), Line::styled("Claims", theme.heading)]);
+    lines.extend([
+        Line::default(),
+        Line::styled("Claims: each run holds its own task, and what that names", theme.heading),
+    ]);
     let widths = [width * 3 / 10, width / 4, 7, width.saturating_sub(width * 3 / 10 + width / 4 + 7)];
     lines.extend(match claims.is_empty() {
         true => faint("Nothing is claimed, since nothing runs.", width, theme),

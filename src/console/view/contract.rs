@@ -46,6 +46,8 @@ pub fn lines(state: &State, Status { task, runs, .. }: &Status, theme: &Theme) -
         ("agent", contract.agent.iter().map(String::as_str).chain(task.model()).collect::<Vec<_>>().join(", ")),
         ("command", contract.command.as_ref().map(Launch::line).unwrap_or_default()),
         ("project", state.short_path(&task.project.to_string_lossy())),
+        ("from", contract.from.clone().unwrap_or_default()),
+        ("services", contract.services.iter().map(|it| it.run.as_str()).collect::<Vec<_>>().join("; ")),
         ("after", contract.after.join(", ")),
         ("claims", contract.claims.join(", ")),
         ("apply", contract.apply.to_string()),
@@ -119,6 +121,7 @@ fn permissions(Task { role, .. }: &Task) -> Vec<(&'static str, String)> {
         ("allowed", list(&[&commands.allow, &network.allow])),
         ("hidden", list(&[&files.hide, &files.hide_untracked])),
         ("otherwise", format!("commands: {}; hosts: {}", otherwise(commands.default), otherwise(network.default))),
+        ("on the host", role.host.prepare.iter().chain(&role.host.cleanup).cloned().collect::<Vec<_>>().join("; ")),
         ("actions", role.actions.keys().cloned().collect::<Vec<_>>().join(", ")),
         ("proposes", role.propose.join(", ")),
     ]

@@ -10,10 +10,9 @@ use crate::console::actions::Action;
 use crate::console::modes::Mode;
 use crate::console::state::{State, Tab};
 use crate::console::wrap;
-use crate::domain::account;
 use crate::domain::attention::AgentState;
 use crate::domain::run::{Phase, Run, Stage};
-use crate::domain::text;
+use crate::domain::{account, text};
 use crate::ops::apply::needs_force;
 use crate::ops::status::Status;
 
@@ -147,11 +146,21 @@ struct Outcome {
 
 /// Absent while the agent simply works.
 fn outcome(state: &State) -> Option<Outcome> {
-    let (status, width) =
-        (state.status().filter(|_| !state.is_full && state.replay.at.is_none())?, state.panes().text_width());
+    let (status, width) = (
+        state.status().filter(|_| !state.is_full && (state.replay.at.is_none() || state.tab != Tab::Terminal))?,
+        state.panes().text_width(),
+    );
     let project = state.short_path(&status.task.project.to_string_lossy());
     let (heading, detail) = match (status.waiting_for.as_ref().filter(|_| state.picked_run.is_none()), state.run()) {
         (Some(_), _) if status.paused => ("paused".into(), "Its processes stand still until you resume it.".into()),
+        (_, Some(run))
+            if run.phase == Phase::Working
+                && !matches!(state.mode, Mode::Typing(_))
+                && status.gates.is_empty()
+                && let Some(news) = live_order(run, &project) =>
+        {
+            news
+        }
         // A box would cover the very prompt that waits.
         (_, Some(run))
             if run.agent_state == Some(AgentState::Waiting)
@@ -166,10 +175,9 @@ fn outcome(state: &State) -> Option<Outcome> {
             ("published".into(), run.published.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
         }
         (_, Some(run)) if run.phase == Phase::Working && run.activity.is_none() => return None,
-        (_, Some(run)) if run.stage == Some(Stage::Confirmed) => (
-            account::headline(run),
-            run.apply_refusal.clone().unwrap_or_else(|| format!("Written to {project}, and read back.")),
-        ),
+        (_, Some(run)) if run.stage == Some(Stage::Confirmed) => {
+            (account::headline(run), run.apply_refusal.clone().unwrap_or_else(|| written(run, &project)))
+        }
         (_, Some(run)) => {
             let flags = run.flags.iter().filter(|_| run.has_open_change()).map(|flag| format!("Flagged: {flag}."));
             let objections = run.reviews.iter().filter(|it| it.approves == Some(false)).map(ToString::to_string);
@@ -196,11 +204,41 @@ fn outcome(state: &State) -> Option<Outcome> {
         lines.truncate(MOST_REASON_LINES - 1);
         lines.push("… the Checks tab has all of it".into());
     }
-    let offers = [Action::Resolve, Action::Apply, Action::Discard, Action::Undo, Action::Retry]
+    let offers = [Action::Resolve, Action::Apply, Action::Branch, Action::Discard, Action::Undo, Action::Retry]
         .into_iter()
-        .filter(|action| action.hindrance(state).is_none())
+        .filter(|action| {
+            action.hindrance(state).is_none()
+                && (*action != Action::Branch || state.run().is_some_and(Run::is_accepted))
+        })
         .collect();
     Some(Outcome { heading, lines, offers })
+}
+
+/// How the last order on a live run stands.
+fn live_order(run: &Run, project: &str) -> Option<(String, String)> {
+    match &run.apply_refusal {
+        _ if run.order.is_some() => Some((account::headline(run), String::new())),
+        Some(why) => Some(("not applied".into(), why.clone())),
+        None if run.steps.is_empty() && run.branch.is_none() => None,
+        None => Some((
+            if run.steps.is_empty() {
+                "on a branch".into()
+            } else {
+                format!("{} applied", text::count(run.steps.len(), "step"))
+            },
+            written(run, project),
+        )),
+    }
+}
+
+fn written(run: &Run, project: &str) -> String {
+    let part = if run.is_partial { " The Diff tab shows which hunks." } else { "" };
+    let in_tree = run.is_in_tree().then(|| format!("Written to {project}, and read back.{part}"));
+    in_tree
+        .into_iter()
+        .chain(run.branch.iter().map(|branch| format!("On the branch {branch}")))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn title(state: &State, Status { task, runs, .. }: &Status) -> String {

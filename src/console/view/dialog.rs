@@ -9,11 +9,10 @@ use tui_input::Input;
 use super::{Canvas, Spot, columns, faint, hints};
 use crate::console::actions::{Action, TABLE};
 use crate::console::form::{Field, Form};
-use crate::console::layout;
 use crate::console::modes::{Mode, Pick, Picker};
 use crate::console::state::State;
 use crate::console::theme::Theme;
-use crate::console::wrap;
+use crate::console::{layout, wrap};
 use crate::domain::text;
 
 const WIDTH: u16 = 66;
@@ -136,7 +135,7 @@ fn help(state: &State, theme: &Theme) -> Vec<Line<'static>> {
 
 fn pick(canvas: &mut Canvas<'_, '_>, picker: &Picker) {
     let (state, theme, items) = (canvas.state, canvas.theme, picker.matching());
-    let hindrance = |pick: Pick| if let Pick::Action(action) = pick { action.hindrance(state) } else { None };
+    let hindrance = |pick: &Pick| if let Pick::Action(action) = pick { action.hindrance(state) } else { None };
     let rows = PICKER_ROWS.min(state.area.height.saturating_sub(6).into()).max(1);
     let inner = window(
         canvas,
@@ -153,7 +152,7 @@ fn pick(canvas: &mut Canvas<'_, '_>, picker: &Picker) {
         .skip(layout::window(0, picker.cursor..picker.cursor + 1, items.len(), rows))
         .take(rows)
         .map(|(place, item)| {
-            let usual = if hindrance(item.pick).is_some() { theme.faint } else { Style::new() };
+            let usual = if hindrance(&item.pick).is_some() { theme.faint } else { Style::new() };
             let (lead, styles) =
                 if place == picker.cursor { ("▸", [theme.selected; 2]) } else { (" ", [usual, theme.key]) };
             (
@@ -165,7 +164,12 @@ fn pick(canvas: &mut Canvas<'_, '_>, picker: &Picker) {
             )
         });
     canvas.rows(Rect { height: rows as u16, ..line_of(inner, 1) }.intersection(inner), lines);
-    let why = items.get(picker.cursor).map_or(Some("nothing has that in its name".into()), |item| hindrance(item.pick));
+    let none = if picker.items.is_empty() {
+        "none is installed: see `checkrein agents`"
+    } else {
+        "nothing has that in its name"
+    };
+    let why = items.get(picker.cursor).map_or(Some(none.into()), |item| hindrance(&item.pick));
     canvas.put(line_of(inner, rows + 1), [Line::styled(wrap::fit(&why.unwrap_or_default(), width), theme.doubt)]);
     field(canvas, line_of(inner, 0), "> ", &picker.text, true);
 }

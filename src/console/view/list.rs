@@ -59,8 +59,9 @@ pub fn top(state: &State) -> usize {
 
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     let (state, theme, area) = (canvas.state, canvas.theme, canvas.panes.list);
+    let none = if state.board.tasks.iter().any(|status| state.fits(status)) { "" } else { ": none fits" };
     let filter = (!state.list_filter.is_empty())
-        .then(|| Span::styled(format!(" /{} ", text::visible(&state.list_filter)), theme.key.not_dim()));
+        .then(|| Span::styled(format!(" /{}{none} ", text::visible(&state.list_filter)), theme.key.not_dim()));
     canvas.frame.render_widget(Block::bordered().border_style(theme.border).title(filter.unwrap_or_default()), area);
     let (inner, all) = (area.inner(Margin::new(1, 1)), entries(state));
     let names_projects = state.board.tasks.windows(2).any(|pair| pair[0].task.project != pair[1].task.project);
@@ -91,9 +92,12 @@ pub(super) fn empty(canvas: &mut Canvas<'_, '_>) {
         Line::default(),
         Line::from(vec![
             "Press ".into(),
+            Span::styled(canvas.state.look.keymap.name(Action::OpenAgent), theme.key),
+            " to open an agent here, or ".into(),
             Span::styled(canvas.state.look.keymap.name(Action::New), theme.key),
-            " to start one. Or queue it from another terminal, in a project:".into(),
+            " to give one a task.".into(),
         ]),
+        "From another terminal, in a project:".into(),
         Line::styled("  checkrein add --goal 'Fix the rounding' --check 'make test'", theme.key),
         Line::default(),
         "To see what checkrein does first, leave, and take the two-minute tour:".into(),

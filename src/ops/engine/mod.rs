@@ -69,7 +69,9 @@ impl Finder<'_> {
             Engine { host_env: host_env(agent.as_ref().map(|it| &it.definition), submitter), agent, supply: None };
         let model = contract.model.as_deref().or(role.models.first().map(|rule| rule.text.as_str()));
         let (supply, key) = self.supply(&engine, contract.provider.as_deref(), model, submitter)?.unzip();
+        let roles = || contract.reviewers.iter().map(|reviewer| &reviewer.role).chain([role]);
         if role.actions.is_empty()
+            && roles().all(|role| role.host.is_empty())
             && !supply.as_ref().is_some_and(|supply| matches!(supply.key, KeySource::Command | KeySource::Login))
         {
             let home_variable = engine.definition().and_then(|agent| agent.home_variable.clone());

@@ -1,7 +1,6 @@
 //! A run's actions: those that its agent waits for, those that are put off until the verdict, and those that a crash
 //! has left in doubt.
 
-mod host;
 mod perform;
 
 use std::fs::File;

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use super::host::{HostCommand, Ran};
 use crate::config::places::Places;
 use crate::config::values;
 use crate::domain::action::{self, Act, Action, Approval, Confirmation, When};
@@ -23,8 +22,8 @@ use crate::ipc::live::LiveRun;
 use crate::ipc::lock::Lock;
 use crate::ipc::wake;
 use crate::policy::arguments;
-use crate::store::Store;
-use crate::store::masking;
+use crate::runner::host::{HostCommand, Ran};
+use crate::store::{Store, masking};
 use crate::terminal::plain::PlainText;
 
 const LONGEST_OUTPUT: usize = 32 * 1024;
@@ -251,7 +250,7 @@ impl Performance<'_> {
         }
         let command = HostCommand { line, folder: &task.project, env: &env, timeout: self.action.timeout };
         let Ran { exit, output } =
-            command.run(&live.action(), || !is_barred()).cannot(format_args!("start its `{step}`"))?;
+            command.run(Some(&live.action()), None, || !is_barred()).cannot(format_args!("start its `{step}`"))?;
         let long_enough = secrets.iter().filter(|(_, secret)| secret.0.len() >= 4);
         let output = long_enough
             .fold(PlainText::of(&output), |output, (name, secret)| output.replace(&secret.0, &format!("[{name}]")));

@@ -4,12 +4,13 @@ pub mod bring;
 pub mod conversation;
 mod settings;
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 
 use serde_json::Value;
 
-use super::tree::Tree;
+use super::tree::{Tree, by_number};
 use crate::domain::change::Form;
 use crate::domain::path::RelPath;
 use settings::Format;
@@ -40,6 +41,13 @@ impl Home {
             }
         };
         self.write(&path, 0o600, text.as_bytes())
+    }
+
+    /// A new, empty file, open to be read and added to.
+    pub fn log(&self, path: &str) -> io::Result<File> {
+        let path = below_home(path);
+        self.write(&path, 0o600, &[])?;
+        File::options().read(true).append(true).open(by_number(&self.0.file(&path)?))
     }
 
     fn write(&self, path: &RelPath, mode: u32, content: &[u8]) -> io::Result<()> {

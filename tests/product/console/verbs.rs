@@ -18,7 +18,10 @@ fn each_command_has_its_action(world: &World) {
         ("show events log diff", "next-tab"),
         ("approve answer", "approve"),
         ("deny", "deny-why"),
+        ("open", "open-agent"),
         ("apply", "apply"),
+        ("apply", "branch"),
+        ("edit", "edit"),
         ("undo", "undo"),
         ("attach", "full-screen"),
         ("replay", "play"),
@@ -36,7 +39,7 @@ fn each_command_has_its_action(world: &World) {
         ("roles", "roles"),
         ("shutdown", "shutdown"),
     ];
-    let for_no_task = "demo gc trial watch agents explain trust validate doctor agent help";
+    let for_no_task = "demo init gc trial watch agents explain trust validate doctor agent help";
     let help = world.checkrein(&["--help"]);
     let commands = help
         .split("Commands:\n")
@@ -67,6 +70,8 @@ fn the_form_offers_the_projects_test_and_keeps_what_is_typed(world: &World) {
         .press("c")
         .see("make test")
         .see("‹ a shell command ›")
+        .press("\r")
+        .see("Type a command first")
         .press("touch made\x1b[Zatempts = 2\r")
         .see("did you mean \"attempts\"?")
         .see("touch made");
@@ -87,7 +92,14 @@ fn marked_hunks_are_applied_and_comments_go_with_the_retry(world: &World) {
         .see("✎ No numerals")
         .press("]f")
         .see("2 marked hunks to apply, 1 comment");
-    console.press("a").see("the 2 marked hunks of work.1").press("y").see("applied in part");
+    console.press("q").see("are lost when you leave").press(ESCAPE);
+    console
+        .press("a")
+        .see("the 2 marked hunks of work.1")
+        .press("y")
+        .see("applied in part")
+        .press("[")
+        .see("✓ applied  @@ -1,");
     assert_eq!(world.shell("grep -c . other; grep '[a-zA-Z]' numbers"), "1\ntwo\n");
     console.press("r").see("your 1 comment").press("And hurry\r").see("work.2");
     world.wait("work");

@@ -11,6 +11,7 @@ as_root_and_as_user!(
     claims_and_roles_show_what_holds_and_what_has_fired,
     the_mouse_selects_scrolls_and_copies,
     a_diff_is_live_and_coloured,
+    a_new_run_ends_the_replay_of_the_last,
 );
 
 fn the_activity_is_a_tree_that_leads_into_the_replay(world: &World) {
@@ -126,4 +127,10 @@ fn a_diff_is_live_and_coloured(world: &World) {
     };
     eventually(|| (cell(&console, keyword).fgcolor() == vt100::Color::Idx(5)).then_some(()).ok_or(console.screen()));
     assert!(cell(&console, word).underline() && !cell(&console, plain).underline());
+}
+
+fn a_new_run_ends_the_replay_of_the_last(world: &World) {
+    world.run("work", &["--check", "false"], "sleep 0.2; echo by $CHECKREIN_RUN");
+    let mut console = Terminal::checkrein(world, &[]);
+    console.see("by work.1").press(",").see("‖ paused").press("r\r").see("by work.2");
 }

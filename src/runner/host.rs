@@ -1,4 +1,4 @@
-//! One of an action's commands, on the host.
+//! A command on the host: an action's, or the role's `prepare` or `cleanup`.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -35,18 +35,25 @@ pub struct Ran {
 
 impl HostCommand<'_> {
     /// An error means that it did not start. `may_start` is asked after `record` names the process.
-    pub fn run(&self, record: &PidFile, may_start: impl FnOnce() -> bool) -> io::Result<Ran> {
+    /// With `stdout`, the output is only its standard error.
+    pub fn run(
+        &self,
+        record: Option<&PidFile>,
+        stdout: Option<&Capture>,
+        may_start: impl FnOnce() -> bool,
+    ) -> io::Result<Ran> {
         let (capture, mut command) = (Capture::start()?, Command::new("/bin/sh"));
         command.args(["-c", LEASH, self.line]).env_clear().envs(self.env).current_dir(self.folder).process_group(0);
         command
             .stdin(Stdio::piped())
-            .stdout(capture.input().try_clone_to_owned()?)
+            .stdout(stdout.unwrap_or(&capture).input().try_clone_to_owned()?)
             .stderr(capture.input().try_clone_to_owned()?);
         let mut child = command.spawn()?;
         let (pid, mut leash) = (Pid::from_child(&child), child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?);
         let start = || {
             let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
-            record.write(ProcessId::of(child.id()).ok_or(io::ErrorKind::NotFound)?, 0)?;
+            let process = ProcessId::of(child.id()).ok_or(io::ErrorKind::NotFound)?;
+            record.map_or(Ok(()), |record| record.write(process, 0))?;
             if may_start() {
                 leash.write_all(b"go\n").map(|()| pidfd)
             } else {

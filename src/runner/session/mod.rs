@@ -1,28 +1,35 @@
 //! One sandbox under supervision: its commands, its gates and its clock.
 
-use std::collections::BTreeMap;
+mod guests;
+mod services;
+
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::filter::{Files, Filter};
-use super::gates::Gates;
-use super::grants::SharedGrants;
-use super::job::{Job, Signal};
-use super::network::Network;
-use super::site::{Purpose, Site};
-use super::watchdog::Watchdog;
+use self::services::Running;
+use crate::domain::run::{CheckResult, Ending};
+use crate::runner::filter::{Files, Filter};
+use crate::runner::gates::Gates;
+use crate::runner::grants::SharedGrants;
+use crate::runner::hooks::Prepared;
+use crate::runner::job::{Job, Signal};
+use crate::runner::network::Network;
+use crate::runner::site::{Purpose, Site};
+use crate::runner::watchdog::Watchdog;
 
-use super::attendant::Attendant;
 use crate::domain::event::Event;
-use crate::domain::run::Ending;
 use crate::domain::task::{Budget, Launch};
 use crate::domain::text;
 use crate::egress::gateway::Gateway;
 use crate::egress::gateway::holds::Holds;
 use crate::error::{Attempt, Error, Result};
+use crate::runner::attendant::Attendant;
 use crate::sandbox::{Ended, News, Parts, Sandbox, Start, Streams};
 use crate::terminal::live::Screen;
 use crate::workspace::overlay::Overlay;
+
+pub use guests::{Door, Guest, Visit};
 
 const GONE: &str = "something other than checkrein killed the sandbox";
 const UNFILTERED: &str =
@@ -44,6 +51,10 @@ pub struct Session<'a> {
     /// The time so far, less what was spent paused or waiting for the developer.
     pub spent: Duration,
     paused: bool,
+    services: Vec<Running>,
+    guests: HashMap<u32, Box<Guest>>,
+    /// Last, so that the role's `cleanup` comes when nothing holds a connection any more.
+    _prepared: Prepared<'a>,
 }
 
 pub enum Outcome {
@@ -60,9 +71,10 @@ pub enum Outcome {
 impl<'a> Session<'a> {
     pub fn start(job: &'a Job, site: &Site<'_>) -> Result<Self> {
         let settings = job.settings();
-        let (overlay, sandbox, Parts { listener, meter, project, network }) = site.build(job, &settings)?;
+        let prepared = Prepared::start(job)?;
+        let (overlay, sandbox, Parts { listener, meter, project, network }) = site.build(job, &settings, &prepared)?;
         // A killer raises the flag and then reads this; `run` reads the flag after this. One of them sees the other.
-        job.live.record_sandbox(sandbox.init).cannot("record the sandbox's process")?;
+        job.live.record_sandbox(job.lane, sandbox.init).cannot("record the sandbox's process")?;
         let screen =
             if let Purpose::Agent { terminal, .. } = site.purpose { Some(terminal.screen.clone()) } else { None };
         let (grants, may_ask, unfiltered) = (SharedGrants::load(job)?, screen.is_some(), listener.is_none());
@@ -105,6 +117,9 @@ impl<'a> Session<'a> {
             attendant: None,
             spent: Duration::ZERO,
             paused: false,
+            services: services::of(job, site.scratch)?,
+            guests: HashMap::new(),
+            _prepared: prepared,
         })
     }
 
@@ -122,8 +137,8 @@ impl<'a> Session<'a> {
         gateway.map_or(Ok(()), |gateway| self.gates.network.serve_gateway(gateway))
     }
 
-    /// Ends every process, and gives the workspace as they left it.
-    pub fn end(self) -> Overlay {
+    /// Ends every process, and gives the workspace as they left it, and how its services fared.
+    pub fn end(self) -> (Overlay, Vec<CheckResult>) {
         let before = children_usage();
         drop(self.sandbox);
         self.filter.exits.collect();
@@ -132,7 +147,7 @@ impl<'a> Session<'a> {
             .journal
             .record(Event::Resources { cpu_millis: cpu_millis.saturating_sub(before.0), largest_process_bytes });
         self.filter.wait_until_settled();
-        self.overlay
+        (self.overlay, self.services.iter().filter_map(|service| service.conclude(self.job)).collect())
     }
 
     /// Runs one command. `budget.time` is measured against all that the session has spent.
@@ -175,6 +190,7 @@ impl<'a> Session<'a> {
                 _ => {}
             }
         }
+        self.services.iter_mut().for_each(Running::cleared);
         // Whatever was noted of it must not count against the next.
         self.watchdog.take_breach_at_end();
         Ok(())
@@ -217,6 +233,17 @@ impl<'a> Session<'a> {
                 false => counting_since = Instant::now(),
             }
             match signal {
+                Some(Signal::Sandbox(init, Some(News::EndedBeside(number, ended)))) if init == self.sandbox.init => {
+                    if let Some(guest) = self.guests.remove(&number) {
+                        guest.see_off(&ended);
+                    } else if let Some(service) = self.services.get_mut(number as usize) {
+                        service.ended(self.job, ended);
+                    }
+                }
+                Some(Signal::Guest(guest)) if self.screen.is_some() => self.receive(guest),
+                Some(Signal::GuestLeft(number)) => {
+                    _ = self.guests.remove(&number).map(|_| self.sandbox.end_beside(number))
+                }
                 Some(Signal::Sandbox(init, news)) if init == self.sandbox.init => {
                     let ended = if let Some(News::Ended(ended)) = news { Some(ended) } else { None };
                     let over_limit = || self.watchdog.take_breach_at_end().map(Outcome::OverLimit);

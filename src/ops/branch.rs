@@ -1,0 +1,74 @@
+//! Asking for a run's work to be committed to a branch. A runner does it.
+
+use super::Context;
+use super::apply::{self, Given};
+use super::target::Target;
+use crate::config::values;
+use crate::domain::review::{Branch, Order, Part};
+use crate::domain::run::{Phase, Run, Stage};
+use crate::domain::task::Task;
+use crate::error::{Error, Result};
+use crate::store::Store;
+use crate::workspace::history::History;
+
+#[derive(Debug, Clone, Default)]
+pub struct Wish {
+    pub name: String,
+    pub message: Option<String>,
+    pub part: Part,
+    pub force: bool,
+}
+
+pub fn request(context: &Context, target: &Target, Wish { name, message, part, force }: Wish) -> Result<Given> {
+    let history = History::of(&target.task.project, &target.task.submitter)?;
+    let message = message.map(|text| values::filled("the message", &text)).transpose()?;
+    history.check_name(&name)?;
+    let own = own(&context.store, &target.task, &name)?;
+    check_free(&history, &name, own.as_ref(), false)?;
+    apply::take(context, target, force, &part.clone(), |target| {
+        start(&context.store, &target.task, branchable(&target.task, target.run.as_ref())?)?;
+        Ok(Order::Branch { part, name, message })
+    })
+}
+
+/// One that is in the working tree already can go on a branch too.
+pub fn branchable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
+    match run
+        .filter(|run| run.stage == Some(Stage::Confirmed) && run.phase == Phase::Finished && !task.state.is_active())
+    {
+        Some(run) => apply::still_kept(task, run).map(|()| run),
+        None => apply::appliable(task, run),
+    }
+}
+
+/// As the task's runs last left it.
+pub fn own(store: &Store, task: &Task, name: &str) -> Result<Option<Branch>> {
+    let mut runs = store.runs(task.key)?;
+    runs.sort_by_key(|run| run.branch.as_ref().map(|branch| branch.made_at));
+    Ok(runs.into_iter().filter_map(|run| run.branch).rfind(|branch| branch.name == name))
+}
+
+/// The commit that a new branch starts from: that of the last predecessor on a branch, or else the run's own.
+pub fn start(store: &Store, task: &Task, run: &Run) -> Result<String> {
+    let mut commit = run.commit.clone();
+    for before in store.ancestors(task)? {
+        let built_on =
+            store.runs(before.key)?.into_iter().filter(|it| run.built_on.contains(&before.run_id(it.number)));
+        commit = built_on.filter_map(|it| it.branch).next_back().map(|branch| branch.commit).or(commit);
+    }
+    commit.ok_or_else(|| {
+        Error::refused(format!("the project had no commit when {} began", task.run_id(run.number)))
+            .hint("apply it to the working tree, or commit and retry the task")
+    })
+}
+
+/// Refuses a branch that is somebody else's, and, if it `is_to_move`, one that is checked out.
+pub fn check_free(history: &History, name: &str, own: Option<&Branch>, is_to_move: bool) -> Result<()> {
+    let refuse = |why: String| Err(Error::refused(format!("the branch {name} {why}")).hint("choose another name"));
+    match (history.tip(name), own, history.checked_out(name).filter(|_| is_to_move)) {
+        (Some(_), None, _) => refuse("is there already, and is not this task's".into()),
+        (Some(tip), Some(own), _) if tip != own.commit => refuse("has moved since checkrein last wrote to it".into()),
+        (.., Some(work_tree)) => refuse(format!("is checked out in {work_tree}")),
+        _ => Ok(()),
+    }
+}

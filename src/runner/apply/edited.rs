@@ -1,0 +1,46 @@
+//! Judging a change again, after the developer has edited it.
+
+use std::sync::Arc;
+
+use crate::domain::brief::Carried;
+use crate::domain::run::{Ending, Findings, Run};
+use crate::domain::{text, verdict};
+use crate::error::{Attempt, Error, Result};
+use crate::runner::examine::{Examined, examine};
+use crate::runner::foundation::Rebuilding;
+use crate::runner::job::Job;
+use crate::runner::verify;
+use crate::workspace::carry;
+
+/// The role still judges every path: to edit one line of a protected file is not to approve the rest.
+pub fn check(job: &Job) -> Result<()> {
+    let Job { places, store, blobs, project, holder, task, .. } = job;
+    let (mut run, change, mut told) = (job.run()?, store.change(job.key)?, Carried::default());
+    let whole = store.whole_change(&run, blobs)?;
+    (run.objections, run.findings) = (verify::outside_role(job, &change)?, Findings::default());
+    if run.objections.is_empty() {
+        job.doing("merging")?;
+        let base =
+            Arc::new(Rebuilding { places, store, blobs, project, holder: *holder }.base_of(task, &run, &mut told)?);
+        let laid = carry::onto(&base, &change, blobs, &mut told).cannot("merge the change")?;
+        if !told.unmerged().is_empty() {
+            return Err(Error::refused(format!(
+                "the edit is kept and not checked, since the change conflicts with the project in {}",
+                text::some_of(&told.unmerged())
+            ))
+            .hint("`checkrein retry` has the agent settle that"));
+        }
+        run.findings = examine(job, &base, Examined { laid: &laid, delivered: &whole }, &task.contract.checks)?;
+        job.update(|run| run.source = Some(base.source_digest()))?;
+    }
+    let marked = verify::markers(job, &run, &change);
+    run.objections.extend(marked);
+    verdict::look_for_actions(&task.contract.actions, &store.runs(task.key)?, &mut run.findings);
+    if run.ending.is_some_and(Ending::gets_verdict) {
+        job.update(|run| run.reason = run.statement.as_ref().and_then(|statement| statement.reason.clone()))?;
+        verify::pronounce(job, run, &whole)?;
+    } else {
+        job.update(|stored| (stored.objections, stored.findings) = (run.objections, run.findings))?;
+    }
+    job.update(Run::close_order)
+}

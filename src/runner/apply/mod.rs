@@ -1,0 +1,91 @@
+//! Carrying out an order on a run's change: for a finished run as a job of its own, and for a live one on the side.
+
+mod branch;
+mod edited;
+mod recheck;
+mod side;
+mod tree;
+
+use super::job::Job;
+use super::verify;
+use crate::domain::change::Change;
+use crate::domain::event::Event;
+use crate::domain::review::Order;
+use crate::domain::run::{Run, Stage, Verdict};
+use crate::domain::text;
+use crate::error::{Error, Result};
+use crate::ops;
+use crate::store::steps;
+use crate::workspace::apply::Applier;
+use crate::workspace::base::Base;
+use crate::workspace::collect::Moment;
+
+pub use side::Side;
+
+/// What an order is about.
+struct Offered {
+    /// What was applied while the run was live, and what has come since.
+    taken: Change,
+    change: Change,
+    commits: Vec<String>,
+}
+
+pub fn apply(job: &Job) -> Result<()> {
+    let Err(error) = carry_out(job) else { return job.finish([], |_| {}) };
+    let reason = error.one_line();
+    job.finish([Event::ApplyRefused { reason: reason.clone() }], |run| refuse(run, reason))
+}
+
+/// The project's, and takes back whatever a runner that died had begun to write there.
+pub fn take_turn(job: &Job) -> Result<Applier<'_>> {
+    job.doing("waiting for another apply")?;
+    let applier = Applier::wait_for_turn(&job.places, &job.task.project, &job.blobs)?;
+    ops::apply::recover(&job.store, &applier).map(|()| applier)
+}
+
+fn carry_out(job: &Job) -> Result<()> {
+    match job.run()?.order {
+        None => take_turn(job).map(drop),
+        Some(Order::Undo) => tree::undo(job),
+        Some(Order::Apply { part, .. }) => tree::apply(job, &offered(job)?.change, &part),
+        Some(Order::Branch { part, name, message }) => branch::commit(job, &offered(job)?, &part, &name, message),
+        Some(Order::Check) => edited::check(job),
+    }
+}
+
+fn refuse(run: &mut Run, reason: String) {
+    if run.order.take().is_some() {
+        (run.apply_refusal, run.forced) = (Some(reason), run.forced && run.stage == Some(Stage::Confirmed));
+        run.take_back_stage();
+    }
+}
+
+/// Of a live run that is a snapshot, which is judged by the role as a finished change would be.
+fn offered(job: &Job) -> Result<Offered> {
+    let run = job.run()?;
+    let taken = steps::taken(&job.blobs, &run)?;
+    if !run.is_live() {
+        return Ok(Offered { taken, change: job.store.change(job.key)?, commits: job.store.commits(job.key)? });
+    }
+    job.doing("taking a snapshot")?;
+    let base = Base::held_by(&job.project, job.key).ok_or_else(|| Error::host("its base is gone"))?;
+    let snapshot = job.collect(&base, &taken, Moment::Live)?;
+    let flags = ops::flags::of(&taken.then(&snapshot.change), &job.blobs)?;
+    job.update(|run| run.flags = flags)?;
+    if !run.forced {
+        let mut objections = verify::outside_role(job, &snapshot.change)?;
+        objections.extend(verify::markers(job, &run, &snapshot.change));
+        if !snapshot.unstorable.is_empty() {
+            objections.push(format!("a change cannot hold {}", text::some_of(&snapshot.unstorable)));
+        }
+        if !objections.is_empty() {
+            return Err(Error::refused(objections.join("; ")).hint(recheck::way_on(&run)));
+        }
+    }
+    Ok(Offered { taken, change: snapshot.change, commits: snapshot.commits })
+}
+
+/// Whether the checks must have passed on exactly what is written.
+fn needs_proof(job: &Job, run: &Run) -> bool {
+    !run.forced && (run.verdict == Some(Verdict::Verified) || job.task.contract.is_checked())
+}

@@ -1,0 +1,94 @@
+//! The developer's own commands beside a live agent. Each comes through a socket that no sandbox can reach.
+
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::sync::mpsc::Sender;
+
+use serde::{Deserialize, Serialize};
+
+use super::Session;
+use crate::domain::event::Event;
+use crate::domain::text;
+use crate::error::{Attempt, Result};
+use crate::ipc::{message, socket, wake};
+use crate::runner::job::{Job, Signal};
+use crate::sandbox::{Ended, Start, Streams, receive_descriptor};
+
+/// The services have the numbers below it.
+const FIRST_NUMBER: u32 = 1 << 20;
+
+/// What a guest sends, before the descriptor of its terminal or its output. The answer is how the command ended.
+#[derive(Serialize, Deserialize)]
+pub struct Visit {
+    /// With no words it is the sandbox's shell.
+    pub command: Start,
+    pub is_on_terminal: bool,
+}
+
+/// Dropping it hangs up.
+pub struct Guest {
+    number: u32,
+    visit: Option<(Visit, OwnedFd)>,
+    stream: UnixStream,
+}
+
+/// Dropping it lets no more guests in.
+pub struct Door(PathBuf);
+
+impl Door {
+    pub fn open(job: &Job) -> Result<Self> {
+        let (path, post) = (job.live.shell_socket(), job.post.clone());
+        let listener = socket::bind(&path, |short| UnixListener::bind(short)).cannot("open the run's sockets")?;
+        let serve = move || {
+            for (stream, number) in listener.incoming().map_while(io::Result::ok).zip(FIRST_NUMBER..) {
+                let post = post.clone();
+                let _ = std::thread::Builder::new().spawn(move || greet(stream, number, &post));
+            }
+        };
+        std::thread::Builder::new().stack_size(64 * 1024).spawn(serve).cannot("open the run's sockets")?;
+        wake::announce(&job.places);
+        Ok(Self(path))
+    }
+}
+
+impl Drop for Door {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
+
+fn greet(mut stream: UnixStream, number: u32, post: &Sender<Signal>) -> io::Result<()> {
+    let visit = Some((message::read(&stream)?, receive_descriptor(&stream)?));
+    let _ = post.send(Signal::Guest(Box::new(Guest { number, visit, stream: stream.try_clone()? })));
+    let _ = stream.read(&mut [0]);
+    let _ = post.send(Signal::GuestLeft(number));
+    Ok(())
+}
+
+impl Session<'_> {
+    pub(super) fn receive(&mut self, mut guest: Box<Guest>) {
+        let Some((Visit { mut command, is_on_terminal }, descriptor)) = guest.visit.take() else { return };
+        if command.argv.is_empty() {
+            command.argv.extend(self.env().get("SHELL").cloned());
+        }
+        self.job.journal.record(Event::Shell { command: text::command_line(&command.argv) });
+        let streams = if is_on_terminal { Streams::OwnTerminal } else { Streams::Output };
+        let _ = self.sandbox.run_beside(guest.number, command, streams(descriptor.as_fd()));
+        self.guests.insert(guest.number, guest);
+    }
+}
+
+impl Guest {
+    pub(super) fn see_off(&self, ended: &Ended) {
+        let _ = message::write(&self.stream, ended);
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        let _ = self.stream.shutdown(Shutdown::Both);
+    }
+}

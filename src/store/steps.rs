@@ -1,0 +1,34 @@
+//! What was applied of a run while it was live. Each step is a change in a blob, from where the one before it ended.
+
+use super::Store;
+use super::blobs::Blobs;
+use crate::domain::change::{Change, Digest};
+use crate::domain::run::{Run, Stage};
+use crate::error::{Attempt, Result};
+
+pub fn put(blobs: &Blobs, change: &Change) -> Result<Digest> {
+    let digest = blobs.put(super::to_json(change)?.as_bytes()).cannot("store the change")?;
+    blobs.sync().cannot("store the change").map(|()| digest)
+}
+
+pub fn get(blobs: &Blobs, digest: Digest) -> Result<Change> {
+    serde_json::from_slice(&blobs.get(digest).cannot("read a stored change")?).cannot("read a stored change")
+}
+
+/// All of its steps as one.
+pub fn taken(blobs: &Blobs, run: &Run) -> Result<Change> {
+    run.steps.iter().try_fold(Change::default(), |all, step| Ok(all.then(&get(blobs, *step)?)))
+}
+
+impl Store {
+    /// All that a finished run has made different.
+    pub fn whole_change(&self, run: &Run, blobs: &Blobs) -> Result<Change> {
+        Ok(taken(blobs, run)?.then(&self.change(run.key)?))
+    }
+
+    /// What has yet to be decided on, and once nothing has, all of it.
+    pub fn shown_change(&self, run: &Run, blobs: &Blobs) -> Result<Change> {
+        let is_decided = run.stage == Some(Stage::Confirmed) && !run.is_partial && !run.is_only_branched;
+        if is_decided { self.whole_change(run, blobs) } else { self.change(run.key) }
+    }
+}

@@ -1,0 +1,194 @@
+//! Commits and branches of the developer's repository. Their index, HEAD and working tree are never touched.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::git::{Repository, output};
+use super::tree::Tree;
+use crate::domain::change::{Change, Form};
+use crate::domain::path::RelPath;
+use crate::domain::task::Submitter;
+use crate::error::{Attempt, Error, Result};
+use crate::ipc::process::as_input;
+use crate::store::blobs::Blobs;
+
+pub const SUBMODULE: u32 = 0o160_000;
+pub const LINK: u32 = 0o120_000;
+
+pub struct History {
+    repository: Repository,
+}
+
+/// What a commit has at a path.
+pub struct Entry {
+    pub mode: u32,
+    pub id: String,
+}
+
+/// An index and a work tree of checkrein's own, which begin as a commit and as nothing.
+pub struct Stage<'a> {
+    history: &'a History,
+    folder: TempDir,
+}
+
+impl History {
+    pub fn of(project: &Path, submitter: &Submitter) -> Result<Self> {
+        let absent = || Error::usage(format!("{} is not the root of a git repository", project.display()));
+        Repository::at(project, submitter).map(|repository| Self { repository }).ok_or_else(absent)
+    }
+
+    /// The id of the commit that `name` stands for.
+    pub fn commit(&self, name: &str) -> Option<String> {
+        self.line(&["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]).ok()
+    }
+
+    /// The same, with an error for people.
+    pub fn named_commit(&self, name: &str) -> Result<String> {
+        self.commit(name).ok_or_else(|| {
+            let known = self.line(&["for-each-ref", "--format=%(refname:short)"]).unwrap_or_default();
+            Error::usage(format!("git knows no commit \"{name}\" here"))
+                .suggest(name, &known.lines().collect::<Vec<_>>())
+                .hint("checkrein does not fetch, so run `git fetch` for what is new")
+        })
+    }
+
+    pub fn tip(&self, branch: &str) -> Option<String> {
+        self.commit(&format!("refs/heads/{branch}"))
+    }
+
+    pub fn tree(&self, commit: &str) -> Option<String> {
+        self.line(&["rev-parse", "--verify", "--quiet", &format!("{commit}^{{tree}}")]).ok()
+    }
+
+    pub fn is_merged(&self, commit: &str, into: &str) -> bool {
+        self.line(&["merge-base", "--is-ancestor", commit, into]).is_ok()
+    }
+
+    pub fn check_name(&self, branch: &str) -> Result<()> {
+        let is_special = branch.starts_with('-') || branch.starts_with("refs/") || matches!(branch, "HEAD" | "@");
+        if is_special || self.line(&["check-ref-format", &format!("refs/heads/{branch}")]).is_err() {
+            return Err(Error::usage(format!("\"{branch}\" cannot be a branch's name"))
+                .hint("use letters, digits, - and /, as in fix/rounding"));
+        }
+        Ok(())
+    }
+
+    /// The work tree that has `branch` checked out.
+    pub fn checked_out(&self, branch: &str) -> Option<String> {
+        let listed = self.line(&["for-each-ref", "--format=%(refname) %(worktreepath)", "refs/heads"]).ok()?;
+        let lead = format!("refs/heads/{branch} ");
+        listed.lines().find_map(|line| line.strip_prefix(&lead)).filter(|path| !path.is_empty()).map(Into::into)
+    }
+
+    pub fn entries(&self, commit: &str) -> Result<BTreeMap<RelPath, Entry>> {
+        let mut git = self.repository.plumbing(None);
+        git.args(["ls-tree", "-r", "-z", "--full-tree", commit]);
+        let entry = |line: &[u8]| {
+            let (about, path) = line.split_at(line.iter().position(|byte| *byte == b'\t')?);
+            let mut words = std::str::from_utf8(about).ok()?.split(' ');
+            let (mode, id) = (u32::from_str_radix(words.next()?, 8).ok()?, words.nth(1)?.to_owned());
+            Some((RelPath::new(&path[1..]), Entry { mode, id }))
+        };
+        Ok(output(git)
+            .cannot(format_args!("read the commit {commit:.10}"))?
+            .split(|byte| *byte == 0)
+            .filter_map(entry)
+            .collect())
+    }
+
+    /// It lives in a new folder below `scratch`.
+    pub fn stage(&self, commit: &str, scratch: &Path) -> Result<Stage<'_>> {
+        let folder = std::fs::create_dir_all(scratch).and_then(|()| tempfile::tempdir_in(scratch));
+        let stage = Stage { history: self, folder: folder.cannot("make room for git")? };
+        std::fs::create_dir(stage.folder.path().join("tree")).cannot("make room for git")?;
+        stage.git(&["read-tree", commit], &[]).map(|_| stage)
+    }
+
+    pub fn write_commit(&self, tree: &str, parent: &str, message: &str, author: &Submitter) -> Result<String> {
+        let mut git = self.repository.plumbing(None);
+        for (name, value) in [("name", &author.git_name), ("email", &author.git_email)] {
+            git.args(value.iter().flat_map(|value| ["-c".into(), format!("user.{name}={value}")]));
+        }
+        git.args(["commit-tree", tree, "-p", parent]);
+        fed(git, message.as_bytes()).cannot("make the commit")
+    }
+
+    /// Fails unless the branch is still at `from`, or with none is not there.
+    pub fn move_branch(&self, branch: &str, from: Option<&str>, to: &str, why: &str) -> Result<()> {
+        let moved = self.line(&["update-ref", "-m", why, &format!("refs/heads/{branch}"), to, from.unwrap_or("")]);
+        moved.map(drop).map_err(|why| Error::refused(format!("git refused the branch {branch}: {why}")))
+    }
+
+    fn line(&self, arguments: &[&str]) -> std::result::Result<String, String> {
+        let mut git = self.repository.plumbing(None);
+        git.args(arguments);
+        output(git).map(|bytes| String::from_utf8_lossy(&bytes).trim_end_matches('\n').to_owned())
+    }
+}
+
+impl Stage<'_> {
+    pub fn files(&self) -> Result<Tree> {
+        Tree::open(&self.folder.path().join("tree")).cannot("read git's files")
+    }
+
+    /// Puts them among its files, as a checkout would have them.
+    pub fn check_out(&self, paths: &[&RelPath]) -> Result<()> {
+        self.for_paths(&["checkout-index", "-z", "--stdin"], paths)
+    }
+
+    /// Its index, in which `absent` are marked as not in the work tree.
+    pub fn index(&self, absent: &[&RelPath]) -> Result<Vec<u8>> {
+        self.for_paths(&["update-index", "--skip-worktree", "-z", "--stdin"], absent)?;
+        std::fs::read(self.folder.path().join("index")).cannot("read git's index")
+    }
+
+    /// Gives the id of the tree that `change` makes of its commit.
+    pub fn add(&self, change: &Change, blobs: &Blobs) -> Result<String> {
+        let (files, mut deleted, mut written, mut attributes) = (self.files()?, Vec::new(), Vec::new(), Vec::new());
+        for (path, new) in change.files.iter().map(|file| (&file.path, file.new)) {
+            match new {
+                None => deleted.push(path),
+                // Left among the files, it would choose which of the developer's filters run.
+                Some(new) if path.name() == ".gitattributes" => attributes.push((path, new)),
+                Some(new) => {
+                    let made = files.make_folders(&path.parent());
+                    made.and_then(|()| files.create(path, new.form, |out| blobs.copy_to(new.content, out)))
+                        .cannot(format_args!("write {path} for git"))?;
+                    written.push(path);
+                }
+            }
+        }
+        let (early, late): (Vec<_>, Vec<_>) = deleted.into_iter().partition(|path| path.name() != ".gitattributes");
+        self.for_paths(&["update-index", "--force-remove", "-z", "--stdin"], &early)?;
+        self.for_paths(&["update-index", "--add", "-z", "--stdin"], &written)?;
+        // git reads a new file again whenever it writes the index, and would by then go by the change's own attributes.
+        written.iter().try_for_each(|path| files.remove_file(path)).cannot("clear git's files away")?;
+        self.for_paths(&["update-index", "--force-remove", "-z", "--stdin"], &late)?;
+        for (path, new) in attributes {
+            let content = blobs.get(new.content).cannot("read the change")?;
+            let id = self.git(&["hash-object", "-w", "--no-filters", "--stdin"], &content)?;
+            let entry = format!("{:o} {id}\t", if new.form == Form::Link { LINK } else { 0o100_644 });
+            self.git(&["update-index", "-z", "--index-info"], &[entry.as_bytes(), path.as_bytes(), b"\0"].concat())?;
+        }
+        self.git(&["write-tree"], &[])
+    }
+
+    fn for_paths(&self, arguments: &[&str], paths: &[&RelPath]) -> Result<()> {
+        let list: Vec<u8> = paths.iter().flat_map(|path| [path.as_bytes(), b"\0"].concat()).collect();
+        if paths.is_empty() { Ok(()) } else { self.git(arguments, &list).map(drop) }
+    }
+
+    fn git(&self, arguments: &[&str], input: &[u8]) -> Result<String> {
+        let mut git = self.history.repository.plumbing(Some(&self.folder.path().join("tree")));
+        git.env("GIT_INDEX_FILE", self.folder.path().join("index")).args(arguments);
+        fed(git, input).cannot(format_args!("run git {}", arguments[0]))
+    }
+}
+
+fn fed(mut git: Command, input: &[u8]) -> std::result::Result<String, String> {
+    git.stdin(as_input(input).map_err(|error| error.to_string())?);
+    output(git).map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned())
+}

@@ -1,0 +1,90 @@
+//! Turning a base of the working tree into one of a commit. Ignored files stay, so builds still start warm.
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use super::base::Base;
+use super::history::{self, Entry, History};
+use super::manifest::Pinned;
+use super::merge::stored_version;
+use super::project::Project;
+use crate::domain::change::{Change, FileChange, Form, Version};
+use crate::domain::path::RelPath;
+use crate::domain::run::RunKey;
+use crate::error::{Attempt, Result};
+use crate::policy::files::is_reserved;
+use crate::store::blobs::Blobs;
+
+impl Base {
+    /// Submodules and `.checkrein/` stay as they are checked out. `scratch` is for files that are needed only meanwhile.
+    pub fn rewind(&mut self, project: &Project, holder: RunKey, commit: &str, scratch: &Path) -> Result<()> {
+        let history = History::of(&project.root, &project.submitter)?;
+        let (entries, stage) = (history.entries(commit)?, history.stage(commit, scratch)?);
+        let contents = tempfile::tempdir_in(scratch).cannot("make room for git")?;
+        let (blobs, pinned) = (Blobs::at(contents.path().into()), &self.manifest.files);
+        let is_kept = |path: &RelPath| {
+            let is_nested = |folder: RelPath| {
+                entries.get(&folder).is_some_and(|entry| entry.mode == history::SUBMODULE)
+                    || self.is_repository(&folder)
+            };
+            is_reserved(path) || path.folders().any(is_nested)
+        };
+
+        let files = entries.iter().filter(|(path, entry)| entry.mode != history::SUBMODULE && !is_kept(path));
+        let (hidden, shown): (Vec<_>, Vec<_>) = files.partition(|(path, _)| project.policy.hides(path, false, true));
+        let differs =
+            |(path, entry): &(&RelPath, &Entry)| !pinned.get(path).is_some_and(|it| self.is_entry(path, it, entry));
+        let differing: Vec<_> = shown.into_iter().filter(differs).map(|(path, _)| path).collect();
+        stage.check_out(&differing)?;
+
+        let (checked_out, mut files) = (stage.files()?, Vec::new());
+        let mut put = |path: &RelPath, new| files.push(FileChange { path: path.clone(), old: None, new });
+        for path in differing {
+            let new = stored_version(&checked_out, path, &blobs).cannot(format_args!("check out {path}"))?;
+            // Line ends, or another filter, may have been all the difference.
+            let is_same = |(old, new): (&Pinned, Version)| {
+                old.source && old.version.content == new.content && git_mode(old.version.form) == git_mode(new.form)
+            };
+            if !pinned.get(path).zip(new).is_some_and(is_same) {
+                put(path, new);
+            }
+        }
+        let is_later = |(path, it): &(&RelPath, &Pinned)| it.source && !entries.contains_key(path) && !is_kept(path);
+        pinned.iter().filter(is_later).for_each(|(path, _)| put(path, None));
+
+        // Where the refs are in a reftable, HEAD is no file to write.
+        let dot_git = RelPath::new(".git");
+        if pinned.contains_key(&dot_git.join("HEAD")) && !self.manifest.folders.contains(&dot_git.join("reftable")) {
+            let index = stage.index(&hidden.into_iter().map(|(path, _)| path).collect::<Vec<_>>())?;
+            for (name, content) in [("HEAD", format!("{commit}\n").into_bytes()), ("index", index)] {
+                let content = blobs.put(&content[..]).cannot("write git's files")?;
+                put(&dot_git.join(name), Some(Version { form: Form::file(0o644), content }));
+            }
+            let merging = ["MERGE_HEAD", "MERGE_MSG"].map(|name| dot_git.join(name));
+            merging.iter().filter(|path| pinned.contains_key(path)).for_each(|path| put(path, None));
+        }
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        self.absorb(project, holder, &Change::of(files), &blobs).cannot(format_args!("lay out the commit {commit:.10}"))
+    }
+
+    fn is_entry(&self, path: &RelPath, pinned: &Pinned, entry: &Entry) -> bool {
+        let blob_id = || {
+            let (mut hasher, mut buffer) =
+                (sha1_smol::Sha1::from(format!("blob {}\0", pinned.status.size)), [0; 1 << 16]);
+            let mut content = self.content(path, pinned)?;
+            while let length @ 1.. = content.read(&mut buffer)? {
+                hasher.update(&buffer[..length]);
+            }
+            io::Result::Ok(hasher.digest().to_string())
+        };
+        pinned.source && git_mode(pinned.version.form) == entry.mode && blob_id().is_ok_and(|id| id == entry.id)
+    }
+}
+
+fn git_mode(form: Form) -> u32 {
+    match form {
+        Form::Link => history::LINK,
+        Form::File { mode } if mode & 0o100 != 0 => 0o100_755,
+        Form::File { .. } => 0o100_644,
+    }
+}
