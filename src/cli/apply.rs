@@ -35,6 +35,8 @@ pub fn apply(here: &Here, arguments: ApplyArguments) -> Result<()> {
         None => ops::apply::request(context, &target, force, part)?,
     };
     let (run, refusal) = follow(context, given, why)?;
+    let unfooted = ops::apply::lost_footing(&context.store, &target.task, &run)?.filter(|_| branch.is_none());
+    unfooted.iter().for_each(|remark| output::aside(format_args!("warning: {remark}")));
     let done = match (refusal, &run.branch) {
         (Some(refusal), _) => Err(Error::refused(format!("{} is not applied: {refusal}", target.name()))),
         (None, Some(made)) if branch.is_some() => branched(context, &target, &run, made, push),
@@ -64,9 +66,6 @@ fn follow(context: &Context, given: Given, why: &str) -> Result<(Run, Option<Str
 }
 
 fn applied(context: &Context, target: &Target, run: &Run) -> Result<String> {
-    ops::apply::lost_footing(&context.store, &target.task, run)?
-        .iter()
-        .for_each(|remark| output::aside(format_args!("warning: {remark}")));
     let written = summed_up(context, run, &context.store.applied(run.key)?.pop().unwrap_or_default());
     let what = if run.is_partial { "a part of " } else { "" };
     Ok(format!("applied {what}{} to {}: {written} and read back", target.name(), target.task.project.display()))
@@ -76,7 +75,11 @@ fn branched(context: &Context, target: &Target, run: &Run, made: &Branch, push: 
     let written = summed_up(context, run, &steps::get(&context.blobs(), made.change)?);
     let pushed =
         push.then(|| Push { context, task: &target.task, may_prompt: output::can_ask() }.push(run)).transpose()?;
-    Ok(format!("committed {}: {written}, to the branch {}", target.name(), pushed.as_ref().unwrap_or(made)))
+    Ok(format!(
+        "committed {}: {written} and read back, to the branch {}",
+        target.name(),
+        pushed.as_ref().unwrap_or(made)
+    ))
 }
 
 /// Also points out its flags.
@@ -85,7 +88,7 @@ fn summed_up(context: &Context, run: &Run, written: &Change) -> String {
     flags.for_each(|flag| output::aside(format_args!("flagged: {flag}")));
     let size = diff::size(written, &context.blobs()).unwrap_or(run.size);
     let checked = match &run.recheck {
-        None => "",
+        None => ", written",
         Some(_) if run.verdict.is_none() => ", checked",
         Some(_) => ", checked again",
     };

@@ -134,7 +134,7 @@ pub fn found(run: &Run) -> Vec<Finding> {
         add(Tone::Good, format!("applied while it was live: {}", text::count(run.steps.len(), "step")));
     }
     run.branch.iter().for_each(|branch| add(Tone::Good, format!("on the branch {branch}")));
-    found.extend(run.services.iter().map(|it| result(it, "beside the agent, ", "was ready")));
+    found.extend(run.services.iter().map(|it| result(it, "beside the agent, ", "started")));
     found.extend(results(&run.findings, ""));
     found.extend(run.recheck.iter().flat_map(|findings| results(findings, "at apply, ")));
     let mut add = |tone, text| found.push(Finding { tone, text, output: None });
@@ -177,7 +177,7 @@ fn results(findings: &Findings, lead: &str) -> Vec<Finding> {
         output: None,
     });
     let setup = findings.setup.iter().map(|it| result(it, lead, "passed"));
-    let services = findings.services.iter().map(|it| result(it, lead, "was ready"));
+    let services = findings.services.iter().map(|it| result(it, lead, "started"));
     deliverables
         .chain(setup)
         .chain(services)

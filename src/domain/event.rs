@@ -282,7 +282,7 @@ impl Event {
             Self::Action { action, is_repeat } => {
                 format!("{}{}", action.in_words(), if *is_repeat { ", and not repeated" } else { "" })
             }
-            Self::Service { result } => format!("{} {}", result.name, result.failure.as_deref().unwrap_or("was ready")),
+            Self::Service { result } => format!("{} {}", result.name, result.failure.as_deref().unwrap_or("started")),
             Self::Host { step, exit_code, output, variables, .. } => {
                 let gave =
                     if variables.is_empty() { String::new() } else { format!(", and gave {}", variables.join(", ")) };

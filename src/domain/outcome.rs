@@ -86,6 +86,13 @@ pub fn continued<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
     if from.source.is_some() { Some(from) } else { continued(from, runs) }
 }
 
+/// The runs that `run` goes on from, oldest first, and then itself.
+pub fn lineage<'a>(run: &'a Run, runs: &'a [Run]) -> Vec<&'a Run> {
+    let mut all: Vec<_> = std::iter::successors(Some(run), |run| continued(run, runs)).collect();
+    all.reverse();
+    all
+}
+
 pub fn applied(runs: &[Run]) -> usize {
     runs.iter().filter(|run| run.stage == Some(Stage::Confirmed)).count()
 }

@@ -41,6 +41,8 @@ pub struct Run {
     /// The blobs of the changes that were applied while it was live, oldest first. Its own change is what came after.
     pub steps: Vec<Digest>,
     pub branch: Option<Branch>,
+    /// Those that it was put on before that one.
+    pub other_branches: Vec<Branch>,
     /// Its change is on that branch, and not in the working tree.
     pub is_only_branched: bool,
     /// The files of its change that the developer has edited.
@@ -87,6 +89,8 @@ pub struct Run {
     pub retry: Option<Retry>,
     /// The digest of the earlier run's change that it began with.
     pub began_with: Option<Digest>,
+    /// The blob of that change.
+    pub carried: Option<Digest>,
     /// Absent for a run with no way to a model.
     pub usage: Option<Usage>,
     pub agent_state: Option<AgentState>,
@@ -259,6 +263,10 @@ impl Run {
     /// Something that it wrote is in the working tree, and can be undone.
     pub fn is_in_tree(&self) -> bool {
         !self.steps.is_empty() || (self.stage == Some(Stage::Confirmed) && !self.is_only_branched)
+    }
+
+    pub fn is_all_in_tree(&self) -> bool {
+        self.stage == Some(Stage::Confirmed) && !self.is_partial && !self.is_only_branched
     }
 
     /// No runner and no reviewer is at work on it.

@@ -80,6 +80,7 @@ pub fn failures(findings: &Findings) -> Vec<String> {
         .setup
         .iter()
         .chain(&findings.services)
+        .filter(|it| !it.optional)
         .filter_map(|it| Some(format!("{} {}", it.name, it.failure.as_ref()?)));
     let required = findings.checks.iter().filter(|check| !check.optional);
     let failed =

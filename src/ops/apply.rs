@@ -79,7 +79,7 @@ pub fn undo(context: &Context, target: &Target) -> Result<Given> {
     let (store, name) = (&context.store, target.name());
     let given = store.atomically(|| {
         let (task, mut runs) = (store.task(target.task.key)?, store.runs(target.task.key)?);
-        match runs.last().filter(|run| takes_snapshots(&task, run) && run.is_in_tree()) {
+        match runs.last().filter(|run| takes_snapshots(&task, run)) {
             Some(live) => runs = vec![appliable(&task, Some(live))?.clone()],
             None => super::retry::hindrance(&task, &runs).map_or(Ok(()), Err)?,
         }
@@ -200,7 +200,9 @@ pub fn open_change<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
         Some(run) if run.has_open_change() => Ok(run),
         Some(run) if run.stage == Some(Stage::Discarded) => Err(refuse("was discarded")),
         Some(run) if run.stage == Some(Stage::Undone) => Err(refuse("was undone")),
-        Some(run) if run.is_only_branched => Err(refuse("is on a branch already")),
+        Some(run) if run.is_only_branched => {
+            Err(refuse("is on a branch already").hint("delete that with git if you do not want it"))
+        }
         Some(run) if run.is_partial => {
             Err(refuse("has been applied in part, and the rest stays out until you apply it"))
         }

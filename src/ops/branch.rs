@@ -5,7 +5,7 @@ use super::apply::{self, Given};
 use super::target::Target;
 use crate::config::values;
 use crate::domain::review::{Branch, Order, Part};
-use crate::domain::run::{Phase, Run, Stage};
+use crate::domain::run::{Phase, Run, RunKey, Stage};
 use crate::domain::task::Task;
 use crate::error::{Error, Result};
 use crate::store::Store;
@@ -23,7 +23,7 @@ pub fn request(context: &Context, target: &Target, Wish { name, message, part, f
     let history = History::of(&target.task.project, &target.task.submitter)?;
     let message = message.map(|text| values::filled("the message", &text)).transpose()?;
     history.check_name(&name)?;
-    let own = own(&context.store, &target.task, &name)?;
+    let own = own(&context.store, &target.task, &name)?.map(|(_, branch)| branch);
     check_free(&history, &name, own.as_ref(), false)?;
     apply::take(context, target, force, &part.clone(), |target| {
         start(&context.store, &target.task, branchable(&target.task, target.run.as_ref())?)?;
@@ -41,11 +41,13 @@ pub fn branchable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
     }
 }
 
-/// As the task's runs last left it.
-pub fn own(store: &Store, task: &Task, name: &str) -> Result<Option<Branch>> {
-    let mut runs = store.runs(task.key)?;
-    runs.sort_by_key(|run| run.branch.as_ref().map(|branch| branch.made_at));
-    Ok(runs.into_iter().filter_map(|run| run.branch).rfind(|branch| branch.name == name))
+/// As the task's runs last left it, with the one that did.
+pub fn own(store: &Store, task: &Task, name: &str) -> Result<Option<(RunKey, Branch)>> {
+    let branches = store
+        .runs(task.key)?
+        .into_iter()
+        .flat_map(|run| run.other_branches.into_iter().chain(run.branch).map(move |branch| (run.key, branch)));
+    Ok(branches.filter(|(_, branch)| branch.name == name).max_by_key(|(_, branch)| branch.made_at))
 }
 
 /// The commit that a new branch starts from: that of the last predecessor on a branch, or else the run's own.

@@ -28,7 +28,12 @@ pub struct Edit {
 }
 
 pub fn editable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
-    let run = run.filter(|run| run.phase == Phase::Working).map_or_else(|| apply::open_change(task, run), Ok)?;
+    let run = run
+        .filter(|run| {
+            run.phase == Phase::Working
+                || (run.is_only_branched && run.phase == Phase::Finished && !task.state.is_active())
+        })
+        .map_or_else(|| apply::open_change(task, run), Ok)?;
     apply::still_kept(task, run).map(|()| run)
 }
 
@@ -89,7 +94,7 @@ impl Edit {
         let (store, blobs) = (&context.store, context.blobs());
         let given = store.atomically(|| {
             let target = target.reread(context)?;
-            let run = apply::open_change(&target.task, target.run.as_ref())?;
+            let run = editable(&target.task, target.run.as_ref())?;
             self.check_current(context, &target)?;
             let new = Some(Version { content: self.record(context, run)?, ..self.before });
             let change = store.change(run.key)?.then(&Change::of(vec![FileChange {
@@ -110,7 +115,8 @@ impl Edit {
             events.into_iter().chain(lapse).try_for_each(|event| store.record(run.key, event))?;
             store.update_run(run.key, |run| {
                 run.why_unchecked = target.task.contract.is_checked().then(|| "no check has run since the edit".into());
-                (run.first_verdict, run.verdict) = (run.first_verdict.or(run.verdict), verdict);
+                (run.first_verdict, run.verdict, run.is_only_branched) =
+                    (run.first_verdict.or(run.verdict), verdict, false);
                 (run.size, run.flags, run.stage, run.findings) =
                     (size, flags, Some(Stage::Candidate), Default::default());
             })?;

@@ -5,7 +5,7 @@ use crate::domain::account::{self, Tone};
 use crate::domain::brief::{Brief, Carried, Earlier, MOST_EARLIER};
 use crate::domain::change::{Change, Digest, FileChange};
 use crate::domain::role::Decision;
-use crate::domain::run::{Run, Stage};
+use crate::domain::run::Run;
 use crate::domain::{outcome, text};
 use crate::error::{Attempt, Result};
 use crate::terminal::plain::PlainText;
@@ -36,11 +36,7 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
         .map(|from| Carried { from: job.task.run_id(from.number), ..Carried::default() });
     let mut change = None;
     // An applied change is in the base already, or has been taken out of the project on purpose.
-    if let Some((from, told)) = from
-        .as_ref()
-        .filter(|from| from.stage != Some(Stage::Confirmed) || from.is_partial || from.is_only_branched)
-        .zip(carried.as_mut())
-    {
+    if let Some((from, told)) = from.as_ref().filter(|from| !from.is_all_in_tree()).zip(carried.as_mut()) {
         // The run could not take back what its role denies.
         let is_denied =
             |file: &FileChange| job.project.policy.decide(&file.path, file.touch()).decision == Decision::Deny;

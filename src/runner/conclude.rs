@@ -77,6 +77,12 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
         .cannot("store the change")?;
 
     let End { ending, reason, exit, disturbed, accepted, services } = end;
+    // A shell leaves with the status of its last command. Where there is work, the checks can say what it is worth.
+    let was_left = job.task.contract.open
+        && ending == Ending::Crashed
+        && matches!(exit, Some(Exit::Code(_)))
+        && !whole.files.is_empty();
+    let (ending, reason) = if was_left { (Ending::Done, None) } else { (ending, reason) };
     let commits = commits.into_iter().map(|message| Event::Commit { message });
     let flags = ops::flags::of(&whole, &job.blobs)?;
     // What it put on a branch while it was live may be all that it has done.

@@ -38,7 +38,7 @@ pub fn pin(job: &Job) -> Result<Base> {
     let (mut base, notes) = Base::pin(project, job.key)?;
     notes.into_iter().for_each(|note| job.note(note));
     if let Some(commit) = commit.as_ref().filter(|_| task.contract.from.is_some()) {
-        base.rewind(project, job.key, commit, &job.places.workspace(job.key))?;
+        Rebuilding::of(job).rewind(&mut base, &job.run()?, commit)?;
     }
     for (place, (id, run)) in waiting.iter().enumerate() {
         let (mut change, mut told) = (job.store.change(*run)?, Carried::default());
@@ -70,12 +70,30 @@ pub struct Rebuilding<'a> {
     pub holder: RunKey,
 }
 
-impl Rebuilding<'_> {
+impl<'a> Rebuilding<'a> {
+    pub fn of(Job { places, store, blobs, project, holder, .. }: &'a Job) -> Self {
+        Self { places, store, blobs, project, holder: *holder }
+    }
+
+    /// What has been applied of the runs that `run` goes on from is only in the working tree, so it is laid over the commit.
+    /// One that conflicts there has been committed and changed since.
+    fn rewind(&self, base: &mut Base, run: &Run, commit: &str) -> Result<()> {
+        base.rewind(self.project, self.holder, commit, &self.places.workspace(self.holder))?;
+        for (_, change) in self.store.applied_before(run, self.blobs)? {
+            let mut told = Carried::default();
+            carry::onto(base, &change, self.blobs, &mut told).cannot("merge the change")?;
+            if told.unmerged().is_empty() {
+                self.lay(base, &change, &mut told)?;
+            }
+        }
+        Ok(())
+    }
+
     /// `told` gets the conflicts on the way.
     pub fn base_of(&self, task: &Task, run: &Run, told: &mut Carried) -> Result<Base> {
         let (mut base, _) = Base::pin(self.project, self.holder)?;
         if let Some(commit) = run.commit.as_ref().filter(|_| task.contract.from.is_some()) {
-            base.rewind(self.project, self.holder, commit, &self.places.workspace(self.holder))?;
+            self.rewind(&mut base, run, commit)?;
             self.lay(&mut base, &steps::taken(self.blobs, run)?, told)?;
         }
         for before in self.store.ancestors(task)? {
@@ -90,8 +108,9 @@ impl Rebuilding<'_> {
         Ok(base)
     }
 
-    pub fn lay(&self, base: &mut Base, change: &Change, told: &mut Carried) -> Result<()> {
+    /// Gives `change` as it fitted.
+    pub fn lay(&self, base: &mut Base, change: &Change, told: &mut Carried) -> Result<Change> {
         let change = carry::onto(base, change, self.blobs, told).cannot("merge the change")?;
-        base.absorb(self.project, self.holder, &change, self.blobs).cannot("lay the change out")
+        base.absorb(self.project, self.holder, &change, self.blobs).cannot("lay the change out").map(|()| change)
     }
 }

@@ -21,6 +21,7 @@ use crate::domain::{outcome, text};
 use crate::egress::gateway::ledger::Traffic;
 use crate::error::{Attempt, Result};
 use crate::sandbox::{Ended, Streams};
+use crate::store::steps;
 use crate::terminal::live::Terminal;
 
 pub fn work(job: &Job) -> Result<()> {
@@ -58,8 +59,9 @@ fn attend(job: &Job) -> Result<End> {
     let servers = Servers::start(job, screen.clone(), &socket)?;
     let purpose = Purpose::Agent { terminal: &terminal, socket: &socket, carried: briefing.change.as_ref() };
     let mut session = Session::start(job, &Site { scratch: &scratch, base: &base, purpose })?;
+    let carried = briefing.change.as_ref().map(|change| steps::put(&job.blobs, change)).transpose()?;
     job.update(|run| {
-        run.recorded_from = recorded_from;
+        (run.recorded_from, run.carried) = (recorded_from, carried);
         (run.source, run.began_with) = (Some(base.source_digest()), briefing.change.as_ref().map(|it| it.digest()))
     })?;
 

@@ -16,7 +16,12 @@ impl Store {
     /// Every blob that its evidence names.
     pub fn blobs_of(&self, run: &Run, blobs: &Blobs) -> Result<Vec<Digest>> {
         let mut all: Vec<_> = self.change(run.key)?.contents().chain(run.conversation).collect();
-        for change in run.steps.iter().chain(run.branch.iter().map(|branch| &branch.change)) {
+        for change in run
+            .steps
+            .iter()
+            .chain(&run.carried)
+            .chain(run.branch.iter().chain(&run.other_branches).map(|branch| &branch.change))
+        {
             all.extend([*change].into_iter().chain(super::steps::get(blobs, *change).unwrap_or_default().contents()));
         }
         let sql = r#"SELECT body FROM events WHERE run = ? AND (body GLOB '{"kind":"check"*' OR body GLOB '{"kind":"wrote"*'
@@ -42,6 +47,9 @@ impl Store {
     pub fn prune(&self, run: RunKey) -> Result<()> {
         self.execute("DELETE FROM events WHERE run = ?", [run])?;
         self.execute("DELETE FROM changes WHERE run = ?", [run])?;
-        self.update_run(run, |run| (run.is_pruned, run.conversation, run.steps) = (true, None, Vec::new())).map(drop)
+        self.update_run(run, |run| {
+            (run.is_pruned, run.conversation, run.steps, run.carried) = (true, None, Vec::new(), None)
+        })
+        .map(drop)
     }
 }

@@ -3,7 +3,8 @@
 use super::Store;
 use super::blobs::Blobs;
 use crate::domain::change::{Change, Digest};
-use crate::domain::run::{Run, Stage};
+use crate::domain::outcome;
+use crate::domain::run::Run;
 use crate::error::{Attempt, Result};
 
 pub fn put(blobs: &Blobs, change: &Change) -> Result<Digest> {
@@ -13,6 +14,11 @@ pub fn put(blobs: &Blobs, change: &Change) -> Result<Digest> {
 
 pub fn get(blobs: &Blobs, digest: Digest) -> Result<Change> {
     serde_json::from_slice(&blobs.get(digest).cannot("read a stored change")?).cannot("read a stored change")
+}
+
+/// What it began with of an earlier run's change.
+pub fn carried(blobs: &Blobs, run: &Run) -> Result<Change> {
+    run.carried.map_or(Ok(Change::default()), |digest| get(blobs, digest))
 }
 
 /// All of its steps as one.
@@ -26,9 +32,23 @@ impl Store {
         Ok(taken(blobs, run)?.then(&self.change(run.key)?))
     }
 
+    /// What `run` goes on from and did not carry, since it had been applied. Oldest first, each with its run.
+    pub fn applied_before(&self, run: &Run, blobs: &Blobs) -> Result<Vec<(Run, Change)>> {
+        let runs = self.runs(run.task)?;
+        let applied = |earlier: &Run| {
+            let change =
+                if earlier.is_all_in_tree() { self.whole_change(earlier, blobs) } else { taken(blobs, earlier) };
+            change.map(|change| (earlier.clone(), change))
+        };
+        outcome::lineage(run, &runs)
+            .into_iter()
+            .filter(|earlier| earlier.key != run.key && earlier.is_in_tree())
+            .map(applied)
+            .collect()
+    }
+
     /// What has yet to be decided on, and once nothing has, all of it.
     pub fn shown_change(&self, run: &Run, blobs: &Blobs) -> Result<Change> {
-        let is_decided = run.stage == Some(Stage::Confirmed) && !run.is_partial && !run.is_only_branched;
-        if is_decided { self.whole_change(run, blobs) } else { self.change(run.key) }
+        if run.is_all_in_tree() { self.whole_change(run, blobs) } else { self.change(run.key) }
     }
 }

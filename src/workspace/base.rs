@@ -18,7 +18,7 @@ use super::remove::remove_tree;
 use super::shared::Shared;
 use super::survey::Survey;
 use super::tree::Tree;
-use crate::domain::change::{Change, Digest, FileChange};
+use crate::domain::change::{Change, Digest, FileChange, Version};
 use crate::domain::path::RelPath;
 use crate::domain::run::RunKey;
 use crate::domain::text;
@@ -124,6 +124,10 @@ impl Base {
 
     pub fn is_source(&self, path: &RelPath) -> bool {
         self.manifest.files.get(path).is_some_and(|pinned| pinned.source)
+    }
+
+    pub fn version(&self, path: &RelPath) -> Option<Version> {
+        self.manifest.files.get(path).map(|pinned| pinned.version)
     }
 
     pub fn is_repository(&self, folder: &RelPath) -> bool {

@@ -73,7 +73,18 @@ impl History {
             return Err(Error::usage(format!("\"{branch}\" cannot be a branch's name"))
                 .hint("use letters, digits, - and /, as in fix/rounding"));
         }
-        Ok(())
+        let (branches, remotes) =
+            (self.line(&["for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"]), self.line(&["remote"]));
+        let is_below = |inner: &str, outer: &str| inner.strip_prefix(outer).is_some_and(|rest| rest.starts_with('/'));
+        let other = branches
+            .iter()
+            .flat_map(|all| all.lines())
+            .find(|other| is_below(other, branch) || is_below(branch, other));
+        let remote = remotes.iter().flat_map(|all| all.lines()).find(|remote| is_below(branch, remote));
+        match other.map(|name| format!("the branch {name}")).or(remote.map(|name| format!("the remote {name}"))) {
+            Some(what) => Err(Error::refused(format!("the name {branch} clashes with {what}")).hint("choose another")),
+            None => Ok(()),
+        }
     }
 
     /// The work tree that has `branch` checked out.

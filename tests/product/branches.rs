@@ -9,6 +9,7 @@ as_root_and_as_user!(
     a_branch_keeps_modes_links_and_line_ends_and_runs_no_hook,
     a_branch_goes_on_with_its_task_and_its_successors,
     a_live_session_commits_what_is_new,
+    work_that_was_applied_stays_on_the_branch,
     a_task_starts_from_a_commit,
 );
 
@@ -115,7 +116,10 @@ fn what_needs_uncommitted_work_makes_no_branch(world: &World) {
     ] {
         assert_has(world.refused(code, &["apply", id, &format!("--branch={branch}")]), why);
     }
-    assert_has(world.refused(1, &["apply", "check", "--branch", "theirs/below", "--force"]), "git refused the branch");
+    assert_has(
+        world.refused(1, &["apply", "check", "--branch", "theirs/below", "--force"]),
+        "clashes with the branch theirs",
+    );
     assert_eq!((world.shell("git branch"), world.state_of("check")), ("* main\n  theirs\n".into(), json!("review")));
     world.checkrein(&["apply", "check", "--branch", "topic", "--force", "-m", "By hand"]);
     assert_eq!(world.shell("git log -1 --format=%s topic"), "By hand\n");
@@ -215,4 +219,36 @@ fn a_task_starts_from_a_commit(world: &World) {
     assert_eq!(world.inside("plain", "cat src/app.txt; git log -1 --format=%s"), "dirty\nNew\n");
     assert_has(world.refused(2, &["add", "--from", "mian", "--", "true"]), "did you mean \"main\"?");
     assert_has(world.refused(2, &["add", "--from=--all", "--", "true"]), "git knows no commit");
+}
+
+fn work_that_was_applied_stays_on_the_branch(world: &World) {
+    for (id, from) in [("tree", &[][..]), ("commit", &["--from", "main"])] {
+        let retry = |flags: &[&str]| (world.checkrein(&[&["retry", id], flags].concat()), world.wait(id));
+        let files = |branch: &str| world.shell(&format!("git diff --name-only main {branch} | xargs"));
+        world.run(id, &[&CHECKED, from].concat(), "touch $CHECKREIN_RUN; echo $CHECKREIN_TASK.*");
+        world.checkrein(&["apply", id, "--branch", id]);
+        world.checkrein(&["apply", id]);
+        (0..2).for_each(|_| drop(retry(&[])));
+        assert_has(world.checkrein(&["log", id]), &format!("{id}.1 {id}.2 {id}.3"));
+
+        for branch in [id, &format!("{id}-anew")] {
+            world.checkrein(&["apply", id, "--branch", branch]);
+            assert_eq!(files(branch), format!("{id}.1 {id}.2 {id}.3\n"));
+        }
+        retry(&["--fresh"]);
+        assert_has(
+            world.refused(1, &["apply", id, "--branch", id]),
+            "does not go on from the run that is on the branch",
+        );
+    }
+
+    world.run("parts", &CHECKED, "echo 1 | tee one two three");
+    ["one", "two"].iter().for_each(|path| drop(world.checkrein(&["apply", "parts", path, "--branch", "parts"])));
+    world.export("EDITOR", "sed -i s/1/2/");
+    world.checkrein(&["edit", "parts", "one"]);
+    world.checkrein(&["apply", "parts", "--branch", "parts"]);
+    assert_eq!(
+        world.shell("git log --format=%s main..parts; git show parts:one"),
+        "Change one, three\nChange two\nChange one\n2\n"
+    );
 }

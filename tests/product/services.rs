@@ -60,6 +60,7 @@ fn a_service_that_is_never_ready_ends_the_run_with_its_log(world: &World) {
             "run = 'echo Waiting for a lock >&2; exit 3'\nready = 'false'\ntimeout = '1h'".into(),
             "ended with exit status 3 before it was ready",
         ),
+        ("unchecked", "run = 'echo Waiting for a lock; exit 3'".into(), "ended with exit status 3 before it was ready"),
     ] {
         world.add_file(id, &format!("attempts = 3\n[[service]]\nname = 'db'\n{service}"), "touch made");
         let run = world.wait(id);

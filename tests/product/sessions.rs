@@ -58,7 +58,7 @@ fn leaving_is_done_and_the_projects_checks_give_the_verdict(world: &World) {
     assert_eq!(
         terminal
             .see("given")
-            .press("echo bad > src/app.txt; checkrein agent report gave-up --reason No; exit 0\r")
+            .press("echo bad > src/app.txt; checkrein agent report gave-up --reason No; exit 1\r")
             .exit_code(),
         1
     );

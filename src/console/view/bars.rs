@@ -11,7 +11,7 @@ use crate::console::modes::Mode;
 use crate::console::state::{State, Tab, View};
 use crate::console::wrap;
 use crate::domain::run::Phase;
-use crate::domain::text;
+use crate::domain::{account, text};
 
 const MOST_NOTICE_LINES: usize = 4;
 
@@ -75,6 +75,9 @@ fn footer(canvas: &mut Canvas<'_, '_>) {
                 (_, Some(run)) if run.key == *typed_into && !matches!(run.phase, Phase::Admitted | Phase::Working) => {
                     "The run has ended".into()
                 }
+                (_, Some(run)) if run.phase == Phase::Working && run.activity.is_some() => {
+                    format!("Now {}", text::visible(&account::headline(run)))
+                }
                 _ => "Every other key goes to the task".into(),
             };
             canvas.put(area, [hints([("Ctrl-]".to_owned(), &*format!("{way}. {standing}"))], theme)]);
@@ -131,7 +134,9 @@ fn offers(state: &State, width: usize) -> Vec<(Action, String, &'static str)> {
         }
         (View::Tasks, _) if state.is_open => &[Back, NextTab, NextNeed, Copy],
         (View::Tasks, _) if state.board.tasks.is_empty() => &[OpenAgent, New, Palette],
-        (View::Tasks, _) => &[NextNeed, NextTab, Open, Type, OpenAgent, New, Kill, Filter, Play, Pause, Palette],
+        (View::Tasks, _) => {
+            &[NextNeed, Type, Apply, Branch, NextTab, Open, OpenAgent, New, Kill, Filter, Play, Pause, Palette]
+        }
         (View::Grid, _) => &[NextNeed, Type, Open, Kill, Pause, Palette],
         (View::History, _) if state.history.marked.len() < 2 => &[Open, Filter, Compare, NextNeed, Palette],
         _ => &[Back, NextNeed, Copy, Palette],

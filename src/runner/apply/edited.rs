@@ -14,14 +14,13 @@ use crate::workspace::carry;
 
 /// The role still judges every path: to edit one line of a protected file is not to approve the rest.
 pub fn check(job: &Job) -> Result<()> {
-    let Job { places, store, blobs, project, holder, task, .. } = job;
+    let Job { store, blobs, task, .. } = job;
     let (mut run, change, mut told) = (job.run()?, store.change(job.key)?, Carried::default());
     let whole = store.whole_change(&run, blobs)?;
     (run.objections, run.findings) = (verify::outside_role(job, &change)?, Findings::default());
     if run.objections.is_empty() {
         job.doing("merging")?;
-        let base =
-            Arc::new(Rebuilding { places, store, blobs, project, holder: *holder }.base_of(task, &run, &mut told)?);
+        let base = Arc::new(Rebuilding::of(job).base_of(task, &run, &mut told)?);
         let laid = carry::onto(&base, &change, blobs, &mut told).cannot("merge the change")?;
         if !told.unmerged().is_empty() {
             return Err(Error::refused(format!(

@@ -107,7 +107,11 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
             return Err(Error::refused(reason));
         }
         job.doing("merging")?;
-        let merged = merge::onto(applier.tree(), &job.project.policy, change, &job.blobs)?;
+        let merged = merge::onto(applier.tree(), &job.project.policy, change, &job.blobs).map_err(|error| match error.kind {
+    ErrorKind::Refused if run.is_live() => Error::refused(error.message)
+        .hint("nothing was written: name the other paths, or leave the agent, and `checkrein retry` has it settle that"),
+    _ => error,
+})?;
         if is_partial && merged.files.is_empty() {
             return Err(Error::refused("that part is in the project already"));
         }

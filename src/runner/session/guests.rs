@@ -41,7 +41,12 @@ pub struct Door(PathBuf);
 impl Door {
     pub fn open(job: &Job) -> Result<Self> {
         let (path, post) = (job.live.shell_socket(), job.post.clone());
-        let listener = socket::bind(&path, |short| UnixListener::bind(short)).cannot("open the run's sockets")?;
+        // A socket that is being bound refuses for a moment, and a guest may be waiting for its name to appear.
+        let draft = path.with_extension("new");
+        let listener = socket::bind(&draft, |short| UnixListener::bind(short));
+        let listener = listener
+            .and_then(|listener| std::fs::rename(draft, &path).map(|()| listener))
+            .cannot("open the run's sockets")?;
         let serve = move || {
             for (stream, number) in listener.incoming().map_while(io::Result::ok).zip(FIRST_NUMBER..) {
                 let post = post.clone();

@@ -237,7 +237,7 @@ impl<'a> Session<'a> {
                     if let Some(guest) = self.guests.remove(&number) {
                         guest.see_off(&ended);
                     } else if let Some(service) = self.services.get_mut(number as usize) {
-                        service.ended(self.job, ended);
+                        service.ended(ended);
                     }
                 }
                 Some(Signal::Guest(guest)) if self.screen.is_some() => self.receive(guest),

@@ -18,6 +18,8 @@ use crate::sandbox::{Ended, Streams};
 use crate::store::masking;
 use crate::workspace::home::Home;
 
+/// For one with no readiness check to fail in.
+const GRACE: Duration = Duration::from_millis(300);
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -28,6 +30,8 @@ pub struct Running {
     state: State,
     exit: Option<Exit>,
     waited: Duration,
+    /// How it failed after it was ready. Only the checks can say whether that matters.
+    lapse: Option<String>,
     /// What its readiness check last printed, while that fails.
     last_try: Vec<u8>,
 }
@@ -47,7 +51,15 @@ pub fn of(job: &Job, scratch: &Path) -> Result<Vec<Running>> {
     let open = |service: &Service| {
         let log = Home::open(scratch).and_then(|home| home.log(&format!("~/services/{}.log", service.name)));
         let (log, service) = (log.cannot("make a service's log")?, service.clone());
-        Ok(Running { service, log, state: State::Unstarted, exit: None, waited: Duration::ZERO, last_try: Vec::new() })
+        Ok(Running {
+            service,
+            log,
+            state: State::Unstarted,
+            exit: None,
+            waited: Duration::ZERO,
+            lapse: None,
+            last_try: Vec::new(),
+        })
     };
     job.task.contract.services.iter().map(open).collect()
 }
@@ -77,7 +89,12 @@ impl Session<'_> {
         );
         running.state = State::Starting;
 
-        let hindrance = ready.map(|line| self.await_readiness(place, &line, began + timeout)).transpose()?.flatten();
+        let hindrance = match ready {
+            Some(line) => self.await_readiness(place, &line, began + timeout)?,
+            None => {
+                Some(self.supervise(until(began + GRACE))?).filter(|outcome| !matches!(outcome, Outcome::OutOfTime(_)))
+            }
+        };
         let running = &mut self.services[place];
         running.waited = self.spent - began;
         let failure = match (&running.state, hindrance) {
@@ -96,7 +113,6 @@ impl Session<'_> {
 
     /// `None` once `line` has passed, or the service has failed.
     fn await_readiness(&mut self, place: usize, line: &str, deadline: Duration) -> Result<Option<Outcome>> {
-        let until = |moment| Budget { time: Some(moment), ..Budget::default() };
         let mut pause = FIRST_PAUSE;
         while self.services[place].state == State::Starting {
             let capture = Capture::start().cannot("capture a check's output")?;
@@ -117,7 +133,7 @@ impl Session<'_> {
 
 impl Running {
     /// Exit status 0 may mean that it has put itself in the background.
-    pub fn ended(&mut self, job: &Job, ended: Ended) {
+    pub fn ended(&mut self, ended: Ended) {
         let how = match ended {
             Ended::Exited(exit) => {
                 Some(*self.exit.insert(exit)).filter(|exit| exit.code() != 0).map(|it| format!("ended with {it}"))
@@ -128,8 +144,7 @@ impl Running {
             Some(how) if self.state == State::Starting => {
                 self.state = State::Failed(format!("{how} before it was ready"))
             }
-            Some(how) => job.note(format!("the service {} {how}", self.service.name)),
-            None => {}
+            how => self.lapse = how,
         }
     }
 
@@ -155,9 +170,9 @@ impl Running {
             job.blobs.put(&masking::masker().bytes(&log)[..]).and_then(|output| job.blobs.sync().map(|()| output));
         let result = CheckResult {
             name: format!("service {}", self.service.name),
-            optional: false,
+            optional: failure.is_none() && self.lapse.is_some(),
             exit_code: self.exit.map(Exit::code),
-            failure,
+            failure: failure.or(self.lapse.clone()),
             millis: u64::try_from(self.waited.as_millis()).unwrap_or(u64::MAX),
             // What it failed by must count, though its log is lost.
             output: output.unwrap_or_else(|_| crate::domain::change::Digest::of(&[])),
@@ -176,4 +191,8 @@ impl Running {
         let tail = length.saturating_sub(capture::TAIL as u64).max(head);
         [read(0, head), capture::gap((tail - head) as usize), read(tail, length)].concat()
     }
+}
+
+fn until(moment: Duration) -> Budget {
+    Budget { time: Some(moment), ..Budget::default() }
 }
