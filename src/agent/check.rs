@@ -9,8 +9,8 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
 use crate::domain::task::Check;
 use crate::domain::text;
-use crate::error::{Error, Result};
-use crate::ipc::agent::{Checks, Reply, Request};
+use crate::error::{Attempt, Error, Result};
+use crate::ipc::agent::{Checks, Reply, Request, Wanted};
 use crate::ipc::process::ready;
 use crate::terminal::plain::PlainText;
 
@@ -19,6 +19,12 @@ const LINES_SHOWN: usize = 60;
 pub struct Checked {
     pub passed: bool,
     pub account: String,
+}
+
+impl Checked {
+    pub fn into_result(self) -> Result<String> {
+        if self.passed { Ok(self.account) } else { Err(Error::refused(self.account)) }
+    }
 }
 
 pub fn check() -> Result<Checked> {
@@ -35,7 +41,12 @@ pub(super) fn run_all(plan: &Checks) -> Checked {
         lines.push(format!("{}: {}", if it.problem.is_some() { "FAILED" } else { "ok" }, it.in_words()));
     }
     for check in &plan.checks {
-        let failure = run(check, plan).unwrap_or_else(|error| Some(format!("did not run: {error}")));
+        let failure = match run(check, plan) {
+            Ok((failure, output)) => {
+                failure.map(|how| format!("{how}\n{}", text::last_lines(&output, LINES_SHOWN)).trim_end().into())
+            }
+            Err(error) => Some(format!("did not run: {error}")),
+        };
         passed &= failure.is_none() || check.optional;
         let optional = if check.optional { " (optional)" } else { "" };
         lines.push(
@@ -50,8 +61,24 @@ pub(super) fn run_all(plan: &Checks) -> Checked {
     Checked { passed, account: if lines.is_empty() { "the task has no checks".into() } else { lines.join("\n") } }
 }
 
-/// Gives how it failed, with the end of its output.
-fn run(check: &Check, plan: &Checks) -> io::Result<Option<String>> {
+/// Runs one of the role's tools, once the runner has found its arguments fit.
+pub fn tool(wanted: Wanted) -> Result<Checked> {
+    let Reply::Tool(plan) = super::send(&Request::Tool(wanted))? else {
+        return Err(Error::host("the runner did not give the tool"));
+    };
+    let tool = plan.checks.first().ok_or_else(|| Error::host("the runner did not give the tool"))?;
+    let (failure, output) = run(tool, &plan).cannot(format_args!("run the tool {}", tool.name))?;
+    let lines = [output.trim_end().to_owned()]
+        .into_iter()
+        .chain(failure.iter().map(|how| format!("the tool {} {how}", tool.name)));
+    Ok(Checked {
+        passed: failure.is_none(),
+        account: lines.collect::<Vec<_>>().join("\n").trim_start_matches('\n').into(),
+    })
+}
+
+/// Gives how it failed, and the end of its output.
+fn run(check: &Check, plan: &Checks) -> io::Result<(Option<String>, String)> {
     let mut output = tempfile::tempfile_in("/tmp")?;
     let mut command = Command::new("/bin/sh");
     command
@@ -65,13 +92,12 @@ fn run(check: &Check, plan: &Checks) -> io::Result<Option<String>> {
     let pid = Pid::from_child(&child);
     let is_late = ready(pidfd_open(pid, PidfdFlags::empty())?, PollFlags::IN, Some(check.timeout)).is_empty();
     let _ = kill_process_group(pid, Signal::KILL);
-    let how = match child.wait()? {
-        _ if is_late => format!("did not finish within {}", text::duration(check.timeout)),
-        status if status.success() => return Ok(None),
-        status => format!("failed with {status}"),
+    let failure = match child.wait()? {
+        _ if is_late => Some(format!("did not finish within {}", text::duration(check.timeout))),
+        status => (!status.success()).then(|| format!("failed with {status}")),
     };
     let (length, mut end) = (output.metadata()?.len(), Vec::new());
     output.seek(SeekFrom::Start(length.saturating_sub(1 << 16)))?;
     output.take(1 << 16).read_to_end(&mut end)?;
-    Ok(Some(format!("{how}\n{}", text::last_lines(&PlainText::of(&end), LINES_SHOWN)).trim_end().into()))
+    Ok((failure, PlainText::of(&end)))
 }

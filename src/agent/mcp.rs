@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{check, say};
+use crate::config::values;
 use crate::domain::gate::Wish;
 use crate::domain::run::Ending;
 use crate::error::{Attempt, Error, Result};
@@ -33,7 +34,19 @@ struct Wanted {
     write: Option<String>,
     host: Option<String>,
     port: Option<u16>,
+    tool: Option<String>,
     reason: String,
+}
+
+#[derive(Deserialize)]
+struct Note {
+    text: String,
+    expires: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Sought {
+    words: String,
 }
 
 /// Returns when the client hangs up.
@@ -81,14 +94,19 @@ fn call(name: &str, arguments: Value) -> Result<String> {
     match name {
         "brief" => say(&Request::Brief),
         "report" => say(&Request::Report(serde_json::from_value(arguments).map_err(unfit)?)),
-        "check" => {
-            check::check().and_then(|it| if it.passed { Ok(it.account) } else { Err(Error::refused(it.account)) })
+        "check" => check::check()?.into_result(),
+        "tool" => check::tool(serde_json::from_value(arguments).map_err(unfit)?)?.into_result(),
+        "recall" => say(&Request::Recall(serde_json::from_value::<Sought>(arguments).map_err(unfit)?.words)),
+        "remember" => {
+            let Note { text, expires } = serde_json::from_value(arguments).map_err(unfit)?;
+            say(&Request::Remember { text, lasts: expires.as_deref().map(values::limit).transpose()? })
         }
         "ask" => say(&Request::Ask(serde_json::from_value::<Question>(arguments).map_err(unfit)?.question)),
         "request" => {
-            let Wanted { command, write, host, port, reason } = serde_json::from_value(arguments).map_err(unfit)?;
-            let wish = Wish::one_of(command, write, host, port)
-                .ok_or_else(|| Error::usage("give one of command, write, host and port"))?;
+            let Wanted { command, write, host, port, tool, reason } =
+                serde_json::from_value(arguments).map_err(unfit)?;
+            let wish = Wish::one_of(command, write, host, port, tool)
+                .ok_or_else(|| Error::usage("give one of command, write, host, port and tool"))?;
             say(&Request::Wish { wish, reason })
         }
         "act" => say(&Request::Act(serde_json::from_value(arguments).map_err(unfit)?)),
@@ -122,6 +140,7 @@ fn tools() -> Vec<Tool> {
         "write": text("Files, as in a .gitignore"),
         "host": text("A host to reach"),
         "port": { "type": "integer", "description": "A port on the developer's localhost" },
+        "tool": text("The name of one of the developer's tools"),
         "reason": text("Why the task needs it"),
     });
     let mut tools = vec![
@@ -146,13 +165,27 @@ fn tools() -> Vec<Tool> {
         ),
         tool(
             "request",
-            "Asks the developer for one command, path, host or port beyond your role, and waits.",
+            "Asks the developer for one command, path, host, port or tool beyond your role, and waits.",
             request,
             &["reason"],
         ),
+        tool(
+            "remember",
+            "Proposes a lasting fact about this project to the developer, for later runs. It does not wait.",
+            json!({ "text": text("One fact"), "expires": text("If it will not stay true: a duration such as 30d") }),
+            &["text"],
+        ),
+        tool("recall", "Searches the project's accepted notes.", json!({ "words": text("Any of these") }), &["words"]),
     ];
-    if let Ok(Reply::Powers { actions, propose }) = super::send(&Request::Powers) {
+    if let Ok(Reply::Powers { actions, propose, tools: own, spare_tools }) = super::send(&Request::Powers) {
         let args = json!({ "type": "object", "additionalProperties": { "type": "string" }, "description": "Each argument's value, by its name" });
+        let spare = spare_tools.iter().map(|words| format!("{words} (request it first)"));
+        let listed: Vec<_> = own.iter().map(|(name, tool)| tool.in_words(name)).chain(spare).collect();
+        let (about, call) = (
+            format!("Runs one of these in the sandbox:\n{}", listed.join("\n")),
+            json!({ "name": text("The tool"), "args": args }),
+        );
+        tools.extend((!listed.is_empty()).then(|| tool("tool", &about, call, &["name"])));
         let act = json!({ "name": text("The action"), "args": args, "request_id": text("Only to tell two identical requests apart") });
         let about = format!(
             "Has an action run on the developer's machine, once however often it is asked for. The actions are:\n{}",

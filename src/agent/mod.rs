@@ -1,5 +1,6 @@
 //! What runs inside a sandbox: `checkrein agent …`.
 
+pub mod builtin;
 pub mod check;
 pub mod mcp;
 pub mod stop;

@@ -53,6 +53,7 @@ pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
         deliver: deliver.clone(),
         command: command.clone(),
         from: arguments.from.clone(),
+        features: arguments.features.clone(),
         open: None,
     };
     let library = Library::open(&context.places, &project);

@@ -4,7 +4,9 @@ use std::process::ExitCode;
 use super::arguments::{AgentCommand, WishArguments};
 use super::output;
 use crate::agent;
+use crate::agent::check::Checked;
 use crate::config::source::Source;
+use crate::config::values;
 use crate::domain::action::Arguments;
 use crate::domain::gate::Wish;
 use crate::domain::run::Statement;
@@ -16,16 +18,18 @@ use serde_json::json;
 
 pub fn run(command: AgentCommand) -> Result<ExitCode> {
     let print = |said: &str| output::bytes(format!("{}\n", text::visible_lines(said)).as_bytes());
+    let tell = |checked: Checked| print(&checked.account).map(|()| ExitCode::from(u8::from(!checked.passed)));
     let request = match command {
         AgentCommand::Brief => Request::Brief,
         AgentCommand::Report { ending, summary, reason, next } => {
             Request::Report(Statement { ending, summary, reason, next })
         }
         AgentCommand::Ask { question } => Request::Ask(question.join(" ")),
-        AgentCommand::Request { wish: WishArguments { command, write, host, port }, reason } => {
-            let wish = Wish::one_of(command, write, host, port);
+        AgentCommand::Request { wish: WishArguments { command, write, host, port, tool }, reason } => {
+            let wish = Wish::one_of(command, write, host, port, tool);
             Request::Wish {
-                wish: wish.ok_or_else(|| Error::usage("say what is wanted: --command, --write, --host or --port"))?,
+                wish: wish
+                    .ok_or_else(|| Error::usage("say what is wanted: --command, --write, --host, --port or --tool"))?,
                 reason,
             }
         }
@@ -34,15 +38,7 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
             Request::Propose { name: source.name().into(), text: source.text().into() }
         }
         AgentCommand::Act { name, request_id, arguments } => {
-            let unfit = |word: &String| Error::usage(format!("\"{word}\" is not an argument")).hint("write NAME=VALUE");
-            let pair = |word: &String| {
-                word.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| unfit(word))
-            };
-            let args: Arguments = arguments.iter().map(pair).collect::<Result<_>>()?;
-            if args.len() < arguments.len() {
-                return Err(Error::usage("an argument is given twice").hint("give each name once"));
-            }
-            let asked = agent::say(&Request::Act(Wanted { name, request_id, args }));
+            let asked = agent::say(&Request::Act(Wanted { name, request_id, args: named(&arguments)? }));
             // What it printed has lines of its own, which an error's one line would spell out.
             return match asked {
                 Err(error) if error.kind == ErrorKind::Refused => {
@@ -52,9 +48,16 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
                 asked => print(&asked?).map(|()| ExitCode::SUCCESS),
             };
         }
-        AgentCommand::Check => {
-            let checked = agent::check::check()?;
-            return print(&checked.account).map(|()| ExitCode::from(u8::from(!checked.passed)));
+        AgentCommand::Check => return tell(agent::check::check()?),
+        AgentCommand::Tool { name, arguments } => {
+            return tell(agent::check::tool(Wanted { name, request_id: None, args: named(&arguments)? })?);
+        }
+        AgentCommand::Remember { expires, text } => {
+            Request::Remember { text: text.join(" "), lasts: expires.as_deref().map(values::limit).transpose()? }
+        }
+        AgentCommand::Recall { words } => Request::Recall(words.join(" ")),
+        AgentCommand::Work { api, model } => {
+            return print(&agent::builtin::work(api, &model)?).map(|()| ExitCode::SUCCESS);
         }
         AgentCommand::Mcp => return agent::mcp::serve().map(|()| ExitCode::SUCCESS),
         // Exit status 2 is the other way to object, but Claude Code takes that for a broken hook if "No such file" is in it.
@@ -67,4 +70,16 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
         }
     };
     print(&agent::say(&request)?).map(|()| ExitCode::SUCCESS)
+}
+
+fn named(arguments: &[String]) -> Result<Arguments> {
+    let unfit = |word: &String| Error::usage(format!("\"{word}\" is not an argument")).hint("write NAME=VALUE");
+    let pair = |word: &String| {
+        word.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| unfit(word))
+    };
+    let args: Arguments = arguments.iter().map(pair).collect::<Result<_>>()?;
+    if args.len() < arguments.len() {
+        return Err(Error::usage("an argument is given twice").hint("give each name once"));
+    }
+    Ok(args)
 }

@@ -22,7 +22,7 @@ use crate::workspace::diff;
 
 pub fn apply(here: &Here, arguments: ApplyArguments) -> Result<()> {
     let ApplyArguments { target: name, paths, hunks, branch, message, push, force, json } = arguments;
-    let (context, target) = (&here.context, here.target(&name)?);
+    let (context, target) = (&here.context, here.target(&name)?.at_checkpoint(&here.context)?);
     let part = part(context, &target, &paths, &hunks)?;
     let why = match &target.run {
         Some(run) if run.is_live() => "this is a snapshot",
@@ -96,7 +96,7 @@ fn summed_up(context: &Context, run: &Run, written: &Change) -> String {
 }
 
 pub fn edit(here: &Here, name: &str, path: &Path) -> Result<ExitCode> {
-    let (context, target) = (&here.context, here.target(name)?);
+    let (context, target) = (&here.context, here.target(name)?.at_checkpoint(&here.context)?);
     let path = part(context, &target, &[path.into()], &[])?.paths.pop().unwrap_or_default();
     match edit::edit(context, &target, &path)? {
         Edited::Not => output::line(format_args!("{path} is as it was"))?,

@@ -29,7 +29,7 @@ pub fn list(here: &Here, json: bool) -> Result<()> {
         output::line(format_args!("{:<4} {}, {kind}: {}", gate.id, task.run_id(run.number), request.subject))?;
         let cause = match (&request.why, request.kind) {
             (Some(why), _) => format!("its reason: {why}; "),
-            (_, GateKind::Question | GateKind::Proposal) => String::new(),
+            (_, kind) if kind == GateKind::Question || !kind.holds() => String::new(),
             _ => format!(
                 "in {}, held by {}, ",
                 request.cwd.clone().unwrap_or_else(|| task.project.display().to_string()),

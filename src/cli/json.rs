@@ -9,8 +9,8 @@ use crate::domain::review::Branch;
 use crate::domain::run::{CheckResult, DeliverableResult, Run};
 use crate::domain::task::Task;
 use crate::error::Result;
-use crate::ops::Context;
 use crate::ops::status::Status;
+use crate::ops::{Context, features};
 
 pub fn listed(status: &Status) -> Value {
     let task = &status.task;
@@ -35,6 +35,12 @@ pub fn shown(context: &Context, status: &Status) -> Result<Value> {
     let mut shown = listed(status);
     shown["command"] = json!(status.task.contract.command);
     shown["provider"] = json!(status.task.engine.supply.as_ref().map(|supply| &supply.provider));
+    let features = status
+        .runs
+        .iter()
+        .rfind(|run| run.round.is_some())
+        .map(|run| features::known(&context.store, &context.blobs(), &status.task, run));
+    shown["features"] = json!(features.transpose()?);
     shown["runs"] = runs.collect::<Result<_>>()?;
     Ok(shown)
 }
@@ -73,49 +79,52 @@ fn run(context: &Context, task: &Task, run: &Run, change: &Change) -> Value {
             "output": context.check_output(check.output),
         })
     };
-    json!({
-        "id": task.run_id(run.number),
-        "ending": run.ending,
-        "reason": run.reason,
-        "summary": run.statement.as_ref().and_then(|statement| statement.summary.as_ref()),
-        "statement": run.statement,
-        "exit_code": run.exit.map(|exit| exit.code()),
-        "verdict": run.verdict,
-        "stage": run.stage,
-        "forced": run.forced,
-        "apply_refusal": run.apply_refusal,
-        "runner_pid": run.runner_pid,
-        "started_at": run.started_at,
-        "ended_at": run.ended_at,
-        "files": files.collect::<Value>(),
-        "deliverables": deliverables.map(deliverable).collect::<Value>(),
-        "setup": run.findings.setup.as_ref().map(check),
-        "checks": run.findings.checks.iter().map(check).collect::<Value>(),
-        "rechecks": run.recheck.as_ref().map(|findings| findings.checks.iter().map(check).collect::<Value>()),
-        "services": run.services.iter().map(check).collect::<Value>(),
-        "check_services": run.findings.services.iter().map(check).collect::<Value>(),
-        "commit": run.commit,
-        "branch": run.branch.as_ref().map(branch),
-        "steps": run.steps.len(),
-        "edited": run.edited,
-        "denials": run.denials,
-        "notes": run.notes,
-        "ports": run.published,
-        "limited_by": run.limited_by,
-        "filtered": run.limited_by.map(|_| !run.unfiltered),
-        "actions": run.acts,
-        "flags": run.flags,
-        "reviews": run.reviews,
-        "partial": run.is_partial,
-        "held_back": run.held_back,
-        "pruned": run.is_pruned,
-        "built_on": run.built_on,
-        "overlaps": run.overlaps,
-        "agent_state": run.agent_state,
-        "left_behind": run.left_behind,
-        "message": run.retry.as_ref().and_then(|retry| retry.message.as_ref()),
-        "usage": run.usage.map_or_else(unmetered, |usage| json!(usage)),
-    })
+    let outcome = json!({ "id": task.run_id(run.number), "ending": run.ending,
+    "reason": run.reason,
+    "summary": run.statement.as_ref().and_then(|statement| statement.summary.as_ref()),
+    "statement": run.statement,
+    "exit_code": run.exit.map(|exit| exit.code()),
+    "verdict": run.verdict,
+    "stage": run.stage,
+    "forced": run.forced,
+    "apply_refusal": run.apply_refusal,
+    "runner_pid": run.runner_pid,
+    "started_at": run.started_at,
+    "ended_at": run.ended_at,
+    "files": files.collect::<Value>(),
+    "deliverables": deliverables.map(deliverable).collect::<Value>(),
+    "setup": run.findings.setup.as_ref().map(check),
+    "checks": run.findings.checks.iter().map(check).collect::<Value>(),
+    "rechecks": run.recheck.as_ref().map(|findings| findings.checks.iter().map(check).collect::<Value>()),
+    "services": run.services.iter().map(check).collect::<Value>(),
+    "check_services": run.findings.services.iter().map(check).collect::<Value>(),
+    "round": run.round.as_ref().map(|round| json!({ "feature": round.feature, "marked": round.marked, "checkpoint": run.is_checkpoint(), "stop": round.stop })),
+    "commit": run.commit,
+    "branch": run.branch.as_ref().map(branch),
+    "steps": run.steps.len(),
+    "edited": run.edited,
+    });
+    let course = json!({
+    "denials": run.denials,
+            "notes": run.notes,
+            "ports": run.published,
+            "limited_by": run.limited_by,
+            "filtered": run.limited_by.map(|_| !run.unfiltered),
+            "actions": run.acts,
+            "flags": run.flags,
+            "reviews": run.reviews,
+            "partial": run.is_partial,
+            "held_back": run.held_back,
+            "pruned": run.is_pruned,
+            "built_on": run.built_on,
+            "overlaps": run.overlaps,
+            "agent_state": run.agent_state,
+            "left_behind": run.left_behind,
+            "message": run.retry.as_ref().and_then(|retry| retry.message.as_ref()),
+            "usage": run.usage.map_or_else(unmetered, |usage| json!(usage)),
+    });
+    // As one they would be too much for the macro.
+    [outcome, course].iter().filter_map(Value::as_object).flat_map(|part| part.clone()).collect()
 }
 
 /// A run with no gateway may have called a model in some other way, so its figures are unknown and not zero.

@@ -16,8 +16,10 @@ mod evidence;
 mod gates;
 mod init;
 mod json;
+mod lessons;
 mod list;
 mod log;
+mod notes;
 mod open;
 mod output;
 mod parts;
@@ -128,6 +130,8 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Audit { target, json } => return evidence::audit(here, target.as_deref(), json),
         Command::Gc { dry_run, json } => evidence::gc(&here()?, dry_run, json),
         Command::Stats { json } => stats::stats(&here()?, json),
+        Command::Lessons { json } => lessons::lessons(&here()?, json),
+        Command::Notes { forget, json } => notes::notes(&here()?, forget, json),
         Command::Trial(arguments) => stats::trial(&here()?, arguments),
         Command::Discard { target } => apply::discard(&here()?, &target),
         Command::Kill(which) => which.target.map_or_else(control::kill_all, |name| control::kill(&here()?, &name)),

@@ -31,12 +31,16 @@ pub fn json(role: &Role) -> Value {
         "budget": role.budget,
         "propose": role.propose,
         "actions": role.actions,
+        "tools": role.tools,
         "host": { "prepare": role.host.prepare, "cleanup": role.host.cleanup, "timeout": seconds(role.host.timeout) },
     });
     (value["budget"]["time"], value["budget"]["idle"]) =
         (json!(seconds(role.budget.time)), json!(seconds(role.budget.idle)));
     for (name, action) in &role.actions {
         value["actions"][name]["timeout"] = json!(action.timeout.as_secs_f64());
+    }
+    for (name, tool) in &role.tools {
+        value["tools"][name]["timeout"] = json!(tool.timeout.as_secs_f64());
     }
     for (table, key, rules) in role.lists() {
         value[table][key] = rules.iter().map(|rule| rule.text.as_str()).collect();
@@ -93,6 +97,7 @@ pub fn in_full(role: &Role, answers: &[Standing]) -> Result<()> {
     rows.extend(
         role.actions.iter().map(|(name, action)| ("action".into(), action.in_words(name), action.source.clone())),
     );
+    rows.extend(role.tools.iter().map(|(name, tool)| ("tool".into(), tool.in_words(name), tool.source.clone())));
     let verb = |answer: &Standing| format!("always {}", if answer.approved { "allowed" } else { "denied" });
     rows.extend(answers.iter().map(|it| (verb(it), format!("{} \"{}\"", it.kind, it.covers), it.source.clone())));
 

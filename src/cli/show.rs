@@ -7,6 +7,7 @@ use crate::domain::run::{Phase, Run};
 use crate::domain::task::Launch;
 use crate::domain::{text, verdict};
 use crate::error::Result;
+use crate::ops::features::{self, Known};
 use crate::ops::status::{self, Status};
 use crate::ops::{Context, apply};
 
@@ -35,7 +36,30 @@ pub fn show(here: &Here, name: &str, json: bool) -> Result<()> {
     field("claims", Some(task.contract.claims.join(", ")))?;
     field("every", task.contract.every.map(text::duration))?;
     field("waits for", status.waiting_for.clone())?;
-    status.runs.iter().try_for_each(|run| print_run(context, &status, run))
+    let Some((latest, earlier)) = status.runs.split_last().filter(|_| task.contract.features.is_some()) else {
+        return status.runs.iter().try_for_each(|run| print_run(context, &status, run));
+    };
+    let listed = status
+        .runs
+        .iter()
+        .rfind(|run| run.round.is_some())
+        .map(|run| features::known(&context.store, &context.blobs(), task, run));
+    let feature = |it: Known| {
+        format!(
+            "{} {}: {}",
+            it.sign(),
+            it.id,
+            text::visible(&text::shorten(it.proof.as_ref().unwrap_or(&it.description), 200))
+        )
+    };
+    field("features", listed.transpose()?.into_iter().flatten().map(feature))?;
+    field(
+        "rounds",
+        earlier.iter().map(|run| {
+            text::visible(&format!("{}: {}", task.run_id(run.number), text::shorten(&account::standing(run), 200)))
+        }),
+    )?;
+    print_run(context, &status, latest)
 }
 
 pub fn print_run(context: &Context, status: &Status, run: &Run) -> Result<()> {

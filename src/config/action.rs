@@ -1,4 +1,4 @@
-//! A role's `[actions.NAME]` table.
+//! The `[actions.NAME]` and `[tools.NAME]` tables.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use toml::Spanned;
 
 use super::source::Source;
 use super::values;
-use crate::domain::action::{Action, Approval, When};
+use crate::domain::action::{Action, Approval, Arguments, Tool, When};
 use crate::error::{Error, Result};
 use crate::policy::arguments;
 
@@ -30,31 +30,23 @@ pub struct ActionTable {
     timeout: Option<Spanned<String>>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct ToolTable {
+    description: Option<String>,
+    #[serde(default)]
+    args: BTreeMap<String, Spanned<String>>,
+    run: Spanned<String>,
+    timeout: Option<Spanned<String>>,
+}
+
 impl ActionTable {
     pub fn read(&self, name: &str, source: &Source) -> Result<Action> {
         values::name("an action's name", name)?;
         let line = |line: &String| values::filled("the command", line);
-        let argument = |(name, pattern): (&String, &Spanned<String>)| {
-            source.convert(pattern, |pattern| {
-                values::name("an argument's name", name)?;
-                if self
-                    .args
-                    .keys()
-                    .any(|other| other != name && arguments::variable(other) == arguments::variable(name))
-                {
-                    return Err(Error::usage(format!("two arguments would be {}", arguments::variable(name)))
-                        .hint("rename one"));
-                }
-                let flawed = |why| {
-                    Error::usage(format!("this is not a regular expression: {why}"))
-                        .hint("write one such as \"[a-z-]+\"")
-                };
-                arguments::pattern(pattern).map(|_| (name.clone(), pattern.clone())).map_err(flawed)
-            })
-        };
         Ok(Action {
             description: self.description.clone().unwrap_or_else(|| name.into()),
-            args: self.args.iter().map(argument).collect::<Result<_>>()?,
+            args: patterns(&self.args, source)?,
             env: self
                 .env
                 .iter()
@@ -69,4 +61,35 @@ impl ActionTable {
             source: source.position(self.run.span().start),
         })
     }
+}
+
+impl ToolTable {
+    pub fn read(&self, name: &str, source: &Source) -> Result<Tool> {
+        values::name("a tool's name", name)?;
+        Ok(Tool {
+            description: self.description.clone().unwrap_or_else(|| name.into()),
+            args: patterns(&self.args, source)?,
+            run: source.convert(&self.run, |line| values::filled("the command", line))?,
+            timeout: source.convert_optional(&self.timeout, |text| values::limit(text))?.unwrap_or(TIMEOUT),
+            source: source.position(self.run.span().start),
+        })
+    }
+}
+
+fn patterns(args: &BTreeMap<String, Spanned<String>>, source: &Source) -> Result<Arguments> {
+    let argument = |(name, pattern): (&String, &Spanned<String>)| {
+        source.convert(pattern, |pattern| {
+            values::name("an argument's name", name)?;
+            if args.keys().any(|other| other != name && arguments::variable(other) == arguments::variable(name)) {
+                return Err(
+                    Error::usage(format!("two arguments would be {}", arguments::variable(name))).hint("rename one")
+                );
+            }
+            let flawed = |why| {
+                Error::usage(format!("this is not a regular expression: {why}")).hint("write one such as \"[a-z-]+\"")
+            };
+            arguments::pattern(pattern).map(|_| (name.clone(), pattern.clone())).map_err(flawed)
+        })
+    };
+    args.iter().map(argument).collect()
 }

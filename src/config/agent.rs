@@ -10,6 +10,9 @@ use crate::domain::template;
 use crate::error::{Error, Result};
 use crate::policy::host_rule::HostRule;
 
+/// checkrein's own. It is always there, and is used only where it is named.
+pub const OWN: &str = "builtin";
+
 /// In the order in which one is chosen for a task that names none.
 pub const KIND: Kind = Kind {
     noun: "agent",
@@ -20,6 +23,7 @@ pub const KIND: Kind = Kind {
         ("opencode", include_str!("../../agents/opencode.toml")),
         ("aider", include_str!("../../agents/aider.toml")),
         ("mini", include_str!("../../agents/mini.toml")),
+        (OWN, include_str!("../../agents/builtin.toml")),
     ],
 };
 
@@ -56,7 +60,7 @@ pub fn read(library: &Library, name: &str, source: &Source) -> Result<Agent> {
 
 /// A file with no `extends` alters the definition that its own name would otherwise mean, if there is one.
 fn inherit(library: &Library, name: &str, source: &Source, heirs: &mut Vec<String>) -> Result<Table> {
-    let own: Agent = source.parse(&[])?;
+    let own: Agent = source.parse()?;
     check(&own).map_err(|(text, error)| point_at(source, &text, error))?;
     heirs.push(source.name().into());
     let parent = match &own.extends {
@@ -66,7 +70,7 @@ fn inherit(library: &Library, name: &str, source: &Source, heirs: &mut Vec<Strin
     };
     let parent = parent.map(|parent| inherit(library, own.extends.as_deref().unwrap_or(name), &parent, heirs));
     let mut table = parent.transpose()?.unwrap_or_default();
-    lay_over(&mut table, source.parse(&[])?);
+    lay_over(&mut table, source.parse()?);
     Ok(table)
 }
 

@@ -32,7 +32,7 @@ pub fn load(places: &Places, project: &Path, role: &str) -> Result<Vec<Standing>
 }
 
 pub(super) fn read(source: &Source) -> Result<Vec<Spanned<SavedAnswer>>> {
-    Ok(source.parse::<AnswersFile>(&[])?.answer)
+    Ok(source.parse::<AnswersFile>()?.answer)
 }
 
 /// Adds to the end of the file, so that the developer's own edits and comments stay.

@@ -18,6 +18,8 @@ pub struct BudgetTable {
     tokens: Option<Spanned<Value>>,
     cost: Option<Spanned<Value>>,
     repeats: Option<Spanned<Value>>,
+    rounds: Option<Spanned<Value>>,
+    idle_rounds: Option<Spanned<Value>>,
 }
 
 impl BudgetTable {
@@ -35,6 +37,8 @@ impl BudgetTable {
             tokens: counted(&self.tokens, widest.tokens)?,
             cost: source.convert_optional(&self.cost, |it| no_wider(dollars(it)?, widest.cost, text::dollars))?,
             repeats: counted(&self.repeats, widest.repeats)?,
+            rounds: counted(&self.rounds, widest.rounds)?,
+            idle_rounds: counted(&self.idle_rounds, widest.idle_rounds)?,
         })
     }
 }

@@ -45,7 +45,7 @@ pub fn theme(library: &Library, name: &str) -> Result<Vec<ThemeFile>> {
 /// With no `extends`, a file alters the built-in theme of its name, or else the default one.
 fn layers(library: &Library, name: &str, heirs: &mut Vec<String>) -> Result<Vec<ThemeFile>> {
     let source = library.next_file(&THEMES, name, heirs)?;
-    let mut styles: BTreeMap<String, Spanned<String>> = source.parse(&[])?;
+    let mut styles: BTreeMap<String, Spanned<String>> = source.parse()?;
     heirs.push(source.name().into());
     let has_namesake =
         !source.name().starts_with("built-in ") && THEMES.built_in.iter().any(|(known, _)| *known == name);

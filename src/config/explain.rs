@@ -18,8 +18,6 @@ pub struct Fault<'a> {
     /// The line that the parser stopped at.
     pub line: &'a str,
     pub is_in_table: bool,
-    /// Keys and values that this version cannot honour, and so must not pass over.
-    pub unsupported: &'a [&'a str],
 }
 
 impl Fault<'_> {
@@ -28,11 +26,9 @@ impl Fault<'_> {
         let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
         match quoted.split_first() {
             Some((key, known)) if message.starts_with("unknown field") => self.unknown_key(key, known),
-            Some((value, known)) if message.starts_with("unknown variant") => match self.unsupported.contains(value) {
-                true => Error::usage(format!("this version of checkrein does not support the value \"{value}\"")),
-                false => Error::usage(format!("unknown value \"{value}\"")),
+            Some((value, known)) if message.starts_with("unknown variant") => {
+                Error::usage(format!("unknown value \"{value}\"")).suggest(value, known)
             }
-            .suggest(value, known),
             Some((key, _)) if message.starts_with("missing field") => {
                 Error::usage(format!("the key \"{key}\" is missing")).hint(format!("add {key} = \"…\""))
             }
@@ -47,10 +43,6 @@ impl Fault<'_> {
     }
 
     fn unknown_key(&self, key: &str, known: &[&str]) -> Error {
-        if self.unsupported.contains(&key) {
-            return Error::usage(format!("this version of checkrein does not support the key \"{key}\""))
-                .hint("remove it");
-        }
         let is_near_miss = known.iter().any(|it| strsim::jaro_winkler(it, key) > 0.8);
         if self.is_in_table && !is_near_miss {
             let error = Error::usage(format!("unknown key \"{key}\" in this table"));

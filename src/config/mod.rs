@@ -8,6 +8,8 @@ pub mod console;
 mod explain;
 pub mod habits;
 pub mod library;
+pub mod notes;
+pub mod patch;
 pub mod places;
 pub mod project;
 pub mod providers;

@@ -115,14 +115,7 @@ pub fn save_login(places: &Places, provider: &str) -> Result<()> {
     table
         .ok_or_else(|| Error::usage("providers in config.toml is not a table"))?
         .insert("login", toml_edit::value("host"));
-    let write = || {
-        fs::create_dir_all(&places.config)?;
-        // The file may be a link into the developer's dotfiles.
-        let path = path.canonicalize().unwrap_or(path.clone());
-        let draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&places.config))?;
-        fs::write(&draft, file.to_string())?;
-        draft.persist(path).map(drop).map_err(|failed| failed.error)
-    };
+    let write = || fs::create_dir_all(&places.config).and_then(|()| super::source::replace(&path, &file.to_string()));
     write().cannot(format_args!("write {}", path.display()))
 }
 

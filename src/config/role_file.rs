@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::action::ActionTable;
+use super::action::{ActionTable, ToolTable};
 use super::budget::BudgetTable;
 use super::source::Source;
 use super::values;
@@ -16,8 +16,6 @@ use crate::error::{Error, Result};
 use crate::policy::command_rule::CommandRule;
 use crate::policy::files::pattern_flaw;
 use crate::policy::host_rule::HostRule;
-
-const UNSUPPORTED: [&str; 3] = ["tools", "rounds", "idle_rounds"];
 
 type List = Option<Spanned<Vec<Spanned<String>>>>;
 type Ports = Option<Vec<Spanned<i64>>>;
@@ -30,6 +28,7 @@ pub struct RoleFile {
     model: Option<Spanned<values::OneOrMany>>,
     propose: List,
     actions: BTreeMap<String, Spanned<ActionTable>>,
+    tools: BTreeMap<String, Spanned<ToolTable>>,
     files: FilesTable,
     commands: CommandsTable,
     network: NetworkTable,
@@ -99,7 +98,7 @@ struct HostTable {
 
 impl RoleFile {
     pub fn parse(source: &Source) -> Result<Self> {
-        source.parse(&UNSUPPORTED)
+        source.parse()
     }
 
     /// A key replaces the inherited one, except that lists which forbid add to it.
@@ -176,6 +175,9 @@ impl RoleFile {
         }
         for (name, table) in &self.actions {
             role.actions.insert(name.clone(), source.convert(table, |table| table.read(name, source))?);
+        }
+        for (name, table) in &self.tools {
+            role.tools.insert(name.clone(), source.convert(table, |table| table.read(name, source))?);
         }
         if let Some(given) = &self.model {
             let rule =

@@ -7,12 +7,15 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::action::ToolTable;
 use super::console::Preferences;
+use super::notes::{Allowance, NotesTable};
 use super::places::Places;
 use super::providers::{self, Prices, Provider, ProviderTable};
 use super::queue::{GuardsTable, QueueTable};
 use super::source::Source;
 use super::values;
+use crate::domain::action::Tool;
 use crate::domain::model::Price;
 use crate::error::{Error, Result};
 use crate::policy::admission::Rules;
@@ -53,6 +56,9 @@ pub struct Settings {
     pub default_agent: Option<String>,
     pub providers: BTreeMap<String, Provider>,
     pub prices: Prices,
+    /// Those that an agent may request.
+    pub tools: BTreeMap<String, Tool>,
+    pub notes: Allowance,
     pub console: Preferences,
 }
 
@@ -72,6 +78,8 @@ struct ConfigFile {
     providers: BTreeMap<String, Spanned<ProviderTable>>,
     prices: BTreeMap<String, Spanned<Price>>,
     queue: QueueTable,
+    tools: BTreeMap<String, Spanned<ToolTable>>,
+    notes: NotesTable,
     guards: GuardsTable,
     retention: RetentionTable,
     notify: CommandTable,
@@ -112,6 +120,8 @@ impl Default for Settings {
             default_agent: None,
             providers: providers::built_in(),
             prices: Prices::default(),
+            tools: BTreeMap::new(),
+            notes: Allowance::default(),
             console: Preferences::default(),
         }
     }
@@ -124,7 +134,7 @@ impl Settings {
     }
 
     pub fn read(source: &Source) -> Result<Self> {
-        let file: ConfigFile = source.parse(&[])?;
+        let file: ConfigFile = source.parse()?;
         let answers = file.network.resolve.iter().map(|(name, address)| {
             source.convert(address, |address| {
                 match (Host::parse(name), address.as_str().and_then(|it| it.parse().ok())) {
@@ -143,6 +153,12 @@ impl Settings {
                 .convert_optional(&file.default_agent, |name| values::name("an agent's name", name))?,
             providers,
             prices: Prices::read(&file.prices, source)?,
+            tools: file
+                .tools
+                .iter()
+                .map(|(name, table)| Ok((name.clone(), source.convert(table, |it| it.read(name, source))?)))
+                .collect::<Result<_>>()?,
+            notes: file.notes.read(source)?,
             queue: file.queue.read(source)?,
             guards: file.guards.read(source)?,
             retention: Retention {

@@ -1,8 +1,9 @@
 //! A TOML file as it was read, so that any error can point into it.
 
-use std::fs::File;
-use std::io::Read;
+use std::fs::{File, Permissions};
+use std::io::{Read, Write};
 use std::ops::Range;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
@@ -59,12 +60,11 @@ impl Source {
         &self.text
     }
 
-    /// `unsupported` are keys and values that this version cannot honour, and so must not pass over.
-    pub fn parse<T: DeserializeOwned>(&self, unsupported: &[&str]) -> Result<T> {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text).map_err(|error| {
             let span = error.span().unwrap_or(0..0);
             let line = self.text.lines().nth(self.line_number(span.start) - 1).unwrap_or("");
-            let fault = Fault { message: error.message(), line, is_in_table: self.is_in_table(&span), unsupported };
+            let fault = Fault { message: error.message(), line, is_in_table: self.is_in_table(&span) };
             self.locate(fault.explain(), span)
         })
     }
@@ -101,4 +101,13 @@ impl Source {
         let (above, this_line) = before.rsplit_once('\n').unwrap_or(("", before));
         !this_line.starts_with('[') && above.lines().any(|line| line.starts_with('['))
     }
+}
+
+/// Writes all of `text` or none. The file may be a link into the developer's dotfiles, and stays one.
+pub fn replace(path: &Path, text: &str) -> std::io::Result<()> {
+    let path = path.canonicalize().unwrap_or(path.into());
+    let mode = path.metadata().map_or(Permissions::from_mode(0o644), |about| about.permissions());
+    let mut draft = tempfile::Builder::new().permissions(mode).tempfile_in(path.parent().unwrap_or(&path))?;
+    draft.write_all(text.as_bytes()).and_then(|()| draft.as_file().sync_all())?;
+    draft.persist(path).map(drop).map_err(|failed| failed.error)
 }

@@ -15,11 +15,10 @@ use super::values::{self, OneOrMany};
 use super::{agent, role};
 use crate::domain::action::When;
 use crate::domain::role::Role;
-use crate::domain::task::{ApplyMode, Contract, Launch, Reporting};
+use crate::domain::round::{USUAL_IDLE_ROUNDS, USUAL_ROUNDS};
+use crate::domain::task::{ApplyMode, Budget, Contract, Launch, Reporting};
 use crate::domain::{model, text};
 use crate::error::{Error, Result};
-
-const UNSUPPORTED: [&str; 3] = ["features", "rounds", "idle_rounds"];
 
 /// A valid task that is not queued yet. With neither a command nor an agent, it is for the default agent.
 #[derive(Debug, Clone)]
@@ -76,6 +75,7 @@ pub struct Flags {
     pub deliver: Vec<String>,
     pub command: Vec<String>,
     pub from: Option<String>,
+    pub features: Option<String>,
     /// For a session: what the agent is given beside its usual arguments.
     pub open: Option<Vec<String>>,
 }
@@ -106,6 +106,7 @@ struct TaskFile {
     deliver: Option<Vec<Spanned<DeliverTable>>>,
     check: Option<Vec<Spanned<CheckTable>>>,
     from: Option<Spanned<String>>,
+    features: Option<Spanned<String>>,
     service: Option<Vec<Spanned<ServiceTable>>>,
 }
 
@@ -135,7 +136,7 @@ struct Layers([(Source, TaskFile); 2]);
 impl Layers {
     fn read(own: &Source, defaults: Option<&Source>) -> Result<Self> {
         let defaults = defaults.cloned().unwrap_or_else(|| Source::new("", ""));
-        let (own_file, default_file): (TaskFile, TaskFile) = (own.parse(&UNSUPPORTED)?, defaults.parse(&UNSUPPORTED)?);
+        let (own_file, default_file): (TaskFile, TaskFile) = (own.parse()?, defaults.parse()?);
         defaults.convert_optional::<_, ()>(&default_file.id, |_| {
             Err(Error::usage("every task cannot have the same id").hint("remove it"))
         })?;
@@ -235,6 +236,7 @@ impl Layers {
             self.0.each_ref().map(|(source, file)| file.budget.within(source, role.budget));
 
         let mut contract = Contract {
+            features: self.text(&flags.features, |file| &file.features, list_path)?,
             open: false,
             arguments: Vec::new(),
             from: self.text(&flags.from, |file| &file.from, filled("from"))?,
@@ -275,6 +277,8 @@ impl Layers {
         };
         if let Some(arguments) = &flags.open {
             contract = session(contract, arguments)?;
+        } else if contract.features.is_some() {
+            contract = in_rounds(contract, &role)?;
         }
         let naming = match (id, file_name) {
             (Some(id), _) => Naming::Given(id),
@@ -294,6 +298,7 @@ fn session(usual: Contract, arguments: &[String]) -> Result<Contract> {
         attempts: 1,
         command: None,
         goal: None,
+        features: None,
         stop_when: None,
         audience: None,
         every: None,
@@ -302,6 +307,26 @@ fn session(usual: Contract, arguments: &[String]) -> Result<Contract> {
         actions: Vec::new(),
         ..usual
     })
+}
+
+/// A round's report gives the next one its first step, so there must be one.
+fn in_rounds(contract: Contract, role: &Role) -> Result<Contract> {
+    if contract.interactive {
+        return Err(Error::usage("a long task cannot be interactive").hint("remove `features`, or `interactive`"));
+    }
+    let limits = contract.budget.or(role.budget);
+    let (rounds, idle_rounds) = (limits.rounds.or(Some(USUAL_ROUNDS)), limits.idle_rounds.or(Some(USUAL_IDLE_ROUNDS)));
+    Ok(Contract { report: Reporting::Required, budget: Budget { rounds, idle_rounds, ..contract.budget }, ..contract })
+}
+
+fn list_path(given: &str) -> Result<String> {
+    let path = values::filled("features", given)?.trim_start_matches("./").to_owned();
+    let is_odd = |part: &str| matches!(part, "" | "." | ".." | "~" | ".git" | ".checkrein" | "init.sh" | "progress.md");
+    match path.split('/').any(is_odd) {
+        true => Err(Error::usage(format!("\"{given}\" cannot be the list of features"))
+            .hint("give a path from the project's root, such as \"feature_list.json\"")),
+        false => Ok(path),
+    }
 }
 
 fn launch(command: &Launch) -> Result<Launch> {

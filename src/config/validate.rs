@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::library::Library;
+use super::notes;
 use super::settings::Settings;
 use super::source::Source;
 use super::task::{self, Flags};
@@ -33,6 +34,7 @@ pub fn validate(path: &Path, library: &Library) -> (&'static str, Result<()>) {
             ("agent", agent::read(library, &path.file_stem().unwrap_or_default().to_string_lossy(), &source).map(drop))
         }
         "config.toml" => ("config", Settings::read(&source).map(drop)),
+        "notes.toml" => ("notes", notes::read(&source).map(drop)),
         "answers.toml" => ("answers", answers::read(&source).map(drop)),
         trust::DEFAULTS => ("project", task::check_defaults(&source, library)),
         _ if has(&ROLE_KEYS) && !has(&TASK_KEYS) => ("role", role::read(library, &source).map(drop)),

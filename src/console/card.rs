@@ -37,8 +37,9 @@ impl Card {
 
 /// What is held, in lines of `width`. An agent's own words can be long too, so they scroll with what it asks for.
 pub fn lines(request: &Request, width: usize) -> Vec<String> {
-    let subject = if request.kind == GateKind::Question { wrap::words } else { wrap::exactly };
-    let indented = |line: &str| wrap::exactly(&without_padding(line), width.saturating_sub(2).max(1));
+    let is_prose = matches!(request.kind, GateKind::Question | GateKind::Lesson | GateKind::Note | GateKind::Feature);
+    let subject = if is_prose { wrap::words } else { wrap::exactly };
+    let indented = |line: &str| subject(&without_padding(line), width.saturating_sub(2).max(1));
     let script =
         request.program.iter().filter(|_| request.kind == GateKind::Action).flat_map(|script| script.trim().lines());
     let script = script

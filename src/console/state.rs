@@ -32,6 +32,7 @@ use crate::ipc::screen::Frame;
 use crate::ops::stats::Summary;
 use crate::ops::status::Status;
 use crate::ops::target::Target;
+use crate::ops::{features, lessons};
 use crate::policy::admission::Admission;
 use crate::store::history::Past;
 
@@ -107,6 +108,8 @@ pub struct Known {
     pub roles: Option<overview::Roles>,
     pub comparison: Option<Box<[overview::Side; 2]>>,
     pub stats: Option<Box<Summary>>,
+    pub lessons: Vec<lessons::Listed>,
+    pub features: (RunKey, Vec<features::Known>),
 }
 
 #[derive(Default)]

@@ -31,7 +31,9 @@ impl State {
             (View::Roles, _) => vec![Wanted::Roles(self.current_project(), (settled, self.ticks / 2))],
             (View::History, &[a, b]) => vec![Wanted::Comparison([a, b])],
             (View::History, _) => vec![Wanted::History(self.history.search.clone(), (settled, 0))],
-            (View::Stats, _) => vec![Wanted::Stats((settled, 0))],
+            (View::Stats, _) => {
+                vec![Wanted::Stats((settled, self.board.tasks.iter().map(|status| status.gates.len() as u64).sum()))]
+            }
         };
         let offer = match &self.mode {
             Mode::Form(form) => Some(Wanted::Offer(form.project.clone())),
@@ -81,7 +83,16 @@ impl State {
                 [diff].into_iter().chain(in_sight.filter(|files| !files.is_empty()).map(Wanted::Colours)).collect()
             }
             Tab::Checks => {
-                vec![Wanted::Outputs(account::found(run).iter().filter_map(|finding| finding.output).collect())]
+                let outputs =
+                    Wanted::Outputs(account::found(run).iter().filter_map(|finding| finding.output).collect());
+                [outputs]
+                    .into_iter()
+                    .chain(
+                        run.round
+                            .iter()
+                            .map(|round| Wanted::Features(run.key, (stamp(false).0, round.awaits_yes.into()))),
+                    )
+                    .collect()
             }
             Tab::Contract => Vec::new(),
         }
@@ -164,7 +175,8 @@ impl State {
                 self.history.found = Some((search, found));
             }
             Read::Comparison(sides) => self.known.comparison = Some(sides),
-            Read::Stats(summary) => self.known.stats = Some(summary),
+            Read::Stats(summary, lessons) => (self.known.stats, self.known.lessons) = (Some(summary), lessons),
+            Read::Features(run, features) => self.known.features = (run, features),
             Read::Offer(offer) => match &mut self.mode {
                 Mode::Form(form) => form.take_offer(offer),
                 Mode::Pick(picker) if picker.agents_of.is_some() => {

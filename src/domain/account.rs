@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::attention::AgentState;
 use super::change::Digest;
 use super::review::Order;
+use super::round;
 use super::run::{CheckResult, Ending, Exit, Findings, Overlap, Phase, Run, Stage, Verdict};
 use super::text;
 
@@ -37,9 +38,9 @@ impl Tone {
 
 /// A few words on where the run stands, without its reason.
 pub fn headline(run: &Run) -> String {
-    run.failed_action()
-        .iter()
-        .fold(outcome(run), |outcome, act| format!("{outcome}, but the action {} failed", act.name))
+    let outcome =
+        round::score(run).iter().fold(outcome(run), |it, (passing, total)| format!("{it}, {passing}/{total} pass"));
+    run.failed_action().iter().fold(outcome, |outcome, act| format!("{outcome}, but the action {} failed", act.name))
 }
 
 /// The headline with its reason, or what else a list should say of the run.
@@ -93,6 +94,7 @@ pub fn reason(run: &Run) -> Option<&str> {
         .as_deref()
         .or(of_action)
         .or(run.held_back.as_deref())
+        .or(run.round.as_ref().and_then(|round| round.stop.as_deref()))
         .or(run.reason.as_deref())
         .filter(|_| run.phase == Phase::Finished)
 }
@@ -127,6 +129,7 @@ pub fn found(run: &Run) -> Vec<Finding> {
         }
     }
     run.objections.iter().for_each(|objection| add(Tone::Bad, objection.clone()));
+    run.round.iter().flat_map(|round| &round.stop).for_each(|why| add(Tone::Bad, format!("stopped: {why}")));
     if !run.edited.is_empty() {
         add(Tone::Doubt, format!("the developer edited {}", text::some_of(&run.edited)));
     }

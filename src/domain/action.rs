@@ -27,6 +27,16 @@ pub struct Action {
     pub source: String,
 }
 
+/// Like an action, but it runs inside the sandbox, and so needs neither approval nor confirming.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Tool {
+    pub description: String,
+    pub args: Arguments,
+    pub run: String,
+    pub timeout: Duration,
+    pub source: String,
+}
+
 named_enum!(Approval { Ask = "ask", Allow = "allow" });
 
 named_enum!(When { Now = "now", Verified = "verified" });
@@ -61,11 +71,21 @@ pub enum Confirmation {
 impl Action {
     /// `publish name=[a-z]+: Publish the report`
     pub fn in_words(&self, name: &str) -> String {
-        let args: String = self.args.iter().map(|(arg, pattern)| format!(" {arg}=<{pattern}>")).collect();
         let asks = if self.approval == Approval::Ask { "; waits for the developer" } else { "" };
         let when = if self.when == When::Verified { "; is put off until the work is verified" } else { "" };
-        format!("{name}{args}: {}{asks}{when}", self.description.trim_end_matches('.'))
+        format!("{}{asks}{when}", signature(name, &self.args, &self.description))
     }
+}
+
+impl Tool {
+    pub fn in_words(&self, name: &str) -> String {
+        signature(name, &self.args, &self.description)
+    }
+}
+
+fn signature(name: &str, args: &Arguments, description: &str) -> String {
+    let args: String = args.iter().map(|(arg, pattern)| format!(" {arg}=<{pattern}>")).collect();
+    format!("{name}{args}: {}", description.trim_end_matches('.'))
 }
 
 impl Act {

@@ -44,8 +44,19 @@ impl Carried {
     }
 }
 
+/// What a run is told beyond its task.
+#[derive(Default)]
+pub struct Knowledge {
+    pub earlier: Vec<Earlier>,
+    pub carried: Option<Carried>,
+    /// For a long task.
+    pub round: Option<String>,
+    /// The project's, as the developer has accepted them.
+    pub notes: Vec<String>,
+}
+
 impl Brief {
-    pub fn of(task: &Task, run: &Run, earlier: &[Earlier], carried: Option<&Carried>) -> Self {
+    pub fn of(task: &Task, run: &Run, Knowledge { earlier, carried, round, notes }: &Knowledge) -> Self {
         let contract = &task.contract;
         let mut prompt: Vec<String> = contract.goal.iter().cloned().collect();
         let inputs = Some(contract.inputs.join(", ")).filter(|inputs| !inputs.is_empty());
@@ -60,12 +71,22 @@ impl Brief {
                 run.built_on.join(", ")
             ));
         }
+        prompt.extend(round.clone());
         let mut past = Vec::new();
         if !earlier.is_empty() {
             past.push("## Earlier runs of this task".into());
             past.extend(earlier.iter().map(|it| history(task, it)));
-            past.push(carried.map_or("This run starts without their changes.".into(), starting_point));
         }
+        let without = (!earlier.is_empty()).then(|| "This run starts without their changes.".into());
+        let goes_on = |it: &Carried| {
+            round.is_none() || earlier.last().is_some_and(|last| task.run_id(last.run.number) == it.from)
+        };
+        past.extend(
+            without
+                .filter(|_| !carried.as_ref().is_some_and(goes_on))
+                .into_iter()
+                .chain(carried.as_ref().map(starting_point)),
+        );
         let message = run.retry.as_ref().and_then(|retry| retry.message.as_ref());
         // A prompt would set an agent to work that is only to wait for the developer.
         if contract.goal.is_some() || message.is_some() || !contract.interactive {
@@ -76,7 +97,9 @@ impl Brief {
             vec![intro(task)],
             goals(task),
             permissions(&task.role),
+            tools(&task.role),
             powers(&task.role),
+            memory(notes),
             budget(task),
             reporting(task),
             past,
@@ -191,11 +214,23 @@ fn permissions(role: &Role) -> Vec<String> {
         Some(
             "A held command goes on once it is approved: wait for it, and do not start it again. Do not work around a \
              denial. For more than this, run `checkrein agent request (--command RULE | --write PATTERN | --host HOST \
-             | --port N) --reason TEXT`; for a question, `checkrein agent ask QUESTION`. Both wait for the answer."
+             | --port N | --tool NAME) --reason TEXT`; for a question, `checkrein agent ask QUESTION`. Both wait for the answer."
                 .into(),
         ),
     ];
     section(&format!("Permissions (the role {})", role.name), lines.into_iter().flatten())
+}
+
+fn tools(role: &Role) -> Vec<String> {
+    let how =
+        (!role.tools.is_empty()).then(|| "`checkrein agent tool NAME ARG=VALUE…` runs one of these here:".to_owned());
+    section("Tools", how.into_iter().chain(role.tools.iter().map(|(name, tool)| format!("- {}", tool.in_words(name)))))
+}
+
+fn memory(notes: &[String]) -> Vec<String> {
+    let how =
+        "`checkrein agent remember TEXT` proposes a lasting fact about this project to the developer, for later runs.";
+    section("Notes on this project", notes.iter().map(|note| format!("- {note}")).chain([how.into()]))
 }
 
 fn powers(role: &Role) -> Vec<String> {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::action::{Act, ActId};
+use super::action::{Act, ActId, Arguments};
 use super::attention::AgentState;
 use super::change::{Change, ChangeSize, Digest, Touch};
 use super::gate::{Answer, GateId};
@@ -180,6 +180,11 @@ pub enum Event {
         output: String,
         variables: Vec<String>,
     },
+    /// One of the role's tools is about to run.
+    Tool {
+        name: String,
+        args: Arguments,
+    },
     /// The developer has started this beside the agent.
     Shell {
         command: String,
@@ -287,6 +292,9 @@ impl Event {
                 let gave =
                     if variables.is_empty() { String::new() } else { format!(", and gave {}", variables.join(", ")) };
                 said(format!("the role's {step} {}{gave}", ended(exit_code)), output)
+            }
+            Self::Tool { name, args } => {
+                args.iter().fold(format!("  tool {name}"), |it, (arg, value)| format!("{it} {arg}={}", brief(value)))
             }
             Self::Shell { command } => format!("the developer started {} beside the agent", brief(command)),
             Self::Edited { path, .. } => format!("the developer edited {path}"),

@@ -1,9 +1,12 @@
 //! A gate: a held operation that waits for the developer.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::change::Touch;
+use super::lesson::Lesson;
 use super::path::RelPath;
 use super::role::Ruling;
 use super::run::RunKey;
@@ -47,6 +50,11 @@ pub struct Request {
     /// A proposed task's file, or what an action's dry run printed.
     #[serde(default)]
     pub document: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lesson: Option<Box<Lesson>>,
+    /// How long a note is to last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lasts: Option<Duration>,
 }
 
 named_enum!(GateKind {
@@ -56,9 +64,25 @@ named_enum!(GateKind {
     Question = "question",
     Request = "request",
     Action = "action",
-    /// It holds nothing, never expires, and outlives its run.
     Proposal = "proposal",
+    Lesson = "lesson",
+    Note = "note",
+    Feature = "feature",
 });
+
+impl GateKind {
+    /// The others only propose: they never expire, and outlive their run.
+    pub fn holds(self) -> bool {
+        !matches!(self, Self::Proposal | Self::Lesson | Self::Note | Self::Feature)
+    }
+}
+
+impl Gate {
+    /// One that holds nothing.
+    pub fn proposing(run: RunKey, request: Request, opened_at: Timestamp) -> Self {
+        Self { id: 0, run, request, opened_at, expires_at: None, asker_gone: false, answer: None, answered_at: None }
+    }
+}
 
 /// More than its role gives, as an agent asks for it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -68,6 +92,7 @@ pub enum Wish {
     Write(String),
     Host(String),
     Port(u16),
+    Tool(String),
 }
 
 /// An answer that also holds for what comes later.
@@ -129,6 +154,8 @@ impl Request {
             touch: None,
             why: None,
             document: None,
+            lesson: None,
+            lasts: None,
         }
     }
 
@@ -140,7 +167,9 @@ impl Request {
     pub fn scope_in_words(&self) -> String {
         match self.kind {
             GateKind::Network => format!("connections to {}, at any port", self.covers),
-            GateKind::Request | GateKind::Question => self.covers.clone(),
+            GateKind::Request | GateKind::Question | GateKind::Lesson | GateKind::Note | GateKind::Feature => {
+                self.covers.clone()
+            }
             GateKind::Action => format!("the action {}, with any arguments", self.covers),
             GateKind::Proposal => "all that it has proposed so far".into(),
             GateKind::Command if self.rule.starts_with("commands.default") => {
@@ -156,6 +185,12 @@ impl Request {
         match (self.standing(0, answer), self.kind) {
             (Some(standing), _) if standing.always => format!("{verb} always: {}", self.scope_in_words()),
             (Some(_), _) => format!("{verb} for this run: {}", self.scope_in_words()),
+            (None, _)
+                if answer.approved
+                    && let Some(lesson) = &self.lesson =>
+            {
+                format!("patched: {}", lesson.patch)
+            }
             (None, GateKind::Question) if answer.approved => {
                 format!("answered: {}", super::text::shorten(&self.subject, 200))
             }
@@ -173,6 +208,9 @@ impl Request {
             (GateKind::Question, _) => format!("the agent asks: {subject}"),
             (GateKind::Action, _) => format!("the action {subject} is held by {rule}"),
             (GateKind::Proposal, _) => format!("the agent proposes the task {subject}"),
+            (GateKind::Lesson, _) => format!("a lesson: {subject}"),
+            (GateKind::Note, _) => format!("the agent wants later runs to know: {subject}"),
+            (GateKind::Feature, _) => format!("{subject} waits for your yes"),
             (GateKind::Request, _) => {
                 format!("the agent requests {subject} ({})", self.why.as_deref().unwrap_or_default())
             }
@@ -238,11 +276,17 @@ impl Wish {
         write: Option<String>,
         host: Option<String>,
         port: Option<u16>,
+        tool: Option<String>,
     ) -> Option<Self> {
-        let mut given =
-            [command.map(Self::Command), write.map(Self::Write), host.map(Self::Host), port.map(Self::Port)]
-                .into_iter()
-                .flatten();
+        let mut given = [
+            command.map(Self::Command),
+            write.map(Self::Write),
+            host.map(Self::Host),
+            port.map(Self::Port),
+            tool.map(Self::Tool),
+        ]
+        .into_iter()
+        .flatten();
         given.next().filter(|_| given.next().is_none())
     }
 
@@ -252,6 +296,7 @@ impl Wish {
             ("command", rule) => Some(Self::Command(rule.into())),
             ("write", pattern) => Some(Self::Write(pattern.into())),
             ("host", host) => Some(Self::Host(host.into())),
+            ("tool", name) => Some(Self::Tool(name.into())),
             ("port", port) => port.parse().ok().map(Self::Port),
             _ => None,
         }
@@ -264,6 +309,7 @@ impl std::fmt::Display for Wish {
             Self::Command(rule) => write!(f, "command {rule}"),
             Self::Write(pattern) => write!(f, "write {pattern}"),
             Self::Host(host) => write!(f, "host {host}"),
+            Self::Tool(name) => write!(f, "tool {name}"),
             Self::Port(port) => write!(f, "port {port}"),
         }
     }

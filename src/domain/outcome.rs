@@ -1,6 +1,7 @@
 //! The table of outcomes: how a run ended, and what that makes of its task.
 
 use super::action::Act;
+use super::round;
 use super::run::{Ending, Exit, Run, Stage, Statement};
 use super::task::{ApplyMode, Contract, Reporting, TaskState};
 
@@ -37,6 +38,9 @@ pub fn task_state(contract: &Contract, runs: &[Run]) -> TaskState {
     if unknown_acts(runs).next().is_some() {
         return TaskState::Unknown;
     }
+    if contract.features.is_some() {
+        return round::state(contract, runs).0;
+    }
     // A retry opens the task anew: what was applied before it does not finish it, and no attempt is spent.
     let retried = runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0);
     if latest.stage == Some(Stage::Confirmed)
@@ -70,11 +74,18 @@ pub fn unknown_acts(runs: &[Run]) -> impl Iterator<Item = &Act> {
 /// How many attempts have failed in a row by their own fault, which is what a back-off grows with.
 pub fn failures_in_a_row(runs: &[Run]) -> u32 {
     let since_retry = &runs[runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0)..];
-    since_retry.iter().rev().take_while(|run| !run.disturbed && run.ending != Some(Ending::Lost)).count() as u32
+    // A pause mends nothing about a round that was judged.
+    let is_judged_round = |run: &Run| run.round.is_some() && run.verdict.is_some();
+    let has_failed =
+        |run: &&Run| !run.disturbed && run.ending != Some(Ending::Lost) && !run.is_accepted() && !is_judged_round(run);
+    since_retry.iter().rev().take_while(has_failed).count() as u32
 }
 
 /// The run whose work `run` goes on from: the one that a retry names, or a lost one just before it.
 pub fn continued<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
+    if let Some(round) = &run.round {
+        return runs.iter().find(|earlier| Some(earlier.key) == round.from);
+    }
     let from = match &run.retry {
         Some(retry) => runs.iter().find(|earlier| Some(earlier.key) == retry.from),
         None => runs
@@ -132,6 +143,7 @@ pub mod tests {
             arguments: vec![],
             from: None,
             services: vec![],
+            features: None,
         }
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::gate::GateId;
 use super::run::RunKey;
 use super::task::{TaskKey, TaskState};
 use super::text;
@@ -55,6 +56,8 @@ pub enum Hindrance {
         state: TaskState,
     },
     Variable(String),
+    /// The developer's yes to its last round.
+    SignOff(GateId),
     BackOff {
         until: Timestamp,
         left: Duration,
@@ -119,6 +122,7 @@ impl fmt::Display for Hindrance {
                     "the key in {name}, which is kept only in memory: run `checkrein list` in a shell that has it"
                 )
             }
+            Self::SignOff(gate) => write!(f, "your answer at gate {gate}"),
             Self::BackOff { left, .. } => write!(f, "its next attempt, in {}", soon(left)),
             Self::Turn { left, .. } => write!(f, "its next turn, in {}", soon(left)),
             Self::LastTurn(id) => write!(f, "{id}, its last turn, to end"),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::action::Action;
+use super::action::{Action, Tool};
 use super::task::Budget;
 
 /// A role with all that it inherits filled in.
@@ -20,6 +20,7 @@ pub struct Role {
     pub propose: Vec<String>,
     pub actions: BTreeMap<String, Action>,
     pub host: Hooks,
+    pub tools: BTreeMap<String, Tool>,
     pub files: FileRules,
     pub commands: CommandRules,
     pub network: NetworkRules,

@@ -12,6 +12,7 @@ use super::gate::GateKind;
 use super::model::Usage;
 use super::path::RelPath;
 use super::review::{Branch, Flag, Order, Review};
+use super::round::Round;
 use super::task::TaskKey;
 
 /// A run's number in the store. People call it `TASK.N`.
@@ -38,6 +39,8 @@ pub struct Run {
     pub source: Option<Digest>,
     /// The commit that was checked out when it began, or that it started from.
     pub commit: Option<String>,
+    /// For a run of a long task.
+    pub round: Option<Round>,
     /// The blobs of the changes that were applied while it was live, oldest first. Its own change is what came after.
     pub steps: Vec<Digest>,
     pub branch: Option<Branch>,
@@ -265,6 +268,10 @@ impl Run {
         !self.steps.is_empty() || (self.stage == Some(Stage::Confirmed) && !self.is_only_branched)
     }
 
+    pub fn is_checkpoint(&self) -> bool {
+        self.round.is_some() && self.verdict == Some(Verdict::Verified)
+    }
+
     pub fn is_all_in_tree(&self) -> bool {
         self.stage == Some(Stage::Confirmed) && !self.is_partial && !self.is_only_branched
     }
@@ -397,7 +404,7 @@ impl fmt::Display for Denial {
             GateKind::Request => "the request for ",
             GateKind::Action => "the action ",
             GateKind::Proposal => "the proposal ",
-            GateKind::Command | GateKind::Question => "",
+            _ => "",
         };
         write!(f, "{what}`{}` by {}", super::text::shorten(&self.subject, 200), self.rule)?;
         self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))

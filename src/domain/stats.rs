@@ -46,7 +46,11 @@ impl Stats {
         self.seconds_waited += held
             .filter_map(|gate| Some(gate.answered_at?.duration_since(gate.opened_at).as_secs_f64().max(0.0)))
             .fold(0.0, |sum, it| sum + it);
-        let effort = if run.number == 1 { &mut self.first_tries } else { &mut self.retries };
+        let effort = if run.number == 1 || (run.round.is_some() && run.retry.is_none()) {
+            &mut self.first_tries
+        } else {
+            &mut self.retries
+        };
         effort.runs += 1;
         effort.seconds += run.ended_at.map_or(0.0, |ended| ended.duration_since(run.started_at).as_secs_f64().max(0.0));
         match run.usage.and_then(|usage| usage.cost) {

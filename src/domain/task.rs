@@ -83,6 +83,9 @@ pub struct Contract {
     pub from: Option<String>,
     #[serde(default)]
     pub services: Vec<Service>,
+    /// The path of its list, for a long task.
+    #[serde(default)]
+    pub features: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -105,6 +108,9 @@ pub struct Budget {
     /// In dollars.
     pub cost: Option<f64>,
     pub repeats: Option<u64>,
+    /// These two are for a long task as a whole. The others hold for each round.
+    pub rounds: Option<u64>,
+    pub idle_rounds: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -197,6 +203,8 @@ impl Budget {
             tokens: self.tokens.or(other.tokens),
             cost: self.cost.or(other.cost),
             repeats: self.repeats.or(other.repeats),
+            rounds: self.rounds.or(other.rounds),
+            idle_rounds: self.idle_rounds.or(other.idle_rounds),
         }
     }
 
@@ -210,6 +218,8 @@ impl Budget {
             ("tokens", number(self.tokens)),
             ("cost", self.cost.map(text::dollars)),
             ("repeats", number(self.repeats)),
+            ("rounds", number(self.rounds)),
+            ("idle_rounds", number(self.idle_rounds)),
         ];
         all.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
     }

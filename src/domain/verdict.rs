@@ -5,6 +5,8 @@ use super::run::{DeliverableResult, Ending, Findings, Run, Stage, Verdict};
 use super::task::Contract;
 use super::text;
 
+pub const NO_SETUP: &str = "changed and the task has no `setup` to install from it";
+pub const EMPTY_HANDED: &str = "it said done, and changed nothing";
 const LOCKFILES: [&str; 9] = [
     "Cargo.lock",
     "package-lock.json",
@@ -23,9 +25,7 @@ pub fn contradiction(run: &Run, change: &Change, may_write: bool) -> Option<Stri
         || !run.steps.is_empty()
         || run.acts.iter().any(|act| !matches!(act.stage, Stage::Failed | Stage::Discarded));
     match run.statement.as_ref()?.ending {
-        Ending::Done if may_write && run.size.files == 0 && !has_acted => {
-            Some("it said done, and changed nothing".into())
-        }
+        Ending::Done if may_write && run.size.files == 0 && !has_acted => Some(EMPTY_HANDED.into()),
         Ending::NoChange if run.size.files > 0 && run.began_with != Some(change.digest()) => {
             Some(format!("it said no-change, and changed {}", text::count(run.size.files, "file")))
         }
@@ -38,7 +38,7 @@ pub fn judge(contract: &Contract, run: &Run, change: &Change) -> (Verdict, Optio
     let mut causes = run.objections.clone();
     causes.extend(failures(&run.findings));
     if causes.is_empty() {
-        let checked = !run.findings.deliverables.is_empty() || contract.checks.iter().any(|check| !check.optional);
+        let checked = !run.findings.deliverables.is_empty() || run.findings.checks.iter().any(|check| !check.optional);
         return match checked {
             true => (Verdict::Verified, None),
             false => (Verdict::Unchecked, None),
@@ -50,7 +50,7 @@ pub fn judge(contract: &Contract, run: &Run, change: &Change) -> (Verdict, Optio
     let lockfile = change.files.iter().find(|file| LOCKFILES.iter().any(|name| file.path.name() == *name));
     let check_failed = run.findings.checks.iter().any(|check| check.failure.is_some());
     if let Some(lockfile) = lockfile.filter(|_| check_failed && contract.setup.is_none()) {
-        causes.push(format!("{} changed and the task has no `setup` to install from it", lockfile.path));
+        causes.push(format!("{} {NO_SETUP}", lockfile.path));
     }
     (Verdict::Rejected, Some(causes.join("; ")))
 }

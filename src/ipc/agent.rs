@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::domain::action::Tool;
 use crate::domain::gate::Wish;
 use crate::domain::run::{DeliverableResult, Statement};
 use crate::domain::task::Check;
@@ -41,6 +43,12 @@ pub enum Request {
         text: String,
     },
     Act(Wanted),
+    Tool(Wanted),
+    Remember {
+        text: String,
+        lasts: Option<Duration>,
+    },
+    Recall(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -55,7 +63,12 @@ pub enum Reply {
     Powers {
         actions: Vec<String>,
         propose: Vec<String>,
+        tools: BTreeMap<String, Tool>,
+        /// Those that a request could add.
+        spare_tools: Vec<String>,
     },
+    /// A tool is run as a check is.
+    Tool(Checks),
     /// Absent when the agent is to be let go.
     Stopping(Option<Stop>),
 }
@@ -103,7 +116,10 @@ impl Request {
             | Self::Stopping
             | Self::SentBack(_)
             | Self::Powers
-            | Self::Act(_) => None,
+            | Self::Act(_)
+            | Self::Tool(_) => None,
+            Self::Remember { text, .. } => unusable("the note", text),
+            Self::Recall(words) => unusable("what is sought", words),
             Self::Propose { text, .. } => unusable("the task", text),
             Self::Ask(question) => unusable("the question", question),
             Self::Wish { wish, reason } => unusable("the reason", reason)

@@ -12,6 +12,7 @@ use crate::config::settings::Settings;
 use crate::config::task::{Draft, Naming};
 use crate::config::values::LONGEST_NAME;
 use crate::config::{answers, project, values};
+use crate::domain::features::List;
 use crate::domain::queue::{Entry, Ticket};
 use crate::domain::task::{Submitter, Task, TaskKey, TaskState};
 use crate::error::{Error, Result};
@@ -55,6 +56,13 @@ pub(super) fn add_along_with(
         if let Some(name) = &draft.contract.from {
             History::of(project, &submitter)?.named_commit(name)?;
         }
+        if let Some((name, bytes)) =
+            draft.contract.features.iter().find_map(|name| Some((name, read_plain(&project.join(name))?)))
+        {
+            List::parse(&bytes).map_err(|why| {
+                Error::usage(format!("{name} {why}")).hint("mend it, or remove it to have one written")
+            })?;
+        }
         if let (Naming::Fresh(name), true) = (&mut draft.naming, draft.contract.open) {
             *name = values::slug(&draft.contract.subject());
         }
@@ -69,6 +77,10 @@ pub(super) fn add_along_with(
         }
         link(store, &mut added).map(|()| added)
     })
+}
+
+fn read_plain(path: &Path) -> Option<Vec<u8>> {
+    std::fs::read(Some(path).filter(|path| path.is_file())?).ok()
 }
 
 pub(super) fn numbered(name: &str, number: u32) -> String {

@@ -1,7 +1,8 @@
 //! Answering a gate. The first answer stands.
 
 use super::{Context, propose};
-use crate::config::answers;
+use super::{features, notes};
+use crate::config::{answers, patch};
 use crate::domain::gate::{Answer, Gate, GateId, GateKind, SavedAnswer, Scope};
 use crate::error::{Error, Result};
 use crate::ipc::live::LiveRun;
@@ -21,12 +22,16 @@ pub fn answer(context: &Context, id: GateId, answer: Answer) -> Result<Gate> {
             true if answer.scope != Scope::Once => {
                 return Err(Error::usage(format!("gate {id} is a question, which is answered only once")));
             }
+            false if !gate.request.kind.holds() && answer.scope != Scope::Once => {
+                return Err(Error::usage(format!("gate {id} is a {}, which is answered only once", gate.request.kind)));
+            }
             false if has_words => {
                 return Err(Error::usage(format!("gate {id} is not a question")).hint("approve it, or deny it"));
             }
             _ => {}
         }
         store.answer_gate(id, answer.clone())?;
+        carry_out(context, &gate, &answer)?;
         if answer.scope == Scope::Always {
             let task = store.task(store.run(gate.run)?.task)?;
             let saved = SavedAnswer {
@@ -41,9 +46,25 @@ pub fn answer(context: &Context, id: GateId, answer: Answer) -> Result<Gate> {
         }
         Ok(gate)
     })?;
+    if gate.request.kind == GateKind::Feature {
+        super::scheduler::revive(context)?;
+    }
     LiveRun::of(places, gate.run).wake();
     wake::announce(places);
     Ok(gate)
+}
+
+/// No runner waits for the answer to these. If one cannot be carried out, its gate stays open.
+fn carry_out(context: &Context, gate: &Gate, answer: &Answer) -> Result<()> {
+    let Context { places, store } = context;
+    match (gate.request.kind, &gate.request.lesson) {
+        (GateKind::Feature, _) => features::sign_off(store, gate, answer),
+        (GateKind::Note, _) if answer.approved => notes::accept(context, gate),
+        (_, Some(lesson)) if answer.approved => {
+            patch::make(places, &store.task(store.run(gate.run)?.task)?.project, &lesson.patch)
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn still_open(store: &Store, id: GateId) -> Result<Gate> {

@@ -81,6 +81,8 @@ pub fn undo(context: &Context, target: &Target) -> Result<Given> {
         let (task, mut runs) = (store.task(target.task.key)?, store.runs(target.task.key)?);
         match runs.last().filter(|run| takes_snapshots(&task, run)) {
             Some(live) => runs = vec![appliable(&task, Some(live))?.clone()],
+            // A long task's rounds do not go by the working tree.
+            None if task.contract.features.is_some() && runs.iter().all(|run| run.phase != Phase::Applying) => {}
             None => super::retry::hindrance(&task, &runs).map_or(Ok(()), Err)?,
         }
         runs.retain(|run| !target.is_exact || target.run.as_ref().is_some_and(|named| named.key == run.key));
@@ -193,6 +195,7 @@ pub fn open_change<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
     let name = run.map_or_else(|| task.id.clone(), |run| task.run_id(run.number));
     let refuse = |why: &str| Error::refused(format!("{name} {why}"));
     match run {
+        Some(run) if run.is_checkpoint() && run.phase == Phase::Finished && run.has_open_change() => Ok(run),
         _ if task.state.is_active() => {
             Err(Error::refused(format!("{} is still {}", task.id, task.state)).hint("wait for it, or kill it"))
         }
@@ -248,8 +251,9 @@ pub fn needs_force(task: &Task, run: &Run) -> Option<String> {
         (None, ending) if !run.is_live() => {
             Some(format!("it ended as {}{reason}", ending.map_or("unknown", |ending| ending.name())))
         }
+        _ if run.round.as_ref().is_some_and(|round| round.awaits_yes) => Some("it has not had your yes".into()),
         _ if task.contract.apply == ApplyMode::Never => Some("its task says apply = \"never\"".into()),
-        _ if task.state == TaskState::Done && run.stage != Some(Stage::Confirmed) => {
+        _ if task.state == TaskState::Done && run.stage != Some(Stage::Confirmed) && !run.is_checkpoint() => {
             Some("another run of its task has been applied".into())
         }
         _ => None,

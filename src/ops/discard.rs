@@ -18,6 +18,7 @@ pub fn discard(context: &Context, target: &Target) -> Result<()> {
             (run.decided_at, run.held_back) = (Some(jiff::Timestamp::now()), None);
         })
     })?;
+    store.atomically(|| super::lessons::learn(store, &target.task, &run))?;
     for review in run.reviews.iter().filter(|review| review.approves.is_none()) {
         // It may end by itself meanwhile.
         let _ = Target::find(context, &target.task.project, true, &review.task)

@@ -34,6 +34,9 @@ pub fn editable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
                 || (run.is_only_branched && run.phase == Phase::Finished && !task.state.is_active())
         })
         .map_or_else(|| apply::open_change(task, run), Ok)?;
+    if run.round.is_some() && run.phase != Phase::Working && (task.state.is_active() || !run.is_checkpoint()) {
+        return Err(Error::refused("of a long task, only a checkpoint can be edited, once the rounds have stopped"));
+    }
     apply::still_kept(task, run).map(|()| run)
 }
 
@@ -142,6 +145,9 @@ fn read(context: &Context, target: &Target, path: &RelPath) -> Result<(Version, 
     let text = diff.blobs.get(version.content).cannot("read the change")?;
     match version.form {
         Form::Link => Err(refuse("it is a link")),
+        _ if target.task.contract.features == Some(path.to_string()) => {
+            Err(refuse("it is frozen").hint("apply the task, edit the list, and retry"))
+        }
         _ if !diff::is_text(&text) => Err(refuse("it is not text")),
         _ => Ok((version, text)),
     }

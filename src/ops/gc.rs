@@ -141,6 +141,9 @@ fn sweep_files(Context { places, store }: &Context, keep: Duration) {
     };
     let is_live = |holder: RunKey| match i32::try_from(-holder) {
         Ok(pid @ 1..) => Process::read(pid).is_some(),
+        _ if holder > base::LONG_TASKS => {
+            store.task(holder - base::LONG_TASKS).is_ok_and(|task| task.state.is_active())
+        }
         _ => !store.run(holder).is_ok_and(|run| run.is_settled()),
     };
     let is_pruned = |key: RunKey| store.run(key).is_ok_and(|run| run.is_pruned);

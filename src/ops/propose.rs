@@ -54,16 +54,7 @@ pub fn open(
         let rule = format!("propose \"{}\" ({})", draft.role.name, proposer.role.name);
         let request =
             Request { document: Some(text.into()), ..Request::new(GateKind::Proposal, subject, rule, id.clone()) };
-        let gate = Gate {
-            id: 0,
-            run,
-            request,
-            opened_at: Timestamp::now(),
-            expires_at: None,
-            asker_gone: false,
-            answer: None,
-            answered_at: None,
-        };
+        let gate = Gate::proposing(run, request, Timestamp::now());
         Ok((id, store.open_gate(&gate)?))
     })
 }

@@ -5,10 +5,10 @@ use super::target::Target;
 use super::{Context, keys, submitter};
 use crate::config::library::Library;
 use crate::config::{role, values};
+use crate::domain::gate::{Answer, Answerer};
 use crate::domain::outcome;
 use crate::domain::run::{Phase, Retry, Run};
-use crate::domain::task::Task;
-use crate::domain::task::TaskState;
+use crate::domain::task::{Task, TaskState};
 use crate::error::{Error, Result};
 
 pub struct Wish {
@@ -50,6 +50,13 @@ pub fn retry(context: &Context, target: &Target, wish: Wish, consent: Consent<'_
         let from =
             runs.iter().rfind(|run| target.run.as_ref().is_none_or(|named| !target.is_exact || named.key == run.key));
         let from = from.map(|run| run.key).filter(|_| !wish.is_fresh);
+        // It would hold the new round up, and the developer has chosen where that begins.
+        let moot = Answer::unanswered(Answerer::RunEnded, "the task was retried before anyone answered".into());
+        store
+            .unsigned()?
+            .into_iter()
+            .filter(|(key, _)| *key == task.key)
+            .try_for_each(|(_, gate)| store.answer_gate(gate, moot.clone()))?;
         task.retry = Some(Retry { from, message, applied: outcome::applied(&runs) });
         keys.extend(secrets.map(|secrets| (task.key, secrets)));
         store.requeue(&task).map(|()| remark)

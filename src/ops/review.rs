@@ -21,7 +21,12 @@ const LONGEST_PATCH: usize = 60_000;
 
 /// Queues the reviewers of a run that has just been accepted with a change.
 pub fn queue(store: &Store, blobs: &Blobs, task: &Task, run: &Run) -> Result<Vec<TaskKey>> {
-    if task.contract.reviewers.is_empty() || !run.is_accepted() || !run.has_open_change() || !run.reviews.is_empty() {
+    if task.contract.reviewers.is_empty()
+        || !run.is_accepted()
+        || run.round.as_ref().is_some_and(|round| !round.is_last())
+        || !run.has_open_change()
+        || !run.reviews.is_empty()
+    {
         return Ok(Vec::new());
     }
     let mut diff = Vec::new();
@@ -60,6 +65,7 @@ fn reviewer(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
         role: role.name.clone(),
         interactive: false,
         open: false,
+        features: None,
         arguments: Vec::new(),
         model: task.contract.model.clone().filter(|_| role.models.is_empty()),
         after: vec![task.id.clone()],

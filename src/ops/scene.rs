@@ -31,6 +31,7 @@ pub fn read(
             applying: applying.map(|run| store.entry(run.task)).collect::<Result<_>>()?,
             predecessors: predecessors.collect::<Result<_>>()?,
             keyless,
+            unsigned: store.unsigned()?.into_iter().collect(),
             free_memory: free_memory(),
             free_disk: rustix::fs::statvfs(&places.state)
                 .ok()

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Context;
 use crate::domain::run::Run;
 use crate::domain::task::{Task, TaskKey};
-use crate::domain::text;
+use crate::domain::{round, text};
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone)]
@@ -54,6 +54,17 @@ impl Target {
             Some(run) => Ok(Self { run: Some(context.store.run(run.key)?), is_exact: true, ..latest }),
             None => Ok(latest),
         }
+    }
+
+    /// Where a change is meant, a long task stands for its last checkpoint. A round that waits for a yes is meant itself.
+    pub fn at_checkpoint(self, context: &Context) -> Result<Self> {
+        let is_meant = self.is_exact || self.run.iter().flat_map(|run| &run.round).any(|round| round.awaits_yes);
+        let runs = if self.task.contract.features.is_some() && !is_meant {
+            context.store.runs(self.task.key)?
+        } else {
+            Vec::new()
+        };
+        Ok(round::checkpoint(&runs).map_or(self.clone(), |run| Self { run: Some(run.clone()), is_exact: true, ..self }))
     }
 
     pub fn name(&self) -> String {

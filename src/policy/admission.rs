@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::claims;
+use crate::domain::gate::GateId;
 use crate::domain::queue::{Entry, Hindrance, Ticket};
 use crate::domain::task::{TaskKey, TaskState};
 
@@ -50,6 +51,8 @@ pub struct Scene {
     pub predecessors: HashMap<TaskKey, (String, TaskState)>,
     /// Each with a variable whose value the scheduler lacks.
     pub keyless: Vec<(TaskKey, String)>,
+    /// The long tasks whose last round waits for a yes.
+    pub unsigned: HashMap<TaskKey, GateId>,
     pub free_memory: Option<u64>,
     pub free_disk: Option<u64>,
     /// In the last 24 hours.
@@ -128,6 +131,7 @@ impl Scene {
         let cost = self.rules.daily_cost.filter(|most| ticket.provider.is_some() && self.spent >= *most);
         let cost = cost.map(|most| Hindrance::Cost { spent: self.spent, most });
         closed
+            .or(self.unsigned.get(&entry.key).copied().map(Hindrance::SignOff))
             .or(keyless)
             .or(unfinished)
             .or(pause.map(|(until, left)| Hindrance::BackOff { until, left }))

@@ -112,7 +112,9 @@ impl Guards {
         let plan = scene.plan();
         let is_stuck = |step: &Step| match step {
             Step::Wait(Hindrance::Predecessor { state, .. }) => !state.is_active(),
-            Step::Wait(hindrance) => hindrance.until().is_none() && !matches!(hindrance, Hindrance::LastTurn(_)),
+            Step::Wait(hindrance) => {
+                hindrance.until().is_none() && !matches!(hindrance, Hindrance::LastTurn(_) | Hindrance::SignOff(_))
+            }
             _ => true,
         };
         let stuck: Vec<_> = plan.iter().filter(|(_, step)| working.is_empty() && is_stuck(step)).collect();

@@ -13,6 +13,7 @@ pub mod guards;
 pub mod host_rule;
 mod hosts;
 pub mod invocation;
+pub mod lessons;
 pub mod mask;
 mod patterns;
 pub mod permissions;

@@ -30,6 +30,8 @@ enum Granted {
     Write(String, Patterns),
     Host(HostRule),
     Port(u16),
+    /// Whoever serves the tools looks for the answer itself.
+    Tool,
 }
 
 impl Permissions {
@@ -129,7 +131,7 @@ impl Permissions {
             Wish::Command(words) => Some(self.command(&Invocation::of(shell_words::split(words).ok()?))),
             Wish::Write(pattern) => Some(self.file(&RelPath::new(pattern.trim_matches('/')), Touch::Write)),
             Wish::Host(host) => Some(self.host(&HostRule::parse(host).ok()?.single()?)),
-            Wish::Port(_) => None,
+            Wish::Port(_) | Wish::Tool(_) => None,
         }
     }
 
@@ -182,6 +184,7 @@ impl Granted {
                 }
                 rule => Self::Host(rule),
             },
+            Wish::Tool(_) => Self::Tool,
             Wish::Port(0) => return Err("there is no port 0".into()),
             Wish::Port(port) => Self::Port(*port),
         })

@@ -1,13 +1,17 @@
 //! What a run starts with of the runs before it: their account, and after a retry or a loss the change and the conversation.
 
 use super::job::Job;
+use super::rounds;
 use crate::domain::account::{self, Tone};
-use crate::domain::brief::{Brief, Carried, Earlier, MOST_EARLIER};
+use crate::domain::brief::{Brief, Carried, Earlier, Knowledge, MOST_EARLIER};
 use crate::domain::change::{Change, Digest, FileChange};
 use crate::domain::role::Decision;
-use crate::domain::run::Run;
+use crate::domain::round::{self, Files};
+use crate::domain::run::{CheckResult, Run};
 use crate::domain::{outcome, text};
 use crate::error::{Attempt, Result};
+use crate::ops;
+use crate::store::steps;
 use crate::terminal::plain::PlainText;
 use crate::workspace::base::Base;
 use crate::workspace::carry;
@@ -22,25 +26,33 @@ pub struct Briefing {
 
 pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
     let (run, mut runs) = (job.run()?, job.store.runs(job.task.key)?);
-    let gone = outcome::continued(&run, &runs).filter(|from| from.is_pruned && from.stage.is_some());
+    let files = Files::of(&job.task.contract);
+    let from = if files.is_some() { round::start_of(&run, &runs) } else { outcome::continued(&run, &runs) }.cloned();
+    let gone = from.as_ref().filter(|from| from.is_pruned && from.stage.is_some());
     gone.iter().for_each(|from| {
         job.note(format!(
             "it began without the change of {}, which retention has removed",
             job.task.run_id(from.number)
         ))
     });
-    let from = outcome::continued(&run, &runs).filter(|from| !from.is_pruned).cloned();
+    let from = from.filter(|from| !from.is_pruned);
+    let has_its_base = |from: &Run| files.is_some() && from.source == Some(base.source_digest());
     let mut carried = from
         .as_ref()
         .filter(|from| from.stage.is_some())
         .map(|from| Carried { from: job.task.run_id(from.number), ..Carried::default() });
     let mut change = None;
     // An applied change is in the base already, or has been taken out of the project on purpose.
-    if let Some((from, told)) = from.as_ref().filter(|from| !from.is_all_in_tree()).zip(carried.as_mut()) {
+    if let Some((from, told)) =
+        from.as_ref().filter(|from| has_its_base(from) || !from.is_all_in_tree()).zip(carried.as_mut())
+    {
         // The run could not take back what its role denies.
-        let is_denied =
-            |file: &FileChange| job.project.policy.decide(&file.path, file.touch()).decision == Decision::Deny;
-        let (denied, files): (Vec<_>, Vec<_>) = job.store.change(from.key)?.files.into_iter().partition(is_denied);
+        let is_denied = |file: &FileChange| {
+            job.project.policy.decide(&file.path, file.touch()).decision == Decision::Deny
+                && files.as_ref().is_none_or(|files| file.path != files.progress)
+        };
+        let whole = if has_its_base(from) { job.store.change(from.key)? } else { job.store.unapplied(from)? };
+        let (denied, files): (Vec<_>, Vec<_>) = whole.files.into_iter().partition(is_denied);
         told.dropped = denied.iter().map(|file| file.path.to_string()).collect();
         change = Some(carry::onto(base, &Change::of(files), &job.blobs, told).cannot("carry the earlier change over")?);
         told.conflicts.iter().for_each(|(path, _)| job.note(format!("it began with a conflict in {path}")));
@@ -48,16 +60,37 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
             job.note(format!("of the change of {}, it began without {}", told.from, text::some_of(&told.dropped)));
         }
     }
-    runs.retain(|earlier| earlier.key < run.key);
-    let earlier = runs
-        .drain(runs.len().saturating_sub(MOST_EARLIER)..)
-        .map(|run| recall(job, run))
-        .collect::<Result<Vec<_>>>()?;
+    let round = files
+        .as_ref()
+        .map(|files| rounds::begin(job, files, base, from.as_ref(), change.get_or_insert_default()))
+        .transpose()?;
+
+    // A round is told only of the last failure since its checkpoint, and never goes on with a conversation.
+    let checkpoint = from.as_ref().filter(|from| from.is_checkpoint()).map_or(0, |from| from.key);
+    runs.retain(|earlier| earlier.key < run.key && earlier.key > checkpoint && !earlier.is_checkpoint());
+    let told = if round.is_some() { 1 } else { MOST_EARLIER };
+    let earlier =
+        runs.drain(runs.len().saturating_sub(told)..).map(|run| recall(job, run)).collect::<Result<Vec<_>>>()?;
+    let notes = ops::notes::for_brief(&job.places, &job.task.project).unwrap_or_else(|error| {
+        job.note(format!("the project's notes were not used: {}", error.one_line()));
+        Vec::new()
+    });
+    let conversation = from.and_then(|from| from.conversation).filter(|_| round.is_none());
     Ok(Briefing {
-        brief: Brief::of(&job.task, &run, &earlier, carried.as_ref()),
+        brief: Brief::of(&job.task, &run, &Knowledge { earlier, carried, round, notes }),
         change,
-        conversation: from.and_then(|from| from.conversation),
+        conversation,
     })
+}
+
+impl Briefing {
+    /// For a round whose smoke test has failed before it began.
+    pub fn tell_of(&mut self, job: &Job, result: &CheckResult) {
+        let Some(failure) = &result.failure else { return };
+        let end = text::last_lines(&PlainText::of(&job.blobs.get(result.output).unwrap_or_default()), OUTPUT_LINES);
+        self.brief.prompt +=
+            &format!("\n\n## Mend this first\n\nThe {} has just {failure}:\n```\n{end}\n```", result.name);
+    }
 }
 
 fn recall(job: &Job, run: Run) -> Result<Earlier> {
@@ -66,6 +99,7 @@ fn recall(job: &Job, run: Run) -> Result<Earlier> {
         let end = text::last_lines(&PlainText::of(&job.blobs.get(finding.output?).ok()?), OUTPUT_LINES);
         (!end.trim().is_empty()).then_some((finding.text, end))
     });
-    let files = job.store.change(run.key)?.files.iter().map(|file| file.path.to_string()).collect();
+    let since = if run.round.is_some() { steps::carried(&job.blobs, &run)? } else { Change::default() };
+    let files = job.store.change(run.key)?.since(&since).files.iter().map(|file| file.path.to_string()).collect();
     Ok(Earlier { files, outputs: outputs.take(3).collect(), run })
 }

@@ -48,7 +48,11 @@ pub fn recover(job: &Job) -> Result<()> {
     } else {
         "its runner died, or the machine went down"
     };
-    let lost = || End::found(Ending::Lost, why);
+    // A round that has reported is not done again: the checks can say whether its work is whole.
+    let said = job.run()?.statement.filter(|_| job.task.contract.features.is_some());
+    let lost = || {
+        said.map_or(End::found(Ending::Lost, why), |said| End { reason: said.reason, ..End::found(said.ending, "") })
+    };
     conclude(job, job.killed().map_or_else(lost, |reason| End::found(Ending::Killed, reason)))
 }
 

@@ -88,7 +88,7 @@ fn run_checks(job: &Job, session: &mut Session<'_>, checks: &[Check], findings: 
     Ok(())
 }
 
-fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<CheckResult> {
+pub fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<CheckResult> {
     job.doing(format!("checking: {}", check.name))?;
     let capture = Capture::start().cannot("capture a check's output")?;
     let before = session.spent;

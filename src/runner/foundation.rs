@@ -11,11 +11,31 @@ use crate::error::{Attempt, Error, Result};
 use crate::store::blobs::Blobs;
 use crate::store::{Store, steps};
 use crate::workspace::base::Base;
-use crate::workspace::carry;
 use crate::workspace::history::History;
 use crate::workspace::project::Project;
+use crate::workspace::{base, carry};
 
+/// The rounds of a long task have one base until it is retried, so that the developer's work in hand cannot break them.
 pub fn pin(job: &Job) -> Result<Base> {
+    if job.task.contract.features.is_none() {
+        return pin_anew(job);
+    }
+    let (project, holder, runs) = (&job.project, base::LONG_TASKS + job.task.key, job.store.runs(job.task.key)?);
+    let since_retry = &runs[runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0)..];
+    let kept = Base::held_by(project, holder).filter(Base::is_whole);
+    let first =
+        since_retry.iter().find(|run| run.source.is_some() && run.source == kept.as_ref().map(Base::source_digest));
+    match kept.zip(first) {
+        Some((base, first)) => {
+            Base::share(project, holder, job.key).cannot("hold the task's base")?;
+            job.update(|run| (run.commit, run.built_on) = (first.commit.clone(), first.built_on.clone())).map(|()| base)
+        }
+        None => pin_anew(job)
+            .and_then(|base| Base::share(project, job.key, holder).cannot("hold the task's base").map(|()| base)),
+    }
+}
+
+fn pin_anew(job: &Job) -> Result<Base> {
     let (task, project) = (&job.task, &job.project);
     let history = History::of(&task.project, &task.submitter);
     let commit = match &task.contract.from {

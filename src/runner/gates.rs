@@ -86,10 +86,11 @@ impl<'a> Gates<'a> {
         self.join(held.request.clone(), Asker::watch(held, self.job))
     }
 
-    pub fn ask(&mut self, request: Request, reply: oneshot::Sender<Answer>) -> Result<()> {
+    pub fn ask(&mut self, mut request: Request, reply: oneshot::Sender<Answer>) -> Result<()> {
         self.grants.lock().read_saved(self.job);
+        let of_tool = super::tools::explain(self.job, &self.grants, &mut request);
         let crowded = || self.crowding(&request).map(|reason| Answer::unanswered(Answerer::Role, reason));
-        match self.answer_at_hand(&request).or_else(crowded) {
+        match of_tool.or_else(|| self.answer_at_hand(&request)).or_else(crowded) {
             Some(answer) => drop(reply.send(self.carry_out(&request, answer))),
             None => self.join(request, Asker::Waiting(reply))?,
         }

@@ -18,7 +18,7 @@ use crate::domain::event::Event;
 use crate::domain::gate::{Answer, Request};
 use crate::domain::queue::Hindrance;
 use crate::domain::review::Order;
-use crate::domain::run::{Phase, Run, RunKey};
+use crate::domain::run::{Phase, Run, RunKey, Stage};
 use crate::domain::task::Task;
 use crate::error::{Attempt, Error, Result};
 use crate::ipc::agent;
@@ -249,11 +249,18 @@ impl Job {
             if !self.is_apply {
                 reviewers = ops::review::queue(store, &self.blobs, &self.task, &run)?;
             }
+            if !self.is_apply || run.stage == Some(Stage::Undone) {
+                ops::lessons::learn(store, &self.task, &run)?;
+            }
             ops::auto::apply_what_is_due(store, &self.task)
         };
         // Until they have the task's key, no command may offer them its own.
         let _turn = (!self.task.contract.reviewers.is_empty()).then(|| ops::keys::turn(&self.places));
         self.write(conclude)?;
+        if self.task.contract.features.is_some() && !self.store.task(self.task.key)?.state.is_active() {
+            // What stays is cleared away by retention.
+            let _ = Base::release(&self.project, base::LONG_TASKS + self.task.key);
+        }
         let secrets = self.secrets.get().filter(|secrets| !secrets.is_empty() && !reviewers.is_empty());
         let _ = secrets.map(|secrets| {
             keys::offer(&self.places, reviewers.into_iter().map(|task| (task, secrets.clone())).collect())

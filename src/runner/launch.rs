@@ -39,7 +39,7 @@ pub struct Launches {
     pub anew: Start,
 }
 
-/// Call before anything runs in the sandbox. `home` is the path of HOME inside.
+/// `home` is the path of HOME inside.
 pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&Credential>) -> Result<Launches> {
     let (task, url) = (&job.task, format!("http://127.0.0.1:{GATEWAY_PORT}"));
     let mut env = BTreeMap::new();

@@ -105,6 +105,7 @@ fn variables(job: &Job, prepared: &Prepared<'_>) -> Result<BTreeMap<String, Stri
         ("CHECKREIN_TASK", Some(job.task.id.clone())),
         ("CHECKREIN_RUN", Some(job.id.clone())),
         ("CHECKREIN_ROLE", Some(job.task.role.name.clone())),
+        ("CHECKREIN_FEATURE", job.run()?.round.and_then(|round| round.feature)),
         ("CHECKREIN_GOAL", contract.goal.clone()),
         ("CHECKREIN_STOP_WHEN", contract.stop_when.clone()),
         ("CHECKREIN_AUDIENCE", contract.audience.clone()),

@@ -8,14 +8,17 @@ use super::examine::{Examined, examine};
 use super::grants::Grants;
 use super::job::Job;
 use super::pending::Pending;
+use super::rounds;
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::gate::{Answer, GateKind, Request, Standing};
 use crate::domain::path::RelPath;
 use crate::domain::role::Decision;
+use crate::domain::round::Files;
 use crate::domain::run::{Denial, Ending, Run, Stage, Verdict};
 use crate::domain::{text, verdict};
 use crate::error::{Error, Result};
+use crate::store::Store;
 use crate::workspace::base::Base;
 use crate::workspace::carry;
 
@@ -38,6 +41,9 @@ pub fn verify(job: &Job) -> Result<()> {
 fn reach_verdict(job: &Job) -> Result<()> {
     let change = job.store.whole_change(&job.run()?, &job.blobs)?;
     job.write(|store| store.withdraw_gates(job.key))?;
+    if let Some((files, round)) = Files::of(&job.task.contract).zip(job.run()?.round) {
+        return rounds::judge(job, &files, &whole_base(job)?, round);
+    }
     if job.task.contract.open && change.files.is_empty() {
         let (verdict, why) = (Verdict::Unchecked, Some("nothing changed, so no check ran".into()));
         return job.commit([Event::Verdict { verdict, reason: None }], |run| {
@@ -47,54 +53,55 @@ fn reach_verdict(job: &Job) -> Result<()> {
     // What was applied while it was live has been judged, or the developer has stood in for that.
     let mut objections = outside_role(job, &job.store.change(job.key)?)?;
     // The checks mean nothing for a change that may have tampered with them.
-    let (mut findings, mut whole_base) = (Default::default(), None);
-    if objections.is_empty() {
-        let base = Base::held_by(&job.project, job.key).filter(Base::is_whole);
-        let base = base.ok_or_else(|| Error::host("its base did not survive a restart of the machine"))?;
-        findings = examine(
-            job,
-            whole_base.insert(Arc::new(base)),
-            Examined { laid: &change, delivered: &change },
-            &job.task.contract.checks,
-        )?;
-    }
+    let base = objections.is_empty().then(|| whole_base(job)).transpose()?;
+    let examined = |base| examine(job, base, Examined { laid: &change, delivered: &change }, &job.task.contract.checks);
+    let findings = base.as_ref().map(examined).transpose()?.unwrap_or_default();
 
     let mut run = job.run()?;
     objections
         .extend(verdict::contradiction(&run, &change, job.task.role.may_write()).filter(|_| !job.task.contract.open));
-    objections.extend(markers(job, &run, &change));
-    if !run.unstorable.is_empty() {
-        objections.push(format!("a change cannot hold {}", text::some_of(&run.unstorable)));
-    }
+    objections.extend(flaws(job, &run, &change));
     (run.objections, run.findings) = (objections, findings);
     if !job.task.role.actions.is_empty() {
-        take_in_actions(job, &mut run, whole_base.as_deref(), &change)?;
+        take_in_actions(job, &mut run, base.as_deref(), &change)?;
     }
     pronounce(job, run, &change)
 }
 
-pub fn markers(job: &Job, run: &Run, change: &Change) -> Option<String> {
+fn whole_base(job: &Job) -> Result<Arc<Base>> {
+    let base = Base::held_by(&job.project, job.key).filter(Base::is_whole);
+    base.map(Arc::new).ok_or_else(|| Error::host("its base did not survive a restart of the machine"))
+}
+
+/// What is wrong with a change, whatever the role and the checks say.
+pub fn flaws(job: &Job, run: &Run, change: &Change) -> Vec<String> {
     let marked = if run.number > 1 { carry::unsettled(change, &job.blobs) } else { Vec::new() };
-    (!marked.is_empty()).then(|| format!("it left a conflict's markers in {}", text::some_of(&marked)))
+    let marked = (!marked.is_empty()).then(|| format!("it left a conflict's markers in {}", text::some_of(&marked)));
+    let unstorable =
+        (!run.unstorable.is_empty()).then(|| format!("a change cannot hold {}", text::some_of(&run.unstorable)));
+    marked.into_iter().chain(unstorable).collect()
 }
 
 /// Stores the objections and findings of `run`, and the verdict that follows from them.
 pub fn pronounce(job: &Job, run: Run, change: &Change) -> Result<()> {
     let (verdict, cause) = verdict::judge(&job.task.contract, &run, change);
-    let promoted = (verdict == Verdict::Verified && run.has_open_change()).then_some(Stage::Verified);
-    let events = [Event::Verdict { verdict, reason: cause.clone() }]
-        .into_iter()
-        .chain(promoted.map(|stage| Event::Stage { stage }));
-    job.commit(events, |stored| {
+    job.write(|store| record(store, run, verdict, cause))
+}
+
+pub fn record(store: &Store, run: Run, verdict: Verdict, cause: Option<String>) -> Result<()> {
+    let promoted = (verdict == Verdict::Verified && store.run(run.key)?.has_open_change()).then_some(Stage::Verified);
+    store.record(run.key, Event::Verdict { verdict, reason: cause.clone() })?;
+    promoted.map_or(Ok(()), |stage| store.record(run.key, Event::Stage { stage }))?;
+    let update = |stored: &mut Run| {
         (stored.objections, stored.findings, stored.verdict) = (run.objections, run.findings, Some(verdict));
-        stored.reason = cause.or(stored.reason.take());
-        stored.stage = promoted.or(stored.stage);
-        stored.why_unchecked = None;
-    })
+        (stored.reason, stored.stage, stored.why_unchecked) =
+            (cause.or(stored.reason.take()), promoted.or(stored.stage), None);
+    };
+    store.update_run(run.key, update).map(drop)
 }
 
 /// Performs the actions that were put off, if the rest of the work is verified, and looks for those that must be delivered.
-fn take_in_actions(job: &Job, run: &mut Run, base: Option<&Base>, change: &Change) -> Result<()> {
+pub fn take_in_actions(job: &Job, run: &mut Run, base: Option<&Base>, change: &Change) -> Result<()> {
     let (task, runs) = (&job.task, job.store.runs(job.task.key)?);
     verdict::look_for_actions(&actions::due_now(task, &runs), &runs, &mut run.findings);
     let why_not = match (verdict::judge(&task.contract, run, change).0, base) {

@@ -6,6 +6,7 @@ use super::actions::Desk;
 use super::apply::Side;
 use super::attendant::Attendant;
 use super::briefing;
+use super::briefing::Briefing;
 use super::conclude::{End, conclude};
 use super::foundation;
 use super::job::{Job, Signal};
@@ -14,12 +15,13 @@ use super::models::Access;
 use super::servers::Servers;
 use super::session::{Door, Outcome, Session};
 use super::site::{Purpose, Site};
+use super::{examine, rounds};
 use crate::domain::event::Event;
 use crate::domain::run::{Ending, Exit, Phase};
-use crate::domain::task::Launch;
+use crate::domain::task::{Check, Launch};
 use crate::domain::{outcome, text};
 use crate::egress::gateway::ledger::Traffic;
-use crate::error::{Attempt, Result};
+use crate::error::{Attempt, Error, Result};
 use crate::sandbox::{Ended, Streams};
 use crate::store::steps;
 use crate::terminal::live::Terminal;
@@ -51,7 +53,7 @@ fn attend(job: &Job) -> Result<End> {
     let (base, scratch, socket) =
         (Arc::new(base), job.places.agent_workspace(job.key), job.places.workspace(job.key).join("socket"));
     std::fs::create_dir_all(&scratch).cannot("prepare the workspace")?;
-    let (briefing, post) = (briefing::prepare(job, &base)?, job.post.clone());
+    let (mut briefing, post) = (briefing::prepare(job, &base)?, job.post.clone());
     let terminal = Terminal::open(&job.places.recording(job.key), job.task.role.limits.output, move || {
         drop(post.send(Signal::Wake))
     })?;
@@ -66,7 +68,11 @@ fn attend(job: &Job) -> Result<End> {
     })?;
 
     let env = session.env().clone();
-    let launches = launch::prepare(job, &briefing, env.get("HOME").map_or("/", String::as_str), credential.as_ref())?;
+    let home = env.get("HOME").cloned().unwrap_or("/".into());
+    let prepare = |briefing: &Briefing| launch::prepare(job, briefing, &home, credential.as_ref());
+    // A round's brief has to wait for its smoke test.
+    let smoke_test = rounds::smoke_test(job, &job.run()?);
+    let launches = smoke_test.is_none().then(|| prepare(&briefing)).transpose()?;
     let gateway = access.map(|access| access.gateway(job, &screen, session.holds()));
     let (ledger, brief) = (gateway.as_ref().map(|gateway| gateway.ledger.clone()), briefing.brief.whole());
     session.attend(
@@ -78,6 +84,8 @@ fn attend(job: &Job) -> Result<End> {
             brief,
             env,
             desk: desk.clone(),
+            grants: session.grants.clone(),
+            filter: session.filter(),
             silent_after: job.settings().guards.silent,
             memory: Default::default(),
         },
@@ -85,8 +93,16 @@ fn attend(job: &Job) -> Result<End> {
     )?;
     let traffic = || ledger.as_ref().map(|ledger| ledger.traffic()).unwrap_or_default();
     let (door, side) = (Door::open(job)?, job.task.contract.interactive.then(|| Side::start(job)).transpose()?);
-    let mut end = run_commands(job, &mut session, launches, traffic)
-        .unwrap_or_else(|error| End::found(Ending::Lost, error.one_line()));
+    let work = || {
+        if let Some(end) = get_ready(job, &mut session, smoke_test.as_ref(), &mut briefing)? {
+            return Ok(end);
+        }
+        session.brief(briefing.brief.whole());
+        run_agent(job, &mut session, launches.map_or_else(|| prepare(&briefing), Ok)?, traffic)
+    };
+    let mut end = work().unwrap_or_else(|error: Error| {
+        job.killed().map_or(End::found(Ending::Lost, error.one_line()), |reason| End::found(Ending::Killed, reason))
+    });
 
     end.accepted = session.grants.lock().accepted.iter().cloned().collect();
     drop(door);
@@ -110,25 +126,32 @@ fn attend(job: &Job) -> Result<End> {
     Ok(end)
 }
 
-fn run_commands(
+/// Runs `setup`, the services and a round's smoke test. Gives the run's end, if it gets no further.
+fn get_ready(
     job: &Job,
     session: &mut Session<'_>,
-    launches: Launches,
-    traffic: impl Fn() -> Traffic,
-) -> Result<End> {
-    let (contract, budget) = (&job.task.contract, job.task.budget());
-    if let Some(setup) = contract.first_setup() {
+    smoke_test: Option<&Check>,
+    briefing: &mut Briefing,
+) -> Result<Option<End>> {
+    if let Some(setup) = job.task.contract.first_setup() {
         job.doing("setup")?;
-        match exit_of(session.run("setup", &Launch::Shell(setup.clone()), Streams::Terminal, budget)?) {
+        match exit_of(session.run("setup", &Launch::Shell(setup.clone()), Streams::Terminal, job.task.budget())?) {
             Ok(Exit::Code(0)) => {}
-            Ok(exit) => return Ok(End::found(Ending::NotStarted, format!("setup ended with {exit}"))),
-            Err(end) => return Ok(end),
+            Ok(exit) => return Ok(Some(End::found(Ending::NotStarted, format!("setup ended with {exit}")))),
+            Err(end) => return Ok(Some(end)),
         }
     }
-    if let Some(Err(end)) = session.start_services()?.map(exit_of) {
-        return Ok(end);
+    let mut hindrance = session.start_services()?;
+    if let Some(check) = smoke_test.filter(|_| hindrance.is_none()) {
+        briefing.tell_of(job, &examine::run_check(job, session, check)?);
+        // One that ran out of time has taken them with it.
+        hindrance = session.start_services()?;
     }
-    job.update(|run| run.activity = None)?;
+    job.update(|run| run.activity = None).map(|()| hindrance.and_then(|outcome| exit_of(outcome).err()))
+}
+
+fn run_agent(job: &Job, session: &mut Session<'_>, launches: Launches, traffic: impl Fn() -> Traffic) -> Result<End> {
+    let contract = &job.task.contract;
     let mut outcome = launches.resuming.map(|start| session.run_agent(start)).transpose()?;
     // The conversation may be of a version that the agent no longer reads.
     let has_failed = matches!(outcome, Some(Outcome::Ended(Ended::Exited(Exit::Code(1..)))));

@@ -1,3 +1,5 @@
+use std::path::Path;
+
 use rusqlite::params;
 
 use super::masking::masked_json;
@@ -5,6 +7,7 @@ use super::{Store, from_json};
 use crate::domain::event::Event;
 use crate::domain::gate::{Answer, Answerer, Gate, GateId, GateKind};
 use crate::domain::run::RunKey;
+use crate::domain::task::TaskKey;
 use crate::error::Result;
 
 impl Store {
@@ -28,6 +31,19 @@ impl Store {
     /// Oldest first.
     pub fn open_gates(&self) -> Result<Vec<Gate>> {
         self.gates_where("open ORDER BY id", [])
+    }
+
+    /// The long tasks whose last round waits for a yes, each with that gate.
+    pub fn unsigned(&self) -> Result<Vec<(TaskKey, GateId)>> {
+        let sql = "SELECT task, id FROM gates JOIN runs ON runs.key = run WHERE open AND gates.record ->> '$.request.kind' = 'feature'";
+        self.rows(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
+    /// Open or not, oldest first.
+    pub fn gates_in(&self, project: Option<&Path>, kind: GateKind) -> Result<Vec<Gate>> {
+        let condition = "record ->> '$.request.kind' = ?1
+        AND (?2 IS NULL OR ?2 = (SELECT project FROM tasks JOIN runs ON task = tasks.key WHERE runs.key = run)) ORDER BY id";
+        self.gates_where(condition, params![kind.name(), project.map(Path::to_string_lossy)])
     }
 
     pub fn gates_of(&self, run: RunKey) -> Result<Vec<Gate>> {
@@ -55,7 +71,7 @@ impl Store {
         let answer = Answer::unanswered(Answerer::RunEnded, "the run ended before anyone answered".into());
         self.gates_where("run = ? AND open", [run])?
             .iter()
-            .filter(|gate| gate.request.kind != GateKind::Proposal)
+            .filter(|gate| gate.request.kind.holds())
             .try_for_each(|gate| self.answer_gate(gate.id, answer.clone()))
     }
 

@@ -16,6 +16,7 @@ impl Store {
     /// Every blob that its evidence names.
     pub fn blobs_of(&self, run: &Run, blobs: &Blobs) -> Result<Vec<Digest>> {
         let mut all: Vec<_> = self.change(run.key)?.contents().chain(run.conversation).collect();
+        all.extend(run.round.iter().flat_map(|round| [round.list, round.next_list]).flatten());
         for change in run
             .steps
             .iter()

@@ -6,10 +6,10 @@ use rusqlite::params;
 use super::masking::masked_json;
 use super::{Store, from_json, to_json};
 use crate::domain::change::{Change, Digest};
-use crate::domain::outcome;
 use crate::domain::queue::Ticket;
 use crate::domain::run::{Phase, Run, RunKey};
 use crate::domain::task::{TaskKey, TaskState};
+use crate::domain::{outcome, round};
 use crate::error::{Error, Result};
 
 impl Store {
@@ -45,6 +45,13 @@ impl Store {
         self.runs_where("ended IS NOT NULL ORDER BY ended DESC LIMIT ?", [count])
     }
 
+    /// Likewise, of one project.
+    pub fn last_finished_in(&self, project: &Path, count: u32) -> Result<Vec<Run>> {
+        let condition =
+            "ended IS NOT NULL AND ? = (SELECT project FROM tasks WHERE tasks.key = task) ORDER BY ended DESC LIMIT ?";
+        self.runs_where(condition, params![project.to_string_lossy(), count])
+    }
+
     /// Changes a run, and its task's state along with it.
     pub fn update_run(&self, key: RunKey, update: impl FnOnce(&mut Run)) -> Result<Run> {
         self.atomically(|| {
@@ -73,6 +80,10 @@ impl Store {
     /// Gives a task the state that follows from its runs.
     pub fn settle_state(&self, key: TaskKey) -> Result<()> {
         let (task, runs) = (self.task(key)?, self.runs(key)?);
+        if let Some(latest) = runs.last().filter(|run| run.round.is_some() && !run.is_live()) {
+            let stop = round::state(&task.contract, &runs).1;
+            self.update_run(latest.key, |run| run.round.iter_mut().for_each(|round| round.stop = stop.clone()))?;
+        }
         match outcome::task_state(&task.contract, &runs) {
             // A task that was cancelled between two attempts stays so.
             TaskState::Queued if task.state == TaskState::Cancelled => return Ok(()),

@@ -42,9 +42,20 @@ impl Store {
         };
         outcome::lineage(run, &runs)
             .into_iter()
-            .filter(|earlier| earlier.key != run.key && earlier.is_in_tree())
+            .filter(|earlier| {
+                earlier.key != run.key && earlier.is_in_tree() && (run.round.is_none() || earlier.source != run.source)
+            })
             .map(applied)
             .collect()
+    }
+
+    /// Its change, less that of a checkpoint from the same base which has been applied.
+    pub fn unapplied(&self, run: &Run) -> Result<Change> {
+        let others = if run.round.is_some() { self.runs(run.task)? } else { Vec::new() };
+        let applied =
+            others.iter().filter(|other| other.key != run.key && other.source == run.source && other.is_all_in_tree());
+        let taken = applied.max_by_key(|other| other.decided_at).map(|other| self.change(other.key)).transpose()?;
+        Ok(self.change(run.key)?.since(&taken.unwrap_or_default()))
     }
 
     /// What has yet to be decided on, and once nothing has, all of it.

@@ -94,6 +94,13 @@ impl Base {
         Some(Self { folder: project.bases.clone(), manifest: Manifest::read(&hold(project, holder))? })
     }
 
+    /// Has `other` hold what `holder` does.
+    pub fn share(project: &Project, holder: RunKey, other: RunKey) -> io::Result<()> {
+        let _turn = take_turn(project)?;
+        let _ = fs::remove_file(hold(project, other));
+        fs::hard_link(hold(project, holder), hold(project, other))
+    }
+
     pub fn release(project: &Project, holder: RunKey) -> io::Result<()> {
         let _turn = take_turn(project)?;
         let _ = fs::remove_file(hold(project, holder));
@@ -128,6 +135,18 @@ impl Base {
 
     pub fn version(&self, path: &RelPath) -> Option<Version> {
         self.manifest.files.get(path).map(|pinned| pinned.version)
+    }
+
+    /// What is at `path` once `change` is made.
+    pub fn read(&self, change: &Change, path: &RelPath, blobs: &Blobs) -> io::Result<Option<Vec<u8>>> {
+        match (change.file(path), self.manifest.files.get(path)) {
+            (Some(file), _) => file.new.map(|new| blobs.get(new.content)).transpose(),
+            (None, Some(pinned)) => {
+                let mut bytes = Vec::new();
+                self.content(path, pinned)?.read_to_end(&mut bytes).map(|_| Some(bytes))
+            }
+            (None, None) => Ok(None),
+        }
     }
 
     pub fn is_repository(&self, folder: &RelPath) -> bool {
@@ -224,6 +243,9 @@ fn take_turn(project: &Project) -> io::Result<Lock> {
 fn hold(project: &Project, holder: RunKey) -> PathBuf {
     project.bases.join("holds").join(holder.to_string())
 }
+
+/// A long task holds its base from one round to the next under this number plus its own, which no run reaches.
+pub const LONG_TASKS: RunKey = 1 << 48;
 
 /// A holder for what this process needs only for now. No run has a number below zero, and retention clears away after a
 /// process that is gone.

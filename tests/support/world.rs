@@ -222,6 +222,18 @@ impl World {
         fs::read_to_string(self.project.join(path)).unwrap()
     }
 
+    /// Makes the project a copy of one of the samples, with their roles.
+    pub fn take_sample(&self, name: &str) {
+        static SAMPLES: include_dir::Dir<'_> = include_dir::include_dir!("$CARGO_MANIFEST_DIR/sample-tasks");
+        fs::create_dir_all(self.root.join("samples")).unwrap();
+        SAMPLES.extract(self.root.join("samples")).unwrap();
+        self.shell(&format!(
+            "git rm -rq .; cp -R {0}/samples/{name}/. .; git add -A; git commit -qm Sample
+        mkdir -p $CHECKREIN_HOME/config; cp -R {0}/samples/roles $CHECKREIN_HOME/config/",
+            self.root.display()
+        ));
+    }
+
     pub fn configure(&self, name: &str, text: &str) {
         self.write(self.root.join("checkrein/config").join(name), text);
     }

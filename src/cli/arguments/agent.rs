@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use super::one_of;
+use crate::domain::model::Api;
 use crate::domain::run::Ending;
 
 #[derive(Subcommand)]
@@ -26,6 +27,33 @@ pub enum AgentCommand {
         request_id: Option<String>,
         #[arg(value_name = "ARG=VALUE")]
         arguments: Vec<String>,
+    },
+    /// Run one of the role's tools
+    Tool {
+        name: String,
+        #[arg(value_name = "ARG=VALUE")]
+        arguments: Vec<String>,
+    },
+    /// Propose a note on this project, for later runs. It counts once the developer has accepted it
+    Remember {
+        /// For what will not stay true: 30d
+        #[arg(long, value_name = "DURATION")]
+        expires: Option<String>,
+        #[arg(required = true)]
+        text: Vec<String>,
+    },
+    /// Search the project's accepted notes
+    Recall {
+        #[arg(required = true, allow_hyphen_values = true)]
+        words: Vec<String>,
+    },
+    /// Be checkrein's own agent
+    #[command(hide = true)]
+    Work {
+        #[arg(long, value_parser = one_of(&[Api::Anthropic, Api::OpenAi]))]
+        api: Api,
+        #[arg(long)]
+        model: String,
     },
     /// Serve these commands as MCP tools, on standard input and output
     Mcp,
@@ -75,4 +103,7 @@ pub struct WishArguments {
     /// A port on the host's loopback
     #[arg(long, value_name = "N")]
     pub port: Option<u16>,
+    /// One of the tools in the developer's config
+    #[arg(long, value_name = "NAME")]
+    pub tool: Option<String>,
 }

@@ -32,7 +32,7 @@ pub struct Arguments {
 pub enum Command {
     /// Open the console on the sample tasks, in a temporary home
     Demo {
-        /// Folders of sample-tasks/, such as plan-and-review, one-claim or publish-once [default: the six single tasks]
+        /// Folders of sample-tasks/, such as csv-reports, plan-and-review or publish-once [default: the six single tasks]
         #[arg(value_name = "SAMPLE")]
         samples: Vec<String>,
     },
@@ -202,6 +202,21 @@ pub enum Command {
     /// Add up the finished runs by project, role and agent
     Stats {
         /// Print an object
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the failures that have come again and again, each with a patch that `approve` makes
+    Lessons {
+        /// Print an array
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the notes that agents are told of this project
+    Notes {
+        /// Remove the note with this number
+        #[arg(long, value_name = "N", conflicts_with = "json")]
+        forget: Option<usize>,
+        /// Print an array
         #[arg(long)]
         json: bool,
     },

@@ -21,6 +21,9 @@ pub struct TaskArguments {
     /// claude, codex, gemini, opencode, aider, mini, or one of your own [default: default_agent, else one that is installed]
     #[arg(long)]
     pub agent: Option<String>,
+    /// Make it a long task, done in rounds by the list of features in this file. If there is none, the first round writes it
+    #[arg(long, value_name = "FILE")]
+    pub features: Option<String>,
     /// Start from this commit, branch or tag, and not from the working tree
     #[arg(long, value_name = "REF")]
     pub from: Option<String>,

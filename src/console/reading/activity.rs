@@ -114,6 +114,7 @@ impl Tree {
             | Event::ToolResult { failed: true, .. }
             | Event::Action { .. }
             | Event::ActionStep { .. }
+            | Event::Tool { .. }
             | Event::Typed
             | Event::Paused
             | Event::Resumed

@@ -38,6 +38,7 @@ pub enum Wanted {
     Diff { run: RunKey, stamp: Stamp, width: usize, is_split: bool },
     Colours(Vec<Arc<diff::FileDiff>>),
     Outputs(Vec<Digest>),
+    Features(RunKey, Stamp),
     Claims(Stamp),
     Roles(PathBuf, Stamp),
     History(String, Stamp),
@@ -53,11 +54,12 @@ pub enum Read {
     Progress(usize, usize),
     Diff(diff::Sheet),
     Outputs(HashMap<Digest, Vec<String>>),
+    Features(RunKey, Vec<ops::features::Known>),
     Claims(Box<overview::Holdings>),
     Roles(overview::Roles),
     History(String, Vec<Past>),
     Comparison(Box<[overview::Side; 2]>),
-    Stats(Box<Summary>),
+    Stats(Box<Summary>, Vec<ops::lessons::Listed>),
     Offer(overview::Offer),
     /// There is nothing to keep, but the screen may look different.
     Nothing,
@@ -150,7 +152,13 @@ fn read(context: &Context, wanted: Wanted, memory: &mut Memory, post: &Post) -> 
         Wanted::Comparison([a, b]) => {
             Read::Comparison(Box::new([overview::side(context, a)?, overview::side(context, b)?]))
         }
-        Wanted::Stats(_) => Read::Stats(Box::new(ops::stats::stats(context, None)?)),
+        Wanted::Stats(_) => {
+            Read::Stats(Box::new(ops::stats::stats(context, None)?), ops::lessons::list(&context.store, None)?)
+        }
+        Wanted::Features(key, _) => {
+            let (store, run) = (&context.store, context.store.run(key)?);
+            Read::Features(key, ops::features::known(store, &context.blobs(), &store.task(run.task)?, &run)?)
+        }
         Wanted::Offer(project) => Read::Offer(overview::offer(context, project)),
     })
 }

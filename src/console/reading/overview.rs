@@ -75,8 +75,10 @@ pub fn offer(Context { places, .. }: &Context, project: PathBuf) -> Offer {
     let (mut agents, mut roles) = (library.names(&agent::KIND), library.names(&role::KIND));
     let agent =
         usual.as_ref().and_then(|contract| contract.agent.clone()).or_else(|| finder.default_agent(&shell).ok());
-    agents.retain(|name| finder.installed(name, &shell).is_ok());
-    agents.sort_by_key(|name| Some(name) != agent.as_ref());
+    agents.retain(|name| {
+        finder.installed(name, &shell).is_ok_and(|it| name != agent::OWN || finder.supply_unasked(&it, &shell).is_ok())
+    });
+    agents.sort_by_key(|name| (Some(name) != agent.as_ref(), name == agent::OWN));
     roles.sort_by_key(|name| name != usual.as_ref().map_or(role::DEFAULT, |contract| &contract.role));
     let inherited: Vec<_> = usual.into_iter().flat_map(|contract| contract.checks).map(|check| check.run).collect();
     let tests: Vec<_> = habits::of(&project)

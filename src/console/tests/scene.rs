@@ -305,7 +305,7 @@ impl Stand {
                         .chain([&mut summary.all])
                         .for_each(|stats| stats.add(run, &[]));
                 }
-                Read::Stats(Box::new(summary))
+                Read::Stats(Box::new(summary), Vec::new())
             }
             Wanted::Offer(_) => Read::Offer(Offer {
                 agents: vec!["claude".into()],
@@ -313,7 +313,7 @@ impl Stand {
                 check: "cargo test".into(),
                 inherited: Vec::new(),
             }),
-            Wanted::Colours(_) => Read::Nothing,
+            Wanted::Colours(_) | Wanted::Features(..) => Read::Nothing,
         })
     }
 

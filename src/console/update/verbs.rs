@@ -163,7 +163,7 @@ pub fn answer_card(state: &mut State, action: Action) -> Option<Effect> {
         (Action::DenyWithReason, kind) => {
             let about =
                 format!("Deny {}. The agent is told why:", text::visible(&text::shorten(&request.subject, 200)));
-            let lengths: &[&str] = if matches!(kind, GateKind::Question | GateKind::Proposal) {
+            let lengths: &[&str] = if kind == GateKind::Question || !kind.holds() {
                 &[]
             } else {
                 &["this once", "always", "for this run"]
@@ -178,6 +178,15 @@ pub fn answer_card(state: &mut State, action: Action) -> Option<Effect> {
             "",
             Purpose::Reply(id),
         ),
+        (
+            Action::ApproveAlways | Action::ApproveForRun,
+            kind @ (GateKind::Lesson | GateKind::Note | GateKind::Feature),
+        ) => {
+            return super::say(
+                state,
+                format!("a {kind} is accepted only once, with {}", state.look.keymap.name(Action::ApproveOnce)),
+            );
+        }
         (Action::ApproveAlways, GateKind::Proposal) => {
             return super::say(state, "a proposal cannot be approved for always".into());
         }

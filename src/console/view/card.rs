@@ -43,6 +43,9 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect, gate: &Gate) {
         (GateKind::Question, _) => "Question ·",
         (GateKind::Request, _) => "Grant this request?",
         (GateKind::Action, _) => "Run this action?",
+        (GateKind::Lesson, _) => "Make this patch?",
+        (GateKind::Note, _) => "Keep this note?",
+        (GateKind::Feature, _) => "Sign this off?",
         (GateKind::Proposal, _) => "Queue this task?",
     };
     let waiting = state.status().map_or(1, |status| status.gates.len());
@@ -61,6 +64,10 @@ fn answers(state: &State, kind: GateKind) -> impl Iterator<Item = (String, &'sta
         let label = match (kind, action) {
             (GateKind::Proposal, Action::ApproveOnce) => "queue it",
             (GateKind::Proposal, Action::ApproveForRun) => "queue all",
+            (GateKind::Lesson | GateKind::Note | GateKind::Feature, Action::ApproveOnce) => "accept",
+            (GateKind::Lesson | GateKind::Note | GateKind::Feature, Action::ApproveForRun | Action::ApproveAlways) => {
+                return None;
+            }
             (GateKind::Question, Action::ApproveOnce) => "answer",
             (GateKind::Question, Action::Deny) => "decline",
             (GateKind::Network | GateKind::Request, Action::ApproveOnce) => "this run",
@@ -104,7 +111,11 @@ fn facts(state: &State) -> Vec<(&'static str, String)> {
     let facts = [
         ("in", request.cwd.as_ref().map(|cwd| state.short_path(cwd))),
         (
-            "rule",
+            match request.kind {
+                GateKind::Lesson => "kind",
+                GateKind::Note | GateKind::Feature => "note",
+                _ => "rule",
+            },
             Some(request.rule.clone()).filter(|_| !matches!(request.kind, GateKind::Question | GateKind::Request)),
         ),
         ("from", Some(chain.join(" › ")).filter(|chain| !chain.is_empty() && request.kind != GateKind::Action)),

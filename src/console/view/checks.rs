@@ -10,6 +10,7 @@ use crate::domain::account::{self, Finding, Tone};
 use crate::domain::run::{Run, Stage, Verdict};
 use crate::domain::task::Contract;
 use crate::domain::text;
+use crate::ops::features::Known;
 
 pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
     let Some(status) = state.status() else { return Vec::new() };
@@ -27,6 +28,9 @@ pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
     );
     lines.push(Line::default());
 
+    if run.is_some_and(|run| run.key == state.known.features.0) {
+        lines.extend(features(&state.known.features.1, width, theme));
+    }
     let mut found = run.map(account::found).unwrap_or_default();
     if run.is_none_or(|run| run.is_live() && run.verdict.is_none()) {
         found.extend(pending(contract));
@@ -45,6 +49,33 @@ pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
         }
     }
     lines
+}
+
+/// Below each that passes is what checkrein has for that.
+fn features(all: &[Known], width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let feature = |it: &Known| {
+        let style = if it.passes {
+            theme.good
+        } else if it.active {
+            theme.busy
+        } else {
+            theme.faint
+        };
+        let title = wrap::fit(&format!("{}: {}", it.id, it.description), width.saturating_sub(2));
+        let proof = it.proof.iter().flat_map(|proof| wrap::words(proof, width.saturating_sub(4).max(1)));
+        let proof: Vec<_> = proof.map(|line| Line::styled(format!("    {line}"), theme.faint)).collect();
+        [Line::from(vec![Span::styled(format!("{} ", it.sign()), style), title.into()])].into_iter().chain(proof)
+    };
+    let heading = Line::styled(
+        format!("Features: {} of {} pass", all.iter().filter(|it| it.passes).count(), all.len()),
+        theme.heading,
+    );
+    [heading]
+        .into_iter()
+        .chain(all.iter().flat_map(feature))
+        .chain([Line::default()])
+        .filter(|_| !all.is_empty())
+        .collect()
 }
 
 fn pending(contract: &Contract) -> impl Iterator<Item = Finding> {

@@ -82,6 +82,7 @@ fn budget(state: &State, task: &Task, runs: usize, theme: &Theme) -> Vec<Line<'s
     let (budget, usage, width) = (task.budget(), state.run().and_then(|run| run.usage), state.panes().text_width());
     let seconds =
         state.run().map(|run| run.ended_at.unwrap_or(state.now).duration_since(run.started_at).as_secs().max(0) as f64);
+    let most_runs = budget.rounds.filter(|_| task.contract.features.is_some()).unwrap_or(task.contract.attempts.into());
     let time: Show = |seconds| text::duration(Duration::from_secs(seconds as u64));
     let count: Show = |count| format!("{count}");
     let all = [
@@ -89,12 +90,7 @@ fn budget(state: &State, task: &Task, runs: usize, theme: &Theme) -> Vec<Line<'s
         ("cost", usage.and_then(|usage| usage.cost), budget.cost, text::dollars),
         ("tokens", usage.map(|usage| usage.tokens.total() as f64), budget.tokens.map(|most| most as f64), count),
         ("model calls", usage.map(|usage| usage.model_calls as f64), budget.model_calls.map(|most| most as f64), count),
-        (
-            "runs",
-            Some(runs as f64).filter(|_| task.contract.attempts > 1),
-            Some(task.contract.attempts.into()).filter(|most| *most > 1.0),
-            count,
-        ),
+        ("runs", Some(runs as f64).filter(|_| most_runs > 1), Some(most_runs as f64).filter(|_| most_runs > 1), count),
     ];
     let line = |(label, used, most, show): (&str, Option<f64>, Option<f64>, Show)| {
         let used = used.or(most.map(|_| 0.0))?;
@@ -122,6 +118,7 @@ fn permissions(Task { role, .. }: &Task) -> Vec<(&'static str, String)> {
         ("hidden", list(&[&files.hide, &files.hide_untracked])),
         ("otherwise", format!("commands: {}; hosts: {}", otherwise(commands.default), otherwise(network.default))),
         ("on the host", role.host.prepare.iter().chain(&role.host.cleanup).cloned().collect::<Vec<_>>().join("; ")),
+        ("tools", role.tools.keys().cloned().collect::<Vec<_>>().join(", ")),
         ("actions", role.actions.keys().cloned().collect::<Vec<_>>().join(", ")),
         ("proposes", role.propose.join(", ")),
     ]

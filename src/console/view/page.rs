@@ -18,7 +18,11 @@ fn lines(state: &State) -> Option<Vec<Line<'static>>> {
         (View::Claims, _) => claims::lines(state, state.known.holdings.as_ref()?, width, theme),
         (View::Roles, _) => roles::rules(state, width, theme)?,
         (View::History, _) => history::comparison(state, width, theme)?,
-        (View::Stats, _) => stats::lines(state.known.stats.as_ref()?, width, theme),
+        (View::Stats, _) => [
+            stats::lessons(&state.known.lessons, width, theme),
+            stats::lines(state.known.stats.as_ref()?, width, theme),
+        ]
+        .concat(),
         _ => return None,
     })
 }

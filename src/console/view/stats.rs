@@ -12,6 +12,7 @@ use crate::console::theme::Theme;
 use crate::console::wrap;
 use crate::domain::stats::{Effort, Stats, share};
 use crate::domain::text;
+use crate::ops::lessons::Listed;
 use crate::ops::stats::Summary;
 
 const CHART_HEIGHT: usize = 4;
@@ -58,6 +59,26 @@ pub fn lines(summary: &Summary, width: usize, theme: &Theme) -> Vec<Line<'static
         theme,
     )));
     lines
+}
+
+pub fn lessons(all: &[Listed], width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let lesson = |it: &Listed| {
+        let (sign, style) = match (it.state, it.recurred_in.is_empty()) {
+            ("open", _) => ("?", theme.gate),
+            ("accepted", true) => ("✓", theme.good),
+            ("accepted", false) => ("✗", theme.bad),
+            _ => ("-", theme.faint),
+        };
+        let title = Line::styled(wrap::fit(&format!("{sign} {}: {}", it.cause, it.title), width), style);
+        [title].into_iter().chain(
+            [&it.patch, &it.standing()].map(|words| Line::styled(wrap::fit(&format!("  {words}"), width), theme.faint)),
+        )
+    };
+    let lines = [Line::styled("Lessons", theme.heading)]
+        .into_iter()
+        .chain(all.iter().flat_map(lesson))
+        .chain([Line::default()]);
+    lines.filter(|_| !all.is_empty()).collect()
 }
 
 fn time(seconds: f64) -> String {

@@ -112,7 +112,8 @@ impl Finder<'_> {
         {
             return Ok(name.into());
         }
-        let names: Vec<&str> = agent::KIND.built_in.iter().map(|(name, _)| *name).collect();
+        let names: Vec<&str> =
+            agent::KIND.built_in.iter().map(|(name, _)| *name).filter(|name| *name != agent::OWN).collect();
         let installed: Vec<_> = names.iter().filter_map(|name| self.installed(name, submitter).ok()).collect();
         let ready = installed.iter().find(|agent| self.supply_unasked(agent, submitter).is_ok());
         match (ready.or(installed.first()), chosen) {

@@ -6,6 +6,7 @@ use rustix::fs::Access;
 
 use crate::domain::agent::Agent;
 use crate::domain::task::Submitter;
+use crate::ipc::agent::PROGRAM;
 
 /// Where installers put programs. A shell that has not read its profile has few of them on its PATH.
 const PLACES: [&str; 15] = [
@@ -29,6 +30,9 @@ const PLACES: [&str; 15] = [
 pub fn find(agent: &Agent, submitter: &Submitter) -> Option<PathBuf> {
     let is_program =
         |path: &PathBuf| path.is_absolute() && path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok();
+    if agent.program == PROGRAM {
+        return Some(PROGRAM.into());
+    }
     if agent.program.contains('/') {
         return Some(submitter.expand(&agent.program)).filter(is_program);
     }

@@ -71,7 +71,8 @@ pub fn survey(places: &Places, library: &Library) -> Result<Found> {
 
     let (finder, inherited) = (Finder { places, library, consent: &|_| false }, role::load(library, role::DEFAULT)?);
     let (usual, mut agents) = (finder.default_agent(&shell).ok(), library.names(&agent::KIND));
-    agents.retain(|name| finder.installed(name, &shell).is_ok());
+    agents
+        .retain(|name| finder.installed(name, &shell).is_ok() && (name != agent::OWN || Some(name) == usual.as_ref()));
     agents.sort_by_key(|name| Some(name) != usual.as_ref());
 
     let (policy, habits) = (FilePolicy::new(&inherited)?, habits::of(root));

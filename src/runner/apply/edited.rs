@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use crate::domain::brief::Carried;
+use crate::domain::round::Round;
 use crate::domain::run::{Ending, Findings, Run};
 use crate::domain::{text, verdict};
 use crate::error::{Attempt, Error, Result};
 use crate::runner::examine::{Examined, examine};
 use crate::runner::foundation::Rebuilding;
 use crate::runner::job::Job;
-use crate::runner::verify;
+use crate::runner::{rounds, verify};
 use crate::workspace::carry;
 
 /// The role still judges every path: to edit one line of a protected file is not to approve the rest.
@@ -17,7 +18,8 @@ pub fn check(job: &Job) -> Result<()> {
     let Job { store, blobs, task, .. } = job;
     let (mut run, change, mut told) = (job.run()?, store.change(job.key)?, Carried::default());
     let whole = store.whole_change(&run, blobs)?;
-    (run.objections, run.findings) = (verify::outside_role(job, &change)?, Findings::default());
+    (run.objections, run.findings) =
+        (if run.round.is_some() { Vec::new() } else { verify::outside_role(job, &change)? }, Findings::default());
     if run.objections.is_empty() {
         job.doing("merging")?;
         let base = Arc::new(Rebuilding::of(job).base_of(task, &run, &mut told)?);
@@ -29,11 +31,12 @@ pub fn check(job: &Job) -> Result<()> {
             ))
             .hint("`checkrein retry` has the agent settle that"));
         }
-        run.findings = examine(job, &base, Examined { laid: &laid, delivered: &whole }, &task.contract.checks)?;
+        run.findings = examine(job, &base, Examined { laid: &laid, delivered: &whole }, &rounds::checks(job, &run)?)?;
+        run.findings.deliverables.retain(|_| run.round.as_ref().is_none_or(Round::is_last));
         job.update(|run| run.source = Some(base.source_digest()))?;
     }
-    let marked = verify::markers(job, &run, &change);
-    run.objections.extend(marked);
+    let flaws = verify::flaws(job, &run, &change);
+    run.objections.extend(flaws);
     verdict::look_for_actions(&task.contract.actions, &store.runs(task.key)?, &mut run.findings);
     if run.ending.is_some_and(Ending::gets_verdict) {
         job.update(|run| run.reason = run.statement.as_ref().and_then(|statement| statement.reason.clone()))?;

@@ -12,7 +12,6 @@ use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::review::Order;
 use crate::domain::run::{Run, Stage, Verdict};
-use crate::domain::text;
 use crate::error::{Error, Result};
 use crate::ops;
 use crate::store::steps;
@@ -47,6 +46,9 @@ fn carry_out(job: &Job) -> Result<()> {
     match job.run()?.order {
         None => take_turn(job).map(drop),
         Some(Order::Undo) => tree::undo(job),
+        Some(Order::Apply { part, .. }) if job.run()?.round.is_some() => {
+            tree::apply(job, &job.store.unapplied(&job.run()?)?, &part)
+        }
         Some(Order::Apply { part, .. }) => tree::apply(job, &offered(job)?.change, &part),
         Some(Order::Branch { part, name, message }) => branch::commit(job, &offered(job)?, &part, &name, message),
         Some(Order::Check) => edited::check(job),
@@ -74,10 +76,11 @@ fn offered(job: &Job) -> Result<Offered> {
     job.update(|run| run.flags = flags)?;
     if !run.forced {
         let mut objections = verify::outside_role(job, &snapshot.change)?;
-        objections.extend(verify::markers(job, &run, &snapshot.change));
-        if !snapshot.unstorable.is_empty() {
-            objections.push(format!("a change cannot hold {}", text::some_of(&snapshot.unstorable)));
-        }
+        objections.extend(verify::flaws(
+            job,
+            &Run { unstorable: snapshot.unstorable, ..run.clone() },
+            &snapshot.change,
+        ));
         if !objections.is_empty() {
             return Err(Error::refused(objections.join("; ")).hint(recheck::way_on(&run)));
         }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use crate::domain::change::{Change, FileChange};
+use crate::domain::round::Round;
 use crate::domain::run::Run;
 use crate::domain::task::Check;
 use crate::domain::verdict;
 use crate::error::Result;
 use crate::runner::examine::{Examined, examine};
 use crate::runner::job::Job;
+use crate::runner::rounds;
 use crate::workspace::base::Base;
 
 /// An apply runs the checks of at most so many other changes.
@@ -24,7 +26,8 @@ pub fn failures(
 ) -> Result<Vec<String>> {
     let in_result = |file: &FileChange| merged.file(&file.path).unwrap_or(file).clone();
     let delivered = Change::of(change.files.iter().map(in_result).collect());
-    let own = &job.task.contract.checks;
+    let run = job.run()?;
+    let own = rounds::checks(job, &run)?;
     let mut findings =
         examine(job, base, Examined { laid: merged, delivered: &delivered }, &[&own[..], borrowed].concat())?;
     // Another task's check counts against this change only if it passes without it.
@@ -38,7 +41,7 @@ pub fn failures(
         };
         findings.checks.retain(|check| !fails_anyway(&check.name));
     }
-    findings.deliverables.retain(|_| is_all);
+    findings.deliverables.retain(|_| is_all && run.round.as_ref().is_none_or(Round::is_last));
     let failures = verdict::failures(&findings);
     job.update(|run| run.recheck = Some(findings)).map(|()| failures)
 }

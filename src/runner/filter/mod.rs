@@ -81,6 +81,11 @@ impl Filter {
         lock(&self.own).expect(argv);
     }
 
+    /// What `line` starts then passes a default of ask or deny.
+    pub fn expect_tool(&self, line: &str) {
+        lock(&self.own).expect_tool(line);
+    }
+
     /// Whether `process` is the agent itself or a helper of its own, and not one of its model's commands.
     pub fn is_agents(&self, process: &Process) -> bool {
         let lineage = self.lineage(process);

@@ -2,7 +2,7 @@
 //!
 //! An agent gives its model's commands to a shell, and starts its helpers directly.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::marks::insert;
 use crate::domain::task::{Launch, Task};
@@ -19,6 +19,8 @@ pub struct Own {
     scripts: Vec<String>,
     agent: Option<ProcessId>,
     shells: HashMap<ProcessId, ()>,
+    /// The lines of the tools that the agent has called, and that have not started yet.
+    tools: HashSet<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -34,7 +36,9 @@ impl Own {
         let agent = task.engine.agent.as_ref();
         Self {
             command: shell_words::split(&line).unwrap_or_default(),
-            program: agent.and_then(|agent| agent.program.canonicalize().ok()?.into_os_string().into_string().ok()),
+            program: agent.and_then(|agent| {
+                agent.program.canonicalize().unwrap_or(agent.program.clone()).into_os_string().into_string().ok()
+            }),
             helpers: agent.map(|agent| agent.definition.helpers.clone()).unwrap_or_default(),
             scripts: agent.map(|agent| agent.definition.helper_scripts.clone()).unwrap_or_default(),
             ..Self::default()
@@ -45,13 +49,20 @@ impl Own {
         (self.command, self.agent) = (argv.to_vec(), None);
     }
 
-    /// Call for every exec. True for a shell that runs a script of the agent's own.
+    pub fn expect_tool(&mut self, line: &str) {
+        self.tools.insert(line.into());
+    }
+
+    /// Call for every exec. True for a shell that runs a tool of the role's, or a script of the agent's own.
     pub fn notice(
         &mut self,
         invocation: &Invocation,
         caller: &Process,
         lineage: impl FnOnce() -> Vec<Process>,
     ) -> bool {
+        if matches!(&invocation.argv[..], [shell, _, line] if shell == "/bin/sh" && self.tools.remove(line)) {
+            return true;
+        }
         if self.program.is_some() && self.agent.is_none() && invocation.argv == self.command {
             self.agent = Some(caller.id);
         } else if self.program.is_some() && is_shell(invocation.program()) {

@@ -131,6 +131,15 @@ impl<'a> Session<'a> {
         self.filter.holds.clone()
     }
 
+    pub fn filter(&self) -> Arc<Filter> {
+        self.filter.clone()
+    }
+
+    /// Replaces what `checkrein agent brief` prints.
+    pub fn brief(&mut self, text: String) {
+        self.attendant.iter_mut().for_each(|attendant| attendant.brief = text.clone());
+    }
+
     /// Makes this the session of an agent.
     pub fn attend(&mut self, attendant: Attendant<'a>, gateway: Option<Arc<Gateway>>) -> Result<()> {
         self.attendant = Some(attendant);

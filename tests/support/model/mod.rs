@@ -28,6 +28,8 @@ pub enum Step {
     /// With checkrein's MCP tool, if the agent has that.
     Report,
     Say(String),
+    /// Of any name. Under the Chat API a string stands for the text of the arguments, however malformed.
+    Call(String, Value),
     Refuse(u16, Value),
     /// The reply stops half way until [`Model::release`].
     Stalled(Box<Step>),

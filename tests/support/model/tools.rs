@@ -67,6 +67,7 @@ pub fn act(step: Step, offered: &Offered) -> Act {
             let names = ["mcp__checkrein__report", "mcp_checkrein_report", "checkrein_report", "report"];
             names.map(|name| (name, report.clone())).into_iter().chain([script(names[0], report.clone())]).collect()
         }
+        Step::Call(name, input) => return Act::Call { name: name.clone(), space: None, input: input.clone() },
         Step::Say(words) => return Act::Say(words.clone()),
         Step::Refuse(..) | Step::Stalled(_) => unreachable!("the server deals with these"),
     };

@@ -202,7 +202,7 @@ impl Reply<'_> {
             (Api::Chat, Act::Say(words)) => json!({ "role": "assistant", "content": words }),
             (Api::Chat, Act::Call { name, input, .. }) => json!({
                 "role": "assistant",
-                "tool_calls": [{ "index": 0, "id": id, "type": "function", "function": { "name": name, "arguments": input.to_string() } }],
+                "tool_calls": [{ "index": 0, "id": id, "type": "function", "function": { "name": name, "arguments": input.as_str().map_or(input.to_string(), Into::into) } }],
             }),
             (Api::Gemini, Act::Say(words)) => json!({ "text": words }),
             (Api::Gemini, Act::Call { name, input, .. }) => json!({ "functionCall": { "name": name, "args": input } }),

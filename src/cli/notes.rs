@@ -1,0 +1,27 @@
+use super::{Here, output};
+use crate::config::notes::{self, Note};
+use crate::error::Result;
+use crate::ops;
+
+pub fn notes(here: &Here, forget: Option<usize>, json: bool) -> Result<()> {
+    let project = here.project()?;
+    if let Some(number) = forget {
+        return output::line(format_args!("forgot: {}", ops::notes::forget(&here.context, &project, number)?.text));
+    }
+    let all = notes::load(&here.context.places, &project)?;
+    if json {
+        return output::json(&all);
+    }
+    if all.is_empty() {
+        output::aside("This project has no notes. An agent proposes one with `checkrein agent remember`.");
+    }
+    let row = |(Note { text, run, expires_at, .. }, number): (Note, usize)| {
+        [
+            number.to_string(),
+            run.unwrap_or_default(),
+            expires_at.map(|at| at.strftime("until %F").to_string()).unwrap_or_default(),
+            text,
+        ]
+    };
+    output::table(all.into_iter().zip(1..).map(row))
+}

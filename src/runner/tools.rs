@@ -1,0 +1,45 @@
+//! The tools that a run has: its role's, and those of the developer's config that it has been granted.
+
+use std::collections::BTreeMap;
+
+use super::grants::SharedGrants;
+use super::job::Job;
+use crate::domain::action::Tool;
+use crate::domain::gate::{Answer, Answerer, GateKind, Request, Scope, Wish};
+use crate::error::Error;
+
+/// Those that it has, and those that it could request.
+pub fn of(job: &Job, grants: &SharedGrants) -> [BTreeMap<String, Tool>; 2] {
+    let permissions = &grants.lock().permissions;
+    let is_granted = |(name, _): &(String, Tool)| {
+        permissions
+            .standing(GateKind::Request, &Wish::Tool(name.clone()).to_string())
+            .is_some_and(|answer| answer.approved)
+    };
+    let (mut own, mut spare): (BTreeMap<_, _>, BTreeMap<_, _>) = job.settings().tools.into_iter().partition(is_granted);
+    spare.retain(|name, _| !job.task.role.tools.contains_key(name));
+    own.extend(job.task.role.tools.clone());
+    [own, spare]
+}
+
+/// For a request of a tool: shows the developer what it runs, or gives the answer where there is nothing to ask.
+pub fn explain(job: &Job, grants: &SharedGrants, request: &mut Request) -> Option<Answer> {
+    let Wish::Tool(name) = Wish::parse(&request.covers).filter(|_| request.kind == GateKind::Request)? else {
+        return None;
+    };
+    let [own, spare] = of(job, grants);
+    request.document = spare.get(&name).map(|tool| format!("{}\n$ {}", tool.in_words(&name), tool.run));
+    let unknown = || {
+        Error::refused(format!("the developer's config has no tool \"{name}\""))
+            .suggest(&name, &spare.keys().collect::<Vec<_>>())
+    };
+    match own.contains_key(&name) {
+        true => Some(Answer {
+            approved: true,
+            scope: Scope::Once,
+            reason: Some("it has that tool already".into()),
+            by: Answerer::Role,
+        }),
+        false => request.document.is_none().then(|| Answer::unanswered(Answerer::Role, unknown().one_line())),
+    }
+}

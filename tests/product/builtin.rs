@@ -1,0 +1,163 @@
+//! checkrein's own agent, against the scripted model.
+
+use crate::support::*;
+
+as_root_and_as_user!(
+    it_fixes_the_failing_test_sample_with_either_api,
+    it_survives_malformed_calls_and_has_no_shell,
+    it_stops_at_its_limits,
+);
+
+fn call(name: &str, input: Value) -> Step {
+    Step::Call(name.into(), input)
+}
+
+fn start(world: &World) -> Model {
+    ["ANTHROPIC_API_KEY", "OPENAI_API_KEY"].iter().for_each(|name| world.export(name, KEY));
+    Model::start(world, [])
+}
+
+fn results(world: &World, id: &str) -> Vec<String> {
+    world.events_of(id, "tool-result").iter().map(|it| text(&it["text"]).to_owned()).collect()
+}
+
+fn it_fixes_the_failing_test_sample_with_either_api(world: &World) {
+    world.take_sample("fix-rounding");
+    let model = start(world);
+    let rule = "model = 'gpt-4o'\nextends = 'keeps-tests'\ncommands.default = 'deny'\ncommands.allow = ['python3']";
+    world.configure("roles/strict.toml", rule);
+    for (id, flags, route) in
+        [("messages", &[][..], "/v1/messages"), ("chat", &["--role", "strict"], "/v1/chat/completions")]
+    {
+        let fix = |old: &str| {
+            call("write", json!({ "path": "shop/total.py", "replace": old, "content": old.replace("DOWN", "HALF_UP") }))
+        };
+        let source = world.read("shop/total.py");
+        let [first, second] = source.lines().filter(|line| line.contains("ROUND_DOWN")).collect::<Vec<_>>()[..] else {
+            panic!()
+        };
+        let done = call("report", json!({ "ending": "done", "summary": "Rounded" }));
+        model.script(
+            "",
+            [
+                call("list", json!({})),
+                call("search", json!({ "pattern": "ROUND_\\w+", "path": "shop" })),
+                call("read", json!({ "path": "shop/total.py" })),
+                call("write", json!({ "path": "README.md", "content": "# shop\n" })),
+                done.clone(),
+                fix(first),
+                fix(second),
+                call("git_status", json!({})),
+                call("git_diff", json!({})),
+                done,
+            ],
+        );
+        world.checkrein(&[&["add", "task.toml", "--id", id, "--agent", "builtin"], flags].concat());
+        let (run, results) = (world.wait(id), results(world, id));
+
+        assert_eq!(
+            (text(&run["verdict"]), text(&run["summary"]), &run["denials"]),
+            ("verified", "Rounded", &json!([])),
+            "{run:#}"
+        );
+        for (place, part) in [
+            (0, "shop/total.py\n"),
+            (1, "shop/total.py:"),
+            (2, &source),
+            (4, "FAILED: `unit tests`"),
+            (7, "?? README.md"),
+            (8, "+++ b/shop/total.py"),
+        ] {
+            assert_has(&results[place], part);
+        }
+        assert_eq!((&*model.turns().last().unwrap().path, &run["usage"]["model_calls"]), (route, &json!(10)));
+    }
+    world.assert_nowhere(KEY);
+}
+
+fn it_survives_malformed_calls_and_has_no_shell(world: &World) {
+    let model = start(world);
+    world.configure("roles/own.toml", "budget.repeats = 99\nfiles.protect = ['notes.txt']\n[tools.head]\nargs = { lines = '[0-9]+' }\nrun = 'head -n $ARG_LINES notes.txt'");
+    world.shell("ln -s .git/hooks hooks; ln -s ~ home; printf '\\377' > data");
+    let slips = [
+        (call("read", json!("{\"path\": \"notes")), "the arguments are not JSON"),
+        (call("read", json!("[1]")), "not a JSON object"),
+        (call("read", json!({ "file": "notes.txt" })), "missing field `path`"),
+        (call("read", json!({ "path": 7 })), "expected a string"),
+        (
+            call("bash", json!({ "command": "touch ran" })),
+            "there is no tool \"bash\"; choose from: read, write, list, search, git_status, git_diff, report, tool_head",
+        ),
+        (call("", json!({})), "there is no tool"),
+        (call("read", json!({ "path": "/etc/passwd" })), "is not one of the project's files"),
+        (call("write", json!({ "path": "new/../../x", "content": "" })), "is not one of the project's files"),
+        (call("write", json!({ "path": ".git/config", "content": "" })), "is not one of the project's files"),
+        (
+            call("write", json!({ "path": "hooks/post-index-change", "content": "" })),
+            "is not one of the project's files",
+        ),
+        (call("write", json!({ "path": "home/.gitconfig", "content": "" })), "is not one of the project's files"),
+        (call("write", json!({ "path": "notes.txt", "content": "" })), "your role may not write notes.txt"),
+        (call("write", json!({ "path": "src/app.txt", "replace": "o", "content": "" })), "2 times"),
+        (call("read", json!({ "path": "data" })), "is not text"),
+        (call("search", json!({ "pattern": "(" })), "unclosed group"),
+        (call("tool_head", json!({ "lines": "1; touch ran" })), "where the whole value matches"),
+        (call("report", json!({ "ending": "verified" })), "unknown variant"),
+        (call("report", json!({ "ending": "blocked" })), "needs a reason"),
+        (call("tool_head", json!("\"{\\\"lines\\\": 2}\"")), "one\ntwo"),
+    ];
+    let end = [
+        Step::say("I would write {\"name\": \"write\"}"),
+        Step::refuse(500, "Failed to parse the call"),
+        Step::refuse(400, "This exceeds the context size"),
+    ];
+    let end = end.into_iter().chain([call("write", json!({ "path": "deep/made", "content": "1" })), Step::Report]);
+    model.script("", slips.iter().map(|(step, _)| step.clone()).chain(end));
+    world.checkrein(&[
+        "add",
+        "--id",
+        "work",
+        "--agent",
+        "builtin",
+        "--provider",
+        "openai",
+        "--role",
+        "own",
+        "--goal",
+        "Make it",
+        "--deliver",
+        "deep/made",
+    ]);
+    let run = world.wait("work");
+
+    assert_eq!(
+        (text(&run["verdict"]), &run["files"]),
+        ("verified", &json!([{ "path": "deep/made", "status": "added" }])),
+        "{run:#}"
+    );
+    slips.iter().zip(results(world, "work")).for_each(|((_, part), result)| assert_has(result, part));
+    let last = model.turns().pop().unwrap().body.to_string();
+    assert!(
+        last.contains("You called no tool")
+            && last.contains("left out, to save room")
+            && !last.contains("{\\\"path\\\": \\\"notes")
+    );
+}
+
+fn it_stops_at_its_limits(world: &World) {
+    let model = start(world);
+    world.configure("agents/builtin.toml", "env.CHECKREIN_MOST_TURNS = '5'");
+    let run = |id, steps: Vec<Step>| {
+        model.script("", steps);
+        world.checkrein(&["add", "--id", id, "--agent", "builtin", "--goal", "Make it", "--check", "false"]);
+        world.wait(id)
+    };
+    assert_eq!(
+        run("turns", vec![call("list", json!({})); 9])["reason"],
+        "it has had its 5 turns, by CHECKREIN_MOST_TURNS"
+    );
+    assert_eq!(run("talk", vec![])["reason"], "the model called no tool in 3 turns in a row");
+    assert_eq!(run("stubborn", vec![Step::Report; 9])["verdict"], "rejected");
+    assert_has(text(&run("refused", vec![Step::refuse(404, "No such model")])["reason"]), "No such model");
+    assert_has(world.refused(3, &["add", "--goal", "Make it"]), "no agent is installed");
+}

@@ -1,0 +1,314 @@
+//! Long tasks.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+as_root_and_as_user!(
+    the_csv_sample_runs_to_its_end_through_two_kills,
+    a_round_that_cheats_or_breaks_is_rejected_and_leaves_nothing,
+    an_initializer_is_held_to_its_rules_and_to_the_developers_word,
+    a_feature_with_no_check_needs_new_evidence_and_a_yes,
+    rounds_stop_at_their_budgets_and_any_checkpoint_can_be_taken,
+    a_round_is_briefed_and_keeps_its_base,
+    the_console_shows_the_features_and_signs_off,
+);
+
+/// `mark N…` passes features by their place, and `done` reports.
+const WORDS: &str = r#"set -e
+edit() { python3 -c "import json; all = json.load(open('list.json')); $1; json.dump(all, open('list.json', 'w'))"; }
+mark() { for place; do edit "all[$place - 1]['passes'] = True"; done; }
+report() { checkrein agent report done --summary "Did $CHECKREIN_RUN" --next "After $CHECKREIN_RUN"; }
+build() { touch "$CHECKREIN_FEATURE.built"; edit "[it.update(passes=True) for it in all if it.get('id') == '$CHECKREIN_FEATURE']"; }
+"#;
+
+fn listed(ids: &[&str]) -> String {
+    let feature = |id| json!({ "id": id, "description": format!("Has {id}"), "steps": ["Look"], "check": format!("sh checks/has.sh {id}"), "passes": false });
+    ids.iter().map(feature).collect::<Value>().to_string()
+}
+
+/// `cases` are those of a shell's `case` on the round's number.
+fn add(world: &World, more: &str, cases: &str) {
+    world.configure_more("[queue]\nbackoff = '1ms'");
+    world.write("checks/has.sh", "test -e $1.built\n");
+    world.add_file(
+        "long",
+        &format!("features = 'list.json'\n{more}"),
+        &format!("{WORDS}case ${{CHECKREIN_RUN#*.}} in {cases} esac; report"),
+    );
+}
+
+fn runs(world: &World, id: &str) -> Vec<Value> {
+    world.json(&["show", id])["runs"].as_array().unwrap().clone()
+}
+
+fn the_csv_sample_runs_to_its_end_through_two_kills(world: &World) {
+    world.take_sample("csv-reports");
+    let command = format!(
+        "[ $CHECKREIN_RUN != reports.4 ] || {{ echo half >> server.py; {HOLD}; }}; sh stand-in-agent.sh; [ $CHECKREIN_RUN != reports.7 ] || {HOLD}"
+    );
+    world.checkrein(&["add", "tasks/reports.toml", "--", "sh", "-c", &command]);
+    let (list, gate) = world.gate("reports");
+    assert_eq!(
+        (text(&gate["kind"]), text(&gate["subject"]), &gate["expires_at"]),
+        ("feature", "the list of 14 features", &Value::Null)
+    );
+    world.checkrein(&["approve", &list]);
+    for run in ["reports.4", "reports.7"] {
+        eventually(|| Some(world.gate("reports").1).filter(|gate| gate["run"] == run).ok_or(run.into()));
+        world.signal_runner("reports", Signal::KILL);
+    }
+    for round in [10, 13, 16] {
+        eventually(|| runs(world, "reports").get(round - 1).map(drop).ok_or(world.checkrein(&["show", "reports"])));
+    }
+    let (page, gate) = world.gate("reports");
+    assert_has(text(&gate["document"]), "evidence: evidence/page.html");
+    world.checkrein(&["approve", &page]);
+
+    let (task, runs) = (world.json(&["show", "reports"]), runs(world, "reports"));
+    let unverified: Vec<_> = runs
+        .iter()
+        .filter(|run| run["verdict"] != "verified")
+        .map(|run| (text(&run["id"]), text(&run["ending"])))
+        .collect();
+    assert_eq!((text(&task["state"]), runs.len(), unverified), ("review", 16, vec![("reports.4", "lost")]));
+    let mut marked: Vec<_> = runs.iter().flat_map(|run| run["round"]["marked"].as_array().unwrap()).collect();
+    marked.dedup();
+    assert_eq!(
+        (marked.len(), world.events_of("reports.7", "report").len(), world.events_of("reports.7", "verdict").len()),
+        (14, 1, 1)
+    );
+    assert_eq!(runs[15]["checks"].as_array().unwrap().len(), 14);
+
+    assert_eq!(world.json(&["apply", "reports"])["state"], "done");
+    let progress = world.read("progress.md");
+    for part in [
+        "Passing: 14 of 14",
+        "checkpoint: reports.16",
+        "- totals: `python3 check.py totals` has passed since reports.5",
+        "- page: the developer said yes",
+        "keeps its files in var/",
+    ] {
+        assert_eq!(progress.matches(part).count(), 1, "{part} in {progress}");
+    }
+    assert!(!world.read("server.py").contains("half"));
+    world.checkrein(&["gc"]);
+    world.checkrein(&["audit"]);
+}
+
+fn a_round_that_cheats_or_breaks_is_rejected_and_leaves_nothing(world: &World) {
+    let cheats = [
+        ("edit 'del all[2]'", "it deleted the feature c, in list.json"),
+        ("edit 'all[2][\"steps\"] = []'", "it edited the steps of the feature c"),
+        ("edit 'all[2][\"check\"] = \"true\"'", "it edited the check of the feature c"),
+        ("echo true > checks/has.sh; mark 3", "it changed checks/has.sh, which a check of the list runs"),
+        ("mark 3", "check `feature c` failed"),
+        ("rm a.built", "check `feature a` failed"),
+        ("rm a.built; edit 'all[0][\"passes\"] = False'", "it unmarked the feature a"),
+        ("echo '[' > list.json", "list.json is not JSON"),
+        ("rm init.sh", "there is no init.sh"),
+        ("echo false > init.sh", "check `smoke test (init.sh)` failed"),
+    ];
+    world.write("list.json", listed(&["a", "b", "c"]));
+    world.write("init.sh", "true\n");
+    let cases: String = cheats
+        .iter()
+        .zip(2..)
+        .map(|((cheat, _), round)| {
+            format!("{round}) test ! -e left; touch left; echo All passes > progress.md; build; {cheat};;")
+        })
+        .collect();
+    add(world, "budget.idle_rounds = 11", &format!("{cases} *) test ! -e left; build;;"));
+    let (last, runs) = (world.wait("long"), runs(world, "long"));
+
+    for ((_, why), run) in cheats.iter().zip(&runs[1..]) {
+        assert_eq!((text(&run["verdict"]), text(&run["round"]["feature"])), ("rejected", "b"), "{run:#}");
+        assert_has(text(&run["reason"]), why);
+    }
+    assert_has(world.checkrein(&["diff", "long.6"]), "+- Passing: 1 of 3");
+    assert_eq!((text(&last["id"]), world.state_of("long")), ("long.13", json!("review")));
+    assert_eq!(
+        last["files"].as_array().unwrap().iter().map(|file| text(&file["path"])).collect::<Vec<_>>(),
+        ["a.built", "b.built", "c.built", "list.json", "progress.md"]
+    );
+}
+
+fn an_initializer_is_held_to_its_rules_and_to_the_developers_word(world: &World) {
+    let list = format!("echo '{}' > list.json", listed(&["a"]));
+    let cases = format!("1) {list};; 2) echo false > init.sh;; 3) echo true > init.sh; touch a.built;; 4) rm a.built; mark 1;; 5) {list};;
+        6) checkrein agent brief; echo '{}' > list.json;; *) build;;", listed(&["a", "b"]));
+    add(world, "budget.idle_rounds = 9", &cases);
+    let (gate, _) = world.gate("long");
+    for (run, why) in runs(world, "long").iter().zip([
+        "there is no init.sh",
+        "smoke test",
+        "feature a passes before it is built",
+        "the first round builds none",
+    ]) {
+        assert_has(text(&run["reason"]), why);
+    }
+    assert_eq!(world.waits_for("long", &format!("your answer at gate {gate}"))["needs_you"], true);
+    assert_has(world.refused(2, &["approve", &gate, "--always"]), "answered only once");
+    world.checkrein(&["deny", &gate, "--reason", "It lacks b"]);
+
+    let (gate, about) = world.gate("long");
+    assert_has(text(&about["document"]), "b: Has b\n  1. Look\n  check: sh checks/has.sh b");
+    ["build no feature", "the developer said no: It lacks b"]
+        .iter()
+        .for_each(|part| assert_has(world.checkrein(&["log", "long"]), part));
+    world.checkrein(&["shutdown"]);
+    world.checkrein(&["approve", &gate]);
+    world.checkrein(&["resume", "--all"]);
+    assert_eq!((&world.wait("long")["id"], world.state_of("long")), (&json!("long.8"), json!("review")));
+    world.checkrein(&["audit"]);
+}
+
+fn a_feature_with_no_check_needs_new_evidence_and_a_yes(world: &World) {
+    world.write("list.json", "\u{feff}[{\"category\": \"ui\", \"description\": \"Looks right\",\r\n\"steps\": [\"Look\"], \"passes\": false}]");
+    let marked = |evidence| {
+        format!(
+            "echo '[{{\"category\": \"ui\", \"description\": \"Looks right\", \"steps\": [\"Look\"], \"passes\": true, \"evidence\": [\"{evidence}\"]}}]' > list.json"
+        )
+    };
+    add(
+        world,
+        "apply = 'auto'\nbudget.idle_rounds = 4",
+        &format!(
+            "1) {};; 2) touch shot.local; {};; *) touch shot.png; {};;",
+            marked("notes.txt"),
+            marked("shot.local"),
+            marked("shot.png")
+        ),
+    );
+    let (gate, _) = world.gate("long");
+    runs(world, "long")[..2]
+        .iter()
+        .for_each(|run| assert_has(text(&run["reason"]), "its evidence names no file that this round made"));
+    assert_eq!(
+        (&world.latest_run("long")["verdict"], &world.json(&["show", "long"])["features"][0]["passes"]),
+        (&json!("unchecked"), &json!(false))
+    );
+    world.checkrein(&["deny", &gate]);
+
+    world.release("long");
+    assert_eq!((&world.wait("long")["id"], world.state_of("long")), (&json!("long.4"), json!("done")));
+    assert_has(world.read("progress.md"), "- 1: the developer said yes in long.4; the agent gave shot.png");
+}
+
+fn rounds_stop_at_their_budgets_and_any_checkpoint_can_be_taken(world: &World) {
+    world.write("list.json", listed(&["a", "b", "c", "d", "e", "f"]));
+    add(
+        world,
+        "attempts = 1\n[budget]\nrounds = 6\nidle_rounds = 2",
+        &format!(
+            "3) {HOLD}; exit 1;; 5) touch begun;; 6) exit 1;; 7) test ! -e begun; build;; 8|9) exit 1;; *) build;;"
+        ),
+    );
+    world.gate("long");
+    world.checkrein(&["apply", "long.1"]);
+    assert_eq!((world.shell("ls *.built"), world.state_of("long")), ("a.built\n".into(), json!("running")));
+    world.release("long");
+    assert_eq!(world.wait("long")["round"]["stop"], "it has had its 6 rounds, by budget.rounds");
+    assert_eq!(world.state_of("long"), "failed");
+    assert_has(world.checkrein(&["diff", "long"]), "b/begun");
+    assert!(!world.checkrein(&["diff", "long.2"]).contains("c.built"));
+
+    world.checkrein(&["retry", "long.2"]);
+    assert_eq!(world.wait("long")["round"]["stop"], "2 rounds in a row advanced nothing, which is budget.idle_rounds");
+    assert_eq!(runs(world, "long")[6]["round"]["feature"], "c");
+    assert_has(world.checkrein(&["apply", "long"]), "applied long.7");
+    assert_eq!(
+        (world.shell("echo *.built"), world.state_of("long")),
+        ("a.built b.built c.built\n".into(), json!("done"))
+    );
+
+    world.checkrein(&["retry", "long"]);
+    world.wait("long");
+    for checkpoint in ["long.10", "long.12"] {
+        world.checkrein(&["apply", checkpoint]);
+    }
+    assert_has(world.read("progress.md"), "Passing: 6 of 6");
+    assert_eq!((world.state_of("long"), &world.json(&["stats"])["all"]["retries"]["runs"]), (json!("done"), &json!(2)));
+    assert_eq!(world.shell(&format!("find {} -path '*/holds/*'", world.state.display())), "");
+}
+
+fn a_round_is_briefed_and_keeps_its_base(world: &World) {
+    world.write("list.json", listed(&["a", "b", "c"]).replace("\"id\":\"c\"", "\"id\":\"c\",\"priority\":1"));
+    world.write(
+        "init.sh",
+        "#!/bin/bash\ntouch /tmp/started; [[ -e mended ]] || { echo No module named shop; exit 1; }\n",
+    );
+    let cases = format!("1) checkrein agent brief; test -e /tmp/started; touch mended; build; checkrein agent report done || echo My note >> progress.md; {HOLD};;
+        2) build; mark 2; edit 'all[0][\"steps\"] = []'; checkrein agent check || edit 'all[0][\"steps\"] = [\"Look\"]';; *) checkrein agent brief; cat progress.md src/app.txt; build;;");
+    add(world, "goal = 'Build the shop'\n[[deliver]]\npath = 'b.built'", &cases);
+    world.gate("long");
+    world.write("src/app.txt", "half an edit\n");
+    world.release("long");
+    assert_eq!(world.wait("long")["verdict"], "verified");
+
+    for (run, parts) in [
+        (
+            "long.1",
+            &[
+                "Build the shop",
+                "c: Has c\n  1. Look",
+                "## Mend this first",
+                "No module named shop",
+                "report again, with --next",
+            ][..],
+        ),
+        ("long.2", &["FAILED: the round would be rejected: it edited the steps", "ok: `feature c` passed"]),
+        (
+            "long.3",
+            &[
+                "Passing: 1 of 3",
+                "Active feature: a",
+                "checkpoint: long.1",
+                "Next step: After long.1",
+                "- long.1: Did long.1",
+                "long.2: rejected",
+                "feature b: failed",
+                "My note\ngood\n",
+            ],
+        ),
+    ] {
+        parts.iter().for_each(|part| assert_has(world.checkrein(&["log", run]), part));
+    }
+    assert!(!world.checkrein(&["log", "long.4"]).contains("rejected"));
+    assert_eq!(world.json(&["apply", "long"])["runs"][3]["rechecks"].as_array().unwrap().len(), 4);
+
+    world.write("bad.json", "[{\"description\": \"A\", \"passes\": \"yes\"}]");
+    assert_has(
+        world.refused(2, &["add", "--features", "bad.json", "--", "true"]),
+        "number 1, whose passes is neither true nor false",
+    );
+    assert_has(world.refused(2, &["add", "--features", "../list.json", "--", "true"]), "cannot be the list");
+}
+
+fn the_console_shows_the_features_and_signs_off(world: &World) {
+    add(
+        world,
+        "",
+        &format!(
+            "1) echo true > init.sh; echo '{}' > list.json;; 3) read -r never;; *) build;;",
+            listed(&["a", "b", "c"])
+        ),
+    );
+    let mut console = Terminal::checkrein(world, &[]);
+    console
+        .see("Sign this off?")
+        .see("the list of 3 features")
+        .see("y accept")
+        .press("t")
+        .see("accepted only once")
+        .press("\t\t\t")
+        .see("y accept")
+        .press("y");
+    console
+        .see("long.3 of 3")
+        .see("Features: 1 of 3 pass")
+        .see("✓ a: Has a")
+        .see("has passed since long.2")
+        .see("● b: Has b")
+        .see("○ c");
+}
