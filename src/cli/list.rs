@@ -1,4 +1,5 @@
 use super::{Here, json, output};
+use crate::domain::gate::GateKind;
 use crate::domain::{account, text};
 use crate::error::Result;
 use crate::ops::status::{self, Status};
@@ -37,7 +38,14 @@ pub fn print(statuses: &[Status], json: bool) -> Result<()> {
 }
 
 fn standing(status: &Status) -> String {
+    let aside = status.gates.first().filter(|gate| matches!(gate.request.kind, GateKind::Lesson | GateKind::Note));
     match (&status.waiting_for, status.telling_run()) {
+        (_, Some(run))
+            if !status.task.state.is_active()
+                && let Some(gate) = aside =>
+        {
+            format!("a {} at gate {}; {}", gate.request.kind, gate.id, account::standing(run))
+        }
         (Some(what), _) => format!("waits for {what}"),
         (None, Some(run)) => account::standing(run),
         (None, None) => String::new(),

@@ -48,10 +48,7 @@ impl Action {
             (Self::Deny | Self::DenyWithReason, _) => unless(state.card.is_some(), "no gate is on screen"),
             (Self::ApproveOnce | Self::ApproveForRun | Self::ApproveAlways, _) => match &state.card {
                 Some(card) if card.was_read_to_end => None,
-                Some(_) => Some(format!(
-                    "the command goes on below: {} shows the rest",
-                    state.look.keymap.name(Self::PageDown)
-                )),
+                Some(_) => Some(format!("it goes on below: {} shows the rest", state.look.keymap.name(Self::PageDown))),
                 None => Self::Deny.hindrance(state),
             },
             (Self::PauseAll, _) => unless(admission == Admission::Open, "nothing starts as it is"),

@@ -252,6 +252,7 @@ fn budget(task: &Task) -> Vec<String> {
 fn reporting(task: &Task) -> Vec<String> {
     let duty = match task.contract.report {
         _ if task.contract.open => return Vec::new(),
+        _ if task.contract.features.is_some() => "Report once before you finish, and give `done` a `--next TEXT` too.",
         Reporting::Required => "Report once before you finish. A run that ends without a report has failed.",
         Reporting::ExitCode => "Exit status 0 counts as done. A report says more.",
     };

@@ -1,8 +1,11 @@
 //! A long task's list of features, and what a round may do to it.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value};
 
-use super::text;
+use super::path::RelPath;
+use super::{check_files, text};
 
 const MOST: usize = 1000;
 const URGENCIES: [&str; 4] = ["critical", "high", "medium", "low"];
@@ -23,6 +26,8 @@ pub struct Feature {
     pub description: String,
     pub steps: Vec<String>,
     pub check: Option<String>,
+    /// The files of its check, where the list says so itself.
+    frozen: Option<Vec<String>>,
     pub passes: bool,
     pub evidence: Vec<String>,
     /// All its keys but the two that a round may touch.
@@ -92,25 +97,31 @@ impl List {
         if all.is_empty() && !is_same { vec!["rearranged the list".into()] } else { all }
     }
 
-    /// The words of its checks that may name a test or a script of theirs, as paths from the project's root.
-    pub fn files_of_checks(&self) -> Vec<String> {
-        let is_of_a_check =
-            |word: &&str| ["test", "check", "spec", "e2e"].iter().any(|mark| word.to_lowercase().contains(mark));
-        let lines = self.features.iter().filter_map(|feature| feature.check.as_deref());
-        let words = lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || "'\";&|<>()=:".contains(c)));
-        // Python's modules are named with dots.
-        let modules = |word: &str| {
-            word.match_indices('.')
-                .map(|(at, _)| &word[..at])
-                .chain([word])
-                .map(|it| it.replace('.', "/") + ".py")
-                .collect::<Vec<_>>()
+    /// Files and folders, from the project's root. They need not exist.
+    pub fn files_of_checks(&self) -> BTreeSet<RelPath> {
+        let guessed = |feature: &Feature| feature.check.as_deref().map(check_files::of).unwrap_or_default();
+        let names = self.features.iter().flat_map(|feature| feature.frozen.clone().unwrap_or_else(|| guessed(feature)));
+        names
+            .map(|name| RelPath::new(name.trim_start_matches("./").trim_end_matches('/')))
+            .filter(|it| !it.is_root())
+            .collect()
+    }
+
+    /// The text of this list, with the marks of `earlier` on the features that have stayed as they were.
+    pub fn with_marks_of(&self, earlier: &Self) -> String {
+        let item = |feature: &Feature| {
+            let marked = earlier.get(&feature.id).filter(|old| old.fixed == feature.fixed).unwrap_or(feature);
+            let marks = [("passes".into(), marked.passes.into()), ("evidence".into(), marked.evidence.clone().into())];
+            Value::Object(feature.fixed.clone().into_iter().chain(marks).collect())
         };
-        let words = words.map(|word| word.trim_start_matches("./")).filter(is_of_a_check);
-        let mut all: Vec<_> = words.flat_map(|word| [vec![word.to_owned()], modules(word)].concat()).collect();
-        all.sort();
-        all.dedup();
-        all
+        let array: Value = self.features.iter().map(item).collect();
+        match self.around.is_empty() {
+            true => format!("{array:#}\n"),
+            false => format!(
+                "{:#}\n",
+                Value::Object(self.around.clone().into_iter().chain([("features".into(), array)]).collect())
+            ),
+        }
     }
 }
 
@@ -146,6 +157,7 @@ impl Feature {
                 .filter(|it| !it.trim().is_empty())
                 .ok_or("with no description")?,
             steps: words(given("steps")),
+            frozen: given("frozen").map(|it| words(Some(it))),
             check: given("check")
                 .map(|it| line(it).ok_or("whose check is not a shell line"))
                 .transpose()?
@@ -212,14 +224,5 @@ mod tests {
         let mut turned = before.clone();
         turned.features.reverse();
         assert_eq!(before.tampering(&turned), ["rearranged the list"]);
-    }
-
-    #[test]
-    fn a_check_names_its_files() {
-        let files = list(r#"[{"description":"a","check":"pytest ./tests/a.py::one && python3 -m unittest tests.b.Case; grep x app.py"}]"#).files_of_checks();
-        assert!(
-            ["tests/a.py", "tests/b.py"].iter().all(|file| files.contains(&file.to_string()))
-                && !files.contains(&"app.py".into())
-        );
     }
 }

@@ -39,6 +39,7 @@ pub mod attention;
 pub mod brief;
 pub mod chain;
 pub mod change;
+pub mod check_files;
 pub mod commit;
 pub mod event;
 pub mod features;

@@ -55,7 +55,7 @@ impl Progress<'_> {
         }
     }
 
-    pub fn for_agent(&self, files: &Files) -> String {
+    pub fn for_agent(&self, files: &Files, frozen: &[String]) -> String {
         let told = |run: &&Run| {
             let summary = run.statement.as_ref().and_then(|it| it.summary.as_deref()).unwrap_or("no summary");
             format!("- {}: {}", self.task.run_id(run.number), one_line(summary))
@@ -68,6 +68,11 @@ impl Progress<'_> {
             format!("\n\nThe latest checkpoints:\n{}", recent.join("\n"))
         };
         let Files { list, init, progress } = files;
+        let frozen = if frozen.is_empty() {
+            String::new()
+        } else {
+            format!(", or of the files of its checks ({}),", text::some_of(frozen))
+        };
         let work = match self.list.next() {
             None => {
                 "Every feature passes. Do what the developer's message asks, and with none report no-change.".into()
@@ -81,7 +86,7 @@ impl Progress<'_> {
                 };
                 format!(
                     "Build this one feature:\n\n{}\n\nOnce it works, set its `passes` to true in {list}. {evidence} Any other edit of that \
-                     list, or of the files of its checks, rejects the round. So does a feature that is marked and fails, or an earlier one \
+                     list{frozen} rejects the round, and one of {init} waits for the developer's yes. A feature that is marked and fails rejects it too, as does an earlier one \
                      that breaks. Report with `--next`: the step that the next round should take. It knows only that, and what you write \
                      in {progress} below checkrein's part.",
                     feature.in_full().join("\n")
@@ -89,7 +94,7 @@ impl Progress<'_> {
             }
         };
         format!(
-            "## This round\n\nThe goal is done in rounds, and you are one of them. If there is a {init}, it has been run.\n\n{}{recent}\n\n{work}",
+            "## This round\n\nThe goal is done in rounds, and you are one of them. If {init} is there, it has been run.\n\n{}{recent}\n\n{work}",
             self.summary().join("\n")
         )
     }
@@ -112,7 +117,8 @@ pub fn for_initializer(Files { list, init, progress }: &Files) -> String {
          - Write {list}: a JSON array of small features, each `{{\"id\", \"priority\", \"description\", \"steps\": […], \"check\", \"passes\": false, \
          \"evidence\": []}}`. Priority 1 is the most urgent.\n\
          - `check` is a shell line that exits 0 only if the feature works as its user would use it. It must fail today. Write the tests that it \
-         runs now, since they are frozen with the list. Leave it out only where a person must look.\n\
+         runs now, since they are frozen with the list. If it runs a script that later rounds must edit, name its tests in `\"frozen\": […]`. \
+         Leave `check` out only where a person must look.\n\
          - Write {init}. It runs before each round and before the checks: it starts whatever they need in the background, and exits 0 if a smoke \
          test passes. Make as much of a skeleton as that takes.\n\
          - Write {progress}, with what a later round must know.\n\n\

@@ -37,6 +37,12 @@ pub struct Round {
     pub stop: Option<String>,
 }
 
+impl Run {
+    pub fn awaits_yes(&self) -> bool {
+        self.round.as_ref().is_some_and(|round| round.awaits_yes)
+    }
+}
+
 /// A long task's three files, which are in one folder.
 pub struct Files {
     pub list: RelPath,

@@ -196,6 +196,9 @@ pub fn open_change<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
     let refuse = |why: &str| Error::refused(format!("{name} {why}"));
     match run {
         Some(run) if run.is_checkpoint() && run.phase == Phase::Finished && run.has_open_change() => Ok(run),
+        Some(run) if run.awaits_yes() && task.state.is_active() => {
+            Err(refuse("waits for your yes").hint("see `checkrein gates`"))
+        }
         _ if task.state.is_active() => {
             Err(Error::refused(format!("{} is still {}", task.id, task.state)).hint("wait for it, or kill it"))
         }

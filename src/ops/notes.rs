@@ -16,7 +16,7 @@ use crate::domain::text;
 use crate::error::{Error, Result};
 use crate::store::Store;
 
-const LONGEST: usize = 500;
+const LONGEST: u64 = 500;
 const MOST_OF_A_RUN: usize = 10;
 
 /// The same words again, while they wait, are the same proposal.
@@ -29,8 +29,10 @@ pub fn propose(
     lasts: Option<Duration>,
 ) -> Result<GateId> {
     let words = text::visible(&words.split_whitespace().collect::<Vec<_>>().join(" "));
-    if words.len() > LONGEST {
-        return Err(Error::refused(format!("a note holds at most {LONGEST} bytes")).hint("keep to one fact"));
+    let allowance = Settings::load(places)?.notes;
+    let longest = LONGEST.min(allowance.size);
+    if words.len() as u64 > longest {
+        return Err(Error::refused(format!("a note holds at most {longest} bytes")).hint("keep to one fact"));
     }
     if notes::load(places, &task.project)?.iter().any(|note| note.text == words) {
         return Err(Error::refused("the project has that note already"));
@@ -46,7 +48,7 @@ pub fn propose(
         }
         _ => {}
     }
-    let lasts = lasts.into_iter().chain(Settings::load(places)?.notes.keep).min();
+    let lasts = lasts.into_iter().chain(allowance.keep).min();
     let until = lasts.map_or("until you forget it".into(), |lasts| format!("for {}", text::duration(lasts)));
     let request =
         Request::new(GateKind::Note, words, format!("every run in this project is told, {until}"), String::new());

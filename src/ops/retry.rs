@@ -74,6 +74,11 @@ pub fn hindrance(task: &Task, runs: &[Run]) -> Option<Error> {
             Error::refused(format!("the action {} of {} may or may not have happened", act.name, task.id)).hint(how),
         );
     }
+    if task.state.is_active() && runs.last().is_some_and(Run::awaits_yes) {
+        return Some(
+            Error::refused(format!("{} waits for your yes", task.id)).hint("see `checkrein gates`; a no sends it back"),
+        );
+    }
     let doing = match task.state.is_active() {
         true => task.state.name(),
         false => runs.iter().any(|run| run.phase != Phase::Finished).then_some("being applied")?,

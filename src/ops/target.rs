@@ -58,7 +58,7 @@ impl Target {
 
     /// Where a change is meant, a long task stands for its last checkpoint. A round that waits for a yes is meant itself.
     pub fn at_checkpoint(self, context: &Context) -> Result<Self> {
-        let is_meant = self.is_exact || self.run.iter().flat_map(|run| &run.round).any(|round| round.awaits_yes);
+        let is_meant = self.is_exact || self.run.as_ref().is_some_and(Run::awaits_yes);
         let runs = if self.task.contract.features.is_some() && !is_meant {
             context.store.runs(self.task.key)?
         } else {

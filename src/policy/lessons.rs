@@ -103,6 +103,11 @@ pub fn of(task: &Task, run: &Run, background: &Background) -> Option<Lesson> {
             "the agent says done, and has changed nothing",
             "If nothing needs changing, report `no-change` with the reason, and not `done`.",
         ),
+        _ if objects("its evidence names no file") => advise(
+            Cause::Prompt,
+            "features are marked with no evidence",
+            "For a feature with no check, make a file that shows it working, and add its path to `evidence`.",
+        ),
         _ if objects("the feature ") => advise(
             Cause::Prompt,
             "rounds break the rules of the feature list",

@@ -52,9 +52,10 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
                 && files.as_ref().is_none_or(|files| file.path != files.progress)
         };
         let whole = if has_its_base(from) { job.store.change(from.key)? } else { job.store.unapplied(from)? };
-        let (denied, files): (Vec<_>, Vec<_>) = whole.files.into_iter().partition(is_denied);
+        let (denied, mut kept): (Vec<_>, Vec<_>) = whole.files.into_iter().partition(is_denied);
+        files.iter().try_for_each(|files| rounds::merge_list(job, files, base, &mut kept))?;
         told.dropped = denied.iter().map(|file| file.path.to_string()).collect();
-        change = Some(carry::onto(base, &Change::of(files), &job.blobs, told).cannot("carry the earlier change over")?);
+        change = Some(carry::onto(base, &Change::of(kept), &job.blobs, told).cannot("carry the earlier change over")?);
         told.conflicts.iter().for_each(|(path, _)| job.note(format!("it began with a conflict in {path}")));
         if !told.dropped.is_empty() {
             job.note(format!("of the change of {}, it began without {}", told.from, text::some_of(&told.dropped)));

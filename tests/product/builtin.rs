@@ -157,6 +157,7 @@ fn it_stops_at_its_limits(world: &World) {
         "it has had its 5 turns, by CHECKREIN_MOST_TURNS"
     );
     assert_eq!(run("talk", vec![])["reason"], "the model called no tool in 3 turns in a row");
+    assert_eq!(model.turns().pop().unwrap().body["tool_choice"], json!({ "type": "any" }));
     assert_eq!(run("stubborn", vec![Step::Report; 9])["verdict"], "rejected");
     assert_has(text(&run("refused", vec![Step::refuse(404, "No such model")])["reason"]), "No such model");
     assert_has(world.refused(3, &["add", "--goal", "Make it"]), "no agent is installed");

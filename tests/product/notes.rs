@@ -43,7 +43,7 @@ fn notes_fit_a_budget_and_expire(world: &World) {
     world.configure("config.toml", "notes.size = '30B'");
     let script = "for text in 'The first, of twenty' 'The second of twenty'; do checkrein agent remember $text; done
         checkrein agent remember --expires 1ms Passing; ! checkrein agent remember $(seq 200)";
-    assert_has(world.inside("first", script), "at most 500 bytes");
+    assert_has(world.inside("first", script), "at most 30 bytes");
     let [first, second, passing] = &gates(world)[..] else { panic!() };
     [first, passing].iter().for_each(|gate| drop(world.checkrein(&["approve", gate])));
     assert_has(world.refused(1, &["approve", second]), "would pass notes.size");

@@ -11,6 +11,8 @@ as_root_and_as_user!(
     a_feature_with_no_check_needs_new_evidence_and_a_yes,
     rounds_stop_at_their_budgets_and_any_checkpoint_can_be_taken,
     a_round_is_briefed_and_keeps_its_base,
+    what_the_checks_rest_on_is_frozen_or_needs_a_yes,
+    an_edited_list_keeps_its_marks,
     the_console_shows_the_features_and_signs_off,
 );
 
@@ -311,4 +313,42 @@ fn the_console_shows_the_features_and_signs_off(world: &World) {
         .see("has passed since long.2")
         .see("● b: Has b")
         .see("○ c");
+}
+
+fn what_the_checks_rest_on_is_frozen_or_needs_a_yes(world: &World) {
+    world.write("list.json", json!([{ "id": "a", "description": "A", "check": "sh verify.sh && ls spec" }, { "id": "b", "description": "B", "check": "sh later.sh" }]).to_string());
+    ["verify.sh", "spec/one", "init.sh"]
+        .iter()
+        .for_each(|name| world.write(name, if *name == "verify.sh" { "test -e a.built" } else { "true" }));
+    let cases = "1) build; echo true > verify.sh;; 2) build; rm spec/one;; 3) mark 1; echo touch a.built > init.sh;; 4) build; touch spec/own;;
+        *) build; echo more > spec/own; echo true > later.sh;;";
+    add(world, "budget.idle_rounds = 4", cases);
+    for (subject, answer) in [("its change to init.sh", "deny"), ("its change to later.sh", "approve")] {
+        let (id, gate) = world.gate("long");
+        assert_eq!(gate["subject"], subject);
+        assert_has(world.refused(1, &["apply", "long"]), "waits for your yes");
+        world.checkrein(&[answer, &id]);
+    }
+    assert_eq!(world.wait("long")["id"], "long.5");
+    for (run, file) in runs(world, "long").iter().zip(["verify.sh", "spec/one"]) {
+        assert_has(text(&run["reason"]), &format!("it changed {file}, which a check"));
+    }
+}
+
+fn an_edited_list_keeps_its_marks(world: &World) {
+    world.write("list.json", listed(&["a", "b"]).replace("has.sh b", "has.sh typo"));
+    add(world, "budget.idle_rounds = 1", "4) ;; *) build;;");
+    assert_eq!(world.wait("long")["verdict"], "rejected");
+    world.write("list.json", listed(&["a", "b"]));
+    for (id, feature) in [("long.3", json!("b")), ("long.4", Value::Null)] {
+        world.checkrein(&["retry", "long"]);
+        let run = world.wait("long");
+        assert_eq!(
+            (text(&run["id"]), &run["round"]["feature"], world.state_of("long")),
+            (id, &feature, json!("review")),
+            "{run:#}"
+        );
+    }
+    world.write("list.local", listed(&["a"]));
+    assert_has(text(&world.run("ignored", &["--features", "list.local"], "true")["reason"]), "git ignores list.local");
 }

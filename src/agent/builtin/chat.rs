@@ -47,7 +47,10 @@ impl Chat {
         Ok(Self { api, body, runtime, calls_made: 0 })
     }
 
-    pub fn say(&mut self, words: &str) {
+    /// Tells the server that the next reply must be a call.
+    pub fn insist(&mut self, words: &str) {
+        self.body["tool_choice"] =
+            if self.api == Api::Anthropic { json!({ "type": "any" }) } else { json!("required") };
         self.push(json!({ "role": "user", "content": words }));
     }
 
@@ -72,6 +75,7 @@ impl Chat {
     /// The reply is kept in a mended form, since a server would refuse its own model's malformed call in the history.
     pub fn next_calls(&mut self, tools: &[Tool]) -> Result<Vec<Call>> {
         let reply = self.ask(tools)?;
+        self.body.as_object_mut().and_then(|body| body.shift_remove("tool_choice"));
         let (words, wanted): (String, Vec<[&Value; 3]>) = match self.api {
             Api::Anthropic => (
                 each(&reply["content"]).filter_map(|block| block["text"].as_str()).collect(),

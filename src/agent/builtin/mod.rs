@@ -50,7 +50,7 @@ pub fn work(api: Api, model: &str) -> Result<String> {
 }
 
 fn tell(chat: &mut Chat, results: Vec<(Call, std::result::Result<String, String>)>) {
-    if results.is_empty() { chat.say(NO_CALL) } else { chat.answer(results) }
+    if results.is_empty() { chat.insist(NO_CALL) } else { chat.answer(results) }
 }
 
 fn report(statement: Statement, failed_checks: &mut usize) -> Result<String> {

@@ -17,7 +17,9 @@ const TOP_GEAR: u32 = 6;
 const OUTPUT_LAG: u32 = 20;
 
 pub fn act(state: &mut State, action: Action) -> Option<Effect> {
-    let page = view::page_height(state).saturating_sub(1).max(1) as isize;
+    let height =
+        if view::hidden_card_lines(state) > 0 { view::card_command_height(state) } else { view::page_height(state) };
+    let page = height.saturating_sub(1).max(1) as isize;
     match action {
         Action::Show(view) => show(state, view),
         Action::Down | Action::Up => step(state, if action == Action::Down { 1 } else { -1 })?,

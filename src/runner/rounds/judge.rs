@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{check_of, checkpoints, read, smoke_test, tampering, with_progress};
+use super::{check_of, checkpoints, frozen, read, smoke_test, tampering, with_progress};
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::features::{Feature, List};
@@ -48,11 +48,10 @@ pub fn judge(job: &Job, files: &Files, base: &Arc<Base>, mut round: Round) -> Re
     let after = judging.list(&mut round, &mut run.objections)?;
     let stated =
         Run { size: diff::size(&judging.own, &job.blobs).cannot("read the change")?, began_with: None, ..run.clone() };
-    run.objections.extend(verdict::contradiction(&stated, &judging.own, true).into_iter().chain(verify::flaws(
-        job,
-        &run,
-        &judging.whole,
-    )));
+    // With every feature passing there may be nothing left to change.
+    let has_work = round.is_initializer() || round.feature.is_some();
+    run.objections.extend(verdict::contradiction(&stated, &judging.own, has_work));
+    run.objections.extend(verify::flaws(job, &run, &judging.whole));
     run.round = Some(round.clone());
 
     // The checks see `progress.md` as it will be if they pass.
@@ -152,24 +151,30 @@ impl Judging<'_> {
             after.passing().filter(|it| it.check.is_none() && round.marked.contains(&it.id)).collect();
         let with_evidence =
             |it: &&Feature| [it.in_full(), vec![format!("  evidence: {}", text::some_of(&self.evidence(it)))]].concat();
-        let (subject, rule, lines): (_, _, Vec<_>) = match &unchecked[..] {
-            _ if round.is_initializer() => {
-                let lines = after.features.iter().flat_map(Feature::in_full).collect();
-                (
-                    format!("the list of {}", text::count(after.features.len(), "feature")),
-                    "a yes freezes it, and the files of its checks",
-                    lines,
-                )
-            }
-            [] => return None,
-            some => {
-                let names: Vec<_> = some.iter().map(|it| &it.id).collect();
-                (
-                    format!("the feature {}", text::some_of(&names)),
-                    "its evidence is in the diff",
-                    some.iter().flat_map(with_evidence).collect(),
-                )
-            }
+        let mut guarded = after.files_of_checks();
+        guarded.insert(self.files.init.clone());
+        let written: Vec<_> = guarded.iter().filter(|path| self.own.file(path).is_some()).collect();
+        let (subject, rule, lines): (_, _, Vec<_>) = if round.is_initializer() {
+            let files = frozen(self.base, &self.whole, after, None);
+            let files =
+                format!("Frozen with it: {}", if files.is_empty() { "no file".into() } else { files.join(", ") });
+            let lines = [files].into_iter().chain(after.features.iter().flat_map(Feature::in_full)).collect();
+            (
+                format!("the list of {}", text::count(after.features.len(), "feature")),
+                "a yes freezes it, and the files of its checks",
+                lines,
+            )
+        } else {
+            let names: Vec<_> = unchecked.iter().map(|it| &it.id).collect();
+            let features = (!names.is_empty()).then(|| format!("the feature {}", text::some_of(&names)));
+            let files = (!written.is_empty()).then(|| format!("its change to {}", text::some_of(&written)));
+            let rule =
+                if files.is_some() { "the checks rest on that: read the diff" } else { "its evidence is in the diff" };
+            (
+                features.into_iter().chain(files).reduce(|a, b| format!("{a}, and {b}"))?,
+                rule,
+                unchecked.iter().flat_map(with_evidence).collect(),
+            )
         };
         Some(Request {
             document: Some(lines.join("\n")),

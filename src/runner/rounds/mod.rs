@@ -2,6 +2,7 @@
 
 mod judge;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::job::Job;
@@ -36,19 +37,16 @@ pub fn begin(job: &Job, files: &Files, base: &Base, from: Option<&Run>, carried:
         List::parse(&text).map_err(|why| Error::refused(format!("{} {why}", files.list)).hint("mend it, and retry"))?;
     let digest =
         job.blobs.put(&text[..]).and_then(|digest| job.blobs.sync().map(|()| digest)).cannot("store the list")?;
-    // A test that a later round has had to write is not the developer's, and the round after may add to it.
-    let frozen = from
-        .and_then(|run| run.round.as_ref())
-        .filter(|round| !round.is_initializer())
-        .map(|round| round.frozen.clone());
-    let is_there = |name: &String| {
-        carried.file(&RelPath::new(name)).map_or(base.is_source(&RelPath::new(name)), |file| file.new.is_some())
-    };
+    if base.version(&files.list).is_some() && !base.is_source(&files.list) {
+        return Err(Error::refused(format!("git ignores {}, so no mark in it would be kept", files.list))
+            .hint("stop ignoring it, and retry"));
+    }
+    let earlier = from.and_then(|run| run.round.as_ref()).filter(|round| !round.is_initializer());
     let round = Round {
         feature: list.next().map(|feature| feature.id.clone()),
         list: Some(digest),
-        frozen: frozen.unwrap_or_else(|| list.files_of_checks().into_iter().filter(is_there).collect()),
-        has_init: is_there(&files.init.to_string()),
+        frozen: frozen(base, carried, &list, earlier),
+        has_init: is_there(base, carried, &files.init),
         total: list.features.len(),
         passed_before: list.passing().count(),
         ..round
@@ -57,7 +55,7 @@ pub fn begin(job: &Job, files: &Files, base: &Base, from: Option<&Run>, carried:
     let (run, runs) = (job.run()?, job.store.runs(job.task.key)?);
     let progress = Progress { task: &job.task, list: &list, checkpoints: checkpoints(&run, &runs) };
     *carried = with_progress(job, files, base, carried, &progress)?;
-    Ok(progress.for_agent(files))
+    Ok(progress.for_agent(files, run.round.as_ref().map_or(&[], |round| &round.frozen)))
 }
 
 /// All that must pass of a run as it stands: for a round, the smoke test first, and the passing features last.
@@ -100,6 +98,39 @@ pub fn tampering(
         [] => Ok(after),
         edits => Err(format!("it {}, in {}", text::some_of(edits), files.list)),
     }))
+}
+
+/// The developer may have edited the list since the checkpoint, whose agent may have laid it out anew: lines would not merge.
+pub fn merge_list(job: &Job, files: &Files, base: &Base, carried: &mut [FileChange]) -> Result<()> {
+    let now = base.version(&files.list);
+    let Some(file) = carried.iter_mut().find(|file| file.path == files.list && file.old != now) else { return Ok(()) };
+    let Some((theirs, marked)) = read(job, base, &Change::default(), &files.list)?.zip(file.new) else { return Ok(()) };
+    let theirs = List::parse(&theirs)
+        .map_err(|why| Error::refused(format!("{} {why}", files.list)).hint("mend it, and retry"))?;
+    let text = theirs.with_marks_of(&ops::features::list(&job.blobs, marked.content).unwrap_or_default());
+    let content = job.blobs.put(text.as_bytes()).cannot("store the list")?;
+    (file.old, file.new) = (now, Some(Version { content, ..marked }));
+    Ok(())
+}
+
+/// Of a folder, only what it held at first: a round may go on editing the tests that rounds have added.
+fn frozen(base: &Base, change: &Change, list: &List, earlier: Option<&Round>) -> Vec<String> {
+    let named = list.files_of_checks();
+    let inside = |folder| {
+        base.source_below(folder)
+            .chain(change.files.iter().map(|file| &file.path).filter(move |path| path.is_within(folder)))
+    };
+    let paths = named.iter().filter(|_| earlier.is_none()).flat_map(inside).chain(&named);
+    let names = paths.filter(|path| is_there(base, change, path)).map(RelPath::to_string);
+    names
+        .chain(earlier.into_iter().flat_map(|round| round.frozen.clone()))
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect()
+}
+
+fn is_there(base: &Base, change: &Change, path: &RelPath) -> bool {
+    change.file(path).map_or(base.is_source(path), |file| file.new.is_some())
 }
 
 fn checkpoints<'a>(run: &'a Run, runs: &'a [Run]) -> Vec<&'a Run> {

@@ -126,7 +126,7 @@ fn a_card_shows_all_that_will_run(world: &World) {
     world.add("padded", &[], agent);
     let mut console = Terminal::checkrein(world, &[]);
     console.see("git push '\\e[2J\\n«4096 × ' '»' --force").see(ARMED).press("n").see("1001 1002").see("read the rest");
-    console.press("j").press("y").see("the command goes on below");
+    console.press("j").press("y").see("it goes on below");
     eventually(|| console.press("\x1b[6~").screen().contains(ARMED).then_some(()).ok_or(console.screen()));
     console.see("the-end").press("y");
     assert_eq!(world.wait("padded")["denials"].as_array().unwrap().len(), 1);
