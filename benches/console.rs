@@ -3,9 +3,9 @@
 #[path = "../tests/support/mod.rs"]
 pub mod support;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use support::{ESCAPE, Terminal, World, eventually};
+use support::{ESCAPE, Terminal, World};
 
 const PRESSES: usize = 40;
 
@@ -48,9 +48,7 @@ fn measure(console: &mut Terminal, key: &str, sign: &str) -> [f64; 2] {
     let mut once = || {
         let began = Instant::now();
         console.press(key);
-        while !console.screen().contains(sign) {
-            std::thread::sleep(Duration::from_micros(100));
-        }
+        console.spin_until(sign);
         let took = began.elapsed().as_secs_f64() * 1000.0;
         console.press(ESCAPE).see_no(sign);
         took
@@ -67,20 +65,7 @@ fn open(world: &World, script: &str, keys: &str, sign: &str) -> Terminal {
     console
 }
 
-/// One real run, copied in the store.
 fn with_history(world: &World, keys: &str, sign: &str) -> Terminal {
-    world.run("first", &["--check", "true", "--apply", "never"], "echo made > made");
-    let copy = "BEGIN IMMEDIATE;
-        CREATE TEMP TABLE n AS WITH RECURSIVE n(k) AS (SELECT 2 UNION ALL SELECT k + 1 FROM n WHERE k < 10000) SELECT k FROM n;
-        INSERT INTO tasks SELECT k, project, 'copy-' || k, state, priority, added_at, contract, role, submitter, engine, retry, ticket, since, tries FROM tasks, n;
-        INSERT INTO runs SELECT k, k, finished, ended + k, events, head, json_set(record, '$.task', k) FROM runs, n;
-        INSERT INTO changes SELECT k, proposed, applied FROM changes, n;
-        INSERT INTO events SELECT k, seq, at, body, hash FROM events, n;
-        COMMIT";
-    eventually(|| {
-        rusqlite::Connection::open(world.state.join("checkrein.db"))
-            .and_then(|store| store.execute_batch(copy))
-            .map_err(|error| error.to_string())
-    });
+    world.with_history(10_000);
     open(world, "true", keys, sign)
 }

@@ -10,9 +10,7 @@ use crate::{runner, sandbox, scheduler};
 pub fn run_if_asked() -> Option<Result<ExitCode>> {
     let arguments: Vec<String> = std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
-    let part = *arguments
-        .first()
-        .filter(|first| [spawn::DETACH, spawn::SCHEDULER, spawn::RUNNER, spawn::SANDBOX].contains(first))?;
+    let part = *arguments.first().filter(|first| [spawn::SCHEDULER, spawn::RUNNER, spawn::SANDBOX].contains(first))?;
     sandbox::close_inherited();
     // What a part makes must not depend on whose shell happened to start the scheduler.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
@@ -28,8 +26,9 @@ pub fn run_if_asked() -> Option<Result<ExitCode>> {
     let places = |config: &str, state: &str| Places { config: config.into(), state: state.into() };
     let result = match arguments[..] {
         [spawn::SANDBOX] => sandbox::main().cannot("serve the sandbox"),
-        [spawn::DETACH, config, state] => spawn::detach(&places(config, state)),
-        [spawn::SCHEDULER, config, state] => scheduler::main(places(config, state)),
+        [spawn::SCHEDULER, config, state] => {
+            sandbox::detach().cannot("leave the terminal").and_then(|()| scheduler::main(places(config, state)))
+        }
         [spawn::RUNNER, config, state, run] => {
             run.parse().cannot("read the run's number").and_then(|run| runner::main(places(config, state), run))
         }

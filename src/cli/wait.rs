@@ -3,6 +3,7 @@ use std::process::ExitCode;
 use super::output;
 use super::{Here, list};
 use crate::config::values;
+use crate::ipc::wake::Watcher;
 
 use crate::domain::task::{TaskKey, TaskState};
 use crate::domain::text;
@@ -39,7 +40,7 @@ pub fn wait(here: &Here, names: &[String], timeout: Option<&str>, json: bool) ->
         output::aside("the scheduler is shut down, so queued tasks wait for `checkrein resume --all`");
     }
     let keys: Vec<TaskKey> = pending.iter().map(|target| target.task.key).collect();
-    let settled = ops::wait::until(context, patience, |_| {
+    let settled = ops::wait::woken_by(Watcher::of_outcomes(&context.places)?, context, patience, |_| {
         while let Some(target) = pending.last() {
             let Target { task, run, is_exact } = context.store.snapshot(|| target.reread(context))?;
             if run.is_some_and(|run| !run.is_settled()) || (task.state.is_active() && !is_exact) {

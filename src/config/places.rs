@@ -74,6 +74,11 @@ impl Places {
         self.state.join("checkrein.log")
     }
 
+    /// Says in what circumstances a sandbox has been tried, and has worked.
+    pub fn probed(&self) -> PathBuf {
+        self.state.join("probed")
+    }
+
     pub fn recording(&self, run: RunKey) -> PathBuf {
         self.state.join("recordings").join(run.to_string())
     }
@@ -81,6 +86,11 @@ impl Places {
     /// Holds the throwaway files of every sandbox.
     pub fn workspaces(&self) -> PathBuf {
         self.state.join("workspaces")
+    }
+
+    /// Holds the workspace of a finished run, until it has been removed.
+    pub fn trash(&self) -> PathBuf {
+        self.state.join("trash")
     }
 
     pub fn workspace(&self, run: RunKey) -> PathBuf {

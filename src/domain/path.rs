@@ -33,7 +33,8 @@ impl RelPath {
     }
 
     pub fn join(&self, name: impl AsRef<OsStr>) -> Self {
-        let mut bytes = self.0.clone();
+        let mut bytes = Vec::with_capacity(self.0.len() + 1 + name.as_ref().len());
+        bytes.extend_from_slice(&self.0);
         if !bytes.is_empty() {
             bytes.push(b'/');
         }
@@ -48,6 +49,10 @@ impl RelPath {
     /// The folder that holds this path. The root is its own parent.
     pub fn parent(&self) -> Self {
         Self(self.0[..self.0.iter().rposition(|byte| *byte == b'/').unwrap_or(0)].to_vec())
+    }
+
+    pub fn is_beside(&self, other: &Self) -> bool {
+        self.0[..self.0.len() - self.name().len()] == other.0[..other.0.len() - other.name().len()]
     }
 
     /// The folders between the root and this path, outermost first, with neither end.
@@ -93,7 +98,7 @@ impl Serialize for RelPath {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match std::str::from_utf8(&self.0) {
             Ok(text) if serializer.is_human_readable() => serializer.serialize_str(text),
-            _ => self.0.serialize(serializer),
+            _ => serializer.serialize_bytes(&self.0),
         }
     }
 }
@@ -107,7 +112,7 @@ impl<'de> Deserialize<'de> for RelPath {
             Bytes(Vec<u8>),
         }
         if !deserializer.is_human_readable() {
-            return Vec::deserialize(deserializer).map(Self);
+            return <&[u8]>::deserialize(deserializer).map(Self::new);
         }
         Ok(match Readable::deserialize(deserializer)? {
             Readable::Text(text) => Self(text.into_bytes()),

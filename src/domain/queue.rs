@@ -12,7 +12,7 @@ use super::run::RunKey;
 use super::task::{TaskKey, TaskState};
 use super::text;
 
-/// All that admission needs of a task. It is small, since the whole queue is read for each decision.
+/// All that admission needs of a task. It is small, since many are read for each decision.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ticket {

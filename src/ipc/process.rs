@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -28,11 +29,13 @@ pub struct Process {
 
 impl Process {
     pub fn read(pid: i32) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
+        // One read gives it all, and this is done for every command of a sandbox.
+        let mut stat = [0; 1024];
+        let length = fs::File::open(format!("/proc/{pid}/stat")).ok()?.read_at(&mut stat, 0).ok()?;
+        let stat = String::from_utf8_lossy(&stat[..length]);
         // The name is the process's own choice, and may hold spaces and brackets.
         let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
-        let fields: Vec<&str> = rest.split_whitespace().collect();
+        let fields: Vec<&str> = rest.split_ascii_whitespace().take(20).collect();
         let id = ProcessId { pid, started: fields.get(19)?.parse().ok()? };
         Some(Self {
             id,
@@ -97,7 +100,9 @@ impl PidFile {
 
 /// Start times mean nothing across a reboot.
 pub fn boot_id() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+    static ID: LazyLock<String> =
+        LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
+    ID.trim().to_owned()
 }
 
 /// Waits until `fd` has one of `events`, or is closed at its other end. A pidfd is readable once its process has ended.

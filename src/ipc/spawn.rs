@@ -14,10 +14,10 @@ use crate::config::places::Places;
 use crate::domain::run::RunKey;
 use crate::error::{Attempt, Error, Result};
 
-pub const DETACH: &str = "__detach";
 pub const SCHEDULER: &str = "__scheduler";
 pub const RUNNER: &str = "__runner";
 pub const SANDBOX: &str = "__sandbox";
+const EXPECTING: &str = "adding.lock";
 
 /// A part starts with nothing of its starter's: no variable, folder or terminal.
 /// `/proc/self/exe` is this very version, even after an upgrade has replaced the file.
@@ -86,7 +86,7 @@ pub fn keep_scheduler(places: &Places, report: impl Fn(&Error)) -> Result<()> {
 }
 
 fn start_scheduler(places: &Places, lock: Lock) -> Result<()> {
-    let status = logged(DETACH, places)
+    let status = logged(SCHEDULER, places)
         .and_then(|mut command| command.stdin(lock.into_stdin()).status())
         .cannot("start the scheduler")?;
     match status.success() {
@@ -94,13 +94,6 @@ fn start_scheduler(places: &Places, lock: Lock) -> Result<()> {
         false => Err(Error::host(format!("cannot start the scheduler: {status}"))
             .hint(format!("see {}", places.log().display()))),
     }
-}
-
-/// The step between a command and the scheduler. When it exits, the scheduler is in a session with no
-/// terminal and is nobody's child, so closing the command's terminal cannot reach it.
-pub fn detach(places: &Places) -> Result<()> {
-    rustix::process::setsid().cannot("leave the terminal")?;
-    logged(SCHEDULER, places).and_then(|mut command| command.spawn()).map(drop).cannot("start the scheduler")
 }
 
 pub fn start_runner(places: &Places, run: RunKey, lock: Lock) -> io::Result<Child> {
@@ -123,4 +116,14 @@ pub fn scheduler_pid(places: &Places) -> Option<u32> {
     let mut words = line.split(|byte| *byte == 0).skip(1);
     (words.next() == Some(SCHEDULER.as_bytes()) && words.nth(1) == Some(places.state.as_os_str().as_encoded_bytes()))
         .then_some(pid)
+}
+
+/// Has the scheduler start while a command makes its tasks ready. It stays for as long as the lock that this gives is held.
+pub fn expect_work(places: &Places) -> Option<Lock> {
+    let lock = Lock::share(&places.state.join(EXPECTING)).filter(|_| !Switches::of(places).shut_down.is_raised())?;
+    start_scheduler_if_absent(places).ok().map(|()| lock)
+}
+
+pub fn is_work_expected(places: &Places) -> bool {
+    matches!(Lock::take(&places.state.join(EXPECTING)), Ok(None))
 }

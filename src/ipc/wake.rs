@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
@@ -13,6 +14,8 @@ use super::{process, socket};
 use crate::config::places::Places;
 use crate::error::{Attempt, Result};
 
+const NO_HINTS: &str = "outcomes-";
+
 /// Make one before reading the store, and no later change is missed.
 pub struct Watcher {
     socket: UnixDatagram,
@@ -20,13 +23,22 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Woken by every [`announce`].
+    /// Woken by every [`announce`] and by [`Hints`].
     pub fn new(places: &Places) -> Result<Self> {
+        Self::among_all(places, "")
+    }
+
+    /// Not woken by [`Hints`].
+    pub fn of_outcomes(places: &Places) -> Result<Self> {
+        Self::among_all(places, NO_HINTS)
+    }
+
+    fn among_all(places: &Places, kind: &str) -> Result<Self> {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let folder = places.state.join("watchers");
         fs::create_dir_all(&folder).cannot("listen for changes")?;
         let name = format!(
-            "{}-{}-{}",
+            "{kind}{}-{}-{}",
             std::process::id(),
             NEXT.fetch_add(1, Ordering::Relaxed),
             jiff::Timestamp::now().subsec_nanosecond()
@@ -66,9 +78,39 @@ impl Drop for Watcher {
 
 /// Tells the scheduler, the consoles and every waiting command that something changed.
 pub fn announce(places: &Places) {
+    tell(places, |_| true);
+}
+
+/// Tells only those who show how far a run has got. Steps in quick succession are told as one.
+pub struct Hints(SyncSender<()>);
+
+impl Hints {
+    const GATHERING: Duration = Duration::from_millis(40);
+
+    pub fn start(places: &Places) -> io::Result<Self> {
+        let ((sender, steps), places) = (sync_channel(1), places.clone());
+        let serve = move || {
+            for () in &steps {
+                std::thread::sleep(Self::GATHERING);
+                let _ = steps.try_recv();
+                tell(&places, |name| !name.starts_with(NO_HINTS.as_bytes()));
+            }
+        };
+        std::thread::Builder::new().stack_size(128 * 1024).spawn(serve).map(|_| Self(sender))
+    }
+
+    pub fn send(&self) {
+        let _ = self.0.try_send(());
+    }
+}
+
+fn tell(places: &Places, is_meant: impl Fn(&[u8]) -> bool) {
     for watcher in fs::read_dir(places.state.join("watchers")).into_iter().flatten().flatten() {
-        let bound = !watcher.file_name().as_encoded_bytes().starts_with(b".");
-        if bound && send(&watcher.path()).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+        let name = watcher.file_name().into_encoded_bytes();
+        if !name.starts_with(b".")
+            && is_meant(&name)
+            && send(&watcher.path()).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        {
             let _ = fs::remove_file(watcher.path());
         }
     }

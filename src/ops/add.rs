@@ -17,6 +17,7 @@ use crate::domain::queue::{Entry, Ticket};
 use crate::domain::task::{Submitter, Task, TaskKey, TaskState};
 use crate::error::{Error, Result};
 use crate::ipc::flag::Switches;
+use crate::ipc::spawn;
 use crate::store::Store;
 use crate::workspace::history::History;
 
@@ -46,7 +47,11 @@ pub(super) fn add_along_with(
     Switches::allocate(places)?;
     doctor::require_sandbox(places, &settings)?;
 
-    let (identity, finder) = (submitter::identity(project), Finder { places, library, consent });
+    let (identity, expecting) = std::thread::scope(|scope| {
+        let starting = std::thread::Builder::new().spawn_scoped(scope, || spawn::expect_work(places));
+        (submitter::identity(project), starting.ok().and_then(|thread| thread.join().ok()))
+    });
+    let finder = Finder { places, library, consent };
     let mut ready = Vec::new();
     for draft in drafts {
         let (mut draft, submitter) = (draft.clone(), submitter::with_environment(&identity, &draft.role));
@@ -77,6 +82,7 @@ pub(super) fn add_along_with(
         }
         link(store, &mut added).map(|()| added)
     })
+    .inspect(|_| drop(expecting))
 }
 
 fn read_plain(path: &Path) -> Option<Vec<u8>> {

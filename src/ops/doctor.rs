@@ -12,6 +12,7 @@ use crate::config::places::Places;
 use crate::config::settings::{Filtering, Settings};
 use crate::domain::run::Limiter;
 use crate::error::{Attempt, Error, Result};
+use crate::ipc::process::boot_id;
 use crate::ipc::{agent, spawn};
 use crate::sandbox::apparmor::Profile;
 use crate::sandbox::exec::Exec;
@@ -46,9 +47,17 @@ struct Trial {
     has_network: io::Result<()>,
 }
 
-/// Refuses, with the cause and the fix, a host on which a run could not start.
+/// Refuses, with the cause and the fix, a host on which a run could not start. One success counts until a sandbox fails.
 pub fn require_sandbox(places: &Places, settings: &Settings) -> std::result::Result<(), Refusal> {
+    let link = |name: &str| std::fs::read_link(format!("/proc/self/{name}")).ok();
+    let filters = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let filters = filters.lines().find(|line| line.starts_with("Seccomp_filters"));
+    let circumstances = format!("{:?}", (boot_id(), ["exe", "ns/user", "ns/mnt"].map(link), filters, settings.filter));
+    if std::fs::read_to_string(places.probed()).is_ok_and(|earlier| earlier == circumstances) {
+        return Ok(());
+    }
     sandbox::probe(places, false, settings.filter, |_, _| ())
+        .map(|()| _ = std::fs::write(places.probed(), circumstances))
 }
 
 pub fn examine(places: &Places) -> Report {

@@ -4,19 +4,38 @@ use jiff::Timestamp;
 
 use super::Context;
 use crate::config::settings::Settings;
+use crate::domain::queue::{Entry, Hindrance};
 use crate::domain::run::Phase;
 use crate::domain::task::{TaskKey, TaskState};
 use crate::error::Result;
 use crate::ipc::flag::Switches;
-use crate::policy::admission::Scene;
+use crate::policy::admission::{Scene, Step};
 
-pub fn read(
+pub fn read(context: &Context, settings: &Settings, keyless: Vec<(TaskKey, String)>) -> Result<Scene> {
+    with(context, settings, keyless, || context.store.entries(TaskState::Queued))
+}
+
+/// The same, less tasks far down the queue that could only wait for a slot. So a long queue does not slow each decision.
+pub fn read_front(context: &Context, settings: &Settings, keyless: Vec<(TaskKey, String)>) -> Result<Scene> {
+    let length = settings.queue.slots.saturating_add(8);
+    let scene = with(context, settings, keyless, || context.store.front_of_queue(length))?;
+    let plan = scene.plan();
+    let has_no_slot = |(_, step): &(_, Step)| matches!(step, Step::Wait(Hindrance::Slot { of, .. }) if of.is_empty());
+    if plan.len() < length || plan.iter().take(length).any(has_no_slot) {
+        Ok(scene)
+    } else {
+        read(context, settings, scene.keyless)
+    }
+}
+
+fn with(
     Context { places, store }: &Context,
     settings: &Settings,
     keyless: Vec<(TaskKey, String)>,
+    queued: impl FnOnce() -> Result<Vec<Entry>>,
 ) -> Result<Scene> {
     store.snapshot(|| {
-        let queued = store.entries(TaskState::Queued)?;
+        let queued = queued()?;
         let before = queued.iter().flat_map(|entry| &entry.ticket.after);
         let predecessors =
             before.filter_map(|key| Some(store.id_and_state(*key).transpose()?.map(|found| (*key, found))));

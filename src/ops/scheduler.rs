@@ -12,10 +12,10 @@ use crate::policy::admission::Admission;
 
 /// With a notify command, anything that could come to be neglected is work too.
 pub fn has_work(Context { places, store }: &Context) -> Result<bool> {
-    let any = |state| store.task_keys(state).map(|keys| !keys.is_empty());
+    let any = |state| store.has_task_in(state);
     let is_open = Switches::of(places).admission() == Admission::Open;
     let notifies = || Settings::load(places).is_ok_and(|settings| settings.notify.is_some());
-    Ok(!store.unfinished_runs()?.is_empty()
+    Ok(store.has_unfinished_runs()?
         || (is_open && any(TaskState::Queued)?)
         || !store.key_variables()?.is_empty()
         || (notifies()

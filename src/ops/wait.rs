@@ -10,10 +10,19 @@ use crate::ipc::wake::Watcher;
 pub fn until<T>(
     context: &Context,
     patience: Option<Duration>,
+    look: impl FnMut(&Watcher) -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    woken_by(Watcher::new(&context.places)?, context, patience, look)
+}
+
+pub fn woken_by<T>(
+    watcher: Watcher,
+    context: &Context,
+    patience: Option<Duration>,
     mut look: impl FnMut(&Watcher) -> Result<Option<T>>,
 ) -> Result<Option<T>> {
     let deadline = patience.map(|patience| Instant::now() + patience);
-    let watcher = Watcher::new(&context.places)?;
+
     loop {
         if let Some(found) = look(&watcher)? {
             return Ok(Some(found));

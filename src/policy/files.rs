@@ -55,6 +55,10 @@ impl FilePolicy {
         (hidden && self.show.find(path, is_dir).is_none()) || !is_read
     }
 
+    pub fn may_hide_tracked(&self) -> bool {
+        self.hide.texts().next().is_some() || !self.read.texts().eq(["**"])
+    }
+
     fn is_read_folder(&self, folder: &RelPath) -> bool {
         folder.is_root() || self.read.reach_below(folder)
     }

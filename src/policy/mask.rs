@@ -87,8 +87,14 @@ impl Masker {
 
     /// In order, and merged where they overlap.
     pub fn find(&self, bytes: &[u8]) -> Vec<Range<usize>> {
-        let mut all: Vec<_> = WHOLE
-            .iter()
+        // The pattern takes milliseconds to build, and most processes never need it.
+        let has = |text: &str| SHAPES.iter().any(|(start, _)| text.contains(start));
+        let may_have_token =
+            LazyLock::get(&WHOLE).is_some() || bytes.len() > 2 * LONGEST || has(&String::from_utf8_lossy(bytes));
+        let mut all: Vec<_> = may_have_token
+            .then(|| WHOLE.as_ref())
+            .flatten()
+            .into_iter()
             .chain(&self.any_known)
             .flat_map(|regex| regex.find_iter(bytes))
             .map(|found| found.range())

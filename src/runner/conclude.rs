@@ -8,7 +8,6 @@ use crate::error::{Attempt, Result};
 use crate::ops;
 use crate::store::steps;
 use crate::terminal::recording;
-use crate::workspace::base::Base;
 use crate::workspace::collect::{Collected, Moment};
 use crate::workspace::home::{Home, conversation};
 use crate::workspace::remove::remove_tree;
@@ -57,11 +56,11 @@ pub fn recover(job: &Job) -> Result<()> {
 }
 
 pub fn conclude(job: &Job, end: End) -> Result<()> {
-    job.write(|store| store.withdraw_gates(job.key))?;
+    job.withdraw_gates()?;
     job.doing("storing the change")?;
     let scratch = job.places.agent_workspace(job.key);
     let upper = overlay::upper(&scratch);
-    let (base, before) = (Base::held_by(&job.project, job.key), job.run()?);
+    let (base, before) = (job.held_base(), job.run()?);
     let taken = steps::taken(&job.blobs, &before)?;
     let Collected { change, scratch_files, unstorable, commits } = match &base {
         Some(base) if upper.exists() => job.collect(base, &taken, Moment::Finished)?,
@@ -126,7 +125,9 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
             (run.order, run.apply_refusal, run.recheck) = (None, None, None);
         })
     })?;
-    // Whatever stays is tried again, and reported, when the run finishes.
-    let _ = remove_tree(&scratch);
+    // The checks may need the room. Whatever stays goes when the run finishes.
+    if !job.task.contract.checks.is_empty() || job.task.contract.features.is_some() {
+        let _ = remove_tree(&scratch);
+    }
     Ok(())
 }

@@ -28,7 +28,8 @@ pub fn pin(job: &Job) -> Result<Base> {
     match kept.zip(first) {
         Some((base, first)) => {
             Base::share(project, holder, job.key).cannot("hold the task's base")?;
-            job.update(|run| (run.commit, run.built_on) = (first.commit.clone(), first.built_on.clone())).map(|()| base)
+            job.mark([], |run| (run.commit, run.built_on) = (first.commit.clone(), first.built_on.clone()))
+                .map(|()| base)
         }
         None => pin_anew(job)
             .and_then(|base| Base::share(project, job.key, holder).cannot("hold the task's base").map(|()| base)),
@@ -77,7 +78,7 @@ fn pin_anew(job: &Job) -> Result<Base> {
         }
         base.absorb(project, job.key, &merged, &job.blobs).cannot(format_args!("build on the change of {id}"))?;
     }
-    job.update(|run| (run.commit, run.built_on) = (commit, waiting.into_iter().map(|(id, _)| id).collect()))?;
+    job.mark([], |run| (run.commit, run.built_on) = (commit, waiting.into_iter().map(|(id, _)| id).collect()))?;
     Ok(base)
 }
 

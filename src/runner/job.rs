@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
@@ -26,6 +27,7 @@ use crate::ipc::flag::Switches;
 use crate::ipc::keys::{self, Secrets};
 use crate::ipc::live::{Lane, LiveRun};
 use crate::ipc::process::ProcessId;
+use crate::ipc::wake::Hints;
 use crate::ipc::wake::{self, Watcher};
 use crate::ops;
 use crate::sandbox::News;
@@ -60,6 +62,9 @@ pub struct Job {
     is_apply: bool,
     is_asked_for: bool,
     secrets: OnceCell<Secrets>,
+    hints: Hints,
+    /// Set once it has been pinned or read.
+    pub base: OnceCell<Arc<Base>>,
 }
 
 /// What the runner's other threads tell its main one, which alone makes decisions that need the store.
@@ -106,6 +111,8 @@ impl Job {
             switches: Switches::allocate(&places)?,
             way: Cell::default(),
             secrets: OnceCell::new(),
+            hints: Hints::start(&places).cannot("tell of the run's progress")?,
+            base: OnceCell::new(),
             is_apply: run.phase == Phase::Applying,
             is_asked_for: run.phase == Phase::Applying
                 && !matches!(run.order, None | Some(Order::Apply { is_automatic: true, .. })),
@@ -117,6 +124,13 @@ impl Job {
             post,
             inbox,
         })
+    }
+
+    pub fn held_base(&self) -> Option<Arc<Base>> {
+        if self.base.get().is_none() {
+            let _ = self.base.set(Arc::new(Base::held_by(&self.project, self.key)?));
+        }
+        self.base.get().cloned()
     }
 
     pub fn run(&self) -> Result<Run> {
@@ -138,10 +152,23 @@ impl Job {
 
     /// Changes the run together with the evidence for that change.
     pub fn commit(&self, events: impl IntoIterator<Item = Event>, update: impl FnOnce(&mut Run)) -> Result<()> {
-        self.write(|store| {
-            events.into_iter().try_for_each(|event| store.record(self.key, event))?;
-            store.update_run(self.key, update).map(drop)
-        })
+        self.write(|_| self.change_run(events, update))
+    }
+
+    /// For what only says how far the run has got. It neither waits for the disk nor wakes the scheduler.
+    pub fn mark(&self, events: impl IntoIterator<Item = Event>, update: impl FnOnce(&mut Run)) -> Result<()> {
+        self.journal.flush()?;
+        self.store.lightly(|| self.change_run(events, update)).map(|()| self.hints.send())
+    }
+
+    fn change_run(&self, events: impl IntoIterator<Item = Event>, update: impl FnOnce(&mut Run)) -> Result<()> {
+        events.into_iter().try_for_each(|event| self.store.record(self.key, event))?;
+        self.store.update_run(self.key, update).map(drop)
+    }
+
+    pub fn withdraw_gates(&self) -> Result<()> {
+        let is_any_open = self.store.gates_of(self.key)?.iter().any(|gate| gate.answer.is_none());
+        if is_any_open { self.write(|store| store.withdraw_gates(self.key)) } else { Ok(()) }
     }
 
     pub fn settings(&self) -> Settings {
@@ -195,7 +222,7 @@ impl Job {
     }
 
     pub fn doing(&self, activity: impl Into<String>) -> Result<()> {
-        self.update(|run| run.activity = Some(activity.into()))
+        self.mark([], |run| run.activity = Some(activity.into()))
     }
 
     pub fn note(&self, text: String) {
@@ -231,10 +258,16 @@ impl Job {
     /// Removes the run's workspace and lets go of its base, then makes the last change to the run.
     pub fn finish(&self, events: impl IntoIterator<Item = Event>, update: impl FnOnce(&mut Run)) -> Result<()> {
         let workspace = self.places.workspace(self.key);
-        if let Err(error) = remove_tree(&workspace).and_then(|()| Base::release(&self.project, self.key)) {
+        // Removing it takes a while, and is left until the result has been told.
+        let trash = self.places.trash();
+        let put_aside = std::fs::create_dir_all(&trash)
+            .and_then(|()| std::fs::rename(&workspace, trash.join(self.key.to_string())));
+        if let Err(error) =
+            put_aside.or_else(|_| remove_tree(&workspace)).and_then(|()| Base::release(&self.project, self.key))
+        {
             self.note(format!("{} could not be cleared away: {error}", workspace.display()));
         }
-        self.write(|store| store.withdraw_gates(self.key))?;
+        self.withdraw_gates()?;
         // For the next attempt, should the scheduler have been restarted meanwhile.
         if let Some(secrets) = self.secrets.get().filter(|secrets| !secrets.is_empty()) {
             let _ = keys::offer(&self.places, vec![(self.task.key, secrets.clone())]);

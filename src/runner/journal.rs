@@ -1,7 +1,8 @@
 //! Evidence on its way to the store. It is written in batches by a thread, so that the filter never waits.
 
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -16,51 +17,70 @@ use crate::store::Store;
 const GATHERING: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
-pub struct Journal(Sender<Entry>);
+pub struct Journal {
+    waiting: Arc<Mutex<Waiting>>,
+    /// Only a batch's first event wakes the thread, with `None`. A flush does with where to answer.
+    calls: Sender<Option<Sender<Result<()>>>>,
+}
 
-enum Entry {
-    Event(Timestamp, Box<Event>),
-    Flush(Sender<Result<()>>),
+#[derive(Default)]
+struct Waiting {
+    events: Vec<(Timestamp, Event)>,
+    /// Those that the thread has taken count until they are in the store.
+    unstored: usize,
 }
 
 impl Journal {
     pub fn start(places: &Places, run: RunKey) -> Result<Self> {
         let (store, places) = (Store::open(places)?, places.clone());
-        let (sender, entries) = channel();
-        std::thread::Builder::new().spawn(move || write(&store, &places, run, &entries)).cannot("start the journal")?;
-        Ok(Self(sender))
+        let ((calls, heard), waiting) = (channel(), Arc::<Mutex<Waiting>>::default());
+        let shared = waiting.clone();
+        std::thread::Builder::new()
+            .spawn(move || write(&store, &places, run, &shared, &heard))
+            .cannot("start the journal")?;
+        Ok(Self { waiting, calls })
     }
 
     pub fn record(&self, event: Event) {
-        let _ = self.0.send(Entry::Event(Timestamp::now(), Box::new(event)));
+        let mut waiting = lock(&self.waiting);
+        waiting.events.push((Timestamp::now(), event));
+        waiting.unstored += 1;
+        if waiting.events.len() == 1 {
+            let _ = self.calls.send(None);
+        }
     }
 
-    /// Returns once all that was recorded before is in the store.
+    /// Returns once all that was recorded before is in the store. It is on the disk with the next ordinary write.
     pub fn flush(&self) -> Result<()> {
+        if lock(&self.waiting).unstored == 0 {
+            return Ok(());
+        }
         let (done, written) = channel();
-        let _ = self.0.send(Entry::Flush(done));
+        let _ = self.calls.send(Some(done));
         written.recv().cannot("store the evidence")?
     }
 }
 
 /// A batch that cannot be written is kept, and tried again with the next.
-fn write(store: &Store, places: &Places, run: RunKey, entries: &Receiver<Entry>) {
+fn write(
+    store: &Store,
+    places: &Places,
+    run: RunKey,
+    waiting: &Mutex<Waiting>,
+    calls: &Receiver<Option<Sender<Result<()>>>>,
+) {
     let mut batch = Vec::new();
-    while let Ok(mut entry) = entries.recv() {
-        let deadline = Instant::now() + GATHERING;
-        let waiter = loop {
-            match entry {
-                Entry::Event(at, event) => batch.push((at, *event)),
-                Entry::Flush(waiter) => break Some(waiter),
-            }
-            match deadline.checked_duration_since(Instant::now()).map(|left| entries.recv_timeout(left)) {
-                Some(Ok(next)) => entry = next,
-                _ => break None,
-            }
+    while let Ok(call) = calls.recv() {
+        let waiter = call.or_else(|| calls.recv_timeout(GATHERING).ok()?);
+        batch.append(&mut lock(waiting).events);
+        let record = || store.record_all(run, &batch);
+        let written = match &waiter {
+            _ if batch.is_empty() => Ok(false),
+            Some(_) => store.lightly(record),
+            None => record(),
         };
-        let written = if batch.is_empty() { Ok(false) } else { store.record_all(run, &batch) };
         let written = written.map(|is_news| {
-            batch.clear();
+            lock(waiting).unstored -= std::mem::take(&mut batch).len();
             if is_news {
                 wake::announce(places);
             }
@@ -69,4 +89,8 @@ fn write(store: &Store, places: &Places, run: RunKey, entries: &Receiver<Entry>)
             let _ = waiter.send(written);
         }
     }
+}
+
+fn lock(waiting: &Mutex<Waiting>) -> MutexGuard<'_, Waiting> {
+    waiting.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -42,6 +42,8 @@ use crate::ipc::lock::Lock;
 use crate::ipc::spawn;
 use crate::ops::{self, Context, notify};
 use crate::policy::guards;
+use crate::sandbox::Sandbox;
+use crate::workspace::remove::remove_tree;
 use job::Job;
 
 /// Does whatever the run is owed. Each phase can be entered again after a crash at any point.
@@ -50,9 +52,12 @@ pub fn main(places: Places, key: RunKey) -> Result<()> {
     keep_watch(&places, key).cannot("watch the scheduler")?;
 
     let job = Job::open(places, key)?;
+    if job.run()?.phase == Phase::Admitted {
+        Sandbox::begin_early();
+    }
     job.end_leftover_sandbox();
     hooks::recover(&job)?;
-    job.update(|run| run.runner_pid = (run.phase != Phase::Finished).then(std::process::id))?;
+    job.mark([], |run| run.runner_pid = (run.phase != Phase::Finished).then(std::process::id))?;
     let done = match job.run()?.phase {
         Phase::Admitted => work::work(&job).and_then(|()| verify::verify(&job)),
         Phase::Working => conclude::recover(&job).and_then(|()| verify::verify(&job)),
@@ -60,6 +65,7 @@ pub fn main(places: Places, key: RunKey) -> Result<()> {
         Phase::Applying => apply::apply(&job),
         Phase::Finished => Ok(()),
     };
+    let _ = remove_tree(&job.places.trash().join(key.to_string()));
     // This may be the last process that could notice a scheduler that is gone.
     done.and(spawn::see_to_scheduler(&job.places, || ops::scheduler::has_work(&Context::open(job.places.clone())?)))
 }

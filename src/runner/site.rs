@@ -36,6 +36,7 @@ impl Site<'_> {
             let cause = match self.attempt(job, settings, prepared, way) {
                 Ok(built) => return Ok(built),
                 Err(refusal) if way == Way::AllCopied || refusal.stage != Some(Stage::Project) => {
+                    let _ = std::fs::remove_file(job.places.probed());
                     return Err(refusal.into());
                 }
                 Err(refusal) => refusal.cause,

@@ -40,7 +40,7 @@ pub fn verify(job: &Job) -> Result<()> {
 
 fn reach_verdict(job: &Job) -> Result<()> {
     let change = job.store.whole_change(&job.run()?, &job.blobs)?;
-    job.write(|store| store.withdraw_gates(job.key))?;
+    job.withdraw_gates()?;
     if let Some((files, round)) = Files::of(&job.task.contract).zip(job.run()?.round) {
         return rounds::judge(job, &files, &whole_base(job)?, round);
     }
@@ -69,8 +69,9 @@ fn reach_verdict(job: &Job) -> Result<()> {
 }
 
 fn whole_base(job: &Job) -> Result<Arc<Base>> {
-    let base = Base::held_by(&job.project, job.key).filter(Base::is_whole);
-    base.map(Arc::new).ok_or_else(|| Error::host("its base did not survive a restart of the machine"))
+    job.held_base()
+        .filter(|base| base.is_whole())
+        .ok_or_else(|| Error::host("its base did not survive a restart of the machine"))
 }
 
 /// What is wrong with a change, whatever the role and the checks say.

@@ -10,7 +10,7 @@ use crate::error::{Attempt, Result};
 use crate::sandbox::limits::{Meter, Reading};
 
 const WHILE_BUSY: Duration = Duration::from_millis(100);
-const WHILE_ASLEEP: Duration = Duration::from_secs(1);
+const WHILE_ASLEEP: Duration = Duration::from_secs(2);
 
 /// The watchdog rests at least this many times as long as a reading took.
 const REST: u32 = 10;
@@ -40,7 +40,7 @@ impl Watchdog {
                     let _ = post.send(Signal::Wake);
                 }
                 pause = if reading.is_busy { WHILE_BUSY } else { (pause * 2).min(WHILE_ASLEEP) }
-                    .max((began.elapsed() * REST).min(WHILE_ASLEEP));
+                    .max((began.elapsed() * REST).min(WHILE_ASLEEP / 2));
             }
         };
         std::thread::Builder::new().spawn(watch).cannot("watch the limits")?;

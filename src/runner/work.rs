@@ -22,20 +22,23 @@ use crate::domain::task::{Check, Launch};
 use crate::domain::{outcome, text};
 use crate::egress::gateway::ledger::Traffic;
 use crate::error::{Attempt, Error, Result};
-use crate::sandbox::{Ended, Streams};
+use crate::sandbox::{Ended, Sandbox, Streams};
 use crate::store::steps;
 use crate::terminal::live::Terminal;
 
 pub fn work(job: &Job) -> Result<()> {
     let started =
         Event::Started { contract: Box::new(job.task.contract.clone()), role: Box::new(job.task.role.clone()) };
-    job.commit([started], |run| {
+    job.mark([started], |run| {
         run.phase = Phase::Working;
         run.activity = Some("copying the source".into());
     })?;
     let end = attend(job).unwrap_or_else(|error| End::found(Ending::NotStarted, error.one_line()));
     // Killing a sandbox while it is being built makes that fail.
     let killed = job.killed().filter(|_| end.ending == Ending::NotStarted);
+    if end.ending.gets_verdict() && !job.task.contract.checks.is_empty() {
+        Sandbox::begin_early();
+    }
     conclude(job, killed.map_or(end, |reason| End::found(Ending::Killed, reason)))
 }
 
@@ -46,12 +49,14 @@ fn attend(job: &Job) -> Result<End> {
     }
     let access = Access::obtain(job)?;
     let credential = access.as_ref().and_then(|it| it.credential.clone());
-    let base = foundation::pin(job)?;
+    let base = Arc::new(foundation::pin(job)?);
+    let _ = job.base.set(base.clone());
+    let hashed = base.clone();
+    let source = std::thread::Builder::new().spawn(move || hashed.source_digest());
     let desk = Desk::open(job)?;
     let missing = job.task.role.files.host.iter().filter(|rule| !job.task.submitter.expand(&rule.text).exists());
     missing.for_each(|rule| job.note(format!("files.host names {}, which is not there", rule.text)));
-    let (base, scratch, socket) =
-        (Arc::new(base), job.places.agent_workspace(job.key), job.places.workspace(job.key).join("socket"));
+    let (scratch, socket) = (job.places.agent_workspace(job.key), job.places.workspace(job.key).join("socket"));
     std::fs::create_dir_all(&scratch).cannot("prepare the workspace")?;
     let (mut briefing, post) = (briefing::prepare(job, &base)?, job.post.clone());
     let terminal = Terminal::open(&job.places.recording(job.key), job.task.role.limits.output, move || {
@@ -61,10 +66,11 @@ fn attend(job: &Job) -> Result<End> {
     let servers = Servers::start(job, screen.clone(), &socket)?;
     let purpose = Purpose::Agent { terminal: &terminal, socket: &socket, carried: briefing.change.as_ref() };
     let mut session = Session::start(job, &Site { scratch: &scratch, base: &base, purpose })?;
+    let source = source.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| base.source_digest());
     let carried = briefing.change.as_ref().map(|change| steps::put(&job.blobs, change)).transpose()?;
-    job.update(|run| {
+    job.mark([], |run| {
         (run.recorded_from, run.carried) = (recorded_from, carried);
-        (run.source, run.began_with) = (Some(base.source_digest()), briefing.change.as_ref().map(|it| it.digest()))
+        (run.source, run.began_with) = (Some(source), briefing.change.as_ref().map(|it| it.digest()))
     })?;
 
     let env = session.env().clone();
@@ -147,7 +153,7 @@ fn get_ready(
         // One that ran out of time has taken them with it.
         hindrance = session.start_services()?;
     }
-    job.update(|run| run.activity = None).map(|()| hindrance.and_then(|outcome| exit_of(outcome).err()))
+    job.mark([], |run| run.activity = None).map(|()| hindrance.and_then(|outcome| exit_of(outcome).err()))
 }
 
 fn run_agent(job: &Job, session: &mut Session<'_>, launches: Launches, traffic: impl Fn() -> Traffic) -> Result<End> {

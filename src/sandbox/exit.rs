@@ -11,7 +11,7 @@ const INFO_EXIT: u32 = 1 << 3;
 
 /// `/proc` tells until its parent has reaped it. After that the pidfd does, from Linux 6.15.
 pub fn of(process: ProcessId, pidfd: &OwnedFd) -> Option<Exit> {
-    let status = of_zombie(process).or_else(|| of_reaped(pidfd))?;
+    let status = of_reaped(pidfd).or_else(|| of_zombie(process)).or_else(|| of_reaped(pidfd))?;
     Some(if libc::WIFSIGNALED(status) {
         Exit::Signal(libc::WTERMSIG(status))
     } else {
@@ -35,4 +35,9 @@ fn of_reaped(pidfd: &OwnedFd) -> Option<i32> {
     // SAFETY: the request's number encodes a size of 64 bytes, which is that of `info`. An older kernel only gives an error.
     let result = unsafe { libc::ioctl(pidfd.as_raw_fd(), GET_INFO as _, info.as_mut_ptr()) };
     (result == 0 && info[0] & INFO_EXIT != 0).then_some(info[15] as i32)
+}
+
+/// Whether the kernel still tells of this process, which has ended, now that it is reaped.
+pub fn is_kept(pidfd: &OwnedFd) -> bool {
+    of_reaped(pidfd).is_some()
 }

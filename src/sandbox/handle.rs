@@ -1,10 +1,12 @@
 //! The runner's hold on a sandbox. Dropping it ends every process inside.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
@@ -47,11 +49,21 @@ pub enum Streams<'a> {
     OwnTerminal(BorrowedFd<'a>),
 }
 
+thread_local! {
+    static EARLY: Cell<Option<JoinHandle<io::Result<Progress<Sandbox>>>>> = const { Cell::new(None) };
+}
+
 impl Sandbox {
+    /// Makes the namespaces for this thread's next sandbox, while the caller prepares its files.
+    pub fn begin_early() {
+        EARLY.set(EARLY.take().or_else(|| std::thread::Builder::new().spawn(Self::enter).ok()));
+    }
+
     /// Nothing runs inside until [`Self::run`], and no exec gets through unless the listener is served.
     pub fn start(view: &View<'_>) -> Result<(Self, Parts), Refusal> {
         let plan = view.plan().cannot("prepare the sandbox's files")?;
-        let mut sandbox = Self::enter().cannot("start the sandbox")??;
+        let early = EARLY.take().and_then(|thread| thread.join().ok());
+        let mut sandbox = early.unwrap_or_else(Self::enter).cannot("start the sandbox")??;
         let built =
             message::write(&sandbox.control, &plan).and_then(|()| message::read::<Progress<()>>(&sandbox.control));
         built.cannot("build the sandbox")??;

@@ -3,6 +3,7 @@
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
@@ -24,7 +25,12 @@ pub struct Meter {
     cgroup: Option<Cgroup>,
     refusals: (u64, u64),
     last_seen: u64,
+    /// While all sleep: each one's `stat`, and what it said. If none has run since, there is nothing to measure.
+    sleepers: Vec<(fs::File, Vec<u8>)>,
 }
+
+/// Each takes one of the runner's descriptors.
+const MOST_SLEEPERS: usize = 32;
 
 pub struct Reading {
     /// Names the limit that has been passed.
@@ -54,7 +60,16 @@ impl Meter {
         }
         limits.cpus.inspect(|cpus| choose_cpus(init, cpus.ceil() as usize));
         let cgroup = Cgroup::around(init, &limits);
-        Self { limits, processes, shared_memory, disk: DiskUse::of(scratch), cgroup, refusals: (0, 0), last_seen: 0 }
+        Self {
+            limits,
+            processes,
+            shared_memory,
+            disk: DiskUse::of(scratch),
+            cgroup,
+            refusals: (0, 0),
+            last_seen: 0,
+            sleepers: Vec::new(),
+        }
     }
 
     pub fn limiter(&self) -> Limiter {
@@ -63,6 +78,9 @@ impl Meter {
 
     /// With `thorough` the disk is measured even if nothing hints that it has filled.
     pub fn read(&mut self, thorough: bool) -> Reading {
+        if !thorough && !self.sleepers.is_empty() && self.sleepers.iter().all(|(file, before)| stat(file) == *before) {
+            return Reading { breach: None, is_busy: false };
+        }
         let entries = fs::read_dir(by_number(&self.processes)).into_iter().flatten().flatten();
         let is_process = |entry: &fs::DirEntry| {
             entry.file_name().to_str().and_then(|name| name.parse::<u32>().ok()).is_some_and(|pid| pid > 1)
@@ -92,6 +110,15 @@ impl Meter {
                 .filter(|most| self.disk.exceeds(*most, is_busy, thorough))
                 .map(|most| format!("limits.disk, {}", text::size(most))),
         };
+        let watch = |folder: &PathBuf| {
+            fs::File::open(folder.join("stat")).ok().map(|file| (stat(&file), file)).map(|(said, file)| (file, said))
+        };
+        let (is_asleep, init) = (
+            !is_busy && breach.is_none() && folders.len() < MOST_SLEEPERS,
+            PathBuf::from(by_number(&self.processes)).join("1"),
+        );
+        self.sleepers =
+            folders.iter().chain([&init]).filter(|_| is_asleep).map(watch).collect::<Option<_>>().unwrap_or_default();
         Reading { breach, is_busy }
     }
 
@@ -106,6 +133,14 @@ impl Meter {
         sum(statuses, ["RssAnon:", "RssShmem:", "VmSwap:"]) > most
             && sum(&read_all(folders, "smaps_rollup"), ["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]) > most
     }
+}
+
+/// It has the process's CPU time, page faults and threads.
+fn stat(file: &fs::File) -> Vec<u8> {
+    let mut text = vec![0; 1024];
+    let length = file.read_at(&mut text, 0).unwrap_or(0);
+    text.truncate(length);
+    text
 }
 
 fn read_all(folders: &[PathBuf], name: &str) -> Vec<String> {

@@ -44,3 +44,14 @@ pub fn close_inherited() {
     // SAFETY: the caller has opened nothing yet, so no value in this process owns a descriptor above 2.
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
 }
+
+/// Returns in a process that is nobody's child and has no terminal, so that closing the starter's cannot reach it.
+/// Call it before starting any thread.
+pub fn detach() -> std::io::Result<()> {
+    rustix::process::setsid()?;
+    // SAFETY: the caller has started no thread, so the child's memory holds no lock that another had taken.
+    if unsafe { nix::unistd::fork() }?.is_parent() {
+        std::process::exit(0);
+    }
+    Ok(())
+}

@@ -15,12 +15,12 @@ use crate::policy::admission::Step;
 /// Gives when to look again unasked, if anything is left waiting.
 pub fn admit(context: &Context, settings: &Settings, keyring: &Keyring) -> Result<Option<Timestamp>> {
     let store = &context.store;
-    let look = || scene::read(context, settings, keyring.lacking(store)?);
+    let look = || scene::read_front(context, settings, keyring.lacking(store)?);
     let scene = look()?;
     let plan = scene.plan();
     // Most wake-ups admit nothing, and need not take the write lock.
     if plan.iter().any(|(_, step)| !matches!(step, Step::Wait(_))) {
-        store.atomically(|| {
+        store.lightly(|| {
             let scene = look()?;
             scene.plan().into_iter().try_for_each(|(entry, step)| take(context, keyring, entry, step, scene.now))
         })?;

@@ -24,7 +24,9 @@ const GAP: Duration = Duration::from_millis(200);
 pub struct Herald(Arc<Mutex<State>>);
 
 struct State {
-    context: Context,
+    places: Places,
+    /// Opened once there is a notify command.
+    context: Option<Context>,
     keyring: Keyring,
     /// The alarms that are on and have been told, which the file keeps for the next scheduler.
     told: BTreeSet<String>,
@@ -34,10 +36,11 @@ struct State {
 
 impl Herald {
     pub fn start(places: &Places, keyring: Keyring, follows_a_death: bool) -> Result<Self> {
-        let (file, watcher) = (places.state.join("notified"), Watcher::new(places)?);
+        let (file, watcher) = (places.state.join("notified"), Watcher::of_outcomes(places)?);
         let told = std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
         let herald = Self(Arc::new(Mutex::new(State {
-            context: Context::open(places.clone())?,
+            places: places.clone(),
+            context: None,
             keyring,
             told,
             file,
@@ -56,10 +59,12 @@ impl Herald {
 
     /// Gives when to look again unasked. `None` if there is no notify command.
     pub fn pass(&self) -> Option<Timestamp> {
-        let State { context, keyring, told, file, follows_a_death } =
+        let State { places, context, keyring, told, file, follows_a_death } =
             &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let (settings, has_died) = (Settings::load(&context.places).ok()?, std::mem::take(follows_a_death));
+        let (settings, has_died) = (Settings::load(places).ok()?, std::mem::take(follows_a_death));
         let line = settings.notify.as_ref()?;
+        *context = context.take().or_else(|| Context::open(places.clone()).ok());
+        let Some(context) = context else { return Some(Timestamp::MAX) };
         if has_died {
             let message = "the scheduler had died or hung, and has been started again".into();
             notify::send(

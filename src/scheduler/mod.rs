@@ -17,6 +17,7 @@ use crate::config::settings::Settings;
 use crate::error::{Attempt, Result};
 use crate::ipc::flag::Switches;
 use crate::ipc::lock::Lock;
+use crate::ipc::spawn;
 use crate::ipc::spawn::{scheduler_lease, scheduler_lock};
 use crate::ipc::wake::Watcher;
 use crate::ops::{self, Context};
@@ -36,7 +37,7 @@ pub fn main(places: Places) -> Result<()> {
     let mut settings = Settings::load(&places).unwrap_or_default();
     scheduler_lease(&places).keep(settings.queue.lease).cannot("renew the scheduler's lease")?;
     leases::enforce(&places).cannot("watch the leases")?;
-    let watcher = Watcher::new(&places)?;
+    let watcher = Watcher::of_outcomes(&places)?;
     let switches = Switches::allocate(&places)?;
     let (context, keyring) = (Context::open(places)?, Keyring::default());
     let mut door = keyring.listen(&context.places)?;
@@ -67,6 +68,10 @@ pub fn main(places: Places) -> Result<()> {
         });
         if has_work {
             watcher.wait(next.map(soon));
+            continue;
+        }
+        if spawn::is_work_expected(&context.places) {
+            watcher.wait(Some(Instant::now() + Duration::from_millis(100)));
             continue;
         }
         herald.pass();

@@ -62,6 +62,7 @@ impl<'a> Runners<'a> {
 
     pub fn ended(&mut self, key: RunKey) -> Result<()> {
         self.watched.remove(&key);
+        let _ = remove_tree(&self.context.places.trash().join(key.to_string()));
         if !self.context.store.unfinished_runs()?.iter().any(|run| run.key == key) {
             let _ = LiveRun::of(&self.context.places, key).remove();
         }
@@ -114,7 +115,7 @@ impl<'a> Runners<'a> {
                 Err(io::Error::other(format!("see {}", places.log().display())))
             }
             Ok(Some(lock)) => {
-                store.update_run(run.key, |run| run.starts += 1)?;
+                store.lightly(|| store.update_run(run.key, |run| run.starts += 1))?;
                 let started = spawn::start_runner(places, run.key, lock);
                 // Until the runner renews it, since it could hang before it does.
                 started

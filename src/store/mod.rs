@@ -61,6 +61,17 @@ impl Store {
         self.within(TransactionBehavior::Immediate, work)
     }
 
+    /// The same, without waiting for the disk. A power cut can undo it, until anyone's next ordinary write.
+    pub fn lightly<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.connection.is_autocommit() {
+            return work();
+        }
+        self.connection.execute_batch("PRAGMA synchronous = NORMAL")?;
+        let result = self.atomically(work);
+        self.connection.execute_batch("PRAGMA synchronous = FULL")?;
+        result
+    }
+
     /// Lets several reads see one moment.
     pub fn snapshot<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
         self.within(TransactionBehavior::Deferred, read)

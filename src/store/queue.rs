@@ -16,6 +16,18 @@ impl Store {
         self.entries_where("state = ? ORDER BY priority DESC, key", [state.name()])
     }
 
+    /// The first `length` of the queue, and each other that may have something else to do than wait for a slot.
+    pub fn front_of_queue(&self, length: usize) -> Result<Vec<Entry>> {
+        let condition = "key IN (SELECT * FROM (SELECT key FROM tasks WHERE state = 'queued' ORDER BY priority DESC, key LIMIT ?)
+            UNION ALL SELECT key FROM tasks WHERE state = 'queued' AND (ticket -> 'after' != '[]' OR ticket ->> 'is_open'
+                OR coalesce(ticket ->> 'every', ticket ->> 'template') IS NOT NULL)) ORDER BY priority DESC, key";
+        self.entries_where(condition, [i64::try_from(length).unwrap_or(i64::MAX)])
+    }
+
+    pub fn has_task_in(&self, state: TaskState) -> Result<bool> {
+        Ok(!self.rows("SELECT 1 FROM tasks WHERE state = ? LIMIT 1", [state.name()], |_| Ok(()))?.is_empty())
+    }
+
     pub fn entry(&self, key: TaskKey) -> Result<Entry> {
         self.entries_where("key = ?", [key])?.pop().ok_or_else(|| Error::host(format!("the store has no task {key}")))
     }
@@ -28,8 +40,9 @@ impl Store {
 
     /// The queued, running and applying tasks for which the scheduler must hold values, each with the variables.
     pub fn key_variables(&self) -> Result<Vec<(TaskKey, Vec<String>)>> {
-        let sql = "SELECT key, ticket -> iif(state IN ('queued', 'running'), 'variables', 'passed') AS names FROM tasks
-                   WHERE (state IN ('queued', 'running') OR key IN (SELECT task FROM runs WHERE NOT finished)) AND names != '[]'";
+        let sql = "SELECT key, ticket -> 'variables' FROM tasks WHERE state IN ('queued', 'running') AND ticket -> 'variables' != '[]'
+            UNION ALL SELECT key, ticket -> 'passed' FROM tasks WHERE key IN (SELECT task FROM runs WHERE NOT finished)
+                AND state NOT IN ('queued', 'running') AND ticket -> 'passed' != '[]'";
         self.rows(sql, [], |row| Ok((row.get(0)?, from_json(row, 1)?)))
     }
 

@@ -40,6 +40,10 @@ impl Store {
         self.runs_where("NOT finished", [])
     }
 
+    pub fn has_unfinished_runs(&self) -> Result<bool> {
+        Ok(!self.rows("SELECT 1 FROM runs WHERE NOT finished LIMIT 1", [], |_| Ok(()))?.is_empty())
+    }
+
     /// The latest to end come first.
     pub fn last_finished_runs(&self, count: u32) -> Result<Vec<Run>> {
         self.runs_where("ended IS NOT NULL ORDER BY ended DESC LIMIT ?", [count])

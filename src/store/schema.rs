@@ -26,6 +26,9 @@ const MIGRATIONS: [&str; 1] = ["
         UNIQUE (id, project)
     );
     CREATE INDEX tasks_by_state ON tasks (state, priority DESC, key);
+    CREATE INDEX tasks_with_variables ON tasks (state) WHERE ticket -> 'variables' != '[]';
+    CREATE INDEX tasks_apart ON tasks (state) WHERE (ticket -> 'after' != '[]' OR ticket ->> 'is_open'
+        OR coalesce(ticket ->> 'every', ticket ->> 'template') IS NOT NULL);
 
     CREATE TABLE runs (
         key      INTEGER PRIMARY KEY AUTOINCREMENT,

@@ -41,9 +41,16 @@ impl Base {
         let tree = project.open()?;
         let _turn = take_turn(project).cannot("lock the project's base")?;
         let began = jiff::Timestamp::now().as_second();
-        let survey = Survey::take(project, &tree)?;
-        let Written { manifest, unreadable } = extend(project, &tree, &survey, began)
+        let (survey, latest) = std::thread::scope(|scope| {
+            let latest =
+                std::thread::Builder::new().spawn_scoped(scope, || Manifest::read(&project.bases.join("latest")));
+            (Survey::take(project, &tree), latest.ok().and_then(|thread| thread.join().ok()?))
+        });
+        let mut survey = survey?;
+        let Written { manifest, unreadable } = extend(project, &tree, &survey, latest.as_ref(), began)
             .and_then(|written| {
+                // ext4 writes a file out at once when it is renamed over another.
+                let _ = fs::remove_file(project.bases.join("latest"));
                 written.manifest.write(&project.bases.join("latest"))?;
                 let _ = fs::remove_file(hold(project, holder));
                 fs::hard_link(project.bases.join("latest"), hold(project, holder))?;
@@ -51,7 +58,9 @@ impl Base {
             })
             .inspect_err(|_| drop(sweep(&project.bases)))
             .cannot("copy the project's source")?;
-        let mut notes = survey.notes;
+        let mut notes = std::mem::take(&mut survey.notes);
+        // Freeing them takes a while in a large project.
+        let _ = std::thread::Builder::new().spawn(move || drop((survey, latest)));
         if !unreadable.is_empty() {
             notes.push(format!("absent from the sandbox, since you cannot read them: {}", text::some_of(&unreadable)));
         }
@@ -190,9 +199,15 @@ impl Base {
 }
 
 /// Adds a layer to the latest base, or starts afresh where that cannot give the tree as it is now.
-fn extend(project: &Project, tree: &Tree, survey: &Survey, began: i64) -> io::Result<Written> {
+fn extend(
+    project: &Project,
+    tree: &Tree,
+    survey: &Survey,
+    latest: Option<&Manifest>,
+    began: i64,
+) -> io::Result<Written> {
     let layers = project.bases.join("layers");
-    let usable = |before: &Manifest| {
+    let usable = |before: &&Manifest| {
         // Neither a whiteout nor a pinned copy may lie over what is now to be read from the real tree.
         let buried = |shared: &Shared| {
             let was_file = |path: &RelPath| before.erased.contains(path) || before.files.contains_key(path);
@@ -216,8 +231,7 @@ fn extend(project: &Project, tree: &Tree, survey: &Survey, began: i64) -> io::Re
         Ok(written)
     };
     // Some file systems cannot hold the whiteouts of a further layer.
-    let latest = Manifest::read(&project.bases.join("latest")).filter(usable);
-    latest.and_then(|before| write(&before).ok()).map_or_else(|| write(&Manifest::default()), Ok)
+    latest.filter(usable).and_then(|before| write(before).ok()).map_or_else(|| write(&Manifest::default()), Ok)
 }
 
 fn new_layer(project: &Project) -> io::Result<PathBuf> {

@@ -12,6 +12,7 @@ use crate::domain::path::RelPath;
 use crate::domain::task::Submitter;
 use crate::domain::text;
 use crate::policy::environment::without_credentials;
+use crate::store::blobs::copy_hashing;
 
 pub struct Repository {
     work_tree: PathBuf,
@@ -88,10 +89,24 @@ impl Repository {
     }
 
     /// The paths in the index, from the work tree's root.
-    pub fn tracked(&self) -> Result<Vec<RelPath>, String> {
+    pub fn tracked(&self, cache: Option<&Path>) -> Result<Vec<RelPath>, String> {
         let mut git = self.git();
         git.arg("--git-dir").arg(&self.own).arg("--work-tree").arg(&self.work_tree).args(["ls-files", "-z"]);
-        Ok(output(git)?.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(RelPath::new).collect())
+        let listed = match cache {
+            Some(cache) => reading_of(&self.own.join("index"), cache, || output(git)),
+            None => output(git),
+        }?;
+        Ok(listed.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(RelPath::new).collect())
+    }
+
+    /// Where plain files tell, which saves starting git.
+    pub(super) fn head(&self) -> Option<String> {
+        let mut text = fs::read_to_string(self.own.join("HEAD")).ok()?;
+        if let Some(branch) = text.trim_end().strip_prefix("ref: refs/heads/") {
+            text = fs::read_to_string(self.common.join("refs/heads").join(branch)).ok()?;
+        }
+        Some(text.trim_end().to_owned())
+            .filter(|id| matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
     }
 
     /// The objects of this repository first, then those that it borrows.
@@ -107,13 +122,13 @@ impl Repository {
 
     /// One plain `.git` folder, whether the real one is that, a linked work tree or a submodule.
     /// Logs stay behind, so the log inside holds the agent's commits alone.
-    pub fn pieces(&self) -> Vec<(RelPath, Piece)> {
+    pub fn pieces(&self, cache: &Path) -> Vec<(RelPath, Piece)> {
         // Two reftables cannot be merged by copying, so there the common part keeps a folder of its own.
         let apart = self.own != self.common && self.common.join("reftable").is_dir();
         let common = RelPath::new(if apart { "common" } else { "" });
         let alternates = self.object_stores().first().map(|store| format!("{}\n", store.inside.display()));
         let mut pieces = vec![
-            (common.join("config"), Piece::Made(self.settings().into())),
+            (common.join("config"), Piece::Made(self.settings(cache).into())),
             (common.join("objects/info/alternates"), Piece::Made(alternates.unwrap_or_default().into())),
             // git wants the folder even when every ref is packed, and passes over a dot file.
             (common.join("refs/.keep"), Piece::Made(Vec::new())),
@@ -166,17 +181,19 @@ impl Repository {
         output(git).and_then(|_| fs::read(index).map_err(|error| error.to_string()))
     }
 
-    fn settings(&self) -> String {
+    fn settings(&self, cache: &Path) -> String {
         let mut text = String::new();
         for file in [self.common.join("config"), self.own.join("config.worktree")].iter().filter(|file| file.is_file())
         {
             let mut git = self.git();
             git.args(["config", "-z", "--list", "--file"]).arg(file);
-            let listed = output(git).unwrap_or_default();
-            for entry in String::from_utf8_lossy(&listed).split('\0') {
-                let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
-                text.extend(kept_setting(key, value));
-            }
+            let kept = || {
+                let listed = output(git)?;
+                let listed = String::from_utf8_lossy(&listed);
+                let entries = listed.split('\0').map(|entry| entry.split_once('\n').unwrap_or((entry, "true")));
+                Ok(entries.filter_map(|(key, value)| kept_setting(key, value)).collect::<String>().into())
+            };
+            text += &String::from_utf8_lossy(&reading_of(file, cache, kept).unwrap_or_default());
         }
         text + OWN_SETTINGS
     }
@@ -247,6 +264,26 @@ fn copy(from: &Path, name: &Path, to: &RelPath, pieces: &mut Vec<(RelPath, Piece
     } else if let Ok(entries) = fs::read_dir(&path) {
         entries.flatten().for_each(|entry| copy(from, &name.join(entry.file_name()), to, pieces));
     }
+}
+
+/// What `read` makes of `file`, which is kept in `cache` for as long as the file's content stays the same.
+fn reading_of(file: &Path, cache: &Path, read: impl FnOnce() -> Result<Vec<u8>, String>) -> Result<Vec<u8>, String> {
+    let digest = || Some(copy_hashing(fs::File::open(file).ok()?, std::io::sink()).ok()?.0);
+    let (path, before) =
+        (cache.join(format!("git-{}", Digest::of(file.as_os_str().as_encoded_bytes()).short())), digest());
+    // The second digest finds one that a crash or a full disk has cut short.
+    let seal = |reading: &[u8]| before.map(|before| format!("{before}{}", Digest::of(reading)).into_bytes());
+    if let Ok(kept) = fs::read(&path)
+        && let Some((mark, reading)) = kept.split_at_checked(128)
+        && seal(reading).is_some_and(|seal| seal == mark)
+    {
+        return Ok(reading.into());
+    }
+    let reading = read()?;
+    if let Some(seal) = seal(&reading).filter(|_| digest() == before) {
+        let _ = fs::write(path, [&seal[..], &reading].concat());
+    }
+    Ok(reading)
 }
 
 pub(super) fn output(mut git: Command) -> Result<Vec<u8>, String> {

@@ -42,7 +42,9 @@ impl History {
 
     /// The id of the commit that `name` stands for.
     pub fn commit(&self, name: &str) -> Option<String> {
-        self.line(&["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]).ok()
+        let asked =
+            || self.line(&["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]).ok();
+        (name == "HEAD").then(|| self.repository.head()).flatten().or_else(asked)
     }
 
     /// The same, with an error for people.

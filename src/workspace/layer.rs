@@ -44,8 +44,13 @@ impl LayerWriter<'_> {
         let mut touched: BTreeSet<RelPath> = manifest.folders.difference(&self.before.folders).cloned().collect();
         touched.iter().try_for_each(|folder| self.layer.make_folders(folder))?;
 
+        // Both lists are sorted, and so is the one that they make.
+        let (mut earlier, mut files, mut gone) =
+            (self.before.files.iter().peekable(), Vec::with_capacity(self.survey.files.len()), Vec::new());
         for (path, seen) in &self.survey.files {
-            let pinned = match self.unchanged(path, seen) {
+            gone.extend(std::iter::from_fn(|| earlier.next_if(|(old, _)| *old < path)).map(|(old, _)| old));
+            let old = earlier.next_if(|(old, _)| *old == path);
+            let pinned = match old.and_then(|(_, pinned)| self.unchanged(path, pinned, seen)) {
                 Some(pinned) => pinned,
                 None => match self.open(path, seen) {
                     Ok(content) => {
@@ -54,14 +59,16 @@ impl LayerWriter<'_> {
                     }
                     Err(error) => {
                         unreadable.extend((error.kind() != io::ErrorKind::NotFound).then(|| path.clone()));
+                        gone.extend(old.map(|(path, _)| path));
                         continue;
                     }
                 },
             };
-            manifest.files.insert(path.clone(), pinned);
+            files.push((path.clone(), pinned));
         }
+        manifest.files = files.into_iter().collect();
 
-        let files_gone = self.before.files.keys().filter(|path| !manifest.files.contains_key(path));
+        let files_gone = gone.into_iter().chain(earlier.map(|(path, _)| path));
         let gone: Vec<_> = files_gone.chain(self.before.folders.difference(&manifest.folders)).cloned().collect();
         for path in gone.into_iter().filter(|path| path.parent().is_root() || manifest.folders.contains(&path.parent()))
         {
@@ -81,8 +88,7 @@ impl LayerWriter<'_> {
         Ok(Written { manifest, unreadable })
     }
 
-    fn unchanged(&self, path: &RelPath, seen: &Seen) -> Option<Pinned> {
-        let pinned = self.before.files.get(path)?;
+    fn unchanged(&self, path: &RelPath, pinned: &Pinned, seen: &Seen) -> Option<Pinned> {
         let same = match &seen.piece {
             None => pinned.is_current(self.project, path, &seen.status),
             Some(Piece::Made(bytes)) => Digest::of(bytes) == pinned.version.content,

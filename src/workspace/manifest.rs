@@ -23,6 +23,7 @@ pub struct Manifest {
     pub layers: Vec<String>,
     /// Layers are not synced, so they are whole only within the boot that wrote them.
     pub boot: String,
+    #[serde(deserialize_with = "in_one_go")]
     pub files: BTreeMap<RelPath, Pinned>,
     pub folders: BTreeSet<RelPath>,
     /// Where some layer hides all that is below it, the real tree included.
@@ -62,14 +63,17 @@ impl Manifest {
     }
 
     pub fn source_digest(&self, change: &Change) -> Digest {
-        let mut source: BTreeMap<_, _> =
-            self.files.iter().filter(|(_, it)| it.source).map(|(path, it)| (path, Some(it.version))).collect();
-        source.extend(change.files.iter().map(|file| (&file.path, file.new)));
-        let mut hasher = blake3::Hasher::new();
-        for file in source.into_iter().filter_map(|(path, version)| Some((path, version?))) {
-            hasher.update(&postcard::to_stdvec(&file).unwrap_or_default());
-        }
-        Digest(hasher.finalize())
+        let changed: BTreeSet<_> = change.files.iter().map(|file| &file.path).collect();
+        let kept = self
+            .files
+            .iter()
+            .filter(|(path, it)| it.source && !changed.contains(path))
+            .map(|(path, it)| (path, it.version));
+        let mut source: Vec<_> =
+            kept.chain(change.files.iter().filter_map(|file| Some((&file.path, file.new?)))).collect();
+        source.sort_by_key(|(path, _)| *path);
+        let bytes = source.iter().try_fold(Vec::new(), |bytes, file| postcard::to_extend(file, bytes));
+        Digest::of(&bytes.unwrap_or_default())
     }
 }
 
@@ -79,4 +83,9 @@ impl Pinned {
         let hashed = || tree.content(path, self.version.form).and_then(|content| copy_hashing(content, io::sink()));
         *status == self.status && (self.settled || hashed().is_ok_and(|(digest, _)| digest == self.version.content))
     }
+}
+
+/// Sorted pairs make a map several times faster than inserting them does.
+fn in_one_go<'de, D: serde::Deserializer<'de>>(from: D) -> Result<BTreeMap<RelPath, Pinned>, D::Error> {
+    Vec::deserialize(from).map(|pairs: Vec<(RelPath, Pinned)>| pairs.into_iter().collect())
 }

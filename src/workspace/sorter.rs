@@ -130,8 +130,9 @@ impl LiveSorter {
 /// Whether a run that began now would take `path` for scratch.
 pub fn is_scratch_on_host(project: &Path, submitter: &Submitter, path: &RelPath) -> bool {
     let Ok(tree) = Tree::open(project) else { return false };
-    let is_tracked =
-        Repository::at(project, submitter).and_then(|it| it.tracked().ok()).is_some_and(|paths| paths.contains(path));
+    let is_tracked = Repository::at(project, submitter)
+        .and_then(|it| it.tracked(None).ok())
+        .is_some_and(|paths| paths.contains(path));
     let enter =
         |outer: &Ignores, folder: &RelPath| outer.enter(folder, false, &submitter.git_excludes, |file| tree.text(file));
     let mut ignores = enter(&Ignores::default(), &RelPath::root());

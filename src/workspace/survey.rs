@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::sync::{Arc, Mutex};
+use std::thread;
 
 use super::git::{ObjectStore, Piece, Repository};
 use super::ignores::Ignores;
@@ -10,12 +12,13 @@ use super::shared::{self, Contents, Shared};
 use super::tree::{Kind, Status, Tree};
 use crate::domain::path::RelPath;
 use crate::domain::text;
-use crate::error::{Attempt, Result};
+use crate::error::{Attempt, Error, Result};
 use crate::policy::scratch;
 
 #[derive(Default)]
 pub struct Survey {
-    pub files: BTreeMap<RelPath, Seen>,
+    /// Sorted.
+    pub files: Vec<(RelPath, Seen)>,
     /// Holds the folders above every file and shared path.
     pub folders: BTreeMap<RelPath, Status>,
     pub shared: Vec<Shared>,
@@ -35,7 +38,8 @@ struct Walk<'a> {
     project: &'a Project,
     tree: &'a Tree,
     survey: Survey,
-    tracked: BTreeSet<RelPath>,
+    /// The files of each folder that has been visited.
+    batches: Vec<Vec<(RelPath, Seen)>>,
     hidden_but_tracked: Vec<RelPath>,
     unreadable: Vec<RelPath>,
     pending: Vec<Visit>,
@@ -44,63 +48,122 @@ struct Walk<'a> {
 struct Visit {
     folder: RelPath,
     ignores: Ignores,
+    /// By the repositories around it. Sorted, and from the project's root.
+    tracked: Arc<[RelPath]>,
     ignored: bool,
     /// Set inside a folder that would be shared if a rule or a tracked file did not reach into it.
     holds: Option<Contents>,
 }
 
+/// With fewer folders to read, threads cost more than they save.
+const FOLDERS_FOR_A_THREAD: usize = 8;
+
 impl Survey {
     pub fn take(project: &Project, tree: &Tree) -> Result<Self> {
-        let root = Visit { folder: RelPath::root(), ignores: Ignores::default(), ignored: false, holds: None };
-        let mut walk = Walk {
-            project,
-            tree,
-            survey: Self::default(),
-            tracked: BTreeSet::new(),
-            hidden_but_tracked: Vec::new(),
-            unreadable: Vec::new(),
-            pending: vec![root],
+        let root = Visit {
+            folder: RelPath::root(),
+            ignores: Ignores::default(),
+            tracked: Arc::new([]),
+            ignored: false,
+            holds: None,
         };
-        while let Some(visit) = walk.pending.pop() {
-            match tree.entries(&visit.folder) {
-                Ok(entries) => walk.visit(visit, entries),
-                Err(error) if visit.folder.is_root() => {
-                    return Err(error).cannot(format_args!("read the project {}", project.root.display()));
-                }
-                Err(_) => walk.unreadable.push(visit.folder),
-            }
+        let entries = tree.entries(&root.folder).cannot(format_args!("read the project {}", project.root.display()))?;
+        let mut walk = Walk::new(project, tree);
+        walk.visit(root, entries);
+        while !walk.pending.is_empty() {
+            let threads = match walk.pending.len() / FOLDERS_FOR_A_THREAD {
+                0 | 1 => 1,
+                most => thread::available_parallelism().map_or(1, usize::from).min(most),
+            };
+            let level = Mutex::new(std::mem::take(&mut walk.pending));
+            let help = || {
+                let mut part = Walk::new(project, tree);
+                part.visit_all(&level);
+                part
+            };
+            thread::scope(|scope| {
+                let helpers: Vec<_> =
+                    (1..threads).flat_map(|_| thread::Builder::new().spawn_scoped(scope, help)).collect();
+                walk.visit_all(&level);
+                helpers.into_iter().try_for_each(|helper| helper.join().map(|part| walk.take_in(part)))
+            })
+            .map_err(|_| Error::host("a thread that read the project has failed"))?;
         }
         Ok(walk.finish())
     }
 }
 
-impl Walk<'_> {
-    fn visit(&mut self, mut visit: Visit, entries: Vec<(RelPath, Status)>) {
+impl Visit {
+    fn tracks(&self, path: &RelPath) -> bool {
+        self.tracked.binary_search(path).is_ok()
+    }
+
+    fn tracked_below(&self, folder: &RelPath) -> &[RelPath] {
+        let start = folder.join("");
+        let rest = &self.tracked[self.tracked.partition_point(|path| *path < start)..];
+        &rest[..rest.partition_point(|path| path.is_within(folder))]
+    }
+}
+
+impl<'a> Walk<'a> {
+    fn new(project: &'a Project, tree: &'a Tree) -> Self {
+        Self {
+            project,
+            tree,
+            survey: Survey::default(),
+            batches: Vec::new(),
+            hidden_but_tracked: Vec::new(),
+            unreadable: Vec::new(),
+            pending: Vec::new(),
+        }
+    }
+
+    fn visit_all(&mut self, level: &Mutex<Vec<Visit>>) {
+        let next = || level.lock().ok()?.pop();
+        while let Some(visit) = next() {
+            match self.tree.entries(&visit.folder) {
+                Ok(entries) => self.visit(visit, entries),
+                Err(_) => self.unreadable.push(visit.folder),
+            }
+        }
+    }
+
+    fn take_in(&mut self, Self { survey, batches, hidden_but_tracked, unreadable, pending, .. }: Self) {
+        self.batches.extend(batches);
+        self.survey.folders.extend(survey.folders);
+        self.survey.shared.extend(survey.shared);
+        self.survey.object_stores.extend(survey.object_stores);
+        self.survey.notes.extend(survey.notes);
+        self.hidden_but_tracked.extend(hidden_but_tracked);
+        self.unreadable.extend(unreadable);
+        self.pending.extend(pending);
+    }
+
+    fn visit(&mut self, mut visit: Visit, mut entries: Vec<(RelPath, Status)>) {
+        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        self.survey.files.reserve_exact(entries.len());
         let dot_git = entries.iter().find(|(path, _)| path.name() == ".git");
-        let is_repository = dot_git.is_some_and(|(_, status)| self.add_repository(&visit.folder, *status));
-        visit.ignores =
-            visit.ignores.enter(&visit.folder, is_repository, &self.project.submitter.git_excludes, |path| match self
-                .survey
-                .files
-                .get(path)
-                .and_then(|seen| seen.piece.as_ref())
-            {
-                Some(Piece::Copy(elsewhere)) => std::fs::read_to_string(elsewhere).ok(),
-                _ => self.tree.text(path),
-            });
+        let is_repository = dot_git.is_some_and(|(_, status)| self.add_repository(&mut visit, *status));
+        let read = |path: &RelPath| match self.survey.files.iter().find(|(piece, _)| piece == path) {
+            Some((_, Seen { piece: Some(Piece::Copy(elsewhere)), .. })) => std::fs::read_to_string(elsewhere).ok(),
+            _ => self.tree.text(path),
+        };
+        visit.ignores = visit.ignores.enter(&visit.folder, is_repository, &self.project.submitter.git_excludes, read);
+        let tracked = visit.tracked_below(&visit.folder);
         for (path, status) in entries.into_iter().filter(|(path, _)| path.name() != ".git") {
             match status.kind {
                 Kind::Folder => self.add_folder(&visit, path, status),
-                Kind::File | Kind::Link => self.add_file(&visit, path, status),
+                Kind::File | Kind::Link => self.add_file(&visit, tracked.binary_search(&path).is_ok(), path, status),
                 Kind::Whiteout | Kind::Special => {}
             }
         }
+        self.batches.extend(Some(std::mem::take(&mut self.survey.files)).filter(|batch| !batch.is_empty()));
     }
 
     fn add_folder(&mut self, parent: &Visit, path: RelPath, status: Status) {
         let policy = &self.project.policy;
         let is_cache = scratch::is_cache(path.name());
-        let is_submodule = self.tracked.contains(&path);
+        let is_submodule = parent.tracks(&path);
         let mut holds = parent.holds.or_else(|| Contents::by_mark(self.tree, &path));
         let ignored =
             !is_submodule && (parent.ignored || is_cache || holds.is_some() || parent.ignores.ignores(&path, true));
@@ -108,7 +171,7 @@ impl Walk<'_> {
         if ignored {
             holds = holds.or(scratch::is_build_output(path.name()).then_some(Contents::Build));
         }
-        if ignored && self.tracked.range(path.below()).next().is_none() && !policy.looks_into(&path) {
+        if ignored && parent.tracked_below(&path).is_empty() && !policy.looks_into(&path) {
             if hidden || is_cache {
                 return;
             }
@@ -121,40 +184,51 @@ impl Walk<'_> {
             self.survey.folders.insert(path.clone(), status);
         }
         let holds = holds.filter(|_| ignored);
-        self.pending.push(Visit { folder: path, ignores: parent.ignores.clone(), ignored, holds });
+        self.pending.push(Visit {
+            folder: path,
+            ignores: parent.ignores.clone(),
+            tracked: parent.tracked.clone(),
+            ignored,
+            holds,
+        });
     }
 
-    fn add_file(&mut self, parent: &Visit, path: RelPath, status: Status) {
-        let tracked = self.tracked.contains(&path);
+    fn add_file(&mut self, parent: &Visit, tracked: bool, path: RelPath, status: Status) {
         let source = tracked || !(parent.ignored || parent.ignores.ignores(&path, false));
         if self.project.policy.hides(&path, false, tracked) {
             self.hidden_but_tracked.extend(tracked.then_some(path));
         } else if !source && status.size > shared::LARGE_BYTES {
             self.survey.shared.push(Shared { path, holds: parent.holds.unwrap_or(Contents::Build) });
         } else {
-            self.survey.files.insert(path, Seen { status, source, piece: None });
+            self.survey.files.push((path, Seen { status, source, piece: None }));
         }
     }
 
     /// False if the `.git` in `folder` leads nowhere.
-    fn add_repository(&mut self, folder: &RelPath, dot_git: Status) -> bool {
+    fn add_repository(&mut self, visit: &mut Visit, dot_git: Status) -> bool {
+        let folder = &visit.folder;
         let work_tree = self.project.root.join(folder.as_path());
         let Some(repository) = Repository::at(&work_tree, &self.project.submitter) else { return false };
-        let tracked = repository.tracked().unwrap_or_else(|why| {
+        let tracked = repository.tracked(Some(&self.project.bases)).unwrap_or_else(|why| {
             self.survey.notes.push(format!("the ignore files alone decide what is source, since {why}"));
             Vec::new()
         });
-        self.tracked.extend(tracked.iter().map(|path| folder.join(path.as_path())));
+        let mut all: Vec<_> = tracked.iter().map(|path| folder.join(path.as_path())).collect();
+        all.extend_from_slice(visit.tracked_below(folder));
+        all.sort();
+        visit.tracked = all.into();
         // History would give away what a hidden folder holds.
         if !self.project.policy.shows_git || (!folder.is_root() && self.project.policy.hides(folder, true, true)) {
             return true;
         }
-        let is_absent = |path: &&RelPath| self.project.policy.hides(&folder.join(path.as_path()), false, true);
+        let policy = &self.project.policy;
+        let is_absent =
+            |path: &&RelPath| policy.may_hide_tracked() && policy.hides(&folder.join(path.as_path()), false, true);
         let absent: Vec<_> = tracked.iter().filter(is_absent).map(RelPath::as_path).collect();
-        let mut pieces = repository.pieces();
+        let mut pieces = BTreeMap::from_iter(repository.pieces(&self.project.bases));
         if !absent.is_empty() {
             match repository.index_without(&absent, &self.project.bases) {
-                Ok(index) => pieces.push((RelPath::new("index"), Piece::Made(index))),
+                Ok(index) => _ = pieces.insert(RelPath::new("index"), Piece::Made(index)),
                 Err(why) => self.survey.notes.push(format!("git will take the hidden files for deleted, since {why}")),
             }
         }
@@ -169,16 +243,24 @@ impl Walk<'_> {
             for above in path.folders().filter(|above| above.as_bytes().len() > folder.as_bytes().len()) {
                 self.survey.folders.insert(above, Status { kind: Kind::Folder, mode: 0o755, ..dot_git });
             }
-            self.survey.files.insert(path, Seen { status, source: false, piece: Some(piece) });
+            self.survey.files.push((path, Seen { status, source: false, piece: Some(piece) }));
         }
         true
     }
 
-    fn finish(self) -> Survey {
-        let Self { mut survey, tree, .. } = self;
+    fn finish(mut self) -> Survey {
+        self.hidden_but_tracked.sort();
+        self.unreadable.sort();
+        let Self { mut survey, mut batches, tree, .. } = self;
+        // In this order little is left to sort.
+        batches.sort_by(|a, b| a[0].0.cmp(&b[0].0));
+        survey.files.reserve_exact(batches.iter().map(Vec::len).sum());
+        batches.into_iter().for_each(|batch| survey.files.extend(batch));
+        survey.files.sort_by(|a, b| a.0.cmp(&b.0));
         // A hidden folder is there after all when something in it is shown.
         let shared = survey.shared.iter().map(|shared| &shared.path);
-        let parents = survey.files.keys().chain(survey.folders.keys()).chain(shared).map(RelPath::parent);
+        let files = survey.files.chunk_by(|a, b| a.0.is_beside(&b.0));
+        let parents = files.map(|alike| &alike[0].0).chain(survey.folders.keys()).chain(shared).map(RelPath::parent);
         let missing: BTreeSet<_> =
             parents.filter(|path| !path.is_root() && !survey.folders.contains_key(path)).collect();
         for folder in missing.iter().flat_map(|path| path.folders().chain([path.clone()])) {

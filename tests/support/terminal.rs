@@ -54,6 +54,17 @@ impl Terminal {
         self.seen.lock().unwrap().0.screen().contents()
     }
 
+    /// For a benchmark, to which `see` would add its pauses.
+    pub fn spin_until(&self, text: &str) {
+        while !self.screen().contains(text) {
+            std::thread::sleep(std::time::Duration::from_micros(100));
+        }
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.child.process_id().unwrap() as i32
+    }
+
     pub fn read<T>(&self, read: impl FnOnce(&vt100::Screen) -> T) -> T {
         read(self.seen.lock().unwrap().0.screen())
     }

@@ -315,6 +315,23 @@ impl World {
         });
     }
 
+    /// One real run, copied in the store until there are `count`.
+    pub fn with_history(&self, count: usize) {
+        self.run("first", &["--check", "true", "--apply", "never"], "echo made > made");
+        let copy = format!("BEGIN IMMEDIATE;
+        CREATE TEMP TABLE n AS WITH RECURSIVE n(k) AS (SELECT 2 UNION ALL SELECT k + 1 FROM n WHERE k < {count}) SELECT k FROM n;
+        INSERT INTO tasks SELECT k, project, 'copy-' || k, state, priority, added_at, contract, role, submitter, engine, retry, ticket, since, tries FROM tasks, n;
+        INSERT INTO runs SELECT k, k, finished, ended + k, events, head, json_set(record, '$.task', k) FROM runs, n;
+        INSERT INTO changes SELECT k, proposed, applied FROM changes, n;
+        INSERT INTO events SELECT k, seq, at, body, hash FROM events, n;
+        COMMIT");
+        eventually(|| {
+            rusqlite::Connection::open(self.state.join("checkrein.db"))
+                .and_then(|store| store.execute_batch(&copy))
+                .map_err(|error| error.to_string())
+        });
+    }
+
     /// A number of seconds for `sleep` that only this test uses, so that its processes can be counted.
     pub fn marker(&self) -> String {
         let digits: String =

@@ -76,7 +76,7 @@ pub fn survey(places: &Places, library: &Library) -> Result<Found> {
     agents.sort_by_key(|name| Some(name) != usual.as_ref());
 
     let (policy, habits) = (FilePolicy::new(&inherited)?, habits::of(root));
-    let tracked = Repository::at(root, &shell).and_then(|it| it.tracked().ok()).unwrap_or_default();
+    let tracked = Repository::at(root, &shell).and_then(|it| it.tracked(None).ok()).unwrap_or_default();
     let names =
         fs::read_dir(root).into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
     let is_plain = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));

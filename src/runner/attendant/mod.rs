@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::domain::attention::{AgentState, Signs, Wait};
 use crate::domain::change::Change;
 use crate::domain::event::Event;
-use crate::domain::run::Ending;
+use crate::domain::run::{Ending, Run};
 use crate::egress::gateway::ledger::Ledger;
 use crate::error::Result;
 use crate::runner::actions::Desk;
@@ -101,8 +101,10 @@ impl Attendant<'_> {
         let wait = traffic.wait.clone().or(failing);
         if memory.shown != (Some(state), wait.clone()) {
             let event = (memory.shown.0.unwrap_or(AgentState::Working) != state).then_some(Event::AgentState { state });
+            let is_first = memory.shown.0.is_none() && wait.is_none();
             memory.shown = (Some(state), wait);
-            self.job.commit(event, |run| (run.agent_state, run.wait) = memory.shown.clone())?;
+            let update = |run: &mut Run| (run.agent_state, run.wait) = memory.shown.clone();
+            if is_first { self.job.mark(event, update) } else { self.job.commit(event, update) }?;
         }
         let to_silence = self.silent_after.checked_sub(signs.quiet).filter(|left| !left.is_zero());
         let is_silent = to_silence.is_none() && state != AgentState::Waiting;

@@ -97,7 +97,9 @@ impl<'a> Session<'a> {
                 .map(|port| network.publish(*port).cannot(format_args!("publish port {port}")));
             let (published, limiter) =
                 (published.collect::<Result<_>>()?, meter.lock().unwrap_or_else(PoisonError::into_inner).limiter());
-            job.update(|run| (run.published, run.limited_by, run.unfiltered) = (published, Some(limiter), unfiltered))?;
+            job.mark([], |run| {
+                (run.published, run.limited_by, run.unfiltered) = (published, Some(limiter), unfiltered)
+            })?;
         }
 
         let (news, post, init) = (sandbox.news().cannot("watch the sandbox")?, job.post.clone(), sandbox.init);
