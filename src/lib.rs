@@ -2,6 +2,9 @@
 //!
 //! A module imports only from those above it in this list. `docs/architecture.md` is the map.
 
+#[cfg(test)]
+mod fuzz;
+
 mod error;
 
 mod domain;

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use crate::error::{Attempt, Error, Result};
-use crate::ipc::agent::{PROGRAM, Reply, Request, SOCKET};
+use crate::ipc::agent::{LONGEST_REQUEST, PROGRAM, Reply, Request, SOCKET, TOO_LONG};
 
 /// Whether this is the copy of checkrein that a sandbox is given.
 pub fn is_inside() -> bool {
@@ -35,9 +35,13 @@ fn send(request: &Request) -> Result<Reply> {
         return Err(Error::usage("there is no run to report to or to ask here")
             .hint("`checkrein agent` is for a task's command, inside its sandbox; checks cannot use it"));
     }
+    let line = serde_json::to_string(request).cannot("write the request")? + "\n";
+    if line.len() as u64 > LONGEST_REQUEST {
+        return Err(Error::usage(TOO_LONG));
+    }
     let exchange = || {
         let mut stream = UnixStream::connect(SOCKET)?;
-        stream.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
+        stream.write_all(line.as_bytes())?;
         let mut line = String::new();
         BufReader::new(stream).read_line(&mut line)?;
         std::io::Result::Ok(serde_json::from_str(&line)?)

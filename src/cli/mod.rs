@@ -14,6 +14,7 @@ mod doctor;
 mod events;
 mod evidence;
 mod gates;
+mod generate;
 mod init;
 mod json;
 mod lessons;
@@ -147,6 +148,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Claims { json } => claims::claims(&here()?, json),
         Command::Alarms { json } => alarms::alarms(&here()?, json),
         Command::Watch { folder, json } => watch::watch(&here()?, &folder, json),
+        Command::Generate(wanted) => generate::generate(wanted),
         Command::Shutdown => control::shutdown(),
         Command::Answer { id, text } => gates::answer(&here()?, id, true, Scope::Once, Some(text.join(" "))),
         Command::Roles { name, json } => roles::roles(project.as_deref(), name.as_deref(), json),

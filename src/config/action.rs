@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::source::Source;
+use super::spanned::Spanned;
 use super::values;
 use crate::domain::action::{Action, Approval, Arguments, Tool, When};
 use crate::error::{Error, Result};
@@ -14,7 +15,7 @@ use crate::policy::arguments;
 
 const TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct ActionTable {
     description: Option<String>,
@@ -30,7 +31,7 @@ pub struct ActionTable {
     timeout: Option<Spanned<String>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct ToolTable {
     description: Option<String>,

@@ -5,10 +5,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
 use super::places::Places;
 use super::source::Source;
+use super::spanned::Spanned;
 use crate::domain::gate::{SavedAnswer, Standing};
 use crate::error::{Attempt, Result};
 
@@ -38,8 +38,8 @@ pub(super) fn read(source: &Source) -> Result<Vec<Spanned<SavedAnswer>>> {
 /// Adds to the end of the file, so that the developer's own edits and comments stay.
 pub fn save(places: &Places, answer: SavedAnswer) -> Result<()> {
     let path = path(places);
-    let entry = toml::to_string(&AnswersFile { answer: vec![Spanned::new(0..0, answer)] })
-        .cannot("write the answer as TOML")?;
+    let entry =
+        toml::to_string(&AnswersFile { answer: vec![Spanned::nowhere(answer)] }).cannot("write the answer as TOML")?;
     let before = Source::read_if_present(&path)?;
     before.as_ref().map(read).transpose()?;
     let lead = match before.as_ref().map(Source::text) {

@@ -1,24 +1,32 @@
 //! The `[budget]` table, which roles and tasks share.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::{Spanned, Value};
+use toml::Value;
 
 use super::source::Source;
+use super::spanned::Spanned;
 use super::values;
 use crate::domain::task::Budget;
 use crate::domain::text;
 use crate::error::{Error, Result};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct BudgetTable {
     time: Option<Spanned<String>>,
     idle: Option<Spanned<String>>,
+    #[schemars(with = "Option<serde_json::Value>")]
     model_calls: Option<Spanned<Value>>,
+    #[schemars(with = "Option<serde_json::Value>")]
     tokens: Option<Spanned<Value>>,
+    #[schemars(with = "Option<serde_json::Value>")]
     cost: Option<Spanned<Value>>,
+    #[schemars(with = "Option<serde_json::Value>")]
     repeats: Option<Spanned<Value>>,
+    #[schemars(with = "Option<serde_json::Value>")]
     rounds: Option<Spanned<Value>>,
+    #[schemars(with = "Option<serde_json::Value>")]
     idle_rounds: Option<Spanned<Value>>,
 }
 

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::library::{Kind, Library};
 use super::source::Source;
+use super::spanned::Spanned;
 use super::values::OneOrMany;
 use crate::error::Result;
 
@@ -24,7 +25,7 @@ const THEMES: Kind = Kind {
     ],
 };
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Preferences {
     pub theme: Option<Spanned<String>>,

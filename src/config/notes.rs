@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
 use super::places::Places;
 use super::source::Source;
+use super::spanned::Spanned;
 use super::values;
 use crate::error::{Attempt, Error, Result};
 
@@ -21,7 +22,7 @@ pub struct Allowance {
     pub keep: Option<Duration>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct NotesTable {
     size: Option<Spanned<String>>,

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::places::Places;
 use super::source::Source;
+use super::spanned::Spanned;
 use super::values;
 use crate::domain::model::{self, Api, Price};
 use crate::error::{Attempt, Error, Result};
@@ -30,7 +31,7 @@ pub enum Key {
     Login,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct ProviderTable {
     api: Option<Api>,

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::{Spanned, Value};
+use toml::Value;
 
 use super::source::Source;
+use super::spanned::Spanned;
 use super::{budget, values};
 use crate::error::{Error, Result};
 use crate::policy::admission::Rules;
@@ -15,7 +17,7 @@ use crate::policy::guards::Guards;
 type Text = Option<Spanned<String>>;
 type Slots = BTreeMap<String, Spanned<i64>>;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct QueueTable {
     slots: Option<Spanned<i64>>,
@@ -24,12 +26,13 @@ pub struct QueueTable {
     providers: Slots,
     free_memory: Text,
     free_disk: Text,
+    #[schemars(with = "Option<serde_json::Value>")]
     daily_cost: Option<Spanned<Value>>,
     backoff: Text,
     lease: Text,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct GuardsTable {
     stalled: Text,

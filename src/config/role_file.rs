@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::action::{ActionTable, ToolTable};
 use super::budget::BudgetTable;
 use super::source::Source;
+use super::spanned::Spanned;
 use super::values;
 use crate::domain::role::{Decision, Hooks, Limits, Role, Rule};
 use crate::domain::task::Budget;
@@ -20,7 +21,7 @@ use crate::policy::host_rule::HostRule;
 type List = Option<Spanned<Vec<Spanned<String>>>>;
 type Ports = Option<Vec<Spanned<i64>>>;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RoleFile {
     pub extends: Option<Spanned<String>>,
@@ -38,7 +39,7 @@ pub struct RoleFile {
     budget: BudgetTable,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct FilesTable {
     read: List,
@@ -53,7 +54,7 @@ struct FilesTable {
     git: Option<bool>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct CommandsTable {
     default: Option<Spanned<Decision>>,
@@ -62,7 +63,7 @@ struct CommandsTable {
     deny: List,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct NetworkTable {
     default: Option<Spanned<Decision>>,
@@ -72,13 +73,13 @@ struct NetworkTable {
     publish: Ports,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct GatesTable {
     timeout: Option<Spanned<String>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct LimitsTable {
     memory: Option<Spanned<String>>,
@@ -88,7 +89,7 @@ struct LimitsTable {
     output: Option<Spanned<String>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct HostTable {
     prepare: Option<Spanned<String>>,

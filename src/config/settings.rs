@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::action::ToolTable;
 use super::console::Preferences;
@@ -14,6 +14,7 @@ use super::places::Places;
 use super::providers::{self, Prices, Provider, ProviderTable};
 use super::queue::{GuardsTable, QueueTable};
 use super::source::Source;
+use super::spanned::Spanned;
 use super::values;
 use crate::domain::action::Tool;
 use crate::domain::model::Price;
@@ -30,7 +31,7 @@ pub struct Retention {
     pub undo: Duration,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct RetentionTable {
     keep: Option<Spanned<String>>,
@@ -62,7 +63,7 @@ pub struct Settings {
     pub console: Preferences,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Filtering {
     #[default]
@@ -71,9 +72,9 @@ pub enum Filtering {
     Optional,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct ConfigFile {
+pub(super) struct ConfigFile {
     default_agent: Option<Spanned<String>>,
     providers: BTreeMap<String, Spanned<ProviderTable>>,
     prices: BTreeMap<String, Spanned<Price>>,
@@ -89,19 +90,20 @@ struct ConfigFile {
     console: Preferences,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct CommandTable {
     command: Option<Spanned<String>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct NetworkTable {
+    #[schemars(with = "HashMap<String, serde_json::Value>")]
     resolve: HashMap<String, Spanned<toml::Value>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct SandboxTable {
     filter: Filtering,

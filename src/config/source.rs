@@ -7,9 +7,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
-use toml::Spanned;
 
 use super::explain::Fault;
+use super::spanned::Spanned;
 use crate::error::{Error, Place, Result};
 
 const LARGEST_FILE: u64 = 1 << 20;

@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::budget::BudgetTable;
 use super::library::Library;
 use super::source::Source;
+use super::spanned::Spanned;
 use super::task_tables::{CheckTable, DeliverTable, ServiceTable, actions, checks, deliverables, reviewers, services};
 use super::trust::DEFAULTS;
 use super::values::{self, OneOrMany};
@@ -80,9 +81,9 @@ pub struct Flags {
     pub open: Option<Vec<String>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct TaskFile {
+pub(super) struct TaskFile {
     id: Option<Spanned<String>>,
     goal: Option<Spanned<String>>,
     stop_when: Option<Spanned<String>>,
@@ -336,6 +337,11 @@ fn launch(command: &Launch) -> Result<Launch> {
     };
     values::filled("the command", words.first().map_or("", String::as_str))?;
     words.iter().try_for_each(|word| values::argument("the command", word).map(drop))?;
+    // With the usual stack the kernel takes 2 MiB, of words, their addresses and the variables.
+    if words.iter().map(|word| word.len() + 9).sum::<usize>() > 1 << 20 {
+        return Err(Error::usage("the command's words come to more than 1 MiB")
+            .hint("keep them in a file of the project, and name that file"));
+    }
     Ok(command.clone())
 }
 

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::library::Library;
 use super::source::Source;
+use super::spanned::Spanned;
 use super::task::Flags;
 use super::{role, values};
 use crate::domain::review::Reviewer;
@@ -19,7 +20,7 @@ use crate::policy::deliver::DeliverPattern;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(60);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct DeliverTable {
     path: Option<Spanned<String>>,
@@ -27,7 +28,7 @@ pub struct DeliverTable {
     contains: Option<Spanned<String>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct CheckTable {
     run: Option<Spanned<String>>,
@@ -38,7 +39,7 @@ pub struct CheckTable {
     optional: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct ServiceTable {
     run: Spanned<String>,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub const LONGEST_NAME: usize = 64;
@@ -10,7 +11,7 @@ pub const LONGEST_NAME: usize = 64;
 /// One argument or variable may be 128 KiB at most when a program starts.
 const LONGEST_TEXT: usize = 120_000;
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a string, or a list of strings")]
 pub enum OneOrMany {
     One(String),
@@ -28,7 +29,7 @@ impl OneOrMany {
 
 pub fn duration(text: &str) -> Result<Duration> {
     const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-    let span = text.trim().parse::<jiff::Span>().ok();
+    let span = text.trim().to_lowercase().parse::<jiff::Span>().ok();
     let signed = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
     match signed.and_then(|signed| Duration::try_from(signed).ok()) {
         Some(duration) if duration <= TEN_YEARS => Ok(duration),

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use toml::Spanned;
 
 use super::actions::{self, Action, Binding, Place};
 use crate::config::source::Source;
+use crate::config::spanned::Spanned;
 use crate::config::values::OneOrMany;
 use crate::error::{Error, Result};
 

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::model::Api;
 use super::task::Submitter;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Agent {
     pub extends: Option<String>,
@@ -43,7 +44,7 @@ pub struct Agent {
     pub login: Option<Login>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a word, or a list of words that go together")]
 pub enum Argument {
     Word(String),
@@ -52,7 +53,7 @@ pub enum Argument {
 }
 
 /// What differs with one provider, or with a subscription.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Variant {
     /// The agent's own name for the provider, if it is not that of the API.
@@ -63,7 +64,7 @@ pub struct Variant {
 }
 
 /// Where the agent keeps its own login on the host. All but `file` and the commands are JSON pointers into that file.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Login {
     pub file: String,

@@ -8,6 +8,7 @@ use super::path::RelPath;
 use super::{check_files, text};
 
 const MOST: usize = 1000;
+pub const LARGEST: usize = 4 << 20;
 const URGENCIES: [&str; 4] = ["critical", "high", "medium", "low"];
 
 #[derive(Debug, Clone, Default)]
@@ -37,7 +38,10 @@ pub struct Feature {
 impl List {
     /// An error follows the file's name.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let text = std::str::from_utf8(bytes).map_err(|_| "is not UTF-8")?;
+        if bytes.len() > LARGEST {
+            return Err("is larger than 4 MiB".into());
+        }
+        let text = std::str::from_utf8(bytes).map_err(|_| "is not saved as UTF-8")?;
         let whole = serde_json::from_str(text.trim_start_matches('\u{feff}'))
             .map_err(|error| format!("is not JSON: {error}"))?;
         let (array, around) = match whole {

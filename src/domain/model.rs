@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::text;
@@ -40,7 +41,7 @@ pub struct Usage {
 }
 
 /// Dollars for a million tokens.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with input and output")]
 pub struct Price {
     pub input: f64,
@@ -51,7 +52,7 @@ pub struct Price {
 }
 
 /// A call that reads more than `above` tokens costs this many times as much.
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct LongPrice {
     pub above: u64,

@@ -73,3 +73,61 @@ impl<J: Judge> Proxy<J> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    /// So nothing is ever looked up or dialled.
+    struct Refusing;
+
+    impl Judge for Refusing {
+        async fn admit(&self, destination: &Destination, _: u16) -> Result<(), String> {
+            assert!(
+                Destination::parse(&destination.to_string(), 1)
+                    .is_ok_and(|read| read.to_string() == destination.to_string()),
+                "{destination}"
+            );
+            Err(format!("refused {destination}"))
+        }
+
+        async fn sift(&self, _: &Destination, _: Vec<IpAddr>, _: u16) -> Result<Vec<IpAddr>, String> {
+            unreachable!("it was refused")
+        }
+    }
+
+    #[test]
+    fn fuzzed_requests_are_refused_in_one_well_formed_answer() {
+        let seeds: [&[u8]; 6] = [
+            b"CONNECT a.example:443 HTTP/1.1\r\nHost: a.example\r\n\r\n",
+            b"CONNECT [2001:db8::1]:22 HTTP/1.0\r\n\r\nhello",
+            b"POST http://me:word@192.0.2.1:8080/a?b#c HTTP/1.1\r\nContent-Length: 2\r\nUpgrade: x\r\n\r\nab",
+            b"\x05\x01\x00\x05\x01\x00\x03\x09a.example\x01\xbb",
+            b"\x05\x02\x02\x00\x05\x01\x00\x01\xc0\x00\x02\x01\x00\x50",
+            b"\x05\x01\x00\x05\x01\x00\x04\x20\x01\x0d\xb8abcdefghijkl\x00\x50",
+        ];
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let proxy = Arc::new(Proxy { judge: Refusing, dialer: Dialer::new(Default::default(), &Default::default()) });
+        crate::fuzz::run(&seeds, |input, _| {
+            let mut answer = Vec::new();
+            runtime.block_on(async {
+                let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+                client.write_all(input).await.unwrap();
+                client.shutdown().await.unwrap();
+                let _ = proxy.clone().serve_client(listener.accept().await.unwrap().0).await;
+                let _ = client.read_to_end(&mut answer).await;
+            });
+            match answer[..] {
+                [socks::VERSION, ..] => assert_ne!(answer.get(3), Some(&0)),
+                _ => assert!(
+                    answer.is_empty()
+                        || (answer.starts_with(b"HTTP/1.1 4")
+                            && answer.iter().filter(|byte| **byte == b'\n').count() == 6)
+                ),
+            }
+        });
+    }
+}

@@ -38,7 +38,7 @@ pub async fn serve(proxy: &Proxy<impl Judge>, mut client: TcpStream) -> io::Resu
         _ => None,
     };
     let port = client.read_u16().await?;
-    let opened = match host {
+    let opened = match host.filter(|_| port != 0) {
         _ if command != CONNECT => Err(UNKNOWN_COMMAND),
         None => Err(UNKNOWN_ADDRESS),
         Some(host) => {

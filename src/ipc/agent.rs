@@ -18,6 +18,7 @@ pub const BIN: &str = "/run/checkrein/bin";
 pub const PROGRAM: &str = "/run/checkrein/bin/checkrein";
 
 pub const LONGEST_REQUEST: u64 = 512 * 1024;
+pub const TOO_LONG: &str = "the request is longer than 512 KiB: keep long text in a file, and name that";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -101,6 +102,14 @@ pub struct Stop {
 }
 
 impl Request {
+    /// An error is for the agent to read.
+    pub fn parse(line: &[u8]) -> Result<Self, String> {
+        let is_cut = line.len() as u64 >= LONGEST_REQUEST;
+        let request: Self = serde_json::from_slice(line)
+            .map_err(|error| if is_cut { TOO_LONG.into() } else { format!("the request cannot be read: {error}") })?;
+        request.flaw().map_or(Ok(request), Err)
+    }
+
     /// Why this cannot be taken, if it cannot.
     pub fn flaw(&self) -> Option<String> {
         let unusable = |what: &str, text: &str| match text.len() {
@@ -126,5 +135,42 @@ impl Request {
                 .or_else(|| unusable("the request", &wish.to_string()))
                 .or_else(|| wish_flaw(wish).map(|why| format!("the {wish} cannot be requested: {why}"))),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fuzzed_request_is_refused_or_stays_what_it_is() {
+        let wishes = [
+            Wish::Write("src/{a,b}/**".into()),
+            Wish::Command("git 'push' -f".into()),
+            Wish::Host("*.a.example:443".into()),
+            Wish::Host("[2001:db8::1]:22".into()),
+            Wish::Port(8080),
+        ];
+        let others = [
+            Request::Brief,
+            Request::Remember { text: "a".into(), lasts: Some(Duration::from_secs(9)) },
+            Request::Act(Wanted { name: "a".into(), request_id: None, args: [("b".into(), "c".into())].into() }),
+        ];
+        let all = wishes.map(|wish| Request::Wish { wish, reason: "why".into() }).into_iter().chain(others);
+        let lines: Vec<_> = all.map(|request| serde_json::to_vec(&request).unwrap()).collect();
+        let seeds: Vec<&[u8]> = lines
+            .iter()
+            .map(Vec::as_slice)
+            .chain([&br#"{"report":{"ending":"gave-up","reason":"a","next":"b"}}"#[..]])
+            .collect();
+        crate::fuzz::run(&seeds, |input, _| match Request::parse(input) {
+            // A grant is kept as these words, and read from them again.
+            Ok(Request::Wish { wish, .. }) => assert_eq!(Wish::parse(&wish.to_string()), Some(wish)),
+            Ok(Request::Remember { lasts: Some(lasts), .. }) => {
+                assert!(!crate::domain::text::duration(lasts).is_empty())
+            }
+            Ok(request) => assert!(Request::parse(&serde_json::to_vec(&request).unwrap()).is_ok()),
+            Err(why) => assert!(!why.is_empty()),
+        });
     }
 }

@@ -1,5 +1,6 @@
 //! Queueing tasks: all that were given, or none.
 
+use std::io::Read;
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -12,6 +13,7 @@ use crate::config::settings::Settings;
 use crate::config::task::{Draft, Naming};
 use crate::config::values::LONGEST_NAME;
 use crate::config::{answers, project, values};
+use crate::domain::features;
 use crate::domain::features::List;
 use crate::domain::queue::{Entry, Ticket};
 use crate::domain::task::{Submitter, Task, TaskKey, TaskState};
@@ -86,7 +88,8 @@ pub(super) fn add_along_with(
 }
 
 fn read_plain(path: &Path) -> Option<Vec<u8>> {
-    std::fs::read(Some(path).filter(|path| path.is_file())?).ok()
+    let (file, mut bytes) = (std::fs::File::open(Some(path).filter(|path| path.is_file())?).ok()?, Vec::new());
+    file.take(features::LARGEST as u64 + 1).read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
 pub(super) fn numbered(name: &str, number: u32) -> String {

@@ -198,4 +198,27 @@ pub mod tests {
             assert!(CommandRule::parse(rule).is_err(), "{rule}");
         }
     }
+
+    #[test]
+    fn a_fuzzed_rule_that_lets_through_would_also_hold_back() {
+        let seeds: [&[u8]; 5] = [
+            b"git push -f|/usr/lib/git-push -C x --force=1 -- a",
+            b"rm -rf|rm -r 'a b' -f",
+            b"pip install|python3.11 -W x -Impip -q install",
+            b"cargo publish|cargo +nightly --color never publish",
+            b"./a.sh b|sh -e ./a.sh \"b\"",
+        ];
+        crate::fuzz::run(&seeds, |input, _| {
+            let text = String::from_utf8_lossy(input);
+            let (rule, line) = text.split_once('|').unwrap_or((&text, &text));
+            let (Ok(rule), invocation) =
+                (CommandRule::parse(rule), Invocation::of(line.split(' ').map(Into::into).collect()))
+            else {
+                return;
+            };
+            for reading in invocation.readings() {
+                assert!(!rule.matches(&reading, Doubt::Fails) || rule.matches(&reading, Doubt::Matches));
+            }
+        });
+    }
 }

@@ -118,9 +118,7 @@ async fn serve_agent(listener: UnixListener, post: Sender<Signal>, role: String)
 async fn answer_agent(mut stream: UnixStream, post: &Sender<Signal>, role: &str) -> io::Result<()> {
     let mut line = Vec::new();
     BufReader::new((&mut stream).take(LONGEST_REQUEST)).read_until(b'\n', &mut line).await?;
-    let request =
-        serde_json::from_slice::<Request>(&line).map_err(|error| format!("the request cannot be read: {error}"));
-    let reply = match request.and_then(|request| request.flaw().map_or(Ok(request), Err)) {
+    let reply = match Request::parse(&line) {
         Err(flaw) => Reply::Refused(flaw),
         Ok(request) => tokio::select! {
             biased;

@@ -79,7 +79,61 @@ fn a_store_from_a_newer_version_is_refused_untouched(world: &World) {
     assert_eq!(std::fs::read(&path).unwrap(), before);
 }
 
+fn what_is_past_a_limit_is_refused_with_that_limit(world: &World) {
+    let (deep, word) = (format!("{}{}", "[".repeat(100_000), "]".repeat(100_000)), "x".repeat(100_000));
+    for (content, cause) in [
+        (format!("goal = '{}'", word.repeat(11)), "larger than 1 MiB"),
+        (format!("goal = '{word}{word}'"), "longer than 120000 bytes"),
+        (format!("inputs = {deep}"), "recursi"),
+        (format!("{}b = 1", "a.".repeat(100_000)), "recursi"),
+        (format!("command = [{}]", "'x',".repeat(120_000)), "more than 1 MiB"),
+    ] {
+        world.write("big.toml", content);
+        let error = world.refused(2, &["add", "big.toml"]);
+        assert!(error.contains(cause) && error.len() < 2000, "{cause} in {error:.2000}");
+    }
+    let feature = |count| json!(vec![json!({ "description": "A" }); count]).to_string();
+    for (content, cause) in
+        [(deep, "recursion limit"), (feature(1001), "from 1 to 1000"), (feature(300_000), "larger than 4 MiB")]
+    {
+        world.write("list.json", content);
+        assert_has(world.refused(2, &["add", "--features", "list.json", "--", "true"]), cause);
+    }
+    let log = world.inside("long", "w=$(printf %0100000d 0); checkrein agent tool t a=$w b=$w c=$w d=$w e=$w f=$w || checkrein agent ask $w || true");
+    ["longer than 512 KiB", "longer than 16384 bytes"].iter().for_each(|cause| assert_has(&log, cause));
+}
+
+fn files_as_people_save_them_mean_the_same_or_name_the_cause(world: &World) {
+    let files = [
+        (
+            "checkrein/config/roles/own.toml",
+            "[limits]\nmemory = '2G'\ndisk = '1.5 gb'\n[budget]\ntime = '30 min'\n".to_owned(),
+        ),
+        ("checkrein/config/config.toml", "[queue]\nbackoff = '2 Seconds'\n".into()),
+        (
+            "home/code/shop/mes tâches/Été.TOML",
+            "role = 'own'\ncommand = \'\'\'\ntouch 'été 1'\n\'\'\'\n[[deliver]]\npath = 'été 1'\n".into(),
+        ),
+    ];
+    let save =
+        |how: fn(&str) -> Vec<u8>| files.iter().for_each(|(name, text)| world.write(world.root.join(name), how(text)));
+    save(|text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into());
+    assert_eq!(world.json(&["run", "mes tâches/Été.TOML"])["runs"][0]["verdict"], "verified");
+    let role = &world.json(&["roles", "own"]);
+    let role = role.get(0).unwrap_or(role);
+    assert_eq!((&role["limits"]["memory"], role["budget"]["time"].as_f64()), (&json!(2_000_000_000), Some(1800.0)));
+    save(|text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect());
+    for (name, _) in &files {
+        let ran = world.try_checkrein(&["validate", world.root.join(name).to_str().unwrap()]);
+        assert_has(ran.out + &ran.err, "the file is UTF-16");
+    }
+    world.write("case.toml", "Command = 'true'");
+    assert_has(world.refused(2, &["add", "case.toml"]), "did you mean \"command\"?");
+}
+
 as_root_and_as_user!(
+    what_is_past_a_limit_is_refused_with_that_limit,
+    files_as_people_save_them_mean_the_same_or_name_the_cause,
     a_wrong_task_file_gives_its_line_cause_and_a_suggestion_and_queues_nothing,
     a_wrong_role_file_does_the_same,
     a_host_that_refuses_namespaces_gets_the_cause_and_the_fix_and_nothing_runs,

@@ -2,6 +2,7 @@
 
 mod agent;
 mod apply;
+mod generate;
 mod task;
 
 use std::fmt::Display;
@@ -13,6 +14,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 use crate::domain::gate::GateId;
 pub use agent::{AgentCommand, WishArguments};
 pub use apply::ApplyArguments;
+pub use generate::Generated;
 pub use task::{OpenArguments, TaskArguments, TrialArguments};
 
 /// Runs coding agents in sandboxes, holds their sensitive commands, and verifies their results.
@@ -321,6 +323,9 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Make shell completions, man pages, or a JSON schema for an editor
+    #[command(subcommand)]
+    Generate(Generated),
     /// Stop the scheduler. Live runs go on, and queued tasks wait
     Shutdown,
     /// For use inside a sandbox

@@ -86,3 +86,52 @@ fn read_event(event: &[u8], reply: &mut Reply) -> bool {
     reply.take(&event);
     !(event["usage"].is_object() && each(&event["choices"]).is_empty())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use crate::egress::gateway::request::Body;
+    use crate::egress::gateway::route::Dialect;
+
+    const DIALECTS: [Dialect; 4] = [Dialect::Messages, Dialect::Responses, Dialect::Chat, Dialect::Gemini];
+
+    #[test]
+    fn a_fuzzed_stream_has_the_same_events_however_it_is_cut() {
+        let seeds = [
+r#"{"type":"message_start","message":{"model":"m","usage":{"input_tokens":9,"cache_read_input_tokens":4}}}|{"type":"content_block_start","index":1,"content_block":{"type":"tool_use","id":"a","name":"b"}}|{"type":"content_block_delta","index":1,"delta":{"partial_json":"{"}}|{"type":"message_stop"}"#,
+r#"{"type":"response.output_item.done","item":{"type":"function_call","call_id":"a","arguments":"{}"}}|{"type":"response.completed","response":{"usage":{"input_tokens":9,"input_tokens_details":{"cached_tokens":2}}}}"#,
+r#"{"choices":[{"delta":{"content":"a","tool_calls":[{"index":0,"function":{"name":"b","arguments":"{"}}]}}]}|{"choices":[],"usage":{"prompt_tokens":9}}|[DONE]"#,
+r#"{"candidates":[{"content":{"role":"model","parts":[{"functionCall":{"name":"a"}}]}}],"usageMetadata":{"promptTokenCount":9,"thoughtsTokenCount":1}}"#,
+].map(|events| events.split('|').map(|event| format!("data: {event}\r\n\r\n")).collect::<String>());
+        crate::fuzz::run(&seeds.each_ref().map(|seed| seed.as_bytes()), |input, cut| {
+            let in_two = end_of_event(&input[..cut], 0).or_else(|| end_of_event(input, cut.saturating_sub(3)));
+            assert_eq!(in_two, end_of_event(input, 0));
+            for mut reply in DIALECTS.map(Reply::new) {
+                let mut rest = input;
+                while let Some(end) = end_of_event(rest, 0) {
+                    read_event(&rest[..end], &mut reply);
+                    rest = &rest[end..];
+                }
+                assert!(reply.tokens().is_none() || String::from_utf8_lossy(input).contains("usage"));
+            }
+        });
+    }
+
+    #[test]
+    fn a_fuzzed_request_keeps_its_history_when_it_is_added_to() {
+        let seeds: [&[u8]; 3] = [
+br#"{"system":"s\ud83d\ude00","stream":true,"stream_options":{},"tools":[1],"messages":[{"role":"tool","tool_call_id":"a","content":[{"type":"tool_result","tool_use_id":"a","content":"Exit code 1"}]}]}"#,
+br#"{"input":[{"type":"function_call_output","call_id":"a","output":{"exit_code":2}}],"text":{"format":{}}}"#,
+br#"{"contents":[{"parts":[{"functionResponse":{"id":"a","response":{"error":"\u00e9 3"}}}]}]}"#];
+        crate::fuzz::run(&seeds, |input, _| {
+            for mut body in DIALECTS.into_iter().filter_map(|dialect| Body::parse(dialect, input)) {
+                let before = (body.history().len(), body.offers_tools());
+                body.insert_after("a", "more");
+                let added = usize::from(body.is_altered);
+                body.ask_for_usage();
+                assert_eq!((body.history().len() - added, body.offers_tools()), before);
+            }
+        });
+    }
+}

@@ -1,0 +1,39 @@
+//! Completions, man pages, schemas and the command reference.
+
+use crate::support::*;
+
+as_root_and_as_user!(
+    completions_and_man_pages_have_every_command,
+    a_schema_has_the_keys_that_its_file_takes,
+    the_reference_is_that_of_this_program
+);
+
+fn completions_and_man_pages_have_every_command(world: &World) {
+    let script = "source <($CHECKREIN generate completions bash); COMP_WORDS=(checkrein apply --bra); COMP_CWORD=2; _checkrein checkrein --bra apply; echo $COMPREPLY";
+    assert_eq!(world.shell(&format!("bash -c '{script}'")), "--branch\n");
+    world.checkrein(&["generate", "man", "pages"]);
+    assert_has(world.read("pages/checkrein.1"), "checkrein\\-apply(1)");
+    assert_has(world.read("pages/checkrein-apply.1"), "\\-\\-branch");
+    assert_has(world.refused(3, &["generate", "man", "notes.txt"]), "cannot write the pages to notes.txt");
+    assert!(!world.state.exists());
+}
+
+fn a_schema_has_the_keys_that_its_file_takes(world: &World) {
+    for (kind, key, form) in [
+        ("task", "priority", "integer"),
+        ("role", "extends", "string"),
+        ("agent", "narrate", "boolean"),
+        ("config", "providers", "object"),
+    ] {
+        let schema: Value = serde_json::from_str(&world.checkrein(&["generate", "schema", kind])).unwrap();
+        assert_has(schema["properties"][key]["type"].to_string(), form);
+        assert_eq!(schema["additionalProperties"], false);
+    }
+}
+
+fn the_reference_is_that_of_this_program(world: &World) {
+    assert!(
+        world.checkrein(&["generate", "reference"]) == include_str!("../../docs/reference.md"),
+        "run: cargo run -- generate reference > docs/reference.md"
+    );
+}
