@@ -8,6 +8,7 @@ use super::path::RelPath;
 use super::{check_files, text};
 
 const MOST: usize = 1000;
+const KEYS: [&str; 8] = ["id", "priority", "description", "steps", "check", "frozen", "passes", "evidence"];
 pub const LARGEST: usize = 4 << 20;
 const URGENCIES: [&str; 4] = ["critical", "high", "medium", "low"];
 
@@ -132,6 +133,10 @@ impl List {
 impl Feature {
     fn read(item: Value, place: usize) -> Result<Self, &'static str> {
         let Value::Object(mut fixed) = item else { return Err("that is not an object") };
+        let is_miswritten = |key: &String| !KEYS.contains(&key.as_str()) && KEYS.contains(&key.to_lowercase().trim());
+        if fixed.keys().any(is_miswritten) {
+            return Err("with a key that must be in lower case, and with no space");
+        }
         let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let words = |value: Option<&Value>| match value {
             None | Some(Value::Null) => Vec::new(),

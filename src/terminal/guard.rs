@@ -47,8 +47,11 @@ impl Guard {
     }
 
     pub fn feed(&mut self, bytes: &[u8], mut take: impl FnMut(Piece<'_>)) {
-        let mut start = 0;
-        for (index, byte) in bytes.iter().copied().enumerate() {
+        // The emulator's parser drops what follows the rest of a character that a read has cut, unless that comes alone.
+        let mut start =
+            bytes.iter().take_while(|byte| self.state == State::Ground && (0x80..0xc0).contains(*byte)).count();
+        take(Piece::Output(&bytes[..start]));
+        for (index, byte) in bytes.iter().copied().enumerate().skip(start) {
             self.cues.rang |= byte == 0x07 && self.state == State::Ground;
             if self.state == State::Osc && matches!(byte, ESCAPE | 0x07) {
                 let text = String::from_utf8_lossy(&self.osc);

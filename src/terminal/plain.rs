@@ -112,4 +112,10 @@ mod tests {
         let output = b"\x1b]0;title\x07\x1b[31m10%\r100%\x1b[m\r\nlong line\r\x1b[Kshort\r\nno end";
         assert_eq!(PlainText::of(output), "100%\nshort\nno end\n");
     }
+
+    #[test]
+    fn nothing_is_lost_after_a_character_that_a_read_has_cut() {
+        let (mut text, (head, rest)) = (PlainText::default(), "я и ты\n".as_bytes().split_at(1));
+        assert_eq!(text.feed(head) + &text.feed(rest), "я и ты\n");
+    }
 }

@@ -93,9 +93,12 @@ fn what_is_past_a_limit_is_refused_with_that_limit(world: &World) {
         assert!(error.contains(cause) && error.len() < 2000, "{cause} in {error:.2000}");
     }
     let feature = |count| json!(vec![json!({ "description": "A" }); count]).to_string();
-    for (content, cause) in
-        [(deep, "recursion limit"), (feature(1001), "from 1 to 1000"), (feature(300_000), "larger than 4 MiB")]
-    {
+    for (content, cause) in [
+        (deep, "recursion limit"),
+        (feature(1).replace("}", r#","Check":"true"}"#), "lower case"),
+        (feature(1001), "from 1 to 1000"),
+        (feature(300_000), "larger than 4 MiB"),
+    ] {
         world.write("list.json", content);
         assert_has(world.refused(2, &["add", "--features", "list.json", "--", "true"]), cause);
     }

@@ -36,6 +36,7 @@ mod layers;
 mod leases;
 mod lessons;
 mod limits;
+mod manual;
 mod network;
 mod notes;
 mod proposals;
