@@ -35,9 +35,11 @@ macro_rules! as_root_and_as_user {
 }
 
 /// Waits until `look` succeeds, and fails with what it last saw if that never happens.
+/// An emulated machine gives it more seconds in `CHECKREIN_TEST_PATIENCE`.
 #[track_caller]
 pub fn eventually<T>(mut look: impl FnMut() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(60);
+    let seconds = std::env::var("CHECKREIN_TEST_PATIENCE").map_or(60, |seconds| seconds.parse().unwrap());
+    let deadline = Instant::now() + Duration::from_secs(seconds);
     loop {
         match look() {
             Ok(found) => return found,
