@@ -92,8 +92,23 @@ fn read_plain(path: &Path) -> Option<Vec<u8>> {
     file.take(features::LARGEST as u64 + 1).read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
-pub(super) fn numbered(name: &str, number: u32) -> String {
+fn numbered(name: &str, number: u32) -> String {
     format!("{name:.room$}-{number}", room = LONGEST_NAME - 8)
+}
+
+/// `name` with a number from `first` on. It strides and then halves, since thousands of tasks may have had this name.
+/// So an id that was given by hand can make it pass over a free one.
+pub(super) fn unused_id(store: &Store, project: &Path, name: &str, first: u32) -> Result<String> {
+    let is_taken = |number| store.has_task(project, &numbered(name, number));
+    let (mut low, mut free, mut stride) = (first, first, 1);
+    while is_taken(free)? {
+        (low, free, stride) = (free + 1, free + stride, (stride * 2).min(1024));
+    }
+    while low < free {
+        let middle = low.midpoint(free);
+        if is_taken(middle)? { low = middle + 1 } else { free = middle }
+    }
+    Ok(numbered(name, free))
 }
 
 fn insert(
@@ -119,7 +134,8 @@ fn insert(
                 ))
                 .hint("a task never changes once it is added: give this one another id, in the file or with --id"));
             }
-            _ => id = numbered(name, number),
+            Naming::AfterFile(_) => id = numbered(name, number),
+            Naming::Fresh(_) => id = unused_id(store, project, name, number)?,
         }
     }
     let found = found?;
@@ -176,12 +192,7 @@ fn link(store: &Store, added: &mut [Added]) -> Result<()> {
 /// Queues the next ordinary task of a template.
 pub fn take_turn(store: &Store, template: &Entry, now: Timestamp) -> Result<TaskKey> {
     let mut task = store.task(template.key)?;
-    for number in template.tries + 1.. {
-        task.id = numbered(&template.id, number);
-        if store.task_in(&task.project, &task.id)?.is_none() {
-            break;
-        }
-    }
+    task.id = unused_id(store, &task.project, &template.id, template.tries + 1)?;
     (task.contract.every, task.ticket.every, task.ticket.template, task.added_at) =
         (None, None, Some(template.key), now);
     store.count_turn(template.key, now).and_then(|()| store.insert_task(&task))

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::add::numbered;
+use super::add::unused_id;
 use crate::domain::queue::Ticket;
 use crate::domain::review::{Review, Reviewer};
 use crate::domain::role::Role;
@@ -46,12 +46,7 @@ pub fn queue(store: &Store, blobs: &Blobs, task: &Task, run: &Run) -> Result<Vec
     let mut keys = Vec::new();
     for Reviewer { name, role } in &task.contract.reviewers {
         let mut reviewer = reviewer(task, role, run, goal.clone());
-        for number in run.number.. {
-            reviewer.id = numbered(&format!("review-{}", task.id), number);
-            if store.task_in(&task.project, &reviewer.id)?.is_none() {
-                break;
-            }
-        }
+        reviewer.id = unused_id(store, &task.project, &format!("review-{}", task.id), run.number)?;
         keys.push(store.insert_task(&reviewer)?);
         let review = Review { name: name.clone(), task: reviewer.id, approves: None, words: None };
         store.update_run(run.key, |run| run.reviews.push(review))?;

@@ -30,6 +30,11 @@ impl Store {
         Ok(self.tasks_where("id = ? AND project = ?", [id, &project.to_string_lossy()])?.pop())
     }
 
+    pub fn has_task(&self, project: &Path, id: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM tasks WHERE id = ? AND project = ?";
+        Ok(!self.rows(sql, [id, &project.to_string_lossy()], |_| Ok(()))?.is_empty())
+    }
+
     pub fn newest_task(&self) -> Result<Option<Task>> {
         Ok(self.tasks_where("1 ORDER BY key DESC LIMIT 1", [])?.pop())
     }

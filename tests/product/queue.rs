@@ -53,7 +53,9 @@ fn the_same_task_is_added_once_and_an_id_is_not_reused(world: &World) {
     assert_eq!([0; 2].map(|_| world.checkrein(&["add", "../job.toml"])), ["job\n"; 2]);
     assert_eq!((text(&world.wait("job")["id"]), world.checkrein(&["log", "job"])), ("job.1", "one\ntwo\n".into()));
     assert_has(world.refused(1, &["add", "--id", "job", "--", "false"]), "it is a different one");
-    assert_eq!([0; 2].map(|_| world.checkrein(&["add", "--", "true"])), ["true\n", "true-2\n"]);
+    world.add("true-8", &[], "true");
+    let ids = [0; 10].map(|_| world.checkrein(&["add", "--", "true"])).concat();
+    assert_eq!(ids.replace("\ntrue", " "), "true -2 -3 -4 -5 -6 -7 -9 -10 -11\n");
     assert_has(world.refused(2, &["show", "jbo"]), "job");
 }
 

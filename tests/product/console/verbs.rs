@@ -39,7 +39,7 @@ fn each_command_has_its_action(world: &World) {
         ("roles", "roles"),
         ("shutdown", "shutdown"),
     ];
-    let for_no_task = "demo init notes gc trial watch agents explain trust validate doctor agent help";
+    let for_no_task = "demo init notes gc trial watch agents explain trust validate doctor generate agent help";
     let help = world.checkrein(&["--help"]);
     let commands = help
         .split("Commands:\n")
