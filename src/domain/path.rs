@@ -96,8 +96,8 @@ impl fmt::Debug for RelPath {
 /// In JSON a path is a string, or an array of bytes when it is not UTF-8.
 impl Serialize for RelPath {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match std::str::from_utf8(&self.0) {
-            Ok(text) if serializer.is_human_readable() => serializer.serialize_str(text),
+        match serializer.is_human_readable().then(|| std::str::from_utf8(&self.0)) {
+            Some(Ok(text)) => serializer.serialize_str(text),
             _ => serializer.serialize_bytes(&self.0),
         }
     }

@@ -1,5 +1,6 @@
 //! Wake-ups: empty datagrams that say "look at the store again", so that nothing has to poll.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io;
 use std::os::unix::net::UnixDatagram;
@@ -59,6 +60,11 @@ impl Watcher {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// An [`announce`] of what its owner has done, and so knows already.
+    pub fn tell_the_others(&self, places: &Places) {
+        tell(places, |name| Some(name) != self.path.file_name().map(OsStr::as_encoded_bytes));
     }
 
     /// False if `deadline` came first.

@@ -6,7 +6,7 @@ use crate::domain::path::RelPath;
 use crate::domain::run::{CheckResult, Ending, Exit, Phase, Stage};
 use crate::error::{Attempt, Result};
 use crate::ops;
-use crate::store::steps;
+use crate::store::{Store, steps};
 use crate::terminal::recording;
 use crate::workspace::collect::{Collected, Moment};
 use crate::workspace::home::{Home, conversation};
@@ -102,7 +102,7 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
     let left_out = recording.filter(|(_, dropped)| *dropped > 0).map(|(_, dropped)| Event::Note {
         text: format!("{dropped} bytes of its output are left out of the recording, by limits.output"),
     });
-    job.write(|store| {
+    let keep = |store: &Store| {
         let digest = store.save_change(job.key, &change)?;
         let recording = recording.map(|(digest, dropped)| Event::Recording { digest, dropped });
         let last = [Event::Change { size, scratch_files, digest }, Event::Ended { ending, reason: reason.clone() }];
@@ -124,7 +124,8 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
             (run.is_only_branched, run.decided_at) = (is_only_branched, decided_at);
             (run.order, run.apply_refusal, run.recheck) = (None, None, None);
         })
-    })?;
+    };
+    job.write_quietly(|store| store.atomically(|| keep(store).map(drop)))?;
     // The checks may need the room. Whatever stays goes when the run finishes.
     if !job.task.contract.checks.is_empty() || job.task.contract.features.is_some() {
         let _ = remove_tree(&scratch);

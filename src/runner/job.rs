@@ -157,8 +157,13 @@ impl Job {
 
     /// For what only says how far the run has got. It neither waits for the disk nor wakes the scheduler.
     pub fn mark(&self, events: impl IntoIterator<Item = Event>, update: impl FnOnce(&mut Run)) -> Result<()> {
+        self.write_quietly(|store| store.lightly(|| self.change_run(events, update)))
+    }
+
+    /// For what changes nothing in the queue, and so need not wake the scheduler. `write` makes its own transaction.
+    pub fn write_quietly(&self, write: impl FnOnce(&Store) -> Result<()>) -> Result<()> {
         self.journal.flush()?;
-        self.store.lightly(|| self.change_run(events, update)).map(|()| self.hints.send())
+        write(&self.store).map(|()| self.hints.send())
     }
 
     fn change_run(&self, events: impl IntoIterator<Item = Event>, update: impl FnOnce(&mut Run)) -> Result<()> {

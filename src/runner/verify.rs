@@ -86,7 +86,8 @@ pub fn flaws(job: &Job, run: &Run, change: &Change) -> Vec<String> {
 /// Stores the objections and findings of `run`, and the verdict that follows from them.
 pub fn pronounce(job: &Job, run: Run, change: &Change) -> Result<()> {
     let (verdict, cause) = verdict::judge(&job.task.contract, &run, change);
-    job.write(|store| record(store, run, verdict, cause))
+    // It reaches the disk before anything follows from it. A power cut until then has the run verified again.
+    job.write_quietly(|store| store.lightly(|| record(store, run, verdict, cause)))
 }
 
 pub fn record(store: &Store, run: Run, verdict: Verdict, cause: Option<String>) -> Result<()> {

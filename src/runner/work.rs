@@ -51,8 +51,6 @@ fn attend(job: &Job) -> Result<End> {
     let credential = access.as_ref().and_then(|it| it.credential.clone());
     let base = Arc::new(foundation::pin(job)?);
     let _ = job.base.set(base.clone());
-    let hashed = base.clone();
-    let source = std::thread::Builder::new().spawn(move || hashed.source_digest());
     let desk = Desk::open(job)?;
     let missing = job.task.role.files.host.iter().filter(|rule| !job.task.submitter.expand(&rule.text).exists());
     missing.for_each(|rule| job.note(format!("files.host names {}, which is not there", rule.text)));
@@ -66,11 +64,10 @@ fn attend(job: &Job) -> Result<End> {
     let servers = Servers::start(job, screen.clone(), &socket)?;
     let purpose = Purpose::Agent { terminal: &terminal, socket: &socket, carried: briefing.change.as_ref() };
     let mut session = Session::start(job, &Site { scratch: &scratch, base: &base, purpose })?;
-    let source = source.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| base.source_digest());
     let carried = briefing.change.as_ref().map(|change| steps::put(&job.blobs, change)).transpose()?;
     job.mark([], |run| {
         (run.recorded_from, run.carried) = (recorded_from, carried);
-        (run.source, run.began_with) = (Some(source), briefing.change.as_ref().map(|it| it.digest()))
+        (run.source, run.began_with) = (Some(base.source_digest()), briefing.change.as_ref().map(|it| it.digest()))
     })?;
 
     let env = session.env().clone();

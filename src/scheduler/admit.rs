@@ -8,23 +8,26 @@ use crate::domain::event::Event;
 use crate::domain::queue::Entry;
 use crate::domain::run::Ending;
 use crate::error::Result;
-use crate::ipc::wake;
+use crate::ipc::wake::{self, Watcher};
 use crate::ops::{Context, add, scene};
 use crate::policy::admission::Step;
 
 /// Gives when to look again unasked, if anything is left waiting.
-pub fn admit(context: &Context, settings: &Settings, keyring: &Keyring) -> Result<Option<Timestamp>> {
+pub fn admit(context: &Context, settings: &Settings, keyring: &Keyring, own: &Watcher) -> Result<Option<Timestamp>> {
     let store = &context.store;
     let look = || scene::read_front(context, settings, keyring.lacking(store)?);
     let scene = look()?;
     let plan = scene.plan();
     // Most wake-ups admit nothing, and need not take the write lock.
     if plan.iter().any(|(_, step)| !matches!(step, Step::Wait(_))) {
-        store.lightly(|| {
+        let leads_to_more = store.lightly(|| {
             let scene = look()?;
-            scene.plan().into_iter().try_for_each(|(entry, step)| take(context, keyring, entry, step, scene.now))
+            let plan = scene.plan();
+            let leads_to_more = plan.iter().any(|(_, step)| matches!(step, Step::TakeTurn | Step::Fail(_)));
+            plan.into_iter().try_for_each(|(entry, step)| take(context, keyring, entry, step, scene.now))?;
+            Ok(leads_to_more)
         })?;
-        wake::announce(&context.places);
+        if leads_to_more { wake::announce(&context.places) } else { own.tell_the_others(&context.places) }
     }
     let due = |(_, step): &(_, Step)| if let Step::Wait(hindrance) = step { hindrance.until() } else { None };
     Ok(plan.iter().map(|planned| due(planned).unwrap_or(Timestamp::MAX)).min())

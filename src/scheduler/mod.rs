@@ -51,7 +51,7 @@ pub fn main(places: Places) -> Result<()> {
         let is_configured = Settings::load(&context.places).map(|loaded| settings = loaded).is_ok();
         let mut pass = || {
             ended.try_iter().try_for_each(|run| runners.ended(run))?;
-            let next = admit::admit(&context, &settings, &keyring)?;
+            let next = admit::admit(&context, &settings, &keyring, &watcher)?;
             runners.start_missing(settings.queue.lease)?;
             // With a config that cannot be read, the defaults might remove what it would keep.
             if is_configured {

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::git::ObjectStore;
@@ -30,9 +31,13 @@ use crate::store::blobs::{Blobs, copy_hashing};
 /// Each layer slows the lookup of a name, so after this many the base is copied afresh.
 const MOST_LAYERS: usize = 24;
 
+/// In bytes, and about a thousand files. With fewer, a second thread costs more than it saves.
+const LARGE_MANIFEST: u64 = 100_000;
+
 pub struct Base {
     folder: PathBuf,
     pub(super) manifest: Manifest,
+    source: OnceLock<Digest>,
 }
 
 impl Base {
@@ -41,30 +46,34 @@ impl Base {
         let tree = project.open()?;
         let _turn = take_turn(project).cannot("lock the project's base")?;
         let began = jiff::Timestamp::now().as_second();
-        let (survey, latest) = std::thread::scope(|scope| {
-            let latest =
-                std::thread::Builder::new().spawn_scoped(scope, || Manifest::read(&project.bases.join("latest")));
-            (Survey::take(project, &tree), latest.ok().and_then(|thread| thread.join().ok()?))
-        });
+        let latest = project.bases.join("latest");
+        let is_large = latest.metadata().is_ok_and(|about| about.len() > LARGE_MANIFEST);
+        let (survey, before) = both(is_large, || Survey::take(project, &tree), || Manifest::read(&latest));
         let mut survey = survey?;
-        let Written { manifest, unreadable } = extend(project, &tree, &survey, latest.as_ref(), began)
+        let keep = |manifest: &Manifest| {
+            // ext4 writes a file out at once when it is renamed over another.
+            let _ = fs::remove_file(&latest);
+            manifest.write(&latest)?;
+            let _ = fs::remove_file(hold(project, holder));
+            fs::hard_link(&latest, hold(project, holder))
+        };
+        let (Written { manifest, unreadable }, source) = extend(project, &tree, &survey, before, began)
             .and_then(|written| {
-                // ext4 writes a file out at once when it is renamed over another.
-                let _ = fs::remove_file(project.bases.join("latest"));
-                written.manifest.write(&project.bases.join("latest"))?;
-                let _ = fs::remove_file(hold(project, holder));
-                fs::hard_link(project.bases.join("latest"), hold(project, holder))?;
-                Ok(written)
+                let (kept, source) =
+                    both(is_large, || keep(&written.manifest), || written.manifest.source_digest(&Change::default()));
+                kept.map(|()| (written, source))
             })
             .inspect_err(|_| drop(sweep(&project.bases)))
             .cannot("copy the project's source")?;
         let mut notes = std::mem::take(&mut survey.notes);
-        // Freeing them takes a while in a large project.
-        let _ = std::thread::Builder::new().spawn(move || drop((survey, latest)));
+        if is_large {
+            // Freeing it takes a while.
+            let _ = std::thread::Builder::new().spawn(move || drop(survey));
+        }
         if !unreadable.is_empty() {
             notes.push(format!("absent from the sandbox, since you cannot read them: {}", text::some_of(&unreadable)));
         }
-        Ok((Self { folder: project.bases.clone(), manifest }, notes))
+        Ok((Self { folder: project.bases.clone(), manifest, source: source.into() }, notes))
     }
 
     /// Makes `change` a part of this base, in a layer that is `holder`'s alone.
@@ -72,6 +81,7 @@ impl Base {
         let _turn = take_turn(project)?;
         let folder = new_layer(project)?;
         let (layer, removed) = (Tree::open(&folder)?, overlay::removals(self, change));
+        self.source.take();
         let manifest = &mut self.manifest;
         for FileChange { path, new, .. } in &change.files {
             manifest.files.remove(path);
@@ -100,7 +110,8 @@ impl Base {
     }
 
     pub fn held_by(project: &Project, holder: RunKey) -> Option<Self> {
-        Some(Self { folder: project.bases.clone(), manifest: Manifest::read(&hold(project, holder))? })
+        let manifest = Manifest::read(&hold(project, holder))?;
+        Some(Self { folder: project.bases.clone(), manifest, source: OnceLock::new() })
     }
 
     /// Has `other` hold what `holder` does.
@@ -118,7 +129,7 @@ impl Base {
 
     /// Equal for two bases exactly when their source is the same.
     pub fn source_digest(&self) -> Digest {
-        self.source_digest_with(&Change::default())
+        *self.source.get_or_init(|| self.source_digest_with(&Change::default()))
     }
 
     /// As it would be with `change` made.
@@ -203,11 +214,11 @@ fn extend(
     project: &Project,
     tree: &Tree,
     survey: &Survey,
-    latest: Option<&Manifest>,
+    latest: Option<Manifest>,
     began: i64,
 ) -> io::Result<Written> {
     let layers = project.bases.join("layers");
-    let usable = |before: &&Manifest| {
+    let usable = |before: &Manifest| {
         // Neither a whiteout nor a pinned copy may lie over what is now to be read from the real tree.
         let buried = |shared: &Shared| {
             let was_file = |path: &RelPath| before.erased.contains(path) || before.files.contains_key(path);
@@ -220,18 +231,26 @@ fn extend(
             && before.layers.iter().all(|name| layers.join(name).is_dir())
             && !survey.shared.iter().any(buried)
     };
-    let write = |before: &Manifest| {
+    let write = |before: Manifest| {
         let folder = new_layer(project)?;
         let layer = Tree::open(&folder)?;
-        let mut written = LayerWriter { project: tree, survey, before, layer: &layer, began }.write()?;
+        let mut written = LayerWriter { project: tree, survey, layer: &layer, began }.write(before)?;
         written.manifest.boot = boot_id();
-        if before.layers.is_empty() || fs::remove_dir(&folder).is_err() {
+        if written.manifest.layers.is_empty() || fs::remove_dir(&folder).is_err() {
             written.manifest.layers.push(folder.file_name().unwrap_or_default().to_string_lossy().into_owned());
         }
         Ok(written)
     };
     // Some file systems cannot hold the whiteouts of a further layer.
-    latest.filter(usable).and_then(|before| write(before).ok()).map_or_else(|| write(&Manifest::default()), Ok)
+    latest.filter(usable).and_then(|before| write(before).ok()).map_or_else(|| write(Manifest::default()), Ok)
+}
+
+/// Does the two at once, if that `pays` and a thread can be had.
+fn both<A, B: Send>(pays: bool, first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
+    std::thread::scope(|scope| {
+        let thread = pays.then(|| std::thread::Builder::new().spawn_scoped(scope, &second).ok()).flatten();
+        (first(), thread.and_then(|thread| thread.join().ok()).unwrap_or_else(&second))
+    })
 }
 
 fn new_layer(project: &Project) -> io::Result<PathBuf> {

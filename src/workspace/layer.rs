@@ -18,7 +18,6 @@ const SETTLING_SECONDS: i64 = 3;
 pub struct LayerWriter<'a> {
     pub project: &'a Tree,
     pub survey: &'a Survey,
-    pub before: &'a Manifest,
     pub layer: &'a Tree,
     /// When the survey began.
     pub began: i64,
@@ -31,45 +30,40 @@ pub struct Written {
 }
 
 impl LayerWriter<'_> {
-    pub fn write(&self) -> io::Result<Written> {
-        let mut manifest = Manifest {
-            layers: self.before.layers.clone(),
-            folders: self.survey.folders.keys().cloned().collect(),
-            erased: self.before.erased.clone(),
-            shared: self.survey.shared.clone(),
-            object_stores: self.survey.object_stores.clone(),
-            ..Manifest::default()
-        };
-        let mut unreadable = Vec::new();
-        let mut touched: BTreeSet<RelPath> = manifest.folders.difference(&self.before.folders).cloned().collect();
+    /// Brings the `manifest` of the layers before up to date.
+    pub fn write(&self, mut manifest: Manifest) -> io::Result<Written> {
+        let old_folders = std::mem::replace(&mut manifest.folders, self.survey.folders.keys().cloned().collect());
+        (manifest.shared, manifest.object_stores) = (self.survey.shared.clone(), self.survey.object_stores.clone());
+        let mut touched: BTreeSet<RelPath> = manifest.folders.difference(&old_folders).cloned().collect();
         touched.iter().try_for_each(|folder| self.layer.make_folders(folder))?;
 
-        // Both lists are sorted, and so is the one that they make.
-        let (mut earlier, mut files, mut gone) =
-            (self.before.files.iter().peekable(), Vec::with_capacity(self.survey.files.len()), Vec::new());
+        // Both lists are sorted.
+        let (mut earlier, place) = (manifest.files.iter_mut().peekable(), manifest.layers.len());
+        let (mut copied, mut gone, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
         for (path, seen) in &self.survey.files {
-            gone.extend(std::iter::from_fn(|| earlier.next_if(|(old, _)| *old < path)).map(|(old, _)| old));
-            let old = earlier.next_if(|(old, _)| *old == path);
-            let pinned = match old.and_then(|(_, pinned)| self.unchanged(path, pinned, seen)) {
-                Some(pinned) => pinned,
-                None => match self.open(path, seen) {
-                    Ok(content) => {
-                        touched.insert(path.parent());
-                        self.copy(path, seen, content)?
-                    }
-                    Err(error) => {
-                        unreadable.extend((error.kind() != io::ErrorKind::NotFound).then(|| path.clone()));
-                        gone.extend(old.map(|(path, _)| path));
-                        continue;
-                    }
-                },
-            };
-            files.push((path.clone(), pinned));
+            gone.extend(std::iter::from_fn(|| earlier.next_if(|(old, _)| *old < path)).map(|(old, _)| old.clone()));
+            let mut old = earlier.next_if(|(old, _)| *old == path).map(|(_, pinned)| pinned);
+            if let Some(pinned) = old.as_mut().filter(|pinned| self.is_unchanged(path, pinned, seen)) {
+                (pinned.status, pinned.settled, pinned.source) =
+                    (seen.status, self.is_settled(&seen.status), seen.source);
+                continue;
+            }
+            match self.open(path, seen) {
+                Ok(content) => {
+                    touched.insert(path.parent());
+                    copied.push((path.clone(), self.copy(path, seen, content, place)?));
+                }
+                Err(error) => {
+                    unreadable.extend((error.kind() != io::ErrorKind::NotFound).then(|| path.clone()));
+                    gone.extend(old.map(|_| path.clone()));
+                }
+            }
         }
-        manifest.files = files.into_iter().collect();
+        gone.extend(earlier.map(|(path, _)| path.clone()));
+        gone.iter().for_each(|path| _ = manifest.files.remove(path));
+        manifest.files.extend(copied);
 
-        let files_gone = gone.into_iter().chain(earlier.map(|(path, _)| path));
-        let gone: Vec<_> = files_gone.chain(self.before.folders.difference(&manifest.folders)).cloned().collect();
+        gone.extend(old_folders.difference(&manifest.folders).cloned());
         for path in gone.into_iter().filter(|path| path.parent().is_root() || manifest.folders.contains(&path.parent()))
         {
             if !manifest.files.contains_key(&path) && !manifest.folders.contains(&path) {
@@ -88,21 +82,15 @@ impl LayerWriter<'_> {
         Ok(Written { manifest, unreadable })
     }
 
-    fn unchanged(&self, path: &RelPath, pinned: &Pinned, seen: &Seen) -> Option<Pinned> {
-        let same = match &seen.piece {
+    fn is_unchanged(&self, path: &RelPath, pinned: &Pinned, seen: &Seen) -> bool {
+        match &seen.piece {
             None => pinned.is_current(self.project, path, &seen.status),
             Some(Piece::Made(bytes)) => Digest::of(bytes) == pinned.version.content,
             Some(Piece::Copy(_)) if pinned.settled && pinned.status == seen.status => true,
             Some(Piece::Copy(file)) => {
                 std::fs::read(file).is_ok_and(|bytes| Digest::of(&bytes) == pinned.version.content)
             }
-        };
-        same.then_some(Pinned {
-            status: seen.status,
-            settled: self.is_settled(&seen.status),
-            source: seen.source,
-            ..*pinned
-        })
+        }
     }
 
     fn open<'s>(&self, path: &RelPath, seen: &'s Seen) -> io::Result<Box<dyn Read + 's>> {
@@ -113,7 +101,7 @@ impl LayerWriter<'_> {
         })
     }
 
-    fn copy(&self, path: &RelPath, seen: &Seen, content: impl Read) -> io::Result<Pinned> {
+    fn copy(&self, path: &RelPath, seen: &Seen, content: impl Read, layer: usize) -> io::Result<Pinned> {
         let form = form(&seen.status);
         self.layer.make_folders(&path.parent())?;
         let (content, _) = self.layer.create(path, form, |out| copy_hashing(content, out))?;
@@ -121,7 +109,7 @@ impl LayerWriter<'_> {
         let now = if seen.piece.is_none() { self.project.status(path).ok().flatten() } else { None };
         let status = now.unwrap_or(seen.status);
         self.layer.set_modified(path, status.modified)?;
-        let (settled, layer) = (self.is_settled(&status), self.before.layers.len());
+        let settled = self.is_settled(&status);
         Ok(Pinned { version: Version { form, content }, status, settled, source: seen.source, layer })
     }
 

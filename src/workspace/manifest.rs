@@ -58,7 +58,9 @@ impl Manifest {
     /// Replaces the file, so that a link to the earlier one keeps its content.
     pub fn write(&self, path: &Path) -> io::Result<()> {
         let draft = path.with_extension("new");
-        std::fs::write(&draft, postcard::to_stdvec(&(FORMAT, self)).map_err(io::Error::other)?)?;
+        // In one piece, since postcard would hide why a write failed. The room is a guess that saves growing it.
+        let bytes = postcard::to_extend(&(FORMAT, self), Vec::with_capacity(self.files.len() * 160));
+        std::fs::write(&draft, bytes.map_err(io::Error::other)?)?;
         std::fs::rename(draft, path)
     }
 
@@ -72,8 +74,12 @@ impl Manifest {
         let mut source: Vec<_> =
             kept.chain(change.files.iter().filter_map(|file| Some((&file.path, file.new?)))).collect();
         source.sort_by_key(|(path, _)| *path);
-        let bytes = source.iter().try_fold(Vec::new(), |bytes, file| postcard::to_extend(file, bytes));
-        Digest::of(&bytes.unwrap_or_default())
+        let mut hasher = blake3::Hasher::new();
+        for some in source.chunks(1024) {
+            let bytes = some.iter().try_fold(Vec::new(), |bytes, file| postcard::to_extend(file, bytes));
+            hasher.update(&bytes.unwrap_or_default());
+        }
+        Digest(hasher.finalize())
     }
 }
 

@@ -213,18 +213,20 @@ impl<'a> Walk<'a> {
             self.survey.notes.push(format!("the ignore files alone decide what is source, since {why}"));
             Vec::new()
         });
-        let mut all: Vec<_> = tracked.iter().map(|path| folder.join(path.as_path())).collect();
+        let policy = &self.project.policy;
+        let is_absent =
+            |path: &&RelPath| policy.may_hide_tracked() && policy.hides(&folder.join(path.as_path()), false, true);
+        let absent: Vec<_> = tracked.iter().filter(is_absent).cloned().collect();
+        let from_root = |path: RelPath| if folder.is_root() { path } else { folder.join(path.as_path()) };
+        let mut all: Vec<_> = tracked.into_iter().map(from_root).collect();
         all.extend_from_slice(visit.tracked_below(folder));
         all.sort();
         visit.tracked = all.into();
         // History would give away what a hidden folder holds.
-        if !self.project.policy.shows_git || (!folder.is_root() && self.project.policy.hides(folder, true, true)) {
+        if !policy.shows_git || (!folder.is_root() && policy.hides(folder, true, true)) {
             return true;
         }
-        let policy = &self.project.policy;
-        let is_absent =
-            |path: &&RelPath| policy.may_hide_tracked() && policy.hides(&folder.join(path.as_path()), false, true);
-        let absent: Vec<_> = tracked.iter().filter(is_absent).map(RelPath::as_path).collect();
+        let absent: Vec<_> = absent.iter().map(RelPath::as_path).collect();
         let mut pieces = BTreeMap::from_iter(repository.pieces(&self.project.bases));
         if !absent.is_empty() {
             match repository.index_without(&absent, &self.project.bases) {
