@@ -1,6 +1,7 @@
 //! checkrein beside each peer in one run: `cargo bench --bench peers -- [--tenfold] [NAME…]`. See docs/performance.md.
 
 mod measure;
+mod memory;
 mod queue;
 mod start;
 #[path = "../../tests/support/mod.rs"]
@@ -33,6 +34,19 @@ fn main() {
     let scale = if flags.iter().any(|flag| flag == "--tenfold") { 10 } else { 1 };
     println!("{:44}{:>12}{:>28}{:>10}  target", "work", "checkrein", "peer", "ratio");
     for (_, work) in WORKS.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|it| it == name)) {
-        work(&Bench::new(scale));
+        let (bench, before) = (Bench::new(scale), ticks());
+        let [scheduler, runner] = memory::peaks_during(&bench.world.state, || work(&bench));
+        println!("  peak memory: the scheduler {scheduler:.0} MiB, a runner {runner:.0} MiB");
+        let [all, stolen] = [0, 1].map(|kind| ticks()[kind] - before[kind]);
+        if stolen * 20 > all {
+            println!("  unsure: this virtual machine's host took {}% of its time", stolen * 100 / all);
+        }
     }
+}
+
+/// Of all processors: every tick, and those that a host has stolen.
+fn ticks() -> [u64; 2] {
+    let table = std::fs::read_to_string("/proc/stat").unwrap();
+    let kinds: Vec<u64> = table.split_whitespace().skip(1).take(8).flat_map(str::parse).collect();
+    [kinds.iter().sum(), kinds[7]]
 }

@@ -8,17 +8,13 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use crate::measure::{Bench, Target, bound, compare, medians, millis};
+use crate::memory;
 use crate::support::{ESCAPE, Terminal, eventually, processes_with, signal};
 
 /// Each is added by a command of its own.
 pub fn trivial_tasks(bench: &Bench) {
     let (world, count) = (&bench.world, 200 * bench.scale);
     world.configure("config.toml", "queue.slots = 4");
-    let own = millis(|| {
-        _ = world.shell(&format!("for n in $(seq {count}); do $CHECKREIN add -- true; done; $CHECKREIN wait"))
-    });
-    assert!(world.json(&["list"]).as_array().unwrap().iter().all(|task| task["state"] == "done"));
-
     world.write(
         "../../.config/pueue/pueue.yml",
         format!("shared:\n  unix_socket_path: {}/pueue.socket\n", world.root.display()),
@@ -33,8 +29,16 @@ pub fn trivial_tasks(bench: &Bench) {
             .filter(|it| it.status.success())
             .ok_or("pueued".into())
     });
-    let pueue =
-        millis(|| _ = world.shell(&format!("for n in $(seq {count}); do pueue add -- true; done; pueue wait -q")));
+    let through = |program: &str, wait: &str| {
+        millis(|| {
+            _ = world.shell(&format!("for n in $(seq {count}); do {program} add -- true; done; {program} {wait}"))
+        })
+    };
+    let [own, pueue] = medians(bench.repeats(3), || {
+        world.shell("pueue clean");
+        [through("$CHECKREIN", "wait"), through("pueue", "wait -q")]
+    });
+    assert!(world.json(&["list"]).as_array().unwrap().iter().all(|task| task["state"] == "done"));
     daemon.kill().and_then(|()| daemon.wait()).unwrap();
     compare(&format!("{count} trivial tasks on four slots"), own, ("pueue", pueue), Target::TimesFaster(4.0));
 }
@@ -130,7 +134,8 @@ pub fn long_history(bench: &Bench) {
         took
     };
     let keys = medians(41, || consoles.each_mut().map(key));
-    drop(consoles);
+    let [long, short] = consoles.map(|console| memory::peak(console.pid()));
+    println!("a console's peak memory: {long:.0} MiB after {count} runs, {short:.0} MiB after 100");
     for (work, [long, short]) in [
         ("first frame", medians(21, || both.map(first_frame))),
         ("add", medians(21, || both.map(add))),

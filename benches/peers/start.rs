@@ -55,5 +55,7 @@ fn fill(world: &World, files: usize) {
             format!("line {file:010}\n").repeat(250),
         );
     }
-    world.shell("git config gc.auto 0; git -c core.bigFileThreshold=1 add -A; git commit -qm Files; sync");
+    // Straight into packs, as in a clone. git takes quadratic time to write one, so each gets 50,000 files.
+    world
+        .shell("git config gc.auto 0; ls | xargs -n 20 git -c core.bigFileThreshold=1 add; git commit -qm Files; sync");
 }

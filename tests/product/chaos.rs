@@ -142,7 +142,7 @@ fn nothing_is_lost_done_twice_or_left_behind(outer: &World) {
         }
         let last = runs.last().unwrap();
         match text(&task["state"]) {
-            "done" => done += 1,
+            "done" => done += usize::from(id != "first"),
             "failed" | "review" | "unknown" => assert!(
                 ["reason", "apply_refusal", "held_back"].iter().any(|why| last[why].is_string())
                     || task["needs_you"] == true,
@@ -151,7 +151,7 @@ fn nothing_is_lost_done_twice_or_left_behind(outer: &World) {
             _ => panic!("{task:#}"),
         }
     }
-    println!("{} tasks, {done} done, {kills} kills, {} full disks", tasks.len() - 1, step / 25);
+    println!("{count} tasks, {} stored, {done} done, {kills} kills, {} full disks", tasks.len() - 1, step / 25);
     assert!(kills > count / 10 && done > count / 2 && step >= 25, "{kills} kills, {done} done, {step} steps");
 
     world.checkrein(&["audit"]);
