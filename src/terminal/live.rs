@@ -3,10 +3,10 @@
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use portable_pty::{MasterPty, PtySize, SlavePty, native_pty_system};
 use rustix::event::PollFlags;
@@ -19,6 +19,8 @@ use crate::domain::attention::{AT_PROMPT, Cues};
 use crate::error::{Attempt, Error, Result};
 use crate::ipc::process::ready;
 use crate::ipc::screen::{Frame, Size};
+
+const LARGEST_PIECE: usize = 1 << 16;
 
 /// Owns the slave, so that the terminal stays up between one command and the next.
 pub struct Terminal {
@@ -66,7 +68,9 @@ impl Terminal {
         let shared = screen.clone();
         let start = || {
             thread::Builder::new().spawn(move || typed.iter().try_for_each(|bytes| writer.write_all(&bytes)))?;
-            thread::Builder::new().spawn(move || shared.read_all(reader))
+            let (pieces, output) = sync_channel(2);
+            thread::Builder::new().spawn(move || read_all(reader, &pieces))?;
+            thread::Builder::new().spawn(move || shared.show_all(&output))
         };
         Ok(Self { reader: start().cannot("serve the terminal")?, screen, slave_path, slave: pair.slave })
     }
@@ -134,30 +138,48 @@ impl Screen {
         }
     }
 
-    fn read_all(&self, master: OwnedFd) {
-        let mut master = std::fs::File::from(master);
-        let mut buffer = vec![0; 1 << 16];
+    fn show_all(&self, output: &Receiver<Vec<u8>>) {
         loop {
             let deadline = self.state().emulator.frame_deadline();
-            let patience = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            if patience.is_some_and(|left| left.is_zero() || ready(master.as_fd(), PollFlags::IN, patience).is_empty())
-            {
-                let answers = self.state().emulator.end_frame();
-                self.send(answers);
-                self.changed.send_replace(());
-            } else {
-                let length = match master.read(&mut buffer) {
-                    Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                    Ok(0) | Err(_) => return,
-                    Ok(length) => length,
-                };
-                self.show(&buffer[..length]);
+            let next = match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+                Some(Duration::ZERO) => Err(RecvTimeoutError::Timeout),
+                Some(left) => output.recv_timeout(left),
+                None => output.recv().map_err(RecvTimeoutError::from),
+            };
+            match next {
+                Ok(bytes) => self.show(&bytes),
+                Err(RecvTimeoutError::Disconnected) => return,
+                Err(RecvTimeoutError::Timeout) => {
+                    let answers = self.state().emulator.end_frame();
+                    self.send(answers);
+                    self.changed.send_replace(());
+                }
             }
         }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// On a thread of its own, so that a program that floods its terminal goes on while the last piece is drawn.
+fn read_all(master: OwnedFd, output: &SyncSender<Vec<u8>>) {
+    let (mut master, mut buffer) = (std::fs::File::from(master), [0; 4096]);
+    let mut piece = Vec::new();
+    loop {
+        let length = match master.read(&mut buffer) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            read => read.unwrap_or(0),
+        };
+        piece.extend_from_slice(&buffer[..length]);
+        let has_more = || !ready(master.as_fd(), PollFlags::IN, Some(Duration::ZERO)).is_empty();
+        if length > 0 && piece.len() < LARGEST_PIECE && has_more() {
+            continue;
+        }
+        if (!piece.is_empty() && output.send(std::mem::take(&mut piece)).is_err()) || length == 0 {
+            return;
+        }
     }
 }
 
