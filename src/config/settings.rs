@@ -8,7 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::action::ToolTable;
+use super::agent;
 use super::console::Preferences;
+use super::library::Library;
 use super::notes::{Allowance, NotesTable};
 use super::places::Places;
 use super::providers::{self, Prices, Provider, ProviderTable};
@@ -133,6 +135,12 @@ impl Settings {
     pub fn load(places: &Places) -> Result<Self> {
         Source::read_if_present(&places.config.join("config.toml"))?
             .map_or(Ok(Self::default()), |source| Self::read(&source))
+    }
+
+    pub fn check_agent(&self, library: &Library) -> Result<()> {
+        let Some(name) = &self.default_agent else { return Ok(()) };
+        let found = agent::load(library, agent::proper_name(library, name));
+        found.map(drop).map_err(|error| error.hint("default_agent in config.toml names it"))
     }
 
     pub fn read(source: &Source) -> Result<Self> {

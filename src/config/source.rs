@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::explain::Fault;
 use super::spanned::Spanned;
+use crate::domain::text;
 use crate::error::{Error, Place, Result};
 
 const LARGEST_FILE: u64 = 1 << 20;
@@ -36,14 +37,10 @@ impl Source {
             return Err(Error::usage(format!("{name} is larger than 1 MiB"))
                 .hint("keep long text in the project, and name it in the goal"));
         }
-        if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
-            return Err(Error::usage(format!("{name}:1: the file is UTF-16")).hint("save it as UTF-8"));
-        }
-        match std::str::from_utf8(&bytes) {
+        match text::utf8(&bytes) {
             Ok(text) => Ok(Self::new(name, text)),
-            Err(error) => {
-                let line = 1 + bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
-                Err(Error::usage(format!("{name}:{line}: the text is not UTF-8")).hint("save the file as UTF-8"))
+            Err((line, what)) => {
+                Err(Error::usage(format!("{name}:{line}: the file is {what}")).hint("save it as UTF-8"))
             }
         }
     }

@@ -336,7 +336,7 @@ fn launch(command: &Launch) -> Result<Launch> {
         Launch::Words(words) => words,
     };
     values::filled("the command", words.first().map_or("", String::as_str))?;
-    words.iter().try_for_each(|word| values::argument("the command", word).map(drop))?;
+    words.iter().try_for_each(|word| values::argument("a word of the command", word).map(drop))?;
     // With the usual stack the kernel takes 2 MiB, of words, their addresses and the variables.
     if words.iter().map(|word| word.len() + 9).sum::<usize>() > 1 << 20 {
         return Err(Error::usage("the command's words come to more than 1 MiB")

@@ -7,8 +7,8 @@ use super::notes;
 use super::settings::Settings;
 use super::source::Source;
 use super::task::{self, Flags};
-use super::{agent, answers, role, trust};
-use crate::error::Result;
+use super::{agent, answers, role, trust, values};
+use crate::error::{Error, Result};
 
 const ROLE_KEYS: [&str; 12] = [
     "host", "model", "propose", "tools", "actions", "extends", "env", "files", "commands", "network", "gates", "limits",
@@ -29,15 +29,23 @@ pub fn validate(path: &Path, library: &Library) -> (&'static str, Result<()>) {
     let table: toml::Table = source.text().parse().unwrap_or_default();
     let has = |keys: &[&str]| keys.iter().any(|key| table.contains_key(*key));
     match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
-        _ if folder == "roles" => ("role", role::read(library, &source).map(drop)),
+        _ if folder == "roles" => ("role", check_name(path).and_then(|()| role::read(library, &source).map(drop))),
+        _ if folder == "agents" && check_name(path).is_err() => ("agent", check_name(path)),
         _ if folder == "agents" || has(&AGENT_KEYS) => {
             ("agent", agent::read(library, &path.file_stem().unwrap_or_default().to_string_lossy(), &source).map(drop))
         }
-        "config.toml" => ("config", Settings::read(&source).map(drop)),
+        "config.toml" => ("config", Settings::read(&source).and_then(|settings| settings.check_agent(library))),
         "notes.toml" => ("notes", notes::read(&source).map(drop)),
         "answers.toml" => ("answers", answers::read(&source).map(drop)),
         trust::DEFAULTS => ("project", task::check_defaults(&source, library)),
         _ if has(&ROLE_KEYS) && !has(&TASK_KEYS) => ("role", role::read(library, &source).map(drop)),
         _ => ("task", task::from_file(path, &Flags::default(), library).map(drop)),
     }
+}
+
+/// A role or an agent is found by its file's name.
+fn check_name(path: &Path) -> Result<()> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let unseen = || Error::usage(format!("{name} would not be found")).hint("end its name with .toml, in lower case");
+    values::name("the name of a role or an agent", name.strip_suffix(".toml").ok_or_else(unseen)?).map(drop)
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
 
 pub const LONGEST_NAME: usize = 64;
 
@@ -29,7 +31,7 @@ impl OneOrMany {
 
 pub fn duration(text: &str) -> Result<Duration> {
     const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-    let span = text.trim().to_lowercase().parse::<jiff::Span>().ok();
+    let span = plain(text).to_lowercase().parse::<jiff::Span>().ok();
     let signed = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
     match signed.and_then(|signed| Duration::try_from(signed).ok()) {
         Some(duration) if duration <= TEN_YEARS => Ok(duration),
@@ -49,11 +51,16 @@ pub fn limit(text: &str) -> Result<Duration> {
 
 pub fn size(text: &str) -> Result<u64> {
     let has_unit = text.trim().ends_with(|c: char| c.is_ascii_alphabetic());
-    let size = text.trim().parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    let size = plain(text).parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
     size.filter(|size| has_unit && (1..1 << 60).contains(size)).ok_or_else(|| {
         Error::usage(format!("\"{text}\" is not a usable size"))
             .hint("write a number and a unit: \"500MB\" or \"4GiB\"")
     })
+}
+
+/// Some keyboards put a no-break space between a number and its unit.
+fn plain(text: &str) -> String {
+    text.trim().replace(char::is_whitespace, " ")
 }
 
 /// A [`size`], or a share of this machine's memory such as "75%".
@@ -79,6 +86,7 @@ pub fn name(what: &str, text: &str) -> Result<String> {
 
 /// A valid name made from the first words of any text.
 pub fn slug(text: &str) -> String {
+    let text: String = text.nfd().filter(|c| !is_combining_mark(*c)).collect();
     let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let mut slug = words.take(4).collect::<Vec<_>>().join("-").to_ascii_lowercase();
     slug.truncate(32);
@@ -129,6 +137,7 @@ mod tests {
     fn durations_need_a_unit_and_a_sane_size() {
         assert_eq!(duration("2d").unwrap(), Duration::from_secs(2 * 86_400));
         assert_eq!(duration("1h 30m").unwrap(), Duration::from_secs(5400));
+        assert_eq!(duration("30\u{a0}min").unwrap(), Duration::from_secs(1800));
         assert_eq!(duration("1.5s").unwrap(), Duration::from_millis(1500));
         for text in ["30", "", "-5m", "soon", "3 months", "999999d"] {
             assert!(duration(text).is_err(), "{text}");
@@ -137,6 +146,7 @@ mod tests {
 
     #[test]
     fn a_slug_is_always_a_valid_name() {
+        assert_eq!(slug("Réparer ça"), "reparer-ca");
         for text in ["Fix the rounding, please, now.", "日本語", "--", &"x".repeat(200)] {
             assert!(name("an id", &slug(text)).is_ok(), "{text}");
         }

@@ -42,9 +42,13 @@ impl List {
         if bytes.len() > LARGEST {
             return Err("is larger than 4 MiB".into());
         }
-        let text = std::str::from_utf8(bytes).map_err(|_| "is not saved as UTF-8")?;
-        let whole = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|error| format!("is not JSON: {error}"))?;
+        let text = text::utf8(bytes).map_err(|(line, what)| format!("is {what} at line {line}: save it as UTF-8"))?;
+        let whole = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+            match error.to_string().starts_with("recursion limit") {
+                true => format!("is nested 128 deep or more, at line {}", error.line()),
+                false => format!("is not JSON: {error}"),
+            }
+        })?;
         let (array, around) = match whole {
             Value::Object(mut around) => (around.remove("features").unwrap_or_default(), around),
             array => (array, Map::new()),
@@ -131,11 +135,11 @@ impl List {
 }
 
 impl Feature {
-    fn read(item: Value, place: usize) -> Result<Self, &'static str> {
-        let Value::Object(mut fixed) = item else { return Err("that is not an object") };
-        let is_miswritten = |key: &String| !KEYS.contains(&key.as_str()) && KEYS.contains(&key.to_lowercase().trim());
-        if fixed.keys().any(is_miswritten) {
-            return Err("with a key that must be in lower case, and with no space");
+    fn read(item: Value, place: usize) -> Result<Self, String> {
+        let Value::Object(mut fixed) = item else { return Err("that is not an object".into()) };
+        let is_miswritten = |key: &&String| !KEYS.contains(&key.as_str()) && KEYS.contains(&key.to_lowercase().trim());
+        if let Some(key) = fixed.keys().find(is_miswritten) {
+            return Err(format!("whose key {:?} must be {:?}", text::shorten(key, 40), key.to_lowercase().trim()));
         }
         let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let words = |value: Option<&Value>| match value {

@@ -132,6 +132,15 @@ pub fn essence(text: &str) -> String {
     text.chars().filter(char::is_ascii_alphanumeric).collect()
 }
 
+/// An error has the line, and what the bytes are instead. UTF-16 shows by its mark, or by the zero beside its first letter.
+pub fn utf8(bytes: &[u8]) -> Result<&str, (usize, &'static str)> {
+    if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, 1..=127, ..] | [1..=127, 0, ..]) {
+        return Err((1, "UTF-16"));
+    }
+    let line_of = |offset: usize| 1 + bytes[..offset].iter().filter(|byte| **byte == b'\n').count();
+    std::str::from_utf8(bytes).map_err(|error| (line_of(error.valid_up_to()), "not UTF-8"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -117,7 +117,7 @@ impl Walk<'_> {
             }
             if path.as_bytes().len() > LONGEST_PATH {
                 if visit.scratch.is_none() {
-                    self.give_up(&path, &io::Error::other("its path is too long"));
+                    self.give_up(&path, &io::Error::other(format!("its path is longer than {LONGEST_PATH} bytes")));
                 }
             } else if status.kind == Kind::Folder {
                 self.open_up(&path, &status, 0o500);

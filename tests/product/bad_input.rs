@@ -12,7 +12,7 @@ fn a_wrong_task_file_gives_its_line_cause_and_a_suggestion_and_queues_nothing(wo
         (b"command = \"true\"\n[budget]\ntime = \"3d\"", ":3", "more than the role's 2h", "tighten"),
         (b"command = \"true\"\n[[deliver]]\npath = \"../x\"", ":3", "leaves the project", "from the project's root"),
         (b"command = \"true\"\n[[check]]\nrun = \" \"", ":3", "is empty", "fill it in"),
-        (b"command = \"true\"\ngoal = \"caf\xe9\"", ":2", "not UTF-8", "save the file as UTF-8"),
+        (b"command = \"true\"\ngoal = \"caf\xe9\"", ":2", "not UTF-8", "save it as UTF-8"),
         (b"", ":1", "no command", "or command ="),
     ];
     for (content, line, cause, suggestion) in cases {
@@ -84,8 +84,8 @@ fn what_is_past_a_limit_is_refused_with_that_limit(world: &World) {
     for (content, cause) in [
         (format!("goal = '{}'", word.repeat(11)), "larger than 1 MiB"),
         (format!("goal = '{word}{word}'"), "longer than 120000 bytes"),
-        (format!("inputs = {deep}"), "recursi"),
-        (format!("{}b = 1", "a.".repeat(100_000)), "recursi"),
+        (format!("inputs = {deep}"), "nested more than 80 deep"),
+        (format!("{}b = 1", "a.".repeat(100_000)), "nested more than 80 deep"),
         (format!("command = [{}]", "'x',".repeat(120_000)), "more than 1 MiB"),
     ] {
         world.write("big.toml", content);
@@ -94,8 +94,9 @@ fn what_is_past_a_limit_is_refused_with_that_limit(world: &World) {
     }
     let feature = |count| json!(vec![json!({ "description": "A" }); count]).to_string();
     for (content, cause) in [
-        (deep, "recursion limit"),
-        (feature(1).replace("}", r#","Check":"true"}"#), "lower case"),
+        (deep, "nested 128 deep"),
+        (feature(1).replace("}", r#","Check":"true"}"#), r#""Check" must be "check""#),
+        ("[\0]\0".into(), "is UTF-16"),
         (feature(1001), "from 1 to 1000"),
         (feature(300_000), "larger than 4 MiB"),
     ] {
@@ -107,6 +108,14 @@ fn what_is_past_a_limit_is_refused_with_that_limit(world: &World) {
 }
 
 fn files_as_people_save_them_mean_the_same_or_name_the_cause(world: &World) {
+    for (name, content, cause) in [
+        ("elsewhere/roles/own.TOML", "", "end its name with .toml"),
+        ("elsewhere/roles/rôle x.toml", "", "role-x"),
+        ("elsewhere/config.toml", "default_agent = 'Claude'", "default_agent in config.toml"),
+    ] {
+        world.write(name, content);
+        assert_has(world.refused(2, &["validate", name]), cause);
+    }
     let files = [
         (
             "checkrein/config/roles/own.toml",

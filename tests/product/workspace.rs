@@ -100,7 +100,7 @@ fn what_a_hostile_run_leaves_behind_is_survived_and_removed(world: &World) {
     let paths: Vec<_> = run["files"].as_array().unwrap().iter().map(|file| text(&file["path"])).collect();
     assert_eq!((text(&run["verdict"]), paths), ("rejected", vec![".gitignore", "closed/file", "out"]));
     assert_has(text(&run["reason"]), "huge (it is larger than 512 MiB)");
-    assert_has(text(&run["reason"]), "its path is too long");
+    assert_has(text(&run["reason"]), "its path is longer than 2048 bytes");
     assert_eq!(world.shell("ls -A \"$CHECKREIN_HOME/state/workspaces\"; cat ../canary.txt"), "canary");
 }
 

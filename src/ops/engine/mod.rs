@@ -105,8 +105,9 @@ impl Finder<'_> {
 
     /// `default_agent` if that is installed. Else the first that is, and if it can be, one that has a key.
     pub fn default_agent(&self, submitter: &Submitter) -> Result<String> {
-        let chosen = Settings::load(self.places)?.default_agent;
-        let chosen = chosen.as_deref().map(|name| agent::proper_name(self.library, name));
+        let settings = Settings::load(self.places)?;
+        settings.check_agent(self.library)?;
+        let chosen = settings.default_agent.as_deref().map(|name| agent::proper_name(self.library, name));
         if let Some(name) = chosen
             && program::find(&agent::load(self.library, name)?.0, submitter).is_some()
         {
