@@ -18,7 +18,8 @@ fn main() {
         if hint.contains("is held for you") {
             save(console.see("y once"), "gate");
         } else if hint.contains("waits as a change") {
-            let (column, row) = console.press("\r]").see("▌[ ] shop/total.py").place_of("return");
+            console.press("\r").see("▌[ ] README.md");
+            let (column, row) = console.press("]").see("▌[ ] shop/total.py").place_of("return");
             let colour = |screen: &Screen, column: usize| screen.cell(row as u16 - 1, column as u16).map(Cell::fgcolor);
             support::eventually(|| {
                 console
