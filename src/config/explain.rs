@@ -32,8 +32,10 @@ impl Fault<'_> {
             Some((key, _)) if message.starts_with("missing field") => {
                 Error::usage(format!("the key \"{key}\" is missing")).hint(format!("add {key} = \"…\""))
             }
-            _ if message.contains("recursion") => Error::usage("it is nested more than 80 deep")
-                .hint("no key needs that: look for a bracket or a dot that repeats"),
+            _ if message.starts_with("cannot recurse") || message.starts_with("recursion limit") => {
+                Error::usage("it is nested more than 80 deep")
+                    .hint("no key needs that: look for a bracket or a dot that repeats")
+            }
             _ => {
                 let words =
                     [("a sequence", "a list"), ("sequence", "list"), ("i64", "a whole number"), ("f64", "a number")];

@@ -2,7 +2,7 @@ use crate::support::*;
 
 fn a_wrong_task_file_gives_its_line_cause_and_a_suggestion_and_queues_nothing(world: &World) {
     world.write("good.toml", "command = \"true\"");
-    let cases: [(&[u8], &str, &str, &str); 11] = [
+    let cases: [(&[u8], &str, &str, &str); 12] = [
         (b"goal = \"x\"\ncomand = \"true\"", ":2", "unknown key \"comand\"", "did you mean \"command\"?"),
         (b"command = \"true\"\n\nrole = \"codr\"", ":3", "no role \"codr\"", "did you mean \"coder\"?"),
         (b"command = \"true\"\nreport = \"requird\"", ":2", "unknown value", "did you mean \"required\"?"),
@@ -13,6 +13,7 @@ fn a_wrong_task_file_gives_its_line_cause_and_a_suggestion_and_queues_nothing(wo
         (b"command = \"true\"\n[[deliver]]\npath = \"../x\"", ":3", "leaves the project", "from the project's root"),
         (b"command = \"true\"\n[[check]]\nrun = \" \"", ":3", "is empty", "fill it in"),
         (b"command = \"true\"\ngoal = \"caf\xe9\"", ":2", "not UTF-8", "save it as UTF-8"),
+        (b"command = \"true\"\nattempts = \"recursion\"", ":2", "invalid type", "take no quotes"),
         (b"", ":1", "no command", "or command ="),
     ];
     for (content, line, cause, suggestion) in cases {
