@@ -37,7 +37,8 @@ fn main() {
         let (bench, before) = (Bench::new(scale), ticks());
         let [scheduler, runner] = memory::peaks_during(&bench.world.state, || work(&bench));
         println!("  peak memory: the scheduler {scheduler:.0} MiB, a runner {runner:.0} MiB");
-        let [all, stolen] = [0, 1].map(|kind| ticks()[kind] - before[kind]);
+        let after = ticks();
+        let (all, stolen) = (after[0] - before[0], after[1] - before[1]);
         if stolen * 20 > all {
             println!("  unsure: this virtual machine's host took {}% of its time", stolen * 100 / all);
         }

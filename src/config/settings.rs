@@ -19,6 +19,7 @@ use super::source::Source;
 use super::spanned::Spanned;
 use super::values;
 use crate::domain::action::Tool;
+use crate::domain::agent::Agent;
 use crate::domain::model::Price;
 use crate::error::{Error, Result};
 use crate::policy::admission::Rules;
@@ -137,10 +138,13 @@ impl Settings {
             .map_or(Ok(Self::default()), |source| Self::read(&source))
     }
 
-    pub fn check_agent(&self, library: &Library) -> Result<()> {
-        let Some(name) = &self.default_agent else { return Ok(()) };
-        let found = agent::load(library, agent::proper_name(library, name));
-        found.map(drop).map_err(|error| error.hint("default_agent in config.toml names it"))
+    /// With its proper name.
+    pub fn chosen_agent(&self, library: &Library) -> Result<Option<(String, Agent)>> {
+        let Some(name) = &self.default_agent else { return Ok(None) };
+        let name = agent::proper_name(library, name);
+        let (agent, _) =
+            agent::load(library, name).map_err(|error| error.hint("default_agent in config.toml names it"))?;
+        Ok(Some((name.into(), agent)))
     }
 
     pub fn read(source: &Source) -> Result<Self> {

@@ -28,17 +28,19 @@ pub fn validate(path: &Path, library: &Library) -> (&'static str, Result<()>) {
         .unwrap_or_default();
     let table: toml::Table = source.text().parse().unwrap_or_default();
     let has = |keys: &[&str]| keys.iter().any(|key| table.contains_key(*key));
+    let as_role = || role::read(library, &source).map(drop);
+    let as_agent = || agent::read(library, &path.file_stem().unwrap_or_default().to_string_lossy(), &source).map(drop);
     match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
-        _ if folder == "roles" => ("role", check_name(path).and_then(|()| role::read(library, &source).map(drop))),
-        _ if folder == "agents" && check_name(path).is_err() => ("agent", check_name(path)),
-        _ if folder == "agents" || has(&AGENT_KEYS) => {
-            ("agent", agent::read(library, &path.file_stem().unwrap_or_default().to_string_lossy(), &source).map(drop))
+        _ if folder == "roles" => ("role", check_name(path).and_then(|()| as_role())),
+        _ if folder == "agents" => ("agent", check_name(path).and_then(|()| as_agent())),
+        _ if has(&AGENT_KEYS) => ("agent", as_agent()),
+        "config.toml" => {
+            ("config", Settings::read(&source).and_then(|settings| settings.chosen_agent(library)).map(drop))
         }
-        "config.toml" => ("config", Settings::read(&source).and_then(|settings| settings.check_agent(library))),
         "notes.toml" => ("notes", notes::read(&source).map(drop)),
         "answers.toml" => ("answers", answers::read(&source).map(drop)),
         trust::DEFAULTS => ("project", task::check_defaults(&source, library)),
-        _ if has(&ROLE_KEYS) && !has(&TASK_KEYS) => ("role", role::read(library, &source).map(drop)),
+        _ if has(&ROLE_KEYS) && !has(&TASK_KEYS) => ("role", as_role()),
         _ => ("task", task::from_file(path, &Flags::default(), library).map(drop)),
     }
 }

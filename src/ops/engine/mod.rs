@@ -105,13 +105,11 @@ impl Finder<'_> {
 
     /// `default_agent` if that is installed. Else the first that is, and if it can be, one that has a key.
     pub fn default_agent(&self, submitter: &Submitter) -> Result<String> {
-        let settings = Settings::load(self.places)?;
-        settings.check_agent(self.library)?;
-        let chosen = settings.default_agent.as_deref().map(|name| agent::proper_name(self.library, name));
-        if let Some(name) = chosen
-            && program::find(&agent::load(self.library, name)?.0, submitter).is_some()
+        let chosen = Settings::load(self.places)?.chosen_agent(self.library)?;
+        if let Some((name, agent)) = &chosen
+            && program::find(agent, submitter).is_some()
         {
-            return Ok(name.into());
+            return Ok(name.clone());
         }
         let names: Vec<&str> =
             agent::KIND.built_in.iter().map(|(name, _)| *name).filter(|name| *name != agent::OWN).collect();
@@ -119,7 +117,7 @@ impl Finder<'_> {
         let ready = installed.iter().find(|agent| self.supply_unasked(agent, submitter).is_ok());
         match (ready.or(installed.first()), chosen) {
             (Some(agent), _) => Ok(agent.name.clone()),
-            (None, Some(name)) => self.installed(name, submitter).map(|agent| agent.name),
+            (None, Some((name, _))) => self.installed(&name, submitter).map(|agent| agent.name),
             (None, None) => Err(Error::host(format!(
                 "no agent is installed; install one of {} (`checkrein agents` says how), or end with -- and a command",
                 names.join(", ")
