@@ -70,7 +70,8 @@ os.system('git push --again 2>/dev/null')";
     eventually(|| {
         let screen = console.screen();
         assert!("ABCD".chars().filter(|round| screen.contains(&round.to_string().repeat(50))).count() < 2, "{screen}");
-        screen.contains("Approve?").then_some(()).ok_or(screen)
+        // The gate can show before the last frame has been drawn.
+        (screen.contains("Approve?") && screen.contains(&"D".repeat(50))).then_some(()).ok_or(screen)
     });
     console.press(LEAVE_TYPING).press(&"\x1b[<64;50;8M".repeat(40)).see("↑120");
     let top = |console: &Terminal| {
