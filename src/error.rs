@@ -1,6 +1,8 @@
 //! The one error that a user sees: what kind it is, its cause, and how to fix it.
 
+use std::any::Any;
 use std::fmt;
+use std::io;
 use std::ops::Range;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -12,6 +14,8 @@ pub struct Error {
     pub message: String,
     pub hints: Vec<String>,
     pub place: Option<Box<Place>>,
+    /// A full disk or quota caused it, so the same work may succeed later.
+    pub is_disk_full: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,7 +53,7 @@ impl ErrorKind {
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hints: Vec::new(), place: None }
+        Self { kind, message: message.into(), hints: Vec::new(), place: None, is_disk_full: false }
     }
 
     pub fn refused(message: impl Into<String>) -> Self {
@@ -96,8 +100,17 @@ pub trait Attempt<T> {
     fn cannot(self, what: impl fmt::Display) -> Result<T>;
 }
 
-impl<T, E: fmt::Display> Attempt<T> for std::result::Result<T, E> {
+impl<T, E: fmt::Display + 'static> Attempt<T> for std::result::Result<T, E> {
     fn cannot(self, what: impl fmt::Display) -> Result<T> {
-        self.map_err(|cause| Error::host(format!("cannot {what}: {cause}")))
+        self.map_err(|cause| {
+            let any: &dyn Any = &cause;
+            let is_disk_full = any.downcast_ref().is_some_and(is_disk_full)
+                || any.downcast_ref().is_some_and(|it: &Error| it.is_disk_full);
+            Error { is_disk_full, ..Error::host(format!("cannot {what}: {cause}")) }
+        })
     }
+}
+
+pub fn is_disk_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }

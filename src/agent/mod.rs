@@ -2,6 +2,7 @@
 
 pub mod builtin;
 pub mod check;
+pub mod git_filter;
 pub mod mcp;
 pub mod stop;
 

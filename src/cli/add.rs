@@ -56,7 +56,7 @@ pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
         features: arguments.features.clone(),
         open: None,
     };
-    let library = Library::open(&context.places, &project);
+    let library = super::roles::open_for_tasks(context, &project)?;
     let drafts = match &files[..] {
         [] => vec![task::from_flags(&flags, &library)?],
         files => files.iter().map(|file| task::from_file(file, &flags, &library)).collect::<Result<_>>()?,

@@ -67,6 +67,10 @@ fn follow(context: &Context, given: Given, why: &str) -> Result<(Run, Option<Str
 
 fn applied(context: &Context, target: &Target, run: &Run) -> Result<String> {
     let written = summed_up(context, run, &context.store.applied(run.key)?.pop().unwrap_or_default());
+    if let Some(operation) = ops::auto::unfinished_git_operation(&context.store, &target.task, run)? {
+        let again = format!("`checkrein apply {}` writes it again", target.name());
+        output::aside(format_args!("warning: {operation}. Aborting that wipes this change out, and {again}"));
+    }
     let what = if run.is_partial { "a part of " } else { "" };
     Ok(format!("applied {what}{} to {}: {written} and read back", target.name(), target.task.project.display()))
 }

@@ -62,6 +62,7 @@ pub fn audit(here: impl Fn() -> Result<Here>, name: Option<&str>, json: bool) ->
 }
 
 fn in_store(here: &Here, name: Option<&str>) -> Result<Vec<Audit>> {
+    here.context.store.check_integrity(&here.context.places)?;
     let (store, target) = (&here.context.store, name.map(|name| here.target(name)).transpose()?);
     let (mut tasks, mut audits) =
         (target.as_ref().map_or_else(|| store.tasks(), |target| Ok(vec![target.task.clone()]))?, Vec::new());

@@ -11,7 +11,11 @@ use crate::ops::init::{self, Found, Offer};
 
 pub fn init(chosen: Option<&Path>, yes: bool) -> Result<()> {
     let places = Places::from_environment()?;
-    let library = Library::open(&places, &project::find(chosen)?);
+    let mut library = Library::open(&places, &project::find(chosen)?);
+    // Whoever has removed the project's files and runs `init` wants to start again without them.
+    if library.project_files.files.is_empty() {
+        library.project_files.assume_trusted()?;
+    }
     let found = init::survey(&places, &library)?;
     if !yes && !output::can_ask() && !found.offers.is_empty() {
         return Err(

@@ -94,6 +94,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
     }
     let here = || Here::open(project.clone());
     let Some(command) = command else {
+        // The console also works from a folder that is gone. It then only cannot add tasks there.
         let opening = Opening::Tasks(project::find(project.as_deref()).unwrap_or_default());
         return console::open(Places::from_environment()?, opening).map(|()| ExitCode::SUCCESS);
     };

@@ -2,7 +2,6 @@ use std::process::ExitCode;
 
 use super::arguments::OpenArguments;
 use super::{Here, add, output, run, show, wait};
-use crate::config::library::Library;
 use crate::config::task::{self, Flags};
 use crate::console::{self, Opening};
 use crate::domain::task::TaskState;
@@ -13,7 +12,7 @@ pub fn open(
     here: &Here,
     OpenArguments { agent, id, role, from, model, provider, arguments }: OpenArguments,
 ) -> Result<ExitCode> {
-    let (context, library) = (&here.context, Library::open(&here.context.places, &here.project()?));
+    let (context, library) = (&here.context, super::roles::open_for_tasks(&here.context, &here.project()?)?);
     let flags = Flags { agent, id, role, from, model, provider, open: Some(arguments), ..Flags::default() };
     let added = add::queue_drafts(here, &library, &[task::from_flags(&flags, &library)?])?;
     let task = added.into_iter().next().ok_or_else(|| Error::host("nothing was queued"))?.task;

@@ -5,11 +5,15 @@ use std::process::ExitCode;
 use crate::config::places::Places;
 use crate::error::{Attempt, Error, Result};
 use crate::ipc::spawn;
-use crate::{runner, sandbox, scheduler};
+use crate::workspace::git::filter_log;
+use crate::{agent, runner, sandbox, scheduler};
 
 pub fn run_if_asked() -> Option<Result<ExitCode>> {
     let arguments: Vec<String> = std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    if let [filter_log::WRAPPER_ARGUMENT, name] = arguments[..] {
+        return Some(agent::git_filter::serve(name).cannot("run a git filter").map(|()| ExitCode::SUCCESS));
+    }
     let part = *arguments.first().filter(|first| [spawn::SCHEDULER, spawn::RUNNER, spawn::SANDBOX].contains(first))?;
     sandbox::close_inherited();
     // What a part makes must not depend on whose shell happened to start the scheduler.

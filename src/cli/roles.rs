@@ -12,13 +12,13 @@ use crate::config::places::Places;
 use crate::config::settings::Settings;
 use crate::config::source::Source;
 use crate::config::task::{self, Flags};
-use crate::config::{agent, project, role, trust, validate};
+use crate::config::{agent, project, role, validate};
 use crate::console;
 use crate::domain::change::Touch;
 use crate::domain::text;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ops;
 use crate::ops::explain::Subject;
+use crate::ops::{self, Context};
 
 pub fn open(chosen: Option<&Path>) -> Result<(Places, Library)> {
     let places = Places::from_environment()?;
@@ -30,8 +30,24 @@ pub fn warn_of_untrusted(library: &Library) {
     library.project_files.warning().iter().for_each(|warning| output::aside(format_args!("warning: {warning}")));
 }
 
+/// Opens the library for new tasks. If the project's files have been edited since they were trusted and someone is at
+/// the terminal, shows the edits and asks whether to trust them.
+pub fn open_for_tasks(context: &Context, project: &Path) -> Result<Library> {
+    let mut library = ops::relocate::library(context, project)?;
+    if !library.project_files.are_edited() || !output::can_ask() {
+        return Ok(library);
+    }
+    output::aside("The project's .checkrein/ files have changed since you trusted them:");
+    library.project_files.diff().iter().for_each(|line| output::aside(format_args!("  {line}")));
+    if output::confirm("These decide what a task here may see and do. Trust the changes?") {
+        library.trust()?;
+    }
+    Ok(library)
+}
+
 /// A limit on a name that is misspelt holds nothing. It is no error, since another project may have such a role or agent.
 pub fn warn_of_idle_limits(places: &Places, library: &Library) {
+    // Adding the task reports a file that cannot be read.
     let Ok(Settings { queue, providers, .. }) = Settings::load(places) else { return };
     let kinds = [
         ("role", queue.roles, library.names(&role::KIND)),
@@ -101,6 +117,10 @@ pub fn trust(chosen: Option<&Path>, yes: bool, revoke: bool) -> Result<()> {
             .revoke()
             .and_then(|()| output::line(format_args!("the files in {} no longer count", folder.display())));
     }
+    if library.project_files.files.is_empty() && library.project_files.are_edited() {
+        library.project_files.revoke()?;
+        return output::line(format_args!("the files that were in {} are gone, and no longer count", folder.display()));
+    }
     if library.project_files.files.is_empty() {
         return output::line(format_args!(
             "there is nothing to trust: {} has no project.toml, roles or agents",
@@ -120,12 +140,7 @@ pub fn trust(chosen: Option<&Path>, yes: bool, revoke: bool) -> Result<()> {
             .text()
             .lines()
             .try_for_each(|line| output::line(format!("   {}", line.replace('\t', "    ")).trim_end()))?;
-        match name.trim_end_matches(".toml").split_once('/') {
-            Some(("roles", role)) => role::load(&library, role).map(drop)?,
-            Some(("agents", agent)) => agent::load(&library, agent).map(drop)?,
-            _ if name == trust::DEFAULTS => task::check_defaults(source, &library)?,
-            _ => {}
-        }
+        library.check_project_file(name)?;
     }
     if library.project_files.files.contains_key(&format!("roles/{}.toml", role::DEFAULT)) {
         output::aside(format_args!(
@@ -151,6 +166,7 @@ pub fn validate(chosen: Option<&Path>, files: &[PathBuf], json: bool) -> Result<
     let (places, mut library) = open(chosen)?;
     // Nothing runs, so a project's files can be checked against each other before they are trusted.
     let warning = library.project_files.warning();
+    // A file that cannot be read is reported below, if it is among those to check.
     let _ = library.project_files.assume_trusted();
     let check = |file: &PathBuf| match validate::validate(file, &library) {
         ("config", Ok(())) => {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::places::Places;
 use super::source::Source;
 use super::trust::ProjectFiles;
-use super::values;
+use super::{agent, role, task, values};
 use crate::error::{Error, Result};
 
 pub struct Library {
@@ -30,11 +30,31 @@ impl Library {
         }
     }
 
+    /// Trusts the project's files as they were read, provided that they are valid.
+    pub fn trust(&mut self) -> Result<()> {
+        self.project_files.assume_trusted()?;
+        for name in self.project_files.trusted_names() {
+            self.check_project_file(name)?;
+        }
+        self.project_files.pin()
+    }
+
+    /// `name` is the path below `.checkrein/` of a file that is trusted, or assumed to be.
+    pub fn check_project_file(&self, name: &str) -> Result<()> {
+        match (name.trim_end_matches(".toml").split_once('/'), self.project_files.trusted(name)) {
+            (Some(("roles", role)), _) => role::load(self, role).map(drop),
+            (Some(("agents", agent)), _) => agent::load(self, agent).map(drop),
+            (_, Some(source)) => task::check_defaults(source, self),
+            (_, None) => Ok(()),
+        }
+    }
+
+    /// For lists and suggestions. Loading a role or an agent by its name reports a folder that cannot be read.
     pub fn names(&self, kind: &Kind) -> Vec<String> {
         let folder = format!("{}s/", kind.noun);
         let files = std::fs::read_dir(self.config.join(&folder)).into_iter().flatten().flatten();
         let own = files.filter_map(|file| file.file_name().into_string().ok());
-        let in_project = self.project_files.files.keys().filter(|_| self.project_files.are_trusted());
+        let in_project = self.project_files.trusted_names();
         let files = own.chain(in_project.filter_map(|path| Some(path.strip_prefix(&folder)?.to_owned())));
         let names = files.filter_map(|file| values::name("", file.strip_suffix(".toml")?).ok());
         names

@@ -57,6 +57,10 @@ impl Places {
         }
     }
 
+    pub fn config_file(&self) -> PathBuf {
+        self.config.join("config.toml")
+    }
+
     pub fn database(&self) -> PathBuf {
         self.state.join("checkrein.db")
     }
@@ -95,6 +99,11 @@ impl Places {
 
     pub fn workspace(&self, run: RunKey) -> PathBuf {
         self.workspaces().join(run.to_string())
+    }
+
+    /// Holds the files that a run wrote, if they could not be stored as its change.
+    pub fn kept_files(&self, run: RunKey) -> PathBuf {
+        self.state.join("kept").join(run.to_string())
     }
 
     /// The folder that the agent of a live run writes to.

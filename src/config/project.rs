@@ -1,8 +1,11 @@
 //! Which folder a task works on.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::places::Places;
+use super::source::{self, Source};
+use super::{answers, notes, trust};
 use crate::error::{Attempt, Error, Result};
 
 /// `chosen` if given; else the git root above the current folder; else the current folder.
@@ -40,4 +43,31 @@ pub fn check_usable(project: &Path, home: Option<&Path>, places: &Places) -> Res
     } else {
         Ok(())
     }
+}
+
+/// The folder's inode and time of birth, which a rename keeps. `None` if the folder is gone, or if its file system does
+/// not record that time: an inode alone is soon given to another folder.
+pub fn id(project: &Path) -> Option<String> {
+    let folder = project.metadata().ok()?;
+    let born = folder.created().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?;
+    Some(format!("{}-{}", folder.ino(), born.as_nanos()))
+}
+
+/// Moves what the developer has decided about a project over to its new path: trust, saved answers and notes.
+pub fn relocate_settings(places: &Places, from: &Path, to: &Path) -> Result<()> {
+    trust::relocate(places, from, to)?;
+    for (path, tables) in [(answers::path(places), "answer"), (notes::path(places), "note")] {
+        let Some(source) = Source::read_if_present(&path)? else { continue };
+        let mut file: toml_edit::DocumentMut = source.text().parse().cannot(format_args!("read {}", path.display()))?;
+        let tables = file.get_mut(tables).and_then(|item| item.as_array_of_tables_mut());
+        for table in tables.into_iter().flat_map(|tables| tables.iter_mut()) {
+            if table.get("project").and_then(|item| item.as_str()) == from.to_str() {
+                table["project"] = toml_edit::value(&*to.to_string_lossy());
+            }
+        }
+        if file.to_string() != source.text() {
+            source::replace(&path, &file.to_string()).cannot(format_args!("write {}", path.display()))?;
+        }
+    }
+    Ok(())
 }

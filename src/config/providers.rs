@@ -103,7 +103,7 @@ pub fn url(text: &str) -> Result<String> {
 
 /// Writes `login = "host"` for `provider`, and leaves the rest of the file as it is.
 pub fn save_login(places: &Places, provider: &str) -> Result<()> {
-    let path = places.config.join("config.toml");
+    let path = places.config_file();
     let text = Source::read_if_present(&path)?.map(|source| source.text().to_owned()).unwrap_or_default();
     let mut file: toml_edit::DocumentMut = text.parse().cannot("read config.toml")?;
     let implicit = || {

@@ -65,6 +65,7 @@ impl QueueTable {
             daily_cost: source.convert_optional(&self.daily_cost, budget::dollars)?,
             backoff: source.convert_optional(&self.backoff, |text| values::duration(text))?.unwrap_or(usual.backoff),
             lease: source.convert_optional(&self.lease, lease)?.unwrap_or(usual.lease),
+            config_error: None,
         })
     }
 }

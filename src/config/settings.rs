@@ -134,8 +134,17 @@ impl Default for Settings {
 
 impl Settings {
     pub fn load(places: &Places) -> Result<Self> {
-        Source::read_if_present(&places.config.join("config.toml"))?
-            .map_or(Ok(Self::default()), |source| Self::read(&source))
+        Source::read_if_present(&places.config_file())?.map_or(Ok(Self::default()), |source| Self::read(&source))
+    }
+
+    /// For the scheduler and for whatever explains the queue, which must go on working while the file is broken. The
+    /// settings then admit no task, and keep only the notify command, so that the alarm about this can be sent.
+    pub fn load_or_stop_admission(places: &Places) -> Self {
+        Self::load(places).unwrap_or_else(|error| Self {
+            notify: error.place.as_ref().and_then(|place| notify_command_in(&place.text)),
+            queue: Rules { config_error: Some(error.one_line()), ..Rules::default() },
+            ..Self::default()
+        })
     }
 
     /// With its proper name.
@@ -194,4 +203,11 @@ impl Settings {
             console: Preferences { source: source.clone(), ..file.console },
         })
     }
+}
+
+/// Finds `[notify] command` in a file that has a mistake somewhere else.
+fn notify_command_in(text: &str) -> Option<String> {
+    let (file, _errors) = toml::de::DeTable::parse_recoverable(text);
+    let command = file.get_ref().get("notify")?.get_ref().get("command")?;
+    command.get_ref().as_str().map(Into::into)
 }

@@ -1,7 +1,7 @@
 //! A TOML file as it was read, so that any error can point into it.
 
 use std::fs::{File, Permissions};
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -46,7 +46,10 @@ impl Source {
     }
 
     pub fn read_if_present(path: &Path) -> Result<Option<Self>> {
-        if path.symlink_metadata().is_ok() { Self::read(path).map(Some) } else { Ok(None) }
+        match path.symlink_metadata() {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+            _ => Self::read(path).map(Some),
+        }
     }
 
     pub fn name(&self) -> &str {

@@ -85,7 +85,7 @@ impl Board {
         let (switches, count) = (Switches::of(&context.places), |state| {
             tasks.iter().filter(|status| status.task.state == state && !status.task.ticket.is_open).count()
         });
-        let slots = Settings::load(&context.places).unwrap_or_default().queue.slots;
+        let slots = Settings::load_or_stop_admission(&context.places).queue.slots;
         let capacity = Capacity {
             admission: switches.admission(),
             slots,

@@ -33,8 +33,8 @@ use crate::config::places::Places;
 use crate::config::settings::Settings;
 use crate::domain::text;
 use crate::error::{Attempt, Error, Result};
-use crate::ops::Context;
 use crate::ops::target::Target;
+use crate::ops::{Context, relocate};
 use crate::runner::edit::{self, Edited};
 use look::Look;
 use state::{Message, State};
@@ -66,6 +66,9 @@ pub fn check(places: &Places, settings: &Settings) -> Result<()> {
 
 pub fn open(places: Places, opening: Opening) -> Result<()> {
     require_terminal()?;
+    if let Opening::Tasks(project) = &opening {
+        relocate::follow_rename(&Context::open(places.clone())?, project)?;
+    }
     // The demo has a home of its own, and still looks as the developer likes.
     let own = Places::named_by_environment().unwrap_or_else(|_| places.clone());
     let mut state = State::new(&opening, Look::load(&own)?, std::env::var("HOME").ok());

@@ -7,7 +7,7 @@ use tui_input::Input;
 
 use super::actions::Action;
 use super::form::Form;
-use super::orders::Order;
+use super::orders::{NewTask, Order};
 use super::reading::diff::FileDiff;
 use crate::domain::action::Act;
 use crate::domain::gate::GateId;
@@ -27,6 +27,7 @@ pub enum Mode {
     Pick(Picker),
     Form(Box<Form>),
     Resolve(Box<Act>),
+    Trust(Box<TrustQuestion>),
     KillSwitch(Input),
     /// Lines down.
     Help(usize),
@@ -38,6 +39,16 @@ pub struct Question {
     pub key: char,
     pub verb: &'static str,
     pub order: Order,
+}
+
+/// Shows the edits to a project's `.checkrein/` files before a task starts.
+pub struct TrustQuestion {
+    pub task: Box<NewTask>,
+    pub diff: Vec<String>,
+    /// How many lines it is scrolled down.
+    pub top: usize,
+    /// The form or the agent's screen, which gets the keys again afterwards.
+    pub came_from: Mode,
 }
 
 /// A line of text, and perhaps a choice that Tab steps through.

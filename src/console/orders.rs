@@ -29,6 +29,11 @@ pub enum Order {
     Add(Box<Entry>),
     /// An agent, or else the usual one, in this project.
     Open(PathBuf, Option<String>),
+    /// Goes on with a task once the developer has decided about the project's edited files.
+    Start {
+        task: Box<NewTask>,
+        trusts_edits: bool,
+    },
     Branch {
         target: Target,
         wish: ops::branch::Wish,
@@ -47,6 +52,12 @@ pub enum Order {
     ResumeAll,
     /// Only ever a question, which the console itself acts on.
     Leave,
+}
+
+/// A task that is about to be added, with its project's files as they were read for it.
+pub struct NewTask {
+    pub entry: Entry,
+    pub library: Library,
 }
 
 /// Returns once the console has gone and its last order is done.
@@ -77,18 +88,19 @@ fn carry_out(context: &Context, order: Order, post: &Post) -> Result<Option<Stri
             return Ok(Some(ops::answer::answer(context, gate, answer.clone())?.request.answered_in_words(&answer)));
         }
         Order::Apply { target, force, part } => ops::apply::request(context, &target, force, part).map(drop),
-        Order::Add(entry) => {
-            return add(context, &entry).map(|task| {
-                let _ = post.send(Message::Added(task.key));
-                Some(format!("queued {}", task.id))
-            });
-        }
+        Order::Add(entry) => return start(context, *entry, post),
         Order::Open(project, agent) => {
             let flags = Flags { agent, open: Some(Vec::new()), ..Flags::default() };
-            let _ = post.send(Message::Opened(
-                add(context, &Entry { project, flags, more: String::new() }).map(|task| task.key),
-            ));
-            return Ok(None);
+            return start(context, Entry { project, flags, more: String::new() }, post);
+        }
+        Order::Start { mut task, trusts_edits } => {
+            let trusted = if trusts_edits { task.library.trust() } else { Ok(()) };
+            return report(
+                &task.entry,
+                trusted.and_then(|()| add(context, &task)),
+                task.library.project_files.warning(),
+                post,
+            );
         }
         Order::Branch { target, wish, push: false } => ops::branch::request(context, &target, wish).map(drop),
         Order::Branch { target, wish, .. } => {
@@ -130,18 +142,43 @@ fn carry_out(context: &Context, order: Order, post: &Post) -> Result<Option<Stri
     .map(|()| None)
 }
 
-fn add(context: &Context, Entry { project, flags, more }: &Entry) -> Result<Task> {
-    let library = Library::open(&context.places, &project::find(Some(project))?);
+/// Adds the task, unless the developer first has to look at edits to the project's files.
+fn start(context: &Context, entry: Entry, post: &Post) -> Result<Option<String>> {
+    let library =
+        match project::find(Some(&entry.project)).and_then(|project| ops::relocate::library(context, &project)) {
+            Ok(library) => library,
+            Err(error) => return report(&entry, Err(error), None, post),
+        };
+    let task = NewTask { entry, library };
+    if task.library.project_files.are_edited() {
+        let _ = post.send(Message::AskTrust(Box::new(task)));
+        return Ok(None);
+    }
+    report(&task.entry, add(context, &task), task.library.project_files.warning(), post)
+}
+
+/// Sending fails only if the console has gone.
+fn report(entry: &Entry, added: Result<Task>, warning: Option<String>, post: &Post) -> Result<Option<String>> {
+    if entry.flags.open.is_some() {
+        let _ = post.send(Message::Opened(added.map(|task| task.key)));
+        return Ok(warning);
+    }
+    let task = added?;
+    let _ = post.send(Message::Added(task.key));
+    Ok(Some(warning.iter().fold(format!("queued {}", task.id), |news, warning| format!("{news}; {warning}"))))
+}
+
+fn add(context: &Context, NewTask { entry: Entry { flags, more, .. }, library }: &NewTask) -> Result<Task> {
     let unread = |error: toml::de::Error| {
         Error::usage(format!("More: {}", error.message()))
             .hint("write keys of a task file, as in: after = [\"tidy\"], attempts = 2")
     };
     let table = format!("{{ {more} }}").parse::<toml::Value>().map_err(unread)?;
     let mut draft =
-        task::from_source(&Source::new("More", &toml::to_string(&table).cannot("read More")?), flags, &library)?;
+        task::from_source(&Source::new("More", &toml::to_string(&table).cannot("read More")?), flags, library)?;
     if let Naming::AfterFile(_) = draft.naming {
         draft.naming = Naming::Fresh(values::slug(&draft.contract.subject()));
     }
-    let added = ops::add::add(context, &library, &[draft], &|_| false)?.pop();
+    let added = ops::add::add(context, library, &[draft], &|_| false)?.pop();
     added.map(|added| added.task).ok_or_else(|| Error::host("nothing was queued"))
 }

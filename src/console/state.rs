@@ -14,7 +14,7 @@ use super::card::{self, Card};
 use super::layout::Panes;
 use super::look::Look;
 use super::modes::Mode;
-use super::orders::Order;
+use super::orders::{NewTask, Order};
 use super::reading::diff::Sheet;
 use super::reading::{Read, activity, overview};
 use super::replay::Replay;
@@ -151,6 +151,7 @@ pub enum Message {
     Look(Result<Box<Look>>),
     Added(TaskKey),
     Opened(Result<TaskKey>),
+    AskTrust(Box<NewTask>),
     Outcome(Result<Option<String>>),
 }
 

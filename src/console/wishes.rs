@@ -3,7 +3,8 @@
 use ratatui::layout::{Margin, Rect};
 
 use super::board::Board;
-use super::modes::{Item, Mode, Pick};
+use super::modes::{Item, Mode, Pick, TrustQuestion};
+use super::orders::Order;
 use super::reading::{Read, Stamp, Wanted};
 use super::state::{Effect, Message, State, Tab, View};
 use super::view;
@@ -124,6 +125,14 @@ impl State {
                     self.show_tab(Tab::Terminal);
                     self.attach();
                 }
+            }
+            Message::AskTrust(task) if matches!(self.mode, Mode::Form(_) | Mode::Typing(_)) => {
+                let (diff, came_from) = (task.library.project_files.diff(), std::mem::take(&mut self.mode));
+                self.mode = Mode::Trust(Box::new(TrustQuestion { task, diff, top: 0, came_from }));
+            }
+            // The developer has moved on to something else, which a dialog must not interrupt.
+            Message::AskTrust(task) => {
+                return vec![Effect::Order(Box::new(Order::Start { task, trusts_edits: false }))];
             }
             Message::Opened(Err(error)) => {
                 (self.mode, self.notice) = (Mode::Browsing, Some((Tone::Bad, error.one_line())))

@@ -42,6 +42,26 @@ pub struct Agent {
     pub files: BTreeMap<String, Value>,
     pub with: BTreeMap<String, Variant>,
     pub login: Option<Login>,
+    pub routes: Vec<RouteSetting>,
+}
+
+/// A place in the developer's own set-up that can send the agent to another address than its provider's public one.
+/// checkrein does not follow such a route, so it refuses a task rather than send the key and the prompt elsewhere.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct RouteSetting {
+    /// Without one, the setting concerns every provider of the agent.
+    pub provider: Option<String>,
+    /// Variables of the shell that adds the task.
+    pub variables: Vec<String>,
+    /// JSON, TOML, YAML or `.env` files. A relative path starts at the project.
+    pub files: Vec<String>,
+    /// Dotted keys in those files. `*` stands for any name, and `$name` for the value of the top-level key `name`.
+    pub keys: Vec<String>,
+    /// If there are any, only a value that starts with one of these names a route.
+    pub values: Vec<String>,
+    /// These values name no route. One may end in `*`.
+    pub except: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -12,6 +12,7 @@ named_enum!(AlarmKind {
     SameFailure = "same-failure",
     Scheduler = "scheduler",
     Disk = "disk",
+    Config = "config",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize)]

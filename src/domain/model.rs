@@ -82,10 +82,16 @@ impl Api {
 
     /// By which the API's own libraries are pointed elsewhere.
     pub fn url_variable(self) -> &'static str {
+        self.url_variables()[0]
+    }
+
+    /// Every variable that names another address for this API, in the order in which they are looked for. The later
+    /// ones are read by LiteLLM, aider, LangChain and older versions of the API's own libraries.
+    pub fn url_variables(self) -> &'static [&'static str] {
         match self {
-            Self::Anthropic => "ANTHROPIC_BASE_URL",
-            Self::OpenAi => "OPENAI_BASE_URL",
-            Self::Gemini => "GOOGLE_GEMINI_BASE_URL",
+            Self::Anthropic => &["ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"],
+            Self::OpenAi => &["OPENAI_BASE_URL", "OPENAI_API_BASE"],
+            Self::Gemini => &["GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE"],
         }
     }
 

@@ -94,7 +94,8 @@ pub fn continued<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
             .filter(|earlier| earlier.ending == Some(Ending::Lost)),
     }?;
     // One that never had a workspace has nothing of its own.
-    if from.source.is_some() { Some(from) } else { continued(from, runs) }
+    let is_redone = from.must_be_redone && (run.retry.is_none() || from.stage.is_none());
+    if from.source.is_some() && !is_redone { Some(from) } else { continued(from, runs) }
 }
 
 /// The runs that `run` goes on from, oldest first, and then itself.

@@ -51,6 +51,8 @@ pub struct Entry {
 pub enum Hindrance {
     Stopped,
     Paused,
+    /// Holds what is wrong with config.toml.
+    Config(String),
     Predecessor {
         id: String,
         state: TaskState,
@@ -115,11 +117,12 @@ impl fmt::Display for Hindrance {
         match self {
             Self::Stopped => write!(f, "admission, stopped by the kill switch until `checkrein resume --all`"),
             Self::Paused => write!(f, "admission, paused until `checkrein resume --all`"),
+            Self::Config(error) => write!(f, "config.toml to be mended: {error}"),
             Self::Predecessor { id, state } => write!(f, "{id}, which it comes after and which is {state}"),
             Self::Variable(name) => {
                 write!(
                     f,
-                    "the key in {name}, which is kept only in memory: run `checkrein list` in a shell that has it"
+                    "the key in {name}, which is kept only in memory: run `checkrein list` in a shell that has it, with the same address for its provider"
                 )
             }
             Self::SignOff(gate) => write!(f, "your answer at gate {gate}"),

@@ -44,6 +44,9 @@ pub enum Order {
     Apply {
         part: Part,
         is_automatic: bool,
+        /// All of the change was applied before, and some of it has vanished from the project since.
+        #[serde(default)]
+        is_reapply: bool,
     },
     Undo,
     Branch {

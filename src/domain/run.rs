@@ -1,6 +1,7 @@
 //! A run: one attempt at a task.
 
 use std::fmt;
+use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -68,6 +69,10 @@ pub struct Run {
     pub size: ChangeSize,
     /// What the run wrote that a change cannot hold.
     pub unstorable: Vec<String>,
+    /// The files that it wrote are kept on disk, because its change could not hold all of its work.
+    pub has_kept_files: bool,
+    /// It was lost in a way that leaves nothing to go on from, so the next run starts where this one did.
+    pub must_be_redone: bool,
     /// What is wrong with the change itself, whatever the checks say.
     pub objections: Vec<String>,
     pub findings: Findings,
@@ -86,6 +91,8 @@ pub struct Run {
     pub disturbed: bool,
     /// The apply in hand, or the one that succeeded, was asked for with `--force`.
     pub forced: bool,
+    /// One of the steps that were applied while it was live was asked for with `--force`.
+    pub has_forced_step: bool,
     /// Why the last apply wrote nothing.
     pub apply_refusal: Option<String>,
     /// Present when the developer asked for this run.
@@ -121,6 +128,8 @@ pub struct Run {
     pub decided_at: Option<Timestamp>,
     /// Why it waits for the developer although its task is to be applied unasked.
     pub held_back: Option<String>,
+    /// Its automatic apply waits until this file is gone, which git keeps during a rebase, a merge or the like.
+    pub waits_for_git: Option<PathBuf>,
     /// Retention has removed its events, change and recording.
     pub is_pruned: bool,
     pub act_ids: Vec<ActId>,

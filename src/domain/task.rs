@@ -147,12 +147,29 @@ pub struct Submitter {
     pub git_email: Option<String>,
     /// The text of the developer's global git ignore file.
     pub git_excludes: String,
+    #[serde(default)]
+    pub git: GitSetup,
+    /// Tells the project's folder from any other, and stays the same when it is renamed.
+    #[serde(default)]
+    pub project_id: Option<String>,
     /// The host's own `http_proxy`, `https_proxy` and `no_proxy`, which are for the runner and never go inside.
     #[serde(default)]
     pub proxies: BTreeMap<String, String>,
     /// What leads to their desktop, for the notify command. It never goes inside either.
     #[serde(default)]
     pub desktop: BTreeMap<String, String>,
+}
+
+/// How the developer has set git up, apart from any one repository.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GitSetup {
+    /// The system-wide and global settings that hold inside a sandbox, as names and values. Later ones win.
+    pub settings: Vec<(String, String)>,
+    /// The text of the global attributes file.
+    pub attributes: String,
+    /// The variables by which git finds its configuration. They are for git on the host, and never go inside.
+    pub variables: BTreeMap<String, String>,
 }
 
 impl TaskState {

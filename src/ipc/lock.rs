@@ -3,6 +3,9 @@
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::Path;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+
+use super::cancel::Cancel;
 
 /// Held until dropped, or until a child that it was given to exits.
 pub struct Lock(File);
@@ -12,6 +15,25 @@ impl Lock {
         let file = open(path)?;
         file.lock()?;
         Ok(Self(file))
+    }
+
+    /// Like [`Self::wait`], but gives up when `cancel` says so. A lock that is free is taken in any case.
+    pub fn wait_unless_cancelled(path: &Path, cancel: &Cancel) -> io::Result<Self> {
+        if let Some(lock) = Self::take(path)? {
+            return Ok(lock);
+        }
+        // A blocked `flock` cannot be interrupted, so a thread waits in it. If this function has given up by the time
+        // the thread gets the lock, the thread drops it at once.
+        let (sender, receiver) = channel();
+        let path = path.to_owned();
+        std::thread::Builder::new().spawn(move || drop(sender.send(Self::wait(&path))))?;
+        loop {
+            match receiver.recv_timeout(Cancel::INTERVAL) {
+                Ok(lock) => return lock,
+                Err(RecvTimeoutError::Timeout) => cancel.check()?,
+                Err(RecvTimeoutError::Disconnected) => return Err(io::Error::other("the waiting thread failed")),
+            }
+        }
     }
 
     /// `None` when another holds it.
@@ -27,6 +49,11 @@ impl Lock {
     /// Like [`Self::take`], beside any others who only share it.
     pub fn share(path: &Path) -> Option<Self> {
         open(path).ok().filter(|file| file.try_lock_shared().is_ok()).map(Self)
+    }
+
+    /// The lock is held until both are dropped.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
     }
 
     /// As a child's standard input the lock passes to the child with no moment at which it is free.

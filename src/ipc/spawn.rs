@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use super::flag::Switches;
 use super::lease::Lease;
 use super::lock::Lock;
-use super::{keys, wake};
+use super::{keys, logout, wake};
 use crate::config::places::Places;
 use crate::domain::run::RunKey;
 use crate::error::{Attempt, Error, Result};
@@ -86,7 +86,11 @@ pub fn keep_scheduler(places: &Places, report: impl Fn(&Error)) -> Result<()> {
 }
 
 fn start_scheduler(places: &Places, lock: Lock) -> Result<()> {
-    let status = logged(SCHEDULER, places)
+    // If systemd refuses the scope, the scheduler is started directly, which is better than having none.
+    if start_scheduler_in_scope(places, &lock).is_ok_and(|is_started| is_started) {
+        return Ok(());
+    }
+    let status = logged(part(SCHEDULER), places)
         .and_then(|mut command| command.stdin(lock.into_stdin()).status())
         .cannot("start the scheduler")?;
     match status.success() {
@@ -96,12 +100,19 @@ fn start_scheduler(places: &Places, lock: Lock) -> Result<()> {
     }
 }
 
-pub fn start_runner(places: &Places, run: RunKey, lock: Lock) -> io::Result<Child> {
-    logged(RUNNER, places)?.arg(run.to_string()).stdin(lock.into_stdin()).process_group(0).spawn()
+/// Returns false where no user scope is to be used.
+fn start_scheduler_in_scope(places: &Places, lock: &Lock) -> io::Result<bool> {
+    let Some(mut command) = logout::in_user_scope() else { return Ok(false) };
+    // For `systemd-run`, /proc/self/exe would be its own program.
+    command.arg(format!("/proc/{}/exe", std::process::id())).arg(SCHEDULER);
+    Ok(logged(command, places)?.stdin(lock.try_clone()?.into_stdin()).status()?.success())
 }
 
-fn logged(name: &str, places: &Places) -> io::Result<Command> {
-    let mut command = part(name);
+pub fn start_runner(places: &Places, run: RunKey, lock: Lock) -> io::Result<Child> {
+    logged(part(RUNNER), places)?.arg(run.to_string()).stdin(lock.into_stdin()).process_group(0).spawn()
+}
+
+fn logged(mut command: Command, places: &Places) -> io::Result<Command> {
     command
         .arg(&places.config)
         .arg(&places.state)

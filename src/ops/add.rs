@@ -43,6 +43,7 @@ pub(super) fn add_along_with(
 ) -> Result<Vec<Added>> {
     let (Context { places, store }, project) = (context, &library.project);
     project::check_usable(project, std::env::var_os("HOME").as_deref().map(Path::new), places)?;
+    library.project_files.check_in_force()?;
     // Whatever would stop the task later is reported now, to someone who is looking.
     let settings = Settings::load(places)?;
     drafts.iter().try_for_each(|draft| answers::load(places, project, &draft.role.name).map(drop))?;
@@ -53,6 +54,7 @@ pub(super) fn add_along_with(
         let starting = std::thread::Builder::new().spawn_scoped(scope, || spawn::expect_work(places));
         (submitter::identity(project), starting.ok().and_then(|thread| thread.join().ok()))
     });
+    let identity = identity?;
     let finder = Finder { places, library, consent };
     let mut ready = Vec::new();
     for draft in drafts {

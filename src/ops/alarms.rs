@@ -57,5 +57,5 @@ pub fn read(
 /// For a command or a console, which also bring back the scheduler and its keys if they can.
 pub fn now(context: &Context) -> Result<(Vec<Alarm>, Option<Timestamp>)> {
     let failure = super::scheduler::revive(context).err().map(|error| error.one_line());
-    read(context, &Settings::load(&context.places).unwrap_or_default(), super::keys::offer(context), failure)
+    read(context, &Settings::load_or_stop_admission(&context.places), super::keys::offer(context), failure)
 }

@@ -1,16 +1,23 @@
 //! Asking for a change to be applied, or undone. A runner does it.
 
+use std::path::Path;
+
 use super::Context;
 use super::target::Target;
+use crate::config::places::Places;
+use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::outcome;
 use crate::domain::review::{Order, Part};
 use crate::domain::run::{Phase, Run, RunKey, Stage, Verdict};
 use crate::domain::task::{ApplyMode, Task, TaskState};
 use crate::error::{Error, Result};
+use crate::ipc::cancel::Cancel;
 use crate::ipc::live::LiveRun;
 use crate::ipc::spawn;
+use crate::sandbox::file_lease;
 use crate::store::Store;
+use crate::store::blobs::Blobs;
 use crate::workspace::apply::Applier;
 use crate::workspace::part;
 
@@ -22,8 +29,16 @@ pub struct Given {
 }
 
 pub fn request(context: &Context, target: &Target, force: bool, part: Part) -> Result<Given> {
+    let vanished = if part.is_whole() { super::reapply::vanished_run(context, target)? } else { None };
     take(context, target, force, &part.clone(), |target| {
-        appliable(&target.task, target.run.as_ref()).map(|_| Order::Apply { part, is_automatic: false })
+        // The run must not have moved on since the project was compared with it.
+        let is_reapply = vanished.zip(target.run.as_ref()).is_some_and(|(seen, run)| {
+            seen.key == run.key && seen.writes == run.writes && seen.phase == run.phase && run.order.is_none()
+        });
+        if !is_reapply {
+            appliable(&target.task, target.run.as_ref())?;
+        }
+        Ok(Order::Apply { part, is_automatic: false, is_reapply })
     })
 }
 
@@ -43,6 +58,7 @@ pub(super) fn take(
         let target = target.reread(context)?;
         let (order, name, run) = (order(&target)?, target.name(), target.run.clone().unwrap_or_default());
         match &so_far {
+            _ if matches!(order, Order::Apply { is_reapply: true, .. }) => Change::default(),
             Some(diff)
                 if diff.change.files.is_empty() && (run.steps.is_empty() || matches!(order, Order::Apply { .. })) =>
             {
@@ -121,13 +137,31 @@ impl Given {
     }
 }
 
-/// A write whose runner died counts if it was recorded, and is otherwise as if it had never begun.
-pub fn recover(store: &Store, applier: &Applier<'_>) -> Result<()> {
+/// Takes the project's apply lock, then settles any write that a crashed runner left behind. Such a write stands if it
+/// was recorded, and is rolled back otherwise.
+pub fn lock_project<'a>(
+    places: &Places,
+    store: &Store,
+    blobs: &'a Blobs,
+    project: &Path,
+    cancel: &Cancel,
+) -> Result<Applier<'a>> {
+    let applier = Applier::lock(places, project, blobs, cancel, file_lease::keep_writers_out)?;
     match applier.unfinished()? {
-        Some((run, number)) if store.run(run)?.writes >= number => applier.close(),
-        Some((run, _)) => applier.take_back().and_then(|()| store.update_run(run, Run::take_back_stage).map(drop)),
-        None => Ok(()),
+        Some((run, number)) if store.run(run)?.writes >= number => applier.close()?,
+        Some((run, _)) => {
+            let rollback = applier.take_back()?;
+            if !rollback.is_complete() {
+                store.record(
+                    run,
+                    Event::Note { text: format!("an apply was interrupted, and {}", rollback.describe()) },
+                )?;
+            }
+            store.update_run(run, Run::take_back_stage)?;
+        }
+        None => {}
     }
+    Ok(applier)
 }
 
 pub(super) fn hand_over(Context { places, store }: &Context, run: &Run, order: Order) -> Result<Given> {
@@ -149,6 +183,11 @@ pub(super) fn give(store: &Store, run: RunKey, order: Order) -> Result<()> {
         if !run.is_live() {
             (run.phase, run.starts) = (Phase::Applying, 0);
         }
+        // `--force` covers only the apply that it was given for.
+        if matches!(order, Order::Apply { is_automatic: true, .. }) {
+            run.forced = false;
+        }
+        run.waits_for_git = None;
         (run.order, run.apply_refusal, run.recheck) = (Some(order), None, None);
     };
     store.update_run(run, update).map(drop)

@@ -1,6 +1,6 @@
 //! Checking that evidence is as it was written, in the store or in an exported bundle.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -10,11 +10,13 @@ use serde::Serialize;
 use super::Context;
 use super::export::{EVENTS, MANIFEST, Manifest};
 use crate::domain::chain::Head;
-use crate::domain::change::Change;
+use crate::domain::change::{Change, FileChange};
 use crate::domain::event::Event;
+use crate::domain::path::RelPath;
 use crate::domain::run::{Ending, Run, Stage, Verdict};
 use crate::domain::task::Task;
 use crate::error::{Error, Result};
+use crate::policy::mask::MASK;
 use crate::terminal::recording;
 
 #[derive(Serialize)]
@@ -82,10 +84,26 @@ fn problems(context: &Context, run: &Run, id: &str, recorded: &Head) -> Result<V
     {
         problems.push("its record is not what its events say".into());
     }
-    if !store.applied(run.key).is_ok_and(|applied| applied.iter().all(|change| written.contains(change))) {
+    // An applied file has to be one that an event says was written. The event is evidence, so its path may be masked.
+    let written: Vec<&FileChange> = written.iter().flat_map(|change| &change.files).collect();
+    let mut by_path: HashMap<&RelPath, Vec<&FileChange>> = HashMap::new();
+    written.iter().for_each(|file| by_path.entry(&file.path).or_default().push(file));
+    let masked: Vec<_> = written.iter().copied().filter(|file| file.path.to_string().contains(MASK)).collect();
+    let was_written = |file: &FileChange| {
+        let records = || by_path.get(&file.path).into_iter().flatten().chain(&masked);
+        // Applying a change again joins its earlier writes, so the two sides may be from different events.
+        records().any(|record| record.old == file.old) && records().any(|record| record.new == file.new)
+    };
+    if !store.applied(run.key).is_ok_and(|applied| applied.iter().flat_map(|change| &change.files).all(was_written)) {
         problems.push("the record of what was applied has been altered".into());
     }
-    let named: HashSet<_> = store.blobs_of(run, &blobs).unwrap_or_default().into_iter().collect();
+    let named: HashSet<_> = match store.blobs_of(run, &blobs) {
+        Ok(named) => named.into_iter().collect(),
+        Err(error) => {
+            problems.push(format!("its records cannot all be read: {}", error.one_line()));
+            HashSet::new()
+        }
+    };
     let damaged = named.into_iter().filter(|digest| blobs.copy_to(*digest, std::io::sink()).is_err());
     problems.extend(damaged.map(|digest| format!("the stored content {digest} has been altered or removed")));
     Ok(problems)

@@ -1,13 +1,15 @@
 //! Applying a change unasked, where its task says so and nothing speaks against it.
 
-use super::apply;
+use super::{Context, apply};
 use crate::domain::event::Event;
 use crate::domain::review::{Order, Part};
 use crate::domain::run::{Run, Stage, Verdict};
 use crate::domain::task::{ApplyMode, Task, TaskState};
 use crate::domain::text;
 use crate::error::Result;
+use crate::ipc::wake;
 use crate::store::Store;
+use crate::workspace::git::Operation;
 
 const IN_A_ROW: u32 = 5;
 
@@ -27,12 +29,44 @@ fn consider(store: &Store, task: &Task) -> Result<()> {
     let Some(run) = run.filter(|run| run.is_settled() && run.has_open_change() && run.apply_refusal.is_none()) else {
         return Ok(());
     };
-    let held_back = objection(store, task, &run)?.map(|why| format!("not applied unasked: {why}"));
-    if store.update_run(run.key, |run| run.held_back = held_back)?.held_back.is_none() {
+    let objection = objection(store, task, &run)?;
+    let git_operation = if objection.is_none() { unfinished_git_operation(store, task, &run)? } else { None };
+    let held_back = match (objection, &git_operation) {
+        (Some(why), _) => Some(format!("not applied unasked: {why}")),
+        (None, Some(operation)) => {
+            Some(format!("not applied yet: {operation}, and the apply waits until that is over"))
+        }
+        (None, None) => None,
+    };
+    let run = store.update_run(run.key, |run| {
+        run.held_back = held_back;
+        run.waits_for_git = git_operation.map(|operation| operation.marker);
+    })?;
+    if run.held_back.is_none() {
         store.record(run.key, Event::AppliedUnasked)?;
-        apply::give(store, run.key, Order::Apply { part: Part::default(), is_automatic: true })?;
+        apply::give(store, run.key, Order::Apply { part: Part::default(), is_automatic: true, is_reapply: false })?;
     }
     Ok(())
+}
+
+/// Aborting such an operation would wipe out a change that was written in the middle of it.
+pub fn unfinished_git_operation(store: &Store, task: &Task, run: &Run) -> Result<Option<Operation>> {
+    Ok(Operation::in_progress(&task.project, &task.submitter, &store.change(run.key)?))
+}
+
+/// Goes on with the automatic applies whose git operation is over. Returns whether any had been waiting, since git tells
+/// nobody when it is done and the caller has to look again.
+pub fn resume_after_git(context: &Context) -> Result<bool> {
+    let Context { places, store } = context;
+    let waiting = store.runs_waiting_for_git()?;
+    for run in waiting.iter().filter(|run| run.waits_for_git.as_ref().is_some_and(|marker| !marker.exists())) {
+        store.atomically(|| {
+            store.update_run(run.key, |run| run.waits_for_git = None)?;
+            consider(store, &store.task(run.task)?)
+        })?;
+        wake::announce(places);
+    }
+    Ok(!waiting.is_empty())
 }
 
 fn objection(store: &Store, task: &Task, run: &Run) -> Result<Option<String>> {
@@ -45,6 +79,7 @@ fn objection(store: &Store, task: &Task, run: &Run) -> Result<Option<String>> {
         run.stage == Some(Stage::Confirmed)
             && run.verdict == Some(Verdict::Verified)
             && !run.forced
+            && !run.has_forced_step
             && !run.is_partial
             && run.edited.is_empty()
     };

@@ -53,7 +53,8 @@ impl Demo {
 
     fn queue(&self, samples: &BTreeSet<String>) -> Result<()> {
         let config = &self.places.config;
-        // The developer's own choice on a host that has no listener holds here too.
+        // The developer's own choice on a host that has no listener holds here too. If it cannot be read, the
+        // default is the stricter choice.
         let own = Places::named_by_environment().and_then(|places| Settings::load(&places)).unwrap_or_default();
         let filter = if own.filter == Filtering::Optional { "optional" } else { "required" };
         let unpack = || {

@@ -6,7 +6,7 @@ use super::Context;
 use crate::domain::change::Change;
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::Task;
-use crate::error::{Attempt, Result};
+use crate::error::{Attempt, Error, Result};
 use crate::store::blobs::Blobs;
 use crate::store::steps;
 use crate::workspace::base::Base;
@@ -41,7 +41,13 @@ pub fn diff(context: &Context, task: &Task, run: &Run) -> Result<Diff> {
 fn so_far(context: &Context, task: &Task, run: &Run) -> Result<Option<Diff>> {
     let project = Project::of(&context.places, task)?;
     let upper = overlay::upper(&context.places.agent_workspace(run.key));
-    let Some(base) = Base::held_by(&project, run.key).filter(|_| upper.exists()) else { return Ok(None) };
+    if !upper.exists() {
+        return Ok(None);
+    }
+    let base = Base::held_by(&project, run.key).ok_or_else(|| {
+        Error::host("the run's base cannot be read, so its change cannot be shown yet")
+            .hint("the change is stored when the run ends")
+    })?;
     let contents = tempfile::Builder::new()
         .prefix("diff-")
         .tempdir_in(context.places.workspaces())
@@ -55,6 +61,7 @@ fn so_far(context: &Context, task: &Task, run: &Run) -> Result<Option<Diff>> {
         blobs: &blobs,
         moment: Moment::Live,
         taken: &taken,
+        commit: run.commit.as_deref(),
     };
     let change = collector.collect(&upper)?.change;
     Ok(Some(Diff { change, blobs, _contents: Some(contents) }))

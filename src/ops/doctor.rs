@@ -10,10 +10,12 @@ use serde::Serialize;
 use super::Context;
 use crate::config::places::Places;
 use crate::config::settings::{Filtering, Settings};
+use crate::domain::change::Digest;
 use crate::domain::run::Limiter;
+use crate::domain::task::TaskState;
 use crate::error::{Attempt, Error, Result};
 use crate::ipc::process::boot_id;
-use crate::ipc::{agent, spawn};
+use crate::ipc::{agent, logout, spawn};
 use crate::sandbox::apparmor::Profile;
 use crate::sandbox::exec::Exec;
 use crate::sandbox::{self, Parts, Refusal, Sandbox, Stage, Streams};
@@ -66,11 +68,8 @@ pub fn examine(places: &Places) -> Report {
     let settings = Settings::load(places);
     let filtering = settings.as_ref().map_or(Filtering::Required, |settings| settings.filter);
     report.add("config", true, settings.map(|_| places.config.display().to_string()).map_err(Refusal::from));
-    report.add(
-        "store",
-        true,
-        Context::open(places.clone()).map(|_| places.state.display().to_string()).map_err(Refusal::from),
-    );
+    report.add("store", true, examine_store(places).map_err(Refusal::from));
+    report.add("logout", false, logout::examine().map_err(Refusal::from));
     let terminal = portable_pty::native_pty_system().openpty(Default::default()).cannot("open a terminal");
     report.add(
         "terminal",
@@ -136,6 +135,30 @@ pub fn examine(places: &Places) -> Report {
         git.map_err(|error| error.hint("install git, or the ignore files alone decide what is source").into()),
     );
     report
+}
+
+/// Checks the database, and that every change in review still has all of its files.
+fn examine_store(places: &Places) -> Result<String> {
+    let context = Context::open(places.clone())?;
+    let (store, blobs) = (&context.store, context.blobs());
+    store.check_integrity(places)?;
+    store.snapshot(|| {
+        for task in store.entries(TaskState::Review)? {
+            for run in store.runs(task.key)?.iter().filter(|run| run.has_open_change() && !run.is_pruned) {
+                let is_there = |digest: &Digest| blobs.stored_size(*digest) > 0;
+                if !store.blobs_of(run, &blobs).is_ok_and(|named| named.iter().all(is_there)) {
+                    return Err(Error::host(format!(
+                        "some records or files of {}.{} are missing or damaged",
+                        task.id, run.number
+                    ))
+                    .hint(
+                        "`checkrein audit` says which; restore the state folder from a backup, or discard that change",
+                    ));
+                }
+            }
+        }
+        Ok(places.state.display().to_string())
+    })
 }
 
 const NAMESPACES: &str = "user, mount, PID, network, IPC, UTS and cgroup";

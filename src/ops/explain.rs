@@ -34,7 +34,7 @@ pub fn explain(places: &Places, library: &Library, role: &Role, subject: Subject
             let path = in_project(&path, &library.project)?;
             // What holds for a folder is what holds for the files in it.
             let path = if library.project.join(path.as_path()).is_dir() { path.join("-") } else { path };
-            let submitter = super::submitter::with_environment(&super::submitter::identity(&library.project), role);
+            let submitter = super::submitter::with_environment(&super::submitter::identity(&library.project)?, role);
             let ruling = permissions.file(&path, touch);
             let (rule, source) = (
                 "it is scratch, which is always writable and never part of a change".into(),

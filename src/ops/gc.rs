@@ -12,7 +12,7 @@ use crate::config::settings::Retention;
 use crate::domain::change::Digest;
 use crate::domain::run::{Run, RunKey, Stage};
 use crate::domain::task::{Task, TaskState};
-use crate::error::{Attempt, Result};
+use crate::error::{Attempt, Error, Result};
 use crate::ipc::process::Process;
 use crate::ipc::wake;
 use crate::workspace::base;
@@ -41,6 +41,7 @@ pub fn if_due(context: &Context, rules: Retention) -> Result<()> {
     let stamp = context.places.state.join("collected");
     let age = stamp.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
     if age.is_none_or(|age| age >= rules.keep.clamp(Duration::from_secs(1), EVERY)) {
+        // Without the stamp, retention only runs sooner or later than usual.
         let _ = fs::write(stamp, "\n");
         // A new store has nothing old, and its first task should not wait.
         age.map(|_| gc(context, rules, false)).transpose()?;
@@ -50,8 +51,9 @@ pub fn if_due(context: &Context, rules: Retention) -> Result<()> {
 
 pub fn gc(context: &Context, rules: Retention, is_dry: bool) -> Result<Collected> {
     let (Context { places, store }, blobs, now) = (context, context.blobs(), Timestamp::now());
-    let (mut all, oldest_job) =
-        store.snapshot(|| Ok((survey(context)?, store.unfinished_runs()?.iter().map(|run| run.started_at).min())))?;
+    store.check_integrity(places).map_err(|error| error.hint("nothing was removed"))?;
+    let (mut all, oldest_job) = store
+        .snapshot(|| Ok((survey(context, rules)?, store.unfinished_runs()?.iter().map(|run| run.started_at).min())))?;
     all.sort_by_key(|kept| last_used(&kept.run));
     let mut users: HashMap<Digest, usize> = HashMap::new();
     all.iter().flat_map(|kept| &kept.blobs).for_each(|digest| *users.entry(*digest).or_default() += 1);
@@ -59,12 +61,11 @@ pub fn gc(context: &Context, rules: Retention, is_dry: bool) -> Result<Collected
         all.iter().map(|kept| kept.bytes).chain(users.keys().map(|digest| blobs.stored_size(*digest))).sum();
     let mut done = Collected { bytes_kept, ..Collected::default() };
     for Kept { task, run, blobs: own, bytes } in &all {
-        let age = Duration::try_from(now.duration_since(last_used(run))).unwrap_or_default();
         let remove = || {
             let is_free = !is_needed(context, &store.task(task.key)?, &store.run(run.key)?, rules.undo)?;
             if is_free && !is_dry { store.prune(run.key).map(|()| true) } else { Ok(is_free) }
         };
-        if (age < rules.keep && done.bytes_kept <= rules.size) || !store.atomically(remove)? {
+        if (age(run, now) < rules.keep && done.bytes_kept <= rules.size) || !store.atomically(remove)? {
             continue;
         }
         own.iter().for_each(|digest| _ = users.entry(*digest).and_modify(|count| *count -= 1));
@@ -89,21 +90,38 @@ pub fn gc(context: &Context, rules: Retention, is_dry: bool) -> Result<Collected
     Ok(done)
 }
 
-fn survey(context: &Context) -> Result<Vec<Kept>> {
+fn survey(context: &Context, rules: Retention) -> Result<Vec<Kept>> {
     let (store, mut all) = (&context.store, Vec::new());
     for task in store.tasks()? {
         for run in store.runs(task.key)?.into_iter().filter(|run| !run.is_pruned) {
             let bytes = store.bytes_of_events(run.key)?
                 + context.places.recording(run.key).metadata().map_or(0, |about| about.len());
-            all.push(Kept {
-                blobs: store.blobs_of(&run, &context.blobs())?.into_iter().collect(),
-                bytes,
-                task: task.clone(),
-                run,
-            });
+            let is_due = || {
+                Result::Ok(age(&run, Timestamp::now()) >= rules.keep && !is_needed(context, &task, &run, rules.undo)?)
+            };
+            let blobs = match store.blobs_of(&run, &context.blobs()) {
+                Ok(blobs) => blobs.into_iter().collect(),
+                // Its evidence is about to go anyway, and then nothing depends on what it names.
+                Err(_) if is_due()? => HashSet::new(),
+                Err(error) => {
+                    let id = task.run_id(run.number);
+                    return Err(Error::host(format!(
+                        "nothing was removed, since the records of {id} cannot be read: {}",
+                        error.message
+                    ))
+                    .hint("restore the state folder from a backup; `checkrein audit` lists all that is damaged")
+                    .hint("or settle that task, and retention goes on once its evidence is due to go"));
+                }
+            };
+            all.push(Kept { blobs, bytes, task: task.clone(), run });
         }
     }
     Ok(all)
+}
+
+/// Zero for a run that has not ended.
+fn age(run: &Run, now: Timestamp) -> Duration {
+    Duration::try_from(now.duration_since(last_used(run))).unwrap_or_default()
 }
 
 fn last_used(run: &Run) -> Timestamp {
@@ -134,6 +152,7 @@ fn is_needed(Context { store, .. }: &Context, task: &Task, run: &Run, undo: Dura
 }
 
 /// Recordings of pruned runs, old bases, and what a killed shell has left. Whatever stays is tried again next time.
+/// A run or task that cannot be read counts as still in use.
 fn sweep_files(Context { places, store }: &Context, keep: Duration) {
     let numbered = |folder: std::path::PathBuf| {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -142,7 +161,7 @@ fn sweep_files(Context { places, store }: &Context, keep: Duration) {
     let is_live = |holder: RunKey| match i32::try_from(-holder) {
         Ok(pid @ 1..) => Process::read(pid).is_some(),
         _ if holder > base::LONG_TASKS => {
-            store.task(holder - base::LONG_TASKS).is_ok_and(|task| task.state.is_active())
+            !store.task(holder - base::LONG_TASKS).is_ok_and(|task| !task.state.is_active())
         }
         _ => !store.run(holder).is_ok_and(|run| run.is_settled()),
     };
@@ -151,7 +170,8 @@ fn sweep_files(Context { places, store }: &Context, keep: Duration) {
         .filter(|(key, _)| is_pruned(*key))
         .for_each(|(_, path)| _ = fs::remove_file(path));
     let left = numbered(places.workspaces()).filter(|(key, _)| if *key < 0 { !is_live(*key) } else { is_pruned(*key) });
-    left.for_each(|(_, path)| _ = remove_tree(&path));
+    let kept = numbered(places.state.join("kept")).filter(|(key, _)| is_pruned(*key));
+    left.chain(kept).for_each(|(_, path)| _ = remove_tree(&path));
     fs::read_dir(places.bases())
         .into_iter()
         .flatten()

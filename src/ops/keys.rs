@@ -3,7 +3,10 @@
 use std::time::Instant;
 
 use super::Context;
+use super::engine::route;
 use crate::config::places::Places;
+use crate::config::settings::Settings;
+use crate::domain::agent::KeySource;
 use crate::domain::model::Secret;
 use crate::domain::task::TaskKey;
 use crate::error::{Attempt, Result};
@@ -36,6 +39,7 @@ pub fn turn(places: &Places) -> Result<Lock> {
 
 /// Offers the keys that the scheduler lacks, as after a restart. Gives the tasks that still lack theirs, with the variable.
 pub fn offer(context: &Context) -> Vec<(TaskKey, String)> {
+    // If the store cannot be read, the command's own next read reports that.
     let (places, mut wanted) = (&context.places, context.store.key_variables().unwrap_or_default());
     let Some(_turn) = (!wanted.is_empty()).then(|| Lock::share(&lock(places))).flatten() else { return Vec::new() };
     let Some(held) = deliver(places, &Keys::new()) else { return Vec::new() };
@@ -43,13 +47,27 @@ pub fn offer(context: &Context) -> Vec<(TaskKey, String)> {
     let own = |(task, names): &(TaskKey, Vec<String>)| {
         Some((*task, names.iter().map(|name| from_shell(name)).collect::<Option<_>>()?))
     };
-    let keys: Keys = wanted.iter().filter_map(own).collect();
+    // A task whose route cannot be checked gets no key, and goes on waiting with the variable named.
+    let has_same_route = |(task, _): &(TaskKey, Secrets)| is_on_its_route(context, *task).unwrap_or(false);
+    let keys: Keys = wanted.iter().filter_map(own).filter(has_same_route).collect();
     let held = (!keys.is_empty()).then(|| deliver(places, &keys)).flatten().unwrap_or_default();
     wanted
         .into_iter()
         .filter(|(task, _)| !held.contains(task))
         .map(|(task, names)| (task, names.join(" and ")))
         .collect()
+}
+
+/// A shell that names another address than the task's holds the key for that address, which must go nowhere else.
+fn is_on_its_route(context: &Context, task: TaskKey) -> Result<bool> {
+    let task = context.store.task(task)?;
+    let Some(supply) = task.engine.supply.filter(|supply| matches!(supply.key, KeySource::Variable(_))) else {
+        return Ok(true);
+    };
+    match Settings::load(&context.places)?.providers.get(&supply.provider) {
+        Some(provider) if provider.url.is_none() => Ok(route::url(provider)? == supply.url),
+        _ => Ok(true),
+    }
 }
 
 pub(super) fn from_shell(name: &str) -> Option<(String, Secret)> {

@@ -30,6 +30,8 @@ pub mod notify;
 pub mod pause;
 pub mod propose;
 pub mod push;
+mod reapply;
+pub mod relocate;
 mod report;
 pub mod resolve;
 pub mod retry;
@@ -47,6 +49,7 @@ pub mod watch;
 use std::io::Write;
 
 use crate::config::places::Places;
+use crate::config::state_host;
 use crate::domain::change::Digest;
 use crate::error::Result;
 use crate::store::Store;
@@ -60,6 +63,7 @@ pub struct Context {
 
 impl Context {
     pub fn open(places: Places) -> Result<Self> {
+        state_host::claim(&places)?;
         Ok(Self { store: Store::open(&places)?, places })
     }
 
@@ -69,11 +73,16 @@ impl Context {
 
     /// As plain text.
     pub fn check_output(&self, output: Digest) -> String {
-        match self.blobs().get(output) {
-            Ok(bytes) => PlainText::of(&bytes),
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => "[this output has been removed]\n".into(),
-            Err(error) => format!("[checkrein cannot read this output: {error}]\n"),
-        }
+        check_output(&self.blobs(), output)
+    }
+}
+
+/// A check's output as plain text, or a line that says why it cannot be read.
+pub fn check_output(blobs: &Blobs, output: Digest) -> String {
+    match blobs.get(output) {
+        Ok(bytes) => PlainText::of(&bytes),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => "[this output has been removed]\n".into(),
+        Err(error) => format!("[checkrein cannot read this output: {error}]\n"),
     }
 }
 

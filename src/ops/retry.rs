@@ -1,10 +1,11 @@
 //! Asking for another run of a task that has had its runs.
 
-use super::engine::{Consent, Finder};
+use super::engine::{Consent, Finder, route};
 use super::target::Target;
 use super::{Context, keys, submitter};
 use crate::config::library::Library;
 use crate::config::{role, values};
+use crate::domain::agent::{Engine, Supply};
 use crate::domain::gate::{Answer, Answerer};
 use crate::domain::outcome;
 use crate::domain::run::{Phase, Retry, Run};
@@ -26,12 +27,17 @@ pub fn retry(context: &Context, target: &Target, wish: Wish, consent: Consent<'_
     let library = Library::open(places, &task.project);
     // Without its project's files, a role's name could mean a looser one.
     let remark = match library.project_files.warning() {
-        Some(warning) if task.role.sources.values().any(|source| source.contains(".checkrein/")) => {
+        Some(warning)
+            if !library.project_files.are_in_force()
+                && task.role.sources.values().any(|source| source.contains(".checkrein/")) =>
+        {
             Some(format!("the role stays as it was, since {warning}"))
         }
-        _ => {
+        warning => {
             let earlier = std::mem::replace(&mut task.role, role::load(&library, &task.contract.role)?);
-            (earlier != task.role).then(|| format!("the role {} has changed, and holds as it is now", earlier.name))
+            let changed = (earlier != task.role)
+                .then(|| format!("the role {} has changed, and holds as it is now", earlier.name));
+            changed.or(warning)
         }
     };
     let mut env = submitter::with_environment(&task.submitter, &task.role).env;
@@ -41,8 +47,9 @@ pub fn retry(context: &Context, target: &Target, wish: Wish, consent: Consent<'_
             .filter(|(name, _)| crate::policy::environment::passes(name, &task.role.env)),
     );
     task.submitter.env = env;
-    let secrets =
-        Finder { places, library: &library, consent }.find(&task.contract, &task.role, &task.submitter)?.fit(&mut task);
+    let found = Finder { places, library: &library, consent }.find(&task.contract, &task.role, &task.submitter)?;
+    check_same_route(&task, &found.engine)?;
+    let secrets = found.fit(&mut task);
 
     keys::queue_with(context, |keys| {
         let runs = store.runs(task.key)?;
@@ -61,6 +68,23 @@ pub fn retry(context: &Context, target: &Target, wish: Wish, consent: Consent<'_
         keys.extend(secrets.map(|secrets| (task.key, secrets)));
         store.requeue(&task).map(|()| remark)
     })
+}
+
+/// A retry from a shell that lacks the proxy's variable must not take the conversation to the public address.
+fn check_same_route(task: &Task, engine: &Engine) -> Result<()> {
+    match (&task.engine.supply, &engine.supply) {
+        (Some(Supply { url: Some(url), .. }), Some(Supply { url: None, provider, api, .. }))
+            if *url != route::public_url(*api) =>
+        {
+            Err(Error::usage(format!("{} has used {url}, and nothing names that address any more", task.id))
+                .hint(format!("export {}, or set url under [providers.{provider}] in config.toml", api.url_variable()))
+                .hint(format!(
+                    "to use the public address after all, write url = \"{}\" there",
+                    route::public_url(*api)
+                )))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub fn hindrance(task: &Task, runs: &[Run]) -> Option<Error> {

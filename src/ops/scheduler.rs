@@ -14,9 +14,9 @@ use crate::policy::admission::Admission;
 pub fn has_work(Context { places, store }: &Context) -> Result<bool> {
     let any = |state| store.has_task_in(state);
     let is_open = Switches::of(places).admission() == Admission::Open;
-    let notifies = || Settings::load(places).is_ok_and(|settings| settings.notify.is_some());
+    let notifies = || Settings::load_or_stop_admission(places).notify.is_some();
     Ok(store.has_unfinished_runs()?
-        || (is_open && any(TaskState::Queued)?)
+        || (is_open && (any(TaskState::Queued)? || !store.runs_waiting_for_git()?.is_empty()))
         || !store.key_variables()?.is_empty()
         || (notifies()
             && (any(TaskState::Queued)?

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Context, keys, scene};
+use crate::config::filesystem;
 use crate::config::settings::Settings;
 use crate::domain::attention::Wait;
 use crate::domain::gate::Gate;
@@ -54,7 +55,7 @@ pub fn of(context: &Context, select: impl FnOnce() -> Result<Vec<Task>>) -> Resu
         let (tasks, mut open_gates, mut steps) = (select()?, store.open_gates()?, HashMap::new());
         open_gates.sort_by_key(|gate| gate.expires_at.is_none());
         if tasks.iter().any(|task| task.state == TaskState::Queued) {
-            let scene = scene::read(context, &Settings::load(&context.places).unwrap_or_default(), keyless)?;
+            let scene = scene::read(context, &Settings::load_or_stop_admission(&context.places), keyless)?;
             steps.extend(scene.plan().into_iter().map(|(entry, step)| (entry.key, step)));
         }
         let status = |task: Task| {
@@ -71,6 +72,10 @@ pub fn of(context: &Context, select: impl FnOnce() -> Result<Vec<Task>>) -> Resu
                     wait("an answer at the kill switch, or `checkrein resume --all`".into(), false)
                 }
                 _ if paused => wait(format!("`checkrein resume {}`: it is paused", task.id), false),
+                // Its runner cannot record this itself.
+                _ if unfinished.is_some() && filesystem::is_full(&context.places.state) => {
+                    wait(format!("room on the disk that holds {}, which is full", context.places.state.display()), true)
+                }
                 (.., Some(act)) if task.state == TaskState::Unknown => wait(
                     format!("your word on {}; `checkrein resolve {} --happened`, or --not", act.in_words(), act.id),
                     true,

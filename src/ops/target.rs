@@ -1,8 +1,8 @@
 //! What `T` names on the command line: a task, meaning its latest run, or one run as `TASK.N`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::Context;
+use super::{Context, relocate};
 use crate::domain::run::Run;
 use crate::domain::task::{Task, TaskKey};
 use crate::domain::{round, text};
@@ -21,16 +21,25 @@ impl Target {
     /// Looks in `project`, and then in all projects unless that one was `chosen`.
     pub fn find(context: &Context, project: &Path, chosen: bool, name: &str) -> Result<Self> {
         let (id, number) = name.split_once('.').map_or((name, None), |(id, number)| (id, Some(number)));
-        let (mut here, mut elsewhere): (Vec<_>, Vec<_>) =
-            context.store.tasks_named(id)?.into_iter().partition(|task| task.project == project);
+        let mut named = context.store.tasks_named(id)?;
+        if named.iter().all(|task| task.project != project) {
+            named.iter().try_for_each(|task| relocate::follow_task(context, task, project, chosen))?;
+            named = context.store.tasks_named(id)?;
+        }
+        let (mut here, mut elsewhere): (Vec<_>, Vec<_>) = named.into_iter().partition(|task| task.project == project);
         let Some(task) = here.pop().or_else(|| (elsewhere.len() == 1 && !chosen).then(|| elsewhere.remove(0))) else {
-            let projects: Vec<_> = elsewhere.iter().map(|task| task.project.display()).collect();
-            return Err(match projects.len() {
-                0 => Error::usage(format!("no task \"{id}\""))
+            let (present, gone): (Vec<_>, Vec<_>) =
+                elsewhere.iter().map(|task| &task.project).partition(|path| path.exists());
+            let list = |paths: &[&PathBuf]| text::some_of(&paths.iter().map(|path| path.display()).collect::<Vec<_>>());
+            let not_here = Error::usage(format!("no task \"{id}\" in {}", project.display()));
+            return Err(match (present.len(), gone.len()) {
+                (0, 0) => Error::usage(format!("no task \"{id}\""))
                     .suggest(id, &context.store.task_ids()?)
                     .hint("`checkrein list` shows the tasks"),
-                _ => Error::usage(format!("no task \"{id}\" in {}", project.display()))
-                    .hint(format!("name its project with -C DIR: {}", text::some_of(&projects))),
+                (0, _) => {
+                    not_here.hint(format!("its project is no longer at {}; give the new path with -C DIR", list(&gone)))
+                }
+                _ => not_here.hint(format!("name its project with -C DIR: {}", list(&present))),
             });
         };
         let mut runs = context.store.runs(task.key)?;

@@ -35,6 +35,8 @@ pub struct Rules {
     pub daily_cost: Option<f64>,
     pub backoff: Duration,
     pub lease: Duration,
+    /// Why config.toml cannot be read, if it cannot. The real limits are then unknown, so nothing is admitted.
+    pub config_error: Option<String>,
 }
 
 /// The world at one moment.
@@ -80,6 +82,7 @@ impl Default for Rules {
             daily_cost: None,
             backoff: Duration::from_secs(2),
             lease: Duration::from_secs(30),
+            config_error: None,
         }
     }
 }
@@ -112,7 +115,7 @@ impl Scene {
             return Some(Step::Fail(format!("{CAME_AFTER} {id}, which {how}; retry that, and then this")));
         }
         let closed = match self.admission {
-            Admission::Open => None,
+            Admission::Open => self.rules.config_error.clone().map(Hindrance::Config),
             Admission::Paused => Some(Hindrance::Paused),
             Admission::Stopped => Some(Hindrance::Stopped),
         };

@@ -98,6 +98,10 @@ impl Guards {
         }
         all.extend(self.same_failures(facts));
         all.extend(facts.scheduler.iter().map(|why| alarm(AlarmKind::Scheduler, "", None, None, why.clone())));
+        if let Some(error) = &facts.scene.rules.config_error {
+            let message = format!("no task starts until config.toml is mended: {error}");
+            all.push(alarm(AlarmKind::Config, "", None, None, message));
+        }
         let low = facts.scene.free_disk.filter(|free| *free < self.disk);
         all.extend(low.map(|free| {
             alarm(AlarmKind::Disk, "", None, None, format!("only {} is free for checkrein's state", text::size(free)))

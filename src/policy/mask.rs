@@ -54,6 +54,56 @@ static BEGUN: LazyLock<Option<Regex>> = LazyLock::new(|| {
     any_of(parts.chain(SHAPES.iter().map(|(start, _)| regex::escape(start) + rest(start))), r"\z")
 });
 
+/// A letter or digit that belongs to what comes before a token: the end of an escape such as `\n`, `%3D` or a
+/// terminal's colour, or a short option such as `-p`.
+static NOT_A_WORD: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let patterns = [
+        r"\\[a-z]",
+        r"(?:%|\\x|\\u00)[0-9A-Fa-f]{2}",
+        r"\[[0-9;?]+[A-Za-z]",
+        r"\x1b[\[(]?[0-9A-Za-z]",
+        r#"[\s"']-[A-Za-z]"#,
+    ];
+    any_of(patterns.into_iter().map(String::from), r"\z")
+});
+
+/// So many bytes before a token are enough for [`NOT_A_WORD`].
+const CONTEXT: usize = 32;
+
+/// Finds whole tokens only, so that `sk-admin-` in `flask-admin-permissions-page` is not one.
+fn find_tokens(before: &[u8], bytes: &[u8]) -> Vec<Range<usize>> {
+    // The pattern takes milliseconds to build, and most processes never need it.
+    let has_start = |text: &str| SHAPES.iter().any(|(start, _)| text.contains(start));
+    let may_have_token =
+        LazyLock::get(&WHOLE).is_some() || bytes.len() > 2 * LONGEST || has_start(&String::from_utf8_lossy(bytes));
+    let Some(shapes) = may_have_token.then(|| WHOLE.as_ref()).flatten() else { return Vec::new() };
+    let is_whole = |token: &Range<usize>| {
+        let lead = last_bytes(before, &bytes[..token.start]);
+        let continues_word =
+            lead.last().is_some_and(u8::is_ascii_alphanumeric) && !NOT_A_WORD.iter().any(|regex| regex.is_match(&lead));
+        let goes_on = bytes.get(token.end).is_some_and(u8::is_ascii_alphanumeric);
+        // The shapes that start with punctuation are not words.
+        !bytes[token.start].is_ascii_alphanumeric() || !(continues_word || goes_on)
+    };
+    let (mut tokens, mut from) = (Vec::new(), 0);
+    while let Some(found) = shapes.find_at(bytes, from) {
+        if is_whole(&found.range()) {
+            tokens.push(found.range());
+            from = found.end();
+        } else {
+            // A real token may start inside this match. Long ones are passed over, so that the search stays linear.
+            from = if found.len() > 256 { found.end() } else { found.start() + 1 };
+        }
+    }
+    tokens
+}
+
+/// The last [`CONTEXT`] bytes of `first` followed by `second`.
+fn last_bytes(first: &[u8], second: &[u8]) -> Vec<u8> {
+    let from_first = CONTEXT.saturating_sub(second.len()).min(first.len());
+    [&first[first.len() - from_first..], &second[second.len().saturating_sub(CONTEXT)..]].concat()
+}
+
 fn any_of(patterns: impl Iterator<Item = String>, end: &str) -> Option<Regex> {
     Regex::new(&format!("(?-u:{}){end}", patterns.collect::<Vec<_>>().join("|"))).ok()
 }
@@ -70,6 +120,8 @@ pub struct Stream {
     held: Vec<u8>,
     /// How much of that has been let through already.
     shown: usize,
+    /// The last bytes before `held`, which tell whether a token starts a word.
+    before: Vec<u8>,
 }
 
 impl Masker {
@@ -87,18 +139,23 @@ impl Masker {
 
     /// In order, and merged where they overlap.
     pub fn find(&self, bytes: &[u8]) -> Vec<Range<usize>> {
-        // The pattern takes milliseconds to build, and most processes never need it.
-        let has = |text: &str| SHAPES.iter().any(|(start, _)| text.contains(start));
-        let may_have_token =
-            LazyLock::get(&WHOLE).is_some() || bytes.len() > 2 * LONGEST || has(&String::from_utf8_lossy(bytes));
-        let mut all: Vec<_> = may_have_token
-            .then(|| WHOLE.as_ref())
-            .flatten()
-            .into_iter()
-            .chain(&self.any_known)
-            .flat_map(|regex| regex.find_iter(bytes))
-            .map(|found| found.range())
-            .collect();
+        self.find_after(&[], bytes)
+    }
+
+    /// Masks only the values that are known to be secrets, and nothing that merely has the shape of one.
+    pub fn known_only(&self, text: &str) -> String {
+        let found: Vec<_> = self.find_known(text.as_bytes()).collect();
+        String::from_utf8_lossy(&replace(text.as_bytes(), &found, 0)).into_owned()
+    }
+
+    fn find_known<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
+        self.any_known.iter().flat_map(|regex| regex.find_iter(bytes)).map(|found| found.range())
+    }
+
+    /// `before` is what came just before `bytes` in a stream.
+    fn find_after(&self, before: &[u8], bytes: &[u8]) -> Vec<Range<usize>> {
+        let mut all = find_tokens(before, bytes);
+        all.extend(self.find_known(bytes));
         all.sort_by_key(|range| range.start);
         all.dedup_by(|next, kept| (next.start < kept.end).then(|| kept.end = kept.end.max(next.end)).is_some());
         all
@@ -127,12 +184,13 @@ impl Masker {
 impl Stream {
     pub fn feed(&mut self, masker: &Masker, bytes: &[u8]) -> Vec<u8> {
         let mut all = [&std::mem::take(&mut self.held), bytes].concat();
-        let (mut found, mut cut) = (masker.find(&all), masker.undecided(&all));
+        let (mut found, mut cut) = (masker.find_after(&self.before, &all), masker.undecided(&all));
         if let Some(range) = found.iter().find(|range| range.contains(&cut)) {
             cut = if all.len() - range.start <= 2 * LONGEST { range.start } else { range.end };
         }
         found.retain(|range| range.end <= cut);
         self.held = all.split_off(cut);
+        self.before = last_bytes(&self.before, &all);
         let mut out = replace(&all, &found, self.shown.min(cut));
         self.shown = self.shown.saturating_sub(cut);
         if self.held.len() <= HARMLESS {
@@ -142,8 +200,8 @@ impl Stream {
     }
 
     pub fn finish(&mut self, masker: &Masker) -> Vec<u8> {
-        let Self { held, shown } = std::mem::take(self);
-        replace(&held, &masker.find(&held), shown)
+        let Self { held, shown, before } = std::mem::take(self);
+        replace(&held, &masker.find_after(&before, &held), shown)
     }
 }
 
@@ -162,6 +220,40 @@ fn replace(bytes: &[u8], found: &[Range<usize>], skipped: usize) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_whole_tokens_are_masked_wherever_the_stream_is_cut() {
+        let (masker, token) = (Masker::default(), format!("sk-admin-{}", "Q1".repeat(12)));
+        for word in [
+            "fix/flask-admin-permissions-page",
+            "a-task-proj-overview-and-settings",
+            "ASIAPACIFICREGIONSETTINGS",
+            "EURASIA0123456789ABCDEF",
+        ] {
+            assert_eq!(masker.text(word), word);
+            for size in 1..word.len() {
+                let mut stream = Stream::default();
+                let mut out: Vec<u8> =
+                    word.as_bytes().chunks(size).flat_map(|piece| stream.feed(&masker, piece)).collect();
+                out.extend(stream.finish(&masker));
+                assert_eq!(String::from_utf8(out).unwrap(), word);
+            }
+        }
+        for lead in [
+            "",
+            "KEY=",
+            "my_",
+            "a\\n",
+            "key%3D",
+            "\x1b[1;31m",
+            "\x1b[m",
+            "\\u001b[0m",
+            "login -p",
+            "flask-admin-permissions-page-",
+        ] {
+            assert_eq!(masker.text(&format!("{lead}{token}")), format!("{lead}{MASK}"));
+        }
+    }
 
     #[test]
     fn a_secret_is_masked_wherever_the_stream_is_cut() {

@@ -9,6 +9,7 @@ pub mod commands;
 pub mod deliver;
 pub mod environment;
 pub mod files;
+pub mod git_settings;
 pub mod guards;
 pub mod host_rule;
 mod hosts;

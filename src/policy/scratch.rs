@@ -19,6 +19,11 @@ pub fn is_cache(name: &OsStr) -> bool {
     CACHES.iter().any(|cache| name == *cache) || name.as_encoded_bytes().starts_with(b"pytest-cache-files-")
 }
 
+/// The folders in which Jujutsu, Mercurial, Sapling, Subversion, Bazaar, Pijul and Darcs keep their own state.
+pub fn is_version_control(name: &OsStr) -> bool {
+    [".jj", ".hg", ".sl", ".svn", ".bzr", ".pijul", "_darcs"].iter().any(|folder| name == *folder)
+}
+
 pub fn is_dependencies(name: &OsStr) -> bool {
     DEPENDENCIES.iter().any(|folder| name == *folder)
 }

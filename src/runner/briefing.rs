@@ -12,7 +12,6 @@ use crate::domain::{outcome, text};
 use crate::error::{Attempt, Result};
 use crate::ops;
 use crate::store::steps;
-use crate::terminal::plain::PlainText;
 use crate::workspace::base::Base;
 use crate::workspace::carry;
 
@@ -35,6 +34,11 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
             job.task.run_id(from.number)
         ))
     });
+    let previous = runs.iter().rfind(|earlier| earlier.key < run.key);
+    if let Some(lost) = previous.filter(|previous| previous.must_be_redone && previous.has_kept_files) {
+        let (id, kept) = (job.task.run_id(lost.number), job.places.kept_files(lost.key));
+        job.note(format!("it began without the work of {id}, whose files are kept in {}", kept.display()));
+    }
     let from = from.filter(|from| !from.is_pruned);
     let has_its_base = |from: &Run| files.is_some() && from.source == Some(base.source_digest());
     let mut carried = from
@@ -88,16 +92,20 @@ impl Briefing {
     /// For a round whose smoke test has failed before it began.
     pub fn tell_of(&mut self, job: &Job, result: &CheckResult) {
         let Some(failure) = &result.failure else { return };
-        let end = text::last_lines(&PlainText::of(&job.blobs.get(result.output).unwrap_or_default()), OUTPUT_LINES);
+        let end = end_of_output(job, result.output);
         self.brief.prompt +=
             &format!("\n\n## Mend this first\n\nThe {} has just {failure}:\n```\n{end}\n```", result.name);
     }
 }
 
+fn end_of_output(job: &Job, output: Digest) -> String {
+    text::last_lines(&ops::check_output(&job.blobs, output), OUTPUT_LINES)
+}
+
 fn recall(job: &Job, run: Run) -> Result<Earlier> {
     let failed = account::found(&run).into_iter().filter(|finding| finding.tone != Tone::Good);
     let outputs = failed.filter_map(|finding| {
-        let end = text::last_lines(&PlainText::of(&job.blobs.get(finding.output?).ok()?), OUTPUT_LINES);
+        let end = end_of_output(job, finding.output?);
         (!end.trim().is_empty()).then_some((finding.text, end))
     });
     let since = if run.round.is_some() { steps::carried(&job.blobs, &run)? } else { Change::default() };

@@ -1,18 +1,24 @@
 //! Storing how a run ended and what it changed, once its processes are gone.
 
+use std::io;
+
+use super::foundation;
 use super::job::Job;
+use crate::domain::change::{Change, Digest};
 use crate::domain::event::Event;
 use crate::domain::path::RelPath;
 use crate::domain::run::{CheckResult, Ending, Exit, Phase, Stage};
-use crate::error::{Attempt, Result};
+use crate::error::{Attempt, Result, is_disk_full};
 use crate::ops;
 use crate::store::{Store, steps};
 use crate::terminal::recording;
+use crate::workspace::base::Base;
 use crate::workspace::collect::{Collected, Moment};
 use crate::workspace::home::{Home, conversation};
 use crate::workspace::remove::remove_tree;
 use crate::workspace::{diff, overlay};
 
+#[derive(Clone)]
 pub struct End {
     pub ending: Ending,
     pub reason: Option<String>,
@@ -39,8 +45,11 @@ impl End {
 /// For a run whose runner died while the agent worked.
 pub fn recover(job: &Job) -> Result<()> {
     super::actions::recover(job)?;
-    if job.run()?.order.is_some() {
-        super::apply::take_turn(job)?;
+    if job.run()?.order.is_some()
+        && let Err(error) = super::apply::take_turn(job)
+    {
+        // The agent's work must be stored in any case. The project's next apply finds the journal, if there is one.
+        job.note(format!("an apply that its runner had begun was not rolled back: {}", error.one_line()));
     }
     let why = if job.live.expired().is_raised() {
         "its runner hung, and its lease expired"
@@ -58,21 +67,73 @@ pub fn recover(job: &Job) -> Result<()> {
 pub fn conclude(job: &Job, end: End) -> Result<()> {
     job.withdraw_gates()?;
     job.doing("storing the change")?;
-    let scratch = job.places.agent_workspace(job.key);
-    let upper = overlay::upper(&scratch);
-    let (base, before) = (job.held_base(), job.run()?);
+    job.retry_while_disk_is_full(|| store_result(job, end.clone()))?;
+    job.keep_unstored_files()?;
+    // The checks may need the room. Whatever stays goes when the run finishes.
+    if job.killed().is_none() && (!job.task.contract.checks.is_empty() || job.task.contract.features.is_some()) {
+        let _ = remove_tree(&job.places.agent_workspace(job.key));
+    }
+    Ok(())
+}
+
+/// Reads the change out of the workspace. Returns `None` if the run wrote files and has no base to compare them with.
+fn collect(job: &Job, base: Option<&Base>, taken: &Change) -> Result<Option<Collected>> {
+    let upper = overlay::upper(&job.places.agent_workspace(job.key));
+    if !upper.try_exists().cannot("read the workspace")? {
+        return Ok(Some(Collected::default()));
+    }
+    match base {
+        Some(base) => job.collect(base, taken, Moment::Finished).map(Some),
+        None => Ok(std::fs::read_dir(upper).cannot("read the workspace")?.next().is_none().then(Collected::default)),
+    }
+}
+
+/// Gives the blob that lists the agent's conversation. Without one a retry starts a new conversation.
+fn store_conversation(job: &Job) -> Result<Option<Digest>> {
+    let paths = job.task.engine.definition().map(|agent| &agent.conversation[..]).unwrap_or_default();
+    let home = Home::open(&job.places.agent_workspace(job.key));
+    unless_missing(
+        job,
+        "its conversation was not stored",
+        home.and_then(|home| conversation::store(&home, paths, &job.blobs)),
+    )
+    .map(Option::flatten)
+}
+
+/// For evidence that the run's result can do without. It is missing if the run never started, and any other failure
+/// becomes a note. Only a full disk is an error, so that it is waited out.
+fn unless_missing<T>(job: &Job, failure: &str, stored: io::Result<T>) -> Result<Option<T>> {
+    match stored {
+        Ok(stored) => Ok(Some(stored)),
+        Err(error) if is_disk_full(&error) => Err(error).cannot("store the evidence"),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => {
+            job.note(format!("{failure}: {error}"));
+            Ok(None)
+        }
+    }
+}
+
+fn store_result(job: &Job, end: End) -> Result<()> {
+    let (base, before) = (foundation::recover(job)?, job.run()?);
     let taken = steps::taken(&job.blobs, &before)?;
-    let Collected { change, scratch_files, unstorable, commits } = match &base {
-        Some(base) if upper.exists() => job.collect(base, &taken, Moment::Finished)?,
-        _ => Collected::default(),
-    };
+    let collected = collect(job, base.as_deref(), &taken)?;
+    let must_be_redone = collected.is_none();
+    let Collected { change, scratch_files, unstorable, has_unstored_work, commits, mut notes } =
+        collected.unwrap_or_default();
+    let has_kept_files = must_be_redone || has_unstored_work;
+    if has_kept_files {
+        let why = if must_be_redone {
+            "its base was damaged, so its change could not be worked out"
+        } else {
+            "its change does not hold all of its work"
+        };
+        notes.push(format!("{why}; the files that it wrote are kept in {}", job.places.kept_files(job.key).display()));
+    }
     let (whole, is_all_taken) = (taken.then(&change), change.files.is_empty() && !before.steps.is_empty());
     let source =
         base.filter(|_| !before.steps.is_empty()).map(|base| base.source_digest_with(&taken)).or(before.source);
-    let kept = job.task.engine.definition().map(|agent| &agent.conversation[..]).unwrap_or_default();
-    // Without it a retry starts a new conversation, and is briefed all the same.
-    let conversation =
-        Home::open(&scratch).and_then(|home| conversation::store(&home, kept, &job.blobs)).ok().flatten();
+    let conversation = store_conversation(job)?;
     let size = job
         .blobs
         .sync()
@@ -98,7 +159,8 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
     };
     let decided = stage.filter(|stage| *stage == Stage::Confirmed).map(|stage| Event::Stage { stage });
     let unmet = before.order.map(|_| Event::ApplyRefused { reason: "the run ended first".into() });
-    let recording = recording::seal(&job.places.recording(job.key)).ok();
+    let recording =
+        unless_missing(job, "its recording was not sealed", recording::seal(&job.places.recording(job.key)))?;
     let left_out = recording.filter(|(_, dropped)| *dropped > 0).map(|(_, dropped)| Event::Note {
         text: format!("{dropped} bytes of its output are left out of the recording, by limits.output"),
     });
@@ -109,6 +171,7 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
         let decided_at = decided.as_ref().map(|_| jiff::Timestamp::now());
         unmet
             .into_iter()
+            .chain(notes.into_iter().map(|text| Event::Note { text }))
             .chain(commits)
             .chain(recording)
             .chain(left_out)
@@ -123,12 +186,10 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
             (run.stage, run.flags, run.services, run.source) = (stage, flags, services, source);
             (run.is_only_branched, run.decided_at) = (is_only_branched, decided_at);
             (run.order, run.apply_refusal, run.recheck) = (None, None, None);
+            run.has_kept_files = has_kept_files;
+            run.must_be_redone = must_be_redone;
+            run.forced &= stage == Some(Stage::Confirmed);
         })
     };
-    job.write_quietly(|store| store.atomically(|| keep(store).map(drop)))?;
-    // The checks may need the room. Whatever stays goes when the run finishes.
-    if !job.task.contract.checks.is_empty() || job.task.contract.features.is_some() {
-        let _ = remove_tree(&scratch);
-    }
-    Ok(())
+    job.write_quietly(|store| store.atomically(|| keep(store).map(drop)))
 }

@@ -1,5 +1,7 @@
 //! A run's base: the project as it is, or a commit, with the changes of the tasks that it comes after and that are not in that.
 
+use std::sync::Arc;
+
 use super::job::Job;
 use crate::config::places::Places;
 use crate::domain::brief::Carried;
@@ -36,9 +38,45 @@ pub fn pin(job: &Job) -> Result<Base> {
     }
 }
 
+/// The base that the run began from. A crash may have damaged the stored one, which is not synced to the disk. It is then
+/// made again, provided that the project still has the same source. `None` if that is not possible.
+pub fn recover(job: &Job) -> Result<Option<Arc<Base>>> {
+    if let Some(base) = job.base.get() {
+        return Ok(Some(base.clone()));
+    }
+    let run = job.run()?;
+    let taken = steps::taken(&job.blobs, &run)?;
+    // Once a run has ended, its recorded source includes what was applied while it was live.
+    let is_the_runs_own = |base: &Base| {
+        run.source.is_none_or(|source| source == base.source_digest() || source == base.source_digest_with(&taken))
+    };
+    let base = match Base::held_by(&job.project, job.key).filter(is_the_runs_own) {
+        Some(base) if base.is_whole() => Some(base),
+        _ if run.source.is_none() => None,
+        // A damaged base still gives the change of every file whose earlier content has survived.
+        damaged => rebuild(job, &run)
+            .inspect_err(|error| job.note(format!("its base could not be made again: {}", error.one_line())))
+            .unwrap_or(None)
+            .or(damaged),
+    };
+    Ok(base.map(|base| job.base.get_or_init(|| Arc::new(base)).clone()))
+}
+
+fn rebuild(job: &Job, run: &Run) -> Result<Option<Base>> {
+    let (project, holder) = (&job.project, base::passing_holder());
+    let base = Rebuilding { holder, ..Rebuilding::of(job) }.base_of(&job.task, run, &mut Carried::default())?;
+    let is_same = run.source == Some(base.source_digest());
+    if is_same {
+        Base::share(project, holder, job.key).cannot("hold the base")?;
+        job.note("its base was damaged, and was made again from the project".into());
+    }
+    Base::release(project, holder).cannot("release a base")?;
+    Ok(is_same.then_some(base))
+}
+
 fn pin_anew(job: &Job) -> Result<Base> {
     let (task, project) = (&job.task, &job.project);
-    let history = History::of(&task.project, &task.submitter);
+    let history = History::of(&task.project, &task.submitter).map(|history| history.with_cancel(&project.cancel));
     let commit = match &task.contract.from {
         Some(name) => Some(history.as_ref().map_err(Error::clone)?.named_commit(name)?),
         None => history.as_ref().ok().and_then(|history| history.commit("HEAD")),

@@ -7,6 +7,7 @@ mod background;
 mod briefing;
 mod capture;
 mod conclude;
+mod disk;
 pub mod edit;
 mod examine;
 mod filter;
@@ -43,6 +44,7 @@ use crate::ipc::spawn;
 use crate::ops::{self, Context, notify};
 use crate::policy::guards;
 use crate::sandbox::Sandbox;
+use crate::workspace::base::Base;
 use crate::workspace::remove::remove_tree;
 use job::Job;
 
@@ -65,6 +67,8 @@ pub fn main(places: Places, key: RunKey) -> Result<()> {
         Phase::Applying => apply::apply(&job),
         Phase::Finished => Ok(()),
     };
+    // Retention removes whatever these two fail to remove.
+    let _ = Base::remove_unused(&job.project);
     let _ = remove_tree(&job.places.trash().join(key.to_string()));
     // This may be the last process that could notice a scheduler that is gone.
     done.and(spawn::see_to_scheduler(&job.places, || ops::scheduler::has_work(&Context::open(job.places.clone())?)))
@@ -72,15 +76,15 @@ pub fn main(places: Places, key: RunKey) -> Result<()> {
 
 /// Renews the run's lease, and brings back a scheduler that has died or hung.
 fn keep_watch(places: &Places, key: RunKey) -> std::io::Result<()> {
-    let lease = Settings::load(places).unwrap_or_default().queue.lease;
+    let lease = Settings::load_or_stop_admission(places).queue.lease;
     LiveRun::of(places, key).lease().keep(lease)?;
     let (places, schedulers) = (places.clone(), spawn::scheduler_lease(places));
     let report = {
         let places = places.clone();
         move |error: &Error| {
             let alarm = guards::alarm(AlarmKind::Scheduler, "", None, None, error.one_line());
-            if let (Ok(Settings { notify: Some(line), .. }), Ok(context)) =
-                (Settings::load(&places), Context::open(places.clone()))
+            if let (Settings { notify: Some(line), .. }, Ok(context)) =
+                (Settings::load_or_stop_admission(&places), Context::open(places.clone()))
             {
                 notify::send(&context, &line, &alarm);
             }

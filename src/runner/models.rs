@@ -59,10 +59,13 @@ impl Access {
                 Key::Login(Box::new(HostLogin::of(engine, &job.task.submitter, &job.places).ok_or_else(gone)?))
             }
             KeySource::Command => {
-                match job.settings().providers.remove(&supply.provider).and_then(|provider| provider.key) {
-                    Some(providers::Key::Command(line)) => {
-                        Key::Command { line, env: engine.host_env.clone(), last: Mutex::default() }
-                    }
+                match job.settings()?.providers.remove(&supply.provider).and_then(|provider| provider.key) {
+                    Some(providers::Key::Command(line)) => Key::Command {
+                        line,
+                        env: engine.host_env.clone(),
+                        last: Mutex::default(),
+                        cancel: job.project.cancel.clone(),
+                    },
                     _ => return Err(gone()),
                 }
             }
@@ -73,8 +76,8 @@ impl Access {
         Ok(Some(Self { credential, supply, key }))
     }
 
-    pub fn gateway(self, job: &Job, screen: &Arc<Screen>, holds: Holds) -> Arc<Gateway> {
-        let (task, settings) = (&job.task, job.settings());
+    pub fn gateway(self, job: &Job, screen: &Arc<Screen>, holds: Holds) -> Result<Arc<Gateway>> {
+        let (task, settings) = (&job.task, job.settings()?);
         let is_narrated = !task.contract.interactive && task.engine.definition().is_some_and(|agent| agent.narrate);
         let recorder = Recorder {
             journal: job.journal.clone(),
@@ -83,7 +86,8 @@ impl Access {
         };
         let prices = if self.supply.is_usual() { settings.prices.with_built_in() } else { settings.prices };
         let dialer = Dialer::new(settings.resolve, &task.submitter.proxies);
-        Gateway::new(task, self.supply, self.key, dialer, holds, Ledger::new(task.budget(), prices, Box::new(recorder)))
+        let ledger = Ledger::new(task.budget(), prices, Box::new(recorder));
+        Ok(Gateway::new(task, self.supply, self.key, dialer, holds, ledger))
     }
 }
 

@@ -80,7 +80,9 @@ impl Site<'_> {
             ..error.into()
         };
         let overlay = Overlay::create(self.scratch, &job.project, self.base, omitted, way).map_err(as_layer_fault)?;
-        change.map_or(Ok(()), |change| overlay.write(self.base, change, &job.blobs)).map_err(as_layer_fault)?;
+        change
+            .map_or(Ok(()), |change| overlay.write(self.base, change, &job.blobs, &job.project.cancel))
+            .map_err(as_layer_fault)?;
         let (sandbox, parts) = Sandbox::start(&View {
             places: &job.places,
             scratch: self.scratch,

@@ -6,20 +6,21 @@ use super::grants::SharedGrants;
 use super::job::Job;
 use crate::domain::action::Tool;
 use crate::domain::gate::{Answer, Answerer, GateKind, Request, Scope, Wish};
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// Those that it has, and those that it could request.
-pub fn of(job: &Job, grants: &SharedGrants) -> [BTreeMap<String, Tool>; 2] {
+pub fn of(job: &Job, grants: &SharedGrants) -> Result<[BTreeMap<String, Tool>; 2]> {
+    let configured = job.settings()?.tools;
     let permissions = &grants.lock().permissions;
     let is_granted = |(name, _): &(String, Tool)| {
         permissions
             .standing(GateKind::Request, &Wish::Tool(name.clone()).to_string())
             .is_some_and(|answer| answer.approved)
     };
-    let (mut own, mut spare): (BTreeMap<_, _>, BTreeMap<_, _>) = job.settings().tools.into_iter().partition(is_granted);
+    let (mut own, mut spare): (BTreeMap<_, _>, BTreeMap<_, _>) = configured.into_iter().partition(is_granted);
     spare.retain(|name, _| !job.task.role.tools.contains_key(name));
     own.extend(job.task.role.tools.clone());
-    [own, spare]
+    Ok([own, spare])
 }
 
 /// For a request of a tool: shows the developer what it runs, or gives the answer where there is nothing to ask.
@@ -27,7 +28,10 @@ pub fn explain(job: &Job, grants: &SharedGrants, request: &mut Request) -> Optio
     let Wish::Tool(name) = Wish::parse(&request.covers).filter(|_| request.kind == GateKind::Request)? else {
         return None;
     };
-    let [own, spare] = of(job, grants);
+    let [own, spare] = match of(job, grants) {
+        Ok(tools) => tools,
+        Err(error) => return Some(Answer::unanswered(Answerer::Role, error.one_line())),
+    };
     request.document = spare.get(&name).map(|tool| format!("{}\n$ {}", tool.in_words(&name), tool.run));
     let unknown = || {
         Error::refused(format!("the developer's config has no tool \"{name}\""))

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::actions;
 use super::examine::{Examined, examine};
 use super::grants::Grants;
 use super::job::Job;
 use super::pending::Pending;
-use super::rounds;
+use super::{foundation, rounds};
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::gate::{Answer, GateKind, Request, Standing};
@@ -17,15 +18,18 @@ use crate::domain::role::Decision;
 use crate::domain::round::Files;
 use crate::domain::run::{Denial, Ending, Run, Stage, Verdict};
 use crate::domain::{text, verdict};
-use crate::error::{Error, Result};
+use crate::error::{Attempt, Error, Result};
 use crate::store::Store;
 use crate::workspace::base::Base;
 use crate::workspace::carry;
+use crate::workspace::remove::remove_tree;
+
+const MOST_DISK_WAITS: usize = 3;
 
 pub fn verify(job: &Job) -> Result<()> {
     let run = job.run()?;
     let cut_short = match run.verdict.is_none() && run.ending.is_some_and(Ending::gets_verdict) {
-        true => reach_verdict(job).err(),
+        true => reach_verdict_with_room(job).err(),
         false => None,
     };
     actions::discard_the_rest(job, "its run was not verified")?;
@@ -35,7 +39,27 @@ pub fn verify(job: &Job) -> Result<()> {
         None => (Ending::Lost, format!("it could not be verified: {}", error.one_line())),
     };
     let ended = Event::Ended { ending, reason: Some(reason.clone()) };
-    job.finish([ended], |run| (run.ending, run.reason) = (Some(ending), Some(reason)))
+    // An agent goes on from its change. A command that has run to its end would make the same edits a second time.
+    let is_finished_command = job.task.contract.command.is_some() && run.exit.is_some() && run.steps.is_empty();
+    job.finish([ended], |run| {
+        run.ending = Some(ending);
+        run.reason = Some(reason);
+        run.must_be_redone = ending == Ending::Lost && is_finished_command;
+    })
+}
+
+/// The tries are counted, since it may be the checks themselves that fill the disk.
+fn reach_verdict_with_room(job: &Job) -> Result<()> {
+    for _ in 0..MOST_DISK_WAITS {
+        match reach_verdict(job) {
+            Err(error) if job.killed().is_none() && job.is_caused_by_full_disk(&error) => {
+                remove_tree(&job.places.checks_workspace(job.key)).cannot("clear the checks' workspace away")?;
+                job.wait_for_room(Duration::from_secs(1));
+            }
+            done => return done,
+        }
+    }
+    reach_verdict(job)
 }
 
 fn reach_verdict(job: &Job) -> Result<()> {
@@ -69,7 +93,7 @@ fn reach_verdict(job: &Job) -> Result<()> {
 }
 
 fn whole_base(job: &Job) -> Result<Arc<Base>> {
-    job.held_base()
+    foundation::recover(job)?
         .filter(|base| base.is_whole())
         .ok_or_else(|| Error::host("its base did not survive a restart of the machine"))
 }

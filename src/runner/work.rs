@@ -76,7 +76,7 @@ fn attend(job: &Job) -> Result<End> {
     // A round's brief has to wait for its smoke test.
     let smoke_test = rounds::smoke_test(job, &job.run()?);
     let launches = smoke_test.is_none().then(|| prepare(&briefing)).transpose()?;
-    let gateway = access.map(|access| access.gateway(job, &screen, session.holds()));
+    let gateway = access.map(|access| access.gateway(job, &screen, session.holds())).transpose()?;
     let (ledger, brief) = (gateway.as_ref().map(|gateway| gateway.ledger.clone()), briefing.brief.whole());
     session.attend(
         Attendant {
@@ -89,7 +89,7 @@ fn attend(job: &Job) -> Result<End> {
             desk: desk.clone(),
             grants: session.grants.clone(),
             filter: session.filter(),
-            silent_after: job.settings().guards.silent,
+            silent_after: job.settings()?.guards.silent,
             memory: Default::default(),
         },
         gateway,

@@ -9,7 +9,7 @@ use rustix::process::{getegid, geteuid};
 use super::plan::{Mount, Mounts, inner_id};
 use super::view::{View, retrace};
 use crate::domain::task::Submitter;
-use crate::workspace::git::quoted;
+use crate::workspace::git::settings::{self, quoted};
 
 pub struct User {
     pub name: String,
@@ -56,11 +56,17 @@ impl User {
 
 pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> {
     let home = view.folder(crate::workspace::home::FOLDER)?;
-    let Submitter { git_name, git_email, git_excludes, .. } = view.submitter;
+    let Submitter { git_name, git_email, git_excludes, git, .. } = view.submitter;
     let name = quoted(git_name.as_deref().unwrap_or(&user.name));
     let email = quoted(&git_email.clone().unwrap_or_else(|| format!("{}@localhost", user.name)));
-    fs::write(home.join(".gitconfig"), format!("[user]\nname = {name}\nemail = {email}\n"))?;
+    fs::write(
+        home.join(".gitconfig"),
+        format!("{}[user]\nname = {name}\nemail = {email}\n", settings::render(&git.settings)),
+    )?;
     fs::write(view.folder("home/.config/git")?.join("ignore"), git_excludes)?;
+    if !git.attributes.is_empty() {
+        fs::write(home.join(".config/git/attributes"), &git.attributes)?;
+    }
     let real = retrace(mounts, &user.home).unwrap_or_else(|| user.home.clone());
     mounts.add(real, Mount::Private(home));
     Ok(())

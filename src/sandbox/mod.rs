@@ -13,6 +13,7 @@ mod disk;
 mod enter;
 pub mod exec;
 pub mod exit;
+pub mod file_lease;
 mod freeze;
 mod handle;
 mod home;

@@ -14,7 +14,7 @@ use crate::domain::agent::Engine;
 use crate::domain::role::Role;
 use crate::domain::task::Submitter;
 use crate::ipc::agent;
-use crate::workspace::git::ObjectStore;
+use crate::workspace::git::{self, ObjectStore, filter_log};
 use crate::workspace::overlay::Layers;
 
 /// Where a sandbox finds its terminal.
@@ -51,9 +51,7 @@ impl View<'_> {
         let preload = self.folder("etc")?.join("node-proxy.cjs");
         fs::write(&preload, network::NODE_PRELOAD_TEXT)?;
         mounts.add(network::NODE_PRELOAD, Mount::ReadOnly(preload));
-        for store in self.object_stores.iter().filter(|store| store.host.is_dir()) {
-            mounts.add(&store.inside, Mount::ReadOnly(store.host.clone()));
-        }
+        self.add_git(&mut mounts)?;
         mounts.add(agent::PROGRAM, Mount::ReadOnly(self.own_program()?));
         if let Some(socket) = self.agent_socket {
             mounts.add(agent::SOCKET, Mount::ReadOnly(socket.into()));
@@ -71,6 +69,23 @@ impl View<'_> {
             pause_flags: self.pause_flags.clone(),
             needs_listener: self.filtering == Filtering::Required,
         })
+    }
+
+    fn add_git(&self, mounts: &mut Mounts) -> io::Result<()> {
+        for store in self.object_stores.iter().filter(|store| store.host.is_dir()) {
+            mounts.add(&store.inside, Mount::ReadOnly(store.host.clone()));
+            // This file has the host's paths. The sandbox's own lists every store already.
+            if store.host.join(git::ALTERNATES).exists() {
+                let empty = self.folder("etc")?.join("no-alternates");
+                fs::write(&empty, "")?;
+                mounts.add(store.inside.join(git::ALTERNATES), Mount::Replaced(empty));
+            }
+        }
+        // Only an agent's files become a change, so only its filters are logged.
+        if self.agent_socket.is_some() && !self.object_stores.is_empty() {
+            mounts.add(filter_log::FOLDER_INSIDE, Mount::Private(self.folder(filter_log::FOLDER)?));
+        }
+        Ok(())
     }
 
     /// Makes a folder in the scratch space.

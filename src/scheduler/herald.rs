@@ -61,7 +61,7 @@ impl Herald {
     pub fn pass(&self) -> Option<Timestamp> {
         let State { places, context, keyring, told, file, follows_a_death } =
             &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let (settings, has_died) = (Settings::load(places).ok()?, std::mem::take(follows_a_death));
+        let (settings, has_died) = (Settings::load_or_stop_admission(places), std::mem::take(follows_a_death));
         let line = settings.notify.as_ref()?;
         *context = context.take().or_else(|| Context::open(places.clone()).ok());
         let Some(context) = context else { return Some(Timestamp::MAX) };

@@ -2,6 +2,7 @@
 //! It starts on demand and leaves when idle.
 
 mod admit;
+mod config;
 mod herald;
 mod keys;
 mod leases;
@@ -13,7 +14,6 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use crate::config::places::Places;
-use crate::config::settings::Settings;
 use crate::error::{Attempt, Result};
 use crate::ipc::flag::Switches;
 use crate::ipc::lock::Lock;
@@ -21,6 +21,8 @@ use crate::ipc::spawn;
 use crate::ipc::spawn::{scheduler_lease, scheduler_lock};
 use crate::ipc::wake::Watcher;
 use crate::ops::{self, Context};
+use crate::policy::admission::Admission;
+use config::ConfigReader;
 use herald::Herald;
 use keys::Keyring;
 use runners::Runners;
@@ -28,14 +30,18 @@ use runners::Runners;
 /// Nobody announces that memory or disk space has come free, that config has changed, or that the machine has slept.
 const SECOND_LOOK: Duration = Duration::from_secs(5);
 
+/// How often to see whether the developer has finished a git operation that an automatic apply waits for.
+const GIT_LOOK: Duration = Duration::from_secs(1);
+
 pub fn main(places: Places) -> Result<()> {
     let mut turn = Lock::from_stdin().cannot("take over the scheduler's lock")?;
-    // One that leaves of its own accord wipes its number.
+    // One that leaves of its own accord wipes its number. The number serves only `doctor` and the notice that a
+    // scheduler has died, so a full disk that keeps it from being written must not stop this one.
     let (lock, own) = (scheduler_lock(&places), std::process::id().to_string());
     let follows_a_death = std::fs::metadata(&lock).is_ok_and(|about| about.len() > 0);
     let _ = std::fs::write(&lock, &own);
-    let mut settings = Settings::load(&places).unwrap_or_default();
-    scheduler_lease(&places).keep(settings.queue.lease).cannot("renew the scheduler's lease")?;
+    let mut config = ConfigReader::new(&places);
+    scheduler_lease(&places).keep(config.read().queue.lease).cannot("renew the scheduler's lease")?;
     leases::enforce(&places).cannot("watch the leases")?;
     let watcher = Watcher::of_outcomes(&places)?;
     let switches = Switches::allocate(&places)?;
@@ -47,14 +53,17 @@ pub fn main(places: Places) -> Result<()> {
     runners.sweep()?;
     let mut complaint = None;
     while !switches.shut_down.is_raised() {
-        // Commands report a broken file. Here the last good one holds.
-        let is_configured = Settings::load(&context.places).map(|loaded| settings = loaded).is_ok();
+        let settings = config.read();
         let mut pass = || {
             ended.try_iter().try_for_each(|run| runners.ended(run))?;
-            let next = admit::admit(&context, &settings, &keyring, &watcher)?;
+            let mut next = admit::admit(&context, &settings, &keyring, &watcher)?;
+            if switches.admission() == Admission::Open && ops::auto::resume_after_git(&context)? {
+                let next_look = Timestamp::now() + GIT_LOOK;
+                next = Some(next.map_or(next_look, |next| next.min(next_look)));
+            }
             runners.start_missing(settings.queue.lease)?;
             // With a config that cannot be read, the defaults might remove what it would keep.
-            if is_configured {
+            if settings.queue.config_error.is_none() {
                 ops::gc::if_due(&context, settings.retention)?;
             }
             Result::Ok((next, !runners.is_empty() || ops::scheduler::has_work(&context)?))

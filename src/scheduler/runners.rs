@@ -8,23 +8,28 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::config::places::Places;
 use crate::domain::attention::Wait;
 use crate::domain::event::Event;
 use crate::domain::queue::Hindrance;
 use crate::domain::review::Order;
 use crate::domain::run::{Ending, Phase, Run, RunKey};
-use crate::error::Result;
+use crate::error::{Attempt, Result, is_disk_full};
+use crate::ipc::cancel::Cancel;
 use crate::ipc::live::LiveRun;
 use crate::ipc::lock::Lock;
 use crate::ipc::process::ProcessId;
 use crate::ipc::{spawn, wake};
 use crate::ops::{self, Context};
 use crate::policy::claims;
-use crate::workspace::apply::Applier;
+use crate::workspace::overlay;
 use crate::workspace::remove::remove_tree;
 
 /// A job whose runners keep dying is given up after this many.
 const MOST_STARTS: u32 = 4;
+
+/// How long to wait before trying again to give up on an apply, after the store has failed.
+const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 /// No probe or live diff takes this long.
 const ABANDONED: Duration = Duration::from_secs(3600);
@@ -75,6 +80,8 @@ impl<'a> Runners<'a> {
             if !self.watched.contains(&run.key) && !self.waits_for_a_claim(run, &unfinished)? {
                 match self.attend(run, lease)? {
                     Ok(()) => _ = self.watched.insert(run.key),
+                    // The run is not to blame for this, and gets its runner once there is room.
+                    Err(cause) if is_disk_full(&cause) => return Err(cause).cannot("start a runner"),
                     Err(cause) => self.give_up(run, format!("checkrein cannot keep a runner going for it: {cause}"))?,
                 }
             }
@@ -140,31 +147,60 @@ impl<'a> Runners<'a> {
         }))
     }
 
-    /// The workspace stays, since its change may never have been stored.
-    fn give_up(&self, run: &Run, reason: String) -> Result<()> {
-        let Context { places, store } = self.context;
-        if run.phase == Phase::Applying {
-            // Should this fail too, the project's next apply does it.
-            let (project, blobs) = (store.task(run.task)?.project, self.context.blobs());
-            let _ = Applier::wait_for_turn(places, &project, &blobs)
-                .and_then(|applier| ops::apply::recover(store, &applier));
+    fn give_up(&mut self, run: &Run, reason: String) -> Result<()> {
+        if run.phase != Phase::Applying {
+            return record_abandoned(self.context, run, reason);
         }
-        store.atomically(|| {
-            store.withdraw_gates(run.key)?;
-            let unclean =
-                run.unclean.iter().map(|sandbox| format!("the role's cleanup has not run for the sandbox {sandbox}"));
-            unclean.chain([reason.clone()]).try_for_each(|text| store.record(run.key, Event::Note { text }))?;
-            store.update_run(run.key, |run| {
-                match run.phase {
-                    Phase::Applying => run.apply_refusal = run.order.take().map(|_| reason),
-                    Phase::Finished => {}
-                    _ if run.verdict.is_some() => {}
-                    _ => (run.ending, run.reason) = (Some(Ending::Lost), Some(reason)),
-                }
-                run.finish(Timestamp::now());
-            })
-        })?;
-        wake::announce(places);
+        // Rolling its write back needs the project's apply lock, which the scheduler must never wait for.
+        let (places, abandoned) = (self.context.places.clone(), run.clone());
+        let (gone, wake) = (self.gone.clone(), self.wake.clone());
+        let roll_back = move || {
+            if let Err(error) = abandon_apply(places, &abandoned, reason) {
+                ops::log(error.one_line());
+                std::thread::sleep(RETRY_DELAY);
+            }
+            // These fail only if the scheduler has left, and the next one starts from the store.
+            let _ = gone.send(abandoned.key);
+            let _ = wake::send(&wake);
+        };
+        std::thread::Builder::new().spawn(roll_back).cannot("roll an apply back")?;
+        self.watched.insert(run.key);
         Ok(())
     }
+}
+
+fn abandon_apply(places: Places, run: &Run, mut reason: String) -> Result<()> {
+    let context = Context::open(places)?;
+    let (project, blobs) = (context.store.task(run.task)?.project, context.blobs());
+    if let Err(error) = ops::apply::lock_project(&context.places, &context.store, &blobs, &project, &Cancel::default())
+    {
+        reason += &format!("; the project's next apply will roll back what it wrote, since {}", error.one_line());
+    }
+    record_abandoned(&context, run, reason)
+}
+
+fn record_abandoned(Context { places, store }: &Context, run: &Run, reason: String) -> Result<()> {
+    let mut notes: Vec<_> =
+        run.unclean.iter().map(|sandbox| format!("the role's cleanup has not run for the sandbox {sandbox}")).collect();
+    notes.push(reason.clone());
+    // The workspace stays, since its change was never stored.
+    let written = overlay::upper(&places.agent_workspace(run.key));
+    if run.phase == Phase::Working && written.exists() {
+        notes.push(format!("its change was not stored, and the files that it wrote are kept in {}", written.display()));
+    }
+    store.atomically(|| {
+        store.withdraw_gates(run.key)?;
+        notes.into_iter().try_for_each(|text| store.record(run.key, Event::Note { text }))?;
+        store.update_run(run.key, |run| {
+            match run.phase {
+                Phase::Applying => run.apply_refusal = run.order.take().map(|_| reason),
+                Phase::Finished => {}
+                _ if run.verdict.is_some() => {}
+                _ => (run.ending, run.reason) = (Some(Ending::Lost), Some(reason)),
+            }
+            run.finish(Timestamp::now());
+        })
+    })?;
+    wake::announce(places);
+    Ok(())
 }

@@ -51,9 +51,20 @@ impl Blobs {
 
     /// Call before recording anything that names new blobs.
     pub fn sync(&self) -> io::Result<()> {
-        let files = self.unsynced.take();
+        self.sync_while(|| Ok(()))
+    }
+
+    /// Like [`Self::sync`], but stops as soon as `may_go_on` fails.
+    pub fn sync_while(&self, may_go_on: impl Fn() -> io::Result<()>) -> io::Result<()> {
+        let mut files = self.unsynced.borrow_mut();
         let folders: BTreeSet<_> = files.iter().flat_map(|file| file.ancestors().skip(1).take(2)).collect();
-        files.iter().map(PathBuf::as_path).chain(folders).try_for_each(|path| File::open(path)?.sync_all())
+        for path in files.iter().map(PathBuf::as_path).chain(folders) {
+            may_go_on()?;
+            File::open(path)?.sync_all()?;
+        }
+        // After a failure the list stays, so that the next call tries them all again.
+        files.clear();
+        Ok(())
     }
 
     pub fn get(&self, digest: Digest) -> io::Result<Vec<u8>> {
@@ -78,13 +89,18 @@ impl Blobs {
         }
     }
 
+    /// Zero for a blob that is gone. This is only for totals.
     pub fn stored_size(&self, digest: Digest) -> u64 {
         self.path(digest).metadata().map_or(0, |about| about.len())
     }
 
     /// Removes all but the `needed` of those last put before `moment`: a runner may be about to name a later one. Gives the bytes freed.
+    /// An entry that cannot be read is left in place.
     pub fn sweep(&self, needed: &HashSet<Digest>, moment: SystemTime) -> io::Result<u64> {
-        let Ok(folder) = File::open(&self.folder) else { return Ok(0) };
+        let folder = match File::open(&self.folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
+            opened => opened?,
+        };
         folder.lock()?;
         let (needed, mut freed): (HashSet<_>, _) = (needed.iter().map(|digest| self.path(*digest)).collect(), 0);
         for outer in fs::read_dir(&self.folder)?.flatten().map(|entry| entry.path()) {

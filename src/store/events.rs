@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 use rusqlite::params;
 
-use super::masking::masked_json;
+use super::masking::event_json;
 use super::{Store, from_json, from_name};
 use crate::domain::chain::{Head, Link};
 use crate::domain::event::{Event, Recorded};
@@ -23,7 +23,7 @@ impl Store {
             let mut is_news = false;
             let mut head = self.head(run)?;
             for (at, event) in events {
-                let Link { seq, at: when, body, hash } = head.append(at.to_string(), masked_json(event)?);
+                let Link { seq, at: when, body, hash } = head.append(at.to_string(), event_json(event)?);
                 self.execute(
                     "INSERT INTO events (run, seq, at, body, hash) VALUES (?, ?, ?, ?, ?)",
                     params![run, seq, when, body, hash],

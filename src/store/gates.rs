@@ -2,7 +2,7 @@ use std::path::Path;
 
 use rusqlite::params;
 
-use super::masking::masked_json;
+use super::masking::gate_json;
 use super::{Store, from_json};
 use crate::domain::event::Event;
 use crate::domain::gate::{Answer, Answerer, Gate, GateId, GateKind};
@@ -15,7 +15,7 @@ impl Store {
         self.atomically(|| {
             self.execute(
                 "INSERT INTO gates (run, open, record) VALUES (?, 1, ?)",
-                params![gate.run, masked_json(gate)?],
+                params![gate.run, gate_json(gate)?],
             )?;
             let id = self.connection.last_insert_rowid();
             let (subject, rule) = (gate.request.subject.clone(), gate.request.rule.clone());
@@ -81,7 +81,7 @@ impl Store {
             update(&mut gate);
             self.execute(
                 "UPDATE gates SET open = ?, record = ? WHERE id = ?",
-                params![gate.answer.is_none(), masked_json(&gate)?, id],
+                params![gate.answer.is_none(), gate_json(&gate)?, id],
             )?;
             Ok(Some(gate))
         })

@@ -4,6 +4,7 @@ mod acts;
 pub mod blobs;
 mod events;
 mod gates;
+mod health;
 pub mod history;
 pub mod masking;
 mod queue;
@@ -40,6 +41,7 @@ pub struct Store {
 
 impl Store {
     pub fn open(places: &Places) -> Result<Self> {
+        health::check_present(places)?;
         let path = places.database();
         let connection = Connection::open(&path).cannot(format_args!("open the store {}", path.display()))?;
         connection.busy_timeout(if IS_PATIENT.load(Ordering::Relaxed) {
@@ -104,14 +106,21 @@ impl Store {
 impl From<rusqlite::Error> for Error {
     fn from(cause: rusqlite::Error) -> Self {
         let error = Self::host(format!("the store failed: {cause}"));
+        let is_unreadable_record = matches!(
+            cause,
+            rusqlite::Error::FromSqlConversionFailure(..)
+                | rusqlite::Error::InvalidColumnType(..)
+                | rusqlite::Error::Utf8Error(..)
+        );
         match cause.sqlite_error_code() {
             Some(rusqlite::ErrorCode::DatabaseBusy) => {
                 error.hint("another checkrein process holds it; see whether one is stopped")
             }
-            Some(rusqlite::ErrorCode::DiskFull) => error.hint("free some disk space"),
+            Some(rusqlite::ErrorCode::DiskFull) => Self { is_disk_full: true, ..error }.hint("free some disk space"),
             Some(rusqlite::ErrorCode::NotADatabase | rusqlite::ErrorCode::DatabaseCorrupt) => {
-                error.hint("restore checkrein.db from a backup, or move the state folder away to start afresh")
+                health::with_recovery_hints(error)
             }
+            _ if is_unreadable_record => health::with_recovery_hints(error),
             _ => error,
         }
     }

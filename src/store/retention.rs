@@ -1,10 +1,12 @@
 //! What a run's evidence takes up, and removing it.
 
+use serde::de::IgnoredAny;
+
 use super::{Store, from_json};
-use crate::domain::change::Digest;
+use crate::domain::change::{Change, Digest};
 use crate::domain::event::Event;
 use crate::domain::run::{Run, RunKey};
-use crate::error::Result;
+use crate::error::{Attempt, Error, Result};
 use crate::store::blobs::Blobs;
 
 impl Store {
@@ -13,9 +15,18 @@ impl Store {
         Ok(self.rows(sql, [run], |row| row.get::<_, i64>(0))?.pop().unwrap_or(0).unsigned_abs())
     }
 
-    /// Every blob that its evidence names.
+    /// Every blob that its evidence names. Fails if any record that could name one is missing or cannot be read.
     pub fn blobs_of(&self, run: &Run, blobs: &Blobs) -> Result<Vec<Digest>> {
+        if run.stage.is_some() && self.change_digest(run.key)?.is_none() {
+            return Err(Error::host("the record of its change is missing"));
+        }
+        let stored_events: Vec<i64> =
+            self.rows("SELECT count(*) FROM events WHERE run = ? AND json_valid(body)", [run.key], |row| row.get(0))?;
+        if stored_events != [self.head(run.key)?.events] {
+            return Err(Error::host("some of its events are missing or damaged"));
+        }
         let mut all: Vec<_> = self.change(run.key)?.contents().chain(run.conversation).collect();
+        all.extend(self.applied(run.key)?.iter().flat_map(Change::contents));
         all.extend(run.round.iter().flat_map(|round| [round.list, round.next_list]).flatten());
         for change in run
             .steps
@@ -23,7 +34,7 @@ impl Store {
             .chain(&run.carried)
             .chain(run.branch.iter().chain(&run.other_branches).map(|branch| &branch.change))
         {
-            all.extend([*change].into_iter().chain(super::steps::get(blobs, *change).unwrap_or_default().contents()));
+            all.extend([*change].into_iter().chain(super::steps::get(blobs, *change)?.contents()));
         }
         let sql = r#"SELECT body FROM events WHERE run = ? AND (body GLOB '{"kind":"check"*' OR body GLOB '{"kind":"wrote"*'
     OR body GLOB '{"kind":"service"*' OR body GLOB '{"kind":"edited"*')"#;
@@ -35,12 +46,13 @@ impl Store {
                 _ => {}
             }
         }
-        // A conversation is a list of files, each of which starts with its digest.
-        let list = run.conversation.and_then(|list| blobs.get(list).ok()).unwrap_or_default();
-        let files: Vec<Vec<serde_json::Value>> = serde_json::from_slice(&list).unwrap_or_default();
-        all.extend(
-            files.into_iter().filter_map(|file| serde_json::from_value::<Digest>(file.into_iter().next()?).ok()),
-        );
+        if let Some(list) = run.conversation {
+            // A conversation is a list of files, each with its digest, its path and its time.
+            let list = blobs.get(list).cannot("read its conversation")?;
+            let files: Vec<(Digest, IgnoredAny, IgnoredAny)> =
+                serde_json::from_slice(&list).cannot("read its conversation")?;
+            all.extend(files.into_iter().map(|(content, ..)| content));
+        }
         Ok(all)
     }
 

@@ -3,7 +3,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use rusqlite::params;
 
-use super::masking::masked_json;
+use super::masking::run_json;
 use super::{Store, from_json, to_json};
 use crate::domain::change::{Change, Digest};
 use crate::domain::queue::Ticket;
@@ -20,7 +20,7 @@ impl Store {
             let run =
                 Run { task, number, started_at: Timestamp::now(), retry: self.task(task)?.retry, ..Run::default() };
             self.execute("UPDATE tasks SET retry = 'null' WHERE key = ?", [task])?;
-            self.execute("INSERT INTO runs (task, finished, record, head) SELECT key, 0, ?, id || '.' || ? FROM tasks WHERE key = ?", params![masked_json(&run)?, number, task])?;
+            self.execute("INSERT INTO runs (task, finished, record, head) SELECT key, 0, ?, id || '.' || ? FROM tasks WHERE key = ?", params![to_json(&run)?, number, task])?;
             let key = self.connection.last_insert_rowid();
             self.set_task_state(task, TaskState::Running).map(|()| key)
         })
@@ -42,6 +42,13 @@ impl Store {
 
     pub fn has_unfinished_runs(&self) -> Result<bool> {
         Ok(!self.rows("SELECT 1 FROM runs WHERE NOT finished LIMIT 1", [], |_| Ok(()))?.is_empty())
+    }
+
+    /// The runs in review whose automatic apply waits for the developer to finish a git operation.
+    pub fn runs_waiting_for_git(&self) -> Result<Vec<Run>> {
+        let condition =
+            "task IN (SELECT key FROM tasks WHERE state = 'review') AND record ->> 'waits_for_git' IS NOT NULL";
+        self.runs_where(condition, [])
     }
 
     /// The latest to end come first.
@@ -67,7 +74,7 @@ impl Store {
                 params![
                     run.phase == Phase::Finished,
                     run.ended_at.map(|at| at.as_millisecond()),
-                    masked_json(&run)?,
+                    run_json(&run, || self.run(key))?,
                     key
                 ],
             )?;

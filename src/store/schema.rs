@@ -104,9 +104,13 @@ impl Store {
             .and_then(|folder| folder.lock().map(|()| folder))
             .cannot("lock the state folder")?;
         let version = self.version(steps)?;
+        if version == 0 {
+            super::health::check_unused(places, "has no format")?;
+        }
         let backup = places.state.join(format!("checkrein.format-{version}.db"));
         if (1..steps.len()).contains(&version) {
             refuse_while_in_use(places)?;
+            // If an earlier backup cannot be removed, writing the new one fails and says so.
             let _ = std::fs::remove_file(&backup);
             self.execute("VACUUM INTO ?", [backup.to_string_lossy()])?;
         }

@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use rusqlite::{Row, params};
@@ -79,6 +79,29 @@ impl Store {
         )
     }
 
+    pub fn tasks_in(&self, project: &Path) -> Result<Vec<Task>> {
+        self.tasks_where("project = ? ORDER BY key", [project.to_string_lossy()])
+    }
+
+    /// The other paths under which unsettled or recent tasks know the folder that has `id` and is now at `project`.
+    pub fn former_paths(&self, project: &Path, id: &str) -> Result<Vec<PathBuf>> {
+        let sql = "SELECT DISTINCT project FROM tasks
+                   WHERE key IN (SELECT key FROM tasks WHERE state IN ('queued', 'review', 'unknown')
+                                 UNION ALL SELECT * FROM (SELECT key FROM tasks ORDER BY key DESC LIMIT 200))
+                   AND project != ? AND submitter ->> 'project_id' = ?";
+        self.rows(sql, [&project.to_string_lossy(), id], |row| Ok(row.get::<_, String>(0)?.into()))
+    }
+
+    /// Stores the project, ticket and submitter that `task` now has. Its actions move with it, so that none runs twice.
+    pub fn relocate_task(&self, task: &Task) -> Result<()> {
+        let project = task.project.to_string_lossy();
+        for action in self.runs(task.key)?.iter().flat_map(|run| &run.act_ids) {
+            self.execute("UPDATE OR IGNORE acts SET project = ? WHERE id = ?", params![project, action])?;
+        }
+        let values = params![project, to_json(&task.submitter)?, to_json(&task.ticket)?, task.key];
+        self.execute("UPDATE tasks SET project = ?, submitter = ?, ticket = ? WHERE key = ?", values).map(drop)
+    }
+
     pub fn task_ids(&self) -> Result<Vec<String>> {
         self.rows("SELECT DISTINCT id FROM tasks", [], |row| row.get(0))
     }
@@ -98,6 +121,7 @@ impl Store {
     fn pass_on_review(&self, key: TaskKey, state: TaskState) -> Result<()> {
         let entry = self.entry(key)?;
         let Some(reviewed) = entry.ticket.reviews else { return Ok(()) };
+        // A reviewer that was cancelled in the queue has no run.
         let run = self.runs(key)?.pop().unwrap_or_default();
         let words = match run.statement {
             Some(said) => said.reason.or(said.summary),

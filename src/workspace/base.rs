@@ -52,9 +52,9 @@ impl Base {
         let mut survey = survey?;
         let keep = |manifest: &Manifest| {
             // ext4 writes a file out at once when it is renamed over another.
-            let _ = fs::remove_file(&latest);
+            remove_if_present(&latest)?;
             manifest.write(&latest)?;
-            let _ = fs::remove_file(hold(project, holder));
+            remove_if_present(&hold(project, holder))?;
             fs::hard_link(&latest, hold(project, holder))
         };
         let (Written { manifest, unreadable }, source) = extend(project, &tree, &survey, before, began)
@@ -63,11 +63,17 @@ impl Base {
                     both(is_large, || keep(&written.manifest), || written.manifest.source_digest(&Change::default()));
                 kept.map(|()| (written, source))
             })
-            .inspect_err(|_| drop(sweep(&project.bases)))
+            .inspect_err(|_| {
+                // The partial copy may be what filled the disk. After a kill its removal waits until the run's end is
+                // recorded, and whatever stays is removed by the next sweep.
+                if project.cancel.check().is_ok() {
+                    let _ = sweep(&project.bases);
+                }
+            })
             .cannot("copy the project's source")?;
         let mut notes = std::mem::take(&mut survey.notes);
         if is_large {
-            // Freeing it takes a while.
+            // Freeing it takes a while. Without a thread it is freed here.
             let _ = std::thread::Builder::new().spawn(move || drop(survey));
         }
         if !unreadable.is_empty() {
@@ -84,6 +90,7 @@ impl Base {
         self.source.take();
         let manifest = &mut self.manifest;
         for FileChange { path, new, .. } in &change.files {
+            project.cancel.check()?;
             manifest.files.remove(path);
             let Some(version) = *new else { continue };
             layer.make_folders(&path.parent())?;
@@ -109,6 +116,7 @@ impl Base {
         manifest.write(&hold(project, holder))
     }
 
+    /// `None` if `holder` has no base, or its manifest cannot be read.
     pub fn held_by(project: &Project, holder: RunKey) -> Option<Self> {
         let manifest = Manifest::read(&hold(project, holder))?;
         Some(Self { folder: project.bases.clone(), manifest, source: OnceLock::new() })
@@ -117,14 +125,23 @@ impl Base {
     /// Has `other` hold what `holder` does.
     pub fn share(project: &Project, holder: RunKey, other: RunKey) -> io::Result<()> {
         let _turn = take_turn(project)?;
-        let _ = fs::remove_file(hold(project, other));
+        remove_if_present(&hold(project, other))?;
         fs::hard_link(hold(project, holder), hold(project, other))
     }
 
+    /// Lets go of the base. Its layers stay until [`Self::remove_unused`].
     pub fn release(project: &Project, holder: RunKey) -> io::Result<()> {
-        let _turn = take_turn(project)?;
-        let _ = fs::remove_file(hold(project, holder));
-        sweep(&project.bases)
+        remove_if_present(&hold(project, holder))
+    }
+
+    /// Removes the layers that no run holds. It does nothing while another run is making a base, since that run will
+    /// call this too when it ends.
+    pub fn remove_unused(project: &Project) -> io::Result<()> {
+        match Lock::take(&project.bases.join("lock")) {
+            Ok(Some(_lock)) => sweep(&project.bases),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Equal for two bases exactly when their source is the same.
@@ -199,6 +216,8 @@ impl Base {
         self.layer_of(pinned)?.content(path, pinned.version.form)
     }
 
+    /// For ignore, attribute and configuration files. If one has not survived a crash, the change holds more files
+    /// than it should, and never fewer.
     pub(super) fn text(&self, path: &RelPath) -> Option<String> {
         self.layer_of(self.manifest.files.get(path)?).ok()?.text(path)
     }
@@ -234,7 +253,8 @@ fn extend(
     let write = |before: Manifest| {
         let folder = new_layer(project)?;
         let layer = Tree::open(&folder)?;
-        let mut written = LayerWriter { project: tree, survey, layer: &layer, began }.write(before)?;
+        let mut written =
+            LayerWriter { project: tree, survey, layer: &layer, began, cancel: &project.cancel }.write(before)?;
         written.manifest.boot = boot_id();
         if written.manifest.layers.is_empty() || fs::remove_dir(&folder).is_err() {
             written.manifest.layers.push(folder.file_name().unwrap_or_default().to_string_lossy().into_owned());
@@ -258,9 +278,13 @@ fn new_layer(project: &Project) -> io::Result<PathBuf> {
 }
 
 fn sweep(folder: &Path) -> io::Result<()> {
-    let holds = fs::read_dir(folder.join("holds"))?.flatten().map(|hold| hold.path());
-    let manifests = holds.chain([folder.join("latest")]);
-    let needed: HashSet<String> = manifests.filter_map(|path| Manifest::read_layers(&path)).flatten().collect();
+    // The latest base is only a cache, so one that cannot be read needs no layers.
+    let mut needed: HashSet<String> = Manifest::read_layers(&folder.join("latest")).into_iter().flatten().collect();
+    for hold in fs::read_dir(folder.join("holds"))? {
+        // A run may be using any layer if its manifest cannot be read, so all stay until that run lets go.
+        let Some(layers) = Manifest::read_layers(&hold?.path()) else { return Ok(()) };
+        needed.extend(layers);
+    }
     let layers = fs::read_dir(folder.join("layers"))?.flatten();
     layers
         .filter(|layer| !needed.contains(&*layer.file_name().to_string_lossy()))
@@ -270,7 +294,14 @@ fn sweep(folder: &Path) -> io::Result<()> {
 fn take_turn(project: &Project) -> io::Result<Lock> {
     fs::create_dir_all(project.bases.join("layers"))?;
     fs::create_dir_all(project.bases.join("holds"))?;
-    Lock::wait(&project.bases.join("lock"))
+    Lock::wait_unless_cancelled(&project.bases.join("lock"), &project.cancel)
+}
+
+fn remove_if_present(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
 }
 
 fn hold(project: &Project, holder: RunKey) -> PathBuf {
@@ -289,7 +320,8 @@ pub fn passing_holder() -> RunKey {
 /// In one project's `folder` of bases, lets go of what `is_live` holders do not need, and of the latest base if it is older
 /// than `keep`. That is only a cache.
 pub fn tidy(folder: &Path, keep: Duration, is_live: impl Fn(RunKey) -> bool) -> io::Result<()> {
-    let _turn = Lock::wait(&folder.join("lock"))?;
+    // The scheduler calls this, and must not wait for a run that is copying its project.
+    let Some(_lock) = Lock::take(&folder.join("lock"))? else { return Ok(()) };
     let holds = fs::read_dir(folder.join("holds"))?.flatten();
     let dead =
         holds.filter(|hold| !hold.file_name().to_string_lossy().parse().is_ok_and(&is_live)).map(|hold| hold.path());

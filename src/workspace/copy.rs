@@ -6,11 +6,12 @@ use super::base::Base;
 use super::shared::Shared;
 use super::tree::{Kind, Tree};
 use crate::domain::path::RelPath;
+use crate::ipc::cancel::Cancel;
 
-pub fn base(base: &Base, real: &Tree, to: &Tree) -> io::Result<()> {
+pub fn base(base: &Base, real: &Tree, to: &Tree, cancel: &Cancel) -> io::Result<()> {
     base.manifest.folders.iter().try_for_each(|folder| to.make_folders(folder))?;
     for (path, pinned) in &base.manifest.files {
-        to.copy_from(&base.layer_of(pinned)?, path, &pinned.status)?;
+        to.copy_from(&base.layer_of(pinned)?, path, &pinned.status, cancel)?;
     }
     for folder in &base.manifest.folders {
         let Ok(Some(status)) = real.status(folder) else { continue };
@@ -23,7 +24,7 @@ pub fn base(base: &Base, real: &Tree, to: &Tree) -> io::Result<()> {
 }
 
 /// Leaves out `hidden`, and what the developer cannot read either.
-pub fn shared(shared: &Shared, hidden: &[RelPath], real: &Tree, to: &Tree) -> io::Result<()> {
+pub fn shared(shared: &Shared, hidden: &[RelPath], real: &Tree, to: &Tree, cancel: &Cancel) -> io::Result<()> {
     to.make_folders(&shared.path.parent())?;
     let mut pending: Vec<_> =
         real.status(&shared.path)?.map(|status| (shared.path.clone(), status)).into_iter().collect();
@@ -35,7 +36,7 @@ pub fn shared(shared: &Shared, hidden: &[RelPath], real: &Tree, to: &Tree) -> io
                 folders.push((path.clone(), status));
                 to.make_folders(&path).and_then(|()| real.entries(&path)).map(|entries| pending.extend(entries))
             }
-            Kind::File | Kind::Link => to.copy_from(real, &path, &status),
+            Kind::File | Kind::Link => to.copy_from(real, &path, &status, cancel),
             Kind::Whiteout | Kind::Special => Ok(()),
         };
         match copied {

@@ -7,17 +7,18 @@ use super::base::Base;
 use super::tree::Tree;
 use crate::domain::change::{Change, Form};
 use crate::domain::path::RelPath;
+use crate::ipc::cancel::Cancel;
 use crate::store::blobs::Blobs;
 
 /// Fills `folder` with the source as `change` leaves it. Gives the links that were left out: the command has the
 /// developer's rights, and would follow one out of the folder.
-pub fn files(base: &Base, change: &Change, blobs: &Blobs, folder: &Path) -> io::Result<Vec<RelPath>> {
+pub fn files(base: &Base, change: &Change, blobs: &Blobs, folder: &Path, cancel: &Cancel) -> io::Result<Vec<RelPath>> {
     std::fs::create_dir_all(folder)?;
     let (tree, mut links) = (Tree::open(folder)?, Vec::new());
     let is_changed = |path: &RelPath| change.files.binary_search_by(|file| file.path.cmp(path)).is_ok();
     for (path, pinned) in base.manifest.files.iter().filter(|(path, pinned)| pinned.source && !is_changed(path)) {
         tree.make_folders(&path.parent())?;
-        tree.copy_from(&base.layer_of(pinned)?, path, &pinned.status)?;
+        tree.copy_from(&base.layer_of(pinned)?, path, &pinned.status, cancel)?;
         links.extend((pinned.version.form == Form::Link).then(|| path.clone()));
     }
     for (path, new) in change.files.iter().filter_map(|file| Some((&file.path, file.new?))) {

@@ -1,17 +1,19 @@
 //! Commits and branches of the developer's repository. Their index, HEAD and working tree are never touched.
 
 use std::collections::BTreeMap;
+use std::io::{self, Read};
 use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::git::{Repository, output};
+use super::git::Repository;
 use super::tree::Tree;
 use crate::domain::change::{Change, Form};
 use crate::domain::path::RelPath;
 use crate::domain::task::Submitter;
 use crate::error::{Attempt, Error, Result};
+use crate::ipc::cancel::Cancel;
 use crate::ipc::process::as_input;
 use crate::store::blobs::Blobs;
 
@@ -38,6 +40,10 @@ impl History {
     pub fn of(project: &Path, submitter: &Submitter) -> Result<Self> {
         let absent = || Error::usage(format!("{} is not the root of a git repository", project.display()));
         Repository::at(project, submitter).map(|repository| Self { repository }).ok_or_else(absent)
+    }
+
+    pub fn with_cancel(self, cancel: &Cancel) -> Self {
+        Self { repository: self.repository.with_cancel(cancel) }
     }
 
     /// The id of the commit that `name` stands for.
@@ -105,7 +111,9 @@ impl History {
             let (mode, id) = (u32::from_str_radix(words.next()?, 8).ok()?, words.nth(1)?.to_owned());
             Some((RelPath::new(&path[1..]), Entry { mode, id }))
         };
-        Ok(output(git)
+        Ok(self
+            .repository
+            .output(git)
             .cannot(format_args!("read the commit {commit:.10}"))?
             .split(|byte| *byte == 0)
             .filter_map(entry)
@@ -126,19 +134,22 @@ impl History {
             git.args(value.iter().flat_map(|value| ["-c".into(), format!("user.{name}={value}")]));
         }
         git.args(["commit-tree", tree, "-p", parent]);
-        fed(git, message.as_bytes()).cannot("make the commit")
+        fed(&self.repository, git, message.as_bytes()).cannot("make the commit")
     }
 
     /// Fails unless the branch is still at `from`, or with none is not there.
     pub fn move_branch(&self, branch: &str, from: Option<&str>, to: &str, why: &str) -> Result<()> {
-        let moved = self.line(&["update-ref", "-m", why, &format!("refs/heads/{branch}"), to, from.unwrap_or("")]);
+        let mut git = self.repository.plumbing(None);
+        git.args(["update-ref", "-m", why, &format!("refs/heads/{branch}"), to, from.unwrap_or("")]);
+        // A kill does not stop this step, since git would leave the branch's lock behind.
+        let moved = self.repository.clone().with_cancel(&Cancel::default()).output(git);
         moved.map(drop).map_err(|why| Error::refused(format!("git refused the branch {branch}: {why}")))
     }
 
     fn line(&self, arguments: &[&str]) -> std::result::Result<String, String> {
         let mut git = self.repository.plumbing(None);
         git.args(arguments);
-        output(git).map(|bytes| String::from_utf8_lossy(&bytes).trim_end_matches('\n').to_owned())
+        self.repository.output(git).map(|bytes| String::from_utf8_lossy(&bytes).trim_end_matches('\n').to_owned())
     }
 }
 
@@ -197,11 +208,21 @@ impl Stage<'_> {
     fn git(&self, arguments: &[&str], input: &[u8]) -> Result<String> {
         let mut git = self.history.repository.plumbing(Some(&self.folder.path().join("tree")));
         git.env("GIT_INDEX_FILE", self.folder.path().join("index")).args(arguments);
-        fed(git, input).cannot(format_args!("run git {}", arguments[0]))
+        fed(&self.history.repository, git, input).cannot(format_args!("run git {}", arguments[0]))
     }
 }
 
-fn fed(mut git: Command, input: &[u8]) -> std::result::Result<String, String> {
+/// The id that `content`, which has `size` bytes, would have in a repository that uses SHA-1.
+pub fn sha1_blob_id(size: u64, mut content: impl Read) -> io::Result<String> {
+    let mut hasher = sha1_smol::Sha1::from(format!("blob {size}\0"));
+    let mut buffer = [0; 1 << 16];
+    while let length @ 1.. = content.read(&mut buffer)? {
+        hasher.update(&buffer[..length]);
+    }
+    Ok(hasher.digest().to_string())
+}
+
+fn fed(repository: &Repository, mut git: Command, input: &[u8]) -> std::result::Result<String, String> {
     git.stdin(as_input(input).map_err(|error| error.to_string())?);
-    output(git).map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned())
+    repository.output(git).map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned())
 }

@@ -10,6 +10,7 @@ use super::survey::{Seen, Survey};
 use super::tree::{Status, Tree};
 use crate::domain::change::{Digest, Form, Version};
 use crate::domain::path::RelPath;
+use crate::ipc::cancel::Cancel;
 use crate::store::blobs::copy_hashing;
 
 /// Some file systems keep times to no better than two seconds.
@@ -21,6 +22,7 @@ pub struct LayerWriter<'a> {
     pub layer: &'a Tree,
     /// When the survey began.
     pub began: i64,
+    pub cancel: &'a Cancel,
 }
 
 /// The manifest has no entry for the new layer yet, which may have stayed empty.
@@ -35,12 +37,13 @@ impl LayerWriter<'_> {
         let old_folders = std::mem::replace(&mut manifest.folders, self.survey.folders.keys().cloned().collect());
         (manifest.shared, manifest.object_stores) = (self.survey.shared.clone(), self.survey.object_stores.clone());
         let mut touched: BTreeSet<RelPath> = manifest.folders.difference(&old_folders).cloned().collect();
-        touched.iter().try_for_each(|folder| self.layer.make_folders(folder))?;
+        touched.iter().try_for_each(|folder| self.cancel.check().and_then(|()| self.layer.make_folders(folder)))?;
 
         // Both lists are sorted.
         let (mut earlier, place) = (manifest.files.iter_mut().peekable(), manifest.layers.len());
         let (mut copied, mut gone, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
         for (path, seen) in &self.survey.files {
+            self.cancel.check()?;
             gone.extend(std::iter::from_fn(|| earlier.next_if(|(old, _)| *old < path)).map(|(old, _)| old.clone()));
             let mut old = earlier.next_if(|(old, _)| *old == path).map(|(_, pinned)| pinned);
             if let Some(pinned) = old.as_mut().filter(|pinned| self.is_unchanged(path, pinned, seen)) {
@@ -104,7 +107,7 @@ impl LayerWriter<'_> {
     fn copy(&self, path: &RelPath, seen: &Seen, content: impl Read, layer: usize) -> io::Result<Pinned> {
         let form = form(&seen.status);
         self.layer.make_folders(&path.parent())?;
-        let (content, _) = self.layer.create(path, form, |out| copy_hashing(content, out))?;
+        let (content, _) = self.layer.create(path, form, |out| copy_hashing(self.cancel.reader(content), out))?;
         // A file that was written while it was copied must not keep a time from before that.
         let now = if seen.piece.is_none() { self.project.status(path).ok().flatten() } else { None };
         let status = now.unwrap_or(seen.status);

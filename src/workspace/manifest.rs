@@ -44,15 +44,19 @@ pub struct Pinned {
 }
 
 impl Manifest {
+    /// `None` if the file is missing, damaged or of another format. A caller must never take that for an empty base.
     pub fn read(path: &Path) -> Option<Self> {
         let (format, manifest): (u32, Self) = postcard::from_bytes(&std::fs::read(path).ok()?).ok()?;
         (format == FORMAT).then_some(manifest)
     }
 
+    /// Like [`Self::read`], for the names of the layers alone.
     pub fn read_layers(path: &Path) -> Option<Vec<String>> {
         let mut start = Vec::new();
         File::open(path).ok()?.take(4096).read_to_end(&mut start).ok()?;
-        postcard::take_from_bytes::<(u32, Vec<String>)>(&start).ok().map(|((_, layers), _)| layers)
+        postcard::take_from_bytes::<(u32, Vec<String>)>(&start)
+            .ok()
+            .and_then(|((format, layers), _)| (format == FORMAT).then_some(layers))
     }
 
     /// Replaces the file, so that a link to the earlier one keeps its content.
@@ -77,6 +81,7 @@ impl Manifest {
         let mut hasher = blake3::Hasher::new();
         for some in source.chunks(1024) {
             let bytes = some.iter().try_fold(Vec::new(), |bytes, file| postcard::to_extend(file, bytes));
+            // Encoding paths and hashes into memory cannot fail.
             hasher.update(&bytes.unwrap_or_default());
         }
         Digest(hasher.finalize())
@@ -84,7 +89,7 @@ impl Manifest {
 }
 
 impl Pinned {
-    /// Whether the real file, which now has `status`, is still this one.
+    /// Whether the real file, which now has `status`, is still this one. One that cannot be read is not.
     pub fn is_current(&self, tree: &Tree, path: &RelPath, status: &Status) -> bool {
         let hashed = || tree.content(path, self.version.form).and_then(|content| copy_hashing(content, io::sink()));
         *status == self.status && (self.settled || hashed().is_ok_and(|(digest, _)| digest == self.version.content))

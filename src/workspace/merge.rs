@@ -4,27 +4,28 @@ use std::collections::BTreeSet;
 use std::io;
 
 use super::diff;
+use super::project::Project;
 use super::tree::{Kind, Tree};
 use crate::domain::change::{Change, FileChange, Form, Version};
 use crate::domain::path::RelPath;
 use crate::domain::text;
 use crate::error::{Attempt, Error, Result};
-use crate::policy::files::FilePolicy;
 use crate::store::blobs::Blobs;
 
 /// The label on the first marker of a conflict.
 pub(super) const PROJECT_SIDE: &str = "the project as it is now";
 
 /// The change that takes `tree` from what it holds to the merged result. A conflict is a refusal that names the files.
-pub fn onto(tree: &Tree, policy: &FilePolicy, change: &Change, blobs: &Blobs) -> Result<Change> {
+pub fn onto(tree: &Tree, project: &Project, change: &Change, blobs: &Blobs) -> Result<Change> {
     let deleted: BTreeSet<_> = change.files.iter().filter(|file| file.new.is_none()).map(|file| &file.path).collect();
     let mut merged = Change::default();
     let mut conflicts = Vec::new();
     for file in &change.files {
+        project.cancel.check().cannot("merge the change")?;
         match merge_file(tree, file, &deleted, blobs).cannot(format_args!("merge {}", file.path))? {
             Ok(file) if file.old == file.new => {}
             Ok(file) => merged.files.push(file),
-            Err(_) if file.old.is_none() && policy.hides(&file.path, false, false) => {
+            Err(_) if file.old.is_none() && project.policy.hides(&file.path, false, false) => {
                 conflicts.push(format!("{} (the role hid your own file from the run, which then made one)", file.path));
             }
             Err(why) => conflicts.push(format!("{} ({why})", file.path)),

@@ -23,6 +23,7 @@ use super::tree::{Kind, Status, Time, Tree};
 use crate::domain::change::Change;
 use crate::domain::path::RelPath;
 use crate::error::{Attempt, Result};
+use crate::ipc::cancel::Cancel;
 use crate::store::blobs::Blobs;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -97,7 +98,9 @@ impl Overlay {
                 wanted.filter_map(|shared| Some((shared.clone(), real.status(&shared.path).ok()??))).collect();
             let present: Vec<&Shared> = shared.iter().map(|(shared, _)| shared).collect();
             let copy_shared = |to: &Tree| {
-                present.iter().try_for_each(|it| copy::shared(it, &mask::hidden_in(it, project, &real), &real, to))
+                present.iter().try_for_each(|it| {
+                    copy::shared(it, &mask::hidden_in(it, project, &real), &real, to, &project.cancel)
+                })
             };
             let mut open_folders = OpenFolders::new();
             match way {
@@ -112,7 +115,7 @@ impl Overlay {
                 }
                 Way::AllCopied => {
                     let whole = Tree::open(&draft)?;
-                    copy::base(base, &real, &whole).and_then(|()| copy_shared(&whole))?;
+                    copy::base(base, &real, &whole, &project.cancel).and_then(|()| copy_shared(&whole))?;
                     fs::write(folder.join(COPY_MARK), "")?;
                     layers.lower.clear();
                 }
@@ -130,7 +133,7 @@ impl Overlay {
 
     /// Lays `change` over the base, so that no build tool can take an earlier build for one of this source:
     /// the change gets the present time, and so does each file that has moved on the host since the base.
-    pub fn write(&self, base: &Base, change: &Change, blobs: &Blobs) -> Result<()> {
+    pub fn write(&self, base: &Base, change: &Change, blobs: &Blobs, cancel: &Cancel) -> Result<()> {
         let write = || {
             let upper = Tree::open(&self.layers.upper)?;
             let make_room = |path: &RelPath| match upper.status(path)? {
@@ -144,6 +147,7 @@ impl Overlay {
             }
             for file in &change.files {
                 let Some(new) = file.new else { continue };
+                cancel.check()?;
                 upper.make_folders(&file.path.parent())?;
                 upper.create(&file.path, new.form, |out| blobs.copy_to(new.content, out))?;
             }
@@ -155,6 +159,8 @@ impl Overlay {
             }
             let changed: BTreeSet<_> = change.files.iter().map(|file| &file.path).collect();
             for (path, pinned) in base.manifest.files.iter().filter(|(path, it)| it.source && !changed.contains(path)) {
+                cancel.check()?;
+                // A file whose status cannot be read counts as changed, which at worst causes a rebuild.
                 let status = self.real.status(path).ok().flatten();
                 if !status.is_some_and(|status| pinned.is_current(&self.real, path, &status)) {
                     make_room(path)?;

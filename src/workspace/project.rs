@@ -1,18 +1,21 @@
 //! A project as one task sees it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::tree::Tree;
 use crate::config::places::Places;
 use crate::domain::change::Digest;
 use crate::domain::task::{Submitter, Task};
 use crate::error::{Attempt, Result};
+use crate::ipc::cancel::Cancel;
 use crate::policy::files::FilePolicy;
 
 pub struct Project {
     pub root: PathBuf,
     pub policy: FilePolicy,
     pub submitter: Submitter,
+    /// Stops long work on the project when the run is killed.
+    pub cancel: Cancel,
     /// Holds the bases of all runs that see the same files of this project.
     pub(super) bases: PathBuf,
 }
@@ -22,11 +25,29 @@ impl Project {
         let policy = FilePolicy::new(&task.role)?;
         let key = Digest::of(format!("{}\0{}", task.project.display(), policy.sight_key()).as_bytes());
         let bases = places.bases().join(key.short());
-        Ok(Self { root: task.project.clone(), policy, submitter: task.submitter.clone(), bases })
+        Ok(Self {
+            root: task.project.clone(),
+            policy,
+            submitter: task.submitter.clone(),
+            cancel: Cancel::default(),
+            bases,
+        })
+    }
+
+    pub fn with_cancel(self, cancel: Cancel) -> Self {
+        Self { cancel, ..self }
     }
 
     /// The real tree.
     pub fn open(&self) -> Result<Tree> {
-        Tree::open(&self.root).cannot(format_args!("open the project {}", self.root.display()))
+        open(&self.root)
     }
+}
+
+pub fn open(root: &Path) -> Result<Tree> {
+    let opened = Tree::open(root).cannot(format_args!("open the project {}", root.display()));
+    opened.map_err(|error| match root.try_exists() {
+        Ok(false) => error.hint("if it has been moved or renamed, run the command again with -C and its new path"),
+        _ => error,
+    })
 }

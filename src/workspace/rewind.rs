@@ -1,6 +1,5 @@
 //! Turning a base of the working tree into one of a commit. Ignored files stay, so builds still start warm.
 
-use std::io::{self, Read};
 use std::path::Path;
 
 use super::base::Base;
@@ -18,7 +17,7 @@ use crate::store::blobs::Blobs;
 impl Base {
     /// Submodules and `.checkrein/` stay as they are checked out. `scratch` is for files that are needed only meanwhile.
     pub fn rewind(&mut self, project: &Project, holder: RunKey, commit: &str, scratch: &Path) -> Result<()> {
-        let history = History::of(&project.root, &project.submitter)?;
+        let history = History::of(&project.root, &project.submitter)?.with_cancel(&project.cancel);
         let (entries, stage) = (history.entries(commit)?, history.stage(commit, scratch)?);
         let contents = tempfile::tempdir_in(scratch).cannot("make room for git")?;
         let (blobs, pinned) = (Blobs::at(contents.path().into()), &self.manifest.files);
@@ -32,15 +31,21 @@ impl Base {
 
         let files = entries.iter().filter(|(path, entry)| entry.mode != history::SUBMODULE && !is_kept(path));
         let (hidden, shown): (Vec<_>, Vec<_>) = files.partition(|(path, _)| project.policy.hides(path, false, true));
-        let differs =
-            |(path, entry): &(&RelPath, &Entry)| !pinned.get(path).is_some_and(|it| self.is_entry(path, it, entry));
+        let differs = |(path, entry): &(&RelPath, &Entry)| {
+            project.cancel.check().is_ok() && !pinned.get(path).is_some_and(|it| self.is_entry(path, it, entry))
+        };
         let differing: Vec<_> = shown.into_iter().filter(differs).map(|(path, _)| path).collect();
+        project.cancel.check().cannot("compare the project with the commit")?;
         stage.check_out(&differing)?;
 
         let (checked_out, mut files) = (stage.files()?, Vec::new());
         let mut put = |path: &RelPath, new| files.push(FileChange { path: path.clone(), old: None, new });
         for path in differing {
-            let new = stored_version(&checked_out, path, &blobs).cannot(format_args!("check out {path}"))?;
+            let new = project
+                .cancel
+                .check()
+                .and_then(|()| stored_version(&checked_out, path, &blobs))
+                .cannot(format_args!("check out {path}"))?;
             // Line ends, or another filter, may have been all the difference.
             let is_same = |(old, new): (&Pinned, Version)| {
                 old.source && old.version.content == new.content && git_mode(old.version.form) == git_mode(new.form)
@@ -68,15 +73,8 @@ impl Base {
     }
 
     fn is_entry(&self, path: &RelPath, pinned: &Pinned, entry: &Entry) -> bool {
-        let blob_id = || {
-            let (mut hasher, mut buffer) =
-                (sha1_smol::Sha1::from(format!("blob {}\0", pinned.status.size)), [0; 1 << 16]);
-            let mut content = self.content(path, pinned)?;
-            while let length @ 1.. = content.read(&mut buffer)? {
-                hasher.update(&buffer[..length]);
-            }
-            io::Result::Ok(hasher.digest().to_string())
-        };
+        let blob_id = || history::sha1_blob_id(pinned.status.size, self.content(path, pinned)?);
+        // A file that cannot be read counts as different, and is checked out afresh.
         pinned.source && git_mode(pinned.version.form) == entry.mode && blob_id().is_ok_and(|id| id == entry.id)
     }
 }

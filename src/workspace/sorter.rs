@@ -53,8 +53,23 @@ impl Sorter<'_> {
         !is_submodule
             && (self.base.is_shared(folder)
                 || scratch::is_cache(folder.name())
+                || scratch::is_version_control(folder.name())
                 || ignores.ignores(folder, true)
-                || Contents::by_mark(self.upper, folder).is_some())
+                || Contents::by_mark(self.upper, folder).is_some()
+                || self.new_checkout(folder).is_some())
+    }
+
+    /// Says what `folder` is, if the run has had version control fill it with files that the project already has.
+    pub fn new_checkout(&self, folder: &RelPath) -> Option<&'static str> {
+        if self.base.is_repository(folder) || self.base.source_below(folder).next().is_some() {
+            return None;
+        }
+        // Each of these is a file that points to the repository. In a repository of its own it is a folder.
+        match self.upper.text(&folder.join(".git")) {
+            Some(link) if link.contains("/worktrees/") => Some("a git worktree"),
+            Some(_) if self.base.manifest.folders.contains(folder) => Some("a submodule that you have not checked out"),
+            _ => self.upper.text(&folder.join(".jj/repo")).map(|_| "a jj workspace"),
+        }
     }
 
     /// For a file that is not source already, in a folder that is not scratch.
@@ -137,8 +152,10 @@ pub fn is_scratch_on_host(project: &Path, submitter: &Submitter, path: &RelPath)
         |outer: &Ignores, folder: &RelPath| outer.enter(folder, false, &submitter.git_excludes, |file| tree.text(file));
     let mut ignores = enter(&Ignores::default(), &RelPath::root());
     let in_scratch_folder = path.folders().any(|folder| {
-        let is_own =
-            folder.name() == ".git" || scratch::is_cache(folder.name()) || Contents::by_mark(&tree, &folder).is_some();
+        let is_own = folder.name() == ".git"
+            || scratch::is_version_control(folder.name())
+            || scratch::is_cache(folder.name())
+            || Contents::by_mark(&tree, &folder).is_some();
         let is_ignored = ignores.ignores(&folder, true);
         ignores = enter(&ignores, &folder);
         is_own || is_ignored

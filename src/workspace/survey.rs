@@ -5,7 +5,8 @@ use std::fs::File;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use super::git::{ObjectStore, Piece, Repository};
+use super::apply;
+use super::git::{ObjectStore, Piece, Repository, SandboxRepository};
 use super::ignores::Ignores;
 use super::project::Project;
 use super::shared::{self, Contents, Shared};
@@ -51,6 +52,8 @@ struct Visit {
     /// By the repositories around it. Sorted, and from the project's root.
     tracked: Arc<[RelPath]>,
     ignored: bool,
+    /// The folder belongs to a version control system other than git. It is always copied, so that it matches the source.
+    is_history: bool,
     /// Set inside a folder that would be shared if a rule or a tracked file did not reach into it.
     holds: Option<Contents>,
 }
@@ -65,6 +68,7 @@ impl Survey {
             ignores: Ignores::default(),
             tracked: Arc::new([]),
             ignored: false,
+            is_history: false,
             holds: None,
         };
         let entries = tree.entries(&root.folder).cannot(format_args!("read the project {}", project.root.display()))?;
@@ -88,7 +92,9 @@ impl Survey {
                 helpers.into_iter().try_for_each(|helper| helper.join().map(|part| walk.take_in(part)))
             })
             .map_err(|_| Error::host("a thread that read the project has failed"))?;
+            project.cancel.check().cannot("read the project")?;
         }
+        project.cancel.check().cannot("read the project")?;
         Ok(walk.finish())
     }
 }
@@ -120,7 +126,7 @@ impl<'a> Walk<'a> {
 
     fn visit_all(&mut self, level: &Mutex<Vec<Visit>>) {
         let next = || level.lock().ok()?.pop();
-        while let Some(visit) = next() {
+        while let Some(visit) = next().filter(|_| self.project.cancel.check().is_ok()) {
             match self.tree.entries(&visit.folder) {
                 Ok(entries) => self.visit(visit, entries),
                 Err(_) => self.unreadable.push(visit.folder),
@@ -150,7 +156,9 @@ impl<'a> Walk<'a> {
         };
         visit.ignores = visit.ignores.enter(&visit.folder, is_repository, &self.project.submitter.git_excludes, read);
         let tracked = visit.tracked_below(&visit.folder);
-        for (path, status) in entries.into_iter().filter(|(path, _)| path.name() != ".git") {
+        for (path, status) in
+            entries.into_iter().filter(|(path, _)| path.name() != ".git" && !apply::is_temporary(path.name()))
+        {
             match status.kind {
                 Kind::Folder => self.add_folder(&visit, path, status),
                 Kind::File | Kind::Link => self.add_file(&visit, tracked.binary_search(&path).is_ok(), path, status),
@@ -165,17 +173,19 @@ impl<'a> Walk<'a> {
         let is_cache = scratch::is_cache(path.name());
         let is_submodule = parent.tracks(&path);
         let mut holds = parent.holds.or_else(|| Contents::by_mark(self.tree, &path));
-        let ignored =
-            !is_submodule && (parent.ignored || is_cache || holds.is_some() || parent.ignores.ignores(&path, true));
+        let is_history = parent.is_history || scratch::is_version_control(path.name());
+        let ignored = !is_submodule
+            && (parent.ignored || is_cache || is_history || holds.is_some() || parent.ignores.ignores(&path, true));
         let hidden = policy.hides(&path, true, false);
         if ignored {
             holds = holds.or(scratch::is_build_output(path.name()).then_some(Contents::Build));
         }
         if ignored && parent.tracked_below(&path).is_empty() && !policy.looks_into(&path) {
-            if hidden || is_cache {
+            if hidden || is_cache || (is_history && !policy.shows_git) {
                 return;
             }
-            if let Some(holds) = holds.or_else(|| shared::is_large(self.tree, &path).then_some(Contents::Data)) {
+            let is_data = || !is_history && shared::is_large(self.tree, &path);
+            if let Some(holds) = holds.or_else(|| is_data().then_some(Contents::Data)) {
                 self.survey.notes.extend(status.is_foreign().then(|| shared::foreign_note(&path)));
                 return self.survey.shared.push(Shared { path, holds });
             }
@@ -189,6 +199,7 @@ impl<'a> Walk<'a> {
             ignores: parent.ignores.clone(),
             tracked: parent.tracked.clone(),
             ignored,
+            is_history,
             holds,
         });
     }
@@ -197,7 +208,7 @@ impl<'a> Walk<'a> {
         let source = tracked || !(parent.ignored || parent.ignores.ignores(&path, false));
         if self.project.policy.hides(&path, false, tracked) {
             self.hidden_but_tracked.extend(tracked.then_some(path));
-        } else if !source && status.size > shared::LARGE_BYTES {
+        } else if !source && !parent.is_history && status.size > shared::LARGE_BYTES {
             self.survey.shared.push(Shared { path, holds: parent.holds.unwrap_or(Contents::Build) });
         } else {
             self.survey.files.push((path, Seen { status, source, piece: None }));
@@ -209,6 +220,7 @@ impl<'a> Walk<'a> {
         let folder = &visit.folder;
         let work_tree = self.project.root.join(folder.as_path());
         let Some(repository) = Repository::at(&work_tree, &self.project.submitter) else { return false };
+        let repository = repository.with_cancel(&self.project.cancel);
         let tracked = repository.tracked(Some(&self.project.bases)).unwrap_or_else(|why| {
             self.survey.notes.push(format!("the ignore files alone decide what is source, since {why}"));
             Vec::new()
@@ -227,14 +239,23 @@ impl<'a> Walk<'a> {
             return true;
         }
         let absent: Vec<_> = absent.iter().map(RelPath::as_path).collect();
-        let mut pieces = BTreeMap::from_iter(repository.pieces(&self.project.bases));
-        if !absent.is_empty() {
+        let SandboxRepository { mut pieces, object_stores } = match repository.for_sandbox(&self.project.bases) {
+            Ok(inside) => inside,
+            // With half of its settings, git inside could rewrite files that the task never touched.
+            Err(why) => {
+                self.survey
+                    .notes
+                    .push(format!("the sandbox has no {}, since it cannot be read: {why}", folder.join(".git")));
+                return true;
+            }
+        };
+        if !absent.is_empty() || repository.has_split_index() {
             match repository.index_without(&absent, &self.project.bases) {
                 Ok(index) => _ = pieces.insert(RelPath::new("index"), Piece::Made(index)),
-                Err(why) => self.survey.notes.push(format!("git will take the hidden files for deleted, since {why}")),
+                Err(why) => self.survey.notes.push(format!("git's index may be wrong inside, since {why}")),
             }
         }
-        self.survey.object_stores.extend(repository.object_stores());
+        self.survey.object_stores.extend(object_stores);
         for (name, piece) in pieces {
             let path = folder.join(".git").join(name.as_path());
             let status = match &piece {

@@ -8,12 +8,14 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags, Timespec, Timestamps};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, ResolveFlags, StatxFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::domain::change::Form;
+use crate::domain::change::{Form, Version};
 use crate::domain::path::RelPath;
+use crate::ipc::cancel::Cancel;
+use crate::store::blobs::copy_hashing;
 
 pub struct Tree(OwnedFd);
 
@@ -189,12 +191,16 @@ impl Tree {
     }
 
     /// Copies the file or link at `path` in `other` to the same path here, with the mode and time of `status`.
-    pub fn copy_from(&self, other: &Self, path: &RelPath, status: &Status) -> io::Result<()> {
+    pub fn copy_from(&self, other: &Self, path: &RelPath, status: &Status, cancel: &Cancel) -> io::Result<()> {
+        const CHUNK: u64 = 64 << 20;
+        cancel.check()?;
         match status.form() {
             Some(Form::File { mode }) => {
                 let mut from = other.file(path)?;
                 let mut to = File::from(self.resolve(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?);
-                io::copy(&mut from, &mut to)?;
+                while io::copy(&mut (&mut from).take(CHUNK), &mut to)? == CHUNK {
+                    cancel.check()?;
+                }
                 to.set_permissions(Permissions::from_mode(mode))?;
             }
             _ => drop(self.create(path, Form::Link, |target| io::copy(&mut other.content(path, Form::Link)?, target))?),
@@ -209,6 +215,31 @@ impl Tree {
 
     pub fn rename(&self, from: &RelPath, to: &RelPath) -> io::Result<()> {
         Ok(fs::renameat(self.parent(from)?, from.name(), self.parent(to)?, to.name())?)
+    }
+
+    /// Fails with [`io::ErrorKind::AlreadyExists`] rather than replace what is at `to`.
+    pub fn rename_without_replacing(&self, from: &RelPath, to: &RelPath) -> io::Result<()> {
+        match fs::renameat_with(self.parent(from)?, from.name(), self.parent(to)?, to.name(), RenameFlags::NOREPLACE) {
+            // NFS and some FUSE file systems take no flags, so there the check and the rename are two steps.
+            Err(Errno::INVAL) if self.status(to)?.is_some() => Err(io::ErrorKind::AlreadyExists.into()),
+            Err(Errno::INVAL) => self.rename(from, to),
+            renamed => Ok(renamed?),
+        }
+    }
+
+    /// Swaps two entries in one step. Fails with [`io::ErrorKind::InvalidInput`] where the file system cannot do that.
+    pub fn exchange(&self, one: &RelPath, other: &RelPath) -> io::Result<()> {
+        Ok(fs::renameat_with(self.parent(one)?, one.name(), self.parent(other)?, other.name(), RenameFlags::EXCHANGE)?)
+    }
+
+    /// The form and hash of the file or link at `path`. Returns `None` if there is nothing, or something else.
+    pub fn version(&self, path: &RelPath) -> io::Result<Option<Version>> {
+        let Some(form) = self.status(path)?.and_then(|status| status.form()) else { return Ok(None) };
+        match self.content(path, form) {
+            Ok(content) => Ok(Some(Version { form, content: copy_hashing(content, io::sink())?.0 })),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     pub fn remove_file(&self, path: &RelPath) -> io::Result<()> {

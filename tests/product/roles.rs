@@ -33,11 +33,11 @@ fn a_cloned_projects_own_files_count_only_as_they_were_trusted(world: &World) {
     assert_eq!(run("trusted"), (String::new(), json!("verified"), "set up\nprivate-canary\n".into()));
     assert_eq!(world.json(&["roles", "theirs"])["files"]["host"], json!(["~/secret"]));
 
-    world.shell("echo '# A comment' >> .checkrein/roles/coder.toml");
-    assert_ignored("changed", "roles/coder.toml changed since you trusted them");
-    world.checkrein(&["trust"]);
-    world.shell("cp -r . ../copy; rm .checkrein/project.toml");
-    assert_ignored("removed", "project.toml changed");
+    world
+        .shell("sed -i 's|~/secret|~/other|' .checkrein/roles/coder.toml; cp -r . ../copy; rm .checkrein/project.toml");
+    let (warning, verdict, log) = run("changed");
+    assert_has(warning, "as you last trusted them, because roles/coder.toml, project.toml changed");
+    assert_eq!((verdict, log.as_str()), (json!("verified"), "set up\nprivate-canary\n"));
     assert_has(world.try_checkrein(&["-C", "../copy", "roles"]).err, "you have not trusted them");
 }
 

@@ -50,7 +50,7 @@ pub struct Offer {
 }
 
 pub fn holdings(context: &Context) -> Result<Holdings> {
-    let settings = Settings::load(&context.places).unwrap_or_default();
+    let settings = Settings::load_or_stop_admission(&context.places);
     Ok(Holdings { claims: claims::held(context)?, scene: scene::read(context, &settings, Vec::new())? })
 }
 

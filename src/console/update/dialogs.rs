@@ -37,7 +37,7 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
             Mode::Browsing
         }
         _ if cancels => Mode::Browsing,
-        Mode::Confirm(_) | Mode::Resolve(_) | Mode::Help(_) if action == Some(Action::KillSwitch) => {
+        Mode::Confirm(_) | Mode::Resolve(_) | Mode::Trust(_) | Mode::Help(_) if action == Some(Action::KillSwitch) => {
             return act(state, Action::KillSwitch);
         }
         Mode::Confirm(question) if key.code == KeyCode::Char(question.key) && !control => {
@@ -48,6 +48,19 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
                 target.run.iter().for_each(|run| _ = state.reviews.entry(run.key).and_modify(Review::clear_marks));
             }
             return order(question.order);
+        }
+        // These are capitals, so that words typed ahead for an agent are unlikely to answer.
+        Mode::Trust(question) if matches!(key.code, KeyCode::Char('T' | 'L')) => {
+            state.mode = question.came_from;
+            return order(Order::Start { task: question.task, trusts_edits: key.code == KeyCode::Char('T') });
+        }
+        Mode::Trust(mut question) => {
+            question.top = match action {
+                Some(Action::Down) => (question.top + 1).min(question.diff.len().saturating_sub(1)),
+                Some(Action::Up) => question.top.saturating_sub(1),
+                _ => question.top,
+            };
+            Mode::Trust(question)
         }
         Mode::Resolve(act) if matches!(key.code, KeyCode::Char('H' | 'D')) => {
             return order(Order::Resolve(act.id, key.code == KeyCode::Char('H')));

@@ -41,6 +41,30 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
                 &[(&question.key.to_string(), question.verb), ("Esc", "cancel")],
             )
         }
+        Mode::Trust(question) => {
+            let mut lines = prose(
+                "The project's .checkrein/ files have changed since you trusted them. They decide what a task here may see and do.",
+            );
+            let room = usize::from(state.area.height).saturating_sub(lines.len() + 6).max(1);
+            let rows = question.diff.iter().skip(question.top).flat_map(|line| {
+                let style = match line.chars().next() {
+                    Some('+') => theme.added,
+                    Some('-') => theme.removed,
+                    _ => theme.faint,
+                };
+                wrap::words(&text::visible(line), width).into_iter().map(move |row| Line::styled(row, style))
+            });
+            let mut rows: Vec<_> = rows.collect();
+            let below = rows.split_off(room.min(rows.len())).len();
+            lines.extend(rows);
+            lines.push(Line::from(if below > 0 {
+                format!("↓ {}", text::count(below, "more line"))
+            } else {
+                String::new()
+            }));
+            let keys = [("T", "trust and start"), ("L", "start as last trusted"), ("Esc", "cancel")];
+            window(canvas, WIDTH, "Trust the changes?", theme.gate, lines, &keys);
+        }
         Mode::Resolve(act) => {
             let about = text::visible(&format!(
                 "{}. Its request id is {}. Look for yourself: did it happen?",

@@ -8,14 +8,13 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
-use rustix::event::PollFlags;
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::lock;
 use super::login::HostLogin;
 use crate::domain::model::{Api, BEARER_VARIABLE, SUBSCRIPTION_VARIABLE, Secret};
 use crate::domain::text;
-use crate::ipc::process::ready;
+use crate::ipc::cancel::Cancel;
+use crate::ipc::command;
 
 /// Long enough to unlock a password manager.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -25,7 +24,7 @@ const SUBSCRIPTION_BETA: &str = "oauth-2025-04-20";
 pub enum Key {
     None,
     Variable { name: String, secret: Secret },
-    Command { line: String, env: BTreeMap<String, String>, last: Mutex<Option<Secret>> },
+    Command { line: String, env: BTreeMap<String, String>, last: Mutex<Option<Secret>>, cancel: Cancel },
     File(PathBuf),
     Login(Box<HostLogin>),
 }
@@ -53,10 +52,11 @@ impl Key {
             Self::Variable { secret, .. } => secret.clone(),
             Self::File(path) => from_file(path)
                 .map_err(|why| format!("{} {why}; put the key there, or change key_file", path.display()))?,
-            Self::Command { line, env, last } => {
+            Self::Command { line, env, last, cancel } => {
                 let mut last = lock(last);
-                let fetch =
-                    || from_command(line, env).map_err(|why| format!("key_command {why}; mend it in config.toml"));
+                let fetch = || {
+                    from_command(line, env, cancel).map_err(|why| format!("key_command {why}; mend it in config.toml"))
+                };
                 let secret = last.take().map_or_else(fetch, Ok)?;
                 last.insert(secret).clone()
             }
@@ -125,34 +125,26 @@ fn from_file(path: &Path) -> Result<Secret, String> {
     Secret::parse(&String::from_utf8_lossy(&bytes)).map_err(Into::into)
 }
 
-fn from_command(line: &str, env: &BTreeMap<String, String>) -> Result<Secret, String> {
-    Secret::parse(&on_host(Command::new("/bin/sh").args(["-c", line]), env)?)
+fn from_command(line: &str, env: &BTreeMap<String, String>, cancel: &Cancel) -> Result<Secret, String> {
+    Secret::parse(&on_host(Command::new("/bin/sh").args(["-c", line]), env, cancel)?)
         .map_err(|why| format!("printed what {why}"))
 }
 
 /// Runs outside any sandbox and any project, and gives what it printed.
-pub(super) fn on_host(command: &mut Command, env: &BTreeMap<String, String>) -> Result<String, String> {
-    let mut run = || {
-        // In memory, and not pipes: a helper that it leaves running, such as gpg-agent, would hold those open.
-        let memory = || rustix::fs::memfd_create("output", rustix::fs::MemfdFlags::CLOEXEC).map(std::fs::File::from);
-        let outputs = [memory()?, memory()?];
-        command.env_clear().envs(env).current_dir("/").stdin(Stdio::null());
-        let mut child = command.stdout(outputs[0].try_clone()?).stderr(outputs[1].try_clone()?).spawn()?;
-        let is_late =
-            ready(pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?, PollFlags::IN, Some(PATIENCE)).is_empty();
-        if is_late {
-            child.kill()?;
-        }
-        let start = |file: std::fs::File| {
-            let mut bytes = vec![0; 1 << 16];
-            let length = std::os::unix::fs::FileExt::read_at(&file, &mut bytes, 0).unwrap_or(0);
-            String::from_utf8_lossy(&bytes[..length]).into_owned()
-        };
-        std::io::Result::Ok((is_late, child.wait()?, outputs.map(start)))
-    };
-    match run().map_err(|error| format!("cannot be run: {error}"))? {
-        (true, ..) => Err(format!("did not finish within {}", text::duration(PATIENCE))),
-        (_, status, [printed, _]) if status.success() => Ok(printed),
-        (_, status, [_, complaint]) => Err(format!("failed with {status} ({})", text::last_lines(complaint.trim(), 1))),
+pub(super) fn on_host(
+    command: &mut Command,
+    env: &BTreeMap<String, String>,
+    cancel: &Cancel,
+) -> Result<String, String> {
+    command.env_clear().envs(env).current_dir("/").stdin(Stdio::null());
+    let finished = command::run(command, Some(PATIENCE), cancel).map_err(|error| match error.kind() {
+        std::io::ErrorKind::TimedOut => format!("did not finish within {}", text::duration(PATIENCE)),
+        _ => format!("cannot be run: {error}"),
+    })?;
+    if !finished.status.success() {
+        return Err(format!("failed with {} ({})", finished.status, text::last_lines(&finished.stderr, 1)));
     }
+    let mut printed = Vec::new();
+    finished.stdout.take(1 << 16).read_to_end(&mut printed).map_err(|error| format!("cannot be read: {error}"))?;
+    Ok(String::from_utf8_lossy(&printed).into_owned())
 }

@@ -15,6 +15,7 @@ use crate::domain::change::Digest;
 use crate::domain::model::Secret;
 use crate::domain::task::Submitter;
 use crate::domain::text;
+use crate::ipc::cancel::Cancel;
 use crate::ipc::lock::Lock;
 
 /// Agents refresh a few minutes early, so one that is asked this late will do it.
@@ -76,7 +77,7 @@ impl HostLogin {
         self.usable(refused).or_else(|| {
             let words = Some(&self.shape.refresh).filter(|words| !words.is_empty())?;
             // Whether it worked is for the file to say.
-            let _ = key::on_host(Command::new(&self.agent.program).args(words), &self.env);
+            let _ = key::on_host(Command::new(&self.agent.program).args(words), &self.env, &Cancel::default());
             self.usable(refused)
         })
     }

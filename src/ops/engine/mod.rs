@@ -1,6 +1,7 @@
 //! Finding what will do a task's work: its agent's program, and its way to a model.
 
 pub mod program;
+pub mod route;
 mod supply;
 
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ use crate::domain::agent::{Agent, Engine, Installed, KeySource, Supply};
 use crate::domain::model::Secret;
 use crate::domain::role::Role;
 use crate::domain::task::{Contract, Submitter, Task};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ipc::keys::Secrets;
 use crate::policy::environment::{self, CERTIFICATES};
 use crate::policy::mask::Masker;
@@ -114,7 +115,13 @@ impl Finder<'_> {
         let names: Vec<&str> =
             agent::KIND.built_in.iter().map(|(name, _)| *name).filter(|name| *name != agent::OWN).collect();
         let installed: Vec<_> = names.iter().filter_map(|name| self.installed(name, submitter).ok()).collect();
-        let ready = installed.iter().find(|agent| self.supply_unasked(agent, submitter).is_ok());
+        // An agent that is set up for a company's route is the developer's choice too. Adding the task then says what
+        // to configure, where passing it over would send the work to another vendor.
+        let is_set_up = |agent: &&Installed| match self.supply_unasked(agent, submitter) {
+            Ok(_) => true,
+            Err(error) => error.kind == ErrorKind::Usage,
+        };
+        let ready = installed.iter().find(is_set_up);
         match (ready.or(installed.first()), chosen) {
             (Some(agent), _) => Ok(agent.name.clone()),
             (None, Some((name, _))) => self.installed(&name, submitter).map(|agent| agent.name),

@@ -1,6 +1,6 @@
 //! Which provider a task uses, and where its key is.
 
-use super::{Finder, variable};
+use super::{Finder, route, variable};
 use crate::config::providers::{self, Key, Provider};
 use crate::config::settings::Settings;
 use crate::domain::agent::{Agent, Engine, KeySource, Supply};
@@ -45,6 +45,7 @@ impl Finder<'_> {
         let login = HostLogin::of(engine, submitter, self.places);
         for (name, provider) in &candidates {
             let Some((key, secret)) = self.key(name, provider, engine, login.as_ref(), submitter)? else { continue };
+            self.check_route(engine, provider, submitter)?;
             let supply = describe(name, provider, key)?;
             if let Some(maker) =
                 model.and_then(Api::of_model).filter(|maker| *maker != supply.api && supply.url.is_none())
@@ -63,6 +64,8 @@ impl Finder<'_> {
             return Ok(Some((supply, secret)));
         }
 
+        // A route such as Bedrock needs no key, so asking for one would mislead.
+        candidates.iter().try_for_each(|(_, provider)| self.check_route(engine, provider, submitter))?;
         let mut names: Vec<String> = candidates
             .iter()
             .map(|(_, provider)| match &provider.key {
@@ -72,7 +75,7 @@ impl Finder<'_> {
             .collect();
         names.dedup();
         let login = login.filter(|_| provider.key.is_none());
-        let config = self.places.config.join("config.toml");
+        let config = self.places.config_file();
         let alternative = match login.as_ref().map(|login| (login, login.read().is_ok())) {
             Some((_, true))
                 if (self.consent)(&format!(
@@ -90,6 +93,13 @@ impl Finder<'_> {
             None => format!(", or set key_command or key_file under [providers.{first}] in {}", config.display()),
         };
         Err(Error::host(format!("{title} has no key; export {}{alternative}", names.join(" or "))))
+    }
+
+    fn check_route(&self, engine: &Engine, provider: &Provider, submitter: &Submitter) -> Result<()> {
+        match route::unfollowed(engine, provider, submitter, &self.library.project)?.zip(engine.definition()) {
+            Some((route, agent)) => Err(route.refusal(agent, provider.api, &self.places.config_file())),
+            None => Ok(()),
+        }
     }
 
     /// `None` if it has none that this agent can use.
@@ -137,13 +147,5 @@ impl Finder<'_> {
 
 /// A shell that points the provider's libraries at a proxy holds that proxy's key, which must go nowhere else.
 fn describe(name: &str, provider: &Provider, key: KeySource) -> Result<Supply> {
-    let (api, setting) = (provider.api, provider.api.url_variable());
-    let from_shell = || {
-        Some(
-            providers::url(&variable(setting)?)
-                .map_err(|error| Error::usage(format!("{setting}: {}", error.one_line()))),
-        )
-    };
-    let url = provider.url.clone().map(Ok).or_else(from_shell).transpose()?;
-    Ok(Supply { provider: name.into(), api, url, key })
+    Ok(Supply { provider: name.into(), api: provider.api, url: route::url(provider)?, key })
 }

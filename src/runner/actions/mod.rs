@@ -143,7 +143,7 @@ pub fn perform_put_off(
     let (performer, folder) = (performer(job, Some(job.secrets()?.clone())), job.places.workspace(job.key));
     let write = || {
         remove_tree(&folder.join(FILES))?;
-        let links = export::files(base, change, &job.blobs, &folder.join(FILES))?;
+        let links = export::files(base, change, &job.blobs, &folder.join(FILES), &job.project.cancel)?;
         let mut out = std::io::BufWriter::new(File::create(folder.join(PATCH))?);
         change.files.iter().try_for_each(|file| patch::write(file, &job.blobs, &mut out))?;
         std::io::Write::flush(&mut out).map(|()| links)
@@ -176,7 +176,9 @@ pub fn discard_the_rest(job: &Job, why: &str) -> Result<()> {
         (act.stage, act.reason) = (Stage::Discarded, Some(why.into()));
         job.write(|store| match store.act(act.id)? {
             // Another run may have taken up the same request.
-            Some(Act { stage: Stage::Candidate, .. }) => store.save_act(job.key, &job.task.project, &mut act, false),
+            Some(Act { stage: Stage::Candidate, .. }) => {
+                store.save_act(job.key, &job.task.project, &mut act.clone(), false)
+            }
             _ => Ok(()),
         })?;
     }

@@ -22,8 +22,10 @@ use crate::workspace::part;
 /// A branch of the same task gets a further commit. After a crash this finds the commit that it has made.
 pub fn commit(job: &Job, offered: &Offered, part: &Part, name: &str, message: Option<String>) -> Result<()> {
     let (task, run, scratch) = (&job.task, job.run()?, job.places.workspace(job.key));
-    let (history, change) =
-        (History::of(&task.project, &task.submitter)?, part::take(&offered.change, part, &job.blobs)?);
+    let (history, change) = (
+        History::of(&task.project, &task.submitter)?.with_cancel(&job.project.cancel),
+        part::take(&offered.change, part, &job.blobs)?,
+    );
     let (is_all, tip) = (change == offered.change, history.tip(name));
     let (maker, own) = ops::branch::own(&job.store, task, name)?.filter(|_| tip.is_some()).unzip();
     let onto = own.as_ref().map_or_else(|| ops::branch::start(&job.store, task, &run), |own| Ok(own.onto.clone()))?;
@@ -159,5 +161,7 @@ fn usual_message(job: &Job, run: &Run, offered: &Offered, own: Option<&Branch>, 
     } else {
         job.task.contract.goal.as_deref()
     };
-    masking::masker().text(&commit::message(offered.commits.get(told..).unwrap_or_default(), summary.or(asked), alone))
+    // The agent's words are evidence, and must not take a secret into history. Those of a live run are not masked yet.
+    let commits: Vec<_> = offered.commits.iter().skip(told).map(|message| masking::masker().text(message)).collect();
+    commit::message(&commits, summary.or(asked), alone)
 }

@@ -31,28 +31,48 @@ struct Offered {
 
 pub fn apply(job: &Job) -> Result<()> {
     let Err(error) = carry_out(job) else { return job.finish([], |_| {}) };
+    let run = job.run()?;
+    if is_automatic(&run)
+        && job.killed().is_none()
+        && ops::auto::unfinished_git_operation(&job.store, &job.task, &run)?.is_some()
+    {
+        // This is no refusal. Finishing the job has the change considered again, and it then waits for git.
+        return job.finish([], |run| {
+            run.order = None;
+            run.take_back_stage();
+        });
+    }
     let reason = error.one_line();
     job.finish([Event::ApplyRefused { reason: reason.clone() }], |run| refuse(run, reason))
 }
 
-/// The project's, and takes back whatever a runner that died had begun to write there.
+/// Takes the project's apply lock, then rolls back any apply that a crashed runner left half written.
 pub fn take_turn(job: &Job) -> Result<Applier<'_>> {
     job.doing("waiting for another apply")?;
-    let applier = Applier::wait_for_turn(&job.places, &job.task.project, &job.blobs)?;
-    ops::apply::recover(&job.store, &applier).map(|()| applier)
+    ops::apply::lock_project(&job.places, &job.store, &job.blobs, &job.task.project, &job.project.cancel)
+}
+
+fn is_automatic(run: &Run) -> bool {
+    matches!(run.order, Some(Order::Apply { is_automatic: true, .. }))
 }
 
 fn carry_out(job: &Job) -> Result<()> {
-    match job.run()?.order {
+    let done = match job.run()?.order {
         None => take_turn(job).map(drop),
         Some(Order::Undo) => tree::undo(job),
+        Some(Order::Apply { is_reapply: true, .. }) => tree::reapply(job),
         Some(Order::Apply { part, .. }) if job.run()?.round.is_some() => {
             tree::apply(job, &job.store.unapplied(&job.run()?)?, &part)
         }
         Some(Order::Apply { part, .. }) => tree::apply(job, &offered(job)?.change, &part),
         Some(Order::Branch { part, name, message }) => branch::commit(job, &offered(job)?, &part, &name, message),
         Some(Order::Check) => edited::check(job),
-    }
+    };
+    // A kill makes whatever was in hand fail, and the kill is then the cause to report.
+    done.map_err(|error| match job.killed() {
+        Some(reason) => Error { message: reason.into(), ..error },
+        None => error,
+    })
 }
 
 fn refuse(run: &mut Run, reason: String) {

@@ -56,7 +56,7 @@ fn take_order(job: &Job) -> Result<bool> {
     }
     let refusal = super::carry_out(job).err().map(|error| error.one_line());
     // What stays is cleared away with the run, or by retention.
-    let _ = remove_tree(&job.places.checks_workspace(job.key)).and_then(|()| Base::release(&job.project, job.holder));
+    let _ = Base::release(&job.project, job.holder).and_then(|()| remove_tree(&job.places.checks_workspace(job.key)));
     job.commit(refusal.clone().map(|reason| Event::ApplyRefused { reason }), |run| {
         refusal.into_iter().for_each(|reason| super::refuse(run, reason));
         run.activity = None;

@@ -9,12 +9,11 @@ use crate::domain::change::{Change, Digest};
 use crate::domain::event::Event;
 use crate::domain::review::{Order, Part};
 use crate::domain::run::{Run, Stage, Verdict};
-use crate::domain::text;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::ops;
 use crate::runner::job::Job;
 use crate::store::{Store, steps};
-use crate::workspace::apply::{Applier, check_paths};
+use crate::workspace::apply::{self, Applier, check_paths};
 use crate::workspace::base::Base;
 use crate::workspace::{diff, merge, part};
 
@@ -31,9 +30,15 @@ pub fn apply(job: &Job, whole: &Change, part: &Part) -> Result<()> {
     applied.push(merged.clone());
     let step = run.is_live().then(|| steps::put(&job.blobs, &change)).transpose()?;
     write(job, &run, &applier, merged, &applied, |store| match step {
-        Some(step) => store.update_run(job.key, |run| run.steps.push(step)).map(drop),
+        Some(step) => {
+            let add_step = |run: &mut Run| {
+                run.steps.push(step);
+                run.has_forced_step |= run.forced;
+            };
+            store.update_run(job.key, add_step).map(drop)
+        }
         None => {
-            let rest = || merge::onto(applier.tree(), &job.project.policy, whole, &job.blobs);
+            let rest = || merge::onto(applier.tree(), &job.project, whole, &job.blobs);
             decide(
                 job,
                 store,
@@ -43,6 +48,38 @@ pub fn apply(job: &Job, whole: &Change, part: &Part) -> Result<()> {
             )
         }
     })
+}
+
+/// Writes back whatever has vanished of all that the run has applied. Afterwards that counts as a single apply, so one
+/// undo takes all of it out again.
+pub fn reapply(job: &Job) -> Result<()> {
+    let applier = super::take_turn(job)?;
+    let run = job.run()?;
+    let whole = job.store.whole_change(&run, &job.blobs)?;
+    let merged = merge_and_check(job, &run, &applier, &whole, false)?;
+    let earlier = job.store.applied(job.key)?;
+    let mut in_tree = earlier.iter().fold(Change::default(), |all, change| all.then(change));
+    in_tree.files.retain(|file| merged.file(&file.path).is_none());
+    in_tree = in_tree.then(&merged);
+    in_tree.folders = earlier.iter().chain([&merged]).flat_map(|change| change.folders.clone()).collect();
+    let steps = if run.is_live() { vec![steps::put(&job.blobs, &whole)?] } else { Vec::new() };
+    write(job, &run, &applier, merged, &[in_tree], |store| {
+        store.update_run(job.key, |run| run.steps = steps)?;
+        if run.is_live() {
+            return Ok(());
+        }
+        if !run.steps.is_empty() {
+            replace_change(job, store, &whole)?;
+        }
+        decide(job, store, Stage::Confirmed, false, false)
+    })
+}
+
+fn replace_change(job: &Job, store: &Store, change: &Change) -> Result<()> {
+    let size = diff::size(change, &job.blobs).cannot("read the change")?;
+    let digest = store.save_change(job.key, change)?;
+    store.record(job.key, Event::Change { size, scratch_files: 0, digest })?;
+    store.update_run(job.key, |run| run.size = size).map(drop)
 }
 
 /// A step that was applied while the run was live becomes a part of its change again.
@@ -55,11 +92,7 @@ pub fn undo(job: &Job) -> Result<()> {
     write(job, &run, &applier, undoing, &applied, |store| {
         store.update_run(job.key, |run| _ = step.as_ref().map(|_| run.steps.pop()))?;
         if let Some(step) = step.filter(|_| !run.is_live()) {
-            let change = step.then(&store.change(job.key)?);
-            let (size, digest) =
-                (diff::size(&change, &job.blobs).cannot("read the change")?, store.save_change(job.key, &change)?);
-            store.record(job.key, Event::Change { size, scratch_files: 0, digest })?;
-            store.update_run(job.key, |run| run.size = size)?;
+            replace_change(job, store, &step.then(&store.change(job.key)?))?;
         }
         match (run.stage, applied.is_empty()) {
             (Some(Stage::Confirmed), true) if run.branch.is_none() => decide(job, store, Stage::Undone, false, false),
@@ -83,16 +116,18 @@ pub fn decide(job: &Job, store: &Store, stage: Stage, is_partial: bool, is_only_
 /// What takes `applied` back out of the tree as it is now, and keeps what the developer has done since.
 fn undoing(job: &Job, applier: &Applier<'_>, applied: &Change) -> Result<Change> {
     check_paths(applied)?;
-    let undoing = merge::onto(applier.tree(), &job.project.policy, &applied.inverse(), &job.blobs).map_err(
-        |error| match error.kind {
-            ErrorKind::Refused => Error::refused(format!("undoing {}", error.message))
-                .hint("nothing was written: take your later edits there back first"),
-            _ => error,
-        },
-    )?;
+    let undoing =
+        merge::onto(applier.tree(), &job.project, &applied.inverse(), &job.blobs).map_err(|error| {
+            match error.kind {
+                ErrorKind::Refused => Error::refused(format!("undoing {}", error.message))
+                    .hint("nothing was written: take your later edits there back first"),
+                _ => error,
+            }
+        })?;
     if undoing.files.is_empty() && !applied.files.is_empty() {
         return Err(Error::refused("nothing that it wrote is in the project just now")
-            .hint("if you have stashed or moved that, bring it back first"));
+            .hint("if you have stashed or moved that, bring it back first")
+            .hint(format!("if it is gone, `checkrein apply {}` writes it again", job.id)));
     }
     Ok(undoing)
 }
@@ -107,7 +142,7 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
             return Err(Error::refused(reason));
         }
         job.doing("merging")?;
-        let merged = merge::onto(applier.tree(), &job.project.policy, change, &job.blobs).map_err(|error| match error.kind {
+        let merged = merge::onto(applier.tree(), &job.project, change, &job.blobs).map_err(|error| match error.kind {
     ErrorKind::Refused if run.is_live() => Error::refused(error.message)
         .hint("nothing was written: name the other paths, or leave the agent, and `checkrein retry` has it settle that"),
     _ => error,
@@ -130,7 +165,12 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
                 continue;
             }
         }
-        if applier.differing(&merged, |file| file.old).is_empty() {
+        if super::is_automatic(run)
+            && let Some(operation) = ops::auto::unfinished_git_operation(&job.store, &job.task, run)?
+        {
+            return Err(Error::refused(operation.to_string()));
+        }
+        if applier.differing(&merged, |file| file.old)?.is_empty() {
             return Ok(merged);
         }
     }
@@ -158,7 +198,7 @@ fn write(
     applier: &Applier<'_>,
     change: Change,
     applied: &[Change],
-    record: impl FnOnce(&Store) -> Result<()>,
+    record: impl FnOnce(&Store) -> Result<()> + Clone,
 ) -> Result<()> {
     let write = || {
         job.doing("writing")?;
@@ -166,9 +206,9 @@ fn write(
         if run.has_open_change() && run.order != Some(Order::Undo) {
             job.commit([Event::Stage { stage: Stage::Applied }], |run| run.stage = Some(Stage::Applied))?;
         }
-        let unread = applier.differing(&change, |file| file.new);
-        if !unread.is_empty() {
-            return Err(Error::refused(format!("{} did not read back as written", text::some_of(&unread))));
+        let overwritten = applier.differing(&change, |file| file.new)?;
+        if !overwritten.is_empty() {
+            return Err(apply::saved_meanwhile(&overwritten));
         }
         job.write(|store| {
             store.save_applied(job.key, applied)?;
@@ -179,6 +219,6 @@ fn write(
     };
     match write() {
         Ok(()) => applier.close(),
-        Err(error) => applier.take_back().and(Err(error.hint("the project was left as it was"))),
+        Err(error) => Err(error.hint(applier.take_back()?.describe())),
     }
 }

@@ -65,7 +65,7 @@ impl Attendant<'_> {
                 ));
             }
             Request::Powers => {
-                let [tools, spare] = tools::of(self.job, &self.grants);
+                let [tools, spare] = tools::of(self.job, &self.grants)?;
                 return Ok(Reply::Powers {
                     tools,
                     spare_tools: spare.iter().map(|(name, tool)| tool.in_words(name)).collect(),
@@ -104,7 +104,7 @@ impl Attendant<'_> {
     }
 
     fn tool(&self, Wanted { name, args, .. }: Wanted) -> Result<Checks> {
-        let [mut own, spare] = tools::of(self.job, &self.grants);
+        let [mut own, spare] = tools::of(self.job, &self.grants)?;
         let unknown = match spare.contains_key(&name) {
             true => Error::refused(format!("the role has no tool \"{name}\""))
                 .hint(format!("ask for it: checkrein agent request --tool {name} --reason TEXT")),

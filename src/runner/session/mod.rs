@@ -70,7 +70,7 @@ pub enum Outcome {
 
 impl<'a> Session<'a> {
     pub fn start(job: &'a Job, site: &Site<'_>) -> Result<Self> {
-        let settings = job.settings();
+        let settings = job.settings()?;
         let prepared = Prepared::start(job)?;
         let (overlay, sandbox, Parts { listener, meter, project, network }) = site.build(job, &settings, &prepared)?;
         // A killer raises the flag and then reads this; `run` reads the flag after this. One of them sees the other.

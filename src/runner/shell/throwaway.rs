@@ -70,6 +70,9 @@ pub fn open(
 
 impl Drop for Remains {
     fn drop(&mut self) {
-        let _ = remove_tree(&self.folder).and_then(|()| Base::release(&self.project, self.holder));
+        // Retention removes whatever stays.
+        let _ = remove_tree(&self.folder)
+            .and_then(|()| Base::release(&self.project, self.holder))
+            .and_then(|()| Base::remove_unused(&self.project));
     }
 }

@@ -2,7 +2,7 @@
 
 pub mod bring;
 pub mod conversation;
-mod settings;
+pub mod settings;
 
 use std::fs::File;
 use std::io;

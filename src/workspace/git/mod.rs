@@ -1,26 +1,48 @@
 //! A repository as a sandbox gets it: its own refs and index, the real objects read-only, and no credential or hook.
 
-use std::fmt::Write;
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+pub mod filter_log;
+pub(super) mod index;
+mod objects;
+mod operation;
+pub mod settings;
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use crate::domain::change::Digest;
 use crate::domain::path::RelPath;
 use crate::domain::task::Submitter;
 use crate::domain::text;
-use crate::policy::environment::without_credentials;
+use crate::ipc::cancel::Cancel;
+use crate::ipc::command;
+use crate::policy::git_settings;
 use crate::store::blobs::copy_hashing;
 
+pub use objects::{ALTERNATES, ObjectStore};
+pub use operation::Operation;
+
+#[derive(Clone)]
 pub struct Repository {
     work_tree: PathBuf,
     /// What belongs to this work tree alone, and what linked work trees have in common.
     own: PathBuf,
     common: PathBuf,
     search_path: String,
-    home: Option<PathBuf>,
+    /// HOME and the other variables that lead git to the developer's own settings.
+    variables: BTreeMap<String, String>,
+    global_settings: Vec<(String, String)>,
+    cancel: Cancel,
+}
+
+/// A repository as a sandbox gets it.
+pub struct SandboxRepository {
+    /// By their paths below `.git`.
+    pub pieces: BTreeMap<RelPath, Piece>,
+    pub object_stores: Vec<ObjectStore>,
 }
 
 /// What stands at a path below the sandbox's `.git`.
@@ -29,42 +51,11 @@ pub enum Piece {
     Made(Vec<u8>),
 }
 
-/// A folder of the host's objects, and where a sandbox finds it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct ObjectStore {
-    pub host: PathBuf,
-    pub inside: PathBuf,
-}
-
 const OWN_FILES: [&str; 6] = ["HEAD", "index", "ORIG_HEAD", "MERGE_HEAD", "MERGE_MSG", "info/sparse-checkout"];
 const COMMON_FILES: [&str; 4] = ["packed-refs", "shallow", "info/exclude", "info/attributes"];
 
-/// The settings that come along, by section. Any other may hold a credential or name a program.
-const SETTINGS: [(&str, &[&str]); 7] = [
-    (
-        "core",
-        &[
-            "repositoryformatversion",
-            "filemode",
-            "symlinks",
-            "ignorecase",
-            "autocrlf",
-            "eol",
-            "sparsecheckout",
-            "sparsecheckoutcone",
-        ],
-    ),
-    ("extensions", &["objectformat", "refstorage", "partialclone"]),
-    ("remote", &["url", "pushurl", "fetch", "promisor", "partialclonefilter"]),
-    ("branch", &["remote", "merge"]),
-    ("submodule", &["url", "active"]),
-    ("user", &["name", "email"]),
-    ("index", &["sparse"]),
-];
-
-/// A copy has new inodes and change times, and git would hash every file again if it trusted them.
-const OWN_SETTINGS: &str = "[core]\nbare = false\nlogAllRefUpdates = true\ncheckStat = minimal\ntrustctime = false\n\
-                            [gc]\nauto = 0\n[maintenance]\nauto = false\n";
+/// Where Git LFS keeps its objects, if not in the usual place. This setting stays on the host.
+const LFS_STORAGE: &str = "lfs.storage";
 
 impl Repository {
     /// The repository whose `.git` folder or file is in `work_tree`.
@@ -79,22 +70,32 @@ impl Repository {
             Ok(common) => own.join(common.trim()).canonicalize().ok()?,
             Err(_) => own.clone(),
         };
+        let mut variables = submitter.git.variables.clone();
+        variables.extend(submitter.home().map(|home| ("HOME".to_owned(), home.to_string_lossy().into_owned())));
         Some(Self {
             work_tree: work_tree.to_owned(),
             own,
             common,
             search_path: submitter.path().to_owned(),
-            home: submitter.home().map(Into::into),
+            variables,
+            global_settings: submitter.git.settings.clone(),
+            cancel: Cancel::default(),
         })
+    }
+
+    /// Has `cancel` stop any git command that is run for this repository.
+    pub fn with_cancel(self, cancel: &Cancel) -> Self {
+        Self { cancel: cancel.clone(), ..self }
     }
 
     /// The paths in the index, from the work tree's root.
     pub fn tracked(&self, cache: Option<&Path>) -> Result<Vec<RelPath>, String> {
         let mut git = self.git();
         git.arg("--git-dir").arg(&self.own).arg("--work-tree").arg(&self.work_tree).args(["ls-files", "-z"]);
+        git.stdin(Stdio::null());
         let listed = match cache {
-            Some(cache) => reading_of(&self.own.join("index"), cache, || output(git)),
-            None => output(git),
+            Some(cache) => reading_of(&self.own.join("index"), cache, || self.output(git)),
+            None => self.output(git),
         }?;
         Ok(listed.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(RelPath::new).collect())
     }
@@ -109,47 +110,57 @@ impl Repository {
             .filter(|id| matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
     }
 
-    /// The objects of this repository first, then those that it borrows.
-    pub fn object_stores(&self) -> Vec<ObjectStore> {
-        let objects = self.common.join("objects");
-        let name = Digest::of(objects.as_os_str().as_encoded_bytes()).short();
-        let borrowed = fs::read_to_string(objects.join("info/alternates")).unwrap_or_default();
-        let borrowed =
-            borrowed.lines().map(PathBuf::from).filter(|path| path.is_absolute() && path.ends_with("objects"));
-        let own = ObjectStore { host: objects, inside: format!("/run/checkrein/git/{name}/objects").into() };
-        [own].into_iter().chain(borrowed.map(|path| ObjectStore { host: path.clone(), inside: path })).collect()
-    }
-
     /// One plain `.git` folder, whether the real one is that, a linked work tree or a submodule.
     /// Logs stay behind, so the log inside holds the agent's commits alone.
-    pub fn pieces(&self, cache: &Path) -> Vec<(RelPath, Piece)> {
+    pub fn for_sandbox(&self, cache: &Path) -> Result<SandboxRepository, String> {
+        let mut local = self.settings(cache)?;
+        let lfs_storage = local.extract_if(.., |(key, _)| key == LFS_STORAGE).last().map(|(_, path)| path);
+        let stores = objects::stores(&self.common.join("objects")).map_err(|error| format!("its objects: {error}"))?;
+        let config = settings::repository_config(&self.global_settings, &local);
+        let alternates = stores.iter().map(|store| format!("{}\n", store.inside.display())).collect();
+        let pieces = self.pieces(config, alternates).map_err(|error| error.to_string())?;
+        let mut large_files = Vec::new();
+        for (place, store) in stores.iter().enumerate() {
+            large_files.push(match place {
+                0 => store.large_files(&self.common, lfs_storage.as_deref()),
+                _ => store.large_files(store.host.parent().unwrap_or(&store.host), None),
+            });
+        }
+        Ok(SandboxRepository { pieces: pieces.into_iter().collect(), object_stores: [stores, large_files].concat() })
+    }
+
+    /// Whether the index may be split over two files, which [`Self::index_without`] joins.
+    pub fn has_split_index(&self) -> bool {
+        // `for_sandbox` reports a folder that cannot be read.
+        let mut names = fs::read_dir(&self.own).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        names.any(|name| name.as_encoded_bytes().starts_with(b"sharedindex."))
+    }
+
+    fn pieces(&self, config: String, alternates: String) -> io::Result<Vec<(RelPath, Piece)>> {
         // Two reftables cannot be merged by copying, so there the common part keeps a folder of its own.
         let apart = self.own != self.common && self.common.join("reftable").is_dir();
         let common = RelPath::new(if apart { "common" } else { "" });
-        let alternates = self.object_stores().first().map(|store| format!("{}\n", store.inside.display()));
         let mut pieces = vec![
-            (common.join("config"), Piece::Made(self.settings(cache).into())),
-            (common.join("objects/info/alternates"), Piece::Made(alternates.unwrap_or_default().into())),
+            (common.join("config"), Piece::Made(config.into())),
+            (common.join("objects/info/alternates"), Piece::Made(alternates.into())),
             // git wants the folder even when every ref is packed, and passes over a dot file.
             (common.join("refs/.keep"), Piece::Made(Vec::new())),
         ];
         if apart {
             pieces.push((RelPath::new("commondir"), Piece::Made("common\n".into())));
-            copy(&self.own, "reftable".as_ref(), &RelPath::root(), &mut pieces);
+            copy(&self.own, "reftable".as_ref(), &RelPath::root(), &mut pieces)?;
         }
-        let names = fs::read_dir(&self.own).into_iter().flatten().flatten().map(|entry| entry.file_name());
-        let split_index = names.filter(|name| name.as_encoded_bytes().starts_with(b"sharedindex.")).map(PathBuf::from);
-        for name in OWN_FILES.iter().map(PathBuf::from).chain(split_index) {
-            copy(&self.own, &name, &RelPath::root(), &mut pieces);
+        for name in OWN_FILES {
+            copy(&self.own, name.as_ref(), &RelPath::root(), &mut pieces)?;
         }
         for name in COMMON_FILES.iter().chain(&["refs", "reftable"]) {
-            copy(&self.common, name.as_ref(), &common, &mut pieces);
+            copy(&self.common, name.as_ref(), &common, &mut pieces)?;
         }
-        pieces
+        Ok(pieces)
     }
 
     /// The index with `absent` marked as not in the work tree, so that git neither misses those files nor brings them back.
-    /// The real index is left alone.
+    /// It is in one file, even if the real one is split. The real index is left alone.
     pub fn index_without(&self, absent: &[&Path], scratch: &Path) -> Result<Vec<u8>, String> {
         let prepare = || {
             let folder = tempfile::tempdir_in(scratch)?;
@@ -174,39 +185,63 @@ impl Repository {
             .stdin(list);
         git.arg("--git-dir").arg(&self.own).arg("--work-tree").arg(&self.work_tree).args([
             "update-index",
+            "--no-split-index",
             "--skip-worktree",
             "-z",
             "--stdin",
         ]);
-        output(git).and_then(|_| fs::read(index).map_err(|error| error.to_string()))
+        self.output(git).and_then(|_| fs::read(index).map_err(|error| error.to_string()))
     }
 
-    fn settings(&self, cache: &Path) -> String {
-        let mut text = String::new();
+    /// The repository's own settings that a sandbox gets, and [`LFS_STORAGE`].
+    fn settings(&self, cache: &Path) -> Result<Vec<(String, String)>, String> {
+        let mut kept = Vec::new();
         for file in [self.common.join("config"), self.own.join("config.worktree")].iter().filter(|file| file.is_file())
         {
-            let mut git = self.git();
-            git.args(["config", "-z", "--list", "--file"]).arg(file);
-            let kept = || {
-                let listed = output(git)?;
-                let listed = String::from_utf8_lossy(&listed);
-                let entries = listed.split('\0').map(|entry| entry.split_once('\n').unwrap_or((entry, "true")));
-                Ok(entries.filter_map(|(key, value)| kept_setting(key, value)).collect::<String>().into())
+            let read = || {
+                let mut git = self.plumbing(None);
+                git.args(["config", "-z", "--list", "--includes", "--file"]).arg(file);
+                let listed = String::from_utf8_lossy(&self.output(git)?).into_owned();
+                let keep = |(key, value): (&str, &str)| match key {
+                    LFS_STORAGE => Some((key.to_owned(), value.to_owned())),
+                    _ => git_settings::for_sandbox(key, value),
+                };
+                let entries: Vec<_> = listed.split('\0').map(settings::split_entry).filter_map(keep).collect();
+                serde_json::to_vec(&entries).map_err(|error| error.to_string())
             };
-            text += &String::from_utf8_lossy(&reading_of(file, cache, kept).unwrap_or_default());
+            let text = fs::read(file).map_err(|error| format!("{}: {error}", file.display()))?;
+            // The cache would not notice a change to an included file.
+            let has_includes = String::from_utf8_lossy(&text).to_lowercase().contains("[include");
+            let entries = if has_includes { read() } else { reading_of(file, cache, read) }?;
+            kept.extend(serde_json::from_slice::<Vec<(String, String)>>(&entries).map_err(|error| error.to_string())?);
         }
-        text + OWN_SETTINGS
+        Ok(kept)
     }
 
     /// With the developer's own settings, which name their filters and line ends. No hook runs, and nothing prompts.
     pub(super) fn plumbing(&self, work_tree: Option<&Path>) -> Command {
         let (mut git, work_tree) = (self.git(), work_tree.unwrap_or(&self.work_tree));
-        git.envs(self.home.iter().map(|home| ("HOME", home))).env("GIT_TERMINAL_PROMPT", "0").current_dir(work_tree);
+        git.envs(&self.variables).env("GIT_TERMINAL_PROMPT", "0").current_dir(work_tree).stdin(Stdio::null());
         for setting in ["hooksPath=/dev/null", "splitIndex=false", "sparseCheckout=false"] {
             git.arg("-c").arg(format!("core.{setting}"));
         }
         git.arg("--git-dir").arg(&self.own).arg("--work-tree").arg(work_tree);
         git
+    }
+
+    /// Runs `git` and returns what it printed. The error is what git said.
+    pub(super) fn output(&self, git: Command) -> Result<Vec<u8>, String> {
+        let mut printed = Vec::new();
+        self.output_file(git, None)?.read_to_end(&mut printed).map_err(|error| error.to_string())?;
+        Ok(printed)
+    }
+
+    pub(super) fn output_file(&self, mut git: Command, timeout: Option<Duration>) -> Result<fs::File, String> {
+        let finished = command::run(&mut git, timeout, &self.cancel).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => format!("git cannot be started: {error}"),
+            _ => format!("git did not finish: {error}"),
+        })?;
+        if finished.status.success() { Ok(finished.stdout) } else { Err(finished.stderr) }
     }
 
     fn git(&self) -> Command {
@@ -236,41 +271,29 @@ pub fn commit_messages(log: &str, last: &str) -> Vec<String> {
     messages
 }
 
-/// `value` as it is written in a git configuration file.
-pub fn quoted(value: &str) -> String {
-    format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
-}
-
-fn kept_setting(key: &str, value: &str) -> Option<String> {
-    let (heading, name) = key.rsplit_once('.')?;
-    let (section, subsection) =
-        heading.split_once('.').map_or((heading, None), |(section, rest)| (section, Some(rest)));
-    SETTINGS.iter().find(|(known, names)| *known == section && names.contains(&name))?;
-    let mut text = format!("[{section}");
-    if let Some(subsection) = subsection {
-        write!(text, " {}", quoted(&without_credentials(subsection))).ok()?;
-    }
-    Some(format!("{text}]\n{name} = {}\n", quoted(&without_credentials(value))))
-}
-
 /// Adds the file `name`, or every file in the folder `name`. Another process's locks and the stash stay behind.
-fn copy(from: &Path, name: &Path, to: &RelPath, pieces: &mut Vec<(RelPath, Piece)>) {
+fn copy(from: &Path, name: &Path, to: &RelPath, pieces: &mut Vec<(RelPath, Piece)>) -> io::Result<()> {
     let path = from.join(name);
     if name == Path::new("refs/stash") || name.extension().is_some_and(|extension| extension == "lock") {
-        return;
+        return Ok(());
     }
     if path.is_file() {
         pieces.push((to.join(name), Piece::Copy(path)));
-    } else if let Ok(entries) = fs::read_dir(&path) {
-        entries.flatten().for_each(|entry| copy(from, &name.join(entry.file_name()), to, pieces));
+        return Ok(());
+    }
+    match fs::read_dir(&path) {
+        Ok(mut entries) => entries.try_for_each(|entry| copy(from, &name.join(entry?.file_name()), to, pieces)),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(()),
+        Err(error) => Err(io::Error::other(format!("{}: {error}", path.display()))),
     }
 }
 
-/// What `read` makes of `file`, which is kept in `cache` for as long as the file's content stays the same.
+/// What `read` makes of `file`, which is kept in `cache` for as long as the file's content stays the same. A cache that
+/// cannot be read or written only costs another call of `read`.
 fn reading_of(file: &Path, cache: &Path, read: impl FnOnce() -> Result<Vec<u8>, String>) -> Result<Vec<u8>, String> {
     let digest = || Some(copy_hashing(fs::File::open(file).ok()?, std::io::sink()).ok()?.0);
     let (path, before) =
-        (cache.join(format!("git-{}", Digest::of(file.as_os_str().as_encoded_bytes()).short())), digest());
+        (cache.join(format!("git2-{}", Digest::of(file.as_os_str().as_encoded_bytes()).short())), digest());
     // The second digest finds one that a crash or a full disk has cut short.
     let seal = |reading: &[u8]| before.map(|before| format!("{before}{}", Digest::of(reading)).into_bytes());
     if let Ok(kept) = fs::read(&path)
@@ -284,28 +307,4 @@ fn reading_of(file: &Path, cache: &Path, read: impl FnOnce() -> Result<Vec<u8>, 
         let _ = fs::write(path, [&seal[..], &reading].concat());
     }
     Ok(reading)
-}
-
-pub(super) fn output(mut git: Command) -> Result<Vec<u8>, String> {
-    let output = git.output().map_err(|error| format!("git cannot be started: {error}"))?;
-    match output.status.success() {
-        true => Ok(output.stdout),
-        false => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_harmless_settings_come_along() {
-        assert_eq!(
-            kept_setting("remote.my.fork.url", "https://me:secret@example.test/a.git").unwrap(),
-            "[remote \"my.fork\"]\nurl = \"https://example.test/a.git\"\n"
-        );
-        for key in ["http.https://example.test/.extraheader", "credential.helper", "core.hookspath", "include.path"] {
-            assert_eq!(kept_setting(key, "secret"), None, "{key}");
-        }
-    }
 }

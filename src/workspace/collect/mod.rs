@@ -1,5 +1,9 @@
 //! Reading a run's change out of the layer that its sandbox wrote.
 
+mod filtered;
+mod moved;
+mod repository;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
@@ -10,10 +14,10 @@ use super::ignores::Ignores;
 use super::project::Project;
 use super::sorter::Sorter;
 use super::tree::{Kind, Status, Time, Tree};
-use crate::domain::change::{Change, FileChange, Version};
+use crate::domain::change::{Change, Digest, FileChange, Version};
 use crate::domain::path::RelPath;
 use crate::domain::task::Deliverable;
-use crate::error::{Attempt, Result};
+use crate::error::{Attempt, Result, is_disk_full};
 use crate::policy::deliver::DeliverPattern;
 use crate::store::blobs::{self, Blobs, copy_hashing};
 
@@ -26,8 +30,23 @@ pub struct Collected {
     pub scratch_files: usize,
     /// What was written and cannot be part of a change, each with the cause.
     pub unstorable: Vec<String>,
+    /// Some of that is work which exists nowhere but in the workspace.
+    pub has_unstored_work: bool,
     pub commits: Vec<String>,
+    /// What the developer should know about things that were left out.
+    pub notes: Vec<String>,
 }
+
+/// What becomes of a changed file once git's part in it is known.
+enum Correction {
+    NotAnEdit,
+    /// The file gets this content instead.
+    Content(Digest),
+    /// Holds the reason.
+    Unstorable(String),
+}
+
+type Corrections = BTreeMap<RelPath, Correction>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Moment {
@@ -45,6 +64,8 @@ pub struct Collector<'a> {
     pub moment: Moment,
     /// What has been applied already. The change is what came after.
     pub taken: &'a Change,
+    /// The commit that was checked out when the run began.
+    pub commit: Option<&'a str>,
 }
 
 struct Walk<'a> {
@@ -71,9 +92,11 @@ impl Collector<'_> {
     pub fn collect(&self, upper: &Path) -> Result<Collected> {
         if self.moment == Moment::Finished {
             // The layer's own root takes the mode that the sandbox gave the project's.
+            // If this fails and matters, the walk below reports that it cannot read the folder.
             let _ = std::fs::set_permissions(upper, std::os::unix::fs::PermissionsExt::from_mode(0o700));
         }
         let copied_at = super::overlay::copied_at(upper);
+        let scratch = upper.parent().unwrap_or(upper);
         let upper = &Tree::open(upper).cannot("read what the run wrote")?;
         let global_ignores = &self.project.submitter.git_excludes;
         let mut walk = Walk {
@@ -89,11 +112,42 @@ impl Collector<'_> {
         let mut pending = vec![Visit { folder: RelPath::root(), ignores: Ignores::default(), scratch: None }];
         while let Some(visit) = pending.pop() {
             if let Err(error) = walk.visit(&visit, &mut pending) {
-                walk.give_up(&visit.folder, &error);
+                walk.collected.give_up(&visit.folder, error);
+                walk.collected.has_unstored_work = true;
             }
         }
-        let collected = walk.finish().cannot("store the change")?;
-        Ok(Collected { change: collected.change.since(self.taken), ..collected })
+        walk.compare_all()
+            .and_then(|()| filtered::correct(self, scratch, &mut walk.collected))
+            .and_then(|()| moved::correct(self, &walk.sorter, &mut walk.collected))
+            .cannot("store the change")?;
+        Ok(Collected { change: walk.collected.change.since(self.taken), ..walk.collected })
+    }
+}
+
+impl Collected {
+    fn give_up(&mut self, path: &RelPath, cause: impl std::fmt::Display) {
+        if self.unstorable.len() < 100 {
+            self.unstorable.push(format!("{} ({cause})", crate::domain::text::shorten(&path.to_string(), 200)));
+        }
+    }
+
+    fn correct(&mut self, corrections: Corrections) {
+        for mut file in std::mem::take(&mut self.change.files) {
+            match corrections.get(&file.path) {
+                None => self.change.files.push(file),
+                Some(Correction::NotAnEdit) => {}
+                Some(Correction::Content(content)) => {
+                    file.new = file.new.map(|new| Version { content: *content, ..new });
+                    if file.old != file.new {
+                        self.change.files.push(file);
+                    }
+                }
+                Some(Correction::Unstorable(why)) => {
+                    self.give_up(&file.path, why);
+                    self.has_unstored_work = true;
+                }
+            }
+        }
     }
 }
 
@@ -107,6 +161,7 @@ impl Walk<'_> {
 
         for (path, status) in self.upper.entries(folder)? {
             if path.name().eq_ignore_ascii_case(".git") {
+                // These exist only if the agent has made a commit, and give nothing but its messages.
                 let log = self.upper.text(&path.join("logs/HEAD")).unwrap_or_default();
                 let last = self.upper.text(&path.join("COMMIT_EDITMSG")).unwrap_or_default();
                 self.collected.commits.extend(git::commit_messages(&log, &last));
@@ -117,7 +172,7 @@ impl Walk<'_> {
             }
             if path.as_bytes().len() > LONGEST_PATH {
                 if visit.scratch.is_none() {
-                    self.give_up(&path, &io::Error::other(format!("its path is longer than {LONGEST_PATH} bytes")));
+                    self.collected.give_up(&path, format_args!("its path is longer than {LONGEST_PATH} bytes"));
                 }
             } else if status.kind == Kind::Folder {
                 self.open_up(&path, &status, 0o500);
@@ -125,6 +180,14 @@ impl Walk<'_> {
                     .scratch
                     .clone()
                     .or_else(|| self.sorter.is_scratch_folder(&path, &ignores).then(|| path.clone()));
+                if visit.scratch.is_none()
+                    && scratch.is_some()
+                    && let Some(kind) = self.sorter.new_checkout(&path)
+                {
+                    self.collected
+                        .notes
+                        .push(format!("{path} is {kind}, so the files in it are no part of the change"));
+                }
                 if self.collector.moment == Moment::Finished || self.may_hold_change(&path, scratch.as_ref()) {
                     pending.push(Visit { folder: path, ignores: ignores.clone(), scratch });
                 }
@@ -156,19 +219,12 @@ impl Walk<'_> {
     /// The sandbox may have taken away its own owner's right to read.
     fn open_up(&self, path: &RelPath, status: &Status, needed: u32) {
         if self.collector.moment == Moment::Finished && status.kind != Kind::Link && status.mode & needed != needed {
+            // If this fails, reading the path fails next, and that is reported.
             let _ = self.upper.set_mode(path, status.mode | needed);
         }
     }
 
-    fn give_up(&mut self, path: &RelPath, cause: &io::Error) {
-        if self.collected.unstorable.len() < 100 {
-            self.collected
-                .unstorable
-                .push(format!("{} ({cause})", crate::domain::text::shorten(&path.to_string(), 200)));
-        }
-    }
-
-    fn finish(mut self) -> io::Result<Collected> {
+    fn compare_all(&mut self) -> io::Result<()> {
         let pinned = &self.collector.base.manifest.files;
         let covered = self
             .cleared
@@ -179,11 +235,14 @@ impl Walk<'_> {
         for path in paths {
             match self.compare(&path) {
                 Ok(file) => self.collected.change.files.extend(file),
-                Err(error) if error.kind() == io::ErrorKind::StorageFull => return Err(error),
-                Err(error) => self.give_up(&path, &error),
+                Err(error) if is_disk_full(&error) => return Err(error),
+                Err(error) => {
+                    self.collected.has_unstored_work |= error.kind() != io::ErrorKind::FileTooLarge;
+                    self.collected.give_up(&path, error);
+                }
             }
         }
-        Ok(self.collected)
+        Ok(())
     }
 
     /// `None` for a file that was copied up and is as it was.
@@ -199,7 +258,7 @@ impl Walk<'_> {
                 return Ok(None);
             }
             if status.size > blobs::LARGEST {
-                return Err(io::Error::other("it is larger than 512 MiB"));
+                return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 512 MiB"));
             }
             new = Some(Version { form, content: blobs.put(self.upper.content(path, form)?)? });
         }

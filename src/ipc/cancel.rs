@@ -1,0 +1,58 @@
+//! Lets long work on the host, such as copying a project or waiting for a lock, notice that its run was killed.
+
+use std::io::{self, Read};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::flag::Flag;
+
+/// The default value is never cancelled.
+#[derive(Clone, Default)]
+pub struct Cancel(Option<Arc<Watched>>);
+
+struct Watched {
+    flags: Vec<Flag>,
+    /// When the flags were last read and none of them was raised.
+    last_clear: Mutex<Instant>,
+}
+
+impl Cancel {
+    /// The flags are files, so they are read at most this often. Whoever waits should check at the same rate.
+    pub const INTERVAL: Duration = Duration::from_millis(50);
+
+    /// The work is cancelled as soon as any of `flags` is raised.
+    pub fn when_raised(flags: Vec<Flag>) -> Self {
+        Self(Some(Arc::new(Watched { flags, last_clear: Mutex::new(Instant::now()) })))
+    }
+
+    /// Fails if the work should stop. This is cheap enough to call for every file.
+    pub fn check(&self) -> io::Result<()> {
+        let Some(watched) = &self.0 else { return Ok(()) };
+        let mut last_clear = watched.last_clear.lock().unwrap_or_else(PoisonError::into_inner);
+        if last_clear.elapsed() < Self::INTERVAL {
+            return Ok(());
+        }
+        if watched.flags.iter().any(Flag::is_raised) {
+            return Err(io::Error::other("the run was killed"));
+        }
+        *last_clear = Instant::now();
+        Ok(())
+    }
+
+    /// Wraps `inner` so that copying one large file can be cancelled too.
+    pub fn reader<'a>(&'a self, inner: impl Read + 'a) -> impl Read + 'a {
+        CancellableReader { cancel: self, inner }
+    }
+}
+
+struct CancellableReader<'a, R> {
+    cancel: &'a Cancel,
+    inner: R,
+}
+
+impl<R: Read> Read for CancellableReader<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.cancel.check()?;
+        self.inner.read(buffer)
+    }
+}

@@ -1,0 +1,57 @@
+//! Running a helper program on the host to its end, unless it times out or the run is killed first.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFlags;
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+
+use super::cancel::Cancel;
+use super::process::ready;
+
+/// No more than this many bytes of a program's error output are read.
+const LONGEST_STDERR: u64 = 64 * 1024;
+
+pub struct Finished {
+    pub status: ExitStatus,
+    /// Positioned at its start.
+    pub stdout: File,
+    pub stderr: String,
+}
+
+/// A timeout is an error of the kind [`io::ErrorKind::TimedOut`]. After a timeout or a cancellation, the program and
+/// everything that it started have been killed.
+pub fn run(command: &mut Command, timeout: Option<Duration>, cancel: &Cancel) -> io::Result<Finished> {
+    // These are files in memory, because a helper that the program leaves running, such as gpg-agent, would hold a
+    // pipe open.
+    let mut stdout = File::from(memfd_create("stdout", MemfdFlags::CLOEXEC)?);
+    let mut stderr = File::from(memfd_create("stderr", MemfdFlags::CLOEXEC)?);
+    let mut child = command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0).spawn()?;
+    if let Err(error) = wait_for_exit(&child, timeout, cancel) {
+        kill_process_group(Pid::from_child(&child), Signal::KILL)?;
+        child.wait()?;
+        return Err(error);
+    }
+    let status = child.wait()?;
+    stdout.rewind()?;
+    stderr.rewind()?;
+    let mut message = Vec::new();
+    stderr.take(LONGEST_STDERR).read_to_end(&mut message)?;
+    Ok(Finished { status, stdout, stderr: String::from_utf8_lossy(&message).trim().to_owned() })
+}
+
+fn wait_for_exit(child: &Child, timeout: Option<Duration>, cancel: &Cancel) -> io::Result<()> {
+    let started = Instant::now();
+    let pidfd = pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
+    while ready(&pidfd, PollFlags::IN, Some(Cancel::INTERVAL)).is_empty() {
+        cancel.check()?;
+        if timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+    }
+    Ok(())
+}

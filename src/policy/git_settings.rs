@@ -1,0 +1,125 @@
+//! Which of the developer's git settings hold inside a sandbox.
+//!
+//! These are the settings that decide what git does to files and history. Any other may hold a credential, or name a
+//! hook, an editor or a signing key that only the host has.
+
+use super::environment::without_credentials;
+use super::mask::Masker;
+use super::secrets::is_secret_name;
+
+/// By section, in lower case as `git config --list` prints them.
+const ALLOWED: [(&str, &[&str]); 19] = [
+    (
+        "core",
+        &[
+            "filemode",
+            "symlinks",
+            "ignorecase",
+            "autocrlf",
+            "safecrlf",
+            "eol",
+            "checkroundtripencoding",
+            "whitespace",
+            "quotepath",
+        ],
+    ),
+    ("attr", &["tree"]),
+    ("filter", &["clean", "smudge", "process"]),
+    ("lfs", &["url", "fetchinclude", "fetchexclude", "skipdownloaderrors"]),
+    (
+        "merge",
+        &["driver", "name", "recursive", "default", "renormalize", "conflictstyle", "ff", "renames", "autostash"],
+    ),
+    ("diff", &["algorithm", "renames", "binary", "xfuncname", "wordregex"]),
+    ("apply", &["whitespace", "ignorewhitespace"]),
+    ("am", &["keepcr", "threeway"]),
+    ("pull", &["rebase", "ff"]),
+    ("rebase", &["autostash", "autosquash"]),
+    ("checkout", &["defaultremote"]),
+    ("init", &["defaultbranch"]),
+    ("remote", &["url", "pushurl", "fetch", "promisor", "partialclonefilter"]),
+    ("branch", &["remote", "merge", "rebase"]),
+    ("submodule", &["url", "active", "recurse", "ignore"]),
+    ("user", &["name", "email"]),
+    ("index", &["sparse"]),
+    ("sparse", &["expectfilesoutsideofpatterns"]),
+    ("extensions", &["objectformat", "refstorage", "partialclone"]),
+];
+
+/// These describe one repository, and have no subsection.
+const LAYOUT: [&str; 3] = ["core.repositoryformatversion", "core.sparsecheckout", "core.sparsecheckoutcone"];
+
+/// The settings whose value is a shell command.
+const COMMANDS: [&str; 4] = ["clean", "smudge", "process", "driver"];
+
+/// A setting's name, such as `filter.lfs.clean`, taken apart.
+pub struct Key<'a> {
+    pub section: &'a str,
+    pub subsection: Option<&'a str>,
+    pub name: &'a str,
+}
+
+impl<'a> Key<'a> {
+    pub fn parse(key: &'a str) -> Option<Self> {
+        let (heading, name) = key.rsplit_once('.')?;
+        Some(match heading.split_once('.') {
+            Some((section, subsection)) => Self { section, subsection: Some(subsection), name },
+            None => Self { section: heading, subsection: None, name },
+        })
+    }
+}
+
+/// Returns the setting as a sandbox gets it, or `None` if it stays on the host.
+pub fn for_sandbox(key: &str, value: &str) -> Option<(String, String)> {
+    let Key { section, name, .. } = Key::parse(key)?;
+    let is_allowed = ALLOWED.iter().any(|(known, names)| *known == section && names.contains(&name));
+    if !is_allowed && !LAYOUT.contains(&key) {
+        return None;
+    }
+    let value = match COMMANDS.contains(&name) {
+        // The command fails inside, just as one that needs a key from the host does.
+        true if holds_credential(value) => "false".to_owned(),
+        true => value.to_owned(),
+        false => without_credentials(value),
+    };
+    Some((without_credentials(key), value))
+}
+
+fn holds_credential(command: &str) -> bool {
+    let is_secret_word = |word: &str| {
+        let word = word.trim_start_matches(['"', '\'']);
+        match (word.strip_prefix('-'), word.split_once('=')) {
+            (Some("k" | "K"), _) => true,
+            (Some(flag), _) => {
+                let flag = flag.trim_start_matches('-');
+                ["pass", "secret", "token", "key"].iter().any(|start| flag.starts_with(start))
+            }
+            (None, Some((name, _))) => {
+                name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') && is_secret_name(name)
+            }
+            (None, None) => false,
+        }
+    };
+    command.split_whitespace().any(is_secret_word) || !Masker::default().find(command.as_bytes()).is_empty()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_harmless_settings_come_along() {
+        let value = |key, value| for_sandbox(key, value).map(|(_, value)| value);
+        assert_eq!(
+            value("remote.my.fork.url", "https://me:secret@example.test/a.git").unwrap(),
+            "https://example.test/a.git"
+        );
+        for key in ["http.https://example.test/.extraheader", "credential.helper", "core.hookspath", "include.path"] {
+            assert_eq!(value(key, "secret"), None, "{key}");
+        }
+        assert_eq!(value("filter.lfs.smudge", "git-lfs smudge -- %f").unwrap(), "git-lfs smudge -- %f");
+        for command in ["openssl enc -d -pass pass:hunter2", "openssl enc -k hunter2", "VAULT_TOKEN=abc vault-filter"] {
+            assert_eq!(value("filter.crypt.smudge", command).unwrap(), "false", "{command}");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Noticing that the store has been lost or damaged, so that it is never taken for one with less in it.
+
+use std::io;
+
+use super::Store;
+use crate::config::places::Places;
+use crate::error::{Attempt, Error, Result};
+
+/// Adds the ways to recover from a lost or damaged store.
+pub(super) fn with_recovery_hints(error: Error) -> Error {
+    error
+        .hint("restore checkrein.db from a backup, after `checkrein shutdown` and without its -wal and -shm files")
+        .hint(
+            "`sqlite3 checkrein.db .recover` may rescue the records of a damaged file; docs/evidence.md has the steps",
+        )
+        .hint("or move the whole state folder away to start afresh; its blobs/ keeps the files of every change")
+}
+
+/// For a store that has no records. That is right only in a state folder that has never had any.
+pub(super) fn check_unused(places: &Places, what_became_of_it: &str) -> Result<()> {
+    for folder in [places.blobs(), places.state.join("recordings")] {
+        let is_used = match std::fs::read_dir(&folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => false,
+            entries => entries.cannot(format_args!("read {}", folder.display()))?.next().is_some(),
+        };
+        if is_used {
+            return Err(with_recovery_hints(Error::host(format!(
+                "the store {} {what_became_of_it}, although {} holds files of earlier runs",
+                places.database().display(),
+                folder.display()
+            ))));
+        }
+    }
+    Ok(())
+}
+
+/// Call this before opening the store, since SQLite would make a new one and delete the log of the old.
+pub(super) fn check_present(places: &Places) -> Result<()> {
+    match places.database().metadata() {
+        Ok(file) if file.len() == 0 => check_unused(places, "is empty"),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => check_unused(places, "is missing"),
+        // Opening the store reports any other failure.
+        _ => Ok(()),
+    }
+}
+
+impl Store {
+    /// Reads every page, and checks that no task or run has gone missing.
+    pub fn check_integrity(&self, places: &Places) -> Result<()> {
+        let problem = self.snapshot(|| self.first_problem());
+        let path = places.database();
+        match problem {
+            Ok(None) if self.newest_task()?.is_none() => check_unused(places, "has no tasks").or_else(|error| {
+                // The very first task may have been added and started just now.
+                if self.newest_task()?.is_some() { Ok(()) } else { Err(error) }
+            }),
+            Ok(None) => Ok(()),
+            Ok(Some(problem)) => {
+                Err(with_recovery_hints(Error::host(format!("the store {} is damaged: {problem}", path.display()))))
+            }
+            Err(error) => Err(Error { message: format!("{}: {}", path.display(), error.message), ..error }),
+        }
+    }
+
+    fn first_problem(&self) -> Result<Option<String>> {
+        // Each query gives a row for a problem. Tasks and runs are never deleted, so their numbers have no gaps.
+        let queries = [
+            "SELECT replace(integrity_check, char(10), ' ') FROM pragma_integrity_check(1) WHERE integrity_check != 'ok'",
+            "SELECT 'some tasks are missing' FROM sqlite_sequence WHERE name = 'tasks' AND seq > (SELECT count(*) FROM tasks)",
+            "SELECT 'some runs are missing' FROM sqlite_sequence WHERE name = 'runs' AND seq > (SELECT count(*) FROM runs)",
+            r#"SELECT 'some ' || "table" || ' belong to nothing' FROM pragma_foreign_key_check"#,
+        ];
+        for query in queries {
+            if let Some(problem) = self.rows(&format!("{query} LIMIT 1"), [], |row| row.get(0))?.pop() {
+                return Ok(Some(problem));
+            }
+        }
+        Ok(None)
+    }
+}

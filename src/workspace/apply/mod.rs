@@ -1,0 +1,311 @@
+//! Writing a merged change to the real tree: all of it or none, whenever the writer dies and whatever the developer
+//! saves meanwhile.
+
+mod swap;
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::tree::{Kind, Tree};
+use crate::config::places::Places;
+use crate::domain::change::{Change, FileChange, Version};
+use crate::domain::path::RelPath;
+use crate::domain::run::RunKey;
+use crate::domain::text;
+use crate::error::{Attempt, Error, Result};
+use crate::ipc::cancel::Cancel;
+use crate::ipc::lock::Lock;
+use crate::store::blobs::Blobs;
+use swap::{KeepWritersOut, Obstacle, Outcome, Slot};
+
+pub use swap::is_temporary;
+
+const JOURNAL: &str = "journal";
+
+/// The right to write to one project. There is one at a time.
+pub struct Applier<'a> {
+    tree: Tree,
+    journal: PathBuf,
+    blobs: &'a Blobs,
+    cancel: Cancel,
+    keep_writers_out: KeepWritersOut,
+    _lock: Lock,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Journal {
+    run: RunKey,
+    /// Which of the run's writes this is.
+    number: u32,
+    change: Change,
+}
+
+/// What a rollback did not put back, because the developer had saved it meanwhile.
+#[derive(Default)]
+pub struct Rollback {
+    left_as_saved: Vec<RelPath>,
+    /// Saves that were displaced by an even later save of the same file, under the names that they now have.
+    extra_copies: Vec<RelPath>,
+}
+
+impl<'a> Applier<'a> {
+    /// Waits for the project's apply lock. `cancel` ends that wait and a later [`Self::write`], but never a rollback.
+    pub fn lock(
+        places: &Places,
+        project: &Path,
+        blobs: &'a Blobs,
+        cancel: &Cancel,
+        keep_writers_out: KeepWritersOut,
+    ) -> Result<Self> {
+        let folder = places.applies(project);
+        let lock = fs::create_dir_all(&folder)
+            .and_then(|()| Lock::wait_unless_cancelled(&folder.join("lock"), cancel))
+            .cannot("lock the project")?;
+        let tree = super::project::open(project)?;
+        Ok(Self { tree, journal: folder.join(JOURNAL), blobs, cancel: cancel.clone(), keep_writers_out, _lock: lock })
+    }
+
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    /// The run whose write was begun and not closed, with that write's number.
+    pub fn unfinished(&self) -> Result<Option<(RunKey, u32)>> {
+        Ok(self.read_journal()?.map(|journal| (journal.run, journal.number)))
+    }
+
+    /// Reads the tree, and gives the paths of `change` that do not hold its `side`.
+    pub fn differing(&self, change: &Change, side: impl Fn(&FileChange) -> Option<Version>) -> Result<Vec<RelPath>> {
+        let mut differing = Vec::new();
+        for file in &change.files {
+            let found = self.cancel.check().and_then(|()| self.tree.version(&file.path));
+            if found.cannot(format_args!("read {}", file.path))? != side(file) {
+                differing.push(file.path.clone());
+            }
+        }
+        Ok(differing)
+    }
+
+    /// Writes `change`, and stops at the first file that does not hold the change's old side at the moment when it is
+    /// replaced. Follow this with [`Self::close`] or [`Self::take_back`].
+    pub fn write(&self, run: RunKey, number: u32, change: &Change) -> Result<()> {
+        self.blobs
+            .sync_while(|| self.cancel.check())
+            .and_then(|()| self.write_journal(&Journal { run, number, change: change.clone() }))
+            .cannot("write the journal of the apply")?;
+        // Deletions go first, so that a file can take the place of a folder and the reverse.
+        let (deleted, written): (Vec<_>, Vec<_>) = change.files.iter().partition(|file| file.new.is_none());
+        for file in &deleted {
+            self.step("delete", file, |slot| slot.swap(file.old))?;
+        }
+        for file in &written {
+            if self.is_folder(&file.path).cannot(format_args!("read {}", file.path))? {
+                for inner in deleted.iter().filter(|inner| inner.path.is_within(&file.path)) {
+                    self.step("delete", inner, |slot| slot.discard(&[inner.old]))?;
+                }
+            }
+            self.step("write", file, |slot| {
+                self.prepare(slot, &file.path, file.new, change)?;
+                slot.swap(file.old)
+            })?;
+        }
+        self.sync_folders(change).cannot("sync the project")?;
+        // The displaced files are looked at once more, since a program may have had one open when it was replaced.
+        for file in &change.files {
+            self.step("replace", file, |slot| slot.discard(&[file.old]))?;
+        }
+        deleted.iter().for_each(|file| self.prune(&file.path));
+        self.sync_folders(change).cannot("sync the project")
+    }
+
+    /// Undoes the journalled apply, except where the developer has saved a file since.
+    pub fn take_back(&self) -> Result<Rollback> {
+        let mut rollback = Rollback::default();
+        let Some(Journal { change, .. }) = self.read_journal()? else { return Ok(rollback) };
+        // Added files go first, since one of them may stand where a folder has to come back, or the reverse.
+        let (added, others): (Vec<_>, Vec<_>) = change.files.iter().partition(|file| file.old.is_none());
+        for files in [added, others] {
+            for file in &files {
+                if !self.restore(file, &change).cannot(format_args!("put {} back", file.path))? {
+                    rollback.left_as_saved.push(file.path.clone());
+                }
+            }
+            self.sync_folders(&change).cannot("sync the project")?;
+            for file in &files {
+                let kept = self.slot(&file.path).clear(&[file.old, file.new]);
+                rollback.extra_copies.extend(kept.cannot(format_args!("clean up beside {}", file.path))?);
+            }
+            files.iter().filter(|file| file.old.is_none()).for_each(|file| self.prune(&file.path));
+        }
+        self.sync_folders(&change).cannot("sync the project")?;
+        self.close().map(|()| rollback)
+    }
+
+    pub fn close(&self) -> Result<()> {
+        fs::remove_file(&self.journal)
+            .and_then(|()| self.sync_journal_folder())
+            .cannot("close the journal of the apply")
+    }
+
+    /// Does one step of a write, and turns an obstacle into a refusal that names the file.
+    fn step(&self, verb: &str, file: &FileChange, action: impl FnOnce(&Slot<'_>) -> Outcome) -> Result<()> {
+        let path = &file.path;
+        let outcome = self.cancel.check().and_then(|()| action(&self.slot(path)));
+        match outcome.cannot(format_args!("{verb} {path}"))? {
+            Ok(()) => Ok(()),
+            Err(Obstacle::Changed) => Err(saved_meanwhile(std::slice::from_ref(path))),
+            Err(Obstacle::OpenForWriting) => {
+                Err(Error::refused(format!("another program has {path} open for writing"))
+                    .hint("close it there, and run the command again"))
+            }
+        }
+    }
+
+    /// Puts the old side of `file` back. Returns false if the path holds something of the developer's instead.
+    fn restore(&self, file: &FileChange, change: &Change) -> io::Result<bool> {
+        let slot = self.slot(&file.path);
+        slot.recover()?;
+        let (in_slot, at_path) = (slot.version()?, self.tree.version(&file.path)?);
+        let was_never_swapped_in = in_slot.is_some() && in_slot == file.new;
+        if was_never_swapped_in || at_path != file.new {
+            return Ok(at_path == file.old);
+        }
+        match self.prepare(&slot, &file.path, file.old.filter(|_| in_slot.is_none()), change) {
+            // The developer has since put something of their own in the way. The old content is still in the store.
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotADirectory | io::ErrorKind::DirectoryNotEmpty) => {
+                Ok(false)
+            }
+            prepared => Ok(prepared.and_then(|()| slot.swap(file.new))?.is_ok()),
+        }
+    }
+
+    /// Makes room for a file at `path`, and writes `version`, if there is one, into its slot.
+    fn prepare(&self, slot: &Slot<'_>, path: &RelPath, version: Option<Version>, change: &Change) -> io::Result<()> {
+        if self.is_folder(path)? {
+            self.remove_folders(path)?;
+        }
+        let Some(version) = version else { return Ok(()) };
+        self.make_folders(path, &change.folders)?;
+        slot.fill(version, self.blobs)
+    }
+
+    fn slot<'s>(&'s self, path: &'s RelPath) -> Slot<'s> {
+        Slot::beside(&self.tree, path, self.keep_writers_out)
+    }
+
+    fn is_folder(&self, path: &RelPath) -> io::Result<bool> {
+        Ok(self.tree.status(path)?.is_some_and(|status| status.kind == Kind::Folder))
+    }
+
+    fn sync_folders(&self, change: &Change) -> io::Result<()> {
+        let folders: BTreeSet<_> = change.files.iter().flat_map(|file| file.path.folders()).collect();
+        for folder in folders.iter().chain([&RelPath::root()]) {
+            if self.is_folder(folder)? {
+                self.tree.folder(folder)?.sync_all()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A folder that comes back gets the mode that it had, so that it is no more open than before.
+    fn make_folders(&self, path: &RelPath, modes: &[(RelPath, u32)]) -> io::Result<()> {
+        for folder in path.folders() {
+            match self.tree.status(&folder)? {
+                Some(status) if status.kind == Kind::Folder => continue,
+                Some(_) => return Err(io::ErrorKind::NotADirectory.into()),
+                None => self.tree.make_folders(&folder)?,
+            }
+            if let Some((_, mode)) = modes.iter().find(|(known, _)| *known == folder) {
+                self.tree.set_mode(&folder, mode | 0o700)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails unless there are only folders in `folder`.
+    fn remove_folders(&self, folder: &RelPath) -> io::Result<()> {
+        for (inner, status) in self.tree.entries(folder)? {
+            if status.kind == Kind::Folder {
+                self.remove_folders(&inner)?;
+            }
+        }
+        self.tree.remove_empty_folder(folder)
+    }
+
+    /// Removes the folders that `path` has left empty. The attempt fails, as it should, for a folder that is not empty.
+    fn prune(&self, path: &RelPath) {
+        path.folders().rev().for_each(|folder| drop(self.tree.remove_empty_folder(&folder)));
+    }
+
+    fn write_journal(&self, journal: &Journal) -> io::Result<()> {
+        let draft = self.journal.with_extension("new");
+        fs::write(&draft, serde_json::to_vec(journal)?)?;
+        File::open(&draft)?.sync_all()?;
+        fs::rename(draft, &self.journal)?;
+        self.sync_journal_folder()
+    }
+
+    fn sync_journal_folder(&self) -> io::Result<()> {
+        File::open(self.journal.parent().unwrap_or(&self.journal))?.sync_all()
+    }
+
+    fn read_journal(&self) -> Result<Option<Journal>> {
+        let read = match fs::read(&self.journal) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
+        };
+        read.cannot(format_args!("read {}", self.journal.display()))
+    }
+}
+
+impl Rollback {
+    pub fn is_complete(&self) -> bool {
+        self.left_as_saved.is_empty() && self.extra_copies.is_empty()
+    }
+
+    pub fn describe(&self) -> String {
+        let mut description = "the project was left as it was".to_owned();
+        if !self.left_as_saved.is_empty() {
+            description += &format!(", apart from your own saves of {}", text::some_of(&self.left_as_saved));
+        }
+        if !self.extra_copies.is_empty() {
+            description += &format!("; a further save of yours is kept as {}", text::some_of(&self.extra_copies));
+        }
+        description
+    }
+}
+
+/// The refusal for `paths` that another program wrote to during an apply or an undo.
+pub fn saved_meanwhile(paths: &[RelPath]) -> Error {
+    Error::refused(format!("{} changed while checkrein was writing to the project", text::some_of(paths)))
+        .hint("run the command again to merge with that save")
+}
+
+/// Hands the journal of an interrupted apply over to the project's new path.
+pub fn move_journal(places: &Places, from: &Path, to: &Path) -> io::Result<()> {
+    let (old, new) = (places.applies(from).join(JOURNAL), places.applies(to).join(JOURNAL));
+    // A held lock means that the apply is still running, and will close its own journal.
+    if old.try_exists()? && !new.try_exists()? && Lock::take(&old.with_file_name("lock"))?.is_some() {
+        fs::create_dir_all(places.applies(to))?;
+        fs::rename(old, new)?;
+    }
+    Ok(())
+}
+
+/// Refuses a change that would reach outside the project's own files, however it got into the store.
+pub fn check_paths(change: &Change) -> Result<()> {
+    let escapes = |path: &&RelPath| {
+        crate::policy::files::is_reserved(path)
+            || path.components().any(|part| matches!(part, b"" | b"." | b"..") || part.eq_ignore_ascii_case(b".git"))
+            || is_temporary(path.name())
+    };
+    match &change.files.iter().map(|file| &file.path).filter(escapes).collect::<Vec<_>>()[..] {
+        [] => Ok(()),
+        paths => Err(Error::refused(format!("no run may write {}", text::some_of(paths)))
+            .hint("read it with `checkrein diff`, and make that edit yourself if you want it")),
+    }
+}

@@ -1,0 +1,227 @@
+//! Replacing one file of the real tree without losing a save that the developer makes at the same moment.
+//!
+//! A file is never overwritten. Its replacement waits beside it under a hidden name, the *slot*, and the two trade places
+//! in one step. The slot then holds whatever was displaced, and it is deleted only if that is a content which checkrein
+//! has stored. All the hidden names follow from the path, so they can be found again after a crash.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, Instant};
+
+use crate::domain::change::{Digest, Version};
+use crate::domain::path::RelPath;
+use crate::store::blobs::Blobs;
+use crate::workspace::tree::{Kind, Status, Tree};
+
+const PREFIX: &str = ".checkrein-";
+
+/// How long a program that is in the middle of saving a file gets to finish.
+const WRITER_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// Returns false if some process has the file open for writing. Otherwise writers wait until the file is closed.
+pub type KeepWritersOut = fn(&File) -> bool;
+
+/// Why a file was left alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Obstacle {
+    Changed,
+    /// Whatever that program writes next would go to a file that no longer has a name.
+    OpenForWriting,
+}
+
+pub type Outcome<T = ()> = io::Result<Result<T, Obstacle>>;
+
+/// One path of the project, with the hidden names beside it.
+pub struct Slot<'a> {
+    tree: &'a Tree,
+    keep_writers_out: KeepWritersOut,
+    path: &'a RelPath,
+    /// Holds a content that is still being written, and never anything of the developer's.
+    draft: RelPath,
+    slot: RelPath,
+    /// Holds the incoming file for a moment, where the file system cannot exchange two names in one step.
+    spare: RelPath,
+}
+
+/// A file or link that has just been found to hold the expected content.
+struct Inspected {
+    inode: u64,
+    /// Keeps writers out for as long as it is open. A link has none.
+    file: Option<File>,
+}
+
+/// Whether `name` is one of the hidden names that exist only while a change is being written.
+pub fn is_temporary(name: &OsStr) -> bool {
+    let Some(rest) = name.as_bytes().strip_prefix(PREFIX.as_bytes()) else { return false };
+    rest.split_at_checked(16).is_some_and(|(hash, suffix)| {
+        hash.iter().all(u8::is_ascii_hexdigit) && matches!(suffix, b"" | b".slot" | b".spare")
+    })
+}
+
+impl<'a> Slot<'a> {
+    pub fn beside(tree: &'a Tree, path: &'a RelPath, keep_writers_out: KeepWritersOut) -> Self {
+        let hash = Digest::of(path.as_bytes()).short();
+        let hidden = |suffix: &str| path.parent().join(format!("{PREFIX}{hash}{suffix}"));
+        Self { tree, keep_writers_out, path, draft: hidden(""), slot: hidden(".slot"), spare: hidden(".spare") }
+    }
+
+    pub fn version(&self) -> io::Result<Option<Version>> {
+        self.tree.version(&self.slot)
+    }
+
+    /// Writes `version` into the empty slot, and waits until it is on the disk.
+    pub fn fill(&self, version: Version, blobs: &Blobs) -> io::Result<()> {
+        self.tree.create(&self.draft, version.form, |out| blobs.copy_to(version.content, out))?;
+        if self.tree.status(&self.draft)?.is_some_and(|status| status.kind == Kind::File) {
+            let draft = self.tree.file(&self.draft)?;
+            self.keep_owner(&draft)?;
+            draft.sync_all()?;
+        }
+        self.tree.rename_without_replacing(&self.draft, &self.slot)
+    }
+
+    /// Makes the path and the slot trade places, provided that the path holds `expected`. An empty slot deletes the path.
+    pub fn swap(&self, expected: Option<Version>) -> Outcome {
+        let Some(expected) = expected else {
+            return match self.tree.rename_without_replacing(&self.slot, self.path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(Err(Obstacle::Changed)),
+                moved => moved.map(Ok),
+            };
+        };
+        let inspected = match self.inspect(self.path, &[Some(expected)])? {
+            Ok(inspected) => inspected,
+            Err(obstacle) => return Ok(Err(obstacle)),
+        };
+        let is_deletion = self.tree.status(&self.slot)?.is_none();
+        let trade_places = |from, to| match is_deletion {
+            true => self.tree.rename_without_replacing(from, to),
+            false => self.exchange(),
+        };
+        match trade_places(self.path, &self.slot) {
+            Err(error) if is_lost_race(&error) => return Ok(Err(Obstacle::Changed)),
+            traded => traded?,
+        }
+        // An editor may have renamed a new file into place since the inspection, or begun to open the old one.
+        let is_same_file = self.tree.status(&self.slot)?.is_some_and(|status| status.inode == inspected.inode);
+        if is_same_file && inspected.file.as_ref().is_none_or(self.keep_writers_out) {
+            return Ok(Ok(()));
+        }
+        match trade_places(&self.slot, self.path) {
+            // Yet another save has arrived. The earlier one stays in the slot, and `clear` keeps it.
+            Err(error) if is_lost_race(&error) => {}
+            traded => traded?,
+        }
+        Ok(Err(Obstacle::Changed))
+    }
+
+    /// Deletes what the slot holds, provided that it is one of the `stored` versions.
+    pub fn discard(&self, stored: &[Option<Version>]) -> Outcome {
+        self.discard_name(&self.slot, stored)
+    }
+
+    /// Removes every hidden name. What is not one of the `stored` versions gets a visible name instead, which is returned.
+    pub fn clear(&self, stored: &[Option<Version>]) -> io::Result<Vec<RelPath>> {
+        let mut kept = Vec::new();
+        for hidden in [&self.slot, &self.spare] {
+            if self.discard_name(hidden, stored)?.is_err() {
+                kept.push(self.reveal(hidden)?);
+            }
+        }
+        Ok(kept)
+    }
+
+    /// Removes a half-written draft, and completes or reverses an exchange that stopped between two of its renames.
+    pub fn recover(&self) -> io::Result<()> {
+        let exists = |path| self.tree.status(path).map(|status| status.is_some());
+        if exists(&self.draft)? {
+            self.tree.remove_file(&self.draft)?;
+        }
+        if exists(&self.spare)? {
+            let destination = if exists(&self.slot)? { self.path } else { &self.slot };
+            match self.tree.rename_without_replacing(&self.spare, destination) {
+                // The developer has saved a file there since, so `clear` decides about the spare.
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                moved => moved?,
+            }
+        }
+        Ok(())
+    }
+
+    fn discard_name(&self, hidden: &RelPath, stored: &[Option<Version>]) -> Outcome {
+        if self.tree.status(hidden)?.is_none() {
+            return Ok(Ok(()));
+        }
+        match self.inspect(hidden, stored)? {
+            Ok(_keeps_writers_out) => self.tree.remove_file(hidden).map(Ok),
+            Err(obstacle) => Ok(Err(obstacle)),
+        }
+    }
+
+    /// Checks that `path` holds one of the `expected` versions, and that no program is writing to it.
+    fn inspect(&self, path: &RelPath, expected: &[Option<Version>]) -> Outcome<Inspected> {
+        let Some(status) = self.tree.status(path)? else { return Ok(Err(Obstacle::Changed)) };
+        let mut inspected = Inspected { inode: status.inode, file: None };
+        if status.kind == Kind::File {
+            let file = match self.tree.file(path) {
+                Err(error) if is_lost_race(&error) => return Ok(Err(Obstacle::Changed)),
+                opened => opened?,
+            };
+            let deadline = Instant::now() + WRITER_TIMEOUT;
+            while !(self.keep_writers_out)(&file) {
+                if Instant::now() >= deadline {
+                    return Ok(Err(Obstacle::OpenForWriting));
+                }
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            inspected = Inspected { inode: Status::of(&file)?.inode, file: Some(file) };
+        }
+        let found = self.tree.version(path)?;
+        Ok(if found.is_some() && expected.contains(&found) { Ok(inspected) } else { Err(Obstacle::Changed) })
+    }
+
+    fn exchange(&self) -> io::Result<()> {
+        match self.tree.exchange(&self.slot, self.path) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                self.tree.rename_without_replacing(&self.slot, &self.spare)?;
+                self.tree.rename_without_replacing(self.path, &self.slot)?;
+                self.tree.rename_without_replacing(&self.spare, self.path)
+            }
+            exchanged => exchanged,
+        }
+    }
+
+    fn reveal(&self, hidden: &RelPath) -> io::Result<RelPath> {
+        // This leaves room for the suffix within the 255 bytes that a name may have.
+        let name = self.path.name().as_bytes();
+        let name = &name[..name.len().min(200)];
+        let mut number = 1u64;
+        loop {
+            let visible = [name, format!(".saved-{number}").as_bytes()].concat();
+            let visible = self.path.parent().join(OsStr::from_bytes(&visible));
+            match self.tree.rename_without_replacing(hidden, &visible) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
+                renamed => return renamed.map(|()| visible),
+            }
+        }
+    }
+
+    /// An apply by root would otherwise take a file away from its owner.
+    fn keep_owner(&self, draft: &File) -> io::Result<()> {
+        let earlier = match self.tree.status(self.path)? {
+            Some(status) if status.kind == Kind::File => Some(status),
+            _ => self.tree.status(&self.path.parent())?,
+        };
+        if let Some(Status { owner: (user, group), .. }) = earlier {
+            // Other users may not give a file away, and for them the file becomes theirs, as it would in an editor.
+            let _ = std::os::unix::fs::fchown(draft, Some(user), Some(group));
+        }
+        Ok(())
+    }
+}
+
+/// Whether another program has just created or removed the name that was about to be used.
+fn is_lost_race(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::AlreadyExists)
+}

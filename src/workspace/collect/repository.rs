@@ -1,0 +1,187 @@
+//! Questions to the developer's own repository about the files of a change. git runs only on the host's repository, and
+//! is given nothing of the sandbox's but paths, ids and file contents.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::{self, Read};
+use std::process::Command;
+use std::time::Duration;
+
+use super::Collector;
+use crate::domain::change::Digest;
+use crate::domain::path::RelPath;
+use crate::ipc::process::as_input;
+use crate::workspace::git::Repository;
+use crate::workspace::git::index::{self, Entry, Index};
+use crate::workspace::history::{self, History};
+
+/// A filter may download a file, as Git LFS does, and so may need a while.
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The project's own repository or a nested one. Every path here is from the project's root.
+pub(super) struct HostRepository<'a> {
+    collector: &'a Collector<'a>,
+    pub root: RelPath,
+    uses_sha256: bool,
+}
+
+impl<'a> HostRepository<'a> {
+    /// Sorts `paths` by the innermost repository of the base that each is in. A path outside any repository is left out.
+    pub fn group(collector: &'a Collector<'a>, paths: impl Iterator<Item = RelPath>) -> Vec<(Self, BTreeSet<RelPath>)> {
+        let mut groups: BTreeMap<RelPath, BTreeSet<RelPath>> = BTreeMap::new();
+        for path in paths {
+            let root =
+                path.folders().rev().chain([RelPath::root()]).find(|folder| collector.base.is_repository(folder));
+            if let Some(root) = root {
+                groups.entry(root).or_default().insert(path);
+            }
+        }
+        let open = |root: RelPath| {
+            let config =
+                [".git/config", ".git/common/config"].iter().find_map(|name| collector.base.text(&root.join(name)));
+            let uses_sha256 = config.is_some_and(|config| config.contains("objectformat = \"sha256\""));
+            Self { collector, root, uses_sha256 }
+        };
+        groups.into_iter().map(|(root, paths)| (open(root), paths)).collect()
+    }
+
+    pub fn index_path(&self) -> RelPath {
+        self.root.join(".git/index")
+    }
+
+    /// The entries for `paths` in the index that the run began with.
+    pub fn base_index(&self, paths: &BTreeSet<RelPath>) -> io::Result<Index> {
+        let (base, path) = (self.collector.base, self.index_path());
+        match base.manifest.files.get(&path) {
+            Some(pinned) => self.read_index(base.content(&path, pinned)?, paths),
+            None => Ok(Index::new()),
+        }
+    }
+
+    /// The entries for `paths` in an index of this repository. A file in a folder that a sparse index leaves out gets an
+    /// entry too, whose id is empty if the host does not have that folder's tree.
+    pub fn read_index(&self, file: impl Read, paths: &BTreeSet<RelPath>) -> io::Result<Index> {
+        let from_project = |path: &RelPath| self.root.join(path.as_path());
+        let is_wanted = |path: &RelPath| {
+            let path = from_project(path);
+            paths.contains(&path) || paths.range(path.below()).next().is_some()
+        };
+        let mut entries = Index::new();
+        for (path, entry) in index::read(file, if self.uses_sha256 { 32 } else { 20 }, is_wanted)? {
+            let path = from_project(&path);
+            if !entry.is_folder {
+                entries.insert(path, entry);
+                continue;
+            }
+            let files = if self.has_object(&entry.id)? { self.files_in(&entry.id, &path)? } else { BTreeMap::new() };
+            for inner in paths.range(path.below()).filter(|inner| files.is_empty() || files.contains_key(*inner)) {
+                entries.insert(inner.clone(), Entry::skipped(files.get(inner).cloned().unwrap_or_default()));
+            }
+        }
+        Ok(entries)
+    }
+
+    /// The id of each file in a commit or tree that stands for `folder`.
+    pub fn files_in(&self, tree: &str, folder: &RelPath) -> io::Result<BTreeMap<RelPath, String>> {
+        let project = self.collector.project;
+        let history =
+            History::of(&project.root.join(self.root.as_path()), &project.submitter).map_err(io::Error::other)?;
+        let entries = history.entries(tree).map_err(io::Error::other)?;
+        Ok(entries.into_iter().map(|(path, entry)| (folder.join(path.as_path()), entry.id)).collect())
+    }
+
+    /// The name of the filter of each of `paths` that has one, by the developer's attributes.
+    pub fn filters(&self, paths: &BTreeSet<RelPath>) -> io::Result<HashMap<RelPath, String>> {
+        let list: Vec<u8> = paths.iter().flat_map(|path| [self.relative(path).as_bytes(), b"\0"].concat()).collect();
+        let listed = self.text(|git| git.args(["check-attr", "-z", "--stdin", "filter"]), &list)?;
+        // git prints a path, the attribute's name and its value for each, in the order in which it was asked.
+        let values = listed.split('\0').skip(2).step_by(3);
+        let named = paths.iter().zip(values).filter(|(_, value)| !matches!(*value, "unspecified" | "unset" | "set"));
+        Ok(named.map(|(path, value)| (path.clone(), value.to_owned())).collect())
+    }
+
+    /// The id that a stored content would have as a blob, with no filter applied.
+    pub fn raw_id(&self, content: Digest) -> io::Result<String> {
+        let bytes = self.collector.blobs.get(content)?;
+        match self.uses_sha256 {
+            true => self.text(|git| git.args(["hash-object", "--no-filters", "--stdin"]), &bytes),
+            false => history::sha1_blob_id(bytes.len() as u64, &bytes[..]),
+        }
+    }
+
+    /// The id of the blob that git on the host would store for `content` at `path`.
+    pub fn cleaned_id(&self, path: &RelPath, content: &[u8]) -> io::Result<String> {
+        self.text(|git| git.args(["hash-object", "--stdin", "--path"]).arg(self.relative(path).as_path()), content)
+    }
+
+    /// Stores what a checkout on the host would write at `path` for the blob `id`. A failing `filter` is an error.
+    pub fn check_out(&self, path: &RelPath, id: &str, filter: Option<&str>) -> io::Result<Digest> {
+        let content = self.run(
+            |git| {
+                if let Some(filter) = filter {
+                    git.env("GIT_CONFIG_COUNT", "1").env("GIT_CONFIG_KEY_0", format!("filter.{filter}.required"));
+                    git.env("GIT_CONFIG_VALUE_0", "true");
+                }
+                git.args(["cat-file", "--filters", "--path"]).arg(self.relative(path).as_path()).arg(id)
+            },
+            &[],
+        )?;
+        self.collector.blobs.put(content)
+    }
+
+    /// Whether the developer has a command that checks files out for `filter`. Without one the stored form is the file.
+    pub fn can_smudge(&self, filter: &str) -> io::Result<bool> {
+        let setting = |name: &str| {
+            self.text(|git| git.args(["config", "--default=", "--get", &format!("filter.{filter}.{name}")]), &[])
+        };
+        Ok(!setting("process")?.is_empty() || !setting("smudge")?.is_empty())
+    }
+
+    /// Whether `content` is the blob `id`, as it is stored or as a checkout writes it.
+    pub fn is_checkout_of(&self, path: &RelPath, content: Digest, id: &str) -> io::Result<bool> {
+        Ok(self.raw_id(content)? == id || (self.has_object(id)? && self.check_out(path, id, None)? == content))
+    }
+
+    /// `id` may come from the sandbox, so anything but a plain id is taken for an object that does not exist.
+    pub fn has_object(&self, id: &str) -> io::Result<bool> {
+        if !matches!(id.len(), 40 | 64) || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Ok(false);
+        }
+        // A partial clone must not ask its remote for every id that it lacks.
+        let answer = self.text(
+            |git| git.env("GIT_NO_LAZY_FETCH", "1").args(["cat-file", "--batch-check"]),
+            format!("{id}\n").as_bytes(),
+        )?;
+        Ok(!answer.ends_with("missing"))
+    }
+
+    /// Whether any commit of the repository has the blob `id` at `path`.
+    pub fn is_version_of(&self, path: &RelPath, id: &str) -> io::Result<bool> {
+        let log = ["--literal-pathspecs", "log", "--all", "--full-history", "-m", "-1", "-s", "--format=%H"];
+        let found = self.text(
+            |git| git.args(log).arg(format!("--find-object={id}")).arg("--").arg(self.relative(path).as_path()),
+            &[],
+        )?;
+        Ok(!found.is_empty())
+    }
+
+    fn relative(&self, path: &RelPath) -> RelPath {
+        RelPath::new(
+            path.as_path().strip_prefix(self.root.as_path()).unwrap_or(path.as_path()).as_os_str().as_encoded_bytes(),
+        )
+    }
+
+    fn text(&self, configure: impl FnOnce(&mut Command) -> &mut Command, input: &[u8]) -> io::Result<String> {
+        let mut printed = Vec::new();
+        self.run(configure, input)?.read_to_end(&mut printed)?;
+        Ok(String::from_utf8_lossy(&printed).trim_end_matches('\n').to_owned())
+    }
+
+    fn run(&self, configure: impl FnOnce(&mut Command) -> &mut Command, input: &[u8]) -> io::Result<std::fs::File> {
+        let project = self.collector.project;
+        let repository = Repository::at(&project.root.join(self.root.as_path()), &project.submitter)
+            .ok_or_else(|| io::Error::other("the project's git repository is gone"))?;
+        let mut git = repository.plumbing(None);
+        configure(&mut git).stdin(as_input(input)?);
+        repository.output_file(git, Some(TIMEOUT)).map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,150 @@
+//! Reading the entries of git's index, in the format that gitformat-index(5) describes.
+//!
+//! git itself is not used for this. An index that a sandbox wrote is hostile, and git does not promise to read such a
+//! file safely.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read};
+
+use crate::domain::path::RelPath;
+use crate::workspace::tree::{Status, Time};
+
+const LONGEST_PATH: usize = 4096;
+const EXTENDED_FLAG: u16 = 0x4000;
+const SKIP_WORKTREE_FLAG: u16 = 0x4000;
+const DIRECTORY_MODE: u32 = 0o040_000;
+
+/// The ten numbers with which each entry begins take this many bytes.
+const STAT_BYTES: usize = 40;
+
+pub type Index = BTreeMap<RelPath, Entry>;
+
+#[derive(Debug, Clone, Default)]
+pub struct Entry {
+    pub id: String,
+    /// git does not expect the file in the working tree, as in a sparse checkout.
+    pub is_skipped: bool,
+    /// In a sparse index one entry stands for a whole folder that is left out, and `id` names a tree.
+    pub is_folder: bool,
+    pub(super) size: u32,
+    pub(super) modified: Time,
+}
+
+impl Entry {
+    /// The entry of a file in a folder that a sparse index leaves out.
+    pub fn skipped(id: String) -> Self {
+        Self { id, is_skipped: true, ..Self::default() }
+    }
+
+    /// Whether the file with `status` has not been written since git last compared it with this entry.
+    pub fn describes(&self, status: &Status) -> bool {
+        // git keeps only the low 32 bits of a size.
+        self.size == status.size as u32 && self.modified == status.modified
+    }
+}
+
+/// Reads the entries whose path is `wanted`, so that memory does not grow with the file. An id has `id_bytes` bytes.
+pub fn read(file: impl Read, id_bytes: usize, wanted: impl Fn(&RelPath) -> bool) -> io::Result<Index> {
+    let mut file = BufReader::new(file);
+    let signature: [u8; 4] = bytes(&mut file)?;
+    let version = u32::from_be_bytes(bytes(&mut file)?);
+    if signature != *b"DIRC" || !(2..=4).contains(&version) {
+        return Err(invalid("its format is not known"));
+    }
+    let mut index = Index::new();
+    let mut name = Vec::new();
+    for _ in 0..u32::from_be_bytes(bytes(&mut file)?) {
+        let mut stat = [0; STAT_BYTES / 4];
+        for number in &mut stat {
+            *number = u32::from_be_bytes(bytes(&mut file)?);
+        }
+        let [_, _, seconds, nanoseconds, _, _, mode, _, _, size] = stat;
+        let mut id = vec![0; id_bytes];
+        file.read_exact(&mut id)?;
+        let is_extended = u16::from_be_bytes(bytes(&mut file)?) & EXTENDED_FLAG != 0;
+        let is_skipped = is_extended && u16::from_be_bytes(bytes(&mut file)?) & SKIP_WORKTREE_FLAG != 0;
+
+        // Version 4 stores a name as what to cut off the name before it, and what to add.
+        let cut = if version == 4 { variable_length_number(&mut file)? } else { name.len() };
+        name.truncate(name.len().checked_sub(cut).ok_or_else(|| invalid("a name is damaged"))?);
+        (&mut file).take(LONGEST_PATH as u64).read_until(0, &mut name)?;
+        if name.pop() != Some(0) || name.len() > LONGEST_PATH {
+            return Err(invalid("a name is too long"));
+        }
+        if name.is_empty() {
+            return Err(invalid("it is split over two files"));
+        }
+        if version < 4 {
+            let length = STAT_BYTES + id_bytes + if is_extended { 4 } else { 2 } + name.len() + 1;
+            file.read_exact(&mut [0; 8][..length.next_multiple_of(8) - length])?;
+        }
+
+        let path = RelPath::new(name.strip_suffix(b"/").unwrap_or(&name));
+        if wanted(&path) {
+            let id = id.iter().map(|byte| format!("{byte:02x}")).collect();
+            let modified = (seconds.into(), nanoseconds);
+            index.insert(path, Entry { id, is_skipped, is_folder: mode == DIRECTORY_MODE, size, modified });
+        }
+    }
+    Ok(index)
+}
+
+fn variable_length_number(file: &mut impl Read) -> io::Result<usize> {
+    let mut number = 0;
+    loop {
+        let [byte] = bytes(file)?;
+        number += usize::from(byte & 0x7f);
+        if byte & 0x80 == 0 {
+            return Ok(number);
+        }
+        number = (number + 1) << 7;
+        if number > LONGEST_PATH {
+            return Err(invalid("a name is damaged"));
+        }
+    }
+}
+
+fn bytes<const N: usize>(file: &mut impl Read) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    file.read_exact(&mut bytes).map(|()| bytes)
+}
+
+fn invalid(why: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("git's index cannot be read: {why}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn every_version_that_git_writes_is_read_and_no_damage_panics() {
+        for (format, id_bytes, version) in [("sha1", 20, 3), ("sha1", 20, 4), ("sha256", 32, 3), ("sha256", 32, 4)] {
+            let folder = tempfile::tempdir().unwrap();
+            let script = format!(
+                "git init -q --object-format={format}; long=$(printf 'long%.0s' $(seq 50)); mkdir $long
+                 echo a > $long/a; echo b > $long/bb; echo c > z; git add -A
+                 git update-index --skip-worktree z; git update-index --index-version {version}; git ls-files -t -s"
+            );
+            let mut shell = Command::new("sh");
+            shell.args(["-ec", &script]).env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").current_dir(&folder);
+            let expected = String::from_utf8(shell.output().unwrap().stdout).unwrap();
+            let file = std::fs::read(folder.path().join(".git/index")).unwrap();
+
+            let index = read(&file[..], id_bytes, |_| true).unwrap();
+            let line = |(path, entry): (&RelPath, &Entry)| {
+                format!("{} 100644 {} 0\t{path}\n", if entry.is_skipped { 'S' } else { 'H' }, entry.id)
+            };
+            assert_eq!((index.len(), index.iter().map(line).collect::<String>()), (3, expected));
+
+            assert!(read(&file[..100], id_bytes, |_| true).is_err());
+            for place in 0..file.len() {
+                let mut damaged = file.clone();
+                damaged[place] ^= 0xff;
+                assert!(read(&damaged[..], id_bytes, |_| true).map_or(0, |index| index.len()) <= 252);
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Finding every folder of objects that a repository reads, so that a sandbox can be shown them read-only.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::change::Digest;
+
+pub const ALTERNATES: &str = "info/alternates";
+
+/// A folder of the host's objects, and where a sandbox finds it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ObjectStore {
+    pub host: PathBuf,
+    pub inside: PathBuf,
+}
+
+impl ObjectStore {
+    /// The Git LFS objects that go with these. Git LFS looks for them beside each folder that a repository borrows from.
+    /// `storage` is the repository's `lfs.storage` setting.
+    pub(super) fn large_files(&self, git_dir: &Path, storage: Option<&str>) -> Self {
+        let host = git_dir.join(storage.unwrap_or("lfs")).join("objects");
+        Self { host, inside: self.inside.with_file_name("lfs").join("objects") }
+    }
+}
+
+/// `objects` comes first, then the folders that it borrows from, directly or not.
+pub(super) fn stores(objects: &Path) -> io::Result<Vec<ObjectStore>> {
+    let mut folders = vec![objects.canonicalize()?];
+    let mut next = 0;
+    while let Some(folder) = folders.get(next).cloned() {
+        next += 1;
+        let listed = match fs::read(folder.join(ALTERNATES)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            listed => listed?,
+        };
+        for line in listed.split(|byte| *byte == b'\n').filter(|line| !line.is_empty() && !line.starts_with(b"#")) {
+            let named = folder.join(OsStr::from_bytes(&unquote(line)));
+            // git passes over a folder that is gone too. The name keeps this from showing a sandbox any other folder.
+            match named.canonicalize() {
+                Ok(real) if named.ends_with("objects") && !folders.contains(&real) => folders.push(real),
+                _ => {}
+            }
+        }
+    }
+    let store = |host: PathBuf| {
+        let name = Digest::of(host.as_os_str().as_bytes()).short();
+        ObjectStore { inside: format!("/run/checkrein/git/{name}/objects").into(), host }
+    };
+    Ok(folders.into_iter().map(store).collect())
+}
+
+/// git puts a path with unusual characters in quotes, with the escapes of C.
+fn unquote(line: &[u8]) -> Vec<u8> {
+    let Some(mut rest) = line.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")) else {
+        return line.to_vec();
+    };
+    let mut path = Vec::new();
+    loop {
+        let (byte, after) = match rest {
+            [] => return path,
+            [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', after @ ..] => {
+                ((high - b'0') << 6 | (middle - b'0') << 3 | (low - b'0'), after)
+            }
+            [b'\\', b'n', after @ ..] => (b'\n', after),
+            [b'\\', b't', after @ ..] => (b'\t', after),
+            [b'\\', byte, after @ ..] | [byte, after @ ..] => (*byte, after),
+        };
+        path.push(byte);
+        rest = after;
+    }
+}

@@ -1,0 +1,56 @@
+//! A git operation that the developer has begun and not finished, such as a rebase that has stopped at a conflict.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::Repository;
+use crate::domain::change::Change;
+use crate::domain::task::Submitter;
+
+/// What git keeps in its folder during each operation. The first one that exists names the operation.
+const MARKERS: [(&str, &str); 9] = [
+    ("rebase-merge", "a rebase"),
+    ("rebase-apply/applying", "`git am`"),
+    ("rebase-apply", "a rebase"),
+    ("MERGE_HEAD", "a merge"),
+    ("SQUASH_MSG", "a squash merge"),
+    ("CHERRY_PICK_HEAD", "a cherry-pick"),
+    ("REVERT_HEAD", "a revert"),
+    ("sequencer", "a cherry-pick or a revert"),
+    ("BISECT_LOG", "a bisect"),
+];
+
+/// Where refs are in a reftable, `CHERRY_PICK_HEAD` and `REVERT_HEAD` are not files, and only this shows.
+const REFTABLE_MARKER: (&str, &str) = ("MERGE_MSG", "a cherry-pick or a revert");
+
+pub struct Operation {
+    name: &'static str,
+    work_tree: PathBuf,
+    /// Exists for as long as the operation lasts.
+    pub marker: PathBuf,
+}
+
+impl Operation {
+    /// Looks at the repository that `project` is in, and at each nested one that `change` writes to.
+    pub fn in_progress(project: &Path, submitter: &Submitter, change: &Change) -> Option<Self> {
+        let around = project.ancestors().find_map(|folder| Repository::at(folder, submitter));
+        let folders: BTreeSet<_> = change.files.iter().flat_map(|file| file.path.folders()).collect();
+        let nested = folders.iter().filter_map(|folder| Repository::at(&project.join(folder.as_path()), submitter));
+        around.into_iter().chain(nested).find_map(Self::of)
+    }
+
+    fn of(repository: Repository) -> Option<Self> {
+        let reftable_marker = repository.own.join("reftable").is_dir().then_some(REFTABLE_MARKER);
+        let mut markers =
+            MARKERS.into_iter().chain(reftable_marker).map(|(file, name)| (repository.own.join(file), name));
+        let (marker, name) = markers.find(|(marker, _)| marker.exists())?;
+        Some(Self { name, marker, work_tree: repository.work_tree })
+    }
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "git is in the middle of {} in {}", self.name, self.work_tree.display())
+    }
+}

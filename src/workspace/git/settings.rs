@@ -1,0 +1,56 @@
+//! Writing git's configuration files for a sandbox.
+
+use std::collections::BTreeMap;
+
+use super::filter_log;
+use crate::ipc::agent::PROGRAM;
+use crate::policy::git_settings::Key;
+
+/// A copy has new inodes and change times, and git would hash every file again if it trusted them. The index stays in
+/// one piece, so that checkrein can read it afterwards.
+const SANDBOX_SETTINGS: &str = "[core]\nbare = false\nlogAllRefUpdates = true\ncheckStat = minimal\ntrustctime = false\n\
+                                splitIndex = false\n[gc]\nauto = 0\n[maintenance]\nauto = false\n";
+
+/// Takes apart one entry of `git config -z --list`. A name with no value means true.
+pub fn split_entry(entry: &str) -> (&str, &str) {
+    entry.split_once('\n').unwrap_or((entry, "true"))
+}
+
+/// `settings` as the text of a configuration file.
+pub fn render(settings: &[(String, String)]) -> String {
+    let mut text = String::new();
+    for (key, value) in settings {
+        let Some(Key { section, subsection, name }) = Key::parse(key) else { continue };
+        let subsection = subsection.map(|subsection| format!(" {}", quoted(subsection))).unwrap_or_default();
+        text += &format!("[{section}{subsection}]\n{name} = {}\n", quoted(value));
+    }
+    text
+}
+
+/// The `.git/config` of a repository inside a sandbox. `global` are the settings that the sandbox's HOME has.
+///
+/// Every clean and smudge filter runs through checkrein's own wrapper. A filter that fails would otherwise stop a
+/// checkout after git has deleted the file, and nothing would show that a filter had written something wrong.
+pub(super) fn repository_config(global: &[(String, String)], local: &[(String, String)]) -> String {
+    let mut filters: BTreeMap<&str, &str> = BTreeMap::new();
+    for (key, value) in global.iter().chain(local) {
+        if let Some(Key { section: "filter", subsection: Some(filter), name }) = Key::parse(key) {
+            let process = filters.entry(filter).or_default();
+            if name == "process" {
+                *process = value;
+            }
+        }
+    }
+    let mut settings = local.to_vec();
+    for (filter, process) in filters {
+        let wrapper = format!("{PROGRAM} {} {}", filter_log::WRAPPER_ARGUMENT, shell_words::quote(filter));
+        let overrides = [(filter_log::WRAPPED_PROCESS, process), ("process", &wrapper), ("required", "false")];
+        settings.extend(overrides.map(|(name, value)| (format!("filter.{filter}.{name}"), value.to_owned())));
+    }
+    render(&settings) + SANDBOX_SETTINGS
+}
+
+/// `value` as it is written in a git configuration file.
+pub fn quoted(value: &str) -> String {
+    format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+}
