@@ -62,6 +62,7 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
         AgentCommand::Mcp => return agent::mcp::serve().map(|()| ExitCode::SUCCESS),
         // Exit status 2 is the other way to object, but Claude Code takes that for a broken hook if "No such file" is in it.
         AgentCommand::StopHook => {
+            // A hook that fails must not trap the agent. The verdict does not depend on it.
             let objection = agent::stop::objection().ok().flatten();
             objection
                 .iter()

@@ -13,6 +13,7 @@ pub fn agents(chosen: Option<&Path>, json: bool) -> Result<()> {
     let (places, library) = roles::open(chosen)?;
     roles::warn_of_untrusted(&library);
     let (finder, submitter) = (Finder { places: &places, library: &library, consent: &|_| false }, submitter::plain());
+    // Each row below shows its own error, so one broken definition does not hide the rest.
     let default = finder.default_agent(&submitter).ok();
     let (mut rows, mut objects) = (vec![["AGENT", "PROGRAM", ""].map(String::from)], Vec::new());
     for name in library.names(&agent::KIND) {

@@ -51,6 +51,7 @@ fn follow(context: &Context, given: Given, why: &str) -> Result<(Run, Option<Str
     given.wait(context, |run| {
         let checking =
             run.activity.iter().filter(|doing| doing.starts_with("checking")).map(|doing| format!("{why}; {doing}"));
+        // These lines are only progress. The wait itself reads the store too, and reports a failure.
         let gates = context
             .store
             .gates_of(run.key)
@@ -90,6 +91,7 @@ fn branched(context: &Context, target: &Target, run: &Run, made: &Branch, push: 
 fn summed_up(context: &Context, run: &Run, written: &Change) -> String {
     let flags = run.flags.iter().filter(|flag| written.files.iter().any(|file| file.path.to_string() == flag.path));
     flags.for_each(|flag| output::aside(format_args!("flagged: {flag}")));
+    // The size is only for display, and the write has succeeded already.
     let size = diff::size(written, &context.blobs()).unwrap_or(run.size);
     let checked = match &run.recheck {
         None => ", written",

@@ -52,6 +52,7 @@ pub fn doctor(fix: bool, json: bool) -> Result<ExitCode> {
 pub fn offering_fix<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
     work().or_else(|error| {
         let refusal = || {
+            // If any of this fails, there is no fix to offer, and the original error is returned.
             let places = Places::from_environment().ok()?;
             doctor::require_sandbox(&places, &Settings::load(&places).ok()?).err()?.profile
         };

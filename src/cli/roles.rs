@@ -189,6 +189,7 @@ pub fn validate(chosen: Option<&Path>, files: &[PathBuf], json: bool) -> Result<
                 Err(error) => output::error(error),
             }
         }
+        // The files that cannot be read have been reported above.
         let tasks = files.iter().filter_map(|file| task::from_file(file, &Flags::default(), &library).ok());
         let warning: Vec<_> = warning.into_iter().chain(tasks.flat_map(|draft| draft.warnings())).collect();
         warn_of_idle_limits(&places, &library);

@@ -61,9 +61,11 @@ pub fn trial(
         text::count(pending.len(), "task")
     ));
     ops::wait::until(context, None, |_| {
-        pending.retain(|task| {
-            context.store.id_and_state(**task).ok().flatten().is_none_or(|(_, state)| state.is_active())
-        });
+        for task in std::mem::take(&mut pending) {
+            if context.store.id_and_state(*task)?.is_some_and(|(_, state)| state.is_active()) {
+                pending.push(task);
+            }
+        }
         Ok(pending.is_empty().then_some(()))
     })?;
     let (mut all, mut each) = (Stats::default(), Vec::new());

@@ -66,7 +66,9 @@ fn inherit(library: &Library, name: &str, source: &Source, heirs: &mut Vec<Strin
     let parent = match &own.extends {
         Some(parent) => Some(library.next_file(&KIND, parent, heirs).map_err(|it| point_at(source, parent, it))?),
         None if source.name().starts_with("built-in ") => None,
-        None => library.next_file(&KIND, name, heirs).ok(),
+        None => {
+            library.files_named(&KIND, name)?.into_iter().find(|file| !heirs.iter().any(|heir| heir == file.name()))
+        }
     };
     let parent = parent.map(|parent| inherit(library, own.extends.as_deref().unwrap_or(name), &parent, heirs));
     let mut table = parent.transpose()?.unwrap_or_default();

@@ -12,6 +12,7 @@ pub struct Habit {
 
 pub fn of(project: &Path) -> Vec<Habit> {
     let has = |name: &str| project.join(name).exists();
+    // These files only suggest a set-up and a check, which `init` shows to the developer.
     let text = |name: &str| {
         Some(project.join(name))
             .filter(|path| path.is_file())

@@ -64,22 +64,29 @@ impl Library {
             .collect()
     }
 
-    /// The project's comes before the developer's, and that before the built-in one. Each can extend the next.
-    /// `heirs` are the files that are being read on the way to this one.
-    pub(super) fn next_file(&self, kind: &Kind, name: &str, heirs: &[String]) -> Result<Source> {
-        let noun = kind.noun;
-        values::name(&format!("the name of a{} {noun}", if noun == "agent" { "n" } else { "" }), name)?;
-        let path = format!("{noun}s/{name}.toml");
+    /// Every file for `name`. The project's comes before the developer's, and that before the built-in one.
+    pub(super) fn files_named(&self, kind: &Kind, name: &str) -> Result<Vec<Source>> {
+        let path = format!("{}s/{name}.toml", kind.noun);
         let built_in = kind.built_in.iter().find(|(known, _)| *known == name);
         let found = [
             self.project_files.trusted(&path).cloned(),
             Source::read_if_present(&self.config.join(&path))?,
             built_in.map(|(_, text)| Source::new(format!("built-in {name}.toml"), text)),
         ];
-        if let Some(source) = found.iter().flatten().find(|source| !heirs.iter().any(|heir| heir == source.name())) {
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    /// The first file for `name` that is not among `heirs`, so that each can extend the next.
+    /// `heirs` are the files that are being read on the way to this one.
+    pub(super) fn next_file(&self, kind: &Kind, name: &str, heirs: &[String]) -> Result<Source> {
+        let noun = kind.noun;
+        values::name(&format!("the name of a{} {noun}", if noun == "agent" { "n" } else { "" }), name)?;
+        let path = format!("{noun}s/{name}.toml");
+        let found = self.files_named(kind, name)?;
+        if let Some(source) = found.iter().find(|source| !heirs.iter().any(|heir| heir == source.name())) {
             return Ok(source.clone());
         }
-        if found.iter().any(Option::is_some) {
+        if !found.is_empty() {
             return Err(Error::usage(format!("{noun}s extend each other in a circle, which comes back to {name}"))
                 .hint("let one of them extend a built-in one"));
         }

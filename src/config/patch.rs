@@ -44,6 +44,7 @@ pub fn make(places: &Places, project: &Path, patch: &Patch) -> Result<()> {
     edit(&mut file, patch, &library, before.is_none())?;
     write(&file.to_string())?;
     trust(places, project, patch).inspect_err(|_| {
+        // If the file cannot be put back, it differs from what was trusted, and the next command says so.
         let _ = before.as_ref().map_or_else(|| fs::remove_file(&path), |text| source::replace(&path, text));
     })
 }

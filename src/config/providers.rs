@@ -142,6 +142,7 @@ impl Prices {
 
     /// For the three usual providers only: a reseller has its own prices.
     pub fn with_built_in(mut self) -> Self {
+        // The text is compiled in. A model without a price is refused under a cost budget, and never counted as free.
         for (model, price) in toml::from_str::<BTreeMap<String, Price>>(BUILT_IN_PRICES).unwrap_or_default() {
             self.0.entry(model).or_insert(price);
         }

@@ -26,6 +26,7 @@ pub fn validate(path: &Path, library: &Library) -> (&'static str, Result<()>) {
         .ok()
         .and_then(|path| Some(path.parent()?.file_name()?.to_owned()))
         .unwrap_or_default();
+    // This only guesses the kind of file. Reading it as that kind reports a syntax error.
     let table: toml::Table = source.text().parse().unwrap_or_default();
     let has = |keys: &[&str]| keys.iter().any(|key| table.contains_key(*key));
     let as_role = || role::read(library, &source).map(drop);

@@ -45,6 +45,7 @@ pub fn watch(places: &Places, post: Post) -> Option<impl Watcher + use<>> {
             let _ = post.send(Message::Look(Look::load(&own).map(Box::new)));
         }
     };
+    // Without a watcher the console works as usual, and only does not reload its theme and keys.
     std::fs::create_dir_all(&places.config).ok()?;
     let mut watcher = notify::recommended_watcher(reload).ok()?;
     watcher.watch(&places.config, RecursiveMode::Recursive).ok().map(|()| watcher)

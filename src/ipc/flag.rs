@@ -47,6 +47,7 @@ impl Flag {
     }
 
     pub fn is_raised(&self) -> bool {
+        // A flag that was never made is not raised. A kill also ends the sandbox directly, whatever is read here.
         File::open(&self.0).is_ok_and(|file| is_raised(&file))
     }
 

@@ -90,6 +90,7 @@ pub(super) fn add_along_with(
 }
 
 fn read_plain(path: &Path) -> Option<Vec<u8>> {
+    // This is only an early check. The run reads the list from its base, and reports a file that it cannot read.
     let (file, mut bytes) = (std::fs::File::open(Some(path).filter(|path| path.is_file())?).ok()?, Vec::new());
     file.take(features::LARGEST as u64 + 1).read_to_end(&mut bytes).ok().map(|_| bytes)
 }

@@ -53,6 +53,7 @@ fn problems(context: &Context, run: &Run, id: &str, recorded: &Head) -> Result<V
         broken = std::mem::replace(&mut broken, Ok(())).and_then(|()| head.follow(&link.line()));
         match serde_json::from_str(&link.body) {
             Ok(Event::Change { digest, .. }) => change = Some(digest),
+            // A recording that cannot be read matches no digest, and is reported.
             Ok(Event::Recording { digest, .. })
                 if recording::digest(&context.places.recording(run.key)).ok() != Some(digest) =>
             {

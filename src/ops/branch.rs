@@ -67,7 +67,7 @@ pub fn start(store: &Store, task: &Task, run: &Run) -> Result<String> {
 /// Refuses a branch that is somebody else's, and, if it `is_to_move`, one that is checked out.
 pub fn check_free(history: &History, name: &str, own: Option<&Branch>, is_to_move: bool) -> Result<()> {
     let refuse = |why: String| Err(Error::refused(format!("the branch {name} {why}")).hint("choose another name"));
-    match (history.tip(name), own, history.checked_out(name).filter(|_| is_to_move)) {
+    match (history.tip(name), own, history.checked_out(name)?.filter(|_| is_to_move)) {
         (Some(_), None, _) => refuse("is there already, and is not this task's".into()),
         (Some(tip), Some(own), _) if tip != own.commit => refuse("has moved since checkrein last wrote to it".into()),
         (.., Some(work_tree)) => refuse(format!("is checked out in {work_tree}")),

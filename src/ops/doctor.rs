@@ -51,6 +51,7 @@ struct Trial {
 
 /// Refuses, with the cause and the fix, a host on which a run could not start. One success counts until a sandbox fails.
 pub fn require_sandbox(places: &Places, settings: &Settings) -> std::result::Result<(), Refusal> {
+    // All this only decides whether an earlier probe still counts. What cannot be read or written costs another.
     let link = |name: &str| std::fs::read_link(format!("/proc/self/{name}")).ok();
     let filters = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let filters = filters.lines().find(|line| line.starts_with("Seccomp_filters"));

@@ -34,10 +34,12 @@ impl Manifest {
     pub const FORMAT: u32 = 1;
 
     pub fn text(&self) -> String {
+        // Encoding strings and numbers cannot fail.
         serde_json::to_string_pretty(self).unwrap_or_default() + "\n"
     }
 
-    /// Of the files that are in a bundle, but for the manifest.
+    /// Of the files that are in a bundle, but for the manifest. One that cannot be read is left out, so that an audit
+    /// reports it as removed.
     pub fn digests(folder: &Path) -> BTreeMap<String, Digest> {
         let names = |inner: &'static str| {
             fs::read_dir(folder.join(inner))

@@ -39,6 +39,7 @@ struct Kept {
 
 pub fn if_due(context: &Context, rules: Retention) -> Result<()> {
     let stamp = context.places.state.join("collected");
+    // A stamp that cannot be read is written anew, and nothing is removed this time.
     let age = stamp.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
     if age.is_none_or(|age| age >= rules.keep.clamp(Duration::from_secs(1), EVERY)) {
         // Without the stamp, retention only runs sooner or later than usual.

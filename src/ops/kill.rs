@@ -31,8 +31,10 @@ pub fn kill_all(places: &Places) -> Result<usize> {
     // Whatever cannot be written, the killing goes ahead.
     let stopped = Switches::allocate(places).and_then(|_| switches.stopped.set(true));
     let runs = LiveRun::all(places);
+    // A run whose own flag cannot be raised still sees the global one, and its sandbox is ended below.
     runs.iter().for_each(|run| _ = run.kill().set(true));
     let swept = end_sandboxes(&runs);
+    // If this stays raised, it only keeps later runs paused until `resume --all`.
     let _ = switches.frozen.set(false);
     runs.iter().for_each(LiveRun::wake);
     wake::announce(places);

@@ -35,6 +35,7 @@ pub fn markdown(context: &Context, task: &Task, run: &Run, change: &Change, audi
     parts.push(format!(
         "## The change: {}, {}",
         text::count(change.files.len(), "file"),
+        // The size is only for display, and the run has its own on record.
         diff::size(change, &context.blobs()).unwrap_or(run.size)
     ));
     let files = change

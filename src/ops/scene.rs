@@ -52,6 +52,7 @@ fn with(
             keyless,
             unsigned: store.unsigned()?.into_iter().collect(),
             free_memory: free_memory(),
+            // A limit on free space holds only where the file system reports any.
             free_disk: rustix::fs::statvfs(&places.state)
                 .ok()
                 .filter(|it| it.f_blocks > 0)
@@ -63,6 +64,7 @@ fn with(
 }
 
 fn free_memory() -> Option<u64> {
+    // A limit on free memory holds only where the kernel reports it.
     let table = std::fs::read_to_string("/proc/meminfo").ok()?;
     let kibibytes: u64 =
         table.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?.split_whitespace().next()?.parse().ok()?;

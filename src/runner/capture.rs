@@ -34,7 +34,7 @@ impl Capture {
 
     pub fn finish(self) -> Vec<u8> {
         drop((self.input, self.running));
-        self.output.recv().unwrap_or_default()
+        self.output.recv().unwrap_or_else(|_| b"[checkrein has lost this output]\n".to_vec())
     }
 }
 
@@ -65,6 +65,7 @@ pub fn follow(pipe: &mut PipeReader, ended: &PipeReader, mut take: impl FnMut(&[
         let mut ready = [PollFd::new(ended, PollFlags::IN), PollFd::new(pipe, PollFlags::IN)];
         let _ = rustix::io::retry_on_intr(|| poll(&mut ready, None));
         let [is_last, readable] = ready.map(|it| !it.revents().is_empty());
+        // Reading a pipe that is ready fails only if it has been closed.
         let length = if readable { pipe.read(&mut buffer).unwrap_or(0) } else { 0 };
         if length == 0 || !take(&buffer[..length]) || is_last {
             break;

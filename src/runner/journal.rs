@@ -46,6 +46,7 @@ impl Journal {
         waiting.events.push((Timestamp::now(), event));
         waiting.unstored += 1;
         if waiting.events.len() == 1 {
+            // If the thread is gone, the event stays unstored and the next flush fails.
             let _ = self.calls.send(None);
         }
     }
@@ -56,6 +57,7 @@ impl Journal {
             return Ok(());
         }
         let (done, written) = channel();
+        // If the thread is gone, `done` is dropped with the message and the wait below fails.
         let _ = self.calls.send(Some(done));
         written.recv().cannot("store the evidence")?
     }

@@ -36,6 +36,8 @@ impl Site<'_> {
             let cause = match self.attempt(job, settings, prepared, way) {
                 Ok(built) => return Ok(built),
                 Err(refusal) if way == Way::AllCopied || refusal.stage != Some(Stage::Project) => {
+                    // This has the next `add` try a sandbox first. If the file stays, that run fails with this same
+                    // cause.
                     let _ = std::fs::remove_file(job.places.probed());
                     return Err(refusal.into());
                 }

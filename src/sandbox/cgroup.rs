@@ -16,6 +16,7 @@ pub struct Cgroup(PathBuf);
 impl Cgroup {
     /// Moves `init` into a new cgroup with these limits. `None` where that cannot be done.
     pub fn around(init: i32, limits: &Limits) -> Option<Self> {
+        // After any failure here the watchdog holds the limits instead, and the run records which did.
         let own = fs::read_to_string("/proc/self/cgroup").ok()?;
         let own = Path::new(ROOT).join(own.lines().find_map(|line| line.strip_prefix("0::/"))?);
         let parent = own
@@ -44,6 +45,7 @@ impl Cgroup {
     /// How often the kernel has killed for memory, and how often it has refused a new process.
     pub fn refusals(&self) -> (u64, u64) {
         let count = |file: &str, key: &str| {
+            // The kernel holds the limit in any case. These counts only name it as the cause.
             let text = fs::read_to_string(self.0.join(file)).unwrap_or_default();
             text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok()).unwrap_or(0)
         };

@@ -56,6 +56,7 @@ impl Meter {
         ];
         for (resource, most) in backstops.into_iter().filter_map(|(resource, most)| Some((resource, most?))) {
             let most = Some(getrlimit(resource).maximum.map_or(most, |allowed| allowed.min(most)));
+            // This is only a backstop. The watchdog holds the limit itself.
             let _ = prlimit(Pid::from_raw(init), resource, Rlimit { current: most, maximum: most });
         }
         limits.cpus.inspect(|cpus| choose_cpus(init, cpus.ceil() as usize));
@@ -138,11 +139,13 @@ impl Meter {
 /// It has the process's CPU time, page faults and threads.
 fn stat(file: &fs::File) -> Vec<u8> {
     let mut text = vec![0; 1024];
+    // Reading fails once the process has ended, which the caller sees as a change.
     let length = file.read_at(&mut text, 0).unwrap_or(0);
     text.truncate(length);
     text
 }
 
+// A process whose file cannot be read has ended, and uses nothing.
 fn read_all(folders: &[PathBuf], name: &str) -> Vec<String> {
     folders
         .iter()
@@ -164,5 +167,6 @@ fn choose_cpus(init: i32, count: usize) {
     let mut chosen = CpuSet::new();
     let first = init.unsigned_abs() as usize % allowed.len().max(1);
     allowed.iter().cycle().skip(first).take(count.min(allowed.len())).for_each(|cpu| chosen.set(*cpu));
+    // The set is a part of this process's own, so this fails only if init has gone.
     let _ = sched_setaffinity(Pid::from_raw(init), &chosen);
 }

@@ -186,6 +186,7 @@ fn cargo_config(text: &str) -> String {
             }
         }
     }
+    // A file that cannot be parsed cannot be cleared of its tokens, so the sandbox gets none of it.
     let mut table = text.parse().unwrap_or_default();
     clean(&mut table);
     table.to_string()

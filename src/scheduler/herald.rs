@@ -37,6 +37,7 @@ struct State {
 impl Herald {
     pub fn start(places: &Places, keyring: Keyring, follows_a_death: bool) -> Result<Self> {
         let (file, watcher) = (places.state.join("notified"), Watcher::of_outcomes(places)?);
+        // Without this file an alarm is sent a second time, and none is missed.
         let told = std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
         let herald = Self(Arc::new(Mutex::new(State {
             places: places.clone(),
@@ -63,6 +64,7 @@ impl Herald {
             &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (settings, has_died) = (Settings::load_or_stop_admission(places), std::mem::take(follows_a_death));
         let line = settings.notify.as_ref()?;
+        // If the store cannot be opened or read, the next pass tries again, and the main loop logs the cause.
         *context = context.take().or_else(|| Context::open(places.clone()).ok());
         let Some(context) = context else { return Some(Timestamp::MAX) };
         if has_died {
@@ -81,6 +83,7 @@ impl Herald {
             .filter(|alarm| !before.contains(&alarm.identity))
             .for_each(|alarm| notify::send(context, line, alarm));
         if before != *told {
+            // A full disk is one of the things to tell of. The next scheduler then sends these alarms again.
             let _ = serde_json::to_vec(told).map(|bytes| std::fs::write(file, bytes));
         }
         Some(next.unwrap_or(Timestamp::MAX))

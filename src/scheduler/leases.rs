@@ -32,6 +32,7 @@ pub fn enforce(places: &Places) -> io::Result<()> {
                 ends.insert(run.key, Instant::now() + left.min(LONGEST_TRUST));
                 if left.is_zero() {
                     run.lease().enforce(|| {
+                        // The flag only chooses the wording of the reason why the run was lost.
                         let _ = run.expired().set(true);
                         kill::end_sandboxes(std::slice::from_ref(&run));
                     });

@@ -54,6 +54,7 @@ impl<'a> Runners<'a> {
     /// Clears away after the runners that ended while there was no scheduler, and after commands that were cut short.
     pub fn sweep(&mut self) -> Result<()> {
         let places = &self.context.places;
+        // A leftover that cannot be read or removed only takes up room until the next sweep.
         for folder in std::fs::read_dir(places.workspaces()).into_iter().flatten().flatten() {
             let age = folder.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
             let is_of_run = folder.file_name().to_string_lossy().parse::<RunKey>().is_ok();
@@ -67,6 +68,7 @@ impl<'a> Runners<'a> {
 
     pub fn ended(&mut self, key: RunKey) -> Result<()> {
         self.watched.remove(&key);
+        // What these fail to remove only takes up room. The next scheduler sweeps again.
         let _ = remove_tree(&self.context.places.trash().join(key.to_string()));
         if !self.context.store.unfinished_runs()?.iter().any(|run| run.key == key) {
             let _ = LiveRun::of(&self.context.places, key).remove();

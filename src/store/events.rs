@@ -60,6 +60,7 @@ impl Store {
             self.connection.prepare("SELECT seq, at, body, hash FROM events WHERE run = ? ORDER BY seq")?;
         let links = statement.query_map([run], |row| {
             let text = |column| {
+                // A column that is no longer text reads as empty, and then the chain does not match.
                 row.get_ref(column).map(|it| String::from_utf8_lossy(it.as_bytes().unwrap_or_default()).into_owned())
             };
             Ok(Link { seq: row.get(0)?, at: text(1)?, body: text(2)?, hash: text(3)? })

@@ -17,9 +17,6 @@ impl Store {
 
     /// Every blob that its evidence names. Fails if any record that could name one is missing or cannot be read.
     pub fn blobs_of(&self, run: &Run, blobs: &Blobs) -> Result<Vec<Digest>> {
-        if run.stage.is_some() && self.change_digest(run.key)?.is_none() {
-            return Err(Error::host("the record of its change is missing"));
-        }
         let stored_events: Vec<i64> =
             self.rows("SELECT count(*) FROM events WHERE run = ? AND json_valid(body)", [run.key], |row| row.get(0))?;
         if stored_events != [self.head(run.key)?.events] {

@@ -3,6 +3,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use rusqlite::params;
 
+use super::health::with_recovery_hints;
 use super::masking::run_json;
 use super::{Store, from_json, to_json};
 use crate::domain::change::{Change, Digest};
@@ -145,6 +146,7 @@ impl Store {
 
     /// What each apply that has not been undone really wrote, which after a merge is not what the run proposed. Oldest first.
     pub fn applied(&self, run: RunKey) -> Result<Vec<Change>> {
+        // A run that has no row has applied nothing. A failed read is an error.
         Ok(self
             .rows("SELECT applied FROM changes WHERE run = ?", [run], |row| from_json(row, 0))?
             .pop()
@@ -174,10 +176,13 @@ impl Store {
 
     /// Empty until the run's change has been stored.
     pub fn change(&self, run: RunKey) -> Result<Change> {
-        Ok(self
-            .rows("SELECT proposed FROM changes WHERE run = ?", [run], |row| from_json(row, 0))?
-            .pop()
-            .unwrap_or_default())
+        self.snapshot(|| {
+            match self.rows("SELECT proposed FROM changes WHERE run = ?", [run], |row| from_json(row, 0))?.pop() {
+                Some(change) => Ok(change),
+                None if self.run(run).map(|run| run.stage.is_none() || run.is_pruned)? => Ok(Change::default()),
+                None => Err(with_recovery_hints(Error::host("the store has lost the record of a change"))),
+            }
+        })
     }
 
     fn runs_where(&self, condition: &str, parameters: impl rusqlite::Params) -> Result<Vec<Run>> {

@@ -100,8 +100,14 @@ impl Recorder {
     fn make_room(&mut self) {
         if self.room < 32 && self.file.is_some() {
             let [older, newer] = tails(&self.path);
-            let _ = fs::rename(&newer, older);
-            (self.file, self.room) = (File::create(newer).ok(), self.limit / 4);
+            let rotated = match fs::rename(&newer, older) {
+                // The first tail has none before it.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                renamed => renamed,
+            };
+            // Without a file the recording stops here, and `finish` reports that.
+            self.file = rotated.and_then(|()| File::create(newer)).ok();
+            self.room = self.limit / 4;
             let skipped = *self.beyond_head.get_or_insert(0);
             self.write(GAP, &skipped.to_le_bytes());
         }
@@ -119,7 +125,10 @@ impl Recorder {
 pub fn seal(path: &Path) -> io::Result<(Digest, u64)> {
     let (mut file, mut skip) = (File::options().append(true).open(path)?, 0);
     for tail in tails(path) {
-        let Ok(mut part) = File::open(&tail) else { continue };
+        let mut part = match File::open(&tail) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            opened => opened?,
+        };
         // The newer follows the older with no gap.
         io::Seek::seek(&mut part, io::SeekFrom::Start(std::mem::replace(&mut skip, GAP_RECORD)))?;
         io::copy(&mut part, &mut file).and_then(|_| fs::remove_file(tail))?;
@@ -151,6 +160,8 @@ impl Iterator for Playback {
 
     fn next(&mut self) -> Option<Record> {
         if self.file.is_none() {
+            // A live recording may not exist yet, or end in the middle of a record. Once it is sealed, `audit` reports
+            // any damage.
             self.file = File::open(&self.path).ok();
         }
         let file = self.file.as_ref()?;

@@ -250,6 +250,7 @@ fn extend(
             && before.layers.iter().all(|name| layers.join(name).is_dir())
             && !survey.shared.iter().any(buried)
     };
+    // The latest base is only a cache. If it cannot be read or extended, the project is copied afresh.
     let write = |before: Manifest| {
         let folder = new_layer(project)?;
         let layer = Tree::open(&folder)?;

@@ -57,6 +57,7 @@ pub fn unsettled<'a>(change: &'a Change, blobs: &Blobs) -> Vec<&'a RelPath> {
     let marker = format!("<<<<<<< {PROJECT_SIDE}");
     let is_marked =
         |content: Vec<u8>| content.split(|byte| *byte == b'\n').any(|line| line.starts_with(marker.as_bytes()));
+    // A content that cannot be read fails the checks and any apply, which name the cause.
     let marked =
         change.files.iter().filter(|file| file.new.is_some_and(|new| blobs.get(new.content).is_ok_and(is_marked)));
     marked.map(|file| &file.path).collect()

@@ -96,10 +96,12 @@ impl History {
     }
 
     /// The work tree that has `branch` checked out.
-    pub fn checked_out(&self, branch: &str) -> Option<String> {
-        let listed = self.line(&["for-each-ref", "--format=%(refname) %(worktreepath)", "refs/heads"]).ok()?;
+    pub fn checked_out(&self, branch: &str) -> Result<Option<String>> {
+        let listed = self
+            .line(&["for-each-ref", "--format=%(refname) %(worktreepath)", "refs/heads"])
+            .cannot("list the branches")?;
         let lead = format!("refs/heads/{branch} ");
-        listed.lines().find_map(|line| line.strip_prefix(&lead)).filter(|path| !path.is_empty()).map(Into::into)
+        Ok(listed.lines().find_map(|line| line.strip_prefix(&lead)).filter(|path| !path.is_empty()).map(Into::into))
     }
 
     pub fn entries(&self, commit: &str) -> Result<BTreeMap<RelPath, Entry>> {

@@ -5,9 +5,10 @@ use std::fs::File;
 use std::io::{self, Read};
 
 use super::git::Piece;
+use super::git::index::{self, Entry};
 use super::manifest::{Manifest, Pinned};
 use super::survey::{Seen, Survey};
-use super::tree::{Status, Tree};
+use super::tree::{Status, Time, Tree};
 use crate::domain::change::{Digest, Form, Version};
 use crate::domain::path::RelPath;
 use crate::ipc::cancel::Cancel;
@@ -111,9 +112,32 @@ impl LayerWriter<'_> {
         // A file that was written while it was copied must not keep a time from before that.
         let now = if seen.piece.is_none() { self.project.status(path).ok().flatten() } else { None };
         let status = now.unwrap_or(seen.status);
-        self.layer.set_modified(path, status.modified)?;
+        let is_index = seen.piece.is_some() && path.name() == "index" && path.parent().name() == ".git";
+        let earliest_edit = if is_index { self.earliest_hidden_edit(path) } else { None };
+        self.layer.set_modified(path, earliest_edit.map_or(status.modified, |edit| edit.min(status.modified)))?;
         let settled = self.is_settled(&status);
         Ok(Pinned { version: Version { form, content }, status, settled, source: seen.source, layer })
+    }
+
+    /// The time of the earliest entry in the index at `path` whose file was edited within the same second, and kept its
+    /// size. git inside would miss that edit, and might overwrite it. But git compares the content of every file that is no
+    /// older than its index, so the index gets this time.
+    fn earliest_hidden_edit(&self, path: &RelPath) -> Option<Time> {
+        let (git, files) = (path.parent(), &self.survey.files);
+        let seen = |path: &RelPath| Some(&files[files.binary_search_by(|(known, _)| known.cmp(path)).ok()?].1);
+        let Some(Piece::Made(config)) = &seen(&git.join("config")).or_else(|| seen(&git.join("common/config")))?.piece
+        else {
+            return None;
+        };
+        let root = git.parent();
+        let hides_an_edit = |file: &RelPath, entry: &Entry| {
+            seen(&root.join(file.as_path())).is_some_and(|seen| entry.hides_an_edit(&seen.status))
+        };
+        // git inside reports an index that cannot be read.
+        let entries =
+            index::read(self.layer.file(path).ok()?, index::id_bytes(&String::from_utf8_lossy(config)), hides_an_edit)
+                .ok()?;
+        entries.values().map(|entry| entry.modified).min()
     }
 
     fn is_settled(&self, status: &Status) -> bool {

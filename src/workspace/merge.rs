@@ -33,6 +33,7 @@ pub fn onto(tree: &Tree, project: &Project, change: &Change, blobs: &Blobs) -> R
     }
     if conflicts.is_empty() {
         let emptied: BTreeSet<_> = deleted.iter().flat_map(|path| path.folders()).collect();
+        // Without its mode on record, a folder that comes back gets the usual one.
         let mode = |folder: RelPath| {
             Some((folder.clone(), tree.status(&folder).ok()?.filter(|it| it.kind == Kind::Folder)?.mode))
         };

@@ -64,6 +64,7 @@ pub fn upper(folder: &Path) -> PathBuf {
 
 /// When `upper` was filled with a whole copy of the project, if it was.
 pub fn copied_at(upper: &Path) -> Option<Time> {
+    // The mark is a file of this process in its own folder, so failing to open it means that there is none.
     Some(Status::of(fs::File::open(upper.with_file_name(COPY_MARK)).ok()?).ok()?.changed)
 }
 
@@ -94,8 +95,10 @@ impl Overlay {
             [&draft, &layers.work, &mask].into_iter().try_for_each(fs::create_dir_all)?;
             let made_at = Status::of(fs::File::open(&layers.work)?)?.changed;
             let wanted = base.shared().iter().filter(|shared| !omitted.contains(&shared.path));
-            let shared: Vec<_> =
-                wanted.filter_map(|shared| Some((shared.clone(), real.status(&shared.path).ok()??))).collect();
+            let mut shared = Vec::new();
+            for wanted in wanted {
+                shared.extend(real.status(&wanted.path)?.map(|status| (wanted.clone(), status)));
+            }
             let present: Vec<&Shared> = shared.iter().map(|(shared, _)| shared).collect();
             let copy_shared = |to: &Tree| {
                 present.iter().try_for_each(|it| {

@@ -44,6 +44,7 @@ impl Sorter<'_> {
     /// Whether nothing of the base shows in `folder`.
     pub fn is_opaque(&self, folder: &RelPath) -> bool {
         let mut mark = [0];
+        // Most folders have no such attribute. One that cannot be opened is reported by the walk that reads it.
         let mut read = || rustix::fs::fgetxattr(self.upper.folder(folder).ok()?, "user.overlay.opaque", &mut mark).ok();
         self.is_copy || (read().is_some() && mark == *b"y")
     }

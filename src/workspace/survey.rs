@@ -150,6 +150,7 @@ impl<'a> Walk<'a> {
         self.survey.files.reserve_exact(entries.len());
         let dot_git = entries.iter().find(|(path, _)| path.name() == ".git");
         let is_repository = dot_git.is_some_and(|(_, status)| self.add_repository(&mut visit, *status));
+        // An ignore file that cannot be read ignores nothing, as in git, so more is copied and nothing is missed.
         let read = |path: &RelPath| match self.survey.files.iter().find(|(piece, _)| piece == path) {
             Some((_, Seen { piece: Some(Piece::Copy(elsewhere)), .. })) => std::fs::read_to_string(elsewhere).ok(),
             _ => self.tree.text(path),
@@ -259,6 +260,7 @@ impl<'a> Walk<'a> {
         for (name, piece) in pieces {
             let path = folder.join(".git").join(name.as_path());
             let status = match &piece {
+                // git may have packed or removed this file since it was listed.
                 Piece::Copy(file) => File::open(file).and_then(Status::of).ok(),
                 Piece::Made(_) => Some(Status { kind: Kind::File, mode: 0o644, ..dot_git }),
             };

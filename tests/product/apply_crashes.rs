@@ -3,7 +3,11 @@
 use crate::apply::LISTING;
 use crate::support::*;
 
-as_root_and_as_user!(a_kill_at_any_step_leaves_all_or_none, an_apply_whose_runners_keep_dying_leaves_none);
+as_root_and_as_user!(
+    a_kill_at_any_step_leaves_all_or_none,
+    so_it_does_where_two_files_cannot_be_exchanged,
+    an_apply_whose_runners_keep_dying_leaves_none
+);
 
 const EDITS: &str = "rm notes.txt; mkdir -p notes.txt; echo a > notes.txt/a; echo b >> src/app.txt; ln -s src link";
 
@@ -16,13 +20,28 @@ fn prepare(world: &World) -> (String, String) {
 }
 
 fn a_kill_at_any_step_leaves_all_or_none(world: &World) {
+    kill_at_each_step(world, "");
+}
+
+fn so_it_does_where_two_files_cannot_be_exchanged(world: &World) {
+    world.install_script(
+        "without_exchange",
+        &format!("#!/usr/bin/env python3\n{}", include_str!("../support/without_exchange.py")),
+    );
+    kill_at_each_step(world, "without_exchange");
+}
+
+/// `wrapper` is a program that runs checkrein, and so its scheduler and runners.
+fn kill_at_each_step(world: &World, wrapper: &str) {
     let (before, after) = prepare(world);
     assert_ne!(before, after);
     for step in 1.. {
         let mut is_killed = false;
         for (verb, expected, stage) in [("apply", &after, "confirmed"), ("undo", &before, "undone")] {
-            let script =
-                format!("$CHECKREIN shutdown >&2; kill_at {step} {} $CHECKREIN {verb} work", world.state.display());
+            let script = format!(
+                "$CHECKREIN shutdown >&2; kill_at {step} {} {wrapper} $CHECKREIN {verb} work",
+                world.state.display()
+            );
             is_killed |= world.shell(&script) == "killed\n";
             assert_eq!(
                 (&world.shell(LISTING), text(&world.latest_run("work")["stage"])),

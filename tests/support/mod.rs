@@ -2,6 +2,7 @@ pub mod identity;
 pub mod model;
 pub mod registry;
 mod server;
+pub mod stall;
 mod terminal;
 pub mod tools;
 mod world;
@@ -56,6 +57,11 @@ pub fn assert_has(text: impl AsRef<str>, part: &str) {
 
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
+}
+
+/// The paths in a run's change.
+pub fn changed(run: &Value) -> Vec<&str> {
+    run["files"].as_array().unwrap().iter().map(|file| text(&file["path"])).collect()
 }
 
 /// The processes whose command line holds `marker`, each with its state letter.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::sync::Mutex;
 
 use serde_json::Value;
@@ -30,6 +30,13 @@ pub struct Ran {
     pub code: i32,
     pub out: String,
     pub err: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self { code: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+    }
 }
 
 impl World {
@@ -120,6 +127,15 @@ impl World {
         })
     }
 
+    /// Waits until checkrein says that it is doing `activity` for the task, and gives its latest run.
+    #[track_caller]
+    pub fn wait_for_activity(&self, id: &str, activity: &str) -> Value {
+        eventually(|| {
+            let shown = self.checkrein(&["show", id]);
+            if shown.contains(activity) { Ok(self.latest_run(id)) } else { Err(format!("{activity:?} in {shown}")) }
+        })
+    }
+
     /// Looks through the state folder, which holds the files of live sandboxes too, and through every process's arguments.
     #[track_caller]
     pub fn assert_nowhere(&self, secret: &str) {
@@ -147,9 +163,7 @@ impl World {
     }
 
     pub fn finish(command: &mut Command) -> Ran {
-        let output = command.output().unwrap();
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Ran { code: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+        Ran::from(command.output().unwrap())
     }
 
     pub fn try_checkrein(&self, arguments: &[&str]) -> Ran {

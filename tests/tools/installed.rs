@@ -1,5 +1,6 @@
 //! A task that works with the gathered tools.
 
+pub use crate::support::changed;
 pub use crate::support::tools::{install, node};
 use crate::support::*;
 
@@ -22,8 +23,4 @@ pub fn work(world: &World, environment: &str, check: &str, agent: &str) -> (Valu
     let (run, log) = (world.latest_run("work"), world.checkrein(&["log", "work"]));
     assert_eq!((text(&run["verdict"]), &run["denials"]), ("verified", &json!([])), "{run:#}\n{log}");
     (run, log)
-}
-
-pub fn changed(run: &Value) -> Vec<&str> {
-    run["files"].as_array().unwrap().iter().map(|file| text(&file["path"])).collect()
 }

@@ -7,6 +7,7 @@ pub mod support;
 mod clients;
 mod database;
 mod editors;
+mod git;
 mod installed;
 mod packages;
 mod system;

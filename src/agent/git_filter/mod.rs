@@ -17,6 +17,8 @@ use crate::domain::path::RelPath;
 use crate::domain::text;
 use crate::store::blobs::copy_hashing;
 use crate::workspace::git::filter_log::{self, Checkout, Entry};
+use crate::workspace::git::index;
+use crate::workspace::tree::Status;
 use packets::{Channel, value};
 
 const CAPABILITIES: [&str; 2] = ["capability=clean", "capability=smudge"];
@@ -54,6 +56,10 @@ pub fn serve(name: &str) -> io::Result<()> {
         let filtered = filter.run(&request, &mut input);
         let has_failed = filtered.is_err();
         let mut output = filtered.or_else(|error| {
+            // If this cannot be told either, the content passes through like any other.
+            if let Ok(Some(stored)) = stored_form_if_untouched(&request, &input) {
+                return Ok(stored);
+            }
             warn(name, &request, &error)?;
             input.try_clone()
         })?;
@@ -135,6 +141,32 @@ impl Process {
             _ => Err(io::Error::other("it reported an error")),
         }
     }
+}
+
+/// git cleans a file to see whether it has changed, even an untouched one if that is about as new as the index. Without
+/// a working filter it would take the file for modified, and refuse to check anything else out.
+fn stored_form_if_untouched(request: &[Vec<u8>], input: &File) -> io::Result<Option<File>> {
+    if is_checkout(request) {
+        return Ok(None);
+    }
+    let path = RelPath::new(path_of(request));
+    let status = Status::of(File::open(path.as_path())?)?;
+    let id_bytes = if git_line(&["rev-parse", "--show-object-format"], Stdio::null())? == "sha256" {
+        index::SHA256_BYTES
+    } else {
+        index::SHA1_BYTES
+    };
+    let index = File::open(git_line(&["rev-parse", "--git-path", "index"], Stdio::null())?)?;
+    let size = input.metadata()?.len();
+    let entry = index::read(index, id_bytes, |known, _| *known == path)?.remove(&path);
+    let Some(entry) = entry.filter(|entry| entry.describes(&status) && size == status.size) else { return Ok(None) };
+    let stored = tempfile::tempfile()?;
+    let shown = Command::new("git")
+        .args(["cat-file", "blob", &entry.id])
+        .stdin(Stdio::null())
+        .stdout(stored.try_clone()?)
+        .status()?;
+    Ok(shown.success().then_some(stored))
 }
 
 fn is_checkout(request: &[Vec<u8>]) -> bool {

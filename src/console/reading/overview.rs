@@ -69,6 +69,7 @@ pub fn side(Context { store, .. }: &Context, key: RunKey) -> Result<Side> {
 pub fn offer(Context { places, .. }: &Context, project: PathBuf) -> Offer {
     let (library, shell) = (Library::open(places, &project), submitter::plain());
     let finder = Finder { places, library: &library, consent: &|_| false };
+    // This only fills the form in. Adding the task reports what is wrong with the defaults.
     let usual = task::from_flags(&Flags { goal: Some("any".into()), ..Flags::default() }, &library)
         .map(|draft| draft.contract)
         .ok();

@@ -44,7 +44,11 @@ impl HostLogin {
 
     /// Says too whether it has expired.
     pub fn read(&self) -> Result<(Credential, bool), String> {
-        let bytes = std::fs::read(&self.file).unwrap_or_default();
+        let bytes = match std::fs::read(&self.file) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+            read => read.map_err(|error| format!("{} cannot be read: {error}", self.file.display()))?,
+        };
+        // A file that is missing or not JSON has no login in it, which is reported below.
         let login: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         let field = |pointer: &str| login.pointer(pointer)?.as_str();
         let secret = |pointer: &str| Secret::parse(field(pointer)?).ok();

@@ -114,6 +114,7 @@ impl Finder<'_> {
         }
         let names: Vec<&str> =
             agent::KIND.built_in.iter().map(|(name, _)| *name).filter(|name| *name != agent::OWN).collect();
+        // `checkrein agents` says why an agent is not usable, and naming it gives the error.
         let installed: Vec<_> = names.iter().filter_map(|name| self.installed(name, submitter).ok()).collect();
         // An agent that is set up for a company's route is the developer's choice too. Adding the task then says what
         // to configure, where passing it over would send the work to another vendor.

@@ -76,6 +76,7 @@ pub fn survey(places: &Places, library: &Library) -> Result<Found> {
     agents.sort_by_key(|name| Some(name) != usual.as_ref());
 
     let (policy, habits) = (FilePolicy::new(&inherited)?, habits::of(root));
+    // Without the list, `init` merely asks about a tracked .env file too.
     let tracked = Repository::at(root, &shell).and_then(|it| it.tracked(None).ok()).unwrap_or_default();
     let names =
         fs::read_dir(root).into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());

@@ -148,6 +148,7 @@ impl Attendant<'_> {
             )
             .collect();
         let gets_verdict = run.statement.as_ref().is_none_or(|statement| statement.ending.gets_verdict());
+        // These checks are only advice for the agent. The verdict runs its own, whatever happens here.
         let checks =
             (gets_verdict && self.memory.passed.as_ref() != Some(&change)).then(|| self.checks(&change).ok()).flatten();
         Ok(Some(Stop {

@@ -99,6 +99,7 @@ impl Files {
         while let Some(folder) = pending.pop().filter(|_| files.len() < 100_000) {
             // Whether a file of no particular name would be scratch here.
             let is_scratch = sorter.is_scratch(&folder.join("-"));
+            // A file that is missed here is still judged, as a part of the finished change.
             for (path, status) in sorter.upper.entries(&folder).ok().filter(|_| !is_scratch).unwrap_or_default() {
                 match status.kind {
                     Kind::Folder => pending.push(path),
@@ -128,6 +129,7 @@ impl Files {
 impl Filter {
     /// Answers the call, unless it is to be denied or asked about.
     pub(super) fn judge_write(self: &Arc<Self>, call: Call) -> Option<Held> {
+        // A call that cannot be read goes through, and the finished change is judged by the same rules.
         let (touches, folders) = Write::read(&call).map(|write| self.files.effects(&write)).unwrap_or_default();
         self.warn_of_foreign(touches.iter().map(|(path, _)| path).chain(&folders));
         let mut rulings: Vec<_> = touches

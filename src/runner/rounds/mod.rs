@@ -107,7 +107,9 @@ pub fn merge_list(job: &Job, files: &Files, base: &Base, carried: &mut [FileChan
     let Some((theirs, marked)) = read(job, base, &Change::default(), &files.list)?.zip(file.new) else { return Ok(()) };
     let theirs = List::parse(&theirs)
         .map_err(|why| Error::refused(format!("{} {why}", files.list)).hint("mend it, and retry"))?;
-    let text = theirs.with_marks_of(&ops::features::list(&job.blobs, marked.content).unwrap_or_default());
+    let earlier = job.blobs.get(marked.content).cannot("read the earlier list")?;
+    // A round that was lost may have left a list that is not valid, and then it has no marks to carry over.
+    let text = theirs.with_marks_of(&List::parse(&earlier).unwrap_or_default());
     let content = job.blobs.put(text.as_bytes()).cannot("store the list")?;
     (file.old, file.new) = (now, Some(Version { content, ..marked }));
     Ok(())

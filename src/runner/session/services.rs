@@ -166,8 +166,11 @@ impl Running {
         if !self.last_try.is_empty() {
             log.extend([b"[checkrein: its readiness check last printed]\n", &self.last_try[..]].concat());
         }
-        let output =
-            job.blobs.put(&masking::masker().bytes(&log)[..]).and_then(|output| job.blobs.sync().map(|()| output));
+        let log = masking::masker().bytes(&log);
+        let output = job.blobs.put(&log[..]).and_then(|output| job.blobs.sync().map(|()| output));
+        if let Err(error) = &output {
+            job.note(format!("the log of the service {} was not stored: {error}", self.service.name));
+        }
         let result = CheckResult {
             name: format!("service {}", self.service.name),
             optional: failure.is_none() && self.lapse.is_some(),
@@ -184,7 +187,10 @@ impl Running {
     fn read_log(&self) -> Vec<u8> {
         let read = |from: u64, to: u64| {
             let mut part = vec![0; (to - from) as usize];
-            self.log.read_exact_at(&mut part, from).map(|()| part).unwrap_or_default()
+            match self.log.read_exact_at(&mut part, from) {
+                Ok(()) => part,
+                Err(error) => format!("[checkrein cannot read this part of the log: {error}]\n").into_bytes(),
+            }
         };
         let length = self.log.metadata().map_or(0, |about| about.len());
         let head = length.min(capture::HEAD as u64);

@@ -54,11 +54,12 @@ pub(super) fn correct(collector: &Collector<'_>, scratch: &Path, collected: &mut
         collected.notes.push(format!("what git's filters did in the sandbox is not known, since {error}"));
         Vec::new()
     });
-    // A file may have been moved since it was checked out, so an entry also counts by its content.
+    // A file may have been moved since it was checked out, so an entry also counts by its content, or by a deletion.
     let contents: HashSet<Digest> = written.values().copied().collect();
     let is_relevant = |entry: &&Entry| {
-        entry.checkout.is_some() && (written.contains_key(&entry.path) || contents.contains(&entry.content))
+        entry.checkout.is_some() && (collected.change.file(&entry.path).is_some() || contents.contains(&entry.content))
     };
+    let has_additions = collected.change.files.iter().any(|file| file.old.is_none());
     let mut suspects: BTreeSet<RelPath> = log.iter().filter(is_relevant).map(|entry| entry.path.clone()).collect();
     suspects.extend(may_be_filtered(collector, written.keys()));
     let mut histories: HashMap<&RelPath, Vec<&Entry>> = HashMap::new();
@@ -67,8 +68,8 @@ pub(super) fn correct(collector: &Collector<'_>, scratch: &Path, collected: &mut
     }
 
     for (repository, paths) in HostRepository::group(collector, suspects.into_iter()) {
-        let compared =
-            Comparison::new(collector, repository, &paths).and_then(|it| it.corrections(&paths, &histories, &written));
+        let compared = Comparison::new(collector, repository, &paths)
+            .and_then(|it| it.corrections(&paths, &histories, &written, has_additions));
         match compared {
             Ok(corrections) => collected.correct(corrections),
             Err(error) if is_disk_full(&error) => return Err(error),
@@ -121,11 +122,16 @@ impl<'a> Comparison<'a> {
         paths: &BTreeSet<RelPath>,
         histories: &HashMap<&RelPath, Vec<&Entry>>,
         written: &HashMap<RelPath, Digest>,
+        has_additions: bool,
     ) -> io::Result<Corrections> {
         let mut corrections = Corrections::new();
         for path in paths {
             let history = histories.get(path).map_or(&[][..], Vec::as_slice);
-            if !self.ends_sound(path, history)? {
+            let ends_sound = self.ends_sound(path, history)?;
+            // A wrong file that is gone may have been renamed and then edited, unless its content turns up as it was.
+            let is_found_as_it_was =
+                || history.last().is_some_and(|last| written.values().any(|content| *content == last.content));
+            if !ends_sound && (written.contains_key(path) || (has_additions && !is_found_as_it_was())) {
                 corrections.insert(path.clone(), Correction::Unstorable(EDITED.into()));
             }
             // A tool that runs no filters, such as jj or `git show`, leaves no entry in the log.

@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) struct HostRepository<'a> {
     collector: &'a Collector<'a>,
     pub root: RelPath,
-    uses_sha256: bool,
+    id_bytes: usize,
 }
 
 impl<'a> HostRepository<'a> {
@@ -38,8 +38,7 @@ impl<'a> HostRepository<'a> {
         let open = |root: RelPath| {
             let config =
                 [".git/config", ".git/common/config"].iter().find_map(|name| collector.base.text(&root.join(name)));
-            let uses_sha256 = config.is_some_and(|config| config.contains("objectformat = \"sha256\""));
-            Self { collector, root, uses_sha256 }
+            Self { collector, root, id_bytes: index::id_bytes(&config.unwrap_or_default()) }
         };
         groups.into_iter().map(|(root, paths)| (open(root), paths)).collect()
     }
@@ -61,12 +60,12 @@ impl<'a> HostRepository<'a> {
     /// entry too, whose id is empty if the host does not have that folder's tree.
     pub fn read_index(&self, file: impl Read, paths: &BTreeSet<RelPath>) -> io::Result<Index> {
         let from_project = |path: &RelPath| self.root.join(path.as_path());
-        let is_wanted = |path: &RelPath| {
+        let is_wanted = |path: &RelPath, _: &Entry| {
             let path = from_project(path);
             paths.contains(&path) || paths.range(path.below()).next().is_some()
         };
         let mut entries = Index::new();
-        for (path, entry) in index::read(file, if self.uses_sha256 { 32 } else { 20 }, is_wanted)? {
+        for (path, entry) in index::read(file, self.id_bytes, is_wanted)? {
             let path = from_project(&path);
             if !entry.is_folder {
                 entries.insert(path, entry);
@@ -102,7 +101,7 @@ impl<'a> HostRepository<'a> {
     /// The id that a stored content would have as a blob, with no filter applied.
     pub fn raw_id(&self, content: Digest) -> io::Result<String> {
         let bytes = self.collector.blobs.get(content)?;
-        match self.uses_sha256 {
+        match self.id_bytes != index::SHA1_BYTES {
             true => self.text(|git| git.args(["hash-object", "--no-filters", "--stdin"]), &bytes),
             false => history::sha1_blob_id(bytes.len() as u64, &bytes[..]),
         }

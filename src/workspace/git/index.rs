@@ -9,6 +9,9 @@ use std::io::{self, BufRead, BufReader, Read};
 use crate::domain::path::RelPath;
 use crate::workspace::tree::{Status, Time};
 
+pub const SHA1_BYTES: usize = 20;
+pub const SHA256_BYTES: usize = 32;
+
 const LONGEST_PATH: usize = 4096;
 const EXTENDED_FLAG: u16 = 0x4000;
 const SKIP_WORKTREE_FLAG: u16 = 0x4000;
@@ -26,8 +29,8 @@ pub struct Entry {
     pub is_skipped: bool,
     /// In a sparse index one entry stands for a whole folder that is left out, and `id` names a tree.
     pub is_folder: bool,
-    pub(super) size: u32,
-    pub(super) modified: Time,
+    size: u32,
+    pub modified: Time,
 }
 
 impl Entry {
@@ -41,10 +44,26 @@ impl Entry {
         // git keeps only the low 32 bits of a size.
         self.size == status.size as u32 && self.modified == status.modified
     }
+
+    /// Whether the file has been written since, and only the fraction of a second shows it. git on the host sees that by
+    /// the inode and the change time, which a copy does not keep. Some tools record no fractions, and then nothing is known.
+    pub fn hides_an_edit(&self, status: &Status) -> bool {
+        let (seconds, nanoseconds) = self.modified;
+        self.size == status.size as u32
+            && seconds == status.modified.0
+            && nanoseconds != 0
+            && nanoseconds != status.modified.1
+    }
 }
 
-/// Reads the entries whose path is `wanted`, so that memory does not grow with the file. An id has `id_bytes` bytes.
-pub fn read(file: impl Read, id_bytes: usize, wanted: impl Fn(&RelPath) -> bool) -> io::Result<Index> {
+/// The number of bytes of an id in the repository that has this configuration inside a sandbox.
+pub fn id_bytes(config: &str) -> usize {
+    if config.contains("objectformat = \"sha256\"") { SHA256_BYTES } else { SHA1_BYTES }
+}
+
+/// Reads the entries that are `wanted`, so that memory does not grow with the file. `wanted` sees an entry before its
+/// id has been filled in.
+pub fn read(file: impl Read, id_bytes: usize, wanted: impl Fn(&RelPath, &Entry) -> bool) -> io::Result<Index> {
     let mut file = BufReader::new(file);
     let signature: [u8; 4] = bytes(&mut file)?;
     let version = u32::from_be_bytes(bytes(&mut file)?);
@@ -80,10 +99,10 @@ pub fn read(file: impl Read, id_bytes: usize, wanted: impl Fn(&RelPath) -> bool)
         }
 
         let path = RelPath::new(name.strip_suffix(b"/").unwrap_or(&name));
-        if wanted(&path) {
-            let id = id.iter().map(|byte| format!("{byte:02x}")).collect();
-            let modified = (seconds.into(), nanoseconds);
-            index.insert(path, Entry { id, is_skipped, is_folder: mode == DIRECTORY_MODE, size, modified });
+        let modified = (seconds.into(), nanoseconds);
+        let entry = Entry { id: String::new(), is_skipped, is_folder: mode == DIRECTORY_MODE, size, modified };
+        if wanted(&path, &entry) {
+            index.insert(path, Entry { id: id.iter().map(|byte| format!("{byte:02x}")).collect(), ..entry });
         }
     }
     Ok(index)
@@ -133,17 +152,17 @@ mod tests {
             let expected = String::from_utf8(shell.output().unwrap().stdout).unwrap();
             let file = std::fs::read(folder.path().join(".git/index")).unwrap();
 
-            let index = read(&file[..], id_bytes, |_| true).unwrap();
+            let index = read(&file[..], id_bytes, |_, _| true).unwrap();
             let line = |(path, entry): (&RelPath, &Entry)| {
                 format!("{} 100644 {} 0\t{path}\n", if entry.is_skipped { 'S' } else { 'H' }, entry.id)
             };
             assert_eq!((index.len(), index.iter().map(line).collect::<String>()), (3, expected));
 
-            assert!(read(&file[..100], id_bytes, |_| true).is_err());
+            assert!(read(&file[..100], id_bytes, |_, _| true).is_err());
             for place in 0..file.len() {
                 let mut damaged = file.clone();
                 damaged[place] ^= 0xff;
-                assert!(read(&damaged[..], id_bytes, |_| true).map_or(0, |index| index.len()) <= 252);
+                assert!(read(&damaged[..], id_bytes, |_, _| true).map_or(0, |index| index.len()) <= 252);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! A repository as a sandbox gets it: its own refs and index, the real objects read-only, and no credential or hook.
 
 pub mod filter_log;
-pub(super) mod index;
+pub mod index;
 mod objects;
 mod operation;
 pub mod settings;
@@ -304,6 +304,7 @@ fn reading_of(file: &Path, cache: &Path, read: impl FnOnce() -> Result<Vec<u8>, 
     }
     let reading = read()?;
     if let Some(seal) = seal(&reading).filter(|_| digest() == before) {
+        // The cache is optional.
         let _ = fs::write(path, [&seal[..], &reading].concat());
     }
     Ok(reading)

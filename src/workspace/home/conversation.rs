@@ -14,9 +14,11 @@ const MOST_ENTRIES: usize = 10_000;
 /// Gives the blob that lists them. `None` if there are none, or too many for all to be kept.
 pub fn store(home: &Home, paths: &[String], blobs: &Blobs) -> io::Result<Option<Digest>> {
     let tree = &home.0;
-    let found =
-        paths.iter().map(|path| below_home(path)).filter_map(|path| Some((path.clone(), tree.status(&path).ok()??)));
-    let (mut pending, mut files, mut bytes, mut entries) = (found.collect::<Vec<_>>(), Vec::new(), 0u64, 0);
+    let mut pending = Vec::new();
+    for path in paths.iter().map(|path| below_home(path)) {
+        pending.extend(tree.status(&path)?.map(|status| (path, status)));
+    }
+    let (mut files, mut bytes, mut entries) = (Vec::new(), 0u64, 0);
     while let Some((path, status)) = pending.pop() {
         (bytes, entries) = (bytes.saturating_add(status.size), entries + 1);
         match status.kind {

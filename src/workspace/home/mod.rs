@@ -10,7 +10,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::tree::{Tree, by_number};
+use super::tree::{Kind, Tree, by_number};
 use crate::domain::change::Form;
 use crate::domain::path::RelPath;
 use settings::Format;
@@ -30,11 +30,16 @@ impl Home {
     pub fn configure(&self, path: &str, content: &Value) -> io::Result<()> {
         let path = below_home(path);
         let mut earlier = String::new();
-        let _ = self.0.file(&path).and_then(|mut file| io::Read::read_to_string(&mut file, &mut earlier));
+        if self.0.status(&path)?.is_some_and(|status| status.kind == Kind::File) {
+            let mut bytes = Vec::new();
+            io::Read::read_to_end(&mut self.0.file(&path)?, &mut bytes)?;
+            earlier = String::from_utf8_lossy(&bytes).into_owned();
+        }
         let text = match (content, Format::of(&path.to_string()).unwrap_or(Format::Json)) {
             (Value::String(text), _) if earlier.is_empty() => format!("{text}\n"),
             (Value::String(text), _) => format!("{earlier}\n\n{text}\n"),
             (table, format) => {
+                // A settings file that cannot be parsed was never brought in, so this is empty or valid.
                 let mut merged = format.parse(&earlier).unwrap_or_default();
                 settings::merge(&mut merged, table);
                 format.print(&merged)?
@@ -52,6 +57,7 @@ impl Home {
 
     fn write(&self, path: &RelPath, mode: u32, content: &[u8]) -> io::Result<()> {
         self.0.make_folders(&path.parent())?;
+        // Usually there is no such file. If one stays, creating the new one fails.
         let _ = self.0.remove_file(path);
         self.0.create(path, Form::file(mode | 0o600), |out| out.write_all(content))
     }

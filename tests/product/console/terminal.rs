@@ -127,10 +127,10 @@ fn attach_gives_a_task_the_whole_terminal(world: &World) {
     world.add(
         "talk",
         &[],
-        &format!("read -r first; stty size; read -r second; {HOLD}; read -r third; echo $first $second $third > said"),
+        &format!("echo ready; read -r first; stty size; read -r second; {HOLD}; read -r third; echo $first $second $third > said"),
     );
     let mut attached = Terminal::checkrein(world, &["attach", "talk"]);
-    attached.see("Ctrl-] leave").press("q\r").see("23 80").press(LEAVE_TYPING).see("talk goes on");
+    attached.see("Ctrl-] leave").see("ready").press("q\r").see("23 80").press(LEAVE_TYPING).see("talk goes on");
     assert_eq!(attached.exit_code(), 0);
     let mut attached = Terminal::checkrein(world, &["attach", "talk"]);
     attached

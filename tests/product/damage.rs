@@ -1,0 +1,203 @@
+//! A broken config, a full disk, a damaged base and a damaged store: nothing is lost, loosened or passed off as whole.
+
+use std::fs;
+
+use rustix::process::Signal;
+
+use crate::support::*;
+use crate::toy;
+
+as_root_and_as_user!(
+    a_typo_in_config_stops_admission_and_is_an_alarm,
+    a_base_that_cannot_be_read_is_made_again,
+    without_a_base_the_files_are_kept_and_their_place_is_named,
+    a_result_is_stored_once_the_disk_has_room,
+    a_lost_or_damaged_store_is_reported_and_nothing_is_removed,
+    gc_removes_nothing_while_a_record_that_it_needs_is_unreadable,
+);
+
+fn a_typo_in_config_stops_admission_and_is_an_alarm(world: &World) {
+    let model = toy::install(world, []);
+    let told = world.root.join("told");
+    world.configure_more(&format!(
+        "[prices.gpt-4o]\ninput = 1000000\noutput = 0\n[notify]\ncommand = 'echo $CHECKREIN_BODY >> {}'\n[queue]\ndaily_cost = 1",
+        told.display()
+    ));
+    toy::add(world, "first", "");
+    world.wait("first");
+    toy::add(world, "second", "");
+    world.waits_for("second", "the daily cost");
+    let good = world.read(world.root.join("checkrein/config/config.toml"));
+    let line = good.lines().count() + 1;
+
+    for typo in ["slots = = 2", "slot = 2"] {
+        world.configure("config.toml", &format!("{good}{typo}\n"));
+        world.checkrein(&["shutdown"]);
+        world.write(&told, "");
+        let _ = fs::remove_file(world.state.join("notified"));
+        world.checkrein(&["resume", "--all"]);
+        world.waits_for("second", &format!("config.toml:{line}"));
+        world.wait_for_file("told", &format!("config.toml:{line}"));
+        let alarms = world.json(&["alarms"]);
+        let alarm = alarms.as_array().unwrap().iter().find(|alarm| alarm["kind"] == "config").unwrap();
+        assert_has(text(&alarm["message"]), &format!("config.toml:{line}"));
+        assert_eq!((world.state_of("second"), model.turns().len()), (json!("queued"), 1));
+    }
+
+    world.configure("config.toml", &good.replace("daily_cost = 1", "daily_cost = 1000000"));
+    assert_eq!((world.wait("second")["id"].clone(), model.turns().len()), (json!("second.1"), 2));
+    assert!(!world.checkrein(&["alarms"]).contains("config"));
+}
+
+/// Starts a task that edits two files, and then kills its runner with the base's manifest damaged by `damage`.
+fn crash_with_damaged_base(world: &World, id: &str, damage: &str) -> Value {
+    world.add(
+        id,
+        &[],
+        &format!("test $CHECKREIN_RUN = {id}.1 || exit 0; echo more >> notes.txt; rm src/app.txt; {HOLD}"),
+    );
+    world.gate(id);
+    world.shell(&format!("for manifest in {}/bases/*/holds/*; do {damage}; done", world.state.display()));
+    world.signal_runner(id, Signal::KILL);
+    world.wait(id);
+    world.json(&["show", id])["runs"].clone()
+}
+
+fn a_base_that_cannot_be_read_is_made_again(world: &World) {
+    let zeroed_tail =
+        "size=$(stat -c %s $manifest); truncate -s $((size / 2)) $manifest; truncate -s $((size * 2)) $manifest";
+    for (id, damage) in [("emptied", ": > $manifest"), ("removed", "rm $manifest"), ("zeroed", zeroed_tail)] {
+        let runs = crash_with_damaged_base(world, id, damage);
+        assert_eq!(
+            (changed(&runs[0]), changed(&runs[1])),
+            (vec!["notes.txt", "src/app.txt"], vec!["notes.txt", "src/app.txt"]),
+            "{id}"
+        );
+    }
+}
+
+fn without_a_base_the_files_are_kept_and_their_place_is_named(world: &World) {
+    let runs = crash_with_damaged_base(world, "work", ": > $manifest; echo moved > src/app.txt");
+    let kept = world.state.join("kept/1");
+    for run in runs.as_array().unwrap() {
+        assert_has(run["notes"].to_string(), kept.to_str().unwrap());
+    }
+    world.checkrein(&["gc"]);
+    assert_eq!(world.read(kept.join("notes.txt")), world.read("notes.txt") + "more\n");
+}
+
+/// The disk is filled while the command waits for a signal, and again while the check does.
+fn a_result_is_stored_once_the_disk_has_room(world: &World) {
+    let (root, marker) = (world.root.display(), world.marker());
+    let script = format!(
+        r#"export CHECKREIN_HOME={root}/small/home
+        mkdir -p $CHECKREIN_HOME/config; printf '[queue]\nfree_disk = "1MiB"\n' > $CHECKREIN_HOME/config/config.toml
+        until_true() {{ for _ in $(seq 3000); do if eval "$1"; then return; fi; sleep 0.02; done; $CHECKREIN show work >&2; echo "never: $1" >&2; return 1; }}
+        sleeper() {{ grep -lxzsF -- "$1" /proc/[0-9]*/cmdline | cut -d/ -f3 | while read -r pid; do grep -qsx sleep /proc/$pid/comm && echo $pid; done; }}
+        trap '$CHECKREIN kill --all >&2; rm -f {root}/small/filler; $CHECKREIN shutdown >&2' EXIT
+        $CHECKREIN add --id work --check "sleep {marker}2; echo checked" -- sh -c "echo more >> notes.txt; sleep {marker}1; true" >&2
+        for number in 1 2; do
+            until_true "test -n \"\$(sleeper {marker}$number)\""
+            cat /dev/zero > {root}/small/filler || true
+            kill $(sleeper {marker}$number)
+            until_true '$CHECKREIN list | grep -q "room on the disk"'
+            sleep 3
+            rm {root}/small/filler
+        done
+        until_true 'kill $(sleeper {marker}2) 2>/dev/null; $CHECKREIN wait work --timeout 1s >&2'
+        $CHECKREIN apply work >&2; $CHECKREIN audit >&2; $CHECKREIN show work --json"#
+    );
+    let shown = world
+        .shell_after_mounting(&format!("mkdir {root}/small; mount -t tmpfs -o size=32m none {root}/small"), &script);
+    let runs = &serde_json::from_str::<Value>(&shown).unwrap()["runs"];
+    assert_eq!(
+        (runs.as_array().unwrap().len(), text(&runs[0]["ending"]), text(&runs[0]["verdict"])),
+        (1, "done", "verified"),
+        "{runs:#}"
+    );
+    assert_has(runs[0]["notes"].to_string(), "was full");
+    assert_eq!(world.read("notes.txt").matches("more").count(), 1);
+}
+
+/// Leaves a change in review and no process behind, with a copy of the store in `../store`. Gives a list of the blobs.
+fn leave_change_in_review(world: &World) -> impl Fn() -> String {
+    world.configure("config.toml", "[retention]\nkeep = '1h'");
+    world.run("work", &["--check", "echo checked"], "echo more >> notes.txt");
+    world.checkrein(&["shutdown"]);
+    eventually(|| {
+        processes_with(world.state.to_str().unwrap()).is_empty().then_some(()).ok_or("the runner to leave".into())
+    });
+    rusqlite::Connection::open(world.state.join("checkrein.db"))
+        .unwrap()
+        .execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
+        .unwrap();
+    let state = world.state.display().to_string();
+    world.shell(&format!(
+        "cp {state}/checkrein.db ../store; find {state}/blobs -type f -exec touch -d '1 day ago' {{}} +"
+    ));
+    move || world.shell(&format!("find {state}/blobs -type f | sort"))
+}
+
+fn restore_store(world: &World) {
+    world.shell(&format!("rm -f {0}/checkrein.db*; cp ../store {0}/checkrein.db", world.state.display()));
+}
+
+fn a_lost_or_damaged_store_is_reported_and_nothing_is_removed(world: &World) {
+    let blobs = leave_change_in_review(world);
+    let (before, path) = (blobs(), world.state.join("checkrein.db"));
+    let sql = |statements: &str| {
+        rusqlite::Connection::open(&path)
+            .unwrap()
+            .execute_batch(&format!("PRAGMA foreign_keys = OFF; {statements}"))
+            .unwrap()
+    };
+    let zero_page_of = |table: &str| {
+        let query = "SELECT rootpage FROM sqlite_schema WHERE name = ?";
+        let page: i64 = rusqlite::Connection::open(&path).unwrap().query_row(query, [table], |row| row.get(0)).unwrap();
+        world.shell(&format!("dd if=/dev/zero of={} bs=4096 seek={} count=1 conv=notrunc", path.display(), page - 1));
+    };
+    let damages: [(&str, &dyn Fn()); 8] = [
+        ("emptied", &|| fs::write(&path, "").unwrap()),
+        ("deleted", &|| fs::remove_file(&path).unwrap()),
+        ("overwritten", &|| fs::write(&path, "not a database ".repeat(1000)).unwrap()),
+        ("cut short", &|| drop(world.shell(&format!("truncate -s 20K {}", path.display())))),
+        ("a page of a table", &|| zero_page_of("touches")),
+        ("a page of an index", &|| zero_page_of("runs_by_end")),
+        ("all rows", &|| sql("DELETE FROM events; DELETE FROM changes; DELETE FROM runs; DELETE FROM tasks")),
+        ("a run", &|| sql("DELETE FROM runs")),
+    ];
+    for (name, damage) in damages {
+        damage();
+        for command in ["doctor", "audit", "gc"] {
+            let ran = world.try_checkrein(&[command]);
+            assert!(
+                ran.code != 0 && (ran.out.clone() + &ran.err).contains("restore checkrein.db"),
+                "{name}, {command}: {ran:?}"
+            );
+        }
+        assert_eq!(blobs(), before, "{name}");
+        restore_store(world);
+    }
+    for command in [&["doctor"][..], &["audit"], &["gc"], &["apply", "work"]] {
+        world.checkrein(command);
+    }
+}
+
+fn gc_removes_nothing_while_a_record_that_it_needs_is_unreadable(world: &World) {
+    let blobs = leave_change_in_review(world);
+    let before = blobs();
+    for statement in [
+        "DELETE FROM changes",
+        "UPDATE changes SET proposed = '{'",
+        "DELETE FROM events WHERE body GLOB '*\"check\",*'",
+        "UPDATE events SET body = 'x' || body",
+        &format!("UPDATE runs SET record = json_set(record, '$.steps', json_array('{}'))", "0".repeat(64)),
+        &format!("UPDATE runs SET record = json_set(record, '$.conversation', '{}')", "0".repeat(64)),
+    ] {
+        rusqlite::Connection::open(world.state.join("checkrein.db")).unwrap().execute_batch(statement).unwrap();
+        assert_has(world.refused(3, &["gc"]), "nothing was removed, since the records of work.1 cannot be read");
+        assert_eq!(blobs(), before, "{statement}");
+        assert!(["doctor", "audit"].iter().all(|command| world.try_checkrein(&[command]).code != 0), "{statement}");
+        restore_store(world);
+    }
+}

@@ -1,0 +1,135 @@
+//! A company's key and prompts never go to the vendor's public address.
+
+use crate::support::*;
+use crate::toy::{self, message, post};
+
+as_root_and_as_user!(
+    every_variable_that_names_a_proxy_is_followed,
+    a_route_that_is_not_followed_is_refused,
+    a_key_or_a_retry_from_a_shell_with_another_route_is_not_used,
+);
+
+/// Leaves the providers without an address in config. Even a wrong request then stays on this machine.
+fn keep_public_addresses_local(world: &World) {
+    world.resolve_locally(&["api.openai.com", "api.anthropic.com", "generativelanguage.googleapis.com"]);
+}
+
+fn every_variable_that_names_a_proxy_is_followed(world: &World) {
+    let model = Model::start(world, []);
+    keep_public_addresses_local(world);
+    world.export("OPENAI_API_KEY", KEY);
+    world.export("ANTHROPIC_API_KEY", KEY);
+    for (provider, variable, suffix, path) in [
+        ("openai", "OPENAI_API_BASE", "/v1", "/v1/chat/completions"),
+        ("anthropic", "ANTHROPIC_API_BASE", "/v1/messages", "/v1/messages"),
+        ("anthropic", "ANTHROPIC_API_URL", "/", "/v1/messages"),
+    ] {
+        let id = variable.to_lowercase().replace('_', "-");
+        world.export(variable, &format!("http://127.0.0.1:{}{suffix}", model.port));
+        let run = world.run(&id, &["--provider", provider], &post(path, &message(&id, false)));
+        assert_eq!(run["ending"], "done", "{}", world.checkrein(&["log", &id]));
+        assert_eq!(model.state().seen.iter().find(|seen| seen.body["model"] == id).unwrap().path, path);
+        world.export(variable, "");
+    }
+}
+
+fn a_route_that_is_not_followed_is_refused(world: &World) {
+    keep_public_addresses_local(world);
+    world.checkrein(&["pause", "--all"]);
+    for program in ["claude", "codex", "gemini", "opencode", "aider", "mini"] {
+        world.install_script(program, "#!/bin/sh\n");
+    }
+    let refusal = |agent: &str| world.refused(2, &["add", "--agent", agent, "--goal", "Anything"]);
+
+    // Bedrock needs no key, and the agent is not passed over for one that has a key.
+    world.export("OPENAI_API_KEY", KEY);
+    for variable in ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX"] {
+        world.export(variable, "1");
+        assert_has(world.refused(2, &["add", "--goal", "Anything"]), variable);
+        world.export(variable, "0");
+    }
+    world.export("ANTHROPIC_API_KEY", KEY);
+    world.export("GEMINI_API_KEY", KEY);
+    let proxy = r#"{ "env": { "ANTHROPIC_BASE_URL": "https://me:hunter2@proxy.example.test" } }"#;
+    for (agent, file, content, named) in [
+        ("claude", "../../.claude/settings.json", proxy, "env.ANTHROPIC_BASE_URL"),
+        ("claude", ".claude/settings.local.json", &format!("\u{feff}{proxy}\r\n"), "env.ANTHROPIC_BASE_URL"),
+        ("claude", ".claude/settings.json", r#"{ "env": { "CLAUDE_CODE_USE_VERTEX": 1 } }"#, "USE_VERTEX"),
+        ("claude", "../../.claude/settings.json", &proxy[1..], "cannot be parsed"),
+        (
+            "codex",
+            "../../.codex/config.toml",
+            "model_provider = 'work'\n[model_providers.work]\nbase_url = 'https://proxy.example.test'",
+            "model_provider",
+        ),
+        (
+            "codex",
+            "../../.codex/config.toml",
+            "profile = 'work'\nprofiles.work.model_provider = 'azure'",
+            "model_provider",
+        ),
+        ("codex", "../../.codex/config.toml", "model_providers.work.env_key = 'OPENAI_API_KEY'", "model_providers"),
+        (
+            "gemini",
+            "../../.gemini/.env",
+            "export GOOGLE_GEMINI_BASE_URL='https://proxy.example.test' # ours",
+            "GOOGLE_GEMINI_BASE_URL",
+        ),
+        (
+            "opencode",
+            "opencode.json",
+            r#"{ "provider": { "anthropic": { "options": { "baseURL": "https://proxy.example.test" } } } }"#,
+            "baseURL",
+        ),
+        ("aider", "../../.aider.conf.yml", "set-env:\n  - ANTHROPIC_API_BASE=https://proxy.example.test", "set-env"),
+        (
+            "mini",
+            "../../.config/mini-swe-agent/.env",
+            "ANTHROPIC_API_BASE=https://proxy.example.test",
+            "ANTHROPIC_API_BASE",
+        ),
+    ] {
+        world.write(file, content);
+        let said = refusal(agent);
+        assert_has(&said, named);
+        assert!(!said.contains("hunter2") && (named == "cannot be parsed" || said.contains("[providers.")), "{said}");
+        std::fs::remove_file(world.project.join(file)).unwrap();
+    }
+    assert_eq!(world.json(&["list"]), json!([]));
+
+    // These are no other route: a provider that is not chosen, the shell's own address, and an address in config.
+    world.write(
+        "../../.codex/config.toml",
+        "model_provider = 'openai'\nmodel_providers.local.base_url = 'http://localhost:1'",
+    );
+    world.checkrein(&["add", "--agent", "codex", "--goal", "Anything"]);
+    world.write("../../.claude/settings.json", r#"{ "env": { "ANTHROPIC_BASE_URL": "https://proxy.example.test/" } }"#);
+    world.export("ANTHROPIC_BASE_URL", "https://proxy.example.test");
+    world.checkrein(&["add", "--agent", "claude", "--goal", "Anything"]);
+    world.export("ANTHROPIC_BASE_URL", "");
+    refusal("claude");
+    world.configure_more("[providers.anthropic]\nurl = 'https://proxy.example.test'");
+    world.checkrein(&["add", "--agent", "claude", "--goal", "Anything"]);
+}
+
+fn a_key_or_a_retry_from_a_shell_with_another_route_is_not_used(world: &World) {
+    let model = toy::install(world, []);
+    keep_public_addresses_local(world);
+    let address = format!("http://127.0.0.1:{}/v1", model.port);
+    world.export("OPENAI_API_BASE", &address);
+    world.checkrein(&["pause", "--all"]);
+    toy::add(world, "work", "");
+    world.checkrein(&["shutdown"]);
+
+    world.export("OPENAI_API_BASE", "");
+    world.export("OPENAI_API_KEY", "made-up-personal-key");
+    world.checkrein(&["resume", "--all"]);
+    world.waits_for("work", "the key in OPENAI_API_KEY");
+    world.export("OPENAI_API_BASE", &address);
+    world.export("OPENAI_API_KEY", KEY);
+    world.wait("work");
+    assert_eq!(model.turns()[0].headers["authorization"], format!("Bearer {KEY}"));
+
+    world.export("OPENAI_API_BASE", "");
+    assert_has(world.refused(2, &["retry", "work"]), &address);
+}
