@@ -3,12 +3,17 @@ use std::process::ExitCode;
 use super::output;
 use crate::config::places::Places;
 use crate::config::settings::Settings;
+use crate::domain::text;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ops::doctor;
 use crate::sandbox::apparmor::Profile;
+use crate::store::rescue::{Rescued, rescue};
 
 pub fn doctor(fix: bool, json: bool) -> Result<ExitCode> {
     let places = Places::from_environment()?;
+    if fix && doctor::is_store_damaged(&places) {
+        offer_rescue(&places)?;
+    }
     let mut report = doctor::examine(&places);
     if fix && report.profile.as_deref().map(offer).transpose()? == Some(true) {
         report = doctor::examine(&places);
@@ -42,7 +47,9 @@ pub fn doctor(fix: bool, json: bool) -> Result<ExitCode> {
         }))?;
         output::line(if report.ok { "Tasks can run here." } else { "No task can run here until that is mended." })?;
         if fix && !is_unmended && report.checks.iter().any(|check| !check.ok) {
-            output::aside("--fix installs only an AppArmor profile, and that is not what is missing.");
+            output::aside(
+                "--fix only installs an AppArmor profile or rescues a damaged store, and neither mends the rest.",
+            );
         }
     }
     Ok(if report.ok { ExitCode::SUCCESS } else { ErrorKind::Host.exit_code().into() })
@@ -61,6 +68,19 @@ pub fn offering_fix<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
             _ => Err(error),
         }
     })
+}
+
+fn offer_rescue(places: &Places) -> Result<()> {
+    output::aside("The store is damaged. If you have a backup of checkrein.db, restoring that may lose less.");
+    if output::confirm("Make a new store from the records that can still be read? The damaged file is kept.") {
+        let Rescued { tasks, damaged } = rescue(places)?;
+        output::aside(format_args!(
+            "Rescued {}; `checkrein audit` says which runs are whole. The damaged file is now {}.",
+            text::count(tasks, "task"),
+            damaged.display()
+        ));
+    }
+    Ok(())
 }
 
 /// Says whether it was installed.

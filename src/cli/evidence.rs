@@ -32,9 +32,15 @@ pub fn export(here: &Here, name: &str, folder: &Path) -> Result<()> {
 /// A bundle needs no store, so `here` is opened only for a task.
 pub fn audit(here: impl Fn() -> Result<Here>, name: Option<&str>, json: bool) -> Result<ExitCode> {
     let is_bundle = |name: &&str| name.contains('/') || *name == "." || Path::new(name).join(export::MANIFEST).exists();
+    let mut integrity = Ok(());
     let audits = match name.filter(is_bundle) {
         Some(folder) => vec![audit::in_bundle(Path::new(folder))?],
-        None => in_store(&here()?, name)?,
+        None => {
+            let here = here()?;
+            // The runs of a damaged store are audited too, as far as they can be read, to show which are still whole.
+            integrity = here.context.store.check_integrity(&here.context.places);
+            in_store(&here, name).map_err(|error| integrity.clone().err().unwrap_or(error))?
+        }
     };
     let broken = audits.iter().filter(|audit| !audit.problems.is_empty()).count();
     if json {
@@ -58,11 +64,10 @@ pub fn audit(here: impl Fn() -> Result<Here>, name: Option<&str>, json: bool) ->
             ))?;
         }
     }
-    Ok(ExitCode::from(u8::from(broken > 0)))
+    integrity.map(|()| ExitCode::from(u8::from(broken > 0)))
 }
 
 fn in_store(here: &Here, name: Option<&str>) -> Result<Vec<Audit>> {
-    here.context.store.check_integrity(&here.context.places)?;
     let (store, target) = (&here.context.store, name.map(|name| here.target(name)).transpose()?);
     let (mut tasks, mut audits) =
         (target.as_ref().map_or_else(|| store.tasks(), |target| Ok(vec![target.task.clone()]))?, Vec::new());

@@ -42,6 +42,9 @@ pub struct Agent {
     pub files: BTreeMap<String, Value>,
     pub with: BTreeMap<String, Variant>,
     pub login: Option<Login>,
+    // These are needed only while a task is added, and are not stored with it: a scheduler of an earlier release may still
+    // be running, and could not read the task.
+    #[serde(skip_serializing)]
     pub routes: Vec<RouteSetting>,
 }
 

@@ -49,13 +49,19 @@ impl Session {
     fn outlook(self) -> Result<&'static str> {
         match (self.wants_scope(), self.is_lingering, self.kills_at_logout) {
             (true, true, _) => Ok("the scheduler starts in a systemd user scope, and runs go on after you log out"),
-            (true, false, _) => Err(Error::host("the scheduler starts in a systemd user scope, which ends with your last session")
-                .hint("run `loginctl enable-linger`, so that runs go on after you log out")),
-            (false, _, true) => Err(Error::host("logging out kills the scheduler and every run, and systemd offers no user scope here")
-                .hint("stay logged in, or have your user added to KillExcludeUsers in logind.conf")),
+            (true, false, _) => {
+                Err(Error::host("the scheduler starts in a systemd user scope, which ends with your last session")
+                    .hint("run `loginctl enable-linger`, so that runs go on after you log out"))
+            }
+            (false, _, true) => {
+                Err(Error::host("logging out kills the scheduler and every run, and systemd offers no user scope here")
+                    .hint("stay logged in, or have your user added to KillExcludeUsers in logind.conf"))
+            }
             (false, _, false) if self.is_login_session => Ok("the login manager lets runs go on after you log out"),
-            (false, _, false) => Err(Error::host("systemd offers no user scope here, so runs end if this session's processes are killed")
-                .hint("most hosts kill nothing at logout; a run that is cut short goes on from its change at your next command")),
+            (false, _, false) => Err(Error::host(
+                "systemd offers no user scope here, so runs end if this session's processes are killed",
+            )
+            .hint("stay logged in while tasks run; a run that is cut short goes on at your next command")),
         }
     }
 }

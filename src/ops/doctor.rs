@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::Context;
 use crate::config::places::Places;
 use crate::config::settings::{Filtering, Settings};
+use crate::config::state_host;
 use crate::domain::change::Digest;
 use crate::domain::run::Limiter;
 use crate::domain::task::TaskState;
@@ -19,6 +20,7 @@ use crate::ipc::{agent, logout, spawn};
 use crate::sandbox::apparmor::Profile;
 use crate::sandbox::exec::Exec;
 use crate::sandbox::{self, Parts, Refusal, Sandbox, Stage, Streams};
+use crate::store::Store;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -136,6 +138,14 @@ pub fn examine(places: &Places) -> Report {
         git.map_err(|error| error.hint("install git, or the ignore files alone decide what is source").into()),
     );
     report
+}
+
+/// Whether the store's file has contents, and they are damaged.
+pub fn is_store_damaged(places: &Places) -> bool {
+    let has_contents = places.database().metadata().is_ok_and(|file| file.len() > 0);
+    has_contents
+        && state_host::claim(places).is_ok()
+        && Store::open(places).and_then(|store| store.check_integrity(places)).is_err()
 }
 
 /// Checks the database, and that every change in review still has all of its files.

@@ -10,9 +10,7 @@ use crate::error::{Attempt, Error, Result};
 pub(super) fn with_recovery_hints(error: Error) -> Error {
     error
         .hint("restore checkrein.db from a backup, after `checkrein shutdown` and without its -wal and -shm files")
-        .hint(
-            "`sqlite3 checkrein.db .recover` may rescue the records of a damaged file; docs/evidence.md has the steps",
-        )
+        .hint("or have `checkrein doctor --fix` rescue the records that can still be read from a damaged file")
         .hint("or move the whole state folder away to start afresh; its blobs/ keeps the files of every change")
 }
 
@@ -63,11 +61,11 @@ impl Store {
     }
 
     fn first_problem(&self) -> Result<Option<String>> {
-        // Each query gives a row for a problem. Tasks and runs are never deleted, so their numbers have no gaps.
+        // Each query gives a row for a problem. Tasks and runs are never deleted, so the last number given out is still in use.
         let queries = [
             "SELECT replace(integrity_check, char(10), ' ') FROM pragma_integrity_check(1) WHERE integrity_check != 'ok'",
-            "SELECT 'some tasks are missing' FROM sqlite_sequence WHERE name = 'tasks' AND seq > (SELECT count(*) FROM tasks)",
-            "SELECT 'some runs are missing' FROM sqlite_sequence WHERE name = 'runs' AND seq > (SELECT count(*) FROM runs)",
+            "SELECT 'some tasks are missing' FROM sqlite_sequence WHERE name = 'tasks' AND seq > (SELECT coalesce(max(key), 0) FROM tasks)",
+            "SELECT 'some runs are missing' FROM sqlite_sequence WHERE name = 'runs' AND seq > (SELECT coalesce(max(key), 0) FROM runs)",
             r#"SELECT 'some ' || "table" || ' belong to nothing' FROM pragma_foreign_key_check"#,
         ];
         for query in queries {

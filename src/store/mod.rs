@@ -8,6 +8,7 @@ mod health;
 pub mod history;
 pub mod masking;
 mod queue;
+pub mod rescue;
 mod retention;
 mod runs;
 mod schema;

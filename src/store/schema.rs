@@ -96,7 +96,9 @@ impl Store {
     }
 
     fn migrate_by(&self, steps: &[&str], places: &Places) -> Result<()> {
-        if self.version(steps)? == steps.len() {
+        // A store that was restored from a copy or a dump has the right format, but may not be in WAL mode.
+        let journal: String = self.connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
+        if self.version(steps)? == steps.len() && journal == "wal" {
             return Ok(());
         }
         // SQLite does not wait for its turn when two processes switch a new file to WAL at once.
@@ -136,14 +138,19 @@ impl Store {
 
 /// A scheduler or runner of the earlier version goes on with its own program, and must find the format that it knows.
 fn refuse_while_in_use(places: &Places) -> Result<()> {
-    let runs =
-        std::fs::read_dir(places.state.join("live")).into_iter().flatten().flatten().map(|run| run.path().join("lock"));
-    let mut locks = runs.chain([places.state.join("scheduler.lock")]).flat_map(File::open);
-    match locks.any(|lock| lock.try_lock_shared().is_err()) {
+    match is_in_use(places) {
         true => Err(Error::host("the store needs a newer format, and the earlier checkrein is still at work in it")
             .hint("run `checkrein shutdown`, and try again once its live runs have finished")),
         false => Ok(()),
     }
+}
+
+/// Whether a scheduler or a runner holds its lock. A lock file that does not exist is not held.
+pub(super) fn is_in_use(places: &Places) -> bool {
+    let runs =
+        std::fs::read_dir(places.state.join("live")).into_iter().flatten().flatten().map(|run| run.path().join("lock"));
+    let mut locks = runs.chain([places.state.join("scheduler.lock")]).flat_map(File::open);
+    locks.any(|lock| lock.try_lock_shared().is_err())
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ as_root_and_as_user!(
     without_a_base_the_files_are_kept_and_their_place_is_named,
     a_result_is_stored_once_the_disk_has_room,
     a_lost_or_damaged_store_is_reported_and_nothing_is_removed,
+    doctor_rescues_what_can_still_be_read,
     gc_removes_nothing_while_a_record_that_it_needs_is_unreadable,
 );
 
@@ -142,6 +143,34 @@ fn restore_store(world: &World) {
     world.shell(&format!("rm -f {0}/checkrein.db*; cp ../store {0}/checkrein.db", world.state.display()));
 }
 
+/// Overwrites the first page of a table or an index.
+fn zero_page_of(world: &World, name: &str) {
+    let (path, query) = (world.state.join("checkrein.db"), "SELECT rootpage FROM sqlite_schema WHERE name = ?");
+    let page: i64 = rusqlite::Connection::open(&path).unwrap().query_row(query, [name], |row| row.get(0)).unwrap();
+    world.shell(&format!("dd if=/dev/zero of={} bs=4096 seek={} count=1 conv=notrunc", path.display(), page - 1));
+}
+
+fn doctor_rescues_what_can_still_be_read(world: &World) {
+    let blobs = leave_change_in_review(world);
+    let before = blobs();
+    zero_page_of(world, "tasks");
+    assert_has(world.shell("echo y | $CHECKREIN doctor --fix 2>&1 || true"), "it was left as it is");
+
+    restore_store(world);
+    zero_page_of(world, "changes");
+    assert_has(world.shell("echo y | $CHECKREIN doctor --fix 2>&1"), "Rescued 1 task");
+    assert_eq!(world.latest_run("work")["pruned"], true);
+
+    restore_store(world);
+    ["gates", "runs_by_task", "sqlite_sequence"].iter().for_each(|name| zero_page_of(world, name));
+    world.refused(3, &["doctor", "--fix"]);
+    assert_has(world.shell("echo y | $CHECKREIN doctor --fix 2>&1"), "Rescued 1 task");
+    world.shell("$CHECKREIN gc; $CHECKREIN audit");
+    assert_eq!(blobs(), before);
+    world.checkrein(&["apply", "work"]);
+    assert_eq!(world.run("next", &["--check", "grep more notes.txt"], "touch new")["verdict"], "verified");
+}
+
 fn a_lost_or_damaged_store_is_reported_and_nothing_is_removed(world: &World) {
     let blobs = leave_change_in_review(world);
     let (before, path) = (blobs(), world.state.join("checkrein.db"));
@@ -151,18 +180,13 @@ fn a_lost_or_damaged_store_is_reported_and_nothing_is_removed(world: &World) {
             .execute_batch(&format!("PRAGMA foreign_keys = OFF; {statements}"))
             .unwrap()
     };
-    let zero_page_of = |table: &str| {
-        let query = "SELECT rootpage FROM sqlite_schema WHERE name = ?";
-        let page: i64 = rusqlite::Connection::open(&path).unwrap().query_row(query, [table], |row| row.get(0)).unwrap();
-        world.shell(&format!("dd if=/dev/zero of={} bs=4096 seek={} count=1 conv=notrunc", path.display(), page - 1));
-    };
     let damages: [(&str, &dyn Fn()); 8] = [
         ("emptied", &|| fs::write(&path, "").unwrap()),
         ("deleted", &|| fs::remove_file(&path).unwrap()),
         ("overwritten", &|| fs::write(&path, "not a database ".repeat(1000)).unwrap()),
         ("cut short", &|| drop(world.shell(&format!("truncate -s 20K {}", path.display())))),
-        ("a page of a table", &|| zero_page_of("touches")),
-        ("a page of an index", &|| zero_page_of("runs_by_end")),
+        ("a page of a table", &|| zero_page_of(world, "touches")),
+        ("a page of an index", &|| zero_page_of(world, "runs_by_end")),
         ("all rows", &|| sql("DELETE FROM events; DELETE FROM changes; DELETE FROM runs; DELETE FROM tasks")),
         ("a run", &|| sql("DELETE FROM runs")),
     ];

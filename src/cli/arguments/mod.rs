@@ -316,7 +316,7 @@ pub enum Command {
     },
     /// Try each kernel feature that checkrein needs, and say how to mend what fails
     Doctor {
-        /// Where AppArmor is in the way, show a profile and install it through sudo on a yes
+        /// Where AppArmor is in the way, show a profile and install it through sudo on a yes. Likewise, offer to rescue a damaged store
         #[arg(long)]
         fix: bool,
         /// Print an object
