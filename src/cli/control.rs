@@ -16,8 +16,12 @@ pub fn kill(here: &Here, name: &str) -> Result<()> {
     let (context, target) = (&here.context, here.target(name)?);
     ops::kill::kill(context, &target)?;
     let recorded = |_: &_| Ok(target.reread(context)?.run.is_none_or(|run| run.phase == Phase::Finished).then_some(()));
-    ops::wait::until(context, Some(RECORDING), recorded)?;
+    let is_recorded = ops::wait::until(context, Some(RECORDING), recorded)?.is_some();
     match target.run.as_ref().filter(|run| run.phase != Phase::Finished) {
+        Some(_) if !is_recorded => output::line(format_args!(
+            "killed the processes of {}. Its result is not stored yet, and `checkrein list` says what that waits for",
+            target.name()
+        )),
         Some(_) => output::line(format_args!("killed {}", target.name())),
         None => output::line(format_args!("cancelled {}", target.task.id)),
     }

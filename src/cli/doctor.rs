@@ -75,7 +75,7 @@ fn offer_rescue(places: &Places) -> Result<()> {
     if output::confirm("Make a new store from the records that can still be read? The damaged file is kept.") {
         let Rescued { tasks, damaged } = rescue(places)?;
         output::aside(format_args!(
-            "Rescued {}; `checkrein audit` says which runs are whole. The damaged file is now {}.",
+            "Rescued {}; `checkrein audit` says which runs are whole. The old store and its contents are kept in {}.",
             text::count(tasks, "task"),
             damaged.display()
         ));

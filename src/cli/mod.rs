@@ -66,6 +66,9 @@ impl Here {
     fn open(chosen: Option<PathBuf>) -> Result<Self> {
         let chosen = chosen.map(|folder| project::find(Some(&folder))).transpose()?;
         let context = Context::open(Places::from_environment()?)?;
+        if let Some(project) = &chosen {
+            ops::relocate::follow_rename(&context, project)?;
+        }
         // Reading must go on working when no process can be started.
         let _ = ops::scheduler::revive(&context);
         ops::keys::offer(&context);

@@ -57,7 +57,8 @@ pub struct RouteSetting {
     pub provider: Option<String>,
     /// Variables of the shell that adds the task.
     pub variables: Vec<String>,
-    /// JSON, TOML, YAML or `.env` files. A relative path starts at the project.
+    /// JSON, TOML, YAML or `.env` files. A relative path is looked for in the project and above it, and a path may start
+    /// with a variable such as `$XDG_CONFIG_HOME`.
     pub files: Vec<String>,
     /// Dotted keys in those files. `*` stands for any name, and `$name` for the value of the top-level key `name`.
     pub keys: Vec<String>,

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use super::Context;
 use crate::config::library::Library;
 use crate::config::project;
-use crate::domain::run::Phase;
+use crate::domain::run::{Phase, Run};
 use crate::domain::task::Task;
-use crate::error::{Attempt, Result};
+use crate::error::{Attempt, Error, Result};
 use crate::ipc::wake;
 use crate::workspace::apply;
 use crate::workspace::history::History;
@@ -41,13 +41,31 @@ pub(super) fn follow_task(context: &Context, task: &Task, project: &Path, is_cho
     Ok(())
 }
 
+/// Refuses to write to a folder that has merely taken the place of the task's project. A new clone of it will do.
+pub fn check_same_project(task: &Task, run: &Run) -> Result<()> {
+    let is_another_folder =
+        task.submitter.project_id.as_ref().zip(project::id(&task.project)).is_some_and(|(then, now)| *then != now);
+    match &run.commit {
+        Some(commit) if is_another_folder && !has_commit(task, &task.project, commit) => Err(Error::refused(format!(
+            "{} is no longer the project that the task ran in: it lacks the commit {commit:.10}",
+            task.project.display()
+        ))
+        .hint("name the project's new path with -C, or fetch that commit into this one")),
+        _ => Ok(()),
+    }
+}
+
+fn has_commit(task: &Task, project: &Path, commit: &str) -> bool {
+    History::of(project, &task.submitter).is_ok_and(|history| history.commit(commit).is_some())
+}
+
 /// With git, it has the commit that the task began from. Without, it has the files that the task changed.
 fn looks_like_its_project(context: &Context, task: &Task, project: &Path) -> Result<bool> {
     let Some(run) = context.store.runs(task.key)?.into_iter().rfind(|run| run.source.is_some()) else {
         return Ok(false);
     };
     if let Some(commit) = &run.commit {
-        return Ok(History::of(project, &task.submitter).is_ok_and(|history| history.commit(commit).is_some()));
+        return Ok(has_commit(task, project, commit));
     }
     let change = context.store.change(run.key)?;
     let mut modified = change.files.iter().filter(|file| file.old.is_some() && file.new.is_some());

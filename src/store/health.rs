@@ -1,16 +1,19 @@
 //! Noticing that the store has been lost or damaged, so that it is never taken for one with less in it.
 
 use std::io;
+use std::path::PathBuf;
 
 use super::Store;
 use crate::config::places::Places;
+use crate::domain::run::RunKey;
+use crate::domain::text;
 use crate::error::{Attempt, Error, Result};
 
 /// Adds the ways to recover from a lost or damaged store.
 pub(super) fn with_recovery_hints(error: Error) -> Error {
     error
-        .hint("restore checkrein.db from a backup, after `checkrein shutdown` and without its -wal and -shm files")
-        .hint("or have `checkrein doctor --fix` rescue the records that can still be read from a damaged file")
+        .hint("restore checkrein.db from a backup, after `checkrein shutdown`; its -wal file must be from the same backup")
+        .hint("or, if the file is there, have `checkrein doctor --fix` go on with the records that can still be read")
         .hint("or move the whole state folder away to start afresh; its blobs/ keeps the files of every change")
 }
 
@@ -45,19 +48,38 @@ pub(super) fn check_present(places: &Places) -> Result<()> {
 impl Store {
     /// Reads every page, and checks that no task or run has gone missing.
     pub fn check_integrity(&self, places: &Places) -> Result<()> {
-        let problem = self.snapshot(|| self.first_problem());
         let path = places.database();
-        match problem {
-            Ok(None) if self.newest_task()?.is_none() => check_unused(places, "has no tasks").or_else(|error| {
-                // The very first task may have been added and started just now.
-                if self.newest_task()?.is_some() { Ok(()) } else { Err(error) }
+        let find = || match self.snapshot(|| self.first_problem())? {
+            Some(problem) => Ok(Some(format!("is damaged: {problem}"))),
+            None => Ok(match self.unknown_recordings(places)?.len() {
+                0 => None,
+                count => Some(format!(
+                    "is older than the files beside it: it has no record of {}",
+                    text::count(count, "run")
+                )),
             }),
-            Ok(None) => Ok(()),
-            Ok(Some(problem)) => {
-                Err(with_recovery_hints(Error::host(format!("the store {} is damaged: {problem}", path.display()))))
-            }
-            Err(error) => Err(Error { message: format!("{}: {}", path.display(), error.message), ..error }),
+        };
+        match find()
+            .map_err(|error: Error| Error { message: format!("{}: {}", path.display(), error.message), ..error })?
+        {
+            Some(problem) => Err(with_recovery_hints(Error::host(format!("the store {} {problem}", path.display())))),
+            None => Ok(()),
         }
+    }
+
+    /// The recordings of runs that came after the last one in the store, as when it was restored from a backup.
+    pub(super) fn unknown_recordings(&self, places: &Places) -> Result<Vec<PathBuf>> {
+        // A run is stored before its recording is made, so the folder is read first.
+        let recordings: io::Result<Vec<PathBuf>> = match std::fs::read_dir(places.state.join("recordings")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            entries => entries.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()),
+        };
+        let mut recordings = recordings.cannot("list the recordings")?;
+        let last: Option<RunKey> =
+            self.rows("SELECT key FROM runs ORDER BY key DESC LIMIT 1", [], |row| row.get(0))?.pop();
+        let run_of = |path: &PathBuf| path.file_name()?.to_str()?.parse::<RunKey>().ok();
+        recordings.retain(|path| run_of(path) > last);
+        Ok(recordings)
     }
 
     fn first_problem(&self) -> Result<Option<String>> {

@@ -1,7 +1,8 @@
 //! Making a sound store out of the records that can still be read from a damaged one.
 
 use std::fs;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use rusqlite::types::Value;
 use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
@@ -18,7 +19,7 @@ const MOST_SKIPPED: i64 = 20_000;
 
 pub struct Rescued {
     pub tasks: usize,
-    /// Where the damaged file is now.
+    /// The folder that has the damaged file, and every file that only its lost records may have named.
     pub damaged: PathBuf,
 }
 
@@ -49,21 +50,35 @@ pub fn rescue(places: &Places) -> Result<Rescued> {
     if tasks == 0 {
         return Err(Error::host("no task can be read from the store, so it was left as it is"));
     }
+    let unknown_recordings = store.unknown_recordings(places)?;
     // Closing the last connection moves the log into the file.
     drop((store, damaged));
 
-    let kept = places.state.join(format!("checkrein.damaged-{}.db", jiff::Timestamp::now().as_second()));
+    let kept =
+        tempfile::Builder::new().prefix("damaged-").tempdir_in(&places.state).cannot("keep the damaged store")?.keep();
     let replace = || {
-        fs::copy(&path, &kept)?;
-        for suffix in ["db-wal", "db-shm"] {
-            if path.with_extension(suffix).try_exists()? {
-                fs::rename(path.with_extension(suffix), kept.with_extension(suffix))?;
+        // Retention is about to remove the contents of changes whose records are lost, and these links keep them.
+        link_tree(&places.blobs(), &kept.join("blobs"))?;
+        fs::copy(&path, kept.join("checkrein.db"))?;
+        for file in unknown_recordings.into_iter().chain(["db-wal", "db-shm"].map(|suffix| path.with_extension(suffix)))
+        {
+            if file.try_exists()? {
+                fs::rename(&file, kept.join(file.file_name().unwrap_or_default()))?;
             }
         }
         fs::rename(draft.database(), &path)
     };
     replace().cannot("put the new store in place")?;
     Ok(Rescued { tasks, damaged: kept })
+}
+
+fn link_tree(from: &Path, to: &Path) -> io::Result<()> {
+    if !from.is_dir() {
+        return if from.try_exists()? { fs::hard_link(from, to) } else { Ok(()) };
+    }
+    fs::create_dir(to)?;
+    fs::read_dir(from)?
+        .try_for_each(|entry| entry.and_then(|entry| link_tree(&entry.path(), &to.join(entry.file_name()))))
 }
 
 fn format_of(connection: &Connection) -> Result<i64> {

@@ -134,6 +134,12 @@ impl Base {
         remove_if_present(&hold(project, holder))
     }
 
+    /// Has the next run copy the project afresh.
+    pub fn forget_latest(project: &Project) -> io::Result<()> {
+        let _lock = Lock::wait(&project.bases.join("lock"))?;
+        remove_if_present(&project.bases.join("latest"))
+    }
+
     /// Removes the layers that no run holds. It does nothing while another run is making a base, since that run will
     /// call this too when it ends.
     pub fn remove_unused(project: &Project) -> io::Result<()> {

@@ -14,6 +14,8 @@ as_root_and_as_user!(
     a_result_is_stored_once_the_disk_has_room,
     a_lost_or_damaged_store_is_reported_and_nothing_is_removed,
     doctor_rescues_what_can_still_be_read,
+    an_older_backup_costs_no_stored_content,
+    a_damaged_file_of_a_base_is_not_given_to_later_runs,
     gc_removes_nothing_while_a_record_that_it_needs_is_unreadable,
 );
 
@@ -224,4 +226,30 @@ fn gc_removes_nothing_while_a_record_that_it_needs_is_unreadable(world: &World) 
         assert!(["doctor", "audit"].iter().all(|command| world.try_checkrein(&[command]).code != 0), "{statement}");
         restore_store(world);
     }
+}
+
+fn an_older_backup_costs_no_stored_content(world: &World) {
+    let blobs = leave_change_in_review(world);
+    world.run("later", &[], "echo precious > new");
+    world.checkrein(&["shutdown"]);
+    eventually(|| {
+        processes_with(world.state.to_str().unwrap()).is_empty().then_some(()).ok_or("the runner to leave".into())
+    });
+    let before = blobs();
+    restore_store(world);
+    assert_has(world.refused(3, &["gc"]), "it has no record of 1 run");
+    assert_eq!(blobs(), before);
+
+    world.shell("echo y | $CHECKREIN doctor --fix; $CHECKREIN gc; $CHECKREIN audit; $CHECKREIN apply work");
+    let kept = world.shell(&format!("find {}/damaged-*/blobs -type f", world.state.display()));
+    assert_eq!(kept.lines().count(), before.lines().count());
+}
+
+fn a_damaged_file_of_a_base_is_not_given_to_later_runs(world: &World) {
+    world.add("work", &[], &format!("echo more >> notes.txt; {HOLD}"));
+    world.gate("work");
+    world.shell(&format!("truncate -s 0 {}/bases/*/layers/*/notes.txt", world.state.display()));
+    world.release("work");
+    assert_eq!(changed(&world.wait("work")), ["notes.txt"]);
+    assert_eq!(world.inside("later", "cat notes.txt"), world.read("notes.txt"));
 }

@@ -11,7 +11,7 @@ as_root_and_as_user!(
     global_line_ends_and_attributes_hold_inside,
     worktrees_and_other_version_control_folders_are_no_part_of_a_change,
     a_sparse_checkout_neither_deletes_nor_adds,
-    a_stash_that_is_left_behind_does_not_destroy_uncommitted_work,
+    uncommitted_work_that_is_put_aside_is_not_destroyed,
     borrowed_objects_are_found_however_they_are_named,
     an_edit_within_the_second_of_a_commit_shows_inside,
 );
@@ -173,11 +173,24 @@ fn a_sparse_checkout_neither_deletes_nor_adds(world: &World) {
     assert_eq!(world.shell("cat docs/b; git status --short"), "b\nmore\n M docs/b\n");
 }
 
-fn a_stash_that_is_left_behind_does_not_destroy_uncommitted_work(world: &World) {
+fn uncommitted_work_that_is_put_aside_is_not_destroyed(world: &World) {
     world.shell("echo mine >> notes.txt; echo mine > untracked.txt; git config core.splitIndex true; git update-index --split-index");
     let run = world.run("work", &["--check", "true"], "git stash -qu; echo better > src/app.txt");
     assert_eq!((text(&run["verdict"]), changed(&run)), ("rejected", vec!["src/app.txt"]));
     assert_has(text(&run["reason"]), "into git's stash");
+    let park = "git checkout -qb parked; git add -A; git commit -qm Parked; git checkout -q -";
+    for (id, put_aside, place) in [("stash", "git stash -qu", "git's stash"), ("branch", park, "a commit")] {
+        let run =
+            world.run(id, &["--check", "true", "--apply", "auto"], &format!("{put_aside}; echo more >> notes.txt"));
+        assert_has(text(&run["reason"]), &format!("notes.txt (the run put your uncommitted work on it into {place}"));
+        assert_has(text(&run["reason"]), "untracked.txt");
+    }
+    for (id, script) in [
+        ("merged", &*format!("{park}; git merge -q parked; sed -i s/mine/ours/ notes.txt")),
+        ("rewritten", "git commit -qam Mine; git checkout -qb next; sed -i s/mine/ours/ notes.txt"),
+    ] {
+        assert_eq!(world.run(id, &["--check", "true"], script)["verdict"], "verified", "{id}");
+    }
     let run = world.run("tidy", &["--check", "true"], "git stash -qu; git stash apply -q; echo more >> notes.txt");
     assert_eq!((text(&run["verdict"]), changed(&run)), ("verified", vec!["notes.txt"]));
 }

@@ -6,6 +6,7 @@ as_root_and_as_user!(
     a_renamed_project_keeps_its_tasks_its_trust_and_its_answers,
     a_project_that_moved_to_another_disk_needs_to_be_named,
     another_project_at_the_old_path_keeps_its_own_tasks,
+    an_unrelated_project_at_the_old_path_is_not_written_to,
     without_a_terminal_the_files_count_as_last_trusted,
     in_a_terminal_the_edits_are_shown_and_asked_about,
     the_console_shows_the_edits_and_asks,
@@ -131,4 +132,13 @@ fn with_no_copy_of_the_trusted_files_no_task_starts(world: &World) {
     world.checkrein(&["trust", "--yes"]);
     world.add("trusted", &[], "touch made");
     assert_eq!(check_output(world, "trusted"), "new check");
+}
+
+fn an_unrelated_project_at_the_old_path_is_not_written_to(world: &World) {
+    world.run("work", &[], "touch new");
+    world.shell("cd ..; mv shop archive; git init -q shop; git -C shop commit -q --allow-empty -m Unrelated");
+    assert_has(world.refused(1, &["apply", "work"]), "no longer the project that the task ran in");
+    assert_eq!(world.json(&["-C", "../archive", "list"])[0]["id"], "work");
+    world.checkrein(&["-C", "../archive", "apply", "work"]);
+    assert_eq!(world.shell("cd ..; ls */new"), "archive/new\n");
 }

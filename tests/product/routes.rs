@@ -50,6 +50,7 @@ fn a_route_that_is_not_followed_is_refused(world: &World) {
     }
     world.export("ANTHROPIC_API_KEY", KEY);
     world.export("GEMINI_API_KEY", KEY);
+    world.export("OPENCODE_CONFIG", world.home.join("moved.json").to_str().unwrap());
     let proxy = r#"{ "env": { "ANTHROPIC_BASE_URL": "https://me:hunter2@proxy.example.test" } }"#;
     for (agent, file, content, named) in [
         ("claude", "../../.claude/settings.json", proxy, "env.ANTHROPIC_BASE_URL"),
@@ -80,6 +81,14 @@ fn a_route_that_is_not_followed_is_refused(world: &World) {
             "opencode.json",
             r#"{ "provider": { "anthropic": { "options": { "baseURL": "https://proxy.example.test" } } } }"#,
             "baseURL",
+        ),
+        ("gemini", "../.env", "GOOGLE_GENAI_USE_VERTEXAI=true", "GOOGLE_GENAI_USE_VERTEXAI"),
+        ("opencode", "../../moved.json", r#"{ "model": "amazon-bedrock/some-model" }"#, "model in"),
+        (
+            "aider",
+            ".aider.model.settings.yml",
+            "- name: ours\n  extra_params:\n    api_base: https://proxy.example.test",
+            "api_base",
         ),
         ("aider", "../../.aider.conf.yml", "set-env:\n  - ANTHROPIC_API_BASE=https://proxy.example.test", "set-env"),
         (

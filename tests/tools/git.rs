@@ -149,6 +149,7 @@ fn with_submodules(world: &World) {
     compare(world, &more, &[]);
     let run = world.run("deinit", &[], "git submodule -q deinit -f lib; test ! -e lib/code.txt && touch new");
     assert_eq!(changed(&run), ["new"]);
+    assert_has(text(&world.run("move", &[], "git mv lib moved")["reason"]), "a submodule that the run moved");
 }
 
 fn with_a_sparse_checkout(world: &World) {
@@ -184,9 +185,11 @@ fn jj_moves_files_without_editing_them(world: &World) {
 
     // jj runs no filters, so it leaves a pointer where git would leave the file.
     world.shell("jj git init --colocate");
-    for (id, operation) in
-        [("travel", "jj new side && jj new main"), ("workspace", "jj workspace add second && jj log")]
-    {
+    for (id, operation) in [
+        ("travel", "jj new side && jj new main"),
+        ("workspace", "jj workspace add second && jj log"),
+        ("narrow", "jj sparse set --clear --add src"),
+    ] {
         let run = world.run(id, &[], &format!("{operation} && {edit} && jj describe -m Task"));
         assert_eq!(
             (text(&run["ending"]), changed(&run)),
@@ -195,4 +198,11 @@ fn jj_moves_files_without_editing_them(world: &World) {
             world.checkrein(&["log", id])
         );
     }
+
+    world.shell("jj sparse set --clear --add src --add notes.txt --add .gitattributes");
+    let run = world.run("widen", &[], &format!("jj sparse reset && test -e docs/guide.txt && {edit}"));
+    assert_eq!((text(&run["ending"]), changed(&run)), ("done", vec!["src/app.txt"]));
+
+    world.shell("echo mine >> notes.txt");
+    assert_has(text(&world.run("leave", &[], &format!("jj new main && {edit}"))["reason"]), "into a jj commit");
 }

@@ -2,7 +2,7 @@
 //! address merely because checkrein did not notice that set-up.
 
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -61,7 +61,9 @@ pub(super) fn unfollowed(
             .filter_map(|name| Some(Route { setting: format!("the variable {name}"), value: variable(name)? }))
             .collect();
         for file in &setting.files {
-            routes.extend(in_file(&project.join(agent.on_host(file, submitter, &engine.host_env)), setting)?);
+            for path in places_of(&agent.on_host(file, submitter, &engine.host_env), project) {
+                routes.extend(in_file(&path, setting)?);
+            }
         }
         if let Some(route) = routes.into_iter().find(|route| route.leads_away(setting, &followed)) {
             return Ok(Some(route));
@@ -101,6 +103,18 @@ pub fn public_url(api: Api) -> String {
     format!("{}{}", api.usual_url(), if api == Api::OpenAi { "/v1" } else { "" })
 }
 
+/// Agents look for a project's file in the folders above it too. A first part such as `$XDG_CONFIG_HOME` is a variable.
+fn places_of(file: &Path, project: &Path) -> Vec<PathBuf> {
+    let mut parts = file.components();
+    match parts.next().and_then(|first| first.as_os_str().to_str()?.strip_prefix('$')) {
+        Some(name) => {
+            variable(name).map(|start| project.join(start).components().chain(parts).collect()).into_iter().collect()
+        }
+        None if file.is_absolute() => vec![file.to_owned()],
+        None => project.ancestors().map(|folder| folder.join(file)).collect(),
+    }
+}
+
 fn in_file(path: &Path, setting: &RouteSetting) -> Result<Vec<Route>> {
     let bytes = match std::fs::read(path) {
         // `.env` is also a common name for a Python environment's folder.
@@ -109,6 +123,8 @@ fn in_file(path: &Path, setting: &RouteSetting) -> Result<Vec<Route>> {
         {
             return Ok(Vec::new());
         }
+        // The agent runs as this same user, and cannot read it either.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(Vec::new()),
         read => read.cannot(format_args!("tell which route to a model {} names", path.display()))?,
     };
     let text = String::from_utf8_lossy(&bytes);
@@ -126,8 +142,9 @@ fn in_file(path: &Path, setting: &RouteSetting) -> Result<Vec<Route>> {
         return Ok(Vec::new());
     };
     let routes_at = |key: &String| {
+        let key = with_chosen_names(&settings, key);
         let setting = format!("{key} in {}", path.display());
-        values_at(&settings, key).into_iter().map(move |value| Route { setting: setting.clone(), value })
+        values_at(&settings, &key).into_iter().map(move |value| Route { setting: setting.clone(), value })
     };
     Ok(setting.keys.iter().flat_map(routes_at).collect())
 }
@@ -141,14 +158,16 @@ fn dotenv(text: &str) -> Value {
     Value::Object(text.lines().filter_map(assignment).collect())
 }
 
+/// Replaces each `$name` in a dotted key with the value of the top-level key `name`.
+fn with_chosen_names(settings: &Value, key: &str) -> String {
+    let chosen = |part| str::strip_prefix(part, '$').and_then(|name| settings[name].as_str()).unwrap_or(part);
+    key.split('.').map(chosen).collect::<Vec<_>>().join(".")
+}
+
 /// The values that a dotted `key` leads to, as text. Each item of a list counts for itself.
 fn values_at(settings: &Value, key: &str) -> Vec<String> {
     let mut found: Vec<&Value> = items(settings).iter().collect();
-    for part in key.split('.') {
-        let name = match part.strip_prefix('$') {
-            Some(top_level) => settings[top_level].as_str().unwrap_or_default(),
-            None => part,
-        };
+    for name in key.split('.') {
         let entries = found.into_iter().filter_map(Value::as_object).flatten();
         found = entries.filter(|(known, _)| name == "*" || *known == name).map(|(_, value)| value).collect();
     }

@@ -57,6 +57,7 @@ fn is_automatic(run: &Run) -> bool {
 }
 
 fn carry_out(job: &Job) -> Result<()> {
+    ops::relocate::check_same_project(&job.task, &job.run()?)?;
     let done = match job.run()?.order {
         None => take_turn(job).map(drop),
         Some(Order::Undo) => tree::undo(job),

@@ -1,7 +1,9 @@
 //! Reading a run's change out of the layer that its sandbox wrote.
 
 mod filtered;
+mod jj;
 mod moved;
+mod parked;
 mod repository;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +11,7 @@ use std::io;
 use std::path::Path;
 
 use super::base::Base;
-use super::git;
+use super::git::reflog;
 use super::ignores::Ignores;
 use super::project::Project;
 use super::sorter::Sorter;
@@ -164,7 +166,7 @@ impl Walk<'_> {
                 // These exist only if the agent has made a commit, and give nothing but its messages.
                 let log = self.upper.text(&path.join("logs/HEAD")).unwrap_or_default();
                 let last = self.upper.text(&path.join("COMMIT_EDITMSG")).unwrap_or_default();
-                self.collected.commits.extend(git::commit_messages(&log, &last));
+                self.collected.commits.extend(reflog::commit_messages(&log, &last));
                 continue;
             }
             if status.kind != Kind::Folder || base.manifest.files.contains_key(&path) {
@@ -264,7 +266,15 @@ impl Walk<'_> {
         }
         let old = match pinned {
             Some(pinned) if blobs.put(base.content(path, pinned)?)? == pinned.version.content => Some(pinned.version),
-            Some(_) => return Err(io::Error::other("its earlier content is damaged")),
+            Some(pinned) => {
+                // Later runs must not be given this base. This one's file may still be in the project as it was.
+                Base::forget_latest(project)?;
+                let in_project = super::merge::stored_version(&Tree::open(&project.root)?, path, blobs)?;
+                if in_project.map(|version| version.content) != Some(pinned.version.content) {
+                    return Err(io::Error::other("its earlier content is damaged; retry the task"));
+                }
+                Some(pinned.version)
+            }
             None if base.is_within_shared(path) => {
                 super::merge::stored_version(&Tree::open(&project.root)?, path, blobs)?
             }

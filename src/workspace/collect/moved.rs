@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 
 use super::repository::HostRepository;
-use super::{Collected, Collector, Correction, Corrections};
+use super::{Collected, Collector, Correction, Corrections, jj, parked};
 use crate::domain::change::{Change, FileChange};
 use crate::domain::path::RelPath;
 use crate::error::is_disk_full;
@@ -12,30 +12,105 @@ use crate::workspace::sorter::Sorter;
 use crate::workspace::tree::Kind;
 
 const SPARSE_EDIT: &str = "it was changed in a commit, and then left out by a sparse checkout";
-const STASHED: &str = "the run put your uncommitted work on it into git's stash, and left it there";
+const MOVED_SUBMODULE: &str = "it is in a submodule that the run moved; do that `git mv` yourself";
 
 pub(super) fn correct(collector: &Collector<'_>, sorter: &Sorter<'_>, collected: &mut Collected) -> io::Result<()> {
+    collected.notes.extend(parked::notes(sorter.upper)?);
+    correct_by(collected, |collected, corrections| jj_sparse_deletions(sorter, &collected.change, corrections))?;
     let paths = collected.change.files.iter().map(|file| file.path.clone());
     for (repository, paths) in HostRepository::group(collector, paths) {
-        let mut corrections = Corrections::new();
-        let mut find = || {
-            deinitialised_submodule(&repository, sorter, &paths, &mut corrections)?;
-            sparse_checkout(&repository, sorter, &collected.change, &paths, &mut corrections)?;
-            if repository.root.is_root() && sorter.upper.status(&RelPath::new(".git/refs/stash"))?.is_some() {
-                collected.notes.push("what it left in git's stash is no part of the change".into());
-                if let Some(commit) = collector.commit {
-                    stash(&repository, commit, &collected.change, &paths, &mut corrections)?;
-                }
+        correct_by(collected, |collected, corrections| {
+            let change = &collected.change;
+            sparse_checkout(&repository, sorter, change, &paths, corrections)?;
+            if repository.root.is_root() {
+                jj_sparse_additions(collector, &repository, change, corrections)?;
+                parked::protect(collector, &repository, sorter.upper, &paths, collected, corrections)
+            } else {
+                deinitialised_submodule(&repository, sorter, &paths, corrections)?;
+                moved_submodule(&repository, sorter, change, &paths, corrections)
             }
-            io::Result::Ok(())
-        };
-        match find() {
-            Err(error) if is_disk_full(&error) => return Err(error),
-            // The change then holds too much rather than too little, and the developer is told.
-            Err(error) => collected.notes.push(format!("the change may hold files that git only moved, since {error}")),
-            Ok(()) => {}
+        })?;
+    }
+    Ok(())
+}
+
+fn correct_by(
+    collected: &mut Collected,
+    find: impl FnOnce(&Collected, &mut Corrections) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut corrections = Corrections::new();
+    match find(collected, &mut corrections) {
+        Err(error) if is_disk_full(&error) => return Err(error),
+        // The change then holds too much rather than too little, and the developer is told.
+        Err(error) => collected.notes.push(format!("the change may hold files that git only moved, since {error}")),
+        Ok(()) => {}
+    }
+    collected.correct(corrections);
+    Ok(())
+}
+
+/// A file that `jj sparse` leaves out is not deleted.
+fn jj_sparse_deletions(sorter: &Sorter<'_>, change: &Change, corrections: &mut Corrections) -> io::Result<()> {
+    let path = RelPath::new(jj::TREE_STATE);
+    if sorter.upper.status(&path)?.is_some_and(|status| status.kind == Kind::File) {
+        let shown = jj::checked_out(sorter.upper.file(&path)?)?;
+        let left_out =
+            change.files.iter().filter(|file| file.new.is_none() && !shown.iter().any(|it| file.path.is_within(it)));
+        corrections.extend(left_out.map(|file| (file.path.clone(), Correction::NotAnEdit)));
+    }
+    Ok(())
+}
+
+/// A file that the developer's `jj sparse` had left out, and that is now as it was committed, is not added.
+fn jj_sparse_additions(
+    collector: &Collector<'_>,
+    repository: &HostRepository<'_>,
+    change: &Change,
+    corrections: &mut Corrections,
+) -> io::Result<()> {
+    let (base, path) = (collector.base, RelPath::new(jj::TREE_STATE));
+    let Some((pinned, commit)) = base.manifest.files.get(&path).zip(collector.commit) else { return Ok(()) };
+    let shown = jj::checked_out(base.content(&path, pinned)?)?;
+    let brought_in: Vec<_> = change
+        .files
+        .iter()
+        .filter(|file| file.old.is_none() && !shown.iter().any(|it| file.path.is_within(it)))
+        .collect();
+    if brought_in.is_empty() {
+        return Ok(());
+    }
+    let committed = repository.files_in(commit, &RelPath::root())?;
+    for FileChange { path, new, .. } in brought_in {
+        if let Some((new, id)) = new.zip(committed.get(path))
+            && repository.is_checkout_of(path, new.content, id)?
+        {
+            corrections.insert(path.clone(), Correction::NotAnEdit);
         }
-        collected.correct(corrections);
+    }
+    Ok(())
+}
+
+/// A change cannot move a submodule's `.git`, so applying the move would leave its files behind as plain ones.
+fn moved_submodule(
+    repository: &HostRepository<'_>,
+    sorter: &Sorter<'_>,
+    change: &Change,
+    paths: &BTreeSet<RelPath>,
+    corrections: &mut Corrections,
+) -> io::Result<()> {
+    if sorter.upper.status(&repository.root)?.is_none_or(|status| status.kind != Kind::Whiteout) {
+        return Ok(());
+    }
+    let added: Vec<_> = change.files.iter().filter(|file| file.old.is_none()).collect();
+    for folder in added.iter().flat_map(|file| file.path.folders()).collect::<BTreeSet<_>>() {
+        let has_moved_there = |path: &RelPath| {
+            let (old, new) = (change.file(path), change.file(&folder.join(repository.relative(path).as_path())));
+            old.zip(new).is_some_and(|(old, new)| old.old == new.new)
+        };
+        if sorter.upper.status(&folder.join(".git"))?.is_some() && paths.iter().any(has_moved_there) {
+            let moved = paths.iter().chain(added.iter().map(|file| &file.path).filter(|path| path.is_within(&folder)));
+            corrections.extend(moved.map(|path| (path.clone(), Correction::Unstorable(MOVED_SUBMODULE.into()))));
+        }
     }
     Ok(())
 }
@@ -96,29 +171,6 @@ fn sparse_checkout(
             _ => continue,
         };
         corrections.insert(path.clone(), correction);
-    }
-    Ok(())
-}
-
-/// The sandbox's stash ends with the run. A change that takes a file back to `commit` would therefore destroy the
-/// developer's uncommitted work, where the same commands on the host would only have put it aside.
-fn stash(
-    repository: &HostRepository<'_>,
-    commit: &str,
-    change: &Change,
-    paths: &BTreeSet<RelPath>,
-    corrections: &mut Corrections,
-) -> io::Result<()> {
-    let committed = repository.files_in(commit, &RelPath::root())?;
-    for file in paths.iter().filter_map(|path| change.file(path)) {
-        let has_new_content = file.old.map(|old| old.content) != file.new.map(|new| new.content);
-        let is_as_committed = match (file.new, committed.get(&file.path)) {
-            (Some(new), Some(id)) => has_new_content && repository.is_checkout_of(&file.path, new.content, id)?,
-            (new, id) => new.is_none() && id.is_none(),
-        };
-        if is_as_committed {
-            corrections.entry(file.path.clone()).or_insert(Correction::Unstorable(STASHED.into()));
-        }
     }
     Ok(())
 }

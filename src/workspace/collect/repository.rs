@@ -163,7 +163,8 @@ impl<'a> HostRepository<'a> {
         Ok(!found.is_empty())
     }
 
-    fn relative(&self, path: &RelPath) -> RelPath {
+    /// `path` from the root of this repository.
+    pub fn relative(&self, path: &RelPath) -> RelPath {
         RelPath::new(
             path.as_path().strip_prefix(self.root.as_path()).unwrap_or(path.as_path()).as_os_str().as_encoded_bytes(),
         )

@@ -4,6 +4,7 @@ pub mod filter_log;
 pub mod index;
 mod objects;
 mod operation;
+pub(super) mod reflog;
 pub mod settings;
 
 use std::collections::BTreeMap;
@@ -16,7 +17,6 @@ use std::time::Duration;
 use crate::domain::change::Digest;
 use crate::domain::path::RelPath;
 use crate::domain::task::Submitter;
-use crate::domain::text;
 use crate::ipc::cancel::Cancel;
 use crate::ipc::command;
 use crate::policy::git_settings;
@@ -252,23 +252,6 @@ impl Repository {
             .args(["-c", "core.fsmonitor=false"]);
         git
     }
-}
-
-/// The messages in the text of `.git/logs/HEAD`, oldest first. That has only their subjects, and `last` is all of one.
-pub fn commit_messages(log: &str, last: &str) -> Vec<String> {
-    let mut messages = Vec::new();
-    for (action, subject) in log.lines().filter_map(|line| line.split_once('\t')?.1.split_once(": ")).take(10_000) {
-        if action == "commit (amend)" {
-            messages.pop();
-        }
-        messages.extend((action.starts_with("commit") && messages.len() < 1000).then(|| subject.to_owned()));
-    }
-    let lines = last.lines().take_while(|line| !line.contains("- >8 -")).filter(|line| !line.starts_with('#'));
-    let whole = lines.collect::<Vec<_>>().join("\n");
-    if let Some(message) = messages.last_mut().filter(|subject| whole.lines().next() == Some(subject)) {
-        *message = text::shorten(whole.trim(), 16_000);
-    }
-    messages
 }
 
 /// Adds the file `name`, or every file in the folder `name`. Another process's locks and the stash stay behind.

@@ -1,0 +1,56 @@
+//! Reading which paths a Jujutsu working copy has checked out.
+
+use std::io::{self, Read};
+
+use crate::domain::path::RelPath;
+
+/// This file is a protocol buffer, the message `TreeState` of Jujutsu's working-copy format.
+pub(super) const TREE_STATE: &str = ".jj/working_copy/tree_state";
+
+const SPARSE_PATTERNS_FIELD: u64 = 3;
+const PREFIXES_FIELD: u64 = 1;
+const LARGEST: u64 = 256 << 20;
+
+/// The files and folders that `jj sparse` has chosen. The root stands for everything.
+pub(super) fn checked_out(tree_state: impl Read) -> io::Result<Vec<RelPath>> {
+    let mut message = Vec::new();
+    tree_state.take(LARGEST).read_to_end(&mut message)?;
+    let read = || match fields(&message, SPARSE_PATTERNS_FIELD)?.last() {
+        Some(patterns) => Some(fields(patterns, PREFIXES_FIELD)?.into_iter().map(RelPath::new).collect()),
+        None => Some(vec![RelPath::root()]),
+    };
+    read().ok_or_else(|| io::Error::other("jj's record of its working copy cannot be read"))
+}
+
+/// The values of a field that holds bytes or a message. `None` if `message` is damaged.
+fn fields(mut message: &[u8], wanted: u64) -> Option<Vec<&[u8]>> {
+    const MOST_VALUES: usize = 100_000;
+    let mut values = Vec::new();
+    while !message.is_empty() && values.len() < MOST_VALUES {
+        let tag = number(&mut message)?;
+        match tag & 0b111 {
+            0 => _ = number(&mut message)?,
+            2 => {
+                let length = usize::try_from(number(&mut message)?).ok()?;
+                let value = message.split_off(..length)?;
+                if tag >> 3 == wanted {
+                    values.push(value);
+                }
+            }
+            _ => return None,
+        }
+    }
+    message.is_empty().then_some(values)
+}
+
+fn number(message: &mut &[u8]) -> Option<u64> {
+    let mut number = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = message.split_off_first()?;
+        number |= u64::from(byte & 0x7f) << shift;
+        if byte & 0x80 == 0 {
+            return Some(number);
+        }
+    }
+    None
+}
