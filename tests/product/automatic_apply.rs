@@ -9,6 +9,7 @@ as_root_and_as_user!(
     it_waits_for_a_rebase_that_begins_while_it_checks_again,
     a_change_that_has_vanished_can_be_applied_again,
     a_live_step_that_has_vanished_can_be_applied_again,
+    the_console_applies_a_vanished_change_again,
 );
 
 const AUTOMATIC: [&str; 4] = ["--check", "true", "--apply", "auto"];
@@ -105,4 +106,13 @@ fn a_live_step_that_has_vanished_can_be_applied_again(world: &World) {
     assert_eq!(world.shell("git checkout -q .; $CHECKREIN apply talker >&2; git diff"), applied);
     assert_eq!(world.shell("$CHECKREIN undo talker >&2; git diff"), "");
     world.checkrein(&["audit"]);
+}
+
+fn the_console_applies_a_vanished_change_again(world: &World) {
+    world.run("work", &["--check", "true"], "echo better > src/app.txt");
+    world.checkrein(&["apply", "work"]);
+    world.shell("git checkout -q .");
+    let mut console = Terminal::checkrein(world, &[]);
+    console.see("work.1").press("a").see("Apply again?").press("y");
+    wait_until_applied(world, "src/app.txt", "better");
 }

@@ -16,6 +16,7 @@ use super::modes::Mode;
 use super::orders::Order;
 use super::state::{Effect, State};
 use crate::domain::account::Tone;
+use crate::domain::run::Run;
 use crate::domain::text;
 use crate::ipc::screen::InputModes;
 use crate::terminal::keys;
@@ -99,6 +100,10 @@ fn press(state: &mut State, key: KeyEvent, now: Instant) -> Option<Effect> {
 /// For a key, the palette or a click. A gate is answered only by its own keys.
 fn act(state: &mut State, action: Action) -> Option<Effect> {
     match action.hindrance(state) {
+        // Only reading the project tells whether an applied change has vanished, so this works without being offered.
+        Some(_) if action == Action::Apply && state.run().is_some_and(Run::is_all_in_tree) => {
+            verbs::ask_to_apply_again(state)
+        }
         Some(why) => say(state, why),
         None if Action::ANSWERS.contains(&action) => {
             say(state, format!("a gate is answered only by its key: {}", state.look.keymap.name(action)))

@@ -11,6 +11,7 @@ use crate::console::replay::Replay;
 use crate::console::review::Review;
 use crate::console::state::{Effect, Errand, State, Tab, View};
 use crate::domain::gate::{Answer, Answerer, GateId, GateKind, Scope};
+use crate::domain::review::Part;
 use crate::domain::run::{Run, Verdict};
 use crate::domain::task::TaskState;
 use crate::domain::text;
@@ -219,6 +220,18 @@ pub fn answer_card(state: &mut State, action: Action) -> Option<Effect> {
 
 pub fn answer(gate: GateId, approved: bool, scope: Scope, reason: Option<String>) -> Order {
     Order::Answer(gate, Answer { approved, scope, reason, by: Answerer::Console })
+}
+
+pub fn ask_to_apply_again(state: &mut State) -> Option<Effect> {
+    let target = target(state)?;
+    let text = format!(
+        "{} has been applied already. If some of it has vanished from {} since, this writes that part back.",
+        target.name(),
+        state.short_path(&target.task.project.to_string_lossy())
+    );
+    let order = Order::Apply { target, force: false, part: Part::default() };
+    state.mode = Mode::Confirm(Box::new(Question { title: "Apply again?", text, key: 'y', verb: "apply", order }));
+    None
 }
 
 fn question(state: &State, action: Action) -> Option<Question> {

@@ -1,4 +1,7 @@
 //! Reading which paths a Jujutsu working copy has checked out.
+//!
+//! A sandbox may have written the file. A generated decoder would allocate for every value in it, so the two fields that
+//! matter are read here, with a limit on their number.
 
 use std::io::{self, Read};
 
