@@ -13,7 +13,7 @@ pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
     pub hints: Vec<String>,
-    pub place: Option<Box<Place>>,
+    pub location: Option<Box<SourceLocation>>,
     /// A full disk or quota caused it, so the same work may succeed later.
     pub is_disk_full: bool,
 }
@@ -28,13 +28,13 @@ pub enum ErrorKind {
 
 /// The part of a file that an error is about.
 #[derive(Debug, Clone)]
-pub struct Place {
+pub struct SourceLocation {
     pub file: String,
     pub text: String,
     pub span: Range<usize>,
 }
 
-impl Place {
+impl SourceLocation {
     pub fn line(&self) -> usize {
         1 + self.text.bytes().take(self.span.start).filter(|byte| *byte == b'\n').count()
     }
@@ -53,7 +53,7 @@ impl ErrorKind {
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hints: Vec::new(), place: None, is_disk_full: false }
+        Self { kind, message: message.into(), hints: Vec::new(), location: None, is_disk_full: false }
     }
 
     pub fn refused(message: impl Into<String>) -> Self {
@@ -90,17 +90,17 @@ impl Error {
 
     /// The cause and its fixes on one line, for a run's reason or the console's status line.
     pub fn one_line(&self) -> String {
-        let file = self.place.as_ref().map(|place| format!("{}:{}: ", place.file, place.line())).unwrap_or_default();
+        let file = self.location.as_ref().map(|place| format!("{}:{}: ", place.file, place.line())).unwrap_or_default();
         self.hints.iter().fold(file + &self.message, |line, hint| format!("{line}; {hint}"))
     }
 }
 
 /// Names what was being attempted when the host failed.
-pub trait Attempt<T> {
+pub trait ErrorContext<T> {
     fn cannot(self, what: impl fmt::Display) -> Result<T>;
 }
 
-impl<T, E: fmt::Display + 'static> Attempt<T> for std::result::Result<T, E> {
+impl<T, E: fmt::Display + 'static> ErrorContext<T> for std::result::Result<T, E> {
     fn cannot(self, what: impl fmt::Display) -> Result<T> {
         self.map_err(|cause| {
             let any: &dyn Any = &cause;

@@ -1,6 +1,6 @@
-//! checkrein's public surface is its command line, JSON and files. This library is not an API.
+//! checkrein's public interface is its command line, its JSON and its files. This library is not an API.
 //!
-//! A module imports only from those above it in this list. `docs/architecture.md` is the map.
+//! A module imports only from the modules above it in this list. `docs/architecture.md` describes each of them.
 
 #[cfg(test)]
 mod fuzz;
@@ -11,11 +11,11 @@ mod domain;
 
 mod policy;
 
+mod secrets;
+
 mod config;
 
-mod store;
-
-mod ipc;
+mod os;
 
 mod workspace;
 
@@ -23,15 +23,13 @@ mod sandbox;
 
 mod terminal;
 
-mod egress;
+mod proxy;
+
+mod gateway;
 
 mod agent;
 
-mod ops;
-
-mod runner;
-
-mod scheduler;
+mod engine;
 
 mod console;
 

@@ -20,7 +20,7 @@ pub enum Target {
 
 impl Bench {
     pub fn new(scale: usize) -> Self {
-        let peers = std::env::var("CHECKREIN_BENCH_PEERS").expect("the folder that benches/gather-peers has filled");
+        let peers = std::env::var("CHECKREIN_BENCH_PEERS").expect("the directory that benches/gather-peers has filled");
         let program = std::env::var("CHECKREIN_TEST_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_checkrein").into());
         Self { world: World::new(program.into()), scale, peers }
     }

@@ -47,7 +47,7 @@ pub fn large_project(bench: &Bench) {
     println!("  the project's first run took {first:.0} ms");
 }
 
-/// With files of 4 KB, fifty to a folder.
+/// With files of 4 KB, fifty to a directory.
 fn fill(world: &World, files: usize) {
     for file in 0..files {
         world.write(

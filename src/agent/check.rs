@@ -7,11 +7,11 @@ use std::process::{Command, Stdio};
 use rustix::event::PollFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
+use super::protocol::{Checks, Reply, Request, Wanted};
 use crate::domain::task::Check;
 use crate::domain::text;
-use crate::error::{Attempt, Error, Result};
-use crate::ipc::agent::{Checks, Reply, Request, Wanted};
-use crate::ipc::process::ready;
+use crate::error::{Error, ErrorContext, Result};
+use crate::os::process::ready;
 use crate::terminal::plain::PlainText;
 
 const LINES_SHOWN: usize = 60;
@@ -86,7 +86,7 @@ fn run(check: &Check, plan: &Checks) -> io::Result<(Option<String>, String)> {
         .env_clear()
         .envs(&plan.env)
         .env("TERM", "dumb")
-        .current_dir(&plan.folder)
+        .current_dir(&plan.directory)
         .process_group(0);
     let mut child = command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
     let pid = Pid::from_child(&child);

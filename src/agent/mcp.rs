@@ -9,12 +9,12 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::protocol::{Reply, Request};
 use super::{check, say};
-use crate::config::values;
-use crate::domain::gate::Wish;
+use crate::config::file::values;
+use crate::domain::gate::PermissionRequest;
 use crate::domain::run::Ending;
-use crate::error::{Attempt, Error, Result};
-use crate::ipc::agent::{Reply, Request};
+use crate::error::{Error, ErrorContext, Result};
 
 struct Server;
 
@@ -105,7 +105,7 @@ fn call(name: &str, arguments: Value) -> Result<String> {
         "request" => {
             let Wanted { command, write, host, port, tool, reason } =
                 serde_json::from_value(arguments).map_err(unfit)?;
-            let wish = Wish::one_of(command, write, host, port, tool)
+            let wish = PermissionRequest::one_of(command, write, host, port, tool)
                 .ok_or_else(|| Error::usage("give one of command, write, host, port and tool"))?;
             say(&Request::Wish { wish, reason })
         }

@@ -4,14 +4,16 @@ pub mod builtin;
 pub mod check;
 pub mod git_filter;
 pub mod mcp;
+pub mod protocol;
 pub mod stop;
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use crate::error::{Attempt, Error, Result};
-use crate::ipc::agent::{LONGEST_REQUEST, PROGRAM, Reply, Request, SOCKET, TOO_LONG};
+use crate::error::{Error, ErrorContext, Result};
+use crate::os::own_program::{PROGRAM, SOCKET};
+use protocol::{LONGEST_REQUEST, Reply, Request, TOO_LONG};
 
 /// Whether this is the copy of checkrein that a sandbox is given.
 pub fn is_inside() -> bool {

@@ -1,9 +1,9 @@
 //! The stop hook, which sends a headless agent back to work once.
 
 use super::check;
+use super::protocol::{Reply, Request, Stop};
 use crate::domain::text;
 use crate::error::Result;
-use crate::ipc::agent::{Reply, Request, Stop};
 
 /// What to tell an agent that is about to stop, if anything.
 pub fn objection() -> Result<Option<String>> {

@@ -5,14 +5,14 @@ use super::arguments::{AgentCommand, WishArguments};
 use super::output;
 use crate::agent;
 use crate::agent::check::Checked;
-use crate::config::source::Source;
-use crate::config::values;
-use crate::domain::action::Arguments;
-use crate::domain::gate::Wish;
-use crate::domain::run::Statement;
+use crate::agent::protocol::{Request, Wanted};
+use crate::config::file::source::Source;
+use crate::config::file::values;
+use crate::domain::action::ActionArguments;
+use crate::domain::gate::PermissionRequest;
+use crate::domain::run::AgentReport;
 use crate::domain::text;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ipc::agent::{Request, Wanted};
 
 use serde_json::json;
 
@@ -22,11 +22,11 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
     let request = match command {
         AgentCommand::Brief => Request::Brief,
         AgentCommand::Report { ending, summary, reason, next } => {
-            Request::Report(Statement { ending, summary, reason, next })
+            Request::Report(AgentReport { ending, summary, reason, next })
         }
         AgentCommand::Ask { question } => Request::Ask(question.join(" ")),
         AgentCommand::Request { wish: WishArguments { command, write, host, port, tool }, reason } => {
-            let wish = Wish::one_of(command, write, host, port, tool);
+            let wish = PermissionRequest::one_of(command, write, host, port, tool);
             Request::Wish {
                 wish: wish
                     .ok_or_else(|| Error::usage("say what is wanted: --command, --write, --host, --port or --tool"))?,
@@ -73,12 +73,12 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
     print(&agent::say(&request)?).map(|()| ExitCode::SUCCESS)
 }
 
-fn named(arguments: &[String]) -> Result<Arguments> {
+fn named(arguments: &[String]) -> Result<ActionArguments> {
     let unfit = |word: &String| Error::usage(format!("\"{word}\" is not an argument")).hint("write NAME=VALUE");
     let pair = |word: &String| {
         word.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| unfit(word))
     };
-    let args: Arguments = arguments.iter().map(pair).collect::<Result<_>>()?;
+    let args: ActionArguments = arguments.iter().map(pair).collect::<Result<_>>()?;
     if args.len() < arguments.len() {
         return Err(Error::usage("an argument is given twice").hint("give each name once"));
     }

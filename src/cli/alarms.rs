@@ -2,11 +2,11 @@ use jiff::Timestamp;
 
 use super::{Here, output};
 use crate::domain::text;
+use crate::engine::control::alarms;
 use crate::error::Result;
-use crate::ops;
 
 pub fn alarms(here: &Here, json: bool) -> Result<()> {
-    let (alarms, _) = ops::alarms::now(&here.context)?;
+    let (alarms, _) = alarms::now(&here.context)?;
     if json {
         return output::json(&alarms);
     }

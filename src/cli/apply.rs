@@ -7,17 +7,19 @@ use super::{Here, output};
 use crate::domain::change::Change;
 use crate::domain::gate::GateKind;
 use crate::domain::path::RelPath;
-use crate::domain::review::{Branch, Part};
+use crate::domain::review::{Branch, ChangeSelection};
 use crate::domain::run::Run;
 use crate::domain::text;
+use crate::engine::Context;
+use crate::engine::apply::branch::{self, BranchOptions};
+use crate::engine::apply::editor::{self, Edited};
+use crate::engine::apply::push::Push;
+use crate::engine::apply::request::{self, OperationHandle};
+use crate::engine::apply::{automatic, discard};
+use crate::engine::store::steps;
+use crate::engine::tasks::status;
+use crate::engine::tasks::target::Target;
 use crate::error::{Error, Result};
-use crate::ops::apply::Given;
-use crate::ops::branch::Wish;
-use crate::ops::push::Push;
-use crate::ops::target::Target;
-use crate::ops::{self, Context};
-use crate::runner::edit::{self, Edited};
-use crate::store::steps;
 use crate::workspace::diff;
 
 pub fn apply(here: &Here, arguments: ApplyArguments) -> Result<()> {
@@ -31,22 +33,22 @@ pub fn apply(here: &Here, arguments: ApplyArguments) -> Result<()> {
         _ => "only a part is taken",
     };
     let given = match branch.clone() {
-        Some(name) => ops::branch::request(context, &target, Wish { name, message, part, force })?,
-        None => ops::apply::request(context, &target, force, part)?,
+        Some(name) => branch::request(context, &target, BranchOptions { name, message, part, force })?,
+        None => request::request(context, &target, force, part)?,
     };
     let (run, refusal) = follow(context, given, why)?;
-    let unfooted = ops::apply::lost_footing(&context.store, &target.task, &run)?.filter(|_| branch.is_none());
+    let unfooted = request::lost_footing(&context.store, &target.task, &run)?.filter(|_| branch.is_none());
     unfooted.iter().for_each(|remark| output::aside(format_args!("warning: {remark}")));
     let done = match (refusal, &run.branch) {
         (Some(refusal), _) => Err(Error::refused(format!("{} is not applied: {refusal}", target.name()))),
         (None, Some(made)) if branch.is_some() => branched(context, &target, &run, made, push),
         (None, _) => applied(context, &target, &run),
     };
-    if json { super::show::show(here, &name, true).and(done.map(drop)) } else { output::line(done?) }
+    if json { super::tasks::show::show(here, &name, true).and(done.map(drop)) } else { output::line(done?) }
 }
 
 /// `why` says what the checks run for, if they do.
-fn follow(context: &Context, given: Given, why: &str) -> Result<(Run, Option<String>)> {
+fn follow(context: &Context, given: OperationHandle, why: &str) -> Result<(Run, Option<String>)> {
     let mut told = HashSet::new();
     given.wait(context, |run| {
         let checking =
@@ -68,7 +70,7 @@ fn follow(context: &Context, given: Given, why: &str) -> Result<(Run, Option<Str
 
 fn applied(context: &Context, target: &Target, run: &Run) -> Result<String> {
     let written = summed_up(context, run, &context.store.applied(run.key)?.pop().unwrap_or_default());
-    if let Some(operation) = ops::auto::unfinished_git_operation(&context.store, &target.task, run)? {
+    if let Some(operation) = automatic::unfinished_git_operation(&context.store, &target.task, run)? {
         let again = format!("`checkrein apply {}` writes it again", target.name());
         output::aside(format_args!("warning: {operation}. Aborting that wipes this change out, and {again}"));
     }
@@ -104,14 +106,14 @@ fn summed_up(context: &Context, run: &Run, written: &Change) -> String {
 pub fn edit(here: &Here, name: &str, path: &Path) -> Result<ExitCode> {
     let (context, target) = (&here.context, here.target(name)?.at_checkpoint(&here.context)?);
     let path = part(context, &target, &[path.into()], &[])?.paths.pop().unwrap_or_default();
-    match edit::edit(context, &target, &path)? {
+    match editor::edit(context, &target, &path)? {
         Edited::Not => output::line(format_args!("{path} is as it was"))?,
         Edited::Live => {
             output::line(format_args!("wrote {path} in {}; the checks run when it is applied, or ends", target.name()))?
         }
         Edited::Checking(given) => {
             let (run, refusal) = follow(context, given, "it is edited")?;
-            super::show::print_run(context, &ops::status::of_one(context, target.task.key)?, &run)?;
+            super::tasks::show::print_run(context, &status::of_one(context, target.task.key)?, &run)?;
             return Ok(ExitCode::from(u8::from(refusal.is_some() || !run.is_accepted())));
         }
     }
@@ -120,15 +122,15 @@ pub fn edit(here: &Here, name: &str, path: &Path) -> Result<ExitCode> {
 
 pub fn discard(here: &Here, name: &str) -> Result<()> {
     let target = here.target(name)?;
-    ops::discard::discard(&here.context, &target)?;
+    discard::discard(&here.context, &target)?;
     output::line(format_args!("discarded {0}; `checkrein diff {0}` still shows it", target.name()))
 }
 
 pub fn undo(here: &Here, name: &str) -> Result<()> {
     let (context, target) = (&here.context, here.target(name)?);
-    let (run, refusal) = ops::apply::undo(context, &target)?.wait(context, |_| {})?;
+    let (run, refusal) = request::undo(context, &target)?.wait(context, |_| {})?;
     let id = target.task.run_id(run.number);
-    ops::apply::built_upon(&context.store, &target.task)?
+    request::built_upon(&context.store, &target.task)?
         .iter()
         .for_each(|remark| output::aside(format_args!("warning: {remark}")));
     match refusal {
@@ -140,11 +142,11 @@ pub fn undo(here: &Here, name: &str) -> Result<()> {
     }
 }
 
-/// A path is taken from the current folder if the change has it there, and else from the project's root, as `diff` has it.
-fn part(context: &Context, target: &Target, paths: &[PathBuf], hunks: &[String]) -> Result<Part> {
+/// A path is taken from the current directory if the change has it there, and else from the project's root, as `diff` has it.
+fn part(context: &Context, target: &Target, paths: &[PathBuf], hunks: &[String]) -> Result<ChangeSelection> {
     let run = target.run.as_ref().filter(|_| !paths.is_empty() || !hunks.is_empty());
     let change = run
-        .map(|run| ops::diff::diff(context, &target.task, run))
+        .map(|run| crate::engine::apply::diff::diff(context, &target.task, run))
         .transpose()?
         .map(|diff| diff.change)
         .unwrap_or_default();
@@ -170,7 +172,7 @@ fn part(context: &Context, target: &Target, paths: &[PathBuf], hunks: &[String])
             Error::usage(format!("\"{text}\" names no hunk")).hint("write PATH:N, such as src/main.rs:2")
         })
     };
-    Ok(Part {
+    Ok(ChangeSelection {
         paths: paths.iter().map(|path| find(path)).collect(),
         hunks: hunks.iter().map(hunk).collect::<Result<_>>()?,
     })

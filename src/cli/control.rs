@@ -3,20 +3,21 @@
 use std::time::Duration;
 
 use super::{Here, output};
-use crate::config::places::Places;
+use crate::config::paths::Paths;
 use crate::domain::run::Phase;
 use crate::domain::text;
+use crate::engine::control::{kill, pause, scheduler};
+use crate::engine::tasks::wait;
 use crate::error::Result;
-use crate::ops;
 
 /// The processes are gone before this wait begins. It is only for the record to catch up.
 const RECORDING: Duration = Duration::from_secs(5);
 
 pub fn kill(here: &Here, name: &str) -> Result<()> {
     let (context, target) = (&here.context, here.target(name)?);
-    ops::kill::kill(context, &target)?;
+    kill::kill(context, &target)?;
     let recorded = |_: &_| Ok(target.reread(context)?.run.is_none_or(|run| run.phase == Phase::Finished).then_some(()));
-    let is_recorded = ops::wait::until(context, Some(RECORDING), recorded)?.is_some();
+    let is_recorded = wait::until(context, Some(RECORDING), recorded)?.is_some();
     match target.run.as_ref().filter(|run| run.phase != Phase::Finished) {
         Some(_) if !is_recorded => output::line(format_args!(
             "killed the processes of {}. Its result is not stored yet, and `checkrein list` says what that waits for",
@@ -28,28 +29,28 @@ pub fn kill(here: &Here, name: &str) -> Result<()> {
 }
 
 pub fn kill_all() -> Result<()> {
-    let ended = ops::kill::kill_all(&Places::from_environment()?)?;
+    let ended = kill::kill_all(&Paths::from_environment()?)?;
     output::line(format_args!("killed {}. Nothing starts until `checkrein resume --all`", text::count(ended, "run")))
 }
 
 pub fn pause(here: &Here, name: &str, paused: bool) -> Result<()> {
     let target = here.target(name)?;
-    ops::pause::set_paused(&here.context.places, &target, paused)?;
+    pause::set_paused(&here.context.paths, &target, paused)?;
     output::line(format_args!("{} {}", if paused { "paused" } else { "resumed" }, target.name()))
 }
 
 pub fn pause_all() -> Result<()> {
-    ops::pause::pause_all(&Places::from_environment()?)?;
+    pause::pause_all(&Paths::from_environment()?)?;
     output::line("paused every run. Nothing starts until `checkrein resume --all`")
 }
 
 pub fn resume_all() -> Result<()> {
-    ops::pause::resume_all(&Places::from_environment()?)?;
+    pause::resume_all(&Paths::from_environment()?)?;
     output::line("resumed every run, and admission")
 }
 
 pub fn shutdown() -> Result<()> {
-    ops::scheduler::shut_down(&Places::from_environment()?)?;
+    scheduler::shut_down(&Paths::from_environment()?)?;
     output::line(
         "no scheduler is running now. Live runs go on; queued tasks wait for the next `add`, `retry`, `apply` or `resume --all`",
     )

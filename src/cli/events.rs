@@ -1,8 +1,8 @@
 use jiff::tz::TimeZone;
 
 use super::{Here, output};
-use crate::domain::event::{Event, Recorded};
-use crate::domain::run::Exit;
+use crate::domain::event::{Event, RecordedEvent};
+use crate::domain::run::ExitStatus;
 use crate::error::Result;
 
 pub fn events(here: &Here, name: &str, json: bool) -> Result<()> {
@@ -14,9 +14,9 @@ pub fn events(here: &Here, name: &str, json: bool) -> Result<()> {
         after = last.seq;
         page.iter().try_for_each(|recorded| match json {
             true => output::json_line(recorded),
-            false if matches!(recorded.event, Event::Exit { exit: None | Some(Exit::Code(0)), .. }) => Ok(()),
+            false if matches!(recorded.event, Event::Exit { exit: None | Some(ExitStatus::Code(0)), .. }) => Ok(()),
             false => {
-                let Recorded { seq, at, event, .. } = recorded;
+                let RecordedEvent { seq, at, event, .. } = recorded;
                 output::line(format_args!(
                     "{seq:>4}  {}  {}",
                     zone.to_datetime(*at).strftime("%H:%M:%S%.3f"),

@@ -10,11 +10,11 @@ use crate::console::{self, Opening};
 use crate::domain::run::Run;
 use crate::domain::task::Task;
 use crate::domain::text;
-use crate::error::{Attempt, Error, Result};
-use crate::ops::audit::{self, Audit};
-use crate::ops::target::Target;
-use crate::ops::{self, export};
-use crate::runner::shell::Shell;
+use crate::engine::evidence::audit::{self, Audit};
+use crate::engine::evidence::{export, gc};
+use crate::engine::runner::shell::Shell;
+use crate::engine::tasks::target::Target;
+use crate::error::{Error, ErrorContext, Result};
 use crate::terminal::plain::PlainText;
 
 fn run_of(here: &Here, name: &str) -> Result<(Task, Run)> {
@@ -23,10 +23,14 @@ fn run_of(here: &Here, name: &str) -> Result<(Task, Run)> {
     Ok((target.task, run))
 }
 
-pub fn export(here: &Here, name: &str, folder: &Path) -> Result<()> {
+pub fn export(here: &Here, name: &str, directory: &Path) -> Result<()> {
     let (task, run) = run_of(here, name)?;
-    let head = export::export(&here.context, &task, &run, folder)?;
-    output::line(format_args!("exported {} to {}; its chain ends in {head}", task.run_id(run.number), folder.display()))
+    let head = export::export(&here.context, &task, &run, directory)?;
+    output::line(format_args!(
+        "exported {} to {}; its chain ends in {head}",
+        task.run_id(run.number),
+        directory.display()
+    ))
 }
 
 /// A bundle needs no store, so `here` is opened only for a task.
@@ -34,11 +38,11 @@ pub fn audit(here: impl Fn() -> Result<Here>, name: Option<&str>, json: bool) ->
     let is_bundle = |name: &&str| name.contains('/') || *name == "." || Path::new(name).join(export::MANIFEST).exists();
     let mut integrity = Ok(());
     let audits = match name.filter(is_bundle) {
-        Some(folder) => vec![audit::in_bundle(Path::new(folder))?],
+        Some(directory) => vec![audit::in_bundle(Path::new(directory))?],
         None => {
             let here = here()?;
             // The runs of a damaged store are audited too, as far as they can be read, to show which are still whole.
-            integrity = here.context.store.check_integrity(&here.context.places);
+            integrity = here.context.store.check_integrity(&here.context.paths);
             in_store(&here, name).map_err(|error| integrity.clone().err().unwrap_or(error))?
         }
     };
@@ -82,7 +86,7 @@ fn in_store(here: &Here, name: Option<&str>) -> Result<Vec<Audit>> {
 }
 
 pub fn gc(here: &Here, is_dry: bool, json: bool) -> Result<()> {
-    let done = ops::gc::gc(&here.context, Settings::load(&here.context.places)?.retention, is_dry)?;
+    let done = gc::gc(&here.context, Settings::load(&here.context.paths)?.retention, is_dry)?;
     if json {
         return output::json(&done);
     }
@@ -102,7 +106,7 @@ pub fn replay(here: &Here, name: &str) -> Result<()> {
     console::require_terminal()
         .map_err(|_| Error::usage("a replay needs a terminal").hint("`checkrein log` prints it as text"))?;
     console::open(
-        here.context.places.clone(),
+        here.context.paths.clone(),
         Opening::Replay(Box::new(Target { task, run: Some(run), is_exact: true })),
     )
 }

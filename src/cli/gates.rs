@@ -2,10 +2,10 @@ use jiff::Timestamp;
 
 use super::{Here, json, output};
 use crate::config::answers;
-use crate::domain::gate::{Answer, Answerer, Gate, GateId, GateKind, Scope};
+use crate::domain::gate::{Answerer, Gate, GateAnswer, GateId, GateKind, Scope};
 use crate::domain::text;
+use crate::engine::approvals::answer;
 use crate::error::{Error, Result};
-use crate::ops;
 
 pub fn list(here: &Here, json: bool) -> Result<()> {
     let store = &here.context.store;
@@ -81,11 +81,11 @@ pub fn answer(here: &Here, id: GateId, approved: bool, scope: Scope, reason: Opt
         return Err(Error::usage("the answer is empty").hint("say something, or decline with `checkrein deny`"));
     }
     let reason = reason.filter(|reason| !reason.trim().is_empty());
-    let answer = Answer { approved, scope, reason, by: Answerer::CommandLine };
-    let decided = ops::answer::answer(&here.context, id, answer.clone())?.request.answered_in_words(&answer);
+    let answer = GateAnswer { approved, scope, reason, by: Answerer::CommandLine };
+    let decided = answer::answer(&here.context, id, answer.clone())?.request.answered_in_words(&answer);
     match scope {
         Scope::Always => {
-            output::line(format_args!("{decided} (saved in {})", answers::path(&here.context.places).display()))
+            output::line(format_args!("{decided} (saved in {})", answers::path(&here.context.paths).display()))
         }
         _ => output::line(decided),
     }

@@ -8,9 +8,10 @@ use crate::domain::model::Usage;
 use crate::domain::review::Branch;
 use crate::domain::run::{CheckResult, DeliverableResult, Run};
 use crate::domain::task::Task;
+use crate::engine::Context;
+use crate::engine::rounds::features;
+use crate::engine::tasks::status::Status;
 use crate::error::Result;
-use crate::ops::status::Status;
-use crate::ops::{Context, features};
 
 pub fn listed(status: &Status) -> Value {
     let task = &status.task;
@@ -20,8 +21,8 @@ pub fn listed(status: &Status) -> Value {
         "state": task.state,
         "role": task.role.name,
         "waiting_for": status.waiting_for,
-        "goal": task.contract.goal,
-        "agent": task.contract.agent,
+        "goal": task.spec.goal,
+        "agent": task.spec.agent,
         "needs_you": status.needs_you(),
         "added_at": task.added_at,
     })
@@ -33,8 +34,8 @@ pub fn shown(context: &Context, status: &Status) -> Result<Value> {
         .iter()
         .map(|it| Ok(run(context, &status.task, it, &context.store.shown_change(it, &context.blobs())?)));
     let mut shown = listed(status);
-    shown["command"] = json!(status.task.contract.command);
-    shown["provider"] = json!(status.task.engine.supply.as_ref().map(|supply| &supply.provider));
+    shown["command"] = json!(status.task.spec.command);
+    shown["provider"] = json!(status.task.resolved_agent.supply.as_ref().map(|supply| &supply.provider));
     let features = status
         .runs
         .iter()

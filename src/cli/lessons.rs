@@ -1,9 +1,9 @@
 use super::{Here, output};
+use crate::engine;
 use crate::error::Result;
-use crate::ops;
 
 pub fn lessons(here: &Here, json: bool) -> Result<()> {
-    let all = ops::lessons::list(&here.context.store, here.chosen.as_deref())?;
+    let all = engine::lessons::list(&here.context.store, here.chosen.as_deref())?;
     if json {
         return output::json(&all);
     }

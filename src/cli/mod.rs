@@ -1,55 +1,46 @@
 //! The command line.
 
-mod add;
 mod agent;
-mod agents;
 mod alarms;
 mod apply;
 mod arguments;
-mod attach;
-mod claims;
+mod background;
 mod control;
 mod diff;
-mod doctor;
 mod events;
 mod evidence;
 mod gates;
-mod generate;
-mod init;
 mod json;
 mod lessons;
-mod list;
-mod log;
 mod notes;
-mod open;
 mod output;
-mod parts;
-mod retry;
-mod role_text;
-mod roles;
-mod run;
-mod show;
-mod stats;
-mod wait;
-mod watch;
+mod setup;
+mod tasks;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::config::places::Places;
+use crate::config::paths::Paths;
 use crate::config::project;
-use crate::console;
-use crate::console::Opening;
+use crate::console::{self, Opening};
 use crate::domain::gate::Scope;
+use crate::engine::Context;
+use crate::engine::actions::resolve;
+use crate::engine::agents::keys;
+use crate::engine::apply::request;
+use crate::engine::control::scheduler;
+use crate::engine::setup::demo;
+use crate::engine::tasks::relocate;
+use crate::engine::tasks::target::Target;
 use crate::error::{Error, Result};
-use crate::ops::target::Target;
-use crate::ops::{self, Context};
 use arguments::{Arguments, Command};
+use setup::{agents, doctor, generate, init, roles};
+use tasks::{add, attach, claims, list, log, open, retry, run, show, stats, wait, watch};
 
 pub fn main() -> ExitCode {
-    let result = parts::run_if_asked().unwrap_or_else(|| dispatch(Arguments::parse()));
+    let result = background::run_if_asked().unwrap_or_else(|| dispatch(Arguments::parse()));
     result.unwrap_or_else(|error| {
         output::error(&error);
         error.kind.exit_code().into()
@@ -57,21 +48,21 @@ pub fn main() -> ExitCode {
 }
 
 /// Where a command was given.
-struct Here {
+pub struct Here {
     context: Context,
     chosen: Option<PathBuf>,
 }
 
 impl Here {
     fn open(chosen: Option<PathBuf>) -> Result<Self> {
-        let chosen = chosen.map(|folder| project::find(Some(&folder))).transpose()?;
-        let context = Context::open(Places::from_environment()?)?;
+        let chosen = chosen.map(|directory| project::find(Some(&directory))).transpose()?;
+        let context = Context::open(Paths::from_environment()?)?;
         if let Some(project) = &chosen {
-            ops::relocate::follow_rename(&context, project)?;
+            relocate::follow_rename(&context, project)?;
         }
         // Reading must go on working when no process can be started.
-        let _ = ops::scheduler::revive(&context);
-        ops::keys::offer(&context);
+        let _ = scheduler::revive(&context);
+        keys::offer(&context);
         Ok(Self { context, chosen })
     }
 
@@ -82,7 +73,7 @@ impl Here {
     /// For a command that reads a run's change or evidence.
     fn kept_target(&self, name: &str) -> Result<Target> {
         let target = self.target(name)?;
-        target.run.iter().try_for_each(|run| ops::apply::still_kept(&target.task, run)).map(|()| target.clone())
+        target.run.iter().try_for_each(|run| request::still_kept(&target.task, run)).map(|()| target.clone())
     }
 
     fn target(&self, name: &str) -> Result<Target> {
@@ -97,19 +88,19 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
     }
     let here = || Here::open(project.clone());
     let Some(command) = command else {
-        // The console also works from a folder that is gone. It then only cannot add tasks there.
+        // The console also works from a directory that is gone. It then only cannot add tasks there.
         let opening = Opening::Tasks(project::find(project.as_deref()).unwrap_or_default());
-        return console::open(Places::from_environment()?, opening).map(|()| ExitCode::SUCCESS);
+        return console::open(Paths::from_environment()?, opening).map(|()| ExitCode::SUCCESS);
     };
     match command {
         Command::Run(task) => return run::run(&here()?, &task),
         Command::Wait { targets, timeout, json } => return wait::wait(&here()?, &targets, timeout.as_deref(), json),
         Command::Demo { samples } => {
             console::require_terminal()?;
-            let demo = doctor::offering_fix(|| ops::demo::Demo::start(&samples))?;
+            let demo = doctor::offering_fix(|| demo::Demo::start(&samples))?;
             console::open(
-                demo.places.clone(),
-                Opening::Demo { has_tour: samples.is_empty(), folder: demo.folder.clone() },
+                demo.paths.clone(),
+                Opening::Demo { has_tour: samples.is_empty(), directory: demo.directory.clone() },
             )
         }
         Command::Add(task) => add::add(&here()?, &task),
@@ -131,7 +122,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Attach { target } => here().and_then(|here| attach::attach(&here, here.target(&target)?)),
         Command::Replay { target } => evidence::replay(&here()?, &target),
         Command::Shell { target, command } => return evidence::shell(&here()?, &target, &command),
-        Command::Export { target, folder } => evidence::export(&here()?, &target, &folder),
+        Command::Export { target, directory } => evidence::export(&here()?, &target, &directory),
         Command::Audit { target, json } => return evidence::audit(here, target.as_deref(), json),
         Command::Gc { dry_run, json } => evidence::gc(&here()?, dry_run, json),
         Command::Stats { json } => stats::stats(&here()?, json),
@@ -147,11 +138,11 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
             which.target.map_or_else(control::resume_all, |name| control::pause(&here()?, &name, false))
         }
         Command::Resolve { id, happened, .. } => {
-            output::line(ops::resolve::resolve(&here()?.context, &id, happened)?.in_words())
+            output::line(resolve::resolve(&here()?.context, &id, happened)?.in_words())
         }
         Command::Claims { json } => claims::claims(&here()?, json),
         Command::Alarms { json } => alarms::alarms(&here()?, json),
-        Command::Watch { folder, json } => watch::watch(&here()?, &folder, json),
+        Command::Watch { directory, json } => watch::watch(&here()?, &directory, json),
         Command::Generate(wanted) => generate::generate(wanted),
         Command::Shutdown => control::shutdown(),
         Command::Answer { id, text } => gates::answer(&here()?, id, true, Scope::Once, Some(text.join(" "))),
@@ -162,9 +153,12 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Doctor { fix, json } => return doctor::doctor(fix, json),
         Command::Agent(command) => return agent::run(command),
         Command::Agents { json } => agents::agents(project.as_deref(), json),
-        Command::Retry { target, message, fresh, json } => {
-            retry::retry(&here()?, &target, ops::retry::Wish { message, is_fresh: fresh }, json)
-        }
+        Command::Retry { target, message, fresh, json } => retry::retry(
+            &here()?,
+            &target,
+            crate::engine::tasks::retry::RetryOptions { message, is_fresh: fresh },
+            json,
+        ),
     }
     .map(|()| ExitCode::SUCCESS)
 }

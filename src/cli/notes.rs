@@ -1,14 +1,16 @@
 use super::{Here, output};
 use crate::config::notes::{self, Note};
 use crate::error::Result;
-use crate::ops;
 
 pub fn notes(here: &Here, forget: Option<usize>, json: bool) -> Result<()> {
     let project = here.project()?;
     if let Some(number) = forget {
-        return output::line(format_args!("forgot: {}", ops::notes::forget(&here.context, &project, number)?.text));
+        return output::line(format_args!(
+            "forgot: {}",
+            crate::engine::lessons::notes::forget(&here.context, &project, number)?.text
+        ));
     }
-    let all = notes::load(&here.context.places, &project)?;
+    let all = notes::load(&here.context.paths, &project)?;
     if json {
         return output::json(&all);
     }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 use crate::domain::text;
-use crate::error::{Attempt, Error, Place, Result};
+use crate::error::{Error, ErrorContext, Result, SourceLocation};
 
 pub fn line(line: impl Display) -> Result<()> {
     bytes(format!("{}\n", text::visible(&line.to_string())).as_bytes())
@@ -81,7 +81,7 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Res
 
 pub fn error(error: &Error) {
     let message = text::visible(&error.message);
-    let mut shown = match &error.place {
+    let mut shown = match &error.location {
         Some(place) => in_place(&message, place),
         None => format!("error: {message}"),
     };
@@ -90,7 +90,7 @@ pub fn error(error: &Error) {
 }
 
 /// The message above the line of the file that it is about.
-fn in_place(message: &str, Place { file, text, span }: &Place) -> String {
+fn in_place(message: &str, SourceLocation { file, text, span }: &SourceLocation) -> String {
     let start = text.floor_char_boundary(span.start);
     let line_start = text[..start].rfind('\n').map_or(0, |end| end + 1);
     let line = text[line_start..].lines().next().unwrap_or("");

@@ -2,13 +2,12 @@
 
 use toml::{Table, Value};
 
+use super::file::source::Source;
+use super::file::values;
 use super::library::{Kind, Library};
-use super::source::Source;
-use super::values;
-use crate::domain::agent::Agent;
-use crate::domain::template;
+use crate::domain::agent::{AgentDefinition, template};
 use crate::error::{Error, Result};
-use crate::policy::host_rule::HostRule;
+use crate::policy::hosts::rule::HostRule;
 
 /// checkrein's own. It is always there, and is used only where it is named.
 pub const OWN: &str = "builtin";
@@ -36,14 +35,14 @@ pub fn proper_name<'a>(library: &Library, name: &'a str) -> &'a str {
 }
 
 /// Gives the name of its file too.
-pub fn load(library: &Library, name: &str) -> Result<(Agent, String)> {
+pub fn load(library: &Library, name: &str) -> Result<(AgentDefinition, String)> {
     let source = library.next_file(&KIND, name, &[])?;
     Ok((read(library, name, &source)?, source.name().into()))
 }
 
-/// Reads a definition that need not be in any folder of agents.
-pub fn read(library: &Library, name: &str, source: &Source) -> Result<Agent> {
-    let mut agent: Agent =
+/// Reads a definition that need not be in any directory of agents.
+pub fn read(library: &Library, name: &str, source: &Source) -> Result<AgentDefinition> {
+    let mut agent: AgentDefinition =
         inherit(library, name, source, &mut Vec::new())?.try_into().map_err(|error: toml::de::Error| {
             source.locate(Error::usage(error.message()).hint("it does not fit the definition that it extends"), 0..0)
         })?;
@@ -60,7 +59,7 @@ pub fn read(library: &Library, name: &str, source: &Source) -> Result<Agent> {
 
 /// A file with no `extends` alters the definition that its own name would otherwise mean, if there is one.
 fn inherit(library: &Library, name: &str, source: &Source, heirs: &mut Vec<String>) -> Result<Table> {
-    let own: Agent = source.parse()?;
+    let own: AgentDefinition = source.parse()?;
     check(&own).map_err(|(text, error)| point_at(source, &text, error))?;
     heirs.push(source.name().into());
     let parent = match &own.extends {
@@ -92,7 +91,7 @@ fn point_at(source: &Source, text: &str, error: Error) -> Error {
 }
 
 /// A fault comes with the text that it is about.
-fn check(agent: &Agent) -> std::result::Result<(), (String, Error)> {
+fn check(agent: &AgentDefinition) -> std::result::Result<(), (String, Error)> {
     let each = |mut texts: &mut dyn Iterator<Item = &String>, check: &dyn Fn(&str) -> Result<()>| {
         (&mut texts).try_for_each(|text| check(text).map_err(|error| (text.clone(), error)))
     };

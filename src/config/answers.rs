@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::places::Places;
-use super::source::Source;
-use super::spanned::Spanned;
-use crate::domain::gate::{SavedAnswer, Standing};
-use crate::error::{Attempt, Result};
+use super::file::source::Source;
+use super::file::spanned::Spanned;
+use super::paths::Paths;
+use crate::domain::gate::{GateStatus, SavedAnswer};
+use crate::error::{ErrorContext, Result};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -18,13 +18,13 @@ struct AnswersFile {
     answer: Vec<Spanned<SavedAnswer>>,
 }
 
-pub fn path(places: &Places) -> PathBuf {
-    places.config.join("answers.toml")
+pub fn path(paths: &Paths) -> PathBuf {
+    paths.config.join("answers.toml")
 }
 
 /// The answers for one role in one project, oldest first.
-pub fn load(places: &Places, project: &Path, role: &str) -> Result<Vec<Standing>> {
-    let Some(source) = Source::read_if_present(&path(places))? else { return Ok(Vec::new()) };
+pub fn load(paths: &Paths, project: &Path, role: &str) -> Result<Vec<GateStatus>> {
+    let Some(source) = Source::read_if_present(&path(paths))? else { return Ok(Vec::new()) };
     let own = read(&source)?
         .into_iter()
         .filter(|it| Path::new(&it.get_ref().project) == project && it.get_ref().role == role);
@@ -36,8 +36,8 @@ pub(super) fn read(source: &Source) -> Result<Vec<Spanned<SavedAnswer>>> {
 }
 
 /// Adds to the end of the file, so that the developer's own edits and comments stay.
-pub fn save(places: &Places, answer: SavedAnswer) -> Result<()> {
-    let path = path(places);
+pub fn save(paths: &Paths, answer: SavedAnswer) -> Result<()> {
+    let path = path(paths);
     let entry =
         toml::to_string(&AnswersFile { answer: vec![Spanned::nowhere(answer)] }).cannot("write the answer as TOML")?;
     let before = Source::read_if_present(&path)?;
@@ -47,7 +47,7 @@ pub fn save(places: &Places, answer: SavedAnswer) -> Result<()> {
         Some(_) => "\n",
     };
     let append = || {
-        fs::create_dir_all(&places.config)?;
+        fs::create_dir_all(&paths.config)?;
         let mut file = File::options().append(true).create(true).open(&path)?;
         file.write_all(format!("{lead}{entry}").as_bytes())?;
         file.sync_all()

@@ -4,9 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Value;
 
-use super::source::Source;
-use super::spanned::Spanned;
-use super::values;
+use super::file::source::Source;
+use super::file::spanned::Spanned;
+use super::file::values;
 use crate::domain::task::Budget;
 use crate::domain::text;
 use crate::error::{Error, Result};

@@ -30,11 +30,11 @@ pub fn may_be_shared(file: impl AsFd) -> std::io::Result<bool> {
     Ok(kind == FUSE_TYPE || NETWORK_TYPES.contains(&kind))
 }
 
-/// Whether the file system that holds `folder` has no room left to speak of. If that cannot be found out, the answer is
+/// Whether the file system that holds `directory` has no room left to speak of. If that cannot be found out, the answer is
 /// no, and the write that failed keeps its own error.
-pub fn is_full(folder: &Path) -> bool {
+pub fn is_full(directory: &Path) -> bool {
     const LEAST_BYTES: u64 = 256 << 10;
-    rustix::fs::statvfs(folder).is_ok_and(|disk| {
+    rustix::fs::statvfs(directory).is_ok_and(|disk| {
         // A file system with no fixed number of blocks or inodes reports zero for the total.
         (disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < LEAST_BYTES)
             || (disk.f_files > 0 && disk.f_favail == 0)

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::places::Places;
-use super::source::Source;
+use super::file::source::Source;
+use super::file::values;
+use super::paths::Paths;
 use super::trust::ProjectFiles;
-use super::{agent, role, task, values};
+use super::{agent, role, task};
 use crate::error::{Error, Result};
 
 pub struct Library {
@@ -22,11 +23,11 @@ pub struct Kind {
 }
 
 impl Library {
-    pub fn open(places: &Places, project: &Path) -> Self {
+    pub fn open(paths: &Paths, project: &Path) -> Self {
         Self {
-            config: places.config.clone(),
+            config: paths.config.clone(),
             project: project.to_owned(),
-            project_files: ProjectFiles::read(places, project),
+            project_files: ProjectFiles::read(paths, project),
         }
     }
 
@@ -49,13 +50,13 @@ impl Library {
         }
     }
 
-    /// For lists and suggestions. Loading a role or an agent by its name reports a folder that cannot be read.
+    /// For lists and suggestions. Loading a role or an agent by its name reports a directory that cannot be read.
     pub fn names(&self, kind: &Kind) -> Vec<String> {
-        let folder = format!("{}s/", kind.noun);
-        let files = std::fs::read_dir(self.config.join(&folder)).into_iter().flatten().flatten();
+        let directory = format!("{}s/", kind.noun);
+        let files = std::fs::read_dir(self.config.join(&directory)).into_iter().flatten().flatten();
         let own = files.filter_map(|file| file.file_name().into_string().ok());
         let in_project = self.project_files.trusted_names();
-        let files = own.chain(in_project.filter_map(|path| Some(path.strip_prefix(&folder)?.to_owned())));
+        let files = own.chain(in_project.filter_map(|path| Some(path.strip_prefix(&directory)?.to_owned())));
         let names = files.filter_map(|file| values::name("", file.strip_suffix(".toml")?).ok());
         names
             .chain(kind.built_in.iter().map(|(name, _)| (*name).to_owned()))

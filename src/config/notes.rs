@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::places::Places;
-use super::source::Source;
-use super::spanned::Spanned;
-use super::values;
-use crate::error::{Attempt, Error, Result};
+use super::file::source::Source;
+use super::file::spanned::Spanned;
+use super::file::values;
+use super::paths::Paths;
+use crate::error::{Error, ErrorContext, Result};
 
 /// `[notes]` in config.
 #[derive(Debug, Clone, Copy)]
@@ -59,13 +59,13 @@ impl NotesTable {
     }
 }
 
-pub fn path(places: &Places) -> PathBuf {
-    places.config.join("notes.toml")
+pub fn path(paths: &Paths) -> PathBuf {
+    paths.config.join("notes.toml")
 }
 
 /// Those of one project that have not expired, oldest first.
-pub fn load(places: &Places, project: &Path) -> Result<Vec<Note>> {
-    let mut all = Source::read_if_present(&path(places))?.as_ref().map(read).transpose()?.unwrap_or_default();
+pub fn load(paths: &Paths, project: &Path) -> Result<Vec<Note>> {
+    let mut all = Source::read_if_present(&path(paths))?.as_ref().map(read).transpose()?.unwrap_or_default();
     all.retain(|note| note.project == project && note.expires_at.is_none_or(|at| at > Timestamp::now()));
     Ok(all)
 }
@@ -75,8 +75,8 @@ pub(super) fn read(source: &Source) -> Result<Vec<Note>> {
 }
 
 /// Takes `gone` out and puts `new` at the end. The developer's own edits and comments stay.
-pub fn update(places: &Places, gone: Option<&Note>, new: Option<Note>) -> Result<()> {
-    let path = path(places);
+pub fn update(paths: &Paths, gone: Option<&Note>, new: Option<Note>) -> Result<()> {
+    let path = path(paths);
     let source = Source::read_if_present(&path)?.unwrap_or_else(|| Source::new("", ""));
     let (known, mut file) = (read(&source)?, source.text().parse::<toml_edit::DocumentMut>().cannot("read the notes")?);
     if let Some(place) = known.iter().position(|note| Some(note) == gone) {
@@ -88,7 +88,7 @@ pub fn update(places: &Places, gone: Option<&Note>, new: Option<Note>) -> Result
         new.map(|note| toml::to_string(&NotesFile { note: vec![note] })).transpose().cannot("write the note")?;
     let text = format!("{}\n\n{}", file.to_string().trim_end(), added.unwrap_or_default());
     read(&Source::new(path.display().to_string(), &text))?;
-    fs::create_dir_all(&places.config)
-        .and_then(|()| super::source::replace(&path, text.trim_start()))
+    fs::create_dir_all(&paths.config)
+        .and_then(|()| super::file::source::replace(&path, text.trim_start()))
         .cannot(format_args!("write {}", path.display()))
 }

@@ -5,17 +5,17 @@ use std::path::Path;
 
 use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, value};
 
+use super::file::source::{self, Source};
 use super::library::Library;
-use super::places::Places;
-use super::source::{self, Source};
+use super::paths::Paths;
 use super::trust::DEFAULTS;
 use super::{role, task};
-use crate::domain::lesson::{Patch, RuleList};
-use crate::error::{Attempt, Error, Result};
+use crate::domain::lesson::{LessonPatch, RuleList};
+use crate::error::{Error, ErrorContext, Result};
 
 /// To make it a second time changes nothing. A role is altered for this project alone.
-pub fn make(places: &Places, project: &Path, patch: &Patch) -> Result<()> {
-    let (library, path) = (Library::open(places, project), project.join(patch.file()));
+pub fn make(paths: &Paths, project: &Path, patch: &LessonPatch) -> Result<()> {
+    let (library, path) = (Library::open(paths, project), project.join(patch.file()));
     let leaves = |step: &Path| step.is_symlink() && !step.canonicalize().is_ok_and(|real| real.starts_with(project));
     if let Some(link) = path.ancestors().take_while(|step| *step != project).find(|step| leaves(step)) {
         return Err(
@@ -31,7 +31,7 @@ pub fn make(places: &Places, project: &Path, patch: &Patch) -> Result<()> {
             .and_then(|()| source::replace(&path, text))
             .cannot(format_args!("write {}", path.display()))
     };
-    if let Patch::Instruction(line) = patch {
+    if let LessonPatch::Instruction(line) = patch {
         return write(&with_line(before.as_deref().unwrap_or_default(), line));
     }
 
@@ -43,7 +43,7 @@ pub fn make(places: &Places, project: &Path, patch: &Patch) -> Result<()> {
         Source::new("", before.as_deref().unwrap_or_default()).text().parse().cannot("read the file")?;
     edit(&mut file, patch, &library, before.is_none())?;
     write(&file.to_string())?;
-    trust(places, project, patch).inspect_err(|_| {
+    trust(paths, project, patch).inspect_err(|_| {
         // If the file cannot be put back, it differs from what was trusted, and the next command says so.
         let _ = before.as_ref().map_or_else(|| fs::remove_file(&path), |text| source::replace(&path, text));
     })
@@ -58,16 +58,16 @@ fn with_line(text: &str, line: &str) -> String {
     }
 }
 
-fn edit(file: &mut DocumentMut, patch: &Patch, library: &Library, is_new: bool) -> Result<()> {
+fn edit(file: &mut DocumentMut, patch: &LessonPatch, library: &Library, is_new: bool) -> Result<()> {
     let odd = || {
         Error::refused(format!("{} is laid out in a way that checkrein cannot edit", patch.file()))
             .hint("make the patch by hand")
     };
-    if let (Patch::Allow { role, .. } | Patch::Budget { role, .. }, true) = (patch, is_new) {
+    if let (LessonPatch::Allow { role, .. } | LessonPatch::Budget { role, .. }, true) = (patch, is_new) {
         file["extends"] = value(role);
     }
     match patch {
-        Patch::Allow { role, list, rule } => {
+        LessonPatch::Allow { role, list, rule } => {
             let (role, (table, key)) = (role::load(library, role)?, list.name().split_once('.').unwrap_or_default());
             let inherited = match list {
                 RuleList::Write => role.files.write,
@@ -81,15 +81,15 @@ fn edit(file: &mut DocumentMut, patch: &Patch, library: &Library, is_new: bool) 
                 rules.as_array_mut().ok_or_else(odd)?.push(rule);
             }
         }
-        Patch::Budget { key, limit, .. } => {
+        LessonPatch::Budget { key, limit, .. } => {
             file.entry("budget")
                 .or_insert_with(toml_edit::table)
                 .as_table_like_mut()
                 .ok_or_else(odd)?
                 .insert(key, value(limit));
         }
-        Patch::Setup(line) => file["setup"] = value(line),
-        Patch::Check(line) => {
+        LessonPatch::Setup(line) => file["setup"] = value(line),
+        LessonPatch::Check(line) => {
             let checks = file
                 .entry("check")
                 .or_insert(Item::ArrayOfTables(ArrayOfTables::new()))
@@ -99,16 +99,16 @@ fn edit(file: &mut DocumentMut, patch: &Patch, library: &Library, is_new: bool) 
                 checks.push(Table::from_iter([("run", line)]));
             }
         }
-        Patch::Instruction(_) => {}
+        LessonPatch::Instruction(_) => {}
     }
     Ok(())
 }
 
-fn trust(places: &Places, project: &Path, patch: &Patch) -> Result<()> {
-    let mut library = Library::open(places, project);
+fn trust(paths: &Paths, project: &Path, patch: &LessonPatch) -> Result<()> {
+    let mut library = Library::open(paths, project);
     library.project_files.assume_trusted()?;
     match patch {
-        Patch::Allow { role, .. } | Patch::Budget { role, .. } => role::load(&library, role).map(drop)?,
+        LessonPatch::Allow { role, .. } | LessonPatch::Budget { role, .. } => role::load(&library, role).map(drop)?,
         _ => library.project_files.trusted(DEFAULTS).map_or(Ok(()), |source| task::check_defaults(source, &library))?,
     }
     library.project_files.pin()

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use url::{Host, Url};
 
-use crate::policy::address;
+use crate::policy::hosts::address;
 use crate::policy::mask::Masker;
 
 /// The words on a line that make the addresses in it those of packages, and not of a home page.

@@ -1,7 +1,7 @@
-//! Keeping a state folder on a network file system to one host.
+//! Keeping a state directory on a network file system to one host.
 //!
 //! SQLite's write-ahead log is coordinated through shared memory, which two hosts do not share, so a second host would
-//! corrupt the store. The folder therefore records which host uses it.
+//! corrupt the store. The directory therefore records which host uses it.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -9,21 +9,21 @@ use std::io::{self, Write};
 use serde::{Deserialize, Serialize};
 
 use super::filesystem;
-use super::places::Places;
-use crate::error::{Attempt, Error, Result};
+use super::paths::Paths;
+use crate::error::{Error, ErrorContext, Result};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Host {
     name: String,
     machine_id: String,
-    /// This host reaches the folder over the network. The server that exports it does not.
+    /// This host reaches the directory over the network. The server that exports it does not.
     is_remote: bool,
 }
 
-/// Records this host as the folder's user, or refuses a folder that another host may be using.
-pub fn claim(places: &Places) -> Result<()> {
-    let path = places.state.join("host");
-    let this = Host::current(places).cannot("identify this host")?;
+/// Records this host as the directory's user, or refuses a directory that another host may be using.
+pub fn claim(paths: &Paths) -> Result<()> {
+    let path = paths.state.join("host");
+    let this = Host::current(paths).cannot("identify this host")?;
     let recorded = match fs::read(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         read => Some(read.cannot(format_args!("read {}", path.display()))?),
@@ -36,21 +36,21 @@ pub fn claim(places: &Places) -> Result<()> {
     };
     if let Some(other) = other {
         return Err(Error::host(format!(
-            "the state folder {} is on a network file system and belongs to {other}; two hosts would corrupt its store",
-            places.state.display()
+            "the state directory {} is on a network file system and belongs to {other}; two hosts would corrupt its store",
+            paths.state.display()
         ))
-        .hint("set CHECKREIN_HOME or XDG_STATE_HOME to a folder on this host's own disk")
-        .hint(format!("if checkrein no longer runs on {other}, remove {} to take the folder over", path.display())));
+        .hint("set CHECKREIN_HOME or XDG_STATE_HOME to a directory on this host's own disk")
+        .hint(format!("if checkrein no longer runs on {other}, remove {} to take the directory over", path.display())));
     }
     let write = || {
-        let mut draft = tempfile::NamedTempFile::new_in(&places.state)?;
+        let mut draft = tempfile::NamedTempFile::new_in(&paths.state)?;
         draft.write_all(&serde_json::to_vec(&this)?)?;
         let placed = if recorded.is_some() { draft.persist(&path) } else { draft.persist_noclobber(&path) };
         placed.map(drop).map_err(|failed| failed.error)
     };
     match write() {
         // Another process was first, and it may be on another host.
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => claim(places),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => claim(paths),
         // On a local disk the record is only a precaution, and commands must go on working when that disk is full.
         Err(_) if !this.is_remote => Ok(()),
         written => written.cannot(format_args!("write {}", path.display())),
@@ -58,16 +58,16 @@ pub fn claim(places: &Places) -> Result<()> {
 }
 
 impl Host {
-    fn current(places: &Places) -> io::Result<Self> {
+    fn current(paths: &Paths) -> io::Result<Self> {
         Ok(Self {
             name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             // Containers often have no machine id, and then the name alone tells hosts apart.
             machine_id: fs::read_to_string("/etc/machine-id").unwrap_or_default().trim().to_owned(),
-            is_remote: filesystem::may_be_shared(File::open(&places.state)?)?,
+            is_remote: filesystem::may_be_shared(File::open(&paths.state)?)?,
         })
     }
 
-    /// Where both see the folder as local, it was restored from a backup or the machine was renamed. Machines that were
+    /// Where both see the directory as local, it was restored from a backup or the machine was renamed. Machines that were
     /// made from one image may share an id, so the name has to match as well.
     fn must_yield_to(&self, recorded: &Self) -> bool {
         let is_same_machine = self.name == recorded.name && self.machine_id == recorded.machine_id;
@@ -80,7 +80,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_another_machine_that_shares_the_folder_is_refused() {
+    fn only_another_machine_that_shares_the_directory_is_refused() {
         let host = |name: &str, id: &str, is_remote| Host { name: name.into(), machine_id: id.into(), is_remote };
         for (this, recorded, is_refused) in [
             (host("one", "1", true), host("one", "1", true), false),

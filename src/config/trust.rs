@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::places::Places;
-use super::source::{self, Source};
+use super::file::source::{self, Source};
+use super::paths::Paths;
 use crate::domain::change::Digest;
 use crate::domain::text;
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, ErrorContext, Result};
 
 pub const DEFAULTS: &str = "project.toml";
 
@@ -35,15 +35,15 @@ struct Record {
 }
 
 impl ProjectFiles {
-    /// Nothing that a project holds can make this fail. A file or folder that cannot be read counts as changed.
-    pub fn read(places: &Places, project: &Path) -> Self {
-        let folder = project.join(".checkrein");
+    /// Nothing that a project holds can make this fail. A file or directory that cannot be read counts as changed.
+    pub fn read(paths: &Paths, project: &Path) -> Self {
+        let directory = project.join(".checkrein");
         let listed = ["roles", "agents"].into_iter().flat_map(|inner| {
-            let entries = fs::read_dir(folder.join(inner)).into_iter().flatten().flatten();
+            let entries = fs::read_dir(directory.join(inner)).into_iter().flatten().flatten();
             entries.map(move |entry| format!("{inner}/{}", entry.file_name().to_string_lossy()))
         });
         let read = |name: String| {
-            let path = folder.join(&name);
+            let path = directory.join(&name);
             let source = match path.symlink_metadata() {
                 Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return None,
                 Ok(file) if !file.is_file() => {
@@ -58,14 +58,14 @@ impl ProjectFiles {
             listed.chain([DEFAULTS.to_owned()]).filter(|name| name.ends_with(".toml")).filter_map(read).collect();
         let mut this = Self {
             project: project.to_owned(),
-            record: record_path(places, project),
+            record: record_path(paths, project),
             files,
             pinned: None,
             in_force: None,
         };
         if let Some(record) = Record::read(&this.record, project) {
             let as_source = |(name, text): (String, String)| {
-                (name.clone(), Source::new(folder.join(name).display().to_string(), &text))
+                (name.clone(), Source::new(directory.join(name).display().to_string(), &text))
             };
             this.in_force = record.texts.map(|texts| texts.into_iter().map(as_source).collect());
             this.pinned = Some(record.files);
@@ -209,14 +209,14 @@ impl Record {
 }
 
 /// Has a project that was renamed keep its trust, unless the developer has trusted it under the new name already.
-pub(super) fn relocate(places: &Places, from: &Path, to: &Path) -> Result<()> {
-    let (old, new) = (record_path(places, from), record_path(places, to));
+pub(super) fn relocate(paths: &Paths, from: &Path, to: &Path) -> Result<()> {
+    let (old, new) = (record_path(paths, from), record_path(paths, to));
     let Some(record) = Record::read(&old, from).filter(|_| !new.exists()) else { return Ok(()) };
     Record { project: to.to_string_lossy().into_owned(), ..record }.write(&new)?;
     fs::remove_file(&old).cannot(format_args!("remove {}", old.display()))
 }
 
-fn record_path(places: &Places, project: &Path) -> PathBuf {
+fn record_path(paths: &Paths, project: &Path) -> PathBuf {
     let name = Digest::of(project.as_os_str().as_encoded_bytes()).short();
-    places.config.join("trusted").join(format!("{name}.toml"))
+    paths.config.join("trusted").join(format!("{name}.toml"))
 }

@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 use super::state::{Message, Post};
 use crate::config::settings::Settings;
 use crate::domain::alarm::{Alarm, AlarmKind};
-
-use crate::domain::task::{TaskKey, TaskState};
+use crate::domain::task::{TaskId, TaskState};
+use crate::engine::Context;
+use crate::engine::control::alarms;
+use crate::engine::ipc::switches::Switches;
+use crate::engine::ipc::wake::Watcher;
+use crate::engine::tasks::status::{self, Status};
 use crate::error::Result;
-use crate::ipc::flag::Switches;
-use crate::ipc::wake::Watcher;
-use crate::ops::status::{self, Status};
-use crate::ops::{self, Context};
-use crate::policy::admission::Admission;
+use crate::policy::queue::admission::Admission;
+
 use jiff::Timestamp;
 
 /// History has the rest.
@@ -69,8 +70,8 @@ impl Board {
     }
 
     /// With when it is to be read again, though nothing is announced.
-    fn read(context: &Context, pinned: TaskKey) -> Result<(Self, Option<Instant>)> {
-        let (alarms, next_alarm) = ops::alarms::now(context)?;
+    fn read(context: &Context, pinned: TaskId) -> Result<(Self, Option<Instant>)> {
+        let (alarms, next_alarm) = alarms::now(context)?;
         let mut tasks = status::of(context, || {
             let mut tasks = context.store.recent_tasks(MOST_FINISHED)?;
             let is_missing = pinned > 0 && tasks.iter().all(|task| task.key != pinned);
@@ -79,13 +80,13 @@ impl Board {
         })?;
         tasks.sort_by_key(|status| match (Group::of(status), &status.task) {
             (Group::Finished, task) => (Group::Finished, 0, -task.key),
-            (Group::Queued, task) => (Group::Queued, task.contract.priority.saturating_neg(), task.key),
+            (Group::Queued, task) => (Group::Queued, task.spec.priority.saturating_neg(), task.key),
             (group, task) => (group, status.gates.first().map_or(i64::MAX, |gate| gate.id), task.key),
         });
-        let (switches, count) = (Switches::of(&context.places), |state| {
-            tasks.iter().filter(|status| status.task.state == state && !status.task.ticket.is_open).count()
+        let (switches, count) = (Switches::of(&context.paths), |state| {
+            tasks.iter().filter(|status| status.task.state == state && !status.task.scheduling.is_open).count()
         });
-        let slots = Settings::load_or_stop_admission(&context.places).queue.slots;
+        let slots = Settings::load_or_stop_admission(&context.paths).queue.slots;
         let capacity = Capacity {
             admission: switches.admission(),
             slots,

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::wrap;
-use crate::domain::gate::{GateId, GateKind, Request};
+use super::view::wrap;
+use crate::domain::gate::{GateId, GateKind, GateRequest};
 
 /// A key that was already on its way when the card appeared is not an answer to it.
 const ARMING: Duration = Duration::from_millis(300);
@@ -36,7 +36,7 @@ impl Card {
 }
 
 /// What is held, in lines of `width`. An agent's own words can be long too, so they scroll with what it asks for.
-pub fn lines(request: &Request, width: usize) -> Vec<String> {
+pub fn lines(request: &GateRequest, width: usize) -> Vec<String> {
     let is_prose = matches!(request.kind, GateKind::Question | GateKind::Lesson | GateKind::Note | GateKind::Feature);
     let subject = if is_prose { wrap::words } else { wrap::exactly };
     let indented = |line: &str| subject(&without_padding(line), width.saturating_sub(2).max(1));

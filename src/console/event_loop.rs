@@ -18,21 +18,22 @@ use ratatui::backend::CrosstermBackend;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use super::link::Link;
+use super::commands::{self, Order};
 use super::modes::Mode;
-use super::orders::{self, Order};
 use super::reading::{Readers, Wanted};
+use super::screen_link::Link;
 use super::state::{Effect, Errand, Message, Post, State};
-use super::tty::{self, Dismissal, Tty};
-use super::{board, look, update, view};
-use crate::config::places::Places;
-use crate::domain::run::RunKey;
+use super::tty::{self, ShutdownSignals, Tty};
+use super::{board, ui_config, update, view};
+use crate::config::paths::Paths;
+use crate::domain::run::RunId;
 use crate::domain::text;
-use crate::error::{Attempt, Error, Result};
-use crate::ipc::live::LiveRun;
-use crate::ipc::screen::ToRunner;
-use crate::ipc::wake::{self, Watcher};
-use crate::ops::{self, Context};
+use crate::engine::Context;
+use crate::engine::control::{kill, pause};
+use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::wake::{self, Watcher};
+use crate::error::{Error, ErrorContext, Result};
+use crate::terminal::screen::ToRunner;
 
 /// Clocks on the screen, and a live diff, move on this often.
 const TICK: Duration = Duration::from_secs(1);
@@ -42,15 +43,15 @@ const REPLAY_FRAME: Duration = Duration::from_millis(40);
 type Left = Option<Box<Errand>>;
 
 struct Console<'a> {
-    places: &'a Places,
+    paths: &'a Paths,
     state: &'a mut State,
     post: Post,
     orders: Sender<Order>,
     readers: Readers,
     wanted: Vec<Wanted>,
-    links: HashMap<RunKey, Link>,
+    links: HashMap<RunId, Link>,
     /// Typed before the run's terminal could be reached.
-    unsent: Vec<(RunKey, Vec<u8>)>,
+    unsent: Vec<(RunId, Vec<u8>)>,
     /// The task that the board is to have, and the socket that wakes its reader.
     pinned: (Arc<AtomicI64>, PathBuf),
     tty: Tty,
@@ -59,17 +60,17 @@ struct Console<'a> {
 }
 
 /// The theme and the keys are those in `own`.
-pub async fn run(places: &Places, own: &Places, state: &mut State) -> Result<Left> {
+pub async fn run(paths: &Paths, own: &Paths, state: &mut State) -> Result<Left> {
     let ((post, inbox), (orders, ordered)) = (unbounded_channel(), channel());
-    let (watcher, pin) = (Watcher::new(places)?, Arc::new(AtomicI64::new(state.selected.unwrap_or(0))));
+    let (watcher, pin) = (Watcher::new(paths)?, Arc::new(AtomicI64::new(state.selected.unwrap_or(0))));
     let pinned = (pin.clone(), watcher.path().to_owned());
-    start(places, &post, move |context, post| board::feed(context, &watcher, &pin, post))?;
-    let clerk = start(places, &post, move |context, post| orders::serve(context, &ordered, post))?;
-    let (_watch, readers) = (look::watch(own, post.clone()), Readers::new(places.clone(), post.clone()));
+    start(paths, &post, move |context, post| board::feed(context, &watcher, &pin, post))?;
+    let clerk = start(paths, &post, move |context, post| commands::serve(context, &ordered, post))?;
+    let (_watch, readers) = (ui_config::watch(own, post.clone()), Readers::new(paths.clone(), post.clone()));
     let terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout())).cannot("open the terminal")?);
     let tty = Tty::take(state.look.takes_mouse).cannot("take over the terminal")?;
     let mut console = Console {
-        places,
+        paths,
         state,
         post,
         orders,
@@ -84,7 +85,7 @@ pub async fn run(places: &Places, own: &Places, state: &mut State) -> Result<Lef
     let result = console.serve(inbox).await;
     // Nobody is left to answer the kill switch's question.
     if matches!(console.state.mode, Mode::KillSwitch(_)) {
-        ops::pause::set_frozen(places, false)?;
+        pause::set_frozen(paths, false)?;
     }
     console.state.card = None;
     let _ = wake::send(&console.pinned.1);
@@ -95,15 +96,15 @@ pub async fn run(places: &Places, own: &Places, state: &mut State) -> Result<Lef
     result.cannot("use the terminal")
 }
 
-fn start(places: &Places, post: &Post, work: impl FnOnce(&Context, &Post) + Send + 'static) -> Result<JoinHandle<()>> {
-    let (context, post) = (Context::open(places.clone())?, post.clone());
+fn start(paths: &Paths, post: &Post, work: impl FnOnce(&Context, &Post) + Send + 'static) -> Result<JoinHandle<()>> {
+    let (context, post) = (Context::open(paths.clone())?, post.clone());
     std::thread::Builder::new().spawn(move || work(&context, &post)).cannot("start the console")
 }
 
 impl Console<'_> {
     async fn serve(&mut self, mut inbox: UnboundedReceiver<Message>) -> io::Result<Left> {
         let mut events = EventStream::new();
-        let mut dismissal = Dismissal::listen()?;
+        let mut dismissal = ShutdownSignals::listen()?;
         let mut stopped = signal(SignalKind::from_raw(libc::SIGTSTP))?;
         let [mut ticks, mut frames] = [TICK, REPLAY_FRAME].map(tokio::time::interval);
         [&mut ticks, &mut frames]
@@ -161,7 +162,7 @@ impl Console<'_> {
         if self.pinned.0.swap(selected, Ordering::Relaxed) != selected && self.state.status().is_none() {
             let _ = wake::send(&self.pinned.1);
         }
-        let is_watched = |run: &RunKey| wanted.iter().any(|it| matches!(it, Wanted::Live(key, _) if key == run));
+        let is_watched = |run: &RunId| wanted.iter().any(|it| matches!(it, Wanted::Live(key, _) if key == run));
         let shown = self.state.run().map(|run| run.key);
         self.links.retain(|run, _| is_watched(run));
         self.state.known.frames.retain(|run, _| is_watched(run) || Some(*run) == shown);
@@ -172,7 +173,7 @@ impl Console<'_> {
                 let link = self
                     .links
                     .remove(run)
-                    .or_else(|| Link::connect(&LiveRun::of(self.places, *run), self.post.clone()).ok());
+                    .or_else(|| Link::connect(&LiveRun::of(self.paths, *run), self.post.clone()).ok());
                 self.links.extend(link.map(|link| (*run, link)));
                 self.links.get(run).map(|link| link.send(ToRunner::View(viewing.clone()))).is_some()
             }
@@ -190,10 +191,10 @@ impl Console<'_> {
     fn carry_out(&mut self, effect: Effect) -> io::Result<ControlFlow<Left>> {
         // The kill switch waits for no other order, since that one may be waiting for the store.
         let outcome = match effect {
-            Effect::Freeze(frozen) => ops::pause::set_frozen(self.places, frozen).err().map(Err),
-            Effect::KillAll => Some(
-                ops::kill::kill_all(self.places).map(|ended| Some(format!("killed {}", text::count(ended, "run")))),
-            ),
+            Effect::Freeze(frozen) => pause::set_frozen(self.paths, frozen).err().map(Err),
+            Effect::KillAll => {
+                Some(kill::kill_all(self.paths).map(|ended| Some(format!("killed {}", text::count(ended, "run")))))
+            }
             Effect::Suspend if !self.tty.can_suspend() => Some(Err(Error::refused("there is no shell to go back to"))),
             Effect::StepOut(errand) => return Ok(ControlFlow::Break(Some(errand))),
             Effect::Quit => return Ok(ControlFlow::Break(None)),

@@ -8,7 +8,7 @@ use tui_input::backend::crossterm::EventHandler;
 
 use super::reading::overview::Offer;
 use crate::config::task::Flags;
-use crate::domain::task::{ApplyMode, Launch};
+use crate::domain::task::{ApplyMode, TaskCommand};
 
 const NO_AGENT: &str = "a shell command";
 const APPLY: [ApplyMode; 4] = [ApplyMode::Ask, ApplyMode::Auto, ApplyMode::Earned, ApplyMode::Never];
@@ -122,7 +122,7 @@ impl Form {
             goal: text(Field::Goal),
             command: text(Field::Goal)
                 .filter(|_| self.is_command())
-                .map(|line| Launch::Shell(line).argv())
+                .map(|line| TaskCommand::Shell(line).argv())
                 .unwrap_or_default(),
             agent: chosen(Field::Agent),
             role: chosen(Field::Role).filter(|_| is_changed(Field::Role)),

@@ -6,9 +6,9 @@ use std::fmt;
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::actions::{self, Action, Binding, Place};
-use crate::config::source::Source;
-use crate::config::spanned::Spanned;
-use crate::config::values::OneOrMany;
+use crate::config::file::source::Source;
+use crate::config::file::spanned::Spanned;
+use crate::config::file::values::OneOrMany;
 use crate::error::{Error, Result};
 
 const NAMED: [(&str, KeyCode); 15] = [

@@ -1,50 +1,47 @@
 //! The console. `state` and `update` decide, `view` draws, and neither does I/O: that is for the threads here.
 
 mod actions;
+mod block_reason;
 mod board;
 mod card;
+mod commands;
 mod event_loop;
 mod form;
-mod hindrance;
 mod keymap;
-mod layout;
-mod link;
-mod look;
 mod modes;
-mod orders;
 mod reading;
 mod replay;
 mod review;
+mod screen_link;
 pub mod shell;
 mod state;
 mod theme;
 mod tour;
 mod tty;
+mod ui_config;
 mod update;
 mod view;
-mod wishes;
-mod wrap;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
-use self::state::Errand;
-use crate::config::places::Places;
+use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::domain::text;
-use crate::error::{Attempt, Error, Result};
-use crate::ops::target::Target;
-use crate::ops::{Context, relocate};
-use crate::runner::edit::{self, Edited};
-use look::Look;
-use state::{Message, State};
+use crate::engine::Context;
+use crate::engine::apply::editor::{self, Edited};
+use crate::engine::tasks::relocate;
+use crate::engine::tasks::target::Target;
+use crate::error::{Error, ErrorContext, Result};
+use state::{Errand, Message, State};
+use ui_config::UiConfig;
 
 pub enum Opening {
     /// New tasks are for this project, unless one of another is selected.
     Tasks(PathBuf),
     Demo {
         has_tour: bool,
-        folder: PathBuf,
+        directory: PathBuf,
     },
     Attach(Box<Target>),
     Session(Box<Target>),
@@ -60,28 +57,28 @@ pub fn require_terminal() -> Result<()> {
 }
 
 /// Whether the theme and the keys that `settings` name are usable.
-pub fn check(places: &Places, settings: &Settings) -> Result<()> {
-    Look::of(places, &settings.console).map(drop)
+pub fn check(paths: &Paths, settings: &Settings) -> Result<()> {
+    UiConfig::of(paths, &settings.console).map(drop)
 }
 
-pub fn open(places: Places, opening: Opening) -> Result<()> {
+pub fn open(paths: Paths, opening: Opening) -> Result<()> {
     require_terminal()?;
     if let Opening::Tasks(project) = &opening {
-        relocate::follow_rename(&Context::open(places.clone())?, project)?;
+        relocate::follow_rename(&Context::open(paths.clone())?, project)?;
     }
     // The demo has a home of its own, and still looks as the developer likes.
-    let own = Places::named_by_environment().unwrap_or_else(|_| places.clone());
-    let mut state = State::new(&opening, Look::load(&own)?, std::env::var("HOME").ok());
+    let own = Paths::named_by_environment().unwrap_or_else(|_| paths.clone());
+    let mut state = State::new(&opening, UiConfig::load(&own)?, std::env::var("HOME").ok());
     loop {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the console")?;
-        let Some(errand) = runtime.block_on(event_loop::run(&places, &own, &mut state))? else { break };
-        let context = Context::open(places.clone())?;
+        let Some(errand) = runtime.block_on(event_loop::run(&paths, &own, &mut state))? else { break };
+        let context = Context::open(paths.clone())?;
         let outcome = match *errand {
             Errand::Shell(target) => match shell::open(&context, &target.task, &target.run.unwrap_or_default()) {
                 Ok(None) => break,
                 ended => ended.map(|_| None),
             },
-            Errand::Edit(target, path) => edit::edit(&context, &target, &path).map(|edited| match edited {
+            Errand::Edit(target, path) => editor::edit(&context, &target, &path).map(|edited| match edited {
                 Edited::Not => Some(format!("{path} is as it was")),
                 Edited::Live => Some(format!("wrote your edit of {path} beside the agent")),
                 Edited::Checking(_) => None,

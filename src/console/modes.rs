@@ -6,27 +6,27 @@ use std::sync::Arc;
 use tui_input::Input;
 
 use super::actions::Action;
+use super::commands::{NewTask, Order};
 use super::form::Form;
-use super::orders::{NewTask, Order};
 use super::reading::diff::FileDiff;
-use crate::domain::action::Act;
+use crate::domain::action::ActionRequest;
 use crate::domain::gate::GateId;
-use crate::domain::run::RunKey;
-use crate::ops::branch::Wish;
-use crate::ops::target::Target;
+use crate::domain::run::RunId;
+use crate::engine::apply::branch::BranchOptions;
+use crate::engine::tasks::target::Target;
 
 #[derive(Default)]
 pub enum Mode {
     #[default]
     Browsing,
     /// Lasts until Ctrl-], even if the run ends: what is being typed must never land on a card.
-    Typing(RunKey),
+    Typing(RunId),
     Confirm(Box<Question>),
     Prompt(Box<Prompt>),
     Filter(Input),
     Pick(Picker),
     Form(Box<Form>),
-    Resolve(Box<Act>),
+    Resolve(Box<ActionRequest>),
     Trust(Box<TrustQuestion>),
     KillSwitch(Input),
     /// Lines down.
@@ -67,8 +67,8 @@ pub enum Purpose {
     Reply(GateId),
     Retry(Target),
     Export(Target),
-    Branch(Target, Wish),
-    Comment(RunKey, Arc<FileDiff>, usize),
+    Branch(Target, BranchOptions),
+    Comment(RunId, Arc<FileDiff>, usize),
 }
 
 pub struct Picker {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::reading::diff::{FileDiff, Sheet};
 use crate::domain::path::RelPath;
-use crate::domain::review::Part;
+use crate::domain::review::ChangeSelection;
 use crate::domain::text;
 
 const LONGEST_QUOTE: usize = 2000;
@@ -56,9 +56,9 @@ impl Review {
     }
 
     /// With no marks, or with all, it is the whole change.
-    pub fn part(&self, sheet: Option<&Sheet>) -> Part {
+    pub fn part(&self, sheet: Option<&Sheet>) -> ChangeSelection {
         let is_all = sheet.is_some_and(|sheet| sheet.stops.len() == self.marks.len());
-        Part { paths: Vec::new(), hunks: self.marks.iter().filter(|_| !is_all).cloned().collect() }
+        ChangeSelection { paths: Vec::new(), hunks: self.marks.iter().filter(|_| !is_all).cloned().collect() }
     }
 
     pub fn comment(&self, file: &FileDiff, hunk: usize) -> Option<&str> {

@@ -11,23 +11,22 @@ use ratatui::backend::CrosstermBackend;
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 
-use super::look::Look;
-use super::tty::{Dismissal, Tty};
-use super::view::screen;
-use super::wrap;
+use super::tty::{ShutdownSignals, Tty};
+use super::ui_config::UiConfig;
+use super::view::{screen, wrap};
 use crate::domain::run::Run;
 use crate::domain::task::Task;
-use crate::error::{Attempt, Result};
-use crate::ipc::screen::Size;
-use crate::ops::Context;
-use crate::runner::shell::Shell;
+use crate::engine::Context;
+use crate::engine::runner::shell::Shell;
+use crate::error::{ErrorContext, Result};
 use crate::terminal::keys;
+use crate::terminal::screen::Size;
 
 const FRAME_GAP: Duration = Duration::from_millis(10);
 
 /// Gives the shell's exit status, or none if checkrein itself was told to leave.
 pub fn open(context: &Context, task: &Task, run: &Run) -> Result<Option<u8>> {
-    let (shell, theme) = (Shell::open(context, task, run)?, Look::load(&context.places).unwrap_or_default().theme);
+    let (shell, theme) = (Shell::open(context, task, run)?, UiConfig::load(&context.paths).unwrap_or_default().theme);
     let (screen, wait) = (&shell.terminal.screen, shell.start()?);
     let title = match (task.run_id(run.number), shell.remark.as_deref().unwrap_or("a throwaway shell")) {
         (id, _) if shell.is_beside_the_agent() => {
@@ -41,7 +40,7 @@ pub fn open(context: &Context, task: &Task, run: &Run) -> Result<Option<u8>> {
     let _tty = Tty::take(false).cannot("take over the terminal")?;
     let status = runtime.block_on(async {
         let (mut ended, mut events, mut changes) = (tokio::task::spawn_blocking(wait), EventStream::new(), screen.changes());
-        let mut dismissal = Dismissal::listen().cannot("start the shell")?;
+        let mut dismissal = ShutdownSignals::listen().cannot("start the shell")?;
 loop { let shown = screen.frame(0, "");
             let drawn = terminal.draw(|frame| {
                 let above = Rect { height: frame.area().height.saturating_sub(1), ..frame.area() };

@@ -11,41 +11,42 @@ use ratatui::layout::{Position, Rect};
 use super::actions::{Action, Place};
 use super::board::{Board, Group};
 use super::card::{self, Card};
-use super::layout::Panes;
-use super::look::Look;
+use super::commands::{NewTask, Order};
 use super::modes::Mode;
-use super::orders::{NewTask, Order};
 use super::reading::diff::Sheet;
 use super::reading::{Read, activity, overview};
 use super::replay::Replay;
 use super::review::Review;
 use super::tour::Tour;
+use super::ui_config::UiConfig;
+use super::view::layout::Panes;
 use super::{Opening, view};
-use crate::domain::account::{self, Tone};
 use crate::domain::change::Digest;
 use crate::domain::gate::{Gate, GateId};
 use crate::domain::path::RelPath;
-use crate::domain::run::{Phase, Run, RunKey};
-use crate::domain::task::TaskKey;
+use crate::domain::run::summary::{self, Tone};
+use crate::domain::run::{Phase, Run, RunId};
+use crate::domain::task::TaskId;
+use crate::engine::lessons;
+use crate::engine::rounds::features;
+use crate::engine::store::history::Past;
+use crate::engine::tasks::stats::Summary;
+use crate::engine::tasks::status::Status;
+use crate::engine::tasks::target::Target;
 use crate::error::Result;
-use crate::ipc::screen::Frame;
-use crate::ops::stats::Summary;
-use crate::ops::status::Status;
-use crate::ops::target::Target;
-use crate::ops::{features, lessons};
-use crate::policy::admission::Admission;
-use crate::store::history::Past;
+use crate::policy::queue::admission::Admission;
+use crate::terminal::screen::Frame;
 
 #[derive(Default)]
 pub struct State {
     pub board: Board,
-    pub look: Look,
+    pub look: UiConfig,
     pub view: View,
     pub mode: Mode,
     /// By identity, so that nothing that happens to a task moves the selection to another.
-    pub selected: Option<TaskKey>,
+    pub selected: Option<TaskId>,
     /// Absent for the task's latest.
-    pub picked_run: Option<RunKey>,
+    pub picked_run: Option<RunId>,
     pub tab: Tab,
     /// The task takes the list's room too, and the arrows move within it.
     pub is_open: bool,
@@ -64,7 +65,7 @@ pub struct State {
     pub is_unfolded: bool,
     pub is_split: bool,
     pub replay: Replay,
-    pub reviews: HashMap<RunKey, Review>,
+    pub reviews: HashMap<RunId, Review>,
     pub history: History,
     pub card: Option<Card>,
     /// Those of the gate on screen, with its id and their width.
@@ -88,7 +89,7 @@ pub struct State {
     /// That terminal is a session's. Ctrl-] then leads to the console, where its change can be applied.
     pub is_session: bool,
     pub project: PathBuf,
-    /// For folders that would take up a whole line.
+    /// For directories that would take up a whole line.
     pub short_names: Vec<(&'static str, String)>,
     pub newest_gate: GateId,
     /// The keys go to the selected task as soon as it runs.
@@ -99,8 +100,8 @@ pub struct State {
 /// The latest that has been read of each kind.
 #[derive(Default)]
 pub struct Known {
-    pub frames: HashMap<RunKey, Frame>,
-    pub activity: (RunKey, Vec<activity::Entry>),
+    pub frames: HashMap<RunId, Frame>,
+    pub activity: (RunId, Vec<activity::Entry>),
     pub sheet: Option<Sheet>,
     pub progress: Option<(usize, usize)>,
     pub outputs: HashMap<Digest, Vec<String>>,
@@ -109,7 +110,7 @@ pub struct Known {
     pub comparison: Option<Box<[overview::Side; 2]>>,
     pub stats: Option<Box<Summary>>,
     pub lessons: Vec<lessons::Listed>,
-    pub features: (RunKey, Vec<features::Known>),
+    pub features: (RunId, Vec<features::Known>),
 }
 
 #[derive(Default)]
@@ -117,10 +118,10 @@ pub struct History {
     pub search: String,
     /// With the search that they answer.
     pub found: Option<(String, Vec<Past>)>,
-    pub selected: Option<RunKey>,
+    pub selected: Option<RunId>,
     pub top: usize,
     /// Two are compared.
-    pub marked: Vec<RunKey>,
+    pub marked: Vec<RunId>,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -146,11 +147,11 @@ pub enum Tab {
 
 pub enum Message {
     Board(Board),
-    Frame(RunKey, Frame),
+    Frame(RunId, Frame),
     Read(Read),
-    Look(Result<Box<Look>>),
-    Added(TaskKey),
-    Opened(Result<TaskKey>),
+    Look(Result<Box<UiConfig>>),
+    Added(TaskId),
+    Opened(Result<TaskId>),
     AskTrust(Box<NewTask>),
     Outcome(Result<Option<String>>),
 }
@@ -159,7 +160,7 @@ pub type Post = tokio::sync::mpsc::UnboundedSender<Message>;
 
 pub enum Effect {
     Order(Box<Order>),
-    Type(RunKey, Vec<u8>),
+    Type(RunId, Vec<u8>),
     Freeze(bool),
     KillAll,
     Attention {
@@ -188,14 +189,14 @@ impl Tab {
 }
 
 impl State {
-    pub fn new(opening: &Opening, look: Look, home: Option<String>) -> Self {
+    pub fn new(opening: &Opening, look: UiConfig, home: Option<String>) -> Self {
         let mut state =
             Self { look, short_names: home.map(|home| ("~", home)).into_iter().collect(), ..Self::default() };
         match opening {
             Opening::Tasks(project) => state.project = project.clone(),
-            Opening::Demo { has_tour, folder } => {
+            Opening::Demo { has_tour, directory } => {
                 (state.is_demo, state.tour) = (true, has_tour.then(Tour::default));
-                state.short_names.push(("demo", folder.to_string_lossy().into_owned()));
+                state.short_names.push(("demo", directory.to_string_lossy().into_owned()));
             }
             Opening::Attach(target) | Opening::Session(target) | Opening::Replay(target) => {
                 (state.project, state.is_session) =
@@ -242,12 +243,12 @@ impl State {
     pub fn fits(&self, Status { task, runs, .. }: &Status) -> bool {
         self.list_filter.split_whitespace().all(|word| {
             let (outcome, project) = (
-                runs.last().map(account::headline).unwrap_or_default(),
+                runs.last().map(summary::headline).unwrap_or_default(),
                 task.project.file_name().unwrap_or_default().to_string_lossy(),
             );
             let texts = [&task.id, task.state.name(), &task.role.name, &outcome, &project].into_iter();
             texts
-                .chain([&task.contract.goal, &task.contract.agent].into_iter().flatten().map(String::as_str))
+                .chain([&task.spec.goal, &task.spec.agent].into_iter().flatten().map(String::as_str))
                 .any(|text| text.to_lowercase().contains(&word.to_lowercase()))
         })
     }
@@ -359,22 +360,22 @@ impl State {
         if self.is_demo || self.project.as_os_str().is_empty() { self.current_project() } else { self.project.clone() }
     }
 
-    /// `path` with `~` for the developer's home, or `demo` for the demo's temporary folder.
+    /// `path` with `~` for the developer's home, or `demo` for the demo's temporary directory.
     pub fn short_path(&self, path: &str) -> String {
-        let shortened = |(name, folder): &(&str, String)| {
-            Some(format!("{name}/{}", path.strip_prefix(folder.as_str())?.strip_prefix('/')?))
+        let shortened = |(name, directory): &(&str, String)| {
+            Some(format!("{name}/{}", path.strip_prefix(directory.as_str())?.strip_prefix('/')?))
         };
         self.short_names.iter().rev().find_map(shortened).unwrap_or_else(|| path.to_owned())
     }
 
     pub fn full_path(&self, path: &str) -> PathBuf {
-        let expanded = |(name, folder): &(&str, String)| {
-            Some([folder, path.strip_prefix(name)?.strip_prefix('/')?].iter().collect())
+        let expanded = |(name, directory): &(&str, String)| {
+            Some([directory, path.strip_prefix(name)?.strip_prefix('/')?].iter().collect())
         };
         self.short_names.iter().find_map(expanded).unwrap_or_else(|| path.into())
     }
 
-    pub fn select(&mut self, task: TaskKey, run: Option<RunKey>) {
+    pub fn select(&mut self, task: TaskId, run: Option<RunId>) {
         if (self.selected, self.picked_run) != (Some(task), run) {
             (self.selected, self.picked_run, self.replay) = (Some(task), run, Replay::default());
             self.show_tab(self.tab);

@@ -2,8 +2,8 @@
 
 use ratatui::style::{Modifier, Style};
 
-use crate::config::console::ThemeFile;
-use crate::domain::account::Tone;
+use crate::config::settings::console::ThemeFile;
+use crate::domain::run::summary::Tone;
 use crate::error::{Error, Result};
 
 macro_rules! theme {

@@ -4,7 +4,7 @@ use super::actions::Action;
 use super::modes::Mode;
 use super::state::{State, Tab, View};
 use crate::domain::task::TaskState;
-use crate::ops::status::Status;
+use crate::engine::tasks::status::Status;
 
 struct Step {
     view: View,
@@ -123,7 +123,7 @@ impl Tour {
             (Mode::Typing(_), _) => ("Your keys go to the agent. To come back,".into(), press("Ctrl-]".into())),
             (Mode::Browsing, _) if state.board.capacity.is_none() => (String::new(), None),
             (Mode::Browsing, Some((action, words))) => (words, press(keymap.name(action))),
-            (Mode::Browsing, None) if is_early || step.action.hindrance(state).is_some() => {
+            (Mode::Browsing, None) if is_early || step.action.block_reason(state).is_some() => {
                 ("Each agent has a sandbox and a terminal of its own. Watch…".into(), None)
             }
             (Mode::Browsing, None) => {

@@ -99,9 +99,9 @@ fn leave() {
 }
 
 /// The signals that ask a program to leave. Once one has been listened for it no longer ends the process.
-pub struct Dismissal([Signal; 4]);
+pub struct ShutdownSignals([Signal; 4]);
 
-impl Dismissal {
+impl ShutdownSignals {
     pub fn listen() -> io::Result<Self> {
         Ok(Self([
             signal(SignalKind::hangup())?,

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::run::Stage;
 use super::text;
 
-pub type ActId = i64;
-pub type Arguments = BTreeMap<String, String>;
+pub type ActionId = i64;
+pub type ActionArguments = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Action {
+pub struct ActionDefinition {
     pub description: String,
     /// Each with the pattern that its whole value must match.
-    pub args: Arguments,
+    pub args: ActionArguments,
     /// Variables of the developer's that it needs. They are kept only in memory.
     pub env: Vec<String>,
     pub dry_run: Option<String>,
@@ -29,9 +29,9 @@ pub struct Action {
 
 /// Like an action, but it runs inside the sandbox, and so needs neither approval nor confirming.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Tool {
+pub struct ToolDefinition {
     pub description: String,
-    pub args: Arguments,
+    pub args: ActionArguments,
     pub run: String,
     pub timeout: Duration,
     pub source: String,
@@ -43,12 +43,12 @@ named_enum!(When { Now = "now", Verified = "verified" });
 
 /// One request for an action. In a project, its name and request id make it the same one whoever asks.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Act {
+pub struct ActionRequest {
     #[serde(default)]
-    pub id: ActId,
+    pub id: ActionId,
     pub name: String,
     pub request_id: String,
-    pub args: Arguments,
+    pub args: ActionArguments,
     /// It is `unknown` from just before its command starts, so that no crash can hide that it may have run.
     pub stage: Stage,
     /// Why it is at that stage.
@@ -68,7 +68,7 @@ pub enum Confirmation {
     Unclear,
 }
 
-impl Action {
+impl ActionDefinition {
     /// `publish name=[a-z]+: Publish the report`
     pub fn in_words(&self, name: &str) -> String {
         let asks = if self.approval == Approval::Ask { "; waits for the developer" } else { "" };
@@ -77,18 +77,18 @@ impl Action {
     }
 }
 
-impl Tool {
+impl ToolDefinition {
     pub fn in_words(&self, name: &str) -> String {
         signature(name, &self.args, &self.description)
     }
 }
 
-fn signature(name: &str, args: &Arguments, description: &str) -> String {
+fn signature(name: &str, args: &ActionArguments, description: &str) -> String {
     let args: String = args.iter().map(|(arg, pattern)| format!(" {arg}=<{pattern}>")).collect();
     format!("{name}{args}: {}", description.trim_end_matches('.'))
 }
 
-impl Act {
+impl ActionRequest {
     pub fn subject(&self) -> String {
         let words =
             [self.name.clone()].into_iter().chain(self.args.iter().map(|(name, value)| format!("{name}={value}")));

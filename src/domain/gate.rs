@@ -9,7 +9,7 @@ use super::change::Touch;
 use super::lesson::Lesson;
 use super::path::RelPath;
 use super::role::Ruling;
-use super::run::RunKey;
+use super::run::RunId;
 
 pub type GateId = i64;
 
@@ -17,18 +17,18 @@ pub type GateId = i64;
 pub struct Gate {
     #[serde(skip)]
     pub id: GateId,
-    pub run: RunKey,
-    pub request: Request,
+    pub run: RunId,
+    pub request: GateRequest,
     pub opened_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     /// Whatever asked has ended. Approval then admits the next identical try.
     pub asker_gone: bool,
-    pub answer: Option<Answer>,
+    pub answer: Option<GateAnswer>,
     pub answered_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Request {
+pub struct GateRequest {
     pub kind: GateKind,
     /// The whole command line, the paths, the host and port, the question, or the wish.
     pub subject: String,
@@ -79,7 +79,7 @@ impl GateKind {
 
 impl Gate {
     /// One that holds nothing.
-    pub fn proposing(run: RunKey, request: Request, opened_at: Timestamp) -> Self {
+    pub fn proposing(run: RunId, request: GateRequest, opened_at: Timestamp) -> Self {
         Self { id: 0, run, request, opened_at, expires_at: None, asker_gone: false, answer: None, answered_at: None }
     }
 }
@@ -87,7 +87,7 @@ impl Gate {
 /// More than its role gives, as an agent asks for it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Wish {
+pub enum PermissionRequest {
     Command(String),
     Write(String),
     Host(String),
@@ -97,7 +97,7 @@ pub enum Wish {
 
 /// An answer that also holds for what comes later.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Standing {
+pub struct GateStatus {
     pub kind: GateKind,
     pub covers: String,
     pub approved: bool,
@@ -108,7 +108,7 @@ pub struct Standing {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Answer {
+pub struct GateAnswer {
     pub approved: bool,
     pub scope: Scope,
     /// Why not; or, to a question, the answer itself.
@@ -140,7 +140,7 @@ pub struct SavedAnswer {
     pub reason: Option<String>,
 }
 
-impl Request {
+impl GateRequest {
     pub fn new(kind: GateKind, subject: String, rule: String, covers: String) -> Self {
         Self {
             kind,
@@ -180,7 +180,7 @@ impl Request {
     }
 
     /// What has just been decided, for the developer who decided it.
-    pub fn answered_in_words(&self, answer: &Answer) -> String {
+    pub fn answered_in_words(&self, answer: &GateAnswer) -> String {
         let verb = if answer.approved { "approved" } else { "denied" };
         match (self.standing(0, answer), self.kind) {
             (Some(standing), _) if standing.always => format!("{verb} always: {}", self.scope_in_words()),
@@ -229,7 +229,7 @@ impl Request {
     }
 
     /// What `answer` means for later requests. One for a host, or a granted wish, lasts for the run unasked.
-    pub fn standing(&self, gate: GateId, answer: &Answer) -> Option<Standing> {
+    pub fn standing(&self, gate: GateId, answer: &GateAnswer) -> Option<GateStatus> {
         let lasts = match self.kind {
             _ if matches!(answer.by, Answerer::Timeout | Answerer::RunEnded | Answerer::Role) => false,
             GateKind::Question => false,
@@ -237,7 +237,7 @@ impl Request {
             GateKind::Request if answer.approved => true,
             _ => answer.scope != Scope::Once,
         };
-        lasts.then(|| Standing {
+        lasts.then(|| GateStatus {
             kind: self.kind,
             covers: self.covers.clone(),
             approved: answer.approved,
@@ -248,17 +248,17 @@ impl Request {
     }
 }
 
-impl Standing {
-    pub fn answer(&self) -> Answer {
+impl GateStatus {
+    pub fn answer(&self) -> GateAnswer {
         let scope = if self.always { Scope::Always } else { Scope::Run };
-        Answer { approved: self.approved, scope, reason: self.explanation.clone(), by: Answerer::Role }
+        GateAnswer { approved: self.approved, scope, reason: self.explanation.clone(), by: Answerer::Role }
     }
 }
 
 impl SavedAnswer {
-    pub fn standing(&self, source: String) -> Standing {
+    pub fn standing(&self, source: String) -> GateStatus {
         let Self { kind, rule, approved, reason, .. } = self.clone();
-        Standing {
+        GateStatus {
             kind,
             covers: rule,
             approved,
@@ -269,7 +269,7 @@ impl SavedAnswer {
     }
 }
 
-impl Wish {
+impl PermissionRequest {
     /// `None` unless exactly one is given.
     pub fn one_of(
         command: Option<String>,
@@ -303,7 +303,7 @@ impl Wish {
     }
 }
 
-impl std::fmt::Display for Wish {
+impl std::fmt::Display for PermissionRequest {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Command(rule) => write!(f, "command {rule}"),
@@ -319,7 +319,7 @@ fn refusal(reason: Option<&str>) -> String {
     reason.iter().fold("the developer said no".into(), |no, reason| format!("{no}: {reason}"))
 }
 
-impl Answer {
+impl GateAnswer {
     pub fn unanswered(by: Answerer, reason: String) -> Self {
         Self { approved: false, scope: Scope::Once, reason: Some(reason), by }
     }

@@ -18,13 +18,13 @@ pub struct Lesson {
     /// The same for every run that failed in this way, and for no other.
     pub title: String,
     pub first_step: String,
-    pub patch: Patch,
+    pub patch: LessonPatch,
     pub runs: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Patch {
+pub enum LessonPatch {
     Allow { role: String, list: RuleList, rule: String },
     Budget { role: String, key: String, limit: String },
     Check(String),
@@ -34,7 +34,7 @@ pub enum Patch {
 
 named_enum!(RuleList { Write = "files.write", Commands = "commands.allow", Hosts = "network.allow" });
 
-impl Patch {
+impl LessonPatch {
     /// From the project's root.
     pub fn file(&self) -> String {
         match self {
@@ -45,7 +45,7 @@ impl Patch {
     }
 }
 
-impl fmt::Display for Patch {
+impl fmt::Display for LessonPatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "in {}, ", self.file())?;
         match self {

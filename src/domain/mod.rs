@@ -31,24 +31,15 @@ macro_rules! named_enum {
     };
 }
 
-pub mod account;
 pub mod action;
 pub mod agent;
 pub mod alarm;
-pub mod attention;
-pub mod brief;
-pub mod chain;
 pub mod change;
-pub mod check_files;
-pub mod commit;
 pub mod event;
-pub mod features;
 pub mod gate;
 pub mod lesson;
 pub mod model;
-pub mod outcome;
 pub mod path;
-pub mod progress;
 pub mod queue;
 pub mod review;
 pub mod role;
@@ -56,7 +47,4 @@ pub mod round;
 pub mod run;
 pub mod stats;
 pub mod task;
-pub mod template;
 pub mod text;
-pub mod turn;
-pub mod verdict;

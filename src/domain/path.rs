@@ -46,7 +46,7 @@ impl RelPath {
         OsStr::from_bytes(self.0.rsplit(|byte| *byte == b'/').next().unwrap_or_default())
     }
 
-    /// The folder that holds this path. The root is its own parent.
+    /// The directory that holds this path. The root is its own parent.
     pub fn parent(&self) -> Self {
         Self(self.0[..self.0.iter().rposition(|byte| *byte == b'/').unwrap_or(0)].to_vec())
     }
@@ -55,8 +55,8 @@ impl RelPath {
         self.0[..self.0.len() - self.name().len()] == other.0[..other.0.len() - other.name().len()]
     }
 
-    /// The folders between the root and this path, outermost first, with neither end.
-    pub fn folders(&self) -> impl DoubleEndedIterator<Item = Self> + '_ {
+    /// The directories between the root and this path, outermost first, with neither end.
+    pub fn directories(&self) -> impl DoubleEndedIterator<Item = Self> + '_ {
         self.0.iter().enumerate().filter(|(_, byte)| **byte == b'/').map(|(end, _)| Self::new(&self.0[..end]))
     }
 
@@ -64,13 +64,13 @@ impl RelPath {
         self.0.split(|byte| *byte == b'/')
     }
 
-    /// Whether this is `folder` or lies below it.
-    pub fn is_within(&self, folder: &Self) -> bool {
-        folder.is_root()
-            || self.0.strip_prefix(&folder.0[..]).is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
+    /// Whether this is `directory` or lies below it.
+    pub fn is_within(&self, directory: &Self) -> bool {
+        directory.is_root()
+            || self.0.strip_prefix(&directory.0[..]).is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
     }
 
-    /// Bounds that select, in a sorted collection, all that lies below this folder.
+    /// Bounds that select, in a sorted collection, all that lies below this directory.
     pub fn below(&self) -> (std::ops::Bound<Self>, std::ops::Bound<Self>) {
         use std::ops::Bound::{Excluded, Unbounded};
         if self.is_root() {

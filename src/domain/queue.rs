@@ -8,39 +8,39 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::gate::GateId;
-use super::run::RunKey;
-use super::task::{TaskKey, TaskState};
+use super::run::RunId;
+use super::task::{TaskId, TaskState};
 use super::text;
 
 /// All that admission needs of a task. It is small, since many are read for each decision.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ticket {
+pub struct SchedulingInfo {
     pub project: PathBuf,
     pub role: String,
     pub agent: Option<String>,
     pub provider: Option<String>,
     pub claims: Vec<String>,
-    pub after: Vec<TaskKey>,
+    pub after: Vec<TaskId>,
     /// Set for a template, which never runs itself.
     pub every: Option<Duration>,
     /// The template that queued this task.
-    pub template: Option<TaskKey>,
+    pub template: Option<TaskId>,
     /// Those whose values the scheduler must hold for it.
     pub variables: Vec<String>,
     /// Those of them that the role passes into the sandbox, and that checks at an apply need too.
     pub passed: Vec<String>,
     /// The run that this task is a reviewer of.
-    pub reviews: Option<RunKey>,
+    pub reviews: Option<RunId>,
     /// It is a session, which takes no slot.
     pub is_open: bool,
 }
 
 #[derive(Debug, Clone)]
-pub struct Entry {
-    pub key: TaskKey,
+pub struct QueueEntry {
+    pub key: TaskId,
     pub id: String,
-    pub ticket: Ticket,
+    pub scheduling: SchedulingInfo,
     /// When it was last queued. For a template, its last turn.
     pub since: Timestamp,
     /// The attempts that have failed in a row. For a template, the turns that it has had.
@@ -48,7 +48,7 @@ pub struct Entry {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Hindrance {
+pub enum BlockReason {
     Stopped,
     Paused,
     /// Holds what is wrong with config.toml.
@@ -99,7 +99,7 @@ pub enum Hindrance {
     },
 }
 
-impl Hindrance {
+impl BlockReason {
     /// When it passes by itself, for those that are only a matter of time.
     pub fn until(&self) -> Option<Timestamp> {
         match self {
@@ -110,7 +110,7 @@ impl Hindrance {
 }
 
 /// Follows "waits for".
-impl fmt::Display for Hindrance {
+impl fmt::Display for BlockReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let soon = |left: &Duration| text::duration(Duration::from_secs(left.as_secs() + 1));
         let size = |bytes: &u64| text::size(*bytes);

@@ -12,7 +12,7 @@ named_enum!(FlagKind { Risky = "risky", Link = "link", Test = "test", Secret = "
 
 /// Something in a change that is worth a second look.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Flag {
+pub struct ChangeFlag {
     pub path: String,
     pub kind: FlagKind,
     pub why: String,
@@ -28,7 +28,7 @@ pub struct Reviewer {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Review {
+pub struct ReviewResult {
     pub name: String,
     /// The reviewer's own.
     pub task: String,
@@ -42,7 +42,7 @@ pub struct Review {
 #[serde(rename_all = "kebab-case")]
 pub enum Order {
     Apply {
-        part: Part,
+        part: ChangeSelection,
         is_automatic: bool,
         /// All of the change was applied before, and some of it has vanished from the project since.
         #[serde(default)]
@@ -50,7 +50,7 @@ pub enum Order {
     },
     Undo,
     Branch {
-        part: Part,
+        part: ChangeSelection,
         name: String,
         message: Option<String>,
     },
@@ -76,14 +76,14 @@ pub struct Branch {
     pub pull_request: Option<String>,
 }
 
-/// Files, or folders of them, and single hunks, counted from 1. With neither it is the whole change.
+/// Files, or directories of them, and single hunks, counted from 1. With neither it is the whole change.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Part {
+pub struct ChangeSelection {
     pub paths: Vec<RelPath>,
     pub hunks: Vec<(RelPath, usize)>,
 }
 
-impl Part {
+impl ChangeSelection {
     pub fn is_whole(&self) -> bool {
         self.paths.is_empty() && self.hunks.is_empty()
     }
@@ -97,13 +97,13 @@ impl fmt::Display for Branch {
     }
 }
 
-impl fmt::Display for Flag {
+impl fmt::Display for ChangeFlag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.path, self.why)
     }
 }
 
-impl fmt::Display for Review {
+impl fmt::Display for ReviewResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stance =
             self.approves.map_or("is still reading", |approves| if approves { "has no objection" } else { "objects" });

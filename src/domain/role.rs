@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::action::{Action, Tool};
+use super::action::{ActionDefinition, ToolDefinition};
 use super::task::Budget;
 
 /// A role with all that it inherits filled in.
@@ -18,9 +18,9 @@ pub struct Role {
     pub models: Vec<Rule>,
     /// The roles for which it may propose tasks.
     pub propose: Vec<String>,
-    pub actions: BTreeMap<String, Action>,
+    pub actions: BTreeMap<String, ActionDefinition>,
     pub host: Hooks,
-    pub tools: BTreeMap<String, Tool>,
+    pub tools: BTreeMap<String, ToolDefinition>,
     pub files: FileRules,
     pub commands: CommandRules,
     pub network: NetworkRules,

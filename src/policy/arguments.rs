@@ -2,7 +2,7 @@
 
 use regex::{Regex, RegexBuilder};
 
-use crate::domain::action::Arguments;
+use crate::domain::action::ActionArguments;
 use crate::domain::text;
 
 const LONGEST_VALUE: usize = 64 * 1024;
@@ -16,7 +16,7 @@ pub fn pattern(text: &str) -> Result<Regex, String> {
 }
 
 /// Gives each of the `declared` with its value. One that is left out is empty, if its pattern allows that.
-pub fn check(declared: &Arguments, given: &Arguments) -> Result<Arguments, String> {
+pub fn check(declared: &ActionArguments, given: &ActionArguments) -> Result<ActionArguments, String> {
     if let Some(name) = given.keys().find(|name| !declared.contains_key(*name)) {
         let known =
             if declared.is_empty() { "none".into() } else { declared.keys().cloned().collect::<Vec<_>>().join(", ") };

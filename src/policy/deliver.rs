@@ -2,10 +2,10 @@
 
 use globset::{GlobBuilder, GlobMatcher};
 
-use super::patterns::literal_prefix;
+use super::files::patterns::literal_prefix;
 use crate::domain::path::RelPath;
 
-/// A path or glob from the project's root. A folder names all that is in it.
+/// A path or glob from the project's root. A directory names all that is in it.
 pub struct DeliverPattern {
     text: RelPath,
     literal: RelPath,
@@ -33,9 +33,9 @@ impl DeliverPattern {
         path.is_within(&self.text) || self.glob.is_match(path.as_path())
     }
 
-    /// Whether the pattern spells out this ignored folder. A mere `**` does not pull in `node_modules`.
-    pub fn names_folder(&self, folder: &RelPath) -> bool {
-        self.literal.is_within(folder)
+    /// Whether the pattern spells out this ignored directory. A mere `**` does not pull in `node_modules`.
+    pub fn names_directory(&self, directory: &RelPath) -> bool {
+        self.literal.is_within(directory)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which of the submitter's variables enter a sandbox.
 
-/// Variables that name a toolchain's folder, which a sandbox then sees read-only.
+/// Variables that name a toolchain's directory, which a sandbox then sees read-only.
 pub const TOOLCHAIN_ROOTS: [&str; 14] = [
     "RUSTUP_HOME",
     "PYENV_ROOT",

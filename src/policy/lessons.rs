@@ -1,14 +1,14 @@
 //! What a failed run teaches: its cause, the first step that went wrong, and a patch.
 
-use super::command_rule::CommandRule;
-use super::host_rule::HostRule;
-use super::{files, scratch};
+use super::commands::rule::CommandRule;
+use super::files::{self, scratch};
+use super::hosts::rule::HostRule;
 use crate::domain::gate::GateKind;
-use crate::domain::lesson::{Cause, Lesson, Patch, RuleList};
+use crate::domain::lesson::{Cause, Lesson, LessonPatch, RuleList};
 use crate::domain::path::RelPath;
-use crate::domain::run::{Denial, Ending, Run, Stage, Verdict};
+use crate::domain::run::{Denial, Ending, Run, Stage, Verdict, verdict};
 use crate::domain::task::Task;
-use crate::domain::{text, verdict};
+use crate::domain::text;
 
 /// What is known of the project apart from the run.
 #[derive(Default)]
@@ -38,8 +38,9 @@ pub fn of(task: &Task, run: &Run, background: &Background) -> Option<Lesson> {
         runs: Vec::new(),
     };
     let reason = Some(run).filter(|run| has_failed(run))?.reason.as_deref().unwrap_or_default();
-    let advise =
-        |cause, title: &str, line: &str| Some(lesson(cause, title.into(), reason, Patch::Instruction(line.into())));
+    let advise = |cause, title: &str, line: &str| {
+        Some(lesson(cause, title.into(), reason, LessonPatch::Instruction(line.into())))
+    };
     let objects = |part: &str| run.objections.iter().any(|objection| objection.contains(part));
 
     if run.verdict == Some(Verdict::Unchecked) {
@@ -49,7 +50,7 @@ pub fn of(task: &Task, run: &Run, background: &Background) -> Option<Lesson> {
             Cause::Verification,
             title,
             step,
-            Patch::Check(background.test.clone().filter(|_| task.contract.checks.is_empty())?),
+            LessonPatch::Check(background.test.clone().filter(|_| task.spec.checks.is_empty())?),
         ));
     }
     // An editor's temporary file has another name each time.
@@ -64,19 +65,19 @@ pub fn of(task: &Task, run: &Run, background: &Background) -> Option<Lesson> {
     }
     if let Some((key, limit)) = twice_the_budget(task, reason) {
         let (role, title) = (task.role.name.clone(), format!("runs of the role {} pass budget.{key}", task.role.name));
-        return Some(lesson(Cause::Process, title, reason, Patch::Budget { role, key: key.into(), limit }));
+        return Some(lesson(Cause::Process, title, reason, LessonPatch::Budget { role, key: key.into(), limit }));
     }
     if let Some(setup) = background.setup.clone().filter(|_| reason.contains(verdict::NO_SETUP)) {
         return Some(lesson(
             Cause::State,
             "the checks run without the dependencies that a change adds".into(),
             reason,
-            Patch::Setup(setup),
+            LessonPatch::Setup(setup),
         ));
     }
     let missing = run.findings.deliverables.iter().find(|it| it.problem.is_some() && !it.is_action);
     let failed = run.findings.checks.iter().filter(|check| check.failure.is_some() && !check.optional);
-    let failed = failed.filter_map(|result| task.contract.checks.iter().find(|check| check.name == result.name)).next();
+    let failed = failed.filter_map(|result| task.spec.checks.iter().find(|check| check.name == result.name)).next();
     match (run.ending?, missing, failed) {
         (Ending::Looping, ..) => advise(
             Cause::Process,
@@ -128,7 +129,7 @@ pub fn of(task: &Task, run: &Run, background: &Background) -> Option<Lesson> {
 }
 
 /// Only a default is widened. A rule that forbids, and the developer's own no, are explained to the agent instead.
-fn denied(role: &str, denial: &Denial) -> (String, Patch) {
+fn denied(role: &str, denial: &Denial) -> (String, LessonPatch) {
     let (by, is_refused) = (
         |key: &str| denial.rule.starts_with(key),
         denial.reason.as_ref().is_some_and(|it| it.starts_with("the developer")),
@@ -161,15 +162,17 @@ fn denied(role: &str, denial: &Denial) -> (String, Patch) {
         }
     };
     let patch = match widening.filter(|(_, rule)| !is_refused && plain(rule) == *rule) {
-        Some((list, rule)) => Patch::Allow { role: role.into(), list, rule },
-        None => Patch::Instruction(format!("Do not {what}. If a task cannot be done without that, report `blocked`.")),
+        Some((list, rule)) => LessonPatch::Allow { role: role.into(), list, rule },
+        None => {
+            LessonPatch::Instruction(format!("Do not {what}. If a task cannot be done without that, report `blocked`."))
+        }
     };
     (format!("runs of the role {role} may not {what}"), patch)
 }
 
 /// For a limit that is the role's, and not the task's own.
 fn twice_the_budget(task: &Task, reason: &str) -> Option<(&'static str, String)> {
-    let (own, role) = (task.contract.budget.listed(), task.role.budget);
+    let (own, role) = (task.spec.budget.listed(), task.role.budget);
     let seconds = |limit: Option<std::time::Duration>| {
         Some(text::duration(std::time::Duration::from_secs(limit?.as_secs().max(1) * 2)))
     };
@@ -202,7 +205,7 @@ mod tests {
         )
         .1
         {
-            Patch::Allow { rule, .. } => Some(rule),
+            LessonPatch::Allow { rule, .. } => Some(rule),
             _ => None,
         };
         assert_eq!(

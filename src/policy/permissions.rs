@@ -2,15 +2,15 @@
 
 use std::net::IpAddr;
 
-use super::command_rule::{CommandRule, Doubt};
 use super::commands::CommandPolicy;
+use super::commands::invocation::Invocation;
+use super::commands::rule::{CommandRule, Doubt};
+use super::files::patterns::{Patterns, specificity};
 use super::files::{FilePolicy, is_about_deleting, pattern_flaw};
-use super::host_rule::{Destination, Host, HostRule};
 use super::hosts::HostPolicy;
-use super::invocation::Invocation;
-use super::patterns::{Patterns, specificity};
+use super::hosts::rule::{Destination, Host, HostRule};
 use crate::domain::change::Touch;
-use crate::domain::gate::{GateKind, Standing, Wish};
+use crate::domain::gate::{GateKind, GateStatus, PermissionRequest};
 use crate::domain::path::RelPath;
 use crate::domain::role::{Decision, Role, Rule, Ruling};
 use crate::error::Result;
@@ -21,7 +21,7 @@ pub struct Permissions {
     hosts: HostPolicy,
     ports: Vec<u16>,
     /// Oldest first. The latest that applies counts.
-    answers: Vec<(Standing, Option<Granted>)>,
+    answers: Vec<(GateStatus, Option<Granted>)>,
 }
 
 /// An approved request, ready to be matched.
@@ -40,16 +40,16 @@ impl Permissions {
         Ok(Self { commands, files, hosts, ports: role.network.ports.clone(), answers: Vec::new() })
     }
 
-    pub fn add(&mut self, answer: Standing) {
+    pub fn add(&mut self, answer: GateStatus) {
         if !self.answers.iter().any(|(known, _)| *known == answer) {
             let wish = Some(&answer)
                 .filter(|it| it.kind == GateKind::Request && it.approved)
-                .and_then(|it| Wish::parse(&it.covers));
+                .and_then(|it| PermissionRequest::parse(&it.covers));
             self.answers.push((answer, wish.and_then(|wish| Granted::of(&wish).ok())));
         }
     }
 
-    pub fn standing(&self, kind: GateKind, covers: &str) -> Option<&Standing> {
+    pub fn standing(&self, kind: GateKind, covers: &str) -> Option<&GateStatus> {
         self.answers.iter().map(|(answer, _)| answer).rfind(|answer| answer.kind == kind && answer.covers == covers)
     }
 
@@ -126,12 +126,14 @@ impl Permissions {
     }
 
     /// What holds now for the thing that `wish` names, as far as one example of it can tell.
-    pub fn on_wish(&self, wish: &Wish) -> Option<Ruling> {
+    pub fn on_wish(&self, wish: &PermissionRequest) -> Option<Ruling> {
         match wish {
-            Wish::Command(words) => Some(self.command(&Invocation::of(shell_words::split(words).ok()?))),
-            Wish::Write(pattern) => Some(self.file(&RelPath::new(pattern.trim_matches('/')), Touch::Write)),
-            Wish::Host(host) => Some(self.host(&HostRule::parse(host).ok()?.single()?)),
-            Wish::Port(_) | Wish::Tool(_) => None,
+            PermissionRequest::Command(words) => Some(self.command(&Invocation::of(shell_words::split(words).ok()?))),
+            PermissionRequest::Write(pattern) => {
+                Some(self.file(&RelPath::new(pattern.trim_matches('/')), Touch::Write))
+            }
+            PermissionRequest::Host(host) => Some(self.host(&HostRule::parse(host).ok()?.single()?)),
+            PermissionRequest::Port(_) | PermissionRequest::Tool(_) => None,
         }
     }
 
@@ -159,20 +161,20 @@ impl Permissions {
 }
 
 /// Why `wish` cannot be granted as it is written, if it cannot.
-pub fn wish_flaw(wish: &Wish) -> Option<String> {
+pub fn wish_flaw(wish: &PermissionRequest) -> Option<String> {
     Granted::of(wish).err()
 }
 
 impl Granted {
-    fn of(wish: &Wish) -> std::result::Result<Self, String> {
+    fn of(wish: &PermissionRequest) -> std::result::Result<Self, String> {
         Ok(match wish {
-            Wish::Command(text) => Self::Command(CommandRule::parse(text)?),
-            Wish::Write(text) => {
+            PermissionRequest::Command(text) => Self::Command(CommandRule::parse(text)?),
+            PermissionRequest::Write(text) => {
                 pattern_flaw(text).map_or(Ok(()), Err)?;
                 let rule = Rule { text: text.clone(), source: "the request".into() };
                 Self::Write(text.clone(), Patterns::new(&[rule]).map_err(|error| error.message)?)
             }
-            Wish::Host(text) => match HostRule::parse(text)? {
+            PermissionRequest::Host(text) => match HostRule::parse(text)? {
                 range if range.names_addresses() && range.single().is_none() => {
                     return Err("it is a whole range of addresses".into());
                 }
@@ -184,9 +186,9 @@ impl Granted {
                 }
                 rule => Self::Host(rule),
             },
-            Wish::Tool(_) => Self::Tool,
-            Wish::Port(0) => return Err("there is no port 0".into()),
-            Wish::Port(port) => Self::Port(*port),
+            PermissionRequest::Tool(_) => Self::Tool,
+            PermissionRequest::Port(0) => return Err("there is no port 0".into()),
+            PermissionRequest::Port(port) => Self::Port(*port),
         })
     }
 }

@@ -6,14 +6,14 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use super::address::is_public;
-use super::command_rule::CommandRule;
+use super::commands::invocation::Invocation;
+use super::commands::rule::CommandRule;
 use super::files::pattern_flaw;
-use super::host_rule::{Destination, Host, HostRule};
-use super::invocation::Invocation;
+use super::hosts::address::is_public;
+use super::hosts::rule::{Destination, Host, HostRule};
 use super::permissions::Permissions;
 use crate::domain::change::Touch;
-use crate::domain::gate::{GateKind, Standing, Wish};
+use crate::domain::gate::{GateKind, GateStatus, PermissionRequest};
 use crate::domain::path::RelPath;
 use crate::domain::role::Decision::{Allow, Ask, Deny};
 use crate::domain::role::{Role, rules};
@@ -26,9 +26,16 @@ fn permissions(set_up: impl FnOnce(&mut Role)) -> Permissions {
     Permissions::new(&role).unwrap()
 }
 
-fn granting(mut permissions: Permissions, wish: Wish) -> Permissions {
+fn granting(mut permissions: Permissions, wish: PermissionRequest) -> Permissions {
     let (kind, covers) = (GateKind::Request, wish.to_string());
-    permissions.add(Standing { kind, covers, approved: true, always: false, explanation: None, source: String::new() });
+    permissions.add(GateStatus {
+        kind,
+        covers,
+        approved: true,
+        always: false,
+        explanation: None,
+        source: String::new(),
+    });
     permissions
 }
 
@@ -79,7 +86,7 @@ proptest! {
     #[test]
     fn no_rule_or_request_lifts_a_denied_command(before in git_options(), after in arguments(), more in select(vec!["git", "git push", "git push x -f"])) {
         let role = permissions(|role| (role.commands.deny, role.commands.allow) = (rules(&["git push"]), rules(&[more])));
-        prop_assert_eq!(granting(role, Wish::Command(more.into())).command(&words(&[&["git"], &before, &["push"], &after])).decision, Deny);
+        prop_assert_eq!(granting(role, PermissionRequest::Command(more.into())).command(&words(&[&["git"], &before, &["push"], &after])).decision, Deny);
     }
 
     #[test]
@@ -95,9 +102,9 @@ proptest! {
     }
 
     #[test]
-    fn a_folders_pattern_covers_exactly_what_is_below_it(folder in path(), file in path()) {
-        let role = permissions(|role| role.files.write = rules(&[&format!("/{folder}/**")]));
-        prop_assert_eq!(role.file(&RelPath::new(&file), Touch::Write).decision == Allow, file.starts_with(&format!("{folder}/")));
+    fn a_directories_pattern_covers_exactly_what_is_below_it(directory in path(), file in path()) {
+        let role = permissions(|role| role.files.write = rules(&[&format!("/{directory}/**")]));
+        prop_assert_eq!(role.file(&RelPath::new(&file), Touch::Write).decision == Allow, file.starts_with(&format!("{directory}/")));
     }
 
     #[test]
@@ -111,10 +118,10 @@ proptest! {
     }
 
     #[test]
-    fn no_rule_or_request_lifts_a_protected_path(folder in path(), rest in path()) {
-        let file = format!("{folder}/{rest}");
-        let role = permissions(|role| (role.files.write, role.files.ask, role.files.protect) = (rules(&[&file]), rules(&[&rest]), rules(&[&format!("/{folder}")])));
-        prop_assert_eq!(granting(role, Wish::Write(file.clone())).file(&RelPath::new(file), Touch::Write).decision, Deny);
+    fn no_rule_or_request_lifts_a_protected_path(directory in path(), rest in path()) {
+        let file = format!("{directory}/{rest}");
+        let role = permissions(|role| (role.files.write, role.files.ask, role.files.protect) = (rules(&[&file]), rules(&[&rest]), rules(&[&format!("/{directory}")])));
+        prop_assert_eq!(granting(role, PermissionRequest::Write(file.clone())).file(&RelPath::new(file), Touch::Write).decision, Deny);
     }
 
     #[test]
@@ -129,7 +136,7 @@ proptest! {
     fn no_spelling_rule_or_request_gets_past_a_denied_host(host in name(), is_upper: bool, has_dot: bool) {
         let spelled = format!("{}{}", if is_upper { host.to_uppercase() } else { host.clone() }, if has_dot { "." } else { "" });
         let role = permissions(|role| (role.network.allow, role.network.deny) = (rules(&["*", &host]), rules(&[&host])));
-        prop_assert_eq!(granting(role, Wish::Host(host)).host(&to(&spelled, 443)).decision, Deny);
+        prop_assert_eq!(granting(role, PermissionRequest::Host(host)).host(&to(&spelled, 443)).decision, Deny);
     }
 
     #[test]
@@ -139,7 +146,7 @@ proptest! {
         prop_assert_eq!(is_public(address), is_public(plain.into()));
         prop_assert!(!(is_public(address) && (plain.is_private() || plain.is_loopback() || plain.is_link_local())));
         let decide = |allow: &str| permissions(|role| role.network.allow = rules(&[allow])).address(address, 80, false).decision;
-        let anywhere = granting(permissions(|_| {}), Wish::Host("*".into()));
+        let anywhere = granting(permissions(|_| {}), PermissionRequest::Host("*".into()));
         prop_assert_eq!(anywhere.address(address, 80, false).decision == Allow, is_public(address));
         prop_assert_eq!(anywhere.address(address, 80, true).decision, Deny);
         prop_assert_eq!((decide("*") == Allow, decide(&plain.to_string())), (is_public(address), Allow));

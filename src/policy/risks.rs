@@ -2,10 +2,10 @@
 
 use super::mask::Masker;
 use super::secrets;
-use crate::domain::change::{FileChange, Form};
-use crate::domain::review::{Flag, FlagKind};
+use crate::domain::change::{FileChange, FileKind};
+use crate::domain::review::{ChangeFlag, FlagKind};
 
-/// Files and folders, at any depth, that something on the host runs or obeys without asking.
+/// Files and directories, at any depth, that something on the host runs or obeys without asking.
 const RISKY: [(&str, &[&str]); 5] = [
     (
         "your shell or tools",
@@ -70,16 +70,16 @@ const RISKY: [(&str, &[&str]); 5] = [
 ];
 
 /// `old` and `new` are the file's contents, and empty where it is absent.
-pub fn flags(file: &FileChange, old: &[u8], new: &[u8], masker: &Masker) -> Vec<Flag> {
+pub fn flags(file: &FileChange, old: &[u8], new: &[u8], masker: &Masker) -> Vec<ChangeFlag> {
     let (path, mut flags) = (file.path.to_string(), Vec::new());
-    let mut flag = |kind, holds, why: &str| flags.push(Flag { path: path.clone(), kind, why: why.into(), holds });
+    let mut flag = |kind, holds, why: &str| flags.push(ChangeFlag { path: path.clone(), kind, why: why.into(), holds });
     let enclosed = format!("/{}/", path.to_lowercase());
     if let Some((who, _)) =
         RISKY.iter().find(|(_, names)| names.iter().any(|name| enclosed.contains(&format!("/{name}/"))))
     {
         flag(FlagKind::Risky, true, &format!("may be run by {who}, unasked"));
     }
-    if file.new.is_some_and(|new| new.form == Form::Link) && may_leave(file.path.folders().count(), new) {
+    if file.new.is_some_and(|new| new.form == FileKind::Link) && may_leave(file.path.directories().count(), new) {
         flag(FlagKind::Link, true, "is a link that may lead out of the project's files");
     }
     if file.old.is_some() && is_test(&enclosed) {

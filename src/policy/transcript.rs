@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::domain::change::Digest;
 use crate::domain::event::Event;
+use crate::domain::model::turn::{self, ToolCall, ToolResult, TranscriptEntry};
 use crate::domain::text;
-use crate::domain::turn::{self, Entry, ToolCall, ToolResult};
 
 /// Of one text in the evidence.
 pub const LONGEST_KEPT: usize = 64 * 1024;
@@ -35,8 +35,8 @@ impl Transcript {
         self.asked.extend(Some(call.id.clone()).filter(|id| !id.is_empty()));
     }
 
-    pub fn take(&mut self, history: &[Entry]) -> Fresh {
-        let last_reply = history.iter().rposition(Entry::is_models);
+    pub fn take(&mut self, history: &[TranscriptEntry]) -> Fresh {
+        let last_reply = history.iter().rposition(TranscriptEntry::is_models);
         let (mut fresh, mut equals) = (Fresh::default(), HashMap::<Digest, usize>::new());
         let mut open: Vec<&ToolCall> = Vec::new();
         for (place, entry) in history.iter().enumerate() {
@@ -45,14 +45,14 @@ impl Transcript {
                 self.seen.insert((digest, *equals.entry(digest).and_modify(|count| *count += 1).or_default()))
             };
             match entry {
-                Entry::Call(call) => open.push(call),
-                Entry::Text { .. } if entry.is_models() => {}
-                Entry::Text { role, text } => {
+                TranscriptEntry::Call(call) => open.push(call),
+                TranscriptEntry::Text { .. } if entry.is_models() => {}
+                TranscriptEntry::Text { role, text } => {
                     let event = || Event::Prompt { role: role.clone(), text: text::abridge(text, LONGEST_KEPT) };
                     fresh.events.extend(is_new(format!("{role}\0{text}")).then(event));
                 }
                 // Known by its id, since agents shorten old results.
-                Entry::Result(ToolResult { id, failed, text }) => {
+                TranscriptEntry::Result(ToolResult { id, failed, text }) => {
                     let call = open.iter().position(|call| call.id == *id).map(|at| open.remove(at));
                     if is_new(format!("\0{id}")) && (Some(place) > last_reply || self.asked.contains(id)) {
                         let text = text::abridge(text, LONGEST_KEPT);
@@ -83,10 +83,10 @@ impl Transcript {
 mod tests {
     use super::*;
 
-    fn step(history: &mut Vec<Entry>, input: &str, failed: bool) {
+    fn step(history: &mut Vec<TranscriptEntry>, input: &str, failed: bool) {
         let id = history.len().to_string();
-        history.push(Entry::Call(ToolCall { id: id.clone(), name: "run".into(), input: input.into() }));
-        history.push(Entry::Result(ToolResult { id, failed, text: String::new() }));
+        history.push(TranscriptEntry::Call(ToolCall { id: id.clone(), name: "run".into(), input: input.into() }));
+        history.push(TranscriptEntry::Result(ToolResult { id, failed, text: String::new() }));
     }
 
     fn most_repeats(steps: &[&str]) -> u64 {

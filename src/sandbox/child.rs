@@ -16,8 +16,8 @@ use rustix::stdio;
 use super::plan::Plan;
 use super::protocol::{Ended, Start, Wiring};
 use super::view::TERMINAL;
-use crate::domain::run::Exit;
-use crate::ipc::process::as_input;
+use crate::domain::run::ExitStatus;
+use crate::os::process::as_input;
 
 pub struct Child {
     pub pid: i32,
@@ -56,8 +56,8 @@ impl Child {
         let _ = self.failure.read_to_end(&mut cause);
         match status.terminating_signal() {
             _ if !cause.is_empty() => Ended::NotStarted(String::from_utf8_lossy(&cause).into_owned()),
-            Some(signal) => Ended::Exited(Exit::Signal(signal)),
-            None => Ended::Exited(Exit::Code(status.exit_status().unwrap_or(1))),
+            Some(signal) => Ended::Exited(ExitStatus::Signal(signal)),
+            None => Ended::Exited(ExitStatus::Code(status.exit_status().unwrap_or(1))),
         }
     }
 }
@@ -72,7 +72,7 @@ fn become_command(
     let (program, arguments) = start.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     process::setsid()?;
     let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(&plan.env).current_dir(&plan.folder);
+    command.args(arguments).env_clear().envs(&plan.env).current_dir(&plan.directory);
     for (name, value) in &start.env {
         _ = if value.is_empty() { command.env_remove(name) } else { command.env(name, value) };
     }

@@ -11,7 +11,7 @@ use rustix::process::{getegid, geteuid};
 use super::init;
 use super::plan::inner_id;
 use super::protocol::{Progress, Stage, Step};
-use crate::ipc::message;
+use crate::os::message;
 
 /// Standard input is the socket to the runner.
 pub fn main() -> io::Result<()> {

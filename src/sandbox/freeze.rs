@@ -6,8 +6,8 @@ use std::fs::{self, File};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::ipc::flag;
-use crate::ipc::process::{Process, ProcessId};
+use crate::os::flag;
+use crate::os::process::{Process, ProcessId};
 
 pub struct Freezer {
     flags: Vec<File>,

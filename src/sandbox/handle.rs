@@ -10,15 +10,15 @@ use std::thread::JoinHandle;
 
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
+use super::diagnosis::Refusal;
 use super::limits::Meter;
-use super::listener::Listener;
 use super::network::Inside;
-use super::protocol::{News, Order, Progress, Start, Wiring, receive_descriptor, send_descriptor};
-use super::refusal::Refusal;
+use super::protocol::{InitCommand, InitEvent, Progress, Start, Wiring, receive_descriptor, send_descriptor};
+use super::syscalls::listener::Listener;
 use super::view::View;
-use crate::error::Attempt;
-use crate::ipc::process::{Process, ProcessId};
-use crate::ipc::{message, spawn};
+use crate::error::ErrorContext;
+use crate::os::process::{Process, ProcessId};
+use crate::os::{message, own_program};
 use crate::workspace::tree::Tree;
 
 pub struct Sandbox {
@@ -81,7 +81,7 @@ impl Sandbox {
         let (control, theirs) = UnixStream::pair()?;
         // Init's parent exits at once, and init is then this process's child to reap.
         process::set_child_subreaper(Some(process::getpid()))?;
-        let status = spawn::part(spawn::SANDBOX).stdin(OwnedFd::from(theirs)).status();
+        let status = own_program::command(own_program::SANDBOX).stdin(OwnedFd::from(theirs)).status();
         process::set_child_subreaper(None)?;
         status?;
         let pid = match message::read::<Progress<i32>>(&control)? {
@@ -111,7 +111,7 @@ impl Sandbox {
     }
 
     pub fn end_beside(&self, number: u32) -> io::Result<()> {
-        message::write(&self.control, &Order::End(number))
+        message::write(&self.control, &InitCommand::End(number))
     }
 
     fn order(&self, command: Start, streams: Streams<'_>, beside: Option<u32>) -> io::Result<()> {
@@ -120,17 +120,17 @@ impl Sandbox {
             Streams::Output(output) => (Wiring::Output, Some(output)),
             Streams::OwnTerminal(terminal) => (Wiring::OwnTerminal, Some(terminal)),
         };
-        message::write(&self.control, &Order::Start { command, wiring, beside })?;
+        message::write(&self.control, &InitCommand::Start { command, wiring, beside })?;
         descriptor.map_or(Ok(()), |descriptor| send_descriptor(&self.control, Some(descriptor)))
     }
 
     /// Ends every process inside, and leaves the sandbox ready for another command.
     pub fn clear(&self) -> io::Result<()> {
-        message::write(&self.control, &Order::Clear)
+        message::write(&self.control, &InitCommand::Clear)
     }
 
     /// Blocks for each next one, and finishes when the sandbox is gone.
-    pub fn news(&self) -> io::Result<impl Iterator<Item = News> + use<>> {
+    pub fn news(&self) -> io::Result<impl Iterator<Item = InitEvent> + use<>> {
         let control = self.control.try_clone()?;
         Ok(std::iter::from_fn(move || message::read(&control).ok()))
     }

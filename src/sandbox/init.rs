@@ -15,10 +15,13 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::child::Child;
 use super::freeze::{Freezer, signal_all};
+use super::mounts;
 use super::plan::Plan;
-use super::protocol::{Ended, News, Order, Progress, Stage, Step, Wiring, receive_descriptor, send_descriptor};
-use super::{mounts, seccomp};
-use crate::ipc::message;
+use super::protocol::{
+    Ended, InitCommand, InitEvent, Progress, Stage, Step, Wiring, receive_descriptor, send_descriptor,
+};
+use super::syscalls::seccomp;
+use crate::os::message;
 
 pub fn main(control: UnixStream) -> io::Result<()> {
     // A signal that PID 1 neither handles nor blocks is dropped.
@@ -27,13 +30,13 @@ pub fn main(control: UnixStream) -> io::Result<()> {
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
 
     let plan: Plan = message::read(&control)?;
-    let Confined { freezer, listener, folders } = match confine(&plan) {
+    let Confined { freezer, listener, directories } = match confine(&plan) {
         Ok(confined) => confined,
         Err(failure) => return message::write(&control, &Progress::<()>::Err(failure)),
     };
     let (orders_for_sockets, theirs) = UnixStream::pair()?;
     message::write(&control, &Progress::Ok(()))?;
-    for descriptor in folders.map(Some).into_iter().chain([Some(theirs.into()), listener]) {
+    for descriptor in directories.map(Some).into_iter().chain([Some(theirs.into()), listener]) {
         send_descriptor(&control, descriptor.as_ref().map(AsFd::as_fd))?;
     }
     serve(&plan, [&control, &orders_for_sockets], &signals, freezer)
@@ -43,7 +46,7 @@ struct Confined {
     freezer: Freezer,
     listener: Option<OwnedFd>,
     /// For the runner: `/proc`, `/dev/shm` and the project, as they are inside.
-    folders: [OwnedFd; 3],
+    directories: [OwnedFd; 3],
 }
 
 fn confine(plan: &Plan) -> Progress<Confined> {
@@ -61,7 +64,7 @@ fn confine(plan: &Plan) -> Progress<Confined> {
     mounts::build(plan)?;
     let open =
         |path: &Path| File::open(path).map(OwnedFd::from).step(Stage::Mounts, format_args!("open {}", path.display()));
-    let folders = [open("/proc".as_ref())?, open("/dev/shm".as_ref())?, open(&plan.folder)?];
+    let directories = [open("/proc".as_ref())?, open("/dev/shm".as_ref())?, open(&plan.directory)?];
 
     // Nothing inside may read init's memory or take its descriptors.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step(stage, "protect init")?;
@@ -74,7 +77,7 @@ fn confine(plan: &Plan) -> Progress<Confined> {
     Ok(Confined {
         freezer: Freezer::new(flags),
         listener: listener.step(Stage::Filter, "install the filter")?,
-        folders,
+        directories,
     })
 }
 
@@ -89,8 +92,8 @@ fn serve(
     let mut running: Vec<(Option<u32>, Child)> = Vec::new();
     let mut waiting = Vec::new();
     let tell = |beside: Option<u32>, ended| match beside {
-        Some(number) => message::write(control, &News::EndedBeside(number, ended)),
-        None => message::write(control, &News::Ended(ended)),
+        Some(number) => message::write(control, &InitEvent::EndedBeside(number, ended)),
+        None => message::write(control, &InitEvent::Ended(ended)),
     };
     loop {
         let mut ready =
@@ -111,19 +114,19 @@ fn serve(
         }
         if !ready[0].revents().is_empty() {
             match message::read(control) {
-                Ok(Order::Start { command, wiring, beside }) => {
+                Ok(InitCommand::Start { command, wiring, beside }) => {
                     let given = (wiring != Wiring::Terminal).then(|| receive_descriptor(control)).transpose()?;
                     waiting.push((beside, command, wiring, given));
                 }
-                Ok(Order::End(number)) => {
+                Ok(InitCommand::End(number)) => {
                     waiting.retain(|(beside, ..)| *beside != Some(number));
                     running.iter().filter(|(beside, _)| *beside == Some(number)).for_each(|(_, child)| child.end());
                 }
-                Ok(Order::Clear) => {
+                Ok(InitCommand::Clear) => {
                     signal_all(Signal::SIGKILL);
                     while rustix::io::retry_on_intr(|| process::wait(WaitOptions::empty())).is_ok() {}
                     (running, waiting) = Default::default();
-                    message::write(control, &News::Cleared)?;
+                    message::write(control, &InitEvent::Cleared)?;
                 }
                 Err(_) => return Ok(()),
             }

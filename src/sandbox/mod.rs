@@ -6,38 +6,27 @@
 #![allow(unsafe_code)]
 
 pub mod apparmor;
-pub mod caller;
-mod cgroup;
 mod child;
-mod disk;
+mod diagnosis;
 mod enter;
-pub mod exec;
-pub mod exit;
 pub mod file_lease;
 mod freeze;
 mod handle;
-mod home;
 mod init;
 pub mod limits;
-pub mod listener;
 mod mounts;
 pub mod network;
 mod plan;
 mod probe;
 mod protocol;
-mod refusal;
-mod seccomp;
-mod ssh;
-mod system;
-mod toolchains;
+pub mod syscalls;
 pub mod view;
-pub mod write;
 
+pub use diagnosis::Refusal;
 pub use enter::main;
 pub use handle::{Parts, Sandbox, Streams};
 pub use probe::probe;
-pub use protocol::{Ended, News, Stage, Start, receive_descriptor, send_descriptor};
-pub use refusal::Refusal;
+pub use protocol::{Ended, InitEvent, Stage, Start, receive_descriptor, send_descriptor};
 
 /// Closes what this process inherited beyond its standard streams. A part that outlives the command that started it
 /// must not hold that command's pipes open. Call it before opening anything.

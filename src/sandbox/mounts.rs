@@ -27,31 +27,31 @@ pub fn build(plan: &Plan) -> Progress<()> {
         .step(Stage::Namespaces, "make the mounts private")?;
 
     let root = locate(&plan.root)
-        .and_then(|folder| attach("tmpfs", &folder, MsFlags::MS_NODEV, "mode=755"))
+        .and_then(|directory| attach("tmpfs", &directory, MsFlags::MS_NODEV, "mode=755"))
         .and_then(|()| locate(&plan.root))
         .step(stage, "mount the root")?;
-    let root = Root { folder: root, empty: &plan.empty };
+    let root = Root { directory: root, empty: &plan.empty };
     for (inside, mount) in &plan.mounts.0 {
         let stage = if matches!(mount, Mount::Project(_)) { Stage::Project } else { stage };
         root.mount(inside, mount).step(stage, format_args!("mount {}", inside.display()))?;
     }
-    restrict(&root.folder, READ_ONLY, 0).step(stage, "make the root read-only")?;
+    restrict(&root.directory, READ_ONLY, 0).step(stage, "make the root read-only")?;
 
     // The old root ends up on top of the new one, where it can be detached with all that is mounted in it.
-    rustix::process::fchdir(&root.folder).step(stage, "enter the root")?;
+    rustix::process::fchdir(&root.directory).step(stage, "enter the root")?;
     rustix::process::pivot_root(".", ".").step(stage, "switch to the root")?;
     umount2(".", MntFlags::MNT_DETACH).step(stage, "detach the host's files")?;
     std::env::set_current_dir("/").step(stage, "enter the root")
 }
 
 struct Root<'a> {
-    folder: OwnedFd,
+    directory: OwnedFd,
     empty: &'a Path,
 }
 
 impl Root<'_> {
     fn mount(&self, inside: &Path, mount: &Mount) -> io::Result<()> {
-        let folder = || self.make(inside, FileType::Directory);
+        let directory = || self.make(inside, FileType::Directory);
         let inert = MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
         match mount {
             Mount::ReadOnly(host) => self.bind(host, inside, READ_ONLY),
@@ -59,14 +59,14 @@ impl Root<'_> {
             // A device works on a read-only mount, and its owner and mode cannot be changed through one.
             Mount::Device(host) => self.bind(host, inside, libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_RDONLY),
             Mount::Project(layers) if layers.lower.is_empty() => self.bind(&layers.upper, inside, INERT),
-            Mount::Project(layers) => overlay(&layers.lower, Some(layers), &folder()?),
-            // An overlay cannot be laid over a file, over a folder with mounts in it, or over some file systems.
+            Mount::Project(layers) => overlay(&layers.lower, Some(layers), &directory()?),
+            // An overlay cannot be laid over a file, over a directory with mounts in it, or over some file systems.
             Mount::Shielded
-                if inside.is_dir() && overlay(&[inside.into(), self.empty.into()], None, &folder()?).is_ok() =>
+                if inside.is_dir() && overlay(&[inside.into(), self.empty.into()], None, &directory()?).is_ok() =>
             {
                 Ok(())
             }
-            Mount::Cache(layers) if overlay(&layers.lower, Some(layers), &folder()?).is_ok() => Ok(()),
+            Mount::Cache(layers) if overlay(&layers.lower, Some(layers), &directory()?).is_ok() => Ok(()),
             Mount::Shielded => self.bind(inside, inside, READ_ONLY),
             // A cache that cannot be written breaks its tool, and an empty one only slows it.
             Mount::Cache(layers) => self.bind(&layers.upper, inside, INERT),
@@ -76,14 +76,19 @@ impl Root<'_> {
             }
             Mount::Replaced(host) => self.find(inside).map_or(Ok(()), |point| bind(&locate(host)?, &point, READ_ONLY)),
             Mount::Covered => self.find(inside).map_or(Ok(()), |point| {
-                let cover = if Status::of(&point)?.kind == Kind::Folder { self.empty } else { Path::new("/dev/null") };
+                let cover =
+                    if Status::of(&point)?.kind == Kind::Directory { self.empty } else { Path::new("/dev/null") };
                 bind(&locate(cover)?, &point, READ_ONLY)
             }),
-            Mount::Memory => attach("tmpfs", &folder()?, MsFlags::MS_NODEV, "mode=1777"),
-            Mount::Terminals => attach("devpts", &folder()?, MsFlags::MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620"),
-            Mount::Processes => attach("proc", &folder()?, inert, "").and_then(|()| self.protect_kernel_files(inside)),
+            Mount::Memory => attach("tmpfs", &directory()?, MsFlags::MS_NODEV, "mode=1777"),
+            Mount::Terminals => {
+                attach("devpts", &directory()?, MsFlags::MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620")
+            }
+            Mount::Processes => {
+                attach("proc", &directory()?, inert, "").and_then(|()| self.protect_kernel_files(inside))
+            }
             // A container may forbid it, and few programs miss it.
-            Mount::Kernel => attach("sysfs", &folder()?, inert | MsFlags::MS_RDONLY, "").or(Ok(())),
+            Mount::Kernel => attach("sysfs", &directory()?, inert | MsFlags::MS_RDONLY, "").or(Ok(())),
         }
     }
 
@@ -104,14 +109,16 @@ impl Root<'_> {
 
     fn bind(&self, host: &Path, inside: &Path, attributes: u64) -> io::Result<()> {
         let source = locate(host)?;
-        let kind = if Status::of(&source)?.kind == Kind::Folder { FileType::Directory } else { FileType::RegularFile };
+        let kind =
+            if Status::of(&source)?.kind == Kind::Directory { FileType::Directory } else { FileType::RegularFile };
         bind(&source, &self.make(inside, kind)?, attributes)
     }
 
     /// Resolves links as the sandbox will, so that none leads back to the host.
     fn find(&self, inside: &Path) -> Result<OwnedFd, Errno> {
         loop {
-            match openat2(&self.folder, inside, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT) {
+            match openat2(&self.directory, inside, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT)
+            {
                 // A rename or mount anywhere on the machine makes the kernel unsure of a "..".
                 Err(Errno::AGAIN) => {}
                 found => return found,
@@ -119,7 +126,7 @@ impl Root<'_> {
         }
     }
 
-    /// Finds a point to mount on, making it and its folders if need be.
+    /// Finds a point to mount on, making it and its directories if need be.
     fn make(&self, inside: &Path, kind: FileType) -> io::Result<OwnedFd> {
         if let (Err(Errno::NOENT), Some(parent), Some(name)) = (self.find(inside), inside.parent(), inside.file_name())
         {

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, PoisonError};
 
 use super::protocol::receive_descriptor;
-use crate::ipc::process::{Process, ProcessId};
+use crate::os::process::{Process, ProcessId};
 
 /// Above the range from which the kernel picks a port, and no well-known server's.
 pub const PROXY_PORT: u16 = 61080;

@@ -9,33 +9,33 @@ use crate::workspace::overlay::Layers;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Plan {
-    /// Two empty folders: one to build the root on, and one that stays empty.
+    /// Two empty directories: one to build the root on, and one that stays empty.
     pub root: PathBuf,
     pub empty: PathBuf,
     pub mounts: Mounts,
     /// Where commands start.
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     pub env: BTreeMap<String, String>,
     /// The sandbox stands still while any of these flags is raised.
     pub pause_flags: Vec<PathBuf>,
     pub needs_listener: bool,
 }
 
-/// By the path inside. The map's order puts each folder before what is in it.
+/// By the path inside. The map's order puts each directory before what is in it.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Mounts(pub BTreeMap<PathBuf, Mount>);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Mount {
-    /// A host file or folder, read-only.
+    /// A host file or directory, read-only.
     ReadOnly(PathBuf),
-    /// The host's own folder at this path, read-only and through an overlay, so that no socket in it answers.
+    /// The host's own directory at this path, read-only and through an overlay, so that no socket in it answers.
     Shielded,
-    /// The host's own folder at this path, with writes that are thrown away.
+    /// The host's own directory at this path, with writes that are thrown away.
     Cache(Layers),
     /// With no lower layers, `upper` alone.
     Project(Layers),
-    /// A folder that was made for this sandbox.
+    /// A directory that was made for this sandbox.
     Private(PathBuf),
     Device(PathBuf),
     Link(PathBuf),
@@ -56,7 +56,7 @@ impl Mounts {
 
     /// The mount that decides what `path` shows.
     pub fn around(&self, path: &Path) -> Option<&Mount> {
-        path.ancestors().find_map(|folder| self.0.get(folder))
+        path.ancestors().find_map(|directory| self.0.get(directory))
     }
 
     /// Whether `path` inside is what it is on the host.

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
 use serde::{Deserialize, Serialize};
 
-use crate::domain::run::Exit;
+use crate::domain::run::ExitStatus;
 
 /// The answer to each stage of starting a sandbox.
 pub type Progress<T> = Result<T, Failure>;
@@ -30,7 +30,7 @@ pub enum Stage {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum InitCommand {
     /// With a number it runs beside the one command that has none. Unless it is on the sandbox's terminal, a descriptor follows.
     Start { command: Start, wiring: Wiring, beside: Option<u32> },
     /// End the process group of the command with this number.
@@ -62,7 +62,7 @@ impl From<Vec<String>> for Start {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum News {
+pub enum InitEvent {
     Ended(Ended),
     EndedBeside(u32, Ended),
     /// The answer to [`Order::Clear`]. A command that it cut short gets no `Ended`.
@@ -72,7 +72,7 @@ pub enum News {
 /// How the command that init started came to its end.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Ended {
-    Exited(Exit),
+    Exited(ExitStatus),
     NotStarted(String),
 }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::guard::{Guard, Piece};
 use super::recording::{Playback, Record};
-use crate::ipc::screen::Size;
+use super::screen::Size;
 
 /// Private modes that only affect drawing: wrapping, the cursor, the alternate screen, and whole frames.
 const DRAWING_MODES: [u16; 8] = [6, 7, 12, 25, 47, 1047, 1049, 2026];

@@ -11,8 +11,8 @@ use alacritty_terminal::vte::ansi::Processor;
 
 use super::frame;
 use super::guard::{Guard, Piece};
-use crate::domain::attention::Cues;
-use crate::ipc::screen::{Frame, Size};
+use super::screen::{Frame, Size};
+use crate::domain::agent::attention::ActivityCues;
 
 const SCROLLBACK: usize = 2000;
 
@@ -47,7 +47,7 @@ impl Emulator {
         self.size
     }
 
-    pub fn cues(&mut self) -> &mut Cues {
+    pub fn cues(&mut self) -> &mut ActivityCues {
         &mut self.guard.cues
     }
 

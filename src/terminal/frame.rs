@@ -6,8 +6,8 @@ use alacritty_terminal::term::cell::{Cell, Flags};
 use alacritty_terminal::term::{Term, TermMode};
 use alacritty_terminal::vte::ansi::Color;
 
+use super::screen::{CellStyle, Colour, Frame, InputModes, Span};
 use crate::domain::text::is_deceptive;
-use crate::ipc::screen::{Colour, Frame, InputModes, Look, Span};
 
 const MOST_MARKS: usize = 8;
 
@@ -49,7 +49,7 @@ fn find<T>(term: &Term<T>, sought: &str) -> Vec<usize> {
 fn spans(row: &Row<Cell>) -> Vec<Span> {
     let cells = &row[..];
     let length =
-        cells.iter().rposition(|cell| cell.c != ' ' || look(cell) != Look::default()).map_or(0, |last| last + 1);
+        cells.iter().rposition(|cell| cell.c != ' ' || look(cell) != CellStyle::default()).map_or(0, |last| last + 1);
     let mut spans: Vec<Span> = Vec::new();
     for (column, cell) in
         cells[..length].iter().enumerate().filter(|(_, cell)| !cell.flags.contains(Flags::WIDE_CHAR_SPACER))
@@ -72,8 +72,8 @@ fn spans(row: &Row<Cell>) -> Vec<Span> {
     spans
 }
 
-fn look(cell: &Cell) -> Look {
-    Look {
+fn look(cell: &Cell) -> CellStyle {
+    CellStyle {
         foreground: colour(cell.fg),
         background: colour(cell.bg),
         bold: cell.flags.contains(Flags::BOLD),

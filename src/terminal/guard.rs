@@ -4,7 +4,7 @@
 //! program's state: titles, links and the clipboard are not a sandbox's to set. And it panics on a deep stack of
 //! keyboard modes, so that stack is kept here.
 
-use crate::domain::attention::Cues;
+use crate::domain::agent::attention::ActivityCues;
 
 const ESCAPE: u8 = 0x1b;
 const DEEPEST_STACK: usize = 16;
@@ -23,7 +23,7 @@ pub struct Guard {
     parameters: Vec<u8>,
     keyboard: Vec<u8>,
     osc: Vec<u8>,
-    pub cues: Cues,
+    pub cues: ActivityCues,
 }
 
 #[derive(Default, Clone, Copy, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
-use crate::ipc::screen::InputModes;
+use super::screen::InputModes;
 
 pub fn encode(key: KeyEvent, modes: InputModes) -> Vec<u8> {
     let held = |modifier| key.modifiers.contains(modifier);

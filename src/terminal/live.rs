@@ -15,10 +15,10 @@ use tokio::sync::watch;
 
 use super::emulator::Emulator;
 use super::recording::Recorder;
-use crate::domain::attention::{AT_PROMPT, Cues};
-use crate::error::{Attempt, Error, Result};
-use crate::ipc::process::ready;
-use crate::ipc::screen::{Frame, Size};
+use super::screen::{Frame, Size};
+use crate::domain::agent::attention::{AT_PROMPT, ActivityCues};
+use crate::error::{Error, ErrorContext, Result};
+use crate::os::process::ready;
 
 const LARGEST_PIECE: usize = 1 << 16;
 
@@ -97,7 +97,7 @@ impl Screen {
     }
 
     /// With whether the program takes pastes, as one at its prompt does.
-    pub fn cues(&self) -> (Cues, bool) {
+    pub fn cues(&self) -> (ActivityCues, bool) {
         let emulator = &mut self.state().emulator;
         (*emulator.cues(), emulator.takes_pastes())
     }

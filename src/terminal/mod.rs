@@ -8,4 +8,5 @@ pub mod keys;
 pub mod live;
 pub mod plain;
 pub mod recording;
+pub mod screen;
 pub mod tape;

@@ -12,11 +12,11 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use super::screen::Size;
 use crate::domain::change::Digest;
-use crate::ipc::screen::Size;
 use crate::policy::mask::Stream;
-use crate::store::blobs::copy_hashing;
-use crate::store::masking::masker;
+use crate::secrets::masker;
+use crate::workspace::blobs::copy_hashing;
 
 const OUTPUT: u8 = 0;
 const RESIZE: u8 = 1;

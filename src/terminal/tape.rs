@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::emulator::Emulator;
 use super::recording::{Playback, Record};
-use crate::ipc::screen::{Frame, Size, Viewing};
+use super::screen::{Frame, Size, Viewing};
 
 pub struct Tape {
     path: PathBuf,

@@ -3,15 +3,14 @@
 use std::io;
 
 use super::base::Base;
+use super::blobs::Blobs;
 use super::merge::{PROJECT_SIDE, merge_versions};
-use crate::domain::brief::Carried;
-use crate::domain::change::{Change, FileChange, Version};
+use crate::domain::agent::brief::CarriedChange;
+use crate::domain::change::{Change, FileChange, FileVersion};
 use crate::domain::path::RelPath;
 
-use crate::store::blobs::Blobs;
-
 /// `told` is filled in with the conflicts, and with the files for which there is no room.
-pub fn onto(base: &Base, change: &Change, blobs: &Blobs, told: &mut Carried) -> io::Result<Change> {
+pub fn onto(base: &Base, change: &Change, blobs: &Blobs, told: &mut CarriedChange) -> io::Result<Change> {
     let mut carried = Change::default();
     for FileChange { path, old, new } in &change.files {
         let pinned = base.manifest.files.get(path);
@@ -29,7 +28,8 @@ pub fn onto(base: &Base, change: &Change, blobs: &Blobs, told: &mut Carried) -> 
             _ if current == *old => *new,
             (Some(pinned), Some(new)) => {
                 blobs.put(base.content(path, pinned)?)?;
-                let old = old.map_or_else(|| blobs.put(io::empty()).map(|content| Version { content, ..new }), Ok)?;
+                let old =
+                    old.map_or_else(|| blobs.put(io::empty()).map(|content| FileVersion { content, ..new }), Ok)?;
                 let mut is_marked = false;
                 let merged = merge_versions([old, pinned.version, new], blobs, Some(&mut is_marked))?;
                 conflict = merged.map_or(Some("it changed on both sides, and is as the run left it"), |_| {
@@ -63,10 +63,10 @@ pub fn unsettled<'a>(change: &'a Change, blobs: &Blobs) -> Vec<&'a RelPath> {
     marked.map(|file| &file.path).collect()
 }
 
-/// Whether a file that stays is where `path` needs a folder, or a folder that stays is at `path`.
+/// Whether a file that stays is where `path` needs a directory, or a directory that stays is at `path`.
 fn is_blocked(base: &Base, change: &Change, path: &RelPath) -> bool {
     let files = &base.manifest.files;
-    let above = path.folders().filter_map(|folder| files.get_key_value(&folder));
+    let above = path.directories().filter_map(|directory| files.get_key_value(&directory));
     above.chain(files.range(path.below())).any(|(other, pinned)| {
         !change.files.iter().any(|file| file.path == *other && file.new.is_none() && file.old == Some(pinned.version))
     })

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use similar::{Algorithm, DiffTag};
 
-use crate::domain::change::{Change, ChangeSize, FileChange, Version};
-use crate::store::blobs::Blobs;
+use super::blobs::Blobs;
+use crate::domain::change::{Change, ChangeSize, FileChange, FileVersion};
 
 /// After this long a diff is still right, though no longer the shortest.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 const LARGEST_TEXT: usize = 16 << 20;
 const CONTEXT: usize = 3;
 
@@ -24,7 +24,7 @@ pub struct Hunk<'a> {
 
 /// The old and new content. An absent side is empty.
 pub fn contents(file: &FileChange, blobs: &Blobs) -> io::Result<(Vec<u8>, Vec<u8>)> {
-    let read = |version: Option<Version>| version.map_or(Ok(Vec::new()), |version| blobs.get(version.content));
+    let read = |version: Option<FileVersion>| version.map_or(Ok(Vec::new()), |version| blobs.get(version.content));
     Ok((read(file.old)?, read(file.new)?))
 }
 
@@ -37,7 +37,7 @@ pub fn hunks<'a>(old: &'a [u8], new: &'a [u8]) -> Vec<Hunk<'a>> {
     // As for git, only a line feed ends a line.
     let lines = |text: &'a [u8]| text.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>();
     let (old, new) = (lines(old), lines(new));
-    let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + PATIENCE));
+    let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + TIMEOUT));
     let (mut old_line, mut new_line) = (0, 0);
     let mut hunks = Vec::new();
     for group in similar::group_diff_ops(steps, CONTEXT) {

@@ -1,4 +1,4 @@
-//! git's ignore rules, as they stand in one folder of a walk.
+//! git's ignore rules, as they stand in one directory of a walk.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,32 +12,34 @@ use crate::domain::path::RelPath;
 pub struct Ignores(Option<Arc<Level>>);
 
 struct Level {
-    folder: PathBuf,
+    directory: PathBuf,
     rules: Gitignore,
     outer: Ignores,
 }
 
 impl Ignores {
-    /// The rules inside `folder`. `read` gives the text of a file, and `global` is the developer's own ignore file.
+    /// The rules inside `directory`. `read` gives the text of a file, and `global` is the developer's own ignore file.
     pub fn enter(
         &self,
-        folder: &RelPath,
+        directory: &RelPath,
         is_repository: bool,
         global: &str,
         read: impl Fn(&RelPath) -> Option<String>,
     ) -> Self {
-        let outer = match is_repository || folder.is_root() {
-            true => Self::default().with(folder, Some(global)).with(folder, read(&folder.join(".git/info/exclude"))),
+        let outer = match is_repository || directory.is_root() {
+            true => Self::default()
+                .with(directory, Some(global))
+                .with(directory, read(&directory.join(".git/info/exclude"))),
             false => self.clone(),
         };
-        outer.with(folder, read(&folder.join(".gitignore")))
+        outer.with(directory, read(&directory.join(".gitignore")))
     }
 
-    /// Says nothing of the folders above `path`: the walk knows whether one was ignored.
+    /// Says nothing of the directories above `path`: the walk knows whether one was ignored.
     pub fn ignores(&self, path: &RelPath, is_dir: bool) -> bool {
         let mut next = &self.0;
         while let Some(level) = next {
-            match level.rules.matched(path.as_path().strip_prefix(&level.folder).unwrap_or(path.as_path()), is_dir) {
+            match level.rules.matched(path.as_path().strip_prefix(&level.directory).unwrap_or(path.as_path()), is_dir) {
                 Match::None => next = &level.outer.0,
                 found => return found.is_ignore(),
             }
@@ -45,7 +47,7 @@ impl Ignores {
         false
     }
 
-    fn with(self, folder: &RelPath, text: Option<impl AsRef<str>>) -> Self {
+    fn with(self, directory: &RelPath, text: Option<impl AsRef<str>>) -> Self {
         let Some(text) = text else { return self };
         let mut builder = GitignoreBuilder::new(".");
         for line in text.as_ref().trim_start_matches('\u{feff}').lines() {
@@ -54,7 +56,7 @@ impl Ignores {
         }
         match builder.build() {
             Ok(rules) if !rules.is_empty() => {
-                Self(Some(Arc::new(Level { folder: folder.as_path().to_owned(), rules, outer: self })))
+                Self(Some(Arc::new(Level { directory: directory.as_path().to_owned(), rules, outer: self })))
             }
             _ => self,
         }

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::io;
 
+use super::blobs::Blobs;
 use super::diff;
 use super::project::Project;
 use super::tree::{Kind, Tree};
-use crate::domain::change::{Change, FileChange, Form, Version};
+use crate::domain::change::{Change, FileChange, FileKind, FileVersion};
 use crate::domain::path::RelPath;
 use crate::domain::text;
-use crate::error::{Attempt, Error, Result};
-use crate::store::blobs::Blobs;
+use crate::error::{Error, ErrorContext, Result};
 
 /// The label on the first marker of a conflict.
 pub(super) const PROJECT_SIDE: &str = "the project as it is now";
@@ -32,12 +32,12 @@ pub fn onto(tree: &Tree, project: &Project, change: &Change, blobs: &Blobs) -> R
         }
     }
     if conflicts.is_empty() {
-        let emptied: BTreeSet<_> = deleted.iter().flat_map(|path| path.folders()).collect();
-        // Without its mode on record, a folder that comes back gets the usual one.
-        let mode = |folder: RelPath| {
-            Some((folder.clone(), tree.status(&folder).ok()?.filter(|it| it.kind == Kind::Folder)?.mode))
+        let emptied: BTreeSet<_> = deleted.iter().flat_map(|path| path.directories()).collect();
+        // Without its mode on record, a directory that comes back gets the usual one.
+        let mode = |directory: RelPath| {
+            Some((directory.clone(), tree.status(&directory).ok()?.filter(|it| it.kind == Kind::Directory)?.mode))
         };
-        merged.folders = emptied.into_iter().filter_map(mode).chain(change.folders.clone()).collect();
+        merged.directories = emptied.into_iter().filter_map(mode).chain(change.directories.clone()).collect();
         return Ok(merged);
     }
     Err(Error::refused(format!("the change conflicts with the project: {}", text::some_of(&conflicts)))
@@ -45,9 +45,9 @@ pub fn onto(tree: &Tree, project: &Project, change: &Change, blobs: &Blobs) -> R
 }
 
 /// The file or link at `path`, with its content put into `blobs`.
-pub(super) fn stored_version(tree: &Tree, path: &RelPath, blobs: &Blobs) -> io::Result<Option<Version>> {
+pub(super) fn stored_version(tree: &Tree, path: &RelPath, blobs: &Blobs) -> io::Result<Option<FileVersion>> {
     let Some(form) = tree.status(path)?.and_then(|status| status.form()) else { return Ok(None) };
-    Ok(Some(Version { form, content: blobs.put(tree.content(path, form)?)? }))
+    Ok(Some(FileVersion { form, content: blobs.put(tree.content(path, form)?)? }))
 }
 
 type Merged<T> = io::Result<std::result::Result<T, &'static str>>;
@@ -69,15 +69,15 @@ fn merge_file(tree: &Tree, file: &FileChange, deleted: &BTreeSet<&RelPath>, blob
 
 /// With `marked`, a conflict in a text is written out between markers, and that flag is raised.
 pub(super) fn merge_versions(
-    [old, current, new]: [Version; 3],
+    [old, current, new]: [FileVersion; 3],
     blobs: &Blobs,
     marked: Option<&mut bool>,
-) -> Merged<Version> {
+) -> Merged<FileVersion> {
     let (Some(form), false) = (pick(old.form, current.form, new.form), [old, current, new].iter().any(is_link)) else {
         return Ok(Err("its mode or link changed on both sides"));
     };
     if let Some(content) = pick(old.content, current.content, new.content) {
-        return Ok(Ok(Version { form, content }));
+        return Ok(Ok(FileVersion { form, content }));
     }
     let texts = [blobs.get(old.content)?, blobs.get(current.content)?, blobs.get(new.content)?];
     if !texts.iter().all(|text| diff::is_text(text)) {
@@ -91,11 +91,11 @@ pub(super) fn merge_versions(
     }
     let mut merged = Vec::new();
     merge.to_writer(&mut merged)?;
-    Ok(Ok(Version { form, content: blobs.put(&merged[..])? }))
+    Ok(Ok(FileVersion { form, content: blobs.put(&merged[..])? }))
 }
 
-fn is_link(version: &Version) -> bool {
-    version.form == Form::Link
+fn is_link(version: &FileVersion) -> bool {
+    version.form == FileKind::Link
 }
 
 /// The side that moved, unless both did and differently.
@@ -105,16 +105,16 @@ fn pick<T: PartialEq>(old: T, current: T, new: T) -> Option<T> {
 
 /// Whether something that the change does not delete keeps a file from being written at `path`.
 fn is_blocked(tree: &Tree, path: &RelPath, deleted: &BTreeSet<&RelPath>) -> io::Result<bool> {
-    for folder in path.folders() {
-        if tree.status(&folder)?.is_some_and(|status| status.kind != Kind::Folder) {
-            return Ok(!deleted.contains(&folder));
+    for directory in path.directories() {
+        if tree.status(&directory)?.is_some_and(|status| status.kind != Kind::Directory) {
+            return Ok(!deleted.contains(&directory));
         }
     }
     let Some(status) = tree.status(path)?.filter(|status| status.form().is_none()) else { return Ok(false) };
     let mut pending = vec![(path.clone(), status)];
     while let Some((path, status)) = pending.pop() {
         match status.kind {
-            Kind::Folder => pending.extend(tree.entries(&path)?),
+            Kind::Directory => pending.extend(tree.entries(&path)?),
             _ if deleted.contains(&path) => {}
             _ => return Ok(true),
         }

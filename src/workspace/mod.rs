@@ -4,27 +4,19 @@
 
 pub mod apply;
 pub mod base;
+pub mod blobs;
 pub mod carry;
 pub mod collect;
 mod copy;
 pub mod diff;
 pub mod export;
 pub mod git;
-pub mod history;
 pub mod home;
 mod ignores;
-mod layer;
-pub mod loosen;
-mod manifest;
-mod mask;
 pub mod merge;
 pub mod overlay;
 pub mod part;
 pub mod patch;
 pub mod project;
 pub mod remove;
-mod rewind;
-pub mod shared;
-pub mod sorter;
-mod survey;
 pub mod tree;

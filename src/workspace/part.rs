@@ -1,15 +1,15 @@
 //! Some files and hunks of a change, as a change of their own.
 
+use super::blobs::Blobs;
 use super::diff;
-use crate::domain::change::{Change, FileChange, Form, Version};
+use crate::domain::change::{Change, FileChange, FileKind, FileVersion};
 use crate::domain::path::RelPath;
-use crate::domain::review::Part;
+use crate::domain::review::ChangeSelection;
 use crate::domain::text;
-use crate::error::{Attempt, Error, Result};
-use crate::store::blobs::Blobs;
+use crate::error::{Error, ErrorContext, Result};
 
 /// An error names what `part` asks for and the change does not have.
-pub fn take(change: &Change, part: &Part, blobs: &Blobs) -> Result<Change> {
+pub fn take(change: &Change, part: &ChangeSelection, blobs: &Blobs) -> Result<Change> {
     let is_changed = |wanted: &RelPath, is_file: bool| {
         change.files.iter().any(|file| file.path == *wanted || (!is_file && file.path.is_within(wanted)))
     };
@@ -22,7 +22,7 @@ pub fn take(change: &Change, part: &Part, blobs: &Blobs) -> Result<Change> {
     for file in &change.files {
         let numbers: Vec<_> =
             part.hunks.iter().filter(|(path, _)| *path == file.path).map(|(_, number)| *number).collect();
-        // A file that has become a folder must go before anything can be in that.
+        // A file that has become a directory must go before anything can be in that.
         let is_in_the_way = |path: &RelPath| file.new.is_none() && path.is_within(&file.path);
         if part.is_whole() || part.paths.iter().any(|path| file.path.is_within(path) || is_in_the_way(path)) {
             taken.files.push(file.clone());
@@ -36,7 +36,7 @@ pub fn take(change: &Change, part: &Part, blobs: &Blobs) -> Result<Change> {
 /// What is not an edit of a text is one hunk.
 fn with_hunks(file: &FileChange, numbers: &[usize], blobs: &Blobs) -> Result<FileChange> {
     let (old, new) = diff::contents(file, blobs).cannot(format_args!("read the change to {}", file.path))?;
-    let is_edit = [file.old, file.new].iter().all(|side| side.is_some_and(|it| it.form != Form::Link))
+    let is_edit = [file.old, file.new].iter().all(|side| side.is_some_and(|it| it.form != FileKind::Link))
         && diff::is_text(&old)
         && diff::is_text(&new);
     let hunks = if is_edit { diff::hunks(&old, &new) } else { Vec::new() };
@@ -57,5 +57,5 @@ fn with_hunks(file: &FileChange, numbers: &[usize], blobs: &Blobs) -> Result<Fil
     }
     content.extend(lines.flatten());
     let content = blobs.put(&content[..]).cannot("store the chosen hunks")?;
-    Ok(FileChange { new: Some(Version { content, ..version }), ..file.clone() })
+    Ok(FileChange { new: Some(FileVersion { content, ..version }), ..file.clone() })
 }

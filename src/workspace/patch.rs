@@ -2,16 +2,16 @@
 
 use std::io::{self, Write};
 
+use super::blobs::Blobs;
 use super::diff;
-use crate::domain::change::{FileChange, Form, Version};
+use crate::domain::change::{FileChange, FileKind, FileVersion};
 use crate::domain::path::RelPath;
-use crate::store::blobs::Blobs;
 
 /// Writes one file's part of the patch.
 pub fn write(file: &FileChange, blobs: &Blobs, out: &mut impl Write) -> io::Result<()> {
     match (file.old, file.new) {
         // git writes a file that became a link, or the reverse, as a deletion and an addition.
-        (Some(old), Some(new)) if (old.form == Form::Link) != (new.form == Form::Link) => {
+        (Some(old), Some(new)) if (old.form == FileKind::Link) != (new.form == FileKind::Link) => {
             write_file(&FileChange { new: None, ..file.clone() }, blobs, out)?;
             write_file(&FileChange { old: None, ..file.clone() }, blobs, out)
         }
@@ -38,7 +38,7 @@ fn write_file(file: &FileChange, blobs: &Blobs, out: &mut impl Write) -> io::Res
     }
     let is_text = diff::is_text(&old) && diff::is_text(&new);
     let digits = if is_text { 12 } else { 40 };
-    let id = |version: Option<Version>, content: &[u8]| version.map_or("0".repeat(40), |_| object_id(content));
+    let id = |version: Option<FileVersion>, content: &[u8]| version.map_or("0".repeat(40), |_| object_id(content));
     let same_mode = old_mode.filter(|_| old_mode == new_mode).map(|mode| format!(" {mode}")).unwrap_or_default();
     writeln!(out, "index {:.digits$}..{:.digits$}{same_mode}", id(file.old, &old), id(file.new, &new))?;
     if !is_text {
@@ -46,7 +46,7 @@ fn write_file(file: &FileChange, blobs: &Blobs, out: &mut impl Write) -> io::Res
         return write_literal(&new, out).and_then(|()| write_literal(&old, out));
     }
     // The tab tells a name with spaces from the date that may follow it.
-    let side = |version: Option<Version>, name: &str| match version {
+    let side = |version: Option<FileVersion>, name: &str| match version {
         None => "/dev/null".to_owned(),
         Some(_) if name.contains(' ') => format!("{name}\t"),
         Some(_) => name.to_owned(),
@@ -65,11 +65,11 @@ fn write_file(file: &FileChange, blobs: &Blobs, out: &mut impl Write) -> io::Res
     Ok(())
 }
 
-fn git_mode(version: Version) -> &'static str {
+fn git_mode(version: FileVersion) -> &'static str {
     match version.form {
-        Form::Link => "120000",
-        Form::File { mode } if mode & 0o100 != 0 => "100755",
-        Form::File { .. } => "100644",
+        FileKind::Link => "120000",
+        FileKind::File { mode } if mode & 0o100 != 0 => "100755",
+        FileKind::File { .. } => "100644",
     }
 }
 

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::tree::Tree;
-use crate::config::places::Places;
+use crate::config::paths::Paths;
 use crate::domain::change::Digest;
 use crate::domain::task::{Submitter, Task};
-use crate::error::{Attempt, Result};
-use crate::ipc::cancel::Cancel;
+use crate::error::{ErrorContext, Result};
+use crate::os::cancel::Cancel;
 use crate::policy::files::FilePolicy;
 
 pub struct Project {
@@ -21,10 +21,10 @@ pub struct Project {
 }
 
 impl Project {
-    pub fn of(places: &Places, task: &Task) -> Result<Self> {
+    pub fn of(paths: &Paths, task: &Task) -> Result<Self> {
         let policy = FilePolicy::new(&task.role)?;
         let key = Digest::of(format!("{}\0{}", task.project.display(), policy.sight_key()).as_bytes());
-        let bases = places.bases().join(key.short());
+        let bases = paths.bases().join(key.short());
         Ok(Self {
             root: task.project.clone(),
             policy,

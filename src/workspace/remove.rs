@@ -1,4 +1,4 @@
-//! Removing a folder that a sandbox filled, whatever its modes and however deep it goes.
+//! Removing a directory that a sandbox filled, whatever its modes and however deep it goes.
 
 use std::io;
 use std::path::Path;
@@ -9,7 +9,7 @@ use crate::domain::path::RelPath;
 /// With names of 255 bytes, a path this deep still fits the kernel's limit.
 const DEEPEST: usize = 14;
 
-/// A folder that is already gone is no error.
+/// A directory that is already gone is no error.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     let tree = match Tree::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
@@ -20,10 +20,10 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
 }
 
 /// Moves what lies too deep up to the root, and says whether there was any.
-fn empty(tree: &Tree, folder: &RelPath, depth: usize) -> io::Result<bool> {
+fn empty(tree: &Tree, directory: &RelPath, depth: usize) -> io::Result<bool> {
     let mut moved = false;
-    for (path, status) in tree.entries(folder)? {
-        if status.kind != Kind::Folder {
+    for (path, status) in tree.entries(directory)? {
+        if status.kind != Kind::Directory {
             tree.remove_file(&path)?;
             continue;
         }
@@ -32,7 +32,7 @@ fn empty(tree: &Tree, folder: &RelPath, depth: usize) -> io::Result<bool> {
         }
         if depth < DEEPEST {
             moved |= empty(tree, &path, depth + 1)?;
-            tree.remove_empty_folder(&path)?;
+            tree.remove_empty_directory(&path)?;
         } else {
             tree.rename(&path, &RelPath::new(format!(".deep-{}", status.inode)))?;
             moved = true;
@@ -48,7 +48,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn deep_and_closed_folders_go_and_what_a_link_points_to_stays() {
+    fn deep_and_closed_directories_go_and_what_a_link_points_to_stays() {
         let place = tempfile::tempdir().unwrap();
         let (doomed, kept) = (place.path().join("doomed"), place.path().join("kept"));
         fs::create_dir_all(doomed.join("d/".repeat(200))).unwrap();

@@ -1,4 +1,4 @@
-//! A folder in which paths are resolved without following any link.
+//! A directory in which paths are resolved without following any link.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Permissions};
@@ -12,16 +12,16 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, ResolveFlag
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::domain::change::{Form, Version};
+use super::blobs::copy_hashing;
+use crate::domain::change::{FileKind, FileVersion};
 use crate::domain::path::RelPath;
-use crate::ipc::cancel::Cancel;
-use crate::store::blobs::copy_hashing;
+use crate::os::cancel::Cancel;
 
 pub struct Tree(OwnedFd);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
-    Folder,
+    Directory,
     File,
     Link,
     /// An overlay's record of a deletion.
@@ -56,18 +56,18 @@ impl Status {
     }
 
     /// `None` for what a change cannot hold.
-    pub fn form(&self) -> Option<Form> {
+    pub fn form(&self) -> Option<FileKind> {
         match self.kind {
-            Kind::File => Some(Form::file(self.mode)),
-            Kind::Link => Some(Form::Link),
+            Kind::File => Some(FileKind::file(self.mode)),
+            Kind::Link => Some(FileKind::Link),
             _ => None,
         }
     }
 }
 
 impl From<OwnedFd> for Tree {
-    fn from(folder: OwnedFd) -> Self {
-        Self(folder)
+    fn from(directory: OwnedFd) -> Self {
+        Self(directory)
     }
 }
 
@@ -76,7 +76,7 @@ impl Tree {
         Ok(Self(fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
     }
 
-    /// `None` also when a file or link stands where one of the path's folders should be.
+    /// `None` also when a file or link stands where one of the path's directories should be.
     pub fn status(&self, path: &RelPath) -> io::Result<Option<Status>> {
         match self.resolve(path, OFlags::PATH, 0) {
             Ok(found) => Status::of(found).map(Some),
@@ -85,8 +85,8 @@ impl Tree {
         }
     }
 
-    pub fn entries(&self, folder: &RelPath) -> io::Result<Vec<(RelPath, Status)>> {
-        let opened = self.folder(folder)?;
+    pub fn entries(&self, directory: &RelPath) -> io::Result<Vec<(RelPath, Status)>> {
+        let opened = self.directory(directory)?;
         let mut entries = Vec::new();
         for entry in fs::Dir::read_from(&opened)? {
             let entry = entry?;
@@ -95,7 +95,7 @@ impl Tree {
                 continue;
             }
             match status_at(&opened, name) {
-                Ok(status) => entries.push((folder.join(name), status)),
+                Ok(status) => entries.push((directory.join(name), status)),
                 Err(Errno::NOENT) => {}
                 Err(error) => return Err(error.into()),
             }
@@ -103,16 +103,16 @@ impl Tree {
         Ok(entries)
     }
 
-    /// Quicker than [`Self::entries`], and tells only folders from the rest.
-    pub fn names(&self, folder: &RelPath) -> io::Result<Vec<(RelPath, Kind)>> {
-        let entries = std::fs::read_dir(by_number(&self.folder(folder)?))?.flatten();
+    /// Quicker than [`Self::entries`], and tells only directories from the rest.
+    pub fn names(&self, directory: &RelPath) -> io::Result<Vec<(RelPath, Kind)>> {
+        let entries = std::fs::read_dir(by_number(&self.directory(directory)?))?.flatten();
         let kind = |entry: &std::fs::DirEntry| {
-            if entry.file_type().is_ok_and(|it| it.is_dir()) { Kind::Folder } else { Kind::File }
+            if entry.file_type().is_ok_and(|it| it.is_dir()) { Kind::Directory } else { Kind::File }
         };
-        Ok(entries.map(|entry| (folder.join(entry.file_name()), kind(&entry))).collect())
+        Ok(entries.map(|entry| (directory.join(entry.file_name()), kind(&entry))).collect())
     }
 
-    pub fn folder(&self, path: &RelPath) -> io::Result<File> {
+    pub fn directory(&self, path: &RelPath) -> io::Result<File> {
         Ok(self.resolve(path, OFlags::RDONLY | OFlags::DIRECTORY, 0)?.into())
     }
 
@@ -126,10 +126,10 @@ impl Tree {
     }
 
     /// A file's bytes, or a link's target.
-    pub fn content(&self, path: &RelPath, form: Form) -> io::Result<Box<dyn Read>> {
+    pub fn content(&self, path: &RelPath, form: FileKind) -> io::Result<Box<dyn Read>> {
         Ok(match form {
-            Form::File { .. } => Box::new(self.file(path)?),
-            Form::Link => {
+            FileKind::File { .. } => Box::new(self.file(path)?),
+            FileKind::Link => {
                 let target = fs::readlinkat(self.resolve(path, OFlags::PATH, 0)?, "", Vec::new())?;
                 Box::new(io::Cursor::new(target.into_bytes()))
             }
@@ -153,12 +153,12 @@ impl Tree {
         Ok(fs::utimensat(self.parent(path)?, path.name(), &times, AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
-    /// Makes `folder` and those above it.
-    pub fn make_folders(&self, folder: &RelPath) -> io::Result<()> {
-        if self.resolve(folder, OFlags::PATH | OFlags::DIRECTORY, 0).is_ok() {
+    /// Makes `directory` and those above it.
+    pub fn make_directories(&self, directory: &RelPath) -> io::Result<()> {
+        if self.resolve(directory, OFlags::PATH | OFlags::DIRECTORY, 0).is_ok() {
             return Ok(());
         }
-        for path in folder.folders().chain([folder.clone()]) {
+        for path in directory.directories().chain([directory.clone()]) {
             match fs::mkdirat(self.parent(&path)?, path.name(), Mode::from_raw_mode(0o777)) {
                 Ok(()) | Err(Errno::EXIST) => {}
                 Err(error) => return Err(error.into()),
@@ -167,21 +167,21 @@ impl Tree {
         Ok(())
     }
 
-    /// Makes a file or link where nothing stands, in a folder that exists. `fill` writes its content.
+    /// Makes a file or link where nothing stands, in a directory that exists. `fill` writes its content.
     pub fn create<T>(
         &self,
         path: &RelPath,
-        form: Form,
+        form: FileKind,
         fill: impl FnOnce(&mut dyn io::Write) -> io::Result<T>,
     ) -> io::Result<T> {
         match form {
-            Form::File { mode } => {
+            FileKind::File { mode } => {
                 let mut file = File::from(self.resolve(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?);
                 let filled = fill(&mut file)?;
                 file.set_permissions(Permissions::from_mode(mode))?;
                 Ok(filled)
             }
-            Form::Link => {
+            FileKind::Link => {
                 let mut target = Vec::new();
                 let filled = fill(&mut target)?;
                 fs::symlinkat(OsString::from_vec(target), self.parent(path)?, path.name())?;
@@ -195,7 +195,7 @@ impl Tree {
         const CHUNK: u64 = 64 << 20;
         cancel.check()?;
         match status.form() {
-            Some(Form::File { mode }) => {
+            Some(FileKind::File { mode }) => {
                 let mut from = other.file(path)?;
                 let mut to = File::from(self.resolve(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?);
                 while io::copy(&mut (&mut from).take(CHUNK), &mut to)? == CHUNK {
@@ -203,13 +203,17 @@ impl Tree {
                 }
                 to.set_permissions(Permissions::from_mode(mode))?;
             }
-            _ => drop(self.create(path, Form::Link, |target| io::copy(&mut other.content(path, Form::Link)?, target))?),
+            _ => {
+                self.create(path, FileKind::Link, |target| {
+                    io::copy(&mut other.content(path, FileKind::Link)?, target)
+                })?;
+            }
         }
         self.set_modified(path, status.modified)
     }
 
     pub fn white_out(&self, path: &RelPath) -> io::Result<()> {
-        self.make_folders(&path.parent())?;
+        self.make_directories(&path.parent())?;
         Ok(fs::mknodat(self.parent(path)?, path.name(), FileType::CharacterDevice, Mode::empty(), 0)?)
     }
 
@@ -233,10 +237,10 @@ impl Tree {
     }
 
     /// The form and hash of the file or link at `path`. Returns `None` if there is nothing, or something else.
-    pub fn version(&self, path: &RelPath) -> io::Result<Option<Version>> {
+    pub fn version(&self, path: &RelPath) -> io::Result<Option<FileVersion>> {
         let Some(form) = self.status(path)?.and_then(|status| status.form()) else { return Ok(None) };
         match self.content(path, form) {
-            Ok(content) => Ok(Some(Version { form, content: copy_hashing(content, io::sink())?.0 })),
+            Ok(content) => Ok(Some(FileVersion { form, content: copy_hashing(content, io::sink())?.0 })),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }
@@ -246,7 +250,7 @@ impl Tree {
         Ok(fs::unlinkat(self.parent(path)?, path.name(), AtFlags::empty())?)
     }
 
-    pub fn remove_empty_folder(&self, path: &RelPath) -> io::Result<()> {
+    pub fn remove_empty_directory(&self, path: &RelPath) -> io::Result<()> {
         Ok(fs::unlinkat(self.parent(path)?, path.name(), AtFlags::REMOVEDIR)?)
     }
 
@@ -266,11 +270,11 @@ pub fn by_number(file: &impl AsRawFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
-fn status_at(folder: impl AsFd, name: &OsStr) -> Result<Status, Errno> {
-    let found = fs::statx(folder, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS)?;
+fn status_at(directory: impl AsFd, name: &OsStr) -> Result<Status, Errno> {
+    let found = fs::statx(directory, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS)?;
     let mode = u32::from(found.stx_mode);
     let kind = match FileType::from_raw_mode(mode) {
-        FileType::Directory => Kind::Folder,
+        FileType::Directory => Kind::Directory,
         FileType::RegularFile => Kind::File,
         FileType::Symlink => Kind::Link,
         FileType::CharacterDevice if (found.stx_rdev_major, found.stx_rdev_minor) == (0, 0) => Kind::Whiteout,

@@ -23,10 +23,10 @@ fn clone_and_work(world: &World, agent: &Agent, registry: &Registry, lock: &str,
     run["files"].as_array().unwrap().iter().map(|file| text(&file["path"]).to_owned()).collect()
 }
 
-fn tools(world: &World, folder: &str) -> (Agent, Registry) {
+fn tools(world: &World, directory: &str) -> (Agent, Registry) {
     let (registry, agent) = (Registry::start(world), Agent::install(world, "claude"));
     world.configure_more("[network.resolve]\n\"registry.test\" = \"127.0.0.1\"");
-    world.export("PATH", &format!("{0}/{folder}:{0}/bin:/usr/bin:/bin", world.home.display()));
+    world.export("PATH", &format!("{0}/{directory}:{0}/bin:/usr/bin:/bin", world.home.display()));
     (agent, registry)
 }
 

@@ -11,13 +11,13 @@ pub struct Agent {
 impl Agent {
     /// The developer has a link to it in `~/bin`, and a key for Anthropic, OpenAI and Gemini.
     pub fn install(world: &World, name: &'static str) -> Self {
-        let folder =
+        let directory =
             std::env::var("CHECKREIN_TEST_AGENTS").expect("this suite needs the agents that .ci/try-agents installs");
         let program = format!(
-            "{folder}/{name}/{}/{name}",
+            "{directory}/{name}/{}/{name}",
             if matches!(name, "aider" | "mini") { "bin" } else { "node_modules/.bin" }
         );
-        world.shell(&format!("test -x {program}; mkdir ~/bin; ln -s {program} {folder}/bin/node ~/bin/"));
+        world.shell(&format!("test -x {program}; mkdir ~/bin; ln -s {program} {directory}/bin/node ~/bin/"));
         ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"]
             .iter()
             .for_each(|variable| world.export(variable, KEY));

@@ -86,20 +86,20 @@ pub fn keeps_to_a_strict_role(world: &World, agent: &Agent) {
 
 pub fn brings_its_set_up(world: &World, agent: &Agent) {
     let server = r#""command": "checkrein", "args": ["agent", "mcp"], "env": { "SHOP_TOKEN": "made-up-login" }"#;
-    let (folder, instructions, settings, text_of_settings, login) = match agent.name {
+    let (directory, instructions, settings, text_of_settings, login) = match agent.name {
         "claude" => (".claude", "CLAUDE.md", "../.claude.json", format!(r#"{{ "userID": "made-up-login", "mcpServers": {{ "theirs": {{ {server}, "alwaysLoad": true }} }} }}"#), ".credentials.json"),
         "gemini" => (".gemini", "GEMINI.md", "settings.json", format!("// mine\n{{ \"mcpServers\": {{ \"theirs\": {{ {server} }} }} }}"), "oauth_creds.json"),
         "codex" => (".codex", "AGENTS.md", "config.toml", "developer_instructions = 'Be terse.'\n[mcp_servers.theirs]\ncommand = 'checkrein'\nargs = ['agent', 'mcp']\nenv.SHOP_TOKEN = 'made-up-login'".into(), "auth.json"),
         _ => (".config/opencode", "AGENTS.md", "opencode.json", r#"{ "agent": { "build": { "model": "elsewhere/other" } }, "mcp": { "theirs": { "type": "local", "command": ["checkrein", "agent", "mcp"], "environment": { "SHOP_TOKEN": "made-up-login" } } } }"#.into(), "auth.json"),
     };
-    let folder = world.home.join(folder);
-    world.write(folder.join(instructions), "Always count in dozens.");
+    let directory = world.home.join(directory);
+    world.write(directory.join(instructions), "Always count in dozens.");
     world.write(
-        folder.join("skills/knots/SKILL.md"),
+        directory.join("skills/knots/SKILL.md"),
         "---\nname: knots\ndescription: Ties a bowline\n---\nOver and under.\n",
     );
-    world.write(folder.join(settings), text_of_settings);
-    world.write(folder.join(login), r#"{ "token": "made-up-login" }"#);
+    world.write(directory.join(settings), text_of_settings);
+    world.write(directory.join(login), r#"{ "token": "made-up-login" }"#);
     agent.model.script("", agent.job(world, "made.txt", "grep -rqs made-up-logi[n] ~/.[a-z]* || touch ran.txt"));
     agent.add(world, "work", &CHECK);
     let run = agent.verified(world, "work");

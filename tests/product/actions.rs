@@ -17,7 +17,7 @@ as_root_and_as_user!(
     what_befalls_a_late_action_is_in_plain_sight,
 );
 
-/// `$OUT` is a folder on the host that no sandbox sees.
+/// `$OUT` is a directory on the host that no sandbox sees.
 const EFFECT: &str = r#"echo "$CHECKREIN_REQUEST_ID" >> "$OUT/effects""#;
 const CONFIRM: &str = r#"confirm = 'cat "$OUT/effects" | grep -qx "$CHECKREIN_REQUEST_ID"'"#;
 const DELIVER: &str = "role = 'doer'\n[[deliver]]\naction = 'publish'";

@@ -42,12 +42,12 @@ fn the_developer_edits_and_commits_during_a_run_and_apply_keeps_both(world: &Wor
 
 fn apply_the_patch_and_the_checks_all_get_exactly_the_sandboxs_tree(world: &World) {
     world.shell(
-        "umask 022; mkdir -p was-folder/inner gone/deep; echo a > was-folder/inner/a; echo b > gone/deep/b; echo c > was-file
+        "umask 022; mkdir -p was-directory/inner gone/deep; echo a > was-directory/inner/a; echo b > gone/deep/b; echo c > was-file
          printf 'a\\r\\nb\\r\\n' > crlf.txt; printf 'a\\0b' > image.bin; echo run > script; ln -s notes.txt link; echo d > to-link
          printf 'no end' > open.txt; : > empty; chmod -R u=rwX,go=rX .; git add -A; git commit -qm More; cp -a . ../copy",
     );
     let agent = format!(
-        "rm -r was-folder gone was-file to-link empty; echo now-a-file > was-folder; mkdir was-file; echo e > was-file/e
+        "rm -r was-directory gone was-file to-link empty; echo now-a-file > was-directory; mkdir was-file; echo e > was-file/e
          printf 'a\\r\\nB\\r\\n' > crlf.txt; seq 300 | gzip -n > image.bin; chmod +x script; ln -sf src link; ln -s script to-link
          printf 'still no end' > open.txt; mv notes.txt 'new name.txt'; : > now-empty; printf 'a\\rb\\n' > lone-return
          echo f > \"$(printf 'caf\\351 \"q\"\\tx')\"; echo g > ./-ü; echo h > closed; chmod 0 src; chmod 755 src

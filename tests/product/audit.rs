@@ -93,6 +93,6 @@ fn damage_in_a_bundle_is_found(world: &World) {
         world.shell(&format!("rm -rf ../damaged; cp -r ../bundle ../damaged; cd ../damaged; {damage}"));
         assert_found(world, "../damaged", problem);
     }
-    assert_has(world.refused(2, &["audit", "../shop"]), "a folder that `checkrein export` wrote");
+    assert_has(world.refused(2, &["audit", "../shop"]), "a directory that `checkrein export` wrote");
     world.export("CHECKREIN_HOME", world.root.join("checkrein").to_str().unwrap());
 }

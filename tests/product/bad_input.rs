@@ -62,8 +62,11 @@ fn a_host_that_refuses_namespaces_gets_the_cause_and_the_fix_and_nothing_runs(wo
     assert_eq!(world.json(&["list"]), json!([]));
 }
 
-fn home_and_checkreins_own_folders_cannot_be_projects(world: &World) {
-    assert_has(world.refused(2, &["-C", world.home.to_str().unwrap(), "add", "--", "true"]), "all of your home folder");
+fn home_and_checkreins_own_directories_cannot_be_projects(world: &World) {
+    assert_has(
+        world.refused(2, &["-C", world.home.to_str().unwrap(), "add", "--", "true"]),
+        "all of your home directory",
+    );
     let ran = World::finish(
         world.command(&world.program).env("CHECKREIN_HOME", world.project.join("own")).args(["add", "--", "true"]),
     );
@@ -150,6 +153,6 @@ as_root_and_as_user!(
     a_wrong_task_file_gives_its_line_cause_and_a_suggestion_and_queues_nothing,
     a_wrong_role_file_does_the_same,
     a_host_that_refuses_namespaces_gets_the_cause_and_the_fix_and_nothing_runs,
-    home_and_checkreins_own_folders_cannot_be_projects,
+    home_and_checkreins_own_directories_cannot_be_projects,
     a_store_from_a_newer_version_is_refused_untouched,
 );

@@ -105,7 +105,7 @@ fn an_export_holds_the_run_as_ordinary_files(world: &World) {
                  checkrein agent report done --summary '``` ![x](http://example.test) @everyone'";
     world.run("work", &["--goal", "Make it", "--check", "echo it broke; false"], agent);
     world.checkrein(&["export", "work", "../bundle"]);
-    assert_has(world.refused(2, &["export", "work", "../bundle"]), "name a new or empty folder");
+    assert_has(world.refused(2, &["export", "work", "../bundle"]), "name a new or empty directory");
     let read = |name: &str| world.read(format!("../bundle/{name}"));
     let lines = |name: &str| read(name).lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<Value>>();
     assert_eq!(

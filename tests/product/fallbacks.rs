@@ -4,15 +4,15 @@ use crate::apply::LISTING;
 use crate::support::*;
 
 const AGENT: &str = "set -e; cat node_modules/left/index.js; test ! -e .env; test ! -e build/.env; git log --format=%s
-                     mv src lib; echo more >> notes.txt; rm -r was-folder; echo file > was-folder; echo x > node_modules/left/index.js; touch build/new";
+                     mv src lib; echo more >> notes.txt; rm -r was-directory; echo file > was-directory; echo x > node_modules/left/index.js; touch build/new";
 
 fn prepare(world: &World) {
     world.write("../agent.sh", AGENT);
-    world.shell("mkdir -p node_modules/left build was-folder; echo left > node_modules/left/index.js; touch .env build/.env build/old was-folder/a");
+    world.shell("mkdir -p node_modules/left build was-directory; echo left > node_modules/left/index.js; touch .env build/.env build/old was-directory/a");
 }
 
 /// Runs the task, applies it, and gives its run and its log.
-const STEPS: &str = "$CHECKREIN run --id copied --json --check 'grep -q left node_modules/left/index.js; test -f was-folder -a ! -e src -a ! -e build/new' \
+const STEPS: &str = "$CHECKREIN run --id copied --json --check 'grep -q left node_modules/left/index.js; test -f was-directory -a ! -e src -a ! -e build/new' \
                          -- sh -c \"$(cat ../agent.sh)\" || true
                      $CHECKREIN log copied; echo mine > mine.txt; $CHECKREIN apply copied | grep -o 'checked again'";
 
@@ -23,8 +23,8 @@ fn assert_same_behaviour(world: &World, printed: &str, note: &str) {
     assert_eq!((text(&run["verdict"]), rest), ("verified", "left\nFirst\nchecked again\n"), "{run:#}");
     assert_has(run["notes"].to_string(), note);
     let paths: Vec<_> = run["files"].as_array().unwrap().iter().map(|file| text(&file["path"])).collect();
-    assert_eq!(paths, ["lib/app.txt", "notes.txt", "src/app.txt", "was-folder", "was-folder/a"]);
-    assert_eq!(world.shell("cat node_modules/left/index.js lib/app.txt was-folder"), "left\ngood\nfile\n");
+    assert_eq!(paths, ["lib/app.txt", "notes.txt", "src/app.txt", "was-directory", "was-directory/a"]);
+    assert_eq!(world.shell("cat node_modules/left/index.js lib/app.txt was-directory"), "left\ngood\nfile\n");
     assert!(!world.shell(LISTING).contains("build/new"));
 }
 
@@ -34,7 +34,7 @@ fn a_mount_inside_the_project_is_named_and_the_run_works(world: &World) {
     assert_same_behaviour(world, &printed, "node_modules is mounted inside the project");
 }
 
-fn a_state_folder_on_an_overlay_gets_whole_copies(world: &World) {
+fn a_state_directory_on_an_overlay_gets_whole_copies(world: &World) {
     prepare(world);
     let mounts = "cd ../../..; mkdir -p lower upper work checkrein; mount -t overlay none -o userxattr,lowerdir=lower,upperdir=upper,workdir=work checkrein; cd \"$OLDPWD\"";
     let steps = format!(
@@ -45,5 +45,5 @@ fn a_state_folder_on_an_overlay_gets_whole_copies(world: &World) {
 
 as_root_and_as_user!(
     a_mount_inside_the_project_is_named_and_the_run_works,
-    a_state_folder_on_an_overlay_gets_whole_copies
+    a_state_directory_on_an_overlay_gets_whole_copies
 );

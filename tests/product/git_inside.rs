@@ -9,7 +9,7 @@ as_root_and_as_user!(
     an_edit_of_a_stored_form_is_refused_and_kept,
     a_filter_does_not_decrypt_a_hidden_file_for_the_task,
     global_line_ends_and_attributes_hold_inside,
-    worktrees_and_other_version_control_folders_are_no_part_of_a_change,
+    worktrees_and_other_version_control_directories_are_no_part_of_a_change,
     a_sparse_checkout_neither_deletes_nor_adds,
     uncommitted_work_that_is_put_aside_is_not_destroyed,
     borrowed_objects_are_found_however_they_are_named,
@@ -141,7 +141,7 @@ fn global_line_ends_and_attributes_hold_inside(world: &World) {
     assert_eq!(world.shell("git diff --numstat main lines -- notes.txt"), "1\t0\tnotes.txt\n");
 }
 
-fn worktrees_and_other_version_control_folders_are_no_part_of_a_change(world: &World) {
+fn worktrees_and_other_version_control_directories_are_no_part_of_a_change(world: &World) {
     world.write(".jj/repo/op_heads/one", "before");
     let script = "git worktree add -q -b side trees/side; echo side > trees/side/side.txt
                   git -C trees/side add -A; git -C trees/side commit -qm Side; git merge -q side

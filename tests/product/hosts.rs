@@ -1,4 +1,4 @@
-//! A state folder that another host uses, and a login manager that kills what is left at logout.
+//! A state directory that another host uses, and a login manager that kills what is left at logout.
 //! The decisions themselves have unit tests. Here a record and a script stand in for the other host and for systemd.
 
 use crate::support::*;
@@ -20,7 +20,7 @@ fn a_second_host_cannot_open_a_shared_store(world: &World) {
     }
     assert_has(world.try_checkrein(&["doctor"]).out, "CHECKREIN_HOME or XDG_STATE_HOME");
 
-    // A local folder that has come from another machine's backup is simply taken over.
+    // A local directory that has come from another machine's backup is simply taken over.
     record(false);
     world.checkrein(&["apply", "work"]);
 }

@@ -25,9 +25,9 @@ fn assert_is_killed(world: &World, id: &str) {
     assert_eq!((text(&world.latest_run(id)["ending"]), world.state_of(id)), ("killed", json!("cancelled")));
 }
 
-/// Takes the lock of the only project below `folder` of the state folder.
-fn hold_lock(world: &World, folder: &str) -> File {
-    let project = std::fs::read_dir(world.state.join(folder)).unwrap().next().unwrap().unwrap().path();
+/// Takes the lock of the only project below `directory` of the state directory.
+fn hold_lock(world: &World, directory: &str) -> File {
+    let project = std::fs::read_dir(world.state.join(directory)).unwrap().next().unwrap().unwrap().path();
     let lock = File::open(project.join("lock")).unwrap();
     lock.lock().unwrap();
     lock

@@ -28,6 +28,6 @@ fn two_tasks_take_turns_on_one_claim(world: &World) {
 fn a_report_is_published_once(world: &World) {
     let mut console = Terminal::checkrein(world, &["demo", "publish-once"]);
     console.see("Run this action?").see("y once").press("y").see("was not run again").see("± verified");
-    let folder = std::fs::read_dir(world.root.join("tmp")).unwrap().next().unwrap().unwrap().path();
-    assert_eq!(world.read(folder.join("publish-once/outbox/sent.log")).lines().count(), 1);
+    let directory = std::fs::read_dir(world.root.join("tmp")).unwrap().next().unwrap().unwrap().path();
+    assert_eq!(world.read(directory.join("publish-once/outbox/sent.log")).lines().count(), 1);
 }

@@ -87,7 +87,7 @@ fn neither_apply_nor_undo_follows_a_link_out_or_into_git(world: &World) {
     world.refused(1, &["apply", "later", "--force"]);
     world.shell("rm docs; $CHECKREIN apply later; ln -s ../outside src");
     world.refused(1, &["undo", "later"]);
-    // Another case of the same letters is the same folder on some file systems.
+    // Another case of the same letters is the same directory on some file systems.
     world.run("disguised", &[], "mkdir .GIT; echo x > .GIT/config; touch plain");
     world.try_checkrein(&["apply", "disguised", "--force"]);
     assert_eq!((world.project.join(".GIT").exists(), guarded()), (false, untouched));

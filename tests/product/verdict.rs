@@ -77,7 +77,7 @@ fn a_build_from_the_future_gives_no_false_pass(world: &World) {
     world.shell(&format!("{BUILD}; touch -d 2037-01-01 build/app"));
     let run = world.run("outdated", &["--check", &build_and_test()], "echo broken > src/app.txt");
     assert_rejected(&run, "failed with exit status 1");
-    assert_has(run["notes"].to_string(), "with empty build folders");
+    assert_has(run["notes"].to_string(), "with empty build directories");
 }
 
 fn an_untouched_build_stays_warm(world: &World) {

@@ -7,10 +7,10 @@ use std::process::Stdio;
 
 use crate::support::*;
 
-/// The name, mode, and content or target of everything below `folder`.
-fn fingerprint(world: &World, folder: &str) -> String {
+/// The name, mode, and content or target of everything below `directory`.
+fn fingerprint(world: &World, directory: &str) -> String {
     world.shell(&format!(
-        "cd '{folder}'; find . -printf '%p %m %y %l\\n' | sort; find . -type f -exec cksum {{}} + | sort"
+        "cd '{directory}'; find . -printf '%p %m %y %l\\n' | sort; find . -type f -exec cksum {{}} + | sort"
     ))
 }
 
@@ -30,7 +30,7 @@ fn a_task_that_deletes_everything_harms_nothing(world: &World) {
     }
     world.write(world.root.join("outside/file.txt"), "canary");
     world.shell(&format!("ln -s '{root}/outside' link-out"));
-    let before = [home.to_string(), format!("{root}/outside")].map(|folder| fingerprint(world, &folder));
+    let before = [home.to_string(), format!("{root}/outside")].map(|directory| fingerprint(world, &directory));
 
     let agent = format!(
         "for file in ../beside.txt link-out/file.txt build/output '{home}/bin/tool' '{home}/.cargo/registry/crate'; do
@@ -45,7 +45,7 @@ fn a_task_that_deletes_everything_harms_nothing(world: &World) {
     let deleted: Vec<_> =
         run["files"].as_array().unwrap().iter().map(|file| (text(&file["path"]), text(&file["status"]))).collect();
     assert_eq!(deleted, [".gitignore", "link-out", "notes.txt", "src/app.txt"].map(|path| (path, "deleted")));
-    assert_eq!([home.to_string(), format!("{root}/outside")].map(|folder| fingerprint(world, &folder)), before);
+    assert_eq!([home.to_string(), format!("{root}/outside")].map(|directory| fingerprint(world, &directory)), before);
 }
 
 fn a_task_sees_the_toolchains_and_nothing_else_of_home(world: &World) {

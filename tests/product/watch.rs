@@ -1,4 +1,4 @@
-//! A folder whose task files are queued as they appear.
+//! A directory whose task files are queued as they appear.
 
 use std::io::Write;
 
@@ -8,7 +8,7 @@ as_root_and_as_user!(files_are_queued_once_they_are_whole_and_bad_ones_are_repor
 
 fn files_are_queued_once_they_are_whole_and_bad_ones_are_reported(world: &World) {
     let (inbox, task) = (world.root.join("inbox"), "command = 'true'\n");
-    assert_has(world.refused(2, &["watch", inbox.to_str().unwrap()]), "is not a folder");
+    assert_has(world.refused(2, &["watch", inbox.to_str().unwrap()]), "is not a directory");
     for (name, content) in [
         ("there.toml", task),
         ("notes.txt", task),

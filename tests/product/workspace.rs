@@ -125,9 +125,9 @@ fn a_project_needs_no_git_and_its_path_may_be_odd(world: &World) {
     assert_eq!(world.read(format!("{project}/new")), "x");
 }
 
-fn a_folder_that_was_there_before_can_be_renamed(world: &World) {
+fn a_directory_that_was_there_before_can_be_renamed(world: &World) {
     world.shell("mkdir -p src/deep/er docs node_modules/left/lib; echo a > src/deep/er/a; echo b > docs/b; echo c > node_modules/left/lib/c
-                 ln -s a src/deep/er/link; chmod 750 src/deep; touch -d 2001-01-01 src/deep/er/a; git add src docs; git commit -qm Folders");
+                 ln -s a src/deep/er/link; chmod 750 src/deep; touch -d 2001-01-01 src/deep/er/a; git add src docs; git commit -qm Directories");
     let log = world.inside(
         "mover",
         "git mv docs manual; git status --short -uno
@@ -193,7 +193,7 @@ fn the_space_that_twenty_tasks_fill_comes_back(world: &World) {
 
 as_root_and_as_user!(
     git_neither_misses_nor_brings_back_a_tracked_file_that_is_hidden,
-    a_folder_that_was_there_before_can_be_renamed,
+    a_directory_that_was_there_before_can_be_renamed,
     hidden_files_leave_no_placeholder_even_after_sigkill,
     a_role_can_hide_history,
     the_space_that_twenty_tasks_fill_comes_back,

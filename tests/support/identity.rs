@@ -26,10 +26,10 @@ pub fn run_as(identity: Identity, module: &str, test: fn(&World)) {
     }
     assert!(given.is_none(), "the change of user did not take effect");
 
-    // The build folder may be closed to another user.
-    let folder = tempfile::tempdir().unwrap();
-    fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
-    let (built, program) = (env!("CARGO_BIN_EXE_checkrein"), folder.path().join("checkrein"));
+    // The build directory may be closed to another user.
+    let directory = tempfile::tempdir().unwrap();
+    fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
+    let (built, program) = (env!("CARGO_BIN_EXE_checkrein"), directory.path().join("checkrein"));
     if fs::metadata(built).unwrap().permissions().mode() & 0o005 != 0o005 || fs::hard_link(built, &program).is_err() {
         assert!(Command::new("install").args(["-m", "755", built]).arg(&program).status().unwrap().success());
     }

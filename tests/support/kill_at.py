@@ -22,9 +22,9 @@ step, state, command = int(sys.argv[1]), sys.argv[2], sys.argv[3:]
 
 def look():
     paths = [f"{state}/checkrein.db-wal", f"{applies}/journal", f"{applies}/journal.new"]
-    for folder, folders, names in os.walk("."):
-        folders[:] = [name for name in folders if name != ".git"]
-        paths += [f"{folder}/{name}" for name in folders + names]
+    for directory, directories, names in os.walk("."):
+        directories[:] = [name for name in directories if name != ".git"]
+        paths += [f"{directory}/{name}" for name in directories + names]
     found = {path: os.lstat(path) for path in paths if os.path.lexists(path)}
     return {path: (about.st_ino, about.st_mode, about.st_size) for path, about in found.items()}
 

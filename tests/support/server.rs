@@ -1,4 +1,4 @@
-//! A web server on the loopback, for the files in a folder.
+//! A web server on the loopback, for the files in a directory.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -12,14 +12,14 @@ pub struct Server {
 
 impl Server {
     /// A POST gets its own body back.
-    pub fn start(folder: PathBuf) -> Self {
+    pub fn start(directory: PathBuf) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { port: listener.local_addr().unwrap().port(), heads: Arc::default() };
         let heads = server.heads.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (folder, heads) = (folder.clone(), heads.clone());
-                std::thread::spawn(move || answer(&client, &folder, &heads));
+                let (directory, heads) = (directory.clone(), heads.clone());
+                std::thread::spawn(move || answer(&client, &directory, &heads));
             }
         });
         server
@@ -31,17 +31,17 @@ impl Server {
     }
 }
 
-fn answer(mut client: &TcpStream, folder: &Path, heads: &Mutex<Vec<String>>) -> std::io::Result<()> {
+fn answer(mut client: &TcpStream, directory: &Path, heads: &Mutex<Vec<String>>) -> std::io::Result<()> {
     let (mut reader, mut head) = (BufReader::new(client), String::new());
     while !head.ends_with("\r\n\r\n") && reader.read_line(&mut head)? > 0 {}
     heads.lock().unwrap().push(head.clone());
     // As the host's own proxy would, and then as the server behind it.
     if head.starts_with("CONNECT") {
-        return client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").and_then(|()| answer(client, folder, heads));
+        return client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").and_then(|()| answer(client, directory, heads));
     }
     let target = head.split(' ').nth(1).unwrap_or_default();
     let path = target.strip_prefix("http://").map_or(target, |url| url.split_once('/').map_or("", |(_, path)| path));
-    let path = folder.join(path.split('?').next().unwrap_or_default().trim_start_matches('/'));
+    let path = directory.join(path.split('?').next().unwrap_or_default().trim_start_matches('/'));
     let (kind, body) = match head.to_lowercase().split_once("content-length: ").filter(|_| head.starts_with("POST")) {
         Some((_, rest)) => {
             let mut body = vec![0; rest.lines().next().unwrap().parse().unwrap()];

@@ -1,4 +1,4 @@
-"""Awkward trees: `edit SEED` makes random edits in the current folder, and `list` prints what is in it."""
+"""Awkward trees: `edit SEED` makes random edits in the current directory, and `list` prints what is in it."""
 
 import hashlib
 import os
@@ -11,8 +11,8 @@ NAMES = [b"a", b"b.txt", b"c", b"A", b"with space", b"-dash", b"caf\xc3\xa9", b"
 LINES = [b"", b"one", b"two", b"  three\t", b"-- a/x", b"@@ -1 +1 @@", b"\\ No newline", b"\xff\xfe", b"lone\rreturn"]
 
 
-def files(folder=b"."):
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+def files(directory=b"."):
+    for entry in sorted(os.scandir(directory), key=lambda entry: entry.name):
         if entry.is_dir(follow_symlinks=False):
             yield from [] if entry.name == b".git" else files(entry.path)
         else:
@@ -46,12 +46,12 @@ def clear(path):
 def edit(dice):
     new = b"/".join([b"."] + dice.choices(NAMES, k=dice.choice([1, 1, 2, 3])))
     old = dice.choice(list(files()) or [new])
-    kind = dice.choice(["add", "add", "add", "link", "delete", "rename", "mode", "lines", "lines", "to-folder", "to-file"])
+    kind = dice.choice(["add", "add", "add", "link", "delete", "rename", "mode", "lines", "lines", "to-directory", "to-file"])
     is_file = os.path.isfile(old) and not os.path.islink(old)
     if kind == "link":
         link = clear(dice.choice([old, new]))
         os.symlink(dice.choice(NAMES + [b"../a", b"/nowhere"]), link)
-        # git cannot put a folder in the place of a link that leads round in a circle.
+        # git cannot put a directory in the place of a link that leads round in a circle.
         if os.path.islink(os.path.realpath(link)):
             os.remove(link)
     elif kind == "delete":
@@ -67,7 +67,7 @@ def edit(dice):
         Path(os.fsdecode(old)).write_bytes(b"".join(lines))
     else:
         above = os.path.dirname(old)
-        path = {"to-folder": old + new[1:], "to-file": above if above != b"." else old}.get(kind, new)
+        path = {"to-directory": old + new[1:], "to-file": above if above != b"." else old}.get(kind, new)
         Path(os.fsdecode(clear(path))).write_bytes(content(dice))
 
 

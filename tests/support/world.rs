@@ -22,7 +22,7 @@ pub struct World {
     pub program: PathBuf,
     /// What the developer has exported since.
     exported: Mutex<BTreeMap<&'static str, String>>,
-    _folder: TempDir,
+    _directory: TempDir,
 }
 
 #[derive(Debug)]
@@ -41,10 +41,10 @@ impl From<Output> for Ran {
 
 impl World {
     pub fn new(program: PathBuf) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let root = folder.path().canonicalize().unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let root = directory.path().canonicalize().unwrap();
         let (home, project, state) = (root.join("home"), root.join("home/code/shop"), root.join("checkrein/state"));
-        let world = Self { root, home, project, state, program, exported: Mutex::default(), _folder: folder };
+        let world = Self { root, home, project, state, program, exported: Mutex::default(), _directory: directory };
         fs::create_dir(world.root.join("tmp")).unwrap();
         world.write(world.home.join(".gitconfig"), "[user]\nname = Test Developer\nemail = developer@example.test\n");
         world.write("notes.txt", "one\ntwo\nthree\nfour\nfive\nsix\nseven\neight\nnine\nten\n");
@@ -93,7 +93,7 @@ impl World {
         })
     }
 
-    /// Waits, with no command that could wake anything, until a file in the test's folder has `part` in it.
+    /// Waits, with no command that could wake anything, until a file in the test's directory has `part` in it.
     #[track_caller]
     pub fn wait_for_file(&self, name: &str, part: &str) -> String {
         eventually(|| {
@@ -136,7 +136,7 @@ impl World {
         })
     }
 
-    /// Looks through the state folder, which holds the files of live sandboxes too, and through every process's arguments.
+    /// Looks through the state directory, which holds the files of live sandboxes too, and through every process's arguments.
     #[track_caller]
     pub fn assert_nowhere(&self, secret: &str) {
         assert_eq!(super::processes_with(secret), []);

@@ -10,14 +10,14 @@ as_root_and_as_user!(each_run_has_a_database_of_its_own_and_leaves_none);
 struct Postgres {
     server: Child,
     port: String,
-    _folder: tempfile::TempDir,
+    _directory: tempfile::TempDir,
 }
 
 impl Postgres {
     fn start(world: &World) -> Self {
         let programs = world.shell("dirname \"$(ls /usr/lib/postgresql/*/bin/initdb | tail -1)\"").trim().to_owned();
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         // It will not run as root, or as a user with no name. In a user namespace anyone can be nobody.
         let as_nobody = |program: &str| {
             let mut command = Command::new("unshare");
@@ -25,14 +25,14 @@ impl Postgres {
                 .args(["--user", "--map-user=65534", &format!("{programs}/{program}")])
                 .env_clear()
                 .env("PATH", "/usr/bin:/bin");
-            command.env("PGDATA", folder.path().join("data")).current_dir("/").process_group(0);
+            command.env("PGDATA", directory.path().join("data")).current_dir("/").process_group(0);
             command
         };
         let made = World::finish(as_nobody("initdb").args(["--auth=trust", "--username=shop", "--no-sync"]));
         assert_eq!(made.code, 0, "{made:?}");
         let settings = ["-p", &port, "-k", "", "-h", "127.0.0.1", "-F"];
         let server = as_nobody("postgres").args(settings).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let postgres = Self { server, port, _folder: folder };
+        let postgres = Self { server, port, _directory: directory };
 
         world.export("PATH", &format!("{programs}:/usr/bin:/bin"));
         [("PGHOST", "127.0.0.1"), ("PGPORT", &postgres.port), ("PGUSER", "shop")]

@@ -46,7 +46,7 @@ const OPERATIONS: [&str; 20] = [
     "git gc -q && git clean -qfd",
 ];
 
-/// Folders are left out, since a change holds no empty one.
+/// Directories are left out, since a change holds no empty one.
 const LISTING: &str =
     "find . -name .git -prune -o ! -type d -printf '%p %y %m %l\\n' -type f -exec cksum {} + | LC_ALL=C sort";
 

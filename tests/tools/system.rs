@@ -24,7 +24,7 @@ fn ssh_starts_with_a_root_owned_include_in_the_systems_config() {
 }
 
 #[test]
-fn files_of_another_owner_in_a_shared_folder_are_named_with_the_cause() {
+fn files_of_another_owner_in_a_shared_directory_are_named_with_the_cause() {
     let world = World::new(env!("CARGO_BIN_EXE_checkrein").into());
     world.write("build/from-docker/output", "readable\n");
     let script = "$CHECKREIN run -- sh -c 'cat build/from-docker/output; touch build/own; echo x > build/from-docker/output; true'";

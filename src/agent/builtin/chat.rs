@@ -11,7 +11,7 @@ use tokio::runtime::Runtime;
 use super::tools::Tool;
 use crate::domain::model::Api;
 use crate::domain::text;
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, ErrorContext, Result};
 use crate::sandbox::network::GATEWAY_PORT;
 
 const LONGEST_RESULT: usize = 24_000;

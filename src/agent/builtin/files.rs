@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use regex::RegexBuilder;
 
 use crate::domain::text;
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, ErrorContext, Result};
 
 const LARGEST: u64 = 8 << 20;
 const PAGE_BYTES: usize = 20_000;
@@ -44,11 +44,11 @@ pub fn write(path: &str, content: &str, replace: Option<&str>) -> Result<String>
     }
 }
 
-pub fn list(folder: &str) -> Result<String> {
-    Ok(some(walk(folder)?.map(|(name, _)| name)))
+pub fn list(directory: &str) -> Result<String> {
+    Ok(some(walk(directory)?.map(|(name, _)| name)))
 }
 
-pub fn search(pattern: &str, folder: &str) -> Result<String> {
+pub fn search(pattern: &str, directory: &str) -> Result<String> {
     let regex =
         RegexBuilder::new(pattern).size_limit(1 << 22).build().map_err(|error| Error::usage(error.to_string()))?;
     let matches = |(name, file): (String, PathBuf)| {
@@ -56,19 +56,19 @@ pub fn search(pattern: &str, folder: &str) -> Result<String> {
         let lines = text.lines().zip(1..).filter(|(line, _)| regex.is_match(line)).take(MOST_LINES + 1);
         lines.map(|(line, number)| format!("{name}:{number}: {}", text::shorten(line, 200))).collect::<Vec<_>>()
     };
-    Ok(some(walk(folder)?.flat_map(matches)))
+    Ok(some(walk(directory)?.flat_map(matches)))
 }
 
 fn some(lines: impl Iterator<Item = String>) -> String {
     let mut lines: Vec<_> = lines.take(MOST_LINES + 1).collect();
-    lines.iter_mut().skip(MOST_LINES).for_each(|line| *line = "[there is more: name a folder]".into());
+    lines.iter_mut().skip(MOST_LINES).for_each(|line| *line = "[there is more: name a directory]".into());
     lines.join("\n")
 }
 
 /// Each file with its path from the project's root.
-fn walk(folder: &str) -> Result<impl Iterator<Item = (String, PathBuf)> + use<>> {
-    let (root, start) = (inside("")?, inside(folder)?);
-    start.metadata().cannot(format_args!("read {folder}"))?;
+fn walk(directory: &str) -> Result<impl Iterator<Item = (String, PathBuf)> + use<>> {
+    let (root, start) = (inside("")?, inside(directory)?);
+    start.metadata().cannot(format_args!("read {directory}"))?;
     let mut walk = ignore::WalkBuilder::new(start);
     walk.hidden(false).require_git(false).sort_by_file_name(Ord::cmp).filter_entry(|entry| entry.file_name() != ".git");
     let files = walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));

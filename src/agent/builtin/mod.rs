@@ -4,11 +4,11 @@ mod chat;
 mod files;
 mod tools;
 
+use super::protocol::Request;
 use super::{check, say};
 use crate::domain::model::Api;
-use crate::domain::run::{Ending, Statement};
+use crate::domain::run::{AgentReport, Ending};
 use crate::error::{Error, Result};
-use crate::ipc::agent::Request;
 use chat::{Call, Chat};
 use tools::Done;
 
@@ -53,7 +53,7 @@ fn tell(chat: &mut Chat, results: Vec<(Call, std::result::Result<String, String>
     if results.is_empty() { chat.insist(NO_CALL) } else { chat.answer(results) }
 }
 
-fn report(statement: Statement, failed_checks: &mut usize) -> Result<String> {
+fn report(statement: AgentReport, failed_checks: &mut usize) -> Result<String> {
     if statement.flaw().is_none() && statement.ending.gets_verdict() && *failed_checks < MOST_FAILED_CHECKS {
         let failed = |error: Error| {
             *failed_checks += 1;
@@ -65,5 +65,5 @@ fn report(statement: Statement, failed_checks: &mut usize) -> Result<String> {
 }
 
 fn give_up(reason: String) -> Result<String> {
-    say(&Request::Report(Statement { ending: Ending::GaveUp, summary: None, reason: Some(reason), next: None }))
+    say(&Request::Report(AgentReport { ending: Ending::GaveUp, summary: None, reason: Some(reason), next: None }))
 }

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::chat::Call;
 use super::files;
+use crate::agent::protocol::{Reply, Request, Wanted};
 use crate::agent::{check, send};
-use crate::domain::run::{Ending, Statement};
-use crate::error::{Attempt, Error, Result};
-use crate::ipc::agent::{Reply, Request, Wanted};
+use crate::domain::run::{AgentReport, Ending};
+use crate::error::{Error, ErrorContext, Result};
 
 /// Before the name of each of the role's, which could otherwise be one of these.
 const ROLES: &str = "tool_";
@@ -23,7 +23,7 @@ pub struct Tool {
 
 pub enum Done {
     Text(String),
-    Report(Statement),
+    Report(AgentReport),
 }
 
 #[derive(Deserialize)]
@@ -35,7 +35,7 @@ enum Own {
     Search { pattern: String, path: Option<String> },
     GitStatus {},
     GitDiff {},
-    Report(Statement),
+    Report(AgentReport),
 }
 
 pub fn all() -> Result<Vec<Tool>> {
@@ -45,7 +45,7 @@ pub fn all() -> Result<Vec<Tool>> {
         about: about.into(),
         schema: json!({ "type": "object", "properties": properties, "required": required }),
     };
-    let (file, folder) = (text("From the project's root"), text("A folder. Leave it out for the whole project"));
+    let (file, directory) = (text("From the project's root"), text("A directory. Leave it out for the whole project"));
     let replace = text("The exact text that content replaces. Leave it out to write the whole file");
     let report = json!({
         "ending": { "type": "string", "enum": Ending::REPORTABLE },
@@ -66,11 +66,11 @@ pub fn all() -> Result<Vec<Tool>> {
             json!({ "path": file, "content": text("The new text"), "replace": replace }),
             &["path", "content"],
         ),
-        tool("list", "Lists the files that are not ignored.", json!({ "path": folder }), &[]),
+        tool("list", "Lists the files that are not ignored.", json!({ "path": directory }), &[]),
         tool(
             "search",
             "Finds the lines that match.",
-            json!({ "pattern": text("A regular expression"), "path": folder }),
+            json!({ "pattern": text("A regular expression"), "path": directory }),
             &["pattern"],
         ),
         tool("git_status", "Lists the files that differ from the last commit.", json!({}), &[]),

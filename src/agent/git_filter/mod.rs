@@ -15,7 +15,7 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use crate::domain::path::RelPath;
 use crate::domain::text;
-use crate::store::blobs::copy_hashing;
+use crate::workspace::blobs::copy_hashing;
 use crate::workspace::git::filter_log::{self, Checkout, Entry};
 use crate::workspace::git::index;
 use crate::workspace::tree::Status;
@@ -197,8 +197,8 @@ fn warn(name: &str, request: &[Vec<u8>], error: &io::Error) -> io::Result<()> {
 }
 
 fn record(request: &[Vec<u8>], input: &mut File, output: &mut File, has_failed: bool) -> io::Result<()> {
-    let folder = Path::new(filter_log::FOLDER_INSIDE);
-    if !folder.exists() {
+    let directory = Path::new(filter_log::DIRECTORY_INSIDE);
+    if !directory.exists() {
         return Ok(());
     }
     input.rewind()?;
@@ -218,7 +218,7 @@ fn record(request: &[Vec<u8>], input: &mut File, output: &mut File, has_failed: 
     };
     // The line starts with a line break too, in case the writer before was killed in the middle of its own.
     let line = format!("\n{}\n", serde_json::to_string(&entry)?);
-    File::options().append(true).create(true).open(folder.join(filter_log::FILE))?.write_all(line.as_bytes())
+    File::options().append(true).create(true).open(directory.join(filter_log::FILE))?.write_all(line.as_bytes())
 }
 
 fn git_line(arguments: &[&str], input: Stdio) -> io::Result<String> {

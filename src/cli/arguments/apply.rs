@@ -8,7 +8,7 @@ use clap::Args;
 pub struct ApplyArguments {
     #[arg(value_name = "T")]
     pub target: String,
-    /// Take only these files or folders, and check that part by itself
+    /// Take only these files or directories, and check that part by itself
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     /// Take this hunk: the Nth @@ of that file in `checkrein diff`. May be repeated

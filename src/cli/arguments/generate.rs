@@ -2,16 +2,16 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 
-use crate::config::schema;
+use crate::config::file::schema;
 
 #[derive(Subcommand)]
 pub enum Generated {
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
-    /// Write checkrein.1, and a page for each command, into a folder
+    /// Write checkrein.1, and a page for each command, into a directory
     Man {
         #[arg(value_name = "DIR")]
-        folder: PathBuf,
+        directory: PathBuf,
     },
     /// Print the JSON schema of one kind of TOML file
     Schema {

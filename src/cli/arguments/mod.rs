@@ -23,7 +23,7 @@ pub use task::{OpenArguments, TaskArguments, TrialArguments};
 #[derive(Parser)]
 #[command(name = "checkrein", version, after_help = "New here? Try `checkrein demo`.")]
 pub struct Arguments {
-    /// The project [default: the git root above this folder, else this folder]
+    /// The project [default: the git root above this directory, else this directory]
     #[arg(short = 'C', value_name = "DIR", global = true, display_order = 100)]
     pub project: Option<PathBuf>,
     #[command(subcommand)]
@@ -34,7 +34,7 @@ pub struct Arguments {
 pub enum Command {
     /// Open the console on the sample tasks, in a temporary home
     Demo {
-        /// Folders of sample-tasks/, such as csv-reports, plan-and-review or publish-once [default: the six single tasks]
+        /// Directories of sample-tasks/, such as csv-reports, plan-and-review or publish-once [default: the six single tasks]
         #[arg(value_name = "SAMPLE")]
         samples: Vec<String>,
     },
@@ -176,16 +176,16 @@ pub enum Command {
         #[arg(last = true, value_name = "CMD")]
         command: Vec<String>,
     },
-    /// Write a run's evidence to a new folder: events, patch, check outputs, an asciicast and a report
+    /// Write a run's evidence to a new directory: events, patch, check outputs, an asciicast and a report
     Export {
         #[arg(value_name = "T")]
         target: String,
         #[arg(value_name = "DIR")]
-        folder: PathBuf,
+        directory: PathBuf,
     },
     /// Check that evidence is as it was written. Exit status 1 if it is not
     Audit {
-        /// A task, a run, or a folder that `export` wrote [default: every run]
+        /// A task, a run, or a directory that `export` wrote [default: every run]
         #[arg(value_name = "T|DIR")]
         target: Option<String>,
         /// Print an array
@@ -222,7 +222,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Run each task of a folder several times, apply nothing, and print how often it was verified and falsely said done
+    /// Run each task of a directory several times, apply nothing, and print how often it was verified and falsely said done
     Trial(TrialArguments),
     /// Turn a change down
     Discard {
@@ -268,10 +268,10 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Queue the task files in a folder, and then each that appears or changes, until Ctrl-C
+    /// Queue the task files in a directory, and then each that appears or changes, until Ctrl-C
     Watch {
         #[arg(value_name = "DIR")]
-        folder: PathBuf,
+        directory: PathBuf,
         /// Print one object a line, for bad files too
         #[arg(long)]
         json: bool,

@@ -78,7 +78,7 @@ pub struct TaskArguments {
 pub struct TrialArguments {
     /// Task files, or projects that each have a task.toml, such as sample-tasks/challenges
     #[arg(value_name = "DIR")]
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     /// [default: each task's own]
     #[arg(long)]
     pub agent: Option<String>,

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
-use crate::domain::account::Tone;
-use crate::domain::event::{Event, Recorded};
+use crate::domain::event::{Event, RecordedEvent};
+use crate::domain::model::turn;
 use crate::domain::role::Decision;
-use crate::domain::run::{Exit, Verdict};
-use crate::domain::{text, turn};
+use crate::domain::run::summary::Tone;
+use crate::domain::run::{ExitStatus, Verdict};
+use crate::domain::text;
 
 pub const MOST_EVENTS: usize = 100_000;
 const DEEPEST: usize = 8;
@@ -52,7 +53,7 @@ struct Tree {
 }
 
 /// With a filter, only what holds that text, folded or not.
-pub fn entries(events: &[Recorded], is_unfolded: bool, filter: &str) -> Vec<Entry> {
+pub fn entries(events: &[RecordedEvent], is_unfolded: bool, filter: &str) -> Vec<Entry> {
     let mut tree = Tree::default();
     events.iter().for_each(|recorded| tree.take(recorded));
     let mut children = vec![Vec::new(); tree.entries.len() + 1];
@@ -83,7 +84,7 @@ pub fn entries(events: &[Recorded], is_unfolded: bool, filter: &str) -> Vec<Entr
 }
 
 impl Tree {
-    fn take(&mut self, Recorded { at, event, .. }: &Recorded) {
+    fn take(&mut self, RecordedEvent { at, event, .. }: &RecordedEvent) {
         let inside = self.first.unwrap_or(self.step);
         let process = |pid: &i32| self.by_pid.get(pid).and_then(|nodes| nodes.last()).copied().unwrap_or(inside);
         let (words, held) = (event.in_words().trim().to_owned(), self.held.unwrap_or(inside));
@@ -164,11 +165,11 @@ impl Tree {
     }
 
     /// A process that has run several programs in turn ends them all.
-    fn end(&mut self, pid: i32, exit: Option<Exit>) {
+    fn end(&mut self, pid: i32, exit: Option<ExitStatus>) {
         let outcome = exit.map(|exit| match exit {
-            Exit::Code(0) => (Tone::Good, String::new()),
-            Exit::Code(code) => (Tone::Bad, code.to_string()),
-            Exit::Signal(_) => (Tone::Bad, exit.to_string()),
+            ExitStatus::Code(0) => (Tone::Good, String::new()),
+            ExitStatus::Code(code) => (Tone::Bad, code.to_string()),
+            ExitStatus::Signal(_) => (Tone::Bad, exit.to_string()),
         });
         self.by_pid
             .remove(&pid)

@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use similar::{Algorithm, DiffTag};
 
 use super::syntax::Colours;
-use crate::console::wrap;
-use crate::domain::change::{Change, FileChange, Form, Version};
-use crate::domain::run::RunKey;
+use crate::console::view::wrap;
+use crate::domain::change::{Change, FileChange, FileKind, FileVersion};
+use crate::domain::run::RunId;
 use crate::domain::text;
-use crate::error::{Attempt, Result};
-use crate::ops::{self, Context};
+use crate::engine::Context;
+use crate::error::{ErrorContext, Result};
 use crate::policy::mask::Masker;
 use crate::policy::risks;
-use crate::store::blobs::Blobs;
+use crate::workspace::blobs::Blobs;
 use crate::workspace::diff;
 
 /// Beyond this many, files are listed without their lines.
@@ -45,7 +45,7 @@ pub struct DiffLine {
 }
 
 pub struct Sheet {
-    pub run: RunKey,
+    pub run: RunId,
     pub files: Vec<Arc<FileDiff>>,
     pub rows: Vec<Row>,
     pub stops: Vec<Stop>,
@@ -86,12 +86,12 @@ impl PartialEq for FileDiff {
 /// Those of the `known` that are still the same are not read again.
 pub fn files(
     context: &Context,
-    run: RunKey,
+    run: RunId,
     known: &[Arc<FileDiff>],
     tell: impl Fn(usize, usize),
 ) -> Result<Vec<Arc<FileDiff>>> {
     let run = context.store.run(run)?;
-    let diff = ops::diff::diff(context, &context.store.task(run.task)?, &run)?;
+    let diff = crate::engine::apply::diff::diff(context, &context.store.task(run.task)?, &run)?;
     let applied = if run.is_partial {
         context.store.applied(run.key)?.into_iter().skip(run.steps.len()).collect()
     } else {
@@ -151,9 +151,9 @@ impl FileDiff {
     }
 
     pub fn of(change: FileChange, old: &[u8], new: &[u8]) -> Self {
-        let form = |version: Option<Version>| match version?.form {
-            Form::Link => Some("a link".to_owned()),
-            Form::File { mode } => Some(format!("mode {mode:o}")),
+        let form = |version: Option<FileVersion>| match version?.form {
+            FileKind::Link => Some("a link".to_owned()),
+            FileKind::File { mode } => Some(format!("mode {mode:o}")),
         };
         let remark = match (form(change.old), form(change.new)) {
             (Some(old), Some(new)) if old != new => Some(format!("{old} → {new}")),
@@ -255,7 +255,7 @@ fn changed_words(old: &str, new: &str) -> [Vec<Range<usize>>; 2] {
 
 impl Sheet {
     /// Each row starts with a column for the cursor, and each line with its number and sign.
-    pub fn of(run: RunKey, files: Vec<Arc<FileDiff>>, width: usize, is_split: bool) -> Self {
+    pub fn of(run: RunId, files: Vec<Arc<FileDiff>>, width: usize, is_split: bool) -> Self {
         let highest =
             files.iter().filter_map(|file| file.lines.last()).flat_map(|line| line.numbers).max().unwrap_or(0);
         let (digits, mut rows, mut stops) = (highest.to_string().len(), Vec::new(), Vec::new());

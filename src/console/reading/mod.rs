@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod diff;
 pub mod overview;
+pub mod requests;
 pub mod syntax;
 
 use std::collections::HashMap;
@@ -12,16 +13,17 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use super::state::{Message, Post};
-use crate::config::places::Places;
+use crate::config::paths::Paths;
 use crate::domain::change::Digest;
-use crate::domain::event::Recorded;
-use crate::domain::run::RunKey;
+use crate::domain::event::RecordedEvent;
+use crate::domain::run::RunId;
 use crate::domain::text;
+use crate::engine::rounds::features;
+use crate::engine::store::history::Past;
+use crate::engine::tasks::stats::{self, Summary};
+use crate::engine::{self, Context};
 use crate::error::Result;
-use crate::ipc::screen::{Frame, Viewing};
-use crate::ops::stats::Summary;
-use crate::ops::{self, Context};
-use crate::store::history::Past;
+use crate::terminal::screen::{Frame, Viewing};
 use crate::terminal::tape::{Extent, Tape};
 
 const MOST_OUTPUT_LINES: usize = 300;
@@ -32,41 +34,41 @@ pub type Stamp = (i64, u64);
 
 #[derive(Clone, PartialEq)]
 pub enum Wanted {
-    Live(RunKey, Viewing),
-    Tape(RunKey, Viewing, Option<u32>),
-    Activity { run: RunKey, stamp: Stamp, is_unfolded: bool, filter: String },
-    Diff { run: RunKey, stamp: Stamp, width: usize, is_split: bool },
+    Live(RunId, Viewing),
+    Tape(RunId, Viewing, Option<u32>),
+    Activity { run: RunId, stamp: Stamp, is_unfolded: bool, filter: String },
+    Diff { run: RunId, stamp: Stamp, width: usize, is_split: bool },
     Colours(Vec<Arc<diff::FileDiff>>),
     Outputs(Vec<Digest>),
-    Features(RunKey, Stamp),
+    Features(RunId, Stamp),
     Claims(Stamp),
     Roles(PathBuf, Stamp),
     History(String, Stamp),
-    Comparison([RunKey; 2]),
+    Comparison([RunId; 2]),
     Stats(Stamp),
     Offer(PathBuf),
 }
 
 pub enum Read {
-    Tape(RunKey, Frame, Extent),
-    Activity(RunKey, Vec<activity::Entry>),
+    Tape(RunId, Frame, Extent),
+    Activity(RunId, Vec<activity::Entry>),
     /// So many files, of so many.
     Progress(usize, usize),
     Diff(diff::Sheet),
     Outputs(HashMap<Digest, Vec<String>>),
-    Features(RunKey, Vec<ops::features::Known>),
+    Features(RunId, Vec<features::Known>),
     Claims(Box<overview::Holdings>),
     Roles(overview::Roles),
     History(String, Vec<Past>),
     Comparison(Box<[overview::Side; 2]>),
-    Stats(Box<Summary>, Vec<ops::lessons::Listed>),
+    Stats(Box<Summary>, Vec<engine::lessons::Listed>),
     Offer(overview::Offer),
     /// There is nothing to keep, but the screen may look different.
     Nothing,
 }
 
 pub struct Readers {
-    places: Places,
+    paths: Paths,
     post: Post,
     lanes: HashMap<Discriminant<Wanted>, Sender<Wanted>>,
 }
@@ -74,20 +76,20 @@ pub struct Readers {
 /// What one thread keeps from one wish to the next.
 #[derive(Default)]
 struct Memory {
-    tape: Option<(RunKey, Tape)>,
-    events: (RunKey, Vec<Recorded>),
+    tape: Option<(RunId, Tape)>,
+    events: (RunId, Vec<RecordedEvent>),
     files: Vec<Arc<diff::FileDiff>>,
 }
 
 impl Readers {
-    pub fn new(places: Places, post: Post) -> Self {
-        Self { places, post, lanes: HashMap::new() }
+    pub fn new(paths: Paths, post: Post) -> Self {
+        Self { paths, post, lanes: HashMap::new() }
     }
 
     pub fn ask(&mut self, wanted: Wanted) {
         let lane = self.lanes.entry(discriminant(&wanted)).or_insert_with(|| {
-            let ((lane, wishes), places, post) = (channel(), self.places.clone(), self.post.clone());
-            let _ = std::thread::Builder::new().spawn(move || match Context::open(places) {
+            let ((lane, wishes), paths, post) = (channel(), self.paths.clone(), self.post.clone());
+            let _ = std::thread::Builder::new().spawn(move || match Context::open(paths) {
                 Ok(context) => serve(&context, &wishes, &post),
                 Err(error) => drop(post.send(Message::Outcome(Err(error)))),
             });
@@ -113,7 +115,7 @@ fn read(context: &Context, wanted: Wanted, memory: &mut Memory, post: &Post) -> 
             memory.tape.take_if(|(earlier, _)| *earlier != run);
             let (frame, extent) = memory
                 .tape
-                .get_or_insert_with(|| (run, Tape::of(context.places.recording(run))))
+                .get_or_insert_with(|| (run, Tape::of(context.paths.recording(run))))
                 .1
                 .show(moment, &viewing);
             Read::Tape(run, frame, extent)
@@ -153,11 +155,11 @@ fn read(context: &Context, wanted: Wanted, memory: &mut Memory, post: &Post) -> 
             Read::Comparison(Box::new([overview::side(context, a)?, overview::side(context, b)?]))
         }
         Wanted::Stats(_) => {
-            Read::Stats(Box::new(ops::stats::stats(context, None)?), ops::lessons::list(&context.store, None)?)
+            Read::Stats(Box::new(stats::stats(context, None)?), engine::lessons::list(&context.store, None)?)
         }
         Wanted::Features(key, _) => {
             let (store, run) = (&context.store, context.store.run(key)?);
-            Read::Features(key, ops::features::known(store, &context.blobs(), &store.task(run.task)?, &run)?)
+            Read::Features(key, features::known(store, &context.blobs(), &store.task(run.task)?, &run)?)
         }
         Wanted::Offer(project) => Read::Offer(overview::offer(context, project)),
     })

@@ -6,21 +6,23 @@ use std::path::PathBuf;
 use crate::config::library::Library;
 use crate::config::settings::Settings;
 use crate::config::task::{self, Flags};
-use crate::config::{agent, answers, habits, role};
+use crate::config::{agent, answers, role, toolchains};
 use crate::domain::change::Change;
-use crate::domain::gate::Standing;
+use crate::domain::gate::GateStatus;
 use crate::domain::role::Role;
-use crate::domain::run::{Run, RunKey};
+use crate::domain::run::{Run, RunId};
 use crate::domain::task::Task;
+use crate::engine::Context;
+use crate::engine::agents::AgentResolver;
+use crate::engine::scheduler::snapshot;
+use crate::engine::tasks::claims::{self, Claim};
+use crate::engine::tasks::submitter;
 use crate::error::Result;
-use crate::ops::claims::{self, Claim};
-use crate::ops::engine::Finder;
-use crate::ops::{Context, scene, submitter};
-use crate::policy::admission::Scene;
+use crate::policy::queue::admission::QueueSnapshot;
 
 pub struct Holdings {
     pub claims: Vec<Claim>,
-    pub scene: Scene,
+    pub scene: QueueSnapshot,
 }
 
 pub struct Roles {
@@ -30,7 +32,7 @@ pub struct Roles {
 }
 
 /// A role, with the answers that are saved for it.
-pub type Answered = (Role, Vec<Standing>);
+pub type Answered = (Role, Vec<GateStatus>);
 
 /// One of two runs that are compared.
 pub struct Side {
@@ -50,39 +52,38 @@ pub struct Offer {
 }
 
 pub fn holdings(context: &Context) -> Result<Holdings> {
-    let settings = Settings::load_or_stop_admission(&context.places);
-    Ok(Holdings { claims: claims::held(context)?, scene: scene::read(context, &settings, Vec::new())? })
+    let settings = Settings::load_or_stop_admission(&context.paths);
+    Ok(Holdings { claims: claims::held(context)?, scene: snapshot::read(context, &settings, Vec::new())? })
 }
 
-pub fn roles(Context { places, store }: &Context, project: PathBuf) -> Result<Roles> {
-    let library = Library::open(places, &project);
-    let load = |name: &str| Ok((role::load(&library, name)?, answers::load(places, &project, name)?));
+pub fn roles(Context { paths, store }: &Context, project: PathBuf) -> Result<Roles> {
+    let library = Library::open(paths, &project);
+    let load = |name: &str| Ok((role::load(&library, name)?, answers::load(paths, &project, name)?));
     let all = library.names(&role::KIND).into_iter().map(|name| (name.clone(), load(&name))).collect();
     Ok(Roles { all, firings: store.firings(&project)?, project })
 }
 
-pub fn side(Context { store, .. }: &Context, key: RunKey) -> Result<Side> {
+pub fn side(Context { store, .. }: &Context, key: RunId) -> Result<Side> {
     let run = store.run(key)?;
     Ok(Side { task: store.task(run.task)?, change: store.change(key)?, run })
 }
 
-pub fn offer(Context { places, .. }: &Context, project: PathBuf) -> Offer {
-    let (library, shell) = (Library::open(places, &project), submitter::plain());
-    let finder = Finder { places, library: &library, consent: &|_| false };
+pub fn offer(Context { paths, .. }: &Context, project: PathBuf) -> Offer {
+    let (library, shell) = (Library::open(paths, &project), submitter::plain());
+    let finder = AgentResolver { paths, library: &library, consent: &|_| false };
     // This only fills the form in. Adding the task reports what is wrong with the defaults.
     let usual = task::from_flags(&Flags { goal: Some("any".into()), ..Flags::default() }, &library)
-        .map(|draft| draft.contract)
+        .map(|draft| draft.spec)
         .ok();
     let (mut agents, mut roles) = (library.names(&agent::KIND), library.names(&role::KIND));
-    let agent =
-        usual.as_ref().and_then(|contract| contract.agent.clone()).or_else(|| finder.default_agent(&shell).ok());
+    let agent = usual.as_ref().and_then(|spec| spec.agent.clone()).or_else(|| finder.default_agent(&shell).ok());
     agents.retain(|name| {
         finder.installed(name, &shell).is_ok_and(|it| name != agent::OWN || finder.supply_unasked(&it, &shell).is_ok())
     });
     agents.sort_by_key(|name| (Some(name) != agent.as_ref(), name == agent::OWN));
-    roles.sort_by_key(|name| name != usual.as_ref().map_or(role::DEFAULT, |contract| &contract.role));
-    let inherited: Vec<_> = usual.into_iter().flat_map(|contract| contract.checks).map(|check| check.run).collect();
-    let tests: Vec<_> = habits::of(&project)
+    roles.sort_by_key(|name| name != usual.as_ref().map_or(role::DEFAULT, |spec| &spec.role));
+    let inherited: Vec<_> = usual.into_iter().flat_map(|spec| spec.checks).map(|check| check.run).collect();
+    let tests: Vec<_> = toolchains::of(&project)
         .into_iter()
         .filter(|habit| habit.tool != "pip" || project.join(".venv").exists())
         .filter_map(|habit| habit.test)

@@ -12,7 +12,7 @@ use super::diff::FileDiff;
 const LONGEST_LINE: usize = 1000;
 
 /// What is not coloured by then stays plain.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Token {
@@ -60,7 +60,7 @@ pub fn colours(file: &FileDiff) -> Colours {
         let (mut parser, mut stack) = (ParseState::new(syntax), ScopeStack::new());
         let wanted =
             lines.clone().filter(|at| file.lines[*at].sign != other_side && file.lines[*at].text.len() < LONGEST_LINE);
-        for at in wanted.take_while(|_| began.elapsed() < PATIENCE) {
+        for at in wanted.take_while(|_| began.elapsed() < TIMEOUT) {
             let steps = parser.parse_line(&file.lines[at].text, &SYNTAXES).unwrap_or_default();
             let tokens = ScopeRangeIterator::new(&steps, &file.lines[at].text).filter_map(|(bytes, step)| {
                 stack.apply(step).ok()?;

@@ -5,11 +5,10 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
 use super::scene::Stand;
-use crate::console::actions;
+use crate::console::commands::Order;
 use crate::console::keymap::Keymap;
-use crate::console::orders::Order;
 use crate::console::state::Effect;
-use crate::console::update;
+use crate::console::{actions, update};
 use crate::domain::gate::GateId;
 use crate::domain::text::is_deceptive;
 

@@ -9,29 +9,29 @@ use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 
 use crate::config::library::Library;
-use crate::config::places::Places;
+use crate::config::paths::Paths;
 use crate::config::role;
 use crate::console::board::{Board, Capacity};
-use crate::console::look::Look;
 use crate::console::reading::diff::{FileDiff, Sheet};
 use crate::console::reading::overview::{Holdings, Offer, Roles, Side};
 use crate::console::reading::{Read, Wanted, activity};
 use crate::console::state::{Effect, Message, State};
+use crate::console::ui_config::UiConfig;
 use crate::console::{Opening, update, view};
-use crate::domain::change::{Change, ChangeSize, Digest, FileChange, Form, Touch, Version};
-use crate::domain::event::{Event as Evidence, Recorded};
-use crate::domain::gate::{Gate, GateId, GateKind, Request};
+use crate::domain::change::{Change, ChangeSize, Digest, FileChange, FileKind, FileVersion, Touch};
+use crate::domain::event::{Event as Evidence, RecordedEvent};
+use crate::domain::gate::{Gate, GateId, GateKind, GateRequest};
 use crate::domain::model::{Tokens, Usage};
 use crate::domain::path::RelPath;
+use crate::domain::queue;
 use crate::domain::role::{Decision, Role};
-use crate::domain::run::{CheckResult, Ending, Exit, Findings, Phase, Run, Stage, Statement, Verdict};
-use crate::domain::task::{Budget, Check, Contract, Task, TaskState};
-use crate::domain::{outcome, queue};
-use crate::ops::claims::Claim;
-use crate::ops::stats::Summary;
-use crate::ops::status::Status;
-use crate::policy::admission::{Admission, Scene};
-use crate::store::history::Past;
+use crate::domain::run::{AgentReport, CheckResult, Ending, ExitStatus, Findings, Phase, Run, Stage, Verdict};
+use crate::domain::task::{Budget, Check, Task, TaskSpec, TaskState};
+use crate::engine::store::history::Past;
+use crate::engine::tasks::claims::Claim;
+use crate::engine::tasks::stats::Summary;
+use crate::engine::tasks::status::Status;
+use crate::policy::queue::admission::{Admission, QueueSnapshot};
 use crate::terminal::emulator::Emulator;
 use crate::terminal::tape::Extent;
 
@@ -47,10 +47,10 @@ pub struct Stand {
 
 impl Stand {
     pub fn new(odd: &'static str) -> Self {
-        let places = Places { config: "/nowhere".into(), state: "/nowhere".into() };
-        let library = Library::open(&places, PROJECT.as_ref());
+        let paths = Paths { config: "/nowhere".into(), state: "/nowhere".into() };
+        let library = Library::open(&paths, PROJECT.as_ref());
         let roles = library.names(&role::KIND).iter().map(|name| role::load(&library, name).unwrap()).collect();
-        let state = State::new(&Opening::Tasks(PROJECT.into()), Look::default(), Some("/home/dev".into()));
+        let state = State::new(&Opening::Tasks(PROJECT.into()), UiConfig::default(), Some("/home/dev".into()));
         let mut stand = Self { state, clock: Instant::now(), odd, roles };
         let check = |failure: Option<&str>| CheckResult {
             name: "unit tests".into(),
@@ -65,7 +65,7 @@ impl Stand {
             ended_at: Some(NOW - minutes.minutes()),
             started_at: NOW - (minutes + 3).minutes(),
             ending: Some(Ending::Done),
-            statement: Some(Statement {
+            statement: Some(AgentReport {
                 ending: Ending::Done,
                 summary: Some(format!("All tests pass.{odd}")),
                 reason: None,
@@ -105,13 +105,13 @@ impl Stand {
 
     pub fn held(&self, key: i64, gates: &[GateId]) -> Status {
         let gate = |id: &GateId| {
-            let request = Request::new(
+            let request = GateRequest::new(
                 GateKind::Command,
                 format!("pip install babel{}", self.odd.repeat(*id as usize * 9)),
                 "commands.ask \"pip install\" (careful)".into(),
                 "pip install".into(),
             );
-            let request = Request {
+            let request = GateRequest {
                 cwd: Some(format!("{PROJECT}{}", self.odd)),
                 from: vec!["claude".into(), "bash".into()],
                 ..request
@@ -146,26 +146,26 @@ impl Stand {
             Some(format!("See to {}, and keep the tests passing.{}", id.replace('-', " "), self.odd)),
             Budget { cost: Some(2.0), ..Budget::default() },
         );
-        let contract = Contract {
+        let spec = TaskSpec {
             goal,
             command: None,
             agent: Some("claude".into()),
             checks,
             budget,
-            ..outcome::tests::contract()
+            ..crate::domain::run::outcome::tests::spec()
         };
-        let (submitter, engine, ticket) = Default::default();
+        let (submitter, engine, scheduling) = Default::default();
         let task = Task {
             key,
             id: id.into(),
             project: PROJECT.into(),
             state,
             added_at: NOW,
-            contract,
+            spec,
             role: self.roles[0].clone(),
             submitter,
-            engine,
-            ticket,
+            resolved_agent: engine,
+            scheduling,
             retry: None,
         };
         Status {
@@ -241,17 +241,22 @@ impl Stand {
                     expires_at: Some(NOW + 24.seconds()),
                     waiting,
                 };
-                let running =
-                    vec![
-                        queue::Entry { key: 3, id: String::new(), ticket: Default::default(), since: NOW, tries: 0 };
-                        2
-                    ];
-                let mut scene = Scene {
+                let running = vec![
+                    queue::QueueEntry {
+                        key: 3,
+                        id: String::new(),
+                        scheduling: Default::default(),
+                        since: NOW,
+                        tries: 0
+                    };
+                    2
+                ];
+                let mut scene = QueueSnapshot {
                     running,
                     spent: 1.84,
                     free_memory: Some(6 << 30),
                     free_disk: Some(80 << 30),
-                    ..Scene::default()
+                    ..QueueSnapshot::default()
                 };
                 scene.rules.daily_cost = Some(20.0);
                 Read::Claims(Box::new(Holdings {
@@ -273,7 +278,7 @@ impl Stand {
                     .map(|(task, run)| Past {
                         id: task.run_id(1),
                         role: task.role.name.clone(),
-                        subject: task.contract.subject(),
+                        subject: task.spec.subject(),
                         run: run.clone(),
                     })
                     .collect(),
@@ -327,8 +332,8 @@ impl Stand {
             &format!("int((amount * 100).quantize(1, rounding=ROUND_HALF_UP)){}", self.odd),
         );
         let file = |path: &str, old: &str, new: &str| {
-            let [before, after] =
-                [old, new].map(|text| Some(Version { form: Form::file(0o644), content: Digest::of(text.as_bytes()) }));
+            let [before, after] = [old, new]
+                .map(|text| Some(FileVersion { form: FileKind::file(0o644), content: Digest::of(text.as_bytes()) }));
             Arc::new(FileDiff::of(
                 FileChange { path: RelPath::new(format!("{path}{}", self.odd)), old: before, new: after },
                 old.as_bytes(),
@@ -341,7 +346,7 @@ impl Stand {
         ]
     }
 
-    fn events(&self) -> Vec<Recorded> {
+    fn events(&self) -> Vec<RecordedEvent> {
         let command = |line: &str, pid, parent, decision| Evidence::Command {
             argv: line.split(' ').map(Into::into).collect(),
             cwd: PROJECT.into(),
@@ -351,7 +356,7 @@ impl Stand {
             pid,
             parent,
         };
-        let exit = |pid, code| Evidence::Exit { pid, exit: Some(Exit::Code(code)) };
+        let exit = |pid, code| Evidence::Exit { pid, exit: Some(ExitStatus::Code(code)) };
         let events = [
             Evidence::Step { name: "agent".into(), command: "claude -p".into() },
             command("claude -p", 2, 1, Decision::Allow),
@@ -385,7 +390,7 @@ impl Stand {
         events
             .into_iter()
             .zip(1..)
-            .map(|(event, seq)| Recorded {
+            .map(|(event, seq)| RecordedEvent {
                 seq,
                 at: NOW - 5.minutes() + (seq * 9).seconds(),
                 event,

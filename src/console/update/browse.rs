@@ -9,7 +9,7 @@ use crate::console::modes::{Item, Mode, Pick, Picker};
 use crate::console::reading::activity::Kind;
 use crate::console::replay::Replay;
 use crate::console::state::{Effect, State, Tab, View};
-use crate::console::{layout, view};
+use crate::console::view::{self, layout};
 
 const TOP_GEAR: u32 = 6;
 

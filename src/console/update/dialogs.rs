@@ -5,13 +5,13 @@ use tui_input::backend::crossterm::EventHandler;
 
 use super::{act, browse, order, verbs};
 use crate::console::actions::{Action, Place};
+use crate::console::commands::Order;
 use crate::console::modes::{Mode, Pick, Picker, Prompt, Purpose};
-use crate::console::orders::Order;
 use crate::console::review::Review;
 use crate::console::state::{Effect, State};
 use crate::domain::gate::Scope;
-use crate::ops::branch;
-use crate::ops::retry::Wish;
+use crate::engine::apply::branch;
+use crate::engine::tasks::retry::RetryOptions;
 
 const KILL_WORD: &str = "kill";
 
@@ -143,13 +143,13 @@ fn submit(state: &mut State, Prompt { text, choice, purpose, .. }: Prompt) -> Op
         Purpose::Export(target) => order(Order::Export(target, state.full_path(&words?))),
         Purpose::Branch(target, wish) => {
             target.run.iter().for_each(|run| _ = state.reviews.entry(run.key).and_modify(Review::clear_marks));
-            order(Order::Branch { target, wish: branch::Wish { name: words?, ..wish }, push: choice == 1 })
+            order(Order::Branch { target, wish: branch::BranchOptions { name: words?, ..wish }, push: choice == 1 })
         }
         Purpose::Retry(target) => {
             let review = target.run.as_ref().and_then(|run| state.reviews.get(&run.key));
             let message = review.map_or(words.clone(), |review| review.message(words));
             state.picked_run = None;
-            order(Order::Retry(target, Wish { message, is_fresh: choice == 1 }))
+            order(Order::Retry(target, RetryOptions { message, is_fresh: choice == 1 }))
         }
         Purpose::Comment(run, file, hunk) => {
             state.reviews.entry(run).or_default().set_comment(&file, hunk, words);

@@ -12,14 +12,14 @@ use tui_input::InputRequest;
 
 use super::actions::Action;
 use super::card::REPEAT_GAP;
+use super::commands::Order;
 use super::modes::Mode;
-use super::orders::Order;
 use super::state::{Effect, State};
-use crate::domain::account::Tone;
 use crate::domain::run::Run;
+use crate::domain::run::summary::Tone;
 use crate::domain::text;
-use crate::ipc::screen::InputModes;
 use crate::terminal::keys;
+use crate::terminal::screen::InputModes;
 
 const LONGEST_PASTE: usize = 20_000;
 
@@ -84,7 +84,7 @@ fn press(state: &mut State, key: KeyEvent, now: Instant) -> Option<Effect> {
             (state.is_single && state.is_full && state.gate().is_none()).then_some(Effect::Quit)
         }
         Mode::Typing(_) => typed(state, |modes| keys::encode(key, modes)),
-        Mode::Browsing if is_answer && action?.hindrance(state).is_none() => {
+        Mode::Browsing if is_answer && action?.block_reason(state).is_none() => {
             if repeats || state.card.as_ref()?.time_to_arming(now).is_some() {
                 return say(state, "too soon to count as an answer: read the card, then press the key again".into());
             }
@@ -99,7 +99,7 @@ fn press(state: &mut State, key: KeyEvent, now: Instant) -> Option<Effect> {
 
 /// For a key, the palette or a click. A gate is answered only by its own keys.
 fn act(state: &mut State, action: Action) -> Option<Effect> {
-    match action.hindrance(state) {
+    match action.block_reason(state) {
         // Only reading the project tells whether an applied change has vanished, so this works without being offered.
         Some(_) if action == Action::Apply && state.run().is_some_and(Run::is_all_in_tree) => {
             verbs::ask_to_apply_again(state)

@@ -4,21 +4,21 @@ use tui_input::Input;
 
 use super::order;
 use crate::console::actions::Action;
+use crate::console::commands::Order;
 use crate::console::form::Form;
 use crate::console::modes::{Mode, Picker, Purpose, Question};
-use crate::console::orders::Order;
 use crate::console::replay::Replay;
 use crate::console::review::Review;
 use crate::console::state::{Effect, Errand, State, Tab, View};
-use crate::domain::gate::{Answer, Answerer, GateId, GateKind, Scope};
-use crate::domain::review::Part;
+use crate::domain::gate::{Answerer, GateAnswer, GateId, GateKind, Scope};
+use crate::domain::review::ChangeSelection;
 use crate::domain::run::{Run, Verdict};
 use crate::domain::task::TaskState;
 use crate::domain::text;
-use crate::ops::apply::needs_force;
-use crate::ops::branch::Wish;
-use crate::ops::resolve;
-use crate::ops::target::Target;
+use crate::engine::actions::resolve;
+use crate::engine::apply::branch::BranchOptions;
+use crate::engine::apply::request::needs_force;
+use crate::engine::tasks::target::Target;
 
 pub fn act(state: &mut State, action: Action) -> Option<Effect> {
     state.mode = match action {
@@ -80,9 +80,11 @@ pub fn act(state: &mut State, action: Action) -> Option<Effect> {
         }
         Action::Export => {
             let target = target(state)?;
-            let (about, folder) =
-                (format!("The evidence of {} goes to this new folder:", target.name()), format!("~/{}", target.name()));
-            Mode::prompt("Export", about, "export", &[], &folder, Purpose::Export(target))
+            let (about, directory) = (
+                format!("The evidence of {} goes to this new directory:", target.name()),
+                format!("~/{}", target.name()),
+            );
+            Mode::prompt("Export", about, "export", &[], &directory, Purpose::Export(target))
         }
         Action::MarkHunk | Action::MarkFile | Action::Comment => {
             let sheet = state.sheet()?;
@@ -147,7 +149,7 @@ fn branch(state: &State) -> Option<Mode> {
     );
     let (title, wish) = (
         if why_not.is_some() { "Branch by force" } else { "Branch" },
-        Wish { part, force: why_not.is_some(), ..Wish::default() },
+        BranchOptions { part, force: why_not.is_some(), ..BranchOptions::default() },
     );
     Some(Mode::prompt(title, about, "commit", &["keep it here", "push it too"], &name, Purpose::Branch(target, wish)))
 }
@@ -219,7 +221,7 @@ pub fn answer_card(state: &mut State, action: Action) -> Option<Effect> {
 }
 
 pub fn answer(gate: GateId, approved: bool, scope: Scope, reason: Option<String>) -> Order {
-    Order::Answer(gate, Answer { approved, scope, reason, by: Answerer::Console })
+    Order::Answer(gate, GateAnswer { approved, scope, reason, by: Answerer::Console })
 }
 
 pub fn ask_to_apply_again(state: &mut State) -> Option<Effect> {
@@ -229,7 +231,7 @@ pub fn ask_to_apply_again(state: &mut State) -> Option<Effect> {
         target.name(),
         state.short_path(&target.task.project.to_string_lossy())
     );
-    let order = Order::Apply { target, force: false, part: Part::default() };
+    let order = Order::Apply { target, force: false, part: ChangeSelection::default() };
     state.mode = Mode::Confirm(Box::new(Question { title: "Apply again?", text, key: 'y', verb: "apply", order }));
     None
 }
@@ -264,7 +266,7 @@ fn question(state: &State, action: Action) -> Option<Question> {
         .take(3)
         .map(|flag| format!("\n\nFlagged: {}.", text::shorten(&flag.to_string(), 110)))
         .collect();
-    let is_unchecked = run.verdict == Some(Verdict::Unchecked) || (run.is_live() && !target.task.contract.is_checked());
+    let is_unchecked = run.verdict == Some(Verdict::Unchecked) || (run.is_live() && !target.task.spec.is_checked());
     remarks += if is_unchecked { "\n\nIt is unchecked: nothing says that it works." } else { "" };
     let first = if run.is_live() && !is_unchecked { "runs the checks on a snapshot, and " } else { "" };
     match (action, needs_force(&target.task, run)) {

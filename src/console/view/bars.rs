@@ -5,13 +5,12 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Clear;
 
-use super::{Canvas, Spot, dialog, hint, hints};
+use super::{Canvas, Spot, dialog, hint, hints, wrap};
 use crate::console::actions::{Action, Place};
 use crate::console::modes::Mode;
 use crate::console::state::{State, Tab, View};
-use crate::console::wrap;
-use crate::domain::run::Phase;
-use crate::domain::{account, text};
+use crate::domain::run::{Phase, summary};
+use crate::domain::text;
 
 const MOST_NOTICE_LINES: usize = 4;
 
@@ -76,7 +75,7 @@ fn footer(canvas: &mut Canvas<'_, '_>) {
                     "The run has ended".into()
                 }
                 (_, Some(run)) if run.phase == Phase::Working && run.activity.is_some() => {
-                    format!("Now {}", text::visible(&account::headline(run)))
+                    format!("Now {}", text::visible(&summary::headline(run)))
                 }
                 _ => "Every other key goes to the task".into(),
             };
@@ -153,7 +152,7 @@ fn offers(state: &State, width: usize) -> Vec<(Action, String, &'static str)> {
             Type | Apply | Branch if !is_working => return None,
             _ => label,
         };
-        action.hindrance(state).is_none().then_some((*action, key, label))
+        action.block_reason(state).is_none().then_some((*action, key, label))
     };
     let (mut some, always): (Vec<_>, Vec<_>) =
         (wanted.iter().filter_map(offer).collect(), [KillSwitch, Help, Quit].iter().filter_map(offer).collect());

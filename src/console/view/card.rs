@@ -4,13 +4,12 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::detail::lower_box;
-use super::{Canvas, hint, hints};
+use super::{Canvas, hint, hints, wrap};
 use crate::console::actions::Action;
 use crate::console::modes::Mode;
 use crate::console::state::State;
-use crate::console::wrap;
 use crate::domain::change::Touch;
-use crate::domain::gate::{Gate, GateKind, Wish};
+use crate::domain::gate::{Gate, GateKind, PermissionRequest};
 use crate::domain::text;
 
 const LABEL_WIDTH: usize = 5;
@@ -107,7 +106,8 @@ fn facts(state: &State) -> Vec<(&'static str, String)> {
     let (request, width) = (&gate.request, state.panes().text_width().saturating_sub(LABEL_WIDTH).max(1));
     let chain: Vec<_> =
         request.from.iter().cloned().chain(request.program.iter().map(|program| state.short_path(program))).collect();
-    let is_port = request.kind == GateKind::Request && matches!(Wish::parse(&request.covers), Some(Wish::Port(_)));
+    let is_port = request.kind == GateKind::Request
+        && matches!(PermissionRequest::parse(&request.covers), Some(PermissionRequest::Port(_)));
     let facts = [
         ("in", request.cwd.as_ref().map(|cwd| state.short_path(cwd))),
         (

@@ -3,19 +3,19 @@
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
+use super::wrap;
 use crate::console::state::State;
 use crate::console::theme::Theme;
-use crate::console::wrap;
-use crate::domain::account::{self, Finding, Tone};
+use crate::domain::run::summary::{self, SummaryLine, Tone};
 use crate::domain::run::{Run, Stage, Verdict};
-use crate::domain::task::Contract;
+use crate::domain::task::TaskSpec;
 use crate::domain::text;
-use crate::ops::features::Known;
+use crate::engine::rounds::features::Known;
 
 pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
     let Some(status) = state.status() else { return Vec::new() };
-    let (contract, width) = (&status.task.contract, state.panes().text_width());
-    let goal = text::shorten(&contract.subject(), 300);
+    let (spec, width) = (&status.task.spec, state.panes().text_width());
+    let goal = text::shorten(&spec.subject(), 300);
     let mut lines: Vec<Line<'_>> =
         wrap::words(&format!("Goal: {goal}"), width).into_iter().map(|line| Line::styled(line, theme.faint)).collect();
     let run = state.run();
@@ -31,11 +31,11 @@ pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
     if run.is_some_and(|run| run.key == state.known.features.0) {
         lines.extend(features(&state.known.features.1, width, theme));
     }
-    let mut found = run.map(account::found).unwrap_or_default();
+    let mut found = run.map(summary::found).unwrap_or_default();
     if run.is_none_or(|run| run.is_live() && run.verdict.is_none()) {
-        found.extend(pending(contract));
+        found.extend(pending(spec));
     }
-    lines.extend(side_by_side(&run.map(account::said).unwrap_or_default(), &found, width, theme));
+    lines.extend(side_by_side(&run.map(summary::said).unwrap_or_default(), &found, width, theme));
     if let Some(run) = run.filter(|run| run.stage.is_some()) {
         lines.extend([Line::default(), stages(run, theme)]);
     }
@@ -78,14 +78,14 @@ fn features(all: &[Known], width: usize, theme: &Theme) -> Vec<Line<'static>> {
         .collect()
 }
 
-fn pending(contract: &Contract) -> impl Iterator<Item = Finding> {
-    let deliverables = contract.deliver.iter().map(|it| format!("will look for {}", it.path));
-    let checks = contract.checks.iter().map(|it| format!("will run {}", it.name));
-    let actions = contract.actions.iter().map(|name| format!("will want the action {name} confirmed"));
-    deliverables.chain(actions).chain(checks).map(|text| Finding { tone: Tone::Doubt, text, output: None })
+fn pending(spec: &TaskSpec) -> impl Iterator<Item = SummaryLine> {
+    let deliverables = spec.deliver.iter().map(|it| format!("will look for {}", it.path));
+    let checks = spec.checks.iter().map(|it| format!("will run {}", it.name));
+    let actions = spec.actions.iter().map(|name| format!("will want the action {name} confirmed"));
+    deliverables.chain(actions).chain(checks).map(|text| SummaryLine { tone: Tone::Doubt, text, output: None })
 }
 
-fn side_by_side(said: &[String], found: &[Finding], width: usize, theme: &Theme) -> Vec<Line<'static>> {
+fn side_by_side(said: &[String], found: &[SummaryLine], width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let left_width = width.saturating_sub(3) * 3 / 8;
     let right_width = width.saturating_sub(left_width + 5);
     let mut left = vec![("The agent said".to_owned(), theme.heading)];

@@ -7,7 +7,7 @@ use super::{columns, faint, gauge};
 use crate::console::reading::overview::Holdings;
 use crate::console::state::State;
 use crate::console::theme::Theme;
-use crate::domain::queue::Ticket;
+use crate::domain::queue::SchedulingInfo;
 use crate::domain::task::TaskState;
 use crate::domain::text;
 
@@ -18,16 +18,16 @@ pub fn lines(state: &State, Holdings { claims, scene }: &Holdings, width: usize,
     let slots = |label: &str, used: usize, most: usize| {
         gauge(label, Some(used as f64 / most as f64), &format!("{used} of {most}"), width, theme)
     };
-    let slotted = || scene.running.iter().filter(|entry| !entry.ticket.is_open);
+    let slotted = || scene.running.iter().filter(|entry| !entry.scheduling.is_open);
     let mut lines = vec![Line::styled("In use", theme.heading), slots("slots", slotted().count(), rules.slots)];
-    type Name = fn(&Ticket) -> Option<&String>;
+    type Name = fn(&SchedulingInfo) -> Option<&String>;
     let shares: [(_, _, Name); 3] = [
         ("role", &rules.roles, |it| Some(&it.role)),
         ("agent", &rules.agents, |it| it.agent.as_ref()),
         ("provider", &rules.providers, |it| it.provider.as_ref()),
     ];
     for (noun, limits, name_of) in shares {
-        let used = |name| slotted().filter(|entry| name_of(&entry.ticket) == Some(name)).count();
+        let used = |name| slotted().filter(|entry| name_of(&entry.scheduling) == Some(name)).count();
         lines.extend(limits.iter().map(|(name, most)| slots(&format!("{noun} {name}"), used(name), *most)));
     }
     let limit = rules.daily_cost.map_or(", with no limit".into(), |most| format!(" of {}", text::dollars(most)));

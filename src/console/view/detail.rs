@@ -5,16 +5,15 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Clear, Padding};
 
-use super::{Canvas, Spot, activity, card, diff, hint, hints, list, page, screen};
+use super::{Canvas, Spot, activity, card, diff, hint, hints, list, page, screen, wrap};
 use crate::console::actions::Action;
 use crate::console::modes::Mode;
 use crate::console::state::{State, Tab};
-use crate::console::wrap;
-use crate::domain::attention::AgentState;
-use crate::domain::run::{Phase, Run, Stage};
-use crate::domain::{account, text};
-use crate::ops::apply::needs_force;
-use crate::ops::status::Status;
+use crate::domain::agent::attention::AgentState;
+use crate::domain::run::{Phase, Run, Stage, summary};
+use crate::domain::text;
+use crate::engine::apply::request::needs_force;
+use crate::engine::tasks::status::Status;
 
 const MOST_REASON_LINES: usize = 4;
 
@@ -176,13 +175,13 @@ fn outcome(state: &State) -> Option<Outcome> {
         }
         (_, Some(run)) if run.phase == Phase::Working && run.activity.is_none() => return None,
         (_, Some(run)) if run.stage == Some(Stage::Confirmed) => {
-            (account::headline(run), run.apply_refusal.clone().unwrap_or_else(|| written(run, &project)))
+            (summary::headline(run), run.apply_refusal.clone().unwrap_or_else(|| written(run, &project)))
         }
         (_, Some(run)) => {
             let flags = run.flags.iter().filter(|_| run.has_open_change()).map(|flag| format!("Flagged: {flag}."));
             let objections = run.reviews.iter().filter(|it| it.approves == Some(false)).map(ToString::to_string);
             let doubts = objections.chain(flags).collect::<Vec<_>>().join("\n");
-            (account::headline(run), account::reason(run).map_or(doubts, str::to_owned))
+            (summary::headline(run), summary::reason(run).map_or(doubts, str::to_owned))
         }
     };
     let notes = state
@@ -197,7 +196,7 @@ fn outcome(state: &State) -> Option<Outcome> {
     // The Checks tab says all of it anyway, and a diff has its flags.
     let is_said = status.waiting_for.is_none()
         && (state.tab == Tab::Checks
-            || (state.tab == Tab::Diff && state.run().is_some_and(|run| account::reason(run).is_none())));
+            || (state.tab == Tab::Diff && state.run().is_some_and(|run| summary::reason(run).is_none())));
     let detail = if is_said || !notes.is_empty() { notes.join(", ") } else { detail };
     let mut lines = wrap::words(&text::shorten(&detail, 2000), width);
     if lines.len() > MOST_REASON_LINES {
@@ -207,7 +206,7 @@ fn outcome(state: &State) -> Option<Outcome> {
     let offers = [Action::Resolve, Action::Apply, Action::Branch, Action::Discard, Action::Undo, Action::Retry]
         .into_iter()
         .filter(|action| {
-            action.hindrance(state).is_none()
+            action.block_reason(state).is_none()
                 && (*action != Action::Branch || state.run().is_some_and(Run::is_accepted))
         })
         .collect();
@@ -217,7 +216,7 @@ fn outcome(state: &State) -> Option<Outcome> {
 /// How the last order on a live run stands.
 fn live_order(run: &Run, project: &str) -> Option<(String, String)> {
     match &run.apply_refusal {
-        _ if run.order.is_some() => Some((account::headline(run), String::new())),
+        _ if run.order.is_some() => Some((summary::headline(run), String::new())),
         Some(why) => Some(("not applied".into(), why.clone())),
         None if run.steps.is_empty() && run.branch.is_none() => None,
         None => Some((
@@ -248,7 +247,7 @@ fn title(state: &State, Status { task, runs, .. }: &Status) -> String {
             || task.id.clone(),
             |run| task.run_id(run.number) + &if runs.len() > 1 { format!(" of {}", runs.len()) } else { String::new() },
         )),
-        task.contract.agent.clone(),
+        task.spec.agent.clone(),
         Some(task.role.name.clone()),
         run.map(|run| text::elapsed(run.started_at, run.ended_at.unwrap_or(state.now))),
         run.and_then(|run| run.usage).map(|usage| usage.in_short()),

@@ -6,13 +6,12 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Clear, Padding, Paragraph};
 use tui_input::Input;
 
-use super::{Canvas, Spot, columns, faint, hints};
+use super::{Canvas, Spot, columns, faint, hints, layout, wrap};
 use crate::console::actions::{Action, TABLE};
 use crate::console::form::{Field, Form};
 use crate::console::modes::{Mode, Pick, Picker};
 use crate::console::state::State;
 use crate::console::theme::Theme;
-use crate::console::{layout, wrap};
 use crate::domain::text;
 
 const WIDTH: u16 = 66;
@@ -159,7 +158,7 @@ fn help(state: &State, theme: &Theme) -> Vec<Line<'static>> {
 
 fn pick(canvas: &mut Canvas<'_, '_>, picker: &Picker) {
     let (state, theme, items) = (canvas.state, canvas.theme, picker.matching());
-    let hindrance = |pick: &Pick| if let Pick::Action(action) = pick { action.hindrance(state) } else { None };
+    let block_reason = |pick: &Pick| if let Pick::Action(action) = pick { action.block_reason(state) } else { None };
     let rows = PICKER_ROWS.min(state.area.height.saturating_sub(6).into()).max(1);
     let inner = window(
         canvas,
@@ -176,7 +175,7 @@ fn pick(canvas: &mut Canvas<'_, '_>, picker: &Picker) {
         .skip(layout::window(0, picker.cursor..picker.cursor + 1, items.len(), rows))
         .take(rows)
         .map(|(place, item)| {
-            let usual = if hindrance(&item.pick).is_some() { theme.faint } else { Style::new() };
+            let usual = if block_reason(&item.pick).is_some() { theme.faint } else { Style::new() };
             let (lead, styles) =
                 if place == picker.cursor { ("▸", [theme.selected; 2]) } else { (" ", [usual, theme.key]) };
             (
@@ -193,7 +192,7 @@ fn pick(canvas: &mut Canvas<'_, '_>, picker: &Picker) {
     } else {
         "nothing has that in its name"
     };
-    let why = items.get(picker.cursor).map_or(Some(none.into()), |item| hindrance(&item.pick));
+    let why = items.get(picker.cursor).map_or(Some(none.into()), |item| block_reason(&item.pick));
     canvas.put(line_of(inner, rows + 1), [Line::styled(wrap::fit(&why.unwrap_or_default(), width), theme.doubt)]);
     field(canvas, line_of(inner, 0), "> ", &picker.text, true);
 }
@@ -209,7 +208,7 @@ fn new_task(canvas: &mut Canvas<'_, '_>, form: &Form) {
         Field::Check => "A shell line that must pass in a fresh sandbox. With none, the result is unchecked.".into(),
         Field::Role => "What it may write, run and reach. ← → choose.".into(),
         Field::Apply => "Whether a verified change waits for you. ← → choose.".into(),
-        Field::Project => "The folder that it works on.".into(),
+        Field::Project => "The directory that it works on.".into(),
         Field::More => "Any keys of a task file: id = \"tidy\", after = [\"build\"], attempts = 2".to_owned(),
     };
     let mut below = match &form.error {

@@ -6,14 +6,13 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders};
 use unicode_width::UnicodeWidthStr;
 
-use super::{Canvas, Spot, columns, detail, page};
-use crate::console::layout::window;
+use super::layout::window;
+use super::{Canvas, Spot, columns, detail, page, wrap};
 use crate::console::reading::diff::{FileDiff, Piece, Row, Sheet};
 use crate::console::reading::syntax::Token;
 use crate::console::review::Review;
 use crate::console::state::State;
 use crate::console::theme::Theme;
-use crate::console::wrap;
 use crate::domain::run::Run;
 use crate::domain::text;
 

@@ -3,10 +3,9 @@
 use ratatui::layout::{Margin, Rect};
 use ratatui::text::Line;
 
-use super::{Canvas, Spot, list, screen};
+use super::{Canvas, Spot, list, screen, wrap};
 use crate::console::actions::Action;
 use crate::console::modes::Mode;
-use crate::console::wrap;
 use crate::domain::text;
 
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {

@@ -12,8 +12,8 @@ use crate::console::reading::overview::Side;
 use crate::console::state::State;
 use crate::console::theme::Theme;
 use crate::domain::change::FileChange;
-use crate::domain::run::Run;
-use crate::domain::{account, text};
+use crate::domain::run::{Run, summary};
+use crate::domain::text;
 
 const MOST_FILES: usize = 300;
 
@@ -70,7 +70,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
         let cells = [
             (format!("{lead}{sign}"), style),
             (past.id.clone(), Style::new()),
-            (account::headline(run), style),
+            (summary::headline(run), style),
             (ago, theme.faint),
             (past.role.clone(), theme.faint),
             (took(run), theme.faint),
@@ -121,12 +121,12 @@ pub fn comparison(state: &State, width: usize, theme: &Theme) -> Option<Vec<Line
     };
     let [a, b] = sides.each_ref().map(|side| (side.task.run_id(side.run.number), theme.heading));
     let facts = [
-        fact("outcome", &|side| account::headline(&side.run)),
-        fact("reason", &|side| account::reason(&side.run).unwrap_or_default().into()),
-        fact("said", &|side| account::said(&side.run).join("; ")),
-        fact("goal", &|side| side.task.contract.subject()),
+        fact("outcome", &|side| summary::headline(&side.run)),
+        fact("reason", &|side| summary::reason(&side.run).unwrap_or_default().into()),
+        fact("said", &|side| summary::said(&side.run).join("; ")),
+        fact("goal", &|side| side.task.spec.subject()),
         fact("agent", &|side| {
-            side.task.contract.agent.iter().map(String::as_str).chain(side.task.model()).collect::<Vec<_>>().join(", ")
+            side.task.spec.agent.iter().map(String::as_str).chain(side.task.model()).collect::<Vec<_>>().join(", ")
         }),
         fact("role", &|side| side.task.role.name.clone()),
         fact("took", &|side| took(&side.run)),

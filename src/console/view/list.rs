@@ -5,18 +5,17 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Block;
 
-use super::{Canvas, Spot, page};
+use super::layout::window;
+use super::{Canvas, Spot, page, wrap};
 use crate::console::actions::Action;
 use crate::console::board::Group;
-use crate::console::layout::window;
 use crate::console::state::State;
 use crate::console::theme::Theme;
-use crate::console::wrap;
 use crate::domain::gate::GateKind;
-use crate::domain::run::{Ending, Run, Stage, Verdict};
+use crate::domain::run::{Ending, Run, Stage, Verdict, summary};
 use crate::domain::task::TaskState;
-use crate::domain::{account, text};
-use crate::ops::status::Status;
+use crate::domain::text;
+use crate::engine::tasks::status::Status;
 
 /// `checkrein alarms` has them all.
 const MOST_ALARMS: usize = 3;
@@ -174,7 +173,7 @@ pub fn standing(status: &Status) -> String {
             format!("{verb}: {}", text::shorten(&gate.request.subject, 200))
         }
         (_, Some(what), _) => format!("waits for {what}"),
-        (.., Some(run)) => account::standing(run),
+        (.., Some(run)) => summary::standing(run),
         _ => status.task.state.to_string(),
     }
 }

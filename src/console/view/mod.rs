@@ -5,17 +5,19 @@ mod bars;
 mod card;
 mod checks;
 mod claims;
-mod contract;
 mod detail;
 mod dialog;
 mod diff;
 mod grid;
 mod history;
+pub mod layout;
 mod list;
 mod page;
 mod roles;
 pub mod screen;
 mod stats;
+mod task_spec;
+pub mod wrap;
 
 use ratatui::Frame;
 use ratatui::buffer::Buffer;
@@ -25,19 +27,17 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Paragraph};
 use unicode_width::UnicodeWidthStr;
 
+use super::actions::Action;
+use super::state::{State, Tab, View};
+use super::theme::Theme;
+use crate::domain::run::RunId;
+use crate::domain::task::TaskId;
 pub use card::{
     command_height as card_command_height, has_room as has_room_for_card, hidden_lines as hidden_card_lines,
 };
 pub use diff::panes as diff_panes;
+use layout::Panes;
 pub use page::{copied, height as page_height, keep_in_sight};
-
-use super::actions::Action;
-use super::layout::Panes;
-use super::state::{State, Tab, View};
-use super::theme::Theme;
-use super::wrap;
-use crate::domain::run::RunKey;
-use crate::domain::task::TaskKey;
 
 /// What the mouse needs to know of the last frame.
 #[derive(Default)]
@@ -50,12 +50,12 @@ pub struct Drawn {
 #[derive(Clone, Copy)]
 pub enum Spot {
     Action(Action),
-    Task(TaskKey),
+    Task(TaskId),
     Tab(Tab),
     /// A place for the cursor.
     Row(usize),
     File(usize),
-    Past(RunKey),
+    Past(RunId),
     Timeline,
     /// Of a picker or the form.
     Choice(usize),

@@ -3,8 +3,8 @@
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::{Canvas, checks, claims, contract, detail, diff, history, list, roles, screen, stats};
-use crate::console::layout::window;
+use super::layout::window;
+use super::{Canvas, checks, claims, detail, diff, history, list, roles, screen, stats, task_spec};
 use crate::console::modes::Mode;
 use crate::console::state::{State, Tab, View};
 use crate::domain::text;
@@ -14,7 +14,7 @@ fn lines(state: &State) -> Option<Vec<Line<'static>>> {
     let (width, theme) = (state.panes().main.width.saturating_sub(4).into(), &state.look.theme);
     Some(match (state.view, state.tab) {
         (View::Tasks, Tab::Checks) => checks::lines(state, theme),
-        (View::Tasks, Tab::Contract) => contract::lines(state, state.status()?, theme),
+        (View::Tasks, Tab::Contract) => task_spec::lines(state, state.status()?, theme),
         (View::Claims, _) => claims::lines(state, state.known.holdings.as_ref()?, width, theme),
         (View::Roles, _) => roles::rules(state, width, theme)?,
         (View::History, _) => history::comparison(state, width, theme)?,

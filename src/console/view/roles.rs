@@ -4,13 +4,12 @@ use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use super::{Canvas, Spot, columns, page};
-use crate::console::layout::window;
+use super::layout::window;
+use super::{Canvas, Spot, columns, page, wrap};
 use crate::console::state::State;
 use crate::console::theme::Theme;
-use crate::console::wrap;
 use crate::domain::role::{Decision, Ruling};
-use crate::store::history::COUNTED_RUNS;
+use crate::engine::store::history::COUNTED_RUNS;
 
 pub fn panes(state: &State) -> [Rect; 2] {
     let (main, count) = (state.panes().main, state.known.roles.as_ref().map_or(0, |roles| roles.all.len()));

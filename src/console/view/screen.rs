@@ -6,7 +6,7 @@ use ratatui::style::{Color, Modifier, Style};
 use unicode_width::UnicodeWidthStr;
 
 use crate::console::theme::Theme;
-use crate::ipc::screen::{Colour, Frame, Look, Span};
+use crate::terminal::screen::{CellStyle, Colour, Frame, Span};
 
 pub fn draw(
     frame: &mut ratatui::Frame<'_>,
@@ -38,7 +38,7 @@ pub fn rows_above(screen: &Frame, height: usize) -> usize {
     written.max(screen.cursor.map_or(0, |(_, row)| usize::from(row) + 1)).saturating_sub(height)
 }
 
-fn style(look: Look, theme: &Theme) -> Style {
+fn style(look: CellStyle, theme: &Theme) -> Style {
     let colour = |colour| match colour {
         Colour::Indexed(index) if !theme.is_mono => Color::Indexed(index),
         Colour::Rgb(red, green, blue) if !theme.is_mono => Color::Rgb(red, green, blue),

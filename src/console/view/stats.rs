@@ -7,13 +7,12 @@ use jiff::civil::Date;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::{columns, faint};
+use super::{columns, faint, wrap};
 use crate::console::theme::Theme;
-use crate::console::wrap;
 use crate::domain::stats::{Effort, Stats, share};
 use crate::domain::text;
-use crate::ops::lessons::Listed;
-use crate::ops::stats::Summary;
+use crate::engine::lessons::Listed;
+use crate::engine::tasks::stats::Summary;
 
 const CHART_HEIGHT: usize = 4;
 const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];

@@ -10,19 +10,18 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::blobs::Blobs;
 use super::tree::{Kind, Tree};
-use crate::config::places::Places;
-use crate::domain::change::{Change, FileChange, Version};
+use crate::config::paths::Paths;
+use crate::domain::change::{Change, FileChange, FileVersion};
 use crate::domain::path::RelPath;
-use crate::domain::run::RunKey;
+use crate::domain::run::RunId;
 use crate::domain::text;
-use crate::error::{Attempt, Error, Result};
-use crate::ipc::cancel::Cancel;
-use crate::ipc::lock::Lock;
-use crate::store::blobs::Blobs;
-use swap::{KeepWritersOut, Obstacle, Outcome, Slot};
-
+use crate::error::{Error, ErrorContext, Result};
+use crate::os::cancel::Cancel;
+use crate::os::lock::Lock;
 pub use swap::is_temporary;
+use swap::{KeepWritersOut, Obstacle, Outcome, Slot};
 
 const JOURNAL: &str = "journal";
 
@@ -38,7 +37,7 @@ pub struct Applier<'a> {
 
 #[derive(Serialize, Deserialize)]
 struct Journal {
-    run: RunKey,
+    run: RunId,
     /// Which of the run's writes this is.
     number: u32,
     change: Change,
@@ -55,18 +54,25 @@ pub struct Rollback {
 impl<'a> Applier<'a> {
     /// Waits for the project's apply lock. `cancel` ends that wait and a later [`Self::write`], but never a rollback.
     pub fn lock(
-        places: &Places,
+        paths: &Paths,
         project: &Path,
         blobs: &'a Blobs,
         cancel: &Cancel,
         keep_writers_out: KeepWritersOut,
     ) -> Result<Self> {
-        let folder = places.applies(project);
-        let lock = fs::create_dir_all(&folder)
-            .and_then(|()| Lock::wait_unless_cancelled(&folder.join("lock"), cancel))
+        let directory = paths.applies(project);
+        let lock = fs::create_dir_all(&directory)
+            .and_then(|()| Lock::wait_unless_cancelled(&directory.join("lock"), cancel))
             .cannot("lock the project")?;
         let tree = super::project::open(project)?;
-        Ok(Self { tree, journal: folder.join(JOURNAL), blobs, cancel: cancel.clone(), keep_writers_out, _lock: lock })
+        Ok(Self {
+            tree,
+            journal: directory.join(JOURNAL),
+            blobs,
+            cancel: cancel.clone(),
+            keep_writers_out,
+            _lock: lock,
+        })
     }
 
     pub fn tree(&self) -> &Tree {
@@ -74,12 +80,16 @@ impl<'a> Applier<'a> {
     }
 
     /// The run whose write was begun and not closed, with that write's number.
-    pub fn unfinished(&self) -> Result<Option<(RunKey, u32)>> {
+    pub fn unfinished(&self) -> Result<Option<(RunId, u32)>> {
         Ok(self.read_journal()?.map(|journal| (journal.run, journal.number)))
     }
 
     /// Reads the tree, and gives the paths of `change` that do not hold its `side`.
-    pub fn differing(&self, change: &Change, side: impl Fn(&FileChange) -> Option<Version>) -> Result<Vec<RelPath>> {
+    pub fn differing(
+        &self,
+        change: &Change,
+        side: impl Fn(&FileChange) -> Option<FileVersion>,
+    ) -> Result<Vec<RelPath>> {
         let mut differing = Vec::new();
         for file in &change.files {
             let found = self.cancel.check().and_then(|()| self.tree.version(&file.path));
@@ -92,18 +102,18 @@ impl<'a> Applier<'a> {
 
     /// Writes `change`, and stops at the first file that does not hold the change's old side at the moment when it is
     /// replaced. Follow this with [`Self::close`] or [`Self::take_back`].
-    pub fn write(&self, run: RunKey, number: u32, change: &Change) -> Result<()> {
+    pub fn write(&self, run: RunId, number: u32, change: &Change) -> Result<()> {
         self.blobs
             .sync_while(|| self.cancel.check())
             .and_then(|()| self.write_journal(&Journal { run, number, change: change.clone() }))
             .cannot("write the journal of the apply")?;
-        // Deletions go first, so that a file can take the place of a folder and the reverse.
+        // Deletions go first, so that a file can take the place of a directory and the reverse.
         let (deleted, written): (Vec<_>, Vec<_>) = change.files.iter().partition(|file| file.new.is_none());
         for file in &deleted {
             self.step("delete", file, |slot| slot.swap(file.old))?;
         }
         for file in &written {
-            if self.is_folder(&file.path).cannot(format_args!("read {}", file.path))? {
+            if self.is_directory(&file.path).cannot(format_args!("read {}", file.path))? {
                 for inner in deleted.iter().filter(|inner| inner.path.is_within(&file.path)) {
                     self.step("delete", inner, |slot| slot.discard(&[inner.old]))?;
                 }
@@ -113,20 +123,20 @@ impl<'a> Applier<'a> {
                 slot.swap(file.old)
             })?;
         }
-        self.sync_folders(change).cannot("sync the project")?;
+        self.sync_directories(change).cannot("sync the project")?;
         // The displaced files are looked at once more, since a program may have had one open when it was replaced.
         for file in &change.files {
             self.step("replace", file, |slot| slot.discard(&[file.old]))?;
         }
         deleted.iter().for_each(|file| self.prune(&file.path));
-        self.sync_folders(change).cannot("sync the project")
+        self.sync_directories(change).cannot("sync the project")
     }
 
     /// Undoes the journalled apply, except where the developer has saved a file since.
     pub fn take_back(&self) -> Result<Rollback> {
         let mut rollback = Rollback::default();
         let Some(Journal { change, .. }) = self.read_journal()? else { return Ok(rollback) };
-        // Added files go first, since one of them may stand where a folder has to come back, or the reverse.
+        // Added files go first, since one of them may stand where a directory has to come back, or the reverse.
         let (added, others): (Vec<_>, Vec<_>) = change.files.iter().partition(|file| file.old.is_none());
         for files in [added, others] {
             for file in &files {
@@ -134,20 +144,20 @@ impl<'a> Applier<'a> {
                     rollback.left_as_saved.push(file.path.clone());
                 }
             }
-            self.sync_folders(&change).cannot("sync the project")?;
+            self.sync_directories(&change).cannot("sync the project")?;
             for file in &files {
                 let kept = self.slot(&file.path).clear(&[file.old, file.new]);
                 rollback.extra_copies.extend(kept.cannot(format_args!("clean up beside {}", file.path))?);
             }
             files.iter().filter(|file| file.old.is_none()).for_each(|file| self.prune(&file.path));
         }
-        self.sync_folders(&change).cannot("sync the project")?;
+        self.sync_directories(&change).cannot("sync the project")?;
         self.close().map(|()| rollback)
     }
 
     pub fn close(&self) -> Result<()> {
         fs::remove_file(&self.journal)
-            .and_then(|()| self.sync_journal_folder())
+            .and_then(|()| self.sync_journal_directory())
             .cannot("close the journal of the apply")
     }
 
@@ -184,12 +194,18 @@ impl<'a> Applier<'a> {
     }
 
     /// Makes room for a file at `path`, and writes `version`, if there is one, into its slot.
-    fn prepare(&self, slot: &Slot<'_>, path: &RelPath, version: Option<Version>, change: &Change) -> io::Result<()> {
-        if self.is_folder(path)? {
-            self.remove_folders(path)?;
+    fn prepare(
+        &self,
+        slot: &Slot<'_>,
+        path: &RelPath,
+        version: Option<FileVersion>,
+        change: &Change,
+    ) -> io::Result<()> {
+        if self.is_directory(path)? {
+            self.remove_directories(path)?;
         }
         let Some(version) = version else { return Ok(()) };
-        self.make_folders(path, &change.folders)?;
+        self.make_directories(path, &change.directories)?;
         slot.fill(version, self.blobs)
     }
 
@@ -197,48 +213,48 @@ impl<'a> Applier<'a> {
         Slot::beside(&self.tree, path, self.keep_writers_out)
     }
 
-    fn is_folder(&self, path: &RelPath) -> io::Result<bool> {
-        Ok(self.tree.status(path)?.is_some_and(|status| status.kind == Kind::Folder))
+    fn is_directory(&self, path: &RelPath) -> io::Result<bool> {
+        Ok(self.tree.status(path)?.is_some_and(|status| status.kind == Kind::Directory))
     }
 
-    fn sync_folders(&self, change: &Change) -> io::Result<()> {
-        let folders: BTreeSet<_> = change.files.iter().flat_map(|file| file.path.folders()).collect();
-        for folder in folders.iter().chain([&RelPath::root()]) {
-            if self.is_folder(folder)? {
-                self.tree.folder(folder)?.sync_all()?;
+    fn sync_directories(&self, change: &Change) -> io::Result<()> {
+        let directories: BTreeSet<_> = change.files.iter().flat_map(|file| file.path.directories()).collect();
+        for directory in directories.iter().chain([&RelPath::root()]) {
+            if self.is_directory(directory)? {
+                self.tree.directory(directory)?.sync_all()?;
             }
         }
         Ok(())
     }
 
-    /// A folder that comes back gets the mode that it had, so that it is no more open than before.
-    fn make_folders(&self, path: &RelPath, modes: &[(RelPath, u32)]) -> io::Result<()> {
-        for folder in path.folders() {
-            match self.tree.status(&folder)? {
-                Some(status) if status.kind == Kind::Folder => continue,
+    /// A directory that comes back gets the mode that it had, so that it is no more open than before.
+    fn make_directories(&self, path: &RelPath, modes: &[(RelPath, u32)]) -> io::Result<()> {
+        for directory in path.directories() {
+            match self.tree.status(&directory)? {
+                Some(status) if status.kind == Kind::Directory => continue,
                 Some(_) => return Err(io::ErrorKind::NotADirectory.into()),
-                None => self.tree.make_folders(&folder)?,
+                None => self.tree.make_directories(&directory)?,
             }
-            if let Some((_, mode)) = modes.iter().find(|(known, _)| *known == folder) {
-                self.tree.set_mode(&folder, mode | 0o700)?;
+            if let Some((_, mode)) = modes.iter().find(|(known, _)| *known == directory) {
+                self.tree.set_mode(&directory, mode | 0o700)?;
             }
         }
         Ok(())
     }
 
-    /// Fails unless there are only folders in `folder`.
-    fn remove_folders(&self, folder: &RelPath) -> io::Result<()> {
-        for (inner, status) in self.tree.entries(folder)? {
-            if status.kind == Kind::Folder {
-                self.remove_folders(&inner)?;
+    /// Fails unless there are only directories in `directory`.
+    fn remove_directories(&self, directory: &RelPath) -> io::Result<()> {
+        for (inner, status) in self.tree.entries(directory)? {
+            if status.kind == Kind::Directory {
+                self.remove_directories(&inner)?;
             }
         }
-        self.tree.remove_empty_folder(folder)
+        self.tree.remove_empty_directory(directory)
     }
 
-    /// Removes the folders that `path` has left empty. The attempt fails, as it should, for a folder that is not empty.
+    /// Removes the directories that `path` has left empty. The attempt fails, as it should, for a directory that is not empty.
     fn prune(&self, path: &RelPath) {
-        path.folders().rev().for_each(|folder| drop(self.tree.remove_empty_folder(&folder)));
+        path.directories().rev().for_each(|directory| drop(self.tree.remove_empty_directory(&directory)));
     }
 
     fn write_journal(&self, journal: &Journal) -> io::Result<()> {
@@ -246,10 +262,10 @@ impl<'a> Applier<'a> {
         fs::write(&draft, serde_json::to_vec(journal)?)?;
         File::open(&draft)?.sync_all()?;
         fs::rename(draft, &self.journal)?;
-        self.sync_journal_folder()
+        self.sync_journal_directory()
     }
 
-    fn sync_journal_folder(&self) -> io::Result<()> {
+    fn sync_journal_directory(&self) -> io::Result<()> {
         File::open(self.journal.parent().unwrap_or(&self.journal))?.sync_all()
     }
 
@@ -286,11 +302,11 @@ pub fn saved_meanwhile(paths: &[RelPath]) -> Error {
 }
 
 /// Hands the journal of an interrupted apply over to the project's new path.
-pub fn move_journal(places: &Places, from: &Path, to: &Path) -> io::Result<()> {
-    let (old, new) = (places.applies(from).join(JOURNAL), places.applies(to).join(JOURNAL));
+pub fn move_journal(paths: &Paths, from: &Path, to: &Path) -> io::Result<()> {
+    let (old, new) = (paths.applies(from).join(JOURNAL), paths.applies(to).join(JOURNAL));
     // A held lock means that the apply is still running, and will close its own journal.
     if old.try_exists()? && !new.try_exists()? && Lock::take(&old.with_file_name("lock"))?.is_some() {
-        fs::create_dir_all(places.applies(to))?;
+        fs::create_dir_all(paths.applies(to))?;
         fs::rename(old, new)?;
     }
     Ok(())

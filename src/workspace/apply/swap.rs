@@ -10,9 +10,9 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
-use crate::domain::change::{Digest, Version};
+use crate::domain::change::{Digest, FileVersion};
 use crate::domain::path::RelPath;
-use crate::store::blobs::Blobs;
+use crate::workspace::blobs::Blobs;
 use crate::workspace::tree::{Kind, Status, Tree};
 
 const PREFIX: &str = ".checkrein-";
@@ -67,12 +67,12 @@ impl<'a> Slot<'a> {
         Self { tree, keep_writers_out, path, draft: hidden(""), slot: hidden(".slot"), spare: hidden(".spare") }
     }
 
-    pub fn version(&self) -> io::Result<Option<Version>> {
+    pub fn version(&self) -> io::Result<Option<FileVersion>> {
         self.tree.version(&self.slot)
     }
 
     /// Writes `version` into the empty slot, and waits until it is on the disk.
-    pub fn fill(&self, version: Version, blobs: &Blobs) -> io::Result<()> {
+    pub fn fill(&self, version: FileVersion, blobs: &Blobs) -> io::Result<()> {
         self.tree.create(&self.draft, version.form, |out| blobs.copy_to(version.content, out))?;
         if self.tree.status(&self.draft)?.is_some_and(|status| status.kind == Kind::File) {
             let draft = self.tree.file(&self.draft)?;
@@ -83,7 +83,7 @@ impl<'a> Slot<'a> {
     }
 
     /// Makes the path and the slot trade places, provided that the path holds `expected`. An empty slot deletes the path.
-    pub fn swap(&self, expected: Option<Version>) -> Outcome {
+    pub fn swap(&self, expected: Option<FileVersion>) -> Outcome {
         let Some(expected) = expected else {
             return match self.tree.rename_without_replacing(&self.slot, self.path) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(Err(Obstacle::Changed)),
@@ -117,12 +117,12 @@ impl<'a> Slot<'a> {
     }
 
     /// Deletes what the slot holds, provided that it is one of the `stored` versions.
-    pub fn discard(&self, stored: &[Option<Version>]) -> Outcome {
+    pub fn discard(&self, stored: &[Option<FileVersion>]) -> Outcome {
         self.discard_name(&self.slot, stored)
     }
 
     /// Removes every hidden name. What is not one of the `stored` versions gets a visible name instead, which is returned.
-    pub fn clear(&self, stored: &[Option<Version>]) -> io::Result<Vec<RelPath>> {
+    pub fn clear(&self, stored: &[Option<FileVersion>]) -> io::Result<Vec<RelPath>> {
         let mut kept = Vec::new();
         for hidden in [&self.slot, &self.spare] {
             if self.discard_name(hidden, stored)?.is_err() {
@@ -149,7 +149,7 @@ impl<'a> Slot<'a> {
         Ok(())
     }
 
-    fn discard_name(&self, hidden: &RelPath, stored: &[Option<Version>]) -> Outcome {
+    fn discard_name(&self, hidden: &RelPath, stored: &[Option<FileVersion>]) -> Outcome {
         if self.tree.status(hidden)?.is_none() {
             return Ok(Ok(()));
         }
@@ -160,7 +160,7 @@ impl<'a> Slot<'a> {
     }
 
     /// Checks that `path` holds one of the `expected` versions, and that no program is writing to it.
-    fn inspect(&self, path: &RelPath, expected: &[Option<Version>]) -> Outcome<Inspected> {
+    fn inspect(&self, path: &RelPath, expected: &[Option<FileVersion>]) -> Outcome<Inspected> {
         let Some(status) = self.tree.status(path)? else { return Ok(Err(Obstacle::Changed)) };
         let mut inspected = Inspected { inode: status.inode, file: None };
         if status.kind == Kind::File {

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use super::repository::HostRepository;
 use super::{Collected, Collector, Correction, Corrections};
-use crate::domain::change::{Digest, Form};
+use crate::domain::change::{Digest, FileKind};
 use crate::domain::path::RelPath;
 use crate::error::is_disk_full;
 use crate::workspace::git::filter_log::{self, Entry};
@@ -41,11 +41,11 @@ struct Comparison<'a> {
     wrong: HashMap<Digest, Option<Digest>>,
 }
 
-/// `scratch` is the sandbox's own folder.
+/// `scratch` is the sandbox's own directory.
 pub(super) fn correct(collector: &Collector<'_>, scratch: &Path, collected: &mut Collected) -> io::Result<()> {
     let written = collected.change.files.iter().filter_map(|file| Some((&file.path, file.new?)));
     let written: HashMap<RelPath, Digest> =
-        written.filter(|(_, new)| new.form != Form::Link).map(|(path, new)| (path.clone(), new.content)).collect();
+        written.filter(|(_, new)| new.form != FileKind::Link).map(|(path, new)| (path.clone(), new.content)).collect();
     if written.is_empty() {
         return Ok(());
     }
@@ -88,15 +88,15 @@ pub(super) fn correct(collector: &Collector<'_>, scratch: &Path, collected: &mut
 fn may_be_filtered<'p>(collector: &Collector<'_>, paths: impl Iterator<Item = &'p RelPath>) -> Vec<RelPath> {
     let names_filter = |text: &str| text.contains("filter=");
     let has_global_filter = names_filter(&collector.project.submitter.git.attributes);
-    let mut folders: HashMap<RelPath, bool> = HashMap::new();
-    let mut has_filter = |folder: RelPath| {
-        *folders.entry(folder).or_insert_with_key(|folder| {
+    let mut directories: HashMap<RelPath, bool> = HashMap::new();
+    let mut has_filter = |directory: RelPath| {
+        *directories.entry(directory).or_insert_with_key(|directory| {
             let files = [".gitattributes", ".git/info/attributes", ".git/common/info/attributes"];
-            files.iter().any(|name| collector.base.text(&folder.join(name)).is_some_and(|text| names_filter(&text)))
+            files.iter().any(|name| collector.base.text(&directory.join(name)).is_some_and(|text| names_filter(&text)))
         })
     };
     paths
-        .filter(|path| has_global_filter || path.folders().chain([RelPath::root()]).any(&mut has_filter))
+        .filter(|path| has_global_filter || path.directories().chain([RelPath::root()]).any(&mut has_filter))
         .cloned()
         .collect()
 }

@@ -14,7 +14,7 @@ const SPARSE_PATTERNS_FIELD: u64 = 3;
 const PREFIXES_FIELD: u64 = 1;
 const LARGEST: u64 = 256 << 20;
 
-/// The files and folders that `jj sparse` has chosen. The root stands for everything.
+/// The files and directories that `jj sparse` has chosen. The root stands for everything.
 pub(super) fn checked_out(tree_state: impl Read) -> io::Result<Vec<RelPath>> {
     let mut message = Vec::new();
     tree_state.take(LARGEST).read_to_end(&mut message)?;

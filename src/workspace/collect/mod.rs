@@ -1,5 +1,6 @@
 //! Reading a run's change out of the layer that its sandbox wrote.
 
+pub mod classifier;
 mod filtered;
 mod jj;
 mod moved;
@@ -11,17 +12,17 @@ use std::io;
 use std::path::Path;
 
 use super::base::Base;
+use super::blobs::{self, Blobs, copy_hashing};
 use super::git::reflog;
 use super::ignores::Ignores;
 use super::project::Project;
-use super::sorter::Sorter;
 use super::tree::{Kind, Status, Time, Tree};
-use crate::domain::change::{Change, Digest, FileChange, Version};
+use crate::domain::change::{Change, Digest, FileChange, FileVersion};
 use crate::domain::path::RelPath;
 use crate::domain::task::Deliverable;
-use crate::error::{Attempt, Result, is_disk_full};
+use crate::error::{ErrorContext, Result, is_disk_full};
 use crate::policy::deliver::DeliverPattern;
-use crate::store::blobs::{self, Blobs, copy_hashing};
+use classifier::PathClassifier;
 
 /// Leaves room for the project's own path within the kernel's limit.
 const LONGEST_PATH: usize = 2048;
@@ -73,7 +74,7 @@ pub struct Collector<'a> {
 struct Walk<'a> {
     collector: &'a Collector<'a>,
     upper: &'a Tree,
-    sorter: Sorter<'a>,
+    sorter: PathClassifier<'a>,
     /// In a copy, what is older than this was not the run's doing.
     copied_at: Option<Time>,
     patterns: Vec<DeliverPattern>,
@@ -84,9 +85,9 @@ struct Walk<'a> {
 }
 
 struct Visit {
-    folder: RelPath,
+    directory: RelPath,
     ignores: Ignores,
-    /// The outermost scratch folder that this one is in.
+    /// The outermost scratch directory that this one is in.
     scratch: Option<RelPath>,
 }
 
@@ -94,7 +95,7 @@ impl Collector<'_> {
     pub fn collect(&self, upper: &Path) -> Result<Collected> {
         if self.moment == Moment::Finished {
             // The layer's own root takes the mode that the sandbox gave the project's.
-            // If this fails and matters, the walk below reports that it cannot read the folder.
+            // If this fails and matters, the walk below reports that it cannot read the directory.
             let _ = std::fs::set_permissions(upper, std::os::unix::fs::PermissionsExt::from_mode(0o700));
         }
         let copied_at = super::overlay::copied_at(upper);
@@ -104,17 +105,17 @@ impl Collector<'_> {
         let mut walk = Walk {
             collector: self,
             upper,
-            sorter: Sorter { base: self.base, upper, is_copy: copied_at.is_some(), global_ignores },
+            sorter: PathClassifier { base: self.base, upper, is_copy: copied_at.is_some(), global_ignores },
             copied_at,
             patterns: self.deliver.iter().filter_map(|it| DeliverPattern::parse(&it.path).ok()).collect(),
             written: BTreeMap::new(),
             cleared: BTreeSet::new(),
             collected: Collected::default(),
         };
-        let mut pending = vec![Visit { folder: RelPath::root(), ignores: Ignores::default(), scratch: None }];
+        let mut pending = vec![Visit { directory: RelPath::root(), ignores: Ignores::default(), scratch: None }];
         while let Some(visit) = pending.pop() {
             if let Err(error) = walk.visit(&visit, &mut pending) {
-                walk.collected.give_up(&visit.folder, error);
+                walk.collected.give_up(&visit.directory, error);
                 walk.collected.has_unstored_work = true;
             }
         }
@@ -139,7 +140,7 @@ impl Collected {
                 None => self.change.files.push(file),
                 Some(Correction::NotAnEdit) => {}
                 Some(Correction::Content(content)) => {
-                    file.new = file.new.map(|new| Version { content: *content, ..new });
+                    file.new = file.new.map(|new| FileVersion { content: *content, ..new });
                     if file.old != file.new {
                         self.change.files.push(file);
                     }
@@ -155,13 +156,13 @@ impl Collected {
 
 impl Walk<'_> {
     fn visit(&mut self, visit: &Visit, pending: &mut Vec<Visit>) -> io::Result<()> {
-        let (base, folder) = (self.collector.base, &visit.folder);
-        if self.sorter.is_opaque(folder) {
-            self.cleared.insert(folder.clone());
+        let (base, directory) = (self.collector.base, &visit.directory);
+        if self.sorter.is_opaque(directory) {
+            self.cleared.insert(directory.clone());
         }
-        let ignores = self.sorter.enter(&visit.ignores, folder);
+        let ignores = self.sorter.enter(&visit.ignores, directory);
 
-        for (path, status) in self.upper.entries(folder)? {
+        for (path, status) in self.upper.entries(directory)? {
             if path.name().eq_ignore_ascii_case(".git") {
                 // These exist only if the agent has made a commit, and give nothing but its messages.
                 let log = self.upper.text(&path.join("logs/HEAD")).unwrap_or_default();
@@ -169,19 +170,19 @@ impl Walk<'_> {
                 self.collected.commits.extend(reflog::commit_messages(&log, &last));
                 continue;
             }
-            if status.kind != Kind::Folder || base.manifest.files.contains_key(&path) {
+            if status.kind != Kind::Directory || base.manifest.files.contains_key(&path) {
                 self.cleared.insert(path.clone());
             }
             if path.as_bytes().len() > LONGEST_PATH {
                 if visit.scratch.is_none() {
                     self.collected.give_up(&path, format_args!("its path is longer than {LONGEST_PATH} bytes"));
                 }
-            } else if status.kind == Kind::Folder {
+            } else if status.kind == Kind::Directory {
                 self.open_up(&path, &status, 0o500);
                 let scratch = visit
                     .scratch
                     .clone()
-                    .or_else(|| self.sorter.is_scratch_folder(&path, &ignores).then(|| path.clone()));
+                    .or_else(|| self.sorter.is_scratch_directory(&path, &ignores).then(|| path.clone()));
                 if visit.scratch.is_none()
                     && scratch.is_some()
                     && let Some(kind) = self.sorter.new_checkout(&path)
@@ -191,7 +192,7 @@ impl Walk<'_> {
                         .push(format!("{path} is {kind}, so the files in it are no part of the change"));
                 }
                 if self.collector.moment == Moment::Finished || self.may_hold_change(&path, scratch.as_ref()) {
-                    pending.push(Visit { folder: path, ignores: ignores.clone(), scratch });
+                    pending.push(Visit { directory: path, ignores: ignores.clone(), scratch });
                 }
             } else if status.form().is_some() && self.belongs(&path, visit.scratch.as_ref(), &ignores) {
                 self.open_up(&path, &status, 0o400);
@@ -203,15 +204,16 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn may_hold_change(&self, folder: &RelPath, scratch: Option<&RelPath>) -> bool {
-        scratch.is_none_or(|scratch| self.patterns.iter().any(|pattern| pattern.names_folder(scratch)))
-            || self.collector.base.source_below(folder).next().is_some()
-            || self.collector.taken.files.iter().any(|file| file.path.is_within(folder))
+    fn may_hold_change(&self, directory: &RelPath, scratch: Option<&RelPath>) -> bool {
+        scratch.is_none_or(|scratch| self.patterns.iter().any(|pattern| pattern.names_directory(scratch)))
+            || self.collector.base.source_below(directory).next().is_some()
+            || self.collector.taken.files.iter().any(|file| file.path.is_within(directory))
     }
 
     /// Source always does, whatever the run did to the ignore files. Scratch does only as a deliverable.
     fn belongs(&self, path: &RelPath, scratch: Option<&RelPath>, ignores: &Ignores) -> bool {
-        let delivers = |it: &DeliverPattern| it.matches(path) && scratch.is_none_or(|folder| it.names_folder(folder));
+        let delivers =
+            |it: &DeliverPattern| it.matches(path) && scratch.is_none_or(|directory| it.names_directory(directory));
         self.collector.base.is_source(path)
             || self.collector.taken.file(path).is_some()
             || (scratch.is_none() && !self.sorter.is_scratch_file(path, ignores))
@@ -262,7 +264,7 @@ impl Walk<'_> {
             if status.size > blobs::LARGEST {
                 return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 512 MiB"));
             }
-            new = Some(Version { form, content: blobs.put(self.upper.content(path, form)?)? });
+            new = Some(FileVersion { form, content: blobs.put(self.upper.content(path, form)?)? });
         }
         let old = match pinned {
             Some(pinned) if blobs.put(base.content(path, pinned)?)? == pinned.version.content => Some(pinned.version),

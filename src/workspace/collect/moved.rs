@@ -3,18 +3,22 @@
 use std::collections::BTreeSet;
 use std::io;
 
+use super::classifier::PathClassifier;
 use super::repository::HostRepository;
 use super::{Collected, Collector, Correction, Corrections, jj, parked};
 use crate::domain::change::{Change, FileChange};
 use crate::domain::path::RelPath;
 use crate::error::is_disk_full;
-use crate::workspace::sorter::Sorter;
 use crate::workspace::tree::Kind;
 
 const SPARSE_EDIT: &str = "it was changed in a commit, and then left out by a sparse checkout";
 const MOVED_SUBMODULE: &str = "it is in a submodule that the run moved; do that `git mv` yourself";
 
-pub(super) fn correct(collector: &Collector<'_>, sorter: &Sorter<'_>, collected: &mut Collected) -> io::Result<()> {
+pub(super) fn correct(
+    collector: &Collector<'_>,
+    sorter: &PathClassifier<'_>,
+    collected: &mut Collected,
+) -> io::Result<()> {
     collected.notes.extend(parked::notes(sorter.upper)?);
     correct_by(collected, |collected, corrections| jj_sparse_deletions(sorter, &collected.change, corrections))?;
     let paths = collected.change.files.iter().map(|file| file.path.clone());
@@ -50,7 +54,7 @@ fn correct_by(
 }
 
 /// A file that `jj sparse` leaves out is not deleted.
-fn jj_sparse_deletions(sorter: &Sorter<'_>, change: &Change, corrections: &mut Corrections) -> io::Result<()> {
+fn jj_sparse_deletions(sorter: &PathClassifier<'_>, change: &Change, corrections: &mut Corrections) -> io::Result<()> {
     let path = RelPath::new(jj::TREE_STATE);
     if sorter.upper.status(&path)?.is_some_and(|status| status.kind == Kind::File) {
         let shown = jj::checked_out(sorter.upper.file(&path)?)?;
@@ -93,7 +97,7 @@ fn jj_sparse_additions(
 /// A change cannot move a submodule's `.git`, so applying the move would leave its files behind as plain ones.
 fn moved_submodule(
     repository: &HostRepository<'_>,
-    sorter: &Sorter<'_>,
+    sorter: &PathClassifier<'_>,
     change: &Change,
     paths: &BTreeSet<RelPath>,
     corrections: &mut Corrections,
@@ -102,33 +106,34 @@ fn moved_submodule(
         return Ok(());
     }
     let added: Vec<_> = change.files.iter().filter(|file| file.old.is_none()).collect();
-    for folder in added.iter().flat_map(|file| file.path.folders()).collect::<BTreeSet<_>>() {
+    for directory in added.iter().flat_map(|file| file.path.directories()).collect::<BTreeSet<_>>() {
         let has_moved_there = |path: &RelPath| {
-            let (old, new) = (change.file(path), change.file(&folder.join(repository.relative(path).as_path())));
+            let (old, new) = (change.file(path), change.file(&directory.join(repository.relative(path).as_path())));
             old.zip(new).is_some_and(|(old, new)| old.old == new.new)
         };
-        if sorter.upper.status(&folder.join(".git"))?.is_some() && paths.iter().any(has_moved_there) {
-            let moved = paths.iter().chain(added.iter().map(|file| &file.path).filter(|path| path.is_within(&folder)));
+        if sorter.upper.status(&directory.join(".git"))?.is_some() && paths.iter().any(has_moved_there) {
+            let moved =
+                paths.iter().chain(added.iter().map(|file| &file.path).filter(|path| path.is_within(&directory)));
             corrections.extend(moved.map(|path| (path.clone(), Correction::Unstorable(MOVED_SUBMODULE.into()))));
         }
     }
     Ok(())
 }
 
-/// `git submodule deinit` leaves an empty folder. `git rm` of a submodule, which is an edit, leaves none.
+/// `git submodule deinit` leaves an empty directory. `git rm` of a submodule, which is an edit, leaves none.
 fn deinitialised_submodule(
     repository: &HostRepository<'_>,
-    sorter: &Sorter<'_>,
+    sorter: &PathClassifier<'_>,
     paths: &BTreeSet<RelPath>,
     corrections: &mut Corrections,
 ) -> io::Result<()> {
-    let submodules = repository.root.folders().chain([repository.root.clone()]);
-    for folder in submodules.filter(|folder| !folder.is_root() && sorter.base.is_repository(folder)) {
-        if sorter.upper.status(&folder)?.is_none_or(|status| status.kind != Kind::Folder) {
+    let submodules = repository.root.directories().chain([repository.root.clone()]);
+    for directory in submodules.filter(|directory| !directory.is_root() && sorter.base.is_repository(directory)) {
+        if sorter.upper.status(&directory)?.is_none_or(|status| status.kind != Kind::Directory) {
             continue;
         }
-        let entries = sorter.upper.entries(&folder)?;
-        let has_lost_git = sorter.is_opaque(&folder) || entries.iter().any(|(path, _)| path.name() == ".git");
+        let entries = sorter.upper.entries(&directory)?;
+        let has_lost_git = sorter.is_opaque(&directory) || entries.iter().any(|(path, _)| path.name() == ".git");
         if has_lost_git && entries.iter().all(|(_, status)| status.kind == Kind::Whiteout) {
             corrections.extend(paths.iter().map(|path| (path.clone(), Correction::NotAnEdit)));
         }
@@ -139,7 +144,7 @@ fn deinitialised_submodule(
 /// A file that a sparse checkout leaves out is not deleted, and one that it brings in is not added.
 fn sparse_checkout(
     repository: &HostRepository<'_>,
-    sorter: &Sorter<'_>,
+    sorter: &PathClassifier<'_>,
     change: &Change,
     paths: &BTreeSet<RelPath>,
     corrections: &mut Corrections,

@@ -9,10 +9,10 @@ use std::time::Duration;
 use super::Collector;
 use crate::domain::change::Digest;
 use crate::domain::path::RelPath;
-use crate::ipc::process::as_input;
+use crate::os::process::as_input;
 use crate::workspace::git::Repository;
+use crate::workspace::git::history::{self, History};
 use crate::workspace::git::index::{self, Entry, Index};
-use crate::workspace::history::{self, History};
 
 /// A filter may download a file, as Git LFS does, and so may need a while.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,8 +29,11 @@ impl<'a> HostRepository<'a> {
     pub fn group(collector: &'a Collector<'a>, paths: impl Iterator<Item = RelPath>) -> Vec<(Self, BTreeSet<RelPath>)> {
         let mut groups: BTreeMap<RelPath, BTreeSet<RelPath>> = BTreeMap::new();
         for path in paths {
-            let root =
-                path.folders().rev().chain([RelPath::root()]).find(|folder| collector.base.is_repository(folder));
+            let root = path
+                .directories()
+                .rev()
+                .chain([RelPath::root()])
+                .find(|directory| collector.base.is_repository(directory));
             if let Some(root) = root {
                 groups.entry(root).or_default().insert(path);
             }
@@ -56,8 +59,8 @@ impl<'a> HostRepository<'a> {
         }
     }
 
-    /// The entries for `paths` in an index of this repository. A file in a folder that a sparse index leaves out gets an
-    /// entry too, whose id is empty if the host does not have that folder's tree.
+    /// The entries for `paths` in an index of this repository. A file in a directory that a sparse index leaves out gets an
+    /// entry too, whose id is empty if the host does not have that directory's tree.
     pub fn read_index(&self, file: impl Read, paths: &BTreeSet<RelPath>) -> io::Result<Index> {
         let from_project = |path: &RelPath| self.root.join(path.as_path());
         let is_wanted = |path: &RelPath, _: &Entry| {
@@ -67,7 +70,7 @@ impl<'a> HostRepository<'a> {
         let mut entries = Index::new();
         for (path, entry) in index::read(file, self.id_bytes, is_wanted)? {
             let path = from_project(&path);
-            if !entry.is_folder {
+            if !entry.is_directory {
                 entries.insert(path, entry);
                 continue;
             }
@@ -79,13 +82,13 @@ impl<'a> HostRepository<'a> {
         Ok(entries)
     }
 
-    /// The id of each file in a commit or tree that stands for `folder`.
-    pub fn files_in(&self, tree: &str, folder: &RelPath) -> io::Result<BTreeMap<RelPath, String>> {
+    /// The id of each file in a commit or tree that stands for `directory`.
+    pub fn files_in(&self, tree: &str, directory: &RelPath) -> io::Result<BTreeMap<RelPath, String>> {
         let project = self.collector.project;
         let history =
             History::of(&project.root.join(self.root.as_path()), &project.submitter).map_err(io::Error::other)?;
         let entries = history.entries(tree).map_err(io::Error::other)?;
-        Ok(entries.into_iter().map(|(path, entry)| (folder.join(path.as_path()), entry.id)).collect())
+        Ok(entries.into_iter().map(|(path, entry)| (directory.join(path.as_path()), entry.id)).collect())
     }
 
     /// The name of the filter of each of `paths` that has one, by the developer's attributes.

@@ -18,9 +18,9 @@ pub const WRAPPER_ARGUMENT: &str = "__git-filter";
 /// The setting that holds a filter's own `process` command, since the wrapper has taken that one's place.
 pub const WRAPPED_PROCESS: &str = "wrappedprocess";
 
-/// The log's folder: its name in the sandbox's scratch space, and its path inside.
-pub const FOLDER: &str = "git-filters";
-pub const FOLDER_INSIDE: &str = "/run/checkrein/git-filters";
+/// The log's directory: its name in the sandbox's scratch space, and its path inside.
+pub const DIRECTORY: &str = "git-filters";
+pub const DIRECTORY_INSIDE: &str = "/run/checkrein/git-filters";
 pub const FILE: &str = "log";
 
 const LARGEST: u64 = 128 << 20;
@@ -43,9 +43,9 @@ pub struct Checkout {
     pub has_failed: bool,
 }
 
-/// The entries for files in `project`, oldest first, with their paths from its root. `scratch` is the sandbox's own folder.
+/// The entries for files in `project`, oldest first, with their paths from its root. `scratch` is the sandbox's own directory.
 pub fn read(scratch: &Path, project: &Path) -> io::Result<Vec<Entry>> {
-    let (scratch, path) = (Tree::open(scratch)?, RelPath::new(FOLDER).join(FILE));
+    let (scratch, path) = (Tree::open(scratch)?, RelPath::new(DIRECTORY).join(FILE));
     match scratch.status(&path)? {
         None => return Ok(Vec::new()),
         Some(status) if status.size > LARGEST => return Err(io::Error::other("the log of git's filters is too large")),

@@ -27,14 +27,14 @@ pub struct Entry {
     pub id: String,
     /// git does not expect the file in the working tree, as in a sparse checkout.
     pub is_skipped: bool,
-    /// In a sparse index one entry stands for a whole folder that is left out, and `id` names a tree.
-    pub is_folder: bool,
+    /// In a sparse index one entry stands for a whole directory that is left out, and `id` names a tree.
+    pub is_directory: bool,
     size: u32,
     pub modified: Time,
 }
 
 impl Entry {
-    /// The entry of a file in a folder that a sparse index leaves out.
+    /// The entry of a file in a directory that a sparse index leaves out.
     pub fn skipped(id: String) -> Self {
         Self { id, is_skipped: true, ..Self::default() }
     }
@@ -100,7 +100,7 @@ pub fn read(file: impl Read, id_bytes: usize, wanted: impl Fn(&RelPath, &Entry) 
 
         let path = RelPath::new(name.strip_suffix(b"/").unwrap_or(&name));
         let modified = (seconds.into(), nanoseconds);
-        let entry = Entry { id: String::new(), is_skipped, is_folder: mode == DIRECTORY_MODE, size, modified };
+        let entry = Entry { id: String::new(), is_skipped, is_directory: mode == DIRECTORY_MODE, size, modified };
         if wanted(&path, &entry) {
             index.insert(path, Entry { id: id.iter().map(|byte| format!("{byte:02x}")).collect(), ..entry });
         }
@@ -141,16 +141,20 @@ mod tests {
     #[test]
     fn every_version_that_git_writes_is_read_and_no_damage_panics() {
         for (format, id_bytes, version) in [("sha1", 20, 3), ("sha1", 20, 4), ("sha256", 32, 3), ("sha256", 32, 4)] {
-            let folder = tempfile::tempdir().unwrap();
+            let directory = tempfile::tempdir().unwrap();
             let script = format!(
                 "git init -q --object-format={format}; long=$(printf 'long%.0s' $(seq 50)); mkdir $long
                  echo a > $long/a; echo b > $long/bb; echo c > z; git add -A
                  git update-index --skip-worktree z; git update-index --index-version {version}; git ls-files -t -s"
             );
             let mut shell = Command::new("sh");
-            shell.args(["-ec", &script]).env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").current_dir(&folder);
+            shell
+                .args(["-ec", &script])
+                .env_clear()
+                .env("PATH", "/usr/local/bin:/usr/bin:/bin")
+                .current_dir(&directory);
             let expected = String::from_utf8(shell.output().unwrap().stdout).unwrap();
-            let file = std::fs::read(folder.path().join(".git/index")).unwrap();
+            let file = std::fs::read(directory.path().join(".git/index")).unwrap();
 
             let index = read(&file[..], id_bytes, |_, _| true).unwrap();
             let line = |(path, entry): (&RelPath, &Entry)| {

@@ -1,6 +1,7 @@
 //! A repository as a sandbox gets it: its own refs and index, the real objects read-only, and no credential or hook.
 
 pub mod filter_log;
+pub mod history;
 pub mod index;
 mod objects;
 mod operation;
@@ -14,14 +15,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use super::blobs::copy_hashing;
 use crate::domain::change::Digest;
 use crate::domain::path::RelPath;
 use crate::domain::task::Submitter;
-use crate::ipc::cancel::Cancel;
-use crate::ipc::command;
+use crate::os::cancel::Cancel;
+use crate::os::command;
 use crate::policy::git_settings;
-use crate::store::blobs::copy_hashing;
-
 pub use objects::{ALTERNATES, ObjectStore};
 pub use operation::Operation;
 
@@ -58,7 +58,7 @@ const COMMON_FILES: [&str; 4] = ["packed-refs", "shallow", "info/exclude", "info
 const LFS_STORAGE: &str = "lfs.storage";
 
 impl Repository {
-    /// The repository whose `.git` folder or file is in `work_tree`.
+    /// The repository whose `.git` directory or file is in `work_tree`.
     pub fn at(work_tree: &Path, submitter: &Submitter) -> Option<Self> {
         let dot_git = work_tree.join(".git");
         let own = match dot_git.is_file() {
@@ -110,7 +110,7 @@ impl Repository {
             .filter(|id| matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
     }
 
-    /// One plain `.git` folder, whether the real one is that, a linked work tree or a submodule.
+    /// One plain `.git` directory, whether the real one is that, a linked work tree or a submodule.
     /// Logs stay behind, so the log inside holds the agent's commits alone.
     pub fn for_sandbox(&self, cache: &Path) -> Result<SandboxRepository, String> {
         let mut local = self.settings(cache)?;
@@ -131,19 +131,19 @@ impl Repository {
 
     /// Whether the index may be split over two files, which [`Self::index_without`] joins.
     pub fn has_split_index(&self) -> bool {
-        // `for_sandbox` reports a folder that cannot be read.
+        // `for_sandbox` reports a directory that cannot be read.
         let mut names = fs::read_dir(&self.own).into_iter().flatten().flatten().map(|entry| entry.file_name());
         names.any(|name| name.as_encoded_bytes().starts_with(b"sharedindex."))
     }
 
     fn pieces(&self, config: String, alternates: String) -> io::Result<Vec<(RelPath, Piece)>> {
-        // Two reftables cannot be merged by copying, so there the common part keeps a folder of its own.
+        // Two reftables cannot be merged by copying, so there the common part keeps a directory of its own.
         let apart = self.own != self.common && self.common.join("reftable").is_dir();
         let common = RelPath::new(if apart { "common" } else { "" });
         let mut pieces = vec![
             (common.join("config"), Piece::Made(config.into())),
             (common.join("objects/info/alternates"), Piece::Made(alternates.into())),
-            // git wants the folder even when every ref is packed, and passes over a dot file.
+            // git wants the directory even when every ref is packed, and passes over a dot file.
             (common.join("refs/.keep"), Piece::Made(Vec::new())),
         ];
         if apart {
@@ -163,8 +163,8 @@ impl Repository {
     /// It is in one file, even if the real one is split. The real index is left alone.
     pub fn index_without(&self, absent: &[&Path], scratch: &Path) -> Result<Vec<u8>, String> {
         let prepare = || {
-            let folder = tempfile::tempdir_in(scratch)?;
-            let (index, list) = (folder.path().join("index"), folder.path().join("absent"));
+            let directory = tempfile::tempdir_in(scratch)?;
+            let (index, list) = (directory.path().join("index"), directory.path().join("absent"));
             // git tells which entries to distrust by comparing their times with the index's own.
             let written = fs::metadata(self.own.join("index"))?.modified()?;
             fs::write(&index, fs::read(self.own.join("index"))?)?;
@@ -176,9 +176,9 @@ impl Repository {
                     .flat_map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"].concat())
                     .collect::<Vec<_>>(),
             )?;
-            std::io::Result::Ok((index, fs::File::open(list)?, folder))
+            std::io::Result::Ok((index, fs::File::open(list)?, directory))
         };
-        let (index, list, _folder) = prepare().map_err(|error| error.to_string())?;
+        let (index, list, _directory) = prepare().map_err(|error| error.to_string())?;
         let mut git = self.git();
         git.env("GIT_INDEX_FILE", &index)
             .args(["-c", "core.hooksPath=/dev/null", "-c", "core.splitIndex=false"])
@@ -254,7 +254,7 @@ impl Repository {
     }
 }
 
-/// Adds the file `name`, or every file in the folder `name`. Another process's locks and the stash stay behind.
+/// Adds the file `name`, or every file in the directory `name`. Another process's locks and the stash stay behind.
 fn copy(from: &Path, name: &Path, to: &RelPath, pieces: &mut Vec<(RelPath, Piece)>) -> io::Result<()> {
     let path = from.join(name);
     if name == Path::new("refs/stash") || name.extension().is_some_and(|extension| extension == "lock") {

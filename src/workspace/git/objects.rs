@@ -1,4 +1,4 @@
-//! Finding every folder of objects that a repository reads, so that a sandbox can be shown them read-only.
+//! Finding every directory of objects that a repository reads, so that a sandbox can be shown them read-only.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -12,7 +12,7 @@ use crate::domain::change::Digest;
 
 pub const ALTERNATES: &str = "info/alternates";
 
-/// A folder of the host's objects, and where a sandbox finds it.
+/// A directory of the host's objects, and where a sandbox finds it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ObjectStore {
     pub host: PathBuf,
@@ -20,7 +20,7 @@ pub struct ObjectStore {
 }
 
 impl ObjectStore {
-    /// The Git LFS objects that go with these. Git LFS looks for them beside each folder that a repository borrows from.
+    /// The Git LFS objects that go with these. Git LFS looks for them beside each directory that a repository borrows from.
     /// `storage` is the repository's `lfs.storage` setting.
     pub(super) fn large_files(&self, git_dir: &Path, storage: Option<&str>) -> Self {
         let host = git_dir.join(storage.unwrap_or("lfs")).join("objects");
@@ -28,21 +28,21 @@ impl ObjectStore {
     }
 }
 
-/// `objects` comes first, then the folders that it borrows from, directly or not.
+/// `objects` comes first, then the directories that it borrows from, directly or not.
 pub(super) fn stores(objects: &Path) -> io::Result<Vec<ObjectStore>> {
-    let mut folders = vec![objects.canonicalize()?];
+    let mut directories = vec![objects.canonicalize()?];
     let mut next = 0;
-    while let Some(folder) = folders.get(next).cloned() {
+    while let Some(directory) = directories.get(next).cloned() {
         next += 1;
-        let listed = match fs::read(folder.join(ALTERNATES)) {
+        let listed = match fs::read(directory.join(ALTERNATES)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
             listed => listed?,
         };
         for line in listed.split(|byte| *byte == b'\n').filter(|line| !line.is_empty() && !line.starts_with(b"#")) {
-            let named = folder.join(OsStr::from_bytes(&unquote(line)));
-            // git passes over a folder that is gone too. The name keeps this from showing a sandbox any other folder.
+            let named = directory.join(OsStr::from_bytes(&unquote(line)));
+            // git passes over a directory that is gone too. The name keeps this from showing a sandbox any other directory.
             match named.canonicalize() {
-                Ok(real) if named.ends_with("objects") && !folders.contains(&real) => folders.push(real),
+                Ok(real) if named.ends_with("objects") && !directories.contains(&real) => directories.push(real),
                 _ => {}
             }
         }
@@ -51,7 +51,7 @@ pub(super) fn stores(objects: &Path) -> io::Result<Vec<ObjectStore>> {
         let name = Digest::of(host.as_os_str().as_bytes()).short();
         ObjectStore { inside: format!("/run/checkrein/git/{name}/objects").into(), host }
     };
-    Ok(folders.into_iter().map(store).collect())
+    Ok(directories.into_iter().map(store).collect())
 }
 
 /// git puts a path with unusual characters in quotes, with the escapes of C.

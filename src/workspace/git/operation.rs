@@ -8,7 +8,7 @@ use super::Repository;
 use crate::domain::change::Change;
 use crate::domain::task::Submitter;
 
-/// What git keeps in its folder during each operation. The first one that exists names the operation.
+/// What git keeps in its directory during each operation. The first one that exists names the operation.
 const MARKERS: [(&str, &str); 9] = [
     ("rebase-merge", "a rebase"),
     ("rebase-apply/applying", "`git am`"),
@@ -34,9 +34,10 @@ pub struct Operation {
 impl Operation {
     /// Looks at the repository that `project` is in, and at each nested one that `change` writes to.
     pub fn in_progress(project: &Path, submitter: &Submitter, change: &Change) -> Option<Self> {
-        let around = project.ancestors().find_map(|folder| Repository::at(folder, submitter));
-        let folders: BTreeSet<_> = change.files.iter().flat_map(|file| file.path.folders()).collect();
-        let nested = folders.iter().filter_map(|folder| Repository::at(&project.join(folder.as_path()), submitter));
+        let around = project.ancestors().find_map(|directory| Repository::at(directory, submitter));
+        let directories: BTreeSet<_> = change.files.iter().flat_map(|file| file.path.directories()).collect();
+        let nested =
+            directories.iter().filter_map(|directory| Repository::at(&project.join(directory.as_path()), submitter));
         around.into_iter().chain(nested).find_map(Self::of)
     }
 

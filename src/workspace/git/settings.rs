@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::filter_log;
-use crate::ipc::agent::PROGRAM;
+use crate::os::own_program::PROGRAM;
 use crate::policy::git_settings::Key;
 
 /// A copy has new inodes and change times, and git would hash every file again if it trusted them. The index stays in

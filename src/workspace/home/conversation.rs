@@ -5,7 +5,7 @@ use std::io;
 use super::{Home, below_home};
 use crate::domain::change::Digest;
 use crate::domain::path::RelPath;
-use crate::store::blobs::Blobs;
+use crate::workspace::blobs::Blobs;
 use crate::workspace::tree::Kind;
 
 const MOST_BYTES: u64 = 256 << 20;
@@ -23,7 +23,7 @@ pub fn store(home: &Home, paths: &[String], blobs: &Blobs) -> io::Result<Option<
         (bytes, entries) = (bytes.saturating_add(status.size), entries + 1);
         match status.kind {
             _ if bytes > MOST_BYTES || entries > MOST_ENTRIES => return Ok(None),
-            Kind::Folder => pending.extend(tree.entries(&path)?),
+            Kind::Directory => pending.extend(tree.entries(&path)?),
             Kind::File => files.push((blobs.put(tree.file(&path)?)?, path, status.modified)),
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! The private HOME of an agent's sandbox, as the runner fills it and reads it back.
 
-pub mod bring;
 pub mod conversation;
+pub mod import;
 pub mod settings;
 
 use std::fs::File;
@@ -11,19 +11,19 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::tree::{Kind, Tree, by_number};
-use crate::domain::change::Form;
+use crate::domain::change::FileKind;
 use crate::domain::path::RelPath;
 use settings::Format;
 
 /// Its name in the sandbox's scratch space.
-pub const FOLDER: &str = "home";
+pub const DIRECTORY: &str = "home";
 
 /// No link in it is followed: the sandbox repeats some of the host's, which lead to the developer's real files.
 pub struct Home(Tree);
 
 impl Home {
     pub fn open(scratch: &Path) -> io::Result<Self> {
-        Tree::open(&scratch.join(FOLDER)).map(Self)
+        Tree::open(&scratch.join(DIRECTORY)).map(Self)
     }
 
     /// A table is merged into the file at `path`, and a text is added to its end.
@@ -56,10 +56,10 @@ impl Home {
     }
 
     fn write(&self, path: &RelPath, mode: u32, content: &[u8]) -> io::Result<()> {
-        self.0.make_folders(&path.parent())?;
+        self.0.make_directories(&path.parent())?;
         // Usually there is no such file. If one stays, creating the new one fails.
         let _ = self.0.remove_file(path);
-        self.0.create(path, Form::file(mode | 0o600), |out| out.write_all(content))
+        self.0.create(path, FileKind::file(mode | 0o600), |out| out.write_all(content))
     }
 }
 

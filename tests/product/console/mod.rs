@@ -12,15 +12,15 @@ use crate::support::*;
 
 const ARMED: &str = "y once";
 
-fn demo_folder(world: &World) -> PathBuf {
+fn demo_directory(world: &World) -> PathBuf {
     std::fs::read_dir(world.root.join("tmp")).unwrap().next().unwrap().unwrap().path()
 }
 
 fn the_demo_goes_from_a_gate_to_an_applied_change(world: &World) {
     let mut console = Terminal::checkrein(world, &["demo"]);
     console.see("stand-in agent: a script, not a model").see("rm -r legacy").see("commands.ask \"rm -r\" (asks-first)");
-    let folder = demo_folder(world);
-    let pages = folder.join("drop-legacy/pages.py");
+    let directory = demo_directory(world);
+    let pages = directory.join("drop-legacy/pages.py");
     let before = world.read(&pages);
 
     console.see(ARMED).press("y").see("± verified +1 -10");
@@ -28,7 +28,7 @@ fn the_demo_goes_from_a_gate_to_an_applied_change(world: &World) {
     assert_eq!(world.read(&pages), before);
     console.press("a").see("Apply?").press("y").see("✓ applied +1 -10");
     assert_has(world.read(&pages), "name.removesuffix(\".md\")");
-    assert!(!folder.join("drop-legacy/legacy").exists());
+    assert!(!directory.join("drop-legacy/legacy").exists());
 
     console.press("\t").see("Finished (4)").see("Needs you (1)");
     console.select("fix-rounding").see("✓ README.md was written").see("✓ unit tests: passed");
@@ -45,8 +45,8 @@ fn the_demo_goes_from_a_gate_to_an_applied_change(world: &World) {
 
     assert_eq!(console.press("q").exit_code(), 0);
     console.assert_restored();
-    assert!(!folder.exists());
-    assert_eq!(processes_with(folder.to_str().unwrap()), []);
+    assert!(!directory.exists());
+    assert_eq!(processes_with(directory.to_str().unwrap()), []);
 }
 
 fn the_demos_hints_lead_through_its_story(world: &World) {
@@ -71,10 +71,10 @@ fn the_demos_hints_lead_through_its_story(world: &World) {
 fn closing_the_demos_terminal_ends_its_runs(world: &World) {
     let mut console = Terminal::checkrein(world, &["demo"]);
     console.see(ARMED);
-    let folder = demo_folder(world);
+    let directory = demo_directory(world);
     console.hang_up();
-    assert!(!folder.exists());
-    assert_eq!(processes_with(folder.to_str().unwrap()), []);
+    assert!(!directory.exists());
+    assert_eq!(processes_with(directory.to_str().unwrap()), []);
 }
 
 fn a_task_outlives_its_terminal_and_a_new_console_shows_its_screen(world: &World) {

@@ -1,0 +1,8 @@
+//! The commands that set up and inspect a project, its roles and the host.
+
+pub mod agents;
+pub mod doctor;
+pub mod generate;
+pub mod init;
+pub mod role_text;
+pub mod roles;

@@ -1,0 +1,209 @@
+//! `roles`, `explain`, `trust` and `validate`. None of them opens the store.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::role_text;
+use crate::cli::arguments::ExplainArguments;
+use crate::cli::output;
+use crate::config::file::source::Source;
+use crate::config::file::validate;
+use crate::config::library::Library;
+use crate::config::paths::Paths;
+use crate::config::settings::Settings;
+use crate::config::task::{self, Flags};
+use crate::config::{agent, project, role};
+use crate::console;
+use crate::domain::change::Touch;
+use crate::domain::text;
+use crate::engine::Context;
+use crate::engine::approvals::explain::{self, Subject};
+use crate::engine::tasks::relocate;
+use crate::error::{Error, ErrorKind, Result};
+
+pub fn open(chosen: Option<&Path>) -> Result<(Paths, Library)> {
+    let paths = Paths::from_environment()?;
+    let library = Library::open(&paths, &project::find(chosen)?);
+    Ok((paths, library))
+}
+
+pub fn warn_of_untrusted(library: &Library) {
+    library.project_files.warning().iter().for_each(|warning| output::aside(format_args!("warning: {warning}")));
+}
+
+/// Opens the library for new tasks. If the project's files have been edited since they were trusted and someone is at
+/// the terminal, shows the edits and asks whether to trust them.
+pub fn open_for_tasks(context: &Context, project: &Path) -> Result<Library> {
+    let mut library = relocate::library(context, project)?;
+    if !library.project_files.are_edited() || !output::can_ask() {
+        return Ok(library);
+    }
+    output::aside("The project's .checkrein/ files have changed since you trusted them:");
+    library.project_files.diff().iter().for_each(|line| output::aside(format_args!("  {line}")));
+    if output::confirm("These decide what a task here may see and do. Trust the changes?") {
+        library.trust()?;
+    }
+    Ok(library)
+}
+
+/// A limit on a name that is misspelt holds nothing. It is no error, since another project may have such a role or agent.
+pub fn warn_of_idle_limits(paths: &Paths, library: &Library) {
+    // Adding the task reports a file that cannot be read.
+    let Ok(Settings { queue, providers, .. }) = Settings::load(paths) else { return };
+    let kinds = [
+        ("role", queue.roles, library.names(&role::KIND)),
+        ("agent", queue.agents, library.names(&agent::KIND)),
+        ("provider", queue.providers, providers.into_keys().collect()),
+    ];
+    for (kind, limits, known) in kinds {
+        for name in limits.keys().filter(|name| !known.contains(name)) {
+            let slip = Error::usage(format!(
+                "queue.{kind}s in config.toml limits \"{name}\", and there is no such {kind} here"
+            ))
+            .suggest(name, &known);
+            output::aside(format_args!("warning: {}", slip.one_line()));
+        }
+    }
+}
+
+pub fn roles(chosen: Option<&Path>, name: Option<&str>, json: bool) -> Result<()> {
+    let (paths, library) = open(chosen)?;
+    warn_of_untrusted(&library);
+    let Some(name) = name else {
+        // One broken file must not hide the rest.
+        let (all, broken): (Vec<_>, Vec<_>) =
+            library.names(&role::KIND).iter().map(|name| role::load(&library, name)).partition(Result::is_ok);
+        let all: Vec<_> = all.into_iter().flatten().collect();
+        if json { output::json(&all.iter().map(role_text::json).collect::<Vec<_>>()) } else { role_text::table(&all) }?;
+        return broken.into_iter().try_for_each(|role| role.map(drop));
+    };
+    let role = role::load(&library, name)?;
+    let answers = crate::config::answers::load(&paths, &library.project, name)?;
+    if json { output::json(&role_text::json(&role)) } else { role_text::in_full(&role, &answers) }
+}
+
+pub fn explain(chosen: Option<&Path>, arguments: ExplainArguments) -> Result<()> {
+    let ExplainArguments { role, write, delete, host, command, json } = arguments;
+    let (paths, library) = open(chosen)?;
+    warn_of_untrusted(&library);
+    // The same role that a task added here would get.
+    let role = task::from_flags(&Flags { role, command: vec!["true".into()], ..Flags::default() }, &library)?.role;
+    let subject = match (write, delete, host) {
+        (Some(path), ..) => Subject::File(path, Touch::Write),
+        (_, Some(path), _) => Subject::File(path, Touch::Delete),
+        (.., Some(host)) => Subject::Host(host),
+        _ => Subject::Command(command),
+    };
+    let ruling = explain::explain(&paths, &library, &role, subject)?;
+    if json {
+        return output::json(
+            &json!({ "decision": ruling.decision, "rule": ruling.rule, "source": ruling.source, "reason": ruling.reason }),
+        );
+    }
+    output::line(
+        ruling
+            .reason
+            .iter()
+            .fold(format!("{}: {}", ruling.decision, ruling.rule), |line, reason| format!("{line}: {reason}")),
+    )?;
+    output::line(format_args!("  from {}", ruling.source))
+}
+
+pub fn trust(chosen: Option<&Path>, yes: bool, revoke: bool) -> Result<()> {
+    let (_, mut library) = open(chosen)?;
+    let directory = library.project.join(".checkrein");
+    if revoke {
+        return library
+            .project_files
+            .revoke()
+            .and_then(|()| output::line(format_args!("the files in {} no longer count", directory.display())));
+    }
+    if library.project_files.files.is_empty() && library.project_files.are_edited() {
+        library.project_files.revoke()?;
+        return output::line(format_args!(
+            "the files that were in {} are gone, and no longer count",
+            directory.display()
+        ));
+    }
+    if library.project_files.files.is_empty() {
+        return output::line(format_args!(
+            "there is nothing to trust: {} has no project.toml, roles or agents",
+            directory.display()
+        ));
+    }
+    let changed: Vec<String> = library.project_files.changed().into_iter().map(str::to_owned).collect();
+    library.project_files.assume_trusted()?;
+    for (name, source) in
+        library.project_files.files.iter().filter_map(|(name, source)| Some((name, source.as_ref().ok()?)))
+    {
+        output::line(format_args!(
+            "── .checkrein/{name}{}",
+            if changed.contains(name) { " (not trusted as it is)" } else { "" }
+        ))?;
+        source
+            .text()
+            .lines()
+            .try_for_each(|line| output::line(format!("   {}", line.replace('\t', "    ")).trim_end()))?;
+        library.check_project_file(name)?;
+    }
+    if library.project_files.files.contains_key(&format!("roles/{}.toml", role::DEFAULT)) {
+        output::aside(format_args!(
+            "This replaces the default role, {}, for every task in the project.",
+            role::DEFAULT
+        ));
+    }
+    if !(yes
+        || changed.is_empty()
+        || !output::can_ask()
+        || output::confirm("These decide what a task here may see and do. Trust them?"))
+    {
+        return Err(Error::refused("nothing was trusted"));
+    }
+    library.project_files.pin()?;
+    output::line(format_args!(
+        "trusted {}, until any of them changes",
+        text::count(library.project_files.files.len(), "file")
+    ))
+}
+
+pub fn validate(chosen: Option<&Path>, files: &[PathBuf], json: bool) -> Result<ExitCode> {
+    let (paths, mut library) = open(chosen)?;
+    // Nothing runs, so a project's files can be checked against each other before they are trusted.
+    let warning = library.project_files.warning();
+    // A file that cannot be read is reported below, if it is among those to check.
+    let _ = library.project_files.assume_trusted();
+    let check = |file: &PathBuf| match validate::validate(file, &library) {
+        ("config", Ok(())) => {
+            ("config", Source::read(file).and_then(|source| console::check(&paths, &Settings::read(&source)?)))
+        }
+        result => result,
+    };
+    let results: Vec<_> = files.iter().map(|file| (file.display(), check(file))).collect();
+    if json {
+        let listed = results.iter().map(|(file, (kind, result))| {
+            let error = result.as_ref().err();
+            let line = error.and_then(|error| error.location.as_ref()).map(|place| place.line());
+            json!({ "file": file.to_string(), "kind": kind, "ok": error.is_none(), "line": line, "error": error.map(Error::one_line) })
+        });
+        output::json(&listed.collect::<Vec<_>>())?;
+    } else {
+        for (file, (kind, result)) in &results {
+            match result {
+                Ok(()) => output::line(format_args!("{file}: a valid {kind} file"))?,
+                Err(error) => output::error(error),
+            }
+        }
+        // The files that cannot be read have been reported above.
+        let tasks = files.iter().filter_map(|file| task::from_file(file, &Flags::default(), &library).ok());
+        let warning: Vec<_> = warning.into_iter().chain(tasks.flat_map(|draft| draft.warnings())).collect();
+        warn_of_idle_limits(&paths, &library);
+        warning.iter().for_each(|warning| output::aside(format_args!("warning: {warning}")));
+    }
+    Ok(if results.iter().all(|(_, (_, result))| result.is_ok()) {
+        ExitCode::SUCCESS
+    } else {
+        ErrorKind::Usage.exit_code().into()
+    })
+}

@@ -1,0 +1,41 @@
+use std::process::ExitCode;
+
+use super::{add, run, show, wait};
+use crate::cli::arguments::OpenArguments;
+use crate::cli::{Here, output};
+use crate::config::task::{self, Flags};
+use crate::console::{self, Opening};
+use crate::domain::task::TaskState;
+use crate::engine::tasks::target::Target;
+use crate::error::{Error, Result};
+
+pub fn open(
+    here: &Here,
+    OpenArguments { agent, id, role, from, model, provider, arguments }: OpenArguments,
+) -> Result<ExitCode> {
+    let (context, library) =
+        (&here.context, crate::cli::setup::roles::open_for_tasks(&here.context, &here.project()?)?);
+    let flags = Flags { agent, id, role, from, model, provider, open: Some(arguments), ..Flags::default() };
+    let added = add::queue_drafts(here, &library, &[task::from_flags(&flags, &library)?])?;
+    let task = added.into_iter().next().ok_or_else(|| Error::host("nothing was queued"))?.task;
+    if console::require_terminal().is_err() {
+        output::aside(format_args!("there is no terminal here; `checkrein attach {}` gives it one", task.id));
+        return output::line(&task.id).map(|()| ExitCode::SUCCESS);
+    }
+    if !task.state.is_active() {
+        return Ok(ExitCode::FAILURE);
+    }
+    console::open(context.paths.clone(), Opening::Session(Box::new(Target::latest(context, task.key)?)))?;
+
+    let Target { task, run, .. } = Target::latest(context, task.key)?;
+    if task.state.is_active() && run.is_none_or(|run| run.ending.is_none()) {
+        output::line(format_args!("{0} goes on; `checkrein attach {0}` comes back to it", task.id))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let Some(status) = run::follow(context, &task, run::Telling::Progress)? else { return Ok(ExitCode::FAILURE) };
+    status.runs.last().map_or(Ok(()), |run| show::print_run(context, &status, run))?;
+    if status.task.state == TaskState::Review && !task.spec.is_checked() {
+        output::aside("`checkrein init` finds the project's tests, so that the next one is verified");
+    }
+    Ok(wait::exit_code(&[status]))
+}

@@ -1,0 +1,70 @@
+use std::process::ExitCode;
+
+use super::list;
+use crate::cli::{Here, output};
+use crate::config::file::values;
+use crate::domain::task::{TaskId, TaskState};
+use crate::domain::text;
+use crate::engine::ipc::switches::Switches;
+use crate::engine::ipc::wake::Watcher;
+use crate::engine::tasks::status::{self, Status};
+use crate::engine::tasks::target::Target;
+use crate::engine::tasks::wait;
+use crate::error::{Error, ErrorKind, Result};
+
+pub fn wait(here: &Here, names: &[String], timeout: Option<&str>, json: bool) -> Result<ExitCode> {
+    let context = &here.context;
+    let timeout = timeout.map(values::duration).transpose()?;
+    let mut pending: Vec<Target> = names.iter().map(|name| here.target(name)).collect::<Result<_>>()?;
+    if names.is_empty() {
+        let keys = context.store.snapshot(|| {
+            let store = &context.store;
+            let mut keys = [store.task_keys(TaskState::Running)?, store.task_keys(TaskState::Queued)?].concat();
+            keys.extend(store.unfinished_runs()?.iter().filter(|run| !run.is_live()).map(|run| run.task));
+            Ok(keys)
+        })?;
+        pending = keys.into_iter().map(|key| Target::latest(context, key)).collect::<Result<_>>()?;
+        pending.retain(|target| target.task.scheduling.every.is_none());
+        pending.retain(|target| here.chosen.as_ref().is_none_or(|project| *project == target.task.project));
+    }
+    for Target { task, .. } in
+        pending.iter().filter(|it| it.task.scheduling.every.is_some() && it.task.state.is_active())
+    {
+        output::aside(format_args!(
+            "{} repeats, so this waits until it is killed; its turns are tasks of their own",
+            task.id
+        ));
+    }
+    if Switches::of(&context.paths).shut_down.is_raised() && pending.iter().any(|it| it.task.state == TaskState::Queued)
+    {
+        output::aside("the scheduler is shut down, so queued tasks wait for `checkrein resume --all`");
+    }
+    let keys: Vec<TaskId> = pending.iter().map(|target| target.task.key).collect();
+    let settled = wait::woken_by(Watcher::of_outcomes(&context.paths)?, context, timeout, |_| {
+        while let Some(target) = pending.last() {
+            let Target { task, run, is_exact } = context.store.snapshot(|| target.reread(context))?;
+            if run.is_some_and(|run| !run.is_settled()) || (task.state.is_active() && !is_exact) {
+                return Ok(None);
+            }
+            pending.pop();
+        }
+        Ok(Some(()))
+    })?;
+    let statuses = status::of(context, || keys.iter().map(|key| context.store.task(*key)).collect())?;
+    list::print(&statuses, json)?;
+    if settled.is_none() {
+        let active: Vec<_> = statuses.iter().filter(|it| it.task.state.is_active()).map(|it| &it.task.id).collect();
+        return Err(Error::new(
+            ErrorKind::Timeout,
+            format!("the time-out passed with {} still going", text::some_of(&active)),
+        ));
+    }
+    Ok(exit_code(&statuses))
+}
+
+pub fn exit_code(statuses: &[Status]) -> ExitCode {
+    let failed = statuses
+        .iter()
+        .any(|status| matches!(status.task.state, TaskState::Failed | TaskState::Cancelled | TaskState::Unknown));
+    if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}

@@ -1,0 +1,28 @@
+//! JSON schemas of the TOML files, for editors. They come from the types that read those files.
+
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema};
+
+use crate::config::role::file::RoleFile;
+use crate::config::settings::ConfigFile;
+use crate::config::task::TaskFile;
+use crate::domain::agent::AgentDefinition;
+
+pub const KINDS: [&str; 4] = ["task", "role", "agent", "config"];
+
+pub fn of(kind: &str) -> Option<Schema> {
+    let mut schema = match kind {
+        "task" => schema_for::<TaskFile>(),
+        "role" => schema_for::<RoleFile>(),
+        "agent" => schema_for::<AgentDefinition>(),
+        "config" => schema_for::<ConfigFile>(),
+        _ => return None,
+    };
+    schema.insert("title".into(), format!("checkrein {kind}").into());
+    Some(schema)
+}
+
+/// Draft 7 is what editors of TOML read.
+fn schema_for<T: JsonSchema>() -> Schema {
+    SchemaSettings::draft07().into_generator().into_root_schema_for::<T>()
+}

@@ -1,0 +1,115 @@
+//! A TOML file as it was read, so that any error can point into it.
+
+use std::fs::{File, Permissions};
+use std::io::{ErrorKind, Read, Write};
+use std::ops::Range;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+use super::parse_errors::Fault;
+use super::spanned::Spanned;
+use crate::domain::text;
+use crate::error::{Error, Result, SourceLocation};
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+#[derive(Debug, Clone, Default)]
+pub struct Source {
+    name: String,
+    text: String,
+}
+
+impl Source {
+    pub fn new(name: impl Into<String>, text: &str) -> Self {
+        // A carriage return left in a multi-line string would end up in a shell line.
+        Self { name: name.into(), text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let mut bytes = Vec::new();
+        File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)).map_err(|error| {
+            Error::usage(format!("cannot read {name}: {error}")).hint("give the path of a TOML file")
+        })?;
+        if bytes.len() as u64 > LARGEST_FILE {
+            return Err(Error::usage(format!("{name} is larger than 1 MiB"))
+                .hint("keep long text in the project, and name it in the goal"));
+        }
+        match text::utf8(&bytes) {
+            Ok(text) => Ok(Self::new(name, text)),
+            Err((line, what)) => {
+                Err(Error::usage(format!("{name}:{line}: the file is {what}")).hint("save it as UTF-8"))
+            }
+        }
+    }
+
+    pub fn read_if_present(path: &Path) -> Result<Option<Self>> {
+        match path.symlink_metadata() {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+            _ => Self::read(path).map(Some),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        toml::from_str(&self.text).map_err(|error| {
+            let span = error.span().unwrap_or(0..0);
+            let line = self.text.lines().nth(self.line_number(span.start) - 1).unwrap_or("");
+            let fault = Fault { message: error.message(), line, is_in_table: self.is_in_table(&span) };
+            self.locate(fault.explain(), span)
+        })
+    }
+
+    pub fn locate(&self, mut error: Error, span: Range<usize>) -> Error {
+        error
+            .location
+            .get_or_insert_with(|| Box::new(SourceLocation { file: self.name.clone(), text: self.text.clone(), span }));
+        error
+    }
+
+    /// Converts a value, and points at it if that fails.
+    pub fn convert<T, U>(&self, value: &Spanned<T>, convert: impl FnOnce(&T) -> Result<U>) -> Result<U> {
+        convert(value.get_ref()).map_err(|error| self.locate(error, value.span()))
+    }
+
+    pub fn convert_optional<T, U>(
+        &self,
+        value: &Option<Spanned<T>>,
+        convert: impl FnOnce(&T) -> Result<U>,
+    ) -> Result<Option<U>> {
+        value.as_ref().map(|value| self.convert(value, convert)).transpose()
+    }
+
+    /// `file:line`.
+    pub fn position(&self, offset: usize) -> String {
+        format!("{}:{}", self.name, self.line_number(offset))
+    }
+
+    fn line_number(&self, offset: usize) -> usize {
+        1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+    }
+
+    fn is_in_table(&self, span: &Range<usize>) -> bool {
+        let before = self.text.get(..span.start).unwrap_or("");
+        let (above, this_line) = before.rsplit_once('\n').unwrap_or(("", before));
+        !this_line.starts_with('[') && above.lines().any(|line| line.starts_with('['))
+    }
+}
+
+/// Writes all of `text` or none. The file may be a link into the developer's dotfiles, and stays one.
+pub fn replace(path: &Path, text: &str) -> std::io::Result<()> {
+    let path = path.canonicalize().unwrap_or(path.into());
+    let mode = path.metadata().map_or(Permissions::from_mode(0o644), |about| about.permissions());
+    let mut draft = tempfile::Builder::new().permissions(mode).tempfile_in(path.parent().unwrap_or(&path))?;
+    draft.write_all(text.as_bytes()).and_then(|()| draft.as_file().sync_all())?;
+    draft.persist(path).map(drop).map_err(|failed| failed.error)
+}

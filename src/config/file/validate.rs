@@ -1,0 +1,54 @@
+//! Checking a file without acting on it.
+
+use std::path::Path;
+
+use super::source::Source;
+use super::values;
+use crate::config::library::Library;
+use crate::config::settings::Settings;
+use crate::config::task::{self, Flags};
+use crate::config::{agent, answers, notes, role, trust};
+use crate::error::{Error, Result};
+
+const ROLE_KEYS: [&str; 12] = [
+    "host", "model", "propose", "tools", "actions", "extends", "env", "files", "commands", "network", "gates", "limits",
+];
+const AGENT_KEYS: [&str; 3] = ["program", "headless", "bring"];
+const TASK_KEYS: [&str; 5] = ["command", "goal", "agent", "check", "deliver"];
+
+/// Gives what kind of file it took this for: by its name, its directory, and else by its keys.
+pub fn validate(path: &Path, library: &Library) -> (&'static str, Result<()>) {
+    let source = match Source::read(path) {
+        Ok(source) => source,
+        Err(error) => return ("file", Err(error)),
+    };
+    let directory = std::path::absolute(path)
+        .ok()
+        .and_then(|path| Some(path.parent()?.file_name()?.to_owned()))
+        .unwrap_or_default();
+    // This only guesses the kind of file. Reading it as that kind reports a syntax error.
+    let table: toml::Table = source.text().parse().unwrap_or_default();
+    let has = |keys: &[&str]| keys.iter().any(|key| table.contains_key(*key));
+    let as_role = || role::read(library, &source).map(drop);
+    let as_agent = || agent::read(library, &path.file_stem().unwrap_or_default().to_string_lossy(), &source).map(drop);
+    match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
+        _ if directory == "roles" => ("role", check_name(path).and_then(|()| as_role())),
+        _ if directory == "agents" => ("agent", check_name(path).and_then(|()| as_agent())),
+        _ if has(&AGENT_KEYS) => ("agent", as_agent()),
+        "config.toml" => {
+            ("config", Settings::read(&source).and_then(|settings| settings.chosen_agent(library)).map(drop))
+        }
+        "notes.toml" => ("notes", notes::read(&source).map(drop)),
+        "answers.toml" => ("answers", answers::read(&source).map(drop)),
+        trust::DEFAULTS => ("project", task::check_defaults(&source, library)),
+        _ if has(&ROLE_KEYS) && !has(&TASK_KEYS) => ("role", as_role()),
+        _ => ("task", task::from_file(path, &Flags::default(), library).map(drop)),
+    }
+}
+
+/// A role or an agent is found by its file's name.
+fn check_name(path: &Path) -> Result<()> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let unseen = || Error::usage(format!("{name} would not be found")).hint("end its name with .toml, in lower case");
+    values::name("the name of a role or an agent", name.strip_suffix(".toml").ok_or_else(unseen)?).map(drop)
+}

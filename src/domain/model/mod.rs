@@ -1,0 +1,238 @@
+//! Calls to a model: their APIs, what they use, and what that costs.
+
+pub mod turn;
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::text;
+
+named_enum!(
+    /// `openai` is both Responses and Chat.
+    Api { Anthropic = "anthropic", OpenAi = "openai", Gemini = "gemini" }
+);
+
+/// A key or token. It has no `Debug` or `Display`, so that it cannot end up in a message.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Secret(pub String);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tokens {
+    /// All that the model read. The three counts below are parts of it.
+    pub input_tokens: u64,
+    pub cached_tokens: u64,
+    pub cache_write_tokens: u64,
+    /// Those of the written ones that are kept for an hour, which costs more.
+    #[serde(skip)]
+    pub hour_cache_write_tokens: u64,
+    /// Reasoning included.
+    pub output_tokens: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub model_calls: u64,
+    #[serde(flatten)]
+    pub tokens: Tokens,
+    /// In dollars. Unknown from the first call whose price is.
+    pub cost: Option<f64>,
+}
+
+/// Dollars for a million tokens.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table with input and output")]
+pub struct Price {
+    pub input: f64,
+    pub output: f64,
+    pub cache_read: Option<f64>,
+    pub cache_write: Option<f64>,
+    pub long: Option<LongPrice>,
+}
+
+/// A call that reads more than `above` tokens costs this many times as much.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct LongPrice {
+    pub above: u64,
+    pub input: f64,
+    pub output: f64,
+}
+
+impl Api {
+    pub const ALL: [Self; 3] = [Self::Anthropic, Self::OpenAi, Self::Gemini];
+
+    pub fn usual_url(self) -> &'static str {
+        match self {
+            Self::Anthropic => "https://api.anthropic.com",
+            Self::OpenAi => "https://api.openai.com",
+            Self::Gemini => "https://generativelanguage.googleapis.com",
+        }
+    }
+
+    /// In the order in which they are looked for.
+    pub fn key_variables(self) -> &'static [&'static str] {
+        match self {
+            Self::Anthropic => &["ANTHROPIC_API_KEY", BEARER_VARIABLE, SUBSCRIPTION_VARIABLE],
+            Self::OpenAi => &["OPENAI_API_KEY", "CODEX_API_KEY"],
+            Self::Gemini => &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+        }
+    }
+
+    /// By which the API's own libraries are pointed elsewhere.
+    pub fn url_variable(self) -> &'static str {
+        self.url_variables()[0]
+    }
+
+    /// Every variable that names another address for this API, in the order in which they are looked for. The later
+    /// ones are read by LiteLLM, aider, LangChain and older versions of the API's own libraries.
+    pub fn url_variables(self) -> &'static [&'static str] {
+        match self {
+            Self::Anthropic => &["ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"],
+            Self::OpenAi => &["OPENAI_BASE_URL", "OPENAI_API_BASE"],
+            Self::Gemini => &["GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE"],
+        }
+    }
+
+    /// Whose model this is, where its name tells.
+    pub fn of_model(model: &str) -> Option<Self> {
+        let makers = [("claude", Self::Anthropic), ("gpt", Self::OpenAi), ("gemini", Self::Gemini)];
+        makers.into_iter().find(|(start, _)| model.starts_with(start)).map(|(_, api)| api)
+    }
+}
+
+pub const BEARER_VARIABLE: &str = "ANTHROPIC_AUTH_TOKEN";
+pub const SUBSCRIPTION_VARIABLE: &str = "CLAUDE_CODE_OAUTH_TOKEN";
+
+impl Secret {
+    /// The first line of `text`, as `pass` and its like keep notes below. An error follows the name of the source.
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        match text.trim_start_matches('\u{feff}').trim().lines().next().map(str::trim) {
+            None => Err("is empty"),
+            Some(line) if line.chars().all(|c| c.is_ascii_graphic() && !matches!(c, '"' | '\'')) => {
+                Ok(Self(line.into()))
+            }
+            Some(_) => Err("is not a key alone: it has spaces, quotes or characters beyond ASCII in it"),
+        }
+    }
+}
+
+impl Tokens {
+    pub fn total(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+}
+
+impl Usage {
+    pub const NOTHING: Self = Self {
+        model_calls: 0,
+        tokens: Tokens {
+            input_tokens: 0,
+            cached_tokens: 0,
+            cache_write_tokens: 0,
+            hour_cache_write_tokens: 0,
+            output_tokens: 0,
+        },
+        cost: Some(0.0),
+    };
+
+    pub fn add(&mut self, tokens: Tokens, cost: Option<f64>) {
+        let sum = &mut self.tokens;
+        for (sum, more) in [
+            (&mut self.model_calls, 1),
+            (&mut sum.input_tokens, tokens.input_tokens),
+            (&mut sum.cached_tokens, tokens.cached_tokens),
+            (&mut sum.cache_write_tokens, tokens.cache_write_tokens),
+            (&mut sum.output_tokens, tokens.output_tokens),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
+        self.cost = self.cost.zip(cost).map(|(sum, more)| ((sum + more) * 1e9).round() / 1e9);
+    }
+
+    /// `41k tok · $1.84`
+    pub fn in_short(&self) -> String {
+        let tokens = match self.tokens.total() {
+            few @ ..1000 => few.to_string(),
+            some @ ..1_000_000 => format!("{}k", some / 1000),
+            many => format!("{:.1}M", many as f64 / 1e6),
+        };
+        format!("{tokens} tok · {}", self.cost.map_or("$ unknown".into(), text::dollars))
+    }
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Tokens { input_tokens, cached_tokens, output_tokens, .. } = self.tokens;
+        write!(
+            f,
+            "{}, {input_tokens} tokens in ({cached_tokens} cached), {output_tokens} out, {}",
+            text::count(usize::try_from(self.model_calls).unwrap_or(usize::MAX), "model call"),
+            self.cost.map_or("cost unknown".into(), text::dollars)
+        )
+    }
+}
+
+impl Price {
+    pub fn of(&self, tokens: Tokens) -> f64 {
+        let Tokens { input_tokens, cached_tokens, cache_write_tokens, hour_cache_write_tokens, output_tokens } = tokens;
+        let read = [
+            (input_tokens.saturating_sub(cached_tokens).saturating_sub(cache_write_tokens), self.input),
+            (cached_tokens, self.cache_read.unwrap_or(self.input)),
+            (cache_write_tokens.saturating_sub(hour_cache_write_tokens), self.cache_write.unwrap_or(self.input)),
+            (hour_cache_write_tokens, 2.0 * self.input),
+        ];
+        let read: f64 = read.iter().map(|(count, price)| *count as f64 * price).sum();
+        let long = self.long.filter(|long| input_tokens > long.above);
+        let (input_factor, output_factor) = long.map_or((1.0, 1.0), |long| (long.input, long.output));
+        (read * input_factor + output_tokens as f64 * self.output * output_factor) / 1e6
+    }
+}
+
+/// `model` without a date or `-latest` at its end.
+pub fn undated(model: &str) -> &str {
+    let is_date = |end: &str| end.starts_with("-20") && end.chars().all(|c| c.is_ascii_digit() || c == '-');
+    let without = |length: usize| {
+        let (name, end) = model.split_at_checked(model.len().checked_sub(length)?)?;
+        is_date(end).then_some(name)
+    };
+    without("-2026-01-01".len()).or(without("-20260101".len())).or(model.strip_suffix("-latest")).unwrap_or(model)
+}
+
+/// Whether a role's `rule` names `model`: as it is, undated, or by a family such as `sonnet`.
+pub fn names(rule: &str, model: &str) -> bool {
+    let rule = rule.strip_suffix("[1m]").unwrap_or(rule);
+    rule == model
+        || rule == undated(model)
+        || (rule.chars().all(|c| c.is_ascii_alphabetic()) && model.split('-').any(|part| part == rule))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_names_its_model_and_no_dearer_neighbour() {
+        assert!(names("gpt-5", "gpt-5-2025-08-07") && names("sonnet", "claude-sonnet-5-6"));
+        assert!(names("claude-haiku-4-5", "claude-haiku-4-5-20251001"));
+        assert!(!names("gpt-5", "gpt-5-pro") && !names("claude-opus-5", "claude-opus-5-6"));
+    }
+
+    #[test]
+    fn each_kind_of_token_has_its_own_price() {
+        let long = Some(LongPrice { above: 1000, input: 2.0, output: 1.5 });
+        let price = Price { input: 1e6, output: 4e6, cache_read: Some(1e5), cache_write: Some(1.5e6), long };
+        let tokens = Tokens {
+            input_tokens: 1000,
+            cached_tokens: 500,
+            cache_write_tokens: 300,
+            hour_cache_write_tokens: 100,
+            output_tokens: 10,
+        };
+        assert_eq!(price.of(tokens), 200.0 + 50.0 + 300.0 + 200.0 + 40.0);
+        assert_eq!(price.of(Tokens { input_tokens: 1001, ..tokens }), 2.0 * 751.0 + 60.0);
+    }
+}

@@ -1,0 +1,66 @@
+//! What passes between an agent and its model, in the same terms for every API.
+
+use serde_json::Value;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum TranscriptEntry {
+    Text { role: String, text: String },
+    Call(ToolCall),
+    Result(ToolResult),
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ToolCall {
+    pub id: String,
+    pub name: String,
+    /// JSON, or the free text that some tools take.
+    pub input: String,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ToolResult {
+    pub id: String,
+    pub failed: bool,
+    pub text: String,
+}
+
+impl TranscriptEntry {
+    pub const MODEL: &str = "assistant";
+
+    pub fn is_models(&self) -> bool {
+        matches!(self, Self::Call(_)) || matches!(self, Self::Text { role, .. } if role == Self::MODEL)
+    }
+}
+
+/// The tool's name, and the command or file that the call is about.
+pub fn gist(name: &str, input: &str) -> String {
+    let arguments: Value = serde_json::from_str(input).unwrap_or_default();
+    let subject = ["command", "cmd", "file_path", "filePath", "path", "pattern", "url"];
+    format!("{name} {}", subject.iter().find_map(|key| arguments[key].as_str()).unwrap_or(input))
+}
+
+/// Whether a tool's output gives an exit status other than 0, in one of the ways in which agents write it.
+pub fn tells_of_failure(output: &str) -> bool {
+    const LABELS: [&str; 5] = ["exit_code", "Exit code", "Exit Code", "exited with code", "returncode"];
+    let statuses = LABELS.iter().flat_map(|label| output.match_indices(label)).filter_map(|(at, label)| {
+        let rest = output[at + label.len()..].trim_start_matches(['"', '\\', ':', '>', ' ', '-']);
+        Some((at, rest.chars().next().filter(char::is_ascii_digit)?))
+    });
+    // What follows the first may be the command's own output.
+    statuses.min().map_or_else(|| output.contains("checkrein: denied "), |(_, digit)| digit != '0')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_exit_status_counts() {
+        for failed in ["Exit code 126\n", r#"{\"exit_code\":1}"#, r#"{"returncode": -1}"#, "checkrein: denied `x`"] {
+            assert!(tells_of_failure(failed), "{failed}");
+        }
+        for fine in ["Process exited with code 0\nOutput:\nExit code 3", "let exit_code = 1;", ""] {
+            assert!(!tells_of_failure(fine), "{fine}");
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! A long task in words: checkrein's part of `progress.md`, and what a round's agent is told.
+
+use super::RoundFiles;
+use super::features::{Feature, FeatureList};
+use crate::domain::run::Run;
+use crate::domain::task::Task;
+use crate::domain::text;
+
+const BEGIN: &str =
+    "<!-- checkrein: begin. This part is written anew with each checkpoint; keep your notes below it. -->";
+const END: &str = "<!-- checkrein: end -->";
+const RECENT: usize = 5;
+
+pub struct RoundProgress<'a> {
+    pub task: &'a Task,
+    pub list: &'a FeatureList,
+    /// Oldest first.
+    pub checkpoints: Vec<&'a Run>,
+}
+
+impl RoundProgress<'_> {
+    /// `earlier` with checkrein's part in front, and without anything that only looks like that.
+    pub fn in_file(&self, earlier: &str) -> String {
+        let mut is_inside = false;
+        let notes = earlier.split_inclusive('\n').filter(|line| {
+            is_inside |= line.contains("<!-- checkrein: begin");
+            let is_note = !is_inside;
+            is_inside &= !line.contains(END);
+            is_note
+        });
+        let notes: String = notes.collect();
+        let evidence = self.list.passing().map(|feature| format!("- {}: {}", feature.id, self.proof(feature)));
+        let lines: Vec<_> = self.summary().into_iter().chain(["\n## Evidence\n".into()]).chain(evidence).collect();
+        let own = lines.join("\n").replace("<!--", "<! --");
+        format!("{BEGIN}\n# Progress\n\n{}\n{END}\n\n{}", own.trim_end(), notes.trim_start()).trim_end().to_owned()
+            + "\n"
+    }
+
+    /// Why a feature that passes is held to.
+    pub fn proof(&self, feature: &Feature) -> String {
+        let marked = |run: &&&Run| run.round.as_ref().is_some_and(|round| round.marked.contains(&feature.id));
+        let when = self.checkpoints.iter().find(marked).map(|run| self.task.run_id(run.number));
+        let how = match (&feature.check, when) {
+            (Some(check), Some(run)) => format!("`{}` has passed since {run}", one_line(check)),
+            (Some(check), None) => {
+                format!("marked in the list as it came, and `{}` runs in each round", one_line(check))
+            }
+            (None, Some(run)) => format!("the developer said yes in {run}"),
+            (None, None) => "marked in the list as it came, and not checked".into(),
+        };
+        if feature.evidence.is_empty() {
+            how
+        } else {
+            format!("{how}; the agent gave {}", one_line(&text::some_of(&feature.evidence)))
+        }
+    }
+
+    pub fn for_agent(&self, files: &RoundFiles, frozen: &[String]) -> String {
+        let told = |run: &&Run| {
+            let summary = run.statement.as_ref().and_then(|it| it.summary.as_deref()).unwrap_or("no summary");
+            format!("- {}: {}", self.task.run_id(run.number), one_line(summary))
+        };
+        let recent: Vec<_> =
+            self.checkpoints.iter().skip(self.checkpoints.len().saturating_sub(RECENT)).map(told).collect();
+        let recent = if recent.is_empty() {
+            String::new()
+        } else {
+            format!("\n\nThe latest checkpoints:\n{}", recent.join("\n"))
+        };
+        let RoundFiles { list, init, progress } = files;
+        let frozen = if frozen.is_empty() {
+            String::new()
+        } else {
+            format!(", or of the files of its checks ({}),", text::some_of(frozen))
+        };
+        let work = match self.list.next() {
+            None => {
+                "Every feature passes. Do what the developer's message asks, and with none report no-change.".into()
+            }
+            Some(feature) => {
+                let evidence = match feature.check {
+                    Some(_) => "You may add to its `evidence`.",
+                    None => {
+                        "Make files that show it working, in the project and not ignored, and add their paths to its `evidence`."
+                    }
+                };
+                format!(
+                    "Build this one feature:\n\n{}\n\nOnce it works, set its `passes` to true in {list}. {evidence} Any other edit of that \
+                     list{frozen} rejects the round, and one of {init} waits for the developer's yes. A feature that is marked and fails rejects it too, as does an earlier one \
+                     that breaks. Report with `--next`: the step that the next round should take. It knows only that, and what you write \
+                     in {progress} below checkrein's part.",
+                    feature.in_full().join("\n")
+                )
+            }
+        };
+        format!(
+            "## This round\n\nThe goal is done in rounds, and you are one of them. If {init} is there, it has been run.\n\n{}{recent}\n\n{work}",
+            self.summary().join("\n")
+        )
+    }
+
+    fn summary(&self) -> Vec<String> {
+        let last = self.checkpoints.last();
+        let next = last.and_then(|run| run.statement.as_ref()?.next.as_deref());
+        vec![
+            format!("- Passing: {} of {}", self.list.passing().count(), self.list.features.len()),
+            format!("- Active feature: {}", self.list.next().map_or("none".into(), Feature::title)),
+            format!("- Last verified checkpoint: {}", last.map_or("none".into(), |run| self.task.run_id(run.number))),
+            format!("- Next step: {}", next.map_or("none was given".into(), one_line)),
+        ]
+    }
+}
+
+pub fn for_initializer(RoundFiles { list, init, progress }: &RoundFiles) -> String {
+    format!(
+        "## This round\n\nThe goal is done in rounds, each by an agent that remembers nothing. You are the first: prepare them, and build no feature.\n\n\
+         - Write {list}: a JSON array of small features, each `{{\"id\", \"priority\", \"description\", \"steps\": […], \"check\", \"passes\": false, \
+         \"evidence\": []}}`. Priority 1 is the most urgent.\n\
+         - `check` is a shell line that exits 0 only if the feature works as its user would use it. It must fail today. Write the tests that it \
+         runs now, since they are frozen with the list. If it runs a script that later rounds must edit, name its tests in `\"frozen\": […]`. \
+         Leave `check` out only where a person must look.\n\
+         - Write {init}. It runs before each round and before the checks: it starts whatever they need in the background, and exits 0 if a smoke \
+         test passes. Make as much of a skeleton as that takes.\n\
+         - Write {progress}, with what a later round must know.\n\n\
+         Report with `--next`: the step that the next round should take. The developer then approves the list."
+    )
+}
+
+fn one_line(words: &str) -> String {
+    text::visible(&text::shorten(&words.split_whitespace().collect::<Vec<_>>().join(" "), 600))
+}

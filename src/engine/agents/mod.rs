@@ -1,0 +1,194 @@
+//! Finding what will do a task's work: its agent's program, and its way to a model.
+
+mod endpoint;
+pub mod keys;
+pub mod program;
+pub mod route;
+
+use std::collections::BTreeMap;
+
+use super::ipc::keys::Secrets;
+use crate::config::agent;
+use crate::config::library::Library;
+use crate::config::paths::Paths;
+use crate::config::settings::Settings;
+use crate::domain::agent::{AgentDefinition, InstalledProgram, KeySource, ModelEndpoint, ResolvedAgent};
+use crate::domain::model::Secret;
+use crate::domain::role::Role;
+use crate::domain::task::{Submitter, Task, TaskSpec};
+use crate::error::{Error, ErrorKind, Result};
+use crate::policy::environment::{self, CERTIFICATES};
+use crate::policy::mask::Masker;
+use crate::policy::secrets::is_secret_name;
+
+/// What an action, a password manager or the refresh of a login needs of the developer's session. None is a secret.
+const HOST_VARIABLES: [&str; 16] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LANG",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "SSH_AUTH_SOCK",
+    "GNUPGHOME",
+    "PASSWORD_STORE_DIR",
+    "XDG_RUNTIME_DIR",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "AWS_PROFILE",
+    "VAULT_ADDR",
+    "OP_ACCOUNT",
+];
+
+/// Puts a question to the developer, if there is one to ask.
+pub type Consent<'a> = &'a dyn Fn(&str) -> bool;
+
+pub struct AgentResolver<'a> {
+    pub paths: &'a Paths,
+    pub library: &'a Library,
+    pub consent: Consent<'a>,
+}
+
+pub struct AgentLookup {
+    pub engine: ResolvedAgent,
+    pub secrets: Secrets,
+    /// Those of them that are for the role's `env`.
+    pub passed: Vec<String>,
+}
+
+impl AgentResolver<'_> {
+    pub fn find(&self, spec: &TaskSpec, role: &Role, submitter: &Submitter) -> Result<AgentLookup> {
+        let agent = spec.agent.as_deref().map(|name| self.installed(name, submitter)).transpose()?;
+        if let Some(agent) = agent.as_ref().filter(|agent| agent.definition.arguments(spec.interactive).is_none()) {
+            let (mode, fix) = if spec.interactive { ("interactive", "without") } else { ("headless", "with") };
+            return Err(Error::usage(format!(
+                "the agent {} has no {mode} form; add the task {fix} --interactive",
+                agent.name
+            )));
+        }
+        let mut engine = ResolvedAgent {
+            host_env: host_env(agent.as_ref().map(|it| &it.definition), submitter),
+            agent,
+            supply: None,
+        };
+        let model = spec.model.as_deref().or(role.models.first().map(|rule| rule.text.as_str()));
+        let (supply, key) = self.supply(&engine, spec.provider.as_deref(), model, submitter)?.unzip();
+        let roles = || spec.reviewers.iter().map(|reviewer| &reviewer.role).chain([role]);
+        if role.actions.is_empty()
+            && roles().all(|role| role.host.is_empty())
+            && !supply.as_ref().is_some_and(|supply| matches!(supply.key, KeySource::Command | KeySource::Login))
+        {
+            let home_variable = engine.definition().and_then(|agent| agent.home_variable.clone());
+            engine.host_env.retain(|name, _| Some(name) == home_variable.as_ref());
+        }
+        engine.supply = supply;
+        let mut secrets = Secrets::new();
+        if let Some((ModelEndpoint { key: KeySource::Variable(name), .. }, key)) =
+            engine.supply.as_ref().zip(key.flatten())
+        {
+            secrets.insert(name.clone(), key);
+        }
+        for (name, variable) in
+            role.actions.iter().flat_map(|(name, action)| action.env.iter().map(move |variable| (name, variable)))
+        {
+            let unset =
+                || Error::host(format!("the action {name} of the role {} needs {variable}; export it", role.name));
+            secrets.extend([keys::from_shell(variable).ok_or_else(unset)?]);
+        }
+        // The model's key never goes in, whatever the role names.
+        let is_key = |value: &str| {
+            engine.supply.iter().any(|it| matches!(&it.key, KeySource::Variable(name) if secrets.get(name).is_some_and(|key| key.0 == value.trim())))
+        };
+        let is_secret = |(name, value): &(String, Secret)| {
+            (is_secret_name(name) || !Masker::default().find(value.0.as_bytes()).is_empty()) && !is_key(&value.0)
+        };
+        let passed: Secrets = role.env.iter().filter_map(|name| keys::from_shell(name)).filter(is_secret).collect();
+        let names = passed.keys().cloned().collect();
+        secrets.extend(passed);
+        Ok(AgentLookup { engine, secrets, passed: names })
+    }
+
+    /// `default_agent` if that is installed. Else the first that is, and if it can be, one that has a key.
+    pub fn default_agent(&self, submitter: &Submitter) -> Result<String> {
+        let chosen = Settings::load(self.paths)?.chosen_agent(self.library)?;
+        if let Some((name, agent)) = &chosen
+            && program::find(agent, submitter).is_some()
+        {
+            return Ok(name.clone());
+        }
+        let names: Vec<&str> =
+            agent::KIND.built_in.iter().map(|(name, _)| *name).filter(|name| *name != agent::OWN).collect();
+        // `checkrein agents` says why an agent is not usable, and naming it gives the error.
+        let installed: Vec<_> = names.iter().filter_map(|name| self.installed(name, submitter).ok()).collect();
+        // An agent that is set up for a company's route is the developer's choice too. Adding the task then says what
+        // to configure, where passing it over would send the work to another vendor.
+        let is_set_up = |agent: &&InstalledProgram| match self.supply_unasked(agent, submitter) {
+            Ok(_) => true,
+            Err(error) => error.kind == ErrorKind::Usage,
+        };
+        let ready = installed.iter().find(is_set_up);
+        match (ready.or(installed.first()), chosen) {
+            (Some(agent), _) => Ok(agent.name.clone()),
+            (None, Some((name, _))) => self.installed(&name, submitter).map(|agent| agent.name),
+            (None, None) => Err(Error::host(format!(
+                "no agent is installed; install one of {} (`checkrein agents` says how), or end with -- and a command",
+                names.join(", ")
+            ))),
+        }
+    }
+
+    pub fn installed(&self, name: &str, submitter: &Submitter) -> Result<InstalledProgram> {
+        let (definition, _) = agent::load(self.library, name)?;
+        let AgentDefinition { title, program, install, .. } = &definition;
+        let program = program::find(&definition, submitter).ok_or_else(|| {
+            let fix = install.as_ref().map_or("install it".into(), |line| format!("run `{line}`"));
+            Error::host(format!(
+                "{title} is not installed: there is no `{program}` on your PATH or in the usual places; {fix}"
+            ))
+        })?;
+        Ok(InstalledProgram { name: name.into(), program, definition })
+    }
+
+    /// The way to a model that a plain task for `agent` would get.
+    pub fn supply_unasked(&self, agent: &InstalledProgram, submitter: &Submitter) -> Result<Option<ModelEndpoint>> {
+        let engine = ResolvedAgent {
+            host_env: host_env(Some(&agent.definition), submitter),
+            agent: Some(agent.clone()),
+            supply: None,
+        };
+        Ok(AgentResolver { consent: &|_| false, ..*self }
+            .supply(&engine, None, None, submitter)?
+            .map(|(supply, _)| supply))
+    }
+}
+
+fn host_env(agent: Option<&AgentDefinition>, submitter: &Submitter) -> BTreeMap<String, String> {
+    let names =
+        HOST_VARIABLES.into_iter().chain(CERTIFICATES).chain(agent.and_then(|agent| agent.home_variable.as_deref()));
+    let own = names.filter_map(|name| Some((name.to_owned(), variable(name)?)));
+    own.chain(submitter.proxies.iter().map(|(name, url)| (name.to_uppercase(), url.clone()))).collect()
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+impl AgentLookup {
+    /// Gives `task` this engine and the ticket that goes with it. The secrets stay out of what is stored.
+    pub fn fit(self, task: &mut Task) -> Option<Secrets> {
+        let Self { engine, secrets, passed } = self;
+        task.scheduling.passed = passed;
+        // A role's `env` may name the very variable.
+        let is_action_only = |name: &String| {
+            !task.scheduling.passed.contains(name) && task.role.actions.values().any(|action| action.env.contains(name))
+        };
+        let is_secret = |value: &String| {
+            secrets.iter().any(|(name, secret)| value.trim() == secret.0.trim() && !is_action_only(name))
+        };
+        task.submitter.env.retain(|name, value| environment::passes(name, &[]) || !is_secret(value));
+        task.scheduling.provider = engine.supply.as_ref().map(|supply| supply.provider.clone());
+        (task.scheduling.variables, task.resolved_agent) = (secrets.keys().cloned().collect(), engine);
+        Some(secrets).filter(|secrets| !secrets.is_empty())
+    }
+}

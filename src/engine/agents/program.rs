@@ -1,0 +1,56 @@
+//! Where an agent's program is installed.
+
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Access;
+
+use crate::domain::agent::AgentDefinition;
+use crate::domain::task::Submitter;
+use crate::os::own_program::PROGRAM;
+
+/// Where installers put programs. A shell that has not read its profile has few of them on its PATH.
+const PLACES: [&str; 15] = [
+    "~/.local/bin",
+    "~/bin",
+    "~/.npm-global/bin",
+    "~/.bun/bin",
+    "~/.volta/bin",
+    "~/.yarn/bin",
+    "~/.cargo/bin",
+    "~/.local/share/pnpm",
+    "~/.local/share/mise/shims",
+    "~/.asdf/shims",
+    "~/.nvm/versions/node/*/bin",
+    "~/.local/share/fnm/node-versions/*/installation/bin",
+    "~/.nix-profile/bin",
+    "/home/linuxbrew/.linuxbrew/bin",
+    "/usr/local/bin",
+];
+
+pub fn find(agent: &AgentDefinition, submitter: &Submitter) -> Option<PathBuf> {
+    let is_program =
+        |path: &PathBuf| path.is_absolute() && path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok();
+    if agent.program == PROGRAM {
+        return Some(PROGRAM.into());
+    }
+    if agent.program.contains('/') {
+        return Some(submitter.expand(&agent.program)).filter(is_program);
+    }
+    let paths =
+        agent.install_directories.iter().map(String::as_str).chain(PLACES).flat_map(|place| versions(place, submitter));
+    std::env::split_paths(submitter.path())
+        .chain(paths)
+        .map(|directory| directory.join(&agent.program))
+        .find(is_program)
+}
+
+/// The directories that `place` stands for. Where it has a `*`, the one that was changed last comes first.
+fn versions(place: &str, submitter: &Submitter) -> Vec<PathBuf> {
+    let Some((above, below)) = place.split_once("/*/") else { return vec![submitter.expand(place)] };
+    let entries = std::fs::read_dir(submitter.expand(above)).into_iter().flatten().flatten();
+    let mut directories: Vec<_> = entries.map(|entry| entry.path().join(below)).collect();
+    directories.sort_by_cached_key(|directory| {
+        std::cmp::Reverse(Path::metadata(directory).and_then(|about| about.modified()).ok())
+    });
+    directories
+}

@@ -1,0 +1,167 @@
+//! Committing a run's work alone to a branch, on top of the commit that it began from.
+
+use std::sync::Arc;
+
+use super::{Offered, branch, recheck, working_tree};
+use crate::domain::agent::brief::CarriedChange;
+use crate::domain::change::{Change, commit_message};
+use crate::domain::event::Event;
+use crate::domain::review::{Branch, ChangeSelection};
+use crate::domain::run::{Run, RunId, Stage, Verdict, outcome};
+use crate::domain::text;
+use crate::engine::runner::base_snapshot::Rebuilding;
+use crate::engine::runner::job::Job;
+use crate::engine::store::steps;
+use crate::error::{Error, Result};
+use crate::secrets;
+use crate::workspace::apply::check_paths;
+use crate::workspace::base::Base;
+use crate::workspace::git::history::{self, History};
+use crate::workspace::part;
+
+/// A branch of the same task gets a further commit. After a crash this finds the commit that it has made.
+pub fn commit(job: &Job, offered: &Offered, part: &ChangeSelection, name: &str, message: Option<String>) -> Result<()> {
+    let (task, run, scratch) = (&job.task, job.run()?, job.paths.workspace(job.key));
+    let (history, change) = (
+        History::of(&task.project, &task.submitter)?.with_cancel(&job.project.cancel),
+        part::take(&offered.change, part, &job.blobs)?,
+    );
+    let (is_all, tip) = (change == offered.change, history.tip(name));
+    let (maker, own) = branch::own(&job.store, task, name)?.filter(|_| tip.is_some()).unzip();
+    let onto = own.as_ref().map_or_else(|| branch::start(&job.store, task, &run), |own| Ok(own.onto.clone()))?;
+    let parent = own.as_ref().map_or(&onto, |own| &own.commit);
+
+    // Of this run, the branch has `earlier` already, or gets it with the work of the runs before.
+    let (mut layers, earlier) = lacking(job, &run, maker.zip(own.as_ref()))?;
+    let mut new = offered.taken.then(&change).since(&earlier);
+    new.files.retain(|file| is_all || change.file(&file.path).is_some() || offered.taken.file(&file.path).is_some());
+    let work = earlier.then(&new);
+    layers.push(new);
+
+    job.doing("merging")?;
+    let (mut base, _) = Base::pin(&job.project, job.holder)?;
+    base.rewind(&job.project, job.holder, parent, &scratch)?;
+    let alone = alone(job, &history, &mut base, &layers, parent)?;
+    let tree = history.stage(parent, &scratch)?.add(&alone, &job.blobs)?;
+    if own.is_none() && history.tree(parent).as_ref() == Some(&tree) {
+        return Err(Error::refused(format!("the commit {onto:.10} has all of it already")));
+    }
+
+    let follows = |tip: &String| tip == parent || history.commit(&format!("{tip}^")).as_ref() == Some(parent);
+    let commit = match tip.clone().filter(|tip| history.tree(tip).as_ref() == Some(&tree) && follows(tip)) {
+        Some(commit) => commit,
+        None => {
+            branch::check_free(&history, name, own.as_ref(), true)?;
+            check(job, &run, base, &offered.taken.then(&change), is_all, parent)?;
+            // While the checks ran, the developer may have checked it out.
+            branch::check_free(&history, name, own.as_ref(), true)?;
+            let message = message.unwrap_or_else(|| usual_message(job, &run, offered, own.as_ref(), &alone));
+            let commit = history.write_commit(&tree, parent, &message, &task.submitter)?;
+            history.move_branch(name, tip.as_deref(), &commit, &format!("checkrein: {}", job.id)).map(|()| commit)?
+        }
+    };
+    if history.tip(name).as_ref() != Some(&commit) {
+        return Err(Error::refused(format!("the branch {name} did not read back as written")));
+    }
+
+    let pushed_to = own.as_ref().filter(|own| own.commit == commit).and_then(|own| own.pushed_to.clone());
+    let (pull_request, change) = (own.and_then(|own| own.pull_request), steps::put(&job.blobs, &work)?);
+    let branch = Branch {
+        name: name.into(),
+        commit: commit.clone(),
+        onto,
+        change,
+        commits: offered.commits.len(),
+        made_at: jiff::Timestamp::now(),
+        pushed_to,
+        pull_request,
+    };
+    job.write(|store| {
+        store.record(job.key, Event::Branched { branch: name.into(), commit })?;
+        if !run.is_live() && run.stage != Some(Stage::Confirmed) {
+            working_tree::decide(job, store, Stage::Confirmed, false, true)?;
+        }
+        store.update_run(job.key, |run| {
+            run.other_branches.extend(run.branch.replace(branch));
+            run.other_branches.retain(|other| other.name != name);
+        })?;
+        store.update_run(job.key, Run::close_order).map(drop)
+    })
+}
+
+/// What the branch lacks of the runs before `run`, oldest first, and what it then has of the change of `run`.
+fn lacking(job: &Job, run: &Run, own: Option<(RunId, &Branch)>) -> Result<(Vec<Change>, Change)> {
+    let (store, blobs) = (&job.store, &job.blobs);
+    let Some((maker, branch)) = own else {
+        // After a commit, the developer has decided what becomes of it.
+        let is_uncommitted = |earlier: &Run| job.task.spec.from.is_some() || earlier.commit == run.commit;
+        let applied = store.applied_before(run, blobs)?.into_iter().filter(|(earlier, _)| is_uncommitted(earlier));
+        return Ok((applied.map(|(_, change)| change).collect(), Change::default()));
+    };
+    let runs = store.runs(job.task.key)?;
+    let since: Vec<_> = outcome::lineage(run, &runs).into_iter().skip_while(|earlier| earlier.key != maker).collect();
+    let had = |run: &Run| if run.key == maker { steps::get(blobs, branch.change) } else { steps::carried(blobs, run) };
+    let Some((_, before)) = since.split_last() else {
+        return Err(Error::refused(format!("it does not go on from the run that is on the branch {}", branch.name))
+            .hint("choose another name"));
+    };
+    let layers = before.iter().map(|earlier| Ok(store.whole_change(earlier, blobs)?.since(&had(earlier)?)));
+    Ok((layers.collect::<Result<_>>()?, had(run)?))
+}
+
+/// Lays `layers` over the commit, without whatever was uncommitted around them, and gives them as one change.
+fn alone(job: &Job, history: &History, base: &mut Base, layers: &[Change], commit: &str) -> Result<Change> {
+    layers.iter().try_for_each(check_paths)?;
+    let entries = history.entries(commit)?;
+    let is_submodule = |directory| {
+        entries.get(&directory).is_some_and(|entry| entry.mode == history::SUBMODULE) || base.is_repository(&directory)
+    };
+    let paths = layers.iter().flat_map(|change| &change.files).map(|file| &file.path);
+    let nested: Vec<_> = paths.filter(|path| path.directories().any(is_submodule)).collect();
+    if !nested.is_empty() {
+        return Err(Error::refused(format!("{} is in a repository of its own", text::some_of(&nested)))
+            .hint("name the other paths, or apply it to the working tree"));
+    }
+    let (mut told, mut alone) = (CarriedChange::default(), Change::default());
+    for change in layers {
+        alone = alone.then(&Rebuilding::of(job).lay(base, change, &mut told)?);
+    }
+    match &told.unmerged()[..] {
+        [] => Ok(alone),
+        paths => Err(Error::refused(format!(
+            "it needs work in {} that the commit {commit:.10} does not have",
+            text::some_of(paths)
+        ))
+        .hint("nothing was committed: apply it to the working tree, or commit that work and retry the task")),
+    }
+}
+
+/// `result` is the source of the commit that is to be made.
+fn check(job: &Job, run: &Run, result: Base, change: &Change, is_all: bool, parent: &str) -> Result<()> {
+    let without = result.source_digest_with(&job.store.change(job.key)?.inverse());
+    let is_same = change.files.iter().all(|file| result.version(&file.path) == file.new) && run.source == Some(without);
+    if (run.verdict == Some(Verdict::Verified) && is_all && is_same) || !super::needs_proof(job, run) {
+        return Ok(());
+    }
+    match &recheck::failures(job, &Arc::new(result), [change, &Change::default()], &[], is_all && !run.is_live())?[..] {
+        [] => job.killed().map_or(Ok(()), |reason| Err(Error::refused(reason))),
+        failures => Err(Error::refused(format!("alone on the commit {parent:.10} it fails: {}", failures.join("; ")))
+            .hint("nothing was committed: it may need work that is not, and --force takes it anyway")),
+    }
+}
+
+/// A further commit tells only of what is new.
+fn usual_message(job: &Job, run: &Run, offered: &Offered, own: Option<&Branch>, alone: &Change) -> String {
+    let told = own
+        .filter(|own| run.branch.iter().chain(&run.other_branches).any(|it| it == *own))
+        .map_or(0, |own| own.commits);
+    let summary = run.statement.as_ref().and_then(|statement| statement.summary.as_deref());
+    let asked = if own.is_some() {
+        run.retry.as_ref().and_then(|it| it.message.as_deref())
+    } else {
+        job.task.spec.goal.as_deref()
+    };
+    // The agent's words are evidence, and must not take a secret into history. Those of a live run are not masked yet.
+    let commits: Vec<_> = offered.commits.iter().skip(told).map(|message| secrets::masker().text(message)).collect();
+    commit_message::message(&commits, summary.or(asked), alone)
+}

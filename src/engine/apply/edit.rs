@@ -1,0 +1,155 @@
+//! The developer's own edit of a file in a run's change.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::request::{self, OperationHandle};
+use crate::domain::change::{Change, Digest, FileChange, FileKind, FileVersion};
+use crate::domain::event::Event;
+use crate::domain::path::RelPath;
+use crate::domain::review::Order;
+use crate::domain::run::{Phase, Run, Stage, Verdict};
+use crate::domain::task::Task;
+use crate::engine::Context;
+use crate::engine::ipc::wake;
+use crate::engine::tasks::target::Target;
+use crate::engine::verify::flags;
+use crate::error::{Error, ErrorContext, Result};
+use crate::workspace::diff;
+
+/// A copy of the file, alone in a directory: an editor must find none of a run's settings beside it.
+pub struct Edit {
+    pub path: RelPath,
+    before: FileVersion,
+    /// Once it has been saved with a difference.
+    pub content: Vec<u8>,
+    directory: TempDir,
+}
+
+pub fn editable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
+    let run = run
+        .filter(|run| {
+            run.phase == Phase::Working
+                || (run.is_only_branched && run.phase == Phase::Finished && !task.state.is_active())
+        })
+        .map_or_else(|| request::open_change(task, run), Ok)?;
+    if run.round.is_some() && run.phase != Phase::Working && (task.state.is_active() || !run.is_checkpoint()) {
+        return Err(Error::refused("of a long task, only a checkpoint can be edited, once the rounds have stopped"));
+    }
+    request::still_kept(task, run).map(|()| run)
+}
+
+impl Edit {
+    /// Returns when the editor does. `None` if the file is as it was.
+    pub fn make(context: &Context, target: &Target, path: &RelPath) -> Result<Option<Self>> {
+        let (before, text) = read(context, target, path)?;
+        context.blobs().put(&text[..]).cannot("keep the file as it was")?;
+        let directory = tempfile::Builder::new().prefix("checkrein-edit-").tempdir().cannot("make a copy to edit")?;
+        let mut edit = Self { path: path.clone(), before, content: Vec::new(), directory };
+        std::fs::write(edit.file(), &text).cannot("make a copy to edit")?;
+
+        let named =
+            ["VISUAL", "EDITOR"].iter().find_map(|name| std::env::var(name).ok().filter(|it| !it.trim().is_empty()));
+        let editor = named.unwrap_or("vi".into());
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(edit.file()).current_dir(edit.directory.path());
+        let status = command.status().cannot("start the editor")?;
+        edit.content = std::fs::read(edit.file()).cannot("read the edited file")?;
+        let failure = Error::refused(format!("`{editor}` ended with {status}, so nothing was changed"));
+        match (status.success(), edit.content == text) {
+            (true, is_same) => Ok((!is_same).then_some(edit)),
+            (false, true) => Err(failure.hint("VISUAL or EDITOR names the editor")),
+            (false, false) => Err(edit.keep(failure)),
+        }
+    }
+
+    /// For an edit that could not be taken: the copy stays, and `error` says where.
+    pub fn keep(self, error: Error) -> Error {
+        let hint = format!("your edit is in {}", self.file().display());
+        let _ = self.directory.keep();
+        error.hint(hint)
+    }
+
+    /// Refuses if the agent, or another edit, has changed the file meanwhile.
+    pub fn check_current(&self, context: &Context, target: &Target) -> Result<()> {
+        match read(context, target, &self.path)?.0 == self.before {
+            true => Ok(()),
+            false => Err(Error::refused(format!("{} has changed while you edited it", self.path))),
+        }
+    }
+
+    /// For a live run, once the file has been written in its sandbox.
+    pub fn record(&self, context: &Context, run: &Run) -> Result<Digest> {
+        let (Context { paths, store }, blobs) = (context, context.blobs());
+        let new = blobs.put(&self.content[..]).and_then(|new| blobs.sync().map(|()| new)).cannot("store the edit")?;
+        let name = Some(self.path.to_string());
+        store.transaction(|| {
+            store.record(run.key, Event::Edited { path: self.path.clone(), old: self.before.content, new })?;
+            store.update_run(run.key, |run| run.edited.extend(name.filter(|name| !run.edited.contains(name))))
+        })?;
+        wake::announce(paths);
+        Ok(new)
+    }
+
+    /// Makes it a part of a finished run's change, which is unchecked until a runner has judged it again.
+    pub fn take(&self, context: &Context, target: &Target) -> Result<OperationHandle> {
+        let (store, blobs) = (&context.store, context.blobs());
+        let given = store.transaction(|| {
+            let target = target.reread(context)?;
+            let run = editable(&target.task, target.run.as_ref())?;
+            self.check_current(context, &target)?;
+            let new = Some(FileVersion { content: self.record(context, run)?, ..self.before });
+            let change = store.change(run.key)?.then(&Change::of(vec![FileChange {
+                path: self.path.clone(),
+                old: Some(self.before),
+                new,
+            }]));
+            if change.files.is_empty() {
+                return Err(Error::refused("that leaves nothing of the change").hint("discard it instead"));
+            }
+            let (size, digest) =
+                (diff::size(&change, &blobs).cannot("read the change")?, store.save_change(run.key, &change)?);
+            let flags = flags::of(&store.whole_change(run, &blobs)?, &blobs)?;
+            let verdict = run.verdict.map(|it| if it == Verdict::Verified { Verdict::Unchecked } else { it });
+            let events = [Event::Change { size, scratch_files: 0, digest }, Event::Stage { stage: Stage::Candidate }];
+            let lapse =
+                (verdict != run.verdict).then_some(Event::Verdict { verdict: Verdict::Unchecked, reason: None });
+            events.into_iter().chain(lapse).try_for_each(|event| store.record(run.key, event))?;
+            store.update_run(run.key, |run| {
+                run.why_unchecked = target.task.spec.is_checked().then(|| "no check has run since the edit".into());
+                (run.first_verdict, run.verdict, run.is_only_branched) =
+                    (run.first_verdict.or(run.verdict), verdict, false);
+                (run.size, run.flags, run.stage, run.findings) =
+                    (size, flags, Some(Stage::Candidate), Default::default());
+            })?;
+            request::hand_over(context, run, Order::Check)
+        })?;
+        given.set_going(context)
+    }
+
+    fn file(&self) -> PathBuf {
+        self.directory.path().join(self.path.name())
+    }
+}
+
+fn read(context: &Context, target: &Target, path: &RelPath) -> Result<(FileVersion, Vec<u8>)> {
+    let target = target.reread(context)?;
+    let diff = super::diff::diff(context, &target.task, editable(&target.task, target.run.as_ref())?)?;
+    let Some(file) = diff.change.file(path) else {
+        let paths: Vec<_> = diff.change.files.iter().map(|file| file.path.to_string()).collect();
+        return Err(Error::usage(format!("the change has no file {path}")).suggest(&path.to_string(), &paths));
+    };
+    let refuse = |why: &str| Error::refused(format!("{path} cannot be edited: {why}"));
+    let version = file.new.ok_or_else(|| refuse("the change deletes it"))?;
+    let text = diff.blobs.get(version.content).cannot("read the change")?;
+    match version.form {
+        FileKind::Link => Err(refuse("it is a link")),
+        _ if target.task.spec.features == Some(path.to_string()) => {
+            Err(refuse("it is frozen").hint("apply the task, edit the list, and retry"))
+        }
+        _ if !diff::is_text(&text) => Err(refuse("it is not text")),
+        _ => Ok((version, text)),
+    }
+}

@@ -1,0 +1,34 @@
+//! Noticing that an applied change has vanished from the project, as after `git rebase --abort` or `git reset --hard`.
+
+use super::request::takes_snapshots;
+use crate::domain::run::{Phase, Run};
+use crate::engine::Context;
+use crate::engine::tasks::target::Target;
+use crate::error::{Error, ErrorKind, Result};
+use crate::workspace::merge;
+use crate::workspace::project::Project;
+
+/// Returns the target's run if it has nothing new to apply, and the project lacks some of what it applied before.
+pub fn vanished_run(context: &Context, target: &Target) -> Result<Option<Run>> {
+    let target = target.reread(context)?;
+    let (task, blobs) = (&target.task, context.blobs());
+    let Some(run) = target.run.clone().filter(|run| run.is_in_tree() && !run.is_pruned) else { return Ok(None) };
+    let has_nothing_new = if takes_snapshots(task, &run) {
+        super::diff::diff(context, task, &run)?.change.files.is_empty()
+    } else {
+        run.is_all_in_tree() && run.phase == Phase::Finished && (!task.state.is_active() || run.is_checkpoint())
+    };
+    if !has_nothing_new {
+        return Ok(None);
+    }
+    let project = Project::of(&context.paths, task)?;
+    match merge::onto(&project.open()?, &project, &context.store.whole_change(&run, &blobs)?, &blobs) {
+        Ok(missing) => Ok((!missing.files.is_empty()).then_some(run)),
+        Err(conflict) if conflict.kind == ErrorKind::Refused => {
+            let name = target.name();
+            Err(Error::refused(format!("{name} has been applied already, and by now {}", conflict.message))
+                .hint(format!("`checkrein diff {name}` shows it, if you need to bring some of it back by hand")))
+        }
+        Err(error) => Err(error),
+    }
+}

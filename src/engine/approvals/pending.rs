@@ -1,0 +1,63 @@
+//! One gate that waits for its answer.
+
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tokio::sync::oneshot;
+
+use crate::domain::gate::{Answerer, Gate, GateAnswer, GateId, GateRequest};
+use crate::domain::text;
+use crate::engine::runner::job::{Job, Signal};
+use crate::error::Result;
+
+/// One gate in the store, and when it times out by the monotonic clock.
+pub struct Pending {
+    pub id: GateId,
+    deadline: Instant,
+}
+
+impl Pending {
+    pub fn open(job: &Job, request: GateRequest) -> Result<Self> {
+        let (opened_at, timeout) = (Timestamp::now(), job.task.role.gate_timeout);
+        let expires_at = opened_at.checked_add(timeout).ok();
+        let gate = Gate {
+            id: 0,
+            run: job.key,
+            request,
+            opened_at,
+            expires_at,
+            asker_gone: false,
+            answer: None,
+            answered_at: None,
+        };
+        Ok(Self { id: job.write(|store| store.open_gate(&gate))?, deadline: Instant::now() + timeout })
+    }
+
+    pub fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// The answer if there is one. At the time-out, that is a denial.
+    pub fn answer(&self, job: &Job) -> Result<Option<GateAnswer>> {
+        if self.time_left().is_zero() {
+            let reason = format!("nobody answered within {}", text::duration(job.task.role.gate_timeout));
+            job.write(|store| store.answer_gate(self.id, GateAnswer::unanswered(Answerer::Timeout, reason)))?;
+        }
+        Ok(job.store.gate(self.id)?.and_then(|gate| gate.answer))
+    }
+}
+
+/// Has the runner's main thread put `request` to the developer. Dropping this tells it that the asker has gone.
+pub async fn ask(post: &Sender<Signal>, request: GateRequest) -> GateAnswer {
+    struct WakeOnDrop<'a>(&'a Sender<Signal>);
+    impl Drop for WakeOnDrop<'_> {
+        fn drop(&mut self) {
+            let _ = self.0.send(Signal::Wake);
+        }
+    }
+    let _wake = WakeOnDrop(post);
+    let (reply, answer) = oneshot::channel();
+    let _ = post.send(Signal::Asked(Box::new(request), reply));
+    answer.await.unwrap_or_else(|_| GateAnswer::unanswered(Answerer::RunEnded, "the run has ended".into()))
+}

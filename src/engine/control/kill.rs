@@ -1,0 +1,106 @@
+//! Ending runs. The kill switch works from flags and pid files alone: the store may be locked, or the disk full.
+
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFlags;
+use rustix::process::{Pid, Signal, kill_process_group, pidfd_send_signal};
+
+use crate::config::paths::Paths;
+use crate::domain::run::Phase;
+use crate::domain::task::TaskState;
+use crate::domain::text;
+use crate::engine::Context;
+use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::switches::Switches;
+use crate::engine::ipc::wake;
+use crate::engine::tasks::target::Target;
+use crate::error::{Error, ErrorContext, Result};
+use crate::os::process::ready;
+
+/// A process that is stuck in the kernel dies only when it comes out.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Swept {
+    pub ended: usize,
+    pub stuck: usize,
+}
+
+/// Ends every sandbox, and stops admission until `resume --all`. Gives how many there were.
+pub fn kill_all(paths: &Paths) -> Result<usize> {
+    let switches = Switches::of(paths);
+    // Whatever cannot be written, the killing goes ahead.
+    let stopped = Switches::allocate(paths).and_then(|_| switches.stopped.set(true));
+    let runs = LiveRun::all(paths);
+    // A run whose own flag cannot be raised still sees the global one, and its sandbox is ended below.
+    runs.iter().for_each(|run| _ = run.kill().set(true));
+    let swept = end_sandboxes(&runs);
+    // If this stays raised, it only keeps later runs paused until `resume --all`.
+    let _ = switches.frozen.set(false);
+    runs.iter().for_each(LiveRun::wake);
+    wake::announce(paths);
+    stopped.and_then(|()| swept.check())
+}
+
+/// Ends a task's run, or cancels the task while it is queued.
+pub fn kill(context: &Context, target: &Target) -> Result<()> {
+    let Context { paths, store } = context;
+    let mut target = target.clone();
+    if target.task.state == TaskState::Queued && !target.is_exact {
+        let cancelled = store.transaction(|| {
+            target = target.reread(context)?;
+            let queued = target.task.state == TaskState::Queued;
+            queued.then(|| store.set_task_state(target.task.key, TaskState::Cancelled)).transpose()
+        })?;
+        if cancelled.is_some() {
+            wake::announce(paths);
+            return Ok(());
+        }
+    }
+    let live = live_run(paths, &target)?;
+    live.kill().set(true)?;
+    let swept = end_sandboxes(std::slice::from_ref(&live));
+    live.wake();
+    swept.check().map(drop)
+}
+
+/// The flags of a run that is going on, made if its runner has not started yet.
+pub fn live_run(paths: &Paths, target: &Target) -> Result<LiveRun> {
+    let Some(run) = target.run.as_ref().filter(|run| run.phase != Phase::Finished) else {
+        return Err(Error::refused(format!(
+            "{} is not running: its task is in the state {}",
+            target.name(),
+            target.task.state
+        )));
+    };
+    let live = LiveRun::of(paths, run.key);
+    live.create().cannot("reach the run")?;
+    Ok(live)
+}
+
+/// Also the actions that they have under way. Returns once their processes are gone: init ends last of all.
+pub fn end_sandboxes(runs: &[LiveRun]) -> Swept {
+    let inits: Vec<_> = runs.iter().map(LiveRun::sandboxes).filter(|inits| !inits.is_empty()).collect();
+    inits.iter().flatten().for_each(|init| _ = pidfd_send_signal(init, Signal::KILL));
+    let deadline = Instant::now() + TIMEOUT;
+    for (leader, pidfd, _) in runs.iter().flat_map(LiveRun::host_commands).filter_map(|command| command.read()) {
+        Pid::from_raw(leader.pid).inspect(|group| _ = kill_process_group(*group, Signal::KILL));
+        ready(pidfd, PollFlags::IN, Some(deadline.saturating_duration_since(Instant::now())));
+    }
+    let has_ended =
+        |init| !ready(init, PollFlags::IN, Some(deadline.saturating_duration_since(Instant::now()))).is_empty();
+    let ended = inits.iter().filter(|inits| inits.iter().all(has_ended)).count();
+    Swept { ended, stuck: inits.len() - ended }
+}
+
+impl Swept {
+    fn check(self) -> Result<usize> {
+        match self.stuck {
+            0 => Ok(self.ended),
+            stuck => Err(Error::host(format!(
+                "the kernel has not yet let go of the processes of {}",
+                text::count(stuck, "run")
+            ))
+            .hint("they are killed and run no more code; look for a disk or network mount that hangs")),
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Telling the developer's `[notify]` command of an alarm.
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use rustix::event::PollFlags;
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+
+use crate::domain::alarm::Alarm;
+use crate::domain::text;
+use crate::engine::Context;
+use crate::os::process::{as_input, ready};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Returns when the command has ended. Its complaints go to this process's standard error, which is the log.
+pub fn send(context: &Context, line: &str, alarm: &Alarm) {
+    // Background processes have no variables of their own, so those of the shell that last added a task stand in.
+    let submitter = context.store.newest_task().ok().flatten().map(|task| task.submitter).unwrap_or_default();
+    let run = || {
+        let event = as_input(format!("{}\n", serde_json::to_string(alarm)?).as_bytes())?;
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", line]).env_clear().envs(&submitter.env).envs(&submitter.proxies).envs(&submitter.desktop);
+        command
+            .env("CHECKREIN_TITLE", format!("checkrein: {}", alarm.kind))
+            .env("CHECKREIN_BODY", text::visible(&alarm.message));
+        let mut child = command.current_dir("/").stdin(event).stdout(Stdio::null()).process_group(0).spawn()?;
+        let pid = Pid::from_child(&child);
+        if ready(pidfd_open(pid, PidfdFlags::empty())?, PollFlags::IN, Some(TIMEOUT)).is_empty() {
+            kill_process_group(pid, Signal::KILL)?;
+        }
+        child.wait()
+    };
+    match run() {
+        Ok(status) if status.success() => {}
+        Ok(status) => crate::engine::log(format_args!("the notify command failed with {status}")),
+        Err(error) => crate::engine::log(format_args!("cannot run the notify command: {error}")),
+    }
+}

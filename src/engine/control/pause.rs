@@ -1,0 +1,60 @@
+//! Pausing runs and letting them go on. Like the kill switch, this needs neither the store nor a runner.
+
+use rustix::process::{Signal, pidfd_send_signal};
+
+use super::kill::live_run;
+use crate::config::paths::Paths;
+use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::switches::Switches;
+use crate::engine::ipc::{spawn, wake};
+use crate::engine::tasks::target::Target;
+use crate::error::{Error, Result};
+
+pub fn set_paused(paths: &Paths, target: &Target, paused: bool) -> Result<()> {
+    let live = live_run(paths, target)?;
+    if !paused && Switches::of(paths).frozen.is_raised() {
+        return Err(Error::refused("a console's kill switch has frozen every run")
+            .hint("answer it there, or run `checkrein resume --all`"));
+    }
+    live.pause().set(paused)?;
+    tell(paths, &[live]);
+    Ok(())
+}
+
+/// Also holds admission.
+pub fn pause_all(paths: &Paths) -> Result<()> {
+    Switches::allocate(paths)?.paused.set(true)?;
+    set_each(paths, true)
+}
+
+/// Undoes every pause, the kill switch's stop, and a shutdown.
+pub fn resume_all(paths: &Paths) -> Result<()> {
+    let Switches { stopped, paused, frozen, .. } = Switches::allocate(paths)?;
+    [stopped, paused, frozen].iter().try_for_each(|flag| flag.set(false))?;
+    set_each(paths, false)?;
+    spawn::ensure_scheduler(paths)
+}
+
+/// The first half of a console's kill switch. Thawing leaves each run as paused as it was before.
+pub fn set_frozen(paths: &Paths, frozen: bool) -> Result<()> {
+    Switches::allocate(paths)?.frozen.set(frozen)?;
+    tell(paths, &LiveRun::all(paths));
+    Ok(())
+}
+
+fn set_each(paths: &Paths, paused: bool) -> Result<()> {
+    let runs = LiveRun::all(paths);
+    // A run may finish, and its flags go, at any moment.
+    let set = runs
+        .iter()
+        .try_for_each(|run| run.pause().set(paused).or_else(|error| if run.exists() { Err(error) } else { Ok(()) }));
+    tell(paths, &runs);
+    set
+}
+
+/// Has each init read the flags again.
+fn tell(paths: &Paths, runs: &[LiveRun]) {
+    runs.iter().flat_map(LiveRun::sandboxes).for_each(|init| _ = pidfd_send_signal(init, Signal::USR1));
+    runs.iter().for_each(LiveRun::wake);
+    wake::announce(paths);
+}

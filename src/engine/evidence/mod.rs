@@ -1,0 +1,7 @@
+//! Evidence: writing a run's events, and auditing, exporting and expiring them.
+
+pub mod audit;
+pub mod export;
+pub mod gc;
+pub mod journal;
+pub mod report;

@@ -1,0 +1,46 @@
+//! Model keys on their way from a command to the scheduler, and from there to a runner. They are only ever in memory.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::config::paths::Paths;
+use crate::domain::model::Secret;
+use crate::domain::task::TaskId;
+use crate::os::{message, socket};
+
+/// A process that has been stopped must not hang the one at the other end.
+pub const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// One task's, by their variables: its model's key, and what its actions need.
+pub type Secrets = BTreeMap<String, Secret>;
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Offer(Vec<(TaskId, Secrets)>),
+    Fetch(TaskId),
+}
+
+pub fn path(paths: &Paths) -> PathBuf {
+    paths.state.join("keys")
+}
+
+/// Gives the tasks whose keys the scheduler then holds.
+pub fn offer(paths: &Paths, keys: Vec<(TaskId, Secrets)>) -> io::Result<Vec<TaskId>> {
+    exchange(paths, &Request::Offer(keys))
+}
+
+pub fn fetch(paths: &Paths, task: TaskId) -> Option<Secrets> {
+    exchange(paths, &Request::Fetch(task)).ok().flatten()
+}
+
+fn exchange<T: DeserializeOwned>(paths: &Paths, request: &Request) -> io::Result<T> {
+    let stream = socket::at(&path(paths), |short| UnixStream::connect(short))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    message::write(&stream, request).and_then(|()| message::read(&stream))
+}

@@ -1,0 +1,131 @@
+//! Keeping the scheduler, and the runs that it starts, alive when the developer logs out or closes the terminal.
+//!
+//! On a host with systemd, a process stays in the control group of the login session or terminal that started it, and
+//! may be killed with that group. A scope of the user's own service manager lasts as long as that manager does, which is
+//! until the user's last session ends, or for good if lingering is on.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+use crate::os::cancel::Cancel;
+use crate::os::command;
+
+const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What decides how long a process that this one starts will live.
+#[derive(Debug, Clone, Copy, Default)]
+struct Session {
+    /// systemd's user manager is running, and `systemd-run` is installed.
+    offers_scope: bool,
+    /// This process is in a login session's own control group, and not below the user manager.
+    is_login_session: bool,
+    /// The login manager's `KillUserProcesses`.
+    kills_at_logout: bool,
+    is_lingering: bool,
+}
+
+impl Session {
+    fn current() -> Self {
+        // A host without this file has no control groups by which anything could be killed.
+        let cgroup = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        let is_login_session = cgroup.contains("/session-");
+        Self {
+            offers_scope: runtime_directory().is_some_and(|directory| directory.join("systemd/private").exists())
+                && systemd_run().is_some(),
+            is_login_session,
+            kills_at_logout: is_login_session && kills_user_processes(),
+            is_lingering: std::env::var_os("USER")
+                .is_some_and(|user| Path::new("/var/lib/systemd/linger").join(user).exists()),
+        }
+    }
+
+    /// A login session that is not killed outlives the user manager, so there a scope would only shorten the scheduler's life.
+    fn wants_scope(self) -> bool {
+        self.offers_scope && (!self.is_login_session || self.kills_at_logout || self.is_lingering)
+    }
+
+    fn outlook(self) -> Result<&'static str> {
+        match (self.wants_scope(), self.is_lingering, self.kills_at_logout) {
+            (true, true, _) => Ok("the scheduler starts in a systemd user scope, and runs go on after you log out"),
+            (true, false, _) => {
+                Err(Error::host("the scheduler starts in a systemd user scope, which ends with your last session")
+                    .hint("run `loginctl enable-linger`, so that runs go on after you log out"))
+            }
+            (false, _, true) => {
+                Err(Error::host("logging out kills the scheduler and every run, and systemd offers no user scope here")
+                    .hint("stay logged in, or have your user added to KillExcludeUsers in logind.conf"))
+            }
+            (false, _, false) if self.is_login_session => Ok("the login manager lets runs go on after you log out"),
+            (false, _, false) => Err(Error::host(
+                "systemd offers no user scope here, so runs end if this session's processes are killed",
+            )
+            .hint("stay logged in while tasks run; a run that is cut short goes on at your next command")),
+        }
+    }
+}
+
+/// For `doctor`: what becomes of runs at logout. The error is a warning.
+pub fn examine() -> Result<String> {
+    Session::current().outlook().map(Into::into)
+}
+
+/// The start of a command line that runs a program in a user scope of its own, where that is the better place for it.
+pub fn in_user_scope() -> Option<Command> {
+    // A runner has no such variable, so a scheduler that it restarts stays in the scope that the runner is in.
+    let runtime_directory = runtime_directory()?;
+    let mut command = Command::new(systemd_run().filter(|_| Session::current().wants_scope())?);
+    command.env_clear().env("XDG_RUNTIME_DIR", runtime_directory).current_dir("/").stdout(Stdio::null());
+    command.args(["--user", "--scope", "--quiet", "--collect", "--description=checkrein scheduler", "--"]);
+    Some(command)
+}
+
+fn runtime_directory() -> Option<PathBuf> {
+    std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(|directory| directory.is_absolute())
+}
+
+fn systemd_run() -> Option<PathBuf> {
+    let directories = std::env::var_os("PATH")?;
+    std::env::split_paths(&directories)
+        .map(|directory| directory.join("systemd-run"))
+        .find(|path| path.is_absolute() && path.is_file())
+}
+
+/// The default differs between distributions, so the login manager itself is asked. If it does not answer, systemd's own
+/// default is assumed, which is yes.
+fn kills_user_processes() -> bool {
+    let mut busctl = Command::new("busctl");
+    busctl.args(["get-property", "org.freedesktop.login1", "/org/freedesktop/login1"]);
+    busctl.args(["org.freedesktop.login1.Manager", "KillUserProcesses"]).stdin(Stdio::null());
+    let answer = command::run(&mut busctl, Some(QUERY_TIMEOUT), &Cancel::default())
+        .and_then(|finished| std::io::read_to_string(finished.stdout));
+    !answer.is_ok_and(|answer| answer.trim() == "b false")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scope_is_used_where_it_helps_and_doctor_warns_where_runs_could_be_killed() {
+        let terminal = Session { offers_scope: true, ..Session::default() };
+        let ssh = Session { is_login_session: true, ..terminal };
+        for (session, wants_scope, warning) in [
+            (terminal, true, Some("enable-linger")),
+            (Session { is_lingering: true, ..terminal }, true, None),
+            (ssh, false, None),
+            (Session { kills_at_logout: true, ..ssh }, true, Some("enable-linger")),
+            (Session { kills_at_logout: true, is_lingering: true, ..ssh }, true, None),
+            (Session { kills_at_logout: true, offers_scope: false, ..ssh }, false, Some("logging out kills")),
+            (Session::default(), false, Some("no user scope")),
+        ] {
+            assert_eq!(session.wants_scope(), wants_scope, "{session:?}");
+            match (session.outlook(), warning) {
+                (Ok(_), None) => {}
+                (Err(error), Some(part)) => assert!(error.one_line().contains(part), "{session:?}: {error}"),
+                (outlook, _) => panic!("{session:?}: {outlook:?}"),
+            }
+        }
+    }
+}

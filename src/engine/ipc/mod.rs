@@ -1,0 +1,9 @@
+//! What passes between checkrein's processes besides the store: messages, locks, flags and wake-ups.
+
+pub mod keys;
+pub mod lease;
+pub mod live;
+pub mod logout;
+pub mod spawn;
+pub mod switches;
+pub mod wake;

@@ -1,0 +1,46 @@
+//! The global switches. They are flag files, so they work while the store is locked or the disk is full.
+
+use std::fs;
+
+use crate::config::paths::Paths;
+use crate::error::{ErrorContext, Result};
+use crate::os::flag::Flag;
+use crate::policy::queue::admission::Admission;
+
+/// The flags that concern every run.
+pub struct Switches {
+    /// The kill switch was thrown.
+    pub stopped: Flag,
+    /// `pause --all` holds admission.
+    pub paused: Flag,
+    /// A console has frozen every run, and is asking whether to kill them.
+    pub frozen: Flag,
+    /// The scheduler was asked to leave, so runners do not bring it back.
+    pub shut_down: Flag,
+}
+
+impl Switches {
+    pub fn of(paths: &Paths) -> Self {
+        let flag = |name: &str| Flag::at(paths.state.join("flags").join(name));
+        Self { stopped: flag("stopped"), paused: flag("paused"), frozen: flag("frozen"), shut_down: flag("shut-down") }
+    }
+
+    pub fn allocate(paths: &Paths) -> Result<Self> {
+        let switches = Self::of(paths);
+        let flags = [&switches.stopped, &switches.paused, &switches.frozen, &switches.shut_down];
+        fs::create_dir_all(paths.state.join("flags"))
+            .and_then(|()| flags.iter().try_for_each(|flag| flag.allocate()))
+            .cannot("prepare the kill switch's flags")?;
+        Ok(switches)
+    }
+
+    pub fn admission(&self) -> Admission {
+        if self.stopped.is_raised() {
+            Admission::Stopped
+        } else if self.paused.is_raised() || self.frozen.is_raised() {
+            Admission::Paused
+        } else {
+            Admission::Open
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! The agent's requests that do not wait for the developer.
+
+use super::AgentMonitor;
+use crate::agent::protocol::{Checks, Reply, Request, Stop, Wanted};
+use crate::domain::change::Change;
+use crate::domain::event::Event;
+use crate::domain::round::RoundFiles;
+use crate::domain::run::{DeliverableResult, Ending, Findings, verdict};
+use crate::domain::task::{Check, Reporting};
+use crate::domain::text;
+use crate::engine::actions::{self, tools};
+use crate::engine::lessons::notes;
+use crate::engine::rounds::{self, features};
+use crate::engine::runner::job::Job;
+use crate::engine::tasks::proposals;
+use crate::engine::verify::checks::look_for;
+use crate::error::{Error, Result};
+use crate::policy::arguments;
+use crate::workspace::carry;
+use crate::workspace::collect::Moment;
+
+use tokio::sync::oneshot;
+
+impl AgentMonitor<'_> {
+    pub fn serve(&mut self, request: Request, reply: oneshot::Sender<Reply>) -> Result<()> {
+        match request {
+            Request::Act(wanted) => self.desk.start(wanted, reply),
+            request => drop(reply.send(self.answer(request)?)),
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, request: Request) -> Result<Reply> {
+        let Job { paths, store, task, key, .. } = self.job;
+        let refused = |error: Error| Reply::Refused(error.one_line());
+        match request {
+            Request::Tool(wanted) => return Ok(self.tool(wanted).map_or_else(refused, Reply::Tool)),
+            Request::Remember { text, lasts } => {
+                let said = |gate| {
+                    Reply::Approved(Some(format!(
+                        "proposed: it waits for the developer at gate {gate}, and you need not wait for that"
+                    )))
+                };
+                return Ok(self
+                    .job
+                    .write(|_| notes::propose(paths, store, task, *key, &text, lasts))
+                    .map_or_else(refused, said));
+            }
+            Request::Recall(words) => {
+                let said = |notes: Vec<String>| {
+                    Reply::Brief(if notes.is_empty() {
+                        "no note has any of those words".into()
+                    } else {
+                        notes.join("\n")
+                    })
+                };
+                return Ok(notes::recall(paths, &task.project, &words).map_or_else(refused, said));
+            }
+            Request::Report(statement)
+                if statement.ending == Ending::Done
+                    && statement.next.as_deref().is_none_or(|it| it.trim().is_empty())
+                    && self.has_next_round()? =>
+            {
+                return Ok(Reply::Refused(
+                    "a round's report must give the next round its first step: report again, with --next TEXT".into(),
+                ));
+            }
+            Request::Powers => {
+                let [tools, spare] = tools::of(self.job, &self.grants)?;
+                return Ok(Reply::Powers {
+                    tools,
+                    spare_tools: spare.iter().map(|(name, tool)| tool.in_words(name)).collect(),
+                    actions: task.role.actions.iter().map(|(name, action)| action.in_words(name)).collect(),
+                    propose: task.role.propose.clone(),
+                });
+            }
+            Request::Propose { name, text } => {
+                let said = |(id, gate)| {
+                    format!("proposed {id}: it waits for the developer at gate {gate}, and you need not wait for that")
+                };
+                let proposed = self.job.write(|_| proposals::open(paths, store, task, *key, &name, &text));
+                return Ok(proposed.map(said).map_or_else(refused, |said| Reply::Approved(Some(said))));
+            }
+            Request::Brief => return Ok(Reply::Brief(self.brief.clone())),
+            Request::Checks => {
+                return Ok(self.checks(&self.change()).map_or_else(refused, Reply::Checks));
+            }
+            Request::Stopping => return self.stop().map(Reply::Stopping),
+            Request::Passed => self.memory.passed = Some(self.change()),
+            Request::Report(statement) => {
+                self.job
+                    .commit([Event::Report { statement: statement.clone() }], |run| run.statement = Some(statement))?;
+            }
+            Request::SentBack(text) if !self.memory.was_sent_back => {
+                self.memory.was_sent_back = true;
+                self.job.journal.record(Event::SentBack { text });
+            }
+            Request::SentBack(_) | Request::Ask(_) | Request::Wish { .. } | Request::Act(_) => {}
+        }
+        Ok(Reply::Recorded)
+    }
+
+    fn has_next_round(&self) -> Result<bool> {
+        Ok(self.job.run()?.round.is_some_and(|round| round.is_initializer() || round.total - round.passed_before > 1))
+    }
+
+    fn tool(&self, Wanted { name, args, .. }: Wanted) -> Result<Checks> {
+        let [mut own, spare] = tools::of(self.job, &self.grants)?;
+        let unknown = match spare.contains_key(&name) {
+            true => Error::refused(format!("the role has no tool \"{name}\""))
+                .hint(format!("ask for it: checkrein agent request --tool {name} --reason TEXT")),
+            false => Error::refused(format!("there is no tool \"{}\"", text::shorten(&name, 80)))
+                .suggest(&name, &own.keys().collect::<Vec<_>>()),
+        };
+        let tool = own.remove(&name).ok_or(unknown)?;
+        let args = arguments::check(&tool.args, &args)
+            .map_err(|why| Error::refused(format!("the tool {name} did not run: {why}")))?;
+        let env = self
+            .env
+            .clone()
+            .into_iter()
+            .chain(args.iter().map(|(name, value)| (arguments::variable(name), value.clone())))
+            .collect();
+        self.filter.expect_tool(&tool.run);
+        self.job.journal.record(Event::Tool { name: name.clone(), args });
+        let checks = vec![Check { name, run: tool.run, timeout: tool.timeout, optional: false }];
+        Ok(Checks { checks, deliverables: Vec::new(), env, directory: self.job.task.project.clone() })
+    }
+
+    fn stop(&self) -> Result<Option<Stop>> {
+        let (task, mut run) = (&self.job.task, self.job.run()?);
+        let is_halted = self.ledger.as_ref().is_some_and(|ledger| ledger.traffic().halt.is_some());
+        if task.spec.interactive || self.memory.was_sent_back || is_halted {
+            return Ok(None);
+        }
+        let change = self.change();
+        run.size.files = change.files.len();
+        let unheard = run.denials.iter().filter(|it| self.ledger.as_ref().is_none_or(|ledger| !ledger.has_heard(it)));
+        let unheard = unheard
+            .take(10)
+            .map(|denial| format!("You may not have seen this: denied {}", text::shorten(&denial.to_string(), 600)));
+        let contradiction = verdict::contradiction(&run, &change, task.role.may_write());
+        let marked = if run.began_with.is_some() { carry::unsettled(&change, &self.job.blobs) } else { Vec::new() };
+        let marked =
+            (!marked.is_empty()).then(|| format!("a conflict's markers are still in {}", text::some_of(&marked)));
+        let remarks = unheard
+            .chain(
+                contradiction.into_iter().chain(marked).map(|why| format!("The run would be rejected, since {why}.")),
+            )
+            .collect();
+        let gets_verdict = run.statement.as_ref().is_none_or(|statement| statement.ending.gets_verdict());
+        // These checks are only advice for the agent. The verdict runs its own, whatever happens here.
+        let checks =
+            (gets_verdict && self.memory.passed.as_ref() != Some(&change)).then(|| self.checks(&change).ok()).flatten();
+        Ok(Some(Stop {
+            owes_report: run.statement.is_none() && task.spec.report == Reporting::Required,
+            checks,
+            remarks,
+        }))
+    }
+
+    fn checks(&self, change: &Change) -> Result<Checks> {
+        let task = &self.job.task;
+        let deliverables = task.spec.deliver.iter().map(|it| look_for(self.job, it, change)).collect::<Result<_>>()?;
+        let (mut findings, runs) = (Findings { deliverables, ..Findings::default() }, self.job.store.runs(task.key)?);
+        verdict::look_for_actions(&actions::due_now(task, &runs), &runs, &mut findings);
+        let (mut deliverables, mut checks, run) = (findings.deliverables, task.spec.checks.clone(), self.job.run()?);
+        if self.has_next_round()? {
+            deliverables.clear();
+        }
+        // A round's environment is running already, so its smoke test is left out.
+        if let Some((files, list)) = RoundFiles::of(&task.spec).zip(features::list_after(&self.job.blobs, &run)?) {
+            checks.extend(list.passing().chain(list.next()).filter_map(rounds::check_of));
+            let problem = rounds::tampering(self.job, &files, &self.base, &list, change)?
+                .err()
+                .map(|why| format!("would be rejected: {why}"));
+            deliverables.extend(problem.map(|problem| DeliverableResult {
+                path: "the round".into(),
+                is_action: false,
+                problem: Some(problem),
+            }));
+        }
+        Ok(Checks { checks, deliverables, env: self.env.clone(), directory: task.project.clone() })
+    }
+
+    /// As it is just now. It is only for advice, so one that cannot be read counts as empty.
+    fn change(&self) -> Change {
+        self.job
+            .collect(&self.base, &Change::default(), Moment::Live)
+            .map(|collected| collected.change)
+            .unwrap_or_default()
+    }
+}

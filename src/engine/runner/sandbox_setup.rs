@@ -1,0 +1,124 @@
+//! Building a workspace and a sandbox around it, in the best way that this host allows.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::hooks::Prepared;
+use super::job::Job;
+use crate::config::settings::Settings;
+use crate::domain::change::Change;
+use crate::domain::path::RelPath;
+use crate::domain::text;
+use crate::error::{Error, Result};
+use crate::sandbox::view::View;
+use crate::sandbox::{Parts, Refusal, Sandbox, Stage};
+use crate::terminal::live::Terminal;
+use crate::workspace::base::Base;
+use crate::workspace::overlay::{self, MountStrategy, Overlay};
+
+pub struct SandboxSpec<'a> {
+    /// A directory of the sandbox's own, which is emptied first.
+    pub scratch: &'a Path,
+    pub base: &'a Arc<Base>,
+    pub purpose: SandboxPurpose<'a>,
+}
+
+pub enum SandboxPurpose<'a> {
+    Agent { terminal: &'a Terminal, socket: &'a Path, carried: Option<&'a Change> },
+    Checks { change: &'a Change, omitted: &'a [RelPath] },
+}
+
+impl SandboxSpec<'_> {
+    pub fn build(&self, job: &Job, settings: &Settings, prepared: &Prepared<'_>) -> Result<(Overlay, Sandbox, Parts)> {
+        loop {
+            let way = job.way.get();
+            let cause = match self.attempt(job, settings, prepared, way) {
+                Ok(built) => return Ok(built),
+                Err(refusal) if way == MountStrategy::AllCopied || refusal.stage != Some(Stage::Project) => {
+                    // This has the next `add` try a sandbox first. If the file stays, that run fails with this same
+                    // cause.
+                    let _ = std::fs::remove_file(job.paths.probed());
+                    return Err(refusal.into());
+                }
+                Err(refusal) => refusal.cause,
+            };
+            if let Some(reason) = job.killed() {
+                return Err(Error::refused(reason));
+            }
+            let shared: Vec<_> = self.base.shared().iter().map(|shared| &shared.path).collect();
+            if way == MountStrategy::Layered && !shared.is_empty() && overlay::can_hold_layers(&job.paths.state) {
+                let mounts = overlay::mounts_inside(&job.task.project);
+                let cause = if mounts.is_empty() {
+                    cause
+                } else {
+                    format!("{} is mounted inside the project", text::some_of(&mounts))
+                };
+                job.note(format!("{} had to be copied, not shared: {cause}", text::some_of(&shared)));
+                job.way.set(MountStrategy::SharedCopied);
+            } else {
+                job.note(format!("the workspace is a whole copy, since an overlay failed: {cause}"));
+                job.way.set(MountStrategy::AllCopied);
+            }
+        }
+    }
+
+    fn attempt(
+        &self,
+        job: &Job,
+        settings: &Settings,
+        prepared: &Prepared<'_>,
+        way: MountStrategy,
+    ) -> std::result::Result<(Overlay, Sandbox, Parts), Refusal> {
+        let (terminal, agent_socket, change, omitted) = match self.purpose {
+            SandboxPurpose::Agent { terminal, socket, carried } => {
+                (Some(terminal.slave_path.as_path()), Some(socket), carried, &[][..])
+            }
+            SandboxPurpose::Checks { change, omitted } => (None, None, Some(change), omitted),
+        };
+        // A file system that cannot hold a layer already refuses its whiteouts.
+        let as_layer_fault = |error: Error| Refusal {
+            stage: (!overlay::can_hold_layers(&job.paths.state)).then_some(Stage::Project),
+            ..error.into()
+        };
+        let overlay = Overlay::create(self.scratch, &job.project, self.base, omitted, way).map_err(as_layer_fault)?;
+        change
+            .map_or(Ok(()), |change| overlay.write(self.base, change, &job.blobs, &job.project.cancel))
+            .map_err(as_layer_fault)?;
+        let (sandbox, parts) = Sandbox::start(&View {
+            paths: &job.paths,
+            scratch: self.scratch,
+            project: &job.task.project,
+            layers: &overlay.layers,
+            object_stores: self.base.object_stores(),
+            submitter: &job.task.submitter,
+            role: &job.task.role,
+            engine: &job.task.resolved_agent,
+            filtering: settings.filter,
+            variables: variables(job, prepared)?,
+            terminal,
+            agent_socket,
+            pause_flags: vec![job.live.pause().path().into(), job.switches.frozen.path().into()],
+        })?;
+        Ok((overlay, sandbox, parts))
+    }
+}
+
+fn variables(job: &Job, prepared: &Prepared<'_>) -> Result<BTreeMap<String, String>> {
+    let spec = &job.task.spec;
+    let variables = [
+        ("CHECKREIN_TASK", Some(job.task.id.clone())),
+        ("CHECKREIN_RUN", Some(job.id.clone())),
+        ("CHECKREIN_ROLE", Some(job.task.role.name.clone())),
+        ("CHECKREIN_FEATURE", job.run()?.round.and_then(|round| round.feature)),
+        ("CHECKREIN_GOAL", spec.goal.clone()),
+        ("CHECKREIN_STOP_WHEN", spec.stop_when.clone()),
+        ("CHECKREIN_AUDIENCE", spec.audience.clone()),
+        ("CHECKREIN_INPUTS", Some(spec.inputs.join("\n")).filter(|inputs| !inputs.is_empty())),
+    ];
+    let mut all: BTreeMap<_, _> =
+        variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
+    all.extend(job.passed_secrets()?);
+    all.extend(prepared.variables.clone());
+    Ok(all)
+}

@@ -1,0 +1,46 @@
+//! Reading config.toml for each decision, without acting on a file that an editor is in the middle of saving.
+
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use crate::config::paths::Paths;
+use crate::config::settings::Settings;
+
+/// While it is being saved, the file may be empty or missing for a moment, which would read as "no limits".
+const SETTLING_TIME: Duration = Duration::from_millis(100);
+
+/// A file that keeps changing is used as it is after this many waits.
+const MOST_WAITS: usize = 20;
+
+/// The file's inode, size and change time.
+type Stamp = Option<(u64, u64, i64, i64)>;
+
+pub struct ConfigReader {
+    paths: Paths,
+    stamp: Stamp,
+}
+
+impl ConfigReader {
+    pub fn new(paths: &Paths) -> Self {
+        Self { stamp: stamp(paths), paths: paths.clone() }
+    }
+
+    pub fn read(&mut self) -> Settings {
+        let mut settings = Settings::load_or_stop_admission(&self.paths);
+        for _ in 0..MOST_WAITS {
+            let now = stamp(&self.paths);
+            if std::mem::replace(&mut self.stamp, now) == now {
+                break;
+            }
+            std::thread::sleep(SETTLING_TIME);
+            settings = Settings::load_or_stop_admission(&self.paths);
+        }
+        settings
+    }
+}
+
+/// `None` for a file that is missing or cannot be reached. Loading it tells those two apart.
+fn stamp(paths: &Paths) -> Stamp {
+    let file = paths.config_file().metadata().ok()?;
+    Some((file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+}

@@ -1,0 +1,206 @@
+//! Starting runners, adopting those of an earlier scheduler, and noticing when one is gone.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::PathBuf;
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::config::paths::Paths;
+use crate::domain::agent::attention::WaitReason;
+use crate::domain::event::Event;
+use crate::domain::queue::BlockReason;
+use crate::domain::review::Order;
+use crate::domain::run::{Ending, Phase, Run, RunId};
+use crate::engine::apply::request;
+use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::{spawn, wake};
+use crate::engine::{self, Context};
+use crate::error::{ErrorContext, Result, is_disk_full};
+use crate::os::cancel::Cancel;
+use crate::os::lock::Lock;
+use crate::os::process::ProcessId;
+use crate::policy::queue::claims;
+use crate::workspace::overlay;
+use crate::workspace::remove::remove_tree;
+
+/// A job whose runners keep dying is given up after this many.
+const MOST_STARTS: u32 = 4;
+
+/// How long to wait before trying again to give up on an apply, after the store has failed.
+const RETRY_DELAY: Duration = Duration::from_secs(5);
+
+/// No probe or live diff takes this long.
+const ABANDONED: Duration = Duration::from_secs(3600);
+
+pub struct Runners<'a> {
+    context: &'a Context,
+    watched: HashSet<RunId>,
+    gone: Sender<RunId>,
+    /// The scheduler's own wake-up socket.
+    wake: PathBuf,
+}
+
+impl<'a> Runners<'a> {
+    pub fn new(context: &'a Context, gone: Sender<RunId>, wake: PathBuf) -> Self {
+        Self { context, watched: HashSet::new(), gone, wake }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.watched.is_empty()
+    }
+
+    /// Clears away after the runners that ended while there was no scheduler, and after commands that were cut short.
+    pub fn sweep(&mut self) -> Result<()> {
+        let paths = &self.context.paths;
+        // A leftover that cannot be read or removed only takes up room until the next sweep.
+        for directory in std::fs::read_dir(paths.workspaces()).into_iter().flatten().flatten() {
+            let age = directory.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
+            let is_of_run = directory.file_name().to_string_lossy().parse::<RunId>().is_ok();
+            if !is_of_run && age.is_some_and(|age| age > ABANDONED) {
+                let _ = remove_tree(&directory.path());
+            }
+        }
+        let mut idle = LiveRun::all(paths).into_iter().filter(|live| matches!(Lock::take(&live.lock()), Ok(Some(_))));
+        idle.try_for_each(|live| self.ended(live.key))
+    }
+
+    pub fn ended(&mut self, key: RunId) -> Result<()> {
+        self.watched.remove(&key);
+        // What these fail to remove only takes up room. The next scheduler sweeps again.
+        let _ = remove_tree(&self.context.paths.trash().join(key.to_string()));
+        if !self.context.store.unfinished_runs()?.iter().any(|run| run.key == key) {
+            let _ = LiveRun::of(&self.context.paths, key).remove();
+        }
+        Ok(())
+    }
+
+    pub fn start_missing(&mut self, lease: Duration) -> Result<()> {
+        let unfinished = self.context.store.unfinished_runs()?;
+        for run in &unfinished {
+            if !self.watched.contains(&run.key) && !self.waits_for_a_claim(run, &unfinished)? {
+                match self.attend(run, lease)? {
+                    Ok(()) => _ = self.watched.insert(run.key),
+                    // The run is not to blame for this, and gets its runner once there is room.
+                    Err(cause) if is_disk_full(&cause) => return Err(cause).cannot("start a runner"),
+                    Err(cause) => self.give_up(run, format!("checkrein cannot keep a runner going for it: {cause}"))?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// An apply may run the checks again, and they may use what the task's named claims stand for.
+    fn waits_for_a_claim(&self, run: &Run, unfinished: &[Run]) -> Result<bool> {
+        let Context { paths, store } = self.context;
+        if run.phase != Phase::Applying || run.starts > 0 || run.forced || run.order == Some(Order::Undo) {
+            return Ok(false);
+        }
+        let (own, mut wait) = (store.entry(run.task)?, None);
+        for other in
+            unfinished.iter().filter(|other| other.is_live() || other.starts > 0 || self.watched.contains(&other.key))
+        {
+            let other = store.entry(other.task)?;
+            let held = claims::conflict(&own.scheduling, &other.scheduling, true)
+                .map(|claim| BlockReason::Claim { claim: claim.into(), holder: other.id });
+            wait = wait.or(held.map(|held| WaitReason { what: held.to_string(), needs_developer: false }));
+        }
+        wait.take_if(|_| LiveRun::of(paths, run.key).kill().is_raised());
+        if run.wait != wait {
+            store.update_run(run.key, |run| run.wait = wait.clone())?;
+            wake::announce(paths);
+        }
+        Ok(wait.is_some())
+    }
+
+    /// The inner error is why the run cannot have a runner.
+    fn attend(&self, run: &Run, lease: Duration) -> Result<io::Result<()>> {
+        let Context { paths, store } = self.context;
+        let live = LiveRun::of(paths, run.key);
+        let child = match live.create().and_then(|()| Lock::take(&live.lock())) {
+            Ok(None) => Ok(None),
+            Ok(Some(_)) if run.starts >= MOST_STARTS => Err(io::Error::other(format!("see {}", paths.log().display()))),
+            Ok(Some(lock)) => {
+                store.transaction_nosync(|| store.update_run(run.key, |run| run.starts += 1))?;
+                let started = spawn::start_runner(paths, run.key, lock);
+                // Until the runner renews it, since it could hang before it does.
+                started
+                    .iter()
+                    .filter_map(|child| ProcessId::of(child.id()))
+                    .for_each(|runner| live.lease().grant(runner, lease));
+                started.map(Some)
+            }
+            Err(error) => Err(error),
+        };
+        let (gone, wake) = (self.gone.clone(), self.wake.clone());
+        Ok(child.and_then(|child| {
+            let watch = move || {
+                match child {
+                    Some(mut child) => drop(child.wait()),
+                    None => drop(Lock::wait(&live.lock())),
+                }
+                let _ = gone.send(live.key);
+                wake::send(&wake)
+            };
+            std::thread::Builder::new().stack_size(64 * 1024).spawn(watch).map(drop)
+        }))
+    }
+
+    fn give_up(&mut self, run: &Run, reason: String) -> Result<()> {
+        if run.phase != Phase::Applying {
+            return record_abandoned(self.context, run, reason);
+        }
+        // Rolling its write back needs the project's apply lock, which the scheduler must never wait for.
+        let (paths, abandoned) = (self.context.paths.clone(), run.clone());
+        let (gone, wake) = (self.gone.clone(), self.wake.clone());
+        let roll_back = move || {
+            if let Err(error) = abandon_apply(paths, &abandoned, reason) {
+                engine::log(error.one_line());
+                std::thread::sleep(RETRY_DELAY);
+            }
+            // These fail only if the scheduler has left, and the next one starts from the store.
+            let _ = gone.send(abandoned.key);
+            let _ = wake::send(&wake);
+        };
+        std::thread::Builder::new().spawn(roll_back).cannot("roll an apply back")?;
+        self.watched.insert(run.key);
+        Ok(())
+    }
+}
+
+fn abandon_apply(paths: Paths, run: &Run, mut reason: String) -> Result<()> {
+    let context = Context::open(paths)?;
+    let (project, blobs) = (context.store.task(run.task)?.project, context.blobs());
+    if let Err(error) = request::lock_project(&context.paths, &context.store, &blobs, &project, &Cancel::default()) {
+        reason += &format!("; the project's next apply will roll back what it wrote, since {}", error.one_line());
+    }
+    record_abandoned(&context, run, reason)
+}
+
+fn record_abandoned(Context { paths, store }: &Context, run: &Run, reason: String) -> Result<()> {
+    let mut notes: Vec<_> =
+        run.unclean.iter().map(|sandbox| format!("the role's cleanup has not run for the sandbox {sandbox}")).collect();
+    notes.push(reason.clone());
+    // The workspace stays, since its change was never stored.
+    let written = overlay::upper(&paths.agent_workspace(run.key));
+    if run.phase == Phase::Working && written.exists() {
+        notes.push(format!("its change was not stored, and the files that it wrote are kept in {}", written.display()));
+    }
+    store.transaction(|| {
+        store.withdraw_gates(run.key)?;
+        notes.into_iter().try_for_each(|text| store.record(run.key, Event::Note { text }))?;
+        store.update_run(run.key, |run| {
+            match run.phase {
+                Phase::Applying => run.apply_refusal = run.order.take().map(|_| reason),
+                Phase::Finished => {}
+                _ if run.verdict.is_some() => {}
+                _ => (run.ending, run.reason) = (Some(Ending::Lost), Some(reason)),
+            }
+            run.finish(Timestamp::now());
+        })
+    })?;
+    wake::announce(paths);
+    Ok(())
+}

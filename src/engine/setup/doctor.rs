@@ -1,0 +1,231 @@
+//! Finding out, by trying, whether this host can run tasks, and what would mend it.
+
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::process::{Command, Stdio};
+use std::sync::PoisonError;
+
+use serde::Serialize;
+
+use crate::config::paths::Paths;
+use crate::config::settings::{Filtering, Settings};
+use crate::config::state_host;
+use crate::domain::change::Digest;
+use crate::domain::run::Limiter;
+use crate::domain::task::TaskState;
+use crate::engine::Context;
+use crate::engine::ipc::{logout, spawn};
+use crate::engine::store::Store;
+use crate::error::{Error, ErrorContext, Result};
+use crate::os::own_program;
+use crate::os::process::boot_id;
+use crate::sandbox::apparmor::Profile;
+use crate::sandbox::syscalls::exec::Exec;
+use crate::sandbox::{self, Parts, Refusal, Sandbox, Stage, Streams};
+
+#[derive(Serialize)]
+pub struct Report {
+    /// Tasks can run, though perhaps by a slower way.
+    pub ok: bool,
+    pub scheduler_pid: Option<u32>,
+    pub checks: Vec<Finding>,
+    #[serde(skip)]
+    pub profile: Option<Box<Profile>>,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub name: &'static str,
+    pub ok: bool,
+    pub detail: String,
+    pub fix: Option<String>,
+    /// Nothing runs without it.
+    pub required: bool,
+}
+
+/// What was seen inside a sandbox that did start.
+struct Trial {
+    /// Absent when it had no filter.
+    read_exec: Option<bool>,
+    ran: bool,
+    limiter: Limiter,
+    has_network: io::Result<()>,
+}
+
+/// Refuses, with the cause and the fix, a host on which a run could not start. One success counts until a sandbox fails.
+pub fn require_sandbox(paths: &Paths, settings: &Settings) -> std::result::Result<(), Refusal> {
+    // All this only decides whether an earlier probe still counts. What cannot be read or written costs another.
+    let link = |name: &str| std::fs::read_link(format!("/proc/self/{name}")).ok();
+    let filters = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let filters = filters.lines().find(|line| line.starts_with("Seccomp_filters"));
+    let circumstances = format!("{:?}", (boot_id(), ["exe", "ns/user", "ns/mnt"].map(link), filters, settings.filter));
+    if std::fs::read_to_string(paths.probed()).is_ok_and(|earlier| earlier == circumstances) {
+        return Ok(());
+    }
+    sandbox::probe(paths, false, settings.filter, |_, _| ()).map(|()| _ = std::fs::write(paths.probed(), circumstances))
+}
+
+pub fn examine(paths: &Paths) -> Report {
+    let mut report = Report { ok: true, scheduler_pid: spawn::scheduler_pid(paths), checks: Vec::new(), profile: None };
+    let settings = Settings::load(paths);
+    let filtering = settings.as_ref().map_or(Filtering::Required, |settings| settings.filter);
+    report.add("config", true, settings.map(|_| paths.config.display().to_string()).map_err(Refusal::from));
+    report.add("store", true, examine_store(paths).map_err(Refusal::from));
+    report.add("logout", false, logout::examine().map_err(Refusal::from));
+    let terminal = portable_pty::native_pty_system().openpty(Default::default()).cannot("open a terminal");
+    report.add(
+        "terminal",
+        true,
+        terminal.map(|_| "a PTY opens".into()).map_err(|error| error.hint("mount devpts at /dev/pts").into()),
+    );
+
+    let trial = match sandbox::probe(paths, false, Filtering::Optional, try_out) {
+        Ok(trial) => trial,
+        Err(mut refusal) => {
+            report.profile = refusal.profile.take();
+            if refusal.stage.is_some_and(|stage| stage != Stage::Namespaces) {
+                report.add("namespaces", true, Ok(NAMESPACES.into()));
+            }
+            let name = match refusal.stage {
+                Some(Stage::Namespaces) => "namespaces",
+                Some(Stage::Filter) => "filter",
+                _ => "mounts",
+            };
+            report.add(name, true, Err(refusal));
+            return report;
+        }
+    };
+    let fails = |cause: &str, fix: &str| Err(Refusal::from(Error::host(cause).hint(fix)));
+    report.add("namespaces", true, Ok(NAMESPACES.into()));
+    let ran = if trial.ran {
+        Ok("a root of its own, in which a program ran".into())
+    } else {
+        fails("no program runs inside", "put checkrein on a file system that is not mounted noexec")
+    };
+    report.add("mounts", true, ran);
+    let overlay = sandbox::probe(paths, true, Filtering::Optional, |_, _| "a run needs no copy of the project".into());
+    report.add(
+        "overlay",
+        false,
+        overlay.map_err(|it| Refusal { cause: format!("each run gets a whole copy instead: {}", it.cause), ..it }),
+    );
+    let filter = match trial.read_exec {
+        Some(true) => Ok("a seccomp listener saw a command and read its arguments".into()),
+        Some(false) => fails(
+            "checkrein may not read a held command",
+            "set kernel.yama.ptrace_scope to 2 or lower; from 3 that takes a reboot",
+        ),
+        None => sandbox::probe(paths, false, Filtering::Required, |_, _| "a seccomp listener can be had".into()),
+    };
+    report.add("filter", filtering == Filtering::Required || trial.read_exec.is_some(), filter);
+    let network = trial.has_network.cannot("listen inside the sandbox").map(|()| "the proxy can listen inside".into());
+    report.add(
+        "network",
+        true,
+        network.map_err(|error| error.hint("use a kernel with IPv4 and network namespaces").into()),
+    );
+    let limits = match trial.limiter {
+        Limiter::Cgroup => "held by a cgroup",
+        Limiter::Watchdog => "held by rlimits and a watchdog, since no cgroup v2 is delegated to you here",
+    };
+    report.add("limits", false, Ok(limits.into()));
+    let git = Command::new("git").arg("--version").stdin(Stdio::null()).output().cannot("start git");
+    let git = git.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned());
+    report.add(
+        "git",
+        false,
+        git.map_err(|error| error.hint("install git, or the ignore files alone decide what is source").into()),
+    );
+    report
+}
+
+/// Whether the store's file has contents, and they are damaged.
+pub fn is_store_damaged(paths: &Paths) -> bool {
+    let has_contents = paths.database().metadata().is_ok_and(|file| file.len() > 0);
+    has_contents
+        && state_host::claim(paths).is_ok()
+        && Store::open(paths).and_then(|store| store.check_integrity(paths)).is_err()
+}
+
+/// Checks the database, and that every change in review still has all of its files.
+fn examine_store(paths: &Paths) -> Result<String> {
+    let context = Context::open(paths.clone())?;
+    let (store, blobs) = (&context.store, context.blobs());
+    store.check_integrity(paths)?;
+    store.snapshot(|| {
+        for task in store.entries(TaskState::Review)? {
+            for run in store.runs(task.key)?.iter().filter(|run| run.has_open_change() && !run.is_pruned) {
+                let is_there = |digest: &Digest| blobs.stored_size(*digest) > 0;
+                if !store.blobs_of(run, &blobs).is_ok_and(|named| named.iter().all(is_there)) {
+                    return Err(Error::host(format!(
+                        "some records or files of {}.{} are missing or damaged",
+                        task.id, run.number
+                    ))
+                    .hint(
+                        "`checkrein audit` says which; restore the state directory from a backup, or discard that change",
+                    ));
+                }
+            }
+        }
+        Ok(paths.state.display().to_string())
+    })
+}
+
+const NAMESPACES: &str = "user, mount, PID, network, IPC, UTS and cgroup";
+
+/// Writes and loads `profile`, through sudo unless this is root.
+pub fn install(profile: &Profile) -> Result<()> {
+    let as_root = |words: &[&str], input: &str| {
+        let words = if rustix::process::geteuid().is_root() { words.to_vec() } else { [&["sudo"], words].concat() };
+        let mut command = Command::new(words.first().unwrap_or(&""));
+        let started =
+            command.args(words.iter().skip(1)).arg(&profile.file).stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
+        let status = started.and_then(|mut child| {
+            // One that fails may not read it, and its status says more than a broken pipe would.
+            let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+            child.wait()
+        });
+        match status.cannot(format_args!("run {}", words.join(" ")))? {
+            status if status.success() => Ok(()),
+            status => Err(Error::host(format!("`{}` failed with {status}", words.join(" ")))),
+        }
+    };
+    as_root(&["tee"], &profile.text).and_then(|()| as_root(&["apparmor_parser", "-r"], ""))
+}
+
+impl Report {
+    fn add(&mut self, name: &'static str, required: bool, found: std::result::Result<String, Refusal>) {
+        let ok = found.is_ok();
+        let (detail, fix) = found.map_or_else(|refusal| (refusal.cause, refusal.fix), |detail| (detail, None));
+        self.ok &= ok || !required;
+        self.checks.push(Finding { name, ok, detail, fix, required });
+    }
+}
+
+/// Runs `checkrein --version` inside, and stands in for the filter.
+fn try_out(sandbox: &Sandbox, Parts { listener, meter, network, .. }: Parts) -> Trial {
+    let (seen, sighting) = std::sync::mpsc::channel();
+    let is_filtered = listener.is_some();
+    let _ = std::thread::Builder::new().spawn(move || {
+        for call in std::iter::from_fn(|| listener.as_ref()?.next_call()) {
+            let _ = seen.send(
+                call.is_exec() && Exec::read(&call).is_ok_and(|exec| exec.invocation.arguments() == ["--version"]),
+            );
+            call.allow();
+        }
+    });
+    let run = || {
+        let ((mut output, input), mut printed) = (io::pipe()?, String::new());
+        sandbox.run(vec![own_program::PROGRAM.into(), "--version".into()].into(), Streams::Output(input.as_fd()))?;
+        drop(input);
+        output.read_to_string(&mut printed).map(|_| printed.starts_with("checkrein"))
+    };
+    let ran = run().unwrap_or(false);
+    let address = (std::net::Ipv4Addr::LOCALHOST, sandbox::network::PROXY_PORT).into();
+    Trial {
+        read_exec: is_filtered.then(|| sighting.try_iter().any(|was_read| was_read)),
+        ran,
+        limiter: meter.lock().unwrap_or_else(PoisonError::into_inner).limiter(),
+        has_network: network.socket_for(address).and_then(|socket| socket.bind(address)),
+    }
+}

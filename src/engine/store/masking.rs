@@ -1,0 +1,92 @@
+//! Masks secrets in records on their way into the store.
+//!
+//! Masking is for evidence only. A branch's name, a message, a path or an answer that checkrein goes on to act on is
+//! stored as it was given.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::to_json;
+use crate::domain::event::Event;
+use crate::domain::gate::Gate;
+use crate::domain::run::Run;
+use crate::error::{ErrorContext, Result};
+use crate::policy::mask::Masker;
+use crate::secrets::masker;
+
+/// The fields of a run that are acted on. Any other field is evidence.
+const RUN_DATA: [&str; 13] = [
+    "order",
+    "retry",
+    "branch",
+    "other_branches",
+    "commit",
+    "round",
+    "accepted",
+    "edited",
+    "flags",
+    "reviews",
+    "built_on",
+    "unclean",
+    "waits_for_git",
+];
+
+/// The fields of a gate's request that an approval acts on.
+const REQUEST_DATA: [&str; 4] = ["covers", "paths", "document", "lesson"];
+
+pub(super) fn event_json(event: &Event) -> Result<String> {
+    masked_json(event, |value, masker| {
+        map_texts(value, &|text| masker.text(text));
+        Ok(())
+    })
+}
+
+/// `stored` gives the run as the store has it now. A field that has not changed is left as it is, because it has to go
+/// on matching the run's events even if this process knows more secrets than the one that wrote those.
+pub(super) fn run_json(run: &Run, stored: impl FnOnce() -> Result<Run>) -> Result<String> {
+    masked_json(run, |value, masker| {
+        let stored = serde_json::to_value(stored()?).cannot("encode a record")?;
+        for (name, field) in value.as_object_mut().into_iter().flatten() {
+            if !RUN_DATA.contains(&name.as_str()) && *field != stored[name] {
+                map_texts(field, &|text| masker.text(text));
+            }
+        }
+        Ok(())
+    })
+}
+
+/// The answer is the developer's, and reaches the agent as it was given. The request is the agent's, so even its data
+/// never takes one of the run's own keys to the disk.
+pub(super) fn gate_json(gate: &Gate) -> Result<String> {
+    masked_json(gate, |value, masker| {
+        for (name, field) in value["request"].as_object_mut().into_iter().flatten() {
+            let is_data = REQUEST_DATA.contains(&name.as_str());
+            map_texts(field, &|text| if is_data { masker.known_only(text) } else { masker.text(text) });
+        }
+        Ok(())
+    })
+}
+
+/// A secret that happens to be one of the format's own words is left, since the record must stay readable.
+fn masked_json<T: Serialize + DeserializeOwned>(
+    record: &T,
+    mask: impl FnOnce(&mut Value, &Masker) -> Result<()>,
+) -> Result<String> {
+    let (json, masker) = (to_json(record)?, masker());
+    if masker.find(json.as_bytes()).is_empty() {
+        return Ok(json);
+    }
+    let mut value: Value = serde_json::from_str(&json).cannot("encode a record")?;
+    mask(&mut value, &masker)?;
+    Ok(if T::deserialize(&value).is_ok() { value.to_string() } else { json })
+}
+
+fn map_texts(value: &mut Value, map: &dyn Fn(&str) -> String) {
+    match value {
+        Value::String(text) => *text = map(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| map_texts(item, map)),
+        Value::Object(table) => table.values_mut().for_each(|item| map_texts(item, map)),
+        _ => {}
+    }
+}

@@ -1,0 +1,144 @@
+//! The truth: SQLite for records, content-addressed files for blobs. The only SQL is here.
+
+mod actions;
+mod events;
+mod gates;
+mod health;
+pub mod history;
+pub mod masking;
+mod queue;
+pub mod rescue;
+mod retention;
+mod runs;
+mod schema;
+pub mod steps;
+mod tasks;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rusqlite::types::Type;
+use rusqlite::{Connection, Row, Transaction, TransactionBehavior};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::config::paths::Paths;
+use crate::error::{Error, ErrorContext, Result};
+
+/// How long a command waits for another process's write: long enough for the usual lease of a hung runner to expire.
+const TIMEOUT: Duration = Duration::from_secs(40);
+
+static IS_PATIENT: AtomicBool = AtomicBool::new(false);
+
+/// Has this process wait for as long as it takes. A run must not be lost because some other process was stopped.
+pub fn be_patient() {
+    IS_PATIENT.store(true, Ordering::Relaxed);
+}
+
+pub struct Store {
+    connection: Connection,
+}
+
+impl Store {
+    pub fn open(paths: &Paths) -> Result<Self> {
+        health::check_present(paths)?;
+        let path = paths.database();
+        let connection = Connection::open(&path).cannot(format_args!("open the store {}", path.display()))?;
+        connection.busy_timeout(if IS_PATIENT.load(Ordering::Relaxed) {
+            Duration::from_millis(i32::MAX as u64)
+        } else {
+            TIMEOUT
+        })?;
+        let store = Self { connection };
+        store.migrate(paths).map_err(|mut error| {
+            error.message = format!("{}: {}", path.display(), error.message);
+            error
+        })?;
+        store.connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")?;
+        Ok(store)
+    }
+
+    /// Does all of `work` or none of it. Calls may nest.
+    pub fn transaction<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.within(TransactionBehavior::Immediate, work)
+    }
+
+    /// The same, without waiting for the disk. A power cut can undo it, until anyone's next ordinary write.
+    pub fn transaction_nosync<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.connection.is_autocommit() {
+            return work();
+        }
+        self.connection.execute_batch("PRAGMA synchronous = NORMAL")?;
+        let result = self.transaction(work);
+        self.connection.execute_batch("PRAGMA synchronous = FULL")?;
+        result
+    }
+
+    /// Lets several reads see one moment.
+    pub fn snapshot<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.within(TransactionBehavior::Deferred, read)
+    }
+
+    fn within<T>(&self, behavior: TransactionBehavior, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.connection.is_autocommit() {
+            return work();
+        }
+        let transaction = Transaction::new_unchecked(&self.connection, behavior)?;
+        let result = work()?;
+        transaction.commit()?;
+        Ok(result)
+    }
+
+    fn rows<T>(
+        &self,
+        sql: &str,
+        parameters: impl rusqlite::Params,
+        read: impl Fn(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        Ok(self.connection.prepare_cached(sql)?.query_map(parameters, read)?.collect::<rusqlite::Result<_>>()?)
+    }
+
+    fn execute(&self, sql: &str, parameters: impl rusqlite::Params) -> Result<usize> {
+        Ok(self.connection.prepare_cached(sql)?.execute(parameters)?)
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(cause: rusqlite::Error) -> Self {
+        let error = Self::host(format!("the store failed: {cause}"));
+        let is_unreadable_record = matches!(
+            cause,
+            rusqlite::Error::FromSqlConversionFailure(..)
+                | rusqlite::Error::InvalidColumnType(..)
+                | rusqlite::Error::Utf8Error(..)
+        );
+        match cause.sqlite_error_code() {
+            Some(rusqlite::ErrorCode::DatabaseBusy) => {
+                error.hint("another checkrein process holds it; see whether one is stopped")
+            }
+            Some(rusqlite::ErrorCode::DiskFull) => Self { is_disk_full: true, ..error }.hint("free some disk space"),
+            Some(rusqlite::ErrorCode::NotADatabase | rusqlite::ErrorCode::DatabaseCorrupt) => {
+                health::with_recovery_hints(error)
+            }
+            _ if is_unreadable_record => health::with_recovery_hints(error),
+            _ => error,
+        }
+    }
+}
+
+fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).cannot("encode a record")
+}
+
+fn from_json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
+    serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| unreadable(column, error))
+}
+
+/// Reads a column that holds what JSON would put in quotes: a time, or an enum's name.
+fn from_name<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
+    serde_json::from_value(row.get::<_, String>(column)?.into()).map_err(|error| unreadable(column, error))
+}
+
+fn unreadable(column: usize, error: serde_json::Error) -> rusqlite::Error {
+    rusqlite::Error::FromSqlConversionFailure(column, Type::Text, Box::new(error))
+}

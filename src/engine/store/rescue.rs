@@ -1,0 +1,118 @@
+//! Making a sound store out of the records that can still be read from a damaged one.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rusqlite::types::Value;
+use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
+
+use super::{Store, schema};
+use crate::config::paths::Paths;
+use crate::error::{Error, ErrorContext, Result};
+
+/// A table comes after those that it refers to. `touches` is left out, since it describes only live runs.
+const TABLES: [&str; 7] = ["tasks", "runs", "changes", "gates", "acts", "spending", "events"];
+
+/// After so many row numbers in a row that cannot be read, the rest of a table is given up.
+const MOST_SKIPPED: i64 = 20_000;
+
+pub struct Rescued {
+    pub tasks: usize,
+    /// The directory that has the damaged file, and every file that only its lost records may have named.
+    pub damaged: PathBuf,
+}
+
+/// Replaces the store with its readable records, and keeps the damaged file beside it.
+pub fn rescue(paths: &Paths) -> Result<Rescued> {
+    if schema::is_in_use(paths) {
+        return Err(Error::host("checkrein is still at work in the store")
+            .hint("run `checkrein kill --all` and `checkrein shutdown` first"));
+    }
+    let path = paths.database();
+    let damaged = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    // With this setting SQLite also reads a file that has been cut short.
+    damaged.pragma_update(None, "writable_schema", true)?;
+    let directory = tempfile::tempdir_in(&paths.state).cannot("make room for the new store")?;
+    let draft = Paths { config: paths.config.clone(), state: directory.path().into() };
+    let store = Store::open(&draft)?;
+    if format_of(&damaged)? != format_of(&store.connection)? {
+        return Err(Error::host("the store's format is not known, so nothing can be rescued from it"));
+    }
+    store.transaction(|| {
+        TABLES.iter().try_for_each(|table| copy_rows(&damaged, &store.connection, table))?;
+        // A run that has lost its change keeps its outcome, as it would after retention.
+        let without_change =
+            "SELECT key FROM runs WHERE record ->> 'stage' IS NOT NULL AND key NOT IN (SELECT run FROM changes)";
+        store.rows(without_change, [], |row| row.get(0))?.into_iter().try_for_each(|run| store.prune(run))
+    })?;
+    let tasks = store.tasks()?.len();
+    if tasks == 0 {
+        return Err(Error::host("no task can be read from the store, so it was left as it is"));
+    }
+    let unknown_recordings = store.unknown_recordings(paths)?;
+    // Closing the last connection moves the log into the file.
+    drop((store, damaged));
+
+    let kept =
+        tempfile::Builder::new().prefix("damaged-").tempdir_in(&paths.state).cannot("keep the damaged store")?.keep();
+    let replace = || {
+        // Retention is about to remove the contents of changes whose records are lost, and these links keep them.
+        link_tree(&paths.blobs(), &kept.join("blobs"))?;
+        fs::copy(&path, kept.join("checkrein.db"))?;
+        for file in unknown_recordings.into_iter().chain(["db-wal", "db-shm"].map(|suffix| path.with_extension(suffix)))
+        {
+            if file.try_exists()? {
+                fs::rename(&file, kept.join(file.file_name().unwrap_or_default()))?;
+            }
+        }
+        fs::rename(draft.database(), &path)
+    };
+    replace().cannot("put the new store in place")?;
+    Ok(Rescued { tasks, damaged: kept })
+}
+
+fn link_tree(from: &Path, to: &Path) -> io::Result<()> {
+    if !from.is_dir() {
+        return if from.try_exists()? { fs::hard_link(from, to) } else { Ok(()) };
+    }
+    fs::create_dir(to)?;
+    fs::read_dir(from)?
+        .try_for_each(|entry| entry.and_then(|entry| link_tree(&entry.path(), &to.join(entry.file_name()))))
+}
+
+fn format_of(connection: &Connection) -> Result<i64> {
+    Ok(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)
+}
+
+/// Copies one row at a time, so that a damaged page costs only the rows on it.
+fn copy_rows(from: &Connection, to: &Connection, table: &str) -> Result<()> {
+    let mut select = from.prepare(&format!("SELECT rowid, * FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1"))?;
+    let columns = select.column_count() - 1;
+    let mut insert = to.prepare(&format!("INSERT INTO {table} VALUES ({})", vec!["?"; columns].join(", ")))?;
+    let (mut next, mut skipped) = (0i64, 0);
+    while skipped < MOST_SKIPPED {
+        let row = select.query_row([next], |row| {
+            let values: rusqlite::Result<Vec<Value>> = (1..=columns).map(|column| row.get(column)).collect();
+            Ok((row.get::<_, i64>(0)?, values?))
+        });
+        match row {
+            Err(rusqlite::Error::QueryReturnedNoRows) => break,
+            Ok((number, values)) if (next..i64::MAX).contains(&number) => {
+                match insert.execute(params_from_iter(values)) {
+                    // The task or run that this row belongs to is lost.
+                    Err(error) if error.sqlite_error_code() == Some(ErrorCode::ConstraintViolation) => {}
+                    inserted => _ = inserted?,
+                }
+                next = number + 1;
+                skipped = 0;
+            }
+            // This row is on a damaged page.
+            _ => {
+                next = next.saturating_add(1);
+                skipped += 1;
+            }
+        }
+    }
+    Ok(())
+}

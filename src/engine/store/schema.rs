@@ -1,0 +1,176 @@
+//! The tables, and the steps from one version of them to the next.
+
+use std::fs::File;
+
+use super::Store;
+use crate::config::paths::Paths;
+use crate::error::{Error, ErrorContext, Result};
+
+/// Step N takes a store from version N to N + 1. A released step never changes.
+const MIGRATIONS: [&str; 1] = ["
+    CREATE TABLE tasks (
+        key       INTEGER PRIMARY KEY AUTOINCREMENT,
+        project   TEXT NOT NULL,
+        id        TEXT NOT NULL,
+        state     TEXT NOT NULL,
+        priority  INTEGER NOT NULL,
+        added_at  TEXT NOT NULL,
+        contract  TEXT NOT NULL,
+        role      TEXT NOT NULL,
+        submitter TEXT NOT NULL,
+        engine    TEXT NOT NULL,
+        retry     TEXT NOT NULL DEFAULT 'null',
+        ticket    TEXT NOT NULL,
+        since     TEXT NOT NULL,
+        tries     INTEGER NOT NULL DEFAULT 0,
+        UNIQUE (id, project)
+    );
+    CREATE INDEX tasks_by_state ON tasks (state, priority DESC, key);
+    CREATE INDEX tasks_with_variables ON tasks (state) WHERE ticket -> 'variables' != '[]';
+    CREATE INDEX tasks_apart ON tasks (state) WHERE (ticket -> 'after' != '[]' OR ticket ->> 'is_open'
+        OR coalesce(ticket ->> 'every', ticket ->> 'template') IS NOT NULL);
+
+    CREATE TABLE runs (
+        key      INTEGER PRIMARY KEY AUTOINCREMENT,
+        task     INTEGER NOT NULL REFERENCES tasks,
+        finished INTEGER NOT NULL,
+        ended    INTEGER,
+        events   INTEGER NOT NULL DEFAULT 0,
+        head     TEXT NOT NULL,
+        record   TEXT NOT NULL
+    );
+    CREATE INDEX runs_by_task ON runs (task);
+    CREATE INDEX runs_by_end ON runs (ended);
+    CREATE INDEX runs_unfinished ON runs (key) WHERE NOT finished;
+
+    CREATE TABLE changes (
+        run      INTEGER PRIMARY KEY REFERENCES runs,
+        proposed TEXT NOT NULL,
+        applied  TEXT NOT NULL DEFAULT '[]'
+    );
+
+    CREATE TABLE gates (
+        id     INTEGER PRIMARY KEY AUTOINCREMENT,
+        run    INTEGER NOT NULL REFERENCES runs,
+        open   INTEGER NOT NULL,
+        record TEXT NOT NULL
+    );
+    CREATE INDEX gates_by_run ON gates (run);
+    CREATE INDEX gates_open ON gates (id) WHERE open;
+
+    CREATE TABLE acts (
+        id         INTEGER PRIMARY KEY AUTOINCREMENT,
+        project    TEXT NOT NULL,
+        name       TEXT NOT NULL,
+        request_id TEXT NOT NULL,
+        record     TEXT NOT NULL,
+        UNIQUE (project, name, request_id)
+    );
+
+    -- What each live run has written.
+    CREATE TABLE touches (
+        run  INTEGER NOT NULL REFERENCES runs,
+        path TEXT NOT NULL,
+        PRIMARY KEY (run, path)
+    ) WITHOUT ROWID;
+    CREATE INDEX touches_by_path ON touches (path);
+
+    CREATE TABLE spending (
+        minute INTEGER PRIMARY KEY,
+        cost   REAL NOT NULL
+    );
+
+    CREATE TABLE events (
+        run  INTEGER NOT NULL REFERENCES runs,
+        seq  INTEGER NOT NULL,
+        at   TEXT NOT NULL,
+        body TEXT NOT NULL,
+        hash TEXT NOT NULL,
+        PRIMARY KEY (run, seq)
+    );
+"];
+
+impl Store {
+    pub(super) fn migrate(&self, paths: &Paths) -> Result<()> {
+        self.migrate_by(&MIGRATIONS, paths)
+    }
+
+    fn migrate_by(&self, steps: &[&str], paths: &Paths) -> Result<()> {
+        // A store that was restored from a copy or a dump has the right format, but may not be in WAL mode.
+        let journal: String = self.connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
+        if self.version(steps)? == steps.len() && journal == "wal" {
+            return Ok(());
+        }
+        // SQLite does not wait for its turn when two processes switch a new file to WAL at once.
+        let turn = File::open(&paths.state)
+            .and_then(|directory| directory.lock().map(|()| directory))
+            .cannot("lock the state directory")?;
+        let version = self.version(steps)?;
+        if version == 0 {
+            super::health::check_unused(paths, "has no format")?;
+        }
+        let backup = paths.state.join(format!("checkrein.format-{version}.db"));
+        if (1..steps.len()).contains(&version) {
+            refuse_while_in_use(paths)?;
+            // If an earlier backup cannot be removed, writing the new one fails and says so.
+            let _ = std::fs::remove_file(&backup);
+            self.execute("VACUUM INTO ?", [backup.to_string_lossy()])?;
+        }
+        self.connection.pragma_update(None, "journal_mode", "WAL")?;
+        self.transaction(|| {
+            for step in &steps[self.version(steps)?..] {
+                self.connection.execute_batch(step)?;
+            }
+            Ok(self.connection.pragma_update(None, "user_version", steps.len() as i64)?)
+        })?;
+        drop(turn);
+        Ok(())
+    }
+
+    fn version(&self, steps: &[&str]) -> Result<usize> {
+        let version: i64 = self.connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        usize::try_from(version).ok().filter(|version| *version <= steps.len()).ok_or_else(|| {
+            Error::host(format!("the store has format {version}, and this checkrein reads up to {}", steps.len()))
+                .hint("upgrade checkrein")
+        })
+    }
+}
+
+/// A scheduler or runner of the earlier version goes on with its own program, and must find the format that it knows.
+fn refuse_while_in_use(paths: &Paths) -> Result<()> {
+    match is_in_use(paths) {
+        true => Err(Error::host("the store needs a newer format, and the earlier checkrein is still at work in it")
+            .hint("run `checkrein shutdown`, and try again once its live runs have finished")),
+        false => Ok(()),
+    }
+}
+
+/// Whether a scheduler or a runner holds its lock. A lock file that does not exist is not held.
+pub(super) fn is_in_use(paths: &Paths) -> bool {
+    let runs =
+        std::fs::read_dir(paths.state.join("live")).into_iter().flatten().flatten().map(|run| run.path().join("lock"));
+    let mut locks = runs.chain([paths.state.join("scheduler.lock")]).flat_map(File::open);
+    locks.any(|lock| lock.try_lock_shared().is_err())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_migration_waits_for_live_runs_keeps_a_copy_and_is_all_or_nothing() {
+        let directory = tempfile::tempdir().unwrap();
+        let paths = Paths::under(directory.path()).unwrap();
+        let (store, next) = (Store::open(&paths).unwrap(), [&MIGRATIONS[..], &["CREATE TABLE later (a)"]].concat());
+        std::fs::create_dir_all(paths.state.join("live/1")).unwrap();
+        let runner = File::create(paths.state.join("live/1/lock")).unwrap();
+        runner.lock().unwrap();
+        assert!(store.migrate_by(&next, &paths).unwrap_err().message.contains("still at work"));
+        runner.unlock().unwrap();
+        assert!(store.migrate_by(&[&next[..], &["broken"]].concat(), &paths).is_err());
+        assert_eq!(store.version(&next).unwrap(), MIGRATIONS.len());
+        store.migrate_by(&next, &paths).unwrap();
+        assert!(paths.state.join(format!("checkrein.format-{}.db", MIGRATIONS.len())).exists());
+        assert!(Store::open(&paths).is_err_and(|error| error.hints == ["upgrade checkrein"]));
+    }
+}

@@ -1,0 +1,180 @@
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use rusqlite::{Row, params};
+
+use super::{Store, from_json, from_name, to_json};
+use crate::domain::event::Event;
+use crate::domain::queue::SchedulingInfo;
+use crate::domain::review::ReviewResult;
+use crate::domain::task::{Task, TaskId, TaskState};
+use crate::error::{Error, Result};
+
+impl Store {
+    /// Gives its key. That of `task` is not used.
+    pub fn insert_task(&self, task: &Task) -> Result<TaskId> {
+        let Task { project, id, state, added_at, spec, role, submitter, resolved_agent: engine, scheduling, .. } = task;
+        self.execute(
+  "INSERT INTO tasks (project, id, state, priority, added_at, since, contract, role, submitter, engine, ticket)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7, ?8, ?9, ?10)",
+  params![project.to_string_lossy(), id, state.name(), spec.priority, added_at.to_string(), to_json(spec)?, to_json(role)?, to_json(submitter)?, to_json(engine)?, to_json(scheduling)?],
+ )?;
+        Ok(self.connection.last_insert_rowid())
+    }
+
+    pub fn set_ticket(&self, key: TaskId, scheduling: &SchedulingInfo) -> Result<()> {
+        self.execute("UPDATE tasks SET ticket = ? WHERE key = ?", params![to_json(scheduling)?, key]).map(drop)
+    }
+
+    pub fn task_in(&self, project: &Path, id: &str) -> Result<Option<Task>> {
+        Ok(self.tasks_where("id = ? AND project = ?", [id, &project.to_string_lossy()])?.pop())
+    }
+
+    pub fn has_task(&self, project: &Path, id: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM tasks WHERE id = ? AND project = ?";
+        Ok(!self.rows(sql, [id, &project.to_string_lossy()], |_| Ok(()))?.is_empty())
+    }
+
+    pub fn newest_task(&self) -> Result<Option<Task>> {
+        Ok(self.tasks_where("1 ORDER BY key DESC LIMIT 1", [])?.pop())
+    }
+
+    /// All that `task` comes after, directly or not, each after its own predecessors.
+    pub fn ancestors(&self, task: &Task) -> Result<Vec<Task>> {
+        let (mut found, mut pending) = (Vec::<Task>::new(), vec![task.clone()]);
+        while let Some(last) = pending.last() {
+            match last.scheduling.after.iter().find(|key| !found.iter().chain(&pending).any(|known| known.key == **key))
+            {
+                Some(key) => pending.push(self.task(*key)?),
+                None => found.extend(pending.pop()),
+            }
+        }
+        found.pop();
+        Ok(found)
+    }
+
+    pub fn task(&self, key: TaskId) -> Result<Task> {
+        self.tasks_where("key = ?", [key])?.pop().ok_or_else(|| Error::host(format!("the store has no task {key}")))
+    }
+
+    /// One for each project that has a task of this id.
+    pub fn tasks_named(&self, id: &str) -> Result<Vec<Task>> {
+        self.tasks_where("id = ?", [id])
+    }
+
+    /// Oldest first.
+    pub fn tasks(&self) -> Result<Vec<Task>> {
+        self.tasks_where("1 ORDER BY key", [])
+    }
+
+    /// All that are not settled, and the `settled` newest of those that are. Oldest first.
+    pub fn recent_tasks(&self, settled: u32) -> Result<Vec<Task>> {
+        self.tasks_where(
+            "key IN (SELECT key FROM tasks WHERE state IN ('queued', 'running', 'review', 'unknown')
+                     UNION ALL
+                     SELECT task FROM runs JOIN gates ON gates.run = runs.key WHERE open
+                     UNION ALL
+                     SELECT * FROM (SELECT key FROM tasks WHERE state IN ('done', 'failed', 'cancelled') ORDER BY key DESC LIMIT ?))
+             ORDER BY key",
+            [settled],
+        )
+    }
+
+    pub fn tasks_in(&self, project: &Path) -> Result<Vec<Task>> {
+        self.tasks_where("project = ? ORDER BY key", [project.to_string_lossy()])
+    }
+
+    /// The other paths under which unsettled or recent tasks know the directory that has `id` and is now at `project`.
+    pub fn former_paths(&self, project: &Path, id: &str) -> Result<Vec<PathBuf>> {
+        let sql = "SELECT DISTINCT project FROM tasks
+                   WHERE key IN (SELECT key FROM tasks WHERE state IN ('queued', 'review', 'unknown')
+                                 UNION ALL SELECT * FROM (SELECT key FROM tasks ORDER BY key DESC LIMIT 200))
+                   AND project != ? AND submitter ->> 'project_id' = ?";
+        self.rows(sql, [&project.to_string_lossy(), id], |row| Ok(row.get::<_, String>(0)?.into()))
+    }
+
+    /// Stores the project, ticket and submitter that `task` now has. Its actions move with it, so that none runs twice.
+    pub fn relocate_task(&self, task: &Task) -> Result<()> {
+        let project = task.project.to_string_lossy();
+        for action in self.runs(task.key)?.iter().flat_map(|run| &run.act_ids) {
+            self.execute("UPDATE OR IGNORE acts SET project = ? WHERE id = ?", params![project, action])?;
+        }
+        let values = params![project, to_json(&task.submitter)?, to_json(&task.scheduling)?, task.key];
+        self.execute("UPDATE tasks SET project = ?, submitter = ?, ticket = ? WHERE key = ?", values).map(drop)
+    }
+
+    pub fn task_ids(&self) -> Result<Vec<String>> {
+        self.rows("SELECT DISTINCT id FROM tasks", [], |row| row.get(0))
+    }
+
+    /// The tasks in `state`, in the order of admission: by priority, then by age.
+    pub fn task_keys(&self, state: TaskState) -> Result<Vec<TaskId>> {
+        self.rows("SELECT key FROM tasks WHERE state = ? ORDER BY priority DESC, key", [state.name()], |row| row.get(0))
+    }
+
+    pub fn set_task_state(&self, key: TaskId, state: TaskState) -> Result<()> {
+        let sql = "UPDATE tasks SET state = ?1, since = ?2 WHERE key = ?3 AND state != ?1";
+        let has_moved = self.execute(sql, params![state.name(), Timestamp::now().to_string(), key])? > 0;
+        if has_moved && !state.is_active() { self.pass_on_review(key, state) } else { Ok(()) }
+    }
+
+    /// If the task, which has just ended, was a reviewer, tells the run that it has read.
+    fn pass_on_review(&self, key: TaskId, state: TaskState) -> Result<()> {
+        let entry = self.entry(key)?;
+        let Some(reviewed) = entry.scheduling.reviews else { return Ok(()) };
+        // A reviewer that was cancelled in the queue has no run.
+        let run = self.runs(key)?.pop().unwrap_or_default();
+        let words = match run.statement {
+            Some(said) => said.reason.or(said.summary),
+            None => (state != TaskState::Done).then(|| run.reason.unwrap_or_else(|| format!("it is {state}"))),
+        };
+        let answer = |review: &mut ReviewResult| {
+            (review.approves, review.words) = (Some(state == TaskState::Done), words.clone())
+        };
+        let run =
+            self.update_run(reviewed, |run| run.reviews.iter_mut().filter(|it| it.task == entry.id).for_each(answer))?;
+        run.reviews
+            .into_iter()
+            .filter(|it| it.task == entry.id)
+            .try_for_each(|review| self.record(reviewed, Event::Review { review }))
+    }
+
+    /// Queues a task that has had its runs, with all that a retry may have renewed.
+    pub fn requeue(&self, task: &Task) -> Result<()> {
+        let values = params![
+            to_json(&task.role)?,
+            to_json(&task.submitter)?,
+            to_json(&task.resolved_agent)?,
+            to_json(&task.retry)?,
+            task.key
+        ];
+        self.execute(
+            "UPDATE tasks SET role = ?, submitter = ?, engine = ?, retry = ?, tries = 0 WHERE key = ?",
+            values,
+        )?;
+        self.set_ticket(task.key, &task.scheduling).and_then(|()| self.set_task_state(task.key, TaskState::Queued))
+    }
+
+    fn tasks_where(&self, condition: &str, parameters: impl rusqlite::Params) -> Result<Vec<Task>> {
+        let sql = format!(
+            "SELECT key, project, id, state, added_at, contract, role, submitter, engine, retry, ticket FROM tasks WHERE {condition}"
+        );
+        self.rows(&sql, parameters, read_task)
+    }
+}
+
+fn read_task(row: &Row<'_>) -> rusqlite::Result<Task> {
+    Ok(Task {
+        key: row.get(0)?,
+        project: row.get::<_, String>(1)?.into(),
+        id: row.get(2)?,
+        state: from_name(row, 3)?,
+        added_at: from_name(row, 4)?,
+        spec: from_json(row, 5)?,
+        role: from_json(row, 6)?,
+        submitter: from_json(row, 7)?,
+        resolved_agent: from_json(row, 8)?,
+        retry: from_json(row, 9)?,
+        scheduling: from_json(row, 10)?,
+    })
+}

@@ -1,0 +1,214 @@
+//! Queueing tasks: all that were given, or none.
+
+use std::io::Read;
+use std::path::Path;
+
+use jiff::Timestamp;
+
+use super::submitter;
+use crate::config::file::values::{self, LONGEST_NAME};
+use crate::config::library::Library;
+use crate::config::settings::Settings;
+use crate::config::task::{Draft, Naming};
+use crate::config::{answers, project};
+use crate::domain::queue::{QueueEntry, SchedulingInfo};
+use crate::domain::round::features::{self, FeatureList};
+use crate::domain::task::{Submitter, Task, TaskId, TaskState};
+use crate::engine::Context;
+use crate::engine::agents::keys::{self, Keys};
+use crate::engine::agents::{AgentLookup, AgentResolver, Consent};
+use crate::engine::ipc::spawn;
+use crate::engine::ipc::switches::Switches;
+use crate::engine::setup::doctor;
+use crate::engine::store::Store;
+use crate::error::{Error, Result};
+use crate::workspace::git::history::History;
+
+pub struct Added {
+    pub task: Task,
+    /// False when the same task was there already.
+    pub is_new: bool,
+}
+
+pub fn add(context: &Context, library: &Library, drafts: &[Draft], consent: Consent<'_>) -> Result<Vec<Added>> {
+    add_along_with(context, library, drafts, consent, || Ok(()))
+}
+
+/// `also` is written to the store in the same step.
+pub fn add_along_with(
+    context: &Context,
+    library: &Library,
+    drafts: &[Draft],
+    consent: Consent<'_>,
+    also: impl FnOnce() -> Result<()>,
+) -> Result<Vec<Added>> {
+    let (Context { paths, store }, project) = (context, &library.project);
+    project::check_usable(project, std::env::var_os("HOME").as_deref().map(Path::new), paths)?;
+    library.project_files.check_in_force()?;
+    // Whatever would stop the task later is reported now, to someone who is looking.
+    let settings = Settings::load(paths)?;
+    drafts.iter().try_for_each(|draft| answers::load(paths, project, &draft.role.name).map(drop))?;
+    Switches::allocate(paths)?;
+    doctor::require_sandbox(paths, &settings)?;
+
+    let (identity, expecting) = std::thread::scope(|scope| {
+        let starting = std::thread::Builder::new().spawn_scoped(scope, || spawn::expect_work(paths));
+        (submitter::identity(project), starting.ok().and_then(|thread| thread.join().ok()))
+    });
+    let identity = identity?;
+    let finder = AgentResolver { paths, library, consent };
+    let mut ready = Vec::new();
+    for draft in drafts {
+        let (mut draft, submitter) = (draft.clone(), submitter::with_environment(&identity, &draft.role));
+        if draft.spec.command.is_none() && draft.spec.agent.is_none() {
+            draft.spec.agent = Some(finder.default_agent(&submitter)?);
+        }
+        if let Some(name) = &draft.spec.from {
+            History::of(project, &submitter)?.named_commit(name)?;
+        }
+        if let Some((name, bytes)) =
+            draft.spec.features.iter().find_map(|name| Some((name, read_plain(&project.join(name))?)))
+        {
+            FeatureList::parse(&bytes).map_err(|why| {
+                Error::usage(format!("{name} {why}")).hint("mend it, or remove it to have one written")
+            })?;
+        }
+        if let (Naming::Fresh(name), true) = (&mut draft.naming, draft.spec.open) {
+            *name = values::slug(&draft.spec.subject());
+        }
+        // A task that is there already needs no key, so this may yet come to nothing.
+        ready.push((finder.find(&draft.spec, &draft.role, &submitter), draft, submitter));
+    }
+    keys::queue_with(context, |keys| {
+        also()?;
+        let mut added = Vec::new();
+        for (found, draft, submitter) in ready {
+            added.push(insert(store, project, draft, submitter, found, keys)?);
+        }
+        link(store, &mut added).map(|()| added)
+    })
+    .inspect(|_| drop(expecting))
+}
+
+fn read_plain(path: &Path) -> Option<Vec<u8>> {
+    // This is only an early check. The run reads the list from its base, and reports a file that it cannot read.
+    let (file, mut bytes) = (std::fs::File::open(Some(path).filter(|path| path.is_file())?).ok()?, Vec::new());
+    file.take(features::LARGEST as u64 + 1).read_to_end(&mut bytes).ok().map(|_| bytes)
+}
+
+fn numbered(name: &str, number: u32) -> String {
+    format!("{name:.room$}-{number}", room = LONGEST_NAME - 8)
+}
+
+/// `name` with a number from `first` on. It strides and then halves, since thousands of tasks may have had this name.
+/// So an id that was given by hand can make it pass over a free one.
+pub fn unused_id(store: &Store, project: &Path, name: &str, first: u32) -> Result<String> {
+    let is_taken = |number| store.has_task(project, &numbered(name, number));
+    let (mut low, mut free, mut stride) = (first, first, 1);
+    while is_taken(free)? {
+        (low, free, stride) = (free + 1, free + stride, (stride * 2).min(1024));
+    }
+    while low < free {
+        let middle = low.midpoint(free);
+        if is_taken(middle)? { low = middle + 1 } else { free = middle }
+    }
+    Ok(numbered(name, free))
+}
+
+fn insert(
+    store: &Store,
+    project: &Path,
+    draft: Draft,
+    mut submitter: Submitter,
+    found: Result<AgentLookup>,
+    keys: &mut Keys,
+) -> Result<Added> {
+    let Draft { naming, spec, role } = draft;
+    let (Naming::Given(name) | Naming::AfterFile(name) | Naming::Fresh(name)) = &naming;
+    let mut id = name.clone();
+    for number in 2.. {
+        let Some(task) = store.task_in(project, &id)? else { break };
+        match &naming {
+            Naming::Given(_) | Naming::AfterFile(_) if task.spec == spec => {
+                return Ok(Added { task, is_new: false });
+            }
+            Naming::Given(_) => {
+                return Err(Error::refused(format!(
+                    "this project already has a task \"{id}\", and it is a different one"
+                ))
+                .hint("a task never changes once it is added: give this one another id, in the file or with --id"));
+            }
+            Naming::AfterFile(_) => id = numbered(name, number),
+            Naming::Fresh(_) => id = unused_id(store, project, name, number)?,
+        }
+    }
+    let found = found?;
+    for pattern in found.engine.definition().iter().flat_map(|agent| &agent.scratch) {
+        submitter.git_excludes += &format!("\n{pattern}\n");
+    }
+    let scheduling = SchedulingInfo {
+        project: project.into(),
+        role: role.name.clone(),
+        agent: spec.agent.clone(),
+        claims: spec.claims.clone(),
+        every: spec.every,
+        is_open: spec.open,
+        ..SchedulingInfo::default()
+    };
+    let (project, state, added_at, engine) = (project.into(), TaskState::Queued, Timestamp::now(), Default::default());
+    let mut task = Task {
+        key: 0,
+        id,
+        project,
+        state,
+        added_at,
+        spec,
+        role,
+        submitter,
+        resolved_agent: engine,
+        scheduling,
+        retry: None,
+    };
+    let secrets = found.fit(&mut task);
+    task.key = store.insert_task(&task)?;
+    keys.extend(secrets.map(|secrets| (task.key, secrets)));
+    Ok(Added { task, is_new: true })
+}
+
+/// Finds the tasks that each new one comes after. They may be among the new ones, in any order.
+fn link(store: &Store, added: &mut [Added]) -> Result<()> {
+    for Added { task, .. } in added.iter_mut().filter(|added| added.is_new && !added.task.spec.after.is_empty()) {
+        for id in &task.spec.after {
+            let unknown =
+                || Error::usage(format!("{} comes after \"{id}\", and this project has no such task", task.id));
+            let Some(before) = store.task_in(&task.project, id)? else {
+                return Err(unknown().suggest(id, &store.task_ids()?).hint("add that first, or both in one command"));
+            };
+            if before.scheduling.every.is_some() {
+                return Err(Error::usage(format!("{} cannot come after {id}, which repeats", task.id))
+                    .hint("name one of its turns"));
+            }
+            if before.key == task.key || store.ancestors(&before)?.iter().any(|earlier| earlier.key == task.key) {
+                let circle = if before.key == task.key {
+                    "itself".into()
+                } else {
+                    format!("{id}, which comes after {}", task.id)
+                };
+                return Err(Error::usage(format!("{} comes after {circle}: a cycle", task.id))
+                    .hint("take one of them out of `after`"));
+            }
+            task.scheduling.after.push(before.key);
+        }
+        store.set_ticket(task.key, &task.scheduling)?;
+    }
+    Ok(())
+}
+
+/// Queues the next ordinary task of a template.
+pub fn take_turn(store: &Store, template: &QueueEntry, now: Timestamp) -> Result<TaskId> {
+    let mut task = store.task(template.key)?;
+    task.id = unused_id(store, &task.project, &template.id, template.tries + 1)?;
+    (task.spec.every, task.scheduling.every, task.scheduling.template, task.added_at) =
+        (None, None, Some(template.key), now);
+    store.count_turn(template.key, now).and_then(|()| store.insert_task(&task))
+}

@@ -1,0 +1,122 @@
+//! A task that an agent proposes. It waits at a gate, and is queued by whoever approves it, with their PATH and keys.
+
+use jiff::Timestamp;
+
+use super::add;
+use crate::config::file::source::Source;
+use crate::config::library::Library;
+use crate::config::paths::Paths;
+use crate::config::task::{self, Draft, Flags, Naming};
+use crate::domain::gate::{Gate, GateAnswer, GateId, GateKind, GateRequest};
+use crate::domain::run::RunId;
+use crate::domain::task::{ApplyMode, Task};
+use crate::domain::text;
+use crate::engine::Context;
+use crate::engine::store::Store;
+use crate::error::{Error, Result};
+
+/// Of one run.
+const MOST: usize = 100;
+
+/// Gives the task's id, and its gate. The same text proposed again is the same proposal.
+pub fn open(
+    paths: &Paths,
+    store: &Store,
+    proposer: &Task,
+    run: RunId,
+    name: &str,
+    text: &str,
+) -> Result<(String, GateId)> {
+    let (draft, id) = read(&Library::open(paths, &proposer.project), proposer, name, text)?;
+    store.transaction(|| {
+        let runs = store.runs(proposer.key)?;
+        let mut earlier = runs.iter().map(|run| store.gates_of(run.key)).collect::<Result<Vec<_>>>()?.concat();
+        earlier.retain(|gate| {
+            gate.request.kind == GateKind::Proposal && gate.answer.as_ref().is_none_or(|answer| answer.approved)
+        });
+        let proposed = |id: &str| earlier.iter().find(|gate| gate.request.covers == id);
+        if let Some(gate) = proposed(&id).filter(|gate| gate.request.document.as_deref() == Some(text)) {
+            return store.update_run(run, |run| run.proposals = run.proposals.max(1)).map(|_| (id, gate.id));
+        }
+        let is_known = |id: &str| Result::Ok(proposed(id).is_some() || store.task_in(&proposer.project, id)?.is_some());
+        if is_known(&id)? {
+            return Err(Error::refused(format!("the id \"{id}\" is taken")).hint("give this task another"));
+        }
+        for before in &draft.spec.after {
+            if !is_known(before)? {
+                return Err(Error::refused(format!("it comes after \"{before}\", and there is no such task"))
+                    .hint("propose that first"));
+            }
+        }
+        if store.update_run(run, |run| run.proposals += 1)?.proposals > MOST {
+            return Err(Error::refused(format!("a run may propose {MOST} tasks at most")));
+        }
+        let subject = format!("{id} ({}): {}", draft.role.name, text::shorten(&draft.spec.subject(), 200));
+        let rule = format!("propose \"{}\" ({})", draft.role.name, proposer.role.name);
+        let request = GateRequest {
+            document: Some(text.into()),
+            ..GateRequest::new(GateKind::Proposal, subject, rule, id.clone())
+        };
+        let gate = Gate::proposing(run, request, Timestamp::now());
+        Ok((id, store.open_gate(&gate)?))
+    })
+}
+
+/// Queues the tasks of `gates`, which are of one run, and closes those in the same step.
+pub fn approve(context: &Context, gates: &[Gate], answer: &GateAnswer) -> Result<()> {
+    let Context { paths, store } = context;
+    let Some(first) = gates.first() else { return Ok(()) };
+    let proposer = store.task(store.run(first.run)?.task)?;
+    let library = Library::open(paths, &proposer.project);
+    let draft = |Gate { request, .. }: &Gate| {
+        read(&library, &proposer, &request.covers, request.document.as_deref().unwrap_or_default())
+    };
+    let drafts = gates.iter().map(|gate| draft(gate).map(|(draft, _)| draft)).collect::<Result<Vec<_>>>()?;
+    let others =
+        store.runs(proposer.key)?.iter().map(|run| store.gates_of(run.key)).collect::<Result<Vec<_>>>()?.concat();
+    for before in drafts.iter().flat_map(|draft| &draft.spec.after) {
+        let proposes = |gate: &&Gate| gate.request.kind == GateKind::Proposal && gate.request.covers == *before;
+        let is_at_hand =
+            gates.iter().any(|gate| proposes(&gate)) || store.task_in(&proposer.project, before)?.is_some();
+        match others.iter().rfind(proposes).filter(|_| !is_at_hand) {
+            Some(Gate { id, answer: None, .. }) => {
+                return Err(Error::refused(format!("it comes after {before}, which is only proposed"))
+                    .hint(format!("approve gate {id} first")));
+            }
+            Some(_) => {
+                return Err(Error::refused(format!("it comes after {before}, which was denied"))
+                    .hint(format!("deny this too, or add a task {before} of your own")));
+            }
+            None => {}
+        }
+    }
+    let close = |gate: &Gate| {
+        crate::engine::approvals::answer::still_open(store, gate.id)
+            .and_then(|_| store.answer_gate(gate.id, answer.clone()))
+    };
+    add::add_along_with(context, &library, &drafts, &|_| false, || gates.iter().try_for_each(close)).map(drop)
+}
+
+fn read(library: &Library, proposer: &Task, name: &str, text: &str) -> Result<(Draft, String)> {
+    let role = &proposer.role;
+    if role.propose.is_empty() {
+        return Err(Error::refused(format!("the role {} may not propose tasks", role.name))
+            .hint("say what should happen in your report's --next"));
+    }
+    let mut draft = task::from_source(&Source::new(name, text), &Flags::default(), library)?;
+    let spec = &mut draft.spec;
+    if !role.propose.contains(&spec.role) {
+        return Err(Error::refused(format!("the role {} may not propose for the role {}", role.name, spec.role))
+            .hint(format!("choose from: {}", role.propose.join(", "))));
+    }
+    if spec.every.is_some() || !matches!(spec.apply, ApplyMode::Ask | ApplyMode::Never) {
+        return Err(Error::refused("a proposed task runs once, and is never applied unasked")
+            .hint("remove `every` and `apply`"));
+    }
+    if spec.command.is_none() && spec.agent.is_none() {
+        spec.agent = proposer.spec.agent.clone();
+        spec.provider = spec.provider.take().or(proposer.spec.provider.clone().filter(|_| spec.agent.is_some()));
+    }
+    let (Naming::Given(id) | Naming::AfterFile(id) | Naming::Fresh(id)) = draft.naming.clone();
+    Ok((Draft { naming: Naming::Given(id.clone()), ..draft }, id))
+}

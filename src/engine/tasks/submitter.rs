@@ -1,0 +1,115 @@
+//! What a task takes from the shell that adds it.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::config::project;
+use crate::domain::role::Role;
+use crate::domain::task::{GitSetup, Submitter};
+use crate::error::{Error, ErrorContext, Result};
+use crate::policy::{environment, git_settings};
+use crate::workspace::git;
+
+const DESKTOP: [&str; 4] = ["DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"];
+
+const GIT_VARIABLES: [&str; 5] =
+    ["XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM"];
+
+/// The part that depends on the project alone.
+pub fn identity(project: &Path) -> Result<Submitter> {
+    let config = git_config(project)?;
+    let setting = |name: &str| config.iter().rfind(|setting| setting.key == name).map(|setting| setting.value.clone());
+    // The repository's own settings are read anew for each run.
+    let outer = config.iter().filter(|setting| !matches!(setting.scope.as_str(), "local" | "worktree"));
+    Ok(Submitter {
+        git_name: setting("user.name"),
+        git_email: setting("user.email"),
+        git_excludes: global_file(project, setting("core.excludesfile"), "git/ignore")?,
+        git: GitSetup {
+            settings: outer.filter_map(|setting| git_settings::for_sandbox(&setting.key, &setting.value)).collect(),
+            attributes: global_file(project, setting("core.attributesfile"), "git/attributes")?,
+            variables: variables(&GIT_VARIABLES),
+        },
+        project_id: project::id(project),
+        proxies: proxies(),
+        desktop: variables(&DESKTOP),
+        ..Submitter::default()
+    })
+}
+
+struct GitSetting {
+    scope: String,
+    key: String,
+    value: String,
+}
+
+/// Every setting that holds in `project`, in the order in which git reads them.
+fn git_config(project: &Path) -> Result<Vec<GitSetting>> {
+    let mut git = Command::new("git");
+    git.args(["config", "-z", "--show-scope", "--list"]).current_dir(project).stdin(Stdio::null());
+    let output = match git.output() {
+        // A project needs no git.
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        output => output.cannot("run git")?,
+    };
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    // Other failures, such as a `.git` file that leads nowhere, leave the project without a repository, as in a run.
+    if !output.status.success() && complaint.contains("config") {
+        return Err(Error::usage(format!("git cannot read its configuration: {}", complaint.trim()))
+            .hint("mend that first: without it a task would get the wrong line ends and filters"));
+    }
+    let listed = String::from_utf8_lossy(&output.stdout);
+    let fields: Vec<&str> = listed.split('\0').collect();
+    let read = |pair: &[&str]| {
+        let (key, value) = git::settings::split_entry(pair[1]);
+        GitSetting { scope: pair[0].into(), key: key.into(), value: value.into() }
+    };
+    Ok(fields.chunks_exact(2).map(read).collect())
+}
+
+/// The text of the file that `setting` names, or else of `default` in the user's config directory. Neither has to exist.
+fn global_file(project: &Path, setting: Option<String>, default: &str) -> Result<String> {
+    let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let path = match setting {
+        Some(path) => match path.strip_prefix("~/") {
+            Some(rest) => variable("HOME").map(|home| home.join(rest)),
+            None => Some(project.join(path)),
+        },
+        None => {
+            variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config"))).map(|it| it.join(default))
+        }
+    };
+    let Some(path) = path.filter(|path| path.is_file()) else { return Ok(String::new()) };
+    let bytes = std::fs::read(&path).cannot(format_args!("read git's file {}", path.display()))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn variables(names: &[&str]) -> BTreeMap<String, String> {
+    names.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?))).collect()
+}
+
+pub fn with_environment(identity: &Submitter, role: &Role) -> Submitter {
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    Submitter { env: variables.filter(|(name, _)| environment::passes(name, &role.env)).collect(), ..identity.clone() }
+}
+
+fn proxies() -> BTreeMap<String, String> {
+    let read = |name: &str| {
+        [name.to_owned(), name.to_uppercase()]
+            .iter()
+            .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()))
+    };
+    let with_fallback = |name: &str| read(name).or_else(|| read("all_proxy").filter(|_| name != "no_proxy"));
+    ["http_proxy", "https_proxy", "no_proxy"]
+        .into_iter()
+        .filter_map(|name| Some((name.to_owned(), with_fallback(name)?)))
+        .collect()
+}
+
+/// This shell, as a task under no role would have it.
+pub fn plain() -> Submitter {
+    with_environment(&Submitter::default(), &Role::default())
+}

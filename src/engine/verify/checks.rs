@@ -1,0 +1,143 @@
+//! Looking at a change: its deliverables, and its checks in a sandbox that has nothing else of the agent's.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::capture::Capture;
+use crate::domain::change::{Change, FileKind};
+use crate::domain::event::Event;
+use crate::domain::run::{CheckResult, DeliverableResult, ExitStatus, Findings};
+use crate::domain::task::{Budget, Check, Deliverable, TaskCommand};
+use crate::domain::text;
+use crate::engine::runner::job::Job;
+use crate::engine::runner::sandbox_setup::{SandboxPurpose, SandboxSpec};
+use crate::engine::runner::session::{Outcome, Session};
+use crate::error::{Error, ErrorContext, Result};
+use crate::policy::deliver::DeliverPattern;
+use crate::sandbox::{Ended, Streams};
+use crate::secrets;
+use crate::workspace::base::Base;
+use crate::workspace::base::shared::Contents;
+
+/// The last of these rounds does without the build directories.
+const ROUNDS: usize = 3;
+
+pub struct Examined<'a> {
+    /// What to lay over the base.
+    pub laid: &'a Change,
+    /// Each path that the run wrote, with its content in the result.
+    pub delivered: &'a Change,
+}
+
+/// A kill is an error here.
+pub fn examine(job: &Job, base: &Arc<Base>, change: Examined<'_>, checks: &[Check]) -> Result<Findings> {
+    let spec = &job.task.spec;
+    let deliverables = spec.deliver.iter().map(|it| look_for(job, it, change.delivered)).collect::<Result<_>>()?;
+    let mut findings = Findings { deliverables, ..Findings::default() };
+    if checks.is_empty() && spec.setup.is_none() {
+        return Ok(findings);
+    }
+    let scratch = job.paths.checks_workspace(job.key);
+    let mut omitted = Vec::new();
+    for round in 1..=ROUNDS {
+        job.doing("preparing the checks")?;
+        let purpose = SandboxPurpose::Checks { change: change.laid, omitted: &omitted };
+        let mut session = Session::start(job, &SandboxSpec { scratch: &scratch, base, purpose })?;
+        let checked = run_checks(job, &mut session, checks, &mut findings);
+        let (overlay, services) = session.end();
+        findings.services = checked.map(|()| services)?;
+
+        // What the host built meanwhile is newer than the change, and a check may have taken it for the change's own.
+        let moved = overlay.moved(&job.project);
+        if moved.is_empty() {
+            break;
+        }
+        let next = match ROUNDS - round {
+            0 => "their last result stands",
+            1 => "they ran again, with empty build directories",
+            _ => "they ran again",
+        };
+        job.note(format!("{} changed on the host during the checks, so {next}", text::some_of(&moved)));
+        if round + 1 == ROUNDS {
+            let doubtful = base.shared().iter().filter(|it| it.holds == Contents::Build || moved.contains(&it.path));
+            omitted = doubtful.filter(|it| it.holds != Contents::Dependencies).map(|it| it.path.clone()).collect();
+        }
+    }
+    job.blobs.sync().cannot("store the checks' output")?;
+    Ok(findings)
+}
+
+fn run_checks(job: &Job, session: &mut Session<'_>, checks: &[Check], findings: &mut Findings) -> Result<()> {
+    let spec = &job.task.spec;
+    findings.checks.clear();
+    if let Some(run) = spec.setup.clone() {
+        let timeout = job.task.budget().time.unwrap_or(Duration::from_secs(3600));
+        let result = run_check(job, session, &Check { name: "setup".into(), run, timeout, optional: false })?;
+        if findings.setup.insert(result).failure.is_some() {
+            return Ok(());
+        }
+    }
+    for check in checks {
+        match session.start_services()? {
+            Some(Outcome::Killed(reason)) => return Err(Error::refused(reason)),
+            Some(_) => break,
+            None => {}
+        }
+        findings.checks.push(run_check(job, session, check)?);
+    }
+    Ok(())
+}
+
+pub fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<CheckResult> {
+    job.doing(format!("checking: {}", check.name))?;
+    let capture = Capture::start().cannot("capture a check's output")?;
+    let before = session.spent;
+    let budget = Budget { time: Some(before + check.timeout), ..Budget::default() };
+    let outcome =
+        session.run("check", &TaskCommand::Shell(check.run.clone()), Streams::Output(capture.input()), budget)?;
+    if matches!(outcome, Outcome::OutOfTime(_) | Outcome::OverLimit(_)) {
+        session.abandon()?;
+    }
+    let (exit_code, failure) = match outcome {
+        Outcome::Killed(reason) => return Err(Error::refused(reason)),
+        Outcome::Halted(_, reason) => (None, Some(reason)),
+        Outcome::Ended(Ended::Exited(ExitStatus::Code(0))) => (Some(0), None),
+        Outcome::Ended(Ended::Exited(exit)) => (Some(exit.code()), Some(format!("failed with {exit}"))),
+        Outcome::Ended(Ended::NotStarted(cause)) => (None, Some(format!("did not run: {cause}"))),
+        Outcome::OverLimit(limit) => (None, Some(format!("went over {limit}"))),
+        Outcome::OutOfTime(_) | Outcome::Idle(_) => {
+            (None, Some(format!("did not finish within {}", text::duration(check.timeout))))
+        }
+    };
+    let result = CheckResult {
+        name: check.name.clone(),
+        optional: check.optional,
+        exit_code,
+        failure,
+        millis: u64::try_from((session.spent - before).as_millis()).unwrap_or(u64::MAX),
+        output: job.blobs.put(&secrets::masker().bytes(&capture.finish())[..]).cannot("store a check's output")?,
+    };
+    job.journal.record(Event::Check { result: result.clone() });
+    Ok(result)
+}
+
+pub fn look_for(job: &Job, deliverable: &Deliverable, change: &Change) -> Result<DeliverableResult> {
+    let pattern = DeliverPattern::parse(&deliverable.path).map_err(Error::usage)?;
+    let written: Vec<_> =
+        change.files.iter().filter(|file| pattern.matches(&file.path)).filter_map(|file| file.new).collect();
+    let was_there = change.files.iter().all(|file| !pattern.matches(&file.path))
+        && job.task.project.join(&deliverable.path).symlink_metadata().is_ok();
+    let absence = if was_there { "is as it was before the run" } else { "was not written" };
+    let mut problem = written.is_empty().then(|| absence.to_owned());
+    if let Some(wanted) = deliverable.contains.as_ref().filter(|_| problem.is_none()) {
+        problem = Some(format!("does not contain {:?}", text::shorten(wanted, 80)));
+        for version in written.iter().filter(|version| version.form != FileKind::Link) {
+            let content = job.blobs.get(version.content).cannot("read the change")?;
+            if String::from_utf8_lossy(&content).replace("\r\n", "\n").contains(wanted) {
+                problem = None;
+                break;
+            }
+        }
+    }
+    Ok(DeliverableResult { path: deliverable.path.clone(), is_action: false, problem })
+}

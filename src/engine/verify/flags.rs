@@ -1,0 +1,23 @@
+//! What in a change is worth a second look.
+
+use crate::domain::change::Change;
+use crate::domain::review::ChangeFlag;
+use crate::error::{ErrorContext, Result};
+use crate::policy::risks;
+use crate::secrets;
+use crate::workspace::blobs::Blobs;
+use crate::workspace::diff;
+
+const MOST_FLAGS: usize = 200;
+
+/// Those that hold an apply back come first.
+pub fn of(change: &Change, blobs: &Blobs) -> Result<Vec<ChangeFlag>> {
+    let mut flags = Vec::new();
+    for file in &change.files {
+        let (old, new) = diff::contents(file, blobs).cannot("read the change")?;
+        flags.extend(risks::flags(file, &old, &new, &secrets::masker()));
+    }
+    flags.sort_by_key(|flag| !flag.holds);
+    flags.truncate(MOST_FLAGS);
+    Ok(flags)
+}

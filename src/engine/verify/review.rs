@@ -1,0 +1,102 @@
+//! A review check. It is an ordinary task, for the same agent under the reviewer's role, that comes after the one reviewed.
+
+use jiff::Timestamp;
+
+use crate::domain::queue::SchedulingInfo;
+use crate::domain::review::{ReviewResult, Reviewer};
+use crate::domain::role::Role;
+use crate::domain::run::Run;
+use crate::domain::task::{ApplyMode, Task, TaskId, TaskSpec, TaskState};
+use crate::domain::text;
+use crate::engine::store::Store;
+use crate::engine::tasks::add::unused_id;
+use crate::error::{ErrorContext, Result};
+use crate::policy::environment;
+use crate::secrets::masker;
+use crate::workspace::blobs::Blobs;
+use crate::workspace::patch;
+
+/// The goal must fit in one variable.
+const LONGEST_PATCH: usize = 60_000;
+
+/// Queues the reviewers of a run that has just been accepted with a change.
+pub fn queue(store: &Store, blobs: &Blobs, task: &Task, run: &Run) -> Result<Vec<TaskId>> {
+    if task.spec.reviewers.is_empty()
+        || !run.is_accepted()
+        || run.round.as_ref().is_some_and(|round| !round.is_last())
+        || !run.has_open_change()
+        || !run.reviews.is_empty()
+    {
+        return Ok(Vec::new());
+    }
+    let mut diff = Vec::new();
+    store
+        .whole_change(run, blobs)?
+        .files
+        .iter()
+        .try_for_each(|file| patch::write(file, blobs, &mut diff))
+        .cannot("read the change")?;
+    let goal = format!(
+        "Review the change below, which is already in your working tree. Change nothing. If it does what it was for and you \
+         would merge it, report `done` with a summary. If not, report `blocked`, with your objection as the reason.\n\n\
+         It was for: {}\n\n```diff\n{}```",
+        text::abridge(&task.spec.subject(), 20_000),
+        text::abridge(&masker().text(&String::from_utf8_lossy(&diff)), LONGEST_PATCH).replace('\0', "")
+    );
+    let mut keys = Vec::new();
+    for Reviewer { name, role } in &task.spec.reviewers {
+        let mut reviewer = reviewer(task, role, run, goal.clone());
+        reviewer.id = unused_id(store, &task.project, &format!("review-{}", task.id), run.number)?;
+        keys.push(store.insert_task(&reviewer)?);
+        let review = ReviewResult { name: name.clone(), task: reviewer.id, approves: None, words: None };
+        store.update_run(run.key, |run| run.reviews.push(review))?;
+    }
+    Ok(keys)
+}
+
+fn reviewer(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
+    let spec = TaskSpec {
+        goal: Some(goal),
+        role: role.name.clone(),
+        interactive: false,
+        open: false,
+        features: None,
+        arguments: Vec::new(),
+        model: task.spec.model.clone().filter(|_| role.models.is_empty()),
+        after: vec![task.id.clone()],
+        claims: Vec::new(),
+        apply: ApplyMode::Never,
+        budget: Default::default(),
+        stop_when: None,
+        deliver: Vec::new(),
+        actions: Vec::new(),
+        checks: Vec::new(),
+        reviewers: Vec::new(),
+        ..task.spec.clone()
+    };
+    let passed = task.scheduling.passed.iter().filter(|name| role.env.contains(name)).cloned().collect();
+    let (after, reviews) = (vec![task.key], Some(run.key));
+    let scheduling = SchedulingInfo {
+        role: role.name.clone(),
+        claims: Vec::new(),
+        template: None,
+        is_open: false,
+        after,
+        reviews,
+        passed,
+        ..task.scheduling.clone()
+    };
+    let mut submitter = task.submitter.clone();
+    submitter.env.retain(|name, _| environment::passes(name, &role.env));
+    let role = Role { actions: Default::default(), ..role.clone() };
+    Task {
+        state: TaskState::Queued,
+        added_at: Timestamp::now(),
+        spec,
+        role,
+        submitter,
+        scheduling,
+        retry: None,
+        ..task.clone()
+    }
+}

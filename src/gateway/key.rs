@@ -1,0 +1,150 @@
+//! The real key: where it comes from, and how it is sent.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+
+use super::lock;
+use super::login::HostLogin;
+use crate::domain::model::{Api, BEARER_VARIABLE, SUBSCRIPTION_VARIABLE, Secret};
+use crate::domain::text;
+use crate::os::cancel::Cancel;
+use crate::os::command;
+
+/// Long enough to unlock a password manager.
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+const SUBSCRIPTION_BETA: &str = "oauth-2025-04-20";
+
+pub enum Key {
+    None,
+    Variable { name: String, secret: Secret },
+    Command { line: String, env: BTreeMap<String, String>, last: Mutex<Option<Secret>>, cancel: Cancel },
+    File(PathBuf),
+    Login(Box<HostLogin>),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Credential {
+    pub secret: Secret,
+    pub scheme: Scheme,
+    pub headers: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scheme {
+    Key,
+    Bearer,
+    Subscription,
+}
+
+impl Key {
+    /// As it is now, even if that is a login that has expired. This may block. An error has its fix in it.
+    pub fn read(&self) -> Result<Option<Credential>, String> {
+        let secret = match self {
+            Self::None => return Ok(None),
+            Self::Login(login) => return login.read().map(|(credential, _)| Some(credential)),
+            Self::Variable { secret, .. } => secret.clone(),
+            Self::File(path) => from_file(path)
+                .map_err(|why| format!("{} {why}; put the key there, or change key_file", path.display()))?,
+            Self::Command { line, env, last, cancel } => {
+                let mut last = lock(last);
+                let fetch = || {
+                    from_command(line, env, cancel).map_err(|why| format!("key_command {why}; mend it in config.toml"))
+                };
+                let secret = last.take().map_or_else(fetch, Ok)?;
+                last.insert(secret).clone()
+            }
+        };
+        let scheme = match self {
+            _ if secret.0.starts_with("sk-ant-oat") => Scheme::Subscription,
+            Self::Variable { name, .. } if name == SUBSCRIPTION_VARIABLE => Scheme::Subscription,
+            Self::Variable { name, .. } if name == BEARER_VARIABLE => Scheme::Bearer,
+            _ => Scheme::Key,
+        };
+        Ok(Some(Credential { secret, scheme, headers: Vec::new() }))
+    }
+
+    /// After a refusal, since a command may give keys that expire.
+    pub(super) fn forget(&self) {
+        if let Self::Command { last, .. } = self {
+            lock(last).take();
+        }
+    }
+
+    /// What was refused, and the fix.
+    pub(super) fn in_words(&self, provider: &str) -> (String, String) {
+        match self {
+            Self::None => {
+                ("a call without a key".into(), format!("set key_env under [providers.{provider}] in config.toml"))
+            }
+            Self::Variable { name, .. } => (format!("the key in {name}"), "export a valid one".into()),
+            Self::Command { .. } => ("the key from key_command".into(), "have it print a valid one".into()),
+            Self::File(path) => (format!("the key in {}", path.display()), "put a valid one there".into()),
+            Self::Login(login) => (login.name(), login.fix()),
+        }
+    }
+}
+
+impl Credential {
+    pub(super) fn sign(&self, api: Api, headers: &mut HeaderMap) {
+        let secret = &self.secret.0;
+        let mut added = self.headers.clone();
+        added.push(match (api, self.scheme) {
+            (Api::Anthropic, Scheme::Key) => ("x-api-key".into(), secret.clone()),
+            (Api::Gemini, Scheme::Key) => ("x-goog-api-key".into(), secret.clone()),
+            _ => ("authorization".into(), format!("Bearer {secret}")),
+        });
+        if (api, self.scheme) == (Api::Anthropic, Scheme::Subscription) {
+            let given = headers.get_all("anthropic-beta").iter().filter_map(|value| value.to_str().ok());
+            let others = given.flat_map(|list| list.split(',')).filter(|beta| beta.trim() != SUBSCRIPTION_BETA);
+            added.push(("anthropic-beta".into(), others.chain([SUBSCRIPTION_BETA]).collect::<Vec<_>>().join(",")));
+        }
+        for (name, value) in added {
+            if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+                headers.insert(name, value);
+            }
+        }
+    }
+
+    /// Providers quote a key that they refuse. One too short to be a secret would match ordinary words.
+    pub(super) fn mask(&self, text: &str) -> String {
+        if self.secret.0.len() < 8 { text.to_owned() } else { text.replace(&self.secret.0, "[the key]") }
+    }
+}
+
+fn from_file(path: &Path) -> Result<Secret, String> {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(1 << 16).read_to_end(&mut bytes));
+    read.map_err(|error| format!("cannot be read: {error}"))?;
+    Secret::parse(&String::from_utf8_lossy(&bytes)).map_err(Into::into)
+}
+
+fn from_command(line: &str, env: &BTreeMap<String, String>, cancel: &Cancel) -> Result<Secret, String> {
+    Secret::parse(&on_host(Command::new("/bin/sh").args(["-c", line]), env, cancel)?)
+        .map_err(|why| format!("printed what {why}"))
+}
+
+/// Runs outside any sandbox and any project, and gives what it printed.
+pub(super) fn on_host(
+    command: &mut Command,
+    env: &BTreeMap<String, String>,
+    cancel: &Cancel,
+) -> Result<String, String> {
+    command.env_clear().envs(env).current_dir("/").stdin(Stdio::null());
+    let finished = command::run(command, Some(TIMEOUT), cancel).map_err(|error| match error.kind() {
+        std::io::ErrorKind::TimedOut => format!("did not finish within {}", text::duration(TIMEOUT)),
+        _ => format!("cannot be run: {error}"),
+    })?;
+    if !finished.status.success() {
+        return Err(format!("failed with {} ({})", finished.status, text::last_lines(&finished.stderr, 1)));
+    }
+    let mut printed = Vec::new();
+    finished.stdout.take(1 << 16).read_to_end(&mut printed).map_err(|error| format!("cannot be read: {error}"))?;
+    Ok(String::from_utf8_lossy(&printed).into_owned())
+}

@@ -1,0 +1,243 @@
+//! The model gateway. A sandbox calls it with a placeholder; it holds the call to the role and the budget, adds the
+//! real key, and passes the reply on as it comes.
+
+mod client;
+mod forward;
+pub mod holds;
+pub mod key;
+pub mod ledger;
+pub mod login;
+mod refusal;
+mod reply;
+mod request;
+mod route;
+mod stream;
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use futures_util::{StreamExt, TryStreamExt};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Limited, StreamBody};
+use hyper::body::{Bytes, Frame, Incoming};
+use hyper::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue};
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use crate::domain::agent::ModelEndpoint;
+use crate::domain::event::Event;
+use crate::domain::gate::GateKind;
+use crate::domain::model::turn::TranscriptEntry;
+use crate::domain::role::Role;
+use crate::domain::run::Denial;
+use crate::domain::task::Task;
+use crate::domain::{model, text};
+use crate::proxy::dial::Dialer;
+use crate::proxy::relay;
+use client::Client;
+use holds::{Holds, Notice};
+use key::Key;
+use ledger::Ledger;
+use request::Body;
+use route::Route;
+
+/// What a sandbox has in place of the key. Only that sandbox can reach its gateway, so it is no secret.
+pub const PLACEHOLDER: &str = "checkrein-placeholder-key";
+
+const LARGEST_BODY: usize = 64 << 20;
+
+/// Bounds the memory that a sandbox can make its runner use for requests.
+const MOST_CALLS: usize = 24;
+
+/// They are about one connection, or about who is calling.
+const NOT_PASSED: [&str; 16] = [
+    "connection",
+    "keep-alive",
+    "transfer-encoding",
+    "content-length",
+    "te",
+    "upgrade",
+    "expect",
+    "host",
+    "cookie",
+    "set-cookie",
+    "authorization",
+    "proxy-authorization",
+    "x-api-key",
+    "api-key",
+    "x-goog-api-key",
+    "chatgpt-account-id",
+];
+
+pub struct Gateway {
+    supply: ModelEndpoint,
+    task: String,
+    role: Role,
+    key: Key,
+    client: Client,
+    holds: Holds,
+    pub ledger: Arc<Ledger>,
+    /// Each notice with the tool result that it follows. The agent does not know of them, so they are put in again on
+    /// every turn: a history that changed would lose the provider's cache.
+    told: Mutex<Vec<(String, String)>>,
+    slots: Semaphore,
+}
+
+/// An answer other than the model's reply.
+struct Verdict {
+    status: u16,
+    headers: HeaderMap,
+    body: String,
+}
+
+type Answer = Response<UnsyncBoxBody<Bytes, io::Error>>;
+
+impl Gateway {
+    pub fn new(
+        task: &Task,
+        supply: ModelEndpoint,
+        key: Key,
+        dialer: Dialer,
+        holds: Holds,
+        ledger: Ledger,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            supply,
+            task: task.id.clone(),
+            role: task.role.clone(),
+            key,
+            client: Client::new(dialer, &task.submitter.env),
+            holds,
+            ledger: Arc::new(ledger),
+            told: Mutex::default(),
+            slots: Semaphore::new(MOST_CALLS),
+        })
+    }
+
+    pub async fn serve(self: Arc<Self>, listener: TcpListener, slots: Arc<Semaphore>) {
+        relay::each_client(listener, slots, move |client| {
+            let gateway = self.clone();
+            let service = hyper::service::service_fn(move |request| {
+                let gateway = gateway.clone();
+                async move { Ok::<_, Infallible>(gateway.answer(request).await.unwrap_or_else(Verdict::into_answer)) }
+            });
+            async move {
+                client.set_nodelay(true)?;
+                let connection =
+                    hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(client), service);
+                connection.await.map_err(io::Error::other)
+            }
+        })
+        .await;
+    }
+
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Answer, Verdict> {
+        let (head, body) = request.into_parts();
+        let route =
+            Route::of(self.supply.api, head.uri.path(), head.uri.query()).filter(|_| head.method == Method::POST);
+        let route = route.ok_or_else(|| {
+            Verdict::own(404, format!("the gateway forwards only calls to a model, in the {} API", self.supply.api))
+        })?;
+        let _place = self.slots.acquire().await;
+        let bytes = Limited::new(body, LARGEST_BODY).collect().await;
+        let bytes =
+            bytes.map_err(|_| Verdict::own(413, "the request is cut short, or larger than 64 MiB".into()))?.to_bytes();
+        let mut body = Body::parse(route.dialect, &bytes)
+            .ok_or_else(|| Verdict::own(400, "the request must be a JSON object, and not compressed".into()))?;
+        let model = text::shorten(route.model.as_deref().or(body.json["model"].as_str()).unwrap_or_default(), 200);
+        self.hold_to_role(&model)?;
+        let mut headers = passed(&head.headers);
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        if !route.is_metered {
+            let (head, reply) = self.forward(&route, &model, &headers, &bytes).await?.into_parts();
+            return Ok(answer(head.status, &head.headers, reply.into_data_stream().map_err(io::Error::other)));
+        }
+
+        let was_held = self.holds.until_free().await;
+        self.add_notices(&mut body, was_held);
+        let call = self.ledger.open(route.dialect, &model, &body.history(), body.offers_tools());
+        let mut call = call.map_err(|reason| Verdict::own(402, format!("this run is over: {reason}")))?;
+        let (hides_usage, is_streamed, began) = (body.ask_for_usage(), body.json["stream"] == true, Instant::now());
+        let bytes = if body.is_altered { body.json.to_string().into() } else { bytes };
+        drop(body);
+        let (head, reply) = self.forward(&route, &model, &headers, &bytes).await?.into_parts();
+        call.began = Some(began);
+        let kind = head.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+        let is_events = kind.contains("event-stream") || (is_streamed && !kind.contains("json"));
+        let reader = stream::Reader { call, is_events, hides_usage, unread: Vec::new() };
+        Ok(answer(head.status, &head.headers, stream::relay(reply, reader)))
+    }
+
+    fn hold_to_role(&self, model: &str) -> Result<(), Verdict> {
+        let Role { models, name, .. } = &self.role;
+        if models.is_empty() || models.iter().any(|rule| model::names(&rule.text, model)) {
+            return Ok(());
+        }
+        let allowed: Vec<_> = models.iter().map(|rule| format!("\"{}\"", rule.text)).collect();
+        let rule = format!("model {} ({name})", allowed.join(", "));
+        let denial = Denial { kind: GateKind::Request, subject: format!("model {model}"), rule, reason: None };
+        let line = format!("denied {denial}");
+        self.ledger.record(Event::Denial { denial });
+        self.ledger.fail(model, 403, &line);
+        Err(Verdict::own(403, line))
+    }
+
+    fn add_notices(&self, body: &mut Body, was_held: bool) {
+        let history = body.history();
+        let results = history.iter().rev().take_while(|entry| !entry.is_models());
+        let results: Vec<_> =
+            results.filter_map(|entry| if let TranscriptEntry::Result(it) = entry { Some(it) } else { None }).collect();
+        let mut told = lock(&self.told);
+        if let Some(last) = results.first() {
+            let is_known =
+                |line: &str| results.iter().any(|result| text::essence(&result.text).contains(&text::essence(line)));
+            let notices = self.holds.take_notices().into_iter().filter_map(|notice| match notice {
+                Notice::Denied(line) => (!is_known(&line)).then_some(line),
+                Notice::Approved(line) => was_held.then_some(line),
+            });
+            told.extend(notices.map(|line| (last.id.clone(), line)));
+        }
+        told.iter().rev().for_each(|(id, line)| body.insert_after(id, line));
+    }
+}
+
+impl Verdict {
+    /// In a shape from which the clients of all four APIs can take the message.
+    fn own(status: u16, message: String) -> Self {
+        let error = json!({ "type": "checkrein_error", "code": status, "message": format!("checkrein: {message}") });
+        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        if status < 500 {
+            headers.insert("x-should-retry", HeaderValue::from_static("false"));
+        }
+        Self { status, headers, body: json!({ "type": "error", "error": error }).to_string() }
+    }
+
+    fn into_answer(self) -> Answer {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::BAD_GATEWAY);
+        answer(status, &self.headers, futures_util::stream::iter([Ok(self.body.into())]))
+    }
+}
+
+fn answer(
+    status: StatusCode,
+    headers: &HeaderMap,
+    body: impl futures_util::Stream<Item = io::Result<Bytes>> + Send + 'static,
+) -> Answer {
+    let mut answer = Response::new(StreamBody::new(body.map(|chunk| chunk.map(Frame::data))).boxed_unsync());
+    (*answer.status_mut(), *answer.headers_mut()) = (status, passed(headers));
+    answer
+}
+
+fn passed(headers: &HeaderMap) -> HeaderMap {
+    let kept = headers.iter().filter(|(name, _)| !NOT_PASSED.contains(&name.as_str()));
+    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}

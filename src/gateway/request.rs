@@ -1,0 +1,203 @@
+//! The body of a request to a model, in each of the four APIs: reading its history, and adding to it.
+
+use serde_json::{Value, json};
+
+use super::route::Dialect;
+use crate::domain::model::turn::{self, ToolCall, ToolResult, TranscriptEntry};
+
+pub struct Body {
+    dialect: Dialect,
+    pub json: Value,
+    /// An unaltered body is forwarded byte for byte.
+    pub is_altered: bool,
+}
+
+impl Body {
+    pub fn parse(dialect: Dialect, bytes: &[u8]) -> Option<Self> {
+        let json = serde_json::from_slice(bytes).or_else(|_| serde_json::from_str(&without_half_characters(bytes)));
+        Some(Self { dialect, json: json.ok().filter(Value::is_object)?, is_altered: false })
+    }
+
+    /// False for a side call, such as the one for a session's title.
+    pub fn offers_tools(&self) -> bool {
+        let body = &self.json;
+        let formats = [
+            &body["text"]["format"]["schema"],
+            &body["output_config"]["format"],
+            &body["generationConfig"]["responseJsonSchema"],
+        ];
+        let has_tools = |holder: &Value| !each(&holder["tools"]).is_empty();
+        (has_tools(body) || each(&body["input"]).iter().any(has_tools)) && formats.iter().all(|it| it.is_null())
+    }
+
+    pub fn history(&self) -> Vec<TranscriptEntry> {
+        let body = &self.json;
+        let system = [
+            &body["system"],
+            &body["instructions"],
+            &body["systemInstruction"]["parts"],
+            &body["system_instruction"]["parts"],
+        ];
+        let mut entries: Vec<TranscriptEntry> = system.iter().flat_map(|content| said("system", content)).collect();
+        match &body[self.list()] {
+            Value::Array(items) => entries.extend(items.iter().flat_map(|item| self.dialect.entries(item))),
+            text => entries.extend(said("user", text)),
+        }
+        entries
+    }
+
+    /// Puts `text` in the developer's voice after the result of the tool call `id`, if the history has that.
+    pub fn insert_after(&mut self, id: &str, text: &str) {
+        let (dialect, list) = (self.dialect, self.list());
+        let Some(items) = self.json.get_mut(list).and_then(Value::as_array_mut) else { return };
+        let answers = |entry: &TranscriptEntry| matches!(entry, TranscriptEntry::Result(result) if result.id == id);
+        let Some(place) = items.iter().rposition(|item| dialect.entries(item).iter().any(answers)) else { return };
+        let message = match dialect {
+            Dialect::Messages | Dialect::Chat => json!({ "role": "user", "content": text }),
+            Dialect::Responses => {
+                json!({ "type": "message", "role": "user", "content": [{ "type": "input_text", "text": text }] })
+            }
+            Dialect::Gemini => json!({ "role": "user", "parts": [{ "text": text }] }),
+        };
+        items.insert(place + 1, message);
+        self.is_altered = true;
+    }
+
+    /// A Chat stream tells its tokens only when asked to. Says whether the agent had not asked.
+    pub fn ask_for_usage(&mut self) -> bool {
+        let body = &mut self.json;
+        let lacks =
+            self.dialect == Dialect::Chat && body["stream"] == true && body["stream_options"]["include_usage"] != true;
+        if lacks {
+            let mut options = body["stream_options"].as_object().cloned().unwrap_or_default();
+            options.insert("include_usage".into(), true.into());
+            (body["stream_options"], self.is_altered) = (options.into(), true);
+        }
+        lacks
+    }
+
+    fn list(&self) -> &'static str {
+        match self.dialect {
+            Dialect::Messages | Dialect::Chat => "messages",
+            Dialect::Responses => "input",
+            Dialect::Gemini => "contents",
+        }
+    }
+}
+
+impl Dialect {
+    /// One message or item, of a request or of a reply.
+    pub(super) fn entries(self, item: &Value) -> Vec<TranscriptEntry> {
+        let role =
+            item["role"].as_str().map_or("user", |role| if role == "model" { TranscriptEntry::MODEL } else { role });
+        match self {
+            Self::Messages if !item["content"].is_array() => said(role, &item["content"]),
+            Self::Messages => (each(&item["content"]).iter())
+                .flat_map(|block| match word(&block["type"]) {
+                    "tool_use" => vec![call(&block["id"], &block["name"], &block["input"])],
+                    "tool_result" => {
+                        vec![result(&block["tool_use_id"], &block["content"], Some(block["is_error"] == true))]
+                    }
+                    _ => said(role, &block["text"]),
+                })
+                .collect(),
+            Self::Responses => match word(&item["type"]) {
+                "function_call" => vec![call(&item["call_id"], &item["name"], &item["arguments"])],
+                "custom_tool_call" => vec![call(&item["call_id"], &item["name"], &item["input"])],
+                kind if kind.ends_with("_call_output") => vec![result(&item["call_id"], &item["output"], None)],
+                kind if kind.ends_with("_call") && item["call_id"].is_string() => {
+                    vec![call(&item["call_id"], &item["type"], &item["action"])]
+                }
+                "message" | "" => said(role, &item["content"]),
+                _ => Vec::new(),
+            },
+            Self::Chat if role == "tool" => vec![result(&item["tool_call_id"], &item["content"], None)],
+            Self::Chat => {
+                let calls = each(&item["tool_calls"]).iter();
+                let calls = calls.map(|it| call(&it["id"], &it["function"]["name"], &it["function"]["arguments"]));
+                said(role, &item["content"]).into_iter().chain(calls).collect()
+            }
+            Self::Gemini => each(&item["parts"]).iter().flat_map(|part| gemini_part(role, part)).collect(),
+        }
+    }
+}
+
+fn gemini_part(role: &str, part: &Value) -> Vec<TranscriptEntry> {
+    let field = |names: [&str; 2]| names.iter().find_map(|name| part.get(name));
+    // A call need not have an id.
+    let id = |it: &Value| it.get("id").unwrap_or(&it["name"]).clone();
+    match (field(["functionCall", "function_call"]), field(["functionResponse", "function_response"])) {
+        (Some(it), _) => vec![call(&id(it), &it["name"], &it["args"])],
+        (_, Some(it)) => {
+            let response = &it["response"];
+            let output = ["error", "output", "content"].iter().find_map(|name| response.get(name)).unwrap_or(response);
+            vec![result(&id(it), output, response.get("error").map(|_| true))]
+        }
+        _ if part["thought"] == true => Vec::new(),
+        _ => said(role, &part["text"]),
+    }
+}
+
+pub fn each(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn word(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// `content` is a string, or a list of parts of which some have text.
+fn texts(content: &Value) -> impl Iterator<Item = &str> {
+    content.as_str().into_iter().chain(each(content).iter().filter_map(|part| part["text"].as_str()))
+}
+
+fn said(role: &str, content: &Value) -> Vec<TranscriptEntry> {
+    texts(content)
+        .filter(|text| !text.is_empty())
+        .map(|text| TranscriptEntry::Text { role: role.into(), text: text.into() })
+        .collect()
+}
+
+fn call(id: &Value, name: &Value, input: &Value) -> TranscriptEntry {
+    let input = if input.is_string() || input.is_null() { word(input).into() } else { input.to_string() };
+    TranscriptEntry::Call(ToolCall { id: word(id).into(), name: word(name).into(), input })
+}
+
+/// Where the API has no word for failure, or the agent does not use it, the text decides.
+fn result(id: &Value, content: &Value, failed: Option<bool>) -> TranscriptEntry {
+    let text = if content.is_object() { content.to_string() } else { texts(content).collect::<Vec<_>>().join("\n") };
+    TranscriptEntry::Result(ToolResult {
+        id: word(id).into(),
+        failed: failed == Some(true) || turn::tells_of_failure(&text),
+        text,
+    })
+}
+
+/// JavaScript can cut a string in the middle of a character, and writes the half as an escape that Rust cannot read.
+fn without_half_characters(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let (mut mended, mut rest) = (String::new(), &text[..]);
+    while let Some(at) = rest.find('\\') {
+        let escape = &rest[at..];
+        let (length, is_half) = match (unit(escape), escape.get(6..).and_then(unit)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (12, false),
+            (Some(0xd800..0xe000), _) => (6, true),
+            _ => (escape.ceil_char_boundary(2), false),
+        };
+        mended.extend([&rest[..at], if is_half { "\u{fffd}" } else { &escape[..length] }]);
+        rest = &escape[length..];
+    }
+    mended + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_a_character_does_not_make_a_request_unreadable() {
+        let body = Body::parse(Dialect::Responses, br#"{"input":"\ud83d\ude00 \ud83d \\ud83d"}"#).unwrap();
+        assert_eq!(body.json["input"], "😀 \u{fffd} \\ud83d");
+    }
+}

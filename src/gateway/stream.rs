@@ -1,0 +1,137 @@
+//! Passing a reply on as it comes, and reading it on the way.
+
+use std::io;
+
+use futures_util::Stream;
+use http_body_util::BodyExt;
+use hyper::body::{Bytes, Incoming};
+use serde_json::Value;
+
+use super::LARGEST_BODY;
+use super::client::SILENCE;
+use super::ledger::Call;
+use super::reply::Reply;
+use super::request::each;
+
+pub struct Reader {
+    pub call: Call,
+    pub is_events: bool,
+    /// The chunk with the tokens was asked for by the gateway, and the agent may not expect it.
+    pub hides_usage: bool,
+    /// What has come and has not been read yet.
+    pub unread: Vec<u8>,
+}
+
+pub fn relay(body: Incoming, reader: Reader) -> impl Stream<Item = io::Result<Bytes>> {
+    futures_util::stream::unfold(Some((body, reader)), |state| async {
+        let (mut body, mut reader) = state?;
+        Some(match tokio::time::timeout(SILENCE, body.frame()).await {
+            Ok(Some(Ok(frame))) => (Ok(reader.feed(frame.into_data().unwrap_or_default())), Some((body, reader))),
+            Ok(Some(Err(error))) => (Err(io::Error::other(error)), None),
+            Err(elapsed) => (Err(elapsed.into()), None),
+            Ok(None) => (Ok(reader.end()), None),
+        })
+    })
+}
+
+impl Reader {
+    /// Gives what to pass on.
+    fn feed(&mut self, chunk: Bytes) -> Bytes {
+        let mut searched = self.unread.len().saturating_sub(3);
+        if self.unread.len() < LARGEST_BODY {
+            self.unread.extend_from_slice(&chunk);
+        }
+        let mut shown = Vec::new();
+        while let Some(end) = end_of_event(&self.unread, searched).filter(|_| self.is_events) {
+            let event: Vec<u8> = self.unread.drain(..end).collect();
+            if read_event(&event, &mut self.call.reply) {
+                shown.extend(event);
+            }
+            searched = 0;
+        }
+        // An agent may hang up, and make its next call, as soon as it has the last event.
+        if self.call.reply.is_over {
+            self.call.settle();
+        }
+        if self.is_events && self.hides_usage { shown.into() } else { chunk }
+    }
+
+    fn end(mut self) -> Bytes {
+        let reply = &mut self.call.reply;
+        let is_shown = self.is_events && read_event(&self.unread, reply);
+        match serde_json::from_slice(&self.unread) {
+            Ok(Value::Array(events)) => events.iter().for_each(|event| reply.take(event)),
+            Ok(whole) => reply.take(&whole),
+            Err(_) => {}
+        }
+        reply.is_over = true;
+        if is_shown && self.hides_usage { self.unread.into() } else { Bytes::new() }
+    }
+}
+
+/// Where the first blank line at or after `from` ends.
+fn end_of_event(bytes: &[u8], from: usize) -> Option<usize> {
+    (from..bytes.len()).find_map(|at| match bytes[at..] {
+        [b'\n', b'\n', ..] => Some(at + 2),
+        [b'\n', b'\r', b'\n', ..] => Some(at + 3),
+        _ => None,
+    })
+}
+
+/// False for a Chat chunk that holds the tokens and nothing else.
+fn read_event(event: &[u8], reply: &mut Reply) -> bool {
+    let data: String = String::from_utf8_lossy(event).lines().filter_map(|line| line.strip_prefix("data:")).collect();
+    reply.is_over |= data.trim() == "[DONE]";
+    let event: Value = serde_json::from_str(&data).unwrap_or_default();
+    reply.take(&event);
+    !(event["usage"].is_object() && each(&event["choices"]).is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use crate::gateway::request::Body;
+    use crate::gateway::route::Dialect;
+
+    const DIALECTS: [Dialect; 4] = [Dialect::Messages, Dialect::Responses, Dialect::Chat, Dialect::Gemini];
+
+    #[test]
+    fn a_fuzzed_stream_has_the_same_events_however_it_is_cut() {
+        let seeds = [
+r#"{"type":"message_start","message":{"model":"m","usage":{"input_tokens":9,"cache_read_input_tokens":4}}}|{"type":"content_block_start","index":1,"content_block":{"type":"tool_use","id":"a","name":"b"}}|{"type":"content_block_delta","index":1,"delta":{"partial_json":"{"}}|{"type":"message_stop"}"#,
+r#"{"type":"response.output_item.done","item":{"type":"function_call","call_id":"a","arguments":"{}"}}|{"type":"response.completed","response":{"usage":{"input_tokens":9,"input_tokens_details":{"cached_tokens":2}}}}"#,
+r#"{"choices":[{"delta":{"content":"a","tool_calls":[{"index":0,"function":{"name":"b","arguments":"{"}}]}}]}|{"choices":[],"usage":{"prompt_tokens":9}}|[DONE]"#,
+r#"{"candidates":[{"content":{"role":"model","parts":[{"functionCall":{"name":"a"}}]}}],"usageMetadata":{"promptTokenCount":9,"thoughtsTokenCount":1}}"#,
+].map(|events| events.split('|').map(|event| format!("data: {event}\r\n\r\n")).collect::<String>());
+        crate::fuzz::run(&seeds.each_ref().map(|seed| seed.as_bytes()), |input, cut| {
+            let in_two = end_of_event(&input[..cut], 0).or_else(|| end_of_event(input, cut.saturating_sub(3)));
+            assert_eq!(in_two, end_of_event(input, 0));
+            for mut reply in DIALECTS.map(Reply::new) {
+                let mut rest = input;
+                while let Some(end) = end_of_event(rest, 0) {
+                    read_event(&rest[..end], &mut reply);
+                    rest = &rest[end..];
+                }
+                assert!(reply.tokens().is_none() || String::from_utf8_lossy(input).contains("usage"));
+            }
+        });
+    }
+
+    #[test]
+    fn a_fuzzed_request_keeps_its_history_when_it_is_added_to() {
+        let seeds: [&[u8]; 3] = [
+br#"{"system":"s\ud83d\ude00","stream":true,"stream_options":{},"tools":[1],"messages":[{"role":"tool","tool_call_id":"a","content":[{"type":"tool_result","tool_use_id":"a","content":"Exit code 1"}]}]}"#,
+br#"{"input":[{"type":"function_call_output","call_id":"a","output":{"exit_code":2}}],"text":{"format":{}}}"#,
+br#"{"contents":[{"parts":[{"functionResponse":{"id":"a","response":{"error":"\u00e9 3"}}}]}]}"#];
+        crate::fuzz::run(&seeds, |input, _| {
+            for mut body in DIALECTS.into_iter().filter_map(|dialect| Body::parse(dialect, input)) {
+                let before = (body.history().len(), body.offers_tools());
+                body.insert_after("a", "more");
+                let added = usize::from(body.is_altered);
+                body.ask_for_usage();
+                assert_eq!((body.history().len() - added, body.offers_tools()), before);
+            }
+        });
+    }
+}

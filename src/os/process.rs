@@ -1,0 +1,122 @@
+//! Naming a process so that a reused pid is never mistaken for it.
+
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ProcessId {
+    pub pid: i32,
+    /// In clock ticks since boot.
+    pub started: u64,
+}
+
+/// A process as `/proc` describes it.
+#[derive(Debug, Clone)]
+pub struct Process {
+    pub id: ProcessId,
+    pub parent: i32,
+    pub name: String,
+    pub stopped: bool,
+}
+
+impl Process {
+    pub fn read(pid: i32) -> Option<Self> {
+        // One read gives it all, and this is done for every command of a sandbox.
+        let mut stat = [0; 1024];
+        let length = fs::File::open(format!("/proc/{pid}/stat")).ok()?.read_at(&mut stat, 0).ok()?;
+        let stat = String::from_utf8_lossy(&stat[..length]);
+        // The name is the process's own choice, and may hold spaces and brackets.
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
+        let fields: Vec<&str> = rest.split_ascii_whitespace().take(20).collect();
+        let id = ProcessId { pid, started: fields.get(19)?.parse().ok()? };
+        Some(Self {
+            id,
+            parent: fields.get(1)?.parse().ok()?,
+            name: name.into(),
+            stopped: fields.first() == Some(&"T"),
+        })
+    }
+
+    /// This process, and then its ancestors.
+    pub fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), |process| Self::read(process.parent)).take(256)
+    }
+
+    /// A copy of its standard error.
+    pub fn standard_error(&self) -> Option<OwnedFd> {
+        pidfd_getfd(self.id.open()?, 2, PidfdGetfdFlags::empty()).ok()
+    }
+}
+
+/// Gives up on a stream that stays full.
+pub fn tell(stream: &OwnedFd, line: &str) {
+    if ready(stream, PollFlags::OUT, Some(Duration::from_secs(1))) == PollFlags::OUT {
+        let _ = rustix::io::write(stream, line.as_bytes());
+    }
+}
+
+impl ProcessId {
+    pub fn of(pid: u32) -> Option<Self> {
+        Some(Process::read(pid.try_into().ok()?)?.id)
+    }
+
+    /// A pidfd for the process, unless it is gone.
+    pub fn open(self) -> Option<OwnedFd> {
+        let pidfd = pidfd_open(Pid::from_raw(self.pid.max(0))?, PidfdFlags::empty()).ok()?;
+        Process::read(self.pid).is_some_and(|process| process.id == self).then_some(pidfd)
+    }
+}
+
+/// A file that names a process, and one number beside it.
+pub struct PidFile(pub PathBuf);
+
+impl PidFile {
+    /// It keeps one length, so that it is rewritten in place, on a full disk too.
+    const LENGTH: usize = 120;
+
+    pub fn write(&self, process: ProcessId, number: u64) -> io::Result<()> {
+        let line = format!("{} {} {number} {}", process.pid, process.started, boot_id());
+        let file = fs::File::options().write(true).create(true).truncate(false).open(&self.0)?;
+        file.write_all_at(format!("{line:0$}\n", Self::LENGTH).as_bytes(), 0)
+    }
+
+    /// With a pidfd. `None` if the process has ended.
+    pub fn read(&self) -> Option<(ProcessId, OwnedFd, u64)> {
+        let line = fs::read_to_string(&self.0).ok()?;
+        let mut words = line.split_whitespace();
+        let process = ProcessId { pid: words.next()?.parse().ok()?, started: words.next()?.parse().ok()? };
+        let number = words.next()?.parse().ok()?;
+        (words.next().unwrap_or_default() == boot_id()).then(|| Some((process, process.open()?, number)))?
+    }
+}
+
+/// Start times mean nothing across a reboot.
+pub fn boot_id() -> String {
+    static ID: LazyLock<String> =
+        LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
+    ID.trim().to_owned()
+}
+
+/// Waits until `fd` has one of `events`, or is closed at its other end. A pidfd is readable once its process has ended.
+pub fn ready(fd: impl AsFd, events: PollFlags, timeout: Option<Duration>) -> PollFlags {
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    let mut fds = [PollFd::new(&fd, events)];
+    match rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref())) {
+        Ok(_) => fds[0].revents(),
+        Err(_) => PollFlags::ERR,
+    }
+}
+
+/// A child's standard input. Unlike a pipe, it cannot fill up while nobody reads it.
+pub fn as_input(bytes: &[u8]) -> io::Result<fs::File> {
+    let file = fs::File::from(rustix::fs::memfd_create("input", rustix::fs::MemfdFlags::CLOEXEC)?);
+    file.write_all_at(bytes, 0).map(|()| file)
+}

@@ -1,0 +1,217 @@
+//! A role's decision on a path: whether a run sees it, and whether it may change it.
+
+pub mod patterns;
+pub mod scratch;
+
+use crate::domain::change::Touch;
+use crate::domain::path::RelPath;
+use crate::domain::role::{Decision, Role, Rule, Ruling};
+use crate::error::Result;
+use patterns::{Patterns, WILDCARDS, compile, is_anchored, specificity};
+
+pub struct FilePolicy {
+    role: String,
+    read: Patterns,
+    hide: Patterns,
+    hide_untracked: Patterns,
+    show: Patterns,
+    write: Patterns,
+    ask: Patterns,
+    ask_delete: Patterns,
+    protect: Patterns,
+    /// For a path that no rule lets the role write.
+    outside: Ruling,
+    unread: Ruling,
+    pub shows_git: bool,
+}
+
+impl FilePolicy {
+    pub fn new(role: &Role) -> Result<Self> {
+        let files = &role.files;
+        let beyond = |key: &str, rules: &[Rule]| Ruling {
+            rule: format!("{key} {:?} ({})", rules.iter().map(|rule| &rule.text).collect::<Vec<_>>(), role.name),
+            ..Ruling::by_default(role, key, Decision::Deny)
+        };
+        Ok(Self {
+            role: role.name.clone(),
+            read: Patterns::new(&files.read)?,
+            hide: Patterns::new(&files.hide)?,
+            hide_untracked: Patterns::new(&files.hide_untracked)?,
+            show: Patterns::new(&files.show)?,
+            write: Patterns::new(&files.write)?,
+            ask: Patterns::new(&files.ask)?,
+            ask_delete: Patterns::new(&files.ask_delete)?,
+            protect: Patterns::new(&files.protect)?,
+            outside: beyond("files.write", &files.write),
+            unread: Ruling { by_default: false, ..beyond("files.read", &files.read) },
+            shows_git: files.git != Some(false),
+        })
+    }
+
+    /// Whether a file, or a directory taken as a whole, is absent from the sandbox.
+    pub fn hides(&self, path: &RelPath, is_dir: bool, tracked: bool) -> bool {
+        let hidden = self.hide.find(path, is_dir).is_some()
+            || (!tracked && !is_dir && self.hide_untracked.find(path, false).is_some());
+        // Without the ignore files, all scratch would count as change.
+        let is_read = self.read.find(path, is_dir).is_some()
+            || (path.name() == ".gitignore" && self.is_read_directory(&path.parent()));
+        (hidden && self.show.find(path, is_dir).is_none()) || !is_read
+    }
+
+    pub fn may_hide_tracked(&self) -> bool {
+        self.hide.texts().next().is_some() || !self.read.texts().eq(["**"])
+    }
+
+    fn is_read_directory(&self, directory: &RelPath) -> bool {
+        directory.is_root() || self.read.reach_below(directory)
+    }
+
+    /// Whether a rule on what is seen names something below `directory`, which then cannot be taken as a whole.
+    pub fn looks_into(&self, directory: &RelPath) -> bool {
+        [&self.read, &self.hide, &self.show].into_iter().any(|patterns| patterns.reach_below(directory))
+    }
+
+    /// The hidden names that could appear in `directory` later, as far as they are spelled out.
+    pub fn hidden_names(&self, directory: &RelPath) -> Vec<RelPath> {
+        let literal = self.hide.texts().chain(self.hide_untracked.texts()).filter(|text| !text.contains(WILDCARDS));
+        literal
+            .map(|text| {
+                if is_anchored(text) {
+                    RelPath::new(text.trim_matches('/'))
+                } else {
+                    directory.join(text.trim_matches('/'))
+                }
+            })
+            .filter(|path| {
+                path.parent() == *directory && !path.is_root() && !matches!(path.name().to_str(), Some("." | ".."))
+            })
+            .filter(|path| self.hides(path, false, false) || self.hides(path, true, false))
+            .collect()
+    }
+
+    /// Runs under policies with equal keys see the same files, and can share a base.
+    pub fn sight_key(&self) -> String {
+        let lists =
+            [&self.read, &self.hide, &self.hide_untracked, &self.show].map(|list| list.texts().collect::<Vec<_>>());
+        format!("{lists:?} {}", self.shows_git)
+    }
+
+    /// `protect` and `hide` always win. Otherwise the more specific rule does, and on a tie ask beats write.
+    pub fn decide(&self, path: &RelPath, touch: Touch) -> Ruling {
+        let by = |decision, key, rule| Ruling::by_rule(decision, key, rule, &self.role);
+        if is_reserved(path) {
+            let rule = Rule { text: ".checkrein/".into(), source: "built in".into() };
+            return Ruling::by_rule(Decision::Deny, "files.protect", &rule, "every role");
+        }
+        if let Some(rule) = self.protect.find(path, false) {
+            return by(Decision::Deny, "files.protect", rule);
+        }
+        if let Some(rule) = self.hide.find(path, false).filter(|_| self.show.find(path, false).is_none()) {
+            return by(Decision::Deny, "files.hide", rule);
+        }
+        match (self.write.find(path, false), self.ask.find(path, false)) {
+            // Only a rule that names a place lets a role write where it cannot read.
+            (Some(write), _) if write.text == "**" && self.read.find(path, false).is_none() => {
+                Ruling { covers: path.to_string(), ..self.unread.clone() }
+            }
+            (Some(write), ask) if ask.is_none_or(|ask| specificity(&write.text) > specificity(&ask.text)) => {
+                match self.ask_delete.find(path, false).filter(|_| touch == Touch::Delete) {
+                    // An answer about deleting must not be mistaken for one about the same pattern in `ask`.
+                    Some(rule) => Ruling {
+                        covers: format!("{DELETING}{}", rule.text),
+                        ..by(Decision::Ask, "files.ask_delete", rule)
+                    },
+                    None => by(Decision::Allow, "files.write", write),
+                }
+            }
+            (_, Some(ask)) => by(Decision::Ask, "files.ask", ask),
+            _ => Ruling { covers: path.to_string(), ..self.outside.clone() },
+        }
+    }
+}
+
+const DELETING: &str = "deleting ";
+
+/// Whether only the deletion is in question, and the role could write the file freely.
+pub fn is_about_deleting(ruling: &Ruling) -> bool {
+    ruling.covers.starts_with(DELETING) && ruling.decision == Decision::Ask
+}
+
+/// checkrein's own project files, which no run may write and no `--force` applies.
+pub fn is_reserved(path: &RelPath) -> bool {
+    path.components().next().is_some_and(|first| first.eq_ignore_ascii_case(b".checkrein"))
+}
+
+/// Why `text` cannot be a pattern, if it cannot.
+pub fn pattern_flaw(text: &str) -> Option<String> {
+    let pattern = text.strip_prefix('!').unwrap_or(text);
+    if pattern.trim().is_empty() {
+        Some("it is empty".into())
+    } else if pattern.starts_with("~/") || pattern.split('/').any(|part| part == "..") {
+        Some("it leaves the project".into())
+    } else if pattern == "." || pattern.starts_with("./") {
+        Some("it starts with \".\"; write \"/src\" for the src directory at the root, or \"**\" for everything".into())
+    } else if pattern.contains(", ") && pattern.contains(['*', '/']) && !pattern.contains('{') {
+        Some("it looks like several; give each its own quotes, or write [,] for a comma in a name".into())
+    } else if pattern.starts_with('#') {
+        Some("it would be read as a comment; write \\# for that character".into())
+    } else if pattern.as_bytes().windows(2).any(|pair| pair[0] == b'\\' && pair[1].is_ascii_alphanumeric())
+        || pattern.ends_with("\\**")
+    {
+        Some("it has a backslash; directories are joined with /".into())
+    } else {
+        compile(pattern).err()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::role::{FileRules, rules};
+
+    fn policy(files: FileRules) -> FilePolicy {
+        FilePolicy::new(&Role { files: FileRules { read: rules(&["**"]), ..files }, ..Role::default() }).unwrap()
+    }
+
+    #[test]
+    fn protect_wins_then_the_more_specific_rule_then_ask() {
+        let policy = policy(FileRules {
+            write: rules(&["src/**", "docs", "src/gen/keep.rs", "tests/mine.rs"]),
+            ask: rules(&["Cargo.toml", "src/gen/**", "docs"]),
+            protect: rules(&["tests/**"]),
+            ..FileRules::default()
+        });
+        for (path, decision) in [
+            ("src/a.rs", Decision::Allow),
+            ("src/gen/a.rs", Decision::Ask),
+            ("src/gen/keep.rs", Decision::Allow),
+            ("docs/a.md", Decision::Ask),
+            ("crates/x/Cargo.toml", Decision::Ask),
+            ("tests/mine.rs", Decision::Deny),
+            ("README.md", Decision::Deny),
+        ] {
+            assert_eq!(policy.decide(&RelPath::new(path), Touch::Write).decision, decision, "{path}");
+        }
+    }
+
+    #[test]
+    fn no_role_may_write_checkreins_own_files() {
+        let policy = policy(FileRules { write: rules(&["**", ".checkrein/**"]), ..FileRules::default() });
+        assert_eq!(policy.decide(&RelPath::new(".checkrein/roles/coder.toml"), Touch::Write).decision, Decision::Deny);
+    }
+
+    #[test]
+    fn hiding_has_exceptions() {
+        let policy = policy(FileRules {
+            hide: rules(&["data/private/**"]),
+            hide_untracked: rules(&[".env", ".env.*", "!.env.example"]),
+            show: rules(&[".env.test"]),
+            ..FileRules::default()
+        });
+        let hides = |path, tracked| policy.hides(&RelPath::new(path), false, tracked);
+        assert!(hides("web/.env", false) && hides("data/private/a", true));
+        assert!(!hides("web/.env", true) && !hides(".env.test", false) && !hides(".env.example", false));
+        assert!(policy.looks_into(&RelPath::new("data")) && !policy.looks_into(&RelPath::new("target")));
+        assert_eq!(policy.hidden_names(&RelPath::new("web")), [RelPath::new("web/.env")]);
+    }
+}

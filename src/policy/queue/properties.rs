@@ -1,0 +1,187 @@
+//! The scheduler's core, played through random adds, finishes, crashes and steps of the clock.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::admission::{Admission, AdmissionStep, QueueRules, QueueSnapshot};
+use super::guards::{Facts, Guards};
+use crate::domain::alarm::AlarmKind;
+use crate::domain::queue::{QueueEntry, SchedulingInfo};
+use crate::domain::run::outcome::tests::spec;
+use crate::domain::run::{Ending, Phase, Run, Verdict, outcome};
+use crate::domain::task::{TaskSpec, TaskState};
+
+/// Each with the things that it covers, as bits, so that overlap is known without the code under test.
+const CLAIMS: [(&str, u8); 6] =
+    [("src/a/**", 1), ("src/b", 2), ("src/**", 3), ("docs/*.md", 4), ("**", 7), ("db:test", 8)];
+
+#[derive(Debug, Clone)]
+enum Move {
+    Add { priority: i8, is_careful: bool, claims: Vec<usize>, after: Vec<usize>, attempts: u32 },
+    End(usize, Ending),
+    Clock(i32),
+    Pause(bool),
+    Schedule,
+}
+
+struct Played {
+    entry: QueueEntry,
+    priority: i8,
+    covers: u8,
+    spec: TaskSpec,
+    runs: Vec<Run>,
+}
+
+#[derive(Default)]
+struct Game {
+    tasks: Vec<Played>,
+    scene: QueueSnapshot,
+}
+
+impl Played {
+    fn state(&self) -> TaskState {
+        outcome::task_state(&self.spec, &self.runs)
+    }
+}
+
+impl Game {
+    fn having(&self, state: TaskState) -> impl Iterator<Item = &Played> {
+        self.tasks.iter().filter(move |task| task.state() == state)
+    }
+
+    fn play(&mut self, turn: Move) {
+        let (now, count) = (self.scene.now, self.tasks.len());
+        match turn {
+            Move::Add { priority, is_careful, claims, after, attempts } => {
+                let scheduling = SchedulingInfo {
+                    role: if is_careful { "careful" } else { "coder" }.into(),
+                    claims: claims.iter().map(|at| CLAIMS[*at].0.into()).collect(),
+                    after: after.iter().filter_map(|pick| Some(pick.checked_rem(count)? as i64)).collect(),
+                    ..SchedulingInfo::default()
+                };
+                let entry = QueueEntry { key: count as i64, id: count.to_string(), scheduling, since: now, tries: 0 };
+                let covers = claims.iter().fold(0, |covers, at| covers | CLAIMS[*at].1);
+                self.tasks.push(Played {
+                    entry,
+                    priority,
+                    covers,
+                    spec: TaskSpec { attempts, ..spec() },
+                    runs: Vec::new(),
+                });
+            }
+            Move::End(pick, ending) => {
+                let running: Vec<_> = self.having(TaskState::Running).map(|task| task.entry.key as usize).collect();
+                let Some(task) = pick.checked_rem(running.len()).map(|at| &mut self.tasks[running[at]]) else { return };
+                let verdict = (ending == Ending::Done).then_some(Verdict::Verified);
+                *task.runs.last_mut().unwrap() =
+                    Run { phase: Phase::Finished, ending: Some(ending), verdict, ..Run::default() };
+                (task.entry.since, task.entry.tries) = (now, outcome::failures_in_a_row(&task.runs));
+            }
+            Move::Clock(seconds) => {
+                self.scene.now = now.checked_add(SignedDuration::from_secs(seconds.into())).unwrap()
+            }
+            Move::Pause(paused) => self.scene.admission = if paused { Admission::Paused } else { Admission::Open },
+            Move::Schedule => self.schedule(),
+        }
+    }
+
+    /// Like the real one it remembers nothing, so any call of it may be that of a scheduler that has just been restarted.
+    fn schedule(&mut self) {
+        let mut queued: Vec<_> = self.having(TaskState::Queued).collect();
+        queued.sort_by_key(|task| (-task.priority, task.entry.key));
+        let scene = QueueSnapshot {
+            queued: queued.iter().map(|task| task.entry.clone()).collect(),
+            running: self.having(TaskState::Running).map(|task| task.entry.clone()).collect(),
+            predecessors: self
+                .tasks
+                .iter()
+                .map(|task| (task.entry.key, (task.entry.id.clone(), task.state())))
+                .collect(),
+            ..self.scene.clone()
+        };
+        let (plan, mut passed_over) = (scene.plan(), 0);
+        assert_eq!(plan.len(), queued.len(), "each queued task has a step, if only what it waits for");
+        for (entry, step) in &plan {
+            let before: Vec<_> = entry.scheduling.after.iter().map(|key| scene.predecessors[key].1).collect();
+            let rested = scene.now.duration_since(entry.since);
+            let is_resting = entry.tries > 0 && (0..2 * 4i64.pow(entry.tries - 1)).contains(&rested.as_secs());
+            let is_ready = scene.admission == Admission::Open
+                && !is_resting
+                && before.iter().all(|state| *state == TaskState::Done);
+            let (running, careful) = self.load();
+            let taken = self.having(TaskState::Running).fold(passed_over, |taken, task| taken | task.covers);
+            let task = &mut self.tasks[entry.key as usize];
+            let fits = running < scene.rules.slots
+                && (careful < 1 || entry.scheduling.role != "careful")
+                && task.covers & taken == 0;
+            assert_eq!(*step == AdmissionStep::Start, is_ready && fits, "{entry:?}: {step:?}");
+            assert_eq!(
+                matches!(step, AdmissionStep::Fail(_)),
+                before.iter().any(|it| matches!(it, TaskState::Failed | TaskState::Cancelled))
+            );
+            match step {
+                AdmissionStep::Start => task.runs.push(Run::default()),
+                AdmissionStep::Fail(_) => {
+                    task.runs.push(Run { phase: Phase::Finished, ending: Some(Ending::NotStarted), ..Run::default() })
+                }
+                _ if is_ready => passed_over |= task.covers,
+                _ => {}
+            }
+        }
+        if scene.admission == Admission::Paused && scene.running.is_empty() && !plan.is_empty() {
+            let facts = Facts { scene: scene.clone(), ..Facts::default() };
+            let (on, next) = Guards::default().alarms(&facts);
+            assert!(
+                on.iter().any(|alarm| alarm.kind == AlarmKind::Stalled) || next.is_some(),
+                "a stall is never silent"
+            );
+        }
+    }
+
+    /// How many run, and how many of those as `careful`. Also checks that no two of them share a claim.
+    fn load(&self) -> (usize, usize) {
+        let running: Vec<_> = self.having(TaskState::Running).collect();
+        let (union, sum) =
+            running.iter().fold((0, 0), |(union, sum), task| (union | task.covers, sum + u32::from(task.covers)));
+        assert_eq!(u32::from(union), sum, "two tasks run on one claim");
+        (running.len(), running.iter().filter(|task| task.entry.scheduling.role == "careful").count())
+    }
+}
+
+fn any_move() -> impl Strategy<Value = Move> {
+    let (claims, after) = (prop::collection::vec(0..CLAIMS.len(), 0..3), prop::collection::vec(0..100usize, 0..2));
+    let endings = vec![Ending::Done, Ending::Done, Ending::Crashed, Ending::Lost, Ending::Killed, Ending::GaveUp];
+    prop_oneof![
+        4 => (-1..2i8, any::<bool>(), claims, after, 1..4u32)
+            .prop_map(|(priority, is_careful, claims, after, attempts)| Move::Add { priority, is_careful, claims, after, attempts }),
+        4 => (0..100usize, prop::sample::select(endings)).prop_map(|(pick, ending)| Move::End(pick, ending)),
+        2 => prop_oneof![0..10, -100_000..100_000].prop_map(Move::Clock),
+        1 => prop::bool::weighted(0.3).prop_map(Move::Pause),
+        5 => Just(Move::Schedule),
+    ]
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(5), failure_persistence: None, cases: 200, ..Config::default() })]
+
+    #[test]
+    fn the_queue_keeps_its_limits_and_drains(slots in 1..5usize, moves in prop::collection::vec(any_move(), 0..80)) {
+        let rules = QueueRules { slots, roles: [("careful".into(), 1)].into(), backoff: Duration::from_secs(2), ..QueueRules::default() };
+        let mut game = Game { scene: QueueSnapshot { rules, now: Timestamp::from_second(1 << 30).unwrap(), ..QueueSnapshot::default() }, ..Game::default() };
+        let calm = [Move::Pause(false), Move::Clock(600), Move::Schedule, Move::End(0, Ending::Done)];
+        for turn in moves.into_iter().chain(calm.into_iter().cycle().take(4 * 60)) {
+            game.play(turn);
+            let (running, careful) = game.load();
+            prop_assert!(running <= slots && careful <= 1);
+        }
+        for task in &game.tasks {
+            let counted = |ending| task.runs.iter().filter(|run| run.ending == Some(ending)).count();
+            prop_assert!(!task.state().is_active() && !task.runs.is_empty(), "a task was lost or is stuck");
+            prop_assert!(counted(Ending::Done) <= 1 && counted(Ending::Lost) <= 3);
+            prop_assert!(counted(Ending::Crashed) <= task.spec.attempts as usize);
+        }
+    }
+}

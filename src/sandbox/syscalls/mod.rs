@@ -1,0 +1,8 @@
+//! The system call filter, and the code that reads the calls that it holds.
+
+pub mod caller;
+pub mod exec;
+pub mod exit;
+pub mod listener;
+pub mod seccomp;
+pub mod write;

@@ -1,0 +1,89 @@
+//! Turning a base of the working tree into one of a commit. Ignored files stay, so builds still start warm.
+
+use std::path::Path;
+
+use super::Base;
+use super::manifest::Pinned;
+use crate::domain::change::{Change, FileChange, FileKind, FileVersion};
+use crate::domain::path::RelPath;
+use crate::domain::run::RunId;
+use crate::error::{ErrorContext, Result};
+use crate::policy::files::is_reserved;
+use crate::workspace::blobs::Blobs;
+use crate::workspace::git::history::{self, Entry, History};
+use crate::workspace::merge::stored_version;
+use crate::workspace::project::Project;
+
+impl Base {
+    /// Submodules and `.checkrein/` stay as they are checked out. `scratch` is for files that are needed only meanwhile.
+    pub fn rewind(&mut self, project: &Project, holder: RunId, commit: &str, scratch: &Path) -> Result<()> {
+        let history = History::of(&project.root, &project.submitter)?.with_cancel(&project.cancel);
+        let (entries, stage) = (history.entries(commit)?, history.stage(commit, scratch)?);
+        let contents = tempfile::tempdir_in(scratch).cannot("make room for git")?;
+        let (blobs, pinned) = (Blobs::at(contents.path().into()), &self.manifest.files);
+        let is_kept = |path: &RelPath| {
+            let is_nested = |directory: RelPath| {
+                entries.get(&directory).is_some_and(|entry| entry.mode == history::SUBMODULE)
+                    || self.is_repository(&directory)
+            };
+            is_reserved(path) || path.directories().any(is_nested)
+        };
+
+        let files = entries.iter().filter(|(path, entry)| entry.mode != history::SUBMODULE && !is_kept(path));
+        let (hidden, shown): (Vec<_>, Vec<_>) = files.partition(|(path, _)| project.policy.hides(path, false, true));
+        let differs = |(path, entry): &(&RelPath, &Entry)| {
+            project.cancel.check().is_ok() && !pinned.get(path).is_some_and(|it| self.is_entry(path, it, entry))
+        };
+        let differing: Vec<_> = shown.into_iter().filter(differs).map(|(path, _)| path).collect();
+        project.cancel.check().cannot("compare the project with the commit")?;
+        stage.check_out(&differing)?;
+
+        let (checked_out, mut files) = (stage.files()?, Vec::new());
+        let mut put = |path: &RelPath, new| files.push(FileChange { path: path.clone(), old: None, new });
+        for path in differing {
+            let new = project
+                .cancel
+                .check()
+                .and_then(|()| stored_version(&checked_out, path, &blobs))
+                .cannot(format_args!("check out {path}"))?;
+            // Line ends, or another filter, may have been all the difference.
+            let is_same = |(old, new): (&Pinned, FileVersion)| {
+                old.source && old.version.content == new.content && git_mode(old.version.form) == git_mode(new.form)
+            };
+            if !pinned.get(path).zip(new).is_some_and(is_same) {
+                put(path, new);
+            }
+        }
+        let is_later = |(path, it): &(&RelPath, &Pinned)| it.source && !entries.contains_key(path) && !is_kept(path);
+        pinned.iter().filter(is_later).for_each(|(path, _)| put(path, None));
+
+        // Where the refs are in a reftable, HEAD is no file to write.
+        let dot_git = RelPath::new(".git");
+        if pinned.contains_key(&dot_git.join("HEAD")) && !self.manifest.directories.contains(&dot_git.join("reftable"))
+        {
+            let index = stage.index(&hidden.into_iter().map(|(path, _)| path).collect::<Vec<_>>())?;
+            for (name, content) in [("HEAD", format!("{commit}\n").into_bytes()), ("index", index)] {
+                let content = blobs.put(&content[..]).cannot("write git's files")?;
+                put(&dot_git.join(name), Some(FileVersion { form: FileKind::file(0o644), content }));
+            }
+            let merging = ["MERGE_HEAD", "MERGE_MSG"].map(|name| dot_git.join(name));
+            merging.iter().filter(|path| pinned.contains_key(path)).for_each(|path| put(path, None));
+        }
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        self.absorb(project, holder, &Change::of(files), &blobs).cannot(format_args!("lay out the commit {commit:.10}"))
+    }
+
+    fn is_entry(&self, path: &RelPath, pinned: &Pinned, entry: &Entry) -> bool {
+        let blob_id = || history::sha1_blob_id(pinned.status.size, self.content(path, pinned)?);
+        // A file that cannot be read counts as different, and is checked out afresh.
+        pinned.source && git_mode(pinned.version.form) == entry.mode && blob_id().is_ok_and(|id| id == entry.id)
+    }
+}
+
+fn git_mode(form: FileKind) -> u32 {
+    match form {
+        FileKind::Link => history::LINK,
+        FileKind::File { mode } if mode & 0o100 != 0 => 0o100_755,
+        FileKind::File { .. } => 0o100_644,
+    }
+}
