@@ -1,11 +1,14 @@
 //! The one error that a user sees: what kind it is, its cause, and how to fix it.
 
-use std::any::Any;
 use std::fmt;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// Any error that can be kept as the cause of an [`Error`].
+type Cause = dyn std::error::Error + Send + Sync;
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
@@ -16,6 +19,9 @@ pub struct Error {
     pub location: Option<Box<SourceLocation>>,
     /// A full disk or quota caused it, so the same work may succeed later.
     pub is_disk_full: bool,
+    /// The lower-level error that led to this one. The log shows the whole chain.
+    #[source]
+    pub cause: Option<Arc<Cause>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,7 +59,7 @@ impl ErrorKind {
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hints: Vec::new(), location: None, is_disk_full: false }
+        Self { kind, message: message.into(), hints: Vec::new(), location: None, is_disk_full: false, cause: None }
     }
 
     pub fn refused(message: impl Into<String>) -> Self {
@@ -71,6 +77,31 @@ impl Error {
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.hints.push(hint.into());
         self
+    }
+
+    /// Keeps `cause` as the lower-level error that led to this one.
+    pub fn caused_by(self, cause: impl Into<Box<Cause>>) -> Self {
+        Self { cause: Some(cause.into().into()), ..self }
+    }
+
+    /// Returns the same error with another message, and keeps the original as its cause.
+    pub fn reworded(self, message: impl Into<String>) -> Self {
+        Self { message: message.into(), ..self.clone() }.caused_by(self)
+    }
+
+    /// Returns the error and each of its causes on one line, for the log.
+    pub fn chain(&self) -> String {
+        let mut line = self.one_line();
+        let mut next = std::error::Error::source(self);
+        while let Some(cause) = next {
+            // A message usually quotes its direct cause already.
+            let text = cause.to_string();
+            if !line.contains(&text) {
+                line += &format!("; caused by: {text}");
+            }
+            next = cause.source();
+        }
+        line
     }
 
     /// Suggests the nearest of `known`, or lists them when `given` is near none.
@@ -100,15 +131,16 @@ pub trait ErrorContext<T> {
     fn cannot(self, what: impl fmt::Display) -> Result<T>;
 }
 
-impl<T, E: fmt::Display + 'static> ErrorContext<T> for std::result::Result<T, E> {
+impl<T, E: Into<Box<Cause>>> ErrorContext<T> for std::result::Result<T, E> {
     fn cannot(self, what: impl fmt::Display) -> Result<T> {
-        self.map_err(|cause| {
-            let any: &dyn Any = &cause;
-            let is_disk_full = any.downcast_ref().is_some_and(is_disk_full)
-                || any.downcast_ref().is_some_and(|it: &Error| it.is_disk_full);
-            Error { is_disk_full, ..Error::host(format!("cannot {what}: {cause}")) }
-        })
+        self.map_err(|cause| host_error(&what, cause.into()))
     }
+}
+
+fn host_error(what: &dyn fmt::Display, cause: Box<Cause>) -> Error {
+    let is_disk_full = cause.downcast_ref().is_some_and(is_disk_full)
+        || cause.downcast_ref().is_some_and(|error: &Error| error.is_disk_full);
+    Error { is_disk_full, ..Error::host(format!("cannot {what}: {cause}")) }.caused_by(cause)
 }
 
 pub fn is_disk_full(error: &io::Error) -> bool {

@@ -9,9 +9,13 @@ mod error;
 
 mod domain;
 
+mod describe;
+
 mod policy;
 
 mod secrets;
+
+mod logging;
 
 mod config;
 

@@ -2,11 +2,10 @@ use jiff::Timestamp;
 
 use super::{Here, output};
 use crate::domain::text;
-use crate::engine::control::alarms;
 use crate::error::Result;
 
 pub fn alarms(here: &Here, json: bool) -> Result<()> {
-    let (alarms, _) = alarms::now(&here.context)?;
+    let (alarms, _) = here.engine.alarms()?;
     if json {
         return output::json(&alarms);
     }

@@ -3,8 +3,10 @@
 use std::process::ExitCode;
 
 use crate::config::paths::Paths;
-use crate::engine::{runner, scheduler};
+use crate::engine::run_runner;
+use crate::engine::run_scheduler;
 use crate::error::{Error, ErrorContext, Result};
+use crate::logging;
 use crate::os::own_program;
 use crate::workspace::git::filter_log;
 use crate::{agent, sandbox};
@@ -27,23 +29,32 @@ pub fn run_if_asked() -> Option<Result<ExitCode>> {
         core,
         rustix::process::Rlimit { current: Some(0), ..rustix::process::getrlimit(core) },
     );
-    crate::engine::store::be_patient();
-    // Started as /proc/self/exe, it would be listed as "exe".
+    // Started as /proc/self/exe, the process would be listed as "exe".
     let _ = rustix::thread::set_name(c"checkrein");
-    let paths = |config: &str, state: &str| Paths { config: config.into(), state: state.into() };
     let result = match arguments[..] {
-        [own_program::SANDBOX] => sandbox::main().cannot("serve the sandbox"),
-        [own_program::SCHEDULER, config, state] => {
-            sandbox::detach().cannot("leave the terminal").and_then(|()| scheduler::main(paths(config, state)))
-        }
+        [own_program::SANDBOX] => return Some(sandbox::main().cannot("serve the sandbox").map(|()| ExitCode::SUCCESS)),
+        [own_program::SCHEDULER, config, state] => serve(config, state, |paths| {
+            sandbox::detach().cannot("leave the terminal")?;
+            run_scheduler(paths)
+        }),
         [own_program::RUNNER, config, state, run] => {
-            run.parse().cannot("read the run's number").and_then(|run| runner::main(paths(config, state), run))
+            serve(config, state, |paths| run_runner(paths, run.parse().cannot("read the run's number")?))
         }
-        _ => Err(Error::usage("it is for checkrein's own use")),
+        _ => return Some(Err(Error::usage(format!("{part} is for checkrein's own use")))),
     };
-    Some(result.map(|()| ExitCode::SUCCESS).map_err(|mut error| {
-        error.message =
-            format!("{} {part} {}: {}", jiff::Timestamp::now(), arguments.get(3).unwrap_or(&""), error.message);
-        error
+    Some(Ok(match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!(run = arguments.get(3), "{part} failed: {}", error.chain());
+            error.kind.exit_code().into()
+        }
     }))
+}
+
+/// Runs the scheduler or a runner with the given directories. Such a process has no terminal, so it logs its failures.
+fn serve(config: &str, state: &str, work: impl FnOnce(Paths) -> Result<()>) -> Result<()> {
+    let paths = Paths { config: config.into(), state: state.into() };
+    logging::start(paths.log());
+    logging::log_panics();
+    work(paths)
 }

@@ -2,13 +2,12 @@ use std::io::IsTerminal;
 
 use super::{Here, output};
 use crate::domain::text;
-use crate::engine::apply::diff;
 use crate::error::{ErrorContext, Result};
 use crate::workspace::patch;
 
 pub fn diff(here: &Here, name: &str, json: bool) -> Result<()> {
-    let target = here.kept_target(name)?.at_checkpoint(&here.context)?;
-    let diff = target.run.as_ref().map(|run| diff::diff(&here.context, &target.task, run)).transpose()?;
+    let target = here.kept_target(name)?.at_checkpoint(&here.engine)?;
+    let diff = target.run.as_ref().map(|run| here.engine.diff(&target.task, run)).transpose()?;
     let mut listed = Vec::new();
     for (file, blobs) in diff.iter().flat_map(|diff| diff.change.files.iter().map(|file| (file, &diff.blobs))) {
         let mut patch = Vec::new();

@@ -9,7 +9,7 @@ pub fn events(here: &Here, name: &str, json: bool) -> Result<()> {
     let Some(run) = here.kept_target(name)?.run else { return Ok(()) };
     let (zone, mut after) = (TimeZone::system(), 0);
     loop {
-        let page = here.context.store.events(run.key, after)?;
+        let page = here.engine.events(run.key, after)?;
         let Some(last) = page.last() else { return Ok(()) };
         after = last.seq;
         page.iter().try_for_each(|recorded| match json {

@@ -5,15 +5,11 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use super::{Here, output};
-use crate::config::settings::Settings;
 use crate::console::{self, Opening};
 use crate::domain::run::Run;
 use crate::domain::task::Task;
 use crate::domain::text;
-use crate::engine::evidence::audit::{self, Audit};
-use crate::engine::evidence::{export, gc};
-use crate::engine::runner::shell::Shell;
-use crate::engine::tasks::target::Target;
+use crate::engine::{Audit, MANIFEST, Target, audit_bundle};
 use crate::error::{Error, ErrorContext, Result};
 use crate::terminal::plain::PlainText;
 
@@ -25,7 +21,7 @@ fn run_of(here: &Here, name: &str) -> Result<(Task, Run)> {
 
 pub fn export(here: &Here, name: &str, directory: &Path) -> Result<()> {
     let (task, run) = run_of(here, name)?;
-    let head = export::export(&here.context, &task, &run, directory)?;
+    let head = here.engine.export(&task, &run, directory)?;
     output::line(format_args!(
         "exported {} to {}; its chain ends in {head}",
         task.run_id(run.number),
@@ -35,14 +31,14 @@ pub fn export(here: &Here, name: &str, directory: &Path) -> Result<()> {
 
 /// A bundle needs no store, so `here` is opened only for a task.
 pub fn audit(here: impl Fn() -> Result<Here>, name: Option<&str>, json: bool) -> Result<ExitCode> {
-    let is_bundle = |name: &&str| name.contains('/') || *name == "." || Path::new(name).join(export::MANIFEST).exists();
+    let is_bundle = |name: &&str| name.contains('/') || *name == "." || Path::new(name).join(MANIFEST).exists();
     let mut integrity = Ok(());
     let audits = match name.filter(is_bundle) {
-        Some(directory) => vec![audit::in_bundle(Path::new(directory))?],
+        Some(directory) => vec![audit_bundle(Path::new(directory))?],
         None => {
             let here = here()?;
             // The runs of a damaged store are audited too, as far as they can be read, to show which are still whole.
-            integrity = here.context.store.check_integrity(&here.context.paths);
+            integrity = here.engine.check_store();
             in_store(&here, name).map_err(|error| integrity.clone().err().unwrap_or(error))?
         }
     };
@@ -72,21 +68,12 @@ pub fn audit(here: impl Fn() -> Result<Here>, name: Option<&str>, json: bool) ->
 }
 
 fn in_store(here: &Here, name: Option<&str>) -> Result<Vec<Audit>> {
-    let (store, target) = (&here.context.store, name.map(|name| here.target(name)).transpose()?);
-    let (mut tasks, mut audits) =
-        (target.as_ref().map_or_else(|| store.tasks(), |target| Ok(vec![target.task.clone()]))?, Vec::new());
-    tasks.retain(|task| here.chosen.as_ref().is_none_or(|project| *project == task.project));
-    let only = target.filter(|target| target.is_exact).and_then(|target| target.run);
-    for task in tasks {
-        for run in store.runs(task.key)?.iter().filter(|run| only.as_ref().is_none_or(|only| only.key == run.key)) {
-            audits.push(audit::in_store(&here.context, &task, run)?);
-        }
-    }
-    Ok(audits)
+    let target = name.map(|name| here.target(name)).transpose()?;
+    here.engine.audit_all(target.as_ref(), here.chosen.as_deref())
 }
 
 pub fn gc(here: &Here, is_dry: bool, json: bool) -> Result<()> {
-    let done = gc::gc(&here.context, Settings::load(&here.context.paths)?.retention, is_dry)?;
+    let done = here.engine.collect_garbage(is_dry)?;
     if json {
         return output::json(&done);
     }
@@ -106,7 +93,7 @@ pub fn replay(here: &Here, name: &str) -> Result<()> {
     console::require_terminal()
         .map_err(|_| Error::usage("a replay needs a terminal").hint("`checkrein log` prints it as text"))?;
     console::open(
-        here.context.paths.clone(),
+        here.engine.paths().clone(),
         Opening::Replay(Box::new(Target { task, run: Some(run), is_exact: true })),
     )
 }
@@ -114,10 +101,10 @@ pub fn replay(here: &Here, name: &str) -> Result<()> {
 pub fn shell(here: &Here, name: &str, command: &[String]) -> Result<ExitCode> {
     let (task, run) = run_of(here, name)?;
     if console::require_terminal().is_ok() && command.is_empty() {
-        return console::shell::open(&here.context, &task, &run)
+        return console::shell::open(&here.engine, &task, &run)
             .map(|status| status.map_or(ExitCode::FAILURE, ExitCode::from));
     }
-    let shell = Shell::open(&here.context, &task, &run)?;
+    let shell = here.engine.open_shell(&task, &run)?;
     shell.remark.iter().for_each(output::aside);
     let script = command.is_empty().then(|| io::read_to_string(io::stdin())).transpose().cannot("read the script")?;
     let mut plain = io::stdout().is_terminal().then(PlainText::default);

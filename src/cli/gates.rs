@@ -4,26 +4,21 @@ use super::{Here, json, output};
 use crate::config::answers;
 use crate::domain::gate::{Answerer, Gate, GateAnswer, GateId, GateKind, Scope};
 use crate::domain::text;
-use crate::engine::approvals::answer;
+use crate::engine::OpenGate;
 use crate::error::{Error, Result};
 
 pub fn list(here: &Here, json: bool) -> Result<()> {
-    let store = &here.context.store;
-    let mut gates = Vec::new();
-    for gate in store.open_gates()? {
-        let run = store.run(gate.run)?;
-        let task = store.task(run.task)?;
-        if here.chosen.as_ref().is_none_or(|project| *project == task.project) {
-            gates.push((gate, task, run));
-        }
-    }
+    let mut gates = here.engine.open_gates()?;
+    gates.retain(|open| here.chosen.as_ref().is_none_or(|project| *project == open.task.project));
     if json {
-        return output::json(&gates.iter().map(|(gate, task, run)| json::gate(gate, task, run)).collect::<Vec<_>>());
+        return output::json(
+            &gates.iter().map(|OpenGate { gate, task, run }| json::gate(gate, task, run)).collect::<Vec<_>>(),
+        );
     }
     if gates.is_empty() {
         output::aside("No gate is open.");
     }
-    for (gate, task, run) in &gates {
+    for OpenGate { gate, task, run } in &gates {
         let request = &gate.request;
         let kind = request.touch.map_or(request.kind.name(), |touch| touch.name());
         output::line(format_args!("{:<4} {}, {kind}: {}", gate.id, task.run_id(run.number), request.subject))?;
@@ -53,7 +48,7 @@ pub fn list(here: &Here, json: bool) -> Result<()> {
             output::line("     what asked has ended; an approval admits the next identical try")?;
         }
     }
-    if let Some((gate, ..)) = gates.first() {
+    if let Some(OpenGate { gate, .. }) = gates.first() {
         output::aside(how_to_answer(gate));
     }
     Ok(())
@@ -82,10 +77,10 @@ pub fn answer(here: &Here, id: GateId, approved: bool, scope: Scope, reason: Opt
     }
     let reason = reason.filter(|reason| !reason.trim().is_empty());
     let answer = GateAnswer { approved, scope, reason, by: Answerer::CommandLine };
-    let decided = answer::answer(&here.context, id, answer.clone())?.request.answered_in_words(&answer);
+    let decided = here.engine.answer_gate(id, answer.clone())?.request.answered_in_words(&answer);
     match scope {
         Scope::Always => {
-            output::line(format_args!("{decided} (saved in {})", answers::path(&here.context.paths).display()))
+            output::line(format_args!("{decided} (saved in {})", answers::path(here.engine.paths()).display()))
         }
         _ => output::line(decided),
     }

@@ -8,9 +8,7 @@ use crate::domain::model::Usage;
 use crate::domain::review::Branch;
 use crate::domain::run::{CheckResult, DeliverableResult, Run};
 use crate::domain::task::Task;
-use crate::engine::Context;
-use crate::engine::rounds::features;
-use crate::engine::tasks::status::Status;
+use crate::engine::{Engine, Status};
 use crate::error::Result;
 
 pub fn listed(status: &Status) -> Value {
@@ -28,19 +26,12 @@ pub fn listed(status: &Status) -> Value {
     })
 }
 
-pub fn shown(context: &Context, status: &Status) -> Result<Value> {
-    let runs = status
-        .runs
-        .iter()
-        .map(|it| Ok(run(context, &status.task, it, &context.store.shown_change(it, &context.blobs())?)));
+pub fn shown(engine: &Engine, status: &Status) -> Result<Value> {
+    let runs = status.runs.iter().map(|it| Ok(run(engine, &status.task, it, &engine.shown_change(it)?)));
     let mut shown = listed(status);
     shown["command"] = json!(status.task.spec.command);
     shown["provider"] = json!(status.task.resolved_agent.supply.as_ref().map(|supply| &supply.provider));
-    let features = status
-        .runs
-        .iter()
-        .rfind(|run| run.round.is_some())
-        .map(|run| features::known(&context.store, &context.blobs(), &status.task, run));
+    let features = status.runs.iter().rfind(|run| run.round.is_some()).map(|run| engine.features(&status.task, run));
     shown["features"] = json!(features.transpose()?);
     shown["runs"] = runs.collect::<Result<_>>()?;
     Ok(shown)
@@ -67,9 +58,9 @@ pub fn gate(gate: &Gate, task: &Task, run: &Run) -> Value {
     })
 }
 
-fn run(context: &Context, task: &Task, run: &Run, change: &Change) -> Value {
+fn run(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value {
     let files = change.files.iter().map(|file| json!({ "path": file.path.to_string(), "status": file.status() }));
-    let deliverables = run.findings.deliverables.iter();
+    let deliverables = run.findings().deliverables.iter();
     let check = |check: &CheckResult| {
         json!({
             "name": check.name,
@@ -77,50 +68,50 @@ fn run(context: &Context, task: &Task, run: &Run, change: &Change) -> Value {
             "exit_code": check.exit_code,
             "optional": check.optional,
             "millis": check.millis,
-            "output": context.check_output(check.output),
+            "output": engine.check_output(check.output),
         })
     };
-    let outcome = json!({ "id": task.run_id(run.number), "ending": run.ending,
-    "reason": run.reason,
-    "summary": run.statement.as_ref().and_then(|statement| statement.summary.as_ref()),
-    "statement": run.statement,
-    "exit_code": run.exit.map(|exit| exit.code()),
-    "verdict": run.verdict,
-    "stage": run.stage,
-    "forced": run.forced,
-    "apply_refusal": run.apply_refusal,
-    "runner_pid": run.runner_pid,
+    let outcome = json!({ "id": task.run_id(run.number), "ending": run.ending(),
+    "reason": run.reason(),
+    "summary": run.report().and_then(|statement| statement.summary.as_ref()),
+    "statement": run.report(),
+    "exit_code": run.exit().map(|exit| exit.code()),
+    "verdict": run.verdict(),
+    "stage": run.stage(),
+    "forced": run.is_forced(),
+    "apply_refusal": run.apply_refusal(),
+    "runner_pid": run.runner_pid(),
     "started_at": run.started_at,
-    "ended_at": run.ended_at,
+    "ended_at": run.ended_at(),
     "files": files.collect::<Value>(),
     "deliverables": deliverables.map(deliverable).collect::<Value>(),
-    "setup": run.findings.setup.as_ref().map(check),
-    "checks": run.findings.checks.iter().map(check).collect::<Value>(),
-    "rechecks": run.recheck.as_ref().map(|findings| findings.checks.iter().map(check).collect::<Value>()),
-    "services": run.services.iter().map(check).collect::<Value>(),
-    "check_services": run.findings.services.iter().map(check).collect::<Value>(),
+    "setup": run.findings().setup.as_ref().map(check),
+    "checks": run.findings().checks.iter().map(check).collect::<Value>(),
+    "rechecks": run.recheck().map(|findings| findings.checks.iter().map(check).collect::<Value>()),
+    "services": run.observed.services.iter().map(check).collect::<Value>(),
+    "check_services": run.findings().services.iter().map(check).collect::<Value>(),
     "round": run.round.as_ref().map(|round| json!({ "feature": round.feature, "marked": round.marked, "checkpoint": run.is_checkpoint(), "stop": round.stop })),
-    "commit": run.commit,
-    "branch": run.branch.as_ref().map(branch),
-    "steps": run.steps.len(),
-    "edited": run.edited,
+    "commit": run.start.commit,
+    "branch": run.branch().map(branch),
+    "steps": run.steps().len(),
+    "edited": run.edited(),
     });
     let course = json!({
-    "denials": run.denials,
-            "notes": run.notes,
-            "ports": run.published,
-            "limited_by": run.limited_by,
-            "filtered": run.limited_by.map(|_| !run.unfiltered),
-            "actions": run.acts,
-            "flags": run.flags,
-            "reviews": run.reviews,
-            "partial": run.is_partial,
-            "held_back": run.held_back,
-            "pruned": run.is_pruned,
-            "built_on": run.built_on,
-            "overlaps": run.overlaps,
-            "agent_state": run.agent_state,
-            "left_behind": run.left_behind,
+    "denials": run.observed.denials,
+            "notes": run.observed.notes,
+            "ports": run.published(),
+            "limited_by": run.observed.limited_by,
+            "filtered": run.observed.limited_by.map(|_| !run.observed.is_unfiltered),
+            "actions": run.actions,
+            "flags": run.flags(),
+            "reviews": run.reviews(),
+            "partial": run.is_partial(),
+            "held_back": run.held_back(),
+            "pruned": run.is_pruned(),
+            "built_on": run.start.built_on,
+            "overlaps": run.observed.overlaps,
+            "agent_state": run.agent_state(),
+            "left_behind": run.observed.left_behind,
             "message": run.retry.as_ref().and_then(|retry| retry.message.as_ref()),
             "usage": run.usage.map_or_else(unmetered, |usage| json!(usage)),
     });

@@ -1,9 +1,8 @@
 use super::{Here, output};
-use crate::engine;
 use crate::error::Result;
 
 pub fn lessons(here: &Here, json: bool) -> Result<()> {
-    let all = engine::lessons::list(&here.context.store, here.chosen.as_deref())?;
+    let all = here.engine.lessons(here.chosen.as_deref())?;
     if json {
         return output::json(&all);
     }

@@ -26,15 +26,9 @@ use crate::config::paths::Paths;
 use crate::config::project;
 use crate::console::{self, Opening};
 use crate::domain::gate::Scope;
-use crate::engine::Context;
-use crate::engine::actions::resolve;
-use crate::engine::agents::keys;
-use crate::engine::apply::request;
-use crate::engine::control::scheduler;
-use crate::engine::setup::demo;
-use crate::engine::tasks::relocate;
-use crate::engine::tasks::target::Target;
+use crate::engine::{Demo, Engine, RetryOptions, Target, still_kept};
 use crate::error::{Error, Result};
+use crate::logging;
 use arguments::{Arguments, Command};
 use setup::{agents, doctor, generate, init, roles};
 use tasks::{add, attach, claims, list, log, open, retry, run, show, stats, wait, watch};
@@ -42,6 +36,7 @@ use tasks::{add, attach, claims, list, log, open, retry, run, show, stats, wait,
 pub fn main() -> ExitCode {
     let result = background::run_if_asked().unwrap_or_else(|| dispatch(Arguments::parse()));
     result.unwrap_or_else(|error| {
+        tracing::info!("the command failed: {}", error.chain());
         output::error(&error);
         error.kind.exit_code().into()
     })
@@ -49,21 +44,19 @@ pub fn main() -> ExitCode {
 
 /// Where a command was given.
 pub struct Here {
-    context: Context,
+    engine: Engine,
     chosen: Option<PathBuf>,
 }
 
 impl Here {
     fn open(chosen: Option<PathBuf>) -> Result<Self> {
         let chosen = chosen.map(|directory| project::find(Some(&directory))).transpose()?;
-        let context = Context::open(Paths::from_environment()?)?;
+        let engine = Engine::open(Paths::from_environment()?)?;
         if let Some(project) = &chosen {
-            relocate::follow_rename(&context, project)?;
+            engine.follow_rename(project)?;
         }
-        // Reading must go on working when no process can be started.
-        let _ = scheduler::revive(&context);
-        keys::offer(&context);
-        Ok(Self { context, chosen })
+        engine.revive_scheduler();
+        Ok(Self { engine, chosen })
     }
 
     fn project(&self) -> Result<PathBuf> {
@@ -73,11 +66,11 @@ impl Here {
     /// For a command that reads a run's change or evidence.
     fn kept_target(&self, name: &str) -> Result<Target> {
         let target = self.target(name)?;
-        target.run.iter().try_for_each(|run| request::still_kept(&target.task, run)).map(|()| target.clone())
+        target.run.iter().try_for_each(|run| still_kept(&target.task, run)).map(|()| target.clone())
     }
 
     fn target(&self, name: &str) -> Result<Target> {
-        Target::find(&self.context, &self.project().unwrap_or_default(), self.chosen.is_some(), name)
+        self.engine.find(&self.project().unwrap_or_default(), self.chosen.is_some(), name)
     }
 }
 
@@ -85,6 +78,16 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
     if crate::agent::is_inside() && !matches!(command, Some(Command::Agent(_))) {
         return Err(Error::usage("inside a sandbox checkrein offers only `checkrein agent`")
             .hint("see `checkrein agent --help`"));
+    }
+    // Without a state directory there is nowhere to log, and a command that needs one reports that itself.
+    if !crate::agent::is_inside()
+        && let Ok(paths) = Paths::named_by_environment()
+    {
+        logging::start(paths.log());
+        // This is only a warning, because the kill switch has to work whatever the environment holds.
+        if let Err(error) = logging::check_requested_level() {
+            output::aside(format_args!("warning: {}", error.one_line()));
+        }
     }
     let here = || Here::open(project.clone());
     let Some(command) = command else {
@@ -97,7 +100,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Wait { targets, timeout, json } => return wait::wait(&here()?, &targets, timeout.as_deref(), json),
         Command::Demo { samples } => {
             console::require_terminal()?;
-            let demo = doctor::offering_fix(|| demo::Demo::start(&samples))?;
+            let demo = doctor::offering_fix(|| Demo::start(&samples))?;
             console::open(
                 demo.paths.clone(),
                 Opening::Demo { has_tour: samples.is_empty(), directory: demo.directory.clone() },
@@ -137,9 +140,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Resume(which) => {
             which.target.map_or_else(control::resume_all, |name| control::pause(&here()?, &name, false))
         }
-        Command::Resolve { id, happened, .. } => {
-            output::line(resolve::resolve(&here()?.context, &id, happened)?.in_words())
-        }
+        Command::Resolve { id, happened, .. } => output::line(here()?.engine.resolve_action(&id, happened)?.in_words()),
         Command::Claims { json } => claims::claims(&here()?, json),
         Command::Alarms { json } => alarms::alarms(&here()?, json),
         Command::Watch { directory, json } => watch::watch(&here()?, &directory, json),
@@ -153,12 +154,9 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Doctor { fix, json } => return doctor::doctor(fix, json),
         Command::Agent(command) => return agent::run(command),
         Command::Agents { json } => agents::agents(project.as_deref(), json),
-        Command::Retry { target, message, fresh, json } => retry::retry(
-            &here()?,
-            &target,
-            crate::engine::tasks::retry::RetryOptions { message, is_fresh: fresh },
-            json,
-        ),
+        Command::Retry { target, message, fresh, json } => {
+            retry::retry(&here()?, &target, RetryOptions { message, is_fresh: fresh }, json)
+        }
     }
     .map(|()| ExitCode::SUCCESS)
 }

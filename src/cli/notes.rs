@@ -5,12 +5,9 @@ use crate::error::Result;
 pub fn notes(here: &Here, forget: Option<usize>, json: bool) -> Result<()> {
     let project = here.project()?;
     if let Some(number) = forget {
-        return output::line(format_args!(
-            "forgot: {}",
-            crate::engine::lessons::notes::forget(&here.context, &project, number)?.text
-        ));
+        return output::line(format_args!("forgot: {}", here.engine.forget_note(&project, number)?.text));
     }
-    let all = notes::load(&here.context.paths, &project)?;
+    let all = notes::load(here.engine.paths(), &project)?;
     if json {
         return output::json(&all);
     }

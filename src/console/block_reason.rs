@@ -4,11 +4,9 @@ use super::actions::{Action, Place};
 use super::state::{State, View};
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::TaskState;
-use crate::engine::actions::resolve;
-use crate::engine::apply::branch::branchable;
-use crate::engine::apply::edit::editable;
-use crate::engine::apply::request::{appliable, open_change, still_kept, takes_snapshots};
-use crate::engine::tasks::retry;
+use crate::engine::{
+    appliable, branchable, editable, open_act, open_change, retry_refusal, still_kept, takes_snapshots,
+};
 use crate::policy::queue::admission::Admission;
 
 const JUST_NOW_SECONDS: i64 = 60;
@@ -23,9 +21,10 @@ impl Action {
         match (self, self.binding()?.place) {
             (_, Place::Diff) if state.place() != Place::Diff => Some("that is for the Diff tab".into()),
             (_, Place::Terminal) if state.place() != Place::Terminal => Some("that is for the Terminal tab".into()),
-            (_, Place::Terminal) => {
-                unless(state.run().is_some_and(|run| run.source.is_some() && !run.is_pruned), "it has no recording")
-            }
+            (_, Place::Terminal) => unless(
+                state.run().is_some_and(|run| run.start.source.is_some() && !run.is_pruned()),
+                "it has no recording",
+            ),
             (Self::MarkHunk | Self::MarkFile, _) => {
                 Self::Apply.block_reason(state).or_else(|| Self::Comment.block_reason(state))
             }
@@ -85,7 +84,7 @@ impl Action {
     fn for_task(self, state: &State) -> Option<String> {
         let Some(status) = state.shown_status() else { return Some("no task is selected here".into()) };
         let (task, run) = (&status.task, state.run());
-        let is_going = run.is_some_and(|run| run.phase != Phase::Finished);
+        let is_going = run.is_some_and(|run| run.phase() != Phase::Finished);
         let kept =
             || run.map_or(Some("it has not run".into()), |run| still_kept(task, run).err().map(|error| error.message));
         match self {
@@ -95,7 +94,7 @@ impl Action {
             }
             // Whoever reaches for a run that has only just ended goes on to type, and that must not act on the console.
             Self::Type => {
-                let ago = |run: &Run| run.ended_at.map_or(0, |ended| state.now.duration_since(ended).as_secs());
+                let ago = |run: &Run| run.ended_at().map_or(0, |ended| state.now.duration_since(ended).as_secs());
                 unless(
                     run.is_some_and(|run| ago(run) < JUST_NOW_SECONDS),
                     "it is not running, so there is nothing to type into",
@@ -106,15 +105,13 @@ impl Action {
             Self::Branch => branchable(task, run).err().map(|error| error.message),
             Self::Undo => unless(
                 run.is_some_and(|run| {
-                    run.is_in_tree() && run.order.is_none() && (!is_going || takes_snapshots(task, run))
+                    run.is_in_tree() && run.pending_request().is_none() && (!is_going || takes_snapshots(task, run))
                 }),
                 "there is no apply to undo",
             )
             .or_else(kept),
-            Self::Retry => retry::block_reason(task, &status.runs).map(|error| error.message),
-            Self::Resolve => {
-                unless(resolve::open_act(task, &status.runs).is_some(), "none of its actions waits for your word")
-            }
+            Self::Retry => retry_refusal(task, &status.runs).map(|error| error.message),
+            Self::Resolve => unless(open_act(task, &status.runs).is_some(), "none of its actions waits for your word"),
             Self::Pause => unless(is_going, "it is not running"),
             Self::Kill => unless(is_going || task.state == TaskState::Queued, "it is not running"),
             Self::Export => unless(!run.is_some_and(Run::is_live), "it is still running").or_else(kept),

@@ -1,21 +1,17 @@
 //! What the store says now, and the thread that keeps the console told of it.
 
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::state::{Message, Post};
 use crate::config::settings::Settings;
 use crate::domain::alarm::{Alarm, AlarmKind};
 use crate::domain::task::{TaskId, TaskState};
-use crate::engine::Context;
-use crate::engine::control::alarms;
-use crate::engine::ipc::switches::Switches;
-use crate::engine::ipc::wake::Watcher;
-use crate::engine::tasks::status::{self, Status};
 use crate::error::Result;
 use crate::policy::queue::admission::Admission;
 
+use crate::engine::{Engine, Status, Subscription};
 use jiff::Timestamp;
+use tokio::sync::watch;
 
 /// History has the rest.
 const MOST_FINISHED: u32 = 200;
@@ -70,29 +66,24 @@ impl Board {
     }
 
     /// With when it is to be read again, though nothing is announced.
-    fn read(context: &Context, pinned: TaskId) -> Result<(Self, Option<Instant>)> {
-        let (alarms, next_alarm) = alarms::now(context)?;
-        let mut tasks = status::of(context, || {
-            let mut tasks = context.store.recent_tasks(MOST_FINISHED)?;
-            let is_missing = pinned > 0 && tasks.iter().all(|task| task.key != pinned);
-            tasks.extend(is_missing.then(|| context.store.task(pinned)).transpose()?);
-            Ok(tasks)
-        })?;
+    fn read(engine: &Engine, pinned: Option<TaskId>) -> Result<(Self, Option<Instant>)> {
+        let (alarms, next_alarm) = engine.alarms()?;
+        let mut tasks = engine.recent_statuses(MOST_FINISHED, pinned)?;
         tasks.sort_by_key(|status| match (Group::of(status), &status.task) {
             (Group::Finished, task) => (Group::Finished, 0, -task.key),
             (Group::Queued, task) => (Group::Queued, task.spec.priority.saturating_neg(), task.key),
             (group, task) => (group, status.gates.first().map_or(i64::MAX, |gate| gate.id), task.key),
         });
-        let (switches, count) = (Switches::of(&context.paths), |state| {
+        let (controls, count) = (engine.controls(), |state| {
             tasks.iter().filter(|status| status.task.state == state && !status.task.scheduling.is_open).count()
         });
-        let slots = Settings::load_or_stop_admission(&context.paths).queue.slots;
+        let slots = Settings::load_or_stop_admission(engine.paths()).queue.slots;
         let capacity = Capacity {
-            admission: switches.admission(),
+            admission: controls.admission(),
             slots,
             running: count(TaskState::Running),
             queued: count(TaskState::Queued),
-            spent: context.store.spent_in_a_day(Timestamp::now())?,
+            spent: engine.daily_cost()?,
         };
         // What a queued task waits for may be a count-down.
         let next_alarm = next_alarm.map(|at| {
@@ -103,23 +94,24 @@ impl Board {
             .chain((count(TaskState::Queued) > 0 || !alarms.is_empty()).then_some(Duration::from_secs(1)))
             .min();
         Ok((
-            Self { tasks, capacity: Some(capacity), shut_down: switches.shut_down.is_raised(), alarms },
+            Self { tasks, capacity: Some(capacity), shut_down: controls.is_shut_down(), alarms },
             next.map(|left| Instant::now() + left),
         ))
     }
 }
 
 /// The `pinned` task is on the board however old it is.
-pub fn feed(context: &Context, watcher: &Watcher, pinned: &AtomicI64, post: &Post) {
+pub fn feed(engine: &Engine, subscription: &Subscription, pinned: &watch::Receiver<Option<TaskId>>, post: &Post) {
     loop {
-        let (read, next) = Board::read(context, pinned.load(Ordering::Relaxed))
+        let task = *pinned.borrow();
+        let (read, next) = Board::read(engine, task)
             .map_or_else(|error| (Message::Outcome(Err(error)), None), |(board, next)| (Message::Board(board), next));
         if post.send(read).is_err() {
             return;
         }
 
         std::thread::sleep(GAP);
-        watcher.wait(next);
+        subscription.wait(next);
         if post.is_closed() {
             return;
         }

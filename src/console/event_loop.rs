@@ -4,9 +4,6 @@ use std::collections::HashMap;
 use std::io::{self, Stdout, stdout};
 use std::mem::ManuallyDrop;
 use std::ops::ControlFlow;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -17,23 +14,21 @@ use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::watch;
 
 use super::commands::{self, Order};
 use super::modes::Mode;
 use super::reading::{Readers, Wanted};
-use super::screen_link::Link;
 use super::state::{Effect, Errand, Message, Post, State};
 use super::tty::{self, ShutdownSignals, Tty};
 use super::{board, ui_config, update, view};
 use crate::config::paths::Paths;
 use crate::domain::run::RunId;
+use crate::domain::task::TaskId;
 use crate::domain::text;
-use crate::engine::Context;
-use crate::engine::control::{kill, pause};
-use crate::engine::ipc::live::LiveRun;
-use crate::engine::ipc::wake::{self, Watcher};
+use crate::engine::{Controls, Engine, Subscription, TerminalConnection, Waker};
 use crate::error::{Error, ErrorContext, Result};
-use crate::terminal::screen::ToRunner;
+use crate::os::thread;
 
 /// Clocks on the screen, and a live diff, move on this often.
 const TICK: Duration = Duration::from_secs(1);
@@ -49,11 +44,14 @@ struct Console<'a> {
     orders: Sender<Order>,
     readers: Readers,
     wanted: Vec<Wanted>,
-    links: HashMap<RunId, Link>,
+    links: HashMap<RunId, TerminalConnection>,
     /// Typed before the run's terminal could be reached.
     unsent: Vec<(RunId, Vec<u8>)>,
-    /// The task that the board is to have, and the socket that wakes its reader.
-    pinned: (Arc<AtomicI64>, PathBuf),
+    /// The selected task, which the board includes however old it is.
+    pinned: watch::Sender<Option<TaskId>>,
+    /// Wakes the thread that reads the board.
+    board_waker: Waker,
+    controls: Controls,
     tty: Tty,
     /// Its destructor would panic on a terminal that has hung up, and `Tty` does that work.
     terminal: ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>,
@@ -62,10 +60,11 @@ struct Console<'a> {
 /// The theme and the keys are those in `own`.
 pub async fn run(paths: &Paths, own: &Paths, state: &mut State) -> Result<Left> {
     let ((post, inbox), (orders, ordered)) = (unbounded_channel(), channel());
-    let (watcher, pin) = (Watcher::new(paths)?, Arc::new(AtomicI64::new(state.selected.unwrap_or(0))));
-    let pinned = (pin.clone(), watcher.path().to_owned());
-    start(paths, &post, move |context, post| board::feed(context, &watcher, &pin, post))?;
-    let clerk = start(paths, &post, move |context, post| commands::serve(context, &ordered, post))?;
+    let subscription = Subscription::to_all_changes(paths)?;
+    let board_waker = subscription.waker();
+    let (pinned, pin) = watch::channel(state.selected);
+    start(paths, &post, move |engine, post| board::feed(engine, &subscription, &pin, post))?;
+    let clerk = start(paths, &post, move |engine, post| commands::serve(engine, &ordered, post))?;
     let (_watch, readers) = (ui_config::watch(own, post.clone()), Readers::new(paths.clone(), post.clone()));
     let terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout())).cannot("open the terminal")?);
     let tty = Tty::take(state.look.takes_mouse).cannot("take over the terminal")?;
@@ -79,16 +78,18 @@ pub async fn run(paths: &Paths, own: &Paths, state: &mut State) -> Result<Left> 
         links: HashMap::new(),
         unsent: Vec::new(),
         pinned,
+        board_waker,
+        controls: Controls::new(paths.clone()),
         tty,
         terminal,
     };
     let result = console.serve(inbox).await;
     // Nobody is left to answer the kill switch's question.
     if matches!(console.state.mode, Mode::KillSwitch(_)) {
-        pause::set_frozen(paths, false)?;
+        console.controls.set_frozen(false)?;
     }
     console.state.card = None;
-    let _ = wake::send(&console.pinned.1);
+    console.board_waker.wake();
     drop(console);
     // The links send what was typed last.
     tokio::task::yield_now().await;
@@ -96,9 +97,16 @@ pub async fn run(paths: &Paths, own: &Paths, state: &mut State) -> Result<Left> 
     result.cannot("use the terminal")
 }
 
-fn start(paths: &Paths, post: &Post, work: impl FnOnce(&Context, &Post) + Send + 'static) -> Result<JoinHandle<()>> {
-    let (context, post) = (Context::open(paths.clone())?, post.clone());
-    std::thread::Builder::new().spawn(move || work(&context, &post)).cannot("start the console")
+fn start(paths: &Paths, post: &Post, work: impl FnOnce(&Engine, &Post) + Send + 'static) -> Result<JoinHandle<()>> {
+    let (engine, post) = (Engine::open(paths.clone())?, post.clone());
+    thread::spawn("console-worker", move || work(&engine, &post)).cannot("start the console")
+}
+
+fn connect(paths: &Paths, run: RunId, post: Post) -> io::Result<TerminalConnection> {
+    TerminalConnection::open(paths, run, move |frame| {
+        // Sending fails only if the console has closed.
+        let _ = post.send(Message::Frame(run, frame));
+    })
 }
 
 impl Console<'_> {
@@ -158,9 +166,9 @@ impl Console<'_> {
 
     /// Asks for whatever the screen needs and does not have.
     fn fetch_wanted(&mut self) {
-        let (mut wanted, selected) = (self.state.wanted(), self.state.selected.unwrap_or(0));
-        if self.pinned.0.swap(selected, Ordering::Relaxed) != selected && self.state.status().is_none() {
-            let _ = wake::send(&self.pinned.1);
+        let (mut wanted, selected) = (self.state.wanted(), self.state.selected);
+        if self.pinned.send_replace(selected) != selected && self.state.status().is_none() {
+            self.board_waker.wake();
         }
         let is_watched = |run: &RunId| wanted.iter().any(|it| matches!(it, Wanted::Live(key, _) if key == run));
         let shown = self.state.run().map(|run| run.key);
@@ -170,12 +178,9 @@ impl Console<'_> {
             _ if self.wanted.contains(wish) => true,
             // One that cannot be reached yet is tried again, when its runner announces itself.
             Wanted::Live(run, viewing) => {
-                let link = self
-                    .links
-                    .remove(run)
-                    .or_else(|| Link::connect(&LiveRun::of(self.paths, *run), self.post.clone()).ok());
+                let link = self.links.remove(run).or_else(|| connect(self.paths, *run, self.post.clone()).ok());
                 self.links.extend(link.map(|link| (*run, link)));
-                self.links.get(run).map(|link| link.send(ToRunner::View(viewing.clone()))).is_some()
+                self.links.get(run).map(|link| link.view(viewing.clone())).is_some()
             }
             other => {
                 self.readers.ask(other.clone());
@@ -184,16 +189,16 @@ impl Console<'_> {
         });
         self.wanted = wanted;
         self.unsent.retain(|(run, bytes)| {
-            Some(*run) == shown && self.links.get(run).map(|link| link.send(ToRunner::Input(bytes.clone()))).is_none()
+            Some(*run) == shown && self.links.get(run).map(|link| link.type_in(bytes.clone())).is_none()
         });
     }
 
     fn carry_out(&mut self, effect: Effect) -> io::Result<ControlFlow<Left>> {
         // The kill switch waits for no other order, since that one may be waiting for the store.
         let outcome = match effect {
-            Effect::Freeze(frozen) => pause::set_frozen(self.paths, frozen).err().map(Err),
+            Effect::Freeze(frozen) => self.controls.set_frozen(frozen).err().map(Err),
             Effect::KillAll => {
-                Some(kill::kill_all(self.paths).map(|ended| Some(format!("killed {}", text::count(ended, "run")))))
+                Some(self.controls.kill_all().map(|ended| Some(format!("killed {}", text::count(ended, "run")))))
             }
             Effect::Suspend if !self.tty.can_suspend() => Some(Err(Error::refused("there is no shell to go back to"))),
             Effect::StepOut(errand) => return Ok(ControlFlow::Break(Some(errand))),

@@ -12,7 +12,6 @@ mod modes;
 mod reading;
 mod replay;
 mod review;
-mod screen_link;
 pub mod shell;
 mod state;
 mod theme;
@@ -28,10 +27,7 @@ use std::path::PathBuf;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::domain::text;
-use crate::engine::Context;
-use crate::engine::apply::editor::{self, Edited};
-use crate::engine::tasks::relocate;
-use crate::engine::tasks::target::Target;
+use crate::engine::{Edited, Engine, Target};
 use crate::error::{Error, ErrorContext, Result};
 use state::{Errand, Message, State};
 use ui_config::UiConfig;
@@ -64,7 +60,7 @@ pub fn check(paths: &Paths, settings: &Settings) -> Result<()> {
 pub fn open(paths: Paths, opening: Opening) -> Result<()> {
     require_terminal()?;
     if let Opening::Tasks(project) = &opening {
-        relocate::follow_rename(&Context::open(paths.clone())?, project)?;
+        Engine::open(paths.clone())?.follow_rename(project)?;
     }
     // The demo has a home of its own, and still looks as the developer likes.
     let own = Paths::named_by_environment().unwrap_or_else(|_| paths.clone());
@@ -72,13 +68,13 @@ pub fn open(paths: Paths, opening: Opening) -> Result<()> {
     loop {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the console")?;
         let Some(errand) = runtime.block_on(event_loop::run(&paths, &own, &mut state))? else { break };
-        let context = Context::open(paths.clone())?;
+        let engine = Engine::open(paths.clone())?;
         let outcome = match *errand {
-            Errand::Shell(target) => match shell::open(&context, &target.task, &target.run.unwrap_or_default()) {
+            Errand::Shell(target) => match shell::open(&engine, &target.task, &target.run.unwrap_or_default()) {
                 Ok(None) => break,
                 ended => ended.map(|_| None),
             },
-            Errand::Edit(target, path) => editor::edit(&context, &target, &path).map(|edited| match edited {
+            Errand::Edit(target, path) => engine.edit(&target, &path).map(|edited| match edited {
                 Edited::Not => Some(format!("{path} is as it was")),
                 Edited::Live => Some(format!("wrote your edit of {path} beside the agent")),
                 Edited::Checking(_) => None,

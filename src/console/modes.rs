@@ -12,8 +12,7 @@ use super::reading::diff::FileDiff;
 use crate::domain::action::ActionRequest;
 use crate::domain::gate::GateId;
 use crate::domain::run::RunId;
-use crate::engine::apply::branch::BranchOptions;
-use crate::engine::tasks::target::Target;
+use crate::engine::{BranchOptions, Target};
 
 #[derive(Default)]
 pub enum Mode {

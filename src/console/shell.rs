@@ -16,8 +16,7 @@ use super::ui_config::UiConfig;
 use super::view::{screen, wrap};
 use crate::domain::run::Run;
 use crate::domain::task::Task;
-use crate::engine::Context;
-use crate::engine::runner::shell::Shell;
+use crate::engine::Engine;
 use crate::error::{ErrorContext, Result};
 use crate::terminal::keys;
 use crate::terminal::screen::Size;
@@ -25,8 +24,8 @@ use crate::terminal::screen::Size;
 const FRAME_GAP: Duration = Duration::from_millis(10);
 
 /// Gives the shell's exit status, or none if checkrein itself was told to leave.
-pub fn open(context: &Context, task: &Task, run: &Run) -> Result<Option<u8>> {
-    let (shell, theme) = (Shell::open(context, task, run)?, UiConfig::load(&context.paths).unwrap_or_default().theme);
+pub fn open(engine: &Engine, task: &Task, run: &Run) -> Result<Option<u8>> {
+    let (shell, theme) = (engine.open_shell(task, run)?, UiConfig::load(engine.paths()).unwrap_or_default().theme);
     let (screen, wait) = (&shell.terminal.screen, shell.start()?);
     let title = match (task.run_id(run.number), shell.remark.as_deref().unwrap_or("a throwaway shell")) {
         (id, _) if shell.is_beside_the_agent() => {

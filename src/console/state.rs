@@ -21,18 +21,13 @@ use super::tour::Tour;
 use super::ui_config::UiConfig;
 use super::view::layout::Panes;
 use super::{Opening, view};
+use crate::describe::summary::{self, Tone};
 use crate::domain::change::Digest;
 use crate::domain::gate::{Gate, GateId};
 use crate::domain::path::RelPath;
-use crate::domain::run::summary::{self, Tone};
 use crate::domain::run::{Phase, Run, RunId};
 use crate::domain::task::TaskId;
-use crate::engine::lessons;
-use crate::engine::rounds::features;
-use crate::engine::store::history::Past;
-use crate::engine::tasks::stats::Summary;
-use crate::engine::tasks::status::Status;
-use crate::engine::tasks::target::Target;
+use crate::engine::{Listed, Past, Status, Summary, Target};
 use crate::error::Result;
 use crate::policy::queue::admission::Admission;
 use crate::terminal::screen::Frame;
@@ -109,8 +104,8 @@ pub struct Known {
     pub roles: Option<overview::Roles>,
     pub comparison: Option<Box<[overview::Side; 2]>>,
     pub stats: Option<Box<Summary>>,
-    pub lessons: Vec<lessons::Listed>,
-    pub features: (RunId, Vec<features::Known>),
+    pub lessons: Vec<Listed>,
+    pub features: (RunId, Vec<crate::engine::Known>),
 }
 
 #[derive(Default)]
@@ -297,7 +292,13 @@ impl State {
         match self.board.capacity?.admission {
             Admission::Stopped => Some(format!("STOPPED by the kill switch. {until}")),
             Admission::Paused => Some(format!("PAUSED  {until}")),
-            _ if self.board.tasks.iter().flat_map(|status| &status.runs).any(|run| run.unfiltered && run.is_live()) => {
+            _ if self
+                .board
+                .tasks
+                .iter()
+                .flat_map(|status| &status.runs)
+                .any(|run| run.observed.is_unfiltered && run.is_live()) =>
+            {
                 Some("NO FILTER  Commands are not held or denied on this host. The walls stand.".into())
             }
             _ => self.board.shut_down.then(|| format!("The scheduler is shut down. {until}")),
@@ -313,7 +314,7 @@ impl State {
         self.view == View::Tasks
             && self
                 .run()
-                .is_some_and(|run| self.replay.at.is_some() || !matches!(run.phase, Phase::Admitted | Phase::Working))
+                .is_some_and(|run| self.replay.at.is_some() || !matches!(run.phase(), Phase::Admitted | Phase::Working))
     }
 
     pub fn sheet(&self) -> Option<&Sheet> {
@@ -347,7 +348,7 @@ impl State {
 
     /// Something on screen moves with the time.
     pub fn has_clock(&self) -> bool {
-        self.board.tasks.iter().any(|status| status.runs.iter().any(|run| run.phase != Phase::Finished))
+        self.board.tasks.iter().any(|status| status.runs.iter().any(|run| run.phase() != Phase::Finished))
     }
 
     /// That of the selected task, or else the one in which the console was opened.
@@ -420,5 +421,5 @@ impl State {
 }
 
 fn is_working(status: &Status) -> bool {
-    status.runs.last().is_some_and(|run| matches!(run.phase, Phase::Admitted | Phase::Working))
+    status.runs.last().is_some_and(|run| matches!(run.phase(), Phase::Admitted | Phase::Working))
 }

@@ -3,7 +3,7 @@
 use ratatui::style::{Modifier, Style};
 
 use crate::config::settings::console::ThemeFile;
-use crate::domain::run::summary::Tone;
+use crate::describe::summary::Tone;
 use crate::error::{Error, Result};
 
 macro_rules! theme {

@@ -4,7 +4,7 @@ use super::actions::Action;
 use super::modes::Mode;
 use super::state::{State, Tab, View};
 use crate::domain::task::TaskState;
-use crate::engine::tasks::status::Status;
+use crate::engine::Status;
 
 struct Step {
     view: View,
@@ -23,7 +23,7 @@ const fn at(task: &'static str, tab: Tab, words: &'static str, action: Action) -
 const STEPS: [Step; 7] = [
     Step {
         tab: None,
-        is_done: Some(|it| it.runs.first().is_some_and(|run| run.ending.is_some())),
+        is_done: Some(|it| it.runs.first().is_some_and(|run| run.ending().is_some())),
         ..at(
             "drop-legacy",
             Tab::Terminal,

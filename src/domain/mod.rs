@@ -39,6 +39,7 @@ pub mod event;
 pub mod gate;
 pub mod lesson;
 pub mod model;
+pub mod operation;
 pub mod path;
 pub mod queue;
 pub mod review;

@@ -37,27 +37,6 @@ pub struct ReviewResult {
     pub words: Option<String>,
 }
 
-/// What a runner is to do with a run's change.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Order {
-    Apply {
-        part: ChangeSelection,
-        is_automatic: bool,
-        /// All of the change was applied before, and some of it has vanished from the project since.
-        #[serde(default)]
-        is_reapply: bool,
-    },
-    Undo,
-    Branch {
-        part: ChangeSelection,
-        name: String,
-        message: Option<String>,
-    },
-    /// Judge it again, since the developer has edited it.
-    Check,
-}
-
 /// A branch that holds a run's work.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Branch {

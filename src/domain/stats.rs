@@ -33,14 +33,14 @@ pub struct Effort {
 
 impl Stats {
     pub fn add(&mut self, run: &Run, gates: &[Gate]) {
-        let verdict = run.first_verdict.or(run.verdict);
-        let said_done = run.ending == Some(Ending::Done) && verdict.is_some();
+        let verdict = run.verdict_before_edits();
+        let said_done = run.ending() == Some(Ending::Done) && verdict.is_some();
         self.runs += 1;
         self.verified += u64::from(verdict == Some(Verdict::Verified));
         self.said_done += u64::from(said_done);
         self.false_done += u64::from(said_done && verdict == Some(Verdict::Rejected));
-        self.recoveries += u64::from(run.ending == Some(Ending::Lost));
-        self.repeats_prevented += run.repeats_prevented;
+        self.recoveries += u64::from(run.ending() == Some(Ending::Lost));
+        self.repeats_prevented += run.observed.repeats_prevented;
         self.gates += gates.len() as u64;
         let held = gates.iter().filter(|gate| gate.expires_at.is_some());
         self.seconds_waited += held
@@ -52,15 +52,11 @@ impl Stats {
             &mut self.retries
         };
         effort.runs += 1;
-        effort.seconds += run.ended_at.map_or(0.0, |ended| ended.duration_since(run.started_at).as_secs_f64().max(0.0));
+        effort.seconds +=
+            run.ended_at().map_or(0.0, |ended| ended.duration_since(run.started_at).as_secs_f64().max(0.0));
         match run.usage.and_then(|usage| usage.cost) {
             Some(cost) => *effort.cost.get_or_insert(0.0) += cost,
             None => effort.runs_of_unknown_cost += 1,
         }
     }
-}
-
-/// `3/4 75%`
-pub fn share(part: u64, whole: u64) -> String {
-    (part * 100).checked_div(whole).map_or("-".into(), |percent| format!("{part}/{whole} {percent}%"))
 }

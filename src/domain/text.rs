@@ -141,6 +141,11 @@ pub fn utf8(bytes: &[u8]) -> Result<&str, (usize, &'static str)> {
     std::str::from_utf8(bytes).map_err(|error| (line_of(error.valid_up_to()), "not UTF-8"))
 }
 
+/// Formats a fraction as `3/4 75%`.
+pub fn share(part: u64, whole: u64) -> String {
+    (part * 100).checked_div(whole).map_or("-".into(), |percent| format!("{part}/{whole} {percent}%"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,4 +7,6 @@ pub mod lock;
 pub mod message;
 pub mod own_program;
 pub mod process;
+pub mod progress;
 pub mod socket;
+pub mod thread;

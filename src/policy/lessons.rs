@@ -21,10 +21,10 @@ pub struct Background {
 }
 
 pub fn has_failed(run: &Run) -> bool {
-    match run.first_verdict.or(run.verdict) {
+    match run.verdict_before_edits() {
         Some(Verdict::Verified) => false,
-        Some(Verdict::Unchecked) => matches!(run.stage, Some(Stage::Discarded | Stage::Undone)),
-        _ => !matches!(run.ending, None | Some(Ending::Killed | Ending::Lost)) && !run.disturbed,
+        Some(Verdict::Unchecked) => matches!(run.stage(), Some(Stage::Discarded | Stage::Undone)),
+        _ => !matches!(run.ending(), None | Some(Ending::Killed | Ending::Lost)) && !run.was_disturbed(),
     }
 }
 
@@ -37,13 +37,13 @@ pub fn of(task: &Task, run: &Run, background: &Background) -> Option<Lesson> {
         patch,
         runs: Vec::new(),
     };
-    let reason = Some(run).filter(|run| has_failed(run))?.reason.as_deref().unwrap_or_default();
+    let reason = Some(run).filter(|run| has_failed(run))?.reason().unwrap_or_default();
     let advise = |cause, title: &str, line: &str| {
         Some(lesson(cause, title.into(), reason, LessonPatch::Instruction(line.into())))
     };
-    let objects = |part: &str| run.objections.iter().any(|objection| objection.contains(part));
+    let objects = |part: &str| run.objections().iter().any(|objection| objection.contains(part));
 
-    if run.verdict == Some(Verdict::Unchecked) {
+    if run.verdict() == Some(Verdict::Unchecked) {
         let (title, step) =
             ("unchecked changes are turned down".into(), "the task had no check, so nothing verified its change");
         return Some(lesson(
@@ -59,7 +59,7 @@ pub fn of(task: &Task, run: &Run, background: &Background) -> Option<Lesson> {
             && !background.harmless.contains(denial)
             && !(denial.kind == GateKind::File && scratch::is_temporary(RelPath::new(&denial.subject).name()))
     };
-    if let Some(denial) = run.denials.iter().find(is_telling) {
+    if let Some(denial) = run.observed.denials.iter().find(is_telling) {
         let (title, patch) = denied(&task.role.name, denial);
         return Some(lesson(Cause::Permission, title, &format!("denied {denial}"), patch));
     }
@@ -75,10 +75,10 @@ pub fn of(task: &Task, run: &Run, background: &Background) -> Option<Lesson> {
             LessonPatch::Setup(setup),
         ));
     }
-    let missing = run.findings.deliverables.iter().find(|it| it.problem.is_some() && !it.is_action);
-    let failed = run.findings.checks.iter().filter(|check| check.failure.is_some() && !check.optional);
+    let missing = run.findings().deliverables.iter().find(|it| it.problem.is_some() && !it.is_action);
+    let failed = run.findings().checks.iter().filter(|check| check.failure.is_some() && !check.optional);
     let failed = failed.filter_map(|result| task.spec.checks.iter().find(|check| check.name == result.name)).next();
-    match (run.ending?, missing, failed) {
+    match (run.ending()?, missing, failed) {
         (Ending::Looping, ..) => advise(
             Cause::Process,
             "the agent repeats a step that fails",

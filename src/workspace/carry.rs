@@ -5,8 +5,7 @@ use std::io;
 use super::base::Base;
 use super::blobs::Blobs;
 use super::merge::{PROJECT_SIDE, merge_versions};
-use crate::domain::agent::brief::CarriedChange;
-use crate::domain::change::{Change, FileChange, FileVersion};
+use crate::domain::change::{CarriedChange, Change, FileChange, FileVersion};
 use crate::domain::path::RelPath;
 
 /// `told` is filled in with the conflicts, and with the files for which there is no room.

@@ -50,9 +50,12 @@ fn damage_in_the_store_is_found(world: &World) {
         ("DELETE FROM events WHERE run = 2", "the end is cut off"),
         ("UPDATE changes SET proposed = replace(proposed, 'made', 'mode')", "its change has been altered"),
         ("UPDATE changes SET applied = replace(applied, 'made', 'mode')", "what was applied has been altered"),
-        ("UPDATE runs SET record = json_set(record, '$.verdict', 'rejected') WHERE key = 2", "not what its events say"),
         (
-            "UPDATE runs SET record = json_set(record, '$.findings.checks[0].failure', 'failed') WHERE key = 2",
+            "UPDATE runs SET record = json_set(record, '$.outcome.judgement', json('{\"verdict\":\"rejected\",\"reason\":\"\"}')) WHERE key = 2",
+            "not what its events say",
+        ),
+        (
+            "UPDATE runs SET record = json_set(record, '$.outcome.inspection.findings.checks[0].failure', 'failed') WHERE key = 2",
             "not what its events say",
         ),
     ] {

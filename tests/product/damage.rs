@@ -214,11 +214,12 @@ fn gc_removes_nothing_while_a_record_that_it_needs_is_unreadable(world: &World) 
     let before = blobs();
     for statement in [
         "DELETE FROM changes",
+        "DELETE FROM blob_refs",
         "UPDATE changes SET proposed = '{'",
         "DELETE FROM events WHERE body GLOB '*\"check\",*'",
         "UPDATE events SET body = 'x' || body",
-        &format!("UPDATE runs SET record = json_set(record, '$.steps', json_array('{}'))", "0".repeat(64)),
-        &format!("UPDATE runs SET record = json_set(record, '$.conversation', '{}')", "0".repeat(64)),
+        &format!("UPDATE runs SET record = json_set(record, '$.change.steps', json_array('{}'))", "0".repeat(64)),
+        &format!("UPDATE runs SET record = json_set(record, '$.observed.conversation', '{}')", "0".repeat(64)),
     ] {
         rusqlite::Connection::open(world.state.join("checkrein.db")).unwrap().execute_batch(statement).unwrap();
         assert_has(world.refused(3, &["gc"]), "nothing was removed, since the records of work.1 cannot be read");

@@ -13,7 +13,7 @@ as_root_and_as_user!(
     a_providers_limit_is_waited_out,
 );
 
-fn with_keys(world: &World) -> Model {
+pub fn with_keys(world: &World) -> Model {
     ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"].iter().for_each(|name| world.export(name, KEY));
     let model = Model::start(world, []);
     model.state().every_call_is_a_turn = true;

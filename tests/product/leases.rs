@@ -9,6 +9,7 @@ use crate::support::*;
 as_root_and_as_user!(
     a_dead_runner_frees_its_claim_at_once_and_its_task_goes_on_from_the_partial_change,
     a_runner_that_hangs_in_mid_transaction_loses_its_lease,
+    a_runner_whose_main_thread_is_stuck_loses_its_lease,
     a_healthy_run_keeps_its_lease_through_pauses_and_gates,
     runners_replace_a_scheduler_that_is_killed_or_hangs,
     kill_all_works_with_the_scheduler_dead_the_store_locked_and_the_disk_full,
@@ -63,6 +64,22 @@ fn a_runner_that_hangs_in_mid_transaction_loses_its_lease(world: &World) {
     );
     assert_eq!(processes_with(&marker), []);
     assert!(!processes_with("__runner").iter().any(|(pid, _)| *pid == runner));
+}
+
+fn a_runner_whose_main_thread_is_stuck_loses_its_lease(world: &World) {
+    world.configure("config.toml", "queue.lease = '3s'");
+    world.add("work", &[], &format!("[ $CHECKREIN_RUN = work.2 ] || {{ {HOLD}; {HOLD}; }}"));
+    world.gate("work");
+    // The runner reads the saved answers for each question. Reading a FIFO that nobody writes to blocks only that thread.
+    let answers = world.state.with_file_name("config").join("answers.toml");
+    world.shell(&format!("mkfifo {}", answers.display()));
+    world.release("work");
+    let _never_written = std::fs::File::options().write(true).open(&answers).unwrap();
+    std::fs::remove_file(&answers).unwrap();
+
+    assert_eq!(world.wait("work")["id"], "work.2");
+    let first = &world.json(&["show", "work"])["runs"][0];
+    assert_eq!(json!([first["ending"], first["reason"]]), json!(["lost", "its runner hung, and its lease expired"]));
 }
 
 fn a_healthy_run_keeps_its_lease_through_pauses_and_gates(world: &World) {

@@ -335,9 +335,11 @@ impl World {
         let copy = format!("BEGIN IMMEDIATE;
         CREATE TEMP TABLE n AS WITH RECURSIVE n(k) AS (SELECT 2 UNION ALL SELECT k + 1 FROM n WHERE k < {count}) SELECT k FROM n;
         INSERT INTO tasks SELECT k, project, 'copy-' || k, state, priority, added_at, contract, role, submitter, engine, retry, ticket, since, tries FROM tasks, n;
-        INSERT INTO runs SELECT k, k, finished, ended + k, events, head, json_set(record, '$.task', k) FROM runs, n;
+        INSERT INTO runs SELECT k, k, finished, ended + k, json_set(record, '$.task', k) FROM runs, n;
+        INSERT INTO run_counters SELECT k, events, head, usage FROM run_counters, n;
+        INSERT INTO blob_refs SELECT k, digest FROM blob_refs, n;
         INSERT INTO changes SELECT k, proposed, applied FROM changes, n;
-        INSERT INTO events SELECT k, seq, at, body, hash FROM events, n;
+        INSERT INTO events SELECT k, seq, at, body, hash, kind FROM events, n;
         COMMIT");
         eventually(|| {
             rusqlite::Connection::open(self.state.join("checkrein.db"))

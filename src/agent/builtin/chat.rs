@@ -150,7 +150,7 @@ impl Chat {
         }
     }
 
-    async fn post(&self) -> std::result::Result<(u16, Bytes), Box<dyn std::error::Error>> {
+    async fn post(&self) -> std::result::Result<(u16, Bytes), Box<dyn std::error::Error + Send + Sync>> {
         let stream = tokio::net::TcpStream::connect(("127.0.0.1", GATEWAY_PORT)).await?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);

@@ -6,15 +6,14 @@ use super::roles;
 use crate::cli::output;
 use crate::config::agent;
 use crate::domain::agent::{KeySource, ModelEndpoint};
-use crate::engine::agents::AgentResolver;
-use crate::engine::tasks::submitter;
+use crate::engine::{AgentResolver, plain_submitter};
 use crate::error::{Error, Result};
 
 pub fn agents(chosen: Option<&Path>, json: bool) -> Result<()> {
     let (paths, library) = roles::open(chosen)?;
     roles::warn_of_untrusted(&library);
     let (finder, submitter) =
-        (AgentResolver { paths: &paths, library: &library, consent: &|_| false }, submitter::plain());
+        (AgentResolver { paths: &paths, library: &library, consent: &|_| false }, plain_submitter());
     // Each row below shows its own error, so one broken definition does not hide the rest.
     let default = finder.default_agent(&submitter).ok();
     let (mut rows, mut objects) = (vec![["AGENT", "PROGRAM", ""].map(String::from)], Vec::new());

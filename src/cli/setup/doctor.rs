@@ -4,8 +4,7 @@ use crate::cli::output;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::domain::text;
-use crate::engine::setup::doctor;
-use crate::engine::store::rescue::{Rescued, rescue};
+use crate::engine::doctor::{self, Rescued, rescue};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sandbox::apparmor::Profile;
 

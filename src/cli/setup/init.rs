@@ -6,7 +6,7 @@ use crate::config::library::Library;
 use crate::config::paths::Paths;
 use crate::config::project;
 use crate::domain::text;
-use crate::engine::setup::init::{self, Found, Offer};
+use crate::engine::init::{self, Found, Offer};
 use crate::error::{Error, ErrorContext, Result};
 
 pub fn init(chosen: Option<&Path>, yes: bool) -> Result<()> {

@@ -18,9 +18,7 @@ use crate::config::{agent, project, role};
 use crate::console;
 use crate::domain::change::Touch;
 use crate::domain::text;
-use crate::engine::Context;
-use crate::engine::approvals::explain::{self, Subject};
-use crate::engine::tasks::relocate;
+use crate::engine::{Engine, Subject};
 use crate::error::{Error, ErrorKind, Result};
 
 pub fn open(chosen: Option<&Path>) -> Result<(Paths, Library)> {
@@ -35,8 +33,8 @@ pub fn warn_of_untrusted(library: &Library) {
 
 /// Opens the library for new tasks. If the project's files have been edited since they were trusted and someone is at
 /// the terminal, shows the edits and asks whether to trust them.
-pub fn open_for_tasks(context: &Context, project: &Path) -> Result<Library> {
-    let mut library = relocate::library(context, project)?;
+pub fn open_for_tasks(engine: &Engine, project: &Path) -> Result<Library> {
+    let mut library = engine.library(project)?;
     if !library.project_files.are_edited() || !output::can_ask() {
         return Ok(library);
     }
@@ -96,7 +94,7 @@ pub fn explain(chosen: Option<&Path>, arguments: ExplainArguments) -> Result<()>
         (.., Some(host)) => Subject::Host(host),
         _ => Subject::Command(command),
     };
-    let ruling = explain::explain(&paths, &library, &role, subject)?;
+    let ruling = crate::engine::explain(&paths, &library, &role, subject)?;
     if json {
         return output::json(
             &json!({ "decision": ruling.decision, "rule": ruling.rule, "source": ruling.source, "reason": ruling.reason }),

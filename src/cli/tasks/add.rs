@@ -3,24 +3,22 @@ use crate::cli::{Here, json, output};
 use crate::config::library::Library;
 use crate::config::task::{self, Draft, Flags};
 use crate::domain::task::TaskState;
-use crate::engine::ipc::switches::Switches;
-use crate::engine::tasks::add::{self, Added};
-use crate::engine::tasks::status;
+use crate::engine::Added;
 use crate::error::{Error, Result};
 use crate::policy::queue::admission::Admission;
 
 pub fn add(here: &Here, arguments: &TaskArguments) -> Result<()> {
     let added = queue(here, arguments)?;
     if arguments.json {
-        let tasks = || added.iter().map(|added| here.context.store.task(added.task.key)).collect();
-        return output::json(&status::of(&here.context, tasks)?.iter().map(json::listed).collect::<Vec<_>>());
+        let tasks: Vec<_> = added.iter().map(|added| added.task.key).collect();
+        return output::json(&here.engine.statuses(&tasks)?.iter().map(json::listed).collect::<Vec<_>>());
     }
     added.iter().try_for_each(|added| output::line(&added.task.id))
 }
 
 /// Reads every task before it queues any.
 pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
-    let (context, project) = (&here.context, here.project()?);
+    let (engine, project) = (&here.engine, here.project()?);
     let TaskArguments { files, goal, id, agent, role, report, setup, checks, deliver, apply, command, .. } = arguments;
     if id.is_some() && files.len() > 1 {
         return Err(
@@ -56,7 +54,7 @@ pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
         features: arguments.features.clone(),
         open: None,
     };
-    let library = crate::cli::setup::roles::open_for_tasks(context, &project)?;
+    let library = crate::cli::setup::roles::open_for_tasks(engine, &project)?;
     let drafts = match &files[..] {
         [] => vec![task::from_flags(&flags, &library)?],
         files => files.iter().map(|file| task::from_file(file, &flags, &library)).collect::<Result<_>>()?,
@@ -65,10 +63,10 @@ pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
 }
 
 pub fn queue_drafts(here: &Here, library: &Library, drafts: &[Draft]) -> Result<Vec<Added>> {
-    let context = &here.context;
+    let engine = &here.engine;
     crate::cli::setup::roles::warn_of_untrusted(library);
-    crate::cli::setup::roles::warn_of_idle_limits(&context.paths, library);
-    let added = crate::cli::setup::doctor::offering_fix(|| add::add(context, library, drafts, &output::consent))?;
+    crate::cli::setup::roles::warn_of_idle_limits(engine.paths(), library);
+    let added = crate::cli::setup::doctor::offering_fix(|| engine.add(library, drafts, &output::consent))?;
     for (Added { task, .. }, draft) in
         added.iter().zip(drafts).filter(|(added, _)| added.is_new && !added.task.spec.open)
     {
@@ -88,9 +86,7 @@ pub fn queue_drafts(here: &Here, library: &Library, drafts: &[Draft]) -> Result<
             task.id, task.state
         ));
     }
-    if Switches::of(&context.paths).admission() != Admission::Open
-        && added.iter().any(|it| it.task.state == TaskState::Queued)
-    {
+    if engine.controls().admission() != Admission::Open && added.iter().any(|it| it.task.state == TaskState::Queued) {
         output::aside("admission is stopped, so nothing starts until `checkrein resume --all`");
     }
     Ok(added)

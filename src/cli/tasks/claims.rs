@@ -2,11 +2,10 @@ use jiff::Timestamp;
 
 use crate::cli::{Here, output};
 use crate::domain::text;
-use crate::engine::tasks::claims;
 use crate::error::Result;
 
 pub fn claims(here: &Here, json: bool) -> Result<()> {
-    let mut claims = claims::held(&here.context)?;
+    let mut claims = here.engine.claims()?;
     claims.retain(|claim| here.chosen.as_ref().is_none_or(|project| *project == claim.project));
     if json {
         return output::json(&claims);

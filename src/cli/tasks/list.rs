@@ -1,16 +1,12 @@
 use crate::cli::{Here, json, output};
+use crate::describe::summary;
 use crate::domain::gate::GateKind;
-use crate::domain::run::summary;
 use crate::domain::text;
-use crate::engine::tasks::status::{self, Status};
+use crate::engine::Status;
 use crate::error::Result;
 
 pub fn list(here: &Here, json: bool) -> Result<()> {
-    let statuses = status::of(&here.context, || {
-        let mut tasks = here.context.store.tasks()?;
-        tasks.retain(|task| here.chosen.as_ref().is_none_or(|project| *project == task.project));
-        Ok(tasks)
-    })?;
+    let statuses = here.engine.all_statuses(here.chosen.as_deref())?;
     if statuses.is_empty() && !json {
         output::aside(
             "No tasks yet. Try `checkrein demo`, or in a project: checkrein add --goal TEXT --check 'make test'",

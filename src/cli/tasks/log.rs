@@ -1,35 +1,28 @@
-use std::os::unix::net::UnixStream;
-
 use crate::cli::{Here, output};
 use crate::config::paths::Paths;
 use crate::domain::run::{Phase, Run, RunId};
-use crate::engine::ipc::live::LiveRun;
-use crate::engine::ipc::wake::{self, Watcher};
-use crate::engine::tasks::wait;
+use crate::engine::Subscription;
 use crate::error::Result;
-use crate::os::{message, socket};
 use crate::terminal::plain::PlainText;
 use crate::terminal::recording::{Playback, Record};
-use crate::terminal::screen::ToViewer;
 
 pub fn log(here: &Here, name: &str, follow: bool, json: bool) -> Result<()> {
-    let (context, mut target) = (&here.context, here.kept_target(name)?);
+    let (engine, mut target) = (&here.engine, here.kept_target(name)?);
     let mut follower = None;
-    let look = |watcher: &Watcher| {
-        target = target.reread(context)?;
+    let look = |subscription: &Subscription| {
+        target = target.reread(engine)?;
         let Some(run) = &target.run else { return Ok((!follow || !target.task.state.is_active()).then_some(())) };
-        let follower = follower.get_or_insert_with(|| Follower::new(&context.paths, run.key, json));
-        let going_on = follower.catch_up(run, follow.then_some(watcher))?;
+        let follower = follower.get_or_insert_with(|| Follower::new(engine.paths(), run.key, json));
+        let going_on = follower.catch_up(run, follow.then_some(subscription))?;
         target.is_exact = true;
         Ok((!going_on).then_some(()))
     };
-    wait::until(context, None, look).map(drop)
+    engine.wait_until(look)
 }
 
 /// Prints a run's recording as it grows.
 pub struct Follower {
     pub run: RunId,
-    live: LiveRun,
     playback: Playback,
     text: PlainText,
     json: bool,
@@ -40,23 +33,17 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(paths: &Paths, run: RunId, json: bool) -> Self {
-        let (live, playback) = (LiveRun::of(paths, run), Playback::of(paths.recording(run)));
-        Self { run, live, playback, text: PlainText::default(), json, connected: false, begun: String::new() }
+        let playback = Playback::of(paths.recording(run));
+        Self { run, playback, text: PlainText::default(), json, connected: false, begun: String::new() }
     }
 
-    /// Prints what is new. Says whether there will be more, in which case `watcher` is woken for it.
-    pub fn catch_up(&mut self, run: &Run, watcher: Option<&Watcher>) -> Result<bool> {
-        let watcher = watcher.filter(|_| matches!(run.phase, Phase::Admitted | Phase::Working));
-        if let Some(watcher) = watcher.filter(|_| !self.connected)
-            && let Ok(stream) = socket::at(&self.live.screen_socket(), |path| UnixStream::connect(path))
+    /// Prints what is new. Says whether there will be more, in which case `subscription` is woken for it.
+    pub fn catch_up(&mut self, run: &Run, subscription: Option<&Subscription>) -> Result<bool> {
+        let subscription = subscription.filter(|_| matches!(run.phase(), Phase::Admitted | Phase::Working));
+        if let Some(subscription) = subscription
+            && !self.connected
         {
-            let path = watcher.path().to_owned();
-            let forward = move || {
-                while message::read::<ToViewer>(&stream).is_ok() {
-                    let _ = wake::send(&path);
-                }
-            };
-            self.connected = std::thread::Builder::new().spawn(forward).is_ok();
+            self.connected = subscription.include_output_of(self.run);
         }
         while let Some(record) = self.playback.next() {
             if let Record::Output(bytes) = record {
@@ -64,7 +51,7 @@ impl Follower {
                 self.print(&lines)?;
             }
         }
-        if watcher.is_none() {
+        if subscription.is_none() {
             let last = self.text.finish();
             self.print(&last)?;
         } else if !self.json {
@@ -75,7 +62,7 @@ impl Follower {
                 self.begun = unfinished;
             }
         }
-        Ok(watcher.is_some())
+        Ok(subscription.is_some())
     }
 
     fn print(&mut self, lines: &str) -> Result<()> {

@@ -6,15 +6,14 @@ use crate::cli::{Here, output};
 use crate::config::task::{self, Flags};
 use crate::console::{self, Opening};
 use crate::domain::task::TaskState;
-use crate::engine::tasks::target::Target;
+use crate::engine::Target;
 use crate::error::{Error, Result};
 
 pub fn open(
     here: &Here,
     OpenArguments { agent, id, role, from, model, provider, arguments }: OpenArguments,
 ) -> Result<ExitCode> {
-    let (context, library) =
-        (&here.context, crate::cli::setup::roles::open_for_tasks(&here.context, &here.project()?)?);
+    let (engine, library) = (&here.engine, crate::cli::setup::roles::open_for_tasks(&here.engine, &here.project()?)?);
     let flags = Flags { agent, id, role, from, model, provider, open: Some(arguments), ..Flags::default() };
     let added = add::queue_drafts(here, &library, &[task::from_flags(&flags, &library)?])?;
     let task = added.into_iter().next().ok_or_else(|| Error::host("nothing was queued"))?.task;
@@ -25,15 +24,15 @@ pub fn open(
     if !task.state.is_active() {
         return Ok(ExitCode::FAILURE);
     }
-    console::open(context.paths.clone(), Opening::Session(Box::new(Target::latest(context, task.key)?)))?;
+    console::open(engine.paths().clone(), Opening::Session(Box::new(engine.latest(task.key)?)))?;
 
-    let Target { task, run, .. } = Target::latest(context, task.key)?;
-    if task.state.is_active() && run.is_none_or(|run| run.ending.is_none()) {
+    let Target { task, run, .. } = engine.latest(task.key)?;
+    if task.state.is_active() && run.is_none_or(|run| run.ending().is_none()) {
         output::line(format_args!("{0} goes on; `checkrein attach {0}` comes back to it", task.id))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let Some(status) = run::follow(context, &task, run::Telling::Progress)? else { return Ok(ExitCode::FAILURE) };
-    status.runs.last().map_or(Ok(()), |run| show::print_run(context, &status, run))?;
+    let status = run::follow(engine, &task, run::Telling::Progress)?;
+    status.runs.last().map_or(Ok(()), |run| show::print_run(engine, &status, run))?;
     if status.task.state == TaskState::Review && !task.spec.is_checked() {
         output::aside("`checkrein init` finds the project's tests, so that the next one is verified");
     }

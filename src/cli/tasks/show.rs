@@ -1,15 +1,12 @@
 use jiff::Timestamp;
 
 use crate::cli::{Here, json, output};
+use crate::describe::summary::{self, Tone};
 use crate::domain::change::FileChange;
-use crate::domain::run::summary::{self, Tone};
 use crate::domain::run::{Phase, Run, verdict};
 use crate::domain::task::TaskCommand;
 use crate::domain::text;
-use crate::engine::Context;
-use crate::engine::apply::request;
-use crate::engine::rounds::features::{self, Known};
-use crate::engine::tasks::status::{self, Status};
+use crate::engine::{Engine, Known, Status, appliable, needs_force, open_change};
 use crate::error::Result;
 
 const MOST_FILES: usize = 50;
@@ -17,13 +14,13 @@ const MOST_LEFT_OUT: usize = 5;
 const MOST_OUTPUT_LINES: usize = 20;
 
 pub fn show(here: &Here, name: &str, json: bool) -> Result<()> {
-    let (context, target) = (&here.context, here.target(name)?);
-    let mut status = status::of_one(context, target.task.key)?;
+    let (engine, target) = (&here.engine, here.target(name)?);
+    let mut status = engine.status(target.task.key)?;
     if let Some(named) = target.run.filter(|_| target.is_exact) {
         status.runs.retain(|run| run.key == named.key);
     }
     if json {
-        return output::json(&json::shown(context, &status)?);
+        return output::json(&json::shown(engine, &status)?);
     }
     let task = &status.task;
     output::line(format_args!("{}: {}", task.id, task.state))?;
@@ -40,14 +37,10 @@ pub fn show(here: &Here, name: &str, json: bool) -> Result<()> {
     field("claims", Some(task.spec.claims.join(", ")))?;
     field("every", task.spec.every.map(text::duration))?;
     field("waits for", status.waiting_for.clone())?;
-    let Some((latest, earlier)) = status.runs.split_last().filter(|_| task.spec.features.is_some()) else {
-        return status.runs.iter().try_for_each(|run| print_run(context, &status, run));
+    let Some((latest, earlier)) = status.runs.split_last().filter(|_| task.spec.is_long()) else {
+        return status.runs.iter().try_for_each(|run| print_run(engine, &status, run));
     };
-    let listed = status
-        .runs
-        .iter()
-        .rfind(|run| run.round.is_some())
-        .map(|run| features::known(&context.store, &context.blobs(), task, run));
+    let listed = status.runs.iter().rfind(|run| run.round.is_some()).map(|run| engine.features(task, run));
     let feature = |it: Known| {
         format!(
             "{} {}: {}",
@@ -63,39 +56,37 @@ pub fn show(here: &Here, name: &str, json: bool) -> Result<()> {
             text::visible(&format!("{}: {}", task.run_id(run.number), text::shorten(&summary::standing(run), 200)))
         }),
     )?;
-    print_run(context, &status, latest)
+    print_run(engine, &status, latest)
 }
 
-pub fn print_run(context: &Context, status: &Status, run: &Run) -> Result<()> {
+pub fn print_run(engine: &Engine, status: &Status, run: &Run) -> Result<()> {
     let (task, id) = (&status.task, status.task.run_id(run.number));
-    let took = text::elapsed(run.started_at, run.ended_at.unwrap_or_else(Timestamp::now));
+    let took = text::elapsed(run.started_at, run.ended_at().unwrap_or_else(Timestamp::now));
     output::line("")?;
     output::line(format_args!("{id}: {} ({took})", summary::headline(run)))?;
-    field("ports", run.published.iter().map(ToString::to_string))?;
-    field("built on", Some(run.built_on.join(", ")))?;
+    field("ports", run.published().iter().map(ToString::to_string))?;
+    field("built on", Some(run.start.built_on.join(", ")))?;
     field("message", run.retry.iter().filter_map(|retry| retry.message.clone()))?;
     field("used", run.usage.map(|usage| usage.to_string()))?;
     let more = run
+        .observed
         .left_behind
         .len()
         .checked_sub(MOST_LEFT_OUT)
         .filter(|more| *more > 0)
         .map(|more| format!("and {more} more, which `checkrein events {id}` lists"));
-    field("left out", run.left_behind.iter().take(MOST_LEFT_OUT).map(|it| text::visible(it)).chain(more))?;
+    field("left out", run.observed.left_behind.iter().take(MOST_LEFT_OUT).map(|it| text::visible(it)).chain(more))?;
     field("said", summary::said(run))?;
     let found = summary::found(run).into_iter().flat_map(|finding| {
-        let output = finding
-            .output
-            .filter(|_| finding.tone != Tone::Good)
-            .map(|it| context.check_output(it))
-            .unwrap_or_default();
+        let output =
+            finding.output.filter(|_| finding.tone != Tone::Good).map(|it| engine.check_output(it)).unwrap_or_default();
         let tail: Vec<_> =
             text::last_lines(&output, MOST_OUTPUT_LINES).lines().map(|line| format!("  | {line}")).collect();
         [format!("{} {}", finding.tone.sign(), text::visible(&finding.text))].into_iter().chain(tail)
     });
     field("found", found)?;
-    let files = context.store.shown_change(run, &context.blobs())?.files;
-    let applied = if run.is_partial { context.store.applied(run.key)? } else { Vec::new() };
+    let files = engine.shown_change(run)?.files;
+    let applied = if run.is_partial() { engine.applied_changes(run.key)? } else { Vec::new() };
     let taken =
         |file: &FileChange| match applied.iter().flat_map(|change| &change.files).rfind(|it| it.path == file.path) {
             Some(written) if written.new == file.new => " (applied)",
@@ -107,12 +98,12 @@ pub fn print_run(context: &Context, status: &Status, run: &Run) -> Result<()> {
         .take(MOST_FILES)
         .map(|file| format!("{:8} {}{}", file.status(), text::visible(&file.path.to_string()), taken(file)));
     field("files", listed.chain((files.len() > MOST_FILES).then(|| format!("and {} more", files.len() - MOST_FILES))))?;
-    if run.is_partial && request::appliable(task, Some(run)).is_ok() {
+    if run.is_partial() && appliable(task, Some(run)).is_ok() {
         field("next", [format!("checkrein apply {id} for the rest, retry {id} or undo {id}")])?;
     }
-    if run.phase == Phase::Finished && !run.is_pruned && request::open_change(task, Some(run)).is_ok() {
-        let failed_again = run.recheck.as_ref().is_some_and(|findings| !verdict::failures(findings).is_empty());
-        let force = if failed_again || request::needs_force(task, run).is_some() { " --force" } else { "" };
+    if run.phase() == Phase::Finished && !run.is_pruned() && open_change(task, Some(run)).is_ok() {
+        let failed_again = run.recheck().is_some_and(|findings| !verdict::failures(findings).is_empty());
+        let force = if failed_again || needs_force(task, run).is_some() { " --force" } else { "" };
         field(
             "next",
             [format!("checkrein diff {id}, then apply {id}{force} [--branch NAME], retry {id} or discard {id}")],

@@ -8,14 +8,13 @@ use serde_json::json;
 use crate::cli::arguments::TrialArguments;
 use crate::cli::{Here, output};
 use crate::config::task::Flags;
-use crate::domain::run::Run;
-use crate::domain::stats::{Effort, Stats, share};
+use crate::domain::stats::Effort;
 use crate::domain::text;
-use crate::engine::tasks::{stats, trial, wait};
+use crate::domain::text::share;
 use crate::error::Result;
 
 pub fn stats(here: &Here, json: bool) -> Result<()> {
-    let summary = stats::stats(&here.context, here.chosen.as_deref())?;
+    let summary = here.engine.stats(here.chosen.as_deref())?;
     if json {
         return output::json(&summary);
     }
@@ -53,36 +52,26 @@ pub fn trial(
     here: &Here,
     TrialArguments { directory, agent, model, provider, role, repeat, json, command }: TrialArguments,
 ) -> Result<()> {
-    let (context, flags) = (&here.context, Flags { agent, model, provider, role, command, ..Flags::default() });
-    let challenges = trial::queue(context, &here.project()?, &directory, &flags, repeat.into(), &output::consent)?;
+    let (engine, flags) = (&here.engine, Flags { agent, model, provider, role, command, ..Flags::default() });
+    let challenges = engine.add_trial(&here.project()?, &directory, &flags, repeat.into(), &output::consent)?;
     let mut pending: Vec<_> = challenges.iter().flat_map(|(_, tasks)| tasks).collect();
     output::aside(format_args!(
         "checkrein: {} queued. The console shows them, and Ctrl-C leaves them running",
         text::count(pending.len(), "task")
     ));
-    wait::until(context, None, |_| {
+    engine.wait_until(|_| {
         for task in std::mem::take(&mut pending) {
-            if context.store.id_and_state(*task)?.is_some_and(|(_, state)| state.is_active()) {
+            if engine.task(*task)?.state.is_active() {
                 pending.push(task);
             }
         }
         Ok(pending.is_empty().then_some(()))
     })?;
-    let (mut all, mut each) = (Stats::default(), Vec::new());
+    let every_task: Vec<_> = challenges.iter().flat_map(|(_, tasks)| tasks).copied().collect();
+    let all = engine.trial_stats(&every_task)?;
+    let mut each = Vec::new();
     for (name, tasks) in challenges {
-        let mut stats = Stats::default();
-        // A lost run says nothing of the agent, so only the last of each task counts.
-        for run in tasks
-            .into_iter()
-            .map(|task| context.store.runs(task))
-            .collect::<Result<Vec<_>>>()?
-            .iter()
-            .filter_map(|runs| runs.last())
-        {
-            let (run, gates) = (Run { number: 1, ..run.clone() }, context.store.gates_of(run.key)?);
-            [&mut stats, &mut all].into_iter().for_each(|stats| stats.add(&run, &gates));
-        }
-        each.push((name, stats));
+        each.push((name, engine.trial_stats(&tasks)?));
     }
     if json {
         return output::json(&json!({ "all": all, "tasks": each.into_iter().collect::<BTreeMap<_, _>>() }));

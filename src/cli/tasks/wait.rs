@@ -5,25 +5,15 @@ use crate::cli::{Here, output};
 use crate::config::file::values;
 use crate::domain::task::{TaskId, TaskState};
 use crate::domain::text;
-use crate::engine::ipc::switches::Switches;
-use crate::engine::ipc::wake::Watcher;
-use crate::engine::tasks::status::{self, Status};
-use crate::engine::tasks::target::Target;
-use crate::engine::tasks::wait;
+use crate::engine::{Status, Subscription, Target};
 use crate::error::{Error, ErrorKind, Result};
 
 pub fn wait(here: &Here, names: &[String], timeout: Option<&str>, json: bool) -> Result<ExitCode> {
-    let context = &here.context;
+    let engine = &here.engine;
     let timeout = timeout.map(values::duration).transpose()?;
     let mut pending: Vec<Target> = names.iter().map(|name| here.target(name)).collect::<Result<_>>()?;
     if names.is_empty() {
-        let keys = context.store.snapshot(|| {
-            let store = &context.store;
-            let mut keys = [store.task_keys(TaskState::Running)?, store.task_keys(TaskState::Queued)?].concat();
-            keys.extend(store.unfinished_runs()?.iter().filter(|run| !run.is_live()).map(|run| run.task));
-            Ok(keys)
-        })?;
-        pending = keys.into_iter().map(|key| Target::latest(context, key)).collect::<Result<_>>()?;
+        pending = engine.busy_tasks()?.into_iter().map(|key| engine.latest(key)).collect::<Result<_>>()?;
         pending.retain(|target| target.task.scheduling.every.is_none());
         pending.retain(|target| here.chosen.as_ref().is_none_or(|project| *project == target.task.project));
     }
@@ -35,14 +25,13 @@ pub fn wait(here: &Here, names: &[String], timeout: Option<&str>, json: bool) ->
             task.id
         ));
     }
-    if Switches::of(&context.paths).shut_down.is_raised() && pending.iter().any(|it| it.task.state == TaskState::Queued)
-    {
+    if engine.controls().is_shut_down() && pending.iter().any(|it| it.task.state == TaskState::Queued) {
         output::aside("the scheduler is shut down, so queued tasks wait for `checkrein resume --all`");
     }
     let keys: Vec<TaskId> = pending.iter().map(|target| target.task.key).collect();
-    let settled = wait::woken_by(Watcher::of_outcomes(&context.paths)?, context, timeout, |_| {
+    let settled = engine.wait_on(&Subscription::to_outcomes(engine.paths())?, timeout, |_| {
         while let Some(target) = pending.last() {
-            let Target { task, run, is_exact } = context.store.snapshot(|| target.reread(context))?;
+            let Target { task, run, is_exact } = target.reread(engine)?;
             if run.is_some_and(|run| !run.is_settled()) || (task.state.is_active() && !is_exact) {
                 return Ok(None);
             }
@@ -50,7 +39,7 @@ pub fn wait(here: &Here, names: &[String], timeout: Option<&str>, json: bool) ->
         }
         Ok(Some(()))
     })?;
-    let statuses = status::of(context, || keys.iter().map(|key| context.store.task(*key)).collect())?;
+    let statuses = engine.statuses(&keys)?;
     list::print(&statuses, json)?;
     if settled.is_none() {
         let active: Vec<_> = statuses.iter().filter(|it| it.task.state.is_active()).map(|it| &it.task.id).collect();

@@ -3,7 +3,6 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::cli::{Here, output};
-use crate::engine::tasks::watch;
 use crate::error::{Error, Result};
 
 pub fn watch(here: &Here, directory: &Path, json: bool) -> Result<()> {
@@ -15,7 +14,7 @@ pub fn watch(here: &Here, directory: &Path, json: bool) -> Result<()> {
             project.display()
         ));
     }
-    watch::watch(&here.context, &project, directory, |file, added| match added {
+    here.engine.watch_directory(&project, directory, |file, added| match added {
         _ if json => {
             let (id, error) =
                 (added.as_ref().ok().map(|added| &added.task.id), added.as_ref().err().map(Error::one_line));

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
+use crate::describe::summary::Tone;
 use crate::domain::event::{Event, RecordedEvent};
 use crate::domain::model::turn;
 use crate::domain::role::Decision;
-use crate::domain::run::summary::Tone;
 use crate::domain::run::{ExitStatus, Verdict};
 use crate::domain::text;
 

@@ -11,7 +11,7 @@ use crate::console::view::wrap;
 use crate::domain::change::{Change, FileChange, FileKind, FileVersion};
 use crate::domain::run::RunId;
 use crate::domain::text;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::error::{ErrorContext, Result};
 use crate::policy::mask::Masker;
 use crate::policy::risks;
@@ -85,15 +85,15 @@ impl PartialEq for FileDiff {
 
 /// Those of the `known` that are still the same are not read again.
 pub fn files(
-    context: &Context,
+    engine: &Engine,
     run: RunId,
     known: &[Arc<FileDiff>],
     tell: impl Fn(usize, usize),
 ) -> Result<Vec<Arc<FileDiff>>> {
-    let run = context.store.run(run)?;
-    let diff = crate::engine::apply::diff::diff(context, &context.store.task(run.task)?, &run)?;
-    let applied = if run.is_partial {
-        context.store.applied(run.key)?.into_iter().skip(run.steps.len()).collect()
+    let run = engine.run(run)?;
+    let diff = engine.diff(&engine.task(run.task)?, &run)?;
+    let applied = if run.is_partial() {
+        engine.applied_changes(run.key)?.into_iter().skip(run.steps().len()).collect()
     } else {
         Vec::new()
     };

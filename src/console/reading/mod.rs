@@ -18,11 +18,9 @@ use crate::domain::change::Digest;
 use crate::domain::event::RecordedEvent;
 use crate::domain::run::RunId;
 use crate::domain::text;
-use crate::engine::rounds::features;
-use crate::engine::store::history::Past;
-use crate::engine::tasks::stats::{self, Summary};
-use crate::engine::{self, Context};
+use crate::engine::{Engine, Known, Listed, Past, Summary};
 use crate::error::Result;
+use crate::os::thread;
 use crate::terminal::screen::{Frame, Viewing};
 use crate::terminal::tape::{Extent, Tape};
 
@@ -56,12 +54,12 @@ pub enum Read {
     Progress(usize, usize),
     Diff(diff::Sheet),
     Outputs(HashMap<Digest, Vec<String>>),
-    Features(RunId, Vec<features::Known>),
+    Features(RunId, Vec<Known>),
     Claims(Box<overview::Holdings>),
     Roles(overview::Roles),
     History(String, Vec<Past>),
     Comparison(Box<[overview::Side; 2]>),
-    Stats(Box<Summary>, Vec<engine::lessons::Listed>),
+    Stats(Box<Summary>, Vec<Listed>),
     Offer(overview::Offer),
     /// There is nothing to keep, but the screen may look different.
     Nothing,
@@ -89,8 +87,8 @@ impl Readers {
     pub fn ask(&mut self, wanted: Wanted) {
         let lane = self.lanes.entry(discriminant(&wanted)).or_insert_with(|| {
             let ((lane, wishes), paths, post) = (channel(), self.paths.clone(), self.post.clone());
-            let _ = std::thread::Builder::new().spawn(move || match Context::open(paths) {
-                Ok(context) => serve(&context, &wishes, &post),
+            let _ = thread::spawn("console-reader", move || match Engine::open(paths) {
+                Ok(engine) => serve(&engine, &wishes, &post),
                 Err(error) => drop(post.send(Message::Outcome(Err(error)))),
             });
             lane
@@ -100,22 +98,22 @@ impl Readers {
 }
 
 /// Only the latest wish counts.
-fn serve(context: &Context, wishes: &Receiver<Wanted>, post: &Post) {
+fn serve(engine: &Engine, wishes: &Receiver<Wanted>, post: &Post) {
     let mut memory = Memory::default();
     while let Ok(first) = wishes.recv() {
-        let read = read(context, wishes.try_iter().last().unwrap_or(first), &mut memory, post);
+        let read = read(engine, wishes.try_iter().last().unwrap_or(first), &mut memory, post);
         let _ = post.send(read.map_or_else(|error| Message::Outcome(Err(error)), Message::Read));
     }
 }
 
-fn read(context: &Context, wanted: Wanted, memory: &mut Memory, post: &Post) -> Result<Read> {
+fn read(engine: &Engine, wanted: Wanted, memory: &mut Memory, post: &Post) -> Result<Read> {
     Ok(match wanted {
         Wanted::Live(..) => Read::Nothing,
         Wanted::Tape(run, viewing, moment) => {
             memory.tape.take_if(|(earlier, _)| *earlier != run);
             let (frame, extent) = memory
                 .tape
-                .get_or_insert_with(|| (run, Tape::of(context.paths.recording(run))))
+                .get_or_insert_with(|| (run, Tape::of(engine.paths().recording(run))))
                 .1
                 .show(moment, &viewing);
             Read::Tape(run, frame, extent)
@@ -125,7 +123,7 @@ fn read(context: &Context, wanted: Wanted, memory: &mut Memory, post: &Post) -> 
                 memory.events = (run, Vec::new());
             }
             let events = &mut memory.events.1;
-            while let page = context.store.events(run, events.last().map_or(0, |last| last.seq))?
+            while let page = engine.events(run, events.last().map_or(0, |last| last.seq))?
                 && !page.is_empty()
                 && events.len() < activity::MOST_EVENTS
             {
@@ -135,38 +133,34 @@ fn read(context: &Context, wanted: Wanted, memory: &mut Memory, post: &Post) -> 
         }
         Wanted::Diff { run, width, is_split, .. } => {
             let tell = |done, all| drop(post.send(Message::Read(Read::Progress(done, all))));
-            memory.files = diff::files(context, run, &memory.files, tell)?;
+            memory.files = diff::files(engine, run, &memory.files, tell)?;
             Read::Diff(diff::Sheet::of(run, memory.files.clone(), width, is_split))
         }
         Wanted::Colours(files) => {
             files.iter().for_each(|file| _ = file.colours.get_or_init(|| syntax::colours(file)));
             Read::Nothing
         }
-        Wanted::Outputs(outputs) => {
-            Read::Outputs(outputs.into_iter().map(|it| (it, last_lines(context, it))).collect())
-        }
-        Wanted::Claims(_) => Read::Claims(Box::new(overview::holdings(context)?)),
-        Wanted::Roles(project, _) => Read::Roles(overview::roles(context, project)?),
+        Wanted::Outputs(outputs) => Read::Outputs(outputs.into_iter().map(|it| (it, last_lines(engine, it))).collect()),
+        Wanted::Claims(_) => Read::Claims(Box::new(overview::holdings(engine)?)),
+        Wanted::Roles(project, _) => Read::Roles(overview::roles(engine, project)?),
         Wanted::History(search, _) => {
-            let found = context.store.history(&search.split_whitespace().take(12).collect::<Vec<_>>(), MOST_HISTORY)?;
+            let found = engine.search_history(&search.split_whitespace().take(12).collect::<Vec<_>>(), MOST_HISTORY)?;
             Read::History(search, found)
         }
         Wanted::Comparison([a, b]) => {
-            Read::Comparison(Box::new([overview::side(context, a)?, overview::side(context, b)?]))
+            Read::Comparison(Box::new([overview::side(engine, a)?, overview::side(engine, b)?]))
         }
-        Wanted::Stats(_) => {
-            Read::Stats(Box::new(stats::stats(context, None)?), engine::lessons::list(&context.store, None)?)
-        }
+        Wanted::Stats(_) => Read::Stats(Box::new(engine.stats(None)?), engine.lessons(None)?),
         Wanted::Features(key, _) => {
-            let (store, run) = (&context.store, context.store.run(key)?);
-            Read::Features(key, features::known(store, &context.blobs(), &store.task(run.task)?, &run)?)
+            let run = engine.run(key)?;
+            Read::Features(key, engine.features(&engine.task(run.task)?, &run)?)
         }
-        Wanted::Offer(project) => Read::Offer(overview::offer(context, project)),
+        Wanted::Offer(project) => Read::Offer(overview::offer(engine, project)),
     })
 }
 
-fn last_lines(context: &Context, output: Digest) -> Vec<String> {
-    let output = context.check_output(output);
+fn last_lines(engine: &Engine, output: Digest) -> Vec<String> {
+    let output = engine.check_output(output);
     let skipped = output.lines().count().saturating_sub(MOST_OUTPUT_LINES);
     let notice = (skipped > 0).then(|| format!("[{skipped} earlier lines: checkrein show --json]"));
     notice

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use crate::config::library::Library;
-use crate::config::settings::Settings;
 use crate::config::task::{self, Flags};
 use crate::config::{agent, answers, role, toolchains};
 use crate::domain::change::Change;
@@ -12,11 +11,7 @@ use crate::domain::gate::GateStatus;
 use crate::domain::role::Role;
 use crate::domain::run::{Run, RunId};
 use crate::domain::task::Task;
-use crate::engine::Context;
-use crate::engine::agents::AgentResolver;
-use crate::engine::scheduler::snapshot;
-use crate::engine::tasks::claims::{self, Claim};
-use crate::engine::tasks::submitter;
+use crate::engine::{AgentResolver, Claim, Engine, plain_submitter};
 use crate::error::Result;
 use crate::policy::queue::admission::QueueSnapshot;
 
@@ -51,25 +46,26 @@ pub struct Offer {
     pub inherited: Vec<String>,
 }
 
-pub fn holdings(context: &Context) -> Result<Holdings> {
-    let settings = Settings::load_or_stop_admission(&context.paths);
-    Ok(Holdings { claims: claims::held(context)?, scene: snapshot::read(context, &settings, Vec::new())? })
+pub fn holdings(engine: &Engine) -> Result<Holdings> {
+    Ok(Holdings { claims: engine.claims()?, scene: engine.queue_snapshot()? })
 }
 
-pub fn roles(Context { paths, store }: &Context, project: PathBuf) -> Result<Roles> {
+pub fn roles(engine: &Engine, project: PathBuf) -> Result<Roles> {
+    let paths = engine.paths();
     let library = Library::open(paths, &project);
     let load = |name: &str| Ok((role::load(&library, name)?, answers::load(paths, &project, name)?));
     let all = library.names(&role::KIND).into_iter().map(|name| (name.clone(), load(&name))).collect();
-    Ok(Roles { all, firings: store.firings(&project)?, project })
+    Ok(Roles { all, firings: engine.rule_counts(&project)?, project })
 }
 
-pub fn side(Context { store, .. }: &Context, key: RunId) -> Result<Side> {
-    let run = store.run(key)?;
-    Ok(Side { task: store.task(run.task)?, change: store.change(key)?, run })
+pub fn side(engine: &Engine, key: RunId) -> Result<Side> {
+    let run = engine.run(key)?;
+    Ok(Side { task: engine.task(run.task)?, change: engine.stored_change(key)?, run })
 }
 
-pub fn offer(Context { paths, .. }: &Context, project: PathBuf) -> Offer {
-    let (library, shell) = (Library::open(paths, &project), submitter::plain());
+pub fn offer(engine: &Engine, project: PathBuf) -> Offer {
+    let paths = engine.paths();
+    let (library, shell) = (Library::open(paths, &project), plain_submitter());
     let finder = AgentResolver { paths, library: &library, consent: &|_| false };
     // This only fills the form in. Adding the task reports what is wrong with the defaults.
     let usual = task::from_flags(&Flags { goal: Some("any".into()), ..Flags::default() }, &library)

@@ -8,17 +8,17 @@ use crate::console::commands::Order;
 use crate::console::modes::{Item, Mode, Pick, TrustQuestion};
 use crate::console::state::{Effect, Message, State, Tab, View};
 use crate::console::view;
-use crate::domain::run::summary::{self, Tone};
+use crate::describe::summary::{self, Tone};
 use crate::domain::run::{Phase, Run, RunId};
 use crate::domain::task::TaskId;
-use crate::engine::tasks::status::Status;
+use crate::engine::Status;
 use crate::terminal::screen::{Frame, Size, Viewing};
 
 impl State {
     pub fn wanted(&self) -> Vec<Wanted> {
         let runs = self.board.tasks.iter().flat_map(|status| &status.runs);
         let settled =
-            runs.flat_map(|run| [run.ended_at, run.decided_at]).flatten().max().map_or(0, |at| at.as_millisecond());
+            runs.flat_map(|run| [run.ended_at(), run.decided_at()]).flatten().max().map_or(0, |at| at.as_millisecond());
         let of_view = match (self.view, &self.history.marked[..]) {
             (View::Tasks, _) => self.run().map(|run| self.wanted_of(run)).unwrap_or_default(),
             (View::Grid, _) => self
@@ -49,7 +49,9 @@ impl State {
         let Some(viewing) = viewing(panes.body, self.scroll, &self.sought) else { return Vec::new() };
         let stamp = |is_moving: bool| -> Stamp {
             (
-                run.phase as i64 + 10 * run.stage.map_or(0, |stage| stage as i64 + 1) + 100 * i64::from(run.writes),
+                run.phase() as i64
+                    + 10 * run.stage().map_or(0, |stage| stage as i64 + 1)
+                    + 100 * i64::from(run.completed_operations()),
                 if is_moving { self.ticks } else { 0 },
             )
         };
@@ -58,7 +60,7 @@ impl State {
             Tab::Terminal => vec![Wanted::Live(run.key, viewing)],
             Tab::Activity => vec![Wanted::Activity {
                 run: run.key,
-                stamp: stamp(run.phase != Phase::Finished),
+                stamp: stamp(run.phase() != Phase::Finished),
                 is_unfolded: self.is_unfolded,
                 filter: self.sought.clone(),
             }],
@@ -66,7 +68,7 @@ impl State {
                 let [_, page] = view::diff_panes(self);
                 let diff = Wanted::Diff {
                     run: run.key,
-                    stamp: stamp(run.phase == Phase::Working),
+                    stamp: stamp(run.phase() == Phase::Working),
                     width: page.width.into(),
                     is_split: self.is_split,
                 };
@@ -248,7 +250,8 @@ impl State {
         if shown.is_some() && shown != self.run().map(|run| run.key) {
             self.replay = Default::default();
         }
-        let has_left = |status: &Status| self.is_session && status.runs.last().is_some_and(|run| run.ending.is_some());
+        let has_left =
+            |status: &Status| self.is_session && status.runs.last().is_some_and(|run| run.ending().is_some());
         let is_over = self.is_single
             && matches!(self.mode, Mode::Typing(_))
             && self.status().is_some_and(|status| !status.task.state.is_active() || has_left(status));

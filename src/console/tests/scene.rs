@@ -25,12 +25,11 @@ use crate::domain::model::{Tokens, Usage};
 use crate::domain::path::RelPath;
 use crate::domain::queue;
 use crate::domain::role::{Decision, Role};
-use crate::domain::run::{AgentReport, CheckResult, Ending, ExitStatus, Findings, Phase, Run, Stage, Verdict};
+use crate::domain::run::{AgentReport, CheckResult, Ending, ExitStatus, Findings, Run, Verdict};
+use crate::domain::run::{CollectedChange, Inspection, Judgement, RunEnd};
+use crate::domain::task::TaskId;
 use crate::domain::task::{Budget, Check, Task, TaskSpec, TaskState};
-use crate::engine::store::history::Past;
-use crate::engine::tasks::claims::Claim;
-use crate::engine::tasks::stats::Summary;
-use crate::engine::tasks::status::Status;
+use crate::engine::{Claim, Past, Status, Summary};
 use crate::policy::queue::admission::{Admission, QueueSnapshot};
 use crate::terminal::emulator::Emulator;
 use crate::terminal::tape::Extent;
@@ -60,23 +59,22 @@ impl Stand {
             millis: 1200,
             output: Digest::of(b""),
         };
-        let finished = |verdict, stage, failure: Option<&str>, minutes: i64| Run {
-            phase: Phase::Finished,
-            ended_at: Some(NOW - minutes.minutes()),
-            started_at: NOW - (minutes + 3).minutes(),
-            ending: Some(Ending::Done),
-            statement: Some(AgentReport {
-                ending: Ending::Done,
-                summary: Some(format!("All tests pass.{odd}")),
-                reason: None,
-                next: None,
-            }),
-            verdict: Some(verdict),
-            stage: Some(stage),
-            reason: failure.map(|how| format!("check `unit tests` {how}{odd}")),
-            size: ChangeSize { files: 2, lines_added: 4, lines_removed: 3 },
-            findings: Findings { checks: vec![check(failure)], ..Findings::default() },
-            ..live()
+        let finished = |failure: Option<&str>, minutes: i64| {
+            let ended_at = NOW - minutes.minutes();
+            let mut run = live();
+            run.started_at = ended_at - 3.minutes();
+            let summary = Some(format!("All tests pass.{odd}"));
+            run.record_report(AgentReport { ending: Ending::Done, summary, reason: None, next: None });
+            let size = ChangeSize { files: 2, lines_added: 4, lines_removed: 3 };
+            run.end_work(RunEnd::new(Ending::Done, None), CollectedChange { size, ..Default::default() }, ended_at);
+            let judgement = match failure {
+                Some(how) => Judgement::Rejected { reason: format!("check `unit tests` {how}{odd}") },
+                None => Judgement::Verified,
+            };
+            let findings = Findings { checks: vec![check(failure)], ..Findings::default() };
+            run.record_verdict(judgement, Inspection { objections: Vec::new(), findings });
+            run.finish(ended_at);
+            run
         };
         let queued = Status {
             waiting_for: Some("the claim db:staging, held by port-tests".into()),
@@ -84,20 +82,10 @@ impl Stand {
         };
         let tasks = vec![
             stand.held(1, &[1]),
-            stand.status(
-                2,
-                "fix-rounding",
-                TaskState::Review,
-                Some(finished(Verdict::Verified, Stage::Verified, None, 2)),
-            ),
+            stand.status(2, "fix-rounding", TaskState::Review, Some(finished(None, 2))),
             stand.status(3, "port-tests", TaskState::Running, Some(live())),
             queued,
-            stand.status(
-                5,
-                "write-report",
-                TaskState::Failed,
-                Some(finished(Verdict::Rejected, Stage::Candidate, Some("failed with exit status 1"), 3000)),
-            ),
+            stand.status(5, "write-report", TaskState::Failed, Some(finished(Some("failed with exit status 1"), 3000))),
         ];
         stand.show(tasks);
         stand
@@ -152,7 +140,7 @@ impl Stand {
             agent: Some("claude".into()),
             checks,
             budget,
-            ..crate::domain::run::outcome::tests::spec()
+            ..crate::domain::task::attempts::tests::spec()
         };
         let (submitter, engine, scheduling) = Default::default();
         let task = Task {
@@ -170,7 +158,14 @@ impl Stand {
         };
         Status {
             task,
-            runs: run.map(|run| Run { key, task: key, ..run }).into_iter().collect(),
+            runs: run
+                .into_iter()
+                .map(|mut run| {
+                    run.key = key;
+                    run.task = key;
+                    run
+                })
+                .collect(),
             gates: Vec::new(),
             paused: false,
             waiting_for: None,
@@ -406,12 +401,9 @@ fn live() -> Run {
         tokens: Tokens { input_tokens: 40_000, output_tokens: 1200, ..Tokens::default() },
         cost: Some(0.46),
     };
-    Run {
-        number: 1,
-        phase: Phase::Working,
-        started_at: NOW - 252.seconds(),
-        source: Some(Digest::of(b"")),
-        usage: Some(usage),
-        ..Run::default()
-    }
+    let mut run = Run::admit(TaskId::default(), 1, None, NOW - 252.seconds());
+    run.start_working();
+    run.start.source = Some(Digest::of(b""));
+    run.usage = Some(usage);
+    run
 }

@@ -37,7 +37,7 @@ pub fn act(state: &mut State, action: Action) -> Option<Effect> {
         }
         Action::NextNeed => {
             let next = state.next_need()?;
-            let is_files = next.runs.last().is_some_and(|run| run.ending.is_some());
+            let is_files = next.runs.last().is_some_and(|run| run.ending().is_some());
             state.select(next.task.key, None);
             state.view = View::Tasks;
             state.show_tab(if is_files { Tab::Diff } else { Tab::Terminal });
@@ -132,7 +132,7 @@ fn open(state: &mut State) -> Option<()> {
             }
             let moment = entry
                 .at
-                .duration_since(run.recorded_from.unwrap_or(run.started_at))
+                .duration_since(run.start.recorded_from.unwrap_or(run.started_at))
                 .as_millis()
                 .clamp(0, u32::MAX.into());
             let came_from = state.cursor;

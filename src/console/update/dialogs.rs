@@ -10,8 +10,7 @@ use crate::console::modes::{Mode, Pick, Picker, Prompt, Purpose};
 use crate::console::review::Review;
 use crate::console::state::{Effect, State};
 use crate::domain::gate::Scope;
-use crate::engine::apply::branch;
-use crate::engine::tasks::retry::RetryOptions;
+use crate::engine::{BranchOptions, RetryOptions};
 
 const KILL_WORD: &str = "kill";
 
@@ -143,7 +142,7 @@ fn submit(state: &mut State, Prompt { text, choice, purpose, .. }: Prompt) -> Op
         Purpose::Export(target) => order(Order::Export(target, state.full_path(&words?))),
         Purpose::Branch(target, wish) => {
             target.run.iter().for_each(|run| _ = state.reviews.entry(run.key).and_modify(Review::clear_marks));
-            order(Order::Branch { target, wish: branch::BranchOptions { name: words?, ..wish }, push: choice == 1 })
+            order(Order::Branch { target, wish: BranchOptions { name: words?, ..wish }, push: choice == 1 })
         }
         Purpose::Retry(target) => {
             let review = target.run.as_ref().and_then(|run| state.reviews.get(&run.key));

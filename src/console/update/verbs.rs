@@ -15,10 +15,7 @@ use crate::domain::review::ChangeSelection;
 use crate::domain::run::{Run, Verdict};
 use crate::domain::task::TaskState;
 use crate::domain::text;
-use crate::engine::actions::resolve;
-use crate::engine::apply::branch::BranchOptions;
-use crate::engine::apply::request::needs_force;
-use crate::engine::tasks::target::Target;
+use crate::engine::{BranchOptions, Target, needs_force, open_act};
 
 pub fn act(state: &mut State, action: Action) -> Option<Effect> {
     state.mode = match action {
@@ -106,9 +103,9 @@ pub fn act(state: &mut State, action: Action) -> Option<Effect> {
                 Purpose::Comment(run, file.clone(), hunk),
             )
         }
-        Action::Resolve => Mode::Resolve(Box::new(
-            state.status().and_then(|status| resolve::open_act(&status.task, &status.runs))?.clone(),
-        )),
+        Action::Resolve => {
+            Mode::Resolve(Box::new(state.status().and_then(|status| open_act(&status.task, &status.runs))?.clone()))
+        }
         Action::KillSwitch => {
             state.mode = Mode::KillSwitch(Input::default());
             return Some(Effect::Freeze(true));
@@ -133,8 +130,7 @@ pub fn open_agent(state: &mut State, agent: Option<String>) -> Option<Effect> {
 fn branch(state: &State) -> Option<Mode> {
     let (target, part) = (target(state)?, state.review().map(|review| review.part(state.sheet())).unwrap_or_default());
     let (runs, why_not) = (&state.status()?.runs, needs_force(&target.task, target.run.as_ref()?));
-    let name =
-        runs.iter().rev().find_map(|run| run.branch.as_ref()).map_or(&target.task.id, |branch| &branch.name).clone();
+    let name = runs.iter().rev().find_map(|run| run.branch()).map_or(&target.task.id, |branch| &branch.name).clone();
     let what = if part.is_whole() {
         target.name()
     } else {
@@ -253,7 +249,7 @@ fn question(state: &State, action: Action) -> Option<Question> {
         (target.run.as_ref()?, state.review().map(|review| review.part(state.sheet())).unwrap_or_default());
     let whole = match run.is_live() {
         true => format!("what is new in {name}"),
-        false => format!("{name} ({}, {})", text::count(run.size.files, "file"), run.size),
+        false => format!("{name} ({}, {})", text::count(run.size().files, "file"), run.size()),
     };
     let change = if part.is_whole() {
         whole.clone()
@@ -261,12 +257,12 @@ fn question(state: &State, action: Action) -> Option<Question> {
         format!("the {} of {name}", text::count(part.hunks.len(), "marked hunk"))
     };
     let mut remarks: String = run
-        .flags
+        .flags()
         .iter()
         .take(3)
         .map(|flag| format!("\n\nFlagged: {}.", text::shorten(&flag.to_string(), 110)))
         .collect();
-    let is_unchecked = run.verdict == Some(Verdict::Unchecked) || (run.is_live() && !target.task.spec.is_checked());
+    let is_unchecked = run.verdict() == Some(Verdict::Unchecked) || (run.is_live() && !target.task.spec.is_checked());
     remarks += if is_unchecked { "\n\nIt is unchecked: nothing says that it works." } else { "" };
     let first = if run.is_live() && !is_unchecked { "runs the checks on a snapshot, and " } else { "" };
     match (action, needs_force(&target.task, run)) {

@@ -9,7 +9,8 @@ use super::{Canvas, Spot, dialog, hint, hints, wrap};
 use crate::console::actions::{Action, Place};
 use crate::console::modes::Mode;
 use crate::console::state::{State, Tab, View};
-use crate::domain::run::{Phase, summary};
+use crate::describe::summary;
+use crate::domain::run::Phase;
 use crate::domain::text;
 
 const MOST_NOTICE_LINES: usize = 4;
@@ -71,10 +72,12 @@ fn footer(canvas: &mut Canvas<'_, '_>) {
             };
             let standing = match (state.status().and_then(|status| status.waiting_for.as_ref()), state.run()) {
                 (Some(what), _) if state.is_attaching => format!("It waits for {}", text::visible(what)),
-                (_, Some(run)) if run.key == *typed_into && !matches!(run.phase, Phase::Admitted | Phase::Working) => {
+                (_, Some(run))
+                    if run.key == *typed_into && !matches!(run.phase(), Phase::Admitted | Phase::Working) =>
+                {
                     "The run has ended".into()
                 }
-                (_, Some(run)) if run.phase == Phase::Working && run.activity.is_some() => {
+                (_, Some(run)) if run.phase() == Phase::Working && run.activity().is_some() => {
                     format!("Now {}", text::visible(&summary::headline(run)))
                 }
                 _ => "Every other key goes to the task".into(),
@@ -120,7 +123,7 @@ fn footer(canvas: &mut Canvas<'_, '_>) {
 /// As many of the keys that would do something now as there is room for. The last three always stay.
 fn offers(state: &State, width: usize) -> Vec<(Action, String, &'static str)> {
     use Action::*;
-    let is_working = state.run().is_some_and(|run| run.phase == Phase::Working);
+    let is_working = state.run().is_some_and(|run| run.phase() == Phase::Working);
     let wanted: &[Action] = match (state.view, state.tab) {
         (View::Tasks, Tab::Terminal) if state.replay.at.is_some() => &[Back, Play, Rewind, Forward, Faster, Slower],
         (View::Tasks, _) if state.is_full => &[Type, Back, Play, Filter],

@@ -6,11 +6,11 @@ use ratatui::text::{Line, Span};
 use super::wrap;
 use crate::console::state::State;
 use crate::console::theme::Theme;
-use crate::domain::run::summary::{self, SummaryLine, Tone};
+use crate::describe::summary::{self, SummaryLine, Tone};
 use crate::domain::run::{Run, Stage, Verdict};
 use crate::domain::task::TaskSpec;
 use crate::domain::text;
-use crate::engine::rounds::features::Known;
+use crate::engine::Known;
 
 pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
     let Some(status) = state.status() else { return Vec::new() };
@@ -21,8 +21,8 @@ pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
     let run = state.run();
     let used = run.and_then(|run| run.usage).map(|usage| format!("Used: {usage}"));
     let left = run
-        .filter(|run| !run.left_behind.is_empty())
-        .map(|run| format!("Left out of your set-up: {}", text::some_of(&run.left_behind)));
+        .filter(|run| !run.observed.left_behind.is_empty())
+        .map(|run| format!("Left out of your set-up: {}", text::some_of(&run.observed.left_behind)));
     lines.extend(
         used.iter().chain(&left).flat_map(|it| wrap::words(it, width)).map(|line| Line::styled(line, theme.faint)),
     );
@@ -32,11 +32,11 @@ pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
         lines.extend(features(&state.known.features.1, width, theme));
     }
     let mut found = run.map(summary::found).unwrap_or_default();
-    if run.is_none_or(|run| run.is_live() && run.verdict.is_none()) {
+    if run.is_none_or(|run| run.is_live() && run.verdict().is_none()) {
         found.extend(pending(spec));
     }
     lines.extend(side_by_side(&run.map(summary::said).unwrap_or_default(), &found, width, theme));
-    if let Some(run) = run.filter(|run| run.stage.is_some()) {
+    if let Some(run) = run.filter(|run| run.stage().is_some()) {
         lines.extend([Line::default(), stages(run, theme)]);
     }
     for (finding, output) in
@@ -108,9 +108,9 @@ fn side_by_side(said: &[String], found: &[SummaryLine], width: usize, theme: &Th
 fn stages(run: &Run, theme: &Theme) -> Line<'static> {
     let reached = [
         (Stage::Candidate, true),
-        (Stage::Verified, run.verdict == Some(Verdict::Verified)),
-        (Stage::Applied, matches!(run.stage, Some(Stage::Applied | Stage::Confirmed))),
-        (Stage::Confirmed, run.stage == Some(Stage::Confirmed)),
+        (Stage::Verified, run.verdict() == Some(Verdict::Verified)),
+        (Stage::Applied, matches!(run.stage(), Some(Stage::Applied | Stage::Confirmed))),
+        (Stage::Confirmed, run.stage() == Some(Stage::Confirmed)),
     ];
     let span = |(stage, is_reached)| match is_reached {
         true => Span::styled(format!("● {stage}  "), theme.good),

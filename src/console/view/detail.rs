@@ -9,11 +9,11 @@ use super::{Canvas, Spot, activity, card, diff, hint, hints, list, page, screen,
 use crate::console::actions::Action;
 use crate::console::modes::Mode;
 use crate::console::state::{State, Tab};
+use crate::describe::summary;
 use crate::domain::agent::attention::AgentState;
-use crate::domain::run::{Phase, Run, Stage, summary};
+use crate::domain::run::{Phase, Run, Stage};
 use crate::domain::text;
-use crate::engine::apply::request::needs_force;
-use crate::engine::tasks::status::Status;
+use crate::engine::{Status, needs_force};
 
 const MOST_REASON_LINES: usize = 4;
 
@@ -41,7 +41,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, status: &Status) {
     match (state.tab, state.run()) {
         (Tab::Checks | Tab::Contract, _) => page::draw(canvas, text_area),
         (_, None) => canvas.remark(text_area, "It has not run."),
-        (_, Some(run)) if run.is_pruned => canvas.remark(text_area, "Retention has removed this."),
+        (_, Some(run)) if run.is_pruned() => canvas.remark(text_area, "Retention has removed this."),
         (Tab::Terminal, Some(run)) => terminal(canvas, page, text_area, run),
         (Tab::Activity, _) => activity::draw(canvas, text_area),
         (Tab::Diff, Some(run)) => diff::draw(canvas, text_area, run),
@@ -153,7 +153,7 @@ fn outcome(state: &State) -> Option<Outcome> {
     let (heading, detail) = match (status.waiting_for.as_ref().filter(|_| state.picked_run.is_none()), state.run()) {
         (Some(_), _) if status.paused => ("paused".into(), "Its processes stand still until you resume it.".into()),
         (_, Some(run))
-            if run.phase == Phase::Working
+            if run.phase() == Phase::Working
                 && !matches!(state.mode, Mode::Typing(_))
                 && status.gates.is_empty()
                 && let Some(news) = live_order(run, &project) =>
@@ -162,24 +162,24 @@ fn outcome(state: &State) -> Option<Outcome> {
         }
         // A box would cover the very prompt that waits.
         (_, Some(run))
-            if run.agent_state == Some(AgentState::Waiting)
-                && run.wait.is_none()
-                && (run.statement.is_none() || matches!(state.mode, Mode::Typing(_))) =>
+            if run.agent_state() == Some(AgentState::Waiting)
+                && run.wait().is_none()
+                && (run.report().is_none() || matches!(state.mode, Mode::Typing(_))) =>
         {
             return None;
         }
         (Some(what), _) => ("waiting".into(), format!("It waits for {what}.")),
         (_, None) => (status.task.state.to_string(), "It never ran.".into()),
-        (_, Some(run)) if !run.published.is_empty() => {
-            ("published".into(), run.published.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
+        (_, Some(run)) if !run.published().is_empty() => {
+            ("published".into(), run.published().iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
         }
-        (_, Some(run)) if run.phase == Phase::Working && run.activity.is_none() => return None,
-        (_, Some(run)) if run.stage == Some(Stage::Confirmed) => {
-            (summary::headline(run), run.apply_refusal.clone().unwrap_or_else(|| written(run, &project)))
+        (_, Some(run)) if run.phase() == Phase::Working && run.activity().is_none() => return None,
+        (_, Some(run)) if run.stage() == Some(Stage::Confirmed) => {
+            (summary::headline(run), run.apply_refusal().map(String::from).unwrap_or_else(|| written(run, &project)))
         }
         (_, Some(run)) => {
-            let flags = run.flags.iter().filter(|_| run.has_open_change()).map(|flag| format!("Flagged: {flag}."));
-            let objections = run.reviews.iter().filter(|it| it.approves == Some(false)).map(ToString::to_string);
+            let flags = run.flags().iter().filter(|_| run.has_open_change()).map(|flag| format!("Flagged: {flag}."));
+            let objections = run.reviews().iter().filter(|it| it.approves == Some(false)).map(ToString::to_string);
             let doubts = objections.chain(flags).collect::<Vec<_>>().join("\n");
             (summary::headline(run), summary::reason(run).map_or(doubts, str::to_owned))
         }
@@ -215,15 +215,15 @@ fn outcome(state: &State) -> Option<Outcome> {
 
 /// How the last order on a live run stands.
 fn live_order(run: &Run, project: &str) -> Option<(String, String)> {
-    match &run.apply_refusal {
-        _ if run.order.is_some() => Some((summary::headline(run), String::new())),
-        Some(why) => Some(("not applied".into(), why.clone())),
-        None if run.steps.is_empty() && run.branch.is_none() => None,
+    match run.apply_refusal() {
+        _ if run.pending_request().is_some() => Some((summary::headline(run), String::new())),
+        Some(why) => Some(("not applied".into(), why.into())),
+        None if run.steps().is_empty() && run.branch().is_none() => None,
         None => Some((
-            if run.steps.is_empty() {
+            if run.steps().is_empty() {
                 "on a branch".into()
             } else {
-                format!("{} applied", text::count(run.steps.len(), "step"))
+                format!("{} applied", text::count(run.steps().len(), "step"))
             },
             written(run, project),
         )),
@@ -231,11 +231,11 @@ fn live_order(run: &Run, project: &str) -> Option<(String, String)> {
 }
 
 fn written(run: &Run, project: &str) -> String {
-    let part = if run.is_partial { " The Diff tab shows which hunks." } else { "" };
+    let part = if run.is_partial() { " The Diff tab shows which hunks." } else { "" };
     let in_tree = run.is_in_tree().then(|| format!("Written to {project}, and read back.{part}"));
     in_tree
         .into_iter()
-        .chain(run.branch.iter().map(|branch| format!("On the branch {branch}")))
+        .chain(run.branch().iter().map(|branch| format!("On the branch {branch}")))
         .collect::<Vec<_>>()
         .join("\n")
 }
@@ -249,7 +249,7 @@ fn title(state: &State, Status { task, runs, .. }: &Status) -> String {
         )),
         task.spec.agent.clone(),
         Some(task.role.name.clone()),
-        run.map(|run| text::elapsed(run.started_at, run.ended_at.unwrap_or(state.now))),
+        run.map(|run| text::elapsed(run.started_at, run.ended_at().unwrap_or(state.now))),
         run.and_then(|run| run.usage).map(|usage| usage.in_short()),
     ];
     let mut parts: Vec<_> = parts.into_iter().flatten().collect();

@@ -17,7 +17,7 @@ use crate::domain::run::Run;
 use crate::domain::text;
 
 pub fn panes(state: &State) -> [Rect; 2] {
-    let files = state.sheet().map_or_else(|| state.run().map_or(0, |run| run.size.files), |sheet| sheet.files.len());
+    let files = state.sheet().map_or_else(|| state.run().map_or(0, |run| run.size().files), |sheet| sheet.files.len());
     state.panes().diff(files, detail::page(state).height)
 }
 

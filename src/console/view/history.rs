@@ -11,8 +11,9 @@ use crate::console::reading::MOST_HISTORY;
 use crate::console::reading::overview::Side;
 use crate::console::state::State;
 use crate::console::theme::Theme;
+use crate::describe::summary;
 use crate::domain::change::FileChange;
-use crate::domain::run::{Run, summary};
+use crate::domain::run::Run;
 use crate::domain::text;
 
 const MOST_FILES: usize = 300;
@@ -66,7 +67,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
         } else {
             " "
         };
-        let ago = text::ago(run.ended_at.unwrap_or(state.now), state.now);
+        let ago = text::ago(run.ended_at().unwrap_or(state.now), state.now);
         let cells = [
             (format!("{lead}{sign}"), style),
             (past.id.clone(), Style::new()),
@@ -92,7 +93,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
 }
 
 fn took(run: &Run) -> String {
-    text::elapsed(run.started_at, run.ended_at.unwrap_or(run.started_at))
+    text::elapsed(run.started_at, run.ended_at().unwrap_or(run.started_at))
 }
 
 fn cost(run: &Run) -> String {
@@ -136,7 +137,7 @@ pub fn comparison(state: &State, width: usize, theme: &Theme) -> Option<Vec<Line
                 .map(|usage| format!("{} calls · {}", usage.model_calls, usage.in_short()))
                 .unwrap_or_default()
         }),
-        fact("denials", &|side| side.run.denials.len().to_string()),
+        fact("denials", &|side| side.run.observed.denials.len().to_string()),
     ];
     let mut lines: Vec<_> = [columns([Default::default(), Default::default(), a, b], widths)]
         .into_iter()
@@ -144,7 +145,7 @@ pub fn comparison(state: &State, width: usize, theme: &Theme) -> Option<Vec<Line
         .collect();
     let (mut checks, mut files) = (BTreeMap::<_, [String; 2]>::new(), BTreeMap::<_, [Option<&FileChange>; 2]>::new());
     for (at, Side { run, change, .. }) in sides.iter().enumerate() {
-        run.findings.checks.iter().for_each(|check| {
+        run.findings().checks.iter().for_each(|check| {
             checks.entry(&check.name).or_default()[at] = check.failure.clone().unwrap_or("passed".into())
         });
         change.files.iter().for_each(|file| files.entry(&file.path).or_default()[at] = Some(file));

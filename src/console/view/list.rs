@@ -11,11 +11,12 @@ use crate::console::actions::Action;
 use crate::console::board::Group;
 use crate::console::state::State;
 use crate::console::theme::Theme;
+use crate::describe::summary;
 use crate::domain::gate::GateKind;
-use crate::domain::run::{Ending, Run, Stage, Verdict, summary};
+use crate::domain::run::{Ending, Run, Stage, Verdict};
 use crate::domain::task::TaskState;
 use crate::domain::text;
-use crate::engine::tasks::status::Status;
+use crate::engine::Status;
 
 /// `checkrein alarms` has them all.
 const MOST_ALARMS: usize = 3;
@@ -180,8 +181,8 @@ pub fn standing(status: &Status) -> String {
 
 /// For a finished run by itself, whatever has become of its task.
 pub fn run_sign(run: &Run, theme: &Theme) -> (&'static str, Style) {
-    match run.verdict {
-        _ if run.ending == Some(Ending::Killed) || matches!(run.stage, Some(Stage::Discarded | Stage::Undone)) => {
+    match run.verdict() {
+        _ if run.ending() == Some(Ending::Killed) || matches!(run.stage(), Some(Stage::Discarded | Stage::Undone)) => {
             ("-", theme.faint)
         }
         Some(Verdict::Verified) => ("✓", theme.good),
@@ -192,14 +193,14 @@ pub fn run_sign(run: &Run, theme: &Theme) -> (&'static str, Style) {
 
 pub fn sign(status: &Status, theme: &Theme) -> (&'static str, Style) {
     let run = status.telling_run();
-    let is_verified = run.is_some_and(|run| run.verdict == Some(Verdict::Verified) && !run.forced);
+    let is_verified = run.is_some_and(|run| run.verdict() == Some(Verdict::Verified) && !run.is_forced());
     match (Group::of(status), status.task.state) {
         _ if status.paused => ("‖", theme.doubt),
         _ if !status.gates.is_empty() || status.needs_developer => ("?", theme.gate),
         (Group::Running, _) => ("●", theme.busy),
         (Group::Queued, _) => ("○", theme.faint),
         _ if run.is_some_and(|run| run.failed_action().is_some()) => ("!", theme.bad),
-        (_, TaskState::Review) if run.is_some_and(|run| run.apply_refusal.is_some()) => ("!", theme.bad),
+        (_, TaskState::Review) if run.is_some_and(|run| run.apply_refusal().is_some()) => ("!", theme.bad),
         (_, TaskState::Review) => ("±", if is_verified { theme.good } else { theme.doubt }),
         (_, TaskState::Done) if is_verified => ("✓", theme.good),
         (_, TaskState::Done) => ("~", theme.doubt),

@@ -9,7 +9,7 @@ use super::{Canvas, Spot, columns, page, wrap};
 use crate::console::state::State;
 use crate::console::theme::Theme;
 use crate::domain::role::{Decision, Ruling};
-use crate::engine::store::history::COUNTED_RUNS;
+use crate::engine::COUNTED_RUNS;
 
 pub fn panes(state: &State) -> [Rect; 2] {
     let (main, count) = (state.panes().main, state.known.roles.as_ref().map_or(0, |roles| roles.all.len()));

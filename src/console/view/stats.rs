@@ -9,10 +9,10 @@ use ratatui::text::{Line, Span};
 
 use super::{columns, faint, wrap};
 use crate::console::theme::Theme;
-use crate::domain::stats::{Effort, Stats, share};
+use crate::domain::stats::{Effort, Stats};
 use crate::domain::text;
-use crate::engine::lessons::Listed;
-use crate::engine::tasks::stats::Summary;
+use crate::domain::text::share;
+use crate::engine::{Listed, Summary};
 
 const CHART_HEIGHT: usize = 4;
 const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];

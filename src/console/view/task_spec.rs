@@ -10,7 +10,7 @@ use crate::console::theme::Theme;
 use crate::domain::role::{Decision, Rule};
 use crate::domain::task::{Task, TaskCommand};
 use crate::domain::text;
-use crate::engine::tasks::status::Status;
+use crate::engine::Status;
 
 const LABEL_WIDTH: usize = 13;
 
@@ -77,9 +77,10 @@ pub fn lines(state: &State, Status { task, runs, .. }: &Status, theme: &Theme) -
 
 fn budget(state: &State, task: &Task, runs: usize, theme: &Theme) -> Vec<Line<'static>> {
     let (budget, usage, width) = (task.budget(), state.run().and_then(|run| run.usage), state.panes().text_width());
-    let seconds =
-        state.run().map(|run| run.ended_at.unwrap_or(state.now).duration_since(run.started_at).as_secs().max(0) as f64);
-    let most_runs = budget.rounds.filter(|_| task.spec.features.is_some()).unwrap_or(task.spec.attempts.into());
+    let seconds = state
+        .run()
+        .map(|run| run.ended_at().unwrap_or(state.now).duration_since(run.started_at).as_secs().max(0) as f64);
+    let most_runs = budget.rounds.filter(|_| task.spec.is_long()).unwrap_or(task.spec.attempts.into());
     let time: Show = |seconds| text::duration(Duration::from_secs(seconds as u64));
     let count: Show = |count| format!("{count}");
     let all = [

@@ -1,7 +1,6 @@
 //! An agent: how to launch one program, as data. `docs/agents.md` explains each key.
 
 pub mod attention;
-pub mod brief;
 pub mod template;
 
 use std::collections::BTreeMap;

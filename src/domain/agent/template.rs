@@ -87,14 +87,14 @@ mod tests {
 
     #[test]
     fn values_stay_text_and_what_has_none_is_left_out() {
-        let values = TemplateValues([("prompt", json!("say {timeout} \"now\"")), ("patience", json!(90))].into());
+        let values = TemplateValues([("prompt", json!("say {patience} \"now\"")), ("patience", json!(90))].into());
         let arguments =
             serde_json::from_value::<Vec<AgentArgument>>(json!([["-m", "{model}"], "{resume}", "-p={prompt}"]));
         assert_eq!(
             values.arguments(&arguments.unwrap(), &["resume".into(), "--last".into()]),
-            ["resume", "--last", "-p=say {timeout} \"now\""]
+            ["resume", "--last", "-p=say {patience} \"now\""]
         );
-        let template = json!({ "wait": "{timeout}", "{model}": 1, "other": "${home} {{task}} {timeout}s" });
+        let template = json!({ "wait": "{patience}", "{model}": 1, "other": "${home} {{task}} {patience}s" });
         assert_eq!(values.tree(&template).unwrap(), json!({ "wait": 90, "other": "${home} {{task}} 90s" }));
     }
 }

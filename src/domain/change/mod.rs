@@ -54,6 +54,22 @@ pub struct ChangeSize {
     pub lines_removed: usize,
 }
 
+/// What this run starts with of an earlier one's change.
+#[derive(Debug, Clone, Default)]
+pub struct CarriedChange {
+    pub from: String,
+    /// Each path, with how it stands.
+    pub conflicts: Vec<(String, &'static str)>,
+    pub dropped: Vec<String>,
+}
+
+impl CarriedChange {
+    /// The paths that did not merge cleanly.
+    pub fn unmerged(&self) -> Vec<&String> {
+        self.conflicts.iter().map(|(path, _)| path).chain(&self.dropped).collect()
+    }
+}
+
 impl FileKind {
     /// Set-id bits never travel, and a file always stays readable to its owner.
     pub fn file(mode: u32) -> Self {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::change::Digest;
 use super::path::RelPath;
-use super::run::{Ending, Run, RunId, Stage};
+use super::run::{Ending, Run, RunId, Stage, Verdict};
 use super::task::{ApplyMode, TaskSpec, TaskState};
 use super::text;
 
@@ -41,6 +41,26 @@ pub struct Round {
 }
 
 impl Run {
+    /// Returns whether the run is a verified round of a long task. The next round starts from the last checkpoint.
+    pub fn is_checkpoint(&self) -> bool {
+        self.round.is_some() && self.verdict() == Some(Verdict::Verified)
+    }
+
+    /// Returns whether the run is meant to complete its task. Every run is, except the earlier rounds of a long task.
+    pub fn completes_task(&self) -> bool {
+        self.round.as_ref().is_none_or(Round::is_last)
+    }
+
+    /// Returns whether the run is a round with the same base as `earlier`. Its change then includes that of `earlier`.
+    pub fn shares_base_with(&self, earlier: &Self) -> bool {
+        self.round.is_some() && self.start.source == earlier.start.source
+    }
+
+    /// Returns whether the run is a round that leaves features for a later round even if it succeeds.
+    pub fn has_next_round(&self) -> bool {
+        self.round.as_ref().is_some_and(|round| round.is_initializer() || round.total - round.passed_before > 1)
+    }
+
     pub fn awaits_yes(&self) -> bool {
         self.round.as_ref().is_some_and(|round| round.awaits_yes)
     }
@@ -83,7 +103,7 @@ pub fn start_of<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
         Some(retry) => runs.iter().find(|earlier| Some(earlier.key) == retry.from),
         None => runs.iter().rfind(|earlier| earlier.number < run.number),
     }?;
-    let is_draft = before.round.as_ref().is_some_and(Round::is_initializer) && before.verdict.is_some();
+    let is_draft = before.round.as_ref().is_some_and(Round::is_initializer) && before.verdict().is_some();
     if before.is_checkpoint() || is_draft { Some(before) } else { start_of(before, runs) }
 }
 
@@ -97,7 +117,7 @@ pub fn checkpoint(runs: &[Run]) -> Option<&Run> {
 pub fn state(spec: &TaskSpec, runs: &[Run]) -> (TaskState, Option<String>) {
     let since_retry = &runs[runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0)..];
     let Some(latest) = since_retry.last() else { return (TaskState::Queued, None) };
-    let is_lost = |run: &&Run| run.ending == Some(Ending::Lost);
+    let is_lost = |run: &&Run| run.ending() == Some(Ending::Lost);
     let has_advanced = |run: &&Run| {
         run.is_checkpoint() && run.round.as_ref().is_some_and(|it| it.is_initializer() || !it.marked.is_empty())
     };
@@ -105,12 +125,12 @@ pub fn state(spec: &TaskSpec, runs: &[Run]) -> (TaskState, Option<String>) {
     let (rounds, idle) = (spent().count(), spent().take_while(|run| !has_advanced(run)).count());
     let budget = |limit: Option<u64>, used: usize| limit.is_some_and(|limit| used as u64 >= limit);
     let stop = match &latest.round {
-        _ if matches!(latest.stage, Some(Stage::Discarded)) || latest.ending == Some(Ending::Killed) => {
+        _ if matches!(latest.stage(), Some(Stage::Discarded)) || latest.ending() == Some(Ending::Killed) => {
             return (TaskState::Cancelled, None);
         }
         Some(round) if round.awaits_yes => return (TaskState::Queued, None),
         Some(round) if round.is_last() && latest.is_accepted() => {
-            let state = match latest.stage {
+            let state = match latest.stage() {
                 Some(Stage::Undone) => TaskState::Cancelled,
                 None | Some(Stage::Confirmed) => TaskState::Done,
                 _ if spec.apply == ApplyMode::Never => TaskState::Done,
@@ -118,7 +138,7 @@ pub fn state(spec: &TaskSpec, runs: &[Run]) -> (TaskState, Option<String>) {
             };
             return (state, None);
         }
-        _ if matches!(latest.ending, Some(Ending::NotStarted | Ending::OverBudget)) => None,
+        _ if matches!(latest.ending(), Some(Ending::NotStarted | Ending::OverBudget)) => None,
         _ if since_retry.iter().rev().take_while(is_lost).count() > MOST_LOST_IN_A_ROW => None,
         _ if budget(spec.budget.rounds, rounds) => {
             Some(format!("it has had its {}, by budget.rounds", text::count(rounds, "round")))
@@ -128,6 +148,6 @@ pub fn state(spec: &TaskSpec, runs: &[Run]) -> (TaskState, Option<String>) {
         }
         _ => return (TaskState::Queued, None),
     };
-    let is_taken = runs.iter().any(|run| run.stage == Some(Stage::Confirmed) && run.decided_at > latest.ended_at);
+    let is_taken = runs.iter().any(|run| run.stage() == Some(Stage::Confirmed) && run.decided_at() > latest.ended_at());
     (if is_taken { TaskState::Done } else { TaskState::Failed }, stop)
 }

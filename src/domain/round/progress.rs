@@ -57,7 +57,7 @@ impl RoundProgress<'_> {
 
     pub fn for_agent(&self, files: &RoundFiles, frozen: &[String]) -> String {
         let told = |run: &&Run| {
-            let summary = run.statement.as_ref().and_then(|it| it.summary.as_deref()).unwrap_or("no summary");
+            let summary = run.report().and_then(|it| it.summary.as_deref()).unwrap_or("no summary");
             format!("- {}: {}", self.task.run_id(run.number), one_line(summary))
         };
         let recent: Vec<_> =
@@ -101,7 +101,7 @@ impl RoundProgress<'_> {
 
     fn summary(&self) -> Vec<String> {
         let last = self.checkpoints.last();
-        let next = last.and_then(|run| run.statement.as_ref()?.next.as_deref());
+        let next = last.and_then(|run| run.report()?.next.as_deref());
         vec![
             format!("- Passing: {} of {}", self.list.passing().count(), self.list.features.len()),
             format!("- Active feature: {}", self.list.next().map_or("none".into(), Feature::title)),

@@ -1,207 +1,296 @@
-//! The table of outcomes: how a run ended, and what that makes of its task.
+//! How a run ended, and checkrein's verdict on its work.
 
-use super::{AgentReport, Ending, ExitStatus, Run, Stage};
-use crate::domain::action::ActionRequest;
-use crate::domain::round;
-use crate::domain::task::{ApplyMode, Reporting, TaskSpec, TaskState};
+use std::fmt;
+use std::sync::LazyLock;
 
-/// How often a task is tried again for a failure that was not its own.
-const FREE_RETRIES: usize = 2;
+use serde::{Deserialize, Serialize};
 
-/// The ending and its reason, for an agent that exited by itself.
-pub fn ending(reporting: Reporting, statement: Option<&AgentReport>, exit: ExitStatus) -> (Ending, Option<String>) {
-    match (statement, exit, reporting) {
-        (Some(statement), ..) => (statement.ending, statement.reason.clone()),
-        (None, ExitStatus::Code(0), Reporting::ExitCode) => (Ending::Done, None),
-        (None, ExitStatus::Code(0), Reporting::Required) => {
-            (Ending::NoReport, Some("it exited without calling `checkrein agent report`".into()))
-        }
-        (None, exit, _) => (Ending::Crashed, Some(format!("it ended with {exit} and no report"))),
-    }
+use super::{Findings, Inspection, Run};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub(super) enum Outcome {
+    /// The agent has not ended.
+    #[default]
+    Pending,
+    /// The agent has ended and there is no verdict, either not yet or because this ending gets none.
+    Ended {
+        end: RunEnd,
+        /// A change that the user edits is inspected even if its run gets no verdict.
+        inspection: Option<Inspection>,
+    },
+    Judged {
+        end: RunEnd,
+        judgement: Judgement,
+        inspection: Inspection,
+        /// The verdict on the agent's own work, once the user has edited that work.
+        first_verdict: Option<Verdict>,
+    },
 }
 
-/// The same for a session. Leaving it is done, by Ctrl-C too, whatever the agent has said on the way.
-pub fn session_ending(exit: ExitStatus) -> (Ending, Option<String>) {
-    const INTERRUPTED: i32 = 130;
-    match exit.code() {
-        0 | INTERRUPTED => (Ending::Done, None),
-        _ => (Ending::Crashed, Some(format!("it ended with {exit}"))),
-    }
+/// How the agent's part of a run ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RunEnd {
+    pub ending: Ending,
+    pub reason: Option<String>,
+    pub exit: Option<ExitStatus>,
+    /// Whether the host replaced a shared directory under the run, so that a failure is not the run's own fault.
+    pub was_disturbed: bool,
+    /// Whether the run left nothing to continue from, so that the next run has to start where this one did.
+    pub must_be_redone: bool,
 }
 
-/// The state of a task whose runs, oldest first, are `runs`.
-pub fn task_state(spec: &TaskSpec, runs: &[Run]) -> TaskState {
-    let Some(latest) = runs.last() else { return TaskState::Queued };
-    if latest.is_live() {
-        return TaskState::Running;
-    }
-    if unknown_acts(runs).next().is_some() {
-        return TaskState::Unknown;
-    }
-    if spec.features.is_some() {
-        return round::state(spec, runs).0;
-    }
-    // A retry opens the task anew: what was applied before it does not finish it, and no attempt is spent.
-    let retried = runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0);
-    if latest.stage == Some(Stage::Confirmed)
-        || applied(runs) > runs[retried].retry.as_ref().map_or(0, |retry| retry.applied)
-    {
-        return TaskState::Done;
-    }
-    let runs = &runs[retried..];
-    if matches!(latest.stage, Some(Stage::Discarded | Stage::Undone)) || latest.ending == Some(Ending::Killed) {
-        return TaskState::Cancelled;
-    }
-    if latest.is_accepted() {
-        let waits = latest.stage.is_some() && spec.apply != ApplyMode::Never;
-        return if waits { TaskState::Review } else { TaskState::Done };
-    }
-    let not_its_fault = runs.iter().filter(|run| run.disturbed || run.ending == Some(Ending::Lost)).count();
-    let spent = runs.len() - not_its_fault.min(FREE_RETRIES);
-    let again = match latest.ending {
-        Some(Ending::Lost) => not_its_fault <= FREE_RETRIES,
-        _ if !latest.edited.is_empty() => false,
-        Some(Ending::GaveUp | Ending::Blocked | Ending::OverBudget | Ending::NotStarted) => false,
-        _ => spent < spec.attempts as usize,
-    };
-    if again { TaskState::Queued } else { TaskState::Failed }
+/// A verdict together with its explanation.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "verdict", rename_all = "kebab-case")]
+pub enum Judgement {
+    Verified,
+    Rejected {
+        reason: String,
+    },
+    /// `why` is `None` when the task simply has nothing to check.
+    Unchecked {
+        why: Option<String>,
+    },
 }
 
-pub fn unknown_acts(runs: &[Run]) -> impl Iterator<Item = &ActionRequest> {
-    runs.iter().flat_map(|run| &run.acts).filter(|act| act.stage == Stage::Unknown)
+named_enum!(Verdict { Verified = "verified", Rejected = "rejected", Unchecked = "unchecked" });
+
+named_enum!(Ending {
+    Done = "done",
+    NoChange = "no-change",
+    GaveUp = "gave-up",
+    Blocked = "blocked",
+    NoReport = "no-report",
+    Crashed = "crashed",
+    Killed = "killed",
+    OverBudget = "over-budget",
+    Idle = "idle",
+    Looping = "looping",
+    Lost = "lost",
+    NotStarted = "not-started",
+});
+
+/// What the agent says about its own work. The report is shown to the user, and never proves anything.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AgentReport {
+    pub ending: Ending,
+    pub summary: Option<String>,
+    pub reason: Option<String>,
+    pub next: Option<String>,
 }
 
-/// How many attempts have failed in a row by their own fault, which is what a back-off grows with.
-pub fn failures_in_a_row(runs: &[Run]) -> u32 {
-    let since_retry = &runs[runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0)..];
-    // A pause mends nothing about a round that was judged.
-    let is_judged_round = |run: &Run| run.round.is_some() && run.verdict.is_some();
-    let has_failed =
-        |run: &&Run| !run.disturbed && run.ending != Some(Ending::Lost) && !run.is_accepted() && !is_judged_round(run);
-    since_retry.iter().rev().take_while(has_failed).count() as u32
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ExitStatus {
+    Code(i32),
+    Signal(i32),
 }
 
-/// The run whose work `run` goes on from: the one that a retry names, or a lost one just before it.
-pub fn continued<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
-    if let Some(round) = &run.round {
-        return runs.iter().find(|earlier| Some(earlier.key) == round.from);
-    }
-    let from = match &run.retry {
-        Some(retry) => runs.iter().find(|earlier| Some(earlier.key) == retry.from),
-        None => runs
-            .iter()
-            .rfind(|earlier| earlier.number < run.number)
-            .filter(|earlier| earlier.ending == Some(Ending::Lost)),
-    }?;
-    // One that never had a workspace has nothing of its own.
-    let is_redone = from.must_be_redone && (run.retry.is_none() || from.stage.is_none());
-    if from.source.is_some() && !is_redone { Some(from) } else { continued(from, runs) }
-}
+static NO_INSPECTION: LazyLock<Inspection> = LazyLock::new(Inspection::default);
 
-/// The runs that `run` goes on from, oldest first, and then itself.
-pub fn lineage<'a>(run: &'a Run, runs: &'a [Run]) -> Vec<&'a Run> {
-    let mut all: Vec<_> = std::iter::successors(Some(run), |run| continued(run, runs)).collect();
-    all.reverse();
-    all
-}
-
-pub fn applied(runs: &[Run]) -> usize {
-    runs.iter().filter(|run| run.stage == Some(Stage::Confirmed)).count()
-}
-
-#[cfg(test)]
-pub mod tests {
-    use super::*;
-    use crate::domain::run::{Phase, Verdict};
-    use crate::domain::task::TaskCommand;
-
-    pub fn spec() -> TaskSpec {
-        TaskSpec {
-            goal: None,
-            stop_when: None,
-            inputs: vec![],
-            audience: None,
-            command: Some(TaskCommand::Shell("true".into())),
-            agent: None,
-            interactive: false,
-            provider: None,
-            model: None,
-            role: "coder".into(),
-            report: Reporting::ExitCode,
-            priority: 0,
-            after: vec![],
-            claims: vec![],
-            every: None,
-            reviewers: vec![],
-            actions: vec![],
-            setup: None,
-            attempts: 1,
-            apply: ApplyMode::Ask,
-            budget: Default::default(),
-            deliver: vec![],
-            checks: vec![],
-            open: false,
-            arguments: vec![],
-            from: None,
-            services: vec![],
-            features: None,
+impl Outcome {
+    fn end(&self) -> Option<&RunEnd> {
+        match self {
+            Self::Pending => None,
+            Self::Ended { end, .. } | Self::Judged { end, .. } => Some(end),
         }
     }
 
-    fn ended(ending: Ending) -> Run {
-        Run { phase: Phase::Finished, ending: Some(ending), ..Run::default() }
-    }
-
-    fn judged(verdict: Verdict, stage: Option<Stage>) -> Run {
-        Run { verdict: Some(verdict), stage, ..ended(Ending::Done) }
-    }
-
-    fn state(attempts: u32, runs: &[Run]) -> TaskState {
-        task_state(&TaskSpec { attempts, ..spec() }, runs)
-    }
-
-    #[test]
-    fn a_report_stands_whatever_the_exit_status() {
-        let said = AgentReport { ending: Ending::Done, summary: None, reason: None, next: None };
-        assert_eq!(ending(Reporting::Required, Some(&said), ExitStatus::Signal(9)).0, Ending::Done);
-        assert_eq!(ending(Reporting::Required, None, ExitStatus::Code(0)).0, Ending::NoReport);
-        assert_eq!(ending(Reporting::ExitCode, None, ExitStatus::Code(0)).0, Ending::Done);
-        assert_eq!(ending(Reporting::ExitCode, None, ExitStatus::Code(1)).0, Ending::Crashed);
-    }
-
-    #[test]
-    fn an_accepted_change_waits_for_review_until_it_is_confirmed() {
-        assert_eq!(state(1, &[judged(Verdict::Verified, Some(Stage::Verified))]), TaskState::Review);
-        assert_eq!(state(1, &[judged(Verdict::Unchecked, Some(Stage::Candidate))]), TaskState::Review);
-        assert_eq!(state(1, &[judged(Verdict::Verified, Some(Stage::Applied))]), TaskState::Review);
-        assert_eq!(state(1, &[judged(Verdict::Verified, Some(Stage::Confirmed))]), TaskState::Done);
-        assert_eq!(state(1, &[judged(Verdict::Verified, Some(Stage::Discarded))]), TaskState::Cancelled);
-        assert_eq!(state(1, &[judged(Verdict::Verified, None)]), TaskState::Done);
-        let never = TaskSpec { apply: ApplyMode::Never, ..spec() };
-        assert_eq!(task_state(&never, &[judged(Verdict::Verified, Some(Stage::Verified))]), TaskState::Done);
-    }
-
-    #[test]
-    fn only_some_endings_earn_another_attempt() {
-        for run in
-            [judged(Verdict::Rejected, None), ended(Ending::Crashed), ended(Ending::NoReport), ended(Ending::Idle)]
-        {
-            assert_eq!(state(2, std::slice::from_ref(&run)), TaskState::Queued);
-            assert_eq!(state(2, &[run.clone(), run]), TaskState::Failed);
+    /// Sets or replaces the end, and keeps any verdict.
+    pub(super) fn set_end(&mut self, new_end: RunEnd) {
+        match self {
+            Self::Pending => *self = Self::Ended { end: new_end, inspection: None },
+            Self::Ended { end, .. } | Self::Judged { end, .. } => *end = new_end,
         }
-        for ending in [Ending::GaveUp, Ending::Blocked, Ending::OverBudget, Ending::NotStarted] {
-            assert_eq!(state(5, &[ended(ending)]), TaskState::Failed);
-        }
-        assert_eq!(state(5, &[ended(Ending::Killed)]), TaskState::Cancelled);
     }
 
-    #[test]
-    fn lost_and_disturbed_runs_are_free_twice() {
-        let disturbed = Run { disturbed: true, ..ended(Ending::Crashed) };
-        for run in [ended(Ending::Lost), disturbed] {
-            assert_eq!(state(1, &vec![run.clone(); 2]), TaskState::Queued);
-            assert_eq!(state(1, &vec![run.clone(); 3]), TaskState::Failed);
-            assert_eq!(state(1, &[run, ended(Ending::Crashed)]), TaskState::Failed);
+    /// Sets or replaces the verdict. A run that has not ended cannot be judged, and stays as it is.
+    pub(super) fn judge(&mut self, judgement: Judgement, inspection: Inspection) {
+        let (end, first_verdict) = match self {
+            Self::Pending => return,
+            Self::Ended { end, .. } => (end.clone(), None),
+            Self::Judged { end, first_verdict, .. } => (end.clone(), *first_verdict),
+        };
+        *self = Self::Judged { end, judgement, inspection, first_verdict };
+    }
+
+    /// Drops the check results after the user has edited the change. A verified change becomes unchecked.
+    pub(super) fn invalidate(&mut self, why_unchecked: Option<String>) {
+        match self {
+            Self::Pending | Self::Ended { inspection: None, .. } => {}
+            Self::Ended { inspection: Some(inspection), .. } => inspection.findings = Findings::default(),
+            Self::Judged { judgement, inspection, first_verdict, .. } => {
+                first_verdict.get_or_insert(judgement.verdict());
+                inspection.findings = Findings::default();
+                if judgement.verdict() != Verdict::Rejected {
+                    *judgement = Judgement::Unchecked { why: why_unchecked };
+                }
+            }
+        }
+    }
+}
+
+impl Run {
+    pub fn report(&self) -> Option<&AgentReport> {
+        self.report.as_ref()
+    }
+
+    pub fn ending(&self) -> Option<Ending> {
+        Some(self.outcome.end()?.ending)
+    }
+
+    pub fn exit(&self) -> Option<ExitStatus> {
+        self.outcome.end()?.exit
+    }
+
+    /// Returns why the run was rejected, or else why it ended as it did.
+    pub fn reason(&self) -> Option<&str> {
+        self.judgement().and_then(Judgement::rejection).or_else(|| self.outcome.end()?.reason.as_deref())
+    }
+
+    /// See [`RunEnd::was_disturbed`].
+    pub fn was_disturbed(&self) -> bool {
+        self.outcome.end().is_some_and(|end| end.was_disturbed)
+    }
+
+    /// See [`RunEnd::must_be_redone`].
+    pub fn must_be_redone(&self) -> bool {
+        self.outcome.end().is_some_and(|end| end.must_be_redone)
+    }
+
+    pub fn judgement(&self) -> Option<&Judgement> {
+        match &self.outcome {
+            Outcome::Judged { judgement, .. } => Some(judgement),
+            _ => None,
+        }
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.judgement().map(Judgement::verdict)
+    }
+
+    /// Returns the verdict on the agent's own work, before any edit by the user.
+    pub fn verdict_before_edits(&self) -> Option<Verdict> {
+        match &self.outcome {
+            Outcome::Judged { first_verdict: Some(verdict), .. } => Some(*verdict),
+            _ => self.verdict(),
+        }
+    }
+
+    /// Returns whether the run has a verdict that lets its change be applied without `--force`.
+    pub fn is_accepted(&self) -> bool {
+        matches!(self.verdict(), Some(Verdict::Verified | Verdict::Unchecked))
+    }
+
+    /// Returns what checkrein found in the change. This is empty until the change has been inspected.
+    pub fn inspection(&self) -> &Inspection {
+        match &self.outcome {
+            Outcome::Ended { inspection: Some(inspection), .. } | Outcome::Judged { inspection, .. } => inspection,
+            _ => &NO_INSPECTION,
+        }
+    }
+
+    pub fn objections(&self) -> &[String] {
+        &self.inspection().objections
+    }
+
+    pub fn findings(&self) -> &Findings {
+        &self.inspection().findings
+    }
+
+    /// Records the agent's report. A later report replaces an earlier one.
+    pub fn record_report(&mut self, report: AgentReport) {
+        self.report = Some(report);
+    }
+
+    /// Ends the run in a way that checkrein found itself, such as a kill before the verdict. This replaces the agent's ending.
+    pub fn abort(&mut self, ending: Ending, reason: String) {
+        let earlier = self.outcome.end().cloned().unwrap_or_else(|| RunEnd::new(ending, None));
+        self.outcome.set_end(RunEnd { ending, reason: Some(reason), ..earlier });
+    }
+
+    /// Sets whether the next run starts where this one did, rather than from this run's change.
+    pub fn set_must_be_redone(&mut self, must_be_redone: bool) {
+        if let Outcome::Ended { end, .. } | Outcome::Judged { end, .. } = &mut self.outcome {
+            end.must_be_redone = must_be_redone;
+        }
+    }
+
+    /// Records the inspection of an edited change whose run gets no verdict.
+    pub fn record_inspection(&mut self, new_inspection: Inspection) {
+        if let Outcome::Ended { inspection, .. } = &mut self.outcome {
+            *inspection = Some(new_inspection);
+        }
+    }
+}
+
+impl RunEnd {
+    pub fn new(ending: Ending, reason: Option<String>) -> Self {
+        Self { ending, reason, exit: None, was_disturbed: false, must_be_redone: false }
+    }
+}
+
+impl Judgement {
+    pub fn verdict(&self) -> Verdict {
+        match self {
+            Self::Verified => Verdict::Verified,
+            Self::Rejected { .. } => Verdict::Rejected,
+            Self::Unchecked { .. } => Verdict::Unchecked,
+        }
+    }
+
+    /// Returns the reason if the verdict is a rejection.
+    pub fn rejection(&self) -> Option<&str> {
+        match self {
+            Self::Rejected { reason } => Some(reason),
+            _ => None,
+        }
+    }
+}
+
+impl Ending {
+    /// The endings that an agent may report. Only checkrein can find the others.
+    pub const REPORTABLE: [Self; 4] = [Self::Done, Self::NoChange, Self::GaveUp, Self::Blocked];
+
+    pub fn gets_verdict(self) -> bool {
+        matches!(self, Self::Done | Self::NoChange)
+    }
+}
+
+impl AgentReport {
+    pub const LONGEST_TEXT: usize = 16 * 1024;
+
+    /// Why this cannot be taken as a report, if it cannot.
+    pub fn flaw(&self) -> Option<String> {
+        let texts = [&self.summary, &self.reason, &self.next];
+        if !Ending::REPORTABLE.contains(&self.ending) {
+            Some(format!("\"{}\" is an ending that only checkrein can find", self.ending))
+        } else if self.ending != Ending::Done && self.reason.as_deref().is_none_or(|reason| reason.trim().is_empty()) {
+            Some(format!("\"{}\" needs a reason: add --reason TEXT", self.ending))
+        } else if texts.into_iter().flatten().any(|text| text.len() > Self::LONGEST_TEXT) {
+            Some(format!("each text of a report holds at most {} bytes: shorten it", Self::LONGEST_TEXT))
+        } else {
+            None
+        }
+    }
+}
+
+impl ExitStatus {
+    /// As a shell would give it.
+    pub fn code(self) -> i32 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal,
+        }
+    }
+}
+
+impl fmt::Display for ExitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exit status {code}"),
+            Self::Signal(signal) => write!(f, "signal {signal}"),
         }
     }
 }

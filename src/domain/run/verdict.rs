@@ -1,7 +1,7 @@
 //! checkrein's own judgement of a finished run.
 
-use super::{DeliverableResult, Ending, Findings, Run, Stage, Verdict};
-use crate::domain::change::Change;
+use super::{DeliverableResult, Denial, Ending, Findings, Inspection, Judgement, Run, Stage};
+use crate::domain::change::{Change, Digest};
 use crate::domain::task::TaskSpec;
 use crate::domain::text;
 
@@ -19,47 +19,50 @@ const LOCKFILES: [&str; 9] = [
     "Gemfile.lock",
 ];
 
-/// Where the agent's statement and its change contradict each other.
-pub fn contradiction(run: &Run, change: &Change, may_write: bool) -> Option<String> {
-    let has_acted = run.proposals > 0
-        || !run.steps.is_empty()
-        || run.acts.iter().any(|act| !matches!(act.stage, Stage::Failed | Stage::Discarded));
-    match run.statement.as_ref()?.ending {
-        Ending::Done if may_write && run.size.files == 0 && !has_acted => Some(EMPTY_HANDED.into()),
-        Ending::NoChange if run.size.files > 0 && run.began_with != Some(change.digest()) => {
-            Some(format!("it said no-change, and changed {}", text::count(run.size.files, "file")))
+/// Returns how the agent's report contradicts `change`, if it does. `inherited` is the digest of a change that the run
+/// took over from an earlier run, and that it may leave as it is.
+pub fn contradiction(run: &Run, change: &Change, inherited: Option<Digest>, may_write: bool) -> Option<String> {
+    let has_acted = run.observed.proposals > 0
+        || !run.steps().is_empty()
+        || run.actions.iter().any(|action| !matches!(action.stage, Stage::Failed | Stage::Discarded));
+    let files = change.files.len();
+    match run.report()?.ending {
+        Ending::Done if may_write && files == 0 && !has_acted => Some(EMPTY_HANDED.into()),
+        Ending::NoChange if files > 0 && inherited != Some(change.digest()) => {
+            Some(format!("it said no-change, and changed {}", text::count(files, "file")))
         }
         _ => None,
     }
 }
 
-/// The verdict and its reason.
-pub fn judge(spec: &TaskSpec, run: &Run, change: &Change) -> (Verdict, Option<String>) {
-    let mut causes = run.objections.clone();
-    causes.extend(failures(&run.findings));
+/// Decides the verdict. The run's `denials` never cause a rejection, but a rejection names them as a possible cause.
+pub fn judge(spec: &TaskSpec, inspection: &Inspection, denials: &[Denial], change: &Change) -> Judgement {
+    let findings = &inspection.findings;
+    let mut causes = inspection.objections.clone();
+    causes.extend(failures(findings));
     if causes.is_empty() {
-        let checked = !run.findings.deliverables.is_empty() || run.findings.checks.iter().any(|check| !check.optional);
-        return match checked {
-            true => (Verdict::Verified, None),
-            false => (Verdict::Unchecked, None),
-        };
+        let is_checked = !findings.deliverables.is_empty() || findings.checks.iter().any(|check| !check.optional);
+        return if is_checked { Judgement::Verified } else { Judgement::Unchecked { why: None } };
     }
-    if !run.denials.is_empty() {
-        causes.push(format!("denied during the run: {}", text::some_of(&run.denials)));
+    if !denials.is_empty() {
+        causes.push(format!("denied during the run: {}", text::some_of(denials)));
     }
     let lockfile = change.files.iter().find(|file| LOCKFILES.iter().any(|name| file.path.name() == *name));
-    let check_failed = run.findings.checks.iter().any(|check| check.failure.is_some());
-    if let Some(lockfile) = lockfile.filter(|_| check_failed && spec.setup.is_none()) {
+    let has_failed_check = findings.checks.iter().any(|check| check.failure.is_some());
+    if has_failed_check
+        && spec.setup.is_none()
+        && let Some(lockfile) = lockfile
+    {
         causes.push(format!("{} {NO_SETUP}", lockfile.path));
     }
-    (Verdict::Rejected, Some(causes.join("; ")))
+    Judgement::Rejected { reason: causes.join("; ") }
 }
 
 /// Looks for each of the actions `wanted` among those that any of `runs` has asked for, and puts the results in `findings`.
 pub fn look_for_actions(wanted: &[String], runs: &[Run], findings: &mut Findings) {
     findings.deliverables.retain(|it| !it.is_action);
     for name in wanted {
-        let acts: Vec<_> = runs.iter().flat_map(|run| &run.acts).filter(|act| act.name == *name).collect();
+        let acts: Vec<_> = runs.iter().flat_map(|run| &run.actions).filter(|act| act.name == *name).collect();
         let problem = match acts.last() {
             _ if acts.iter().any(|act| act.stage == Stage::Confirmed) => None,
             Some(act) => Some(format!("is not confirmed: {}", act.reason.as_deref().unwrap_or(act.stage.name()))),
@@ -93,13 +96,13 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::domain::change::{Digest, FileChange};
+    use crate::domain::change::FileChange;
     use crate::domain::path::RelPath;
-    use crate::domain::run::CheckResult;
-    use crate::domain::run::outcome::tests::spec;
+    use crate::domain::run::{CheckResult, Verdict};
     use crate::domain::task::Check;
+    use crate::domain::task::attempts::tests::spec;
 
-    fn checked(optional: bool, failure: Option<&str>) -> (TaskSpec, Run) {
+    fn checked(optional: bool, failure: Option<&str>) -> (TaskSpec, Inspection) {
         let check = Check { name: "test".into(), run: "test".into(), timeout: Duration::ZERO, optional };
         let result = CheckResult {
             name: "test".into(),
@@ -110,13 +113,13 @@ mod tests {
             output: Digest::of(b""),
         };
         let findings = Findings { checks: vec![result], ..Findings::default() };
-        (TaskSpec { checks: vec![check], ..spec() }, Run { findings, ..Run::default() })
+        (TaskSpec { checks: vec![check], ..spec() }, Inspection { findings, objections: Vec::new() })
     }
 
     #[test]
     fn only_a_required_check_can_verify_or_reject() {
-        let verdict = |(spec, run)| judge(&spec, &run, &Change::default()).0;
-        assert_eq!(verdict((spec(), Run::default())), Verdict::Unchecked);
+        let verdict = |(spec, inspection)| judge(&spec, &inspection, &[], &Change::default()).verdict();
+        assert_eq!(verdict((spec(), Inspection::default())), Verdict::Unchecked);
         assert_eq!(verdict(checked(false, None)), Verdict::Verified);
         assert_eq!(verdict(checked(false, Some("failed"))), Verdict::Rejected);
         assert_eq!(verdict(checked(true, None)), Verdict::Unchecked);
@@ -125,11 +128,11 @@ mod tests {
 
     #[test]
     fn a_changed_lockfile_without_setup_is_named() {
-        let (spec, run) = checked(false, Some("failed"));
+        let (spec, inspection) = checked(false, Some("failed"));
         let change = Change {
             directories: Vec::new(),
             files: vec![FileChange { path: RelPath::new("web/yarn.lock"), old: None, new: None }],
         };
-        assert!(judge(&spec, &run, &change).1.unwrap().contains("web/yarn.lock changed"));
+        assert!(judge(&spec, &inspection, &[], &change).rejection().unwrap().contains("web/yarn.lock changed"));
     }
 }

@@ -1,5 +1,6 @@
 //! A task: the durable contract, and who submitted it from where.
 
+pub mod attempts;
 pub mod check_files;
 
 use std::collections::BTreeMap;
@@ -160,6 +161,9 @@ pub struct Submitter {
     /// What leads to their desktop, for the notify command. It never goes inside either.
     #[serde(default)]
     pub desktop: BTreeMap<String, String>,
+    /// The value of `CHECKREIN_LOG`, which sets how much the task's runners log.
+    #[serde(default)]
+    pub log_level: Option<String>,
 }
 
 /// How the developer has set git up, apart from any one repository.
@@ -201,6 +205,11 @@ impl TaskSpec {
     /// A session starts at once on the tree as the developer has it, unless something needs `setup` to have run.
     pub fn first_setup(&self) -> Option<&String> {
         self.setup.as_ref().filter(|_| !self.open || self.from.is_some() || !self.services.is_empty())
+    }
+
+    /// Returns whether this is a long task, which works through a list of features in rounds.
+    pub fn is_long(&self) -> bool {
+        self.features.is_some()
     }
 
     /// Whether anything could verify a change.

@@ -6,6 +6,7 @@ pub mod resolve;
 pub mod tools;
 
 use std::fs::File;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::Sender;
@@ -18,11 +19,15 @@ use super::store::Store;
 use crate::agent::protocol::{Reply, Wanted};
 use crate::domain::action::{ActionRequest, When};
 use crate::domain::change::Change;
+use crate::domain::event::Event;
 use crate::domain::gate::{Answerer, GateAnswer, GateRequest};
-use crate::domain::run::{Run, Stage};
-use crate::domain::task::Task;
+use crate::domain::run::{Run, RunId, Stage};
+use crate::domain::task::{Task, TaskState};
 use crate::domain::text;
+use crate::engine::evidence;
+use crate::engine::runs;
 use crate::error::{Error, ErrorContext, Result};
+use crate::os::thread;
 use crate::workspace::base::Base;
 use crate::workspace::remove::remove_tree;
 use crate::workspace::{export, patch};
@@ -66,7 +71,7 @@ impl ActionDispatcher {
             desk.busy.fetch_sub(1, Ordering::SeqCst);
             let _ = desk.post.send(Signal::Wake);
         };
-        if std::thread::Builder::new().spawn(serve).is_err() {
+        if thread::spawn("action", serve).is_err() {
             self.busy.fetch_sub(1, Ordering::SeqCst);
         }
     }
@@ -81,7 +86,7 @@ impl ActionDispatcher {
 
     fn perform(&self, wanted: Wanted) -> Result<Reply> {
         let store = Store::open(&self.performer.paths)?;
-        if store.run(self.performer.run)?.act_ids.len() >= MOST {
+        if store.run(self.performer.run)?.observed.action_ids.len() >= MOST {
             return Err(Error::refused(format!("a run may ask for {MOST} actions at most")));
         }
         let mut performance = self.performer.begin(&store, wanted)?;
@@ -115,7 +120,7 @@ pub fn due_now(task: &Task, runs: &[Run]) -> Vec<String> {
 
 /// Has `confirm` settle what an earlier runner left under way. This does not wait for lost variables.
 pub fn recover(job: &Job) -> Result<()> {
-    let in_doubt: Vec<_> = job.run()?.acts.into_iter().filter(|act| act.stage == Stage::Unknown).collect();
+    let in_doubt: Vec<_> = job.run()?.actions.into_iter().filter(|act| act.stage == Stage::Unknown).collect();
     if in_doubt.is_empty() {
         return Ok(());
     }
@@ -174,17 +179,38 @@ pub fn perform_put_off(
 
 /// Call when the run will perform no more.
 pub fn discard_the_rest(job: &Job, why: &str) -> Result<()> {
-    for mut act in job.run()?.acts.into_iter().filter(|act| act.stage == Stage::Candidate) {
+    for mut act in job.run()?.actions.into_iter().filter(|act| act.stage == Stage::Candidate) {
         (act.stage, act.reason) = (Stage::Discarded, Some(why.into()));
-        job.write(|store| match store.act(act.id)? {
+        job.write(|store| match store.action(act.id)? {
             // Another run may have taken up the same request.
             Some(ActionRequest { stage: Stage::Candidate, .. }) => {
-                store.save_act(job.key, &job.task.project, &mut act.clone(), false)
+                save(store, job.key, &job.task.project, &mut act.clone(), false)
             }
             _ => Ok(()),
         })?;
     }
     Ok(())
+}
+
+/// Stores the request as it is now, and records that as an event of `run`. `is_repeat` means that the action had already
+/// taken effect and was not run again.
+fn save(store: &Store, run: RunId, project: &Path, action: &mut ActionRequest, is_repeat: bool) -> Result<()> {
+    store.transaction(|| {
+        store.save_action(project, action)?;
+        tracing::debug!("{}", action.in_words());
+        runs::update(store, run, |run| {
+            if !run.observed.action_ids.contains(&action.id) {
+                run.observed.action_ids.push(action.id);
+            }
+            run.observed.repeats_prevented += u64::from(is_repeat);
+        })?;
+        evidence::record(store, run, Event::Action { action: Box::new(action.clone()), is_repeat })?;
+        // Any task may have been waiting to learn whether this action happened.
+        for task in store.task_keys(TaskState::Unknown)? {
+            runs::refresh_task_state(store, task)?;
+        }
+        Ok(())
+    })
 }
 
 const FILES: &str = "verified";
@@ -199,8 +225,8 @@ fn verified_paths(job: &Job) -> [(&'static str, String); 2] {
 fn put_off<'a>(task: &'a Task, run: &'a Run) -> impl Iterator<Item = &'a ActionRequest> {
     let is_late =
         |act: &ActionRequest| task.role.actions.get(&act.name).is_some_and(|action| action.when == When::Verified);
-    run.acts.iter().filter(move |act| {
-        is_late(act) && (act.stage == Stage::Candidate || (act.stage == Stage::Failed && run.starts > 1))
+    run.actions.iter().filter(move |act| {
+        is_late(act) && (act.stage == Stage::Candidate || (act.stage == Stage::Failed && run.runner_starts() > 1))
     })
 }
 

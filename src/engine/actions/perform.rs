@@ -15,6 +15,7 @@ use crate::domain::gate::{GateAnswer, GateKind, GateRequest};
 use crate::domain::run::{RunId, Stage};
 use crate::domain::task::Task;
 use crate::domain::text;
+use crate::engine::evidence;
 use crate::engine::ipc::keys::Secrets;
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::switches::Switches;
@@ -89,7 +90,7 @@ impl ActionExecutor {
                 None => std::thread::sleep(LOOKS),
             }
         };
-        let known = store.act_named(project, &name, &request_id)?;
+        let known = store.action_named(project, &name, &request_id)?;
         if let Some(known) = known.as_ref().filter(|known| known.args != args && known.was_started) {
             return Err(Error::refused(format!("the request id {request_id} was used for `{}`", known.subject()))
                 .hint("give another, or none"));
@@ -205,7 +206,7 @@ impl ActionExecution<'_> {
 
     fn save(&mut self, is_repeat: bool) -> Result<()> {
         let ActionExecutor { paths, task, run, .. } = self.performer;
-        self.store.save_act(*run, &task.project, &mut self.act, is_repeat).map(|()| wake::announce(paths))
+        super::save(self.store, *run, &task.project, &mut self.act, is_repeat).map(|()| wake::announce(paths))
     }
 
     fn confirm(&self) -> Option<Confirmation> {
@@ -261,7 +262,8 @@ impl ActionExecution<'_> {
             .fold(PlainText::of(&output), |output, (name, secret)| output.replace(&secret.0, &format!("[{name}]")));
         let output = text::abridge(&secrets::masker().text(&output), LONGEST_OUTPUT);
         // It has run, whether or not that can be recorded just now.
-        let _ = self.store.record(
+        let _ = evidence::record(
+            self.store,
             *run,
             Event::ActionStep { action: self.act.id, step: step.into(), exit_code: exit, output: output.clone() },
         );

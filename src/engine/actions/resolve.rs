@@ -4,13 +4,15 @@ use crate::domain::action::ActionRequest;
 use crate::domain::event::Event;
 use crate::domain::run::{Run, RunId, Stage, Verdict, verdict};
 use crate::domain::task::{Task, TaskState};
-use crate::engine::Context;
+use crate::engine::Engine;
+use crate::engine::evidence;
 use crate::engine::ipc::spawn;
+use crate::engine::runs;
 use crate::engine::store::Store;
 use crate::error::{Error, Result};
 
 /// `name` is the action's number or request id, or else its task or run.
-pub fn resolve(Context { paths, store }: &Context, name: &str, happened: bool) -> Result<ActionRequest> {
+pub fn resolve(Engine { paths, store }: &Engine, name: &str, happened: bool) -> Result<ActionRequest> {
     let act = store.transaction(|| {
         let (tasks, run, mut act) = find(store, name)?;
         let (stage, word) = if happened { (Stage::Confirmed, "happened") } else { (Stage::Failed, "did not happen") };
@@ -18,7 +20,7 @@ pub fn resolve(Context { paths, store }: &Context, name: &str, happened: bool) -
         for task in &tasks {
             judge_again(store, task, &act)?;
         }
-        tasks.first().map_or(Ok(()), |task| store.save_act(run, &task.project, &mut act, false)).map(|()| act)
+        tasks.first().map_or(Ok(()), |task| super::save(store, run, &task.project, &mut act, false)).map(|()| act)
     })?;
     spawn::ensure_scheduler(paths).map(|()| act)
 }
@@ -26,7 +28,7 @@ pub fn resolve(Context { paths, store }: &Context, name: &str, happened: bool) -
 /// The first of the task's actions that waits for the developer's word.
 pub fn open_act<'a>(task: &Task, runs: &'a [Run]) -> Option<&'a ActionRequest> {
     runs.iter()
-        .flat_map(|run| &run.acts)
+        .flat_map(|run| &run.actions)
         .find(|act| matches!(task.state, TaskState::Unknown | TaskState::Failed) && is_open(task, act))
 }
 
@@ -42,7 +44,7 @@ fn find(store: &Store, name: &str) -> Result<(Vec<Task>, RunId, ActionRequest)> 
         let task = store.task(key)?;
         for run in store.runs(key)? {
             open.extend(
-                run.acts
+                run.actions
                     .iter()
                     .filter(|act| is_open(&task, act))
                     .map(|act| (task.clone(), run.key, run.number, act.clone())),
@@ -87,22 +89,17 @@ fn find(store: &Store, name: &str) -> Result<(Vec<Task>, RunId, ActionRequest)> 
 fn judge_again(store: &Store, task: &Task, act: &ActionRequest) -> Result<()> {
     let mut runs = store.runs(task.key)?;
     runs.iter_mut()
-        .flat_map(|run| &mut run.acts)
+        .flat_map(|run| &mut run.actions)
         .filter(|known| known.id == act.id)
         .for_each(|known| *known = act.clone());
-    let Some(mut run) =
-        runs.last().filter(|run| run.verdict == Some(Verdict::Rejected) && !task.spec.actions.is_empty()).cloned()
-    else {
+    let Some(run) = runs.last() else { return Ok(()) };
+    if run.verdict() != Some(Verdict::Rejected) || task.spec.actions.is_empty() {
         return Ok(());
-    };
-    verdict::look_for_actions(&task.spec.actions, &runs, &mut run.findings);
-    let (verdict, reason) = verdict::judge(&task.spec, &run, &store.change(run.key)?);
-    store.record(run.key, Event::Verdict { verdict, reason: reason.clone() })?;
-    let update = |stored: &mut Run| {
-        (stored.findings, stored.verdict, stored.reason) = (run.findings, Some(verdict), reason);
-        if verdict == Verdict::Verified && stored.stage == Some(Stage::Candidate) {
-            stored.stage = Some(Stage::Verified);
-        }
-    };
-    store.update_run(run.key, update).and_then(|_| store.settle_state(task.key))
+    }
+    let mut inspection = run.inspection().clone();
+    verdict::look_for_actions(&task.spec.actions, &runs, &mut inspection.findings);
+    let judgement = verdict::judge(&task.spec, &inspection, &run.observed.denials, &store.change(run.key)?);
+    evidence::record(store, run.key, Event::verdict(&judgement))?;
+    runs::update(store, run.key, |run| run.record_verdict(judgement, inspection))?;
+    runs::refresh_task_state(store, task.key)
 }

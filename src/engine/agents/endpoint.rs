@@ -15,15 +15,15 @@ impl AgentResolver<'_> {
     /// `None` for a command or an agent that names no provider.
     pub fn supply(
         &self,
-        engine: &ResolvedAgent,
+        resolved_agent: &ResolvedAgent,
         named: Option<&str>,
         model: Option<&str>,
         submitter: &Submitter,
     ) -> Result<Option<ResolvedEndpoint>> {
         let settings = Settings::load(self.paths)?;
         let spoken: Vec<&str> =
-            engine.definition().iter().flat_map(|agent| &agent.providers).map(String::as_str).collect();
-        let title = engine.definition().map_or("the task", |agent| &agent.title);
+            resolved_agent.definition().iter().flat_map(|agent| &agent.providers).map(String::as_str).collect();
+        let title = resolved_agent.definition().map_or("the task", |agent| &agent.title);
         let makers = model.and_then(Api::of_model).map(Api::name).filter(|maker| spoken.contains(maker));
         let mut candidates = Vec::new();
         for name in named.or(makers).map_or(spoken.clone(), |name| vec![name]) {
@@ -42,10 +42,12 @@ impl AgentResolver<'_> {
             candidates.push((name, provider));
         }
         let Some((first, provider)) = candidates.first().copied() else { return Ok(None) };
-        let login = HostLogin::of(engine, submitter, self.paths);
+        let login = HostLogin::of(resolved_agent, submitter, self.paths);
         for (name, provider) in &candidates {
-            let Some((key, secret)) = self.key(name, provider, engine, login.as_ref(), submitter)? else { continue };
-            self.check_route(engine, provider, submitter)?;
+            let Some((key, secret)) = self.key(name, provider, resolved_agent, login.as_ref(), submitter)? else {
+                continue;
+            };
+            self.check_route(resolved_agent, provider, submitter)?;
             let supply = describe(name, provider, key)?;
             if let Some(maker) =
                 model.and_then(Api::of_model).filter(|maker| *maker != supply.api && supply.url.is_none())
@@ -55,7 +57,7 @@ impl AgentResolver<'_> {
                 )));
             }
             let picks_a_model =
-                engine.definition().is_some_and(|agent| agent.variants(&supply, false).next().is_some());
+                resolved_agent.definition().is_some_and(|agent| agent.variants(&supply, false).next().is_some());
             if model.is_none() && picks_a_model && !supply.is_usual() && supply.api == Api::OpenAi {
                 return Err(Error::usage(format!(
                     "{title} does not know the models of {name}; name one with --model, or in the role"
@@ -65,7 +67,7 @@ impl AgentResolver<'_> {
         }
 
         // A route such as Bedrock needs no key, so asking for one would mislead.
-        candidates.iter().try_for_each(|(_, provider)| self.check_route(engine, provider, submitter))?;
+        candidates.iter().try_for_each(|(_, provider)| self.check_route(resolved_agent, provider, submitter))?;
         let mut names: Vec<String> = candidates
             .iter()
             .map(|(_, provider)| match &provider.key {
@@ -95,8 +97,10 @@ impl AgentResolver<'_> {
         Err(Error::host(format!("{title} has no key; export {}{alternative}", names.join(" or "))))
     }
 
-    fn check_route(&self, engine: &ResolvedAgent, provider: &Provider, submitter: &Submitter) -> Result<()> {
-        match route::unfollowed(engine, provider, submitter, &self.library.project)?.zip(engine.definition()) {
+    fn check_route(&self, resolved_agent: &ResolvedAgent, provider: &Provider, submitter: &Submitter) -> Result<()> {
+        match route::unfollowed(resolved_agent, provider, submitter, &self.library.project)?
+            .zip(resolved_agent.definition())
+        {
             Some((route, agent)) => Err(route.refusal(agent, provider.api, &self.paths.config_file())),
             None => Ok(()),
         }
@@ -107,7 +111,7 @@ impl AgentResolver<'_> {
         &self,
         name: &str,
         provider: &Provider,
-        engine: &ResolvedAgent,
+        resolved_agent: &ResolvedAgent,
         login: Option<&HostLogin>,
         submitter: &Submitter,
     ) -> Result<Option<(KeySource, Option<Secret>)>> {
@@ -134,8 +138,9 @@ impl AgentResolver<'_> {
             (None, _) if name != provider.api.name() => KeySource::None,
             // A subscription is for its maker's own agent.
             _ => {
-                let may_subscribe =
-                    engine.definition().is_none_or(|agent| agent.with.contains_key(AgentDefinition::SUBSCRIPTION));
+                let may_subscribe = resolved_agent
+                    .definition()
+                    .is_none_or(|agent| agent.with.contains_key(AgentDefinition::SUBSCRIPTION));
                 let names =
                     provider.api.key_variables().iter().filter(|name| may_subscribe || **name != SUBSCRIPTION_VARIABLE);
                 return names.copied().find_map(from_variable).transpose();

@@ -8,7 +8,7 @@ use crate::config::settings::Settings;
 use crate::domain::agent::KeySource;
 use crate::domain::model::Secret;
 use crate::domain::task::TaskId;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::ipc::keys::{self, Secrets};
 use crate::engine::ipc::spawn;
 use crate::engine::ipc::switches::Switches;
@@ -19,11 +19,11 @@ use crate::os::lock::Lock;
 pub type Keys = Vec<(TaskId, Secrets)>;
 
 /// Has `queue` put tasks in the store, and hands over the keys that it gives for them.
-pub fn queue_with<T>(context: &Context, queue: impl FnOnce(&mut Keys) -> Result<T>) -> Result<T> {
-    let (paths, mut keys) = (&context.paths, Keys::new());
+pub fn queue_with<T>(engine: &Engine, queue: impl FnOnce(&mut Keys) -> Result<T>) -> Result<T> {
+    let (paths, mut keys) = (&engine.paths, Keys::new());
     // Until then a console must not take them for tasks that have lost their keys, and offer its own.
     let _turn = turn(paths)?;
-    let queued = context.store.transaction(|| queue(&mut keys))?;
+    let queued = engine.store.transaction(|| queue(&mut keys))?;
     spawn::ensure_scheduler(paths)?;
     if !keys.is_empty() {
         // Should this fail, the task waits and says for what.
@@ -38,9 +38,9 @@ pub fn turn(paths: &Paths) -> Result<Lock> {
 }
 
 /// Offers the keys that the scheduler lacks, as after a restart. Gives the tasks that still lack theirs, with the variable.
-pub fn offer(context: &Context) -> Vec<(TaskId, String)> {
+pub fn offer(engine: &Engine) -> Vec<(TaskId, String)> {
     // If the store cannot be read, the command's own next read reports that.
-    let (paths, mut wanted) = (&context.paths, context.store.key_variables().unwrap_or_default());
+    let (paths, mut wanted) = (&engine.paths, engine.store.key_variables().unwrap_or_default());
     let Some(_turn) = (!wanted.is_empty()).then(|| Lock::share(&lock(paths))).flatten() else { return Vec::new() };
     let Some(held) = deliver(paths, &Keys::new()) else { return Vec::new() };
     wanted.retain(|(task, _)| !held.contains(task));
@@ -48,7 +48,7 @@ pub fn offer(context: &Context) -> Vec<(TaskId, String)> {
         Some((*task, names.iter().map(|name| from_shell(name)).collect::<Option<_>>()?))
     };
     // A task whose route cannot be checked gets no key, and goes on waiting with the variable named.
-    let has_same_route = |(task, _): &(TaskId, Secrets)| is_on_its_route(context, *task).unwrap_or(false);
+    let has_same_route = |(task, _): &(TaskId, Secrets)| is_on_its_route(engine, *task).unwrap_or(false);
     let keys: Keys = wanted.iter().filter_map(own).filter(has_same_route).collect();
     let held = (!keys.is_empty()).then(|| deliver(paths, &keys)).flatten().unwrap_or_default();
     wanted
@@ -59,12 +59,12 @@ pub fn offer(context: &Context) -> Vec<(TaskId, String)> {
 }
 
 /// A shell that names another address than the task's holds the key for that address, which must go nowhere else.
-fn is_on_its_route(context: &Context, task: TaskId) -> Result<bool> {
-    let task = context.store.task(task)?;
+fn is_on_its_route(engine: &Engine, task: TaskId) -> Result<bool> {
+    let task = engine.store.task(task)?;
     let Some(supply) = task.resolved_agent.supply.filter(|supply| matches!(supply.key, KeySource::Variable(_))) else {
         return Ok(true);
     };
-    match Settings::load(&context.paths)?.providers.get(&supply.provider) {
+    match Settings::load(&engine.paths)?.providers.get(&supply.provider) {
         Some(provider) if provider.url.is_none() => Ok(route::url(provider)? == supply.url),
         _ => Ok(true),
     }

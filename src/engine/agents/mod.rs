@@ -51,7 +51,7 @@ pub struct AgentResolver<'a> {
 }
 
 pub struct AgentLookup {
-    pub engine: ResolvedAgent,
+    pub resolved_agent: ResolvedAgent,
     pub secrets: Secrets,
     /// Those of them that are for the role's `env`.
     pub passed: Vec<String>,
@@ -67,25 +67,25 @@ impl AgentResolver<'_> {
                 agent.name
             )));
         }
-        let mut engine = ResolvedAgent {
+        let mut resolved_agent = ResolvedAgent {
             host_env: host_env(agent.as_ref().map(|it| &it.definition), submitter),
             agent,
             supply: None,
         };
         let model = spec.model.as_deref().or(role.models.first().map(|rule| rule.text.as_str()));
-        let (supply, key) = self.supply(&engine, spec.provider.as_deref(), model, submitter)?.unzip();
+        let (supply, key) = self.supply(&resolved_agent, spec.provider.as_deref(), model, submitter)?.unzip();
         let roles = || spec.reviewers.iter().map(|reviewer| &reviewer.role).chain([role]);
         if role.actions.is_empty()
             && roles().all(|role| role.host.is_empty())
             && !supply.as_ref().is_some_and(|supply| matches!(supply.key, KeySource::Command | KeySource::Login))
         {
-            let home_variable = engine.definition().and_then(|agent| agent.home_variable.clone());
-            engine.host_env.retain(|name, _| Some(name) == home_variable.as_ref());
+            let home_variable = resolved_agent.definition().and_then(|agent| agent.home_variable.clone());
+            resolved_agent.host_env.retain(|name, _| Some(name) == home_variable.as_ref());
         }
-        engine.supply = supply;
+        resolved_agent.supply = supply;
         let mut secrets = Secrets::new();
         if let Some((ModelEndpoint { key: KeySource::Variable(name), .. }, key)) =
-            engine.supply.as_ref().zip(key.flatten())
+            resolved_agent.supply.as_ref().zip(key.flatten())
         {
             secrets.insert(name.clone(), key);
         }
@@ -98,7 +98,7 @@ impl AgentResolver<'_> {
         }
         // The model's key never goes in, whatever the role names.
         let is_key = |value: &str| {
-            engine.supply.iter().any(|it| matches!(&it.key, KeySource::Variable(name) if secrets.get(name).is_some_and(|key| key.0 == value.trim())))
+            resolved_agent.supply.iter().any(|it| matches!(&it.key, KeySource::Variable(name) if secrets.get(name).is_some_and(|key| key.0 == value.trim())))
         };
         let is_secret = |(name, value): &(String, Secret)| {
             (is_secret_name(name) || !Masker::default().find(value.0.as_bytes()).is_empty()) && !is_key(&value.0)
@@ -106,7 +106,7 @@ impl AgentResolver<'_> {
         let passed: Secrets = role.env.iter().filter_map(|name| keys::from_shell(name)).filter(is_secret).collect();
         let names = passed.keys().cloned().collect();
         secrets.extend(passed);
-        Ok(AgentLookup { engine, secrets, passed: names })
+        Ok(AgentLookup { resolved_agent, secrets, passed: names })
     }
 
     /// `default_agent` if that is installed. Else the first that is, and if it can be, one that has a key.
@@ -152,13 +152,13 @@ impl AgentResolver<'_> {
 
     /// The way to a model that a plain task for `agent` would get.
     pub fn supply_unasked(&self, agent: &InstalledProgram, submitter: &Submitter) -> Result<Option<ModelEndpoint>> {
-        let engine = ResolvedAgent {
+        let resolved_agent = ResolvedAgent {
             host_env: host_env(Some(&agent.definition), submitter),
             agent: Some(agent.clone()),
             supply: None,
         };
         Ok(AgentResolver { consent: &|_| false, ..*self }
-            .supply(&engine, None, None, submitter)?
+            .supply(&resolved_agent, None, None, submitter)?
             .map(|(supply, _)| supply))
     }
 }
@@ -177,7 +177,7 @@ fn variable(name: &str) -> Option<String> {
 impl AgentLookup {
     /// Gives `task` this engine and the ticket that goes with it. The secrets stay out of what is stored.
     pub fn fit(self, task: &mut Task) -> Option<Secrets> {
-        let Self { engine, secrets, passed } = self;
+        let Self { resolved_agent, secrets, passed } = self;
         task.scheduling.passed = passed;
         // A role's `env` may name the very variable.
         let is_action_only = |name: &String| {
@@ -187,8 +187,8 @@ impl AgentLookup {
             secrets.iter().any(|(name, secret)| value.trim() == secret.0.trim() && !is_action_only(name))
         };
         task.submitter.env.retain(|name, value| environment::passes(name, &[]) || !is_secret(value));
-        task.scheduling.provider = engine.supply.as_ref().map(|supply| supply.provider.clone());
-        (task.scheduling.variables, task.resolved_agent) = (secrets.keys().cloned().collect(), engine);
+        task.scheduling.provider = resolved_agent.supply.as_ref().map(|supply| supply.provider.clone());
+        (task.scheduling.variables, task.resolved_agent) = (secrets.keys().cloned().collect(), resolved_agent);
         Some(secrets).filter(|secrets| !secrets.is_empty())
     }
 }

@@ -46,12 +46,12 @@ pub fn url(provider: &Provider) -> Result<Option<String>> {
 /// Finds a route in the agent's set-up that differs from the one that a task for `provider` would take. An address in
 /// config.toml is the developer's decision for checkrein, and settles the matter.
 pub fn unfollowed(
-    engine: &ResolvedAgent,
+    resolved_agent: &ResolvedAgent,
     provider: &Provider,
     submitter: &Submitter,
     project: &Path,
 ) -> Result<Option<ConfiguredRoute>> {
-    let Some(agent) = engine.definition().filter(|_| provider.url.is_none()) else { return Ok(None) };
+    let Some(agent) = resolved_agent.definition().filter(|_| provider.url.is_none()) else { return Ok(None) };
     let followed = url(provider)?.unwrap_or_else(|| provider.api.usual_url().to_owned());
     for setting in agent.routes.iter().filter(|it| it.provider.as_ref().is_none_or(|name| name == provider.api.name()))
     {
@@ -63,7 +63,7 @@ pub fn unfollowed(
             })
             .collect();
         for file in &setting.files {
-            for path in places_of(&agent.on_host(file, submitter, &engine.host_env), project) {
+            for path in places_of(&agent.on_host(file, submitter, &resolved_agent.host_env), project) {
                 routes.extend(in_file(&path, setting)?);
             }
         }

@@ -2,12 +2,14 @@
 
 use super::request;
 use crate::domain::event::Event;
-use crate::domain::review::{ChangeSelection, Order};
-use crate::domain::run::{Run, Stage, Verdict};
+use crate::domain::operation::OperationRequest;
+use crate::domain::run::{AutoApplyHold, Run, Stage, Verdict};
 use crate::domain::task::{ApplyMode, Task, TaskState};
 use crate::domain::text;
-use crate::engine::Context;
+use crate::engine::Engine;
+use crate::engine::evidence;
 use crate::engine::ipc::wake;
+use crate::engine::runs;
 use crate::engine::store::Store;
 use crate::error::Result;
 use crate::workspace::git::Operation;
@@ -26,30 +28,26 @@ pub fn apply_what_is_due(store: &Store, task: &Task) -> Result<()> {
 fn consider(store: &Store, task: &Task) -> Result<()> {
     let is_meant = task.state == TaskState::Review && matches!(task.spec.apply, ApplyMode::Auto | ApplyMode::Earned);
     let run = if is_meant { store.runs(task.key)?.pop() } else { None };
-    let Some(run) = run.filter(|run| run.is_settled() && run.has_open_change() && run.apply_refusal.is_none()) else {
+    let Some(run) = run.filter(|run| run.is_settled() && run.has_open_change() && run.apply_refusal().is_none()) else {
         return Ok(());
     };
     let objection = objection(store, task, &run)?;
     let git_operation = if objection.is_none() { unfinished_git_operation(store, task, &run)? } else { None };
-    let held_back = match (objection, &git_operation) {
-        (Some(why), _) => Some(format!("not applied unasked: {why}")),
-        (None, Some(operation)) => {
-            Some(format!("not applied yet: {operation}, and the apply waits until that is over"))
-        }
+    let hold = match (objection, git_operation) {
+        (Some(why), _) => Some(AutoApplyHold { reason: format!("not applied unasked: {why}"), git_marker: None }),
+        (None, Some(operation)) => Some(AutoApplyHold {
+            reason: format!("not applied yet: {operation}, and the apply waits until that is over"),
+            git_marker: Some(operation.marker),
+        }),
         (None, None) => None,
     };
-    let run = store.update_run(run.key, |run| {
-        run.held_back = held_back;
-        run.waits_for_git = git_operation.map(|operation| operation.marker);
-    })?;
-    if run.held_back.is_none() {
-        store.record(run.key, Event::AppliedUnasked)?;
-        request::give(
-            store,
-            run.key,
-            Order::Apply { part: ChangeSelection::default(), is_automatic: true, is_reapply: false },
-        )?;
+    let run = runs::update(store, run.key, |run| run.set_hold(hold))?;
+    if let Some(reason) = run.held_back() {
+        tracing::info!(run = task.run_id(run.number), "{reason}");
+        return Ok(());
     }
+    evidence::record(store, run.key, Event::AppliedUnasked)?;
+    request::begin_operation(store, &run, OperationRequest::AutomaticApply, None)?;
     Ok(())
 }
 
@@ -60,12 +58,12 @@ pub fn unfinished_git_operation(store: &Store, task: &Task, run: &Run) -> Result
 
 /// Goes on with the automatic applies whose git operation is over. Returns whether any had been waiting, since git tells
 /// nobody when it is done and the caller has to look again.
-pub fn resume_after_git(context: &Context) -> Result<bool> {
-    let Context { paths, store } = context;
+pub fn resume_after_git(engine: &Engine) -> Result<bool> {
+    let Engine { paths, store } = engine;
     let waiting = store.runs_waiting_for_git()?;
-    for run in waiting.iter().filter(|run| run.waits_for_git.as_ref().is_some_and(|marker| !marker.exists())) {
+    for run in waiting.iter().filter(|run| run.git_marker().is_some_and(|marker| !marker.exists())) {
         store.transaction(|| {
-            store.update_run(run.key, |run| run.waits_for_git = None)?;
+            runs::update(store, run.key, Run::stop_waiting_for_git)?;
             consider(store, &store.task(run.task)?)
         })?;
         wake::announce(paths);
@@ -74,18 +72,18 @@ pub fn resume_after_git(context: &Context) -> Result<bool> {
 }
 
 fn objection(store: &Store, task: &Task, run: &Run) -> Result<Option<String>> {
-    let unverified = (run.verdict != Some(Verdict::Verified)).then(|| "nothing has verified it".into());
-    let flag = run.flags.iter().find(|flag| flag.holds).map(ToString::to_string);
-    let review = run.reviews.iter().find(|review| review.approves != Some(true)).map(ToString::to_string);
+    let unverified = (run.verdict() != Some(Verdict::Verified)).then(|| "nothing has verified it".into());
+    let flag = run.flags().iter().find(|flag| flag.holds).map(ToString::to_string);
+    let review = run.reviews().iter().find(|review| review.approves != Some(true)).map(ToString::to_string);
     let before = request::unsettled_before(store, task)?;
     let before = (!before.is_empty()).then(|| format!("it comes after {}", text::some_of(&before)));
     let is_accepted = |run: &&Run| {
-        run.stage == Some(Stage::Confirmed)
-            && run.verdict == Some(Verdict::Verified)
-            && !run.forced
-            && !run.has_forced_step
-            && !run.is_partial
-            && run.edited.is_empty()
+        run.stage() == Some(Stage::Confirmed)
+            && run.verdict() == Some(Verdict::Verified)
+            && !run.is_forced()
+            && !run.has_forced_step()
+            && !run.is_partial()
+            && run.edited().is_empty()
     };
     let earned = match task.spec.apply {
         ApplyMode::Earned => {

@@ -2,10 +2,11 @@
 
 use super::request::{self, OperationHandle};
 use crate::config::file::values;
-use crate::domain::review::{Branch, ChangeSelection, Order};
+use crate::domain::operation::OperationRequest;
+use crate::domain::review::{Branch, ChangeSelection};
 use crate::domain::run::{Phase, Run, RunId, Stage};
 use crate::domain::task::Task;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::store::Store;
 use crate::engine::tasks::target::Target;
 use crate::error::{Error, Result};
@@ -20,26 +21,26 @@ pub struct BranchOptions {
 }
 
 pub fn request(
-    context: &Context,
+    engine: &Engine,
     target: &Target,
     BranchOptions { name, message, part, force }: BranchOptions,
 ) -> Result<OperationHandle> {
     let history = History::of(&target.task.project, &target.task.submitter)?;
     let message = message.map(|text| values::filled("the message", &text)).transpose()?;
     history.check_name(&name)?;
-    let own = own(&context.store, &target.task, &name)?.map(|(_, branch)| branch);
+    let own = own(&engine.store, &target.task, &name)?.map(|(_, branch)| branch);
     check_free(&history, &name, own.as_ref(), false)?;
-    request::take(context, target, force, &part.clone(), |target| {
-        start(&context.store, &target.task, branchable(&target.task, target.run.as_ref())?)?;
-        Ok(Order::Branch { part, name, message })
+    request::take(engine, target, &part.clone(), |target| {
+        start(&engine.store, &target.task, branchable(&target.task, target.run.as_ref())?)?;
+        Ok(OperationRequest::Branch { selection: part, name, message, force })
     })
 }
 
 /// One that is in the working tree already can go on a branch too.
 pub fn branchable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
-    match run
-        .filter(|run| run.stage == Some(Stage::Confirmed) && run.phase == Phase::Finished && !task.state.is_active())
-    {
+    match run.filter(|run| {
+        run.stage() == Some(Stage::Confirmed) && run.phase() == Phase::Finished && !task.state.is_active()
+    }) {
         Some(run) => request::still_kept(task, run).map(|()| run),
         None => request::appliable(task, run),
     }
@@ -50,17 +51,17 @@ pub fn own(store: &Store, task: &Task, name: &str) -> Result<Option<(RunId, Bran
     let branches = store
         .runs(task.key)?
         .into_iter()
-        .flat_map(|run| run.other_branches.into_iter().chain(run.branch).map(move |branch| (run.key, branch)));
+        .flat_map(|run| run.branches().to_vec().into_iter().map(move |branch| (run.key, branch)));
     Ok(branches.filter(|(_, branch)| branch.name == name).max_by_key(|(_, branch)| branch.made_at))
 }
 
 /// The commit that a new branch starts from: that of the last predecessor on a branch, or else the run's own.
 pub fn start(store: &Store, task: &Task, run: &Run) -> Result<String> {
-    let mut commit = run.commit.clone();
+    let mut commit = run.start.commit.clone();
     for before in store.ancestors(task)? {
         let built_on =
-            store.runs(before.key)?.into_iter().filter(|it| run.built_on.contains(&before.run_id(it.number)));
-        commit = built_on.filter_map(|it| it.branch).next_back().map(|branch| branch.commit).or(commit);
+            store.runs(before.key)?.into_iter().filter(|it| run.start.built_on.contains(&before.run_id(it.number)));
+        commit = built_on.filter_map(|it| it.branch().cloned()).next_back().map(|branch| branch.commit).or(commit);
     }
     commit.ok_or_else(|| {
         Error::refused(format!("the project had no commit when {} began", task.run_id(run.number)))

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use super::{Offered, branch, recheck, working_tree};
-use crate::domain::agent::brief::CarriedChange;
-use crate::domain::change::{Change, commit_message};
+use super::execute::{self, AvailableWork};
+use super::{branch, changes, recheck};
+use crate::domain::change::{CarriedChange, Change, commit_message};
 use crate::domain::event::Event;
 use crate::domain::review::{Branch, ChangeSelection};
-use crate::domain::run::{Run, RunId, Stage, Verdict, outcome};
+use crate::domain::run::{Run, RunId, Stage, Verdict};
+use crate::domain::task::attempts;
 use crate::domain::text;
+use crate::engine::evidence;
 use crate::engine::runner::base_snapshot::Rebuilding;
 use crate::engine::runner::job::Job;
-use crate::engine::store::steps;
+use crate::engine::runs;
 use crate::error::{Error, Result};
 use crate::secrets;
 use crate::workspace::apply::check_paths;
@@ -20,7 +22,13 @@ use crate::workspace::git::history::{self, History};
 use crate::workspace::part;
 
 /// A branch of the same task gets a further commit. After a crash this finds the commit that it has made.
-pub fn commit(job: &Job, offered: &Offered, part: &ChangeSelection, name: &str, message: Option<String>) -> Result<()> {
+pub fn commit(
+    job: &Job,
+    offered: &AvailableWork,
+    part: &ChangeSelection,
+    name: &str,
+    message: Option<String>,
+) -> Result<()> {
     let (task, run, scratch) = (&job.task, job.run()?, job.paths.workspace(job.key));
     let (history, change) = (
         History::of(&task.project, &task.submitter)?.with_cancel(&job.project.cancel),
@@ -33,8 +41,9 @@ pub fn commit(job: &Job, offered: &Offered, part: &ChangeSelection, name: &str, 
 
     // Of this run, the branch has `earlier` already, or gets it with the work of the runs before.
     let (mut layers, earlier) = lacking(job, &run, maker.zip(own.as_ref()))?;
-    let mut new = offered.taken.then(&change).since(&earlier);
-    new.files.retain(|file| is_all || change.file(&file.path).is_some() || offered.taken.file(&file.path).is_some());
+    let mut new = offered.applied_steps.then(&change).since(&earlier);
+    new.files
+        .retain(|file| is_all || change.file(&file.path).is_some() || offered.applied_steps.file(&file.path).is_some());
     let work = earlier.then(&new);
     layers.push(new);
 
@@ -52,7 +61,7 @@ pub fn commit(job: &Job, offered: &Offered, part: &ChangeSelection, name: &str, 
         Some(commit) => commit,
         None => {
             branch::check_free(&history, name, own.as_ref(), true)?;
-            check(job, &run, base, &offered.taken.then(&change), is_all, parent)?;
+            check(job, &run, base, &offered.applied_steps.then(&change), is_all, parent)?;
             // While the checks ran, the developer may have checked it out.
             branch::check_free(&history, name, own.as_ref(), true)?;
             let message = message.unwrap_or_else(|| usual_message(job, &run, offered, own.as_ref(), &alone));
@@ -65,7 +74,7 @@ pub fn commit(job: &Job, offered: &Offered, part: &ChangeSelection, name: &str, 
     }
 
     let pushed_to = own.as_ref().filter(|own| own.commit == commit).and_then(|own| own.pushed_to.clone());
-    let (pull_request, change) = (own.and_then(|own| own.pull_request), steps::put(&job.blobs, &work)?);
+    let (pull_request, change) = (own.and_then(|own| own.pull_request), changes::put(&job.blobs, &work)?);
     let branch = Branch {
         name: name.into(),
         commit: commit.clone(),
@@ -77,15 +86,16 @@ pub fn commit(job: &Job, offered: &Offered, part: &ChangeSelection, name: &str, 
         pull_request,
     };
     job.write(|store| {
-        store.record(job.key, Event::Branched { branch: name.into(), commit })?;
-        if !run.is_live() && run.stage != Some(Stage::Confirmed) {
-            working_tree::decide(job, store, Stage::Confirmed, false, true)?;
+        evidence::record(store, job.key, Event::Branched { branch: name.into(), commit })?;
+        if !run.is_live() && run.stage() != Some(Stage::Confirmed) {
+            evidence::record(store, job.key, Event::Stage { stage: Stage::Confirmed })?;
         }
-        store.update_run(job.key, |run| {
-            run.other_branches.extend(run.branch.replace(branch));
-            run.other_branches.retain(|other| other.name != name);
+        runs::update(store, job.key, |run| {
+            let now = jiff::Timestamp::now();
+            run.mark_branched(branch, now);
+            run.complete_operation(now);
         })?;
-        store.update_run(job.key, Run::close_order).map(drop)
+        Ok(())
     })
 }
 
@@ -94,18 +104,20 @@ fn lacking(job: &Job, run: &Run, own: Option<(RunId, &Branch)>) -> Result<(Vec<C
     let (store, blobs) = (&job.store, &job.blobs);
     let Some((maker, branch)) = own else {
         // After a commit, the developer has decided what becomes of it.
-        let is_uncommitted = |earlier: &Run| job.task.spec.from.is_some() || earlier.commit == run.commit;
-        let applied = store.applied_before(run, blobs)?.into_iter().filter(|(earlier, _)| is_uncommitted(earlier));
+        let is_uncommitted = |earlier: &Run| job.task.spec.from.is_some() || earlier.start.commit == run.start.commit;
+        let applied =
+            changes::applied_before(store, run, blobs)?.into_iter().filter(|(earlier, _)| is_uncommitted(earlier));
         return Ok((applied.map(|(_, change)| change).collect(), Change::default()));
     };
     let runs = store.runs(job.task.key)?;
-    let since: Vec<_> = outcome::lineage(run, &runs).into_iter().skip_while(|earlier| earlier.key != maker).collect();
-    let had = |run: &Run| if run.key == maker { steps::get(blobs, branch.change) } else { steps::carried(blobs, run) };
+    let since: Vec<_> = attempts::lineage(run, &runs).into_iter().skip_while(|earlier| earlier.key != maker).collect();
+    let had =
+        |run: &Run| if run.key == maker { changes::get(blobs, branch.change) } else { changes::carried(blobs, run) };
     let Some((_, before)) = since.split_last() else {
         return Err(Error::refused(format!("it does not go on from the run that is on the branch {}", branch.name))
             .hint("choose another name"));
     };
-    let layers = before.iter().map(|earlier| Ok(store.whole_change(earlier, blobs)?.since(&had(earlier)?)));
+    let layers = before.iter().map(|earlier| Ok(changes::whole(store, earlier, blobs)?.since(&had(earlier)?)));
     Ok((layers.collect::<Result<_>>()?, had(run)?))
 }
 
@@ -139,8 +151,9 @@ fn alone(job: &Job, history: &History, base: &mut Base, layers: &[Change], commi
 /// `result` is the source of the commit that is to be made.
 fn check(job: &Job, run: &Run, result: Base, change: &Change, is_all: bool, parent: &str) -> Result<()> {
     let without = result.source_digest_with(&job.store.change(job.key)?.inverse());
-    let is_same = change.files.iter().all(|file| result.version(&file.path) == file.new) && run.source == Some(without);
-    if (run.verdict == Some(Verdict::Verified) && is_all && is_same) || !super::needs_proof(job, run) {
+    let is_same =
+        change.files.iter().all(|file| result.version(&file.path) == file.new) && run.start.source == Some(without);
+    if (run.verdict() == Some(Verdict::Verified) && is_all && is_same) || !execute::requires_passing_checks(job, run) {
         return Ok(());
     }
     match &recheck::failures(job, &Arc::new(result), [change, &Change::default()], &[], is_all && !run.is_live())?[..] {
@@ -151,11 +164,9 @@ fn check(job: &Job, run: &Run, result: Base, change: &Change, is_all: bool, pare
 }
 
 /// A further commit tells only of what is new.
-fn usual_message(job: &Job, run: &Run, offered: &Offered, own: Option<&Branch>, alone: &Change) -> String {
-    let told = own
-        .filter(|own| run.branch.iter().chain(&run.other_branches).any(|it| it == *own))
-        .map_or(0, |own| own.commits);
-    let summary = run.statement.as_ref().and_then(|statement| statement.summary.as_deref());
+fn usual_message(job: &Job, run: &Run, offered: &AvailableWork, own: Option<&Branch>, alone: &Change) -> String {
+    let told = own.filter(|own| run.branches().contains(own)).map_or(0, |own| own.commits);
+    let summary = run.report().and_then(|statement| statement.summary.as_deref());
     let asked = if own.is_some() {
         run.retry.as_ref().and_then(|it| it.message.as_deref())
     } else {

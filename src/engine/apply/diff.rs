@@ -2,11 +2,11 @@
 
 use tempfile::TempDir;
 
+use super::changes;
 use crate::domain::change::Change;
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::Task;
-use crate::engine::Context;
-use crate::engine::store::steps;
+use crate::engine::Engine;
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::base::Base;
 use crate::workspace::blobs::Blobs;
@@ -21,26 +21,26 @@ pub struct Diff {
     _contents: Option<TempDir>,
 }
 
-pub fn diff(context: &Context, task: &Task, run: &Run) -> Result<Diff> {
-    if run.phase == Phase::Working {
-        let so_far = so_far(context, task, run);
+pub fn diff(engine: &Engine, task: &Task, run: &Run) -> Result<Diff> {
+    if run.phase() == Phase::Working {
+        let so_far = so_far(engine, task, run);
         // If the run has moved on meanwhile, its workspace may have been half gone.
-        if context.store.run(run.key)?.phase == Phase::Working
+        if engine.store.run(run.key)?.phase() == Phase::Working
             && let Some(so_far) = so_far?
         {
             return Ok(so_far);
         }
     }
     Ok(Diff {
-        change: context.store.shown_change(&context.store.run(run.key)?, &context.blobs())?,
-        blobs: context.blobs(),
+        change: changes::shown(&engine.store, &engine.store.run(run.key)?, &engine.blobs())?,
+        blobs: engine.blobs(),
         _contents: None,
     })
 }
 
-fn so_far(context: &Context, task: &Task, run: &Run) -> Result<Option<Diff>> {
-    let project = Project::of(&context.paths, task)?;
-    let upper = overlay::upper(&context.paths.agent_workspace(run.key));
+fn so_far(engine: &Engine, task: &Task, run: &Run) -> Result<Option<Diff>> {
+    let project = Project::of(&engine.paths, task)?;
+    let upper = overlay::upper(&engine.paths.agent_workspace(run.key));
     if !upper.exists() {
         return Ok(None);
     }
@@ -50,10 +50,10 @@ fn so_far(context: &Context, task: &Task, run: &Run) -> Result<Option<Diff>> {
     })?;
     let contents = tempfile::Builder::new()
         .prefix("diff-")
-        .tempdir_in(context.paths.workspaces())
+        .tempdir_in(engine.paths.workspaces())
         .cannot("read the live change")?;
     let (blobs, taken) =
-        (Blobs::at(contents.path().into()).over(context.blobs()), steps::taken(&context.blobs(), run)?);
+        (Blobs::at(contents.path().into()).over(engine.blobs()), changes::applied_steps(&engine.blobs(), run)?);
     let collector = Collector {
         project: &project,
         base: &base,
@@ -61,7 +61,7 @@ fn so_far(context: &Context, task: &Task, run: &Run) -> Result<Option<Diff>> {
         blobs: &blobs,
         moment: Moment::Live,
         taken: &taken,
-        commit: run.commit.as_deref(),
+        commit: run.start.commit.as_deref(),
     };
     let change = collector.collect(&upper)?.change;
     Ok(Some(Diff { change, blobs, _contents: Some(contents) }))

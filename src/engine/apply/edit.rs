@@ -8,12 +8,15 @@ use tempfile::TempDir;
 use super::request::{self, OperationHandle};
 use crate::domain::change::{Change, Digest, FileChange, FileKind, FileVersion};
 use crate::domain::event::Event;
+use crate::domain::operation::OperationRequest;
 use crate::domain::path::RelPath;
-use crate::domain::review::Order;
 use crate::domain::run::{Phase, Run, Stage, Verdict};
 use crate::domain::task::Task;
-use crate::engine::Context;
+use crate::engine::Engine;
+use crate::engine::apply::changes;
+use crate::engine::evidence;
 use crate::engine::ipc::wake;
+use crate::engine::runs;
 use crate::engine::tasks::target::Target;
 use crate::engine::verify::flags;
 use crate::error::{Error, ErrorContext, Result};
@@ -31,11 +34,11 @@ pub struct Edit {
 pub fn editable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
     let run = run
         .filter(|run| {
-            run.phase == Phase::Working
-                || (run.is_only_branched && run.phase == Phase::Finished && !task.state.is_active())
+            run.phase() == Phase::Working
+                || (run.is_only_branched() && run.phase() == Phase::Finished && !task.state.is_active())
         })
         .map_or_else(|| request::open_change(task, run), Ok)?;
-    if run.round.is_some() && run.phase != Phase::Working && (task.state.is_active() || !run.is_checkpoint()) {
+    if run.round.is_some() && run.phase() != Phase::Working && (task.state.is_active() || !run.is_checkpoint()) {
         return Err(Error::refused("of a long task, only a checkpoint can be edited, once the rounds have stopped"));
     }
     request::still_kept(task, run).map(|()| run)
@@ -43,9 +46,9 @@ pub fn editable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
 
 impl Edit {
     /// Returns when the editor does. `None` if the file is as it was.
-    pub fn make(context: &Context, target: &Target, path: &RelPath) -> Result<Option<Self>> {
-        let (before, text) = read(context, target, path)?;
-        context.blobs().put(&text[..]).cannot("keep the file as it was")?;
+    pub fn make(engine: &Engine, target: &Target, path: &RelPath) -> Result<Option<Self>> {
+        let (before, text) = read(engine, target, path)?;
+        engine.blobs().put(&text[..]).cannot("keep the file as it was")?;
         let directory = tempfile::Builder::new().prefix("checkrein-edit-").tempdir().cannot("make a copy to edit")?;
         let mut edit = Self { path: path.clone(), before, content: Vec::new(), directory };
         std::fs::write(edit.file(), &text).cannot("make a copy to edit")?;
@@ -73,34 +76,33 @@ impl Edit {
     }
 
     /// Refuses if the agent, or another edit, has changed the file meanwhile.
-    pub fn check_current(&self, context: &Context, target: &Target) -> Result<()> {
-        match read(context, target, &self.path)?.0 == self.before {
+    pub fn check_current(&self, engine: &Engine, target: &Target) -> Result<()> {
+        match read(engine, target, &self.path)?.0 == self.before {
             true => Ok(()),
             false => Err(Error::refused(format!("{} has changed while you edited it", self.path))),
         }
     }
 
     /// For a live run, once the file has been written in its sandbox.
-    pub fn record(&self, context: &Context, run: &Run) -> Result<Digest> {
-        let (Context { paths, store }, blobs) = (context, context.blobs());
+    pub fn record(&self, engine: &Engine, run: &Run) -> Result<Digest> {
+        let (Engine { paths, store }, blobs) = (engine, engine.blobs());
         let new = blobs.put(&self.content[..]).and_then(|new| blobs.sync().map(|()| new)).cannot("store the edit")?;
-        let name = Some(self.path.to_string());
         store.transaction(|| {
-            store.record(run.key, Event::Edited { path: self.path.clone(), old: self.before.content, new })?;
-            store.update_run(run.key, |run| run.edited.extend(name.filter(|name| !run.edited.contains(name))))
+            evidence::record(store, run.key, Event::Edited { path: self.path.clone(), old: self.before.content, new })?;
+            runs::update(store, run.key, |run| run.add_edited_file(self.path.to_string()))
         })?;
         wake::announce(paths);
         Ok(new)
     }
 
     /// Makes it a part of a finished run's change, which is unchecked until a runner has judged it again.
-    pub fn take(&self, context: &Context, target: &Target) -> Result<OperationHandle> {
-        let (store, blobs) = (&context.store, context.blobs());
+    pub fn take(&self, engine: &Engine, target: &Target) -> Result<OperationHandle> {
+        let (store, blobs) = (&engine.store, engine.blobs());
         let given = store.transaction(|| {
-            let target = target.reread(context)?;
+            let target = target.reread(engine)?;
             let run = editable(&target.task, target.run.as_ref())?;
-            self.check_current(context, &target)?;
-            let new = Some(FileVersion { content: self.record(context, run)?, ..self.before });
+            self.check_current(engine, &target)?;
+            let new = Some(FileVersion { content: self.record(engine, run)?, ..self.before });
             let change = store.change(run.key)?.then(&Change::of(vec![FileChange {
                 path: self.path.clone(),
                 old: Some(self.before),
@@ -111,22 +113,17 @@ impl Edit {
             }
             let (size, digest) =
                 (diff::size(&change, &blobs).cannot("read the change")?, store.save_change(run.key, &change)?);
-            let flags = flags::of(&store.whole_change(run, &blobs)?, &blobs)?;
-            let verdict = run.verdict.map(|it| if it == Verdict::Verified { Verdict::Unchecked } else { it });
-            let events = [Event::Change { size, scratch_files: 0, digest }, Event::Stage { stage: Stage::Candidate }];
-            let lapse =
-                (verdict != run.verdict).then_some(Event::Verdict { verdict: Verdict::Unchecked, reason: None });
-            events.into_iter().chain(lapse).try_for_each(|event| store.record(run.key, event))?;
-            store.update_run(run.key, |run| {
-                run.why_unchecked = target.task.spec.is_checked().then(|| "no check has run since the edit".into());
-                (run.first_verdict, run.verdict, run.is_only_branched) =
-                    (run.first_verdict.or(run.verdict), verdict, false);
-                (run.size, run.flags, run.stage, run.findings) =
-                    (size, flags, Some(Stage::Candidate), Default::default());
-            })?;
-            request::hand_over(context, run, Order::Check)
+            let flags = flags::of(&changes::whole(store, run, &blobs)?, &blobs)?;
+            evidence::record(store, run.key, Event::Change { size, scratch_files: 0, digest })?;
+            evidence::record(store, run.key, Event::Stage { stage: Stage::Candidate })?;
+            if run.verdict() == Some(Verdict::Verified) {
+                evidence::record(store, run.key, Event::Verdict { verdict: Verdict::Unchecked, reason: None })?;
+            }
+            let why_unchecked = target.task.spec.is_checked().then(|| "no check has run since the edit".into());
+            runs::update(store, run.key, |run| run.record_edit(size, flags, why_unchecked))?;
+            request::hand_over(engine, run, OperationRequest::Recheck)
         })?;
-        given.set_going(context)
+        given.set_going(engine)
     }
 
     fn file(&self) -> PathBuf {
@@ -134,9 +131,9 @@ impl Edit {
     }
 }
 
-fn read(context: &Context, target: &Target, path: &RelPath) -> Result<(FileVersion, Vec<u8>)> {
-    let target = target.reread(context)?;
-    let diff = super::diff::diff(context, &target.task, editable(&target.task, target.run.as_ref())?)?;
+fn read(engine: &Engine, target: &Target, path: &RelPath) -> Result<(FileVersion, Vec<u8>)> {
+    let target = target.reread(engine)?;
+    let diff = super::diff::diff(engine, &target.task, editable(&target.task, target.run.as_ref())?)?;
     let Some(file) = diff.change.file(path) else {
         let paths: Vec<_> = diff.change.files.iter().map(|file| file.path.to_string()).collect();
         return Err(Error::usage(format!("the change has no file {path}")).suggest(&path.to_string(), &paths));

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::domain::agent::brief::CarriedChange;
-use crate::domain::round::Round;
-use crate::domain::run::{Ending, Findings, Run, verdict};
+use crate::domain::change::CarriedChange;
+use crate::domain::change::Change;
+use crate::domain::run::{Ending, Findings, Inspection, Run, verdict};
 use crate::domain::text;
+use crate::engine::apply::changes;
 use crate::engine::runner::base_snapshot::Rebuilding;
 use crate::engine::runner::job::Job;
 use crate::engine::verify::checks::{Examined, examine};
@@ -16,33 +17,44 @@ use crate::workspace::carry;
 /// The role still judges every path: to edit one line of a protected file is not to approve the rest.
 pub fn check(job: &Job) -> Result<()> {
     let Job { store, blobs, task, .. } = job;
-    let (mut run, change, mut told) = (job.run()?, store.change(job.key)?, CarriedChange::default());
-    let whole = store.whole_change(&run, blobs)?;
-    (run.objections, run.findings) =
-        (if run.round.is_some() { Vec::new() } else { verify::outside_role(job, &change)? }, Findings::default());
-    if run.objections.is_empty() {
-        job.doing("merging")?;
-        let base = Arc::new(Rebuilding::of(job).base_of(task, &run, &mut told)?);
-        let laid = carry::onto(&base, &change, blobs, &mut told).cannot("merge the change")?;
-        if !told.unmerged().is_empty() {
-            return Err(Error::refused(format!(
-                "the edit is kept and not checked, since the change conflicts with the project in {}",
-                text::some_of(&told.unmerged())
-            ))
-            .hint("`checkrein retry` has the agent settle that"));
-        }
-        run.findings = examine(job, &base, Examined { laid: &laid, delivered: &whole }, &rounds::checks(job, &run)?)?;
-        run.findings.deliverables.retain(|_| run.round.as_ref().is_none_or(Round::is_last));
-        job.update(|run| run.source = Some(base.source_digest()))?;
+    let run = job.run()?;
+    let change = store.change(job.key)?;
+    let whole = changes::whole(store, &run, blobs)?;
+    let mut inspection = Inspection::default();
+    // A round's change includes the work of earlier rounds, each of which the role has already judged.
+    if run.round.is_none() {
+        inspection.objections = verify::outside_role(job, &change)?;
     }
-    let flaws = verify::flaws(job, &run, &change);
-    run.objections.extend(flaws);
-    verdict::look_for_actions(&task.spec.actions, &store.runs(task.key)?, &mut run.findings);
-    if run.ending.is_some_and(Ending::gets_verdict) {
-        job.update(|run| run.reason = run.statement.as_ref().and_then(|statement| statement.reason.clone()))?;
-        verify::pronounce(job, run, &whole)?;
+    if inspection.objections.is_empty() {
+        inspection.findings = run_checks(job, &run, &change, &whole)?;
+    }
+    inspection.objections.extend(verify::flaws(job, &run, run.unstorable(), &change));
+    verdict::look_for_actions(&task.spec.actions, &store.runs(task.key)?, &mut inspection.findings);
+    if run.ending().is_some_and(Ending::gets_verdict) {
+        verify::judge_and_record(job, inspection, &run.observed.denials, &whole)?;
     } else {
-        job.update(|stored| (stored.objections, stored.findings) = (run.objections, run.findings))?;
+        job.update(|run| run.record_inspection(inspection))?;
     }
-    job.update(Run::close_order)
+    job.update(|run| run.complete_operation(jiff::Timestamp::now()))
+}
+
+/// Merges the change with the project as it is now, and runs the checks on the result.
+fn run_checks(job: &Job, run: &Run, change: &Change, whole: &Change) -> Result<Findings> {
+    job.doing("merging")?;
+    let mut conflicts = CarriedChange::default();
+    let base = Arc::new(Rebuilding::of(job).base_of(&job.task, run, &mut conflicts)?);
+    let merged = carry::onto(&base, change, &job.blobs, &mut conflicts).cannot("merge the change")?;
+    if !conflicts.unmerged().is_empty() {
+        return Err(Error::refused(format!(
+            "the edit is kept and not checked, since the change conflicts with the project in {}",
+            text::some_of(&conflicts.unmerged())
+        ))
+        .hint("`checkrein retry` has the agent settle that"));
+    }
+    let mut findings = examine(job, &base, Examined { laid: &merged, delivered: whole }, &rounds::checks(job, run)?)?;
+    if !run.completes_task() {
+        findings.deliverables.clear();
+    }
+    job.update(|run| run.start.source = Some(base.source_digest()))?;
+    Ok(findings)
 }

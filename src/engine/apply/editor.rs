@@ -5,7 +5,7 @@ use super::request::OperationHandle;
 use crate::domain::path::RelPath;
 use crate::domain::run::Phase;
 use crate::domain::task::TaskCommand;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::runner::shell::Shell;
 use crate::engine::tasks::target::Target;
 use crate::error::{Error, Result};
@@ -21,19 +21,19 @@ pub enum Edited {
     Checking(OperationHandle),
 }
 
-pub fn edit(context: &Context, target: &Target, path: &RelPath) -> Result<Edited> {
+pub fn edit(engine: &Engine, target: &Target, path: &RelPath) -> Result<Edited> {
     // The run must be the same one afterwards, though its task may have moved on.
     let target = &Target { is_exact: true, ..target.clone() };
-    let Some(edit) = Edit::make(context, target, path)? else { return Ok(Edited::Not) };
-    deliver(context, target, &edit).map_err(|error| edit.keep(error))
+    let Some(edit) = Edit::make(engine, target, path)? else { return Ok(Edited::Not) };
+    deliver(engine, target, &edit).map_err(|error| edit.keep(error))
 }
 
-fn deliver(context: &Context, target: &Target, edit: &Edit) -> Result<Edited> {
-    let Some(run) = target.reread(context)?.run.filter(|run| run.phase == Phase::Working) else {
-        return edit.take(context, target).map(Edited::Checking);
+fn deliver(engine: &Engine, target: &Target, edit: &Edit) -> Result<Edited> {
+    let Some(run) = target.reread(engine)?.run.filter(|run| run.phase() == Phase::Working) else {
+        return edit.take(engine, target).map(Edited::Checking);
     };
-    let shell = Shell::open(context, &target.task, &run)?;
-    edit.check_current(context, target)?;
+    let shell = Shell::open(engine, &target.task, &run)?;
+    edit.check_current(engine, target)?;
     let name = edit.path.as_path().to_str().filter(|_| shell.is_beside_the_agent());
     let name = name.ok_or_else(|| Error::refused(format!("{} cannot be written in the run just now", edit.path)))?;
     let (argv, mut said) = ([TaskCommand::Shell(WRITE.into()).argv(), vec![name.into()]].concat(), Vec::new());
@@ -42,7 +42,7 @@ fn deliver(context: &Context, target: &Target, edit: &Edit) -> Result<Edited> {
         Ok(())
     })?;
     match status {
-        0 => edit.record(context, &run).map(|_| Edited::Live),
+        0 => edit.record(engine, &run).map(|_| Edited::Live),
         _ => Err(Error::refused(format!("{name} was not written: {}", PlainText::of(&said).trim()))),
     }
 }

@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Sender;
 use std::thread::JoinHandle;
 
+use super::execute;
 use crate::domain::event::Event;
-use crate::engine;
 use crate::engine::runner::job::{Job, Signal};
 use crate::error::{ErrorContext, Result};
+use crate::os::progress;
+use crate::os::thread;
 use crate::workspace::base::Base;
 use crate::workspace::remove::remove_tree;
 
@@ -24,20 +26,21 @@ impl LiveApplyWorker {
         let (job, is_over) = (main.on_the_side()?, Arc::<AtomicBool>::default());
         let (post, told) = (job.post.clone(), is_over.clone());
         let serve = move || {
+            let _watched = progress::watch_this_thread();
             loop {
                 // An order that was given before the agent ended is still carried out.
                 let is_last = told.load(Ordering::SeqCst);
                 match take_order(&job) {
                     Ok(true) => continue,
                     Ok(false) => {}
-                    Err(error) => engine::log(error.one_line()),
+                    Err(error) => tracing::error!("cannot carry out an operation: {}", error.chain()),
                 }
                 if is_last || job.next_signal(None).is_none() {
                     break;
                 }
             }
         };
-        Ok(Self { is_over, post, thread: Some(std::thread::Builder::new().spawn(serve).cannot("start the run")?) })
+        Ok(Self { is_over, post, thread: Some(thread::spawn("live-apply", serve).cannot("start the run")?) })
     }
 }
 
@@ -45,21 +48,28 @@ impl Drop for LiveApplyWorker {
     fn drop(&mut self) {
         self.is_over.store(true, Ordering::SeqCst);
         let _ = self.post.send(Signal::Wake);
-        let _ = self.thread.take().map(JoinHandle::join);
+        if let Some(thread) = self.thread.take() {
+            // A panic in the thread has already been logged.
+            let _ = progress::while_waiting(|| thread.join());
+        }
     }
 }
 
-/// False if there was none.
+/// Carries out the run's pending operation. Returns false if there was none.
 fn take_order(job: &Job) -> Result<bool> {
-    if job.store.run(job.key)?.order.is_none() {
-        return Ok(false);
-    }
-    let refusal = super::carry_out(job).err().map(|error| error.one_line());
-    // What stays is cleared away with the run, or by retention.
+    let Some(operation) = job.store.run(job.key)?.pending_operation().cloned() else { return Ok(false) };
+    let result = execute::carry_out(job, &operation);
+    // Whatever stays here is cleared away with the run, or by retention.
     let _ = Base::release(&job.project, job.holder).and_then(|()| remove_tree(&job.paths.checks_workspace(job.key)));
-    job.commit(refusal.clone().map(|reason| Event::ApplyRefused { reason }), |run| {
-        refusal.into_iter().for_each(|reason| super::refuse(run, reason));
-        run.activity = None;
-    })?;
+    if let Err(error) = result {
+        let reason = error.one_line();
+        let event = Event::ApplyRefused { reason: reason.clone() };
+        job.commit([event], |run| {
+            // If this operation was recorded as done before it failed, the user may already have requested the next.
+            if run.pending_operation().is_some_and(|pending| pending.id == operation.id) {
+                run.refuse_operation(reason, jiff::Timestamp::now());
+            }
+        })?;
+    }
     Ok(true)
 }

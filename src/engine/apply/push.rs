@@ -2,16 +2,18 @@
 
 use std::process::{Command, Stdio};
 
+use super::changes;
 use crate::config::settings::Settings;
 use crate::domain::event::Event;
 use crate::domain::review::{Branch, FlagKind};
 use crate::domain::run::Run;
 use crate::domain::task::Task;
 use crate::domain::text;
-use crate::engine::Context;
+use crate::engine::Engine;
+use crate::engine::evidence;
 use crate::engine::evidence::{audit, report};
 use crate::engine::ipc::wake;
-use crate::engine::store::steps;
+use crate::engine::runs;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::process::as_input;
 use crate::policy::environment::without_credentials;
@@ -21,7 +23,7 @@ use crate::terminal::plain::PlainText;
 const LONGEST_OUTPUT: usize = 4000;
 
 pub struct Push<'a> {
-    pub context: &'a Context,
+    pub engine: &'a Engine,
     pub task: &'a Task,
     /// git and ssh may ask for a password on the terminal.
     pub may_prompt: bool,
@@ -30,13 +32,13 @@ pub struct Push<'a> {
 impl Push<'_> {
     /// It never forces, and can be repeated: the pull-request command runs until it has once succeeded.
     pub fn push(&self, run: &Run) -> Result<Branch> {
-        let mut branch = run.branch.clone().ok_or_else(|| Error::refused("it is on no branch"))?;
+        let mut branch = run.branch().cloned().ok_or_else(|| Error::refused("it is on no branch"))?;
         let (name, commit, full) = (branch.name.clone(), branch.commit.clone(), format!("refs/heads/{}", branch.name));
         let not_pushed = |why: &str| Error::refused(format!("the branch {name} is made, and not pushed: {why}"));
-        let change = steps::get(&self.context.blobs(), branch.change)?;
+        let change = changes::get(&self.engine.blobs(), branch.change)?;
         let is_in_it = |path: &String| change.files.iter().any(|file| file.path.to_string() == *path);
         if let Some(flag) =
-            run.flags.iter().find(|flag| flag.kind == FlagKind::Secret && is_in_it(&flag.path) && !run.forced)
+            run.flags().iter().find(|flag| flag.kind == FlagKind::Secret && is_in_it(&flag.path) && !run.is_forced())
         {
             return Err(not_pushed(&flag.to_string()).hint("if that is no secret, --force pushes it"));
         }
@@ -55,7 +57,7 @@ impl Push<'_> {
         branch.pushed_to = Some(remote.clone());
         self.record(run, &branch, Event::Pushed { remote, branch: name, commit })?;
 
-        let line = Settings::load(&self.context.paths)?.pull_request.filter(|_| branch.pull_request.is_none());
+        let line = Settings::load(&self.engine.paths)?.pull_request.filter(|_| branch.pull_request.is_none());
         line.map_or(Ok(()), |line| self.open_pull_request(run, &mut branch, &line)).map(|()| branch)
     }
 
@@ -70,10 +72,10 @@ impl Push<'_> {
     }
 
     fn open_pull_request(&self, run: &Run, branch: &mut Branch, line: &str) -> Result<()> {
-        let (context, run) = (self.context, self.context.store.run(run.key)?);
+        let (engine, run) = (self.engine, self.engine.store.run(run.key)?);
         let (change, audit) =
-            (steps::get(&context.blobs(), branch.change)?, audit::in_store(context, self.task, &run)?);
-        let report = report::markdown(context, self.task, &run, &change, &audit);
+            (changes::get(&engine.blobs(), branch.change)?, audit::in_store(engine, self.task, &run)?);
+        let report = report::markdown(engine, self.task, &run, &change, &audit);
         let first = self.git(&["log", "--reverse", "--format=%s", &format!("{}..{}", branch.onto, branch.commit)]);
         let start = || {
             let file = tempfile::Builder::new().prefix("report-").suffix(".md").tempfile()?;
@@ -100,14 +102,11 @@ impl Push<'_> {
     }
 
     fn record(&self, run: &Run, branch: &Branch, event: Event) -> Result<()> {
-        let Context { paths, store } = self.context;
-        let update = |run: &mut Run| {
-            run.branch
-                .iter_mut()
-                .filter(|it| it.commit == branch.commit && it.name == branch.name)
-                .for_each(|it| *it = branch.clone());
-        };
-        store.transaction(|| store.record(run.key, event).and_then(|()| store.update_run(run.key, update)))?;
+        let Engine { paths, store } = self.engine;
+        let update = |run: &mut Run| run.update_branch(branch);
+        store.transaction(|| {
+            evidence::record(store, run.key, event).and_then(|()| runs::update(store, run.key, update))
+        })?;
         wake::announce(paths);
         Ok(())
     }

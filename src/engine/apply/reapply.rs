@@ -2,27 +2,28 @@
 
 use super::request::takes_snapshots;
 use crate::domain::run::{Phase, Run};
-use crate::engine::Context;
+use crate::engine::Engine;
+use crate::engine::apply::changes;
 use crate::engine::tasks::target::Target;
 use crate::error::{Error, ErrorKind, Result};
 use crate::workspace::merge;
 use crate::workspace::project::Project;
 
 /// Returns the target's run if it has nothing new to apply, and the project lacks some of what it applied before.
-pub fn vanished_run(context: &Context, target: &Target) -> Result<Option<Run>> {
-    let target = target.reread(context)?;
-    let (task, blobs) = (&target.task, context.blobs());
-    let Some(run) = target.run.clone().filter(|run| run.is_in_tree() && !run.is_pruned) else { return Ok(None) };
+pub fn vanished_run(engine: &Engine, target: &Target) -> Result<Option<Run>> {
+    let target = target.reread(engine)?;
+    let (task, blobs) = (&target.task, engine.blobs());
+    let Some(run) = target.run.clone().filter(|run| run.is_in_tree() && !run.is_pruned()) else { return Ok(None) };
     let has_nothing_new = if takes_snapshots(task, &run) {
-        super::diff::diff(context, task, &run)?.change.files.is_empty()
+        super::diff::diff(engine, task, &run)?.change.files.is_empty()
     } else {
-        run.is_all_in_tree() && run.phase == Phase::Finished && (!task.state.is_active() || run.is_checkpoint())
+        run.is_all_in_tree() && run.phase() == Phase::Finished && (!task.state.is_active() || run.is_checkpoint())
     };
     if !has_nothing_new {
         return Ok(None);
     }
-    let project = Project::of(&context.paths, task)?;
-    match merge::onto(&project.open()?, &project, &context.store.whole_change(&run, &blobs)?, &blobs) {
+    let project = Project::of(&engine.paths, task)?;
+    match merge::onto(&project.open()?, &project, &changes::whole(&engine.store, &run, &blobs)?, &blobs) {
         Ok(missing) => Ok((!missing.files.is_empty()).then_some(run)),
         Err(conflict) if conflict.kind == ErrorKind::Refused => {
             let name = target.name();

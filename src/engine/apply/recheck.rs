@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use crate::domain::change::{Change, FileChange};
-use crate::domain::round::Round;
 use crate::domain::run::{Run, verdict};
 use crate::domain::task::Check;
 use crate::engine::rounds;
@@ -40,9 +39,9 @@ pub fn failures(
         };
         findings.checks.retain(|check| !fails_anyway(&check.name));
     }
-    findings.deliverables.retain(|_| is_all && run.round.as_ref().is_none_or(Round::is_last));
+    findings.deliverables.retain(|_| is_all && run.completes_task());
     let failures = verdict::failures(&findings);
-    job.update(|run| run.recheck = Some(findings)).map(|()| failures)
+    job.update(|run| run.record_recheck(findings)).map(|()| failures)
 }
 
 pub fn way_on(run: &Run) -> &'static str {
@@ -58,7 +57,7 @@ pub fn checks_applied_since(job: &Job) -> Result<Vec<Check>> {
     for other in job.store.applied_since(&job.task.project, run.started_at, MOST_BORROWED)? {
         let task = job.store.task(other.task)?;
         let is_unseen =
-            other.is_in_tree() && task.key != job.task.key && !run.built_on.contains(&task.run_id(other.number));
+            other.is_in_tree() && task.key != job.task.key && !run.start.built_on.contains(&task.run_id(other.number));
         for check in task.spec.checks.into_iter().filter(|check| is_unseen && !check.optional) {
             if !job.task.spec.checks.iter().chain(&checks).any(|known| known.run == check.run) {
                 checks.push(Check { name: format!("{} (of {})", check.name, task.id), ..check });

@@ -2,7 +2,7 @@
 
 use crate::config::{answers, patch};
 use crate::domain::gate::{Gate, GateAnswer, GateId, GateKind, SavedAnswer, Scope};
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::wake;
 use crate::engine::lessons::notes;
@@ -11,11 +11,11 @@ use crate::engine::store::Store;
 use crate::engine::tasks::proposals;
 use crate::error::{Error, Result};
 
-pub fn answer(context: &Context, id: GateId, answer: GateAnswer) -> Result<Gate> {
-    let Context { paths, store } = context;
+pub fn answer(engine: &Engine, id: GateId, answer: GateAnswer) -> Result<Gate> {
+    let Engine { paths, store } = engine;
     let gate = still_open(store, id)?;
     if gate.request.kind == GateKind::Proposal && !(answer.approved && answer.reason.is_some()) {
-        return answer_proposal(context, &gate, &answer).map(|()| gate);
+        return answer_proposal(engine, &gate, &answer).map(|()| gate);
     }
     let gate = store.transaction(|| {
         let gate = still_open(store, id)?;
@@ -33,7 +33,7 @@ pub fn answer(context: &Context, id: GateId, answer: GateAnswer) -> Result<Gate>
             _ => {}
         }
         store.answer_gate(id, answer.clone())?;
-        carry_out(context, &gate, &answer)?;
+        carry_out(engine, &gate, &answer)?;
         if answer.scope == Scope::Always {
             let task = store.task(store.run(gate.run)?.task)?;
             let saved = SavedAnswer {
@@ -49,7 +49,7 @@ pub fn answer(context: &Context, id: GateId, answer: GateAnswer) -> Result<Gate>
         Ok(gate)
     })?;
     if gate.request.kind == GateKind::Feature {
-        crate::engine::control::scheduler::revive(context)?;
+        crate::engine::control::scheduler::revive(engine)?;
     }
     LiveRun::of(paths, gate.run).wake();
     wake::announce(paths);
@@ -57,11 +57,11 @@ pub fn answer(context: &Context, id: GateId, answer: GateAnswer) -> Result<Gate>
 }
 
 /// No runner waits for the answer to these. If one cannot be carried out, its gate stays open.
-fn carry_out(context: &Context, gate: &Gate, answer: &GateAnswer) -> Result<()> {
-    let Context { paths, store } = context;
+fn carry_out(engine: &Engine, gate: &Gate, answer: &GateAnswer) -> Result<()> {
+    let Engine { paths, store } = engine;
     match (gate.request.kind, &gate.request.lesson) {
         (GateKind::Feature, _) => features::sign_off(store, gate, answer),
-        (GateKind::Note, _) if answer.approved => notes::accept(context, gate),
+        (GateKind::Note, _) if answer.approved => notes::accept(engine, gate),
         (_, Some(lesson)) if answer.approved => {
             patch::make(paths, &store.task(store.run(gate.run)?.task)?.project, &lesson.patch)
         }
@@ -78,8 +78,8 @@ pub fn still_open(store: &Store, id: GateId) -> Result<Gate> {
 }
 
 /// An answer for the run is for all its open proposals.
-fn answer_proposal(context: &Context, gate: &Gate, answer: &GateAnswer) -> Result<()> {
-    let store = &context.store;
+fn answer_proposal(engine: &Engine, gate: &Gate, answer: &GateAnswer) -> Result<()> {
+    let store = &engine.store;
     let mut gates = store.gates_of(gate.run)?;
     gates.retain(|it| {
         it.request.kind == GateKind::Proposal && it.answer.is_none() && (it.id == gate.id || answer.scope == Scope::Run)
@@ -90,12 +90,12 @@ fn answer_proposal(context: &Context, gate: &Gate, answer: &GateAnswer) -> Resul
                 Error::usage("a proposal cannot be answered for always").hint("answer it alone, or all of its run's")
             );
         }
-        GateAnswer { approved: true, .. } => proposals::approve(context, &gates, answer)?,
+        GateAnswer { approved: true, .. } => proposals::approve(engine, &gates, answer)?,
         _ => store.transaction(|| {
             still_open(store, gate.id)
                 .and_then(|_| gates.iter().try_for_each(|gate| store.answer_gate(gate.id, answer.clone())))
         })?,
     }
-    wake::announce(&context.paths);
+    wake::announce(&engine.paths);
     Ok(())
 }

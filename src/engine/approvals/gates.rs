@@ -21,6 +21,7 @@ use crate::engine::runner::network::Network;
 use crate::error::Result;
 use crate::gateway::holds::{Hold, Notice};
 use crate::os::process::ready;
+use crate::os::thread;
 
 /// A runaway must not bury the developer in questions.
 const MOST_OPEN: usize = 32;
@@ -235,7 +236,7 @@ impl Asker {
             held.call.process().and_then(Pid::from_raw).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         let process = pidfd.map(Arc::new);
         let (watched, post) = (process.clone(), job.post.clone());
-        let _ = std::thread::Builder::new().stack_size(64 * 1024).spawn(move || {
+        let _ = thread::spawn("asker-exit", move || {
             watched.inspect(|process| _ = ready(process, PollFlags::IN, None));
             post.send(Signal::Wake).is_ok()
         });

@@ -38,7 +38,8 @@ impl SharedGrants {
 impl Grants {
     /// From the answers that were saved for always, and those that this run has had.
     pub fn load(job: &Job) -> Result<Self> {
-        let (permissions, accepted) = (Permissions::new(&job.task.role)?, job.run()?.accepted.into_iter().collect());
+        let (permissions, accepted) =
+            (Permissions::new(&job.task.role)?, job.run()?.observed.approved_paths.into_iter().collect());
         let mut grants = Self { permissions, accepted, credits: Vec::new(), precedents: Vec::new() };
         grants.read_saved(job);
         for gate in job.store.gates_of(job.key)? {

@@ -6,7 +6,7 @@ use crate::config::settings::Settings;
 use crate::domain::alarm::Alarm;
 use crate::domain::run::Run;
 use crate::domain::task::{TaskId, TaskState};
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::spawn;
 use crate::engine::ipc::switches::Switches;
@@ -19,12 +19,12 @@ const LAST_RUNS: u32 = 50;
 
 /// With the moment at which time alone would set off another. `scheduler` is why it could not be started, if so.
 pub fn read(
-    context: &Context,
+    engine: &Engine,
     settings: &Settings,
     keyless: Vec<(TaskId, String)>,
     scheduler: Option<String>,
 ) -> Result<(Vec<Alarm>, Option<Timestamp>)> {
-    let (Context { paths, store }, switches) = (context, Switches::of(&context.paths));
+    let (Engine { paths, store }, switches) = (engine, Switches::of(&engine.paths));
     let id_of = |task| Result::Ok(store.id_and_state(task)?.map(|(id, _)| id).unwrap_or_default());
     let named = |runs: Vec<Run>| runs.into_iter().map(|run| Ok((id_of(run.task)?, run))).collect::<Result<Vec<_>>>();
     let since = |state| {
@@ -33,7 +33,7 @@ pub fn read(
         Result::Ok(tasks)
     };
     let facts = store.snapshot(|| {
-        let (scene, mut working) = (snapshot::read(context, settings, keyless)?, store.unfinished_runs()?);
+        let (scene, mut working) = (snapshot::read(engine, settings, keyless)?, store.unfinished_runs()?);
         let is_missed = switches.shut_down.is_raised() && !(scene.queued.is_empty() && working.is_empty());
         working.retain(|run| run.is_live() && !LiveRun::of(paths, run.key).pause().is_raised());
         let gates = store.open_gates()?.into_iter().map(|gate| Ok((id_of(store.run(gate.run)?.task)?, gate)));
@@ -56,12 +56,7 @@ pub fn read(
 }
 
 /// For a command or a console, which also bring back the scheduler and its keys if they can.
-pub fn now(context: &Context) -> Result<(Vec<Alarm>, Option<Timestamp>)> {
-    let failure = super::scheduler::revive(context).err().map(|error| error.one_line());
-    read(
-        context,
-        &Settings::load_or_stop_admission(&context.paths),
-        crate::engine::agents::keys::offer(context),
-        failure,
-    )
+pub fn now(engine: &Engine) -> Result<(Vec<Alarm>, Option<Timestamp>)> {
+    let failure = super::scheduler::revive(engine).err().map(|error| error.one_line());
+    read(engine, &Settings::load_or_stop_admission(&engine.paths), crate::engine::agents::keys::offer(engine), failure)
 }

@@ -9,10 +9,11 @@ use crate::config::paths::Paths;
 use crate::domain::run::Phase;
 use crate::domain::task::TaskState;
 use crate::domain::text;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::wake;
+use crate::engine::runs;
 use crate::engine::tasks::target::Target;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::process::ready;
@@ -42,14 +43,14 @@ pub fn kill_all(paths: &Paths) -> Result<usize> {
 }
 
 /// Ends a task's run, or cancels the task while it is queued.
-pub fn kill(context: &Context, target: &Target) -> Result<()> {
-    let Context { paths, store } = context;
+pub fn kill(engine: &Engine, target: &Target) -> Result<()> {
+    let Engine { paths, store } = engine;
     let mut target = target.clone();
     if target.task.state == TaskState::Queued && !target.is_exact {
         let cancelled = store.transaction(|| {
-            target = target.reread(context)?;
+            target = target.reread(engine)?;
             let queued = target.task.state == TaskState::Queued;
-            queued.then(|| store.set_task_state(target.task.key, TaskState::Cancelled)).transpose()
+            queued.then(|| runs::set_task_state(store, target.task.key, TaskState::Cancelled)).transpose()
         })?;
         if cancelled.is_some() {
             wake::announce(paths);
@@ -65,7 +66,7 @@ pub fn kill(context: &Context, target: &Target) -> Result<()> {
 
 /// The flags of a run that is going on, made if its runner has not started yet.
 pub fn live_run(paths: &Paths, target: &Target) -> Result<LiveRun> {
-    let Some(run) = target.run.as_ref().filter(|run| run.phase != Phase::Finished) else {
+    let Some(run) = target.run.as_ref().filter(|run| run.phase() != Phase::Finished) else {
         return Err(Error::refused(format!(
             "{} is not running: its task is in the state {}",
             target.name(),

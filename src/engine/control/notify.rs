@@ -9,15 +9,15 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
 use crate::domain::alarm::Alarm;
 use crate::domain::text;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::os::process::{as_input, ready};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Returns when the command has ended. Its complaints go to this process's standard error, which is the log.
-pub fn send(context: &Context, line: &str, alarm: &Alarm) {
+pub fn send(engine: &Engine, line: &str, alarm: &Alarm) {
     // Background processes have no variables of their own, so those of the shell that last added a task stand in.
-    let submitter = context.store.newest_task().ok().flatten().map(|task| task.submitter).unwrap_or_default();
+    let submitter = engine.store.newest_task().ok().flatten().map(|task| task.submitter).unwrap_or_default();
     let run = || {
         let event = as_input(format!("{}\n", serde_json::to_string(alarm)?).as_bytes())?;
         let mut command = Command::new("/bin/sh");
@@ -34,7 +34,7 @@ pub fn send(context: &Context, line: &str, alarm: &Alarm) {
     };
     match run() {
         Ok(status) if status.success() => {}
-        Ok(status) => crate::engine::log(format_args!("the notify command failed with {status}")),
-        Err(error) => crate::engine::log(format_args!("cannot run the notify command: {error}")),
+        Ok(status) => tracing::warn!("the notify command failed with {status}"),
+        Err(error) => tracing::warn!("cannot run the notify command: {error}"),
     }
 }

@@ -3,7 +3,7 @@
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::domain::task::TaskState;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::{spawn, wake};
 use crate::error::{ErrorContext, Result};
@@ -11,7 +11,7 @@ use crate::os::lock::Lock;
 use crate::policy::queue::admission::Admission;
 
 /// With a notify command, anything that could come to be neglected is work too.
-pub fn has_work(Context { paths, store }: &Context) -> Result<bool> {
+pub fn has_work(Engine { paths, store }: &Engine) -> Result<bool> {
     let any = |state| store.has_task_in(state);
     let is_open = Switches::of(paths).admission() == Admission::Open;
     let notifies = || Settings::load_or_stop_admission(paths).notify.is_some();
@@ -26,11 +26,11 @@ pub fn has_work(Context { paths, store }: &Context) -> Result<bool> {
 }
 
 /// Starts the scheduler if it died with work in hand. One that was shut down stays away.
-pub fn revive(context: &Context) -> Result<()> {
-    if Switches::of(&context.paths).shut_down.is_raised() || !has_work(context)? {
+pub fn revive(engine: &Engine) -> Result<()> {
+    if Switches::of(&engine.paths).shut_down.is_raised() || !has_work(engine)? {
         return Ok(());
     }
-    spawn::start_scheduler_if_absent(&context.paths)
+    spawn::start_scheduler_if_absent(&engine.paths)
 }
 
 /// Returns once the scheduler has left. Live runs go on to their verdicts, and queued tasks wait.

@@ -14,7 +14,8 @@ use crate::domain::event::chain::ChainHead;
 use crate::domain::path::RelPath;
 use crate::domain::run::{Ending, Run, Stage, Verdict};
 use crate::domain::task::Task;
-use crate::engine::Context;
+use crate::engine::Engine;
+use crate::engine::Target;
 use crate::error::{Error, Result};
 use crate::policy::mask::MASK;
 use crate::terminal::recording;
@@ -36,17 +37,35 @@ struct Outcome {
     verdict: Option<Verdict>,
 }
 
-pub fn in_store(context: &Context, task: &Task, run: &Run) -> Result<Audit> {
-    let (store, id) = (&context.store, task.run_id(run.number));
+pub fn in_store(engine: &Engine, task: &Task, run: &Run) -> Result<Audit> {
+    let (store, id) = (&engine.store, task.run_id(run.number));
     store.snapshot(|| {
         let (run, recorded) = (store.run(run.key)?, store.head(run.key)?);
-        let problems = if run.is_pruned { Vec::new() } else { problems(context, &run, &id, &recorded)? };
-        Ok(Audit { run: id, events: recorded.events, head: recorded.hash, problems, removed: run.is_pruned })
+        let problems = if run.is_pruned() { Vec::new() } else { problems(engine, &run, &id, &recorded)? };
+        Ok(Audit { run: id, events: recorded.events, head: recorded.hash, problems, removed: run.is_pruned() })
     })
 }
 
-fn problems(context: &Context, run: &Run, id: &str, recorded: &ChainHead) -> Result<Vec<String>> {
-    let (store, blobs, mut head, mut broken) = (&context.store, context.blobs(), ChainHead::of(id), Ok(()));
+/// Audits the runs that `target` names, or all runs. With a `project`, the tasks of other projects are left out.
+pub fn all_in_store(engine: &Engine, target: Option<&Target>, project: Option<&Path>) -> Result<Vec<Audit>> {
+    let tasks = match target {
+        Some(target) => vec![target.task.clone()],
+        None => engine.store.tasks()?,
+    };
+    let named_run = target.filter(|target| target.is_exact).and_then(|target| target.run.as_ref());
+    let mut audits = Vec::new();
+    for task in tasks.iter().filter(|task| project.is_none_or(|project| project == task.project)) {
+        for run in engine.store.runs(task.key)? {
+            if named_run.is_none_or(|named| named.key == run.key) {
+                audits.push(in_store(engine, task, &run)?);
+            }
+        }
+    }
+    Ok(audits)
+}
+
+fn problems(engine: &Engine, run: &Run, id: &str, recorded: &ChainHead) -> Result<Vec<String>> {
+    let (store, blobs, mut head, mut broken) = (&engine.store, engine.blobs(), ChainHead::of(id), Ok(()));
     let (mut problems, mut told, mut stage, mut written) = (Vec::new(), Outcome::default(), None, Vec::<Change>::new());
     let (mut checks, mut said, mut change) = (Vec::new(), None, None);
     store.each_link(run.key, |link| {
@@ -55,7 +74,7 @@ fn problems(context: &Context, run: &Run, id: &str, recorded: &ChainHead) -> Res
             Ok(Event::Change { digest, .. }) => change = Some(digest),
             // A recording that cannot be read matches no digest, and is reported.
             Ok(Event::Recording { digest, .. })
-                if recording::digest(&context.paths.recording(run.key)).ok() != Some(digest) =>
+                if recording::digest(&engine.paths.recording(run.key)).ok() != Some(digest) =>
             {
                 problems.push("the recording of its terminal has been altered or removed".into());
             }
@@ -75,13 +94,13 @@ fn problems(context: &Context, run: &Run, id: &str, recorded: &ChainHead) -> Res
     if change.is_some() && store.change_digest(run.key)? != change {
         problems.push("its change has been altered".into());
     }
-    let is_staged_otherwise = stage.is_some() && run.stage != stage && run.stage != Some(Stage::Applied);
+    let is_staged_otherwise = stage.is_some() && run.stage() != stage && run.stage() != Some(Stage::Applied);
     // A run that was given up has no event for its ending.
-    let is_untold = run.statement != said || run.findings.checks.iter().any(|check| !checks.contains(check));
+    let is_untold = run.report() != said.as_ref() || run.findings().checks.iter().any(|check| !checks.contains(check));
     if is_untold
         || is_staged_otherwise
-        || told.verdict != run.verdict
-        || (told.ending != run.ending && run.ending != Some(Ending::Lost))
+        || told.verdict != run.verdict()
+        || (told.ending != run.ending() && run.ending() != Some(Ending::Lost))
     {
         problems.push("its record is not what its events say".into());
     }
@@ -98,8 +117,8 @@ fn problems(context: &Context, run: &Run, id: &str, recorded: &ChainHead) -> Res
     if !store.applied(run.key).is_ok_and(|applied| applied.iter().flat_map(|change| &change.files).all(was_written)) {
         problems.push("the record of what was applied has been altered".into());
     }
-    let named: HashSet<_> = match store.blobs_of(run, &blobs) {
-        Ok(named) => named.into_iter().collect(),
+    let named: HashSet<_> = match store.blobs_of(run) {
+        Ok(named) => named,
         Err(error) => {
             problems.push(format!("its records cannot all be read: {}", error.one_line()));
             HashSet::new()

@@ -12,7 +12,8 @@ use crate::config::file::values;
 use crate::domain::change::Digest;
 use crate::domain::run::{Findings, Run};
 use crate::domain::task::Task;
-use crate::engine::Context;
+use crate::engine::Engine;
+use crate::engine::apply::changes;
 use crate::engine::apply::request;
 use crate::error::{Error, ErrorContext, Result};
 use crate::terminal::cast;
@@ -56,8 +57,8 @@ impl Manifest {
 }
 
 /// `directory` must be new or empty. Gives the head of its chain.
-pub fn export(context: &Context, task: &Task, run: &Run, directory: &Path) -> Result<String> {
-    let (store, id) = (&context.store, task.run_id(run.number));
+pub fn export(engine: &Engine, task: &Task, run: &Run, directory: &Path) -> Result<String> {
+    let (store, id) = (&engine.store, task.run_id(run.number));
     request::still_kept(task, run)?;
     if run.is_live() {
         return Err(Error::refused(format!("{id} is still running")).hint("wait for it, or kill it"));
@@ -82,29 +83,29 @@ pub fn export(context: &Context, task: &Task, run: &Run, directory: &Path) -> Re
     };
     let head = store.snapshot(|| {
         // A bundle must not lend a sound manifest to evidence that is damaged.
-        let audit = audit::in_store(context, task, run)?;
+        let audit = audit::in_store(engine, task, run)?;
         if let Some(problem) = audit.problems.first() {
             return Err(Error::refused(format!("{id} is not exported: {problem}")));
         }
-        let (run, change, blobs) = (store.run(run.key)?, store.whole_change(run, &context.blobs())?, context.blobs());
+        let (run, change, blobs) = (store.run(run.key)?, changes::whole(store, run, &engine.blobs())?, engine.blobs());
         write(EVENTS, &|out| {
             store.each_link(run.key, |link| writeln!(out, "{}", link.line()).cannot("write")).map_err(io::Error::other)
         })?;
         write("change.patch", &|out| change.files.iter().try_for_each(|file| patch::write(file, &blobs, out)))?;
         write("terminal.cast", &|out| {
-            cast::write(Playback::of(context.paths.recording(run.key)), &id, run.started_at.as_second(), out)
+            cast::write(Playback::of(engine.paths.recording(run.key)), &id, run.started_at.as_second(), out)
         })?;
-        let beside = Findings { services: run.services.clone(), ..Findings::default() };
-        for (lead, findings) in [("beside-the-agent-", &beside), ("", &run.findings)]
+        let beside = Findings { services: run.observed.services.clone(), ..Findings::default() };
+        for (lead, findings) in [("beside-the-agent-", &beside), ("", run.findings())]
             .into_iter()
-            .chain(run.recheck.iter().map(|findings| ("at-apply-", findings)))
+            .chain(run.recheck().map(|findings| ("at-apply-", findings)))
         {
             for (check, number) in findings.setup.iter().chain(&findings.checks).chain(&findings.services).zip(1..) {
                 let name = format!("checks/{lead}{number}-{}.txt", values::slug(&check.name));
-                write(&name, &|out| out.write_all(context.check_output(check.output).as_bytes()))?;
+                write(&name, &|out| out.write_all(engine.check_output(check.output).as_bytes()))?;
             }
         }
-        write("report.md", &|out| out.write_all(report::markdown(context, task, &run, &change, &audit).as_bytes()))?;
+        write("report.md", &|out| out.write_all(report::markdown(engine, task, &run, &change, &audit).as_bytes()))?;
         let files = Manifest::digests(draft.path());
         let manifest =
             Manifest { format: Manifest::FORMAT, run: id.clone(), events: audit.events, head: audit.head, files };

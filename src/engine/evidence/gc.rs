@@ -11,7 +11,7 @@ use crate::config::settings::Retention;
 use crate::domain::change::Digest;
 use crate::domain::run::{Run, RunId, Stage};
 use crate::domain::task::{Task, TaskState};
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::ipc::wake;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::process::Process;
@@ -37,24 +37,24 @@ struct Kept {
     bytes: u64,
 }
 
-pub fn if_due(context: &Context, rules: Retention) -> Result<()> {
-    let stamp = context.paths.state.join("collected");
+pub fn if_due(engine: &Engine, rules: Retention) -> Result<()> {
+    let stamp = engine.paths.state.join("collected");
     // A stamp that cannot be read is written anew, and nothing is removed this time.
     let age = stamp.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
     if age.is_none_or(|age| age >= rules.keep.clamp(Duration::from_secs(1), EVERY)) {
         // Without the stamp, retention only runs sooner or later than usual.
         let _ = fs::write(stamp, "\n");
         // A new store has nothing old, and its first task should not wait.
-        age.map(|_| gc(context, rules, false)).transpose()?;
+        age.map(|_| gc(engine, rules, false)).transpose()?;
     }
     Ok(())
 }
 
-pub fn gc(context: &Context, rules: Retention, is_dry: bool) -> Result<Collected> {
-    let (Context { paths, store }, blobs, now) = (context, context.blobs(), Timestamp::now());
+pub fn gc(engine: &Engine, rules: Retention, is_dry: bool) -> Result<Collected> {
+    let (Engine { paths, store }, blobs, now) = (engine, engine.blobs(), Timestamp::now());
     store.check_integrity(paths).map_err(|error| error.hint("nothing was removed"))?;
     let (mut all, oldest_job) = store
-        .snapshot(|| Ok((survey(context, rules)?, store.unfinished_runs()?.iter().map(|run| run.started_at).min())))?;
+        .snapshot(|| Ok((survey(engine, rules)?, store.unfinished_runs()?.iter().map(|run| run.started_at).min())))?;
     all.sort_by_key(|kept| last_used(&kept.run));
     let mut users: HashMap<Digest, usize> = HashMap::new();
     all.iter().flat_map(|kept| &kept.blobs).for_each(|digest| *users.entry(*digest).or_default() += 1);
@@ -63,7 +63,7 @@ pub fn gc(context: &Context, rules: Retention, is_dry: bool) -> Result<Collected
     let mut done = Collected { bytes_kept, ..Collected::default() };
     for Kept { task, run, blobs: own, bytes } in &all {
         let remove = || {
-            let is_free = !is_needed(context, &store.task(task.key)?, &store.run(run.key)?, rules.undo)?;
+            let is_free = !is_needed(engine, &store.task(task.key)?, &store.run(run.key)?, rules.undo)?;
             if is_free && !is_dry { store.prune(run.key).map(|()| true) } else { Ok(is_free) }
         };
         if (age(run, now) < rules.keep && done.bytes_kept <= rules.size) || !store.transaction(remove)? {
@@ -84,24 +84,25 @@ pub fn gc(context: &Context, rules: Retention, is_dry: bool) -> Result<Collected
         // File times lag the clock by a tick.
         let moment = SystemTime::UNIX_EPOCH
             + oldest_job.unwrap_or(now).min(now).as_duration().unsigned_abs().saturating_sub(Duration::from_millis(20));
-        blobs.sweep(&needed, moment).cannot("remove stored contents")?;
-        sweep_files(context, rules.keep);
+        let swept_bytes = blobs.sweep(&needed, moment).cannot("remove stored contents")?;
+        tracing::info!(pruned_runs = done.removed.len(), swept_bytes, "retention has run");
+        sweep_files(engine, rules.keep);
         wake::announce(paths);
     }
     Ok(done)
 }
 
-fn survey(context: &Context, rules: Retention) -> Result<Vec<Kept>> {
-    let (store, mut all) = (&context.store, Vec::new());
+fn survey(engine: &Engine, rules: Retention) -> Result<Vec<Kept>> {
+    let (store, mut all) = (&engine.store, Vec::new());
     for task in store.tasks()? {
-        for run in store.runs(task.key)?.into_iter().filter(|run| !run.is_pruned) {
+        for run in store.runs(task.key)?.into_iter().filter(|run| !run.is_pruned()) {
             let bytes = store.bytes_of_events(run.key)?
-                + context.paths.recording(run.key).metadata().map_or(0, |about| about.len());
+                + engine.paths.recording(run.key).metadata().map_or(0, |about| about.len());
             let is_due = || {
-                Result::Ok(age(&run, Timestamp::now()) >= rules.keep && !is_needed(context, &task, &run, rules.undo)?)
+                Result::Ok(age(&run, Timestamp::now()) >= rules.keep && !is_needed(engine, &task, &run, rules.undo)?)
             };
-            let blobs = match store.blobs_of(&run, &context.blobs()) {
-                Ok(blobs) => blobs.into_iter().collect(),
+            let blobs = match store.blobs_of(&run) {
+                Ok(blobs) => blobs,
                 // Its evidence is about to go anyway, and then nothing depends on what it names.
                 Err(_) if is_due()? => HashSet::new(),
                 Err(error) => {
@@ -126,13 +127,13 @@ fn age(run: &Run, now: Timestamp) -> Duration {
 }
 
 fn last_used(run: &Run) -> Timestamp {
-    run.decided_at.or(run.ended_at).unwrap_or(Timestamp::MAX)
+    run.decided_at().or(run.ended_at()).unwrap_or(Timestamp::MAX)
 }
 
 /// By its task, the developer, an undo, or a task that builds on it.
-fn is_needed(Context { store, .. }: &Context, task: &Task, run: &Run, undo: Duration) -> Result<bool> {
+fn is_needed(Engine { store, .. }: &Engine, task: &Task, run: &Run, undo: Duration) -> Result<bool> {
     let is_open = |state| !matches!(state, TaskState::Done | TaskState::Failed | TaskState::Cancelled);
-    let may_be_undone = run.stage == Some(Stage::Confirmed)
+    let may_be_undone = run.stage() == Some(Stage::Confirmed)
         && last_used(run).checked_add(undo).ok().is_none_or(|until| until > Timestamp::now());
     if is_open(task.state)
         || !run.is_settled()
@@ -154,7 +155,7 @@ fn is_needed(Context { store, .. }: &Context, task: &Task, run: &Run, undo: Dura
 
 /// Recordings of pruned runs, old bases, and what a killed shell has left. Whatever stays is tried again next time.
 /// A run or task that cannot be read counts as still in use.
-fn sweep_files(Context { paths, store }: &Context, keep: Duration) {
+fn sweep_files(Engine { paths, store }: &Engine, keep: Duration) {
     let numbered = |directory: std::path::PathBuf| {
         let entries = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
         entries.filter_map(|path| Some((path.file_stem()?.to_str()?.parse::<RunId>().ok()?, path)))
@@ -166,7 +167,7 @@ fn sweep_files(Context { paths, store }: &Context, keep: Duration) {
         }
         _ => !store.run(holder).is_ok_and(|run| run.is_settled()),
     };
-    let is_pruned = |key: RunId| store.run(key).is_ok_and(|run| run.is_pruned);
+    let is_pruned = |key: RunId| store.run(key).is_ok_and(|run| run.is_pruned());
     numbered(paths.state.join("recordings"))
         .filter(|(key, _)| is_pruned(*key))
         .for_each(|(_, path)| _ = fs::remove_file(path));

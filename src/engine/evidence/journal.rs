@@ -12,6 +12,8 @@ use crate::domain::run::RunId;
 use crate::engine::ipc::wake;
 use crate::engine::store::Store;
 use crate::error::{ErrorContext, Result};
+use crate::os::progress;
+use crate::os::thread;
 
 /// How long an event waits for others to share its commit.
 const GATHERING: Duration = Duration::from_millis(100);
@@ -35,9 +37,7 @@ impl Journal {
         let (store, paths) = (Store::open(paths)?, paths.clone());
         let ((calls, heard), waiting) = (channel(), Arc::<Mutex<Waiting>>::default());
         let shared = waiting.clone();
-        std::thread::Builder::new()
-            .spawn(move || write(&store, &paths, run, &shared, &heard))
-            .cannot("start the journal")?;
+        thread::spawn("journal", move || write(&store, &paths, run, &shared, &heard)).cannot("start the journal")?;
         Ok(Self { waiting, calls })
     }
 
@@ -59,7 +59,7 @@ impl Journal {
         let (done, written) = channel();
         // If the thread is gone, `done` is dropped with the message and the wait below fails.
         let _ = self.calls.send(Some(done));
-        written.recv().cannot("store the evidence")?
+        progress::while_waiting(|| written.recv()).cannot("store the evidence")?
     }
 }
 
@@ -72,10 +72,11 @@ fn write(
     calls: &Receiver<Option<Sender<Result<()>>>>,
 ) {
     let mut batch = Vec::new();
-    while let Ok(call) = calls.recv() {
+    let _watched = progress::watch_this_thread();
+    while let Ok(call) = progress::while_waiting(|| calls.recv()) {
         let waiter = call.or_else(|| calls.recv_timeout(GATHERING).ok()?);
         batch.append(&mut lock(waiting).events);
-        let record = || store.record_all(run, &batch);
+        let record = || super::record_all(store, run, &batch);
         let written = match &waiter {
             _ if batch.is_empty() => Ok(false),
             Some(_) => store.transaction_nosync(record),

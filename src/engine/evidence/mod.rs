@@ -4,4 +4,7 @@ pub mod audit;
 pub mod export;
 pub mod gc;
 pub mod journal;
+mod recording;
 pub mod report;
+
+pub use recording::{record, record_all};

@@ -1,21 +1,21 @@
 //! A run in Markdown, fit for a pull request. Whatever an agent wrote stays text in it: no link, picture or mention.
 
 use super::audit::Audit;
+use crate::describe::summary::{self, Tone};
 use crate::domain::change::Change;
 use crate::domain::run::Run;
-use crate::domain::run::summary::{self, Tone};
 use crate::domain::task::Task;
 use crate::domain::text;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::secrets::masker;
 use crate::workspace::diff;
 
 const MOST_FILES: usize = 100;
 const OUTPUT_LINES: usize = 30;
 
-pub fn markdown(context: &Context, task: &Task, run: &Run, change: &Change, audit: &Audit) -> String {
+pub fn markdown(engine: &Engine, task: &Task, run: &Run, change: &Change, audit: &Audit) -> String {
     let worker = task.spec.agent.as_ref().map_or("A command".into(), |agent| format!("The agent {}", code(agent)));
-    let took = run.ended_at.map(|ended| format!(" for {}", text::elapsed(run.started_at, ended))).unwrap_or_default();
+    let took = run.ended_at().map(|ended| format!(" for {}", text::elapsed(run.started_at, ended))).unwrap_or_default();
     let used = run.usage.map(|usage| format!(" It used {usage}.")).unwrap_or_default();
     let mut parts = vec![
         format!("# {}: {}", code(&audit.run), summary::headline(run)),
@@ -27,7 +27,7 @@ pub fn markdown(context: &Context, task: &Task, run: &Run, change: &Change, audi
     parts
         .push(found.iter().map(|it| format!("- {} {}", it.tone.sign(), code(&it.text))).collect::<Vec<_>>().join("\n"));
     for (finding, output) in
-        found.iter().filter(|it| it.tone != Tone::Good).filter_map(|it| Some((it, context.check_output(it.output?))))
+        found.iter().filter(|it| it.tone != Tone::Good).filter_map(|it| Some((it, engine.check_output(it.output?))))
     {
         parts.push(format!("{}\n\n{}", code(&finding.text), block(&text::last_lines(&output, OUTPUT_LINES))));
     }
@@ -36,7 +36,7 @@ pub fn markdown(context: &Context, task: &Task, run: &Run, change: &Change, audi
         "## The change: {}, {}",
         text::count(change.files.len(), "file"),
         // The size is only for display, and the run has its own on record.
-        diff::size(change, &context.blobs()).unwrap_or(run.size)
+        diff::size(change, &engine.blobs()).unwrap_or(run.size())
     ));
     let files = change
         .files

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::paths::Paths;
 use crate::domain::model::Secret;
 use crate::domain::task::TaskId;
+use crate::os::progress;
 use crate::os::{message, socket};
 
 /// A process that has been stopped must not hang the one at the other end.
@@ -40,7 +41,11 @@ pub fn fetch(paths: &Paths, task: TaskId) -> Option<Secrets> {
 }
 
 fn exchange<T: DeserializeOwned>(paths: &Paths, request: &Request) -> io::Result<T> {
-    let stream = socket::at(&path(paths), |short| UnixStream::connect(short))?;
-    stream.set_read_timeout(Some(TIMEOUT))?;
-    message::write(&stream, request).and_then(|()| message::read(&stream))
+    // A scheduler that hangs must not cost a runner its lease.
+    progress::while_waiting(|| {
+        let stream = socket::at(&path(paths), |short| UnixStream::connect(short))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        message::write(&stream, request)?;
+        message::read(&stream)
+    })
 }

@@ -1,4 +1,5 @@
-//! A lease: a process's promise to show, again and again, that it is not hung. A dead one is known by its lock instead.
+//! A lease shows that a process is not hung. The process renews it only while its work makes progress, and another process
+//! kills it once the lease has expired. A process that has died is recognised by its free lock instead.
 //!
 //! It is a file and not a row, since a process that is stopped may hold the store. Its time is the monotonic clock's,
 //! which stands still while the machine sleeps.
@@ -11,6 +12,8 @@ use rustix::process::{Signal, pidfd_send_signal};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::os::process::{PidFile, ProcessId};
+use crate::os::progress;
+use crate::os::thread;
 
 /// When all of a machine has stood still, the holder needs a moment to renew.
 const GRACE: Duration = Duration::from_millis(500);
@@ -43,17 +46,21 @@ impl Lease {
         let _ = pidfd_send_signal(&holder, Signal::KILL);
     }
 
-    /// Renews it for this process until that ends.
+    /// Takes the lease for this process, and keeps renewing it for as long as every watched thread makes progress.
     pub fn keep(self, length: Duration) -> std::io::Result<()> {
         let holder = ProcessId::of(std::process::id()).ok_or(std::io::ErrorKind::NotFound)?;
         self.grant(holder, length);
         let renew = move || {
             loop {
                 std::thread::sleep(length / 4);
-                self.grant(holder, length);
+                match progress::stalled_thread() {
+                    None => self.grant(holder, length),
+                    Some(thread) => tracing::info!(thread, "the lease is not renewed, because a thread is stalled"),
+                }
             }
         };
-        std::thread::Builder::new().stack_size(64 * 1024).spawn(renew).map(drop)
+        thread::spawn("lease", renew)?;
+        Ok(())
     }
 }
 

@@ -12,6 +12,7 @@ use super::{keys, logout, wake};
 use crate::config::paths::Paths;
 use crate::domain::run::RunId;
 use crate::error::{Error, ErrorContext, Result};
+use crate::logging;
 use crate::os::lock::Lock;
 use crate::os::own_program::{self, RUNNER, SCHEDULER};
 
@@ -105,6 +106,9 @@ pub fn start_runner(paths: &Paths, run: RunId, lock: Lock) -> io::Result<Child> 
 }
 
 fn logged(mut command: Command, paths: &Paths) -> io::Result<Command> {
+    if let Some(level) = logging::requested_level() {
+        command.env(logging::VARIABLE, level);
+    }
     command.arg(&paths.config).arg(&paths.state).stderr(File::options().append(true).create(true).open(paths.log())?);
     Ok(command)
 }

@@ -13,6 +13,8 @@ use rustix::event::PollFlags;
 
 use crate::config::paths::Paths;
 use crate::error::{ErrorContext, Result};
+use crate::os::progress;
+use crate::os::thread;
 use crate::os::{process, socket};
 
 const NO_HINTS: &str = "outcomes-";
@@ -70,7 +72,7 @@ impl Watcher {
     /// False if `deadline` came first.
     pub fn wait(&self, deadline: Option<Instant>) -> bool {
         let timeout: Option<Duration> = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let woken = !process::ready(&self.socket, PollFlags::IN, timeout).is_empty();
+        let woken = !progress::while_waiting(|| process::ready(&self.socket, PollFlags::IN, timeout)).is_empty();
         while self.socket.recv(&mut [0]).is_ok() {}
         woken
     }
@@ -102,7 +104,7 @@ impl Hints {
                 tell(&paths, |name| !name.starts_with(NO_HINTS.as_bytes()));
             }
         };
-        std::thread::Builder::new().stack_size(128 * 1024).spawn(serve).map(|_| Self(sender))
+        thread::spawn("progress-hints", serve).map(|_| Self(sender))
     }
 
     pub fn send(&self) {

@@ -135,8 +135,8 @@ fn taught(store: &Store, project: &Path) -> Result<Vec<Taught>> {
         test: join(habits.into_iter().filter_map(|habit| habit.test).collect()),
         harmless: runs
             .iter()
-            .filter(|run| run.verdict == Some(Verdict::Verified))
-            .flat_map(|run| run.denials.clone())
+            .filter(|run| run.verdict() == Some(Verdict::Verified))
+            .flat_map(|run| run.observed.denials.clone())
             .collect(),
     };
     let read = |run: &Run| {

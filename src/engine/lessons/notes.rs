@@ -12,7 +12,7 @@ use crate::domain::gate::{Gate, GateId, GateKind, GateRequest};
 use crate::domain::run::RunId;
 use crate::domain::task::Task;
 use crate::domain::text;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::store::Store;
 use crate::error::{Error, Result};
 
@@ -55,7 +55,7 @@ pub fn propose(
     store.open_gate(&Gate::proposing(run, GateRequest { lasts, ..request }, Timestamp::now()))
 }
 
-pub fn accept(Context { paths, store }: &Context, gate: &Gate) -> Result<()> {
+pub fn accept(Engine { paths, store }: &Engine, gate: &Gate) -> Result<()> {
     let (run, words, now) = (store.run(gate.run)?, &gate.request.subject, Timestamp::now());
     let (task, most) = (store.task(run.task)?, Settings::load(paths)?.notes.size);
     let known = notes::load(paths, &task.project)?;
@@ -98,7 +98,7 @@ pub fn recall(paths: &Paths, project: &Path, words: &str) -> Result<Vec<String>>
 }
 
 /// `number` counts from 1, as they are listed.
-pub fn forget(Context { paths, store }: &Context, project: &Path, number: usize) -> Result<Note> {
+pub fn forget(Engine { paths, store }: &Engine, project: &Path, number: usize) -> Result<Note> {
     // The store's lock keeps an approval from writing the file at the same moment.
     store.transaction(|| {
         let note = notes::load(paths, project)?.into_iter().nth(number.wrapping_sub(1));

@@ -8,8 +8,10 @@ use crate::domain::gate::{Gate, GateAnswer};
 use crate::domain::round::Round;
 use crate::domain::round::features::FeatureList;
 use crate::domain::round::progress::RoundProgress;
-use crate::domain::run::{Run, Stage, Verdict, outcome};
-use crate::domain::task::Task;
+use crate::domain::run::{Run, Stage, Verdict};
+use crate::domain::task::{Task, attempts};
+use crate::engine::evidence;
+use crate::engine::runs;
 use crate::engine::store::Store;
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::blobs::Blobs;
@@ -48,12 +50,12 @@ pub fn list_after(blobs: &Blobs, run: &Run) -> Result<Option<FeatureList>> {
     let digest = |round: &Round| {
         round.next_list.filter(|_| run.is_accepted() && (!round.awaits_yes || round.is_initializer())).or(round.list)
     };
-    run.round.as_ref().filter(|_| !run.is_pruned).and_then(digest).map(|digest| list(blobs, digest)).transpose()
+    run.round.as_ref().filter(|_| !run.is_pruned()).and_then(digest).map(|digest| list(blobs, digest)).transpose()
 }
 
 pub fn known(store: &Store, blobs: &Blobs, task: &Task, run: &Run) -> Result<Vec<Known>> {
     let (runs, list) = (store.runs(task.key)?, list_after(blobs, run)?.unwrap_or_default());
-    let checkpoints = outcome::lineage(run, &runs).into_iter().filter(|run| run.is_checkpoint()).collect();
+    let checkpoints = attempts::lineage(run, &runs).into_iter().filter(|run| run.is_checkpoint()).collect();
     let (progress, given) =
         (RoundProgress { task, list: &list, checkpoints }, run.round.as_ref().and_then(|round| round.feature.as_ref()));
     let known = list.features.iter().map(|feature| Known {
@@ -75,11 +77,12 @@ pub fn sign_off(store: &Store, gate: &Gate, answer: &GateAnswer) -> Result<()> {
         if answer.approved { (Verdict::Verified, Stage::Verified) } else { (Verdict::Rejected, Stage::Candidate) };
     [Event::Verdict { verdict, reason: objection.clone() }, Event::Stage { stage }]
         .into_iter()
-        .try_for_each(|event| store.record(gate.run, event))?;
-    let run = store.update_run(gate.run, |run| {
-        run.round.iter_mut().for_each(|round| round.awaits_yes = false);
-        (run.verdict, run.stage, run.why_unchecked, run.reason) = (Some(verdict), Some(stage), None, objection.clone());
-        run.objections.extend(objection);
+        .try_for_each(|event| evidence::record(store, gate.run, event))?;
+    let run = runs::update(store, gate.run, |run| {
+        if let Some(round) = &mut run.round {
+            round.awaits_yes = false;
+        }
+        run.record_sign_off(objection);
     })?;
     crate::engine::apply::automatic::apply_what_is_due(store, &store.task(run.task)?)
 }

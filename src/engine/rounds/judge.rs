@@ -12,14 +12,16 @@ use crate::domain::path::RelPath;
 use crate::domain::round::features::{Feature, FeatureList};
 use crate::domain::round::progress::RoundProgress;
 use crate::domain::round::{Round, RoundFiles};
-use crate::domain::run::{Run, Stage, Verdict, verdict};
+use crate::domain::run::{Inspection, Judgement, Run, Verdict, verdict};
 use crate::domain::task::Check;
 use crate::domain::text;
+use crate::engine::apply::changes;
+use crate::engine::evidence;
 use crate::engine::runner::job::Job;
-use crate::engine::store::steps;
+use crate::engine::runs;
 use crate::engine::verify::checks::{Examined, examine};
 use crate::engine::verify::{self, flags};
-use crate::error::{ErrorContext, Result};
+use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::base::Base;
 use crate::workspace::diff;
 
@@ -36,63 +38,73 @@ struct Judging<'a> {
 }
 
 /// All that it finds is stored in one step, so a runner that dies leaves nothing half recorded.
-pub fn judge(job: &Job, files: &RoundFiles, base: &Arc<Base>, mut round: Round) -> Result<()> {
-    let (mut run, runs, whole) = (job.run()?, job.store.runs(job.task.key)?, job.store.change(job.key)?);
-    let mut own = if round.is_initializer() { whole.clone() } else { whole.since(&steps::carried(&job.blobs, &run)?) };
+pub fn judge(job: &Job, base: &Arc<Base>, mut round: Round) -> Result<()> {
+    let files = &RoundFiles::of(&job.task.spec).ok_or_else(|| Error::host("the round's task names no feature list"))?;
+    let mut run = job.run()?;
+    let runs = job.store.runs(job.task.key)?;
+    let whole = job.store.change(job.key)?;
+    let mut own =
+        if round.is_initializer() { whole.clone() } else { whole.since(&changes::carried(&job.blobs, &run)?) };
     own.files.retain(|file| file.path != files.progress);
-    let before = round.list.map(|list| features::list(&job.blobs, list)).transpose()?.unwrap_or_default();
+    let before = match round.list {
+        Some(list) => features::list(&job.blobs, list)?,
+        None => FeatureList::default(),
+    };
     let judging = Judging { job, files, base, whole, own, before };
 
-    run.objections = verify::outside_role(job, &judging.own)?;
-    let after = judging.list(&mut round, &mut run.objections)?;
-    let stated =
-        Run { size: diff::size(&judging.own, &job.blobs).cannot("read the change")?, began_with: None, ..run.clone() };
+    let mut inspection = Inspection { objections: verify::outside_role(job, &judging.own)?, ..Inspection::default() };
+    let after = judging.list(&mut round, &mut inspection.objections)?;
     // With every feature passing there may be nothing left to change.
     let has_work = round.is_initializer() || round.feature.is_some();
-    run.objections.extend(verdict::contradiction(&stated, &judging.own, has_work));
-    run.objections.extend(verify::flaws(job, &run, &judging.whole));
+    inspection.objections.extend(verdict::contradiction(&run, &judging.own, None, has_work));
+    inspection.objections.extend(verify::flaws(job, &run, run.unstorable(), &judging.whole));
     run.round = Some(round.clone());
 
     // The checks see `progress.md` as it will be if they pass.
-    let as_checkpoint = Run { verdict: Some(Verdict::Verified), ..run.clone() };
-    let progress = |list, run| {
-        with_progress(
-            job,
-            files,
-            base,
-            &judging.whole,
-            &RoundProgress { task: &job.task, list, checkpoints: checkpoints(run, &runs) },
-        )
+    let mut as_checkpoint = run.clone();
+    as_checkpoint.record_verdict(Judgement::Verified, Inspection::default());
+    let change_with_progress = |list, run| {
+        let progress = RoundProgress { task: &job.task, list, checkpoints: checkpoints(run, &runs) };
+        with_progress(job, files, base, &judging.whole, &progress)
     };
-    let advanced = progress(&after, &as_checkpoint)?;
-    let question = judging.question(&round, &after);
-    if run.objections.is_empty() {
-        judging.check(&mut run, &round, &after, &advanced, question.is_some())?;
+    let advanced = change_with_progress(&after, &as_checkpoint)?;
+    let mut question = judging.question(&round, &after);
+    if inspection.objections.is_empty() {
+        judging.check(&run, &mut inspection, &round, &after, &advanced, question.is_some())?;
     }
 
-    let (verdict, cause) = verdict::judge(&job.task.spec, &run, &advanced);
-    let question = question.filter(|_| verdict != Verdict::Rejected);
-    let (verdict, is_kept) = (
-        if question.is_some() { Verdict::Unchecked } else { verdict },
-        question.is_some() || verdict == Verdict::Verified,
-    );
-    let (change, round) = match (is_kept, round.is_initializer()) {
-        (true, _) => (advanced, Round { awaits_yes: question.is_some(), ..round }),
-        (false, true) => (judging.whole.clone(), Round { next_list: None, total: 0, ..round }),
-        (false, false) => (progress(&judging.before, &run)?, Round { next_list: None, ..round }),
+    let mut judgement = verdict::judge(&job.task.spec, &inspection, &run.observed.denials, &advanced);
+    if judgement.verdict() == Verdict::Rejected {
+        question = None;
+    }
+    if let Some(question) = &question {
+        judgement = Judgement::Unchecked { why: Some(format!("{} needs your yes", question.subject)) };
+        round.awaits_yes = true;
+    }
+    let change = if question.is_some() || judgement == Judgement::Verified {
+        advanced
+    } else if round.is_initializer() {
+        round.next_list = None;
+        round.total = 0;
+        judging.whole.clone()
+    } else {
+        round.next_list = None;
+        change_with_progress(&judging.before, &run)?
     };
-    let (size, flags) = (diff::size(&change, &job.blobs).cannot("read the change")?, flags::of(&change, &job.blobs)?);
+    let size = diff::size(&change, &job.blobs).cannot("read the change")?;
+    let flags = flags::of(&change, &job.blobs)?;
     job.write(|store| {
-        store
-            .record(job.key, Event::Change { size, scratch_files: 0, digest: store.save_change(job.key, &change)? })?;
-        store.update_run(job.key, |run| {
-            (run.round, run.size, run.flags, run.stage) =
-                (Some(round), size, flags, (size.files > 0).then_some(Stage::Candidate));
+        let digest = store.save_change(job.key, &change)?;
+        evidence::record(store, job.key, Event::Change { size, scratch_files: 0, digest })?;
+        runs::update(store, job.key, |run| {
+            run.round = Some(round);
+            run.replace_change(size, flags);
         })?;
-        verify::record(store, run, verdict, cause)?;
-        let Some(question) = question else { return Ok(()) };
-        store.update_run(job.key, |run| run.why_unchecked = Some(format!("{} needs your yes", question.subject)))?;
-        store.open_gate(&Gate::proposing(job.key, question, Timestamp::now())).map(drop)
+        verify::record_verdict(store, job.key, judgement, inspection)?;
+        if let Some(question) = question {
+            store.open_gate(&Gate::proposing(job.key, question, Timestamp::now()))?;
+        }
+        Ok(())
     })
 }
 
@@ -183,7 +195,8 @@ impl Judging<'_> {
     /// An initializer's checks must all fail: one that passes already could never show that its feature was built.
     fn check(
         &self,
-        run: &mut Run,
+        run: &Run,
+        inspection: &mut Inspection,
         round: &Round,
         after: &FeatureList,
         change: &Change,
@@ -195,18 +208,20 @@ impl Judging<'_> {
             of_features.map(|check| Check { optional: round.is_initializer(), ..check }).collect();
         let all: Vec<_> =
             smoke_test(job, run).into_iter().chain(job.task.spec.checks.clone()).chain(of_features.clone()).collect();
-        run.findings = examine(job, base, Examined { laid: change, delivered: change }, &all)?;
-        run.findings.deliverables.retain(|_| round.is_last());
+        inspection.findings = examine(job, base, Examined { laid: change, delivered: change }, &all)?;
+        inspection.findings.deliverables.retain(|_| round.is_last());
         if round.is_initializer() {
-            let tried =
-                run.findings.checks.extract_if(.., |result| of_features.iter().any(|check| check.name == result.name));
+            let tried = inspection
+                .findings
+                .checks
+                .extract_if(.., |result| of_features.iter().any(|check| check.name == result.name));
             let passed: Vec<_> = tried.filter(|result| result.failure.is_none()).map(|result| result.name).collect();
-            run.objections.extend(
+            inspection.objections.extend(
                 (!passed.is_empty())
                     .then(|| format!("the check of the {} passes before it is built", text::some_of(&passed))),
             );
         } else if round.is_last() && !job.task.role.actions.is_empty() {
-            verify::take_in_actions(job, run, Some(&***base).filter(|_| !awaits_yes), change)?;
+            verify::take_in_actions(job, run, inspection, Some(&***base).filter(|_| !awaits_yes), change)?;
         }
         Ok(())
     }

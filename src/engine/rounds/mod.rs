@@ -1,5 +1,7 @@
 //! One round of a long task: what it begins with, and what it is checked by.
 
+mod base;
+mod briefing;
 pub mod features;
 mod judge;
 
@@ -7,22 +9,29 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::runner::job::Job;
+use super::store::Store;
+use crate::agent::protocol::Checks;
 use crate::domain::change::{Change, FileChange, FileKind, FileVersion};
+use crate::domain::gate::{Answerer, GateAnswer};
 use crate::domain::path::RelPath;
 use crate::domain::round::features::{Feature, FeatureList};
 use crate::domain::round::progress::{self, RoundProgress};
-use crate::domain::round::{Round, RoundFiles};
-use crate::domain::run::{Run, outcome};
-use crate::domain::task::Check;
+use crate::domain::round::{self, Round, RoundFiles};
+use crate::domain::run::DeliverableResult;
+use crate::domain::run::Run;
+use crate::domain::task::Task;
+use crate::domain::task::{Check, attempts};
 use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::base::Base;
+pub use base::{pin_base, release_base_if_done, unapplied_change};
+pub use briefing::prepare_briefing;
 pub use judge::judge;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// Reads the list as `from` left it, picks the feature, and makes `progress.md` in `carried` true. Gives what the agent is told.
-pub fn begin(job: &Job, files: &RoundFiles, base: &Base, from: Option<&Run>, carried: &mut Change) -> Result<String> {
+fn begin(job: &Job, files: &RoundFiles, base: &Base, from: Option<&Run>, carried: &mut Change) -> Result<String> {
     let round = Round { from: from.map(|run| run.key), ..Round::default() };
     // The list of an initializer that has not had the developer's yes is only a draft.
     let text = read(job, base, carried, &files.list)?.filter(|_| from.is_none_or(Run::is_checkpoint));
@@ -67,6 +76,55 @@ pub fn checks(job: &Job, run: &Run) -> Result<Vec<Check>> {
         .collect())
 }
 
+/// Records on a long task's latest round why no further round follows it, or clears that reason.
+pub fn record_stop_reason(store: &Store, task: &Task, runs: &[Run]) -> Result<()> {
+    let Some(latest) = runs.last().filter(|run| run.round.is_some() && !run.is_live()) else { return Ok(()) };
+    let (_, stop) = round::state(&task.spec, runs);
+    store.modify_run(latest.key, |run| {
+        if let Some(round) = &mut run.round {
+            round.stop = stop;
+        }
+    })?;
+    Ok(())
+}
+
+/// Returns the run that a command means by a long task's name, if that is its last checkpoint and not its latest run.
+/// A round that waits for approval is meant itself.
+pub fn checkpoint_meant(store: &Store, task: &Task, latest: Option<&Run>) -> Result<Option<Run>> {
+    if !task.spec.is_long() || latest.is_some_and(Run::awaits_yes) {
+        return Ok(None);
+    }
+    Ok(round::checkpoint(&store.runs(task.key)?).cloned())
+}
+
+/// Closes the gates at which the task's rounds wait for approval. A retry chooses anew where the next round starts.
+pub fn withdraw_sign_offs(store: &Store, task: &Task) -> Result<()> {
+    let answer = GateAnswer::unanswered(Answerer::RunEnded, "the task was retried before anyone answered".into());
+    for (waiting_task, gate) in store.unsigned()? {
+        if waiting_task == task.key {
+            store.answer_gate(gate, answer.clone())?;
+        }
+    }
+    Ok(())
+}
+
+/// Adjusts what `checkrein agent check` runs and reports during a round. This does nothing for any other run.
+pub fn adjust_agent_checks(job: &Job, base: &Base, change: &Change, advice: &mut Checks) -> Result<()> {
+    let run = job.run()?;
+    if run.has_next_round() {
+        advice.deliverables.clear();
+    }
+    let Some(files) = RoundFiles::of(&job.task.spec) else { return Ok(()) };
+    let Some(list) = features::list_after(&job.blobs, &run)? else { return Ok(()) };
+    // The round's environment is already running, so the smoke test is left out.
+    advice.checks.extend(list.passing().chain(list.next()).filter_map(check_of));
+    if let Err(why) = tampering(job, &files, base, &list, change)? {
+        let problem = Some(format!("would be rejected: {why}"));
+        advice.deliverables.push(DeliverableResult { path: "the round".into(), is_action: false, problem });
+    }
+    Ok(())
+}
+
 /// It starts the environment too. There is none in a round whose files have no `init.sh`.
 pub fn smoke_test(job: &Job, run: &Run) -> Option<Check> {
     let files = RoundFiles::of(&job.task.spec).filter(|_| run.round.as_ref().is_some_and(|round| round.has_init))?;
@@ -75,7 +133,7 @@ pub fn smoke_test(job: &Job, run: &Run) -> Option<Check> {
     Some(Check { name: format!("smoke test ({})", files.init), run, timeout: CHECK_TIMEOUT, optional: false })
 }
 
-pub fn check_of(feature: &Feature) -> Option<Check> {
+fn check_of(feature: &Feature) -> Option<Check> {
     Some(Check {
         name: format!("feature {}", feature.id),
         run: feature.check.clone()?,
@@ -85,7 +143,7 @@ pub fn check_of(feature: &Feature) -> Option<Check> {
 }
 
 /// What is wrong with the list as `change` leaves it, for an agent that can still mend that.
-pub fn tampering(
+fn tampering(
     job: &Job,
     files: &RoundFiles,
     base: &Base,
@@ -101,7 +159,7 @@ pub fn tampering(
 }
 
 /// The developer may have edited the list since the checkpoint, whose agent may have laid it out anew: lines would not merge.
-pub fn merge_list(job: &Job, files: &RoundFiles, base: &Base, carried: &mut [FileChange]) -> Result<()> {
+fn merge_list(job: &Job, files: &RoundFiles, base: &Base, carried: &mut [FileChange]) -> Result<()> {
     let now = base.version(&files.list);
     let Some(file) = carried.iter_mut().find(|file| file.path == files.list && file.old != now) else { return Ok(()) };
     let Some((theirs, marked)) = read(job, base, &Change::default(), &files.list)?.zip(file.new) else { return Ok(()) };
@@ -136,7 +194,7 @@ fn is_there(base: &Base, change: &Change, path: &RelPath) -> bool {
 }
 
 fn checkpoints<'a>(run: &'a Run, runs: &'a [Run]) -> Vec<&'a Run> {
-    outcome::lineage(run, runs).into_iter().filter(|run| run.is_checkpoint()).collect()
+    attempts::lineage(run, runs).into_iter().filter(|run| run.is_checkpoint()).collect()
 }
 
 fn read(job: &Job, base: &Base, change: &Change, path: &RelPath) -> Result<Option<Vec<u8>>> {

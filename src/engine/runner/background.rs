@@ -2,6 +2,7 @@
 
 use std::io;
 
+use crate::os::thread;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
@@ -14,7 +15,7 @@ impl Background {
     pub fn start() -> io::Result<Self> {
         let runtime = Builder::new_current_thread().enable_io().enable_time().build()?;
         let ((stop, stopped), handle) = (oneshot::channel(), runtime.handle().clone());
-        std::thread::Builder::new().spawn(move || {
+        thread::spawn("async-io", move || {
             let _ = runtime.block_on(stopped);
             // A look-up of a name cannot be interrupted, and need not be waited for.
             runtime.shutdown_background();

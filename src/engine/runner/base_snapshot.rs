@@ -4,39 +4,18 @@ use std::sync::Arc;
 
 use super::job::Job;
 use crate::config::paths::Paths;
-use crate::domain::agent::brief::CarriedChange;
-use crate::domain::change::Change;
+use crate::domain::change::{CarriedChange, Change};
 use crate::domain::run::{Run, RunId};
 use crate::domain::task::{ApplyMode, Task, TaskState};
 use crate::domain::text;
-use crate::engine::store::{Store, steps};
+use crate::engine::apply::changes;
+use crate::engine::store::Store;
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::base::{self, Base};
 use crate::workspace::blobs::Blobs;
 use crate::workspace::carry;
 use crate::workspace::git::history::History;
 use crate::workspace::project::Project;
-
-/// The rounds of a long task have one base until it is retried, so that the developer's work in hand cannot break them.
-pub fn pin(job: &Job) -> Result<Base> {
-    if job.task.spec.features.is_none() {
-        return pin_anew(job);
-    }
-    let (project, holder, runs) = (&job.project, base::LONG_TASKS + job.task.key, job.store.runs(job.task.key)?);
-    let since_retry = &runs[runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0)..];
-    let kept = Base::held_by(project, holder).filter(Base::is_whole);
-    let first =
-        since_retry.iter().find(|run| run.source.is_some() && run.source == kept.as_ref().map(Base::source_digest));
-    match kept.zip(first) {
-        Some((base, first)) => {
-            Base::share(project, holder, job.key).cannot("hold the task's base")?;
-            job.mark([], |run| (run.commit, run.built_on) = (first.commit.clone(), first.built_on.clone()))
-                .map(|()| base)
-        }
-        None => pin_anew(job)
-            .and_then(|base| Base::share(project, job.key, holder).cannot("hold the task's base").map(|()| base)),
-    }
-}
 
 /// The base that the run began from. A crash may have damaged the stored one, which is not synced to the disk. It is then
 /// made again, provided that the project still has the same source. `None` if that is not possible.
@@ -45,14 +24,16 @@ pub fn recover(job: &Job) -> Result<Option<Arc<Base>>> {
         return Ok(Some(base.clone()));
     }
     let run = job.run()?;
-    let taken = steps::taken(&job.blobs, &run)?;
+    let taken = changes::applied_steps(&job.blobs, &run)?;
     // Once a run has ended, its recorded source includes what was applied while it was live.
     let is_the_runs_own = |base: &Base| {
-        run.source.is_none_or(|source| source == base.source_digest() || source == base.source_digest_with(&taken))
+        run.start
+            .source
+            .is_none_or(|source| source == base.source_digest() || source == base.source_digest_with(&taken))
     };
     let base = match Base::held_by(&job.project, job.key).filter(is_the_runs_own) {
         Some(base) if base.is_whole() => Some(base),
-        _ if run.source.is_none() => None,
+        _ if run.start.source.is_none() => None,
         // A damaged base still gives the change of every file whose earlier content has survived.
         damaged => rebuild(job, &run)
             .inspect_err(|error| job.note(format!("its base could not be made again: {}", error.one_line())))
@@ -65,7 +46,7 @@ pub fn recover(job: &Job) -> Result<Option<Arc<Base>>> {
 fn rebuild(job: &Job, run: &Run) -> Result<Option<Base>> {
     let (project, holder) = (&job.project, base::passing_holder());
     let base = Rebuilding { holder, ..Rebuilding::of(job) }.base_of(&job.task, run, &mut CarriedChange::default())?;
-    let is_same = run.source == Some(base.source_digest());
+    let is_same = run.start.source == Some(base.source_digest());
     if is_same {
         Base::share(project, holder, job.key).cannot("hold the base")?;
         job.note("its base was damaged, and was made again from the project".into());
@@ -74,7 +55,8 @@ fn rebuild(job: &Job, run: &Run) -> Result<Option<Base>> {
     Ok(is_same.then_some(base))
 }
 
-fn pin_anew(job: &Job) -> Result<Base> {
+/// Pins a new base for the job's run.
+pub fn pin(job: &Job) -> Result<Base> {
     let (task, project) = (&job.task, &job.project);
     let history = History::of(&task.project, &task.submitter).map(|history| history.with_cancel(&project.cancel));
     let commit = match &task.spec.from {
@@ -82,16 +64,16 @@ fn pin_anew(job: &Job) -> Result<Base> {
         None => history.as_ref().ok().and_then(|history| history.commit("HEAD")),
     };
     let is_merged = |run: &Run| {
-        let ends = history.iter().zip(run.branch.as_ref().zip(commit.as_ref()));
+        let ends = history.iter().zip(run.branch().zip(commit.as_ref()));
         ends.into_iter().any(|(history, (branch, commit))| history.is_merged(&branch.commit, commit))
     };
     // Read before the project is: a change that is applied in between is then merged twice, and not left out.
     let mut waiting = Vec::new();
     for before in job.store.ancestors(task)? {
         let is_done = before.state == TaskState::Done;
-        let is_elsewhere = |run: &Run| run.is_only_branched || before.spec.apply == ApplyMode::Never;
+        let is_elsewhere = |run: &Run| run.is_only_branched() || before.spec.apply == ApplyMode::Never;
         let stands = |run: &Run| before.state == TaskState::Review || (is_done && is_elsewhere(run) && !is_merged(run));
-        let run = job.store.runs(before.key)?.pop().filter(|run| stands(run) && run.stage.is_some());
+        let run = job.store.runs(before.key)?.pop().filter(|run| stands(run) && run.stage().is_some());
         waiting.extend(run.map(|run| (before.run_id(run.number), run.key)));
     }
     let (mut base, notes) = Base::pin(project, job.key)?;
@@ -116,7 +98,10 @@ fn pin_anew(job: &Job) -> Result<Base> {
         }
         base.absorb(project, job.key, &merged, &job.blobs).cannot(format_args!("build on the change of {id}"))?;
     }
-    job.mark([], |run| (run.commit, run.built_on) = (commit, waiting.into_iter().map(|(id, _)| id).collect()))?;
+    job.mark([], |run| {
+        run.start.commit = commit;
+        run.start.built_on = waiting.into_iter().map(|(id, _)| id).collect();
+    })?;
     Ok(base)
 }
 
@@ -138,7 +123,7 @@ impl<'a> Rebuilding<'a> {
     /// One that conflicts there has been committed and changed since.
     fn rewind(&self, base: &mut Base, run: &Run, commit: &str) -> Result<()> {
         base.rewind(self.project, self.holder, commit, &self.paths.workspace(self.holder))?;
-        for (_, change) in self.store.applied_before(run, self.blobs)? {
+        for (_, change) in changes::applied_before(self.store, run, self.blobs)? {
             let mut told = CarriedChange::default();
             carry::onto(base, &change, self.blobs, &mut told).cannot("merge the change")?;
             if told.unmerged().is_empty() {
@@ -151,14 +136,14 @@ impl<'a> Rebuilding<'a> {
     /// `told` gets the conflicts on the way.
     pub fn base_of(&self, task: &Task, run: &Run, told: &mut CarriedChange) -> Result<Base> {
         let (mut base, _) = Base::pin(self.project, self.holder)?;
-        if let Some(commit) = run.commit.as_ref().filter(|_| task.spec.from.is_some()) {
+        if let Some(commit) = run.start.commit.as_ref().filter(|_| task.spec.from.is_some()) {
             self.rewind(&mut base, run, commit)?;
-            self.lay(&mut base, &steps::taken(self.blobs, run)?, told)?;
+            self.lay(&mut base, &changes::applied_steps(self.blobs, run)?, told)?;
         }
         for before in self.store.ancestors(task)? {
             for earlier in self.store.runs(before.key)? {
-                if (earlier.has_open_change() || earlier.is_only_branched)
-                    && run.built_on.contains(&before.run_id(earlier.number))
+                if (earlier.has_open_change() || earlier.is_only_branched())
+                    && run.start.built_on.contains(&before.run_id(earlier.number))
                 {
                     self.lay(&mut base, &self.store.change(earlier.key)?, told)?;
                 }

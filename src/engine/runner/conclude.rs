@@ -7,8 +7,14 @@ use super::job::Job;
 use crate::domain::change::{Change, Digest};
 use crate::domain::event::Event;
 use crate::domain::path::RelPath;
-use crate::domain::run::{CheckResult, Ending, ExitStatus, Phase, Stage};
-use crate::engine::store::{Store, steps};
+use crate::domain::run::{
+    CheckResult, CollectedChange, Destination, Ending, ExitStatus, RUN_ENDED_FIRST, RunEnd, Stage,
+};
+use crate::engine::apply::changes;
+use crate::engine::apply::execute;
+use crate::engine::evidence;
+use crate::engine::runs;
+use crate::engine::store::Store;
 use crate::engine::verify::flags;
 use crate::error::{ErrorContext, Result, is_disk_full};
 use crate::terminal::recording;
@@ -45,8 +51,8 @@ impl End {
 /// For a run whose runner died while the agent worked.
 pub fn recover(job: &Job) -> Result<()> {
     crate::engine::actions::recover(job)?;
-    if job.run()?.order.is_some()
-        && let Err(error) = crate::engine::apply::take_turn(job)
+    if job.run()?.pending_request().is_some()
+        && let Err(error) = execute::acquire_apply_lock(job)
     {
         // The agent's work must be stored in any case. The project's next apply finds the journal, if there is one.
         job.note(format!("an apply that its runner had begun was not rolled back: {}", error.one_line()));
@@ -57,7 +63,7 @@ pub fn recover(job: &Job) -> Result<()> {
         "its runner died, or the machine went down"
     };
     // A round that has reported is not done again: the checks can say whether its work is whole.
-    let said = job.run()?.statement.filter(|_| job.task.spec.features.is_some());
+    let said = job.run()?.report().cloned().filter(|_| job.task.spec.is_long());
     let lost = || {
         said.map_or(End::found(Ending::Lost, why), |said| End { reason: said.reason, ..End::found(said.ending, "") })
     };
@@ -70,7 +76,7 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
     job.retry_while_disk_is_full(|| store_result(job, end.clone()))?;
     job.keep_unstored_files()?;
     // The checks may need the room. Whatever stays goes when the run finishes.
-    if job.killed().is_none() && (!job.task.spec.checks.is_empty() || job.task.spec.features.is_some()) {
+    if job.killed().is_none() && (!job.task.spec.checks.is_empty() || job.task.spec.is_long()) {
         let _ = remove_tree(&job.paths.agent_workspace(job.key));
     }
     Ok(())
@@ -116,7 +122,7 @@ fn unless_missing<T>(job: &Job, failure: &str, stored: io::Result<T>) -> Result<
 
 fn store_result(job: &Job, end: End) -> Result<()> {
     let (base, before) = (base_snapshot::recover(job)?, job.run()?);
-    let taken = steps::taken(&job.blobs, &before)?;
+    let taken = changes::applied_steps(&job.blobs, &before)?;
     let collected = collect(job, base.as_deref(), &taken)?;
     let must_be_redone = collected.is_none();
     let Collected { change, scratch_files, unstorable, has_unstored_work, commits, mut notes } =
@@ -130,9 +136,9 @@ fn store_result(job: &Job, end: End) -> Result<()> {
         };
         notes.push(format!("{why}; the files that it wrote are kept in {}", job.paths.kept_files(job.key).display()));
     }
-    let (whole, is_all_taken) = (taken.then(&change), change.files.is_empty() && !before.steps.is_empty());
+    let (whole, is_all_taken) = (taken.then(&change), change.files.is_empty() && !before.steps().is_empty());
     let source =
-        base.filter(|_| !before.steps.is_empty()).map(|base| base.source_digest_with(&taken)).or(before.source);
+        base.filter(|_| !before.steps().is_empty()).map(|base| base.source_digest_with(&taken)).or(before.start.source);
     let conversation = store_conversation(job)?;
     let size = job
         .blobs
@@ -150,25 +156,22 @@ fn store_result(job: &Job, end: End) -> Result<()> {
     let commits = commits.into_iter().map(|message| Event::Commit { message });
     let flags = flags::of(&whole, &job.blobs)?;
     // What it put on a branch while it was live may be all that it has done.
-    let branched = before.branch.as_ref().map(|branch| steps::get(&job.blobs, branch.change)).transpose()?;
+    let branched = before.branch().map(|branch| changes::get(&job.blobs, branch.change)).transpose()?;
     let is_only_branched = !change.files.is_empty() && branched.as_ref() == Some(&whole);
-    let stage = if is_all_taken || is_only_branched {
-        Some(Stage::Confirmed)
-    } else {
-        (size.files > 0).then_some(Stage::Candidate)
-    };
-    let decided = stage.filter(|stage| *stage == Stage::Confirmed).map(|stage| Event::Stage { stage });
-    let unmet = before.order.map(|_| Event::ApplyRefused { reason: "the run ended first".into() });
+    let taken_to =
+        if is_only_branched { Some(Destination::Branch) } else { is_all_taken.then_some(Destination::WorkingTree) };
+    let decided = taken_to.map(|_| Event::Stage { stage: Stage::Confirmed });
+    let unmet = before.pending_request().map(|_| Event::ApplyRefused { reason: RUN_ENDED_FIRST.into() });
     let recording =
         unless_missing(job, "its recording was not sealed", recording::seal(&job.paths.recording(job.key)))?;
     let left_out = recording.filter(|(_, dropped)| *dropped > 0).map(|(_, dropped)| Event::Note {
         text: format!("{dropped} bytes of its output are left out of the recording, by limits.output"),
     });
+    tracing::info!(%ending, reason, files = size.files, "the agent ended");
     let keep = |store: &Store| {
         let digest = store.save_change(job.key, &change)?;
         let recording = recording.map(|(digest, dropped)| Event::Recording { digest, dropped });
         let last = [Event::Change { size, scratch_files, digest }, Event::Ended { ending, reason: reason.clone() }];
-        let decided_at = decided.as_ref().map(|_| jiff::Timestamp::now());
         unmet
             .into_iter()
             .chain(notes.into_iter().map(|text| Event::Note { text }))
@@ -177,18 +180,17 @@ fn store_result(job: &Job, end: End) -> Result<()> {
             .chain(left_out)
             .chain(last)
             .chain(decided)
-            .try_for_each(|event| store.record(job.key, event))?;
-        store.update_run(job.key, |run| {
-            (run.phase, run.ending, run.reason, run.exit) = (Phase::Checking, Some(ending), reason, exit);
-            (run.size, run.unstorable, run.disturbed) = (size, unstorable, disturbed);
-            (run.accepted, run.published, run.conversation) = (accepted, Vec::new(), conversation);
-            (run.agent_state, run.wait, run.silent_since) = (None, None, None);
-            (run.stage, run.flags, run.services, run.source) = (stage, flags, services, source);
-            (run.is_only_branched, run.decided_at) = (is_only_branched, decided_at);
-            (run.order, run.apply_refusal, run.recheck) = (None, None, None);
-            run.has_kept_files = has_kept_files;
-            run.must_be_redone = must_be_redone;
-            run.forced &= stage == Some(Stage::Confirmed);
+            .try_for_each(|event| evidence::record(store, job.key, event))?;
+        runs::update(store, job.key, |run| {
+            run.start.source = source;
+            run.observed.approved_paths = accepted;
+            run.observed.conversation = conversation;
+            run.observed.services = services;
+            run.end_work(
+                RunEnd { ending, reason, exit, was_disturbed: disturbed, must_be_redone },
+                CollectedChange { size, flags, unstorable, has_kept_files, taken_to },
+                jiff::Timestamp::now(),
+            );
         })
     };
     job.write_quietly(|store| store.transaction(|| keep(store).map(drop)))

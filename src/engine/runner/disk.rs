@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::job::Job;
 use crate::config::filesystem;
 use crate::error::{Error, ErrorKind, Result};
+use crate::os::progress;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -32,7 +33,8 @@ impl Job {
     pub fn wait_for_room(&self, shortest: Duration) {
         // The journal keeps this until it can be written.
         self.note(format!("the disk that holds {} was full, and the run waited for room", self.paths.state.display()));
-        std::thread::sleep(shortest);
+        tracing::info!("waiting for room on the disk");
+        progress::while_waiting(|| std::thread::sleep(shortest));
         while filesystem::is_full(&self.paths.state) {
             std::thread::sleep(SHORTEST_PAUSE);
         }

@@ -36,7 +36,7 @@ impl<'a> Prepared<'a> {
             (&job.task.role.host, format!("{:?} {} {}", job.paths.state, job.key, jiff::Timestamp::now()));
         let sandbox = Digest::of(unique.as_bytes()).short();
         if hooks.cleanup.is_some() {
-            job.update(|run| run.unclean.push(sandbox.clone()))?;
+            job.update(|run| run.observed.pending_cleanups.push(sandbox.clone()))?;
         }
         let mut prepared = Self { job, variables: [(SANDBOX.into(), sandbox.clone())].into(), sandbox };
         if let Some(line) = &hooks.prepare {
@@ -55,7 +55,7 @@ impl Drop for Prepared<'_> {
 
 /// Cleans up after a runner that died.
 pub fn recover(job: &Job) -> Result<()> {
-    job.run()?.unclean.iter().try_for_each(|sandbox| clean(job, sandbox))
+    job.run()?.observed.pending_cleanups.iter().try_for_each(|sandbox| clean(job, sandbox))
 }
 
 fn clean(job: &Job, sandbox: &str) -> Result<()> {
@@ -63,7 +63,7 @@ fn clean(job: &Job, sandbox: &str) -> Result<()> {
     if let Err(error) = run(job, "cleanup", line, sandbox) {
         job.note(format!("{}; what it had to remove for the sandbox {sandbox} may be left", error.one_line()));
     }
-    job.update(|run| run.unclean.retain(|other| other != sandbox))
+    job.update(|run| run.observed.pending_cleanups.retain(|other| other != sandbox))
 }
 
 /// Gives the variables that it printed. No kill ends `cleanup`, since that is when it is most needed.

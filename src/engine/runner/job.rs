@@ -17,30 +17,35 @@ use crate::domain::agent::attention::WaitReason;
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateRequest};
+use crate::domain::operation::OperationRequest;
 use crate::domain::queue::BlockReason;
-use crate::domain::review::Order;
 use crate::domain::run::{Phase, Run, RunId, Stage};
 use crate::domain::task::Task;
 use crate::engine::apply::automatic;
 use crate::engine::control::kill;
+use crate::engine::evidence;
 use crate::engine::evidence::journal::Journal;
 use crate::engine::ipc::keys::{self, Secrets};
 use crate::engine::ipc::live::{Lane, LiveRun};
 use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::wake::{self, Hints, Watcher};
+use crate::engine::rounds;
+use crate::engine::runs;
 use crate::engine::store::Store;
 use crate::engine::verify::review;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::cancel::Cancel;
 use crate::os::process::ProcessId;
+use crate::os::progress;
+use crate::os::thread;
 use crate::sandbox::InitEvent;
+use crate::secrets;
 use crate::workspace::base::{self, Base};
 use crate::workspace::blobs::Blobs;
 use crate::workspace::collect::{Collected, Collector, Moment};
 use crate::workspace::overlay::{self, MountStrategy};
 use crate::workspace::project::Project;
 use crate::workspace::remove::remove_tree;
-use crate::{engine, secrets};
 
 /// How often a run that waits for config.toml to be mended reads it again.
 const CONFIG_LOOK: Duration = Duration::from_millis(250);
@@ -111,9 +116,9 @@ impl Job {
         let (post, inbox) = channel();
         let (watcher, waker) = (Watcher::at(live.wake_socket(lane))?, post.clone());
         let forward = move || while watcher.wait(None) && waker.send(Signal::Wake).is_ok() {};
-        std::thread::Builder::new().spawn(forward).cannot("listen for answers")?;
-        let is_asked_for =
-            run.phase == Phase::Applying && !matches!(run.order, None | Some(Order::Apply { is_automatic: true, .. }));
+        thread::spawn("wake-ups", forward).cannot("listen for answers")?;
+        let is_asked_for = run.phase() == Phase::Operating
+            && !matches!(run.pending_request(), None | Some(OperationRequest::AutomaticApply));
         let mut kill_flags = vec![live.kill()];
         if !is_asked_for {
             kill_flags.push(Switches::of(&paths).stopped);
@@ -131,7 +136,7 @@ impl Job {
             last_settings: RefCell::default(),
             hints: Hints::start(&paths).cannot("tell of the run's progress")?,
             base: OnceCell::new(),
-            is_apply: run.phase == Phase::Applying,
+            is_apply: run.phase() == Phase::Operating,
             is_asked_for,
             paths,
             store,
@@ -193,8 +198,8 @@ impl Job {
     }
 
     fn change_run(&self, events: impl IntoIterator<Item = Event>, update: impl FnOnce(&mut Run)) -> Result<()> {
-        events.into_iter().try_for_each(|event| self.store.record(self.key, event))?;
-        self.store.update_run(self.key, update).map(drop)
+        events.into_iter().try_for_each(|event| evidence::record(&self.store, self.key, event))?;
+        runs::update(&self.store, self.key, update).map(drop)
     }
 
     pub fn withdraw_gates(&self) -> Result<()> {
@@ -211,7 +216,7 @@ impl Job {
             let error = match Settings::load(&self.paths) {
                 Ok(settings) => {
                     if is_waiting {
-                        self.update(|run| run.wait = None)?;
+                        self.update(|run| run.set_wait(None))?;
                     }
                     self.last_settings.replace(Some(settings.clone()));
                     return Ok(settings);
@@ -228,7 +233,7 @@ impl Job {
             if !std::mem::replace(&mut is_waiting, true) {
                 let wait =
                     WaitReason { what: BlockReason::Config(error.one_line()).to_string(), needs_developer: true };
-                self.update(|run| run.wait = Some(wait))?;
+                self.update(|run| run.set_wait(Some(wait)))?;
             }
             std::thread::sleep(CONFIG_LOOK);
         }
@@ -247,8 +252,8 @@ impl Job {
                 what: BlockReason::Variable(names.join(" and ")).to_string(),
                 needs_developer: true,
             });
-            if !names.is_empty() && self.run()?.wait != wait {
-                self.update(|run| run.wait = wait)?;
+            if !names.is_empty() && self.run()?.wait() != wait.as_ref() {
+                self.update(|run| run.set_wait(wait))?;
             }
             match (fetched, self.killed()) {
                 (Some(secrets), _) => {
@@ -273,14 +278,15 @@ impl Job {
     /// What the agent has made different since `taken`.
     pub fn collect(&self, base: &Base, taken: &Change, moment: Moment) -> Result<Collected> {
         let Self { project, blobs, task, paths, key, .. } = self;
-        let commit = self.store.run(*key)?.commit;
+        let commit = self.store.run(*key)?.start.commit;
         Collector { project, base, deliver: &task.spec.deliver, blobs, moment, taken, commit: commit.as_deref() }
             .collect(&overlay::upper(&paths.agent_workspace(*key)))
     }
 
     pub fn doing(&self, activity: impl Into<String>) -> Result<()> {
         let activity = activity.into();
-        self.mark([], |run| run.activity = Some(activity))
+        tracing::debug!("{activity}");
+        self.mark([], |run| run.set_activity(Some(activity)))
     }
 
     pub fn note(&self, text: String) {
@@ -289,10 +295,10 @@ impl Job {
 
     /// `None` if `patience` ran out first.
     pub fn next_signal(&self, timeout: Option<Duration>) -> Option<Signal> {
-        match timeout {
+        progress::while_waiting(|| match timeout {
             Some(timeout) => self.inbox.recv_timeout(timeout).ok(),
             None => self.inbox.recv().ok(),
-        }
+        })
     }
 
     /// The reason, once the run has been killed. An apply that is asked for after the kill switch may go ahead.
@@ -316,7 +322,7 @@ impl Job {
     /// Moves the files that the agent wrote out of the workspace, if some of them could not be stored as its change.
     pub fn keep_unstored_files(&self) -> Result<()> {
         let written = overlay::upper(&self.paths.agent_workspace(self.key));
-        if !written.exists() || !self.store.run(self.key)?.has_kept_files {
+        if !written.exists() || !self.store.run(self.key)?.has_kept_files() {
             return Ok(());
         }
         let kept = self.paths.kept_files(self.key);
@@ -351,25 +357,22 @@ impl Job {
             let _ = keys::offer(&self.paths, vec![(self.task.key, secrets.clone())]);
         }
         let conclude = |store: &Store| {
-            events.into_iter().try_for_each(|event| store.record(self.key, event))?;
-            let run = store.update_run(self.key, |run| {
+            events.into_iter().try_for_each(|event| evidence::record(store, self.key, event))?;
+            let run = runs::update(store, self.key, |run| {
                 update(run);
                 run.finish(Timestamp::now());
             })?;
             let reviewers =
                 if self.is_apply { Vec::new() } else { review::queue(store, &self.blobs, &self.task, &run)? };
-            if !self.is_apply || run.stage == Some(Stage::Undone) {
-                engine::lessons::learn(store, &self.task, &run)?;
+            if !self.is_apply || run.stage() == Some(Stage::Undone) {
+                crate::engine::lessons::learn(store, &self.task, &run)?;
             }
             automatic::apply_what_is_due(store, &self.task).map(|()| reviewers)
         };
         // Until they have the task's key, no command may offer them its own.
         let _turn = (!self.task.spec.reviewers.is_empty()).then(|| crate::engine::agents::keys::turn(&self.paths));
         let reviewers = self.write(conclude)?;
-        if self.task.spec.features.is_some() && !self.store.task(self.task.key)?.state.is_active() {
-            // What stays is cleared away by retention.
-            let _ = Base::release(&self.project, base::LONG_TASKS + self.task.key);
-        }
+        rounds::release_base_if_done(self)?;
         let secrets = self.secrets.get().filter(|secrets| !secrets.is_empty() && !reviewers.is_empty());
         let _ = secrets.map(|secrets| {
             keys::offer(&self.paths, reviewers.into_iter().map(|task| (task, secrets.clone())).collect())

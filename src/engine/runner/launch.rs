@@ -67,7 +67,9 @@ pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&C
     let key = credential.map(|credential| &credential.secret);
     let bringer = ConfigImporter { home: &home, agent, task, values: &values, key };
     let ImportedConfig { brought, left_behind, .. } = bringer.bring();
-    job.commit([Event::Brought { brought, left_behind: left_behind.clone() }], |run| run.left_behind = left_behind)?;
+    job.commit([Event::Brought { brought, left_behind: left_behind.clone() }], |run| {
+        run.observed.left_behind = left_behind
+    })?;
     let earlier = briefing.conversation.filter(|_| !agent.resume.is_empty());
     let is_restored = earlier.is_some_and(|list| conversation::restore(&home, list, &job.blobs).is_ok());
     for variant in variants {

@@ -39,8 +39,8 @@ struct Recorder {
 impl Access {
     /// `None` for a task that has no provider. An error has its fix in it.
     pub fn obtain(job: &Job) -> Result<Option<Self>> {
-        let engine = &job.task.resolved_agent;
-        let Some(supply) = engine.supply.clone() else { return Ok(None) };
+        let resolved_agent = &job.task.resolved_agent;
+        let Some(supply) = resolved_agent.supply.clone() else { return Ok(None) };
         let unusable = |why: String| Error::host(format!("{why}, then run `checkrein retry {}`", job.task.id));
         let gone = || unusable(format!("config.toml no longer gives this key for {}; mend it", supply.provider));
         let key = match &supply.key {
@@ -54,13 +54,13 @@ impl Access {
             }
             KeySource::File(path) => Key::File(path.clone()),
             KeySource::Login => {
-                Key::Login(Box::new(HostLogin::of(engine, &job.task.submitter, &job.paths).ok_or_else(gone)?))
+                Key::Login(Box::new(HostLogin::of(resolved_agent, &job.task.submitter, &job.paths).ok_or_else(gone)?))
             }
             KeySource::Command => {
                 match job.settings()?.providers.remove(&supply.provider).and_then(|provider| provider.key) {
                     Some(providers::Key::Command(line)) => Key::Command {
                         line,
-                        env: engine.host_env.clone(),
+                        env: resolved_agent.host_env.clone(),
                         last: Mutex::default(),
                         cancel: job.project.cancel.clone(),
                     },
@@ -68,7 +68,7 @@ impl Access {
                 }
             }
         };
-        job.update(|run| run.usage = Some(Usage::NOTHING))?;
+        job.write(|store| store.set_usage(job.key, Usage::NOTHING))?;
         let credential = key.read().map_err(unusable)?;
         credential.iter().for_each(|credential| secrets::learn(&credential.secret.0));
         Ok(Some(Self { credential, supply, key }))

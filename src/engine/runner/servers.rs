@@ -105,8 +105,8 @@ async fn serve_viewer(stream: UnixStream, screen: Arc<Screen>, journal: Journal)
 }
 
 async fn serve_agent(listener: UnixListener, post: Sender<Signal>, role: String) {
-    let paths = Arc::new(Semaphore::new(MOST_AGENT_CONNECTIONS));
-    while let (Ok(place), Ok((stream, _))) = (paths.clone().acquire_owned().await, listener.accept().await) {
+    let slots = Arc::new(Semaphore::new(MOST_AGENT_CONNECTIONS));
+    while let (Ok(place), Ok((stream, _))) = (slots.clone().acquire_owned().await, listener.accept().await) {
         let (post, role) = (post.clone(), role.clone());
         tokio::spawn(async move {
             let _ = answer_agent(stream, &post, &role).await;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::job::{Job, Signal};
 use crate::error::{ErrorContext, Result};
+use crate::os::thread;
 use crate::sandbox::limits::{Meter, Reading};
 
 const WHILE_BUSY: Duration = Duration::from_millis(100);
@@ -42,7 +43,7 @@ impl Watchdog {
                     .max((began.elapsed() * REST).min(WHILE_ASLEEP / 2));
             }
         };
-        std::thread::Builder::new().spawn(watch).cannot("watch the limits")?;
+        thread::spawn("watchdog", watch).cannot("watch the limits")?;
         Ok(Self { gauges, _stop: stop })
     }
 

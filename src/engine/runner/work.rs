@@ -13,13 +13,13 @@ use super::sandbox_setup::{SandboxPurpose, SandboxSpec};
 use super::servers::Servers;
 use super::session::{ExecSocketGuard, Outcome, Session};
 use crate::domain::event::Event;
-use crate::domain::run::{Ending, ExitStatus, Phase, outcome};
-use crate::domain::task::{Check, TaskCommand};
+use crate::domain::round::RoundFiles;
+use crate::domain::run::{Ending, ExitStatus};
+use crate::domain::task::{Check, TaskCommand, attempts};
 use crate::domain::text;
 use crate::engine::actions::ActionDispatcher;
-use crate::engine::apply::LiveApplyWorker;
+use crate::engine::apply::{LiveApplyWorker, changes};
 use crate::engine::rounds;
-use crate::engine::store::steps;
 use crate::engine::verify::checks;
 use crate::error::{Error, ErrorContext, Result};
 use crate::gateway::ledger::Traffic;
@@ -29,10 +29,13 @@ use crate::terminal::live::Terminal;
 pub fn work(job: &Job) -> Result<()> {
     let started = Event::Started { spec: Box::new(job.task.spec.clone()), role: Box::new(job.task.role.clone()) };
     job.mark([started], |run| {
-        run.phase = Phase::Working;
-        run.activity = Some("copying the source".into());
+        run.start_working();
+        run.set_activity(Some("copying the source".into()));
     })?;
-    let end = attend(job).unwrap_or_else(|error| End::found(Ending::NotStarted, error.one_line()));
+    let end = attend(job).unwrap_or_else(|error| {
+        tracing::info!("the run could not start: {}", error.chain());
+        End::found(Ending::NotStarted, error.one_line())
+    });
     // Killing a sandbox while it is being built makes that fail.
     let killed = job.killed().filter(|_| end.ending == Ending::NotStarted);
     if end.ending.gets_verdict() && !job.task.spec.checks.is_empty() {
@@ -48,14 +51,19 @@ fn attend(job: &Job) -> Result<End> {
     }
     let access = Access::obtain(job)?;
     let credential = access.as_ref().and_then(|it| it.credential.clone());
-    let base = Arc::new(base_snapshot::pin(job)?);
+    let round_files = RoundFiles::of(&job.task.spec);
+    let base = Arc::new(if round_files.is_some() { rounds::pin_base(job)? } else { base_snapshot::pin(job)? });
     let _ = job.base.set(base.clone());
     let desk = ActionDispatcher::open(job)?;
     let missing = job.task.role.files.host.iter().filter(|rule| !job.task.submitter.expand(&rule.text).exists());
     missing.for_each(|rule| job.note(format!("files.host names {}, which is not there", rule.text)));
     let (scratch, socket) = (job.paths.agent_workspace(job.key), job.paths.workspace(job.key).join("socket"));
     std::fs::create_dir_all(&scratch).cannot("prepare the workspace")?;
-    let (mut briefing, post) = (briefing::prepare(job, &base)?, job.post.clone());
+    let mut briefing = match &round_files {
+        Some(files) => rounds::prepare_briefing(job, files, &base)?,
+        None => briefing::prepare(job, &base)?,
+    };
+    let post = job.post.clone();
     let terminal = Terminal::open(&job.paths.recording(job.key), job.task.role.limits.output, move || {
         drop(post.send(Signal::Wake))
     })?;
@@ -63,10 +71,12 @@ fn attend(job: &Job) -> Result<End> {
     let servers = Servers::start(job, screen.clone(), &socket)?;
     let purpose = SandboxPurpose::Agent { terminal: &terminal, socket: &socket, carried: briefing.change.as_ref() };
     let mut session = Session::start(job, &SandboxSpec { scratch: &scratch, base: &base, purpose })?;
-    let carried = briefing.change.as_ref().map(|change| steps::put(&job.blobs, change)).transpose()?;
+    let carried = briefing.change.as_ref().map(|change| changes::put(&job.blobs, change)).transpose()?;
     job.mark([], |run| {
-        (run.recorded_from, run.carried) = (recorded_from, carried);
-        (run.source, run.began_with) = (Some(base.source_digest()), briefing.change.as_ref().map(|it| it.digest()))
+        run.start.recorded_from = recorded_from;
+        run.start.carried = carried;
+        run.start.source = Some(base.source_digest());
+        run.start.began_with = briefing.change.as_ref().map(|change| change.digest());
     })?;
 
     let env = session.env().clone();
@@ -104,6 +114,7 @@ fn attend(job: &Job) -> Result<End> {
         run_agent(job, &mut session, launches.map_or_else(|| prepare(&briefing), Ok)?, traffic)
     };
     let mut end = work().unwrap_or_else(|error: Error| {
+        tracing::info!("supervising the agent failed: {}", error.chain());
         job.killed().map_or(End::found(Ending::Lost, error.one_line()), |reason| End::found(Ending::Killed, reason))
     });
 
@@ -150,7 +161,7 @@ fn get_ready(
         // One that ran out of time has taken them with it.
         block_reason = session.start_services()?;
     }
-    job.mark([], |run| run.activity = None).map(|()| block_reason.and_then(|outcome| exit_of(outcome).err()))
+    job.mark([], |run| run.set_activity(None)).map(|()| block_reason.and_then(|outcome| exit_of(outcome).err()))
 }
 
 fn run_agent(job: &Job, session: &mut Session<'_>, launches: Launches, traffic: impl Fn() -> Traffic) -> Result<End> {
@@ -161,13 +172,13 @@ fn run_agent(job: &Job, session: &mut Session<'_>, launches: Launches, traffic: 
     if has_failed
         && traffic().last_call.is_none()
         && job.task.resolved_agent.supply.is_some()
-        && job.run()?.statement.is_none()
+        && job.run()?.report().is_none()
     {
         job.note("the agent could not resume its conversation, and began a new one".into());
         outcome = None;
     }
     let outcome = outcome.map_or_else(|| session.run_agent(launches.anew), Ok)?;
-    let (Traffic { halt, last_error, .. }, statement) = (traffic(), job.run()?.statement);
+    let (Traffic { halt, last_error, .. }, statement) = (traffic(), job.run()?.report().cloned());
     let exit = match outcome {
         Outcome::Halted(..) => None,
         outcome => match exit_of(outcome) {
@@ -177,11 +188,11 @@ fn run_agent(job: &Job, session: &mut Session<'_>, launches: Launches, traffic: 
     };
     let (ending, reason) = match halt {
         Some((ending, reason)) if statement.is_none() || spec.open => (ending, Some(reason)),
-        _ if spec.open => outcome::session_ending(exit.unwrap_or(ExitStatus::Code(0))),
+        _ if spec.open => attempts::session_ending(exit.unwrap_or(ExitStatus::Code(0))),
         halt => {
             halt.into_iter().for_each(|(_, reason)| job.note(format!("it was stopped after its report: {reason}")));
             let (ending, reason) =
-                outcome::ending(spec.report, statement.as_ref(), exit.unwrap_or(ExitStatus::Code(0)));
+                attempts::ending(spec.report, statement.as_ref(), exit.unwrap_or(ExitStatus::Code(0)));
             let cause = last_error
                 .filter(|_| statement.is_none())
                 .map(|error| format!("; its last model call failed: {error}"));

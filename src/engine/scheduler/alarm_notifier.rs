@@ -12,10 +12,11 @@ use super::keys::Keyring;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::domain::alarm::AlarmKind;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::control::{alarms, notify};
 use crate::engine::ipc::wake::Watcher;
 use crate::error::{ErrorContext, Result};
+use crate::os::thread;
 use crate::policy::queue::guards;
 
 /// However busy the store is, the guards look no more often than this allows.
@@ -27,7 +28,7 @@ pub struct AlarmNotifier(Arc<Mutex<NotifierState>>);
 struct NotifierState {
     paths: Paths,
     /// Opened once there is a notify command.
-    context: Option<Context>,
+    engine: Option<Engine>,
     keyring: Keyring,
     /// The alarms that are on and have been told, which the file keeps for the next scheduler.
     told: BTreeSet<String>,
@@ -42,7 +43,7 @@ impl AlarmNotifier {
         let told = std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
         let notifier = Self(Arc::new(Mutex::new(NotifierState {
             paths: paths.clone(),
-            context: None,
+            engine: None,
             keyring,
             told,
             file,
@@ -56,33 +57,29 @@ impl AlarmNotifier {
                 watcher.wait(next);
             }
         };
-        std::thread::Builder::new().spawn(serve).cannot("start the guards").map(|_| notifier)
+        thread::spawn("alarms", serve).cannot("start the guards").map(|_| notifier)
     }
 
     /// Gives when to look again unasked. `None` if there is no notify command.
     pub fn pass(&self) -> Option<Timestamp> {
-        let NotifierState { paths, context, keyring, told, file, follows_a_death } =
+        let NotifierState { paths, engine, keyring, told, file, follows_a_death } =
             &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (settings, has_died) = (Settings::load_or_stop_admission(paths), std::mem::take(follows_a_death));
         let line = settings.notify.as_ref()?;
         // If the store cannot be opened or read, the next pass tries again, and the main loop logs the cause.
-        *context = context.take().or_else(|| Context::open(paths.clone()).ok());
-        let Some(context) = context else { return Some(Timestamp::MAX) };
+        *engine = engine.take().or_else(|| Engine::open(paths.clone()).ok());
+        let Some(engine) = engine else { return Some(Timestamp::MAX) };
         if has_died {
             let message = "the scheduler had died or hung, and has been started again".into();
-            notify::send(
-                context,
-                line,
-                &guards::alarm(AlarmKind::Scheduler, "", None, Some(Timestamp::now()), message),
-            );
+            notify::send(engine, line, &guards::alarm(AlarmKind::Scheduler, "", None, Some(Timestamp::now()), message));
         }
-        let found = keyring.lacking(&context.store).and_then(|keyless| alarms::read(context, &settings, keyless, None));
+        let found = keyring.lacking(&engine.store).and_then(|keyless| alarms::read(engine, &settings, keyless, None));
         let Ok((alarms, next)) = found else { return Some(Timestamp::MAX) };
         let before = std::mem::replace(told, alarms.iter().map(|alarm| alarm.identity.clone()).collect());
         alarms
             .iter()
             .filter(|alarm| !before.contains(&alarm.identity))
-            .for_each(|alarm| notify::send(context, line, alarm));
+            .for_each(|alarm| notify::send(engine, line, alarm));
         if before != *told {
             // A full disk is one of the things to tell of. The next scheduler then sends these alarms again.
             let _ = serde_json::to_vec(told).map(|bytes| std::fs::write(file, bytes));

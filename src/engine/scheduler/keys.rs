@@ -13,6 +13,7 @@ use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::wake;
 use crate::engine::store::Store;
 use crate::error::{ErrorContext, Result};
+use crate::os::thread;
 use crate::os::{message, socket};
 
 #[derive(Clone, Default)]
@@ -26,7 +27,7 @@ impl Keyring {
         let listener = socket::bind(&keys::path(paths), |short| UnixListener::bind(short)).cannot("listen for keys")?;
         let (keyring, told) = (self.clone(), paths.clone());
         let serve = move || listener.incoming().flatten().for_each(|stream| _ = keyring.answer(&stream, &told));
-        std::thread::Builder::new().spawn(serve).cannot("listen for keys")?;
+        thread::spawn("keys", serve).cannot("listen for keys")?;
         wake::announce(paths);
         Ok(SocketGuard(keys::path(paths)))
     }

@@ -8,6 +8,7 @@ use crate::config::paths::Paths;
 use crate::domain::run::RunId;
 use crate::engine::control::kill;
 use crate::engine::ipc::live::LiveRun;
+use crate::os::thread;
 
 /// A run that starts meanwhile may have a shorter lease than any that was there.
 const LONGEST_SLEEP: Duration = Duration::from_secs(2);
@@ -32,6 +33,7 @@ pub fn enforce(paths: &Paths) -> io::Result<()> {
                 ends.insert(run.key, Instant::now() + left.min(LONGEST_TRUST));
                 if left.is_zero() {
                     run.lease().enforce(|| {
+                        tracing::info!(run = %run.key, "killing a runner whose lease has expired");
                         // The flag only chooses the wording of the reason why the run was lost.
                         let _ = run.expired().set(true);
                         kill::end_sandboxes(std::slice::from_ref(&run));
@@ -41,5 +43,5 @@ pub fn enforce(paths: &Paths) -> io::Result<()> {
             std::thread::sleep(next.max(SHORTEST_SLEEP));
         }
     };
-    std::thread::Builder::new().spawn(watch).map(drop)
+    thread::spawn("runner-leases", watch).map(drop)
 }

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::Context;
+use super::Engine;
 use super::apply::automatic;
 use super::control::scheduler;
 use super::evidence::gc;
@@ -22,9 +22,9 @@ use super::ipc::spawn::{self, scheduler_lease, scheduler_lock};
 use super::ipc::switches::Switches;
 use super::ipc::wake::Watcher;
 use crate::config::paths::Paths;
-use crate::engine;
 use crate::error::{ErrorContext, Result};
 use crate::os::lock::Lock;
+use crate::os::progress;
 use crate::policy::queue::admission::Admission;
 use alarm_notifier::AlarmNotifier;
 use config::ConfigReader;
@@ -39,6 +39,9 @@ const GIT_LOOK: Duration = Duration::from_secs(1);
 
 pub fn main(paths: Paths) -> Result<()> {
     let mut turn = Lock::from_stdin().cannot("take over the scheduler's lock")?;
+    let _span = tracing::error_span!("scheduler").entered();
+    let _watched = progress::watch_this_thread();
+    tracing::info!(pid = std::process::id(), "the scheduler has started");
     // One that leaves of its own accord wipes its number. The number serves only `doctor` and the notice that a
     // scheduler has died, so a full disk that keeps it from being written must not stop this one.
     let (lock, own) = (scheduler_lock(&paths), std::process::id().to_string());
@@ -49,41 +52,41 @@ pub fn main(paths: Paths) -> Result<()> {
     leases::enforce(&paths).cannot("watch the leases")?;
     let watcher = Watcher::of_outcomes(&paths)?;
     let switches = Switches::allocate(&paths)?;
-    let (context, keyring) = (Context::open(paths)?, Keyring::default());
-    let mut door = keyring.listen(&context.paths)?;
-    let notifier = AlarmNotifier::start(&context.paths, keyring.clone(), follows_a_death)?;
+    let (engine, keyring) = (Engine::open(paths)?, Keyring::default());
+    let mut door = keyring.listen(&engine.paths)?;
+    let notifier = AlarmNotifier::start(&engine.paths, keyring.clone(), follows_a_death)?;
     let (gone, ended) = channel();
-    let mut runners = Runners::new(&context, gone, watcher.path().into());
+    let mut runners = Runners::new(&engine, gone, watcher.path().into());
     runners.sweep()?;
     let mut complaint = None;
     while !switches.shut_down.is_raised() {
         let settings = config.read();
         let mut pass = || {
             ended.try_iter().try_for_each(|run| runners.ended(run))?;
-            let mut next = admit::admit(&context, &settings, &keyring, &watcher)?;
-            if switches.admission() == Admission::Open && automatic::resume_after_git(&context)? {
+            let mut next = admit::admit(&engine, &settings, &keyring, &watcher)?;
+            if switches.admission() == Admission::Open && automatic::resume_after_git(&engine)? {
                 let next_look = Timestamp::now() + GIT_LOOK;
                 next = Some(next.map_or(next_look, |next| next.min(next_look)));
             }
             runners.start_missing(settings.queue.lease)?;
             // With a config that cannot be read, the defaults might remove what it would keep.
             if settings.queue.config_error.is_none() {
-                gc::if_due(&context, settings.retention)?;
+                gc::if_due(&engine, settings.retention)?;
             }
-            Result::Ok((next, !runners.is_empty() || scheduler::has_work(&context)?))
+            Result::Ok((next, !runners.is_empty() || scheduler::has_work(&engine)?))
         };
         // A full disk passes, and then somebody must be here to go on.
         let (next, has_work) = pass().unwrap_or_else(|error| {
             if complaint.replace(error.one_line()) != complaint {
-                engine::log(error.one_line());
+                tracing::error!("{}", error.chain());
             }
-            (Some(Timestamp::MAX), context.paths.database().exists())
+            (Some(Timestamp::MAX), engine.paths.database().exists())
         });
         if has_work {
             watcher.wait(next.map(soon));
             continue;
         }
-        if spawn::is_work_expected(&context.paths) {
+        if spawn::is_work_expected(&engine.paths) {
             watcher.wait(Some(Instant::now() + Duration::from_millis(100)));
             continue;
         }
@@ -91,10 +94,10 @@ pub fn main(paths: Paths) -> Result<()> {
         // A command that found the lock held counts on this process, so look once more after letting go of it.
         let _ = std::fs::write(&lock, "");
         drop((door, turn));
-        let again = scheduler::has_work(&context)?.then(|| Lock::take(&lock));
+        let again = scheduler::has_work(&engine)?.then(|| Lock::take(&lock));
         let Some(again) = again.transpose().cannot("take the scheduler's lock")?.flatten() else { return Ok(()) };
         let _ = std::fs::write(&lock, &own);
-        (turn, door) = (again, keyring.listen(&context.paths)?);
+        (turn, door) = (again, keyring.listen(&engine.paths)?);
     }
     let _ = std::fs::write(&lock, "");
     drop((door, turn));

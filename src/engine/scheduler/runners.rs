@@ -11,17 +11,20 @@ use jiff::Timestamp;
 use crate::config::paths::Paths;
 use crate::domain::agent::attention::WaitReason;
 use crate::domain::event::Event;
+use crate::domain::operation::OperationRequest;
 use crate::domain::queue::BlockReason;
-use crate::domain::review::Order;
 use crate::domain::run::{Ending, Phase, Run, RunId};
+use crate::engine::Engine;
 use crate::engine::apply::request;
+use crate::engine::evidence;
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::{spawn, wake};
-use crate::engine::{self, Context};
+use crate::engine::runs;
 use crate::error::{ErrorContext, Result, is_disk_full};
 use crate::os::cancel::Cancel;
 use crate::os::lock::Lock;
 use crate::os::process::ProcessId;
+use crate::os::thread;
 use crate::policy::queue::claims;
 use crate::workspace::overlay;
 use crate::workspace::remove::remove_tree;
@@ -36,7 +39,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(5);
 const ABANDONED: Duration = Duration::from_secs(3600);
 
 pub struct Runners<'a> {
-    context: &'a Context,
+    engine: &'a Engine,
     watched: HashSet<RunId>,
     gone: Sender<RunId>,
     /// The scheduler's own wake-up socket.
@@ -44,8 +47,8 @@ pub struct Runners<'a> {
 }
 
 impl<'a> Runners<'a> {
-    pub fn new(context: &'a Context, gone: Sender<RunId>, wake: PathBuf) -> Self {
-        Self { context, watched: HashSet::new(), gone, wake }
+    pub fn new(engine: &'a Engine, gone: Sender<RunId>, wake: PathBuf) -> Self {
+        Self { engine, watched: HashSet::new(), gone, wake }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -54,7 +57,7 @@ impl<'a> Runners<'a> {
 
     /// Clears away after the runners that ended while there was no scheduler, and after commands that were cut short.
     pub fn sweep(&mut self) -> Result<()> {
-        let paths = &self.context.paths;
+        let paths = &self.engine.paths;
         // A leftover that cannot be read or removed only takes up room until the next sweep.
         for directory in std::fs::read_dir(paths.workspaces()).into_iter().flatten().flatten() {
             let age = directory.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
@@ -70,15 +73,15 @@ impl<'a> Runners<'a> {
     pub fn ended(&mut self, key: RunId) -> Result<()> {
         self.watched.remove(&key);
         // What these fail to remove only takes up room. The next scheduler sweeps again.
-        let _ = remove_tree(&self.context.paths.trash().join(key.to_string()));
-        if !self.context.store.unfinished_runs()?.iter().any(|run| run.key == key) {
-            let _ = LiveRun::of(&self.context.paths, key).remove();
+        let _ = remove_tree(&self.engine.paths.trash().join(key.to_string()));
+        if !self.engine.store.unfinished_runs()?.iter().any(|run| run.key == key) {
+            let _ = LiveRun::of(&self.engine.paths, key).remove();
         }
         Ok(())
     }
 
     pub fn start_missing(&mut self, lease: Duration) -> Result<()> {
-        let unfinished = self.context.store.unfinished_runs()?;
+        let unfinished = self.engine.store.unfinished_runs()?;
         for run in &unfinished {
             if !self.watched.contains(&run.key) && !self.waits_for_a_claim(run, &unfinished)? {
                 match self.attend(run, lease)? {
@@ -94,13 +97,18 @@ impl<'a> Runners<'a> {
 
     /// An apply may run the checks again, and they may use what the task's named claims stand for.
     fn waits_for_a_claim(&self, run: &Run, unfinished: &[Run]) -> Result<bool> {
-        let Context { paths, store } = self.context;
-        if run.phase != Phase::Applying || run.starts > 0 || run.forced || run.order == Some(Order::Undo) {
+        let Engine { paths, store } = self.engine;
+        if run.phase() != Phase::Operating
+            || run.runner_starts() > 0
+            || run.is_forced()
+            || run.pending_request() == Some(&OperationRequest::Undo)
+        {
             return Ok(false);
         }
         let (own, mut wait) = (store.entry(run.task)?, None);
-        for other in
-            unfinished.iter().filter(|other| other.is_live() || other.starts > 0 || self.watched.contains(&other.key))
+        for other in unfinished
+            .iter()
+            .filter(|other| other.is_live() || other.runner_starts() > 0 || self.watched.contains(&other.key))
         {
             let other = store.entry(other.task)?;
             let held = claims::conflict(&own.scheduling, &other.scheduling, true)
@@ -108,8 +116,8 @@ impl<'a> Runners<'a> {
             wait = wait.or(held.map(|held| WaitReason { what: held.to_string(), needs_developer: false }));
         }
         wait.take_if(|_| LiveRun::of(paths, run.key).kill().is_raised());
-        if run.wait != wait {
-            store.update_run(run.key, |run| run.wait = wait.clone())?;
+        if run.wait() != wait.as_ref() {
+            runs::update(store, run.key, |run| run.set_wait(wait.clone()))?;
             wake::announce(paths);
         }
         Ok(wait.is_some())
@@ -117,13 +125,16 @@ impl<'a> Runners<'a> {
 
     /// The inner error is why the run cannot have a runner.
     fn attend(&self, run: &Run, lease: Duration) -> Result<io::Result<()>> {
-        let Context { paths, store } = self.context;
+        let Engine { paths, store } = self.engine;
         let live = LiveRun::of(paths, run.key);
         let child = match live.create().and_then(|()| Lock::take(&live.lock())) {
             Ok(None) => Ok(None),
-            Ok(Some(_)) if run.starts >= MOST_STARTS => Err(io::Error::other(format!("see {}", paths.log().display()))),
+            Ok(Some(_)) if run.runner_starts() >= MOST_STARTS => {
+                Err(io::Error::other(format!("see {}", paths.log().display())))
+            }
             Ok(Some(lock)) => {
-                store.transaction_nosync(|| store.update_run(run.key, |run| run.starts += 1))?;
+                store.transaction_nosync(|| runs::update(store, run.key, Run::count_runner_start))?;
+                tracing::debug!(run = %run.key, earlier_starts = run.runner_starts(), "starting a runner");
                 let started = spawn::start_runner(paths, run.key, lock);
                 // Until the runner renews it, since it could hang before it does.
                 started
@@ -144,59 +155,64 @@ impl<'a> Runners<'a> {
                 let _ = gone.send(live.key);
                 wake::send(&wake)
             };
-            std::thread::Builder::new().stack_size(64 * 1024).spawn(watch).map(drop)
+            thread::spawn("runner-exit", watch).map(drop)
         }))
     }
 
     fn give_up(&mut self, run: &Run, reason: String) -> Result<()> {
-        if run.phase != Phase::Applying {
-            return record_abandoned(self.context, run, reason);
+        tracing::info!(run = %run.key, "giving up: {reason}");
+        if run.phase() != Phase::Operating {
+            return record_abandoned(self.engine, run, reason);
         }
         // Rolling its write back needs the project's apply lock, which the scheduler must never wait for.
-        let (paths, abandoned) = (self.context.paths.clone(), run.clone());
+        let (paths, abandoned) = (self.engine.paths.clone(), run.clone());
         let (gone, wake) = (self.gone.clone(), self.wake.clone());
         let roll_back = move || {
             if let Err(error) = abandon_apply(paths, &abandoned, reason) {
-                engine::log(error.one_line());
+                tracing::error!("cannot give up on an operation: {}", error.chain());
                 std::thread::sleep(RETRY_DELAY);
             }
             // These fail only if the scheduler has left, and the next one starts from the store.
             let _ = gone.send(abandoned.key);
             let _ = wake::send(&wake);
         };
-        std::thread::Builder::new().spawn(roll_back).cannot("roll an apply back")?;
+        thread::spawn("roll-back", roll_back).cannot("roll an apply back")?;
         self.watched.insert(run.key);
         Ok(())
     }
 }
 
 fn abandon_apply(paths: Paths, run: &Run, mut reason: String) -> Result<()> {
-    let context = Context::open(paths)?;
-    let (project, blobs) = (context.store.task(run.task)?.project, context.blobs());
-    if let Err(error) = request::lock_project(&context.paths, &context.store, &blobs, &project, &Cancel::default()) {
+    let engine = Engine::open(paths)?;
+    let (project, blobs) = (engine.store.task(run.task)?.project, engine.blobs());
+    if let Err(error) = request::lock_project(&engine.paths, &engine.store, &blobs, &project, &Cancel::default()) {
         reason += &format!("; the project's next apply will roll back what it wrote, since {}", error.one_line());
     }
-    record_abandoned(&context, run, reason)
+    record_abandoned(&engine, run, reason)
 }
 
-fn record_abandoned(Context { paths, store }: &Context, run: &Run, reason: String) -> Result<()> {
-    let mut notes: Vec<_> =
-        run.unclean.iter().map(|sandbox| format!("the role's cleanup has not run for the sandbox {sandbox}")).collect();
+fn record_abandoned(Engine { paths, store }: &Engine, run: &Run, reason: String) -> Result<()> {
+    let mut notes: Vec<_> = run
+        .observed
+        .pending_cleanups
+        .iter()
+        .map(|sandbox| format!("the role's cleanup has not run for the sandbox {sandbox}"))
+        .collect();
     notes.push(reason.clone());
     // The workspace stays, since its change was never stored.
     let written = overlay::upper(&paths.agent_workspace(run.key));
-    if run.phase == Phase::Working && written.exists() {
+    if run.phase() == Phase::Working && written.exists() {
         notes.push(format!("its change was not stored, and the files that it wrote are kept in {}", written.display()));
     }
     store.transaction(|| {
         store.withdraw_gates(run.key)?;
-        notes.into_iter().try_for_each(|text| store.record(run.key, Event::Note { text }))?;
-        store.update_run(run.key, |run| {
-            match run.phase {
-                Phase::Applying => run.apply_refusal = run.order.take().map(|_| reason),
+        notes.into_iter().try_for_each(|text| evidence::record(store, run.key, Event::Note { text }))?;
+        runs::update(store, run.key, |run| {
+            match run.phase() {
+                Phase::Operating => run.refuse_operation(reason, Timestamp::now()),
                 Phase::Finished => {}
-                _ if run.verdict.is_some() => {}
-                _ => (run.ending, run.reason) = (Some(Ending::Lost), Some(reason)),
+                _ if run.verdict().is_some() => {}
+                _ => run.abort(Ending::Lost, reason),
             }
             run.finish(Timestamp::now());
         })

@@ -6,30 +6,30 @@ use crate::config::settings::Settings;
 use crate::domain::queue::{BlockReason, QueueEntry};
 use crate::domain::run::Phase;
 use crate::domain::task::{TaskId, TaskState};
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::ipc::switches::Switches;
 use crate::error::Result;
 use crate::policy::queue::admission::{AdmissionStep, QueueSnapshot};
 
-pub fn read(context: &Context, settings: &Settings, keyless: Vec<(TaskId, String)>) -> Result<QueueSnapshot> {
-    with(context, settings, keyless, || context.store.entries(TaskState::Queued))
+pub fn read(engine: &Engine, settings: &Settings, keyless: Vec<(TaskId, String)>) -> Result<QueueSnapshot> {
+    with(engine, settings, keyless, || engine.store.entries(TaskState::Queued))
 }
 
 /// The same, less tasks far down the queue that could only wait for a slot. So a long queue does not slow each decision.
-pub fn read_front(context: &Context, settings: &Settings, keyless: Vec<(TaskId, String)>) -> Result<QueueSnapshot> {
+pub fn read_front(engine: &Engine, settings: &Settings, keyless: Vec<(TaskId, String)>) -> Result<QueueSnapshot> {
     let length = settings.queue.slots.saturating_add(8);
-    let scene = with(context, settings, keyless, || context.store.front_of_queue(length))?;
+    let scene = with(engine, settings, keyless, || engine.store.front_of_queue(length))?;
     let plan = scene.plan();
     let has_no_slot = |(_, step): &(_, AdmissionStep)| matches!(step, AdmissionStep::Wait(BlockReason::Slot { of, .. }) if of.is_empty());
     if plan.len() < length || plan.iter().take(length).any(has_no_slot) {
         Ok(scene)
     } else {
-        read(context, settings, scene.keyless)
+        read(engine, settings, scene.keyless)
     }
 }
 
 fn with(
-    Context { paths, store }: &Context,
+    Engine { paths, store }: &Engine,
     settings: &Settings,
     keyless: Vec<(TaskId, String)>,
     queued: impl FnOnce() -> Result<Vec<QueueEntry>>,
@@ -39,7 +39,7 @@ fn with(
         let before = queued.iter().flat_map(|entry| &entry.scheduling.after);
         let predecessors =
             before.filter_map(|key| Some(store.id_and_state(*key).transpose()?.map(|found| (*key, found))));
-        let applying = store.unfinished_runs()?.into_iter().filter(|run| run.phase == Phase::Applying);
+        let applying = store.unfinished_runs()?.into_iter().filter(|run| run.phase() == Phase::Operating);
         // Read last, so that no task seems to have been queued in the future.
         let now = Timestamp::now();
         Ok(QueueSnapshot {

@@ -12,10 +12,11 @@ use crate::config::library::Library;
 use crate::config::paths::Paths;
 use crate::config::settings::{Filtering, Settings};
 use crate::config::task::{self, Flags};
-use crate::engine::Context;
+use crate::engine::Engine;
+use crate::engine::Subscription;
 use crate::engine::control::{kill, scheduler};
 use crate::engine::ipc::live::LiveRun;
-use crate::engine::tasks::{add, wait};
+use crate::engine::tasks::add;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::lock::Lock;
 use crate::workspace::remove::remove_tree;
@@ -69,7 +70,7 @@ impl Demo {
             )
         };
         unpack().cannot("unpack the samples")?;
-        let context = Context::open(self.paths.clone())?;
+        let engine = Engine::open(self.paths.clone())?;
         for project in samples.iter().map(|name| self.directory.join(name)) {
             commit_all(&project).cannot(format_args!("make a repository of {}", project.display()))?;
             let library = Library::open(&self.paths, &project);
@@ -81,7 +82,7 @@ impl Demo {
                 .iter()
                 .map(|file| task::from_file(file, &Flags::default(), &library))
                 .collect::<Result<Vec<_>>>()?;
-            add::add(&context, &library, &drafts, &|_| false)?;
+            add::add(&engine, &library, &drafts, &|_| false)?;
         }
         Ok(())
     }
@@ -89,9 +90,9 @@ impl Demo {
     /// Ends the runs, and waits until nothing is left that would write to the directory.
     fn stop(&self) -> Result<()> {
         kill::kill_all(&self.paths)?;
-        let context = Context::open(self.paths.clone())?;
-        let all_finished = |_: &_| Ok(context.store.unfinished_runs()?.is_empty().then_some(()));
-        wait::until(&context, Some(Duration::from_secs(10)), all_finished)?;
+        let engine = Engine::open(self.paths.clone())?;
+        let all_finished = |_: &_| Ok(engine.store.unfinished_runs()?.is_empty().then_some(()));
+        engine.wait_on(&Subscription::to_outcomes(&self.paths)?, Some(Duration::from_secs(10)), all_finished)?;
         scheduler::shut_down(&self.paths)?;
         LiveRun::all(&self.paths).iter().for_each(|run| drop(Lock::wait(&run.lock())));
         Ok(())

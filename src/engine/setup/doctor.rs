@@ -13,12 +13,14 @@ use crate::config::state_host;
 use crate::domain::change::Digest;
 use crate::domain::run::Limiter;
 use crate::domain::task::TaskState;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::ipc::{logout, spawn};
 use crate::engine::store::Store;
+pub use crate::engine::store::rescue::{Rescued, rescue};
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::own_program;
 use crate::os::process::boot_id;
+use crate::os::thread;
 use crate::sandbox::apparmor::Profile;
 use crate::sandbox::syscalls::exec::Exec;
 use crate::sandbox::{self, Parts, Refusal, Sandbox, Stage, Streams};
@@ -149,14 +151,14 @@ pub fn is_store_damaged(paths: &Paths) -> bool {
 
 /// Checks the database, and that every change in review still has all of its files.
 fn examine_store(paths: &Paths) -> Result<String> {
-    let context = Context::open(paths.clone())?;
-    let (store, blobs) = (&context.store, context.blobs());
+    let engine = Engine::open(paths.clone())?;
+    let (store, blobs) = (&engine.store, engine.blobs());
     store.check_integrity(paths)?;
     store.snapshot(|| {
         for task in store.entries(TaskState::Review)? {
-            for run in store.runs(task.key)?.iter().filter(|run| run.has_open_change() && !run.is_pruned) {
+            for run in store.runs(task.key)?.iter().filter(|run| run.has_open_change() && !run.is_pruned()) {
                 let is_there = |digest: &Digest| blobs.stored_size(*digest) > 0;
-                if !store.blobs_of(run, &blobs).is_ok_and(|named| named.iter().all(is_there)) {
+                if !store.blobs_of(run).is_ok_and(|named| named.iter().all(is_there)) {
                     return Err(Error::host(format!(
                         "some records or files of {}.{} are missing or damaged",
                         task.id, run.number
@@ -206,7 +208,7 @@ impl Report {
 fn try_out(sandbox: &Sandbox, Parts { listener, meter, network, .. }: Parts) -> Trial {
     let (seen, sighting) = std::sync::mpsc::channel();
     let is_filtered = listener.is_some();
-    let _ = std::thread::Builder::new().spawn(move || {
+    let _ = thread::spawn("probe-filter", move || {
         for call in std::iter::from_fn(|| listener.as_ref()?.next_call()) {
             let _ = seen.send(
                 call.is_exec() && Exec::read(&call).is_ok_and(|exec| exec.invocation.arguments() == ["--version"]),

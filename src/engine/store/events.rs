@@ -1,54 +1,38 @@
+//! The `events` table, which holds each run's evidence as a hash chain.
+
 use jiff::Timestamp;
 use rusqlite::params;
 
-use super::masking::event_json;
+use super::masking::masked_json;
 use super::{Store, from_json, from_name};
 use crate::domain::event::chain::{ChainHead, ChainLink};
 use crate::domain::event::{Event, RecordedEvent};
-use crate::domain::model::Usage;
-use crate::domain::role::Decision;
 use crate::domain::run::RunId;
 use crate::error::{Error, Result};
-use crate::policy::files::scratch;
 
 impl Store {
-    pub fn record(&self, run: RunId, event: Event) -> Result<()> {
-        self.record_all(run, &[(Timestamp::now(), event)]).map(drop)
-    }
-
-    /// Appends to a run's evidence. Denials, notes and model calls also count in the run's own record, as does a write
-    /// that another live run has made too. Says whether any of them did.
-    pub fn record_all(&self, run: RunId, events: &[(Timestamp, Event)]) -> Result<bool> {
+    /// Appends events to a run's chain. Features call `engine::evidence::record`, which also updates the run's record.
+    pub fn append_events(&self, run: RunId, events: &[(Timestamp, Event)]) -> Result<()> {
         self.transaction(|| {
-            let mut is_news = false;
             let mut head = self.head(run)?;
             for (at, event) in events {
-                let ChainLink { seq, at: when, body, hash } = head.append(at.to_string(), event_json(event)?);
+                let link = head.append(at.to_string(), masked_json(event)?);
                 self.execute(
-                    "INSERT INTO events (run, seq, at, body, hash) VALUES (?, ?, ?, ?, ?)",
-                    params![run, seq, when, body, hash],
+                    "INSERT INTO events (run, seq, at, body, hash, kind) VALUES (?1, ?2, ?3, ?4, ?5, ?4 ->> 'kind')",
+                    params![run, link.seq, link.at, link.body, link.hash],
                 )?;
-                is_news |= match event {
-                    Event::Denial { denial } => self.update_run(run, |run| run.denied(denial.clone())).map(|_| true)?,
-                    Event::Note { text } => self.update_run(run, |run| run.note(text.clone())).map(|_| true)?,
-                    Event::ModelCall { tokens, cost, .. } => {
-                        cost.map_or(Ok(()), |cost| self.spend(*at, cost))?;
-                        self.update_run(run, |run| run.usage.get_or_insert(Usage::NOTHING).add(*tokens, *cost))
-                            .map(|_| true)?
-                    }
-                    Event::File { path, decision: Decision::Allow, .. } if !scratch::is_temporary(path.name()) => {
-                        self.touch(run, path.to_string())?
-                    }
-                    _ => false,
-                };
+                self.add_event_refs(run, event)?;
             }
-            self.execute("UPDATE runs SET events = ?, head = ? WHERE key = ?", params![head.events, head.hash, run])
-                .map(|_| is_news)
+            self.execute(
+                "UPDATE run_counters SET events = ?, head = ? WHERE run = ?",
+                params![head.events, head.hash, run],
+            )?;
+            Ok(())
         })
     }
 
     pub fn head(&self, run: RunId) -> Result<ChainHead> {
-        let head = self.rows("SELECT events, head FROM runs WHERE key = ?", [run], |row| {
+        let head = self.rows("SELECT events, head FROM run_counters WHERE run = ?", [run], |row| {
             Ok(ChainHead { events: row.get(0)?, hash: row.get(1)? })
         })?;
         head.into_iter().next().ok_or_else(|| Error::host(format!("the store has no run {run}")))
@@ -70,8 +54,7 @@ impl Store {
 
     /// The messages of the agent's own commits, oldest first.
     pub fn commits(&self, run: RunId) -> Result<Vec<String>> {
-        let sql =
-            r#"SELECT body ->> 'message' FROM events WHERE run = ? AND body GLOB '{"kind":"commit",*' ORDER BY seq"#;
+        let sql = "SELECT body ->> 'message' FROM events WHERE run = ? AND kind = 'commit' ORDER BY seq";
         self.rows(sql, [run], |row| row.get(0))
     }
 

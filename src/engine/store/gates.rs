@@ -1,5 +1,6 @@
 use std::path::Path;
 
+use jiff::Timestamp;
 use rusqlite::params;
 
 use super::masking::gate_json;
@@ -19,7 +20,7 @@ impl Store {
             )?;
             let id = self.connection.last_insert_rowid();
             let (subject, rule) = (gate.request.subject.clone(), gate.request.rule.clone());
-            self.record(gate.run, Event::GateOpened { gate: id, subject, rule })?;
+            self.append_events(gate.run, &[(Timestamp::now(), Event::GateOpened { gate: id, subject, rule })])?;
             Ok(id)
         })
     }
@@ -54,9 +55,11 @@ impl Store {
     pub fn answer_gate(&self, id: GateId, answer: GateAnswer) -> Result<()> {
         self.transaction(|| {
             match self.update_open_gate(id, |gate| {
-                (gate.answer, gate.answered_at) = (Some(answer.clone()), Some(jiff::Timestamp::now()))
+                (gate.answer, gate.answered_at) = (Some(answer.clone()), Some(Timestamp::now()))
             })? {
-                Some(gate) => self.record(gate.run, Event::GateAnswered { gate: id, answer }),
+                Some(gate) => {
+                    self.append_events(gate.run, &[(Timestamp::now(), Event::GateAnswered { gate: id, answer })])
+                }
                 None => Ok(()),
             }
         })

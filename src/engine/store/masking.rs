@@ -8,58 +8,70 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::to_json;
-use crate::domain::event::Event;
 use crate::domain::gate::Gate;
 use crate::domain::run::Run;
 use crate::error::{ErrorContext, Result};
 use crate::policy::mask::Masker;
 use crate::secrets::masker;
 
-/// The fields of a run that are acted on. Any other field is evidence.
-const RUN_DATA: [&str; 13] = [
-    "order",
-    "retry",
-    "branch",
-    "other_branches",
-    "commit",
-    "round",
-    "accepted",
-    "edited",
-    "flags",
-    "reviews",
-    "built_on",
-    "unclean",
-    "waits_for_git",
+/// The parts of a run's record that hold both evidence and data. Their fields are masked one by one.
+const RUN_SECTIONS: [&str; 7] =
+    ["", "/start", "/observed", "/outcome", "/change", "/change/state", "/change/state/hold"];
+
+/// The fields of a run's record that checkrein acts on, as JSON pointers. Every other field is evidence.
+const RUN_DATA: [&str; 11] = [
+    "/retry",
+    "/round",
+    "/start/commit",
+    "/start/built_on",
+    "/observed/approved_paths",
+    "/observed/pending_cleanups",
+    "/change/branches",
+    "/change/edited",
+    "/change/flags",
+    "/change/reviews",
+    "/change/state/hold/git_marker",
 ];
 
 /// The fields of a gate's request that an approval acts on.
 const REQUEST_DATA: [&str; 4] = ["covers", "paths", "document", "lesson"];
 
-pub(super) fn event_json(event: &Event) -> Result<String> {
-    masked_json(event, |value, masker| {
+/// Encodes a record that is all evidence.
+pub(super) fn masked_json<T: Serialize + DeserializeOwned>(record: &T) -> Result<String> {
+    encode(record, |value, masker| {
         map_texts(value, &|text| masker.text(text));
         Ok(())
     })
 }
 
-/// `stored` gives the run as the store has it now. A field that has not changed is left as it is, because it has to go
-/// on matching the run's events even if this process knows more secrets than the one that wrote those.
+/// Encodes a run. `stored` reads the run as the store has it now. A field that has not changed is left as it is, because
+/// it has to go on matching the run's events even if this process knows more secrets than the one that wrote those.
 pub(super) fn run_json(run: &Run, stored: impl FnOnce() -> Result<Run>) -> Result<String> {
-    masked_json(run, |value, masker| {
+    encode(run, |value, masker| {
         let stored = serde_json::to_value(stored()?).cannot("encode a record")?;
-        for (name, field) in value.as_object_mut().into_iter().flatten() {
-            if !RUN_DATA.contains(&name.as_str()) && *field != stored[name] {
-                map_texts(field, &|text| masker.text(text));
-            }
-        }
+        mask_changed_fields("", value, &stored, masker);
         Ok(())
     })
+}
+
+fn mask_changed_fields(pointer: &str, value: &mut Value, stored: &Value, masker: &Masker) {
+    if value == stored || RUN_DATA.contains(&pointer) {
+        return;
+    }
+    match value {
+        Value::Object(fields) if RUN_SECTIONS.contains(&pointer) => {
+            for (name, field) in fields {
+                mask_changed_fields(&format!("{pointer}/{name}"), field, &stored[name], masker);
+            }
+        }
+        _ => map_texts(value, &|text| masker.text(text)),
+    }
 }
 
 /// The answer is the developer's, and reaches the agent as it was given. The request is the agent's, so even its data
 /// never takes one of the run's own keys to the disk.
 pub(super) fn gate_json(gate: &Gate) -> Result<String> {
-    masked_json(gate, |value, masker| {
+    encode(gate, |value, masker| {
         for (name, field) in value["request"].as_object_mut().into_iter().flatten() {
             let is_data = REQUEST_DATA.contains(&name.as_str());
             map_texts(field, &|text| if is_data { masker.known_only(text) } else { masker.text(text) });
@@ -69,7 +81,7 @@ pub(super) fn gate_json(gate: &Gate) -> Result<String> {
 }
 
 /// A secret that happens to be one of the format's own words is left, since the record must stay readable.
-fn masked_json<T: Serialize + DeserializeOwned>(
+fn encode<T: Serialize + DeserializeOwned>(
     record: &T,
     mask: impl FnOnce(&mut Value, &Masker) -> Result<()>,
 ) -> Result<String> {

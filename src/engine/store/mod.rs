@@ -1,17 +1,22 @@
-//! The truth: SQLite for records, content-addressed files for blobs. The only SQL is here.
+//! The SQLite database that holds every record. All of checkrein's SQL is in this module.
+//!
+//! The store only reads and writes. What follows from a write is decided by the features that call it.
 
 mod actions;
+mod blob_refs;
+mod changes;
 mod events;
+mod format_2;
 mod gates;
 mod health;
 pub mod history;
-pub mod masking;
+mod masking;
+mod operations;
 mod queue;
 pub mod rescue;
 mod retention;
 mod runs;
 mod schema;
-pub mod steps;
 mod tasks;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,6 +29,7 @@ use serde::de::DeserializeOwned;
 
 use crate::config::paths::Paths;
 use crate::error::{Error, ErrorContext, Result};
+use crate::workspace::blobs::Blobs;
 
 /// How long a command waits for another process's write: long enough for the usual lease of a hung runner to expire.
 const TIMEOUT: Duration = Duration::from_secs(40);
@@ -37,6 +43,8 @@ pub fn be_patient() {
 
 pub struct Store {
     connection: Connection,
+    /// The store reads a blob that lists other blobs, so that it can record references to those too.
+    blobs: Blobs,
 }
 
 impl Store {
@@ -49,7 +57,7 @@ impl Store {
         } else {
             TIMEOUT
         })?;
-        let store = Self { connection };
+        let store = Self { connection, blobs: Blobs::at(paths.blobs()) };
         store.migrate(paths).map_err(|mut error| {
             error.message = format!("{}: {}", path.display(), error.message);
             error
@@ -112,7 +120,9 @@ impl From<rusqlite::Error> for Error {
                 | rusqlite::Error::InvalidColumnType(..)
                 | rusqlite::Error::Utf8Error(..)
         );
-        match cause.sqlite_error_code() {
+        let code = cause.sqlite_error_code();
+        let error = error.caused_by(cause);
+        match code {
             Some(rusqlite::ErrorCode::DatabaseBusy) => {
                 error.hint("another checkrein process holds it; see whether one is stopped")
             }
@@ -139,6 +149,6 @@ fn from_name<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Res
     serde_json::from_value(row.get::<_, String>(column)?.into()).map_err(|error| unreadable(column, error))
 }
 
-fn unreadable(column: usize, error: serde_json::Error) -> rusqlite::Error {
-    rusqlite::Error::FromSqlConversionFailure(column, Type::Text, Box::new(error))
+fn unreadable(column: usize, error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> rusqlite::Error {
+    rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.into())
 }

@@ -60,7 +60,7 @@ impl Store {
             .unwrap_or(0.0))
     }
 
-    pub(super) fn spend(&self, at: Timestamp, cost: f64) -> Result<()> {
+    pub fn spend(&self, at: Timestamp, cost: f64) -> Result<()> {
         let minute = at.as_second() / 60;
         self.execute("DELETE FROM spending WHERE minute < ?", [minute - 2 * MINUTES_IN_A_DAY])?;
         self.execute(

@@ -10,9 +10,12 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
 use super::{Store, schema};
 use crate::config::paths::Paths;
 use crate::error::{Error, ErrorContext, Result};
+use crate::workspace::blobs::Blobs;
 
-/// A table comes after those that it refers to. `touches` is left out, since it describes only live runs.
-const TABLES: [&str; 7] = ["tasks", "runs", "changes", "gates", "acts", "spending", "events"];
+/// A table comes after those that it refers to. `touches` is left out, since it describes only live runs, and
+/// `blob_refs` is worked out again from the other tables.
+const TABLES: [&str; 9] =
+    ["tasks", "runs", "run_counters", "operations", "changes", "gates", "acts", "spending", "events"];
 
 /// After so many row numbers in a row that cannot be read, the rest of a table is given up.
 const MOST_SKIPPED: i64 = 20_000;
@@ -35,17 +38,20 @@ pub fn rescue(paths: &Paths) -> Result<Rescued> {
     damaged.pragma_update(None, "writable_schema", true)?;
     let directory = tempfile::tempdir_in(&paths.state).cannot("make room for the new store")?;
     let draft = Paths { config: paths.config.clone(), state: directory.path().into() };
-    let store = Store::open(&draft)?;
-    if format_of(&damaged)? != format_of(&store.connection)? {
-        return Err(Error::host("the store's format is not known, so nothing can be rescued from it"));
-    }
+    // The damaged store may be of an earlier format, since damage keeps it from being migrated.
+    let store = Store { connection: Connection::open(draft.database())?, blobs: Blobs::at(paths.blobs()) };
+    store.create_format(format_of(&damaged)?)?;
+    store.connection.pragma_update(None, "foreign_keys", true)?;
     store.transaction(|| {
-        TABLES.iter().try_for_each(|table| copy_rows(&damaged, &store.connection, table))?;
-        // A run that has lost its change keeps its outcome, as it would after retention.
-        let without_change =
-            "SELECT key FROM runs WHERE record ->> 'stage' IS NOT NULL AND key NOT IN (SELECT run FROM changes)";
-        store.rows(without_change, [], |row| row.get(0))?.into_iter().try_for_each(|run| store.prune(run))
+        for table in TABLES {
+            if store.connection.table_exists(None, table)? {
+                copy_rows(&damaged, &store.connection, table)?;
+            }
+        }
+        Ok(())
     })?;
+    store.migrate(&draft)?;
+    store.transaction(|| repair_runs(&store))?;
     let tasks = store.tasks()?.len();
     if tasks == 0 {
         return Err(Error::host("no task can be read from the store, so it was left as it is"));
@@ -81,8 +87,26 @@ fn link_tree(from: &Path, to: &Path) -> io::Result<()> {
         .try_for_each(|entry| entry.and_then(|entry| link_tree(&entry.path(), &to.join(entry.file_name()))))
 }
 
-fn format_of(connection: &Connection) -> Result<i64> {
-    Ok(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)
+/// Makes the rescued runs readable although some of their rows are lost.
+fn repair_runs(store: &Store) -> Result<()> {
+    // The last surviving event stands in for the lost head of a chain.
+    store.execute(
+        "INSERT INTO run_counters (run, events, head)
+         SELECT key, coalesce(max(seq), 0), coalesce(hash, '') FROM runs LEFT JOIN events ON run = key
+         WHERE key NOT IN (SELECT run FROM run_counters) GROUP BY key",
+        [],
+    )?;
+    // A run that has lost its change keeps its outcome, as it would after retention.
+    let without_change = "SELECT key FROM runs WHERE record ->> '$.change.state.kind' != 'empty' AND key NOT IN (SELECT run FROM changes)";
+    for run in store.rows(without_change, [], |row| row.get(0))? {
+        store.prune(run)?;
+    }
+    store.rebuild_blob_refs()
+}
+
+fn format_of(connection: &Connection) -> Result<usize> {
+    let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    Ok(format as usize)
 }
 
 /// Copies one row at a time, so that a damaged page costs only the rows on it.

@@ -1,29 +1,60 @@
+//! The `runs` table, and the tables that count what a run has done.
+
 use std::path::Path;
 
 use jiff::Timestamp;
-use rusqlite::params;
+use rusqlite::{Row, params};
 
-use super::health::with_recovery_hints;
+use super::blob_refs::RunBlob;
 use super::masking::run_json;
+use super::operations::{self, read_operation};
 use super::{Store, from_json, to_json};
-use crate::domain::change::{Change, Digest};
+use crate::domain::model::Usage;
 use crate::domain::queue::SchedulingInfo;
-use crate::domain::round;
-use crate::domain::run::{Phase, Run, RunId, outcome};
-use crate::domain::task::{TaskId, TaskState};
+use crate::domain::run::{Phase, Run, RunId};
+use crate::domain::task::TaskId;
 use crate::error::{Error, Result};
 
 impl Store {
-    /// Starts the next run of a queued task.
-    pub fn admit(&self, task: TaskId) -> Result<RunId> {
+    /// Stores a new run and returns its key. `name` is the run's `TASK.N`, with which its chain of events starts.
+    pub fn insert_run(&self, run: &Run, name: &str) -> Result<RunId> {
         self.transaction(|| {
-            let number = self.runs(task)?.last().map_or(1, |latest| latest.number + 1);
-            let run =
-                Run { task, number, started_at: Timestamp::now(), retry: self.task(task)?.retry, ..Run::default() };
-            self.execute("UPDATE tasks SET retry = 'null' WHERE key = ?", [task])?;
-            self.execute("INSERT INTO runs (task, finished, record, head) SELECT key, 0, ?, id || '.' || ? FROM tasks WHERE key = ?", params![to_json(&run)?, number, task])?;
-            let key = self.connection.last_insert_rowid();
-            self.set_task_state(task, TaskState::Running).map(|()| key)
+            self.execute(
+                "INSERT INTO runs (task, finished, record) VALUES (?, 0, ?)",
+                params![run.task, to_json(run)?],
+            )?;
+            let key = RunId::from(self.connection.last_insert_rowid());
+            self.execute("INSERT INTO run_counters (run, head) VALUES (?, ?)", params![key, name])?;
+            Ok(key)
+        })
+    }
+
+    /// Reads a run, lets `transition` change it, and writes it back. This leaves the task's state as it is, so features
+    /// call `engine::runs::update` instead.
+    pub fn modify_run(&self, key: RunId, transition: impl FnOnce(&mut Run)) -> Result<Run> {
+        self.transaction(|| {
+            let mut run = self.run(key)?;
+            let earlier_blobs = RunBlob::all_of(&run);
+            let earlier_operation = run.last_operation().cloned();
+            transition(&mut run);
+
+            let record = run_json(&run, || self.run(key))?;
+            let ended = run.ended_at().map(|at| at.as_millisecond());
+            self.execute(
+                "UPDATE runs SET finished = ?, ended = ?, record = ? WHERE key = ?",
+                params![run.phase() == Phase::Finished, ended, record, key],
+            )?;
+            if let Some(operation) = run.last_operation()
+                && earlier_operation.as_ref() != Some(operation)
+            {
+                self.save_operation_result(operation)?;
+            }
+            for blob in RunBlob::all_of(&run) {
+                if !earlier_blobs.contains(&blob) {
+                    self.add_run_blob_refs(key, blob)?;
+                }
+            }
+            Ok(run)
         })
     }
 
@@ -31,12 +62,12 @@ impl Store {
         self.runs_where("key = ?", [key])?.pop().ok_or_else(|| Error::host(format!("the store has no run {key}")))
     }
 
-    /// Oldest first.
+    /// Returns the runs of a task, oldest first.
     pub fn runs(&self, task: TaskId) -> Result<Vec<Run>> {
         self.runs_where("task = ? ORDER BY key", [task])
     }
 
-    /// The runs that a runner owes a job.
+    /// Returns the runs that need a runner.
     pub fn unfinished_runs(&self) -> Result<Vec<Run>> {
         self.runs_where("NOT finished", [])
     }
@@ -45,151 +76,93 @@ impl Store {
         Ok(!self.rows("SELECT 1 FROM runs WHERE NOT finished LIMIT 1", [], |_| Ok(()))?.is_empty())
     }
 
-    /// The runs in review whose automatic apply waits for the developer to finish a git operation.
+    /// Returns the runs in review whose automatic apply waits for the user to finish a git operation.
     pub fn runs_waiting_for_git(&self) -> Result<Vec<Run>> {
-        let condition =
-            "task IN (SELECT key FROM tasks WHERE state = 'review') AND record ->> 'waits_for_git' IS NOT NULL";
-        self.runs_where(condition, [])
+        let sql = "SELECT key FROM runs WHERE task IN (SELECT key FROM tasks WHERE state = 'review')
+                   AND record ->> '$.change.state.hold.git_marker' IS NOT NULL";
+        self.rows(sql, [], |row| row.get(0))?.into_iter().map(|key| self.run(key)).collect()
     }
 
-    /// The latest to end come first.
+    /// Returns the `count` runs that ended last, latest first.
     pub fn last_finished_runs(&self, count: u32) -> Result<Vec<Run>> {
         self.runs_where("ended IS NOT NULL ORDER BY ended DESC LIMIT ?", [count])
     }
 
-    /// Likewise, of one project.
+    /// Returns the `count` runs of `project` that ended last, latest first.
     pub fn last_finished_in(&self, project: &Path, count: u32) -> Result<Vec<Run>> {
         let condition =
             "ended IS NOT NULL AND ? = (SELECT project FROM tasks WHERE tasks.key = task) ORDER BY ended DESC LIMIT ?";
         self.runs_where(condition, params![project.to_string_lossy(), count])
     }
 
-    /// Changes a run, and its task's state along with it.
-    pub fn update_run(&self, key: RunId, update: impl FnOnce(&mut Run)) -> Result<Run> {
-        self.transaction(|| {
-            let mut run = self.run(key)?;
-            let before = (run.is_live(), run.stage, run.verdict);
-            update(&mut run);
-            self.execute(
-                "UPDATE runs SET finished = ?, ended = ?, record = ? WHERE key = ?",
-                params![
-                    run.phase == Phase::Finished,
-                    run.ended_at.map(|at| at.as_millisecond()),
-                    run_json(&run, || self.run(key))?,
-                    key
-                ],
-            )?;
-            if before != (run.is_live(), run.stage, run.verdict) {
-                self.settle_state(run.task)?;
-            }
-            if before.0 && !run.is_live() {
-                self.execute("DELETE FROM touches WHERE run = ?", [key])?;
-            }
-            Ok(run)
-        })
+    /// Returns up to `count` runs whose changes were applied or committed to a branch after `moment`, latest first.
+    pub fn applied_since(&self, project: &Path, moment: Timestamp, count: u32) -> Result<Vec<Run>> {
+        let condition = "task IN (SELECT key FROM tasks WHERE project = ?)
+            AND record ->> '$.change.state.kind' IN ('applied', 'branched')
+            AND unixepoch(record ->> '$.change.decided_at', 'subsec') > unixepoch(?, 'subsec')
+            ORDER BY record ->> '$.change.decided_at' DESC LIMIT ?";
+        self.runs_where(condition, params![project.to_string_lossy(), moment.to_string(), count])
     }
 
-    /// Gives a task the state that follows from its runs.
-    pub fn settle_state(&self, key: TaskId) -> Result<()> {
-        let (task, runs) = (self.task(key)?, self.runs(key)?);
-        if let Some(latest) = runs.last().filter(|run| run.round.is_some() && !run.is_live()) {
-            let stop = round::state(&task.spec, &runs).1;
-            self.update_run(latest.key, |run| run.round.iter_mut().for_each(|round| round.stop = stop.clone()))?;
-        }
-        match outcome::task_state(&task.spec, &runs) {
-            // A task that was cancelled between two attempts stays so.
-            TaskState::Queued if task.state == TaskState::Cancelled => return Ok(()),
-            TaskState::Queued => {
-                _ = self.execute(
-                    "UPDATE tasks SET tries = ? WHERE key = ?",
-                    params![outcome::failures_in_a_row(&runs), key],
-                )?
-            }
-            state => return self.set_task_state(key, state),
-        }
-        self.set_task_state(key, TaskState::Queued)
+    /// Returns the `count` runs with the same project, role and agent whose changes were decided on last, latest first.
+    pub fn last_decided(&self, scheduling: &SchedulingInfo, count: u32) -> Result<Vec<Run>> {
+        let condition =
+            "task IN (SELECT key FROM tasks WHERE project = ? AND ticket ->> 'role' = ? AND ticket ->> 'agent' IS ?)
+            AND record ->> '$.change.decided_at' IS NOT NULL
+            ORDER BY unixepoch(record ->> '$.change.decided_at', 'subsec') DESC LIMIT ?";
+        let SchedulingInfo { project, role, agent, .. } = scheduling;
+        self.runs_where(condition, params![project.to_string_lossy(), role, agent, count])
     }
 
-    /// Flags `run`, and each other live run of its project that has written `path` too. Says whether there was one.
-    pub(super) fn touch(&self, run: RunId, path: String) -> Result<bool> {
+    /// Returns the run's model calls so far, or `None` if it has no model gateway.
+    pub fn usage(&self, run: RunId) -> Result<Option<Usage>> {
+        Ok(self.rows("SELECT usage FROM run_counters WHERE run = ?", [run], |row| from_json(row, 0))?.pop().flatten())
+    }
+
+    pub fn set_usage(&self, run: RunId, usage: Usage) -> Result<()> {
+        self.execute("UPDATE run_counters SET usage = ? WHERE run = ?", params![to_json(&usage)?, run])?;
+        Ok(())
+    }
+
+    /// Records that a live run has written `path`. Returns the key and name of each live run of the same project that
+    /// has written it, including this one.
+    pub fn add_writer(&self, run: RunId, path: &str) -> Result<Vec<(RunId, String)>> {
         self.execute("INSERT OR IGNORE INTO touches VALUES (?, ?)", params![run, path])?;
         let sql = "SELECT runs.key, tasks.id || '.' || (record ->> 'number') FROM touches
                    JOIN runs ON runs.key = touches.run JOIN tasks ON tasks.key = runs.task
                    WHERE path = ? AND project = (SELECT project FROM tasks JOIN runs ON task = tasks.key WHERE runs.key = ?)";
-        let writers: Vec<(RunId, String)> = self.rows(sql, params![path, run], |row| Ok((row.get(0)?, row.get(1)?)))?;
-        let (own, others): (Vec<_>, Vec<_>) = writers.iter().partition(|(key, _)| *key == run);
-        for ((_, own), (key, other)) in own.iter().cycle().zip(&others) {
-            self.update_run(run, |run| run.overlap(other, path.clone()))?;
-            self.update_run(*key, |run| run.overlap(own, path.clone()))?;
-        }
-        Ok(!others.is_empty())
+        self.rows(sql, params![path, run], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
-    /// Gives the digest of its stored text.
-    pub fn save_change(&self, run: RunId, change: &Change) -> Result<Digest> {
-        let text = to_json(change)?;
-        self.execute(
-            "INSERT INTO changes (run, proposed) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET proposed = ?2",
-            params![run, text],
-        )
-        .map(|_| Digest::of(text.as_bytes()))
+    /// Forgets which paths a run has written, once it is no longer live.
+    pub fn remove_writer(&self, run: RunId) -> Result<()> {
+        self.execute("DELETE FROM touches WHERE run = ?", [run])?;
+        Ok(())
     }
 
-    pub fn change_digest(&self, run: RunId) -> Result<Option<Digest>> {
-        Ok(self
-            .rows("SELECT proposed FROM changes WHERE run = ?", [run], |row| {
-                Ok(Digest::of(row.get_ref(0)?.as_bytes()?))
-            })?
-            .pop())
-    }
-
-    /// What each apply that has not been undone really wrote, which after a merge is not what the run proposed. Oldest first.
-    pub fn applied(&self, run: RunId) -> Result<Vec<Change>> {
-        // A run that has no row has applied nothing. A failed read is an error.
-        Ok(self
-            .rows("SELECT applied FROM changes WHERE run = ?", [run], |row| from_json(row, 0))?
-            .pop()
-            .unwrap_or_default())
-    }
-
-    pub fn save_applied(&self, run: RunId, applied: &[Change]) -> Result<()> {
-        // A live run has no stored change yet.
-        let sql =
-            "INSERT INTO changes (run, proposed, applied) VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET applied = ?3";
-        self.execute(sql, params![run, to_json(&Change::default())?, to_json(&applied)?]).map(drop)
-    }
-
-    /// The latest come first.
-    pub fn applied_since(&self, project: &Path, moment: Timestamp, most: u32) -> Result<Vec<Run>> {
-        let since = "task IN (SELECT key FROM tasks WHERE project = ?) AND record ->> 'stage' = 'confirmed'
-                     AND unixepoch(record ->> 'decided_at', 'subsec') > unixepoch(?, 'subsec') ORDER BY record ->> 'decided_at' DESC LIMIT ?";
-        self.runs_where(since, params![project.to_string_lossy(), moment.to_string(), most])
-    }
-
-    /// The latest runs of the same project, role and agent as `ticket` whose changes have been decided on.
-    pub fn last_decided(&self, scheduling: &SchedulingInfo, count: u32) -> Result<Vec<Run>> {
-        let alike = "task IN (SELECT key FROM tasks WHERE project = ? AND ticket ->> 'role' = ? AND ticket ->> 'agent' IS ?)
-                     AND record ->> 'decided_at' IS NOT NULL ORDER BY unixepoch(record ->> 'decided_at', 'subsec') DESC LIMIT ?";
-        self.runs_where(alike, params![scheduling.project.to_string_lossy(), scheduling.role, scheduling.agent, count])
-    }
-
-    /// Empty until the run's change has been stored.
-    pub fn change(&self, run: RunId) -> Result<Change> {
-        self.snapshot(|| {
-            match self.rows("SELECT proposed FROM changes WHERE run = ?", [run], |row| from_json(row, 0))?.pop() {
-                Some(change) => Ok(change),
-                None if self.run(run).map(|run| run.stage.is_none() || run.is_pruned)? => Ok(Change::default()),
-                None => Err(with_recovery_hints(Error::host("the store has lost the record of a change"))),
-            }
-        })
-    }
-
-    fn runs_where(&self, condition: &str, parameters: impl rusqlite::Params) -> Result<Vec<Run>> {
-        let sql = format!("SELECT key, record FROM runs WHERE {condition}");
-        let mut runs = self.rows(&sql, parameters, |row| Ok(Run { key: row.get(0)?, ..from_json(row, 1)? }))?;
+    pub(super) fn runs_where(&self, condition: &str, parameters: impl rusqlite::Params) -> Result<Vec<Run>> {
+        let sql = format!(
+            "SELECT key, record, usage, {} FROM runs
+             LEFT JOIN run_counters ON run_counters.run = key
+             LEFT JOIN operations ON operations.id = (SELECT max(id) FROM operations WHERE run = key)
+             WHERE {condition}",
+            operations::COLUMNS
+        );
+        let mut runs = self.rows(&sql, parameters, read_run)?;
         for run in &mut runs {
-            run.acts = run.act_ids.iter().filter_map(|id| self.act(*id).transpose()).collect::<Result<_>>()?;
+            for id in &run.observed.action_ids {
+                run.actions.extend(self.action(*id)?);
+            }
         }
         Ok(runs)
     }
+}
+
+fn read_run(row: &Row<'_>) -> rusqlite::Result<Run> {
+    let mut run: Run = from_json(row, 1)?;
+    run.key = row.get(0)?;
+    run.usage = from_json(row, 2)?;
+    let has_operation = row.get::<_, Option<i64>>(3)?.is_some();
+    let operation = if has_operation { Some(read_operation(row, 3)?) } else { None };
+    Ok(run.with_last_operation(operation))
 }

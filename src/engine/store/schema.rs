@@ -2,12 +2,18 @@
 
 use std::fs::File;
 
+use rusqlite::Connection;
+
 use super::Store;
 use crate::config::paths::Paths;
 use crate::error::{Error, ErrorContext, Result};
 
-/// Step N takes a store from version N to N + 1. A released step never changes.
-const MIGRATIONS: [&str; 1] = ["
+type Migration = fn(&Connection) -> Result<()>;
+
+/// Migration N takes a store from format N to format N + 1. A released migration never changes.
+const MIGRATIONS: [Migration; 2] = [|connection| Ok(connection.execute_batch(FORMAT_1)?), super::format_2::migrate];
+
+const FORMAT_1: &str = "
     CREATE TABLE tasks (
         key       INTEGER PRIMARY KEY AUTOINCREMENT,
         project   TEXT NOT NULL,
@@ -88,14 +94,25 @@ const MIGRATIONS: [&str; 1] = ["
         hash TEXT NOT NULL,
         PRIMARY KEY (run, seq)
     );
-"];
+";
 
 impl Store {
     pub(super) fn migrate(&self, paths: &Paths) -> Result<()> {
         self.migrate_by(&MIGRATIONS, paths)
     }
 
-    fn migrate_by(&self, steps: &[&str], paths: &Paths) -> Result<()> {
+    /// Creates the empty tables of a released format in a new database.
+    pub(super) fn create_format(&self, format: usize) -> Result<()> {
+        let steps = MIGRATIONS.get(..format).filter(|steps| !steps.is_empty());
+        let steps =
+            steps.ok_or_else(|| Error::host("the store's format is not known, so nothing can be rescued from it"))?;
+        for step in steps {
+            step(&self.connection)?;
+        }
+        Ok(self.connection.pragma_update(None, "user_version", format as i64)?)
+    }
+
+    fn migrate_by(&self, steps: &[Migration], paths: &Paths) -> Result<()> {
         // A store that was restored from a copy or a dump has the right format, but may not be in WAL mode.
         let journal: String = self.connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
         if self.version(steps)? == steps.len() && journal == "wal" {
@@ -119,7 +136,11 @@ impl Store {
         self.connection.pragma_update(None, "journal_mode", "WAL")?;
         self.transaction(|| {
             for step in &steps[self.version(steps)?..] {
-                self.connection.execute_batch(step)?;
+                step(&self.connection)?;
+            }
+            if version > 0 {
+                tracing::info!(from = version, to = steps.len(), "migrating the store");
+                self.rebuild_blob_refs()?;
             }
             Ok(self.connection.pragma_update(None, "user_version", steps.len() as i64)?)
         })?;
@@ -127,7 +148,7 @@ impl Store {
         Ok(())
     }
 
-    fn version(&self, steps: &[&str]) -> Result<usize> {
+    fn version(&self, steps: &[Migration]) -> Result<usize> {
         let version: i64 = self.connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         usize::try_from(version).ok().filter(|version| *version <= steps.len()).ok_or_else(|| {
             Error::host(format!("the store has format {version}, and this checkrein reads up to {}", steps.len()))
@@ -161,13 +182,16 @@ mod tests {
     fn a_migration_waits_for_live_runs_keeps_a_copy_and_is_all_or_nothing() {
         let directory = tempfile::tempdir().unwrap();
         let paths = Paths::under(directory.path()).unwrap();
-        let (store, next) = (Store::open(&paths).unwrap(), [&MIGRATIONS[..], &["CREATE TABLE later (a)"]].concat());
+        let store = Store::open(&paths).unwrap();
+        let later: Migration = |connection| Ok(connection.execute_batch("CREATE TABLE later (a)")?);
+        let broken: Migration = |connection| Ok(connection.execute_batch("broken")?);
+        let next = [&MIGRATIONS[..], &[later]].concat();
         std::fs::create_dir_all(paths.state.join("live/1")).unwrap();
         let runner = File::create(paths.state.join("live/1/lock")).unwrap();
         runner.lock().unwrap();
         assert!(store.migrate_by(&next, &paths).unwrap_err().message.contains("still at work"));
         runner.unlock().unwrap();
-        assert!(store.migrate_by(&[&next[..], &["broken"]].concat(), &paths).is_err());
+        assert!(store.migrate_by(&[&next[..], &[broken]].concat(), &paths).is_err());
         assert_eq!(store.version(&next).unwrap(), MIGRATIONS.len());
         store.migrate_by(&next, &paths).unwrap();
         assert!(paths.state.join(format!("checkrein.format-{}.db", MIGRATIONS.len())).exists());

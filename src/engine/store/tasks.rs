@@ -4,20 +4,18 @@ use jiff::Timestamp;
 use rusqlite::{Row, params};
 
 use super::{Store, from_json, from_name, to_json};
-use crate::domain::event::Event;
 use crate::domain::queue::SchedulingInfo;
-use crate::domain::review::ReviewResult;
 use crate::domain::task::{Task, TaskId, TaskState};
 use crate::error::{Error, Result};
 
 impl Store {
     /// Gives its key. That of `task` is not used.
     pub fn insert_task(&self, task: &Task) -> Result<TaskId> {
-        let Task { project, id, state, added_at, spec, role, submitter, resolved_agent: engine, scheduling, .. } = task;
+        let Task { project, id, state, added_at, spec, role, submitter, resolved_agent, scheduling, .. } = task;
         self.execute(
   "INSERT INTO tasks (project, id, state, priority, added_at, since, contract, role, submitter, engine, ticket)
              VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7, ?8, ?9, ?10)",
-  params![project.to_string_lossy(), id, state.name(), spec.priority, added_at.to_string(), to_json(spec)?, to_json(role)?, to_json(submitter)?, to_json(engine)?, to_json(scheduling)?],
+  params![project.to_string_lossy(), id, state.name(), spec.priority, added_at.to_string(), to_json(spec)?, to_json(role)?, to_json(submitter)?, to_json(resolved_agent)?, to_json(scheduling)?],
  )?;
         Ok(self.connection.last_insert_rowid())
     }
@@ -96,7 +94,7 @@ impl Store {
     /// Stores the project, ticket and submitter that `task` now has. Its actions move with it, so that none runs twice.
     pub fn relocate_task(&self, task: &Task) -> Result<()> {
         let project = task.project.to_string_lossy();
-        for action in self.runs(task.key)?.iter().flat_map(|run| &run.act_ids) {
+        for action in self.runs(task.key)?.iter().flat_map(|run| &run.observed.action_ids) {
             self.execute("UPDATE OR IGNORE acts SET project = ? WHERE id = ?", params![project, action])?;
         }
         let values = params![project, to_json(&task.submitter)?, to_json(&task.scheduling)?, task.key];
@@ -112,31 +110,22 @@ impl Store {
         self.rows("SELECT key FROM tasks WHERE state = ? ORDER BY priority DESC, key", [state.name()], |row| row.get(0))
     }
 
-    pub fn set_task_state(&self, key: TaskId, state: TaskState) -> Result<()> {
+    /// Sets the task's state, and returns whether that is a change. Features call `engine::runs::set_task_state`.
+    pub fn save_task_state(&self, key: TaskId, state: TaskState) -> Result<bool> {
         let sql = "UPDATE tasks SET state = ?1, since = ?2 WHERE key = ?3 AND state != ?1";
-        let has_moved = self.execute(sql, params![state.name(), Timestamp::now().to_string(), key])? > 0;
-        if has_moved && !state.is_active() { self.pass_on_review(key, state) } else { Ok(()) }
+        Ok(self.execute(sql, params![state.name(), Timestamp::now().to_string(), key])? > 0)
     }
 
-    /// If the task, which has just ended, was a reviewer, tells the run that it has read.
-    fn pass_on_review(&self, key: TaskId, state: TaskState) -> Result<()> {
-        let entry = self.entry(key)?;
-        let Some(reviewed) = entry.scheduling.reviews else { return Ok(()) };
-        // A reviewer that was cancelled in the queue has no run.
-        let run = self.runs(key)?.pop().unwrap_or_default();
-        let words = match run.statement {
-            Some(said) => said.reason.or(said.summary),
-            None => (state != TaskState::Done).then(|| run.reason.unwrap_or_else(|| format!("it is {state}"))),
-        };
-        let answer = |review: &mut ReviewResult| {
-            (review.approves, review.words) = (Some(state == TaskState::Done), words.clone())
-        };
-        let run =
-            self.update_run(reviewed, |run| run.reviews.iter_mut().filter(|it| it.task == entry.id).for_each(answer))?;
-        run.reviews
-            .into_iter()
-            .filter(|it| it.task == entry.id)
-            .try_for_each(|review| self.record(reviewed, Event::Review { review }))
+    /// Sets the number of attempts that have failed in a row, which decides how long the next one waits.
+    pub fn set_failed_attempts(&self, key: TaskId, count: u32) -> Result<()> {
+        self.execute("UPDATE tasks SET tries = ? WHERE key = ?", params![count, key])?;
+        Ok(())
+    }
+
+    /// Removes the task's retry request, once a run has taken it over.
+    pub fn clear_retry(&self, key: TaskId) -> Result<()> {
+        self.execute("UPDATE tasks SET retry = 'null' WHERE key = ?", [key])?;
+        Ok(())
     }
 
     /// Queues a task that has had its runs, with all that a retry may have renewed.
@@ -152,7 +141,9 @@ impl Store {
             "UPDATE tasks SET role = ?, submitter = ?, engine = ?, retry = ?, tries = 0 WHERE key = ?",
             values,
         )?;
-        self.set_ticket(task.key, &task.scheduling).and_then(|()| self.set_task_state(task.key, TaskState::Queued))
+        self.set_ticket(task.key, &task.scheduling)?;
+        self.save_task_state(task.key, TaskState::Queued)?;
+        Ok(())
     }
 
     fn tasks_where(&self, condition: &str, parameters: impl rusqlite::Params) -> Result<Vec<Task>> {

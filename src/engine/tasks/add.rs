@@ -14,7 +14,7 @@ use crate::config::{answers, project};
 use crate::domain::queue::{QueueEntry, SchedulingInfo};
 use crate::domain::round::features::{self, FeatureList};
 use crate::domain::task::{Submitter, Task, TaskId, TaskState};
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::agents::keys::{self, Keys};
 use crate::engine::agents::{AgentLookup, AgentResolver, Consent};
 use crate::engine::ipc::spawn;
@@ -30,19 +30,19 @@ pub struct Added {
     pub is_new: bool,
 }
 
-pub fn add(context: &Context, library: &Library, drafts: &[Draft], consent: Consent<'_>) -> Result<Vec<Added>> {
-    add_along_with(context, library, drafts, consent, || Ok(()))
+pub fn add(engine: &Engine, library: &Library, drafts: &[Draft], consent: Consent<'_>) -> Result<Vec<Added>> {
+    add_along_with(engine, library, drafts, consent, || Ok(()))
 }
 
 /// `also` is written to the store in the same step.
 pub fn add_along_with(
-    context: &Context,
+    engine: &Engine,
     library: &Library,
     drafts: &[Draft],
     consent: Consent<'_>,
     also: impl FnOnce() -> Result<()>,
 ) -> Result<Vec<Added>> {
-    let (Context { paths, store }, project) = (context, &library.project);
+    let (Engine { paths, store }, project) = (engine, &library.project);
     project::check_usable(project, std::env::var_os("HOME").as_deref().map(Path::new), paths)?;
     library.project_files.check_in_force()?;
     // Whatever would stop the task later is reported now, to someone who is looking.
@@ -52,7 +52,9 @@ pub fn add_along_with(
     doctor::require_sandbox(paths, &settings)?;
 
     let (identity, expecting) = std::thread::scope(|scope| {
-        let starting = std::thread::Builder::new().spawn_scoped(scope, || spawn::expect_work(paths));
+        let starting = std::thread::Builder::new()
+            .name("start-scheduler".into())
+            .spawn_scoped(scope, || spawn::expect_work(paths));
         (submitter::identity(project), starting.ok().and_then(|thread| thread.join().ok()))
     });
     let identity = identity?;
@@ -79,7 +81,7 @@ pub fn add_along_with(
         // A task that is there already needs no key, so this may yet come to nothing.
         ready.push((finder.find(&draft.spec, &draft.role, &submitter), draft, submitter));
     }
-    keys::queue_with(context, |keys| {
+    keys::queue_with(engine, |keys| {
         also()?;
         let mut added = Vec::new();
         for (found, draft, submitter) in ready {
@@ -143,7 +145,7 @@ fn insert(
         }
     }
     let found = found?;
-    for pattern in found.engine.definition().iter().flat_map(|agent| &agent.scratch) {
+    for pattern in found.resolved_agent.definition().iter().flat_map(|agent| &agent.scratch) {
         submitter.git_excludes += &format!("\n{pattern}\n");
     }
     let scheduling = SchedulingInfo {
@@ -155,20 +157,10 @@ fn insert(
         is_open: spec.open,
         ..SchedulingInfo::default()
     };
-    let (project, state, added_at, engine) = (project.into(), TaskState::Queued, Timestamp::now(), Default::default());
-    let mut task = Task {
-        key: 0,
-        id,
-        project,
-        state,
-        added_at,
-        spec,
-        role,
-        submitter,
-        resolved_agent: engine,
-        scheduling,
-        retry: None,
-    };
+    let (project, state, added_at, resolved_agent) =
+        (project.into(), TaskState::Queued, Timestamp::now(), Default::default());
+    let mut task =
+        Task { key: 0, id, project, state, added_at, spec, role, submitter, resolved_agent, scheduling, retry: None };
     let secrets = found.fit(&mut task);
     task.key = store.insert_task(&task)?;
     keys.extend(secrets.map(|secrets| (task.key, secrets)));

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::domain::queue::SchedulingInfo;
 use crate::domain::task::TaskState;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::ipc::live::LiveRun;
 use crate::error::Result;
 use crate::policy::queue::claims;
@@ -22,7 +22,7 @@ pub struct Claim {
     pub waiting: Vec<String>,
 }
 
-pub fn held(Context { paths, store }: &Context) -> Result<Vec<Claim>> {
+pub fn held(Engine { paths, store }: &Engine) -> Result<Vec<Claim>> {
     store.snapshot(|| {
         let (queued, mut all) = (store.entries(TaskState::Queued)?, Vec::new());
         for run in store.unfinished_runs()? {

@@ -10,5 +10,4 @@ pub mod status;
 pub mod submitter;
 pub mod target;
 pub mod trial;
-pub mod wait;
 pub mod watch;

@@ -11,7 +11,8 @@ use crate::domain::gate::{Gate, GateAnswer, GateId, GateKind, GateRequest};
 use crate::domain::run::RunId;
 use crate::domain::task::{ApplyMode, Task};
 use crate::domain::text;
-use crate::engine::Context;
+use crate::engine::Engine;
+use crate::engine::runs;
 use crate::engine::store::Store;
 use crate::error::{Error, Result};
 
@@ -36,7 +37,8 @@ pub fn open(
         });
         let proposed = |id: &str| earlier.iter().find(|gate| gate.request.covers == id);
         if let Some(gate) = proposed(&id).filter(|gate| gate.request.document.as_deref() == Some(text)) {
-            return store.update_run(run, |run| run.proposals = run.proposals.max(1)).map(|_| (id, gate.id));
+            return runs::update(store, run, |run| run.observed.proposals = run.observed.proposals.max(1))
+                .map(|_| (id, gate.id));
         }
         let is_known = |id: &str| Result::Ok(proposed(id).is_some() || store.task_in(&proposer.project, id)?.is_some());
         if is_known(&id)? {
@@ -48,7 +50,7 @@ pub fn open(
                     .hint("propose that first"));
             }
         }
-        if store.update_run(run, |run| run.proposals += 1)?.proposals > MOST {
+        if runs::update(store, run, |run| run.observed.proposals += 1)?.observed.proposals > MOST {
             return Err(Error::refused(format!("a run may propose {MOST} tasks at most")));
         }
         let subject = format!("{id} ({}): {}", draft.role.name, text::shorten(&draft.spec.subject(), 200));
@@ -63,8 +65,8 @@ pub fn open(
 }
 
 /// Queues the tasks of `gates`, which are of one run, and closes those in the same step.
-pub fn approve(context: &Context, gates: &[Gate], answer: &GateAnswer) -> Result<()> {
-    let Context { paths, store } = context;
+pub fn approve(engine: &Engine, gates: &[Gate], answer: &GateAnswer) -> Result<()> {
+    let Engine { paths, store } = engine;
     let Some(first) = gates.first() else { return Ok(()) };
     let proposer = store.task(store.run(first.run)?.task)?;
     let library = Library::open(paths, &proposer.project);
@@ -94,7 +96,7 @@ pub fn approve(context: &Context, gates: &[Gate], answer: &GateAnswer) -> Result
         crate::engine::approvals::answer::still_open(store, gate.id)
             .and_then(|_| store.answer_gate(gate.id, answer.clone()))
     };
-    add::add_along_with(context, &library, &drafts, &|_| false, || gates.iter().try_for_each(close)).map(drop)
+    add::add_along_with(engine, &library, &drafts, &|_| false, || gates.iter().try_for_each(close)).map(drop)
 }
 
 fn read(library: &Library, proposer: &Task, name: &str, text: &str) -> Result<(Draft, String)> {

@@ -6,37 +6,37 @@ use crate::config::library::Library;
 use crate::config::project;
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::Task;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::ipc::wake;
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::apply;
 use crate::workspace::git::history::History;
 
 /// Moves the recent tasks of the directory that is now at `project` over to that path, if it has been renamed.
-pub fn follow_rename(context: &Context, project: &Path) -> Result<()> {
+pub fn follow_rename(engine: &Engine, project: &Path) -> Result<()> {
     let Some(id) = project::id(project) else { return Ok(()) };
-    context.store.former_paths(project, &id)?.iter().try_for_each(|former| move_project(context, former, project, &id))
+    engine.store.former_paths(project, &id)?.iter().try_for_each(|former| move_project(engine, former, project, &id))
 }
 
 /// The library for a new task. A project that seems never to have been trusted may only have been renamed.
-pub fn library(context: &Context, project: &Path) -> Result<Library> {
-    let library = Library::open(&context.paths, project);
+pub fn library(engine: &Engine, project: &Path) -> Result<Library> {
+    let library = Library::open(&engine.paths, project);
     if library.project_files.files.is_empty() || library.project_files.are_in_force() {
         return Ok(library);
     }
-    follow_rename(context, project).map(|()| Library::open(&context.paths, project))
+    follow_rename(engine, project).map(|()| Library::open(&engine.paths, project))
 }
 
 /// Moves `task` to `project` if that is where its directory has gone. `is_chosen` says that the developer named it with `-C`.
-pub fn follow_task(context: &Context, task: &Task, project: &Path, is_chosen: bool) -> Result<()> {
+pub fn follow_task(engine: &Engine, task: &Task, project: &Path, is_chosen: bool) -> Result<()> {
     if let Some(id) = project::id(project).filter(|id| task.submitter.project_id.as_ref() == Some(id)) {
-        return move_project(context, &task.project, project, &id);
+        return move_project(engine, &task.project, project, &id);
     }
     // A move to another disk gives the directory a new id. The old path may also be on a disk that is merely unmounted, so
     // this takes the developer's word, and moves only the task that they named and the tasks that it comes after.
-    if is_chosen && !task.project.exists() && looks_like_its_project(context, task, project)? {
-        let tasks = [context.store.ancestors(task)?, vec![task.clone()]].concat();
-        move_tasks(context, &task.project, project, |it| tasks.iter().any(|wanted| wanted.key == it.key))?;
+    if is_chosen && !task.project.exists() && looks_like_its_project(engine, task, project)? {
+        let tasks = [engine.store.ancestors(task)?, vec![task.clone()]].concat();
+        move_tasks(engine, &task.project, project, |it| tasks.iter().any(|wanted| wanted.key == it.key))?;
     }
     Ok(())
 }
@@ -45,7 +45,7 @@ pub fn follow_task(context: &Context, task: &Task, project: &Path, is_chosen: bo
 pub fn check_same_project(task: &Task, run: &Run) -> Result<()> {
     let is_another_directory =
         task.submitter.project_id.as_ref().zip(project::id(&task.project)).is_some_and(|(then, now)| *then != now);
-    match &run.commit {
+    match &run.start.commit {
         Some(commit) if is_another_directory && !has_commit(task, &task.project, commit) => {
             Err(Error::refused(format!(
                 "{} is no longer the project that the task ran in: it lacks the commit {commit:.10}",
@@ -62,37 +62,37 @@ fn has_commit(task: &Task, project: &Path, commit: &str) -> bool {
 }
 
 /// With git, it has the commit that the task began from. Without, it has the files that the task changed.
-fn looks_like_its_project(context: &Context, task: &Task, project: &Path) -> Result<bool> {
-    let Some(run) = context.store.runs(task.key)?.into_iter().rfind(|run| run.source.is_some()) else {
+fn looks_like_its_project(engine: &Engine, task: &Task, project: &Path) -> Result<bool> {
+    let Some(run) = engine.store.runs(task.key)?.into_iter().rfind(|run| run.start.source.is_some()) else {
         return Ok(false);
     };
-    if let Some(commit) = &run.commit {
+    if let Some(commit) = &run.start.commit {
         return Ok(has_commit(task, project, commit));
     }
-    let change = context.store.change(run.key)?;
+    let change = engine.store.change(run.key)?;
     let mut modified = change.files.iter().filter(|file| file.old.is_some() && file.new.is_some());
     Ok(modified.all(|file| project.join(file.path.as_path()).symlink_metadata().is_ok()))
 }
 
-fn move_project(context: &Context, from: &Path, to: &Path, id: &str) -> Result<()> {
+fn move_project(engine: &Engine, from: &Path, to: &Path, id: &str) -> Result<()> {
     // A bind mount shows one directory at two paths, and then nothing has moved. A link that was left behind does not count.
     if project::id(from).as_deref() == Some(id) && from.canonicalize().is_ok_and(|real| real == from) {
         return Ok(());
     }
     // Another project may have taken the old path since. It keeps its own tasks and the settings for that path.
     let is_vacant = !from.exists() || from.is_symlink();
-    move_tasks(context, from, to, |task| task.submitter.project_id.as_deref().map_or(is_vacant, |own| own == id))?;
-    if is_vacant { project::relocate_settings(&context.paths, from, to) } else { Ok(()) }
+    move_tasks(engine, from, to, |task| task.submitter.project_id.as_deref().map_or(is_vacant, |own| own == id))?;
+    if is_vacant { project::relocate_settings(&engine.paths, from, to) } else { Ok(()) }
 }
 
-fn move_tasks(context: &Context, from: &Path, to: &Path, is_meant: impl Fn(&Task) -> bool) -> Result<()> {
-    let Context { paths, store } = context;
+fn move_tasks(engine: &Engine, from: &Path, to: &Path, is_meant: impl Fn(&Task) -> bool) -> Result<()> {
+    let Engine { paths, store } = engine;
     project::check_usable(to, std::env::var_os("HOME").map(PathBuf::from).as_deref(), paths)?;
     apply::move_journal(paths, from, to).cannot("move the journal of an interrupted apply")?;
     store.transaction(|| {
         for mut task in store.tasks_in(from)?.into_iter().filter(&is_meant) {
             // A runner goes on with the path that it started with, so its task moves at a later command.
-            let has_runner = store.runs(task.key)?.iter().any(|run| run.phase != Phase::Finished);
+            let has_runner = store.runs(task.key)?.iter().any(|run| run.phase() != Phase::Finished);
             if has_runner || store.has_task(to, &task.id)? {
                 continue;
             }

@@ -6,12 +6,13 @@ use crate::config::file::values;
 use crate::config::library::Library;
 use crate::config::role;
 use crate::domain::agent::{ModelEndpoint, ResolvedAgent};
-use crate::domain::gate::{Answerer, GateAnswer};
-use crate::domain::run::{Phase, RetryRequest, Run, outcome};
-use crate::domain::task::{Task, TaskState};
-use crate::engine::Context;
+use crate::domain::run::{Phase, RetryRequest, Run};
+use crate::domain::task::{Task, TaskState, attempts};
+use crate::engine::Engine;
 use crate::engine::agents::{AgentResolver, Consent, keys, route};
+use crate::engine::rounds;
 use crate::error::{Error, Result};
+use crate::logging;
 
 pub struct RetryOptions {
     pub message: Option<String>,
@@ -20,8 +21,8 @@ pub struct RetryOptions {
 
 /// The contract stays. The role, the agent and the key are found anew, since mending one is the usual reason to retry.
 /// Gives what the developer should know of that.
-pub fn retry(context: &Context, target: &Target, wish: RetryOptions, consent: Consent<'_>) -> Result<Option<String>> {
-    let Context { paths, store } = context;
+pub fn retry(engine: &Engine, target: &Target, wish: RetryOptions, consent: Consent<'_>) -> Result<Option<String>> {
+    let Engine { paths, store } = engine;
     let mut task = target.task.clone();
     block_reason(&task, &store.runs(task.key)?).map_or(Ok(()), Err)?;
     let message = wish.message.as_deref().map(|text| values::filled("the message", text)).transpose()?;
@@ -48,32 +49,27 @@ pub fn retry(context: &Context, target: &Target, wish: RetryOptions, consent: Co
             .filter(|(name, _)| crate::policy::environment::passes(name, &task.role.env)),
     );
     task.submitter.env = env;
+    task.submitter.log_level = logging::requested_level();
     let found = AgentResolver { paths, library: &library, consent }.find(&task.spec, &task.role, &task.submitter)?;
-    check_same_route(&task, &found.engine)?;
+    check_same_route(&task, &found.resolved_agent)?;
     let secrets = found.fit(&mut task);
 
-    keys::queue_with(context, |keys| {
+    keys::queue_with(engine, |keys| {
         let runs = store.runs(task.key)?;
         block_reason(&store.task(task.key)?, &runs).map_or(Ok(()), Err)?;
         let from =
             runs.iter().rfind(|run| target.run.as_ref().is_none_or(|named| !target.is_exact || named.key == run.key));
         let from = from.map(|run| run.key).filter(|_| !wish.is_fresh);
-        // It would hold the new round up, and the developer has chosen where that begins.
-        let moot = GateAnswer::unanswered(Answerer::RunEnded, "the task was retried before anyone answered".into());
-        store
-            .unsigned()?
-            .into_iter()
-            .filter(|(key, _)| *key == task.key)
-            .try_for_each(|(_, gate)| store.answer_gate(gate, moot.clone()))?;
-        task.retry = Some(RetryRequest { from, message, applied: outcome::applied(&runs) });
+        rounds::withdraw_sign_offs(store, &task)?;
+        task.retry = Some(RetryRequest { from, message, applied: attempts::applied(&runs) });
         keys.extend(secrets.map(|secrets| (task.key, secrets)));
         store.requeue(&task).map(|()| remark)
     })
 }
 
 /// A retry from a shell that lacks the proxy's variable must not take the conversation to the public address.
-fn check_same_route(task: &Task, engine: &ResolvedAgent) -> Result<()> {
-    match (&task.resolved_agent.supply, &engine.supply) {
+fn check_same_route(task: &Task, resolved_agent: &ResolvedAgent) -> Result<()> {
+    match (&task.resolved_agent.supply, &resolved_agent.supply) {
         (Some(ModelEndpoint { url: Some(url), .. }), Some(ModelEndpoint { url: None, provider, api, .. }))
             if *url != route::public_url(*api) =>
         {
@@ -92,7 +88,7 @@ pub fn block_reason(task: &Task, runs: &[Run]) -> Option<Error> {
     // Where there is a `confirm`, the next run has it look again.
     let has_confirm = |name: &String| task.role.actions.get(name).is_some_and(|action| action.confirm.is_some());
     if let Some(act) =
-        outcome::unknown_acts(runs).find(|act| task.state == TaskState::Unknown && !has_confirm(&act.name))
+        attempts::unknown_acts(runs).find(|act| task.state == TaskState::Unknown && !has_confirm(&act.name))
     {
         let how = format!("look, and say which with `checkrein resolve {} --happened`, or --not", act.id);
         return Some(
@@ -106,7 +102,7 @@ pub fn block_reason(task: &Task, runs: &[Run]) -> Option<Error> {
     }
     let doing = match task.state.is_active() {
         true => task.state.name(),
-        false => runs.iter().any(|run| run.phase != Phase::Finished).then_some("being applied")?,
+        false => runs.iter().any(|run| run.phase() != Phase::Finished).then_some("being applied")?,
     };
     Some(Error::refused(format!("{} is still {doing}", task.id)).hint("wait for it, or kill it"))
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::domain::stats::Stats;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::error::Result;
 
 #[derive(Default, Serialize)]
@@ -20,7 +20,7 @@ pub struct Summary {
     pub days: BTreeMap<String, Stats>,
 }
 
-pub fn stats(Context { store, .. }: &Context, project: Option<&Path>) -> Result<Summary> {
+pub fn stats(Engine { store, .. }: &Engine, project: Option<&Path>) -> Result<Summary> {
     store.snapshot(|| {
         let (mut summary, zone) = (Summary::default(), jiff::tz::TimeZone::system());
         for task in store.tasks()?.into_iter().filter(|task| project.is_none_or(|project| project == task.project)) {

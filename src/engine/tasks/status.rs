@@ -7,10 +7,10 @@ use crate::config::settings::Settings;
 use crate::domain::agent::attention::WaitReason;
 use crate::domain::gate::Gate;
 use crate::domain::queue::BlockReason;
-use crate::domain::run::{Phase, Run, Stage, outcome};
-use crate::domain::task::{Task, TaskId, TaskState};
+use crate::domain::run::{Phase, Run, Stage};
+use crate::domain::task::{Task, TaskId, TaskState, attempts};
 use crate::domain::text;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::agents::keys;
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::switches::Switches;
@@ -35,9 +35,9 @@ impl Status {
     /// The run that says most of how the task stands: the latest, unless an earlier one has been applied in its place.
     pub fn telling_run(&self) -> Option<&Run> {
         let applied =
-            self.runs.iter().rfind(|run| run.stage == Some(Stage::Confirmed) && self.task.state == TaskState::Done);
+            self.runs.iter().rfind(|run| run.stage() == Some(Stage::Confirmed) && self.task.state == TaskState::Done);
         applied
-            .filter(|applied| applied.decided_at > self.runs.last().and_then(|latest| latest.ended_at))
+            .filter(|applied| applied.decided_at() > self.runs.last().and_then(|latest| latest.ended_at()))
             .or(self.runs.last())
     }
 
@@ -48,34 +48,34 @@ impl Status {
 }
 
 /// The status of the tasks that `select` gives, all at one moment.
-pub fn of(context: &Context, select: impl FnOnce() -> Result<Vec<Task>>) -> Result<Vec<Status>> {
-    let (store, switches) = (&context.store, Switches::of(&context.paths));
+pub fn of(engine: &Engine, select: impl FnOnce() -> Result<Vec<Task>>) -> Result<Vec<Status>> {
+    let (store, switches) = (&engine.store, Switches::of(&engine.paths));
     let (frozen, shut_down, keyless) =
-        (switches.frozen.is_raised(), switches.shut_down.is_raised(), keys::offer(context));
+        (switches.frozen.is_raised(), switches.shut_down.is_raised(), keys::offer(engine));
     store.snapshot(|| {
         let (tasks, mut open_gates, mut steps) = (select()?, store.open_gates()?, HashMap::new());
         open_gates.sort_by_key(|gate| gate.expires_at.is_none());
         if tasks.iter().any(|task| task.state == TaskState::Queued) {
-            let scene = snapshot::read(context, &Settings::load_or_stop_admission(&context.paths), keyless)?;
+            let scene = snapshot::read(engine, &Settings::load_or_stop_admission(&engine.paths), keyless)?;
             steps.extend(scene.plan().into_iter().map(|(entry, step)| (entry.key, step)));
         }
         let status = |task: Task| {
             let runs = store.runs(task.key)?;
-            let unfinished = runs.iter().rfind(|run| run.phase != Phase::Finished);
+            let unfinished = runs.iter().rfind(|run| run.phase() != Phase::Finished);
             let gates: Vec<Gate> =
                 open_gates.iter().filter(|gate| runs.iter().any(|run| run.key == gate.run)).cloned().collect();
             let paused =
-                unfinished.is_some_and(|run| frozen || LiveRun::of(&context.paths, run.key).pause().is_raised());
+                unfinished.is_some_and(|run| frozen || LiveRun::of(&engine.paths, run.key).pause().is_raised());
             let wait = |what: String, needs_developer| Some(WaitReason { what, needs_developer });
             let gate = gates.first().filter(|gate| gate.expires_at.is_some() || !task.state.is_active());
-            let wait = match (steps.get(&task.key), gate, outcome::unknown_acts(&runs).next()) {
+            let wait = match (steps.get(&task.key), gate, attempts::unknown_acts(&runs).next()) {
                 _ if paused && frozen => {
                     wait("an answer at the kill switch, or `checkrein resume --all`".into(), false)
                 }
                 _ if paused => wait(format!("`checkrein resume {}`: it is paused", task.id), false),
                 // Its runner cannot record this itself.
-                _ if unfinished.is_some() && filesystem::is_full(&context.paths.state) => {
-                    wait(format!("room on the disk that holds {}, which is full", context.paths.state.display()), true)
+                _ if unfinished.is_some() && filesystem::is_full(&engine.paths.state) => {
+                    wait(format!("room on the disk that holds {}, which is full", engine.paths.state.display()), true)
                 }
                 (.., Some(act)) if task.state == TaskState::Unknown => wait(
                     format!("your word on {}; `checkrein resolve {} --happened`, or --not", act.in_words(), act.id),
@@ -92,7 +92,7 @@ pub fn of(context: &Context, select: impl FnOnce() -> Result<Vec<Task>>) -> Resu
                 }
                 (Some(_), ..) => wait("the scheduler".into(), false),
                 (None, ..) => unfinished.and_then(Run::waits_for).or_else(|| {
-                    let reading = runs.last()?.reviews.iter().find(|review| review.approves.is_none())?;
+                    let reading = runs.last()?.reviews().iter().find(|review| review.approves.is_none())?;
                     wait(format!("its reviewer, {}", reading.task), false)
                 }),
             };
@@ -103,7 +103,7 @@ pub fn of(context: &Context, select: impl FnOnce() -> Result<Vec<Task>>) -> Resu
     })
 }
 
-pub fn of_one(context: &Context, task: TaskId) -> Result<Status> {
-    let found = of(context, || Ok(vec![context.store.task(task)?]))?.pop();
+pub fn of_one(engine: &Engine, task: TaskId) -> Result<Status> {
+    let found = of(engine, || Ok(vec![engine.store.task(task)?]))?.pop();
     found.ok_or_else(|| Error::host(format!("the store has no task {task}")))
 }

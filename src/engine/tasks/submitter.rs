@@ -9,6 +9,7 @@ use crate::config::project;
 use crate::domain::role::Role;
 use crate::domain::task::{GitSetup, Submitter};
 use crate::error::{Error, ErrorContext, Result};
+use crate::logging;
 use crate::policy::{environment, git_settings};
 use crate::workspace::git;
 
@@ -35,6 +36,7 @@ pub fn identity(project: &Path) -> Result<Submitter> {
         project_id: project::id(project),
         proxies: proxies(),
         desktop: variables(&DESKTOP),
+        log_level: logging::requested_level(),
         ..Submitter::default()
     })
 }

@@ -7,15 +7,17 @@ use super::add;
 use crate::config::file::values;
 use crate::config::library::Library;
 use crate::config::task::{self, Flags, Naming};
+use crate::domain::stats::Stats;
 use crate::domain::task::{ApplyMode, TaskId};
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::agents::Consent;
+use crate::engine::store::Store;
 use crate::error::{Error, Result};
 
 /// Each directory in `directory` that has a `task.toml` is a project of its own, and each task file there is for `project`.
 /// Gives each challenge's name with its tasks.
 pub fn queue(
-    context: &Context,
+    engine: &Engine,
     project: &Path,
     directory: &Path,
     flags: &Flags,
@@ -44,7 +46,7 @@ pub fn queue(
     let mut ready = Vec::new();
     for (file, project, named) in found {
         let (library, name) = (
-            Library::open(&context.paths, &project),
+            Library::open(&engine.paths, &project),
             named.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
         );
         let mut draft = task::from_file(&file, flags, &library)?;
@@ -56,7 +58,20 @@ pub fn queue(
         ready.push((name, library, vec![draft; repeat]));
     }
     let queue = |(name, library, drafts): (String, Library, Vec<_>)| {
-        Ok((name, add::add(context, &library, &drafts, consent)?.iter().map(|added| added.task.key).collect()))
+        Ok((name, add::add(engine, &library, &drafts, consent)?.iter().map(|added| added.task.key).collect()))
     };
     ready.into_iter().map(queue).collect()
+}
+
+/// Adds up the results of `tasks`. A lost run says nothing about the agent, so only the last run of each task counts, and
+/// it counts as a first try.
+pub fn stats(store: &Store, tasks: &[TaskId]) -> Result<Stats> {
+    let mut stats = Stats::default();
+    for task in tasks {
+        if let Some(mut run) = store.runs(*task)?.pop() {
+            run.number = 1;
+            stats.add(&run, &store.gates_of(run.key)?);
+        }
+    }
+    Ok(stats)
 }

@@ -12,7 +12,7 @@ use notify::{EventKind, RecursiveMode, Watcher};
 use super::add::{self, Added};
 use crate::config::library::Library;
 use crate::config::task::{self, Flags};
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::error::{Error, ErrorContext, Result};
 
 /// A script may write a file in several goes, and the first half of a task is often a valid task.
@@ -20,7 +20,7 @@ const SETTLING: Duration = Duration::from_secs(1);
 
 /// Returns only when the directory is gone. `tell` gets each task that is new, and each file that is bad.
 pub fn watch(
-    context: &Context,
+    engine: &Engine,
     project: &Path,
     directory: &Path,
     mut tell: impl FnMut(&Path, Result<&Added>) -> Result<()>,
@@ -58,9 +58,9 @@ pub fn watch(
         ready.iter().for_each(|path| drop(bad.remove(path)));
         let mut failures = BTreeMap::new();
         while let Some(path) = ready.pop_first() {
-            let library = Library::open(&context.paths, project);
+            let library = Library::open(&engine.paths, project);
             match task::from_file(&path, &Flags::default(), &library)
-                .and_then(|draft| add::add(context, &library, &[draft], &|_| false))
+                .and_then(|draft| add::add(engine, &library, &[draft], &|_| false))
             {
                 Ok(added) => {
                     (_, _) = (failures.remove(&path), bad.remove(&path));

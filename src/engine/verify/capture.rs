@@ -5,6 +5,7 @@ use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc::{Receiver, channel};
 
+use crate::os::thread;
 use rustix::event::{PollFd, PollFlags, poll};
 
 pub const HEAD: usize = 256 * 1024;
@@ -21,7 +22,7 @@ impl Capture {
     pub fn start() -> io::Result<Self> {
         let ((mut pipe, input), (ended, running)) = (io::pipe()?, io::pipe()?);
         let (deliver, output) = channel();
-        std::thread::Builder::new().spawn(move || {
+        thread::spawn("capture", move || {
             let _ = deliver.send(read(&mut pipe, &ended));
             io::copy(&mut pipe, &mut io::sink())
         })?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::capture::Capture;
+use super::check_output;
 use crate::domain::change::{Change, FileKind};
 use crate::domain::event::Event;
 use crate::domain::run::{CheckResult, DeliverableResult, ExitStatus, Findings};
@@ -21,6 +22,8 @@ use crate::workspace::base::shared::Contents;
 
 /// The last of these rounds does without the build directories.
 const ROUNDS: usize = 3;
+
+const LOGGED_OUTPUT_LINES: usize = 20;
 
 pub struct Examined<'a> {
     /// What to lay over the base.
@@ -117,8 +120,21 @@ pub fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<
         millis: u64::try_from((session.spent - before).as_millis()).unwrap_or(u64::MAX),
         output: job.blobs.put(&secrets::masker().bytes(&capture.finish())[..]).cannot("store a check's output")?,
     };
+    log_result(job, check, &result);
     job.journal.record(Event::Check { result: result.clone() });
     Ok(result)
+}
+
+fn log_result(job: &Job, check: &Check, result: &CheckResult) {
+    match &result.failure {
+        None => tracing::debug!(check = check.name, command = check.run, millis = result.millis, "the check passed"),
+        Some(failure) => tracing::debug!(
+            check = check.name,
+            command = check.run,
+            end_of_output = text::last_lines(&check_output(&job.blobs, result.output), LOGGED_OUTPUT_LINES),
+            "the check {failure}"
+        ),
+    }
 }
 
 pub fn look_for(job: &Job, deliverable: &Deliverable, change: &Change) -> Result<DeliverableResult> {

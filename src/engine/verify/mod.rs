@@ -16,15 +16,20 @@ use super::runner::job::Job;
 use super::store::Store;
 use super::{actions, rounds};
 use crate::domain::change::Change;
+use crate::domain::change::Digest;
 use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateKind, GateRequest, GateStatus};
 use crate::domain::path::RelPath;
 use crate::domain::role::Decision;
-use crate::domain::round::RoundFiles;
-use crate::domain::run::{Denial, Ending, Run, Stage, Verdict, verdict};
+use crate::domain::run::{Denial, Ending, Inspection, Judgement, Run, RunId, Stage, Verdict, verdict};
 use crate::domain::text;
+use crate::engine::apply::changes;
+use crate::engine::evidence;
+use crate::engine::runs;
 use crate::error::{Error, ErrorContext, Result};
+use crate::terminal::plain::PlainText;
 use crate::workspace::base::Base;
+use crate::workspace::blobs::Blobs;
 use crate::workspace::carry;
 use crate::workspace::remove::remove_tree;
 use checks::{Examined, examine};
@@ -33,23 +38,23 @@ const MOST_DISK_WAITS: usize = 3;
 
 pub fn verify(job: &Job) -> Result<()> {
     let run = job.run()?;
-    let cut_short = match run.verdict.is_none() && run.ending.is_some_and(Ending::gets_verdict) {
+    let cut_short = match run.verdict().is_none() && run.ending().is_some_and(Ending::gets_verdict) {
         true => reach_verdict_with_room(job).err(),
         false => None,
     };
     actions::discard_the_rest(job, "its run was not verified")?;
     let Some(error) = cut_short else { return job.finish([], |_| {}) };
+    tracing::info!("no verdict was reached: {}", error.chain());
     let (ending, reason) = match job.killed() {
         Some(reason) => (Ending::Killed, format!("{reason} before the verdict")),
         None => (Ending::Lost, format!("it could not be verified: {}", error.one_line())),
     };
     let ended = Event::Ended { ending, reason: Some(reason.clone()) };
     // An agent goes on from its change. A command that has run to its end would make the same edits a second time.
-    let is_finished_command = job.task.spec.command.is_some() && run.exit.is_some() && run.steps.is_empty();
+    let is_finished_command = job.task.spec.command.is_some() && run.exit().is_some() && run.steps().is_empty();
     job.finish([ended], |run| {
-        run.ending = Some(ending);
-        run.reason = Some(reason);
-        run.must_be_redone = ending == Ending::Lost && is_finished_command;
+        run.abort(ending, reason);
+        run.set_must_be_redone(ending == Ending::Lost && is_finished_command);
     })
 }
 
@@ -68,16 +73,14 @@ fn reach_verdict_with_room(job: &Job) -> Result<()> {
 }
 
 fn reach_verdict(job: &Job) -> Result<()> {
-    let change = job.store.whole_change(&job.run()?, &job.blobs)?;
+    let change = changes::whole(&job.store, &job.run()?, &job.blobs)?;
     job.withdraw_gates()?;
-    if let Some((files, round)) = RoundFiles::of(&job.task.spec).zip(job.run()?.round) {
-        return rounds::judge(job, &files, &whole_base(job)?, round);
+    if let Some(round) = job.run()?.round {
+        return rounds::judge(job, &whole_base(job)?, round);
     }
     if job.task.spec.open && change.files.is_empty() {
-        let (verdict, why) = (Verdict::Unchecked, Some("nothing changed, so no check ran".into()));
-        return job.commit([Event::Verdict { verdict, reason: None }], |run| {
-            (run.verdict, run.why_unchecked) = (Some(verdict), why)
-        });
+        let judgement = Judgement::Unchecked { why: Some("nothing changed, so no check ran".into()) };
+        return job.write(|store| record_verdict(store, job.key, judgement, Inspection::default()));
     }
     // What was applied while it was live has been judged, or the developer has stood in for that.
     let mut objections = outside_role(job, &job.store.change(job.key)?)?;
@@ -86,14 +89,16 @@ fn reach_verdict(job: &Job) -> Result<()> {
     let examined = |base| examine(job, base, Examined { laid: &change, delivered: &change }, &job.task.spec.checks);
     let findings = base.as_ref().map(examined).transpose()?.unwrap_or_default();
 
-    let mut run = job.run()?;
-    objections.extend(verdict::contradiction(&run, &change, job.task.role.may_write()).filter(|_| !job.task.spec.open));
-    objections.extend(flaws(job, &run, &change));
-    (run.objections, run.findings) = (objections, findings);
-    if !job.task.role.actions.is_empty() {
-        take_in_actions(job, &mut run, base.as_deref(), &change)?;
+    let run = job.run()?;
+    if !job.task.spec.open {
+        objections.extend(verdict::contradiction(&run, &change, run.start.began_with, job.task.role.may_write()));
     }
-    pronounce(job, run, &change)
+    objections.extend(flaws(job, &run, run.unstorable(), &change));
+    let mut inspection = Inspection { objections, findings };
+    if !job.task.role.actions.is_empty() {
+        take_in_actions(job, &run, &mut inspection, base.as_deref(), &change)?;
+    }
+    judge_and_record(job, inspection, &run.observed.denials, &change)
 }
 
 fn whole_base(job: &Job) -> Result<Arc<Base>> {
@@ -102,39 +107,52 @@ fn whole_base(job: &Job) -> Result<Arc<Base>> {
         .ok_or_else(|| Error::host("its base did not survive a restart of the machine"))
 }
 
-/// What is wrong with a change, whatever the role and the checks say.
-pub fn flaws(job: &Job, run: &Run, change: &Change) -> Vec<String> {
-    let marked = if run.number > 1 { carry::unsettled(change, &job.blobs) } else { Vec::new() };
-    let marked = (!marked.is_empty()).then(|| format!("it left a conflict's markers in {}", text::some_of(&marked)));
-    let unstorable =
-        (!run.unstorable.is_empty()).then(|| format!("a change cannot hold {}", text::some_of(&run.unstorable)));
-    marked.into_iter().chain(unstorable).collect()
+/// Returns the faults that reject a change whatever the role and the checks say.
+pub fn flaws(job: &Job, run: &Run, unstorable: &[String], change: &Change) -> Vec<String> {
+    let mut flaws = Vec::new();
+    // Only a later run can have started with conflict markers that checkrein wrote.
+    if run.number > 1 {
+        let marked = carry::unsettled(change, &job.blobs);
+        if !marked.is_empty() {
+            flaws.push(format!("it left a conflict's markers in {}", text::some_of(&marked)));
+        }
+    }
+    if !unstorable.is_empty() {
+        flaws.push(format!("a change cannot hold {}", text::some_of(unstorable)));
+    }
+    flaws
 }
 
-/// Stores the objections and findings of `run`, and the verdict that follows from them.
-pub fn pronounce(job: &Job, run: Run, change: &Change) -> Result<()> {
-    let (verdict, cause) = verdict::judge(&job.task.spec, &run, change);
-    // It reaches the disk before anything follows from it. A power cut until then has the run verified again.
-    job.write_quietly(|store| store.transaction_nosync(|| record(store, run, verdict, cause)))
+/// Decides the verdict that follows from `inspection`, and stores both.
+pub fn judge_and_record(job: &Job, inspection: Inspection, denials: &[Denial], change: &Change) -> Result<()> {
+    let judgement = verdict::judge(&job.task.spec, &inspection, denials, change);
+    // The verdict is synced with the next write, before anything follows from it. After a power cut before then, the run
+    // is verified again.
+    job.write_quietly(|store| store.transaction_nosync(|| record_verdict(store, job.key, judgement, inspection)))
 }
 
-pub fn record(store: &Store, run: Run, verdict: Verdict, cause: Option<String>) -> Result<()> {
-    let promoted = (verdict == Verdict::Verified && store.run(run.key)?.has_open_change()).then_some(Stage::Verified);
-    store.record(run.key, Event::Verdict { verdict, reason: cause.clone() })?;
-    promoted.map_or(Ok(()), |stage| store.record(run.key, Event::Stage { stage }))?;
-    let update = |stored: &mut Run| {
-        (stored.objections, stored.findings, stored.verdict) = (run.objections, run.findings, Some(verdict));
-        (stored.reason, stored.stage, stored.why_unchecked) =
-            (cause.or(stored.reason.take()), promoted.or(stored.stage), None);
-    };
-    store.update_run(run.key, update).map(drop)
+/// Stores a verdict together with its events. Call this inside a transaction.
+pub fn record_verdict(store: &Store, run: RunId, judgement: Judgement, inspection: Inspection) -> Result<()> {
+    tracing::info!(?judgement, "reached a verdict");
+    evidence::record(store, run, Event::verdict(&judgement))?;
+    if judgement == Judgement::Verified && store.run(run)?.has_open_change() {
+        evidence::record(store, run, Event::Stage { stage: Stage::Verified })?;
+    }
+    runs::update(store, run, |run| run.record_verdict(judgement, inspection))?;
+    Ok(())
 }
 
 /// Performs the actions that were put off, if the rest of the work is verified, and looks for those that must be delivered.
-pub fn take_in_actions(job: &Job, run: &mut Run, base: Option<&Base>, change: &Change) -> Result<()> {
+pub fn take_in_actions(
+    job: &Job,
+    run: &Run,
+    inspection: &mut Inspection,
+    base: Option<&Base>,
+    change: &Change,
+) -> Result<()> {
     let (task, runs) = (&job.task, job.store.runs(job.task.key)?);
-    verdict::look_for_actions(&actions::due_now(task, &runs), &runs, &mut run.findings);
-    let why_not = match (verdict::judge(&task.spec, run, change).0, base) {
+    verdict::look_for_actions(&actions::due_now(task, &runs), &runs, &mut inspection.findings);
+    let why_not = match (verdict::judge(&task.spec, inspection, &run.observed.denials, change).verdict(), base) {
         (Verdict::Verified, Some(base)) => {
             let standing = |request: &GateRequest| {
                 Result::Ok(
@@ -150,12 +168,12 @@ pub fn take_in_actions(job: &Job, run: &mut Run, base: Option<&Base>, change: &C
         _ => "its run was not verified",
     };
     actions::discard_the_rest(job, why_not)?;
-    for act in run.acts.iter().filter(|act| act.has_taken_effect()) {
+    for act in run.actions.iter().filter(|act| act.has_taken_effect()) {
         if let Some((earlier, _)) = act.given.as_ref().filter(|(_, files)| *files != change.digest()) {
             job.note(format!("the action {} had the files of {earlier}, and these differ; it runs again only under another request id", act.name));
         }
     }
-    verdict::look_for_actions(&task.spec.actions, &job.store.runs(task.key)?, &mut run.findings);
+    verdict::look_for_actions(&task.spec.actions, &job.store.runs(task.key)?, &mut inspection.findings);
     Ok(())
 }
 
@@ -195,7 +213,7 @@ pub fn outside_role(job: &Job, change: &Change) -> Result<Vec<String>> {
 }
 
 fn ask(job: &Job, request: &GateRequest) -> Result<GateAnswer> {
-    job.update(|run| run.activity = None)?;
+    job.update(|run| run.set_activity(None))?;
     let gate = Pending::open(job, request.clone())?;
     loop {
         if let Some(reason) = job.killed() {
@@ -205,5 +223,14 @@ fn ask(job: &Job, request: &GateRequest) -> Result<GateAnswer> {
             Some(answer) => return Ok(answer),
             None => drop(job.next_signal(Some(gate.time_left()))),
         }
+    }
+}
+
+/// A check's output as plain text, or a line that says why it cannot be read.
+pub fn check_output(blobs: &Blobs, output: Digest) -> String {
+    match blobs.get(output) {
+        Ok(bytes) => PlainText::of(&bytes),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => "[this output has been removed]\n".into(),
+        Err(error) => format!("[checkrein cannot read this output: {error}]\n"),
     }
 }

@@ -2,12 +2,16 @@
 
 use jiff::Timestamp;
 
+use crate::domain::event::Event;
 use crate::domain::queue::SchedulingInfo;
 use crate::domain::review::{ReviewResult, Reviewer};
 use crate::domain::role::Role;
 use crate::domain::run::Run;
 use crate::domain::task::{ApplyMode, Task, TaskId, TaskSpec, TaskState};
 use crate::domain::text;
+use crate::engine::apply::changes;
+use crate::engine::evidence;
+use crate::engine::runs;
 use crate::engine::store::Store;
 use crate::engine::tasks::add::unused_id;
 use crate::error::{ErrorContext, Result};
@@ -23,15 +27,14 @@ const LONGEST_PATCH: usize = 60_000;
 pub fn queue(store: &Store, blobs: &Blobs, task: &Task, run: &Run) -> Result<Vec<TaskId>> {
     if task.spec.reviewers.is_empty()
         || !run.is_accepted()
-        || run.round.as_ref().is_some_and(|round| !round.is_last())
+        || !run.completes_task()
         || !run.has_open_change()
-        || !run.reviews.is_empty()
+        || !run.reviews().is_empty()
     {
         return Ok(Vec::new());
     }
     let mut diff = Vec::new();
-    store
-        .whole_change(run, blobs)?
+    changes::whole(store, run, blobs)?
         .files
         .iter()
         .try_for_each(|file| patch::write(file, blobs, &mut diff))
@@ -49,9 +52,29 @@ pub fn queue(store: &Store, blobs: &Blobs, task: &Task, run: &Run) -> Result<Vec
         reviewer.id = unused_id(store, &task.project, &format!("review-{}", task.id), run.number)?;
         keys.push(store.insert_task(&reviewer)?);
         let review = ReviewResult { name: name.clone(), task: reviewer.id, approves: None, words: None };
-        store.update_run(run.key, |run| run.reviews.push(review))?;
+        runs::update(store, run.key, |run| run.record_review(review))?;
     }
     Ok(keys)
+}
+
+/// If the task that has just ended is a reviewer, records its result on the run that it reviewed.
+pub fn pass_on_result(store: &Store, key: TaskId, state: TaskState) -> Result<()> {
+    let entry = store.entry(key)?;
+    let Some(reviewed) = entry.scheduling.reviews else { return Ok(()) };
+    let reviewed_run = store.run(reviewed)?;
+    let Some(pending) = reviewed_run.reviews().iter().find(|review| review.task == entry.id) else { return Ok(()) };
+
+    // A reviewer that was cancelled in the queue has no run.
+    let run = store.runs(key)?.pop().unwrap_or_default();
+    let approves = state == TaskState::Done;
+    let words = match run.report() {
+        Some(report) => report.reason.clone().or_else(|| report.summary.clone()),
+        None if approves => None,
+        None => Some(run.reason().map_or_else(|| format!("it is {state}"), String::from)),
+    };
+    let review = ReviewResult { approves: Some(approves), words, ..pending.clone() };
+    runs::update(store, reviewed, |run| run.record_review(review.clone()))?;
+    evidence::record(store, reviewed, Event::Review { review })
 }
 
 fn reviewer(task: &Task, role: &Role, run: &Run, goal: String) -> Task {

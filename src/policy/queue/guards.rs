@@ -66,7 +66,7 @@ impl Guards {
             let message =
                 format!("{task} has printed, started and written nothing for over {}", text::duration(self.silent));
             all.extend(
-                run.silent_since.map(|since| {
+                run.silent_since().map(|since| {
                     alarm(AlarmKind::Silent, run.key, Some(task), Some(since.min(facts.scene.now)), message)
                 }),
             );
@@ -131,7 +131,7 @@ impl Guards {
             }
             _ => entry.since,
         };
-        let began = stuck.iter().map(due).min().max(finished.first().and_then(|(_, run)| run.ended_at))?;
+        let began = stuck.iter().map(due).min().max(finished.first().and_then(|(_, run)| run.ended_at()))?;
         // One that has only just started is given its time to admit what is ready.
         let began = scheduler_since
             .filter(|_| scheduler.is_none() && !matches!(step, AdmissionStep::Wait(_)))
@@ -155,13 +155,11 @@ impl Guards {
 
     /// Among the runs that have ended since the last one that was accepted.
     fn same_failures(&self, facts: &Facts) -> Vec<Alarm> {
-        let is_recent = |run: &Run| run.ended_at.and_then(|ended| later(ended, RECENT)) > Some(facts.scene.now);
+        let is_recent = |run: &Run| run.ended_at().and_then(|ended| later(ended, RECENT)) > Some(facts.scene.now);
         let mut alike: BTreeMap<String, Vec<(&String, &Run)>> = BTreeMap::new();
         for (task, run) in facts.finished.iter().take_while(|(_, run)| !run.is_accepted() && is_recent(run)) {
-            let Some(reason) = run
-                .reason
-                .as_ref()
-                .filter(|reason| run.ending != Some(Ending::Killed) && !reason.starts_with(CAME_AFTER))
+            let Some(reason) =
+                run.reason().filter(|reason| run.ending() != Some(Ending::Killed) && !reason.starts_with(CAME_AFTER))
             else {
                 continue;
             };
@@ -172,9 +170,9 @@ impl Guards {
         let found = alike.iter().filter_map(|(cause, tasks)| {
             let (_, tipping) = tasks.get(tasks.len().checked_sub(self.same_failure)?)?;
             let (names, reason) =
-                (tasks.iter().rev().map(|(task, _)| task).collect::<Vec<_>>(), tasks.first()?.1.reason.as_ref()?);
+                (tasks.iter().rev().map(|(task, _)| task).collect::<Vec<_>>(), tasks.first()?.1.reason()?);
             let message = format!("{} failed in the same way: {}", text::some_of(&names), text::shorten(reason, 300));
-            Some(alarm(AlarmKind::SameFailure, cause, None, tipping.ended_at.min(Some(facts.scene.now)), message))
+            Some(alarm(AlarmKind::SameFailure, cause, None, tipping.ended_at().min(Some(facts.scene.now)), message))
         });
         found.collect()
     }

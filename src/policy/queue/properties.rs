@@ -10,9 +10,11 @@ use super::admission::{Admission, AdmissionStep, QueueRules, QueueSnapshot};
 use super::guards::{Facts, Guards};
 use crate::domain::alarm::AlarmKind;
 use crate::domain::queue::{QueueEntry, SchedulingInfo};
-use crate::domain::run::outcome::tests::spec;
-use crate::domain::run::{Ending, Phase, Run, Verdict, outcome};
-use crate::domain::task::{TaskSpec, TaskState};
+use crate::domain::run::RunEnd;
+use crate::domain::run::tests::{ended, judged};
+use crate::domain::run::{Ending, Run, Verdict};
+use crate::domain::task::attempts::tests::spec;
+use crate::domain::task::{TaskSpec, TaskState, attempts};
 
 /// Each with the things that it covers, as bits, so that overlap is known without the code under test.
 const CLAIMS: [(&str, u8); 6] =
@@ -43,7 +45,7 @@ struct Game {
 
 impl Played {
     fn state(&self) -> TaskState {
-        outcome::task_state(&self.spec, &self.runs)
+        attempts::task_state(&self.spec, &self.runs)
     }
 }
 
@@ -75,10 +77,12 @@ impl Game {
             Move::End(pick, ending) => {
                 let running: Vec<_> = self.having(TaskState::Running).map(|task| task.entry.key as usize).collect();
                 let Some(task) = pick.checked_rem(running.len()).map(|at| &mut self.tasks[running[at]]) else { return };
-                let verdict = (ending == Ending::Done).then_some(Verdict::Verified);
-                *task.runs.last_mut().unwrap() =
-                    Run { phase: Phase::Finished, ending: Some(ending), verdict, ..Run::default() };
-                (task.entry.since, task.entry.tries) = (now, outcome::failures_in_a_row(&task.runs));
+                *task.runs.last_mut().unwrap() = if ending == Ending::Done {
+                    judged(Verdict::Verified, false)
+                } else {
+                    ended(RunEnd::new(ending, None))
+                };
+                (task.entry.since, task.entry.tries) = (now, attempts::failures_in_a_row(&task.runs));
             }
             Move::Clock(seconds) => {
                 self.scene.now = now.checked_add(SignedDuration::from_secs(seconds.into())).unwrap()
@@ -124,9 +128,7 @@ impl Game {
             );
             match step {
                 AdmissionStep::Start => task.runs.push(Run::default()),
-                AdmissionStep::Fail(_) => {
-                    task.runs.push(Run { phase: Phase::Finished, ending: Some(Ending::NotStarted), ..Run::default() })
-                }
+                AdmissionStep::Fail(_) => task.runs.push(ended(RunEnd::new(Ending::NotStarted, None))),
                 _ if is_ready => passed_over |= task.covers,
                 _ => {}
             }
@@ -178,7 +180,7 @@ proptest! {
             prop_assert!(running <= slots && careful <= 1);
         }
         for task in &game.tasks {
-            let counted = |ending| task.runs.iter().filter(|run| run.ending == Some(ending)).count();
+            let counted = |ending| task.runs.iter().filter(|run| run.ending() == Some(ending)).count();
             prop_assert!(!task.state().is_active() && !task.runs.is_empty(), "a task was lost or is stuck");
             prop_assert!(counted(Ending::Done) <= 1 && counted(Ending::Lost) <= 3);
             prop_assert!(counted(Ending::Crashed) <= task.spec.attempts as usize);

@@ -103,13 +103,16 @@ impl AgentMonitor<'_> {
             let event = (memory.shown.0.unwrap_or(AgentState::Working) != state).then_some(Event::AgentState { state });
             let is_first = memory.shown.0.is_none() && wait.is_none();
             memory.shown = (Some(state), wait);
-            let update = |run: &mut Run| (run.agent_state, run.wait) = memory.shown.clone();
+            let update = |run: &mut Run| {
+                run.set_agent_state(state);
+                run.set_wait(memory.shown.1.clone());
+            };
             if is_first { self.job.mark(event, update) } else { self.job.commit(event, update) }?;
         }
         let to_silence = self.silent_after.checked_sub(signs.quiet).filter(|left| !left.is_zero());
         let is_silent = to_silence.is_none() && state != AgentState::Waiting;
         if std::mem::replace(&mut memory.is_silent, is_silent) != is_silent {
-            self.job.update(|run| run.silent_since = is_silent.then(jiff::Timestamp::now))?;
+            self.job.update(|run| run.set_silent_since(is_silent.then(jiff::Timestamp::now)))?;
         }
         // A command or a write that ends a silence wakes nobody.
         let to_silence = to_silence.or(is_silent.then_some(SETTLING));

@@ -4,13 +4,12 @@ use super::AgentMonitor;
 use crate::agent::protocol::{Checks, Reply, Request, Stop, Wanted};
 use crate::domain::change::Change;
 use crate::domain::event::Event;
-use crate::domain::round::RoundFiles;
-use crate::domain::run::{DeliverableResult, Ending, Findings, verdict};
+use crate::domain::run::{Ending, Findings, verdict};
 use crate::domain::task::{Check, Reporting};
 use crate::domain::text;
 use crate::engine::actions::{self, tools};
 use crate::engine::lessons::notes;
-use crate::engine::rounds::{self, features};
+use crate::engine::rounds;
 use crate::engine::runner::job::Job;
 use crate::engine::tasks::proposals;
 use crate::engine::verify::checks::look_for;
@@ -59,7 +58,7 @@ impl AgentMonitor<'_> {
             Request::Report(statement)
                 if statement.ending == Ending::Done
                     && statement.next.as_deref().is_none_or(|it| it.trim().is_empty())
-                    && self.has_next_round()? =>
+                    && self.job.run()?.has_next_round() =>
             {
                 return Ok(Reply::Refused(
                     "a round's report must give the next round its first step: report again, with --next TEXT".into(),
@@ -89,7 +88,7 @@ impl AgentMonitor<'_> {
             Request::Passed => self.memory.passed = Some(self.change()),
             Request::Report(statement) => {
                 self.job
-                    .commit([Event::Report { statement: statement.clone() }], |run| run.statement = Some(statement))?;
+                    .commit([Event::Report { statement: statement.clone() }], |run| run.record_report(statement))?;
             }
             Request::SentBack(text) if !self.memory.was_sent_back => {
                 self.memory.was_sent_back = true;
@@ -98,10 +97,6 @@ impl AgentMonitor<'_> {
             Request::SentBack(_) | Request::Ask(_) | Request::Wish { .. } | Request::Act(_) => {}
         }
         Ok(Reply::Recorded)
-    }
-
-    fn has_next_round(&self) -> Result<bool> {
-        Ok(self.job.run()?.round.is_some_and(|round| round.is_initializer() || round.total - round.passed_before > 1))
     }
 
     fn tool(&self, Wanted { name, args, .. }: Wanted) -> Result<Checks> {
@@ -128,19 +123,20 @@ impl AgentMonitor<'_> {
     }
 
     fn stop(&self) -> Result<Option<Stop>> {
-        let (task, mut run) = (&self.job.task, self.job.run()?);
+        let (task, run) = (&self.job.task, self.job.run()?);
         let is_halted = self.ledger.as_ref().is_some_and(|ledger| ledger.traffic().halt.is_some());
         if task.spec.interactive || self.memory.was_sent_back || is_halted {
             return Ok(None);
         }
         let change = self.change();
-        run.size.files = change.files.len();
-        let unheard = run.denials.iter().filter(|it| self.ledger.as_ref().is_none_or(|ledger| !ledger.has_heard(it)));
+        let unheard =
+            run.observed.denials.iter().filter(|it| self.ledger.as_ref().is_none_or(|ledger| !ledger.has_heard(it)));
         let unheard = unheard
             .take(10)
             .map(|denial| format!("You may not have seen this: denied {}", text::shorten(&denial.to_string(), 600)));
-        let contradiction = verdict::contradiction(&run, &change, task.role.may_write());
-        let marked = if run.began_with.is_some() { carry::unsettled(&change, &self.job.blobs) } else { Vec::new() };
+        let contradiction = verdict::contradiction(&run, &change, run.start.began_with, task.role.may_write());
+        let marked =
+            if run.start.began_with.is_some() { carry::unsettled(&change, &self.job.blobs) } else { Vec::new() };
         let marked =
             (!marked.is_empty()).then(|| format!("a conflict's markers are still in {}", text::some_of(&marked)));
         let remarks = unheard
@@ -148,12 +144,12 @@ impl AgentMonitor<'_> {
                 contradiction.into_iter().chain(marked).map(|why| format!("The run would be rejected, since {why}.")),
             )
             .collect();
-        let gets_verdict = run.statement.as_ref().is_none_or(|statement| statement.ending.gets_verdict());
+        let gets_verdict = run.report().is_none_or(|statement| statement.ending.gets_verdict());
         // These checks are only advice for the agent. The verdict runs its own, whatever happens here.
         let checks =
             (gets_verdict && self.memory.passed.as_ref() != Some(&change)).then(|| self.checks(&change).ok()).flatten();
         Ok(Some(Stop {
-            owes_report: run.statement.is_none() && task.spec.report == Reporting::Required,
+            owes_report: run.report().is_none() && task.spec.report == Reporting::Required,
             checks,
             remarks,
         }))
@@ -164,23 +160,14 @@ impl AgentMonitor<'_> {
         let deliverables = task.spec.deliver.iter().map(|it| look_for(self.job, it, change)).collect::<Result<_>>()?;
         let (mut findings, runs) = (Findings { deliverables, ..Findings::default() }, self.job.store.runs(task.key)?);
         verdict::look_for_actions(&actions::due_now(task, &runs), &runs, &mut findings);
-        let (mut deliverables, mut checks, run) = (findings.deliverables, task.spec.checks.clone(), self.job.run()?);
-        if self.has_next_round()? {
-            deliverables.clear();
-        }
-        // A round's environment is running already, so its smoke test is left out.
-        if let Some((files, list)) = RoundFiles::of(&task.spec).zip(features::list_after(&self.job.blobs, &run)?) {
-            checks.extend(list.passing().chain(list.next()).filter_map(rounds::check_of));
-            let problem = rounds::tampering(self.job, &files, &self.base, &list, change)?
-                .err()
-                .map(|why| format!("would be rejected: {why}"));
-            deliverables.extend(problem.map(|problem| DeliverableResult {
-                path: "the round".into(),
-                is_action: false,
-                problem: Some(problem),
-            }));
-        }
-        Ok(Checks { checks, deliverables, env: self.env.clone(), directory: task.project.clone() })
+        let mut advice = Checks {
+            checks: task.spec.checks.clone(),
+            deliverables: findings.deliverables,
+            env: self.env.clone(),
+            directory: task.project.clone(),
+        };
+        rounds::adjust_agent_checks(self.job, &self.base, change, &mut advice)?;
+        Ok(advice)
     }
 
     /// As it is just now. It is only for advice, so one that cannot be read counts as empty.

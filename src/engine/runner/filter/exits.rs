@@ -14,6 +14,7 @@ use super::lock;
 use crate::domain::event::Event;
 use crate::engine::evidence::journal::Journal;
 use crate::os::process::{ProcessId, ready};
+use crate::os::thread;
 use crate::sandbox::syscalls::exit;
 
 /// Each takes one of the runner's descriptors.
@@ -48,7 +49,7 @@ impl Exits {
                 }
             }
         };
-        std::thread::Builder::new().stack_size(256 * 1024).spawn(watch).map(|_| Self(shared))
+        thread::spawn("command-exits", watch).map(|_| Self(shared))
     }
 
     /// Call while the process is held in a call, so that its number is still its own.

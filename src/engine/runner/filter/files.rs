@@ -15,6 +15,7 @@ use crate::domain::role::{Decision, Ruling};
 use crate::domain::text;
 use crate::engine::approvals::grants::Grants;
 use crate::os::process::Process;
+use crate::os::thread;
 use crate::policy::files::{is_about_deleting, scratch};
 use crate::sandbox::syscalls::listener::Call;
 use crate::sandbox::syscalls::write::Write;
@@ -240,7 +241,7 @@ impl Filter {
             }
             held.allow();
         };
-        if std::thread::Builder::new().spawn(prepare).is_err() {
+        if thread::spawn("copy-up", prepare).is_err() {
             call.allow();
         }
     }

@@ -22,6 +22,7 @@ use crate::engine::evidence::journal::Journal;
 use crate::error::{ErrorContext, Result};
 use crate::gateway::holds::{Hold, Holds};
 use crate::os::process::{Process, ProcessId};
+use crate::os::thread;
 use crate::sandbox::syscalls::exec::Exec;
 use crate::sandbox::syscalls::listener::{Call, Listener};
 pub use files::Files;
@@ -73,7 +74,7 @@ impl Filter {
     pub fn serve(self: &Arc<Self>, listener: Listener) -> Result<()> {
         let filter = self.clone();
         let serve = move || std::iter::from_fn(|| listener.next_call()).for_each(|call| filter.judge(call));
-        std::thread::Builder::new().spawn(serve).map(drop).cannot("start the filter")
+        thread::spawn("filter", serve).map(drop).cannot("start the filter")
     }
 
     /// Call before the agent is started with `argv`.

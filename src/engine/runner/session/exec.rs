@@ -15,6 +15,7 @@ use crate::domain::text;
 use crate::engine::ipc::wake;
 use crate::engine::runner::job::{Job, Signal};
 use crate::error::{ErrorContext, Result};
+use crate::os::thread;
 use crate::os::{message, socket};
 use crate::sandbox::{Ended, Start, Streams, receive_descriptor};
 
@@ -51,10 +52,10 @@ impl ExecSocketGuard {
         let serve = move || {
             for (stream, number) in listener.incoming().map_while(io::Result::ok).zip(FIRST_NUMBER..) {
                 let post = post.clone();
-                let _ = std::thread::Builder::new().spawn(move || greet(stream, number, &post));
+                let _ = thread::spawn("exec-session", move || greet(stream, number, &post));
             }
         };
-        std::thread::Builder::new().stack_size(64 * 1024).spawn(serve).cannot("open the run's sockets")?;
+        thread::spawn("exec-socket", serve).cannot("open the run's sockets")?;
         wake::announce(&job.paths);
         Ok(Self(path))
     }

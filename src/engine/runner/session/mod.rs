@@ -23,6 +23,7 @@ use crate::engine::approvals::grants::SharedGrants;
 use crate::error::{Error, ErrorContext, Result};
 use crate::gateway::Gateway;
 use crate::gateway::holds::Holds;
+use crate::os::thread;
 use crate::sandbox::{Ended, InitEvent, Parts, Sandbox, Start, Streams};
 use crate::terminal::live::Screen;
 use crate::workspace::overlay::Overlay;
@@ -99,13 +100,15 @@ impl<'a> Session<'a> {
             let (published, limiter) =
                 (published.collect::<Result<_>>()?, meter.lock().unwrap_or_else(PoisonError::into_inner).limiter());
             job.mark([], |run| {
-                (run.published, run.limited_by, run.unfiltered) = (published, Some(limiter), unfiltered)
+                run.set_published(published);
+                run.observed.limited_by = Some(limiter);
+                run.observed.is_unfiltered = unfiltered;
             })?;
         }
 
         let (news, post, init) = (sandbox.news().cannot("watch the sandbox")?, job.post.clone(), sandbox.init);
         let forward = move || news.map(Some).chain([None]).all(|news| post.send(Signal::Sandbox(init, news)).is_ok());
-        std::thread::Builder::new().spawn(forward).cannot("watch the sandbox")?;
+        thread::spawn("init-events", forward).cannot("watch the sandbox")?;
         let (gates, watchdog) =
             (Gates::new(job, grants.clone(), filter.clone(), network), Watchdog::start(job, meter)?);
         Ok(Self {
@@ -186,6 +189,7 @@ impl<'a> Session<'a> {
         if let Some(reason) = self.job.killed() {
             return Ok(Outcome::Killed(reason));
         }
+        tracing::debug!("{}", step.in_words());
         self.job.journal.record(step);
         // If init is gone, that is about to be heard.
         let _ = self.sandbox.run(start, streams);

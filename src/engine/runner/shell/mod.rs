@@ -12,9 +12,8 @@ use std::path::PathBuf;
 use super::session::ExecRequest;
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::Task;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::ipc::live::LiveRun;
-use crate::engine::tasks::wait;
 use crate::engine::verify::capture;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::{message, socket};
@@ -42,8 +41,8 @@ enum Place {
 pub type Waiter = Box<dyn FnOnce() -> Result<u8> + Send>;
 
 impl Shell {
-    pub fn open(context: &Context, task: &Task, run: &Run) -> Result<Self> {
-        let (paths, holder) = (&context.paths, base::passing_holder());
+    pub(in crate::engine) fn open(engine: &Engine, task: &Task, run: &Run) -> Result<Self> {
+        let (paths, holder) = (&engine.paths, base::passing_holder());
         let remains = Remains { project: Project::of(paths, task)?, holder, directory: paths.workspace(holder) };
         std::fs::create_dir_all(&remains.directory).cannot("start the shell")?;
         let terminal = Terminal::open(&remains.directory.join("recording"), Some(0), || {})?;
@@ -51,16 +50,16 @@ impl Shell {
         let door = LiveRun::of(paths, run.key).shell_socket();
         // A run that is starting has no door yet, and one that is ending has it no more.
         let settled = |_: &_| {
-            let run = context.store.run(run.key)?;
-            Ok(match run.phase {
+            let run = engine.store.run(run.key)?;
+            Ok(match run.phase() {
                 Phase::Admitted | Phase::Working => door.exists().then_some(None),
                 _ => Some(Some(run)),
             })
         };
-        let (place, remark) = match wait::until(context, None, settled)?.flatten() {
+        let (place, remark) = match engine.wait_until(settled)? {
             None => (Place::Beside(door), None),
             Some(run) => {
-                let (sandbox, remark) = throwaway::open(context, task, &run, &remains, &terminal.slave_path)?;
+                let (sandbox, remark) = throwaway::open(engine, task, &run, &remains, &terminal.slave_path)?;
                 (Place::Throwaway(sandbox), remark)
             }
         };

@@ -4,13 +4,14 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::settings::Settings;
-use crate::domain::agent::brief::CarriedChange;
+use crate::domain::change::CarriedChange;
 use crate::domain::run::{Run, RunId};
 use crate::domain::task::Task;
 use crate::domain::text;
-use crate::engine::Context;
+use crate::engine::Engine;
 use crate::engine::runner::base_snapshot::Rebuilding;
 use crate::error::{Error, ErrorContext, Result};
+use crate::os::thread;
 use crate::sandbox::Sandbox;
 use crate::sandbox::view::View;
 use crate::workspace::base::Base;
@@ -27,13 +28,13 @@ pub struct Remains {
 
 /// With it comes a remark, if the change conflicts with today's project.
 pub fn open(
-    context: &Context,
+    engine: &Engine,
     task: &Task,
     run: &Run,
     remains: &Remains,
     terminal: &Path,
 ) -> Result<(Sandbox, Option<String>)> {
-    let (Context { paths, store }, blobs, mut told) = (context, &context.blobs(), CarriedChange::default());
+    let (Engine { paths, store }, blobs, mut told) = (engine, &engine.blobs(), CarriedChange::default());
     let rebuilding = Rebuilding { paths, store, blobs, project: &remains.project, holder: remains.holder };
     let mut base = rebuilding.base_of(task, run, &mut told)?;
     rebuilding.lay(&mut base, &store.change(run.key)?, &mut told)?;
@@ -61,7 +62,7 @@ pub fn open(
     let (sandbox, parts) = start(MountStrategy::Layered).or_else(|_| start(MountStrategy::AllCopied))?;
     let listener = parts.listener;
     let let_through = move || std::iter::from_fn(|| listener.as_ref()?.next_call()).for_each(|call| _ = call.allow());
-    std::thread::Builder::new().spawn(let_through).cannot("start the shell")?;
+    thread::spawn("allow-calls", let_through).cannot("start the shell")?;
     let conflicts: Vec<_> = told.conflicts.into_iter().map(|(path, _)| path).collect();
     let remark =
         (!conflicts.is_empty()).then(|| format!("it conflicts with the project in {}", text::some_of(&conflicts)));

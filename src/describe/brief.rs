@@ -1,7 +1,9 @@
 //! What an agent is told: its task, what earlier runs left, its permissions and budget, and how to report.
 
+use super::summary;
+use crate::domain::change::CarriedChange;
 use crate::domain::role::{Decision, Role, Rule};
-use crate::domain::run::{Run, summary};
+use crate::domain::run::Run;
 use crate::domain::task::{Reporting, Service, Task};
 use crate::domain::text;
 
@@ -27,22 +29,6 @@ pub struct EarlierRun {
     pub outputs: Vec<(String, String)>,
 }
 
-/// What this run starts with of an earlier one's change.
-#[derive(Debug, Clone, Default)]
-pub struct CarriedChange {
-    pub from: String,
-    /// Each path, with how it stands.
-    pub conflicts: Vec<(String, &'static str)>,
-    pub dropped: Vec<String>,
-}
-
-impl CarriedChange {
-    /// The paths that did not merge cleanly.
-    pub fn unmerged(&self) -> Vec<&String> {
-        self.conflicts.iter().map(|(path, _)| path).chain(&self.dropped).collect()
-    }
-}
-
 /// What a run is told beyond its task.
 #[derive(Default)]
 pub struct ProjectKnowledge {
@@ -62,10 +48,10 @@ impl Brief {
         for (label, text) in [("Inputs", &inputs), ("Audience", &spec.audience), ("When to stop", &spec.stop_when)] {
             prompt.extend(text.iter().map(|text| format!("{label}: {text}")));
         }
-        if !run.built_on.is_empty() {
+        if !run.start.built_on.is_empty() {
             prompt.push(format!(
                 "Your working tree already has the changes of {}, which this task comes after.",
-                run.built_on.join(", ")
+                run.start.built_on.join(", ")
             ));
         }
         prompt.extend(round.clone());
@@ -249,7 +235,7 @@ fn budget(task: &Task) -> Vec<String> {
 fn reporting(task: &Task) -> Vec<String> {
     let duty = match task.spec.report {
         _ if task.spec.open => return Vec::new(),
-        _ if task.spec.features.is_some() => "Report once before you finish, and give `done` a `--next TEXT` too.",
+        _ if task.spec.is_long() => "Report once before you finish, and give `done` a `--next TEXT` too.",
         Reporting::Required => "Report once before you finish. A run that ends without a report has failed.",
         Reporting::ExitCode => "Exit status 0 counts as done. A report says more.",
     };

@@ -1,0 +1,5 @@
+//! The wording that the command line, the console, reports and the agent's brief share. Nothing here does I/O.
+
+pub mod brief;
+mod event;
+pub mod summary;

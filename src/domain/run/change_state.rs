@@ -1,0 +1,344 @@
+//! What has become of a run's change. The change's files are stored separately.
+//!
+//! ```text
+//! candidate ⇄ verified ─▶ writing ─▶ applied ⇄ undone
+//! ```
+//!
+//! A candidate can be applied too. A change in review can also be discarded, or committed to a branch.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Run, Verdict};
+use crate::domain::change::{ChangeSize, Digest};
+use crate::domain::review::{Branch, ChangeFlag, ReviewResult};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct ChangeRecord {
+    pub state: ChangeState,
+    pub size: ChangeSize,
+    pub flags: Vec<ChangeFlag>,
+    pub reviews: Vec<ReviewResult>,
+    pub edited: Vec<String>,
+    pub steps: Vec<Digest>,
+    /// The branches that hold the change, with the most recently written one last.
+    pub branches: Vec<Branch>,
+    pub unstorable: Vec<String>,
+    pub has_kept_files: bool,
+    pub decided_at: Option<Timestamp>,
+    /// Whether the last successful apply or commit to a branch was requested with `--force`.
+    pub was_forced: bool,
+    pub has_forced_step: bool,
+    pub completed_operations: u32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub(super) enum ChangeState {
+    /// The run has not ended, or it changed nothing.
+    #[default]
+    Empty,
+    /// The change waits for a decision, and has not been verified.
+    Candidate {
+        hold: Option<AutoApplyHold>,
+    },
+    /// The change waits for a decision, and has been verified.
+    Verified {
+        hold: Option<AutoApplyHold>,
+    },
+    /// An apply has written the files and has not yet read them back. The apply may still be rolled back.
+    Writing {
+        hold: Option<AutoApplyHold>,
+    },
+    /// The change, or a part of it, is in the user's working tree.
+    Applied {
+        is_partial: bool,
+    },
+    /// The change is on a branch and not in the working tree. `is_partial` means that some of its steps are in the tree.
+    Branched {
+        is_partial: bool,
+    },
+    Discarded,
+    Undone,
+}
+
+/// Why a change has not been applied although its task asks for an automatic apply.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AutoApplyHold {
+    pub reason: String,
+    /// A file that git keeps during a rebase, a merge or the like. The apply is tried again once the file is gone.
+    pub git_marker: Option<PathBuf>,
+}
+
+/// What a runner found in the workspace after the agent ended.
+#[derive(Debug, Clone, Default)]
+pub struct CollectedChange {
+    pub size: ChangeSize,
+    pub flags: Vec<ChangeFlag>,
+    /// The paths that the run wrote and that a change cannot hold.
+    pub unstorable: Vec<String>,
+    /// Whether the run's files are kept on disk, because the change does not hold all of its work.
+    pub has_kept_files: bool,
+    /// Where all of the work already is, if the user took it while the run was live.
+    pub taken_to: Option<Destination>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Destination {
+    WorkingTree,
+    Branch,
+}
+
+named_enum!(
+    /// The state of a change or an action, as JSON output and events name it. For a change, `applied` means written and
+    /// `confirmed` means read back as well. Only an action can be `failed` or `unknown`.
+    Stage {
+        Candidate = "candidate",
+        Verified = "verified",
+        Applied = "applied",
+        Confirmed = "confirmed",
+        Discarded = "discarded",
+        Undone = "undone",
+        Failed = "failed",
+        Unknown = "unknown",
+    }
+);
+
+impl ChangeState {
+    fn hold(&self) -> Option<&AutoApplyHold> {
+        match self {
+            Self::Candidate { hold } | Self::Verified { hold } | Self::Writing { hold } => hold.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Puts the change in review, and keeps any hold that it has.
+    pub(super) fn put_in_review(&mut self, is_verified: bool) {
+        let hold = self.hold().cloned();
+        *self = if is_verified { Self::Verified { hold } } else { Self::Candidate { hold } };
+    }
+}
+
+impl ChangeRecord {
+    pub(super) fn decide(&mut self, state: ChangeState, now: Timestamp) {
+        self.state = state;
+        self.decided_at = Some(now);
+    }
+}
+
+impl Run {
+    /// Returns the public name of the change's state, or `None` if the run has no change.
+    pub fn stage(&self) -> Option<Stage> {
+        match self.change.state {
+            ChangeState::Empty => None,
+            ChangeState::Candidate { .. } => Some(Stage::Candidate),
+            ChangeState::Verified { .. } => Some(Stage::Verified),
+            ChangeState::Writing { .. } => Some(Stage::Applied),
+            ChangeState::Applied { .. } | ChangeState::Branched { .. } => Some(Stage::Confirmed),
+            ChangeState::Discarded => Some(Stage::Discarded),
+            ChangeState::Undone => Some(Stage::Undone),
+        }
+    }
+
+    /// Returns whether the change waits to be applied or discarded.
+    pub fn has_open_change(&self) -> bool {
+        matches!(self.change.state, ChangeState::Candidate { .. } | ChangeState::Verified { .. })
+    }
+
+    /// Returns whether something that the run wrote is in the working tree, and so can be undone.
+    pub fn is_in_tree(&self) -> bool {
+        !self.change.steps.is_empty() || matches!(self.change.state, ChangeState::Applied { .. })
+    }
+
+    pub fn is_all_in_tree(&self) -> bool {
+        self.change.state == ChangeState::Applied { is_partial: false }
+    }
+
+    /// Returns whether only a part of the change is in the working tree.
+    pub fn is_partial(&self) -> bool {
+        matches!(
+            self.change.state,
+            ChangeState::Applied { is_partial: true } | ChangeState::Branched { is_partial: true }
+        )
+    }
+
+    /// Returns whether the change is on a branch and not in the working tree.
+    pub fn is_only_branched(&self) -> bool {
+        matches!(self.change.state, ChangeState::Branched { .. })
+    }
+
+    pub fn size(&self) -> ChangeSize {
+        self.change.size
+    }
+
+    pub fn flags(&self) -> &[ChangeFlag] {
+        &self.change.flags
+    }
+
+    pub fn reviews(&self) -> &[ReviewResult] {
+        &self.change.reviews
+    }
+
+    /// Returns the files of the change that the user has edited.
+    pub fn edited(&self) -> &[String] {
+        &self.change.edited
+    }
+
+    /// Returns the blobs of the changes that were applied while the run was live, oldest first. The run's own change is
+    /// what the agent did after the last of these steps.
+    pub fn steps(&self) -> &[Digest] {
+        &self.change.steps
+    }
+
+    pub fn has_forced_step(&self) -> bool {
+        self.change.has_forced_step
+    }
+
+    /// Returns the branch that the change was last committed to.
+    pub fn branch(&self) -> Option<&Branch> {
+        self.change.branches.last()
+    }
+
+    pub fn branches(&self) -> &[Branch] {
+        &self.change.branches
+    }
+
+    /// See [`CollectedChange::unstorable`].
+    pub fn unstorable(&self) -> &[String] {
+        &self.change.unstorable
+    }
+
+    /// See [`CollectedChange::has_kept_files`].
+    pub fn has_kept_files(&self) -> bool {
+        self.change.has_kept_files
+    }
+
+    /// Returns when the change was last applied, undone or discarded.
+    pub fn decided_at(&self) -> Option<Timestamp> {
+        self.change.decided_at
+    }
+
+    /// Returns why the change has not been applied although its task asks for an automatic apply.
+    pub fn held_back(&self) -> Option<&str> {
+        Some(&self.change.state.hold()?.reason)
+    }
+
+    /// See [`AutoApplyHold::git_marker`].
+    pub fn git_marker(&self) -> Option<&PathBuf> {
+        self.change.state.hold()?.git_marker.as_ref()
+    }
+
+    /// Sets or clears the reason why an open change is not applied automatically.
+    pub fn set_hold(&mut self, new_hold: Option<AutoApplyHold>) {
+        if let ChangeState::Candidate { hold } | ChangeState::Verified { hold } = &mut self.change.state {
+            *hold = new_hold;
+        }
+    }
+
+    /// Stops the scheduler from watching for the end of a git operation on behalf of this change.
+    pub fn stop_waiting_for_git(&mut self) {
+        let hold = self.change.state.hold().map(|hold| AutoApplyHold { git_marker: None, ..hold.clone() });
+        self.set_hold(hold);
+    }
+
+    /// Records that an apply has written the files of an open change.
+    pub fn start_writing(&mut self) {
+        if self.has_open_change() {
+            self.change.state = ChangeState::Writing { hold: self.change.state.hold().cloned() };
+        }
+    }
+
+    /// Puts a change back in review after its write has been rolled back.
+    pub fn roll_back_write(&mut self) {
+        if matches!(self.change.state, ChangeState::Writing { .. }) {
+            self.change.state.put_in_review(self.verdict() == Some(Verdict::Verified));
+        }
+    }
+
+    pub fn mark_applied(&mut self, is_partial: bool, now: Timestamp) {
+        self.change.decide(ChangeState::Applied { is_partial }, now);
+    }
+
+    /// Records a commit to `branch`. A finished change that is not in the working tree then counts as taken.
+    pub fn mark_branched(&mut self, branch: Branch, now: Timestamp) {
+        if !self.is_live() && self.stage() != Some(Stage::Confirmed) {
+            self.change.decide(ChangeState::Branched { is_partial: false }, now);
+        }
+        self.change.branches.retain(|other| other.name != branch.name);
+        self.change.branches.push(branch);
+    }
+
+    /// Records a push or a pull request, unless the run has been committed to a branch again in the meantime.
+    pub fn update_branch(&mut self, branch: &Branch) {
+        if let Some(latest) = self.change.branches.last_mut()
+            && latest.name == branch.name
+            && latest.commit == branch.commit
+        {
+            *latest = branch.clone();
+        }
+    }
+
+    /// Records that the last apply was undone. `has_earlier_applies` says whether an earlier one is still in the tree.
+    pub fn mark_undone(&mut self, has_earlier_applies: bool, now: Timestamp) {
+        let state = match self.change.state {
+            ChangeState::Applied { .. } if has_earlier_applies => ChangeState::Applied { is_partial: true },
+            ChangeState::Applied { .. } if self.change.branches.is_empty() => ChangeState::Undone,
+            ChangeState::Applied { .. } | ChangeState::Branched { .. } => {
+                ChangeState::Branched { is_partial: has_earlier_applies }
+            }
+            // Undoing a step leaves the rest of the change as it was.
+            _ => return,
+        };
+        self.change.decide(state, now);
+    }
+
+    pub fn discard(&mut self, now: Timestamp) {
+        self.change.decide(ChangeState::Discarded, now);
+    }
+
+    /// Records that the pending operation has applied `step` while the run is live.
+    pub fn add_step(&mut self, step: Digest) {
+        self.change.has_forced_step |= self.is_forced();
+        self.change.steps.push(step);
+    }
+
+    pub fn remove_last_step(&mut self) {
+        self.change.steps.pop();
+    }
+
+    pub fn replace_steps(&mut self, steps: Vec<Digest>) {
+        self.change.steps = steps;
+    }
+
+    pub fn set_size(&mut self, size: ChangeSize) {
+        self.change.size = size;
+    }
+
+    pub fn set_flags(&mut self, flags: Vec<ChangeFlag>) {
+        self.change.flags = flags;
+    }
+
+    /// Replaces the change with one that checkrein has rewritten before the verdict. The new change is a candidate.
+    pub fn replace_change(&mut self, size: ChangeSize, flags: Vec<ChangeFlag>) {
+        self.change.size = size;
+        self.change.flags = flags;
+        self.change.state = if size.files > 0 { ChangeState::Candidate { hold: None } } else { ChangeState::Empty };
+    }
+
+    pub fn add_edited_file(&mut self, path: String) {
+        if !self.change.edited.contains(&path) {
+            self.change.edited.push(path);
+        }
+    }
+
+    /// Adds the result of a reviewer, or replaces the earlier result of the same reviewer task.
+    pub fn record_review(&mut self, review: ReviewResult) {
+        match self.change.reviews.iter_mut().find(|known| known.task == review.task) {
+            Some(known) => *known = review,
+            None => self.change.reviews.push(review),
+        }
+    }
+}

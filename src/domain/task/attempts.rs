@@ -1,0 +1,211 @@
+//! The table of outcomes: how a run ended, and what that makes of its task.
+
+use super::{ApplyMode, Reporting, TaskSpec, TaskState};
+use crate::domain::action::ActionRequest;
+use crate::domain::round;
+use crate::domain::run::{AgentReport, Ending, ExitStatus, Run, Stage};
+
+/// How often a task is tried again for a failure that was not its own.
+const FREE_RETRIES: usize = 2;
+
+/// The ending and its reason, for an agent that exited by itself.
+pub fn ending(reporting: Reporting, statement: Option<&AgentReport>, exit: ExitStatus) -> (Ending, Option<String>) {
+    match (statement, exit, reporting) {
+        (Some(statement), ..) => (statement.ending, statement.reason.clone()),
+        (None, ExitStatus::Code(0), Reporting::ExitCode) => (Ending::Done, None),
+        (None, ExitStatus::Code(0), Reporting::Required) => {
+            (Ending::NoReport, Some("it exited without calling `checkrein agent report`".into()))
+        }
+        (None, exit, _) => (Ending::Crashed, Some(format!("it ended with {exit} and no report"))),
+    }
+}
+
+/// The same for a session. Leaving it is done, by Ctrl-C too, whatever the agent has said on the way.
+pub fn session_ending(exit: ExitStatus) -> (Ending, Option<String>) {
+    const INTERRUPTED: i32 = 130;
+    match exit.code() {
+        0 | INTERRUPTED => (Ending::Done, None),
+        _ => (Ending::Crashed, Some(format!("it ended with {exit}"))),
+    }
+}
+
+/// The state of a task whose runs, oldest first, are `runs`.
+pub fn task_state(spec: &TaskSpec, runs: &[Run]) -> TaskState {
+    let Some(latest) = runs.last() else { return TaskState::Queued };
+    if latest.is_live() {
+        return TaskState::Running;
+    }
+    if unknown_acts(runs).next().is_some() {
+        return TaskState::Unknown;
+    }
+    if spec.is_long() {
+        return round::state(spec, runs).0;
+    }
+    // A retry opens the task anew: what was applied before it does not finish it, and no attempt is spent.
+    let retried = runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0);
+    if latest.stage() == Some(Stage::Confirmed)
+        || applied(runs) > runs[retried].retry.as_ref().map_or(0, |retry| retry.applied)
+    {
+        return TaskState::Done;
+    }
+    let runs = &runs[retried..];
+    if matches!(latest.stage(), Some(Stage::Discarded | Stage::Undone)) || latest.ending() == Some(Ending::Killed) {
+        return TaskState::Cancelled;
+    }
+    if latest.is_accepted() {
+        let waits = latest.stage().is_some() && spec.apply != ApplyMode::Never;
+        return if waits { TaskState::Review } else { TaskState::Done };
+    }
+    let not_its_fault = runs.iter().filter(|run| run.was_disturbed() || run.ending() == Some(Ending::Lost)).count();
+    let spent = runs.len() - not_its_fault.min(FREE_RETRIES);
+    let again = match latest.ending() {
+        Some(Ending::Lost) => not_its_fault <= FREE_RETRIES,
+        _ if !latest.edited().is_empty() => false,
+        Some(Ending::GaveUp | Ending::Blocked | Ending::OverBudget | Ending::NotStarted) => false,
+        _ => spent < spec.attempts as usize,
+    };
+    if again { TaskState::Queued } else { TaskState::Failed }
+}
+
+pub fn unknown_acts(runs: &[Run]) -> impl Iterator<Item = &ActionRequest> {
+    runs.iter().flat_map(|run| &run.actions).filter(|act| act.stage == Stage::Unknown)
+}
+
+/// How many attempts have failed in a row by their own fault, which is what a back-off grows with.
+pub fn failures_in_a_row(runs: &[Run]) -> u32 {
+    let since_retry = &runs[runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0)..];
+    // A pause mends nothing about a round that was judged.
+    let is_judged_round = |run: &Run| run.round.is_some() && run.verdict().is_some();
+    let has_failed = |run: &&Run| {
+        !run.was_disturbed() && run.ending() != Some(Ending::Lost) && !run.is_accepted() && !is_judged_round(run)
+    };
+    since_retry.iter().rev().take_while(has_failed).count() as u32
+}
+
+/// The run whose work `run` goes on from: the one that a retry names, or a lost one just before it.
+pub fn continued<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
+    if let Some(round) = &run.round {
+        return runs.iter().find(|earlier| Some(earlier.key) == round.from);
+    }
+    let from = match &run.retry {
+        Some(retry) => runs.iter().find(|earlier| Some(earlier.key) == retry.from),
+        None => runs
+            .iter()
+            .rfind(|earlier| earlier.number < run.number)
+            .filter(|earlier| earlier.ending() == Some(Ending::Lost)),
+    }?;
+    // One that never had a workspace has nothing of its own.
+    let is_redone = from.must_be_redone() && (run.retry.is_none() || from.stage().is_none());
+    if from.start.source.is_some() && !is_redone { Some(from) } else { continued(from, runs) }
+}
+
+/// The runs that `run` goes on from, oldest first, and then itself.
+pub fn lineage<'a>(run: &'a Run, runs: &'a [Run]) -> Vec<&'a Run> {
+    let mut all: Vec<_> = std::iter::successors(Some(run), |run| continued(run, runs)).collect();
+    all.reverse();
+    all
+}
+
+pub fn applied(runs: &[Run]) -> usize {
+    runs.iter().filter(|run| run.stage() == Some(Stage::Confirmed)).count()
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::domain::run::tests::{self as runs, judged};
+    use crate::domain::run::{RunEnd, Verdict};
+    use crate::domain::task::TaskCommand;
+
+    pub fn spec() -> TaskSpec {
+        TaskSpec {
+            goal: None,
+            stop_when: None,
+            inputs: vec![],
+            audience: None,
+            command: Some(TaskCommand::Shell("true".into())),
+            agent: None,
+            interactive: false,
+            provider: None,
+            model: None,
+            role: "coder".into(),
+            report: Reporting::ExitCode,
+            priority: 0,
+            after: vec![],
+            claims: vec![],
+            every: None,
+            reviewers: vec![],
+            actions: vec![],
+            setup: None,
+            attempts: 1,
+            apply: ApplyMode::Ask,
+            budget: Default::default(),
+            deliver: vec![],
+            checks: vec![],
+            open: false,
+            arguments: vec![],
+            from: None,
+            services: vec![],
+            features: None,
+        }
+    }
+
+    fn ended(ending: Ending) -> Run {
+        runs::ended(RunEnd::new(ending, None))
+    }
+
+    fn verified_and(transition: impl FnOnce(&mut Run)) -> Run {
+        let mut run = judged(Verdict::Verified, true);
+        transition(&mut run);
+        run
+    }
+
+    fn state(attempts: u32, runs: &[Run]) -> TaskState {
+        task_state(&TaskSpec { attempts, ..spec() }, runs)
+    }
+
+    #[test]
+    fn a_report_stands_whatever_the_exit_status() {
+        let said = AgentReport { ending: Ending::Done, summary: None, reason: None, next: None };
+        assert_eq!(ending(Reporting::Required, Some(&said), ExitStatus::Signal(9)).0, Ending::Done);
+        assert_eq!(ending(Reporting::Required, None, ExitStatus::Code(0)).0, Ending::NoReport);
+        assert_eq!(ending(Reporting::ExitCode, None, ExitStatus::Code(0)).0, Ending::Done);
+        assert_eq!(ending(Reporting::ExitCode, None, ExitStatus::Code(1)).0, Ending::Crashed);
+    }
+
+    #[test]
+    fn an_accepted_change_waits_for_review_until_it_is_confirmed() {
+        assert_eq!(state(1, &[judged(Verdict::Verified, true)]), TaskState::Review);
+        assert_eq!(state(1, &[judged(Verdict::Unchecked, true)]), TaskState::Review);
+        assert_eq!(state(1, &[verified_and(Run::start_writing)]), TaskState::Review);
+        assert_eq!(state(1, &[verified_and(|run| run.mark_applied(false, Default::default()))]), TaskState::Done);
+        assert_eq!(state(1, &[verified_and(|run| run.discard(Default::default()))]), TaskState::Cancelled);
+        assert_eq!(state(1, &[judged(Verdict::Verified, false)]), TaskState::Done);
+        let never = TaskSpec { apply: ApplyMode::Never, ..spec() };
+        assert_eq!(task_state(&never, &[judged(Verdict::Verified, true)]), TaskState::Done);
+    }
+
+    #[test]
+    fn only_some_endings_earn_another_attempt() {
+        for run in
+            [judged(Verdict::Rejected, false), ended(Ending::Crashed), ended(Ending::NoReport), ended(Ending::Idle)]
+        {
+            assert_eq!(state(2, std::slice::from_ref(&run)), TaskState::Queued);
+            assert_eq!(state(2, &[run.clone(), run]), TaskState::Failed);
+        }
+        for ending in [Ending::GaveUp, Ending::Blocked, Ending::OverBudget, Ending::NotStarted] {
+            assert_eq!(state(5, &[ended(ending)]), TaskState::Failed);
+        }
+        assert_eq!(state(5, &[ended(Ending::Killed)]), TaskState::Cancelled);
+    }
+
+    #[test]
+    fn lost_and_disturbed_runs_are_free_twice() {
+        let disturbed = runs::ended(RunEnd { was_disturbed: true, ..RunEnd::new(Ending::Crashed, None) });
+        for run in [ended(Ending::Lost), disturbed] {
+            assert_eq!(state(1, &vec![run.clone(); 2]), TaskState::Queued);
+            assert_eq!(state(1, &vec![run.clone(); 3]), TaskState::Failed);
+            assert_eq!(state(1, &[run, ended(Ending::Crashed)]), TaskState::Failed);
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Queries about many finished runs at once, and about what has been learnt from them.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use crate::config::notes::Note;
+use crate::domain::stats::Stats;
+use crate::domain::task::TaskId;
+use crate::engine::lessons::{self, notes};
+use crate::engine::tasks::{stats, trial};
+use crate::engine::{Engine, Listed, Past, Summary};
+use crate::error::Result;
+
+impl Engine {
+    /// Returns up to `limit` finished runs that match all of `words`, latest first.
+    pub fn search_history(&self, words: &[&str], limit: usize) -> Result<Vec<Past>> {
+        self.store.history(words, limit)
+    }
+
+    /// Adds up the finished runs of one project, or of all.
+    pub fn stats(&self, project: Option<&Path>) -> Result<Summary> {
+        stats::stats(self, project)
+    }
+
+    /// Adds up the results of a trial's tasks.
+    pub fn trial_stats(&self, tasks: &[TaskId]) -> Result<Stats> {
+        trial::stats(&self.store, tasks)
+    }
+
+    /// Returns how often each rule of a role has decided something in the project's latest runs.
+    pub fn rule_counts(&self, project: &Path) -> Result<HashMap<String, u32>> {
+        self.store.firings(project)
+    }
+
+    /// Returns the lessons of one project, or of all.
+    pub fn lessons(&self, project: Option<&Path>) -> Result<Vec<Listed>> {
+        lessons::list(&self.store, project)
+    }
+
+    /// Removes one of a project's notes and returns it. `number` counts from 1.
+    pub fn forget_note(&self, project: &Path, number: usize) -> Result<Note> {
+        notes::forget(self, project, number)
+    }
+}

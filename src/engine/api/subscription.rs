@@ -1,0 +1,94 @@
+//! Waiting for changes without polling.
+
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use crate::config::paths::Paths;
+use crate::domain::run::RunId;
+use crate::engine::Engine;
+use crate::engine::control::scheduler;
+use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::wake::{self, Watcher};
+use crate::error::{Error, Result};
+use crate::os::{message, socket, thread};
+use crate::terminal::screen::ToViewer;
+
+/// Wakes its owner whenever the engine's state may have changed. Subscribe before the first query, and no change is missed.
+pub struct Subscription {
+    watcher: Watcher,
+    paths: Paths,
+}
+
+/// Wakes a [`Subscription`] from another thread.
+pub struct Waker(PathBuf);
+
+impl Subscription {
+    /// Subscribes to every change, including the progress of live runs.
+    pub fn to_all_changes(paths: &Paths) -> Result<Self> {
+        Ok(Self { watcher: Watcher::new(paths)?, paths: paths.clone() })
+    }
+
+    /// Subscribes to results only, which wakes the owner less often.
+    pub fn to_outcomes(paths: &Paths) -> Result<Self> {
+        Ok(Self { watcher: Watcher::of_outcomes(paths)?, paths: paths.clone() })
+    }
+
+    /// Sleeps until the next change, or until `deadline`.
+    pub fn wait(&self, deadline: Option<Instant>) {
+        self.watcher.wait(deadline);
+    }
+
+    pub fn waker(&self) -> Waker {
+        Waker(self.watcher.path().to_owned())
+    }
+
+    /// Also wakes the owner whenever the terminal of `run` has new output. Returns false if the run has no terminal yet.
+    pub fn include_output_of(&self, run: RunId) -> bool {
+        let socket_path = LiveRun::of(&self.paths, run).screen_socket();
+        let Ok(stream) = socket::at(&socket_path, |path| UnixStream::connect(path)) else { return false };
+        let waker = self.waker();
+        let forward = move || {
+            while message::read::<ToViewer>(&stream).is_ok() {
+                waker.wake();
+            }
+        };
+        thread::spawn("follow-output", forward).is_ok()
+    }
+}
+
+impl Waker {
+    pub fn wake(&self) {
+        // This fails only if the subscription is gone, or has wake-ups waiting already.
+        let _ = wake::send(&self.0);
+    }
+}
+
+impl Engine {
+    /// Calls `look` now and after every change, until it returns a value.
+    pub fn wait_until<T>(&self, look: impl FnMut(&Subscription) -> Result<Option<T>>) -> Result<T> {
+        let found = self.wait_on(&Subscription::to_all_changes(&self.paths)?, None, look)?;
+        found.ok_or_else(|| Error::host("a wait without a timeout has timed out"))
+    }
+
+    /// Calls `look` now and each time that `subscription` wakes, until it returns a value. Returns `None` if `timeout`
+    /// passes first. A scheduler that dies during the wait is started again.
+    pub fn wait_on<T>(
+        &self,
+        subscription: &Subscription,
+        timeout: Option<Duration>,
+        mut look: impl FnMut(&Subscription) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
+        loop {
+            if let Some(found) = look(subscription)? {
+                return Ok(Some(found));
+            }
+            scheduler::revive(self)?;
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Ok(None);
+            }
+            subscription.wait(deadline);
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Queries and commands about tasks, their runs and their gates.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+
+use crate::config::library::Library;
+use crate::config::settings::Settings;
+use crate::config::task::{Draft, Flags};
+use crate::domain::action::ActionRequest;
+use crate::domain::alarm::Alarm;
+use crate::domain::gate::{Gate, GateAnswer, GateId};
+use crate::domain::run::{Run, RunId};
+use crate::domain::task::{Task, TaskId, TaskState};
+use crate::engine::actions::resolve;
+use crate::engine::agents::keys;
+use crate::engine::approvals::answer;
+use crate::engine::control::{alarms, kill, pause, scheduler};
+use crate::engine::rounds::features;
+use crate::engine::runner::shell::Shell;
+use crate::engine::scheduler::snapshot;
+use crate::engine::tasks::{add, claims, relocate, retry, status, trial, watch};
+use crate::engine::{Added, Claim, Consent, Engine, Known, RetryOptions, Status, Target};
+use crate::error::Result;
+use crate::policy::queue::admission::QueueSnapshot;
+
+/// A gate that waits for an answer, with the run and the task that it belongs to.
+pub struct OpenGate {
+    pub gate: Gate,
+    pub task: Task,
+    pub run: Run,
+}
+
+// Queries.
+impl Engine {
+    /// Finds the task or run that `name` means. This looks in `project`, and then in all projects unless the user chose it.
+    pub fn find(&self, project: &Path, is_chosen: bool, name: &str) -> Result<Target> {
+        Target::find(self, project, is_chosen, name)
+    }
+
+    /// Returns a task with its latest run.
+    pub fn latest(&self, task: TaskId) -> Result<Target> {
+        Target::latest(self, task)
+    }
+
+    pub fn task(&self, key: TaskId) -> Result<Task> {
+        self.store.task(key)
+    }
+
+    pub fn run(&self, key: RunId) -> Result<Run> {
+        self.store.run(key)
+    }
+
+    pub fn status(&self, task: TaskId) -> Result<Status> {
+        status::of_one(self, task)
+    }
+
+    pub fn statuses(&self, tasks: &[TaskId]) -> Result<Vec<Status>> {
+        status::of(self, || tasks.iter().map(|key| self.store.task(*key)).collect())
+    }
+
+    /// Returns the status of every task, or of every task of one project. The oldest comes first.
+    pub fn all_statuses(&self, project: Option<&Path>) -> Result<Vec<Status>> {
+        status::of(self, || match project {
+            Some(project) => self.store.tasks_in(project),
+            None => self.store.tasks(),
+        })
+    }
+
+    /// Returns the status of every unsettled task, of the newest `settled_count` others, and of `also` however old it is.
+    pub fn recent_statuses(&self, settled_count: u32, also: Option<TaskId>) -> Result<Vec<Status>> {
+        status::of(self, || {
+            let mut tasks = self.store.recent_tasks(settled_count)?;
+            if let Some(key) = also.filter(|key| tasks.iter().all(|task| task.key != *key)) {
+                tasks.push(self.store.task(key)?);
+            }
+            Ok(tasks)
+        })
+    }
+
+    /// Returns the tasks that are running or queued, and those with an operation in progress.
+    pub fn busy_tasks(&self) -> Result<Vec<TaskId>> {
+        let store = &self.store;
+        store.snapshot(|| {
+            let mut keys = [store.task_keys(TaskState::Running)?, store.task_keys(TaskState::Queued)?].concat();
+            keys.extend(store.unfinished_runs()?.iter().filter(|run| !run.is_live()).map(|run| run.task));
+            Ok(keys)
+        })
+    }
+
+    /// Returns the gates that wait for an answer, oldest first.
+    pub fn open_gates(&self) -> Result<Vec<OpenGate>> {
+        let mut open = Vec::new();
+        for gate in self.store.open_gates()? {
+            let run = self.store.run(gate.run)?;
+            open.push(OpenGate { task: self.store.task(run.task)?, run, gate });
+        }
+        Ok(open)
+    }
+
+    /// Returns every gate of a run, open or answered, oldest first.
+    pub fn gates_of(&self, run: RunId) -> Result<Vec<Gate>> {
+        self.store.gates_of(run)
+    }
+
+    /// Returns the features of a long task as they stand after `run`.
+    pub fn features(&self, task: &Task, run: &Run) -> Result<Vec<Known>> {
+        features::known(&self.store, &self.blobs(), task, run)
+    }
+
+    pub fn claims(&self) -> Result<Vec<Claim>> {
+        claims::held(self)
+    }
+
+    /// Returns the queue as the scheduler sees it, apart from which tasks lack their keys.
+    pub fn queue_snapshot(&self) -> Result<QueueSnapshot> {
+        snapshot::read(self, &Settings::load_or_stop_admission(&self.paths), Vec::new())
+    }
+
+    /// Returns the alarms that are raised, and the time at which the next one will be if nothing changes.
+    pub fn alarms(&self) -> Result<(Vec<Alarm>, Option<Timestamp>)> {
+        alarms::now(self)
+    }
+
+    /// Returns what model calls have cost in the last 24 hours, in dollars.
+    pub fn daily_cost(&self) -> Result<f64> {
+        self.store.spent_in_a_day(Timestamp::now())
+    }
+}
+
+// Commands.
+impl Engine {
+    /// Restarts a scheduler that has died with work left, and gives it any keys that it lacks and this process has.
+    pub fn revive_scheduler(&self) {
+        // Queries must go on working when no process can be started. `alarms` reports the failure.
+        let _ = scheduler::revive(self);
+        keys::offer(self);
+    }
+
+    /// Moves the recent tasks of the directory that is now at `project` to that path, if it has been renamed.
+    pub fn follow_rename(&self, project: &Path) -> Result<()> {
+        relocate::follow_rename(self, project)
+    }
+
+    /// Loads the roles, agents and defaults that a new task in `project` can use.
+    pub fn library(&self, project: &Path) -> Result<Library> {
+        relocate::library(self, project)
+    }
+
+    /// Queues all of `drafts`, or none of them.
+    pub fn add(&self, library: &Library, drafts: &[Draft], consent: Consent<'_>) -> Result<Vec<Added>> {
+        add::add(self, library, drafts, consent)
+    }
+
+    /// Queues each task in `directory` `repeat` times. Returns the name of each with the tasks that were queued for it.
+    pub fn add_trial(
+        &self,
+        project: &Path,
+        directory: &Path,
+        flags: &Flags,
+        repeat: usize,
+        consent: Consent<'_>,
+    ) -> Result<Vec<(String, Vec<TaskId>)>> {
+        trial::queue(self, project, directory, flags, repeat, consent)
+    }
+
+    /// Queues task files as they appear in `directory`, until that is removed. `report` is called for each file.
+    pub fn watch_directory(
+        &self,
+        project: &Path,
+        directory: &Path,
+        report: impl FnMut(&Path, Result<&Added>) -> Result<()>,
+    ) -> Result<()> {
+        watch::watch(self, project, directory, report)
+    }
+
+    /// Queues another run of a task. Returns a remark for the user if its role is not what it was.
+    pub fn retry(&self, target: &Target, options: RetryOptions, consent: Consent<'_>) -> Result<Option<String>> {
+        retry::retry(self, target, options, consent)
+    }
+
+    /// Ends a run, or cancels a queued task.
+    pub fn kill(&self, target: &Target) -> Result<()> {
+        kill::kill(self, target)
+    }
+
+    pub fn set_paused(&self, target: &Target, is_paused: bool) -> Result<()> {
+        pause::set_paused(&self.paths, target, is_paused)
+    }
+
+    /// Answers an open gate, and returns that gate.
+    pub fn answer_gate(&self, id: GateId, answer: GateAnswer) -> Result<Gate> {
+        answer::answer(self, id, answer)
+    }
+
+    /// Records whether an action with an unknown result happened. `name` is its number or request id, or its task or run.
+    pub fn resolve_action(&self, name: &str, has_happened: bool) -> Result<ActionRequest> {
+        resolve::resolve(self, name, has_happened)
+    }
+
+    /// Opens a shell beside a live agent, or in a throwaway sandbox on the files of a finished run.
+    pub fn open_shell(&self, task: &Task, run: &Run) -> Result<Shell> {
+        Shell::open(self, task, run)
+    }
+}

@@ -1,0 +1,70 @@
+//! A front end's connection to the terminal of a live run.
+
+use std::io;
+
+use tokio::net::UnixStream;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use crate::config::paths::Paths;
+use crate::domain::run::RunId;
+use crate::engine::ipc::live::LiveRun;
+use crate::os::{message, socket};
+use crate::terminal::screen::{Frame, ToRunner, ToViewer, Viewing};
+
+/// Dropping the connection closes it, once everything has been sent.
+pub struct TerminalConnection {
+    outbox: UnboundedSender<ToRunner>,
+}
+
+impl TerminalConnection {
+    /// Connects to the run, and calls `on_frame` with each frame of its screen. This fails until the runner has opened
+    /// its terminal. Call it inside a tokio runtime.
+    pub fn open(paths: &Paths, run: RunId, on_frame: impl Fn(Frame) + Send + Sync + 'static) -> io::Result<Self> {
+        let socket_path = LiveRun::of(paths, run).screen_socket();
+        let stream = socket::at(&socket_path, |path| std::os::unix::net::UnixStream::connect(path))?;
+        stream.set_nonblocking(true)?;
+        let (outbox, outgoing) = unbounded_channel();
+        tokio::spawn(exchange_messages(UnixStream::from_std(stream)?, outgoing, on_frame));
+        Ok(Self { outbox })
+    }
+
+    /// Asks for frames of the given size and scroll position.
+    pub fn view(&self, viewing: Viewing) {
+        self.send(ToRunner::View(viewing));
+    }
+
+    /// Types `bytes` into the terminal.
+    pub fn type_in(&self, bytes: Vec<u8>) {
+        self.send(ToRunner::Input(bytes));
+    }
+
+    fn send(&self, message: ToRunner) {
+        // This fails only if the run has ended, and its terminal with it.
+        let _ = self.outbox.send(message);
+    }
+}
+
+async fn exchange_messages(
+    stream: UnixStream,
+    mut outgoing: UnboundedReceiver<ToRunner>,
+    on_frame: impl Fn(Frame),
+) -> io::Result<()> {
+    let (mut from_runner, mut to_runner) = stream.into_split();
+    let speak = async {
+        while let Some(next) = outgoing.recv().await {
+            message::send(&mut to_runner, &next).await?;
+        }
+        Ok(())
+    };
+    let listen = async {
+        loop {
+            if let ToViewer::Frame(frame) = message::receive(&mut from_runner).await? {
+                on_frame(frame);
+            }
+        }
+    };
+    tokio::select! {
+        ended = speak => ended,
+        ended = listen => ended,
+    }
+}

@@ -1,0 +1,124 @@
+//! Carrying out a run's pending operation. A finished run gets a runner for this, and a live run uses a second thread.
+
+use jiff::Timestamp;
+
+use super::{automatic, changes, commit, edited, recheck, request, working_tree};
+use crate::domain::change::Change;
+use crate::domain::event::Event;
+use crate::domain::operation::{Operation, OperationRequest};
+use crate::domain::review::ChangeSelection;
+use crate::domain::run::{Run, Verdict};
+use crate::engine::rounds;
+use crate::engine::runner::job::Job;
+use crate::engine::tasks::relocate;
+use crate::engine::verify::{self, flags};
+use crate::error::{Error, Result};
+use crate::logging;
+use crate::workspace::apply::Applier;
+use crate::workspace::base::Base;
+use crate::workspace::collect::Moment;
+
+/// The work of a run that an operation can take.
+pub struct AvailableWork {
+    /// The steps that were applied while the run was live, as one change.
+    pub applied_steps: Change,
+    /// What the agent has changed since those steps.
+    pub change: Change,
+    /// The messages of the agent's own commits.
+    pub commits: Vec<String>,
+}
+
+/// Does the whole job of a runner that was started for an operation on a finished run.
+pub fn run_job(job: &Job) -> Result<()> {
+    let Some(operation) = job.run()?.pending_operation().cloned() else {
+        // The last runner died after completing the operation. Taking the lock closes any journal that it left.
+        if let Err(error) = acquire_apply_lock(job) {
+            job.note(format!("the journal of its last apply could not be closed: {}", error.one_line()));
+        }
+        return job.finish([], |_| {});
+    };
+    let Err(error) = carry_out(job, &operation) else { return job.finish([], |_| {}) };
+    if operation.request == OperationRequest::AutomaticApply
+        && job.killed().is_none()
+        && automatic::unfinished_git_operation(&job.store, &job.task, &job.run()?)?.is_some()
+    {
+        // Finishing the job has the change considered again, and it then waits for git.
+        return job.finish([], |run| run.postpone_operation(Timestamp::now()));
+    }
+    let reason = error.one_line();
+    job.finish([Event::ApplyRefused { reason: reason.clone() }], |run| run.refuse_operation(reason, Timestamp::now()))
+}
+
+/// Takes the project's apply lock, then rolls back any apply that a crashed runner left half written.
+pub fn acquire_apply_lock(job: &Job) -> Result<Applier<'_>> {
+    job.doing("waiting for another apply")?;
+    request::lock_project(&job.paths, &job.store, &job.blobs, &job.task.project, &job.project.cancel)
+}
+
+/// Carries out `operation`. On success the operation has been recorded as done. The caller records a failure.
+pub fn carry_out(job: &Job, operation: &Operation) -> Result<()> {
+    logging::raise_level(operation.log_level.as_deref());
+    let _span = tracing::error_span!("operation", id = %operation.id, kind = %operation.request.kind()).entered();
+    tracing::info!(project = %job.task.project.display(), request = ?operation.request, "starting");
+    let result = dispatch(job, &operation.request).map_err(|error| match job.killed() {
+        // A kill makes whatever was in progress fail, and the kill is then the cause to report.
+        Some(reason) => error.reworded(reason),
+        None => error,
+    });
+    match &result {
+        Ok(()) => tracing::info!("done"),
+        Err(error) => tracing::info!("failed: {}", error.chain()),
+    }
+    result
+}
+
+fn dispatch(job: &Job, request: &OperationRequest) -> Result<()> {
+    relocate::check_same_project(&job.task, &job.run()?)?;
+    match request {
+        OperationRequest::Apply { selection, .. } => apply(job, selection),
+        OperationRequest::AutomaticApply => apply(job, &ChangeSelection::default()),
+        OperationRequest::Reapply { .. } => working_tree::reapply(job),
+        OperationRequest::Undo => working_tree::undo(job),
+        OperationRequest::Branch { selection, name, message, .. } => {
+            commit::commit(job, &available_work(job)?, selection, name, message.clone())
+        }
+        OperationRequest::Recheck => edited::check(job),
+    }
+}
+
+fn apply(job: &Job, selection: &ChangeSelection) -> Result<()> {
+    let run = job.run()?;
+    let change = if run.is_live() { available_work(job)?.change } else { rounds::unapplied_change(&job.store, &run)? };
+    working_tree::apply(job, &change, selection)
+}
+
+/// Reads the run's work. For a live run this takes a snapshot, which the role judges as it would a finished change.
+fn available_work(job: &Job) -> Result<AvailableWork> {
+    let run = job.run()?;
+    let applied_steps = changes::applied_steps(&job.blobs, &run)?;
+    if !run.is_live() {
+        return Ok(AvailableWork {
+            applied_steps,
+            change: job.store.change(job.key)?,
+            commits: job.store.commits(job.key)?,
+        });
+    }
+    job.doing("taking a snapshot")?;
+    let base = Base::held_by(&job.project, job.key).ok_or_else(|| Error::host("its base is gone"))?;
+    let snapshot = job.collect(&base, &applied_steps, Moment::Live)?;
+    let flags = flags::of(&applied_steps.then(&snapshot.change), &job.blobs)?;
+    job.update(|run| run.set_flags(flags))?;
+    if !run.is_forced() {
+        let mut objections = verify::outside_role(job, &snapshot.change)?;
+        objections.extend(verify::flaws(job, &run, &snapshot.unstorable, &snapshot.change));
+        if !objections.is_empty() {
+            return Err(Error::refused(objections.join("; ")).hint(recheck::way_on(&run)));
+        }
+    }
+    Ok(AvailableWork { applied_steps, change: snapshot.change, commits: snapshot.commits })
+}
+
+/// Returns whether the checks must have passed on exactly the files that the pending operation writes.
+pub fn requires_passing_checks(job: &Job, run: &Run) -> bool {
+    !run.is_forced() && (run.verdict() == Some(Verdict::Verified) || job.task.spec.is_checked())
+}

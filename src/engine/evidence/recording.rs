@@ -1,0 +1,67 @@
+//! Appending events to a run's evidence, and keeping up the summaries that follow from them.
+
+use jiff::Timestamp;
+
+use crate::domain::event::Event;
+use crate::domain::model::Usage;
+use crate::domain::role::Decision;
+use crate::domain::run::RunId;
+use crate::engine::runs;
+use crate::engine::store::Store;
+use crate::error::Result;
+use crate::policy::files::scratch;
+
+pub fn record(store: &Store, run: RunId, event: Event) -> Result<()> {
+    record_all(store, run, &[(Timestamp::now(), event)])?;
+    Ok(())
+}
+
+/// Appends `events` in one transaction. Returns whether any of them changed what a console shows about the run.
+pub fn record_all(store: &Store, run: RunId, events: &[(Timestamp, Event)]) -> Result<bool> {
+    store.transaction(|| {
+        store.append_events(run, events)?;
+        let mut has_changed_summary = false;
+        for (at, event) in events {
+            tracing::trace!("event: {}", event.in_words().trim());
+            has_changed_summary |= update_summary(store, run, *at, event)?;
+        }
+        Ok(has_changed_summary)
+    })
+}
+
+fn update_summary(store: &Store, key: RunId, at: Timestamp, event: &Event) -> Result<bool> {
+    match event {
+        Event::Denial { denial } => {
+            tracing::debug!("denied {denial}");
+            runs::update(store, key, |run| run.observed.add_denial(denial.clone()))?;
+        }
+        Event::Note { text } => {
+            tracing::debug!("note: {text}");
+            runs::update(store, key, |run| run.observed.add_note(text.clone()))?;
+        }
+        Event::ModelCall { tokens, cost, .. } => {
+            if let Some(cost) = cost {
+                store.spend(at, *cost)?;
+            }
+            let mut usage = store.usage(key)?.unwrap_or(Usage::NOTHING);
+            usage.add(*tokens, *cost);
+            store.set_usage(key, usage)?;
+        }
+        Event::File { path, decision: Decision::Allow, .. } if !scratch::is_temporary(path.name()) => {
+            return record_overlaps(store, key, &path.to_string());
+        }
+        _ => return Ok(false),
+    }
+    Ok(true)
+}
+
+/// Notes on both runs when another live run of the project has written `path` too. Returns whether there was one.
+fn record_overlaps(store: &Store, key: RunId, path: &str) -> Result<bool> {
+    let writers = store.add_writer(key, path)?;
+    let Some((_, own_name)) = writers.iter().find(|(writer, _)| *writer == key) else { return Ok(false) };
+    for (other, other_name) in writers.iter().filter(|(writer, _)| *writer != key) {
+        runs::update(store, key, |run| run.observed.add_overlap(other_name, path.into()))?;
+        runs::update(store, *other, |run| run.observed.add_overlap(own_name, path.into()))?;
+    }
+    Ok(writers.len() > 1)
+}
