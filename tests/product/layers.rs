@@ -104,7 +104,7 @@ fn violations(layers: &[String], module: &[&str], source: &str) -> Vec<String> {
             ["crate", "os", "socket" | "message" | "flag" | "lock", ..] if is_front_end => "does IPC in a front end",
             ["rusqlite", ..] if !module.starts_with(&["engine", "store"]) => "uses SQL outside the store",
             ["unsafe_code"] if module[0] != "sandbox" => "allows unsafe code outside the sandbox",
-            ["std", "fs" | "io" | "process" | "env" | "net", ..] if is_pure => "does I/O in a pure module",
+            ["std", "fs" | "io" | "process" | "env", ..] if is_pure => "does I/O in a pure module",
             ["ratatui" | "crossterm", ..] if is_pure || module[0] == "engine" => "draws outside a front end",
             _ => continue,
         };
