@@ -39,7 +39,7 @@ use crate::domain::task::Task;
 use crate::domain::{model, text};
 use crate::proxy::dial::Dialer;
 use crate::proxy::relay;
-use client::Client;
+use client::ProviderClient;
 use holds::{Holds, Notice};
 use key::Key;
 use ledger::Ledger;
@@ -79,7 +79,7 @@ pub struct Gateway {
     task: String,
     role: Role,
     key: Key,
-    client: Client,
+    client: ProviderClient,
     holds: Holds,
     pub ledger: Arc<Ledger>,
     /// Each notice with the tool result that it follows. The agent does not know of them, so they are put in again on
@@ -111,7 +111,7 @@ impl Gateway {
             task: task.id.clone(),
             role: task.role.clone(),
             key,
-            client: Client::new(dialer, &task.submitter.env),
+            client: ProviderClient::new(dialer, &task.submitter.env),
             holds,
             ledger: Arc::new(ledger),
             told: Mutex::default(),

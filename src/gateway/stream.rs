@@ -8,7 +8,7 @@ use hyper::body::{Bytes, Incoming};
 use serde_json::Value;
 
 use super::LARGEST_BODY;
-use super::client::SILENCE;
+use super::client::READ_TIMEOUT;
 use super::ledger::Call;
 use super::reply::Reply;
 use super::request::each;
@@ -25,7 +25,7 @@ pub struct Reader {
 pub fn relay(body: Incoming, reader: Reader) -> impl Stream<Item = io::Result<Bytes>> {
     futures_util::stream::unfold(Some((body, reader)), |state| async {
         let (mut body, mut reader) = state?;
-        Some(match tokio::time::timeout(SILENCE, body.frame()).await {
+        Some(match tokio::time::timeout(READ_TIMEOUT, body.frame()).await {
             Ok(Some(Ok(frame))) => (Ok(reader.feed(frame.into_data().unwrap_or_default())), Some((body, reader))),
             Ok(Some(Err(error))) => (Err(io::Error::other(error)), None),
             Err(elapsed) => (Err(elapsed.into()), None),

@@ -1,4 +1,5 @@
-//! Reaching a host that has been admitted: the address that is dialled is the one that was checked.
+//! Connects to a host that has been allowed. A name is resolved once, so the address that is dialed is the address that
+//! was checked.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -9,65 +10,79 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::net::TcpStream;
 
-use super::server::Failure;
-use super::upstream::{Upstream, Upstreams};
+use super::upstream::{UpstreamConfig, UpstreamProxy};
 use crate::policy::hosts::rule::{Destination, Host};
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// How long one address has to itself before the next is tried beside it.
+/// How long one address is tried alone before the next address is tried in parallel.
 const HEAD_START: Duration = Duration::from_millis(250);
 
+/// How many of a name's addresses are tried.
+const MAX_ADDRESSES: u32 = 16;
+
+/// Opens outgoing TCP connections, directly or through the host's upstream proxy.
 pub struct Dialer {
+    /// The addresses that `[network.resolve]` sets for names. These are dialed directly, without DNS or address rules.
     fixed: HashMap<Host, IpAddr>,
-    upstreams: Upstreams,
+    upstreams: UpstreamConfig,
 }
 
+/// What a connection will carry, which decides how an upstream proxy is used.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum DialPurpose {
     Tunnel,
     PlainHttp,
 }
 
-pub struct Route {
+/// An open connection that leads to a destination.
+pub struct DialedConnection {
     pub stream: TcpStream,
-    /// Set when the other end is the host's own proxy, and a plain request must be put to it as one.
-    pub through: Option<Upstream>,
+    /// The upstream proxy at the other end of `stream`, if a plain HTTP request must be written in proxy form.
+    pub upstream: Option<UpstreamProxy>,
+}
+
+/// Why no connection was opened. Each variant holds the message for the client.
+pub enum DialError {
+    Denied(String),
+    Unreachable(String),
 }
 
 impl Dialer {
     pub fn new(fixed: HashMap<Host, IpAddr>, proxy_variables: &BTreeMap<String, String>) -> Self {
-        Self { fixed, upstreams: Upstreams::of(proxy_variables) }
+        Self { fixed, upstreams: UpstreamConfig::from_variables(proxy_variables) }
     }
 
-    pub async fn dial<Sifted: Future<Output = Result<Vec<IpAddr>, String>>>(
+    /// Connects to `destination`. `filter` gets the resolved addresses, and returns the allowed ones or a denial.
+    pub async fn dial<Filtered: Future<Output = Result<Vec<IpAddr>, String>>>(
         &self,
         destination: &Destination,
-        purpose: Purpose,
-        sift: impl FnOnce(Vec<IpAddr>) -> Sifted,
-    ) -> Result<Route, Failure> {
+        purpose: DialPurpose,
+        filter: impl FnOnce(Vec<IpAddr>) -> Filtered,
+    ) -> Result<DialedConnection, DialError> {
         let unreachable =
-            |error: io::Error| Failure::Unreachable(format!("checkrein: cannot reach {destination}: {error}"));
-        let direct = |stream| Route { stream, through: None };
+            |error: io::Error| DialError::Unreachable(format!("checkrein: cannot reach {destination}: {error}"));
+        let direct = |stream| DialedConnection { stream, upstream: None };
         if let Some(address) = self.fixed.get(&destination.host) {
             return connect(&[*address], destination.port).await.map(direct).map_err(unreachable);
         }
-        let upstream = self.upstreams.leading_to(destination, purpose).map_err(unreachable)?;
-        let addresses = match look_up(destination).await {
-            Ok(addresses) => sift(addresses).await.map_err(Failure::Refused)?,
-            // Behind a proxy, outside names often resolve only there.
+        let upstream = self.upstreams.proxy_for(destination, purpose).map_err(unreachable)?;
+        let addresses = match resolve(destination).await {
+            Ok(addresses) => filter(addresses).await.map_err(DialError::Denied)?,
+            // Behind an upstream proxy, often only that proxy can resolve public names.
             Err(_) if upstream.is_some() => Vec::new(),
             Err(error) => return Err(unreachable(error)),
         };
-        match upstream {
-            Some(upstream) => upstream.route(destination, purpose).await,
+        let connection = match upstream {
+            Some(upstream) => upstream.connect(destination, purpose).await,
             None => connect(&addresses, destination.port).await.map(direct),
-        }
-        .map_err(unreachable)
+        };
+        connection.map_err(unreachable)
     }
 }
 
-pub async fn look_up(destination: &Destination) -> io::Result<Vec<IpAddr>> {
+/// Returns the addresses of `destination`, asking the system's resolver if it is a name.
+pub async fn resolve(destination: &Destination) -> io::Result<Vec<IpAddr>> {
     match &destination.host {
         Host::Address(address) => Ok(vec![*address]),
         Host::Name(name) => {
@@ -76,34 +91,39 @@ pub async fn look_up(destination: &Destination) -> io::Result<Vec<IpAddr>> {
     }
 }
 
-/// Loopback refuses at once, so there the addresses are simply tried in turn.
+/// Connects to the first of the loopback `addresses` that accepts. They are tried in order, because loopback refuses a
+/// connection at once.
 pub async fn connect_locally(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
-    TcpStream::connect(&addresses.iter().map(|address| SocketAddr::new(*address, port)).collect::<Vec<_>>()[..]).await
+    let addresses: Vec<_> = addresses.iter().map(|address| SocketAddr::new(*address, port)).collect();
+    TcpStream::connect(addresses.as_slice()).await
 }
 
-/// The first of `addresses` to answer, so that a broken IPv6 route costs a moment and not a time-out.
+/// Connects to whichever of `addresses` accepts first. The attempts overlap, so a broken IPv6 route causes a short
+/// delay instead of a timeout.
 pub async fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
-    let attempt = |(address, place): (&IpAddr, u32)| {
+    let attempt = |(address, index): (&IpAddr, u32)| {
         let address = SocketAddr::new(*address, port);
         async move {
-            if place > 0 {
-                tokio::time::sleep(HEAD_START * place).await;
+            if index > 0 {
+                tokio::time::sleep(HEAD_START * index).await;
             }
-            tokio::time::timeout(TIMEOUT, TcpStream::connect(address)).await?
+            tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await?
         }
     };
-    let mut attempts: FuturesUnordered<_> = addresses.iter().zip(0..16).map(attempt).collect();
+    let mut attempts: FuturesUnordered<_> = addresses.iter().zip(0..MAX_ADDRESSES).map(attempt).collect();
     let mut first_error = None;
     while let Some(attempt) = attempts.next().await {
         match attempt {
             Ok(stream) => return Ok(stream),
-            Err(error) => _ = first_error.get_or_insert(error),
+            Err(error) => {
+                first_error.get_or_insert(error);
+            }
         }
     }
-    Err(first_error.unwrap_or_else(|| io::Error::other("it has no address")))
+    Err(first_error.unwrap_or_else(|| io::Error::other("the name has no address")))
 }
 
-/// Whether `address` is one of this machine's. Connecting a UDP socket only picks a route, and sends nothing.
+/// Returns whether `address` belongs to this machine. Connecting a UDP socket only picks a route, and sends nothing.
 pub fn is_own(address: IpAddr) -> bool {
     let address = address.to_canonical();
     let any: IpAddr = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };

@@ -1,10 +1,15 @@
-//! The door to the network: a proxy that decides by host and port, plain relays for single ports, and the model gateway.
+//! A sandbox's way to the network: a proxy that allows or denies each connection by host and port, and plain relays for
+//! single ports.
 //!
-//! It runs in the runner, outside the sandbox, on listeners that were made inside. A sandbox's own TLS is never opened.
+//! This code runs in the runner, outside the sandbox, and accepts connections on listeners that were created inside the
+//! sandbox. It never decrypts a sandbox's TLS traffic.
 
 pub mod dial;
 mod http;
 pub mod relay;
 pub mod server;
+mod shared_socket;
 mod socks;
+#[cfg(test)]
+pub mod testing;
 mod upstream;

@@ -1,4 +1,4 @@
-//! One port that speaks both HTTP and SOCKS 5.
+//! The proxy server, which speaks both HTTP and SOCKS 5 on one port.
 
 use std::io;
 use std::net::IpAddr;
@@ -7,69 +7,73 @@ use std::sync::Arc;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
-use super::dial::{Dialer, Purpose, Route};
+use super::dial::{DialError, DialPurpose, DialedConnection, Dialer};
 use super::{http, relay, socks};
 use crate::policy::hosts::rule::Destination;
 
-/// Whoever says where a sandbox may connect. A refusal is the line to tell the client, whose port is `client`.
+/// Decides where a sandbox may connect. Each method gets the client's port, which identifies the process that is
+/// connecting, and returns a denial as the message for that client.
 pub trait Judge: Send + Sync + 'static {
-    /// May wait for the developer. The name is not looked up before this, since a look-up carries data too.
-    fn admit(&self, destination: &Destination, client: u16) -> impl Future<Output = Result<(), String>> + Send;
+    /// Allows or denies `destination`, which may mean waiting for the user. This is called before the name is resolved,
+    /// because a DNS query can leak data too.
+    fn admit(&self, destination: &Destination, client_port: u16) -> impl Future<Output = Result<(), String>> + Send;
 
-    /// Gives those of `addresses` that may be dialled, and refuses if that is none.
+    /// Returns the `addresses` that may be dialed, or a denial if there are none.
     fn sift(
         &self,
         destination: &Destination,
         addresses: Vec<IpAddr>,
-        client: u16,
+        client_port: u16,
     ) -> impl Future<Output = Result<Vec<IpAddr>, String>> + Send;
 }
 
+/// A proxy for one sandbox.
 pub struct Proxy<J> {
     pub judge: J,
     pub dialer: Dialer,
 }
 
-pub enum Failure {
-    Refused(String),
-    Unreachable(String),
-}
-
 impl<J: Judge> Proxy<J> {
-    pub async fn serve(self, listener: TcpListener, paths: Arc<Semaphore>) {
+    /// Serves the clients of `listener` forever, with at most as many at once as `slots` has permits.
+    pub async fn serve(self, listener: TcpListener, slots: Arc<Semaphore>) {
         let proxy = Arc::new(self);
-        relay::each_client(listener, paths, move |client| proxy.clone().serve_client(client)).await;
+        relay::each_client(listener, slots, move |client| proxy.clone().serve_client(client)).await;
     }
 
     async fn serve_client(self: Arc<Self>, client: TcpStream) -> io::Result<()> {
-        let mut first = [0];
-        client.peek(&mut first).await?;
-        if first == [socks::VERSION] { socks::serve(&self, client).await } else { http::serve(&self, client).await }
+        let mut first_byte = [0];
+        client.peek(&mut first_byte).await?;
+        if first_byte == [socks::VERSION] {
+            socks::serve(&self, client).await
+        } else {
+            http::serve(&self, client).await
+        }
     }
 
-    /// An error means that the client did not wait for the developer's answer.
+    /// Authorizes a connection to `destination`, and then opens it. The outer error means that the client disconnected
+    /// while the user was being asked.
     pub(super) async fn open(
         &self,
         client: &TcpStream,
         destination: &Destination,
-        purpose: Purpose,
-    ) -> io::Result<Result<Route, Failure>> {
+        purpose: DialPurpose,
+    ) -> io::Result<Result<DialedConnection, DialError>> {
         let port = client.peer_addr()?.port();
-        let gave_up = async {
+        let disconnected = async {
             if client.peek(&mut [0]).await.is_ok_and(|length| length > 0) {
                 std::future::pending::<()>().await;
             }
         };
-        let admitted = tokio::select! {
+        let authorized = tokio::select! {
             biased;
-            admitted = self.judge.admit(destination, port) => admitted,
-            () = gave_up => return Err(io::ErrorKind::ConnectionAborted.into()),
+            authorized = self.judge.admit(destination, port) => authorized,
+            () = disconnected => return Err(io::ErrorKind::ConnectionAborted.into()),
         };
-        Ok(match admitted {
+        Ok(match authorized {
             Ok(()) => {
                 self.dialer.dial(destination, purpose, |addresses| self.judge.sift(destination, addresses, port)).await
             }
-            Err(line) => Err(Failure::Refused(line)),
+            Err(message) => Err(DialError::Denied(message)),
         })
     }
 }
@@ -80,7 +84,7 @@ mod tests {
 
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-    /// So nothing is ever looked up or dialled.
+    /// Denies everything, so that no name is ever resolved and no address is dialed.
     struct Refusing;
 
     impl Judge for Refusing {
@@ -94,12 +98,12 @@ mod tests {
         }
 
         async fn sift(&self, _: &Destination, _: Vec<IpAddr>, _: u16) -> Result<Vec<IpAddr>, String> {
-            unreachable!("it was refused")
+            unreachable!("the destination was denied")
         }
     }
 
     #[test]
-    fn fuzzed_requests_are_refused_in_one_well_formed_answer() {
+    fn fuzzed_requests_get_at_most_one_well_formed_error_response() {
         let seeds: [&[u8]; 6] = [
             b"CONNECT a.example:443 HTTP/1.1\r\nHost: a.example\r\n\r\n",
             b"CONNECT [2001:db8::1]:22 HTTP/1.0\r\n\r\nhello",
@@ -112,21 +116,26 @@ mod tests {
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let proxy = Arc::new(Proxy { judge: Refusing, dialer: Dialer::new(Default::default(), &Default::default()) });
         crate::fuzz::run(&seeds, |input, _| {
-            let mut answer = Vec::new();
+            let mut response = Vec::new();
             runtime.block_on(async {
                 let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
                 client.write_all(input).await.unwrap();
                 client.shutdown().await.unwrap();
                 let _ = proxy.clone().serve_client(listener.accept().await.unwrap().0).await;
-                let _ = client.read_to_end(&mut answer).await;
+                let _ = client.read_to_end(&mut response).await;
             });
-            match answer[..] {
-                [socks::VERSION, ..] => assert_ne!(answer.get(3), Some(&0)),
-                _ => assert!(
-                    answer.is_empty()
-                        || (answer.starts_with(b"HTTP/1.1 4")
-                            && answer.iter().filter(|byte| **byte == b'\n').count() == 6)
-                ),
+            if response.first() == Some(&socks::VERSION) {
+                assert_ne!(response.get(3), Some(&0));
+            } else if !response.is_empty() {
+                let response = String::from_utf8(response).unwrap();
+                let (head, body) = response.split_once("\r\n\r\n").unwrap();
+                let lines: Vec<_> = head.split('\n').collect();
+                assert!(lines[0].starts_with("HTTP/1.1 4") || lines[0].starts_with("HTTP/1.0 4"), "{head}");
+                assert!(
+                    lines[1..].iter().all(|line| line.starts_with("Content-") || line.starts_with("Connection:")),
+                    "{head}"
+                );
+                assert!(lines.len() <= 4 && body.lines().count() <= 1, "{response}");
             }
         });
     }

@@ -1,100 +1,123 @@
-//! The proxy that the host itself goes through, as the submitter's variables name it.
+//! The upstream proxy: the HTTP proxy that the host itself uses, as named by the variables of the shell that added the
+//! task.
 
 use std::collections::BTreeMap;
 use std::io;
 
 use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use url::Url;
 
-use super::dial::{Purpose, Route, connect, look_up};
+use super::dial::{DialPurpose, DialedConnection, connect, resolve};
 use crate::policy::hosts::rule::{Destination, Host, HostRule};
 
-const LONGEST_ANSWER: usize = 16 * 1024;
+/// How much of the upstream proxy's response to CONNECT is read.
+const MAX_RESPONSE_BYTES: usize = 16 * 1024;
 
-pub struct Upstreams {
-    plain: Option<String>,
-    tunnel: Option<String>,
-    exceptions: Vec<HostRule>,
+/// The values of `http_proxy`, `https_proxy` and `no_proxy`.
+pub struct UpstreamConfig {
+    http_proxy: Option<String>,
+    https_proxy: Option<String>,
+    no_proxy: Vec<HostRule>,
 }
 
+/// The address and credentials of an upstream proxy.
 #[derive(Debug, PartialEq)]
-pub struct Upstream {
-    at: Destination,
-    /// A whole header line, or nothing.
-    pub authorization: String,
+pub struct UpstreamProxy {
+    address: Destination,
+    /// The value for the `Proxy-Authorization` header, if the proxy's URL has credentials.
+    pub authorization: Option<String>,
 }
 
-impl Upstreams {
-    pub fn of(variables: &BTreeMap<String, String>) -> Self {
-        let listed = variables.get("no_proxy").into_iter().flat_map(|list| list.split([',', ' ']));
-        // There a name stands for the names below it too.
-        let rules = listed
-            .map(|entry| entry.trim_start_matches("*.").trim_start_matches('.'))
-            .flat_map(|it| [it.to_owned(), format!("*.{it}")]);
-        let exceptions = rules.filter_map(|rule| HostRule::parse(&rule).ok()).collect();
-        Self { plain: variables.get("http_proxy").cloned(), tunnel: variables.get("https_proxy").cloned(), exceptions }
+impl UpstreamConfig {
+    pub fn from_variables(variables: &BTreeMap<String, String>) -> Self {
+        let mut no_proxy = Vec::new();
+        for entry in variables.get("no_proxy").map_or("", String::as_str).split([',', ' ']) {
+            // In `no_proxy`, a name also covers its subdomains. An entry that is not a valid rule is ignored.
+            let name = entry.trim_start_matches("*.").trim_start_matches('.');
+            for pattern in [name, &format!("*.{name}")] {
+                if let Ok(rule) = HostRule::parse(pattern) {
+                    no_proxy.push(rule);
+                }
+            }
+        }
+        Self {
+            http_proxy: variables.get("http_proxy").cloned(),
+            https_proxy: variables.get("https_proxy").cloned(),
+            no_proxy,
+        }
     }
 
-    pub fn leading_to(&self, destination: &Destination, purpose: Purpose) -> io::Result<Option<Upstream>> {
-        let is_local = matches!(destination.host, Host::Address(address) if address.is_loopback());
+    /// Returns the proxy through which `destination` must be reached, or `None` for a direct connection.
+    pub fn proxy_for(&self, destination: &Destination, purpose: DialPurpose) -> io::Result<Option<UpstreamProxy>> {
+        let is_loopback = matches!(destination.host, Host::Address(address) if address.is_loopback());
+        if is_loopback || self.no_proxy.iter().any(|rule| rule.matches(destination)) {
+            return Ok(None);
+        }
         let url = match purpose {
-            _ if is_local || self.exceptions.iter().any(|rule| rule.matches(destination)) => None,
-            Purpose::PlainHttp => self.plain.as_ref(),
-            Purpose::Tunnel => self.tunnel.as_ref().or(self.plain.as_ref()),
+            DialPurpose::PlainHttp => self.http_proxy.as_ref(),
+            DialPurpose::Tunnel => self.https_proxy.as_ref().or(self.http_proxy.as_ref()),
         };
-        url.map(|url| {
-            Upstream::parse(url).ok_or_else(|| io::Error::other("the host's own proxy is not an http:// URL"))
-        })
-        .transpose()
-    }
-}
-
-impl Upstream {
-    fn parse(url: &str) -> Option<Self> {
-        let rest = if url.contains("://") { url.strip_prefix("http://")? } else { url }.trim_end_matches('/');
-        let (login, place) = rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
-        let encoded = login.map(|login| base64::engine::general_purpose::STANDARD.encode(unescape(login)));
-        let authorization = encoded.map(|login| format!("Proxy-Authorization: Basic {login}\r\n")).unwrap_or_default();
-        Some(Self { at: Destination::parse(place, 80).ok()?, authorization })
-    }
-
-    pub async fn route(self, destination: &Destination, purpose: Purpose) -> io::Result<Route> {
-        let reach = async { connect(&look_up(&self.at).await?, self.at.port).await };
-        let mut stream =
-            reach.await.map_err(|error| io::Error::other(format!("the host's own proxy does not answer: {error}")))?;
-        if purpose == Purpose::PlainHttp {
-            return Ok(Route { stream, through: Some(self) });
-        }
-        stream
-            .write_all(
-                format!("CONNECT {destination} HTTP/1.1\r\nHost: {destination}\r\n{}\r\n", self.authorization)
-                    .as_bytes(),
-            )
-            .await?;
-        // Byte by byte, since what follows belongs to the client.
-        let mut answer = Vec::new();
-        while !answer.ends_with(b"\r\n\r\n") && answer.len() < LONGEST_ANSWER {
-            answer.push(stream.read_u8().await?);
-        }
-        let answer = String::from_utf8_lossy(&answer);
-        let status = answer.lines().next().unwrap_or_default();
-        match status.split(' ').nth(1).is_some_and(|code| code.starts_with('2')) {
-            true => Ok(Route { stream, through: None }),
-            false => Err(io::Error::other(format!("the host's own proxy said {status:.200}"))),
+        let Some(url) = url else { return Ok(None) };
+        match UpstreamProxy::parse(url) {
+            Some(proxy) => Ok(Some(proxy)),
+            None => Err(io::Error::other("the proxy in http_proxy or https_proxy is not an http:// URL")),
         }
     }
 }
 
-fn unescape(text: &str) -> Vec<u8> {
-    let mut parts = text.split('%');
-    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
-    for part in parts {
-        match part.split_at_checked(2).and_then(|(hex, rest)| Some((u8::from_str_radix(hex, 16).ok()?, rest))) {
-            Some((byte, rest)) => bytes.extend([byte].into_iter().chain(rest.bytes())),
-            None => bytes.extend([b'%'].into_iter().chain(part.bytes())),
+impl UpstreamProxy {
+    /// Parses the value of a proxy variable, which has the form `[http://][user:password@]host[:port][/]`.
+    fn parse(value: &str) -> Option<Self> {
+        let value = if value.contains("://") { value.strip_prefix("http://")? } else { value };
+        // People leave `/`, `?` and `#` unescaped in passwords, and a URL parser would take those for the end of the
+        // host. So the credentials are split off first.
+        let (credentials, address) = match value.rsplit_once('@') {
+            Some((credentials, address)) => (Some(credentials), address),
+            None => (None, value),
+        };
+        let url = Url::parse(&format!("http://{address}")).ok()?;
+        let has_path = !url.path().trim_matches('/').is_empty();
+        if has_path || url.query().is_some() || url.fragment().is_some() {
+            return None;
         }
+        let address = Destination::parse(url.authority(), 80).ok()?;
+        let authorization = credentials.map(|credentials| {
+            let decoded: Vec<u8> = percent_decode_str(credentials).collect();
+            format!("Basic {}", BASE64.encode(decoded))
+        });
+        Some(Self { address, authorization })
     }
-    bytes
+
+    /// Connects to this proxy and, for a tunnel, asks it to connect on to `destination`.
+    pub async fn connect(self, destination: &Destination, purpose: DialPurpose) -> io::Result<DialedConnection> {
+        let unreachable = |error| io::Error::other(format!("the host's upstream proxy is unreachable: {error}"));
+        let addresses = resolve(&self.address).await.map_err(unreachable)?;
+        let mut stream = connect(&addresses, self.address.port).await.map_err(unreachable)?;
+        if purpose == DialPurpose::PlainHttp {
+            return Ok(DialedConnection { stream, upstream: Some(self) });
+        }
+        let mut request = format!("CONNECT {destination} HTTP/1.1\r\nHost: {destination}\r\n");
+        if let Some(authorization) = &self.authorization {
+            request += &format!("Proxy-Authorization: {authorization}\r\n");
+        }
+        request += "\r\n";
+        stream.write_all(request.as_bytes()).await?;
+        // The response is read one byte at a time, because whatever follows it belongs to the tunnel.
+        let mut response = Vec::new();
+        while !response.ends_with(b"\r\n\r\n") && response.len() < MAX_RESPONSE_BYTES {
+            response.push(stream.read_u8().await?);
+        }
+        let response = String::from_utf8_lossy(&response);
+        let status_line = response.lines().next().unwrap_or_default();
+        let is_success = status_line.split(' ').nth(1).is_some_and(|code| code.starts_with('2'));
+        if !is_success {
+            return Err(io::Error::other(format!("the host's upstream proxy responded with {status_line:.200}")));
+        }
+        Ok(DialedConnection { stream, upstream: None })
+    }
 }
 
 #[cfg(test)]
@@ -102,17 +125,42 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_proxy_and_loopback_go_direct() {
+    fn hosts_in_no_proxy_and_loopback_are_reached_directly() {
         let variables = [("https_proxy", "http://me:p%40ss@gate.test:8080/"), ("no_proxy", ".corp.test, 10.0.0.0/8")];
-        let upstreams = Upstreams::of(&variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into());
-        let to = |host: &str, purpose| upstreams.leading_to(&Destination::parse(host, 443).unwrap(), purpose).unwrap();
+        let config =
+            UpstreamConfig::from_variables(&variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into());
+        let proxy_for =
+            |host: &str, purpose| config.proxy_for(&Destination::parse(host, 443).unwrap(), purpose).unwrap();
         assert_eq!(
-            to("notcorp.test", Purpose::Tunnel).unwrap().authorization,
-            "Proxy-Authorization: Basic bWU6cEBzcw==\r\n"
+            proxy_for("notcorp.test", DialPurpose::Tunnel).unwrap().authorization.unwrap(),
+            "Basic bWU6cEBzcw=="
         );
         for host in ["corp.test", "a.corp.test", "10.1.1.1", "localhost"] {
-            assert_eq!(to(host, Purpose::Tunnel), None, "{host}");
+            assert_eq!(proxy_for(host, DialPurpose::Tunnel), None, "{host}");
         }
-        assert_eq!(to("example.test", Purpose::PlainHttp), None);
+        assert_eq!(proxy_for("example.test", DialPurpose::PlainHttp), None);
+    }
+
+    #[test]
+    fn the_usual_forms_of_a_proxy_variable_are_parsed() {
+        for (value, address, credentials) in [
+            ("gate.test:3128", "gate.test:3128", None),
+            ("gate.test", "gate.test:80", None),
+            ("http://Gate_1.Test.:80//", "gate_1.test:80", None),
+            ("localhost:3128/", "127.0.0.1:3128", None),
+            ("http://[2001:db8::1]:8080/", "[2001:db8::1]:8080", None),
+            ("[::1]", "[::1]:80", None),
+            ("me:pw@192.0.2.1:8080", "192.0.2.1:8080", Some("me:pw")),
+            ("http://CORP%5Cme:p%40%3a%zz%@gate.test", "gate.test:80", Some("CORP\\me:p@:%zz%")),
+            ("http://me@corp:12/a?b#c@gate.test:1", "gate.test:1", Some("me@corp:12/a?b#c")),
+            ("http://token:@gate.test", "gate.test:80", Some("token:")),
+        ] {
+            let proxy = UpstreamProxy::parse(value).expect(value);
+            assert_eq!(proxy.address.to_string(), address);
+            assert_eq!(proxy.authorization, credentials.map(|text| format!("Basic {}", BASE64.encode(text))));
+        }
+        for value in ["", "socks5://gate.test", "https://gate.test", "gate.test:0", "gate.test:x", "gate.test/a.pac"] {
+            assert_eq!(UpstreamProxy::parse(value), None, "{value}");
+        }
     }
 }
