@@ -134,17 +134,34 @@ fn the_evidence_has_each_thing_once(world: &World) {
     assert_has(world.checkrein(&["events", "work"]), "tool call: bash false");
 }
 
+/// Like the toy agent, but prints a line each time it has sent a call to the gateway, before it waits for the reply.
+const ANNOUNCING_AGENT: &str = r#"#!/usr/bin/env python3
+import http.client, itertools, json, os, subprocess, sys, urllib.parse
+url = urllib.parse.urlsplit(os.environ["OPENAI_BASE_URL"])
+messages = [{"role": "system", "content": "You are a toy."}, {"role": "user", "content": sys.argv[-1]}]
+for number in itertools.count(1):
+    body = {"model": os.environ["MODEL"], "messages": messages, "tools": [{"function": {"name": "bash"}}]}
+    gateway = http.client.HTTPConnection(url.netloc)
+    gateway.request("POST", url.path + "/chat/completions", json.dumps(body).encode())
+    print("sent call", number, flush=True)
+    messages.append(json.load(gateway.getresponse())["choices"][0]["message"])
+    for call in messages[-1].get("tool_calls") or sys.exit():
+        ran = subprocess.run(json.loads(call["function"]["arguments"])["command"], shell=True, capture_output=True, text=True)
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": f"Exit code {ran.returncode}\n{ran.stdout}{ran.stderr}"})
+"#;
+
 fn the_model_waits_for_a_gate_and_hears_the_answer(world: &World) {
     // The agent gives the held command up, and asks its model what to do next.
     let model = toy::install(
         world,
         [Step::shell("timeout -s KILL 1 git push 2>/dev/null"), Step::shell("echo on"), Step::Report],
     );
+    world.install_script("toy", ANNOUNCING_AGENT);
     toy::add(world, "work", "[budget]\ntime = '20s'");
     let (id, _) = world.gate("work");
     eventually(|| (world.gate("work").1["asker_gone"] == true).then_some(()).ok_or("the asker to go".into()));
-    // Nothing is to happen here, so there is only time to wait on.
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    // The second call is now at the gateway. If it were not held there, it would reach the model without the denial.
+    world.wait_for_log("work", "sent call 2");
     assert_eq!(model.turns().len(), 1);
     world.checkrein(&["deny", &id, "--reason", "Not on a Friday"]);
     world.wait("work");
