@@ -1,10 +1,12 @@
-//! Seeded fuzzing of the parsers: real inputs, cut, spliced and garbled. `CHECKREIN_TEST_CASES` says how many.
+//! Seeded fuzzing for the parsers' unit tests. It takes real inputs and cuts, splices and garbles them.
+//! `CHECKREIN_TEST_CASES` sets the number of cases.
 
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{RngSeed, TestRunner};
 
-const AWKWARD: [&[u8]; 22] = [
+/// Byte sequences that parsers often get wrong.
+const TRICKY_BYTES: [&[u8]; 22] = [
     b"\0",
     b"\xff",
     b"\xc3",
@@ -29,7 +31,8 @@ const AWKWARD: [&[u8]; 22] = [
     b"\x1b",
 ];
 
-/// `check` gets each input, and a number with which to choose where to cut it. A failure is shrunk before it is shown.
+/// Calls `check` with each mutation of `seeds`, and with an offset at which the test may split that input. A failing
+/// input is shrunk before it is shown.
 #[track_caller]
 pub fn run(seeds: &[&[u8]], check: impl Fn(&[u8], usize)) {
     let cases = std::env::var("CHECKREIN_TEST_CASES").map_or(500, |cases| cases.parse().unwrap());
@@ -38,29 +41,30 @@ pub fn run(seeds: &[&[u8]], check: impl Fn(&[u8], usize)) {
     let edits = prop::collection::vec((0..6u8, any::<[Index; 3]>(), any::<u8>()), 0..6);
     let inputs = (any::<Index>(), edits).prop_map(|(seed, edits)| {
         let mut input = seed.get(seeds).to_vec();
-        for (kind, [at, other, from], byte) in edits {
-            let start = at.index(input.len() + 1);
+        for (kind, [position, other, from], byte) in edits {
+            let start = position.index(input.len() + 1);
             let end = input.len().min(start + usize::from(byte % 16));
-            let digits =
-                input[start..].iter().position(u8::is_ascii_digit).map_or(start..end, |at| start + at..start + at + 1);
-            let (place, new) = match kind {
+            let (range, replacement) = match kind {
+                // Delete some bytes.
                 0 => (start..end, Vec::new()),
-                1 => (start..start, other.get(&AWKWARD).to_vec()),
-                2 => (digits, other.get(&AWKWARD).to_vec()),
+                // Insert tricky bytes.
+                1 => (start..start, other.get(&TRICKY_BYTES).to_vec()),
+                // Replace the next digit with tricky bytes.
+                2 => {
+                    let next_digit = input[start..].iter().position(u8::is_ascii_digit).map(|offset| start + offset);
+                    (next_digit.map_or(start..end, |digit| digit..digit + 1), other.get(&TRICKY_BYTES).to_vec())
+                }
+                // Repeat some bytes.
                 3 => (start..end, input[start..end].repeat(from.index(40))),
+                // Overwrite one byte.
                 4 => (start..end.min(start + 1), vec![byte]),
-                _ => (
-                    start..end,
-                    other
-                        .get(seeds)
-                        .iter()
-                        .skip(from.index(other.get(seeds).len()))
-                        .take(byte.into())
-                        .copied()
-                        .collect(),
-                ),
+                // Splice in part of another seed.
+                _ => {
+                    let donor = other.get(seeds);
+                    (start..end, donor.iter().skip(from.index(donor.len())).take(byte.into()).copied().collect())
+                }
             };
-            input.splice(place, new);
+            input.splice(range, replacement);
         }
         input
     });
@@ -68,8 +72,8 @@ pub fn run(seeds: &[&[u8]], check: impl Fn(&[u8], usize)) {
         check(&input, cut.index(input.len() + 1));
         Ok(())
     });
-    if let Err(proptest::test_runner::TestError::Fail(why, (input, cut))) = &outcome {
-        panic!("{why}\non b\"{}\", cut at {}", input.escape_ascii(), cut.index(input.len() + 1));
+    if let Err(proptest::test_runner::TestError::Fail(reason, (input, cut))) = &outcome {
+        panic!("{reason}\non b\"{}\", cut at {}", input.escape_ascii(), cut.index(input.len() + 1));
     }
     outcome.unwrap();
 }

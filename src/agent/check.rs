@@ -1,4 +1,5 @@
-//! The task's checks, run in the agent's own sandbox. That is advice: the verdict runs them again in a fresh one.
+//! Runs the task's checks, and the role's tools, in the agent's own sandbox. The result of these checks is only advice,
+//! because the verdict runs them again in a fresh sandbox.
 
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;
@@ -14,10 +15,13 @@ use crate::error::{Error, ErrorContext, Result};
 use crate::os::process::ready;
 use crate::terminal::plain::PlainText;
 
+/// How many lines from the end of a failed check's output the agent is shown.
 const LINES_SHOWN: usize = 60;
 
+/// The result of running checks or a tool.
 pub struct Checked {
     pub passed: bool,
+    /// The text to show to the agent.
     pub account: String,
 }
 
@@ -27,57 +31,63 @@ impl Checked {
     }
 }
 
+/// Gets the task's checks from the runner, and runs them.
 pub fn check() -> Result<Checked> {
     match super::send(&Request::Checks)? {
         Reply::Checks(checks) => Ok(run_all(&checks)),
-        _ => Err(Error::host("the runner did not give the checks")),
+        _ => Err(Error::host("the runner did not reply with the checks")),
     }
 }
 
+/// Runs the checks in `plan`, and tells the runner if all of the required ones passed.
 pub(super) fn run_all(plan: &Checks) -> Checked {
-    let (mut passed, mut lines) = (true, Vec::new());
-    for it in &plan.deliverables {
-        passed &= it.problem.is_none();
-        lines.push(format!("{}: {}", if it.problem.is_some() { "FAILED" } else { "ok" }, it.in_words()));
+    let mut passed = true;
+    let mut lines = Vec::new();
+    for deliverable in &plan.deliverables {
+        passed &= deliverable.problem.is_none();
+        lines.push(format!(
+            "{}: {}",
+            if deliverable.problem.is_some() { "FAILED" } else { "ok" },
+            deliverable.in_words()
+        ));
     }
     for check in &plan.checks {
         let failure = match run(check, plan) {
-            Ok((failure, output)) => {
-                failure.map(|how| format!("{how}\n{}", text::last_lines(&output, LINES_SHOWN)).trim_end().into())
+            Ok((None, _)) => None,
+            Ok((Some(reason), output)) => {
+                Some(format!("{reason}\n{}", text::last_lines(&output, LINES_SHOWN)).trim_end().into())
             }
             Err(error) => Some(format!("did not run: {error}")),
         };
         passed &= failure.is_none() || check.optional;
         let optional = if check.optional { " (optional)" } else { "" };
-        lines.push(
-            failure.map_or(format!("ok: `{}` passed", check.name), |why| {
-                format!("FAILED{optional}: `{}` {why}", check.name)
-            }),
-        );
+        lines.push(match failure {
+            None => format!("ok: `{}` passed", check.name),
+            Some(reason) => format!("FAILED{optional}: `{}` {reason}", check.name),
+        });
     }
     if passed {
+        // If this message is lost, the stop hook only runs the checks once more.
         let _ = super::send(&Request::Passed);
     }
     Checked { passed, account: if lines.is_empty() { "the task has no checks".into() } else { lines.join("\n") } }
 }
 
-/// Runs one of the role's tools, once the runner has found its arguments fit.
-pub fn tool(wanted: Wanted) -> Result<Checked> {
-    let Reply::Tool(plan) = super::send(&Request::Tool(wanted))? else {
-        return Err(Error::host("the runner did not give the tool"));
+/// Runs one of the role's tools, after the runner has validated the arguments.
+pub fn tool(call: Wanted) -> Result<Checked> {
+    let Reply::Tool(plan) = super::send(&Request::Tool(call))? else {
+        return Err(Error::host("the runner did not reply with the tool"));
     };
-    let tool = plan.checks.first().ok_or_else(|| Error::host("the runner did not give the tool"))?;
+    let tool = plan.checks.first().ok_or_else(|| Error::host("the runner did not reply with the tool"))?;
     let (failure, output) = run(tool, &plan).cannot(format_args!("run the tool {}", tool.name))?;
-    let lines = [output.trim_end().to_owned()]
-        .into_iter()
-        .chain(failure.iter().map(|how| format!("the tool {} {how}", tool.name)));
-    Ok(Checked {
-        passed: failure.is_none(),
-        account: lines.collect::<Vec<_>>().join("\n").trim_start_matches('\n').into(),
-    })
+    let mut summary = output.trim_end().to_owned();
+    if let Some(reason) = &failure {
+        summary += &format!("\nthe tool {} {reason}", tool.name);
+    }
+    Ok(Checked { passed: failure.is_none(), account: summary.trim_start_matches('\n').into() })
 }
 
-/// Gives how it failed, and the end of its output.
+/// Runs one check. Returns the reason if it failed, and the end of its output.
 fn run(check: &Check, plan: &Checks) -> io::Result<(Option<String>, String)> {
     let mut output = tempfile::tempfile_in("/tmp")?;
     let mut command = Command::new("/bin/sh");
@@ -90,13 +100,19 @@ fn run(check: &Check, plan: &Checks) -> io::Result<(Option<String>, String)> {
         .process_group(0);
     let mut child = command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
     let pid = Pid::from_child(&child);
-    let is_late = ready(pidfd_open(pid, PidfdFlags::empty())?, PollFlags::IN, Some(check.timeout)).is_empty();
+    let timed_out = ready(pidfd_open(pid, PidfdFlags::empty())?, PollFlags::IN, Some(check.timeout)).is_empty();
+    // This also ends anything that the check left running. It fails only if nothing is left.
     let _ = kill_process_group(pid, Signal::KILL);
-    let failure = match child.wait()? {
-        _ if is_late => Some(format!("did not finish within {}", text::duration(check.timeout))),
-        status => (!status.success()).then(|| format!("failed with {status}")),
+    let status = child.wait()?;
+    let failure = if timed_out {
+        Some(format!("did not finish within {}", text::duration(check.timeout)))
+    } else if !status.success() {
+        Some(format!("failed with {status}"))
+    } else {
+        None
     };
-    let (length, mut end) = (output.metadata()?.len(), Vec::new());
+    let length = output.metadata()?.len();
+    let mut end = Vec::new();
     output.seek(SeekFrom::Start(length.saturating_sub(1 << 16)))?;
     output.take(1 << 16).read_to_end(&mut end)?;
     Ok((failure, PlainText::of(&end)))

@@ -1,4 +1,4 @@
-//! The agent's commands as MCP tools, on standard input and output.
+//! An MCP server on standard input and output, which offers the `checkrein agent` commands as tools.
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
@@ -49,13 +49,13 @@ struct Sought {
     words: String,
 }
 
-/// Returns when the client hangs up.
+/// Serves MCP until the client disconnects.
 pub fn serve() -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("serve MCP")?;
     let served = runtime.block_on(async {
         Server.serve(rmcp::transport::stdio()).await.cannot("serve MCP")?.waiting().await.cannot("serve MCP")
     });
-    // A question may still be waiting for its answer.
+    // A blocking task may still be waiting for the user's answer, so the runtime must not wait for its tasks.
     runtime.shutdown_background();
     served.map(drop)
 }
@@ -81,51 +81,53 @@ impl ServerHandler for Server {
     ) -> std::result::Result<CallToolResponse, ErrorData> {
         let called =
             tokio::task::spawn_blocking(move || call(&request.name, request.arguments.unwrap_or_default().into()));
-        Ok(match called.await.map_err(|error| ErrorData::internal_error(error.to_string(), None))? {
+        let result = match called.await.map_err(|error| ErrorData::internal_error(error.to_string(), None))? {
             Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
             Err(error) => CallToolResult::error(vec![ContentBlock::text(error.one_line())]),
-        }
-        .into())
+        };
+        Ok(result.into())
     }
 }
 
+/// Runs the tool `name`, and returns its text.
 fn call(name: &str, arguments: Value) -> Result<String> {
-    let unfit = |error: serde_json::Error| Error::usage(format!("the arguments do not fit: {error}"));
+    let invalid = |error: serde_json::Error| Error::usage(format!("invalid arguments: {error}"));
     match name {
         "brief" => say(&Request::Brief),
-        "report" => say(&Request::Report(serde_json::from_value(arguments).map_err(unfit)?)),
+        "report" => say(&Request::Report(serde_json::from_value(arguments).map_err(invalid)?)),
         "check" => check::check()?.into_result(),
-        "tool" => check::tool(serde_json::from_value(arguments).map_err(unfit)?)?.into_result(),
-        "recall" => say(&Request::Recall(serde_json::from_value::<Sought>(arguments).map_err(unfit)?.words)),
+        "tool" => check::tool(serde_json::from_value(arguments).map_err(invalid)?)?.into_result(),
+        "recall" => say(&Request::Recall(serde_json::from_value::<Sought>(arguments).map_err(invalid)?.words)),
         "remember" => {
-            let Note { text, expires } = serde_json::from_value(arguments).map_err(unfit)?;
+            let Note { text, expires } = serde_json::from_value(arguments).map_err(invalid)?;
             say(&Request::Remember { text, lasts: expires.as_deref().map(values::limit).transpose()? })
         }
-        "ask" => say(&Request::Ask(serde_json::from_value::<Question>(arguments).map_err(unfit)?.question)),
+        "ask" => say(&Request::Ask(serde_json::from_value::<Question>(arguments).map_err(invalid)?.question)),
         "request" => {
             let Wanted { command, write, host, port, tool, reason } =
-                serde_json::from_value(arguments).map_err(unfit)?;
-            let wish = PermissionRequest::one_of(command, write, host, port, tool)
+                serde_json::from_value(arguments).map_err(invalid)?;
+            let permission = PermissionRequest::one_of(command, write, host, port, tool)
                 .ok_or_else(|| Error::usage("give one of command, write, host, port and tool"))?;
-            say(&Request::Wish { wish, reason })
+            say(&Request::Wish { wish: permission, reason })
         }
-        "act" => say(&Request::Act(serde_json::from_value(arguments).map_err(unfit)?)),
+        "act" => say(&Request::Act(serde_json::from_value(arguments).map_err(invalid)?)),
         "propose" => say(&Request::Propose {
             name: "proposed".into(),
-            text: serde_json::from_value::<Proposal>(arguments).map_err(unfit)?.task,
+            text: serde_json::from_value::<Proposal>(arguments).map_err(invalid)?.task,
         }),
         _ => Err(Error::usage(format!("no tool \"{name}\""))
             .suggest(name, &tools().iter().map(|tool| &tool.name).collect::<Vec<_>>())),
     }
 }
 
+/// Returns the tools that every run has, and those that depend on what its role allows.
 fn tools() -> Vec<Tool> {
-    let text = |about: &str| json!({ "type": "string", "description": about });
-    let tool = |name: &'static str, about: &str, properties: Value, required: &[&str]| {
+    let text = |description: &str| json!({ "type": "string", "description": description });
+    let tool = |name: &'static str, description: &str, properties: Value, required: &[&str]| {
         let schema = [("type", "object".into()), ("properties", properties), ("required", required.into())];
         Tool::new(
             name,
-            about.to_owned(),
+            description.to_owned(),
             schema.into_iter().map(|(key, value)| (key.to_owned(), value)).collect::<serde_json::Map<_, _>>(),
         )
     };
@@ -139,8 +141,8 @@ fn tools() -> Vec<Tool> {
         "command": text("A program and its first words, such as: npm install"),
         "write": text("Files, as in a .gitignore"),
         "host": text("A host to reach"),
-        "port": { "type": "integer", "description": "A port on the developer's localhost" },
-        "tool": text("The name of one of the developer's tools"),
+        "port": { "type": "integer", "description": "A port on the user's localhost" },
+        "tool": text("The name of one of the user's tools"),
         "reason": text("Why the task needs it"),
     });
     let mut tools = vec![
@@ -157,47 +159,47 @@ fn tools() -> Vec<Tool> {
             &["ending"],
         ),
         tool("check", "Runs the task's checks on the files as they are now.", json!({}), &[]),
-        tool(
-            "ask",
-            "Asks the developer, and waits for the answer.",
-            json!({ "question": text("In full") }),
-            &["question"],
-        ),
+        tool("ask", "Asks the user, and waits for the answer.", json!({ "question": text("In full") }), &["question"]),
         tool(
             "request",
-            "Asks the developer for one command, path, host, port or tool beyond your role, and waits.",
+            "Asks the user for one command, path, host, port or tool beyond your role, and waits.",
             request,
             &["reason"],
         ),
         tool(
             "remember",
-            "Proposes a lasting fact about this project to the developer, for later runs. It does not wait.",
+            "Proposes a lasting fact about this project to the user, for later runs. It does not wait.",
             json!({ "text": text("One fact"), "expires": text("If it will not stay true: a duration such as 30d") }),
             &["text"],
         ),
         tool("recall", "Searches the project's accepted notes.", json!({ "words": text("Any of these") }), &["words"]),
     ];
-    if let Ok(Reply::Powers { actions, propose, tools: own, spare_tools }) = super::send(&Request::Powers) {
-        let args = json!({ "type": "object", "additionalProperties": { "type": "string" }, "description": "Each argument's value, by its name" });
-        let spare = spare_tools.iter().map(|words| format!("{words} (request it first)"));
-        let listed: Vec<_> = own.iter().map(|(name, tool)| tool.in_words(name)).chain(spare).collect();
-        let (about, call) = (
-            format!("Runs one of these in the sandbox:\n{}", listed.join("\n")),
-            json!({ "name": text("The tool"), "args": args }),
-        );
-        tools.extend((!listed.is_empty()).then(|| tool("tool", &about, call, &["name"])));
-        let act = json!({ "name": text("The action"), "args": args, "request_id": text("Only to tell two identical requests apart") });
-        let about = format!(
-            "Has an action run on the developer's machine, once however often it is asked for. The actions are:\n{}",
+    let Ok(Reply::Powers { actions, propose, tools: role_tools, spare_tools }) = super::send(&Request::Powers) else {
+        return tools;
+    };
+    let args = json!({ "type": "object", "additionalProperties": { "type": "string" }, "description": "Each argument's value, by its name" });
+    let requestable = spare_tools.iter().map(|description| format!("{description} (request it first)"));
+    let listed: Vec<_> = role_tools.iter().map(|(name, tool)| tool.in_words(name)).chain(requestable).collect();
+    if !listed.is_empty() {
+        let description = format!("Runs one of these in the sandbox:\n{}", listed.join("\n"));
+        let properties = json!({ "name": text("The tool"), "args": args });
+        tools.push(tool("tool", &description, properties, &["name"]));
+    }
+    if !actions.is_empty() {
+        let description = format!(
+            "Runs an action on the user's machine. Identical requests run it only once. The actions are:\n{}",
             actions.join("\n")
         );
-        tools.extend((!actions.is_empty()).then(|| tool("act", &about, act, &["name"])));
-        let about = format!(
-            "Puts a task to the developer, for one of these roles: {}. It does not wait for the answer.",
+        let properties = json!({ "name": text("The action"), "args": args, "request_id": text("Only to tell two identical requests apart") });
+        tools.push(tool("act", &description, properties, &["name"]));
+    }
+    if !propose.is_empty() {
+        let description = format!(
+            "Proposes a task to the user, for one of these roles: {}. It does not wait for the answer.",
             propose.join(", ")
         );
-        let task = json!({ "task": text("TOML, with id, goal and role, and where they help after, claims, [[check]] with run, and [[deliver]] with path") });
-        tools.extend((!propose.is_empty()).then(|| tool("propose", &about, task, &["task"])));
+        let properties = json!({ "task": text("TOML with id, goal and role. Optional: after, claims, [[check]] with run, and [[deliver]] with path") });
+        tools.push(tool("propose", &description, properties, &["task"]));
     }
     tools
 }

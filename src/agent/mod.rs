@@ -1,4 +1,4 @@
-//! What runs inside a sandbox: `checkrein agent …`.
+//! The code that runs inside a sandbox: the `checkrein agent …` commands, which send requests to the run's runner.
 
 pub mod builtin;
 pub mod check;
@@ -15,24 +15,25 @@ use crate::error::{Error, ErrorContext, Result};
 use crate::os::own_program::{PROGRAM, SOCKET};
 use protocol::{LONGEST_REQUEST, Reply, Request, TOO_LONG};
 
-/// Whether this is the copy of checkrein that a sandbox is given.
+/// Returns whether this process is the copy of checkrein inside a sandbox.
 pub fn is_inside() -> bool {
     std::env::current_exe().is_ok_and(|program| program == Path::new(PROGRAM))
 }
 
-/// Waits for the developer where the request needs that, and gives what to tell the agent.
+/// Sends `request`, waits for the user if the request needs an answer, and returns the text to show to the agent.
 pub fn say(request: &Request) -> Result<String> {
     Ok(match (send(request)?, request) {
-        (Reply::Brief(words) | Reply::Approved(Some(words)), _) => words,
-        (_, Request::Report(statement)) => format!("reported: {}", statement.ending),
-        (_, Request::Wish { wish, .. }) => format!("granted: {wish}"),
+        (Reply::Brief(text) | Reply::Approved(Some(text)), _) => text,
+        (_, Request::Report(report)) => format!("reported: {}", report.ending),
+        (_, Request::Wish { wish: permission, .. }) => format!("granted: {permission}"),
         _ => "yes".into(),
     })
 }
 
+/// Sends `request` to the runner, and returns its reply. A refusal becomes an error.
 fn send(request: &Request) -> Result<Reply> {
-    if let Some(flaw) = request.flaw() {
-        return Err(Error::usage(flaw));
+    if let Some(problem) = request.flaw() {
+        return Err(Error::usage(problem));
     }
     if !Path::new(SOCKET).exists() {
         return Err(Error::usage("there is no run to report to or to ask here")
@@ -50,7 +51,7 @@ fn send(request: &Request) -> Result<Reply> {
         std::io::Result::Ok(serde_json::from_str(&line)?)
     };
     match exchange().cannot("reach the run's runner")? {
-        Reply::Refused(why) => Err(Error::refused(why)),
+        Reply::Refused(reason) => Err(Error::refused(reason)),
         reply => Ok(reply),
     }
 }

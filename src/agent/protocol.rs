@@ -1,4 +1,4 @@
-//! What an agent and its runner say to each other: one line of JSON each way.
+//! The protocol between an agent and its runner: one line of JSON for the request, and one for the reply.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,107 +13,134 @@ use crate::domain::task::Check;
 use crate::policy::permissions::wish_flaw;
 
 pub const LONGEST_REQUEST: u64 = 512 * 1024;
-pub const TOO_LONG: &str = "the request is longer than 512 KiB: keep long text in a file, and name that";
+pub const TOO_LONG: &str =
+    "the request is longer than 512 KiB: put long text in a file, and give the file's name instead";
 
+/// A request from inside the sandbox to the runner.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Request {
+    /// Reports how the agent's work ended.
     Report(AgentReport),
+    /// Asks the user a question.
     Ask(String),
+    /// Asks the user for a permission that the role does not give.
+    #[serde(rename = "wish")]
     Wish {
+        #[serde(rename = "wish")]
         wish: PermissionRequest,
         reason: String,
     },
+    /// Asks for the brief: the text that describes the task to the agent.
     Brief,
+    /// Asks for the task's checks, so that the agent can run them itself.
     Checks,
-    /// The checks have passed on the files as they are now.
+    /// Says that the checks have passed on the files as they are now.
     Passed,
-    /// From the agent's stop hook.
+    /// Says, from the stop hook, that the agent is about to stop.
     Stopping,
+    /// Says that the stop hook sent the agent back to work with this message.
     SentBack(String),
-    /// What the role may do beyond the sandbox.
+    /// Asks which actions, tools and proposals the role allows.
+    #[serde(rename = "powers")]
     Powers,
-    /// `name` is the file's.
-    Propose {
-        name: String,
-        text: String,
-    },
+    /// Proposes a task. `name` is the name of the task file, and `text` is its TOML.
+    Propose { name: String, text: String },
+    /// Asks for an action to be run on the host.
     Act(Wanted),
+    /// Asks for the command line of one of the role's tools.
     Tool(Wanted),
-    Remember {
-        text: String,
-        lasts: Option<Duration>,
-    },
+    /// Proposes a note for later runs, which expires after `lasts` if that is set.
+    Remember { text: String, lasts: Option<Duration> },
+    /// Searches the project's notes for any of these words.
     Recall(String),
 }
 
+/// The runner's reply to an agent's request.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reply {
     Recorded,
-    /// With the answer, if it was a question.
+    /// The request was approved. Holds the answer if the request was a question.
     Approved(Option<String>),
     Refused(String),
     Brief(String),
     Checks(Checks),
+    #[serde(rename = "powers")]
     Powers {
+        /// A description of each action that the role may request.
         actions: Vec<String>,
+        /// The roles for which the agent may propose tasks.
         propose: Vec<String>,
         tools: BTreeMap<String, ToolDefinition>,
-        /// Those that a request could add.
+        /// A description of each tool that the role lacks but that the agent could request.
+        #[serde(rename = "spare_tools")]
         spare_tools: Vec<String>,
     },
-    /// A tool is run as a check is.
+    /// The tool to run, in the form of a single check, because tools and checks are run in the same way.
     Tool(Checks),
-    /// Absent when the agent is to be let go.
+    /// What the stop hook should check, or `None` if the agent may stop.
     Stopping(Option<Stop>),
 }
 
+/// The name and the arguments of an action or a tool that an agent calls.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Wanted {
     pub name: String,
+    /// Tells two otherwise identical requests for an action apart.
     pub request_id: Option<String>,
     #[serde(default)]
     pub args: BTreeMap<String, String>,
 }
 
+/// Everything that is needed to run checks inside the agent's sandbox.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Checks {
     pub checks: Vec<Check>,
-    /// The runner has looked for these already.
+    /// Whether each deliverable is present. The runner has already checked these.
     pub deliverables: Vec<DeliverableResult>,
-    /// As the verdict will have them, whatever the agent has passed on to its tools.
+    /// The environment that the checks get for the verdict. The agent's own tools may have a different one.
     pub env: BTreeMap<String, String>,
     pub directory: PathBuf,
 }
 
+/// What the stop hook needs to decide whether to send the agent back to work.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Stop {
+    /// Whether the agent has not reported yet.
     pub owes_report: bool,
-    /// Absent where they would tell nothing new.
+    /// The checks to run, or `None` if running them would show nothing new.
     pub checks: Option<Checks>,
-    /// What the model is to be told in any case.
+    /// Messages that the model must get whether or not the checks pass.
     pub remarks: Vec<String>,
 }
 
 impl Request {
-    /// An error is for the agent to read.
+    /// Parses and validates one line from the sandbox. An error is a message for the agent.
     pub fn parse(line: &[u8]) -> Result<Self, String> {
-        let is_cut = line.len() as u64 >= LONGEST_REQUEST;
-        let request: Self = serde_json::from_slice(line)
-            .map_err(|error| if is_cut { TOO_LONG.into() } else { format!("the request cannot be read: {error}") })?;
-        request.flaw().map_or(Ok(request), Err)
+        let is_truncated = line.len() as u64 >= LONGEST_REQUEST;
+        let request: Self = serde_json::from_slice(line).map_err(|error| {
+            if is_truncated { TOO_LONG.into() } else { format!("the request cannot be read: {error}") }
+        })?;
+        match request.flaw() {
+            Some(problem) => Err(problem),
+            None => Ok(request),
+        }
     }
 
-    /// Why this cannot be taken, if it cannot.
+    /// Returns why this request is invalid, or `None` if it is valid.
     pub fn flaw(&self) -> Option<String> {
-        let unusable = |what: &str, text: &str| match text.len() {
-            _ if text.trim().is_empty() => Some(format!("{what} is empty")),
-            ..=AgentReport::LONGEST_TEXT => None,
-            _ => Some(format!("{what} is longer than {} bytes: shorten it", AgentReport::LONGEST_TEXT)),
+        let text_error = |what: &str, text: &str| {
+            if text.trim().is_empty() {
+                Some(format!("{what} is empty"))
+            } else if text.len() > AgentReport::LONGEST_TEXT {
+                Some(format!("{what} is longer than {} bytes: shorten it", AgentReport::LONGEST_TEXT))
+            } else {
+                None
+            }
         };
         match self {
-            Self::Report(statement) => statement.flaw(),
+            Self::Report(report) => report.flaw(),
             Self::Brief
             | Self::Checks
             | Self::Passed
@@ -122,13 +149,15 @@ impl Request {
             | Self::Powers
             | Self::Act(_)
             | Self::Tool(_) => None,
-            Self::Remember { text, .. } => unusable("the note", text),
-            Self::Recall(words) => unusable("what is sought", words),
-            Self::Propose { text, .. } => unusable("the task", text),
-            Self::Ask(question) => unusable("the question", question),
-            Self::Wish { wish, reason } => unusable("the reason", reason)
-                .or_else(|| unusable("the request", &wish.to_string()))
-                .or_else(|| wish_flaw(wish).map(|why| format!("the {wish} cannot be requested: {why}"))),
+            Self::Remember { text, .. } => text_error("the note", text),
+            Self::Recall(words) => text_error("the search text", words),
+            Self::Propose { text, .. } => text_error("the task", text),
+            Self::Ask(question) => text_error("the question", question),
+            Self::Wish { wish: permission, reason } => {
+                text_error("the reason", reason).or_else(|| text_error("the request", &permission.to_string())).or_else(
+                    || wish_flaw(permission).map(|reason| format!("the {permission} cannot be requested: {reason}")),
+                )
+            }
         }
     }
 }
@@ -138,8 +167,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_fuzzed_request_is_refused_or_stays_what_it_is() {
-        let wishes = [
+    fn a_fuzzed_request_is_refused_or_survives_a_round_trip() {
+        let permissions = [
             PermissionRequest::Write("src/{a,b}/**".into()),
             PermissionRequest::Command("git 'push' -f".into()),
             PermissionRequest::Host("*.a.example:443".into()),
@@ -151,7 +180,10 @@ mod tests {
             Request::Remember { text: "a".into(), lasts: Some(Duration::from_secs(9)) },
             Request::Act(Wanted { name: "a".into(), request_id: None, args: [("b".into(), "c".into())].into() }),
         ];
-        let all = wishes.map(|wish| Request::Wish { wish, reason: "why".into() }).into_iter().chain(others);
+        let all = permissions
+            .map(|permission| Request::Wish { wish: permission, reason: "why".into() })
+            .into_iter()
+            .chain(others);
         let lines: Vec<_> = all.map(|request| serde_json::to_vec(&request).unwrap()).collect();
         let seeds: Vec<&[u8]> = lines
             .iter()
@@ -159,13 +191,15 @@ mod tests {
             .chain([&br#"{"report":{"ending":"gave-up","reason":"a","next":"b"}}"#[..]])
             .collect();
         crate::fuzz::run(&seeds, |input, _| match Request::parse(input) {
-            // A grant is kept as these words, and read from them again.
-            Ok(Request::Wish { wish, .. }) => assert_eq!(PermissionRequest::parse(&wish.to_string()), Some(wish)),
+            // A grant is stored as this text, and parsed from it later.
+            Ok(Request::Wish { wish: permission, .. }) => {
+                assert_eq!(PermissionRequest::parse(&permission.to_string()), Some(permission))
+            }
             Ok(Request::Remember { lasts: Some(lasts), .. }) => {
                 assert!(!crate::domain::text::duration(lasts).is_empty())
             }
             Ok(request) => assert!(Request::parse(&serde_json::to_vec(&request).unwrap()).is_ok()),
-            Err(why) => assert!(!why.is_empty()),
+            Err(reason) => assert!(!reason.is_empty()),
         });
     }
 }

@@ -1,4 +1,5 @@
-//! Putting one call to the provider, through whatever waiting its limits and the developer's login call for.
+//! Forwards one call to the provider, and waits and retries when a rate limit, a lack of credit or an expired login is
+//! in the way.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,14 +19,14 @@ use super::route::Route;
 use super::{Gateway, Verdict};
 use crate::domain::run::Ending;
 
-/// A limit may be lifted early, as when the developer buys more.
+/// The longest wait between two attempts. A rate limit may be lifted early, for example when the user buys more.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10 * 60);
 
-/// Runners use no inotify, whose instances are scarce.
+/// How often the login file is read while waiting for a new login. Runners poll because inotify instances are scarce.
 const LOGIN_LOOKS: Duration = Duration::from_secs(1);
 
 impl Gateway {
-    /// Gives the provider's answer once that is a success.
+    /// Sends the call until the provider accepts it, and returns that response. An error is the response for the agent.
     pub(super) async fn forward(
         self: &Arc<Self>,
         route: &Route,
@@ -35,30 +36,40 @@ impl Gateway {
     ) -> Result<Response<Incoming>, Verdict> {
         let provider = &self.supply.provider;
         let mut credential = self.credential(None).await?;
-        let (mut waiting, mut is_renewed, mut pause) = (None, false, Duration::from_secs(1));
+        let mut waiting = None;
+        let mut is_renewed = false;
+        let mut backoff = Duration::from_secs(1);
         loop {
             let mut signed = headers.clone();
-            credential.iter().for_each(|credential| credential.sign(self.supply.api, &mut signed));
+            if let Some(credential) = &credential {
+                credential.sign(self.supply.api, &mut signed);
+            }
             let base = self.address(credential.as_ref()).map_err(|error| Verdict::own(502, error.to_string()))?;
-            let response = self.client.post(&base, &route.below(base.path()), &signed, body).await.map_err(|why| {
-                let why = format!("{provider} was not reached: {why}");
-                self.ledger.fail(model, 502, &why);
-                Verdict::own(502, why)
-            })?;
+            let response =
+                self.client.post(&base, &route.below(base.path()), &signed, body).await.map_err(|reason| {
+                    let reason = format!("{provider} was not reached: {reason}");
+                    self.ledger.fail(model, 502, &reason);
+                    Verdict::own(502, reason)
+                })?;
             if response.status().is_success() {
                 return Ok(response);
             }
-            let (head, said) = response.into_parts();
-            let said = Limited::new(said, 1 << 20).collect().await.map(|it| it.to_bytes()).unwrap_or_default();
-            let said = String::from_utf8_lossy(&said);
-            let (said, status) =
-                (credential.as_ref().map_or(said.to_string(), |it| it.mask(&said)), head.status.as_u16());
-            let Refusal { message, cause } = Refusal::read(status, &head.headers, &said, Timestamp::now());
+            let (head, error_body) = response.into_parts();
+            let status = head.status.as_u16();
+            // The status says enough if the body cannot be read.
+            let error_body =
+                Limited::new(error_body, 1 << 20).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+            let mut error_text = String::from_utf8_lossy(&error_body).into_owned();
+            if let Some(credential) = &credential {
+                error_text = credential.mask(&error_text);
+            }
+            let Refusal { message, cause } = Refusal::read(status, &head.headers, &error_text, Timestamp::now());
+            // A wait is recorded once, however many attempts it takes.
             if waiting.is_none() || matches!(cause, Cause::Key | Cause::Other) {
                 self.ledger.fail(model, status, &message);
             }
-            let (what, told) = match cause {
-                Cause::Other => return Err(Verdict { status, headers: head.headers, body: said }),
+            let (waiting_for, retry_after) = match cause {
+                Cause::Other => return Err(Verdict { status, headers: head.headers, body: error_text }),
                 Cause::Key => {
                     let renewed =
                         if is_renewed { credential.clone() } else { self.credential(credential.clone()).await? };
@@ -66,36 +77,47 @@ impl Gateway {
                         let (refused, fix) = self.key.in_words(provider);
                         return Err(self.give_up(format!("{provider} refused {refused} ({status}: {message}); {fix}")));
                     }
-                    (credential, is_renewed) = (renewed, true);
+                    credential = renewed;
+                    is_renewed = true;
                     continue;
                 }
                 Cause::Credit => (format!("more credit at {provider}, which says: {message}"), None),
-                Cause::Limit(told) => (format!("a limit at {provider} to pass{}: {message}", until(told)), told),
+                Cause::Limit(retry_after) => {
+                    (format!("a limit at {provider} to pass{}: {message}", until(retry_after)), retry_after)
+                }
             };
-            waiting = Some(self.ledger.wait(what, cause == Cause::Credit));
-            pause = (pause * 2).min(Duration::from_secs(60));
-            tokio::time::sleep(told.map_or(pause, |told| told.clamp(Duration::from_secs(1), LONGEST_PAUSE))).await;
+            waiting = Some(self.ledger.wait(waiting_for, cause == Cause::Credit));
+            backoff = (backoff * 2).min(Duration::from_secs(60));
+            let delay = retry_after.map_or(backoff, |delay| delay.clamp(Duration::from_secs(1), LONGEST_PAUSE));
+            tokio::time::sleep(delay).await;
             self.holds.until_free().await;
-            (credential, is_renewed) = (self.credential(None).await?, false);
+            credential = self.credential(None).await?;
+            is_renewed = false;
         }
     }
 
-    /// If it can, another than the one that has just been `refused`. For a login that means waiting until there is one.
+    /// Returns the credential to send, or `None` if the provider needs none. If the provider has just `refused` one,
+    /// this tries to get a different one. For an agent's login, it waits until there is a usable one.
     async fn credential(self: &Arc<Self>, refused: Option<Credential>) -> Result<Option<Credential>, Verdict> {
-        let (gateway, stale) = (self.clone(), refused.clone());
+        let gateway = self.clone();
+        let stale = refused.clone();
         let fetch = move || match &gateway.key {
             Key::Login(login) => Ok(login.usable(stale.as_ref()).or_else(|| login.refresh(stale.as_ref()))),
             key => {
-                stale.inspect(|_| key.forget());
+                if stale.is_some() {
+                    key.forget();
+                }
                 key.read()
             }
         };
         let fetched = spawn_blocking(fetch).await.unwrap_or_else(|error| Err(error.to_string()));
-        let (None, Key::Login(login)) = (fetched.as_ref().map_err(|why| self.give_up(why.clone()))?, &self.key) else {
-            return Ok(fetched.unwrap_or_default());
-        };
-        let what = if refused.is_some() { "was refused (401)" } else { "has expired" };
-        let _waiting = self.ledger.wait(format!("you to {}: {} {what}", login.fix(), login.name()), true);
+        let fetched = fetched.map_err(|reason| self.give_up(reason))?;
+        let Key::Login(login) = &self.key else { return Ok(fetched) };
+        if fetched.is_some() {
+            return Ok(fetched);
+        }
+        let problem = if refused.is_some() { "was refused (401)" } else { "has expired" };
+        let _waiting = self.ledger.wait(format!("you to {}: {} {problem}", login.fix(), login.name()), true);
         loop {
             tokio::time::sleep(LOGIN_LOOKS).await;
             if let Some(credential) = login.usable(refused.as_ref()) {
@@ -104,36 +126,32 @@ impl Gateway {
         }
     }
 
-    fn give_up(&self, why: String) -> Verdict {
+    /// Asks for the run to end because it has no working credential, and returns the response for the agent.
+    fn give_up(&self, reason: String) -> Verdict {
         let ending = if self.ledger.traffic().answered == 0 { Ending::NotStarted } else { Ending::Crashed };
-        self.ledger.halt(ending, format!("{why}, then run `checkrein retry {}`", self.task));
-        Verdict::own(401, why)
+        self.ledger.halt(ending, format!("{reason}, then run `checkrein retry {}`", self.task));
+        Verdict::own(401, reason)
     }
 
-    /// A subscription may have a route of its own, which then also holds at an address that config gives without a path.
+    /// Returns the provider's base URL. A subscription may have a default URL of its own. If the config gives a URL
+    /// without a path, the default URL's path is added to it.
     fn address(&self, credential: Option<&Credential>) -> Result<Url, url::ParseError> {
-        let own = match (&self.key, credential.map(|credential| credential.scheme)) {
+        let subscription_url = match (&self.key, credential.map(|credential| credential.scheme)) {
             (Key::Login(login), Some(Scheme::Subscription)) => login.shape.url.as_deref(),
             _ => None,
         };
-        let usual = Url::parse(own.unwrap_or(self.supply.api.usual_url()))?;
-        match self
-            .supply
-            .url
-            .as_deref()
-            .filter(|url| *url != self.supply.api.usual_url())
-            .map(Url::parse)
-            .transpose()?
-        {
-            Some(given) if given.path() == "/" => given.join(usual.path()),
-            given => Ok(given.unwrap_or(usual)),
-        }
+        let default = Url::parse(subscription_url.unwrap_or(self.supply.api.usual_url()))?;
+        let configured = match self.supply.url.as_deref() {
+            Some(url) if url != self.supply.api.usual_url() => Url::parse(url)?,
+            _ => return Ok(default),
+        };
+        if configured.path() == "/" { configured.join(default.path()) } else { Ok(configured) }
     }
 }
 
+/// Returns text such as ", on Mon at 14:00 CET" for a delay of a minute or more, and an empty string otherwise.
 fn until(delay: Option<Duration>) -> String {
-    let moment = delay.filter(|delay| delay.as_secs() >= 60).and_then(|delay| Timestamp::now().checked_add(delay).ok());
-    moment
-        .map(|moment| moment.to_zoned_datetime(TimeZone::system()).strftime(", on %a at %H:%M %Z").to_string())
-        .unwrap_or_default()
+    let Some(delay) = delay.filter(|delay| delay.as_secs() >= 60) else { return String::new() };
+    let Ok(reset) = Timestamp::now().checked_add(delay) else { return String::new() };
+    reset.to_zoned_datetime(TimeZone::system()).strftime(", on %a at %H:%M %Z").to_string()
 }

@@ -1,4 +1,4 @@
-//! Keeping the model from going on while the developer is being asked, and telling it afterwards what was decided.
+//! Pauses model calls while a gate waits for the user, and queues the user's answers for the model to read afterwards.
 
 use std::sync::{Arc, Mutex};
 
@@ -6,22 +6,27 @@ use tokio::sync::watch;
 
 use super::lock;
 
+const MAX_PENDING_NOTICES: usize = 32;
+
+/// A shared handle to one run's holds and pending notices.
 #[derive(Clone, Default)]
 pub struct Holds(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
+    /// How many holds exist.
     count: watch::Sender<usize>,
     notices: Mutex<Vec<Notice>>,
 }
 
-/// No model call starts while one of these lives.
+/// A guard that keeps any model call from starting until it is dropped.
 pub struct Hold(Holds);
 
+/// A message that tells the model how the user answered a gate.
 pub enum Notice {
-    /// Told unless the request has it already.
+    /// A denial. It is added to the next request unless a tool result already contains it.
     Denied(String),
-    /// Told if the agent had gone on without the command's result.
+    /// An approval. It is added only if the agent went on without waiting for the command's result.
     Approved(String),
 }
 
@@ -31,17 +36,19 @@ impl Holds {
         Hold(self.clone())
     }
 
+    /// Queues `notice` for the next model call.
     pub fn tell(&self, notice: Notice) {
         let mut notices = lock(&self.0.notices);
-        if notices.len() < 32 {
+        if notices.len() < MAX_PENDING_NOTICES {
             notices.push(notice);
         }
     }
 
-    /// Says whether it had to wait.
+    /// Waits until there is no hold, and returns whether there was one.
     pub(super) async fn until_free(&self) -> bool {
         let mut count = self.0.count.subscribe();
         let is_held = *count.borrow() > 0;
+        // This fails only if the sender is dropped, and `self` owns the sender.
         let _ = count.wait_for(|count| *count == 0).await;
         is_held
     }
@@ -53,6 +60,7 @@ impl Holds {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.0.0.count.send_modify(|count| *count -= 1);
+        let Self(Holds(state)) = self;
+        state.count.send_modify(|count| *count -= 1);
     }
 }

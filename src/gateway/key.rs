@@ -1,4 +1,4 @@
-//! The real key: where it comes from, and how it is sent.
+//! The provider's real API key: where it is read from, and how it is added to a request.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -16,26 +16,36 @@ use crate::domain::text;
 use crate::os::cancel::Cancel;
 use crate::os::command;
 
-/// Long enough to unlock a password manager.
+/// How long a key command or a login refresh may take. This is long enough to unlock a password manager.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
+/// The `anthropic-beta` value that must accompany a subscription's token.
 const SUBSCRIPTION_BETA: &str = "oauth-2025-04-20";
 
+/// Where the gateway gets its key.
 pub enum Key {
+    /// The provider needs no key.
     None,
+    /// The value of an environment variable.
     Variable { name: String, secret: Secret },
+    /// The output of the shell command in `key_command`. `last` caches that output.
     Command { line: String, env: BTreeMap<String, String>, last: Mutex<Option<Secret>>, cancel: Cancel },
+    /// The contents of `key_file`.
     File(PathBuf),
+    /// The login that the agent's own program keeps on the host.
     Login(Box<HostLogin>),
 }
 
+/// A key or token, ready to be sent.
 #[derive(Clone, PartialEq)]
 pub struct Credential {
     pub secret: Secret,
     pub scheme: Scheme,
+    /// Other headers to send with the secret, such as an account id.
     pub headers: Vec<(String, String)>,
 }
 
+/// The kind of a secret, which decides the header that carries it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scheme {
     Key,
@@ -44,20 +54,22 @@ pub enum Scheme {
 }
 
 impl Key {
-    /// As it is now, even if that is a login that has expired. This may block. An error has its fix in it.
+    /// Returns the current credential, even if that is an expired login. This may block. An error message includes the
+    /// fix.
     pub fn read(&self) -> Result<Option<Credential>, String> {
         let secret = match self {
             Self::None => return Ok(None),
             Self::Login(login) => return login.read().map(|(credential, _)| Some(credential)),
             Self::Variable { secret, .. } => secret.clone(),
             Self::File(path) => from_file(path)
-                .map_err(|why| format!("{} {why}; put the key there, or change key_file", path.display()))?,
+                .map_err(|reason| format!("{} {reason}; put the key there, or change key_file", path.display()))?,
             Self::Command { line, env, last, cancel } => {
                 let mut last = lock(last);
-                let fetch = || {
-                    from_command(line, env, cancel).map_err(|why| format!("key_command {why}; mend it in config.toml"))
+                let secret = match last.take() {
+                    Some(cached) => cached,
+                    None => from_command(line, env, cancel)
+                        .map_err(|reason| format!("key_command {reason}; fix it in config.toml"))?,
                 };
-                let secret = last.take().map_or_else(fetch, Ok)?;
                 last.insert(secret).clone()
             }
         };
@@ -70,14 +82,15 @@ impl Key {
         Ok(Some(Credential { secret, scheme, headers: Vec::new() }))
     }
 
-    /// After a refusal, since a command may give keys that expire.
+    /// Clears the cached output of a key command. This is done after a refusal, because a command may print keys that
+    /// expire.
     pub(super) fn forget(&self) {
         if let Self::Command { last, .. } = self {
             lock(last).take();
         }
     }
 
-    /// What was refused, and the fix.
+    /// Returns a description of this key and the advice to give when the provider refuses it.
     pub(super) fn in_words(&self, provider: &str) -> (String, String) {
         match self {
             Self::None => {
@@ -92,6 +105,7 @@ impl Key {
 }
 
 impl Credential {
+    /// Adds the headers that authenticate a request to `api`.
     pub(super) fn sign(&self, api: Api, headers: &mut HeaderMap) {
         let secret = &self.secret.0;
         let mut added = self.headers.clone();
@@ -112,7 +126,8 @@ impl Credential {
         }
     }
 
-    /// Providers quote a key that they refuse. One too short to be a secret would match ordinary words.
+    /// Removes the secret from `text`, because providers quote a key that they refuse. A very short key is left alone,
+    /// since it would match ordinary words.
     pub(super) fn mask(&self, text: &str) -> String {
         if self.secret.0.len() < 8 { text.to_owned() } else { text.replace(&self.secret.0, "[the key]") }
     }
@@ -127,10 +142,10 @@ fn from_file(path: &Path) -> Result<Secret, String> {
 
 fn from_command(line: &str, env: &BTreeMap<String, String>, cancel: &Cancel) -> Result<Secret, String> {
     Secret::parse(&on_host(Command::new("/bin/sh").args(["-c", line]), env, cancel)?)
-        .map_err(|why| format!("printed what {why}"))
+        .map_err(|reason| format!("printed output that {reason}"))
 }
 
-/// Runs outside any sandbox and any project, and gives what it printed.
+/// Runs `command` on the host, outside any project, and returns its standard output.
 pub(super) fn on_host(
     command: &mut Command,
     env: &BTreeMap<String, String>,

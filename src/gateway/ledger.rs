@@ -1,4 +1,5 @@
-//! All that the gateway knows of one run: what it has used and said, what it waits for, and why it must end.
+//! The gateway's record of one run: the tokens that it has used, its transcript, what it is waiting for, and why it
+//! must end.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -18,13 +19,16 @@ use crate::domain::text;
 use crate::policy::spending;
 use crate::policy::transcript::{LONGEST_KEPT, Transcript};
 
+/// Receives what the ledger learns. The runner implements this.
 pub trait Observer: Send + Sync {
+    /// Stores `events` as evidence.
     fn record(&self, events: Vec<Event>);
 
-    /// [`Ledger::traffic`] has changed.
+    /// Signals that the value of [`Ledger::traffic`] has changed.
     fn wake(&self);
 }
 
+/// Counts one run's model calls, and enforces its budget.
 pub struct Ledger {
     budget: Budget,
     prices: Prices,
@@ -32,16 +36,22 @@ pub struct Ledger {
     state: Mutex<State>,
 }
 
+/// The state of a run's model calls at one moment.
 #[derive(Clone, Default)]
 pub struct Traffic {
+    /// How many calls have started and not finished.
     pub under_way: u64,
+    /// How many finished calls the provider accepted.
     pub answered: u64,
+    /// When a call last started or finished.
     pub last_call: Option<Instant>,
-    /// The model's last reply asked for no tool.
+    /// Whether the model's last reply called no tool.
     pub turn_is_over: bool,
+    /// What the call that most recently began to wait is waiting for.
     pub wait: Option<WaitReason>,
+    /// How and why the run must end, once the gateway has decided that it must.
     pub halt: Option<(Ending, String)>,
-    /// Unless a call has succeeded since.
+    /// The error of the last failed call, unless a call has succeeded since.
     pub last_error: Option<String>,
 }
 
@@ -50,26 +60,30 @@ struct State {
     traffic: Traffic,
     usage: Option<Usage>,
     transcript: Transcript,
+    /// The current waits, keyed by a number that gives their order.
     waits: BTreeMap<u64, WaitReason>,
-    /// Calls without tools are side calls, unless the agent has no others.
+    /// Whether any call has offered tools. If so, calls without tools are side calls, which do not end a turn.
     uses_tools: bool,
-    /// The essence of each refusal that has been put to the model.
+    /// The denials that have appeared in the model's input, normalized for comparison.
     heard: Vec<String>,
 }
 
-/// One call, from the budget's consent until its reply has ended or is dropped.
+/// One model call, from when the budget allows it until its reply ends or is dropped.
 pub struct Call {
     ledger: Arc<Ledger>,
     model: String,
     offers_tools: bool,
-    /// Present once the provider has begun to answer it.
+    /// When the call was sent. This is set only once the provider has accepted the call.
     pub began: Option<Instant>,
     pub reply: Reply,
     is_settled: bool,
 }
 
-/// The run is shown as waiting for as long as this lives.
-pub struct Waiting<'a>(&'a Ledger, u64);
+/// A guard that shows the run as waiting until it is dropped.
+pub struct Waiting<'a> {
+    ledger: &'a Ledger,
+    number: u64,
+}
 
 impl Ledger {
     pub fn new(budget: Budget, prices: Prices, observer: Box<dyn Observer>) -> Self {
@@ -81,6 +95,7 @@ impl Ledger {
         Traffic { wait: state.waits.values().next_back().cloned(), ..state.traffic.clone() }
     }
 
+    /// Returns whether the text of `denial` has appeared in the model's input.
     pub fn has_heard(&self, denial: &Denial) -> bool {
         let start = text::essence(&text::visible(&denial.to_string())).chars().take(300).collect::<String>();
         lock(&self.state).heard.iter().any(|line| line.starts_with(&start))
@@ -90,25 +105,30 @@ impl Ledger {
         self.observer.record(vec![event]);
     }
 
+    /// Records that a call failed.
     pub(super) fn fail(&self, model: &str, status: u16, message: &str) {
         self.record(Event::ModelError { model: model.into(), status, message: message.into() });
         self.change(|state| state.traffic.last_error = Some(format!("{status}, {message}")));
     }
 
-    /// The first reason stands.
+    /// Asks for the run to end. If this is called twice, the first reason is kept.
     pub(super) fn halt(&self, ending: Ending, reason: String) {
-        self.change(|state| _ = state.traffic.halt.get_or_insert((ending, reason)));
+        self.change(|state| {
+            state.traffic.halt.get_or_insert((ending, reason));
+        });
     }
 
+    /// Shows the run as waiting for `what` until the returned guard is dropped.
     pub(super) fn wait(&self, what: String, needs_developer: bool) -> Waiting<'_> {
         self.change(|state| {
             let number = state.waits.keys().next_back().map_or(0, |last| last + 1);
             state.waits.insert(number, WaitReason { what, needs_developer });
-            Waiting(self, number)
+            Waiting { ledger: self, number }
         })
     }
 
-    /// Takes in what is new in a request. An error is why the run may make no more calls.
+    /// Records the new part of a request's history, and starts a call if the budget allows it. An error says why the
+    /// run may make no more calls.
     pub(super) fn open(
         self: &Arc<Self>,
         dialect: Dialect,
@@ -125,30 +145,37 @@ impl Ledger {
                 }
             }
             self.observer.record(fresh.events);
-            let looping = fresh.repeated.filter(|(count, _)| self.budget.repeats.is_some_and(|most| *count >= most));
-            let looping = looping.map(|(count, step)| {
-                (
-                    Ending::Looping,
-                    format!(
-                        "the same step failed {count} times, which is budget.repeats: {}",
-                        text::shorten(&step, 200)
-                    ),
-                )
-            });
-            let (used, traffic) = (state.usage.unwrap_or(Usage::NOTHING), &mut state.traffic);
-            let spent =
-                spending::refusal(&self.budget, &used, traffic.under_way, model, self.prices.of(model).is_some());
-            traffic.halt = traffic.halt.take().or(looping).or(spent.map(|reason| (Ending::OverBudget, reason)));
+            let traffic = &mut state.traffic;
+            if let Some((count, step)) = fresh.repeated
+                && self.budget.repeats.is_some_and(|limit| count >= limit)
+            {
+                let step = text::shorten(&step, 200);
+                let reason = format!("the same step failed {count} times, which is budget.repeats: {step}");
+                traffic.halt.get_or_insert((Ending::Looping, reason));
+            }
+            let used = state.usage.unwrap_or(Usage::NOTHING);
+            let has_price = self.prices.of(model).is_some();
+            if let Some(reason) = spending::refusal(&self.budget, &used, traffic.under_way, model, has_price) {
+                traffic.halt.get_or_insert((Ending::OverBudget, reason));
+            }
             if let Some((_, reason)) = &traffic.halt {
                 return Err(reason.clone());
             }
-            (traffic.under_way, traffic.last_call) = (traffic.under_way + 1, Some(Instant::now()));
+            traffic.under_way += 1;
+            traffic.last_call = Some(Instant::now());
             state.uses_tools |= offers_tools;
-            let (ledger, model, reply) = (self.clone(), model.to_owned(), Reply::new(dialect));
-            Ok(Call { ledger, model, offers_tools, began: None, reply, is_settled: false })
+            Ok(Call {
+                ledger: self.clone(),
+                model: model.to_owned(),
+                offers_tools,
+                began: None,
+                reply: Reply::new(dialect),
+                is_settled: false,
+            })
         })
     }
 
+    /// Changes the state under its lock, and then wakes the observer.
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let result = change(&mut lock(&self.state));
         self.observer.wake();
@@ -157,6 +184,8 @@ impl Ledger {
 }
 
 impl Call {
+    /// Adds the call's tokens and cost to the ledger, and records its reply. Only the first call of this has any
+    /// effect.
     pub fn settle(&mut self) {
         if std::mem::replace(&mut self.is_settled, true) {
             return;
@@ -164,24 +193,33 @@ impl Call {
         let Self { ledger, model, reply, .. } = &*self;
         ledger.change(|state| {
             let traffic = &mut state.traffic;
-            (traffic.under_way, traffic.last_call) = (traffic.under_way - 1, Some(Instant::now()));
-            let Some(began) = self.began else { return };
-            (traffic.answered, traffic.last_error) = (traffic.answered + 1, None);
+            traffic.under_way -= 1;
+            traffic.last_call = Some(Instant::now());
+            let Some(started_at) = self.began else { return };
+            traffic.answered += 1;
+            traffic.last_error = None;
             if reply.is_over && (self.offers_tools || !state.uses_tools) {
                 traffic.turn_is_over = reply.calls.is_empty();
             }
-            let price = reply.model.iter().chain([model]).find_map(|name| ledger.prices.of(name));
-            // A whole reply that tells no tokens was not free. One that was cut short is marked as such.
-            let tokens = reply.tokens().or((!reply.is_over || reply.error.is_some()).then(Default::default));
+            let price_of_reply_model = reply.model.as_ref().and_then(|name| ledger.prices.of(name));
+            let price = price_of_reply_model.or_else(|| ledger.prices.of(model));
+            // A complete reply that reports no tokens has an unknown cost. A reply that failed or was cut short counts
+            // as zero tokens, and its event says that it is incomplete.
+            let mut tokens = reply.tokens();
+            if !reply.is_over || reply.error.is_some() {
+                tokens.get_or_insert_default();
+            }
             let cost = price.zip(tokens).map(|(price, tokens)| price.of(tokens));
             let tokens = tokens.unwrap_or_default();
             state.usage.get_or_insert(Usage::NOTHING).add(tokens, cost);
-            reply.calls.values().for_each(|call| state.transcript.expect(call));
+            for call in reply.calls.values() {
+                state.transcript.expect(call);
+            }
             let turn = Event::ModelCall {
                 model: model.clone(),
                 tokens,
                 cost,
-                millis: u64::try_from(began.elapsed().as_millis()).unwrap_or(u64::MAX),
+                millis: u64::try_from(started_at.elapsed().as_millis()).unwrap_or(u64::MAX),
                 is_whole: reply.is_over,
                 text: text::abridge(&reply.text, LONGEST_KEPT),
             };
@@ -192,7 +230,9 @@ impl Call {
             });
             ledger.observer.record([turn].into_iter().chain(calls).collect());
         });
-        reply.error.iter().for_each(|error| ledger.fail(model, 200, &text::shorten(error, 300)));
+        if let Some(error) = &reply.error {
+            ledger.fail(model, 200, &text::shorten(error, 300));
+        }
     }
 }
 
@@ -204,6 +244,6 @@ impl Drop for Call {
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.0.change(|state| state.waits.remove(&self.1));
+        self.ledger.change(|state| state.waits.remove(&self.number));
     }
 }

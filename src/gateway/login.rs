@@ -1,4 +1,5 @@
-//! An agent's own login on the host. It is only ever read here: a refresh token is good once, and is the agent's to spend.
+//! Reads the login that an agent's own program keeps on the host. checkrein never refreshes a login itself, because a
+//! refresh token works only once and the agent's program would lose its copy.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -18,31 +19,33 @@ use crate::domain::text;
 use crate::os::cancel::Cancel;
 use crate::os::lock::Lock;
 
-/// Agents refresh a few minutes early, so one that is asked this late will do it.
+/// A token counts as expired this long before it really expires. Agents refresh a few minutes early, so an agent that
+/// is asked to refresh this late will do it.
 const MARGIN_SECONDS: i64 = 30;
 
+/// An agent's login file on the host, and the means to have the agent's program refresh it.
 pub struct HostLogin {
     agent: InstalledProgram,
     pub(super) shape: LoginDefinition,
     file: PathBuf,
     env: BTreeMap<String, String>,
-    /// Shared by all runs.
+    /// The lock file that all runs share, so that only one of them refreshes the login at a time.
     lock: PathBuf,
 }
 
 impl HostLogin {
-    /// `None` for an agent whose definition does not say where its login is.
-    pub fn of(engine: &ResolvedAgent, submitter: &Submitter, slots: &Paths) -> Option<Self> {
-        let agent = engine.agent.clone()?;
+    /// Returns the login of the `resolved` agent, or `None` if the agent's definition does not say where its login is.
+    pub fn of(resolved: &ResolvedAgent, submitter: &Submitter, paths: &Paths) -> Option<Self> {
+        let agent = resolved.agent.clone()?;
         let shape = agent.definition.login.clone()?;
-        let file = agent.definition.on_host(&shape.file, submitter, &engine.host_env);
-        let lock = slots.state.join(format!("login-{}.lock", Digest::of(file.as_os_str().as_encoded_bytes()).short()));
-        let mut env = engine.host_env.clone();
-        env.insert("PATH".into(), engine.search_path(submitter));
+        let file = agent.definition.on_host(&shape.file, submitter, &resolved.host_env);
+        let lock = paths.state.join(format!("login-{}.lock", Digest::of(file.as_os_str().as_encoded_bytes()).short()));
+        let mut env = resolved.host_env.clone();
+        env.insert("PATH".into(), resolved.search_path(submitter));
         Some(Self { agent, shape, file, env, lock })
     }
 
-    /// Says too whether it has expired.
+    /// Returns the credential in the login file, and whether it has expired.
     pub fn read(&self) -> Result<(Credential, bool), String> {
         let bytes = match std::fs::read(&self.file) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
@@ -53,11 +56,16 @@ impl HostLogin {
         let field = |pointer: &str| login.pointer(pointer)?.as_str();
         let secret = |pointer: &str| Secret::parse(field(pointer)?).ok();
         let Some(token) = secret(&self.shape.token) else {
-            let key = self.shape.key.as_deref().and_then(secret);
-            let key = key.map(|secret| (Credential { secret, scheme: Scheme::Key, headers: Vec::new() }, false));
-            return key.ok_or_else(|| {
-                format!("{} has no login in {}; {}", self.agent.definition.title, self.file.display(), self.fix())
-            });
+            // Instead of a token, the file may hold an API key, which does not expire.
+            return match self.shape.key.as_deref().and_then(secret) {
+                Some(secret) => Ok((Credential { secret, scheme: Scheme::Key, headers: Vec::new() }, false)),
+                None => Err(format!(
+                    "{} has no login in {}; {}",
+                    self.agent.definition.title,
+                    self.file.display(),
+                    self.fix()
+                )),
+            };
         };
         let expires = match &self.shape.expires {
             Some(pointer) => login.pointer(pointer).and_then(Value::as_f64).map(|millis| (millis / 1000.0) as i64),
@@ -69,27 +77,32 @@ impl HostLogin {
         Ok((Credential { secret: token, scheme: Scheme::Subscription, headers: headers.collect() }, has_expired))
     }
 
-    /// One that is fit to send, and is not the one that has just been `refused`.
+    /// Returns the credential, unless it has expired or is the one that the provider has just `refused`.
     pub(super) fn usable(&self, refused: Option<&Credential>) -> Option<Credential> {
         let (credential, has_expired) = self.read().ok()?;
         (!has_expired && Some(&credential) != refused).then_some(credential)
     }
 
-    /// Has the agent's own program refresh it, unless another run has had that done meanwhile. This blocks.
+    /// Runs the agent's own program to refresh the login, unless another run has just done so. This blocks.
     pub(super) fn refresh(&self, refused: Option<&Credential>) -> Option<Credential> {
-        let _turn = Lock::wait(&self.lock).ok()?;
-        self.usable(refused).or_else(|| {
-            let words = Some(&self.shape.refresh).filter(|words| !words.is_empty())?;
-            // Whether it worked is for the file to say.
-            let _ = key::on_host(Command::new(&self.agent.program).args(words), &self.env, &Cancel::default());
-            self.usable(refused)
-        })
+        let _lock = Lock::wait(&self.lock).ok()?;
+        if let Some(credential) = self.usable(refused) {
+            return Some(credential);
+        }
+        if self.shape.refresh.is_empty() {
+            return None;
+        }
+        // The result is ignored, because the login file shows whether the refresh worked.
+        let _ =
+            key::on_host(Command::new(&self.agent.program).args(&self.shape.refresh), &self.env, &Cancel::default());
+        self.usable(refused)
     }
 
     pub(super) fn name(&self) -> String {
         format!("the login of {}", self.agent.definition.title)
     }
 
+    /// Returns advice that tells the user how to sign in.
     pub fn fix(&self) -> String {
         let words = [std::slice::from_ref(&self.agent.definition.program), &self.shape.sign_in].concat();
         format!("run `{}`", text::command_line(&words))

@@ -1,5 +1,5 @@
-//! The model gateway. A sandbox calls it with a placeholder; it holds the call to the role and the budget, adds the
-//! real key, and passes the reply on as it comes.
+//! The model gateway. An agent calls it with a placeholder key. The gateway checks the call against the role and the
+//! budget, adds the real key, forwards the call to the provider, and streams the reply back.
 
 mod client;
 mod forward;
@@ -46,15 +46,16 @@ use ledger::Ledger;
 use request::Body;
 use route::Route;
 
-/// What a sandbox has in place of the key. Only that sandbox can reach its gateway, so it is no secret.
+/// The value that a sandbox gets instead of the real key. It is not a secret, because only that sandbox can reach its
+/// gateway.
 pub const PLACEHOLDER: &str = "checkrein-placeholder-key";
 
 const LARGEST_BODY: usize = 64 << 20;
 
-/// Bounds the memory that a sandbox can make its runner use for requests.
+/// How many calls are handled at once. This bounds the memory that a sandbox can make its runner use for requests.
 const MOST_CALLS: usize = 24;
 
-/// They are about one connection, or about who is calling.
+/// Headers that are not forwarded in either direction, because they describe one connection or identify the caller.
 const NOT_PASSED: [&str; 16] = [
     "connection",
     "keep-alive",
@@ -74,6 +75,7 @@ const NOT_PASSED: [&str; 16] = [
     "chatgpt-account-id",
 ];
 
+/// The gateway of one run.
 pub struct Gateway {
     supply: ModelEndpoint,
     task: String,
@@ -82,13 +84,15 @@ pub struct Gateway {
     client: ProviderClient,
     holds: Holds,
     pub ledger: Arc<Ledger>,
-    /// Each notice with the tool result that it follows. The agent does not know of them, so they are put in again on
-    /// every turn: a history that changed would lose the provider's cache.
+    /// The notices that the model has been given, each as the id of the tool result that it follows and its text. The
+    /// agent does not know about them, so they are inserted again on every turn. A history that changed would miss the
+    /// provider's prompt cache.
     told: Mutex<Vec<(String, String)>>,
+    /// One permit for each call that may be in progress.
     slots: Semaphore,
 }
 
-/// An answer other than the model's reply.
+/// A response that reports an error, from the provider or from the gateway itself.
 struct Verdict {
     status: u16,
     headers: HeaderMap,
@@ -100,14 +104,14 @@ type Answer = Response<UnsyncBoxBody<Bytes, io::Error>>;
 impl Gateway {
     pub fn new(
         task: &Task,
-        supply: ModelEndpoint,
+        endpoint: ModelEndpoint,
         key: Key,
         dialer: Dialer,
         holds: Holds,
         ledger: Ledger,
     ) -> Arc<Self> {
         Arc::new(Self {
-            supply,
+            supply: endpoint,
             task: task.id.clone(),
             role: task.role.clone(),
             key,
@@ -119,6 +123,7 @@ impl Gateway {
         })
     }
 
+    /// Serves the clients of `listener` forever. Each connection takes a permit from `slots`.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, slots: Arc<Semaphore>) {
         relay::each_client(listener, slots, move |client| {
             let gateway = self.clone();
@@ -136,6 +141,7 @@ impl Gateway {
         .await;
     }
 
+    /// Handles one request from the agent.
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Answer, Verdict> {
         let (head, body) = request.into_parts();
         let route =
@@ -143,10 +149,10 @@ impl Gateway {
         let route = route.ok_or_else(|| {
             Verdict::own(404, format!("the gateway forwards only calls to a model, in the {} API", self.supply.api))
         })?;
-        let _place = self.slots.acquire().await;
+        let _permit = self.slots.acquire().await;
         let bytes = Limited::new(body, LARGEST_BODY).collect().await;
         let bytes =
-            bytes.map_err(|_| Verdict::own(413, "the request is cut short, or larger than 64 MiB".into()))?.to_bytes();
+            bytes.map_err(|_| Verdict::own(413, "the request is incomplete, or larger than 64 MiB".into()))?.to_bytes();
         let mut body = Body::parse(route.dialect, &bytes)
             .ok_or_else(|| Verdict::own(400, "the request must be a JSON object, and not compressed".into()))?;
         let model = text::shorten(route.model.as_deref().or(body.json["model"].as_str()).unwrap_or_default(), 200);
@@ -162,17 +168,21 @@ impl Gateway {
         self.add_notices(&mut body, was_held);
         let call = self.ledger.open(route.dialect, &model, &body.history(), body.offers_tools());
         let mut call = call.map_err(|reason| Verdict::own(402, format!("this run is over: {reason}")))?;
-        let (hides_usage, is_streamed, began) = (body.ask_for_usage(), body.json["stream"] == true, Instant::now());
+        let hides_usage = body.ask_for_usage();
+        let is_streamed = body.json["stream"] == true;
+        let started = Instant::now();
         let bytes = if body.is_altered { body.json.to_string().into() } else { bytes };
         drop(body);
         let (head, reply) = self.forward(&route, &model, &headers, &bytes).await?.into_parts();
-        call.began = Some(began);
-        let kind = head.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
-        let is_events = kind.contains("event-stream") || (is_streamed && !kind.contains("json"));
+        call.began = Some(started);
+        let content_type =
+            head.headers.get(CONTENT_TYPE).and_then(|content_type| content_type.to_str().ok()).unwrap_or_default();
+        let is_events = content_type.contains("event-stream") || (is_streamed && !content_type.contains("json"));
         let reader = stream::Reader { call, is_events, hides_usage, unread: Vec::new() };
         Ok(answer(head.status, &head.headers, stream::relay(reply, reader)))
     }
 
+    /// Fails, and records a denial, unless the role allows `model`.
     fn hold_to_role(&self, model: &str) -> Result<(), Verdict> {
         let Role { models, name, .. } = &self.role;
         if models.is_empty() || models.iter().any(|rule| model::names(&rule.text, model)) {
@@ -181,33 +191,43 @@ impl Gateway {
         let allowed: Vec<_> = models.iter().map(|rule| format!("\"{}\"", rule.text)).collect();
         let rule = format!("model {} ({name})", allowed.join(", "));
         let denial = Denial { kind: GateKind::Request, subject: format!("model {model}"), rule, reason: None };
-        let line = format!("denied {denial}");
+        let message = format!("denied {denial}");
         self.ledger.record(Event::Denial { denial });
-        self.ledger.fail(model, 403, &line);
-        Err(Verdict::own(403, line))
+        self.ledger.fail(model, 403, &message);
+        Err(Verdict::own(403, message))
     }
 
+    /// Inserts the user's answers to gates into the request's history. `was_held` says whether this call had to wait
+    /// for a gate.
     fn add_notices(&self, body: &mut Body, was_held: bool) {
         let history = body.history();
-        let results = history.iter().rev().take_while(|entry| !entry.is_models());
-        let results: Vec<_> =
-            results.filter_map(|entry| if let TranscriptEntry::Result(it) = entry { Some(it) } else { None }).collect();
-        let mut told = lock(&self.told);
-        if let Some(last) = results.first() {
-            let is_known =
-                |line: &str| results.iter().any(|result| text::essence(&result.text).contains(&text::essence(line)));
-            let notices = self.holds.take_notices().into_iter().filter_map(|notice| match notice {
-                Notice::Denied(line) => (!is_known(&line)).then_some(line),
-                Notice::Approved(line) => was_held.then_some(line),
-            });
-            told.extend(notices.map(|line| (last.id.clone(), line)));
+        // These are the tool results since the model last spoke, newest first.
+        let mut results = Vec::new();
+        for entry in history.iter().rev().take_while(|entry| !entry.is_models()) {
+            if let TranscriptEntry::Result(result) = entry {
+                results.push(result);
+            }
         }
-        told.iter().rev().for_each(|(id, line)| body.insert_after(id, line));
+        let is_in_results =
+            |line: &str| results.iter().any(|result| text::essence(&result.text).contains(&text::essence(line)));
+        let mut delivered = lock(&self.told);
+        if let Some(newest) = results.first() {
+            for notice in self.holds.take_notices() {
+                match notice {
+                    Notice::Denied(line) if !is_in_results(&line) => delivered.push((newest.id.clone(), line)),
+                    Notice::Approved(line) if was_held => delivered.push((newest.id.clone(), line)),
+                    Notice::Denied(_) | Notice::Approved(_) => {}
+                }
+            }
+        }
+        for (id, line) in delivered.iter().rev() {
+            body.insert_after(id, line);
+        }
     }
 }
 
 impl Verdict {
-    /// In a shape from which the clients of all four APIs can take the message.
+    /// Builds an error of the gateway's own, as JSON from which the clients of all four APIs can read the message.
     fn own(status: u16, message: String) -> Self {
         let error = json!({ "type": "checkrein_error", "code": status, "message": format!("checkrein: {message}") });
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
@@ -228,9 +248,10 @@ fn answer(
     headers: &HeaderMap,
     body: impl futures_util::Stream<Item = io::Result<Bytes>> + Send + 'static,
 ) -> Answer {
-    let mut answer = Response::new(StreamBody::new(body.map(|chunk| chunk.map(Frame::data))).boxed_unsync());
-    (*answer.status_mut(), *answer.headers_mut()) = (status, passed(headers));
-    answer
+    let mut response = Response::new(StreamBody::new(body.map(|chunk| chunk.map(Frame::data))).boxed_unsync());
+    *response.status_mut() = status;
+    *response.headers_mut() = passed(headers);
+    response
 }
 
 fn passed(headers: &HeaderMap) -> HeaderMap {
@@ -238,6 +259,7 @@ fn passed(headers: &HeaderMap) -> HeaderMap {
     kept.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
+/// Locks `mutex`, even if a thread panicked while holding it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

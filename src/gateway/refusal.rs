@@ -1,4 +1,4 @@
-//! Why a provider has refused a call, and so what to do about it.
+//! Classifies a provider's error response, so that the gateway knows whether to wait, renew the key, or pass it on.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::request::{each, word};
 use crate::domain::text;
 
+/// A provider's error response, reduced to a short message and a cause.
 pub struct Refusal {
     pub message: String,
     pub cause: Cause,
@@ -16,11 +17,13 @@ pub struct Refusal {
 
 #[derive(Debug, PartialEq)]
 pub enum Cause {
+    /// The key or login is not valid.
     Key,
-    /// It passes by itself, after this long if the provider has said.
+    /// A rate limit that passes by itself. Holds the delay, if the provider gave one.
     Limit(Option<Duration>),
+    /// The account has run out of credit.
     Credit,
-    /// The agent is given the answer as it is.
+    /// Any other error. The agent gets the response unchanged.
     Other,
 }
 
@@ -30,18 +33,20 @@ impl Refusal {
         let error = &json.get(0).unwrap_or(&json)["error"];
         let message = [&error["message"], error, &json["detail"], &json["message"]]
             .iter()
-            .find_map(|it| it.as_str())
+            .find_map(|value| value.as_str())
             .unwrap_or(body);
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
+        let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
         let cause = match status {
             401 => Cause::Key,
-            400 if says(&["API_KEY_INVALID"]) => Cause::Key,
+            400 if mentions(&["API_KEY_INVALID"]) => Cause::Key,
             402 => Cause::Credit,
-            400 | 429 if says(&["insufficient_quota", "credit balance is too low", "specified API usage limits"]) => {
+            400 | 429
+                if mentions(&["insufficient_quota", "credit balance is too low", "specified API usage limits"]) =>
+            {
                 Cause::Credit
             }
-            // No waiting would make these fit.
-            429 if says(&["Request too large", "limit: 0", "long context", "usage_not_included"]) => Cause::Other,
+            // These requests would be refused however long the gateway waited.
+            429 if mentions(&["Request too large", "limit: 0", "long context", "usage_not_included"]) => Cause::Other,
             429 | 529 => Cause::Limit(delay(headers, error, now)),
             _ => Cause::Other,
         };
@@ -49,13 +54,16 @@ impl Refusal {
     }
 }
 
+/// Returns how long the provider asks to wait. Each provider says this in a different place, as a delay or as a time.
 fn delay(headers: &HeaderMap, error: &Value, now: Timestamp) -> Option<Duration> {
     let header = |name: &str| headers.get(name)?.to_str().ok()?.trim().parse::<f64>().ok();
-    let told = |detail: &Value| word(&detail["retryDelay"]).strip_suffix('s')?.parse().ok();
-    let moment = header("anthropic-ratelimit-unified-reset").or(error["resets_at"].as_f64());
-    let seconds =
-        header("retry-after").or(error["resets_in_seconds"].as_f64()).or(each(&error["details"]).iter().find_map(told));
-    Duration::try_from_secs_f64(seconds.or(moment.map(|moment| moment - now.as_second() as f64))?).ok()
+    let delay_in_detail = |detail: &Value| word(&detail["retryDelay"]).strip_suffix('s')?.parse().ok();
+    let reset_at = header("anthropic-ratelimit-unified-reset").or(error["resets_at"].as_f64());
+    let seconds = header("retry-after")
+        .or(error["resets_in_seconds"].as_f64())
+        .or(each(&error["details"]).iter().find_map(delay_in_detail));
+    let seconds = seconds.or(reset_at.map(|reset_at| reset_at - now.as_second() as f64))?;
+    Duration::try_from_secs_f64(seconds).ok()
 }
 
 #[cfg(test)]
@@ -63,7 +71,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_provider_tells_its_limit_in_its_own_way() {
+    fn each_providers_error_format_is_classified() {
         let cause = |status, body| Refusal::read(status, &HeaderMap::new(), body, Timestamp::UNIX_EPOCH).cause;
         let limit = |seconds| Cause::Limit(Some(Duration::from_secs(seconds)));
         assert_eq!(cause(429, r#"{"error":{"type":"usage_limit_reached","resets_at":7200}}"#), limit(7200));

@@ -1,4 +1,4 @@
-//! What a model's reply says and has used, put together from its events or from its whole body.
+//! Collects the text, tool calls and token counts of a model's reply, from its stream events or from its whole body.
 
 use std::collections::BTreeMap;
 
@@ -9,16 +9,17 @@ use super::route::Dialect;
 use crate::domain::model::Tokens;
 use crate::domain::model::turn::{ToolCall, TranscriptEntry};
 
+/// As much of a model's reply as has arrived.
 pub struct Reply {
     dialect: Dialect,
     pub model: Option<String>,
     pub text: String,
-    /// By their place in the reply.
+    /// The tool calls, keyed by their index in the reply.
     pub calls: BTreeMap<u64, ToolCall>,
     pub error: Option<String>,
-    /// Its last event has come. A Gemini stream has none.
+    /// Whether the reply is complete. A Gemini stream has no final event, so it is complete only when the body ends.
     pub is_over: bool,
-    /// Later figures replace earlier ones: they are totals.
+    /// The provider's token counts. They are running totals, so a later count replaces an earlier one.
     usage: Map<String, Value>,
 }
 
@@ -35,49 +36,62 @@ impl Reply {
         }
     }
 
+    /// Adds one stream event, or the whole body of a reply that is not streamed.
     pub fn take(&mut self, event: &Value) {
-        let whole = ["message", "response"]
+        // Some events wrap the message that they describe.
+        let message = ["message", "response"]
             .iter()
-            .find_map(|name| event.get(name).filter(|it| it.is_object()))
+            .find_map(|name| event.get(name).filter(|value| value.is_object()))
             .unwrap_or(event);
-        let usage = ["usage", "usageMetadata"].iter().filter_map(|name| whole[name].as_object()).flatten();
-        self.usage.extend(usage.filter(|(_, figure)| !figure.is_null()).map(|(name, it)| (name.clone(), it.clone())));
-        let model = whole["model"].as_str().or(whole["modelVersion"].as_str());
-        self.model = self.model.take().or(model.map(Into::into));
-        self.error = self.error.take().or(whole["error"]["message"].as_str().map(Into::into));
+        let usage = ["usage", "usageMetadata"].iter().filter_map(|name| message[name].as_object()).flatten();
+        for (name, count) in usage {
+            if !count.is_null() {
+                self.usage.insert(name.clone(), count.clone());
+            }
+        }
+        if self.model.is_none() {
+            self.model = message["model"].as_str().or(message["modelVersion"].as_str()).map(Into::into);
+        }
+        if self.error.is_none() {
+            self.error = message["error"]["message"].as_str().map(Into::into);
+        }
         let kind = word(&event["type"]);
         self.is_over |=
             matches!(kind, "message_stop" | "response.completed" | "response.incomplete" | "response.failed");
-        let place = event["index"].as_u64().unwrap_or_default();
+        let index = event["index"].as_u64().unwrap_or_default();
         match (self.dialect, kind) {
             (Dialect::Messages, "message") => self.add(event),
             (Dialect::Messages, "content_block_start") => {
                 for entry in self.dialect.entries(&json!({ "content": [event["content_block"]] })) {
                     if let TranscriptEntry::Call(call) = entry {
-                        self.calls.insert(place, ToolCall { input: String::new(), ..call });
+                        self.calls.insert(index, ToolCall { input: String::new(), ..call });
                     }
                 }
             }
             (Dialect::Messages, "content_block_delta") => {
                 self.text += word(&event["delta"]["text"]);
-                self.calls.entry(place).and_modify(|call| call.input += word(&event["delta"]["partial_json"]));
+                self.calls.entry(index).and_modify(|call| call.input += word(&event["delta"]["partial_json"]));
             }
             (Dialect::Responses, "response.output_item.done") => self.add(&event["item"]),
             (Dialect::Responses, _) if self.text.is_empty() && self.calls.is_empty() => {
-                each(&whole["output"]).iter().for_each(|item| self.add(item));
+                for item in each(&message["output"]) {
+                    self.add(item);
+                }
             }
             (Dialect::Chat, _) => {
-                let (choice, delta) = (&event["choices"][0], &event["choices"][0]["delta"]);
+                let choice = &event["choices"][0];
+                let delta = &choice["delta"];
                 self.add(&choice["message"]);
                 self.text += word(&delta["content"]);
-                for piece in each(&delta["tool_calls"]) {
-                    let call = self.calls.entry(piece["index"].as_u64().unwrap_or_default()).or_default();
-                    for (field, given) in [(&mut call.id, &piece["id"]), (&mut call.name, &piece["function"]["name"])] {
-                        if field.is_empty() {
-                            *field += word(given);
-                        }
+                for fragment in each(&delta["tool_calls"]) {
+                    let call = self.calls.entry(fragment["index"].as_u64().unwrap_or_default()).or_default();
+                    if call.id.is_empty() {
+                        call.id += word(&fragment["id"]);
                     }
-                    call.input += word(&piece["function"]["arguments"]);
+                    if call.name.is_empty() {
+                        call.name += word(&fragment["function"]["name"]);
+                    }
+                    call.input += word(&fragment["function"]["arguments"]);
                 }
             }
             (Dialect::Gemini, _) => self.add(&event["candidates"][0]["content"]),
@@ -85,12 +99,16 @@ impl Reply {
         }
     }
 
-    /// `None` if the provider has told none.
+    /// Returns the tokens that the call used, or `None` if the provider has not reported any.
     pub fn tokens(&self) -> Option<Tokens> {
-        let usage = Value::Object(Some(self.usage.clone()).filter(|usage| !usage.is_empty())?);
+        if self.usage.is_empty() {
+            return None;
+        }
+        let usage = Value::Object(self.usage.clone());
         let sum = |pointers: &[&str]| {
-            pointers.iter().filter_map(|it| usage.pointer(it)?.as_u64()).fold(0, u64::saturating_add)
+            pointers.iter().filter_map(|pointer| usage.pointer(pointer)?.as_u64()).fold(0, u64::saturating_add)
         };
+        // Each count is the sum of the fields at these JSON pointers.
         let [input, cached, written, output]: [&[&str]; 4] = match self.dialect {
             Dialect::Messages => [
                 &["/input_tokens", "/cache_read_input_tokens", "/cache_creation_input_tokens"],
@@ -126,11 +144,14 @@ impl Reply {
         })
     }
 
+    /// Adds the text and the tool calls of one complete message or output item.
     fn add(&mut self, item: &Value) {
         for entry in self.dialect.entries(item) {
             match entry {
                 TranscriptEntry::Text { text, .. } => self.text += &text,
-                TranscriptEntry::Call(call) => drop(self.calls.insert(self.calls.len() as u64, call)),
+                TranscriptEntry::Call(call) => {
+                    self.calls.insert(self.calls.len() as u64, call);
+                }
                 TranscriptEntry::Result(_) => {}
             }
         }

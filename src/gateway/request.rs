@@ -1,35 +1,40 @@
-//! The body of a request to a model, in each of the four APIs: reading its history, and adding to it.
+//! The body of a request to a model, in each of the four API formats: reads its history, and inserts messages into it.
 
 use serde_json::{Value, json};
 
 use super::route::Dialect;
 use crate::domain::model::turn::{self, ToolCall, ToolResult, TranscriptEntry};
 
+/// The parsed JSON body of an agent's request.
 pub struct Body {
     dialect: Dialect,
     pub json: Value,
-    /// An unaltered body is forwarded byte for byte.
+    /// Whether `json` has been changed. An unchanged body is forwarded byte for byte.
     pub is_altered: bool,
 }
 
 impl Body {
+    /// Returns `None` unless `bytes` is a JSON object.
     pub fn parse(dialect: Dialect, bytes: &[u8]) -> Option<Self> {
         let json = serde_json::from_slice(bytes).or_else(|_| serde_json::from_str(&without_half_characters(bytes)));
         Some(Self { dialect, json: json.ok().filter(Value::is_object)?, is_altered: false })
     }
 
-    /// False for a side call, such as the one for a session's title.
+    /// Returns whether the model may call tools. This is false for a side call, such as one that asks for a session's
+    /// title.
     pub fn offers_tools(&self) -> bool {
         let body = &self.json;
-        let formats = [
+        let output_formats = [
             &body["text"]["format"]["schema"],
             &body["output_config"]["format"],
             &body["generationConfig"]["responseJsonSchema"],
         ];
         let has_tools = |holder: &Value| !each(&holder["tools"]).is_empty();
-        (has_tools(body) || each(&body["input"]).iter().any(has_tools)) && formats.iter().all(|it| it.is_null())
+        (has_tools(body) || each(&body["input"]).iter().any(has_tools))
+            && output_formats.iter().all(|format| format.is_null())
     }
 
+    /// Returns the system prompt and the conversation so far.
     pub fn history(&self) -> Vec<TranscriptEntry> {
         let body = &self.json;
         let system = [
@@ -46,12 +51,17 @@ impl Body {
         entries
     }
 
-    /// Puts `text` in the developer's voice after the result of the tool call `id`, if the history has that.
+    /// Inserts `text` as a user message after the result of the tool call `id`. Does nothing if the history has no such
+    /// result.
     pub fn insert_after(&mut self, id: &str, text: &str) {
-        let (dialect, list) = (self.dialect, self.list());
-        let Some(items) = self.json.get_mut(list).and_then(Value::as_array_mut) else { return };
-        let answers = |entry: &TranscriptEntry| matches!(entry, TranscriptEntry::Result(result) if result.id == id);
-        let Some(place) = items.iter().rposition(|item| dialect.entries(item).iter().any(answers)) else { return };
+        let dialect = self.dialect;
+        let history_field = self.list();
+        let Some(items) = self.json.get_mut(history_field).and_then(Value::as_array_mut) else { return };
+        let is_the_result =
+            |entry: &TranscriptEntry| matches!(entry, TranscriptEntry::Result(result) if result.id == id);
+        let Some(index) = items.iter().rposition(|item| dialect.entries(item).iter().any(is_the_result)) else {
+            return;
+        };
         let message = match dialect {
             Dialect::Messages | Dialect::Chat => json!({ "role": "user", "content": text }),
             Dialect::Responses => {
@@ -59,23 +69,26 @@ impl Body {
             }
             Dialect::Gemini => json!({ "role": "user", "parts": [{ "text": text }] }),
         };
-        items.insert(place + 1, message);
+        items.insert(index + 1, message);
         self.is_altered = true;
     }
 
-    /// A Chat stream tells its tokens only when asked to. Says whether the agent had not asked.
+    /// Asks for token counts in a Chat stream, which reports them only on request. Returns true if the agent had not
+    /// asked for them itself.
     pub fn ask_for_usage(&mut self) -> bool {
         let body = &mut self.json;
-        let lacks =
+        let is_missing =
             self.dialect == Dialect::Chat && body["stream"] == true && body["stream_options"]["include_usage"] != true;
-        if lacks {
+        if is_missing {
             let mut options = body["stream_options"].as_object().cloned().unwrap_or_default();
             options.insert("include_usage".into(), true.into());
-            (body["stream_options"], self.is_altered) = (options.into(), true);
+            body["stream_options"] = options.into();
+            self.is_altered = true;
         }
-        lacks
+        is_missing
     }
 
+    /// Returns the name of the field that holds the conversation.
     fn list(&self) -> &'static str {
         match self.dialect {
             Dialect::Messages | Dialect::Chat => "messages",
@@ -86,10 +99,13 @@ impl Body {
 }
 
 impl Dialect {
-    /// One message or item, of a request or of a reply.
+    /// Converts one message or item, from a request or from a reply, into transcript entries.
     pub(super) fn entries(self, item: &Value) -> Vec<TranscriptEntry> {
-        let role =
-            item["role"].as_str().map_or("user", |role| if role == "model" { TranscriptEntry::MODEL } else { role });
+        let role = match item["role"].as_str() {
+            None => "user",
+            Some("model") => TranscriptEntry::MODEL,
+            Some(role) => role,
+        };
         match self {
             Self::Messages if !item["content"].is_array() => said(role, &item["content"]),
             Self::Messages => (each(&item["content"]).iter())
@@ -114,7 +130,9 @@ impl Dialect {
             Self::Chat if role == "tool" => vec![result(&item["tool_call_id"], &item["content"], None)],
             Self::Chat => {
                 let calls = each(&item["tool_calls"]).iter();
-                let calls = calls.map(|it| call(&it["id"], &it["function"]["name"], &it["function"]["arguments"]));
+                let calls = calls.map(|tool_call| {
+                    call(&tool_call["id"], &tool_call["function"]["name"], &tool_call["function"]["arguments"])
+                });
                 said(role, &item["content"]).into_iter().chain(calls).collect()
             }
             Self::Gemini => each(&item["parts"]).iter().flat_map(|part| gemini_part(role, part)).collect(),
@@ -122,31 +140,34 @@ impl Dialect {
     }
 }
 
+/// Converts one part of a Gemini message. Gemini accepts field names in both camel case and snake case.
 fn gemini_part(role: &str, part: &Value) -> Vec<TranscriptEntry> {
     let field = |names: [&str; 2]| names.iter().find_map(|name| part.get(name));
-    // A call need not have an id.
-    let id = |it: &Value| it.get("id").unwrap_or(&it["name"]).clone();
+    // A call need not have an id, and then the function's name serves as one.
+    let id = |function: &Value| function.get("id").unwrap_or(&function["name"]).clone();
     match (field(["functionCall", "function_call"]), field(["functionResponse", "function_response"])) {
-        (Some(it), _) => vec![call(&id(it), &it["name"], &it["args"])],
-        (_, Some(it)) => {
-            let response = &it["response"];
+        (Some(function), _) => vec![call(&id(function), &function["name"], &function["args"])],
+        (_, Some(function)) => {
+            let response = &function["response"];
             let output = ["error", "output", "content"].iter().find_map(|name| response.get(name)).unwrap_or(response);
-            vec![result(&id(it), output, response.get("error").map(|_| true))]
+            vec![result(&id(function), output, response.get("error").map(|_| true))]
         }
         _ if part["thought"] == true => Vec::new(),
         _ => said(role, &part["text"]),
     }
 }
 
+/// Returns the items of a JSON array, or nothing if `list` is not an array.
 pub fn each(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// Returns a JSON string, or an empty string if `value` is not one.
 pub fn word(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// `content` is a string, or a list of parts of which some have text.
+/// Returns the texts in `content`, which is either a string or a list of parts, some of which have text.
 fn texts(content: &Value) -> impl Iterator<Item = &str> {
     content.as_str().into_iter().chain(each(content).iter().filter_map(|part| part["text"].as_str()))
 }
@@ -163,7 +184,8 @@ fn call(id: &Value, name: &Value, input: &Value) -> TranscriptEntry {
     TranscriptEntry::Call(ToolCall { id: word(id).into(), name: word(name).into(), input })
 }
 
-/// Where the API has no word for failure, or the agent does not use it, the text decides.
+/// Builds the entry for a tool's result. Some APIs have no failure flag and some agents do not set it, so the text is
+/// checked for signs of failure too.
 fn result(id: &Value, content: &Value, failed: Option<bool>) -> TranscriptEntry {
     let text = if content.is_object() { content.to_string() } else { texts(content).collect::<Vec<_>>().join("\n") };
     TranscriptEntry::Result(ToolResult {
@@ -173,22 +195,24 @@ fn result(id: &Value, content: &Value, failed: Option<bool>) -> TranscriptEntry 
     })
 }
 
-/// JavaScript can cut a string in the middle of a character, and writes the half as an escape that Rust cannot read.
+/// Replaces each unpaired surrogate escape with U+FFFD. JavaScript can cut a string in the middle of a character, and
+/// then writes an escape that serde_json rejects.
 fn without_half_characters(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(bytes);
-    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
-    let (mut mended, mut rest) = (String::new(), &text[..]);
-    while let Some(at) = rest.find('\\') {
-        let escape = &rest[at..];
-        let (length, is_half) = match (unit(escape), escape.get(6..).and_then(unit)) {
+    let code_unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let mut repaired = String::new();
+    let mut rest = &text[..];
+    while let Some(start) = rest.find('\\') {
+        let escape = &rest[start..];
+        let (length, is_lone_surrogate) = match (code_unit(escape), escape.get(6..).and_then(code_unit)) {
             (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (12, false),
             (Some(0xd800..0xe000), _) => (6, true),
             _ => (escape.ceil_char_boundary(2), false),
         };
-        mended.extend([&rest[..at], if is_half { "\u{fffd}" } else { &escape[..length] }]);
+        repaired.extend([&rest[..start], if is_lone_surrogate { "\u{fffd}" } else { &escape[..length] }]);
         rest = &escape[length..];
     }
-    mended + rest
+    repaired + rest
 }
 
 #[cfg(test)]
@@ -196,7 +220,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn half_a_character_does_not_make_a_request_unreadable() {
+    fn a_lone_surrogate_does_not_make_a_request_unreadable() {
         let body = Body::parse(Dialect::Responses, br#"{"input":"\ud83d\ude00 \ud83d \\ud83d"}"#).unwrap();
         assert_eq!(body.json["input"], "😀 \u{fffd} \\ud83d");
     }

@@ -1,7 +1,9 @@
-//! The routes that are forwarded, and where each leads. Everything else that a key could do stays out of reach.
+//! The API paths that the gateway forwards. Only inference and token counting are allowed, so a sandbox cannot use the
+//! key for anything else.
 
 use crate::domain::model::Api;
 
+/// The format of a request and its reply: Anthropic's Messages, OpenAI's Responses or Chat Completions, or Gemini's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
     Messages,
@@ -10,18 +12,21 @@ pub enum Dialect {
     Gemini,
 }
 
+/// An allowed API path, parsed from an agent's request.
 #[derive(Debug, PartialEq)]
 pub struct Route {
     pub dialect: Dialect,
-    /// False for the counting of tokens, which is free.
+    /// Whether the call counts against the budget. Counting tokens is free, so that does not.
     pub is_metered: bool,
-    /// Gemini has it in the path, and the others in the body.
+    /// The model named in the path, as Gemini does it. The other APIs name the model in the body.
     pub model: Option<String>,
     version: &'static str,
+    /// The path after the version, with the query parameters that are allowed.
     rest: String,
 }
 
 impl Route {
+    /// Returns the route for a request's path and query, or `None` if the gateway does not forward it.
     pub fn of(api: Api, path: &str, query: Option<&str>) -> Option<Self> {
         let versioned = ["/v1", "/v1beta", "/v1alpha"]
             .into_iter()
@@ -34,9 +39,12 @@ impl Route {
             (Api::OpenAi, "/chat/completions") => (Dialect::Chat, true, None),
             (Api::Gemini, _) => {
                 let (model, verb) = rest.strip_prefix("/models/")?.split_once(':')?;
-                let is_name = model.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+                let is_valid_name = model.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
                 let is_known = matches!(verb, "generateContent" | "streamGenerateContent" | "countTokens");
-                (is_name && is_known).then(|| (Dialect::Gemini, verb != "countTokens", Some(model.to_owned())))?
+                if !is_valid_name || !is_known {
+                    return None;
+                }
+                (Dialect::Gemini, verb != "countTokens", Some(model.to_owned()))
             }
             _ => return None,
         };
@@ -49,7 +57,8 @@ impl Route {
         Some(Self { dialect, is_metered, model, version, rest })
     }
 
-    /// Below `base`, the path of a provider's address. As in their own libraries, one for OpenAI includes the version.
+    /// Returns the path to request from the provider, given the path of its base URL. As in the providers' own
+    /// libraries, a base URL for OpenAI includes the version.
     pub fn below(&self, base: &str) -> String {
         let base = base.trim_end_matches('/');
         let has_version = match self.dialect {
@@ -66,11 +75,14 @@ mod tests {
 
     #[test]
     fn only_inference_is_routed() {
-        let to = |api, path, base| Route::of(api, path, Some("key=x&alt=sse")).map(|route| route.below(base));
-        assert_eq!(to(Api::Anthropic, "/v1/messages", "/gate").unwrap(), "/gate/v1/messages?alt=sse");
-        assert_eq!(to(Api::OpenAi, "/v1/responses", "/backend/codex").unwrap(), "/backend/codex/responses?alt=sse");
+        let path_for = |api, path, base| Route::of(api, path, Some("key=x&alt=sse")).map(|route| route.below(base));
+        assert_eq!(path_for(Api::Anthropic, "/v1/messages", "/gate").unwrap(), "/gate/v1/messages?alt=sse");
         assert_eq!(
-            to(Api::Gemini, "/v1beta/models/m:countTokens", "/").unwrap(),
+            path_for(Api::OpenAi, "/v1/responses", "/backend/codex").unwrap(),
+            "/backend/codex/responses?alt=sse"
+        );
+        assert_eq!(
+            path_for(Api::Gemini, "/v1beta/models/m:countTokens", "/").unwrap(),
             "/v1beta/models/m:countTokens?alt=sse"
         );
         for (api, path) in [
@@ -80,7 +92,7 @@ mod tests {
             (Api::Gemini, "/v1beta/models/../files/x:generateContent"),
             (Api::Gemini, "/v1beta/models/m:batchGenerateContent"),
         ] {
-            assert_eq!(to(api, path, ""), None, "{path}");
+            assert_eq!(path_for(api, path, ""), None, "{path}");
         }
     }
 }

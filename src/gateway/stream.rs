@@ -1,4 +1,4 @@
-//! Passing a reply on as it comes, and reading it on the way.
+//! Streams a provider's reply to the agent, and parses it on the way for the ledger.
 
 use std::io;
 
@@ -13,72 +13,85 @@ use super::ledger::Call;
 use super::reply::Reply;
 use super::request::each;
 
+/// Parses the chunks of one reply, and decides which bytes the agent gets.
 pub struct Reader {
     pub call: Call,
+    /// Whether the body is a stream of server-sent events instead of one JSON value.
     pub is_events: bool,
-    /// The chunk with the tokens was asked for by the gateway, and the agent may not expect it.
+    /// Whether to hide the event with the token counts. The gateway asked for that event, so the agent may not expect
+    /// it.
     pub hides_usage: bool,
-    /// What has come and has not been read yet.
+    /// The bytes that have arrived and have not been parsed yet.
     pub unread: Vec<u8>,
 }
 
-pub fn relay(body: Incoming, reader: Reader) -> impl Stream<Item = io::Result<Bytes>> {
-    futures_util::stream::unfold(Some((body, reader)), |state| async {
-        let (mut body, mut reader) = state?;
+/// Returns the stream of bytes for the agent. The stream ends with an error if the provider goes silent.
+pub fn relay(body: Incoming, parser: Reader) -> impl Stream<Item = io::Result<Bytes>> {
+    futures_util::stream::unfold(Some((body, parser)), |state| async {
+        let (mut body, mut parser) = state?;
         Some(match tokio::time::timeout(READ_TIMEOUT, body.frame()).await {
-            Ok(Some(Ok(frame))) => (Ok(reader.feed(frame.into_data().unwrap_or_default())), Some((body, reader))),
+            Ok(Some(Ok(frame))) => (Ok(parser.feed(frame.into_data().unwrap_or_default())), Some((body, parser))),
             Ok(Some(Err(error))) => (Err(io::Error::other(error)), None),
             Err(elapsed) => (Err(elapsed.into()), None),
-            Ok(None) => (Ok(reader.end()), None),
+            Ok(None) => (Ok(parser.end()), None),
         })
     })
 }
 
 impl Reader {
-    /// Gives what to pass on.
+    /// Parses the events that `chunk` completes, and returns the bytes to send to the agent.
     fn feed(&mut self, chunk: Bytes) -> Bytes {
-        let mut searched = self.unread.len().saturating_sub(3);
+        // The blank line that ends an event may have begun in the previous chunk.
+        let mut search_from = self.unread.len().saturating_sub(3);
         if self.unread.len() < LARGEST_BODY {
             self.unread.extend_from_slice(&chunk);
         }
-        let mut shown = Vec::new();
-        while let Some(end) = end_of_event(&self.unread, searched).filter(|_| self.is_events) {
+        let mut forwarded = Vec::new();
+        while self.is_events
+            && let Some(end) = end_of_event(&self.unread, search_from)
+        {
             let event: Vec<u8> = self.unread.drain(..end).collect();
             if read_event(&event, &mut self.call.reply) {
-                shown.extend(event);
+                forwarded.extend(event);
             }
-            searched = 0;
+            search_from = 0;
         }
-        // An agent may hang up, and make its next call, as soon as it has the last event.
+        // The call is recorded now, because an agent may disconnect and make its next call as soon as it has the last
+        // event.
         if self.call.reply.is_over {
             self.call.settle();
         }
-        if self.is_events && self.hides_usage { shown.into() } else { chunk }
+        if self.is_events && self.hides_usage { forwarded.into() } else { chunk }
     }
 
+    /// Parses what is left when the body ends, and returns any bytes that the agent has not had yet.
     fn end(mut self) -> Bytes {
         let reply = &mut self.call.reply;
-        let is_shown = self.is_events && read_event(&self.unread, reply);
+        let is_forwarded = self.is_events && read_event(&self.unread, reply);
         match serde_json::from_slice(&self.unread) {
-            Ok(Value::Array(events)) => events.iter().for_each(|event| reply.take(event)),
+            Ok(Value::Array(events)) => {
+                for event in &events {
+                    reply.take(event);
+                }
+            }
             Ok(whole) => reply.take(&whole),
             Err(_) => {}
         }
         reply.is_over = true;
-        if is_shown && self.hides_usage { self.unread.into() } else { Bytes::new() }
+        if is_forwarded && self.hides_usage { self.unread.into() } else { Bytes::new() }
     }
 }
 
-/// Where the first blank line at or after `from` ends.
+/// Returns the offset just past the first blank line at or after `from`. A blank line ends a server-sent event.
 fn end_of_event(bytes: &[u8], from: usize) -> Option<usize> {
-    (from..bytes.len()).find_map(|at| match bytes[at..] {
-        [b'\n', b'\n', ..] => Some(at + 2),
-        [b'\n', b'\r', b'\n', ..] => Some(at + 3),
+    (from..bytes.len()).find_map(|index| match bytes[index..] {
+        [b'\n', b'\n', ..] => Some(index + 2),
+        [b'\n', b'\r', b'\n', ..] => Some(index + 3),
         _ => None,
     })
 }
 
-/// False for a Chat chunk that holds the tokens and nothing else.
+/// Adds one server-sent event to `reply`. Returns false for a Chat event that holds only the token counts.
 fn read_event(event: &[u8], reply: &mut Reply) -> bool {
     let data: String = String::from_utf8_lossy(event).lines().filter_map(|line| line.strip_prefix("data:")).collect();
     reply.is_over |= data.trim() == "[DONE]";
@@ -119,7 +132,7 @@ r#"{"candidates":[{"content":{"role":"model","parts":[{"functionCall":{"name":"a
     }
 
     #[test]
-    fn a_fuzzed_request_keeps_its_history_when_it_is_added_to() {
+    fn a_fuzzed_request_keeps_its_history_when_a_message_is_inserted() {
         let seeds: [&[u8]; 3] = [
 br#"{"system":"s\ud83d\ude00","stream":true,"stream_options":{},"tools":[1],"messages":[{"role":"tool","tool_call_id":"a","content":[{"type":"tool_result","tool_use_id":"a","content":"Exit code 1"}]}]}"#,
 br#"{"input":[{"type":"function_call_output","call_id":"a","output":{"exit_code":2}}],"text":{"format":{}}}"#,

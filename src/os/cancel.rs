@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::flag::Flag;
 
-/// The default value is never cancelled.
+/// A token that long work checks to learn whether it should stop. The default value is never cancelled.
 #[derive(Clone, Default)]
 pub struct Cancel(Option<Arc<Watched>>);
 
@@ -17,10 +17,10 @@ struct Watched {
 }
 
 impl Cancel {
-    /// The flags are files, so they are read at most this often. Whoever waits should check at the same rate.
+    /// How often the flags are read at most, since they are files. Code that waits should check at the same rate.
     pub const INTERVAL: Duration = Duration::from_millis(50);
 
-    /// The work is cancelled as soon as any of `flags` is raised.
+    /// Returns a token that is cancelled as soon as any of `flags` is raised.
     pub fn when_raised(flags: Vec<Flag>) -> Self {
         Self(Some(Arc::new(Watched { flags, last_clear: Mutex::new(Instant::now()) })))
     }

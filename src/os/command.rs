@@ -1,4 +1,4 @@
-//! Running a helper program on the host to its end, unless it times out or the run is killed first.
+//! Runs a helper program on the host until it exits, times out, or is cancelled.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -16,18 +16,19 @@ use super::process::ready;
 /// No more than this many bytes of a program's error output are read.
 const LONGEST_STDERR: u64 = 64 * 1024;
 
+/// The exit status and output of a program that has exited.
 pub struct Finished {
     pub status: ExitStatus,
-    /// Positioned at its start.
+    /// The standard output, as a file that is positioned at its start.
     pub stdout: File,
     pub stderr: String,
 }
 
-/// A timeout is an error of the kind [`io::ErrorKind::TimedOut`]. After a timeout or a cancellation, the program and
-/// everything that it started have been killed.
+/// Runs `command` in its own process group, and waits for it. A timeout is an error of the kind
+/// [`io::ErrorKind::TimedOut`]. After a timeout or a cancellation, the whole group has been killed.
 pub fn run(command: &mut Command, timeout: Option<Duration>, cancel: &Cancel) -> io::Result<Finished> {
-    // These are files in memory, because a helper that the program leaves running, such as gpg-agent, would hold a
-    // pipe open.
+    // The output goes to files in memory instead of pipes, because a helper that the program leaves running, such as
+    // gpg-agent, would hold a pipe open.
     let mut stdout = File::from(memfd_create("stdout", MemfdFlags::CLOEXEC)?);
     let mut stderr = File::from(memfd_create("stderr", MemfdFlags::CLOEXEC)?);
     let mut child = command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0).spawn()?;

@@ -1,4 +1,4 @@
-//! One-byte files that can be raised while the store is locked or the disk is full.
+//! Boolean flags stored as one-byte files, which can be set even while the store is locked or the disk is full.
 
 use std::fs::File;
 use std::io;
@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{ErrorContext, Result};
 
+/// The path of a flag file. The flag is raised if the file's first byte is not zero.
 pub struct Flag(PathBuf);
 
 impl Flag {
@@ -18,7 +19,7 @@ impl Flag {
         &self.0
     }
 
-    /// Gives the file its block now, so that raising it later needs no space.
+    /// Allocates the file's disk block now, so that raising the flag later needs no free space.
     pub fn allocate(&self) -> io::Result<()> {
         let file = self.open()?;
         if file.metadata()?.len() == 0 {
@@ -42,6 +43,7 @@ impl Flag {
     }
 }
 
+/// Returns whether the flag in an already open flag file is raised.
 pub fn is_raised(file: &File) -> bool {
     let mut byte = [0];
     file.read_exact_at(&mut byte, 0).is_ok() && byte != [0]

@@ -1,4 +1,4 @@
-//! File locks. The kernel frees one when its holder dies, so a held lock means a live process.
+//! File locks. The kernel releases a lock when its holder dies, so a held lock means a live process.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -7,17 +7,18 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 
 use super::cancel::Cancel;
 
-/// Held until dropped, or until a child that it was given to exits.
+/// A lock on a file. It is held until this value is dropped or, if it was passed to a child, until that child exits.
 pub struct Lock(File);
 
 impl Lock {
+    /// Takes the exclusive lock on `path`, and blocks until it is free. The file is created if it is missing.
     pub fn wait(path: &Path) -> io::Result<Self> {
         let file = open(path)?;
         file.lock()?;
         Ok(Self(file))
     }
 
-    /// Like [`Self::wait`], but gives up when `cancel` says so. A lock that is free is taken in any case.
+    /// Like [`Self::acquire`], but gives up when `cancel` is cancelled. A lock that is free is taken in any case.
     pub fn wait_unless_cancelled(path: &Path, cancel: &Cancel) -> io::Result<Self> {
         if let Some(lock) = Self::take(path)? {
             return Ok(lock);
@@ -26,7 +27,7 @@ impl Lock {
         // the thread gets the lock, the thread drops it at once.
         let (sender, receiver) = channel();
         let path = path.to_owned();
-        std::thread::Builder::new().spawn(move || drop(sender.send(Self::wait(&path))))?;
+        std::thread::Builder::new().name("lock-waiter".into()).spawn(move || drop(sender.send(Self::wait(&path))))?;
         loop {
             match receiver.recv_timeout(Cancel::INTERVAL) {
                 Ok(lock) => return lock,
@@ -36,7 +37,7 @@ impl Lock {
         }
     }
 
-    /// `None` when another holds it.
+    /// Takes the exclusive lock without blocking. Returns `None` if the lock is already held.
     pub fn take(path: &Path) -> io::Result<Option<Self>> {
         let file = open(path)?;
         match file.try_lock() {
@@ -46,17 +47,17 @@ impl Lock {
         }
     }
 
-    /// Like [`Self::take`], beside any others who only share it.
+    /// Takes a shared lock without blocking. Returns `None` if the lock is held exclusively, or on any error.
     pub fn share(path: &Path) -> Option<Self> {
         open(path).ok().filter(|file| file.try_lock_shared().is_ok()).map(Self)
     }
 
-    /// The lock is held until both are dropped.
+    /// Returns a second handle. The lock is held until both handles are dropped.
     pub fn try_clone(&self) -> io::Result<Self> {
         self.0.try_clone().map(Self)
     }
 
-    /// As a child's standard input the lock passes to the child with no moment at which it is free.
+    /// Turns the lock into a child's standard input, so that it passes to the child without ever being free.
     pub fn into_stdin(self) -> std::process::Stdio {
         self.0.into()
     }

@@ -1,4 +1,4 @@
-//! Messages on a stream: a length, then postcard.
+//! Framed messages on a byte stream: a four-byte little-endian length, followed by the message encoded with postcard.
 
 use std::io::{self, Read, Write};
 
@@ -8,11 +8,12 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 const LONGEST: usize = 64 << 20;
 
+/// Writes one message, blocking.
 pub fn write(mut stream: impl Write, message: &impl Serialize) -> io::Result<()> {
     stream.write_all(&encode(message)?)
 }
 
-/// Reads no byte past the message.
+/// Reads one message, blocking. No byte after the message is consumed.
 pub fn read<T: DeserializeOwned>(mut stream: impl Read) -> io::Result<T> {
     let mut length = [0; 4];
     stream.read_exact(&mut length)?;
@@ -21,11 +22,12 @@ pub fn read<T: DeserializeOwned>(mut stream: impl Read) -> io::Result<T> {
     postcard::from_bytes(&body).map_err(io::Error::other)
 }
 
+/// Writes one message asynchronously.
 pub async fn send(stream: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> io::Result<()> {
     stream.write_all(&encode(message)?).await
 }
 
-/// Not safe to cancel: half a message would be lost.
+/// Reads one message asynchronously. This is not cancel safe: dropping the future can lose half of a message.
 pub async fn receive<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
     let mut length = [0; 4];
     stream.read_exact(&mut length).await?;
@@ -41,6 +43,7 @@ fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Returns a zeroed buffer of the size that a length prefix gives.
 fn body_for(length: [u8; 4]) -> io::Result<Vec<u8>> {
     match u32::from_le_bytes(length) as usize {
         length @ ..=LONGEST => Ok(vec![0; length]),

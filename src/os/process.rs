@@ -1,4 +1,4 @@
-//! Naming a process so that a reused pid is never mistaken for it.
+//! Identifies and inspects processes, in a way that never mistakes a reused pid for the original process.
 
 use std::fs;
 use std::io;
@@ -11,10 +11,11 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
+/// A pid with its process's start time. Together they are unique until the next reboot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ProcessId {
     pub pid: i32,
-    /// In clock ticks since boot.
+    /// The start time, in clock ticks since boot.
     pub started: u64,
 }
 
@@ -28,12 +29,13 @@ pub struct Process {
 }
 
 impl Process {
+    /// Reads `/proc/PID/stat`. Returns `None` if there is no such process.
     pub fn read(pid: i32) -> Option<Self> {
-        // One read gives it all, and this is done for every command of a sandbox.
+        // This runs for every command in a sandbox, so it makes a single read into a fixed buffer.
         let mut stat = [0; 1024];
         let length = fs::File::open(format!("/proc/{pid}/stat")).ok()?.read_at(&mut stat, 0).ok()?;
         let stat = String::from_utf8_lossy(&stat[..length]);
-        // The name is the process's own choice, and may hold spaces and brackets.
+        // A process chooses its own name, which may contain spaces and parentheses.
         let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
         let fields: Vec<&str> = rest.split_ascii_whitespace().take(20).collect();
         let id = ProcessId { pid, started: fields.get(19)?.parse().ok()? };
@@ -45,18 +47,18 @@ impl Process {
         })
     }
 
-    /// This process, and then its ancestors.
+    /// Returns this process, and then its ancestors.
     pub fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
         std::iter::successors(Some(self.clone()), |process| Self::read(process.parent)).take(256)
     }
 
-    /// A copy of its standard error.
+    /// Returns a duplicate of the process's standard error descriptor.
     pub fn standard_error(&self) -> Option<OwnedFd> {
         pidfd_getfd(self.id.open()?, 2, PidfdGetfdFlags::empty()).ok()
     }
 }
 
-/// Gives up on a stream that stays full.
+/// Writes `line` to another process's stream if it can. A stream that stays full for a second is skipped.
 pub fn tell(stream: &OwnedFd, line: &str) {
     if ready(stream, PollFlags::OUT, Some(Duration::from_secs(1))) == PollFlags::OUT {
         let _ = rustix::io::write(stream, line.as_bytes());
@@ -64,22 +66,23 @@ pub fn tell(stream: &OwnedFd, line: &str) {
 }
 
 impl ProcessId {
+    /// Returns the id of the process that has `pid` now.
     pub fn of(pid: u32) -> Option<Self> {
         Some(Process::read(pid.try_into().ok()?)?.id)
     }
 
-    /// A pidfd for the process, unless it is gone.
+    /// Opens a pidfd for the process. Returns `None` if the process is gone.
     pub fn open(self) -> Option<OwnedFd> {
         let pidfd = pidfd_open(Pid::from_raw(self.pid.max(0))?, PidfdFlags::empty()).ok()?;
         Process::read(self.pid).is_some_and(|process| process.id == self).then_some(pidfd)
     }
 }
 
-/// A file that names a process, and one number beside it.
+/// A file that holds a process's id, and one more number whose meaning is up to the caller.
 pub struct PidFile(pub PathBuf);
 
 impl PidFile {
-    /// It keeps one length, so that it is rewritten in place, on a full disk too.
+    /// The line is padded to this length, so that the file can be rewritten in place even on a full disk.
     const LENGTH: usize = 120;
 
     pub fn write(&self, process: ProcessId, number: u64) -> io::Result<()> {
@@ -88,24 +91,28 @@ impl PidFile {
         file.write_all_at(format!("{line:0$}\n", Self::LENGTH).as_bytes(), 0)
     }
 
-    /// With a pidfd. `None` if the process has ended.
+    /// Returns the process, a pidfd for it, and the extra number. Returns `None` if the process has ended.
     pub fn read(&self) -> Option<(ProcessId, OwnedFd, u64)> {
         let line = fs::read_to_string(&self.0).ok()?;
         let mut words = line.split_whitespace();
         let process = ProcessId { pid: words.next()?.parse().ok()?, started: words.next()?.parse().ok()? };
         let number = words.next()?.parse().ok()?;
-        (words.next().unwrap_or_default() == boot_id()).then(|| Some((process, process.open()?, number)))?
+        if words.next().unwrap_or_default() != boot_id() {
+            return None;
+        }
+        Some((process, process.open()?, number))
     }
 }
 
-/// Start times mean nothing across a reboot.
+/// Returns the kernel's id for this boot. Start times can be compared only within one boot.
 pub fn boot_id() -> String {
     static ID: LazyLock<String> =
         LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
     ID.trim().to_owned()
 }
 
-/// Waits until `fd` has one of `events`, or is closed at its other end. A pidfd is readable once its process has ended.
+/// Waits until `fd` has one of `events` or is closed at its other end, and returns the events, which are empty after a
+/// timeout. A pidfd is readable once its process has ended.
 pub fn ready(fd: impl AsFd, events: PollFlags, timeout: Option<Duration>) -> PollFlags {
     let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
     let mut fds = [PollFd::new(&fd, events)];
@@ -115,8 +122,9 @@ pub fn ready(fd: impl AsFd, events: PollFlags, timeout: Option<Duration>) -> Pol
     }
 }
 
-/// A child's standard input. Unlike a pipe, it cannot fill up while nobody reads it.
+/// Returns a file in memory that holds `bytes`, for a child's standard input. Unlike a pipe, it cannot fill up.
 pub fn as_input(bytes: &[u8]) -> io::Result<fs::File> {
     let file = fs::File::from(rustix::fs::memfd_create("input", rustix::fs::MemfdFlags::CLOEXEC)?);
-    file.write_all_at(bytes, 0).map(|()| file)
+    file.write_all_at(bytes, 0)?;
+    Ok(file)
 }

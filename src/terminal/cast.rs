@@ -1,4 +1,5 @@
-//! A recording as an asciicast, version 2. A player writes that to a real terminal, so it holds only what draws.
+//! Exports a recording in the asciicast format, version 2. A player writes the output to a real terminal, so only text
+//! and the escape sequences that draw are kept.
 
 use std::io::{self, Write};
 
@@ -9,24 +10,28 @@ use super::guard::{Guard, Piece};
 use super::recording::{Playback, Record};
 use super::screen::Size;
 
-/// Private modes that only affect drawing: wrapping, the cursor, the alternate screen, and whole frames.
+/// The private modes that only affect drawing: wrapping, the cursor, the alternate screen, and synchronized updates.
 const DRAWING_MODES: [u16; 8] = [6, 7, 12, 25, 47, 1047, 1049, 2026];
 
+/// Collects the text and the drawing sequences that the parser finds, and drops everything else.
 struct Drawing(String);
 
-pub fn write(mut playback: Playback, title: &str, began: i64, out: &mut impl Write) -> io::Result<()> {
+/// Writes the asciicast to `out`. `started_at` is the start of the recording, in Unix seconds.
+pub fn write(mut playback: Playback, title: &str, started_at: i64, out: &mut impl Write) -> io::Result<()> {
     let Size { columns, rows } = Size::UNWATCHED;
     writeln!(
         out,
         "{}",
-        json!({ "version": 2, "width": columns, "height": rows, "timestamp": began, "title": title, "idle_time_limit": 2 })
+        json!({ "version": 2, "width": columns, "height": rows, "timestamp": started_at, "title": title, "idle_time_limit": 2 })
     )?;
-    let (mut guard, mut parser, mut drawing) = (Guard::default(), Parser::new(), Drawing(String::new()));
+    let mut filter = Guard::default();
+    let mut parser = Parser::new();
+    let mut drawing = Drawing(String::new());
     while let Some(record) = playback.next() {
         let (code, data) = match record {
             Record::Resize(Size { columns, rows }) => ("r", format!("{columns}x{rows}")),
             Record::Output(bytes) => {
-                guard.feed(&bytes, |piece| {
+                filter.feed(&bytes, |piece| {
                     if let Piece::Output(output) = piece {
                         parser.advance(&mut drawing, output);
                     }
@@ -43,29 +48,36 @@ pub fn write(mut playback: Playback, title: &str, began: i64, out: &mut impl Wri
 
 impl Perform for Drawing {
     fn print(&mut self, character: char) {
-        self.0.extend((!character.is_control()).then_some(character));
+        if !character.is_control() {
+            self.0.push(character);
+        }
     }
 
     fn execute(&mut self, byte: u8) {
-        self.0.extend(b"\n\r\t\x08".contains(&byte).then_some(char::from(byte)));
+        if b"\n\r\t\x08".contains(&byte) {
+            self.0.push(char::from(byte));
+        }
     }
 
-    fn csi_dispatch(&mut self, parameters: &Params, marks: &[u8], _: bool, action: char) {
-        let draws = match (marks, action) {
+    fn csi_dispatch(&mut self, parameters: &Params, intermediates: &[u8], _: bool, action: char) {
+        let draws = match (intermediates, action) {
             ([], _) => "@ABCDEFGHJKLMPSTXZ`abdefmrsu".contains(action),
             (b"?", 'h' | 'l') => parameters.iter().flatten().all(|mode| DRAWING_MODES.contains(mode)),
             _ => false,
         };
         if draws {
             let numbers = parameters.iter().map(|parts| parts.iter().map(u16::to_string).collect::<Vec<_>>().join(":"));
-            self.0 +=
-                &format!("\x1b[{}{}{action}", String::from_utf8_lossy(marks), numbers.collect::<Vec<_>>().join(";"));
+            self.0 += &format!(
+                "\x1b[{}{}{action}",
+                String::from_utf8_lossy(intermediates),
+                numbers.collect::<Vec<_>>().join(";")
+            );
         }
     }
 
-    fn esc_dispatch(&mut self, marks: &[u8], _: bool, byte: u8) {
-        if matches!((marks, byte), ([], b'7' | b'8' | b'D' | b'E' | b'M') | (b"(", b'0' | b'B')) {
-            self.0 += &format!("\x1b{}{}", String::from_utf8_lossy(marks), char::from(byte));
+    fn esc_dispatch(&mut self, intermediates: &[u8], _: bool, byte: u8) {
+        if matches!((intermediates, byte), ([], b'7' | b'8' | b'D' | b'E' | b'M') | (b"(", b'0' | b'B')) {
+            self.0 += &format!("\x1b{}{}", String::from_utf8_lossy(intermediates), char::from(byte));
         }
     }
 }

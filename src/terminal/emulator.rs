@@ -1,4 +1,4 @@
-//! What is on a terminal's screen, and the answers to what a program asks its terminal.
+//! A terminal emulator, which tracks what is on the screen and replies to a program's queries.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -16,16 +16,18 @@ use crate::domain::agent::attention::ActivityCues;
 
 const SCROLLBACK: usize = 2000;
 
+/// alacritty's emulator, wrapped so that hostile output cannot crash it or make it use unbounded memory.
 pub struct Emulator {
     term: Term<Replies>,
     parser: Processor,
     guard: Guard,
     size: Size,
     replies: Receiver<String>,
-    /// The lines that have gone out of the scrollback.
+    /// How many lines have been dropped from the scrollback.
     forgotten: usize,
 }
 
+/// Collects the replies that the emulator wants to write to the program.
 struct Replies(Sender<String>);
 
 impl Emulator {
@@ -59,7 +61,7 @@ impl Emulator {
         self.term.mode().contains(TermMode::BRACKETED_PASTE)
     }
 
-    /// Takes a program's output, and gives the answers to send back to it.
+    /// Processes a program's output, and returns the replies to send back to the program.
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<u8> {
         let mut answers = String::new();
         self.guarded(|Self { term, parser, guard, replies, .. }| {
@@ -75,12 +77,12 @@ impl Emulator {
         answers.into_bytes()
     }
 
-    /// When to stop waiting for the end of a synchronized frame.
+    /// Returns when to stop waiting for the end of a synchronized update, if one is in progress.
     pub fn frame_deadline(&self) -> Option<Instant> {
         self.parser.sync_timeout().sync_timeout()
     }
 
-    /// Shows a synchronized frame that was never ended. Gives answers, as [`Self::feed`] does.
+    /// Shows a synchronized update that the program never ended. Returns replies, as [`Self::feed`] does.
     pub fn end_frame(&mut self) -> Vec<u8> {
         self.guarded(|this| this.parser.stop_sync(&mut this.term));
         self.replies.try_iter().collect::<String>().into_bytes()
@@ -91,21 +93,25 @@ impl Emulator {
         self.guarded(|this| this.term.resize(this.size));
     }
 
-    /// The screen, `scroll` lines back from its end.
-    pub fn frame(&self, scroll: usize, sought: &str) -> Frame {
-        let frame = frame::of(&self.term, scroll, sought, self.guard.keyboard_flags());
+    /// Returns the screen, scrolled back by `scroll` lines, with the lines that contain `search`.
+    pub fn frame(&self, scroll: usize, search: &str) -> Frame {
+        let frame = frame::of(&self.term, scroll, search, self.guard.keyboard_flags());
         Frame { passed: frame.passed + self.forgotten, ..frame }
     }
 
-    /// Output is hostile, and a fault that it finds in the emulator must cost a screen, not a run.
+    /// Runs `work`, and resets the emulator if that panics. Output is untrusted, and a bug that it triggers must lose
+    /// only the screen's contents, not the run.
     fn guarded(&mut self, work: impl FnOnce(&mut Self)) {
         if catch_unwind(AssertUnwindSafe(|| work(self))).is_err() {
             *self = Self::new(self.size);
         }
-        // The emulator would drop old lines without telling how many, and a viewer needs that to keep its place.
+        // The scrollback is trimmed here because the emulator would drop old lines without saying how many, and a
+        // viewer needs that count to keep its position. Lowering the limit trims, and raising it again leaves room to
+        // grow.
         if let Some(excess @ 1..) = self.term.grid().history_size().checked_sub(SCROLLBACK) {
             self.forgotten += excess;
-            [SCROLLBACK, 2 * SCROLLBACK].into_iter().for_each(|lines| self.term.grid_mut().update_history(lines));
+            self.term.grid_mut().update_history(SCROLLBACK);
+            self.term.grid_mut().update_history(2 * SCROLLBACK);
         }
     }
 }
@@ -113,6 +119,7 @@ impl Emulator {
 impl EventListener for Replies {
     fn send_event(&self, event: Event) {
         if let Event::PtyWrite(reply) = event {
+            // The receiver lives as long as the terminal does.
             let _ = self.0.send(reply);
         }
     }
@@ -141,7 +148,7 @@ mod tests {
     }
 
     #[test]
-    fn questions_are_answered_in_order_however_the_output_is_split() {
+    fn queries_are_answered_in_order_however_the_output_is_split() {
         let mut emulator = Emulator::new(Size::UNWATCHED);
         let answers: Vec<u8> = b"ab\x1b[>1u\x1b[?u\x1b[6n".iter().flat_map(|byte| emulator.feed(&[*byte])).collect();
         assert_eq!(answers, b"\x1b[?1u\x1b[1;3R");
@@ -179,15 +186,16 @@ mod tests {
             "世界e\u{301}\u{202e}\x1b[1D\x1b[4hé\x1b7\x1b8\n".as_bytes(),
         ];
         crate::fuzz::run(&seeds, |input, cut| {
-            let (mut text, whole) = (PlainText::default(), PlainText::of(input));
+            let mut text = PlainText::default();
+            let whole = PlainText::of(input);
             assert!(!whole.contains(|c: char| c.is_control() && !"\n\t".contains(c)), "{whole:?}");
             let parts = text.feed(&input[..cut]) + &text.feed(&input[cut..]) + &text.finish();
             if std::str::from_utf8(input).is_ok() {
                 assert_eq!(parts, whole);
             }
 
-            let (mut emulator, size) =
-                (Emulator::new(Size { columns: 20, rows: 6 }), Size { columns: cut as u16 % 30, rows: cut as u16 % 7 });
+            let mut emulator = Emulator::new(Size { columns: 20, rows: 6 });
+            let size = Size { columns: cut as u16 % 30, rows: cut as u16 % 7 };
             emulator.feed(&input[..cut]);
             emulator.resize(size);
             emulator.feed(&input[cut..]);

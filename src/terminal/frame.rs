@@ -1,4 +1,4 @@
-//! The emulator's cells as a frame for a viewer.
+//! Converts the emulator's grid of cells into a frame for a viewer.
 
 use alacritty_terminal::grid::{Dimensions, Row};
 use alacritty_terminal::index::Line;
@@ -9,10 +9,13 @@ use alacritty_terminal::vte::ansi::Color;
 use super::screen::{CellStyle, Colour, Frame, InputModes, Span};
 use crate::domain::text::is_deceptive;
 
+/// How many combining characters are kept in one cell.
 const MOST_MARKS: usize = 8;
 
-pub fn of<T>(term: &Term<T>, scroll: usize, sought: &str, kitty_flags: u8) -> Frame {
-    let (grid, mode) = (term.grid(), term.mode());
+/// Returns the screen of `term`, scrolled back by `scroll` lines, with the lines that contain `search`.
+pub fn of<T>(term: &Term<T>, scroll: usize, search: &str, kitty_flags: u8) -> Frame {
+    let grid = term.grid();
+    let mode = term.mode();
     let scroll = scroll.min(grid.history_size());
     let cursor = grid.cursor.point;
     Frame {
@@ -31,21 +34,23 @@ pub fn of<T>(term: &Term<T>, scroll: usize, sought: &str, kitty_flags: u8) -> Fr
         history: grid.history_size(),
         scroll,
         passed: grid.history_size(),
-        found: if sought.is_empty() { Vec::new() } else { find(term, &sought.to_lowercase()) },
+        found: if search.is_empty() { Vec::new() } else { find(term, &search.to_lowercase()) },
     }
 }
 
-fn find<T>(term: &Term<T>, sought: &str) -> Vec<usize> {
+/// Returns the distance above the last line of each line that contains `search`, which must be in lower case.
+fn find<T>(term: &Term<T>, search: &str) -> Vec<usize> {
     let grid = term.grid();
-    let holds = |above: &usize| {
+    let is_match = |above: &usize| {
         let cells = grid[grid.bottommost_line() - *above][..]
             .iter()
             .filter(|cell| !cell.flags.contains(Flags::WIDE_CHAR_SPACER));
-        cells.flat_map(|cell| cell.c.to_lowercase()).collect::<String>().contains(sought)
+        cells.flat_map(|cell| cell.c.to_lowercase()).collect::<String>().contains(search)
     };
-    (0..grid.total_lines()).filter(holds).collect()
+    (0..grid.total_lines()).filter(is_match).collect()
 }
 
+/// Groups a row's cells into spans. Trailing blanks are left out, and hidden or deceptive characters become spaces.
 fn spans(row: &Row<Cell>) -> Vec<Span> {
     let cells = &row[..];
     let length =
@@ -56,17 +61,18 @@ fn spans(row: &Row<Cell>) -> Vec<Span> {
     {
         let shown = if is_deceptive(cell.c) || cell.flags.contains(Flags::HIDDEN) { ' ' } else { cell.c };
         let marks = cell.zerowidth().unwrap_or_default().iter().filter(|mark| !is_deceptive(**mark)).take(MOST_MARKS);
-        let (text, look): (String, _) = ([shown].iter().chain(marks).collect(), look(cell));
+        let text: String = [shown].iter().chain(marks).collect();
+        let style = look(cell);
         match spans.last_mut() {
             Some(last)
-                if last.look == look
+                if last.look == style
                     && text.is_ascii()
                     && last.text.is_ascii()
                     && usize::from(last.column) + last.text.len() == column =>
             {
                 last.text += &text;
             }
-            _ => spans.push(Span { column: column as u16, text, look }),
+            _ => spans.push(Span { column: column as u16, text, look: style }),
         }
     }
     spans

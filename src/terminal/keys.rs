@@ -1,12 +1,16 @@
-//! Keys, pastes and the mouse as the bytes that a terminal would send.
+//! Encodes keys, pastes and mouse events as the bytes that a terminal would send to a program.
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
 use super::screen::InputModes;
 
+/// Encodes a key press as xterm does, or in the kitty protocol if the program asked for that. An unknown key gives no
+/// bytes.
 pub fn encode(key: KeyEvent, modes: InputModes) -> Vec<u8> {
-    let held = |modifier| key.modifiers.contains(modifier);
-    let (shift, alt, control) = (held(KeyModifiers::SHIFT), held(KeyModifiers::ALT), held(KeyModifiers::CONTROL));
+    let shift = key.modifiers.contains(KeyModifiers::SHIFT);
+    let alt = key.modifiers.contains(KeyModifiers::ALT);
+    let control = key.modifiers.contains(KeyModifiers::CONTROL);
+    // This is xterm's modifier parameter: one plus a bit for each modifier.
     let modifiers = 1 + u8::from(shift || key.code == KeyCode::BackTab) + 2 * u8::from(alt) + 4 * u8::from(control);
     let letter = |letter: char, application: bool| match (modifiers, application) {
         (1, true) => format!("\x1bO{letter}"),
@@ -20,7 +24,7 @@ pub fn encode(key: KeyEvent, modes: InputModes) -> Vec<u8> {
     let kitty = modes.kitty_flags != 0;
     let legacy = |character: char| if alt { format!("\x1b{character}") } else { character.to_string() };
     let special = |code: char| if kitty && modifiers > 1 { numbered(code.into(), 'u') } else { legacy(code) };
-    match key.code {
+    let sequence = match key.code {
         KeyCode::Char(character) if kitty && (alt || control) => numbered(character.to_ascii_lowercase().into(), 'u'),
         KeyCode::Char(character) if control => legacy(control_code(character)),
         KeyCode::Char(character) => legacy(character),
@@ -43,28 +47,32 @@ pub fn encode(key: KeyEvent, modes: InputModes) -> Vec<u8> {
         KeyCode::F(number @ 1..=4) => letter(char::from(b'O' + number), true),
         KeyCode::F(number @ 5..=12) => numbered([15, 17, 18, 19, 20, 21, 23, 24][usize::from(number - 5)], '~'),
         _ => String::new(),
-    }
-    .into_bytes()
+    };
+    sequence.into_bytes()
 }
 
+/// Encodes pasted text, with the markers of a bracketed paste if the program asked for them.
 pub fn paste(text: &str, modes: InputModes) -> Vec<u8> {
-    // An escape in the text could end the paste early, and have the rest taken as keys.
+    // Escape characters are removed, because one could end the paste early and have the rest read as keys.
     let text = text.replace('\x1b', "").replace("\r\n", "\r").replace('\n', "\r");
-    if modes.bracketed_paste { format!("\x1b[200~{text}\x1b[201~") } else { text }.into_bytes()
+    let pasted = if modes.bracketed_paste { format!("\x1b[200~{text}\x1b[201~") } else { text };
+    pasted.into_bytes()
 }
 
-/// Its column and row count from the program's own screen. Nothing, if the program has not asked for such events.
+/// Encodes a mouse event, whose column and row are relative to the program's screen. Returns no bytes if the program
+/// has not asked for such events.
 pub fn mouse(MouseEvent { kind, column, row, modifiers }: MouseEvent, modes: InputModes) -> Vec<u8> {
     let number = |button| match button {
         MouseButton::Left => 0,
         MouseButton::Middle => 1,
         MouseButton::Right => 2,
     };
-    let code: u8 = match kind {
-        // A terminal turns the wheel into arrows for a pager or an editor.
+    let mut code: u8 = match kind {
+        // Terminals turn the wheel into arrow keys for a full-screen program that does not use the mouse, such as a
+        // pager.
         MouseEventKind::ScrollUp | MouseEventKind::ScrollDown if !modes.clicks && modes.alternate_screen => {
-            return encode(if kind == MouseEventKind::ScrollUp { KeyCode::Up } else { KeyCode::Down }.into(), modes)
-                .repeat(3);
+            let arrow = if kind == MouseEventKind::ScrollUp { KeyCode::Up } else { KeyCode::Down };
+            return encode(arrow.into(), modes).repeat(3);
         }
         _ if !modes.clicks => return Vec::new(),
         MouseEventKind::Up(_) if !modes.sgr_mouse => 3,
@@ -74,19 +82,25 @@ pub fn mouse(MouseEvent { kind, column, row, modifiers }: MouseEvent, modes: Inp
         MouseEventKind::ScrollDown => 65,
         _ => return Vec::new(),
     };
-    let held = [(KeyModifiers::SHIFT, 4), (KeyModifiers::ALT, 8), (KeyModifiers::CONTROL, 16)];
-    let code = held.iter().filter(|(key, _)| modifiers.contains(*key)).fold(code, |code, (_, bit)| code + bit);
-    let (column, row) = (u32::from(column) + 1, u32::from(row) + 1);
-    match (modes.sgr_mouse, u8::try_from(column + 32), u8::try_from(row + 32)) {
-        (true, ..) => {
-            format!("\x1b[<{code};{column};{row}{}", if matches!(kind, MouseEventKind::Up(_)) { 'm' } else { 'M' })
-                .into_bytes()
+    for (modifier, bit) in [(KeyModifiers::SHIFT, 4), (KeyModifiers::ALT, 8), (KeyModifiers::CONTROL, 16)] {
+        if modifiers.contains(modifier) {
+            code += bit;
         }
-        (_, Ok(column), Ok(row)) => vec![0x1b, b'[', b'M', code + 32, column, row],
+    }
+    let column = u32::from(column) + 1;
+    let row = u32::from(row) + 1;
+    if modes.sgr_mouse {
+        let suffix = if matches!(kind, MouseEventKind::Up(_)) { 'm' } else { 'M' };
+        return format!("\x1b[<{code};{column};{row}{suffix}").into_bytes();
+    }
+    // The older encoding has one byte for each coordinate, so it cannot report a position that is far out.
+    match (u8::try_from(column + 32), u8::try_from(row + 32)) {
+        (Ok(column), Ok(row)) => vec![0x1b, b'[', b'M', code + 32, column, row],
         _ => Vec::new(),
     }
 }
 
+/// Returns the character that a terminal sends for Ctrl with `character`.
 fn control_code(character: char) -> char {
     match character {
         ' ' | '2' => '\0',

@@ -1,4 +1,4 @@
-//! The PTY of a live run. It is read, emulated and recorded whether or not anyone is looking.
+//! The PTY of a live run. Its output is read, emulated and recorded whether or not anyone is watching.
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -20,22 +20,25 @@ use crate::domain::agent::attention::{AT_PROMPT, ActivityCues};
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::process::ready;
 
+/// The reader stops collecting output into one chunk once the chunk has this size.
 const LARGEST_PIECE: usize = 1 << 16;
 
-/// Owns the slave, so that the terminal stays up between one command and the next.
+/// A PTY with the threads that serve it. This value keeps the slave open, so that the terminal survives between one
+/// command and the next.
 pub struct Terminal {
     pub screen: Arc<Screen>,
     pub slave_path: PathBuf,
     slave: Box<dyn SlavePty + Send>,
+    /// The thread that emulates and records the output.
     reader: JoinHandle<()>,
 }
 
-/// What the runner's threads share of a terminal.
+/// The part of a terminal that the runner's threads share.
 pub struct Screen {
     state: Mutex<State>,
     input: SyncSender<Vec<u8>>,
     changed: watch::Sender<()>,
-    /// Called when the program gives a new cue, or ends a silence.
+    /// Called when the program's activity cues change, or when it prints after a silence.
     on_stir: Box<dyn Fn() + Send + Sync>,
 }
 
@@ -47,7 +50,8 @@ struct State {
 }
 
 impl Terminal {
-    pub fn open(recording: &Path, limit: Option<u64>, on_stir: impl Fn() + Send + Sync + 'static) -> Result<Self> {
+    /// Opens a PTY, and records its output to `recording`, in at most `limit` bytes.
+    pub fn open(recording: &Path, limit: Option<u64>, on_activity: impl Fn() + Send + Sync + 'static) -> Result<Self> {
         let size = Size::UNWATCHED;
         let pair = native_pty_system().openpty(pty_size(size)).cannot("open a terminal")?;
         let slave_path = pair.master.tty_name().ok_or_else(|| Error::host("cannot find the terminal's device"))?;
@@ -56,38 +60,47 @@ impl Terminal {
         let mut recorder = Recorder::create(recording, limit.unwrap_or(u64::MAX)).cannot("start the recording")?;
         recorder.resize(size);
 
-        // A program that does not read its input must not hold up its output.
-        let (input, typed) = sync_channel::<Vec<u8>>(4096);
+        // Input is written by its own thread, so that a program that does not read its input cannot block its output.
+        let (input, pending_input) = sync_channel::<Vec<u8>>(4096);
         let state = State { master: pair.master, emulator: Emulator::new(size), recorder, last_output: Instant::now() };
         let screen = Arc::new(Screen {
             state: Mutex::new(state),
             input,
             changed: watch::Sender::new(()),
-            on_stir: Box::new(on_stir),
+            on_stir: Box::new(on_activity),
         });
         let shared = screen.clone();
         let start = || {
-            thread::Builder::new().spawn(move || typed.iter().try_for_each(|bytes| writer.write_all(&bytes)))?;
-            let (pieces, output) = sync_channel(2);
-            thread::Builder::new().spawn(move || read_all(reader, &pieces))?;
-            thread::Builder::new().spawn(move || shared.show_all(&output))
+            let write_input = move || -> io::Result<()> {
+                for bytes in pending_input {
+                    writer.write_all(&bytes)?;
+                }
+                Ok(())
+            };
+            thread::Builder::new().name("pty-writer".into()).spawn(write_input)?;
+            let (chunks, output) = sync_channel(2);
+            thread::Builder::new().name("pty-reader".into()).spawn(move || read_all(reader, &chunks))?;
+            thread::Builder::new().name("pty-emulator".into()).spawn(move || shared.show_all(&output))
         };
         Ok(Self { reader: start().cannot("serve the terminal")?, screen, slave_path, slave: pair.slave })
     }
 
-    /// Call once the sandbox is gone. Takes in the last of its output, and says whether the recording is whole.
+    /// Processes the remaining output, and returns whether the recording is complete. Call this after the sandbox is
+    /// gone.
     pub fn close(self) -> bool {
         drop(self.slave);
+        // If the thread panicked, the recording still has what was written before.
         let _ = self.reader.join();
         self.screen.state().recorder.finish()
     }
 }
 
 impl Screen {
-    pub fn frame(&self, scroll: usize, sought: &str) -> Frame {
-        self.state().emulator.frame(scroll, sought)
+    pub fn frame(&self, scroll: usize, search: &str) -> Frame {
+        self.state().emulator.frame(scroll, search)
     }
 
+    /// Returns a receiver that is notified whenever the screen changes.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }
@@ -96,13 +109,13 @@ impl Screen {
         self.state().last_output
     }
 
-    /// With whether the program takes pastes, as one at its prompt does.
+    /// Returns the activity cues, and whether bracketed paste is on, which it is when a program is at its prompt.
     pub fn cues(&self) -> (ActivityCues, bool) {
         let emulator = &mut self.state().emulator;
         (*emulator.cues(), emulator.takes_pastes())
     }
 
-    /// Whatever the program last rang for has been seen to.
+    /// Clears the cue that the program rang the bell, because the user has responded.
     pub fn hush(&self) {
         if std::mem::take(&mut self.state().emulator.cues().rang) {
             (self.on_stir)();
@@ -112,9 +125,9 @@ impl Screen {
     /// Shows and records `output`, as if the program had written it.
     pub fn show(&self, output: &[u8]) {
         let mut state = self.state();
-        let (silence, cues) =
-            (std::mem::replace(&mut state.last_output, Instant::now()).elapsed(), *state.emulator.cues());
-
+        let silence = state.last_output.elapsed();
+        state.last_output = Instant::now();
+        let cues = *state.emulator.cues();
         state.recorder.output(output);
         self.send(state.emulator.feed(output));
         if silence >= AT_PROMPT || cues != *state.emulator.cues() {
@@ -123,6 +136,7 @@ impl Screen {
         self.changed.send_replace(());
     }
 
+    /// Queues `input` for the program. The input is dropped if the queue is full, because the program is not reading.
     pub fn send(&self, input: Vec<u8>) {
         if !input.is_empty() {
             let _ = self.input.try_send(input);
@@ -130,7 +144,8 @@ impl Screen {
     }
 
     pub fn resize(&self, size: Size) {
-        let (size, mut state) = (size.clamped(), self.state());
+        let size = size.clamped();
+        let mut state = self.state();
         if state.emulator.size() != size && state.master.resize(pty_size(size)).is_ok() {
             state.emulator.resize(size);
             state.recorder.resize(size);
@@ -138,6 +153,7 @@ impl Screen {
         }
     }
 
+    /// Processes chunks of output until the reader stops, and ends any synchronized update that times out.
     fn show_all(&self, output: &Receiver<Vec<u8>>) {
         loop {
             let deadline = self.state().emulator.frame_deadline();
@@ -163,27 +179,30 @@ impl Screen {
     }
 }
 
-/// On a thread of its own, so that a program that floods its terminal goes on while the last piece is drawn.
+/// Reads the PTY until it closes, and sends the output in chunks. This has its own thread, so that a program that
+/// prints a lot can continue while the previous chunk is being emulated.
 fn read_all(master: OwnedFd, output: &SyncSender<Vec<u8>>) {
-    let (mut master, mut buffer) = (std::fs::File::from(master), [0; 4096]);
-    let mut piece = Vec::new();
+    let mut master = std::fs::File::from(master);
+    let mut buffer = [0; 4096];
+    let mut chunk = Vec::new();
     loop {
         let length = match master.read(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            // Reading a master fails with EIO once the slave is closed, so an error is the end of the output.
             read => read.unwrap_or(0),
         };
-        piece.extend_from_slice(&buffer[..length]);
+        chunk.extend_from_slice(&buffer[..length]);
         let has_more = || !ready(master.as_fd(), PollFlags::IN, Some(Duration::ZERO)).is_empty();
-        if length > 0 && piece.len() < LARGEST_PIECE && has_more() {
+        if length > 0 && chunk.len() < LARGEST_PIECE && has_more() {
             continue;
         }
-        if (!piece.is_empty() && output.send(std::mem::take(&mut piece)).is_err()) || length == 0 {
+        if (!chunk.is_empty() && output.send(std::mem::take(&mut chunk)).is_err()) || length == 0 {
             return;
         }
     }
 }
 
-/// A copy of the master's descriptor, which can be polled. The library gives out only its number.
+/// Duplicates the master's descriptor, so that it can be polled. The PTY library exposes only the descriptor's number.
 fn descriptor(master: &dyn MasterPty) -> io::Result<OwnedFd> {
     let number = master.as_raw_fd().ok_or(io::ErrorKind::Unsupported)?;
     Ok(pidfd_getfd(pidfd_open(getpid(), PidfdFlags::empty())?, number, PidfdGetfdFlags::empty())?)

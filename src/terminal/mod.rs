@@ -1,4 +1,4 @@
-//! A run's terminal: the PTY, an emulator that knows what is on its screen, the recording, and keys as bytes.
+//! A run's terminal: the PTY, an emulator that tracks what is on the screen, the recording, and the encoding of keys.
 
 pub mod cast;
 pub mod emulator;

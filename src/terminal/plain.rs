@@ -1,4 +1,4 @@
-//! Terminal output as lines of plain text, with nothing left in it that a terminal would act on.
+//! Converts terminal output to lines of plain text, with nothing left in them that a terminal would act on.
 
 use alacritty_terminal::vte::{Params, Parser, Perform};
 
@@ -6,8 +6,10 @@ use super::guard::{Guard, Piece};
 use crate::domain::text::is_deceptive;
 
 const LONGEST_LINE: usize = 1 << 16;
+/// The most columns that one escape sequence may move the cursor.
 const WIDEST_JUMP: usize = 1000;
 
+/// A converter that takes terminal output in pieces of any size.
 #[derive(Default)]
 pub struct PlainText {
     parser: Parser,
@@ -15,6 +17,7 @@ pub struct PlainText {
     page: Page,
 }
 
+/// The completed lines that have not been returned yet, and the line that the cursor is on.
 #[derive(Default)]
 struct Page {
     done: String,
@@ -23,12 +26,13 @@ struct Page {
 }
 
 impl PlainText {
+    /// Converts a whole output at once.
     pub fn of(bytes: &[u8]) -> String {
         let mut text = Self::default();
         text.feed(bytes) + &text.finish()
     }
 
-    /// The lines that `bytes` complete.
+    /// Adds `bytes`, and returns the lines that they complete.
     pub fn feed(&mut self, bytes: &[u8]) -> String {
         self.guard.feed(bytes, |piece| {
             if let Piece::Output(output) = piece {
@@ -38,12 +42,12 @@ impl PlainText {
         std::mem::take(&mut self.page.done)
     }
 
-    /// The line in hand, which may be a prompt.
+    /// Returns the line that has not ended yet, which may be a prompt.
     pub fn unfinished(&self) -> String {
         self.page.line.iter().collect()
     }
 
-    /// The last line, if it had no end.
+    /// Returns the last line, if the output did not end with a line break.
     pub fn finish(&mut self) -> String {
         if !self.page.line.is_empty() {
             self.page.end_line();
@@ -89,14 +93,15 @@ impl Perform for Page {
     }
 
     fn csi_dispatch(&mut self, parameters: &Params, _: &[u8], _: bool, action: char) {
-        let first = usize::from(parameters.iter().flatten().next().copied().unwrap_or(0)).min(WIDEST_JUMP);
+        let argument = usize::from(parameters.iter().flatten().next().copied().unwrap_or(0)).min(WIDEST_JUMP);
         match action {
-            'K' if first == 0 => self.line.truncate(self.column),
-            'K' if first == 2 => self.line.clear(),
-            'G' => self.column = first.saturating_sub(1),
-            'C' => self.column += first.max(1),
-            'D' => self.column = self.column.saturating_sub(first.max(1)),
-            // What a full-screen program draws elsewhere becomes a line of its own.
+            // `K` erases in the line. `G`, `C` and `D` move the cursor within the line.
+            'K' if argument == 0 => self.line.truncate(self.column),
+            'K' if argument == 2 => self.line.clear(),
+            'G' => self.column = argument.saturating_sub(1),
+            'C' => self.column += argument.max(1),
+            'D' => self.column = self.column.saturating_sub(argument.max(1)),
+            // These move the cursor to another row, so what a full-screen program draws there becomes a new line.
             'A' | 'B' | 'E' | 'F' | 'H' | 'd' | 'f' if !self.line.is_empty() => self.end_line(),
             _ => {}
         }
@@ -108,14 +113,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn progress_lines_settle_and_escapes_vanish() {
+    fn overwritten_text_and_escape_sequences_are_removed() {
         let output = b"\x1b]0;title\x07\x1b[31m10%\r100%\x1b[m\r\nlong line\r\x1b[Kshort\r\nno end";
         assert_eq!(PlainText::of(output), "100%\nshort\nno end\n");
     }
 
     #[test]
-    fn nothing_is_lost_after_a_character_that_a_read_has_cut() {
-        let (mut text, (head, rest)) = (PlainText::default(), "я и ты\n".as_bytes().split_at(1));
+    fn nothing_is_lost_when_a_character_is_split_across_reads() {
+        let mut text = PlainText::default();
+        let (head, rest) = "я и ты\n".as_bytes().split_at(1);
         assert_eq!(text.feed(head) + &text.feed(rest), "я и ты\n");
     }
 }

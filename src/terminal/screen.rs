@@ -1,26 +1,30 @@
-//! Terminal traffic between a runner and its viewers. Screens travel as cells, never as escape codes.
+//! The messages between a runner and the viewers of its terminal. A screen is sent as cells, never as escape codes.
 
 use serde::{Deserialize, Serialize};
 
+/// A message from a viewer to the runner.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum ToRunner {
-    /// Send such frames, and give the terminal this size.
+    /// Asks for frames of this view, and resizes the terminal to match.
     View(Viewing),
+    /// Bytes for the program's input, such as encoded keys.
     Input(Vec<u8>),
 }
 
+/// The part of a terminal that a viewer wants to see.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Viewing {
     pub size: Size,
-    /// Lines back from the end.
+    /// How many lines the view is scrolled back from the end.
     pub scroll: usize,
-    /// Empty unless the viewer is searching.
+    /// The text that the viewer is searching for, or an empty string.
     pub sought: String,
 }
 
+/// A message from the runner to a viewer.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum ToViewer {
-    /// The recording has grown. Sent to a viewer that has not asked for frames.
+    /// Says that the recording has grown. This is sent to a viewer that has not asked for frames.
     Output,
     Frame(Frame),
 }
@@ -31,22 +35,25 @@ pub struct Size {
     pub rows: u16,
 }
 
+/// The contents of a terminal's screen at one moment.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Frame {
     pub rows: Vec<Vec<Span>>,
-    /// Column and row, when the cursor is shown.
+    /// The cursor's column and row, if it is visible.
     pub cursor: Option<(u16, u16)>,
     pub modes: InputModes,
-    /// How many lines lie above the screen, and how far back this frame is.
+    /// How many lines of scrollback are above the screen.
     pub history: usize,
+    /// How many lines this frame is scrolled back.
     pub scroll: usize,
-    /// How many lines have ever gone off the top.
+    /// How many lines have ever scrolled off the top, including those that the scrollback no longer holds.
     pub passed: usize,
-    /// The lines that hold what is sought, each by how far it is above the last. The nearest comes first.
+    /// The lines that contain the search text, each as its distance above the last line. The nearest comes first.
     pub found: Vec<usize>,
 }
 
-/// Cells of one look. A span has only ASCII or only one cell, so no two width tables can disagree on where it starts.
+/// Adjacent cells with one style. A span is either all ASCII or a single cell, so programs with different Unicode width
+/// tables still agree on the column of every character.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Span {
     pub column: u16,
@@ -74,23 +81,26 @@ pub enum Colour {
     Rgb(u8, u8, u8),
 }
 
-/// How the program has asked for keys to be encoded.
+/// The terminal modes that decide how keys, pastes and mouse events are encoded for the program.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct InputModes {
     pub application_cursor: bool,
     pub bracketed_paste: bool,
+    /// The active flags of the kitty keyboard protocol.
     pub kitty_flags: u8,
+    /// Whether the program wants mouse clicks reported.
     pub clicks: bool,
+    /// Whether the program wants mouse drags reported.
     pub drags: bool,
     pub sgr_mouse: bool,
     pub alternate_screen: bool,
 }
 
 impl Size {
-    /// What a terminal has until a console looks at it.
+    /// The size that a terminal has until a viewer sets one.
     pub const UNWATCHED: Self = Self { columns: 100, rows: 30 };
 
-    /// Never empty, and never large enough to exhaust memory.
+    /// Returns this size, limited so that it is never empty and never large enough to exhaust memory.
     pub fn clamped(self) -> Self {
         Self { columns: self.columns.clamp(2, 1000), rows: self.rows.clamp(1, 500) }
     }

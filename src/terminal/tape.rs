@@ -1,4 +1,4 @@
-//! A recording, played up to some moment.
+//! Replays a recording through an emulator, to show the screen as it was at any moment.
 
 use std::path::PathBuf;
 
@@ -6,44 +6,58 @@ use super::emulator::Emulator;
 use super::recording::{Playback, Record};
 use super::screen::{Frame, Size, Viewing};
 
+/// A player for one recording. Moving forward continues from the current position, and moving back starts again.
 pub struct Tape {
     path: PathBuf,
     playback: Playback,
-    /// Read, and not due yet.
+    /// A record that has been read but is later than the current position.
     next: Option<Record>,
     emulator: Emulator,
-    /// The size that the program saw.
+    /// The terminal size that the recorded program had at the current position.
     size: Size,
+    /// The time of the last record that was played, in milliseconds.
     played: u32,
-    /// Reads ahead, for the length.
+    /// A second reader that runs ahead to the end, to find the recording's length.
     scout: Playback,
 }
 
-/// In milliseconds from the recording's start.
+/// The length of a recording and the time of its next record, both in milliseconds from its start.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Extent {
     pub length: u32,
-    /// When the screen next changes.
+    /// When the screen next changes, or `None` at the end.
     pub next: Option<u32>,
 }
 
 impl Tape {
     pub fn of(path: PathBuf) -> Self {
-        let (playback, scout, size) = (Playback::of(path.clone()), Playback::of(path.clone()), Size::UNWATCHED);
-        Self { path, playback, next: None, emulator: Emulator::new(size), size, played: 0, scout }
+        let size = Size::UNWATCHED;
+        Self {
+            playback: Playback::of(path.clone()),
+            scout: Playback::of(path.clone()),
+            path,
+            next: None,
+            emulator: Emulator::new(size),
+            size,
+            played: 0,
+        }
     }
 
-    /// The screen at `moment`, or else at the end.
-    pub fn show(&mut self, moment: Option<u32>, viewing: &Viewing) -> (Frame, Extent) {
+    /// Returns the screen at `moment`, in milliseconds, or at the end of the recording if that is `None`.
+    pub fn show(&mut self, moment: Option<u32>, view: &Viewing) -> (Frame, Extent) {
         let moment = moment.unwrap_or(u32::MAX);
         if moment < self.played {
             *self = Self::of(std::mem::take(&mut self.path));
         }
         self.emulator.resize(self.size);
         loop {
-            self.next = self.next.take().or_else(|| self.playback.next());
+            if self.next.is_none() {
+                self.next = self.playback.next();
+            }
             match self.next.take_if(|_| self.playback.millis <= moment) {
-                Some(Record::Output(bytes)) => drop(self.emulator.feed(&bytes)),
+                Some(Record::Output(bytes)) => {
+                    self.emulator.feed(&bytes);
+                }
                 Some(Record::Resize(size)) => {
                     self.size = size;
                     self.emulator.resize(size);
@@ -55,12 +69,13 @@ impl Tape {
         if self.next.is_none() {
             self.emulator.end_frame();
         }
-        // Lines are wrapped anew with no loss. What a full-screen program has drawn would be cut for good.
+        // Ordinary lines can be rewrapped to the viewer's size and back without loss. What a full-screen program has
+        // drawn would be cropped permanently.
         if !self.emulator.is_full_screen() {
-            self.emulator.resize(viewing.size);
+            self.emulator.resize(view.size);
         }
-        self.scout.by_ref().for_each(drop);
-        let extent = Extent { length: self.scout.millis, next: self.next.as_ref().map(|_| self.playback.millis) };
-        (self.emulator.frame(viewing.scroll, &viewing.sought), extent)
+        while self.scout.next().is_some() {}
+        let timing = Extent { length: self.scout.millis, next: self.next.as_ref().map(|_| self.playback.millis) };
+        (self.emulator.frame(view.scroll, &view.sought), timing)
     }
 }

@@ -1,4 +1,5 @@
-//! A conversation with a model through the gateway, in OpenAI's Chat API or Anthropic's Messages.
+//! The built-in agent's conversation with a model, through the gateway, in OpenAI's Chat API or Anthropic's Messages
+//! API.
 
 use std::time::Duration;
 
@@ -17,133 +18,163 @@ use crate::sandbox::network::GATEWAY_PORT;
 const LONGEST_RESULT: usize = 24_000;
 const LONGEST_REPLY_TOKENS: u32 = 16_000;
 const TRIES: u32 = 4;
+/// The text that replaces an old tool result when the conversation no longer fits in the model's context.
 const FORGOTTEN: &str = "[left out, to save room: call the tool again if you need this]";
 
+/// A conversation, with its whole history.
 pub struct Chat {
     api: Api,
-    /// The next request, but for its tools.
+    /// The body of the next request. Its list of tools is set just before it is sent.
     body: Value,
     runtime: Runtime,
+    /// How many tool calls the model has made. This numbers the calls that come without a usable id.
     calls_made: usize,
 }
 
+/// A tool call that the model has asked for.
 pub struct Call {
     id: String,
     pub name: String,
-    /// An object, or why it is not one.
+    /// The arguments as a JSON object, or the reason why they are not one.
     pub arguments: std::result::Result<Value, String>,
 }
 
 impl Chat {
-    pub fn new(api: Api, model: &str, method: &str, brief: &str) -> Result<Self> {
+    pub fn new(api: Api, model: &str, system_prompt: &str, brief: &str) -> Result<Self> {
         let task = json!({ "role": "user", "content": brief });
         let body = match api {
             Api::Anthropic => {
-                json!({ "model": model, "max_tokens": LONGEST_REPLY_TOKENS, "system": method, "messages": [task] })
+                json!({ "model": model, "max_tokens": LONGEST_REPLY_TOKENS, "system": system_prompt, "messages": [task] })
             }
-            _ => json!({ "model": model, "messages": [{ "role": "system", "content": method }, task] }),
+            _ => json!({ "model": model, "messages": [{ "role": "system", "content": system_prompt }, task] }),
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the agent")?;
         Ok(Self { api, body, runtime, calls_made: 0 })
     }
 
-    /// Tells the server that the next reply must be a call.
-    pub fn insist(&mut self, words: &str) {
+    /// Adds `text` as a user message, and tells the server that the next reply must call a tool.
+    pub fn insist(&mut self, text: &str) {
         self.body["tool_choice"] =
             if self.api == Api::Anthropic { json!({ "type": "any" }) } else { json!("required") };
-        self.push(json!({ "role": "user", "content": words }));
+        self.push(json!({ "role": "user", "content": text }));
     }
 
+    /// Adds the results of the model's tool calls to the history.
     pub fn answer(&mut self, results: Vec<(Call, std::result::Result<String, String>)>) {
-        let results = results.into_iter().map(|(call, result)| {
-            let (is_error, words) = (result.is_err(), result.unwrap_or_else(|why| format!("Error: {why}")));
-            (
-                call.id,
-                is_error,
-                if words.is_empty() { "(nothing)".into() } else { text::abridge(&words, LONGEST_RESULT) },
-            )
-        });
+        let mut blocks = Vec::new();
+        for (call, result) in results {
+            let is_error = result.is_err();
+            let output = result.unwrap_or_else(|reason| format!("Error: {reason}"));
+            let content = if output.is_empty() { "(nothing)".into() } else { text::abridge(&output, LONGEST_RESULT) };
+            if self.api == Api::Anthropic {
+                blocks.push(
+                    json!({ "type": "tool_result", "tool_use_id": call.id, "is_error": is_error, "content": content }),
+                );
+            } else {
+                self.push(json!({ "role": "tool", "tool_call_id": call.id, "content": content }));
+            }
+        }
+        // Anthropic's API takes all of the results in one message.
         if self.api == Api::Anthropic {
-            let block = |(id, is_error, words)| json!({ "type": "tool_result", "tool_use_id": id, "is_error": is_error, "content": words });
-            self.push(json!({ "role": "user", "content": results.map(block).collect::<Value>() }));
-        } else {
-            results
-                .for_each(|(id, _, words)| self.push(json!({ "role": "tool", "tool_call_id": id, "content": words })));
+            self.push(json!({ "role": "user", "content": blocks }));
         }
     }
 
-    /// The reply is kept in a mended form, since a server would refuse its own model's malformed call in the history.
+    /// Asks the model for its next reply, and returns the tool calls in it. The history gets a repaired copy of the
+    /// reply, because a server would reject a malformed call even from its own model.
     pub fn next_calls(&mut self, tools: &[Tool]) -> Result<Vec<Call>> {
         let reply = self.ask(tools)?;
-        self.body.as_object_mut().and_then(|body| body.shift_remove("tool_choice"));
-        let (words, wanted): (String, Vec<[&Value; 3]>) = match self.api {
-            Api::Anthropic => (
-                each(&reply["content"]).filter_map(|block| block["text"].as_str()).collect(),
-                each(&reply["content"])
-                    .filter(|it| it["type"] == "tool_use")
-                    .map(|it| [&it["id"], &it["name"], &it["input"]])
-                    .collect(),
-            ),
-            _ => {
-                let message = &reply["choices"][0]["message"];
-                let calls = each(&message["tool_calls"])
-                    .map(|it| [&it["id"], &it["function"]["name"], &it["function"]["arguments"]]);
-                (message["content"].as_str().unwrap_or_default().into(), calls.collect())
-            }
-        };
-        let mut calls = Vec::<Call>::new();
-        for [id, name, arguments] in wanted {
-            self.calls_made += 1;
-            let id = id.as_str().filter(|id| !id.is_empty() && calls.iter().all(|other| other.id != *id));
-            let name = name.as_str().filter(|name| !name.is_empty()).unwrap_or("unnamed");
-            let name =
-                name.chars().take(64).map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
-            calls.push(Call {
-                id: id.map_or(format!("call_{}", self.calls_made), Into::into),
-                name,
-                arguments: object(arguments),
-            });
+        if let Some(body) = self.body.as_object_mut() {
+            body.shift_remove("tool_choice");
         }
-        let words = Some(words).filter(|words| !words.trim().is_empty()).or(calls.is_empty().then(|| "…".into()));
-        let kept = calls.iter().map(|call| (&call.id, &call.name, call.arguments.clone().unwrap_or(json!({}))));
-        let message = if self.api == Api::Anthropic {
-            let uses =
-                kept.map(|(id, name, input)| json!({ "type": "tool_use", "id": id, "name": name, "input": input }));
-            json!({ "role": "assistant", "content": words.iter().map(|it| json!({ "type": "text", "text": it })).chain(uses).collect::<Value>() })
-        } else if calls.is_empty() {
-            json!({ "role": "assistant", "content": words })
+        let mut text = String::new();
+        let mut calls = Vec::new();
+        if self.api == Api::Anthropic {
+            for block in each(&reply["content"]) {
+                text += block["text"].as_str().unwrap_or_default();
+                if block["type"] == "tool_use" {
+                    calls.push(self.repair_call(&block["id"], &block["name"], &block["input"], &calls));
+                }
+            }
         } else {
-            let uses = kept.map(|(id, name, input)| json!({ "id": id, "type": "function", "function": { "name": name, "arguments": input.to_string() } }));
-            json!({ "role": "assistant", "content": words.unwrap_or_default(), "tool_calls": uses.collect::<Value>() })
-        };
-        self.push(message);
+            let message = &reply["choices"][0]["message"];
+            text += message["content"].as_str().unwrap_or_default();
+            for call in each(&message["tool_calls"]) {
+                let function = &call["function"];
+                calls.push(self.repair_call(&call["id"], &function["name"], &function["arguments"], &calls));
+            }
+        }
+        self.push(self.assistant_message(&text, &calls));
         Ok(calls)
     }
 
+    /// Builds a call that has a valid name, and an id that none of the `earlier` calls in the same reply has.
+    fn repair_call(&mut self, id: &Value, name: &Value, arguments: &Value, earlier: &[Call]) -> Call {
+        self.calls_made += 1;
+        let id = match id.as_str() {
+            Some(id) if !id.is_empty() && earlier.iter().all(|other| other.id != id) => id.to_owned(),
+            _ => format!("call_{}", self.calls_made),
+        };
+        let name = name.as_str().filter(|name| !name.is_empty()).unwrap_or("unnamed");
+        let name = name.chars().take(64).map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
+        Call { id, name, arguments: object(arguments) }
+    }
+
+    /// Builds the history's copy of a reply. Servers reject an empty message, so an empty reply becomes an
+    /// ellipsis.
+    fn assistant_message(&self, text: &str, calls: &[Call]) -> Value {
+        let text = match text.trim() {
+            "" if calls.is_empty() => "…",
+            "" => "",
+            _ => text,
+        };
+        let input_of = |call: &Call| call.arguments.clone().unwrap_or(json!({}));
+        if self.api == Api::Anthropic {
+            let mut blocks = Vec::new();
+            if !text.is_empty() {
+                blocks.push(json!({ "type": "text", "text": text }));
+            }
+            for call in calls {
+                blocks.push(json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": input_of(call) }));
+            }
+            return json!({ "role": "assistant", "content": blocks });
+        }
+        if calls.is_empty() {
+            return json!({ "role": "assistant", "content": text });
+        }
+        let mut tool_calls = Vec::new();
+        for call in calls {
+            let function = json!({ "name": call.name, "arguments": input_of(call).to_string() });
+            tool_calls.push(json!({ "id": call.id, "type": "function", "function": function }));
+        }
+        json!({ "role": "assistant", "content": text, "tool_calls": tool_calls })
+    }
+
+    /// Sends the conversation to the model, retries after errors that may pass, and returns the reply.
     fn ask(&mut self, tools: &[Tool]) -> Result<Value> {
-        let describe = |Tool { name, about, schema }: &Tool| match self.api {
-            Api::Anthropic => json!({ "name": name, "description": about, "input_schema": schema }),
+        let describe = |Tool { name, about: description, schema }: &Tool| match self.api {
+            Api::Anthropic => json!({ "name": name, "description": description, "input_schema": schema }),
             _ => {
-                json!({ "type": "function", "function": { "name": name, "description": about, "parameters": schema } })
+                json!({ "type": "function", "function": { "name": name, "description": description, "parameters": schema } })
             }
         };
         self.body["tools"] = tools.iter().map(describe).collect();
-        let mut tries = 0;
+        let mut attempts = 0;
         loop {
             let (status, reply) = self.runtime.block_on(self.post()).cannot("reach the model")?;
-            let said = String::from_utf8_lossy(&reply);
-            tries += 1;
+            let reply_text = String::from_utf8_lossy(&reply);
+            attempts += 1;
             match serde_json::from_slice(&reply) {
                 Ok(reply) if status == 200 => return Ok(reply),
-                _ if ["context", "too long"].iter().any(|sign| said.contains(sign)) && self.forget() => {}
-                // A local server may answer 500 for a call of its model's that it cannot parse.
-                _ if (status == 200 || status == 429 || status >= 500) && tries < TRIES => {
-                    std::thread::sleep(Duration::from_millis(250 << tries))
+                _ if ["context", "too long"].iter().any(|sign| reply_text.contains(sign)) && self.forget() => {}
+                // A local server may respond with 500 when it cannot parse its own model's tool call.
+                _ if (status == 200 || status == 429 || status >= 500) && attempts < TRIES => {
+                    std::thread::sleep(Duration::from_millis(250 << attempts))
                 }
                 _ => {
                     return Err(Error::host(format!(
                         "the model's call failed with {status}: {}",
-                        text::shorten(&said, 500)
+                        text::shorten(&reply_text, 500)
                     )));
                 }
             }
@@ -163,27 +194,30 @@ impl Chat {
         Ok((reply.status().as_u16(), reply.collect().await?.to_bytes()))
     }
 
-    /// Drops the older half of the tools' results, for a model that has no more room. False if there was none left.
+    /// Drops the older half of the tool results, to make room in the model's context. Returns false if none was left to
+    /// drop.
     fn forget(&mut self) -> bool {
-        let messages = self.body["messages"].as_array_mut().into_iter().flatten();
-        let holders = messages.flat_map(|message| match message["role"] == "tool" {
-            true => vec![message],
-            false => message["content"]
-                .as_array_mut()
-                .into_iter()
-                .flatten()
-                .filter(|it| it["type"] == "tool_result")
-                .collect(),
-        });
-        let mut results: Vec<_> =
-            holders.filter(|it| it["content"].as_str().is_some_and(|it| it.len() > FORGOTTEN.len())).collect();
+        let Some(messages) = self.body["messages"].as_array_mut() else { return false };
+        let mut results = Vec::new();
+        for message in messages {
+            if message["role"] == "tool" {
+                results.push(message);
+            } else if let Some(blocks) = message["content"].as_array_mut() {
+                results.extend(blocks.iter_mut().filter(|block| block["type"] == "tool_result"));
+            }
+        }
+        results.retain(|result| result["content"].as_str().is_some_and(|content| content.len() > FORGOTTEN.len()));
         let half = results.len().div_ceil(2);
-        results[..half].iter_mut().for_each(|result| result["content"] = FORGOTTEN.into());
+        for result in &mut results[..half] {
+            result["content"] = FORGOTTEN.into();
+        }
         half > 0
     }
 
     fn push(&mut self, message: Value) {
-        self.body["messages"].as_array_mut().into_iter().for_each(|messages| messages.push(message.clone()));
+        if let Some(messages) = self.body["messages"].as_array_mut() {
+            messages.push(message);
+        }
     }
 }
 
@@ -191,7 +225,7 @@ fn each(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// Servers give the arguments as an object, as its text, or as the text of that text.
+/// Returns a call's arguments as a JSON object. Servers send them as an object, as a string of JSON, or encoded twice.
 fn object(arguments: &Value) -> std::result::Result<Value, String> {
     match arguments {
         Value::Object(_) => Ok(arguments.clone()),

@@ -1,4 +1,5 @@
-//! The file tools. They keep to the project's own files: through `.git` or HOME, a write could have git run a program.
+//! The built-in agent's file tools. They work only on the project's own files, because a write to `.git` or HOME could
+//! make git run a program.
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
@@ -12,9 +13,11 @@ const LARGEST: u64 = 8 << 20;
 const PAGE_BYTES: usize = 20_000;
 const MOST_LINES: usize = 300;
 
-pub fn read(path: &str, first: usize) -> Result<String> {
-    let (text, mut page) = (text_of(&inside(path)?)?, String::new());
-    for (line, number) in text.split_inclusive('\n').zip(1..).skip(first.saturating_sub(1)) {
+/// Returns one page of a file's text, starting at `first_line`, which counts from 1.
+pub fn read(path: &str, first_line: usize) -> Result<String> {
+    let text = text_of(&inside(path)?)?;
+    let mut page = String::new();
+    for (line, number) in text.split_inclusive('\n').zip(1..).skip(first_line.saturating_sub(1)) {
         if !page.is_empty() && page.len() + line.len() > PAGE_BYTES {
             return Ok(format!("{page}[there is more: read it from line {number}]"));
         }
@@ -23,17 +26,20 @@ pub fn read(path: &str, first: usize) -> Result<String> {
     Ok(page)
 }
 
+/// Writes `content` as the whole file or, if `replace` is given, in place of the only occurrence of that text.
 pub fn write(path: &str, content: &str, replace: Option<&str>) -> Result<String> {
     let file = inside(path)?;
-    let text = match replace.map(|old| Result::Ok((old, text_of(&file)?))).transpose()? {
-        None if file.exists() && !file.is_file() => return Err(Error::refused(format!("{path} is not a file"))),
-        None => content.to_owned(),
-        Some((old, text)) => match text.matches(old).count() {
-            1 => text.replacen(old, content, 1),
-            count => {
-                return Err(Error::refused(format!("that text is in {path} {count} times, and must be there once")));
-            }
-        },
+    let text = if let Some(old) = replace {
+        let text = text_of(&file)?;
+        let count = text.matches(old).count();
+        if count != 1 {
+            return Err(Error::refused(format!("that text is in {path} {count} times, and must be there once")));
+        }
+        text.replacen(old, content, 1)
+    } else if file.exists() && !file.is_file() {
+        return Err(Error::refused(format!("{path} is not a file")));
+    } else {
+        content.to_owned()
     };
     let written = fs::create_dir_all(file.parent().unwrap_or(&file)).and_then(|()| fs::write(&file, text));
     match written {
@@ -44,14 +50,17 @@ pub fn write(path: &str, content: &str, replace: Option<&str>) -> Result<String>
     }
 }
 
+/// Lists the files under `directory` that are not ignored.
 pub fn list(directory: &str) -> Result<String> {
     Ok(some(walk(directory)?.map(|(name, _)| name)))
 }
 
+/// Lists the lines that match the regular expression `pattern` in the files under `directory`.
 pub fn search(pattern: &str, directory: &str) -> Result<String> {
     let regex =
         RegexBuilder::new(pattern).size_limit(1 << 22).build().map_err(|error| Error::usage(error.to_string()))?;
     let matches = |(name, file): (String, PathBuf)| {
+        // A file that is binary, too large or unreadable has no matches.
         let text = text_of(&file).unwrap_or_default();
         let lines = text.lines().zip(1..).filter(|(line, _)| regex.is_match(line)).take(MOST_LINES + 1);
         lines.map(|(line, number)| format!("{name}:{number}: {}", text::shorten(line, 200))).collect::<Vec<_>>()
@@ -59,15 +68,19 @@ pub fn search(pattern: &str, directory: &str) -> Result<String> {
     Ok(some(walk(directory)?.flat_map(matches)))
 }
 
+/// Joins `lines`, and replaces those beyond the limit with a hint.
 fn some(lines: impl Iterator<Item = String>) -> String {
     let mut lines: Vec<_> = lines.take(MOST_LINES + 1).collect();
-    lines.iter_mut().skip(MOST_LINES).for_each(|line| *line = "[there is more: name a directory]".into());
+    if let Some(line) = lines.get_mut(MOST_LINES) {
+        *line = "[there is more: name a directory]".into();
+    }
     lines.join("\n")
 }
 
-/// Each file with its path from the project's root.
+/// Returns each file under `directory` that is not ignored, as its path from the project's root and its absolute path.
 fn walk(directory: &str) -> Result<impl Iterator<Item = (String, PathBuf)> + use<>> {
-    let (root, start) = (inside("")?, inside(directory)?);
+    let root = inside("")?;
+    let start = inside(directory)?;
     start.metadata().cannot(format_args!("read {directory}"))?;
     let mut walk = ignore::WalkBuilder::new(start);
     walk.hidden(false).require_git(false).sort_by_file_name(Ord::cmp).filter_entry(|entry| entry.file_name() != ".git");
@@ -78,31 +91,31 @@ fn walk(directory: &str) -> Result<impl Iterator<Item = (String, PathBuf)> + use
 }
 
 fn text_of(file: &Path) -> Result<String> {
-    let (name, about) = (file.display(), file.metadata().cannot(format_args!("read {}", file.display()))?);
-    if !about.is_file() || about.len() > LARGEST {
+    let name = file.display();
+    let metadata = file.metadata().cannot(format_args!("read {name}"))?;
+    if !metadata.is_file() || metadata.len() > LARGEST {
         return Err(Error::refused(format!("{name} is not a file of at most {}", text::size(LARGEST))));
     }
     String::from_utf8(fs::read(file).cannot(format_args!("read {name}"))?)
         .map_err(|_| Error::refused(format!("{name} is not text")))
 }
 
-/// With the links on the way followed. The agent starts in the project's root, and stays there.
+/// Returns the absolute form of `path` with symlinks resolved, or an error if that is outside the project or inside
+/// `.git`. The working directory is always the project's root.
 fn inside(path: &str) -> Result<PathBuf> {
     let root = std::env::current_dir().cannot("find the project")?;
-    let whole = root.join(path);
-    let real = whole.ancestors().find(|above| above.symlink_metadata().is_ok());
-    let real = real.and_then(|above| {
-        Some(
-            above
-                .canonicalize()
-                .ok()?
-                .components()
-                .chain(whole.strip_prefix(above).ok()?.components())
-                .collect::<PathBuf>(),
-        )
-    });
-    let is_plain = |part: Component<'_>| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"));
-    let is_inside = |real: &PathBuf| real.strip_prefix(&root).is_ok_and(|rest| rest.components().all(is_plain));
-    real.filter(is_inside)
-        .ok_or_else(|| Error::refused(format!("{} is not one of the project's files", text::shorten(path, 200))))
+    let refusal = || Error::refused(format!("{} is not one of the project's files", text::shorten(path, 200)));
+    let resolved = resolve_symlinks(&root.join(path)).ok_or_else(refusal)?;
+    let is_allowed =
+        |part: Component<'_>| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"));
+    let is_inside = resolved.strip_prefix(&root).is_ok_and(|relative| relative.components().all(is_allowed));
+    if is_inside { Ok(resolved) } else { Err(refusal()) }
+}
+
+/// Resolves the symlinks in the part of `path` that exists, and appends the rest unchanged.
+fn resolve_symlinks(path: &Path) -> Option<PathBuf> {
+    let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok())?;
+    let resolved = existing.canonicalize().ok()?;
+    let rest = path.strip_prefix(existing).ok()?;
+    Some(resolved.components().chain(rest.components()).collect())
 }

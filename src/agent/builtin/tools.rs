@@ -1,4 +1,4 @@
-//! The tools that the model is offered, and what a call of each does.
+//! The tools that the built-in agent offers to its model, and the code that runs them.
 
 use std::process::{Command, Stdio};
 
@@ -12,20 +12,23 @@ use crate::agent::{check, send};
 use crate::domain::run::{AgentReport, Ending};
 use crate::error::{Error, ErrorContext, Result};
 
-/// Before the name of each of the role's, which could otherwise be one of these.
+/// The prefix for the names of the role's tools, which could otherwise clash with the built-in ones.
 const ROLES: &str = "tool_";
 
+/// A tool as it is described to the model.
 pub struct Tool {
     pub name: String,
     pub about: String,
     pub schema: Value,
 }
 
+/// The result of a tool call: text for the model, or a report that ends the work.
 pub enum Done {
     Text(String),
     Report(AgentReport),
 }
 
+/// A call of one of the built-in tools, with its parsed arguments.
 #[derive(Deserialize)]
 #[serde(tag = "name", content = "arguments", rename_all = "snake_case")]
 enum Own {
@@ -38,14 +41,16 @@ enum Own {
     Report(AgentReport),
 }
 
+/// Returns the built-in tools, followed by the role's tools.
 pub fn all() -> Result<Vec<Tool>> {
-    let text = |about: &str| json!({ "type": "string", "description": about });
-    let tool = |name: &str, about: &str, properties: Value, required: &[&str]| Tool {
+    let text = |description: &str| json!({ "type": "string", "description": description });
+    let tool = |name: &str, description: &str, properties: Value, required: &[&str]| Tool {
         name: name.into(),
-        about: about.into(),
+        about: description.into(),
         schema: json!({ "type": "object", "properties": properties, "required": required }),
     };
-    let (file, directory) = (text("From the project's root"), text("A directory. Leave it out for the whole project"));
+    let file = text("From the project's root");
+    let directory = text("A directory. Leave it out for the whole project");
     let replace = text("The exact text that content replaces. Leave it out to write the whole file");
     let report = json!({
         "ending": { "type": "string", "enum": Ending::REPORTABLE },
@@ -53,7 +58,7 @@ pub fn all() -> Result<Vec<Tool>> {
         "reason": text("Why. Needed for every ending but done"),
         "next": text("What should happen next"),
     });
-    let mut all = vec![
+    let mut offered = vec![
         tool(
             "read",
             "Gives a file's text.",
@@ -78,15 +83,16 @@ pub fn all() -> Result<Vec<Tool>> {
         tool("report", "Runs the checks, and ends your work.", report, &["ending"]),
     ];
     if let Reply::Powers { tools, .. } = send(&Request::Powers)? {
-        for (name, own) in tools {
-            let args = own.args.iter().map(|(arg, pattern)| (arg.clone(), text(&format!("Must match {pattern}"))));
-            all.push(tool(&format!("{ROLES}{name}"), &own.description, Value::Object(args.collect()), &[]));
+        for (name, definition) in tools {
+            let args =
+                definition.args.iter().map(|(arg, pattern)| (arg.clone(), text(&format!("Must match {pattern}"))));
+            offered.push(tool(&format!("{ROLES}{name}"), &definition.description, Value::Object(args.collect()), &[]));
         }
     }
-    Ok(all)
+    Ok(offered)
 }
 
-/// An error is for the model to read.
+/// Runs one tool call. An error is a message for the model.
 pub fn call(Call { name, arguments, .. }: &Call, offered: &[Tool]) -> Result<Done> {
     let Some(tool) = offered.iter().find(|tool| tool.name == *name) else {
         let names: Vec<_> = offered.iter().map(|tool| tool.name.as_str()).collect();
@@ -94,34 +100,33 @@ pub fn call(Call { name, arguments, .. }: &Call, offered: &[Tool]) -> Result<Don
             Error::usage(format!("there is no tool \"{name}\"")).hint(format!("choose from: {}", names.join(", ")))
         );
     };
-    let unfit = |why: String| Error::usage(why).hint(format!("{name} takes {}", tool.schema["properties"]));
-    let arguments = arguments.clone().map_err(unfit)?;
+    let invalid = |reason: String| Error::usage(reason).hint(format!("{name} takes {}", tool.schema["properties"]));
+    let arguments = arguments.clone().map_err(invalid)?;
     if let Some(name) = name.strip_prefix(ROLES) {
-        let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+        let to_text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
         let args =
-            arguments.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), word(value))).collect();
+            arguments.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), to_text(value))).collect();
         return check::tool(Wanted { name: name.into(), request_id: None, args })?.into_result().map(Done::Text);
     }
-    match serde_json::from_value(json!({ "name": name, "arguments": arguments }))
-        .map_err(|error| unfit(error.to_string()))?
-    {
+    let call = json!({ "name": name, "arguments": arguments });
+    let output = match serde_json::from_value(call).map_err(|error| invalid(error.to_string()))? {
         Own::Read { path, line } => files::read(&path, line.unwrap_or(1)),
         Own::Write { path, content, replace } => {
-            files::write(&path, &content, replace.as_deref().filter(|it| !it.is_empty()))
+            files::write(&path, &content, replace.as_deref().filter(|old| !old.is_empty()))
         }
         Own::List { path } => files::list(&path.unwrap_or_default()),
         Own::Search { pattern, path } => files::search(&pattern, &path.unwrap_or_default()),
         Own::GitStatus {} => git(&["status", "--short"]),
         Own::GitDiff {} => git(&["diff", "--no-ext-diff", "--no-textconv", "HEAD"]),
-        Own::Report(statement) => return Ok(Done::Report(statement)),
-    }
-    .map(Done::Text)
+        Own::Report(report) => return Ok(Done::Report(report)),
+    };
+    output.map(Done::Text)
 }
 
 fn git(arguments: &[&str]) -> Result<String> {
-    let ran = Command::new("git").args(arguments).stdin(Stdio::null()).output().cannot("run git")?;
-    match ran.status.success() {
-        true => Ok(String::from_utf8_lossy(&ran.stdout).into_owned()),
-        false => Err(Error::refused(String::from_utf8_lossy(&ran.stderr))),
+    let output = Command::new("git").args(arguments).stdin(Stdio::null()).output().cannot("run git")?;
+    if !output.status.success() {
+        return Err(Error::refused(String::from_utf8_lossy(&output.stderr)));
     }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

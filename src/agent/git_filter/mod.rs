@@ -1,4 +1,4 @@
-//! The wrapper through which git runs the developer's clean and smudge filters inside a sandbox.
+//! The wrapper through which git runs the user's clean and smudge filters inside a sandbox.
 //!
 //! It runs the real filter. If that fails, for example because it needs a key that only the host has, the content passes
 //! through unchanged, so that git can finish what it is doing. Either way the file goes into the filter log, from which
@@ -23,7 +23,7 @@ use packets::{Channel, value};
 
 const CAPABILITIES: [&str; 2] = ["capability=clean", "capability=smudge"];
 
-/// The developer's own commands for one filter. An empty one is not set.
+/// The user's own commands for one filter. An empty string means that the command is not configured.
 struct Filter {
     clean: String,
     smudge: String,
@@ -56,7 +56,7 @@ pub fn serve(name: &str) -> io::Result<()> {
         let filtered = filter.run(&request, &mut input);
         let has_failed = filtered.is_err();
         let mut output = filtered.or_else(|error| {
-            // If this cannot be told either, the content passes through like any other.
+            // If the stored form cannot be found either, the content passes through unchanged.
             if let Ok(Some(stored)) = stored_form_if_untouched(&request, &input) {
                 return Ok(stored);
             }
@@ -77,6 +77,7 @@ pub fn serve(name: &str) -> io::Result<()> {
 }
 
 impl Filter {
+    /// Reads the commands of the filter `name` from git's config.
     fn configured(name: &str) -> io::Result<Self> {
         let setting =
             |key: &str| git_line(&["config", "--default=", "--get", &format!("filter.{name}.{key}")], Stdio::null());
@@ -93,7 +94,10 @@ impl Filter {
         input.rewind()?;
         if !self.process.is_empty() {
             // After a failure the process is dropped, and the next file gets a new one, as it would from git.
-            let mut process = self.running.take().map_or_else(|| Process::start(&self.process), Ok)?;
+            let mut process = match self.running.take() {
+                Some(process) => process,
+                None => Process::start(&self.process)?,
+            };
             let output = process.run(request, input)?;
             self.running = Some(process);
             return Ok(output);
@@ -124,7 +128,7 @@ impl Process {
     }
 
     fn run(&mut self, request: &[Vec<u8>], input: &File) -> io::Result<File> {
-        let needed = CAPABILITIES[usize::from(is_checkout(request))];
+        let needed = if is_checkout(request) { "capability=smudge" } else { "capability=clean" };
         if !self.capabilities.iter().any(|capability| capability == needed.as_bytes()) {
             return input.try_clone();
         }
@@ -138,13 +142,16 @@ impl Process {
         }
         match value(&statuses, "status") {
             Some(b"success") => Ok(output),
-            _ => Err(io::Error::other("it reported an error")),
+            _ => Err(io::Error::other("the filter reported an error")),
         }
     }
 }
 
-/// git cleans a file to see whether it has changed, even an untouched one if that is about as new as the index. Without
-/// a working filter it would take the file for modified, and refuse to check anything else out.
+/// Returns the blob that the index has for a file that is being cleaned, if the file has not changed since it was
+/// checked out.
+///
+/// git cleans a file to see whether it has changed, even an untouched file if that is about as new as the index.
+/// Without a working filter git would treat the file as modified, and refuse to check anything else out.
 fn stored_form_if_untouched(request: &[Vec<u8>], input: &File) -> io::Result<Option<File>> {
     if is_checkout(request) {
         return Ok(None);
@@ -161,12 +168,12 @@ fn stored_form_if_untouched(request: &[Vec<u8>], input: &File) -> io::Result<Opt
     let entry = index::read(index, id_bytes, |known, _| *known == path)?.remove(&path);
     let Some(entry) = entry.filter(|entry| entry.describes(&status) && size == status.size) else { return Ok(None) };
     let stored = tempfile::tempfile()?;
-    let shown = Command::new("git")
+    let cat_file = Command::new("git")
         .args(["cat-file", "blob", &entry.id])
         .stdin(Stdio::null())
         .stdout(stored.try_clone()?)
         .status()?;
-    Ok(shown.success().then_some(stored))
+    Ok(cat_file.success().then_some(stored))
 }
 
 fn is_checkout(request: &[Vec<u8>]) -> bool {
@@ -185,27 +192,32 @@ fn with_path(command: &str, path: &[u8]) -> Vec<u8> {
     command.split("%%").map(expand).collect::<Vec<_>>().join(&b'%')
 }
 
+/// Tells the agent, on standard error, that the filter failed and what that means for the file.
 fn warn(name: &str, request: &[Vec<u8>], error: &io::Error) -> io::Result<()> {
     let path = String::from_utf8_lossy(path_of(request));
-    let consequence = match is_checkout(request) {
-        true => format!("{path} now holds its stored form. Do not edit it: checkrein leaves that out of the change"),
-        false => format!("git takes {path} as it is, and may show it as modified"),
+    let consequence = if is_checkout(request) {
+        format!("{path} now holds its stored form. Do not edit it: checkrein leaves that out of the change")
+    } else {
+        format!("git takes {path} as it is, and may show it as modified")
     };
     let warning =
         format!("checkrein: the git filter \"{name}\" does not work in the sandbox ({error}), so {consequence}");
     writeln!(io::stderr(), "{}", text::visible(&warning))
 }
 
+/// Appends an entry for the filtered file to the filter log, if this sandbox has one.
 fn record(request: &[Vec<u8>], input: &mut File, output: &mut File, has_failed: bool) -> io::Result<()> {
     let directory = Path::new(filter_log::DIRECTORY_INSIDE);
     if !directory.exists() {
         return Ok(());
     }
     input.rewind()?;
-    let checkout = match (is_checkout(request), value(request, "blob")) {
-        (false, _) => None,
-        (true, Some(blob)) => Some(String::from_utf8_lossy(blob).into_owned()),
-        (true, None) => Some(git_line(&["hash-object", "--no-filters", "--stdin"], input.try_clone()?.into())?),
+    let checkout = if !is_checkout(request) {
+        None
+    } else if let Some(blob) = value(request, "blob") {
+        Some(String::from_utf8_lossy(blob).into_owned())
+    } else {
+        Some(git_line(&["hash-object", "--no-filters", "--stdin"], input.try_clone()?.into())?)
     };
     let working_form = if checkout.is_some() { output } else { input };
     working_form.rewind()?;
@@ -216,11 +228,12 @@ fn record(request: &[Vec<u8>], input: &mut File, output: &mut File, has_failed: 
         content: copy_hashing(working_form, io::sink())?.0,
         checkout: checkout.map(|blob| Checkout { blob, has_failed }),
     };
-    // The line starts with a line break too, in case the writer before was killed in the middle of its own.
+    // The line also starts with a line break, in case the previous writer was killed in the middle of its line.
     let line = format!("\n{}\n", serde_json::to_string(&entry)?);
     File::options().append(true).create(true).open(directory.join(filter_log::FILE))?.write_all(line.as_bytes())
 }
 
+/// Runs git, and returns its output without the final line break.
 fn git_line(arguments: &[&str], input: Stdio) -> io::Result<String> {
     let output = Command::new("git").args(arguments).stdin(input).stderr(Stdio::inherit()).output()?;
     if !output.status.success() {

@@ -68,7 +68,7 @@ impl<R: Read, W: Write> Channel<R, W> {
     }
 }
 
-/// The value of the last `key=value` line for `key`.
+/// Returns the value of the last `key=value` line for `key`.
 pub fn value<'a>(lines: &'a [Vec<u8>], key: &str) -> Option<&'a [u8]> {
     lines.iter().rev().find_map(|line| line.strip_prefix(key.as_bytes())?.strip_prefix(b"="))
 }
