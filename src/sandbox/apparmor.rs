@@ -1,9 +1,10 @@
-//! The one profile that checkrein needs where AppArmor keeps user namespaces from other programs.
+//! The AppArmor profile that lets checkrein create user namespaces on hosts that deny them to programs without one.
 
 use std::path::{Path, PathBuf};
 
 use crate::domain::change::Digest;
 
+/// A profile's text, and the path at which to install it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Profile {
     pub file: PathBuf,
@@ -11,11 +12,17 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// A profile attaches to a path, so each copy of the program has its own. `None` for a path that one cannot name.
+    /// Returns the profile for the binary at `program`. A profile attaches to a path, so each copy of checkrein needs
+    /// its own. Returns `None` for a path that cannot be written in a profile.
     pub fn for_program(program: &Path) -> Option<Self> {
         let path = program.to_str().filter(|path| !path.contains(|c: char| c.is_control() || c == '"'))?;
-        let literal: String =
-            path.chars().flat_map(|c| "\\*?[]{}^@".contains(c).then_some('\\').into_iter().chain([c])).collect();
+        let mut literal = String::new();
+        for character in path.chars() {
+            if "\\*?[]{}^@".contains(character) {
+                literal.push('\\');
+            }
+            literal.push(character);
+        }
         let name = format!("checkrein-{:.8}", Digest::of(path.as_bytes()).short());
         let text = format!(
             "abi <abi/4.0>,\ninclude <tunables/global>\n\nprofile {name} \"{literal}\" flags=(unconfined) {{\n  userns,\n}}\n"

@@ -1,4 +1,4 @@
-//! A command that init starts.
+//! Starts a command as a child of init, and reports how it ended.
 
 use std::convert::Infallible;
 use std::fs::File;
@@ -19,31 +19,37 @@ use super::view::TERMINAL;
 use crate::domain::run::ExitStatus;
 use crate::os::process::as_input;
 
+/// A command that init has forked.
 pub struct Child {
     pub pid: i32,
-    /// Holds the cause, if the program could not be started.
+    /// A pipe from which the reason can be read if the program could not be started.
     failure: File,
 }
 
 impl Child {
-    /// Returns without waiting for the exec, which a gate may hold.
-    pub fn start(plan: &Plan, start: &Start, wiring: Wiring, given: Option<OwnedFd>) -> io::Result<Self> {
-        let (failure, report) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+    /// Forks the command. This returns without waiting for the exec, which a gate may hold. `stream` is the descriptor
+    /// for the command's output, unless the command uses the sandbox's terminal.
+    pub fn start(plan: &Plan, start: &Start, wiring: Wiring, stream: Option<OwnedFd>) -> io::Result<Self> {
+        let (error_reader, error_writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         // SAFETY: init has one thread, so the child's memory holds no lock that another thread had taken.
         match unsafe { fork() }? {
-            ForkResult::Parent { child } => Ok(Self { pid: child.as_raw(), failure: failure.into() }),
+            ForkResult::Parent { child } => Ok(Self { pid: child.as_raw(), failure: error_reader.into() }),
             ForkResult::Child => {
-                let Err(error) = become_command(plan, start, wiring, given, &report);
+                let Err(error) = become_command(plan, start, wiring, stream, &error_writer);
                 let program = start.argv.first().map_or("", String::as_str);
                 let hint = if error.kind() == io::ErrorKind::NotFound { why_not_found(program) } else { "" };
-                let _ = File::from(report).write_all(format!("cannot start {program:.200}: {error}{hint}").as_bytes());
-                // SAFETY: `_exit` has no precondition. It skips the destructors of the descriptors closed below.
+                // If this write fails, the runner still sees the exit code.
+                let _ = File::from(error_writer)
+                    .write_all(format!("cannot start {program:.200}: {error}{hint}").as_bytes());
+                // SAFETY: `_exit` has no precondition. It skips the destructors of the descriptors that `exec_command`
+                // closed.
                 unsafe { libc::_exit(127) }
             }
         }
     }
 
-    /// It leads a process group, unless it has only just been forked.
+    /// Kills the command's process group. A command that has only just been forked has no group yet, and is killed by
+    /// pid.
     pub fn end(&self) {
         if let Some(pid) = process::Pid::from_raw(self.pid) {
             let _ = process::kill_process_group(pid, process::Signal::KILL)
@@ -51,32 +57,44 @@ impl Child {
         }
     }
 
+    /// Returns how the command ended, given the status with which it was reaped.
     pub fn ended(mut self, status: WaitStatus) -> Ended {
         let mut cause = Vec::new();
+        // The pipe is non-blocking and usually empty, so an error means that there is no reason to read.
         let _ = self.failure.read_to_end(&mut cause);
+        if !cause.is_empty() {
+            return Ended::NotStarted(String::from_utf8_lossy(&cause).into_owned());
+        }
         match status.terminating_signal() {
-            _ if !cause.is_empty() => Ended::NotStarted(String::from_utf8_lossy(&cause).into_owned()),
             Some(signal) => Ended::Exited(ExitStatus::Signal(signal)),
             None => Ended::Exited(ExitStatus::Code(status.exit_status().unwrap_or(1))),
         }
     }
 }
 
+/// Sets up the forked process and execs the command. This returns only if that fails.
 fn become_command(
     plan: &Plan,
     start: &Start,
     wiring: Wiring,
-    given: Option<OwnedFd>,
-    report: &OwnedFd,
+    stream: Option<OwnedFd>,
+    error_writer: &OwnedFd,
 ) -> io::Result<Infallible> {
     let (program, arguments) = start.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     process::setsid()?;
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(&plan.env).current_dir(&plan.directory);
     for (name, value) in &start.env {
-        _ = if value.is_empty() { command.env_remove(name) } else { command.env(name, value) };
+        if value.is_empty() {
+            command.env_remove(name);
+        } else {
+            command.env(name, value);
+        }
     }
-    let stream = given.map_or_else(|| File::options().read(true).write(true).open(TERMINAL).map(OwnedFd::from), Ok)?;
+    let stream = match stream {
+        Some(stream) => stream,
+        None => File::options().read(true).write(true).open(TERMINAL)?.into(),
+    };
     if wiring == Wiring::Output {
         command.env("TERM", "dumb");
         redirect(File::open("/dev/null")?.into(), stream)?;
@@ -88,15 +106,16 @@ fn become_command(
         stdio::dup2_stdin(as_input(bytes)?)?;
     }
 
-    // What the developer's shell ignored or init blocked would otherwise be handed on.
+    // The command would otherwise inherit the signals that the user's shell ignored, and those that init blocked.
     for signal in 1..=libc::SIGRTMAX() {
         // SAFETY: the default disposition runs no code of ours, and a number that cannot be set gives only an error.
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
     SigSet::empty().thread_set_mask()?;
 
-    // The filter must be able to read this process, and then so can its neighbours: init's descriptors go first.
-    let kept = report.as_raw_fd();
+    // The syscall filter must be able to read this process's memory, which lets other processes in the sandbox inspect
+    // it too. So init's descriptors are closed first.
+    let kept = error_writer.as_raw_fd();
     for (first, last) in [(3, kept - 1), (kept + 1, i32::MAX)] {
         // SAFETY: the values that own these descriptors are never used or dropped again: this process execs or `_exit`s.
         unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) };
@@ -111,11 +130,12 @@ fn redirect(input: OwnedFd, output: OwnedFd) -> io::Result<()> {
     Ok(stdio::dup2_stderr(&output)?)
 }
 
+/// Returns a hint, to append to the error, about why exec reported that `program` was not found.
 fn why_not_found(program: &str) -> &'static str {
-    let mut start = Vec::new();
-    match File::open(program).and_then(|file| file.take(256).read_to_end(&mut start)) {
-        Ok(_) if start.split(|byte| *byte == b'\n').next().is_some_and(|line| line.ends_with(b"\r")) => {
-            "; its first line ends in CRLF, so save it with LF line ends"
+    let mut head = Vec::new();
+    match File::open(program).and_then(|file| file.take(256).read_to_end(&mut head)) {
+        Ok(_) if head.split(|byte| *byte == b'\n').next().is_some_and(|line| line.ends_with(b"\r")) => {
+            "; its first line ends in CRLF, so save it with LF line endings"
         }
         Ok(_) if program.contains('/') => "; the interpreter that it names is not in the sandbox",
         _ if program.contains([' ', '=', '|', '>', ';']) => "; for a shell line, write: -- sh -c 'LINE'",

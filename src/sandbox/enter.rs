@@ -1,4 +1,4 @@
-//! The short-lived process that makes the namespaces and leaves init behind in them.
+//! The short-lived process that creates a sandbox's namespaces, forks init into them, and exits.
 
 use std::fs;
 use std::io;
@@ -13,32 +13,35 @@ use super::plan::inner_id;
 use super::protocol::{Progress, Stage, Step};
 use crate::os::message;
 
-/// Standard input is the socket to the runner.
+/// The entry point of that process, and of init after the fork. Standard input is the socket to the runner.
 pub fn main() -> io::Result<()> {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-    // A runner may die at any moment, and that is no fault of its sandbox's.
-    serve().or_else(|error| {
-        if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) { Ok(()) } else { Err(error) }
-    })
+    match serve() {
+        // A runner may die at any moment, and that is not an error in its sandbox.
+        Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) => Ok(()),
+        result => result,
+    }
 }
 
+/// Forks init. The parent then sends the runner init's pid, or the step that failed.
 fn serve() -> io::Result<()> {
     let control = UnixStream::from(rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdin(), 3)?);
     rustix::stdio::dup2_stdin(fs::File::open("/dev/null")?)?;
-    let init = match enter() {
+    let init_pid = match enter() {
         Ok(ForkResult::Child) => return init::main(control),
         Ok(ForkResult::Parent { child }) => Ok(child.as_raw()),
         Err(failure) => Err(failure),
     };
-    message::write(&control, &init)
+    message::write(&control, &init_pid)
 }
 
 fn enter() -> Progress<ForkResult> {
     let stage = Stage::Namespaces;
-    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    let user = geteuid().as_raw();
+    let group = getegid().as_raw();
     unshare(CloneFlags::CLONE_NEWUSER).step(stage, "make a user namespace")?;
 
-    // One id each is all that may be mapped without privilege, and only once the other groups are fixed.
+    // Without privilege only one uid and one gid may be mapped, and only after `setgroups` has been denied.
     fs::write("/proc/self/setgroups", "deny").step(stage, "fix the groups of the user namespace")?;
     fs::write("/proc/self/uid_map", format!("{} {user} 1", inner_id(user))).step(stage, "map your user id")?;
     fs::write("/proc/self/gid_map", format!("{} {group} 1", inner_id(group))).step(stage, "map your group id")?;

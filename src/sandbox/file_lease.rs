@@ -1,5 +1,5 @@
-//! Asking the kernel whether a file is open for writing. Applying a change uses this, and it is in this module only
-//! because no safe wrapper for file leases exists.
+//! Asks the kernel whether a file is open for writing. Applying a change uses this. It is in the sandbox module only
+//! because it needs unsafe code: no safe wrapper for file leases exists.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;

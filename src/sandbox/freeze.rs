@@ -1,4 +1,4 @@
-//! Stopping every process of a sandbox, and letting them go on.
+//! Pauses and resumes every process of a sandbox with SIGSTOP and SIGCONT. This runs in init.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -9,9 +9,11 @@ use nix::unistd::Pid;
 use crate::os::flag;
 use crate::os::process::{Process, ProcessId};
 
+/// Keeps the sandbox frozen for as long as any pause flag is raised.
 pub struct Freezer {
     flags: Vec<File>,
-    /// While frozen: the processes that were stopped already, and are to stay so.
+    /// `None` while the sandbox runs. While it is frozen, this holds the processes that were already stopped before,
+    /// which must stay stopped afterwards.
     frozen: Option<Vec<ProcessId>>,
 }
 
@@ -20,38 +22,44 @@ impl Freezer {
         Self { flags, frozen: None }
     }
 
-    /// Says whether the sandbox is now frozen.
+    /// Freezes or resumes the sandbox to match the flags, and returns whether it is now frozen.
     pub fn follow_flags(&mut self) -> bool {
-        let wanted = self.flags.iter().any(flag::is_raised);
-        if wanted && self.frozen.is_none() {
-            self.frozen = Some(processes().values().filter(|it| it.stopped).map(|it| it.id).collect());
+        let should_freeze = self.flags.iter().any(flag::is_raised);
+        if should_freeze && self.frozen.is_none() {
+            self.frozen =
+                Some(processes().values().filter(|process| process.stopped).map(|process| process.id).collect());
             signal_all(Signal::SIGSTOP);
-        } else if let Some(stay) = self.frozen.take_if(|_| !wanted) {
-            thaw(&stay);
+        } else if !should_freeze && let Some(already_stopped) = self.frozen.take() {
+            thaw(&already_stopped);
         }
-        wanted
+        should_freeze
     }
 }
 
-/// Reaches every process of the sandbox but init, and one that is forking cannot slip past it.
+/// Sends `signal` to every process of the sandbox except init. A process that is forking cannot escape it.
 pub fn signal_all(signal: Signal) {
-    // Outside a PID namespace of its own, this would reach all that the developer runs.
+    // Outside the sandbox's PID namespace, this would signal every process that the user runs.
     if std::process::id() == 1 {
+        // This fails only if there is no other process.
         let _ = kill(Pid::from_raw(-1), signal);
     }
 }
 
-/// Children go first: a shell that woke to find its job stopped would put that job aside.
-fn thaw(stay: &[ProcessId]) {
+/// Resumes every process except those in `keep_stopped`. Children are resumed before their parents, because a shell
+/// that found its job stopped would move that job to the background.
+fn thaw(keep_stopped: &[ProcessId]) {
     let all = processes();
-    let depth = |process: &&Process| std::iter::successors(Some(*process), |it| all.get(&it.parent)).take(256).count();
-    let mut waking: Vec<&Process> = all.values().filter(|it| !stay.contains(&it.id)).collect();
+    let depth =
+        |process: &&Process| std::iter::successors(Some(*process), |child| all.get(&child.parent)).take(256).count();
+    let mut waking: Vec<&Process> = all.values().filter(|process| !keep_stopped.contains(&process.id)).collect();
     waking.sort_by_cached_key(depth);
     for process in waking.iter().rev() {
+        // This fails only if the process has ended.
         let _ = kill(Pid::from_raw(process.id.pid), Signal::SIGCONT);
     }
 }
 
+/// Returns every process of the sandbox except init, by pid.
 fn processes() -> HashMap<i32, Process> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());

@@ -1,4 +1,4 @@
-//! The runner's hold on a sandbox. Dropping it ends every process inside.
+//! The runner's handle to a sandbox: starts it, runs commands in it, and ends it.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -21,19 +21,20 @@ use crate::os::process::{Process, ProcessId};
 use crate::os::{message, own_program};
 use crate::workspace::tree::Tree;
 
+/// A running sandbox. Dropping this kills every process inside.
 pub struct Sandbox {
     control: UnixStream,
     pidfd: OwnedFd,
     pub init: ProcessId,
-    /// What each command starts with.
+    /// The environment that each command starts with.
     pub env: BTreeMap<String, String>,
-    /// Kept until the processes are gone, since only then can their cgroup be removed.
+    /// The meter is kept alive until the processes are gone, because only then can their cgroup be removed.
     meter: Option<Arc<Mutex<Meter>>>,
 }
 
-/// The runner's ways into a sandbox.
+/// The handles through which the runner watches a sandbox and reaches into it.
 pub struct Parts {
-    /// Absent only where config lets a run go without the filter.
+    /// The seccomp listener. This is `None` only if the config lets a run go without the syscall filter.
     pub listener: Option<Listener>,
     pub meter: Arc<Mutex<Meter>>,
     /// The project as it is mounted inside.
@@ -41,47 +42,61 @@ pub struct Parts {
     pub network: Inside,
 }
 
+/// Where a command's standard streams are connected.
 pub enum Streams<'a> {
+    /// The sandbox's terminal.
     Terminal,
-    /// No input, and both outputs to this.
+    /// No input, and both outputs go to this descriptor.
     Output(BorrowedFd<'a>),
     /// The slave of another PTY.
     OwnTerminal(BorrowedFd<'a>),
 }
 
 thread_local! {
+    /// The thread that is creating the namespaces for this thread's next sandbox.
     static EARLY: Cell<Option<JoinHandle<io::Result<Progress<Sandbox>>>>> = const { Cell::new(None) };
 }
 
 impl Sandbox {
-    /// Makes the namespaces for this thread's next sandbox, while the caller prepares its files.
+    /// Starts creating the namespaces for this thread's next sandbox in the background, while the caller prepares the
+    /// files.
     pub fn begin_early() {
-        EARLY.set(EARLY.take().or_else(|| std::thread::Builder::new().spawn(Self::enter).ok()));
+        // If the thread cannot be spawned, `start` creates the namespaces itself.
+        let spawn = || std::thread::Builder::new().name("sandbox-start".into()).spawn(Self::enter).ok();
+        EARLY.set(EARLY.take().or_else(spawn));
     }
 
-    /// Nothing runs inside until [`Self::run`], and no exec gets through unless the listener is served.
+    /// Builds the sandbox that `view` describes. Nothing runs inside until [`Self::run`], and every exec blocks until
+    /// the caller answers it through the listener.
     pub fn start(view: &View<'_>) -> Result<(Self, Parts), Refusal> {
         let plan = view.plan().cannot("prepare the sandbox's files")?;
-        let early = EARLY.take().and_then(|thread| thread.join().ok());
-        let mut sandbox = early.unwrap_or_else(Self::enter).cannot("start the sandbox")??;
+        let prestarted = EARLY.take().and_then(|thread| thread.join().ok());
+        let mut sandbox = prestarted.unwrap_or_else(Self::enter).cannot("start the sandbox")??;
         let built =
             message::write(&sandbox.control, &plan).and_then(|()| message::read::<Progress<()>>(&sandbox.control));
         built.cannot("build the sandbox")??;
         let receive = || receive_descriptor(&sandbox.control).cannot("take over the sandbox");
-        let (measured, project, maker) = ([receive()?, receive()?], receive()?.into(), receive()?);
-        let listener = if plan.needs_listener { Some(receive()?) } else { receive().ok() }.map(Listener::new);
-        let meter =
-            Arc::new(Mutex::new(Meter::impose(view.role.limits, sandbox.init.pid, view.scratch.into(), measured)));
-        (sandbox.meter, sandbox.env) = (Some(meter.clone()), plan.env);
-        let network = Inside { maker: Mutex::new(maker.into()), init: sandbox.init };
+        // Init sends these in this order.
+        let proc = receive()?;
+        let shared_memory = receive()?;
+        let project = receive()?.into();
+        let socket_requests = receive()?;
+        let listener = if plan.needs_listener { Some(receive()?) } else { receive().ok() };
+        let listener = listener.map(Listener::new);
+        let meter = Meter::impose(view.role.limits, sandbox.init.pid, view.scratch.into(), proc, shared_memory);
+        let meter = Arc::new(Mutex::new(meter));
+        sandbox.meter = Some(meter.clone());
+        sandbox.env = plan.env;
+        let network = Inside { maker: Mutex::new(socket_requests.into()), init: sandbox.init };
         Ok((sandbox, Parts { listener, meter, project, network }))
     }
 
+    /// Creates the namespaces, with an init process in them that waits for its plan.
     fn enter() -> io::Result<Progress<Self>> {
-        let (control, theirs) = UnixStream::pair()?;
-        // Init's parent exits at once, and init is then this process's child to reap.
+        let (control, init_end) = UnixStream::pair()?;
+        // Init's parent exits at once. As a subreaper, this process inherits init and can reap it later.
         process::set_child_subreaper(Some(process::getpid()))?;
-        let status = own_program::command(own_program::SANDBOX).stdin(OwnedFd::from(theirs)).status();
+        let status = own_program::command(own_program::SANDBOX).stdin(OwnedFd::from(init_end)).status();
         process::set_child_subreaper(None)?;
         status?;
         let pid = match message::read::<Progress<i32>>(&control)? {
@@ -89,7 +104,7 @@ impl Sandbox {
             Err(failure) => return Ok(Err(failure)),
         };
         let (Some(init), Some(pid)) = (Process::read(pid), Pid::from_raw(pid)) else {
-            return Err(io::Error::other("/proc does not show its first process"));
+            return Err(io::Error::other("/proc does not show the sandbox's init process"));
         };
         Ok(Ok(Self {
             control,
@@ -100,28 +115,32 @@ impl Sandbox {
         }))
     }
 
-    /// One command runs at a time. Its end arrives through [`Self::news`].
+    /// Starts the main command, of which one runs at a time. Its end is reported through [`Self::events`].
     pub fn run(&self, command: Start, streams: Streams<'_>) -> io::Result<()> {
         self.order(command, streams, None)
     }
 
-    /// Any number of these run beside that one. The news of its end has `number`.
+    /// Starts a side command, of which any number may run beside the main one. The event for its end carries `number`.
     pub fn run_beside(&self, number: u32, command: Start, streams: Streams<'_>) -> io::Result<()> {
         self.order(command, streams, Some(number))
     }
 
+    /// Kills the side command with this `number`, and its process group.
     pub fn end_beside(&self, number: u32) -> io::Result<()> {
         message::write(&self.control, &InitCommand::End(number))
     }
 
-    fn order(&self, command: Start, streams: Streams<'_>, beside: Option<u32>) -> io::Result<()> {
+    fn order(&self, command: Start, streams: Streams<'_>, side_id: Option<u32>) -> io::Result<()> {
         let (wiring, descriptor) = match streams {
             Streams::Terminal => (Wiring::Terminal, None),
             Streams::Output(output) => (Wiring::Output, Some(output)),
             Streams::OwnTerminal(terminal) => (Wiring::OwnTerminal, Some(terminal)),
         };
-        message::write(&self.control, &InitCommand::Start { command, wiring, beside })?;
-        descriptor.map_or(Ok(()), |descriptor| send_descriptor(&self.control, Some(descriptor)))
+        message::write(&self.control, &InitCommand::Start { command, wiring, beside: side_id })?;
+        if descriptor.is_some() {
+            send_descriptor(&self.control, descriptor)?;
+        }
+        Ok(())
     }
 
     /// Ends every process inside, and leaves the sandbox ready for another command.
@@ -129,7 +148,7 @@ impl Sandbox {
         message::write(&self.control, &InitCommand::Clear)
     }
 
-    /// Blocks for each next one, and finishes when the sandbox is gone.
+    /// Returns an iterator that blocks for each of init's events, and ends when the sandbox is gone.
     pub fn news(&self) -> io::Result<impl Iterator<Item = InitEvent> + use<>> {
         let control = self.control.try_clone()?;
         Ok(std::iter::from_fn(move || message::read(&control).ok()))
@@ -138,6 +157,7 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
+        // Both calls fail only if init is already gone.
         let _ = process::pidfd_send_signal(&self.pidfd, Signal::KILL);
         // The kernel lets init be reaped only after every other process of its namespace.
         let _ = rustix::io::retry_on_intr(|| process::waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED));

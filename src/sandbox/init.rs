@@ -1,4 +1,4 @@
-//! PID 1 of a sandbox. When it ends, for any reason, the kernel ends every process inside.
+//! The init process, PID 1 of a sandbox. When it ends, for any reason, the kernel kills every process inside.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -18,13 +18,14 @@ use super::freeze::{Freezer, signal_all};
 use super::mounts;
 use super::plan::Plan;
 use super::protocol::{
-    Ended, InitCommand, InitEvent, Progress, Stage, Step, Wiring, receive_descriptor, send_descriptor,
+    Ended, InitCommand, InitEvent, Progress, Stage, Start, Step, Wiring, receive_descriptor, send_descriptor,
 };
 use super::syscalls::seccomp;
 use crate::os::message;
 
+/// Builds the sandbox that the runner describes on `control`, and then serves the runner's commands.
 pub fn main(control: UnixStream) -> io::Result<()> {
-    // A signal that PID 1 neither handles nor blocks is dropped.
+    // The kernel drops a signal that PID 1 neither handles nor blocks. SIGUSR1 says that a pause flag has changed.
     let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGUSR1]);
     signals.thread_block()?;
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
@@ -34,24 +35,32 @@ pub fn main(control: UnixStream) -> io::Result<()> {
         Ok(confined) => confined,
         Err(failure) => return message::write(&control, &Progress::<()>::Err(failure)),
     };
-    let (orders_for_sockets, theirs) = UnixStream::pair()?;
+    let (socket_requests, runner_end) = UnixStream::pair()?;
     message::write(&control, &Progress::Ok(()))?;
-    for descriptor in directories.map(Some).into_iter().chain([Some(theirs.into()), listener]) {
-        send_descriptor(&control, descriptor.as_ref().map(AsFd::as_fd))?;
+    for directory in directories {
+        send_descriptor(&control, Some(directory.as_fd()))?;
     }
-    serve(&plan, [&control, &orders_for_sockets], &signals, freezer)
+    send_descriptor(&control, Some(runner_end.as_fd()))?;
+    send_descriptor(&control, listener.as_ref().map(AsFd::as_fd))?;
+    // Init must not keep its own copies, or it would not notice when the runner closes them.
+    drop(runner_end);
+    drop(listener);
+    serve(&plan, &control, &socket_requests, &signals, freezer)
 }
 
+/// What init has once the sandbox is built.
 struct Confined {
     freezer: Freezer,
+    /// The seccomp listener, unless the host cannot provide one and the plan does not need one.
     listener: Option<OwnedFd>,
-    /// For the runner: `/proc`, `/dev/shm` and the project, as they are inside.
+    /// `/proc`, `/dev/shm` and the project, as they are mounted inside. These are passed to the runner.
     directories: [OwnedFd; 3],
 }
 
+/// Builds the file system, drops all privileges, and installs the seccomp filter.
 fn confine(plan: &Plan) -> Progress<Confined> {
     let stage = Stage::Namespaces;
-    // Opened while the host's files can still be reached, so that a pause needs no help from the runner.
+    // The flags are opened while the host's files are still reachable, so that a pause needs no help from the runner.
     let flags = plan
         .pause_flags
         .iter()
@@ -81,74 +90,93 @@ fn confine(plan: &Plan) -> Progress<Confined> {
     })
 }
 
-/// Returns when the runner is gone.
+/// A command that the runner has asked for, and that starts as soon as the sandbox is not frozen.
+struct QueuedCommand {
+    /// The number of a side command, or `None` for the main command.
+    side_id: Option<u32>,
+    command: Start,
+    wiring: Wiring,
+    stream: Option<OwnedFd>,
+}
+
+/// Init's main loop: starts and reaps commands, creates sockets, and follows the pause flags. Returns when the runner
+/// is gone.
 fn serve(
     plan: &Plan,
-    [control, mut sockets]: [&UnixStream; 2],
+    control: &UnixStream,
+    socket_requests: &UnixStream,
     signals: &SignalFd,
     mut freezer: Freezer,
 ) -> io::Result<()> {
-    let mut makes_sockets = true;
+    let mut serves_sockets = true;
     let mut running: Vec<(Option<u32>, Child)> = Vec::new();
-    let mut waiting = Vec::new();
-    let tell = |beside: Option<u32>, ended| match beside {
-        Some(number) => message::write(control, &InitEvent::EndedBeside(number, ended)),
-        None => message::write(control, &InitEvent::Ended(ended)),
+    let mut queued: Vec<QueuedCommand> = Vec::new();
+    let report_end = |side_id: Option<u32>, outcome| match side_id {
+        Some(number) => message::write(control, &InitEvent::EndedBeside(number, outcome)),
+        None => message::write(control, &InitEvent::Ended(outcome)),
     };
     loop {
-        let mut ready =
-            [control.as_fd(), signals.as_fd(), sockets.as_fd()].map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
-        rustix::io::retry_on_intr(|| poll(&mut ready[..2 + usize::from(makes_sockets)], None))?;
-        if !ready[2].revents().is_empty() {
-            let mut is_v6 = [0];
-            makes_sockets = sockets
-                .read_exact(&mut is_v6)
-                .and_then(|()| {
-                    let family = if is_v6 == [0] { AddressFamily::INET } else { AddressFamily::INET6 };
-                    let socket =
-                        socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
-                            .ok();
-                    send_descriptor(sockets, socket.as_ref().map(AsFd::as_fd))
-                })
-                .is_ok();
+        let descriptors = [control.as_fd(), signals.as_fd(), socket_requests.as_fd()];
+        let mut polled = descriptors.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN));
+        let count = if serves_sockets { 3 } else { 2 };
+        rustix::io::retry_on_intr(|| poll(&mut polled[..count], None))?;
+        let [has_command, _, has_socket_request] = polled.map(|descriptor| !descriptor.revents().is_empty());
+        if has_socket_request {
+            serves_sockets = serve_socket_request(socket_requests).is_ok();
         }
-        if !ready[0].revents().is_empty() {
+        if has_command {
             match message::read(control) {
-                Ok(InitCommand::Start { command, wiring, beside }) => {
-                    let given = (wiring != Wiring::Terminal).then(|| receive_descriptor(control)).transpose()?;
-                    waiting.push((beside, command, wiring, given));
+                Ok(InitCommand::Start { command, wiring, beside: side_id }) => {
+                    let stream = if wiring == Wiring::Terminal { None } else { Some(receive_descriptor(control)?) };
+                    queued.push(QueuedCommand { side_id, command, wiring, stream });
                 }
                 Ok(InitCommand::End(number)) => {
-                    waiting.retain(|(beside, ..)| *beside != Some(number));
-                    running.iter().filter(|(beside, _)| *beside == Some(number)).for_each(|(_, child)| child.end());
+                    queued.retain(|command| command.side_id != Some(number));
+                    for (side_id, child) in &running {
+                        if *side_id == Some(number) {
+                            child.end();
+                        }
+                    }
                 }
                 Ok(InitCommand::Clear) => {
                     signal_all(Signal::SIGKILL);
                     while rustix::io::retry_on_intr(|| process::wait(WaitOptions::empty())).is_ok() {}
-                    (running, waiting) = Default::default();
+                    running.clear();
+                    queued.clear();
                     message::write(control, &InitEvent::Cleared)?;
                 }
                 Err(_) => return Ok(()),
             }
         }
         while signals.read_signal()?.is_some() {}
-        // What dies with a command stays unreaped until the next one, so that the runner's last count includes it.
-        while !(running.is_empty() && waiting.is_empty())
+        // Processes that die with a command stay unreaped until the next command, so that the runner's last count of
+        // processes includes them.
+        while !(running.is_empty() && queued.is_empty())
             && let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG)
         {
-            for (beside, child) in running.extract_if(.., |(_, child)| child.pid == pid.as_raw_nonzero().get()) {
-                tell(beside, child.ended(status))?;
+            for (side_id, child) in running.extract_if(.., |(_, child)| child.pid == pid.as_raw_nonzero().get()) {
+                report_end(side_id, child.ended(status))?;
             }
         }
         if !freezer.follow_flags() {
-            for (beside, command, wiring, given) in waiting.drain(..) {
-                match Child::start(plan, &command, wiring, given) {
-                    Ok(child) => running.push((beside, child)),
-                    Err(error) => tell(beside, Ended::NotStarted(format!("cannot start a process: {error}")))?,
+            for QueuedCommand { side_id, command, wiring, stream } in queued.drain(..) {
+                match Child::start(plan, &command, wiring, stream) {
+                    Ok(child) => running.push((side_id, child)),
+                    Err(error) => report_end(side_id, Ended::NotStarted(format!("cannot start a process: {error}")))?,
                 }
             }
         }
     }
+}
+
+/// Reads one request, which is a byte that is 0 for IPv4 and 1 for IPv6, and sends back a new TCP socket.
+fn serve_socket_request(mut requests: &UnixStream) -> io::Result<()> {
+    let mut is_v6 = [0];
+    requests.read_exact(&mut is_v6)?;
+    let family = if is_v6 == [0] { AddressFamily::INET } else { AddressFamily::INET6 };
+    // If the socket cannot be created, the reply has no descriptor, which the runner sees as an error.
+    let socket = socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None).ok();
+    send_descriptor(requests, socket.as_ref().map(AsFd::as_fd))
 }
 
 fn raise_loopback() -> io::Result<()> {
@@ -165,6 +193,7 @@ fn raise_loopback() -> io::Result<()> {
 fn drop_capabilities() -> io::Result<()> {
     for bit in 0..64 {
         match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+            // The kernel rejects the first bit past the last capability that it knows.
             Err(rustix::io::Errno::INVAL) => break,
             dropped => dropped?,
         }

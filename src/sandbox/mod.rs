@@ -1,7 +1,9 @@
-//! The walls: namespaces, mounts, init and seccomp. The only unsafe code is here.
+//! The sandbox: namespaces, mounts, the init process, seccomp and resource limits. All of checkrein's unsafe code is
+//! here.
 //!
-//! A runner holds a [`Sandbox`]. Starting one runs this binary again as `enter`, which makes the namespaces and
-//! forks `init`. Init builds the file system that `view` planned, gives up its privileges, and starts commands.
+//! A runner owns a [`Sandbox`]. Starting one runs this binary again as the process in `enter`, which creates the
+//! namespaces and forks `init`. Init builds the file system that `view` planned, drops its privileges, and starts
+//! commands.
 
 #![allow(unsafe_code)]
 
@@ -28,18 +30,18 @@ pub use handle::{Parts, Sandbox, Streams};
 pub use probe::probe;
 pub use protocol::{Ended, InitEvent, Stage, Start, receive_descriptor, send_descriptor};
 
-/// Closes what this process inherited beyond its standard streams. A part that outlives the command that started it
-/// must not hold that command's pipes open. Call it before opening anything.
+/// Closes every inherited descriptor except the standard streams. A background process must not keep the pipes of the
+/// command that started it open. Call this before opening anything.
 pub fn close_inherited() {
     // SAFETY: the caller has opened nothing yet, so no value in this process owns a descriptor above 2.
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
 }
 
-/// Returns in a process that is nobody's child and has no terminal, so that closing the starter's cannot reach it.
-/// Call it before starting any thread.
+/// Daemonizes: forks, and returns in a child that has no terminal, so that closing the user's terminal does not affect
+/// it. The parent exits. Call this before starting any thread.
 pub fn detach() -> std::io::Result<()> {
     rustix::process::setsid()?;
-    // SAFETY: the caller has started no thread, so the child's memory holds no lock that another had taken.
+    // SAFETY: the caller has started no thread, so the child's memory holds no lock that another thread had taken.
     if unsafe { nix::unistd::fork() }?.is_parent() {
         std::process::exit(0);
     }

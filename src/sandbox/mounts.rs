@@ -1,4 +1,4 @@
-//! Building a sandbox's file system from its plan. This runs in init, in a mount namespace of its own.
+//! Builds a sandbox's file system from its plan. This runs in init, in the sandbox's own mount namespace.
 
 use std::fs::{self, File};
 use std::io;
@@ -19,17 +19,20 @@ use crate::workspace::tree::{Kind, Status, by_number};
 const INERT: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
 const READ_ONLY: u64 = INERT | libc::MOUNT_ATTR_RDONLY;
 
+/// Mounts everything in `plan` on a new root, and then makes that the root of this process.
 pub fn build(plan: &Plan) -> Progress<()> {
     let stage = Stage::Mounts;
-    // From here on no mount of the host's arrives, and none of these leaves.
+    // From here on, mounts do not propagate from the host to the sandbox, or the other way.
     let none = None::<&str>;
     mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)
         .step(Stage::Namespaces, "make the mounts private")?;
 
-    let root = locate(&plan.root)
-        .and_then(|directory| attach("tmpfs", &directory, MsFlags::MS_NODEV, "mode=755"))
-        .and_then(|()| locate(&plan.root))
-        .step(stage, "mount the root")?;
+    let mount_root = || {
+        attach("tmpfs", &locate(&plan.root)?, MsFlags::MS_NODEV, "mode=755")?;
+        // The path is opened again to get the new mount, not the directory under it.
+        locate(&plan.root)
+    };
+    let root = mount_root().step(stage, "mount the root")?;
     let root = Root { directory: root, empty: &plan.empty };
     for (inside, mount) in &plan.mounts.0 {
         let stage = if matches!(mount, Mount::Project(_)) { Stage::Project } else { stage };
@@ -37,22 +40,25 @@ pub fn build(plan: &Plan) -> Progress<()> {
     }
     restrict(&root.directory, READ_ONLY, 0).step(stage, "make the root read-only")?;
 
-    // The old root ends up on top of the new one, where it can be detached with all that is mounted in it.
+    // The old root ends up mounted on top of the new one, where it can be detached with everything in it.
     rustix::process::fchdir(&root.directory).step(stage, "enter the root")?;
     rustix::process::pivot_root(".", ".").step(stage, "switch to the root")?;
     umount2(".", MntFlags::MNT_DETACH).step(stage, "detach the host's files")?;
     std::env::set_current_dir("/").step(stage, "enter the root")
 }
 
+/// The sandbox's root directory while it is being filled.
 struct Root<'a> {
     directory: OwnedFd,
+    /// An empty directory on the host, for covering other directories.
     empty: &'a Path,
 }
 
 impl Root<'_> {
+    /// Makes one mount of the plan, at the path `inside` the sandbox.
     fn mount(&self, inside: &Path, mount: &Mount) -> io::Result<()> {
         let directory = || self.make(inside, FileType::Directory);
-        let inert = MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+        let no_dev_or_exec = MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
         match mount {
             Mount::ReadOnly(host) => self.bind(host, inside, READ_ONLY),
             Mount::Private(host) => self.bind(host, inside, INERT),
@@ -60,7 +66,8 @@ impl Root<'_> {
             Mount::Device(host) => self.bind(host, inside, libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_RDONLY),
             Mount::Project(layers) if layers.lower.is_empty() => self.bind(&layers.upper, inside, INERT),
             Mount::Project(layers) => overlay(&layers.lower, Some(layers), &directory()?),
-            // An overlay cannot be laid over a file, over a directory with mounts in it, or over some file systems.
+            // An overlay cannot be mounted on a file, on a directory with mounts in it, or on some file systems. If it
+            // fails, the two arms after these fall back to a bind mount.
             Mount::Shielded
                 if inside.is_dir() && overlay(&[inside.into(), self.empty.into()], None, &directory()?).is_ok() =>
             {
@@ -68,38 +75,45 @@ impl Root<'_> {
             }
             Mount::Cache(layers) if overlay(&layers.lower, Some(layers), &directory()?).is_ok() => Ok(()),
             Mount::Shielded => self.bind(inside, inside, READ_ONLY),
-            // A cache that cannot be written breaks its tool, and an empty one only slows it.
+            // The fallback is an empty writable directory. A read-only cache would break its tool, and an empty one
+            // only slows the tool down.
             Mount::Cache(layers) => self.bind(&layers.upper, inside, INERT),
             Mount::Link(target) => {
                 let parent = self.make(inside.parent().unwrap_or(inside), FileType::Directory)?;
                 Ok(symlinkat(target, parent, inside.file_name().unwrap_or_default())?)
             }
-            Mount::Replaced(host) => self.find(inside).map_or(Ok(()), |point| bind(&locate(host)?, &point, READ_ONLY)),
-            Mount::Covered => self.find(inside).map_or(Ok(()), |point| {
+            Mount::Replaced(host) => match self.find(inside) {
+                Ok(point) => bind(&locate(host)?, &point, READ_ONLY),
+                Err(_) => Ok(()),
+            },
+            Mount::Covered => {
+                let Ok(point) = self.find(inside) else { return Ok(()) };
                 let cover =
                     if Status::of(&point)?.kind == Kind::Directory { self.empty } else { Path::new("/dev/null") };
                 bind(&locate(cover)?, &point, READ_ONLY)
-            }),
+            }
             Mount::Memory => attach("tmpfs", &directory()?, MsFlags::MS_NODEV, "mode=1777"),
             Mount::Terminals => {
                 attach("devpts", &directory()?, MsFlags::MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620")
             }
             Mount::Processes => {
-                attach("proc", &directory()?, inert, "").and_then(|()| self.protect_kernel_files(inside))
+                attach("proc", &directory()?, no_dev_or_exec, "")?;
+                self.protect_kernel_files(inside)
             }
-            // A container may forbid it, and few programs miss it.
-            Mount::Kernel => attach("sysfs", &directory()?, inert | MsFlags::MS_RDONLY, "").or(Ok(())),
+            // A failure is ignored, because a container may forbid mounting sysfs and few programs need it.
+            Mount::Kernel => attach("sysfs", &directory()?, no_dev_or_exec | MsFlags::MS_RDONLY, "").or(Ok(())),
         }
     }
 
-    /// When the developer is root the sandbox's user owns the kernel's switches in /proc, and could throw them.
-    fn protect_kernel_files(&self, processes: &Path) -> io::Result<()> {
-        let processes = self.find(processes)?;
-        for entry in fs::read_dir(by_number(&processes))? {
+    /// Makes the kernel's settings in `/proc` read-only. When the user is root, the sandbox's user owns those files and
+    /// could otherwise write to them.
+    fn protect_kernel_files(&self, proc: &Path) -> io::Result<()> {
+        let proc = self.find(proc)?;
+        for entry in fs::read_dir(by_number(&proc))? {
             let entry = entry?;
-            let about = entry.metadata()?;
-            let is_own = about.uid() == rustix::process::geteuid().as_raw() && entry.file_name() != "1";
-            if is_own && (about.is_dir() || (about.is_file() && about.mode() & 0o200 != 0)) {
+            let metadata = entry.metadata()?;
+            let is_own = metadata.uid() == rustix::process::geteuid().as_raw() && entry.file_name() != "1";
+            if is_own && (metadata.is_dir() || (metadata.is_file() && metadata.mode() & 0o200 != 0)) {
                 let found = locate(&entry.path())?;
                 bind(&found, &found, READ_ONLY)?;
             }
@@ -107,6 +121,7 @@ impl Root<'_> {
         Ok(())
     }
 
+    /// Bind-mounts the file or directory `host` at the path `inside` the sandbox.
     fn bind(&self, host: &Path, inside: &Path, attributes: u64) -> io::Result<()> {
         let source = locate(host)?;
         let kind =
@@ -114,21 +129,25 @@ impl Root<'_> {
         bind(&source, &self.make(inside, kind)?, attributes)
     }
 
-    /// Resolves links as the sandbox will, so that none leads back to the host.
+    /// Opens a path inside the new root. Symlinks are resolved as the sandbox will resolve them, so that none leads
+    /// back to the host.
     fn find(&self, inside: &Path) -> Result<OwnedFd, Errno> {
         loop {
             match openat2(&self.directory, inside, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT)
             {
-                // A rename or mount anywhere on the machine makes the kernel unsure of a "..".
+                // The kernel asks for a retry if a rename or mount anywhere on the machine raced with a `..` in the
+                // path.
                 Err(Errno::AGAIN) => {}
                 found => return found,
             }
         }
     }
 
-    /// Finds a point to mount on, making it and its directories if need be.
+    /// Opens the mount point `inside`, and first creates it and its parent directories if they are missing.
     fn make(&self, inside: &Path, kind: FileType) -> io::Result<OwnedFd> {
-        if let (Err(Errno::NOENT), Some(parent), Some(name)) = (self.find(inside), inside.parent(), inside.file_name())
+        if let Err(Errno::NOENT) = self.find(inside)
+            && let Some(parent) = inside.parent()
+            && let Some(name) = inside.file_name()
         {
             let parent = self.make(parent, FileType::Directory)?;
             match kind {
@@ -140,26 +159,25 @@ impl Root<'_> {
     }
 }
 
+/// Opens a host path with `O_PATH`.
 fn locate(host: &Path) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(host, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
 }
 
+/// Mounts a new file system of the type `kind` on `point`.
 fn attach(kind: &str, point: &OwnedFd, flags: MsFlags, options: &str) -> io::Result<()> {
     Ok(mount(Some(kind), by_number(point).as_str(), Some(kind), flags | MsFlags::MS_NOSUID, Some(options))?)
 }
 
-/// The attributes are in force, on the mounts below `source` too, before anything can be reached through it.
+/// Bind-mounts `source`, with the mounts below it, on `point`. The `attributes` are set on all of them before they
+/// become reachable.
 fn bind(source: &OwnedFd, point: &OwnedFd, attributes: u64) -> io::Result<()> {
-    let whole = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
-    let copy = open_tree(CWD, by_number(source), whole)?;
+    let clone_recursively =
+        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+    let copy = open_tree(CWD, by_number(source), clone_recursively)?;
     restrict(&copy, attributes, libc::AT_RECURSIVE)?;
-    Ok(move_mount(
-        &copy,
-        "",
-        point,
-        "",
-        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH,
-    )?)
+    let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(move_mount(&copy, "", point, "", by_descriptor)?)
 }
 
 fn restrict(mount: &OwnedFd, attributes: u64, flags: i32) -> io::Result<()> {
@@ -176,15 +194,20 @@ fn restrict(mount: &OwnedFd, attributes: u64, flags: i32) -> io::Result<()> {
             size_of::<libc::mount_attr>(),
         )
     };
-    Ok(nix::errno::Errno::result(result).map(drop)?)
+    nix::errno::Errno::result(result)?;
+    Ok(())
 }
 
-/// Layers are named by descriptor, so their paths need no escaping and cannot overflow the options.
+/// Mounts an overlay on `point`, which is read-only unless `writable` gives an upper and a work directory. The layers
+/// are named by descriptor, so their paths need no escaping and cannot make the options too long.
 fn overlay(lower: &[PathBuf], writable: Option<&Layers>, point: &OwnedFd) -> io::Result<()> {
     let lower = lower.iter().map(File::open).collect::<io::Result<Vec<_>>>()?;
     let mut options = format!("userxattr,lowerdir={}", lower.iter().map(by_number).collect::<Vec<_>>().join(":"));
-    let writable =
-        writable.map(|layers| io::Result::Ok((File::open(&layers.upper)?, File::open(&layers.work)?))).transpose()?;
+    // These descriptors must stay open until the mount is made.
+    let writable = match writable {
+        Some(layers) => Some((File::open(&layers.upper)?, File::open(&layers.work)?)),
+        None => None,
+    };
     if let Some((upper, work)) = &writable {
         // Without `volatile`, unmounting would sync the whole file system.
         options += &format!(",upperdir={},workdir={},volatile", by_number(upper), by_number(work));

@@ -1,4 +1,5 @@
-//! A sandbox's network namespace, which has loopback only, as the runner reaches into it and as tools are told of it.
+//! A sandbox's network namespace, which has only a loopback interface. The runner creates sockets in it, and
+//! environment variables tell the sandbox's tools where the proxy is.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,44 +12,46 @@ use std::sync::{Mutex, PoisonError};
 use super::protocol::receive_descriptor;
 use crate::os::process::{Process, ProcessId};
 
-/// Above the range from which the kernel picks a port, and no well-known server's.
+/// The proxy's port inside a sandbox. It is above the range of ephemeral ports, and no well-known server uses it.
 pub const PROXY_PORT: u16 = 61080;
+/// The model gateway's port inside a sandbox.
 pub const GATEWAY_PORT: u16 = 61081;
 
+/// The path of the script that Node preloads, so that `fetch` uses the proxy.
 pub(super) const NODE_PRELOAD: &str = "/run/checkrein/node-proxy.cjs";
 pub(super) const NODE_PRELOAD_TEXT: &str = include_str!("node-proxy.cjs");
 
-/// A socket stays in the namespace that it was made in, whoever holds it. Init makes them on request.
+/// The runner's access to a sandbox's network. Init creates sockets on request and passes them out, and a socket stays
+/// in the namespace where it was created, whichever process holds it.
 pub struct Inside {
+    /// The connection on which init is asked for sockets.
     pub(super) maker: Mutex<UnixStream>,
     pub(super) init: ProcessId,
 }
 
 impl Inside {
+    /// Returns a new, unbound socket in the sandbox, of the same address family as `address`.
     pub fn socket_for(&self, address: SocketAddr) -> io::Result<tokio::net::TcpSocket> {
-        let mut maker = self.maker.lock().unwrap_or_else(PoisonError::into_inner);
-        maker.write_all(&[u8::from(address.is_ipv6())])?;
-        let socket: OwnedFd = receive_descriptor(&maker)?;
+        let mut requests = self.maker.lock().unwrap_or_else(PoisonError::into_inner);
+        requests.write_all(&[u8::from(address.is_ipv6())])?;
+        let socket: OwnedFd = receive_descriptor(&requests)?;
         Ok(tokio::net::TcpSocket::from_std_stream(socket.into()))
     }
 
-    /// The process whose connection to the proxy comes from `port`, as the host numbers it.
+    /// Returns the process whose connection to the proxy comes from `port`. Its pid is the one that the host sees.
     pub fn client_at(&self, port: u16) -> Option<Process> {
         let table = |name: &str| fs::read_to_string(format!("/proc/{}/net/{name}", self.init.pid)).unwrap_or_default();
-        let ends = (format!(":{port:04X}"), format!(":{PROXY_PORT:04X}"));
+        let local_port = format!(":{port:04X}");
+        let remote_port = format!(":{PROXY_PORT:04X}");
         let socket = (table("tcp") + &table("tcp6")).lines().find_map(|line| {
-            match line.split_whitespace().collect::<Vec<_>>()[..] {
-                [_, local, remote, _, _, _, _, _, _, inode, ..]
-                    if local.ends_with(&ends.0) && remote.ends_with(&ends.1) =>
-                {
-                    Some(format!("socket:[{inode}]"))
-                }
-                _ => None,
-            }
+            let fields: Vec<_> = line.split_whitespace().collect();
+            let [_, local, remote, _, _, _, _, _, _, inode, ..] = fields[..] else { return None };
+            let is_the_connection = local.ends_with(&local_port) && remote.ends_with(&remote_port);
+            is_the_connection.then(|| format!("socket:[{inode}]"))
         })?;
         let pids = fs::read_dir("/proc").ok()?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         let mut inside =
-            pids.filter_map(Process::read).filter(|process| process.lineage().any(|it| it.id == self.init));
+            pids.filter_map(Process::read).filter(|process| process.lineage().any(|ancestor| ancestor.id == self.init));
         inside.find(|process| {
             let mut descriptors = fs::read_dir(format!("/proc/{}/fd", process.id.pid)).into_iter().flatten().flatten();
             descriptors.any(|descriptor| {
@@ -58,10 +61,15 @@ impl Inside {
     }
 }
 
+/// Adds the variables that send a sandbox's network traffic through the proxy.
 pub(super) fn add_variables(env: &mut BTreeMap<String, String>) {
-    let (proxy, own) = (format!("http://127.0.0.1:{PROXY_PORT}"), "localhost,127.0.0.1,::1,0.0.0.0,sandbox");
-    for (name, value) in [("http_proxy", &*proxy), ("https_proxy", &proxy), ("all_proxy", &proxy), ("no_proxy", own)] {
-        env.extend([(name.to_owned(), value.to_owned()), (name.to_uppercase(), value.to_owned())]);
+    let proxy = format!("http://127.0.0.1:{PROXY_PORT}");
+    let local_hosts = "localhost,127.0.0.1,::1,0.0.0.0,sandbox";
+    for (name, value) in
+        [("http_proxy", &*proxy), ("https_proxy", &proxy), ("all_proxy", &proxy), ("no_proxy", local_hosts)]
+    {
+        env.insert(name.to_owned(), value.to_owned());
+        env.insert(name.to_uppercase(), value.to_owned());
     }
     env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
     let options = env.entry("NODE_OPTIONS".into()).or_default();

@@ -1,4 +1,4 @@
-//! All that init needs to know to build a sandbox.
+//! The plan of a sandbox: everything that init needs to know to build it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,39 +7,46 @@ use serde::{Deserialize, Serialize};
 
 use crate::workspace::overlay::Layers;
 
+/// The description of a sandbox that the runner sends to init.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Plan {
-    /// Two empty directories: one to build the root on, and one that stays empty.
+    /// An empty directory on the host, on which the sandbox's root is built.
     pub root: PathBuf,
+    /// An empty directory on the host that stays empty. It is mounted over directories to hide them.
     pub empty: PathBuf,
     pub mounts: Mounts,
-    /// Where commands start.
+    /// The working directory in which commands start.
     pub directory: PathBuf,
     pub env: BTreeMap<String, String>,
-    /// The sandbox stands still while any of these flags is raised.
+    /// The sandbox is frozen while any of these flag files is raised.
     pub pause_flags: Vec<PathBuf>,
+    /// Whether the start must fail if the host cannot provide a seccomp listener.
     pub needs_listener: bool,
 }
 
-/// By the path inside. The map's order puts each directory before what is in it.
+/// A sandbox's mounts, keyed by their path inside it. The map's order puts each directory before its contents.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Mounts(pub BTreeMap<PathBuf, Mount>);
 
+/// What appears at one path inside a sandbox.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Mount {
     /// A host file or directory, read-only.
     ReadOnly(PathBuf),
-    /// The host's own directory at this path, read-only and through an overlay, so that no socket in it answers.
+    /// The host's directory at the same path, read-only. It is mounted through an overlay, so that no socket in it can
+    /// be connected to.
     Shielded,
-    /// The host's own directory at this path, with writes that are thrown away.
+    /// The host's directory at the same path, with writes that are thrown away afterwards.
     Cache(Layers),
-    /// With no lower layers, `upper` alone.
+    /// The project's overlay. If there are no lower layers, `upper` is mounted directly.
     Project(Layers),
-    /// A directory that was made for this sandbox.
+    /// A writable directory that was created for this sandbox.
     Private(PathBuf),
+    /// A device file of the host.
     Device(PathBuf),
+    /// A symlink with this target.
     Link(PathBuf),
-    /// A file in place of the host's, if the host has one here.
+    /// A file that is shown instead of the host's file at this path, if the host has one.
     Replaced(PathBuf),
     /// Hides whatever is at this path.
     Covered,
@@ -54,18 +61,19 @@ impl Mounts {
         self.0.insert(inside.into(), mount);
     }
 
-    /// The mount that decides what `path` shows.
+    /// Returns the innermost mount that contains `path`, which decides what is seen there.
     pub fn around(&self, path: &Path) -> Option<&Mount> {
         path.ancestors().find_map(|directory| self.0.get(directory))
     }
 
-    /// Whether `path` inside is what it is on the host.
+    /// Returns whether `path` shows the host's files inside the sandbox.
     pub fn show_host(&self, path: &Path) -> bool {
         matches!(self.around(path), Some(Mount::ReadOnly(_) | Mount::Shielded | Mount::Cache(_) | Mount::Project(_)))
     }
 }
 
-/// Who the sandbox is to itself. Some agents refuse to run as root.
+/// Returns the uid or gid that the host's id `outer` has inside a sandbox. Root becomes 1000, because some agents
+/// refuse to run as root.
 pub fn inner_id(outer: u32) -> u32 {
     if outer == 0 { 1000 } else { outer }
 }

@@ -1,4 +1,4 @@
-//! A real sandbox around an empty project, to learn what this host allows.
+//! Starts a real sandbox around an empty project, to find out what this host supports.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -16,22 +16,24 @@ use crate::error::ErrorContext;
 use crate::workspace::overlay::Layers;
 use crate::workspace::remove::remove_tree;
 
-/// Gives the sandbox to `try_out`, and removes it afterwards.
+/// Starts a sandbox, passes it to `test`, and removes it afterwards. `layered` says whether the project is an overlay.
 pub fn probe<T>(
     paths: &Paths,
     layered: bool,
     filtering: Filtering,
-    try_out: impl FnOnce(&Sandbox, Parts) -> T,
+    test: impl FnOnce(&Sandbox, Parts) -> T,
 ) -> Result<T, Refusal> {
-    let make = || {
+    let create_directories = || {
         fs::create_dir_all(paths.workspaces())?;
         let scratch = tempfile::Builder::new().prefix("probe-").tempdir_in(paths.workspaces())?.keep();
-        let lower = layered.then(|| scratch.join("lower")).into_iter().collect();
+        let lower = if layered { vec![scratch.join("lower")] } else { Vec::new() };
         let layers = Layers { lower, upper: scratch.join("upper"), work: scratch.join("work") };
-        layers.lower.iter().chain([&layers.upper, &layers.work]).try_for_each(fs::create_dir)?;
+        for directory in layers.lower.iter().chain([&layers.upper, &layers.work]) {
+            fs::create_dir(directory)?;
+        }
         io::Result::Ok((scratch, layers))
     };
-    let (scratch, layers) = make().cannot(format_args!("write to {}", paths.workspaces().display()))?;
+    let (scratch, layers) = create_directories().cannot(format_args!("write to {}", paths.workspaces().display()))?;
     let limits = Limits { memory: Some(1 << 30), processes: Some(64), ..Limits::default() };
     let started = Sandbox::start(&View {
         paths,
@@ -48,7 +50,8 @@ pub fn probe<T>(
         agent_socket: None,
         pause_flags: Vec::new(),
     });
-    let tried = started.map(|(sandbox, parts)| try_out(&sandbox, parts));
+    let result = started.map(|(sandbox, parts)| test(&sandbox, parts));
+    // A directory that is left behind does not change the result.
     let _ = remove_tree(&scratch);
-    tried
+    result
 }

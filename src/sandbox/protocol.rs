@@ -1,4 +1,4 @@
-//! What a runner and its init say to each other.
+//! The messages between a runner and its sandbox's init process.
 
 use std::collections::BTreeMap;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -11,47 +11,59 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::run::ExitStatus;
 
-/// The answer to each stage of starting a sandbox.
+/// The result of one part of starting a sandbox.
 pub type Progress<T> = Result<T, Failure>;
 
+/// A system call that failed while a sandbox was being started.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub stage: Stage,
+    /// What was being done, worded to follow "cannot".
     pub step: String,
     pub errno: i32,
 }
 
+/// The part of starting a sandbox in which a failure happened. It decides which fix is suggested.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
     Namespaces,
     Mounts,
+    /// Mounting the project's overlay.
     Project,
+    /// Installing the seccomp filter.
     Filter,
 }
 
+/// A command from the runner to init.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum InitCommand {
-    /// With a number it runs beside the one command that has none. Unless it is on the sandbox's terminal, a descriptor follows.
+    /// Starts a command. Without a number it is the main command, and with one it is a side command that runs beside
+    /// the main one. Unless it uses the sandbox's terminal, a descriptor follows this message.
     Start { command: Start, wiring: Wiring, beside: Option<u32> },
-    /// End the process group of the command with this number.
+    /// Kills the process group of the side command with this number.
     End(u32),
-    /// End every process but init.
+    /// Kills every process except init.
     Clear,
 }
 
+/// How a command's standard streams are connected.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Wiring {
+    /// To the sandbox's terminal.
     Terminal,
+    /// No input, and both outputs to the descriptor that is passed.
     Output,
+    /// To the PTY slave that is passed.
     OwnTerminal,
 }
 
+/// A command to run in a sandbox.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Start {
     pub argv: Vec<String>,
-    /// Set for this command alone. An empty value removes the variable.
+    /// Variables for this command only. An empty value removes the variable.
     pub env: BTreeMap<String, String>,
-    /// Its standard input, in place of the terminal.
+    /// The command's standard input, if that should not be the terminal.
     pub input: Option<Vec<u8>>,
 }
 
@@ -61,22 +73,26 @@ impl From<Vec<String>> for Start {
     }
 }
 
+/// An event that init reports to the runner.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum InitEvent {
+    /// The main command has ended.
     Ended(Ended),
+    /// The side command with this number has ended.
     EndedBeside(u32, Ended),
-    /// The answer to [`Order::Clear`]. A command that it cut short gets no `Ended`.
+    /// The reply to [`InitCommand::Clear`]. No `Ended` is sent for a command that was killed in that way.
     Cleared,
 }
 
-/// How the command that init started came to its end.
+/// How a command that init was asked to start ended.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Ended {
     Exited(ExitStatus),
+    /// The command could not be started, for this reason.
     NotStarted(String),
 }
 
-/// Names the step at which a system call failed.
+/// Converts the error of a system call into a [`SetupFailure`] that names the step.
 pub trait Step<T> {
     fn step(self, stage: Stage, step: impl std::fmt::Display) -> Progress<T>;
 }
@@ -88,7 +104,7 @@ impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
     }
 }
 
-/// With `None` the receiver gets an error.
+/// Passes `descriptor` over `socket`. If it is `None`, the receiver gets an error.
 pub fn send_descriptor(socket: &UnixStream, descriptor: Option<BorrowedFd<'_>>) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut attachment = SendAncillaryBuffer::new(&mut space);
@@ -97,13 +113,15 @@ pub fn send_descriptor(socket: &UnixStream, descriptor: Option<BorrowedFd<'_>>) 
     Ok(())
 }
 
+/// Receives a descriptor that [`send_descriptor`] sent.
 pub fn receive_descriptor(socket: &UnixStream) -> io::Result<OwnedFd> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut attachment = RecvAncillaryBuffer::new(&mut space);
     net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut attachment, net::RecvFlags::CMSG_CLOEXEC)?;
-    match attachment.drain().next() {
-        Some(RecvAncillaryMessage::ScmRights(mut descriptors)) => descriptors.next(),
-        _ => None,
+    if let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = attachment.drain().next()
+        && let Some(descriptor) = descriptors.next()
+    {
+        return Ok(descriptor);
     }
-    .ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+    Err(io::ErrorKind::UnexpectedEof.into())
 }

@@ -1,4 +1,5 @@
-//! How much a sandbox has written to disk. Walking its files is slow, so free space says when that is worth doing.
+//! Measures how much a sandbox has written to disk. Walking its files is slow, so a drop in free space decides when a
+//! walk is worthwhile.
 
 use std::collections::HashSet;
 use std::fs;
@@ -9,20 +10,23 @@ use std::time::Instant;
 use crate::domain::path::RelPath;
 use crate::workspace::tree::{Tree, by_number};
 
-/// Space that others free can hide what a sandbox takes. So one that has been busy is walked regardless,
-/// after a rest that is this many times as long as the last walk.
+/// A busy sandbox is walked again after this many times the duration of the last walk, whatever the free space says.
+/// Space that other programs free can hide what the sandbox takes.
 const REST: u32 = 100;
 
+/// The disk usage of one sandbox's scratch directory.
 pub struct DiskUse {
     scratch: PathBuf,
-    /// What checkrein put there itself.
+    /// The bytes that checkrein itself had put there before the sandbox started.
     given: u64,
-    /// At the last walk.
+    /// The bytes that the sandbox had written at the last walk.
     used: u64,
     next_walk: Instant,
+    /// Whether any process has run since the last walk.
     was_busy: bool,
+    /// The file system's free bytes at the last reading.
     free: u64,
-    /// The sum of each fall in free space since the last walk, whoever caused it.
+    /// The sum of every drop in free space since the last walk, whoever caused it.
     taken: u64,
 }
 
@@ -39,35 +43,43 @@ impl DiskUse {
         }
     }
 
-    pub fn exceeds(&mut self, most: u64, is_busy: bool, thorough: bool) -> bool {
+    /// Returns whether the sandbox has written more than `limit` bytes. `thorough` forces a walk.
+    pub fn exceeds(&mut self, limit: u64, is_busy: bool, thorough: bool) -> bool {
         let free = free(&self.scratch);
-        self.taken += std::mem::replace(&mut self.free, free).saturating_sub(free);
+        self.taken += self.free.saturating_sub(free);
+        self.free = free;
         self.was_busy |= is_busy;
         let now = Instant::now();
-        if thorough || (self.was_busy && (self.used + self.taken > most || now >= self.next_walk)) {
-            (self.used, self.taken, self.was_busy) = (walk(&self.scratch).saturating_sub(self.given), 0, false);
+        if thorough || (self.was_busy && (self.used + self.taken > limit || now >= self.next_walk)) {
+            self.used = walk(&self.scratch).saturating_sub(self.given);
+            self.taken = 0;
+            self.was_busy = false;
             self.next_walk = Instant::now() + now.elapsed() * REST;
         }
-        self.used > most
+        self.used > limit
     }
 }
 
 fn free(directory: &Path) -> u64 {
-    rustix::fs::statvfs(directory).map_or(0, |about| about.f_bfree * about.f_frsize)
+    rustix::fs::statvfs(directory).map_or(0, |stat| stat.f_bfree * stat.f_frsize)
 }
 
+/// Returns the bytes that the files under `scratch` take on disk. A file with several hard links is counted once, and
+/// anything that cannot be read is skipped.
 fn walk(scratch: &Path) -> u64 {
     let Ok(tree) = Tree::open(scratch) else { return 0 };
-    let (mut pending, mut linked, mut bytes) = (vec![RelPath::root()], HashSet::new(), 0);
+    let mut pending = vec![RelPath::root()];
+    let mut seen_inodes = HashSet::new();
+    let mut bytes = 0;
     while let Some(path) = pending.pop() {
         let Ok(directory) = tree.directory(&path) else { continue };
         for entry in fs::read_dir(by_number(&directory)).into_iter().flatten().flatten() {
-            let Ok(about) = entry.metadata() else { continue };
-            if about.is_dir() {
+            let Ok(metadata) = entry.metadata() else { continue };
+            if metadata.is_dir() {
                 pending.push(path.join(entry.file_name()));
             }
-            if about.is_dir() || about.nlink() == 1 || linked.insert(about.ino()) {
-                bytes += about.blocks() * 512;
+            if metadata.is_dir() || metadata.nlink() == 1 || seen_inodes.insert(metadata.ino()) {
+                bytes += metadata.blocks() * 512;
             }
         }
     }

@@ -1,4 +1,5 @@
-//! Holding a sandbox to its limits: by a cgroup where there is one, and otherwise by rlimits and by measuring.
+//! Enforces a sandbox's resource limits: with a cgroup where one is available, and otherwise with rlimits and by
+//! measuring.
 
 pub mod cgroup;
 pub mod disk;
@@ -16,53 +17,64 @@ use crate::domain::role::Limits;
 use crate::domain::run::Limiter;
 use crate::domain::text;
 use crate::workspace::tree::by_number;
-use cgroup::Cgroup;
+use cgroup::{Cgroup, CgroupEvents};
 use disk::DiskUse;
 
+/// Measures one sandbox against its limits. The runner's watchdog reads it periodically.
 pub struct Meter {
     limits: Limits,
-    /// The sandbox's own `/proc` and `/dev/shm`.
+    /// The sandbox's own `/proc`.
     processes: OwnedFd,
+    /// The sandbox's own `/dev/shm`.
     shared_memory: OwnedFd,
     disk: DiskUse,
     cgroup: Option<Cgroup>,
-    refusals: (u64, u64),
+    /// The cgroup's counts at the last reading.
+    cgroup_events: CgroupEvents,
+    /// A hash of every process's `status` file at the last reading.
     last_seen: u64,
-    /// While all sleep: each one's `stat`, and what it said. If none has run since, there is nothing to measure.
+    /// While every process is asleep, this holds each one's open `stat` file and its last contents. If none of those
+    /// has changed, nothing has run and there is nothing to measure.
     sleepers: Vec<(fs::File, Vec<u8>)>,
 }
 
-/// Each takes one of the runner's descriptors.
+/// How many sleeping processes are watched at most, since each takes one of the runner's descriptors.
 const MOST_SLEEPERS: usize = 32;
 
+/// The result of measuring a sandbox once.
 pub struct Reading {
-    /// Names the limit that has been passed.
+    /// The name and value of a limit that has been exceeded.
     pub breach: Option<String>,
-    /// Something inside has run since the last reading.
+    /// Whether any process in the sandbox has run since the last reading.
     pub is_busy: bool,
 }
 
 impl Meter {
-    /// Call before init starts anything.
+    /// Applies `limits` to the process `init`, whose children inherit them. Call this before init starts anything.
     pub(super) fn impose(
         limits: Limits,
         init: i32,
         scratch: PathBuf,
-        [processes, shared_memory]: [OwnedFd; 2],
+        processes: OwnedFd,
+        shared_memory: OwnedFd,
     ) -> Self {
-        // These lie beyond the limits, which then can be named, and only bound how far a runaway gets between readings.
+        // The rlimits are set above the real limits, so that the watchdog notices first and can name the limit. They
+        // only bound how far a runaway process gets between two readings.
         let backstops = [
             (Resource::Nproc, limits.processes.map(|count| 2 * count + 16)),
-            // A file in /dev/shm is memory.
+            // The memory limit counts here too, because a file in /dev/shm is memory.
             (Resource::Fsize, limits.disk.max(limits.memory).map(|bytes| bytes.saturating_mul(2))),
             (Resource::Core, Some(0)),
         ];
-        for (resource, most) in backstops.into_iter().filter_map(|(resource, most)| Some((resource, most?))) {
-            let most = Some(getrlimit(resource).maximum.map_or(most, |allowed| allowed.min(most)));
-            // This is only a backstop. The watchdog holds the limit itself.
-            let _ = prlimit(Pid::from_raw(init), resource, Rlimit { current: most, maximum: most });
+        for (resource, limit) in backstops {
+            let Some(limit) = limit else { continue };
+            let limit = Some(getrlimit(resource).maximum.map_or(limit, |allowed| allowed.min(limit)));
+            // A failure is ignored because this is only a backstop. The watchdog enforces the limit itself.
+            let _ = prlimit(Pid::from_raw(init), resource, Rlimit { current: limit, maximum: limit });
         }
-        limits.cpus.inspect(|cpus| choose_cpus(init, cpus.ceil() as usize));
+        if let Some(cpus) = limits.cpus {
+            choose_cpus(init, cpus.ceil() as usize);
+        }
         let cgroup = Cgroup::around(init, &limits);
         Self {
             limits,
@@ -70,17 +82,18 @@ impl Meter {
             shared_memory,
             disk: DiskUse::of(scratch),
             cgroup,
-            refusals: (0, 0),
+            cgroup_events: CgroupEvents::default(),
             last_seen: 0,
             sleepers: Vec::new(),
         }
     }
 
+    /// Returns which mechanism enforces the limits.
     pub fn limiter(&self) -> Limiter {
         if self.cgroup.is_some() { Limiter::Cgroup } else { Limiter::Watchdog }
     }
 
-    /// With `thorough` the disk is measured even if nothing hints that it has filled.
+    /// Measures the sandbox. With `thorough`, the disk usage is measured even if nothing suggests that it has grown.
     pub fn read(&mut self, thorough: bool) -> Reading {
         if !thorough && !self.sleepers.is_empty() && self.sleepers.iter().all(|(file, before)| stat(file) == *before) {
             return Reading { breach: None, is_busy: false };
@@ -93,58 +106,71 @@ impl Meter {
         let statuses = read_all(&directories, "status");
         let mut hasher = DefaultHasher::new();
         statuses.hash(&mut hasher);
-        let has_moved = std::mem::replace(&mut self.last_seen, hasher.finish()) != self.last_seen;
-        let is_busy = has_moved || statuses.iter().any(|status| status.contains("State:\tR"));
+        let has_changed = hasher.finish() != self.last_seen;
+        self.last_seen = hasher.finish();
+        let is_busy = has_changed || statuses.iter().any(|status| status.contains("State:\tR"));
 
-        let (is_short_of_memory, is_crowded) = match self.cgroup.as_ref().map(Cgroup::refusals) {
-            Some(now) => {
-                let before = std::mem::replace(&mut self.refusals, now);
-                (now.0 > before.0, now.1 > before.1)
-            }
-            None => (
-                self.limits.memory.is_some_and(|most| self.uses_more_memory(most, &directories, &statuses)),
-                self.limits.processes.is_some_and(|most| total(&statuses, "Threads:") > most),
-            ),
+        let exceeds_memory;
+        let exceeds_processes;
+        if let Some(cgroup) = &self.cgroup {
+            let events = cgroup.events();
+            exceeds_memory = events.oom_kills > self.cgroup_events.oom_kills;
+            exceeds_processes = events.denied_forks > self.cgroup_events.denied_forks;
+            self.cgroup_events = events;
+        } else {
+            exceeds_memory =
+                self.limits.memory.is_some_and(|limit| self.uses_more_memory(limit, &directories, &statuses));
+            exceeds_processes = self.limits.processes.is_some_and(|limit| total(&statuses, "Threads:") > limit);
+        }
+        let exceeded_limit = if exceeds_processes && let Some(limit) = self.limits.processes {
+            Some(format!("limits.processes, {limit}"))
+        } else if exceeds_memory && let Some(limit) = self.limits.memory {
+            Some(format!("limits.memory, {}", text::size(limit)))
+        } else if let Some(limit) = self.limits.disk
+            && self.disk.exceeds(limit, is_busy, thorough)
+        {
+            Some(format!("limits.disk, {}", text::size(limit)))
+        } else {
+            None
         };
-        let Limits { memory, processes, disk, .. } = self.limits;
-        let breach = match (memory.filter(|_| is_short_of_memory), processes.filter(|_| is_crowded)) {
-            (_, Some(most)) => Some(format!("limits.processes, {most}")),
-            (Some(most), _) => Some(format!("limits.memory, {}", text::size(most))),
-            _ => disk
-                .filter(|most| self.disk.exceeds(*most, is_busy, thorough))
-                .map(|most| format!("limits.disk, {}", text::size(most))),
-        };
-        let watch = |directory: &PathBuf| {
-            fs::File::open(directory.join("stat")).ok().map(|file| (stat(&file), file)).map(|(said, file)| (file, said))
-        };
-        let (is_asleep, init) = (
-            !is_busy && breach.is_none() && directories.len() < MOST_SLEEPERS,
-            PathBuf::from(by_number(&self.processes)).join("1"),
-        );
-        self.sleepers = directories
-            .iter()
-            .chain([&init])
-            .filter(|_| is_asleep)
-            .map(watch)
-            .collect::<Option<_>>()
-            .unwrap_or_default();
-        Reading { breach, is_busy }
+
+        self.sleepers.clear();
+        if !is_busy && exceeded_limit.is_none() && directories.len() < MOST_SLEEPERS {
+            self.watch_sleepers(&directories);
+        }
+        Reading { breach: exceeded_limit, is_busy }
     }
 
-    /// Counts what cannot be dropped and read again from a file.
-    fn uses_more_memory(&self, most: u64, directories: &[PathBuf], statuses: &[String]) -> bool {
+    /// Opens the `stat` file of each process and of init. If one has just ended, none is watched, so that the next
+    /// reading is a full one.
+    fn watch_sleepers(&mut self, directories: &[PathBuf]) {
+        let init = PathBuf::from(by_number(&self.processes)).join("1");
+        for directory in directories.iter().chain([&init]) {
+            let Ok(file) = fs::File::open(directory.join("stat")) else {
+                self.sleepers.clear();
+                return;
+            };
+            let contents = stat(&file);
+            self.sleepers.push((file, contents));
+        }
+    }
+
+    /// Returns whether the sandbox uses more than `limit` bytes of memory. Pages that the kernel can drop and read
+    /// again from a file are not counted.
+    fn uses_more_memory(&self, limit: u64, directories: &[PathBuf], statuses: &[String]) -> bool {
         let in_files =
-            rustix::fs::fstatvfs(&self.shared_memory).map_or(0, |it| (it.f_blocks - it.f_bfree) * it.f_frsize);
+            rustix::fs::fstatvfs(&self.shared_memory).map_or(0, |stat| (stat.f_blocks - stat.f_bfree) * stat.f_frsize);
         let sum = |texts: &[String], [private, shared, swapped]: [&str; 3]| {
             1024 * (total(texts, private) + total(texts, swapped)) + in_files.max(1024 * total(texts, shared))
         };
-        // The quick sum counts twice what forked processes share. The exact one walks their page tables.
-        sum(statuses, ["RssAnon:", "RssShmem:", "VmSwap:"]) > most
-            && sum(&read_all(directories, "smaps_rollup"), ["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]) > most
+        // The quick sum counts the pages that forked processes share more than once. The exact sum walks their page
+        // tables, so it is taken only if the quick one is over the limit.
+        sum(statuses, ["RssAnon:", "RssShmem:", "VmSwap:"]) > limit
+            && sum(&read_all(directories, "smaps_rollup"), ["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]) > limit
     }
 }
 
-/// It has the process's CPU time, page faults and threads.
+/// Reads an open `/proc/PID/stat`, which has the process's CPU time, page faults and thread count.
 fn stat(file: &fs::File) -> Vec<u8> {
     let mut text = vec![0; 1024];
     // Reading fails once the process has ended, which the caller sees as a change.
@@ -153,7 +179,7 @@ fn stat(file: &fs::File) -> Vec<u8> {
     text
 }
 
-// A process whose file cannot be read has ended, and uses nothing.
+/// Reads the file `name` of each process. A process whose file cannot be read has ended, and uses nothing.
 fn read_all(directories: &[PathBuf], name: &str) -> Vec<String> {
     directories
         .iter()
@@ -161,6 +187,7 @@ fn read_all(directories: &[PathBuf], name: &str) -> Vec<String> {
         .collect()
 }
 
+/// Adds up the number that follows `key` in each of `texts`.
 fn total(texts: &[String], key: &str) -> u64 {
     let value = |text: &String| {
         text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok())
@@ -168,13 +195,16 @@ fn total(texts: &[String], key: &str) -> u64 {
     texts.iter().filter_map(value).sum()
 }
 
-/// Build tools size themselves by this too. Different sandboxes start at different CPUs.
+/// Restricts `init` and its children to `count` CPUs, which build tools also use to size themselves. Different
+/// sandboxes start at different CPUs.
 fn choose_cpus(init: i32, count: usize) {
     let Ok(allowed) = sched_getaffinity(None) else { return };
     let allowed: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).collect();
     let mut chosen = CpuSet::new();
     let first = init.unsigned_abs() as usize % allowed.len().max(1);
-    allowed.iter().cycle().skip(first).take(count.min(allowed.len())).for_each(|cpu| chosen.set(*cpu));
-    // The set is a part of this process's own, so this fails only if init has gone.
+    for cpu in allowed.iter().cycle().skip(first).take(count.min(allowed.len())) {
+        chosen.set(*cpu);
+    }
+    // The set is a subset of this process's own, so this fails only if init has gone.
     let _ = sched_setaffinity(Pid::from_raw(init), &chosen);
 }

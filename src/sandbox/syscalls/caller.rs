@@ -1,4 +1,4 @@
-//! Looking into the process behind a held call: its memory, and its paths as it would resolve them.
+//! Inspects the process that made a held system call: reads its memory, and resolves paths as it would.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -17,32 +17,37 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
 use super::listener::Call;
 use crate::workspace::tree::{Kind, Status, by_number};
 
-/// No page is smaller, so a read of this size never straddles a mapped and an unmapped one.
+/// The smallest page size. An aligned read of this size never spans both a mapped and an unmapped page.
 const PAGE: usize = 4096;
 
-/// More than the kernel would take.
+/// The limits on how much memory is read for one call. They are above what the kernel accepts for an exec.
 const MOST_PAGES: usize = 4096;
 const MOST_BYTES: usize = 8 << 20;
 
+/// The thread that made a held system call.
 pub struct Caller {
     thread: Pid,
-    /// Its directory in the host's `/proc`.
+    /// The thread's directory in the host's `/proc`.
     process: PathBuf,
+    /// The pages of the thread's memory that have been read, by address.
     pages: HashMap<usize, Vec<u8>>,
     read: usize,
 }
 
+/// What a path leads to in the caller's file system.
 pub enum Found {
+    /// A file of this kind exists, at this resolved path.
     At(PathBuf, Kind),
     Nothing(Errno),
-    /// A link that leads nowhere, or that only the caller can follow.
+    /// The path is a dangling symlink, or one that only the caller can follow.
     Unknown,
 }
 
+/// Why the arguments of a held call could not be read.
 pub enum Unread {
-    /// The call was bound to fail with this error, as when a search of the PATH tries a directory without the program.
+    /// The call would fail with this error anyway, as when a search of PATH tries a directory without the program.
     Fails(Errno),
-    /// The host does not let checkrein look at the caller.
+    /// The host does not let checkrein inspect the caller.
     Hidden(Errno),
 }
 
@@ -56,7 +61,7 @@ impl Caller {
         }
     }
 
-    /// What a descriptor is open on. `AT_FDCWD` is the current directory.
+    /// Returns the path that one of the caller's descriptors is open on. `AT_FDCWD` means its working directory.
     pub fn descriptor(&self, number: i32) -> Result<PathBuf, Unread> {
         match number {
             libc::AT_FDCWD => fs::read_link(self.process.join("cwd")).map_err(|_| Unread::Hidden(Errno::last())),
@@ -64,22 +69,25 @@ impl Caller {
         }
     }
 
-    pub fn absolute(&self, from: i32, path: &Path) -> Result<PathBuf, Unread> {
-        if path.is_absolute() { Ok(path.to_owned()) } else { Ok(self.descriptor(from)?.join(path)) }
+    /// Makes `path` absolute as the `*at` system calls do, relative to the caller's descriptor `dirfd`.
+    pub fn absolute(&self, dirfd: i32, path: &Path) -> Result<PathBuf, Unread> {
+        if path.is_absolute() { Ok(path.to_owned()) } else { Ok(self.descriptor(dirfd)?.join(path)) }
     }
 
-    /// Links before the last part are always followed.
+    /// Resolves an absolute `path` as the caller would. `follows` says whether a symlink in the last component is
+    /// followed. Symlinks before that always are.
     pub fn find(&self, path: &Path, follows: bool) -> Result<Found, Unread> {
         let mut path = path.to_owned();
+        // These prefixes mean something different to each process, so they are translated to the caller's own entries.
         for (prefix, directory) in [("/proc/self", ""), ("/proc/thread-self", ""), ("/dev/fd", "fd")] {
             let Ok(rest) = path.strip_prefix(prefix) else { continue };
-            let own = self.process.join(directory).join(rest);
-            let mut links = own.ancestors().take_while(|link| *link != self.process);
-            let through = links.find_map(|link| Some(fs::read_link(link).ok()?.join(own.strip_prefix(link).ok()?)));
-            let Some(through) = through.filter(|path| path.is_absolute()) else { return Ok(Found::Unknown) };
-            // A file that has been deleted, or that lives in memory, has a name that leads nowhere.
-            path = through.components().collect();
-            if own.is_symlink() && self.open(&path, OFlags::empty())?.is_err() {
+            let in_proc = self.process.join(directory).join(rest);
+            let mut links = in_proc.ancestors().take_while(|link| *link != self.process);
+            let target = links.find_map(|link| Some(fs::read_link(link).ok()?.join(in_proc.strip_prefix(link).ok()?)));
+            let Some(target) = target.filter(|path| path.is_absolute()) else { return Ok(Found::Unknown) };
+            // The link for a deleted file, or for one that exists only in memory, has a target that does not exist.
+            path = target.components().collect();
+            if in_proc.is_symlink() && self.open(&path, OFlags::empty())?.is_err() {
                 return Ok(Found::Unknown);
             }
             break;
@@ -94,27 +102,35 @@ impl Caller {
         })
     }
 
+    /// Returns the target of the symlink `link` in the caller's file system.
     pub fn link_target(&self, link: &Path) -> Option<PathBuf> {
         let target = rustix::fs::readlinkat(self.open(link, OFlags::NOFOLLOW).ok()?.ok()?, "", Vec::new()).ok()?;
         Some(OsString::from_vec(target.into_bytes()).into())
     }
 
-    fn open(&self, path: &Path, more: OFlags) -> Result<Result<OwnedFd, Errno>, Unread> {
-        let (flags, errno) =
-            (OFlags::PATH | OFlags::CLOEXEC, |error: rustix::io::Errno| Errno::from_raw(error.raw_os_error()));
+    /// Opens `path` with `O_PATH`, inside the caller's root. The outer error means that the root itself is not
+    /// accessible.
+    fn open(&self, path: &Path, extra_flags: OFlags) -> Result<Result<OwnedFd, Errno>, Unread> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let errno = |error: rustix::io::Errno| Errno::from_raw(error.raw_os_error());
         let root =
             open(self.process.join("root"), flags, Mode::empty()).map_err(|error| Unread::Hidden(errno(error)))?;
-        // A rename anywhere on the machine makes the kernel unsure of a "..".
-        let mut tries = std::iter::repeat_with(|| {
-            openat2(&root, path, flags | more, Mode::empty(), ResolveFlags::IN_ROOT).map_err(errno)
-        });
-        Ok(tries.by_ref().take(8).find(|tried| !matches!(tried, Err(Errno::EAGAIN))).unwrap_or(Err(Errno::EAGAIN)))
+        for _ in 0..8 {
+            match openat2(&root, path, flags | extra_flags, Mode::empty(), ResolveFlags::IN_ROOT).map_err(errno) {
+                // The kernel asks for a retry if a rename anywhere on the machine raced with a `..` in the path.
+                Err(Errno::EAGAIN) => {}
+                result => return Ok(result),
+            }
+        }
+        Ok(Err(Errno::EAGAIN))
     }
 
+    /// Reads the C string at `address` in the caller's memory as a path.
     pub fn path(&mut self, address: u64) -> Result<PathBuf, Unread> {
         Ok(OsString::from_vec(self.string(address)?).into())
     }
 
+    /// Reads a null-terminated array of pointers to C strings, such as `argv`, from the caller's memory.
     pub fn strings(&mut self, list: u64) -> Result<Vec<String>, Unread> {
         let mut strings = Vec::new();
         let mut address = list as usize;
@@ -147,22 +163,22 @@ impl Caller {
         }
     }
 
-    /// Never empty.
+    /// Returns the caller's memory from `address` to the end of its page. The slice is never empty.
     fn rest_of_page(&mut self, address: usize) -> Result<&[u8], Unread> {
         if self.read > MOST_BYTES || self.pages.len() > MOST_PAGES {
             return Err(Unread::Fails(Errno::E2BIG));
         }
         let base = address - address % PAGE;
         let page = match self.pages.entry(base) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => {
+            Entry::Occupied(cached) => cached.into_mut(),
+            Entry::Vacant(vacant) => {
                 let mut page = vec![0; PAGE];
                 match process_vm_readv(
                     self.thread,
                     &mut [IoSliceMut::new(&mut page)],
                     &[RemoteIoVec { base, len: PAGE }],
                 ) {
-                    Ok(_) => unknown.insert(page),
+                    Ok(_) => vacant.insert(page),
                     Err(Errno::EFAULT) => return Err(Unread::Fails(Errno::EFAULT)),
                     Err(errno) => return Err(Unread::Hidden(errno)),
                 }

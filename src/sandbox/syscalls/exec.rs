@@ -1,4 +1,4 @@
-//! Reading a held exec: the program, the arguments and the directory.
+//! Reads the program, the arguments and the working directory of a held `execve` or `execveat` call.
 
 use std::path::Path;
 
@@ -6,6 +6,7 @@ use super::caller::{Caller, Found, Unread};
 use super::listener::Call;
 use crate::policy::commands::invocation::Invocation;
 
+/// What a held exec would run, and in which directory.
 pub struct Exec {
     pub invocation: Invocation,
     pub cwd: String,
@@ -14,15 +15,18 @@ pub struct Exec {
 impl Exec {
     pub fn read(call: &Call) -> Result<Self, Unread> {
         let mut caller = Caller::of(call);
-        let (from, [path, argv]) = match call.data.args {
-            [path, argv, ..] if libc::c_long::from(call.data.nr) == libc::SYS_execve => (libc::AT_FDCWD, [path, argv]),
-            [from, path, argv, ..] => (from as i32, [path, argv]),
+        let is_execve = libc::c_long::from(call.data.nr) == libc::SYS_execve;
+        let (dirfd, path, argv) = match call.data.args {
+            [path, argv, ..] if is_execve => (libc::AT_FDCWD, path, argv),
+            [dirfd, path, argv, ..] => (dirfd as i32, path, argv),
         };
-        let (cwd, path) = (caller.descriptor(libc::AT_FDCWD)?, caller.path(path)?);
-        let (path, resolved) = if path.as_os_str().is_empty() && from != libc::AT_FDCWD {
-            (caller.descriptor(from)?, None)
+        let cwd = caller.descriptor(libc::AT_FDCWD)?;
+        let path = caller.path(path)?;
+        // With an empty path, `execveat` runs the file that the descriptor is open on.
+        let (path, resolved) = if path.as_os_str().is_empty() && dirfd != libc::AT_FDCWD {
+            (caller.descriptor(dirfd)?, None)
         } else {
-            match caller.find(&caller.absolute(from, &path)?, true)? {
+            match caller.find(&caller.absolute(dirfd, &path)?, true)? {
                 Found::At(resolved, _) => (path, Some(resolved)),
                 Found::Nothing(errno) => return Err(Unread::Fails(errno)),
                 Found::Unknown => (path, None),

@@ -1,4 +1,4 @@
-//! The exit status of a process that is somebody else's child.
+//! Finds the exit status of a process that is not this process's child.
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
@@ -9,8 +9,10 @@ use crate::os::process::ProcessId;
 const GET_INFO: u32 = 0xc040_ff0b;
 const INFO_EXIT: u32 = 1 << 3;
 
-/// `/proc` tells until its parent has reaped it. After that the pidfd does, from Linux 6.15.
+/// Returns the exit status of a process that has ended. `/proc` has the status until the parent reaps the process.
+/// After that the pidfd has it, on Linux 6.15 and later.
 pub fn of(process: ProcessId, pidfd: &OwnedFd) -> Option<ExitStatus> {
+    // The pidfd is asked again in case the process was reaped between the first two attempts.
     let status = of_reaped(pidfd).or_else(|| of_zombie(process)).or_else(|| of_reaped(pidfd))?;
     Some(if libc::WIFSIGNALED(status) {
         ExitStatus::Signal(libc::WTERMSIG(status))
@@ -19,17 +21,22 @@ pub fn of(process: ProcessId, pidfd: &OwnedFd) -> Option<ExitStatus> {
     })
 }
 
-/// The kernel shows 0 to a reader whom it does not let see the status, and then shows 0 for `wchan` too.
+/// Reads the wait status from `/proc`. The kernel shows 0 to a reader that may not see the status, and then it shows 0
+/// in the `wchan` field too, which tells the two cases apart.
 fn of_zombie(process: ProcessId) -> Option<i32> {
     let stat = std::fs::read(format!("/proc/{}/stat", process.pid)).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    let (is_same, is_shown) = (fields.get(19)?.parse() == Ok(process.started), *fields.get(32)? == "1");
-    fields.get(49).filter(|_| is_same && is_shown)?.parse().ok()
+    let is_same_process = fields.get(19)?.parse() == Ok(process.started);
+    let is_status_visible = *fields.get(32)? == "1";
+    if !is_same_process || !is_status_visible {
+        return None;
+    }
+    fields.get(49)?.parse().ok()
 }
 
 fn of_reaped(pidfd: &OwnedFd) -> Option<i32> {
-    // A mask of 64 bits comes first, and the status last. Both architectures are little-endian.
+    // The struct starts with a 64-bit mask and ends with the status. Both supported architectures are little-endian.
     let mut info = [0u32; 16];
     info[0] = INFO_EXIT;
     // SAFETY: the request's number encodes a size of 64 bytes, which is that of `info`. An older kernel only gives an error.
@@ -37,7 +44,7 @@ fn of_reaped(pidfd: &OwnedFd) -> Option<i32> {
     (result == 0 && info[0] & INFO_EXIT != 0).then_some(info[15] as i32)
 }
 
-/// Whether the kernel still tells of this process, which has ended, now that it is reaped.
+/// Returns whether the kernel still reports the exit status of a process that has been reaped.
 pub fn is_kept(pidfd: &OwnedFd) -> bool {
     of_reaped(pidfd).is_some()
 }

@@ -1,4 +1,4 @@
-//! The runner's end of the filter: calls arrive here, and stay held until they are answered.
+//! The runner's end of the seccomp filter. Trapped system calls arrive here, and stay blocked until they are answered.
 
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -11,9 +11,10 @@ use rustix::fs::FileType;
 use crate::os::process::{Process, ready, tell};
 use crate::policy::commands::invocation::is_shell;
 
-/// Wakes the listener on the caller's own CPU. Linux 6.6 and later.
+/// The flag that wakes the listener on the caller's own CPU, which is faster. It needs Linux 6.6.
 const SYNC_WAKE_UP: u64 = 1;
 
+/// The seccomp notification descriptor of one sandbox.
 pub struct Listener(Arc<OwnedFd>);
 
 /// A system call whose thread waits for an answer.
@@ -21,7 +22,7 @@ pub struct Listener(Arc<OwnedFd>);
 pub struct Call {
     listener: Arc<OwnedFd>,
     id: u64,
-    /// As the host numbers it.
+    /// The id of the calling thread, as the host sees it.
     pub thread: i32,
     pub(super) data: libc::seccomp_data,
 }
@@ -33,7 +34,7 @@ impl Listener {
         Self(Arc::new(descriptor))
     }
 
-    /// `None` once the sandbox is gone.
+    /// Blocks until the next call arrives. Returns `None` once the sandbox is gone.
     pub fn next_call(&self) -> Option<Call> {
         while ready(&*self.0, PollFlags::IN, None).contains(PollFlags::IN) {
             let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
@@ -49,6 +50,7 @@ impl Listener {
                         data: notice.data,
                     });
                 }
+                // A signal cancelled the call before it could be received, or interrupted this thread.
                 Err(Errno::ENOENT | Errno::EINTR) => {}
                 Err(_) => break,
             }
@@ -58,17 +60,18 @@ impl Listener {
 }
 
 impl Call {
-    /// False once a signal has cancelled the call. Until then its thread's number cannot have been reused.
+    /// Returns false once a signal has cancelled the call. Until then, the thread's id cannot have been reused.
     pub fn is_waiting(&self) -> bool {
         // SAFETY: the request reads one u64, and `self.id` is one.
         unsafe { libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &self.id) == 0 }
     }
 
-    /// False if the call was no longer waiting.
+    /// Lets the call proceed. Returns false if it was no longer waiting.
     pub fn allow(&self) -> bool {
         self.answer(0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32)
     }
 
+    /// Makes the call fail with `errno`.
     pub fn fail(&self, errno: Errno) {
         self.answer(-(errno as i32), 0);
     }
@@ -78,24 +81,29 @@ impl Call {
         self.say_then(line, |call| call.fail(Errno::EPERM));
     }
 
-    /// The same, and then lets the call go on.
+    /// Writes `line` to the caller's standard error, then lets the call proceed.
     pub fn warn(&self, line: String) {
-        self.say_then(line, |call| _ = call.allow());
+        self.say_then(line, |call| {
+            call.allow();
+        });
     }
 
-    /// The stream may be a full pipe, so a thread does it.
+    /// Writes `line` to the caller's standard error, and then calls `answer`. A new thread does this, because the
+    /// stream may be a full pipe. If no thread can be spawned, the call is answered without the message.
     fn say_then(&self, line: String, answer: fn(&Self)) {
         let call = self.clone();
-        let say = move || {
-            call.standard_errors().iter().for_each(|stream| tell(stream, &line));
+        let write_and_answer = move || {
+            for stream in call.standard_errors() {
+                tell(&stream, &line);
+            }
             answer(&call);
         };
-        if std::thread::Builder::new().spawn(say).is_err() {
+        if std::thread::Builder::new().name("syscall-message".into()).spawn(write_and_answer).is_err() {
             answer(self);
         }
     }
 
-    /// The process that the calling thread belongs to.
+    /// Returns the pid of the process that the calling thread belongs to.
     pub fn process(&self) -> Option<i32> {
         let status = fs::read(format!("/proc/{}/status", self.thread)).ok()?;
         String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
@@ -105,22 +113,30 @@ impl Call {
         matches!(self.data.nr.into(), libc::SYS_execve | libc::SYS_execveat)
     }
 
-    /// Python, Node and the like throw away what they captured from a program that could not start.
-    /// So where one of them is the parent, its own standard error is told too.
+    /// Returns the streams on which to explain an answer, starting with the caller's standard error. Python, Node and
+    /// similar programs discard the output that they captured from a child that could not start. So if the caller is a
+    /// fork of such a program, its parent's standard error is returned too.
     fn standard_errors(&self) -> Vec<OwnedFd> {
-        let caller = self.process().and_then(Process::read);
-        let Some((own, caller)) = caller.and_then(|caller| Some((caller.standard_error()?, caller))) else {
-            return Vec::new();
+        let Some(caller) = self.process().and_then(Process::read) else { return Vec::new() };
+        let Some(stderr) = caller.standard_error() else { return Vec::new() };
+        let type_and_inode = |stream: &OwnedFd| {
+            rustix::fs::fstat(stream).ok().map(|stat| (FileType::from_raw_mode(stat.st_mode), stat.st_ino))
         };
-        let about = |stream: &OwnedFd| {
-            rustix::fs::fstat(stream).ok().map(|it| (FileType::from_raw_mode(it.st_mode), it.st_ino))
-        };
-        let is_captured = self.is_exec() && matches!(about(&own), Some((FileType::Fifo | FileType::Socket, _)));
-        let has_forked =
-            |parent: &Process| parent.name == caller.name && !is_shell(&parent.name) && parent.name != "checkrein";
-        let parent = Process::read(caller.parent).filter(|parent| is_captured && has_forked(parent));
-        let parents = parent.and_then(|parent| parent.standard_error()).filter(|parents| about(parents) != about(&own));
-        if self.is_waiting() { [own].into_iter().chain(parents).collect() } else { Vec::new() }
+        let own = type_and_inode(&stderr);
+        let is_captured = self.is_exec() && matches!(own, Some((FileType::Fifo | FileType::Socket, _)));
+        let mut streams = vec![stderr];
+        if is_captured
+            && let Some(parent) = Process::read(caller.parent)
+            && parent.name == caller.name
+            && !is_shell(&parent.name)
+            && parent.name != "checkrein"
+            && let Some(parent_stderr) = parent.standard_error()
+            && type_and_inode(&parent_stderr) != own
+        {
+            streams.push(parent_stderr);
+        }
+        // If the call was cancelled meanwhile, the pid may have been reused, and the streams may be another process's.
+        if self.is_waiting() { streams } else { Vec::new() }
     }
 
     fn answer(&self, error: i32, flags: u32) -> bool {

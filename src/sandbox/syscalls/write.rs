@@ -1,4 +1,4 @@
-//! Reading a held call that would write, delete or rename a file.
+//! Works out which file a held system call would write, delete or rename.
 
 use std::path::{Path, PathBuf};
 
@@ -8,10 +8,10 @@ use super::caller::{Caller, Found};
 use super::listener::Call;
 use crate::workspace::tree::Kind;
 
-/// The same number on every architecture, and newer than the libc crate's lists.
+/// The number of `fchmodat2`, which is the same on every architecture. The libc crate does not have it yet.
 const FCHMODAT2: c_long = 452;
 
-/// Each call, and which argument holds its open flags if only some opens matter.
+/// The trapped calls that only x86-64 has, in the same form as [`CALLS`].
 #[cfg(target_arch = "x86_64")]
 const OLD_CALLS: &[(c_long, Option<u32>)] = &[
     (libc::SYS_open, Some(1)),
@@ -30,6 +30,7 @@ const RENAMEAT: c_long = libc::SYS_renameat;
 #[cfg(target_arch = "aarch64")]
 const RENAMEAT: c_long = 38;
 
+/// The trapped calls. An open comes with the index of its flags argument, because only an open for writing is trapped.
 const CALLS: [(c_long, Option<u32>); 9] = [
     (libc::SYS_openat, Some(2)),
     (libc::SYS_truncate, None),
@@ -42,42 +43,52 @@ const CALLS: [(c_long, Option<u32>); 9] = [
     (FCHMODAT2, None),
 ];
 
+/// An open with any of these flags may change a file.
 pub(super) const WRITING: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u32;
 
 pub(super) fn trapped_calls() -> impl Iterator<Item = (c_long, Option<u32>)> {
     CALLS.into_iter().chain(OLD_CALLS.iter().copied())
 }
 
-/// Paths are absolute, as the sandbox sees them, with links followed as far as the call would.
+/// The change that a system call would make to a file. Paths are absolute, as the sandbox sees them, with symlinks
+/// followed as far as the call would follow them.
 pub enum Write {
+    /// Creates the file, or changes its contents or its mode.
     Put(PathBuf),
     Delete(PathBuf),
-    Rename { from: PathBuf, to: PathBuf, is_directory: bool, exchanges: bool },
+    Rename {
+        from: PathBuf,
+        to: PathBuf,
+        is_directory: bool,
+        exchanges: bool,
+    },
 }
 
 impl Write {
-    /// `None` for a call that is bound to fail, that alters no file, or that cannot be read.
+    /// Returns `None` for a call that is bound to fail, that changes no file, or whose arguments cannot be read.
     pub fn read(call: &Call) -> Option<Self> {
         let mut reader = Reader(Caller::of(call));
-        let [a, b, c, d, e, _] = call.data.args;
-        let here = AT_FDCWD as u64;
+        // These are the call's arguments in order. A path is given as a directory descriptor and the address of a
+        // string.
+        let [arg0, arg1, arg2, arg3, arg4, _] = call.data.args;
+        let cwd = AT_FDCWD as u64;
         match c_long::from(call.data.nr) {
-            libc::SYS_openat => reader.open(a, b, c as i32),
-            libc::SYS_truncate => reader.open(here, a, libc::O_WRONLY),
-            libc::SYS_fchmodat | FCHMODAT2 => reader.open(a, b, libc::O_WRONLY),
-            libc::SYS_unlinkat => reader.delete(a, b),
-            RENAMEAT => reader.rename([a, b], [c, d], 0),
-            libc::SYS_renameat2 => reader.rename([a, b], [c, d], e as u32),
-            libc::SYS_linkat => reader.create(c, d),
-            libc::SYS_symlinkat => reader.create(b, c),
+            libc::SYS_openat => reader.open(arg0, arg1, arg2 as i32),
+            libc::SYS_truncate => reader.open(cwd, arg0, libc::O_WRONLY),
+            libc::SYS_fchmodat | FCHMODAT2 => reader.open(arg0, arg1, libc::O_WRONLY),
+            libc::SYS_unlinkat => reader.delete(arg0, arg1),
+            RENAMEAT => reader.rename([arg0, arg1], [arg2, arg3], 0),
+            libc::SYS_renameat2 => reader.rename([arg0, arg1], [arg2, arg3], arg4 as u32),
+            libc::SYS_linkat => reader.create(arg2, arg3),
+            libc::SYS_symlinkat => reader.create(arg1, arg2),
             #[cfg(target_arch = "x86_64")]
-            old => match old {
-                libc::SYS_open => reader.open(here, a, b as i32),
-                libc::SYS_creat => reader.open(here, a, libc::O_CREAT),
-                libc::SYS_chmod => reader.open(here, a, libc::O_WRONLY),
-                libc::SYS_unlink => reader.delete(here, a),
-                libc::SYS_rename => reader.rename([here, a], [here, b], 0),
-                libc::SYS_link | libc::SYS_symlink => reader.create(here, b),
+            legacy => match legacy {
+                libc::SYS_open => reader.open(cwd, arg0, arg1 as i32),
+                libc::SYS_creat => reader.open(cwd, arg0, libc::O_CREAT),
+                libc::SYS_chmod => reader.open(cwd, arg0, libc::O_WRONLY),
+                libc::SYS_unlink => reader.delete(cwd, arg0),
+                libc::SYS_rename => reader.rename([cwd, arg0], [cwd, arg1], 0),
+                libc::SYS_link | libc::SYS_symlink => reader.create(cwd, arg1),
                 _ => None,
             },
             #[cfg(not(target_arch = "x86_64"))]
@@ -86,41 +97,46 @@ impl Write {
     }
 }
 
+/// Turns the raw arguments of each kind of call into a [`FileWrite`].
 struct Reader(Caller);
 
 impl Reader {
-    fn open(&mut self, from: u64, path: u64, flags: i32) -> Option<Write> {
-        let (creates, is_exclusive) =
-            (flags & libc::O_CREAT != 0, flags & libc::O_CREAT != 0 && flags & libc::O_EXCL != 0);
-        match self.locate([from, path], flags & libc::O_NOFOLLOW == 0 && !is_exclusive)? {
+    fn open(&mut self, dirfd: u64, path: u64, flags: i32) -> Option<Write> {
+        let creates = flags & libc::O_CREAT != 0;
+        let is_exclusive = creates && flags & libc::O_EXCL != 0;
+        let follows = flags & libc::O_NOFOLLOW == 0 && !is_exclusive;
+        match self.locate([dirfd, path], follows)? {
             (path, Some(Kind::File)) if !is_exclusive => Some(Write::Put(path)),
             (path, None) if creates => Some(Write::Put(path)),
             _ => None,
         }
     }
 
-    fn create(&mut self, from: u64, path: u64) -> Option<Write> {
-        self.open(from, path, libc::O_CREAT | libc::O_EXCL)
+    fn create(&mut self, dirfd: u64, path: u64) -> Option<Write> {
+        self.open(dirfd, path, libc::O_CREAT | libc::O_EXCL)
     }
 
-    /// Only an empty directory can be removed, and those are no part of a change.
-    fn delete(&mut self, from: u64, path: u64) -> Option<Write> {
-        let (path, kind) = self.locate([from, path], false)?;
+    /// Removing a directory is ignored: only an empty one can be removed, and empty directories are not part of a
+    /// change.
+    fn delete(&mut self, dirfd: u64, path: u64) -> Option<Write> {
+        let (path, kind) = self.locate([dirfd, path], false)?;
         (kind? != Kind::Directory).then_some(Write::Delete(path))
     }
 
     fn rename(&mut self, from: [u64; 2], to: [u64; 2], flags: u32) -> Option<Write> {
-        let ((from, kind), (to, there)) = (self.locate(from, false)?, self.locate(to, false)?);
-        let is_refused = from == to || (there.is_some() && flags & libc::RENAME_NOREPLACE != 0);
+        let (from, kind) = self.locate(from, false)?;
+        let (to, kind_at_target) = self.locate(to, false)?;
+        let has_no_effect = from == to || (kind_at_target.is_some() && flags & libc::RENAME_NOREPLACE != 0);
         let exchanges = flags & libc::RENAME_EXCHANGE != 0;
-        let is_directory = kind? == Kind::Directory || (exchanges && there == Some(Kind::Directory));
-        (!is_refused).then_some(Write::Rename { from, to, is_directory, exchanges })
+        let is_directory = kind? == Kind::Directory || (exchanges && kind_at_target == Some(Kind::Directory));
+        (!has_no_effect).then_some(Write::Rename { from, to, is_directory, exchanges })
     }
 
-    /// Where the path leads, and what is there now.
-    fn locate(&mut self, [from, path]: [u64; 2], follows: bool) -> Option<(PathBuf, Option<Kind>)> {
+    /// Returns the path that a directory descriptor and a string address lead to, and the kind of file that is there
+    /// now, if any.
+    fn locate(&mut self, [dirfd, path]: [u64; 2], follows: bool) -> Option<(PathBuf, Option<Kind>)> {
         let path = self.0.path(path).ok().filter(|path| path != Path::new("/dev/null"))?;
-        let mut path = self.0.absolute(from as i32, &path).ok()?;
+        let mut path = self.0.absolute(dirfd as i32, &path).ok()?;
         for _ in 0..8 {
             let directory = || match self.0.find(path.parent()?, true).ok()? {
                 Found::At(directory, Kind::Directory) => Some(directory),
@@ -129,7 +145,7 @@ impl Reader {
             match self.0.find(&path, follows).ok()? {
                 Found::At(path, kind) => return Some((path, Some(kind))),
                 Found::Nothing(_) => return Some((directory()?.join(path.file_name()?), None)),
-                // Writing through a link that leads nowhere makes its target.
+                // Writing through a dangling symlink creates its target.
                 Found::Unknown => path = directory()?.join(self.0.link_target(&path)?),
             }
         }

@@ -1,4 +1,5 @@
-//! The sandbox's user, and a HOME that is at the developer's path and holds nothing of theirs but their name.
+//! The sandbox's user account and HOME. HOME is at the same path as the user's own, but is a private directory that
+//! gets only the user's git identity and settings.
 
 use std::fs;
 use std::io;
@@ -11,6 +12,7 @@ use crate::domain::task::Submitter;
 use crate::sandbox::plan::{Mount, Mounts, inner_id};
 use crate::workspace::git::settings::{self, quoted};
 
+/// The account that commands run as inside a sandbox.
 pub struct User {
     pub name: String,
     pub id: u32,
@@ -20,11 +22,12 @@ pub struct User {
 }
 
 impl User {
+    /// Returns an account that has the submitter's name and home path where those are usable.
     pub fn of(submitter: &Submitter) -> Self {
-        let is_name = |name: &&String| {
+        let is_valid_name = |name: &&String| {
             !matches!(name.as_str(), "" | "root") && name.chars().all(|c| c.is_alphanumeric() || "-_.@".contains(c))
         };
-        // A service account's home may be a system directory, which a private one must not replace.
+        // A service account's home may be a system directory, which the private HOME must not be mounted over.
         let is_usable = |home: &&Path| {
             let system = [
                 "/",
@@ -45,7 +48,7 @@ impl User {
                 && !home.to_string_lossy().contains([':', '\n'])
         };
         Self {
-            name: submitter.env.get("USER").filter(is_name).map_or("agent".into(), String::clone),
+            name: submitter.env.get("USER").filter(is_valid_name).map_or("agent".into(), String::clone),
             id: inner_id(geteuid().as_raw()),
             group: inner_id(getegid().as_raw()),
             home: submitter.home().filter(is_usable).unwrap_or(Path::new("/home/agent")).to_owned(),
@@ -54,6 +57,7 @@ impl User {
     }
 }
 
+/// Writes the git settings into the private HOME, and mounts it.
 pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> {
     let home = view.directory(crate::workspace::home::DIRECTORY)?;
     let Submitter { git_name, git_email, git_excludes, git, .. } = view.submitter;

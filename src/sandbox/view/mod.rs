@@ -1,4 +1,4 @@
-//! What a sandbox sees. Nothing of the host is there unless it is added here.
+//! Decides what a sandbox sees: its mounts and its environment. Nothing of the host is visible unless it is added here.
 
 pub mod home;
 pub mod ssh;
@@ -22,29 +22,34 @@ use crate::os::own_program;
 use crate::workspace::git::{self, ObjectStore, filter_log};
 use crate::workspace::overlay::Layers;
 
-/// Where a sandbox finds its terminal.
+/// The path of the sandbox's terminal, inside the sandbox.
 pub(super) const TERMINAL: &str = "/dev/console";
 
+/// The inputs from which a sandbox's plan is worked out.
 pub struct View<'a> {
     pub paths: &'a Paths,
     /// A directory for the sandbox's own files, which the caller removes.
     pub scratch: &'a Path,
+    /// The path at which the project is mounted.
     pub project: &'a Path,
     pub layers: &'a Layers,
+    /// The git object directories that the project's repository borrows from the host.
     pub object_stores: &'a [ObjectStore],
     pub submitter: &'a Submitter,
     pub role: &'a Role,
     pub engine: &'a ResolvedAgent,
     pub filtering: Filtering,
-    /// Set beside the submitter's.
+    /// Variables to set in addition to the submitter's.
     pub variables: BTreeMap<String, String>,
-    /// The slave of a PTY, and the runner's socket. Checks get neither.
+    /// The PTY slave to use as the terminal. A sandbox for checks has none.
     pub terminal: Option<&'a Path>,
+    /// The socket on which the runner takes the agent's requests. A sandbox for checks has none.
     pub agent_socket: Option<&'a Path>,
     pub pause_flags: Vec<PathBuf>,
 }
 
 impl View<'_> {
+    /// Writes the sandbox's own files into the scratch directory, and returns the plan for init.
     pub(super) fn plan(&self) -> io::Result<Plan> {
         let user = home::User::of(self.submitter);
         let mut mounts = Mounts::default();
@@ -76,10 +81,12 @@ impl View<'_> {
         })
     }
 
+    /// Mounts the host's git objects read-only, and the directory for the filter log.
     fn add_git(&self, mounts: &mut Mounts) -> io::Result<()> {
         for store in self.object_stores.iter().filter(|store| store.host.is_dir()) {
             mounts.add(&store.inside, Mount::ReadOnly(store.host.clone()));
-            // This file has the host's paths. The sandbox's own lists every store already.
+            // The host's alternates file is emptied, because it holds host paths. The sandbox's own repository already
+            // lists every object store.
             if store.host.join(git::ALTERNATES).exists() {
                 let empty = self.directory("etc")?.join("no-alternates");
                 fs::write(&empty, "")?;
@@ -93,15 +100,16 @@ impl View<'_> {
         Ok(())
     }
 
-    /// Makes a directory in the scratch space.
+    /// Creates the directory `name` in the scratch directory, and returns its path.
     pub(super) fn directory(&self, name: &str) -> io::Result<PathBuf> {
         let directory = self.scratch.join(name);
-        fs::create_dir_all(&directory).map(|()| directory)
+        fs::create_dir_all(&directory)?;
+        Ok(directory)
     }
 
     fn environment(&self, user: &home::User) -> BTreeMap<String, String> {
         let mut env = self.submitter.env.clone();
-        let own = [
+        let fixed = [
             ("PATH", format!("{}:{}", own_program::BIN, self.engine.search_path(self.submitter))),
             ("HOME", user.home.to_string_lossy().into_owned()),
             ("USER", user.name.clone()),
@@ -116,36 +124,42 @@ impl View<'_> {
             // The cache and the project are different mounts, so uv's hard links would fail with a warning.
             ("UV_LINK_MODE", "copy".into()),
         ];
-        env.extend(own.map(|(name, value)| (name.to_owned(), value)));
+        env.extend(fixed.map(|(name, value)| (name.to_owned(), value)));
         network::add_variables(&mut env);
         env.extend(self.variables.clone());
         env
     }
 
-    /// After an upgrade the file at this program's path is another version, or none.
+    /// Returns a path to the binary that is running now. After an upgrade, the file at the original path is another
+    /// version or is gone, so the running binary is copied.
     fn own_program(&self) -> io::Result<PathBuf> {
-        let identity = |path: &Path| fs::metadata(path).map(|about| (about.dev(), about.ino())).ok();
-        let (running, path) = (Path::new("/proc/self/exe"), std::env::current_exe()?);
+        let identity = |path: &Path| fs::metadata(path).map(|metadata| (metadata.dev(), metadata.ino())).ok();
+        let running = Path::new("/proc/self/exe");
+        let path = std::env::current_exe()?;
         if identity(&path) == identity(running) {
             return Ok(path);
         }
         let copy = self.scratch.join("checkrein");
-        fs::copy(running, &copy).map(|_| copy)
+        fs::copy(running, &copy)?;
+        Ok(copy)
     }
 }
 
-/// The real path of `path`, with the links on the way to it repeated inside. `None` if it leads nowhere.
+/// Returns the canonical form of `path`, and recreates in the sandbox every symlink on the way there, so that `path`
+/// also resolves inside. Returns `None` if `path` does not exist.
 pub(super) fn retrace(mounts: &mut Mounts, path: &Path) -> Option<PathBuf> {
     let real = path.canonicalize().ok()?;
     let mut pending = vec![path.to_owned()];
-    let mut budget = 40;
-    while let Some(path) = pending.pop().filter(|_| budget > 0) {
-        for step in path.ancestors().filter(|step| step.is_symlink()) {
-            let link = step.parent()?.canonicalize().ok()?.join(step.file_name()?);
+    let mut links_left = 40;
+    while links_left > 0
+        && let Some(path) = pending.pop()
+    {
+        for ancestor in path.ancestors().filter(|ancestor| ancestor.is_symlink()) {
+            let link = ancestor.parent()?.canonicalize().ok()?.join(ancestor.file_name()?);
             let target = fs::read_link(&link).ok()?;
             pending.push(link.parent()?.join(&target));
-            budget -= 1;
-            if !mounts.show_host(&link) && !["/proc", "/sys", "/dev"].iter().any(|own| link.starts_with(own)) {
+            links_left -= 1;
+            if !mounts.show_host(&link) && !["/proc", "/sys", "/dev"].iter().any(|kernel| link.starts_with(kernel)) {
                 mounts.0.entry(link).or_insert(Mount::Link(target));
             }
         }

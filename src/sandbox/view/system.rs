@@ -1,4 +1,5 @@
-//! The system as a sandbox sees it: the host's programs read-only, and devices and temporary directories of its own.
+//! The system directories of a sandbox: the host's programs, read-only, and the sandbox's own devices and temporary
+//! directories.
 
 use std::fs;
 use std::io;
@@ -20,13 +21,14 @@ const LINKS: [(&str, &str); 5] = [
     ("/dev/ptmx", "pts/ptmx"),
 ];
 
+/// Mounts the system directories, and replaces the host's lists of users, groups and hosts.
 pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> {
     for directory in DIRECTORIES {
         if let Some(real) = retrace(mounts, Path::new(directory)).filter(|real| !mounts.show_host(real)) {
             mounts.add(real.clone(), Mount::ReadOnly(real));
         }
     }
-    // Services that are installed here tend to keep their sockets here too.
+    // Services that are installed in /opt often keep their sockets there too, so it is mounted through an overlay.
     if let Some(real) = retrace(mounts, Path::new("/opt")).filter(|real| !mounts.show_host(real)) {
         mounts.add(real, Mount::Shielded);
     }
@@ -58,9 +60,10 @@ pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> 
     Ok(())
 }
 
-/// Hides what must stay out although the directory around it is shown.
+/// Hides sockets, checkrein's own directories, and secret files, where they are inside a directory that the sandbox
+/// sees.
 pub fn cover(mounts: &mut Mounts, view: &View<'_>) {
-    // A read-only mount does not stop a connect.
+    // Sockets are hidden because a read-only mount does not prevent connecting to one.
     let table = fs::read("/proc/net/unix").unwrap_or_default();
     let table = String::from_utf8_lossy(&table);
     let sockets = table.lines().filter_map(|line| Some(PathBuf::from(&line[line.find(" /")? + 1..])));
@@ -77,15 +80,16 @@ pub fn cover(mounts: &mut Mounts, view: &View<'_>) {
     }
 }
 
-/// The sandbox of a root developer owns root's files, so those that others cannot read have to be hidden from it.
+/// Adds the paths under `directory` that other users cannot read to `found`. When the user is root, the sandbox's user
+/// owns root's files, so these have to be hidden.
 fn find_private(directory: &Path, found: &mut Vec<PathBuf>) {
     for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
         if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
             continue;
         }
         match entry.metadata() {
-            Ok(about) if about.mode() & 0o004 == 0 => found.push(entry.path()),
-            Ok(about) if about.is_dir() => find_private(&entry.path(), found),
+            Ok(metadata) if metadata.mode() & 0o004 == 0 => found.push(entry.path()),
+            Ok(metadata) if metadata.is_dir() => find_private(&entry.path(), found),
             _ => {}
         }
     }

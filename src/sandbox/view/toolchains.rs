@@ -1,4 +1,5 @@
-//! The developer's toolchains, without the credentials and private files that sit beside them.
+//! Makes the user's toolchains and package caches visible in a sandbox, without the credentials and private files that
+//! are stored beside them.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -11,7 +12,7 @@ use crate::policy::environment::{CERTIFICATES, TOOLCHAIN_ROOTS, without_credenti
 use crate::sandbox::plan::{Mount, Mounts};
 use crate::workspace::overlay::Layers;
 
-/// Under HOME: where version managers and tool installers keep what they have installed.
+/// The paths under HOME where version managers and tool installers keep what they have installed.
 const MANAGERS: [&str; 17] = [
     ".rustup",
     ".pyenv",
@@ -32,7 +33,7 @@ const MANAGERS: [&str; 17] = [
     ".local/pipx/shared",
 ];
 
-/// Under HOME: downloads that package managers keep.
+/// The paths under HOME where package managers keep their downloads.
 const CACHES: [&str; 9] = [
     ".cache/pnpm",
     ".cache/yarn",
@@ -45,17 +46,21 @@ const CACHES: [&str; 9] = [
     "go/pkg/mod",
 ];
 
-/// What a program in a `bin` directory expects beside that directory.
+/// The entries that a program in a `bin` directory expects to find beside that directory.
 const SIBLINGS: [&str; 6] = ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg"];
 
-/// Never shown as a whole, even when they are on the PATH.
+/// Directories that are never mounted as a whole, even when they are on the PATH.
 const TOO_WIDE: [&str; 9] = ["/tmp", "/var", "/var/tmp", "/run", "/run/checkrein", "/mnt", "/media", "/srv", "/home"];
 
+/// Mounts the toolchains and the role's host paths read-only, and the package caches with writes that are thrown away.
 pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> {
     let home = user.home.canonicalize().unwrap_or_else(|_| user.home.clone());
     let variable = |name: &str| view.submitter.env.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let is_mountable = |path: &PathBuf| path.is_dir() && !path.starts_with(view.project) && may_show(path, &home);
     let mut caches: Vec<PathBuf> = CACHES.iter().map(|cache| home.join(cache)).collect();
-    caches.extend(variable("GOPATH").map(|path| path.join("pkg/mod")));
+    if let Some(gopath) = variable("GOPATH") {
+        caches.push(gopath.join("pkg/mod"));
+    }
 
     // pnpm picks another store when the project is on another mount, and would then install everything again.
     let pnpm = variable("PNPM_HOME").unwrap_or_else(|| home.join(".local/share/pnpm")).join("store");
@@ -66,17 +71,16 @@ pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> 
     caches.push(pnpm);
 
     let cargo = variable("CARGO_HOME").unwrap_or_else(|| home.join(".cargo"));
-    if let Some(cargo) =
-        retrace(mounts, &cargo).filter(|it| it.is_dir() && !it.starts_with(view.project) && may_show(it, &home))
-    {
-        let own = view.directory("cargo")?;
+    // CARGO_HOME holds tokens, so the sandbox gets a private one with a cleaned config and the two download caches.
+    if let Some(cargo) = retrace(mounts, &cargo).filter(is_mountable) {
+        let private = view.directory("cargo")?;
         if let Some(config) =
             ["config.toml", "config"].iter().find_map(|name| fs::read_to_string(cargo.join(name)).ok())
         {
-            fs::write(own.join("config.toml"), cargo_config(&config))?;
+            fs::write(private.join("config.toml"), cargo_config(&config))?;
         }
         caches.extend([cargo.join("registry"), cargo.join("git")]);
-        mounts.add(cargo, Mount::Private(own));
+        mounts.add(cargo, Mount::Private(private));
     }
 
     let mut wanted: BTreeSet<PathBuf> = MANAGERS.iter().map(|directory| home.join(directory)).collect();
@@ -89,48 +93,54 @@ pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> 
         }
     }
     let mut real: BTreeSet<PathBuf> =
-        wanted.iter().filter_map(|path| retrace(mounts, path)).filter(|it| may_show(it, &home)).collect();
-    let needs = view.engine.definition().into_iter().flat_map(|agent| &agent.needs);
-    let granted =
-        view.role.files.host.iter().map(|rule| &rule.text).chain(needs).map(|path| view.submitter.expand(path));
-    let granted = granted.chain(
-        view.engine
-            .agent
-            .iter()
-            .map(|agent| agent.program.clone())
-            .filter(|program| !program.starts_with(view.project)),
-    );
-    real.extend(
-        granted
-            .filter_map(|path| retrace(mounts, &path))
-            .filter(|path| !home.starts_with(path) && !is_kernels(path) && (path.is_dir() || path.is_file())),
-    );
-    for path in real {
-        if !mounts.show_host(&path) && ![&view.paths.state, &view.paths.config].iter().any(|own| path.starts_with(own))
+        wanted.iter().filter_map(|path| retrace(mounts, path)).filter(|path| may_show(path, &home)).collect();
+    // What the role grants and what the agent needs is mounted even if it is broad, unless it contains HOME.
+    let mut granted: Vec<PathBuf> = view.role.files.host.iter().map(|rule| view.submitter.expand(&rule.text)).collect();
+    if let Some(definition) = view.engine.definition() {
+        granted.extend(definition.needs.iter().map(|path| view.submitter.expand(path)));
+    }
+    if let Some(agent) = &view.engine.agent
+        && !agent.program.starts_with(view.project)
+    {
+        granted.push(agent.program.clone());
+    }
+    for path in granted {
+        if let Some(path) = retrace(mounts, &path)
+            && !home.starts_with(&path)
+            && !is_kernels(&path)
+            && (path.is_dir() || path.is_file())
         {
+            real.insert(path);
+        }
+    }
+    for path in real {
+        let is_private = path.starts_with(&view.paths.state) || path.starts_with(&view.paths.config);
+        if !mounts.show_host(&path) && !is_private {
             mounts.0.entry(path).or_insert(Mount::Shielded);
         }
     }
 
     for (number, cache) in caches.iter().enumerate() {
-        if let Some(cache) =
-            retrace(mounts, cache).filter(|it| it.is_dir() && !it.starts_with(view.project) && may_show(it, &home))
-        {
-            let (upper, work) =
-                (view.directory(&format!("cache/{number}/upper"))?, view.directory(&format!("cache/{number}/work"))?);
+        if let Some(cache) = retrace(mounts, cache).filter(is_mountable) {
+            let upper = view.directory(&format!("cache/{number}/upper"))?;
+            let work = view.directory(&format!("cache/{number}/work"))?;
             mounts.add(cache.clone(), Mount::Cache(Layers { lower: vec![cache], upper, work }));
         }
     }
 
-    // A link that was repeated early may have ended up inside a directory that is now shown as it is.
+    // A symlink that was recreated earlier may be inside a host directory that has been mounted since, and that already
+    // has it.
     let links = mounts.0.iter().filter(|(_, mount)| matches!(mount, Mount::Link(_))).map(|(path, _)| path.clone());
-    let shown: Vec<_> =
+    let redundant: Vec<_> =
         links.filter(|link| link.parent().is_some_and(|directory| mounts.show_host(directory))).collect();
-    shown.iter().for_each(|link| drop(mounts.0.remove(link)));
+    for link in redundant {
+        mounts.0.remove(&link);
+    }
     Ok(())
 }
 
-/// A directory on the PATH, and what its programs need: the directories beside it, and the targets of its links.
+/// Adds a directory on the PATH to `wanted`, with what its programs need: the directories beside it, and the targets of
+/// its symlinks.
 fn want_programs(directory: &Path, home: &Path, wanted: &mut BTreeSet<PathBuf>) {
     wanted.insert(directory.to_owned());
     let Ok(real) = directory.canonicalize() else { return };
@@ -141,31 +151,36 @@ fn want_programs(directory: &Path, home: &Path, wanted: &mut BTreeSet<PathBuf>) 
     let entries = fs::read_dir(&real).into_iter().flatten().flatten();
     for link in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())).map(|entry| entry.path())
     {
-        let Some(program) = link.canonicalize().ok().filter(|it| is_program(it) && it.parent() != Some(&real)) else {
+        let Some(program) =
+            link.canonicalize().ok().filter(|target| is_program(target) && target.parent() != Some(&real))
+        else {
             continue;
         };
-        wanted.extend(
-            program.ancestors().filter(|directory| directory.ends_with("node_modules")).last().map(Path::to_owned),
-        );
+        if let Some(outermost) = program.ancestors().filter(|directory| directory.ends_with("node_modules")).last() {
+            wanted.insert(outermost.to_owned());
+        }
         want_siblings(program.parent().unwrap_or(&program), home, wanted);
         wanted.insert(link);
     }
 }
 
+/// If `directory` is the `bin` or `sbin` of an installation prefix, adds it and its siblings, such as `lib`, to
+/// `wanted`.
 fn want_siblings(directory: &Path, home: &Path, wanted: &mut BTreeSet<PathBuf>) {
     let is_bin = directory.ends_with("bin") || directory.ends_with("sbin");
     let Some(prefix) = directory.parent().filter(|prefix| is_bin && !home.starts_with(prefix)) else { return };
     wanted.insert(directory.to_owned());
-    // ~/.local/share is where every application keeps the developer's data.
+    // ~/.local/share is left out, because every application keeps the user's data there.
     let siblings = SIBLINGS.iter().map(|name| prefix.join(name));
     wanted.extend(siblings.filter(|sibling| *sibling != home.join(".local/share")));
 }
 
 fn is_program(path: &Path) -> bool {
     use std::os::unix::fs::PermissionsExt;
-    fs::metadata(path).is_ok_and(|about| about.is_file() && about.permissions().mode() & 0o111 != 0)
+    fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }
 
+/// Returns false for a directory that is too broad to mount just because a toolchain is in it.
 fn may_show(path: &Path, home: &Path) -> bool {
     !home.starts_with(path)
         && !TOO_WIDE.iter().any(|directory| path == Path::new(directory))
@@ -177,7 +192,8 @@ fn is_kernels(path: &Path) -> bool {
     ["/proc", "/sys", "/dev"].iter().any(|directory| path.starts_with(directory))
 }
 
-/// Cargo finds its downloads by the registry's address, so it needs its configuration. Tokens and variables stay out.
+/// Returns Cargo's config without its tokens and variables. Cargo needs the rest, because it finds its downloads by the
+/// registry's URL.
 fn cargo_config(text: &str) -> String {
     fn clean(table: &mut toml::Table) {
         table.retain(|key, _| !matches!(key, "token" | "secret-key" | "env" | "proxy") && !key.contains("credential"));
