@@ -1,4 +1,4 @@
-//! File contents and check outputs, compressed and named by their hash.
+//! The blob store: file contents and check outputs, compressed with zstd and named by their hash.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet};
@@ -9,13 +9,15 @@ use std::time::SystemTime;
 
 use crate::domain::change::Digest;
 
-/// The largest content that is stored, which also bounds what a damaged blob can unpack to.
+/// The size of the largest content that is stored. It also limits how much a damaged blob can decompress to.
 pub const LARGEST: u64 = 512 << 20;
 
+/// A directory of blobs.
 pub struct Blobs {
     directory: PathBuf,
+    /// The blobs that have been added since the last sync.
     unsynced: RefCell<Vec<PathBuf>>,
-    /// Read from where this one lacks a content.
+    /// Another store, which is read when this one does not have a blob.
     below: Option<Box<Self>>,
 }
 
@@ -24,43 +26,49 @@ impl Blobs {
         Self { directory, unsynced: RefCell::default(), below: None }
     }
 
-    pub fn over(self, below: Self) -> Self {
-        Self { below: Some(Box::new(below)), ..self }
+    /// Returns this store, set to read from `fallback` any blob that it does not have.
+    pub fn over(self, fallback: Self) -> Self {
+        Self { below: Some(Box::new(fallback)), ..self }
     }
 
-    /// The content is durable only after [`Self::sync`].
+    /// Stores `content`, and returns its hash. The blob is durable only after [`Self::sync`].
     pub fn put(&self, content: impl Read) -> io::Result<Digest> {
         fs::create_dir_all(&self.directory)?;
-        let mut packer = zstd::Encoder::new(tempfile::NamedTempFile::new_in(&self.directory)?, 1)?;
-        let (digest, size) = copy_hashing(content.take(LARGEST + 1), &mut packer)?;
+        let mut encoder = zstd::Encoder::new(tempfile::NamedTempFile::new_in(&self.directory)?, 1)?;
+        let (digest, size) = copy_hashing(content.take(LARGEST + 1), &mut encoder)?;
         if size > LARGEST {
             return Err(io::Error::other("it is larger than 512 MiB"));
         }
-        let packed = packer.finish()?;
+        let compressed = encoder.finish()?;
         let path = self.path(digest);
-        // One that is there already may be another writer's, cut short by a crash before its sync.
-        let _not_swept =
-            File::open(&self.directory).and_then(|directory| directory.lock_shared().map(|()| directory))?;
-        let renew = |()| File::open(&path)?.set_modified(SystemTime::now());
-        if self.copy_to(digest, io::sink()).and_then(renew).is_err() {
+        // The shared lock keeps `sweep` from removing the blob while it is checked.
+        let directory_lock = File::open(&self.directory)?;
+        directory_lock.lock_shared()?;
+        // An existing blob is verified, because another writer may have crashed before syncing it. Its time is renewed,
+        // so that the next sweep keeps it.
+        let reuse_existing = || {
+            self.copy_to(digest, io::sink())?;
+            File::open(&path)?.set_modified(SystemTime::now())
+        };
+        if reuse_existing().is_err() {
             fs::create_dir_all(path.parent().unwrap_or(&self.directory))?;
-            packed.persist(&path)?;
+            compressed.persist(&path)?;
         }
         self.unsynced.borrow_mut().push(path);
         Ok(digest)
     }
 
-    /// Call before recording anything that names new blobs.
+    /// Syncs the new blobs to disk. Call this before recording anything that refers to them.
     pub fn sync(&self) -> io::Result<()> {
         self.sync_while(|| Ok(()))
     }
 
-    /// Like [`Self::sync`], but stops as soon as `may_go_on` fails.
-    pub fn sync_while(&self, may_go_on: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    /// Like [`Self::sync`], but stops as soon as `check_cancelled` fails.
+    pub fn sync_while(&self, check_cancelled: impl Fn() -> io::Result<()>) -> io::Result<()> {
         let mut files = self.unsynced.borrow_mut();
         let directories: BTreeSet<_> = files.iter().flat_map(|file| file.ancestors().skip(1).take(2)).collect();
         for path in files.iter().map(PathBuf::as_path).chain(directories) {
-            may_go_on()?;
+            check_cancelled()?;
             File::open(path)?.sync_all()?;
         }
         // After a failure the list stays, so that the next call tries them all again.
@@ -74,6 +82,7 @@ impl Blobs {
         Ok(content)
     }
 
+    /// Writes a blob's content to `out`, and fails if that content does not match its hash.
     pub fn copy_to(&self, digest: Digest, out: impl Write) -> io::Result<()> {
         let damaged = || {
             io::Error::new(
@@ -81,37 +90,41 @@ impl Blobs {
                 format!("the stored content {digest} is damaged; see `checkrein audit`"),
             )
         };
-        let open = |blobs: &Self| File::open(blobs.path(digest));
-        let unpacker = zstd::Decoder::new(open(self).or_else(|error| self.below.as_deref().map_or(Err(error), open))?)?;
-        match copy_hashing(unpacker.take(LARGEST), out) {
+        let file = match (File::open(self.path(digest)), &self.below) {
+            (Err(_), Some(fallback)) => File::open(fallback.path(digest))?,
+            (opened, _) => opened?,
+        };
+        match copy_hashing(zstd::Decoder::new(file)?.take(LARGEST), out) {
             Ok((found, _)) if found == digest => Ok(()),
             Err(error) if error.raw_os_error().is_some() => Err(error),
             _ => Err(damaged()),
         }
     }
 
-    /// Zero for a blob that is gone. This is only for totals.
+    /// Returns a blob's compressed size, or zero if it is gone. This is only for reporting totals.
     pub fn stored_size(&self, digest: Digest) -> u64 {
-        self.path(digest).metadata().map_or(0, |about| about.len())
+        self.path(digest).metadata().map_or(0, |metadata| metadata.len())
     }
 
-    /// Removes all but the `needed` of those last put before `moment`: a runner may be about to name a later one. Gives the bytes freed.
-    /// An entry that cannot be read is left in place.
-    pub fn sweep(&self, needed: &HashSet<Digest>, moment: SystemTime) -> io::Result<u64> {
+    /// Removes the blobs that are not `needed` and were last stored before `cutoff`, and returns the bytes freed. Newer
+    /// blobs are kept because a runner may be about to refer to them. An entry that cannot be read is left in place.
+    pub fn sweep(&self, needed: &HashSet<Digest>, cutoff: SystemTime) -> io::Result<u64> {
         let directory = match File::open(&self.directory) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
             opened => opened?,
         };
         directory.lock()?;
-        let (needed, mut freed): (HashSet<_>, _) = (needed.iter().map(|digest| self.path(*digest)).collect(), 0);
+        let needed: HashSet<_> = needed.iter().map(|digest| self.path(*digest)).collect();
+        let mut freed = 0;
+        // An entry at the top is either a directory of blobs or a temporary file that a crash left behind.
         for outer in fs::read_dir(&self.directory)?.flatten().map(|entry| entry.path()) {
             let inner = fs::read_dir(&outer).into_iter().flatten().flatten().map(|entry| entry.path());
             for path in inner.chain([outer]).filter(|path| !needed.contains(path)) {
-                let old = path
-                    .metadata()
-                    .ok()
-                    .filter(|about| about.is_file() && about.modified().is_ok_and(|time| time < moment));
-                freed += old.map_or(Ok(0), |about| fs::remove_file(&path).map(|()| about.len()))?;
+                let Ok(metadata) = path.metadata() else { continue };
+                if metadata.is_file() && metadata.modified().is_ok_and(|time| time < cutoff) {
+                    fs::remove_file(&path)?;
+                    freed += metadata.len();
+                }
             }
         }
         Ok(freed)
@@ -123,7 +136,7 @@ impl Blobs {
     }
 }
 
-/// Copies `from` to `to`, and gives the hash and size of what passed.
+/// Copies `from` to `to`, and returns the hash and the size of what was copied.
 pub fn copy_hashing(mut from: impl Read, mut to: impl Write) -> io::Result<(Digest, u64)> {
     let mut hasher = blake3::Hasher::new();
     let mut buffer = [0; 64 * 1024];

@@ -1,4 +1,4 @@
-//! Bringing an earlier run's change onto today's base, for a retry or a successor. Conflicts are marked.
+//! Carries an earlier run's change over to a new base, for a retry or a successor task. Conflicts get markers.
 
 use std::io;
 
@@ -8,8 +8,9 @@ use super::merge::{PROJECT_SIDE, merge_versions};
 use crate::domain::change::{CarriedChange, Change, FileChange, FileVersion};
 use crate::domain::path::RelPath;
 
-/// `told` is filled in with the conflicts, and with the files for which there is no room.
-pub fn onto(base: &Base, change: &Change, blobs: &Blobs, told: &mut CarriedChange) -> io::Result<Change> {
+/// Returns `change` rebased onto `base`. Adds the conflicts to `report`, and the files that had to be dropped because
+/// something else is in their place.
+pub fn onto(base: &Base, change: &Change, blobs: &Blobs, report: &mut CarriedChange) -> io::Result<Change> {
     let mut carried = Change::default();
     for FileChange { path, old, new } in &change.files {
         let pinned = base.manifest.files.get(path);
@@ -17,9 +18,8 @@ pub fn onto(base: &Base, change: &Change, blobs: &Blobs, told: &mut CarriedChang
         if current == *new {
             continue;
         }
-        let file = |new| FileChange { path: path.clone(), old: current, new };
         if new.is_some() && is_blocked(base, change, path) {
-            told.dropped.push(path.to_string());
+            report.dropped.push(path.to_string());
             continue;
         }
         let mut conflict = None;
@@ -27,13 +27,18 @@ pub fn onto(base: &Base, change: &Change, blobs: &Blobs, told: &mut CarriedChang
             _ if current == *old => *new,
             (Some(pinned), Some(new)) => {
                 blobs.put(base.content(path, pinned)?)?;
-                let old =
-                    old.map_or_else(|| blobs.put(io::empty()).map(|content| FileVersion { content, ..new }), Ok)?;
-                let mut is_marked = false;
-                let merged = merge_versions([old, pinned.version, new], blobs, Some(&mut is_marked))?;
-                conflict = merged.map_or(Some("it changed on both sides, and is as the run left it"), |_| {
-                    is_marked.then_some("see its markers")
-                });
+                // A file that both sides added is merged as if it had been empty before.
+                let old = match *old {
+                    Some(old) => old,
+                    None => FileVersion { content: blobs.put(io::empty())?, ..new },
+                };
+                let mut has_markers = false;
+                let merged = merge_versions([old, pinned.version, new], blobs, Some(&mut has_markers))?;
+                if merged.is_err() {
+                    conflict = Some("it changed on both sides, and is as the run left it");
+                } else if has_markers {
+                    conflict = Some("see its markers");
+                }
                 Some(merged.unwrap_or(new))
             }
             (None, new) => {
@@ -45,24 +50,29 @@ pub fn onto(base: &Base, change: &Change, blobs: &Blobs, told: &mut CarriedChang
                 current
             }
         };
-        told.conflicts.extend(conflict.map(|why| (path.to_string(), why)));
-        carried.files.extend((new != current).then(|| file(new)));
+        if let Some(description) = conflict {
+            report.conflicts.push((path.to_string(), description));
+        }
+        if new != current {
+            carried.files.push(FileChange { path: path.clone(), old: current, new });
+        }
     }
     Ok(carried)
 }
 
-/// The files of `change` that still have a conflict's markers in them.
+/// Returns the files of `change` that still contain conflict markers.
 pub fn unsettled<'a>(change: &'a Change, blobs: &Blobs) -> Vec<&'a RelPath> {
     let marker = format!("<<<<<<< {PROJECT_SIDE}");
     let is_marked =
         |content: Vec<u8>| content.split(|byte| *byte == b'\n').any(|line| line.starts_with(marker.as_bytes()));
-    // A content that cannot be read fails the checks and any apply, which name the cause.
+    // A blob that cannot be read is skipped here. It fails the checks and any apply, which report the cause.
     let marked =
         change.files.iter().filter(|file| file.new.is_some_and(|new| blobs.get(new.content).is_ok_and(is_marked)));
     marked.map(|file| &file.path).collect()
 }
 
-/// Whether a file that stays is where `path` needs a directory, or a directory that stays is at `path`.
+/// Returns whether a file of the base that `change` does not delete is in the way of `path`, either as one of its
+/// parents or inside a directory at `path`.
 fn is_blocked(base: &Base, change: &Change, path: &RelPath) -> bool {
     let files = &base.manifest.files;
     let above = path.directories().filter_map(|directory| files.get_key_value(&directory));

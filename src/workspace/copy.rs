@@ -1,4 +1,5 @@
-//! Copies that stand in for an overlay. They keep modes and times, and are reflinks where the file system has those.
+//! Copies a project where an overlay cannot be used. The copies keep modes and times, and are reflinks where the file
+//! system supports those.
 
 use std::io;
 
@@ -8,8 +9,11 @@ use super::tree::{Kind, Tree};
 use crate::domain::path::RelPath;
 use crate::os::cancel::Cancel;
 
+/// Copies every file of `base` into `to`. Directories get the modes and times that they have in the `real` tree.
 pub fn base(base: &Base, real: &Tree, to: &Tree, cancel: &Cancel) -> io::Result<()> {
-    base.manifest.directories.iter().try_for_each(|directory| to.make_directories(directory))?;
+    for directory in &base.manifest.directories {
+        to.make_directories(directory)?;
+    }
     for (path, pinned) in &base.manifest.files {
         to.copy_from(&base.layer_of(pinned)?, path, &pinned.status, cancel)?;
     }
@@ -23,15 +27,20 @@ pub fn base(base: &Base, real: &Tree, to: &Tree, cancel: &Cancel) -> io::Result<
     Ok(())
 }
 
-/// Leaves out `hidden`, and what the developer cannot read either.
+/// Copies one shared path from the `real` tree into `to`. Leaves out `hidden`, and whatever the user cannot read
+/// either.
 pub fn shared(shared: &Shared, hidden: &[RelPath], real: &Tree, to: &Tree, cancel: &Cancel) -> io::Result<()> {
     to.make_directories(&shared.path.parent())?;
-    let mut pending: Vec<_> =
-        real.status(&shared.path)?.map(|status| (shared.path.clone(), status)).into_iter().collect();
+    let mut pending = Vec::new();
+    if let Some(status) = real.status(&shared.path)? {
+        pending.push((shared.path.clone(), status));
+    }
     let mut directories = Vec::new();
     while let Some((path, status)) = pending.pop() {
+        if hidden.contains(&path) {
+            continue;
+        }
         let copied = match status.kind {
-            _ if hidden.contains(&path) => Ok(()),
             Kind::Directory => {
                 directories.push((path.clone(), status));
                 to.make_directories(&path).and_then(|()| real.entries(&path)).map(|entries| pending.extend(entries))
@@ -44,7 +53,10 @@ pub fn shared(shared: &Shared, hidden: &[RelPath], real: &Tree, to: &Tree, cance
             copied => copied?,
         }
     }
-    directories.iter().try_for_each(|(path, status)| {
-        to.set_mode(path, status.mode & 0o777 | 0o700).and_then(|()| to.set_modified(path, status.modified))
-    })
+    // The times are set last, because adding an entry to a directory changes its time.
+    for (path, status) in &directories {
+        to.set_mode(path, status.mode & 0o777 | 0o700)?;
+        to.set_modified(path, status.modified)?;
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! The lines that differ between two versions of a file.
+//! Computes the line diff between two versions of a file.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -8,55 +8,60 @@ use similar::{Algorithm, DiffTag};
 use super::blobs::Blobs;
 use crate::domain::change::{Change, ChangeSize, FileChange, FileVersion};
 
-/// After this long a diff is still right, though no longer the shortest.
+/// How long to search for the shortest diff. After this the diff is still correct, but may be longer.
 const TIMEOUT: Duration = Duration::from_secs(1);
 const LARGEST_TEXT: usize = 16 << 20;
 const CONTEXT: usize = 3;
 
+/// One hunk of a unified diff.
 pub struct Hunk<'a> {
-    /// `@@ -1,3 +1,4 @@`
+    /// The hunk's header line, such as `@@ -1,3 +1,4 @@`.
     pub heading: String,
-    /// How many old lines come before it.
+    /// How many lines of the old file come before the hunk.
     pub start: usize,
-    /// Each with its mark (space, `-` or `+`), and its line end if it has one.
+    /// The hunk's lines. Each has its mark (a space, `-` or `+`), and keeps its line ending if it has one.
     pub lines: Vec<(u8, &'a [u8])>,
 }
 
-/// The old and new content. An absent side is empty.
+/// Returns the old and the new content of `file`. A side on which the file does not exist is empty.
 pub fn contents(file: &FileChange, blobs: &Blobs) -> io::Result<(Vec<u8>, Vec<u8>)> {
     let read = |version: Option<FileVersion>| version.map_or(Ok(Vec::new()), |version| blobs.get(version.content));
     Ok((read(file.old)?, read(file.new)?))
 }
 
-/// Whether it can be compared and merged by lines.
+/// Returns whether `content` can be compared and merged line by line.
 pub fn is_text(content: &[u8]) -> bool {
     content.len() <= LARGEST_TEXT && !content.contains(&0)
 }
 
 pub fn hunks<'a>(old: &'a [u8], new: &'a [u8]) -> Vec<Hunk<'a>> {
-    // As for git, only a line feed ends a line.
+    // As in git, only a line feed ends a line.
     let lines = |text: &'a [u8]| text.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>();
     let (old, new) = (lines(old), lines(new));
-    let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + TIMEOUT));
-    let (mut old_line, mut new_line) = (0, 0);
+    let operations =
+        similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + TIMEOUT));
+    let mut old_line = 0;
+    let mut new_line = 0;
     let mut hunks = Vec::new();
-    for group in similar::group_diff_ops(steps, CONTEXT) {
+    for group in similar::group_diff_ops(operations, CONTEXT) {
         let mut lines = Vec::new();
         if let Some(first) = group.first().filter(|first| first.tag() == DiffTag::Equal) {
-            (old_line, new_line) = (first.old_range().start, first.new_range().start);
+            old_line = first.old_range().start;
+            new_line = first.new_range().start;
         }
-        for step in &group {
-            let mark = if step.tag() == DiffTag::Equal { b' ' } else { b'-' };
-            lines.extend(old[step.old_range()].iter().map(|line| (mark, *line)));
-            if step.tag() != DiffTag::Equal {
-                lines.extend(new[step.new_range()].iter().map(|line| (b'+', *line)));
+        for operation in &group {
+            let mark = if operation.tag() == DiffTag::Equal { b' ' } else { b'-' };
+            lines.extend(old[operation.old_range()].iter().map(|line| (mark, *line)));
+            if operation.tag() != DiffTag::Equal {
+                lines.extend(new[operation.new_range()].iter().map(|line| (b'+', *line)));
             }
         }
-        let range = |start: usize, other: u8| match lines.iter().filter(|(mark, _)| *mark != other).count() {
-            0 => format!("{start},0"),
-            1 => format!("{}", start + 1),
-            length => format!("{},{length}", start + 1),
-        };
+        let range =
+            |start: usize, excluded_mark: u8| match lines.iter().filter(|(mark, _)| *mark != excluded_mark).count() {
+                0 => format!("{start},0"),
+                1 => format!("{}", start + 1),
+                length => format!("{},{length}", start + 1),
+            };
         hunks.push(Hunk {
             heading: format!("@@ -{} +{} @@", range(old_line, b'+'), range(new_line, b'-')),
             start: old_line,
@@ -66,6 +71,7 @@ pub fn hunks<'a>(old: &'a [u8], new: &'a [u8]) -> Vec<Hunk<'a>> {
     hunks
 }
 
+/// Counts the files of `change`, and the lines that it adds and removes in text files.
 pub fn size(change: &Change, blobs: &Blobs) -> io::Result<ChangeSize> {
     let mut size = ChangeSize { files: change.files.len(), ..ChangeSize::default() };
     for file in &change.files {

@@ -1,4 +1,4 @@
-//! git's ignore rules, as they stand in one directory of a walk.
+//! git's ignore rules, tracked directory by directory during a walk.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,9 +8,11 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::domain::path::RelPath;
 
+/// The rules in force in one directory: its own, and those of the directories around it. Cloning this is cheap.
 #[derive(Clone, Default)]
 pub struct Ignores(Option<Arc<Level>>);
 
+/// The rules of one ignore file, which take precedence over the `outer` ones.
 struct Level {
     directory: PathBuf,
     rules: Gitignore,
@@ -18,7 +20,8 @@ struct Level {
 }
 
 impl Ignores {
-    /// The rules inside `directory`. `read` gives the text of a file, and `global` is the developer's own ignore file.
+    /// Returns the rules inside `directory`, given that `self` holds the rules of its parent. A repository inherits no
+    /// rules. `global` is the text of the user's global ignore file, and `read` returns the text of a file.
     pub fn enter(
         &self,
         directory: &RelPath,
@@ -26,16 +29,15 @@ impl Ignores {
         global: &str,
         read: impl Fn(&RelPath) -> Option<String>,
     ) -> Self {
-        let outer = match is_repository || directory.is_root() {
-            true => Self::default()
-                .with(directory, Some(global))
-                .with(directory, read(&directory.join(".git/info/exclude"))),
-            false => self.clone(),
+        let outer = if is_repository || directory.is_root() {
+            Self::default().with(directory, Some(global)).with(directory, read(&directory.join(".git/info/exclude")))
+        } else {
+            self.clone()
         };
         outer.with(directory, read(&directory.join(".gitignore")))
     }
 
-    /// Says nothing of the directories above `path`: the walk knows whether one was ignored.
+    /// Returns whether the rules ignore `path` itself. The caller must track whether a parent directory was ignored.
     pub fn ignores(&self, path: &RelPath, is_dir: bool) -> bool {
         let mut next = &self.0;
         while let Some(level) = next {
@@ -47,11 +49,12 @@ impl Ignores {
         false
     }
 
+    /// Adds the rules in `text`, which is an ignore file for `directory`.
     fn with(self, directory: &RelPath, text: Option<impl AsRef<str>>) -> Self {
         let Some(text) = text else { return self };
         let mut builder = GitignoreBuilder::new(".");
         for line in text.as_ref().trim_start_matches('\u{feff}').lines() {
-            // git has no {a,b}, and passes over a line that it cannot read.
+            // Braces are escaped because git has no `{a,b}` syntax. Like git, this skips a line that cannot be parsed.
             let _ = builder.add_line(None, &line.replace('{', "[{]").replace('}', "[}]"));
         }
         match builder.build() {

@@ -1,4 +1,4 @@
-//! The three-way merge of a change with the real tree as it is now.
+//! The three-way merge of a change with the project as it is now on the host.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -15,7 +15,8 @@ use crate::error::{Error, ErrorContext, Result};
 /// The label on the first marker of a conflict.
 pub(super) const PROJECT_SIDE: &str = "the project as it is now";
 
-/// The change that takes `tree` from what it holds to the merged result. A conflict is a refusal that names the files.
+/// Merges `change` with `tree`, and returns the change that turns the tree's current files into the merged result. A
+/// conflict is an error that names the files.
 pub fn onto(tree: &Tree, project: &Project, change: &Change, blobs: &Blobs) -> Result<Change> {
     let deleted: BTreeSet<_> = change.files.iter().filter(|file| file.new.is_none()).map(|file| &file.path).collect();
     let mut merged = Change::default();
@@ -28,30 +29,36 @@ pub fn onto(tree: &Tree, project: &Project, change: &Change, blobs: &Blobs) -> R
             Err(_) if file.old.is_none() && project.policy.hides(&file.path, false, false) => {
                 conflicts.push(format!("{} (the role hid your own file from the run, which then made one)", file.path));
             }
-            Err(why) => conflicts.push(format!("{} ({why})", file.path)),
+            Err(reason) => conflicts.push(format!("{} ({reason})", file.path)),
         }
     }
     if conflicts.is_empty() {
         let emptied: BTreeSet<_> = deleted.iter().flat_map(|path| path.directories()).collect();
-        // Without its mode on record, a directory that comes back gets the usual one.
+        // The modes of directories that may become empty are recorded, so that an undo can restore them. If a mode
+        // cannot be read, the directory gets the default one.
         let mode = |directory: RelPath| {
-            Some((directory.clone(), tree.status(&directory).ok()?.filter(|it| it.kind == Kind::Directory)?.mode))
+            Some((
+                directory.clone(),
+                tree.status(&directory).ok()?.filter(|status| status.kind == Kind::Directory)?.mode,
+            ))
         };
         merged.directories = emptied.into_iter().filter_map(mode).chain(change.directories.clone()).collect();
         return Ok(merged);
     }
     Err(Error::refused(format!("the change conflicts with the project: {}", text::some_of(&conflicts)))
-        .hint("nothing was written: `checkrein retry` has the agent settle it, or discard the change"))
+        .hint("nothing was written: `checkrein retry` lets the agent resolve it, or discard the change"))
 }
 
-/// The file or link at `path`, with its content put into `blobs`.
+/// Stores the content of the file or symlink at `path` in `blobs`, and returns its version.
 pub(super) fn stored_version(tree: &Tree, path: &RelPath, blobs: &Blobs) -> io::Result<Option<FileVersion>> {
     let Some(form) = tree.status(path)?.and_then(|status| status.form()) else { return Ok(None) };
     Ok(Some(FileVersion { form, content: blobs.put(tree.content(path, form)?)? }))
 }
 
+/// The result of a merge. The inner error is the reason for a conflict.
 type Merged<T> = io::Result<std::result::Result<T, &'static str>>;
 
+/// Merges one file. `deleted` holds all the paths that the change deletes.
 fn merge_file(tree: &Tree, file: &FileChange, deleted: &BTreeSet<&RelPath>, blobs: &Blobs) -> Merged<FileChange> {
     if file.new.is_some() && is_blocked(tree, &file.path, deleted)? {
         return Ok(Err("something else now stands in its place"));
@@ -67,14 +74,17 @@ fn merge_file(tree: &Tree, file: &FileChange, deleted: &BTreeSet<&RelPath>, blob
     Ok(new.map(|new| FileChange { path: file.path.clone(), old: current, new }))
 }
 
-/// With `marked`, a conflict in a text is written out between markers, and that flag is raised.
+/// Merges two edits, `current` and `new`, of the version `old`. If `has_markers` is given, conflicting lines are not an
+/// error: they are written between conflict markers, and `has_markers` is set.
 pub(super) fn merge_versions(
     [old, current, new]: [FileVersion; 3],
     blobs: &Blobs,
-    marked: Option<&mut bool>,
+    has_markers: Option<&mut bool>,
 ) -> Merged<FileVersion> {
-    let (Some(form), false) = (pick(old.form, current.form, new.form), [old, current, new].iter().any(is_link)) else {
-        return Ok(Err("its mode or link changed on both sides"));
+    let has_link = [old, current, new].iter().any(is_link);
+    let form = match pick(old.form, current.form, new.form) {
+        Some(form) if !has_link => form,
+        _ => return Ok(Err("its mode or link changed on both sides")),
     };
     if let Some(content) = pick(old.content, current.content, new.content) {
         return Ok(Ok(FileVersion { form, content }));
@@ -84,8 +94,8 @@ pub(super) fn merge_versions(
         return Ok(Err("a binary file that changed on both sides"));
     }
     let mut merge = similar::TextMerge::from_lines(&texts[0][..], &texts[1][..], &texts[2][..]);
-    match marked {
-        Some(marked) => *marked = merge.labels("before", PROJECT_SIDE, "the earlier run").is_conflicted(),
+    match has_markers {
+        Some(has_markers) => *has_markers = merge.labels("before", PROJECT_SIDE, "the earlier run").is_conflicted(),
         None if merge.is_conflicted() => return Ok(Err("the same lines changed on both sides")),
         None => {}
     }
@@ -98,12 +108,18 @@ fn is_link(version: &FileVersion) -> bool {
     version.form == FileKind::Link
 }
 
-/// The side that moved, unless both did and differently.
+/// Returns the side that differs from `old`, or `None` if both do and they disagree.
 fn pick<T: PartialEq>(old: T, current: T, new: T) -> Option<T> {
-    if current == old || current == new { Some(new) } else { (new == old).then_some(current) }
+    if current == old || current == new {
+        Some(new)
+    } else if new == old {
+        Some(current)
+    } else {
+        None
+    }
 }
 
-/// Whether something that the change does not delete keeps a file from being written at `path`.
+/// Returns whether something that the change does not delete prevents writing a file at `path`.
 fn is_blocked(tree: &Tree, path: &RelPath, deleted: &BTreeSet<&RelPath>) -> io::Result<bool> {
     for directory in path.directories() {
         if tree.status(&directory)?.is_some_and(|status| status.kind != Kind::Directory) {

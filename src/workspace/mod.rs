@@ -1,6 +1,10 @@
-//! A project's files on their way through a run: base, overlay, change, merge and apply.
+//! Everything that handles a project's files during a run: the base, the overlay, the change, and its merge and apply.
 //!
-//! All that a sandbox wrote is hostile here. No link is followed, and no FIFO or device is opened.
+//! Three terms are used throughout. The *real tree* is the user's own project directory on the host. *Source* is the
+//! files that git tracks or does not ignore, and only those normally become part of a change. *Scratch* is the rest,
+//! such as build output.
+//!
+//! Whatever a sandbox wrote is untrusted here. No symlink is followed, and no FIFO or device is opened.
 
 pub mod apply;
 pub mod base;

@@ -1,4 +1,4 @@
-//! A change as a patch that `git apply` takes.
+//! Writes a change as a patch that `git apply` accepts.
 
 use std::io::{self, Write};
 
@@ -39,13 +39,17 @@ fn write_file(file: &FileChange, blobs: &Blobs, out: &mut impl Write) -> io::Res
     let is_text = diff::is_text(&old) && diff::is_text(&new);
     let digits = if is_text { 12 } else { 40 };
     let id = |version: Option<FileVersion>, content: &[u8]| version.map_or("0".repeat(40), |_| object_id(content));
-    let same_mode = old_mode.filter(|_| old_mode == new_mode).map(|mode| format!(" {mode}")).unwrap_or_default();
+    let same_mode = match old_mode {
+        Some(mode) if old_mode == new_mode => format!(" {mode}"),
+        _ => String::new(),
+    };
     writeln!(out, "index {:.digits$}..{:.digits$}{same_mode}", id(file.old, &old), id(file.new, &new))?;
     if !is_text {
         writeln!(out, "GIT binary patch")?;
-        return write_literal(&new, out).and_then(|()| write_literal(&old, out));
+        write_literal(&new, out)?;
+        return write_literal(&old, out);
     }
-    // The tab tells a name with spaces from the date that may follow it.
+    // A tab marks the end of a name that contains spaces, since a date may follow the name.
     let side = |version: Option<FileVersion>, name: &str| match version {
         None => "/dev/null".to_owned(),
         Some(_) if name.contains(' ') => format!("{name}\t"),
@@ -73,32 +77,35 @@ fn git_mode(version: FileVersion) -> &'static str {
     }
 }
 
+/// Returns git's SHA-1 id for a blob with this content.
 fn object_id(content: &[u8]) -> String {
     let mut hasher = sha1_smol::Sha1::from(format!("blob {}\0", content.len()));
     hasher.update(content);
     hasher.digest().to_string()
 }
 
+/// Returns `side/path` as git writes it in a patch: in quotes and with octal escapes if it has unusual bytes.
 fn quoted(side: &str, path: &RelPath) -> String {
     let is_plain = |byte: &u8| (b' '..=b'~').contains(byte) && !b"\"\\".contains(byte);
     if path.as_bytes().iter().all(is_plain) {
         return format!("{side}/{path}");
     }
-    let spell = |byte: &u8| if is_plain(byte) { char::from(*byte).to_string() } else { format!("\\{byte:03o}") };
-    format!("\"{side}/{}\"", path.as_bytes().iter().map(spell).collect::<String>())
+    let escape = |byte: &u8| if is_plain(byte) { char::from(*byte).to_string() } else { format!("\\{byte:03o}") };
+    format!("\"{side}/{}\"", path.as_bytes().iter().map(escape).collect::<String>())
 }
 
-/// zlib, then git's base 85 in lines that each begin with a letter for their length.
+/// Writes `content` in git's binary patch format: compressed with zlib, and encoded in base 85, in lines that each
+/// begin with a letter for their length.
 fn write_literal(content: &[u8], out: &mut impl Write) -> io::Result<()> {
     const DIGITS: &[u8; 85] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
-    let mut packer = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
-    packer.write_all(content)?;
+    let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(content)?;
     writeln!(out, "literal {}", content.len())?;
-    for chunk in packer.finish()?.chunks(52) {
+    for chunk in encoder.finish()?.chunks(52) {
         let mut line = vec![DIGITS[9 + chunk.len()]];
         for group in chunk.chunks(4) {
             let value = (0..4).fold(0, |value, index| value << 8 | usize::from(group.get(index).copied().unwrap_or(0)));
-            line.extend((0..5).rev().map(|place| DIGITS[value / 85_usize.pow(place) % 85]));
+            line.extend((0..5).rev().map(|power| DIGITS[value / 85_usize.pow(power) % 85]));
         }
         line.push(b'\n');
         out.write_all(&line)?;

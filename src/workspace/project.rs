@@ -1,4 +1,4 @@
-//! A project as one task sees it.
+//! A project's directory, together with the settings through which one task sees it.
 
 use std::path::{Path, PathBuf};
 
@@ -10,13 +10,15 @@ use crate::error::{ErrorContext, Result};
 use crate::os::cancel::Cancel;
 use crate::policy::files::FilePolicy;
 
+/// What the workspace code needs to know about a task's project.
 pub struct Project {
     pub root: PathBuf,
+    /// The role's rules for which files are visible and writable.
     pub policy: FilePolicy,
     pub submitter: Submitter,
     /// Stops long work on the project when the run is killed.
     pub cancel: Cancel,
-    /// Holds the bases of all runs that see the same files of this project.
+    /// The directory of bases. It is shared by all runs whose roles show the same files of this project.
     pub(super) bases: PathBuf,
 }
 
@@ -38,12 +40,13 @@ impl Project {
         Self { cancel, ..self }
     }
 
-    /// The real tree.
+    /// Opens the project's directory on the host.
     pub fn open(&self) -> Result<Tree> {
         open(&self.root)
     }
 }
 
+/// Opens the project directory `root`, with a hint in the error if it has been moved.
 pub fn open(root: &Path) -> Result<Tree> {
     let opened = Tree::open(root).cannot(format_args!("open the project {}", root.display()));
     opened.map_err(|error| match root.try_exists() {

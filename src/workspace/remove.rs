@@ -1,4 +1,4 @@
-//! Removing a directory that a sandbox filled, whatever its modes and however deep it goes.
+//! Removes a directory that a sandbox filled, whatever the modes inside it and however deep it goes.
 
 use std::io;
 use std::path::Path;
@@ -6,10 +6,10 @@ use std::path::Path;
 use super::tree::{Kind, Tree};
 use crate::domain::path::RelPath;
 
-/// With names of 255 bytes, a path this deep still fits the kernel's limit.
+/// The depth to which one pass descends. Even with names of 255 bytes, a path this deep fits the kernel's limit.
 const DEEPEST: usize = 14;
 
-/// A directory that is already gone is no error.
+/// Removes `path` and everything in it. It is not an error if `path` does not exist.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     let tree = match Tree::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
@@ -19,7 +19,8 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     std::fs::remove_dir(path)
 }
 
-/// Moves what lies too deep up to the root, and says whether there was any.
+/// Removes the contents of `directory`. A subdirectory that is too deep is moved up to the root instead. Returns
+/// whether any was moved, in which case another pass is needed.
 fn empty(tree: &Tree, directory: &RelPath, depth: usize) -> io::Result<bool> {
     let mut moved = false;
     for (path, status) in tree.entries(directory)? {
@@ -48,9 +49,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn deep_and_closed_directories_go_and_what_a_link_points_to_stays() {
-        let place = tempfile::tempdir().unwrap();
-        let (doomed, kept) = (place.path().join("doomed"), place.path().join("kept"));
+    fn deep_and_unreadable_directories_are_removed_but_a_symlinks_target_is_not() {
+        let directory = tempfile::tempdir().unwrap();
+        let doomed = directory.path().join("doomed");
+        let kept = directory.path().join("kept");
         fs::create_dir_all(doomed.join("d/".repeat(200))).unwrap();
         fs::create_dir(&kept).unwrap();
         fs::write(kept.join("canary"), "alive").unwrap();

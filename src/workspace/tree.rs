@@ -1,4 +1,4 @@
-//! A directory in which paths are resolved without following any link.
+//! File operations inside one directory that never follow a symlink, so that they cannot be led outside it.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Permissions};
@@ -17,8 +17,10 @@ use crate::domain::change::{FileKind, FileVersion};
 use crate::domain::path::RelPath;
 use crate::os::cancel::Cancel;
 
+/// An open directory. Every path given to its methods is relative to it, and is resolved without following symlinks.
 pub struct Tree(OwnedFd);
 
+/// The type of a directory entry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Directory,
@@ -30,32 +32,36 @@ pub enum Kind {
     Special,
 }
 
-/// If two of these are equal, nothing has touched the file between them. Times are seconds and nanoseconds.
+/// The metadata of a file, from `statx`. If two of these are equal, nothing touched the file between the two readings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     pub kind: Kind,
     pub mode: u32,
     pub size: u64,
     pub inode: u64,
-    /// The user and the group.
+    /// The uid and the gid.
     pub owner: (u32, u32),
+    /// The mtime: when the contents last changed.
     pub modified: Time,
+    /// The ctime: when the contents or the metadata last changed.
     pub changed: Time,
 }
 
+/// A file's timestamp, as seconds and nanoseconds since the Unix epoch.
 pub type Time = (i64, u32);
 
 impl Status {
+    /// Returns the status of an open file.
     pub fn of(file: impl AsFd) -> io::Result<Self> {
         Ok(status_at(file, OsStr::new(""))?)
     }
 
-    /// An overlay cannot write to or remove what belongs to another user or group.
+    /// Returns whether the file belongs to another user or group. An overlay cannot write to or remove such a file.
     pub fn is_foreign(&self) -> bool {
         self.owner != (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
     }
 
-    /// `None` for what a change cannot hold.
+    /// Returns the kind that this entry has in a change, or `None` unless it is a regular file or a symlink.
     pub fn form(&self) -> Option<FileKind> {
         match self.kind {
             Kind::File => Some(FileKind::file(self.mode)),
@@ -76,7 +82,7 @@ impl Tree {
         Ok(Self(fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
     }
 
-    /// `None` also when a file or link stands where one of the path's directories should be.
+    /// Returns `None` if nothing is at `path`, which includes when one of its parents is a file or a symlink.
     pub fn status(&self, path: &RelPath) -> io::Result<Option<Status>> {
         match self.resolve(path, OFlags::PATH, 0) {
             Ok(found) => Status::of(found).map(Some),
@@ -85,6 +91,7 @@ impl Tree {
         }
     }
 
+    /// Returns the path and status of each entry in `directory`, in no particular order.
     pub fn entries(&self, directory: &RelPath) -> io::Result<Vec<(RelPath, Status)>> {
         let opened = self.directory(directory)?;
         let mut entries = Vec::new();
@@ -103,11 +110,11 @@ impl Tree {
         Ok(entries)
     }
 
-    /// Quicker than [`Self::entries`], and tells only directories from the rest.
+    /// A faster form of [`Self::entries`] that reads no metadata. Everything but a directory is reported as a file.
     pub fn names(&self, directory: &RelPath) -> io::Result<Vec<(RelPath, Kind)>> {
         let entries = std::fs::read_dir(by_number(&self.directory(directory)?))?.flatten();
         let kind = |entry: &std::fs::DirEntry| {
-            if entry.file_type().is_ok_and(|it| it.is_dir()) { Kind::Directory } else { Kind::File }
+            if entry.file_type().is_ok_and(|file_type| file_type.is_dir()) { Kind::Directory } else { Kind::File }
         };
         Ok(entries.map(|entry| (directory.join(entry.file_name()), kind(&entry))).collect())
     }
@@ -116,7 +123,7 @@ impl Tree {
         Ok(self.resolve(path, OFlags::RDONLY | OFlags::DIRECTORY, 0)?.into())
     }
 
-    /// Opens a regular file, and nothing else.
+    /// Opens `path` for reading. Fails, without opening it, if it is not a regular file.
     pub fn file(&self, path: &RelPath) -> io::Result<File> {
         let found = self.resolve(path, OFlags::PATH, 0)?;
         match Status::of(&found)?.kind {
@@ -125,9 +132,9 @@ impl Tree {
         }
     }
 
-    /// A file's bytes, or a link's target.
-    pub fn content(&self, path: &RelPath, form: FileKind) -> io::Result<Box<dyn Read>> {
-        Ok(match form {
+    /// Returns a reader of a file's bytes, or of a symlink's target.
+    pub fn content(&self, path: &RelPath, kind: FileKind) -> io::Result<Box<dyn Read>> {
+        Ok(match kind {
             FileKind::File { .. } => Box::new(self.file(path)?),
             FileKind::Link => {
                 let target = fs::readlinkat(self.resolve(path, OFlags::PATH, 0)?, "", Vec::new())?;
@@ -136,7 +143,7 @@ impl Tree {
         })
     }
 
-    /// The start of a small text file, or nothing if it cannot be read.
+    /// Returns up to the first 1 MiB of a file as text, or `None` if it cannot be read.
     pub fn text(&self, path: &RelPath) -> Option<String> {
         let mut bytes = Vec::new();
         self.file(path).ok()?.take(1 << 20).read_to_end(&mut bytes).ok()?;
@@ -153,7 +160,7 @@ impl Tree {
         Ok(fs::utimensat(self.parent(path)?, path.name(), &times, AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
-    /// Makes `directory` and those above it.
+    /// Creates `directory` and any missing parents.
     pub fn make_directories(&self, directory: &RelPath) -> io::Result<()> {
         if self.resolve(directory, OFlags::PATH | OFlags::DIRECTORY, 0).is_ok() {
             return Ok(());
@@ -167,14 +174,14 @@ impl Tree {
         Ok(())
     }
 
-    /// Makes a file or link where nothing stands, in a directory that exists. `fill` writes its content.
+    /// Creates a file or symlink at `path`, which must not exist, in a directory that does. `fill` writes the content.
     pub fn create<T>(
         &self,
         path: &RelPath,
-        form: FileKind,
+        kind: FileKind,
         fill: impl FnOnce(&mut dyn io::Write) -> io::Result<T>,
     ) -> io::Result<T> {
-        match form {
+        match kind {
             FileKind::File { mode } => {
                 let mut file = File::from(self.resolve(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?);
                 let filled = fill(&mut file)?;
@@ -212,6 +219,7 @@ impl Tree {
         self.set_modified(path, status.modified)
     }
 
+    /// Creates an overlay whiteout, which hides whatever the lower layers have at `path`.
     pub fn white_out(&self, path: &RelPath) -> io::Result<()> {
         self.make_directories(&path.parent())?;
         Ok(fs::mknodat(self.parent(path)?, path.name(), FileType::CharacterDevice, Mode::empty(), 0)?)
@@ -236,7 +244,7 @@ impl Tree {
         Ok(fs::renameat_with(self.parent(one)?, one.name(), self.parent(other)?, other.name(), RenameFlags::EXCHANGE)?)
     }
 
-    /// The form and hash of the file or link at `path`. Returns `None` if there is nothing, or something else.
+    /// Returns the kind and hash of the file or symlink at `path`, or `None` if there is neither.
     pub fn version(&self, path: &RelPath) -> io::Result<Option<FileVersion>> {
         let Some(form) = self.status(path)?.and_then(|status| status.form()) else { return Ok(None) };
         match self.content(path, form) {
@@ -265,7 +273,7 @@ impl Tree {
     }
 }
 
-/// A path that names whatever `file` is open on, however long its real path is.
+/// Returns a path in `/proc/self/fd` for whatever `file` is open on, however long its real path is.
 pub fn by_number(file: &impl AsRawFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }

@@ -1,5 +1,5 @@
-//! Writing a merged change to the real tree: all of it or none, whenever the writer dies and whatever the developer
-//! saves meanwhile.
+//! Writes a merged change to the user's project. Either all of it is written or none, even if the writer dies or the
+//! user saves a file at the same time.
 
 mod swap;
 
@@ -25,7 +25,7 @@ use swap::{KeepWritersOut, Obstacle, Outcome, Slot};
 
 const JOURNAL: &str = "journal";
 
-/// The right to write to one project. There is one at a time.
+/// Writes to one project, and holds that project's apply lock, so that there is only one writer at a time.
 pub struct Applier<'a> {
     tree: Tree,
     journal: PathBuf,
@@ -35,19 +35,20 @@ pub struct Applier<'a> {
     _lock: Lock,
 }
 
+/// The record of a write in progress, from which the write can be rolled back after a crash.
 #[derive(Serialize, Deserialize)]
 struct Journal {
     run: RunId,
-    /// Which of the run's writes this is.
+    /// The sequence number of this write among the run's applies and undos.
     number: u32,
     change: Change,
 }
 
-/// What a rollback did not put back, because the developer had saved it meanwhile.
+/// The files that a rollback did not restore, because the user had saved them meanwhile.
 #[derive(Default)]
 pub struct Rollback {
     left_as_saved: Vec<RelPath>,
-    /// Saves that were displaced by an even later save of the same file, under the names that they now have.
+    /// Saves that were displaced by an even later save of the same file, under the names that they have now.
     extra_copies: Vec<RelPath>,
 }
 
@@ -61,9 +62,8 @@ impl<'a> Applier<'a> {
         keep_writers_out: KeepWritersOut,
     ) -> Result<Self> {
         let directory = paths.applies(project);
-        let lock = fs::create_dir_all(&directory)
-            .and_then(|()| Lock::wait_unless_cancelled(&directory.join("lock"), cancel))
-            .cannot("lock the project")?;
+        fs::create_dir_all(&directory).cannot("lock the project")?;
+        let lock = Lock::wait_unless_cancelled(&directory.join("lock"), cancel).cannot("lock the project")?;
         let tree = super::project::open(project)?;
         Ok(Self {
             tree,
@@ -79,12 +79,12 @@ impl<'a> Applier<'a> {
         &self.tree
     }
 
-    /// The run whose write was begun and not closed, with that write's number.
+    /// Returns the run and the sequence number of a write that was started and never closed.
     pub fn unfinished(&self) -> Result<Option<(RunId, u32)>> {
         Ok(self.read_journal()?.map(|journal| (journal.run, journal.number)))
     }
 
-    /// Reads the tree, and gives the paths of `change` that do not hold its `side`.
+    /// Returns the paths of `change` at which the project does not have the version that `side` selects.
     pub fn differing(
         &self,
         change: &Change,
@@ -100,13 +100,12 @@ impl<'a> Applier<'a> {
         Ok(differing)
     }
 
-    /// Writes `change`, and stops at the first file that does not hold the change's old side at the moment when it is
-    /// replaced. Follow this with [`Self::close`] or [`Self::take_back`].
+    /// Writes `change`. It stops at the first file that does not have the change's old version at the moment when it is
+    /// replaced. Follow this with [`Self::close`] or [`Self::roll_back`].
     pub fn write(&self, run: RunId, number: u32, change: &Change) -> Result<()> {
-        self.blobs
-            .sync_while(|| self.cancel.check())
-            .and_then(|()| self.write_journal(&Journal { run, number, change: change.clone() }))
-            .cannot("write the journal of the apply")?;
+        let journal = Journal { run, number, change: change.clone() };
+        self.blobs.sync_while(|| self.cancel.check()).cannot("write the journal of the apply")?;
+        self.write_journal(&journal).cannot("write the journal of the apply")?;
         // Deletions go first, so that a file can take the place of a directory and the reverse.
         let (deleted, written): (Vec<_>, Vec<_>) = change.files.iter().partition(|file| file.new.is_none());
         for file in &deleted {
@@ -124,19 +123,22 @@ impl<'a> Applier<'a> {
             })?;
         }
         self.sync_directories(change).cannot("sync the project")?;
-        // The displaced files are looked at once more, since a program may have had one open when it was replaced.
+        // The displaced files are checked once more before they are deleted, since a program may have had one open when
+        // it was replaced.
         for file in &change.files {
             self.step("replace", file, |slot| slot.discard(&[file.old]))?;
         }
-        deleted.iter().for_each(|file| self.prune(&file.path));
+        for file in &deleted {
+            self.prune(&file.path);
+        }
         self.sync_directories(change).cannot("sync the project")
     }
 
-    /// Undoes the journalled apply, except where the developer has saved a file since.
+    /// Rolls back the write in the journal, except for files that the user has saved since, and closes the journal.
     pub fn take_back(&self) -> Result<Rollback> {
         let mut rollback = Rollback::default();
         let Some(Journal { change, .. }) = self.read_journal()? else { return Ok(rollback) };
-        // Added files go first, since one of them may stand where a directory has to come back, or the reverse.
+        // Added files are removed first, since one of them may be where a directory has to be restored, or the reverse.
         let (added, others): (Vec<_>, Vec<_>) = change.files.iter().partition(|file| file.old.is_none());
         for files in [added, others] {
             for file in &files {
@@ -149,19 +151,23 @@ impl<'a> Applier<'a> {
                 let kept = self.slot(&file.path).clear(&[file.old, file.new]);
                 rollback.extra_copies.extend(kept.cannot(format_args!("clean up beside {}", file.path))?);
             }
-            files.iter().filter(|file| file.old.is_none()).for_each(|file| self.prune(&file.path));
+            for file in files.iter().filter(|file| file.old.is_none()) {
+                self.prune(&file.path);
+            }
         }
         self.sync_directories(&change).cannot("sync the project")?;
-        self.close().map(|()| rollback)
+        self.close()?;
+        Ok(rollback)
     }
 
+    /// Deletes the journal, after which the write can no longer be rolled back.
     pub fn close(&self) -> Result<()> {
         fs::remove_file(&self.journal)
             .and_then(|()| self.sync_journal_directory())
             .cannot("close the journal of the apply")
     }
 
-    /// Does one step of a write, and turns an obstacle into a refusal that names the file.
+    /// Does one step of a write, and turns an obstacle into an error that names the file.
     fn step(&self, verb: &str, file: &FileChange, action: impl FnOnce(&Slot<'_>) -> Outcome) -> Result<()> {
         let path = &file.path;
         let outcome = self.cancel.check().and_then(|()| action(&self.slot(path)));
@@ -175,25 +181,31 @@ impl<'a> Applier<'a> {
         }
     }
 
-    /// Puts the old side of `file` back. Returns false if the path holds something of the developer's instead.
+    /// Restores the old version of `file`. Returns false if the path holds something of the user's instead.
     fn restore(&self, file: &FileChange, change: &Change) -> io::Result<bool> {
         let slot = self.slot(&file.path);
         slot.recover()?;
-        let (in_slot, at_path) = (slot.version()?, self.tree.version(&file.path)?);
+        let in_slot = slot.version()?;
+        let at_path = self.tree.version(&file.path)?;
         let was_never_swapped_in = in_slot.is_some() && in_slot == file.new;
         if was_never_swapped_in || at_path != file.new {
             return Ok(at_path == file.old);
         }
-        match self.prepare(&slot, &file.path, file.old.filter(|_| in_slot.is_none()), change) {
-            // The developer has since put something of their own in the way. The old content is still in the store.
+        // If the slot still holds the displaced file, that file is swapped back. Otherwise the old version comes from
+        // the store.
+        let from_store = if in_slot.is_none() { file.old } else { None };
+        match self.prepare(&slot, &file.path, from_store, change) {
+            // The user has since put something of their own in the way. The old content is still in the store.
             Err(error) if matches!(error.kind(), io::ErrorKind::NotADirectory | io::ErrorKind::DirectoryNotEmpty) => {
-                Ok(false)
+                return Ok(false);
             }
-            prepared => Ok(prepared.and_then(|()| slot.swap(file.new))?.is_ok()),
+            prepared => prepared?,
         }
+        Ok(slot.swap(file.new)?.is_ok())
     }
 
-    /// Makes room for a file at `path`, and writes `version`, if there is one, into its slot.
+    /// Removes any empty directories at `path`. If there is a `version`, creates the parent directories and writes it
+    /// into the slot.
     fn prepare(
         &self,
         slot: &Slot<'_>,
@@ -227,7 +239,8 @@ impl<'a> Applier<'a> {
         Ok(())
     }
 
-    /// A directory that comes back gets the mode that it had, so that it is no more open than before.
+    /// Creates the parent directories of `path`. A directory that is restored gets its mode from `modes`, so that it is
+    /// no more accessible than before.
     fn make_directories(&self, path: &RelPath, modes: &[(RelPath, u32)]) -> io::Result<()> {
         for directory in path.directories() {
             match self.tree.status(&directory)? {
@@ -242,7 +255,7 @@ impl<'a> Applier<'a> {
         Ok(())
     }
 
-    /// Fails unless there are only directories in `directory`.
+    /// Removes `directory` and the directories in it. Fails if there is anything else in it.
     fn remove_directories(&self, directory: &RelPath) -> io::Result<()> {
         for (inner, status) in self.tree.entries(directory)? {
             if status.kind == Kind::Directory {
@@ -252,9 +265,12 @@ impl<'a> Applier<'a> {
         self.tree.remove_empty_directory(directory)
     }
 
-    /// Removes the directories that `path` has left empty. The attempt fails, as it should, for a directory that is not empty.
+    /// Removes the parent directories of `path` that are now empty.
     fn prune(&self, path: &RelPath) {
-        path.directories().rev().for_each(|directory| drop(self.tree.remove_empty_directory(&directory)));
+        for directory in path.directories().rev() {
+            // This fails, as it should, for a directory that is not empty.
+            let _ = self.tree.remove_empty_directory(&directory);
+        }
     }
 
     fn write_journal(&self, journal: &Journal) -> io::Result<()> {
@@ -283,6 +299,7 @@ impl Rollback {
         self.left_as_saved.is_empty() && self.extra_copies.is_empty()
     }
 
+    /// Returns a sentence that tells the user what state the project is in.
     pub fn describe(&self) -> String {
         let mut description = "the project was left as it was".to_owned();
         if !self.left_as_saved.is_empty() {
@@ -295,15 +312,16 @@ impl Rollback {
     }
 }
 
-/// The refusal for `paths` that another program wrote to during an apply or an undo.
+/// Returns the error for `paths` that another program wrote to during an apply or an undo.
 pub fn saved_meanwhile(paths: &[RelPath]) -> Error {
     Error::refused(format!("{} changed while checkrein was writing to the project", text::some_of(paths)))
         .hint("run the command again to merge with that save")
 }
 
-/// Hands the journal of an interrupted apply over to the project's new path.
+/// Moves the journal of an interrupted apply, when the project has moved from one path to another.
 pub fn move_journal(paths: &Paths, from: &Path, to: &Path) -> io::Result<()> {
-    let (old, new) = (paths.applies(from).join(JOURNAL), paths.applies(to).join(JOURNAL));
+    let old = paths.applies(from).join(JOURNAL);
+    let new = paths.applies(to).join(JOURNAL);
     // A held lock means that the apply is still running, and will close its own journal.
     if old.try_exists()? && !new.try_exists()? && Lock::take(&old.with_file_name("lock"))?.is_some() {
         fs::create_dir_all(paths.applies(to))?;
@@ -319,9 +337,10 @@ pub fn check_paths(change: &Change) -> Result<()> {
             || path.components().any(|part| matches!(part, b"" | b"." | b"..") || part.eq_ignore_ascii_case(b".git"))
             || is_temporary(path.name())
     };
-    match &change.files.iter().map(|file| &file.path).filter(escapes).collect::<Vec<_>>()[..] {
-        [] => Ok(()),
-        paths => Err(Error::refused(format!("no run may write {}", text::some_of(paths)))
-            .hint("read it with `checkrein diff`, and make that edit yourself if you want it")),
+    let forbidden: Vec<_> = change.files.iter().map(|file| &file.path).filter(escapes).collect();
+    if forbidden.is_empty() {
+        return Ok(());
     }
+    Err(Error::refused(format!("no run may write {}", text::some_of(&forbidden)))
+        .hint("read it with `checkrein diff`, and make that edit yourself if you want it"))
 }

@@ -1,8 +1,8 @@
-//! Replacing one file of the real tree without losing a save that the developer makes at the same moment.
+//! Replaces one file of the user's project without losing a save that the user makes at the same moment.
 //!
-//! A file is never overwritten. Its replacement waits beside it under a hidden name, the *slot*, and the two trade places
-//! in one step. The slot then holds whatever was displaced, and it is deleted only if that is a content which checkrein
-//! has stored. All the hidden names follow from the path, so they can be found again after a crash.
+//! A file is never overwritten. Its replacement is written beside it under a hidden name, the *slot*, and the two are
+//! exchanged in one step. The slot then holds whatever was displaced, and it is deleted only if checkrein has stored
+//! that content. All the hidden names are derived from the path, so they can be found again after a crash.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -20,17 +20,20 @@ const PREFIX: &str = ".checkrein-";
 /// How long a program that is in the middle of saving a file gets to finish.
 const WRITER_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Returns false if some process has the file open for writing. Otherwise writers wait until the file is closed.
+/// A function that returns false if some process has the file open for writing. If it returns true, new writers wait
+/// until the file is closed.
 pub type KeepWritersOut = fn(&File) -> bool;
 
 /// Why a file was left alone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Obstacle {
+    /// The file does not have the expected content.
     Changed,
-    /// Whatever that program writes next would go to a file that no longer has a name.
+    /// A program has the file open for writing. Whatever it wrote next would go to a file that no longer has a name.
     OpenForWriting,
 }
 
+/// The result of a step that may find a reason to leave the file alone.
 pub type Outcome<T = ()> = io::Result<Result<T, Obstacle>>;
 
 /// One path of the project, with the hidden names beside it.
@@ -38,21 +41,22 @@ pub struct Slot<'a> {
     tree: &'a Tree,
     keep_writers_out: KeepWritersOut,
     path: &'a RelPath,
-    /// Holds a content that is still being written, and never anything of the developer's.
+    /// The name under which new content is written before it moves to the slot. It never holds a file of the user's.
     draft: RelPath,
+    /// The name that holds the incoming file before the exchange, and the displaced file after it.
     slot: RelPath,
-    /// Holds the incoming file for a moment, where the file system cannot exchange two names in one step.
+    /// The name that holds the incoming file for a moment, on a file system that cannot exchange two names in one step.
     spare: RelPath,
 }
 
 /// A file or link that has just been found to hold the expected content.
 struct Inspected {
     inode: u64,
-    /// Keeps writers out for as long as it is open. A link has none.
+    /// The open file, which keeps writers out until it is dropped. This is `None` for a symlink.
     file: Option<File>,
 }
 
-/// Whether `name` is one of the hidden names that exist only while a change is being written.
+/// Returns whether `name` is one of the hidden names that exist only while a change is being written.
 pub fn is_temporary(name: &OsStr) -> bool {
     let Some(rest) = name.as_bytes().strip_prefix(PREFIX.as_bytes()) else { return false };
     rest.split_at_checked(16).is_some_and(|(hash, suffix)| {
@@ -67,6 +71,7 @@ impl<'a> Slot<'a> {
         Self { tree, keep_writers_out, path, draft: hidden(""), slot: hidden(".slot"), spare: hidden(".spare") }
     }
 
+    /// Returns the version of the file that is in the slot, if any.
     pub fn version(&self) -> io::Result<Option<FileVersion>> {
         self.tree.version(&self.slot)
     }
@@ -82,7 +87,8 @@ impl<'a> Slot<'a> {
         self.tree.rename_without_replacing(&self.draft, &self.slot)
     }
 
-    /// Makes the path and the slot trade places, provided that the path holds `expected`. An empty slot deletes the path.
+    /// Exchanges the path and the slot, provided that the path holds `expected`. If the slot is empty, this moves the
+    /// file into it, which deletes the path.
     pub fn swap(&self, expected: Option<FileVersion>) -> Outcome {
         let Some(expected) = expected else {
             return match self.tree.rename_without_replacing(&self.slot, self.path) {
@@ -95,23 +101,21 @@ impl<'a> Slot<'a> {
             Err(obstacle) => return Ok(Err(obstacle)),
         };
         let is_deletion = self.tree.status(&self.slot)?.is_none();
-        let trade_places = |from, to| match is_deletion {
-            true => self.tree.rename_without_replacing(from, to),
-            false => self.exchange(),
-        };
-        match trade_places(self.path, &self.slot) {
+        let move_or_exchange =
+            |from, to| if is_deletion { self.tree.rename_without_replacing(from, to) } else { self.exchange() };
+        match move_or_exchange(self.path, &self.slot) {
             Err(error) if is_lost_race(&error) => return Ok(Err(Obstacle::Changed)),
-            traded => traded?,
+            result => result?,
         }
         // An editor may have renamed a new file into place since the inspection, or begun to open the old one.
         let is_same_file = self.tree.status(&self.slot)?.is_some_and(|status| status.inode == inspected.inode);
         if is_same_file && inspected.file.as_ref().is_none_or(self.keep_writers_out) {
             return Ok(Ok(()));
         }
-        match trade_places(&self.slot, self.path) {
+        match move_or_exchange(&self.slot, self.path) {
             // Yet another save has arrived. The earlier one stays in the slot, and `clear` keeps it.
             Err(error) if is_lost_race(&error) => {}
-            traded => traded?,
+            result => result?,
         }
         Ok(Err(Obstacle::Changed))
     }
@@ -121,7 +125,8 @@ impl<'a> Slot<'a> {
         self.discard_name(&self.slot, stored)
     }
 
-    /// Removes every hidden name. What is not one of the `stored` versions gets a visible name instead, which is returned.
+    /// Removes every hidden name. A file that is not one of the `stored` versions is given a visible name instead, and
+    /// those names are returned.
     pub fn clear(&self, stored: &[Option<FileVersion>]) -> io::Result<Vec<RelPath>> {
         let mut kept = Vec::new();
         for hidden in [&self.slot, &self.spare] {
@@ -141,7 +146,7 @@ impl<'a> Slot<'a> {
         if exists(&self.spare)? {
             let destination = if exists(&self.slot)? { self.path } else { &self.slot };
             match self.tree.rename_without_replacing(&self.spare, destination) {
-                // The developer has saved a file there since, so `clear` decides about the spare.
+                // The user has saved a file there since, so `clear` decides what happens to the spare.
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                 moved => moved?,
             }
@@ -181,6 +186,7 @@ impl<'a> Slot<'a> {
         Ok(if found.is_some() && expected.contains(&found) { Ok(inspected) } else { Err(Obstacle::Changed) })
     }
 
+    /// Exchanges the slot and the path: in one step if the file system can, and otherwise through the spare name.
     fn exchange(&self) -> io::Result<()> {
         match self.tree.exchange(&self.slot, self.path) {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
@@ -192,6 +198,7 @@ impl<'a> Slot<'a> {
         }
     }
 
+    /// Renames a hidden file to the first free name of the form `NAME.saved-N`, and returns that name.
     fn reveal(&self, hidden: &RelPath) -> io::Result<RelPath> {
         // This leaves room for the suffix within the 255 bytes that a name may have.
         let name = self.path.name().as_bytes();
@@ -207,21 +214,22 @@ impl<'a> Slot<'a> {
         }
     }
 
-    /// An apply by root would otherwise take a file away from its owner.
+    /// Gives `draft` the owner of the file that it replaces, or of its directory. An apply by root would otherwise take
+    /// a file away from its owner.
     fn keep_owner(&self, draft: &File) -> io::Result<()> {
         let earlier = match self.tree.status(self.path)? {
             Some(status) if status.kind == Kind::File => Some(status),
             _ => self.tree.status(&self.path.parent())?,
         };
         if let Some(Status { owner: (user, group), .. }) = earlier {
-            // Other users may not give a file away, and for them the file becomes theirs, as it would in an editor.
+            // Only root may give a file away. For other users the file becomes theirs, as it would in an editor.
             let _ = std::os::unix::fs::fchown(draft, Some(user), Some(group));
         }
         Ok(())
     }
 }
 
-/// Whether another program has just created or removed the name that was about to be used.
+/// Returns whether `error` means that another program has just created or removed the name that was about to be used.
 fn is_lost_race(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::AlreadyExists)
 }

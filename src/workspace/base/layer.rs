@@ -1,4 +1,4 @@
-//! Writing one layer of a base: whatever differs between the real tree and the layers before it.
+//! Writes one layer of a base, which holds whatever differs between the real tree and the earlier layers.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -14,63 +14,82 @@ use crate::workspace::git::Piece;
 use crate::workspace::git::index::{self, Entry};
 use crate::workspace::tree::{Status, Time, Tree};
 
-/// Some file systems keep times to no better than two seconds.
+/// How long a file must have been unchanged before its timestamps prove that. Some file systems round times to two
+/// seconds.
 const SETTLING_SECONDS: i64 = 3;
 
+/// Fills the empty directory `layer` from a scan of the project.
 pub struct LayerWriter<'a> {
     pub project: &'a Tree,
     pub survey: &'a Survey,
     pub layer: &'a Tree,
-    /// When the survey began.
+    /// When the scan started, in Unix seconds.
     pub began: i64,
     pub cancel: &'a Cancel,
 }
 
-/// The manifest has no entry for the new layer yet, which may have stayed empty.
+/// The result of writing a layer.
 pub struct Written {
+    /// The updated manifest. It does not list the new layer yet, because that may have stayed empty.
     pub manifest: Manifest,
+    /// The files that were left out because they could not be read.
     pub unreadable: Vec<RelPath>,
 }
 
 impl LayerWriter<'_> {
-    /// Brings the `manifest` of the layers before up to date.
+    /// Writes the layer, and updates `manifest`, which describes the earlier layers.
     pub fn write(&self, mut manifest: Manifest) -> io::Result<Written> {
         let old_directories =
             std::mem::replace(&mut manifest.directories, self.survey.directories.keys().cloned().collect());
-        (manifest.shared, manifest.object_stores) = (self.survey.shared.clone(), self.survey.object_stores.clone());
+        manifest.shared = self.survey.shared.clone();
+        manifest.object_stores = self.survey.object_stores.clone();
         let mut touched: BTreeSet<RelPath> = manifest.directories.difference(&old_directories).cloned().collect();
-        touched
-            .iter()
-            .try_for_each(|directory| self.cancel.check().and_then(|()| self.layer.make_directories(directory)))?;
-
-        // Both lists are sorted.
-        let (mut earlier, place) = (manifest.files.iter_mut().peekable(), manifest.layers.len());
-        let (mut copied, mut gone, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
-        for (path, seen) in &self.survey.files {
+        for directory in &touched {
             self.cancel.check()?;
-            gone.extend(std::iter::from_fn(|| earlier.next_if(|(old, _)| *old < path)).map(|(old, _)| old.clone()));
+            self.layer.make_directories(directory)?;
+        }
+
+        // The manifest's files and the scanned files are both sorted, so they are compared in a single pass.
+        let mut earlier = manifest.files.iter_mut().peekable();
+        let layer_index = manifest.layers.len();
+        let mut copied = Vec::new();
+        let mut gone = Vec::new();
+        let mut unreadable = Vec::new();
+        for (path, scanned) in &self.survey.files {
+            self.cancel.check()?;
+            while let Some((deleted, _)) = earlier.next_if(|(old, _)| *old < path) {
+                gone.push(deleted.clone());
+            }
             let mut old = earlier.next_if(|(old, _)| *old == path).map(|(_, pinned)| pinned);
-            if let Some(pinned) = old.as_mut().filter(|pinned| self.is_unchanged(path, pinned, seen)) {
-                (pinned.status, pinned.settled, pinned.source) =
-                    (seen.status, self.is_settled(&seen.status), seen.source);
+            if let Some(pinned) = old.as_mut().filter(|pinned| self.is_unchanged(path, pinned, scanned)) {
+                pinned.status = scanned.status;
+                pinned.settled = self.is_settled(&scanned.status);
+                pinned.source = scanned.source;
                 continue;
             }
-            match self.open(path, seen) {
+            match self.open(path, scanned) {
                 Ok(content) => {
                     touched.insert(path.parent());
-                    copied.push((path.clone(), self.copy(path, seen, content, place)?));
+                    copied.push((path.clone(), self.copy(path, scanned, content, layer_index)?));
                 }
                 Err(error) => {
-                    unreadable.extend((error.kind() != io::ErrorKind::NotFound).then(|| path.clone()));
-                    gone.extend(old.map(|_| path.clone()));
+                    if error.kind() != io::ErrorKind::NotFound {
+                        unreadable.push(path.clone());
+                    }
+                    if old.is_some() {
+                        gone.push(path.clone());
+                    }
                 }
             }
         }
         gone.extend(earlier.map(|(path, _)| path.clone()));
-        gone.iter().for_each(|path| _ = manifest.files.remove(path));
+        for path in &gone {
+            manifest.files.remove(path);
+        }
         manifest.files.extend(copied);
 
         gone.extend(old_directories.difference(&manifest.directories).cloned());
+        // Only the outermost deleted path needs a whiteout, and only if nothing has replaced it.
         for path in
             gone.into_iter().filter(|path| path.parent().is_root() || manifest.directories.contains(&path.parent()))
         {
@@ -81,7 +100,7 @@ impl LayerWriter<'_> {
             manifest.erased.insert(path);
         }
 
-        // cargo, for one, also looks at the times of directories.
+        // Directories get their real times too, because some build tools, such as cargo, look at those.
         let touched: BTreeSet<_> =
             touched.iter().flat_map(|directory| directory.directories().chain([directory.clone()])).collect();
         for (directory, status) in
@@ -93,65 +112,71 @@ impl LayerWriter<'_> {
         Ok(Written { manifest, unreadable })
     }
 
-    fn is_unchanged(&self, path: &RelPath, pinned: &Pinned, seen: &Seen) -> bool {
-        match &seen.piece {
-            None => pinned.is_current(self.project, path, &seen.status),
+    fn is_unchanged(&self, path: &RelPath, pinned: &Pinned, scanned: &Seen) -> bool {
+        match &scanned.piece {
+            None => pinned.is_current(self.project, path, &scanned.status),
             Some(Piece::Made(bytes)) => Digest::of(bytes) == pinned.version.content,
-            Some(Piece::Copy(_)) if pinned.settled && pinned.status == seen.status => true,
+            Some(Piece::Copy(_)) if pinned.settled && pinned.status == scanned.status => true,
             Some(Piece::Copy(file)) => {
                 std::fs::read(file).is_ok_and(|bytes| Digest::of(&bytes) == pinned.version.content)
             }
         }
     }
 
-    fn open<'s>(&self, path: &RelPath, seen: &'s Seen) -> io::Result<Box<dyn Read + 's>> {
-        Ok(match &seen.piece {
-            None => self.project.content(path, form(&seen.status))?,
+    fn open<'s>(&self, path: &RelPath, scanned: &'s Seen) -> io::Result<Box<dyn Read + 's>> {
+        Ok(match &scanned.piece {
+            None => self.project.content(path, form(&scanned.status))?,
             Some(Piece::Copy(file)) => Box::new(File::open(file)?),
             Some(Piece::Made(bytes)) => Box::new(&bytes[..]),
         })
     }
 
-    fn copy(&self, path: &RelPath, seen: &Seen, content: impl Read, layer: usize) -> io::Result<Pinned> {
-        let form = form(&seen.status);
+    /// Writes one file into the layer, and returns its entry for the manifest.
+    fn copy(&self, path: &RelPath, scanned: &Seen, content: impl Read, layer: usize) -> io::Result<Pinned> {
+        let form = form(&scanned.status);
         self.layer.make_directories(&path.parent())?;
         let (content, _) = self.layer.create(path, form, |out| copy_hashing(self.cancel.reader(content), out))?;
-        // A file that was written while it was copied must not keep a time from before that.
-        let now = if seen.piece.is_none() { self.project.status(path).ok().flatten() } else { None };
-        let status = now.unwrap_or(seen.status);
-        let is_index = seen.piece.is_some() && path.name() == "index" && path.parent().name() == ".git";
+        // The status is read again, because a file that was written during the copy must not keep an earlier time.
+        let now = if scanned.piece.is_none() { self.project.status(path).ok().flatten() } else { None };
+        let status = now.unwrap_or(scanned.status);
+        let is_index = scanned.piece.is_some() && path.name() == "index" && path.parent().name() == ".git";
         let earliest_edit = if is_index { self.earliest_hidden_edit(path) } else { None };
         self.layer.set_modified(path, earliest_edit.map_or(status.modified, |edit| edit.min(status.modified)))?;
         let settled = self.is_settled(&status);
-        Ok(Pinned { version: FileVersion { form, content }, status, settled, source: seen.source, layer })
+        Ok(Pinned { version: FileVersion { form, content }, status, settled, source: scanned.source, layer })
     }
 
-    /// The time of the earliest entry in the index at `path` whose file was edited within the same second, and kept its
-    /// size. git inside would miss that edit, and might overwrite it. But git compares the content of every file that is no
-    /// older than its index, so the index gets this time.
+    /// Finds the files that were edited within the same second as their entry in the git index at `path`, without
+    /// changing size, and returns the earliest of those entries' times. git in the sandbox would miss such an edit, and
+    /// might overwrite it. But git compares the content of every file that is not older than its index, so the index is
+    /// given this time.
     fn earliest_hidden_edit(&self, path: &RelPath) -> Option<Time> {
-        let (git, files) = (path.parent(), &self.survey.files);
-        let seen = |path: &RelPath| Some(&files[files.binary_search_by(|(known, _)| known.cmp(path)).ok()?].1);
-        let Some(Piece::Made(config)) = &seen(&git.join("config")).or_else(|| seen(&git.join("common/config")))?.piece
-        else {
-            return None;
+        let git = path.parent();
+        let files = &self.survey.files;
+        let scanned = |path: &RelPath| {
+            let index = files.binary_search_by(|(known, _)| known.cmp(path)).ok()?;
+            Some(&files[index].1)
         };
+        let config = scanned(&git.join("config")).or_else(|| scanned(&git.join("common/config")))?;
+        let Some(Piece::Made(config)) = &config.piece else { return None };
         let root = git.parent();
         let hides_an_edit = |file: &RelPath, entry: &Entry| {
-            seen(&root.join(file.as_path())).is_some_and(|seen| entry.hides_an_edit(&seen.status))
+            scanned(&root.join(file.as_path())).is_some_and(|file| entry.hides_an_edit(&file.status))
         };
-        // git inside reports an index that cannot be read.
+        // If the index cannot be read, git in the sandbox reports that.
         let entries =
             index::read(self.layer.file(path).ok()?, index::id_bytes(&String::from_utf8_lossy(config)), hides_an_edit)
                 .ok()?;
         entries.values().map(|entry| entry.modified).min()
     }
 
+    /// Returns whether the file last changed long enough ago that any later write must change its timestamps.
     fn is_settled(&self, status: &Status) -> bool {
         status.changed.0.saturating_add(SETTLING_SECONDS) <= self.began
     }
 }
 
+/// Returns the kind of a scanned file, which is always a regular file or a symlink.
 fn form(status: &Status) -> FileKind {
     status.form().unwrap_or(FileKind::Link)
 }

@@ -1,7 +1,8 @@
-//! A base: the project as a run found it, kept as layers that runs share.
+//! A base: the snapshot of the project that a run starts from, stored as overlay layers that runs share.
 //!
-//! A project's directory of bases has `layers/`, the `latest` manifest, and in `holds/` a link to the manifest
-//! of each base that is in use. A layer that none of these names is removed.
+//! A project's directory of bases contains `layers/`, the `latest` manifest, and `holds/`. A *hold* is a hard link to
+//! the manifest of a base that is in use, named after its *holder*, which is usually a run. A layer that no manifest
+//! lists is removed.
 
 pub mod layer;
 pub mod manifest;
@@ -34,53 +35,57 @@ use manifest::{Manifest, Pinned};
 use shared::Shared;
 use survey::Survey;
 
-/// Each layer slows the lookup of a name, so after this many the base is copied afresh.
+/// The most layers that a base may have before the project is copied afresh. Each layer slows down path lookups.
 const MOST_LAYERS: usize = 24;
 
-/// In bytes, and about a thousand files. With fewer, a second thread costs more than it saves.
+/// The manifest size, about a thousand files, above which a second thread saves more time than it costs.
 const LARGE_MANIFEST: u64 = 100_000;
 
+/// A snapshot of a project.
 pub struct Base {
+    /// The project's directory of bases.
     directory: PathBuf,
     pub(super) manifest: Manifest,
+    /// The cached result of [`Self::source_digest`].
     source: OnceLock<Digest>,
 }
 
 impl Base {
-    /// Pins the project as it is now, until `holder` is released. Also gives what the run should be told about it.
+    /// Takes a snapshot of the project, which is kept until `holder` is released. Also returns notes about the snapshot
+    /// for the run.
     pub fn pin(project: &Project, holder: RunId) -> Result<(Self, Vec<String>)> {
         let tree = project.open()?;
-        let _turn = take_turn(project).cannot("lock the project's base")?;
-        let began = jiff::Timestamp::now().as_second();
+        let _lock = take_turn(project).cannot("lock the project's base")?;
+        let started_at = jiff::Timestamp::now().as_second();
         let latest = project.bases.join("latest");
-        let is_large = latest.metadata().is_ok_and(|about| about.len() > LARGE_MANIFEST);
-        let (survey, before) = both(is_large, || Survey::take(project, &tree), || Manifest::read(&latest));
-        let mut survey = survey?;
-        let keep = |manifest: &Manifest| {
-            // ext4 writes a file out at once when it is renamed over another.
+        let is_large = latest.metadata().is_ok_and(|metadata| metadata.len() > LARGE_MANIFEST);
+        let (scan, previous) = both(is_large, || Survey::take(project, &tree), || Manifest::read(&latest));
+        let mut scan = scan?;
+        let save = |manifest: &Manifest| {
+            // The old file is removed first, because ext4 flushes a file at once when it is renamed over another.
             remove_if_present(&latest)?;
             manifest.write(&latest)?;
             remove_if_present(&hold(project, holder))?;
             fs::hard_link(&latest, hold(project, holder))
         };
-        let (Written { manifest, unreadable }, source) = extend(project, &tree, &survey, before, began)
-            .and_then(|written| {
-                let (kept, source) =
-                    both(is_large, || keep(&written.manifest), || written.manifest.source_digest(&Change::default()));
-                kept.map(|()| (written, source))
-            })
-            .inspect_err(|_| {
-                // The partial copy may be what filled the disk. After a kill its removal waits until the run's end is
-                // recorded, and whatever stays is removed by the next sweep.
-                if project.cancel.check().is_ok() {
-                    let _ = sweep(&project.bases);
-                }
-            })
-            .cannot("copy the project's source")?;
-        let mut notes = std::mem::take(&mut survey.notes);
+        let write_and_save = || {
+            let written = extend(project, &tree, &scan, previous, started_at)?;
+            let (saved, source) =
+                both(is_large, || save(&written.manifest), || written.manifest.source_digest(&Change::default()));
+            saved?;
+            io::Result::Ok((written, source))
+        };
+        let result = write_and_save();
+        // A partial copy is removed at once, since it may be what filled the disk. After a kill, the removal waits
+        // until the run's end is recorded. Whatever remains is removed by the next sweep.
+        if result.is_err() && project.cancel.check().is_ok() {
+            let _ = sweep(&project.bases);
+        }
+        let (Written { manifest, unreadable }, source) = result.cannot("copy the project's source")?;
+        let mut notes = std::mem::take(&mut scan.notes);
         if is_large {
-            // Freeing it takes a while. Without a thread it is freed here.
-            let _ = std::thread::Builder::new().spawn(move || drop(survey));
+            // Freeing a large scan takes a while. If the thread cannot be spawned, the scan is freed here.
+            let _ = std::thread::Builder::new().name("free-scan".into()).spawn(move || drop(scan));
         }
         if !unreadable.is_empty() {
             notes.push(format!("absent from the sandbox, since you cannot read them: {}", text::some_of(&unreadable)));
@@ -88,11 +93,12 @@ impl Base {
         Ok((Self { directory: project.bases.clone(), manifest, source: source.into() }, notes))
     }
 
-    /// Makes `change` a part of this base, in a layer that is `holder`'s alone.
+    /// Adds `change` to this base, in a new layer that only `holder` uses.
     pub fn absorb(&mut self, project: &Project, holder: RunId, change: &Change, blobs: &Blobs) -> io::Result<()> {
-        let _turn = take_turn(project)?;
+        let _lock = take_turn(project)?;
         let directory = new_layer(project)?;
-        let (layer, removed) = (Tree::open(&directory)?, overlay::removals(self, change));
+        let layer = Tree::open(&directory)?;
+        let removed = overlay::removals(self, change);
         self.source.take();
         let manifest = &mut self.manifest;
         for FileChange { path, new, .. } in &change.files {
@@ -114,35 +120,40 @@ impl Base {
             );
             manifest.directories.extend(path.directories());
         }
-        // Where there can be no whiteout there is no overlay either, and a copy goes by the manifest.
-        removed.iter().filter(|_| overlay::can_hold_layers(&directory)).try_for_each(|path| layer.white_out(path))?;
+        // A file system without whiteouts cannot hold an overlay either. There the base is copied according to the
+        // manifest.
+        if !removed.is_empty() && overlay::can_hold_layers(&directory) {
+            for path in &removed {
+                layer.white_out(path)?;
+            }
+        }
         let is_gone = |directory: &RelPath| removed.contains(directory) || manifest.files.contains_key(directory);
         manifest
             .directories
-            .retain(|directory| !is_gone(directory) && !directory.directories().any(|above| is_gone(&above)));
+            .retain(|directory| !is_gone(directory) && !directory.directories().any(|parent| is_gone(&parent)));
         manifest.layers.push(directory.file_name().unwrap_or_default().to_string_lossy().into_owned());
         manifest.write(&hold(project, holder))
     }
 
-    /// `None` if `holder` has no base, or its manifest cannot be read.
+    /// Returns the base that `holder` holds, or `None` if it has none or the manifest cannot be read.
     pub fn held_by(project: &Project, holder: RunId) -> Option<Self> {
         let manifest = Manifest::read(&hold(project, holder))?;
         Some(Self { directory: project.bases.clone(), manifest, source: OnceLock::new() })
     }
 
-    /// Has `other` hold what `holder` does.
+    /// Makes `other` hold the same base as `holder`.
     pub fn share(project: &Project, holder: RunId, other: RunId) -> io::Result<()> {
-        let _turn = take_turn(project)?;
+        let _lock = take_turn(project)?;
         remove_if_present(&hold(project, other))?;
         fs::hard_link(hold(project, holder), hold(project, other))
     }
 
-    /// Lets go of the base. Its layers stay until [`Self::remove_unused`].
+    /// Releases the base that `holder` holds. Its layers stay until [`Self::remove_unused`].
     pub fn release(project: &Project, holder: RunId) -> io::Result<()> {
         remove_if_present(&hold(project, holder))
     }
 
-    /// Has the next run copy the project afresh.
+    /// Discards the latest base, so that the next run copies the project afresh.
     pub fn forget_latest(project: &Project) -> io::Result<()> {
         let _lock = Lock::wait(&project.bases.join("lock"))?;
         remove_if_present(&project.bases.join("latest"))
@@ -158,16 +169,17 @@ impl Base {
         }
     }
 
-    /// Equal for two bases exactly when their source is the same.
+    /// Returns a hash that is equal for two bases exactly when their source files are the same.
     pub fn source_digest(&self) -> Digest {
         *self.source.get_or_init(|| self.source_digest_with(&Change::default()))
     }
 
-    /// As it would be with `change` made.
+    /// Returns what [`Self::source_digest`] would be after `change`.
     pub fn source_digest_with(&self, change: &Change) -> Digest {
         self.manifest.source_digest(change)
     }
 
+    /// Returns the paths that the sandbox reads from the real tree instead of from this snapshot, sorted.
     pub fn shared(&self) -> &[Shared] {
         &self.manifest.shared
     }
@@ -188,13 +200,14 @@ impl Base {
         self.manifest.files.get(path).map(|pinned| pinned.version)
     }
 
-    /// What is at `path` once `change` is made.
+    /// Returns the content at `path` after `change`, or `None` if there is no file.
     pub fn read(&self, change: &Change, path: &RelPath, blobs: &Blobs) -> io::Result<Option<Vec<u8>>> {
         match (change.file(path), self.manifest.files.get(path)) {
             (Some(file), _) => file.new.map(|new| blobs.get(new.content)).transpose(),
             (None, Some(pinned)) => {
                 let mut bytes = Vec::new();
-                self.content(path, pinned)?.read_to_end(&mut bytes).map(|_| Some(bytes))
+                self.content(path, pinned)?.read_to_end(&mut bytes)?;
+                Ok(Some(bytes))
             }
             (None, None) => Ok(None),
         }
@@ -204,6 +217,7 @@ impl Base {
         self.manifest.directories.contains(&directory.join(".git"))
     }
 
+    /// Returns the paths of the source files under `directory`.
     pub fn source_below(&self, directory: &RelPath) -> impl Iterator<Item = &RelPath> + use<'_> {
         self.manifest.files.range(directory.below()).filter(|(_, pinned)| pinned.source).map(|(path, _)| path)
     }
@@ -212,7 +226,7 @@ impl Base {
         &self.manifest.object_stores
     }
 
-    /// False if the machine went down before all of it had reached the disk.
+    /// Returns false if the machine went down before all of this base had reached the disk.
     pub fn is_whole(&self) -> bool {
         let intact = |(path, pinned): (&RelPath, &Pinned)| {
             let hashed = self.content(path, pinned).and_then(|content| copy_hashing(content, io::sink()));
@@ -221,7 +235,7 @@ impl Base {
         self.manifest.boot == boot_id() || self.manifest.files.iter().all(intact)
     }
 
-    /// Newest first, as an overlay stacks them.
+    /// Returns the directories of the layers, newest first, as an overlay stacks them.
     pub(super) fn layers(&self) -> impl Iterator<Item = PathBuf> + '_ {
         self.manifest.layers.iter().rev().map(|name| self.directory.join("layers").join(name))
     }
@@ -230,61 +244,76 @@ impl Base {
         self.layer_of(pinned)?.content(path, pinned.version.form)
     }
 
-    /// For ignore, attribute and configuration files. If one has not survived a crash, the change holds more files
-    /// than it should, and never fewer.
+    /// Returns the text of an ignore, attributes or config file. If such a file was lost in a crash, a change gets more
+    /// files than it should, and never fewer.
     pub(super) fn text(&self, path: &RelPath) -> Option<String> {
         self.layer_of(self.manifest.files.get(path)?).ok()?.text(path)
     }
 
+    /// Opens the layer that has the content of `pinned`.
     pub(super) fn layer_of(&self, pinned: &Pinned) -> io::Result<Tree> {
         let name = self.manifest.layers.get(pinned.layer).ok_or(io::ErrorKind::NotFound)?;
         Tree::open(&self.directory.join("layers").join(name))
     }
 }
 
-/// Adds a layer to the latest base, or starts afresh where that cannot give the tree as it is now.
+/// Brings the `latest` base up to date with `scan` by adding a layer, or copies the project afresh if that is not
+/// possible.
 fn extend(
     project: &Project,
     tree: &Tree,
-    survey: &Survey,
+    scan: &Survey,
     latest: Option<Manifest>,
-    began: i64,
+    started_at: i64,
 ) -> io::Result<Written> {
     let layers = project.bases.join("layers");
-    let usable = |before: &Manifest| {
-        // Neither a whiteout nor a pinned copy may lie over what is now to be read from the real tree.
-        let buried = |shared: &Shared| {
-            let was_file = |path: &RelPath| before.erased.contains(path) || before.files.contains_key(path);
-            before.directories.contains(&shared.path)
+    let is_usable = |previous: &Manifest| {
+        // A shared path is read from the real tree, so no earlier layer may cover it with a whiteout or a copy.
+        let is_covered = |shared: &Shared| {
+            let was_file = |path: &RelPath| previous.erased.contains(path) || previous.files.contains_key(path);
+            previous.directories.contains(&shared.path)
                 || was_file(&shared.path)
                 || shared.path.directories().any(|path| was_file(&path))
         };
-        before.boot == boot_id()
-            && before.layers.len() < MOST_LAYERS
-            && before.layers.iter().all(|name| layers.join(name).is_dir())
-            && !survey.shared.iter().any(buried)
+        previous.boot == boot_id()
+            && previous.layers.len() < MOST_LAYERS
+            && previous.layers.iter().all(|name| layers.join(name).is_dir())
+            && !scan.shared.iter().any(is_covered)
     };
-    // The latest base is only a cache. If it cannot be read or extended, the project is copied afresh.
-    let write = |before: Manifest| {
+    let write = |previous: Manifest| {
         let directory = new_layer(project)?;
         let layer = Tree::open(&directory)?;
         let mut written =
-            LayerWriter { project: tree, survey, layer: &layer, began, cancel: &project.cancel }.write(before)?;
+            LayerWriter { project: tree, survey: scan, layer: &layer, began: started_at, cancel: &project.cancel }
+                .write(previous)?;
         written.manifest.boot = boot_id();
+        // A new layer that stayed empty is removed again, unless it is the only one.
         if written.manifest.layers.is_empty() || fs::remove_dir(&directory).is_err() {
             written.manifest.layers.push(directory.file_name().unwrap_or_default().to_string_lossy().into_owned());
         }
         Ok(written)
     };
-    // Some file systems cannot hold the whiteouts of a further layer.
-    latest.filter(usable).and_then(|before| write(before).ok()).map_or_else(|| write(Manifest::default()), Ok)
+    // The latest base is only a cache, so a failure to extend it is not an error. Some file systems cannot hold the
+    // whiteouts that a further layer needs.
+    if let Some(previous) = latest.filter(is_usable)
+        && let Ok(written) = write(previous)
+    {
+        return Ok(written);
+    }
+    write(Manifest::default())
 }
 
-/// Does the two at once, if that `pays` and a thread can be had.
-fn both<A, B: Send>(pays: bool, first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
+/// Runs `first` and `second`. If `in_parallel` is set and a thread can be spawned, they run at the same time.
+fn both<A, B: Send>(in_parallel: bool, first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
     std::thread::scope(|scope| {
-        let thread = pays.then(|| std::thread::Builder::new().spawn_scoped(scope, &second).ok()).flatten();
-        (first(), thread.and_then(|thread| thread.join().ok()).unwrap_or_else(&second))
+        let builder = std::thread::Builder::new().name("base-snapshot".into());
+        let thread = if in_parallel { builder.spawn_scoped(scope, &second).ok() } else { None };
+        let first_result = first();
+        let second_result = match thread.map(|thread| thread.join()) {
+            Some(Ok(result)) => result,
+            _ => second(),
+        };
+        (first_result, second_result)
     })
 }
 
@@ -292,20 +321,24 @@ fn new_layer(project: &Project) -> io::Result<PathBuf> {
     Ok(tempfile::Builder::new().prefix("").rand_bytes(10).tempdir_in(project.bases.join("layers"))?.keep())
 }
 
+/// Removes the layers that no manifest lists. The caller must hold the lock on `directory`.
 fn sweep(directory: &Path) -> io::Result<()> {
     // The latest base is only a cache, so one that cannot be read needs no layers.
     let mut needed: HashSet<String> = Manifest::read_layers(&directory.join("latest")).into_iter().flatten().collect();
     for hold in fs::read_dir(directory.join("holds"))? {
-        // A run may be using any layer if its manifest cannot be read, so all stay until that run lets go.
+        // A run whose manifest cannot be read may be using any layer, so all of them stay until that run is released.
         let Some(layers) = Manifest::read_layers(&hold?.path()) else { return Ok(()) };
         needed.extend(layers);
     }
-    let layers = fs::read_dir(directory.join("layers"))?.flatten();
-    layers
-        .filter(|layer| !needed.contains(&*layer.file_name().to_string_lossy()))
-        .try_for_each(|layer| remove_tree(&layer.path()))
+    for layer in fs::read_dir(directory.join("layers"))?.flatten() {
+        if !needed.contains(&*layer.file_name().to_string_lossy()) {
+            remove_tree(&layer.path())?;
+        }
+    }
+    Ok(())
 }
 
+/// Creates the project's directory of bases if it is missing, and takes its lock.
 fn take_turn(project: &Project) -> io::Result<Lock> {
     fs::create_dir_all(project.bases.join("layers"))?;
     fs::create_dir_all(project.bases.join("holds"))?;
@@ -323,26 +356,30 @@ fn hold(project: &Project, holder: RunId) -> PathBuf {
     project.bases.join("holds").join(holder.to_string())
 }
 
-/// A long task holds its base from one round to the next under this number plus its own, which no run reaches.
+/// A long task keeps its base between rounds under the holder number that is this plus the task's key. No run's number
+/// is that high.
 pub const LONG_TASKS: RunId = 1 << 48;
 
-/// A holder for what this process needs only for now. No run has a number below zero, and retention clears away after a
-/// process that is gone.
+/// Returns a holder for a base that this process needs only briefly. It is the negated pid: no run has a negative
+/// number, and retention releases the hold once the process is gone.
 pub fn passing_holder() -> RunId {
     -RunId::from(std::process::id())
 }
 
-/// In one project's `directory` of bases, lets go of what `is_live` holders do not need, and of the latest base if it is older
-/// than `keep`. That is only a cache.
+/// Cleans up one project's `directory` of bases. Releases each holder for which `is_live` is false, discards the latest
+/// base if it is older than `keep`, since that is only a cache, and removes the unused layers.
 pub fn tidy(directory: &Path, keep: Duration, is_live: impl Fn(RunId) -> bool) -> io::Result<()> {
     // The scheduler calls this, and must not wait for a run that is copying its project.
     let Some(_lock) = Lock::take(&directory.join("lock"))? else { return Ok(()) };
-    let holds = fs::read_dir(directory.join("holds"))?.flatten();
-    let dead =
-        holds.filter(|hold| !hold.file_name().to_string_lossy().parse().is_ok_and(&is_live)).map(|hold| hold.path());
-    let is_old = |latest: &PathBuf| {
-        latest.metadata().and_then(|it| it.modified()).is_ok_and(|time| time.elapsed().is_ok_and(|age| age > keep))
-    };
-    dead.chain(Some(directory.join("latest")).filter(is_old)).try_for_each(fs::remove_file)?;
+    for hold in fs::read_dir(directory.join("holds"))?.flatten() {
+        if !hold.file_name().to_string_lossy().parse().is_ok_and(&is_live) {
+            fs::remove_file(hold.path())?;
+        }
+    }
+    let latest = directory.join("latest");
+    let modified = latest.metadata().and_then(|metadata| metadata.modified());
+    if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > keep)) {
+        fs::remove_file(latest)?;
+    }
     sweep(directory)
 }

@@ -1,4 +1,4 @@
-//! Turning a base of the working tree into one of a commit. Ignored files stay, so builds still start warm.
+//! Turns a base of the working tree into a base of a commit. Ignored files are kept, so that builds still start warm.
 
 use std::path::Path;
 
@@ -15,12 +15,15 @@ use crate::workspace::merge::stored_version;
 use crate::workspace::project::Project;
 
 impl Base {
-    /// Submodules and `.checkrein/` stay as they are checked out. `scratch` is for files that are needed only meanwhile.
+    /// Makes this base's source match `commit`. Submodules and `.checkrein/` stay as they are checked out. `scratch` is
+    /// a directory for temporary files.
     pub fn rewind(&mut self, project: &Project, holder: RunId, commit: &str, scratch: &Path) -> Result<()> {
         let history = History::of(&project.root, &project.submitter)?.with_cancel(&project.cancel);
-        let (entries, stage) = (history.entries(commit)?, history.stage(commit, scratch)?);
-        let contents = tempfile::tempdir_in(scratch).cannot("make room for git")?;
-        let (blobs, pinned) = (Blobs::at(contents.path().into()), &self.manifest.files);
+        let entries = history.entries(commit)?;
+        let checkout = history.stage(commit, scratch)?;
+        let contents = tempfile::tempdir_in(scratch).cannot("create a temporary directory for git")?;
+        let blobs = Blobs::at(contents.path().into());
+        let pinned = &self.manifest.files;
         let is_kept = |path: &RelPath| {
             let is_nested = |directory: RelPath| {
                 entries.get(&directory).is_some_and(|entry| entry.mode == history::SUBMODULE)
@@ -32,21 +35,19 @@ impl Base {
         let files = entries.iter().filter(|(path, entry)| entry.mode != history::SUBMODULE && !is_kept(path));
         let (hidden, shown): (Vec<_>, Vec<_>) = files.partition(|(path, _)| project.policy.hides(path, false, true));
         let differs = |(path, entry): &(&RelPath, &Entry)| {
-            project.cancel.check().is_ok() && !pinned.get(path).is_some_and(|it| self.is_entry(path, it, entry))
+            project.cancel.check().is_ok() && !pinned.get(path).is_some_and(|file| self.is_entry(path, file, entry))
         };
         let differing: Vec<_> = shown.into_iter().filter(differs).map(|(path, _)| path).collect();
         project.cancel.check().cannot("compare the project with the commit")?;
-        stage.check_out(&differing)?;
+        checkout.check_out(&differing)?;
 
-        let (checked_out, mut files) = (stage.files()?, Vec::new());
+        let checked_out = checkout.files()?;
+        let mut files = Vec::new();
         let mut put = |path: &RelPath, new| files.push(FileChange { path: path.clone(), old: None, new });
         for path in differing {
-            let new = project
-                .cancel
-                .check()
-                .and_then(|()| stored_version(&checked_out, path, &blobs))
-                .cannot(format_args!("check out {path}"))?;
-            // Line ends, or another filter, may have been all the difference.
+            project.cancel.check().cannot(format_args!("check out {path}"))?;
+            let new = stored_version(&checked_out, path, &blobs).cannot(format_args!("check out {path}"))?;
+            // The file may have differed from the commit's blob only by its line endings, or by another filter.
             let is_same = |(old, new): (&Pinned, FileVersion)| {
                 old.source && old.version.content == new.content && git_mode(old.version.form) == git_mode(new.form)
             };
@@ -54,25 +55,35 @@ impl Base {
                 put(path, new);
             }
         }
-        let is_later = |(path, it): &(&RelPath, &Pinned)| it.source && !entries.contains_key(path) && !is_kept(path);
-        pinned.iter().filter(is_later).for_each(|(path, _)| put(path, None));
+        for (path, file) in pinned {
+            if file.source && !entries.contains_key(path) && !is_kept(path) {
+                put(path, None);
+            }
+        }
 
-        // Where the refs are in a reftable, HEAD is no file to write.
+        // HEAD and the index are set to the commit too, unless the refs are in a reftable, where HEAD is not a plain
+        // file.
         let dot_git = RelPath::new(".git");
         if pinned.contains_key(&dot_git.join("HEAD")) && !self.manifest.directories.contains(&dot_git.join("reftable"))
         {
-            let index = stage.index(&hidden.into_iter().map(|(path, _)| path).collect::<Vec<_>>())?;
+            let index = checkout.index(&hidden.into_iter().map(|(path, _)| path).collect::<Vec<_>>())?;
             for (name, content) in [("HEAD", format!("{commit}\n").into_bytes()), ("index", index)] {
                 let content = blobs.put(&content[..]).cannot("write git's files")?;
                 put(&dot_git.join(name), Some(FileVersion { form: FileKind::file(0o644), content }));
             }
-            let merging = ["MERGE_HEAD", "MERGE_MSG"].map(|name| dot_git.join(name));
-            merging.iter().filter(|path| pinned.contains_key(path)).for_each(|path| put(path, None));
+            for name in ["MERGE_HEAD", "MERGE_MSG"] {
+                let path = dot_git.join(name);
+                if pinned.contains_key(&path) {
+                    put(&path, None);
+                }
+            }
         }
         files.sort_by(|a, b| a.path.cmp(&b.path));
-        self.absorb(project, holder, &Change::of(files), &blobs).cannot(format_args!("lay out the commit {commit:.10}"))
+        self.absorb(project, holder, &Change::of(files), &blobs)
+            .cannot(format_args!("check out the commit {commit:.10}"))
     }
 
+    /// Returns whether a file of this base has exactly the mode and the blob of a commit's `entry`.
     fn is_entry(&self, path: &RelPath, pinned: &Pinned, entry: &Entry) -> bool {
         let blob_id = || history::sha1_blob_id(pinned.status.size, self.content(path, pinned)?);
         // A file that cannot be read counts as different, and is checked out afresh.

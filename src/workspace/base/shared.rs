@@ -1,4 +1,5 @@
-//! Large ignored directories, which a sandbox reads from the real tree, and how to tell that the host has touched one.
+//! Shared paths: large ignored files and directories, such as `node_modules`, that a sandbox reads from the real tree
+//! instead of from a copy. This file also detects when the host has written to one.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,19 +7,23 @@ use crate::domain::path::RelPath;
 use crate::policy::files::scratch;
 use crate::workspace::tree::{Kind, Status, Time, Tree};
 
-/// An ignored directory or file above either of these is shared, and a smaller one is pinned with the source.
+/// An ignored file or directory that is larger than this is shared. A smaller one is copied into the base.
 pub(super) const LARGE_BYTES: u64 = 4 << 20;
+/// An ignored directory with more entries than this is shared.
 const LARGE_ENTRIES: usize = 500;
 
-/// A directory of data may be vast, and no tool takes its times for proof of a build.
+/// How many entries of a data directory are checked for writes. Such a directory may be huge, and no build tool relies
+/// on its times.
 const MOST_DATA_ENTRIES: usize = 20_000;
 
+/// A path that a sandbox reads from the real tree.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Shared {
     pub path: RelPath,
     pub holds: Contents,
 }
 
+/// What a shared path holds, which decides how closely it is watched for writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Contents {
     Dependencies,
@@ -27,21 +32,24 @@ pub enum Contents {
 }
 
 impl Contents {
-    /// What `directory` holds, if it is a tool's own whatever the ignore files say.
+    /// Returns the kind of `directory` if its name or a marker file shows that it belongs to a tool, whatever the
+    /// ignore files say.
     pub fn by_mark(tree: &Tree, directory: &RelPath) -> Option<Self> {
         let has = |name: &str| matches!(tree.status(&directory.join(name)), Ok(Some(Status { kind: Kind::File, .. })));
         if scratch::is_dependencies(directory.name()) || has(scratch::ENVIRONMENT_MARK) {
             Some(Self::Dependencies)
+        } else if has(scratch::CACHE_MARK) {
+            Some(Self::Build)
         } else {
-            has(scratch::CACHE_MARK).then_some(Self::Build)
+            None
         }
     }
 }
 
 impl Shared {
-    /// Whether the host has written here at or after `since`.
+    /// Returns whether the host has written to this path at or after `since`.
     pub fn written_since(&self, project: &Tree, since: Time) -> bool {
-        // An output dated in the future outranks every source file, whenever it was written.
+        // Build output that is dated in the future counts too, because it looks newer than every source file.
         let written =
             |status: &Status| status.changed >= since || (self.holds == Contents::Build && status.modified >= since);
         let Ok(Some(top)) = project.status(&self.path) else { return false };
@@ -54,6 +62,7 @@ impl Shared {
     }
 }
 
+/// Returns whether `directory` has too many entries or bytes to be copied into a base.
 pub(super) fn is_large(tree: &Tree, directory: &RelPath) -> bool {
     let mut bytes = 0;
     walk(tree, directory).enumerate().any(|(count, status)| {
@@ -62,7 +71,7 @@ pub(super) fn is_large(tree: &Tree, directory: &RelPath) -> bool {
     })
 }
 
-/// All that can be read below `directory`, as far as the caller goes on asking.
+/// Lazily returns the status of everything under `directory`, and skips what cannot be read.
 fn walk<'a>(tree: &'a Tree, directory: &RelPath) -> impl Iterator<Item = Status> + 'a {
     let mut pending = tree.entries(directory).unwrap_or_default();
     std::iter::from_fn(move || {
@@ -74,6 +83,7 @@ fn walk<'a>(tree: &'a Tree, directory: &RelPath) -> impl Iterator<Item = Status>
     })
 }
 
+/// Returns the warning for a shared path that belongs to another user or group.
 pub fn foreign_note(shared: &RelPath) -> String {
     format!(
         "the run cannot change or remove files in {shared} that belong to another user or group; `chown -R` it to yourself"

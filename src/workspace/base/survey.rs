@@ -1,4 +1,5 @@
-//! One look at the real tree: what is source, what else is pinned, what is shared, and what a run must not see.
+//! Scans the real tree for a base. It decides which files are copied into the base, which of those are source, which
+//! paths are shared instead of copied, and which are hidden from the run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -16,52 +17,60 @@ use crate::workspace::ignores::Ignores;
 use crate::workspace::project::Project;
 use crate::workspace::tree::{Kind, Status, Tree};
 
+/// The result of scanning a project.
 #[derive(Default)]
 pub struct Survey {
-    /// Sorted.
+    /// The files to copy into the base, sorted by path.
     pub files: Vec<(RelPath, Seen)>,
-    /// Holds the directories above every file and shared path.
+    /// The directories to create, which include the parents of every file and shared path.
     pub directories: BTreeMap<RelPath, Status>,
     pub shared: Vec<Shared>,
     pub object_stores: Vec<ObjectStore>,
+    /// Messages for the user about anything that is missing or surprising.
     pub notes: Vec<String>,
 }
 
+/// A file or symlink that belongs in the base.
 pub struct Seen {
     pub status: Status,
-    /// Tracked, or not ignored.
+    /// Whether the file is tracked by git, or not ignored.
     pub source: bool,
-    /// Set for what lies below `.git`. All else is read from its own path.
+    /// Where the content comes from, for a file under `.git`. Any other file is read from its own path.
     pub piece: Option<Piece>,
 }
 
+/// One thread's progress through the project.
 struct Walk<'a> {
     project: &'a Project,
     tree: &'a Tree,
     survey: Survey,
-    /// The files of each directory that has been visited.
+    /// The files that have been found, in one batch for each directory.
     batches: Vec<Vec<(RelPath, Seen)>>,
     hidden_but_tracked: Vec<RelPath>,
+    /// The directories that could not be read.
     unreadable: Vec<RelPath>,
     pending: Vec<Visit>,
 }
 
+/// A directory that is waiting to be scanned, with what it inherits from its parents.
 struct Visit {
     directory: RelPath,
     ignores: Ignores,
-    /// By the repositories around it. Sorted, and from the project's root.
+    /// The paths that the repositories around this directory track, sorted and relative to the project's root.
     tracked: Arc<[RelPath]>,
     ignored: bool,
-    /// The directory belongs to a version control system other than git. It is always copied, so that it matches the source.
+    /// Whether the directory belongs to a version control system other than git. Such a directory is always copied, so
+    /// that it matches the source.
     is_history: bool,
-    /// Set inside a directory that would be shared if a rule or a tracked file did not reach into it.
+    /// What the directory holds, if it would have been shared had a rule or a tracked file not reached into it.
     holds: Option<Contents>,
 }
 
-/// With fewer directories to read, threads cost more than they save.
+/// How many pending directories justify one thread. With fewer, a thread costs more than it saves.
 const DIRECTORIES_FOR_A_THREAD: usize = 8;
 
 impl Survey {
+    /// Scans the project one level of directories at a time, on several threads if a level is large.
     pub fn take(project: &Project, tree: &Tree) -> Result<Self> {
         let root = Visit {
             directory: RelPath::root(),
@@ -78,19 +87,23 @@ impl Survey {
         while !walk.pending.is_empty() {
             let threads = match walk.pending.len() / DIRECTORIES_FOR_A_THREAD {
                 0 | 1 => 1,
-                most => thread::available_parallelism().map_or(1, usize::from).min(most),
+                useful => thread::available_parallelism().map_or(1, usize::from).min(useful),
             };
             let level = Mutex::new(std::mem::take(&mut walk.pending));
-            let help = || {
+            let work = || {
                 let mut part = Walk::new(project, tree);
                 part.visit_all(&level);
                 part
             };
             thread::scope(|scope| {
-                let helpers: Vec<_> =
-                    (1..threads).flat_map(|_| thread::Builder::new().spawn_scoped(scope, help)).collect();
+                // If a thread cannot be spawned, the others do its share.
+                let spawn = |_| thread::Builder::new().name("project-scan".into()).spawn_scoped(scope, work).ok();
+                let workers: Vec<_> = (1..threads).filter_map(spawn).collect();
                 walk.visit_all(&level);
-                helpers.into_iter().try_for_each(|helper| helper.join().map(|part| walk.take_in(part)))
+                for worker in workers {
+                    walk.take_in(worker.join()?);
+                }
+                thread::Result::Ok(())
             })
             .map_err(|_| Error::host("a thread that read the project has failed"))?;
             project.cancel.check().cannot("read the project")?;
@@ -125,9 +138,12 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// Takes directories from `level` and scans them, until none is left or the run is cancelled.
     fn visit_all(&mut self, level: &Mutex<Vec<Visit>>) {
         let next = || level.lock().ok()?.pop();
-        while let Some(visit) = next().filter(|_| self.project.cancel.check().is_ok()) {
+        while let Some(visit) = next()
+            && self.project.cancel.check().is_ok()
+        {
             match self.tree.entries(&visit.directory) {
                 Ok(entries) => self.visit(visit, entries),
                 Err(_) => self.unreadable.push(visit.directory),
@@ -135,6 +151,7 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// Adds the results of another thread's walker.
     fn take_in(&mut self, Self { survey, batches, hidden_but_tracked, unreadable, pending, .. }: Self) {
         self.batches.extend(batches);
         self.survey.directories.extend(survey.directories);
@@ -146,13 +163,15 @@ impl<'a> Walk<'a> {
         self.pending.extend(pending);
     }
 
+    /// Scans one directory, and queues its subdirectories.
     fn visit(&mut self, mut visit: Visit, mut entries: Vec<(RelPath, Status)>) {
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         self.survey.files.reserve_exact(entries.len());
         let dot_git = entries.iter().find(|(path, _)| path.name() == ".git");
         let is_repository = dot_git.is_some_and(|(_, status)| self.add_repository(&mut visit, *status));
         // An ignore file that cannot be read ignores nothing, as in git, so more is copied and nothing is missed.
-        let read = |path: &RelPath| match self.survey.files.iter().find(|(piece, _)| piece == path) {
+        // `.git/info/exclude` may be stored elsewhere, as in a linked work tree.
+        let read = |path: &RelPath| match self.survey.files.iter().find(|(known, _)| known == path) {
             Some((_, Seen { piece: Some(Piece::Copy(elsewhere)), .. })) => std::fs::read_to_string(elsewhere).ok(),
             _ => self.tree.text(path),
         };
@@ -168,49 +187,64 @@ impl<'a> Walk<'a> {
                 Kind::Whiteout | Kind::Special => {}
             }
         }
-        self.batches.extend(Some(std::mem::take(&mut self.survey.files)).filter(|batch| !batch.is_empty()));
+        let batch = std::mem::take(&mut self.survey.files);
+        if !batch.is_empty() {
+            self.batches.push(batch);
+        }
     }
 
+    /// Decides whether a subdirectory is left out, shared, or queued for scanning.
     fn add_directory(&mut self, parent: &Visit, path: RelPath, status: Status) {
         let policy = &self.project.policy;
         let is_cache = scratch::is_cache(path.name());
         let is_submodule = parent.tracks(&path);
-        let mut holds = parent.holds.or_else(|| Contents::by_mark(self.tree, &path));
-        let is_history = parent.is_history || scratch::is_version_control(path.name());
-        let ignored = !is_submodule
-            && (parent.ignored || is_cache || is_history || holds.is_some() || parent.ignores.ignores(&path, true));
+        let mut shared_kind = parent.holds.or_else(|| Contents::by_mark(self.tree, &path));
+        let is_vcs_data = parent.is_history || scratch::is_version_control(path.name());
+        let is_ignored = !is_submodule
+            && (parent.ignored
+                || is_cache
+                || is_vcs_data
+                || shared_kind.is_some()
+                || parent.ignores.ignores(&path, true));
         let hidden = policy.hides(&path, true, false);
-        if ignored {
-            holds = holds.or(scratch::is_build_output(path.name()).then_some(Contents::Build));
+        if is_ignored && shared_kind.is_none() && scratch::is_build_output(path.name()) {
+            shared_kind = Some(Contents::Build);
         }
-        if ignored && parent.tracked_below(&path).is_empty() && !policy.looks_into(&path) {
-            if hidden || is_cache || (is_history && !policy.shows_git) {
+        if is_ignored && parent.tracked_below(&path).is_empty() && !policy.looks_into(&path) {
+            if hidden || is_cache || (is_vcs_data && !policy.shows_git) {
                 return;
             }
-            let is_data = || !is_history && shared::is_large(self.tree, &path);
-            if let Some(holds) = holds.or_else(|| is_data().then_some(Contents::Data)) {
-                self.survey.notes.extend(status.is_foreign().then(|| shared::foreign_note(&path)));
-                return self.survey.shared.push(Shared { path, holds });
+            if shared_kind.is_none() && !is_vcs_data && shared::is_large(self.tree, &path) {
+                shared_kind = Some(Contents::Data);
+            }
+            if let Some(kind) = shared_kind {
+                if status.is_foreign() {
+                    self.survey.notes.push(shared::foreign_note(&path));
+                }
+                self.survey.shared.push(Shared { path, holds: kind });
+                return;
             }
         }
         if !hidden {
             self.survey.directories.insert(path.clone(), status);
         }
-        let holds = holds.filter(|_| ignored);
         self.pending.push(Visit {
             directory: path,
             ignores: parent.ignores.clone(),
             tracked: parent.tracked.clone(),
-            ignored,
-            is_history,
-            holds,
+            ignored: is_ignored,
+            is_history: is_vcs_data,
+            holds: if is_ignored { shared_kind } else { None },
         });
     }
 
+    /// Decides whether a file is left out, shared, or copied into the base.
     fn add_file(&mut self, parent: &Visit, tracked: bool, path: RelPath, status: Status) {
         let source = tracked || !(parent.ignored || parent.ignores.ignores(&path, false));
         if self.project.policy.hides(&path, false, tracked) {
-            self.hidden_but_tracked.extend(tracked.then_some(path));
+            if tracked {
+                self.hidden_but_tracked.push(path);
+            }
         } else if !source && !parent.is_history && status.size > shared::LARGE_BYTES {
             self.survey.shared.push(Shared { path, holds: parent.holds.unwrap_or(Contents::Build) });
         } else {
@@ -218,14 +252,15 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// False if the `.git` in `directory` leads nowhere.
+    /// Adds the tracked paths of the repository in `visit`'s directory, and the files of the `.git` that the sandbox
+    /// gets for it. Returns false if that `.git` is not a valid repository.
     fn add_repository(&mut self, visit: &mut Visit, dot_git: Status) -> bool {
         let directory = &visit.directory;
         let work_tree = self.project.root.join(directory.as_path());
         let Some(repository) = Repository::at(&work_tree, &self.project.submitter) else { return false };
         let repository = repository.with_cancel(&self.project.cancel);
-        let tracked = repository.tracked(Some(&self.project.bases)).unwrap_or_else(|why| {
-            self.survey.notes.push(format!("the ignore files alone decide what is source, since {why}"));
+        let tracked = repository.tracked(Some(&self.project.bases)).unwrap_or_else(|reason| {
+            self.survey.notes.push(format!("the ignore files alone decide what is source, since {reason}"));
             Vec::new()
         });
         let policy = &self.project.policy;
@@ -237,25 +272,27 @@ impl<'a> Walk<'a> {
         all.extend_from_slice(visit.tracked_below(directory));
         all.sort();
         visit.tracked = all.into();
-        // History would give away what a hidden directory holds.
+        // The repository is left out if its history would reveal what a hidden directory holds.
         if !policy.shows_git || (!directory.is_root() && policy.hides(directory, true, true)) {
             return true;
         }
         let absent: Vec<_> = absent.iter().map(RelPath::as_path).collect();
         let SandboxRepository { mut pieces, object_stores } = match repository.for_sandbox(&self.project.bases) {
             Ok(inside) => inside,
-            // With half of its settings, git inside could rewrite files that the task never touched.
-            Err(why) => {
+            // With only some of its settings, git in the sandbox could rewrite files that the task never touched.
+            Err(reason) => {
                 self.survey
                     .notes
-                    .push(format!("the sandbox has no {}, since it cannot be read: {why}", directory.join(".git")));
+                    .push(format!("the sandbox has no {}, since it cannot be read: {reason}", directory.join(".git")));
                 return true;
             }
         };
         if !absent.is_empty() || repository.has_split_index() {
             match repository.index_without(&absent, &self.project.bases) {
-                Ok(index) => _ = pieces.insert(RelPath::new("index"), Piece::Made(index)),
-                Err(why) => self.survey.notes.push(format!("git's index may be wrong inside, since {why}")),
+                Ok(index) => {
+                    pieces.insert(RelPath::new("index"), Piece::Made(index));
+                }
+                Err(reason) => self.survey.notes.push(format!("git's index may be wrong inside, since {reason}")),
             }
         }
         self.survey.object_stores.extend(object_stores);
@@ -267,28 +304,31 @@ impl<'a> Walk<'a> {
                 Piece::Made(_) => Some(Status { kind: Kind::File, mode: 0o644, ..dot_git }),
             };
             let Some(status) = status else { continue };
-            for above in path.directories().filter(|above| above.as_bytes().len() > directory.as_bytes().len()) {
-                self.survey.directories.insert(above, Status { kind: Kind::Directory, mode: 0o755, ..dot_git });
+            for parent in path.directories().filter(|parent| parent.as_bytes().len() > directory.as_bytes().len()) {
+                self.survey.directories.insert(parent, Status { kind: Kind::Directory, mode: 0o755, ..dot_git });
             }
             self.survey.files.push((path, Seen { status, source: false, piece: Some(piece) }));
         }
         true
     }
 
+    /// Sorts the results, adds any missing parent directories, and writes the notes.
     fn finish(mut self) -> Survey {
         self.hidden_but_tracked.sort();
         self.unreadable.sort();
         let Self { mut survey, mut batches, tree, .. } = self;
-        // In this order little is left to sort.
+        // Sorting the batches first leaves little for the sort of all files to do.
         batches.sort_by(|a, b| a[0].0.cmp(&b[0].0));
         survey.files.reserve_exact(batches.iter().map(Vec::len).sum());
-        batches.into_iter().for_each(|batch| survey.files.extend(batch));
+        for batch in batches {
+            survey.files.extend(batch);
+        }
         survey.files.sort_by(|a, b| a.0.cmp(&b.0));
-        // A hidden directory is there after all when something in it is shown.
+        // A hidden directory must exist after all if something inside it is visible.
         let shared = survey.shared.iter().map(|shared| &shared.path);
         let files = survey.files.chunk_by(|a, b| a.0.is_beside(&b.0));
         let parents =
-            files.map(|alike| &alike[0].0).chain(survey.directories.keys()).chain(shared).map(RelPath::parent);
+            files.map(|siblings| &siblings[0].0).chain(survey.directories.keys()).chain(shared).map(RelPath::parent);
         let missing: BTreeSet<_> =
             parents.filter(|path| !path.is_root() && !survey.directories.contains_key(path)).collect();
         for directory in missing.iter().flat_map(|path| path.directories().chain([path.clone()])) {

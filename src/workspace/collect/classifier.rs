@@ -1,4 +1,5 @@
-//! Telling scratch from source, by the ignore files as the run has left them.
+//! Decides whether a path that a run wrote is source, which belongs in its change, or scratch, such as build output. It
+//! uses the ignore files as the run has left them.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -14,42 +15,50 @@ use crate::workspace::ignores::Ignores;
 use crate::workspace::overlay::MountStrategy;
 use crate::workspace::tree::{Status, Tree};
 
+/// Classifies paths during a walk of a sandbox's upper layer.
 pub struct PathClassifier<'a> {
     pub base: &'a Base,
-    /// What the sandbox has written.
+    /// The layer that holds what the sandbox has written.
     pub upper: &'a Tree,
-    /// `upper` holds the whole project, and not only what differs from the base.
+    /// Whether `upper` holds the whole project, and not only what differs from the base.
     pub is_copy: bool,
+    /// The text of the user's global ignore file.
     pub global_ignores: &'a str,
 }
 
-/// A [`Sorter`] for single paths while the sandbox runs.
+/// A [`PathClassifier`] for single paths while the sandbox is running. It caches the ignore rules.
 pub struct LivePathClassifier {
     pub base: Arc<Base>,
     pub upper: Tree,
     is_copy: bool,
-    /// Shared paths are the real tree's own, and not copies.
+    /// Whether the sandbox reads shared paths from the real tree, and not from copies.
     pub reads_real_tree: bool,
     global_ignores: String,
-    /// The rules in each directory, with the status of the ignore file that the sandbox had written there.
+    /// The cached rules of each directory, with the status of the `.gitignore` that the sandbox had written there, if
+    /// any.
     known: HashMap<RelPath, (Option<Status>, Ignores)>,
 }
 
 impl PathClassifier<'_> {
+    /// Returns the ignore rules inside `directory`, given the `outer` rules of its parent.
     pub fn enter(&self, outer: &Ignores, directory: &RelPath) -> Ignores {
         let is_repository = self.base.is_repository(directory);
         outer.enter(directory, is_repository, self.global_ignores, |path| self.final_text(path))
     }
 
-    /// Whether nothing of the base shows in `directory`.
+    /// Returns whether `directory` hides everything that the base has in it, as one that was deleted and created again
+    /// does.
     pub fn is_opaque(&self, directory: &RelPath) -> bool {
-        let mut mark = [0];
-        // Most directories have no such attribute. One that cannot be opened is reported by the walk that reads it.
-        let mut read =
-            || rustix::fs::fgetxattr(self.upper.directory(directory).ok()?, "user.overlay.opaque", &mut mark).ok();
-        self.is_copy || (read().is_some() && mark == *b"y")
+        if self.is_copy {
+            return true;
+        }
+        // A directory that cannot be opened is reported by the walk that reads it.
+        let Ok(opened) = self.upper.directory(directory) else { return false };
+        let mut value = [0];
+        rustix::fs::fgetxattr(opened, "user.overlay.opaque", &mut value).is_ok() && value == *b"y"
     }
 
+    /// Returns whether new files in `directory` are scratch. `ignores` holds the rules of its parent.
     pub fn is_scratch_directory(&self, directory: &RelPath, ignores: &Ignores) -> bool {
         let is_submodule = self.base.is_repository(directory) && self.base.source_below(directory).next().is_some();
         !is_submodule
@@ -61,12 +70,14 @@ impl PathClassifier<'_> {
                 || self.new_checkout(directory).is_some())
     }
 
-    /// Says what `directory` is, if the run has had version control fill it with files that the project already has.
+    /// Returns a description of `directory` if the run created it as another checkout of files that the project already
+    /// has.
     pub fn new_checkout(&self, directory: &RelPath) -> Option<&'static str> {
         if self.base.is_repository(directory) || self.base.source_below(directory).next().is_some() {
             return None;
         }
-        // Each of these is a file that points to the repository. In a repository of its own it is a directory.
+        // In each of these cases the marker is a file that points to the repository. A separate repository has a
+        // directory there.
         match self.upper.text(&directory.join(".git")) {
             Some(link) if link.contains("/worktrees/") => Some("a git worktree"),
             Some(_) if self.base.manifest.directories.contains(directory) => {
@@ -76,12 +87,14 @@ impl PathClassifier<'_> {
         }
     }
 
-    /// For a file that is not source already, in a directory that is not scratch.
+    /// Returns whether a file is scratch, given that it is not source in the base and that its directory is not
+    /// scratch.
     pub fn is_scratch_file(&self, path: &RelPath, ignores: &Ignores) -> bool {
         ignores.ignores(path, false) || self.base.is_shared(path)
     }
 
-    /// What is below `.git` is never part of a change, so there the base counts.
+    /// Returns the text of an ignore file as the run has left it. Files under `.git` are never part of a change, so
+    /// those are read from the base.
     fn final_text(&self, path: &RelPath) -> Option<String> {
         let is_replaced = || matches!(self.upper.status(path), Ok(Some(_))) || self.is_opaque(&path.parent());
         if path.name() == ".gitignore" && is_replaced() { self.upper.text(path) } else { self.base.text(path) }
@@ -89,30 +102,31 @@ impl PathClassifier<'_> {
 }
 
 impl LivePathClassifier {
-    pub fn new(base: Arc<Base>, upper: Tree, way: MountStrategy, global_ignores: String) -> Self {
+    pub fn new(base: Arc<Base>, upper: Tree, strategy: MountStrategy, global_ignores: String) -> Self {
         Self {
             base,
             upper,
-            is_copy: way == MountStrategy::AllCopied,
-            reads_real_tree: way == MountStrategy::Layered,
+            is_copy: strategy == MountStrategy::AllCopied,
+            reads_real_tree: strategy == MountStrategy::Layered,
             global_ignores,
             known: HashMap::new(),
         }
     }
 
+    /// Returns whether a write to `path` would stay out of the change.
     pub fn is_scratch(&mut self, path: &RelPath) -> bool {
         if self.base.is_source(path) {
             return false;
         }
-        // A directory that is about to be marked as a tool's own will be scratch, mark and all.
-        let is_mark = [scratch::CACHE_MARK, scratch::ENVIRONMENT_MARK].iter().any(|mark| path.name() == *mark);
-        if (is_mark && !path.parent().is_root())
+        // A marker file makes its directory a tool's own, so the marker itself is scratch too.
+        let is_marker = [scratch::CACHE_MARK, scratch::ENVIRONMENT_MARK].iter().any(|marker| path.name() == *marker);
+        if (is_marker && !path.parent().is_root())
             || path.components().any(|part| part == b".git")
             || self.base.is_within_shared(path)
         {
             return true;
         }
-        let sorter = PathClassifier {
+        let classifier = PathClassifier {
             base: &self.base,
             upper: &self.upper,
             is_copy: self.is_copy,
@@ -120,50 +134,51 @@ impl LivePathClassifier {
         };
         let mut ignores = Ignores::default();
         for directory in [RelPath::root()].into_iter().chain(path.directories()) {
-            if !directory.is_root() && sorter.is_scratch_directory(&directory, &ignores) {
+            if !directory.is_root() && classifier.is_scratch_directory(&directory, &ignores) {
                 return true;
             }
             let written = self.upper.status(&directory.join(".gitignore")).ok().flatten();
+            // The cached rules are dropped when the sandbox changes the `.gitignore`, or when the cache has grown
+            // large.
             if self.known.get(&directory).is_some_and(|(before, _)| *before != written) || self.known.len() > 10_000 {
-                self.known.retain(|known, _| !known.is_within(&directory));
+                self.known.retain(|cached, _| !cached.is_within(&directory));
             }
-            ignores = self
-                .known
-                .entry(directory.clone())
-                .or_insert_with(|| (written, sorter.enter(&ignores, &directory)))
-                .1
-                .clone();
+            let entry = self.known.entry(directory.clone());
+            let (_, rules) = entry.or_insert_with(|| (written, classifier.enter(&ignores, &directory)));
+            ignores = rules.clone();
         }
-        sorter.is_scratch_file(path, &ignores)
+        classifier.is_scratch_file(path, &ignores)
     }
 
-    /// Whether an overlay would refuse to rename `directory`, because some of it lies in a lower layer.
+    /// Returns whether an overlay would refuse to rename `directory`, because some of it is in a lower layer.
     pub fn is_anchored(&self, directory: &RelPath, real: &Tree) -> bool {
-        let sorter = PathClassifier { base: &self.base, upper: &self.upper, is_copy: self.is_copy, global_ignores: "" };
+        let classifier =
+            PathClassifier { base: &self.base, upper: &self.upper, is_copy: self.is_copy, global_ignores: "" };
         let is_lower = self.base.manifest.directories.contains(directory)
             || (self.base.is_within_shared(directory) && matches!(real.status(directory), Ok(Some(_))));
-        is_lower && !directory.directories().chain([directory.clone()]).any(|directory| sorter.is_opaque(&directory))
+        is_lower
+            && !directory.directories().chain([directory.clone()]).any(|directory| classifier.is_opaque(&directory))
     }
 }
 
-/// Whether a run that began now would take `path` for scratch.
+/// Returns whether a run that started now would treat `path` as scratch.
 pub fn is_scratch_on_host(project: &Path, submitter: &Submitter, path: &RelPath) -> bool {
     let Ok(tree) = Tree::open(project) else { return false };
     let is_tracked = Repository::at(project, submitter)
-        .and_then(|it| it.tracked(None).ok())
+        .and_then(|repository| repository.tracked(None).ok())
         .is_some_and(|paths| paths.contains(path));
     let enter = |outer: &Ignores, directory: &RelPath| {
         outer.enter(directory, false, &submitter.git_excludes, |file| tree.text(file))
     };
     let mut ignores = enter(&Ignores::default(), &RelPath::root());
     let in_scratch_directory = path.directories().any(|directory| {
-        let is_own = directory.name() == ".git"
+        let belongs_to_a_tool = directory.name() == ".git"
             || scratch::is_version_control(directory.name())
             || scratch::is_cache(directory.name())
             || Contents::by_mark(&tree, &directory).is_some();
         let is_ignored = ignores.ignores(&directory, true);
         ignores = enter(&ignores, &directory);
-        is_own || is_ignored
+        belongs_to_a_tool || is_ignored
     });
     !is_tracked && (in_scratch_directory || ignores.ignores(path, false))
 }

@@ -1,8 +1,9 @@
-//! Keeping the stored form of a filtered file, such as a Git LFS pointer or an encrypted text, out of a change.
+//! Keeps the stored form of a filtered file, such as a Git LFS pointer or an encrypted text, out of a change.
 //!
-//! A filter may not work inside a sandbox, and need not fail to go wrong: without its key it may just write something
-//! else. So every checkout in the filter log is compared with what the same checkout gives on the host. A file that
-//! came out wrong gets the host's content. If the task has edited it since, nothing can be made of it, and it is refused.
+//! A git filter may not work inside a sandbox, and it can go wrong without failing: without its key it may just write
+//! something else. So every checkout in the filter log is compared with what the same checkout gives on the host. A
+//! file that came out wrong gets the host's content. If the task has edited such a file since, the edit cannot be
+//! recovered, and the file is marked as unstorable.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Read};
@@ -23,6 +24,7 @@ const EDITED: &str = "its git filter did not work in the sandbox, and the run th
 /// What a checkout of one blob gives on the host.
 #[derive(Clone, Copy, PartialEq)]
 enum HostForm {
+    /// The checkout gives the content with this hash.
     Known(Digest),
     /// The filter does not work on the host either.
     Unknown,
@@ -30,18 +32,21 @@ enum HostForm {
     NotComparable,
 }
 
+/// The state of comparing one repository's checkouts in the sandbox with the same checkouts on the host.
 struct Comparison<'a> {
     collector: &'a Collector<'a>,
     repository: HostRepository<'a>,
-    /// The filters that have a command to check files out, by path.
+    /// The name of each path's filter, for the filters that have a checkout command.
     filters: HashMap<RelPath, String>,
+    /// The index that the run started with.
     index: Index,
+    /// The cached results of checkouts on the host, by path and blob id.
     host_forms: HashMap<(RelPath, String), HostForm>,
     /// The contents that a filter wrote wrongly, each with what it should have written if that is known.
     wrong: HashMap<Digest, Option<Digest>>,
 }
 
-/// `scratch` is the sandbox's own directory.
+/// Corrects the files of the change that a filter checked out wrongly. `scratch` is the sandbox's scratch directory.
 pub(super) fn correct(collector: &Collector<'_>, scratch: &Path, collected: &mut Collected) -> io::Result<()> {
     let written = collected.change.files.iter().filter_map(|file| Some((&file.path, file.new?)));
     let written: HashMap<RelPath, Digest> =
@@ -54,7 +59,8 @@ pub(super) fn correct(collector: &Collector<'_>, scratch: &Path, collected: &mut
         collected.notes.push(format!("what git's filters did in the sandbox is not known, since {error}"));
         Vec::new()
     });
-    // A file may have been moved since it was checked out, so an entry also counts by its content, or by a deletion.
+    // A file may have been moved since it was checked out. So an entry also counts if its content was written anywhere,
+    // or if its path was deleted.
     let contents: HashSet<Digest> = written.values().copied().collect();
     let is_relevant = |entry: &&Entry| {
         entry.checkout.is_some() && (collected.change.file(&entry.path).is_some() || contents.contains(&entry.content))
@@ -69,14 +75,14 @@ pub(super) fn correct(collector: &Collector<'_>, scratch: &Path, collected: &mut
 
     for (repository, paths) in HostRepository::group(collector, suspects.into_iter()) {
         let compared = Comparison::new(collector, repository, &paths)
-            .and_then(|it| it.corrections(&paths, &histories, &written, has_additions));
+            .and_then(|comparison| comparison.corrections(&paths, &histories, &written, has_additions));
         match compared {
             Ok(corrections) => collected.correct(corrections),
             Err(error) if is_disk_full(&error) => return Err(error),
             Err(error) => {
-                let why = format!("it may be in the stored form of a git filter, which cannot be checked: {error}");
+                let reason = format!("it may be in the stored form of a git filter, which cannot be checked: {error}");
                 let doubtful = paths.into_iter().filter(|path| histories.contains_key(path));
-                collected.correct(doubtful.map(|path| (path, Correction::Unstorable(why.clone()))).collect());
+                collected.correct(doubtful.map(|path| (path, Correction::Unstorable(reason.clone()))).collect());
                 collected.notes.push(format!("its files were not compared with git's stored forms, since {error}"));
             }
         }
@@ -84,7 +90,8 @@ pub(super) fn correct(collector: &Collector<'_>, scratch: &Path, collected: &mut
     Ok(())
 }
 
-/// The paths for which some attributes file names a filter. This spares most projects any call of git.
+/// Returns the `paths` for which some attributes file names a filter. For most projects there are none, and git is
+/// never run.
 fn may_be_filtered<'p>(collector: &Collector<'_>, paths: impl Iterator<Item = &'p RelPath>) -> Vec<RelPath> {
     let names_filter = |text: &str| text.contains("filter=");
     let has_global_filter = names_filter(&collector.project.submitter.git.attributes);
@@ -117,6 +124,8 @@ impl<'a> Comparison<'a> {
         Ok(Self { collector, repository, filters, index, host_forms: HashMap::new(), wrong: HashMap::new() })
     }
 
+    /// Works out the corrections for `paths`. `histories` has each path's entries in the filter log, and `written` has
+    /// the content of each file that the change writes.
     fn corrections(
         mut self,
         paths: &BTreeSet<RelPath>,
@@ -127,11 +136,12 @@ impl<'a> Comparison<'a> {
         let mut corrections = Corrections::new();
         for path in paths {
             let history = histories.get(path).map_or(&[][..], Vec::as_slice);
-            let ends_sound = self.ends_sound(path, history)?;
-            // A wrong file that is gone may have been renamed and then edited, unless its content turns up as it was.
-            let is_found_as_it_was =
+            let ends_correct = self.ends_sound(path, history)?;
+            // A wrong file that is gone may have been renamed and then edited, unless its content appears unchanged at
+            // another path.
+            let is_found_unchanged =
                 || history.last().is_some_and(|last| written.values().any(|content| *content == last.content));
-            if !ends_sound && (written.contains_key(path) || (has_additions && !is_found_as_it_was())) {
+            if !ends_correct && (written.contains_key(path) || (has_additions && !is_found_unchanged())) {
                 corrections.insert(path.clone(), Correction::Unstorable(EDITED.into()));
             }
             // A tool that runs no filters, such as jj or `git show`, leaves no entry in the log.
@@ -140,60 +150,68 @@ impl<'a> Comparison<'a> {
             {
                 let id = self.repository.raw_id(*content)?;
                 if self.is_version_of(path, &id)? {
-                    match self.host_form(path, &id)? {
-                        HostForm::Known(right) => corrections.insert(path.clone(), Correction::Content(right)),
-                        _ => corrections.insert(path.clone(), Correction::Unstorable(NOT_RESTORED.into())),
+                    let correction = match self.host_form(path, &id)? {
+                        HostForm::Known(right) => Correction::Content(right),
+                        _ => Correction::Unstorable(NOT_RESTORED.into()),
                     };
+                    corrections.insert(path.clone(), correction);
                 }
             }
         }
-        // Any file may be empty, so only one that was itself checked out so counts as wrong.
         let empty = Digest::of(&[]);
         for (path, content) in written {
-            match self.wrong.get(content).filter(|_| *content != empty || corrections.contains_key(path)) {
-                Some(Some(right)) => corrections.insert(path.clone(), Correction::Content(*right)),
-                Some(None) => corrections.insert(path.clone(), Correction::Unstorable(NOT_RESTORED.into())),
-                None => None,
+            let Some(right) = self.wrong.get(content) else { continue };
+            // Any file may be empty, so an empty file counts as wrong only if its own checkout went wrong.
+            if *content == empty && !corrections.contains_key(path) {
+                continue;
+            }
+            let correction = match right {
+                Some(right) => Correction::Content(*right),
+                None => Correction::Unstorable(NOT_RESTORED.into()),
             };
+            corrections.insert(path.clone(), correction);
         }
         Ok(corrections)
     }
 
-    /// Replays what the filters did to `path`, and notes each wrong checkout. Returns whether the last checkout left a
-    /// file that could sensibly be edited.
+    /// Replays what the filters did to `path`, and records each wrong checkout. Returns whether the last checkout was
+    /// correct, so that an edit of the file makes sense.
     fn ends_sound(&mut self, path: &RelPath, history: &[&Entry]) -> io::Result<bool> {
-        let (mut is_sound, mut was_always_sound) = (true, true);
-        // These were in the working tree while it was sound, and may come back from a stash or from the task's commits.
-        let mut sound_contents = HashSet::new();
+        let mut is_correct = true;
+        let mut was_always_correct = true;
+        // These contents were in the working tree while the file was correct. They may come back from a stash or from
+        // the task's commits.
+        let mut correct_contents = HashSet::new();
         for entry in history {
             let Some(checkout) = &entry.checkout else {
-                if is_sound {
-                    sound_contents.insert(entry.content);
+                if is_correct {
+                    correct_contents.insert(entry.content);
                 }
                 continue;
             };
-            if sound_contents.contains(&entry.content) {
-                is_sound = true;
+            if correct_contents.contains(&entry.content) {
+                is_correct = true;
                 continue;
             }
             let right = match self.host_form(path, &checkout.blob)? {
                 HostForm::Known(right) if right == entry.content || self.is_version_of(path, &checkout.blob)? => {
                     Some(right)
                 }
-                HostForm::NotComparable if was_always_sound && !checkout.has_failed => Some(entry.content),
+                HostForm::NotComparable if was_always_correct && !checkout.has_failed => Some(entry.content),
                 _ => None,
             };
-            is_sound = right == Some(entry.content);
-            was_always_sound &= is_sound;
-            if !is_sound {
+            is_correct = right == Some(entry.content);
+            was_always_correct &= is_correct;
+            if !is_correct {
                 self.wrong.insert(entry.content, right);
             }
         }
-        Ok(is_sound)
+        Ok(is_correct)
     }
 
-    /// Only such a blob is ever checked out for the run. Otherwise a task could have the host decrypt a file that its role
-    /// hides, by putting that file's stored form at another path.
+    /// Returns whether the blob `id` is a version of `path` in the user's repository, and the role does not hide
+    /// `path`. Only such a blob is ever checked out for the run. Otherwise a task could have the host decrypt a hidden
+    /// file, by putting that file's stored form at another path.
     fn is_version_of(&self, path: &RelPath, id: &str) -> io::Result<bool> {
         if self.collector.project.policy.hides(path, false, true) {
             return Ok(false);
@@ -202,6 +220,7 @@ impl<'a> Comparison<'a> {
         Ok(is_in_index || (self.repository.has_object(id)? && self.repository.is_version_of(path, id)?))
     }
 
+    /// Returns what a checkout of the blob `id` at `path` gives on the host. The result is cached.
     fn host_form(&mut self, path: &RelPath, id: &str) -> io::Result<HostForm> {
         let key = (path.clone(), id.to_owned());
         if let Some(form) = self.host_forms.get(&key) {
@@ -213,8 +232,10 @@ impl<'a> Comparison<'a> {
     }
 
     fn find_host_form(&self, path: &RelPath, id: &str) -> io::Result<HostForm> {
-        let (Some(filter), true) = (self.filters.get(path), self.repository.has_object(id)?) else {
-            return Ok(HostForm::NotComparable);
+        let has_object = self.repository.has_object(id)?;
+        let filter = match self.filters.get(path) {
+            Some(filter) if has_object => filter,
+            _ => return Ok(HostForm::NotComparable),
         };
         let check_out = |id: &str| match self.repository.check_out(path, id, Some(filter)) {
             Ok(content) => Ok(HostForm::Known(content)),
@@ -222,27 +243,26 @@ impl<'a> Comparison<'a> {
             Err(_) => Ok(HostForm::Unknown),
         };
         let base = self.collector.base;
-        let unmodified = base
-            .manifest
-            .files
-            .get(path)
-            .zip(self.index.get(path))
-            .filter(|(pinned, entry)| entry.describes(&pinned.status));
-        let Some((pinned, entry)) = unmodified else { return check_out(id) };
+        let Some(pinned) = base.manifest.files.get(path) else { return check_out(id) };
+        let Some(entry) = self.index.get(path).filter(|entry| entry.describes(&pinned.status)) else {
+            return check_out(id);
+        };
 
-        // The runner lacks the developer's variables, so its filter may go wrong too. The file that the run began with
-        // shows whether it does: git had found that file to match the index.
+        // The runner does not have the user's variables, so the filter may go wrong on the host too. The file that the
+        // run started with shows whether it does, because git had found that file to match the index.
         let indexed = check_out(&entry.id)?;
         let mut original = Vec::new();
         base.content(path, pinned)?.read_to_end(&mut original)?;
         let works_on_host = indexed == HostForm::Known(pinned.version.content)
             || (indexed != HostForm::Unknown
                 && self.repository.cleaned_id(path, &original).is_ok_and(|cleaned| cleaned == entry.id));
-        match (works_on_host, id == entry.id) {
-            (true, true) => Ok(indexed),
-            (true, false) => check_out(id),
-            (false, true) => self.collector.blobs.put(&original[..]).map(HostForm::Known),
-            (false, false) => Ok(HostForm::Unknown),
+        let is_indexed_blob = id == entry.id;
+        if works_on_host {
+            if is_indexed_blob { Ok(indexed) } else { check_out(id) }
+        } else if is_indexed_blob {
+            Ok(HostForm::Known(self.collector.blobs.put(&original[..])?))
+        } else {
+            Ok(HostForm::Unknown)
         }
     }
 }

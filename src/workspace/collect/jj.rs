@@ -1,7 +1,7 @@
-//! Reading which paths a Jujutsu working copy has checked out.
+//! Reads which paths a Jujutsu (jj) working copy has checked out.
 //!
-//! A sandbox may have written the file. A generated decoder would allocate for every value in it, so the two fields that
-//! matter are read here, with a limit on their number.
+//! A sandbox may have written the file that says so. A generated protobuf decoder would allocate for every value in it,
+//! so the two fields that matter are parsed here, with a limit on the number of values.
 
 use std::io::{self, Read};
 
@@ -14,7 +14,7 @@ const SPARSE_PATTERNS_FIELD: u64 = 3;
 const PREFIXES_FIELD: u64 = 1;
 const LARGEST: u64 = 256 << 20;
 
-/// The files and directories that `jj sparse` has chosen. The root stands for everything.
+/// Returns the files and directories that `jj sparse` has selected. The root stands for everything.
 pub(super) fn checked_out(tree_state: impl Read) -> io::Result<Vec<RelPath>> {
     let mut message = Vec::new();
     tree_state.take(LARGEST).read_to_end(&mut message)?;
@@ -25,14 +25,18 @@ pub(super) fn checked_out(tree_state: impl Read) -> io::Result<Vec<RelPath>> {
     read().ok_or_else(|| io::Error::other("jj's record of its working copy cannot be read"))
 }
 
-/// The values of a field that holds bytes or a message. `None` if `message` is damaged.
+/// Returns the values of the field number `wanted`, which must hold bytes or a message. Returns `None` if `message` is
+/// damaged.
 fn fields(mut message: &[u8], wanted: u64) -> Option<Vec<&[u8]>> {
-    const MOST_VALUES: usize = 100_000;
+    const MAX_VALUES: usize = 100_000;
     let mut values = Vec::new();
-    while !message.is_empty() && values.len() < MOST_VALUES {
+    while !message.is_empty() && values.len() < MAX_VALUES {
         let tag = number(&mut message)?;
+        // The low three bits of a tag are the wire type: 0 is a varint, and 2 is a length followed by bytes.
         match tag & 0b111 {
-            0 => _ = number(&mut message)?,
+            0 => {
+                number(&mut message)?;
+            }
             2 => {
                 let length = usize::try_from(number(&mut message)?).ok()?;
                 let value = message.split_off(..length)?;
@@ -46,6 +50,7 @@ fn fields(mut message: &[u8], wanted: u64) -> Option<Vec<&[u8]>> {
     message.is_empty().then_some(values)
 }
 
+/// Removes a varint from the start of `message`, and returns it.
 fn number(message: &mut &[u8]) -> Option<u64> {
     let mut number = 0;
     for shift in (0..64).step_by(7) {

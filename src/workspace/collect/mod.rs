@@ -1,4 +1,4 @@
-//! Reading a run's change out of the layer that its sandbox wrote.
+//! Collects a run's change from the overlay layer that its sandbox wrote.
 
 pub mod classifier;
 mod filtered;
@@ -24,78 +24,90 @@ use crate::error::{ErrorContext, Result, is_disk_full};
 use crate::policy::deliver::DeliverPattern;
 use classifier::PathClassifier;
 
-/// Leaves room for the project's own path within the kernel's limit.
+/// The longest path that a change may have. It leaves room for the project's own path within the kernel's limit.
 const LONGEST_PATH: usize = 2048;
 
+/// A run's change, and an account of what was left out of it.
 #[derive(Default)]
 pub struct Collected {
     pub change: Change,
+    /// How many files the run wrote that are scratch, and so are not in the change.
     pub scratch_files: usize,
-    /// What was written and cannot be part of a change, each with the cause.
+    /// The paths that were written but cannot be part of a change, each with the reason.
     pub unstorable: Vec<String>,
-    /// Some of that is work which exists nowhere but in the workspace.
+    /// Whether any unstorable path holds work that exists only in the workspace.
     pub has_unstored_work: bool,
+    /// The messages of the commits that the agent made.
     pub commits: Vec<String>,
-    /// What the developer should know about things that were left out.
+    /// Messages for the user about things that were left out.
     pub notes: Vec<String>,
 }
 
-/// What becomes of a changed file once git's part in it is known.
+/// How to treat a changed file when git, and not the task, caused the difference.
 enum Correction {
+    /// The file is removed from the change.
     NotAnEdit,
     /// The file gets this content instead.
     Content(Digest),
-    /// Holds the reason.
+    /// The file cannot be part of a change, for this reason.
     Unstorable(String),
 }
 
 type Corrections = BTreeMap<RelPath, Correction>;
 
+/// Whether the change is collected during the run or after it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Moment {
-    /// The sandbox still runs. Nothing may be altered, and scratch is not counted.
+    /// The sandbox is still running. Its files must not be modified, and scratch directories are not walked.
     Live,
     Finished,
 }
 
+/// The inputs for collecting one run's change.
 pub struct Collector<'a> {
     pub project: &'a Project,
     pub base: &'a Base,
+    /// The task's deliverables, which belong to the change even if they are ignored files.
     pub deliver: &'a [Deliverable],
-    /// Gets the old and new content of each changed path.
+    /// The store that receives the old and the new content of each changed path.
     pub blobs: &'a Blobs,
     pub moment: Moment,
-    /// What has been applied already. The change is what came after.
+    /// What has already been applied from this run. The collected change is what came after that.
     pub taken: &'a Change,
     /// The commit that was checked out when the run began.
     pub commit: Option<&'a str>,
 }
 
+/// The state of one walk through the upper layer.
 struct Walk<'a> {
     collector: &'a Collector<'a>,
     upper: &'a Tree,
     sorter: PathClassifier<'a>,
-    /// In a copy, what is older than this was not the run's doing.
+    /// When the project was copied, if it is not an overlay. A file that is older than this was not written by the run.
     copied_at: Option<Time>,
     patterns: Vec<DeliverPattern>,
+    /// The files in the upper layer that may belong to the change.
     written: BTreeMap<RelPath, Status>,
-    /// Paths at and below which the base no longer shows.
+    /// The paths at and below which the upper layer hides the base.
     cleared: BTreeSet<RelPath>,
     collected: Collected,
 }
 
+/// A directory of the upper layer that is waiting to be walked.
 struct Visit {
     directory: RelPath,
+    /// The ignore rules of the parent directory.
     ignores: Ignores,
-    /// The outermost scratch directory that this one is in.
+    /// The outermost scratch directory that contains this directory, or is this directory.
     scratch: Option<RelPath>,
 }
 
 impl Collector<'_> {
+    /// Compares the layer at `upper` with the base, and stores the differences as a change.
     pub fn collect(&self, upper: &Path) -> Result<Collected> {
         if self.moment == Moment::Finished {
-            // The layer's own root takes the mode that the sandbox gave the project's.
-            // If this fails and matters, the walk below reports that it cannot read the directory.
+            // The layer's root has whatever mode the sandbox gave the project's root. If resetting that fails and
+            // matters, the walk below reports that it cannot read the directory.
             let _ = std::fs::set_permissions(upper, std::os::unix::fs::PermissionsExt::from_mode(0o700));
         }
         let copied_at = super::overlay::copied_at(upper);
@@ -107,7 +119,11 @@ impl Collector<'_> {
             upper,
             sorter: PathClassifier { base: self.base, upper, is_copy: copied_at.is_some(), global_ignores },
             copied_at,
-            patterns: self.deliver.iter().filter_map(|it| DeliverPattern::parse(&it.path).ok()).collect(),
+            patterns: self
+                .deliver
+                .iter()
+                .filter_map(|deliverable| DeliverPattern::parse(&deliverable.path).ok())
+                .collect(),
             written: BTreeMap::new(),
             cleared: BTreeSet::new(),
             collected: Collected::default(),
@@ -119,10 +135,9 @@ impl Collector<'_> {
                 walk.collected.has_unstored_work = true;
             }
         }
-        walk.compare_all()
-            .and_then(|()| filtered::correct(self, scratch, &mut walk.collected))
-            .and_then(|()| moved::correct(self, &walk.sorter, &mut walk.collected))
-            .cannot("store the change")?;
+        walk.compare_all().cannot("store the change")?;
+        filtered::correct(self, scratch, &mut walk.collected).cannot("store the change")?;
+        moved::correct(self, &walk.sorter, &mut walk.collected).cannot("store the change")?;
         Ok(Collected { change: walk.collected.change.since(self.taken), ..walk.collected })
     }
 }
@@ -145,8 +160,8 @@ impl Collected {
                         self.change.files.push(file);
                     }
                 }
-                Some(Correction::Unstorable(why)) => {
-                    self.give_up(&file.path, why);
+                Some(Correction::Unstorable(reason)) => {
+                    self.give_up(&file.path, reason);
                     self.has_unstored_work = true;
                 }
             }
@@ -155,8 +170,10 @@ impl Collected {
 }
 
 impl Walk<'_> {
+    /// Classifies the entries of one directory, and adds its subdirectories to `pending`.
     fn visit(&mut self, visit: &Visit, pending: &mut Vec<Visit>) -> io::Result<()> {
-        let (base, directory) = (self.collector.base, &visit.directory);
+        let base = self.collector.base;
+        let directory = &visit.directory;
         if self.sorter.is_opaque(directory) {
             self.cleared.insert(directory.clone());
         }
@@ -164,7 +181,7 @@ impl Walk<'_> {
 
         for (path, status) in self.upper.entries(directory)? {
             if path.name().eq_ignore_ascii_case(".git") {
-                // These exist only if the agent has made a commit, and give nothing but its messages.
+                // These files exist only if the agent has made a commit. They are read only for the commit messages.
                 let log = self.upper.text(&path.join("logs/HEAD")).unwrap_or_default();
                 let last = self.upper.text(&path.join("COMMIT_EDITMSG")).unwrap_or_default();
                 self.collected.commits.extend(reflog::commit_messages(&log, &last));
@@ -179,17 +196,14 @@ impl Walk<'_> {
                 }
             } else if status.kind == Kind::Directory {
                 self.open_up(&path, &status, 0o500);
-                let scratch = visit
-                    .scratch
-                    .clone()
-                    .or_else(|| self.sorter.is_scratch_directory(&path, &ignores).then(|| path.clone()));
-                if visit.scratch.is_none()
-                    && scratch.is_some()
-                    && let Some(kind) = self.sorter.new_checkout(&path)
-                {
-                    self.collected
-                        .notes
-                        .push(format!("{path} is {kind}, so the files in it are no part of the change"));
+                let mut scratch = visit.scratch.clone();
+                if scratch.is_none() && self.sorter.is_scratch_directory(&path, &ignores) {
+                    scratch = Some(path.clone());
+                    if let Some(kind) = self.sorter.new_checkout(&path) {
+                        self.collected
+                            .notes
+                            .push(format!("{path} is {kind}, so the files in it are no part of the change"));
+                    }
                 }
                 if self.collector.moment == Moment::Finished || self.may_hold_change(&path, scratch.as_ref()) {
                     pending.push(Visit { directory: path, ignores: ignores.clone(), scratch });
@@ -204,23 +218,26 @@ impl Walk<'_> {
         Ok(())
     }
 
+    /// Returns false for a scratch directory in which no file could belong to the change.
     fn may_hold_change(&self, directory: &RelPath, scratch: Option<&RelPath>) -> bool {
         scratch.is_none_or(|scratch| self.patterns.iter().any(|pattern| pattern.names_directory(scratch)))
             || self.collector.base.source_below(directory).next().is_some()
             || self.collector.taken.files.iter().any(|file| file.path.is_within(directory))
     }
 
-    /// Source always does, whatever the run did to the ignore files. Scratch does only as a deliverable.
+    /// Returns whether `path` belongs in the change. A source file of the base always does, whatever the run did to the
+    /// ignore files. A scratch file does only if it is a deliverable.
     fn belongs(&self, path: &RelPath, scratch: Option<&RelPath>, ignores: &Ignores) -> bool {
-        let delivers =
-            |it: &DeliverPattern| it.matches(path) && scratch.is_none_or(|directory| it.names_directory(directory));
+        let delivers = |pattern: &DeliverPattern| {
+            pattern.matches(path) && scratch.is_none_or(|directory| pattern.names_directory(directory))
+        };
         self.collector.base.is_source(path)
             || self.collector.taken.file(path).is_some()
             || (scratch.is_none() && !self.sorter.is_scratch_file(path, ignores))
             || self.patterns.iter().any(delivers)
     }
 
-    /// The sandbox may have taken away its own owner's right to read.
+    /// Adds the `needed` permission bits to `path`, because the sandbox may have removed its owner's right to read it.
     fn open_up(&self, path: &RelPath, status: &Status, needed: u32) {
         if self.collector.moment == Moment::Finished && status.kind != Kind::Link && status.mode & needed != needed {
             // If this fails, reading the path fails next, and that is reported.
@@ -228,6 +245,7 @@ impl Walk<'_> {
         }
     }
 
+    /// Compares every path that the run wrote or covered with the base, and adds those that differ to the change.
     fn compare_all(&mut self) -> io::Result<()> {
         let pinned = &self.collector.base.manifest.files;
         let covered = self
@@ -238,7 +256,8 @@ impl Walk<'_> {
         let paths: BTreeSet<RelPath> = source.chain(self.written.keys()).cloned().collect();
         for path in paths {
             match self.compare(&path) {
-                Ok(file) => self.collected.change.files.extend(file),
+                Ok(Some(file)) => self.collected.change.files.push(file),
+                Ok(None) => {}
                 Err(error) if is_disk_full(&error) => return Err(error),
                 Err(error) => {
                     self.collected.has_unstored_work |= error.kind() != io::ErrorKind::FileTooLarge;
@@ -249,14 +268,18 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// `None` for a file that was copied up and is as it was.
+    /// Stores both versions of `path`, and returns the difference. Returns `None` for a file that is the same as in the
+    /// base.
     fn compare(&self, path: &RelPath) -> io::Result<Option<FileChange>> {
         let Collector { project, base, blobs, .. } = self.collector;
         let pinned = base.manifest.files.get(path);
         let mut new = None;
-        if let Some((status, form)) = self.written.get(path).and_then(|status| Some((status, status.form()?))) {
-            if let Some(pinned) =
-                pinned.filter(|pinned| pinned.version.form == form && pinned.status.size == status.size)
+        if let Some(status) = self.written.get(path)
+            && let Some(form) = status.form()
+        {
+            if let Some(pinned) = pinned
+                && pinned.version.form == form
+                && pinned.status.size == status.size
                 && copy_hashing(self.upper.content(path, form)?, io::sink())?.0 == pinned.version.content
             {
                 return Ok(None);
@@ -269,7 +292,8 @@ impl Walk<'_> {
         let old = match pinned {
             Some(pinned) if blobs.put(base.content(path, pinned)?)? == pinned.version.content => Some(pinned.version),
             Some(pinned) => {
-                // Later runs must not be given this base. This one's file may still be in the project as it was.
+                // The base's copy is damaged, so later runs must not get this base. The project may still have the
+                // original file.
                 Base::forget_latest(project)?;
                 let in_project = super::merge::stored_version(&Tree::open(&project.root)?, path, blobs)?;
                 if in_project.map(|version| version.content) != Some(pinned.version.content) {

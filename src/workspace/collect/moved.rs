@@ -1,4 +1,4 @@
-//! Finding the files that git added or removed for the task, although the task did not edit them.
+//! Finds the files that git or jj added or removed although the task did not edit them, as a sparse checkout does.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -14,30 +14,32 @@ use crate::workspace::tree::Kind;
 const SPARSE_EDIT: &str = "it was changed in a commit, and then left out by a sparse checkout";
 const MOVED_SUBMODULE: &str = "it is in a submodule that the run moved; do that `git mv` yourself";
 
+/// Corrects the change for sparse checkouts, for submodules that were moved or deinitialised, and for stashed work.
 pub(super) fn correct(
     collector: &Collector<'_>,
-    sorter: &PathClassifier<'_>,
+    classifier: &PathClassifier<'_>,
     collected: &mut Collected,
 ) -> io::Result<()> {
-    collected.notes.extend(parked::notes(sorter.upper)?);
-    correct_by(collected, |collected, corrections| jj_sparse_deletions(sorter, &collected.change, corrections))?;
+    collected.notes.extend(parked::notes(classifier.upper)?);
+    correct_by(collected, |collected, corrections| jj_sparse_deletions(classifier, &collected.change, corrections))?;
     let paths = collected.change.files.iter().map(|file| file.path.clone());
     for (repository, paths) in HostRepository::group(collector, paths) {
         correct_by(collected, |collected, corrections| {
             let change = &collected.change;
-            sparse_checkout(&repository, sorter, change, &paths, corrections)?;
+            sparse_checkout(&repository, classifier, change, &paths, corrections)?;
             if repository.root.is_root() {
                 jj_sparse_additions(collector, &repository, change, corrections)?;
-                parked::protect(collector, &repository, sorter.upper, &paths, collected, corrections)
+                parked::protect(collector, &repository, classifier.upper, &paths, collected, corrections)
             } else {
-                deinitialised_submodule(&repository, sorter, &paths, corrections)?;
-                moved_submodule(&repository, sorter, change, &paths, corrections)
+                deinitialised_submodule(&repository, classifier, &paths, corrections)?;
+                moved_submodule(&repository, classifier, change, &paths, corrections)
             }
         })?;
     }
     Ok(())
 }
 
+/// Applies the corrections that `find` makes. Only a full disk is an error.
 fn correct_by(
     collected: &mut Collected,
     find: impl FnOnce(&Collected, &mut Corrections) -> io::Result<()>,
@@ -45,7 +47,7 @@ fn correct_by(
     let mut corrections = Corrections::new();
     match find(collected, &mut corrections) {
         Err(error) if is_disk_full(&error) => return Err(error),
-        // The change then holds too much rather than too little, and the developer is told.
+        // After a failure the change holds too much rather than too little, and a note tells the user.
         Err(error) => collected.notes.push(format!("the change may hold files that git only moved, since {error}")),
         Ok(()) => {}
     }
@@ -53,39 +55,48 @@ fn correct_by(
     Ok(())
 }
 
-/// A file that `jj sparse` leaves out is not deleted.
-fn jj_sparse_deletions(sorter: &PathClassifier<'_>, change: &Change, corrections: &mut Corrections) -> io::Result<()> {
+/// Drops the deletions of files that `jj sparse` only left out.
+fn jj_sparse_deletions(
+    classifier: &PathClassifier<'_>,
+    change: &Change,
+    corrections: &mut Corrections,
+) -> io::Result<()> {
     let path = RelPath::new(jj::TREE_STATE);
-    if sorter.upper.status(&path)?.is_some_and(|status| status.kind == Kind::File) {
-        let shown = jj::checked_out(sorter.upper.file(&path)?)?;
-        let left_out =
-            change.files.iter().filter(|file| file.new.is_none() && !shown.iter().any(|it| file.path.is_within(it)));
+    if classifier.upper.status(&path)?.is_some_and(|status| status.kind == Kind::File) {
+        let shown = jj::checked_out(classifier.upper.file(&path)?)?;
+        let left_out = change
+            .files
+            .iter()
+            .filter(|file| file.new.is_none() && !shown.iter().any(|prefix| file.path.is_within(prefix)));
         corrections.extend(left_out.map(|file| (file.path.clone(), Correction::NotAnEdit)));
     }
     Ok(())
 }
 
-/// A file that the developer's `jj sparse` had left out, and that is now as it was committed, is not added.
+/// Drops the additions of files that the user's `jj sparse` had left out, and that are now exactly as committed.
 fn jj_sparse_additions(
     collector: &Collector<'_>,
     repository: &HostRepository<'_>,
     change: &Change,
     corrections: &mut Corrections,
 ) -> io::Result<()> {
-    let (base, path) = (collector.base, RelPath::new(jj::TREE_STATE));
-    let Some((pinned, commit)) = base.manifest.files.get(&path).zip(collector.commit) else { return Ok(()) };
+    let base = collector.base;
+    let path = RelPath::new(jj::TREE_STATE);
+    let Some(pinned) = base.manifest.files.get(&path) else { return Ok(()) };
+    let Some(commit) = collector.commit else { return Ok(()) };
     let shown = jj::checked_out(base.content(&path, pinned)?)?;
-    let brought_in: Vec<_> = change
+    let added: Vec<_> = change
         .files
         .iter()
-        .filter(|file| file.old.is_none() && !shown.iter().any(|it| file.path.is_within(it)))
+        .filter(|file| file.old.is_none() && !shown.iter().any(|prefix| file.path.is_within(prefix)))
         .collect();
-    if brought_in.is_empty() {
+    if added.is_empty() {
         return Ok(());
     }
     let committed = repository.files_in(commit, &RelPath::root())?;
-    for FileChange { path, new, .. } in brought_in {
-        if let Some((new, id)) = new.zip(committed.get(path))
+    for FileChange { path, new, .. } in added {
+        if let Some(new) = new
+            && let Some(id) = committed.get(path)
             && repository.is_checkout_of(path, new.content, id)?
         {
             corrections.insert(path.clone(), Correction::NotAnEdit);
@@ -94,24 +105,26 @@ fn jj_sparse_additions(
     Ok(())
 }
 
-/// A change cannot move a submodule's `.git`, so applying the move would leave its files behind as plain ones.
+/// Marks the files of a moved submodule as unstorable. A change cannot move a submodule's `.git`, so applying the move
+/// would turn them into ordinary files.
 fn moved_submodule(
     repository: &HostRepository<'_>,
-    sorter: &PathClassifier<'_>,
+    classifier: &PathClassifier<'_>,
     change: &Change,
     paths: &BTreeSet<RelPath>,
     corrections: &mut Corrections,
 ) -> io::Result<()> {
-    if sorter.upper.status(&repository.root)?.is_none_or(|status| status.kind != Kind::Whiteout) {
+    if classifier.upper.status(&repository.root)?.is_none_or(|status| status.kind != Kind::Whiteout) {
         return Ok(());
     }
     let added: Vec<_> = change.files.iter().filter(|file| file.old.is_none()).collect();
     for directory in added.iter().flat_map(|file| file.path.directories()).collect::<BTreeSet<_>>() {
         let has_moved_there = |path: &RelPath| {
-            let (old, new) = (change.file(path), change.file(&directory.join(repository.relative(path).as_path())));
-            old.zip(new).is_some_and(|(old, new)| old.old == new.new)
+            let source = change.file(path);
+            let destination = change.file(&directory.join(repository.relative(path).as_path()));
+            source.zip(destination).is_some_and(|(source, destination)| source.old == destination.new)
         };
-        if sorter.upper.status(&directory.join(".git"))?.is_some() && paths.iter().any(has_moved_there) {
+        if classifier.upper.status(&directory.join(".git"))?.is_some() && paths.iter().any(has_moved_there) {
             let moved =
                 paths.iter().chain(added.iter().map(|file| &file.path).filter(|path| path.is_within(&directory)));
             corrections.extend(moved.map(|path| (path.clone(), Correction::Unstorable(MOVED_SUBMODULE.into()))));
@@ -120,20 +133,21 @@ fn moved_submodule(
     Ok(())
 }
 
-/// `git submodule deinit` leaves an empty directory. `git rm` of a submodule, which is an edit, leaves none.
+/// Drops the deletions that `git submodule deinit` caused. That command leaves an empty directory, whereas `git rm` of
+/// a submodule, which is a real edit, leaves none.
 fn deinitialised_submodule(
     repository: &HostRepository<'_>,
-    sorter: &PathClassifier<'_>,
+    classifier: &PathClassifier<'_>,
     paths: &BTreeSet<RelPath>,
     corrections: &mut Corrections,
 ) -> io::Result<()> {
     let submodules = repository.root.directories().chain([repository.root.clone()]);
-    for directory in submodules.filter(|directory| !directory.is_root() && sorter.base.is_repository(directory)) {
-        if sorter.upper.status(&directory)?.is_none_or(|status| status.kind != Kind::Directory) {
+    for directory in submodules.filter(|directory| !directory.is_root() && classifier.base.is_repository(directory)) {
+        if classifier.upper.status(&directory)?.is_none_or(|status| status.kind != Kind::Directory) {
             continue;
         }
-        let entries = sorter.upper.entries(&directory)?;
-        let has_lost_git = sorter.is_opaque(&directory) || entries.iter().any(|(path, _)| path.name() == ".git");
+        let entries = classifier.upper.entries(&directory)?;
+        let has_lost_git = classifier.is_opaque(&directory) || entries.iter().any(|(path, _)| path.name() == ".git");
         if has_lost_git && entries.iter().all(|(_, status)| status.kind == Kind::Whiteout) {
             corrections.extend(paths.iter().map(|path| (path.clone(), Correction::NotAnEdit)));
         }
@@ -141,10 +155,11 @@ fn deinitialised_submodule(
     Ok(())
 }
 
-/// A file that a sparse checkout leaves out is not deleted, and one that it brings in is not added.
+/// Drops the deletions of files that a sparse checkout only left out, and the additions of files that it only brought
+/// back.
 fn sparse_checkout(
     repository: &HostRepository<'_>,
-    sorter: &PathClassifier<'_>,
+    classifier: &PathClassifier<'_>,
     change: &Change,
     paths: &BTreeSet<RelPath>,
     corrections: &mut Corrections,
@@ -152,12 +167,12 @@ fn sparse_checkout(
     let files = paths.iter().filter_map(|path| change.file(path));
     let files: Vec<&FileChange> = files.filter(|file| file.old.is_none() || file.new.is_none()).collect();
     let has_written_index =
-        sorter.upper.status(&repository.index_path())?.is_some_and(|status| status.kind == Kind::File);
+        classifier.upper.status(&repository.index_path())?.is_some_and(|status| status.kind == Kind::File);
     if files.is_empty() || !has_written_index {
         return Ok(());
     }
     let before = repository.base_index(paths)?;
-    let after = repository.read_index(sorter.upper.file(&repository.index_path())?, paths)?;
+    let after = repository.read_index(classifier.upper.file(&repository.index_path())?, paths)?;
     for FileChange { path, new, .. } in files {
         let (before, after) = (before.get(path), after.get(path));
         let correction = match (new, before, after) {
@@ -167,9 +182,10 @@ fn sparse_checkout(
                 Correction::NotAnEdit
             }
             (None, Some(before), Some(after)) if after.is_skipped && !before.is_skipped => {
-                match before.id == after.id {
-                    true => Correction::NotAnEdit,
-                    false => Correction::Unstorable(SPARSE_EDIT.into()),
+                if before.id == after.id {
+                    Correction::NotAnEdit
+                } else {
+                    Correction::Unstorable(SPARSE_EDIT.into())
                 }
             }
             (None, None, Some(after)) if after.is_skipped => Correction::Unstorable(SPARSE_EDIT.into()),

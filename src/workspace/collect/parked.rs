@@ -1,6 +1,6 @@
-//! Protecting the developer's uncommitted work from a run that puts it aside.
+//! Protects the user's uncommitted work from a run that stashes it, or commits it and moves away.
 //!
-//! On the host, work that is stashed or committed to another branch can be had back. A sandbox's stash and commits end
+//! On the host, work that is stashed or committed to another branch can be recovered. A sandbox's stash and commits end
 //! with the run, so applying a change from which that work is missing would destroy it.
 
 use std::collections::{BTreeSet, HashSet};
@@ -16,15 +16,16 @@ use crate::workspace::tree::Tree;
 /// What has become of the uncommitted work in one file.
 #[derive(Clone, Copy, PartialEq)]
 enum Fate {
-    /// There was none, or some of it is still there.
+    /// There was no uncommitted work, or some of it is still there.
     Kept,
     /// The file is exactly as it was committed.
     Reverted,
-    /// The file is gone, or has none of the lines that the developer added.
+    /// The file is gone, or has none of the lines that the user added.
     Dropped,
 }
 
-/// `repository` is the project's own, and `paths` are the changed files in it.
+/// Marks as unstorable each file whose uncommitted work the run has stashed or left in a commit. `repository` is the
+/// project's own, and `paths` are the changed files in it.
 pub(super) fn protect(
     collector: &Collector<'_>,
     repository: &HostRepository<'_>,
@@ -33,13 +34,18 @@ pub(super) fn protect(
     collected: &Collected,
     corrections: &mut Corrections,
 ) -> io::Result<()> {
-    let place = match (has_stash(upper)?, has_left_commits(upper)) {
-        (true, _) => Some("git's stash"),
-        (_, true) => Some("a commit"),
-        _ => None,
+    let place = if has_stash(upper)? {
+        Some("git's stash")
+    } else if has_left_commits(upper) {
+        Some("a commit")
+    } else {
+        None
     };
     let has_run_jj = upper.status(&RelPath::new(jj::TREE_STATE))?.is_some();
-    let Some(commit) = collector.commit.filter(|_| place.is_some() || has_run_jj) else { return Ok(()) };
+    let Some(commit) = collector.commit else { return Ok(()) };
+    if place.is_none() && !has_run_jj {
+        return Ok(());
+    }
     let committed = repository.files_in(commit, &RelPath::root())?;
     let mut fates = Vec::new();
     for file in
@@ -47,22 +53,32 @@ pub(super) fn protect(
     {
         fates.push((&file.path, fate(collector, repository, file, committed.get(&file.path))?));
     }
-    // jj commits the working copy at every command, so only a file that has gone back shows that it left that commit.
+    // jj commits the working copy at every command, so only a reverted file shows that the run moved away from that
+    // commit.
     let is_any_reverted = fates.iter().any(|(_, fate)| *fate == Fate::Reverted);
-    let Some(place) = place.or(is_any_reverted.then_some("a jj commit")) else { return Ok(()) };
-    let why = format!("the run put your uncommitted work on it into {place}, and left it there");
+    let place = match place {
+        Some(place) => place,
+        None if is_any_reverted => "a jj commit",
+        None => return Ok(()),
+    };
+    let reason = format!("the run put your uncommitted work on it into {place}, and left it there");
     for (path, _) in fates.into_iter().filter(|(_, fate)| *fate != Fate::Kept) {
-        corrections.insert(path.clone(), Correction::Unstorable(why.clone()));
+        corrections.insert(path.clone(), Correction::Unstorable(reason.clone()));
     }
     Ok(())
 }
 
-/// What the developer should know even if none of their own work is affected.
+/// Returns notes about a stash or abandoned commits, which the user should know of even if none of their own work is
+/// affected.
 pub(super) fn notes(upper: &Tree) -> io::Result<Vec<String>> {
-    let stash = has_stash(upper)?.then_some("what it left in git's stash is no part of the change");
-    let commits = has_left_commits(upper)
-        .then_some("it made commits and then moved away from them; only its working tree is its change");
-    Ok(stash.into_iter().chain(commits).map(Into::into).collect())
+    let mut notes = Vec::new();
+    if has_stash(upper)? {
+        notes.push("what it left in git's stash is no part of the change".into());
+    }
+    if has_left_commits(upper) {
+        notes.push("it made commits and then moved away from them; only its working tree is its change".into());
+    }
+    Ok(notes)
 }
 
 fn has_stash(upper: &Tree) -> io::Result<bool> {
@@ -73,7 +89,8 @@ fn has_left_commits(upper: &Tree) -> bool {
     upper.text(&RelPath::new(".git/logs/HEAD")).is_some_and(|log| reflog::has_left_commits(&log))
 }
 
-/// `committed` is the file's blob in the commit that the run began from.
+/// Works out what the run did to the uncommitted work in `file`. `committed` is the file's blob id in the commit that
+/// the run started from.
 fn fate(
     collector: &Collector<'_>,
     repository: &HostRepository<'_>,
@@ -92,17 +109,25 @@ fn fate(
         return Ok(Fate::Reverted);
     }
     let (Some(old), Some(new)) = (old, new) else { return Ok(Fate::Dropped) };
-    let before = committed.map(|id| repository.check_out(&file.path, id, None)).transpose()?;
-    let before = before.map(|content| collector.blobs.get(content)).transpose()?.unwrap_or_default();
-    let (old, new) = (collector.blobs.get(old)?, collector.blobs.get(new)?);
-    let (before, old, new) = (lines(&before), lines(&old), lines(&new));
-    let (added, removed): (Vec<_>, Vec<_>) = (old.difference(&before).collect(), before.difference(&old).collect());
+    let committed_text = match committed {
+        Some(id) => collector.blobs.get(repository.check_out(&file.path, id, None)?)?,
+        None => Vec::new(),
+    };
+    let old_text = collector.blobs.get(old)?;
+    let new_text = collector.blobs.get(new)?;
+    let committed = lines(&committed_text);
+    let old = lines(&old_text);
+    let new = lines(&new_text);
+    // These are the lines that the user had added and removed without committing.
+    let added: Vec<_> = old.difference(&committed).collect();
+    let removed: Vec<_> = committed.difference(&old).collect();
     let is_any_kept = added.iter().any(|line| new.contains(*line))
         || (added.is_empty() && removed.iter().any(|line| !new.contains(*line)));
     let is_only_rearranged = added.is_empty() && removed.is_empty();
     Ok(if is_any_kept || is_only_rearranged { Fate::Kept } else { Fate::Dropped })
 }
 
+/// Returns the distinct lines of `text`, trimmed and without the blank ones.
 fn lines(text: &[u8]) -> HashSet<&[u8]> {
     text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()).collect()
 }

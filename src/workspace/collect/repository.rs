@@ -1,5 +1,5 @@
-//! Questions to the developer's own repository about the files of a change. git runs only on the host's repository, and
-//! is given nothing of the sandbox's but paths, ids and file contents.
+//! Queries the user's own repository about the files of a change. git runs only on the host's repository, and gets
+//! nothing from the sandbox except paths, ids and file contents.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, Read};
@@ -14,18 +14,20 @@ use crate::workspace::git::Repository;
 use crate::workspace::git::history::{self, History};
 use crate::workspace::git::index::{self, Entry, Index};
 
-/// A filter may download a file, as Git LFS does, and so may need a while.
+/// How long one git command may take. A filter may download a file, as Git LFS does.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The project's own repository or a nested one. Every path here is from the project's root.
+/// The project's own repository or a nested one. Every path here is relative to the project's root.
 pub(super) struct HostRepository<'a> {
     collector: &'a Collector<'a>,
     pub root: RelPath,
+    /// The length of this repository's object ids, in bytes.
     id_bytes: usize,
 }
 
 impl<'a> HostRepository<'a> {
-    /// Sorts `paths` by the innermost repository of the base that each is in. A path outside any repository is left out.
+    /// Groups `paths` by the innermost repository of the base that contains each. A path outside any repository is left
+    /// out.
     pub fn group(collector: &'a Collector<'a>, paths: impl Iterator<Item = RelPath>) -> Vec<(Self, BTreeSet<RelPath>)> {
         let mut groups: BTreeMap<RelPath, BTreeSet<RelPath>> = BTreeMap::new();
         for path in paths {
@@ -50,17 +52,18 @@ impl<'a> HostRepository<'a> {
         self.root.join(".git/index")
     }
 
-    /// The entries for `paths` in the index that the run began with.
+    /// Returns the entries for `paths` in the index that the run started with.
     pub fn base_index(&self, paths: &BTreeSet<RelPath>) -> io::Result<Index> {
-        let (base, path) = (self.collector.base, self.index_path());
+        let base = self.collector.base;
+        let path = self.index_path();
         match base.manifest.files.get(&path) {
             Some(pinned) => self.read_index(base.content(&path, pinned)?, paths),
             None => Ok(Index::new()),
         }
     }
 
-    /// The entries for `paths` in an index of this repository. A file in a directory that a sparse index leaves out gets an
-    /// entry too, whose id is empty if the host does not have that directory's tree.
+    /// Returns the entries for `paths` in an index of this repository. A file in a directory that a sparse index leaves
+    /// out gets an entry too, whose id is empty if the host does not have that directory's tree.
     pub fn read_index(&self, file: impl Read, paths: &BTreeSet<RelPath>) -> io::Result<Index> {
         let from_project = |path: &RelPath| self.root.join(path.as_path());
         let is_wanted = |path: &RelPath, _: &Entry| {
@@ -82,7 +85,7 @@ impl<'a> HostRepository<'a> {
         Ok(entries)
     }
 
-    /// The id of each file in a commit or tree that stands for `directory`.
+    /// Returns the blob id of each file in the commit or tree `tree`, with `directory` put before each path.
     pub fn files_in(&self, tree: &str, directory: &RelPath) -> io::Result<BTreeMap<RelPath, String>> {
         let project = self.collector.project;
         let history =
@@ -91,7 +94,7 @@ impl<'a> HostRepository<'a> {
         Ok(entries.into_iter().map(|(path, entry)| (directory.join(path.as_path()), entry.id)).collect())
     }
 
-    /// The name of the filter of each of `paths` that has one, by the developer's attributes.
+    /// Returns the name of the filter that the user's attributes give to each of `paths` that has one.
     pub fn filters(&self, paths: &BTreeSet<RelPath>) -> io::Result<HashMap<RelPath, String>> {
         let list: Vec<u8> = paths.iter().flat_map(|path| [self.relative(path).as_bytes(), b"\0"].concat()).collect();
         let listed = self.text(|git| git.args(["check-attr", "-z", "--stdin", "filter"]), &list)?;
@@ -101,21 +104,23 @@ impl<'a> HostRepository<'a> {
         Ok(named.map(|(path, value)| (path.clone(), value.to_owned())).collect())
     }
 
-    /// The id that a stored content would have as a blob, with no filter applied.
+    /// Returns the git blob id that the stored `content` would have with no filter applied.
     pub fn raw_id(&self, content: Digest) -> io::Result<String> {
         let bytes = self.collector.blobs.get(content)?;
-        match self.id_bytes != index::SHA1_BYTES {
-            true => self.text(|git| git.args(["hash-object", "--no-filters", "--stdin"]), &bytes),
-            false => history::sha1_blob_id(bytes.len() as u64, &bytes[..]),
+        if self.id_bytes == index::SHA1_BYTES {
+            history::sha1_blob_id(bytes.len() as u64, &bytes[..])
+        } else {
+            self.text(|git| git.args(["hash-object", "--no-filters", "--stdin"]), &bytes)
         }
     }
 
-    /// The id of the blob that git on the host would store for `content` at `path`.
+    /// Returns the id of the blob that git on the host would store for `content` at `path`.
     pub fn cleaned_id(&self, path: &RelPath, content: &[u8]) -> io::Result<String> {
         self.text(|git| git.args(["hash-object", "--stdin", "--path"]).arg(self.relative(path).as_path()), content)
     }
 
-    /// Stores what a checkout on the host would write at `path` for the blob `id`. A failing `filter` is an error.
+    /// Stores what a checkout on the host would write at `path` for the blob `id`, and returns its hash. If `filter` is
+    /// given, a failure of that filter is an error.
     pub fn check_out(&self, path: &RelPath, id: &str, filter: Option<&str>) -> io::Result<Digest> {
         let content = self.run(
             |git| {
@@ -130,7 +135,8 @@ impl<'a> HostRepository<'a> {
         self.collector.blobs.put(content)
     }
 
-    /// Whether the developer has a command that checks files out for `filter`. Without one the stored form is the file.
+    /// Returns whether the user has a checkout command for `filter`. Without one, a checkout writes the blob as it is
+    /// stored.
     pub fn can_smudge(&self, filter: &str) -> io::Result<bool> {
         let setting = |name: &str| {
             self.text(|git| git.args(["config", "--default=", "--get", &format!("filter.{filter}.{name}")]), &[])
@@ -138,12 +144,13 @@ impl<'a> HostRepository<'a> {
         Ok(!setting("process")?.is_empty() || !setting("smudge")?.is_empty())
     }
 
-    /// Whether `content` is the blob `id`, as it is stored or as a checkout writes it.
+    /// Returns whether `content` is the blob `id`, either as it is stored or as a checkout writes it.
     pub fn is_checkout_of(&self, path: &RelPath, content: Digest, id: &str) -> io::Result<bool> {
         Ok(self.raw_id(content)? == id || (self.has_object(id)? && self.check_out(path, id, None)? == content))
     }
 
-    /// `id` may come from the sandbox, so anything but a plain id is taken for an object that does not exist.
+    /// Returns whether the repository has the object `id`. The id may come from the sandbox, so anything but a full hex
+    /// id counts as missing.
     pub fn has_object(&self, id: &str) -> io::Result<bool> {
         if !matches!(id.len(), 40 | 64) || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Ok(false);
@@ -156,7 +163,7 @@ impl<'a> HostRepository<'a> {
         Ok(!answer.ends_with("missing"))
     }
 
-    /// Whether any commit of the repository has the blob `id` at `path`.
+    /// Returns whether any commit of the repository has the blob `id` at `path`.
     pub fn is_version_of(&self, path: &RelPath, id: &str) -> io::Result<bool> {
         let log = ["--literal-pathspecs", "log", "--all", "--full-history", "-m", "-1", "-s", "--format=%H"];
         let found = self.text(
@@ -166,19 +173,21 @@ impl<'a> HostRepository<'a> {
         Ok(!found.is_empty())
     }
 
-    /// `path` from the root of this repository.
+    /// Returns `path` relative to the root of this repository.
     pub fn relative(&self, path: &RelPath) -> RelPath {
         RelPath::new(
             path.as_path().strip_prefix(self.root.as_path()).unwrap_or(path.as_path()).as_os_str().as_encoded_bytes(),
         )
     }
 
+    /// Like [`Self::run`], but returns the output as text without the final line break.
     fn text(&self, configure: impl FnOnce(&mut Command) -> &mut Command, input: &[u8]) -> io::Result<String> {
         let mut printed = Vec::new();
         self.run(configure, input)?.read_to_end(&mut printed)?;
         Ok(String::from_utf8_lossy(&printed).trim_end_matches('\n').to_owned())
     }
 
+    /// Runs the git command that `configure` sets up, with `input` on its standard input, and returns its output.
     fn run(&self, configure: impl FnOnce(&mut Command) -> &mut Command, input: &[u8]) -> io::Result<std::fs::File> {
         let project = self.collector.project;
         let repository = Repository::at(&project.root.join(self.root.as_path()), &project.submitter)

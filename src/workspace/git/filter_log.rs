@@ -12,40 +12,45 @@ use crate::domain::change::Digest;
 use crate::domain::path::RelPath;
 use crate::workspace::tree::Tree;
 
-/// The hidden first argument under which checkrein is the wrapper.
+/// The hidden first argument that makes this binary the filter wrapper.
 pub const WRAPPER_ARGUMENT: &str = "__git-filter";
 
-/// The setting that holds a filter's own `process` command, since the wrapper has taken that one's place.
+/// The git setting that holds a filter's original `process` command, since the wrapper takes its place.
 pub const WRAPPED_PROCESS: &str = "wrappedprocess";
 
-/// The log's directory: its name in the sandbox's scratch space, and its path inside.
+/// The name of the log's directory inside the sandbox's scratch directory.
 pub const DIRECTORY: &str = "git-filters";
+/// The path of the log's directory inside the sandbox.
 pub const DIRECTORY_INSIDE: &str = "/run/checkrein/git-filters";
 pub const FILE: &str = "log";
 
 const LARGEST: u64 = 128 << 20;
 
+/// One run of a filter on one file.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Entry {
     /// The file's absolute path, without the leading slash.
     pub path: RelPath,
     /// The hash of the file as it is in the working tree: what a clean filter read, or what a smudge filter wrote.
     pub content: Digest,
-    /// Absent when git was storing the file.
+    /// The details of a checkout, or `None` if git was storing the file.
     pub checkout: Option<Checkout>,
 }
 
+/// The details of one run of a smudge filter.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Checkout {
     /// The id of the blob that was checked out.
     pub blob: String,
-    /// The filter failed, so git wrote the stored form.
+    /// Whether the filter failed, in which case git wrote the blob as it is stored.
     pub has_failed: bool,
 }
 
-/// The entries for files in `project`, oldest first, with their paths from its root. `scratch` is the sandbox's own directory.
+/// Returns the entries for files in `project`, oldest first, with paths relative to it. `scratch` is the sandbox's
+/// scratch directory.
 pub fn read(scratch: &Path, project: &Path) -> io::Result<Vec<Entry>> {
-    let (scratch, path) = (Tree::open(scratch)?, RelPath::new(DIRECTORY).join(FILE));
+    let scratch = Tree::open(scratch)?;
+    let path = RelPath::new(DIRECTORY).join(FILE);
     match scratch.status(&path)? {
         None => return Ok(Vec::new()),
         Some(status) if status.size > LARGEST => return Err(io::Error::other("the log of git's filters is too large")),
@@ -53,7 +58,7 @@ pub fn read(scratch: &Path, project: &Path) -> io::Result<Vec<Entry>> {
     }
     let mut entries = Vec::new();
     for line in BufReader::new(scratch.file(&path)?.take(LARGEST)).split(b'\n') {
-        // A line that is cut short is still being written, or its writer was killed before git had the file.
+        // An incomplete line is still being written, or its writer was killed before git got the file.
         let Ok(entry) = serde_json::from_slice::<Entry>(&line?) else { continue };
         if let Ok(path) = Path::new("/").join(entry.path.as_path()).strip_prefix(project) {
             entries.push(Entry { path: RelPath::new(path.as_os_str().as_encoded_bytes()), ..entry });

@@ -1,6 +1,6 @@
-//! Reading the entries of git's index, in the format that gitformat-index(5) describes.
+//! Parses git's index, in the format that gitformat-index(5) describes.
 //!
-//! git itself is not used for this. An index that a sandbox wrote is hostile, and git does not promise to read such a
+//! git itself is not used for this. An index that a sandbox wrote is untrusted, and git does not promise to read such a
 //! file safely.
 
 use std::collections::BTreeMap;
@@ -22,31 +22,34 @@ const STAT_BYTES: usize = 40;
 
 pub type Index = BTreeMap<RelPath, Entry>;
 
+/// The parts of an index entry that checkrein uses.
 #[derive(Debug, Clone, Default)]
 pub struct Entry {
+    /// The object id, in hex.
     pub id: String,
-    /// git does not expect the file in the working tree, as in a sparse checkout.
+    /// Whether the skip-worktree flag is set, which means that git does not expect the file in the working tree.
     pub is_skipped: bool,
-    /// In a sparse index one entry stands for a whole directory that is left out, and `id` names a tree.
+    /// Whether the entry stands for a whole directory that a sparse index leaves out. If so, `id` names a tree.
     pub is_directory: bool,
     size: u32,
     pub modified: Time,
 }
 
 impl Entry {
-    /// The entry of a file in a directory that a sparse index leaves out.
+    /// Returns the entry for a file in a directory that a sparse index leaves out.
     pub fn skipped(id: String) -> Self {
         Self { id, is_skipped: true, ..Self::default() }
     }
 
-    /// Whether the file with `status` has not been written since git last compared it with this entry.
+    /// Returns whether the file with `status` is unchanged since git last compared it with this entry.
     pub fn describes(&self, status: &Status) -> bool {
         // git keeps only the low 32 bits of a size.
         self.size == status.size as u32 && self.modified == status.modified
     }
 
-    /// Whether the file has been written since, and only the fraction of a second shows it. git on the host sees that by
-    /// the inode and the change time, which a copy does not keep. Some tools record no fractions, and then nothing is known.
+    /// Returns whether the file was written after this entry, and only the fraction of a second shows that. git on the
+    /// host notices such an edit by the inode and the ctime, but a copy does not keep those. Some tools record no
+    /// fractions, and then this returns false.
     pub fn hides_an_edit(&self, status: &Status) -> bool {
         let (seconds, nanoseconds) = self.modified;
         self.size == status.size as u32
@@ -56,13 +59,13 @@ impl Entry {
     }
 }
 
-/// The number of bytes of an id in the repository that has this configuration inside a sandbox.
+/// Returns the length in bytes of an object id, given the text of the `.git/config` that a sandbox gets.
 pub fn id_bytes(config: &str) -> usize {
     if config.contains("objectformat = \"sha256\"") { SHA256_BYTES } else { SHA1_BYTES }
 }
 
-/// Reads the entries that are `wanted`, so that memory does not grow with the file. `wanted` sees an entry before its
-/// id has been filled in.
+/// Reads only the entries that are `wanted`, so that memory use does not grow with the file. `wanted` sees an entry
+/// before its id has been filled in.
 pub fn read(file: impl Read, id_bytes: usize, wanted: impl Fn(&RelPath, &Entry) -> bool) -> io::Result<Index> {
     let mut file = BufReader::new(file);
     let signature: [u8; 4] = bytes(&mut file)?;
@@ -83,7 +86,7 @@ pub fn read(file: impl Read, id_bytes: usize, wanted: impl Fn(&RelPath, &Entry) 
         let is_extended = u16::from_be_bytes(bytes(&mut file)?) & EXTENDED_FLAG != 0;
         let is_skipped = is_extended && u16::from_be_bytes(bytes(&mut file)?) & SKIP_WORKTREE_FLAG != 0;
 
-        // Version 4 stores a name as what to cut off the name before it, and what to add.
+        // Version 4 stores a name as the number of bytes to remove from the previous name, and the bytes to append.
         let cut = if version == 4 { variable_length_number(&mut file)? } else { name.len() };
         name.truncate(name.len().checked_sub(cut).ok_or_else(|| invalid("a name is damaged"))?);
         (&mut file).take(LONGEST_PATH as u64).read_until(0, &mut name)?;
@@ -94,6 +97,7 @@ pub fn read(file: impl Read, id_bytes: usize, wanted: impl Fn(&RelPath, &Entry) 
             return Err(invalid("it is split over two files"));
         }
         if version < 4 {
+            // Before version 4, each entry is padded to a multiple of eight bytes.
             let length = STAT_BYTES + id_bytes + if is_extended { 4 } else { 2 } + name.len() + 1;
             file.read_exact(&mut [0; 8][..length.next_multiple_of(8) - length])?;
         }
@@ -125,11 +129,12 @@ fn variable_length_number(file: &mut impl Read) -> io::Result<usize> {
 
 fn bytes<const N: usize>(file: &mut impl Read) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
-    file.read_exact(&mut bytes).map(|()| bytes)
+    file.read_exact(&mut bytes)?;
+    Ok(bytes)
 }
 
-fn invalid(why: &str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("git's index cannot be read: {why}"))
+fn invalid(reason: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("git's index cannot be read: {reason}"))
 }
 
 #[cfg(test)]
@@ -163,9 +168,9 @@ mod tests {
             assert_eq!((index.len(), index.iter().map(line).collect::<String>()), (3, expected));
 
             assert!(read(&file[..100], id_bytes, |_, _| true).is_err());
-            for place in 0..file.len() {
+            for offset in 0..file.len() {
                 let mut damaged = file.clone();
-                damaged[place] ^= 0xff;
+                damaged[offset] ^= 0xff;
                 assert!(read(&damaged[..], id_bytes, |_, _| true).map_or(0, |index| index.len()) <= 252);
             }
         }

@@ -1,4 +1,5 @@
-//! A repository as a sandbox gets it: its own refs and index, the real objects read-only, and no credential or hook.
+//! Reads the user's git repository, and works out the `.git` that a sandbox gets. That has its own refs and index,
+//! reads the real objects read-only, and has no credentials or hooks.
 
 pub mod filter_log;
 pub mod history;
@@ -25,56 +26,66 @@ use crate::policy::git_settings;
 pub use objects::{ALTERNATES, ObjectStore};
 pub use operation::Operation;
 
+/// A git repository on the host, and the environment in which git is run for it.
 #[derive(Clone)]
 pub struct Repository {
     work_tree: PathBuf,
-    /// What belongs to this work tree alone, and what linked work trees have in common.
+    /// The git directory of this work tree.
     own: PathBuf,
+    /// The git directory that all linked work trees have in common. In a plain repository it is the same as `git_dir`.
     common: PathBuf,
+    /// The PATH on which git is found.
     search_path: String,
-    /// HOME and the other variables that lead git to the developer's own settings.
+    /// HOME and the other variables through which git finds the user's own settings.
     variables: BTreeMap<String, String>,
     global_settings: Vec<(String, String)>,
     cancel: Cancel,
 }
 
-/// A repository as a sandbox gets it.
+/// The contents of the `.git` directory that a sandbox gets.
 pub struct SandboxRepository {
-    /// By their paths below `.git`.
+    /// The files, by their paths relative to `.git`.
     pub pieces: BTreeMap<RelPath, Piece>,
     pub object_stores: Vec<ObjectStore>,
 }
 
-/// What stands at a path below the sandbox's `.git`.
+/// Where the content of a file in the sandbox's `.git` comes from.
 pub enum Piece {
+    /// A copy of this file on the host.
     Copy(PathBuf),
+    /// These bytes, which checkrein generated.
     Made(Vec<u8>),
 }
 
+/// The files that are copied from a work tree's own git directory.
 const OWN_FILES: [&str; 6] = ["HEAD", "index", "ORIG_HEAD", "MERGE_HEAD", "MERGE_MSG", "info/sparse-checkout"];
+/// The files that are copied from the common git directory, besides the refs.
 const COMMON_FILES: [&str; 4] = ["packed-refs", "shallow", "info/exclude", "info/attributes"];
 
-/// Where Git LFS keeps its objects, if not in the usual place. This setting stays on the host.
+/// The setting that says where Git LFS keeps its objects, if not in the usual place. It is not passed to the sandbox.
 const LFS_STORAGE: &str = "lfs.storage";
 
 impl Repository {
-    /// The repository whose `.git` directory or file is in `work_tree`.
+    /// Returns the repository whose `.git` directory or file is directly in `work_tree`, if there is a valid one.
     pub fn at(work_tree: &Path, submitter: &Submitter) -> Option<Self> {
         let dot_git = work_tree.join(".git");
-        let own = match dot_git.is_file() {
-            true => work_tree.join(fs::read_to_string(dot_git).ok()?.strip_prefix("gitdir:")?.trim()),
-            false => dot_git,
+        let git_dir = if dot_git.is_file() {
+            work_tree.join(fs::read_to_string(dot_git).ok()?.strip_prefix("gitdir:")?.trim())
+        } else {
+            dot_git
         };
-        let own = own.canonicalize().ok().filter(|own| own.join("HEAD").is_file())?;
-        let common = match fs::read_to_string(own.join("commondir")) {
-            Ok(common) => own.join(common.trim()).canonicalize().ok()?,
-            Err(_) => own.clone(),
+        let git_dir = git_dir.canonicalize().ok().filter(|git_dir| git_dir.join("HEAD").is_file())?;
+        let common = match fs::read_to_string(git_dir.join("commondir")) {
+            Ok(common) => git_dir.join(common.trim()).canonicalize().ok()?,
+            Err(_) => git_dir.clone(),
         };
         let mut variables = submitter.git.variables.clone();
-        variables.extend(submitter.home().map(|home| ("HOME".to_owned(), home.to_string_lossy().into_owned())));
+        if let Some(home) = submitter.home() {
+            variables.insert("HOME".to_owned(), home.to_string_lossy().into_owned());
+        }
         Some(Self {
             work_tree: work_tree.to_owned(),
-            own,
+            own: git_dir,
             common,
             search_path: submitter.path().to_owned(),
             variables,
@@ -83,12 +94,13 @@ impl Repository {
         })
     }
 
-    /// Has `cancel` stop any git command that is run for this repository.
+    /// Returns this repository, set up so that `cancel` stops any git command that is run for it.
     pub fn with_cancel(self, cancel: &Cancel) -> Self {
         Self { cancel: cancel.clone(), ..self }
     }
 
-    /// The paths in the index, from the work tree's root.
+    /// Returns the paths in the index, relative to the work tree. The list is cached in the directory `cache`, if that
+    /// is given.
     pub fn tracked(&self, cache: Option<&Path>) -> Result<Vec<RelPath>, String> {
         let mut git = self.git();
         git.arg("--git-dir").arg(&self.own).arg("--work-tree").arg(&self.work_tree).args(["ls-files", "-z"]);
@@ -100,18 +112,19 @@ impl Repository {
         Ok(listed.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(RelPath::new).collect())
     }
 
-    /// Where plain files tell, which saves starting git.
+    /// Returns the commit that HEAD points to, if it can be read from plain files. That saves starting git.
     pub(super) fn head(&self) -> Option<String> {
         let mut text = fs::read_to_string(self.own.join("HEAD")).ok()?;
         if let Some(branch) = text.trim_end().strip_prefix("ref: refs/heads/") {
             text = fs::read_to_string(self.common.join("refs/heads").join(branch)).ok()?;
         }
-        Some(text.trim_end().to_owned())
-            .filter(|id| matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        let id = text.trim_end();
+        let is_object_id = matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_object_id.then(|| id.to_owned())
     }
 
-    /// One plain `.git` directory, whether the real one is that, a linked work tree or a submodule.
-    /// Logs stay behind, so the log inside holds the agent's commits alone.
+    /// Returns the `.git` for a sandbox. It is one plain directory, even if the real one belongs to a linked work tree
+    /// or a submodule. The reflogs are not copied, so the sandbox's reflog holds only the agent's commits.
     pub fn for_sandbox(&self, cache: &Path) -> Result<SandboxRepository, String> {
         let mut local = self.settings(cache)?;
         let lfs_storage = local.extract_if(.., |(key, _)| key == LFS_STORAGE).last().map(|(_, path)| path);
@@ -119,63 +132,64 @@ impl Repository {
         let config = settings::repository_config(&self.global_settings, &local);
         let alternates = stores.iter().map(|store| format!("{}\n", store.inside.display())).collect();
         let pieces = self.pieces(config, alternates).map_err(|error| error.to_string())?;
-        let mut large_files = Vec::new();
-        for (place, store) in stores.iter().enumerate() {
-            large_files.push(match place {
+        let mut lfs_stores = Vec::new();
+        for (index, store) in stores.iter().enumerate() {
+            lfs_stores.push(match index {
                 0 => store.large_files(&self.common, lfs_storage.as_deref()),
                 _ => store.large_files(store.host.parent().unwrap_or(&store.host), None),
             });
         }
-        Ok(SandboxRepository { pieces: pieces.into_iter().collect(), object_stores: [stores, large_files].concat() })
+        Ok(SandboxRepository { pieces: pieces.into_iter().collect(), object_stores: [stores, lfs_stores].concat() })
     }
 
-    /// Whether the index may be split over two files, which [`Self::index_without`] joins.
+    /// Returns whether the index may be split over two files, which [`Self::index_without`] joins.
     pub fn has_split_index(&self) -> bool {
         // `for_sandbox` reports a directory that cannot be read.
         let mut names = fs::read_dir(&self.own).into_iter().flatten().flatten().map(|entry| entry.file_name());
         names.any(|name| name.as_encoded_bytes().starts_with(b"sharedindex."))
     }
 
+    /// Lists the files of the sandbox's `.git`, given the text of its `config` and `alternates`.
     fn pieces(&self, config: String, alternates: String) -> io::Result<Vec<(RelPath, Piece)>> {
         // Two reftables cannot be merged by copying, so there the common part keeps a directory of its own.
-        let apart = self.own != self.common && self.common.join("reftable").is_dir();
-        let common = RelPath::new(if apart { "common" } else { "" });
-        let mut pieces = vec![
+        let keeps_common_dir = self.own != self.common && self.common.join("reftable").is_dir();
+        let common = RelPath::new(if keeps_common_dir { "common" } else { "" });
+        let mut files = vec![
             (common.join("config"), Piece::Made(config.into())),
             (common.join("objects/info/alternates"), Piece::Made(alternates.into())),
-            // git wants the directory even when every ref is packed, and passes over a dot file.
+            // git needs the `refs` directory even when every ref is packed, and it ignores a file whose name starts
+            // with a dot.
             (common.join("refs/.keep"), Piece::Made(Vec::new())),
         ];
-        if apart {
-            pieces.push((RelPath::new("commondir"), Piece::Made("common\n".into())));
-            copy(&self.own, "reftable".as_ref(), &RelPath::root(), &mut pieces)?;
+        if keeps_common_dir {
+            files.push((RelPath::new("commondir"), Piece::Made("common\n".into())));
+            copy(&self.own, "reftable".as_ref(), &RelPath::root(), &mut files)?;
         }
         for name in OWN_FILES {
-            copy(&self.own, name.as_ref(), &RelPath::root(), &mut pieces)?;
+            copy(&self.own, name.as_ref(), &RelPath::root(), &mut files)?;
         }
         for name in COMMON_FILES.iter().chain(&["refs", "reftable"]) {
-            copy(&self.common, name.as_ref(), &common, &mut pieces)?;
+            copy(&self.common, name.as_ref(), &common, &mut files)?;
         }
-        Ok(pieces)
+        Ok(files)
     }
 
-    /// The index with `absent` marked as not in the work tree, so that git neither misses those files nor brings them back.
-    /// It is in one file, even if the real one is split. The real index is left alone.
+    /// Returns a copy of the index in which the `absent` paths are marked skip-worktree, so that git neither reports
+    /// them as deleted nor restores them. The copy is a single file, even if the real index is split. The real index is
+    /// not changed.
     pub fn index_without(&self, absent: &[&Path], scratch: &Path) -> Result<Vec<u8>, String> {
         let prepare = || {
             let directory = tempfile::tempdir_in(scratch)?;
-            let (index, list) = (directory.path().join("index"), directory.path().join("absent"));
-            // git tells which entries to distrust by comparing their times with the index's own.
+            let index = directory.path().join("index");
+            let list = directory.path().join("absent");
+            // The copy keeps the index's time, because git decides which entries to distrust by comparing their times
+            // with it.
             let written = fs::metadata(self.own.join("index"))?.modified()?;
             fs::write(&index, fs::read(self.own.join("index"))?)?;
             fs::File::open(&index)?.set_modified(written)?;
-            fs::write(
-                &list,
-                absent
-                    .iter()
-                    .flat_map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"].concat())
-                    .collect::<Vec<_>>(),
-            )?;
+            let paths: Vec<u8> =
+                absent.iter().flat_map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"].concat()).collect();
+            fs::write(&list, paths)?;
             std::io::Result::Ok((index, fs::File::open(list)?, directory))
         };
         let (index, list, _directory) = prepare().map_err(|error| error.to_string())?;
@@ -190,10 +204,11 @@ impl Repository {
             "-z",
             "--stdin",
         ]);
-        self.output(git).and_then(|_| fs::read(index).map_err(|error| error.to_string()))
+        self.output(git)?;
+        fs::read(index).map_err(|error| error.to_string())
     }
 
-    /// The repository's own settings that a sandbox gets, and [`LFS_STORAGE`].
+    /// Returns those of the repository's own settings that a sandbox gets, and [`LFS_STORAGE`].
     fn settings(&self, cache: &Path) -> Result<Vec<(String, String)>, String> {
         let mut kept = Vec::new();
         for file in [self.common.join("config"), self.own.join("config.worktree")].iter().filter(|file| file.is_file())
@@ -218,9 +233,11 @@ impl Repository {
         Ok(kept)
     }
 
-    /// With the developer's own settings, which name their filters and line ends. No hook runs, and nothing prompts.
+    /// Returns a git command for this repository. It uses the user's own settings, which configure filters and line
+    /// endings, but runs no hook and never prompts. `work_tree` replaces the real work tree, if it is given.
     pub(super) fn plumbing(&self, work_tree: Option<&Path>) -> Command {
-        let (mut git, work_tree) = (self.git(), work_tree.unwrap_or(&self.work_tree));
+        let mut git = self.git();
+        let work_tree = work_tree.unwrap_or(&self.work_tree);
         git.envs(&self.variables).env("GIT_TERMINAL_PROMPT", "0").current_dir(work_tree).stdin(Stdio::null());
         for setting in ["hooksPath=/dev/null", "splitIndex=false", "sparseCheckout=false"] {
             git.arg("-c").arg(format!("core.{setting}"));
@@ -229,13 +246,14 @@ impl Repository {
         git
     }
 
-    /// Runs `git` and returns what it printed. The error is what git said.
+    /// Runs `git`, and returns its standard output. If git fails, the error is its standard error.
     pub(super) fn output(&self, git: Command) -> Result<Vec<u8>, String> {
         let mut printed = Vec::new();
         self.output_file(git, None)?.read_to_end(&mut printed).map_err(|error| error.to_string())?;
         Ok(printed)
     }
 
+    /// Like [`Self::output`], but returns the output as a file, and takes a timeout.
     pub(super) fn output_file(&self, mut git: Command, timeout: Option<Duration>) -> Result<fs::File, String> {
         let finished = command::run(&mut git, timeout, &self.cancel).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => format!("git cannot be started: {error}"),
@@ -244,6 +262,7 @@ impl Repository {
         if finished.status.success() { Ok(finished.stdout) } else { Err(finished.stderr) }
     }
 
+    /// Returns a git command with an empty environment, apart from PATH.
     fn git(&self) -> Command {
         let mut git = Command::new("git");
         git.env_clear()
@@ -254,41 +273,51 @@ impl Repository {
     }
 }
 
-/// Adds the file `name`, or every file in the directory `name`. Another process's locks and the stash stay behind.
-fn copy(from: &Path, name: &Path, to: &RelPath, pieces: &mut Vec<(RelPath, Piece)>) -> io::Result<()> {
+/// Adds the file `name` in the directory `from` to `files`, or every file under it if it is a directory. Lock files and
+/// the stash are left out.
+fn copy(from: &Path, name: &Path, to: &RelPath, files: &mut Vec<(RelPath, Piece)>) -> io::Result<()> {
     let path = from.join(name);
     if name == Path::new("refs/stash") || name.extension().is_some_and(|extension| extension == "lock") {
         return Ok(());
     }
     if path.is_file() {
-        pieces.push((to.join(name), Piece::Copy(path)));
+        files.push((to.join(name), Piece::Copy(path)));
         return Ok(());
     }
     match fs::read_dir(&path) {
-        Ok(mut entries) => entries.try_for_each(|entry| copy(from, &name.join(entry?.file_name()), to, pieces)),
+        Ok(entries) => {
+            for entry in entries {
+                copy(from, &name.join(entry?.file_name()), to, files)?;
+            }
+            Ok(())
+        }
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(()),
         Err(error) => Err(io::Error::other(format!("{}: {error}", path.display()))),
     }
 }
 
-/// What `read` makes of `file`, which is kept in `cache` for as long as the file's content stays the same. A cache that
-/// cannot be read or written only costs another call of `read`.
+/// Returns the result of `read`, which must depend only on the content of `file`. The result is cached in the directory
+/// `cache` for as long as that content stays the same. A cache that cannot be read or written only costs another call
+/// of `read`.
 fn reading_of(file: &Path, cache: &Path, read: impl FnOnce() -> Result<Vec<u8>, String>) -> Result<Vec<u8>, String> {
     let digest = || Some(copy_hashing(fs::File::open(file).ok()?, std::io::sink()).ok()?.0);
-    let (path, before) =
-        (cache.join(format!("git2-{}", Digest::of(file.as_os_str().as_encoded_bytes()).short())), digest());
-    // The second digest finds one that a crash or a full disk has cut short.
-    let seal = |reading: &[u8]| before.map(|before| format!("{before}{}", Digest::of(reading)).into_bytes());
-    if let Ok(kept) = fs::read(&path)
-        && let Some((mark, reading)) = kept.split_at_checked(128)
-        && seal(reading).is_some_and(|seal| seal == mark)
+    let path = cache.join(format!("git2-{}", Digest::of(file.as_os_str().as_encoded_bytes()).short()));
+    let digest_before = digest();
+    // A cache entry starts with two hashes: of `file`, and of the result. The second detects an entry that a crash or a
+    // full disk has truncated.
+    let header_for = |result: &[u8]| digest_before.map(|digest| format!("{digest}{}", Digest::of(result)).into_bytes());
+    if let Ok(entry) = fs::read(&path)
+        && let Some((header, result)) = entry.split_at_checked(128)
+        && header_for(result).is_some_and(|expected| expected == header)
     {
-        return Ok(reading.into());
+        return Ok(result.into());
     }
-    let reading = read()?;
-    if let Some(seal) = seal(&reading).filter(|_| digest() == before) {
+    let result = read()?;
+    if let Some(header) = header_for(&result)
+        && digest() == digest_before
+    {
         // The cache is optional.
-        let _ = fs::write(path, [&seal[..], &reading].concat());
+        let _ = fs::write(path, [&header[..], &result].concat());
     }
-    Ok(reading)
+    Ok(result)
 }

@@ -1,4 +1,4 @@
-//! Finding every directory of objects that a repository reads, so that a sandbox can be shown them read-only.
+//! Finds every object directory that a repository reads, so that a sandbox can mount them read-only.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::change::Digest;
 
+/// The file in an object directory that lists the other object directories that it borrows from.
 pub const ALTERNATES: &str = "info/alternates";
 
-/// A directory of the host's objects, and where a sandbox finds it.
+/// An object directory on the host, and the path at which a sandbox sees it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ObjectStore {
     pub host: PathBuf,
@@ -20,15 +21,15 @@ pub struct ObjectStore {
 }
 
 impl ObjectStore {
-    /// The Git LFS objects that go with these. Git LFS looks for them beside each directory that a repository borrows from.
-    /// `storage` is the repository's `lfs.storage` setting.
+    /// Returns the Git LFS object directory that belongs with this one. Git LFS looks for its objects beside each
+    /// directory that a repository borrows from. `storage` is the repository's `lfs.storage` setting.
     pub(super) fn large_files(&self, git_dir: &Path, storage: Option<&str>) -> Self {
         let host = git_dir.join(storage.unwrap_or("lfs")).join("objects");
         Self { host, inside: self.inside.with_file_name("lfs").join("objects") }
     }
 }
 
-/// `objects` comes first, then the directories that it borrows from, directly or not.
+/// Returns the directory `objects`, followed by every directory that it borrows from, directly or not.
 pub(super) fn stores(objects: &Path) -> io::Result<Vec<ObjectStore>> {
     let mut directories = vec![objects.canonicalize()?];
     let mut next = 0;
@@ -40,7 +41,8 @@ pub(super) fn stores(objects: &Path) -> io::Result<Vec<ObjectStore>> {
         };
         for line in listed.split(|byte| *byte == b'\n').filter(|line| !line.is_empty() && !line.starts_with(b"#")) {
             let named = directory.join(OsStr::from_bytes(&unquote(line)));
-            // git passes over a directory that is gone too. The name keeps this from showing a sandbox any other directory.
+            // A directory that is gone is skipped, as git does. The name must be `objects`, so that this file cannot
+            // expose any other directory to a sandbox.
             match named.canonicalize() {
                 Ok(real) if named.ends_with("objects") && !directories.contains(&real) => directories.push(real),
                 _ => {}
@@ -54,7 +56,7 @@ pub(super) fn stores(objects: &Path) -> io::Result<Vec<ObjectStore>> {
     Ok(directories.into_iter().map(store).collect())
 }
 
-/// git puts a path with unusual characters in quotes, with the escapes of C.
+/// Decodes a line of the alternates file. git writes a path with unusual characters in quotes, with C escapes.
 fn unquote(line: &[u8]) -> Vec<u8> {
     let Some(mut rest) = line.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")) else {
         return line.to_vec();

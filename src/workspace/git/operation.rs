@@ -1,4 +1,4 @@
-//! A git operation that the developer has begun and not finished, such as a rebase that has stopped at a conflict.
+//! Detects a git operation that the user has started and not finished, such as a rebase that has stopped at a conflict.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -8,7 +8,8 @@ use super::Repository;
 use crate::domain::change::Change;
 use crate::domain::task::Submitter;
 
-/// What git keeps in its directory during each operation. The first one that exists names the operation.
+/// The files that git keeps in its directory during each operation, with the operation's name. The first that exists
+/// counts.
 const MARKERS: [(&str, &str); 9] = [
     ("rebase-merge", "a rebase"),
     ("rebase-apply/applying", "`git am`"),
@@ -21,24 +22,27 @@ const MARKERS: [(&str, &str); 9] = [
     ("BISECT_LOG", "a bisect"),
 ];
 
-/// Where refs are in a reftable, `CHERRY_PICK_HEAD` and `REVERT_HEAD` are not files, and only this shows.
+/// An extra marker for repositories whose refs are in a reftable, where `CHERRY_PICK_HEAD` and `REVERT_HEAD` are not
+/// files.
 const REFTABLE_MARKER: (&str, &str) = ("MERGE_MSG", "a cherry-pick or a revert");
 
+/// An unfinished git operation in one of the user's work trees.
 pub struct Operation {
     name: &'static str,
     work_tree: PathBuf,
-    /// Exists for as long as the operation lasts.
+    /// A file that exists for as long as the operation lasts.
     pub marker: PathBuf,
 }
 
 impl Operation {
-    /// Looks at the repository that `project` is in, and at each nested one that `change` writes to.
+    /// Returns an unfinished operation in the repository that contains `project`, or in a nested one that `change`
+    /// writes to.
     pub fn in_progress(project: &Path, submitter: &Submitter, change: &Change) -> Option<Self> {
-        let around = project.ancestors().find_map(|directory| Repository::at(directory, submitter));
+        let outer = project.ancestors().find_map(|directory| Repository::at(directory, submitter));
         let directories: BTreeSet<_> = change.files.iter().flat_map(|file| file.path.directories()).collect();
         let nested =
             directories.iter().filter_map(|directory| Repository::at(&project.join(directory.as_path()), submitter));
-        around.into_iter().chain(nested).find_map(Self::of)
+        outer.into_iter().chain(nested).find_map(Self::of)
     }
 
     fn of(repository: Repository) -> Option<Self> {

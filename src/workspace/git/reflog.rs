@@ -1,18 +1,22 @@
-//! What the log of HEAD says about a run. Inside a sandbox that log holds the run's own entries alone.
+//! Reads what a run did from the reflog of HEAD. Inside a sandbox, that log holds only the run's own entries.
 
 use std::collections::{HashMap, HashSet};
 
 use crate::domain::text;
 
-/// The messages in the text of `.git/logs/HEAD`, oldest first. That has only their subjects, and `last` is all of one.
+/// Returns the messages of the commits in `log`, which is the text of `.git/logs/HEAD`, oldest first. The reflog has
+/// only their subjects, so the last message is completed from `last`, which is the text of `COMMIT_EDITMSG`.
 pub fn commit_messages(log: &str, last: &str) -> Vec<String> {
     let mut messages = Vec::new();
     for (action, subject) in log.lines().filter_map(|line| line.split_once('\t')?.1.split_once(": ")).take(10_000) {
         if action == "commit (amend)" {
             messages.pop();
         }
-        messages.extend((action.starts_with("commit") && messages.len() < 1000).then(|| subject.to_owned()));
+        if action.starts_with("commit") && messages.len() < 1000 {
+            messages.push(subject.to_owned());
+        }
     }
+    // git ignores comments, and everything after the scissors line.
     let lines = last.lines().take_while(|line| !line.contains("- >8 -")).filter(|line| !line.starts_with('#'));
     let whole = lines.collect::<Vec<_>>().join("\n");
     if let Some(message) = messages.last_mut().filter(|subject| whole.lines().next() == Some(subject)) {
@@ -21,9 +25,11 @@ pub fn commit_messages(log: &str, last: &str) -> Vec<String> {
     messages
 }
 
-/// Whether the run made a commit and then moved HEAD away from it, without bringing it back in.
+/// Returns whether the run made a commit and then moved HEAD away from it, without merging it back in.
 pub fn has_left_commits(log: &str) -> bool {
-    let (mut parents, mut made, mut head) = (HashMap::new(), HashSet::new(), "");
+    let mut parents = HashMap::new();
+    let mut made = HashSet::new();
+    let mut head = "";
     for (ids, action) in log.lines().filter_map(|line| line.split_once('\t')) {
         let mut ids = ids.split(' ');
         let (Some(old), Some(new)) = (ids.next(), ids.next()) else { continue };
@@ -31,7 +37,8 @@ pub fn has_left_commits(log: &str) -> bool {
             parents.insert(new, old);
             made.insert(new);
         } else if !action.starts_with("checkout") && !action.starts_with("reset") {
-            // A merge, a rebase or a cherry-pick does not say which commits it took, so it is taken to have all of them.
+            // A merge, a rebase or a cherry-pick does not say which commits it took, so it is assumed to have taken
+            // them all.
             made.clear();
         }
         head = new;

@@ -1,4 +1,4 @@
-//! Writing git's configuration files for a sandbox.
+//! Writes git's config files for a sandbox.
 
 use std::collections::BTreeMap;
 
@@ -6,17 +6,18 @@ use super::filter_log;
 use crate::os::own_program::PROGRAM;
 use crate::policy::git_settings::Key;
 
-/// A copy has new inodes and change times, and git would hash every file again if it trusted them. The index stays in
-/// one piece, so that checkrein can read it afterwards.
+/// The settings that every repository in a sandbox gets. A copied file has a new inode and ctime, so git is told to
+/// ignore those, or it would hash every file again. The index stays in one file, so that checkrein can read it
+/// afterwards.
 const SANDBOX_SETTINGS: &str = "[core]\nbare = false\nlogAllRefUpdates = true\ncheckStat = minimal\ntrustctime = false\n\
                                 splitIndex = false\n[gc]\nauto = 0\n[maintenance]\nauto = false\n";
 
-/// Takes apart one entry of `git config -z --list`. A name with no value means true.
+/// Splits one entry of `git config -z --list` into its key and its value. A key with no value means true.
 pub fn split_entry(entry: &str) -> (&str, &str) {
     entry.split_once('\n').unwrap_or((entry, "true"))
 }
 
-/// `settings` as the text of a configuration file.
+/// Returns `settings` as the text of a config file.
 pub fn render(settings: &[(String, String)]) -> String {
     let mut text = String::new();
     for (key, value) in settings {
@@ -27,7 +28,7 @@ pub fn render(settings: &[(String, String)]) -> String {
     text
 }
 
-/// The `.git/config` of a repository inside a sandbox. `global` are the settings that the sandbox's HOME has.
+/// Returns the `.git/config` of a repository inside a sandbox. `global` holds the settings in the sandbox's HOME.
 ///
 /// Every clean and smudge filter runs through checkrein's own wrapper. A filter that fails would otherwise stop a
 /// checkout after git has deleted the file, and nothing would show that a filter had written something wrong.
@@ -50,7 +51,7 @@ pub(super) fn repository_config(global: &[(String, String)], local: &[(String, S
     render(&settings) + SANDBOX_SETTINGS
 }
 
-/// `value` as it is written in a git configuration file.
+/// Returns `value` quoted and escaped for a git config file.
 pub fn quoted(value: &str) -> String {
     format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }

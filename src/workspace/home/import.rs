@@ -1,4 +1,5 @@
-//! Copying the developer's own set-up for an agent into its HOME, without the logins and keys that lie among it.
+//! Copies the user's own config for an agent into the sandbox's HOME, without the logins and keys that are stored with
+//! it.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -16,176 +17,190 @@ use crate::policy::secrets;
 
 const MOST_BYTES: u64 = 256 << 20;
 const MOST_FILES: usize = 50_000;
+/// How many skipped items are listed for the user.
 const MOST_LISTED: usize = 100;
 
-/// Dotfile managers link such files one by one.
+/// The extensions of files that dotfile managers symlink one by one. Such a symlink is followed at any depth.
 const LINKED_SINGLY: [&str; 5] = ["md", "sh", "py", "js", "toml"];
 
+/// Imports the paths that the `bring` list of an agent's definition names.
 pub struct ConfigImporter<'a> {
     pub home: &'a Home,
     pub agent: &'a AgentDefinition,
     pub task: &'a Task,
     pub values: &'a TemplateValues,
+    /// The provider's key. A file that contains it is not copied.
     pub key: Option<&'a Secret>,
 }
 
+/// A report of what was imported and what was not.
 #[derive(Default)]
 pub struct ImportedConfig {
+    /// The entries of `bring` from which at least one file was copied.
     pub brought: Vec<String>,
-    /// Each with the reason.
+    /// The files and settings that were not copied, each with the reason.
     pub left_behind: Vec<String>,
     bytes: u64,
     files: usize,
-    /// Paths in HOME that a brought file names, each with that file.
+    /// The absolute paths that a copied file mentions, each with the name of that file.
     mentioned: BTreeMap<PathBuf, String>,
 }
 
-/// One file or directory on its way.
+/// A file or directory that is waiting to be copied.
 struct Item {
     host: PathBuf,
+    /// The destination, relative to the sandbox's HOME.
     inside: RelPath,
-    /// The real paths of the directories that it is in, from the one that `bring` names.
+    /// The canonical paths of the directories that contain this item, starting from the one that `bring` names.
     within: Vec<PathBuf>,
 }
 
 impl ConfigImporter<'_> {
+    /// Copies the config. Nothing here is fatal: whatever cannot be copied is listed in the report.
     pub fn bring(&self) -> ImportedConfig {
-        let (mut account, on_host) = (ImportedConfig::default(), |path: &str| {
-            self.agent.on_host(path, &self.task.submitter, &self.task.resolved_agent.host_env)
-        });
+        let mut report = ImportedConfig::default();
+        let on_host = |path: &str| self.agent.on_host(path, &self.task.submitter, &self.task.resolved_agent.host_env);
         let secret_files: Vec<_> = self
             .task
             .resolved_agent
             .secret_files(&self.task.submitter)
             .iter()
-            .filter_map(|it| it.canonicalize().ok())
+            .filter_map(|file| file.canonicalize().ok())
             .collect();
         let named: Vec<String> =
             self.agent.bring.iter().flat_map(|pattern| matches(pattern, &on_host(pattern))).collect();
         for path in &named {
-            let (mut pending, before) =
-                (vec![Item { host: on_host(path), inside: below_home(path), within: Vec::new() }], account.files);
+            let files_before = report.files;
+            let mut pending = vec![Item { host: on_host(path), inside: below_home(path), within: Vec::new() }];
             while let Some(item) = pending.pop() {
-                match self.take(&item, &secret_files, &mut account) {
-                    Ok(more) => pending.extend(more),
-                    Err(why) => account.left_behind.push(format!("~/{} ({why})", item.inside)),
+                match self.take(&item, &secret_files, &mut report) {
+                    Ok(children) => pending.extend(children),
+                    Err(reason) => report.left_behind.push(format!("~/{} ({reason})", item.inside)),
                 }
             }
-            account.brought.extend((account.files > before).then(|| path.clone()));
+            if report.files > files_before {
+                report.brought.push(path.clone());
+            }
         }
-        let missing = account.mentioned.iter().filter(|(path, _)| self.is_out_of_sight(path, &named));
-        let missing =
-            missing.map(|(path, by)| format!("{} ({by} names it; a role's files.host can show it)", path.display()));
-        account.left_behind.splice(..0, missing.collect::<Vec<_>>());
+        // The list of skipped items starts with the files that the config mentions but the sandbox cannot see.
+        let missing = report.mentioned.iter().filter(|(path, _)| self.is_out_of_sight(path, &named));
+        let missing = missing
+            .map(|(path, source)| format!("{} ({source} names it; a role's files.host can show it)", path.display()));
+        report.left_behind.splice(..0, missing.collect::<Vec<_>>());
+        // It ends with everything else in the agent's own directories.
         let rest = self.agent.home.iter().map(|home| format!("{home}/*")).flat_map(|all| matches(&all, &on_host(&all)));
-        for path in rest.filter(|path| !named.iter().any(|it| Path::new(it).starts_with(path))) {
+        for path in rest.filter(|path| !named.iter().any(|brought| Path::new(brought).starts_with(path))) {
             let is_login = on_host(&path).canonicalize().is_ok_and(|real| secret_files.contains(&real))
                 || secrets::is_secret_file(&below_home(&path).name().to_string_lossy());
-            account.left_behind.push(format!("{path} ({})", if is_login { "a credential" } else { "not in `bring`" }));
+            report.left_behind.push(format!("{path} ({})", if is_login { "a credential" } else { "not in `bring`" }));
         }
-        if let Some(more @ 1..) = account.left_behind.len().checked_sub(MOST_LISTED) {
-            account.left_behind.splice(MOST_LISTED.., [format!("and {more} more")]);
+        if let Some(more @ 1..) = report.left_behind.len().checked_sub(MOST_LISTED) {
+            report.left_behind.splice(MOST_LISTED.., [format!("and {more} more")]);
         }
-        account
+        report
     }
 
-    /// Gives what is in a directory. An error is why the item stays behind.
-    fn take(&self, item: &Item, secret_files: &[PathBuf], account: &mut ImportedConfig) -> Result<Vec<Item>, String> {
-        let Item { host, inside, within } = item;
-        let words = |error: std::io::Error| error.kind().to_string();
-        let (real, about) = (host.canonicalize().map_err(words)?, host.metadata().map_err(words)?);
+    /// Copies a file, or returns the contents of a directory. An error is the reason why the item is skipped.
+    fn take(&self, item: &Item, secret_files: &[PathBuf], report: &mut ImportedConfig) -> Result<Vec<Item>, String> {
+        let Item { host, inside, within: ancestors } = item;
+        let describe = |error: std::io::Error| error.kind().to_string();
+        let real = host.canonicalize().map_err(describe)?;
+        let metadata = host.metadata().map_err(describe)?;
         let is_secret = |path: &Path| secrets::is_secret_file(&path.file_name().unwrap_or_default().to_string_lossy());
-        if about.is_file() && (secret_files.contains(&real) || is_secret(host) || is_secret(&real)) {
+        if metadata.is_file() && (secret_files.contains(&real) || is_secret(host) || is_secret(&real)) {
             return Err("a credential".into());
         }
-        // Near the top a link is the developer's. Further down it may have come with a stranger's plugin.
-        let is_linked_singly = real.file_name() == host.file_name()
-            && LINKED_SINGLY.iter().any(|it| real.extension() == Some(it.as_ref()));
-        let strays =
-            within.len() > 1 && !within.iter().any(|directory| real.starts_with(directory)) && !is_linked_singly;
-        if strays || within.contains(&real) || self.task.submitter.home().is_some_and(|home| home.starts_with(&real)) {
+        // A symlink in the top two levels is the user's own. A deeper one may have come with someone else's plugin, so
+        // it must stay inside the imported directories.
+        let is_dotfile_link = real.file_name() == host.file_name()
+            && LINKED_SINGLY.iter().any(|extension| real.extension() == Some(extension.as_ref()));
+        let leads_outside =
+            ancestors.len() > 1 && !ancestors.iter().any(|directory| real.starts_with(directory)) && !is_dotfile_link;
+        if leads_outside
+            || ancestors.contains(&real)
+            || self.task.submitter.home().is_some_and(|home| home.starts_with(&real))
+        {
             return Err("a link that leads elsewhere".into());
         }
-        if about.is_dir() {
+        if metadata.is_dir() {
             let names = fs::read_dir(&real)
-                .map_err(words)?
+                .map_err(describe)?
                 .flatten()
                 .map(|entry| entry.file_name())
                 .filter(|name| name != ".git");
-            let within = [within.clone(), vec![real.clone()]].concat();
-            let item = |name| Item { host: real.join(&name), inside: inside.join(name), within: within.clone() };
-            return if account.files < MOST_FILES {
-                Ok(names.map(item).collect())
-            } else {
-                Err("too much to copy".into())
-            };
+            if report.files >= MOST_FILES {
+                return Err("too much to copy".into());
+            }
+            let ancestors = [ancestors.clone(), vec![real.clone()]].concat();
+            let child = |name| Item { host: real.join(&name), inside: inside.join(name), within: ancestors.clone() };
+            return Ok(names.map(child).collect());
         }
-        if !about.is_file() || account.bytes + about.len() > MOST_BYTES {
-            return Err(if about.is_file() { "too much to copy" } else { "not a file" }.into());
+        if !metadata.is_file() {
+            return Err("not a file".into());
         }
-        let (name, mut content) = (inside.name().to_string_lossy(), fs::read(&real).map_err(words)?);
-        let holds_settings =
-            (within.is_empty() && !name.starts_with("package")) || name.contains("mcp.") || name.contains("extension.");
-        if let Some(format) = Format::of(&name).filter(|_| holds_settings) {
-            content = self.prune(&format!("~/{inside}"), format, &content, &mut account.left_behind)?;
+        if report.bytes + metadata.len() > MOST_BYTES {
+            return Err("too much to copy".into());
+        }
+        let name = inside.name().to_string_lossy();
+        let mut content = fs::read(&real).map_err(describe)?;
+        let holds_settings = (ancestors.is_empty() && !name.starts_with("package"))
+            || name.contains("mcp.")
+            || name.contains("extension.");
+        if holds_settings && let Some(format) = Format::of(&name) {
+            content = self.prune(&format!("~/{inside}"), format, &content, &mut report.left_behind)?;
         }
         if self.key.is_some_and(|key| key.0.len() >= 8 && String::from_utf8_lossy(&content).contains(&key.0)) {
             return Err("it holds the key".into());
         }
-        if within.is_empty() {
+        if ancestors.is_empty() {
             let text = String::from_utf8_lossy(&content);
-            // In prose, only an import.
+            // In a settings file any word may be a path. In prose, only an `@path` import counts.
             let words = text.split(|c: char| c.is_whitespace() || "\"'`,=\\".contains(c)).filter_map(|word| {
                 if holds_settings && !name.ends_with(".md") { Some(word) } else { word.strip_prefix('@') }
             });
             let paths = words
                 .map(|word| self.task.submitter.expand(&word.replace("$HOME/", "~/")))
                 .filter(|path| path.is_absolute());
-            account.mentioned.extend(paths.map(|path| (path, format!("~/{inside}"))));
+            report.mentioned.extend(paths.map(|path| (path, format!("~/{inside}"))));
         }
-        self.home.write(inside, about.permissions().mode(), &content).map_err(words)?;
-        (account.bytes, account.files) = (account.bytes + about.len(), account.files + 1);
+        self.home.write(inside, metadata.permissions().mode(), &content).map_err(describe)?;
+        report.bytes += metadata.len();
+        report.files += 1;
         Ok(Vec::new())
     }
 
-    /// As far as can be told here: a toolchain's directory may show it after all.
+    /// Returns whether `path` is a file in the user's HOME that the sandbox probably cannot see. A mounted toolchain
+    /// directory may make it visible after all.
     fn is_out_of_sight(&self, path: &Path, brought: &[String]) -> bool {
         let Task { submitter, role, project, .. } = self.task;
         let listed = brought
             .iter()
             .chain(role.files.host.iter().map(|rule| &rule.text))
             .chain(&self.agent.needs)
-            .map(|it| submitter.expand(it));
+            .map(|listed| submitter.expand(listed));
         let mut shown = listed.chain(std::env::split_paths(submitter.path())).chain([project.clone()]);
         submitter.home().is_some_and(|home| path.starts_with(home))
             && path.is_file()
             && !shown.any(|directory| path.starts_with(directory))
     }
 
-    fn prune(
-        &self,
-        path: &str,
-        format: Format,
-        content: &[u8],
-        left_behind: &mut Vec<String>,
-    ) -> Result<Vec<u8>, String> {
+    /// Returns a settings file without its credentials and the keys that the agent's definition excludes. Adds each
+    /// removal to `skipped`.
+    fn prune(&self, path: &str, format: Format, content: &[u8], skipped: &mut Vec<String>) -> Result<Vec<u8>, String> {
         let whole = format.parse(&String::from_utf8_lossy(content)).ok_or("it cannot be read as settings")?;
         let keys = |dotted: &String| dotted.split('.').filter_map(|key| self.values.text(key)).collect::<Vec<_>>();
         let mut kept = whole.clone();
         if let Some(wanted) = self.agent.only.get(path) {
             kept = settings::only(kept, &wanted.iter().map(keys).collect::<Vec<_>>());
-            left_behind.push(format!("{path} (all but the keys that the definition names)"));
+            skipped.push(format!("{path} (all but the keys that the definition names)"));
         }
-        let unwanted = self
-            .agent
-            .without
-            .get(path)
-            .into_iter()
-            .flatten()
-            .filter(|it| settings::remove(&mut kept, &keys(it)).is_some());
-        left_behind.extend(unwanted.map(|key| format!("{path}: {key} (the definition leaves it out)")));
-        left_behind.extend(secrets::scrub(&mut kept).iter().map(|key| format!("{path}: {key} (a credential)")));
-        // Written anew even if nothing went, since a comment may hold an old key.
+        for key in self.agent.without.get(path).into_iter().flatten() {
+            if settings::remove(&mut kept, &keys(key)).is_some() {
+                skipped.push(format!("{path}: {key} (the definition leaves it out)"));
+            }
+        }
+        skipped.extend(secrets::scrub(&mut kept).iter().map(|key| format!("{path}: {key} (a credential)")));
+        // The file is rewritten even if nothing was removed, because a comment may hold an old key.
         if kept.is_null() {
             Ok(Vec::new())
         } else {
@@ -194,17 +209,19 @@ impl ConfigImporter<'_> {
     }
 }
 
-/// The paths that exist for `pattern`, whose last part may have a `*`. `host` is where the pattern is on the host.
+/// Returns the existing paths that match `pattern`, whose last component may have a `*`. `host` is the pattern's path
+/// on the host.
 fn matches(pattern: &str, host: &Path) -> Vec<String> {
     let (directory, name) = pattern.trim_end_matches('/').rsplit_once('/').unwrap_or_default();
     let Some((start, end)) = name.split_once('*') else {
-        return host.symlink_metadata().map(|_| format!("{directory}/{name}")).into_iter().collect();
+        let exists = host.symlink_metadata().is_ok();
+        return if exists { vec![format!("{directory}/{name}")] } else { Vec::new() };
     };
     let names = fs::read_dir(host.parent().unwrap_or(host)).into_iter().flatten().flatten();
     let names = names.filter_map(|entry| entry.file_name().into_string().ok());
     let mut found: Vec<_> = names
-        .filter(|it| it.starts_with(start) && it.ends_with(end) && it != ".git")
-        .map(|it| format!("{directory}/{it}"))
+        .filter(|entry| entry.starts_with(start) && entry.ends_with(end) && entry != ".git")
+        .map(|entry| format!("{directory}/{entry}"))
         .collect();
     found.sort();
     found

@@ -1,4 +1,4 @@
-//! The private HOME of an agent's sandbox, as the runner fills it and reads it back.
+//! The private HOME of an agent's sandbox, which the runner fills before the run and reads afterwards.
 
 pub mod conversation;
 pub mod import;
@@ -15,10 +15,11 @@ use crate::domain::change::FileKind;
 use crate::domain::path::RelPath;
 use settings::Format;
 
-/// Its name in the sandbox's scratch space.
+/// The name of the HOME directory inside the sandbox's scratch directory.
 pub const DIRECTORY: &str = "home";
 
-/// No link in it is followed: the sandbox repeats some of the host's, which lead to the developer's real files.
+/// A sandbox's HOME, seen from the host. No symlink in it is followed, because the sandbox recreates some of the host's
+/// symlinks, and those lead to the user's real files.
 pub struct Home(Tree);
 
 impl Home {
@@ -26,7 +27,7 @@ impl Home {
         Tree::open(&scratch.join(DIRECTORY)).map(Self)
     }
 
-    /// A table is merged into the file at `path`, and a text is added to its end.
+    /// Adds `content` to the file at `path`. A table is merged into the file's settings, and a string is appended.
     pub fn configure(&self, path: &str, content: &Value) -> io::Result<()> {
         let path = below_home(path);
         let mut earlier = String::new();
@@ -39,7 +40,7 @@ impl Home {
             (Value::String(text), _) if earlier.is_empty() => format!("{text}\n"),
             (Value::String(text), _) => format!("{earlier}\n\n{text}\n"),
             (table, format) => {
-                // A settings file that cannot be parsed was never brought in, so this is empty or valid.
+                // A settings file that cannot be parsed is never imported, so this one is empty or valid.
                 let mut merged = format.parse(&earlier).unwrap_or_default();
                 settings::merge(&mut merged, table);
                 format.print(&merged)?
@@ -48,7 +49,7 @@ impl Home {
         self.write(&path, 0o600, text.as_bytes())
     }
 
-    /// A new, empty file, open to be read and added to.
+    /// Creates an empty file at `path`, and returns it open for reading and appending.
     pub fn log(&self, path: &str) -> io::Result<File> {
         let path = below_home(path);
         self.write(&path, 0o600, &[])?;
@@ -57,12 +58,13 @@ impl Home {
 
     fn write(&self, path: &RelPath, mode: u32, content: &[u8]) -> io::Result<()> {
         self.0.make_directories(&path.parent())?;
-        // Usually there is no such file. If one stays, creating the new one fails.
+        // Usually there is no such file. If one cannot be removed, creating the new one fails.
         let _ = self.0.remove_file(path);
         self.0.create(path, FileKind::file(mode | 0o600), |out| out.write_all(content))
     }
 }
 
+/// Converts a path such as `~/.config/x` to one that is relative to HOME.
 fn below_home(path: &str) -> RelPath {
     RelPath::new(path.strip_prefix("~/").unwrap_or(path).trim_end_matches('/'))
 }

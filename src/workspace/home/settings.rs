@@ -1,4 +1,4 @@
-//! The settings files of other programs: reading, pruning, merging and writing them.
+//! Reads, filters, merges and writes the settings files of other programs.
 
 use std::io;
 
@@ -21,6 +21,7 @@ impl Format {
         }
     }
 
+    /// Returns `None` if `text` is not valid. An empty file gives `null`.
     pub fn parse(self, text: &str) -> Option<Value> {
         let text = text.trim_start_matches('\u{feff}');
         match self {
@@ -31,7 +32,7 @@ impl Format {
         }
     }
 
-    /// JSON is YAML too.
+    /// Serializes `settings`. YAML is written as JSON, which is valid YAML too.
     pub fn print(self, settings: &Value) -> io::Result<String> {
         match self {
             Self::Json | Self::Yaml => Ok(serde_json::to_string_pretty(settings)? + "\n"),
@@ -40,9 +41,10 @@ impl Format {
     }
 }
 
-/// Tables and lists join, and a key that ends in `+` adds to a text. Anything else replaces what was there.
-pub fn merge(below: &mut Value, above: &Value) {
-    match (below.take(), above) {
+/// Merges `overlay` into `base`. Tables and lists are combined, and a key that ends in `+` appends to a string. Any
+/// other value replaces the earlier one.
+pub fn merge(base: &mut Value, overlay: &Value) {
+    match (base.take(), overlay) {
         (earlier, Value::Object(table)) => {
             let mut merged = if let Value::Object(earlier) = earlier { earlier } else { Default::default() };
             for (key, value) in table {
@@ -52,33 +54,35 @@ pub fn merge(below: &mut Value, above: &Value) {
                     _ => merge(entry, value),
                 }
             }
-            *below = merged.into();
+            *base = merged.into();
         }
-        (Value::Null, _) => *below = above.clone(),
+        (Value::Null, _) => *base = overlay.clone(),
         (earlier, Value::Array(items)) => {
             let mut merged = if let Value::Array(earlier) = earlier { earlier } else { vec![earlier] };
             merged.retain(|item| !items.contains(item));
-            *below = [merged, items.clone()].concat().into();
+            *base = [merged, items.clone()].concat().into();
         }
-        _ => *below = above.clone(),
+        _ => *base = overlay.clone(),
     }
 }
 
-/// Takes out the value that `keys` lead to.
+/// Removes and returns the value at the path `keys`.
 pub fn remove(settings: &mut Value, keys: &[String]) -> Option<Value> {
-    let (last, above) = keys.split_last()?;
-    above.iter().try_fold(settings, |table, key| table.get_mut(key))?.as_object_mut()?.shift_remove(last)
+    let (last, parents) = keys.split_last()?;
+    let mut table = settings;
+    for key in parents {
+        table = table.get_mut(key)?;
+    }
+    table.as_object_mut()?.shift_remove(last)
 }
 
-/// Only the values that `paths` lead to.
+/// Returns `settings` with only the values at `paths`.
 pub fn only(mut settings: Value, paths: &[Vec<String>]) -> Value {
     let mut kept = Value::Object(Default::default());
     for keys in paths {
         if let Some(value) = remove(&mut settings, keys) {
-            merge(
-                &mut kept,
-                &keys.iter().rfold(value, |inner, key| Value::Object([(key.clone(), inner)].into_iter().collect())),
-            );
+            let nested = keys.iter().rfold(value, |inner, key| serde_json::json!({ key: inner }));
+            merge(&mut kept, &nested);
         }
     }
     kept

@@ -1,27 +1,30 @@
-//! Making a directory of an overlay renameable.
+//! Makes a directory of an overlay renameable.
 //!
-//! An overlay answers EXDEV to the rename of a directory that comes from a lower layer. Moving all that is in it to a new
-//! directory, which then takes its name, leaves it wholly in the upper layer. This works on the sandbox's own mount
-//! through a [`Tree`], so whatever the sandbox does meanwhile, nothing outside that mount can be reached.
+//! An overlay fails with EXDEV when a directory that comes from a lower layer is renamed. Moving its contents to a new
+//! directory, which then takes its name, puts it wholly in the upper layer. This works on the sandbox's own mount
+//! through a [`FileTree`], so whatever the sandbox does meanwhile, nothing outside that mount can be reached.
 
 use std::io;
 
 use crate::domain::path::RelPath;
 use crate::workspace::tree::{Kind, Status, Tree};
 
+/// Moves `directory` into the upper layer of the overlay `mounted`. Does nothing if it is not a directory.
 pub fn loosen(mounted: &Tree, directory: &RelPath) -> io::Result<()> {
     let Some(status) = mounted.status(directory)?.filter(|status| status.kind == Kind::Directory) else {
         return Ok(());
     };
-    let stand_in = directory.parent().join(format!(".checkrein-moving-{}", status.inode));
+    let temporary = directory.parent().join(format!(".checkrein-moving-{}", status.inode));
     let moved =
-        move_directory(mounted, directory, &stand_in, status).and_then(|()| mounted.rename(&stand_in, directory));
+        move_directory(mounted, directory, &temporary, status).and_then(|()| mounted.rename(&temporary, directory));
     if moved.is_err() {
-        let _ = move_directory(mounted, &stand_in, directory, status);
+        // Put back as much as possible. The first error is the one to report.
+        let _ = move_directory(mounted, &temporary, directory, status);
     }
     moved
 }
 
+/// Moves a directory entry by entry, and gives the new one the mode and time in `status`.
 fn move_directory(tree: &Tree, from: &RelPath, to: &RelPath, status: Status) -> io::Result<()> {
     tree.make_directories(to)?;
     if status.mode & 0o700 != 0o700 {

@@ -1,4 +1,5 @@
-//! The layer between a base and the real tree. It whites out all but the shared paths.
+//! The mask: the overlay layer between a base and the real tree. Its whiteouts hide all of the real tree except the
+//! shared paths.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
@@ -8,36 +9,48 @@ use crate::workspace::base::shared::{Contents, Shared};
 use crate::workspace::project::Project;
 use crate::workspace::tree::{Kind, Tree};
 
-/// How far into each shared directory hidden files are looked for, shallowest first.
+/// How many entries of each shared directory are searched for hidden files, shallowest first.
 const MOST_ENTRIES_SEARCHED: usize = 5000;
 
-/// The directories in which the real tree shows through, each with the names that it had.
+/// The parent directories of shared paths, each with the entries that it had when the mask was written. An entry that
+/// the host adds to one of them later has no whiteout, so the sandbox sees it.
 pub type OpenDirectories = BTreeMap<RelPath, BTreeSet<RelPath>>;
 
+/// Writes the whiteouts into the empty directory `mask`.
 pub fn write(mask: &Tree, project: &Project, real: &Tree, shared: &[&Shared]) -> io::Result<OpenDirectories> {
     let paths = || shared.iter().map(|shared| &shared.path);
     let directories: BTreeSet<RelPath> = paths().flat_map(|path| path.directories().chain([RelPath::root()])).collect();
     let shown: BTreeSet<&RelPath> = paths().chain(&directories).collect();
-    let mut open_directories = BTreeMap::new();
+    let mut unmasked = BTreeMap::new();
     for directory in &directories {
         let names: BTreeSet<_> = real.entries(directory)?.into_iter().map(|(path, _)| path).collect();
         let hidden = project.policy.hidden_names(directory).into_iter().chain([directory.join(".git")]).collect();
-        names.union(&hidden).filter(|path| !shown.contains(path)).try_for_each(|path| mask.white_out(path))?;
-        open_directories.insert(directory.clone(), names);
+        for path in names.union(&hidden).filter(|path| !shown.contains(path)) {
+            mask.white_out(path)?;
+        }
+        unmasked.insert(directory.clone(), names);
     }
-    shared.iter().flat_map(|shared| hidden_in(shared, project, real)).try_for_each(|path| mask.white_out(&path))?;
-    Ok(open_directories)
+    for path in shared.iter().flat_map(|shared| hidden_in(shared, project, real)) {
+        mask.white_out(&path)?;
+    }
+    Ok(unmasked)
 }
 
-/// Builds often copy a `.env` into their output. Dependencies are not searched: their `.pem` files are their own.
+/// Returns the paths inside `shared` that the role hides, because builds often copy a `.env` into their output.
+/// Dependencies are not searched, since the `.pem` files in them are not the user's secrets.
 pub fn hidden_in(shared: &Shared, project: &Project, real: &Tree) -> Vec<RelPath> {
-    let mut directories: VecDeque<_> =
-        (shared.holds != Contents::Dependencies).then(|| shared.path.clone()).into_iter().collect();
-    let (mut hidden, mut searched) = (Vec::new(), 0);
-    while let Some(directory) = directories.pop_front().filter(|_| searched < MOST_ENTRIES_SEARCHED) {
-        for (path, is_directory) in
-            real.names(&directory).unwrap_or_default().into_iter().map(|(path, kind)| (path, kind == Kind::Directory))
-        {
+    let mut directories = VecDeque::new();
+    if shared.holds != Contents::Dependencies {
+        directories.push_back(shared.path.clone());
+    }
+    let mut hidden = Vec::new();
+    let mut searched = 0;
+    while searched < MOST_ENTRIES_SEARCHED
+        && let Some(directory) = directories.pop_front()
+    {
+        // A directory that cannot be listed here cannot be listed in the sandbox either.
+        for (path, kind) in real.names(&directory).unwrap_or_default() {
+            let is_directory = kind == Kind::Directory;
             searched += 1;
             if project.policy.hides(&path, is_directory, false) {
                 hidden.push(path);

@@ -1,8 +1,8 @@
 //! The layers that make a project appear inside one sandbox.
 //!
-//! From the top: what the sandbox writes, the base, a mask, and the real tree. The mask whites out all of the real
-//! tree but the shared paths, so that nothing hidden or newer shows through. Where the kernel refuses that stack,
-//! copies take the place of some of it or of all.
+//! From the top, the layers are: what the sandbox writes, the base, a mask, and the real tree. The mask hides all of
+//! the real tree except the shared paths, so that no hidden or newer file shows through. If the kernel refuses to mount
+//! that stack, some or all of it is copied instead.
 
 pub mod copy_up;
 pub mod mask;
@@ -29,56 +29,66 @@ use crate::error::{ErrorContext, Result};
 use crate::os::cancel::Cancel;
 use mask::OpenDirectories;
 
+/// The directories from which an overlay is mounted.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Layers {
-    /// Topmost first. With none there is no overlay, and `upper` holds the whole project.
+    /// The read-only layers, topmost first. If there are none, no overlay is mounted and `upper` holds the whole
+    /// project.
     pub lower: Vec<PathBuf>,
+    /// The layer that receives the sandbox's writes.
     pub upper: PathBuf,
+    /// The overlay's work directory, which the kernel needs beside `upper`.
     pub work: PathBuf,
 }
 
+/// The layers of one sandbox, with what is needed to tell later whether the host changed a shared path.
 pub struct Overlay {
     pub layers: Layers,
+    /// The project's directory on the host.
     real: Tree,
-    /// By the file system's clock.
+    /// When the layers were created, by the file system's clock.
     made_at: Time,
+    /// The shared paths that the sandbox gets, each with its status when the layers were created.
     shared: Vec<(Shared, Status)>,
     open_directories: OpenDirectories,
     way: MountStrategy,
 }
 
-/// In the order in which they are tried.
+/// How the project is made to appear in a sandbox. The variants are tried in this order.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum MountStrategy {
+    /// An overlay of the base and the real tree.
     #[default]
     Layered,
-    /// For a real tree that cannot be a layer, as when something is mounted inside it.
+    /// An overlay in which the shared paths are copies. This is for a real tree that cannot be a layer, as when
+    /// something is mounted inside it.
     SharedCopied,
+    /// A plain copy of everything, without an overlay.
     AllCopied,
 }
 
-/// Made beside `upper` once a whole copy is ready.
+/// The name of a file that is created beside `upper` once a complete copy of the project is ready.
 const COPY_MARK: &str = "copied";
 
-/// Where the sandbox that uses `directory` leaves what it wrote to the project.
+/// Returns the path of the upper layer for the sandbox whose scratch directory is `directory`.
 pub fn upper(directory: &Path) -> PathBuf {
     directory.join("upper")
 }
 
-/// When `upper` was filled with a whole copy of the project, if it was.
+/// Returns when `upper` was filled with a complete copy of the project, or `None` if it is an overlay's layer.
 pub fn copied_at(upper: &Path) -> Option<Time> {
-    // The mark is a file of this process in its own directory, so failing to open it means that there is none.
+    // The marker is checkrein's own file in its own directory, so failing to open it means that there is none.
     Some(Status::of(fs::File::open(upper.with_file_name(COPY_MARK)).ok()?).ok()?.changed)
 }
 
-/// False on the file systems that are known not to take an overlay's upper layer.
+/// Returns false if `directory` is on a file system that is known not to support an overlay's upper layer.
 pub fn can_hold_layers(directory: &Path) -> bool {
     use nix::sys::statfs::{FUSE_SUPER_MAGIC, NFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, statfs};
     !statfs(directory)
-        .is_ok_and(|it| [OVERLAYFS_SUPER_MAGIC, NFS_SUPER_MAGIC, FUSE_SUPER_MAGIC].contains(&it.filesystem_type()))
+        .is_ok_and(|stat| [OVERLAYFS_SUPER_MAGIC, NFS_SUPER_MAGIC, FUSE_SUPER_MAGIC].contains(&stat.filesystem_type()))
 }
 
-/// The mount points below `project`, from its root.
+/// Returns the mount points below `project`, relative to it.
 pub fn mounts_inside(project: &Path) -> Vec<String> {
     let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
     let table = String::from_utf8_lossy(&table);
@@ -94,32 +104,38 @@ impl Overlay {
         project: &Project,
         base: &Base,
         omitted: &[RelPath],
-        way: MountStrategy,
+        strategy: MountStrategy,
     ) -> Result<Self> {
         let real = project.open()?;
         let create = || {
             remove_tree(directory)?;
             let mut layers =
                 Layers { lower: base.layers().collect(), upper: upper(directory), work: directory.join("work") };
-            let (mask, draft) = (directory.join("mask"), directory.join("draft"));
-            [&draft, &layers.work, &mask].into_iter().try_for_each(fs::create_dir_all)?;
+            let mask = directory.join("mask");
+            let draft = directory.join("draft");
+            for path in [&draft, &layers.work, &mask] {
+                fs::create_dir_all(path)?;
+            }
             let made_at = Status::of(fs::File::open(&layers.work)?)?.changed;
             let wanted = base.shared().iter().filter(|shared| !omitted.contains(&shared.path));
             let mut shared = Vec::new();
             for wanted in wanted {
-                shared.extend(real.status(&wanted.path)?.map(|status| (wanted.clone(), status)));
+                if let Some(status) = real.status(&wanted.path)? {
+                    shared.push((wanted.clone(), status));
+                }
             }
             let present: Vec<&Shared> = shared.iter().map(|(shared, _)| shared).collect();
             let copy_shared = |to: &Tree| {
-                present.iter().try_for_each(|it| {
-                    copy::shared(it, &mask::hidden_in(it, project, &real), &real, to, &project.cancel)
-                })
+                for path in &present {
+                    copy::shared(path, &mask::hidden_in(path, project, &real), &real, to, &project.cancel)?;
+                }
+                io::Result::Ok(())
             };
-            let mut open_directories = OpenDirectories::new();
-            match way {
+            let mut unmasked = OpenDirectories::new();
+            match strategy {
                 MountStrategy::Layered if present.is_empty() => {}
                 MountStrategy::Layered => {
-                    open_directories = mask::write(&Tree::open(&mask)?, project, &real, &present)?;
+                    unmasked = mask::write(&Tree::open(&mask)?, project, &real, &present)?;
                     layers.lower.extend([mask, project.root.clone()]);
                 }
                 MountStrategy::SharedCopied => {
@@ -128,18 +144,21 @@ impl Overlay {
                 }
                 MountStrategy::AllCopied => {
                     let whole = Tree::open(&draft)?;
-                    copy::base(base, &real, &whole, &project.cancel).and_then(|()| copy_shared(&whole))?;
+                    copy::base(base, &real, &whole, &project.cancel)?;
+                    copy_shared(&whole)?;
                     fs::write(directory.join(COPY_MARK), "")?;
                     layers.lower.clear();
                 }
             }
-            // Half a copy must never be read as a change that deletes the other half.
+            // The upper layer gets its name last, so that half a copy is never read as a change that deletes the other
+            // half.
             fs::rename(draft, &layers.upper)?;
-            io::Result::Ok(Self { layers, real, made_at, shared, open_directories, way })
+            io::Result::Ok(Self { layers, real, made_at, shared, open_directories: unmasked, way: strategy })
         };
         create().cannot("prepare the workspace")
     }
 
+    /// Returns a classifier for the paths that the running sandbox writes.
     pub fn sorter(&self, base: Arc<Base>, project: &Project) -> io::Result<LivePathClassifier> {
         Ok(LivePathClassifier::new(
             base,
@@ -149,19 +168,22 @@ impl Overlay {
         ))
     }
 
-    /// Lays `change` over the base, so that no build tool can take an earlier build for one of this source:
-    /// the change gets the present time, and so does each file that has moved on the host since the base.
+    /// Writes `change` into the upper layer. The changed files get the current time, and so does each source file that
+    /// has changed on the host since the base was taken. That keeps a build tool from taking the output of an earlier
+    /// build as up to date.
     pub fn write(&self, base: &Base, change: &Change, blobs: &Blobs, cancel: &Cancel) -> Result<()> {
         let write = || {
             let upper = Tree::open(&self.layers.upper)?;
-            let make_room = |path: &RelPath| match upper.status(path)? {
+            let remove_from_upper = |path: &RelPath| match upper.status(path)? {
                 Some(status) if status.kind == Kind::Directory => remove_tree(&self.layers.upper.join(path.as_path())),
                 Some(_) => upper.remove_file(path),
                 None => Ok(()),
             };
             let is_copy = self.way == MountStrategy::AllCopied;
             if is_copy {
-                change.files.iter().try_for_each(|file| make_room(&file.path))?;
+                for file in &change.files {
+                    remove_from_upper(&file.path)?;
+                }
             }
             for file in &change.files {
                 let Some(new) = file.new else { continue };
@@ -169,57 +191,64 @@ impl Overlay {
                 upper.make_directories(&file.path.parent())?;
                 upper.create(&file.path, new.form, |out| blobs.copy_to(new.content, out))?;
             }
-            removals(base, change)
-                .iter()
-                .try_for_each(|path| if is_copy { make_room(path) } else { upper.white_out(path) })?;
+            for path in removals(base, change) {
+                if is_copy {
+                    remove_from_upper(&path)?;
+                } else {
+                    upper.white_out(&path)?;
+                }
+            }
+            // Without a shared path, the sandbox sees no build output that could be newer than the base.
             if self.shared.is_empty() {
                 return Ok(());
             }
             let changed: BTreeSet<_> = change.files.iter().map(|file| &file.path).collect();
-            for (path, pinned) in base.manifest.files.iter().filter(|(path, it)| it.source && !changed.contains(path)) {
+            for (path, pinned) in
+                base.manifest.files.iter().filter(|(path, pinned)| pinned.source && !changed.contains(path))
+            {
                 cancel.check()?;
                 // A file whose status cannot be read counts as changed, which at worst causes a rebuild.
                 let status = self.real.status(path).ok().flatten();
                 if !status.is_some_and(|status| pinned.is_current(&self.real, path, &status)) {
-                    make_room(path)?;
+                    remove_from_upper(path)?;
                     upper.make_directories(&path.parent())?;
                     upper.create(path, pinned.version.form, |out| io::copy(&mut base.content(path, pinned)?, out))?;
                 }
             }
             io::Result::Ok(())
         };
-        write().cannot("lay the change over its base")
+        write().cannot("write the change over its base")
     }
 
-    /// The shared paths that the host has reinstalled or replaced under the sandbox.
+    /// Returns the shared paths that the host has reinstalled or replaced while the sandbox was using them.
     pub fn disturbed(&self) -> Vec<RelPath> {
-        let disturbed = |(shared, before): &&(Shared, Status)| match self.real.status(&shared.path) {
+        if self.way != MountStrategy::Layered {
+            return Vec::new();
+        }
+        let is_replaced = |(shared, before): &&(Shared, Status)| match self.real.status(&shared.path) {
             Ok(Some(now)) if shared.holds == Contents::Dependencies => now != *before,
             Ok(Some(now)) => now.inode != before.inode,
             _ => true,
         };
-        self.shared
-            .iter()
-            .filter(|_| self.way == MountStrategy::Layered)
-            .filter(disturbed)
-            .map(|(shared, _)| shared.path.clone())
-            .collect()
+        self.shared.iter().filter(is_replaced).map(|(shared, _)| shared.path.clone()).collect()
     }
 
-    /// All of the host's doing that the sandbox could have seen: shared paths written to, and new names beside them.
+    /// Returns every change on the host that the sandbox could have seen: shared paths that were written to, and new
+    /// entries beside them.
     pub fn moved(&self, project: &Project) -> Vec<RelPath> {
         let written = self.shared.iter().filter(|(shared, _)| shared.written_since(&self.real, self.made_at));
-        let mut moved: BTreeSet<_> = written.map(|(shared, _)| shared.path.clone()).chain(self.disturbed()).collect();
+        let mut changed: BTreeSet<_> = written.map(|(shared, _)| shared.path.clone()).chain(self.disturbed()).collect();
         for (directory, known) in &self.open_directories {
             let names = self.real.entries(directory).unwrap_or_default().into_iter().map(|(path, _)| path);
             let hidden = project.policy.hidden_names(directory);
-            moved.extend(names.filter(|path| !known.contains(path) && !hidden.contains(path)));
+            changed.extend(names.filter(|path| !known.contains(path) && !hidden.contains(path)));
         }
-        moved.into_iter().collect()
+        changed.into_iter().collect()
     }
 }
 
-/// What to white out for the deletions in `change`. As in an apply, a directory goes with its last file.
+/// Returns the paths that need a whiteout for the deletions in `change`. As in an apply, a directory is removed with
+/// its last file.
 pub(super) fn removals(base: &Base, change: &Change) -> BTreeSet<RelPath> {
     let (deleted, written): (Vec<_>, Vec<_>) = change.files.iter().partition(|file| file.new.is_none());
     let deleted: BTreeSet<&RelPath> = deleted.into_iter().map(|file| &file.path).collect();
@@ -233,11 +262,11 @@ pub(super) fn removals(base: &Base, change: &Change) -> BTreeSet<RelPath> {
     let emptied: BTreeSet<RelPath> = directories.into_iter().filter(is_emptied).collect();
     let outermost =
         |path: &&RelPath| path.directories().find(|directory| emptied.contains(directory)).unwrap_or((*path).clone());
-    // What the change writes in the same place already hides what was there.
-    let replaced = |path: &RelPath| {
+    // No whiteout is needed where the change writes something that already hides the old path.
+    let is_replaced = |path: &RelPath| {
         written.contains(path)
             || path.directories().any(|directory| written.contains(&directory))
             || written.range(path.below()).next().is_some()
     };
-    deleted.iter().map(outermost).filter(|path| !replaced(path)).collect()
+    deleted.iter().map(outermost).filter(|path| !is_replaced(path)).collect()
 }
