@@ -61,11 +61,11 @@ pub fn work(api: Api, model: &str) -> Result<String> {
 
 /// Runs the checks if the report would lead to a verdict, and sends the report unless they fail.
 fn report(agent_report: AgentReport, failed_checks: &mut usize) -> Result<String> {
-    if agent_report.flaw().is_none() && agent_report.ending.gets_verdict() && *failed_checks < MOST_FAILED_CHECKS {
-        if let Err(error) = check::check()?.into_result() {
-            *failed_checks += 1;
-            return Err(Error::refused(format!("Not reported. Fix this, or report gave-up:\n{}", error.message)));
-        }
+    let runs_checks =
+        agent_report.flaw().is_none() && agent_report.ending.gets_verdict() && *failed_checks < MOST_FAILED_CHECKS;
+    if runs_checks && let Err(error) = check::check()?.into_result() {
+        *failed_checks += 1;
+        return Err(Error::refused(format!("Not reported. Fix this, or report gave-up:\n{}", error.message)));
     }
     say(&Request::Report(agent_report))
 }
