@@ -131,7 +131,7 @@ impl Ledger {
     /// run may make no more calls.
     pub(super) fn open(
         self: &Arc<Self>,
-        dialect: Dialect,
+        format: Dialect,
         model: &str,
         history: &[TranscriptEntry],
         offers_tools: bool,
@@ -169,7 +169,7 @@ impl Ledger {
                 model: model.to_owned(),
                 offers_tools,
                 began: None,
-                reply: Reply::new(dialect),
+                reply: Reply::new(format),
                 is_settled: false,
             })
         })

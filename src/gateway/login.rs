@@ -37,12 +37,12 @@ impl HostLogin {
     /// Returns the login of the `resolved` agent, or `None` if the agent's definition does not say where its login is.
     pub fn of(resolved: &ResolvedAgent, submitter: &Submitter, paths: &Paths) -> Option<Self> {
         let agent = resolved.agent.clone()?;
-        let shape = agent.definition.login.clone()?;
-        let file = agent.definition.on_host(&shape.file, submitter, &resolved.host_env);
+        let login = agent.definition.login.clone()?;
+        let file = agent.definition.on_host(&login.file, submitter, &resolved.host_env);
         let lock = paths.state.join(format!("login-{}.lock", Digest::of(file.as_os_str().as_encoded_bytes()).short()));
         let mut env = resolved.host_env.clone();
         env.insert("PATH".into(), resolved.search_path(submitter));
-        Some(Self { agent, shape, file, env, lock })
+        Some(Self { agent, shape: login, file, env, lock })
     }
 
     /// Returns the credential in the login file, and whether it has expired.

@@ -144,11 +144,13 @@ impl Gateway {
     /// Handles one request from the agent.
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Answer, Verdict> {
         let (head, body) = request.into_parts();
-        let route =
-            Route::of(self.supply.api, head.uri.path(), head.uri.query()).filter(|_| head.method == Method::POST);
-        let route = route.ok_or_else(|| {
-            Verdict::own(404, format!("the gateway forwards only calls to a model, in the {} API", self.supply.api))
-        })?;
+        let api = self.supply.api;
+        let route = match Route::of(api, head.uri.path(), head.uri.query()) {
+            Some(route) if head.method == Method::POST => route,
+            _ => {
+                return Err(Verdict::own(404, format!("the gateway forwards only calls to a model, in the {api} API")));
+            }
+        };
         let _permit = self.slots.acquire().await;
         let bytes = Limited::new(body, LARGEST_BODY).collect().await;
         let bytes =
@@ -177,9 +179,9 @@ impl Gateway {
         call.began = Some(started);
         let content_type =
             head.headers.get(CONTENT_TYPE).and_then(|content_type| content_type.to_str().ok()).unwrap_or_default();
-        let is_events = content_type.contains("event-stream") || (is_streamed && !content_type.contains("json"));
-        let reader = stream::Reader { call, is_events, hides_usage, unread: Vec::new() };
-        Ok(answer(head.status, &head.headers, stream::relay(reply, reader)))
+        let is_event_stream = content_type.contains("event-stream") || (is_streamed && !content_type.contains("json"));
+        let parser = stream::Reader { call, is_events: is_event_stream, hides_usage, unread: Vec::new() };
+        Ok(answer(head.status, &head.headers, stream::relay(reply, parser)))
     }
 
     /// Fails, and records a denial, unless the role allows `model`.

@@ -24,9 +24,9 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn new(dialect: Dialect) -> Self {
+    pub fn new(format: Dialect) -> Self {
         Self {
-            dialect,
+            dialect: format,
             model: None,
             text: String::new(),
             calls: BTreeMap::new(),

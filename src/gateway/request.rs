@@ -15,9 +15,9 @@ pub struct Body {
 
 impl Body {
     /// Returns `None` unless `bytes` is a JSON object.
-    pub fn parse(dialect: Dialect, bytes: &[u8]) -> Option<Self> {
+    pub fn parse(format: Dialect, bytes: &[u8]) -> Option<Self> {
         let json = serde_json::from_slice(bytes).or_else(|_| serde_json::from_str(&without_half_characters(bytes)));
-        Some(Self { dialect, json: json.ok().filter(Value::is_object)?, is_altered: false })
+        Some(Self { dialect: format, json: json.ok().filter(Value::is_object)?, is_altered: false })
     }
 
     /// Returns whether the model may call tools. This is false for a side call, such as one that asks for a session's
@@ -54,15 +54,15 @@ impl Body {
     /// Inserts `text` as a user message after the result of the tool call `id`. Does nothing if the history has no such
     /// result.
     pub fn insert_after(&mut self, id: &str, text: &str) {
-        let dialect = self.dialect;
+        let format = self.dialect;
         let history_field = self.list();
         let Some(items) = self.json.get_mut(history_field).and_then(Value::as_array_mut) else { return };
         let is_the_result =
             |entry: &TranscriptEntry| matches!(entry, TranscriptEntry::Result(result) if result.id == id);
-        let Some(index) = items.iter().rposition(|item| dialect.entries(item).iter().any(is_the_result)) else {
+        let Some(index) = items.iter().rposition(|item| format.entries(item).iter().any(is_the_result)) else {
             return;
         };
-        let message = match dialect {
+        let message = match format {
             Dialect::Messages | Dialect::Chat => json!({ "role": "user", "content": text }),
             Dialect::Responses => {
                 json!({ "type": "message", "role": "user", "content": [{ "type": "input_text", "text": text }] })

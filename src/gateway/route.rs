@@ -32,7 +32,7 @@ impl Route {
             .into_iter()
             .find_map(|version| Some((version, path.strip_prefix(version).filter(|rest| rest.starts_with('/'))?)));
         let (version, rest) = versioned.unwrap_or(("/v1", path));
-        let (dialect, is_metered, model) = match (api, rest) {
+        let (format, is_metered, model) = match (api, rest) {
             (Api::Anthropic, "/messages") => (Dialect::Messages, true, None),
             (Api::Anthropic, "/messages/count_tokens") => (Dialect::Messages, false, None),
             (Api::OpenAi, "/responses" | "/responses/compact") => (Dialect::Responses, true, None),
@@ -54,7 +54,7 @@ impl Route {
             .filter(|pair| matches!(*pair, "beta=true" | "alt=sse") || pair.starts_with("api-version="));
         let kept = kept.collect::<Vec<_>>().join("&");
         let rest = if kept.is_empty() { rest.to_owned() } else { format!("{rest}?{kept}") };
-        Some(Self { dialect, is_metered, model, version, rest })
+        Some(Self { dialect: format, is_metered, model, version, rest })
     }
 
     /// Returns the path to request from the provider, given the path of its base URL. As in the providers' own

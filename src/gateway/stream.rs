@@ -138,7 +138,7 @@ br#"{"system":"s\ud83d\ude00","stream":true,"stream_options":{},"tools":[1],"mes
 br#"{"input":[{"type":"function_call_output","call_id":"a","output":{"exit_code":2}}],"text":{"format":{}}}"#,
 br#"{"contents":[{"parts":[{"functionResponse":{"id":"a","response":{"error":"\u00e9 3"}}}]}]}"#];
         crate::fuzz::run(&seeds, |input, _| {
-            for mut body in DIALECTS.into_iter().filter_map(|dialect| Body::parse(dialect, input)) {
+            for mut body in DIALECTS.into_iter().filter_map(|format| Body::parse(format, input)) {
                 let before = (body.history().len(), body.offers_tools());
                 body.insert_after("a", "more");
                 let added = usize::from(body.is_altered);

@@ -29,13 +29,13 @@ pub struct Child {
 impl Child {
     /// Forks the command. This returns without waiting for the exec, which a gate may hold. `stream` is the descriptor
     /// for the command's output, unless the command uses the sandbox's terminal.
-    pub fn start(plan: &Plan, start: &Start, wiring: Wiring, stream: Option<OwnedFd>) -> io::Result<Self> {
+    pub fn start(plan: &Plan, start: &Start, stdio_mode: Wiring, stream: Option<OwnedFd>) -> io::Result<Self> {
         let (error_reader, error_writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         // SAFETY: init has one thread, so the child's memory holds no lock that another thread had taken.
         match unsafe { fork() }? {
             ForkResult::Parent { child } => Ok(Self { pid: child.as_raw(), failure: error_reader.into() }),
             ForkResult::Child => {
-                let Err(error) = become_command(plan, start, wiring, stream, &error_writer);
+                let Err(error) = become_command(plan, start, stdio_mode, stream, &error_writer);
                 let program = start.argv.first().map_or("", String::as_str);
                 let hint = if error.kind() == io::ErrorKind::NotFound { why_not_found(program) } else { "" };
                 // If this write fails, the runner still sees the exit code.
@@ -76,7 +76,7 @@ impl Child {
 fn become_command(
     plan: &Plan,
     start: &Start,
-    wiring: Wiring,
+    stdio_mode: Wiring,
     stream: Option<OwnedFd>,
     error_writer: &OwnedFd,
 ) -> io::Result<Infallible> {
@@ -95,7 +95,7 @@ fn become_command(
         Some(stream) => stream,
         None => File::options().read(true).write(true).open(TERMINAL)?.into(),
     };
-    if wiring == Wiring::Output {
+    if stdio_mode == Wiring::Output {
         command.env("TERM", "dumb");
         redirect(File::open("/dev/null")?.into(), stream)?;
     } else {

@@ -131,12 +131,12 @@ impl Sandbox {
     }
 
     fn order(&self, command: Start, streams: Streams<'_>, side_id: Option<u32>) -> io::Result<()> {
-        let (wiring, descriptor) = match streams {
+        let (stdio_mode, descriptor) = match streams {
             Streams::Terminal => (Wiring::Terminal, None),
             Streams::Output(output) => (Wiring::Output, Some(output)),
             Streams::OwnTerminal(terminal) => (Wiring::OwnTerminal, Some(terminal)),
         };
-        message::write(&self.control, &InitCommand::Start { command, wiring, beside: side_id })?;
+        message::write(&self.control, &InitCommand::Start { command, stdio_mode, beside: side_id })?;
         if descriptor.is_some() {
             send_descriptor(&self.control, descriptor)?;
         }

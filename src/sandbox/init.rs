@@ -32,7 +32,7 @@ pub fn main(control: UnixStream) -> io::Result<()> {
 
     let plan: Plan = message::read(&control)?;
     let Confined { freezer, listener, directories } = match confine(&plan) {
-        Ok(confined) => confined,
+        Ok(built) => built,
         Err(failure) => return message::write(&control, &Progress::<()>::Err(failure)),
     };
     let (socket_requests, runner_end) = UnixStream::pair()?;
@@ -95,7 +95,7 @@ struct QueuedCommand {
     /// The number of a side command, or `None` for the main command.
     side_id: Option<u32>,
     command: Start,
-    wiring: Wiring,
+    stdio_mode: Wiring,
     stream: Option<OwnedFd>,
 }
 
@@ -126,9 +126,9 @@ fn serve(
         }
         if has_command {
             match message::read(control) {
-                Ok(InitCommand::Start { command, wiring, beside: side_id }) => {
-                    let stream = if wiring == Wiring::Terminal { None } else { Some(receive_descriptor(control)?) };
-                    queued.push(QueuedCommand { side_id, command, wiring, stream });
+                Ok(InitCommand::Start { command, stdio_mode, beside: side_id }) => {
+                    let stream = if stdio_mode == Wiring::Terminal { None } else { Some(receive_descriptor(control)?) };
+                    queued.push(QueuedCommand { side_id, command, stdio_mode, stream });
                 }
                 Ok(InitCommand::End(number)) => {
                     queued.retain(|command| command.side_id != Some(number));
@@ -159,8 +159,8 @@ fn serve(
             }
         }
         if !freezer.follow_flags() {
-            for QueuedCommand { side_id, command, wiring, stream } in queued.drain(..) {
-                match Child::start(plan, &command, wiring, stream) {
+            for QueuedCommand { side_id, command, stdio_mode, stream } in queued.drain(..) {
+                match Child::start(plan, &command, stdio_mode, stream) {
                     Ok(child) => running.push((side_id, child)),
                     Err(error) => report_end(side_id, Ended::NotStarted(format!("cannot start a process: {error}")))?,
                 }

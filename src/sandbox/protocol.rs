@@ -39,7 +39,7 @@ pub enum Stage {
 pub enum InitCommand {
     /// Starts a command. Without a number it is the main command, and with one it is a side command that runs beside
     /// the main one. Unless it uses the sandbox's terminal, a descriptor follows this message.
-    Start { command: Start, wiring: Wiring, beside: Option<u32> },
+    Start { command: Start, stdio_mode: Wiring, beside: Option<u32> },
     /// Kills the process group of the side command with this number.
     End(u32),
     /// Kills every process except init.

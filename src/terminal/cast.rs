@@ -31,8 +31,8 @@ pub fn write(mut playback: Playback, title: &str, started_at: i64, out: &mut imp
         let (code, data) = match record {
             Record::Resize(Size { columns, rows }) => ("r", format!("{columns}x{rows}")),
             Record::Output(bytes) => {
-                filter.feed(&bytes, |piece| {
-                    if let Piece::Output(output) = piece {
+                filter.feed(&bytes, |chunk| {
+                    if let Piece::Output(output) = chunk {
                         parser.advance(&mut drawing, output);
                     }
                 });

@@ -65,7 +65,7 @@ impl Emulator {
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<u8> {
         let mut answers = String::new();
         self.guarded(|Self { term, parser, guard, replies, .. }| {
-            guard.feed(bytes, |piece| match piece {
+            guard.feed(bytes, |chunk| match chunk {
                 Piece::Output([]) => {}
                 Piece::Output(output) => {
                     parser.advance(term, output);

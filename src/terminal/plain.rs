@@ -34,8 +34,8 @@ impl PlainText {
 
     /// Adds `bytes`, and returns the lines that they complete.
     pub fn feed(&mut self, bytes: &[u8]) -> String {
-        self.guard.feed(bytes, |piece| {
-            if let Piece::Output(output) = piece {
+        self.guard.feed(bytes, |chunk| {
+            if let Piece::Output(output) = chunk {
                 self.parser.advance(&mut self.page, output);
             }
         });

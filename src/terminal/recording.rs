@@ -204,8 +204,10 @@ impl Iterator for Playback {
         self.offset += (HEADER + length) as u64;
         self.millis = u32::from_le_bytes(millis);
         Some(match (kind, &body[..]) {
-            (RESIZE, &[a, b, c, d]) => {
-                Record::Resize(Size { columns: u16::from_le_bytes([a, b]), rows: u16::from_le_bytes([c, d]) })
+            (RESIZE, &[columns_low, columns_high, rows_low, rows_high]) => {
+                let columns = u16::from_le_bytes([columns_low, columns_high]);
+                let rows = u16::from_le_bytes([rows_low, rows_high]);
+                Record::Resize(Size { columns, rows })
             }
             (OUTPUT, _) => Record::Output(body),
             (GAP, count) if count.iter().any(|byte| *byte != 0) => {

@@ -13,8 +13,8 @@ use crate::domain::path::RelPath;
 pub fn onto(base: &Base, change: &Change, blobs: &Blobs, report: &mut CarriedChange) -> io::Result<Change> {
     let mut carried = Change::default();
     for FileChange { path, old, new } in &change.files {
-        let pinned = base.manifest.files.get(path);
-        let current = pinned.map(|pinned| pinned.version);
+        let base_file = base.manifest.files.get(path);
+        let current = base_file.map(|base_file| base_file.version);
         if current == *new {
             continue;
         }
@@ -23,17 +23,17 @@ pub fn onto(base: &Base, change: &Change, blobs: &Blobs, report: &mut CarriedCha
             continue;
         }
         let mut conflict = None;
-        let new = match (pinned, *new) {
+        let new = match (base_file, *new) {
             _ if current == *old => *new,
-            (Some(pinned), Some(new)) => {
-                blobs.put(base.content(path, pinned)?)?;
+            (Some(base_file), Some(new)) => {
+                blobs.put(base.content(path, base_file)?)?;
                 // A file that both sides added is merged as if it had been empty before.
                 let old = match *old {
                     Some(old) => old,
                     None => FileVersion { content: blobs.put(io::empty())?, ..new },
                 };
                 let mut has_markers = false;
-                let merged = merge_versions([old, pinned.version, new], blobs, Some(&mut has_markers))?;
+                let merged = merge_versions([old, base_file.version, new], blobs, Some(&mut has_markers))?;
                 if merged.is_err() {
                     conflict = Some("it changed on both sides, and is as the run left it");
                 } else if has_markers {
@@ -76,7 +76,10 @@ pub fn unsettled<'a>(change: &'a Change, blobs: &Blobs) -> Vec<&'a RelPath> {
 fn is_blocked(base: &Base, change: &Change, path: &RelPath) -> bool {
     let files = &base.manifest.files;
     let above = path.directories().filter_map(|directory| files.get_key_value(&directory));
-    above.chain(files.range(path.below())).any(|(other, pinned)| {
-        !change.files.iter().any(|file| file.path == *other && file.new.is_none() && file.old == Some(pinned.version))
+    above.chain(files.range(path.below())).any(|(other, base_file)| {
+        !change
+            .files
+            .iter()
+            .any(|file| file.path == *other && file.new.is_none() && file.old == Some(base_file.version))
     })
 }

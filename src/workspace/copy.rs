@@ -14,8 +14,8 @@ pub fn base(base: &Base, real: &Tree, to: &Tree, cancel: &Cancel) -> io::Result<
     for directory in &base.manifest.directories {
         to.make_directories(directory)?;
     }
-    for (path, pinned) in &base.manifest.files {
-        to.copy_from(&base.layer_of(pinned)?, path, &pinned.status, cancel)?;
+    for (path, base_file) in &base.manifest.files {
+        to.copy_from(&base.layer_of(base_file)?, path, &base_file.status, cancel)?;
     }
     for directory in &base.manifest.directories {
         let Ok(Some(status)) = real.status(directory) else { continue };

@@ -23,10 +23,12 @@ pub fn files(
     let tree = Tree::open(directory)?;
     let mut links = Vec::new();
     let is_changed = |path: &RelPath| change.files.binary_search_by(|file| file.path.cmp(path)).is_ok();
-    for (path, pinned) in base.manifest.files.iter().filter(|(path, pinned)| pinned.source && !is_changed(path)) {
+    for (path, base_file) in
+        base.manifest.files.iter().filter(|(path, base_file)| base_file.source && !is_changed(path))
+    {
         tree.make_directories(&path.parent())?;
-        tree.copy_from(&base.layer_of(pinned)?, path, &pinned.status, cancel)?;
-        if pinned.version.form == FileKind::Link {
+        tree.copy_from(&base.layer_of(base_file)?, path, &base_file.status, cancel)?;
+        if base_file.version.form == FileKind::Link {
             links.push(path.clone());
         }
     }

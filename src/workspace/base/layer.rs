@@ -60,11 +60,11 @@ impl LayerWriter<'_> {
             while let Some((deleted, _)) = earlier.next_if(|(old, _)| *old < path) {
                 gone.push(deleted.clone());
             }
-            let mut old = earlier.next_if(|(old, _)| *old == path).map(|(_, pinned)| pinned);
-            if let Some(pinned) = old.as_mut().filter(|pinned| self.is_unchanged(path, pinned, scanned)) {
-                pinned.status = scanned.status;
-                pinned.settled = self.is_settled(&scanned.status);
-                pinned.source = scanned.source;
+            let mut old = earlier.next_if(|(old, _)| *old == path).map(|(_, base_file)| base_file);
+            if let Some(base_file) = old.as_mut().filter(|base_file| self.is_unchanged(path, base_file, scanned)) {
+                base_file.status = scanned.status;
+                base_file.settled = self.is_settled(&scanned.status);
+                base_file.source = scanned.source;
                 continue;
             }
             match self.open(path, scanned) {
@@ -112,13 +112,13 @@ impl LayerWriter<'_> {
         Ok(Written { manifest, unreadable })
     }
 
-    fn is_unchanged(&self, path: &RelPath, pinned: &Pinned, scanned: &Seen) -> bool {
+    fn is_unchanged(&self, path: &RelPath, base_file: &Pinned, scanned: &Seen) -> bool {
         match &scanned.piece {
-            None => pinned.is_current(self.project, path, &scanned.status),
-            Some(Piece::Made(bytes)) => Digest::of(bytes) == pinned.version.content,
-            Some(Piece::Copy(_)) if pinned.settled && pinned.status == scanned.status => true,
+            None => base_file.is_current(self.project, path, &scanned.status),
+            Some(Piece::Made(bytes)) => Digest::of(bytes) == base_file.version.content,
+            Some(Piece::Copy(_)) if base_file.settled && base_file.status == scanned.status => true,
             Some(Piece::Copy(file)) => {
-                std::fs::read(file).is_ok_and(|bytes| Digest::of(&bytes) == pinned.version.content)
+                std::fs::read(file).is_ok_and(|bytes| Digest::of(&bytes) == base_file.version.content)
             }
         }
     }
@@ -142,8 +142,14 @@ impl LayerWriter<'_> {
         let is_index = scanned.piece.is_some() && path.name() == "index" && path.parent().name() == ".git";
         let earliest_edit = if is_index { self.earliest_hidden_edit(path) } else { None };
         self.layer.set_modified(path, earliest_edit.map_or(status.modified, |edit| edit.min(status.modified)))?;
-        let settled = self.is_settled(&status);
-        Ok(Pinned { version: FileVersion { form, content }, status, settled, source: scanned.source, layer })
+        let is_settled = self.is_settled(&status);
+        Ok(Pinned {
+            version: FileVersion { form, content },
+            status,
+            settled: is_settled,
+            source: scanned.source,
+            layer,
+        })
     }
 
     /// Finds the files that were edited within the same second as their entry in the git index at `path`, without

@@ -193,20 +193,20 @@ impl Base {
     }
 
     pub fn is_source(&self, path: &RelPath) -> bool {
-        self.manifest.files.get(path).is_some_and(|pinned| pinned.source)
+        self.manifest.files.get(path).is_some_and(|base_file| base_file.source)
     }
 
     pub fn version(&self, path: &RelPath) -> Option<FileVersion> {
-        self.manifest.files.get(path).map(|pinned| pinned.version)
+        self.manifest.files.get(path).map(|base_file| base_file.version)
     }
 
     /// Returns the content at `path` after `change`, or `None` if there is no file.
     pub fn read(&self, change: &Change, path: &RelPath, blobs: &Blobs) -> io::Result<Option<Vec<u8>>> {
         match (change.file(path), self.manifest.files.get(path)) {
             (Some(file), _) => file.new.map(|new| blobs.get(new.content)).transpose(),
-            (None, Some(pinned)) => {
+            (None, Some(base_file)) => {
                 let mut bytes = Vec::new();
-                self.content(path, pinned)?.read_to_end(&mut bytes)?;
+                self.content(path, base_file)?.read_to_end(&mut bytes)?;
                 Ok(Some(bytes))
             }
             (None, None) => Ok(None),
@@ -219,7 +219,7 @@ impl Base {
 
     /// Returns the paths of the source files under `directory`.
     pub fn source_below(&self, directory: &RelPath) -> impl Iterator<Item = &RelPath> + use<'_> {
-        self.manifest.files.range(directory.below()).filter(|(_, pinned)| pinned.source).map(|(path, _)| path)
+        self.manifest.files.range(directory.below()).filter(|(_, base_file)| base_file.source).map(|(path, _)| path)
     }
 
     pub fn object_stores(&self) -> &[ObjectStore] {
@@ -228,9 +228,9 @@ impl Base {
 
     /// Returns false if the machine went down before all of this base had reached the disk.
     pub fn is_whole(&self) -> bool {
-        let intact = |(path, pinned): (&RelPath, &Pinned)| {
-            let hashed = self.content(path, pinned).and_then(|content| copy_hashing(content, io::sink()));
-            hashed.is_ok_and(|(digest, _)| digest == pinned.version.content)
+        let intact = |(path, base_file): (&RelPath, &Pinned)| {
+            let hashed = self.content(path, base_file).and_then(|content| copy_hashing(content, io::sink()));
+            hashed.is_ok_and(|(digest, _)| digest == base_file.version.content)
         };
         self.manifest.boot == boot_id() || self.manifest.files.iter().all(intact)
     }
@@ -240,8 +240,8 @@ impl Base {
         self.manifest.layers.iter().rev().map(|name| self.directory.join("layers").join(name))
     }
 
-    pub(super) fn content(&self, path: &RelPath, pinned: &Pinned) -> io::Result<Box<dyn Read>> {
-        self.layer_of(pinned)?.content(path, pinned.version.form)
+    pub(super) fn content(&self, path: &RelPath, base_file: &Pinned) -> io::Result<Box<dyn Read>> {
+        self.layer_of(base_file)?.content(path, base_file.version.form)
     }
 
     /// Returns the text of an ignore, attributes or config file. If such a file was lost in a crash, a change gets more
@@ -250,9 +250,9 @@ impl Base {
         self.layer_of(self.manifest.files.get(path)?).ok()?.text(path)
     }
 
-    /// Opens the layer that has the content of `pinned`.
-    pub(super) fn layer_of(&self, pinned: &Pinned) -> io::Result<Tree> {
-        let name = self.manifest.layers.get(pinned.layer).ok_or(io::ErrorKind::NotFound)?;
+    /// Opens the layer that has the content of `base_file`.
+    pub(super) fn layer_of(&self, base_file: &Pinned) -> io::Result<Tree> {
+        let name = self.manifest.layers.get(base_file.layer).ok_or(io::ErrorKind::NotFound)?;
         Tree::open(&self.directory.join("layers").join(name))
     }
 }

@@ -23,7 +23,7 @@ impl Base {
         let checkout = history.stage(commit, scratch)?;
         let contents = tempfile::tempdir_in(scratch).cannot("create a temporary directory for git")?;
         let blobs = Blobs::at(contents.path().into());
-        let pinned = &self.manifest.files;
+        let base_files = &self.manifest.files;
         let is_kept = |path: &RelPath| {
             let is_nested = |directory: RelPath| {
                 entries.get(&directory).is_some_and(|entry| entry.mode == history::SUBMODULE)
@@ -35,7 +35,7 @@ impl Base {
         let files = entries.iter().filter(|(path, entry)| entry.mode != history::SUBMODULE && !is_kept(path));
         let (hidden, shown): (Vec<_>, Vec<_>) = files.partition(|(path, _)| project.policy.hides(path, false, true));
         let differs = |(path, entry): &(&RelPath, &Entry)| {
-            project.cancel.check().is_ok() && !pinned.get(path).is_some_and(|file| self.is_entry(path, file, entry))
+            project.cancel.check().is_ok() && !base_files.get(path).is_some_and(|file| self.is_entry(path, file, entry))
         };
         let differing: Vec<_> = shown.into_iter().filter(differs).map(|(path, _)| path).collect();
         project.cancel.check().cannot("compare the project with the commit")?;
@@ -51,11 +51,11 @@ impl Base {
             let is_same = |(old, new): (&Pinned, FileVersion)| {
                 old.source && old.version.content == new.content && git_mode(old.version.form) == git_mode(new.form)
             };
-            if !pinned.get(path).zip(new).is_some_and(is_same) {
+            if !base_files.get(path).zip(new).is_some_and(is_same) {
                 put(path, new);
             }
         }
-        for (path, file) in pinned {
+        for (path, file) in base_files {
             if file.source && !entries.contains_key(path) && !is_kept(path) {
                 put(path, None);
             }
@@ -64,7 +64,8 @@ impl Base {
         // HEAD and the index are set to the commit too, unless the refs are in a reftable, where HEAD is not a plain
         // file.
         let dot_git = RelPath::new(".git");
-        if pinned.contains_key(&dot_git.join("HEAD")) && !self.manifest.directories.contains(&dot_git.join("reftable"))
+        if base_files.contains_key(&dot_git.join("HEAD"))
+            && !self.manifest.directories.contains(&dot_git.join("reftable"))
         {
             let index = checkout.index(&hidden.into_iter().map(|(path, _)| path).collect::<Vec<_>>())?;
             for (name, content) in [("HEAD", format!("{commit}\n").into_bytes()), ("index", index)] {
@@ -73,7 +74,7 @@ impl Base {
             }
             for name in ["MERGE_HEAD", "MERGE_MSG"] {
                 let path = dot_git.join(name);
-                if pinned.contains_key(&path) {
+                if base_files.contains_key(&path) {
                     put(&path, None);
                 }
             }
@@ -84,10 +85,10 @@ impl Base {
     }
 
     /// Returns whether a file of this base has exactly the mode and the blob of a commit's `entry`.
-    fn is_entry(&self, path: &RelPath, pinned: &Pinned, entry: &Entry) -> bool {
-        let blob_id = || history::sha1_blob_id(pinned.status.size, self.content(path, pinned)?);
+    fn is_entry(&self, path: &RelPath, base_file: &Pinned, entry: &Entry) -> bool {
+        let blob_id = || history::sha1_blob_id(base_file.status.size, self.content(path, base_file)?);
         // A file that cannot be read counts as different, and is checked out afresh.
-        pinned.source && git_mode(pinned.version.form) == entry.mode && blob_id().is_ok_and(|id| id == entry.id)
+        base_file.source && git_mode(base_file.version.form) == entry.mode && blob_id().is_ok_and(|id| id == entry.id)
     }
 }
 

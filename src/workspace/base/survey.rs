@@ -152,12 +152,12 @@ impl<'a> Walk<'a> {
     }
 
     /// Adds the results of another thread's walker.
-    fn take_in(&mut self, Self { survey, batches, hidden_but_tracked, unreadable, pending, .. }: Self) {
+    fn take_in(&mut self, Self { survey: scan, batches, hidden_but_tracked, unreadable, pending, .. }: Self) {
         self.batches.extend(batches);
-        self.survey.directories.extend(survey.directories);
-        self.survey.shared.extend(survey.shared);
-        self.survey.object_stores.extend(survey.object_stores);
-        self.survey.notes.extend(survey.notes);
+        self.survey.directories.extend(scan.directories);
+        self.survey.shared.extend(scan.shared);
+        self.survey.object_stores.extend(scan.object_stores);
+        self.survey.notes.extend(scan.notes);
         self.hidden_but_tracked.extend(hidden_but_tracked);
         self.unreadable.extend(unreadable);
         self.pending.extend(pending);
@@ -240,15 +240,15 @@ impl<'a> Walk<'a> {
 
     /// Decides whether a file is left out, shared, or copied into the base.
     fn add_file(&mut self, parent: &Visit, tracked: bool, path: RelPath, status: Status) {
-        let source = tracked || !(parent.ignored || parent.ignores.ignores(&path, false));
+        let is_source = tracked || !(parent.ignored || parent.ignores.ignores(&path, false));
         if self.project.policy.hides(&path, false, tracked) {
             if tracked {
                 self.hidden_but_tracked.push(path);
             }
-        } else if !source && !parent.is_history && status.size > shared::LARGE_BYTES {
+        } else if !is_source && !parent.is_history && status.size > shared::LARGE_BYTES {
             self.survey.shared.push(Shared { path, holds: parent.holds.unwrap_or(Contents::Build) });
         } else {
-            self.survey.files.push((path, Seen { status, source, piece: None }));
+            self.survey.files.push((path, Seen { status, source: is_source, piece: None }));
         }
     }
 
@@ -277,7 +277,9 @@ impl<'a> Walk<'a> {
             return true;
         }
         let absent: Vec<_> = absent.iter().map(RelPath::as_path).collect();
-        let SandboxRepository { mut pieces, object_stores } = match repository.for_sandbox(&self.project.bases) {
+        let SandboxRepository { pieces: mut git_files, object_stores } = match repository
+            .for_sandbox(&self.project.bases)
+        {
             Ok(inside) => inside,
             // With only some of its settings, git in the sandbox could rewrite files that the task never touched.
             Err(reason) => {
@@ -290,15 +292,15 @@ impl<'a> Walk<'a> {
         if !absent.is_empty() || repository.has_split_index() {
             match repository.index_without(&absent, &self.project.bases) {
                 Ok(index) => {
-                    pieces.insert(RelPath::new("index"), Piece::Made(index));
+                    git_files.insert(RelPath::new("index"), Piece::Made(index));
                 }
                 Err(reason) => self.survey.notes.push(format!("git's index may be wrong inside, since {reason}")),
             }
         }
         self.survey.object_stores.extend(object_stores);
-        for (name, piece) in pieces {
+        for (name, source) in git_files {
             let path = directory.join(".git").join(name.as_path());
-            let status = match &piece {
+            let status = match &source {
                 // git may have packed or removed this file since it was listed.
                 Piece::Copy(file) => File::open(file).and_then(Status::of).ok(),
                 Piece::Made(_) => Some(Status { kind: Kind::File, mode: 0o644, ..dot_git }),
@@ -307,7 +309,7 @@ impl<'a> Walk<'a> {
             for parent in path.directories().filter(|parent| parent.as_bytes().len() > directory.as_bytes().len()) {
                 self.survey.directories.insert(parent, Status { kind: Kind::Directory, mode: 0o755, ..dot_git });
             }
-            self.survey.files.push((path, Seen { status, source: false, piece: Some(piece) }));
+            self.survey.files.push((path, Seen { status, source: false, piece: Some(source) }));
         }
         true
     }
@@ -316,38 +318,37 @@ impl<'a> Walk<'a> {
     fn finish(mut self) -> Survey {
         self.hidden_but_tracked.sort();
         self.unreadable.sort();
-        let Self { mut survey, mut batches, tree, .. } = self;
+        let Self { survey: mut scan, mut batches, tree, .. } = self;
         // Sorting the batches first leaves little for the sort of all files to do.
         batches.sort_by(|a, b| a[0].0.cmp(&b[0].0));
-        survey.files.reserve_exact(batches.iter().map(Vec::len).sum());
+        scan.files.reserve_exact(batches.iter().map(Vec::len).sum());
         for batch in batches {
-            survey.files.extend(batch);
+            scan.files.extend(batch);
         }
-        survey.files.sort_by(|a, b| a.0.cmp(&b.0));
+        scan.files.sort_by(|a, b| a.0.cmp(&b.0));
         // A hidden directory must exist after all if something inside it is visible.
-        let shared = survey.shared.iter().map(|shared| &shared.path);
-        let files = survey.files.chunk_by(|a, b| a.0.is_beside(&b.0));
+        let shared = scan.shared.iter().map(|shared| &shared.path);
+        let files = scan.files.chunk_by(|a, b| a.0.is_beside(&b.0));
         let parents =
-            files.map(|siblings| &siblings[0].0).chain(survey.directories.keys()).chain(shared).map(RelPath::parent);
+            files.map(|siblings| &siblings[0].0).chain(scan.directories.keys()).chain(shared).map(RelPath::parent);
         let missing: BTreeSet<_> =
-            parents.filter(|path| !path.is_root() && !survey.directories.contains_key(path)).collect();
+            parents.filter(|path| !path.is_root() && !scan.directories.contains_key(path)).collect();
         for directory in missing.iter().flat_map(|path| path.directories().chain([path.clone()])) {
             if let Ok(Some(status)) = tree.status(&directory) {
-                survey.directories.entry(directory).or_insert(status);
+                scan.directories.entry(directory).or_insert(status);
             }
         }
-        survey.shared.sort_by(|a, b| a.path.cmp(&b.path));
+        scan.shared.sort_by(|a, b| a.path.cmp(&b.path));
         if !self.hidden_but_tracked.is_empty() && self.project.policy.shows_git {
             let paths = text::some_of(&self.hidden_but_tracked);
-            survey.notes.push(format!(
+            scan.notes.push(format!(
                 "hidden, but tracked and so readable in git's history: {paths}. `git = false` hides that too"
             ));
         }
         if !self.unreadable.is_empty() {
-            survey
-                .notes
+            scan.notes
                 .push(format!("empty in the sandbox, since you cannot read them: {}", text::some_of(&self.unreadable)));
         }
-        survey
+        scan
     }
 }

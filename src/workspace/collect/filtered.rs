@@ -243,8 +243,8 @@ impl<'a> Comparison<'a> {
             Err(_) => Ok(HostForm::Unknown),
         };
         let base = self.collector.base;
-        let Some(pinned) = base.manifest.files.get(path) else { return check_out(id) };
-        let Some(entry) = self.index.get(path).filter(|entry| entry.describes(&pinned.status)) else {
+        let Some(base_file) = base.manifest.files.get(path) else { return check_out(id) };
+        let Some(entry) = self.index.get(path).filter(|entry| entry.describes(&base_file.status)) else {
             return check_out(id);
         };
 
@@ -252,8 +252,8 @@ impl<'a> Comparison<'a> {
         // run started with shows whether it does, because git had found that file to match the index.
         let indexed = check_out(&entry.id)?;
         let mut original = Vec::new();
-        base.content(path, pinned)?.read_to_end(&mut original)?;
-        let works_on_host = indexed == HostForm::Known(pinned.version.content)
+        base.content(path, base_file)?.read_to_end(&mut original)?;
+        let works_on_host = indexed == HostForm::Known(base_file.version.content)
             || (indexed != HostForm::Unknown
                 && self.repository.cleaned_id(path, &original).is_ok_and(|cleaned| cleaned == entry.id));
         let is_indexed_blob = id == entry.id;

@@ -247,12 +247,12 @@ impl Walk<'_> {
 
     /// Compares every path that the run wrote or covered with the base, and adds those that differ to the change.
     fn compare_all(&mut self) -> io::Result<()> {
-        let pinned = &self.collector.base.manifest.files;
+        let base_files = &self.collector.base.manifest.files;
         let covered = self
             .cleared
             .iter()
-            .flat_map(|path| pinned.get_key_value(path).into_iter().chain(pinned.range(path.below())));
-        let source = covered.filter(|(_, pinned)| pinned.source).map(|(path, _)| path);
+            .flat_map(|path| base_files.get_key_value(path).into_iter().chain(base_files.range(path.below())));
+        let source = covered.filter(|(_, base_file)| base_file.source).map(|(path, _)| path);
         let paths: BTreeSet<RelPath> = source.chain(self.written.keys()).cloned().collect();
         for path in paths {
             match self.compare(&path) {
@@ -272,15 +272,15 @@ impl Walk<'_> {
     /// base.
     fn compare(&self, path: &RelPath) -> io::Result<Option<FileChange>> {
         let Collector { project, base, blobs, .. } = self.collector;
-        let pinned = base.manifest.files.get(path);
+        let base_file = base.manifest.files.get(path);
         let mut new = None;
         if let Some(status) = self.written.get(path)
             && let Some(form) = status.form()
         {
-            if let Some(pinned) = pinned
-                && pinned.version.form == form
-                && pinned.status.size == status.size
-                && copy_hashing(self.upper.content(path, form)?, io::sink())?.0 == pinned.version.content
+            if let Some(base_file) = base_file
+                && base_file.version.form == form
+                && base_file.status.size == status.size
+                && copy_hashing(self.upper.content(path, form)?, io::sink())?.0 == base_file.version.content
             {
                 return Ok(None);
             }
@@ -289,17 +289,19 @@ impl Walk<'_> {
             }
             new = Some(FileVersion { form, content: blobs.put(self.upper.content(path, form)?)? });
         }
-        let old = match pinned {
-            Some(pinned) if blobs.put(base.content(path, pinned)?)? == pinned.version.content => Some(pinned.version),
-            Some(pinned) => {
+        let old = match base_file {
+            Some(base_file) if blobs.put(base.content(path, base_file)?)? == base_file.version.content => {
+                Some(base_file.version)
+            }
+            Some(base_file) => {
                 // The base's copy is damaged, so later runs must not get this base. The project may still have the
                 // original file.
                 Base::forget_latest(project)?;
                 let in_project = super::merge::stored_version(&Tree::open(&project.root)?, path, blobs)?;
-                if in_project.map(|version| version.content) != Some(pinned.version.content) {
+                if in_project.map(|version| version.content) != Some(base_file.version.content) {
                     return Err(io::Error::other("its earlier content is damaged; retry the task"));
                 }
-                Some(pinned.version)
+                Some(base_file.version)
             }
             None if base.is_within_shared(path) => {
                 super::merge::stored_version(&Tree::open(&project.root)?, path, blobs)?

@@ -82,9 +82,9 @@ fn jj_sparse_additions(
 ) -> io::Result<()> {
     let base = collector.base;
     let path = RelPath::new(jj::TREE_STATE);
-    let Some(pinned) = base.manifest.files.get(&path) else { return Ok(()) };
+    let Some(base_file) = base.manifest.files.get(&path) else { return Ok(()) };
     let Some(commit) = collector.commit else { return Ok(()) };
-    let shown = jj::checked_out(base.content(&path, pinned)?)?;
+    let shown = jj::checked_out(base.content(&path, base_file)?)?;
     let added: Vec<_> = change
         .files
         .iter()

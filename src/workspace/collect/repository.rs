@@ -57,7 +57,7 @@ impl<'a> HostRepository<'a> {
         let base = self.collector.base;
         let path = self.index_path();
         match base.manifest.files.get(&path) {
-            Some(pinned) => self.read_index(base.content(&path, pinned)?, paths),
+            Some(base_file) => self.read_index(base.content(&path, base_file)?, paths),
             None => Ok(Index::new()),
         }
     }

@@ -131,7 +131,7 @@ impl Repository {
         let stores = objects::stores(&self.common.join("objects")).map_err(|error| format!("its objects: {error}"))?;
         let config = settings::repository_config(&self.global_settings, &local);
         let alternates = stores.iter().map(|store| format!("{}\n", store.inside.display())).collect();
-        let pieces = self.pieces(config, alternates).map_err(|error| error.to_string())?;
+        let files = self.pieces(config, alternates).map_err(|error| error.to_string())?;
         let mut lfs_stores = Vec::new();
         for (index, store) in stores.iter().enumerate() {
             lfs_stores.push(match index {
@@ -139,7 +139,7 @@ impl Repository {
                 _ => store.large_files(store.host.parent().unwrap_or(&store.host), None),
             });
         }
-        Ok(SandboxRepository { pieces: pieces.into_iter().collect(), object_stores: [stores, lfs_stores].concat() })
+        Ok(SandboxRepository { pieces: files.into_iter().collect(), object_stores: [stores, lfs_stores].concat() })
     }
 
     /// Returns whether the index may be split over two files, which [`Self::index_without`] joins.

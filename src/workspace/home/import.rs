@@ -87,9 +87,9 @@ impl ConfigImporter<'_> {
         let missing = missing
             .map(|(path, source)| format!("{} ({source} names it; a role's files.host can show it)", path.display()));
         report.left_behind.splice(..0, missing.collect::<Vec<_>>());
-        // It ends with everything else in the agent's own directories.
+        // The list ends with everything else in the agent's own directories.
         let rest = self.agent.home.iter().map(|home| format!("{home}/*")).flat_map(|all| matches(&all, &on_host(&all)));
-        for path in rest.filter(|path| !named.iter().any(|brought| Path::new(brought).starts_with(path))) {
+        for path in rest.filter(|path| !named.iter().any(|imported| Path::new(imported).starts_with(path))) {
             let is_login = on_host(&path).canonicalize().is_ok_and(|real| secret_files.contains(&real))
                 || secrets::is_secret_file(&below_home(&path).name().to_string_lossy());
             report.left_behind.push(format!("{path} ({})", if is_login { "a credential" } else { "not in `bring`" }));
@@ -171,9 +171,9 @@ impl ConfigImporter<'_> {
 
     /// Returns whether `path` is a file in the user's HOME that the sandbox probably cannot see. A mounted toolchain
     /// directory may make it visible after all.
-    fn is_out_of_sight(&self, path: &Path, brought: &[String]) -> bool {
+    fn is_out_of_sight(&self, path: &Path, imported: &[String]) -> bool {
         let Task { submitter, role, project, .. } = self.task;
-        let listed = brought
+        let listed = imported
             .iter()
             .chain(role.files.host.iter().map(|rule| &rule.text))
             .chain(&self.agent.needs)
@@ -187,9 +187,8 @@ impl ConfigImporter<'_> {
     /// Returns a settings file without its credentials and the keys that the agent's definition excludes. Adds each
     /// removal to `skipped`.
     fn prune(&self, path: &str, format: Format, content: &[u8], skipped: &mut Vec<String>) -> Result<Vec<u8>, String> {
-        let whole = format.parse(&String::from_utf8_lossy(content)).ok_or("it cannot be read as settings")?;
+        let mut kept = format.parse(&String::from_utf8_lossy(content)).ok_or("it cannot be read as settings")?;
         let keys = |dotted: &String| dotted.split('.').filter_map(|key| self.values.text(key)).collect::<Vec<_>>();
-        let mut kept = whole.clone();
         if let Some(wanted) = self.agent.only.get(path) {
             kept = settings::only(kept, &wanted.iter().map(keys).collect::<Vec<_>>());
             skipped.push(format!("{path} (all but the keys that the definition names)"));

@@ -116,7 +116,7 @@ impl Overlay {
             for path in [&draft, &layers.work, &mask] {
                 fs::create_dir_all(path)?;
             }
-            let made_at = Status::of(fs::File::open(&layers.work)?)?.changed;
+            let created_at = Status::of(fs::File::open(&layers.work)?)?.changed;
             let wanted = base.shared().iter().filter(|shared| !omitted.contains(&shared.path));
             let mut shared = Vec::new();
             for wanted in wanted {
@@ -153,7 +153,14 @@ impl Overlay {
             // The upper layer gets its name last, so that half a copy is never read as a change that deletes the other
             // half.
             fs::rename(draft, &layers.upper)?;
-            io::Result::Ok(Self { layers, real, made_at, shared, open_directories: unmasked, way: strategy })
+            io::Result::Ok(Self {
+                layers,
+                real,
+                made_at: created_at,
+                shared,
+                open_directories: unmasked,
+                way: strategy,
+            })
         };
         create().cannot("prepare the workspace")
     }
@@ -203,16 +210,18 @@ impl Overlay {
                 return Ok(());
             }
             let changed: BTreeSet<_> = change.files.iter().map(|file| &file.path).collect();
-            for (path, pinned) in
-                base.manifest.files.iter().filter(|(path, pinned)| pinned.source && !changed.contains(path))
+            for (path, base_file) in
+                base.manifest.files.iter().filter(|(path, base_file)| base_file.source && !changed.contains(path))
             {
                 cancel.check()?;
                 // A file whose status cannot be read counts as changed, which at worst causes a rebuild.
                 let status = self.real.status(path).ok().flatten();
-                if !status.is_some_and(|status| pinned.is_current(&self.real, path, &status)) {
+                if !status.is_some_and(|status| base_file.is_current(&self.real, path, &status)) {
                     remove_from_upper(path)?;
                     upper.make_directories(&path.parent())?;
-                    upper.create(path, pinned.version.form, |out| io::copy(&mut base.content(path, pinned)?, out))?;
+                    upper.create(path, base_file.version.form, |out| {
+                        io::copy(&mut base.content(path, base_file)?, out)
+                    })?;
                 }
             }
             io::Result::Ok(())
