@@ -8,39 +8,39 @@ use std::process::{Command, Stdio};
 use rustix::event::PollFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
-use super::protocol::{Checks, Reply, Request, Wanted};
+use super::protocol::{AgentCheckPlan, AgentRequest, NamedCall, RunnerReply};
 use crate::domain::task::Check;
 use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result};
-use crate::os::process::ready;
+use crate::os::process::poll_fd;
 use crate::terminal::plain::PlainText;
 
 /// How many lines from the end of a failed check's output the agent is shown.
 const LINES_SHOWN: usize = 60;
 
 /// The result of running checks or a tool.
-pub struct Checked {
+pub struct AgentCheckOutcome {
     pub passed: bool,
     /// The text to show to the agent.
-    pub account: String,
+    pub summary: String,
 }
 
-impl Checked {
+impl AgentCheckOutcome {
     pub fn into_result(self) -> Result<String> {
-        if self.passed { Ok(self.account) } else { Err(Error::refused(self.account)) }
+        if self.passed { Ok(self.summary) } else { Err(Error::refused(self.summary)) }
     }
 }
 
 /// Gets the task's checks from the runner, and runs them.
-pub fn check() -> Result<Checked> {
-    match super::send(&Request::Checks)? {
-        Reply::Checks(checks) => Ok(run_all(&checks)),
+pub fn run_task_checks() -> Result<AgentCheckOutcome> {
+    match super::send(&AgentRequest::Checks)? {
+        RunnerReply::Checks(checks) => Ok(run_all(&checks)),
         _ => Err(Error::host("the runner did not reply with the checks")),
     }
 }
 
 /// Runs the checks in `plan`, and tells the runner if all of the required ones passed.
-pub(super) fn run_all(plan: &Checks) -> Checked {
+pub(super) fn run_all(plan: &AgentCheckPlan) -> AgentCheckOutcome {
     let mut passed = true;
     let mut lines = Vec::new();
     for deliverable in &plan.deliverables {
@@ -52,7 +52,7 @@ pub(super) fn run_all(plan: &Checks) -> Checked {
         ));
     }
     for check in &plan.checks {
-        let failure = match run(check, plan) {
+        let failure = match run_one(check, plan) {
             Ok((None, _)) => None,
             Ok((Some(reason), output)) => {
                 Some(format!("{reason}\n{}", text::last_lines(&output, LINES_SHOWN)).trim_end().into())
@@ -68,27 +68,30 @@ pub(super) fn run_all(plan: &Checks) -> Checked {
     }
     if passed {
         // If this message is lost, the stop hook only runs the checks once more.
-        let _ = super::send(&Request::Passed);
+        let _ = super::send(&AgentRequest::Passed);
     }
-    Checked { passed, account: if lines.is_empty() { "the task has no checks".into() } else { lines.join("\n") } }
+    AgentCheckOutcome {
+        passed,
+        summary: if lines.is_empty() { "the task has no checks".into() } else { lines.join("\n") },
+    }
 }
 
 /// Runs one of the role's tools, after the runner has validated the arguments.
-pub fn tool(call: Wanted) -> Result<Checked> {
-    let Reply::Tool(plan) = super::send(&Request::Tool(call))? else {
+pub fn run_role_tool(call: NamedCall) -> Result<AgentCheckOutcome> {
+    let RunnerReply::Tool(plan) = super::send(&AgentRequest::Tool(call))? else {
         return Err(Error::host("the runner did not reply with the tool"));
     };
     let tool = plan.checks.first().ok_or_else(|| Error::host("the runner did not reply with the tool"))?;
-    let (failure, output) = run(tool, &plan).cannot(format_args!("run the tool {}", tool.name))?;
+    let (failure, output) = run_one(tool, &plan).cannot(format_args!("run the tool {}", tool.name))?;
     let mut summary = output.trim_end().to_owned();
     if let Some(reason) = &failure {
         summary += &format!("\nthe tool {} {reason}", tool.name);
     }
-    Ok(Checked { passed: failure.is_none(), account: summary.trim_start_matches('\n').into() })
+    Ok(AgentCheckOutcome { passed: failure.is_none(), summary: summary.trim_start_matches('\n').into() })
 }
 
 /// Runs one check. Returns the reason if it failed, and the end of its output.
-fn run(check: &Check, plan: &Checks) -> io::Result<(Option<String>, String)> {
+fn run_one(check: &Check, plan: &AgentCheckPlan) -> io::Result<(Option<String>, String)> {
     let mut output = tempfile::tempfile_in("/tmp")?;
     let mut command = Command::new("/bin/sh");
     command
@@ -100,7 +103,7 @@ fn run(check: &Check, plan: &Checks) -> io::Result<(Option<String>, String)> {
         .process_group(0);
     let mut child = command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
     let pid = Pid::from_child(&child);
-    let timed_out = ready(pidfd_open(pid, PidfdFlags::empty())?, PollFlags::IN, Some(check.timeout)).is_empty();
+    let timed_out = poll_fd(pidfd_open(pid, PidfdFlags::empty())?, PollFlags::IN, Some(check.timeout)).is_empty();
     // This also ends anything that the check left running. It fails only if nothing is left.
     let _ = kill_process_group(pid, Signal::KILL);
     let status = child.wait()?;
@@ -115,5 +118,5 @@ fn run(check: &Check, plan: &Checks) -> io::Result<(Option<String>, String)> {
     let mut end = Vec::new();
     output.seek(SeekFrom::Start(length.saturating_sub(1 << 16)))?;
     output.take(1 << 16).read_to_end(&mut end)?;
-    Ok((failure, PlainText::of(&end)))
+    Ok((failure, PlainText::convert(&end)))
 }

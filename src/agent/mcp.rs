@@ -9,27 +9,27 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::protocol::{Reply, Request};
-use super::{check, say};
+use super::protocol::{AgentRequest, RunnerReply};
+use super::{check, request_text};
 use crate::config::file::values;
 use crate::domain::gate::PermissionRequest;
 use crate::domain::run::Ending;
 use crate::error::{Error, ErrorContext, Result};
 
-struct Server;
+struct AgentMcpServer;
 
 #[derive(Deserialize)]
-struct Question {
+struct AskToolArguments {
     question: String,
 }
 
 #[derive(Deserialize)]
-struct Proposal {
+struct ProposeToolArguments {
     task: String,
 }
 
 #[derive(Deserialize)]
-struct Wanted {
+struct RequestToolArguments {
     command: Option<String>,
     write: Option<String>,
     host: Option<String>,
@@ -39,13 +39,13 @@ struct Wanted {
 }
 
 #[derive(Deserialize)]
-struct Note {
+struct RememberToolArguments {
     text: String,
     expires: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Sought {
+struct RecallToolArguments {
     words: String,
 }
 
@@ -53,14 +53,14 @@ struct Sought {
 pub fn serve() -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("serve MCP")?;
     let served = runtime.block_on(async {
-        Server.serve(rmcp::transport::stdio()).await.cannot("serve MCP")?.waiting().await.cannot("serve MCP")
+        AgentMcpServer.serve(rmcp::transport::stdio()).await.cannot("serve MCP")?.waiting().await.cannot("serve MCP")
     });
     // A blocking task may still be waiting for the user's answer, so the runtime must not wait for its tasks.
     runtime.shutdown_background();
     served.map(drop)
 }
 
-impl ServerHandler for Server {
+impl ServerHandler for AgentMcpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("checkrein", env!("CARGO_PKG_VERSION")))
@@ -71,7 +71,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> std::result::Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(tokio::task::spawn_blocking(tools).await.unwrap_or_default()))
+        Ok(ListToolsResult::with_all_items(tokio::task::spawn_blocking(tool_definitions).await.unwrap_or_default()))
     }
 
     async fn call_tool(
@@ -80,7 +80,7 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> std::result::Result<CallToolResponse, ErrorData> {
         let called =
-            tokio::task::spawn_blocking(move || call(&request.name, request.arguments.unwrap_or_default().into()));
+            tokio::task::spawn_blocking(move || run_tool(&request.name, request.arguments.unwrap_or_default().into()));
         let result = match called.await.map_err(|error| ErrorData::internal_error(error.to_string(), None))? {
             Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
             Err(error) => CallToolResult::error(vec![ContentBlock::text(error.one_line())]),
@@ -90,38 +90,42 @@ impl ServerHandler for Server {
 }
 
 /// Runs the tool `name`, and returns its text.
-fn call(name: &str, arguments: Value) -> Result<String> {
+fn run_tool(name: &str, arguments: Value) -> Result<String> {
     let invalid = |error: serde_json::Error| Error::usage(format!("invalid arguments: {error}"));
     match name {
-        "brief" => say(&Request::Brief),
-        "report" => say(&Request::Report(serde_json::from_value(arguments).map_err(invalid)?)),
-        "check" => check::check()?.into_result(),
-        "tool" => check::tool(serde_json::from_value(arguments).map_err(invalid)?)?.into_result(),
-        "recall" => say(&Request::Recall(serde_json::from_value::<Sought>(arguments).map_err(invalid)?.words)),
+        "brief" => request_text(&AgentRequest::Brief),
+        "report" => request_text(&AgentRequest::Report(serde_json::from_value(arguments).map_err(invalid)?)),
+        "check" => check::run_task_checks()?.into_result(),
+        "tool" => check::run_role_tool(serde_json::from_value(arguments).map_err(invalid)?)?.into_result(),
+        "recall" => request_text(&AgentRequest::Recall(
+            serde_json::from_value::<RecallToolArguments>(arguments).map_err(invalid)?.words,
+        )),
         "remember" => {
-            let Note { text, expires } = serde_json::from_value(arguments).map_err(invalid)?;
-            say(&Request::Remember { text, lasts: expires.as_deref().map(values::limit).transpose()? })
+            let RememberToolArguments { text, expires } = serde_json::from_value(arguments).map_err(invalid)?;
+            request_text(&AgentRequest::Remember { text, lasts: expires.as_deref().map(values::limit).transpose()? })
         }
-        "ask" => say(&Request::Ask(serde_json::from_value::<Question>(arguments).map_err(invalid)?.question)),
+        "ask" => request_text(&AgentRequest::Ask(
+            serde_json::from_value::<AskToolArguments>(arguments).map_err(invalid)?.question,
+        )),
         "request" => {
-            let Wanted { command, write, host, port, tool, reason } =
+            let RequestToolArguments { command, write, host, port, tool, reason } =
                 serde_json::from_value(arguments).map_err(invalid)?;
             let permission = PermissionRequest::one_of(command, write, host, port, tool)
                 .ok_or_else(|| Error::usage("give one of command, write, host, port and tool"))?;
-            say(&Request::Wish { wish: permission, reason })
+            request_text(&AgentRequest::Permission { permission, reason })
         }
-        "act" => say(&Request::Act(serde_json::from_value(arguments).map_err(invalid)?)),
-        "propose" => say(&Request::Propose {
+        "act" => request_text(&AgentRequest::Act(serde_json::from_value(arguments).map_err(invalid)?)),
+        "propose" => request_text(&AgentRequest::Propose {
             name: "proposed".into(),
-            text: serde_json::from_value::<Proposal>(arguments).map_err(invalid)?.task,
+            text: serde_json::from_value::<ProposeToolArguments>(arguments).map_err(invalid)?.task,
         }),
         _ => Err(Error::usage(format!("no tool \"{name}\""))
-            .suggest(name, &tools().iter().map(|tool| &tool.name).collect::<Vec<_>>())),
+            .suggest(name, &tool_definitions().iter().map(|tool| &tool.name).collect::<Vec<_>>())),
     }
 }
 
 /// Returns the tools that every run has, and those that depend on what its role allows.
-fn tools() -> Vec<Tool> {
+fn tool_definitions() -> Vec<Tool> {
     let text = |description: &str| json!({ "type": "string", "description": description });
     let tool = |name: &'static str, description: &str, properties: Value, required: &[&str]| {
         let schema = [("type", "object".into()), ("properties", properties), ("required", required.into())];
@@ -174,7 +178,9 @@ fn tools() -> Vec<Tool> {
         ),
         tool("recall", "Searches the project's accepted notes.", json!({ "words": text("Any of these") }), &["words"]),
     ];
-    let Ok(Reply::Powers { actions, propose, tools: role_tools, spare_tools }) = super::send(&Request::Powers) else {
+    let Ok(RunnerReply::Capabilities { actions, propose, tools: role_tools, requestable_tools: spare_tools }) =
+        super::send(&AgentRequest::Capabilities)
+    else {
         return tools;
     };
     let args = json!({ "type": "object", "additionalProperties": { "type": "string" }, "description": "Each argument's value, by its name" });

@@ -13,26 +13,26 @@ use std::path::Path;
 
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::own_program::{PROGRAM, SOCKET};
-use protocol::{LONGEST_REQUEST, Reply, Request, TOO_LONG};
+use protocol::{AgentRequest, MAX_REQUEST_BYTES, REQUEST_TOO_LONG, RunnerReply};
 
 /// Returns whether this process is the copy of checkrein inside a sandbox.
-pub fn is_inside() -> bool {
+pub fn is_inside_sandbox() -> bool {
     std::env::current_exe().is_ok_and(|program| program == Path::new(PROGRAM))
 }
 
 /// Sends `request`, waits for the user if the request needs an answer, and returns the text to show to the agent.
-pub fn say(request: &Request) -> Result<String> {
+pub fn request_text(request: &AgentRequest) -> Result<String> {
     Ok(match (send(request)?, request) {
-        (Reply::Brief(text) | Reply::Approved(Some(text)), _) => text,
-        (_, Request::Report(report)) => format!("reported: {}", report.ending),
-        (_, Request::Wish { wish: permission, .. }) => format!("granted: {permission}"),
+        (RunnerReply::Brief(text) | RunnerReply::Approved(Some(text)), _) => text,
+        (_, AgentRequest::Report(report)) => format!("reported: {}", report.ending),
+        (_, AgentRequest::Permission { permission, .. }) => format!("granted: {permission}"),
         _ => "yes".into(),
     })
 }
 
 /// Sends `request` to the runner, and returns its reply. A refusal becomes an error.
-fn send(request: &Request) -> Result<Reply> {
-    if let Some(problem) = request.flaw() {
+fn send(request: &AgentRequest) -> Result<RunnerReply> {
+    if let Some(problem) = request.validation_error() {
         return Err(Error::usage(problem));
     }
     if !Path::new(SOCKET).exists() {
@@ -40,8 +40,8 @@ fn send(request: &Request) -> Result<Reply> {
             .hint("`checkrein agent` is for a task's command, inside its sandbox; checks cannot use it"));
     }
     let line = serde_json::to_string(request).cannot("write the request")? + "\n";
-    if line.len() as u64 > LONGEST_REQUEST {
-        return Err(Error::usage(TOO_LONG));
+    if line.len() as u64 > MAX_REQUEST_BYTES {
+        return Err(Error::usage(REQUEST_TOO_LONG));
     }
     let exchange = || {
         let mut stream = UnixStream::connect(SOCKET)?;
@@ -51,7 +51,7 @@ fn send(request: &Request) -> Result<Reply> {
         std::io::Result::Ok(serde_json::from_str(&line)?)
     };
     match exchange().cannot("reach the run's runner")? {
-        Reply::Refused(reason) => Err(Error::refused(reason)),
+        RunnerReply::Refused(reason) => Err(Error::refused(reason)),
         reply => Ok(reply),
     }
 }

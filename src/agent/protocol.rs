@@ -12,23 +12,23 @@ use crate::domain::run::{AgentReport, DeliverableResult};
 use crate::domain::task::Check;
 use crate::policy::permissions::wish_flaw;
 
-pub const LONGEST_REQUEST: u64 = 512 * 1024;
-pub const TOO_LONG: &str =
+pub const MAX_REQUEST_BYTES: u64 = 512 * 1024;
+pub const REQUEST_TOO_LONG: &str =
     "the request is longer than 512 KiB: put long text in a file, and give the file's name instead";
 
 /// A request from inside the sandbox to the runner.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Request {
+pub enum AgentRequest {
     /// Reports how the agent's work ended.
     Report(AgentReport),
     /// Asks the user a question.
     Ask(String),
     /// Asks the user for a permission that the role does not give.
     #[serde(rename = "wish")]
-    Wish {
+    Permission {
         #[serde(rename = "wish")]
-        wish: PermissionRequest,
+        permission: PermissionRequest,
         reason: String,
     },
     /// Asks for the brief: the text that describes the task to the agent.
@@ -43,13 +43,13 @@ pub enum Request {
     SentBack(String),
     /// Asks which actions, tools and proposals the role allows.
     #[serde(rename = "powers")]
-    Powers,
+    Capabilities,
     /// Proposes a task. `name` is the name of the task file, and `text` is its TOML.
     Propose { name: String, text: String },
     /// Asks for an action to be run on the host.
-    Act(Wanted),
+    Act(NamedCall),
     /// Asks for the command line of one of the role's tools.
-    Tool(Wanted),
+    Tool(NamedCall),
     /// Proposes a note for later runs, which expires after `lasts` if that is set.
     Remember { text: String, lasts: Option<Duration> },
     /// Searches the project's notes for any of these words.
@@ -59,15 +59,15 @@ pub enum Request {
 /// The runner's reply to an agent's request.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Reply {
+pub enum RunnerReply {
     Recorded,
     /// The request was approved. Holds the answer if the request was a question.
     Approved(Option<String>),
     Refused(String),
     Brief(String),
-    Checks(Checks),
+    Checks(AgentCheckPlan),
     #[serde(rename = "powers")]
-    Powers {
+    Capabilities {
         /// A description of each action that the role may request.
         actions: Vec<String>,
         /// The roles for which the agent may propose tasks.
@@ -75,17 +75,17 @@ pub enum Reply {
         tools: BTreeMap<String, ToolDefinition>,
         /// A description of each tool that the role lacks but that the agent could request.
         #[serde(rename = "spare_tools")]
-        spare_tools: Vec<String>,
+        requestable_tools: Vec<String>,
     },
     /// The tool to run, in the form of a single check, because tools and checks are run in the same way.
-    Tool(Checks),
+    Tool(AgentCheckPlan),
     /// What the stop hook should check, or `None` if the agent may stop.
-    Stopping(Option<Stop>),
+    Stopping(Option<StopHookPlan>),
 }
 
 /// The name and the arguments of an action or a tool that an agent calls.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Wanted {
+pub struct NamedCall {
     pub name: String,
     /// Tells two otherwise identical requests for an action apart.
     pub request_id: Option<String>,
@@ -95,7 +95,7 @@ pub struct Wanted {
 
 /// Everything that is needed to run checks inside the agent's sandbox.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Checks {
+pub struct AgentCheckPlan {
     pub checks: Vec<Check>,
     /// Whether each deliverable is present. The runner has already checked these.
     pub deliverables: Vec<DeliverableResult>,
@@ -106,30 +106,30 @@ pub struct Checks {
 
 /// What the stop hook needs to decide whether to send the agent back to work.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Stop {
+pub struct StopHookPlan {
     /// Whether the agent has not reported yet.
     pub owes_report: bool,
     /// The checks to run, or `None` if running them would show nothing new.
-    pub checks: Option<Checks>,
+    pub checks: Option<AgentCheckPlan>,
     /// Messages that the model must get whether or not the checks pass.
     pub remarks: Vec<String>,
 }
 
-impl Request {
+impl AgentRequest {
     /// Parses and validates one line from the sandbox. An error is a message for the agent.
     pub fn parse(line: &[u8]) -> Result<Self, String> {
-        let is_truncated = line.len() as u64 >= LONGEST_REQUEST;
+        let is_truncated = line.len() as u64 >= MAX_REQUEST_BYTES;
         let request: Self = serde_json::from_slice(line).map_err(|error| {
-            if is_truncated { TOO_LONG.into() } else { format!("the request cannot be read: {error}") }
+            if is_truncated { REQUEST_TOO_LONG.into() } else { format!("the request cannot be read: {error}") }
         })?;
-        match request.flaw() {
+        match request.validation_error() {
             Some(problem) => Err(problem),
             None => Ok(request),
         }
     }
 
     /// Returns why this request is invalid, or `None` if it is valid.
-    pub fn flaw(&self) -> Option<String> {
+    pub fn validation_error(&self) -> Option<String> {
         let text_error = |what: &str, text: &str| {
             if text.trim().is_empty() {
                 Some(format!("{what} is empty"))
@@ -146,14 +146,14 @@ impl Request {
             | Self::Passed
             | Self::Stopping
             | Self::SentBack(_)
-            | Self::Powers
+            | Self::Capabilities
             | Self::Act(_)
             | Self::Tool(_) => None,
             Self::Remember { text, .. } => text_error("the note", text),
             Self::Recall(words) => text_error("the search text", words),
             Self::Propose { text, .. } => text_error("the task", text),
             Self::Ask(question) => text_error("the question", question),
-            Self::Wish { wish: permission, reason } => {
+            Self::Permission { permission, reason } => {
                 text_error("the reason", reason).or_else(|| text_error("the request", &permission.to_string())).or_else(
                     || wish_flaw(permission).map(|reason| format!("the {permission} cannot be requested: {reason}")),
                 )
@@ -176,12 +176,16 @@ mod tests {
             PermissionRequest::Port(8080),
         ];
         let others = [
-            Request::Brief,
-            Request::Remember { text: "a".into(), lasts: Some(Duration::from_secs(9)) },
-            Request::Act(Wanted { name: "a".into(), request_id: None, args: [("b".into(), "c".into())].into() }),
+            AgentRequest::Brief,
+            AgentRequest::Remember { text: "a".into(), lasts: Some(Duration::from_secs(9)) },
+            AgentRequest::Act(NamedCall {
+                name: "a".into(),
+                request_id: None,
+                args: [("b".into(), "c".into())].into(),
+            }),
         ];
         let all = permissions
-            .map(|permission| Request::Wish { wish: permission, reason: "why".into() })
+            .map(|permission| AgentRequest::Permission { permission, reason: "why".into() })
             .into_iter()
             .chain(others);
         let lines: Vec<_> = all.map(|request| serde_json::to_vec(&request).unwrap()).collect();
@@ -190,15 +194,15 @@ mod tests {
             .map(Vec::as_slice)
             .chain([&br#"{"report":{"ending":"gave-up","reason":"a","next":"b"}}"#[..]])
             .collect();
-        crate::fuzz::run(&seeds, |input, _| match Request::parse(input) {
+        crate::fuzz::run(&seeds, |input, _| match AgentRequest::parse(input) {
             // A grant is stored as this text, and parsed from it later.
-            Ok(Request::Wish { wish: permission, .. }) => {
+            Ok(AgentRequest::Permission { permission, .. }) => {
                 assert_eq!(PermissionRequest::parse(&permission.to_string()), Some(permission))
             }
-            Ok(Request::Remember { lasts: Some(lasts), .. }) => {
+            Ok(AgentRequest::Remember { lasts: Some(lasts), .. }) => {
                 assert!(!crate::domain::text::duration(lasts).is_empty())
             }
-            Ok(request) => assert!(Request::parse(&serde_json::to_vec(&request).unwrap()).is_ok()),
+            Ok(request) => assert!(AgentRequest::parse(&serde_json::to_vec(&request).unwrap()).is_ok()),
             Err(reason) => assert!(!reason.is_empty()),
         });
     }

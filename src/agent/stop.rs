@@ -1,19 +1,21 @@
 //! The stop hook, which sends a headless agent back to work once if it tries to stop with its work unfinished.
 
 use super::check;
-use super::protocol::{Reply, Request, Stop};
+use super::protocol::{AgentRequest, RunnerReply, StopHookPlan};
 use crate::domain::text;
 use crate::error::Result;
 
 /// Returns the message for an agent that should keep working, or `None` if it may stop.
-pub fn objection() -> Result<Option<String>> {
-    let Reply::Stopping(Some(Stop { owes_report, checks, mut remarks })) = super::send(&Request::Stopping)? else {
+pub fn reason_to_continue() -> Result<Option<String>> {
+    let RunnerReply::Stopping(Some(StopHookPlan { owes_report, checks, mut remarks })) =
+        super::send(&AgentRequest::Stopping)?
+    else {
         return Ok(None);
     };
     if let Some(checks) = checks {
         let outcome = check::run_all(&checks);
         if !outcome.passed {
-            remarks.push(format!("As the files are now, the run would be rejected:\n{}", outcome.account));
+            remarks.push(format!("As the files are now, the run would be rejected:\n{}", outcome.summary));
         }
     }
     let instruction = if owes_report {
@@ -27,6 +29,6 @@ pub fn objection() -> Result<Option<String>> {
     remarks.push(instruction.into());
     let message = format!("checkrein: {} You will not be sent back again.", remarks.join("\n\n"));
     let message = text::abridge(&message, 16 * 1024);
-    super::send(&Request::SentBack(message.clone()))?;
+    super::send(&AgentRequest::SentBack(message.clone()))?;
     Ok(Some(message))
 }

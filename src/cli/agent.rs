@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use super::arguments::{AgentCommand, WishArguments};
 use super::output;
 use crate::agent;
-use crate::agent::check::Checked;
-use crate::agent::protocol::{Request, Wanted};
+use crate::agent::check::AgentCheckOutcome;
+use crate::agent::protocol::{AgentRequest, NamedCall};
 use crate::config::file::source::Source;
 use crate::config::file::values;
 use crate::domain::action::ActionArguments;
@@ -18,27 +18,28 @@ use serde_json::json;
 
 pub fn run(command: AgentCommand) -> Result<ExitCode> {
     let print = |said: &str| output::bytes(format!("{}\n", text::visible_lines(said)).as_bytes());
-    let tell = |checked: Checked| print(&checked.account).map(|()| ExitCode::from(u8::from(!checked.passed)));
+    let tell = |checked: AgentCheckOutcome| print(&checked.summary).map(|()| ExitCode::from(u8::from(!checked.passed)));
     let request = match command {
-        AgentCommand::Brief => Request::Brief,
+        AgentCommand::Brief => AgentRequest::Brief,
         AgentCommand::Report { ending, summary, reason, next } => {
-            Request::Report(AgentReport { ending, summary, reason, next })
+            AgentRequest::Report(AgentReport { ending, summary, reason, next })
         }
-        AgentCommand::Ask { question } => Request::Ask(question.join(" ")),
+        AgentCommand::Ask { question } => AgentRequest::Ask(question.join(" ")),
         AgentCommand::Request { wish: WishArguments { command, write, host, port, tool }, reason } => {
             let wish = PermissionRequest::one_of(command, write, host, port, tool);
-            Request::Wish {
-                wish: wish
+            AgentRequest::Permission {
+                permission: wish
                     .ok_or_else(|| Error::usage("say what is wanted: --command, --write, --host, --port or --tool"))?,
                 reason,
             }
         }
         AgentCommand::Propose { file } => {
             let source = Source::read(if file == Path::new("-") { Path::new("/dev/stdin") } else { &file })?;
-            Request::Propose { name: source.name().into(), text: source.text().into() }
+            AgentRequest::Propose { name: source.name().into(), text: source.text().into() }
         }
         AgentCommand::Act { name, request_id, arguments } => {
-            let asked = agent::say(&Request::Act(Wanted { name, request_id, args: named(&arguments)? }));
+            let asked =
+                agent::request_text(&AgentRequest::Act(NamedCall { name, request_id, args: named(&arguments)? }));
             // What it printed has lines of its own, which an error's one line would spell out.
             return match asked {
                 Err(error) if error.kind == ErrorKind::Refused => {
@@ -48,29 +49,29 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
                 asked => print(&asked?).map(|()| ExitCode::SUCCESS),
             };
         }
-        AgentCommand::Check => return tell(agent::check::check()?),
+        AgentCommand::Check => return tell(agent::check::run_task_checks()?),
         AgentCommand::Tool { name, arguments } => {
-            return tell(agent::check::tool(Wanted { name, request_id: None, args: named(&arguments)? })?);
+            return tell(agent::check::run_role_tool(NamedCall { name, request_id: None, args: named(&arguments)? })?);
         }
         AgentCommand::Remember { expires, text } => {
-            Request::Remember { text: text.join(" "), lasts: expires.as_deref().map(values::limit).transpose()? }
+            AgentRequest::Remember { text: text.join(" "), lasts: expires.as_deref().map(values::limit).transpose()? }
         }
-        AgentCommand::Recall { words } => Request::Recall(words.join(" ")),
+        AgentCommand::Recall { words } => AgentRequest::Recall(words.join(" ")),
         AgentCommand::Work { api, model } => {
-            return print(&agent::builtin::work(api, &model)?).map(|()| ExitCode::SUCCESS);
+            return print(&agent::builtin::run(api, &model)?).map(|()| ExitCode::SUCCESS);
         }
         AgentCommand::Mcp => return agent::mcp::serve().map(|()| ExitCode::SUCCESS),
         // Exit status 2 is the other way to object, but Claude Code takes that for a broken hook if "No such file" is in it.
         AgentCommand::StopHook => {
             // A hook that fails must not trap the agent. The verdict does not depend on it.
-            let objection = agent::stop::objection().ok().flatten();
+            let objection = agent::stop::reason_to_continue().ok().flatten();
             objection
                 .iter()
                 .try_for_each(|reason| output::json_line(&json!({ "decision": "block", "reason": reason })))?;
             return Ok(ExitCode::SUCCESS);
         }
     };
-    print(&agent::say(&request)?).map(|()| ExitCode::SUCCESS)
+    print(&agent::request_text(&request)?).map(|()| ExitCode::SUCCESS)
 }
 
 fn named(arguments: &[String]) -> Result<ActionArguments> {

@@ -17,9 +17,9 @@ pub fn run_if_asked() -> Option<Result<ExitCode>> {
     if let [filter_log::WRAPPER_ARGUMENT, name] = arguments[..] {
         return Some(agent::git_filter::serve(name).cannot("run a git filter").map(|()| ExitCode::SUCCESS));
     }
-    let part = *arguments
-        .first()
-        .filter(|first| [own_program::SCHEDULER, own_program::RUNNER, own_program::SANDBOX].contains(first))?;
+    let part = *arguments.first().filter(|first| {
+        [own_program::SCHEDULER_ARG, own_program::RUNNER_ARG, own_program::SANDBOX_ARG].contains(first)
+    })?;
     sandbox::close_inherited();
     // What a part makes must not depend on whose shell happened to start the scheduler.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
@@ -32,12 +32,14 @@ pub fn run_if_asked() -> Option<Result<ExitCode>> {
     // Started as /proc/self/exe, the process would be listed as "exe".
     let _ = rustix::thread::set_name(c"checkrein");
     let result = match arguments[..] {
-        [own_program::SANDBOX] => return Some(sandbox::main().cannot("serve the sandbox").map(|()| ExitCode::SUCCESS)),
-        [own_program::SCHEDULER, config, state] => serve(config, state, |paths| {
+        [own_program::SANDBOX_ARG] => {
+            return Some(sandbox::main().cannot("serve the sandbox").map(|()| ExitCode::SUCCESS));
+        }
+        [own_program::SCHEDULER_ARG, config, state] => serve(config, state, |paths| {
             sandbox::detach().cannot("leave the terminal")?;
             run_scheduler(paths)
         }),
-        [own_program::RUNNER, config, state, run] => {
+        [own_program::RUNNER_ARG, config, state, run] => {
             serve(config, state, |paths| run_runner(paths, run.parse().cannot("read the run's number")?))
         }
         _ => return Some(Err(Error::usage(format!("{part} is for checkrein's own use")))),

@@ -75,12 +75,12 @@ impl Here {
 }
 
 fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
-    if crate::agent::is_inside() && !matches!(command, Some(Command::Agent(_))) {
+    if crate::agent::is_inside_sandbox() && !matches!(command, Some(Command::Agent(_))) {
         return Err(Error::usage("inside a sandbox checkrein offers only `checkrein agent`")
             .hint("see `checkrein agent --help`"));
     }
     // Without a state directory there is nowhere to log, and a command that needs one reports that itself.
-    if !crate::agent::is_inside()
+    if !crate::agent::is_inside_sandbox()
         && let Ok(paths) = Paths::named_by_environment()
     {
         logging::start(paths.log());

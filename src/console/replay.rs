@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::terminal::tape::Extent;
+use crate::terminal::player::ReplayTiming;
 
 /// In milliseconds. A longer silence is skipped.
 const LONGEST_PAUSE: u32 = 2000;
@@ -15,7 +15,7 @@ pub struct Replay {
     /// Each step doubles the speed.
     pub gear: u32,
     /// Absent until the recording has been read.
-    pub extent: Option<Extent>,
+    pub extent: Option<ReplayTiming>,
     /// The place in the activity from which it was opened.
     pub came_from: Option<usize>,
 }

@@ -19,7 +19,7 @@ use crate::domain::task::Task;
 use crate::engine::Engine;
 use crate::error::{ErrorContext, Result};
 use crate::terminal::keys;
-use crate::terminal::screen::Size;
+use crate::terminal::screen::TerminalSize;
 
 const FRAME_GAP: Duration = Duration::from_millis(10);
 
@@ -38,12 +38,12 @@ pub fn open(engine: &Engine, task: &Task, run: &Run) -> Result<Option<u8>> {
     let mut terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout())).cannot("open the terminal")?);
     let _tty = Tty::take(false).cannot("take over the terminal")?;
     let status = runtime.block_on(async {
-        let (mut ended, mut events, mut changes) = (tokio::task::spawn_blocking(wait), EventStream::new(), screen.changes());
+        let (mut ended, mut events, mut changes) = (tokio::task::spawn_blocking(wait), EventStream::new(), screen.subscribe());
         let mut dismissal = ShutdownSignals::listen().cannot("start the shell")?;
 loop { let shown = screen.frame(0, "");
             let drawn = terminal.draw(|frame| {
                 let above = Rect { height: frame.area().height.saturating_sub(1), ..frame.area() };
-                screen.resize(Size { columns: above.width, rows: above.height });
+                screen.resize(TerminalSize { columns: above.width, rows: above.height });
                 screen::draw(frame, above, &shown, 0, true, &theme);
                 let line = Span::styled(wrap::fit(&title, above.width.into()), theme.selected);
                 frame.render_widget(line, Rect { y: above.bottom(), height: 1, ..above }.intersection(frame.area()));
@@ -54,8 +54,8 @@ loop { let shown = screen.frame(0, "");
                 status = &mut ended => return status.cannot("wait for the shell")?.map(Some),
                 _ = changes.changed() => tokio::time::sleep(FRAME_GAP).await,
                 event = events.next() => match event.transpose().cannot("use the terminal")? {
-                    Some(Event::Key(key)) if key.kind != KeyEventKind::Release => screen.send(keys::encode(key, shown.modes)),
-                    Some(Event::Paste(pasted)) => screen.send(keys::paste(&pasted, shown.modes)),
+                    Some(Event::Key(key)) if key.kind != KeyEventKind::Release => screen.send_input(keys::encode(key, shown.modes)),
+                    Some(Event::Paste(pasted)) => screen.send_input(keys::encode_paste(&pasted, shown.modes)),
                     Some(_) => {}
                     None => return Ok(None),
                 },

@@ -30,7 +30,7 @@ use crate::domain::task::TaskId;
 use crate::engine::{Listed, Past, Status, Summary, Target};
 use crate::error::Result;
 use crate::policy::queue::admission::Admission;
-use crate::terminal::screen::Frame;
+use crate::terminal::screen::ScreenFrame;
 
 #[derive(Default)]
 pub struct State {
@@ -95,7 +95,7 @@ pub struct State {
 /// The latest that has been read of each kind.
 #[derive(Default)]
 pub struct Known {
-    pub frames: HashMap<RunId, Frame>,
+    pub frames: HashMap<RunId, ScreenFrame>,
     pub activity: (RunId, Vec<activity::Entry>),
     pub sheet: Option<Sheet>,
     pub progress: Option<(usize, usize)>,
@@ -142,7 +142,7 @@ pub enum Tab {
 
 pub enum Message {
     Board(Board),
-    Frame(RunId, Frame),
+    Frame(RunId, ScreenFrame),
     Read(Read),
     Look(Result<Box<UiConfig>>),
     Added(TaskId),
@@ -305,7 +305,7 @@ impl State {
         }
     }
 
-    pub fn frame(&self) -> Option<&Frame> {
+    pub fn frame(&self) -> Option<&ScreenFrame> {
         self.known.frames.get(&self.run()?.key)
     }
 

@@ -75,7 +75,7 @@ pub use tasks::submitter::plain as plain_submitter;
 use crate::config::paths::Paths;
 use crate::config::state_host;
 use crate::error::Result;
-use crate::workspace::blobs::Blobs;
+use crate::workspace::blobs::BlobStore;
 use store::Store;
 
 /// A connection to checkrein's state. Each thread opens its own.
@@ -99,7 +99,7 @@ impl Engine {
         Controls::new(self.paths.clone())
     }
 
-    fn blobs(&self) -> Blobs {
-        Blobs::at(self.paths.blobs())
+    fn blobs(&self) -> BlobStore {
+        BlobStore::new(self.paths.blobs())
     }
 }

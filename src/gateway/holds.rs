@@ -10,34 +10,34 @@ const MAX_PENDING_NOTICES: usize = 32;
 
 /// A shared handle to one run's holds and pending notices.
 #[derive(Clone, Default)]
-pub struct Holds(Arc<Shared>);
+pub struct ModelHolds(Arc<HoldsState>);
 
 #[derive(Default)]
-struct Shared {
+struct HoldsState {
     /// How many holds exist.
     count: watch::Sender<usize>,
-    notices: Mutex<Vec<Notice>>,
+    notices: Mutex<Vec<GateNotice>>,
 }
 
 /// A guard that keeps any model call from starting until it is dropped.
-pub struct Hold(Holds);
+pub struct ModelHold(ModelHolds);
 
 /// A message that tells the model how the user answered a gate.
-pub enum Notice {
+pub enum GateNotice {
     /// A denial. It is added to the next request unless a tool result already contains it.
     Denied(String),
     /// An approval. It is added only if the agent went on without waiting for the command's result.
     Approved(String),
 }
 
-impl Holds {
-    pub fn hold(&self) -> Hold {
+impl ModelHolds {
+    pub fn hold(&self) -> ModelHold {
         self.0.count.send_modify(|count| *count += 1);
-        Hold(self.clone())
+        ModelHold(self.clone())
     }
 
     /// Queues `notice` for the next model call.
-    pub fn tell(&self, notice: Notice) {
+    pub fn queue_notice(&self, notice: GateNotice) {
         let mut notices = lock(&self.0.notices);
         if notices.len() < MAX_PENDING_NOTICES {
             notices.push(notice);
@@ -45,7 +45,7 @@ impl Holds {
     }
 
     /// Waits until there is no hold, and returns whether there was one.
-    pub(super) async fn until_free(&self) -> bool {
+    pub(super) async fn wait_until_released(&self) -> bool {
         let mut count = self.0.count.subscribe();
         let is_held = *count.borrow() > 0;
         // This fails only if the sender is dropped, and `self` owns the sender.
@@ -53,14 +53,14 @@ impl Holds {
         is_held
     }
 
-    pub(super) fn take_notices(&self) -> Vec<Notice> {
+    pub(super) fn take_notices(&self) -> Vec<GateNotice> {
         std::mem::take(&mut lock(&self.0.notices))
     }
 }
 
-impl Drop for Hold {
+impl Drop for ModelHold {
     fn drop(&mut self) {
-        let Self(Holds(state)) = self;
+        let Self(ModelHolds(state)) = self;
         state.count.send_modify(|count| *count -= 1);
     }
 }

@@ -13,7 +13,7 @@ use super::lock;
 use super::login::HostLogin;
 use crate::domain::model::{Api, BEARER_VARIABLE, SUBSCRIPTION_VARIABLE, Secret};
 use crate::domain::text;
-use crate::os::cancel::Cancel;
+use crate::os::cancel::CancelToken;
 use crate::os::command;
 
 /// How long a key command or a login refresh may take. This is long enough to unlock a password manager.
@@ -23,13 +23,13 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const SUBSCRIPTION_BETA: &str = "oauth-2025-04-20";
 
 /// Where the gateway gets its key.
-pub enum Key {
+pub enum GatewayKey {
     /// The provider needs no key.
     None,
     /// The value of an environment variable.
     Variable { name: String, secret: Secret },
     /// The output of the shell command in `key_command`. `last` caches that output.
-    Command { line: String, env: BTreeMap<String, String>, last: Mutex<Option<Secret>>, cancel: Cancel },
+    Command { line: String, env: BTreeMap<String, String>, last: Mutex<Option<Secret>>, cancel: CancelToken },
     /// The contents of `key_file`.
     File(PathBuf),
     /// The login that the agent's own program keeps on the host.
@@ -40,20 +40,20 @@ pub enum Key {
 #[derive(Clone, PartialEq)]
 pub struct Credential {
     pub secret: Secret,
-    pub scheme: Scheme,
+    pub scheme: AuthScheme,
     /// Other headers to send with the secret, such as an account id.
     pub headers: Vec<(String, String)>,
 }
 
 /// The kind of a secret, which decides the header that carries it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Scheme {
-    Key,
+pub enum AuthScheme {
+    ApiKey,
     Bearer,
     Subscription,
 }
 
-impl Key {
+impl GatewayKey {
     /// Returns the current credential, even if that is an expired login. This may block. An error message includes the
     /// fix.
     pub fn read(&self) -> Result<Option<Credential>, String> {
@@ -74,24 +74,24 @@ impl Key {
             }
         };
         let scheme = match self {
-            _ if secret.0.starts_with("sk-ant-oat") => Scheme::Subscription,
-            Self::Variable { name, .. } if name == SUBSCRIPTION_VARIABLE => Scheme::Subscription,
-            Self::Variable { name, .. } if name == BEARER_VARIABLE => Scheme::Bearer,
-            _ => Scheme::Key,
+            _ if secret.0.starts_with("sk-ant-oat") => AuthScheme::Subscription,
+            Self::Variable { name, .. } if name == SUBSCRIPTION_VARIABLE => AuthScheme::Subscription,
+            Self::Variable { name, .. } if name == BEARER_VARIABLE => AuthScheme::Bearer,
+            _ => AuthScheme::ApiKey,
         };
         Ok(Some(Credential { secret, scheme, headers: Vec::new() }))
     }
 
     /// Clears the cached output of a key command. This is done after a refusal, because a command may print keys that
     /// expire.
-    pub(super) fn forget(&self) {
+    pub(super) fn clear_cache(&self) {
         if let Self::Command { last, .. } = self {
             lock(last).take();
         }
     }
 
     /// Returns a description of this key and the advice to give when the provider refuses it.
-    pub(super) fn in_words(&self, provider: &str) -> (String, String) {
+    pub(super) fn description_and_fix(&self, provider: &str) -> (String, String) {
         match self {
             Self::None => {
                 ("a call without a key".into(), format!("set key_env under [providers.{provider}] in config.toml"))
@@ -99,22 +99,22 @@ impl Key {
             Self::Variable { name, .. } => (format!("the key in {name}"), "export a valid one".into()),
             Self::Command { .. } => ("the key from key_command".into(), "have it print a valid one".into()),
             Self::File(path) => (format!("the key in {}", path.display()), "put a valid one there".into()),
-            Self::Login(login) => (login.name(), login.fix()),
+            Self::Login(login) => (login.name(), login.sign_in_advice()),
         }
     }
 }
 
 impl Credential {
     /// Adds the headers that authenticate a request to `api`.
-    pub(super) fn sign(&self, api: Api, headers: &mut HeaderMap) {
+    pub(super) fn add_to_headers(&self, api: Api, headers: &mut HeaderMap) {
         let secret = &self.secret.0;
         let mut added = self.headers.clone();
         added.push(match (api, self.scheme) {
-            (Api::Anthropic, Scheme::Key) => ("x-api-key".into(), secret.clone()),
-            (Api::Gemini, Scheme::Key) => ("x-goog-api-key".into(), secret.clone()),
+            (Api::Anthropic, AuthScheme::ApiKey) => ("x-api-key".into(), secret.clone()),
+            (Api::Gemini, AuthScheme::ApiKey) => ("x-goog-api-key".into(), secret.clone()),
             _ => ("authorization".into(), format!("Bearer {secret}")),
         });
-        if (api, self.scheme) == (Api::Anthropic, Scheme::Subscription) {
+        if (api, self.scheme) == (Api::Anthropic, AuthScheme::Subscription) {
             let given = headers.get_all("anthropic-beta").iter().filter_map(|value| value.to_str().ok());
             let others = given.flat_map(|list| list.split(',')).filter(|beta| beta.trim() != SUBSCRIPTION_BETA);
             added.push(("anthropic-beta".into(), others.chain([SUBSCRIPTION_BETA]).collect::<Vec<_>>().join(",")));
@@ -140,16 +140,16 @@ fn from_file(path: &Path) -> Result<Secret, String> {
     Secret::parse(&String::from_utf8_lossy(&bytes)).map_err(Into::into)
 }
 
-fn from_command(line: &str, env: &BTreeMap<String, String>, cancel: &Cancel) -> Result<Secret, String> {
-    Secret::parse(&on_host(Command::new("/bin/sh").args(["-c", line]), env, cancel)?)
+fn from_command(line: &str, env: &BTreeMap<String, String>, cancel: &CancelToken) -> Result<Secret, String> {
+    Secret::parse(&run_on_host(Command::new("/bin/sh").args(["-c", line]), env, cancel)?)
         .map_err(|reason| format!("printed output that {reason}"))
 }
 
 /// Runs `command` on the host, outside any project, and returns its standard output.
-pub(super) fn on_host(
+pub(super) fn run_on_host(
     command: &mut Command,
     env: &BTreeMap<String, String>,
-    cancel: &Cancel,
+    cancel: &CancelToken,
 ) -> Result<String, String> {
     command.env_clear().envs(env).current_dir("/").stdin(Stdio::null());
     let finished = command::run(command, Some(TIMEOUT), cancel).map_err(|error| match error.kind() {

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::lock;
-use super::reply::Reply;
-use super::route::Dialect;
+use super::reply::ModelReply;
+use super::route::ApiFormat;
 use crate::config::settings::providers::Prices;
 use crate::domain::agent::attention::WaitReason;
 use crate::domain::event::Event;
@@ -20,7 +20,7 @@ use crate::policy::spending;
 use crate::policy::transcript::{LONGEST_KEPT, Transcript};
 
 /// Receives what the ledger learns. The runner implements this.
-pub trait Observer: Send + Sync {
+pub trait LedgerObserver: Send + Sync {
     /// Stores `events` as evidence.
     fn record(&self, events: Vec<Event>);
 
@@ -32,15 +32,15 @@ pub trait Observer: Send + Sync {
 pub struct Ledger {
     budget: Budget,
     prices: Prices,
-    observer: Box<dyn Observer>,
-    state: Mutex<State>,
+    observer: Box<dyn LedgerObserver>,
+    state: Mutex<LedgerState>,
 }
 
 /// The state of a run's model calls at one moment.
 #[derive(Clone, Default)]
-pub struct Traffic {
+pub struct ModelTraffic {
     /// How many calls have started and not finished.
-    pub under_way: u64,
+    pub in_flight: u64,
     /// How many finished calls the provider accepted.
     pub answered: u64,
     /// When a call last started or finished.
@@ -56,8 +56,8 @@ pub struct Traffic {
 }
 
 #[derive(Default)]
-struct State {
-    traffic: Traffic,
+struct LedgerState {
+    traffic: ModelTraffic,
     usage: Option<Usage>,
     transcript: Transcript,
     /// The current waits, keyed by a number that gives their order.
@@ -65,40 +65,40 @@ struct State {
     /// Whether any call has offered tools. If so, calls without tools are side calls, which do not end a turn.
     uses_tools: bool,
     /// The denials that have appeared in the model's input, normalized for comparison.
-    heard: Vec<String>,
+    denials_seen: Vec<String>,
 }
 
 /// One model call, from when the budget allows it until its reply ends or is dropped.
-pub struct Call {
+pub struct MeteredCall {
     ledger: Arc<Ledger>,
     model: String,
     offers_tools: bool,
     /// When the call was sent. This is set only once the provider has accepted the call.
-    pub began: Option<Instant>,
-    pub reply: Reply,
-    is_settled: bool,
+    pub started_at: Option<Instant>,
+    pub reply: ModelReply,
+    is_finished: bool,
 }
 
 /// A guard that shows the run as waiting until it is dropped.
-pub struct Waiting<'a> {
+pub struct WaitGuard<'a> {
     ledger: &'a Ledger,
     number: u64,
 }
 
 impl Ledger {
-    pub fn new(budget: Budget, prices: Prices, observer: Box<dyn Observer>) -> Self {
+    pub fn new(budget: Budget, prices: Prices, observer: Box<dyn LedgerObserver>) -> Self {
         Self { budget, prices, observer, state: Mutex::default() }
     }
 
-    pub fn traffic(&self) -> Traffic {
+    pub fn traffic(&self) -> ModelTraffic {
         let state = lock(&self.state);
-        Traffic { wait: state.waits.values().next_back().cloned(), ..state.traffic.clone() }
+        ModelTraffic { wait: state.waits.values().next_back().cloned(), ..state.traffic.clone() }
     }
 
     /// Returns whether the text of `denial` has appeared in the model's input.
-    pub fn has_heard(&self, denial: &Denial) -> bool {
+    pub fn model_has_seen(&self, denial: &Denial) -> bool {
         let start = text::essence(&text::visible(&denial.to_string())).chars().take(300).collect::<String>();
-        lock(&self.state).heard.iter().any(|line| line.starts_with(&start))
+        lock(&self.state).denials_seen.iter().any(|line| line.starts_with(&start))
     }
 
     pub(super) fn record(&self, event: Event) {
@@ -106,42 +106,42 @@ impl Ledger {
     }
 
     /// Records that a call failed.
-    pub(super) fn fail(&self, model: &str, status: u16, message: &str) {
+    pub(super) fn record_error(&self, model: &str, status: u16, message: &str) {
         self.record(Event::ModelError { model: model.into(), status, message: message.into() });
-        self.change(|state| state.traffic.last_error = Some(format!("{status}, {message}")));
+        self.update(|state| state.traffic.last_error = Some(format!("{status}, {message}")));
     }
 
     /// Asks for the run to end. If this is called twice, the first reason is kept.
     pub(super) fn halt(&self, ending: Ending, reason: String) {
-        self.change(|state| {
+        self.update(|state| {
             state.traffic.halt.get_or_insert((ending, reason));
         });
     }
 
     /// Shows the run as waiting for `what` until the returned guard is dropped.
-    pub(super) fn wait(&self, what: String, needs_developer: bool) -> Waiting<'_> {
-        self.change(|state| {
+    pub(super) fn wait(&self, what: String, needs_developer: bool) -> WaitGuard<'_> {
+        self.update(|state| {
             let number = state.waits.keys().next_back().map_or(0, |last| last + 1);
             state.waits.insert(number, WaitReason { what, needs_developer });
-            Waiting { ledger: self, number }
+            WaitGuard { ledger: self, number }
         })
     }
 
     /// Records the new part of a request's history, and starts a call if the budget allows it. An error says why the
     /// run may make no more calls.
-    pub(super) fn open(
+    pub(super) fn start_call(
         self: &Arc<Self>,
-        format: Dialect,
+        format: ApiFormat,
         model: &str,
         history: &[TranscriptEntry],
         offers_tools: bool,
-    ) -> Result<Call, String> {
-        self.change(|state| {
+    ) -> Result<MeteredCall, String> {
+        self.update(|state| {
             let fresh = state.transcript.take(history);
             for event in &fresh.events {
                 if let Event::Prompt { text, .. } | Event::ToolResult { text, .. } = event {
                     let lines = text.split("checkrein: denied ").skip(1).take(100);
-                    state.heard.extend(lines.map(|rest| text::essence(&text::shorten(rest, 1000))));
+                    state.denials_seen.extend(lines.map(|rest| text::essence(&text::shorten(rest, 1000))));
                 }
             }
             self.observer.record(fresh.events);
@@ -155,50 +155,50 @@ impl Ledger {
             }
             let used = state.usage.unwrap_or(Usage::NOTHING);
             let has_price = self.prices.of(model).is_some();
-            if let Some(reason) = spending::refusal(&self.budget, &used, traffic.under_way, model, has_price) {
+            if let Some(reason) = spending::refusal(&self.budget, &used, traffic.in_flight, model, has_price) {
                 traffic.halt.get_or_insert((Ending::OverBudget, reason));
             }
             if let Some((_, reason)) = &traffic.halt {
                 return Err(reason.clone());
             }
-            traffic.under_way += 1;
+            traffic.in_flight += 1;
             traffic.last_call = Some(Instant::now());
             state.uses_tools |= offers_tools;
-            Ok(Call {
+            Ok(MeteredCall {
                 ledger: self.clone(),
                 model: model.to_owned(),
                 offers_tools,
-                began: None,
-                reply: Reply::new(format),
-                is_settled: false,
+                started_at: None,
+                reply: ModelReply::new(format),
+                is_finished: false,
             })
         })
     }
 
     /// Changes the state under its lock, and then wakes the observer.
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn update<T>(&self, change: impl FnOnce(&mut LedgerState) -> T) -> T {
         let result = change(&mut lock(&self.state));
         self.observer.wake();
         result
     }
 }
 
-impl Call {
+impl MeteredCall {
     /// Adds the call's tokens and cost to the ledger, and records its reply. Only the first call of this has any
     /// effect.
-    pub fn settle(&mut self) {
-        if std::mem::replace(&mut self.is_settled, true) {
+    pub fn finish(&mut self) {
+        if std::mem::replace(&mut self.is_finished, true) {
             return;
         }
         let Self { ledger, model, reply, .. } = &*self;
-        ledger.change(|state| {
+        ledger.update(|state| {
             let traffic = &mut state.traffic;
-            traffic.under_way -= 1;
+            traffic.in_flight -= 1;
             traffic.last_call = Some(Instant::now());
-            let Some(started_at) = self.began else { return };
+            let Some(started_at) = self.started_at else { return };
             traffic.answered += 1;
             traffic.last_error = None;
-            if reply.is_over && (self.offers_tools || !state.uses_tools) {
+            if reply.is_complete && (self.offers_tools || !state.uses_tools) {
                 traffic.turn_is_over = reply.calls.is_empty();
             }
             let price_of_reply_model = reply.model.as_ref().and_then(|name| ledger.prices.of(name));
@@ -206,7 +206,7 @@ impl Call {
             // A complete reply that reports no tokens has an unknown cost. A reply that failed or was cut short counts
             // as zero tokens, and its event says that it is incomplete.
             let mut tokens = reply.tokens();
-            if !reply.is_over || reply.error.is_some() {
+            if !reply.is_complete || reply.error.is_some() {
                 tokens.get_or_insert_default();
             }
             let cost = price.zip(tokens).map(|(price, tokens)| price.of(tokens));
@@ -220,7 +220,7 @@ impl Call {
                 tokens,
                 cost,
                 millis: u64::try_from(started_at.elapsed().as_millis()).unwrap_or(u64::MAX),
-                is_whole: reply.is_over,
+                is_whole: reply.is_complete,
                 text: text::abridge(&reply.text, LONGEST_KEPT),
             };
             let calls = reply.calls.values().map(|ToolCall { id, name, input }| Event::ToolCall {
@@ -231,19 +231,19 @@ impl Call {
             ledger.observer.record([turn].into_iter().chain(calls).collect());
         });
         if let Some(error) = &reply.error {
-            ledger.fail(model, 200, &text::shorten(error, 300));
+            ledger.record_error(model, 200, &text::shorten(error, 300));
         }
     }
 }
 
-impl Drop for Call {
+impl Drop for MeteredCall {
     fn drop(&mut self) {
-        self.settle();
+        self.finish();
     }
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for WaitGuard<'_> {
     fn drop(&mut self) {
-        self.ledger.change(|state| state.waits.remove(&self.number));
+        self.ledger.update(|state| state.waits.remove(&self.number));
     }
 }

@@ -9,40 +9,40 @@ use base64::Engine as _;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::key::{self, Credential, Scheme};
+use super::key::{self, AuthScheme, Credential};
 use crate::config::paths::Paths;
 use crate::domain::agent::{InstalledProgram, LoginDefinition, ResolvedAgent};
 use crate::domain::change::Digest;
 use crate::domain::model::Secret;
 use crate::domain::task::Submitter;
 use crate::domain::text;
-use crate::os::cancel::Cancel;
-use crate::os::lock::Lock;
+use crate::os::cancel::CancelToken;
+use crate::os::lock::FileLock;
 
 /// A token counts as expired this long before it really expires. Agents refresh a few minutes early, so an agent that
 /// is asked to refresh this late will do it.
-const MARGIN_SECONDS: i64 = 30;
+const EXPIRY_MARGIN_SECONDS: i64 = 30;
 
 /// An agent's login file on the host, and the means to have the agent's program refresh it.
 pub struct HostLogin {
     agent: InstalledProgram,
-    pub(super) shape: LoginDefinition,
+    pub(super) definition: LoginDefinition,
     file: PathBuf,
     env: BTreeMap<String, String>,
     /// The lock file that all runs share, so that only one of them refreshes the login at a time.
-    lock: PathBuf,
+    lock_path: PathBuf,
 }
 
 impl HostLogin {
     /// Returns the login of the `resolved` agent, or `None` if the agent's definition does not say where its login is.
-    pub fn of(resolved: &ResolvedAgent, submitter: &Submitter, paths: &Paths) -> Option<Self> {
+    pub fn for_agent(resolved: &ResolvedAgent, submitter: &Submitter, paths: &Paths) -> Option<Self> {
         let agent = resolved.agent.clone()?;
         let login = agent.definition.login.clone()?;
         let file = agent.definition.on_host(&login.file, submitter, &resolved.host_env);
         let lock = paths.state.join(format!("login-{}.lock", Digest::of(file.as_os_str().as_encoded_bytes()).short()));
         let mut env = resolved.host_env.clone();
         env.insert("PATH".into(), resolved.search_path(submitter));
-        Some(Self { agent, shape: login, file, env, lock })
+        Some(Self { agent, definition: login, file, env, lock_path: lock })
     }
 
     /// Returns the credential in the login file, and whether it has expired.
@@ -55,47 +55,51 @@ impl HostLogin {
         let login: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         let field = |pointer: &str| login.pointer(pointer)?.as_str();
         let secret = |pointer: &str| Secret::parse(field(pointer)?).ok();
-        let Some(token) = secret(&self.shape.token) else {
+        let Some(token) = secret(&self.definition.token) else {
             // Instead of a token, the file may hold an API key, which does not expire.
-            return match self.shape.key.as_deref().and_then(secret) {
-                Some(secret) => Ok((Credential { secret, scheme: Scheme::Key, headers: Vec::new() }, false)),
+            return match self.definition.key.as_deref().and_then(secret) {
+                Some(secret) => Ok((Credential { secret, scheme: AuthScheme::ApiKey, headers: Vec::new() }, false)),
                 None => Err(format!(
                     "{} has no login in {}; {}",
                     self.agent.definition.title,
                     self.file.display(),
-                    self.fix()
+                    self.sign_in_advice()
                 )),
             };
         };
-        let expires = match &self.shape.expires {
+        let expires = match &self.definition.expires {
             Some(pointer) => login.pointer(pointer).and_then(Value::as_f64).map(|millis| (millis / 1000.0) as i64),
             None => expiry_of_jwt(&token.0),
         };
         let headers =
-            self.shape.headers.iter().filter_map(|(name, pointer)| Some((name.clone(), field(pointer)?.into())));
-        let has_expired = expires.is_some_and(|expires| expires <= Timestamp::now().as_second() + MARGIN_SECONDS);
-        Ok((Credential { secret: token, scheme: Scheme::Subscription, headers: headers.collect() }, has_expired))
+            self.definition.headers.iter().filter_map(|(name, pointer)| Some((name.clone(), field(pointer)?.into())));
+        let has_expired =
+            expires.is_some_and(|expires| expires <= Timestamp::now().as_second() + EXPIRY_MARGIN_SECONDS);
+        Ok((Credential { secret: token, scheme: AuthScheme::Subscription, headers: headers.collect() }, has_expired))
     }
 
     /// Returns the credential, unless it has expired or is the one that the provider has just `refused`.
-    pub(super) fn usable(&self, refused: Option<&Credential>) -> Option<Credential> {
+    pub(super) fn usable_credential(&self, refused: Option<&Credential>) -> Option<Credential> {
         let (credential, has_expired) = self.read().ok()?;
         (!has_expired && Some(&credential) != refused).then_some(credential)
     }
 
     /// Runs the agent's own program to refresh the login, unless another run has just done so. This blocks.
     pub(super) fn refresh(&self, refused: Option<&Credential>) -> Option<Credential> {
-        let _lock = Lock::wait(&self.lock).ok()?;
-        if let Some(credential) = self.usable(refused) {
+        let _lock = FileLock::acquire(&self.lock_path).ok()?;
+        if let Some(credential) = self.usable_credential(refused) {
             return Some(credential);
         }
-        if self.shape.refresh.is_empty() {
+        if self.definition.refresh.is_empty() {
             return None;
         }
         // The result is ignored, because the login file shows whether the refresh worked.
-        let _ =
-            key::on_host(Command::new(&self.agent.program).args(&self.shape.refresh), &self.env, &Cancel::default());
-        self.usable(refused)
+        let _ = key::run_on_host(
+            Command::new(&self.agent.program).args(&self.definition.refresh),
+            &self.env,
+            &CancelToken::default(),
+        );
+        self.usable_credential(refused)
     }
 
     pub(super) fn name(&self) -> String {
@@ -103,8 +107,8 @@ impl HostLogin {
     }
 
     /// Returns advice that tells the user how to sign in.
-    pub fn fix(&self) -> String {
-        let words = [std::slice::from_ref(&self.agent.definition.program), &self.shape.sign_in].concat();
+    pub fn sign_in_advice(&self) -> String {
+        let words = [std::slice::from_ref(&self.agent.definition.program), &self.definition.sign_in].concat();
         format!("run `{}`", text::command_line(&words))
     }
 }

@@ -4,40 +4,40 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::request::{each, word};
-use super::route::Dialect;
+use super::request::{array_items, str_or_empty};
+use super::route::ApiFormat;
 use crate::domain::model::Tokens;
 use crate::domain::model::turn::{ToolCall, TranscriptEntry};
 
 /// As much of a model's reply as has arrived.
-pub struct Reply {
-    dialect: Dialect,
+pub struct ModelReply {
+    format: ApiFormat,
     pub model: Option<String>,
     pub text: String,
     /// The tool calls, keyed by their index in the reply.
     pub calls: BTreeMap<u64, ToolCall>,
     pub error: Option<String>,
     /// Whether the reply is complete. A Gemini stream has no final event, so it is complete only when the body ends.
-    pub is_over: bool,
+    pub is_complete: bool,
     /// The provider's token counts. They are running totals, so a later count replaces an earlier one.
     usage: Map<String, Value>,
 }
 
-impl Reply {
-    pub fn new(format: Dialect) -> Self {
+impl ModelReply {
+    pub fn new(format: ApiFormat) -> Self {
         Self {
-            dialect: format,
+            format,
             model: None,
             text: String::new(),
             calls: BTreeMap::new(),
             error: None,
-            is_over: false,
+            is_complete: false,
             usage: Map::new(),
         }
     }
 
     /// Adds one stream event, or the whole body of a reply that is not streamed.
-    pub fn take(&mut self, event: &Value) {
+    pub fn add_event(&mut self, event: &Value) {
         // Some events wrap the message that they describe.
         let message = ["message", "response"]
             .iter()
@@ -55,46 +55,46 @@ impl Reply {
         if self.error.is_none() {
             self.error = message["error"]["message"].as_str().map(Into::into);
         }
-        let kind = word(&event["type"]);
-        self.is_over |=
+        let kind = str_or_empty(&event["type"]);
+        self.is_complete |=
             matches!(kind, "message_stop" | "response.completed" | "response.incomplete" | "response.failed");
         let index = event["index"].as_u64().unwrap_or_default();
-        match (self.dialect, kind) {
-            (Dialect::Messages, "message") => self.add(event),
-            (Dialect::Messages, "content_block_start") => {
-                for entry in self.dialect.entries(&json!({ "content": [event["content_block"]] })) {
+        match (self.format, kind) {
+            (ApiFormat::Messages, "message") => self.add_item(event),
+            (ApiFormat::Messages, "content_block_start") => {
+                for entry in self.format.entries(&json!({ "content": [event["content_block"]] })) {
                     if let TranscriptEntry::Call(call) = entry {
                         self.calls.insert(index, ToolCall { input: String::new(), ..call });
                     }
                 }
             }
-            (Dialect::Messages, "content_block_delta") => {
-                self.text += word(&event["delta"]["text"]);
-                self.calls.entry(index).and_modify(|call| call.input += word(&event["delta"]["partial_json"]));
+            (ApiFormat::Messages, "content_block_delta") => {
+                self.text += str_or_empty(&event["delta"]["text"]);
+                self.calls.entry(index).and_modify(|call| call.input += str_or_empty(&event["delta"]["partial_json"]));
             }
-            (Dialect::Responses, "response.output_item.done") => self.add(&event["item"]),
-            (Dialect::Responses, _) if self.text.is_empty() && self.calls.is_empty() => {
-                for item in each(&message["output"]) {
-                    self.add(item);
+            (ApiFormat::Responses, "response.output_item.done") => self.add_item(&event["item"]),
+            (ApiFormat::Responses, _) if self.text.is_empty() && self.calls.is_empty() => {
+                for item in array_items(&message["output"]) {
+                    self.add_item(item);
                 }
             }
-            (Dialect::Chat, _) => {
+            (ApiFormat::Chat, _) => {
                 let choice = &event["choices"][0];
                 let delta = &choice["delta"];
-                self.add(&choice["message"]);
-                self.text += word(&delta["content"]);
-                for fragment in each(&delta["tool_calls"]) {
+                self.add_item(&choice["message"]);
+                self.text += str_or_empty(&delta["content"]);
+                for fragment in array_items(&delta["tool_calls"]) {
                     let call = self.calls.entry(fragment["index"].as_u64().unwrap_or_default()).or_default();
                     if call.id.is_empty() {
-                        call.id += word(&fragment["id"]);
+                        call.id += str_or_empty(&fragment["id"]);
                     }
                     if call.name.is_empty() {
-                        call.name += word(&fragment["function"]["name"]);
+                        call.name += str_or_empty(&fragment["function"]["name"]);
                     }
-                    call.input += word(&fragment["function"]["arguments"]);
+                    call.input += str_or_empty(&fragment["function"]["arguments"]);
                 }
             }
-            (Dialect::Gemini, _) => self.add(&event["candidates"][0]["content"]),
+            (ApiFormat::Gemini, _) => self.add_item(&event["candidates"][0]["content"]),
             _ => {}
         }
     }
@@ -109,26 +109,26 @@ impl Reply {
             pointers.iter().filter_map(|pointer| usage.pointer(pointer)?.as_u64()).fold(0, u64::saturating_add)
         };
         // Each count is the sum of the fields at these JSON pointers.
-        let [input, cached, written, output]: [&[&str]; 4] = match self.dialect {
-            Dialect::Messages => [
+        let [input, cached, written, output]: [&[&str]; 4] = match self.format {
+            ApiFormat::Messages => [
                 &["/input_tokens", "/cache_read_input_tokens", "/cache_creation_input_tokens"],
                 &["/cache_read_input_tokens"],
                 &["/cache_creation_input_tokens"],
                 &["/output_tokens"],
             ],
-            Dialect::Responses => [
+            ApiFormat::Responses => [
                 &["/input_tokens"],
                 &["/input_tokens_details/cached_tokens"],
                 &["/input_tokens_details/cache_write_tokens"],
                 &["/output_tokens"],
             ],
-            Dialect::Chat => [
+            ApiFormat::Chat => [
                 &["/prompt_tokens"],
                 &["/prompt_tokens_details/cached_tokens"],
                 &["/prompt_tokens_details/cache_write_tokens"],
                 &["/completion_tokens"],
             ],
-            Dialect::Gemini => [
+            ApiFormat::Gemini => [
                 &["/promptTokenCount", "/toolUsePromptTokenCount"],
                 &["/cachedContentTokenCount"],
                 &[],
@@ -145,8 +145,8 @@ impl Reply {
     }
 
     /// Adds the text and the tool calls of one complete message or output item.
-    fn add(&mut self, item: &Value) {
-        for entry in self.dialect.entries(item) {
+    fn add_item(&mut self, item: &Value) {
+        for entry in self.format.entries(item) {
             match entry {
                 TranscriptEntry::Text { text, .. } => self.text += &text,
                 TranscriptEntry::Call(call) => {

@@ -2,22 +2,22 @@
 
 use serde_json::{Value, json};
 
-use super::route::Dialect;
+use super::route::ApiFormat;
 use crate::domain::model::turn::{self, ToolCall, ToolResult, TranscriptEntry};
 
 /// The parsed JSON body of an agent's request.
-pub struct Body {
-    dialect: Dialect,
+pub struct ModelRequestBody {
+    format: ApiFormat,
     pub json: Value,
     /// Whether `json` has been changed. An unchanged body is forwarded byte for byte.
-    pub is_altered: bool,
+    pub is_modified: bool,
 }
 
-impl Body {
+impl ModelRequestBody {
     /// Returns `None` unless `bytes` is a JSON object.
-    pub fn parse(format: Dialect, bytes: &[u8]) -> Option<Self> {
-        let json = serde_json::from_slice(bytes).or_else(|_| serde_json::from_str(&without_half_characters(bytes)));
-        Some(Self { dialect: format, json: json.ok().filter(Value::is_object)?, is_altered: false })
+    pub fn parse(format: ApiFormat, bytes: &[u8]) -> Option<Self> {
+        let json = serde_json::from_slice(bytes).or_else(|_| serde_json::from_str(&replace_lone_surrogates(bytes)));
+        Some(Self { format, json: json.ok().filter(Value::is_object)?, is_modified: false })
     }
 
     /// Returns whether the model may call tools. This is false for a side call, such as one that asks for a session's
@@ -29,8 +29,8 @@ impl Body {
             &body["output_config"]["format"],
             &body["generationConfig"]["responseJsonSchema"],
         ];
-        let has_tools = |holder: &Value| !each(&holder["tools"]).is_empty();
-        (has_tools(body) || each(&body["input"]).iter().any(has_tools))
+        let has_tools = |holder: &Value| !array_items(&holder["tools"]).is_empty();
+        (has_tools(body) || array_items(&body["input"]).iter().any(has_tools))
             && output_formats.iter().all(|format| format.is_null())
     }
 
@@ -43,10 +43,11 @@ impl Body {
             &body["systemInstruction"]["parts"],
             &body["system_instruction"]["parts"],
         ];
-        let mut entries: Vec<TranscriptEntry> = system.iter().flat_map(|content| said("system", content)).collect();
-        match &body[self.list()] {
-            Value::Array(items) => entries.extend(items.iter().flat_map(|item| self.dialect.entries(item))),
-            text => entries.extend(said("user", text)),
+        let mut entries: Vec<TranscriptEntry> =
+            system.iter().flat_map(|content| text_entries("system", content)).collect();
+        match &body[self.history_field()] {
+            Value::Array(items) => entries.extend(items.iter().flat_map(|item| self.format.entries(item))),
+            text => entries.extend(text_entries("user", text)),
         }
         entries
     }
@@ -54,8 +55,8 @@ impl Body {
     /// Inserts `text` as a user message after the result of the tool call `id`. Does nothing if the history has no such
     /// result.
     pub fn insert_after(&mut self, id: &str, text: &str) {
-        let format = self.dialect;
-        let history_field = self.list();
+        let format = self.format;
+        let history_field = self.history_field();
         let Some(items) = self.json.get_mut(history_field).and_then(Value::as_array_mut) else { return };
         let is_the_result =
             |entry: &TranscriptEntry| matches!(entry, TranscriptEntry::Result(result) if result.id == id);
@@ -63,42 +64,42 @@ impl Body {
             return;
         };
         let message = match format {
-            Dialect::Messages | Dialect::Chat => json!({ "role": "user", "content": text }),
-            Dialect::Responses => {
+            ApiFormat::Messages | ApiFormat::Chat => json!({ "role": "user", "content": text }),
+            ApiFormat::Responses => {
                 json!({ "type": "message", "role": "user", "content": [{ "type": "input_text", "text": text }] })
             }
-            Dialect::Gemini => json!({ "role": "user", "parts": [{ "text": text }] }),
+            ApiFormat::Gemini => json!({ "role": "user", "parts": [{ "text": text }] }),
         };
         items.insert(index + 1, message);
-        self.is_altered = true;
+        self.is_modified = true;
     }
 
     /// Asks for token counts in a Chat stream, which reports them only on request. Returns true if the agent had not
     /// asked for them itself.
-    pub fn ask_for_usage(&mut self) -> bool {
+    pub fn request_usage(&mut self) -> bool {
         let body = &mut self.json;
         let is_missing =
-            self.dialect == Dialect::Chat && body["stream"] == true && body["stream_options"]["include_usage"] != true;
+            self.format == ApiFormat::Chat && body["stream"] == true && body["stream_options"]["include_usage"] != true;
         if is_missing {
             let mut options = body["stream_options"].as_object().cloned().unwrap_or_default();
             options.insert("include_usage".into(), true.into());
             body["stream_options"] = options.into();
-            self.is_altered = true;
+            self.is_modified = true;
         }
         is_missing
     }
 
     /// Returns the name of the field that holds the conversation.
-    fn list(&self) -> &'static str {
-        match self.dialect {
-            Dialect::Messages | Dialect::Chat => "messages",
-            Dialect::Responses => "input",
-            Dialect::Gemini => "contents",
+    fn history_field(&self) -> &'static str {
+        match self.format {
+            ApiFormat::Messages | ApiFormat::Chat => "messages",
+            ApiFormat::Responses => "input",
+            ApiFormat::Gemini => "contents",
         }
     }
 }
 
-impl Dialect {
+impl ApiFormat {
     /// Converts one message or item, from a request or from a reply, into transcript entries.
     pub(super) fn entries(self, item: &Value) -> Vec<TranscriptEntry> {
         let role = match item["role"].as_str() {
@@ -107,35 +108,45 @@ impl Dialect {
             Some(role) => role,
         };
         match self {
-            Self::Messages if !item["content"].is_array() => said(role, &item["content"]),
-            Self::Messages => (each(&item["content"]).iter())
-                .flat_map(|block| match word(&block["type"]) {
-                    "tool_use" => vec![call(&block["id"], &block["name"], &block["input"])],
+            Self::Messages if !item["content"].is_array() => text_entries(role, &item["content"]),
+            Self::Messages => (array_items(&item["content"]).iter())
+                .flat_map(|block| match str_or_empty(&block["type"]) {
+                    "tool_use" => vec![tool_call_entry(&block["id"], &block["name"], &block["input"])],
                     "tool_result" => {
-                        vec![result(&block["tool_use_id"], &block["content"], Some(block["is_error"] == true))]
+                        vec![tool_result_entry(
+                            &block["tool_use_id"],
+                            &block["content"],
+                            Some(block["is_error"] == true),
+                        )]
                     }
-                    _ => said(role, &block["text"]),
+                    _ => text_entries(role, &block["text"]),
                 })
                 .collect(),
-            Self::Responses => match word(&item["type"]) {
-                "function_call" => vec![call(&item["call_id"], &item["name"], &item["arguments"])],
-                "custom_tool_call" => vec![call(&item["call_id"], &item["name"], &item["input"])],
-                kind if kind.ends_with("_call_output") => vec![result(&item["call_id"], &item["output"], None)],
-                kind if kind.ends_with("_call") && item["call_id"].is_string() => {
-                    vec![call(&item["call_id"], &item["type"], &item["action"])]
+            Self::Responses => match str_or_empty(&item["type"]) {
+                "function_call" => vec![tool_call_entry(&item["call_id"], &item["name"], &item["arguments"])],
+                "custom_tool_call" => vec![tool_call_entry(&item["call_id"], &item["name"], &item["input"])],
+                kind if kind.ends_with("_call_output") => {
+                    vec![tool_result_entry(&item["call_id"], &item["output"], None)]
                 }
-                "message" | "" => said(role, &item["content"]),
+                kind if kind.ends_with("_call") && item["call_id"].is_string() => {
+                    vec![tool_call_entry(&item["call_id"], &item["type"], &item["action"])]
+                }
+                "message" | "" => text_entries(role, &item["content"]),
                 _ => Vec::new(),
             },
-            Self::Chat if role == "tool" => vec![result(&item["tool_call_id"], &item["content"], None)],
+            Self::Chat if role == "tool" => vec![tool_result_entry(&item["tool_call_id"], &item["content"], None)],
             Self::Chat => {
-                let calls = each(&item["tool_calls"]).iter();
+                let calls = array_items(&item["tool_calls"]).iter();
                 let calls = calls.map(|tool_call| {
-                    call(&tool_call["id"], &tool_call["function"]["name"], &tool_call["function"]["arguments"])
+                    tool_call_entry(
+                        &tool_call["id"],
+                        &tool_call["function"]["name"],
+                        &tool_call["function"]["arguments"],
+                    )
                 });
-                said(role, &item["content"]).into_iter().chain(calls).collect()
+                text_entries(role, &item["content"]).into_iter().chain(calls).collect()
             }
-            Self::Gemini => each(&item["parts"]).iter().flat_map(|part| gemini_part(role, part)).collect(),
+            Self::Gemini => array_items(&item["parts"]).iter().flat_map(|part| gemini_part(role, part)).collect(),
         }
     }
 }
@@ -146,50 +157,50 @@ fn gemini_part(role: &str, part: &Value) -> Vec<TranscriptEntry> {
     // A call need not have an id, and then the function's name serves as one.
     let id = |function: &Value| function.get("id").unwrap_or(&function["name"]).clone();
     match (field(["functionCall", "function_call"]), field(["functionResponse", "function_response"])) {
-        (Some(function), _) => vec![call(&id(function), &function["name"], &function["args"])],
+        (Some(function), _) => vec![tool_call_entry(&id(function), &function["name"], &function["args"])],
         (_, Some(function)) => {
             let response = &function["response"];
             let output = ["error", "output", "content"].iter().find_map(|name| response.get(name)).unwrap_or(response);
-            vec![result(&id(function), output, response.get("error").map(|_| true))]
+            vec![tool_result_entry(&id(function), output, response.get("error").map(|_| true))]
         }
         _ if part["thought"] == true => Vec::new(),
-        _ => said(role, &part["text"]),
+        _ => text_entries(role, &part["text"]),
     }
 }
 
 /// Returns the items of a JSON array, or nothing if `list` is not an array.
-pub fn each(list: &Value) -> &[Value] {
+pub fn array_items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// Returns a JSON string, or an empty string if `value` is not one.
-pub fn word(value: &Value) -> &str {
+pub fn str_or_empty(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
 /// Returns the texts in `content`, which is either a string or a list of parts, some of which have text.
 fn texts(content: &Value) -> impl Iterator<Item = &str> {
-    content.as_str().into_iter().chain(each(content).iter().filter_map(|part| part["text"].as_str()))
+    content.as_str().into_iter().chain(array_items(content).iter().filter_map(|part| part["text"].as_str()))
 }
 
-fn said(role: &str, content: &Value) -> Vec<TranscriptEntry> {
+fn text_entries(role: &str, content: &Value) -> Vec<TranscriptEntry> {
     texts(content)
         .filter(|text| !text.is_empty())
         .map(|text| TranscriptEntry::Text { role: role.into(), text: text.into() })
         .collect()
 }
 
-fn call(id: &Value, name: &Value, input: &Value) -> TranscriptEntry {
-    let input = if input.is_string() || input.is_null() { word(input).into() } else { input.to_string() };
-    TranscriptEntry::Call(ToolCall { id: word(id).into(), name: word(name).into(), input })
+fn tool_call_entry(id: &Value, name: &Value, input: &Value) -> TranscriptEntry {
+    let input = if input.is_string() || input.is_null() { str_or_empty(input).into() } else { input.to_string() };
+    TranscriptEntry::Call(ToolCall { id: str_or_empty(id).into(), name: str_or_empty(name).into(), input })
 }
 
 /// Builds the entry for a tool's result. Some APIs have no failure flag and some agents do not set it, so the text is
 /// checked for signs of failure too.
-fn result(id: &Value, content: &Value, failed: Option<bool>) -> TranscriptEntry {
+fn tool_result_entry(id: &Value, content: &Value, failed: Option<bool>) -> TranscriptEntry {
     let text = if content.is_object() { content.to_string() } else { texts(content).collect::<Vec<_>>().join("\n") };
     TranscriptEntry::Result(ToolResult {
-        id: word(id).into(),
+        id: str_or_empty(id).into(),
         failed: failed == Some(true) || turn::tells_of_failure(&text),
         text,
     })
@@ -197,7 +208,7 @@ fn result(id: &Value, content: &Value, failed: Option<bool>) -> TranscriptEntry 
 
 /// Replaces each unpaired surrogate escape with U+FFFD. JavaScript can cut a string in the middle of a character, and
 /// then writes an escape that serde_json rejects.
-fn without_half_characters(bytes: &[u8]) -> String {
+fn replace_lone_surrogates(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(bytes);
     let code_unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
     let mut repaired = String::new();
@@ -221,7 +232,8 @@ mod tests {
 
     #[test]
     fn a_lone_surrogate_does_not_make_a_request_unreadable() {
-        let body = Body::parse(Dialect::Responses, br#"{"input":"\ud83d\ude00 \ud83d \\ud83d"}"#).unwrap();
+        let body =
+            ModelRequestBody::parse(ApiFormat::Responses, br#"{"input":"\ud83d\ude00 \ud83d \\ud83d"}"#).unwrap();
         assert_eq!(body.json["input"], "😀 \u{fffd} \\ud83d");
     }
 }

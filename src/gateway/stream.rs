@@ -7,78 +7,78 @@ use http_body_util::BodyExt;
 use hyper::body::{Bytes, Incoming};
 use serde_json::Value;
 
-use super::LARGEST_BODY;
+use super::MAX_BODY_BYTES;
 use super::client::READ_TIMEOUT;
-use super::ledger::Call;
-use super::reply::Reply;
-use super::request::each;
+use super::ledger::MeteredCall;
+use super::reply::ModelReply;
+use super::request::array_items;
 
 /// Parses the chunks of one reply, and decides which bytes the agent gets.
-pub struct Reader {
-    pub call: Call,
+pub struct ReplyParser {
+    pub call: MeteredCall,
     /// Whether the body is a stream of server-sent events instead of one JSON value.
-    pub is_events: bool,
+    pub is_event_stream: bool,
     /// Whether to hide the event with the token counts. The gateway asked for that event, so the agent may not expect
     /// it.
     pub hides_usage: bool,
     /// The bytes that have arrived and have not been parsed yet.
-    pub unread: Vec<u8>,
+    pub unparsed: Vec<u8>,
 }
 
 /// Returns the stream of bytes for the agent. The stream ends with an error if the provider goes silent.
-pub fn relay(body: Incoming, parser: Reader) -> impl Stream<Item = io::Result<Bytes>> {
+pub fn relay(body: Incoming, parser: ReplyParser) -> impl Stream<Item = io::Result<Bytes>> {
     futures_util::stream::unfold(Some((body, parser)), |state| async {
         let (mut body, mut parser) = state?;
         Some(match tokio::time::timeout(READ_TIMEOUT, body.frame()).await {
             Ok(Some(Ok(frame))) => (Ok(parser.feed(frame.into_data().unwrap_or_default())), Some((body, parser))),
             Ok(Some(Err(error))) => (Err(io::Error::other(error)), None),
             Err(elapsed) => (Err(elapsed.into()), None),
-            Ok(None) => (Ok(parser.end()), None),
+            Ok(None) => (Ok(parser.finish()), None),
         })
     })
 }
 
-impl Reader {
+impl ReplyParser {
     /// Parses the events that `chunk` completes, and returns the bytes to send to the agent.
     fn feed(&mut self, chunk: Bytes) -> Bytes {
         // The blank line that ends an event may have begun in the previous chunk.
-        let mut search_from = self.unread.len().saturating_sub(3);
-        if self.unread.len() < LARGEST_BODY {
-            self.unread.extend_from_slice(&chunk);
+        let mut search_from = self.unparsed.len().saturating_sub(3);
+        if self.unparsed.len() < MAX_BODY_BYTES {
+            self.unparsed.extend_from_slice(&chunk);
         }
         let mut forwarded = Vec::new();
-        while self.is_events
-            && let Some(end) = end_of_event(&self.unread, search_from)
+        while self.is_event_stream
+            && let Some(end) = end_of_event(&self.unparsed, search_from)
         {
-            let event: Vec<u8> = self.unread.drain(..end).collect();
-            if read_event(&event, &mut self.call.reply) {
+            let event: Vec<u8> = self.unparsed.drain(..end).collect();
+            if parse_event(&event, &mut self.call.reply) {
                 forwarded.extend(event);
             }
             search_from = 0;
         }
         // The call is recorded now, because an agent may disconnect and make its next call as soon as it has the last
         // event.
-        if self.call.reply.is_over {
-            self.call.settle();
+        if self.call.reply.is_complete {
+            self.call.finish();
         }
-        if self.is_events && self.hides_usage { forwarded.into() } else { chunk }
+        if self.is_event_stream && self.hides_usage { forwarded.into() } else { chunk }
     }
 
     /// Parses what is left when the body ends, and returns any bytes that the agent has not had yet.
-    fn end(mut self) -> Bytes {
+    fn finish(mut self) -> Bytes {
         let reply = &mut self.call.reply;
-        let is_forwarded = self.is_events && read_event(&self.unread, reply);
-        match serde_json::from_slice(&self.unread) {
+        let is_forwarded = self.is_event_stream && parse_event(&self.unparsed, reply);
+        match serde_json::from_slice(&self.unparsed) {
             Ok(Value::Array(events)) => {
                 for event in &events {
-                    reply.take(event);
+                    reply.add_event(event);
                 }
             }
-            Ok(whole) => reply.take(&whole),
+            Ok(whole) => reply.add_event(&whole),
             Err(_) => {}
         }
-        reply.is_over = true;
-        if is_forwarded && self.hides_usage { self.unread.into() } else { Bytes::new() }
+        reply.is_complete = true;
+        if is_forwarded && self.hides_usage { self.unparsed.into() } else { Bytes::new() }
     }
 }
 
@@ -92,22 +92,22 @@ fn end_of_event(bytes: &[u8], from: usize) -> Option<usize> {
 }
 
 /// Adds one server-sent event to `reply`. Returns false for a Chat event that holds only the token counts.
-fn read_event(event: &[u8], reply: &mut Reply) -> bool {
+fn parse_event(event: &[u8], reply: &mut ModelReply) -> bool {
     let data: String = String::from_utf8_lossy(event).lines().filter_map(|line| line.strip_prefix("data:")).collect();
-    reply.is_over |= data.trim() == "[DONE]";
+    reply.is_complete |= data.trim() == "[DONE]";
     let event: Value = serde_json::from_str(&data).unwrap_or_default();
-    reply.take(&event);
-    !(event["usage"].is_object() && each(&event["choices"]).is_empty())
+    reply.add_event(&event);
+    !(event["usage"].is_object() && array_items(&event["choices"]).is_empty())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    use crate::gateway::request::Body;
-    use crate::gateway::route::Dialect;
+    use crate::gateway::request::ModelRequestBody;
+    use crate::gateway::route::ApiFormat;
 
-    const DIALECTS: [Dialect; 4] = [Dialect::Messages, Dialect::Responses, Dialect::Chat, Dialect::Gemini];
+    const FORMATS: [ApiFormat; 4] = [ApiFormat::Messages, ApiFormat::Responses, ApiFormat::Chat, ApiFormat::Gemini];
 
     #[test]
     fn a_fuzzed_stream_has_the_same_events_however_it_is_cut() {
@@ -120,10 +120,10 @@ r#"{"candidates":[{"content":{"role":"model","parts":[{"functionCall":{"name":"a
         crate::fuzz::run(&seeds.each_ref().map(|seed| seed.as_bytes()), |input, cut| {
             let in_two = end_of_event(&input[..cut], 0).or_else(|| end_of_event(input, cut.saturating_sub(3)));
             assert_eq!(in_two, end_of_event(input, 0));
-            for mut reply in DIALECTS.map(Reply::new) {
+            for mut reply in FORMATS.map(ModelReply::new) {
                 let mut rest = input;
                 while let Some(end) = end_of_event(rest, 0) {
-                    read_event(&rest[..end], &mut reply);
+                    parse_event(&rest[..end], &mut reply);
                     rest = &rest[end..];
                 }
                 assert!(reply.tokens().is_none() || String::from_utf8_lossy(input).contains("usage"));
@@ -138,11 +138,11 @@ br#"{"system":"s\ud83d\ude00","stream":true,"stream_options":{},"tools":[1],"mes
 br#"{"input":[{"type":"function_call_output","call_id":"a","output":{"exit_code":2}}],"text":{"format":{}}}"#,
 br#"{"contents":[{"parts":[{"functionResponse":{"id":"a","response":{"error":"\u00e9 3"}}}]}]}"#];
         crate::fuzz::run(&seeds, |input, _| {
-            for mut body in DIALECTS.into_iter().filter_map(|format| Body::parse(format, input)) {
+            for mut body in FORMATS.into_iter().filter_map(|format| ModelRequestBody::parse(format, input)) {
                 let before = (body.history().len(), body.offers_tools());
                 body.insert_after("a", "more");
-                let added = usize::from(body.is_altered);
-                body.ask_for_usage();
+                let added = usize::from(body.is_modified);
+                body.request_usage();
                 assert_eq!((body.history().len() - added, body.offers_tools()), before);
             }
         });

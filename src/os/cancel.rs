@@ -4,25 +4,25 @@ use std::io::{self, Read};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::flag::Flag;
+use super::flag::FlagFile;
 
 /// A token that long work checks to learn whether it should stop. The default value is never cancelled.
 #[derive(Clone, Default)]
-pub struct Cancel(Option<Arc<Watched>>);
+pub struct CancelToken(Option<Arc<WatchedFlags>>);
 
-struct Watched {
-    flags: Vec<Flag>,
+struct WatchedFlags {
+    flags: Vec<FlagFile>,
     /// When the flags were last read and none of them was raised.
     last_clear: Mutex<Instant>,
 }
 
-impl Cancel {
+impl CancelToken {
     /// How often the flags are read at most, since they are files. Code that waits should check at the same rate.
     pub const INTERVAL: Duration = Duration::from_millis(50);
 
     /// Returns a token that is cancelled as soon as any of `flags` is raised.
-    pub fn when_raised(flags: Vec<Flag>) -> Self {
-        Self(Some(Arc::new(Watched { flags, last_clear: Mutex::new(Instant::now()) })))
+    pub fn when_raised(flags: Vec<FlagFile>) -> Self {
+        Self(Some(Arc::new(WatchedFlags { flags, last_clear: Mutex::new(Instant::now()) })))
     }
 
     /// Fails if the work should stop. This is cheap enough to call for every file.
@@ -32,7 +32,7 @@ impl Cancel {
         if last_clear.elapsed() < Self::INTERVAL {
             return Ok(());
         }
-        if watched.flags.iter().any(Flag::is_raised) {
+        if watched.flags.iter().any(FlagFile::is_raised) {
             return Err(io::Error::other("the run was killed"));
         }
         *last_clear = Instant::now();
@@ -46,7 +46,7 @@ impl Cancel {
 }
 
 struct CancellableReader<'a, R> {
-    cancel: &'a Cancel,
+    cancel: &'a CancelToken,
     inner: R,
 }
 

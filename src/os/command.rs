@@ -10,14 +10,14 @@ use rustix::event::PollFlags;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
-use super::cancel::Cancel;
-use super::process::ready;
+use super::cancel::CancelToken;
+use super::process::poll_fd;
 
 /// No more than this many bytes of a program's error output are read.
-const LONGEST_STDERR: u64 = 64 * 1024;
+const MAX_STDERR_BYTES: u64 = 64 * 1024;
 
 /// The exit status and output of a program that has exited.
-pub struct Finished {
+pub struct CommandOutput {
     pub status: ExitStatus,
     /// The standard output, as a file that is positioned at its start.
     pub stdout: File,
@@ -26,7 +26,7 @@ pub struct Finished {
 
 /// Runs `command` in its own process group, and waits for it. A timeout is an error of the kind
 /// [`io::ErrorKind::TimedOut`]. After a timeout or a cancellation, the whole group has been killed.
-pub fn run(command: &mut Command, timeout: Option<Duration>, cancel: &Cancel) -> io::Result<Finished> {
+pub fn run(command: &mut Command, timeout: Option<Duration>, cancel: &CancelToken) -> io::Result<CommandOutput> {
     // The output goes to files in memory instead of pipes, because a helper that the program leaves running, such as
     // gpg-agent, would hold a pipe open.
     let mut stdout = File::from(memfd_create("stdout", MemfdFlags::CLOEXEC)?);
@@ -41,14 +41,14 @@ pub fn run(command: &mut Command, timeout: Option<Duration>, cancel: &Cancel) ->
     stdout.rewind()?;
     stderr.rewind()?;
     let mut message = Vec::new();
-    stderr.take(LONGEST_STDERR).read_to_end(&mut message)?;
-    Ok(Finished { status, stdout, stderr: String::from_utf8_lossy(&message).trim().to_owned() })
+    stderr.take(MAX_STDERR_BYTES).read_to_end(&mut message)?;
+    Ok(CommandOutput { status, stdout, stderr: String::from_utf8_lossy(&message).trim().to_owned() })
 }
 
-fn wait_for_exit(child: &Child, timeout: Option<Duration>, cancel: &Cancel) -> io::Result<()> {
+fn wait_for_exit(child: &Child, timeout: Option<Duration>, cancel: &CancelToken) -> io::Result<()> {
     let started = Instant::now();
     let pidfd = pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
-    while ready(&pidfd, PollFlags::IN, Some(Cancel::INTERVAL)).is_empty() {
+    while poll_fd(&pidfd, PollFlags::IN, Some(CancelToken::INTERVAL)).is_empty() {
         cancel.check()?;
         if timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
             return Err(io::ErrorKind::TimedOut.into());

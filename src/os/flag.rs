@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use crate::error::{ErrorContext, Result};
 
 /// The path of a flag file. The flag is raised if the file's first byte is not zero.
-pub struct Flag(PathBuf);
+pub struct FlagFile(PathBuf);
 
-impl Flag {
-    pub fn at(path: PathBuf) -> Self {
+impl FlagFile {
+    pub fn new(path: PathBuf) -> Self {
         Self(path)
     }
 

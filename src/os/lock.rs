@@ -5,31 +5,33 @@ use std::io;
 use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 
-use super::cancel::Cancel;
+use super::cancel::CancelToken;
 
 /// A lock on a file. It is held until this value is dropped or, if it was passed to a child, until that child exits.
-pub struct Lock(File);
+pub struct FileLock(File);
 
-impl Lock {
+impl FileLock {
     /// Takes the exclusive lock on `path`, and blocks until it is free. The file is created if it is missing.
-    pub fn wait(path: &Path) -> io::Result<Self> {
+    pub fn acquire(path: &Path) -> io::Result<Self> {
         let file = open(path)?;
         file.lock()?;
         Ok(Self(file))
     }
 
     /// Like [`Self::acquire`], but gives up when `cancel` is cancelled. A lock that is free is taken in any case.
-    pub fn wait_unless_cancelled(path: &Path, cancel: &Cancel) -> io::Result<Self> {
-        if let Some(lock) = Self::take(path)? {
+    pub fn acquire_unless_cancelled(path: &Path, cancel: &CancelToken) -> io::Result<Self> {
+        if let Some(lock) = Self::try_acquire(path)? {
             return Ok(lock);
         }
         // A blocked `flock` cannot be interrupted, so a thread waits in it. If this function has given up by the time
         // the thread gets the lock, the thread drops it at once.
         let (sender, receiver) = channel();
         let path = path.to_owned();
-        std::thread::Builder::new().name("lock-waiter".into()).spawn(move || drop(sender.send(Self::wait(&path))))?;
+        std::thread::Builder::new()
+            .name("lock-waiter".into())
+            .spawn(move || drop(sender.send(Self::acquire(&path))))?;
         loop {
-            match receiver.recv_timeout(Cancel::INTERVAL) {
+            match receiver.recv_timeout(CancelToken::INTERVAL) {
                 Ok(lock) => return lock,
                 Err(RecvTimeoutError::Timeout) => cancel.check()?,
                 Err(RecvTimeoutError::Disconnected) => return Err(io::Error::other("the waiting thread failed")),
@@ -38,7 +40,7 @@ impl Lock {
     }
 
     /// Takes the exclusive lock without blocking. Returns `None` if the lock is already held.
-    pub fn take(path: &Path) -> io::Result<Option<Self>> {
+    pub fn try_acquire(path: &Path) -> io::Result<Option<Self>> {
         let file = open(path)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Self(file))),
@@ -48,7 +50,7 @@ impl Lock {
     }
 
     /// Takes a shared lock without blocking. Returns `None` if the lock is held exclusively, or on any error.
-    pub fn share(path: &Path) -> Option<Self> {
+    pub fn try_acquire_shared(path: &Path) -> Option<Self> {
         open(path).ok().filter(|file| file.try_lock_shared().is_ok()).map(Self)
     }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-const LONGEST: usize = 64 << 20;
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 /// Writes one message, blocking.
 pub fn write(mut stream: impl Write, message: &impl Serialize) -> io::Result<()> {
@@ -17,7 +17,7 @@ pub fn write(mut stream: impl Write, message: &impl Serialize) -> io::Result<()>
 pub fn read<T: DeserializeOwned>(mut stream: impl Read) -> io::Result<T> {
     let mut length = [0; 4];
     stream.read_exact(&mut length)?;
-    let mut body = body_for(length)?;
+    let mut body = allocate_body(length)?;
     stream.read_exact(&mut body)?;
     postcard::from_bytes(&body).map_err(io::Error::other)
 }
@@ -31,7 +31,7 @@ pub async fn send(stream: &mut (impl AsyncWrite + Unpin), message: &impl Seriali
 pub async fn receive<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
     let mut length = [0; 4];
     stream.read_exact(&mut length).await?;
-    let mut body = body_for(length)?;
+    let mut body = allocate_body(length)?;
     stream.read_exact(&mut body).await?;
     postcard::from_bytes(&body).map_err(io::Error::other)
 }
@@ -44,9 +44,9 @@ fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
 }
 
 /// Returns a zeroed buffer of the size that a length prefix gives.
-fn body_for(length: [u8; 4]) -> io::Result<Vec<u8>> {
+fn allocate_body(length: [u8; 4]) -> io::Result<Vec<u8>> {
     match u32::from_le_bytes(length) as usize {
-        length @ ..=LONGEST => Ok(vec![0; length]),
+        length @ ..=MAX_MESSAGE_BYTES => Ok(vec![0; length]),
         _ => Err(io::Error::new(io::ErrorKind::InvalidData, "the message is too long")),
     }
 }

@@ -4,11 +4,11 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 /// The hidden first argument that makes this binary the scheduler.
-pub const SCHEDULER: &str = "__scheduler";
+pub const SCHEDULER_ARG: &str = "__scheduler";
 /// The hidden first argument that makes this binary the runner of one run.
-pub const RUNNER: &str = "__runner";
+pub const RUNNER_ARG: &str = "__runner";
 /// The hidden first argument that makes this binary create a sandbox and become its init process.
-pub const SANDBOX: &str = "__sandbox";
+pub const SANDBOX_ARG: &str = "__sandbox";
 
 /// The path, inside a sandbox, of the socket through which the agent talks to its runner.
 pub const SOCKET: &str = "/run/checkrein/agent.sock";

@@ -21,14 +21,14 @@ pub struct ProcessId {
 
 /// A process as `/proc` describes it.
 #[derive(Debug, Clone)]
-pub struct Process {
+pub struct ProcessInfo {
     pub id: ProcessId,
     pub parent: i32,
     pub name: String,
     pub stopped: bool,
 }
 
-impl Process {
+impl ProcessInfo {
     /// Reads `/proc/PID/stat`. Returns `None` if there is no such process.
     pub fn read(pid: i32) -> Option<Self> {
         // This runs for every command in a sandbox, so it makes a single read into a fixed buffer.
@@ -48,33 +48,33 @@ impl Process {
     }
 
     /// Returns this process, and then its ancestors.
-    pub fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
+    pub fn self_and_ancestors(&self) -> impl Iterator<Item = Self> + use<> {
         std::iter::successors(Some(self.clone()), |process| Self::read(process.parent)).take(256)
     }
 
     /// Returns a duplicate of the process's standard error descriptor.
     pub fn standard_error(&self) -> Option<OwnedFd> {
-        pidfd_getfd(self.id.open()?, 2, PidfdGetfdFlags::empty()).ok()
+        pidfd_getfd(self.id.open_pidfd()?, 2, PidfdGetfdFlags::empty()).ok()
     }
 }
 
 /// Writes `line` to another process's stream if it can. A stream that stays full for a second is skipped.
-pub fn tell(stream: &OwnedFd, line: &str) {
-    if ready(stream, PollFlags::OUT, Some(Duration::from_secs(1))) == PollFlags::OUT {
+pub fn write_best_effort(stream: &OwnedFd, line: &str) {
+    if poll_fd(stream, PollFlags::OUT, Some(Duration::from_secs(1))) == PollFlags::OUT {
         let _ = rustix::io::write(stream, line.as_bytes());
     }
 }
 
 impl ProcessId {
     /// Returns the id of the process that has `pid` now.
-    pub fn of(pid: u32) -> Option<Self> {
-        Some(Process::read(pid.try_into().ok()?)?.id)
+    pub fn from_pid(pid: u32) -> Option<Self> {
+        Some(ProcessInfo::read(pid.try_into().ok()?)?.id)
     }
 
     /// Opens a pidfd for the process. Returns `None` if the process is gone.
-    pub fn open(self) -> Option<OwnedFd> {
+    pub fn open_pidfd(self) -> Option<OwnedFd> {
         let pidfd = pidfd_open(Pid::from_raw(self.pid.max(0))?, PidfdFlags::empty()).ok()?;
-        Process::read(self.pid).is_some_and(|process| process.id == self).then_some(pidfd)
+        ProcessInfo::read(self.pid).is_some_and(|process| process.id == self).then_some(pidfd)
     }
 }
 
@@ -100,7 +100,7 @@ impl PidFile {
         if words.next().unwrap_or_default() != boot_id() {
             return None;
         }
-        Some((process, process.open()?, number))
+        Some((process, process.open_pidfd()?, number))
     }
 }
 
@@ -113,7 +113,7 @@ pub fn boot_id() -> String {
 
 /// Waits until `fd` has one of `events` or is closed at its other end, and returns the events, which are empty after a
 /// timeout. A pidfd is readable once its process has ended.
-pub fn ready(fd: impl AsFd, events: PollFlags, timeout: Option<Duration>) -> PollFlags {
+pub fn poll_fd(fd: impl AsFd, events: PollFlags, timeout: Option<Duration>) -> PollFlags {
     let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
     let mut fds = [PollFd::new(&fd, events)];
     match rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref())) {
@@ -123,7 +123,7 @@ pub fn ready(fd: impl AsFd, events: PollFlags, timeout: Option<Duration>) -> Pol
 }
 
 /// Returns a file in memory that holds `bytes`, for a child's standard input. Unlike a pipe, it cannot fill up.
-pub fn as_input(bytes: &[u8]) -> io::Result<fs::File> {
+pub fn memory_file(bytes: &[u8]) -> io::Result<fs::File> {
     let file = fs::File::from(rustix::fs::memfd_create("input", rustix::fs::MemfdFlags::CLOEXEC)?);
     file.write_all_at(bytes, 0)?;
     Ok(file)

@@ -7,7 +7,7 @@ use std::path::Path;
 
 /// Calls `action` with a short alias for `path`. A socket address holds only 107 bytes, and the path of the state
 /// directory may be longer.
-pub fn at<T>(path: &Path, action: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+pub fn with_short_path<T>(path: &Path, action: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let (Some(directory), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::ErrorKind::InvalidInput.into());
     };
@@ -19,5 +19,5 @@ pub fn at<T>(path: &Path, action: impl FnOnce(&Path) -> io::Result<T>) -> io::Re
 pub fn bind<T>(path: &Path, bind: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     // Usually there is nothing to remove. If a file remains, `bind` reports it.
     let _ = std::fs::remove_file(path);
-    at(path, bind)
+    with_short_path(path, bind)
 }

@@ -124,7 +124,7 @@ pub async fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
 }
 
 /// Returns whether `address` belongs to this machine. Connecting a UDP socket only picks a route, and sends nothing.
-pub fn is_own(address: IpAddr) -> bool {
+pub fn is_own_address(address: IpAddr) -> bool {
     let address = address.to_canonical();
     let any: IpAddr = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let source =

@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 
 /// Accepts clients forever, and serves each in its own task. Each client needs a permit from `slots` and waits if there
 /// is none, so a sandbox cannot use up the runner's file descriptors.
-pub async fn each_client<Served>(listener: TcpListener, slots: Arc<Semaphore>, serve: impl Fn(TcpStream) -> Served)
+pub async fn accept_loop<Served>(listener: TcpListener, slots: Arc<Semaphore>, serve: impl Fn(TcpStream) -> Served)
 where
     Served: Future<Output = io::Result<()>> + Send + 'static,
 {
@@ -30,7 +30,7 @@ where
 }
 
 /// Copies bytes in both directions, without delaying small writes, until both sides have finished.
-pub async fn join(one: TcpStream, other: TcpStream) -> io::Result<()> {
+pub async fn splice(one: TcpStream, other: TcpStream) -> io::Result<()> {
     one.set_nodelay(true)?;
     other.set_nodelay(true)?;
     copy_both_ways(one, other).await

@@ -13,13 +13,14 @@ use crate::policy::hosts::rule::Destination;
 
 /// Decides where a sandbox may connect. Each method gets the client's port, which identifies the process that is
 /// connecting, and returns a denial as the message for that client.
-pub trait Judge: Send + Sync + 'static {
+pub trait ConnectionAuthorizer: Send + Sync + 'static {
     /// Allows or denies `destination`, which may mean waiting for the user. This is called before the name is resolved,
     /// because a DNS query can leak data too.
-    fn admit(&self, destination: &Destination, client_port: u16) -> impl Future<Output = Result<(), String>> + Send;
+    fn authorize(&self, destination: &Destination, client_port: u16)
+    -> impl Future<Output = Result<(), String>> + Send;
 
     /// Returns the `addresses` that may be dialed, or a denial if there are none.
-    fn sift(
+    fn filter_addresses(
         &self,
         destination: &Destination,
         addresses: Vec<IpAddr>,
@@ -29,15 +30,15 @@ pub trait Judge: Send + Sync + 'static {
 
 /// A proxy for one sandbox.
 pub struct Proxy<J> {
-    pub judge: J,
+    pub authorizer: J,
     pub dialer: Dialer,
 }
 
-impl<J: Judge> Proxy<J> {
+impl<J: ConnectionAuthorizer> Proxy<J> {
     /// Serves the clients of `listener` forever, with at most as many at once as `slots` has permits.
     pub async fn serve(self, listener: TcpListener, slots: Arc<Semaphore>) {
         let proxy = Arc::new(self);
-        relay::each_client(listener, slots, move |client| proxy.clone().serve_client(client)).await;
+        relay::accept_loop(listener, slots, move |client| proxy.clone().serve_client(client)).await;
     }
 
     async fn serve_client(self: Arc<Self>, client: TcpStream) -> io::Result<()> {
@@ -66,12 +67,16 @@ impl<J: Judge> Proxy<J> {
         };
         let authorized = tokio::select! {
             biased;
-            authorized = self.judge.admit(destination, port) => authorized,
+            authorized = self.authorizer.authorize(destination, port) => authorized,
             () = disconnected => return Err(io::ErrorKind::ConnectionAborted.into()),
         };
         Ok(match authorized {
             Ok(()) => {
-                self.dialer.dial(destination, purpose, |addresses| self.judge.sift(destination, addresses, port)).await
+                self.dialer
+                    .dial(destination, purpose, |addresses| {
+                        self.authorizer.filter_addresses(destination, addresses, port)
+                    })
+                    .await
             }
             Err(message) => Err(DialError::Denied(message)),
         })
@@ -85,10 +90,10 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     /// Denies everything, so that no name is ever resolved and no address is dialed.
-    struct Refusing;
+    struct DenyAll;
 
-    impl Judge for Refusing {
-        async fn admit(&self, destination: &Destination, _: u16) -> Result<(), String> {
+    impl ConnectionAuthorizer for DenyAll {
+        async fn authorize(&self, destination: &Destination, _: u16) -> Result<(), String> {
             assert!(
                 Destination::parse(&destination.to_string(), 1)
                     .is_ok_and(|read| read.to_string() == destination.to_string()),
@@ -97,7 +102,7 @@ mod tests {
             Err(format!("refused {destination}"))
         }
 
-        async fn sift(&self, _: &Destination, _: Vec<IpAddr>, _: u16) -> Result<Vec<IpAddr>, String> {
+        async fn filter_addresses(&self, _: &Destination, _: Vec<IpAddr>, _: u16) -> Result<Vec<IpAddr>, String> {
             unreachable!("the destination was denied")
         }
     }
@@ -114,7 +119,8 @@ mod tests {
         ];
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let proxy = Arc::new(Proxy { judge: Refusing, dialer: Dialer::new(Default::default(), &Default::default()) });
+        let proxy =
+            Arc::new(Proxy { authorizer: DenyAll, dialer: Dialer::new(Default::default(), &Default::default()) });
         crate::fuzz::run(&seeds, |input, _| {
             let mut response = Vec::new();
             runtime.block_on(async {

@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 
 use super::dial::{DialError, DialPurpose};
 use super::relay;
-use super::server::{Judge, Proxy};
+use super::server::{ConnectionAuthorizer, Proxy};
 use crate::policy::hosts::rule::{Destination, Host};
 
 pub const VERSION: u8 = 5;
@@ -29,7 +29,7 @@ const UNKNOWN_COMMAND: u8 = 7;
 const UNKNOWN_ADDRESS: u8 = 8;
 
 /// Performs the SOCKS handshake with `client`, and then relays the connection if it is allowed.
-pub async fn serve(proxy: &Proxy<impl Judge>, mut client: TcpStream) -> io::Result<()> {
+pub async fn serve(proxy: &Proxy<impl ConnectionAuthorizer>, mut client: TcpStream) -> io::Result<()> {
     let _version = client.read_u8().await?;
     if !read_length_prefixed(&mut client).await?.contains(&NO_AUTHENTICATION) {
         return client.write_all(&[VERSION, NO_ACCEPTABLE_METHOD]).await;
@@ -64,7 +64,7 @@ pub async fn serve(proxy: &Proxy<impl Judge>, mut client: TcpStream) -> io::Resu
     // The reply ends with the proxy's own address and port. Clients ignore those, so they are zero.
     client.write_all(&[VERSION, code, 0, ADDRESS_IPV4, 0, 0, 0, 0, 0, 0]).await?;
     match opened {
-        Ok(connection) => relay::join(client, connection.stream).await,
+        Ok(connection) => relay::splice(client, connection.stream).await,
         Err(_) => Ok(()),
     }
 }

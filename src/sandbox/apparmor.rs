@@ -6,12 +6,12 @@ use crate::domain::change::Digest;
 
 /// A profile's text, and the path at which to install it.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Profile {
+pub struct AppArmorProfile {
     pub file: PathBuf,
     pub text: String,
 }
 
-impl Profile {
+impl AppArmorProfile {
     /// Returns the profile for the binary at `program`. A profile attaches to a path, so each copy of checkrein needs
     /// its own. Returns `None` for a path that cannot be written in a profile.
     pub fn for_program(program: &Path) -> Option<Self> {
@@ -37,12 +37,12 @@ mod tests {
 
     #[test]
     fn a_path_is_never_read_as_a_pattern_or_as_more_rules() {
-        let profile = Profile::for_program(Path::new("/opt/my tools/{a,b}*/checkrein")).unwrap();
+        let profile = AppArmorProfile::for_program(Path::new("/opt/my tools/{a,b}*/checkrein")).unwrap();
         assert!(
             profile.text.contains(r#" "/opt/my tools/\{a,b\}\*/checkrein" flags=(unconfined) {"#),
             "{}",
             profile.text
         );
-        assert_eq!(Profile::for_program(Path::new("/a\" {} profile b \"/**")), None);
+        assert_eq!(AppArmorProfile::for_program(Path::new("/a\" {} profile b \"/**")), None);
     }
 }

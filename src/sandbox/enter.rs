@@ -10,7 +10,7 @@ use rustix::process::{getegid, geteuid};
 
 use super::init;
 use super::plan::inner_id;
-use super::protocol::{Progress, Stage, Step};
+use super::protocol::{SetupContext, SetupResult, SetupStage};
 use crate::os::message;
 
 /// The entry point of that process, and of init after the fork. Standard input is the socket to the runner.
@@ -27,7 +27,7 @@ pub fn main() -> io::Result<()> {
 fn serve() -> io::Result<()> {
     let control = UnixStream::from(rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdin(), 3)?);
     rustix::stdio::dup2_stdin(fs::File::open("/dev/null")?)?;
-    let init_pid = match enter() {
+    let init_pid = match unshare_and_fork() {
         Ok(ForkResult::Child) => return init::main(control),
         Ok(ForkResult::Parent { child }) => Ok(child.as_raw()),
         Err(failure) => Err(failure),
@@ -35,8 +35,8 @@ fn serve() -> io::Result<()> {
     message::write(&control, &init_pid)
 }
 
-fn enter() -> Progress<ForkResult> {
-    let stage = Stage::Namespaces;
+fn unshare_and_fork() -> SetupResult<ForkResult> {
+    let stage = SetupStage::Namespaces;
     let user = geteuid().as_raw();
     let group = getegid().as_raw();
     unshare(CloneFlags::CLONE_NEWUSER).step(stage, "make a user namespace")?;

@@ -7,7 +7,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::os::flag;
-use crate::os::process::{Process, ProcessId};
+use crate::os::process::{ProcessId, ProcessInfo};
 
 /// Keeps the sandbox frozen for as long as any pause flag is raised.
 pub struct Freezer {
@@ -49,9 +49,10 @@ pub fn signal_all(signal: Signal) {
 /// that found its job stopped would move that job to the background.
 fn thaw(keep_stopped: &[ProcessId]) {
     let all = processes();
-    let depth =
-        |process: &&Process| std::iter::successors(Some(*process), |child| all.get(&child.parent)).take(256).count();
-    let mut waking: Vec<&Process> = all.values().filter(|process| !keep_stopped.contains(&process.id)).collect();
+    let depth = |process: &&ProcessInfo| {
+        std::iter::successors(Some(*process), |child| all.get(&child.parent)).take(256).count()
+    };
+    let mut waking: Vec<&ProcessInfo> = all.values().filter(|process| !keep_stopped.contains(&process.id)).collect();
     waking.sort_by_cached_key(depth);
     for process in waking.iter().rev() {
         // This fails only if the process has ended.
@@ -60,8 +61,8 @@ fn thaw(keep_stopped: &[ProcessId]) {
 }
 
 /// Returns every process of the sandbox except init, by pid.
-fn processes() -> HashMap<i32, Process> {
+fn processes() -> HashMap<i32, ProcessInfo> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.filter(|pid| *pid > 1).filter_map(|pid| Some((pid, Process::read(pid)?))).collect()
+    pids.filter(|pid| *pid > 1).filter_map(|pid| Some((pid, ProcessInfo::read(pid)?))).collect()
 }

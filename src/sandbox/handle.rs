@@ -10,16 +10,18 @@ use std::thread::JoinHandle;
 
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
-use super::diagnosis::Refusal;
-use super::limits::Meter;
-use super::network::Inside;
-use super::protocol::{InitCommand, InitEvent, Progress, Start, Wiring, receive_descriptor, send_descriptor};
-use super::syscalls::listener::Listener;
-use super::view::View;
+use super::diagnosis::SandboxStartError;
+use super::limits::ResourceMeter;
+use super::network::SandboxNetwork;
+use super::protocol::{
+    InitCommand, InitEvent, SandboxCommand, SetupResult, StdioMode, receive_descriptor, send_descriptor,
+};
+use super::syscalls::listener::SeccompListener;
+use super::view::SandboxView;
 use crate::error::ErrorContext;
-use crate::os::process::{Process, ProcessId};
+use crate::os::process::{ProcessId, ProcessInfo};
 use crate::os::{message, own_program};
-use crate::workspace::tree::Tree;
+use crate::workspace::tree::FileTree;
 
 /// A running sandbox. Dropping this kills every process inside.
 pub struct Sandbox {
@@ -29,21 +31,21 @@ pub struct Sandbox {
     /// The environment that each command starts with.
     pub env: BTreeMap<String, String>,
     /// The meter is kept alive until the processes are gone, because only then can their cgroup be removed.
-    meter: Option<Arc<Mutex<Meter>>>,
+    meter: Option<Arc<Mutex<ResourceMeter>>>,
 }
 
 /// The handles through which the runner watches a sandbox and reaches into it.
-pub struct Parts {
+pub struct SandboxAccess {
     /// The seccomp listener. This is `None` only if the config lets a run go without the syscall filter.
-    pub listener: Option<Listener>,
-    pub meter: Arc<Mutex<Meter>>,
+    pub listener: Option<SeccompListener>,
+    pub meter: Arc<Mutex<ResourceMeter>>,
     /// The project as it is mounted inside.
-    pub project: Tree,
-    pub network: Inside,
+    pub project: FileTree,
+    pub network: SandboxNetwork,
 }
 
 /// Where a command's standard streams are connected.
-pub enum Streams<'a> {
+pub enum CommandStdio<'a> {
     /// The sandbox's terminal.
     Terminal,
     /// No input, and both outputs go to this descriptor.
@@ -54,26 +56,26 @@ pub enum Streams<'a> {
 
 thread_local! {
     /// The thread that is creating the namespaces for this thread's next sandbox.
-    static EARLY: Cell<Option<JoinHandle<io::Result<Progress<Sandbox>>>>> = const { Cell::new(None) };
+    static PRESTARTED: Cell<Option<JoinHandle<io::Result<SetupResult<Sandbox>>>>> = const { Cell::new(None) };
 }
 
 impl Sandbox {
     /// Starts creating the namespaces for this thread's next sandbox in the background, while the caller prepares the
     /// files.
-    pub fn begin_early() {
+    pub fn prestart() {
         // If the thread cannot be spawned, `start` creates the namespaces itself.
-        let spawn = || std::thread::Builder::new().name("sandbox-start".into()).spawn(Self::enter).ok();
-        EARLY.set(EARLY.take().or_else(spawn));
+        let spawn = || std::thread::Builder::new().name("sandbox-start".into()).spawn(Self::spawn_init).ok();
+        PRESTARTED.set(PRESTARTED.take().or_else(spawn));
     }
 
     /// Builds the sandbox that `view` describes. Nothing runs inside until [`Self::run`], and every exec blocks until
     /// the caller answers it through the listener.
-    pub fn start(view: &View<'_>) -> Result<(Self, Parts), Refusal> {
+    pub fn start(view: &SandboxView<'_>) -> Result<(Self, SandboxAccess), SandboxStartError> {
         let plan = view.plan().cannot("prepare the sandbox's files")?;
-        let prestarted = EARLY.take().and_then(|thread| thread.join().ok());
-        let mut sandbox = prestarted.unwrap_or_else(Self::enter).cannot("start the sandbox")??;
+        let prestarted = PRESTARTED.take().and_then(|thread| thread.join().ok());
+        let mut sandbox = prestarted.unwrap_or_else(Self::spawn_init).cannot("start the sandbox")??;
         let built =
-            message::write(&sandbox.control, &plan).and_then(|()| message::read::<Progress<()>>(&sandbox.control));
+            message::write(&sandbox.control, &plan).and_then(|()| message::read::<SetupResult<()>>(&sandbox.control));
         built.cannot("build the sandbox")??;
         let receive = || receive_descriptor(&sandbox.control).cannot("take over the sandbox");
         // Init sends these in this order.
@@ -82,28 +84,29 @@ impl Sandbox {
         let project = receive()?.into();
         let socket_requests = receive()?;
         let listener = if plan.needs_listener { Some(receive()?) } else { receive().ok() };
-        let listener = listener.map(Listener::new);
-        let meter = Meter::impose(view.role.limits, sandbox.init.pid, view.scratch.into(), proc, shared_memory);
+        let listener = listener.map(SeccompListener::new);
+        let meter =
+            ResourceMeter::apply_limits(view.role.limits, sandbox.init.pid, view.scratch.into(), proc, shared_memory);
         let meter = Arc::new(Mutex::new(meter));
         sandbox.meter = Some(meter.clone());
         sandbox.env = plan.env;
-        let network = Inside { maker: Mutex::new(socket_requests.into()), init: sandbox.init };
-        Ok((sandbox, Parts { listener, meter, project, network }))
+        let network = SandboxNetwork { socket_requests: Mutex::new(socket_requests.into()), init: sandbox.init };
+        Ok((sandbox, SandboxAccess { listener, meter, project, network }))
     }
 
     /// Creates the namespaces, with an init process in them that waits for its plan.
-    fn enter() -> io::Result<Progress<Self>> {
+    fn spawn_init() -> io::Result<SetupResult<Self>> {
         let (control, init_end) = UnixStream::pair()?;
         // Init's parent exits at once. As a subreaper, this process inherits init and can reap it later.
         process::set_child_subreaper(Some(process::getpid()))?;
-        let status = own_program::command(own_program::SANDBOX).stdin(OwnedFd::from(init_end)).status();
+        let status = own_program::command(own_program::SANDBOX_ARG).stdin(OwnedFd::from(init_end)).status();
         process::set_child_subreaper(None)?;
         status?;
-        let pid = match message::read::<Progress<i32>>(&control)? {
+        let pid = match message::read::<SetupResult<i32>>(&control)? {
             Ok(pid) => pid,
             Err(failure) => return Ok(Err(failure)),
         };
-        let (Some(init), Some(pid)) = (Process::read(pid), Pid::from_raw(pid)) else {
+        let (Some(init), Some(pid)) = (ProcessInfo::read(pid), Pid::from_raw(pid)) else {
             return Err(io::Error::other("/proc does not show the sandbox's init process"));
         };
         Ok(Ok(Self {
@@ -116,27 +119,27 @@ impl Sandbox {
     }
 
     /// Starts the main command, of which one runs at a time. Its end is reported through [`Self::events`].
-    pub fn run(&self, command: Start, streams: Streams<'_>) -> io::Result<()> {
-        self.order(command, streams, None)
+    pub fn run(&self, command: SandboxCommand, streams: CommandStdio<'_>) -> io::Result<()> {
+        self.send_start(command, streams, None)
     }
 
     /// Starts a side command, of which any number may run beside the main one. The event for its end carries `number`.
-    pub fn run_beside(&self, number: u32, command: Start, streams: Streams<'_>) -> io::Result<()> {
-        self.order(command, streams, Some(number))
+    pub fn run_side_command(&self, number: u32, command: SandboxCommand, streams: CommandStdio<'_>) -> io::Result<()> {
+        self.send_start(command, streams, Some(number))
     }
 
     /// Kills the side command with this `number`, and its process group.
-    pub fn end_beside(&self, number: u32) -> io::Result<()> {
-        message::write(&self.control, &InitCommand::End(number))
+    pub fn kill_side_command(&self, number: u32) -> io::Result<()> {
+        message::write(&self.control, &InitCommand::KillSide(number))
     }
 
-    fn order(&self, command: Start, streams: Streams<'_>, side_id: Option<u32>) -> io::Result<()> {
+    fn send_start(&self, command: SandboxCommand, streams: CommandStdio<'_>, side_id: Option<u32>) -> io::Result<()> {
         let (stdio_mode, descriptor) = match streams {
-            Streams::Terminal => (Wiring::Terminal, None),
-            Streams::Output(output) => (Wiring::Output, Some(output)),
-            Streams::OwnTerminal(terminal) => (Wiring::OwnTerminal, Some(terminal)),
+            CommandStdio::Terminal => (StdioMode::Terminal, None),
+            CommandStdio::Output(output) => (StdioMode::Output, Some(output)),
+            CommandStdio::OwnTerminal(terminal) => (StdioMode::OwnTerminal, Some(terminal)),
         };
-        message::write(&self.control, &InitCommand::Start { command, stdio_mode, beside: side_id })?;
+        message::write(&self.control, &InitCommand::Start { command, stdio_mode, side_id })?;
         if descriptor.is_some() {
             send_descriptor(&self.control, descriptor)?;
         }
@@ -149,7 +152,7 @@ impl Sandbox {
     }
 
     /// Returns an iterator that blocks for each of init's events, and ends when the sandbox is gone.
-    pub fn news(&self) -> io::Result<impl Iterator<Item = InitEvent> + use<>> {
+    pub fn events(&self) -> io::Result<impl Iterator<Item = InitEvent> + use<>> {
         let control = self.control.try_clone()?;
         Ok(std::iter::from_fn(move || message::read(&control).ok()))
     }

@@ -13,12 +13,13 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::{self, DumpableBehavior, WaitOptions};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use super::child::Child;
 use super::freeze::{Freezer, signal_all};
+use super::init_child::InitChild;
 use super::mounts;
-use super::plan::Plan;
+use super::plan::SandboxPlan;
 use super::protocol::{
-    Ended, InitCommand, InitEvent, Progress, Stage, Start, Step, Wiring, receive_descriptor, send_descriptor,
+    CommandEnd, InitCommand, InitEvent, SandboxCommand, SetupContext, SetupResult, SetupStage, StdioMode,
+    receive_descriptor, send_descriptor,
 };
 use super::syscalls::seccomp;
 use crate::os::message;
@@ -30,13 +31,13 @@ pub fn main(control: UnixStream) -> io::Result<()> {
     signals.thread_block()?;
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
 
-    let plan: Plan = message::read(&control)?;
-    let Confined { freezer, listener, directories } = match confine(&plan) {
+    let plan: SandboxPlan = message::read(&control)?;
+    let BuiltSandbox { freezer, listener, directories } = match build_sandbox(&plan) {
         Ok(built) => built,
-        Err(failure) => return message::write(&control, &Progress::<()>::Err(failure)),
+        Err(failure) => return message::write(&control, &SetupResult::<()>::Err(failure)),
     };
     let (socket_requests, runner_end) = UnixStream::pair()?;
-    message::write(&control, &Progress::Ok(()))?;
+    message::write(&control, &SetupResult::Ok(()))?;
     for directory in directories {
         send_descriptor(&control, Some(directory.as_fd()))?;
     }
@@ -49,7 +50,7 @@ pub fn main(control: UnixStream) -> io::Result<()> {
 }
 
 /// What init has once the sandbox is built.
-struct Confined {
+struct BuiltSandbox {
     freezer: Freezer,
     /// The seccomp listener, unless the host cannot provide one and the plan does not need one.
     listener: Option<OwnedFd>,
@@ -58,21 +59,22 @@ struct Confined {
 }
 
 /// Builds the file system, drops all privileges, and installs the seccomp filter.
-fn confine(plan: &Plan) -> Progress<Confined> {
-    let stage = Stage::Namespaces;
+fn build_sandbox(plan: &SandboxPlan) -> SetupResult<BuiltSandbox> {
+    let stage = SetupStage::Namespaces;
     // The flags are opened while the host's files are still reachable, so that a pause needs no help from the runner.
     let flags = plan
         .pause_flags
         .iter()
         .map(File::open)
         .collect::<io::Result<_>>()
-        .step(Stage::Mounts, "open the pause flags")?;
+        .step(SetupStage::Mounts, "open the pause flags")?;
     process::setsid().step(stage, "leave the runner's session")?;
     nix::unistd::sethostname("sandbox").step(stage, "set the host name")?;
-    raise_loopback().step(stage, "bring up the loopback interface")?;
+    bring_up_loopback().step(stage, "bring up the loopback interface")?;
     mounts::build(plan)?;
-    let open =
-        |path: &Path| File::open(path).map(OwnedFd::from).step(Stage::Mounts, format_args!("open {}", path.display()));
+    let open = |path: &Path| {
+        File::open(path).map(OwnedFd::from).step(SetupStage::Mounts, format_args!("open {}", path.display()))
+    };
     let directories = [open("/proc".as_ref())?, open("/dev/shm".as_ref())?, open(&plan.directory)?];
 
     // Nothing inside may read init's memory or take its descriptors.
@@ -80,12 +82,12 @@ fn confine(plan: &Plan) -> Progress<Confined> {
     drop_capabilities().step(stage, "drop all capabilities")?;
     thread::set_no_new_privs(true).step(stage, "rule out new privileges")?;
     let listener = match seccomp::install() {
-        Err(_) if !plan.needs_listener => seccomp::install_unheard().map(|()| None),
+        Err(_) if !plan.needs_listener => seccomp::install_without_listener().map(|()| None),
         listener => listener.map(Some),
     };
-    Ok(Confined {
+    Ok(BuiltSandbox {
         freezer: Freezer::new(flags),
-        listener: listener.step(Stage::Filter, "install the filter")?,
+        listener: listener.step(SetupStage::Filter, "install the filter")?,
         directories,
     })
 }
@@ -94,25 +96,25 @@ fn confine(plan: &Plan) -> Progress<Confined> {
 struct QueuedCommand {
     /// The number of a side command, or `None` for the main command.
     side_id: Option<u32>,
-    command: Start,
-    stdio_mode: Wiring,
+    command: SandboxCommand,
+    stdio_mode: StdioMode,
     stream: Option<OwnedFd>,
 }
 
 /// Init's main loop: starts and reaps commands, creates sockets, and follows the pause flags. Returns when the runner
 /// is gone.
 fn serve(
-    plan: &Plan,
+    plan: &SandboxPlan,
     control: &UnixStream,
     socket_requests: &UnixStream,
     signals: &SignalFd,
     mut freezer: Freezer,
 ) -> io::Result<()> {
     let mut serves_sockets = true;
-    let mut running: Vec<(Option<u32>, Child)> = Vec::new();
+    let mut running: Vec<(Option<u32>, InitChild)> = Vec::new();
     let mut queued: Vec<QueuedCommand> = Vec::new();
     let report_end = |side_id: Option<u32>, outcome| match side_id {
-        Some(number) => message::write(control, &InitEvent::EndedBeside(number, outcome)),
+        Some(number) => message::write(control, &InitEvent::SideEnded(number, outcome)),
         None => message::write(control, &InitEvent::Ended(outcome)),
     };
     loop {
@@ -126,15 +128,16 @@ fn serve(
         }
         if has_command {
             match message::read(control) {
-                Ok(InitCommand::Start { command, stdio_mode, beside: side_id }) => {
-                    let stream = if stdio_mode == Wiring::Terminal { None } else { Some(receive_descriptor(control)?) };
+                Ok(InitCommand::Start { command, stdio_mode, side_id }) => {
+                    let stream =
+                        if stdio_mode == StdioMode::Terminal { None } else { Some(receive_descriptor(control)?) };
                     queued.push(QueuedCommand { side_id, command, stdio_mode, stream });
                 }
-                Ok(InitCommand::End(number)) => {
+                Ok(InitCommand::KillSide(number)) => {
                     queued.retain(|command| command.side_id != Some(number));
                     for (side_id, child) in &running {
                         if *side_id == Some(number) {
-                            child.end();
+                            child.kill();
                         }
                     }
                 }
@@ -155,14 +158,16 @@ fn serve(
             && let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG)
         {
             for (side_id, child) in running.extract_if(.., |(_, child)| child.pid == pid.as_raw_nonzero().get()) {
-                report_end(side_id, child.ended(status))?;
+                report_end(side_id, child.into_outcome(status))?;
             }
         }
         if !freezer.follow_flags() {
             for QueuedCommand { side_id, command, stdio_mode, stream } in queued.drain(..) {
-                match Child::start(plan, &command, stdio_mode, stream) {
+                match InitChild::start(plan, &command, stdio_mode, stream) {
                     Ok(child) => running.push((side_id, child)),
-                    Err(error) => report_end(side_id, Ended::NotStarted(format!("cannot start a process: {error}")))?,
+                    Err(error) => {
+                        report_end(side_id, CommandEnd::NotStarted(format!("cannot start a process: {error}")))?
+                    }
                 }
             }
         }
@@ -179,7 +184,7 @@ fn serve_socket_request(mut requests: &UnixStream) -> io::Result<()> {
     send_descriptor(requests, socket.as_ref().map(AsFd::as_fd))
 }
 
-fn raise_loopback() -> io::Result<()> {
+fn bring_up_loopback() -> io::Result<()> {
     let socket = UnixDatagram::unbound()?;
     let mut request = libc::ifreq {
         ifr_name: std::array::from_fn(|index| b"lo".get(index).map_or(0, |byte| *byte as libc::c_char)),

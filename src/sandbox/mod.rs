@@ -8,13 +8,13 @@
 #![allow(unsafe_code)]
 
 pub mod apparmor;
-mod child;
 mod diagnosis;
 mod enter;
 pub mod file_lease;
 mod freeze;
 mod handle;
 mod init;
+mod init_child;
 pub mod limits;
 mod mounts;
 pub mod network;
@@ -24,11 +24,11 @@ mod protocol;
 pub mod syscalls;
 pub mod view;
 
-pub use diagnosis::Refusal;
+pub use diagnosis::SandboxStartError;
 pub use enter::main;
-pub use handle::{Parts, Sandbox, Streams};
+pub use handle::{CommandStdio, Sandbox, SandboxAccess};
 pub use probe::probe;
-pub use protocol::{Ended, InitEvent, Stage, Start, receive_descriptor, send_descriptor};
+pub use protocol::{CommandEnd, InitEvent, SandboxCommand, SetupStage, receive_descriptor, send_descriptor};
 
 /// Closes every inherited descriptor except the standard streams. A background process must not keep the pipes of the
 /// command that started it open. Call this before opening anything.

@@ -11,34 +11,34 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, mkdirat, mknodat, op
 use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 
-use super::plan::{Mount, Plan};
-use super::protocol::{Progress, Stage, Step};
-use crate::workspace::overlay::Layers;
-use crate::workspace::tree::{Kind, Status, by_number};
+use super::plan::{Mount, SandboxPlan};
+use super::protocol::{SetupContext, SetupResult, SetupStage};
+use crate::workspace::overlay::OverlayLayers;
+use crate::workspace::tree::{EntryKind, FileStatus, fd_path};
 
-const INERT: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
-const READ_ONLY: u64 = INERT | libc::MOUNT_ATTR_RDONLY;
+const NOSUID_NODEV: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
+const READ_ONLY: u64 = NOSUID_NODEV | libc::MOUNT_ATTR_RDONLY;
 
 /// Mounts everything in `plan` on a new root, and then makes that the root of this process.
-pub fn build(plan: &Plan) -> Progress<()> {
-    let stage = Stage::Mounts;
+pub fn build(plan: &SandboxPlan) -> SetupResult<()> {
+    let stage = SetupStage::Mounts;
     // From here on, mounts do not propagate from the host to the sandbox, or the other way.
     let none = None::<&str>;
     mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)
-        .step(Stage::Namespaces, "make the mounts private")?;
+        .step(SetupStage::Namespaces, "make the mounts private")?;
 
     let mount_root = || {
-        attach("tmpfs", &locate(&plan.root)?, MsFlags::MS_NODEV, "mode=755")?;
+        mount_new("tmpfs", &open_host_path(&plan.root)?, MsFlags::MS_NODEV, "mode=755")?;
         // The path is opened again to get the new mount, not the directory under it.
-        locate(&plan.root)
+        open_host_path(&plan.root)
     };
     let root = mount_root().step(stage, "mount the root")?;
-    let root = Root { directory: root, empty: &plan.empty };
+    let root = NewRoot { directory: root, empty: &plan.empty };
     for (inside, mount) in &plan.mounts.0 {
-        let stage = if matches!(mount, Mount::Project(_)) { Stage::Project } else { stage };
+        let stage = if matches!(mount, Mount::Project(_)) { SetupStage::Project } else { stage };
         root.mount(inside, mount).step(stage, format_args!("mount {}", inside.display()))?;
     }
-    restrict(&root.directory, READ_ONLY, 0).step(stage, "make the root read-only")?;
+    set_mount_attributes(&root.directory, READ_ONLY, 0).step(stage, "make the root read-only")?;
 
     // The old root ends up mounted on top of the new one, where it can be detached with everything in it.
     rustix::process::fchdir(&root.directory).step(stage, "enter the root")?;
@@ -48,74 +48,78 @@ pub fn build(plan: &Plan) -> Progress<()> {
 }
 
 /// The sandbox's root directory while it is being filled.
-struct Root<'a> {
+struct NewRoot<'a> {
     directory: OwnedFd,
     /// An empty directory on the host, for covering other directories.
     empty: &'a Path,
 }
 
-impl Root<'_> {
+impl NewRoot<'_> {
     /// Makes one mount of the plan, at the path `inside` the sandbox.
     fn mount(&self, inside: &Path, mount: &Mount) -> io::Result<()> {
-        let directory = || self.make(inside, FileType::Directory);
+        let directory = || self.create_mount_point(inside, FileType::Directory);
         let no_dev_or_exec = MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
         match mount {
             Mount::ReadOnly(host) => self.bind(host, inside, READ_ONLY),
-            Mount::Private(host) => self.bind(host, inside, INERT),
+            Mount::Private(host) => self.bind(host, inside, NOSUID_NODEV),
             // A device works on a read-only mount, and its owner and mode cannot be changed through one.
             Mount::Device(host) => self.bind(host, inside, libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_RDONLY),
-            Mount::Project(layers) if layers.lower.is_empty() => self.bind(&layers.upper, inside, INERT),
-            Mount::Project(layers) => overlay(&layers.lower, Some(layers), &directory()?),
+            Mount::Project(layers) if layers.lower.is_empty() => self.bind(&layers.upper, inside, NOSUID_NODEV),
+            Mount::Project(layers) => mount_overlay(&layers.lower, Some(layers), &directory()?),
             // An overlay cannot be mounted on a file, on a directory with mounts in it, or on some file systems. If it
             // fails, the two arms after these fall back to a bind mount.
-            Mount::Shielded
-                if inside.is_dir() && overlay(&[inside.into(), self.empty.into()], None, &directory()?).is_ok() =>
+            Mount::ReadOnlyOverlay
+                if inside.is_dir()
+                    && mount_overlay(&[inside.into(), self.empty.into()], None, &directory()?).is_ok() =>
             {
                 Ok(())
             }
-            Mount::Cache(layers) if overlay(&layers.lower, Some(layers), &directory()?).is_ok() => Ok(()),
-            Mount::Shielded => self.bind(inside, inside, READ_ONLY),
+            Mount::Cache(layers) if mount_overlay(&layers.lower, Some(layers), &directory()?).is_ok() => Ok(()),
+            Mount::ReadOnlyOverlay => self.bind(inside, inside, READ_ONLY),
             // The fallback is an empty writable directory. A read-only cache would break its tool, and an empty one
             // only slows the tool down.
-            Mount::Cache(layers) => self.bind(&layers.upper, inside, INERT),
-            Mount::Link(target) => {
-                let parent = self.make(inside.parent().unwrap_or(inside), FileType::Directory)?;
+            Mount::Cache(layers) => self.bind(&layers.upper, inside, NOSUID_NODEV),
+            Mount::Symlink(target) => {
+                let parent = self.create_mount_point(inside.parent().unwrap_or(inside), FileType::Directory)?;
                 Ok(symlinkat(target, parent, inside.file_name().unwrap_or_default())?)
             }
-            Mount::Replaced(host) => match self.find(inside) {
-                Ok(point) => bind(&locate(host)?, &point, READ_ONLY),
+            Mount::Replaced(host) => match self.open_inside(inside) {
+                Ok(point) => bind_mount(&open_host_path(host)?, &point, READ_ONLY),
                 Err(_) => Ok(()),
             },
-            Mount::Covered => {
-                let Ok(point) = self.find(inside) else { return Ok(()) };
-                let cover =
-                    if Status::of(&point)?.kind == Kind::Directory { self.empty } else { Path::new("/dev/null") };
-                bind(&locate(cover)?, &point, READ_ONLY)
+            Mount::Hidden => {
+                let Ok(point) = self.open_inside(inside) else { return Ok(()) };
+                let cover = if FileStatus::of(&point)?.kind == EntryKind::Directory {
+                    self.empty
+                } else {
+                    Path::new("/dev/null")
+                };
+                bind_mount(&open_host_path(cover)?, &point, READ_ONLY)
             }
-            Mount::Memory => attach("tmpfs", &directory()?, MsFlags::MS_NODEV, "mode=1777"),
-            Mount::Terminals => {
-                attach("devpts", &directory()?, MsFlags::MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620")
+            Mount::Tmpfs => mount_new("tmpfs", &directory()?, MsFlags::MS_NODEV, "mode=1777"),
+            Mount::Devpts => {
+                mount_new("devpts", &directory()?, MsFlags::MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620")
             }
-            Mount::Processes => {
-                attach("proc", &directory()?, no_dev_or_exec, "")?;
+            Mount::Procfs => {
+                mount_new("proc", &directory()?, no_dev_or_exec, "")?;
                 self.protect_kernel_files(inside)
             }
             // A failure is ignored, because a container may forbid mounting sysfs and few programs need it.
-            Mount::Kernel => attach("sysfs", &directory()?, no_dev_or_exec | MsFlags::MS_RDONLY, "").or(Ok(())),
+            Mount::Sysfs => mount_new("sysfs", &directory()?, no_dev_or_exec | MsFlags::MS_RDONLY, "").or(Ok(())),
         }
     }
 
     /// Makes the kernel's settings in `/proc` read-only. When the user is root, the sandbox's user owns those files and
     /// could otherwise write to them.
     fn protect_kernel_files(&self, proc: &Path) -> io::Result<()> {
-        let proc = self.find(proc)?;
-        for entry in fs::read_dir(by_number(&proc))? {
+        let proc = self.open_inside(proc)?;
+        for entry in fs::read_dir(fd_path(&proc))? {
             let entry = entry?;
             let metadata = entry.metadata()?;
             let is_own = metadata.uid() == rustix::process::geteuid().as_raw() && entry.file_name() != "1";
             if is_own && (metadata.is_dir() || (metadata.is_file() && metadata.mode() & 0o200 != 0)) {
-                let found = locate(&entry.path())?;
-                bind(&found, &found, READ_ONLY)?;
+                let found = open_host_path(&entry.path())?;
+                bind_mount(&found, &found, READ_ONLY)?;
             }
         }
         Ok(())
@@ -123,15 +127,18 @@ impl Root<'_> {
 
     /// Bind-mounts the file or directory `host` at the path `inside` the sandbox.
     fn bind(&self, host: &Path, inside: &Path, attributes: u64) -> io::Result<()> {
-        let source = locate(host)?;
-        let kind =
-            if Status::of(&source)?.kind == Kind::Directory { FileType::Directory } else { FileType::RegularFile };
-        bind(&source, &self.make(inside, kind)?, attributes)
+        let source = open_host_path(host)?;
+        let kind = if FileStatus::of(&source)?.kind == EntryKind::Directory {
+            FileType::Directory
+        } else {
+            FileType::RegularFile
+        };
+        bind_mount(&source, &self.create_mount_point(inside, kind)?, attributes)
     }
 
     /// Opens a path inside the new root. Symlinks are resolved as the sandbox will resolve them, so that none leads
     /// back to the host.
-    fn find(&self, inside: &Path) -> Result<OwnedFd, Errno> {
+    fn open_inside(&self, inside: &Path) -> Result<OwnedFd, Errno> {
         loop {
             match openat2(&self.directory, inside, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT)
             {
@@ -144,43 +151,43 @@ impl Root<'_> {
     }
 
     /// Opens the mount point `inside`, and first creates it and its parent directories if they are missing.
-    fn make(&self, inside: &Path, kind: FileType) -> io::Result<OwnedFd> {
-        if let Err(Errno::NOENT) = self.find(inside)
+    fn create_mount_point(&self, inside: &Path, kind: FileType) -> io::Result<OwnedFd> {
+        if let Err(Errno::NOENT) = self.open_inside(inside)
             && let Some(parent) = inside.parent()
             && let Some(name) = inside.file_name()
         {
-            let parent = self.make(parent, FileType::Directory)?;
+            let parent = self.create_mount_point(parent, FileType::Directory)?;
             match kind {
                 FileType::Directory => mkdirat(parent, name, Mode::from_raw_mode(0o755))?,
                 _ => mknodat(parent, name, kind, Mode::from_raw_mode(0o644), 0)?,
             }
         }
-        Ok(self.find(inside)?)
+        Ok(self.open_inside(inside)?)
     }
 }
 
 /// Opens a host path with `O_PATH`.
-fn locate(host: &Path) -> io::Result<OwnedFd> {
+fn open_host_path(host: &Path) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(host, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
 }
 
 /// Mounts a new file system of the type `kind` on `point`.
-fn attach(kind: &str, point: &OwnedFd, flags: MsFlags, options: &str) -> io::Result<()> {
-    Ok(mount(Some(kind), by_number(point).as_str(), Some(kind), flags | MsFlags::MS_NOSUID, Some(options))?)
+fn mount_new(kind: &str, point: &OwnedFd, flags: MsFlags, options: &str) -> io::Result<()> {
+    Ok(mount(Some(kind), fd_path(point).as_str(), Some(kind), flags | MsFlags::MS_NOSUID, Some(options))?)
 }
 
 /// Bind-mounts `source`, with the mounts below it, on `point`. The `attributes` are set on all of them before they
 /// become reachable.
-fn bind(source: &OwnedFd, point: &OwnedFd, attributes: u64) -> io::Result<()> {
+fn bind_mount(source: &OwnedFd, point: &OwnedFd, attributes: u64) -> io::Result<()> {
     let clone_recursively =
         OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
-    let copy = open_tree(CWD, by_number(source), clone_recursively)?;
-    restrict(&copy, attributes, libc::AT_RECURSIVE)?;
+    let copy = open_tree(CWD, fd_path(source), clone_recursively)?;
+    set_mount_attributes(&copy, attributes, libc::AT_RECURSIVE)?;
     let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(move_mount(&copy, "", point, "", by_descriptor)?)
 }
 
-fn restrict(mount: &OwnedFd, attributes: u64, flags: i32) -> io::Result<()> {
+fn set_mount_attributes(mount: &OwnedFd, attributes: u64, flags: i32) -> io::Result<()> {
     let change = libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
     let flags = flags | libc::AT_EMPTY_PATH;
     // SAFETY: the path is a C string, and `change` is a `mount_attr` of the size that is passed with it.
@@ -200,9 +207,9 @@ fn restrict(mount: &OwnedFd, attributes: u64, flags: i32) -> io::Result<()> {
 
 /// Mounts an overlay on `point`, which is read-only unless `writable` gives an upper and a work directory. The layers
 /// are named by descriptor, so their paths need no escaping and cannot make the options too long.
-fn overlay(lower: &[PathBuf], writable: Option<&Layers>, point: &OwnedFd) -> io::Result<()> {
+fn mount_overlay(lower: &[PathBuf], writable: Option<&OverlayLayers>, point: &OwnedFd) -> io::Result<()> {
     let lower = lower.iter().map(File::open).collect::<io::Result<Vec<_>>>()?;
-    let mut options = format!("userxattr,lowerdir={}", lower.iter().map(by_number).collect::<Vec<_>>().join(":"));
+    let mut options = format!("userxattr,lowerdir={}", lower.iter().map(fd_path).collect::<Vec<_>>().join(":"));
     // These descriptors must stay open until the mount is made.
     let writable = match writable {
         Some(layers) => Some((File::open(&layers.upper)?, File::open(&layers.work)?)),
@@ -210,7 +217,7 @@ fn overlay(lower: &[PathBuf], writable: Option<&Layers>, point: &OwnedFd) -> io:
     };
     if let Some((upper, work)) = &writable {
         // Without `volatile`, unmounting would sync the whole file system.
-        options += &format!(",upperdir={},workdir={},volatile", by_number(upper), by_number(work));
+        options += &format!(",upperdir={},workdir={},volatile", fd_path(upper), fd_path(work));
     }
-    attach("overlay", point, MsFlags::MS_NODEV, &options)
+    mount_new("overlay", point, MsFlags::MS_NODEV, &options)
 }

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, PoisonError};
 
 use super::protocol::receive_descriptor;
-use crate::os::process::{Process, ProcessId};
+use crate::os::process::{ProcessId, ProcessInfo};
 
 /// The proxy's port inside a sandbox. It is above the range of ephemeral ports, and no well-known server uses it.
 pub const PROXY_PORT: u16 = 61080;
@@ -23,23 +23,23 @@ pub(super) const NODE_PRELOAD_TEXT: &str = include_str!("node-proxy.cjs");
 
 /// The runner's access to a sandbox's network. Init creates sockets on request and passes them out, and a socket stays
 /// in the namespace where it was created, whichever process holds it.
-pub struct Inside {
+pub struct SandboxNetwork {
     /// The connection on which init is asked for sockets.
-    pub(super) maker: Mutex<UnixStream>,
+    pub(super) socket_requests: Mutex<UnixStream>,
     pub(super) init: ProcessId,
 }
 
-impl Inside {
+impl SandboxNetwork {
     /// Returns a new, unbound socket in the sandbox, of the same address family as `address`.
     pub fn socket_for(&self, address: SocketAddr) -> io::Result<tokio::net::TcpSocket> {
-        let mut requests = self.maker.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut requests = self.socket_requests.lock().unwrap_or_else(PoisonError::into_inner);
         requests.write_all(&[u8::from(address.is_ipv6())])?;
         let socket: OwnedFd = receive_descriptor(&requests)?;
         Ok(tokio::net::TcpSocket::from_std_stream(socket.into()))
     }
 
     /// Returns the process whose connection to the proxy comes from `port`. Its pid is the one that the host sees.
-    pub fn client_at(&self, port: u16) -> Option<Process> {
+    pub fn client_at(&self, port: u16) -> Option<ProcessInfo> {
         let table = |name: &str| fs::read_to_string(format!("/proc/{}/net/{name}", self.init.pid)).unwrap_or_default();
         let local_port = format!(":{port:04X}");
         let remote_port = format!(":{PROXY_PORT:04X}");
@@ -50,8 +50,9 @@ impl Inside {
             is_the_connection.then(|| format!("socket:[{inode}]"))
         })?;
         let pids = fs::read_dir("/proc").ok()?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        let mut inside =
-            pids.filter_map(Process::read).filter(|process| process.lineage().any(|ancestor| ancestor.id == self.init));
+        let mut inside = pids
+            .filter_map(ProcessInfo::read)
+            .filter(|process| process.self_and_ancestors().any(|ancestor| ancestor.id == self.init));
         inside.find(|process| {
             let mut descriptors = fs::read_dir(format!("/proc/{}/fd", process.id.pid)).into_iter().flatten().flatten();
             descriptors.any(|descriptor| {
@@ -62,7 +63,7 @@ impl Inside {
 }
 
 /// Adds the variables that send a sandbox's network traffic through the proxy.
-pub(super) fn add_variables(env: &mut BTreeMap<String, String>) {
+pub(super) fn add_proxy_variables(env: &mut BTreeMap<String, String>) {
     let proxy = format!("http://127.0.0.1:{PROXY_PORT}");
     let local_hosts = "localhost,127.0.0.1,::1,0.0.0.0,sandbox";
     for (name, value) in

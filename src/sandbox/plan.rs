@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::workspace::overlay::Layers;
+use crate::workspace::overlay::OverlayLayers;
 
 /// The description of a sandbox that the runner sends to init.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Plan {
+pub struct SandboxPlan {
     /// An empty directory on the host, on which the sandbox's root is built.
     pub root: PathBuf,
     /// An empty directory on the host that stays empty. It is mounted over directories to hide them.
     pub empty: PathBuf,
-    pub mounts: Mounts,
+    pub mounts: MountTable,
     /// The working directory in which commands start.
     pub directory: PathBuf,
     pub env: BTreeMap<String, String>,
@@ -26,7 +26,7 @@ pub struct Plan {
 
 /// A sandbox's mounts, keyed by their path inside it. The map's order puts each directory before its contents.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Mounts(pub BTreeMap<PathBuf, Mount>);
+pub struct MountTable(pub BTreeMap<PathBuf, Mount>);
 
 /// What appears at one path inside a sandbox.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -35,40 +35,43 @@ pub enum Mount {
     ReadOnly(PathBuf),
     /// The host's directory at the same path, read-only. It is mounted through an overlay, so that no socket in it can
     /// be connected to.
-    Shielded,
+    ReadOnlyOverlay,
     /// The host's directory at the same path, with writes that are thrown away afterwards.
-    Cache(Layers),
+    Cache(OverlayLayers),
     /// The project's overlay. If there are no lower layers, `upper` is mounted directly.
-    Project(Layers),
+    Project(OverlayLayers),
     /// A writable directory that was created for this sandbox.
     Private(PathBuf),
     /// A device file of the host.
     Device(PathBuf),
     /// A symlink with this target.
-    Link(PathBuf),
+    Symlink(PathBuf),
     /// A file that is shown instead of the host's file at this path, if the host has one.
     Replaced(PathBuf),
     /// Hides whatever is at this path.
-    Covered,
-    Memory,
-    Processes,
-    Kernel,
-    Terminals,
+    Hidden,
+    Tmpfs,
+    Procfs,
+    Sysfs,
+    Devpts,
 }
 
-impl Mounts {
+impl MountTable {
     pub fn add(&mut self, inside: impl Into<PathBuf>, mount: Mount) {
         self.0.insert(inside.into(), mount);
     }
 
     /// Returns the innermost mount that contains `path`, which decides what is seen there.
-    pub fn around(&self, path: &Path) -> Option<&Mount> {
+    pub fn containing(&self, path: &Path) -> Option<&Mount> {
         path.ancestors().find_map(|directory| self.0.get(directory))
     }
 
     /// Returns whether `path` shows the host's files inside the sandbox.
-    pub fn show_host(&self, path: &Path) -> bool {
-        matches!(self.around(path), Some(Mount::ReadOnly(_) | Mount::Shielded | Mount::Cache(_) | Mount::Project(_)))
+    pub fn exposes_host_path(&self, path: &Path) -> bool {
+        matches!(
+            self.containing(path),
+            Some(Mount::ReadOnly(_) | Mount::ReadOnlyOverlay | Mount::Cache(_) | Mount::Project(_))
+        )
     }
 }
 

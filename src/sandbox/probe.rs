@@ -5,15 +5,15 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
-use super::diagnosis::Refusal;
-use super::handle::{Parts, Sandbox};
-use super::view::View;
+use super::diagnosis::SandboxStartError;
+use super::handle::{Sandbox, SandboxAccess};
+use super::view::SandboxView;
 use crate::config::paths::Paths;
 use crate::config::settings::Filtering;
 use crate::domain::role::{Limits, Role};
 use crate::domain::task::Submitter;
 use crate::error::ErrorContext;
-use crate::workspace::overlay::Layers;
+use crate::workspace::overlay::OverlayLayers;
 use crate::workspace::remove::remove_tree;
 
 /// Starts a sandbox, passes it to `test`, and removes it afterwards. `layered` says whether the project is an overlay.
@@ -21,13 +21,13 @@ pub fn probe<T>(
     paths: &Paths,
     layered: bool,
     filtering: Filtering,
-    test: impl FnOnce(&Sandbox, Parts) -> T,
-) -> Result<T, Refusal> {
+    test: impl FnOnce(&Sandbox, SandboxAccess) -> T,
+) -> Result<T, SandboxStartError> {
     let create_directories = || {
         fs::create_dir_all(paths.workspaces())?;
         let scratch = tempfile::Builder::new().prefix("probe-").tempdir_in(paths.workspaces())?.keep();
         let lower = if layered { vec![scratch.join("lower")] } else { Vec::new() };
-        let layers = Layers { lower, upper: scratch.join("upper"), work: scratch.join("work") };
+        let layers = OverlayLayers { lower, upper: scratch.join("upper"), work: scratch.join("work") };
         for directory in layers.lower.iter().chain([&layers.upper, &layers.work]) {
             fs::create_dir(directory)?;
         }
@@ -35,7 +35,7 @@ pub fn probe<T>(
     };
     let (scratch, layers) = create_directories().cannot(format_args!("write to {}", paths.workspaces().display()))?;
     let limits = Limits { memory: Some(1 << 30), processes: Some(64), ..Limits::default() };
-    let started = Sandbox::start(&View {
+    let started = Sandbox::start(&SandboxView {
         paths,
         scratch: &scratch,
         project: Path::new("/project"),
@@ -43,7 +43,7 @@ pub fn probe<T>(
         object_stores: &[],
         submitter: &Submitter::default(),
         role: &Role { limits, ..Role::default() },
-        engine: &Default::default(),
+        agent: &Default::default(),
         filtering,
         variables: BTreeMap::new(),
         terminal: None,

@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 use crate::domain::run::ExitStatus;
 
 /// The result of one part of starting a sandbox.
-pub type Progress<T> = Result<T, Failure>;
+pub type SetupResult<T> = Result<T, SetupFailure>;
 
 /// A system call that failed while a sandbox was being started.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Failure {
-    pub stage: Stage,
+pub struct SetupFailure {
+    pub stage: SetupStage,
     /// What was being done, worded to follow "cannot".
     pub step: String,
     pub errno: i32,
@@ -25,7 +25,7 @@ pub struct Failure {
 
 /// The part of starting a sandbox in which a failure happened. It decides which fix is suggested.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Stage {
+pub enum SetupStage {
     Namespaces,
     Mounts,
     /// Mounting the project's overlay.
@@ -39,16 +39,16 @@ pub enum Stage {
 pub enum InitCommand {
     /// Starts a command. Without a number it is the main command, and with one it is a side command that runs beside
     /// the main one. Unless it uses the sandbox's terminal, a descriptor follows this message.
-    Start { command: Start, stdio_mode: Wiring, beside: Option<u32> },
+    Start { command: SandboxCommand, stdio_mode: StdioMode, side_id: Option<u32> },
     /// Kills the process group of the side command with this number.
-    End(u32),
+    KillSide(u32),
     /// Kills every process except init.
     Clear,
 }
 
 /// How a command's standard streams are connected.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Wiring {
+pub enum StdioMode {
     /// To the sandbox's terminal.
     Terminal,
     /// No input, and both outputs to the descriptor that is passed.
@@ -59,7 +59,7 @@ pub enum Wiring {
 
 /// A command to run in a sandbox.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Start {
+pub struct SandboxCommand {
     pub argv: Vec<String>,
     /// Variables for this command only. An empty value removes the variable.
     pub env: BTreeMap<String, String>,
@@ -67,7 +67,7 @@ pub struct Start {
     pub input: Option<Vec<u8>>,
 }
 
-impl From<Vec<String>> for Start {
+impl From<Vec<String>> for SandboxCommand {
     fn from(argv: Vec<String>) -> Self {
         Self { argv, ..Self::default() }
     }
@@ -77,30 +77,30 @@ impl From<Vec<String>> for Start {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum InitEvent {
     /// The main command has ended.
-    Ended(Ended),
+    Ended(CommandEnd),
     /// The side command with this number has ended.
-    EndedBeside(u32, Ended),
+    SideEnded(u32, CommandEnd),
     /// The reply to [`InitCommand::Clear`]. No `Ended` is sent for a command that was killed in that way.
     Cleared,
 }
 
 /// How a command that init was asked to start ended.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Ended {
+pub enum CommandEnd {
     Exited(ExitStatus),
     /// The command could not be started, for this reason.
     NotStarted(String),
 }
 
 /// Converts the error of a system call into a [`SetupFailure`] that names the step.
-pub trait Step<T> {
-    fn step(self, stage: Stage, step: impl std::fmt::Display) -> Progress<T>;
+pub trait SetupContext<T> {
+    fn step(self, stage: SetupStage, step: impl std::fmt::Display) -> SetupResult<T>;
 }
 
-impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
-    fn step(self, stage: Stage, step: impl std::fmt::Display) -> Progress<T> {
+impl<T, E: Into<io::Error>> SetupContext<T> for Result<T, E> {
+    fn step(self, stage: SetupStage, step: impl std::fmt::Display) -> SetupResult<T> {
         let errno = |error: E| error.into().raw_os_error().unwrap_or(libc::EIO);
-        self.map_err(|error| Failure { stage, step: step.to_string(), errno: errno(error) })
+        self.map_err(|error| SetupFailure { stage, step: step.to_string(), errno: errno(error) })
     }
 }
 

@@ -9,69 +9,69 @@ use alacritty_terminal::grid::Dimensions;
 use alacritty_terminal::term::{Config, Osc52, Term, TermMode};
 use alacritty_terminal::vte::ansi::Processor;
 
+use super::escape_filter::{EscapeFilter, FilteredChunk};
 use super::frame;
-use super::guard::{Guard, Piece};
-use super::screen::{Frame, Size};
+use super::screen::{ScreenFrame, TerminalSize};
 use crate::domain::agent::attention::ActivityCues;
 
-const SCROLLBACK: usize = 2000;
+const SCROLLBACK_LINES: usize = 2000;
 
 /// alacritty's emulator, wrapped so that hostile output cannot crash it or make it use unbounded memory.
 pub struct Emulator {
-    term: Term<Replies>,
+    term: Term<ReplySender>,
     parser: Processor,
-    guard: Guard,
-    size: Size,
+    filter: EscapeFilter,
+    size: TerminalSize,
     replies: Receiver<String>,
     /// How many lines have been dropped from the scrollback.
-    forgotten: usize,
+    dropped_lines: usize,
 }
 
 /// Collects the replies that the emulator wants to write to the program.
-struct Replies(Sender<String>);
+struct ReplySender(Sender<String>);
 
 impl Emulator {
-    pub fn new(size: Size) -> Self {
+    pub fn new(size: TerminalSize) -> Self {
         let size = size.clamped();
         let (sender, replies) = channel();
-        let config = Config { scrolling_history: 2 * SCROLLBACK, osc52: Osc52::Disabled, ..Config::default() };
+        let config = Config { scrolling_history: 2 * SCROLLBACK_LINES, osc52: Osc52::Disabled, ..Config::default() };
         Self {
-            term: Term::new(config, &size, Replies(sender)),
+            term: Term::new(config, &size, ReplySender(sender)),
             parser: Processor::new(),
-            guard: Guard::default(),
+            filter: EscapeFilter::default(),
             size,
             replies,
-            forgotten: 0,
+            dropped_lines: 0,
         }
     }
 
-    pub fn size(&self) -> Size {
+    pub fn size(&self) -> TerminalSize {
         self.size
     }
 
     pub fn cues(&mut self) -> &mut ActivityCues {
-        &mut self.guard.cues
+        &mut self.filter.cues
     }
 
     pub fn is_full_screen(&self) -> bool {
         self.term.mode().contains(TermMode::ALT_SCREEN)
     }
 
-    pub fn takes_pastes(&self) -> bool {
+    pub fn has_bracketed_paste(&self) -> bool {
         self.term.mode().contains(TermMode::BRACKETED_PASTE)
     }
 
     /// Processes a program's output, and returns the replies to send back to the program.
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<u8> {
         let mut answers = String::new();
-        self.guarded(|Self { term, parser, guard, replies, .. }| {
+        self.with_panic_recovery(|Self { term, parser, filter: guard, replies, .. }| {
             guard.feed(bytes, |chunk| match chunk {
-                Piece::Output([]) => {}
-                Piece::Output(output) => {
+                FilteredChunk::Output([]) => {}
+                FilteredChunk::Output(output) => {
                     parser.advance(term, output);
                     answers.extend(replies.try_iter());
                 }
-                Piece::Reply(reply) => answers += &reply,
+                FilteredChunk::Reply(reply) => answers += &reply,
             });
         });
         answers.into_bytes()
@@ -84,39 +84,39 @@ impl Emulator {
 
     /// Shows a synchronized update that the program never ended. Returns replies, as [`Self::feed`] does.
     pub fn end_frame(&mut self) -> Vec<u8> {
-        self.guarded(|this| this.parser.stop_sync(&mut this.term));
+        self.with_panic_recovery(|this| this.parser.stop_sync(&mut this.term));
         self.replies.try_iter().collect::<String>().into_bytes()
     }
 
-    pub fn resize(&mut self, size: Size) {
+    pub fn resize(&mut self, size: TerminalSize) {
         self.size = size.clamped();
-        self.guarded(|this| this.term.resize(this.size));
+        self.with_panic_recovery(|this| this.term.resize(this.size));
     }
 
     /// Returns the screen, scrolled back by `scroll` lines, with the lines that contain `search`.
-    pub fn frame(&self, scroll: usize, search: &str) -> Frame {
-        let frame = frame::of(&self.term, scroll, search, self.guard.keyboard_flags());
-        Frame { passed: frame.passed + self.forgotten, ..frame }
+    pub fn frame(&self, scroll: usize, search: &str) -> ScreenFrame {
+        let frame = frame::capture(&self.term, scroll, search, self.filter.keyboard_flags());
+        ScreenFrame { lines_scrolled_off: frame.lines_scrolled_off + self.dropped_lines, ..frame }
     }
 
     /// Runs `work`, and resets the emulator if that panics. Output is untrusted, and a bug that it triggers must lose
     /// only the screen's contents, not the run.
-    fn guarded(&mut self, work: impl FnOnce(&mut Self)) {
+    fn with_panic_recovery(&mut self, work: impl FnOnce(&mut Self)) {
         if catch_unwind(AssertUnwindSafe(|| work(self))).is_err() {
             *self = Self::new(self.size);
         }
         // The scrollback is trimmed here because the emulator would drop old lines without saying how many, and a
         // viewer needs that count to keep its position. Lowering the limit trims, and raising it again leaves room to
         // grow.
-        if let Some(excess @ 1..) = self.term.grid().history_size().checked_sub(SCROLLBACK) {
-            self.forgotten += excess;
-            self.term.grid_mut().update_history(SCROLLBACK);
-            self.term.grid_mut().update_history(2 * SCROLLBACK);
+        if let Some(excess @ 1..) = self.term.grid().history_size().checked_sub(SCROLLBACK_LINES) {
+            self.dropped_lines += excess;
+            self.term.grid_mut().update_history(SCROLLBACK_LINES);
+            self.term.grid_mut().update_history(2 * SCROLLBACK_LINES);
         }
     }
 }
 
-impl EventListener for Replies {
+impl EventListener for ReplySender {
     fn send_event(&self, event: Event) {
         if let Event::PtyWrite(reply) = event {
             // The receiver lives as long as the terminal does.
@@ -125,7 +125,7 @@ impl EventListener for Replies {
     }
 }
 
-impl Dimensions for Size {
+impl Dimensions for TerminalSize {
     fn total_lines(&self) -> usize {
         self.screen_lines()
     }
@@ -149,14 +149,14 @@ mod tests {
 
     #[test]
     fn queries_are_answered_in_order_however_the_output_is_split() {
-        let mut emulator = Emulator::new(Size::UNWATCHED);
+        let mut emulator = Emulator::new(TerminalSize::DEFAULT);
         let answers: Vec<u8> = b"ab\x1b[>1u\x1b[?u\x1b[6n".iter().flat_map(|byte| emulator.feed(&[*byte])).collect();
         assert_eq!(answers, b"\x1b[?1u\x1b[1;3R");
     }
 
     #[test]
     fn endless_strings_and_stacks_leave_the_screen_alone() {
-        let mut emulator = Emulator::new(Size::UNWATCHED);
+        let mut emulator = Emulator::new(TerminalSize::DEFAULT);
         emulator.feed(b"kept\x1b]52;c;");
         emulator.feed(&[b'x'; 100_000]);
         emulator.feed(b"\x07");
@@ -168,7 +168,7 @@ mod tests {
 
     #[test]
     fn a_wide_character_takes_two_columns() {
-        let mut emulator = Emulator::new(Size::UNWATCHED);
+        let mut emulator = Emulator::new(TerminalSize::DEFAULT);
         emulator.feed("a日b".as_bytes());
         let frame = emulator.frame(0, "");
         assert_eq!(frame.rows[0].iter().map(|span| span.column).collect::<Vec<_>>(), [0, 1, 3]);
@@ -187,15 +187,15 @@ mod tests {
         ];
         crate::fuzz::run(&seeds, |input, cut| {
             let mut text = PlainText::default();
-            let whole = PlainText::of(input);
+            let whole = PlainText::convert(input);
             assert!(!whole.contains(|c: char| c.is_control() && !"\n\t".contains(c)), "{whole:?}");
             let parts = text.feed(&input[..cut]) + &text.feed(&input[cut..]) + &text.finish();
             if std::str::from_utf8(input).is_ok() {
                 assert_eq!(parts, whole);
             }
 
-            let mut emulator = Emulator::new(Size { columns: 20, rows: 6 });
-            let size = Size { columns: cut as u16 % 30, rows: cut as u16 % 7 };
+            let mut emulator = Emulator::new(TerminalSize { columns: 20, rows: 6 });
+            let size = TerminalSize { columns: cut as u16 % 30, rows: cut as u16 % 7 };
             emulator.feed(&input[..cut]);
             emulator.resize(size);
             emulator.feed(&input[cut..]);

@@ -52,7 +52,7 @@ pub fn encode(key: KeyEvent, modes: InputModes) -> Vec<u8> {
 }
 
 /// Encodes pasted text, with the markers of a bracketed paste if the program asked for them.
-pub fn paste(text: &str, modes: InputModes) -> Vec<u8> {
+pub fn encode_paste(text: &str, modes: InputModes) -> Vec<u8> {
     // Escape characters are removed, because one could end the paste early and have the rest read as keys.
     let text = text.replace('\x1b', "").replace("\r\n", "\r").replace('\n', "\r");
     let pasted = if modes.bracketed_paste { format!("\x1b[200~{text}\x1b[201~") } else { text };
@@ -61,7 +61,7 @@ pub fn paste(text: &str, modes: InputModes) -> Vec<u8> {
 
 /// Encodes a mouse event, whose column and row are relative to the program's screen. Returns no bytes if the program
 /// has not asked for such events.
-pub fn mouse(MouseEvent { kind, column, row, modifiers }: MouseEvent, modes: InputModes) -> Vec<u8> {
+pub fn encode_mouse(MouseEvent { kind, column, row, modifiers }: MouseEvent, modes: InputModes) -> Vec<u8> {
     let number = |button| match button {
         MouseButton::Left => 0,
         MouseButton::Middle => 1,
@@ -131,6 +131,6 @@ mod tests {
         ] {
             assert_eq!(encode(KeyEvent::new(code, modifiers), modes), expected.as_bytes(), "{code:?}");
         }
-        assert_eq!(paste("a\n\x1b[201~b", kitty), b"\x1b[200~a\r[201~b\x1b[201~");
+        assert_eq!(encode_paste("a\n\x1b[201~b", kitty), b"\x1b[200~a\r[201~b\x1b[201~");
     }
 }

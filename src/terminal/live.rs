@@ -14,60 +14,66 @@ use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_op
 use tokio::sync::watch;
 
 use super::emulator::Emulator;
-use super::recording::Recorder;
-use super::screen::{Frame, Size};
+use super::recording::TerminalRecorder;
+use super::screen::{ScreenFrame, TerminalSize};
 use crate::domain::agent::attention::{AT_PROMPT, ActivityCues};
 use crate::error::{Error, ErrorContext, Result};
-use crate::os::process::ready;
+use crate::os::process::poll_fd;
 
 /// The reader stops collecting output into one chunk once the chunk has this size.
-const LARGEST_PIECE: usize = 1 << 16;
+const MAX_CHUNK_BYTES: usize = 1 << 16;
 
 /// A PTY with the threads that serve it. This value keeps the slave open, so that the terminal survives between one
 /// command and the next.
-pub struct Terminal {
-    pub screen: Arc<Screen>,
+pub struct LiveTerminal {
+    pub screen: Arc<LiveScreen>,
     pub slave_path: PathBuf,
     slave: Box<dyn SlavePty + Send>,
     /// The thread that emulates and records the output.
-    reader: JoinHandle<()>,
+    output_thread: JoinHandle<()>,
 }
 
 /// The part of a terminal that the runner's threads share.
-pub struct Screen {
-    state: Mutex<State>,
+pub struct LiveScreen {
+    state: Mutex<LiveScreenState>,
     input: SyncSender<Vec<u8>>,
     changed: watch::Sender<()>,
     /// Called when the program's activity cues change, or when it prints after a silence.
-    on_stir: Box<dyn Fn() + Send + Sync>,
+    on_activity: Box<dyn Fn() + Send + Sync>,
 }
 
-struct State {
+struct LiveScreenState {
     master: Box<dyn MasterPty + Send>,
     emulator: Emulator,
-    recorder: Recorder,
+    recorder: TerminalRecorder,
     last_output: Instant,
 }
 
-impl Terminal {
+impl LiveTerminal {
     /// Opens a PTY, and records its output to `recording`, in at most `limit` bytes.
     pub fn open(recording: &Path, limit: Option<u64>, on_activity: impl Fn() + Send + Sync + 'static) -> Result<Self> {
-        let size = Size::UNWATCHED;
+        let size = TerminalSize::DEFAULT;
         let pair = native_pty_system().openpty(pty_size(size)).cannot("open a terminal")?;
         let slave_path = pair.master.tty_name().ok_or_else(|| Error::host("cannot find the terminal's device"))?;
         let mut writer = pair.master.take_writer().cannot("write to the terminal")?;
-        let reader = descriptor(&*pair.master).cannot("read the terminal")?;
-        let mut recorder = Recorder::create(recording, limit.unwrap_or(u64::MAX)).cannot("start the recording")?;
+        let reader = duplicate_master_fd(&*pair.master).cannot("read the terminal")?;
+        let mut recorder =
+            TerminalRecorder::create(recording, limit.unwrap_or(u64::MAX)).cannot("start the recording")?;
         recorder.resize(size);
 
         // Input is written by its own thread, so that a program that does not read its input cannot block its output.
         let (input, pending_input) = sync_channel::<Vec<u8>>(4096);
-        let state = State { master: pair.master, emulator: Emulator::new(size), recorder, last_output: Instant::now() };
-        let screen = Arc::new(Screen {
+        let state = LiveScreenState {
+            master: pair.master,
+            emulator: Emulator::new(size),
+            recorder,
+            last_output: Instant::now(),
+        };
+        let screen = Arc::new(LiveScreen {
             state: Mutex::new(state),
             input,
             changed: watch::Sender::new(()),
-            on_stir: Box::new(on_activity),
+            on_activity: Box::new(on_activity),
         });
         let shared = screen.clone();
         let start = || {
@@ -79,10 +85,10 @@ impl Terminal {
             };
             thread::Builder::new().name("pty-writer".into()).spawn(write_input)?;
             let (chunks, output) = sync_channel(2);
-            thread::Builder::new().name("pty-reader".into()).spawn(move || read_all(reader, &chunks))?;
-            thread::Builder::new().name("pty-emulator".into()).spawn(move || shared.show_all(&output))
+            thread::Builder::new().name("pty-reader".into()).spawn(move || read_output(reader, &chunks))?;
+            thread::Builder::new().name("pty-emulator".into()).spawn(move || shared.process_output(&output))
         };
-        Ok(Self { reader: start().cannot("serve the terminal")?, screen, slave_path, slave: pair.slave })
+        Ok(Self { output_thread: start().cannot("serve the terminal")?, screen, slave_path, slave: pair.slave })
     }
 
     /// Processes the remaining output, and returns whether the recording is complete. Call this after the sandbox is
@@ -90,18 +96,18 @@ impl Terminal {
     pub fn close(self) -> bool {
         drop(self.slave);
         // If the thread panicked, the recording still has what was written before.
-        let _ = self.reader.join();
+        let _ = self.output_thread.join();
         self.screen.state().recorder.finish()
     }
 }
 
-impl Screen {
-    pub fn frame(&self, scroll: usize, search: &str) -> Frame {
+impl LiveScreen {
+    pub fn frame(&self, scroll: usize, search: &str) -> ScreenFrame {
         self.state().emulator.frame(scroll, search)
     }
 
     /// Returns a receiver that is notified whenever the screen changes.
-    pub fn changes(&self) -> watch::Receiver<()> {
+    pub fn subscribe(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }
 
@@ -112,38 +118,38 @@ impl Screen {
     /// Returns the activity cues, and whether bracketed paste is on, which it is when a program is at its prompt.
     pub fn cues(&self) -> (ActivityCues, bool) {
         let emulator = &mut self.state().emulator;
-        (*emulator.cues(), emulator.takes_pastes())
+        (*emulator.cues(), emulator.has_bracketed_paste())
     }
 
     /// Clears the cue that the program rang the bell, because the user has responded.
-    pub fn hush(&self) {
+    pub fn clear_bell(&self) {
         if std::mem::take(&mut self.state().emulator.cues().rang) {
-            (self.on_stir)();
+            (self.on_activity)();
         }
     }
 
     /// Shows and records `output`, as if the program had written it.
-    pub fn show(&self, output: &[u8]) {
+    pub fn write_output(&self, output: &[u8]) {
         let mut state = self.state();
         let silence = state.last_output.elapsed();
         state.last_output = Instant::now();
         let cues = *state.emulator.cues();
         state.recorder.output(output);
-        self.send(state.emulator.feed(output));
+        self.send_input(state.emulator.feed(output));
         if silence >= AT_PROMPT || cues != *state.emulator.cues() {
-            (self.on_stir)();
+            (self.on_activity)();
         }
         self.changed.send_replace(());
     }
 
     /// Queues `input` for the program. The input is dropped if the queue is full, because the program is not reading.
-    pub fn send(&self, input: Vec<u8>) {
+    pub fn send_input(&self, input: Vec<u8>) {
         if !input.is_empty() {
             let _ = self.input.try_send(input);
         }
     }
 
-    pub fn resize(&self, size: Size) {
+    pub fn resize(&self, size: TerminalSize) {
         let size = size.clamped();
         let mut state = self.state();
         if state.emulator.size() != size && state.master.resize(pty_size(size)).is_ok() {
@@ -154,7 +160,7 @@ impl Screen {
     }
 
     /// Processes chunks of output until the reader stops, and ends any synchronized update that times out.
-    fn show_all(&self, output: &Receiver<Vec<u8>>) {
+    fn process_output(&self, output: &Receiver<Vec<u8>>) {
         loop {
             let deadline = self.state().emulator.frame_deadline();
             let next = match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
@@ -163,25 +169,25 @@ impl Screen {
                 None => output.recv().map_err(RecvTimeoutError::from),
             };
             match next {
-                Ok(bytes) => self.show(&bytes),
+                Ok(bytes) => self.write_output(&bytes),
                 Err(RecvTimeoutError::Disconnected) => return,
                 Err(RecvTimeoutError::Timeout) => {
                     let answers = self.state().emulator.end_frame();
-                    self.send(answers);
+                    self.send_input(answers);
                     self.changed.send_replace(());
                 }
             }
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, LiveScreenState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 /// Reads the PTY until it closes, and sends the output in chunks. This has its own thread, so that a program that
 /// prints a lot can continue while the previous chunk is being emulated.
-fn read_all(master: OwnedFd, output: &SyncSender<Vec<u8>>) {
+fn read_output(master: OwnedFd, output: &SyncSender<Vec<u8>>) {
     let mut master = std::fs::File::from(master);
     let mut buffer = [0; 4096];
     let mut chunk = Vec::new();
@@ -192,8 +198,8 @@ fn read_all(master: OwnedFd, output: &SyncSender<Vec<u8>>) {
             read => read.unwrap_or(0),
         };
         chunk.extend_from_slice(&buffer[..length]);
-        let has_more = || !ready(master.as_fd(), PollFlags::IN, Some(Duration::ZERO)).is_empty();
-        if length > 0 && chunk.len() < LARGEST_PIECE && has_more() {
+        let has_more = || !poll_fd(master.as_fd(), PollFlags::IN, Some(Duration::ZERO)).is_empty();
+        if length > 0 && chunk.len() < MAX_CHUNK_BYTES && has_more() {
             continue;
         }
         if (!chunk.is_empty() && output.send(std::mem::take(&mut chunk)).is_err()) || length == 0 {
@@ -203,11 +209,11 @@ fn read_all(master: OwnedFd, output: &SyncSender<Vec<u8>>) {
 }
 
 /// Duplicates the master's descriptor, so that it can be polled. The PTY library exposes only the descriptor's number.
-fn descriptor(master: &dyn MasterPty) -> io::Result<OwnedFd> {
+fn duplicate_master_fd(master: &dyn MasterPty) -> io::Result<OwnedFd> {
     let number = master.as_raw_fd().ok_or(io::ErrorKind::Unsupported)?;
     Ok(pidfd_getfd(pidfd_open(getpid(), PidfdFlags::empty())?, number, PidfdGetfdFlags::empty())?)
 }
 
-fn pty_size(size: Size) -> PtySize {
+fn pty_size(size: TerminalSize) -> PtySize {
     PtySize { rows: size.rows, cols: size.columns, pixel_width: 0, pixel_height: 0 }
 }

@@ -2,63 +2,63 @@
 
 use alacritty_terminal::vte::{Params, Parser, Perform};
 
-use super::guard::{Guard, Piece};
+use super::escape_filter::{EscapeFilter, FilteredChunk};
 use crate::domain::text::is_deceptive;
 
-const LONGEST_LINE: usize = 1 << 16;
+const MAX_LINE_CHARS: usize = 1 << 16;
 /// The most columns that one escape sequence may move the cursor.
-const WIDEST_JUMP: usize = 1000;
+const MAX_CURSOR_MOVE: usize = 1000;
 
 /// A converter that takes terminal output in pieces of any size.
 #[derive(Default)]
 pub struct PlainText {
     parser: Parser,
-    guard: Guard,
-    page: Page,
+    filter: EscapeFilter,
+    lines: LineBuffer,
 }
 
 /// The completed lines that have not been returned yet, and the line that the cursor is on.
 #[derive(Default)]
-struct Page {
-    done: String,
+struct LineBuffer {
+    completed: String,
     line: Vec<char>,
     column: usize,
 }
 
 impl PlainText {
     /// Converts a whole output at once.
-    pub fn of(bytes: &[u8]) -> String {
+    pub fn convert(bytes: &[u8]) -> String {
         let mut text = Self::default();
         text.feed(bytes) + &text.finish()
     }
 
     /// Adds `bytes`, and returns the lines that they complete.
     pub fn feed(&mut self, bytes: &[u8]) -> String {
-        self.guard.feed(bytes, |chunk| {
-            if let Piece::Output(output) = chunk {
-                self.parser.advance(&mut self.page, output);
+        self.filter.feed(bytes, |chunk| {
+            if let FilteredChunk::Output(output) = chunk {
+                self.parser.advance(&mut self.lines, output);
             }
         });
-        std::mem::take(&mut self.page.done)
+        std::mem::take(&mut self.lines.completed)
     }
 
     /// Returns the line that has not ended yet, which may be a prompt.
     pub fn unfinished(&self) -> String {
-        self.page.line.iter().collect()
+        self.lines.line.iter().collect()
     }
 
     /// Returns the last line, if the output did not end with a line break.
     pub fn finish(&mut self) -> String {
-        if !self.page.line.is_empty() {
-            self.page.end_line();
+        if !self.lines.line.is_empty() {
+            self.lines.end_line();
         }
-        std::mem::take(&mut self.page.done)
+        std::mem::take(&mut self.lines.completed)
     }
 }
 
-impl Page {
+impl LineBuffer {
     fn put(&mut self, character: char) {
-        if self.column >= LONGEST_LINE {
+        if self.column >= MAX_LINE_CHARS {
             self.end_line();
         }
         if self.line.len() <= self.column {
@@ -69,13 +69,13 @@ impl Page {
     }
 
     fn end_line(&mut self) {
-        self.done.extend(self.line.drain(..));
-        self.done.push('\n');
+        self.completed.extend(self.line.drain(..));
+        self.completed.push('\n');
         self.column = 0;
     }
 }
 
-impl Perform for Page {
+impl Perform for LineBuffer {
     fn print(&mut self, character: char) {
         if !is_deceptive(character) {
             self.put(character);
@@ -93,7 +93,7 @@ impl Perform for Page {
     }
 
     fn csi_dispatch(&mut self, parameters: &Params, _: &[u8], _: bool, action: char) {
-        let argument = usize::from(parameters.iter().flatten().next().copied().unwrap_or(0)).min(WIDEST_JUMP);
+        let argument = usize::from(parameters.iter().flatten().next().copied().unwrap_or(0)).min(MAX_CURSOR_MOVE);
         match action {
             // `K` erases in the line. `G`, `C` and `D` move the cursor within the line.
             'K' if argument == 0 => self.line.truncate(self.column),
@@ -115,7 +115,7 @@ mod tests {
     #[test]
     fn overwritten_text_and_escape_sequences_are_removed() {
         let output = b"\x1b]0;title\x07\x1b[31m10%\r100%\x1b[m\r\nlong line\r\x1b[Kshort\r\nno end";
-        assert_eq!(PlainText::of(output), "100%\nshort\nno end\n");
+        assert_eq!(PlainText::convert(output), "100%\nshort\nno end\n");
     }
 
     #[test]

@@ -6,19 +6,19 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum ToRunner {
     /// Asks for frames of this view, and resizes the terminal to match.
-    View(Viewing),
+    View(Viewport),
     /// Bytes for the program's input, such as encoded keys.
     Input(Vec<u8>),
 }
 
 /// The part of a terminal that a viewer wants to see.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Viewing {
-    pub size: Size,
+pub struct Viewport {
+    pub size: TerminalSize,
     /// How many lines the view is scrolled back from the end.
     pub scroll: usize,
     /// The text that the viewer is searching for, or an empty string.
-    pub sought: String,
+    pub search: String,
 }
 
 /// A message from the runner to a viewer.
@@ -26,19 +26,19 @@ pub struct Viewing {
 pub enum ToViewer {
     /// Says that the recording has grown. This is sent to a viewer that has not asked for frames.
     Output,
-    Frame(Frame),
+    Frame(ScreenFrame),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Size {
+pub struct TerminalSize {
     pub columns: u16,
     pub rows: u16,
 }
 
 /// The contents of a terminal's screen at one moment.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Frame {
-    pub rows: Vec<Vec<Span>>,
+pub struct ScreenFrame {
+    pub rows: Vec<Vec<CellSpan>>,
     /// The cursor's column and row, if it is visible.
     pub cursor: Option<(u16, u16)>,
     pub modes: InputModes,
@@ -47,34 +47,34 @@ pub struct Frame {
     /// How many lines this frame is scrolled back.
     pub scroll: usize,
     /// How many lines have ever scrolled off the top, including those that the scrollback no longer holds.
-    pub passed: usize,
+    pub lines_scrolled_off: usize,
     /// The lines that contain the search text, each as its distance above the last line. The nearest comes first.
-    pub found: Vec<usize>,
+    pub matches: Vec<usize>,
 }
 
 /// Adjacent cells with one style. A span is either all ASCII or a single cell, so programs with different Unicode width
 /// tables still agree on the column of every character.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Span {
+pub struct CellSpan {
     pub column: u16,
     pub text: String,
-    pub look: CellStyle,
+    pub style: CellStyle,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct CellStyle {
-    pub foreground: Colour,
-    pub background: Colour,
+    pub foreground: CellColour,
+    pub background: CellColour,
     pub bold: bool,
     pub dim: bool,
     pub italic: bool,
     pub underline: bool,
     pub inverse: bool,
-    pub struck: bool,
+    pub strikethrough: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub enum Colour {
+pub enum CellColour {
     #[default]
     Default,
     Indexed(u8),
@@ -96,9 +96,9 @@ pub struct InputModes {
     pub alternate_screen: bool,
 }
 
-impl Size {
+impl TerminalSize {
     /// The size that a terminal has until a viewer sets one.
-    pub const UNWATCHED: Self = Self { columns: 100, rows: 30 };
+    pub const DEFAULT: Self = Self { columns: 100, rows: 30 };
 
     /// Returns this size, limited so that it is never empty and never large enough to exhaust memory.
     pub fn clamped(self) -> Self {

@@ -10,33 +10,33 @@ use std::time::SystemTime;
 use crate::domain::change::Digest;
 
 /// The size of the largest content that is stored. It also limits how much a damaged blob can decompress to.
-pub const LARGEST: u64 = 512 << 20;
+pub const MAX_BLOB_BYTES: u64 = 512 << 20;
 
 /// A directory of blobs.
-pub struct Blobs {
+pub struct BlobStore {
     directory: PathBuf,
     /// The blobs that have been added since the last sync.
     unsynced: RefCell<Vec<PathBuf>>,
     /// Another store, which is read when this one does not have a blob.
-    below: Option<Box<Self>>,
+    fallback: Option<Box<Self>>,
 }
 
-impl Blobs {
-    pub fn at(directory: PathBuf) -> Self {
-        Self { directory, unsynced: RefCell::default(), below: None }
+impl BlobStore {
+    pub fn new(directory: PathBuf) -> Self {
+        Self { directory, unsynced: RefCell::default(), fallback: None }
     }
 
     /// Returns this store, set to read from `fallback` any blob that it does not have.
-    pub fn over(self, fallback: Self) -> Self {
-        Self { below: Some(Box::new(fallback)), ..self }
+    pub fn with_fallback(self, fallback: Self) -> Self {
+        Self { fallback: Some(Box::new(fallback)), ..self }
     }
 
     /// Stores `content`, and returns its hash. The blob is durable only after [`Self::sync`].
     pub fn put(&self, content: impl Read) -> io::Result<Digest> {
         fs::create_dir_all(&self.directory)?;
         let mut encoder = zstd::Encoder::new(tempfile::NamedTempFile::new_in(&self.directory)?, 1)?;
-        let (digest, size) = copy_hashing(content.take(LARGEST + 1), &mut encoder)?;
-        if size > LARGEST {
+        let (digest, size) = copy_hashing(content.take(MAX_BLOB_BYTES + 1), &mut encoder)?;
+        if size > MAX_BLOB_BYTES {
             return Err(io::Error::other("it is larger than 512 MiB"));
         }
         let compressed = encoder.finish()?;
@@ -90,11 +90,11 @@ impl Blobs {
                 format!("the stored content {digest} is damaged; see `checkrein audit`"),
             )
         };
-        let file = match (File::open(self.path(digest)), &self.below) {
+        let file = match (File::open(self.path(digest)), &self.fallback) {
             (Err(_), Some(fallback)) => File::open(fallback.path(digest))?,
             (opened, _) => opened?,
         };
-        match copy_hashing(zstd::Decoder::new(file)?.take(LARGEST), out) {
+        match copy_hashing(zstd::Decoder::new(file)?.take(MAX_BLOB_BYTES), out) {
             Ok((found, _)) if found == digest => Ok(()),
             Err(error) if error.raw_os_error().is_some() => Err(error),
             _ => Err(damaged()),

@@ -3,14 +3,14 @@
 use std::io;
 
 use super::base::Base;
-use super::blobs::Blobs;
-use super::merge::{PROJECT_SIDE, merge_versions};
+use super::blobs::BlobStore;
+use super::merge::{PROJECT_LABEL, merge_versions};
 use crate::domain::change::{CarriedChange, Change, FileChange, FileVersion};
 use crate::domain::path::RelPath;
 
 /// Returns `change` rebased onto `base`. Adds the conflicts to `report`, and the files that had to be dropped because
 /// something else is in their place.
-pub fn onto(base: &Base, change: &Change, blobs: &Blobs, report: &mut CarriedChange) -> io::Result<Change> {
+pub fn carry_onto(base: &Base, change: &Change, blobs: &BlobStore, report: &mut CarriedChange) -> io::Result<Change> {
     let mut carried = Change::default();
     for FileChange { path, old, new } in &change.files {
         let base_file = base.manifest.files.get(path);
@@ -61,8 +61,8 @@ pub fn onto(base: &Base, change: &Change, blobs: &Blobs, report: &mut CarriedCha
 }
 
 /// Returns the files of `change` that still contain conflict markers.
-pub fn unsettled<'a>(change: &'a Change, blobs: &Blobs) -> Vec<&'a RelPath> {
-    let marker = format!("<<<<<<< {PROJECT_SIDE}");
+pub fn files_with_markers<'a>(change: &'a Change, blobs: &BlobStore) -> Vec<&'a RelPath> {
+    let marker = format!("<<<<<<< {PROJECT_LABEL}");
     let is_marked =
         |content: Vec<u8>| content.split(|byte| *byte == b'\n').any(|line| line.starts_with(marker.as_bytes()));
     // A blob that cannot be read is skipped here. It fails the checks and any apply, which report the cause.

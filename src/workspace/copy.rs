@@ -4,22 +4,22 @@
 use std::io;
 
 use super::base::Base;
-use super::base::shared::Shared;
-use super::tree::{Kind, Tree};
+use super::base::shared::SharedPath;
+use super::tree::{EntryKind, FileTree};
 use crate::domain::path::RelPath;
-use crate::os::cancel::Cancel;
+use crate::os::cancel::CancelToken;
 
 /// Copies every file of `base` into `to`. Directories get the modes and times that they have in the `real` tree.
-pub fn base(base: &Base, real: &Tree, to: &Tree, cancel: &Cancel) -> io::Result<()> {
+pub fn copy_base(base: &Base, real: &FileTree, to: &FileTree, cancel: &CancelToken) -> io::Result<()> {
     for directory in &base.manifest.directories {
-        to.make_directories(directory)?;
+        to.create_dir_all(directory)?;
     }
     for (path, base_file) in &base.manifest.files {
         to.copy_from(&base.layer_of(base_file)?, path, &base_file.status, cancel)?;
     }
     for directory in &base.manifest.directories {
         let Ok(Some(status)) = real.status(directory) else { continue };
-        if status.kind == Kind::Directory {
+        if status.kind == EntryKind::Directory {
             to.set_mode(directory, status.mode & 0o777 | 0o700)?;
             to.set_modified(directory, status.modified)?;
         }
@@ -29,8 +29,14 @@ pub fn base(base: &Base, real: &Tree, to: &Tree, cancel: &Cancel) -> io::Result<
 
 /// Copies one shared path from the `real` tree into `to`. Leaves out `hidden`, and whatever the user cannot read
 /// either.
-pub fn shared(shared: &Shared, hidden: &[RelPath], real: &Tree, to: &Tree, cancel: &Cancel) -> io::Result<()> {
-    to.make_directories(&shared.path.parent())?;
+pub fn copy_shared_path(
+    shared: &SharedPath,
+    hidden: &[RelPath],
+    real: &FileTree,
+    to: &FileTree,
+    cancel: &CancelToken,
+) -> io::Result<()> {
+    to.create_dir_all(&shared.path.parent())?;
     let mut pending = Vec::new();
     if let Some(status) = real.status(&shared.path)? {
         pending.push((shared.path.clone(), status));
@@ -41,12 +47,12 @@ pub fn shared(shared: &Shared, hidden: &[RelPath], real: &Tree, to: &Tree, cance
             continue;
         }
         let copied = match status.kind {
-            Kind::Directory => {
+            EntryKind::Directory => {
                 directories.push((path.clone(), status));
-                to.make_directories(&path).and_then(|()| real.entries(&path)).map(|entries| pending.extend(entries))
+                to.create_dir_all(&path).and_then(|()| real.entries(&path)).map(|entries| pending.extend(entries))
             }
-            Kind::File | Kind::Link => to.copy_from(real, &path, &status, cancel),
-            Kind::Whiteout | Kind::Special => Ok(()),
+            EntryKind::File | EntryKind::Symlink => to.copy_from(real, &path, &status, cancel),
+            EntryKind::Whiteout | EntryKind::Special => Ok(()),
         };
         match copied {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) => {}

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use similar::{Algorithm, DiffTag};
 
-use super::blobs::Blobs;
+use super::blobs::BlobStore;
 use crate::domain::change::{Change, ChangeSize, FileChange, FileVersion};
 
 /// How long to search for the shortest diff. After this the diff is still correct, but may be longer.
 const TIMEOUT: Duration = Duration::from_secs(1);
-const LARGEST_TEXT: usize = 16 << 20;
-const CONTEXT: usize = 3;
+const MAX_TEXT_BYTES: usize = 16 << 20;
+const CONTEXT_LINES: usize = 3;
 
 /// One hunk of a unified diff.
 pub struct Hunk<'a> {
@@ -24,14 +24,14 @@ pub struct Hunk<'a> {
 }
 
 /// Returns the old and the new content of `file`. A side on which the file does not exist is empty.
-pub fn contents(file: &FileChange, blobs: &Blobs) -> io::Result<(Vec<u8>, Vec<u8>)> {
+pub fn contents(file: &FileChange, blobs: &BlobStore) -> io::Result<(Vec<u8>, Vec<u8>)> {
     let read = |version: Option<FileVersion>| version.map_or(Ok(Vec::new()), |version| blobs.get(version.content));
     Ok((read(file.old)?, read(file.new)?))
 }
 
 /// Returns whether `content` can be compared and merged line by line.
 pub fn is_text(content: &[u8]) -> bool {
-    content.len() <= LARGEST_TEXT && !content.contains(&0)
+    content.len() <= MAX_TEXT_BYTES && !content.contains(&0)
 }
 
 pub fn hunks<'a>(old: &'a [u8], new: &'a [u8]) -> Vec<Hunk<'a>> {
@@ -43,7 +43,7 @@ pub fn hunks<'a>(old: &'a [u8], new: &'a [u8]) -> Vec<Hunk<'a>> {
     let mut old_line = 0;
     let mut new_line = 0;
     let mut hunks = Vec::new();
-    for group in similar::group_diff_ops(operations, CONTEXT) {
+    for group in similar::group_diff_ops(operations, CONTEXT_LINES) {
         let mut lines = Vec::new();
         if let Some(first) = group.first().filter(|first| first.tag() == DiffTag::Equal) {
             old_line = first.old_range().start;
@@ -72,7 +72,7 @@ pub fn hunks<'a>(old: &'a [u8], new: &'a [u8]) -> Vec<Hunk<'a>> {
 }
 
 /// Counts the files of `change`, and the lines that it adds and removes in text files.
-pub fn size(change: &Change, blobs: &Blobs) -> io::Result<ChangeSize> {
+pub fn size(change: &Change, blobs: &BlobStore) -> io::Result<ChangeSize> {
     let mut size = ChangeSize { files: change.files.len(), ..ChangeSize::default() };
     for file in &change.files {
         let (old, new) = contents(file, blobs)?;

@@ -4,29 +4,29 @@ use std::io;
 use std::path::Path;
 
 use super::base::Base;
-use super::blobs::Blobs;
-use super::tree::Tree;
+use super::blobs::BlobStore;
+use super::tree::FileTree;
 use crate::domain::change::{Change, FileKind};
 use crate::domain::path::RelPath;
-use crate::os::cancel::Cancel;
+use crate::os::cancel::CancelToken;
 
 /// Fills `directory` with the source files as they are after `change`. Symlinks that do not resolve to something inside
 /// the directory are left out and returned, because the command has the user's rights and would follow them.
-pub fn files(
+pub fn write_files(
     base: &Base,
     change: &Change,
-    blobs: &Blobs,
+    blobs: &BlobStore,
     directory: &Path,
-    cancel: &Cancel,
+    cancel: &CancelToken,
 ) -> io::Result<Vec<RelPath>> {
     std::fs::create_dir_all(directory)?;
-    let tree = Tree::open(directory)?;
+    let tree = FileTree::open(directory)?;
     let mut links = Vec::new();
     let is_changed = |path: &RelPath| change.files.binary_search_by(|file| file.path.cmp(path)).is_ok();
     for (path, base_file) in
-        base.manifest.files.iter().filter(|(path, base_file)| base_file.source && !is_changed(path))
+        base.manifest.files.iter().filter(|(path, base_file)| base_file.is_source && !is_changed(path))
     {
-        tree.make_directories(&path.parent())?;
+        tree.create_dir_all(&path.parent())?;
         tree.copy_from(&base.layer_of(base_file)?, path, &base_file.status, cancel)?;
         if base_file.version.form == FileKind::Link {
             links.push(path.clone());
@@ -35,7 +35,7 @@ pub fn files(
     for file in &change.files {
         let Some(new) = file.new else { continue };
         let path = &file.path;
-        tree.make_directories(&path.parent())?;
+        tree.create_dir_all(&path.parent())?;
         tree.create(path, new.form, |out| blobs.copy_to(new.content, out))?;
         if new.form == FileKind::Link {
             links.push(path.clone());

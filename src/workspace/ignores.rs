@@ -10,16 +10,16 @@ use crate::domain::path::RelPath;
 
 /// The rules in force in one directory: its own, and those of the directories around it. Cloning this is cheap.
 #[derive(Clone, Default)]
-pub struct Ignores(Option<Arc<Level>>);
+pub struct IgnoreRules(Option<Arc<IgnoreLevel>>);
 
 /// The rules of one ignore file, which take precedence over the `outer` ones.
-struct Level {
+struct IgnoreLevel {
     directory: PathBuf,
     rules: Gitignore,
-    outer: Ignores,
+    outer: IgnoreRules,
 }
 
-impl Ignores {
+impl IgnoreRules {
     /// Returns the rules inside `directory`, given that `self` holds the rules of its parent. A repository inherits no
     /// rules. `global` is the text of the user's global ignore file, and `read` returns the text of a file.
     pub fn enter(
@@ -30,15 +30,17 @@ impl Ignores {
         read: impl Fn(&RelPath) -> Option<String>,
     ) -> Self {
         let outer = if is_repository || directory.is_root() {
-            Self::default().with(directory, Some(global)).with(directory, read(&directory.join(".git/info/exclude")))
+            Self::default()
+                .with_file(directory, Some(global))
+                .with_file(directory, read(&directory.join(".git/info/exclude")))
         } else {
             self.clone()
         };
-        outer.with(directory, read(&directory.join(".gitignore")))
+        outer.with_file(directory, read(&directory.join(".gitignore")))
     }
 
     /// Returns whether the rules ignore `path` itself. The caller must track whether a parent directory was ignored.
-    pub fn ignores(&self, path: &RelPath, is_dir: bool) -> bool {
+    pub fn is_ignored(&self, path: &RelPath, is_dir: bool) -> bool {
         let mut next = &self.0;
         while let Some(level) = next {
             match level.rules.matched(path.as_path().strip_prefix(&level.directory).unwrap_or(path.as_path()), is_dir) {
@@ -50,7 +52,7 @@ impl Ignores {
     }
 
     /// Adds the rules in `text`, which is an ignore file for `directory`.
-    fn with(self, directory: &RelPath, text: Option<impl AsRef<str>>) -> Self {
+    fn with_file(self, directory: &RelPath, text: Option<impl AsRef<str>>) -> Self {
         let Some(text) = text else { return self };
         let mut builder = GitignoreBuilder::new(".");
         for line in text.as_ref().trim_start_matches('\u{feff}').lines() {
@@ -59,7 +61,7 @@ impl Ignores {
         }
         match builder.build() {
             Ok(rules) if !rules.is_empty() => {
-                Self(Some(Arc::new(Level { directory: directory.as_path().to_owned(), rules, outer: self })))
+                Self(Some(Arc::new(IgnoreLevel { directory: directory.as_path().to_owned(), rules, outer: self })))
             }
             _ => self,
         }
@@ -77,10 +79,10 @@ mod tests {
             "sub/.gitignore" => Some("!keep.log\n/here\n".to_owned()),
             _ => None,
         };
-        let root = Ignores::default().enter(&RelPath::root(), true, "*.swp", read);
+        let root = IgnoreRules::default().enter(&RelPath::root(), true, "*.swp", read);
         let sub = root.enter(&RelPath::new("sub"), false, "*.swp", read);
         let module = root.enter(&RelPath::new("module"), true, "*.swp", read);
-        let ignored = |rules: &Ignores, path: &str| rules.ignores(&RelPath::new(path), false);
+        let ignored = |rules: &IgnoreRules, path: &str| rules.is_ignored(&RelPath::new(path), false);
 
         assert!(ignored(&root, "top") && ignored(&sub, "sub/a.log") && ignored(&sub, "sub/here"));
         assert!(!ignored(&sub, "sub/keep.log") && !ignored(&sub, "sub/top"));

@@ -3,21 +3,21 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use super::blobs::Blobs;
+use super::blobs::BlobStore;
 use super::diff;
 use super::project::Project;
-use super::tree::{Kind, Tree};
+use super::tree::{EntryKind, FileTree};
 use crate::domain::change::{Change, FileChange, FileKind, FileVersion};
 use crate::domain::path::RelPath;
 use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result};
 
 /// The label on the first marker of a conflict.
-pub(super) const PROJECT_SIDE: &str = "the project as it is now";
+pub(super) const PROJECT_LABEL: &str = "the project as it is now";
 
 /// Merges `change` with `tree`, and returns the change that turns the tree's current files into the merged result. A
 /// conflict is an error that names the files.
-pub fn onto(tree: &Tree, project: &Project, change: &Change, blobs: &Blobs) -> Result<Change> {
+pub fn merge_onto(tree: &FileTree, project: &Project, change: &Change, blobs: &BlobStore) -> Result<Change> {
     let deleted: BTreeSet<_> = change.files.iter().filter(|file| file.new.is_none()).map(|file| &file.path).collect();
     let mut merged = Change::default();
     let mut conflicts = Vec::new();
@@ -39,7 +39,7 @@ pub fn onto(tree: &Tree, project: &Project, change: &Change, blobs: &Blobs) -> R
         let mode = |directory: RelPath| {
             Some((
                 directory.clone(),
-                tree.status(&directory).ok()?.filter(|status| status.kind == Kind::Directory)?.mode,
+                tree.status(&directory).ok()?.filter(|status| status.kind == EntryKind::Directory)?.mode,
             ))
         };
         merged.directories = emptied.into_iter().filter_map(mode).chain(change.directories.clone()).collect();
@@ -50,20 +50,25 @@ pub fn onto(tree: &Tree, project: &Project, change: &Change, blobs: &Blobs) -> R
 }
 
 /// Stores the content of the file or symlink at `path` in `blobs`, and returns its version.
-pub(super) fn stored_version(tree: &Tree, path: &RelPath, blobs: &Blobs) -> io::Result<Option<FileVersion>> {
-    let Some(form) = tree.status(path)?.and_then(|status| status.form()) else { return Ok(None) };
-    Ok(Some(FileVersion { form, content: blobs.put(tree.content(path, form)?)? }))
+pub(super) fn store_version(tree: &FileTree, path: &RelPath, blobs: &BlobStore) -> io::Result<Option<FileVersion>> {
+    let Some(form) = tree.status(path)?.and_then(|status| status.file_kind()) else { return Ok(None) };
+    Ok(Some(FileVersion { form, content: blobs.put(tree.open_content(path, form)?)? }))
 }
 
 /// The result of a merge. The inner error is the reason for a conflict.
-type Merged<T> = io::Result<std::result::Result<T, &'static str>>;
+type MergeResult<T> = io::Result<std::result::Result<T, &'static str>>;
 
 /// Merges one file. `deleted` holds all the paths that the change deletes.
-fn merge_file(tree: &Tree, file: &FileChange, deleted: &BTreeSet<&RelPath>, blobs: &Blobs) -> Merged<FileChange> {
+fn merge_file(
+    tree: &FileTree,
+    file: &FileChange,
+    deleted: &BTreeSet<&RelPath>,
+    blobs: &BlobStore,
+) -> MergeResult<FileChange> {
     if file.new.is_some() && is_blocked(tree, &file.path, deleted)? {
         return Ok(Err("something else now stands in its place"));
     }
-    let current = stored_version(tree, &file.path, blobs)?;
+    let current = store_version(tree, &file.path, blobs)?;
     let new = match (file.old, current, file.new) {
         (old, current, new) if current == old || current == new => Ok(new),
         (Some(old), Some(current), Some(new)) => merge_versions([old, current, new], blobs, None)?.map(Some),
@@ -78,15 +83,15 @@ fn merge_file(tree: &Tree, file: &FileChange, deleted: &BTreeSet<&RelPath>, blob
 /// error: they are written between conflict markers, and `has_markers` is set.
 pub(super) fn merge_versions(
     [old, current, new]: [FileVersion; 3],
-    blobs: &Blobs,
+    blobs: &BlobStore,
     has_markers: Option<&mut bool>,
-) -> Merged<FileVersion> {
+) -> MergeResult<FileVersion> {
     let has_link = [old, current, new].iter().any(is_link);
-    let form = match pick(old.form, current.form, new.form) {
+    let form = match merge_value(old.form, current.form, new.form) {
         Some(form) if !has_link => form,
         _ => return Ok(Err("its mode or link changed on both sides")),
     };
-    if let Some(content) = pick(old.content, current.content, new.content) {
+    if let Some(content) = merge_value(old.content, current.content, new.content) {
         return Ok(Ok(FileVersion { form, content }));
     }
     let texts = [blobs.get(old.content)?, blobs.get(current.content)?, blobs.get(new.content)?];
@@ -95,7 +100,7 @@ pub(super) fn merge_versions(
     }
     let mut merge = similar::TextMerge::from_lines(&texts[0][..], &texts[1][..], &texts[2][..]);
     match has_markers {
-        Some(has_markers) => *has_markers = merge.labels("before", PROJECT_SIDE, "the earlier run").is_conflicted(),
+        Some(has_markers) => *has_markers = merge.labels("before", PROJECT_LABEL, "the earlier run").is_conflicted(),
         None if merge.is_conflicted() => return Ok(Err("the same lines changed on both sides")),
         None => {}
     }
@@ -109,7 +114,7 @@ fn is_link(version: &FileVersion) -> bool {
 }
 
 /// Returns the side that differs from `old`, or `None` if both do and they disagree.
-fn pick<T: PartialEq>(old: T, current: T, new: T) -> Option<T> {
+fn merge_value<T: PartialEq>(old: T, current: T, new: T) -> Option<T> {
     if current == old || current == new {
         Some(new)
     } else if new == old {
@@ -120,17 +125,17 @@ fn pick<T: PartialEq>(old: T, current: T, new: T) -> Option<T> {
 }
 
 /// Returns whether something that the change does not delete prevents writing a file at `path`.
-fn is_blocked(tree: &Tree, path: &RelPath, deleted: &BTreeSet<&RelPath>) -> io::Result<bool> {
+fn is_blocked(tree: &FileTree, path: &RelPath, deleted: &BTreeSet<&RelPath>) -> io::Result<bool> {
     for directory in path.directories() {
-        if tree.status(&directory)?.is_some_and(|status| status.kind != Kind::Directory) {
+        if tree.status(&directory)?.is_some_and(|status| status.kind != EntryKind::Directory) {
             return Ok(!deleted.contains(&directory));
         }
     }
-    let Some(status) = tree.status(path)?.filter(|status| status.form().is_none()) else { return Ok(false) };
+    let Some(status) = tree.status(path)?.filter(|status| status.file_kind().is_none()) else { return Ok(false) };
     let mut pending = vec![(path.clone(), status)];
     while let Some((path, status)) = pending.pop() {
         match status.kind {
-            Kind::Directory => pending.extend(tree.entries(&path)?),
+            EntryKind::Directory => pending.extend(tree.entries(&path)?),
             _ if deleted.contains(&path) => {}
             _ => return Ok(true),
         }

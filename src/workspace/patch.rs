@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 
-use super::blobs::Blobs;
+use super::blobs::BlobStore;
 use super::diff;
 use crate::domain::change::{FileChange, FileKind, FileVersion};
 use crate::domain::path::RelPath;
 
 /// Writes one file's part of the patch.
-pub fn write(file: &FileChange, blobs: &Blobs, out: &mut impl Write) -> io::Result<()> {
+pub fn write(file: &FileChange, blobs: &BlobStore, out: &mut impl Write) -> io::Result<()> {
     match (file.old, file.new) {
         // git writes a file that became a link, or the reverse, as a deletion and an addition.
         (Some(old), Some(new)) if (old.form == FileKind::Link) != (new.form == FileKind::Link) => {
@@ -19,7 +19,7 @@ pub fn write(file: &FileChange, blobs: &Blobs, out: &mut impl Write) -> io::Resu
     }
 }
 
-fn write_file(file: &FileChange, blobs: &Blobs, out: &mut impl Write) -> io::Result<()> {
+fn write_file(file: &FileChange, blobs: &BlobStore, out: &mut impl Write) -> io::Result<()> {
     let (old, new) = diff::contents(file, blobs)?;
     let (old_mode, new_mode) = (file.old.map(git_mode), file.new.map(git_mode));
     if old_mode == new_mode && old == new {

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::tree::Tree;
+use super::tree::FileTree;
 use crate::config::paths::Paths;
 use crate::domain::change::Digest;
 use crate::domain::task::{Submitter, Task};
 use crate::error::{ErrorContext, Result};
-use crate::os::cancel::Cancel;
+use crate::os::cancel::CancelToken;
 use crate::policy::files::FilePolicy;
 
 /// What the workspace code needs to know about a task's project.
@@ -17,13 +17,13 @@ pub struct Project {
     pub policy: FilePolicy,
     pub submitter: Submitter,
     /// Stops long work on the project when the run is killed.
-    pub cancel: Cancel,
+    pub cancel: CancelToken,
     /// The directory of bases. It is shared by all runs whose roles show the same files of this project.
     pub(super) bases: PathBuf,
 }
 
 impl Project {
-    pub fn of(paths: &Paths, task: &Task) -> Result<Self> {
+    pub fn for_task(paths: &Paths, task: &Task) -> Result<Self> {
         let policy = FilePolicy::new(&task.role)?;
         let key = Digest::of(format!("{}\0{}", task.project.display(), policy.sight_key()).as_bytes());
         let bases = paths.bases().join(key.short());
@@ -31,24 +31,24 @@ impl Project {
             root: task.project.clone(),
             policy,
             submitter: task.submitter.clone(),
-            cancel: Cancel::default(),
+            cancel: CancelToken::default(),
             bases,
         })
     }
 
-    pub fn with_cancel(self, cancel: Cancel) -> Self {
+    pub fn with_cancel(self, cancel: CancelToken) -> Self {
         Self { cancel, ..self }
     }
 
     /// Opens the project's directory on the host.
-    pub fn open(&self) -> Result<Tree> {
+    pub fn open(&self) -> Result<FileTree> {
         open(&self.root)
     }
 }
 
 /// Opens the project directory `root`, with a hint in the error if it has been moved.
-pub fn open(root: &Path) -> Result<Tree> {
-    let opened = Tree::open(root).cannot(format_args!("open the project {}", root.display()));
+pub fn open(root: &Path) -> Result<FileTree> {
+    let opened = FileTree::open(root).cannot(format_args!("open the project {}", root.display()));
     opened.map_err(|error| match root.try_exists() {
         Ok(false) => error.hint("if it has been moved or renamed, run the command again with -C and its new path"),
         _ => error,

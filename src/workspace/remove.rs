@@ -3,36 +3,36 @@
 use std::io;
 use std::path::Path;
 
-use super::tree::{Kind, Tree};
+use super::tree::{EntryKind, FileTree};
 use crate::domain::path::RelPath;
 
 /// The depth to which one pass descends. Even with names of 255 bytes, a path this deep fits the kernel's limit.
-const DEEPEST: usize = 14;
+const MAX_DEPTH: usize = 14;
 
 /// Removes `path` and everything in it. It is not an error if `path` does not exist.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    let tree = match Tree::open(path) {
+    let tree = match FileTree::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         opened => opened?,
     };
-    while empty(&tree, &RelPath::root(), 0)? {}
+    while remove_contents(&tree, &RelPath::root(), 0)? {}
     std::fs::remove_dir(path)
 }
 
 /// Removes the contents of `directory`. A subdirectory that is too deep is moved up to the root instead. Returns
 /// whether any was moved, in which case another pass is needed.
-fn empty(tree: &Tree, directory: &RelPath, depth: usize) -> io::Result<bool> {
+fn remove_contents(tree: &FileTree, directory: &RelPath, depth: usize) -> io::Result<bool> {
     let mut moved = false;
     for (path, status) in tree.entries(directory)? {
-        if status.kind != Kind::Directory {
+        if status.kind != EntryKind::Directory {
             tree.remove_file(&path)?;
             continue;
         }
         if status.mode & 0o700 != 0o700 {
             tree.set_mode(&path, 0o700)?;
         }
-        if depth < DEEPEST {
-            moved |= empty(tree, &path, depth + 1)?;
+        if depth < MAX_DEPTH {
+            moved |= remove_contents(tree, &path, depth + 1)?;
             tree.remove_empty_directory(&path)?;
         } else {
             tree.rename(&path, &RelPath::new(format!(".deep-{}", status.inode)))?;
@@ -57,7 +57,7 @@ mod tests {
         fs::create_dir(&kept).unwrap();
         fs::write(kept.join("canary"), "alive").unwrap();
         std::os::unix::fs::symlink(&kept, doomed.join("link")).unwrap();
-        Tree::open(&doomed).unwrap().set_mode(&RelPath::new("d/d"), 0).unwrap();
+        FileTree::open(&doomed).unwrap().set_mode(&RelPath::new("d/d"), 0).unwrap();
 
         remove_tree(&doomed).unwrap();
 

@@ -15,17 +15,17 @@ use serde::{Deserialize, Serialize};
 use super::blobs::copy_hashing;
 use crate::domain::change::{FileKind, FileVersion};
 use crate::domain::path::RelPath;
-use crate::os::cancel::Cancel;
+use crate::os::cancel::CancelToken;
 
 /// An open directory. Every path given to its methods is relative to it, and is resolved without following symlinks.
-pub struct Tree(OwnedFd);
+pub struct FileTree(OwnedFd);
 
 /// The type of a directory entry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kind {
+pub enum EntryKind {
     Directory,
     File,
-    Link,
+    Symlink,
     /// An overlay's record of a deletion.
     Whiteout,
     /// A FIFO, socket or device.
@@ -34,66 +34,66 @@ pub enum Kind {
 
 /// The metadata of a file, from `statx`. If two of these are equal, nothing touched the file between the two readings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Status {
-    pub kind: Kind,
+pub struct FileStatus {
+    pub kind: EntryKind,
     pub mode: u32,
     pub size: u64,
     pub inode: u64,
     /// The uid and the gid.
     pub owner: (u32, u32),
     /// The mtime: when the contents last changed.
-    pub modified: Time,
+    pub modified: FileTime,
     /// The ctime: when the contents or the metadata last changed.
-    pub changed: Time,
+    pub changed: FileTime,
 }
 
 /// A file's timestamp, as seconds and nanoseconds since the Unix epoch.
-pub type Time = (i64, u32);
+pub type FileTime = (i64, u32);
 
-impl Status {
+impl FileStatus {
     /// Returns the status of an open file.
     pub fn of(file: impl AsFd) -> io::Result<Self> {
         Ok(status_at(file, OsStr::new(""))?)
     }
 
     /// Returns whether the file belongs to another user or group. An overlay cannot write to or remove such a file.
-    pub fn is_foreign(&self) -> bool {
+    pub fn has_foreign_owner(&self) -> bool {
         self.owner != (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
     }
 
     /// Returns the kind that this entry has in a change, or `None` unless it is a regular file or a symlink.
-    pub fn form(&self) -> Option<FileKind> {
+    pub fn file_kind(&self) -> Option<FileKind> {
         match self.kind {
-            Kind::File => Some(FileKind::file(self.mode)),
-            Kind::Link => Some(FileKind::Link),
+            EntryKind::File => Some(FileKind::file(self.mode)),
+            EntryKind::Symlink => Some(FileKind::Link),
             _ => None,
         }
     }
 }
 
-impl From<OwnedFd> for Tree {
+impl From<OwnedFd> for FileTree {
     fn from(directory: OwnedFd) -> Self {
         Self(directory)
     }
 }
 
-impl Tree {
+impl FileTree {
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self(fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
     }
 
     /// Returns `None` if nothing is at `path`, which includes when one of its parents is a file or a symlink.
-    pub fn status(&self, path: &RelPath) -> io::Result<Option<Status>> {
+    pub fn status(&self, path: &RelPath) -> io::Result<Option<FileStatus>> {
         match self.resolve(path, OFlags::PATH, 0) {
-            Ok(found) => Status::of(found).map(Some),
+            Ok(found) => FileStatus::of(found).map(Some),
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
             Err(error) => Err(error.into()),
         }
     }
 
     /// Returns the path and status of each entry in `directory`, in no particular order.
-    pub fn entries(&self, directory: &RelPath) -> io::Result<Vec<(RelPath, Status)>> {
-        let opened = self.directory(directory)?;
+    pub fn entries(&self, directory: &RelPath) -> io::Result<Vec<(RelPath, FileStatus)>> {
+        let opened = self.open_directory(directory)?;
         let mut entries = Vec::new();
         for entry in fs::Dir::read_from(&opened)? {
             let entry = entry?;
@@ -111,31 +111,35 @@ impl Tree {
     }
 
     /// A faster form of [`Self::entries`] that reads no metadata. Everything but a directory is reported as a file.
-    pub fn names(&self, directory: &RelPath) -> io::Result<Vec<(RelPath, Kind)>> {
-        let entries = std::fs::read_dir(by_number(&self.directory(directory)?))?.flatten();
+    pub fn names(&self, directory: &RelPath) -> io::Result<Vec<(RelPath, EntryKind)>> {
+        let entries = std::fs::read_dir(fd_path(&self.open_directory(directory)?))?.flatten();
         let kind = |entry: &std::fs::DirEntry| {
-            if entry.file_type().is_ok_and(|file_type| file_type.is_dir()) { Kind::Directory } else { Kind::File }
+            if entry.file_type().is_ok_and(|file_type| file_type.is_dir()) {
+                EntryKind::Directory
+            } else {
+                EntryKind::File
+            }
         };
         Ok(entries.map(|entry| (directory.join(entry.file_name()), kind(&entry))).collect())
     }
 
-    pub fn directory(&self, path: &RelPath) -> io::Result<File> {
+    pub fn open_directory(&self, path: &RelPath) -> io::Result<File> {
         Ok(self.resolve(path, OFlags::RDONLY | OFlags::DIRECTORY, 0)?.into())
     }
 
     /// Opens `path` for reading. Fails, without opening it, if it is not a regular file.
-    pub fn file(&self, path: &RelPath) -> io::Result<File> {
+    pub fn open_file(&self, path: &RelPath) -> io::Result<File> {
         let found = self.resolve(path, OFlags::PATH, 0)?;
-        match Status::of(&found)?.kind {
-            Kind::File => File::open(by_number(&found)),
+        match FileStatus::of(&found)?.kind {
+            EntryKind::File => File::open(fd_path(&found)),
             _ => Err(io::Error::other("it is not a regular file")),
         }
     }
 
     /// Returns a reader of a file's bytes, or of a symlink's target.
-    pub fn content(&self, path: &RelPath, kind: FileKind) -> io::Result<Box<dyn Read>> {
+    pub fn open_content(&self, path: &RelPath, kind: FileKind) -> io::Result<Box<dyn Read>> {
         Ok(match kind {
-            FileKind::File { .. } => Box::new(self.file(path)?),
+            FileKind::File { .. } => Box::new(self.open_file(path)?),
             FileKind::Link => {
                 let target = fs::readlinkat(self.resolve(path, OFlags::PATH, 0)?, "", Vec::new())?;
                 Box::new(io::Cursor::new(target.into_bytes()))
@@ -144,24 +148,24 @@ impl Tree {
     }
 
     /// Returns up to the first 1 MiB of a file as text, or `None` if it cannot be read.
-    pub fn text(&self, path: &RelPath) -> Option<String> {
+    pub fn read_text(&self, path: &RelPath) -> Option<String> {
         let mut bytes = Vec::new();
-        self.file(path).ok()?.take(1 << 20).read_to_end(&mut bytes).ok()?;
+        self.open_file(path).ok()?.take(1 << 20).read_to_end(&mut bytes).ok()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
     pub fn set_mode(&self, path: &RelPath, mode: u32) -> io::Result<()> {
-        std::fs::set_permissions(by_number(&self.resolve(path, OFlags::PATH, 0)?), Permissions::from_mode(mode))
+        std::fs::set_permissions(fd_path(&self.resolve(path, OFlags::PATH, 0)?), Permissions::from_mode(mode))
     }
 
-    pub fn set_modified(&self, path: &RelPath, (seconds, nanoseconds): Time) -> io::Result<()> {
+    pub fn set_modified(&self, path: &RelPath, (seconds, nanoseconds): FileTime) -> io::Result<()> {
         let time = Timespec { tv_sec: seconds, tv_nsec: nanoseconds.into() };
         let times = Timestamps { last_access: time, last_modification: time };
         Ok(fs::utimensat(self.parent(path)?, path.name(), &times, AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
     /// Creates `directory` and any missing parents.
-    pub fn make_directories(&self, directory: &RelPath) -> io::Result<()> {
+    pub fn create_dir_all(&self, directory: &RelPath) -> io::Result<()> {
         if self.resolve(directory, OFlags::PATH | OFlags::DIRECTORY, 0).is_ok() {
             return Ok(());
         }
@@ -198,12 +202,12 @@ impl Tree {
     }
 
     /// Copies the file or link at `path` in `other` to the same path here, with the mode and time of `status`.
-    pub fn copy_from(&self, other: &Self, path: &RelPath, status: &Status, cancel: &Cancel) -> io::Result<()> {
+    pub fn copy_from(&self, other: &Self, path: &RelPath, status: &FileStatus, cancel: &CancelToken) -> io::Result<()> {
         const CHUNK: u64 = 64 << 20;
         cancel.check()?;
-        match status.form() {
+        match status.file_kind() {
             Some(FileKind::File { mode }) => {
-                let mut from = other.file(path)?;
+                let mut from = other.open_file(path)?;
                 let mut to = File::from(self.resolve(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?);
                 while io::copy(&mut (&mut from).take(CHUNK), &mut to)? == CHUNK {
                     cancel.check()?;
@@ -212,7 +216,7 @@ impl Tree {
             }
             _ => {
                 self.create(path, FileKind::Link, |target| {
-                    io::copy(&mut other.content(path, FileKind::Link)?, target)
+                    io::copy(&mut other.open_content(path, FileKind::Link)?, target)
                 })?;
             }
         }
@@ -221,7 +225,7 @@ impl Tree {
 
     /// Creates an overlay whiteout, which hides whatever the lower layers have at `path`.
     pub fn white_out(&self, path: &RelPath) -> io::Result<()> {
-        self.make_directories(&path.parent())?;
+        self.create_dir_all(&path.parent())?;
         Ok(fs::mknodat(self.parent(path)?, path.name(), FileType::CharacterDevice, Mode::empty(), 0)?)
     }
 
@@ -246,8 +250,8 @@ impl Tree {
 
     /// Returns the kind and hash of the file or symlink at `path`, or `None` if there is neither.
     pub fn version(&self, path: &RelPath) -> io::Result<Option<FileVersion>> {
-        let Some(form) = self.status(path)?.and_then(|status| status.form()) else { return Ok(None) };
-        match self.content(path, form) {
+        let Some(form) = self.status(path)?.and_then(|status| status.file_kind()) else { return Ok(None) };
+        match self.open_content(path, form) {
             Ok(content) => Ok(Some(FileVersion { form, content: copy_hashing(content, io::sink())?.0 })),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
@@ -274,21 +278,21 @@ impl Tree {
 }
 
 /// Returns a path in `/proc/self/fd` for whatever `file` is open on, however long its real path is.
-pub fn by_number(file: &impl AsRawFd) -> String {
+pub fn fd_path(file: &impl AsRawFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
-fn status_at(directory: impl AsFd, name: &OsStr) -> Result<Status, Errno> {
+fn status_at(directory: impl AsFd, name: &OsStr) -> Result<FileStatus, Errno> {
     let found = fs::statx(directory, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS)?;
     let mode = u32::from(found.stx_mode);
     let kind = match FileType::from_raw_mode(mode) {
-        FileType::Directory => Kind::Directory,
-        FileType::RegularFile => Kind::File,
-        FileType::Symlink => Kind::Link,
-        FileType::CharacterDevice if (found.stx_rdev_major, found.stx_rdev_minor) == (0, 0) => Kind::Whiteout,
-        _ => Kind::Special,
+        FileType::Directory => EntryKind::Directory,
+        FileType::RegularFile => EntryKind::File,
+        FileType::Symlink => EntryKind::Symlink,
+        FileType::CharacterDevice if (found.stx_rdev_major, found.stx_rdev_minor) == (0, 0) => EntryKind::Whiteout,
+        _ => EntryKind::Special,
     };
-    Ok(Status {
+    Ok(FileStatus {
         kind,
         mode: mode & 0o7777,
         size: found.stx_size,

@@ -118,7 +118,7 @@ print("left with", server.wait())
         "request False granted: host docs.test",
         "request True give one of",
         "only checkrein can find",
-        "report True the arguments do not fit",
+        "report True invalid arguments",
         "did you mean \"report\"?",
         "left with 0",
     ] {

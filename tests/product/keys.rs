@@ -104,7 +104,7 @@ fn a_missing_or_refused_key_gives_one_line(world: &World) {
     toy::add(world, "locked", "");
     assert_has(
         text(&world.wait("locked")["reason"]),
-        "key_command failed with exit status: 1 (the vault is locked); mend it",
+        "key_command failed with exit status: 1 (the vault is locked); fix it",
     );
 
     model.configure(world, "");

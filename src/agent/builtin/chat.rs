@@ -9,20 +9,20 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use super::tools::Tool;
+use super::tools::OfferedTool;
 use crate::domain::model::Api;
 use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result};
 use crate::sandbox::network::GATEWAY_PORT;
 
-const LONGEST_RESULT: usize = 24_000;
-const LONGEST_REPLY_TOKENS: u32 = 16_000;
-const TRIES: u32 = 4;
+const MAX_RESULT_LENGTH: usize = 24_000;
+const MAX_REPLY_TOKENS: u32 = 16_000;
+const MAX_ATTEMPTS: u32 = 4;
 /// The text that replaces an old tool result when the conversation no longer fits in the model's context.
-const FORGOTTEN: &str = "[left out, to save room: call the tool again if you need this]";
+const DROPPED_RESULT: &str = "[left out, to save room: call the tool again if you need this]";
 
 /// A conversation, with its whole history.
-pub struct Chat {
+pub struct ModelChat {
     api: Api,
     /// The body of the next request. Its list of tools is set just before it is sent.
     body: Value,
@@ -32,19 +32,19 @@ pub struct Chat {
 }
 
 /// A tool call that the model has asked for.
-pub struct Call {
+pub struct RequestedToolCall {
     id: String,
     pub name: String,
     /// The arguments as a JSON object, or the reason why they are not one.
     pub arguments: std::result::Result<Value, String>,
 }
 
-impl Chat {
+impl ModelChat {
     pub fn new(api: Api, model: &str, system_prompt: &str, brief: &str) -> Result<Self> {
         let task = json!({ "role": "user", "content": brief });
         let body = match api {
             Api::Anthropic => {
-                json!({ "model": model, "max_tokens": LONGEST_REPLY_TOKENS, "system": system_prompt, "messages": [task] })
+                json!({ "model": model, "max_tokens": MAX_REPLY_TOKENS, "system": system_prompt, "messages": [task] })
             }
             _ => json!({ "model": model, "messages": [{ "role": "system", "content": system_prompt }, task] }),
         };
@@ -53,19 +53,20 @@ impl Chat {
     }
 
     /// Adds `text` as a user message, and tells the server that the next reply must call a tool.
-    pub fn insist(&mut self, text: &str) {
+    pub fn require_tool_call(&mut self, text: &str) {
         self.body["tool_choice"] =
             if self.api == Api::Anthropic { json!({ "type": "any" }) } else { json!("required") };
         self.push(json!({ "role": "user", "content": text }));
     }
 
     /// Adds the results of the model's tool calls to the history.
-    pub fn answer(&mut self, results: Vec<(Call, std::result::Result<String, String>)>) {
+    pub fn add_results(&mut self, results: Vec<(RequestedToolCall, std::result::Result<String, String>)>) {
         let mut blocks = Vec::new();
         for (call, result) in results {
             let is_error = result.is_err();
             let output = result.unwrap_or_else(|reason| format!("Error: {reason}"));
-            let content = if output.is_empty() { "(nothing)".into() } else { text::abridge(&output, LONGEST_RESULT) };
+            let content =
+                if output.is_empty() { "(nothing)".into() } else { text::abridge(&output, MAX_RESULT_LENGTH) };
             if self.api == Api::Anthropic {
                 blocks.push(
                     json!({ "type": "tool_result", "tool_use_id": call.id, "is_error": is_error, "content": content }),
@@ -82,15 +83,15 @@ impl Chat {
 
     /// Asks the model for its next reply, and returns the tool calls in it. The history gets a repaired copy of the
     /// reply, because a server would reject a malformed call even from its own model.
-    pub fn next_calls(&mut self, tools: &[Tool]) -> Result<Vec<Call>> {
-        let reply = self.ask(tools)?;
+    pub fn next_calls(&mut self, tools: &[OfferedTool]) -> Result<Vec<RequestedToolCall>> {
+        let reply = self.request_reply(tools)?;
         if let Some(body) = self.body.as_object_mut() {
             body.shift_remove("tool_choice");
         }
         let mut text = String::new();
         let mut calls = Vec::new();
         if self.api == Api::Anthropic {
-            for block in each(&reply["content"]) {
+            for block in array_items(&reply["content"]) {
                 text += block["text"].as_str().unwrap_or_default();
                 if block["type"] == "tool_use" {
                     calls.push(self.repair_call(&block["id"], &block["name"], &block["input"], &calls));
@@ -99,7 +100,7 @@ impl Chat {
         } else {
             let message = &reply["choices"][0]["message"];
             text += message["content"].as_str().unwrap_or_default();
-            for call in each(&message["tool_calls"]) {
+            for call in array_items(&message["tool_calls"]) {
                 let function = &call["function"];
                 calls.push(self.repair_call(&call["id"], &function["name"], &function["arguments"], &calls));
             }
@@ -109,7 +110,13 @@ impl Chat {
     }
 
     /// Builds a call that has a valid name, and an id that none of the `earlier` calls in the same reply has.
-    fn repair_call(&mut self, id: &Value, name: &Value, arguments: &Value, earlier: &[Call]) -> Call {
+    fn repair_call(
+        &mut self,
+        id: &Value,
+        name: &Value,
+        arguments: &Value,
+        earlier: &[RequestedToolCall],
+    ) -> RequestedToolCall {
         self.calls_made += 1;
         let id = match id.as_str() {
             Some(id) if !id.is_empty() && earlier.iter().all(|other| other.id != id) => id.to_owned(),
@@ -117,18 +124,18 @@ impl Chat {
         };
         let name = name.as_str().filter(|name| !name.is_empty()).unwrap_or("unnamed");
         let name = name.chars().take(64).map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
-        Call { id, name, arguments: object(arguments) }
+        RequestedToolCall { id, name, arguments: parse_arguments(arguments) }
     }
 
     /// Builds the history's copy of a reply. Servers reject an empty message, so an empty reply becomes an
     /// ellipsis.
-    fn assistant_message(&self, text: &str, calls: &[Call]) -> Value {
+    fn assistant_message(&self, text: &str, calls: &[RequestedToolCall]) -> Value {
         let text = match text.trim() {
             "" if calls.is_empty() => "…",
             "" => "",
             _ => text,
         };
-        let input_of = |call: &Call| call.arguments.clone().unwrap_or(json!({}));
+        let input_of = |call: &RequestedToolCall| call.arguments.clone().unwrap_or(json!({}));
         if self.api == Api::Anthropic {
             let mut blocks = Vec::new();
             if !text.is_empty() {
@@ -151,8 +158,8 @@ impl Chat {
     }
 
     /// Sends the conversation to the model, retries after errors that may pass, and returns the reply.
-    fn ask(&mut self, tools: &[Tool]) -> Result<Value> {
-        let describe = |Tool { name, about: description, schema }: &Tool| match self.api {
+    fn request_reply(&mut self, tools: &[OfferedTool]) -> Result<Value> {
+        let describe = |OfferedTool { name, description, schema }: &OfferedTool| match self.api {
             Api::Anthropic => json!({ "name": name, "description": description, "input_schema": schema }),
             _ => {
                 json!({ "type": "function", "function": { "name": name, "description": description, "parameters": schema } })
@@ -166,9 +173,10 @@ impl Chat {
             attempts += 1;
             match serde_json::from_slice(&reply) {
                 Ok(reply) if status == 200 => return Ok(reply),
-                _ if ["context", "too long"].iter().any(|sign| reply_text.contains(sign)) && self.forget() => {}
+                _ if ["context", "too long"].iter().any(|sign| reply_text.contains(sign))
+                    && self.drop_old_results() => {}
                 // A local server may respond with 500 when it cannot parse its own model's tool call.
-                _ if (status == 200 || status == 429 || status >= 500) && attempts < TRIES => {
+                _ if (status == 200 || status == 429 || status >= 500) && attempts < MAX_ATTEMPTS => {
                     std::thread::sleep(Duration::from_millis(250 << attempts))
                 }
                 _ => {
@@ -196,7 +204,7 @@ impl Chat {
 
     /// Drops the older half of the tool results, to make room in the model's context. Returns false if none was left to
     /// drop.
-    fn forget(&mut self) -> bool {
+    fn drop_old_results(&mut self) -> bool {
         let Some(messages) = self.body["messages"].as_array_mut() else { return false };
         let mut results = Vec::new();
         for message in messages {
@@ -206,10 +214,10 @@ impl Chat {
                 results.extend(blocks.iter_mut().filter(|block| block["type"] == "tool_result"));
             }
         }
-        results.retain(|result| result["content"].as_str().is_some_and(|content| content.len() > FORGOTTEN.len()));
+        results.retain(|result| result["content"].as_str().is_some_and(|content| content.len() > DROPPED_RESULT.len()));
         let half = results.len().div_ceil(2);
         for result in &mut results[..half] {
-            result["content"] = FORGOTTEN.into();
+            result["content"] = DROPPED_RESULT.into();
         }
         half > 0
     }
@@ -221,19 +229,19 @@ impl Chat {
     }
 }
 
-fn each(list: &Value) -> impl Iterator<Item = &Value> {
+fn array_items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
 /// Returns a call's arguments as a JSON object. Servers send them as an object, as a string of JSON, or encoded twice.
-fn object(arguments: &Value) -> std::result::Result<Value, String> {
+fn parse_arguments(arguments: &Value) -> std::result::Result<Value, String> {
     match arguments {
         Value::Object(_) => Ok(arguments.clone()),
         Value::Null => Ok(json!({})),
         Value::String(text) if text.trim().is_empty() => Ok(json!({})),
-        Value::String(text) => {
-            object(&serde_json::from_str(text).map_err(|error| format!("the arguments are not JSON: {error}"))?)
-        }
+        Value::String(text) => parse_arguments(
+            &serde_json::from_str(text).map_err(|error| format!("the arguments are not JSON: {error}"))?,
+        ),
         _ => Err("the arguments are not a JSON object".into()),
     }
 }

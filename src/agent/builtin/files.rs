@@ -9,13 +9,13 @@ use regex::RegexBuilder;
 use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result};
 
-const LARGEST: u64 = 8 << 20;
+const MAX_FILE_BYTES: u64 = 8 << 20;
 const PAGE_BYTES: usize = 20_000;
-const MOST_LINES: usize = 300;
+const MAX_LISTED_LINES: usize = 300;
 
 /// Returns one page of a file's text, starting at `first_line`, which counts from 1.
 pub fn read(path: &str, first_line: usize) -> Result<String> {
-    let text = text_of(&inside(path)?)?;
+    let text = read_text(&resolve_in_project(path)?)?;
     let mut page = String::new();
     for (line, number) in text.split_inclusive('\n').zip(1..).skip(first_line.saturating_sub(1)) {
         if !page.is_empty() && page.len() + line.len() > PAGE_BYTES {
@@ -28,9 +28,9 @@ pub fn read(path: &str, first_line: usize) -> Result<String> {
 
 /// Writes `content` as the whole file or, if `replace` is given, in place of the only occurrence of that text.
 pub fn write(path: &str, content: &str, replace: Option<&str>) -> Result<String> {
-    let file = inside(path)?;
+    let file = resolve_in_project(path)?;
     let text = if let Some(old) = replace {
-        let text = text_of(&file)?;
+        let text = read_text(&file)?;
         let count = text.matches(old).count();
         if count != 1 {
             return Err(Error::refused(format!("that text is in {path} {count} times, and must be there once")));
@@ -52,7 +52,7 @@ pub fn write(path: &str, content: &str, replace: Option<&str>) -> Result<String>
 
 /// Lists the files under `directory` that are not ignored.
 pub fn list(directory: &str) -> Result<String> {
-    Ok(some(walk(directory)?.map(|(name, _)| name)))
+    Ok(join_limited(walk(directory)?.map(|(name, _)| name)))
 }
 
 /// Lists the lines that match the regular expression `pattern` in the files under `directory`.
@@ -61,17 +61,17 @@ pub fn search(pattern: &str, directory: &str) -> Result<String> {
         RegexBuilder::new(pattern).size_limit(1 << 22).build().map_err(|error| Error::usage(error.to_string()))?;
     let matches = |(name, file): (String, PathBuf)| {
         // A file that is binary, too large or unreadable has no matches.
-        let text = text_of(&file).unwrap_or_default();
-        let lines = text.lines().zip(1..).filter(|(line, _)| regex.is_match(line)).take(MOST_LINES + 1);
+        let text = read_text(&file).unwrap_or_default();
+        let lines = text.lines().zip(1..).filter(|(line, _)| regex.is_match(line)).take(MAX_LISTED_LINES + 1);
         lines.map(|(line, number)| format!("{name}:{number}: {}", text::shorten(line, 200))).collect::<Vec<_>>()
     };
-    Ok(some(walk(directory)?.flat_map(matches)))
+    Ok(join_limited(walk(directory)?.flat_map(matches)))
 }
 
 /// Joins `lines`, and replaces those beyond the limit with a hint.
-fn some(lines: impl Iterator<Item = String>) -> String {
-    let mut lines: Vec<_> = lines.take(MOST_LINES + 1).collect();
-    if let Some(line) = lines.get_mut(MOST_LINES) {
+fn join_limited(lines: impl Iterator<Item = String>) -> String {
+    let mut lines: Vec<_> = lines.take(MAX_LISTED_LINES + 1).collect();
+    if let Some(line) = lines.get_mut(MAX_LISTED_LINES) {
         *line = "[there is more: name a directory]".into();
     }
     lines.join("\n")
@@ -79,8 +79,8 @@ fn some(lines: impl Iterator<Item = String>) -> String {
 
 /// Returns each file under `directory` that is not ignored, as its path from the project's root and its absolute path.
 fn walk(directory: &str) -> Result<impl Iterator<Item = (String, PathBuf)> + use<>> {
-    let root = inside("")?;
-    let start = inside(directory)?;
+    let root = resolve_in_project("")?;
+    let start = resolve_in_project(directory)?;
     start.metadata().cannot(format_args!("read {directory}"))?;
     let mut walk = ignore::WalkBuilder::new(start);
     walk.hidden(false).require_git(false).sort_by_file_name(Ord::cmp).filter_entry(|entry| entry.file_name() != ".git");
@@ -90,11 +90,11 @@ fn walk(directory: &str) -> Result<impl Iterator<Item = (String, PathBuf)> + use
     }))
 }
 
-fn text_of(file: &Path) -> Result<String> {
+fn read_text(file: &Path) -> Result<String> {
     let name = file.display();
     let metadata = file.metadata().cannot(format_args!("read {name}"))?;
-    if !metadata.is_file() || metadata.len() > LARGEST {
-        return Err(Error::refused(format!("{name} is not a file of at most {}", text::size(LARGEST))));
+    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
+        return Err(Error::refused(format!("{name} is not a file of at most {}", text::size(MAX_FILE_BYTES))));
     }
     String::from_utf8(fs::read(file).cannot(format_args!("read {name}"))?)
         .map_err(|_| Error::refused(format!("{name} is not text")))
@@ -102,7 +102,7 @@ fn text_of(file: &Path) -> Result<String> {
 
 /// Returns the absolute form of `path` with symlinks resolved, or an error if that is outside the project or inside
 /// `.git`. The working directory is always the project's root.
-fn inside(path: &str) -> Result<PathBuf> {
+fn resolve_in_project(path: &str) -> Result<PathBuf> {
     let root = std::env::current_dir().cannot("find the project")?;
     let refusal = || Error::refused(format!("{} is not one of the project's files", text::shorten(path, 200)));
     let resolved = resolve_symlinks(&root.join(path)).ok_or_else(refusal)?;

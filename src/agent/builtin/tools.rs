@@ -5,25 +5,25 @@ use std::process::{Command, Stdio};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::chat::Call;
+use super::chat::RequestedToolCall;
 use super::files;
-use crate::agent::protocol::{Reply, Request, Wanted};
+use crate::agent::protocol::{AgentRequest, NamedCall, RunnerReply};
 use crate::agent::{check, send};
 use crate::domain::run::{AgentReport, Ending};
 use crate::error::{Error, ErrorContext, Result};
 
 /// The prefix for the names of the role's tools, which could otherwise clash with the built-in ones.
-const ROLES: &str = "tool_";
+const ROLE_TOOL_PREFIX: &str = "tool_";
 
 /// A tool as it is described to the model.
-pub struct Tool {
+pub struct OfferedTool {
     pub name: String,
-    pub about: String,
+    pub description: String,
     pub schema: Value,
 }
 
 /// The result of a tool call: text for the model, or a report that ends the work.
-pub enum Done {
+pub enum BuiltinToolOutput {
     Text(String),
     Report(AgentReport),
 }
@@ -31,7 +31,7 @@ pub enum Done {
 /// A call of one of the built-in tools, with its parsed arguments.
 #[derive(Deserialize)]
 #[serde(tag = "name", content = "arguments", rename_all = "snake_case")]
-enum Own {
+enum BuiltinToolCall {
     Read { path: String, line: Option<usize> },
     Write { path: String, content: String, replace: Option<String> },
     List { path: Option<String> },
@@ -42,11 +42,11 @@ enum Own {
 }
 
 /// Returns the built-in tools, followed by the role's tools.
-pub fn all() -> Result<Vec<Tool>> {
+pub fn offered_tools() -> Result<Vec<OfferedTool>> {
     let text = |description: &str| json!({ "type": "string", "description": description });
-    let tool = |name: &str, description: &str, properties: Value, required: &[&str]| Tool {
+    let tool = |name: &str, description: &str, properties: Value, required: &[&str]| OfferedTool {
         name: name.into(),
-        about: description.into(),
+        description: description.into(),
         schema: json!({ "type": "object", "properties": properties, "required": required }),
     };
     let file = text("From the project's root");
@@ -82,18 +82,26 @@ pub fn all() -> Result<Vec<Tool>> {
         tool("git_diff", "Shows how they differ.", json!({}), &[]),
         tool("report", "Runs the checks, and ends your work.", report, &["ending"]),
     ];
-    if let Reply::Powers { tools, .. } = send(&Request::Powers)? {
+    if let RunnerReply::Capabilities { tools, .. } = send(&AgentRequest::Capabilities)? {
         for (name, definition) in tools {
             let args =
                 definition.args.iter().map(|(arg, pattern)| (arg.clone(), text(&format!("Must match {pattern}"))));
-            offered.push(tool(&format!("{ROLES}{name}"), &definition.description, Value::Object(args.collect()), &[]));
+            offered.push(tool(
+                &format!("{ROLE_TOOL_PREFIX}{name}"),
+                &definition.description,
+                Value::Object(args.collect()),
+                &[],
+            ));
         }
     }
     Ok(offered)
 }
 
 /// Runs one tool call. An error is a message for the model.
-pub fn call(Call { name, arguments, .. }: &Call, offered: &[Tool]) -> Result<Done> {
+pub fn run_call(
+    RequestedToolCall { name, arguments, .. }: &RequestedToolCall,
+    offered: &[OfferedTool],
+) -> Result<BuiltinToolOutput> {
     let Some(tool) = offered.iter().find(|tool| tool.name == *name) else {
         let names: Vec<_> = offered.iter().map(|tool| tool.name.as_str()).collect();
         return Err(
@@ -102,25 +110,27 @@ pub fn call(Call { name, arguments, .. }: &Call, offered: &[Tool]) -> Result<Don
     };
     let invalid = |reason: String| Error::usage(reason).hint(format!("{name} takes {}", tool.schema["properties"]));
     let arguments = arguments.clone().map_err(invalid)?;
-    if let Some(name) = name.strip_prefix(ROLES) {
+    if let Some(name) = name.strip_prefix(ROLE_TOOL_PREFIX) {
         let to_text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
         let args =
             arguments.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), to_text(value))).collect();
-        return check::tool(Wanted { name: name.into(), request_id: None, args })?.into_result().map(Done::Text);
+        return check::run_role_tool(NamedCall { name: name.into(), request_id: None, args })?
+            .into_result()
+            .map(BuiltinToolOutput::Text);
     }
     let call = json!({ "name": name, "arguments": arguments });
     let output = match serde_json::from_value(call).map_err(|error| invalid(error.to_string()))? {
-        Own::Read { path, line } => files::read(&path, line.unwrap_or(1)),
-        Own::Write { path, content, replace } => {
+        BuiltinToolCall::Read { path, line } => files::read(&path, line.unwrap_or(1)),
+        BuiltinToolCall::Write { path, content, replace } => {
             files::write(&path, &content, replace.as_deref().filter(|old| !old.is_empty()))
         }
-        Own::List { path } => files::list(&path.unwrap_or_default()),
-        Own::Search { pattern, path } => files::search(&pattern, &path.unwrap_or_default()),
-        Own::GitStatus {} => git(&["status", "--short"]),
-        Own::GitDiff {} => git(&["diff", "--no-ext-diff", "--no-textconv", "HEAD"]),
-        Own::Report(report) => return Ok(Done::Report(report)),
+        BuiltinToolCall::List { path } => files::list(&path.unwrap_or_default()),
+        BuiltinToolCall::Search { pattern, path } => files::search(&pattern, &path.unwrap_or_default()),
+        BuiltinToolCall::GitStatus {} => git(&["status", "--short"]),
+        BuiltinToolCall::GitDiff {} => git(&["diff", "--no-ext-diff", "--no-textconv", "HEAD"]),
+        BuiltinToolCall::Report(report) => return Ok(BuiltinToolOutput::Report(report)),
     };
-    output.map(Done::Text)
+    output.map(BuiltinToolOutput::Text)
 }
 
 fn git(arguments: &[&str]) -> Result<String> {

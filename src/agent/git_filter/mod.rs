@@ -16,36 +16,36 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use crate::domain::path::RelPath;
 use crate::domain::text;
 use crate::workspace::blobs::copy_hashing;
-use crate::workspace::git::filter_log::{self, Checkout, Entry};
+use crate::workspace::git::filter_log::{self, FilterCheckout, FilterLogEntry};
 use crate::workspace::git::index;
-use crate::workspace::tree::Status;
-use packets::{Channel, value};
+use crate::workspace::tree::FileStatus;
+use packets::{PacketChannel, value};
 
 const CAPABILITIES: [&str; 2] = ["capability=clean", "capability=smudge"];
 
 /// The user's own commands for one filter. An empty string means that the command is not configured.
-struct Filter {
+struct GitFilterDriver {
     clean: String,
     smudge: String,
     process: String,
-    running: Option<Process>,
+    running: Option<GitFilterProcess>,
 }
 
 /// A long-running filter, such as `git-lfs filter-process`.
-struct Process {
+struct GitFilterProcess {
     child: Child,
-    channel: Channel<ChildStdout, ChildStdin>,
+    channel: PacketChannel<ChildStdout, ChildStdin>,
     capabilities: Vec<Vec<u8>>,
 }
 
 /// Serves git on the standard streams until git closes them.
 pub fn serve(name: &str) -> io::Result<()> {
-    let mut git = Channel { input: io::stdin().lock(), output: io::stdout().lock() };
+    let mut git = PacketChannel { input: io::stdin().lock(), output: io::stdout().lock() };
     git.read_list()?;
     git.write_list(&["git-filter-server", "version=2"])?;
     git.read_list()?;
     git.write_list(&CAPABILITIES)?;
-    let mut filter = Filter::configured(name)?;
+    let mut filter = GitFilterDriver::from_git_config(name)?;
     loop {
         let request = match git.read_list() {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => break,
@@ -63,22 +63,22 @@ pub fn serve(name: &str) -> io::Result<()> {
             warn(name, &request, &error)?;
             input.try_clone()
         })?;
-        record(&request, &mut input, &mut output, has_failed)?;
+        append_to_log(&request, &mut input, &mut output, has_failed)?;
         output.rewind()?;
         git.write_list(&["status=success"])?;
         git.write_content(&output)?;
         git.flush()?;
     }
-    if let Some(Process { mut child, channel, .. }) = filter.running {
+    if let Some(GitFilterProcess { mut child, channel, .. }) = filter.running {
         drop(channel);
         child.wait()?;
     }
     Ok(())
 }
 
-impl Filter {
+impl GitFilterDriver {
     /// Reads the commands of the filter `name` from git's config.
-    fn configured(name: &str) -> io::Result<Self> {
+    fn from_git_config(name: &str) -> io::Result<Self> {
         let setting =
             |key: &str| git_line(&["config", "--default=", "--get", &format!("filter.{name}.{key}")], Stdio::null());
         Ok(Self {
@@ -96,7 +96,7 @@ impl Filter {
             // After a failure the process is dropped, and the next file gets a new one, as it would from git.
             let mut process = match self.running.take() {
                 Some(process) => process,
-                None => Process::start(&self.process)?,
+                None => GitFilterProcess::start(&self.process)?,
             };
             let output = process.run(request, input)?;
             self.running = Some(process);
@@ -114,12 +114,12 @@ impl Filter {
     }
 }
 
-impl Process {
+impl GitFilterProcess {
     fn start(command: &str) -> io::Result<Self> {
         let mut child =
             Command::new("/bin/sh").args(["-c", command]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (input, output) = child.stdout.take().zip(child.stdin.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        let mut channel = Channel { input, output };
+        let mut channel = PacketChannel { input, output };
         channel.write_list(&["git-filter-client", "version=2"])?;
         channel.read_list()?;
         channel.write_list(&CAPABILITIES)?;
@@ -157,7 +157,7 @@ fn stored_form_if_untouched(request: &[Vec<u8>], input: &File) -> io::Result<Opt
         return Ok(None);
     }
     let path = RelPath::new(path_of(request));
-    let status = Status::of(File::open(path.as_path())?)?;
+    let status = FileStatus::of(File::open(path.as_path())?)?;
     let id_bytes = if git_line(&["rev-parse", "--show-object-format"], Stdio::null())? == "sha256" {
         index::SHA256_BYTES
     } else {
@@ -166,7 +166,9 @@ fn stored_form_if_untouched(request: &[Vec<u8>], input: &File) -> io::Result<Opt
     let index = File::open(git_line(&["rev-parse", "--git-path", "index"], Stdio::null())?)?;
     let size = input.metadata()?.len();
     let entry = index::read(index, id_bytes, |known, _| *known == path)?.remove(&path);
-    let Some(entry) = entry.filter(|entry| entry.describes(&status) && size == status.size) else { return Ok(None) };
+    let Some(entry) = entry.filter(|entry| entry.matches_status(&status) && size == status.size) else {
+        return Ok(None);
+    };
     let stored = tempfile::tempfile()?;
     let cat_file = Command::new("git")
         .args(["cat-file", "blob", &entry.id])
@@ -206,7 +208,7 @@ fn warn(name: &str, request: &[Vec<u8>], error: &io::Error) -> io::Result<()> {
 }
 
 /// Appends an entry for the filtered file to the filter log, if this sandbox has one.
-fn record(request: &[Vec<u8>], input: &mut File, output: &mut File, has_failed: bool) -> io::Result<()> {
+fn append_to_log(request: &[Vec<u8>], input: &mut File, output: &mut File, has_failed: bool) -> io::Result<()> {
     let directory = Path::new(filter_log::DIRECTORY_INSIDE);
     if !directory.exists() {
         return Ok(());
@@ -223,10 +225,10 @@ fn record(request: &[Vec<u8>], input: &mut File, output: &mut File, has_failed: 
     working_form.rewind()?;
     // git runs a filter in the root of the working tree.
     let path = std::env::current_dir()?.join(OsStr::from_bytes(path_of(request)));
-    let entry = Entry {
+    let entry = FilterLogEntry {
         path: RelPath::new(path.strip_prefix("/").unwrap_or(&path).as_os_str().as_bytes()),
         content: copy_hashing(working_form, io::sink())?.0,
-        checkout: checkout.map(|blob| Checkout { blob, has_failed }),
+        checkout: checkout.map(|blob| FilterCheckout { blob, has_failed }),
     };
     // The line also starts with a line break, in case the previous writer was killed in the middle of its line.
     let line = format!("\n{}\n", serde_json::to_string(&entry)?);

@@ -2,16 +2,16 @@
 
 use std::io::{self, Read, Write};
 
-const LARGEST_PAYLOAD: usize = 65_516;
+const MAX_PAYLOAD_BYTES: usize = 65_516;
 const FLUSH: &[u8] = b"0000";
 
 /// One side of a conversation between git and a filter.
-pub struct Channel<R, W> {
+pub struct PacketChannel<R, W> {
     pub input: R,
     pub output: W,
 }
 
-impl<R: Read, W: Write> Channel<R, W> {
+impl<R: Read, W: Write> PacketChannel<R, W> {
     /// Reads lines up to the next flush packet. They are bytes, because one of them is a path.
     pub fn read_list(&mut self) -> io::Result<Vec<Vec<u8>>> {
         let mut lines = Vec::new();
@@ -37,7 +37,7 @@ impl<R: Read, W: Write> Channel<R, W> {
     }
 
     pub fn write_content(&mut self, mut source: impl Read) -> io::Result<()> {
-        let mut buffer = vec![0; LARGEST_PAYLOAD];
+        let mut buffer = vec![0; MAX_PAYLOAD_BYTES];
         while let length @ 1.. = source.read(&mut buffer)? {
             self.write_packet(&buffer[..length])?;
         }

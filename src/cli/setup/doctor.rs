@@ -6,7 +6,7 @@ use crate::config::settings::Settings;
 use crate::domain::text;
 use crate::engine::doctor::{self, Rescued, rescue};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sandbox::apparmor::Profile;
+use crate::sandbox::apparmor::AppArmorProfile;
 
 pub fn doctor(fix: bool, json: bool) -> Result<ExitCode> {
     let paths = Paths::from_environment()?;
@@ -83,7 +83,7 @@ fn offer_rescue(paths: &Paths) -> Result<()> {
 }
 
 /// Says whether it was installed.
-fn offer(profile: &Profile) -> Result<bool> {
+fn offer(profile: &AppArmorProfile) -> Result<bool> {
     output::aside("AppArmor gives user namespaces, which the sandbox is made of, only to programs with a profile.");
     output::aside(format_args!(
         "This one gives them to checkrein and changes nothing else. It would be {}:",

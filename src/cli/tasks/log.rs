@@ -4,7 +4,7 @@ use crate::domain::run::{Phase, Run, RunId};
 use crate::engine::Subscription;
 use crate::error::Result;
 use crate::terminal::plain::PlainText;
-use crate::terminal::recording::{Playback, Record};
+use crate::terminal::recording::{RecordingReader, TerminalRecord};
 
 pub fn log(here: &Here, name: &str, follow: bool, json: bool) -> Result<()> {
     let (engine, mut target) = (&here.engine, here.kept_target(name)?);
@@ -23,7 +23,7 @@ pub fn log(here: &Here, name: &str, follow: bool, json: bool) -> Result<()> {
 /// Prints a run's recording as it grows.
 pub struct Follower {
     pub run: RunId,
-    playback: Playback,
+    playback: RecordingReader,
     text: PlainText,
     json: bool,
     connected: bool,
@@ -33,7 +33,7 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(paths: &Paths, run: RunId, json: bool) -> Self {
-        let playback = Playback::of(paths.recording(run));
+        let playback = RecordingReader::new(paths.recording(run));
         Self { run, playback, text: PlainText::default(), json, connected: false, begun: String::new() }
     }
 
@@ -46,7 +46,7 @@ impl Follower {
             self.connected = subscription.include_output_of(self.run);
         }
         while let Some(record) = self.playback.next() {
-            if let Record::Output(bytes) = record {
+            if let TerminalRecord::Output(bytes) = record {
                 let lines = self.text.feed(&bytes);
                 self.print(&lines)?;
             }

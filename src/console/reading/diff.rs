@@ -15,7 +15,7 @@ use crate::engine::Engine;
 use crate::error::{ErrorContext, Result};
 use crate::policy::mask::Masker;
 use crate::policy::risks;
-use crate::workspace::blobs::Blobs;
+use crate::workspace::blobs::BlobStore;
 use crate::workspace::diff;
 
 /// Beyond this many, files are listed without their lines.
@@ -123,7 +123,7 @@ pub fn files(
 
 impl FileDiff {
     /// Says which of its hunks are among those `applied`, which a merge may have moved to other lines.
-    fn labelled(mut self, applied: &[Change], blobs: &Blobs) -> std::io::Result<Self> {
+    fn labelled(mut self, applied: &[Change], blobs: &BlobStore) -> std::io::Result<Self> {
         for written in applied.iter().filter_map(|change| change.file(&self.change.path)) {
             let written = Self::read(written, blobs, true)?;
             let edits = |lines: &[DiffLine]| {
@@ -142,7 +142,7 @@ impl FileDiff {
         Ok(self)
     }
 
-    fn read(change: &FileChange, blobs: &Blobs, has_room: bool) -> std::io::Result<Self> {
+    fn read(change: &FileChange, blobs: &BlobStore, has_room: bool) -> std::io::Result<Self> {
         let (old, new) = if has_room { diff::contents(change, blobs)? } else { Default::default() };
         let mut file = Self::of(change.clone(), &old, &new);
         file.remarks

@@ -21,8 +21,8 @@ use crate::domain::text;
 use crate::engine::{Engine, Known, Listed, Past, Summary};
 use crate::error::Result;
 use crate::os::thread;
-use crate::terminal::screen::{Frame, Viewing};
-use crate::terminal::tape::{Extent, Tape};
+use crate::terminal::player::{RecordingPlayer, ReplayTiming};
+use crate::terminal::screen::{ScreenFrame, Viewport};
 
 const MOST_OUTPUT_LINES: usize = 300;
 pub const MOST_HISTORY: usize = 1000;
@@ -32,8 +32,8 @@ pub type Stamp = (i64, u64);
 
 #[derive(Clone, PartialEq)]
 pub enum Wanted {
-    Live(RunId, Viewing),
-    Tape(RunId, Viewing, Option<u32>),
+    Live(RunId, Viewport),
+    Tape(RunId, Viewport, Option<u32>),
     Activity { run: RunId, stamp: Stamp, is_unfolded: bool, filter: String },
     Diff { run: RunId, stamp: Stamp, width: usize, is_split: bool },
     Colours(Vec<Arc<diff::FileDiff>>),
@@ -48,7 +48,7 @@ pub enum Wanted {
 }
 
 pub enum Read {
-    Tape(RunId, Frame, Extent),
+    Tape(RunId, ScreenFrame, ReplayTiming),
     Activity(RunId, Vec<activity::Entry>),
     /// So many files, of so many.
     Progress(usize, usize),
@@ -74,7 +74,7 @@ pub struct Readers {
 /// What one thread keeps from one wish to the next.
 #[derive(Default)]
 struct Memory {
-    tape: Option<(RunId, Tape)>,
+    tape: Option<(RunId, RecordingPlayer)>,
     events: (RunId, Vec<RecordedEvent>),
     files: Vec<Arc<diff::FileDiff>>,
 }
@@ -113,9 +113,9 @@ fn read(engine: &Engine, wanted: Wanted, memory: &mut Memory, post: &Post) -> Re
             memory.tape.take_if(|(earlier, _)| *earlier != run);
             let (frame, extent) = memory
                 .tape
-                .get_or_insert_with(|| (run, Tape::of(engine.paths().recording(run))))
+                .get_or_insert_with(|| (run, RecordingPlayer::new(engine.paths().recording(run))))
                 .1
-                .show(moment, &viewing);
+                .frame_at(moment, &viewing);
             Read::Tape(run, frame, extent)
         }
         Wanted::Activity { run, is_unfolded, filter, .. } => {

@@ -12,7 +12,7 @@ use crate::describe::summary::{self, Tone};
 use crate::domain::run::{Phase, Run, RunId};
 use crate::domain::task::TaskId;
 use crate::engine::Status;
-use crate::terminal::screen::{Frame, Size, Viewing};
+use crate::terminal::screen::{ScreenFrame, TerminalSize, Viewport};
 
 impl State {
     pub fn wanted(&self) -> Vec<Wanted> {
@@ -201,15 +201,16 @@ impl State {
         }
     }
 
-    fn take_frame(&mut self, run: RunId, frame: Frame) {
+    fn take_frame(&mut self, run: RunId, frame: ScreenFrame) {
         let is_shown =
             (self.view, self.tab) == (View::Tasks, Tab::Terminal) && self.run().is_some_and(|shown| shown.key == run);
         let is_newly_found = is_shown
             && matches!(self.mode, Mode::Filter(_))
-            && self.frame().is_some_and(|earlier| earlier.found.len() != frame.found.len());
+            && self.frame().is_some_and(|earlier| earlier.matches.len() != frame.matches.len());
         // New output must not move what is being read in the scrollback.
         if is_shown && self.scroll > 0 && !self.shows_tape() {
-            self.scroll += self.frame().map_or(0, |earlier| frame.passed.saturating_sub(earlier.passed));
+            self.scroll +=
+                self.frame().map_or(0, |earlier| frame.lines_scrolled_off.saturating_sub(earlier.lines_scrolled_off));
         }
         self.known.frames.insert(run, frame);
         if is_newly_found {
@@ -219,9 +220,9 @@ impl State {
 
     /// Scrolls to the `place`th line that holds what is sought, counted from the end.
     pub fn show_match(&mut self, place: usize) {
-        let found = self.frame().map(|frame| (place.min(frame.found.len().saturating_sub(1)), frame));
-        if let Some((place, scroll)) =
-            found.and_then(|(place, frame)| Some((place, frame.found.get(place)?.saturating_sub(frame.rows.len() / 2))))
+        let found = self.frame().map(|frame| (place.min(frame.matches.len().saturating_sub(1)), frame));
+        if let Some((place, scroll)) = found
+            .and_then(|(place, frame)| Some((place, frame.matches.get(place)?.saturating_sub(frame.rows.len() / 2))))
         {
             (self.cursor, self.scroll) = (place, scroll);
         }
@@ -263,10 +264,10 @@ impl State {
     }
 }
 
-fn viewing(area: Rect, scroll: usize, sought: &str) -> Option<Viewing> {
-    (!area.is_empty()).then(|| Viewing {
-        size: Size { columns: area.width, rows: area.height },
+fn viewing(area: Rect, scroll: usize, sought: &str) -> Option<Viewport> {
+    (!area.is_empty()).then(|| Viewport {
+        size: TerminalSize { columns: area.width, rows: area.height },
         scroll,
-        sought: sought.into(),
+        search: sought.into(),
     })
 }

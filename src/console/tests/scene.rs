@@ -25,14 +25,14 @@ use crate::domain::model::{Tokens, Usage};
 use crate::domain::path::RelPath;
 use crate::domain::queue;
 use crate::domain::role::{Decision, Role};
-use crate::domain::run::{AgentReport, CheckResult, Ending, ExitStatus, Findings, Run, Verdict};
-use crate::domain::run::{CollectedChange, Inspection, Judgement, RunEnd};
-use crate::domain::task::TaskId;
-use crate::domain::task::{Budget, Check, Task, TaskSpec, TaskState};
+use crate::domain::run::{
+    AgentReport, ChangeSummary, CheckResult, Ending, ExitStatus, Findings, Inspection, Judgement, Run, RunEnd, Verdict,
+};
+use crate::domain::task::{Budget, Check, Task, TaskId, TaskSpec, TaskState};
 use crate::engine::{Claim, Past, Status, Summary};
 use crate::policy::queue::admission::{Admission, QueueSnapshot};
 use crate::terminal::emulator::Emulator;
-use crate::terminal::tape::Extent;
+use crate::terminal::player::ReplayTiming;
 
 const NOW: Timestamp = Timestamp::constant(1_798_200_000, 0);
 const PROJECT: &str = "/home/dev/shop";
@@ -66,7 +66,7 @@ impl Stand {
             let summary = Some(format!("All tests pass.{odd}"));
             run.record_report(AgentReport { ending: Ending::Done, summary, reason: None, next: None });
             let size = ChangeSize { files: 2, lines_added: 4, lines_removed: 3 };
-            run.end_work(RunEnd::new(Ending::Done, None), CollectedChange { size, ..Default::default() }, ended_at);
+            run.end_work(RunEnd::new(Ending::Done, None), ChangeSummary { size, ..Default::default() }, ended_at);
             let judgement = match failure {
                 Some(how) => Judgement::Rejected { reason: format!("check `unit tests` {how}{odd}") },
                 None => Judgement::Verified,
@@ -218,7 +218,7 @@ impl Stand {
         Message::Read(match wanted {
             Wanted::Live(run, viewing) => return Message::Frame(run, frame(viewing.size)),
             Wanted::Tape(run, viewing, _) => {
-                Read::Tape(run, frame(viewing.size), Extent { length: 180_000, next: None })
+                Read::Tape(run, frame(viewing.size), ReplayTiming { length: 180_000, next: None })
             }
             Wanted::Activity { run, is_unfolded, filter, .. } => {
                 Read::Activity(run, activity::entries(&self.events(), is_unfolded, &filter))

@@ -51,7 +51,7 @@ fn paste(state: &mut State, pasted: &str) -> Option<Effect> {
     if let Mode::Filter(text) = &state.mode {
         browse::set_filter(state, text.value().to_owned());
     }
-    typed(state, |modes| keys::paste(pasted, modes))
+    typed(state, |modes| keys::encode_paste(pasted, modes))
 }
 
 fn typed(state: &mut State, encode: impl FnOnce(InputModes) -> Vec<u8>) -> Option<Effect> {

@@ -20,7 +20,9 @@ pub fn take(state: &mut State, event: MouseEvent) -> Option<Effect> {
             .find(|(status, ..)| state.view == View::Grid && Some(status.task.key) == state.selected);
         let screen = cell.map_or(state.panes().body, |(.., cell)| cell.inner(Margin::new(1, 1)));
         let inside = MouseEvent { column: at.x.saturating_sub(screen.x), row: at.y.saturating_sub(screen.y), ..event };
-        if let Some(effect) = screen.contains(at).then(|| typed(state, |modes| keys::mouse(inside, modes))).flatten() {
+        if let Some(effect) =
+            screen.contains(at).then(|| typed(state, |modes| keys::encode_mouse(inside, modes))).flatten()
+        {
             return Some(effect);
         }
     }

@@ -88,7 +88,7 @@ fn footer(canvas: &mut Canvas<'_, '_>) {
             let found = state
                 .frame()
                 .filter(|_| state.is_open && state.place() == Place::Terminal && !state.sought.is_empty())
-                .map(|frame| frame.found.len());
+                .map(|frame| frame.matches.len());
             let count = found.map(|count| {
                 if count == 0 { "not found   ".into() } else { format!("{} of {count}  ↑ ↓   ", state.cursor + 1) }
             });

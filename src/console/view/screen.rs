@@ -6,12 +6,12 @@ use ratatui::style::{Color, Modifier, Style};
 use unicode_width::UnicodeWidthStr;
 
 use crate::console::theme::Theme;
-use crate::terminal::screen::{CellStyle, Colour, Frame, Span};
+use crate::terminal::screen::{CellColour, CellSpan, CellStyle, ScreenFrame};
 
 pub fn draw(
     frame: &mut ratatui::Frame<'_>,
     area: Rect,
-    screen: &Frame,
+    screen: &ScreenFrame,
     scroll: usize,
     shows_cursor: bool,
     theme: &Theme,
@@ -21,7 +21,7 @@ pub fn draw(
     for (row, y) in screen.rows.iter().skip(skipped).zip(area.top()..area.bottom()) {
         for span in row.iter().filter(|span| span.column < area.width) {
             let room = usize::from(area.width - span.column);
-            frame.buffer_mut().set_stringn(area.x + span.column, y, &span.text, room, style(span.look, theme));
+            frame.buffer_mut().set_stringn(area.x + span.column, y, &span.text, room, style(span.style, theme));
         }
     }
     if let Some((column, row)) = screen.cursor.filter(|_| shows_cursor)
@@ -33,15 +33,15 @@ pub fn draw(
 }
 
 /// How many rows must go off the top for the last that is in use to show, when a card has taken some of the pane.
-pub fn rows_above(screen: &Frame, height: usize) -> usize {
+pub fn rows_above(screen: &ScreenFrame, height: usize) -> usize {
     let written = screen.rows.iter().rposition(|row| !row.is_empty()).map_or(0, |last| last + 1);
     written.max(screen.cursor.map_or(0, |(_, row)| usize::from(row) + 1)).saturating_sub(height)
 }
 
 fn style(look: CellStyle, theme: &Theme) -> Style {
     let colour = |colour| match colour {
-        Colour::Indexed(index) if !theme.is_mono => Color::Indexed(index),
-        Colour::Rgb(red, green, blue) if !theme.is_mono => Color::Rgb(red, green, blue),
+        CellColour::Indexed(index) if !theme.is_mono => Color::Indexed(index),
+        CellColour::Rgb(red, green, blue) if !theme.is_mono => Color::Rgb(red, green, blue),
         _ => Color::Reset,
     };
     let modifiers = [
@@ -50,14 +50,14 @@ fn style(look: CellStyle, theme: &Theme) -> Style {
         (look.italic, Modifier::ITALIC),
         (look.underline, Modifier::UNDERLINED),
         (look.inverse, Modifier::REVERSED),
-        (look.struck, Modifier::CROSSED_OUT),
+        (look.strikethrough, Modifier::CROSSED_OUT),
     ];
     let modifiers = modifiers.into_iter().filter(|(is_on, _)| *is_on).map(|(_, modifier)| modifier).collect();
     Style::new().fg(colour(look.foreground)).bg(colour(look.background)).add_modifier(modifiers)
 }
 
-pub fn text(screen: &Frame) -> String {
-    let line = |row: &Vec<Span>| row.iter().map(|span| span.text.as_str()).collect::<String>();
+pub fn text(screen: &ScreenFrame) -> String {
+    let line = |row: &Vec<CellSpan>| row.iter().map(|span| span.text.as_str()).collect::<String>();
     screen.rows.iter().map(line).collect::<Vec<_>>().join("\n").trim_end().to_owned()
 }
 

@@ -75,7 +75,7 @@ pub struct AutoApplyHold {
 
 /// What a runner found in the workspace after the agent ended.
 #[derive(Debug, Clone, Default)]
-pub struct CollectedChange {
+pub struct ChangeSummary {
     pub size: ChangeSize,
     pub flags: Vec<ChangeFlag>,
     /// The paths that the run wrote and that a change cannot hold.
@@ -206,12 +206,12 @@ impl Run {
         &self.change.branches
     }
 
-    /// See [`CollectedChange::unstorable`].
+    /// See [`ChangeSummary::unstorable`].
     pub fn unstorable(&self) -> &[String] {
         &self.change.unstorable
     }
 
-    /// See [`CollectedChange::has_kept_files`].
+    /// See [`ChangeSummary::has_kept_files`].
     pub fn has_kept_files(&self) -> bool {
         self.change.has_kept_files
     }

@@ -23,7 +23,7 @@ use super::operation::Operation;
 use super::review::ChangeFlag;
 use super::round::Round;
 use super::task::TaskId;
-pub use change_state::{AutoApplyHold, CollectedChange, Destination, Stage};
+pub use change_state::{AutoApplyHold, ChangeSummary, Destination, Stage};
 use change_state::{ChangeRecord, ChangeState};
 pub use findings::{CheckResult, DeliverableResult, Findings, Inspection};
 use lifecycle::Lifecycle;
@@ -131,7 +131,7 @@ impl Run {
     }
 
     /// Records how the agent ended and what it changed, and moves the run to the checking phase.
-    pub fn end_work(&mut self, end: RunEnd, change: CollectedChange, now: Timestamp) {
+    pub fn end_work(&mut self, end: RunEnd, change: ChangeSummary, now: Timestamp) {
         self.refuse_operation(RUN_ENDED_FIRST.into(), now);
         self.lifecycle.start_checking();
         self.outcome.set_end(end);

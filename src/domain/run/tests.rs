@@ -22,7 +22,7 @@ pub fn working() -> Run {
 /// Returns a finished run that has no change and no verdict.
 pub fn ended(end: RunEnd) -> Run {
     let mut run = working();
-    run.end_work(end, CollectedChange::default(), minute(1));
+    run.end_work(end, ChangeSummary::default(), minute(1));
     run.finish(minute(1));
     run
 }
@@ -36,7 +36,7 @@ pub fn judged(verdict: Verdict, has_change: bool) -> Run {
         Verdict::Unchecked => Judgement::Unchecked { why: None },
     };
     let mut run = working();
-    run.end_work(RunEnd::new(Ending::Done, None), CollectedChange { size, ..Default::default() }, minute(1));
+    run.end_work(RunEnd::new(Ending::Done, None), ChangeSummary { size, ..Default::default() }, minute(1));
     run.record_verdict(judgement, Inspection::default());
     run.finish(minute(1));
     run
@@ -87,7 +87,7 @@ fn the_data_of_a_phase_ends_with_that_phase() {
     run.set_wait(Some(WaitReason { what: "a key".into(), needs_developer: true }));
     assert_eq!(run.waits_for().unwrap().what, "a key");
 
-    run.end_work(RunEnd::new(Ending::Done, None), CollectedChange::default(), minute(1));
+    run.end_work(RunEnd::new(Ending::Done, None), ChangeSummary::default(), minute(1));
     assert_eq!((run.phase(), run.runner_pid(), run.runner_starts()), (Phase::Checking, Some(7), 1));
     assert!(run.waits_for().is_none() && run.silent_since().is_none() && run.published().is_empty());
 
@@ -152,7 +152,7 @@ fn force_covers_only_the_operation_that_it_was_given_for() {
 
     begin(&mut run, OperationRequest::AutomaticApply);
     assert!(!run.is_forced());
-    run.end_work(RunEnd::new(Ending::Done, None), CollectedChange { size: ONE_FILE, ..Default::default() }, minute(4));
+    run.end_work(RunEnd::new(Ending::Done, None), ChangeSummary { size: ONE_FILE, ..Default::default() }, minute(4));
     assert!(!run.is_forced() && run.has_forced_step());
 }
 
@@ -162,7 +162,7 @@ fn an_operation_on_a_snapshot_stops_counting_when_the_agent_ends() {
     begin(&mut run, apply(false));
     run.record_recheck(Findings::default());
     assert!(run.recheck().is_some());
-    run.end_work(RunEnd::new(Ending::Done, None), CollectedChange::default(), minute(3));
+    run.end_work(RunEnd::new(Ending::Done, None), ChangeSummary::default(), minute(3));
     assert_eq!(run.last_operation().unwrap().refusal(), Some(RUN_ENDED_FIRST));
     assert_eq!((run.apply_refusal(), run.recheck()), (None, None));
 }
@@ -171,7 +171,7 @@ fn an_operation_on_a_snapshot_stops_counting_when_the_agent_ends() {
 fn work_that_was_all_taken_while_live_needs_no_review() {
     for (destination, is_only_branched) in [(Destination::WorkingTree, false), (Destination::Branch, true)] {
         let mut run = working();
-        let change = CollectedChange { size: ONE_FILE, taken_to: Some(destination), ..Default::default() };
+        let change = ChangeSummary { size: ONE_FILE, taken_to: Some(destination), ..Default::default() };
         run.end_work(RunEnd::new(Ending::Done, None), change, minute(1));
         run.record_verdict(Judgement::Verified, Inspection::default());
         assert_eq!((run.stage(), run.is_only_branched()), (Some(Stage::Confirmed), is_only_branched));

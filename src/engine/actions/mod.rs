@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use super::ipc::keys::{self, Secrets};
 use super::runner::job::{Job, Signal};
 use super::store::Store;
-use crate::agent::protocol::{Reply, Wanted};
+use crate::agent::protocol::{NamedCall, RunnerReply};
 use crate::domain::action::{ActionRequest, When};
 use crate::domain::change::Change;
 use crate::domain::event::Event;
@@ -60,14 +60,14 @@ impl ActionDispatcher {
     }
 
     /// It goes on even if the agent stops waiting, and the next identical request gets its result.
-    pub fn start(&self, wanted: Wanted, reply: oneshot::Sender<Reply>) {
+    pub fn start(&self, wanted: NamedCall, reply: oneshot::Sender<RunnerReply>) {
         if self.busy.load(Ordering::SeqCst) >= MOST_AT_ONCE {
-            return drop(reply.send(Reply::Refused(format!("{MOST_AT_ONCE} actions are under way already"))));
+            return drop(reply.send(RunnerReply::Refused(format!("{MOST_AT_ONCE} actions are under way already"))));
         }
         self.busy.fetch_add(1, Ordering::SeqCst);
         let desk = self.clone();
         let serve = move || {
-            let _ = reply.send(desk.perform(wanted).unwrap_or_else(|error| Reply::Refused(error.one_line())));
+            let _ = reply.send(desk.perform(wanted).unwrap_or_else(|error| RunnerReply::Refused(error.one_line())));
             desk.busy.fetch_sub(1, Ordering::SeqCst);
             let _ = desk.post.send(Signal::Wake);
         };
@@ -84,7 +84,7 @@ impl ActionDispatcher {
         }
     }
 
-    fn perform(&self, wanted: Wanted) -> Result<Reply> {
+    fn perform(&self, wanted: NamedCall) -> Result<RunnerReply> {
         let store = Store::open(&self.performer.paths)?;
         if store.run(self.performer.run)?.observed.action_ids.len() >= MOST {
             return Err(Error::refused(format!("a run may ask for {MOST} actions at most")));
@@ -105,9 +105,9 @@ impl ActionDispatcher {
         };
         let said = format!("{}{advice}\n{}", act.in_words(), act.output).trim_end().to_owned();
         Ok(if act.has_taken_effect() || act.stage == Stage::Candidate {
-            Reply::Approved(Some(said))
+            RunnerReply::Approved(Some(said))
         } else {
-            Reply::Refused(said)
+            RunnerReply::Refused(said)
         })
     }
 }
@@ -150,7 +150,7 @@ pub fn perform_put_off(
     let (performer, directory) = (performer(job, Some(job.secrets()?.clone())), job.paths.workspace(job.key));
     let write = || {
         remove_tree(&directory.join(FILES))?;
-        let links = export::files(base, change, &job.blobs, &directory.join(FILES), &job.project.cancel)?;
+        let links = export::write_files(base, change, &job.blobs, &directory.join(FILES), &job.project.cancel)?;
         let mut out = std::io::BufWriter::new(File::create(directory.join(PATCH))?);
         change.files.iter().try_for_each(|file| patch::write(file, &job.blobs, &mut out))?;
         std::io::Write::flush(&mut out).map(|()| links)

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::agent::protocol::Wanted;
+use crate::agent::protocol::NamedCall;
 use crate::config::file::values;
 use crate::config::paths::Paths;
 use crate::domain::action::{self, ActionDefinition, ActionRequest, Approval, Confirmation, When};
@@ -23,7 +23,7 @@ use crate::engine::ipc::wake;
 use crate::engine::runner::host::{HostCommand, Ran};
 use crate::engine::store::Store;
 use crate::error::{Error, ErrorContext, Result};
-use crate::os::lock::Lock;
+use crate::os::lock::FileLock;
 use crate::policy::arguments;
 use crate::secrets;
 use crate::terminal::plain::PlainText;
@@ -54,14 +54,14 @@ pub struct ActionExecution<'a> {
     pub act: ActionRequest,
     /// The verified files and patch, once there are any.
     pub verified: Option<[(&'static str, String); 2]>,
-    _lock: Lock,
+    _lock: FileLock,
 }
 
 impl ActionExecutor {
     pub fn begin<'a>(
         &'a self,
         store: &'a Store,
-        Wanted { name, request_id, args }: Wanted,
+        NamedCall { name, request_id, args }: NamedCall,
     ) -> Result<ActionExecution<'a>> {
         let Task { role, project, id, .. } = &self.task;
         let unknown = || {
@@ -78,8 +78,9 @@ impl ActionExecutor {
 
         let directory = self.paths.state.join("acts");
         let take = || {
-            std::fs::create_dir_all(&directory)
-                .and_then(|()| Lock::take(&directory.join(digest(serde_json::json!([project, name, request_id])))))
+            std::fs::create_dir_all(&directory).and_then(|()| {
+                FileLock::try_acquire(&directory.join(digest(serde_json::json!([project, name, request_id]))))
+            })
         };
         let lock = loop {
             match take().cannot("lock the action")? {
@@ -120,7 +121,7 @@ impl ActionExecutor {
     pub fn resume<'a>(&'a self, store: &'a Store, act: &ActionRequest) -> Result<ActionExecution<'a>> {
         self.begin(
             store,
-            Wanted { name: act.name.clone(), request_id: Some(act.request_id.clone()), args: act.args.clone() },
+            NamedCall { name: act.name.clone(), request_id: Some(act.request_id.clone()), args: act.args.clone() },
         )
     }
 
@@ -258,8 +259,9 @@ impl ActionExecution<'_> {
         let Ran { exit, output } =
             command.run(Some(&live.action()), None, || !is_barred()).cannot(format_args!("start its `{step}`"))?;
         let long_enough = secrets.iter().filter(|(_, secret)| secret.0.len() >= 4);
-        let output = long_enough
-            .fold(PlainText::of(&output), |output, (name, secret)| output.replace(&secret.0, &format!("[{name}]")));
+        let output = long_enough.fold(PlainText::convert(&output), |output, (name, secret)| {
+            output.replace(&secret.0, &format!("[{name}]"))
+        });
         let output = text::abridge(&secrets::masker().text(&output), LONGEST_OUTPUT);
         // It has run, whether or not that can be recorded just now.
         let _ = evidence::record(

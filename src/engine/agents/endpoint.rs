@@ -42,7 +42,7 @@ impl AgentResolver<'_> {
             candidates.push((name, provider));
         }
         let Some((first, provider)) = candidates.first().copied() else { return Ok(None) };
-        let login = HostLogin::of(resolved_agent, submitter, self.paths);
+        let login = HostLogin::for_agent(resolved_agent, submitter, self.paths);
         for (name, provider) in &candidates {
             let Some((key, secret)) = self.key(name, provider, resolved_agent, login.as_ref(), submitter)? else {
                 continue;
@@ -91,7 +91,7 @@ impl AgentResolver<'_> {
                 ", or use its own login: put login = \"host\" under [providers.{first}] in {}",
                 config.display()
             ),
-            Some((login, false)) => format!(", or {} to use a subscription, and try again", login.fix()),
+            Some((login, false)) => format!(", or {} to use a subscription, and try again", login.sign_in_advice()),
             None => format!(", or set key_command or key_file under [providers.{first}] in {}", config.display()),
         };
         Err(Error::host(format!("{title} has no key; export {}{alternative}", names.join(" or "))))
@@ -131,7 +131,7 @@ impl AgentResolver<'_> {
                         path.display()
                     )));
                 }
-                crate::gateway::key::Key::File(path.clone()).read().map_err(Error::host)?;
+                crate::gateway::key::GatewayKey::File(path.clone()).read().map_err(Error::host)?;
                 KeySource::File(path)
             }
             (Some(Key::Login), Some(login)) => login.read().map(|_| KeySource::Login).map_err(Error::host)?,

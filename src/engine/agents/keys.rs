@@ -14,7 +14,7 @@ use crate::engine::ipc::spawn;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::wake::Watcher;
 use crate::error::{ErrorContext, Result};
-use crate::os::lock::Lock;
+use crate::os::lock::FileLock;
 
 pub type Keys = Vec<(TaskId, Secrets)>;
 
@@ -33,15 +33,17 @@ pub fn queue_with<T>(engine: &Engine, queue: impl FnOnce(&mut Keys) -> Result<T>
 }
 
 /// No command offers keys while this is held.
-pub fn turn(paths: &Paths) -> Result<Lock> {
-    Lock::wait(&lock(paths)).cannot("queue the task")
+pub fn turn(paths: &Paths) -> Result<FileLock> {
+    FileLock::acquire(&lock(paths)).cannot("queue the task")
 }
 
 /// Offers the keys that the scheduler lacks, as after a restart. Gives the tasks that still lack theirs, with the variable.
 pub fn offer(engine: &Engine) -> Vec<(TaskId, String)> {
     // If the store cannot be read, the command's own next read reports that.
     let (paths, mut wanted) = (&engine.paths, engine.store.key_variables().unwrap_or_default());
-    let Some(_turn) = (!wanted.is_empty()).then(|| Lock::share(&lock(paths))).flatten() else { return Vec::new() };
+    let Some(_turn) = (!wanted.is_empty()).then(|| FileLock::try_acquire_shared(&lock(paths))).flatten() else {
+        return Vec::new();
+    };
     let Some(held) = deliver(paths, &Keys::new()) else { return Vec::new() };
     wanted.retain(|(task, _)| !held.contains(task));
     let own = |(task, names): &(TaskId, Vec<String>)| {

@@ -12,7 +12,7 @@ use crate::domain::agent::{AgentDefinition, ResolvedAgent, RouteSetting};
 use crate::domain::model::Api;
 use crate::domain::task::Submitter;
 use crate::error::{Error, ErrorContext, Result};
-use crate::workspace::home::settings::Format;
+use crate::workspace::home::settings::SettingsFormat;
 
 /// A switch such as `CLAUDE_CODE_USE_BEDROCK` is off with these values.
 const OFF: [&str; 5] = ["", "0", "false", "no", "off"];
@@ -130,7 +130,7 @@ fn in_file(path: &Path, setting: &RouteSetting) -> Result<Vec<ConfiguredRoute>> 
         read => read.cannot(format_args!("tell which route to a model {} names", path.display()))?,
     };
     let text = String::from_utf8_lossy(&bytes);
-    let parsed = match Format::of(&path.file_name().unwrap_or_default().to_string_lossy()) {
+    let parsed = match SettingsFormat::from_extension(&path.file_name().unwrap_or_default().to_string_lossy()) {
         Some(format) => format.parse(&text),
         None => Some(dotenv(&text)),
     };

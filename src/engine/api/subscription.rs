@@ -46,7 +46,7 @@ impl Subscription {
     /// Also wakes the owner whenever the terminal of `run` has new output. Returns false if the run has no terminal yet.
     pub fn include_output_of(&self, run: RunId) -> bool {
         let socket_path = LiveRun::of(&self.paths, run).screen_socket();
-        let Ok(stream) = socket::at(&socket_path, |path| UnixStream::connect(path)) else { return false };
+        let Ok(stream) = socket::with_short_path(&socket_path, |path| UnixStream::connect(path)) else { return false };
         let waker = self.waker();
         let forward = move || {
             while message::read::<ToViewer>(&stream).is_ok() {

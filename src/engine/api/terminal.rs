@@ -9,7 +9,7 @@ use crate::config::paths::Paths;
 use crate::domain::run::RunId;
 use crate::engine::ipc::live::LiveRun;
 use crate::os::{message, socket};
-use crate::terminal::screen::{Frame, ToRunner, ToViewer, Viewing};
+use crate::terminal::screen::{ScreenFrame, ToRunner, ToViewer, Viewport};
 
 /// Dropping the connection closes it, once everything has been sent.
 pub struct TerminalConnection {
@@ -19,9 +19,9 @@ pub struct TerminalConnection {
 impl TerminalConnection {
     /// Connects to the run, and calls `on_frame` with each frame of its screen. This fails until the runner has opened
     /// its terminal. Call it inside a tokio runtime.
-    pub fn open(paths: &Paths, run: RunId, on_frame: impl Fn(Frame) + Send + Sync + 'static) -> io::Result<Self> {
+    pub fn open(paths: &Paths, run: RunId, on_frame: impl Fn(ScreenFrame) + Send + Sync + 'static) -> io::Result<Self> {
         let socket_path = LiveRun::of(paths, run).screen_socket();
-        let stream = socket::at(&socket_path, |path| std::os::unix::net::UnixStream::connect(path))?;
+        let stream = socket::with_short_path(&socket_path, |path| std::os::unix::net::UnixStream::connect(path))?;
         stream.set_nonblocking(true)?;
         let (outbox, outgoing) = unbounded_channel();
         tokio::spawn(exchange_messages(UnixStream::from_std(stream)?, outgoing, on_frame));
@@ -29,7 +29,7 @@ impl TerminalConnection {
     }
 
     /// Asks for frames of the given size and scroll position.
-    pub fn view(&self, viewing: Viewing) {
+    pub fn view(&self, viewing: Viewport) {
         self.send(ToRunner::View(viewing));
     }
 
@@ -47,7 +47,7 @@ impl TerminalConnection {
 async fn exchange_messages(
     stream: UnixStream,
     mut outgoing: UnboundedReceiver<ToRunner>,
-    on_frame: impl Fn(Frame),
+    on_frame: impl Fn(ScreenFrame),
 ) -> io::Result<()> {
     let (mut from_runner, mut to_runner) = stream.into_split();
     let speak = async {

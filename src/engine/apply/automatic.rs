@@ -12,7 +12,7 @@ use crate::engine::ipc::wake;
 use crate::engine::runs;
 use crate::engine::store::Store;
 use crate::error::Result;
-use crate::workspace::git::Operation;
+use crate::workspace::git::GitOperation;
 
 const IN_A_ROW: u32 = 5;
 
@@ -52,8 +52,8 @@ fn consider(store: &Store, task: &Task) -> Result<()> {
 }
 
 /// Aborting such an operation would wipe out a change that was written in the middle of it.
-pub fn unfinished_git_operation(store: &Store, task: &Task, run: &Run) -> Result<Option<Operation>> {
-    Ok(Operation::in_progress(&task.project, &task.submitter, &store.change(run.key)?))
+pub fn unfinished_git_operation(store: &Store, task: &Task, run: &Run) -> Result<Option<GitOperation>> {
+    Ok(GitOperation::in_progress(&task.project, &task.submitter, &store.change(run.key)?))
 }
 
 /// Goes on with the automatic applies whose git operation is over. Returns whether any had been waiting, since git tells

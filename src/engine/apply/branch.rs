@@ -10,7 +10,7 @@ use crate::engine::Engine;
 use crate::engine::store::Store;
 use crate::engine::tasks::target::Target;
 use crate::error::{Error, Result};
-use crate::workspace::git::history::History;
+use crate::workspace::git::history::GitHistory;
 
 #[derive(Debug, Clone, Default)]
 pub struct BranchOptions {
@@ -25,9 +25,9 @@ pub fn request(
     target: &Target,
     BranchOptions { name, message, part, force }: BranchOptions,
 ) -> Result<OperationHandle> {
-    let history = History::of(&target.task.project, &target.task.submitter)?;
+    let history = GitHistory::open(&target.task.project, &target.task.submitter)?;
     let message = message.map(|text| values::filled("the message", &text)).transpose()?;
-    history.check_name(&name)?;
+    history.check_branch_name(&name)?;
     let own = own(&engine.store, &target.task, &name)?.map(|(_, branch)| branch);
     check_free(&history, &name, own.as_ref(), false)?;
     request::take(engine, target, &part.clone(), |target| {
@@ -70,9 +70,9 @@ pub fn start(store: &Store, task: &Task, run: &Run) -> Result<String> {
 }
 
 /// Refuses a branch that is somebody else's, and, if it `is_to_move`, one that is checked out.
-pub fn check_free(history: &History, name: &str, own: Option<&Branch>, is_to_move: bool) -> Result<()> {
+pub fn check_free(history: &GitHistory, name: &str, own: Option<&Branch>, is_to_move: bool) -> Result<()> {
     let refuse = |why: String| Err(Error::refused(format!("the branch {name} {why}")).hint("choose another name"));
-    match (history.tip(name), own, history.checked_out(name)?.filter(|_| is_to_move)) {
+    match (history.tip(name), own, history.work_tree_of(name)?.filter(|_| is_to_move)) {
         (Some(_), None, _) => refuse("is there already, and is not this task's".into()),
         (Some(tip), Some(own), _) if tip != own.commit => refuse("has moved since checkrein last wrote to it".into()),
         (.., Some(work_tree)) => refuse(format!("is checked out in {work_tree}")),

@@ -8,22 +8,22 @@ use crate::domain::run::Run;
 use crate::domain::task::attempts;
 use crate::engine::store::Store;
 use crate::error::{ErrorContext, Result};
-use crate::workspace::blobs::Blobs;
+use crate::workspace::blobs::BlobStore;
 
 /// Stores a change as a blob, and syncs it to the disk.
-pub fn put(blobs: &Blobs, change: &Change) -> Result<Digest> {
+pub fn put(blobs: &BlobStore, change: &Change) -> Result<Digest> {
     let json = serde_json::to_vec(change).cannot("encode the change")?;
     let digest = blobs.put(&json[..]).cannot("store the change")?;
     blobs.sync().cannot("store the change")?;
     Ok(digest)
 }
 
-pub fn get(blobs: &Blobs, digest: Digest) -> Result<Change> {
+pub fn get(blobs: &BlobStore, digest: Digest) -> Result<Change> {
     serde_json::from_slice(&blobs.get(digest).cannot("read a stored change")?).cannot("read a stored change")
 }
 
 /// Returns the change that the run took over from an earlier run.
-pub fn carried(blobs: &Blobs, run: &Run) -> Result<Change> {
+pub fn carried(blobs: &BlobStore, run: &Run) -> Result<Change> {
     match run.start.carried {
         Some(digest) => get(blobs, digest),
         None => Ok(Change::default()),
@@ -31,7 +31,7 @@ pub fn carried(blobs: &Blobs, run: &Run) -> Result<Change> {
 }
 
 /// Returns all of the run's steps combined into one change.
-pub fn applied_steps(blobs: &Blobs, run: &Run) -> Result<Change> {
+pub fn applied_steps(blobs: &BlobStore, run: &Run) -> Result<Change> {
     let mut combined = Change::default();
     for step in run.steps() {
         combined = combined.then(&get(blobs, *step)?);
@@ -40,18 +40,18 @@ pub fn applied_steps(blobs: &Blobs, run: &Run) -> Result<Change> {
 }
 
 /// Returns everything that a finished run has changed: its steps, and then its stored change.
-pub fn whole(store: &Store, run: &Run, blobs: &Blobs) -> Result<Change> {
+pub fn whole(store: &Store, run: &Run, blobs: &BlobStore) -> Result<Change> {
     Ok(applied_steps(blobs, run)?.then(&store.change(run.key)?))
 }
 
 /// Returns the change to show to the user: what is left to decide on, or the whole change once all of it is applied.
-pub fn shown(store: &Store, run: &Run, blobs: &Blobs) -> Result<Change> {
+pub fn shown(store: &Store, run: &Run, blobs: &BlobStore) -> Result<Change> {
     if run.is_all_in_tree() { whole(store, run, blobs) } else { store.change(run.key) }
 }
 
 /// Returns the earlier runs that `run` continues, each with the work that `run` did not take over because it had already
 /// been applied. The oldest comes first.
-pub fn applied_before(store: &Store, run: &Run, blobs: &Blobs) -> Result<Vec<(Run, Change)>> {
+pub fn applied_before(store: &Store, run: &Run, blobs: &BlobStore) -> Result<Vec<(Run, Change)>> {
     let runs = store.runs(run.task)?;
     let mut applied = Vec::new();
     for earlier in attempts::lineage(run, &runs) {

@@ -10,16 +10,15 @@ use crate::domain::review::{Branch, ChangeSelection};
 use crate::domain::run::{Run, RunId, Stage, Verdict};
 use crate::domain::task::attempts;
 use crate::domain::text;
-use crate::engine::evidence;
 use crate::engine::runner::base_snapshot::Rebuilding;
 use crate::engine::runner::job::Job;
-use crate::engine::runs;
+use crate::engine::{evidence, runs};
 use crate::error::{Error, Result};
 use crate::secrets;
 use crate::workspace::apply::check_paths;
 use crate::workspace::base::Base;
-use crate::workspace::git::history::{self, History};
-use crate::workspace::part;
+use crate::workspace::git::history::{self, GitHistory};
+use crate::workspace::selection;
 
 /// A branch of the same task gets a further commit. After a crash this finds the commit that it has made.
 pub fn commit(
@@ -31,8 +30,8 @@ pub fn commit(
 ) -> Result<()> {
     let (task, run, scratch) = (&job.task, job.run()?, job.paths.workspace(job.key));
     let (history, change) = (
-        History::of(&task.project, &task.submitter)?.with_cancel(&job.project.cancel),
-        part::take(&offered.change, part, &job.blobs)?,
+        GitHistory::open(&task.project, &task.submitter)?.with_cancel(&job.project.cancel),
+        selection::select(&offered.change, part, &job.blobs)?,
     );
     let (is_all, tip) = (change == offered.change, history.tip(name));
     let (maker, own) = branch::own(&job.store, task, name)?.filter(|_| tip.is_some()).unzip();
@@ -48,15 +47,15 @@ pub fn commit(
     layers.push(new);
 
     job.doing("merging")?;
-    let (mut base, _) = Base::pin(&job.project, job.holder)?;
+    let (mut base, _) = Base::snapshot(&job.project, job.holder)?;
     base.rewind(&job.project, job.holder, parent, &scratch)?;
     let alone = alone(job, &history, &mut base, &layers, parent)?;
-    let tree = history.stage(parent, &scratch)?.add(&alone, &job.blobs)?;
+    let tree = history.scratch_checkout(parent, &scratch)?.write_tree_with(&alone, &job.blobs)?;
     if own.is_none() && history.tree(parent).as_ref() == Some(&tree) {
         return Err(Error::refused(format!("the commit {onto:.10} has all of it already")));
     }
 
-    let follows = |tip: &String| tip == parent || history.commit(&format!("{tip}^")).as_ref() == Some(parent);
+    let follows = |tip: &String| tip == parent || history.resolve_commit(&format!("{tip}^")).as_ref() == Some(parent);
     let commit = match tip.clone().filter(|tip| history.tree(tip).as_ref() == Some(&tree) && follows(tip)) {
         Some(commit) => commit,
         None => {
@@ -122,11 +121,12 @@ fn lacking(job: &Job, run: &Run, own: Option<(RunId, &Branch)>) -> Result<(Vec<C
 }
 
 /// Lays `layers` over the commit, without whatever was uncommitted around them, and gives them as one change.
-fn alone(job: &Job, history: &History, base: &mut Base, layers: &[Change], commit: &str) -> Result<Change> {
+fn alone(job: &Job, history: &GitHistory, base: &mut Base, layers: &[Change], commit: &str) -> Result<Change> {
     layers.iter().try_for_each(check_paths)?;
     let entries = history.entries(commit)?;
     let is_submodule = |directory| {
-        entries.get(&directory).is_some_and(|entry| entry.mode == history::SUBMODULE) || base.is_repository(&directory)
+        entries.get(&directory).is_some_and(|entry| entry.mode == history::SUBMODULE_MODE)
+            || base.is_repository(&directory)
     };
     let paths = layers.iter().flat_map(|change| &change.files).map(|file| &file.path);
     let nested: Vec<_> = paths.filter(|path| path.directories().any(is_submodule)).collect();

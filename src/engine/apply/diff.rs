@@ -9,14 +9,14 @@ use crate::domain::task::Task;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::base::Base;
-use crate::workspace::blobs::Blobs;
-use crate::workspace::collect::{Collector, Moment};
+use crate::workspace::blobs::BlobStore;
+use crate::workspace::collect::{CollectMode, Collector};
 use crate::workspace::overlay;
 use crate::workspace::project::Project;
 
 pub struct Diff {
     pub change: Change,
-    pub blobs: Blobs,
+    pub blobs: BlobStore,
     /// Holds the contents of a live change, which are not evidence.
     _contents: Option<TempDir>,
 }
@@ -39,7 +39,7 @@ pub fn diff(engine: &Engine, task: &Task, run: &Run) -> Result<Diff> {
 }
 
 fn so_far(engine: &Engine, task: &Task, run: &Run) -> Result<Option<Diff>> {
-    let project = Project::of(&engine.paths, task)?;
+    let project = Project::for_task(&engine.paths, task)?;
     let upper = overlay::upper(&engine.paths.agent_workspace(run.key));
     if !upper.exists() {
         return Ok(None);
@@ -52,15 +52,17 @@ fn so_far(engine: &Engine, task: &Task, run: &Run) -> Result<Option<Diff>> {
         .prefix("diff-")
         .tempdir_in(engine.paths.workspaces())
         .cannot("read the live change")?;
-    let (blobs, taken) =
-        (Blobs::at(contents.path().into()).over(engine.blobs()), changes::applied_steps(&engine.blobs(), run)?);
+    let (blobs, taken) = (
+        BlobStore::new(contents.path().into()).with_fallback(engine.blobs()),
+        changes::applied_steps(&engine.blobs(), run)?,
+    );
     let collector = Collector {
         project: &project,
         base: &base,
         deliver: &task.spec.deliver,
         blobs: &blobs,
-        moment: Moment::Live,
-        taken: &taken,
+        mode: CollectMode::Live,
+        applied: &taken,
         commit: run.start.commit.as_deref(),
     };
     let change = collector.collect(&upper)?.change;

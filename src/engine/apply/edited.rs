@@ -43,7 +43,7 @@ fn run_checks(job: &Job, run: &Run, change: &Change, whole: &Change) -> Result<F
     job.doing("merging")?;
     let mut conflicts = CarriedChange::default();
     let base = Arc::new(Rebuilding::of(job).base_of(&job.task, run, &mut conflicts)?);
-    let merged = carry::onto(&base, change, &job.blobs, &mut conflicts).cannot("merge the change")?;
+    let merged = carry::carry_onto(&base, change, &job.blobs, &mut conflicts).cannot("merge the change")?;
     if !conflicts.unmerged().is_empty() {
         return Err(Error::refused(format!(
             "the edit is kept and not checked, since the change conflicts with the project in {}",

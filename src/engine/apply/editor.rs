@@ -43,6 +43,6 @@ fn deliver(engine: &Engine, target: &Target, edit: &Edit) -> Result<Edited> {
     })?;
     match status {
         0 => edit.record(engine, &run).map(|_| Edited::Live),
-        _ => Err(Error::refused(format!("{name} was not written: {}", PlainText::of(&said).trim()))),
+        _ => Err(Error::refused(format!("{name} was not written: {}", PlainText::convert(&said).trim()))),
     }
 }

@@ -15,7 +15,7 @@ use crate::engine::evidence::{audit, report};
 use crate::engine::ipc::wake;
 use crate::engine::runs;
 use crate::error::{Error, ErrorContext, Result};
-use crate::os::process::as_input;
+use crate::os::process::memory_file;
 use crate::policy::environment::without_credentials;
 use crate::secrets::masker;
 use crate::terminal::plain::PlainText;
@@ -81,13 +81,13 @@ impl Push<'_> {
             let file = tempfile::Builder::new().prefix("report-").suffix(".md").tempfile()?;
             std::fs::write(&file, &report)?;
             let mut command = self.command("/bin/sh");
-            command.args(["-c", line]).stdin(as_input(report.as_bytes())?).env("CHECKREIN_REPORT", file.path());
+            command.args(["-c", line]).stdin(memory_file(report.as_bytes())?).env("CHECKREIN_REPORT", file.path());
             command.env("CHECKREIN_BRANCH", &branch.name).env("CHECKREIN_TASK", &self.task.id);
             command.env("CHECKREIN_TITLE", first.unwrap_or_default().lines().next().unwrap_or(&self.task.id)).output()
         };
         let ran = start().cannot("run the pull-request command")?;
         let printed = if ran.status.success() { ran.stdout } else { [ran.stdout, ran.stderr].concat() };
-        let output = text::abridge(&masker().text(PlainText::of(&printed).trim()), LONGEST_OUTPUT);
+        let output = text::abridge(&masker().text(PlainText::convert(&printed).trim()), LONGEST_OUTPUT);
         branch.pull_request = ran.status.success().then(|| output.clone());
         self.record(&run, branch, Event::PullRequest { exit_code: ran.status.code(), output: output.clone() })?;
         match ran.status.success() {
@@ -116,7 +116,7 @@ impl Push<'_> {
             self.command("git").args(arguments).output().map_err(|error| format!("git cannot be started: {error}"))?;
         match ran.status.success() {
             true => Ok(String::from_utf8_lossy(&ran.stdout).trim().to_owned()),
-            false => Err(one_line(&masker().text(&PlainText::of(&ran.stderr)))),
+            false => Err(one_line(&masker().text(&PlainText::convert(&ran.stderr)))),
         }
     }
 

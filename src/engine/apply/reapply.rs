@@ -22,8 +22,8 @@ pub fn vanished_run(engine: &Engine, target: &Target) -> Result<Option<Run>> {
     if !has_nothing_new {
         return Ok(None);
     }
-    let project = Project::of(&engine.paths, task)?;
-    match merge::onto(&project.open()?, &project, &changes::whole(&engine.store, &run, &blobs)?, &blobs) {
+    let project = Project::for_task(&engine.paths, task)?;
+    match merge::merge_onto(&project.open()?, &project, &changes::whole(&engine.store, &run, &blobs)?, &blobs) {
         Ok(missing) => Ok((!missing.files.is_empty()).then_some(run)),
         Err(conflict) if conflict.kind == ErrorKind::Refused => {
             let name = target.name();

@@ -11,20 +11,18 @@ use crate::domain::operation::{Operation, OperationId, OperationRequest, Operati
 use crate::domain::review::ChangeSelection;
 use crate::domain::run::{Phase, Run, RunId, Stage, Verdict};
 use crate::domain::task::{ApplyMode, Task, TaskState, attempts};
-use crate::engine::Engine;
-use crate::engine::evidence;
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::spawn;
-use crate::engine::runs;
 use crate::engine::store::Store;
 use crate::engine::tasks::target::Target;
+use crate::engine::{Engine, evidence, runs};
 use crate::error::{Error, Result};
 use crate::logging;
-use crate::os::cancel::Cancel;
+use crate::os::cancel::CancelToken;
 use crate::sandbox::file_lease;
 use crate::workspace::apply::Applier;
-use crate::workspace::blobs::Blobs;
-use crate::workspace::part;
+use crate::workspace::blobs::BlobStore;
+use crate::workspace::selection;
 
 /// An operation that has been stored, and that a runner will carry out.
 #[derive(Clone, Copy)]
@@ -106,7 +104,7 @@ fn check_selection(
         return Ok(());
     }
     let Some(diff) = live_diff else {
-        part::take(&engine.store.change(run.key)?, selection, &engine.blobs())?;
+        selection::select(&engine.store.change(run.key)?, selection, &engine.blobs())?;
         return Ok(());
     };
     // Steps that have been applied can still go on a branch.
@@ -114,7 +112,7 @@ fn check_selection(
         let since = if run.steps().is_empty() { "so far" } else { "since it was last applied" };
         return Err(Error::refused(format!("{name} has changed nothing {since}")));
     }
-    part::take(&diff.change, selection, &diff.blobs)?;
+    selection::select(&diff.change, selection, &diff.blobs)?;
     Ok(())
 }
 
@@ -191,15 +189,15 @@ impl OperationHandle {
 pub fn lock_project<'a>(
     paths: &Paths,
     store: &Store,
-    blobs: &'a Blobs,
+    blobs: &'a BlobStore,
     project: &Path,
-    cancel: &Cancel,
+    cancel: &CancelToken,
 ) -> Result<Applier<'a>> {
     let applier = Applier::lock(paths, project, blobs, cancel, file_lease::keep_writers_out)?;
     match applier.unfinished()? {
         Some((run, number)) if store.run(run)?.completed_operations() >= number => applier.close()?,
         Some((run, _)) => {
-            let rollback = applier.take_back()?;
+            let rollback = applier.roll_back()?;
             tracing::info!(%run, "rolled back an apply that a crashed runner left: {}", rollback.describe());
             if !rollback.is_complete() {
                 evidence::record(

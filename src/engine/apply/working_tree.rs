@@ -4,29 +4,27 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::execute;
-use super::{automatic, changes, recheck, request};
+use super::{automatic, changes, execute, recheck, request};
 use crate::domain::change::{Change, Digest};
 use crate::domain::event::Event;
 use crate::domain::operation::OperationRequest;
 use crate::domain::review::ChangeSelection;
 use crate::domain::run::{Run, Stage, Verdict};
 use crate::domain::text;
-use crate::engine::evidence;
 use crate::engine::runner::job::Job;
-use crate::engine::runs;
 use crate::engine::store::Store;
+use crate::engine::{evidence, runs};
 use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::workspace::apply::{self, Applier, check_paths};
 use crate::workspace::base::Base;
-use crate::workspace::{diff, merge, part};
+use crate::workspace::{diff, merge, selection};
 
 const MOST_RECHECKS: usize = 3;
 
 pub fn apply(job: &Job, whole: &Change, part: &ChangeSelection) -> Result<()> {
     let applier = execute::acquire_apply_lock(job)?;
     let (run, mut applied) = (job.run()?, job.store.applied(job.key)?);
-    let change = part::take(whole, part, &job.blobs)?;
+    let change = selection::select(whole, part, &job.blobs)?;
     if change.files.is_empty() {
         return Err(Error::refused("it has changed nothing since it was last applied"));
     }
@@ -36,7 +34,7 @@ pub fn apply(job: &Job, whole: &Change, part: &ChangeSelection) -> Result<()> {
     write(job, &run, &applier, merged, &applied, |store| match step {
         Some(step) => runs::update(store, job.key, |run| run.add_step(step)).map(drop),
         None => {
-            let rest = || merge::onto(applier.tree(), &job.project, whole, &job.blobs);
+            let rest = || merge::merge_onto(applier.tree(), &job.project, whole, &job.blobs);
             let is_partial = !part.is_whole() && !rest().is_ok_and(|rest| rest.files.is_empty());
             mark_applied(job, store, is_partial)
         }
@@ -109,13 +107,13 @@ fn mark_applied(job: &Job, store: &Store, is_partial: bool) -> Result<()> {
 fn undoing(job: &Job, applier: &Applier<'_>, applied: &Change) -> Result<Change> {
     check_paths(applied)?;
     let undoing =
-        merge::onto(applier.tree(), &job.project, &applied.inverse(), &job.blobs).map_err(|error| {
-            match error.kind {
-                ErrorKind::Refused => Error::refused(format!("undoing {}", error.message))
-                    .hint("nothing was written: take your later edits there back first")
-                    .caused_by(error),
-                _ => error,
-            }
+        merge::merge_onto(applier.tree(), &job.project, &applied.inverse(), &job.blobs).map_err(|error| match error
+            .kind
+        {
+            ErrorKind::Refused => Error::refused(format!("undoing {}", error.message))
+                .hint("nothing was written: take your later edits there back first")
+                .caused_by(error),
+            _ => error,
         })?;
     if undoing.files.is_empty() && !applied.files.is_empty() {
         return Err(Error::refused("nothing that it wrote is in the project just now")
@@ -135,7 +133,7 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
             return Err(Error::refused(reason));
         }
         job.doing("merging")?;
-        let merged = merge::onto(applier.tree(), &job.project, change, &job.blobs).map_err(|error| match error.kind {
+        let merged = merge::merge_onto(applier.tree(), &job.project, change, &job.blobs).map_err(|error| match error.kind {
     ErrorKind::Refused if run.is_live() => Error::refused(error.message)
         .hint("nothing was written: name the other paths, or leave the agent, and `checkrein retry` has it settle that"),
     _ => error,
@@ -144,7 +142,7 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
             return Err(Error::refused("that part is in the project already"));
         }
         if execute::requires_passing_checks(job, run) {
-            let (base, _) = Base::pin(&job.project, job.holder)?;
+            let (base, _) = Base::snapshot(&job.project, job.holder)?;
             let source = base.source_digest();
             let is_checked = match &rechecked {
                 Some((checked_source, checked)) => *checked_source == source && *checked == merged,
@@ -207,7 +205,7 @@ fn write(
         }
         let overwritten = applier.differing(&change, |file| file.new)?;
         if !overwritten.is_empty() {
-            return Err(apply::saved_meanwhile(&overwritten));
+            return Err(apply::concurrent_save_error(&overwritten));
         }
         job.write(|store| {
             store.save_applied(job.key, applied)?;
@@ -218,6 +216,6 @@ fn write(
     };
     match write() {
         Ok(()) => applier.close(),
-        Err(error) => Err(error.hint(applier.take_back()?.describe())),
+        Err(error) => Err(error.hint(applier.roll_back()?.describe())),
     }
 }

@@ -19,8 +19,8 @@ use crate::engine::runner::filter::{Filter, Held};
 use crate::engine::runner::job::{Job, Signal};
 use crate::engine::runner::network::Network;
 use crate::error::Result;
-use crate::gateway::holds::{Hold, Notice};
-use crate::os::process::ready;
+use crate::gateway::holds::{GateNotice, ModelHold};
+use crate::os::process::poll_fd;
 use crate::os::thread;
 
 /// A runaway must not bury the developer in questions.
@@ -39,7 +39,7 @@ struct Open {
     request: GateRequest,
     askers: Vec<Asker>,
     /// The model waits too, even once the asker has given up. A connection may be a background one, and holds nothing.
-    hold: Option<Hold>,
+    hold: Option<ModelHold>,
 }
 
 enum Asker {
@@ -185,7 +185,7 @@ impl<'a> Gates<'a> {
     fn close(&self, Open { pending, request, askers, hold: _until_settled }: Open, answer: GateAnswer) -> Vec<Held> {
         self.grants.lock().remember(pending.id, &request, &answer);
         let answer = self.carry_out(&request, answer);
-        notice(&request, &answer).into_iter().for_each(|notice| self.filter.holds.tell(notice));
+        notice(&request, &answer).into_iter().for_each(|notice| self.filter.holds.queue_notice(notice));
         let is_for_one = answer.approved
             && answer.scope == Scope::Once
             && matches!(request.kind, GateKind::Command | GateKind::Question);
@@ -237,7 +237,7 @@ impl Asker {
         let process = pidfd.map(Arc::new);
         let (watched, post) = (process.clone(), job.post.clone());
         let _ = thread::spawn("asker-exit", move || {
-            watched.inspect(|process| _ = ready(process, PollFlags::IN, None));
+            watched.inspect(|process| _ = poll_fd(process, PollFlags::IN, None));
             post.send(Signal::Wake).is_ok()
         });
         Self::Call(held, process)
@@ -245,7 +245,7 @@ impl Asker {
 
     fn has_gone(&self) -> bool {
         match self {
-            Self::Call(_, Some(process)) => !ready(process, PollFlags::IN, Some(Duration::ZERO)).is_empty(),
+            Self::Call(_, Some(process)) => !poll_fd(process, PollFlags::IN, Some(Duration::ZERO)).is_empty(),
             Self::Call(held, None) => !held.call.is_waiting(),
             Self::Waiting(reply) => reply.is_closed(),
         }
@@ -253,7 +253,7 @@ impl Asker {
 }
 
 /// For a model whose agent did not wait for the held call, or threw its output away.
-fn notice(request: &GateRequest, answer: &GateAnswer) -> Option<Notice> {
+fn notice(request: &GateRequest, answer: &GateAnswer) -> Option<GateNotice> {
     let GateRequest { kind: kind @ (GateKind::Command | GateKind::File), subject, rule, .. } = request.clone() else {
         return None;
     };
@@ -263,8 +263,8 @@ fn notice(request: &GateRequest, answer: &GateAnswer) -> Option<Notice> {
     );
     let denial = Denial { kind, subject, rule, reason: Some(answer.explanation()) };
     Some(if answer.approved {
-        Notice::Approved(approval)
+        GateNotice::Approved(approval)
     } else {
-        Notice::Denied(format!("checkrein: denied {denial}"))
+        GateNotice::Denied(format!("checkrein: denied {denial}"))
     })
 }

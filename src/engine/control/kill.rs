@@ -16,7 +16,7 @@ use crate::engine::ipc::wake;
 use crate::engine::runs;
 use crate::engine::tasks::target::Target;
 use crate::error::{Error, ErrorContext, Result};
-use crate::os::process::ready;
+use crate::os::process::poll_fd;
 
 /// A process that is stuck in the kernel dies only when it comes out.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -85,10 +85,10 @@ pub fn end_sandboxes(runs: &[LiveRun]) -> Swept {
     let deadline = Instant::now() + TIMEOUT;
     for (leader, pidfd, _) in runs.iter().flat_map(LiveRun::host_commands).filter_map(|command| command.read()) {
         Pid::from_raw(leader.pid).inspect(|group| _ = kill_process_group(*group, Signal::KILL));
-        ready(pidfd, PollFlags::IN, Some(deadline.saturating_duration_since(Instant::now())));
+        poll_fd(pidfd, PollFlags::IN, Some(deadline.saturating_duration_since(Instant::now())));
     }
     let has_ended =
-        |init| !ready(init, PollFlags::IN, Some(deadline.saturating_duration_since(Instant::now()))).is_empty();
+        |init| !poll_fd(init, PollFlags::IN, Some(deadline.saturating_duration_since(Instant::now()))).is_empty();
     let ended = inits.iter().filter(|inits| inits.iter().all(has_ended)).count();
     Swept { ended, stuck: inits.len() - ended }
 }

@@ -10,7 +10,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 use crate::domain::alarm::Alarm;
 use crate::domain::text;
 use crate::engine::Engine;
-use crate::os::process::{as_input, ready};
+use crate::os::process::{memory_file, poll_fd};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -19,7 +19,7 @@ pub fn send(engine: &Engine, line: &str, alarm: &Alarm) {
     // Background processes have no variables of their own, so those of the shell that last added a task stand in.
     let submitter = engine.store.newest_task().ok().flatten().map(|task| task.submitter).unwrap_or_default();
     let run = || {
-        let event = as_input(format!("{}\n", serde_json::to_string(alarm)?).as_bytes())?;
+        let event = memory_file(format!("{}\n", serde_json::to_string(alarm)?).as_bytes())?;
         let mut command = Command::new("/bin/sh");
         command.args(["-c", line]).env_clear().envs(&submitter.env).envs(&submitter.proxies).envs(&submitter.desktop);
         command
@@ -27,7 +27,7 @@ pub fn send(engine: &Engine, line: &str, alarm: &Alarm) {
             .env("CHECKREIN_BODY", text::visible(&alarm.message));
         let mut child = command.current_dir("/").stdin(event).stdout(Stdio::null()).process_group(0).spawn()?;
         let pid = Pid::from_child(&child);
-        if ready(pidfd_open(pid, PidfdFlags::empty())?, PollFlags::IN, Some(TIMEOUT)).is_empty() {
+        if poll_fd(pidfd_open(pid, PidfdFlags::empty())?, PollFlags::IN, Some(TIMEOUT)).is_empty() {
             kill_process_group(pid, Signal::KILL)?;
         }
         child.wait()

@@ -7,7 +7,7 @@ use crate::engine::Engine;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::{spawn, wake};
 use crate::error::{ErrorContext, Result};
-use crate::os::lock::Lock;
+use crate::os::lock::FileLock;
 use crate::policy::queue::admission::Admission;
 
 /// With a notify command, anything that could come to be neglected is work too.
@@ -37,7 +37,7 @@ pub fn revive(engine: &Engine) -> Result<()> {
 pub fn shut_down(paths: &Paths) -> Result<()> {
     Switches::allocate(paths)?.shut_down.set(true)?;
     wake::announce(paths);
-    while Lock::take(&spawn::scheduler_lock(paths)).cannot("wait for the scheduler")?.is_none() {
+    while FileLock::try_acquire(&spawn::scheduler_lock(paths)).cannot("wait for the scheduler")?.is_none() {
         spawn::scheduler_lease(paths).enforce(|| {});
         std::thread::sleep(std::time::Duration::from_millis(10));
     }

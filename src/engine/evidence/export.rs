@@ -13,11 +13,10 @@ use crate::domain::change::Digest;
 use crate::domain::run::{Findings, Run};
 use crate::domain::task::Task;
 use crate::engine::Engine;
-use crate::engine::apply::changes;
-use crate::engine::apply::request;
+use crate::engine::apply::{changes, request};
 use crate::error::{Error, ErrorContext, Result};
-use crate::terminal::cast;
-use crate::terminal::recording::{self, Playback};
+use crate::terminal::asciicast;
+use crate::terminal::recording::{self, RecordingReader};
 use crate::workspace::patch;
 
 pub const MANIFEST: &str = "manifest.json";
@@ -93,7 +92,12 @@ pub fn export(engine: &Engine, task: &Task, run: &Run, directory: &Path) -> Resu
         })?;
         write("change.patch", &|out| change.files.iter().try_for_each(|file| patch::write(file, &blobs, out)))?;
         write("terminal.cast", &|out| {
-            cast::write(Playback::of(engine.paths.recording(run.key)), &id, run.started_at.as_second(), out)
+            asciicast::write(
+                RecordingReader::new(engine.paths.recording(run.key)),
+                &id,
+                run.started_at.as_second(),
+                out,
+            )
         })?;
         let beside = Findings { services: run.observed.services.clone(), ..Findings::default() };
         for (lead, findings) in [("beside-the-agent-", &beside), ("", run.findings())]

@@ -14,7 +14,7 @@ use crate::domain::task::{Task, TaskState};
 use crate::engine::Engine;
 use crate::engine::ipc::wake;
 use crate::error::{Error, ErrorContext, Result};
-use crate::os::process::Process;
+use crate::os::process::ProcessInfo;
 use crate::workspace::base;
 use crate::workspace::remove::remove_tree;
 
@@ -161,9 +161,9 @@ fn sweep_files(Engine { paths, store }: &Engine, keep: Duration) {
         entries.filter_map(|path| Some((path.file_stem()?.to_str()?.parse::<RunId>().ok()?, path)))
     };
     let is_live = |holder: RunId| match i32::try_from(-holder) {
-        Ok(pid @ 1..) => Process::read(pid).is_some(),
-        _ if holder > base::LONG_TASKS => {
-            !store.task(holder - base::LONG_TASKS).is_ok_and(|task| !task.state.is_active())
+        Ok(pid @ 1..) => ProcessInfo::read(pid).is_some(),
+        _ if holder > base::LONG_TASK_HOLDERS => {
+            !store.task(holder - base::LONG_TASK_HOLDERS).is_ok_and(|task| !task.state.is_active())
         }
         _ => !store.run(holder).is_ok_and(|run| run.is_settled()),
     };
@@ -178,5 +178,5 @@ fn sweep_files(Engine { paths, store }: &Engine, keep: Duration) {
         .into_iter()
         .flatten()
         .flatten()
-        .for_each(|project| _ = base::tidy(&project.path(), keep, is_live));
+        .for_each(|project| _ = base::clean_up(&project.path(), keep, is_live));
 }

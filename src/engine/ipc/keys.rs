@@ -43,7 +43,7 @@ pub fn fetch(paths: &Paths, task: TaskId) -> Option<Secrets> {
 fn exchange<T: DeserializeOwned>(paths: &Paths, request: &Request) -> io::Result<T> {
     // A scheduler that hangs must not cost a runner its lease.
     progress::while_waiting(|| {
-        let stream = socket::at(&path(paths), |short| UnixStream::connect(short))?;
+        let stream = socket::with_short_path(&path(paths), |short| UnixStream::connect(short))?;
         stream.set_read_timeout(Some(TIMEOUT))?;
         message::write(&stream, request)?;
         message::read(&stream)

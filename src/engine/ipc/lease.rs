@@ -48,7 +48,7 @@ impl Lease {
 
     /// Takes the lease for this process, and keeps renewing it for as long as every watched thread makes progress.
     pub fn keep(self, length: Duration) -> std::io::Result<()> {
-        let holder = ProcessId::of(std::process::id()).ok_or(std::io::ErrorKind::NotFound)?;
+        let holder = ProcessId::from_pid(std::process::id()).ok_or(std::io::ErrorKind::NotFound)?;
         self.grant(holder, length);
         let renew = move || {
             loop {

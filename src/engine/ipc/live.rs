@@ -9,7 +9,7 @@ use super::lease::Lease;
 use super::wake;
 use crate::config::paths::Paths;
 use crate::domain::run::RunId;
-use crate::os::flag::Flag;
+use crate::os::flag::FlagFile;
 use crate::os::process::{PidFile, ProcessId};
 
 #[derive(Debug, Clone)]
@@ -60,12 +60,12 @@ impl LiveRun {
         self.directory.join("lock")
     }
 
-    pub fn kill(&self) -> Flag {
-        Flag::at(self.directory.join("kill"))
+    pub fn kill(&self) -> FlagFile {
+        FlagFile::new(self.directory.join("kill"))
     }
 
-    pub fn pause(&self) -> Flag {
-        Flag::at(self.directory.join("pause"))
+    pub fn pause(&self) -> FlagFile {
+        FlagFile::new(self.directory.join("pause"))
     }
 
     pub fn screen_socket(&self) -> PathBuf {
@@ -90,8 +90,8 @@ impl LiveRun {
     }
 
     /// Raised when its runner was killed for letting the lease expire.
-    pub fn expired(&self) -> Flag {
-        Flag::at(self.directory.join("expired"))
+    pub fn expired(&self) -> FlagFile {
+        FlagFile::new(self.directory.join("expired"))
     }
 
     pub fn record_sandbox(&self, lane: Lane, init: ProcessId) -> io::Result<()> {

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::os::cancel::Cancel;
+use crate::os::cancel::CancelToken;
 use crate::os::command;
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -98,7 +98,7 @@ fn kills_user_processes() -> bool {
     let mut busctl = Command::new("busctl");
     busctl.args(["get-property", "org.freedesktop.login1", "/org/freedesktop/login1"]);
     busctl.args(["org.freedesktop.login1.Manager", "KillUserProcesses"]).stdin(Stdio::null());
-    let answer = command::run(&mut busctl, Some(QUERY_TIMEOUT), &Cancel::default())
+    let answer = command::run(&mut busctl, Some(QUERY_TIMEOUT), &CancelToken::default())
         .and_then(|finished| std::io::read_to_string(finished.stdout));
     !answer.is_ok_and(|answer| answer.trim() == "b false")
 }

@@ -13,8 +13,8 @@ use crate::config::paths::Paths;
 use crate::domain::run::RunId;
 use crate::error::{Error, ErrorContext, Result};
 use crate::logging;
-use crate::os::lock::Lock;
-use crate::os::own_program::{self, RUNNER, SCHEDULER};
+use crate::os::lock::FileLock;
+use crate::os::own_program::{self, RUNNER_ARG, SCHEDULER_ARG};
 
 const EXPECTING: &str = "adding.lock";
 
@@ -39,7 +39,7 @@ pub fn ensure_scheduler(paths: &Paths) -> Result<()> {
 
 pub fn start_scheduler_if_absent(paths: &Paths) -> Result<()> {
     scheduler_lease(paths).enforce(|| {});
-    let lock = Lock::take(&scheduler_lock(paths)).cannot("look for the scheduler")?;
+    let lock = FileLock::try_acquire(&scheduler_lock(paths)).cannot("look for the scheduler")?;
     lock.map_or(Ok(()), |lock| start_scheduler(paths, lock))
 }
 
@@ -60,7 +60,7 @@ pub fn see_to_scheduler(paths: &Paths, has_work: impl Fn() -> Result<bool>) -> R
 pub fn keep_scheduler(paths: &Paths, report: impl Fn(&Error)) -> Result<()> {
     let mut has_failed = false;
     loop {
-        let lock = Lock::wait(&scheduler_lock(paths)).cannot("watch the scheduler")?;
+        let lock = FileLock::acquire(&scheduler_lock(paths)).cannot("watch the scheduler")?;
         if Switches::of(paths).shut_down.is_raised() {
             return Ok(());
         }
@@ -76,12 +76,12 @@ pub fn keep_scheduler(paths: &Paths, report: impl Fn(&Error)) -> Result<()> {
     }
 }
 
-fn start_scheduler(paths: &Paths, lock: Lock) -> Result<()> {
+fn start_scheduler(paths: &Paths, lock: FileLock) -> Result<()> {
     // If systemd refuses the scope, the scheduler is started directly, which is better than having none.
     if start_scheduler_in_scope(paths, &lock).is_ok_and(|is_started| is_started) {
         return Ok(());
     }
-    let status = logged(own_program::command(SCHEDULER), paths)
+    let status = logged(own_program::command(SCHEDULER_ARG), paths)
         .and_then(|mut command| command.stdin(lock.into_stdin()).status())
         .cannot("start the scheduler")?;
     match status.success() {
@@ -94,15 +94,19 @@ fn start_scheduler(paths: &Paths, lock: Lock) -> Result<()> {
 }
 
 /// Returns false where no user scope is to be used.
-fn start_scheduler_in_scope(paths: &Paths, lock: &Lock) -> io::Result<bool> {
+fn start_scheduler_in_scope(paths: &Paths, lock: &FileLock) -> io::Result<bool> {
     let Some(mut command) = logout::in_user_scope() else { return Ok(false) };
     // For `systemd-run`, /proc/self/exe would be its own program.
-    command.arg(format!("/proc/{}/exe", std::process::id())).arg(SCHEDULER);
+    command.arg(format!("/proc/{}/exe", std::process::id())).arg(SCHEDULER_ARG);
     Ok(logged(command, paths)?.stdin(lock.try_clone()?.into_stdin()).status()?.success())
 }
 
-pub fn start_runner(paths: &Paths, run: RunId, lock: Lock) -> io::Result<Child> {
-    logged(own_program::command(RUNNER), paths)?.arg(run.to_string()).stdin(lock.into_stdin()).process_group(0).spawn()
+pub fn start_runner(paths: &Paths, run: RunId, lock: FileLock) -> io::Result<Child> {
+    logged(own_program::command(RUNNER_ARG), paths)?
+        .arg(run.to_string())
+        .stdin(lock.into_stdin())
+        .process_group(0)
+        .spawn()
 }
 
 fn logged(mut command: Command, paths: &Paths) -> io::Result<Command> {
@@ -118,16 +122,17 @@ pub fn scheduler_pid(paths: &Paths) -> Option<u32> {
     let pid: u32 = std::fs::read_to_string(scheduler_lock(paths)).ok()?.trim().parse().ok()?;
     let line = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
     let mut words = line.split(|byte| *byte == 0).skip(1);
-    (words.next() == Some(SCHEDULER.as_bytes()) && words.nth(1) == Some(paths.state.as_os_str().as_encoded_bytes()))
+    (words.next() == Some(SCHEDULER_ARG.as_bytes()) && words.nth(1) == Some(paths.state.as_os_str().as_encoded_bytes()))
         .then_some(pid)
 }
 
 /// Has the scheduler start while a command makes its tasks ready. It stays for as long as the lock that this gives is held.
-pub fn expect_work(paths: &Paths) -> Option<Lock> {
-    let lock = Lock::share(&paths.state.join(EXPECTING)).filter(|_| !Switches::of(paths).shut_down.is_raised())?;
+pub fn expect_work(paths: &Paths) -> Option<FileLock> {
+    let lock = FileLock::try_acquire_shared(&paths.state.join(EXPECTING))
+        .filter(|_| !Switches::of(paths).shut_down.is_raised())?;
     start_scheduler_if_absent(paths).ok().map(|()| lock)
 }
 
 pub fn is_work_expected(paths: &Paths) -> bool {
-    matches!(Lock::take(&paths.state.join(EXPECTING)), Ok(None))
+    matches!(FileLock::try_acquire(&paths.state.join(EXPECTING)), Ok(None))
 }

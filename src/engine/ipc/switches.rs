@@ -4,24 +4,24 @@ use std::fs;
 
 use crate::config::paths::Paths;
 use crate::error::{ErrorContext, Result};
-use crate::os::flag::Flag;
+use crate::os::flag::FlagFile;
 use crate::policy::queue::admission::Admission;
 
 /// The flags that concern every run.
 pub struct Switches {
     /// The kill switch was thrown.
-    pub stopped: Flag,
+    pub stopped: FlagFile,
     /// `pause --all` holds admission.
-    pub paused: Flag,
+    pub paused: FlagFile,
     /// A console has frozen every run, and is asking whether to kill them.
-    pub frozen: Flag,
+    pub frozen: FlagFile,
     /// The scheduler was asked to leave, so runners do not bring it back.
-    pub shut_down: Flag,
+    pub shut_down: FlagFile,
 }
 
 impl Switches {
     pub fn of(paths: &Paths) -> Self {
-        let flag = |name: &str| Flag::at(paths.state.join("flags").join(name));
+        let flag = |name: &str| FlagFile::new(paths.state.join("flags").join(name));
         Self { stopped: flag("stopped"), paused: flag("paused"), frozen: flag("frozen"), shut_down: flag("shut-down") }
     }
 

@@ -72,7 +72,7 @@ impl Watcher {
     /// False if `deadline` came first.
     pub fn wait(&self, deadline: Option<Instant>) -> bool {
         let timeout: Option<Duration> = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let woken = !progress::while_waiting(|| process::ready(&self.socket, PollFlags::IN, timeout)).is_empty();
+        let woken = !progress::while_waiting(|| process::poll_fd(&self.socket, PollFlags::IN, timeout)).is_empty();
         while self.socket.recv(&mut [0]).is_ok() {}
         woken
     }
@@ -128,5 +128,5 @@ fn tell(paths: &Paths, is_meant: impl Fn(&[u8]) -> bool) {
 pub fn send(path: &Path) -> io::Result<()> {
     let sender = UnixDatagram::unbound()?;
     sender.set_nonblocking(true)?;
-    socket::at(path, |short| sender.send_to(&[0], short)).map(drop)
+    socket::with_short_path(path, |short| sender.send_to(&[0], short)).map(drop)
 }

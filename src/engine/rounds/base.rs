@@ -11,10 +11,10 @@ use crate::workspace::base::{self, Base};
 /// Returns the base that the task's earlier rounds used, or pins a new one that the task then keeps.
 pub fn pin_base(job: &Job) -> Result<Base> {
     let project = &job.project;
-    let task_holder = base::LONG_TASKS + job.task.key;
+    let task_holder = base::LONG_TASK_HOLDERS + job.task.key;
     let runs = job.store.runs(job.task.key)?;
     let since_retry = &runs[runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0)..];
-    if let Some(base) = Base::held_by(project, task_holder).filter(Base::is_whole)
+    if let Some(base) = Base::held_by(project, task_holder).filter(Base::is_intact)
         && let Some(first) = since_retry.iter().find(|run| run.start.source == Some(base.source_digest()))
     {
         Base::share(project, task_holder, job.key).cannot("hold the task's base")?;
@@ -33,7 +33,7 @@ pub fn pin_base(job: &Job) -> Result<Base> {
 pub fn release_base_if_done(job: &Job) -> Result<()> {
     if job.task.spec.is_long() && !job.store.task(job.task.key)?.state.is_active() {
         // If this fails, retention releases the base later.
-        let _ = Base::release(&job.project, base::LONG_TASKS + job.task.key);
+        let _ = Base::release(&job.project, base::LONG_TASK_HOLDERS + job.task.key);
     }
     Ok(())
 }

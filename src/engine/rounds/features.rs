@@ -14,7 +14,7 @@ use crate::engine::evidence;
 use crate::engine::runs;
 use crate::engine::store::Store;
 use crate::error::{Error, ErrorContext, Result};
-use crate::workspace::blobs::Blobs;
+use crate::workspace::blobs::BlobStore;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Known {
@@ -40,20 +40,20 @@ impl Known {
     }
 }
 
-pub fn list(blobs: &Blobs, digest: Digest) -> Result<FeatureList> {
+pub fn list(blobs: &BlobStore, digest: Digest) -> Result<FeatureList> {
     FeatureList::parse(&blobs.get(digest).cannot("read the list of features")?)
         .map_err(|why| Error::host(format!("the stored list {why}")))
 }
 
 /// The list that holds after `run`, if it has one.
-pub fn list_after(blobs: &Blobs, run: &Run) -> Result<Option<FeatureList>> {
+pub fn list_after(blobs: &BlobStore, run: &Run) -> Result<Option<FeatureList>> {
     let digest = |round: &Round| {
         round.next_list.filter(|_| run.is_accepted() && (!round.awaits_yes || round.is_initializer())).or(round.list)
     };
     run.round.as_ref().filter(|_| !run.is_pruned()).and_then(digest).map(|digest| list(blobs, digest)).transpose()
 }
 
-pub fn known(store: &Store, blobs: &Blobs, task: &Task, run: &Run) -> Result<Vec<Known>> {
+pub fn known(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result<Vec<Known>> {
     let (runs, list) = (store.runs(task.key)?, list_after(blobs, run)?.unwrap_or_default());
     let checkpoints = attempts::lineage(run, &runs).into_iter().filter(|run| run.is_checkpoint()).collect();
     let (progress, given) =

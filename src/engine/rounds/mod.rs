@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::runner::job::Job;
 use super::store::Store;
-use crate::agent::protocol::Checks;
+use crate::agent::protocol::AgentCheckPlan;
 use crate::domain::change::{Change, FileChange, FileKind, FileVersion};
 use crate::domain::gate::{Answerer, GateAnswer};
 use crate::domain::path::RelPath;
@@ -109,7 +109,7 @@ pub fn withdraw_sign_offs(store: &Store, task: &Task) -> Result<()> {
 }
 
 /// Adjusts what `checkrein agent check` runs and reports during a round. This does nothing for any other run.
-pub fn adjust_agent_checks(job: &Job, base: &Base, change: &Change, advice: &mut Checks) -> Result<()> {
+pub fn adjust_agent_checks(job: &Job, base: &Base, change: &Change, advice: &mut AgentCheckPlan) -> Result<()> {
     let run = job.run()?;
     if run.has_next_round() {
         advice.deliverables.clear();

@@ -12,9 +12,9 @@ use crate::engine::apply::changes;
 use crate::engine::store::Store;
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::base::{self, Base};
-use crate::workspace::blobs::Blobs;
+use crate::workspace::blobs::BlobStore;
 use crate::workspace::carry;
-use crate::workspace::git::history::History;
+use crate::workspace::git::history::GitHistory;
 use crate::workspace::project::Project;
 
 /// The base that the run began from. A crash may have damaged the stored one, which is not synced to the disk. It is then
@@ -32,7 +32,7 @@ pub fn recover(job: &Job) -> Result<Option<Arc<Base>>> {
             .is_none_or(|source| source == base.source_digest() || source == base.source_digest_with(&taken))
     };
     let base = match Base::held_by(&job.project, job.key).filter(is_the_runs_own) {
-        Some(base) if base.is_whole() => Some(base),
+        Some(base) if base.is_intact() => Some(base),
         _ if run.start.source.is_none() => None,
         // A damaged base still gives the change of every file whose earlier content has survived.
         damaged => rebuild(job, &run)
@@ -44,7 +44,7 @@ pub fn recover(job: &Job) -> Result<Option<Arc<Base>>> {
 }
 
 fn rebuild(job: &Job, run: &Run) -> Result<Option<Base>> {
-    let (project, holder) = (&job.project, base::passing_holder());
+    let (project, holder) = (&job.project, base::temporary_holder());
     let base = Rebuilding { holder, ..Rebuilding::of(job) }.base_of(&job.task, run, &mut CarriedChange::default())?;
     let is_same = run.start.source == Some(base.source_digest());
     if is_same {
@@ -58,10 +58,10 @@ fn rebuild(job: &Job, run: &Run) -> Result<Option<Base>> {
 /// Pins a new base for the job's run.
 pub fn pin(job: &Job) -> Result<Base> {
     let (task, project) = (&job.task, &job.project);
-    let history = History::of(&task.project, &task.submitter).map(|history| history.with_cancel(&project.cancel));
+    let history = GitHistory::open(&task.project, &task.submitter).map(|history| history.with_cancel(&project.cancel));
     let commit = match &task.spec.from {
-        Some(name) => Some(history.as_ref().map_err(Error::clone)?.named_commit(name)?),
-        None => history.as_ref().ok().and_then(|history| history.commit("HEAD")),
+        Some(name) => Some(history.as_ref().map_err(Error::clone)?.require_commit(name)?),
+        None => history.as_ref().ok().and_then(|history| history.resolve_commit("HEAD")),
     };
     let is_merged = |run: &Run| {
         let ends = history.iter().zip(run.branch().zip(commit.as_ref()));
@@ -76,7 +76,7 @@ pub fn pin(job: &Job) -> Result<Base> {
         let run = job.store.runs(before.key)?.pop().filter(|run| stands(run) && run.stage().is_some());
         waiting.extend(run.map(|run| (before.run_id(run.number), run.key)));
     }
-    let (mut base, notes) = Base::pin(project, job.key)?;
+    let (mut base, notes) = Base::snapshot(project, job.key)?;
     notes.into_iter().for_each(|note| job.note(note));
     if let Some(commit) = commit.as_ref().filter(|_| task.spec.from.is_some()) {
         Rebuilding::of(job).rewind(&mut base, &job.run()?, commit)?;
@@ -86,8 +86,8 @@ pub fn pin(job: &Job) -> Result<Base> {
         change
             .files
             .retain(|file| base.is_source(&file.path) || !project.policy.hides(&file.path, false, file.old.is_none()));
-        let merged =
-            carry::onto(&base, &change, &job.blobs, &mut told).cannot(format_args!("merge the change of {id}"))?;
+        let merged = carry::carry_onto(&base, &change, &job.blobs, &mut told)
+            .cannot(format_args!("merge the change of {id}"))?;
         if !told.unmerged().is_empty() {
             let others: String = waiting[..place].iter().map(|(other, _)| format!("{other} or ")).collect();
             return Err(Error::refused(format!(
@@ -96,7 +96,7 @@ pub fn pin(job: &Job) -> Result<Base> {
             ))
             .hint("retry or discard that, and then retry this"));
         }
-        base.absorb(project, job.key, &merged, &job.blobs).cannot(format_args!("build on the change of {id}"))?;
+        base.add_change(project, job.key, &merged, &job.blobs).cannot(format_args!("build on the change of {id}"))?;
     }
     job.mark([], |run| {
         run.start.commit = commit;
@@ -109,7 +109,7 @@ pub fn pin(job: &Job) -> Result<Base> {
 pub struct Rebuilding<'a> {
     pub paths: &'a Paths,
     pub store: &'a Store,
-    pub blobs: &'a Blobs,
+    pub blobs: &'a BlobStore,
     pub project: &'a Project,
     pub holder: RunId,
 }
@@ -125,7 +125,7 @@ impl<'a> Rebuilding<'a> {
         base.rewind(self.project, self.holder, commit, &self.paths.workspace(self.holder))?;
         for (_, change) in changes::applied_before(self.store, run, self.blobs)? {
             let mut told = CarriedChange::default();
-            carry::onto(base, &change, self.blobs, &mut told).cannot("merge the change")?;
+            carry::carry_onto(base, &change, self.blobs, &mut told).cannot("merge the change")?;
             if told.unmerged().is_empty() {
                 self.lay(base, &change, &mut told)?;
             }
@@ -135,7 +135,7 @@ impl<'a> Rebuilding<'a> {
 
     /// `told` gets the conflicts on the way.
     pub fn base_of(&self, task: &Task, run: &Run, told: &mut CarriedChange) -> Result<Base> {
-        let (mut base, _) = Base::pin(self.project, self.holder)?;
+        let (mut base, _) = Base::snapshot(self.project, self.holder)?;
         if let Some(commit) = run.start.commit.as_ref().filter(|_| task.spec.from.is_some()) {
             self.rewind(&mut base, run, commit)?;
             self.lay(&mut base, &changes::applied_steps(self.blobs, run)?, told)?;
@@ -154,7 +154,7 @@ impl<'a> Rebuilding<'a> {
 
     /// Gives `change` as it fitted.
     pub fn lay(&self, base: &mut Base, change: &Change, told: &mut CarriedChange) -> Result<Change> {
-        let change = carry::onto(base, change, self.blobs, told).cannot("merge the change")?;
-        base.absorb(self.project, self.holder, &change, self.blobs).cannot("lay the change out").map(|()| change)
+        let change = carry::carry_onto(base, change, self.blobs, told).cannot("merge the change")?;
+        base.add_change(self.project, self.holder, &change, self.blobs).cannot("lay the change out").map(|()| change)
     }
 }

@@ -86,7 +86,8 @@ pub fn without_denied_files(
 
 /// Merges an earlier run's files with the new base, and leaves a note about each conflict and about dropped files.
 pub fn merge_onto_base(job: &Job, base: &Base, files: Vec<FileChange>, carried: &mut CarriedChange) -> Result<Change> {
-    let change = carry::onto(base, &Change::of(files), &job.blobs, carried).cannot("carry the earlier change over")?;
+    let change =
+        carry::carry_onto(base, &Change::of(files), &job.blobs, carried).cannot("carry the earlier change over")?;
     for (path, _) in &carried.conflicts {
         job.note(format!("it began with a conflict in {path}"));
     }

@@ -7,9 +7,7 @@ use super::job::Job;
 use crate::domain::change::{Change, Digest};
 use crate::domain::event::Event;
 use crate::domain::path::RelPath;
-use crate::domain::run::{
-    CheckResult, CollectedChange, Destination, Ending, ExitStatus, RUN_ENDED_FIRST, RunEnd, Stage,
-};
+use crate::domain::run::{ChangeSummary, CheckResult, Destination, Ending, ExitStatus, RUN_ENDED_FIRST, RunEnd, Stage};
 use crate::engine::apply::changes;
 use crate::engine::apply::execute;
 use crate::engine::evidence;
@@ -19,8 +17,8 @@ use crate::engine::verify::flags;
 use crate::error::{ErrorContext, Result, is_disk_full};
 use crate::terminal::recording;
 use crate::workspace::base::Base;
-use crate::workspace::collect::{Collected, Moment};
-use crate::workspace::home::{Home, conversation};
+use crate::workspace::collect::{CollectMode, CollectedChange};
+use crate::workspace::home::{SandboxHome, conversation};
 use crate::workspace::remove::remove_tree;
 use crate::workspace::{diff, overlay};
 
@@ -83,21 +81,23 @@ pub fn conclude(job: &Job, end: End) -> Result<()> {
 }
 
 /// Reads the change out of the workspace. Returns `None` if the run wrote files and has no base to compare them with.
-fn collect(job: &Job, base: Option<&Base>, taken: &Change) -> Result<Option<Collected>> {
+fn collect(job: &Job, base: Option<&Base>, taken: &Change) -> Result<Option<CollectedChange>> {
     let upper = overlay::upper(&job.paths.agent_workspace(job.key));
     if !upper.try_exists().cannot("read the workspace")? {
-        return Ok(Some(Collected::default()));
+        return Ok(Some(CollectedChange::default()));
     }
     match base {
-        Some(base) => job.collect(base, taken, Moment::Finished).map(Some),
-        None => Ok(std::fs::read_dir(upper).cannot("read the workspace")?.next().is_none().then(Collected::default)),
+        Some(base) => job.collect(base, taken, CollectMode::Finished).map(Some),
+        None => {
+            Ok(std::fs::read_dir(upper).cannot("read the workspace")?.next().is_none().then(CollectedChange::default))
+        }
     }
 }
 
 /// Gives the blob that lists the agent's conversation. Without one a retry starts a new conversation.
 fn store_conversation(job: &Job) -> Result<Option<Digest>> {
     let paths = job.task.resolved_agent.definition().map(|agent| &agent.conversation[..]).unwrap_or_default();
-    let home = Home::open(&job.paths.agent_workspace(job.key));
+    let home = SandboxHome::open(&job.paths.agent_workspace(job.key));
     unless_missing(
         job,
         "its conversation was not stored",
@@ -125,7 +125,7 @@ fn store_result(job: &Job, end: End) -> Result<()> {
     let taken = changes::applied_steps(&job.blobs, &before)?;
     let collected = collect(job, base.as_deref(), &taken)?;
     let must_be_redone = collected.is_none();
-    let Collected { change, scratch_files, unstorable, has_unstored_work, commits, mut notes } =
+    let CollectedChange { change, scratch_files, unstorable, has_unstored_work, commits, mut notes } =
         collected.unwrap_or_default();
     let has_kept_files = must_be_redone || has_unstored_work;
     if has_kept_files {
@@ -188,7 +188,7 @@ fn store_result(job: &Job, end: End) -> Result<()> {
             run.observed.services = services;
             run.end_work(
                 RunEnd { ending, reason, exit, was_disturbed: disturbed, must_be_redone },
-                CollectedChange { size, flags, unstorable, has_kept_files, taken_to },
+                ChangeSummary { size, flags, unstorable, has_kept_files, taken_to },
                 jiff::Timestamp::now(),
             );
         })

@@ -82,7 +82,7 @@ fn run(job: &Job, step: &str, line: &str, sandbox: &str) -> Result<BTreeMap<Stri
         let stdout = Capture::start()?;
         let ran =
             command.run(is_prepare.then_some(&record), Some(&stdout), || !is_prepare || job.killed().is_none())?;
-        std::io::Result::Ok((ran, PlainText::of(&stdout.finish())))
+        std::io::Result::Ok((ran, PlainText::convert(&stdout.finish())))
     };
     let (Ran { exit, output }, printed) = start().cannot(format_args!("start the role's {step}"))?;
 
@@ -90,7 +90,7 @@ fn run(job: &Job, step: &str, line: &str, sandbox: &str) -> Result<BTreeMap<Stri
     let is_secret = |(name, value): &(&String, &String)| is_secret_name(name) || without_credentials(value) != **value;
     variables.iter().filter(is_secret).for_each(|(_, value)| secrets::learn(value));
     let prose: String = printed.split_inclusive('\n').filter(|line| assignment(line.trim_end()).is_none()).collect();
-    let output = text::abridge(&secrets::masker().text((prose + &PlainText::of(&output)).trim()), LONGEST_OUTPUT);
+    let output = text::abridge(&secrets::masker().text((prose + &PlainText::convert(&output)).trim()), LONGEST_OUTPUT);
     let last =
         Some(text::last_lines(&output, 3)).filter(|it| !it.is_empty()).map(|it| format!(": {}", it.replace('\n', " ")));
     let names = variables.keys().cloned().collect();

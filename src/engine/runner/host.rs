@@ -11,7 +11,7 @@ use rustix::event::PollFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
 use crate::engine::verify::capture::Capture;
-use crate::os::process::{PidFile, ProcessId, ready};
+use crate::os::process::{PidFile, ProcessId, poll_fd};
 
 /// The command starts only on the runner's word, once a killer could find it. And it ends with the runner: one that
 /// went on alone could take effect after `confirm` had said that it did not.
@@ -52,7 +52,7 @@ impl HostCommand<'_> {
         let (pid, mut leash) = (Pid::from_child(&child), child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?);
         let start = || {
             let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
-            let process = ProcessId::of(child.id()).ok_or(io::ErrorKind::NotFound)?;
+            let process = ProcessId::from_pid(child.id()).ok_or(io::ErrorKind::NotFound)?;
             record.map_or(Ok(()), |record| record.write(process, 0))?;
             if may_start() {
                 leash.write_all(b"go\n").map(|()| pidfd)
@@ -61,7 +61,8 @@ impl HostCommand<'_> {
             }
         };
         let started = { start }();
-        let has_ended = started.as_ref().is_ok_and(|pidfd| !ready(pidfd, PollFlags::IN, Some(self.timeout)).is_empty());
+        let has_ended =
+            started.as_ref().is_ok_and(|pidfd| !poll_fd(pidfd, PollFlags::IN, Some(self.timeout)).is_empty());
         // What it has left running on purpose, such as a server, stays.
         _ = if has_ended {
             leash.write_all(b"over\n")

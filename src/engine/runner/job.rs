@@ -34,15 +34,15 @@ use crate::engine::runs;
 use crate::engine::store::Store;
 use crate::engine::verify::review;
 use crate::error::{Error, ErrorContext, Result};
-use crate::os::cancel::Cancel;
+use crate::os::cancel::CancelToken;
 use crate::os::process::ProcessId;
 use crate::os::progress;
 use crate::os::thread;
 use crate::sandbox::InitEvent;
 use crate::secrets;
 use crate::workspace::base::{self, Base};
-use crate::workspace::blobs::Blobs;
-use crate::workspace::collect::{Collected, Collector, Moment};
+use crate::workspace::blobs::BlobStore;
+use crate::workspace::collect::{CollectMode, CollectedChange, Collector};
 use crate::workspace::overlay::{self, MountStrategy};
 use crate::workspace::project::Project;
 use crate::workspace::remove::remove_tree;
@@ -53,7 +53,7 @@ const CONFIG_LOOK: Duration = Duration::from_millis(250);
 pub struct Job {
     pub paths: Paths,
     pub store: Store,
-    pub blobs: Blobs,
+    pub blobs: BlobStore,
     pub journal: Journal,
     pub task: Task,
     pub project: Project,
@@ -89,7 +89,7 @@ pub enum Signal {
     Guest(Box<ExecSession>),
     GuestLeft(u32),
     /// A request of the agent's that does not wait for the developer.
-    Agent(protocol::Request, tokio::sync::oneshot::Sender<protocol::Reply>),
+    Agent(protocol::AgentRequest, tokio::sync::oneshot::Sender<protocol::RunnerReply>),
 }
 
 impl Job {
@@ -124,11 +124,11 @@ impl Job {
             kill_flags.push(Switches::of(&paths).stopped);
         }
         Ok(Self {
-            blobs: Blobs::at(paths.blobs()),
+            blobs: BlobStore::new(paths.blobs()),
             journal,
             lane,
-            holder: if lane == Lane::Main { key } else { base::passing_holder() },
-            project: Project::of(&paths, &task)?.with_cancel(Cancel::when_raised(kill_flags)),
+            holder: if lane == Lane::Main { key } else { base::temporary_holder() },
+            project: Project::for_task(&paths, &task)?.with_cancel(CancelToken::when_raised(kill_flags)),
             id: task.run_id(run.number),
             switches: Switches::allocate(&paths)?,
             way: Cell::default(),
@@ -276,11 +276,19 @@ impl Job {
     }
 
     /// What the agent has made different since `taken`.
-    pub fn collect(&self, base: &Base, taken: &Change, moment: Moment) -> Result<Collected> {
+    pub fn collect(&self, base: &Base, taken: &Change, moment: CollectMode) -> Result<CollectedChange> {
         let Self { project, blobs, task, paths, key, .. } = self;
         let commit = self.store.run(*key)?.start.commit;
-        Collector { project, base, deliver: &task.spec.deliver, blobs, moment, taken, commit: commit.as_deref() }
-            .collect(&overlay::upper(&paths.agent_workspace(*key)))
+        Collector {
+            project,
+            base,
+            deliver: &task.spec.deliver,
+            blobs,
+            mode: moment,
+            applied: taken,
+            commit: commit.as_deref(),
+        }
+        .collect(&overlay::upper(&paths.agent_workspace(*key)))
     }
 
     pub fn doing(&self, activity: impl Into<String>) -> Result<()> {

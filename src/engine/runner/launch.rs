@@ -13,13 +13,13 @@ use crate::domain::event::Event;
 use crate::domain::model::Api;
 use crate::domain::task::TaskCommand;
 use crate::error::{ErrorContext, Result};
-use crate::gateway::PLACEHOLDER;
-use crate::gateway::key::{Credential, Scheme};
+use crate::gateway::PLACEHOLDER_KEY;
+use crate::gateway::key::{AuthScheme, Credential};
 use crate::os::own_program::PROGRAM;
-use crate::sandbox::Start;
+use crate::sandbox::SandboxCommand;
 use crate::sandbox::network::GATEWAY_PORT;
 use crate::workspace::home::import::{ConfigImporter, ImportedConfig};
-use crate::workspace::home::{Home, conversation};
+use crate::workspace::home::{SandboxHome, conversation};
 
 /// What a command gets for its own work, beyond the time that a gate may hold it.
 const COMMAND_TIME: Duration = Duration::from_secs(10 * 60);
@@ -35,8 +35,8 @@ const ANSWERS: usize = 10_000;
 
 pub struct Launches {
     /// Goes on with the earlier conversation.
-    pub resuming: Option<Start>,
-    pub anew: Start,
+    pub resuming: Option<SandboxCommand>,
+    pub anew: SandboxCommand,
 }
 
 /// `home` is the path of HOME inside.
@@ -45,14 +45,14 @@ pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&C
     let mut env = BTreeMap::new();
     if let Some(api) = task.resolved_agent.supply.as_ref().map(|supply| supply.api) {
         env.insert(api.url_variable().into(), if api == Api::OpenAi { format!("{url}/v1") } else { url.clone() });
-        env.insert(api.key_variables()[0].into(), PLACEHOLDER.into());
+        env.insert(api.key_variables()[0].into(), PLACEHOLDER_KEY.into());
         env.extend(task.model().map(|model| ("CHECKREIN_MODEL".into(), model.into())));
     }
     let Some(InstalledProgram { program, definition: agent, .. }) = &task.resolved_agent.agent else {
         let argv = task.spec.command.as_ref().map(TaskCommand::argv).unwrap_or_default();
-        return Ok(Launches { resuming: None, anew: Start { argv, env, input: None } });
+        return Ok(Launches { resuming: None, anew: SandboxCommand { argv, env, input: None } });
     };
-    let is_subscription = credential.is_some_and(|credential| credential.scheme == Scheme::Subscription);
+    let is_subscription = credential.is_some_and(|credential| credential.scheme == AuthScheme::Subscription);
     let own =
         LaunchVariant { api: None, model: agent.model.clone(), env: agent.env.clone(), files: agent.files.clone() };
     let variants: Vec<&LaunchVariant> = [&own]
@@ -63,10 +63,10 @@ pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&C
     let mut values = values(job, briefing, model, home, &url);
     values.0.extend(variants.iter().filter_map(|variant| Some(("api", variant.api.clone()?.into()))));
 
-    let home = Home::open(&job.paths.agent_workspace(job.key)).cannot("open the agent's HOME")?;
+    let home = SandboxHome::open(&job.paths.agent_workspace(job.key)).cannot("open the agent's HOME")?;
     let key = credential.map(|credential| &credential.secret);
     let bringer = ConfigImporter { home: &home, agent, task, values: &values, key };
-    let ImportedConfig { brought, left_behind, .. } = bringer.bring();
+    let ImportedConfig { copied: brought, skipped: left_behind, .. } = bringer.import();
     job.commit([Event::Brought { brought, left_behind: left_behind.clone() }], |run| {
         run.observed.left_behind = left_behind
     })?;
@@ -87,7 +87,7 @@ pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&C
         let end_of_flags = arguments.iter().position(|word| word == "--").unwrap_or(arguments.len());
         arguments.splice(end_of_flags..end_of_flags, task.spec.arguments.clone());
         let argv = [vec![program.to_string_lossy().into_owned()], arguments].concat();
-        Start { argv, env: env.clone(), input: (!task.spec.interactive).then(|| input.clone().into()) }
+        SandboxCommand { argv, env: env.clone(), input: (!task.spec.interactive).then(|| input.clone().into()) }
     };
     Ok(Launches { resuming: is_restored.then(|| start(&agent.resume)), anew: start(&[]) })
 }
@@ -104,7 +104,7 @@ fn values(job: &Job, briefing: &Briefing, model: Option<&str>, home: &str, url: 
         ("role_model", task.model().filter(|_| !task.role.models.is_empty())),
         ("api", supply.map(|supply| supply.api.name())),
         ("url", supply.map(|_| url)),
-        ("key", supply.map(|_| PLACEHOLDER)),
+        ("key", supply.map(|_| PLACEHOLDER_KEY)),
         ("project", task.project.to_str()),
         ("home", Some(home)),
         ("checkrein", Some(PROGRAM)),

@@ -30,7 +30,7 @@ use crate::domain::alarm::AlarmKind;
 use crate::domain::run::{Phase, RunId};
 use crate::error::{Error, ErrorContext, Result};
 use crate::logging;
-use crate::os::lock::Lock;
+use crate::os::lock::FileLock;
 use crate::os::progress;
 use crate::os::thread;
 use crate::policy::queue::guards;
@@ -41,7 +41,7 @@ use job::Job;
 
 /// Does whatever the run is owed. Each phase can be entered again after a crash at any point.
 pub fn main(paths: Paths, key: RunId) -> Result<()> {
-    let _claim = Lock::from_stdin().cannot("take over the run's lock")?;
+    let _claim = FileLock::from_stdin().cannot("take over the run's lock")?;
     let span = tracing::error_span!("run", id = tracing::field::Empty).entered();
     let _watched = progress::watch_this_thread();
     keep_watch(&paths, key).cannot("watch the scheduler")?;
@@ -52,7 +52,7 @@ pub fn main(paths: Paths, key: RunId) -> Result<()> {
     let phase = job.run()?.phase();
     tracing::info!(?phase, pid = std::process::id(), "the runner has started");
     if phase == Phase::Admitted {
-        Sandbox::begin_early();
+        Sandbox::prestart();
     }
     job.end_leftover_sandbox();
     hooks::recover(&job)?;

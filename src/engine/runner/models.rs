@@ -12,19 +12,19 @@ use crate::domain::text;
 use crate::engine::evidence::journal::Journal;
 use crate::error::{Error, Result};
 use crate::gateway::Gateway;
-use crate::gateway::holds::Holds;
-use crate::gateway::key::{Credential, Key};
-use crate::gateway::ledger::{Ledger, Observer};
+use crate::gateway::holds::ModelHolds;
+use crate::gateway::key::{Credential, GatewayKey};
+use crate::gateway::ledger::{Ledger, LedgerObserver};
 use crate::gateway::login::HostLogin;
 use crate::proxy::dial::Dialer;
 use crate::secrets;
-use crate::terminal::live::Screen;
+use crate::terminal::live::LiveScreen;
 
 const RESULT_LINES: usize = 4;
 
 pub struct Access {
     supply: ModelEndpoint,
-    key: Key,
+    key: GatewayKey,
     /// As it was when the run began.
     pub credential: Option<Credential>,
 }
@@ -33,7 +33,7 @@ struct Recorder {
     journal: Journal,
     post: Sender<Signal>,
     /// For an agent that shows nothing of its work itself.
-    narrated: Option<Arc<Screen>>,
+    narrated: Option<Arc<LiveScreen>>,
 }
 
 impl Access {
@@ -44,21 +44,21 @@ impl Access {
         let unusable = |why: String| Error::host(format!("{why}, then run `checkrein retry {}`", job.task.id));
         let gone = || unusable(format!("config.toml no longer gives this key for {}; mend it", supply.provider));
         let key = match &supply.key {
-            KeySource::None => Key::None,
+            KeySource::None => GatewayKey::None,
             KeySource::Variable(name) => {
                 let secret = Secret::parse(job.secrets()?.get(name).map_or("", |secret| &secret.0));
-                Key::Variable {
+                GatewayKey::Variable {
                     name: name.clone(),
                     secret: secret.map_err(|why| unusable(format!("{name} {why}; export it again")))?,
                 }
             }
-            KeySource::File(path) => Key::File(path.clone()),
-            KeySource::Login => {
-                Key::Login(Box::new(HostLogin::of(resolved_agent, &job.task.submitter, &job.paths).ok_or_else(gone)?))
-            }
+            KeySource::File(path) => GatewayKey::File(path.clone()),
+            KeySource::Login => GatewayKey::Login(Box::new(
+                HostLogin::for_agent(resolved_agent, &job.task.submitter, &job.paths).ok_or_else(gone)?,
+            )),
             KeySource::Command => {
                 match job.settings()?.providers.remove(&supply.provider).and_then(|provider| provider.key) {
-                    Some(providers::Key::Command(line)) => Key::Command {
+                    Some(providers::Key::Command(line)) => GatewayKey::Command {
                         line,
                         env: resolved_agent.host_env.clone(),
                         last: Mutex::default(),
@@ -74,7 +74,7 @@ impl Access {
         Ok(Some(Self { credential, supply, key }))
     }
 
-    pub fn gateway(self, job: &Job, screen: &Arc<Screen>, holds: Holds) -> Result<Arc<Gateway>> {
+    pub fn gateway(self, job: &Job, screen: &Arc<LiveScreen>, holds: ModelHolds) -> Result<Arc<Gateway>> {
         let (task, settings) = (&job.task, job.settings()?);
         let is_narrated = !task.spec.interactive && task.resolved_agent.definition().is_some_and(|agent| agent.narrate);
         let recorder = Recorder {
@@ -89,7 +89,7 @@ impl Access {
     }
 }
 
-impl Observer for Recorder {
+impl LedgerObserver for Recorder {
     fn record(&self, events: Vec<Event>) {
         if let Some(screen) = &self.narrated {
             // Its last message, which calls no tool, the agent prints itself.
@@ -97,7 +97,7 @@ impl Observer for Recorder {
             events
                 .iter()
                 .filter_map(|event| narrate(event, is_last))
-                .for_each(|lines| screen.show(lines.replace('\n', "\r\n").as_bytes()));
+                .for_each(|lines| screen.write_output(lines.replace('\n', "\r\n").as_bytes()));
         }
         events.into_iter().for_each(|event| self.journal.record(event));
     }

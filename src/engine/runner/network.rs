@@ -24,12 +24,12 @@ use crate::engine::approvals::pending;
 use crate::engine::evidence::journal::Journal;
 use crate::error::{ErrorContext, Result};
 use crate::gateway::Gateway;
-use crate::os::process::tell;
+use crate::os::process::write_best_effort;
 use crate::policy::hosts::rule::{Destination, HostRule};
 use crate::proxy::dial::{self, Dialer};
 use crate::proxy::relay;
-use crate::proxy::server::{Judge, Proxy};
-use crate::sandbox::network::{GATEWAY_PORT, Inside, PROXY_PORT};
+use crate::proxy::server::{ConnectionAuthorizer, Proxy};
+use crate::sandbox::network::{GATEWAY_PORT, PROXY_PORT, SandboxNetwork};
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
@@ -39,7 +39,7 @@ const MOST_CONNECTIONS: usize = 384;
 /// Dropping it closes every door.
 pub struct Network {
     background: Background,
-    inside: Arc<Inside>,
+    inside: Arc<SandboxNetwork>,
     slots: Arc<Semaphore>,
     journal: Journal,
     granted: RefCell<HashSet<u16>>,
@@ -48,7 +48,7 @@ pub struct Network {
 struct RoleJudge {
     grants: SharedGrants,
     journal: Journal,
-    inside: Arc<Inside>,
+    inside: Arc<SandboxNetwork>,
     /// Absent during the checks, where nobody is asked.
     gates: Option<Sender<Signal>>,
     filter: Arc<Filter>,
@@ -62,7 +62,7 @@ impl Network {
     pub fn start(
         job: &Job,
         settings: &Settings,
-        inside: Inside,
+        inside: SandboxNetwork,
         grants: &SharedGrants,
         filter: Arc<Filter>,
         may_ask: bool,
@@ -89,7 +89,8 @@ impl Network {
             (Background::start().cannot("start the proxy")?, Arc::new(Semaphore::new(MOST_CONNECTIONS)));
         let network = Self { background, inside, slots, journal, granted: RefCell::default() };
 
-        let proxy = Proxy { judge, dialer: Dialer::new(settings.resolve.clone(), &job.task.submitter.proxies) };
+        let proxy =
+            Proxy { authorizer: judge, dialer: Dialer::new(settings.resolve.clone(), &job.task.submitter.proxies) };
         let listener = network.listen(LOOPBACK[0], PROXY_PORT).cannot("start the proxy")?;
         network.background.runtime.spawn(proxy.serve(listener, network.slots.clone()));
         let ports = grants.lock().permissions.ports();
@@ -113,14 +114,14 @@ impl Network {
         // A host may have no IPv6.
         for listener in [self.listen(LOOPBACK[0], port)?].into_iter().chain(self.listen(LOOPBACK[1], port).ok()) {
             let journal = self.journal.clone();
-            self.background.runtime.spawn(relay::each_client(listener, self.slots.clone(), move |client| {
+            self.background.runtime.spawn(relay::accept_loop(listener, self.slots.clone(), move |client| {
                 journal.record(Event::Connection {
                     host: "localhost".into(),
                     port,
                     decision: Decision::Allow,
                     rule: format!("network.ports {port}"),
                 });
-                async move { relay::join(client, dial::connect_locally(&LOOPBACK, port).await?).await }
+                async move { relay::splice(client, dial::connect_locally(&LOOPBACK, port).await?).await }
             }));
         }
         self.granted.borrow_mut().insert(port);
@@ -133,12 +134,12 @@ impl Network {
         listener.set_nonblocking(true)?;
         let (host_port, inside, _entered) =
             (listener.local_addr()?.port(), self.inside.clone(), self.background.runtime.enter());
-        self.background.runtime.spawn(relay::each_client(
+        self.background.runtime.spawn(relay::accept_loop(
             TcpListener::from_std(listener)?,
             self.slots.clone(),
             move |client| {
                 let inside = inside.clone();
-                async move { relay::join(client, connect_inside(&inside, port).await?).await }
+                async move { relay::splice(client, connect_inside(&inside, port).await?).await }
             },
         ));
         Ok(PublishedPort { port, host_port })
@@ -152,7 +153,7 @@ impl Network {
     }
 }
 
-async fn connect_inside(inside: &Inside, port: u16) -> io::Result<TcpStream> {
+async fn connect_inside(inside: &SandboxNetwork, port: u16) -> io::Result<TcpStream> {
     let [first, second] = LOOPBACK.map(|address| SocketAddr::new(address, port));
     match inside.socket_for(first)?.connect(first).await {
         Err(_) => inside.socket_for(second)?.connect(second).await,
@@ -160,8 +161,8 @@ async fn connect_inside(inside: &Inside, port: u16) -> io::Result<TcpStream> {
     }
 }
 
-impl Judge for RoleJudge {
-    async fn admit(&self, destination: &Destination, client: u16) -> std::result::Result<(), String> {
+impl ConnectionAuthorizer for RoleJudge {
+    async fn authorize(&self, destination: &Destination, client: u16) -> std::result::Result<(), String> {
         let ruling = self.grants.lock().permissions.host(destination);
         if ruling.by_default && self.is_side_request(destination, client).await {
             self.record(destination, Decision::Deny, "the agent's own_hosts".into());
@@ -183,14 +184,14 @@ impl Judge for RoleJudge {
         Ok(())
     }
 
-    async fn sift(
+    async fn filter_addresses(
         &self,
         destination: &Destination,
         addresses: Vec<IpAddr>,
         client: u16,
     ) -> std::result::Result<Vec<IpAddr>, String> {
         let rule_on = |address| {
-            (address, self.grants.lock().permissions.address(address, destination.port, dial::is_own(address)))
+            (address, self.grants.lock().permissions.address(address, destination.port, dial::is_own_address(address)))
         };
         let (allowed, refused): (Vec<_>, Vec<_>) =
             addresses.into_iter().map(rule_on).partition(|(_, it)| it.decision == Decision::Allow);
@@ -228,7 +229,7 @@ impl RoleJudge {
         let say = move || {
             let process = inside.client_at(client)?;
             let is_news = told.lock().ok()?.insert((process.id.pid, said.clone()));
-            process.standard_error().filter(|_| is_news).map(|stream| tell(&stream, &said))
+            process.standard_error().filter(|_| is_news).map(|stream| write_best_effort(&stream, &said))
         };
         let _ = tokio::task::spawn_blocking(say).await;
         line

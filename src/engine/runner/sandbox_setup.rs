@@ -11,9 +11,9 @@ use crate::domain::change::Change;
 use crate::domain::path::RelPath;
 use crate::domain::text;
 use crate::error::{Error, Result};
-use crate::sandbox::view::View;
-use crate::sandbox::{Parts, Refusal, Sandbox, Stage};
-use crate::terminal::live::Terminal;
+use crate::sandbox::view::SandboxView;
+use crate::sandbox::{Sandbox, SandboxAccess, SandboxStartError, SetupStage};
+use crate::terminal::live::LiveTerminal;
 use crate::workspace::base::Base;
 use crate::workspace::overlay::{self, MountStrategy, Overlay};
 
@@ -25,17 +25,22 @@ pub struct SandboxSpec<'a> {
 }
 
 pub enum SandboxPurpose<'a> {
-    Agent { terminal: &'a Terminal, socket: &'a Path, carried: Option<&'a Change> },
+    Agent { terminal: &'a LiveTerminal, socket: &'a Path, carried: Option<&'a Change> },
     Checks { change: &'a Change, omitted: &'a [RelPath] },
 }
 
 impl SandboxSpec<'_> {
-    pub fn build(&self, job: &Job, settings: &Settings, prepared: &Prepared<'_>) -> Result<(Overlay, Sandbox, Parts)> {
+    pub fn build(
+        &self,
+        job: &Job,
+        settings: &Settings,
+        prepared: &Prepared<'_>,
+    ) -> Result<(Overlay, Sandbox, SandboxAccess)> {
         loop {
             let way = job.way.get();
             let cause = match self.attempt(job, settings, prepared, way) {
                 Ok(built) => return Ok(built),
-                Err(refusal) if way == MountStrategy::AllCopied || refusal.stage != Some(Stage::Project) => {
+                Err(refusal) if way == MountStrategy::AllCopied || refusal.stage != Some(SetupStage::Project) => {
                     // This has the next `add` try a sandbox first. If the file stays, that run fails with this same
                     // cause.
                     let _ = std::fs::remove_file(job.paths.probed());
@@ -69,7 +74,7 @@ impl SandboxSpec<'_> {
         settings: &Settings,
         prepared: &Prepared<'_>,
         way: MountStrategy,
-    ) -> std::result::Result<(Overlay, Sandbox, Parts), Refusal> {
+    ) -> std::result::Result<(Overlay, Sandbox, SandboxAccess), SandboxStartError> {
         let (terminal, agent_socket, change, omitted) = match self.purpose {
             SandboxPurpose::Agent { terminal, socket, carried } => {
                 (Some(terminal.slave_path.as_path()), Some(socket), carried, &[][..])
@@ -77,15 +82,15 @@ impl SandboxSpec<'_> {
             SandboxPurpose::Checks { change, omitted } => (None, None, Some(change), omitted),
         };
         // A file system that cannot hold a layer already refuses its whiteouts.
-        let as_layer_fault = |error: Error| Refusal {
-            stage: (!overlay::can_hold_layers(&job.paths.state)).then_some(Stage::Project),
+        let as_layer_fault = |error: Error| SandboxStartError {
+            stage: (!overlay::can_hold_layers(&job.paths.state)).then_some(SetupStage::Project),
             ..error.into()
         };
         let overlay = Overlay::create(self.scratch, &job.project, self.base, omitted, way).map_err(as_layer_fault)?;
         change
-            .map_or(Ok(()), |change| overlay.write(self.base, change, &job.blobs, &job.project.cancel))
+            .map_or(Ok(()), |change| overlay.write_change(self.base, change, &job.blobs, &job.project.cancel))
             .map_err(as_layer_fault)?;
-        let (sandbox, parts) = Sandbox::start(&View {
+        let (sandbox, parts) = Sandbox::start(&SandboxView {
             paths: &job.paths,
             scratch: self.scratch,
             project: &job.task.project,
@@ -93,7 +98,7 @@ impl SandboxSpec<'_> {
             object_stores: self.base.object_stores(),
             submitter: &job.task.submitter,
             role: &job.task.role,
-            engine: &job.task.resolved_agent,
+            agent: &job.task.resolved_agent,
             filtering: settings.filter,
             variables: variables(job, prepared)?,
             terminal,

@@ -12,14 +12,14 @@ use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::background::Background;
 use super::job::{Job, Signal};
-use crate::agent::protocol::{LONGEST_REQUEST, Reply, Request};
+use crate::agent::protocol::{AgentRequest, MAX_REQUEST_BYTES, RunnerReply};
 use crate::domain::event::Event;
 use crate::domain::gate::{self, GateKind};
 use crate::engine::approvals::pending;
 use crate::engine::evidence::journal::Journal;
 use crate::error::{ErrorContext, Result};
 use crate::os::{message, socket};
-use crate::terminal::live::Screen;
+use crate::terminal::live::LiveScreen;
 use crate::terminal::screen::{ToRunner, ToViewer};
 
 /// However fast a program writes, a viewer gets no more frames than this allows.
@@ -37,7 +37,7 @@ pub struct Servers {
 }
 
 impl Servers {
-    pub fn start(job: &Job, screen: Arc<Screen>, agent_socket: &Path) -> Result<Self> {
+    pub fn start(job: &Job, screen: Arc<LiveScreen>, agent_socket: &Path) -> Result<Self> {
         let start = || {
             let background = Background::start()?;
             let runtime = background.runtime.clone();
@@ -52,13 +52,13 @@ impl Servers {
     }
 }
 
-async fn serve_viewers(listener: UnixListener, screen: Arc<Screen>, journal: Journal) {
+async fn serve_viewers(listener: UnixListener, screen: Arc<LiveScreen>, journal: Journal) {
     while let Ok((stream, _)) = listener.accept().await {
         tokio::spawn(serve_viewer(stream, screen.clone(), journal.clone()));
     }
 }
 
-async fn serve_viewer(stream: UnixStream, screen: Arc<Screen>, journal: Journal) -> io::Result<()> {
+async fn serve_viewer(stream: UnixStream, screen: Arc<LiveScreen>, journal: Journal) -> io::Result<()> {
     let (mut from_viewer, mut to_viewer) = stream.into_split();
     let (wish, mut wished) = watch::channel(None);
     let listen = async {
@@ -73,20 +73,20 @@ async fn serve_viewer(stream: UnixStream, screen: Arc<Screen>, journal: Journal)
                     if last_typed.replace(Instant::now()).is_none_or(|last| last.elapsed() > TYPING_GAP) {
                         journal.record(Event::Typed);
                     }
-                    screen.hush();
-                    screen.send(bytes);
+                    screen.clear_bell();
+                    screen.send_input(bytes);
                 }
             }
         }
     };
     let tell = async {
-        let mut changes = screen.changes();
+        let mut changes = screen.subscribe();
         loop {
             changes.mark_unchanged();
             let viewing = wished.borrow_and_update().clone();
             message::send(
                 &mut to_viewer,
-                &viewing.map_or(ToViewer::Output, |it| ToViewer::Frame(screen.frame(it.scroll, &it.sought))),
+                &viewing.map_or(ToViewer::Output, |it| ToViewer::Frame(screen.frame(it.scroll, &it.search))),
             )
             .await?;
             tokio::time::sleep(FRAME_GAP).await;
@@ -117,9 +117,9 @@ async fn serve_agent(listener: UnixListener, post: Sender<Signal>, role: String)
 
 async fn answer_agent(mut stream: UnixStream, post: &Sender<Signal>, role: &str) -> io::Result<()> {
     let mut line = Vec::new();
-    BufReader::new((&mut stream).take(LONGEST_REQUEST)).read_until(b'\n', &mut line).await?;
-    let reply = match Request::parse(&line) {
-        Err(flaw) => Reply::Refused(flaw),
+    BufReader::new((&mut stream).take(MAX_REQUEST_BYTES)).read_until(b'\n', &mut line).await?;
+    let reply = match AgentRequest::parse(&line) {
+        Err(flaw) => RunnerReply::Refused(flaw),
         Ok(request) => tokio::select! {
             biased;
             reply = reply_to(request, post, role) => reply,
@@ -130,12 +130,12 @@ async fn answer_agent(mut stream: UnixStream, post: &Sender<Signal>, role: &str)
     stream.write_all(format!("{}\n", serde_json::to_string(&reply)?).as_bytes()).await
 }
 
-async fn reply_to(request: Request, post: &Sender<Signal>, role: &str) -> Reply {
+async fn reply_to(request: AgentRequest, post: &Sender<Signal>, role: &str) -> RunnerReply {
     let request = match request {
-        Request::Ask(question) => {
+        AgentRequest::Ask(question) => {
             gate::GateRequest::new(GateKind::Question, question, "the agent's question".into(), String::new())
         }
-        Request::Wish { wish, reason } => {
+        AgentRequest::Permission { permission: wish, reason } => {
             let rule = format!("the role {role}");
             gate::GateRequest {
                 why: Some(reason),
@@ -145,11 +145,13 @@ async fn reply_to(request: Request, post: &Sender<Signal>, role: &str) -> Reply 
         request => {
             let (tell, reply) = oneshot::channel();
             let _ = post.send(Signal::Agent(request, tell));
-            return reply.await.unwrap_or_else(|_| Reply::Refused("the run is ending, and could not take it".into()));
+            return reply
+                .await
+                .unwrap_or_else(|_| RunnerReply::Refused("the run is ending, and could not take it".into()));
         }
     };
     match pending::ask(post, request).await {
-        answer if answer.approved => Reply::Approved(answer.reason),
-        answer => Reply::Refused(answer.explanation()),
+        answer if answer.approved => RunnerReply::Approved(answer.reason),
+        answer => RunnerReply::Refused(answer.explanation()),
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::job::{Job, Signal};
 use crate::error::{ErrorContext, Result};
 use crate::os::thread;
-use crate::sandbox::limits::{Meter, Reading};
+use crate::sandbox::limits::{MeterReading, ResourceMeter};
 
 const WHILE_BUSY: Duration = Duration::from_millis(100);
 const WHILE_ASLEEP: Duration = Duration::from_secs(2);
@@ -22,13 +22,13 @@ pub struct Watchdog {
 }
 
 struct Gauges {
-    meter: Arc<Mutex<Meter>>,
+    meter: Arc<Mutex<ResourceMeter>>,
 
     breach: Mutex<Option<String>>,
 }
 
 impl Watchdog {
-    pub fn start(job: &Job, meter: Arc<Mutex<Meter>>) -> Result<Self> {
+    pub fn start(job: &Job, meter: Arc<Mutex<ResourceMeter>>) -> Result<Self> {
         let gauges = Arc::new(Gauges { meter, breach: Mutex::default() });
         let ((stop, stopped), watched, post) = (channel(), gauges.clone(), job.post.clone());
         let watch = move || {
@@ -36,7 +36,7 @@ impl Watchdog {
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                 let began = Instant::now();
                 let reading = watched.read(false);
-                if reading.breach.is_some() {
+                if reading.exceeded_limit.is_some() {
                     let _ = post.send(Signal::Wake);
                 }
                 pause = if reading.is_busy { WHILE_BUSY } else { (pause * 2).min(WHILE_ASLEEP) }
@@ -60,11 +60,11 @@ impl Watchdog {
 }
 
 impl Gauges {
-    fn read(&self, thorough: bool) -> Reading {
+    fn read(&self, thorough: bool) -> MeterReading {
         // Held to the end, so that a reading from before a command ended cannot be noted after its last look.
         let mut meter = self.meter.lock().unwrap_or_else(PoisonError::into_inner);
         let reading = meter.read(thorough);
-        if let Some(breach) = &reading.breach {
+        if let Some(breach) = &reading.exceeded_limit {
             self.breach.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(|| breach.clone());
         }
         reading

@@ -22,9 +22,9 @@ use crate::engine::apply::{LiveApplyWorker, changes};
 use crate::engine::rounds;
 use crate::engine::verify::checks;
 use crate::error::{Error, ErrorContext, Result};
-use crate::gateway::ledger::Traffic;
-use crate::sandbox::{Ended, Sandbox, Streams};
-use crate::terminal::live::Terminal;
+use crate::gateway::ledger::ModelTraffic;
+use crate::sandbox::{CommandEnd, CommandStdio, Sandbox};
+use crate::terminal::live::LiveTerminal;
 
 pub fn work(job: &Job) -> Result<()> {
     let started = Event::Started { spec: Box::new(job.task.spec.clone()), role: Box::new(job.task.role.clone()) };
@@ -39,7 +39,7 @@ pub fn work(job: &Job) -> Result<()> {
     // Killing a sandbox while it is being built makes that fail.
     let killed = job.killed().filter(|_| end.ending == Ending::NotStarted);
     if end.ending.gets_verdict() && !job.task.spec.checks.is_empty() {
-        Sandbox::begin_early();
+        Sandbox::prestart();
     }
     conclude(job, killed.map_or(end, |reason| End::found(Ending::Killed, reason)))
 }
@@ -64,7 +64,7 @@ fn attend(job: &Job) -> Result<End> {
         None => briefing::prepare(job, &base)?,
     };
     let post = job.post.clone();
-    let terminal = Terminal::open(&job.paths.recording(job.key), job.task.role.limits.output, move || {
+    let terminal = LiveTerminal::open(&job.paths.recording(job.key), job.task.role.limits.output, move || {
         drop(post.send(Signal::Wake))
     })?;
     let (screen, recorded_from) = (terminal.screen.clone(), Some(jiff::Timestamp::now()));
@@ -129,7 +129,7 @@ fn attend(job: &Job) -> Result<End> {
         job.note("the recording of the terminal is not whole".into());
     }
     drop(side);
-    let disturbed = overlay.disturbed();
+    let disturbed = overlay.replaced_on_host();
     if !disturbed.is_empty() {
         job.note(format!(
             "{} changed on the host under the run, so a failure costs no attempt",
@@ -149,7 +149,12 @@ fn get_ready(
 ) -> Result<Option<End>> {
     if let Some(setup) = job.task.spec.first_setup() {
         job.doing("setup")?;
-        match exit_of(session.run("setup", &TaskCommand::Shell(setup.clone()), Streams::Terminal, job.task.budget())?) {
+        match exit_of(session.run(
+            "setup",
+            &TaskCommand::Shell(setup.clone()),
+            CommandStdio::Terminal,
+            job.task.budget(),
+        )?) {
             Ok(ExitStatus::Code(0)) => {}
             Ok(exit) => return Ok(Some(End::found(Ending::NotStarted, format!("setup ended with {exit}")))),
             Err(end) => return Ok(Some(end)),
@@ -164,11 +169,16 @@ fn get_ready(
     job.mark([], |run| run.set_activity(None)).map(|()| block_reason.and_then(|outcome| exit_of(outcome).err()))
 }
 
-fn run_agent(job: &Job, session: &mut Session<'_>, launches: Launches, traffic: impl Fn() -> Traffic) -> Result<End> {
+fn run_agent(
+    job: &Job,
+    session: &mut Session<'_>,
+    launches: Launches,
+    traffic: impl Fn() -> ModelTraffic,
+) -> Result<End> {
     let spec = &job.task.spec;
     let mut outcome = launches.resuming.map(|start| session.run_agent(start)).transpose()?;
     // The conversation may be of a version that the agent no longer reads.
-    let has_failed = matches!(outcome, Some(Outcome::Ended(Ended::Exited(ExitStatus::Code(1..)))));
+    let has_failed = matches!(outcome, Some(Outcome::Ended(CommandEnd::Exited(ExitStatus::Code(1..)))));
     if has_failed
         && traffic().last_call.is_none()
         && job.task.resolved_agent.supply.is_some()
@@ -178,7 +188,7 @@ fn run_agent(job: &Job, session: &mut Session<'_>, launches: Launches, traffic: 
         outcome = None;
     }
     let outcome = outcome.map_or_else(|| session.run_agent(launches.anew), Ok)?;
-    let (Traffic { halt, last_error, .. }, statement) = (traffic(), job.run()?.report().cloned());
+    let (ModelTraffic { halt, last_error, .. }, statement) = (traffic(), job.run()?.report().cloned());
     let exit = match outcome {
         Outcome::Halted(..) => None,
         outcome => match exit_of(outcome) {
@@ -205,8 +215,8 @@ fn run_agent(job: &Job, session: &mut Session<'_>, launches: Launches, traffic: 
 /// How the command exited, or else the ending that checkrein found for it.
 fn exit_of(outcome: Outcome) -> std::result::Result<ExitStatus, End> {
     Err(match outcome {
-        Outcome::Ended(Ended::Exited(exit)) => return Ok(exit),
-        Outcome::Ended(Ended::NotStarted(cause)) => End::found(Ending::NotStarted, cause),
+        Outcome::Ended(CommandEnd::Exited(exit)) => return Ok(exit),
+        Outcome::Ended(CommandEnd::NotStarted(cause)) => End::found(Ending::NotStarted, cause),
         Outcome::Killed(reason) => End::found(Ending::Killed, reason),
         Outcome::Halted(ending, reason) => End::found(ending, reason),
         Outcome::OutOfTime(limit) => {

@@ -23,7 +23,7 @@ use super::ipc::switches::Switches;
 use super::ipc::wake::Watcher;
 use crate::config::paths::Paths;
 use crate::error::{ErrorContext, Result};
-use crate::os::lock::Lock;
+use crate::os::lock::FileLock;
 use crate::os::progress;
 use crate::policy::queue::admission::Admission;
 use alarm_notifier::AlarmNotifier;
@@ -38,7 +38,7 @@ const SECOND_LOOK: Duration = Duration::from_secs(5);
 const GIT_LOOK: Duration = Duration::from_secs(1);
 
 pub fn main(paths: Paths) -> Result<()> {
-    let mut turn = Lock::from_stdin().cannot("take over the scheduler's lock")?;
+    let mut turn = FileLock::from_stdin().cannot("take over the scheduler's lock")?;
     let _span = tracing::error_span!("scheduler").entered();
     let _watched = progress::watch_this_thread();
     tracing::info!(pid = std::process::id(), "the scheduler has started");
@@ -94,7 +94,7 @@ pub fn main(paths: Paths) -> Result<()> {
         // A command that found the lock held counts on this process, so look once more after letting go of it.
         let _ = std::fs::write(&lock, "");
         drop((door, turn));
-        let again = scheduler::has_work(&engine)?.then(|| Lock::take(&lock));
+        let again = scheduler::has_work(&engine)?.then(|| FileLock::try_acquire(&lock));
         let Some(again) = again.transpose().cannot("take the scheduler's lock")?.flatten() else { return Ok(()) };
         let _ = std::fs::write(&lock, &own);
         (turn, door) = (again, keyring.listen(&engine.paths)?);

@@ -21,8 +21,8 @@ use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::{spawn, wake};
 use crate::engine::runs;
 use crate::error::{ErrorContext, Result, is_disk_full};
-use crate::os::cancel::Cancel;
-use crate::os::lock::Lock;
+use crate::os::cancel::CancelToken;
+use crate::os::lock::FileLock;
 use crate::os::process::ProcessId;
 use crate::os::thread;
 use crate::policy::queue::claims;
@@ -66,7 +66,8 @@ impl<'a> Runners<'a> {
                 let _ = remove_tree(&directory.path());
             }
         }
-        let mut idle = LiveRun::all(paths).into_iter().filter(|live| matches!(Lock::take(&live.lock()), Ok(Some(_))));
+        let mut idle =
+            LiveRun::all(paths).into_iter().filter(|live| matches!(FileLock::try_acquire(&live.lock()), Ok(Some(_))));
         idle.try_for_each(|live| self.ended(live.key))
     }
 
@@ -127,7 +128,7 @@ impl<'a> Runners<'a> {
     fn attend(&self, run: &Run, lease: Duration) -> Result<io::Result<()>> {
         let Engine { paths, store } = self.engine;
         let live = LiveRun::of(paths, run.key);
-        let child = match live.create().and_then(|()| Lock::take(&live.lock())) {
+        let child = match live.create().and_then(|()| FileLock::try_acquire(&live.lock())) {
             Ok(None) => Ok(None),
             Ok(Some(_)) if run.runner_starts() >= MOST_STARTS => {
                 Err(io::Error::other(format!("see {}", paths.log().display())))
@@ -139,7 +140,7 @@ impl<'a> Runners<'a> {
                 // Until the runner renews it, since it could hang before it does.
                 started
                     .iter()
-                    .filter_map(|child| ProcessId::of(child.id()))
+                    .filter_map(|child| ProcessId::from_pid(child.id()))
                     .for_each(|runner| live.lease().grant(runner, lease));
                 started.map(Some)
             }
@@ -150,7 +151,7 @@ impl<'a> Runners<'a> {
             let watch = move || {
                 match child {
                     Some(mut child) => drop(child.wait()),
-                    None => drop(Lock::wait(&live.lock())),
+                    None => drop(FileLock::acquire(&live.lock())),
                 }
                 let _ = gone.send(live.key);
                 wake::send(&wake)
@@ -185,7 +186,7 @@ impl<'a> Runners<'a> {
 fn abandon_apply(paths: Paths, run: &Run, mut reason: String) -> Result<()> {
     let engine = Engine::open(paths)?;
     let (project, blobs) = (engine.store.task(run.task)?.project, engine.blobs());
-    if let Err(error) = request::lock_project(&engine.paths, &engine.store, &blobs, &project, &Cancel::default()) {
+    if let Err(error) = request::lock_project(&engine.paths, &engine.store, &blobs, &project, &CancelToken::default()) {
         reason += &format!("; the project's next apply will roll back what it wrote, since {}", error.one_line());
     }
     record_abandoned(&engine, run, reason)

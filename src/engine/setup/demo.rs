@@ -18,7 +18,7 @@ use crate::engine::control::{kill, scheduler};
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::tasks::add;
 use crate::error::{Error, ErrorContext, Result};
-use crate::os::lock::Lock;
+use crate::os::lock::FileLock;
 use crate::workspace::remove::remove_tree;
 
 static SAMPLES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/sample-tasks");
@@ -94,7 +94,7 @@ impl Demo {
         let all_finished = |_: &_| Ok(engine.store.unfinished_runs()?.is_empty().then_some(()));
         engine.wait_on(&Subscription::to_outcomes(&self.paths)?, Some(Duration::from_secs(10)), all_finished)?;
         scheduler::shut_down(&self.paths)?;
-        LiveRun::all(&self.paths).iter().for_each(|run| drop(Lock::wait(&run.lock())));
+        LiveRun::all(&self.paths).iter().for_each(|run| drop(FileLock::acquire(&run.lock())));
         Ok(())
     }
 }

@@ -21,9 +21,9 @@ use crate::error::{Error, ErrorContext, Result};
 use crate::os::own_program;
 use crate::os::process::boot_id;
 use crate::os::thread;
-use crate::sandbox::apparmor::Profile;
-use crate::sandbox::syscalls::exec::Exec;
-use crate::sandbox::{self, Parts, Refusal, Sandbox, Stage, Streams};
+use crate::sandbox::apparmor::AppArmorProfile;
+use crate::sandbox::syscalls::exec::ExecCall;
+use crate::sandbox::{self, CommandStdio, Sandbox, SandboxAccess, SandboxStartError, SetupStage};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -32,7 +32,7 @@ pub struct Report {
     pub scheduler_pid: Option<u32>,
     pub checks: Vec<Finding>,
     #[serde(skip)]
-    pub profile: Option<Box<Profile>>,
+    pub profile: Option<Box<AppArmorProfile>>,
 }
 
 #[derive(Serialize)]
@@ -55,7 +55,7 @@ struct Trial {
 }
 
 /// Refuses, with the cause and the fix, a host on which a run could not start. One success counts until a sandbox fails.
-pub fn require_sandbox(paths: &Paths, settings: &Settings) -> std::result::Result<(), Refusal> {
+pub fn require_sandbox(paths: &Paths, settings: &Settings) -> std::result::Result<(), SandboxStartError> {
     // All this only decides whether an earlier probe still counts. What cannot be read or written costs another.
     let link = |name: &str| std::fs::read_link(format!("/proc/self/{name}")).ok();
     let filters = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
@@ -71,9 +71,9 @@ pub fn examine(paths: &Paths) -> Report {
     let mut report = Report { ok: true, scheduler_pid: spawn::scheduler_pid(paths), checks: Vec::new(), profile: None };
     let settings = Settings::load(paths);
     let filtering = settings.as_ref().map_or(Filtering::Required, |settings| settings.filter);
-    report.add("config", true, settings.map(|_| paths.config.display().to_string()).map_err(Refusal::from));
-    report.add("store", true, examine_store(paths).map_err(Refusal::from));
-    report.add("logout", false, logout::examine().map_err(Refusal::from));
+    report.add("config", true, settings.map(|_| paths.config.display().to_string()).map_err(SandboxStartError::from));
+    report.add("store", true, examine_store(paths).map_err(SandboxStartError::from));
+    report.add("logout", false, logout::examine().map_err(SandboxStartError::from));
     let terminal = portable_pty::native_pty_system().openpty(Default::default()).cannot("open a terminal");
     report.add(
         "terminal",
@@ -85,19 +85,19 @@ pub fn examine(paths: &Paths) -> Report {
         Ok(trial) => trial,
         Err(mut refusal) => {
             report.profile = refusal.profile.take();
-            if refusal.stage.is_some_and(|stage| stage != Stage::Namespaces) {
+            if refusal.stage.is_some_and(|stage| stage != SetupStage::Namespaces) {
                 report.add("namespaces", true, Ok(NAMESPACES.into()));
             }
             let name = match refusal.stage {
-                Some(Stage::Namespaces) => "namespaces",
-                Some(Stage::Filter) => "filter",
+                Some(SetupStage::Namespaces) => "namespaces",
+                Some(SetupStage::Filter) => "filter",
                 _ => "mounts",
             };
             report.add(name, true, Err(refusal));
             return report;
         }
     };
-    let fails = |cause: &str, fix: &str| Err(Refusal::from(Error::host(cause).hint(fix)));
+    let fails = |cause: &str, fix: &str| Err(SandboxStartError::from(Error::host(cause).hint(fix)));
     report.add("namespaces", true, Ok(NAMESPACES.into()));
     let ran = if trial.ran {
         Ok("a root of its own, in which a program ran".into())
@@ -109,7 +109,10 @@ pub fn examine(paths: &Paths) -> Report {
     report.add(
         "overlay",
         false,
-        overlay.map_err(|it| Refusal { cause: format!("each run gets a whole copy instead: {}", it.cause), ..it }),
+        overlay.map_err(|it| SandboxStartError {
+            cause: format!("each run gets a whole copy instead: {}", it.cause),
+            ..it
+        }),
     );
     let filter = match trial.read_exec {
         Some(true) => Ok("a seccomp listener saw a command and read its arguments".into()),
@@ -176,7 +179,7 @@ fn examine_store(paths: &Paths) -> Result<String> {
 const NAMESPACES: &str = "user, mount, PID, network, IPC, UTS and cgroup";
 
 /// Writes and loads `profile`, through sudo unless this is root.
-pub fn install(profile: &Profile) -> Result<()> {
+pub fn install(profile: &AppArmorProfile) -> Result<()> {
     let as_root = |words: &[&str], input: &str| {
         let words = if rustix::process::geteuid().is_root() { words.to_vec() } else { [&["sudo"], words].concat() };
         let mut command = Command::new(words.first().unwrap_or(&""));
@@ -196,7 +199,7 @@ pub fn install(profile: &Profile) -> Result<()> {
 }
 
 impl Report {
-    fn add(&mut self, name: &'static str, required: bool, found: std::result::Result<String, Refusal>) {
+    fn add(&mut self, name: &'static str, required: bool, found: std::result::Result<String, SandboxStartError>) {
         let ok = found.is_ok();
         let (detail, fix) = found.map_or_else(|refusal| (refusal.cause, refusal.fix), |detail| (detail, None));
         self.ok &= ok || !required;
@@ -205,20 +208,21 @@ impl Report {
 }
 
 /// Runs `checkrein --version` inside, and stands in for the filter.
-fn try_out(sandbox: &Sandbox, Parts { listener, meter, network, .. }: Parts) -> Trial {
+fn try_out(sandbox: &Sandbox, SandboxAccess { listener, meter, network, .. }: SandboxAccess) -> Trial {
     let (seen, sighting) = std::sync::mpsc::channel();
     let is_filtered = listener.is_some();
     let _ = thread::spawn("probe-filter", move || {
         for call in std::iter::from_fn(|| listener.as_ref()?.next_call()) {
             let _ = seen.send(
-                call.is_exec() && Exec::read(&call).is_ok_and(|exec| exec.invocation.arguments() == ["--version"]),
+                call.is_exec() && ExecCall::read(&call).is_ok_and(|exec| exec.invocation.arguments() == ["--version"]),
             );
             call.allow();
         }
     });
     let run = || {
         let ((mut output, input), mut printed) = (io::pipe()?, String::new());
-        sandbox.run(vec![own_program::PROGRAM.into(), "--version".into()].into(), Streams::Output(input.as_fd()))?;
+        sandbox
+            .run(vec![own_program::PROGRAM.into(), "--version".into()].into(), CommandStdio::Output(input.as_fd()))?;
         drop(input);
         output.read_to_string(&mut printed).map(|_| printed.starts_with("checkrein"))
     };

@@ -244,7 +244,7 @@ mod tests {
     use crate::domain::operation::OperationRequest;
     use crate::domain::run::{Ending, Phase, Run, Stage, Verdict};
     use crate::engine::store::Store;
-    use crate::workspace::blobs::Blobs;
+    use crate::workspace::blobs::BlobStore;
 
     const TIME: &str = "2026-01-01T00:00:00Z";
 
@@ -257,7 +257,8 @@ mod tests {
         record.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
         let directory = tempfile::tempdir().unwrap();
         let paths = Paths::under(directory.path()).unwrap();
-        let old = Store { connection: Connection::open(paths.database()).unwrap(), blobs: Blobs::at(paths.blobs()) };
+        let old =
+            Store { connection: Connection::open(paths.database()).unwrap(), blobs: BlobStore::new(paths.blobs()) };
         old.create_format(1).unwrap();
         old.execute("INSERT INTO tasks VALUES (1, '/p', 't', 'review', 0, '', '', '', '', '', '', '{}', '', 0)", [])
             .unwrap();

@@ -29,7 +29,7 @@ use serde::de::DeserializeOwned;
 
 use crate::config::paths::Paths;
 use crate::error::{Error, ErrorContext, Result};
-use crate::workspace::blobs::Blobs;
+use crate::workspace::blobs::BlobStore;
 
 /// How long a command waits for another process's write: long enough for the usual lease of a hung runner to expire.
 const TIMEOUT: Duration = Duration::from_secs(40);
@@ -44,7 +44,7 @@ pub fn be_patient() {
 pub struct Store {
     connection: Connection,
     /// The store reads a blob that lists other blobs, so that it can record references to those too.
-    blobs: Blobs,
+    blobs: BlobStore,
 }
 
 impl Store {
@@ -57,7 +57,7 @@ impl Store {
         } else {
             TIMEOUT
         })?;
-        let store = Self { connection, blobs: Blobs::at(paths.blobs()) };
+        let store = Self { connection, blobs: BlobStore::new(paths.blobs()) };
         store.migrate(paths).map_err(|mut error| {
             error.message = format!("{}: {}", path.display(), error.message);
             error

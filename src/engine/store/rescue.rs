@@ -10,7 +10,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
 use super::{Store, schema};
 use crate::config::paths::Paths;
 use crate::error::{Error, ErrorContext, Result};
-use crate::workspace::blobs::Blobs;
+use crate::workspace::blobs::BlobStore;
 
 /// A table comes after those that it refers to. `touches` is left out, since it describes only live runs, and
 /// `blob_refs` is worked out again from the other tables.
@@ -39,7 +39,7 @@ pub fn rescue(paths: &Paths) -> Result<Rescued> {
     let directory = tempfile::tempdir_in(&paths.state).cannot("make room for the new store")?;
     let draft = Paths { config: paths.config.clone(), state: directory.path().into() };
     // The damaged store may be of an earlier format, since damage keeps it from being migrated.
-    let store = Store { connection: Connection::open(draft.database())?, blobs: Blobs::at(paths.blobs()) };
+    let store = Store { connection: Connection::open(draft.database())?, blobs: BlobStore::new(paths.blobs()) };
     store.create_format(format_of(&damaged)?)?;
     store.connection.pragma_update(None, "foreign_keys", true)?;
     store.transaction(|| {

@@ -22,7 +22,7 @@ use crate::engine::ipc::switches::Switches;
 use crate::engine::setup::doctor;
 use crate::engine::store::Store;
 use crate::error::{Error, Result};
-use crate::workspace::git::history::History;
+use crate::workspace::git::history::GitHistory;
 
 pub struct Added {
     pub task: Task,
@@ -66,7 +66,7 @@ pub fn add_along_with(
             draft.spec.agent = Some(finder.default_agent(&submitter)?);
         }
         if let Some(name) = &draft.spec.from {
-            History::of(project, &submitter)?.named_commit(name)?;
+            GitHistory::open(project, &submitter)?.require_commit(name)?;
         }
         if let Some((name, bytes)) =
             draft.spec.features.iter().find_map(|name| Some((name, read_plain(&project.join(name))?)))

@@ -10,7 +10,7 @@ use crate::engine::Engine;
 use crate::engine::ipc::wake;
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::apply;
-use crate::workspace::git::history::History;
+use crate::workspace::git::history::GitHistory;
 
 /// Moves the recent tasks of the directory that is now at `project` over to that path, if it has been renamed.
 pub fn follow_rename(engine: &Engine, project: &Path) -> Result<()> {
@@ -58,7 +58,7 @@ pub fn check_same_project(task: &Task, run: &Run) -> Result<()> {
 }
 
 fn has_commit(task: &Task, project: &Path, commit: &str) -> bool {
-    History::of(project, &task.submitter).is_ok_and(|history| history.commit(commit).is_some())
+    GitHistory::open(project, &task.submitter).is_ok_and(|history| history.resolve_commit(commit).is_some())
 }
 
 /// With git, it has the commit that the task began from. Without, it has the files that the task changed.

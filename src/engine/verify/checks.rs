@@ -15,10 +15,10 @@ use crate::engine::runner::sandbox_setup::{SandboxPurpose, SandboxSpec};
 use crate::engine::runner::session::{Outcome, Session};
 use crate::error::{Error, ErrorContext, Result};
 use crate::policy::deliver::DeliverPattern;
-use crate::sandbox::{Ended, Streams};
+use crate::sandbox::{CommandEnd, CommandStdio};
 use crate::secrets;
 use crate::workspace::base::Base;
-use crate::workspace::base::shared::Contents;
+use crate::workspace::base::shared::SharedKind;
 
 /// The last of these rounds does without the build directories.
 const ROUNDS: usize = 3;
@@ -51,7 +51,7 @@ pub fn examine(job: &Job, base: &Arc<Base>, change: Examined<'_>, checks: &[Chec
         findings.services = checked.map(|()| services)?;
 
         // What the host built meanwhile is newer than the change, and a check may have taken it for the change's own.
-        let moved = overlay.moved(&job.project);
+        let moved = overlay.changed_on_host(&job.project);
         if moved.is_empty() {
             break;
         }
@@ -62,8 +62,8 @@ pub fn examine(job: &Job, base: &Arc<Base>, change: Examined<'_>, checks: &[Chec
         };
         job.note(format!("{} changed on the host during the checks, so {next}", text::some_of(&moved)));
         if round + 1 == ROUNDS {
-            let doubtful = base.shared().iter().filter(|it| it.holds == Contents::Build || moved.contains(&it.path));
-            omitted = doubtful.filter(|it| it.holds != Contents::Dependencies).map(|it| it.path.clone()).collect();
+            let doubtful = base.shared().iter().filter(|it| it.kind == SharedKind::Build || moved.contains(&it.path));
+            omitted = doubtful.filter(|it| it.kind != SharedKind::Dependencies).map(|it| it.path.clone()).collect();
         }
     }
     job.blobs.sync().cannot("store the checks' output")?;
@@ -97,16 +97,16 @@ pub fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<
     let before = session.spent;
     let budget = Budget { time: Some(before + check.timeout), ..Budget::default() };
     let outcome =
-        session.run("check", &TaskCommand::Shell(check.run.clone()), Streams::Output(capture.input()), budget)?;
+        session.run("check", &TaskCommand::Shell(check.run.clone()), CommandStdio::Output(capture.input()), budget)?;
     if matches!(outcome, Outcome::OutOfTime(_) | Outcome::OverLimit(_)) {
         session.abandon()?;
     }
     let (exit_code, failure) = match outcome {
         Outcome::Killed(reason) => return Err(Error::refused(reason)),
         Outcome::Halted(_, reason) => (None, Some(reason)),
-        Outcome::Ended(Ended::Exited(ExitStatus::Code(0))) => (Some(0), None),
-        Outcome::Ended(Ended::Exited(exit)) => (Some(exit.code()), Some(format!("failed with {exit}"))),
-        Outcome::Ended(Ended::NotStarted(cause)) => (None, Some(format!("did not run: {cause}"))),
+        Outcome::Ended(CommandEnd::Exited(ExitStatus::Code(0))) => (Some(0), None),
+        Outcome::Ended(CommandEnd::Exited(exit)) => (Some(exit.code()), Some(format!("failed with {exit}"))),
+        Outcome::Ended(CommandEnd::NotStarted(cause)) => (None, Some(format!("did not run: {cause}"))),
         Outcome::OverLimit(limit) => (None, Some(format!("went over {limit}"))),
         Outcome::OutOfTime(_) | Outcome::Idle(_) => {
             (None, Some(format!("did not finish within {}", text::duration(check.timeout))))

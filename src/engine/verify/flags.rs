@@ -5,13 +5,13 @@ use crate::domain::review::ChangeFlag;
 use crate::error::{ErrorContext, Result};
 use crate::policy::risks;
 use crate::secrets;
-use crate::workspace::blobs::Blobs;
+use crate::workspace::blobs::BlobStore;
 use crate::workspace::diff;
 
 const MOST_FLAGS: usize = 200;
 
 /// Those that hold an apply back come first.
-pub fn of(change: &Change, blobs: &Blobs) -> Result<Vec<ChangeFlag>> {
+pub fn of(change: &Change, blobs: &BlobStore) -> Result<Vec<ChangeFlag>> {
     let mut flags = Vec::new();
     for file in &change.files {
         let (old, new) = diff::contents(file, blobs).cannot("read the change")?;

@@ -29,7 +29,7 @@ use crate::engine::runs;
 use crate::error::{Error, ErrorContext, Result};
 use crate::terminal::plain::PlainText;
 use crate::workspace::base::Base;
-use crate::workspace::blobs::Blobs;
+use crate::workspace::blobs::BlobStore;
 use crate::workspace::carry;
 use crate::workspace::remove::remove_tree;
 use checks::{Examined, examine};
@@ -103,7 +103,7 @@ fn reach_verdict(job: &Job) -> Result<()> {
 
 fn whole_base(job: &Job) -> Result<Arc<Base>> {
     base_snapshot::recover(job)?
-        .filter(|base| base.is_whole())
+        .filter(|base| base.is_intact())
         .ok_or_else(|| Error::host("its base did not survive a restart of the machine"))
 }
 
@@ -112,7 +112,7 @@ pub fn flaws(job: &Job, run: &Run, unstorable: &[String], change: &Change) -> Ve
     let mut flaws = Vec::new();
     // Only a later run can have started with conflict markers that checkrein wrote.
     if run.number > 1 {
-        let marked = carry::unsettled(change, &job.blobs);
+        let marked = carry::files_with_markers(change, &job.blobs);
         if !marked.is_empty() {
             flaws.push(format!("it left a conflict's markers in {}", text::some_of(&marked)));
         }
@@ -227,9 +227,9 @@ fn ask(job: &Job, request: &GateRequest) -> Result<GateAnswer> {
 }
 
 /// A check's output as plain text, or a line that says why it cannot be read.
-pub fn check_output(blobs: &Blobs, output: Digest) -> String {
+pub fn check_output(blobs: &BlobStore, output: Digest) -> String {
     match blobs.get(output) {
-        Ok(bytes) => PlainText::of(&bytes),
+        Ok(bytes) => PlainText::convert(&bytes),
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => "[this output has been removed]\n".into(),
         Err(error) => format!("[checkrein cannot read this output: {error}]\n"),
     }

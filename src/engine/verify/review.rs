@@ -17,14 +17,14 @@ use crate::engine::tasks::add::unused_id;
 use crate::error::{ErrorContext, Result};
 use crate::policy::environment;
 use crate::secrets::masker;
-use crate::workspace::blobs::Blobs;
+use crate::workspace::blobs::BlobStore;
 use crate::workspace::patch;
 
 /// The goal must fit in one variable.
 const LONGEST_PATCH: usize = 60_000;
 
 /// Queues the reviewers of a run that has just been accepted with a change.
-pub fn queue(store: &Store, blobs: &Blobs, task: &Task, run: &Run) -> Result<Vec<TaskId>> {
+pub fn queue(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result<Vec<TaskId>> {
     if task.spec.reviewers.is_empty()
         || !run.is_accepted()
         || !run.completes_task()

@@ -20,7 +20,7 @@ use tokio::net::TcpStream;
 
 use super::dial::{DialError, DialPurpose};
 use super::relay;
-use super::server::{Judge, Proxy};
+use super::server::{ConnectionAuthorizer, Proxy};
 use super::shared_socket::SharedSocket;
 use super::upstream::UpstreamProxy;
 use crate::domain::text;
@@ -41,7 +41,7 @@ const HALF_CLOSE_DELAY: Duration = Duration::from_secs(2);
 type ProxyResponse = Response<Either<Incoming, Full<Bytes>>>;
 
 /// Serves one request from `client`, and then the tunnel if that request opened one.
-pub async fn serve(proxy: &Proxy<impl Judge>, client: TcpStream) -> io::Result<()> {
+pub async fn serve(proxy: &Proxy<impl ConnectionAuthorizer>, client: TcpStream) -> io::Result<()> {
     let exchange =
         HttpExchange { client: SharedSocket::new(client)?, server: OnceLock::new(), tunnel: OnceLock::new() };
     let connection = hyper::server::conn::http1::Builder::new()
@@ -85,7 +85,11 @@ struct HttpExchange {
 
 impl HttpExchange {
     /// Checks the request's destination, connects to it, and returns the response for the client.
-    async fn respond(&self, proxy: &Proxy<impl Judge>, request: Request<Incoming>) -> io::Result<ProxyResponse> {
+    async fn respond(
+        &self,
+        proxy: &Proxy<impl ConnectionAuthorizer>,
+        request: Request<Incoming>,
+    ) -> io::Result<ProxyResponse> {
         let (destination, purpose) = match destination_of(&request) {
             Ok(found) => found,
             Err(reason) => {

@@ -14,12 +14,12 @@ use crate::proxy::testing::{read_head, read_through, with_timeout};
 /// Allows every host except `denied.test`.
 struct DenyOneHost;
 
-impl Judge for DenyOneHost {
-    async fn admit(&self, destination: &Destination, _: u16) -> Result<(), String> {
+impl ConnectionAuthorizer for DenyOneHost {
+    async fn authorize(&self, destination: &Destination, _: u16) -> Result<(), String> {
         if destination.host == Host::Name("denied.test".into()) { Err("denied".into()) } else { Ok(()) }
     }
 
-    async fn sift(&self, _: &Destination, addresses: Vec<IpAddr>, _: u16) -> Result<Vec<IpAddr>, String> {
+    async fn filter_addresses(&self, _: &Destination, addresses: Vec<IpAddr>, _: u16) -> Result<Vec<IpAddr>, String> {
         Ok(addresses)
     }
 }
@@ -31,7 +31,7 @@ async fn send(request: &str) -> (TcpStream, TcpListener) {
     let address = server.local_addr().unwrap();
     let fixed = HashMap::from([(Host::Name("real.test".into()), Ipv4Addr::LOCALHOST.into())]);
     let variables = BTreeMap::from([("http_proxy".to_owned(), format!("me:pw@{address}"))]);
-    let proxy = Proxy { judge: DenyOneHost, dialer: Dialer::new(fixed, &variables) };
+    let proxy = Proxy { authorizer: DenyOneHost, dialer: Dialer::new(fixed, &variables) };
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
     tokio::spawn(async move { serve(&proxy, listener.accept().await.unwrap().0).await });

@@ -23,15 +23,15 @@ pub struct CgroupEvents {
 
 impl Cgroup {
     /// Moves the process `init` into a new cgroup with these limits. Returns `None` if that cannot be done.
-    pub fn around(init: i32, limits: &Limits) -> Option<Self> {
+    pub fn create_for(init: i32, limits: &Limits) -> Option<Self> {
         // After any failure here the watchdog enforces the limits instead, and the run records which of the two did.
         let own = fs::read_to_string("/proc/self/cgroup").ok()?;
         let own = Path::new(ROOT).join(own.lines().find_map(|line| line.strip_prefix("0::/"))?);
         let parent = own
             .ancestors()
             .take_while(|directory| directory.starts_with(ROOT))
-            .find(|directory| is_delegated(directory) && hands_down_controllers(directory))?;
-        sweep(parent);
+            .find(|directory| is_delegated(directory) && enables_controllers(directory))?;
+        remove_stale_cgroups(parent);
         let directory = parent.join(format!("{PREFIX}{init}"));
         fs::create_dir(&directory).ok()?;
         let cgroup = Self(directory);
@@ -83,13 +83,13 @@ fn is_delegated(directory: &Path) -> bool {
 }
 
 /// Returns whether the children of the cgroup `directory` get the memory and pids controllers.
-fn hands_down_controllers(directory: &Path) -> bool {
+fn enables_controllers(directory: &Path) -> bool {
     let enabled = fs::read_to_string(directory.join("cgroup.subtree_control")).unwrap_or_default();
     ["memory", "pids"].iter().all(|needed| enabled.split_whitespace().any(|name| name == *needed))
 }
 
 /// Removes the cgroups that killed runners have left behind. The kernel refuses to remove one that is in use.
-fn sweep(parent: &Path) {
+fn remove_stale_cgroups(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let init = entry.file_name().to_str().and_then(|name| name.strip_prefix(PREFIX)?.parse::<u32>().ok());
         if init.is_some_and(|init| !Path::new(&format!("/proc/{init}")).exists()) {

@@ -8,17 +8,17 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use crate::domain::path::RelPath;
-use crate::workspace::tree::{Tree, by_number};
+use crate::workspace::tree::{FileTree, fd_path};
 
 /// A busy sandbox is walked again after this many times the duration of the last walk, whatever the free space says.
 /// Space that other programs free can hide what the sandbox takes.
-const REST: u32 = 100;
+const WALK_INTERVAL_FACTOR: u32 = 100;
 
 /// The disk usage of one sandbox's scratch directory.
-pub struct DiskUse {
+pub struct DiskUsage {
     scratch: PathBuf,
     /// The bytes that checkrein itself had put there before the sandbox started.
-    given: u64,
+    baseline: u64,
     /// The bytes that the sandbox had written at the last walk.
     used: u64,
     next_walk: Instant,
@@ -27,53 +27,53 @@ pub struct DiskUse {
     /// The file system's free bytes at the last reading.
     free: u64,
     /// The sum of every drop in free space since the last walk, whoever caused it.
-    taken: u64,
+    free_space_lost: u64,
 }
 
-impl DiskUse {
-    pub fn of(scratch: PathBuf) -> Self {
+impl DiskUsage {
+    pub fn new(scratch: PathBuf) -> Self {
         Self {
-            given: walk(&scratch),
+            baseline: bytes_on_disk(&scratch),
             used: 0,
             next_walk: Instant::now(),
             was_busy: false,
-            free: free(&scratch),
-            taken: 0,
+            free: free_bytes(&scratch),
+            free_space_lost: 0,
             scratch,
         }
     }
 
     /// Returns whether the sandbox has written more than `limit` bytes. `thorough` forces a walk.
     pub fn exceeds(&mut self, limit: u64, is_busy: bool, thorough: bool) -> bool {
-        let free = free(&self.scratch);
-        self.taken += self.free.saturating_sub(free);
+        let free = free_bytes(&self.scratch);
+        self.free_space_lost += self.free.saturating_sub(free);
         self.free = free;
         self.was_busy |= is_busy;
         let now = Instant::now();
-        if thorough || (self.was_busy && (self.used + self.taken > limit || now >= self.next_walk)) {
-            self.used = walk(&self.scratch).saturating_sub(self.given);
-            self.taken = 0;
+        if thorough || (self.was_busy && (self.used + self.free_space_lost > limit || now >= self.next_walk)) {
+            self.used = bytes_on_disk(&self.scratch).saturating_sub(self.baseline);
+            self.free_space_lost = 0;
             self.was_busy = false;
-            self.next_walk = Instant::now() + now.elapsed() * REST;
+            self.next_walk = Instant::now() + now.elapsed() * WALK_INTERVAL_FACTOR;
         }
         self.used > limit
     }
 }
 
-fn free(directory: &Path) -> u64 {
+fn free_bytes(directory: &Path) -> u64 {
     rustix::fs::statvfs(directory).map_or(0, |stat| stat.f_bfree * stat.f_frsize)
 }
 
 /// Returns the bytes that the files under `scratch` take on disk. A file with several hard links is counted once, and
 /// anything that cannot be read is skipped.
-fn walk(scratch: &Path) -> u64 {
-    let Ok(tree) = Tree::open(scratch) else { return 0 };
+fn bytes_on_disk(scratch: &Path) -> u64 {
+    let Ok(tree) = FileTree::open(scratch) else { return 0 };
     let mut pending = vec![RelPath::root()];
     let mut seen_inodes = HashSet::new();
     let mut bytes = 0;
     while let Some(path) = pending.pop() {
-        let Ok(directory) = tree.directory(&path) else { continue };
-        for entry in fs::read_dir(by_number(&directory)).into_iter().flatten().flatten() {
+        let Ok(directory) = tree.open_directory(&path) else { continue };
+        for entry in fs::read_dir(fd_path(&directory)).into_iter().flatten().flatten() {
             let Ok(metadata) = entry.metadata() else { continue };
             if metadata.is_dir() {
                 pending.push(path.join(entry.file_name()));

@@ -16,42 +16,42 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use crate::domain::role::Limits;
 use crate::domain::run::Limiter;
 use crate::domain::text;
-use crate::workspace::tree::by_number;
+use crate::workspace::tree::fd_path;
 use cgroup::{Cgroup, CgroupEvents};
-use disk::DiskUse;
+use disk::DiskUsage;
 
 /// Measures one sandbox against its limits. The runner's watchdog reads it periodically.
-pub struct Meter {
+pub struct ResourceMeter {
     limits: Limits,
     /// The sandbox's own `/proc`.
-    processes: OwnedFd,
+    proc: OwnedFd,
     /// The sandbox's own `/dev/shm`.
     shared_memory: OwnedFd,
-    disk: DiskUse,
+    disk: DiskUsage,
     cgroup: Option<Cgroup>,
     /// The cgroup's counts at the last reading.
     cgroup_events: CgroupEvents,
     /// A hash of every process's `status` file at the last reading.
-    last_seen: u64,
+    status_hash: u64,
     /// While every process is asleep, this holds each one's open `stat` file and its last contents. If none of those
     /// has changed, nothing has run and there is nothing to measure.
     sleepers: Vec<(fs::File, Vec<u8>)>,
 }
 
 /// How many sleeping processes are watched at most, since each takes one of the runner's descriptors.
-const MOST_SLEEPERS: usize = 32;
+const MAX_SLEEPERS: usize = 32;
 
 /// The result of measuring a sandbox once.
-pub struct Reading {
+pub struct MeterReading {
     /// The name and value of a limit that has been exceeded.
-    pub breach: Option<String>,
+    pub exceeded_limit: Option<String>,
     /// Whether any process in the sandbox has run since the last reading.
     pub is_busy: bool,
 }
 
-impl Meter {
+impl ResourceMeter {
     /// Applies `limits` to the process `init`, whose children inherit them. Call this before init starts anything.
-    pub(super) fn impose(
+    pub(super) fn apply_limits(
         limits: Limits,
         init: i32,
         scratch: PathBuf,
@@ -75,15 +75,15 @@ impl Meter {
         if let Some(cpus) = limits.cpus {
             choose_cpus(init, cpus.ceil() as usize);
         }
-        let cgroup = Cgroup::around(init, &limits);
+        let cgroup = Cgroup::create_for(init, &limits);
         Self {
             limits,
-            processes,
+            proc: processes,
             shared_memory,
-            disk: DiskUse::of(scratch),
+            disk: DiskUsage::new(scratch),
             cgroup,
             cgroup_events: CgroupEvents::default(),
-            last_seen: 0,
+            status_hash: 0,
             sleepers: Vec::new(),
         }
     }
@@ -94,11 +94,14 @@ impl Meter {
     }
 
     /// Measures the sandbox. With `thorough`, the disk usage is measured even if nothing suggests that it has grown.
-    pub fn read(&mut self, thorough: bool) -> Reading {
-        if !thorough && !self.sleepers.is_empty() && self.sleepers.iter().all(|(file, before)| stat(file) == *before) {
-            return Reading { breach: None, is_busy: false };
+    pub fn read(&mut self, thorough: bool) -> MeterReading {
+        if !thorough
+            && !self.sleepers.is_empty()
+            && self.sleepers.iter().all(|(file, before)| read_stat(file) == *before)
+        {
+            return MeterReading { exceeded_limit: None, is_busy: false };
         }
-        let entries = fs::read_dir(by_number(&self.processes)).into_iter().flatten().flatten();
+        let entries = fs::read_dir(fd_path(&self.proc)).into_iter().flatten().flatten();
         let is_process = |entry: &fs::DirEntry| {
             entry.file_name().to_str().and_then(|name| name.parse::<u32>().ok()).is_some_and(|pid| pid > 1)
         };
@@ -106,8 +109,8 @@ impl Meter {
         let statuses = read_all(&directories, "status");
         let mut hasher = DefaultHasher::new();
         statuses.hash(&mut hasher);
-        let has_changed = hasher.finish() != self.last_seen;
-        self.last_seen = hasher.finish();
+        let has_changed = hasher.finish() != self.status_hash;
+        self.status_hash = hasher.finish();
         let is_busy = has_changed || statuses.iter().any(|status| status.contains("State:\tR"));
 
         let exceeds_memory;
@@ -120,7 +123,7 @@ impl Meter {
         } else {
             exceeds_memory =
                 self.limits.memory.is_some_and(|limit| self.uses_more_memory(limit, &directories, &statuses));
-            exceeds_processes = self.limits.processes.is_some_and(|limit| total(&statuses, "Threads:") > limit);
+            exceeds_processes = self.limits.processes.is_some_and(|limit| sum_field(&statuses, "Threads:") > limit);
         }
         let exceeded_limit = if exceeds_processes && let Some(limit) = self.limits.processes {
             Some(format!("limits.processes, {limit}"))
@@ -135,22 +138,22 @@ impl Meter {
         };
 
         self.sleepers.clear();
-        if !is_busy && exceeded_limit.is_none() && directories.len() < MOST_SLEEPERS {
+        if !is_busy && exceeded_limit.is_none() && directories.len() < MAX_SLEEPERS {
             self.watch_sleepers(&directories);
         }
-        Reading { breach: exceeded_limit, is_busy }
+        MeterReading { exceeded_limit, is_busy }
     }
 
     /// Opens the `stat` file of each process and of init. If one has just ended, none is watched, so that the next
     /// reading is a full one.
     fn watch_sleepers(&mut self, directories: &[PathBuf]) {
-        let init = PathBuf::from(by_number(&self.processes)).join("1");
+        let init = PathBuf::from(fd_path(&self.proc)).join("1");
         for directory in directories.iter().chain([&init]) {
             let Ok(file) = fs::File::open(directory.join("stat")) else {
                 self.sleepers.clear();
                 return;
             };
-            let contents = stat(&file);
+            let contents = read_stat(&file);
             self.sleepers.push((file, contents));
         }
     }
@@ -161,7 +164,8 @@ impl Meter {
         let in_files =
             rustix::fs::fstatvfs(&self.shared_memory).map_or(0, |stat| (stat.f_blocks - stat.f_bfree) * stat.f_frsize);
         let sum = |texts: &[String], [private, shared, swapped]: [&str; 3]| {
-            1024 * (total(texts, private) + total(texts, swapped)) + in_files.max(1024 * total(texts, shared))
+            1024 * (sum_field(texts, private) + sum_field(texts, swapped))
+                + in_files.max(1024 * sum_field(texts, shared))
         };
         // The quick sum counts the pages that forked processes share more than once. The exact sum walks their page
         // tables, so it is taken only if the quick one is over the limit.
@@ -171,7 +175,7 @@ impl Meter {
 }
 
 /// Reads an open `/proc/PID/stat`, which has the process's CPU time, page faults and thread count.
-fn stat(file: &fs::File) -> Vec<u8> {
+fn read_stat(file: &fs::File) -> Vec<u8> {
     let mut text = vec![0; 1024];
     // Reading fails once the process has ended, which the caller sees as a change.
     let length = file.read_at(&mut text, 0).unwrap_or(0);
@@ -188,7 +192,7 @@ fn read_all(directories: &[PathBuf], name: &str) -> Vec<String> {
 }
 
 /// Adds up the number that follows `key` in each of `texts`.
-fn total(texts: &[String], key: &str) -> u64 {
+fn sum_field(texts: &[String], key: &str) -> u64 {
     let value = |text: &String| {
         text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok())
     };

@@ -11,9 +11,9 @@ const INFO_EXIT: u32 = 1 << 3;
 
 /// Returns the exit status of a process that has ended. `/proc` has the status until the parent reaps the process.
 /// After that the pidfd has it, on Linux 6.15 and later.
-pub fn of(process: ProcessId, pidfd: &OwnedFd) -> Option<ExitStatus> {
+pub fn exit_status(process: ProcessId, pidfd: &OwnedFd) -> Option<ExitStatus> {
     // The pidfd is asked again in case the process was reaped between the first two attempts.
-    let status = of_reaped(pidfd).or_else(|| of_zombie(process)).or_else(|| of_reaped(pidfd))?;
+    let status = status_of_reaped(pidfd).or_else(|| status_of_zombie(process)).or_else(|| status_of_reaped(pidfd))?;
     Some(if libc::WIFSIGNALED(status) {
         ExitStatus::Signal(libc::WTERMSIG(status))
     } else {
@@ -23,7 +23,7 @@ pub fn of(process: ProcessId, pidfd: &OwnedFd) -> Option<ExitStatus> {
 
 /// Reads the wait status from `/proc`. The kernel shows 0 to a reader that may not see the status, and then it shows 0
 /// in the `wchan` field too, which tells the two cases apart.
-fn of_zombie(process: ProcessId) -> Option<i32> {
+fn status_of_zombie(process: ProcessId) -> Option<i32> {
     let stat = std::fs::read(format!("/proc/{}/stat", process.pid)).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
@@ -35,7 +35,7 @@ fn of_zombie(process: ProcessId) -> Option<i32> {
     fields.get(49)?.parse().ok()
 }
 
-fn of_reaped(pidfd: &OwnedFd) -> Option<i32> {
+fn status_of_reaped(pidfd: &OwnedFd) -> Option<i32> {
     // The struct starts with a 64-bit mask and ends with the status. Both supported architectures are little-endian.
     let mut info = [0u32; 16];
     info[0] = INFO_EXIT;
@@ -45,6 +45,6 @@ fn of_reaped(pidfd: &OwnedFd) -> Option<i32> {
 }
 
 /// Returns whether the kernel still reports the exit status of a process that has been reaped.
-pub fn is_kept(pidfd: &OwnedFd) -> bool {
-    of_reaped(pidfd).is_some()
+pub fn is_status_kept(pidfd: &OwnedFd) -> bool {
+    status_of_reaped(pidfd).is_some()
 }

@@ -8,18 +8,18 @@ use nix::errno::Errno;
 use rustix::event::PollFlags;
 use rustix::fs::FileType;
 
-use crate::os::process::{Process, ready, tell};
+use crate::os::process::{ProcessInfo, poll_fd, write_best_effort};
 use crate::policy::commands::invocation::is_shell;
 
 /// The flag that wakes the listener on the caller's own CPU, which is faster. It needs Linux 6.6.
 const SYNC_WAKE_UP: u64 = 1;
 
 /// The seccomp notification descriptor of one sandbox.
-pub struct Listener(Arc<OwnedFd>);
+pub struct SeccompListener(Arc<OwnedFd>);
 
 /// A system call whose thread waits for an answer.
 #[derive(Clone)]
-pub struct Call {
+pub struct HeldSyscall {
     listener: Arc<OwnedFd>,
     id: u64,
     /// The id of the calling thread, as the host sees it.
@@ -27,7 +27,7 @@ pub struct Call {
     pub(super) data: libc::seccomp_data,
 }
 
-impl Listener {
+impl SeccompListener {
     pub(in crate::sandbox) fn new(descriptor: OwnedFd) -> Self {
         // SAFETY: this request takes its flags by value and touches no memory. An older kernel only gives an error.
         unsafe { libc::ioctl(descriptor.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
@@ -35,15 +35,15 @@ impl Listener {
     }
 
     /// Blocks until the next call arrives. Returns `None` once the sandbox is gone.
-    pub fn next_call(&self) -> Option<Call> {
-        while ready(&*self.0, PollFlags::IN, None).contains(PollFlags::IN) {
+    pub fn next_call(&self) -> Option<HeldSyscall> {
+        while poll_fd(&*self.0, PollFlags::IN, None).contains(PollFlags::IN) {
             let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
             let mut notice = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
             // SAFETY: the request's number encodes the size of `seccomp_notif`, and `notice` is one, zeroed as required.
             match Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice) })
             {
                 Ok(_) => {
-                    return Some(Call {
+                    return Some(HeldSyscall {
                         listener: self.0.clone(),
                         id: notice.id,
                         thread: notice.pid as i32,
@@ -59,7 +59,7 @@ impl Listener {
     }
 }
 
-impl Call {
+impl HeldSyscall {
     /// Returns false once a signal has cancelled the call. Until then, the thread's id cannot have been reused.
     pub fn is_waiting(&self) -> bool {
         // SAFETY: the request reads one u64, and `self.id` is one.
@@ -77,24 +77,24 @@ impl Call {
     }
 
     /// Writes `line` to the caller's standard error, then fails the call.
-    pub fn refuse(&self, line: String) {
-        self.say_then(line, |call| call.fail(Errno::EPERM));
+    pub fn deny(&self, line: String) {
+        self.write_then_answer(line, |call| call.fail(Errno::EPERM));
     }
 
     /// Writes `line` to the caller's standard error, then lets the call proceed.
     pub fn warn(&self, line: String) {
-        self.say_then(line, |call| {
+        self.write_then_answer(line, |call| {
             call.allow();
         });
     }
 
     /// Writes `line` to the caller's standard error, and then calls `answer`. A new thread does this, because the
     /// stream may be a full pipe. If no thread can be spawned, the call is answered without the message.
-    fn say_then(&self, line: String, answer: fn(&Self)) {
+    fn write_then_answer(&self, line: String, answer: fn(&Self)) {
         let call = self.clone();
         let write_and_answer = move || {
             for stream in call.standard_errors() {
-                tell(&stream, &line);
+                write_best_effort(&stream, &line);
             }
             answer(&call);
         };
@@ -117,7 +117,7 @@ impl Call {
     /// similar programs discard the output that they captured from a child that could not start. So if the caller is a
     /// fork of such a program, its parent's standard error is returned too.
     fn standard_errors(&self) -> Vec<OwnedFd> {
-        let Some(caller) = self.process().and_then(Process::read) else { return Vec::new() };
+        let Some(caller) = self.process().and_then(ProcessInfo::read) else { return Vec::new() };
         let Some(stderr) = caller.standard_error() else { return Vec::new() };
         let type_and_inode = |stream: &OwnedFd| {
             rustix::fs::fstat(stream).ok().map(|stat| (FileType::from_raw_mode(stat.st_mode), stat.st_ino))
@@ -126,7 +126,7 @@ impl Call {
         let is_captured = self.is_exec() && matches!(own, Some((FileType::Fifo | FileType::Socket, _)));
         let mut streams = vec![stderr];
         if is_captured
-            && let Some(parent) = Process::read(caller.parent)
+            && let Some(parent) = ProcessInfo::read(caller.parent)
             && parent.name == caller.name
             && !is_shell(&parent.name)
             && parent.name != "checkrein"

@@ -15,16 +15,16 @@ const ARCHITECTURE: u32 = 0xc000_003e;
 const ARCHITECTURE: u32 = 0xc000_00b7;
 
 /// x32 shares x86-64's architecture value, and sets this bit in the call's number.
-const X32: u32 = 0x4000_0000;
+const X32_SYSCALL_BIT: u32 = 0x4000_0000;
 
 // These are offsets in `seccomp_data`. Both architectures are little-endian, so an argument's low half comes first.
-const NUMBER: u32 = 0;
-const ARCH: u32 = 4;
-const ARGUMENTS: u32 = 16;
+const NUMBER_OFFSET: u32 = 0;
+const ARCH_OFFSET: u32 = 4;
+const ARGUMENTS_OFFSET: u32 = 16;
 
 /// System calls that fail with ENOSYS, which makes programs fall back quietly. Keyrings are not namespaced, io_uring
 /// bypasses this filter, and `openat2` keeps its flags where this filter cannot read them.
-const ABSENT: [c_long; 9] = [
+const UNAVAILABLE_CALLS: [c_long; 9] = [
     libc::SYS_openat2,
     libc::SYS_add_key,
     libc::SYS_keyctl,
@@ -38,7 +38,7 @@ const ABSENT: [c_long; 9] = [
 
 /// System calls that fail with EPERM for one value of one argument, as (call, argument index, value). The two ioctls
 /// would type into a terminal's input, and vsock is the one socket family that has no namespace.
-const REFUSED: [(c_long, u32, u32); 3] = [
+const DENIED_CALLS: [(c_long, u32, u32); 3] = [
     (libc::SYS_ioctl, 1, libc::TIOCSTI as u32),
     (libc::SYS_ioctl, 1, libc::TIOCLINUX as u32),
     (libc::SYS_socket, 0, libc::AF_VSOCK as u32),
@@ -52,13 +52,13 @@ pub fn install() -> io::Result<OwnedFd> {
 }
 
 /// Installs only the denials, for a host that cannot provide a listener.
-pub fn install_unheard() -> io::Result<()> {
+pub fn install_without_listener() -> io::Result<()> {
     load_program(false)?;
     Ok(())
 }
 
 fn load_program(with_listener: bool) -> io::Result<c_long> {
-    let mut program = program(with_listener);
+    let mut program = assemble(with_listener);
     let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
     let flags = if with_listener { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER } else { 0 };
     // SAFETY: `program` points to `len` instructions, and both live until the call has copied them.
@@ -68,13 +68,13 @@ fn load_program(with_listener: bool) -> io::Result<c_long> {
 }
 
 /// Assembles the filter's BPF program.
-fn program(with_listener: bool) -> Vec<sock_filter> {
-    let fail = |errno: i32| answer(libc::SECCOMP_RET_ERRNO | errno as u32);
+fn assemble(with_listener: bool) -> Vec<sock_filter> {
+    let fail = |errno: i32| return_action(libc::SECCOMP_RET_ERRNO | errno as u32);
     // Calls for other architectures are denied, because an exec under their numbers would not be recognized.
-    let mut program = vec![load(ARCH), jump(BPF_JEQ, ARCHITECTURE, 1, 0), fail(libc::ENOSYS)];
-    program.extend([load(NUMBER), jump(BPF_JGE, X32, 0, 1), fail(libc::ENOSYS)]);
-    let notify = answer(libc::SECCOMP_RET_USER_NOTIF);
-    let allow = answer(libc::SECCOMP_RET_ALLOW);
+    let mut program = vec![load(ARCH_OFFSET), jump(BPF_JEQ, ARCHITECTURE, 1, 0), fail(libc::ENOSYS)];
+    program.extend([load(NUMBER_OFFSET), jump(BPF_JGE, X32_SYSCALL_BIT, 0, 1), fail(libc::ENOSYS)]);
+    let notify = return_action(libc::SECCOMP_RET_USER_NOTIF);
+    let allow = return_action(libc::SECCOMP_RET_ALLOW);
     let mut trapped = Vec::new();
     if with_listener {
         trapped.extend([(libc::SYS_execve, None), (libc::SYS_execveat, None)]);
@@ -86,19 +86,19 @@ fn program(with_listener: bool) -> Vec<sock_filter> {
             // An open is trapped only if its flags ask for writing, so that reading stays fast.
             Some(index) => program.extend([
                 jump(BPF_JEQ, call as u32, 0, 4),
-                load(ARGUMENTS + 8 * index),
-                jump(BPF_JSET, write::WRITING, 0, 1),
+                load(ARGUMENTS_OFFSET + 8 * index),
+                jump(BPF_JSET, write::WRITE_FLAGS, 0, 1),
                 notify,
                 allow,
             ]),
         }
     }
-    for call in ABSENT {
+    for call in UNAVAILABLE_CALLS {
         program.extend([jump(BPF_JEQ, call as u32, 0, 1), fail(libc::ENOSYS)]);
     }
-    for (call, argument, value) in REFUSED {
-        program.extend([load(NUMBER), jump(BPF_JEQ, call as u32, 0, 3)]);
-        program.extend([load(ARGUMENTS + 8 * argument), jump(BPF_JEQ, value, 0, 1), fail(libc::EPERM)]);
+    for (call, argument, value) in DENIED_CALLS {
+        program.extend([load(NUMBER_OFFSET), jump(BPF_JEQ, call as u32, 0, 3)]);
+        program.extend([load(ARGUMENTS_OFFSET + 8 * argument), jump(BPF_JEQ, value, 0, 1), fail(libc::EPERM)]);
     }
     program.push(allow);
     program
@@ -115,6 +115,6 @@ fn jump(test: u32, value: u32, if_true: u8, if_false: u8) -> sock_filter {
 }
 
 /// Returns an instruction that ends the program with `action`.
-fn answer(action: u32) -> sock_filter {
+fn return_action(action: u32) -> sock_filter {
     sock_filter { code: (BPF_RET | BPF_K) as u16, jt: 0, jf: 0, k: action }
 }

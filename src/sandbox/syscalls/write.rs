@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 
 use libc::{AT_FDCWD, c_long};
 
-use super::caller::{Caller, Found};
-use super::listener::Call;
-use crate::workspace::tree::Kind;
+use super::caller::{CallingThread, PathLookup};
+use super::listener::HeldSyscall;
+use crate::workspace::tree::EntryKind;
 
 /// The number of `fchmodat2`, which is the same on every architecture. The libc crate does not have it yet.
 const FCHMODAT2: c_long = 452;
 
 /// The trapped calls that only x86-64 has, in the same form as [`CALLS`].
 #[cfg(target_arch = "x86_64")]
-const OLD_CALLS: &[(c_long, Option<u32>)] = &[
+const LEGACY_CALLS: &[(c_long, Option<u32>)] = &[
     (libc::SYS_open, Some(1)),
     (libc::SYS_creat, None),
     (libc::SYS_unlink, None),
@@ -44,15 +44,15 @@ const CALLS: [(c_long, Option<u32>); 9] = [
 ];
 
 /// An open with any of these flags may change a file.
-pub(super) const WRITING: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u32;
+pub(super) const WRITE_FLAGS: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u32;
 
 pub(super) fn trapped_calls() -> impl Iterator<Item = (c_long, Option<u32>)> {
-    CALLS.into_iter().chain(OLD_CALLS.iter().copied())
+    CALLS.into_iter().chain(LEGACY_CALLS.iter().copied())
 }
 
 /// The change that a system call would make to a file. Paths are absolute, as the sandbox sees them, with symlinks
 /// followed as far as the call would follow them.
-pub enum Write {
+pub enum FileWrite {
     /// Creates the file, or changes its contents or its mode.
     Put(PathBuf),
     Delete(PathBuf),
@@ -64,10 +64,10 @@ pub enum Write {
     },
 }
 
-impl Write {
+impl FileWrite {
     /// Returns `None` for a call that is bound to fail, that changes no file, or whose arguments cannot be read.
-    pub fn read(call: &Call) -> Option<Self> {
-        let mut reader = Reader(Caller::of(call));
+    pub fn read(call: &HeldSyscall) -> Option<Self> {
+        let mut reader = WriteCallReader(CallingThread::new(call));
         // These are the call's arguments in order. A path is given as a directory descriptor and the address of a
         // string.
         let [arg0, arg1, arg2, arg3, arg4, _] = call.data.args;
@@ -98,55 +98,55 @@ impl Write {
 }
 
 /// Turns the raw arguments of each kind of call into a [`FileWrite`].
-struct Reader(Caller);
+struct WriteCallReader(CallingThread);
 
-impl Reader {
-    fn open(&mut self, dirfd: u64, path: u64, flags: i32) -> Option<Write> {
+impl WriteCallReader {
+    fn open(&mut self, dirfd: u64, path: u64, flags: i32) -> Option<FileWrite> {
         let creates = flags & libc::O_CREAT != 0;
         let is_exclusive = creates && flags & libc::O_EXCL != 0;
         let follows = flags & libc::O_NOFOLLOW == 0 && !is_exclusive;
         match self.locate([dirfd, path], follows)? {
-            (path, Some(Kind::File)) if !is_exclusive => Some(Write::Put(path)),
-            (path, None) if creates => Some(Write::Put(path)),
+            (path, Some(EntryKind::File)) if !is_exclusive => Some(FileWrite::Put(path)),
+            (path, None) if creates => Some(FileWrite::Put(path)),
             _ => None,
         }
     }
 
-    fn create(&mut self, dirfd: u64, path: u64) -> Option<Write> {
+    fn create(&mut self, dirfd: u64, path: u64) -> Option<FileWrite> {
         self.open(dirfd, path, libc::O_CREAT | libc::O_EXCL)
     }
 
     /// Removing a directory is ignored: only an empty one can be removed, and empty directories are not part of a
     /// change.
-    fn delete(&mut self, dirfd: u64, path: u64) -> Option<Write> {
+    fn delete(&mut self, dirfd: u64, path: u64) -> Option<FileWrite> {
         let (path, kind) = self.locate([dirfd, path], false)?;
-        (kind? != Kind::Directory).then_some(Write::Delete(path))
+        (kind? != EntryKind::Directory).then_some(FileWrite::Delete(path))
     }
 
-    fn rename(&mut self, from: [u64; 2], to: [u64; 2], flags: u32) -> Option<Write> {
+    fn rename(&mut self, from: [u64; 2], to: [u64; 2], flags: u32) -> Option<FileWrite> {
         let (from, kind) = self.locate(from, false)?;
         let (to, kind_at_target) = self.locate(to, false)?;
         let has_no_effect = from == to || (kind_at_target.is_some() && flags & libc::RENAME_NOREPLACE != 0);
         let exchanges = flags & libc::RENAME_EXCHANGE != 0;
-        let is_directory = kind? == Kind::Directory || (exchanges && kind_at_target == Some(Kind::Directory));
-        (!has_no_effect).then_some(Write::Rename { from, to, is_directory, exchanges })
+        let is_directory = kind? == EntryKind::Directory || (exchanges && kind_at_target == Some(EntryKind::Directory));
+        (!has_no_effect).then_some(FileWrite::Rename { from, to, is_directory, exchanges })
     }
 
     /// Returns the path that a directory descriptor and a string address lead to, and the kind of file that is there
     /// now, if any.
-    fn locate(&mut self, [dirfd, path]: [u64; 2], follows: bool) -> Option<(PathBuf, Option<Kind>)> {
-        let path = self.0.path(path).ok().filter(|path| path != Path::new("/dev/null"))?;
+    fn locate(&mut self, [dirfd, path]: [u64; 2], follows: bool) -> Option<(PathBuf, Option<EntryKind>)> {
+        let path = self.0.read_path(path).ok().filter(|path| path != Path::new("/dev/null"))?;
         let mut path = self.0.absolute(dirfd as i32, &path).ok()?;
         for _ in 0..8 {
-            let directory = || match self.0.find(path.parent()?, true).ok()? {
-                Found::At(directory, Kind::Directory) => Some(directory),
+            let directory = || match self.0.resolve(path.parent()?, true).ok()? {
+                PathLookup::Exists(directory, EntryKind::Directory) => Some(directory),
                 _ => None,
             };
-            match self.0.find(&path, follows).ok()? {
-                Found::At(path, kind) => return Some((path, Some(kind))),
-                Found::Nothing(_) => return Some((directory()?.join(path.file_name()?), None)),
+            match self.0.resolve(&path, follows).ok()? {
+                PathLookup::Exists(path, kind) => return Some((path, Some(kind))),
+                PathLookup::Missing(_) => return Some((directory()?.join(path.file_name()?), None)),
                 // Writing through a dangling symlink creates its target.
-                Found::Unknown => path = directory()?.join(self.0.link_target(&path)?),
+                PathLookup::Unknown => path = directory()?.join(self.0.link_target(&path)?),
             }
         }
         None

@@ -7,23 +7,23 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::{getegid, geteuid};
 
-use super::{View, retrace};
+use super::{SandboxView, resolve_and_mirror_symlinks};
 use crate::domain::task::Submitter;
-use crate::sandbox::plan::{Mount, Mounts, inner_id};
+use crate::sandbox::plan::{Mount, MountTable, inner_id};
 use crate::workspace::git::settings::{self, quoted};
 
 /// The account that commands run as inside a sandbox.
-pub struct User {
+pub struct SandboxUser {
     pub name: String,
-    pub id: u32,
-    pub group: u32,
+    pub uid: u32,
+    pub gid: u32,
     pub home: PathBuf,
     pub shell: &'static str,
 }
 
-impl User {
+impl SandboxUser {
     /// Returns an account that has the submitter's name and home path where those are usable.
-    pub fn of(submitter: &Submitter) -> Self {
+    pub fn for_submitter(submitter: &Submitter) -> Self {
         let is_valid_name = |name: &&String| {
             !matches!(name.as_str(), "" | "root") && name.chars().all(|c| c.is_alphanumeric() || "-_.@".contains(c))
         };
@@ -49,8 +49,8 @@ impl User {
         };
         Self {
             name: submitter.env.get("USER").filter(is_valid_name).map_or("agent".into(), String::clone),
-            id: inner_id(geteuid().as_raw()),
-            group: inner_id(getegid().as_raw()),
+            uid: inner_id(geteuid().as_raw()),
+            gid: inner_id(getegid().as_raw()),
             home: submitter.home().filter(is_usable).unwrap_or(Path::new("/home/agent")).to_owned(),
             shell: if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" },
         }
@@ -58,8 +58,8 @@ impl User {
 }
 
 /// Writes the git settings into the private HOME, and mounts it.
-pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> {
-    let home = view.directory(crate::workspace::home::DIRECTORY)?;
+pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>, user: &SandboxUser) -> io::Result<()> {
+    let home = view.scratch_directory(crate::workspace::home::DIRECTORY)?;
     let Submitter { git_name, git_email, git_excludes, git, .. } = view.submitter;
     let name = quoted(git_name.as_deref().unwrap_or(&user.name));
     let email = quoted(&git_email.clone().unwrap_or_else(|| format!("{}@localhost", user.name)));
@@ -67,11 +67,11 @@ pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> 
         home.join(".gitconfig"),
         format!("{}[user]\nname = {name}\nemail = {email}\n", settings::render(&git.settings)),
     )?;
-    fs::write(view.directory("home/.config/git")?.join("ignore"), git_excludes)?;
+    fs::write(view.scratch_directory("home/.config/git")?.join("ignore"), git_excludes)?;
     if !git.attributes.is_empty() {
         fs::write(home.join(".config/git/attributes"), &git.attributes)?;
     }
-    let real = retrace(mounts, &user.home).unwrap_or_else(|| user.home.clone());
+    let real = resolve_and_mirror_symlinks(mounts, &user.home).unwrap_or_else(|| user.home.clone());
     mounts.add(real, Mount::Private(home));
     Ok(())
 }

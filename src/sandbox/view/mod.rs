@@ -12,7 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::network;
-use super::plan::{Mount, Mounts, Plan};
+use super::plan::{Mount, MountTable, SandboxPlan};
 use crate::config::paths::Paths;
 use crate::config::settings::Filtering;
 use crate::domain::agent::ResolvedAgent;
@@ -20,24 +20,24 @@ use crate::domain::role::Role;
 use crate::domain::task::Submitter;
 use crate::os::own_program;
 use crate::workspace::git::{self, ObjectStore, filter_log};
-use crate::workspace::overlay::Layers;
+use crate::workspace::overlay::OverlayLayers;
 
 /// The path of the sandbox's terminal, inside the sandbox.
 pub(super) const TERMINAL: &str = "/dev/console";
 
 /// The inputs from which a sandbox's plan is worked out.
-pub struct View<'a> {
+pub struct SandboxView<'a> {
     pub paths: &'a Paths,
     /// A directory for the sandbox's own files, which the caller removes.
     pub scratch: &'a Path,
     /// The path at which the project is mounted.
     pub project: &'a Path,
-    pub layers: &'a Layers,
+    pub layers: &'a OverlayLayers,
     /// The git object directories that the project's repository borrows from the host.
     pub object_stores: &'a [ObjectStore],
     pub submitter: &'a Submitter,
     pub role: &'a Role,
-    pub engine: &'a ResolvedAgent,
+    pub agent: &'a ResolvedAgent,
     pub filtering: Filtering,
     /// Variables to set in addition to the submitter's.
     pub variables: BTreeMap<String, String>,
@@ -48,17 +48,17 @@ pub struct View<'a> {
     pub pause_flags: Vec<PathBuf>,
 }
 
-impl View<'_> {
+impl SandboxView<'_> {
     /// Writes the sandbox's own files into the scratch directory, and returns the plan for init.
-    pub(super) fn plan(&self) -> io::Result<Plan> {
-        let user = home::User::of(self.submitter);
-        let mut mounts = Mounts::default();
-        system::add(&mut mounts, self, &user)?;
+    pub(super) fn plan(&self) -> io::Result<SandboxPlan> {
+        let user = home::SandboxUser::for_submitter(self.submitter);
+        let mut mounts = MountTable::default();
+        system::add_mounts(&mut mounts, self, &user)?;
         mounts.add(self.project, Mount::Project(self.layers.clone()));
-        home::add(&mut mounts, self, &user)?;
-        toolchains::add(&mut mounts, self, &user)?;
-        ssh::add(&mut mounts, self)?;
-        let preload = self.directory("etc")?.join("node-proxy.cjs");
+        home::add_mounts(&mut mounts, self, &user)?;
+        toolchains::add_mounts(&mut mounts, self, &user)?;
+        ssh::add_mounts(&mut mounts, self)?;
+        let preload = self.scratch_directory("etc")?.join("node-proxy.cjs");
         fs::write(&preload, network::NODE_PRELOAD_TEXT)?;
         mounts.add(network::NODE_PRELOAD, Mount::ReadOnly(preload));
         self.add_git(&mut mounts)?;
@@ -69,10 +69,10 @@ impl View<'_> {
         if let Some(terminal) = self.terminal {
             mounts.add(TERMINAL, Mount::Device(terminal.into()));
         }
-        system::cover(&mut mounts, self);
-        Ok(Plan {
-            root: self.directory("root")?,
-            empty: self.directory("empty")?,
+        system::hide_sensitive_paths(&mut mounts, self);
+        Ok(SandboxPlan {
+            root: self.scratch_directory("root")?,
+            empty: self.scratch_directory("empty")?,
             mounts,
             directory: self.project.into(),
             env: self.environment(&user),
@@ -82,35 +82,35 @@ impl View<'_> {
     }
 
     /// Mounts the host's git objects read-only, and the directory for the filter log.
-    fn add_git(&self, mounts: &mut Mounts) -> io::Result<()> {
+    fn add_git(&self, mounts: &mut MountTable) -> io::Result<()> {
         for store in self.object_stores.iter().filter(|store| store.host.is_dir()) {
             mounts.add(&store.inside, Mount::ReadOnly(store.host.clone()));
             // The host's alternates file is emptied, because it holds host paths. The sandbox's own repository already
             // lists every object store.
             if store.host.join(git::ALTERNATES).exists() {
-                let empty = self.directory("etc")?.join("no-alternates");
+                let empty = self.scratch_directory("etc")?.join("no-alternates");
                 fs::write(&empty, "")?;
                 mounts.add(store.inside.join(git::ALTERNATES), Mount::Replaced(empty));
             }
         }
         // Only an agent's files become a change, so only its filters are logged.
         if self.agent_socket.is_some() && !self.object_stores.is_empty() {
-            mounts.add(filter_log::DIRECTORY_INSIDE, Mount::Private(self.directory(filter_log::DIRECTORY)?));
+            mounts.add(filter_log::DIRECTORY_INSIDE, Mount::Private(self.scratch_directory(filter_log::DIRECTORY)?));
         }
         Ok(())
     }
 
     /// Creates the directory `name` in the scratch directory, and returns its path.
-    pub(super) fn directory(&self, name: &str) -> io::Result<PathBuf> {
+    pub(super) fn scratch_directory(&self, name: &str) -> io::Result<PathBuf> {
         let directory = self.scratch.join(name);
         fs::create_dir_all(&directory)?;
         Ok(directory)
     }
 
-    fn environment(&self, user: &home::User) -> BTreeMap<String, String> {
+    fn environment(&self, user: &home::SandboxUser) -> BTreeMap<String, String> {
         let mut env = self.submitter.env.clone();
         let fixed = [
-            ("PATH", format!("{}:{}", own_program::BIN, self.engine.search_path(self.submitter))),
+            ("PATH", format!("{}:{}", own_program::BIN, self.agent.search_path(self.submitter))),
             ("HOME", user.home.to_string_lossy().into_owned()),
             ("USER", user.name.clone()),
             ("LOGNAME", user.name.clone()),
@@ -125,7 +125,7 @@ impl View<'_> {
             ("UV_LINK_MODE", "copy".into()),
         ];
         env.extend(fixed.map(|(name, value)| (name.to_owned(), value)));
-        network::add_variables(&mut env);
+        network::add_proxy_variables(&mut env);
         env.extend(self.variables.clone());
         env
     }
@@ -147,7 +147,7 @@ impl View<'_> {
 
 /// Returns the canonical form of `path`, and recreates in the sandbox every symlink on the way there, so that `path`
 /// also resolves inside. Returns `None` if `path` does not exist.
-pub(super) fn retrace(mounts: &mut Mounts, path: &Path) -> Option<PathBuf> {
+pub(super) fn resolve_and_mirror_symlinks(mounts: &mut MountTable, path: &Path) -> Option<PathBuf> {
     let real = path.canonicalize().ok()?;
     let mut pending = vec![path.to_owned()];
     let mut links_left = 40;
@@ -159,8 +159,10 @@ pub(super) fn retrace(mounts: &mut Mounts, path: &Path) -> Option<PathBuf> {
             let target = fs::read_link(&link).ok()?;
             pending.push(link.parent()?.join(&target));
             links_left -= 1;
-            if !mounts.show_host(&link) && !["/proc", "/sys", "/dev"].iter().any(|kernel| link.starts_with(kernel)) {
-                mounts.0.entry(link).or_insert(Mount::Link(target));
+            if !mounts.exposes_host_path(&link)
+                && !["/proc", "/sys", "/dev"].iter().any(|kernel| link.starts_with(kernel))
+            {
+                mounts.0.entry(link).or_insert(Mount::Symlink(target));
             }
         }
     }

@@ -6,9 +6,9 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::home::User;
-use super::{View, retrace};
-use crate::sandbox::plan::{Mount, Mounts};
+use super::home::SandboxUser;
+use super::{SandboxView, resolve_and_mirror_symlinks};
+use crate::sandbox::plan::{Mount, MountTable};
 
 const DIRECTORIES: [&str; 10] =
     ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store"];
@@ -22,30 +22,34 @@ const LINKS: [(&str, &str); 5] = [
 ];
 
 /// Mounts the system directories, and replaces the host's lists of users, groups and hosts.
-pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> {
+pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>, user: &SandboxUser) -> io::Result<()> {
     for directory in DIRECTORIES {
-        if let Some(real) = retrace(mounts, Path::new(directory)).filter(|real| !mounts.show_host(real)) {
+        if let Some(real) =
+            resolve_and_mirror_symlinks(mounts, Path::new(directory)).filter(|real| !mounts.exposes_host_path(real))
+        {
             mounts.add(real.clone(), Mount::ReadOnly(real));
         }
     }
     // Services that are installed in /opt often keep their sockets there too, so it is mounted through an overlay.
-    if let Some(real) = retrace(mounts, Path::new("/opt")).filter(|real| !mounts.show_host(real)) {
-        mounts.add(real, Mount::Shielded);
+    if let Some(real) =
+        resolve_and_mirror_symlinks(mounts, Path::new("/opt")).filter(|real| !mounts.exposes_host_path(real))
+    {
+        mounts.add(real, Mount::ReadOnlyOverlay);
     }
     for device in DEVICES.iter().filter(|device| Path::new(device).exists()) {
         mounts.add(device, Mount::Device(device.into()));
     }
     for (link, target) in LINKS {
-        mounts.add(link, Mount::Link(target.into()));
+        mounts.add(link, Mount::Symlink(target.into()));
     }
-    mounts.add("/dev/pts", Mount::Terminals);
-    mounts.add("/dev/shm", Mount::Memory);
-    mounts.add("/proc", Mount::Processes);
-    mounts.add("/sys", Mount::Kernel);
-    mounts.add("/tmp", Mount::Private(view.directory("tmp")?));
-    mounts.add("/var/tmp", Mount::Private(view.directory("var-tmp")?));
+    mounts.add("/dev/pts", Mount::Devpts);
+    mounts.add("/dev/shm", Mount::Tmpfs);
+    mounts.add("/proc", Mount::Procfs);
+    mounts.add("/sys", Mount::Sysfs);
+    mounts.add("/tmp", Mount::Private(view.scratch_directory("tmp")?));
+    mounts.add("/var/tmp", Mount::Private(view.scratch_directory("var-tmp")?));
 
-    let User { name, id, group, home, shell } = user;
+    let SandboxUser { name, uid: id, gid: group, home, shell } = user;
     let home = home.display();
     let passwd = format!(
         "root:x:0:0::/root:/bin/sh\n{name}:x:{id}:{group}::{home}:{shell}\nnobody:x:65534:65534::/:/bin/false\n"
@@ -53,7 +57,7 @@ pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> 
     let groups = format!("root:x:0:\n{name}:x:{group}:\nnogroup:x:65534:\n");
     let hosts = "127.0.0.1 localhost sandbox\n::1 localhost\n".to_owned();
     for (name, text) in [("passwd", passwd), ("group", groups), ("hosts", hosts)] {
-        let file = view.directory("etc")?.join(name);
+        let file = view.scratch_directory("etc")?.join(name);
         fs::write(&file, text)?;
         mounts.add(Path::new("/etc").join(name), Mount::Replaced(file));
     }
@@ -62,20 +66,20 @@ pub fn add(mounts: &mut Mounts, view: &View<'_>, user: &User) -> io::Result<()> 
 
 /// Hides sockets, checkrein's own directories, and secret files, where they are inside a directory that the sandbox
 /// sees.
-pub fn cover(mounts: &mut Mounts, view: &View<'_>) {
+pub fn hide_sensitive_paths(mounts: &mut MountTable, view: &SandboxView<'_>) {
     // Sockets are hidden because a read-only mount does not prevent connecting to one.
     let table = fs::read("/proc/net/unix").unwrap_or_default();
     let table = String::from_utf8_lossy(&table);
     let sockets = table.lines().filter_map(|line| Some(PathBuf::from(&line[line.find(" /")? + 1..])));
     let mut hidden: Vec<PathBuf> = sockets.filter_map(|socket| socket.canonicalize().ok()).collect();
     hidden.extend([view.paths.state.clone(), view.paths.config.clone()]);
-    hidden.extend(view.engine.secret_files(view.submitter).iter().filter_map(|file| file.canonicalize().ok()));
+    hidden.extend(view.agent.secret_files(view.submitter).iter().filter_map(|file| file.canonicalize().ok()));
     if rustix::process::geteuid().is_root() {
         find_private(Path::new("/etc"), &mut hidden);
     }
     for path in hidden {
-        if matches!(mounts.around(&path), Some(Mount::ReadOnly(_) | Mount::Shielded | Mount::Cache(_))) {
-            mounts.0.entry(path).or_insert(Mount::Covered);
+        if matches!(mounts.containing(&path), Some(Mount::ReadOnly(_) | Mount::ReadOnlyOverlay | Mount::Cache(_))) {
+            mounts.0.entry(path).or_insert(Mount::Hidden);
         }
     }
 }

@@ -10,34 +10,34 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::blobs::Blobs;
-use super::tree::{Kind, Tree};
+use super::blobs::BlobStore;
+use super::tree::{EntryKind, FileTree};
 use crate::config::paths::Paths;
 use crate::domain::change::{Change, FileChange, FileVersion};
 use crate::domain::path::RelPath;
 use crate::domain::run::RunId;
 use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result};
-use crate::os::cancel::Cancel;
-use crate::os::lock::Lock;
+use crate::os::cancel::CancelToken;
+use crate::os::lock::FileLock;
 pub use swap::is_temporary;
-use swap::{KeepWritersOut, Obstacle, Outcome, Slot};
+use swap::{KeepWritersOut, SwapObstacle, SwapResult, SwapSlot};
 
 const JOURNAL: &str = "journal";
 
 /// Writes to one project, and holds that project's apply lock, so that there is only one writer at a time.
 pub struct Applier<'a> {
-    tree: Tree,
+    tree: FileTree,
     journal: PathBuf,
-    blobs: &'a Blobs,
-    cancel: Cancel,
+    blobs: &'a BlobStore,
+    cancel: CancelToken,
     keep_writers_out: KeepWritersOut,
-    _lock: Lock,
+    _lock: FileLock,
 }
 
 /// The record of a write in progress, from which the write can be rolled back after a crash.
 #[derive(Serialize, Deserialize)]
-struct Journal {
+struct ApplyJournal {
     run: RunId,
     /// The sequence number of this write among the run's applies and undos.
     number: u32,
@@ -57,13 +57,13 @@ impl<'a> Applier<'a> {
     pub fn lock(
         paths: &Paths,
         project: &Path,
-        blobs: &'a Blobs,
-        cancel: &Cancel,
+        blobs: &'a BlobStore,
+        cancel: &CancelToken,
         keep_writers_out: KeepWritersOut,
     ) -> Result<Self> {
         let directory = paths.applies(project);
         fs::create_dir_all(&directory).cannot("lock the project")?;
-        let lock = Lock::wait_unless_cancelled(&directory.join("lock"), cancel).cannot("lock the project")?;
+        let lock = FileLock::acquire_unless_cancelled(&directory.join("lock"), cancel).cannot("lock the project")?;
         let tree = super::project::open(project)?;
         Ok(Self {
             tree,
@@ -75,7 +75,7 @@ impl<'a> Applier<'a> {
         })
     }
 
-    pub fn tree(&self) -> &Tree {
+    pub fn tree(&self) -> &FileTree {
         &self.tree
     }
 
@@ -103,7 +103,7 @@ impl<'a> Applier<'a> {
     /// Writes `change`. It stops at the first file that does not have the change's old version at the moment when it is
     /// replaced. Follow this with [`Self::close`] or [`Self::roll_back`].
     pub fn write(&self, run: RunId, number: u32, change: &Change) -> Result<()> {
-        let journal = Journal { run, number, change: change.clone() };
+        let journal = ApplyJournal { run, number, change: change.clone() };
         self.blobs.sync_while(|| self.cancel.check()).cannot("write the journal of the apply")?;
         self.write_journal(&journal).cannot("write the journal of the apply")?;
         // Deletions go first, so that a file can take the place of a directory and the reverse.
@@ -129,15 +129,15 @@ impl<'a> Applier<'a> {
             self.step("replace", file, |slot| slot.discard(&[file.old]))?;
         }
         for file in &deleted {
-            self.prune(&file.path);
+            self.remove_empty_parents(&file.path);
         }
         self.sync_directories(change).cannot("sync the project")
     }
 
     /// Rolls back the write in the journal, except for files that the user has saved since, and closes the journal.
-    pub fn take_back(&self) -> Result<Rollback> {
+    pub fn roll_back(&self) -> Result<Rollback> {
         let mut rollback = Rollback::default();
-        let Some(Journal { change, .. }) = self.read_journal()? else { return Ok(rollback) };
+        let Some(ApplyJournal { change, .. }) = self.read_journal()? else { return Ok(rollback) };
         // Added files are removed first, since one of them may be where a directory has to be restored, or the reverse.
         let (added, others): (Vec<_>, Vec<_>) = change.files.iter().partition(|file| file.old.is_none());
         for files in [added, others] {
@@ -152,7 +152,7 @@ impl<'a> Applier<'a> {
                 rollback.extra_copies.extend(kept.cannot(format_args!("clean up beside {}", file.path))?);
             }
             for file in files.iter().filter(|file| file.old.is_none()) {
-                self.prune(&file.path);
+                self.remove_empty_parents(&file.path);
             }
         }
         self.sync_directories(&change).cannot("sync the project")?;
@@ -168,13 +168,13 @@ impl<'a> Applier<'a> {
     }
 
     /// Does one step of a write, and turns an obstacle into an error that names the file.
-    fn step(&self, verb: &str, file: &FileChange, action: impl FnOnce(&Slot<'_>) -> Outcome) -> Result<()> {
+    fn step(&self, verb: &str, file: &FileChange, action: impl FnOnce(&SwapSlot<'_>) -> SwapResult) -> Result<()> {
         let path = &file.path;
         let outcome = self.cancel.check().and_then(|()| action(&self.slot(path)));
         match outcome.cannot(format_args!("{verb} {path}"))? {
             Ok(()) => Ok(()),
-            Err(Obstacle::Changed) => Err(saved_meanwhile(std::slice::from_ref(path))),
-            Err(Obstacle::OpenForWriting) => {
+            Err(SwapObstacle::Changed) => Err(concurrent_save_error(std::slice::from_ref(path))),
+            Err(SwapObstacle::OpenForWriting) => {
                 Err(Error::refused(format!("another program has {path} open for writing"))
                     .hint("close it there, and run the command again"))
             }
@@ -208,7 +208,7 @@ impl<'a> Applier<'a> {
     /// into the slot.
     fn prepare(
         &self,
-        slot: &Slot<'_>,
+        slot: &SwapSlot<'_>,
         path: &RelPath,
         version: Option<FileVersion>,
         change: &Change,
@@ -217,23 +217,23 @@ impl<'a> Applier<'a> {
             self.remove_directories(path)?;
         }
         let Some(version) = version else { return Ok(()) };
-        self.make_directories(path, &change.directories)?;
+        self.create_parent_directories(path, &change.directories)?;
         slot.fill(version, self.blobs)
     }
 
-    fn slot<'s>(&'s self, path: &'s RelPath) -> Slot<'s> {
-        Slot::beside(&self.tree, path, self.keep_writers_out)
+    fn slot<'s>(&'s self, path: &'s RelPath) -> SwapSlot<'s> {
+        SwapSlot::beside(&self.tree, path, self.keep_writers_out)
     }
 
     fn is_directory(&self, path: &RelPath) -> io::Result<bool> {
-        Ok(self.tree.status(path)?.is_some_and(|status| status.kind == Kind::Directory))
+        Ok(self.tree.status(path)?.is_some_and(|status| status.kind == EntryKind::Directory))
     }
 
     fn sync_directories(&self, change: &Change) -> io::Result<()> {
         let directories: BTreeSet<_> = change.files.iter().flat_map(|file| file.path.directories()).collect();
         for directory in directories.iter().chain([&RelPath::root()]) {
             if self.is_directory(directory)? {
-                self.tree.directory(directory)?.sync_all()?;
+                self.tree.open_directory(directory)?.sync_all()?;
             }
         }
         Ok(())
@@ -241,12 +241,12 @@ impl<'a> Applier<'a> {
 
     /// Creates the parent directories of `path`. A directory that is restored gets its mode from `modes`, so that it is
     /// no more accessible than before.
-    fn make_directories(&self, path: &RelPath, modes: &[(RelPath, u32)]) -> io::Result<()> {
+    fn create_parent_directories(&self, path: &RelPath, modes: &[(RelPath, u32)]) -> io::Result<()> {
         for directory in path.directories() {
             match self.tree.status(&directory)? {
-                Some(status) if status.kind == Kind::Directory => continue,
+                Some(status) if status.kind == EntryKind::Directory => continue,
                 Some(_) => return Err(io::ErrorKind::NotADirectory.into()),
-                None => self.tree.make_directories(&directory)?,
+                None => self.tree.create_dir_all(&directory)?,
             }
             if let Some((_, mode)) = modes.iter().find(|(known, _)| *known == directory) {
                 self.tree.set_mode(&directory, mode | 0o700)?;
@@ -258,7 +258,7 @@ impl<'a> Applier<'a> {
     /// Removes `directory` and the directories in it. Fails if there is anything else in it.
     fn remove_directories(&self, directory: &RelPath) -> io::Result<()> {
         for (inner, status) in self.tree.entries(directory)? {
-            if status.kind == Kind::Directory {
+            if status.kind == EntryKind::Directory {
                 self.remove_directories(&inner)?;
             }
         }
@@ -266,14 +266,14 @@ impl<'a> Applier<'a> {
     }
 
     /// Removes the parent directories of `path` that are now empty.
-    fn prune(&self, path: &RelPath) {
+    fn remove_empty_parents(&self, path: &RelPath) {
         for directory in path.directories().rev() {
             // This fails, as it should, for a directory that is not empty.
             let _ = self.tree.remove_empty_directory(&directory);
         }
     }
 
-    fn write_journal(&self, journal: &Journal) -> io::Result<()> {
+    fn write_journal(&self, journal: &ApplyJournal) -> io::Result<()> {
         let draft = self.journal.with_extension("new");
         fs::write(&draft, serde_json::to_vec(journal)?)?;
         File::open(&draft)?.sync_all()?;
@@ -285,7 +285,7 @@ impl<'a> Applier<'a> {
         File::open(self.journal.parent().unwrap_or(&self.journal))?.sync_all()
     }
 
-    fn read_journal(&self) -> Result<Option<Journal>> {
+    fn read_journal(&self) -> Result<Option<ApplyJournal>> {
         let read = match fs::read(&self.journal) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
@@ -313,7 +313,7 @@ impl Rollback {
 }
 
 /// Returns the error for `paths` that another program wrote to during an apply or an undo.
-pub fn saved_meanwhile(paths: &[RelPath]) -> Error {
+pub fn concurrent_save_error(paths: &[RelPath]) -> Error {
     Error::refused(format!("{} changed while checkrein was writing to the project", text::some_of(paths)))
         .hint("run the command again to merge with that save")
 }
@@ -323,7 +323,7 @@ pub fn move_journal(paths: &Paths, from: &Path, to: &Path) -> io::Result<()> {
     let old = paths.applies(from).join(JOURNAL);
     let new = paths.applies(to).join(JOURNAL);
     // A held lock means that the apply is still running, and will close its own journal.
-    if old.try_exists()? && !new.try_exists()? && Lock::take(&old.with_file_name("lock"))?.is_some() {
+    if old.try_exists()? && !new.try_exists()? && FileLock::try_acquire(&old.with_file_name("lock"))?.is_some() {
         fs::create_dir_all(paths.applies(to))?;
         fs::rename(old, new)?;
     }

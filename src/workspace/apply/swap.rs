@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use crate::domain::change::{Digest, FileVersion};
 use crate::domain::path::RelPath;
-use crate::workspace::blobs::Blobs;
-use crate::workspace::tree::{Kind, Status, Tree};
+use crate::workspace::blobs::BlobStore;
+use crate::workspace::tree::{EntryKind, FileStatus, FileTree};
 
 const PREFIX: &str = ".checkrein-";
 
@@ -26,7 +26,7 @@ pub type KeepWritersOut = fn(&File) -> bool;
 
 /// Why a file was left alone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Obstacle {
+pub enum SwapObstacle {
     /// The file does not have the expected content.
     Changed,
     /// A program has the file open for writing. Whatever it wrote next would go to a file that no longer has a name.
@@ -34,11 +34,11 @@ pub enum Obstacle {
 }
 
 /// The result of a step that may find a reason to leave the file alone.
-pub type Outcome<T = ()> = io::Result<Result<T, Obstacle>>;
+pub type SwapResult<T = ()> = io::Result<Result<T, SwapObstacle>>;
 
 /// One path of the project, with the hidden names beside it.
-pub struct Slot<'a> {
-    tree: &'a Tree,
+pub struct SwapSlot<'a> {
+    tree: &'a FileTree,
     keep_writers_out: KeepWritersOut,
     path: &'a RelPath,
     /// The name under which new content is written before it moves to the slot. It never holds a file of the user's.
@@ -50,7 +50,7 @@ pub struct Slot<'a> {
 }
 
 /// A file or link that has just been found to hold the expected content.
-struct Inspected {
+struct InspectedFile {
     inode: u64,
     /// The open file, which keeps writers out until it is dropped. This is `None` for a symlink.
     file: Option<File>,
@@ -64,8 +64,8 @@ pub fn is_temporary(name: &OsStr) -> bool {
     })
 }
 
-impl<'a> Slot<'a> {
-    pub fn beside(tree: &'a Tree, path: &'a RelPath, keep_writers_out: KeepWritersOut) -> Self {
+impl<'a> SwapSlot<'a> {
+    pub fn beside(tree: &'a FileTree, path: &'a RelPath, keep_writers_out: KeepWritersOut) -> Self {
         let hash = Digest::of(path.as_bytes()).short();
         let hidden = |suffix: &str| path.parent().join(format!("{PREFIX}{hash}{suffix}"));
         Self { tree, keep_writers_out, path, draft: hidden(""), slot: hidden(".slot"), spare: hidden(".spare") }
@@ -77,10 +77,10 @@ impl<'a> Slot<'a> {
     }
 
     /// Writes `version` into the empty slot, and waits until it is on the disk.
-    pub fn fill(&self, version: FileVersion, blobs: &Blobs) -> io::Result<()> {
+    pub fn fill(&self, version: FileVersion, blobs: &BlobStore) -> io::Result<()> {
         self.tree.create(&self.draft, version.form, |out| blobs.copy_to(version.content, out))?;
-        if self.tree.status(&self.draft)?.is_some_and(|status| status.kind == Kind::File) {
-            let draft = self.tree.file(&self.draft)?;
+        if self.tree.status(&self.draft)?.is_some_and(|status| status.kind == EntryKind::File) {
+            let draft = self.tree.open_file(&self.draft)?;
             self.keep_owner(&draft)?;
             draft.sync_all()?;
         }
@@ -89,10 +89,10 @@ impl<'a> Slot<'a> {
 
     /// Exchanges the path and the slot, provided that the path holds `expected`. If the slot is empty, this moves the
     /// file into it, which deletes the path.
-    pub fn swap(&self, expected: Option<FileVersion>) -> Outcome {
+    pub fn swap(&self, expected: Option<FileVersion>) -> SwapResult {
         let Some(expected) = expected else {
             return match self.tree.rename_without_replacing(&self.slot, self.path) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(Err(Obstacle::Changed)),
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(Err(SwapObstacle::Changed)),
                 moved => moved.map(Ok),
             };
         };
@@ -104,7 +104,7 @@ impl<'a> Slot<'a> {
         let move_or_exchange =
             |from, to| if is_deletion { self.tree.rename_without_replacing(from, to) } else { self.exchange() };
         match move_or_exchange(self.path, &self.slot) {
-            Err(error) if is_lost_race(&error) => return Ok(Err(Obstacle::Changed)),
+            Err(error) if is_lost_race(&error) => return Ok(Err(SwapObstacle::Changed)),
             result => result?,
         }
         // An editor may have renamed a new file into place since the inspection, or begun to open the old one.
@@ -117,11 +117,11 @@ impl<'a> Slot<'a> {
             Err(error) if is_lost_race(&error) => {}
             result => result?,
         }
-        Ok(Err(Obstacle::Changed))
+        Ok(Err(SwapObstacle::Changed))
     }
 
     /// Deletes what the slot holds, provided that it is one of the `stored` versions.
-    pub fn discard(&self, stored: &[Option<FileVersion>]) -> Outcome {
+    pub fn discard(&self, stored: &[Option<FileVersion>]) -> SwapResult {
         self.discard_name(&self.slot, stored)
     }
 
@@ -154,7 +154,7 @@ impl<'a> Slot<'a> {
         Ok(())
     }
 
-    fn discard_name(&self, hidden: &RelPath, stored: &[Option<FileVersion>]) -> Outcome {
+    fn discard_name(&self, hidden: &RelPath, stored: &[Option<FileVersion>]) -> SwapResult {
         if self.tree.status(hidden)?.is_none() {
             return Ok(Ok(()));
         }
@@ -165,25 +165,25 @@ impl<'a> Slot<'a> {
     }
 
     /// Checks that `path` holds one of the `expected` versions, and that no program is writing to it.
-    fn inspect(&self, path: &RelPath, expected: &[Option<FileVersion>]) -> Outcome<Inspected> {
-        let Some(status) = self.tree.status(path)? else { return Ok(Err(Obstacle::Changed)) };
-        let mut inspected = Inspected { inode: status.inode, file: None };
-        if status.kind == Kind::File {
-            let file = match self.tree.file(path) {
-                Err(error) if is_lost_race(&error) => return Ok(Err(Obstacle::Changed)),
+    fn inspect(&self, path: &RelPath, expected: &[Option<FileVersion>]) -> SwapResult<InspectedFile> {
+        let Some(status) = self.tree.status(path)? else { return Ok(Err(SwapObstacle::Changed)) };
+        let mut inspected = InspectedFile { inode: status.inode, file: None };
+        if status.kind == EntryKind::File {
+            let file = match self.tree.open_file(path) {
+                Err(error) if is_lost_race(&error) => return Ok(Err(SwapObstacle::Changed)),
                 opened => opened?,
             };
             let deadline = Instant::now() + WRITER_TIMEOUT;
             while !(self.keep_writers_out)(&file) {
                 if Instant::now() >= deadline {
-                    return Ok(Err(Obstacle::OpenForWriting));
+                    return Ok(Err(SwapObstacle::OpenForWriting));
                 }
                 std::thread::sleep(Duration::from_millis(5));
             }
-            inspected = Inspected { inode: Status::of(&file)?.inode, file: Some(file) };
+            inspected = InspectedFile { inode: FileStatus::of(&file)?.inode, file: Some(file) };
         }
         let found = self.tree.version(path)?;
-        Ok(if found.is_some() && expected.contains(&found) { Ok(inspected) } else { Err(Obstacle::Changed) })
+        Ok(if found.is_some() && expected.contains(&found) { Ok(inspected) } else { Err(SwapObstacle::Changed) })
     }
 
     /// Exchanges the slot and the path: in one step if the file system can, and otherwise through the spare name.
@@ -218,10 +218,10 @@ impl<'a> Slot<'a> {
     /// a file away from its owner.
     fn keep_owner(&self, draft: &File) -> io::Result<()> {
         let earlier = match self.tree.status(self.path)? {
-            Some(status) if status.kind == Kind::File => Some(status),
+            Some(status) if status.kind == EntryKind::File => Some(status),
             _ => self.tree.status(&self.path.parent())?,
         };
-        if let Some(Status { owner: (user, group), .. }) = earlier {
+        if let Some(FileStatus { owner: (user, group), .. }) = earlier {
             // Only root may give a file away. For other users the file becomes theirs, as it would in an editor.
             let _ = std::os::unix::fs::fchown(draft, Some(user), Some(group));
         }

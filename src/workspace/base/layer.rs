@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 
-use super::manifest::{Manifest, Pinned};
-use super::survey::{Seen, Survey};
+use super::manifest::{BaseFile, BaseManifest};
+use super::scan::{ProjectScan, ScannedFile};
 use crate::domain::change::{Digest, FileKind, FileVersion};
 use crate::domain::path::RelPath;
-use crate::os::cancel::Cancel;
+use crate::os::cancel::CancelToken;
 use crate::workspace::blobs::copy_hashing;
-use crate::workspace::git::Piece;
-use crate::workspace::git::index::{self, Entry};
-use crate::workspace::tree::{Status, Time, Tree};
+use crate::workspace::git::GitFileSource;
+use crate::workspace::git::index::{self, IndexEntry};
+use crate::workspace::tree::{FileStatus, FileTime, FileTree};
 
 /// How long a file must have been unchanged before its timestamps prove that. Some file systems round times to two
 /// seconds.
@@ -20,33 +20,33 @@ const SETTLING_SECONDS: i64 = 3;
 
 /// Fills the empty directory `layer` from a scan of the project.
 pub struct LayerWriter<'a> {
-    pub project: &'a Tree,
-    pub survey: &'a Survey,
-    pub layer: &'a Tree,
+    pub project: &'a FileTree,
+    pub scan: &'a ProjectScan,
+    pub layer: &'a FileTree,
     /// When the scan started, in Unix seconds.
-    pub began: i64,
-    pub cancel: &'a Cancel,
+    pub scan_started_at: i64,
+    pub cancel: &'a CancelToken,
 }
 
 /// The result of writing a layer.
-pub struct Written {
+pub struct WrittenLayer {
     /// The updated manifest. It does not list the new layer yet, because that may have stayed empty.
-    pub manifest: Manifest,
+    pub manifest: BaseManifest,
     /// The files that were left out because they could not be read.
     pub unreadable: Vec<RelPath>,
 }
 
 impl LayerWriter<'_> {
     /// Writes the layer, and updates `manifest`, which describes the earlier layers.
-    pub fn write(&self, mut manifest: Manifest) -> io::Result<Written> {
+    pub fn write(&self, mut manifest: BaseManifest) -> io::Result<WrittenLayer> {
         let old_directories =
-            std::mem::replace(&mut manifest.directories, self.survey.directories.keys().cloned().collect());
-        manifest.shared = self.survey.shared.clone();
-        manifest.object_stores = self.survey.object_stores.clone();
+            std::mem::replace(&mut manifest.directories, self.scan.directories.keys().cloned().collect());
+        manifest.shared = self.scan.shared.clone();
+        manifest.object_stores = self.scan.object_stores.clone();
         let mut touched: BTreeSet<RelPath> = manifest.directories.difference(&old_directories).cloned().collect();
         for directory in &touched {
             self.cancel.check()?;
-            self.layer.make_directories(directory)?;
+            self.layer.create_dir_all(directory)?;
         }
 
         // The manifest's files and the scanned files are both sorted, so they are compared in a single pass.
@@ -55,7 +55,7 @@ impl LayerWriter<'_> {
         let mut copied = Vec::new();
         let mut gone = Vec::new();
         let mut unreadable = Vec::new();
-        for (path, scanned) in &self.survey.files {
+        for (path, scanned) in &self.scan.files {
             self.cancel.check()?;
             while let Some((deleted, _)) = earlier.next_if(|(old, _)| *old < path) {
                 gone.push(deleted.clone());
@@ -63,8 +63,8 @@ impl LayerWriter<'_> {
             let mut old = earlier.next_if(|(old, _)| *old == path).map(|(_, base_file)| base_file);
             if let Some(base_file) = old.as_mut().filter(|base_file| self.is_unchanged(path, base_file, scanned)) {
                 base_file.status = scanned.status;
-                base_file.settled = self.is_settled(&scanned.status);
-                base_file.source = scanned.source;
+                base_file.is_settled = self.is_settled(&scanned.status);
+                base_file.is_source = scanned.is_source;
                 continue;
             }
             match self.open(path, scanned) {
@@ -103,86 +103,82 @@ impl LayerWriter<'_> {
         // Directories get their real times too, because some build tools, such as cargo, look at those.
         let touched: BTreeSet<_> =
             touched.iter().flat_map(|directory| directory.directories().chain([directory.clone()])).collect();
-        for (directory, status) in
-            touched.iter().filter_map(|directory| self.survey.directories.get_key_value(directory))
+        for (directory, status) in touched.iter().filter_map(|directory| self.scan.directories.get_key_value(directory))
         {
             self.layer.set_mode(directory, status.mode & 0o777 | 0o700)?;
             self.layer.set_modified(directory, status.modified)?;
         }
-        Ok(Written { manifest, unreadable })
+        Ok(WrittenLayer { manifest, unreadable })
     }
 
-    fn is_unchanged(&self, path: &RelPath, base_file: &Pinned, scanned: &Seen) -> bool {
-        match &scanned.piece {
+    fn is_unchanged(&self, path: &RelPath, base_file: &BaseFile, scanned: &ScannedFile) -> bool {
+        match &scanned.git_source {
             None => base_file.is_current(self.project, path, &scanned.status),
-            Some(Piece::Made(bytes)) => Digest::of(bytes) == base_file.version.content,
-            Some(Piece::Copy(_)) if base_file.settled && base_file.status == scanned.status => true,
-            Some(Piece::Copy(file)) => {
+            Some(GitFileSource::Generated(bytes)) => Digest::of(bytes) == base_file.version.content,
+            Some(GitFileSource::Copy(_)) if base_file.is_settled && base_file.status == scanned.status => true,
+            Some(GitFileSource::Copy(file)) => {
                 std::fs::read(file).is_ok_and(|bytes| Digest::of(&bytes) == base_file.version.content)
             }
         }
     }
 
-    fn open<'s>(&self, path: &RelPath, scanned: &'s Seen) -> io::Result<Box<dyn Read + 's>> {
-        Ok(match &scanned.piece {
-            None => self.project.content(path, form(&scanned.status))?,
-            Some(Piece::Copy(file)) => Box::new(File::open(file)?),
-            Some(Piece::Made(bytes)) => Box::new(&bytes[..]),
+    fn open<'s>(&self, path: &RelPath, scanned: &'s ScannedFile) -> io::Result<Box<dyn Read + 's>> {
+        Ok(match &scanned.git_source {
+            None => self.project.open_content(path, kind_of(&scanned.status))?,
+            Some(GitFileSource::Copy(file)) => Box::new(File::open(file)?),
+            Some(GitFileSource::Generated(bytes)) => Box::new(&bytes[..]),
         })
     }
 
     /// Writes one file into the layer, and returns its entry for the manifest.
-    fn copy(&self, path: &RelPath, scanned: &Seen, content: impl Read, layer: usize) -> io::Result<Pinned> {
-        let form = form(&scanned.status);
-        self.layer.make_directories(&path.parent())?;
+    fn copy(&self, path: &RelPath, scanned: &ScannedFile, content: impl Read, layer: usize) -> io::Result<BaseFile> {
+        let form = kind_of(&scanned.status);
+        self.layer.create_dir_all(&path.parent())?;
         let (content, _) = self.layer.create(path, form, |out| copy_hashing(self.cancel.reader(content), out))?;
         // The status is read again, because a file that was written during the copy must not keep an earlier time.
-        let now = if scanned.piece.is_none() { self.project.status(path).ok().flatten() } else { None };
+        let now = if scanned.git_source.is_none() { self.project.status(path).ok().flatten() } else { None };
         let status = now.unwrap_or(scanned.status);
-        let is_index = scanned.piece.is_some() && path.name() == "index" && path.parent().name() == ".git";
+        let is_index = scanned.git_source.is_some() && path.name() == "index" && path.parent().name() == ".git";
         let earliest_edit = if is_index { self.earliest_hidden_edit(path) } else { None };
         self.layer.set_modified(path, earliest_edit.map_or(status.modified, |edit| edit.min(status.modified)))?;
         let is_settled = self.is_settled(&status);
-        Ok(Pinned {
-            version: FileVersion { form, content },
-            status,
-            settled: is_settled,
-            source: scanned.source,
-            layer,
-        })
+        Ok(BaseFile { version: FileVersion { form, content }, status, is_settled, is_source: scanned.is_source, layer })
     }
 
     /// Finds the files that were edited within the same second as their entry in the git index at `path`, without
     /// changing size, and returns the earliest of those entries' times. git in the sandbox would miss such an edit, and
     /// might overwrite it. But git compares the content of every file that is not older than its index, so the index is
     /// given this time.
-    fn earliest_hidden_edit(&self, path: &RelPath) -> Option<Time> {
+    fn earliest_hidden_edit(&self, path: &RelPath) -> Option<FileTime> {
         let git = path.parent();
-        let files = &self.survey.files;
+        let files = &self.scan.files;
         let scanned = |path: &RelPath| {
             let index = files.binary_search_by(|(known, _)| known.cmp(path)).ok()?;
             Some(&files[index].1)
         };
         let config = scanned(&git.join("config")).or_else(|| scanned(&git.join("common/config")))?;
-        let Some(Piece::Made(config)) = &config.piece else { return None };
+        let Some(GitFileSource::Generated(config)) = &config.git_source else { return None };
         let root = git.parent();
-        let hides_an_edit = |file: &RelPath, entry: &Entry| {
-            scanned(&root.join(file.as_path())).is_some_and(|file| entry.hides_an_edit(&file.status))
+        let hides_an_edit = |file: &RelPath, entry: &IndexEntry| {
+            scanned(&root.join(file.as_path())).is_some_and(|file| entry.misses_edit(&file.status))
         };
         // If the index cannot be read, git in the sandbox reports that.
-        let entries =
-            index::read(self.layer.file(path).ok()?, index::id_bytes(&String::from_utf8_lossy(config)), hides_an_edit)
-                .ok()?;
+        let entries = index::read(
+            self.layer.open_file(path).ok()?,
+            index::id_bytes(&String::from_utf8_lossy(config)),
+            hides_an_edit,
+        )
+        .ok()?;
         entries.values().map(|entry| entry.modified).min()
     }
 
     /// Returns whether the file last changed long enough ago that any later write must change its timestamps.
-    fn is_settled(&self, status: &Status) -> bool {
-        status.changed.0.saturating_add(SETTLING_SECONDS) <= self.began
+    fn is_settled(&self, status: &FileStatus) -> bool {
+        status.changed.0.saturating_add(SETTLING_SECONDS) <= self.scan_started_at
     }
 }
 
 /// Returns the kind of a scanned file, which is always a regular file or a symlink.
-fn form(status: &Status) -> FileKind {
-    status.form().unwrap_or(FileKind::Link)
+fn kind_of(status: &FileStatus) -> FileKind {
+    status.file_kind().unwrap_or(FileKind::Link)
 }

@@ -7,47 +7,47 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::shared::Shared;
+use super::shared::SharedPath;
 use crate::domain::change::{Change, Digest, FileVersion};
 use crate::domain::path::RelPath;
 use crate::workspace::blobs::copy_hashing;
 use crate::workspace::git::ObjectStore;
-use crate::workspace::tree::{Status, Tree};
+use crate::workspace::tree::{FileStatus, FileTree};
 
 /// The version of the manifest's encoding. A base is a cache, so one in another format is rebuilt, never migrated.
 const FORMAT: u32 = 2;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Manifest {
+pub struct BaseManifest {
     /// The names of the layers' directories, oldest first. This field comes first so that it can be read alone.
     pub layers: Vec<String>,
     /// The id of the boot in which the layers were written. They are not synced, so after a reboot they may be
     /// incomplete.
-    pub boot: String,
+    pub boot_id: String,
     #[serde(deserialize_with = "deserialize_sorted_map")]
-    pub files: BTreeMap<RelPath, Pinned>,
+    pub files: BTreeMap<RelPath, BaseFile>,
     pub directories: BTreeSet<RelPath>,
     /// The paths at which some layer hides everything in the layers below it, including the real tree.
     pub erased: BTreeSet<RelPath>,
-    pub shared: Vec<Shared>,
+    pub shared: Vec<SharedPath>,
     pub object_stores: Vec<ObjectStore>,
 }
 
 /// One file or symlink of a base.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Pinned {
+pub struct BaseFile {
     pub version: FileVersion,
     /// The status that the file had in the real tree.
-    pub status: Status,
+    pub status: FileStatus,
     /// Whether the file had been unchanged for long enough that any later write must change its status.
-    pub settled: bool,
+    pub is_settled: bool,
     /// Whether the file is tracked by git, or not ignored.
-    pub source: bool,
+    pub is_source: bool,
     /// The index, in the manifest's list of layers, of the layer that has the content.
     pub layer: usize,
 }
 
-impl Manifest {
+impl BaseManifest {
     /// Returns `None` if the file is missing, damaged or in another format. A caller must never treat that as an empty
     /// base.
     pub fn read(path: &Path) -> Option<Self> {
@@ -79,7 +79,7 @@ impl Manifest {
         let kept = self
             .files
             .iter()
-            .filter(|(path, file)| file.source && !changed.contains(path))
+            .filter(|(path, file)| file.is_source && !changed.contains(path))
             .map(|(path, file)| (path, file.version));
         let mut source: Vec<_> =
             kept.chain(change.files.iter().filter_map(|file| Some((&file.path, file.new?)))).collect();
@@ -94,16 +94,17 @@ impl Manifest {
     }
 }
 
-impl Pinned {
+impl BaseFile {
     /// Returns whether the file in the real `tree`, which now has `status`, is unchanged. A file that cannot be read
     /// counts as changed.
-    pub fn is_current(&self, tree: &Tree, path: &RelPath, status: &Status) -> bool {
-        let hashed = || tree.content(path, self.version.form).and_then(|content| copy_hashing(content, io::sink()));
-        *status == self.status && (self.settled || hashed().is_ok_and(|(digest, _)| digest == self.version.content))
+    pub fn is_current(&self, tree: &FileTree, path: &RelPath, status: &FileStatus) -> bool {
+        let hashed =
+            || tree.open_content(path, self.version.form).and_then(|content| copy_hashing(content, io::sink()));
+        *status == self.status && (self.is_settled || hashed().is_ok_and(|(digest, _)| digest == self.version.content))
     }
 }
 
 /// Deserializes the map from its sorted pairs, which is several times faster than inserting them one by one.
-fn deserialize_sorted_map<'de, D: serde::Deserializer<'de>>(from: D) -> Result<BTreeMap<RelPath, Pinned>, D::Error> {
-    Vec::deserialize(from).map(|pairs: Vec<(RelPath, Pinned)>| pairs.into_iter().collect())
+fn deserialize_sorted_map<'de, D: serde::Deserializer<'de>>(from: D) -> Result<BTreeMap<RelPath, BaseFile>, D::Error> {
+    Vec::deserialize(from).map(|pairs: Vec<(RelPath, BaseFile)>| pairs.into_iter().collect())
 }

@@ -7,8 +7,8 @@
 pub mod layer;
 pub mod manifest;
 pub mod rewind;
+pub mod scan;
 pub mod shared;
-pub mod survey;
 
 use std::collections::HashSet;
 use std::fs;
@@ -17,35 +17,35 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use super::blobs::{Blobs, copy_hashing};
+use super::blobs::{BlobStore, copy_hashing};
 use super::git::ObjectStore;
 use super::overlay;
 use super::project::Project;
 use super::remove::remove_tree;
-use super::tree::Tree;
+use super::tree::FileTree;
 use crate::domain::change::{Change, Digest, FileChange, FileVersion};
 use crate::domain::path::RelPath;
 use crate::domain::run::RunId;
 use crate::domain::text;
 use crate::error::{ErrorContext, Result};
-use crate::os::lock::Lock;
+use crate::os::lock::FileLock;
 use crate::os::process::boot_id;
-use layer::{LayerWriter, Written};
-use manifest::{Manifest, Pinned};
-use shared::Shared;
-use survey::Survey;
+use layer::{LayerWriter, WrittenLayer};
+use manifest::{BaseFile, BaseManifest};
+use scan::ProjectScan;
+use shared::SharedPath;
 
 /// The most layers that a base may have before the project is copied afresh. Each layer slows down path lookups.
-const MOST_LAYERS: usize = 24;
+const MAX_LAYERS: usize = 24;
 
 /// The manifest size, about a thousand files, above which a second thread saves more time than it costs.
-const LARGE_MANIFEST: u64 = 100_000;
+const LARGE_MANIFEST_BYTES: u64 = 100_000;
 
 /// A snapshot of a project.
 pub struct Base {
     /// The project's directory of bases.
     directory: PathBuf,
-    pub(super) manifest: Manifest,
+    pub(super) manifest: BaseManifest,
     /// The cached result of [`Self::source_digest`].
     source: OnceLock<Digest>,
 }
@@ -53,25 +53,25 @@ pub struct Base {
 impl Base {
     /// Takes a snapshot of the project, which is kept until `holder` is released. Also returns notes about the snapshot
     /// for the run.
-    pub fn pin(project: &Project, holder: RunId) -> Result<(Self, Vec<String>)> {
+    pub fn snapshot(project: &Project, holder: RunId) -> Result<(Self, Vec<String>)> {
         let tree = project.open()?;
-        let _lock = take_turn(project).cannot("lock the project's base")?;
+        let _lock = lock_bases(project).cannot("lock the project's base")?;
         let started_at = jiff::Timestamp::now().as_second();
         let latest = project.bases.join("latest");
-        let is_large = latest.metadata().is_ok_and(|metadata| metadata.len() > LARGE_MANIFEST);
-        let (scan, previous) = both(is_large, || Survey::take(project, &tree), || Manifest::read(&latest));
+        let is_large = latest.metadata().is_ok_and(|metadata| metadata.len() > LARGE_MANIFEST_BYTES);
+        let (scan, previous) = run_both(is_large, || ProjectScan::run(project, &tree), || BaseManifest::read(&latest));
         let mut scan = scan?;
-        let save = |manifest: &Manifest| {
+        let save = |manifest: &BaseManifest| {
             // The old file is removed first, because ext4 flushes a file at once when it is renamed over another.
             remove_if_present(&latest)?;
             manifest.write(&latest)?;
-            remove_if_present(&hold(project, holder))?;
-            fs::hard_link(&latest, hold(project, holder))
+            remove_if_present(&hold_path(project, holder))?;
+            fs::hard_link(&latest, hold_path(project, holder))
         };
         let write_and_save = || {
-            let written = extend(project, &tree, &scan, previous, started_at)?;
+            let written = write_base(project, &tree, &scan, previous, started_at)?;
             let (saved, source) =
-                both(is_large, || save(&written.manifest), || written.manifest.source_digest(&Change::default()));
+                run_both(is_large, || save(&written.manifest), || written.manifest.source_digest(&Change::default()));
             saved?;
             io::Result::Ok((written, source))
         };
@@ -79,9 +79,9 @@ impl Base {
         // A partial copy is removed at once, since it may be what filled the disk. After a kill, the removal waits
         // until the run's end is recorded. Whatever remains is removed by the next sweep.
         if result.is_err() && project.cancel.check().is_ok() {
-            let _ = sweep(&project.bases);
+            let _ = remove_unused_layers(&project.bases);
         }
-        let (Written { manifest, unreadable }, source) = result.cannot("copy the project's source")?;
+        let (WrittenLayer { manifest, unreadable }, source) = result.cannot("copy the project's source")?;
         let mut notes = std::mem::take(&mut scan.notes);
         if is_large {
             // Freeing a large scan takes a while. If the thread cannot be spawned, the scan is freed here.
@@ -94,10 +94,16 @@ impl Base {
     }
 
     /// Adds `change` to this base, in a new layer that only `holder` uses.
-    pub fn absorb(&mut self, project: &Project, holder: RunId, change: &Change, blobs: &Blobs) -> io::Result<()> {
-        let _lock = take_turn(project)?;
+    pub fn add_change(
+        &mut self,
+        project: &Project,
+        holder: RunId,
+        change: &Change,
+        blobs: &BlobStore,
+    ) -> io::Result<()> {
+        let _lock = lock_bases(project)?;
         let directory = new_layer(project)?;
-        let layer = Tree::open(&directory)?;
+        let layer = FileTree::open(&directory)?;
         let removed = overlay::removals(self, change);
         self.source.take();
         let manifest = &mut self.manifest;
@@ -105,16 +111,16 @@ impl Base {
             project.cancel.check()?;
             manifest.files.remove(path);
             let Some(version) = *new else { continue };
-            layer.make_directories(&path.parent())?;
+            layer.create_dir_all(&path.parent())?;
             layer.create(path, version.form, |out| blobs.copy_to(version.content, out))?;
             let status = layer.status(path)?.ok_or(io::ErrorKind::NotFound)?;
             manifest.files.insert(
                 path.clone(),
-                Pinned {
+                BaseFile {
                     version,
                     status,
-                    settled: false,
-                    source: !path.is_within(&RelPath::new(".git")),
+                    is_settled: false,
+                    is_source: !path.is_within(&RelPath::new(".git")),
                     layer: manifest.layers.len(),
                 },
             );
@@ -132,38 +138,38 @@ impl Base {
             .directories
             .retain(|directory| !is_gone(directory) && !directory.directories().any(|parent| is_gone(&parent)));
         manifest.layers.push(directory.file_name().unwrap_or_default().to_string_lossy().into_owned());
-        manifest.write(&hold(project, holder))
+        manifest.write(&hold_path(project, holder))
     }
 
     /// Returns the base that `holder` holds, or `None` if it has none or the manifest cannot be read.
     pub fn held_by(project: &Project, holder: RunId) -> Option<Self> {
-        let manifest = Manifest::read(&hold(project, holder))?;
+        let manifest = BaseManifest::read(&hold_path(project, holder))?;
         Some(Self { directory: project.bases.clone(), manifest, source: OnceLock::new() })
     }
 
     /// Makes `other` hold the same base as `holder`.
     pub fn share(project: &Project, holder: RunId, other: RunId) -> io::Result<()> {
-        let _lock = take_turn(project)?;
-        remove_if_present(&hold(project, other))?;
-        fs::hard_link(hold(project, holder), hold(project, other))
+        let _lock = lock_bases(project)?;
+        remove_if_present(&hold_path(project, other))?;
+        fs::hard_link(hold_path(project, holder), hold_path(project, other))
     }
 
     /// Releases the base that `holder` holds. Its layers stay until [`Self::remove_unused`].
     pub fn release(project: &Project, holder: RunId) -> io::Result<()> {
-        remove_if_present(&hold(project, holder))
+        remove_if_present(&hold_path(project, holder))
     }
 
     /// Discards the latest base, so that the next run copies the project afresh.
     pub fn forget_latest(project: &Project) -> io::Result<()> {
-        let _lock = Lock::wait(&project.bases.join("lock"))?;
+        let _lock = FileLock::acquire(&project.bases.join("lock"))?;
         remove_if_present(&project.bases.join("latest"))
     }
 
     /// Removes the layers that no run holds. It does nothing while another run is making a base, since that run will
     /// call this too when it ends.
     pub fn remove_unused(project: &Project) -> io::Result<()> {
-        match Lock::take(&project.bases.join("lock")) {
-            Ok(Some(_lock)) => sweep(&project.bases),
+        match FileLock::try_acquire(&project.bases.join("lock")) {
+            Ok(Some(_lock)) => remove_unused_layers(&project.bases),
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => Ok(()),
         }
@@ -180,7 +186,7 @@ impl Base {
     }
 
     /// Returns the paths that the sandbox reads from the real tree instead of from this snapshot, sorted.
-    pub fn shared(&self) -> &[Shared] {
+    pub fn shared(&self) -> &[SharedPath] {
         &self.manifest.shared
     }
 
@@ -193,7 +199,7 @@ impl Base {
     }
 
     pub fn is_source(&self, path: &RelPath) -> bool {
-        self.manifest.files.get(path).is_some_and(|base_file| base_file.source)
+        self.manifest.files.get(path).is_some_and(|base_file| base_file.is_source)
     }
 
     pub fn version(&self, path: &RelPath) -> Option<FileVersion> {
@@ -201,7 +207,7 @@ impl Base {
     }
 
     /// Returns the content at `path` after `change`, or `None` if there is no file.
-    pub fn read(&self, change: &Change, path: &RelPath, blobs: &Blobs) -> io::Result<Option<Vec<u8>>> {
+    pub fn read(&self, change: &Change, path: &RelPath, blobs: &BlobStore) -> io::Result<Option<Vec<u8>>> {
         match (change.file(path), self.manifest.files.get(path)) {
             (Some(file), _) => file.new.map(|new| blobs.get(new.content)).transpose(),
             (None, Some(base_file)) => {
@@ -219,7 +225,7 @@ impl Base {
 
     /// Returns the paths of the source files under `directory`.
     pub fn source_below(&self, directory: &RelPath) -> impl Iterator<Item = &RelPath> + use<'_> {
-        self.manifest.files.range(directory.below()).filter(|(_, base_file)| base_file.source).map(|(path, _)| path)
+        self.manifest.files.range(directory.below()).filter(|(_, base_file)| base_file.is_source).map(|(path, _)| path)
     }
 
     pub fn object_stores(&self) -> &[ObjectStore] {
@@ -227,12 +233,12 @@ impl Base {
     }
 
     /// Returns false if the machine went down before all of this base had reached the disk.
-    pub fn is_whole(&self) -> bool {
-        let intact = |(path, base_file): (&RelPath, &Pinned)| {
+    pub fn is_intact(&self) -> bool {
+        let intact = |(path, base_file): (&RelPath, &BaseFile)| {
             let hashed = self.content(path, base_file).and_then(|content| copy_hashing(content, io::sink()));
             hashed.is_ok_and(|(digest, _)| digest == base_file.version.content)
         };
-        self.manifest.boot == boot_id() || self.manifest.files.iter().all(intact)
+        self.manifest.boot_id == boot_id() || self.manifest.files.iter().all(intact)
     }
 
     /// Returns the directories of the layers, newest first, as an overlay stacks them.
@@ -240,53 +246,53 @@ impl Base {
         self.manifest.layers.iter().rev().map(|name| self.directory.join("layers").join(name))
     }
 
-    pub(super) fn content(&self, path: &RelPath, base_file: &Pinned) -> io::Result<Box<dyn Read>> {
-        self.layer_of(base_file)?.content(path, base_file.version.form)
+    pub(super) fn content(&self, path: &RelPath, base_file: &BaseFile) -> io::Result<Box<dyn Read>> {
+        self.layer_of(base_file)?.open_content(path, base_file.version.form)
     }
 
     /// Returns the text of an ignore, attributes or config file. If such a file was lost in a crash, a change gets more
     /// files than it should, and never fewer.
-    pub(super) fn text(&self, path: &RelPath) -> Option<String> {
-        self.layer_of(self.manifest.files.get(path)?).ok()?.text(path)
+    pub(super) fn read_text(&self, path: &RelPath) -> Option<String> {
+        self.layer_of(self.manifest.files.get(path)?).ok()?.read_text(path)
     }
 
     /// Opens the layer that has the content of `base_file`.
-    pub(super) fn layer_of(&self, base_file: &Pinned) -> io::Result<Tree> {
+    pub(super) fn layer_of(&self, base_file: &BaseFile) -> io::Result<FileTree> {
         let name = self.manifest.layers.get(base_file.layer).ok_or(io::ErrorKind::NotFound)?;
-        Tree::open(&self.directory.join("layers").join(name))
+        FileTree::open(&self.directory.join("layers").join(name))
     }
 }
 
 /// Brings the `latest` base up to date with `scan` by adding a layer, or copies the project afresh if that is not
 /// possible.
-fn extend(
+fn write_base(
     project: &Project,
-    tree: &Tree,
-    scan: &Survey,
-    latest: Option<Manifest>,
+    tree: &FileTree,
+    scan: &ProjectScan,
+    latest: Option<BaseManifest>,
     started_at: i64,
-) -> io::Result<Written> {
+) -> io::Result<WrittenLayer> {
     let layers = project.bases.join("layers");
-    let is_usable = |previous: &Manifest| {
+    let is_usable = |previous: &BaseManifest| {
         // A shared path is read from the real tree, so no earlier layer may cover it with a whiteout or a copy.
-        let is_covered = |shared: &Shared| {
+        let is_covered = |shared: &SharedPath| {
             let was_file = |path: &RelPath| previous.erased.contains(path) || previous.files.contains_key(path);
             previous.directories.contains(&shared.path)
                 || was_file(&shared.path)
                 || shared.path.directories().any(|path| was_file(&path))
         };
-        previous.boot == boot_id()
-            && previous.layers.len() < MOST_LAYERS
+        previous.boot_id == boot_id()
+            && previous.layers.len() < MAX_LAYERS
             && previous.layers.iter().all(|name| layers.join(name).is_dir())
             && !scan.shared.iter().any(is_covered)
     };
-    let write = |previous: Manifest| {
+    let write = |previous: BaseManifest| {
         let directory = new_layer(project)?;
-        let layer = Tree::open(&directory)?;
+        let layer = FileTree::open(&directory)?;
         let mut written =
-            LayerWriter { project: tree, survey: scan, layer: &layer, began: started_at, cancel: &project.cancel }
+            LayerWriter { project: tree, scan, layer: &layer, scan_started_at: started_at, cancel: &project.cancel }
                 .write(previous)?;
-        written.manifest.boot = boot_id();
+        written.manifest.boot_id = boot_id();
         // A new layer that stayed empty is removed again, unless it is the only one.
         if written.manifest.layers.is_empty() || fs::remove_dir(&directory).is_err() {
             written.manifest.layers.push(directory.file_name().unwrap_or_default().to_string_lossy().into_owned());
@@ -300,11 +306,11 @@ fn extend(
     {
         return Ok(written);
     }
-    write(Manifest::default())
+    write(BaseManifest::default())
 }
 
 /// Runs `first` and `second`. If `in_parallel` is set and a thread can be spawned, they run at the same time.
-fn both<A, B: Send>(in_parallel: bool, first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
+fn run_both<A, B: Send>(in_parallel: bool, first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
     std::thread::scope(|scope| {
         let builder = std::thread::Builder::new().name("base-snapshot".into());
         let thread = if in_parallel { builder.spawn_scoped(scope, &second).ok() } else { None };
@@ -322,12 +328,13 @@ fn new_layer(project: &Project) -> io::Result<PathBuf> {
 }
 
 /// Removes the layers that no manifest lists. The caller must hold the lock on `directory`.
-fn sweep(directory: &Path) -> io::Result<()> {
+fn remove_unused_layers(directory: &Path) -> io::Result<()> {
     // The latest base is only a cache, so one that cannot be read needs no layers.
-    let mut needed: HashSet<String> = Manifest::read_layers(&directory.join("latest")).into_iter().flatten().collect();
+    let mut needed: HashSet<String> =
+        BaseManifest::read_layers(&directory.join("latest")).into_iter().flatten().collect();
     for hold in fs::read_dir(directory.join("holds"))? {
         // A run whose manifest cannot be read may be using any layer, so all of them stay until that run is released.
-        let Some(layers) = Manifest::read_layers(&hold?.path()) else { return Ok(()) };
+        let Some(layers) = BaseManifest::read_layers(&hold?.path()) else { return Ok(()) };
         needed.extend(layers);
     }
     for layer in fs::read_dir(directory.join("layers"))?.flatten() {
@@ -339,10 +346,10 @@ fn sweep(directory: &Path) -> io::Result<()> {
 }
 
 /// Creates the project's directory of bases if it is missing, and takes its lock.
-fn take_turn(project: &Project) -> io::Result<Lock> {
+fn lock_bases(project: &Project) -> io::Result<FileLock> {
     fs::create_dir_all(project.bases.join("layers"))?;
     fs::create_dir_all(project.bases.join("holds"))?;
-    Lock::wait_unless_cancelled(&project.bases.join("lock"), &project.cancel)
+    FileLock::acquire_unless_cancelled(&project.bases.join("lock"), &project.cancel)
 }
 
 fn remove_if_present(path: &Path) -> io::Result<()> {
@@ -352,25 +359,25 @@ fn remove_if_present(path: &Path) -> io::Result<()> {
     }
 }
 
-fn hold(project: &Project, holder: RunId) -> PathBuf {
+fn hold_path(project: &Project, holder: RunId) -> PathBuf {
     project.bases.join("holds").join(holder.to_string())
 }
 
 /// A long task keeps its base between rounds under the holder number that is this plus the task's key. No run's number
 /// is that high.
-pub const LONG_TASKS: RunId = 1 << 48;
+pub const LONG_TASK_HOLDERS: RunId = 1 << 48;
 
 /// Returns a holder for a base that this process needs only briefly. It is the negated pid: no run has a negative
 /// number, and retention releases the hold once the process is gone.
-pub fn passing_holder() -> RunId {
+pub fn temporary_holder() -> RunId {
     -RunId::from(std::process::id())
 }
 
 /// Cleans up one project's `directory` of bases. Releases each holder for which `is_live` is false, discards the latest
 /// base if it is older than `keep`, since that is only a cache, and removes the unused layers.
-pub fn tidy(directory: &Path, keep: Duration, is_live: impl Fn(RunId) -> bool) -> io::Result<()> {
+pub fn clean_up(directory: &Path, keep: Duration, is_live: impl Fn(RunId) -> bool) -> io::Result<()> {
     // The scheduler calls this, and must not wait for a run that is copying its project.
-    let Some(_lock) = Lock::take(&directory.join("lock"))? else { return Ok(()) };
+    let Some(_lock) = FileLock::try_acquire(&directory.join("lock"))? else { return Ok(()) };
     for hold in fs::read_dir(directory.join("holds"))?.flatten() {
         if !hold.file_name().to_string_lossy().parse().is_ok_and(&is_live) {
             fs::remove_file(hold.path())?;
@@ -381,5 +388,5 @@ pub fn tidy(directory: &Path, keep: Duration, is_live: impl Fn(RunId) -> bool) -
     if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > keep)) {
         fs::remove_file(latest)?;
     }
-    sweep(directory)
+    remove_unused_layers(directory)
 }

@@ -3,60 +3,61 @@
 use std::path::Path;
 
 use super::Base;
-use super::manifest::Pinned;
+use super::manifest::BaseFile;
 use crate::domain::change::{Change, FileChange, FileKind, FileVersion};
 use crate::domain::path::RelPath;
 use crate::domain::run::RunId;
 use crate::error::{ErrorContext, Result};
 use crate::policy::files::is_reserved;
-use crate::workspace::blobs::Blobs;
-use crate::workspace::git::history::{self, Entry, History};
-use crate::workspace::merge::stored_version;
+use crate::workspace::blobs::BlobStore;
+use crate::workspace::git::history::{self, CommitEntry, GitHistory};
+use crate::workspace::merge::store_version;
 use crate::workspace::project::Project;
 
 impl Base {
     /// Makes this base's source match `commit`. Submodules and `.checkrein/` stay as they are checked out. `scratch` is
     /// a directory for temporary files.
     pub fn rewind(&mut self, project: &Project, holder: RunId, commit: &str, scratch: &Path) -> Result<()> {
-        let history = History::of(&project.root, &project.submitter)?.with_cancel(&project.cancel);
+        let history = GitHistory::open(&project.root, &project.submitter)?.with_cancel(&project.cancel);
         let entries = history.entries(commit)?;
-        let checkout = history.stage(commit, scratch)?;
+        let checkout = history.scratch_checkout(commit, scratch)?;
         let contents = tempfile::tempdir_in(scratch).cannot("create a temporary directory for git")?;
-        let blobs = Blobs::at(contents.path().into());
+        let blobs = BlobStore::new(contents.path().into());
         let base_files = &self.manifest.files;
         let is_kept = |path: &RelPath| {
             let is_nested = |directory: RelPath| {
-                entries.get(&directory).is_some_and(|entry| entry.mode == history::SUBMODULE)
+                entries.get(&directory).is_some_and(|entry| entry.mode == history::SUBMODULE_MODE)
                     || self.is_repository(&directory)
             };
             is_reserved(path) || path.directories().any(is_nested)
         };
 
-        let files = entries.iter().filter(|(path, entry)| entry.mode != history::SUBMODULE && !is_kept(path));
+        let files = entries.iter().filter(|(path, entry)| entry.mode != history::SUBMODULE_MODE && !is_kept(path));
         let (hidden, shown): (Vec<_>, Vec<_>) = files.partition(|(path, _)| project.policy.hides(path, false, true));
-        let differs = |(path, entry): &(&RelPath, &Entry)| {
-            project.cancel.check().is_ok() && !base_files.get(path).is_some_and(|file| self.is_entry(path, file, entry))
+        let differs = |(path, entry): &(&RelPath, &CommitEntry)| {
+            project.cancel.check().is_ok()
+                && !base_files.get(path).is_some_and(|file| self.matches_entry(path, file, entry))
         };
         let differing: Vec<_> = shown.into_iter().filter(differs).map(|(path, _)| path).collect();
         project.cancel.check().cannot("compare the project with the commit")?;
         checkout.check_out(&differing)?;
 
-        let checked_out = checkout.files()?;
+        let checked_out = checkout.work_tree()?;
         let mut files = Vec::new();
         let mut put = |path: &RelPath, new| files.push(FileChange { path: path.clone(), old: None, new });
         for path in differing {
             project.cancel.check().cannot(format_args!("check out {path}"))?;
-            let new = stored_version(&checked_out, path, &blobs).cannot(format_args!("check out {path}"))?;
+            let new = store_version(&checked_out, path, &blobs).cannot(format_args!("check out {path}"))?;
             // The file may have differed from the commit's blob only by its line endings, or by another filter.
-            let is_same = |(old, new): (&Pinned, FileVersion)| {
-                old.source && old.version.content == new.content && git_mode(old.version.form) == git_mode(new.form)
+            let is_same = |(old, new): (&BaseFile, FileVersion)| {
+                old.is_source && old.version.content == new.content && git_mode(old.version.form) == git_mode(new.form)
             };
             if !base_files.get(path).zip(new).is_some_and(is_same) {
                 put(path, new);
             }
         }
         for (path, file) in base_files {
-            if file.source && !entries.contains_key(path) && !is_kept(path) {
+            if file.is_source && !entries.contains_key(path) && !is_kept(path) {
                 put(path, None);
             }
         }
@@ -80,21 +81,23 @@ impl Base {
             }
         }
         files.sort_by(|a, b| a.path.cmp(&b.path));
-        self.absorb(project, holder, &Change::of(files), &blobs)
+        self.add_change(project, holder, &Change::of(files), &blobs)
             .cannot(format_args!("check out the commit {commit:.10}"))
     }
 
     /// Returns whether a file of this base has exactly the mode and the blob of a commit's `entry`.
-    fn is_entry(&self, path: &RelPath, base_file: &Pinned, entry: &Entry) -> bool {
+    fn matches_entry(&self, path: &RelPath, base_file: &BaseFile, entry: &CommitEntry) -> bool {
         let blob_id = || history::sha1_blob_id(base_file.status.size, self.content(path, base_file)?);
         // A file that cannot be read counts as different, and is checked out afresh.
-        base_file.source && git_mode(base_file.version.form) == entry.mode && blob_id().is_ok_and(|id| id == entry.id)
+        base_file.is_source
+            && git_mode(base_file.version.form) == entry.mode
+            && blob_id().is_ok_and(|id| id == entry.id)
     }
 }
 
 fn git_mode(form: FileKind) -> u32 {
     match form {
-        FileKind::Link => history::LINK,
+        FileKind::Link => history::SYMLINK_MODE,
         FileKind::File { mode } if mode & 0o100 != 0 => 0o100_755,
         FileKind::File { .. } => 0o100_644,
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::path::RelPath;
 use crate::policy::files::scratch;
-use crate::workspace::tree::{Kind, Status, Time, Tree};
+use crate::workspace::tree::{EntryKind, FileStatus, FileTime, FileTree};
 
 /// An ignored file or directory that is larger than this is shared. A smaller one is copied into the base.
 pub(super) const LARGE_BYTES: u64 = 4 << 20;
@@ -14,28 +14,30 @@ const LARGE_ENTRIES: usize = 500;
 
 /// How many entries of a data directory are checked for writes. Such a directory may be huge, and no build tool relies
 /// on its times.
-const MOST_DATA_ENTRIES: usize = 20_000;
+const MAX_DATA_ENTRIES: usize = 20_000;
 
 /// A path that a sandbox reads from the real tree.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Shared {
+pub struct SharedPath {
     pub path: RelPath,
-    pub holds: Contents,
+    pub kind: SharedKind,
 }
 
 /// What a shared path holds, which decides how closely it is watched for writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Contents {
+pub enum SharedKind {
     Dependencies,
     Build,
     Data,
 }
 
-impl Contents {
+impl SharedKind {
     /// Returns the kind of `directory` if its name or a marker file shows that it belongs to a tool, whatever the
     /// ignore files say.
-    pub fn by_mark(tree: &Tree, directory: &RelPath) -> Option<Self> {
-        let has = |name: &str| matches!(tree.status(&directory.join(name)), Ok(Some(Status { kind: Kind::File, .. })));
+    pub fn detect(tree: &FileTree, directory: &RelPath) -> Option<Self> {
+        let has = |name: &str| {
+            matches!(tree.status(&directory.join(name)), Ok(Some(FileStatus { kind: EntryKind::File, .. })))
+        };
         if scratch::is_dependencies(directory.name()) || has(scratch::ENVIRONMENT_MARK) {
             Some(Self::Dependencies)
         } else if has(scratch::CACHE_MARK) {
@@ -46,24 +48,25 @@ impl Contents {
     }
 }
 
-impl Shared {
+impl SharedPath {
     /// Returns whether the host has written to this path at or after `since`.
-    pub fn written_since(&self, project: &Tree, since: Time) -> bool {
+    pub fn written_since(&self, project: &FileTree, since: FileTime) -> bool {
         // Build output that is dated in the future counts too, because it looks newer than every source file.
-        let written =
-            |status: &Status| status.changed >= since || (self.holds == Contents::Build && status.modified >= since);
+        let written = |status: &FileStatus| {
+            status.changed >= since || (self.kind == SharedKind::Build && status.modified >= since)
+        };
         let Ok(Some(top)) = project.status(&self.path) else { return false };
         written(&top)
-            || match self.holds {
-                Contents::Dependencies => false,
-                Contents::Build => walk(project, &self.path).any(|status| written(&status)),
-                Contents::Data => walk(project, &self.path).take(MOST_DATA_ENTRIES).any(|status| written(&status)),
+            || match self.kind {
+                SharedKind::Dependencies => false,
+                SharedKind::Build => walk(project, &self.path).any(|status| written(&status)),
+                SharedKind::Data => walk(project, &self.path).take(MAX_DATA_ENTRIES).any(|status| written(&status)),
             }
     }
 }
 
 /// Returns whether `directory` has too many entries or bytes to be copied into a base.
-pub(super) fn is_large(tree: &Tree, directory: &RelPath) -> bool {
+pub(super) fn is_large(tree: &FileTree, directory: &RelPath) -> bool {
     let mut bytes = 0;
     walk(tree, directory).enumerate().any(|(count, status)| {
         bytes += status.size;
@@ -72,11 +75,11 @@ pub(super) fn is_large(tree: &Tree, directory: &RelPath) -> bool {
 }
 
 /// Lazily returns the status of everything under `directory`, and skips what cannot be read.
-fn walk<'a>(tree: &'a Tree, directory: &RelPath) -> impl Iterator<Item = Status> + 'a {
+fn walk<'a>(tree: &'a FileTree, directory: &RelPath) -> impl Iterator<Item = FileStatus> + 'a {
     let mut pending = tree.entries(directory).unwrap_or_default();
     std::iter::from_fn(move || {
         let (path, status) = pending.pop()?;
-        if status.kind == Kind::Directory {
+        if status.kind == EntryKind::Directory {
             pending.extend(tree.entries(&path).unwrap_or_default());
         }
         Some(status)
@@ -84,7 +87,7 @@ fn walk<'a>(tree: &'a Tree, directory: &RelPath) -> impl Iterator<Item = Status>
 }
 
 /// Returns the warning for a shared path that belongs to another user or group.
-pub fn foreign_note(shared: &RelPath) -> String {
+pub fn foreign_owner_note(shared: &RelPath) -> String {
     format!(
         "the run cannot change or remove files in {shared} that belong to another user or group; `chown -R` it to yourself"
     )

@@ -9,17 +9,17 @@ use crate::domain::path::RelPath;
 use crate::domain::task::Submitter;
 use crate::policy::files::scratch;
 use crate::workspace::base::Base;
-use crate::workspace::base::shared::Contents;
-use crate::workspace::git::Repository;
-use crate::workspace::ignores::Ignores;
+use crate::workspace::base::shared::SharedKind;
+use crate::workspace::git::GitRepository;
+use crate::workspace::ignores::IgnoreRules;
 use crate::workspace::overlay::MountStrategy;
-use crate::workspace::tree::{Status, Tree};
+use crate::workspace::tree::{FileStatus, FileTree};
 
 /// Classifies paths during a walk of a sandbox's upper layer.
 pub struct PathClassifier<'a> {
     pub base: &'a Base,
     /// The layer that holds what the sandbox has written.
-    pub upper: &'a Tree,
+    pub upper: &'a FileTree,
     /// Whether `upper` holds the whole project, and not only what differs from the base.
     pub is_copy: bool,
     /// The text of the user's global ignore file.
@@ -29,19 +29,19 @@ pub struct PathClassifier<'a> {
 /// A [`PathClassifier`] for single paths while the sandbox is running. It caches the ignore rules.
 pub struct LivePathClassifier {
     pub base: Arc<Base>,
-    pub upper: Tree,
+    pub upper: FileTree,
     is_copy: bool,
     /// Whether the sandbox reads shared paths from the real tree, and not from copies.
     pub reads_real_tree: bool,
     global_ignores: String,
     /// The cached rules of each directory, with the status of the `.gitignore` that the sandbox had written there, if
     /// any.
-    known: HashMap<RelPath, (Option<Status>, Ignores)>,
+    rule_cache: HashMap<RelPath, (Option<FileStatus>, IgnoreRules)>,
 }
 
 impl PathClassifier<'_> {
     /// Returns the ignore rules inside `directory`, given the `outer` rules of its parent.
-    pub fn enter(&self, outer: &Ignores, directory: &RelPath) -> Ignores {
+    pub fn enter(&self, outer: &IgnoreRules, directory: &RelPath) -> IgnoreRules {
         let is_repository = self.base.is_repository(directory);
         outer.enter(directory, is_repository, self.global_ignores, |path| self.final_text(path))
     }
@@ -53,20 +53,20 @@ impl PathClassifier<'_> {
             return true;
         }
         // A directory that cannot be opened is reported by the walk that reads it.
-        let Ok(opened) = self.upper.directory(directory) else { return false };
+        let Ok(opened) = self.upper.open_directory(directory) else { return false };
         let mut value = [0];
         rustix::fs::fgetxattr(opened, "user.overlay.opaque", &mut value).is_ok() && value == *b"y"
     }
 
     /// Returns whether new files in `directory` are scratch. `ignores` holds the rules of its parent.
-    pub fn is_scratch_directory(&self, directory: &RelPath, ignores: &Ignores) -> bool {
+    pub fn is_scratch_directory(&self, directory: &RelPath, ignores: &IgnoreRules) -> bool {
         let is_submodule = self.base.is_repository(directory) && self.base.source_below(directory).next().is_some();
         !is_submodule
             && (self.base.is_shared(directory)
                 || scratch::is_cache(directory.name())
                 || scratch::is_version_control(directory.name())
-                || ignores.ignores(directory, true)
-                || Contents::by_mark(self.upper, directory).is_some()
+                || ignores.is_ignored(directory, true)
+                || SharedKind::detect(self.upper, directory).is_some()
                 || self.new_checkout(directory).is_some())
     }
 
@@ -78,38 +78,42 @@ impl PathClassifier<'_> {
         }
         // In each of these cases the marker is a file that points to the repository. A separate repository has a
         // directory there.
-        match self.upper.text(&directory.join(".git")) {
+        match self.upper.read_text(&directory.join(".git")) {
             Some(link) if link.contains("/worktrees/") => Some("a git worktree"),
             Some(_) if self.base.manifest.directories.contains(directory) => {
                 Some("a submodule that you have not checked out")
             }
-            _ => self.upper.text(&directory.join(".jj/repo")).map(|_| "a jj workspace"),
+            _ => self.upper.read_text(&directory.join(".jj/repo")).map(|_| "a jj workspace"),
         }
     }
 
     /// Returns whether a file is scratch, given that it is not source in the base and that its directory is not
     /// scratch.
-    pub fn is_scratch_file(&self, path: &RelPath, ignores: &Ignores) -> bool {
-        ignores.ignores(path, false) || self.base.is_shared(path)
+    pub fn is_scratch_file(&self, path: &RelPath, ignores: &IgnoreRules) -> bool {
+        ignores.is_ignored(path, false) || self.base.is_shared(path)
     }
 
     /// Returns the text of an ignore file as the run has left it. Files under `.git` are never part of a change, so
     /// those are read from the base.
     fn final_text(&self, path: &RelPath) -> Option<String> {
         let is_replaced = || matches!(self.upper.status(path), Ok(Some(_))) || self.is_opaque(&path.parent());
-        if path.name() == ".gitignore" && is_replaced() { self.upper.text(path) } else { self.base.text(path) }
+        if path.name() == ".gitignore" && is_replaced() {
+            self.upper.read_text(path)
+        } else {
+            self.base.read_text(path)
+        }
     }
 }
 
 impl LivePathClassifier {
-    pub fn new(base: Arc<Base>, upper: Tree, strategy: MountStrategy, global_ignores: String) -> Self {
+    pub fn new(base: Arc<Base>, upper: FileTree, strategy: MountStrategy, global_ignores: String) -> Self {
         Self {
             base,
             upper,
             is_copy: strategy == MountStrategy::AllCopied,
             reads_real_tree: strategy == MountStrategy::Layered,
             global_ignores,
-            known: HashMap::new(),
+            rule_cache: HashMap::new(),
         }
     }
 
@@ -132,7 +136,7 @@ impl LivePathClassifier {
             is_copy: self.is_copy,
             global_ignores: &self.global_ignores,
         };
-        let mut ignores = Ignores::default();
+        let mut ignores = IgnoreRules::default();
         for directory in [RelPath::root()].into_iter().chain(path.directories()) {
             if !directory.is_root() && classifier.is_scratch_directory(&directory, &ignores) {
                 return true;
@@ -140,10 +144,12 @@ impl LivePathClassifier {
             let written = self.upper.status(&directory.join(".gitignore")).ok().flatten();
             // The cached rules are dropped when the sandbox changes the `.gitignore`, or when the cache has grown
             // large.
-            if self.known.get(&directory).is_some_and(|(before, _)| *before != written) || self.known.len() > 10_000 {
-                self.known.retain(|cached, _| !cached.is_within(&directory));
+            if self.rule_cache.get(&directory).is_some_and(|(before, _)| *before != written)
+                || self.rule_cache.len() > 10_000
+            {
+                self.rule_cache.retain(|cached, _| !cached.is_within(&directory));
             }
-            let entry = self.known.entry(directory.clone());
+            let entry = self.rule_cache.entry(directory.clone());
             let (_, rules) = entry.or_insert_with(|| (written, classifier.enter(&ignores, &directory)));
             ignores = rules.clone();
         }
@@ -151,7 +157,7 @@ impl LivePathClassifier {
     }
 
     /// Returns whether an overlay would refuse to rename `directory`, because some of it is in a lower layer.
-    pub fn is_anchored(&self, directory: &RelPath, real: &Tree) -> bool {
+    pub fn needs_copy_up(&self, directory: &RelPath, real: &FileTree) -> bool {
         let classifier =
             PathClassifier { base: &self.base, upper: &self.upper, is_copy: self.is_copy, global_ignores: "" };
         let is_lower = self.base.manifest.directories.contains(directory)
@@ -163,22 +169,22 @@ impl LivePathClassifier {
 
 /// Returns whether a run that started now would treat `path` as scratch.
 pub fn is_scratch_on_host(project: &Path, submitter: &Submitter, path: &RelPath) -> bool {
-    let Ok(tree) = Tree::open(project) else { return false };
-    let is_tracked = Repository::at(project, submitter)
+    let Ok(tree) = FileTree::open(project) else { return false };
+    let is_tracked = GitRepository::open(project, submitter)
         .and_then(|repository| repository.tracked(None).ok())
         .is_some_and(|paths| paths.contains(path));
-    let enter = |outer: &Ignores, directory: &RelPath| {
-        outer.enter(directory, false, &submitter.git_excludes, |file| tree.text(file))
+    let enter = |outer: &IgnoreRules, directory: &RelPath| {
+        outer.enter(directory, false, &submitter.git_excludes, |file| tree.read_text(file))
     };
-    let mut ignores = enter(&Ignores::default(), &RelPath::root());
+    let mut ignores = enter(&IgnoreRules::default(), &RelPath::root());
     let in_scratch_directory = path.directories().any(|directory| {
         let belongs_to_a_tool = directory.name() == ".git"
             || scratch::is_version_control(directory.name())
             || scratch::is_cache(directory.name())
-            || Contents::by_mark(&tree, &directory).is_some();
-        let is_ignored = ignores.ignores(&directory, true);
+            || SharedKind::detect(&tree, &directory).is_some();
+        let is_ignored = ignores.is_ignored(&directory, true);
         ignores = enter(&ignores, &directory);
         belongs_to_a_tool || is_ignored
     });
-    !is_tracked && (in_scratch_directory || ignores.ignores(path, false))
+    !is_tracked && (in_scratch_directory || ignores.is_ignored(path, false))
 }

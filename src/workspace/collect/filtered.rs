@@ -10,12 +10,12 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use super::repository::HostRepository;
-use super::{Collected, Collector, Correction, Corrections};
+use super::{CollectedChange, Collector, Correction, Corrections};
 use crate::domain::change::{Digest, FileKind};
 use crate::domain::path::RelPath;
 use crate::error::is_disk_full;
-use crate::workspace::git::filter_log::{self, Entry};
-use crate::workspace::git::index::Index;
+use crate::workspace::git::filter_log::{self, FilterLogEntry};
+use crate::workspace::git::index::GitIndex;
 
 const NOT_RESTORED: &str =
     "its git filter did not work in the sandbox, and checkrein could not run it on the host either";
@@ -23,7 +23,7 @@ const EDITED: &str = "its git filter did not work in the sandbox, and the run th
 
 /// What a checkout of one blob gives on the host.
 #[derive(Clone, Copy, PartialEq)]
-enum HostForm {
+enum HostCheckout {
     /// The checkout gives the content with this hash.
     Known(Digest),
     /// The filter does not work on the host either.
@@ -33,21 +33,21 @@ enum HostForm {
 }
 
 /// The state of comparing one repository's checkouts in the sandbox with the same checkouts on the host.
-struct Comparison<'a> {
+struct FilterComparison<'a> {
     collector: &'a Collector<'a>,
     repository: HostRepository<'a>,
     /// The name of each path's filter, for the filters that have a checkout command.
     filters: HashMap<RelPath, String>,
     /// The index that the run started with.
-    index: Index,
+    index: GitIndex,
     /// The cached results of checkouts on the host, by path and blob id.
-    host_forms: HashMap<(RelPath, String), HostForm>,
+    host_checkouts: HashMap<(RelPath, String), HostCheckout>,
     /// The contents that a filter wrote wrongly, each with what it should have written if that is known.
     wrong: HashMap<Digest, Option<Digest>>,
 }
 
 /// Corrects the files of the change that a filter checked out wrongly. `scratch` is the sandbox's scratch directory.
-pub(super) fn correct(collector: &Collector<'_>, scratch: &Path, collected: &mut Collected) -> io::Result<()> {
+pub(super) fn correct(collector: &Collector<'_>, scratch: &Path, collected: &mut CollectedChange) -> io::Result<()> {
     let written = collected.change.files.iter().filter_map(|file| Some((&file.path, file.new?)));
     let written: HashMap<RelPath, Digest> =
         written.filter(|(_, new)| new.form != FileKind::Link).map(|(path, new)| (path.clone(), new.content)).collect();
@@ -62,27 +62,28 @@ pub(super) fn correct(collector: &Collector<'_>, scratch: &Path, collected: &mut
     // A file may have been moved since it was checked out. So an entry also counts if its content was written anywhere,
     // or if its path was deleted.
     let contents: HashSet<Digest> = written.values().copied().collect();
-    let is_relevant = |entry: &&Entry| {
+    let is_relevant = |entry: &&FilterLogEntry| {
         entry.checkout.is_some() && (collected.change.file(&entry.path).is_some() || contents.contains(&entry.content))
     };
     let has_additions = collected.change.files.iter().any(|file| file.old.is_none());
     let mut suspects: BTreeSet<RelPath> = log.iter().filter(is_relevant).map(|entry| entry.path.clone()).collect();
     suspects.extend(may_be_filtered(collector, written.keys()));
-    let mut histories: HashMap<&RelPath, Vec<&Entry>> = HashMap::new();
+    let mut histories: HashMap<&RelPath, Vec<&FilterLogEntry>> = HashMap::new();
     for entry in log.iter().filter(|entry| suspects.contains(&entry.path)) {
         histories.entry(&entry.path).or_default().push(entry);
     }
 
     for (repository, paths) in HostRepository::group(collector, suspects.into_iter()) {
-        let compared = Comparison::new(collector, repository, &paths)
+        let compared = FilterComparison::new(collector, repository, &paths)
             .and_then(|comparison| comparison.corrections(&paths, &histories, &written, has_additions));
         match compared {
-            Ok(corrections) => collected.correct(corrections),
+            Ok(corrections) => collected.apply_corrections(corrections),
             Err(error) if is_disk_full(&error) => return Err(error),
             Err(error) => {
                 let reason = format!("it may be in the stored form of a git filter, which cannot be checked: {error}");
                 let doubtful = paths.into_iter().filter(|path| histories.contains_key(path));
-                collected.correct(doubtful.map(|path| (path, Correction::Unstorable(reason.clone()))).collect());
+                collected
+                    .apply_corrections(doubtful.map(|path| (path, Correction::Unstorable(reason.clone()))).collect());
                 collected.notes.push(format!("its files were not compared with git's stored forms, since {error}"));
             }
         }
@@ -99,7 +100,9 @@ fn may_be_filtered<'p>(collector: &Collector<'_>, paths: impl Iterator<Item = &'
     let mut has_filter = |directory: RelPath| {
         *directories.entry(directory).or_insert_with_key(|directory| {
             let files = [".gitattributes", ".git/info/attributes", ".git/common/info/attributes"];
-            files.iter().any(|name| collector.base.text(&directory.join(name)).is_some_and(|text| names_filter(&text)))
+            files
+                .iter()
+                .any(|name| collector.base.read_text(&directory.join(name)).is_some_and(|text| names_filter(&text)))
         })
     };
     paths
@@ -108,7 +111,7 @@ fn may_be_filtered<'p>(collector: &Collector<'_>, paths: impl Iterator<Item = &'
         .collect()
 }
 
-impl<'a> Comparison<'a> {
+impl<'a> FilterComparison<'a> {
     fn new(
         collector: &'a Collector<'a>,
         repository: HostRepository<'a>,
@@ -120,8 +123,8 @@ impl<'a> Comparison<'a> {
                 filters.retain(|_, filter| *filter != name);
             }
         }
-        let index = if filters.is_empty() { Index::new() } else { repository.base_index(paths)? };
-        Ok(Self { collector, repository, filters, index, host_forms: HashMap::new(), wrong: HashMap::new() })
+        let index = if filters.is_empty() { GitIndex::new() } else { repository.base_index(paths)? };
+        Ok(Self { collector, repository, filters, index, host_checkouts: HashMap::new(), wrong: HashMap::new() })
     }
 
     /// Works out the corrections for `paths`. `histories` has each path's entries in the filter log, and `written` has
@@ -129,14 +132,14 @@ impl<'a> Comparison<'a> {
     fn corrections(
         mut self,
         paths: &BTreeSet<RelPath>,
-        histories: &HashMap<&RelPath, Vec<&Entry>>,
+        histories: &HashMap<&RelPath, Vec<&FilterLogEntry>>,
         written: &HashMap<RelPath, Digest>,
         has_additions: bool,
     ) -> io::Result<Corrections> {
         let mut corrections = Corrections::new();
         for path in paths {
             let history = histories.get(path).map_or(&[][..], Vec::as_slice);
-            let ends_correct = self.ends_sound(path, history)?;
+            let ends_correct = self.replay_checkouts(path, history)?;
             // A wrong file that is gone may have been renamed and then edited, unless its content appears unchanged at
             // another path.
             let is_found_unchanged =
@@ -150,8 +153,8 @@ impl<'a> Comparison<'a> {
             {
                 let id = self.repository.raw_id(*content)?;
                 if self.is_version_of(path, &id)? {
-                    let correction = match self.host_form(path, &id)? {
-                        HostForm::Known(right) => Correction::Content(right),
+                    let correction = match self.host_checkout(path, &id)? {
+                        HostCheckout::Known(right) => Correction::Content(right),
                         _ => Correction::Unstorable(NOT_RESTORED.into()),
                     };
                     corrections.insert(path.clone(), correction);
@@ -176,7 +179,7 @@ impl<'a> Comparison<'a> {
 
     /// Replays what the filters did to `path`, and records each wrong checkout. Returns whether the last checkout was
     /// correct, so that an edit of the file makes sense.
-    fn ends_sound(&mut self, path: &RelPath, history: &[&Entry]) -> io::Result<bool> {
+    fn replay_checkouts(&mut self, path: &RelPath, history: &[&FilterLogEntry]) -> io::Result<bool> {
         let mut is_correct = true;
         let mut was_always_correct = true;
         // These contents were in the working tree while the file was correct. They may come back from a stash or from
@@ -193,11 +196,11 @@ impl<'a> Comparison<'a> {
                 is_correct = true;
                 continue;
             }
-            let right = match self.host_form(path, &checkout.blob)? {
-                HostForm::Known(right) if right == entry.content || self.is_version_of(path, &checkout.blob)? => {
+            let right = match self.host_checkout(path, &checkout.blob)? {
+                HostCheckout::Known(right) if right == entry.content || self.is_version_of(path, &checkout.blob)? => {
                     Some(right)
                 }
-                HostForm::NotComparable if was_always_correct && !checkout.has_failed => Some(entry.content),
+                HostCheckout::NotComparable if was_always_correct && !checkout.has_failed => Some(entry.content),
                 _ => None,
             };
             is_correct = right == Some(entry.content);
@@ -221,30 +224,30 @@ impl<'a> Comparison<'a> {
     }
 
     /// Returns what a checkout of the blob `id` at `path` gives on the host. The result is cached.
-    fn host_form(&mut self, path: &RelPath, id: &str) -> io::Result<HostForm> {
+    fn host_checkout(&mut self, path: &RelPath, id: &str) -> io::Result<HostCheckout> {
         let key = (path.clone(), id.to_owned());
-        if let Some(form) = self.host_forms.get(&key) {
+        if let Some(form) = self.host_checkouts.get(&key) {
             return Ok(*form);
         }
-        let form = self.find_host_form(path, id)?;
-        self.host_forms.insert(key, form);
+        let form = self.run_host_checkout(path, id)?;
+        self.host_checkouts.insert(key, form);
         Ok(form)
     }
 
-    fn find_host_form(&self, path: &RelPath, id: &str) -> io::Result<HostForm> {
+    fn run_host_checkout(&self, path: &RelPath, id: &str) -> io::Result<HostCheckout> {
         let has_object = self.repository.has_object(id)?;
         let filter = match self.filters.get(path) {
             Some(filter) if has_object => filter,
-            _ => return Ok(HostForm::NotComparable),
+            _ => return Ok(HostCheckout::NotComparable),
         };
         let check_out = |id: &str| match self.repository.check_out(path, id, Some(filter)) {
-            Ok(content) => Ok(HostForm::Known(content)),
+            Ok(content) => Ok(HostCheckout::Known(content)),
             Err(error) if is_disk_full(&error) => Err(error),
-            Err(_) => Ok(HostForm::Unknown),
+            Err(_) => Ok(HostCheckout::Unknown),
         };
         let base = self.collector.base;
         let Some(base_file) = base.manifest.files.get(path) else { return check_out(id) };
-        let Some(entry) = self.index.get(path).filter(|entry| entry.describes(&base_file.status)) else {
+        let Some(entry) = self.index.get(path).filter(|entry| entry.matches_status(&base_file.status)) else {
             return check_out(id);
         };
 
@@ -253,16 +256,16 @@ impl<'a> Comparison<'a> {
         let indexed = check_out(&entry.id)?;
         let mut original = Vec::new();
         base.content(path, base_file)?.read_to_end(&mut original)?;
-        let works_on_host = indexed == HostForm::Known(base_file.version.content)
-            || (indexed != HostForm::Unknown
+        let works_on_host = indexed == HostCheckout::Known(base_file.version.content)
+            || (indexed != HostCheckout::Unknown
                 && self.repository.cleaned_id(path, &original).is_ok_and(|cleaned| cleaned == entry.id));
         let is_indexed_blob = id == entry.id;
         if works_on_host {
             if is_indexed_blob { Ok(indexed) } else { check_out(id) }
         } else if is_indexed_blob {
-            Ok(HostForm::Known(self.collector.blobs.put(&original[..])?))
+            Ok(HostCheckout::Known(self.collector.blobs.put(&original[..])?))
         } else {
-            Ok(HostForm::Unknown)
+            Ok(HostCheckout::Unknown)
         }
     }
 }

@@ -12,12 +12,12 @@ pub(super) const TREE_STATE: &str = ".jj/working_copy/tree_state";
 
 const SPARSE_PATTERNS_FIELD: u64 = 3;
 const PREFIXES_FIELD: u64 = 1;
-const LARGEST: u64 = 256 << 20;
+const MAX_FILE_BYTES: u64 = 256 << 20;
 
 /// Returns the files and directories that `jj sparse` has selected. The root stands for everything.
 pub(super) fn checked_out(tree_state: impl Read) -> io::Result<Vec<RelPath>> {
     let mut message = Vec::new();
-    tree_state.take(LARGEST).read_to_end(&mut message)?;
+    tree_state.take(MAX_FILE_BYTES).read_to_end(&mut message)?;
     let read = || match fields(&message, SPARSE_PATTERNS_FIELD)?.last() {
         Some(patterns) => Some(fields(patterns, PREFIXES_FIELD)?.into_iter().map(RelPath::new).collect()),
         None => Some(vec![RelPath::root()]),
@@ -31,14 +31,14 @@ fn fields(mut message: &[u8], wanted: u64) -> Option<Vec<&[u8]>> {
     const MAX_VALUES: usize = 100_000;
     let mut values = Vec::new();
     while !message.is_empty() && values.len() < MAX_VALUES {
-        let tag = number(&mut message)?;
+        let tag = read_varint(&mut message)?;
         // The low three bits of a tag are the wire type: 0 is a varint, and 2 is a length followed by bytes.
         match tag & 0b111 {
             0 => {
-                number(&mut message)?;
+                read_varint(&mut message)?;
             }
             2 => {
-                let length = usize::try_from(number(&mut message)?).ok()?;
+                let length = usize::try_from(read_varint(&mut message)?).ok()?;
                 let value = message.split_off(..length)?;
                 if tag >> 3 == wanted {
                     values.push(value);
@@ -51,7 +51,7 @@ fn fields(mut message: &[u8], wanted: u64) -> Option<Vec<&[u8]>> {
 }
 
 /// Removes a varint from the start of `message`, and returns it.
-fn number(message: &mut &[u8]) -> Option<u64> {
+fn read_varint(message: &mut &[u8]) -> Option<u64> {
     let mut number = 0;
     for shift in (0..64).step_by(7) {
         let byte = message.split_off_first()?;

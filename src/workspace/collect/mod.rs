@@ -1,22 +1,22 @@
 //! Collects a run's change from the overlay layer that its sandbox wrote.
 
+mod checkout_changes;
 pub mod classifier;
 mod filtered;
 mod jj;
-mod moved;
-mod parked;
 mod repository;
+mod stashed_work;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
 use super::base::Base;
-use super::blobs::{self, Blobs, copy_hashing};
+use super::blobs::{self, BlobStore, copy_hashing};
 use super::git::reflog;
-use super::ignores::Ignores;
+use super::ignores::IgnoreRules;
 use super::project::Project;
-use super::tree::{Kind, Status, Time, Tree};
+use super::tree::{EntryKind, FileStatus, FileTime, FileTree};
 use crate::domain::change::{Change, Digest, FileChange, FileVersion};
 use crate::domain::path::RelPath;
 use crate::domain::task::Deliverable;
@@ -25,11 +25,11 @@ use crate::policy::deliver::DeliverPattern;
 use classifier::PathClassifier;
 
 /// The longest path that a change may have. It leaves room for the project's own path within the kernel's limit.
-const LONGEST_PATH: usize = 2048;
+const MAX_PATH_BYTES: usize = 2048;
 
 /// A run's change, and an account of what was left out of it.
 #[derive(Default)]
-pub struct Collected {
+pub struct CollectedChange {
     pub change: Change,
     /// How many files the run wrote that are scratch, and so are not in the change.
     pub scratch_files: usize,
@@ -57,7 +57,7 @@ type Corrections = BTreeMap<RelPath, Correction>;
 
 /// Whether the change is collected during the run or after it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Moment {
+pub enum CollectMode {
     /// The sandbox is still running. Its files must not be modified, and scratch directories are not walked.
     Live,
     Finished,
@@ -70,54 +70,54 @@ pub struct Collector<'a> {
     /// The task's deliverables, which belong to the change even if they are ignored files.
     pub deliver: &'a [Deliverable],
     /// The store that receives the old and the new content of each changed path.
-    pub blobs: &'a Blobs,
-    pub moment: Moment,
+    pub blobs: &'a BlobStore,
+    pub mode: CollectMode,
     /// What has already been applied from this run. The collected change is what came after that.
-    pub taken: &'a Change,
+    pub applied: &'a Change,
     /// The commit that was checked out when the run began.
     pub commit: Option<&'a str>,
 }
 
 /// The state of one walk through the upper layer.
-struct Walk<'a> {
+struct UpperLayerWalk<'a> {
     collector: &'a Collector<'a>,
-    upper: &'a Tree,
-    sorter: PathClassifier<'a>,
+    upper: &'a FileTree,
+    classifier: PathClassifier<'a>,
     /// When the project was copied, if it is not an overlay. A file that is older than this was not written by the run.
-    copied_at: Option<Time>,
+    copied_at: Option<FileTime>,
     patterns: Vec<DeliverPattern>,
     /// The files in the upper layer that may belong to the change.
-    written: BTreeMap<RelPath, Status>,
+    written: BTreeMap<RelPath, FileStatus>,
     /// The paths at and below which the upper layer hides the base.
-    cleared: BTreeSet<RelPath>,
-    collected: Collected,
+    covered: BTreeSet<RelPath>,
+    collected: CollectedChange,
 }
 
 /// A directory of the upper layer that is waiting to be walked.
-struct Visit {
+struct DirectoryToCollect {
     directory: RelPath,
     /// The ignore rules of the parent directory.
-    ignores: Ignores,
+    ignores: IgnoreRules,
     /// The outermost scratch directory that contains this directory, or is this directory.
     scratch: Option<RelPath>,
 }
 
 impl Collector<'_> {
     /// Compares the layer at `upper` with the base, and stores the differences as a change.
-    pub fn collect(&self, upper: &Path) -> Result<Collected> {
-        if self.moment == Moment::Finished {
+    pub fn collect(&self, upper: &Path) -> Result<CollectedChange> {
+        if self.mode == CollectMode::Finished {
             // The layer's root has whatever mode the sandbox gave the project's root. If resetting that fails and
             // matters, the walk below reports that it cannot read the directory.
             let _ = std::fs::set_permissions(upper, std::os::unix::fs::PermissionsExt::from_mode(0o700));
         }
         let copied_at = super::overlay::copied_at(upper);
         let scratch = upper.parent().unwrap_or(upper);
-        let upper = &Tree::open(upper).cannot("read what the run wrote")?;
+        let upper = &FileTree::open(upper).cannot("read what the run wrote")?;
         let global_ignores = &self.project.submitter.git_excludes;
-        let mut walk = Walk {
+        let mut walk = UpperLayerWalk {
             collector: self,
             upper,
-            sorter: PathClassifier { base: self.base, upper, is_copy: copied_at.is_some(), global_ignores },
+            classifier: PathClassifier { base: self.base, upper, is_copy: copied_at.is_some(), global_ignores },
             copied_at,
             patterns: self
                 .deliver
@@ -125,31 +125,32 @@ impl Collector<'_> {
                 .filter_map(|deliverable| DeliverPattern::parse(&deliverable.path).ok())
                 .collect(),
             written: BTreeMap::new(),
-            cleared: BTreeSet::new(),
-            collected: Collected::default(),
+            covered: BTreeSet::new(),
+            collected: CollectedChange::default(),
         };
-        let mut pending = vec![Visit { directory: RelPath::root(), ignores: Ignores::default(), scratch: None }];
+        let mut pending =
+            vec![DirectoryToCollect { directory: RelPath::root(), ignores: IgnoreRules::default(), scratch: None }];
         while let Some(visit) = pending.pop() {
             if let Err(error) = walk.visit(&visit, &mut pending) {
-                walk.collected.give_up(&visit.directory, error);
+                walk.collected.add_unstorable(&visit.directory, error);
                 walk.collected.has_unstored_work = true;
             }
         }
         walk.compare_all().cannot("store the change")?;
         filtered::correct(self, scratch, &mut walk.collected).cannot("store the change")?;
-        moved::correct(self, &walk.sorter, &mut walk.collected).cannot("store the change")?;
-        Ok(Collected { change: walk.collected.change.since(self.taken), ..walk.collected })
+        checkout_changes::correct(self, &walk.classifier, &mut walk.collected).cannot("store the change")?;
+        Ok(CollectedChange { change: walk.collected.change.since(self.applied), ..walk.collected })
     }
 }
 
-impl Collected {
-    fn give_up(&mut self, path: &RelPath, cause: impl std::fmt::Display) {
+impl CollectedChange {
+    fn add_unstorable(&mut self, path: &RelPath, cause: impl std::fmt::Display) {
         if self.unstorable.len() < 100 {
             self.unstorable.push(format!("{} ({cause})", crate::domain::text::shorten(&path.to_string(), 200)));
         }
     }
 
-    fn correct(&mut self, corrections: Corrections) {
+    fn apply_corrections(&mut self, corrections: Corrections) {
         for mut file in std::mem::take(&mut self.change.files) {
             match corrections.get(&file.path) {
                 None => self.change.files.push(file),
@@ -161,7 +162,7 @@ impl Collected {
                     }
                 }
                 Some(Correction::Unstorable(reason)) => {
-                    self.give_up(&file.path, reason);
+                    self.add_unstorable(&file.path, reason);
                     self.has_unstored_work = true;
                 }
             }
@@ -169,49 +170,51 @@ impl Collected {
     }
 }
 
-impl Walk<'_> {
+impl UpperLayerWalk<'_> {
     /// Classifies the entries of one directory, and adds its subdirectories to `pending`.
-    fn visit(&mut self, visit: &Visit, pending: &mut Vec<Visit>) -> io::Result<()> {
+    fn visit(&mut self, visit: &DirectoryToCollect, pending: &mut Vec<DirectoryToCollect>) -> io::Result<()> {
         let base = self.collector.base;
         let directory = &visit.directory;
-        if self.sorter.is_opaque(directory) {
-            self.cleared.insert(directory.clone());
+        if self.classifier.is_opaque(directory) {
+            self.covered.insert(directory.clone());
         }
-        let ignores = self.sorter.enter(&visit.ignores, directory);
+        let ignores = self.classifier.enter(&visit.ignores, directory);
 
         for (path, status) in self.upper.entries(directory)? {
             if path.name().eq_ignore_ascii_case(".git") {
                 // These files exist only if the agent has made a commit. They are read only for the commit messages.
-                let log = self.upper.text(&path.join("logs/HEAD")).unwrap_or_default();
-                let last = self.upper.text(&path.join("COMMIT_EDITMSG")).unwrap_or_default();
+                let log = self.upper.read_text(&path.join("logs/HEAD")).unwrap_or_default();
+                let last = self.upper.read_text(&path.join("COMMIT_EDITMSG")).unwrap_or_default();
                 self.collected.commits.extend(reflog::commit_messages(&log, &last));
                 continue;
             }
-            if status.kind != Kind::Directory || base.manifest.files.contains_key(&path) {
-                self.cleared.insert(path.clone());
+            if status.kind != EntryKind::Directory || base.manifest.files.contains_key(&path) {
+                self.covered.insert(path.clone());
             }
-            if path.as_bytes().len() > LONGEST_PATH {
+            if path.as_bytes().len() > MAX_PATH_BYTES {
                 if visit.scratch.is_none() {
-                    self.collected.give_up(&path, format_args!("its path is longer than {LONGEST_PATH} bytes"));
+                    self.collected
+                        .add_unstorable(&path, format_args!("its path is longer than {MAX_PATH_BYTES} bytes"));
                 }
-            } else if status.kind == Kind::Directory {
-                self.open_up(&path, &status, 0o500);
+            } else if status.kind == EntryKind::Directory {
+                self.make_readable(&path, &status, 0o500);
                 let mut scratch = visit.scratch.clone();
-                if scratch.is_none() && self.sorter.is_scratch_directory(&path, &ignores) {
+                if scratch.is_none() && self.classifier.is_scratch_directory(&path, &ignores) {
                     scratch = Some(path.clone());
-                    if let Some(kind) = self.sorter.new_checkout(&path) {
+                    if let Some(kind) = self.classifier.new_checkout(&path) {
                         self.collected
                             .notes
                             .push(format!("{path} is {kind}, so the files in it are no part of the change"));
                     }
                 }
-                if self.collector.moment == Moment::Finished || self.may_hold_change(&path, scratch.as_ref()) {
-                    pending.push(Visit { directory: path, ignores: ignores.clone(), scratch });
+                if self.collector.mode == CollectMode::Finished || self.may_hold_change(&path, scratch.as_ref()) {
+                    pending.push(DirectoryToCollect { directory: path, ignores: ignores.clone(), scratch });
                 }
-            } else if status.form().is_some() && self.belongs(&path, visit.scratch.as_ref(), &ignores) {
-                self.open_up(&path, &status, 0o400);
+            } else if status.file_kind().is_some() && self.belongs_in_change(&path, visit.scratch.as_ref(), &ignores) {
+                self.make_readable(&path, &status, 0o400);
                 self.written.insert(path, status);
-            } else if status.kind != Kind::Whiteout && self.copied_at.is_none_or(|copied| status.changed > copied) {
+            } else if status.kind != EntryKind::Whiteout && self.copied_at.is_none_or(|copied| status.changed > copied)
+            {
                 self.collected.scratch_files += 1;
             }
         }
@@ -222,24 +225,27 @@ impl Walk<'_> {
     fn may_hold_change(&self, directory: &RelPath, scratch: Option<&RelPath>) -> bool {
         scratch.is_none_or(|scratch| self.patterns.iter().any(|pattern| pattern.names_directory(scratch)))
             || self.collector.base.source_below(directory).next().is_some()
-            || self.collector.taken.files.iter().any(|file| file.path.is_within(directory))
+            || self.collector.applied.files.iter().any(|file| file.path.is_within(directory))
     }
 
     /// Returns whether `path` belongs in the change. A source file of the base always does, whatever the run did to the
     /// ignore files. A scratch file does only if it is a deliverable.
-    fn belongs(&self, path: &RelPath, scratch: Option<&RelPath>, ignores: &Ignores) -> bool {
+    fn belongs_in_change(&self, path: &RelPath, scratch: Option<&RelPath>, ignores: &IgnoreRules) -> bool {
         let delivers = |pattern: &DeliverPattern| {
             pattern.matches(path) && scratch.is_none_or(|directory| pattern.names_directory(directory))
         };
         self.collector.base.is_source(path)
-            || self.collector.taken.file(path).is_some()
-            || (scratch.is_none() && !self.sorter.is_scratch_file(path, ignores))
+            || self.collector.applied.file(path).is_some()
+            || (scratch.is_none() && !self.classifier.is_scratch_file(path, ignores))
             || self.patterns.iter().any(delivers)
     }
 
     /// Adds the `needed` permission bits to `path`, because the sandbox may have removed its owner's right to read it.
-    fn open_up(&self, path: &RelPath, status: &Status, needed: u32) {
-        if self.collector.moment == Moment::Finished && status.kind != Kind::Link && status.mode & needed != needed {
+    fn make_readable(&self, path: &RelPath, status: &FileStatus, needed: u32) {
+        if self.collector.mode == CollectMode::Finished
+            && status.kind != EntryKind::Symlink
+            && status.mode & needed != needed
+        {
             // If this fails, reading the path fails next, and that is reported.
             let _ = self.upper.set_mode(path, status.mode | needed);
         }
@@ -249,10 +255,10 @@ impl Walk<'_> {
     fn compare_all(&mut self) -> io::Result<()> {
         let base_files = &self.collector.base.manifest.files;
         let covered = self
-            .cleared
+            .covered
             .iter()
             .flat_map(|path| base_files.get_key_value(path).into_iter().chain(base_files.range(path.below())));
-        let source = covered.filter(|(_, base_file)| base_file.source).map(|(path, _)| path);
+        let source = covered.filter(|(_, base_file)| base_file.is_source).map(|(path, _)| path);
         let paths: BTreeSet<RelPath> = source.chain(self.written.keys()).cloned().collect();
         for path in paths {
             match self.compare(&path) {
@@ -261,7 +267,7 @@ impl Walk<'_> {
                 Err(error) if is_disk_full(&error) => return Err(error),
                 Err(error) => {
                     self.collected.has_unstored_work |= error.kind() != io::ErrorKind::FileTooLarge;
-                    self.collected.give_up(&path, error);
+                    self.collected.add_unstorable(&path, error);
                 }
             }
         }
@@ -275,19 +281,19 @@ impl Walk<'_> {
         let base_file = base.manifest.files.get(path);
         let mut new = None;
         if let Some(status) = self.written.get(path)
-            && let Some(form) = status.form()
+            && let Some(form) = status.file_kind()
         {
             if let Some(base_file) = base_file
                 && base_file.version.form == form
                 && base_file.status.size == status.size
-                && copy_hashing(self.upper.content(path, form)?, io::sink())?.0 == base_file.version.content
+                && copy_hashing(self.upper.open_content(path, form)?, io::sink())?.0 == base_file.version.content
             {
                 return Ok(None);
             }
-            if status.size > blobs::LARGEST {
+            if status.size > blobs::MAX_BLOB_BYTES {
                 return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 512 MiB"));
             }
-            new = Some(FileVersion { form, content: blobs.put(self.upper.content(path, form)?)? });
+            new = Some(FileVersion { form, content: blobs.put(self.upper.open_content(path, form)?)? });
         }
         let old = match base_file {
             Some(base_file) if blobs.put(base.content(path, base_file)?)? == base_file.version.content => {
@@ -297,14 +303,14 @@ impl Walk<'_> {
                 // The base's copy is damaged, so later runs must not get this base. The project may still have the
                 // original file.
                 Base::forget_latest(project)?;
-                let in_project = super::merge::stored_version(&Tree::open(&project.root)?, path, blobs)?;
+                let in_project = super::merge::store_version(&FileTree::open(&project.root)?, path, blobs)?;
                 if in_project.map(|version| version.content) != Some(base_file.version.content) {
                     return Err(io::Error::other("its earlier content is damaged; retry the task"));
                 }
                 Some(base_file.version)
             }
             None if base.is_within_shared(path) => {
-                super::merge::stored_version(&Tree::open(&project.root)?, path, blobs)?
+                super::merge::store_version(&FileTree::open(&project.root)?, path, blobs)?
             }
             None => None,
         };

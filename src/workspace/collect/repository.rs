@@ -9,10 +9,10 @@ use std::time::Duration;
 use super::Collector;
 use crate::domain::change::Digest;
 use crate::domain::path::RelPath;
-use crate::os::process::as_input;
-use crate::workspace::git::Repository;
-use crate::workspace::git::history::{self, History};
-use crate::workspace::git::index::{self, Entry, Index};
+use crate::os::process::memory_file;
+use crate::workspace::git::GitRepository;
+use crate::workspace::git::history::{self, GitHistory};
+use crate::workspace::git::index::{self, GitIndex, IndexEntry};
 
 /// How long one git command may take. A filter may download a file, as Git LFS does.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -41,8 +41,9 @@ impl<'a> HostRepository<'a> {
             }
         }
         let open = |root: RelPath| {
-            let config =
-                [".git/config", ".git/common/config"].iter().find_map(|name| collector.base.text(&root.join(name)));
+            let config = [".git/config", ".git/common/config"]
+                .iter()
+                .find_map(|name| collector.base.read_text(&root.join(name)));
             Self { collector, root, id_bytes: index::id_bytes(&config.unwrap_or_default()) }
         };
         groups.into_iter().map(|(root, paths)| (open(root), paths)).collect()
@@ -53,24 +54,24 @@ impl<'a> HostRepository<'a> {
     }
 
     /// Returns the entries for `paths` in the index that the run started with.
-    pub fn base_index(&self, paths: &BTreeSet<RelPath>) -> io::Result<Index> {
+    pub fn base_index(&self, paths: &BTreeSet<RelPath>) -> io::Result<GitIndex> {
         let base = self.collector.base;
         let path = self.index_path();
         match base.manifest.files.get(&path) {
             Some(base_file) => self.read_index(base.content(&path, base_file)?, paths),
-            None => Ok(Index::new()),
+            None => Ok(GitIndex::new()),
         }
     }
 
     /// Returns the entries for `paths` in an index of this repository. A file in a directory that a sparse index leaves
     /// out gets an entry too, whose id is empty if the host does not have that directory's tree.
-    pub fn read_index(&self, file: impl Read, paths: &BTreeSet<RelPath>) -> io::Result<Index> {
+    pub fn read_index(&self, file: impl Read, paths: &BTreeSet<RelPath>) -> io::Result<GitIndex> {
         let from_project = |path: &RelPath| self.root.join(path.as_path());
-        let is_wanted = |path: &RelPath, _: &Entry| {
+        let is_wanted = |path: &RelPath, _: &IndexEntry| {
             let path = from_project(path);
             paths.contains(&path) || paths.range(path.below()).next().is_some()
         };
-        let mut entries = Index::new();
+        let mut entries = GitIndex::new();
         for (path, entry) in index::read(file, self.id_bytes, is_wanted)? {
             let path = from_project(&path);
             if !entry.is_directory {
@@ -79,7 +80,7 @@ impl<'a> HostRepository<'a> {
             }
             let files = if self.has_object(&entry.id)? { self.files_in(&entry.id, &path)? } else { BTreeMap::new() };
             for inner in paths.range(path.below()).filter(|inner| files.is_empty() || files.contains_key(*inner)) {
-                entries.insert(inner.clone(), Entry::skipped(files.get(inner).cloned().unwrap_or_default()));
+                entries.insert(inner.clone(), IndexEntry::skipped(files.get(inner).cloned().unwrap_or_default()));
             }
         }
         Ok(entries)
@@ -89,7 +90,7 @@ impl<'a> HostRepository<'a> {
     pub fn files_in(&self, tree: &str, directory: &RelPath) -> io::Result<BTreeMap<RelPath, String>> {
         let project = self.collector.project;
         let history =
-            History::of(&project.root.join(self.root.as_path()), &project.submitter).map_err(io::Error::other)?;
+            GitHistory::open(&project.root.join(self.root.as_path()), &project.submitter).map_err(io::Error::other)?;
         let entries = history.entries(tree).map_err(io::Error::other)?;
         Ok(entries.into_iter().map(|(path, entry)| (directory.join(path.as_path()), entry.id)).collect())
     }
@@ -97,7 +98,7 @@ impl<'a> HostRepository<'a> {
     /// Returns the name of the filter that the user's attributes give to each of `paths` that has one.
     pub fn filters(&self, paths: &BTreeSet<RelPath>) -> io::Result<HashMap<RelPath, String>> {
         let list: Vec<u8> = paths.iter().flat_map(|path| [self.relative(path).as_bytes(), b"\0"].concat()).collect();
-        let listed = self.text(|git| git.args(["check-attr", "-z", "--stdin", "filter"]), &list)?;
+        let listed = self.run_for_text(|git| git.args(["check-attr", "-z", "--stdin", "filter"]), &list)?;
         // git prints a path, the attribute's name and its value for each, in the order in which it was asked.
         let values = listed.split('\0').skip(2).step_by(3);
         let named = paths.iter().zip(values).filter(|(_, value)| !matches!(*value, "unspecified" | "unset" | "set"));
@@ -110,13 +111,16 @@ impl<'a> HostRepository<'a> {
         if self.id_bytes == index::SHA1_BYTES {
             history::sha1_blob_id(bytes.len() as u64, &bytes[..])
         } else {
-            self.text(|git| git.args(["hash-object", "--no-filters", "--stdin"]), &bytes)
+            self.run_for_text(|git| git.args(["hash-object", "--no-filters", "--stdin"]), &bytes)
         }
     }
 
     /// Returns the id of the blob that git on the host would store for `content` at `path`.
     pub fn cleaned_id(&self, path: &RelPath, content: &[u8]) -> io::Result<String> {
-        self.text(|git| git.args(["hash-object", "--stdin", "--path"]).arg(self.relative(path).as_path()), content)
+        self.run_for_text(
+            |git| git.args(["hash-object", "--stdin", "--path"]).arg(self.relative(path).as_path()),
+            content,
+        )
     }
 
     /// Stores what a checkout on the host would write at `path` for the blob `id`, and returns its hash. If `filter` is
@@ -139,7 +143,10 @@ impl<'a> HostRepository<'a> {
     /// stored.
     pub fn can_smudge(&self, filter: &str) -> io::Result<bool> {
         let setting = |name: &str| {
-            self.text(|git| git.args(["config", "--default=", "--get", &format!("filter.{filter}.{name}")]), &[])
+            self.run_for_text(
+                |git| git.args(["config", "--default=", "--get", &format!("filter.{filter}.{name}")]),
+                &[],
+            )
         };
         Ok(!setting("process")?.is_empty() || !setting("smudge")?.is_empty())
     }
@@ -156,7 +163,7 @@ impl<'a> HostRepository<'a> {
             return Ok(false);
         }
         // A partial clone must not ask its remote for every id that it lacks.
-        let answer = self.text(
+        let answer = self.run_for_text(
             |git| git.env("GIT_NO_LAZY_FETCH", "1").args(["cat-file", "--batch-check"]),
             format!("{id}\n").as_bytes(),
         )?;
@@ -166,7 +173,7 @@ impl<'a> HostRepository<'a> {
     /// Returns whether any commit of the repository has the blob `id` at `path`.
     pub fn is_version_of(&self, path: &RelPath, id: &str) -> io::Result<bool> {
         let log = ["--literal-pathspecs", "log", "--all", "--full-history", "-m", "-1", "-s", "--format=%H"];
-        let found = self.text(
+        let found = self.run_for_text(
             |git| git.args(log).arg(format!("--find-object={id}")).arg("--").arg(self.relative(path).as_path()),
             &[],
         )?;
@@ -181,7 +188,7 @@ impl<'a> HostRepository<'a> {
     }
 
     /// Like [`Self::run`], but returns the output as text without the final line break.
-    fn text(&self, configure: impl FnOnce(&mut Command) -> &mut Command, input: &[u8]) -> io::Result<String> {
+    fn run_for_text(&self, configure: impl FnOnce(&mut Command) -> &mut Command, input: &[u8]) -> io::Result<String> {
         let mut printed = Vec::new();
         self.run(configure, input)?.read_to_end(&mut printed)?;
         Ok(String::from_utf8_lossy(&printed).trim_end_matches('\n').to_owned())
@@ -190,10 +197,10 @@ impl<'a> HostRepository<'a> {
     /// Runs the git command that `configure` sets up, with `input` on its standard input, and returns its output.
     fn run(&self, configure: impl FnOnce(&mut Command) -> &mut Command, input: &[u8]) -> io::Result<std::fs::File> {
         let project = self.collector.project;
-        let repository = Repository::at(&project.root.join(self.root.as_path()), &project.submitter)
+        let repository = GitRepository::open(&project.root.join(self.root.as_path()), &project.submitter)
             .ok_or_else(|| io::Error::other("the project's git repository is gone"))?;
-        let mut git = repository.plumbing(None);
-        configure(&mut git).stdin(as_input(input)?);
+        let mut git = repository.command(None);
+        configure(&mut git).stdin(memory_file(input)?);
         repository.output_file(git, Some(TIMEOUT)).map_err(io::Error::other)
     }
 }

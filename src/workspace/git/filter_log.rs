@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::change::Digest;
 use crate::domain::path::RelPath;
-use crate::workspace::tree::Tree;
+use crate::workspace::tree::FileTree;
 
 /// The hidden first argument that makes this binary the filter wrapper.
 pub const WRAPPER_ARGUMENT: &str = "__git-filter";
@@ -24,22 +24,22 @@ pub const DIRECTORY: &str = "git-filters";
 pub const DIRECTORY_INSIDE: &str = "/run/checkrein/git-filters";
 pub const FILE: &str = "log";
 
-const LARGEST: u64 = 128 << 20;
+const MAX_LOG_BYTES: u64 = 128 << 20;
 
 /// One run of a filter on one file.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct FilterLogEntry {
     /// The file's absolute path, without the leading slash.
     pub path: RelPath,
     /// The hash of the file as it is in the working tree: what a clean filter read, or what a smudge filter wrote.
     pub content: Digest,
     /// The details of a checkout, or `None` if git was storing the file.
-    pub checkout: Option<Checkout>,
+    pub checkout: Option<FilterCheckout>,
 }
 
 /// The details of one run of a smudge filter.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Checkout {
+pub struct FilterCheckout {
     /// The id of the blob that was checked out.
     pub blob: String,
     /// Whether the filter failed, in which case git wrote the blob as it is stored.
@@ -48,20 +48,22 @@ pub struct Checkout {
 
 /// Returns the entries for files in `project`, oldest first, with paths relative to it. `scratch` is the sandbox's
 /// scratch directory.
-pub fn read(scratch: &Path, project: &Path) -> io::Result<Vec<Entry>> {
-    let scratch = Tree::open(scratch)?;
+pub fn read(scratch: &Path, project: &Path) -> io::Result<Vec<FilterLogEntry>> {
+    let scratch = FileTree::open(scratch)?;
     let path = RelPath::new(DIRECTORY).join(FILE);
     match scratch.status(&path)? {
         None => return Ok(Vec::new()),
-        Some(status) if status.size > LARGEST => return Err(io::Error::other("the log of git's filters is too large")),
+        Some(status) if status.size > MAX_LOG_BYTES => {
+            return Err(io::Error::other("the log of git's filters is too large"));
+        }
         Some(_) => {}
     }
     let mut entries = Vec::new();
-    for line in BufReader::new(scratch.file(&path)?.take(LARGEST)).split(b'\n') {
+    for line in BufReader::new(scratch.open_file(&path)?.take(MAX_LOG_BYTES)).split(b'\n') {
         // An incomplete line is still being written, or its writer was killed before git got the file.
-        let Ok(entry) = serde_json::from_slice::<Entry>(&line?) else { continue };
+        let Ok(entry) = serde_json::from_slice::<FilterLogEntry>(&line?) else { continue };
         if let Ok(path) = Path::new("/").join(entry.path.as_path()).strip_prefix(project) {
-            entries.push(Entry { path: RelPath::new(path.as_os_str().as_encoded_bytes()), ..entry });
+            entries.push(FilterLogEntry { path: RelPath::new(path.as_os_str().as_encoded_bytes()), ..entry });
         }
     }
     Ok(entries)

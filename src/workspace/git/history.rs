@@ -8,63 +8,63 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::Repository;
+use super::GitRepository;
 use crate::domain::change::{Change, FileKind};
 use crate::domain::path::RelPath;
 use crate::domain::task::Submitter;
 use crate::error::{Error, ErrorContext, Result};
-use crate::os::cancel::Cancel;
-use crate::os::process::as_input;
-use crate::workspace::blobs::Blobs;
-use crate::workspace::tree::Tree;
+use crate::os::cancel::CancelToken;
+use crate::os::process::memory_file;
+use crate::workspace::blobs::BlobStore;
+use crate::workspace::tree::FileTree;
 
-pub const SUBMODULE: u32 = 0o160_000;
-pub const LINK: u32 = 0o120_000;
+pub const SUBMODULE_MODE: u32 = 0o160_000;
+pub const SYMLINK_MODE: u32 = 0o120_000;
 
 /// The commits and branches of one repository.
-pub struct History {
-    repository: Repository,
+pub struct GitHistory {
+    repository: GitRepository,
 }
 
 /// The mode and the object id that a commit has at one path.
-pub struct Entry {
+pub struct CommitEntry {
     pub mode: u32,
     pub id: String,
 }
 
 /// A temporary index and work tree of checkrein's own. The index starts as a commit, and the work tree starts empty.
-pub struct Stage<'a> {
-    history: &'a History,
+pub struct ScratchCheckout<'a> {
+    history: &'a GitHistory,
     directory: TempDir,
 }
 
-impl History {
+impl GitHistory {
     /// Opens the repository whose root is `project`.
-    pub fn of(project: &Path, submitter: &Submitter) -> Result<Self> {
-        match Repository::at(project, submitter) {
+    pub fn open(project: &Path, submitter: &Submitter) -> Result<Self> {
+        match GitRepository::open(project, submitter) {
             Some(repository) => Ok(Self { repository }),
             None => Err(Error::usage(format!("{} is not the root of a git repository", project.display()))),
         }
     }
 
-    pub fn with_cancel(self, cancel: &Cancel) -> Self {
+    pub fn with_cancel(self, cancel: &CancelToken) -> Self {
         Self { repository: self.repository.with_cancel(cancel) }
     }
 
     /// Returns the id of the commit that `name` refers to, if any.
-    pub fn commit(&self, name: &str) -> Option<String> {
+    pub fn resolve_commit(&self, name: &str) -> Option<String> {
         if name == "HEAD"
             && let Some(id) = self.repository.head()
         {
             return Some(id);
         }
-        self.line(&["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]).ok()
+        self.git_text(&["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]).ok()
     }
 
     /// Like [`Self::resolve_commit`], but an unknown name is an error with suggestions for the user.
-    pub fn named_commit(&self, name: &str) -> Result<String> {
-        self.commit(name).ok_or_else(|| {
-            let known = self.line(&["for-each-ref", "--format=%(refname:short)"]).unwrap_or_default();
+    pub fn require_commit(&self, name: &str) -> Result<String> {
+        self.resolve_commit(name).ok_or_else(|| {
+            let known = self.git_text(&["for-each-ref", "--format=%(refname:short)"]).unwrap_or_default();
             Error::usage(format!("git knows no commit \"{name}\" here"))
                 .suggest(name, &known.lines().collect::<Vec<_>>())
                 .hint("checkrein does not fetch, so run `git fetch` first if the commit is new")
@@ -73,28 +73,29 @@ impl History {
 
     /// Returns the id of the commit that a local branch points to.
     pub fn tip(&self, branch: &str) -> Option<String> {
-        self.commit(&format!("refs/heads/{branch}"))
+        self.resolve_commit(&format!("refs/heads/{branch}"))
     }
 
     /// Returns the id of a commit's tree.
     pub fn tree(&self, commit: &str) -> Option<String> {
-        self.line(&["rev-parse", "--verify", "--quiet", &format!("{commit}^{{tree}}")]).ok()
+        self.git_text(&["rev-parse", "--verify", "--quiet", &format!("{commit}^{{tree}}")]).ok()
     }
 
     pub fn is_merged(&self, commit: &str, into: &str) -> bool {
-        self.line(&["merge-base", "--is-ancestor", commit, into]).is_ok()
+        self.git_text(&["merge-base", "--is-ancestor", commit, into]).is_ok()
     }
 
     /// Fails unless `branch` is a valid name that does not clash with another branch or with a remote.
-    pub fn check_name(&self, branch: &str) -> Result<()> {
+    pub fn check_branch_name(&self, branch: &str) -> Result<()> {
         let is_special = branch.starts_with('-') || branch.starts_with("refs/") || matches!(branch, "HEAD" | "@");
-        if is_special || self.line(&["check-ref-format", &format!("refs/heads/{branch}")]).is_err() {
+        if is_special || self.git_text(&["check-ref-format", &format!("refs/heads/{branch}")]).is_err() {
             return Err(Error::usage(format!("\"{branch}\" cannot be a branch's name"))
                 .hint("use letters, digits, - and /, as in fix/rounding"));
         }
         // If either list cannot be read, no clash is found here, and git still refuses a name that it cannot store.
-        let branches = self.line(&["for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"]).unwrap_or_default();
-        let remotes = self.line(&["remote"]).unwrap_or_default();
+        let branches =
+            self.git_text(&["for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"]).unwrap_or_default();
+        let remotes = self.git_text(&["remote"]).unwrap_or_default();
         let is_below = |inner: &str, outer: &str| inner.strip_prefix(outer).is_some_and(|rest| rest.starts_with('/'));
         let clash =
             if let Some(other) = branches.lines().find(|other| is_below(other, branch) || is_below(branch, other)) {
@@ -108,17 +109,17 @@ impl History {
     }
 
     /// Returns the path of the work tree that has `branch` checked out, if any.
-    pub fn checked_out(&self, branch: &str) -> Result<Option<String>> {
+    pub fn work_tree_of(&self, branch: &str) -> Result<Option<String>> {
         let listed = self
-            .line(&["for-each-ref", "--format=%(refname) %(worktreepath)", "refs/heads"])
+            .git_text(&["for-each-ref", "--format=%(refname) %(worktreepath)", "refs/heads"])
             .cannot("list the branches")?;
         let prefix = format!("refs/heads/{branch} ");
         Ok(listed.lines().find_map(|line| line.strip_prefix(&prefix)).filter(|path| !path.is_empty()).map(Into::into))
     }
 
     /// Returns every file, symlink and submodule of a commit or a tree.
-    pub fn entries(&self, commit: &str) -> Result<BTreeMap<RelPath, Entry>> {
-        let mut git = self.repository.plumbing(None);
+    pub fn entries(&self, commit: &str) -> Result<BTreeMap<RelPath, CommitEntry>> {
+        let mut git = self.repository.command(None);
         git.args(["ls-tree", "-r", "-z", "--full-tree", commit]);
         // Each line has the form `MODE TYPE ID<tab>PATH`.
         let parse = |line: &[u8]| {
@@ -126,16 +127,17 @@ impl History {
             let mut fields = std::str::from_utf8(fields).ok()?.split(' ');
             let mode = u32::from_str_radix(fields.next()?, 8).ok()?;
             let id = fields.nth(1)?.to_owned();
-            Some((RelPath::new(&path[1..]), Entry { mode, id }))
+            Some((RelPath::new(&path[1..]), CommitEntry { mode, id }))
         };
         let listing = self.repository.output(git).cannot(format_args!("read the commit {commit:.10}"))?;
         Ok(listing.split(|byte| *byte == 0).filter_map(parse).collect())
     }
 
     /// Creates a temporary index of `commit`, with an empty work tree, in a new directory under `scratch`.
-    pub fn stage(&self, commit: &str, scratch: &Path) -> Result<Stage<'_>> {
+    pub fn scratch_checkout(&self, commit: &str, scratch: &Path) -> Result<ScratchCheckout<'_>> {
         let directory = std::fs::create_dir_all(scratch).and_then(|()| tempfile::tempdir_in(scratch));
-        let checkout = Stage { history: self, directory: directory.cannot("create a temporary directory for git")? };
+        let checkout =
+            ScratchCheckout { history: self, directory: directory.cannot("create a temporary directory for git")? };
         std::fs::create_dir(checkout.directory.path().join("tree")).cannot("create a temporary directory for git")?;
         checkout.git(&["read-tree", commit], &[])?;
         Ok(checkout)
@@ -143,54 +145,54 @@ impl History {
 
     /// Creates a commit object, and returns its id. No branch is moved.
     pub fn write_commit(&self, tree: &str, parent: &str, message: &str, author: &Submitter) -> Result<String> {
-        let mut git = self.repository.plumbing(None);
+        let mut git = self.repository.command(None);
         for (name, value) in [("name", &author.git_name), ("email", &author.git_email)] {
             if let Some(value) = value {
                 git.arg("-c").arg(format!("user.{name}={value}"));
             }
         }
         git.args(["commit-tree", tree, "-p", parent]);
-        fed(&self.repository, git, message.as_bytes()).cannot("make the commit")
+        run_with_input(&self.repository, git, message.as_bytes()).cannot("make the commit")
     }
 
     /// Points `branch` at the commit `to`, with `reason` in the reflog. Fails unless the branch is still at `from`, or
     /// does not exist if `from` is `None`.
     pub fn move_branch(&self, branch: &str, from: Option<&str>, to: &str, reason: &str) -> Result<()> {
-        let mut git = self.repository.plumbing(None);
+        let mut git = self.repository.command(None);
         git.args(["update-ref", "-m", reason, &format!("refs/heads/{branch}"), to, from.unwrap_or("")]);
         // A kill does not stop this step, since git would leave the branch's lock behind.
-        let moved = self.repository.clone().with_cancel(&Cancel::default()).output(git);
+        let moved = self.repository.clone().with_cancel(&CancelToken::default()).output(git);
         moved.map(drop).map_err(|error| Error::refused(format!("git refused the branch {branch}: {error}")))
     }
 
     /// Runs git, and returns its output without the final line break.
-    fn line(&self, arguments: &[&str]) -> std::result::Result<String, String> {
-        let mut git = self.repository.plumbing(None);
+    fn git_text(&self, arguments: &[&str]) -> std::result::Result<String, String> {
+        let mut git = self.repository.command(None);
         git.args(arguments);
         self.repository.output(git).map(|bytes| String::from_utf8_lossy(&bytes).trim_end_matches('\n').to_owned())
     }
 }
 
-impl Stage<'_> {
+impl ScratchCheckout<'_> {
     /// Opens the temporary work tree.
-    pub fn files(&self) -> Result<Tree> {
-        Tree::open(&self.directory.path().join("tree")).cannot("read git's files")
+    pub fn work_tree(&self) -> Result<FileTree> {
+        FileTree::open(&self.directory.path().join("tree")).cannot("read git's files")
     }
 
     /// Checks `paths` out into the temporary work tree, with the user's filters and line endings.
     pub fn check_out(&self, paths: &[&RelPath]) -> Result<()> {
-        self.for_paths(&["checkout-index", "-z", "--stdin"], paths)
+        self.git_with_paths(&["checkout-index", "-z", "--stdin"], paths)
     }
 
     /// Marks the `absent` paths as skip-worktree, and returns the bytes of the index.
     pub fn index(&self, absent: &[&RelPath]) -> Result<Vec<u8>> {
-        self.for_paths(&["update-index", "--skip-worktree", "-z", "--stdin"], absent)?;
+        self.git_with_paths(&["update-index", "--skip-worktree", "-z", "--stdin"], absent)?;
         std::fs::read(self.directory.path().join("index")).cannot("read git's index")
     }
 
     /// Applies `change` to the index, and returns the id of the resulting tree.
-    pub fn add(&self, change: &Change, blobs: &Blobs) -> Result<String> {
-        let files = self.files()?;
+    pub fn write_tree_with(&self, change: &Change, blobs: &BlobStore) -> Result<String> {
+        let files = self.work_tree()?;
         let mut deleted = Vec::new();
         let mut written = Vec::new();
         let mut attributes = Vec::new();
@@ -202,7 +204,7 @@ impl Stage<'_> {
                 // run.
                 Some(new) if path.name() == ".gitattributes" => attributes.push((path, new)),
                 Some(new) => {
-                    files.make_directories(&path.parent()).cannot(format_args!("write {path} for git"))?;
+                    files.create_dir_all(&path.parent()).cannot(format_args!("write {path} for git"))?;
                     files
                         .create(path, new.form, |out| blobs.copy_to(new.content, out))
                         .cannot(format_args!("write {path} for git"))?;
@@ -212,33 +214,33 @@ impl Stage<'_> {
         }
         let (deleted_files, deleted_attributes): (Vec<_>, Vec<_>) =
             deleted.into_iter().partition(|path| path.name() != ".gitattributes");
-        self.for_paths(&["update-index", "--force-remove", "-z", "--stdin"], &deleted_files)?;
-        self.for_paths(&["update-index", "--add", "-z", "--stdin"], &written)?;
+        self.git_with_paths(&["update-index", "--force-remove", "-z", "--stdin"], &deleted_files)?;
+        self.git_with_paths(&["update-index", "--add", "-z", "--stdin"], &written)?;
         // The files are removed before the attributes change, because git reads a new file again whenever it writes the
         // index, and would then follow the change's own attributes.
         for path in &written {
             files.remove_file(path).cannot("remove git's temporary files")?;
         }
-        self.for_paths(&["update-index", "--force-remove", "-z", "--stdin"], &deleted_attributes)?;
+        self.git_with_paths(&["update-index", "--force-remove", "-z", "--stdin"], &deleted_attributes)?;
         for (path, new) in attributes {
             let content = blobs.get(new.content).cannot("read the change")?;
             let id = self.git(&["hash-object", "-w", "--no-filters", "--stdin"], &content)?;
-            let entry = format!("{:o} {id}\t", if new.form == FileKind::Link { LINK } else { 0o100_644 });
+            let entry = format!("{:o} {id}\t", if new.form == FileKind::Link { SYMLINK_MODE } else { 0o100_644 });
             self.git(&["update-index", "-z", "--index-info"], &[entry.as_bytes(), path.as_bytes(), b"\0"].concat())?;
         }
         self.git(&["write-tree"], &[])
     }
 
     /// Runs git with `paths` on its standard input, separated by NUL bytes. Does nothing if there are none.
-    fn for_paths(&self, arguments: &[&str], paths: &[&RelPath]) -> Result<()> {
+    fn git_with_paths(&self, arguments: &[&str], paths: &[&RelPath]) -> Result<()> {
         let list: Vec<u8> = paths.iter().flat_map(|path| [path.as_bytes(), b"\0"].concat()).collect();
         if paths.is_empty() { Ok(()) } else { self.git(arguments, &list).map(drop) }
     }
 
     fn git(&self, arguments: &[&str], input: &[u8]) -> Result<String> {
-        let mut git = self.history.repository.plumbing(Some(&self.directory.path().join("tree")));
+        let mut git = self.history.repository.command(Some(&self.directory.path().join("tree")));
         git.env("GIT_INDEX_FILE", self.directory.path().join("index")).args(arguments);
-        fed(&self.history.repository, git, input).cannot(format_args!("run git {}", arguments[0]))
+        run_with_input(&self.history.repository, git, input).cannot(format_args!("run git {}", arguments[0]))
     }
 }
 
@@ -253,7 +255,7 @@ pub fn sha1_blob_id(size: u64, mut content: impl Read) -> io::Result<String> {
 }
 
 /// Runs `git` with `input` on its standard input, and returns its trimmed output.
-fn fed(repository: &Repository, mut git: Command, input: &[u8]) -> std::result::Result<String, String> {
-    git.stdin(as_input(input).map_err(|error| error.to_string())?);
+fn run_with_input(repository: &GitRepository, mut git: Command, input: &[u8]) -> std::result::Result<String, String> {
+    git.stdin(memory_file(input).map_err(|error| error.to_string())?);
     repository.output(git).map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned())
 }

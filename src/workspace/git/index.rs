@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
 
 use crate::domain::path::RelPath;
-use crate::workspace::tree::{Status, Time};
+use crate::workspace::tree::{FileStatus, FileTime};
 
 pub const SHA1_BYTES: usize = 20;
 pub const SHA256_BYTES: usize = 32;
 
-const LONGEST_PATH: usize = 4096;
+const MAX_PATH_BYTES: usize = 4096;
 const EXTENDED_FLAG: u16 = 0x4000;
 const SKIP_WORKTREE_FLAG: u16 = 0x4000;
 const DIRECTORY_MODE: u32 = 0o040_000;
@@ -20,11 +20,11 @@ const DIRECTORY_MODE: u32 = 0o040_000;
 /// The ten numbers with which each entry begins take this many bytes.
 const STAT_BYTES: usize = 40;
 
-pub type Index = BTreeMap<RelPath, Entry>;
+pub type GitIndex = BTreeMap<RelPath, IndexEntry>;
 
 /// The parts of an index entry that checkrein uses.
 #[derive(Debug, Clone, Default)]
-pub struct Entry {
+pub struct IndexEntry {
     /// The object id, in hex.
     pub id: String,
     /// Whether the skip-worktree flag is set, which means that git does not expect the file in the working tree.
@@ -32,17 +32,17 @@ pub struct Entry {
     /// Whether the entry stands for a whole directory that a sparse index leaves out. If so, `id` names a tree.
     pub is_directory: bool,
     size: u32,
-    pub modified: Time,
+    pub modified: FileTime,
 }
 
-impl Entry {
+impl IndexEntry {
     /// Returns the entry for a file in a directory that a sparse index leaves out.
     pub fn skipped(id: String) -> Self {
         Self { id, is_skipped: true, ..Self::default() }
     }
 
     /// Returns whether the file with `status` is unchanged since git last compared it with this entry.
-    pub fn describes(&self, status: &Status) -> bool {
+    pub fn matches_status(&self, status: &FileStatus) -> bool {
         // git keeps only the low 32 bits of a size.
         self.size == status.size as u32 && self.modified == status.modified
     }
@@ -50,7 +50,7 @@ impl Entry {
     /// Returns whether the file was written after this entry, and only the fraction of a second shows that. git on the
     /// host notices such an edit by the inode and the ctime, but a copy does not keep those. Some tools record no
     /// fractions, and then this returns false.
-    pub fn hides_an_edit(&self, status: &Status) -> bool {
+    pub fn misses_edit(&self, status: &FileStatus) -> bool {
         let (seconds, nanoseconds) = self.modified;
         self.size == status.size as u32
             && seconds == status.modified.0
@@ -66,31 +66,31 @@ pub fn id_bytes(config: &str) -> usize {
 
 /// Reads only the entries that are `wanted`, so that memory use does not grow with the file. `wanted` sees an entry
 /// before its id has been filled in.
-pub fn read(file: impl Read, id_bytes: usize, wanted: impl Fn(&RelPath, &Entry) -> bool) -> io::Result<Index> {
+pub fn read(file: impl Read, id_bytes: usize, wanted: impl Fn(&RelPath, &IndexEntry) -> bool) -> io::Result<GitIndex> {
     let mut file = BufReader::new(file);
-    let signature: [u8; 4] = bytes(&mut file)?;
-    let version = u32::from_be_bytes(bytes(&mut file)?);
+    let signature: [u8; 4] = read_array(&mut file)?;
+    let version = u32::from_be_bytes(read_array(&mut file)?);
     if signature != *b"DIRC" || !(2..=4).contains(&version) {
         return Err(invalid("its format is not known"));
     }
-    let mut index = Index::new();
+    let mut index = GitIndex::new();
     let mut name = Vec::new();
-    for _ in 0..u32::from_be_bytes(bytes(&mut file)?) {
+    for _ in 0..u32::from_be_bytes(read_array(&mut file)?) {
         let mut stat = [0; STAT_BYTES / 4];
         for number in &mut stat {
-            *number = u32::from_be_bytes(bytes(&mut file)?);
+            *number = u32::from_be_bytes(read_array(&mut file)?);
         }
         let [_, _, seconds, nanoseconds, _, _, mode, _, _, size] = stat;
         let mut id = vec![0; id_bytes];
         file.read_exact(&mut id)?;
-        let is_extended = u16::from_be_bytes(bytes(&mut file)?) & EXTENDED_FLAG != 0;
-        let is_skipped = is_extended && u16::from_be_bytes(bytes(&mut file)?) & SKIP_WORKTREE_FLAG != 0;
+        let is_extended = u16::from_be_bytes(read_array(&mut file)?) & EXTENDED_FLAG != 0;
+        let is_skipped = is_extended && u16::from_be_bytes(read_array(&mut file)?) & SKIP_WORKTREE_FLAG != 0;
 
         // Version 4 stores a name as the number of bytes to remove from the previous name, and the bytes to append.
-        let cut = if version == 4 { variable_length_number(&mut file)? } else { name.len() };
+        let cut = if version == 4 { read_varint(&mut file)? } else { name.len() };
         name.truncate(name.len().checked_sub(cut).ok_or_else(|| invalid("a name is damaged"))?);
-        (&mut file).take(LONGEST_PATH as u64).read_until(0, &mut name)?;
-        if name.pop() != Some(0) || name.len() > LONGEST_PATH {
+        (&mut file).take(MAX_PATH_BYTES as u64).read_until(0, &mut name)?;
+        if name.pop() != Some(0) || name.len() > MAX_PATH_BYTES {
             return Err(invalid("a name is too long"));
         }
         if name.is_empty() {
@@ -104,30 +104,30 @@ pub fn read(file: impl Read, id_bytes: usize, wanted: impl Fn(&RelPath, &Entry) 
 
         let path = RelPath::new(name.strip_suffix(b"/").unwrap_or(&name));
         let modified = (seconds.into(), nanoseconds);
-        let entry = Entry { id: String::new(), is_skipped, is_directory: mode == DIRECTORY_MODE, size, modified };
+        let entry = IndexEntry { id: String::new(), is_skipped, is_directory: mode == DIRECTORY_MODE, size, modified };
         if wanted(&path, &entry) {
-            index.insert(path, Entry { id: id.iter().map(|byte| format!("{byte:02x}")).collect(), ..entry });
+            index.insert(path, IndexEntry { id: id.iter().map(|byte| format!("{byte:02x}")).collect(), ..entry });
         }
     }
     Ok(index)
 }
 
-fn variable_length_number(file: &mut impl Read) -> io::Result<usize> {
+fn read_varint(file: &mut impl Read) -> io::Result<usize> {
     let mut number = 0;
     loop {
-        let [byte] = bytes(file)?;
+        let [byte] = read_array(file)?;
         number += usize::from(byte & 0x7f);
         if byte & 0x80 == 0 {
             return Ok(number);
         }
         number = (number + 1) << 7;
-        if number > LONGEST_PATH {
+        if number > MAX_PATH_BYTES {
             return Err(invalid("a name is damaged"));
         }
     }
 }
 
-fn bytes<const N: usize>(file: &mut impl Read) -> io::Result<[u8; N]> {
+fn read_array<const N: usize>(file: &mut impl Read) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     file.read_exact(&mut bytes)?;
     Ok(bytes)
@@ -162,7 +162,7 @@ mod tests {
             let file = std::fs::read(directory.path().join(".git/index")).unwrap();
 
             let index = read(&file[..], id_bytes, |_, _| true).unwrap();
-            let line = |(path, entry): (&RelPath, &Entry)| {
+            let line = |(path, entry): (&RelPath, &IndexEntry)| {
                 format!("{} 100644 {} 0\t{path}\n", if entry.is_skipped { 'S' } else { 'H' }, entry.id)
             };
             assert_eq!((index.len(), index.iter().map(line).collect::<String>()), (3, expected));

@@ -20,54 +20,54 @@ use super::blobs::copy_hashing;
 use crate::domain::change::Digest;
 use crate::domain::path::RelPath;
 use crate::domain::task::Submitter;
-use crate::os::cancel::Cancel;
+use crate::os::cancel::CancelToken;
 use crate::os::command;
 use crate::policy::git_settings;
 pub use objects::{ALTERNATES, ObjectStore};
-pub use operation::Operation;
+pub use operation::GitOperation;
 
 /// A git repository on the host, and the environment in which git is run for it.
 #[derive(Clone)]
-pub struct Repository {
+pub struct GitRepository {
     work_tree: PathBuf,
     /// The git directory of this work tree.
-    own: PathBuf,
+    git_dir: PathBuf,
     /// The git directory that all linked work trees have in common. In a plain repository it is the same as `git_dir`.
-    common: PathBuf,
+    common_dir: PathBuf,
     /// The PATH on which git is found.
     search_path: String,
     /// HOME and the other variables through which git finds the user's own settings.
     variables: BTreeMap<String, String>,
     global_settings: Vec<(String, String)>,
-    cancel: Cancel,
+    cancel: CancelToken,
 }
 
 /// The contents of the `.git` directory that a sandbox gets.
 pub struct SandboxRepository {
     /// The files, by their paths relative to `.git`.
-    pub pieces: BTreeMap<RelPath, Piece>,
+    pub files: BTreeMap<RelPath, GitFileSource>,
     pub object_stores: Vec<ObjectStore>,
 }
 
 /// Where the content of a file in the sandbox's `.git` comes from.
-pub enum Piece {
+pub enum GitFileSource {
     /// A copy of this file on the host.
     Copy(PathBuf),
     /// These bytes, which checkrein generated.
-    Made(Vec<u8>),
+    Generated(Vec<u8>),
 }
 
 /// The files that are copied from a work tree's own git directory.
-const OWN_FILES: [&str; 6] = ["HEAD", "index", "ORIG_HEAD", "MERGE_HEAD", "MERGE_MSG", "info/sparse-checkout"];
+const WORK_TREE_FILES: [&str; 6] = ["HEAD", "index", "ORIG_HEAD", "MERGE_HEAD", "MERGE_MSG", "info/sparse-checkout"];
 /// The files that are copied from the common git directory, besides the refs.
 const COMMON_FILES: [&str; 4] = ["packed-refs", "shallow", "info/exclude", "info/attributes"];
 
 /// The setting that says where Git LFS keeps its objects, if not in the usual place. It is not passed to the sandbox.
 const LFS_STORAGE: &str = "lfs.storage";
 
-impl Repository {
+impl GitRepository {
     /// Returns the repository whose `.git` directory or file is directly in `work_tree`, if there is a valid one.
-    pub fn at(work_tree: &Path, submitter: &Submitter) -> Option<Self> {
+    pub fn open(work_tree: &Path, submitter: &Submitter) -> Option<Self> {
         let dot_git = work_tree.join(".git");
         let git_dir = if dot_git.is_file() {
             work_tree.join(fs::read_to_string(dot_git).ok()?.strip_prefix("gitdir:")?.trim())
@@ -85,28 +85,28 @@ impl Repository {
         }
         Some(Self {
             work_tree: work_tree.to_owned(),
-            own: git_dir,
-            common,
+            git_dir,
+            common_dir: common,
             search_path: submitter.path().to_owned(),
             variables,
             global_settings: submitter.git.settings.clone(),
-            cancel: Cancel::default(),
+            cancel: CancelToken::default(),
         })
     }
 
     /// Returns this repository, set up so that `cancel` stops any git command that is run for it.
-    pub fn with_cancel(self, cancel: &Cancel) -> Self {
+    pub fn with_cancel(self, cancel: &CancelToken) -> Self {
         Self { cancel: cancel.clone(), ..self }
     }
 
     /// Returns the paths in the index, relative to the work tree. The list is cached in the directory `cache`, if that
     /// is given.
     pub fn tracked(&self, cache: Option<&Path>) -> Result<Vec<RelPath>, String> {
-        let mut git = self.git();
-        git.arg("--git-dir").arg(&self.own).arg("--work-tree").arg(&self.work_tree).args(["ls-files", "-z"]);
+        let mut git = self.bare_command();
+        git.arg("--git-dir").arg(&self.git_dir).arg("--work-tree").arg(&self.work_tree).args(["ls-files", "-z"]);
         git.stdin(Stdio::null());
         let listed = match cache {
-            Some(cache) => reading_of(&self.own.join("index"), cache, || self.output(git)),
+            Some(cache) => cached_by_content(&self.git_dir.join("index"), cache, || self.output(git)),
             None => self.output(git),
         }?;
         Ok(listed.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(RelPath::new).collect())
@@ -114,9 +114,9 @@ impl Repository {
 
     /// Returns the commit that HEAD points to, if it can be read from plain files. That saves starting git.
     pub(super) fn head(&self) -> Option<String> {
-        let mut text = fs::read_to_string(self.own.join("HEAD")).ok()?;
+        let mut text = fs::read_to_string(self.git_dir.join("HEAD")).ok()?;
         if let Some(branch) = text.trim_end().strip_prefix("ref: refs/heads/") {
-            text = fs::read_to_string(self.common.join("refs/heads").join(branch)).ok()?;
+            text = fs::read_to_string(self.common_dir.join("refs/heads").join(branch)).ok()?;
         }
         let id = text.trim_end();
         let is_object_id = matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -128,48 +128,49 @@ impl Repository {
     pub fn for_sandbox(&self, cache: &Path) -> Result<SandboxRepository, String> {
         let mut local = self.settings(cache)?;
         let lfs_storage = local.extract_if(.., |(key, _)| key == LFS_STORAGE).last().map(|(_, path)| path);
-        let stores = objects::stores(&self.common.join("objects")).map_err(|error| format!("its objects: {error}"))?;
+        let stores =
+            objects::stores(&self.common_dir.join("objects")).map_err(|error| format!("its objects: {error}"))?;
         let config = settings::repository_config(&self.global_settings, &local);
         let alternates = stores.iter().map(|store| format!("{}\n", store.inside.display())).collect();
-        let files = self.pieces(config, alternates).map_err(|error| error.to_string())?;
+        let files = self.sandbox_files(config, alternates).map_err(|error| error.to_string())?;
         let mut lfs_stores = Vec::new();
         for (index, store) in stores.iter().enumerate() {
             lfs_stores.push(match index {
-                0 => store.large_files(&self.common, lfs_storage.as_deref()),
-                _ => store.large_files(store.host.parent().unwrap_or(&store.host), None),
+                0 => store.lfs_store(&self.common_dir, lfs_storage.as_deref()),
+                _ => store.lfs_store(store.host.parent().unwrap_or(&store.host), None),
             });
         }
-        Ok(SandboxRepository { pieces: files.into_iter().collect(), object_stores: [stores, lfs_stores].concat() })
+        Ok(SandboxRepository { files: files.into_iter().collect(), object_stores: [stores, lfs_stores].concat() })
     }
 
     /// Returns whether the index may be split over two files, which [`Self::index_without`] joins.
     pub fn has_split_index(&self) -> bool {
         // `for_sandbox` reports a directory that cannot be read.
-        let mut names = fs::read_dir(&self.own).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let mut names = fs::read_dir(&self.git_dir).into_iter().flatten().flatten().map(|entry| entry.file_name());
         names.any(|name| name.as_encoded_bytes().starts_with(b"sharedindex."))
     }
 
     /// Lists the files of the sandbox's `.git`, given the text of its `config` and `alternates`.
-    fn pieces(&self, config: String, alternates: String) -> io::Result<Vec<(RelPath, Piece)>> {
+    fn sandbox_files(&self, config: String, alternates: String) -> io::Result<Vec<(RelPath, GitFileSource)>> {
         // Two reftables cannot be merged by copying, so there the common part keeps a directory of its own.
-        let keeps_common_dir = self.own != self.common && self.common.join("reftable").is_dir();
+        let keeps_common_dir = self.git_dir != self.common_dir && self.common_dir.join("reftable").is_dir();
         let common = RelPath::new(if keeps_common_dir { "common" } else { "" });
         let mut files = vec![
-            (common.join("config"), Piece::Made(config.into())),
-            (common.join("objects/info/alternates"), Piece::Made(alternates.into())),
+            (common.join("config"), GitFileSource::Generated(config.into())),
+            (common.join("objects/info/alternates"), GitFileSource::Generated(alternates.into())),
             // git needs the `refs` directory even when every ref is packed, and it ignores a file whose name starts
             // with a dot.
-            (common.join("refs/.keep"), Piece::Made(Vec::new())),
+            (common.join("refs/.keep"), GitFileSource::Generated(Vec::new())),
         ];
         if keeps_common_dir {
-            files.push((RelPath::new("commondir"), Piece::Made("common\n".into())));
-            copy(&self.own, "reftable".as_ref(), &RelPath::root(), &mut files)?;
+            files.push((RelPath::new("commondir"), GitFileSource::Generated("common\n".into())));
+            add_copies(&self.git_dir, "reftable".as_ref(), &RelPath::root(), &mut files)?;
         }
-        for name in OWN_FILES {
-            copy(&self.own, name.as_ref(), &RelPath::root(), &mut files)?;
+        for name in WORK_TREE_FILES {
+            add_copies(&self.git_dir, name.as_ref(), &RelPath::root(), &mut files)?;
         }
         for name in COMMON_FILES.iter().chain(&["refs", "reftable"]) {
-            copy(&self.common, name.as_ref(), &common, &mut files)?;
+            add_copies(&self.common_dir, name.as_ref(), &common, &mut files)?;
         }
         Ok(files)
     }
@@ -184,8 +185,8 @@ impl Repository {
             let list = directory.path().join("absent");
             // The copy keeps the index's time, because git decides which entries to distrust by comparing their times
             // with it.
-            let written = fs::metadata(self.own.join("index"))?.modified()?;
-            fs::write(&index, fs::read(self.own.join("index"))?)?;
+            let written = fs::metadata(self.git_dir.join("index"))?.modified()?;
+            fs::write(&index, fs::read(self.git_dir.join("index"))?)?;
             fs::File::open(&index)?.set_modified(written)?;
             let paths: Vec<u8> =
                 absent.iter().flat_map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"].concat()).collect();
@@ -193,11 +194,11 @@ impl Repository {
             std::io::Result::Ok((index, fs::File::open(list)?, directory))
         };
         let (index, list, _directory) = prepare().map_err(|error| error.to_string())?;
-        let mut git = self.git();
+        let mut git = self.bare_command();
         git.env("GIT_INDEX_FILE", &index)
             .args(["-c", "core.hooksPath=/dev/null", "-c", "core.splitIndex=false"])
             .stdin(list);
-        git.arg("--git-dir").arg(&self.own).arg("--work-tree").arg(&self.work_tree).args([
+        git.arg("--git-dir").arg(&self.git_dir).arg("--work-tree").arg(&self.work_tree).args([
             "update-index",
             "--no-split-index",
             "--skip-worktree",
@@ -211,10 +212,11 @@ impl Repository {
     /// Returns those of the repository's own settings that a sandbox gets, and [`LFS_STORAGE`].
     fn settings(&self, cache: &Path) -> Result<Vec<(String, String)>, String> {
         let mut kept = Vec::new();
-        for file in [self.common.join("config"), self.own.join("config.worktree")].iter().filter(|file| file.is_file())
+        for file in
+            [self.common_dir.join("config"), self.git_dir.join("config.worktree")].iter().filter(|file| file.is_file())
         {
             let read = || {
-                let mut git = self.plumbing(None);
+                let mut git = self.command(None);
                 git.args(["config", "-z", "--list", "--includes", "--file"]).arg(file);
                 let listed = String::from_utf8_lossy(&self.output(git)?).into_owned();
                 let keep = |(key, value): (&str, &str)| match key {
@@ -227,7 +229,7 @@ impl Repository {
             let text = fs::read(file).map_err(|error| format!("{}: {error}", file.display()))?;
             // The cache would not notice a change to an included file.
             let has_includes = String::from_utf8_lossy(&text).to_lowercase().contains("[include");
-            let entries = if has_includes { read() } else { reading_of(file, cache, read) }?;
+            let entries = if has_includes { read() } else { cached_by_content(file, cache, read) }?;
             kept.extend(serde_json::from_slice::<Vec<(String, String)>>(&entries).map_err(|error| error.to_string())?);
         }
         Ok(kept)
@@ -235,14 +237,14 @@ impl Repository {
 
     /// Returns a git command for this repository. It uses the user's own settings, which configure filters and line
     /// endings, but runs no hook and never prompts. `work_tree` replaces the real work tree, if it is given.
-    pub(super) fn plumbing(&self, work_tree: Option<&Path>) -> Command {
-        let mut git = self.git();
+    pub(super) fn command(&self, work_tree: Option<&Path>) -> Command {
+        let mut git = self.bare_command();
         let work_tree = work_tree.unwrap_or(&self.work_tree);
         git.envs(&self.variables).env("GIT_TERMINAL_PROMPT", "0").current_dir(work_tree).stdin(Stdio::null());
         for setting in ["hooksPath=/dev/null", "splitIndex=false", "sparseCheckout=false"] {
             git.arg("-c").arg(format!("core.{setting}"));
         }
-        git.arg("--git-dir").arg(&self.own).arg("--work-tree").arg(work_tree);
+        git.arg("--git-dir").arg(&self.git_dir).arg("--work-tree").arg(work_tree);
         git
     }
 
@@ -263,7 +265,7 @@ impl Repository {
     }
 
     /// Returns a git command with an empty environment, apart from PATH.
-    fn git(&self) -> Command {
+    fn bare_command(&self) -> Command {
         let mut git = Command::new("git");
         git.env_clear()
             .env("PATH", &self.search_path)
@@ -275,19 +277,19 @@ impl Repository {
 
 /// Adds the file `name` in the directory `from` to `files`, or every file under it if it is a directory. Lock files and
 /// the stash are left out.
-fn copy(from: &Path, name: &Path, to: &RelPath, files: &mut Vec<(RelPath, Piece)>) -> io::Result<()> {
+fn add_copies(from: &Path, name: &Path, to: &RelPath, files: &mut Vec<(RelPath, GitFileSource)>) -> io::Result<()> {
     let path = from.join(name);
     if name == Path::new("refs/stash") || name.extension().is_some_and(|extension| extension == "lock") {
         return Ok(());
     }
     if path.is_file() {
-        files.push((to.join(name), Piece::Copy(path)));
+        files.push((to.join(name), GitFileSource::Copy(path)));
         return Ok(());
     }
     match fs::read_dir(&path) {
         Ok(entries) => {
             for entry in entries {
-                copy(from, &name.join(entry?.file_name()), to, files)?;
+                add_copies(from, &name.join(entry?.file_name()), to, files)?;
             }
             Ok(())
         }
@@ -299,7 +301,11 @@ fn copy(from: &Path, name: &Path, to: &RelPath, files: &mut Vec<(RelPath, Piece)
 /// Returns the result of `read`, which must depend only on the content of `file`. The result is cached in the directory
 /// `cache` for as long as that content stays the same. A cache that cannot be read or written only costs another call
 /// of `read`.
-fn reading_of(file: &Path, cache: &Path, read: impl FnOnce() -> Result<Vec<u8>, String>) -> Result<Vec<u8>, String> {
+fn cached_by_content(
+    file: &Path,
+    cache: &Path,
+    read: impl FnOnce() -> Result<Vec<u8>, String>,
+) -> Result<Vec<u8>, String> {
     let digest = || Some(copy_hashing(fs::File::open(file).ok()?, std::io::sink()).ok()?.0);
     let path = cache.join(format!("git2-{}", Digest::of(file.as_os_str().as_encoded_bytes()).short()));
     let digest_before = digest();

@@ -23,7 +23,7 @@ pub struct ObjectStore {
 impl ObjectStore {
     /// Returns the Git LFS object directory that belongs with this one. Git LFS looks for its objects beside each
     /// directory that a repository borrows from. `storage` is the repository's `lfs.storage` setting.
-    pub(super) fn large_files(&self, git_dir: &Path, storage: Option<&str>) -> Self {
+    pub(super) fn lfs_store(&self, git_dir: &Path, storage: Option<&str>) -> Self {
         let host = git_dir.join(storage.unwrap_or("lfs")).join("objects");
         Self { host, inside: self.inside.with_file_name("lfs").join("objects") }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::Repository;
+use super::GitRepository;
 use crate::domain::change::Change;
 use crate::domain::task::Submitter;
 
@@ -27,34 +27,35 @@ const MARKERS: [(&str, &str); 9] = [
 const REFTABLE_MARKER: (&str, &str) = ("MERGE_MSG", "a cherry-pick or a revert");
 
 /// An unfinished git operation in one of the user's work trees.
-pub struct Operation {
+pub struct GitOperation {
     name: &'static str,
     work_tree: PathBuf,
     /// A file that exists for as long as the operation lasts.
     pub marker: PathBuf,
 }
 
-impl Operation {
+impl GitOperation {
     /// Returns an unfinished operation in the repository that contains `project`, or in a nested one that `change`
     /// writes to.
     pub fn in_progress(project: &Path, submitter: &Submitter, change: &Change) -> Option<Self> {
-        let outer = project.ancestors().find_map(|directory| Repository::at(directory, submitter));
+        let outer = project.ancestors().find_map(|directory| GitRepository::open(directory, submitter));
         let directories: BTreeSet<_> = change.files.iter().flat_map(|file| file.path.directories()).collect();
-        let nested =
-            directories.iter().filter_map(|directory| Repository::at(&project.join(directory.as_path()), submitter));
-        outer.into_iter().chain(nested).find_map(Self::of)
+        let nested = directories
+            .iter()
+            .filter_map(|directory| GitRepository::open(&project.join(directory.as_path()), submitter));
+        outer.into_iter().chain(nested).find_map(Self::detect)
     }
 
-    fn of(repository: Repository) -> Option<Self> {
-        let reftable_marker = repository.own.join("reftable").is_dir().then_some(REFTABLE_MARKER);
+    fn detect(repository: GitRepository) -> Option<Self> {
+        let reftable_marker = repository.git_dir.join("reftable").is_dir().then_some(REFTABLE_MARKER);
         let mut markers =
-            MARKERS.into_iter().chain(reftable_marker).map(|(file, name)| (repository.own.join(file), name));
+            MARKERS.into_iter().chain(reftable_marker).map(|(file, name)| (repository.git_dir.join(file), name));
         let (marker, name) = markers.find(|(marker, _)| marker.exists())?;
         Some(Self { name, marker, work_tree: repository.work_tree })
     }
 }
 
-impl fmt::Display for Operation {
+impl fmt::Display for GitOperation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "git is in the middle of {} in {}", self.name, self.work_tree.display())
     }

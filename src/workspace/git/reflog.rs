@@ -26,7 +26,7 @@ pub fn commit_messages(log: &str, last: &str) -> Vec<String> {
 }
 
 /// Returns whether the run made a commit and then moved HEAD away from it, without merging it back in.
-pub fn has_left_commits(log: &str) -> bool {
+pub fn has_abandoned_commits(log: &str) -> bool {
     let mut parents = HashMap::new();
     let mut made = HashSet::new();
     let mut head = "";

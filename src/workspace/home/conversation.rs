@@ -3,21 +3,21 @@
 
 use std::io;
 
-use super::{Home, below_home};
+use super::{SandboxHome, relative_to_home};
 use crate::domain::change::Digest;
 use crate::domain::path::RelPath;
-use crate::workspace::blobs::Blobs;
-use crate::workspace::tree::Kind;
+use crate::workspace::blobs::BlobStore;
+use crate::workspace::tree::EntryKind;
 
-const MOST_BYTES: u64 = 256 << 20;
-const MOST_ENTRIES: usize = 10_000;
+const MAX_BYTES: u64 = 256 << 20;
+const MAX_ENTRIES: usize = 10_000;
 
 /// Stores the files under `paths` in HOME, and returns the hash of a blob that lists them. Returns `None` if there are
 /// no files, or too many to keep them all.
-pub fn store(home: &Home, paths: &[String], blobs: &Blobs) -> io::Result<Option<Digest>> {
+pub fn store(home: &SandboxHome, paths: &[String], blobs: &BlobStore) -> io::Result<Option<Digest>> {
     let tree = &home.0;
     let mut pending = Vec::new();
-    for path in paths.iter().map(|path| below_home(path)) {
+    for path in paths.iter().map(|path| relative_to_home(path)) {
         if let Some(status) = tree.status(&path)? {
             pending.push((path, status));
         }
@@ -28,12 +28,12 @@ pub fn store(home: &Home, paths: &[String], blobs: &Blobs) -> io::Result<Option<
     while let Some((path, status)) = pending.pop() {
         bytes = bytes.saturating_add(status.size);
         entries += 1;
-        if bytes > MOST_BYTES || entries > MOST_ENTRIES {
+        if bytes > MAX_BYTES || entries > MAX_ENTRIES {
             return Ok(None);
         }
         match status.kind {
-            Kind::Directory => pending.extend(tree.entries(&path)?),
-            Kind::File => files.push((blobs.put(tree.file(&path)?)?, path, status.modified)),
+            EntryKind::Directory => pending.extend(tree.entries(&path)?),
+            EntryKind::File => files.push((blobs.put(tree.open_file(&path)?)?, path, status.modified)),
             _ => {}
         }
     }
@@ -45,7 +45,7 @@ pub fn store(home: &Home, paths: &[String], blobs: &Blobs) -> io::Result<Option<
 
 /// Writes the files in the blob `list` back into HOME. Their times are restored too, because agents find their latest
 /// conversation by time.
-pub fn restore(home: &Home, list: Digest, blobs: &Blobs) -> io::Result<()> {
+pub fn restore(home: &SandboxHome, list: Digest, blobs: &BlobStore) -> io::Result<()> {
     let files: Vec<(Digest, RelPath, (i64, u32))> = serde_json::from_slice(&blobs.get(list)?)?;
     for (content, path, modified) in files {
         home.write(&path, 0o600, &blobs.get(content)?)?;

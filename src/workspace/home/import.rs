@@ -6,8 +6,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::settings::{self, Format};
-use super::{Home, below_home};
+use super::settings::{self, SettingsFormat};
+use super::{SandboxHome, relative_to_home};
 use crate::domain::agent::AgentDefinition;
 use crate::domain::agent::template::TemplateValues;
 use crate::domain::model::Secret;
@@ -15,17 +15,17 @@ use crate::domain::path::RelPath;
 use crate::domain::task::Task;
 use crate::policy::secrets;
 
-const MOST_BYTES: u64 = 256 << 20;
-const MOST_FILES: usize = 50_000;
+const MAX_BYTES: u64 = 256 << 20;
+const MAX_FILES: usize = 50_000;
 /// How many skipped items are listed for the user.
-const MOST_LISTED: usize = 100;
+const MAX_LISTED: usize = 100;
 
 /// The extensions of files that dotfile managers symlink one by one. Such a symlink is followed at any depth.
-const LINKED_SINGLY: [&str; 5] = ["md", "sh", "py", "js", "toml"];
+const DOTFILE_EXTENSIONS: [&str; 5] = ["md", "sh", "py", "js", "toml"];
 
 /// Imports the paths that the `bring` list of an agent's definition names.
 pub struct ConfigImporter<'a> {
-    pub home: &'a Home,
+    pub home: &'a SandboxHome,
     pub agent: &'a AgentDefinition,
     pub task: &'a Task,
     pub values: &'a TemplateValues,
@@ -37,9 +37,9 @@ pub struct ConfigImporter<'a> {
 #[derive(Default)]
 pub struct ImportedConfig {
     /// The entries of `bring` from which at least one file was copied.
-    pub brought: Vec<String>,
+    pub copied: Vec<String>,
     /// The files and settings that were not copied, each with the reason.
-    pub left_behind: Vec<String>,
+    pub skipped: Vec<String>,
     bytes: u64,
     files: usize,
     /// The absolute paths that a copied file mentions, each with the name of that file.
@@ -47,17 +47,17 @@ pub struct ImportedConfig {
 }
 
 /// A file or directory that is waiting to be copied.
-struct Item {
+struct ImportItem {
     host: PathBuf,
     /// The destination, relative to the sandbox's HOME.
     inside: RelPath,
     /// The canonical paths of the directories that contain this item, starting from the one that `bring` names.
-    within: Vec<PathBuf>,
+    ancestors: Vec<PathBuf>,
 }
 
 impl ConfigImporter<'_> {
     /// Copies the config. Nothing here is fatal: whatever cannot be copied is listed in the report.
-    pub fn bring(&self) -> ImportedConfig {
+    pub fn import(&self) -> ImportedConfig {
         let mut report = ImportedConfig::default();
         let on_host = |path: &str| self.agent.on_host(path, &self.task.submitter, &self.task.resolved_agent.host_env);
         let secret_files: Vec<_> = self
@@ -68,41 +68,48 @@ impl ConfigImporter<'_> {
             .filter_map(|file| file.canonicalize().ok())
             .collect();
         let named: Vec<String> =
-            self.agent.bring.iter().flat_map(|pattern| matches(pattern, &on_host(pattern))).collect();
+            self.agent.bring.iter().flat_map(|pattern| expand_pattern(pattern, &on_host(pattern))).collect();
         for path in &named {
             let files_before = report.files;
-            let mut pending = vec![Item { host: on_host(path), inside: below_home(path), within: Vec::new() }];
+            let mut pending =
+                vec![ImportItem { host: on_host(path), inside: relative_to_home(path), ancestors: Vec::new() }];
             while let Some(item) = pending.pop() {
-                match self.take(&item, &secret_files, &mut report) {
+                match self.import_item(&item, &secret_files, &mut report) {
                     Ok(children) => pending.extend(children),
-                    Err(reason) => report.left_behind.push(format!("~/{} ({reason})", item.inside)),
+                    Err(reason) => report.skipped.push(format!("~/{} ({reason})", item.inside)),
                 }
             }
             if report.files > files_before {
-                report.brought.push(path.clone());
+                report.copied.push(path.clone());
             }
         }
         // The list of skipped items starts with the files that the config mentions but the sandbox cannot see.
-        let missing = report.mentioned.iter().filter(|(path, _)| self.is_out_of_sight(path, &named));
+        let missing = report.mentioned.iter().filter(|(path, _)| self.is_invisible_in_sandbox(path, &named));
         let missing = missing
             .map(|(path, source)| format!("{} ({source} names it; a role's files.host can show it)", path.display()));
-        report.left_behind.splice(..0, missing.collect::<Vec<_>>());
+        report.skipped.splice(..0, missing.collect::<Vec<_>>());
         // The list ends with everything else in the agent's own directories.
-        let rest = self.agent.home.iter().map(|home| format!("{home}/*")).flat_map(|all| matches(&all, &on_host(&all)));
+        let rest =
+            self.agent.home.iter().map(|home| format!("{home}/*")).flat_map(|all| expand_pattern(&all, &on_host(&all)));
         for path in rest.filter(|path| !named.iter().any(|imported| Path::new(imported).starts_with(path))) {
             let is_login = on_host(&path).canonicalize().is_ok_and(|real| secret_files.contains(&real))
-                || secrets::is_secret_file(&below_home(&path).name().to_string_lossy());
-            report.left_behind.push(format!("{path} ({})", if is_login { "a credential" } else { "not in `bring`" }));
+                || secrets::is_secret_file(&relative_to_home(&path).name().to_string_lossy());
+            report.skipped.push(format!("{path} ({})", if is_login { "a credential" } else { "not in `bring`" }));
         }
-        if let Some(more @ 1..) = report.left_behind.len().checked_sub(MOST_LISTED) {
-            report.left_behind.splice(MOST_LISTED.., [format!("and {more} more")]);
+        if let Some(more @ 1..) = report.skipped.len().checked_sub(MAX_LISTED) {
+            report.skipped.splice(MAX_LISTED.., [format!("and {more} more")]);
         }
         report
     }
 
     /// Copies a file, or returns the contents of a directory. An error is the reason why the item is skipped.
-    fn take(&self, item: &Item, secret_files: &[PathBuf], report: &mut ImportedConfig) -> Result<Vec<Item>, String> {
-        let Item { host, inside, within: ancestors } = item;
+    fn import_item(
+        &self,
+        item: &ImportItem,
+        secret_files: &[PathBuf],
+        report: &mut ImportedConfig,
+    ) -> Result<Vec<ImportItem>, String> {
+        let ImportItem { host, inside, ancestors } = item;
         let describe = |error: std::io::Error| error.kind().to_string();
         let real = host.canonicalize().map_err(describe)?;
         let metadata = host.metadata().map_err(describe)?;
@@ -113,7 +120,7 @@ impl ConfigImporter<'_> {
         // A symlink in the top two levels is the user's own. A deeper one may have come with someone else's plugin, so
         // it must stay inside the imported directories.
         let is_dotfile_link = real.file_name() == host.file_name()
-            && LINKED_SINGLY.iter().any(|extension| real.extension() == Some(extension.as_ref()));
+            && DOTFILE_EXTENSIONS.iter().any(|extension| real.extension() == Some(extension.as_ref()));
         let leads_outside =
             ancestors.len() > 1 && !ancestors.iter().any(|directory| real.starts_with(directory)) && !is_dotfile_link;
         if leads_outside
@@ -128,17 +135,18 @@ impl ConfigImporter<'_> {
                 .flatten()
                 .map(|entry| entry.file_name())
                 .filter(|name| name != ".git");
-            if report.files >= MOST_FILES {
+            if report.files >= MAX_FILES {
                 return Err("too much to copy".into());
             }
             let ancestors = [ancestors.clone(), vec![real.clone()]].concat();
-            let child = |name| Item { host: real.join(&name), inside: inside.join(name), within: ancestors.clone() };
+            let child =
+                |name| ImportItem { host: real.join(&name), inside: inside.join(name), ancestors: ancestors.clone() };
             return Ok(names.map(child).collect());
         }
         if !metadata.is_file() {
             return Err("not a file".into());
         }
-        if report.bytes + metadata.len() > MOST_BYTES {
+        if report.bytes + metadata.len() > MAX_BYTES {
             return Err("too much to copy".into());
         }
         let name = inside.name().to_string_lossy();
@@ -146,8 +154,8 @@ impl ConfigImporter<'_> {
         let holds_settings = (ancestors.is_empty() && !name.starts_with("package"))
             || name.contains("mcp.")
             || name.contains("extension.");
-        if holds_settings && let Some(format) = Format::of(&name) {
-            content = self.prune(&format!("~/{inside}"), format, &content, &mut report.left_behind)?;
+        if holds_settings && let Some(format) = SettingsFormat::from_extension(&name) {
+            content = self.sanitize_settings(&format!("~/{inside}"), format, &content, &mut report.skipped)?;
         }
         if self.key.is_some_and(|key| key.0.len() >= 8 && String::from_utf8_lossy(&content).contains(&key.0)) {
             return Err("it holds the key".into());
@@ -171,7 +179,7 @@ impl ConfigImporter<'_> {
 
     /// Returns whether `path` is a file in the user's HOME that the sandbox probably cannot see. A mounted toolchain
     /// directory may make it visible after all.
-    fn is_out_of_sight(&self, path: &Path, imported: &[String]) -> bool {
+    fn is_invisible_in_sandbox(&self, path: &Path, imported: &[String]) -> bool {
         let Task { submitter, role, project, .. } = self.task;
         let listed = imported
             .iter()
@@ -186,11 +194,17 @@ impl ConfigImporter<'_> {
 
     /// Returns a settings file without its credentials and the keys that the agent's definition excludes. Adds each
     /// removal to `skipped`.
-    fn prune(&self, path: &str, format: Format, content: &[u8], skipped: &mut Vec<String>) -> Result<Vec<u8>, String> {
+    fn sanitize_settings(
+        &self,
+        path: &str,
+        format: SettingsFormat,
+        content: &[u8],
+        skipped: &mut Vec<String>,
+    ) -> Result<Vec<u8>, String> {
         let mut kept = format.parse(&String::from_utf8_lossy(content)).ok_or("it cannot be read as settings")?;
         let keys = |dotted: &String| dotted.split('.').filter_map(|key| self.values.text(key)).collect::<Vec<_>>();
         if let Some(wanted) = self.agent.only.get(path) {
-            kept = settings::only(kept, &wanted.iter().map(keys).collect::<Vec<_>>());
+            kept = settings::keep_only(kept, &wanted.iter().map(keys).collect::<Vec<_>>());
             skipped.push(format!("{path} (all but the keys that the definition names)"));
         }
         for key in self.agent.without.get(path).into_iter().flatten() {
@@ -203,14 +217,14 @@ impl ConfigImporter<'_> {
         if kept.is_null() {
             Ok(Vec::new())
         } else {
-            format.print(&kept).map(Into::into).map_err(|error| error.to_string())
+            format.serialize(&kept).map(Into::into).map_err(|error| error.to_string())
         }
     }
 }
 
 /// Returns the existing paths that match `pattern`, whose last component may have a `*`. `host` is the pattern's path
 /// on the host.
-fn matches(pattern: &str, host: &Path) -> Vec<String> {
+fn expand_pattern(pattern: &str, host: &Path) -> Vec<String> {
     let (directory, name) = pattern.trim_end_matches('/').rsplit_once('/').unwrap_or_default();
     let Some((start, end)) = name.split_once('*') else {
         let exists = host.symlink_metadata().is_ok();

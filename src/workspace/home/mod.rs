@@ -10,54 +10,54 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::tree::{Kind, Tree, by_number};
+use super::tree::{EntryKind, FileTree, fd_path};
 use crate::domain::change::FileKind;
 use crate::domain::path::RelPath;
-use settings::Format;
+use settings::SettingsFormat;
 
 /// The name of the HOME directory inside the sandbox's scratch directory.
 pub const DIRECTORY: &str = "home";
 
 /// A sandbox's HOME, seen from the host. No symlink in it is followed, because the sandbox recreates some of the host's
 /// symlinks, and those lead to the user's real files.
-pub struct Home(Tree);
+pub struct SandboxHome(FileTree);
 
-impl Home {
+impl SandboxHome {
     pub fn open(scratch: &Path) -> io::Result<Self> {
-        Tree::open(&scratch.join(DIRECTORY)).map(Self)
+        FileTree::open(&scratch.join(DIRECTORY)).map(Self)
     }
 
     /// Adds `content` to the file at `path`. A table is merged into the file's settings, and a string is appended.
     pub fn configure(&self, path: &str, content: &Value) -> io::Result<()> {
-        let path = below_home(path);
+        let path = relative_to_home(path);
         let mut earlier = String::new();
-        if self.0.status(&path)?.is_some_and(|status| status.kind == Kind::File) {
+        if self.0.status(&path)?.is_some_and(|status| status.kind == EntryKind::File) {
             let mut bytes = Vec::new();
-            io::Read::read_to_end(&mut self.0.file(&path)?, &mut bytes)?;
+            io::Read::read_to_end(&mut self.0.open_file(&path)?, &mut bytes)?;
             earlier = String::from_utf8_lossy(&bytes).into_owned();
         }
-        let text = match (content, Format::of(&path.to_string()).unwrap_or(Format::Json)) {
+        let text = match (content, SettingsFormat::from_extension(&path.to_string()).unwrap_or(SettingsFormat::Json)) {
             (Value::String(text), _) if earlier.is_empty() => format!("{text}\n"),
             (Value::String(text), _) => format!("{earlier}\n\n{text}\n"),
             (table, format) => {
                 // A settings file that cannot be parsed is never imported, so this one is empty or valid.
                 let mut merged = format.parse(&earlier).unwrap_or_default();
                 settings::merge(&mut merged, table);
-                format.print(&merged)?
+                format.serialize(&merged)?
             }
         };
         self.write(&path, 0o600, text.as_bytes())
     }
 
     /// Creates an empty file at `path`, and returns it open for reading and appending.
-    pub fn log(&self, path: &str) -> io::Result<File> {
-        let path = below_home(path);
+    pub fn create_log(&self, path: &str) -> io::Result<File> {
+        let path = relative_to_home(path);
         self.write(&path, 0o600, &[])?;
-        File::options().read(true).append(true).open(by_number(&self.0.file(&path)?))
+        File::options().read(true).append(true).open(fd_path(&self.0.open_file(&path)?))
     }
 
     fn write(&self, path: &RelPath, mode: u32, content: &[u8]) -> io::Result<()> {
-        self.0.make_directories(&path.parent())?;
+        self.0.create_dir_all(&path.parent())?;
         // Usually there is no such file. If one cannot be removed, creating the new one fails.
         let _ = self.0.remove_file(path);
         self.0.create(path, FileKind::file(mode | 0o600), |out| out.write_all(content))
@@ -65,6 +65,6 @@ impl Home {
 }
 
 /// Converts a path such as `~/.config/x` to one that is relative to HOME.
-fn below_home(path: &str) -> RelPath {
+fn relative_to_home(path: &str) -> RelPath {
     RelPath::new(path.strip_prefix("~/").unwrap_or(path).trim_end_matches('/'))
 }

@@ -5,14 +5,14 @@ use std::io;
 use serde_json::Value;
 
 #[derive(Clone, Copy)]
-pub enum Format {
+pub enum SettingsFormat {
     Json,
     Toml,
     Yaml,
 }
 
-impl Format {
-    pub fn of(path: &str) -> Option<Self> {
+impl SettingsFormat {
+    pub fn from_extension(path: &str) -> Option<Self> {
         match path.rsplit_once('.')?.1 {
             "json" | "jsonc" => Some(Self::Json),
             "toml" => Some(Self::Toml),
@@ -33,7 +33,7 @@ impl Format {
     }
 
     /// Serializes `settings`. YAML is written as JSON, which is valid YAML too.
-    pub fn print(self, settings: &Value) -> io::Result<String> {
+    pub fn serialize(self, settings: &Value) -> io::Result<String> {
         match self {
             Self::Json | Self::Yaml => Ok(serde_json::to_string_pretty(settings)? + "\n"),
             Self::Toml => toml::to_string(settings).map_err(io::Error::other),
@@ -77,7 +77,7 @@ pub fn remove(settings: &mut Value, keys: &[String]) -> Option<Value> {
 }
 
 /// Returns `settings` with only the values at `paths`.
-pub fn only(mut settings: Value, paths: &[Vec<String>]) -> Value {
+pub fn keep_only(mut settings: Value, paths: &[Vec<String>]) -> Value {
     let mut kept = Value::Object(Default::default());
     for keys in paths {
         if let Some(value) = remove(&mut settings, keys) {

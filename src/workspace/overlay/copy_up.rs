@@ -7,11 +7,11 @@
 use std::io;
 
 use crate::domain::path::RelPath;
-use crate::workspace::tree::{Kind, Status, Tree};
+use crate::workspace::tree::{EntryKind, FileStatus, FileTree};
 
 /// Moves `directory` into the upper layer of the overlay `mounted`. Does nothing if it is not a directory.
-pub fn loosen(mounted: &Tree, directory: &RelPath) -> io::Result<()> {
-    let Some(status) = mounted.status(directory)?.filter(|status| status.kind == Kind::Directory) else {
+pub fn copy_up_dir(mounted: &FileTree, directory: &RelPath) -> io::Result<()> {
+    let Some(status) = mounted.status(directory)?.filter(|status| status.kind == EntryKind::Directory) else {
         return Ok(());
     };
     let temporary = directory.parent().join(format!(".checkrein-moving-{}", status.inode));
@@ -25,14 +25,14 @@ pub fn loosen(mounted: &Tree, directory: &RelPath) -> io::Result<()> {
 }
 
 /// Moves a directory entry by entry, and gives the new one the mode and time in `status`.
-fn move_directory(tree: &Tree, from: &RelPath, to: &RelPath, status: Status) -> io::Result<()> {
-    tree.make_directories(to)?;
+fn move_directory(tree: &FileTree, from: &RelPath, to: &RelPath, status: FileStatus) -> io::Result<()> {
+    tree.create_dir_all(to)?;
     if status.mode & 0o700 != 0o700 {
         tree.set_mode(from, status.mode | 0o700)?;
     }
     for (path, inner) in tree.entries(from)? {
         match inner.kind {
-            Kind::Directory => move_directory(tree, &path, &to.join(path.name()), inner)?,
+            EntryKind::Directory => move_directory(tree, &path, &to.join(path.name()), inner)?,
             _ => tree.rename(&path, &to.join(path.name()))?,
         }
     }

@@ -5,19 +5,24 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 
 use crate::domain::path::RelPath;
-use crate::workspace::base::shared::{Contents, Shared};
+use crate::workspace::base::shared::{SharedKind, SharedPath};
 use crate::workspace::project::Project;
-use crate::workspace::tree::{Kind, Tree};
+use crate::workspace::tree::{EntryKind, FileTree};
 
 /// How many entries of each shared directory are searched for hidden files, shallowest first.
-const MOST_ENTRIES_SEARCHED: usize = 5000;
+const MAX_ENTRIES_SEARCHED: usize = 5000;
 
 /// The parent directories of shared paths, each with the entries that it had when the mask was written. An entry that
 /// the host adds to one of them later has no whiteout, so the sandbox sees it.
-pub type OpenDirectories = BTreeMap<RelPath, BTreeSet<RelPath>>;
+pub type UnmaskedDirectories = BTreeMap<RelPath, BTreeSet<RelPath>>;
 
 /// Writes the whiteouts into the empty directory `mask`.
-pub fn write(mask: &Tree, project: &Project, real: &Tree, shared: &[&Shared]) -> io::Result<OpenDirectories> {
+pub fn write(
+    mask: &FileTree,
+    project: &Project,
+    real: &FileTree,
+    shared: &[&SharedPath],
+) -> io::Result<UnmaskedDirectories> {
     let paths = || shared.iter().map(|shared| &shared.path);
     let directories: BTreeSet<RelPath> = paths().flat_map(|path| path.directories().chain([RelPath::root()])).collect();
     let shown: BTreeSet<&RelPath> = paths().chain(&directories).collect();
@@ -38,23 +43,23 @@ pub fn write(mask: &Tree, project: &Project, real: &Tree, shared: &[&Shared]) ->
 
 /// Returns the paths inside `shared` that the role hides, because builds often copy a `.env` into their output.
 /// Dependencies are not searched, since the `.pem` files in them are not the user's secrets.
-pub fn hidden_in(shared: &Shared, project: &Project, real: &Tree) -> Vec<RelPath> {
+pub fn hidden_in(shared: &SharedPath, project: &Project, real: &FileTree) -> Vec<RelPath> {
     let mut directories = VecDeque::new();
-    if shared.holds != Contents::Dependencies {
+    if shared.kind != SharedKind::Dependencies {
         directories.push_back(shared.path.clone());
     }
     let mut hidden = Vec::new();
     let mut searched = 0;
-    while searched < MOST_ENTRIES_SEARCHED
+    while searched < MAX_ENTRIES_SEARCHED
         && let Some(directory) = directories.pop_front()
     {
         // A directory that cannot be listed here cannot be listed in the sandbox either.
         for (path, kind) in real.names(&directory).unwrap_or_default() {
-            let is_directory = kind == Kind::Directory;
+            let is_directory = kind == EntryKind::Directory;
             searched += 1;
             if project.policy.hides(&path, is_directory, false) {
                 hidden.push(path);
-            } else if is_directory && Contents::by_mark(real, &path) != Some(Contents::Dependencies) {
+            } else if is_directory && SharedKind::detect(real, &path) != Some(SharedKind::Dependencies) {
                 directories.push_back(path);
             }
         }

@@ -16,22 +16,22 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::base::Base;
-use super::base::shared::{Contents, Shared};
-use super::blobs::Blobs;
+use super::base::shared::{SharedKind, SharedPath};
+use super::blobs::BlobStore;
 use super::collect::classifier::LivePathClassifier;
 use super::copy;
 use super::project::Project;
 use super::remove::remove_tree;
-use super::tree::{Kind, Status, Time, Tree};
+use super::tree::{EntryKind, FileStatus, FileTime, FileTree};
 use crate::domain::change::Change;
 use crate::domain::path::RelPath;
 use crate::error::{ErrorContext, Result};
-use crate::os::cancel::Cancel;
-use mask::OpenDirectories;
+use crate::os::cancel::CancelToken;
+use mask::UnmaskedDirectories;
 
 /// The directories from which an overlay is mounted.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Layers {
+pub struct OverlayLayers {
     /// The read-only layers, topmost first. If there are none, no overlay is mounted and `upper` holds the whole
     /// project.
     pub lower: Vec<PathBuf>,
@@ -43,15 +43,15 @@ pub struct Layers {
 
 /// The layers of one sandbox, with what is needed to tell later whether the host changed a shared path.
 pub struct Overlay {
-    pub layers: Layers,
+    pub layers: OverlayLayers,
     /// The project's directory on the host.
-    real: Tree,
+    real: FileTree,
     /// When the layers were created, by the file system's clock.
-    made_at: Time,
+    created_at: FileTime,
     /// The shared paths that the sandbox gets, each with its status when the layers were created.
-    shared: Vec<(Shared, Status)>,
-    open_directories: OpenDirectories,
-    way: MountStrategy,
+    shared: Vec<(SharedPath, FileStatus)>,
+    unmasked_directories: UnmaskedDirectories,
+    strategy: MountStrategy,
 }
 
 /// How the project is made to appear in a sandbox. The variants are tried in this order.
@@ -68,7 +68,7 @@ pub enum MountStrategy {
 }
 
 /// The name of a file that is created beside `upper` once a complete copy of the project is ready.
-const COPY_MARK: &str = "copied";
+const COPY_MARKER: &str = "copied";
 
 /// Returns the path of the upper layer for the sandbox whose scratch directory is `directory`.
 pub fn upper(directory: &Path) -> PathBuf {
@@ -76,9 +76,9 @@ pub fn upper(directory: &Path) -> PathBuf {
 }
 
 /// Returns when `upper` was filled with a complete copy of the project, or `None` if it is an overlay's layer.
-pub fn copied_at(upper: &Path) -> Option<Time> {
+pub fn copied_at(upper: &Path) -> Option<FileTime> {
     // The marker is checkrein's own file in its own directory, so failing to open it means that there is none.
-    Some(Status::of(fs::File::open(upper.with_file_name(COPY_MARK)).ok()?).ok()?.changed)
+    Some(FileStatus::of(fs::File::open(upper.with_file_name(COPY_MARKER)).ok()?).ok()?.changed)
 }
 
 /// Returns false if `directory` is on a file system that is known not to support an overlay's upper layer.
@@ -110,13 +110,13 @@ impl Overlay {
         let create = || {
             remove_tree(directory)?;
             let mut layers =
-                Layers { lower: base.layers().collect(), upper: upper(directory), work: directory.join("work") };
+                OverlayLayers { lower: base.layers().collect(), upper: upper(directory), work: directory.join("work") };
             let mask = directory.join("mask");
             let draft = directory.join("draft");
             for path in [&draft, &layers.work, &mask] {
                 fs::create_dir_all(path)?;
             }
-            let created_at = Status::of(fs::File::open(&layers.work)?)?.changed;
+            let created_at = FileStatus::of(fs::File::open(&layers.work)?)?.changed;
             let wanted = base.shared().iter().filter(|shared| !omitted.contains(&shared.path));
             let mut shared = Vec::new();
             for wanted in wanted {
@@ -124,53 +124,46 @@ impl Overlay {
                     shared.push((wanted.clone(), status));
                 }
             }
-            let present: Vec<&Shared> = shared.iter().map(|(shared, _)| shared).collect();
-            let copy_shared = |to: &Tree| {
+            let present: Vec<&SharedPath> = shared.iter().map(|(shared, _)| shared).collect();
+            let copy_shared = |to: &FileTree| {
                 for path in &present {
-                    copy::shared(path, &mask::hidden_in(path, project, &real), &real, to, &project.cancel)?;
+                    copy::copy_shared_path(path, &mask::hidden_in(path, project, &real), &real, to, &project.cancel)?;
                 }
                 io::Result::Ok(())
             };
-            let mut unmasked = OpenDirectories::new();
+            let mut unmasked = UnmaskedDirectories::new();
             match strategy {
                 MountStrategy::Layered if present.is_empty() => {}
                 MountStrategy::Layered => {
-                    unmasked = mask::write(&Tree::open(&mask)?, project, &real, &present)?;
+                    unmasked = mask::write(&FileTree::open(&mask)?, project, &real, &present)?;
                     layers.lower.extend([mask, project.root.clone()]);
                 }
                 MountStrategy::SharedCopied => {
-                    copy_shared(&Tree::open(&mask)?)?;
+                    copy_shared(&FileTree::open(&mask)?)?;
                     layers.lower.push(mask);
                 }
                 MountStrategy::AllCopied => {
-                    let whole = Tree::open(&draft)?;
-                    copy::base(base, &real, &whole, &project.cancel)?;
+                    let whole = FileTree::open(&draft)?;
+                    copy::copy_base(base, &real, &whole, &project.cancel)?;
                     copy_shared(&whole)?;
-                    fs::write(directory.join(COPY_MARK), "")?;
+                    fs::write(directory.join(COPY_MARKER), "")?;
                     layers.lower.clear();
                 }
             }
             // The upper layer gets its name last, so that half a copy is never read as a change that deletes the other
             // half.
             fs::rename(draft, &layers.upper)?;
-            io::Result::Ok(Self {
-                layers,
-                real,
-                made_at: created_at,
-                shared,
-                open_directories: unmasked,
-                way: strategy,
-            })
+            io::Result::Ok(Self { layers, real, created_at, shared, unmasked_directories: unmasked, strategy })
         };
         create().cannot("prepare the workspace")
     }
 
     /// Returns a classifier for the paths that the running sandbox writes.
-    pub fn sorter(&self, base: Arc<Base>, project: &Project) -> io::Result<LivePathClassifier> {
+    pub fn classifier(&self, base: Arc<Base>, project: &Project) -> io::Result<LivePathClassifier> {
         Ok(LivePathClassifier::new(
             base,
-            Tree::open(&self.layers.upper)?,
-            self.way,
+            FileTree::open(&self.layers.upper)?,
+            self.strategy,
             project.submitter.git_excludes.clone(),
         ))
     }
@@ -178,15 +171,17 @@ impl Overlay {
     /// Writes `change` into the upper layer. The changed files get the current time, and so does each source file that
     /// has changed on the host since the base was taken. That keeps a build tool from taking the output of an earlier
     /// build as up to date.
-    pub fn write(&self, base: &Base, change: &Change, blobs: &Blobs, cancel: &Cancel) -> Result<()> {
+    pub fn write_change(&self, base: &Base, change: &Change, blobs: &BlobStore, cancel: &CancelToken) -> Result<()> {
         let write = || {
-            let upper = Tree::open(&self.layers.upper)?;
+            let upper = FileTree::open(&self.layers.upper)?;
             let remove_from_upper = |path: &RelPath| match upper.status(path)? {
-                Some(status) if status.kind == Kind::Directory => remove_tree(&self.layers.upper.join(path.as_path())),
+                Some(status) if status.kind == EntryKind::Directory => {
+                    remove_tree(&self.layers.upper.join(path.as_path()))
+                }
                 Some(_) => upper.remove_file(path),
                 None => Ok(()),
             };
-            let is_copy = self.way == MountStrategy::AllCopied;
+            let is_copy = self.strategy == MountStrategy::AllCopied;
             if is_copy {
                 for file in &change.files {
                     remove_from_upper(&file.path)?;
@@ -195,7 +190,7 @@ impl Overlay {
             for file in &change.files {
                 let Some(new) = file.new else { continue };
                 cancel.check()?;
-                upper.make_directories(&file.path.parent())?;
+                upper.create_dir_all(&file.path.parent())?;
                 upper.create(&file.path, new.form, |out| blobs.copy_to(new.content, out))?;
             }
             for path in removals(base, change) {
@@ -211,14 +206,14 @@ impl Overlay {
             }
             let changed: BTreeSet<_> = change.files.iter().map(|file| &file.path).collect();
             for (path, base_file) in
-                base.manifest.files.iter().filter(|(path, base_file)| base_file.source && !changed.contains(path))
+                base.manifest.files.iter().filter(|(path, base_file)| base_file.is_source && !changed.contains(path))
             {
                 cancel.check()?;
                 // A file whose status cannot be read counts as changed, which at worst causes a rebuild.
                 let status = self.real.status(path).ok().flatten();
                 if !status.is_some_and(|status| base_file.is_current(&self.real, path, &status)) {
                     remove_from_upper(path)?;
-                    upper.make_directories(&path.parent())?;
+                    upper.create_dir_all(&path.parent())?;
                     upper.create(path, base_file.version.form, |out| {
                         io::copy(&mut base.content(path, base_file)?, out)
                     })?;
@@ -230,12 +225,12 @@ impl Overlay {
     }
 
     /// Returns the shared paths that the host has reinstalled or replaced while the sandbox was using them.
-    pub fn disturbed(&self) -> Vec<RelPath> {
-        if self.way != MountStrategy::Layered {
+    pub fn replaced_on_host(&self) -> Vec<RelPath> {
+        if self.strategy != MountStrategy::Layered {
             return Vec::new();
         }
-        let is_replaced = |(shared, before): &&(Shared, Status)| match self.real.status(&shared.path) {
-            Ok(Some(now)) if shared.holds == Contents::Dependencies => now != *before,
+        let is_replaced = |(shared, before): &&(SharedPath, FileStatus)| match self.real.status(&shared.path) {
+            Ok(Some(now)) if shared.kind == SharedKind::Dependencies => now != *before,
             Ok(Some(now)) => now.inode != before.inode,
             _ => true,
         };
@@ -244,10 +239,11 @@ impl Overlay {
 
     /// Returns every change on the host that the sandbox could have seen: shared paths that were written to, and new
     /// entries beside them.
-    pub fn moved(&self, project: &Project) -> Vec<RelPath> {
-        let written = self.shared.iter().filter(|(shared, _)| shared.written_since(&self.real, self.made_at));
-        let mut changed: BTreeSet<_> = written.map(|(shared, _)| shared.path.clone()).chain(self.disturbed()).collect();
-        for (directory, known) in &self.open_directories {
+    pub fn changed_on_host(&self, project: &Project) -> Vec<RelPath> {
+        let written = self.shared.iter().filter(|(shared, _)| shared.written_since(&self.real, self.created_at));
+        let mut changed: BTreeSet<_> =
+            written.map(|(shared, _)| shared.path.clone()).chain(self.replaced_on_host()).collect();
+        for (directory, known) in &self.unmasked_directories {
             let names = self.real.entries(directory).unwrap_or_default().into_iter().map(|(path, _)| path);
             let hidden = project.policy.hidden_names(directory);
             changed.extend(names.filter(|path| !known.contains(path) && !hidden.contains(path)));

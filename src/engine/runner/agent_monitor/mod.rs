@@ -16,7 +16,7 @@ use crate::engine::actions::ActionDispatcher;
 use crate::engine::approvals::grants::SharedGrants;
 use crate::error::Result;
 use crate::gateway::ledger::Ledger;
-use crate::terminal::live::Screen;
+use crate::terminal::live::LiveScreen;
 use crate::workspace::base::Base;
 
 /// An agent passes through rest between one step and the next, which must not ring the developer.
@@ -28,7 +28,7 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 pub struct AgentMonitor<'a> {
     pub job: &'a Job,
     pub base: Arc<Base>,
-    pub screen: Arc<Screen>,
+    pub screen: Arc<LiveScreen>,
     pub ledger: Option<Arc<Ledger>>,
     pub brief: String,
     pub env: BTreeMap<String, String>,
@@ -67,9 +67,9 @@ impl AgentMonitor<'_> {
         let (traffic, memory) =
             (self.ledger.as_ref().map(|ledger| ledger.traffic()).unwrap_or_default(), &mut self.memory);
         let (is_acting, is_held) = (self.desk.is_busy(), is_held || self.desk.is_busy());
-        let (is_interactive, is_calling_model) = (self.job.task.spec.interactive, traffic.under_way > 0);
+        let (is_interactive, is_calling_model) = (self.job.task.spec.interactive, traffic.in_flight > 0);
         if is_calling_model {
-            self.screen.hush();
+            self.screen.clear_bell();
         }
         let last_sign = if is_calling_model || is_held {
             Instant::now()

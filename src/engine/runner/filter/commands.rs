@@ -11,15 +11,15 @@ use crate::domain::role::{Decision, Ruling};
 use crate::domain::run::Denial;
 use crate::domain::text;
 use crate::engine::approvals::denial::LONGEST_RECORDED;
-use crate::os::process::Process;
-use crate::sandbox::syscalls::caller::Unread;
-use crate::sandbox::syscalls::exec::Exec;
-use crate::sandbox::syscalls::listener::Call;
+use crate::os::process::ProcessInfo;
+use crate::sandbox::syscalls::caller::InspectError;
+use crate::sandbox::syscalls::exec::ExecCall;
+use crate::sandbox::syscalls::listener::HeldSyscall;
 
 impl Filter {
     /// Answers the call, unless it is to be denied or asked about.
-    pub fn judge_exec(&self, call: Call) -> Option<Held> {
-        let (exec, caller) = match Exec::read(&call) {
+    pub fn judge_exec(&self, call: HeldSyscall) -> Option<Held> {
+        let (exec, caller) = match ExecCall::read(&call) {
             Ok(exec) => (exec, caller_of(&call)?),
             Err(unread) => {
                 self.fail_unread(&call, &unread);
@@ -60,7 +60,7 @@ impl Filter {
     }
 
     /// For a command that the developer has approved. False if the call is no longer waiting.
-    pub fn let_through(&self, call: &Call, caller: &Process, exec: &Exec, ruling: &Ruling) -> bool {
+    pub fn let_through(&self, call: &HeldSyscall, caller: &ProcessInfo, exec: &ExecCall, ruling: &Ruling) -> bool {
         // Held across the answer, so that the program's first call finds its mark.
         let mut marks = lock(&self.marks);
         let is_used = call.allow();
@@ -73,7 +73,13 @@ impl Filter {
         is_used
     }
 
-    pub fn record_exec(&self, Exec { invocation, cwd }: &Exec, caller: &Process, decision: Decision, rule: String) {
+    pub fn record_exec(
+        &self,
+        ExecCall { invocation, cwd }: &ExecCall,
+        caller: &ProcessInfo,
+        decision: Decision,
+        rule: String,
+    ) {
         if decision != Decision::Deny {
             self.exits.watch(caller.id);
         }
@@ -96,7 +102,7 @@ impl Filter {
         });
     }
 
-    fn reason_to_pass(&self, exec: &Exec, ruling: &Ruling, lineage: &[Process]) -> Option<&'static str> {
+    fn reason_to_pass(&self, exec: &ExecCall, ruling: &Ruling, lineage: &[ProcessInfo]) -> Option<&'static str> {
         let inherited = lock(&self.marks).passes(lineage).find_map(|pass| match pass {
             _ if ruling.by_default => Some("started by an allowed program"),
             Pass::Approved { covers, arguments } if ruling.decision == Decision::Ask && *covers == ruling.covers => {
@@ -113,10 +119,10 @@ impl Filter {
         })
     }
 
-    fn fail_unread(&self, call: &Call, unread: &Unread) {
+    fn fail_unread(&self, call: &HeldSyscall, unread: &InspectError) {
         let errno: Errno = match unread {
-            Unread::Fails(errno) => return call.fail(*errno),
-            Unread::Hidden(errno) => *errno,
+            InspectError::CallWouldFail(errno) => return call.fail(*errno),
+            InspectError::NoAccess(errno) => *errno,
         };
         let Some(caller) = caller_of(call) else { return };
         let reason = format!("the host does not let checkrein read it ({}); see `checkrein doctor`", errno.desc());
@@ -124,6 +130,6 @@ impl Filter {
         let denial = Denial { kind: GateKind::Command, subject, rule: "the filter".into(), reason: Some(reason) };
         let line = format!("checkrein: denied {}\n", text::visible(&denial.to_string()));
         self.journal.record(Event::Denial { denial });
-        call.refuse(line);
+        call.deny(line);
     }
 }

@@ -13,7 +13,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use super::lock;
 use crate::domain::event::Event;
 use crate::engine::evidence::journal::Journal;
-use crate::os::process::{ProcessId, ready};
+use crate::os::process::{ProcessId, poll_fd};
 use crate::os::thread;
 use crate::sandbox::syscalls::exit;
 
@@ -39,8 +39,8 @@ impl Exits {
         let own = shared.clone();
         let watch = move || {
             let mut is_patient = false;
-            while ready(&own.epoll, PollFlags::IN, None) != PollFlags::ERR
-                && ready(&own.stop, PollFlags::IN, Some(Duration::ZERO)).is_empty()
+            while poll_fd(&own.epoll, PollFlags::IN, None) != PollFlags::ERR
+                && poll_fd(&own.stop, PollFlags::IN, Some(Duration::ZERO)).is_empty()
             {
                 // To be woken for each of many short commands slows them.
                 is_patient |= own.collect();
@@ -78,8 +78,8 @@ impl Shared {
         for (process, pidfd) in ended.iter().filter_map(|event| watched.remove(&i32::try_from(event.data.u64()).ok()?))
         {
             let _ = epoll::delete(&self.epoll, &pidfd);
-            self.journal.record(Event::Exit { pid: process.pid, exit: exit::of(process, &pidfd) });
-            is_kept = is_kept || exit::is_kept(&pidfd);
+            self.journal.record(Event::Exit { pid: process.pid, exit: exit::exit_status(process, &pidfd) });
+            is_kept = is_kept || exit::is_status_kept(&pidfd);
         }
         is_kept
     }

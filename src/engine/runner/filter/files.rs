@@ -14,16 +14,16 @@ use crate::domain::path::RelPath;
 use crate::domain::role::{Decision, Ruling};
 use crate::domain::text;
 use crate::engine::approvals::grants::Grants;
-use crate::os::process::Process;
+use crate::os::process::ProcessInfo;
 use crate::os::thread;
 use crate::policy::files::{is_about_deleting, scratch};
-use crate::sandbox::syscalls::listener::Call;
-use crate::sandbox::syscalls::write::Write;
+use crate::sandbox::syscalls::listener::HeldSyscall;
+use crate::sandbox::syscalls::write::FileWrite;
 use crate::workspace::base::Base;
-use crate::workspace::base::shared::foreign_note;
+use crate::workspace::base::shared::foreign_owner_note;
 use crate::workspace::collect::classifier::LivePathClassifier;
-use crate::workspace::overlay::copy_up::loosen;
-use crate::workspace::tree::{Kind, Tree};
+use crate::workspace::overlay::copy_up::copy_up_dir;
+use crate::workspace::tree::{EntryKind, FileTree};
 
 /// How many of a directory's files are asked whether the role may write them, for the sake of a temporary beside them.
 const MOST_NEIGHBOURS: usize = 2000;
@@ -33,9 +33,9 @@ const MAY_BE_TEMPORARY: &str = "it may be a temporary";
 pub struct Files {
     root: PathBuf,
     base: Arc<Base>,
-    real: Tree,
+    real: FileTree,
     /// The project as the sandbox has it. Locked while a directory in it is being loosened.
-    mounted: Mutex<Tree>,
+    mounted: Mutex<FileTree>,
     sorter: Mutex<LivePathClassifier>,
     recorded: Mutex<HashSet<(RelPath, Touch)>>,
     /// The shared paths that the run has been told it cannot change.
@@ -43,7 +43,7 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn new(root: PathBuf, real: Tree, mounted: Tree, sorter: LivePathClassifier) -> Self {
+    pub fn new(root: PathBuf, real: FileTree, mounted: FileTree, sorter: LivePathClassifier) -> Self {
         let (base, mounted, sorter) = (sorter.base.clone(), Mutex::new(mounted), Mutex::new(sorter));
         Self { root, base, real, mounted, sorter, recorded: Mutex::default(), foreign: Mutex::default() }
     }
@@ -53,15 +53,15 @@ impl Files {
     }
 
     /// What the call does to which paths, and the directories that it renames.
-    fn effects(&self, write: &Write) -> (Vec<(RelPath, Touch)>, Vec<RelPath>) {
+    fn effects(&self, write: &FileWrite) -> (Vec<(RelPath, Touch)>, Vec<RelPath>) {
         let (from, to, is_directory, exchanges) = match write {
-            Write::Put(path) => {
+            FileWrite::Put(path) => {
                 return (self.inside(path).map(|path| (path, Touch::Write)).into_iter().collect(), Vec::new());
             }
-            Write::Delete(path) => {
+            FileWrite::Delete(path) => {
                 return (self.inside(path).map(|path| (path, Touch::Delete)).into_iter().collect(), Vec::new());
             }
-            Write::Rename { from, to, is_directory, exchanges } => {
+            FileWrite::Rename { from, to, is_directory, exchanges } => {
                 (self.inside(from), self.inside(to), *is_directory, *exchanges)
             }
         };
@@ -103,8 +103,8 @@ impl Files {
             // A file that is missed here is still judged, as a part of the finished change.
             for (path, status) in sorter.upper.entries(&directory).ok().filter(|_| !is_scratch).unwrap_or_default() {
                 match status.kind {
-                    Kind::Directory => pending.push(path),
-                    Kind::File | Kind::Link if !self.base.is_source(&path) => files.push(path),
+                    EntryKind::Directory => pending.push(path),
+                    EntryKind::File | EntryKind::Symlink if !self.base.is_source(&path) => files.push(path),
                     _ => {}
                 }
             }
@@ -129,9 +129,9 @@ impl Files {
 
 impl Filter {
     /// Answers the call, unless it is to be denied or asked about.
-    pub fn judge_write(self: &Arc<Self>, call: Call) -> Option<Held> {
+    pub fn judge_write(self: &Arc<Self>, call: HeldSyscall) -> Option<Held> {
         // A call that cannot be read goes through, and the finished change is judged by the same rules.
-        let (touches, directories) = Write::read(&call).map(|write| self.files.effects(&write)).unwrap_or_default();
+        let (touches, directories) = FileWrite::read(&call).map(|write| self.files.effects(&write)).unwrap_or_default();
         self.warn_of_foreign(touches.iter().map(|(path, _)| path).chain(&directories));
         let mut rulings: Vec<_> = touches
             .into_iter()
@@ -199,7 +199,7 @@ impl Filter {
     }
 
     /// `None` for what is no part of the change.
-    fn rule_on(&self, path: &RelPath, touch: Touch, call: &Call) -> Option<Ruling> {
+    fn rule_on(&self, path: &RelPath, touch: Touch, call: &HeldSyscall) -> Option<Ruling> {
         if lock(&self.files.sorter).is_scratch(path) {
             return None;
         }
@@ -208,7 +208,7 @@ impl Filter {
         let is_forbidden = ruling.decision == Decision::Deny && !ruling.by_default;
         let is_sed = || {
             scratch::is_seds(&path.name().to_string_lossy())
-                && Process::read(call.thread).is_some_and(|it| it.name == "sed")
+                && ProcessInfo::read(call.thread).is_some_and(|it| it.name == "sed")
         };
         let reason = match ruling.decision {
             // The refusal then comes at its rename, and names the real file.
@@ -223,8 +223,8 @@ impl Filter {
     }
 
     /// Loosening copies files, which the filter's own thread must not wait for.
-    fn allow_renaming(self: &Arc<Self>, call: Call, mut directories: Vec<RelPath>) {
-        directories.retain(|directory| lock(&self.files.sorter).is_anchored(directory, &self.files.real));
+    fn allow_renaming(self: &Arc<Self>, call: HeldSyscall, mut directories: Vec<RelPath>) {
+        directories.retain(|directory| lock(&self.files.sorter).needs_copy_up(directory, &self.files.real));
         if directories.is_empty() {
             call.allow();
             return;
@@ -233,7 +233,7 @@ impl Filter {
         let prepare = move || {
             let mounted = lock(&filter.files.mounted);
             for directory in directories.iter().filter(|_| held.is_waiting()) {
-                if let Err(error) = loosen(&mounted, directory) {
+                if let Err(error) = copy_up_dir(&mounted, directory) {
                     filter
                         .journal
                         .record(Event::Note { text: format!("the directory {directory} cannot be renamed: {error}") });
@@ -255,13 +255,13 @@ impl Filter {
                 continue;
             };
             let is_foreign = |path: &RelPath| {
-                path.is_within(&shared) && real.status(path).ok().flatten().is_some_and(|it| it.is_foreign())
+                path.is_within(&shared) && real.status(path).ok().flatten().is_some_and(|it| it.has_foreign_owner())
             };
             if lock(sorter).reads_real_tree
                 && [path.clone(), path.parent()].iter().any(is_foreign)
                 && lock(foreign).insert(shared.clone())
             {
-                self.journal.record(Event::Note { text: foreign_note(&shared) });
+                self.journal.record(Event::Note { text: foreign_owner_note(&shared) });
             }
         }
     }

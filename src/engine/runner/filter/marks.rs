@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use crate::domain::gate::GateRequest;
-use crate::os::process::{Process, ProcessId};
+use crate::os::process::{ProcessId, ProcessInfo};
 
 /// Past this many remembered processes, those that have ended are forgotten.
 const CROWD: usize = 4096;
@@ -31,7 +31,7 @@ impl Marks {
         insert(&mut self.passes, process, pass);
     }
 
-    pub fn passes<'a>(&'a self, lineage: &'a [Process]) -> impl Iterator<Item = &'a Pass> {
+    pub fn passes<'a>(&'a self, lineage: &'a [ProcessInfo]) -> impl Iterator<Item = &'a Pass> {
         lineage.iter().filter_map(|process| self.passes.get(&process.id))
     }
 
@@ -53,7 +53,7 @@ impl Marks {
 
 pub fn insert<T>(marks: &mut HashMap<ProcessId, T>, process: ProcessId, mark: T) {
     if marks.len() % CROWD == CROWD - 1 {
-        marks.retain(|id, _| Process::read(id.pid).is_some_and(|process| process.id == *id));
+        marks.retain(|id, _| ProcessInfo::read(id.pid).is_some_and(|process| process.id == *id));
     }
     marks.insert(process, mark);
 }

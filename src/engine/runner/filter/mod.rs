@@ -20,11 +20,11 @@ use crate::engine::approvals::denial::Refusal;
 use crate::engine::approvals::grants::SharedGrants;
 use crate::engine::evidence::journal::Journal;
 use crate::error::{ErrorContext, Result};
-use crate::gateway::holds::{Hold, Holds};
-use crate::os::process::{Process, ProcessId};
+use crate::gateway::holds::{ModelHold, ModelHolds};
+use crate::os::process::{ProcessId, ProcessInfo};
 use crate::os::thread;
-use crate::sandbox::syscalls::exec::Exec;
-use crate::sandbox::syscalls::listener::{Call, Listener};
+use crate::sandbox::syscalls::exec::ExecCall;
+use crate::sandbox::syscalls::listener::{HeldSyscall, SeccompListener};
 pub use files::Files;
 use marks::Marks;
 use own::Own;
@@ -39,20 +39,20 @@ pub struct Filter {
     marks: Mutex<Marks>,
     last_call: Mutex<Instant>,
     own: Mutex<Own>,
-    pub holds: Holds,
+    pub holds: ModelHolds,
     pub exits: exits::Exits,
 }
 
 /// A call that the role does not simply allow.
 pub struct Held {
-    pub call: Call,
-    pub caller: Process,
+    pub call: HeldSyscall,
+    pub caller: ProcessInfo,
     pub request: GateRequest,
     ruling: Ruling,
     /// Absent for a write.
-    exec: Option<Exec>,
+    exec: Option<ExecCall>,
     /// From the moment that it is known to be for a gate.
-    _hold: Option<Hold>,
+    _hold: Option<ModelHold>,
 }
 
 impl Filter {
@@ -66,12 +66,12 @@ impl Filter {
             marks: Mutex::default(),
             last_call: Mutex::new(Instant::now()),
             own: Mutex::new(Own::of(&job.task)),
-            holds: Holds::default(),
+            holds: ModelHolds::default(),
             exits: exits::Exits::start(job.journal.clone()).cannot("watch how commands end")?,
         }))
     }
 
-    pub fn serve(self: &Arc<Self>, listener: Listener) -> Result<()> {
+    pub fn serve(self: &Arc<Self>, listener: SeccompListener) -> Result<()> {
         let filter = self.clone();
         let serve = move || std::iter::from_fn(|| listener.next_call()).for_each(|call| filter.judge(call));
         thread::spawn("filter", serve).map(drop).cannot("start the filter")
@@ -88,7 +88,7 @@ impl Filter {
     }
 
     /// Whether `process` is the agent itself or a helper of its own, and not one of its model's commands.
-    pub fn is_agents(&self, process: &Process) -> bool {
+    pub fn is_agents(&self, process: &ProcessInfo) -> bool {
         let lineage = self.lineage(process);
         lock(&self.own).is_agents(&lineage)
     }
@@ -98,11 +98,11 @@ impl Filter {
     }
 
     /// Also for a held call, once an answer may have settled it.
-    pub fn judge(self: &Arc<Self>, call: Call) {
+    pub fn judge(self: &Arc<Self>, call: HeldSyscall) {
         *lock(&self.last_call) = Instant::now();
         let Some(held) = (if call.is_exec() { self.judge_exec(call) } else { self.judge_write(call) }) else { return };
         if let Some(untold) = lock(&self.marks).refused_before(held.caller.id, &held.request) {
-            return untold.map_or_else(|| held.call.fail(Errno::EPERM), |line| held.call.refuse(line));
+            return untold.map_or_else(|| held.call.fail(Errno::EPERM), |line| held.call.deny(line));
         }
         if held.ruling.decision == Decision::Deny {
             return self.deny(&held, None);
@@ -162,17 +162,17 @@ impl Filter {
         let line = line + "\n";
         self.journal.record(Event::Denial { denial });
         lock(&self.marks).refuse(held.caller.id, held.request.clone(), (!held.call.is_waiting()).then(|| line.clone()));
-        held.call.refuse(line);
+        held.call.deny(line);
     }
 
     /// The caller and then its ancestors within the sandbox.
-    fn lineage(&self, caller: &Process) -> Vec<Process> {
-        caller.lineage().take_while(|process| process.id != self.init).collect()
+    fn lineage(&self, caller: &ProcessInfo) -> Vec<ProcessInfo> {
+        caller.self_and_ancestors().take_while(|process| process.id != self.init).collect()
     }
 }
 
 /// The programs that led to a call, outermost first. Until its exec a child has its parent's name.
-fn names(lineage: &[Process]) -> Vec<String> {
+fn names(lineage: &[ProcessInfo]) -> Vec<String> {
     let mut names: Vec<String> =
         lineage.iter().rev().map(|process| process.name.clone()).filter(|name| name != "checkrein").collect();
     names.dedup();
@@ -180,8 +180,8 @@ fn names(lineage: &[Process]) -> Vec<String> {
 }
 
 /// Had the caller died, its number might by now have been another process's.
-fn caller_of(call: &Call) -> Option<Process> {
-    let caller = Process::read(call.thread).filter(|_| call.is_waiting());
+fn caller_of(call: &HeldSyscall) -> Option<ProcessInfo> {
+    let caller = ProcessInfo::read(call.thread).filter(|_| call.is_waiting());
     caller.or_else(|| {
         call.fail(Errno::EPERM);
         None

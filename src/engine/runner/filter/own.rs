@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::marks::insert;
 use crate::domain::task::{Task, TaskCommand};
-use crate::os::process::{Process, ProcessId};
+use crate::os::process::{ProcessId, ProcessInfo};
 use crate::policy::commands::invocation::{Invocation, is_shell};
 
 #[derive(Default)]
@@ -57,8 +57,8 @@ impl Own {
     pub fn notice(
         &mut self,
         invocation: &Invocation,
-        caller: &Process,
-        lineage: impl FnOnce() -> Vec<Process>,
+        caller: &ProcessInfo,
+        lineage: impl FnOnce() -> Vec<ProcessInfo>,
     ) -> bool {
         if matches!(&invocation.argv[..], [shell, _, line] if shell == "/bin/sh" && self.tools.remove(line)) {
             return true;
@@ -78,7 +78,7 @@ impl Own {
     }
 
     /// `lineage` starts with the caller.
-    pub fn part(&self, invocation: &Invocation, lineage: &[Process]) -> Option<Part> {
+    pub fn part(&self, invocation: &Invocation, lineage: &[ProcessInfo]) -> Option<Part> {
         let is_itself = invocation.resolved.is_some() && invocation.resolved == self.program;
         match () {
             () if invocation.argv == self.command => Some(Part::Command),
@@ -90,13 +90,13 @@ impl Own {
         }
     }
 
-    pub fn is_agents(&self, lineage: &[Process]) -> bool {
+    pub fn is_agents(&self, lineage: &[ProcessInfo]) -> bool {
         lineage.last().is_some_and(|top| Some(top.id) == self.agent)
             && !lineage.iter().any(|it| self.shells.contains_key(&it.id))
     }
 
     /// A shim or an interpreter on the way to the agent passes its arguments on.
-    fn is_wrapper(&self, invocation: &Invocation, lineage: &[Process]) -> bool {
+    fn is_wrapper(&self, invocation: &Invocation, lineage: &[ProcessInfo]) -> bool {
         let passes_on = match self.command.get(1..).unwrap_or_default() {
             [] => invocation.argv.last() == self.command.first(),
             arguments => invocation.arguments().ends_with(arguments),

@@ -17,7 +17,7 @@ use crate::engine::runner::job::{Job, Signal};
 use crate::error::{ErrorContext, Result};
 use crate::os::thread;
 use crate::os::{message, socket};
-use crate::sandbox::{Ended, Start, Streams, receive_descriptor};
+use crate::sandbox::{CommandEnd, CommandStdio, SandboxCommand, receive_descriptor};
 
 /// The services have the numbers below it.
 const FIRST_NUMBER: u32 = 1 << 20;
@@ -26,7 +26,7 @@ const FIRST_NUMBER: u32 = 1 << 20;
 #[derive(Serialize, Deserialize)]
 pub struct ExecRequest {
     /// With no words it is the sandbox's shell.
-    pub command: Start,
+    pub command: SandboxCommand,
     pub is_on_terminal: bool,
 }
 
@@ -82,14 +82,14 @@ impl Session<'_> {
             command.argv.extend(self.env().get("SHELL").cloned());
         }
         self.job.journal.record(Event::Shell { command: text::command_line(&command.argv) });
-        let streams = if is_on_terminal { Streams::OwnTerminal } else { Streams::Output };
-        let _ = self.sandbox.run_beside(guest.number, command, streams(descriptor.as_fd()));
+        let streams = if is_on_terminal { CommandStdio::OwnTerminal } else { CommandStdio::Output };
+        let _ = self.sandbox.run_side_command(guest.number, command, streams(descriptor.as_fd()));
         self.guests.insert(guest.number, guest);
     }
 }
 
 impl ExecSession {
-    pub fn see_off(&self, ended: &Ended) {
+    pub fn see_off(&self, ended: &CommandEnd) {
         let _ = message::write(&self.stream, ended);
     }
 }

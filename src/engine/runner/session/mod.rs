@@ -22,10 +22,10 @@ use crate::engine::approvals::gates::Gates;
 use crate::engine::approvals::grants::SharedGrants;
 use crate::error::{Error, ErrorContext, Result};
 use crate::gateway::Gateway;
-use crate::gateway::holds::Holds;
+use crate::gateway::holds::ModelHolds;
 use crate::os::thread;
-use crate::sandbox::{Ended, InitEvent, Parts, Sandbox, Start, Streams};
-use crate::terminal::live::Screen;
+use crate::sandbox::{CommandEnd, CommandStdio, InitEvent, Sandbox, SandboxAccess, SandboxCommand};
+use crate::terminal::live::LiveScreen;
 use crate::workspace::overlay::Overlay;
 pub use exec::{ExecRequest, ExecSession, ExecSocketGuard};
 use services::Running;
@@ -44,7 +44,7 @@ pub struct Session<'a> {
     watchdog: Watchdog,
     pub grants: SharedGrants,
     /// Only the agent's sandbox has one.
-    screen: Option<Arc<Screen>>,
+    screen: Option<Arc<LiveScreen>>,
     /// Likewise.
     monitor: Option<AgentMonitor<'a>>,
     /// The time so far, less what was spent paused or waiting for the developer.
@@ -57,7 +57,7 @@ pub struct Session<'a> {
 }
 
 pub enum Outcome {
-    Ended(Ended),
+    Ended(CommandEnd),
     Killed(&'static str),
     OutOfTime(Duration),
     Idle(Duration),
@@ -71,7 +71,8 @@ impl<'a> Session<'a> {
     pub fn start(job: &'a Job, site: &SandboxSpec<'_>) -> Result<Self> {
         let settings = job.settings()?;
         let prepared = Prepared::start(job)?;
-        let (overlay, sandbox, Parts { listener, meter, project, network }) = site.build(job, &settings, &prepared)?;
+        let (overlay, sandbox, SandboxAccess { listener, meter, project, network }) =
+            site.build(job, &settings, &prepared)?;
         // A killer raises the flag and then reads this; `run` reads the flag after this. One of them sees the other.
         job.live.record_sandbox(job.lane, sandbox.init).cannot("record the sandbox's process")?;
         let screen = if let SandboxPurpose::Agent { terminal, .. } = site.purpose {
@@ -81,7 +82,7 @@ impl<'a> Session<'a> {
         };
         let (grants, may_ask, unfiltered) = (SharedGrants::load(job)?, screen.is_some(), listener.is_none());
 
-        let sorter = overlay.sorter(site.base.clone(), &job.project).cannot("read the workspace")?;
+        let sorter = overlay.classifier(site.base.clone(), &job.project).cannot("read the workspace")?;
         let files = Files::new(job.task.project.clone(), job.project.open()?, project, sorter);
         let filter = Filter::new(job, grants.clone(), files, sandbox.init, may_ask)?;
         match listener {
@@ -106,7 +107,7 @@ impl<'a> Session<'a> {
             })?;
         }
 
-        let (news, post, init) = (sandbox.news().cannot("watch the sandbox")?, job.post.clone(), sandbox.init);
+        let (news, post, init) = (sandbox.events().cannot("watch the sandbox")?, job.post.clone(), sandbox.init);
         let forward = move || news.map(Some).chain([None]).all(|news| post.send(Signal::Sandbox(init, news)).is_ok());
         thread::spawn("init-events", forward).cannot("watch the sandbox")?;
         let (gates, watchdog) =
@@ -133,7 +134,7 @@ impl<'a> Session<'a> {
         &self.sandbox.env
     }
 
-    pub fn holds(&self) -> Holds {
+    pub fn holds(&self) -> ModelHolds {
         self.filter.holds.clone()
     }
 
@@ -166,7 +167,13 @@ impl<'a> Session<'a> {
     }
 
     /// Runs one command. `budget.time` is measured against all that the session has spent.
-    pub fn run(&mut self, name: &str, command: &TaskCommand, streams: Streams<'_>, budget: Budget) -> Result<Outcome> {
+    pub fn run(
+        &mut self,
+        name: &str,
+        command: &TaskCommand,
+        streams: CommandStdio<'_>,
+        budget: Budget,
+    ) -> Result<Outcome> {
         self.start_step(
             Event::Step { name: name.into(), command: command.line() },
             command.argv().into(),
@@ -176,16 +183,22 @@ impl<'a> Session<'a> {
     }
 
     /// Like [`Self::run`], for the task's own command or its agent.
-    pub fn run_agent(&mut self, start: Start) -> Result<Outcome> {
+    pub fn run_agent(&mut self, start: SandboxCommand) -> Result<Outcome> {
         let task = &self.job.task;
         let command = task.spec.command.as_ref().map_or_else(|| text::command_line(&start.argv), TaskCommand::line);
         if task.resolved_agent.agent.is_some() {
             self.filter.expect_agent(&start.argv);
         }
-        self.start_step(Event::Step { name: "agent".into(), command }, start, Streams::Terminal, task.budget())
+        self.start_step(Event::Step { name: "agent".into(), command }, start, CommandStdio::Terminal, task.budget())
     }
 
-    fn start_step(&mut self, step: Event, start: Start, streams: Streams<'_>, budget: Budget) -> Result<Outcome> {
+    fn start_step(
+        &mut self,
+        step: Event,
+        start: SandboxCommand,
+        streams: CommandStdio<'_>,
+        budget: Budget,
+    ) -> Result<Outcome> {
         if let Some(reason) = self.job.killed() {
             return Ok(Outcome::Killed(reason));
         }
@@ -249,9 +262,7 @@ impl<'a> Session<'a> {
                 false => counting_since = Instant::now(),
             }
             match signal {
-                Some(Signal::Sandbox(init, Some(InitEvent::EndedBeside(number, ended))))
-                    if init == self.sandbox.init =>
-                {
+                Some(Signal::Sandbox(init, Some(InitEvent::SideEnded(number, ended)))) if init == self.sandbox.init => {
                     if let Some(guest) = self.guests.remove(&number) {
                         guest.see_off(&ended);
                     } else if let Some(service) = self.services.get_mut(number as usize) {
@@ -260,7 +271,7 @@ impl<'a> Session<'a> {
                 }
                 Some(Signal::Guest(guest)) if self.screen.is_some() => self.receive(guest),
                 Some(Signal::GuestLeft(number)) => {
-                    _ = self.guests.remove(&number).map(|_| self.sandbox.end_beside(number))
+                    _ = self.guests.remove(&number).map(|_| self.sandbox.kill_side_command(number))
                 }
                 Some(Signal::Sandbox(init, news)) if init == self.sandbox.init => {
                     let ended = if let Some(InitEvent::Ended(ended)) = news { Some(ended) } else { None };

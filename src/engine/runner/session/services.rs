@@ -14,9 +14,9 @@ use crate::domain::text;
 use crate::engine::runner::job::Job;
 use crate::engine::verify::capture::{self, Capture};
 use crate::error::{ErrorContext, Result};
-use crate::sandbox::{Ended, Streams};
+use crate::sandbox::{CommandEnd, CommandStdio};
 use crate::secrets;
-use crate::workspace::home::Home;
+use crate::workspace::home::SandboxHome;
 
 /// For one with no readiness check to fail in.
 const GRACE: Duration = Duration::from_millis(300);
@@ -49,7 +49,8 @@ enum State {
 /// Call before anything runs in the sandbox.
 pub fn of(job: &Job, scratch: &Path) -> Result<Vec<Running>> {
     let open = |service: &Service| {
-        let log = Home::open(scratch).and_then(|home| home.log(&format!("~/services/{}.log", service.name)));
+        let log =
+            SandboxHome::open(scratch).and_then(|home| home.create_log(&format!("~/services/{}.log", service.name)));
         let (log, service) = (log.cannot("make a service's log")?, service.clone());
         Ok(Running {
             service,
@@ -82,10 +83,10 @@ impl Session<'_> {
         let (Service { name, run, ready, timeout }, began) = (running.service.clone(), self.spent);
         self.job.doing(format!("starting {name}"))?;
         self.job.journal.record(Event::Step { name: format!("service {name}"), command: run.clone() });
-        let _ = self.sandbox.run_beside(
+        let _ = self.sandbox.run_side_command(
             place as u32,
             TaskCommand::Shell(run).argv().into(),
-            Streams::Output(running.log.as_fd()),
+            CommandStdio::Output(running.log.as_fd()),
         );
         running.state = State::Starting;
 
@@ -108,7 +109,7 @@ impl Session<'_> {
             }
         };
         running.state = State::Failed(failure.clone());
-        Ok(Some(Outcome::Ended(Ended::NotStarted(format!("the service {name} {failure}")))))
+        Ok(Some(Outcome::Ended(CommandEnd::NotStarted(format!("the service {name} {failure}")))))
     }
 
     /// `None` once `line` has passed, or the service has failed.
@@ -116,9 +117,10 @@ impl Session<'_> {
         let mut pause = FIRST_PAUSE;
         while self.services[place].state == State::Starting {
             let capture = Capture::start().cannot("capture a check's output")?;
-            let _ = self.sandbox.run(TaskCommand::Shell(line.into()).argv().into(), Streams::Output(capture.input()));
+            let _ =
+                self.sandbox.run(TaskCommand::Shell(line.into()).argv().into(), CommandStdio::Output(capture.input()));
             match self.supervise(until(deadline))? {
-                Outcome::Ended(Ended::Exited(ExitStatus::Code(0))) => break,
+                Outcome::Ended(CommandEnd::Exited(ExitStatus::Code(0))) => break,
                 Outcome::Ended(_) => self.services[place].last_try = capture.finish(),
                 other => return Ok(Some(other)),
             }
@@ -133,12 +135,12 @@ impl Session<'_> {
 
 impl Running {
     /// Exit status 0 may mean that it has put itself in the background.
-    pub fn ended(&mut self, ended: Ended) {
+    pub fn ended(&mut self, ended: CommandEnd) {
         let how = match ended {
-            Ended::Exited(exit) => {
+            CommandEnd::Exited(exit) => {
                 Some(*self.exit.insert(exit)).filter(|exit| exit.code() != 0).map(|it| format!("ended with {it}"))
             }
-            Ended::NotStarted(cause) => Some(format!("did not run: {cause}")),
+            CommandEnd::NotStarted(cause) => Some(format!("did not run: {cause}")),
         };
         match how {
             Some(how) if self.state == State::Starting => {

@@ -17,15 +17,15 @@ use crate::engine::ipc::live::LiveRun;
 use crate::engine::verify::capture;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::{message, socket};
-use crate::sandbox::{Ended, InitEvent, Sandbox, Start, Streams, send_descriptor};
-use crate::terminal::live::Terminal;
+use crate::sandbox::{CommandEnd, CommandStdio, InitEvent, Sandbox, SandboxCommand, send_descriptor};
+use crate::terminal::live::LiveTerminal;
 use crate::workspace::base;
 use crate::workspace::project::Project;
 use throwaway::Remains;
 
 pub struct Shell {
     place: Place,
-    pub terminal: Terminal,
+    pub terminal: LiveTerminal,
     /// Names the files in which the change conflicts with today's project.
     pub remark: Option<String>,
     _remains: Remains,
@@ -42,10 +42,10 @@ pub type Waiter = Box<dyn FnOnce() -> Result<u8> + Send>;
 
 impl Shell {
     pub(in crate::engine) fn open(engine: &Engine, task: &Task, run: &Run) -> Result<Self> {
-        let (paths, holder) = (&engine.paths, base::passing_holder());
-        let remains = Remains { project: Project::of(paths, task)?, holder, directory: paths.workspace(holder) };
+        let (paths, holder) = (&engine.paths, base::temporary_holder());
+        let remains = Remains { project: Project::for_task(paths, task)?, holder, directory: paths.workspace(holder) };
         std::fs::create_dir_all(&remains.directory).cannot("start the shell")?;
-        let terminal = Terminal::open(&remains.directory.join("recording"), Some(0), || {})?;
+        let terminal = LiveTerminal::open(&remains.directory.join("recording"), Some(0), || {})?;
 
         let door = LiveRun::of(paths, run.key).shell_socket();
         // A run that is starting has no door yet, and one that is ending has it no more.
@@ -73,7 +73,7 @@ impl Shell {
 
     /// Starts a shell on the terminal.
     pub fn start(&self) -> Result<Waiter> {
-        self.launch(Start::default(), None)
+        self.launch(SandboxCommand::default(), None)
     }
 
     /// Runs `argv`, or else a shell, without a terminal. `take` gets the output as it comes.
@@ -85,7 +85,8 @@ impl Shell {
     ) -> Result<u8> {
         let ((mut output, theirs), (ended, running)) =
             (io::pipe().cannot("start the shell")?, io::pipe().cannot("start the shell")?);
-        let wait = self.launch(Start { argv: argv.into(), input, ..Start::default() }, Some(theirs.as_fd()))?;
+        let wait = self
+            .launch(SandboxCommand { argv: argv.into(), input, ..SandboxCommand::default() }, Some(theirs.as_fd()))?;
         drop(theirs);
         std::thread::scope(|scope| {
             scope.spawn(move || capture::follow(&mut output, &ended, |bytes| take(bytes).is_ok()));
@@ -95,10 +96,10 @@ impl Shell {
         })
     }
 
-    fn launch(&self, mut command: Start, output: Option<BorrowedFd<'_>>) -> Result<Waiter> {
-        let status = |ended: Option<Ended>, gone: &'static str| match ended {
-            Some(Ended::Exited(exit)) => Ok(exit.code() as u8),
-            Some(Ended::NotStarted(cause)) => Err(Error::usage(cause)),
+    fn launch(&self, mut command: SandboxCommand, output: Option<BorrowedFd<'_>>) -> Result<Waiter> {
+        let status = |ended: Option<CommandEnd>, gone: &'static str| match ended {
+            Some(CommandEnd::Exited(exit)) => Ok(exit.code() as u8),
+            Some(CommandEnd::NotStarted(cause)) => Err(Error::usage(cause)),
             None => Err(Error::refused(gone)),
         };
         match &self.place {
@@ -106,14 +107,16 @@ impl Shell {
                 if command.argv.is_empty() {
                     command.argv.extend(sandbox.env.get("SHELL").cloned());
                 }
-                let mut news = sandbox.news().cannot("watch the shell")?;
-                sandbox.run(command, output.map_or(Streams::Terminal, Streams::Output)).cannot("start the shell")?;
+                let mut news = sandbox.events().cannot("watch the shell")?;
+                sandbox
+                    .run(command, output.map_or(CommandStdio::Terminal, CommandStdio::Output))
+                    .cannot("start the shell")?;
                 let ended = |news| if let InitEvent::Ended(ended) = news { Some(ended) } else { None };
                 Ok(Box::new(move || status(news.next().and_then(ended), "the shell's sandbox was killed")))
             }
             Place::Beside(door) => {
                 let visit = || {
-                    let stream = socket::at(door, |short| UnixStream::connect(short))?;
+                    let stream = socket::with_short_path(door, |short| UnixStream::connect(short))?;
                     let slave = File::options()
                         .read(true)
                         .write(true)

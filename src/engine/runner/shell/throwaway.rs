@@ -13,7 +13,7 @@ use crate::engine::runner::base_snapshot::Rebuilding;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::thread;
 use crate::sandbox::Sandbox;
-use crate::sandbox::view::View;
+use crate::sandbox::view::SandboxView;
 use crate::workspace::base::Base;
 use crate::workspace::overlay::{MountStrategy, Overlay};
 use crate::workspace::project::Project;
@@ -42,7 +42,7 @@ pub fn open(
     let filtering = Settings::load(paths)?.filter;
     let start = |way| {
         let overlay = Overlay::create(&scratch, &remains.project, &base, &[], way)?;
-        let view = View {
+        let view = SandboxView {
             paths,
             scratch: &scratch,
             project: &task.project,
@@ -50,7 +50,7 @@ pub fn open(
             object_stores: base.object_stores(),
             submitter: &task.submitter,
             role: &task.role,
-            engine: &task.resolved_agent,
+            agent: &task.resolved_agent,
             filtering,
             variables: [("CHECKREIN_RUN".into(), task.run_id(run.number))].into(),
             terminal: Some(terminal),

@@ -20,7 +20,7 @@ use crate::engine::agents::AgentResolver;
 use crate::engine::tasks::submitter;
 use crate::error::{Error, ErrorContext, Result};
 use crate::policy::files::FilePolicy;
-use crate::workspace::git::Repository;
+use crate::workspace::git::GitRepository;
 
 const ROLE: &str = "roles/coder.toml";
 
@@ -78,7 +78,7 @@ pub fn survey(paths: &Paths, library: &Library) -> Result<Found> {
 
     let (policy, habits) = (FilePolicy::new(&inherited)?, toolchains::of(root));
     // Without the list, `init` merely asks about a tracked .env file too.
-    let tracked = Repository::at(root, &shell).and_then(|it| it.tracked(None).ok()).unwrap_or_default();
+    let tracked = GitRepository::open(root, &shell).and_then(|it| it.tracked(None).ok()).unwrap_or_default();
     let names =
         fs::read_dir(root).into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
     let is_plain = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));

@@ -14,7 +14,7 @@ use super::{Grant, Offer};
 use crate::config::registries::{self, Origin};
 use crate::config::toolchains::DetectedToolchain;
 use crate::domain::task::Submitter;
-use crate::os::process::ready;
+use crate::os::process::poll_fd;
 use crate::policy::secrets::is_secret_name;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -186,7 +186,7 @@ fn report(tool: &str, line: &str) -> String {
         command.env("COREPACK_ENABLE_NETWORK", "0").env("NPM_CONFIG_UPDATE_NOTIFIER", "false");
         let mut child = command.stdout(output.reopen()?).spawn()?;
         let pid = Pid::from_child(&child);
-        if ready(pidfd_open(pid, PidfdFlags::empty())?, PollFlags::IN, Some(TIMEOUT)).is_empty() {
+        if poll_fd(pidfd_open(pid, PidfdFlags::empty())?, PollFlags::IN, Some(TIMEOUT)).is_empty() {
             kill_process_group(pid, Signal::KILL)?;
         }
         child.wait().and_then(|_| std::fs::read_to_string(&output))

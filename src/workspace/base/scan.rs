@@ -6,92 +6,92 @@ use std::fs::File;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use super::shared::{self, Contents, Shared};
+use super::shared::{self, SharedKind, SharedPath};
 use crate::domain::path::RelPath;
 use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result};
 use crate::policy::files::scratch;
 use crate::workspace::apply;
-use crate::workspace::git::{ObjectStore, Piece, Repository, SandboxRepository};
-use crate::workspace::ignores::Ignores;
+use crate::workspace::git::{GitFileSource, GitRepository, ObjectStore, SandboxRepository};
+use crate::workspace::ignores::IgnoreRules;
 use crate::workspace::project::Project;
-use crate::workspace::tree::{Kind, Status, Tree};
+use crate::workspace::tree::{EntryKind, FileStatus, FileTree};
 
 /// The result of scanning a project.
 #[derive(Default)]
-pub struct Survey {
+pub struct ProjectScan {
     /// The files to copy into the base, sorted by path.
-    pub files: Vec<(RelPath, Seen)>,
+    pub files: Vec<(RelPath, ScannedFile)>,
     /// The directories to create, which include the parents of every file and shared path.
-    pub directories: BTreeMap<RelPath, Status>,
-    pub shared: Vec<Shared>,
+    pub directories: BTreeMap<RelPath, FileStatus>,
+    pub shared: Vec<SharedPath>,
     pub object_stores: Vec<ObjectStore>,
     /// Messages for the user about anything that is missing or surprising.
     pub notes: Vec<String>,
 }
 
 /// A file or symlink that belongs in the base.
-pub struct Seen {
-    pub status: Status,
+pub struct ScannedFile {
+    pub status: FileStatus,
     /// Whether the file is tracked by git, or not ignored.
-    pub source: bool,
+    pub is_source: bool,
     /// Where the content comes from, for a file under `.git`. Any other file is read from its own path.
-    pub piece: Option<Piece>,
+    pub git_source: Option<GitFileSource>,
 }
 
 /// One thread's progress through the project.
-struct Walk<'a> {
+struct ScanWalker<'a> {
     project: &'a Project,
-    tree: &'a Tree,
-    survey: Survey,
+    tree: &'a FileTree,
+    scan: ProjectScan,
     /// The files that have been found, in one batch for each directory.
-    batches: Vec<Vec<(RelPath, Seen)>>,
+    batches: Vec<Vec<(RelPath, ScannedFile)>>,
     hidden_but_tracked: Vec<RelPath>,
     /// The directories that could not be read.
     unreadable: Vec<RelPath>,
-    pending: Vec<Visit>,
+    pending: Vec<DirectoryToScan>,
 }
 
 /// A directory that is waiting to be scanned, with what it inherits from its parents.
-struct Visit {
+struct DirectoryToScan {
     directory: RelPath,
-    ignores: Ignores,
+    ignores: IgnoreRules,
     /// The paths that the repositories around this directory track, sorted and relative to the project's root.
     tracked: Arc<[RelPath]>,
-    ignored: bool,
+    is_ignored: bool,
     /// Whether the directory belongs to a version control system other than git. Such a directory is always copied, so
     /// that it matches the source.
-    is_history: bool,
+    is_vcs_data: bool,
     /// What the directory holds, if it would have been shared had a rule or a tracked file not reached into it.
-    holds: Option<Contents>,
+    shared_kind: Option<SharedKind>,
 }
 
 /// How many pending directories justify one thread. With fewer, a thread costs more than it saves.
-const DIRECTORIES_FOR_A_THREAD: usize = 8;
+const DIRECTORIES_PER_THREAD: usize = 8;
 
-impl Survey {
+impl ProjectScan {
     /// Scans the project one level of directories at a time, on several threads if a level is large.
-    pub fn take(project: &Project, tree: &Tree) -> Result<Self> {
-        let root = Visit {
+    pub fn run(project: &Project, tree: &FileTree) -> Result<Self> {
+        let root = DirectoryToScan {
             directory: RelPath::root(),
-            ignores: Ignores::default(),
+            ignores: IgnoreRules::default(),
             tracked: Arc::new([]),
-            ignored: false,
-            is_history: false,
-            holds: None,
+            is_ignored: false,
+            is_vcs_data: false,
+            shared_kind: None,
         };
         let entries =
             tree.entries(&root.directory).cannot(format_args!("read the project {}", project.root.display()))?;
-        let mut walk = Walk::new(project, tree);
+        let mut walk = ScanWalker::new(project, tree);
         walk.visit(root, entries);
         while !walk.pending.is_empty() {
-            let threads = match walk.pending.len() / DIRECTORIES_FOR_A_THREAD {
+            let threads = match walk.pending.len() / DIRECTORIES_PER_THREAD {
                 0 | 1 => 1,
                 useful => thread::available_parallelism().map_or(1, usize::from).min(useful),
             };
             let level = Mutex::new(std::mem::take(&mut walk.pending));
             let work = || {
-                let mut part = Walk::new(project, tree);
+                let mut part = ScanWalker::new(project, tree);
                 part.visit_all(&level);
                 part
             };
@@ -101,7 +101,7 @@ impl Survey {
                 let workers: Vec<_> = (1..threads).filter_map(spawn).collect();
                 walk.visit_all(&level);
                 for worker in workers {
-                    walk.take_in(worker.join()?);
+                    walk.merge(worker.join()?);
                 }
                 thread::Result::Ok(())
             })
@@ -113,7 +113,7 @@ impl Survey {
     }
 }
 
-impl Visit {
+impl DirectoryToScan {
     fn tracks(&self, path: &RelPath) -> bool {
         self.tracked.binary_search(path).is_ok()
     }
@@ -125,12 +125,12 @@ impl Visit {
     }
 }
 
-impl<'a> Walk<'a> {
-    fn new(project: &'a Project, tree: &'a Tree) -> Self {
+impl<'a> ScanWalker<'a> {
+    fn new(project: &'a Project, tree: &'a FileTree) -> Self {
         Self {
             project,
             tree,
-            survey: Survey::default(),
+            scan: ProjectScan::default(),
             batches: Vec::new(),
             hidden_but_tracked: Vec::new(),
             unreadable: Vec::new(),
@@ -139,7 +139,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Takes directories from `level` and scans them, until none is left or the run is cancelled.
-    fn visit_all(&mut self, level: &Mutex<Vec<Visit>>) {
+    fn visit_all(&mut self, level: &Mutex<Vec<DirectoryToScan>>) {
         let next = || level.lock().ok()?.pop();
         while let Some(visit) = next()
             && self.project.cancel.check().is_ok()
@@ -152,28 +152,30 @@ impl<'a> Walk<'a> {
     }
 
     /// Adds the results of another thread's walker.
-    fn take_in(&mut self, Self { survey: scan, batches, hidden_but_tracked, unreadable, pending, .. }: Self) {
+    fn merge(&mut self, Self { scan, batches, hidden_but_tracked, unreadable, pending, .. }: Self) {
         self.batches.extend(batches);
-        self.survey.directories.extend(scan.directories);
-        self.survey.shared.extend(scan.shared);
-        self.survey.object_stores.extend(scan.object_stores);
-        self.survey.notes.extend(scan.notes);
+        self.scan.directories.extend(scan.directories);
+        self.scan.shared.extend(scan.shared);
+        self.scan.object_stores.extend(scan.object_stores);
+        self.scan.notes.extend(scan.notes);
         self.hidden_but_tracked.extend(hidden_but_tracked);
         self.unreadable.extend(unreadable);
         self.pending.extend(pending);
     }
 
     /// Scans one directory, and queues its subdirectories.
-    fn visit(&mut self, mut visit: Visit, mut entries: Vec<(RelPath, Status)>) {
+    fn visit(&mut self, mut visit: DirectoryToScan, mut entries: Vec<(RelPath, FileStatus)>) {
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        self.survey.files.reserve_exact(entries.len());
+        self.scan.files.reserve_exact(entries.len());
         let dot_git = entries.iter().find(|(path, _)| path.name() == ".git");
         let is_repository = dot_git.is_some_and(|(_, status)| self.add_repository(&mut visit, *status));
         // An ignore file that cannot be read ignores nothing, as in git, so more is copied and nothing is missed.
         // `.git/info/exclude` may be stored elsewhere, as in a linked work tree.
-        let read = |path: &RelPath| match self.survey.files.iter().find(|(known, _)| known == path) {
-            Some((_, Seen { piece: Some(Piece::Copy(elsewhere)), .. })) => std::fs::read_to_string(elsewhere).ok(),
-            _ => self.tree.text(path),
+        let read = |path: &RelPath| match self.scan.files.iter().find(|(known, _)| known == path) {
+            Some((_, ScannedFile { git_source: Some(GitFileSource::Copy(elsewhere)), .. })) => {
+                std::fs::read_to_string(elsewhere).ok()
+            }
+            _ => self.tree.read_text(path),
         };
         visit.ignores =
             visit.ignores.enter(&visit.directory, is_repository, &self.project.submitter.git_excludes, read);
@@ -182,85 +184,87 @@ impl<'a> Walk<'a> {
             entries.into_iter().filter(|(path, _)| path.name() != ".git" && !apply::is_temporary(path.name()))
         {
             match status.kind {
-                Kind::Directory => self.add_directory(&visit, path, status),
-                Kind::File | Kind::Link => self.add_file(&visit, tracked.binary_search(&path).is_ok(), path, status),
-                Kind::Whiteout | Kind::Special => {}
+                EntryKind::Directory => self.add_directory(&visit, path, status),
+                EntryKind::File | EntryKind::Symlink => {
+                    self.add_file(&visit, tracked.binary_search(&path).is_ok(), path, status)
+                }
+                EntryKind::Whiteout | EntryKind::Special => {}
             }
         }
-        let batch = std::mem::take(&mut self.survey.files);
+        let batch = std::mem::take(&mut self.scan.files);
         if !batch.is_empty() {
             self.batches.push(batch);
         }
     }
 
     /// Decides whether a subdirectory is left out, shared, or queued for scanning.
-    fn add_directory(&mut self, parent: &Visit, path: RelPath, status: Status) {
+    fn add_directory(&mut self, parent: &DirectoryToScan, path: RelPath, status: FileStatus) {
         let policy = &self.project.policy;
         let is_cache = scratch::is_cache(path.name());
         let is_submodule = parent.tracks(&path);
-        let mut shared_kind = parent.holds.or_else(|| Contents::by_mark(self.tree, &path));
-        let is_vcs_data = parent.is_history || scratch::is_version_control(path.name());
+        let mut shared_kind = parent.shared_kind.or_else(|| SharedKind::detect(self.tree, &path));
+        let is_vcs_data = parent.is_vcs_data || scratch::is_version_control(path.name());
         let is_ignored = !is_submodule
-            && (parent.ignored
+            && (parent.is_ignored
                 || is_cache
                 || is_vcs_data
                 || shared_kind.is_some()
-                || parent.ignores.ignores(&path, true));
+                || parent.ignores.is_ignored(&path, true));
         let hidden = policy.hides(&path, true, false);
         if is_ignored && shared_kind.is_none() && scratch::is_build_output(path.name()) {
-            shared_kind = Some(Contents::Build);
+            shared_kind = Some(SharedKind::Build);
         }
         if is_ignored && parent.tracked_below(&path).is_empty() && !policy.looks_into(&path) {
             if hidden || is_cache || (is_vcs_data && !policy.shows_git) {
                 return;
             }
             if shared_kind.is_none() && !is_vcs_data && shared::is_large(self.tree, &path) {
-                shared_kind = Some(Contents::Data);
+                shared_kind = Some(SharedKind::Data);
             }
             if let Some(kind) = shared_kind {
-                if status.is_foreign() {
-                    self.survey.notes.push(shared::foreign_note(&path));
+                if status.has_foreign_owner() {
+                    self.scan.notes.push(shared::foreign_owner_note(&path));
                 }
-                self.survey.shared.push(Shared { path, holds: kind });
+                self.scan.shared.push(SharedPath { path, kind });
                 return;
             }
         }
         if !hidden {
-            self.survey.directories.insert(path.clone(), status);
+            self.scan.directories.insert(path.clone(), status);
         }
-        self.pending.push(Visit {
+        self.pending.push(DirectoryToScan {
             directory: path,
             ignores: parent.ignores.clone(),
             tracked: parent.tracked.clone(),
-            ignored: is_ignored,
-            is_history: is_vcs_data,
-            holds: if is_ignored { shared_kind } else { None },
+            is_ignored,
+            is_vcs_data,
+            shared_kind: if is_ignored { shared_kind } else { None },
         });
     }
 
     /// Decides whether a file is left out, shared, or copied into the base.
-    fn add_file(&mut self, parent: &Visit, tracked: bool, path: RelPath, status: Status) {
-        let is_source = tracked || !(parent.ignored || parent.ignores.ignores(&path, false));
+    fn add_file(&mut self, parent: &DirectoryToScan, tracked: bool, path: RelPath, status: FileStatus) {
+        let is_source = tracked || !(parent.is_ignored || parent.ignores.is_ignored(&path, false));
         if self.project.policy.hides(&path, false, tracked) {
             if tracked {
                 self.hidden_but_tracked.push(path);
             }
-        } else if !is_source && !parent.is_history && status.size > shared::LARGE_BYTES {
-            self.survey.shared.push(Shared { path, holds: parent.holds.unwrap_or(Contents::Build) });
+        } else if !is_source && !parent.is_vcs_data && status.size > shared::LARGE_BYTES {
+            self.scan.shared.push(SharedPath { path, kind: parent.shared_kind.unwrap_or(SharedKind::Build) });
         } else {
-            self.survey.files.push((path, Seen { status, source: is_source, piece: None }));
+            self.scan.files.push((path, ScannedFile { status, is_source, git_source: None }));
         }
     }
 
     /// Adds the tracked paths of the repository in `visit`'s directory, and the files of the `.git` that the sandbox
     /// gets for it. Returns false if that `.git` is not a valid repository.
-    fn add_repository(&mut self, visit: &mut Visit, dot_git: Status) -> bool {
+    fn add_repository(&mut self, visit: &mut DirectoryToScan, dot_git: FileStatus) -> bool {
         let directory = &visit.directory;
         let work_tree = self.project.root.join(directory.as_path());
-        let Some(repository) = Repository::at(&work_tree, &self.project.submitter) else { return false };
+        let Some(repository) = GitRepository::open(&work_tree, &self.project.submitter) else { return false };
         let repository = repository.with_cancel(&self.project.cancel);
         let tracked = repository.tracked(Some(&self.project.bases)).unwrap_or_else(|reason| {
-            self.survey.notes.push(format!("the ignore files alone decide what is source, since {reason}"));
+            self.scan.notes.push(format!("the ignore files alone decide what is source, since {reason}"));
             Vec::new()
         });
         let policy = &self.project.policy;
@@ -277,13 +281,13 @@ impl<'a> Walk<'a> {
             return true;
         }
         let absent: Vec<_> = absent.iter().map(RelPath::as_path).collect();
-        let SandboxRepository { pieces: mut git_files, object_stores } = match repository
+        let SandboxRepository { files: mut git_files, object_stores } = match repository
             .for_sandbox(&self.project.bases)
         {
             Ok(inside) => inside,
             // With only some of its settings, git in the sandbox could rewrite files that the task never touched.
             Err(reason) => {
-                self.survey
+                self.scan
                     .notes
                     .push(format!("the sandbox has no {}, since it cannot be read: {reason}", directory.join(".git")));
                 return true;
@@ -292,33 +296,33 @@ impl<'a> Walk<'a> {
         if !absent.is_empty() || repository.has_split_index() {
             match repository.index_without(&absent, &self.project.bases) {
                 Ok(index) => {
-                    git_files.insert(RelPath::new("index"), Piece::Made(index));
+                    git_files.insert(RelPath::new("index"), GitFileSource::Generated(index));
                 }
-                Err(reason) => self.survey.notes.push(format!("git's index may be wrong inside, since {reason}")),
+                Err(reason) => self.scan.notes.push(format!("git's index may be wrong inside, since {reason}")),
             }
         }
-        self.survey.object_stores.extend(object_stores);
+        self.scan.object_stores.extend(object_stores);
         for (name, source) in git_files {
             let path = directory.join(".git").join(name.as_path());
             let status = match &source {
                 // git may have packed or removed this file since it was listed.
-                Piece::Copy(file) => File::open(file).and_then(Status::of).ok(),
-                Piece::Made(_) => Some(Status { kind: Kind::File, mode: 0o644, ..dot_git }),
+                GitFileSource::Copy(file) => File::open(file).and_then(FileStatus::of).ok(),
+                GitFileSource::Generated(_) => Some(FileStatus { kind: EntryKind::File, mode: 0o644, ..dot_git }),
             };
             let Some(status) = status else { continue };
             for parent in path.directories().filter(|parent| parent.as_bytes().len() > directory.as_bytes().len()) {
-                self.survey.directories.insert(parent, Status { kind: Kind::Directory, mode: 0o755, ..dot_git });
+                self.scan.directories.insert(parent, FileStatus { kind: EntryKind::Directory, mode: 0o755, ..dot_git });
             }
-            self.survey.files.push((path, Seen { status, source: false, piece: Some(source) }));
+            self.scan.files.push((path, ScannedFile { status, is_source: false, git_source: Some(source) }));
         }
         true
     }
 
     /// Sorts the results, adds any missing parent directories, and writes the notes.
-    fn finish(mut self) -> Survey {
+    fn finish(mut self) -> ProjectScan {
         self.hidden_but_tracked.sort();
         self.unreadable.sort();
-        let Self { survey: mut scan, mut batches, tree, .. } = self;
+        let Self { mut scan, mut batches, tree, .. } = self;
         // Sorting the batches first leaves little for the sort of all files to do.
         batches.sort_by(|a, b| a[0].0.cmp(&b[0].0));
         scan.files.reserve_exact(batches.iter().map(Vec::len).sum());

@@ -1,6 +1,6 @@
 //! Selects some files and hunks of a change, as a smaller change.
 
-use super::blobs::Blobs;
+use super::blobs::BlobStore;
 use super::diff;
 use crate::domain::change::{Change, FileChange, FileKind, FileVersion};
 use crate::domain::path::RelPath;
@@ -9,7 +9,7 @@ use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result};
 
 /// Returns the selected part of `change`. Fails if `selection` names a path or a hunk that the change does not have.
-pub fn take(change: &Change, selection: &ChangeSelection, blobs: &Blobs) -> Result<Change> {
+pub fn select(change: &Change, selection: &ChangeSelection, blobs: &BlobStore) -> Result<Change> {
     let is_changed = |wanted: &RelPath, is_file: bool| {
         change.files.iter().any(|file| file.path == *wanted || (!is_file && file.path.is_within(wanted)))
     };
@@ -36,7 +36,7 @@ pub fn take(change: &Change, selection: &ChangeSelection, blobs: &Blobs) -> Resu
 
 /// Returns the change to `file` with only the hunks in `numbers`, which count from 1. Any change other than an edit of
 /// a text file is a single hunk.
-fn with_hunks(file: &FileChange, numbers: &[usize], blobs: &Blobs) -> Result<FileChange> {
+fn with_hunks(file: &FileChange, numbers: &[usize], blobs: &BlobStore) -> Result<FileChange> {
     let (old, new) = diff::contents(file, blobs).cannot(format_args!("read the change to {}", file.path))?;
     let is_edit = [file.old, file.new].iter().all(|side| side.is_some_and(|version| version.form != FileKind::Link))
         && diff::is_text(&old)

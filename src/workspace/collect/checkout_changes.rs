@@ -5,11 +5,11 @@ use std::io;
 
 use super::classifier::PathClassifier;
 use super::repository::HostRepository;
-use super::{Collected, Collector, Correction, Corrections, jj, parked};
+use super::{CollectedChange, Collector, Correction, Corrections, jj, stashed_work};
 use crate::domain::change::{Change, FileChange};
 use crate::domain::path::RelPath;
 use crate::error::is_disk_full;
-use crate::workspace::tree::Kind;
+use crate::workspace::tree::EntryKind;
 
 const SPARSE_EDIT: &str = "it was changed in a commit, and then left out by a sparse checkout";
 const MOVED_SUBMODULE: &str = "it is in a submodule that the run moved; do that `git mv` yourself";
@@ -18,18 +18,20 @@ const MOVED_SUBMODULE: &str = "it is in a submodule that the run moved; do that 
 pub(super) fn correct(
     collector: &Collector<'_>,
     classifier: &PathClassifier<'_>,
-    collected: &mut Collected,
+    collected: &mut CollectedChange,
 ) -> io::Result<()> {
-    collected.notes.extend(parked::notes(classifier.upper)?);
-    correct_by(collected, |collected, corrections| jj_sparse_deletions(classifier, &collected.change, corrections))?;
+    collected.notes.extend(stashed_work::notes(classifier.upper)?);
+    find_and_apply(collected, |collected, corrections| {
+        jj_sparse_deletions(classifier, &collected.change, corrections)
+    })?;
     let paths = collected.change.files.iter().map(|file| file.path.clone());
     for (repository, paths) in HostRepository::group(collector, paths) {
-        correct_by(collected, |collected, corrections| {
+        find_and_apply(collected, |collected, corrections| {
             let change = &collected.change;
             sparse_checkout(&repository, classifier, change, &paths, corrections)?;
             if repository.root.is_root() {
                 jj_sparse_additions(collector, &repository, change, corrections)?;
-                parked::protect(collector, &repository, classifier.upper, &paths, collected, corrections)
+                stashed_work::protect(collector, &repository, classifier.upper, &paths, collected, corrections)
             } else {
                 deinitialised_submodule(&repository, classifier, &paths, corrections)?;
                 moved_submodule(&repository, classifier, change, &paths, corrections)
@@ -40,9 +42,9 @@ pub(super) fn correct(
 }
 
 /// Applies the corrections that `find` makes. Only a full disk is an error.
-fn correct_by(
-    collected: &mut Collected,
-    find: impl FnOnce(&Collected, &mut Corrections) -> io::Result<()>,
+fn find_and_apply(
+    collected: &mut CollectedChange,
+    find: impl FnOnce(&CollectedChange, &mut Corrections) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut corrections = Corrections::new();
     match find(collected, &mut corrections) {
@@ -51,7 +53,7 @@ fn correct_by(
         Err(error) => collected.notes.push(format!("the change may hold files that git only moved, since {error}")),
         Ok(()) => {}
     }
-    collected.correct(corrections);
+    collected.apply_corrections(corrections);
     Ok(())
 }
 
@@ -62,8 +64,8 @@ fn jj_sparse_deletions(
     corrections: &mut Corrections,
 ) -> io::Result<()> {
     let path = RelPath::new(jj::TREE_STATE);
-    if classifier.upper.status(&path)?.is_some_and(|status| status.kind == Kind::File) {
-        let shown = jj::checked_out(classifier.upper.file(&path)?)?;
+    if classifier.upper.status(&path)?.is_some_and(|status| status.kind == EntryKind::File) {
+        let shown = jj::checked_out(classifier.upper.open_file(&path)?)?;
         let left_out = change
             .files
             .iter()
@@ -114,7 +116,7 @@ fn moved_submodule(
     paths: &BTreeSet<RelPath>,
     corrections: &mut Corrections,
 ) -> io::Result<()> {
-    if classifier.upper.status(&repository.root)?.is_none_or(|status| status.kind != Kind::Whiteout) {
+    if classifier.upper.status(&repository.root)?.is_none_or(|status| status.kind != EntryKind::Whiteout) {
         return Ok(());
     }
     let added: Vec<_> = change.files.iter().filter(|file| file.old.is_none()).collect();
@@ -143,12 +145,12 @@ fn deinitialised_submodule(
 ) -> io::Result<()> {
     let submodules = repository.root.directories().chain([repository.root.clone()]);
     for directory in submodules.filter(|directory| !directory.is_root() && classifier.base.is_repository(directory)) {
-        if classifier.upper.status(&directory)?.is_none_or(|status| status.kind != Kind::Directory) {
+        if classifier.upper.status(&directory)?.is_none_or(|status| status.kind != EntryKind::Directory) {
             continue;
         }
         let entries = classifier.upper.entries(&directory)?;
         let has_lost_git = classifier.is_opaque(&directory) || entries.iter().any(|(path, _)| path.name() == ".git");
-        if has_lost_git && entries.iter().all(|(_, status)| status.kind == Kind::Whiteout) {
+        if has_lost_git && entries.iter().all(|(_, status)| status.kind == EntryKind::Whiteout) {
             corrections.extend(paths.iter().map(|path| (path.clone(), Correction::NotAnEdit)));
         }
     }
@@ -167,12 +169,12 @@ fn sparse_checkout(
     let files = paths.iter().filter_map(|path| change.file(path));
     let files: Vec<&FileChange> = files.filter(|file| file.old.is_none() || file.new.is_none()).collect();
     let has_written_index =
-        classifier.upper.status(&repository.index_path())?.is_some_and(|status| status.kind == Kind::File);
+        classifier.upper.status(&repository.index_path())?.is_some_and(|status| status.kind == EntryKind::File);
     if files.is_empty() || !has_written_index {
         return Ok(());
     }
     let before = repository.base_index(paths)?;
-    let after = repository.read_index(classifier.upper.file(&repository.index_path())?, paths)?;
+    let after = repository.read_index(classifier.upper.open_file(&repository.index_path())?, paths)?;
     for FileChange { path, new, .. } in files {
         let (before, after) = (before.get(path), after.get(path));
         let correction = match (new, before, after) {

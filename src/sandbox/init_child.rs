@@ -13,31 +13,36 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{self, DumpableBehavior, WaitStatus};
 use rustix::stdio;
 
-use super::plan::Plan;
-use super::protocol::{Ended, Start, Wiring};
+use super::plan::SandboxPlan;
+use super::protocol::{CommandEnd, SandboxCommand, StdioMode};
 use super::view::TERMINAL;
 use crate::domain::run::ExitStatus;
-use crate::os::process::as_input;
+use crate::os::process::memory_file;
 
 /// A command that init has forked.
-pub struct Child {
+pub struct InitChild {
     pub pid: i32,
     /// A pipe from which the reason can be read if the program could not be started.
-    failure: File,
+    error_pipe: File,
 }
 
-impl Child {
+impl InitChild {
     /// Forks the command. This returns without waiting for the exec, which a gate may hold. `stream` is the descriptor
     /// for the command's output, unless the command uses the sandbox's terminal.
-    pub fn start(plan: &Plan, start: &Start, stdio_mode: Wiring, stream: Option<OwnedFd>) -> io::Result<Self> {
+    pub fn start(
+        plan: &SandboxPlan,
+        start: &SandboxCommand,
+        stdio_mode: StdioMode,
+        stream: Option<OwnedFd>,
+    ) -> io::Result<Self> {
         let (error_reader, error_writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         // SAFETY: init has one thread, so the child's memory holds no lock that another thread had taken.
         match unsafe { fork() }? {
-            ForkResult::Parent { child } => Ok(Self { pid: child.as_raw(), failure: error_reader.into() }),
+            ForkResult::Parent { child } => Ok(Self { pid: child.as_raw(), error_pipe: error_reader.into() }),
             ForkResult::Child => {
-                let Err(error) = become_command(plan, start, stdio_mode, stream, &error_writer);
+                let Err(error) = exec_command(plan, start, stdio_mode, stream, &error_writer);
                 let program = start.argv.first().map_or("", String::as_str);
-                let hint = if error.kind() == io::ErrorKind::NotFound { why_not_found(program) } else { "" };
+                let hint = if error.kind() == io::ErrorKind::NotFound { not_found_hint(program) } else { "" };
                 // If this write fails, the runner still sees the exit code.
                 let _ = File::from(error_writer)
                     .write_all(format!("cannot start {program:.200}: {error}{hint}").as_bytes());
@@ -50,7 +55,7 @@ impl Child {
 
     /// Kills the command's process group. A command that has only just been forked has no group yet, and is killed by
     /// pid.
-    pub fn end(&self) {
+    pub fn kill(&self) {
         if let Some(pid) = process::Pid::from_raw(self.pid) {
             let _ = process::kill_process_group(pid, process::Signal::KILL)
                 .or_else(|_| process::kill_process(pid, process::Signal::KILL));
@@ -58,25 +63,25 @@ impl Child {
     }
 
     /// Returns how the command ended, given the status with which it was reaped.
-    pub fn ended(mut self, status: WaitStatus) -> Ended {
+    pub fn into_outcome(mut self, status: WaitStatus) -> CommandEnd {
         let mut cause = Vec::new();
         // The pipe is non-blocking and usually empty, so an error means that there is no reason to read.
-        let _ = self.failure.read_to_end(&mut cause);
+        let _ = self.error_pipe.read_to_end(&mut cause);
         if !cause.is_empty() {
-            return Ended::NotStarted(String::from_utf8_lossy(&cause).into_owned());
+            return CommandEnd::NotStarted(String::from_utf8_lossy(&cause).into_owned());
         }
         match status.terminating_signal() {
-            Some(signal) => Ended::Exited(ExitStatus::Signal(signal)),
-            None => Ended::Exited(ExitStatus::Code(status.exit_status().unwrap_or(1))),
+            Some(signal) => CommandEnd::Exited(ExitStatus::Signal(signal)),
+            None => CommandEnd::Exited(ExitStatus::Code(status.exit_status().unwrap_or(1))),
         }
     }
 }
 
 /// Sets up the forked process and execs the command. This returns only if that fails.
-fn become_command(
-    plan: &Plan,
-    start: &Start,
-    stdio_mode: Wiring,
+fn exec_command(
+    plan: &SandboxPlan,
+    start: &SandboxCommand,
+    stdio_mode: StdioMode,
     stream: Option<OwnedFd>,
     error_writer: &OwnedFd,
 ) -> io::Result<Infallible> {
@@ -95,7 +100,7 @@ fn become_command(
         Some(stream) => stream,
         None => File::options().read(true).write(true).open(TERMINAL)?.into(),
     };
-    if stdio_mode == Wiring::Output {
+    if stdio_mode == StdioMode::Output {
         command.env("TERM", "dumb");
         redirect(File::open("/dev/null")?.into(), stream)?;
     } else {
@@ -103,7 +108,7 @@ fn become_command(
         redirect(stream.try_clone()?, stream)?;
     }
     if let Some(bytes) = &start.input {
-        stdio::dup2_stdin(as_input(bytes)?)?;
+        stdio::dup2_stdin(memory_file(bytes)?)?;
     }
 
     // The command would otherwise inherit the signals that the user's shell ignored, and those that init blocked.
@@ -131,7 +136,7 @@ fn redirect(input: OwnedFd, output: OwnedFd) -> io::Result<()> {
 }
 
 /// Returns a hint, to append to the error, about why exec reported that `program` was not found.
-fn why_not_found(program: &str) -> &'static str {
+fn not_found_hint(program: &str) -> &'static str {
     let mut head = Vec::new();
     match File::open(program).and_then(|file| file.take(256).read_to_end(&mut head)) {
         Ok(_) if head.split(|byte| *byte == b'\n').next().is_some_and(|line| line.ends_with(b"\r")) => {

@@ -6,33 +6,33 @@ use std::io::{self, Write};
 use alacritty_terminal::vte::{Params, Parser, Perform};
 use serde_json::json;
 
-use super::guard::{Guard, Piece};
-use super::recording::{Playback, Record};
-use super::screen::Size;
+use super::escape_filter::{EscapeFilter, FilteredChunk};
+use super::recording::{RecordingReader, TerminalRecord};
+use super::screen::TerminalSize;
 
 /// The private modes that only affect drawing: wrapping, the cursor, the alternate screen, and synchronized updates.
 const DRAWING_MODES: [u16; 8] = [6, 7, 12, 25, 47, 1047, 1049, 2026];
 
 /// Collects the text and the drawing sequences that the parser finds, and drops everything else.
-struct Drawing(String);
+struct DrawingOutput(String);
 
 /// Writes the asciicast to `out`. `started_at` is the start of the recording, in Unix seconds.
-pub fn write(mut playback: Playback, title: &str, started_at: i64, out: &mut impl Write) -> io::Result<()> {
-    let Size { columns, rows } = Size::UNWATCHED;
+pub fn write(mut playback: RecordingReader, title: &str, started_at: i64, out: &mut impl Write) -> io::Result<()> {
+    let TerminalSize { columns, rows } = TerminalSize::DEFAULT;
     writeln!(
         out,
         "{}",
         json!({ "version": 2, "width": columns, "height": rows, "timestamp": started_at, "title": title, "idle_time_limit": 2 })
     )?;
-    let mut filter = Guard::default();
+    let mut filter = EscapeFilter::default();
     let mut parser = Parser::new();
-    let mut drawing = Drawing(String::new());
+    let mut drawing = DrawingOutput(String::new());
     while let Some(record) = playback.next() {
         let (code, data) = match record {
-            Record::Resize(Size { columns, rows }) => ("r", format!("{columns}x{rows}")),
-            Record::Output(bytes) => {
+            TerminalRecord::Resize(TerminalSize { columns, rows }) => ("r", format!("{columns}x{rows}")),
+            TerminalRecord::Output(bytes) => {
                 filter.feed(&bytes, |chunk| {
-                    if let Piece::Output(output) = chunk {
+                    if let FilteredChunk::Output(output) = chunk {
                         parser.advance(&mut drawing, output);
                     }
                 });
@@ -46,7 +46,7 @@ pub fn write(mut playback: Playback, title: &str, started_at: i64, out: &mut imp
     Ok(())
 }
 
-impl Perform for Drawing {
+impl Perform for DrawingOutput {
     fn print(&mut self, character: char) {
         if !character.is_control() {
             self.0.push(character);

@@ -3,51 +3,51 @@
 use std::path::PathBuf;
 
 use super::emulator::Emulator;
-use super::recording::{Playback, Record};
-use super::screen::{Frame, Size, Viewing};
+use super::recording::{RecordingReader, TerminalRecord};
+use super::screen::{ScreenFrame, TerminalSize, Viewport};
 
 /// A player for one recording. Moving forward continues from the current position, and moving back starts again.
-pub struct Tape {
+pub struct RecordingPlayer {
     path: PathBuf,
-    playback: Playback,
+    playback: RecordingReader,
     /// A record that has been read but is later than the current position.
-    next: Option<Record>,
+    next: Option<TerminalRecord>,
     emulator: Emulator,
     /// The terminal size that the recorded program had at the current position.
-    size: Size,
+    size: TerminalSize,
     /// The time of the last record that was played, in milliseconds.
-    played: u32,
+    played_millis: u32,
     /// A second reader that runs ahead to the end, to find the recording's length.
-    scout: Playback,
+    lookahead: RecordingReader,
 }
 
 /// The length of a recording and the time of its next record, both in milliseconds from its start.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Extent {
+pub struct ReplayTiming {
     pub length: u32,
     /// When the screen next changes, or `None` at the end.
     pub next: Option<u32>,
 }
 
-impl Tape {
-    pub fn of(path: PathBuf) -> Self {
-        let size = Size::UNWATCHED;
+impl RecordingPlayer {
+    pub fn new(path: PathBuf) -> Self {
+        let size = TerminalSize::DEFAULT;
         Self {
-            playback: Playback::of(path.clone()),
-            scout: Playback::of(path.clone()),
+            playback: RecordingReader::new(path.clone()),
+            lookahead: RecordingReader::new(path.clone()),
             path,
             next: None,
             emulator: Emulator::new(size),
             size,
-            played: 0,
+            played_millis: 0,
         }
     }
 
     /// Returns the screen at `moment`, in milliseconds, or at the end of the recording if that is `None`.
-    pub fn show(&mut self, moment: Option<u32>, view: &Viewing) -> (Frame, Extent) {
+    pub fn frame_at(&mut self, moment: Option<u32>, view: &Viewport) -> (ScreenFrame, ReplayTiming) {
         let moment = moment.unwrap_or(u32::MAX);
-        if moment < self.played {
-            *self = Self::of(std::mem::take(&mut self.path));
+        if moment < self.played_millis {
+            *self = Self::new(std::mem::take(&mut self.path));
         }
         self.emulator.resize(self.size);
         loop {
@@ -55,16 +55,16 @@ impl Tape {
                 self.next = self.playback.next();
             }
             match self.next.take_if(|_| self.playback.millis <= moment) {
-                Some(Record::Output(bytes)) => {
+                Some(TerminalRecord::Output(bytes)) => {
                     self.emulator.feed(&bytes);
                 }
-                Some(Record::Resize(size)) => {
+                Some(TerminalRecord::Resize(size)) => {
                     self.size = size;
                     self.emulator.resize(size);
                 }
                 None => break,
             }
-            self.played = self.playback.millis;
+            self.played_millis = self.playback.millis;
         }
         if self.next.is_none() {
             self.emulator.end_frame();
@@ -74,8 +74,9 @@ impl Tape {
         if !self.emulator.is_full_screen() {
             self.emulator.resize(view.size);
         }
-        while self.scout.next().is_some() {}
-        let timing = Extent { length: self.scout.millis, next: self.next.as_ref().map(|_| self.playback.millis) };
-        (self.emulator.frame(view.scroll, &view.sought), timing)
+        while self.lookahead.next().is_some() {}
+        let timing =
+            ReplayTiming { length: self.lookahead.millis, next: self.next.as_ref().map(|_| self.playback.millis) };
+        (self.emulator.frame(view.scroll, &view.search), timing)
     }
 }
