@@ -1,4 +1,4 @@
-//! Finding an agent's definition by its name, following what it extends, and checking it.
+//! Loads an agent's definition by name, merges in the definitions that it extends, and validates the result.
 
 use toml::{Table, Value};
 
@@ -9,10 +9,10 @@ use crate::domain::agent::{AgentDefinition, template};
 use crate::error::{Error, Result};
 use crate::policy::hosts::rule::HostRule;
 
-/// checkrein's own. It is always there, and is used only where it is named.
+/// The name of checkrein's own agent. That agent is always available, but is used only when the user names it.
 pub const OWN: &str = "builtin";
 
-/// In the order in which one is chosen for a task that names none.
+/// The built-in agent definitions. For a task that names no agent, installed agents are tried in this order.
 pub const KIND: Kind = Kind {
     noun: "agent",
     built_in: &[
@@ -26,87 +26,108 @@ pub const KIND: Kind = Kind {
     ],
 };
 
-/// The names of their packages and products.
+/// Package and product names that users may type, each with the agent that it stands for.
 const ALIASES: [(&str, &str); 3] = [("claude-code", "claude"), ("gemini-cli", "gemini"), ("mini-swe-agent", "mini")];
 
+/// Returns the agent's name that the alias `name` stands for. Any other name is returned as it is, and so is an alias
+/// that has a definition of its own.
 pub fn proper_name<'a>(library: &Library, name: &'a str) -> &'a str {
-    let alias = ALIASES.iter().find(|(alias, _)| *alias == name && !library.names(&KIND).iter().any(|it| it == name));
-    alias.map_or(name, |(_, proper)| proper)
+    match ALIASES.iter().find(|(alias, _)| *alias == name) {
+        Some((_, agent)) if !library.names(&KIND).iter().any(|defined| defined == name) => agent,
+        _ => name,
+    }
 }
 
-/// Gives the name of its file too.
+/// Loads the agent called `name`. Returns its definition, and the name of the file that defines it.
 pub fn load(library: &Library, name: &str) -> Result<(AgentDefinition, String)> {
     let source = library.next_file(&KIND, name, &[])?;
     Ok((read(library, name, &source)?, source.name().into()))
 }
 
-/// Reads a definition that need not be in any directory of agents.
+/// Reads a definition from `source`, which does not have to be in an `agents/` directory.
 pub fn read(library: &Library, name: &str, source: &Source) -> Result<AgentDefinition> {
-    let mut agent: AgentDefinition =
-        inherit(library, name, source, &mut Vec::new())?.try_into().map_err(|error: toml::de::Error| {
-            source.locate(Error::usage(error.message()).hint("it does not fit the definition that it extends"), 0..0)
-        })?;
+    let merged = inherit(library, name, source, &mut Vec::new())?;
+    let mut agent: AgentDefinition = merged.try_into().map_err(|error: toml::de::Error| {
+        source.locate(Error::usage(error.message()).hint("the file does not fit the definition that it extends"), 0..0)
+    })?;
     if agent.title.is_empty() {
         agent.title = name.into();
     }
-    let lack = match () {
-        () if agent.program.is_empty() => "program = \"…\"",
-        () if agent.headless.is_none() && agent.interactive.is_none() => "headless = [\"{brief}\"], or interactive",
-        () => return Ok(agent),
+    let missing_key = if agent.program.is_empty() {
+        "program = \"…\""
+    } else if agent.headless.is_none() && agent.interactive.is_none() {
+        "headless = [\"{brief}\"], or interactive"
+    } else {
+        return Ok(agent);
     };
-    Err(source.locate(Error::usage(format!("the agent {name} cannot be launched")).hint(format!("add {lack}")), 0..0))
+    Err(source
+        .locate(Error::usage(format!("the agent {name} cannot be launched")).hint(format!("add {missing_key}")), 0..0))
 }
 
-/// A file with no `extends` alters the definition that its own name would otherwise mean, if there is one.
-fn inherit(library: &Library, name: &str, source: &Source, heirs: &mut Vec<String>) -> Result<Table> {
-    let own: AgentDefinition = source.parse()?;
-    check(&own).map_err(|(text, error)| point_at(source, &text, error))?;
-    heirs.push(source.name().into());
-    let parent = match &own.extends {
-        Some(parent) => Some(library.next_file(&KIND, parent, heirs).map_err(|it| point_at(source, parent, it))?),
+/// Returns the keys of `source` merged over those of the definition that it extends. A file without `extends` extends
+/// the next definition of the same name, if there is one.
+///
+/// `visited` names the files that are already part of this chain, so that none is used twice.
+fn inherit(library: &Library, name: &str, source: &Source, visited: &mut Vec<String>) -> Result<Table> {
+    let definition: AgentDefinition = source.parse()?;
+    check(&definition).map_err(|(text, error)| point_at(source, &text, error))?;
+    visited.push(source.name().into());
+    let parent = match &definition.extends {
+        Some(parent) => {
+            Some(library.next_file(&KIND, parent, visited).map_err(|error| point_at(source, parent, error))?)
+        }
         None if source.name().starts_with("built-in ") => None,
         None => {
-            library.files_named(&KIND, name)?.into_iter().find(|file| !heirs.iter().any(|heir| heir == file.name()))
+            library.files_named(&KIND, name)?.into_iter().find(|file| !visited.iter().any(|seen| seen == file.name()))
         }
     };
-    let parent = parent.map(|parent| inherit(library, own.extends.as_deref().unwrap_or(name), &parent, heirs));
-    let mut table = parent.transpose()?.unwrap_or_default();
+    let mut table = match parent {
+        Some(parent) => inherit(library, definition.extends.as_deref().unwrap_or(name), &parent, visited)?,
+        None => Table::new(),
+    };
     lay_over(&mut table, source.parse()?);
     Ok(table)
 }
 
-/// Tables join, and any other key replaces the inherited one.
-fn lay_over(below: &mut Table, above: Table) {
-    for (key, value) in above {
-        match (below.get_mut(&key), value) {
-            (Some(Value::Table(below)), Value::Table(above)) => lay_over(below, above),
-            (_, value) => drop(below.insert(key, value)),
+/// Merges `overrides` into `base`. Tables are merged key by key, and any other value replaces the one in `base`.
+fn lay_over(base: &mut Table, overrides: Table) {
+    for (key, value) in overrides {
+        match (base.get_mut(&key), value) {
+            (Some(Value::Table(base)), Value::Table(overrides)) => lay_over(base, overrides),
+            (_, value) => {
+                base.insert(key, value);
+            }
         }
     }
 }
 
+/// Makes `error` point to the first place where `source` has `text`, and prefers a place where the text is in quotes.
 fn point_at(source: &Source, text: &str, error: Error) -> Error {
     let start = source.text().find(&format!("\"{text}\"")).or(source.text().find(text));
     source.locate(error, start.map_or(0..0, |start| start..start + text.len()))
 }
 
-/// A fault comes with the text that it is about.
+/// Validates the paths, variable names, hosts and placeholders in one definition. An error comes with the offending
+/// text, so that the caller can find that text in the file.
 fn check(agent: &AgentDefinition) -> std::result::Result<(), (String, Error)> {
-    let each = |mut texts: &mut dyn Iterator<Item = &String>, check: &dyn Fn(&str) -> Result<()>| {
-        (&mut texts).try_for_each(|text| check(text).map_err(|error| (text.clone(), error)))
-    };
     let variants = || agent.with.values();
-    let written = agent.files.keys().chain(variants().flat_map(|variant| variant.files.keys()));
-    let in_home = agent.bring.iter().chain(&agent.conversation).chain(&agent.home).chain(written);
-    each(&mut in_home.chain(agent.only.keys()).chain(agent.without.keys()), &path_in_home)?;
+    let generated_files = agent.files.keys().chain(variants().flat_map(|variant| variant.files.keys()));
+    let home_paths = agent.bring.iter().chain(&agent.conversation).chain(&agent.home).chain(generated_files);
+    for path in home_paths.chain(agent.only.keys()).chain(agent.without.keys()) {
+        path_in_home(path).map_err(|error| (path.clone(), error))?;
+    }
     let variables = agent.env.keys().chain(variants().flat_map(|variant| variant.env.keys()));
-    each(&mut variables.chain(&agent.home_variable), &|name| values::variable(name).map(drop))?;
-    each(&mut agent.own_hosts.iter(), &|host| {
-        HostRule::parse(host).map(drop).map_err(|why| {
-            Error::usage(format!("\"{host}\" cannot be a host: {why}"))
-                .hint("write \"example.com\" or \"*.example.com\"")
-        })
-    })?;
+    for name in variables.chain(&agent.home_variable) {
+        values::variable(name).map_err(|error| (name.clone(), error))?;
+    }
+    for host in &agent.own_hosts {
+        if let Err(why) = HostRule::parse(host) {
+            let error = Error::usage(format!("\"{host}\" cannot be a host: {why}"))
+                .hint("write \"example.com\" or \"*.example.com\"");
+            return Err((host.clone(), error));
+        }
+    }
+    // Serializing every field that may hold a placeholder gives one text to search.
     let templates = serde_json::json!([
         agent.headless,
         agent.interactive,
@@ -126,6 +147,7 @@ fn check(agent: &AgentDefinition) -> std::result::Result<(), (String, Error)> {
     }
 }
 
+/// Checks that `path` starts with `~/` and stays below the home directory.
 fn path_in_home(path: &str) -> Result<()> {
     match path.strip_prefix("~/").map(|rest| rest.trim_end_matches('/')) {
         Some(rest) if rest.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains('\0')) => Ok(()),

@@ -1,4 +1,4 @@
-//! `answers.toml`: the answers that the developer gave "always".
+//! Reads and appends to `answers.toml`, which holds the gate answers that the user gave with "always".
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -18,38 +18,47 @@ struct AnswersFile {
     answer: Vec<Spanned<SavedAnswer>>,
 }
 
+/// Returns the path of `answers.toml`.
 pub fn path(paths: &Paths) -> PathBuf {
     paths.config.join("answers.toml")
 }
 
-/// The answers for one role in one project, oldest first.
+/// Returns the saved answers for one role in one project, oldest first.
 pub fn load(paths: &Paths, project: &Path, role: &str) -> Result<Vec<GateStatus>> {
     let Some(source) = Source::read_if_present(&path(paths))? else { return Ok(Vec::new()) };
-    let own = read(&source)?
-        .into_iter()
-        .filter(|it| Path::new(&it.get_ref().project) == project && it.get_ref().role == role);
-    Ok(own.map(|answer| answer.get_ref().standing(source.position(answer.span().start))).collect())
+    let mut answers = Vec::new();
+    for entry in read(&source)? {
+        let answer = entry.get_ref();
+        if Path::new(&answer.project) == project && answer.role == role {
+            answers.push(answer.standing(source.position(entry.span().start)));
+        }
+    }
+    Ok(answers)
 }
 
+/// Parses all the answers in the file, for every project and role.
 pub(super) fn read(source: &Source) -> Result<Vec<Spanned<SavedAnswer>>> {
     Ok(source.parse::<AnswersFile>()?.answer)
 }
 
-/// Adds to the end of the file, so that the developer's own edits and comments stay.
+/// Appends an answer to the file. The file is not rewritten, so the user's own edits and comments are kept.
 pub fn save(paths: &Paths, answer: SavedAnswer) -> Result<()> {
     let path = path(paths);
     let entry =
         toml::to_string(&AnswersFile { answer: vec![Spanned::nowhere(answer)] }).cannot("write the answer as TOML")?;
-    let before = Source::read_if_present(&path)?;
-    before.as_ref().map(read).transpose()?;
-    let lead = match before.as_ref().map(Source::text) {
+    let existing = Source::read_if_present(&path)?;
+    if let Some(source) = &existing {
+        // An answer that is appended to a file with an error in it could not be read back.
+        read(source)?;
+    }
+    let prefix = match existing.as_ref().map(Source::text) {
         None | Some("") => "# Answers given \"always\". Delete one to be asked again.\n\n",
         Some(_) => "\n",
     };
     let append = || {
         fs::create_dir_all(&paths.config)?;
         let mut file = File::options().append(true).create(true).open(&path)?;
-        file.write_all(format!("{lead}{entry}").as_bytes())?;
+        file.write_all(format!("{prefix}{entry}").as_bytes())?;
         file.sync_all()
     };
     append().cannot(format_args!("save the answer in {}", path.display()))

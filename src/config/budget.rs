@@ -1,4 +1,4 @@
-//! The `[budget]` table, which roles and tasks share.
+//! Parses the `[budget]` table, which both role files and task files can have.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -11,6 +11,7 @@ use crate::domain::task::Budget;
 use crate::domain::text;
 use crate::error::{Error, Result};
 
+/// Limits on the time, model calls, tokens, cost and rounds that a task may use.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct BudgetTable {
@@ -31,35 +32,38 @@ pub struct BudgetTable {
 }
 
 impl BudgetTable {
-    /// The budget as written, which may be tighter than `widest` and never wider.
-    pub fn within(&self, source: &Source, widest: Budget) -> Result<Budget> {
-        let time = |value, widest| {
-            source.convert_optional(value, |it: &String| no_wider(values::limit(it)?, widest, text::duration))
+    /// Parses the budget, and fails if any limit in it is higher than the same limit in `ceiling`.
+    pub fn within(&self, source: &Source, ceiling: Budget) -> Result<Budget> {
+        let time = |value, ceiling| {
+            source.convert_optional(value, |given: &String| no_wider(values::limit(given)?, ceiling, text::duration))
         };
-        let counted =
-            |value, widest| source.convert_optional(value, |it| no_wider(count(it)?, widest, |it| it.to_string()));
+        let counted = |value, ceiling| {
+            source.convert_optional(value, |amount| no_wider(count(amount)?, ceiling, |amount| amount.to_string()))
+        };
         Ok(Budget {
-            time: time(&self.time, widest.time)?,
-            idle: time(&self.idle, widest.idle)?,
-            model_calls: counted(&self.model_calls, widest.model_calls)?,
-            tokens: counted(&self.tokens, widest.tokens)?,
-            cost: source.convert_optional(&self.cost, |it| no_wider(dollars(it)?, widest.cost, text::dollars))?,
-            repeats: counted(&self.repeats, widest.repeats)?,
-            rounds: counted(&self.rounds, widest.rounds)?,
-            idle_rounds: counted(&self.idle_rounds, widest.idle_rounds)?,
+            time: time(&self.time, ceiling.time)?,
+            idle: time(&self.idle, ceiling.idle)?,
+            model_calls: counted(&self.model_calls, ceiling.model_calls)?,
+            tokens: counted(&self.tokens, ceiling.tokens)?,
+            cost: source
+                .convert_optional(&self.cost, |amount| no_wider(dollars(amount)?, ceiling.cost, text::dollars))?,
+            repeats: counted(&self.repeats, ceiling.repeats)?,
+            rounds: counted(&self.rounds, ceiling.rounds)?,
+            idle_rounds: counted(&self.idle_rounds, ceiling.idle_rounds)?,
         })
     }
 }
 
-fn no_wider<T: PartialOrd + Copy>(limit: T, widest: Option<T>, show: fn(T) -> String) -> Result<T> {
-    match widest.filter(|widest| limit > *widest) {
-        Some(widest) => Err(Error::usage(format!("{} is more than the role's {}", show(limit), show(widest)))
+/// Returns `limit`, or an error if it is above `ceiling`. `show` formats both numbers for the message.
+fn no_wider<T: PartialOrd + Copy>(limit: T, ceiling: Option<T>, show: fn(T) -> String) -> Result<T> {
+    match ceiling.filter(|ceiling| limit > *ceiling) {
+        Some(ceiling) => Err(Error::usage(format!("{} is more than the role's {}", show(limit), show(ceiling)))
             .hint("a task can only tighten its role's budget: lower it, or use a role with a larger one")),
         None => Ok(limit),
     }
 }
 
-/// `50`, `"500k"` or `"1.5M"`
+/// Parses a positive whole number such as `50`, `"500k"` or `"1.5M"`.
 fn count(value: &Value) -> Result<u64> {
     let written = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_lowercase());
     let scaled = [("k", 1e3), ("m", 1e6), ("", 1.0)]
@@ -72,7 +76,7 @@ fn count(value: &Value) -> Result<u64> {
     })
 }
 
-/// `2.5` or `"$2.50"`
+/// Parses a positive amount of dollars such as `2.5` or `"$2.50"`.
 pub fn dollars(value: &Value) -> Result<f64> {
     let written = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let amount = written.trim().trim_start_matches('$').parse().ok().filter(|amount| (1e-9..1e9).contains(amount));

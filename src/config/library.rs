@@ -1,4 +1,7 @@
-//! The roles and agents that a task in one project can name, and the files that they are in.
+//! Finds the files that define roles, agents and themes.
+//!
+//! A name is looked up in the project's trusted `.checkrein/` files, then in the user's config directory, and then
+//! among the built-in definitions.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -10,15 +13,19 @@ use super::trust::ProjectFiles;
 use super::{agent, role, task};
 use crate::error::{Error, Result};
 
+/// The roles, agents and themes that are available in one project.
 pub struct Library {
+    /// The user's config directory.
     config: PathBuf,
     pub project: PathBuf,
     pub project_files: ProjectFiles,
 }
 
-/// Roles, or agents.
+/// One kind of definition that is looked up by name: roles, agents or themes.
 pub struct Kind {
+    /// The singular noun for messages, such as `role`. The directory of definitions is named by the plural.
     pub noun: &'static str,
+    /// The name and the TOML text of each definition that is compiled into the program.
     pub built_in: &'static [(&'static str, &'static str)],
 }
 
@@ -31,7 +38,7 @@ impl Library {
         }
     }
 
-    /// Trusts the project's files as they were read, provided that they are valid.
+    /// Validates the project's files as they were when the library was opened, and then records them as trusted.
     pub fn trust(&mut self) -> Result<()> {
         self.project_files.assume_trusted()?;
         for name in self.project_files.trusted_names() {
@@ -40,7 +47,7 @@ impl Library {
         self.project_files.pin()
     }
 
-    /// `name` is the path below `.checkrein/` of a file that is trusted, or assumed to be.
+    /// Validates one trusted project file. `name` is the file's path below `.checkrein/`.
     pub fn check_project_file(&self, name: &str) -> Result<()> {
         match (name.trim_end_matches(".toml").split_once('/'), self.project_files.trusted(name)) {
             (Some(("roles", role)), _) => role::load(self, role).map(drop),
@@ -50,22 +57,27 @@ impl Library {
         }
     }
 
-    /// For lists and suggestions. Loading a role or an agent by its name reports a directory that cannot be read.
+    /// Returns the sorted names of all definitions of one kind, for lists and suggestions.
+    ///
+    /// A directory that cannot be read is skipped here. Loading a definition by its name reports that error.
     pub fn names(&self, kind: &Kind) -> Vec<String> {
         let directory = format!("{}s/", kind.noun);
-        let files = std::fs::read_dir(self.config.join(&directory)).into_iter().flatten().flatten();
-        let own = files.filter_map(|file| file.file_name().into_string().ok());
-        let in_project = self.project_files.trusted_names();
-        let files = own.chain(in_project.filter_map(|path| Some(path.strip_prefix(&directory)?.to_owned())));
-        let names = files.filter_map(|file| values::name("", file.strip_suffix(".toml")?).ok());
-        names
-            .chain(kind.built_in.iter().map(|(name, _)| (*name).to_owned()))
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect()
+        let mut file_names = Vec::new();
+        if let Ok(entries) = std::fs::read_dir(self.config.join(&directory)) {
+            file_names.extend(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()));
+        }
+        for path in self.project_files.trusted_names() {
+            if let Some(file_name) = path.strip_prefix(&directory) {
+                file_names.push(file_name.to_owned());
+            }
+        }
+        let valid_name = |file_name: &String| values::name("", file_name.strip_suffix(".toml")?).ok();
+        let mut names: BTreeSet<String> = file_names.iter().filter_map(valid_name).collect();
+        names.extend(kind.built_in.iter().map(|(name, _)| (*name).to_owned()));
+        names.into_iter().collect()
     }
 
-    /// Every file for `name`. The project's comes before the developer's, and that before the built-in one.
+    /// Returns every file that defines `name`, in this order: the project's, the user's, and the built-in one.
     pub(super) fn files_named(&self, kind: &Kind, name: &str) -> Result<Vec<Source>> {
         let path = format!("{}s/{name}.toml", kind.noun);
         let built_in = kind.built_in.iter().find(|(known, _)| *known == name);
@@ -77,14 +89,17 @@ impl Library {
         Ok(found.into_iter().flatten().collect())
     }
 
-    /// The first file for `name` that is not among `heirs`, so that each can extend the next.
-    /// `heirs` are the files that are being read on the way to this one.
-    pub(super) fn next_file(&self, kind: &Kind, name: &str, heirs: &[String]) -> Result<Source> {
+    /// Returns the first file that defines `name` and is not in `visited`.
+    ///
+    /// `visited` names the files whose `extends` led here. Skipping them lets a file extend a definition of its own
+    /// name.
+    pub(super) fn next_file(&self, kind: &Kind, name: &str, visited: &[String]) -> Result<Source> {
         let noun = kind.noun;
-        values::name(&format!("the name of a{} {noun}", if noun == "agent" { "n" } else { "" }), name)?;
+        let article = if noun == "agent" { "an" } else { "a" };
+        values::name(&format!("the name of {article} {noun}"), name)?;
         let path = format!("{noun}s/{name}.toml");
         let found = self.files_named(kind, name)?;
-        if let Some(source) = found.iter().find(|source| !heirs.iter().any(|heir| heir == source.name())) {
+        if let Some(source) = found.iter().find(|source| !visited.iter().any(|seen| seen == source.name())) {
             return Ok(source.clone());
         }
         if !found.is_empty() {
@@ -92,11 +107,15 @@ impl Library {
                 .hint("let one of them extend a built-in one"));
         }
         let error = Error::usage(format!("no {noun} \"{name}\""));
-        Err(match self.project_files.warning().filter(|_| self.project_files.files.contains_key(&path)) {
-            Some(warning) => error.hint(warning),
-            None => error
-                .suggest(name, &self.names(kind))
-                .hint(format!("your own {noun}s are files in {}", self.config.join(format!("{noun}s")).display())),
-        })
+        // The project may have the file, although the user has not trusted it.
+        if self.project_files.files.contains_key(&path)
+            && let Some(warning) = self.project_files.warning()
+        {
+            return Err(error.hint(warning));
+        }
+        let directory = self.config.join(format!("{noun}s"));
+        Err(error
+            .suggest(name, &self.names(kind))
+            .hint(format!("your own {noun}s are files in {}", directory.display())))
     }
 }

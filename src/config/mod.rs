@@ -1,4 +1,7 @@
-//! Finding and reading the TOML files.
+//! Finds, parses and validates the user's TOML files: tasks, roles, agents, themes and `config.toml`.
+//!
+//! This module also knows where checkrein keeps its own directories, and which of a project's files the user has
+//! trusted.
 
 pub mod agent;
 pub mod answers;

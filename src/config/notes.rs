@@ -1,4 +1,4 @@
-//! `notes.toml`: what the developer has let agents remember of each project.
+//! Reads and edits `notes.toml`, which holds the notes that agents proposed and the user accepted.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,14 +14,16 @@ use super::file::values;
 use super::paths::Paths;
 use crate::error::{Error, ErrorContext, Result};
 
-/// `[notes]` in config.
+/// The limits on notes, from the `[notes]` table of `config.toml`.
 #[derive(Debug, Clone, Copy)]
 pub struct Allowance {
-    /// Of the texts of one project, in bytes.
+    /// The maximum total size of one project's notes, in bytes.
     pub size: u64,
+    /// The longest time for which any note is kept. `None` means no limit.
     pub keep: Option<Duration>,
 }
 
+/// Limits on the notes that agents may remember about a project.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct NotesTable {
@@ -29,12 +31,13 @@ pub(super) struct NotesTable {
     keep: Option<Spanned<String>>,
 }
 
+/// A fact about a project that the user accepted. Every later run in that project gets the note in its brief.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Note {
     pub project: PathBuf,
     pub text: String,
-    /// The run that proposed it.
+    /// The name of the run that proposed the note.
     pub run: Option<String>,
     pub accepted_at: Option<Timestamp>,
     pub expires_at: Option<Timestamp>,
@@ -59,34 +62,42 @@ impl NotesTable {
     }
 }
 
+/// Returns the path of `notes.toml`.
 pub fn path(paths: &Paths) -> PathBuf {
     paths.config.join("notes.toml")
 }
 
-/// Those of one project that have not expired, oldest first.
+/// Returns the notes of one project that have not expired, oldest first.
 pub fn load(paths: &Paths, project: &Path) -> Result<Vec<Note>> {
-    let mut all = Source::read_if_present(&path(paths))?.as_ref().map(read).transpose()?.unwrap_or_default();
-    all.retain(|note| note.project == project && note.expires_at.is_none_or(|at| at > Timestamp::now()));
-    Ok(all)
+    let Some(source) = Source::read_if_present(&path(paths))? else { return Ok(Vec::new()) };
+    let mut notes = read(&source)?;
+    notes.retain(|note| note.project == project && note.expires_at.is_none_or(|expiry| expiry > Timestamp::now()));
+    Ok(notes)
 }
 
+/// Parses all the notes in the file, for every project.
 pub(super) fn read(source: &Source) -> Result<Vec<Note>> {
     Ok(source.parse::<NotesFile>()?.note)
 }
 
-/// Takes `gone` out and puts `new` at the end. The developer's own edits and comments stay.
-pub fn update(paths: &Paths, gone: Option<&Note>, new: Option<Note>) -> Result<()> {
+/// Removes the note `to_remove` from the file, and appends `to_add`. The user's own edits and comments are kept.
+pub fn update(paths: &Paths, to_remove: Option<&Note>, to_add: Option<Note>) -> Result<()> {
     let path = path(paths);
     let source = Source::read_if_present(&path)?.unwrap_or_else(|| Source::new("", ""));
-    let (known, mut file) = (read(&source)?, source.text().parse::<toml_edit::DocumentMut>().cannot("read the notes")?);
-    if let Some(place) = known.iter().position(|note| Some(note) == gone) {
-        let by_hand =
-            || Error::usage(format!("the notes in {} are not [[note]] tables", path.display())).hint("edit it by hand");
-        file.get_mut("note").and_then(|it| it.as_array_of_tables_mut()).ok_or_else(by_hand)?.remove(place);
+    let existing = read(&source)?;
+    let mut file: toml_edit::DocumentMut = source.text().parse().cannot("read the notes")?;
+    if let Some(index) = existing.iter().position(|note| Some(note) == to_remove) {
+        let Some(tables) = file.get_mut("note").and_then(|item| item.as_array_of_tables_mut()) else {
+            return Err(Error::usage(format!("the notes in {} are not [[note]] tables", path.display()))
+                .hint("edit the file by hand"));
+        };
+        tables.remove(index);
     }
-    let added =
-        new.map(|note| toml::to_string(&NotesFile { note: vec![note] })).transpose().cannot("write the note")?;
-    let text = format!("{}\n\n{}", file.to_string().trim_end(), added.unwrap_or_default());
+    let mut text = format!("{}\n\n", file.to_string().trim_end());
+    if let Some(note) = to_add {
+        text += &toml::to_string(&NotesFile { note: vec![note] }).cannot("write the note")?;
+    }
+    // The new text is parsed first, so that a file that cannot be read back is never written.
     read(&Source::new(path.display().to_string(), &text))?;
     fs::create_dir_all(&paths.config)
         .and_then(|()| super::file::source::replace(&path, text.trim_start()))

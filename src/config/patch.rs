@@ -1,4 +1,4 @@
-//! Making a lesson's patch in the project's own files.
+//! Applies a lesson's patch to the project's `AGENTS.md` or to a file in its `.checkrein/` directory.
 
 use std::fs;
 use std::path::Path;
@@ -13,16 +13,19 @@ use super::{role, task};
 use crate::domain::lesson::{LessonPatch, RuleList};
 use crate::error::{Error, ErrorContext, Result};
 
-/// To make it a second time changes nothing. A role is altered for this project alone.
+/// Applies `patch`. Applying the same patch again changes nothing. A patch to a role affects only this project.
 pub fn make(paths: &Paths, project: &Path, patch: &LessonPatch) -> Result<()> {
-    let (library, path) = (Library::open(paths, project), project.join(patch.file()));
-    let leaves = |step: &Path| step.is_symlink() && !step.canonicalize().is_ok_and(|real| real.starts_with(project));
-    if let Some(link) = path.ancestors().take_while(|step| *step != project).find(|step| leaves(step)) {
+    let library = Library::open(paths, project);
+    let path = project.join(patch.file());
+    let leaves_project = |ancestor: &&Path| {
+        ancestor.is_symlink() && !ancestor.canonicalize().is_ok_and(|target| target.starts_with(project))
+    };
+    if let Some(link) = path.ancestors().take_while(|ancestor| *ancestor != project).find(leaves_project) {
         return Err(
             Error::refused(format!("{} is a link out of the project", link.display())).hint("make the patch by hand")
         );
     }
-    let before = match fs::read_to_string(&path) {
+    let original = match fs::read_to_string(&path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
         read => Some(read.cannot(format_args!("read {}", path.display()))?),
     };
@@ -32,60 +35,72 @@ pub fn make(paths: &Paths, project: &Path, patch: &LessonPatch) -> Result<()> {
             .cannot(format_args!("write {}", path.display()))
     };
     if let LessonPatch::Instruction(line) = patch {
-        return write(&with_line(before.as_deref().unwrap_or_default(), line));
+        return write(&append_list_item(original.as_deref().unwrap_or_default(), line));
     }
 
-    // The files are about to be trusted anew, which must not let in what the developer has not seen.
+    // The project's files are trusted again below. That must not also trust edits that the user has not reviewed.
     if let Some(warning) = library.project_files.warning() {
         return Err(Error::refused(warning));
     }
     let mut file: DocumentMut =
-        Source::new("", before.as_deref().unwrap_or_default()).text().parse().cannot("read the file")?;
-    edit(&mut file, patch, &library, before.is_none())?;
+        Source::new("", original.as_deref().unwrap_or_default()).text().parse().cannot("read the file")?;
+    edit(&mut file, patch, &library, original.is_none())?;
     write(&file.to_string())?;
-    trust(paths, project, patch).inspect_err(|_| {
-        // If the file cannot be put back, it differs from what was trusted, and the next command says so.
-        let _ = before.as_ref().map_or_else(|| fs::remove_file(&path), |text| source::replace(&path, text));
-    })
-}
-
-fn with_line(text: &str, line: &str) -> String {
-    let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
-    match text.lines().last() {
-        _ if text.contains(line) => text.into(),
-        None => format!("- {line}{end}"),
-        Some(last) => format!("{}{end}{}- {line}{end}", text.trim_end(), if last.starts_with("- ") { "" } else { end }),
+    let trusted = validate_and_trust(paths, project, patch);
+    if trusted.is_err() {
+        // Restoring the file may fail too. The file then differs from the trusted version, and the next command says so.
+        let _ = match &original {
+            Some(text) => source::replace(&path, text),
+            None => fs::remove_file(&path),
+        };
     }
+    trusted
 }
 
+/// Returns the Markdown `text` with `line` appended as a list item, unless the text already contains the line.
+fn append_list_item(text: &str, line: &str) -> String {
+    if text.contains(line) {
+        return text.into();
+    }
+    let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let Some(last_line) = text.lines().last() else { return format!("- {line}{newline}") };
+    // A new list needs a blank line above it.
+    let gap = if last_line.starts_with("- ") { "" } else { newline };
+    format!("{}{newline}{gap}- {line}{newline}", text.trim_end())
+}
+
+/// Makes the patch's edit in a parsed TOML file. `is_new` means that the file does not exist on disk yet.
 fn edit(file: &mut DocumentMut, patch: &LessonPatch, library: &Library, is_new: bool) -> Result<()> {
-    let odd = || {
+    let cannot_edit = || {
         Error::refused(format!("{} is laid out in a way that checkrein cannot edit", patch.file()))
             .hint("make the patch by hand")
     };
-    if let (LessonPatch::Allow { role, .. } | LessonPatch::Budget { role, .. }, true) = (patch, is_new) {
+    if is_new && let LessonPatch::Allow { role, .. } | LessonPatch::Budget { role, .. } = patch {
         file["extends"] = value(role);
     }
     match patch {
         LessonPatch::Allow { role, list, rule } => {
-            let (role, (table, key)) = (role::load(library, role)?, list.name().split_once('.').unwrap_or_default());
+            let role = role::load(library, role)?;
+            let (table, key) = list.name().split_once('.').unwrap_or_default();
             let inherited = match list {
                 RuleList::Write => role.files.write,
                 RuleList::Commands => role.commands.allow,
                 RuleList::Hosts => role.network.allow,
             };
-            let table = file.entry(table).or_insert_with(toml_edit::table).as_table_like_mut().ok_or_else(odd)?;
+            let table =
+                file.entry(table).or_insert_with(toml_edit::table).as_table_like_mut().ok_or_else(cannot_edit)?;
+            // A list in a role file replaces the inherited list, so a new list starts as a copy of the inherited rules.
             let rules =
-                table.entry(key).or_insert_with(|| value(Array::from_iter(inherited.iter().map(|it| &it.text))));
+                table.entry(key).or_insert_with(|| value(Array::from_iter(inherited.iter().map(|rule| &rule.text))));
             if inherited.iter().all(|known| known.text != *rule) {
-                rules.as_array_mut().ok_or_else(odd)?.push(rule);
+                rules.as_array_mut().ok_or_else(cannot_edit)?.push(rule);
             }
         }
         LessonPatch::Budget { key, limit, .. } => {
             file.entry("budget")
                 .or_insert_with(toml_edit::table)
                 .as_table_like_mut()
-                .ok_or_else(odd)?
+                .ok_or_else(cannot_edit)?
                 .insert(key, value(limit));
         }
         LessonPatch::Setup(line) => file["setup"] = value(line),
@@ -94,7 +109,7 @@ fn edit(file: &mut DocumentMut, patch: &LessonPatch, library: &Library, is_new: 
                 .entry("check")
                 .or_insert(Item::ArrayOfTables(ArrayOfTables::new()))
                 .as_array_of_tables_mut()
-                .ok_or_else(odd)?;
+                .ok_or_else(cannot_edit)?;
             if checks.iter().all(|check| check.get("run").and_then(Item::as_str) != Some(line)) {
                 checks.push(Table::from_iter([("run", line)]));
             }
@@ -104,12 +119,14 @@ fn edit(file: &mut DocumentMut, patch: &LessonPatch, library: &Library, is_new: 
     Ok(())
 }
 
-fn trust(paths: &Paths, project: &Path, patch: &LessonPatch) -> Result<()> {
+/// Checks that the patched file is still valid, and then records the project's files as trusted.
+fn validate_and_trust(paths: &Paths, project: &Path, patch: &LessonPatch) -> Result<()> {
     let mut library = Library::open(paths, project);
     library.project_files.assume_trusted()?;
-    match patch {
-        LessonPatch::Allow { role, .. } | LessonPatch::Budget { role, .. } => role::load(&library, role).map(drop)?,
-        _ => library.project_files.trusted(DEFAULTS).map_or(Ok(()), |source| task::check_defaults(source, &library))?,
+    if let LessonPatch::Allow { role, .. } | LessonPatch::Budget { role, .. } = patch {
+        role::load(&library, role)?;
+    } else if let Some(defaults) = library.project_files.trusted(DEFAULTS) {
+        task::check_defaults(defaults, &library)?;
     }
     library.project_files.pin()
 }

@@ -1,4 +1,4 @@
-//! Where packages come from, as the settings and lockfiles of package managers name it.
+//! Finds the package registries that a package manager's settings or lockfile name, for `checkrein init`.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -8,27 +8,30 @@ use url::{Host, Url};
 use crate::policy::hosts::address;
 use crate::policy::mask::Masker;
 
-/// The words on a line that make the addresses in it those of packages, and not of a home page.
+/// Words that mark a line as being about a package registry. Other lines may have URLs too, such as a home page.
 const KEYS: [&str; 8] = ["registry", "index", "resolved", "tarball", "find-links", "goproxy", "url = ", "\"dl\""];
+/// Words that suggest that a settings file holds a credential.
 const CREDENTIALS: [&str; 7] = ["token", "password", "_auth", "authident", "secret", "keyfile", "client-cert"];
 
+/// The network location of a package registry.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
-    /// On this machine's loopback.
+    /// A port on this machine's loopback interface.
     Port(u16),
-    /// As a network rule has it.
+    /// Any other host. `rule` is `host:port`, as a role's network rule would name it.
     Host { rule: String, is_public: bool },
 }
 
-/// Of each line that is about a registry.
+/// Returns the origin of each URL on the lines of `settings` that are about a registry. Comments are skipped.
 pub fn named_in(settings: &str) -> BTreeSet<Origin> {
-    let is_about = |line: &&str| {
+    let is_about_registry = |line: &&str| {
         !line.trim_start().starts_with(['#', ';']) && KEYS.iter().any(|key| line.to_lowercase().contains(key))
     };
-    settings.lines().filter(is_about).flat_map(origins).collect()
+    settings.lines().filter(is_about_registry).flat_map(origins).collect()
 }
 
-/// Of every HTTP address in `text`, but those of git repositories.
+/// Returns the origin of every HTTP or HTTPS URL in `text`. The URL of a git dependency, such as `git+https://…`, has
+/// another scheme and is skipped.
 pub fn origins(text: &str) -> Vec<Origin> {
     let words = text.split(|c: char| c.is_whitespace() || "\"',|=(){}".contains(c));
     let origin = |word: &str| {
@@ -51,17 +54,18 @@ pub fn origins(text: &str) -> Vec<Origin> {
     words.filter_map(origin).collect()
 }
 
-/// It errs towards yes.
+/// Returns whether `settings` may contain a credential. When in doubt, the answer is `true`.
 pub fn holds_credentials(settings: &str) -> bool {
     let has_user = |word: &str| {
-        word.split_once("://").is_some_and(|(_, rest)| rest.split('/').next().is_some_and(|it| it.contains('@')))
+        word.split_once("://")
+            .is_some_and(|(_, rest)| rest.split('/').next().is_some_and(|authority| authority.contains('@')))
     };
     CREDENTIALS.iter().any(|word| settings.to_lowercase().contains(word))
         || settings.split_whitespace().any(has_user)
         || !Masker::default().find(settings.as_bytes()).is_empty()
 }
 
-/// The variables that `${NAME}` stands for in an `.npmrc` or a `.yarnrc.yml`.
+/// Returns the name of each variable that an `.npmrc` or a `.yarnrc.yml` refers to as `${NAME}`.
 pub fn variables_in(settings: &str) -> impl Iterator<Item = &str> {
     let names = settings
         .split("${")
@@ -86,10 +90,9 @@ mod tests {
     }
 
     #[test]
-    fn credentials_are_told_from_plain_settings() {
-        ["//own.example/:_authToken=abc", "index-url = https://me:pw@own.example/simple"]
-            .iter()
-            .for_each(|it| assert!(holds_credentials(it)));
+    fn settings_with_credentials_are_recognised() {
+        assert!(holds_credentials("//own.example/:_authToken=abc"));
+        assert!(holds_credentials("index-url = https://me:pw@own.example/simple"));
         assert!(!holds_credentials("@own:registry=https://own.example/@own/\naudit=false"));
     }
 }

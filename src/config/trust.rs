@@ -1,4 +1,7 @@
-//! A project's own `.checkrein/` files. They came with the project, so they count only as the developer last saw them.
+//! Tracks whether the user trusts a project's `.checkrein/` files.
+//!
+//! These files come with the project, which may be hostile. checkrein therefore uses them only in the version that the
+//! user last reviewed with `checkrein trust`. A trust record in the config directory holds that version.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,108 +16,127 @@ use crate::domain::change::Digest;
 use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result};
 
+/// The name of the file in `.checkrein/` that holds the project's defaults for tasks.
 pub const DEFAULTS: &str = "project.toml";
 
-/// Read once, so that what is used is what was compared.
+/// A project's `.checkrein/` files, both as they are on disk and as they were last trusted.
+///
+/// The files are read only once, so that they cannot change between the comparison and their use.
 pub struct ProjectFiles {
     project: PathBuf,
+    /// The path of the project's trust record.
     record: PathBuf,
-    /// As they are on disk, by their path below `.checkrein/`.
+    /// The files as they are on disk, by their path below `.checkrein/`.
     pub files: BTreeMap<String, Result<Source>>,
-    /// The digests of the files as they were last trusted.
+    /// The digests of the files as they were last trusted. `None` means that the project was never trusted.
     pinned: Option<BTreeMap<String, Digest>>,
-    /// The files as they were last trusted. These are the ones that count. A record may lack their texts.
+    /// The files as they were last trusted, which are the versions that tasks use. `None` means that the project was
+    /// never trusted, or that its trust record has no texts.
     in_force: Option<BTreeMap<String, Source>>,
 }
 
+/// The stored form of a project's trust: the digest and the text of each file that the user reviewed.
 #[derive(Default, Serialize, Deserialize)]
 struct Record {
     project: String,
     files: BTreeMap<String, Digest>,
+    /// The text of each file. A record that an earlier release wrote has no texts.
     texts: Option<BTreeMap<String, String>>,
 }
 
 impl ProjectFiles {
-    /// Nothing that a project holds can make this fail. A file or directory that cannot be read counts as changed.
+    /// Reads the project's files and its trust record. Nothing in the project can make this fail: a file or directory
+    /// that cannot be read counts as changed.
     pub fn read(paths: &Paths, project: &Path) -> Self {
         let directory = project.join(".checkrein");
-        let listed = ["roles", "agents"].into_iter().flat_map(|inner| {
-            let entries = fs::read_dir(directory.join(inner)).into_iter().flatten().flatten();
-            entries.map(move |entry| format!("{inner}/{}", entry.file_name().to_string_lossy()))
-        });
-        let read = |name: String| {
+        let mut names = vec![DEFAULTS.to_owned()];
+        for subdirectory in ["roles", "agents"] {
+            let Ok(entries) = fs::read_dir(directory.join(subdirectory)) else { continue };
+            for entry in entries.flatten() {
+                names.push(format!("{subdirectory}/{}", entry.file_name().to_string_lossy()));
+            }
+        }
+        let mut files = BTreeMap::new();
+        for name in names.into_iter().filter(|name| name.ends_with(".toml")) {
             let path = directory.join(&name);
             let source = match path.symlink_metadata() {
-                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return None,
-                Ok(file) if !file.is_file() => {
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => continue,
+                Ok(metadata) if !metadata.is_file() => {
                     Err(Error::usage(format!("{} is not a plain file", path.display()))
-                        .hint("put the text itself there"))
+                        .hint("replace it with a regular file"))
                 }
                 _ => Source::read(&path),
             };
-            Some((name, source))
-        };
-        let files =
-            listed.chain([DEFAULTS.to_owned()]).filter(|name| name.ends_with(".toml")).filter_map(read).collect();
-        let mut this = Self {
+            files.insert(name, source);
+        }
+        let mut project_files = Self {
             project: project.to_owned(),
             record: record_path(paths, project),
             files,
             pinned: None,
             in_force: None,
         };
-        if let Some(record) = Record::read(&this.record, project) {
+        if let Some(record) = Record::read(&project_files.record, project) {
             let as_source = |(name, text): (String, String)| {
                 (name.clone(), Source::new(directory.join(name).display().to_string(), &text))
             };
-            this.in_force = record.texts.map(|texts| texts.into_iter().map(as_source).collect());
-            this.pinned = Some(record.files);
+            project_files.in_force = record.texts.map(|texts| texts.into_iter().map(as_source).collect());
+            project_files.pinned = Some(record.files);
         }
-        if this.in_force.is_none() && this.are_trusted() && !this.files.is_empty() {
-            // A record from an earlier release has only digests. If it cannot be completed now, it is at the next read.
-            let _ = this.pin();
+        if project_files.in_force.is_none() && project_files.are_trusted() && !project_files.files.is_empty() {
+            // A record from an earlier release has only digests, so add the texts. If that fails, the next read tries
+            // again.
+            let _ = project_files.pin();
         }
-        this
+        project_files
     }
 
-    /// They count together or not at all: one that is removed or added changes what the others mean.
+    /// Returns whether all the files on disk are as the user last trusted them. They are trusted together or not at
+    /// all, because adding or removing one file changes what the others mean.
     pub fn are_trusted(&self) -> bool {
         self.pinned.is_some() && self.changed().is_empty()
     }
 
-    /// Whether they were trusted once, and differ from that now.
+    /// Returns whether the user once trusted the files, and they have changed since.
     pub fn are_edited(&self) -> bool {
         self.pinned.is_some() && !self.are_trusted()
     }
 
-    /// Whether a trusted version of them counts, which may be an earlier one than that on disk.
+    /// Returns whether tasks use a trusted version of the files. That version may be older than the one on disk.
     pub fn are_in_force(&self) -> bool {
         self.in_force.is_some()
     }
 
-    /// The file as it was last trusted.
+    /// Returns the last trusted version of the file `name`, which is a path below `.checkrein/`.
     pub fn trusted(&self, name: &str) -> Option<&Source> {
         self.in_force.as_ref()?.get(name)
     }
 
+    /// Returns the path below `.checkrein/` of each file that has a trusted version.
     pub fn trusted_names(&self) -> impl Iterator<Item = &String> {
         self.in_force.iter().flat_map(BTreeMap::keys)
     }
 
-    /// The files that are not as they were pinned.
+    /// Returns the names of the files that were added, edited or removed since the user last trusted them. A file that
+    /// cannot be read is included.
     pub fn changed(&self) -> Vec<&str> {
-        let now = |name: &String| Some(Digest::of(self.files.get(name)?.as_ref().ok()?.text().as_bytes()));
-        let then = |name: &String| self.pinned.as_ref()?.get(name).copied();
-        let gone = self.pinned.iter().flat_map(BTreeMap::keys).filter(|name| !self.files.contains_key(*name));
-        self.files
-            .keys()
-            .filter(|name| now(name).is_none() || now(name) != then(name))
-            .chain(gone)
-            .map(String::as_str)
-            .collect()
+        let mut changed = Vec::new();
+        for (name, source) in &self.files {
+            let trusted_digest = self.pinned.as_ref().and_then(|digests| digests.get(name));
+            let is_unchanged =
+                source.as_ref().is_ok_and(|source| trusted_digest == Some(&Digest::of(source.text().as_bytes())));
+            if !is_unchanged {
+                changed.push(name.as_str());
+            }
+        }
+        if let Some(digests) = &self.pinned {
+            let removed = digests.keys().filter(|name| !self.files.contains_key(*name));
+            changed.extend(removed.map(String::as_str));
+        }
+        changed
     }
 
-    /// The lines of a unified diff from the files that count to those on disk.
+    /// Returns the lines of a unified diff from the trusted files to the files on disk.
     pub fn diff(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for name in self.changed() {
@@ -134,28 +156,32 @@ impl ProjectFiles {
         lines
     }
 
-    /// What to tell the developer, if the files on disk are not the ones that count.
+    /// Returns a warning for the user if tasks do not use the files as they are on disk.
     pub fn warning(&self) -> Option<String> {
         let changed = text::some_of(&self.changed());
         let what = match (self.are_edited(), self.are_in_force()) {
             (true, true) => format!("are used as you last trusted them, because {changed} changed since"),
-            (true, false) => format!("do not count, because {changed} changed since you trusted them"),
+            (true, false) => format!("are ignored, because {changed} changed since you trusted them"),
             (false, _) if self.files.is_empty() || self.are_trusted() => return None,
-            (false, _) => "do not count, because you have not trusted them".into(),
+            (false, _) => "are ignored, because you have not trusted them".into(),
         };
         Some(format!("the project's .checkrein/ files {what}; review them with `checkrein trust`"))
     }
 
-    /// Refuses to go on where a task would silently lose the checks and the role that the developer had trusted.
+    /// Fails if the files have changed and checkrein has no copy of the trusted version. A task would otherwise
+    /// silently lose the checks and the role that the user had trusted.
     pub fn check_in_force(&self) -> Result<()> {
-        match self.warning().filter(|_| self.are_edited() && !self.are_in_force()) {
-            Some(warning) => Err(Error::refused(warning)
-                .hint("checkrein has no copy of them as they were, and starts no task without their checks and role")),
-            None => Ok(()),
+        if self.are_edited()
+            && !self.are_in_force()
+            && let Some(warning) = self.warning()
+        {
+            return Err(Error::refused(warning)
+                .hint("checkrein has no copy of them as they were, and starts no task without their checks and role"));
         }
+        Ok(())
     }
 
-    /// As they would be once trusted.
+    /// Treats the files on disk as trusted, in memory only, so that they can be validated before the trust is saved.
     pub fn assume_trusted(&mut self) -> Result<()> {
         let sources = self.files.iter().map(|(name, source)| Ok((name.clone(), source.clone()?)));
         let sources: BTreeMap<String, Source> = sources.collect::<Result<_>>()?;
@@ -165,6 +191,7 @@ impl ProjectFiles {
         Ok(())
     }
 
+    /// Trusts the files on disk, and writes the trust record. If the project has no files, the record is removed.
     pub fn pin(&mut self) -> Result<()> {
         self.assume_trusted()?;
         if self.files.is_empty() {
@@ -173,12 +200,13 @@ impl ProjectFiles {
         let texts = self.in_force.iter().flatten().map(|(name, source)| (name.clone(), source.text().to_owned()));
         let record = Record {
             project: self.project.to_string_lossy().into_owned(),
-            files: self.pinned.iter().flatten().map(|(name, digest)| (name.clone(), *digest)).collect(),
+            files: self.pinned.clone().unwrap_or_default(),
             texts: Some(texts.collect()),
         };
         record.write(&self.record)
     }
 
+    /// Removes the trust record, so that tasks no longer use the project's files.
     pub fn revoke(&self) -> Result<()> {
         match fs::remove_file(&self.record) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
@@ -188,30 +216,38 @@ impl ProjectFiles {
 }
 
 impl Record {
-    /// `None` if the project has never been trusted. A record that cannot be read trusts no file, so every file counts as
-    /// changed and no task starts without them.
+    /// Reads the record at `path`. Returns `None` if `project` has never been trusted.
+    ///
+    /// A damaged record is returned as one that trusts no file. Every file then counts as changed, and no task starts
+    /// until the user trusts the files again.
     fn read(path: &Path, project: &Path) -> Option<Self> {
         let record = match fs::read_to_string(path) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return None,
             text => text.ok().and_then(|text| toml::from_str::<Self>(&text).ok()),
         };
         match record {
-            Some(record) => (Path::new(&record.project) == project).then_some(record),
+            Some(record) if Path::new(&record.project) == project => Some(record),
+            Some(_) => None,
             None => Some(Self::default()),
         }
     }
 
     fn write(&self, path: &Path) -> Result<()> {
         let text = toml::to_string(self).cannot("record the trust")?;
-        let write = || fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| source::replace(path, &text));
-        write().cannot(format_args!("write {}", path.display()))
+        fs::create_dir_all(path.parent().unwrap_or(path))
+            .and_then(|()| source::replace(path, &text))
+            .cannot(format_args!("write {}", path.display()))
     }
 }
 
-/// Has a project that was renamed keep its trust, unless the developer has trusted it under the new name already.
+/// Moves a renamed project's trust record to its new path, unless the user has already trusted the new path.
 pub(super) fn relocate(paths: &Paths, from: &Path, to: &Path) -> Result<()> {
-    let (old, new) = (record_path(paths, from), record_path(paths, to));
-    let Some(record) = Record::read(&old, from).filter(|_| !new.exists()) else { return Ok(()) };
+    let old = record_path(paths, from);
+    let new = record_path(paths, to);
+    let Some(record) = Record::read(&old, from) else { return Ok(()) };
+    if new.exists() {
+        return Ok(());
+    }
     Record { project: to.to_string_lossy().into_owned(), ..record }.write(&new)?;
     fs::remove_file(&old).cannot(format_args!("remove {}", old.display()))
 }

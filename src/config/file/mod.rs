@@ -1,4 +1,5 @@
-//! What every TOML file shares: reading it, parsing its values, and pointing to the place of an error.
+//! Code that every kind of TOML file shares: reading the file, parsing its values, and pointing to the line of an
+//! error.
 
 pub mod parse_errors;
 pub mod schema;

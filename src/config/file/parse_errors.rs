@@ -1,9 +1,9 @@
-//! The TOML parser's messages, reworded in the terms of the file and given their likely fix.
+//! Rewords the TOML parser's error messages for a user, and adds the most likely fix to each.
 
 use crate::error::Error;
 
-/// Keys that people put at the top of a file, and the table that each belongs in.
-const TABLES: [(&str, &[&str]); 7] = [
+/// Keys that users often put at the top of a file by mistake, listed under the table that they belong in.
+const KEYS_BY_TABLE: [(&str, &[&str]); 7] = [
     ("[network]", &["ports", "publish"]),
     ("[limits]", &["memory", "processes", "cpus", "disk", "output"]),
     ("[files]", &["read", "write", "protect", "hide", "show"]),
@@ -13,16 +13,20 @@ const TABLES: [(&str, &[&str]); 7] = [
     ("[[deliver]]", &["path", "contains"]),
 ];
 
+/// An error from the TOML parser, with the context that is needed to guess its fix.
 pub struct Fault<'a> {
     pub message: &'a str,
-    /// The line that the parser stopped at.
+    /// The text of the line at which the parser stopped.
     pub line: &'a str,
+    /// Whether the line at which the parser stopped is below a `[table]` header.
     pub is_in_table: bool,
 }
 
 impl Fault<'_> {
+    /// Converts the parser's error into one for the user, with a hint.
     pub fn explain(&self) -> Error {
         let message = self.message;
+        // serde puts the offending name in backticks, followed by the names that it expected.
         let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
         match quoted.split_first() {
             Some((key, known)) if message.starts_with("unknown field") => self.unknown_key(key, known),
@@ -33,41 +37,47 @@ impl Fault<'_> {
                 Error::usage(format!("the key \"{key}\" is missing")).hint(format!("add {key} = \"…\""))
             }
             _ if message.starts_with("cannot recurse") || message.starts_with("recursion limit") => {
-                Error::usage("it is nested more than 80 deep")
+                Error::usage("the file is nested more than 80 deep")
                     .hint("no key needs that: look for a bracket or a dot that repeats")
             }
             _ => {
-                let words =
+                let replacements =
                     [("a sequence", "a list"), ("sequence", "list"), ("i64", "a whole number"), ("f64", "a number")];
-                let message =
-                    words.iter().fold(message.trim().to_owned(), |it, (jargon, plain)| it.replace(jargon, plain));
+                let mut message = message.trim().to_owned();
+                for (jargon, plain) in replacements {
+                    message = message.replace(jargon, plain);
+                }
                 Error::usage(message).hint(self.hint())
             }
         }
     }
 
+    /// Builds the error for a `key` that is not among the `known` keys of its table.
     fn unknown_key(&self, key: &str, known: &[&str]) -> Error {
-        let is_near_miss = known.iter().any(|it| strsim::jaro_winkler(it, key) > 0.8);
-        if self.is_in_table && !is_near_miss {
+        let is_typo = known.iter().any(|candidate| strsim::jaro_winkler(candidate, key) > 0.8);
+        if self.is_in_table && !is_typo {
             let error = Error::usage(format!("unknown key \"{key}\" in this table"));
-            return match matches!(key, "command" | "cmd") && known.contains(&"run") {
-                true => error.hint("a check's command is run = \"…\", and the task's own goes above the first [table]"),
-                false => error
-                    .suggest(key, known)
-                    .hint("a key belongs to the last [table] above it, so top-level keys go first"),
-            };
+            if matches!(key, "command" | "cmd") && known.contains(&"run") {
+                return error.hint("a check's command is run = \"…\", and the task's own goes above the first [table]");
+            }
+            return error
+                .suggest(key, known)
+                .hint("a key belongs to the last [table] above it, so top-level keys go first");
         }
         let error = Error::usage(format!("unknown key \"{key}\""));
-        match TABLES.iter().find(|(table, keys)| keys.contains(&key) && known.contains(&table.trim_matches(['[', ']'])))
-        {
-            Some((table, _)) => error.hint(format!("put it below a line that says {table}")),
-            None => error.suggest(key, known),
+        for (header, keys) in KEYS_BY_TABLE {
+            let table_name = header.trim_matches(['[', ']']);
+            if keys.contains(&key) && known.contains(&table_name) {
+                return error.hint(format!("put it below a line that says {header}"));
+            }
         }
+        error.suggest(key, known)
     }
 
+    /// Guesses the fix from the parser's message and the text of the line.
     fn hint(&self) -> &'static str {
-        let (line, expected) =
-            (self.line.trim_start(), |what: &str| self.message.contains(&format!("expected {what}")));
+        let line = self.line.trim_start();
+        let expected = |what: &str| self.message.contains(&format!("expected {what}"));
         if line.contains(['“', '”', '‘', '’']) {
             "use straight quotes: \"like this\""
         } else if line.contains('\u{a0}') {

@@ -1,4 +1,4 @@
-//! JSON schemas of the TOML files, for editors. They come from the types that read those files.
+//! Generates JSON schemas of the TOML files for editors, from the same types that parse those files.
 
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema};
@@ -8,8 +8,10 @@ use crate::config::settings::ConfigFile;
 use crate::config::task::TaskFile;
 use crate::domain::agent::AgentDefinition;
 
+/// The kinds of file that have a schema.
 pub const KINDS: [&str; 4] = ["task", "role", "agent", "config"];
 
+/// Returns the schema for one of [`KINDS`], or `None` for any other name.
 pub fn of(kind: &str) -> Option<Schema> {
     let mut schema = match kind {
         "task" => schema_for::<TaskFile>(),
@@ -22,7 +24,7 @@ pub fn of(kind: &str) -> Option<Schema> {
     Some(schema)
 }
 
-/// Draft 7 is what editors of TOML read.
+/// Generates a draft 7 schema, because that is the version that TOML editors understand.
 fn schema_for<T: JsonSchema>() -> Schema {
     SchemaSettings::draft07().into_generator().into_root_schema_for::<T>()
 }

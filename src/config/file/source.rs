@@ -1,4 +1,4 @@
-//! A TOML file as it was read, so that any error can point into it.
+//! Reads a TOML file and keeps its text, so that any later error can point to a line in it.
 
 use std::fs::{File, Permissions};
 use std::io::{ErrorKind, Read, Write};
@@ -15,18 +15,22 @@ use crate::error::{Error, Result, SourceLocation};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
+/// The name and the text of one TOML file.
 #[derive(Debug, Clone, Default)]
 pub struct Source {
+    /// The file's path, or a label such as `built-in coder.toml`. Messages show this name.
     name: String,
     text: String,
 }
 
 impl Source {
+    /// Wraps `text`, after removing a byte order mark and converting CRLF line endings.
     pub fn new(name: impl Into<String>, text: &str) -> Self {
         // A carriage return left in a multi-line string would end up in a shell line.
         Self { name: name.into(), text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") }
     }
 
+    /// Reads the file at `path`. Fails if the file is larger than 1 MiB or is not UTF-8.
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
@@ -39,12 +43,13 @@ impl Source {
         }
         match text::utf8(&bytes) {
             Ok(text) => Ok(Self::new(name, text)),
-            Err((line, what)) => {
-                Err(Error::usage(format!("{name}:{line}: the file is {what}")).hint("save it as UTF-8"))
+            Err((line, encoding)) => {
+                Err(Error::usage(format!("{name}:{line}: the file is {encoding}")).hint("save it as UTF-8"))
             }
         }
     }
 
+    /// Reads the file at `path`, or returns `None` if nothing is there. A dangling symlink is an error.
     pub fn read_if_present(path: &Path) -> Result<Option<Self>> {
         match path.symlink_metadata() {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
@@ -60,15 +65,17 @@ impl Source {
         &self.text
     }
 
+    /// Deserializes the whole file. A syntax or type error points to its line and suggests a fix.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text).map_err(|error| {
             let span = error.span().unwrap_or(0..0);
             let line = self.text.lines().nth(self.line_number(span.start) - 1).unwrap_or("");
-            let fault = Fault { message: error.message(), line, is_in_table: self.is_in_table(&span) };
-            self.locate(fault.explain(), span)
+            let parse_error = Fault { message: error.message(), line, is_in_table: self.is_in_table(&span) };
+            self.locate(parse_error.explain(), span)
         })
     }
 
+    /// Attaches the byte range `span` of this file to `error`, unless the error already has a location.
     pub fn locate(&self, mut error: Error, span: Range<usize>) -> Error {
         error
             .location
@@ -76,11 +83,12 @@ impl Source {
         error
     }
 
-    /// Converts a value, and points at it if that fails.
+    /// Runs `convert` on a value from this file. If the conversion fails, the error points to the value.
     pub fn convert<T, U>(&self, value: &Spanned<T>, convert: impl FnOnce(&T) -> Result<U>) -> Result<U> {
         convert(value.get_ref()).map_err(|error| self.locate(error, value.span()))
     }
 
+    /// Does the same as [`Self::convert`] for a key that the file may leave out.
     pub fn convert_optional<T, U>(
         &self,
         value: &Option<Spanned<T>>,
@@ -89,7 +97,7 @@ impl Source {
         value.as_ref().map(|value| self.convert(value, convert)).transpose()
     }
 
-    /// `file:line`.
+    /// Formats a byte offset in this file as `file:line`.
     pub fn position(&self, offset: usize) -> String {
         format!("{}:{}", self.name, self.line_number(offset))
     }
@@ -98,6 +106,7 @@ impl Source {
         1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
     }
 
+    /// Returns whether `span` starts on a line that is below a `[table]` header and is not itself a header.
     fn is_in_table(&self, span: &Range<usize>) -> bool {
         let before = self.text.get(..span.start).unwrap_or("");
         let (above, this_line) = before.rsplit_once('\n').unwrap_or(("", before));
@@ -105,11 +114,13 @@ impl Source {
     }
 }
 
-/// Writes all of `text` or none. The file may be a link into the developer's dotfiles, and stays one.
+/// Replaces the contents of the file at `path` atomically, and keeps its permissions. If `path` is a symlink, for
+/// example into the user's dotfiles, the target is replaced and the link stays.
 pub fn replace(path: &Path, text: &str) -> std::io::Result<()> {
     let path = path.canonicalize().unwrap_or(path.into());
-    let mode = path.metadata().map_or(Permissions::from_mode(0o644), |about| about.permissions());
-    let mut draft = tempfile::Builder::new().permissions(mode).tempfile_in(path.parent().unwrap_or(&path))?;
-    draft.write_all(text.as_bytes()).and_then(|()| draft.as_file().sync_all())?;
-    draft.persist(path).map(drop).map_err(|failed| failed.error)
+    let mode = path.metadata().map_or(Permissions::from_mode(0o644), |metadata| metadata.permissions());
+    let mut temporary = tempfile::Builder::new().permissions(mode).tempfile_in(path.parent().unwrap_or(&path))?;
+    temporary.write_all(text.as_bytes())?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(path).map(drop).map_err(|failed| failed.error)
 }

@@ -1,4 +1,4 @@
-//! A value with its place in the file. In a schema it is just the value.
+//! Wraps `toml::Spanned` so that it can appear in a JSON schema, where it looks like the bare value.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -6,11 +6,13 @@ use std::ops::Range;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
+/// A value from a TOML file, with the byte range at which the file has it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Spanned<T>(toml::Spanned<T>);
 
 impl<T> Spanned<T> {
+    /// Wraps a value that did not come from a file.
     pub fn nowhere(value: T) -> Self {
         Self(toml::Spanned::new(0..0, value))
     }

@@ -1,4 +1,4 @@
-//! Checking a file without acting on it.
+//! Implements `checkrein validate`, which checks a TOML file without using it.
 
 use std::path::Path;
 
@@ -10,13 +10,16 @@ use crate::config::task::{self, Flags};
 use crate::config::{agent, answers, notes, role, trust};
 use crate::error::{Error, Result};
 
+// These top-level keys suggest which kind of file is being validated, when its path does not.
 const ROLE_KEYS: [&str; 12] = [
     "host", "model", "propose", "tools", "actions", "extends", "env", "files", "commands", "network", "gates", "limits",
 ];
 const AGENT_KEYS: [&str; 3] = ["program", "headless", "bring"];
 const TASK_KEYS: [&str; 5] = ["command", "goal", "agent", "check", "deliver"];
 
-/// Gives what kind of file it took this for: by its name, its directory, and else by its keys.
+/// Validates the file at `path`, and returns the kind of file that it was read as, with the result.
+///
+/// The kind is guessed from the file's directory, its name and its top-level keys.
 pub fn validate(path: &Path, library: &Library) -> (&'static str, Result<()>) {
     let source = match Source::read(path) {
         Ok(source) => source,
@@ -26,29 +29,30 @@ pub fn validate(path: &Path, library: &Library) -> (&'static str, Result<()>) {
         .ok()
         .and_then(|path| Some(path.parent()?.file_name()?.to_owned()))
         .unwrap_or_default();
-    // This only guesses the kind of file. Reading it as that kind reports a syntax error.
+    // This parse only serves to guess the kind, so its error can be ignored. The real parse below reports it.
     let table: toml::Table = source.text().parse().unwrap_or_default();
-    let has = |keys: &[&str]| keys.iter().any(|key| table.contains_key(*key));
+    let has_any_key = |keys: &[&str]| keys.iter().any(|key| table.contains_key(*key));
     let as_role = || role::read(library, &source).map(drop);
     let as_agent = || agent::read(library, &path.file_stem().unwrap_or_default().to_string_lossy(), &source).map(drop);
     match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
         _ if directory == "roles" => ("role", check_name(path).and_then(|()| as_role())),
         _ if directory == "agents" => ("agent", check_name(path).and_then(|()| as_agent())),
-        _ if has(&AGENT_KEYS) => ("agent", as_agent()),
+        _ if has_any_key(&AGENT_KEYS) => ("agent", as_agent()),
         "config.toml" => {
             ("config", Settings::read(&source).and_then(|settings| settings.chosen_agent(library)).map(drop))
         }
         "notes.toml" => ("notes", notes::read(&source).map(drop)),
         "answers.toml" => ("answers", answers::read(&source).map(drop)),
         trust::DEFAULTS => ("project", task::check_defaults(&source, library)),
-        _ if has(&ROLE_KEYS) && !has(&TASK_KEYS) => ("role", as_role()),
+        _ if has_any_key(&ROLE_KEYS) && !has_any_key(&TASK_KEYS) => ("role", as_role()),
         _ => ("task", task::from_file(path, &Flags::default(), library).map(drop)),
     }
 }
 
-/// A role or an agent is found by its file's name.
+/// Checks the file name of a role or an agent, because checkrein looks both up by that name.
 fn check_name(path: &Path) -> Result<()> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let unseen = || Error::usage(format!("{name} would not be found")).hint("end its name with .toml, in lower case");
-    values::name("the name of a role or an agent", name.strip_suffix(".toml").ok_or_else(unseen)?).map(drop)
+    let wrong_extension =
+        || Error::usage(format!("{name} would not be found")).hint("end its name with .toml, in lower case");
+    values::name("the name of a role or an agent", name.strip_suffix(".toml").ok_or_else(wrong_extension)?).map(drop)
 }

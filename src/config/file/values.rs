@@ -1,4 +1,5 @@
-//! Single values, read alike from files and from flags.
+//! Parses and validates single values, such as durations, sizes and names. TOML files and command-line flags share
+//! these rules.
 
 use std::time::Duration;
 
@@ -8,11 +9,13 @@ use serde::Deserialize;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
+/// The maximum length of a task's id, and of the name of a role, agent, provider, action or tool.
 pub const LONGEST_NAME: usize = 64;
 
-/// One argument or variable may be 128 KiB at most when a program starts.
+/// The maximum size of a text that is passed to a program. Linux limits one argument or variable to 128 KiB.
 const LONGEST_TEXT: usize = 120_000;
 
+/// One string, or a list of strings.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a string, or a list of strings")]
 pub enum OneOrMany {
@@ -29,6 +32,7 @@ impl OneOrMany {
     }
 }
 
+/// Parses a duration with a unit, such as `90s` or `1h 30m`. Zero is allowed, and the maximum is ten years.
 pub fn duration(text: &str) -> Result<Duration> {
     const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
     let span = plain(text).to_lowercase().parse::<jiff::Span>().ok();
@@ -40,6 +44,7 @@ pub fn duration(text: &str) -> Result<Duration> {
     }
 }
 
+/// Parses a [`duration`] that must be greater than zero.
 pub fn limit(text: &str) -> Result<Duration> {
     match duration(text)? {
         Duration::ZERO => {
@@ -49,6 +54,7 @@ pub fn limit(text: &str) -> Result<Duration> {
     }
 }
 
+/// Parses a size with a unit, such as `500MB` or `4GiB`, into bytes.
 pub fn size(text: &str) -> Result<u64> {
     let has_unit = text.trim().ends_with(|c: char| c.is_ascii_alphabetic());
     let size = plain(text).parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
@@ -58,23 +64,27 @@ pub fn size(text: &str) -> Result<u64> {
     })
 }
 
-/// Some keyboards put a no-break space between a number and its unit.
+/// Trims `text` and turns all whitespace into plain spaces. Some keyboards put a no-break space before a unit.
 fn plain(text: &str) -> String {
     text.trim().replace(char::is_whitespace, " ")
 }
 
-/// A [`size`], or a share of this machine's memory such as "75%".
+/// Parses a [`size`], or a percentage of this machine's memory such as `75%`, into bytes.
 pub fn memory(text: &str) -> Result<u64> {
-    match text.strip_suffix('%').and_then(|share| share.trim().parse::<u64>().ok()) {
-        Some(share @ 1..=100) => {
+    match text.strip_suffix('%').and_then(|percent| percent.trim().parse::<u64>().ok()) {
+        Some(percent @ 1..=100) => {
             let machine = rustix::system::sysinfo();
-            Ok(((machine.totalram * u64::from(machine.mem_unit) / 100 * share) >> 20) << 20)
+            let total_bytes = machine.totalram * u64::from(machine.mem_unit);
+            let whole_mebibytes = (total_bytes / 100 * percent) >> 20;
+            Ok(whole_mebibytes << 20)
         }
         _ => size(text),
     }
 }
 
-/// A task's id or a role's name. A dot would be mistaken for the one in `TASK.N`.
+/// Validates a name, such as a task's id or a role's name. `what` describes the name in the error message.
+///
+/// A dot is not allowed, because it would be mistaken for the dot in a run's name, `TASK.N`.
 pub fn name(what: &str, text: &str) -> Result<String> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
     if (1..=LONGEST_NAME).contains(&text.len()) && text.chars().all(allowed) && !text.starts_with('-') {
@@ -84,7 +94,7 @@ pub fn name(what: &str, text: &str) -> Result<String> {
         .hint(format!("use up to {LONGEST_NAME} letters, digits, - and _, such as \"{}\"", slug(text))))
 }
 
-/// A valid name made from the first words of any text.
+/// Makes a valid [`name`] from the first four words of any text.
 pub fn slug(text: &str) -> String {
     let text: String = text.nfd().filter(|c| !is_combining_mark(*c)).collect();
     let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
@@ -93,7 +103,7 @@ pub fn slug(text: &str) -> String {
     if slug.is_empty() { "task".into() } else { slug.trim_end_matches('-').into() }
 }
 
-/// Text that will reach a program as an argument or a variable.
+/// Validates text that will be passed to a program as an argument or an environment variable.
 pub fn argument(what: &str, text: &str) -> Result<String> {
     if text.contains('\0') {
         Err(Error::usage(format!("{what} holds a NUL character")).hint("remove it"))
@@ -105,7 +115,7 @@ pub fn argument(what: &str, text: &str) -> Result<String> {
     }
 }
 
-/// An [`argument`] that must say something: an empty check would pass everything.
+/// Validates an [`argument`] that must not be blank. A blank check, for example, would pass every change.
 pub fn filled(what: &str, text: &str) -> Result<String> {
     if text.trim().is_empty() {
         return Err(Error::usage(format!("{what} is empty")).hint("fill it in, or remove it"));
@@ -113,6 +123,7 @@ pub fn filled(what: &str, text: &str) -> Result<String> {
     argument(what, text)
 }
 
+/// Validates the name of an environment variable.
 pub fn variable(name: &str) -> Result<String> {
     if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         return Ok(name.to_owned());
@@ -121,6 +132,7 @@ pub fn variable(name: &str) -> Result<String> {
         .hint("give the name alone; its value comes from the shell that adds the task"))
 }
 
+/// Validates the name of a model.
 pub fn model(name: &str) -> Result<String> {
     if (1..=200).contains(&name.len()) && name.chars().all(|c| c.is_ascii_graphic()) && !name.starts_with('-') {
         return Ok(name.to_owned());

@@ -1,4 +1,4 @@
-//! The `[actions.NAME]` and `[tools.NAME]` tables.
+//! Parses the `[actions.NAME]` and `[tools.NAME]` tables of a role file.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,6 +15,7 @@ use crate::policy::arguments;
 
 const TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
+/// A command that runs on your machine, outside the sandbox, when an agent asks for it.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct ActionTable {
@@ -31,6 +32,7 @@ pub struct ActionTable {
     timeout: Option<Spanned<String>>,
 }
 
+/// A command with validated arguments that an agent can run inside its sandbox.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct ToolTable {
@@ -42,9 +44,10 @@ pub struct ToolTable {
 }
 
 impl ActionTable {
+    /// Validates the table of the action `name`, and fills in the defaults.
     pub fn read(&self, name: &str, source: &Source) -> Result<ActionDefinition> {
         values::name("an action's name", name)?;
-        let line = |line: &String| values::filled("the command", line);
+        let command = |text: &String| values::filled("the command", text);
         Ok(ActionDefinition {
             description: self.description.clone().unwrap_or_else(|| name.into()),
             args: patterns(&self.args, source)?,
@@ -53,9 +56,9 @@ impl ActionTable {
                 .iter()
                 .map(|name| source.convert(name, |name| values::variable(name)))
                 .collect::<Result<_>>()?,
-            dry_run: source.convert_optional(&self.dry_run, line)?,
-            run: source.convert(&self.run, line)?,
-            confirm: source.convert_optional(&self.confirm, line)?,
+            dry_run: source.convert_optional(&self.dry_run, command)?,
+            run: source.convert(&self.run, command)?,
+            confirm: source.convert_optional(&self.confirm, command)?,
             approval: self.approval.unwrap_or(Approval::Ask),
             when: self.when.unwrap_or(When::Now),
             timeout: source.convert_optional(&self.timeout, |text| values::limit(text))?.unwrap_or(TIMEOUT),
@@ -65,6 +68,7 @@ impl ActionTable {
 }
 
 impl ToolTable {
+    /// Validates the table of the tool `name`, and fills in the defaults.
     pub fn read(&self, name: &str, source: &Source) -> Result<ToolDefinition> {
         values::name("a tool's name", name)?;
         Ok(ToolDefinition {
@@ -77,20 +81,20 @@ impl ToolTable {
     }
 }
 
+/// Validates an `args` table, which maps each argument's name to the regular expression that its value must match.
 fn patterns(args: &BTreeMap<String, Spanned<String>>, source: &Source) -> Result<ActionArguments> {
-    let argument = |(name, pattern): (&String, &Spanned<String>)| {
-        source.convert(pattern, |pattern| {
-            values::name("an argument's name", name)?;
-            if args.keys().any(|other| other != name && arguments::variable(other) == arguments::variable(name)) {
-                return Err(
-                    Error::usage(format!("two arguments would be {}", arguments::variable(name))).hint("rename one")
-                );
-            }
-            let flawed = |why| {
+    let validate = |name: &String, pattern: &String| {
+        values::name("an argument's name", name)?;
+        let variable = arguments::variable(name);
+        if args.keys().any(|other| other != name && arguments::variable(other) == variable) {
+            return Err(Error::usage(format!("two arguments would both be passed as {variable}")).hint("rename one"));
+        }
+        if let Err(why) = arguments::pattern(pattern) {
+            return Err(
                 Error::usage(format!("this is not a regular expression: {why}")).hint("write one such as \"[a-z-]+\"")
-            };
-            arguments::pattern(pattern).map(|_| (name.clone(), pattern.clone())).map_err(flawed)
-        })
+            );
+        }
+        Ok((name.clone(), pattern.clone()))
     };
-    args.iter().map(argument).collect()
+    args.iter().map(|(name, pattern)| source.convert(pattern, |pattern| validate(name, pattern))).collect()
 }

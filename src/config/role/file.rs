@@ -1,4 +1,4 @@
-//! The keys of a role file, and how they alter the role that it extends.
+//! Parses a role file, and applies its keys to the role that it extends.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use crate::config::budget::BudgetTable;
 use crate::config::file::source::Source;
 use crate::config::file::spanned::Spanned;
 use crate::config::file::values;
-use crate::domain::role::{Decision, Hooks, Limits, Role, Rule};
+use crate::domain::role::{Decision, Hooks, Limits, NetworkRules, Role, Rule};
 use crate::domain::task::Budget;
 use crate::error::{Error, Result};
 use crate::policy::commands::rule::CommandRule;
@@ -21,6 +21,15 @@ use crate::policy::hosts::rule::HostRule;
 type List = Option<Spanned<Vec<Spanned<String>>>>;
 type Ports = Option<Vec<Spanned<i64>>>;
 
+/// How a list in a role file combines with the same list in the role that it extends.
+#[derive(Clone, Copy, PartialEq)]
+enum ListMerge {
+    Replace,
+    /// Lists that forbid something are appended to, so that a role cannot drop an inherited restriction by accident.
+    Append,
+}
+
+/// A role, which says what a task may see, change, run and connect to.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RoleFile {
@@ -39,6 +48,7 @@ pub struct RoleFile {
     budget: BudgetTable,
 }
 
+/// Which files a task may see and change. Patterns are written as in a .gitignore at the project's root.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct FilesTable {
@@ -54,6 +64,7 @@ struct FilesTable {
     git: Option<bool>,
 }
 
+/// Which commands a task may run. A rule is a program followed by its first arguments.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct CommandsTable {
@@ -63,6 +74,7 @@ struct CommandsTable {
     deny: List,
 }
 
+/// Which hosts and ports a task may connect to.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct NetworkTable {
@@ -73,12 +85,14 @@ struct NetworkTable {
     publish: Ports,
 }
 
+/// How long a gate waits for your answer before it is denied.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct GatesTable {
     timeout: Option<Spanned<String>>,
 }
 
+/// Limits on the memory, processes, CPUs, disk space and recorded output of a run.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct LimitsTable {
@@ -89,6 +103,7 @@ struct LimitsTable {
     output: Option<Spanned<String>>,
 }
 
+/// Shell commands that run on your machine before and after each sandbox.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct HostTable {
@@ -102,40 +117,47 @@ impl RoleFile {
         source.parse()
     }
 
-    /// A key replaces the inherited one, except that lists which forbid add to it.
+    /// Applies this file to the inherited `role`. A key replaces the inherited value, except that a list which forbids
+    /// something is added to the inherited list.
     pub fn extend(&self, mut role: Role, source: &Source, project: &Path) -> Result<Role> {
-        let pattern: &dyn Fn(&str) -> Result<()> = &|text| pattern(text, project);
+        use ListMerge::{Append, Replace};
+
+        let file_pattern: &dyn Fn(&str) -> Result<()> = &|text| validate_file_pattern(text, project);
         let Role { files, commands, network, sources, .. } = &mut role;
-        for (rules, list, adds, read) in [
-            (&mut files.read, &self.files.read, false, pattern),
-            (&mut files.hide, &self.files.hide, true, pattern),
-            (&mut files.hide_untracked, &self.files.hide_untracked, true, pattern),
-            (&mut files.show, &self.files.show, false, pattern),
-            (&mut files.write, &self.files.write, false, pattern),
-            (&mut files.ask, &self.files.ask, false, pattern),
-            (&mut files.ask_delete, &self.files.ask_delete, false, pattern),
-            (&mut files.protect, &self.files.protect, true, pattern),
-            (&mut files.host, &self.files.host, false, &host_path),
-            (&mut commands.allow, &self.commands.allow, false, &command_rule),
-            (&mut commands.ask, &self.commands.ask, false, &command_rule),
-            (&mut commands.deny, &self.commands.deny, true, &command_rule),
-            (&mut network.allow, &self.network.allow, false, &host_rule),
-            (&mut network.deny, &self.network.deny, true, &host_rule),
+        for (rules, list, merge, validate) in [
+            (&mut files.read, &self.files.read, Replace, file_pattern),
+            (&mut files.hide, &self.files.hide, Append, file_pattern),
+            (&mut files.hide_untracked, &self.files.hide_untracked, Append, file_pattern),
+            (&mut files.show, &self.files.show, Replace, file_pattern),
+            (&mut files.write, &self.files.write, Replace, file_pattern),
+            (&mut files.ask, &self.files.ask, Replace, file_pattern),
+            (&mut files.ask_delete, &self.files.ask_delete, Replace, file_pattern),
+            (&mut files.protect, &self.files.protect, Append, file_pattern),
+            (&mut files.host, &self.files.host, Replace, &host_path),
+            (&mut commands.allow, &self.commands.allow, Replace, &command_rule),
+            (&mut commands.ask, &self.commands.ask, Replace, &command_rule),
+            (&mut commands.deny, &self.commands.deny, Append, &command_rule),
+            (&mut network.allow, &self.network.allow, Replace, &host_rule),
+            (&mut network.deny, &self.network.deny, Append, &host_rule),
         ] {
             let Some(list) = list else { continue };
-            if !adds {
+            if merge == Replace {
                 rules.clear();
             }
             for text in list.get_ref() {
-                source.convert(text, |text| read(text))?;
+                source.convert(text, |text| validate(text))?;
                 rules.push(Rule { text: text.get_ref().clone(), source: source.position(text.span().start) });
             }
         }
         files.git = self.files.git.or(files.git);
 
+        // `sources` records where each key was set, for decisions that no single rule made. The empty key names the
+        // role's file as a whole.
         sources.insert(String::new(), source.name().into());
         for (key, list) in [("files.read", &self.files.read), ("files.write", &self.files.write)] {
-            sources.extend(list.as_ref().map(|list| (key.into(), source.position(list.span().start))));
+            if let Some(list) = list {
+                sources.insert(key.into(), source.position(list.span().start));
+            }
         }
         for (key, default, given) in [
             ("commands.default", &mut commands.default, &self.commands.default),
@@ -145,23 +167,7 @@ impl RoleFile {
             *default = Some(*given.get_ref());
             sources.insert(key.into(), source.position(given.span().start));
         }
-        for (ports, given) in [(&mut network.ports, &self.network.ports), (&mut network.publish, &self.network.publish)]
-        {
-            let Some(given) = given else { continue };
-            *ports =
-                given.iter().map(|number| source.convert(number, |number| port(*number))).collect::<Result<_>>()?;
-            ports.sort_unstable();
-            ports.dedup();
-        }
-        if let Some(both) = self.network.ports.iter().chain(&self.network.publish).flatten().find(|number| {
-            [&network.ports, &network.publish]
-                .iter()
-                .all(|ports| ports.iter().any(|port| i64::from(*port) == *number.get_ref()))
-        }) {
-            let error = Error::usage("a port cannot be both the host's and the task's own")
-                .hint("keep it in ports or in publish");
-            return Err(source.locate(error, both.span()));
-        }
+        self.network.apply_ports(network, source)?;
 
         if let Some(names) = &self.env {
             role.env = names
@@ -187,41 +193,68 @@ impl RoleFile {
         }
         role.gate_timeout =
             source.convert_optional(&self.gates.timeout, |text| values::limit(text))?.unwrap_or(role.gate_timeout);
-        role.host = self.host.over(source, role.host)?;
-        role.limits = self.limits.over(source, role.limits)?;
+        role.host = self.host.apply_to(source, role.host)?;
+        role.limits = self.limits.apply_to(source, role.limits)?;
         role.budget = self.budget.within(source, Budget::default())?.or(role.budget);
         Ok(role)
     }
 }
 
+impl NetworkTable {
+    /// Replaces the inherited `ports` and `publish` lists, and checks that no port ends up in both.
+    fn apply_ports(&self, network: &mut NetworkRules, source: &Source) -> Result<()> {
+        for (ports, given) in [(&mut network.ports, &self.ports), (&mut network.publish, &self.publish)] {
+            let Some(given) = given else { continue };
+            *ports =
+                given.iter().map(|number| source.convert(number, |number| port(*number))).collect::<Result<_>>()?;
+            ports.sort_unstable();
+            ports.dedup();
+        }
+        for given in [&self.ports, &self.publish] {
+            for number in given.as_deref().unwrap_or_default() {
+                let port = port(*number.get_ref())?;
+                if network.ports.contains(&port) && network.publish.contains(&port) {
+                    let error = Error::usage("a port cannot be both the host's and the task's own")
+                        .hint("keep it in ports or in publish");
+                    return Err(source.locate(error, number.span()));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
 impl HostTable {
-    /// An empty line takes the inherited one away.
-    fn over(&self, source: &Source, inherited: Hooks) -> Result<Hooks> {
-        let line = |given, inherited: Option<String>| {
-            let given = source.convert_optional(given, |line: &String| values::argument("the command", line))?;
-            Result::Ok(given.or(inherited).filter(|line| !line.trim().is_empty()))
+    /// Applies this table to the `inherited` commands. An empty command removes the inherited one.
+    fn apply_to(&self, source: &Source, inherited: Hooks) -> Result<Hooks> {
+        let command = |given, inherited: Option<String>| {
+            let given = source.convert_optional(given, |command: &String| values::argument("the command", command))?;
+            Result::Ok(given.or(inherited).filter(|command| !command.trim().is_empty()))
         };
         Ok(Hooks {
-            prepare: line(&self.prepare, inherited.prepare)?,
-            cleanup: line(&self.cleanup, inherited.cleanup)?,
+            prepare: command(&self.prepare, inherited.prepare)?,
+            cleanup: command(&self.cleanup, inherited.cleanup)?,
             timeout: source.convert_optional(&self.timeout, |text| values::limit(text))?.or(inherited.timeout),
         })
     }
 }
 
 impl LimitsTable {
-    fn over(&self, source: &Source, inherited: Limits) -> Result<Limits> {
+    /// Applies this table to the `inherited` limits.
+    fn apply_to(&self, source: &Source, inherited: Limits) -> Result<Limits> {
         let processes = |count: &i64| {
             let usable = u64::try_from(*count).ok().filter(|count| (1..=1_000_000).contains(count));
             usable.ok_or_else(|| {
                 Error::usage(format!("a task cannot have {count} processes")).hint("give a number from 1 to 1000000")
             })
         };
-        let cpus = |count: &f64| match (0.01..=100_000.0).contains(count) {
-            true => Ok(*count),
-            false => {
-                Err(Error::usage(format!("a task cannot have {count} CPUs")).hint("give a number such as 2 or 0.5"))
+        let cpus = |count: &f64| {
+            if !(0.01..=100_000.0).contains(count) {
+                return Err(
+                    Error::usage(format!("a task cannot have {count} CPUs")).hint("give a number such as 2 or 0.5")
+                );
             }
+            Ok(*count)
         };
         Ok(Limits {
             memory: source.convert_optional(&self.memory, |text| values::memory(text))?.or(inherited.memory),
@@ -249,10 +282,11 @@ fn host_rule(text: &str) -> Result<()> {
     })
 }
 
+/// Validates an entry of `files.host`, which is a path on the host that a task may read.
 fn host_path(text: &str) -> Result<()> {
-    let below = text.strip_prefix("~/").or(text.strip_prefix('/')).map(|rest| rest.trim_matches('/'));
-    let why = match below {
-        _ if text == "~" || below == Some("") => "it would show everything",
+    let relative = text.strip_prefix("~/").or(text.strip_prefix('/')).map(|rest| rest.trim_matches('/'));
+    let why = match relative {
+        _ if text == "~" || relative == Some("") => "it would show everything",
         None => "it does not start with / or ~/",
         Some(rest) if rest.split('/').any(|part| matches!(part, "." | "..")) => "it has . or .. in it",
         Some(rest) if rest.contains(['*', '?', '\0']) => "it is a pattern, and this list takes plain paths",
@@ -262,17 +296,30 @@ fn host_path(text: &str) -> Result<()> {
         .hint("name one file or directory, such as \"~/datasets\""))
 }
 
-fn pattern(text: &str, project: &Path) -> Result<()> {
-    // A leading / anchors a pattern at the project's root, so a path of the host would quietly match nothing.
-    let start: PathBuf = Path::new(text.trim_start_matches('!')).components().take(3).collect();
-    let inside = start.strip_prefix("/").ok().filter(|inside| inside.components().count() == 2);
-    let is_host_path = inside.is_some_and(|inside| project.starts_with(&start) && !project.join(inside).exists())
-        || (Path::new(text).starts_with(project) && !project.join(&text[1..]).exists());
-    let flaw = pattern_flaw(text).or(is_host_path.then(|| "it is a path of this machine".into()));
-    flaw.map_or(Ok(()), |why| {
-        Err(Error::usage(format!("\"{text}\" cannot be a file pattern: {why}"))
-            .hint("write it as in a .gitignore at the project's root, such as \"src/**\""))
-    })
+fn validate_file_pattern(text: &str, project: &Path) -> Result<()> {
+    let why = match pattern_flaw(text) {
+        Some(why) => why,
+        None if looks_like_host_path(text, project) => "it is a path of this machine".into(),
+        None => return Ok(()),
+    };
+    Err(Error::usage(format!("\"{text}\" cannot be a file pattern: {why}"))
+        .hint("write it as in a .gitignore at the project's root, such as \"src/**\""))
+}
+
+/// Returns whether a file pattern seems to be an absolute path on the host, such as `/home/me/project/src`.
+///
+/// A leading `/` anchors a pattern at the project's root, so such a pattern would silently match nothing.
+fn looks_like_host_path(pattern: &str, project: &Path) -> bool {
+    // The prefix is the root and the first two directories, such as `/home/me`.
+    let prefix: PathBuf = Path::new(pattern.trim_start_matches('!')).components().take(3).collect();
+    if let Ok(relative) = prefix.strip_prefix("/")
+        && relative.components().count() == 2
+        && project.starts_with(&prefix)
+        && !project.join(relative).exists()
+    {
+        return true;
+    }
+    Path::new(pattern).starts_with(project) && !project.join(&pattern[1..]).exists()
 }
 
 fn command_rule(text: &str) -> Result<()> {

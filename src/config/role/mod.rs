@@ -1,4 +1,4 @@
-//! Finding a role by its name, and following what it extends.
+//! Loads a role by name, together with the roles that it extends.
 
 pub mod actions;
 pub mod file;
@@ -9,8 +9,10 @@ use crate::domain::role::Role;
 use crate::error::Result;
 use file::RoleFile;
 
+/// The role that a task gets if it names none, and that a role file without `extends` starts from.
 pub const DEFAULT: &str = "coder";
 
+/// The built-in roles.
 pub const KIND: Kind = Kind {
     noun: "role",
     built_in: &[
@@ -21,26 +23,30 @@ pub const KIND: Kind = Kind {
     ],
 };
 
+/// Loads the role called `name`, with everything that it inherits.
 pub fn load(library: &Library, name: &str) -> Result<Role> {
     Ok(Role { name: name.into(), ..inherit(library, name, &mut Vec::new())? })
 }
 
-/// Reads a role that need not be in any directory of roles.
+/// Reads a role from `source`, which does not have to be in a `roles/` directory.
 pub fn read(library: &Library, source: &Source) -> Result<Role> {
     build(library, source, &mut Vec::new())
 }
 
-fn inherit(library: &Library, name: &str, heirs: &mut Vec<String>) -> Result<Role> {
-    build(library, &library.next_file(&KIND, name, heirs)?, heirs)
+/// Builds the role `name` from the first file that defines it and is not in `visited`.
+fn inherit(library: &Library, name: &str, visited: &mut Vec<String>) -> Result<Role> {
+    build(library, &library.next_file(&KIND, name, visited)?, visited)
 }
 
-fn build(library: &Library, source: &Source, heirs: &mut Vec<String>) -> Result<Role> {
+/// Builds the role that `source` extends, and then applies `source` to it. `visited` names the files that are already
+/// part of this chain, so that none is used twice.
+fn build(library: &Library, source: &Source, visited: &mut Vec<String>) -> Result<Role> {
     let file = RoleFile::parse(source)?;
-    heirs.push(source.name().into());
+    visited.push(source.name().into());
     let parent = match &file.extends {
-        Some(parent) => source.convert(parent, |parent| inherit(library, parent, heirs))?,
+        Some(parent) => source.convert(parent, |parent| inherit(library, parent, visited))?,
         None if source.name() == format!("built-in {DEFAULT}.toml") => Role::default(),
-        None => inherit(library, DEFAULT, heirs)?,
+        None => inherit(library, DEFAULT, visited)?,
     };
     file.extend(parent, source, &library.project)
 }

@@ -1,4 +1,5 @@
-//! The console's part of `config.toml`, and the files of its themes. What their names and values mean is the console's to say.
+//! Parses the `[console]` table of `config.toml`, and loads theme files. The console itself interprets the key names
+//! and the styles.
 
 use std::collections::BTreeMap;
 
@@ -25,37 +26,41 @@ const THEMES: Kind = Kind {
     ],
 };
 
+/// The console's theme, mouse support and key bindings.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Preferences {
     pub theme: Option<Spanned<String>>,
     pub mouse: Option<bool>,
-    /// By the action's name.
+    /// The keys to bind to each console action, by the action's name.
     pub keys: BTreeMap<String, Spanned<OneOrMany>>,
+    /// The text of `config.toml`, so that an error about a theme or a key can point to its line.
     #[serde(skip)]
     pub source: Source,
 }
 
+/// One theme file, and the styles that it sets, by style name.
 pub type ThemeFile = (Source, BTreeMap<String, Spanned<String>>);
 
-/// The theme's file, after those that it extends.
+/// Returns the files that make up the theme `name`. The theme's own file is last, after the files that it extends.
 pub fn theme(library: &Library, name: &str) -> Result<Vec<ThemeFile>> {
     layers(library, name, &mut Vec::new())
 }
 
-/// With no `extends`, a file alters the built-in theme of its name, or else the default one.
-fn layers(library: &Library, name: &str, heirs: &mut Vec<String>) -> Result<Vec<ThemeFile>> {
-    let source = library.next_file(&THEMES, name, heirs)?;
+/// Loads one theme file after its parents. A file without `extends` extends the built-in theme of the same name if
+/// there is one, and otherwise the default theme. `visited` names the files that are already part of this chain.
+fn layers(library: &Library, name: &str, visited: &mut Vec<String>) -> Result<Vec<ThemeFile>> {
+    let source = library.next_file(&THEMES, name, visited)?;
     let mut styles: BTreeMap<String, Spanned<String>> = source.parse()?;
-    heirs.push(source.name().into());
-    let has_namesake =
-        !source.name().starts_with("built-in ") && THEMES.built_in.iter().any(|(known, _)| *known == name);
-    let mut all = match styles.remove("extends") {
-        Some(parent) => source.convert(&parent, |parent| layers(library, parent, heirs))?,
-        None if has_namesake => layers(library, name, heirs)?,
-        None if source.name().starts_with("built-in ") => Vec::new(),
-        None => layers(library, DEFAULT_THEME, heirs)?,
+    visited.push(source.name().into());
+    let is_built_in = source.name().starts_with("built-in ");
+    let has_built_in_name = THEMES.built_in.iter().any(|(built_in, _)| *built_in == name);
+    let mut files = match styles.remove("extends") {
+        Some(parent) => source.convert(&parent, |parent| layers(library, parent, visited))?,
+        None if is_built_in => Vec::new(),
+        None if has_built_in_name => layers(library, name, visited)?,
+        None => layers(library, DEFAULT_THEME, visited)?,
     };
-    all.push((source, styles));
-    Ok(all)
+    files.push((source, styles));
+    Ok(files)
 }

@@ -1,4 +1,4 @@
-//! `config.toml`.
+//! Parses `config.toml`, which holds the user's settings for all projects.
 
 pub mod console;
 pub mod providers;
@@ -30,14 +30,18 @@ use console::Preferences;
 use providers::{Prices, Provider, ProviderTable};
 use queue::{GuardsTable, QueueTable};
 
-/// `[retention]`.
+/// How long evidence is kept, from the `[retention]` table of `config.toml`.
 #[derive(Debug, Clone, Copy)]
 pub struct Retention {
+    /// How long a run's evidence is kept after the run ended, or was last applied, undone or discarded.
     pub keep: Duration,
+    /// The maximum size of all evidence, in bytes. Above that size, the oldest evidence is removed first.
     pub size: u64,
+    /// How long an applied change stays available to `undo`, whatever `keep` and `size` say.
     pub undo: Duration,
 }
 
+/// How long the evidence of finished runs is kept, and how much disk space it may use.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct RetentionTable {
@@ -49,36 +53,40 @@ struct RetentionTable {
 const RETENTION: Retention =
     Retention { keep: Duration::from_secs(90 * 86_400), size: 10 << 30, undo: Duration::from_secs(7 * 86_400) };
 
+/// The validated contents of `config.toml`, with defaults for everything that the file leaves out.
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub queue: QueueRules,
     pub guards: Guards,
     pub retention: Retention,
-    /// A shell line.
+    /// The shell command that is run once for each alarm.
     pub notify: Option<String>,
-    /// Likewise.
+    /// The shell command that opens a pull request after a branch is pushed.
     pub pull_request: Option<String>,
-    /// Answers that the proxy takes in place of a look-up, whatever kind of address they are.
+    /// Fixed addresses that the proxy uses in place of a DNS lookup. They are used even if they are private addresses.
     pub resolve: HashMap<Host, IpAddr>,
     pub filter: Filtering,
     pub default_agent: Option<String>,
     pub providers: BTreeMap<String, Provider>,
     pub prices: Prices,
-    /// Those that an agent may request.
+    /// The tools that an agent may request during a run, in addition to those of its role.
     pub tools: BTreeMap<String, ToolDefinition>,
     pub notes: Allowance,
     pub console: Preferences,
 }
 
+/// Whether a run needs the seccomp filter, which sees each command and each write to the project.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Filtering {
+    /// Refuse to start a run on a machine where the filter is not available.
     #[default]
     Required,
-    /// Where the host has no seccomp listener to give, run without one.
+    /// Run without the filter on a machine where it is not available.
     Optional,
 }
 
+/// The user's settings for all projects.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ConfigFile {
@@ -97,12 +105,14 @@ pub(super) struct ConfigFile {
     console: Preferences,
 }
 
+/// A shell command that checkrein runs on your machine.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct CommandTable {
     command: Option<Spanned<String>>,
 }
 
+/// Settings of the proxy through which tasks reach the network.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct NetworkTable {
@@ -137,21 +147,28 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Reads `config.toml`, or returns the defaults if there is no such file.
     pub fn load(paths: &Paths) -> Result<Self> {
-        Source::read_if_present(&paths.config_file())?.map_or(Ok(Self::default()), |source| Self::read(&source))
+        match Source::read_if_present(&paths.config_file())? {
+            Some(source) => Self::read(&source),
+            None => Ok(Self::default()),
+        }
     }
 
-    /// For the scheduler and for whatever explains the queue, which must go on working while the file is broken. The
-    /// settings then admit no task, and keep only the notify command, so that the alarm about this can be sent.
+    /// Reads `config.toml` for callers that must keep working while the file is broken, such as the scheduler and the
+    /// commands that explain the queue.
+    ///
+    /// If the file cannot be read, the returned settings let no task start. They keep only the file's notify command,
+    /// so that the alarm about the broken file can still be sent.
     pub fn load_or_stop_admission(paths: &Paths) -> Self {
         Self::load(paths).unwrap_or_else(|error| Self {
-            notify: error.location.as_ref().and_then(|place| notify_command_in(&place.text)),
+            notify: error.location.as_ref().and_then(|location| notify_command_in(&location.text)),
             queue: QueueRules { config_error: Some(error.one_line()), ..QueueRules::default() },
             ..Self::default()
         })
     }
 
-    /// With its proper name.
+    /// Loads the agent that `default_agent` names, if that key is set. Returns the agent's real name, never an alias.
     pub fn chosen_agent(&self, library: &Library) -> Result<Option<(String, AgentDefinition)>> {
         let Some(name) = &self.default_agent else { return Ok(None) };
         let name = agent::proper_name(library, name);
@@ -160,17 +177,9 @@ impl Settings {
         Ok(Some((name.into(), agent)))
     }
 
+    /// Parses and validates the text of `config.toml`.
     pub fn read(source: &Source) -> Result<Self> {
         let file: ConfigFile = source.parse()?;
-        let answers = file.network.resolve.iter().map(|(name, address)| {
-            source.convert(address, |address| {
-                match (Host::parse(name), address.as_str().and_then(|it| it.parse().ok())) {
-                    (Ok(host @ Host::Name(_)), Some(address)) => Ok((host, address)),
-                    _ => Err(Error::usage("this is not a name and its address")
-                        .hint("put both in quotes: \"mirror.example\" = \"127.0.0.1\"")),
-                }
-            })
-        });
         let mut providers = providers::built_in();
         for (name, table) in &file.providers {
             providers.insert(name.clone(), source.convert(table, |table| table.read(name, source))?);
@@ -183,33 +192,50 @@ impl Settings {
             tools: file
                 .tools
                 .iter()
-                .map(|(name, table)| Ok((name.clone(), source.convert(table, |it| it.read(name, source))?)))
+                .map(|(name, table)| Ok((name.clone(), source.convert(table, |table| table.read(name, source))?)))
                 .collect::<Result<_>>()?,
             notes: file.notes.read(source)?,
             queue: file.queue.read(source)?,
             guards: file.guards.read(source)?,
-            retention: Retention {
-                keep: source
-                    .convert_optional(&file.retention.keep, |text| values::duration(text))?
-                    .unwrap_or(RETENTION.keep),
-                size: source
-                    .convert_optional(&file.retention.size, |text| values::size(text))?
-                    .unwrap_or(RETENTION.size),
-                undo: source
-                    .convert_optional(&file.retention.undo, |text| values::duration(text))?
-                    .unwrap_or(RETENTION.undo),
-            },
+            retention: file.retention.read(source)?,
             notify: source.convert_optional(&file.notify.command, |line| values::filled("the command", line))?,
             pull_request: source
                 .convert_optional(&file.pull_request.command, |line| values::filled("the command", line))?,
-            resolve: answers.collect::<Result<_>>()?,
+            resolve: file.network.read(source)?,
             filter: file.sandbox.filter,
             console: Preferences { source: source.clone(), ..file.console },
         })
     }
 }
 
-/// Finds `[notify] command` in a file that has a mistake somewhere else.
+impl RetentionTable {
+    fn read(&self, source: &Source) -> Result<Retention> {
+        Ok(Retention {
+            keep: source.convert_optional(&self.keep, |text| values::duration(text))?.unwrap_or(RETENTION.keep),
+            size: source.convert_optional(&self.size, |text| values::size(text))?.unwrap_or(RETENTION.size),
+            undo: source.convert_optional(&self.undo, |text| values::duration(text))?.unwrap_or(RETENTION.undo),
+        })
+    }
+}
+
+impl NetworkTable {
+    /// Returns the fixed address of each host name in `[network.resolve]`.
+    fn read(&self, source: &Source) -> Result<HashMap<Host, IpAddr>> {
+        let mut addresses = HashMap::new();
+        for (name, value) in &self.resolve {
+            let address = value.get_ref().as_str().and_then(|text| text.parse().ok());
+            let (Ok(host @ Host::Name(_)), Some(address)) = (Host::parse(name), address) else {
+                let error = Error::usage("this is not a name and its address")
+                    .hint("put both in quotes: \"mirror.example\" = \"127.0.0.1\"");
+                return Err(source.locate(error, value.span()));
+            };
+            addresses.insert(host, address);
+        }
+        Ok(addresses)
+    }
+}
+
+/// Extracts the `[notify]` command from the text of a `config.toml` that has an error somewhere else.
 fn notify_command_in(text: &str) -> Option<String> {
     let (file, _errors) = toml::de::DeTable::parse_recoverable(text);
     let command = file.get_ref().get("notify")?.get_ref().get("command")?;

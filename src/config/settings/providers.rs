@@ -1,4 +1,4 @@
-//! The `[providers]` and `[prices]` of `config.toml`.
+//! Parses the `[providers]` and `[prices]` tables of `config.toml`.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,22 +15,30 @@ use crate::error::{Error, ErrorContext, Result};
 
 const BUILT_IN_PRICES: &str = include_str!("../../../agents/prices/prices.toml");
 
+/// A service that serves models, such as Anthropic or a local server.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Provider {
     pub api: Api,
+    /// The provider's base URL, if `config.toml` sets one.
     pub url: Option<String>,
-    /// Absent where config says nothing of the key.
+    /// Where the API key comes from, if `config.toml` says so.
     pub key: Option<Key>,
 }
 
+/// The place where `config.toml` says that a provider's API key is.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Key {
+    /// The key is the value of this environment variable.
     Variable(String),
+    /// The key is the first line that this shell command prints.
     Command(String),
+    /// The key is the first line of this file.
     File(String),
+    /// There is no key. The agent's own login on the host is used.
     Login,
 }
 
+/// A provider's API and URL, and where its key comes from.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct ProviderTable {
@@ -42,10 +50,11 @@ pub(super) struct ProviderTable {
     login: Option<Spanned<String>>,
 }
 
-/// The developer's prices, before the built-in ones.
+/// Prices by model name. A price that the user configured takes precedence over a built-in price.
 #[derive(Debug, Clone, Default)]
 pub struct Prices(BTreeMap<String, Price>);
 
+/// Returns the providers that need no configuration. There is one for each API, with the API's name.
 pub(super) fn built_in() -> BTreeMap<String, Provider> {
     Api::ALL.map(|api| (api.to_string(), Provider { api, url: None, key: None })).into()
 }
@@ -53,46 +62,55 @@ pub(super) fn built_in() -> BTreeMap<String, Provider> {
 impl ProviderTable {
     pub(super) fn read(&self, name: &str, source: &Source) -> Result<Provider> {
         values::name("a provider's name", name)?;
-        let usual = Api::ALL.into_iter().find(|api| api.name() == name);
+        let built_in_api = Api::ALL.into_iter().find(|api| api.name() == name);
         let url = source.convert_optional(&self.url, |url| self::url(url))?;
-        let (Some(api), true) = (self.api.or(usual), url.is_some() || usual.is_some()) else {
+        // A provider that is not built in needs both an API and a URL.
+        let has_url = url.is_some() || built_in_api.is_some();
+        let Some(api) = self.api.or(built_in_api).filter(|_| has_url) else {
             return Err(Error::usage(format!("checkrein does not know the provider \"{name}\""))
                 .hint("give its url, and api = \"openai\", \"anthropic\" or \"gemini\""));
         };
         let keys = [
             source.convert_optional(&self.key_env, |name| variable(name).map(Key::Variable))?,
             source.convert_optional(&self.key_command, |line| values::filled("the command", line).map(Key::Command))?,
-            source.convert_optional(&self.key_file, |path| match path.starts_with('/') || path.starts_with("~/") {
-                true => Ok(Key::File(path.clone())),
-                false => Err(Error::usage("the path of a key must start with / or ~/").hint("write it out")),
+            source.convert_optional(&self.key_file, |path| {
+                if !path.starts_with('/') && !path.starts_with("~/") {
+                    return Err(Error::usage("the path of a key must start with / or ~/").hint("write the full path"));
+                }
+                Ok(Key::File(path.clone()))
             })?,
-            source.convert_optional(&self.login, |whose| match whose.as_str() {
+            source.convert_optional(&self.login, |login| match login.as_str() {
                 "host" => Ok(Key::Login),
-                _ => Err(Error::usage(format!("there is no login \"{whose}\"")).hint("write login = \"host\"")),
+                _ => Err(Error::usage(format!("there is no login \"{login}\"")).hint("write login = \"host\"")),
             })?,
         ];
         let mut keys = keys.into_iter().flatten();
-        match (keys.next(), keys.next()) {
-            (key, None) => Ok(Provider { api, url, key }),
-            _ => Err(Error::usage(format!("the provider \"{name}\" has more than one source for its key"))
-                .hint("keep one of key_env, key_command, key_file and login")),
+        let key = keys.next();
+        if keys.next().is_some() {
+            return Err(Error::usage(format!("the provider \"{name}\" has more than one source for its key"))
+                .hint("keep one of key_env, key_command, key_file and login"));
         }
+        Ok(Provider { api, url, key })
     }
 }
 
-/// A key pasted here by mistake must not be repeated in a message, or be stored with a task.
+/// Validates `key_env`. The error does not repeat the value, because the user may have pasted the key itself there.
+/// Such a key must not appear in a message or be stored with a task.
 fn variable(name: &str) -> Result<String> {
     values::variable(name).map_err(|_| {
         Error::usage("key_env takes the name of a variable, not the key").hint("export the key, and name that variable")
     })
 }
 
-/// Without a slash at its end.
+/// Validates a provider's base URL, and returns it without a trailing slash.
 pub fn url(text: &str) -> Result<String> {
     let is_usable = |url: &url::Url| {
         matches!(url.scheme(), "http" | "https")
             && url.has_host()
-            && (url.username(), url.password(), url.query(), url.fragment()) == ("", None, None, None)
+            && url.username().is_empty()
+            && url.password().is_none()
+            && url.query().is_none()
+            && url.fragment().is_none()
     };
     let url = url::Url::parse(text).ok().filter(is_usable);
     url.map(|url| url.as_str().trim_end_matches('/').to_owned()).ok_or_else(|| {
@@ -101,56 +119,59 @@ pub fn url(text: &str) -> Result<String> {
     })
 }
 
-/// Writes `login = "host"` for `provider`, and leaves the rest of the file as it is.
+/// Sets `login = "host"` for `provider` in `config.toml`, and leaves the rest of the file as it is.
 pub fn save_login(paths: &Paths, provider: &str) -> Result<()> {
     let path = paths.config_file();
     let text = Source::read_if_present(&path)?.map(|source| source.text().to_owned()).unwrap_or_default();
     let mut file: toml_edit::DocumentMut = text.parse().cannot("read config.toml")?;
-    let implicit = || {
+    // An implicit table gets no header line of its own unless it has keys.
+    let implicit_table = || {
         let mut table = toml_edit::Table::new();
         table.set_implicit(true);
         toml_edit::Item::Table(table)
     };
-    let tables = file.entry("providers").or_insert_with(implicit).as_table_like_mut();
-    let table = tables.and_then(|tables| tables.entry(provider).or_insert_with(implicit).as_table_like_mut());
-    table
-        .ok_or_else(|| Error::usage("providers in config.toml is not a table"))?
-        .insert("login", toml_edit::value("host"));
-    let write = || {
-        fs::create_dir_all(&paths.config).and_then(|()| crate::config::file::source::replace(&path, &file.to_string()))
-    };
-    write().cannot(format_args!("write {}", path.display()))
+    let tables = file.entry("providers").or_insert_with(implicit_table).as_table_like_mut();
+    let table = tables.and_then(|tables| tables.entry(provider).or_insert_with(implicit_table).as_table_like_mut());
+    let table = table.ok_or_else(|| Error::usage("providers in config.toml is not a table"))?;
+    table.insert("login", toml_edit::value("host"));
+    fs::create_dir_all(&paths.config)
+        .and_then(|()| crate::config::file::source::replace(&path, &file.to_string()))
+        .cannot(format_args!("write {}", path.display()))
 }
 
 impl Prices {
-    pub(super) fn read(given: &BTreeMap<String, Spanned<Price>>, source: &Source) -> Result<Self> {
-        let checked = |price: &Price| {
-            let factors = price.long.iter().flat_map(|long| [long.input, long.output]);
-            let mut all =
-                [price.input, price.output].into_iter().chain(price.cache_read).chain(price.cache_write).chain(factors);
-            match all.all(|amount| (0.0..1e9).contains(&amount)) {
-                true => Ok(price.clone()),
-                false => {
-                    Err(Error::usage("this is not a usable price").hint("give dollars for a million tokens, from 0 up"))
-                }
+    /// Validates the prices of `config.toml`. The result has no built-in prices.
+    pub(super) fn read(tables: &BTreeMap<String, Spanned<Price>>, source: &Source) -> Result<Self> {
+        let mut prices = BTreeMap::new();
+        for (model, table) in tables {
+            let price = table.get_ref();
+            let mut amounts =
+                vec![price.input, price.output, price.cache_read.unwrap_or(0.0), price.cache_write.unwrap_or(0.0)];
+            if let Some(long) = &price.long {
+                amounts.extend([long.input, long.output]);
             }
-        };
-        given
-            .iter()
-            .map(|(model, price)| Ok((model.clone(), source.convert(price, checked)?)))
-            .collect::<Result<_>>()
-            .map(Self)
+            if !amounts.iter().all(|amount| (0.0..1e9).contains(amount)) {
+                let error =
+                    Error::usage("this is not a usable price").hint("give dollars for a million tokens, from 0 up");
+                return Err(source.locate(error, table.span()));
+            }
+            prices.insert(model.clone(), price.clone());
+        }
+        Ok(Self(prices))
     }
 
-    /// For the three usual providers only: a reseller has its own prices.
+    /// Adds the built-in price of each model that has no price yet. Call this only for the three built-in providers,
+    /// because a reseller has its own prices.
     pub fn with_built_in(mut self) -> Self {
-        // The text is compiled in. A model without a price is refused under a cost budget, and never counted as free.
+        // The text is compiled in, so it parses. Even if it did not, no model would count as free: a cost budget
+        // refuses a model that has no price.
         for (model, price) in toml::from_str::<BTreeMap<String, Price>>(BUILT_IN_PRICES).unwrap_or_default() {
             self.0.entry(model).or_insert(price);
         }
         self
     }
 
+    /// Returns the price of `model`, or else the price of the same name without its date suffix.
     pub fn of(&self, model: &str) -> Option<&Price> {
         self.0.get(model).or_else(|| self.0.get(model::undated(model)))
     }

@@ -1,4 +1,4 @@
-//! The `[queue]` and `[guards]` of `config.toml`.
+//! Parses the `[queue]` and `[guards]` tables of `config.toml`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,8 +16,10 @@ use crate::policy::queue::admission::QueueRules;
 use crate::policy::queue::guards::Guards;
 
 type Text = Option<Spanned<String>>;
+/// The maximum number of tasks that may run at once, by the name of a role, an agent or a provider.
 type Slots = BTreeMap<String, Spanned<i64>>;
 
+/// Limits on how many tasks run at once, and on when a task may start.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct QueueTable {
@@ -33,6 +35,7 @@ pub struct QueueTable {
     lease: Text,
 }
 
+/// The thresholds at which alarms are raised.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct GuardsTable {
@@ -46,26 +49,29 @@ pub struct GuardsTable {
 
 impl QueueTable {
     pub fn read(&self, source: &Source) -> Result<QueueRules> {
-        let (usual, slots) = (QueueRules::default(), |count: &i64| number(*count, 1, "slots"));
-        let each = |given: &Slots| {
+        let defaults = QueueRules::default();
+        let slots = |count: &i64| number(*count, 1, "slots");
+        let slots_by_name = |given: &Slots| {
             given.iter().map(|(name, count)| Ok((name.clone(), source.convert(count, slots)?))).collect::<Result<_>>()
         };
         let lease = |text: &String| match values::duration(text)? {
             lease if lease >= Duration::from_secs(1) => Ok(lease),
-            _ => Err(Error::usage("so short a lease would end healthy runs").hint("give a second or more")),
+            _ => Err(Error::usage("a lease this short would end healthy runs").hint("give a second or more")),
         };
         Ok(QueueRules {
-            slots: source.convert_optional(&self.slots, slots)?.unwrap_or(usual.slots),
-            roles: each(&self.roles)?,
-            agents: each(&self.agents)?,
-            providers: each(&self.providers)?,
+            slots: source.convert_optional(&self.slots, slots)?.unwrap_or(defaults.slots),
+            roles: slots_by_name(&self.roles)?,
+            agents: slots_by_name(&self.agents)?,
+            providers: slots_by_name(&self.providers)?,
             free_memory: source
                 .convert_optional(&self.free_memory, |text| values::memory(text))?
-                .unwrap_or(usual.free_memory),
-            free_disk: source.convert_optional(&self.free_disk, |text| values::size(text))?.unwrap_or(usual.free_disk),
+                .unwrap_or(defaults.free_memory),
+            free_disk: source
+                .convert_optional(&self.free_disk, |text| values::size(text))?
+                .unwrap_or(defaults.free_disk),
             daily_cost: source.convert_optional(&self.daily_cost, budget::dollars)?,
-            backoff: source.convert_optional(&self.backoff, |text| values::duration(text))?.unwrap_or(usual.backoff),
-            lease: source.convert_optional(&self.lease, lease)?.unwrap_or(usual.lease),
+            backoff: source.convert_optional(&self.backoff, |text| values::duration(text))?.unwrap_or(defaults.backoff),
+            lease: source.convert_optional(&self.lease, lease)?.unwrap_or(defaults.lease),
             config_error: None,
         })
     }
@@ -73,26 +79,27 @@ impl QueueTable {
 
 impl GuardsTable {
     pub fn read(&self, source: &Source) -> Result<Guards> {
-        let usual = Guards::default();
-        let time = |given: &Text, usual| {
-            Result::Ok(source.convert_optional(given, |text| values::limit(text))?.unwrap_or(usual))
+        let defaults = Guards::default();
+        let time = |given: &Text, default: Duration| -> Result<Duration> {
+            Ok(source.convert_optional(given, |text| values::limit(text))?.unwrap_or(default))
         };
         Ok(Guards {
-            stalled: time(&self.stalled, usual.stalled)?,
-            silent: time(&self.silent, usual.silent)?,
-            gate: time(&self.gate, usual.gate)?,
-            review: time(&self.review, usual.review)?,
+            stalled: time(&self.stalled, defaults.stalled)?,
+            silent: time(&self.silent, defaults.silent)?,
+            gate: time(&self.gate, defaults.gate)?,
+            review: time(&self.review, defaults.review)?,
             same_failure: source
                 .convert_optional(&self.same_failure, |count| number(*count, 2, "tasks"))?
-                .unwrap_or(usual.same_failure),
-            disk: source.convert_optional(&self.disk, |text| values::size(text))?.unwrap_or(usual.disk),
+                .unwrap_or(defaults.same_failure),
+            disk: source.convert_optional(&self.disk, |text| values::size(text))?.unwrap_or(defaults.disk),
         })
     }
 }
 
-fn number(count: i64, least: usize, of: &str) -> Result<usize> {
-    let usable = usize::try_from(count).ok().filter(|count| (least..=1000).contains(count));
+/// Checks that `count` is between `min` and 1000. `noun` says in the error message what is being counted.
+fn number(count: i64, min: usize, noun: &str) -> Result<usize> {
+    let usable = usize::try_from(count).ok().filter(|count| (min..=1000).contains(count));
     usable.ok_or_else(|| {
-        Error::usage(format!("there cannot be {count} {of} here")).hint(format!("give a number from {least} to 1000"))
+        Error::usage(format!("there cannot be {count} {noun} here")).hint(format!("give a number from {min} to 1000"))
     })
 }

@@ -1,4 +1,6 @@
-//! Task files, and the flags that stand in for one.
+//! Builds a validated task from a task file, command-line flags and the project's defaults.
+//!
+//! A flag takes precedence over the task file, and the task file over `.checkrein/project.toml`.
 
 pub mod tables;
 
@@ -23,7 +25,8 @@ use crate::domain::{model, text};
 use crate::error::{Error, Result};
 use tables::{CheckTable, DeliverTable, ServiceTable, actions, checks, deliverables, reviewers, services};
 
-/// A valid task that is not queued yet. With neither a command nor an agent, it is for the default agent.
+/// A validated task that has not been queued yet. If its spec has neither a command nor an agent, the default agent
+/// runs it.
 #[derive(Debug, Clone)]
 pub struct Draft {
     pub naming: Naming,
@@ -32,32 +35,41 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// What is valid, and yet unlikely to end as its author hopes.
+    /// Returns warnings about settings that are valid, but that probably do not do what their author expects.
     pub fn warnings(&self) -> Vec<String> {
         let is_checked = self.spec.is_checked();
-        let doubt = |name: &String| match self.role.actions.get(name)? {
-            action if action.when == When::Verified && !is_checked => Some(format!(
-                "the action {name} waits for verified work, and the task has no check or file to deliver, so it will never run"
-            )),
-            action if action.confirm.is_none() => Some(format!(
-                "the action {name} has no `confirm`, so it is delivered only once you say so with `checkrein resolve`"
-            )),
-            _ => None,
-        };
-        self.spec.actions.iter().filter_map(doubt).collect()
+        let mut warnings = Vec::new();
+        for name in &self.spec.actions {
+            let Some(action) = self.role.actions.get(name) else { continue };
+            if action.when == When::Verified && !is_checked {
+                warnings.push(format!(
+    "the action {name} waits for verified work, and the task has no check or file to deliver, so it will never run"
+        ));
+            } else if action.confirm.is_none() {
+                warnings.push(format!(
+    "the action {name} has no `confirm`, so it is delivered only once you say so with `checkrein resolve`"
+        ));
+            }
+        }
+        warnings
     }
 }
 
+/// The id that a new task should get, and where the id came from. The origin decides what happens if the id is taken.
 #[derive(Debug, Clone)]
 pub enum Naming {
+    /// The user chose the id. A different task with the same id is refused.
     Given(String),
-    /// Numbered if another task has the name. The same file added again is still the same task.
+    /// The id is the task file's name. A number is added if a different task has that id. Adding the same file again
+    /// adds no task.
     AfterFile(String),
-    /// Numbered if the name is taken: a command given twice runs twice.
+    /// The id was generated from the goal or the command. A number is added if the id is taken, so a command that is
+    /// added twice runs twice.
     Fresh(String),
 }
 
-/// What the command line says. Beside a file, single values replace the file's and lists add to them.
+/// The task settings that were given on the command line. A single value replaces the task file's value, and a list is
+/// added to the task file's list.
 #[derive(Debug, Clone, Default)]
 pub struct Flags {
     pub id: Option<String>,
@@ -79,10 +91,11 @@ pub struct Flags {
     pub command: Vec<String>,
     pub from: Option<String>,
     pub features: Option<String>,
-    /// For a session: what the agent is given beside its usual arguments.
+    /// The extra arguments to pass to the agent's program. Only `checkrein open` sets this field.
     pub open: Option<Vec<String>>,
 }
 
+/// A task file, or the project's defaults in `.checkrein/project.toml`.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct TaskFile {
@@ -113,110 +126,147 @@ pub(super) struct TaskFile {
     service: Option<Vec<Spanned<ServiceTable>>>,
 }
 
+/// Builds a task from the task file at `path`.
 pub fn from_file(path: &Path, flags: &Flags, library: &Library) -> Result<Draft> {
     from_source(&Source::read(path)?, flags, library)
 }
 
+/// Builds a task from the text of a task file. The file's name is the default id.
 pub fn from_source(source: &Source, flags: &Flags, library: &Library) -> Result<Draft> {
     let stem = Path::new(source.name()).file_stem().unwrap_or_default().to_string_lossy();
     let name = values::name("an id", &stem).unwrap_or_else(|_| values::slug(&stem));
-    Layers::read(source, library.project_files.trusted(DEFAULTS))?.assemble(flags, library, Some(name))
+    TaskLayers::read(source, library.project_files.trusted(DEFAULTS))?.assemble(flags, library, Some(name))
 }
 
+/// Builds a task that has no task file.
 pub fn from_flags(flags: &Flags, library: &Library) -> Result<Draft> {
-    Layers::read(&Source::new("", ""), library.project_files.trusted(DEFAULTS))?.assemble(flags, library, None)
+    TaskLayers::read(&Source::new("", ""), library.project_files.trusted(DEFAULTS))?.assemble(flags, library, None)
 }
 
-/// Whether `project.toml` gives a valid task, once that has a goal.
+/// Validates `project.toml`, by building a task from it with a placeholder goal.
 pub fn check_defaults(defaults: &Source, library: &Library) -> Result<()> {
     let flags = Flags { goal: Some("any".into()), ..Flags::default() };
-    Layers::read(&Source::new("", ""), Some(defaults))?.assemble(&flags, library, None).map(drop)
+    TaskLayers::read(&Source::new("", ""), Some(defaults))?.assemble(&flags, library, None).map(drop)
 }
 
-/// A task's own file, and the project's defaults for each key that it leaves out.
-struct Layers([(Source, TaskFile); 2]);
+/// A parsed task file, with the text that it was parsed from.
+struct ParsedTaskFile {
+    source: Source,
+    file: TaskFile,
+}
 
-impl Layers {
-    fn read(own: &Source, defaults: Option<&Source>) -> Result<Self> {
+/// A task's own file, and the project's defaults that fill in each key that the task leaves out.
+struct TaskLayers {
+    task: ParsedTaskFile,
+    defaults: ParsedTaskFile,
+}
+
+impl TaskLayers {
+    fn read(task: &Source, defaults: Option<&Source>) -> Result<Self> {
+        let task = ParsedTaskFile { source: task.clone(), file: task.parse()? };
         let defaults = defaults.cloned().unwrap_or_else(|| Source::new("", ""));
-        let (own_file, default_file): (TaskFile, TaskFile) = (own.parse()?, defaults.parse()?);
-        defaults.convert_optional::<_, ()>(&default_file.id, |_| {
-            Err(Error::usage("every task cannot have the same id").hint("remove it"))
-        })?;
-        Ok(Self([(own.clone(), own_file), (defaults, default_file)]))
+        let defaults = ParsedTaskFile { file: defaults.parse()?, source: defaults };
+        if let Some(id) = &defaults.file.id {
+            let error = Error::usage("the project's defaults cannot set an id, because each task needs its own")
+                .hint("remove it");
+            return Err(defaults.source.locate(error, id.span()));
+        }
+        Ok(Self { task, defaults })
     }
 
-    fn plain<T>(&self, key: impl Fn(&TaskFile) -> Option<T>) -> Option<T> {
-        self.0.iter().find_map(|(_, file)| key(file))
+    /// Returns the task's file if it satisfies `has_key`, else the defaults if they do.
+    fn first_with(&self, has_key: impl Fn(&TaskFile) -> bool) -> Option<&ParsedTaskFile> {
+        [&self.task, &self.defaults].into_iter().find(|layer| has_key(&layer.file))
     }
 
-    fn get<T, U>(
+    /// Returns the value of a key that needs no validation beyond its type.
+    fn value<T>(&self, key: impl Fn(&TaskFile) -> Option<T>) -> Option<T> {
+        key(&self.task.file).or_else(|| key(&self.defaults.file))
+    }
+
+    /// Returns the value of a key after passing it through `parse`. An error points to the file that has the key.
+    fn parsed<T, U>(
         &self,
         key: fn(&TaskFile) -> &Option<Spanned<T>>,
-        read: impl FnOnce(&T) -> Result<U>,
+        parse: impl FnOnce(&T) -> Result<U>,
     ) -> Result<Option<U>> {
-        let found = self.0.iter().find(|(_, file)| key(file).is_some());
-        found.map_or(Ok(None), |(source, file)| source.convert_optional(key(file), read))
+        match self.first_with(|file| key(file).is_some()) {
+            Some(layer) => layer.source.convert_optional(key(&layer.file), parse),
+            None => Ok(None),
+        }
     }
 
-    /// The flag's value if there is one, else a file's.
-    fn text<U>(
+    /// Parses the flag's value if the flag was given, and otherwise the key's value.
+    fn flag_or_key<U>(
         &self,
         flag: &Option<String>,
         key: fn(&TaskFile) -> &Option<Spanned<String>>,
-        read: impl Fn(&str) -> Result<U>,
+        parse: impl Fn(&str) -> Result<U>,
     ) -> Result<Option<U>> {
-        flag.as_ref().map_or_else(|| self.get(key, |text| read(text)), |flag| read(flag).map(Some))
+        match flag {
+            Some(text) => parse(text).map(Some),
+            None => self.parsed(key, |text| parse(text)),
+        }
     }
 
-    /// The project's list counts only for a task that gives none, in its file or by flags.
-    fn list<T>(&self, flags: &[String], key: fn(&TaskFile) -> &Option<Vec<T>>) -> (&Source, &[T]) {
-        let (source, file) = &self.0[usize::from(flags.is_empty() && key(&self.0[0].1).is_none())];
-        (source, key(file).as_deref().unwrap_or_default())
+    /// Returns a list of tables, such as `[[check]]`, with the file that it is in. The project's list is used only if the
+    /// task gives no list of its own, either in its file or through `flags`.
+    fn tables<T>(&self, flags: &[String], key: fn(&TaskFile) -> &Option<Vec<T>>) -> (&Source, &[T]) {
+        let has_own_list = !flags.is_empty() || key(&self.task.file).is_some();
+        let layer = if has_own_list { &self.task } else { &self.defaults };
+        (&layer.source, key(&layer.file).as_deref().unwrap_or_default())
     }
 
-    /// A file's list, and then the flags'.
-    fn names(
+    /// Returns the strings of a key followed by those of `flags`, each passed through `parse`.
+    fn joined_list(
         &self,
         flags: &[String],
         key: fn(&TaskFile) -> &Option<Spanned<OneOrMany>>,
-        read: fn(&str) -> Result<String>,
+        parse: fn(&str) -> Result<String>,
     ) -> Result<Vec<String>> {
-        let all = |names: &[String]| names.iter().map(|name| read(name)).collect::<Result<Vec<_>>>();
-        Ok([self.get(key, |names| all(names.all()))?.unwrap_or_default(), all(flags)?].concat())
+        let parse_all = |texts: &[String]| texts.iter().map(|text| parse(text)).collect::<Result<Vec<_>>>();
+        let mut list = self.parsed(key, |texts| parse_all(texts.all()))?.unwrap_or_default();
+        list.extend(parse_all(flags)?);
+        Ok(list)
     }
 
-    /// A command or an agent, from the first of the flags, the file and the defaults that has either.
-    fn worker(&self, flags: &Flags, library: &Library) -> Result<(Option<TaskCommand>, Option<String>)> {
-        let known = |name: &String| {
+    /// Returns the task's command or its agent's name, never both. The flags are tried first, then the task's file, then
+    /// the defaults. The first of them that names either one decides.
+    fn command_or_agent(&self, flags: &Flags, library: &Library) -> Result<(Option<TaskCommand>, Option<String>)> {
+        let validate_agent = |name: &String| {
             let name = agent::proper_name(library, name);
             agent::load(library, name).map(|_| name.to_owned())
         };
-        let both = || Error::usage("a task has an agent or a command, not both").hint("remove one of them");
+        let has_both = || Error::usage("a task has an agent or a command, not both").hint("remove one of them");
         match (&flags.command[..], &flags.agent) {
             ([], None) => {}
-            ([], Some(name)) => return Ok((None, Some(known(name)?))),
-            (words, None) => return Ok((Some(launch(&TaskCommand::Words(words.to_vec()))?), None)),
-            _ => return Err(both()),
+            ([], Some(name)) => return Ok((None, Some(validate_agent(name)?))),
+            (words, None) => return Ok((Some(validate_command(&TaskCommand::Words(words.to_vec()))?), None)),
+            _ => return Err(has_both()),
         }
-        match self.0.iter().find(|(_, file)| file.command.is_some() || file.agent.is_some()) {
-            Some((source, TaskFile { command: Some(_), agent: Some(agent), .. })) => {
-                Err(source.locate(both(), agent.span()))
-            }
-            Some((source, file)) => {
-                Ok((source.convert_optional(&file.command, launch)?, source.convert_optional(&file.agent, known)?))
-            }
-            None => Ok((None, None)),
+        let Some(ParsedTaskFile { source, file }) =
+            self.first_with(|file| file.command.is_some() || file.agent.is_some())
+        else {
+            return Ok((None, None));
+        };
+        if file.command.is_some()
+            && let Some(agent) = &file.agent
+        {
+            return Err(source.locate(has_both(), agent.span()));
         }
+        let command = source.convert_optional(&file.command, validate_command)?;
+        let agent = source.convert_optional(&file.agent, validate_agent)?;
+        Ok((command, agent))
     }
 
+    /// Merges the flags and both files into a task. `file_name` is the default id, or `None` if there is no task file.
     fn assemble(&self, flags: &Flags, library: &Library, file_name: Option<String>) -> Result<Draft> {
-        let filled = |what: &'static str| move |text: &str| values::filled(what, text);
-        let id = self.text(&flags.id, |file| &file.id, |id| values::name("an id", id))?;
-        let (command, agent) = self.worker(flags, library)?;
-        let goal = self.text(&flags.goal, |file| &file.goal, filled("the goal"))?;
+        let non_blank = |what: &'static str| move |text: &str| values::filled(what, text);
+        let id = self.flag_or_key(&flags.id, |file| &file.id, |id| values::name("an id", id))?;
+        let (command, agent) = self.command_or_agent(flags, library)?;
+        let goal = self.flag_or_key(&flags.goal, |file| &file.goal, non_blank("the goal"))?;
         let interactive =
-            flags.interactive || flags.open.is_some() || self.plain(|file| file.interactive).unwrap_or(false);
+            flags.interactive || flags.open.is_some() || self.value(|file| file.interactive).unwrap_or(false);
         if command.is_none() && goal.is_none() && !interactive {
             let error = Error::usage(if agent.is_some() {
                 "the task has no goal"
@@ -224,58 +274,54 @@ impl Layers {
                 "the task has no goal and no command"
             });
             return Err(match file_name {
-                Some(_) => {
-                    self.0[0].0.locate(error.hint("add goal = \"…\" or command = \"…\" above the first [table]"), 0..0)
-                }
+                Some(_) => self
+                    .task
+                    .source
+                    .locate(error.hint("add goal = \"…\" or command = \"…\" above the first [table]"), 0..0),
                 None => error.hint("give a task file, or --goal TEXT for an agent, or end with -- and a command"),
             });
         }
-        let role = match self.text(&flags.role, |file| &file.role, |name| role::load(library, name))? {
+        let role = match self.flag_or_key(&flags.role, |file| &file.role, |name| role::load(library, name))? {
             Some(role) => role,
             None => role::load(library, role::DEFAULT)?,
         };
-        let usual_report = if command.is_some() || goal.is_none() { Reporting::ExitCode } else { Reporting::Required };
-        let [own_budget, default_budget] =
-            self.0.each_ref().map(|(source, file)| file.budget.within(source, role.budget));
+        let default_report =
+            if command.is_some() || goal.is_none() { Reporting::ExitCode } else { Reporting::Required };
+        let task_budget = self.task.file.budget.within(&self.task.source, role.budget);
+        let default_budget = self.defaults.file.budget.within(&self.defaults.source, role.budget);
 
         let mut spec = TaskSpec {
-            features: self.text(&flags.features, |file| &file.features, list_path)?,
+            features: self.flag_or_key(&flags.features, |file| &file.features, list_path)?,
             open: false,
             arguments: Vec::new(),
-            from: self.text(&flags.from, |file| &file.from, filled("from"))?,
-            services: services(self.list(&[], |file| &file.service))?,
+            from: self.flag_or_key(&flags.from, |file| &file.from, non_blank("from"))?,
+            services: services(self.tables(&[], |file| &file.service))?,
             goal,
             agent,
             interactive,
-            provider: self.text(
+            provider: self.flag_or_key(
                 &flags.provider,
                 |file| &file.provider,
                 |name| values::name("a provider's name", name),
             )?,
-            model: self.text(&flags.model, |file| &file.model, |name| model(name, &role))?,
-            stop_when: self.text(&None, |file| &file.stop_when, filled("stop_when"))?,
-            inputs: self.get(|file| &file.inputs, inputs)?.unwrap_or_default(),
-            audience: self.text(&None, |file| &file.audience, filled("audience"))?,
+            model: self.flag_or_key(&flags.model, |file| &file.model, |name| model(name, &role))?,
+            stop_when: self.flag_or_key(&None, |file| &file.stop_when, non_blank("stop_when"))?,
+            inputs: self.parsed(|file| &file.inputs, inputs)?.unwrap_or_default(),
+            audience: self.flag_or_key(&None, |file| &file.audience, non_blank("audience"))?,
             role: role.name.clone(),
-            report: flags.report.or(self.plain(|file| file.report)).unwrap_or(usual_report),
-            priority: flags.priority.or(self.plain(|file| file.priority)).unwrap_or(0),
-            after: self.names(&flags.after, |file| &file.after, |id| values::name("a task's id", id))?,
-            claims: self.names(&flags.claims, |file| &file.claims, claim)?,
-            every: self.get(|file| &file.every, |text| period(text))?,
-            setup: self.text(&flags.setup, |file| &file.setup, filled("setup"))?,
-            attempts: flags
-                .attempts
-                .as_ref()
-                .map(attempts)
-                .transpose()?
-                .or(self.get(|file| &file.attempts, attempts)?)
-                .unwrap_or(1),
-            apply: flags.apply.or(self.plain(|file| file.apply)).unwrap_or(ApplyMode::Ask),
-            budget: own_budget?.or(default_budget?),
-            deliver: deliverables(self.list(&flags.deliver, |file| &file.deliver), flags)?,
-            actions: actions(self.list(&flags.deliver, |file| &file.deliver), &role)?,
-            checks: checks(self.list(&flags.checks, |file| &file.check), flags)?,
-            reviewers: reviewers(self.list(&flags.checks, |file| &file.check), library)?,
+            report: flags.report.or(self.value(|file| file.report)).unwrap_or(default_report),
+            priority: flags.priority.or(self.value(|file| file.priority)).unwrap_or(0),
+            after: self.joined_list(&flags.after, |file| &file.after, |id| values::name("a task's id", id))?,
+            claims: self.joined_list(&flags.claims, |file| &file.claims, claim)?,
+            every: self.parsed(|file| &file.every, |text| period(text))?,
+            setup: self.flag_or_key(&flags.setup, |file| &file.setup, non_blank("setup"))?,
+            attempts: self.attempts(flags)?,
+            apply: flags.apply.or(self.value(|file| file.apply)).unwrap_or(ApplyMode::Ask),
+            budget: task_budget?.or(default_budget?),
+            deliver: deliverables(self.tables(&flags.deliver, |file| &file.deliver), flags)?,
+            actions: actions(self.tables(&flags.deliver, |file| &file.deliver), &role)?,
+            checks: checks(self.tables(&flags.checks, |file| &file.check), flags)?,
+            reviewers: reviewers(self.tables(&flags.checks, |file| &file.check), library)?,
             command,
         };
         if let Some(arguments) = &flags.open {
@@ -290,10 +336,18 @@ impl Layers {
         };
         Ok(Draft { naming, spec, role })
     }
+
+    /// Returns the number of attempts. A bad number in a file is an error even if a flag overrides it.
+    fn attempts(&self, flags: &Flags) -> Result<u32> {
+        let from_flag = flags.attempts.as_ref().map(validate_attempts).transpose()?;
+        let from_file = self.parsed(|file| &file.attempts, validate_attempts)?;
+        Ok(from_flag.or(from_file).unwrap_or(1))
+    }
 }
 
-/// Of the project's defaults, a session keeps those that say how work is set up, checked and applied.
-fn session(usual: TaskSpec, arguments: &[String]) -> Result<TaskSpec> {
+/// Adapts a spec for `checkrein open`. Of the project's defaults, an opened agent keeps only those that say how its
+/// work is set up, checked and applied.
+fn session(spec: TaskSpec, arguments: &[String]) -> Result<TaskSpec> {
     Ok(TaskSpec {
         open: true,
         arguments: arguments.iter().map(|word| values::argument("an argument", word)).collect::<Result<_>>()?,
@@ -308,82 +362,97 @@ fn session(usual: TaskSpec, arguments: &[String]) -> Result<TaskSpec> {
         inputs: Vec::new(),
         deliver: Vec::new(),
         actions: Vec::new(),
-        ..usual
+        ..spec
     })
 }
 
-/// A round's report gives the next one its first step, so there must be one.
+/// Adapts a spec for a long task. A report is always required, because each round's report gives the next round its
+/// first step.
 fn in_rounds(spec: TaskSpec, role: &Role) -> Result<TaskSpec> {
     if spec.interactive {
         return Err(Error::usage("a long task cannot be interactive").hint("remove `features`, or `interactive`"));
     }
     let limits = spec.budget.or(role.budget);
-    let (rounds, idle_rounds) = (limits.rounds.or(Some(USUAL_ROUNDS)), limits.idle_rounds.or(Some(USUAL_IDLE_ROUNDS)));
+    let rounds = limits.rounds.or(Some(USUAL_ROUNDS));
+    let idle_rounds = limits.idle_rounds.or(Some(USUAL_IDLE_ROUNDS));
     Ok(TaskSpec { report: Reporting::Required, budget: Budget { rounds, idle_rounds, ..spec.budget }, ..spec })
 }
 
+/// Validates the path of a long task's feature list.
 fn list_path(given: &str) -> Result<String> {
     let path = values::filled("features", given)?.trim_start_matches("./").to_owned();
-    let is_odd = |part: &str| matches!(part, "" | "." | ".." | "~" | ".git" | ".checkrein" | "init.sh" | "progress.md");
-    match path.split('/').any(is_odd) {
-        true => Err(Error::usage(format!("\"{given}\" cannot be the list of features"))
-            .hint("give a path from the project's root, such as \"feature_list.json\"")),
-        false => Ok(path),
+    let is_forbidden =
+        |part: &str| matches!(part, "" | "." | ".." | "~" | ".git" | ".checkrein" | "init.sh" | "progress.md");
+    if path.split('/').any(is_forbidden) {
+        return Err(Error::usage(format!("\"{given}\" cannot be the list of features"))
+            .hint("give a path from the project's root, such as \"feature_list.json\""));
     }
+    Ok(path)
 }
 
-fn launch(command: &TaskCommand) -> Result<TaskCommand> {
+/// Checks that the kernel would accept `command` as a program's arguments.
+fn validate_command(command: &TaskCommand) -> Result<TaskCommand> {
     let words = match command {
         TaskCommand::Shell(line) => std::slice::from_ref(line),
         TaskCommand::Words(words) => words,
     };
     values::filled("the command", words.first().map_or("", String::as_str))?;
-    words.iter().try_for_each(|word| values::argument("a word of the command", word).map(drop))?;
-    // With the usual stack the kernel takes 2 MiB, of words, their addresses and the variables.
-    if words.iter().map(|word| word.len() + 9).sum::<usize>() > 1 << 20 {
+    for word in words {
+        values::argument("a word of the command", word)?;
+    }
+    // With the default stack size, the kernel allows 2 MiB for arguments and variables together. Each word also takes
+    // an 8-byte pointer and a terminating NUL.
+    let total_bytes: usize = words.iter().map(|word| word.len() + 9).sum();
+    if total_bytes > 1 << 20 {
         return Err(Error::usage("the command's words come to more than 1 MiB")
             .hint("keep them in a file of the project, and name that file"));
     }
     Ok(command.clone())
 }
 
+/// Validates `inputs`, which reach the agent joined into one environment variable.
 fn inputs(inputs: &OneOrMany) -> Result<Vec<String>> {
     values::argument("inputs", &inputs.all().join("\n"))?;
     Ok(inputs.all().to_vec())
 }
 
+/// Validates a model's name, and checks that `role` allows the model.
 fn model(name: &str, role: &Role) -> Result<String> {
     let name = values::model(name)?;
     let allowed: Vec<&str> = role.models.iter().map(|rule| rule.text.as_str()).collect();
-    match allowed.is_empty() || allowed.iter().any(|rule| model::names(rule, &name)) {
-        true => Ok(name),
-        false => Err(Error::usage(format!("the role {} does not allow the model {name}", role.name))
-            .hint(format!("choose from: {}", allowed.join(", ")))),
+    if !allowed.is_empty() && !allowed.iter().any(|rule| model::names(rule, &name)) {
+        return Err(Error::usage(format!("the role {} does not allow the model {name}", role.name))
+            .hint(format!("choose from: {}", allowed.join(", "))));
     }
+    Ok(name)
 }
 
-fn attempts(number: &i64) -> Result<u32> {
+fn validate_attempts(number: &i64) -> Result<u32> {
     u32::try_from(*number).ok().filter(|number| (1..=100).contains(number)).ok_or_else(|| {
         Error::usage(format!("a task cannot have {number} attempts")).hint("give a number from 1 to 100")
     })
 }
 
+/// Validates one claim, which is a path or glob inside the project, or a name such as `db:staging`.
 fn claim(given: &str) -> Result<String> {
     let text = values::filled("the claim", given)?;
     let text = text.trim();
     let is_outside = text.starts_with(['/', '~']) || text.split('/').any(|part| part == "..");
-    let fix = match () {
-        () if text.contains(',') && !text.contains('{') => "give each claim by itself",
-        () if is_outside || text.len() > 1000 || text.starts_with('!') || text.ends_with(':') => {
-            "give a path or glob from the project's root, such as \"src/**\", or a name such as \"db:staging\""
-        }
-        () => return Ok(text.into()),
+    let fix = if text.contains(',') && !text.contains('{') {
+        "give each claim by itself"
+    } else if is_outside || text.len() > 1000 || text.starts_with('!') || text.ends_with(':') {
+        "give a path or glob from the project's root, such as \"src/**\", or a name such as \"db:staging\""
+    } else {
+        return Ok(text.into());
     };
     Err(Error::usage(format!("\"{}\" cannot be a claim", text::shorten(text, 100))).hint(fix))
 }
 
+/// Parses `every`, the period of a repeating task.
 fn period(text: &str) -> Result<Duration> {
-    Some(values::duration(text)?)
-        .filter(|period| period.as_secs() > 0)
-        .ok_or_else(|| Error::usage("that is too often").hint("give a second or more"))
+    let period = values::duration(text)?;
+    if period.as_secs() == 0 {
+        return Err(Error::usage("a task cannot repeat that often").hint("give a second or more"));
+    }
+    Ok(period)
 }

@@ -1,4 +1,6 @@
-//! The lists of tables in a task file: deliverables, checks and services.
+//! Parses the repeatable tables of a task file: `[[deliver]]`, `[[check]]` and `[[service]]`.
+//!
+//! Each function takes the tables together with the file that they are in, so that an error can point to its line.
 
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ use crate::policy::deliver::DeliverPattern;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Something that the run must produce: a file that it adds or changes, or an action that it performs.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct DeliverTable {
@@ -29,6 +32,7 @@ pub struct DeliverTable {
     contains: Option<Spanned<String>>,
 }
 
+/// A shell command that must exit 0 for the change to be verified, or a role that reviews the change.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct CheckTable {
@@ -40,6 +44,7 @@ pub struct CheckTable {
     optional: bool,
 }
 
+/// A server that runs beside the agent, and again beside the checks.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct ServiceTable {
@@ -49,90 +54,122 @@ pub struct ServiceTable {
     timeout: Option<Spanned<String>>,
 }
 
+/// Returns the names of the actions that the task must deliver. Also checks that each table has a path or an action.
 pub fn actions((source, tables): (&Source, &[Spanned<DeliverTable>]), role: &Role) -> Result<Vec<String>> {
-    let known = |name: &String| match role.actions.contains_key(name) {
-        true => Ok(name.clone()),
-        false => Err(Error::usage(format!("the role {} has no action \"{name}\"", role.name))
+    let validate_action = |name: &String| {
+        if role.actions.contains_key(name) {
+            return Ok(name.clone());
+        }
+        Err(Error::usage(format!("the role {} has no action \"{name}\"", role.name))
             .suggest(name, &role.actions.keys().collect::<Vec<_>>())
-            .hint("a role names its actions in [actions.NAME] tables")),
+            .hint("a role names its actions in [actions.NAME] tables"))
     };
-    let named = tables.iter().map(|table| {
-        source.convert(table, |it| match (&it.path, &it.action, &it.contains) {
-            (Some(_), None, _) | (None, Some(_), None) => source.convert_optional(&it.action, known),
-            _ => Err(Error::usage("a deliverable is either a file or an action")
-                .hint("give it path = \"…\", or action = \"…\" alone")),
-        })
-    });
-    named.filter_map(Result::transpose).collect()
+    let mut actions = Vec::new();
+    for table in tables {
+        match table.get_ref() {
+            DeliverTable { path: Some(_), action: None, .. } => {}
+            DeliverTable { path: None, action: Some(action), contains: None } => {
+                actions.push(source.convert(action, validate_action)?)
+            }
+            _ => {
+                let error = Error::usage("a deliverable is either a file or an action")
+                    .hint("give it path = \"…\", or action = \"…\" alone");
+                return Err(source.locate(error, table.span()));
+            }
+        }
+    }
+    Ok(actions)
 }
 
+/// Returns the files that the task must deliver: first those of the tables, then those of `--deliver`.
 pub fn deliverables((source, tables): (&Source, &[Spanned<DeliverTable>]), flags: &Flags) -> Result<Vec<Deliverable>> {
-    let path = |path: &String| match DeliverPattern::parse(path) {
+    let validate_path = |path: &String| match DeliverPattern::parse(path) {
         Ok(_) => Ok(path.clone()),
         Err(why) => Err(Error::usage(format!("\"{path}\" cannot be a deliverable: {why}"))
             .hint("give a path or glob from the project's root, such as \"docs/*.md\"")),
     };
-    let in_file = tables
-        .iter()
-        .filter_map(|table| Some((table.get_ref().path.as_ref()?, &table.get_ref().contains)))
-        .map(|(given, contains)| {
-            let contains = source.convert_optional(contains, |text| values::filled("contains", text))?;
-            Ok(Deliverable { path: source.convert(given, path)?, contains })
-        });
-    in_file.chain(flags.deliver.iter().map(|flag| Ok(Deliverable { path: path(flag)?, contains: None }))).collect()
+    let mut deliverables = Vec::new();
+    for table in tables.iter().map(Spanned::get_ref) {
+        let Some(path) = &table.path else { continue };
+        let contains = source.convert_optional(&table.contains, |text| values::filled("contains", text))?;
+        deliverables.push(Deliverable { path: source.convert(path, validate_path)?, contains });
+    }
+    for path in &flags.deliver {
+        deliverables.push(Deliverable { path: validate_path(path)?, contains: None });
+    }
+    Ok(deliverables)
 }
 
+/// Returns the reviewers that the `[[check]]` tables name. Also checks that each table has either `run` or `review`.
 pub fn reviewers((source, tables): (&Source, &[Spanned<CheckTable>]), library: &Library) -> Result<Vec<Reviewer>> {
-    let read = |table: &CheckTable| match (&table.run, &table.review) {
-        (Some(_), None) => Ok(None),
-        (None, Some(review)) => {
-            let role = source.convert(review, |name| role::load(library, name))?;
-            let name = source.convert_optional(&table.name, |name| values::filled("the name", name))?;
-            Ok(Some(Reviewer { name: name.unwrap_or_else(|| role.name.clone()), role }))
+    let mut reviewers = Vec::new();
+    for table in tables {
+        match table.get_ref() {
+            CheckTable { run: Some(_), review: None, .. } => {}
+            CheckTable { run: None, review: Some(role), name, .. } => {
+                let role = source.convert(role, |role| role::load(library, role))?;
+                let name = source.convert_optional(name, |name| values::filled("the name", name))?;
+                reviewers.push(Reviewer { name: name.unwrap_or_else(|| role.name.clone()), role });
+            }
+            _ => {
+                let error = Error::usage("a check is either a command or a review")
+                    .hint("give it run = \"…\", or review = \"reviewer\"");
+                return Err(source.locate(error, table.span()));
+            }
         }
-        _ => Err(Error::usage("a check is either a command or a review")
-            .hint("give it run = \"…\", or review = \"reviewer\"")),
-    };
-    tables.iter().filter_map(|table| source.convert(table, read).transpose()).collect()
+    }
+    Ok(reviewers)
 }
 
+/// Returns the checks that run a command: first those of the tables, then those of `--check`.
 pub fn checks((source, tables): (&Source, &[Spanned<CheckTable>]), flags: &Flags) -> Result<Vec<Check>> {
-    let plain = |run: &String| {
+    let with_defaults = |run: &String| {
         let run = values::filled("the check", run)?;
         Ok(Check { name: text::shorten(run.trim(), 200), run, timeout: CHECK_TIMEOUT, optional: false })
     };
-    let in_file = tables.iter().map(Spanned::get_ref).filter_map(|table| Some((table, table.run.as_ref()?))).map(
-        |(table, run)| {
-            let check = source.convert(run, plain)?;
-            Ok(Check {
-                name: source
-                    .convert_optional(&table.name, |name| values::filled("the name", name))?
-                    .unwrap_or(check.name),
-                timeout: source.convert_optional(&table.timeout, |text| values::limit(text))?.unwrap_or(check.timeout),
-                optional: table.optional,
-                run: check.run,
-            })
-        },
-    );
-    in_file.chain(flags.checks.iter().map(plain)).collect()
+    let mut checks = Vec::new();
+    for table in tables.iter().map(Spanned::get_ref) {
+        let Some(run) = &table.run else { continue };
+        let mut check = source.convert(run, with_defaults)?;
+        if let Some(name) = &table.name {
+            check.name = source.convert(name, |name| values::filled("the name", name))?;
+        }
+        if let Some(timeout) = &table.timeout {
+            check.timeout = source.convert(timeout, |text| values::limit(text))?;
+        }
+        check.optional = table.optional;
+        checks.push(check);
+    }
+    for run in &flags.checks {
+        checks.push(with_defaults(run)?);
+    }
+    Ok(checks)
 }
 
+/// Returns the task's services. A service without a name gets a unique one that is made from its command.
 pub fn services((source, tables): (&Source, &[Spanned<ServiceTable>])) -> Result<Vec<Service>> {
-    let mut all = Vec::<Service>::new();
+    let mut services = Vec::<Service>::new();
     for table in tables.iter().map(Spanned::get_ref) {
-        let is_taken = |name: &str| all.iter().any(|other| other.name == name);
+        let is_taken = |name: &str| services.iter().any(|other| other.name == name);
         let run = source.convert(&table.run, |line| values::filled("the service", line))?;
-        let given = source.convert_optional(&table.name, |name| match is_taken(name) {
-            true => Err(Error::usage(format!("another service is called {name}")).hint("give each its own name")),
-            false => values::name("a service's name", name),
+        let given_name = source.convert_optional(&table.name, |name| {
+            if is_taken(name) {
+                return Err(Error::usage(format!("another service is called {name}")).hint("give each its own name"));
+            }
+            values::name("a service's name", name)
         })?;
-        let usual = Some(values::slug(&run)).filter(|name| !is_taken(name));
-        all.push(Service {
-            name: given.or(usual).unwrap_or_else(|| format!("{}-{}", values::slug(&run), all.len() + 1)),
+        let slug = values::slug(&run);
+        let name = match given_name {
+            Some(name) => name,
+            None if is_taken(&slug) => format!("{slug}-{}", services.len() + 1),
+            None => slug,
+        };
+        services.push(Service {
+            name,
             ready: source.convert_optional(&table.ready, |line| values::filled("ready", line))?,
             timeout: source.convert_optional(&table.timeout, |text| values::limit(text))?.unwrap_or(SERVICE_TIMEOUT),
             run,
         });
     }
-    Ok(all)
+    Ok(services)
 }
