@@ -1,4 +1,4 @@
-//! The typed arguments that an agent gives to an action.
+//! Validates the arguments that an agent passes to an action or a tool, against the patterns that the role declares.
 
 use regex::{Regex, RegexBuilder};
 
@@ -7,33 +7,37 @@ use crate::domain::text;
 
 const LONGEST_VALUE: usize = 64 * 1024;
 
-/// It matches a whole value or not at all.
+/// Compiles an argument's regular expression so that it must match the whole value.
 pub fn pattern(text: &str) -> Result<Regex, String> {
     let build = |text: &str| RegexBuilder::new(text).size_limit(1 << 22).build();
-    // Alone first: `a)|(b` would otherwise break out of the group.
+    // The text is first compiled by itself, because a text such as `a)|(b` would break out of the anchoring group.
     let built = build(text).and_then(|_| build(&format!(r"\A(?:{text})\z")));
     built.map_err(|error| error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned())
 }
 
-/// Gives each of the `declared` with its value. One that is left out is empty, if its pattern allows that.
+/// Checks the `given` values against the `declared` patterns, and returns a value for every declared argument. An
+/// argument that was left out gets an empty value, if its pattern allows that.
 pub fn check(declared: &ActionArguments, given: &ActionArguments) -> Result<ActionArguments, String> {
     if let Some(name) = given.keys().find(|name| !declared.contains_key(*name)) {
         let known =
             if declared.is_empty() { "none".into() } else { declared.keys().cloned().collect::<Vec<_>>().join(", ") };
         return Err(format!("it has no argument \"{}\"; it takes {known}", text::shorten(name, 60)));
     }
-    let checked = |(name, wanted): (&String, &String)| {
+    let mut values = ActionArguments::new();
+    for (name, regex) in declared {
         let value = given.get(name).cloned().unwrap_or_default();
-        match value.len() <= LONGEST_VALUE && !value.contains('\0') {
-            true if pattern(wanted)?.is_match(&value) => Ok((name.clone(), value)),
-            true => Err(format!("give {name}=VALUE, where the whole value matches {wanted}")),
-            false => Err(format!("{name} holds a NUL, or more than {LONGEST_VALUE} bytes")),
+        if value.len() > LONGEST_VALUE || value.contains('\0') {
+            return Err(format!("{name} holds a NUL, or more than {LONGEST_VALUE} bytes"));
         }
-    };
-    declared.iter().map(checked).collect()
+        if !pattern(regex)?.is_match(&value) {
+            return Err(format!("give {name}=VALUE, where the whole value matches {regex}"));
+        }
+        values.insert(name.clone(), value);
+    }
+    Ok(values)
 }
 
-/// The variable in which an action's commands find the argument `name`.
+/// Returns the name of the environment variable through which a command receives the argument `name`.
 pub fn variable(name: &str) -> String {
     format!("ARG_{}", name.to_uppercase().replace('-', "_"))
 }

@@ -1,18 +1,21 @@
-//! Which paths a task's deliverables name.
+//! Matches paths against a task's deliverables, which are the files that a run must add or change.
 
 use globset::{GlobBuilder, GlobMatcher};
 
 use super::files::patterns::literal_prefix;
 use crate::domain::path::RelPath;
 
-/// A path or glob from the project's root. A directory names all that is in it.
+/// A deliverable's path or glob, relative to the project's root. A directory matches everything in it.
 pub struct DeliverPattern {
+    /// The whole pattern, read as a plain path.
     text: RelPath,
+    /// The leading components of the pattern that have no wildcard.
     literal: RelPath,
     glob: GlobMatcher,
 }
 
 impl DeliverPattern {
+    /// Parses a pattern, or returns the reason why it cannot name a deliverable.
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim_start_matches("./").trim_end_matches('/');
         if text.is_empty() || text == "." {
@@ -28,12 +31,13 @@ impl DeliverPattern {
         Ok(Self { text: RelPath::new(text), literal: literal_prefix(text), glob: glob.compile_matcher() })
     }
 
-    /// The text counts as a plain path too, for names such as `app/[id].tsx`.
+    /// Returns whether `path` matches. The pattern is also tried as a plain path, for names such as `app/[id].tsx`.
     pub fn matches(&self, path: &RelPath) -> bool {
         path.is_within(&self.text) || self.glob.is_match(path.as_path())
     }
 
-    /// Whether the pattern spells out this ignored directory. A mere `**` does not pull in `node_modules`.
+    /// Returns whether the pattern names this ignored directory explicitly, or something in it. A wildcard is not
+    /// enough, so that `**` does not pull `node_modules` into the change.
     pub fn names_directory(&self, directory: &RelPath) -> bool {
         self.literal.is_within(directory)
     }

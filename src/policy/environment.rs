@@ -1,6 +1,6 @@
-//! Which of the submitter's variables enter a sandbox.
+//! Decides which environment variables of the shell that added a task are passed into its sandbox.
 
-/// Variables that name a toolchain's directory, which a sandbox then sees read-only.
+/// Variables that name a toolchain's directory. A sandbox also gets read-only access to those directories.
 pub const TOOLCHAIN_ROOTS: [&str; 14] = [
     "RUSTUP_HOME",
     "PYENV_ROOT",
@@ -18,7 +18,8 @@ pub const TOOLCHAIN_ROOTS: [&str; 14] = [
     "CONDA_PREFIX",
 ];
 
-/// Variables that name certificates, as behind a company's proxy. A sandbox sees those read-only too.
+/// Variables that name CA certificates, such as those of a company's proxy. A sandbox also gets read-only access to
+/// those files.
 pub const CERTIFICATES: [&str; 8] = [
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
@@ -30,6 +31,7 @@ pub const CERTIFICATES: [&str; 8] = [
     "CARGO_HTTP_CAINFO",
 ];
 
+/// Other variables that every sandbox gets.
 const PLAIN: [&str; 12] = [
     "PATH",
     "HOME",
@@ -47,12 +49,15 @@ const PLAIN: [&str; 12] = [
 
 const LOCALE: [&str; 7] = ["LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME"];
 
+/// Returns whether the variable `name` is passed into a sandbox. `role_env` lists the extra variables that the role
+/// allows.
 pub fn passes(name: &str, role_env: &[String]) -> bool {
     PLAIN.iter().chain(&LOCALE).chain(&TOOLCHAIN_ROOTS).chain(&CERTIFICATES).any(|allowed| *allowed == name)
         || role_env.iter().any(|allowed| allowed == name)
 }
 
-/// `url` without the user name and password in it, which for HTTP are credentials.
+/// Returns `url` without its user name and password. An SSH URL keeps a bare user name, which is not a credential there
+/// as it can be in HTTP.
 pub fn without_credentials(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
     let authority = rest.split('/').next().unwrap_or(rest);
@@ -69,7 +74,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn credentials_leave_a_url() {
+    fn credentials_are_removed_from_a_url() {
         assert_eq!(without_credentials("https://me:p@ss@example.test/a@b"), "https://example.test/a@b");
         assert_eq!(without_credentials("https://token@example.test"), "https://example.test");
         assert_eq!(without_credentials("ssh://git@example.test/x"), "ssh://git@example.test/x");

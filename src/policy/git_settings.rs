@@ -1,13 +1,14 @@
-//! Which of the developer's git settings hold inside a sandbox.
+//! Decides which of the user's git settings are copied into a sandbox.
 //!
-//! These are the settings that decide what git does to files and history. Any other may hold a credential, or name a
-//! hook, an editor or a signing key that only the host has.
+//! Only the settings that decide what git does to files and history are copied. Any other setting may hold a
+//! credential, or may name a hook, an editor or a signing key that only the host has.
 
 use super::environment::without_credentials;
 use super::mask::Masker;
 use super::secrets::is_secret_name;
 
-/// By section, in lower case as `git config --list` prints them.
+/// The settings that are copied, listed under their section. The names are in lower case, as `git config --list` prints
+/// them. A setting is copied whatever its subsection is.
 const ALLOWED: [(&str, &[&str]); 19] = [
     (
         "core",
@@ -46,13 +47,13 @@ const ALLOWED: [(&str, &[&str]); 19] = [
     ("extensions", &["objectformat", "refstorage", "partialclone"]),
 ];
 
-/// These describe one repository, and have no subsection.
+/// Settings that describe the layout of one repository. These are copied only under exactly these keys.
 const LAYOUT: [&str; 3] = ["core.repositoryformatversion", "core.sparsecheckout", "core.sparsecheckoutcone"];
 
 /// The settings whose value is a shell command.
 const COMMANDS: [&str; 4] = ["clean", "smudge", "process", "driver"];
 
-/// A setting's name, such as `filter.lfs.clean`, taken apart.
+/// The parts of a git setting's key, such as `filter.lfs.clean`.
 pub struct Key<'a> {
     pub section: &'a str,
     pub subsection: Option<&'a str>,
@@ -69,22 +70,25 @@ impl<'a> Key<'a> {
     }
 }
 
-/// Returns the setting as a sandbox gets it, or `None` if it stays on the host.
+/// Returns the key and the value of a setting as a sandbox gets them, or `None` if the setting is not copied.
 pub fn for_sandbox(key: &str, value: &str) -> Option<(String, String)> {
     let Key { section, name, .. } = Key::parse(key)?;
     let is_allowed = ALLOWED.iter().any(|(known, names)| *known == section && names.contains(&name));
     if !is_allowed && !LAYOUT.contains(&key) {
         return None;
     }
-    let value = match COMMANDS.contains(&name) {
-        // The command fails inside, just as one that needs a key from the host does.
-        true if holds_credential(value) => "false".to_owned(),
-        true => value.to_owned(),
-        false => without_credentials(value),
+    let value = if !COMMANDS.contains(&name) {
+        without_credentials(value)
+    } else if holds_credential(value) {
+        // `false` makes the command fail in the sandbox, just as a command that needs a key from the host does.
+        "false".to_owned()
+    } else {
+        value.to_owned()
     };
     Some((without_credentials(key), value))
 }
 
+/// Returns whether a shell command seems to contain a credential: after a flag, in an assignment, or as a known token.
 fn holds_credential(command: &str) -> bool {
     let is_secret_word = |word: &str| {
         let word = word.trim_start_matches(['"', '\'']);
@@ -108,7 +112,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_harmless_settings_come_along() {
+    fn only_harmless_settings_are_copied() {
         let value = |key, value| for_sandbox(key, value).map(|(_, value)| value);
         assert_eq!(
             value("remote.my.fork.url", "https://me:secret@example.test/a.git").unwrap(),

@@ -1,4 +1,4 @@
-//! What a failed run teaches: its cause, the first step that went wrong, and a patch.
+//! Derives a lesson from a failed run: the cause, the first step that went wrong, and a patch that should prevent it.
 
 use super::commands::rule::CommandRule;
 use super::files::{self, scratch};
@@ -10,16 +10,19 @@ use crate::domain::run::{Denial, Ending, Run, Stage, Verdict, verdict};
 use crate::domain::task::Task;
 use crate::domain::text;
 
-/// What is known of the project apart from the run.
+/// Facts about the project that a lesson needs, and that the failed run does not hold.
 #[derive(Default)]
 pub struct Background {
-    /// As its manifests suggest.
+    /// The setup command that the project's manifests suggest.
     pub setup: Option<String>,
+    /// The test command that the project's manifests suggest.
     pub test: Option<String>,
-    /// Denials that runs have succeeded in spite of.
+    /// Denials that other runs also met and succeeded anyway, which therefore do not explain a failure.
     pub harmless: Vec<Denial>,
 }
 
+/// Returns whether a run counts as a failure to learn from. An unchecked change counts only if the user discarded or
+/// undid it. A run that was killed, lost or disturbed from the host does not count.
 pub fn has_failed(run: &Run) -> bool {
     match run.verdict_before_edits() {
         Some(Verdict::Verified) => false,
@@ -28,8 +31,8 @@ pub fn has_failed(run: &Run) -> bool {
     }
 }
 
-/// `None` where there is nothing concrete to mend.
-pub fn of(task: &Task, run: &Run, background: &Background) -> Option<Lesson> {
+/// Returns the lesson of one run, or `None` if the run did not fail or there is nothing concrete to fix.
+pub fn of(task: &Task, run: &Run, context: &Background) -> Option<Lesson> {
     let lesson = |cause, title: String, first_step: &str, patch| Lesson {
         cause,
         title,
@@ -44,19 +47,15 @@ pub fn of(task: &Task, run: &Run, background: &Background) -> Option<Lesson> {
     let objects = |part: &str| run.objections().iter().any(|objection| objection.contains(part));
 
     if run.verdict() == Some(Verdict::Unchecked) {
-        let (title, step) =
-            ("unchecked changes are turned down".into(), "the task had no check, so nothing verified its change");
-        return Some(lesson(
-            Cause::Verification,
-            title,
-            step,
-            LessonPatch::Check(background.test.clone().filter(|_| task.spec.checks.is_empty())?),
-        ));
+        let check = context.test.clone().filter(|_| task.spec.checks.is_empty())?;
+        let title = "unchecked changes are turned down".into();
+        let first_step = "the task had no check, so nothing verified its change";
+        return Some(lesson(Cause::Verification, title, first_step, LessonPatch::Check(check)));
     }
-    // An editor's temporary file has another name each time.
+    // A denied write to an editor's temporary file is skipped, because that file has a different name each time.
     let is_telling = |denial: &&Denial| {
         matches!(denial.kind, GateKind::File | GateKind::Command | GateKind::Network)
-            && !background.harmless.contains(denial)
+            && !context.harmless.contains(denial)
             && !(denial.kind == GateKind::File && scratch::is_temporary(RelPath::new(&denial.subject).name()))
     };
     if let Some(denial) = run.observed.denials.iter().find(is_telling) {
@@ -64,10 +63,13 @@ pub fn of(task: &Task, run: &Run, background: &Background) -> Option<Lesson> {
         return Some(lesson(Cause::Permission, title, &format!("denied {denial}"), patch));
     }
     if let Some((key, limit)) = twice_the_budget(task, reason) {
-        let (role, title) = (task.role.name.clone(), format!("runs of the role {} pass budget.{key}", task.role.name));
+        let role = task.role.name.clone();
+        let title = format!("runs of the role {role} pass budget.{key}");
         return Some(lesson(Cause::Process, title, reason, LessonPatch::Budget { role, key: key.into(), limit }));
     }
-    if let Some(setup) = background.setup.clone().filter(|_| reason.contains(verdict::NO_SETUP)) {
+    if reason.contains(verdict::NO_SETUP)
+        && let Some(setup) = context.setup.clone()
+    {
         return Some(lesson(
             Cause::State,
             "the checks run without the dependencies that a change adds".into(),
@@ -114,10 +116,10 @@ pub fn of(task: &Task, run: &Run, background: &Background) -> Option<Lesson> {
             "rounds break the rules of the feature list",
             "In the feature list, only set `passes` to true and add to `evidence`.",
         ),
-        (_, Some(it), _) => advise(
+        (_, Some(deliverable), _) => advise(
             Cause::Prompt,
-            &format!("{} is not delivered", plain(&it.path)),
-            &format!("Where a task names `{}`, write that very path.", plain(&it.path)),
+            &format!("{} is not delivered", plain(&deliverable.path)),
+            &format!("Where a task names `{}`, write that very path.", plain(&deliverable.path)),
         ),
         (.., Some(check)) => advise(
             Cause::Verification,
@@ -128,67 +130,93 @@ pub fn of(task: &Task, run: &Run, background: &Background) -> Option<Lesson> {
     }
 }
 
-/// Only a default is widened. A rule that forbids, and the developer's own no, are explained to the agent instead.
+/// Returns the title and the patch of a lesson about a denial.
+///
+/// The patch allows the denied operation only if the role's default denied it. If an explicit rule or the user denied
+/// it, the patch tells agents not to try.
 fn denied(role: &str, denial: &Denial) -> (String, LessonPatch) {
-    let (by, is_refused) = (
-        |key: &str| denial.rule.starts_with(key),
-        denial.reason.as_ref().is_some_and(|it| it.starts_with("the developer")),
-    );
-    let words = shell_words::split(&denial.subject).unwrap_or_default();
-    let is_verb = |word: &&String| {
-        word.starts_with(char::is_alphabetic) && word.chars().all(|c| c.is_ascii_lowercase() || c == '-')
-    };
-    let command =
-        text::command_line(&words.first().into_iter().chain(words.get(1).filter(is_verb)).collect::<Vec<_>>());
-    let (what, widening) = match denial.kind {
+    let (operation, list, rule) = match denial.kind {
         GateKind::File => {
-            let pattern: String = denial
-                .subject
-                .chars()
-                .flat_map(|c| "*?[]{}\\".contains(c).then_some('\\').into_iter().chain([c]))
-                .collect();
-            let pattern =
-                Some(format!("/{pattern}")).filter(|it| by("files.write") && files::pattern_flaw(it).is_none());
-            (format!("change `{}`", plain(&denial.subject)), pattern.map(|it| (RuleList::Write, it)))
+            (format!("change `{}`", plain(&denial.subject)), RuleList::Write, rule_allowing_write(denial))
         }
         GateKind::Network => {
-            let host = Some(denial.subject.clone())
-                .filter(|it| by("network.default") && HostRule::parse(it).is_ok_and(|it| !it.names_addresses()));
-            (format!("connect to `{}`", plain(&denial.subject)), host.map(|it| (RuleList::Hosts, it)))
+            (format!("connect to `{}`", plain(&denial.subject)), RuleList::Hosts, rule_allowing_host(denial))
         }
         _ => {
-            let rule = Some(command.clone()).filter(|it| by("commands.default") && CommandRule::parse(it).is_ok());
-            (format!("run `{}`", plain(&command)), rule.map(|it| (RuleList::Commands, it)))
+            let command = program_and_subcommand(&denial.subject);
+            let operation = format!("run `{}`", plain(&command));
+            let can_allow = denial.rule.starts_with("commands.default") && CommandRule::parse(&command).is_ok();
+            (operation, RuleList::Commands, can_allow.then_some(command))
         }
     };
-    let patch = match widening.filter(|(_, rule)| !is_refused && plain(rule) == *rule) {
-        Some((list, rule)) => LessonPatch::Allow { role: role.into(), list, rule },
-        None => {
-            LessonPatch::Instruction(format!("Do not {what}. If a task cannot be done without that, report `blocked`."))
+    let is_denied_by_user = denial.reason.as_ref().is_some_and(|reason| reason.starts_with("the developer"));
+    let patch = match rule {
+        // A rule that is very long or has control characters is never written to a role.
+        Some(rule) if !is_denied_by_user && plain(&rule) == rule => {
+            LessonPatch::Allow { role: role.into(), list, rule }
         }
+        _ => LessonPatch::Instruction(format!(
+            "Do not {operation}. If a task cannot be done without that, report `blocked`."
+        )),
     };
-    (format!("runs of the role {role} may not {what}"), patch)
+    (format!("runs of the role {role} may not {operation}"), patch)
 }
 
-/// For a limit that is the role's, and not the task's own.
+/// Returns a pattern that matches exactly the denied path, if the write was denied only because `files.write` lacks it.
+fn rule_allowing_write(denial: &Denial) -> Option<String> {
+    let mut pattern = String::from("/");
+    for character in denial.subject.chars() {
+        if "*?[]{}\\".contains(character) {
+            pattern.push('\\');
+        }
+        pattern.push(character);
+    }
+    let can_allow = denial.rule.starts_with("files.write") && files::pattern_flaw(&pattern).is_none();
+    can_allow.then_some(pattern)
+}
+
+/// Returns a rule for the denied host, if the role's default denied it. An IP address never gets such a rule.
+fn rule_allowing_host(denial: &Denial) -> Option<String> {
+    let is_host_name = HostRule::parse(&denial.subject).is_ok_and(|rule| !rule.names_addresses());
+    let can_allow = denial.rule.starts_with("network.default") && is_host_name;
+    can_allow.then(|| denial.subject.clone())
+}
+
+/// Shortens a command line to its program and its subcommand, if it has one: `git log -p` becomes `git log`.
+fn program_and_subcommand(command_line: &str) -> String {
+    let words = shell_words::split(command_line).unwrap_or_default();
+    let is_subcommand = |word: &String| {
+        word.starts_with(char::is_alphabetic) && word.chars().all(|c| c.is_ascii_lowercase() || c == '-')
+    };
+    let length = if words.get(1).is_some_and(is_subcommand) { 2 } else { 1 };
+    text::command_line(&words.iter().take(length).collect::<Vec<_>>())
+}
+
+/// If `reason` says that the run used up a budget of its role, returns that budget's key and twice its value. Returns
+/// `None` if the task set the budget itself, because a patch to the role would not help.
 fn twice_the_budget(task: &Task, reason: &str) -> Option<(&'static str, String)> {
-    let (own, role) = (task.spec.budget.listed(), task.role.budget);
+    let role = task.role.budget;
     let seconds = |limit: Option<std::time::Duration>| {
         Some(text::duration(std::time::Duration::from_secs(limit?.as_secs().max(1) * 2)))
     };
     let count = |limit: Option<u64>| Some(limit?.saturating_mul(2).to_string());
-    let twice = [
+    let doubled = [
         ("time", seconds(role.time)),
         ("idle", seconds(role.idle)),
         ("model_calls", count(role.model_calls)),
         ("tokens", count(role.tokens)),
         ("cost", role.cost.map(|cost| text::dollars(cost * 2.0))),
     ];
-    let (key, limit) = twice.into_iter().find(|(key, _)| reason.contains(&format!("budget.{key}, ")))?;
-    limit.filter(|_| own.iter().all(|(set, _)| *set != key)).map(|limit| (key, limit))
+    let (key, limit) = doubled.into_iter().find(|(key, _)| reason.contains(&format!("budget.{key}, ")))?;
+    let is_set_by_task = task.spec.budget.listed().iter().any(|(task_key, _)| *task_key == key);
+    if is_set_by_task {
+        return None;
+    }
+    Some((key, limit?))
 }
 
-/// It may be an agent's text, and may end up in a file that every agent reads.
+/// Shortens text and makes its control characters visible. The text may come from an agent, and may end up in a file
+/// that every agent reads.
 fn plain(words: &str) -> String {
     text::visible(&text::shorten(words, 300))
 }
@@ -198,15 +226,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_default_is_widened() {
-        let patch = |kind, subject: &str, rule: &str, reason: Option<&str>| match denied(
-            "own",
-            &Denial { kind, subject: subject.into(), rule: rule.into(), reason: reason.map(Into::into) },
-        )
-        .1
-        {
-            LessonPatch::Allow { rule, .. } => Some(rule),
-            _ => None,
+    fn a_lesson_allows_only_what_a_default_denied() {
+        let patch = |kind, subject: &str, rule: &str, reason: Option<&str>| {
+            let denial = Denial { kind, subject: subject.into(), rule: rule.into(), reason: reason.map(Into::into) };
+            match denied("own", &denial) {
+                (_, LessonPatch::Allow { rule, .. }) => Some(rule),
+                _ => None,
+            }
         };
         assert_eq!(
             patch(GateKind::File, "pages/[id]*.tsx", "files.write [\"src\"] (own)", None).unwrap(),

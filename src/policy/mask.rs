@@ -1,16 +1,20 @@
-//! Keeping secrets out of the evidence: the values that are known to be secrets, and tokens of well-known shapes.
+//! Replaces secrets with `[masked]`, to keep them out of the evidence.
+//!
+//! Two kinds of secret are found: values that checkrein knows to be secrets, such as a run's API key, and tokens that
+//! have a well-known shape.
 
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
+/// The text that replaces a secret.
 pub const MASK: &str = "[masked]";
 
-/// A shorter value would match ordinary words.
+/// The minimum length of a known secret that is masked. A shorter value would match ordinary words.
 const SHORTEST: usize = 8;
 
-/// How a token begins, and what follows.
+/// The well-known kinds of token. Each is a literal prefix, and a regular expression for the rest of the token.
 const SHAPES: [(&str, &str); 20] = [
     ("://", r#"[^\s/:@"\\]*:[^\s/@"\\$%{<*][^\s/@"\\]{3,}@"#),
     ("sk-", "(?:(?:ant|proj|or|svcacct|admin)-[A-Za-z0-9_-]{16,}|[A-Za-z0-9]{32,})"),
@@ -34,28 +38,31 @@ const SHAPES: [(&str, &str); 20] = [
     ("-----BEGIN ", r"[A-Z ]*PRIVATE KEY-----(?:\s|\\[nr])+(?:[A-Za-z0-9+/=]{16,}(?:\s|\\[nr])*)+[A-Za-z0-9+/=]*"),
 ];
 
-/// So many bytes that may begin a secret are let through at once, so that a prompt does not lack its last letter.
+/// A stream passes on up to this many bytes at once, even if they could be the start of a secret. Otherwise a prompt
+/// that happens to end like the start of a token would be shown without its last letter.
 const HARMLESS: usize = 3;
 
-/// No token is waited for beyond this length.
+/// The most bytes that a stream holds back while it waits for the end of a token.
 const LONGEST: usize = 8 * 1024;
 
+/// Matches a complete token of any of the well-known shapes.
 static WHOLE: LazyLock<Option<Regex>> =
     LazyLock::new(|| any_of(SHAPES.iter().map(|(start, rest)| regex::escape(start) + rest), ""));
 
-/// The start of a token, at the very end of a text.
+/// Matches the start of a token at the very end of a text, where the rest may still arrive.
 static BEGUN: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let rest = |start: &str| match start {
         "-----BEGIN " => r"[A-Z ]*(?:-{0,5}|-{5}[A-Za-z0-9+/=\s\\]*)",
         "://" => r"[^\s/@]*",
         _ => "[A-Za-z0-9_.-]*",
     };
-    let parts = SHAPES.iter().flat_map(|(start, _)| (1..start.len()).map(|length| regex::escape(&start[..length])));
-    any_of(parts.chain(SHAPES.iter().map(|(start, _)| regex::escape(start) + rest(start))), r"\z")
+    let partial_prefixes =
+        SHAPES.iter().flat_map(|(start, _)| (1..start.len()).map(|length| regex::escape(&start[..length])));
+    any_of(partial_prefixes.chain(SHAPES.iter().map(|(start, _)| regex::escape(start) + rest(start))), r"\z")
 });
 
-/// A letter or digit that belongs to what comes before a token: the end of an escape such as `\n`, `%3D` or a
-/// terminal's colour, or a short option such as `-p`.
+/// Matches text that ends in a letter or digit, but after which a new word can still start. That is an escape such as
+/// `\n`, `%3D` or a terminal colour code, or a short option such as `-p`.
 static NOT_A_WORD: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let patterns = [
         r"\\[a-z]",
@@ -67,66 +74,84 @@ static NOT_A_WORD: LazyLock<Option<Regex>> = LazyLock::new(|| {
     any_of(patterns.into_iter().map(String::from), r"\z")
 });
 
-/// So many bytes before a token are enough for [`NOT_A_WORD`].
+/// How many bytes before a token are needed to match [`ENDS_WITH_ESCAPE`].
 const CONTEXT: usize = 32;
 
-/// Finds whole tokens only, so that `sk-admin-` in `flask-admin-permissions-page` is not one.
+/// Finds the well-known tokens in `bytes`. `before` is the text that came just before `bytes`.
+///
+/// A token must be a whole word, so the `sk-admin-` in `flask-admin-permissions-page` is not one.
 fn find_tokens(before: &[u8], bytes: &[u8]) -> Vec<Range<usize>> {
-    // The pattern takes milliseconds to build, and most processes never need it.
+    // The regular expression takes milliseconds to build, and most processes never need it. It is therefore built only
+    // for a text that is long, or that contains the prefix of a token.
     let has_start = |text: &str| SHAPES.iter().any(|(start, _)| text.contains(start));
     let may_have_token =
         LazyLock::get(&WHOLE).is_some() || bytes.len() > 2 * LONGEST || has_start(&String::from_utf8_lossy(bytes));
-    let Some(shapes) = may_have_token.then(|| WHOLE.as_ref()).flatten() else { return Vec::new() };
-    let is_whole = |token: &Range<usize>| {
-        let lead = last_bytes(before, &bytes[..token.start]);
-        let continues_word =
-            lead.last().is_some_and(u8::is_ascii_alphanumeric) && !NOT_A_WORD.iter().any(|regex| regex.is_match(&lead));
-        let goes_on = bytes.get(token.end).is_some_and(u8::is_ascii_alphanumeric);
-        // The shapes that start with punctuation are not words.
-        !bytes[token.start].is_ascii_alphanumeric() || !(continues_word || goes_on)
+    if !may_have_token {
+        return Vec::new();
+    }
+    let Some(shapes) = WHOLE.as_ref() else { return Vec::new() };
+    let is_whole_word = |token: &Range<usize>| {
+        // A token that starts with punctuation, such as a URL's login, does not have to be a word.
+        if !bytes[token.start].is_ascii_alphanumeric() {
+            return true;
+        }
+        let preceding = last_bytes(before, &bytes[..token.start]);
+        let starts_inside_word = preceding.last().is_some_and(u8::is_ascii_alphanumeric)
+            && !NOT_A_WORD.as_ref().is_some_and(|regex| regex.is_match(&preceding));
+        let ends_inside_word = bytes.get(token.end).is_some_and(u8::is_ascii_alphanumeric);
+        !starts_inside_word && !ends_inside_word
     };
-    let (mut tokens, mut from) = (Vec::new(), 0);
+    let mut tokens = Vec::new();
+    let mut from = 0;
     while let Some(found) = shapes.find_at(bytes, from) {
-        if is_whole(&found.range()) {
+        if is_whole_word(&found.range()) {
             tokens.push(found.range());
             from = found.end();
         } else {
-            // A real token may start inside this match. Long ones are passed over, so that the search stays linear.
+            // A real token may start inside this match. A long match is skipped entirely, so that the search stays
+            // linear.
             from = if found.len() > 256 { found.end() } else { found.start() + 1 };
         }
     }
     tokens
 }
 
-/// The last [`CONTEXT`] bytes of `first` followed by `second`.
+/// Returns the last [`CONTEXT_BYTES`] bytes of `first` and `second` joined together.
 fn last_bytes(first: &[u8], second: &[u8]) -> Vec<u8> {
     let from_first = CONTEXT.saturating_sub(second.len()).min(first.len());
     [&first[first.len() - from_first..], &second[second.len().saturating_sub(CONTEXT)..]].concat()
 }
 
+/// Builds a regular expression that matches any of `patterns`, followed by `end`.
 fn any_of(patterns: impl Iterator<Item = String>, end: &str) -> Option<Regex> {
     Regex::new(&format!("(?-u:{}){end}", patterns.collect::<Vec<_>>().join("|"))).ok()
 }
 
+/// Finds and masks secrets: the values that it has been given, and all tokens of a well-known shape.
 #[derive(Clone, Default)]
 pub struct Masker {
+    /// The values that are known to be secrets, longest first.
     known: Vec<String>,
+    /// Matches any of the known secrets. `None` if there are none.
     any_known: Option<Regex>,
 }
 
-/// Masks a stream, in which a secret may be split across reads.
+/// Masks a stream of bytes, in which a secret may be split across several reads.
 #[derive(Default)]
 pub struct Stream {
+    /// The bytes at the end of the input so far that may be the start of a secret.
     held: Vec<u8>,
-    /// How much of that has been let through already.
+    /// How many of the held bytes have already been passed on. See [`MAX_EARLY_BYTES`].
     shown: usize,
-    /// The last bytes before `held`, which tell whether a token starts a word.
+    /// The last bytes before `held`, which show whether a token starts a word.
     before: Vec<u8>,
 }
 
 impl Masker {
+    /// Adds a value that is known to be a secret.
     pub fn learn(&mut self, secret: &str) {
-        // A terminal alters line ends, so each line counts for itself. So does its form inside JSON.
+        // Each line is masked separately, because a terminal changes line endings. The line's JSON-escaped form is
+        // masked too.
         for line in secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST) {
             let quoted = serde_json::Value::from(line).to_string();
             self.known.extend([line.to_owned(), quoted[1..quoted.len() - 1].to_owned()]);
@@ -137,77 +162,101 @@ impl Masker {
         self.any_known = Regex::new(&patterns.join("|")).ok().filter(|_| !patterns.is_empty());
     }
 
-    /// In order, and merged where they overlap.
+    /// Returns the byte ranges of all secrets in `bytes`, in order. Ranges that overlap are merged.
     pub fn find(&self, bytes: &[u8]) -> Vec<Range<usize>> {
         self.find_after(&[], bytes)
     }
 
     /// Masks only the values that are known to be secrets, and nothing that merely has the shape of one.
     pub fn known_only(&self, text: &str) -> String {
-        let found: Vec<_> = self.find_known(text.as_bytes()).collect();
+        let found = self.find_known(text.as_bytes());
         String::from_utf8_lossy(&replace(text.as_bytes(), &found, 0)).into_owned()
     }
 
-    fn find_known<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
-        self.any_known.iter().flat_map(|regex| regex.find_iter(bytes)).map(|found| found.range())
+    fn find_known(&self, bytes: &[u8]) -> Vec<Range<usize>> {
+        let Some(regex) = &self.any_known else { return Vec::new() };
+        regex.find_iter(bytes).map(|found| found.range()).collect()
     }
 
-    /// `before` is what came just before `bytes` in a stream.
+    /// Does the same as [`Self::find`] for a piece of a stream. `before` is the text that came just before `bytes`.
     fn find_after(&self, before: &[u8], bytes: &[u8]) -> Vec<Range<usize>> {
-        let mut all = find_tokens(before, bytes);
-        all.extend(self.find_known(bytes));
-        all.sort_by_key(|range| range.start);
-        all.dedup_by(|next, kept| (next.start < kept.end).then(|| kept.end = kept.end.max(next.end)).is_some());
-        all
+        let mut ranges = find_tokens(before, bytes);
+        ranges.extend(self.find_known(bytes));
+        ranges.sort_by_key(|range| range.start);
+        let mut merged: Vec<Range<usize>> = Vec::new();
+        for range in ranges {
+            match merged.last_mut() {
+                Some(last) if range.start < last.end => last.end = last.end.max(range.end),
+                _ => merged.push(range),
+            }
+        }
+        merged
     }
 
+    /// Returns `bytes` with every secret masked.
     pub fn bytes(&self, bytes: &[u8]) -> Vec<u8> {
         replace(bytes, &self.find(bytes), 0)
     }
 
+    /// Returns `text` with every secret masked.
     pub fn text(&self, text: &str) -> String {
         String::from_utf8_lossy(&self.bytes(text.as_bytes())).into_owned()
     }
 
-    /// Where a secret may have begun that is not over yet.
+    /// Returns the earliest offset at which `bytes` ends with an incomplete secret, or the length of `bytes` if it does
+    /// not.
     fn undecided(&self, bytes: &[u8]) -> usize {
-        let from = bytes.len().saturating_sub(LONGEST);
-        let shape = BEGUN.iter().filter_map(|regex| Some(from + regex.find(&bytes[from..])?.start()));
-        let begun = |secret: &String| {
-            (bytes.len().saturating_sub(secret.len() - 1)..bytes.len())
-                .find(|at| secret.as_bytes().starts_with(&bytes[*at..]))
-        };
-        shape.chain(self.known.iter().filter_map(begun)).min().unwrap_or(bytes.len())
+        let mut earliest = bytes.len();
+        let search_from = bytes.len().saturating_sub(LONGEST);
+        if let Some(regex) = BEGUN.as_ref()
+            && let Some(token) = regex.find(&bytes[search_from..])
+        {
+            earliest = search_from + token.start();
+        }
+        for secret in &self.known {
+            let mut offsets = bytes.len().saturating_sub(secret.len() - 1)..bytes.len();
+            if let Some(offset) = offsets.find(|offset| secret.as_bytes().starts_with(&bytes[*offset..])) {
+                earliest = earliest.min(offset);
+            }
+        }
+        earliest
     }
 }
 
 impl Stream {
+    /// Takes the next piece of the stream, and returns the masked bytes that are safe to pass on now.
     pub fn feed(&mut self, masker: &Masker, bytes: &[u8]) -> Vec<u8> {
-        let mut all = [&std::mem::take(&mut self.held), bytes].concat();
-        let (mut found, mut cut) = (masker.find_after(&self.before, &all), masker.undecided(&all));
+        let mut pending = [&std::mem::take(&mut self.held), bytes].concat();
+        let mut found = masker.find_after(&self.before, &pending);
+        // Everything before `cut` is passed on, and the rest is held back.
+        let mut cut = masker.undecided(&pending);
         if let Some(range) = found.iter().find(|range| range.contains(&cut)) {
-            cut = if all.len() - range.start <= 2 * LONGEST { range.start } else { range.end };
+            // A secret is never cut in two. It is held back whole, unless it has grown too long to wait for.
+            cut = if pending.len() - range.start <= 2 * LONGEST { range.start } else { range.end };
         }
         found.retain(|range| range.end <= cut);
-        self.held = all.split_off(cut);
-        self.before = last_bytes(&self.before, &all);
-        let mut out = replace(&all, &found, self.shown.min(cut));
+        self.held = pending.split_off(cut);
+        self.before = last_bytes(&self.before, &pending);
+        let mut out = replace(&pending, &found, self.shown.min(cut));
         self.shown = self.shown.saturating_sub(cut);
         if self.held.len() <= HARMLESS {
-            out.extend(self.held.iter().skip(std::mem::replace(&mut self.shown, self.held.len())));
+            out.extend(self.held.iter().skip(self.shown));
+            self.shown = self.held.len();
         }
         out
     }
 
+    /// Ends the stream, and returns the bytes that were still held back, masked.
     pub fn finish(&mut self, masker: &Masker) -> Vec<u8> {
         let Self { held, shown, before } = std::mem::take(self);
         replace(&held, &masker.find_after(&before, &held), shown)
     }
 }
 
-/// Without the first `skipped` bytes.
+/// Returns `bytes` with each range in `found` replaced by [`MASK`]. The first `skipped` bytes are left out.
 fn replace(bytes: &[u8], found: &[Range<usize>], skipped: usize) -> Vec<u8> {
-    let (mut out, mut done) = (Vec::with_capacity(bytes.len()), skipped);
+    let mut out = Vec::with_capacity(bytes.len());
+    let mut done = skipped;
     for range in found {
         out.extend_from_slice(bytes.get(done..range.start).unwrap_or_default());
         out.extend_from_slice(MASK.as_bytes());
@@ -223,7 +272,8 @@ mod tests {
 
     #[test]
     fn only_whole_tokens_are_masked_wherever_the_stream_is_cut() {
-        let (masker, token) = (Masker::default(), format!("sk-admin-{}", "Q1".repeat(12)));
+        let masker = Masker::default();
+        let token = format!("sk-admin-{}", "Q1".repeat(12));
         for word in [
             "fix/flask-admin-permissions-page",
             "a-task-proj-overview-and-settings",
@@ -239,7 +289,7 @@ mod tests {
                 assert_eq!(String::from_utf8(out).unwrap(), word);
             }
         }
-        for lead in [
+        for prefix in [
             "",
             "KEY=",
             "my_",
@@ -251,7 +301,7 @@ mod tests {
             "login -p",
             "flask-admin-permissions-page-",
         ] {
-            assert_eq!(masker.text(&format!("{lead}{token}")), format!("{lead}{MASK}"));
+            assert_eq!(masker.text(&format!("{prefix}{token}")), format!("{prefix}{MASK}"));
         }
     }
 
@@ -259,7 +309,8 @@ mod tests {
     fn a_secret_is_masked_wherever_the_stream_is_cut() {
         let mut masker = Masker::default();
         masker.learn("correct horse");
-        let (token, line) = (format!("ghp_{}", "Q1".repeat(18)), "QUJD".repeat(16));
+        let token = format!("ghp_{}", "Q1".repeat(18));
+        let line = "QUJD".repeat(16);
         let text = format!(
             "tasks correct horse, task-list {token}. a://u:hunter2@db a://h:80/@x -----BEGIN RSA PRIVATE KEY-----\r\n{line}\r\n{line}\r\nQQ==\r\n-----END; correct hors"
         );
@@ -273,7 +324,8 @@ mod tests {
             let mut out: Vec<u8> = text.as_bytes().chunks(size).flat_map(|piece| stream.feed(&masker, piece)).collect();
             out.extend(stream.finish(&masker));
             let out = String::from_utf8(out).unwrap();
-            let (pieces, expected): (Vec<_>, Vec<_>) = (out.split(MASK).collect(), whole.split(MASK).collect());
+            let pieces: Vec<_> = out.split(MASK).collect();
+            let expected: Vec<_> = whole.split(MASK).collect();
             let fits = |(piece, expected): (&&str, &&str)| {
                 piece.strip_prefix(*expected).is_some_and(|more| more.len() <= HARMLESS)
             };

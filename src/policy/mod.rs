@@ -1,4 +1,7 @@
-//! Decisions, as pure functions of plain values.
+//! The decisions that checkrein makes, such as whether a command is allowed or which task starts next.
+//!
+//! Everything here is a pure function of plain values and does no I/O, so it can be tested without a sandbox or a
+//! store.
 
 pub mod arguments;
 pub mod commands;

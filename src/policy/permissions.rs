@@ -1,4 +1,7 @@
-//! A role together with the developer's answers. The filter, the proxy, the verdict and `explain` all decide here.
+//! Combines a role's rules with the answers that the user has given at gates.
+//!
+//! The seccomp filter, the proxy, the verdict and `checkrein explain` all get their decisions here, so they always
+//! agree.
 
 use std::net::IpAddr;
 
@@ -15,59 +18,78 @@ use crate::domain::path::RelPath;
 use crate::domain::role::{Decision, Role, Rule, Ruling};
 use crate::error::Result;
 
+/// What one run may do: its role's rules, as amended by the user's answers.
 pub struct Permissions {
     pub commands: CommandPolicy,
     pub files: FilePolicy,
     hosts: HostPolicy,
+    /// The host's loopback ports that the role opens.
     ports: Vec<u16>,
-    /// Oldest first. The latest that applies counts.
+    /// The user's answers, oldest first. The latest answer that applies wins. An answer that approved an agent's
+    /// request comes with that request in parsed form.
     answers: Vec<(GateStatus, Option<Granted>)>,
 }
 
-/// An approved request, ready to be matched.
+/// An agent's request for a permission that the user approved, parsed for matching.
 enum Granted {
     Command(CommandRule),
+    /// A file pattern, as text and compiled.
     Write(String, Patterns),
     Host(HostRule),
     Port(u16),
-    /// Whoever serves the tools looks for the answer itself.
+    /// A tool needs no matching here. The code that runs tools looks up the answer with [`Permissions::latest_answer`].
     Tool,
 }
 
 impl Permissions {
     pub fn new(role: &Role) -> Result<Self> {
-        let (commands, files, hosts) = (CommandPolicy::new(role)?, FilePolicy::new(role)?, HostPolicy::new(role)?);
-        Ok(Self { commands, files, hosts, ports: role.network.ports.clone(), answers: Vec::new() })
+        Ok(Self {
+            commands: CommandPolicy::new(role)?,
+            files: FilePolicy::new(role)?,
+            hosts: HostPolicy::new(role)?,
+            ports: role.network.ports.clone(),
+            answers: Vec::new(),
+        })
     }
 
+    /// Adds one of the user's answers, unless an identical answer is already there.
     pub fn add(&mut self, answer: GateStatus) {
-        if !self.answers.iter().any(|(known, _)| *known == answer) {
-            let wish = Some(&answer)
-                .filter(|it| it.kind == GateKind::Request && it.approved)
-                .and_then(|it| PermissionRequest::parse(&it.covers));
-            self.answers.push((answer, wish.and_then(|wish| Granted::of(&wish).ok())));
+        if self.answers.iter().any(|(known, _)| *known == answer) {
+            return;
         }
+        let mut granted = None;
+        if answer.kind == GateKind::Request
+            && answer.approved
+            && let Some(request) = PermissionRequest::parse(&answer.covers)
+        {
+            granted = Granted::of(&request).ok();
+        }
+        self.answers.push((answer, granted));
     }
 
+    /// Returns the latest answer of this kind that covers exactly `covers`.
     pub fn standing(&self, kind: GateKind, covers: &str) -> Option<&GateStatus> {
         self.answers.iter().map(|(answer, _)| answer).rfind(|answer| answer.kind == kind && answer.covers == covers)
     }
 
+    /// Decides whether the run may start a program.
     pub fn command(&self, invocation: &Invocation) -> Ruling {
-        self.amend(GateKind::Command, self.commands.decide(invocation), |granted, ruling| match granted {
-            // To have been granted `git` does not settle `git push`.
-            Granted::Command(rule) => {
-                invocation.readings().iter().any(|reading| rule.matches(reading, Doubt::Fails))
-                    && CommandRule::parse(&ruling.covers)
-                        .ok()
-                        .is_none_or(|asking| ruling.by_default || rule.specificity() >= asking.specificity())
+        self.amend(GateKind::Command, self.commands.decide(invocation), |granted, ruling| {
+            let Granted::Command(rule) = granted else { return false };
+            if !invocation.readings().iter().any(|reading| rule.matches(reading, Doubt::Fails)) {
+                return false;
             }
-            _ => false,
+            // A grant must be as specific as the rule that asks. A grant of `git` does not override a rule on `git push`.
+            match CommandRule::parse(&ruling.covers) {
+                Ok(asking_rule) if !ruling.by_default => rule.specificity() >= asking_rule.specificity(),
+                _ => true,
+            }
         })
     }
 
-    pub fn file(&self, path: &RelPath, touch: Touch) -> Ruling {
-        self.amend(GateKind::File, self.files.decide(path, touch), |granted, ruling| match granted {
+    /// Decides whether the run may write or delete a path in the project.
+    pub fn file(&self, path: &RelPath, operation: Touch) -> Ruling {
+        self.amend(GateKind::File, self.files.decide(path, operation), |granted, ruling| match granted {
             Granted::Write(text, pattern) => {
                 pattern.find(path, false).is_some()
                     && (ruling.by_default
@@ -78,7 +100,10 @@ impl Permissions {
         })
     }
 
-    /// Nobody is asked about an address that would be refused anyway.
+    /// Decides whether the run may connect to a destination, before any DNS lookup.
+    ///
+    /// A destination that is an IP address is checked as an address first, so that the user is not asked about an
+    /// address that would be denied anyway.
     pub fn host(&self, destination: &Destination) -> Ruling {
         let ruling = self.hosts.decide(destination);
         if let Host::Address(address) = destination.host
@@ -96,7 +121,8 @@ impl Permissions {
         )
     }
 
-    /// `is_own` says that the address is one of this machine's, which makes it local whatever it looks like.
+    /// Decides whether the run may connect to an IP address. `is_own` says that the address is one of this machine's,
+    /// which makes it local even if it looks public.
     pub fn address(&self, address: IpAddr, port: u16, is_own: bool) -> Ruling {
         let ruling = self.hosts.decide_address(address, port, is_own);
         if ruling.by_default && address.to_canonical().is_loopback() && self.ports().contains(&port) {
@@ -116,18 +142,22 @@ impl Permissions {
         )
     }
 
-    /// The host's loopback ports that are reachable inside.
+    /// Returns the host's loopback ports that the sandbox can reach: those of the role, and those that the user
+    /// granted.
     pub fn ports(&self) -> Vec<u16> {
-        let granted = self
-            .answers
-            .iter()
-            .filter_map(|(_, granted)| if let Some(Granted::Port(port)) = granted { Some(*port) } else { None });
-        self.ports.iter().copied().chain(granted).collect()
+        let mut ports = self.ports.clone();
+        for (_, granted) in &self.answers {
+            if let Some(Granted::Port(port)) = granted {
+                ports.push(*port);
+            }
+        }
+        ports
     }
 
-    /// What holds now for the thing that `wish` names, as far as one example of it can tell.
-    pub fn on_wish(&self, wish: &PermissionRequest) -> Option<Ruling> {
-        match wish {
+    /// Returns the current ruling on what `request` asks for, by deciding on one example of it. Returns `None` if no
+    /// example can be made, as for a port, a tool or a wildcard host.
+    pub fn on_wish(&self, request: &PermissionRequest) -> Option<Ruling> {
+        match request {
             PermissionRequest::Command(words) => Some(self.command(&Invocation::of(shell_words::split(words).ok()?))),
             PermissionRequest::Write(pattern) => {
                 Some(self.file(&RelPath::new(pattern.trim_matches('/')), Touch::Write))
@@ -137,7 +167,11 @@ impl Permissions {
         }
     }
 
-    /// An answer settles what the role would ask. A granted request also lifts a default, and never a rule that denies.
+    /// Applies the user's answers to the role's `ruling`. `grants` says whether an approved request covers the
+    /// operation.
+    ///
+    /// An answer settles a ruling that asks. An approved request also overrides a default of deny, but never a deny
+    /// rule.
     fn amend(&self, kind: GateKind, ruling: Ruling, grants: impl Fn(&Granted, &Ruling) -> bool) -> Ruling {
         let asks = ruling.decision == Decision::Ask;
         if !(asks || (ruling.decision == Decision::Deny && ruling.by_default)) {
@@ -160,32 +194,32 @@ impl Permissions {
     }
 }
 
-/// Why `wish` cannot be granted as it is written, if it cannot.
-pub fn wish_flaw(wish: &PermissionRequest) -> Option<String> {
-    Granted::of(wish).err()
+/// Returns the reason why `request` is not valid, or `None` if the user could approve it.
+pub fn wish_flaw(request: &PermissionRequest) -> Option<String> {
+    Granted::of(request).err()
 }
 
 impl Granted {
-    fn of(wish: &PermissionRequest) -> std::result::Result<Self, String> {
-        Ok(match wish {
+    fn of(request: &PermissionRequest) -> std::result::Result<Self, String> {
+        Ok(match request {
             PermissionRequest::Command(text) => Self::Command(CommandRule::parse(text)?),
             PermissionRequest::Write(text) => {
-                pattern_flaw(text).map_or(Ok(()), Err)?;
+                if let Some(why) = pattern_flaw(text) {
+                    return Err(why);
+                }
                 let rule = Rule { text: text.clone(), source: "the request".into() };
                 Self::Write(text.clone(), Patterns::new(&[rule]).map_err(|error| error.message)?)
             }
-            PermissionRequest::Host(text) => match HostRule::parse(text)? {
-                range if range.names_addresses() && range.single().is_none() => {
-                    return Err("it is a whole range of addresses".into());
+            PermissionRequest::Host(text) => {
+                let rule = HostRule::parse(text)?;
+                match rule.single() {
+                    None if rule.names_addresses() => return Err("it is a whole range of addresses".into()),
+                    Some(Destination { host: Host::Address(address), .. }) if address.is_loopback() => {
+                        return Err("a server on the host itself is reached with --port".into());
+                    }
+                    _ => Self::Host(rule),
                 }
-                rule if rule
-                    .single()
-                    .is_some_and(|it| matches!(it.host, Host::Address(address) if address.is_loopback())) =>
-                {
-                    return Err("a server on the host itself is reached with --port".into());
-                }
-                rule => Self::Host(rule),
-            },
+            }
             PermissionRequest::Tool(_) => Self::Tool,
             PermissionRequest::Port(0) => return Err("there is no port 0".into()),
             PermissionRequest::Port(port) => Self::Port(*port),

@@ -1,11 +1,12 @@
-//! What in a change is worth a second look.
+//! Flags the files in a change that deserve a closer look: risky paths, symlinks, edited tests and secrets.
 
 use super::mask::Masker;
 use super::secrets;
 use crate::domain::change::{FileChange, FileKind};
 use crate::domain::review::{ChangeFlag, FlagKind};
 
-/// Files and directories, at any depth, that something on the host runs or obeys without asking.
+/// Files and directories that a program on the host runs or obeys without asking, listed under a description of that
+/// program. The names are in lower case, and match at any depth.
 const RISKY: [(&str, &[&str]); 5] = [
     (
         "your shell or tools",
@@ -69,58 +70,71 @@ const RISKY: [(&str, &[&str]); 5] = [
     ),
 ];
 
-/// `old` and `new` are the file's contents, and empty where it is absent.
+/// Returns the flags for one changed file. `old` and `new` are the file's contents before and after the change, and are
+/// empty where the file does not exist.
 pub fn flags(file: &FileChange, old: &[u8], new: &[u8], masker: &Masker) -> Vec<ChangeFlag> {
-    let (path, mut flags) = (file.path.to_string(), Vec::new());
-    let mut flag = |kind, holds, why: &str| flags.push(ChangeFlag { path: path.clone(), kind, why: why.into(), holds });
-    let enclosed = format!("/{}/", path.to_lowercase());
-    if let Some((who, _)) =
-        RISKY.iter().find(|(_, names)| names.iter().any(|name| enclosed.contains(&format!("/{name}/"))))
-    {
-        flag(FlagKind::Risky, true, &format!("may be run by {who}, unasked"));
+    let path = file.path.to_string();
+    let flag = |kind, why: &str| ChangeFlag { path: path.clone(), kind, why: why.into(), holds: true };
+    // With a slash at each end of the path, a search for `/name/` matches whole components.
+    let padded_path = format!("/{}/", path.to_lowercase());
+    let mut flags = Vec::new();
+
+    let is_in_path = |name: &&str| padded_path.contains(&format!("/{name}/"));
+    if let Some((program, _)) = RISKY.iter().find(|(_, names)| names.iter().any(is_in_path)) {
+        flags.push(flag(FlagKind::Risky, &format!("may be run by {program}, unasked")));
     }
-    if file.new.is_some_and(|new| new.form == FileKind::Link) && may_leave(file.path.directories().count(), new) {
-        flag(FlagKind::Link, true, "is a link that may lead out of the project's files");
+
+    let is_symlink = file.new.is_some_and(|version| version.form == FileKind::Link);
+    if is_symlink && may_leave(file.path.directories().count(), new) {
+        flags.push(flag(FlagKind::Link, "is a link that may lead out of the project's files"));
     }
-    if file.old.is_some() && is_test(&enclosed) {
-        match file.new.is_some() {
-            false => flag(FlagKind::Test, true, "is a test, and is deleted"),
-            true if new.starts_with(old) => flag(FlagKind::Test, false, "is a test, and has lines added at its end"),
-            true => flag(FlagKind::Test, true, "is a test, and is edited"),
+
+    if file.old.is_some() && is_test(&padded_path) {
+        if file.new.is_none() {
+            flags.push(flag(FlagKind::Test, "is a test, and is deleted"));
+        } else if new.starts_with(old) {
+            // This is the only flag that does not stop an automatic apply.
+            flags
+                .push(ChangeFlag { holds: false, ..flag(FlagKind::Test, "is a test, and has lines added at its end") });
+        } else {
+            flags.push(flag(FlagKind::Test, "is a test, and is edited"));
         }
     } else if path.ends_with(".rs") && tests_in(new) < tests_in(old) {
-        flag(FlagKind::Test, true, "has fewer tests than it had");
+        flags.push(flag(FlagKind::Test, "has fewer tests than it had"));
     }
+
     if !masker.find(file.path.as_bytes()).is_empty() {
-        flag(FlagKind::Secret, true, "has a secret in its name");
+        flags.push(flag(FlagKind::Secret, "has a secret in its name"));
     }
-    let known: Vec<_> = masker.find(old).into_iter().map(|range| &old[range]).collect();
-    if let Some(range) = masker.find(new).into_iter().find(|range| !known.contains(&&new[range.clone()])) {
-        flag(
-            FlagKind::Secret,
-            true,
-            &format!("seems to hold a secret, at line {}", new[..range.start].split(|byte| *byte == b'\n').count()),
-        );
-    } else if file.old.is_none()
-        && secrets::is_secret_file(&file.path.name().to_string_lossy())
-        && path.rsplit('/').next().is_some_and(|name| name.contains('.'))
-    {
-        flag(FlagKind::Secret, true, "is named like a file of secrets");
+    let name = file.path.name().to_string_lossy();
+    if let Some(line) = line_of_new_secret(old, new, masker) {
+        flags.push(flag(FlagKind::Secret, &format!("seems to hold a secret, at line {line}")));
+    } else if file.old.is_none() && secrets::is_secret_file(&name) && name.contains('.') {
+        flags.push(flag(FlagKind::Secret, "is named like a file of secrets"));
     }
     flags
 }
 
-/// A `..` after a name may climb out through another link.
-fn may_leave(depth: usize, target: &[u8]) -> bool {
-    let parts: Vec<_> = target.split(|byte| *byte == b'/').filter(|part| !matches!(*part, b"" | b".")).collect();
-    let climbs = parts.iter().take_while(|part| **part == b"..").count();
-    target.starts_with(b"/")
-        || climbs > depth
-        || parts[climbs..].iter().any(|part| *part == b".." || part.eq_ignore_ascii_case(b".git"))
+/// Returns the line number of the first secret in `new` that `old` did not already contain.
+fn line_of_new_secret(old: &[u8], new: &[u8], masker: &Masker) -> Option<usize> {
+    let old_secrets: Vec<&[u8]> = masker.find(old).into_iter().map(|range| &old[range]).collect();
+    let secret = masker.find(new).into_iter().find(|range| !old_secrets.contains(&&new[range.clone()]))?;
+    Some(new[..secret.start].split(|byte| *byte == b'\n').count())
 }
 
-fn is_test(enclosed: &str) -> bool {
-    let marks = [
+/// Returns whether a symlink that is `depth` directories below the root may point outside the project, or into `.git`.
+/// A `..` that follows a name counts too, because that name could be another symlink.
+fn may_leave(depth: usize, target: &[u8]) -> bool {
+    let parts: Vec<_> = target.split(|byte| *byte == b'/').filter(|part| !matches!(*part, b"" | b".")).collect();
+    let levels_up = parts.iter().take_while(|part| **part == b"..").count();
+    target.starts_with(b"/")
+        || levels_up > depth
+        || parts[levels_up..].iter().any(|part| *part == b".." || part.eq_ignore_ascii_case(b".git"))
+}
+
+/// Returns whether a path looks like that of a test. The path is in lower case, with a slash at each end.
+fn is_test(padded_path: &str) -> bool {
+    let markers = [
         "/test/",
         "/tests/",
         "/__tests__/",
@@ -134,15 +148,13 @@ fn is_test(enclosed: &str) -> bool {
         "/tests.",
         "/conftest.py/",
     ];
-    marks.iter().any(|mark| enclosed.contains(mark))
+    markers.iter().any(|marker| padded_path.contains(marker))
 }
 
-/// Rust keeps tests beside the code.
+/// Counts the tests in a Rust file that are not ignored. Rust keeps tests beside the code, so their path says nothing.
 fn tests_in(source: &[u8]) -> usize {
     let source = String::from_utf8_lossy(source);
-    ["#[test]", "::test]"]
-        .iter()
-        .map(|mark| source.matches(mark).count())
-        .sum::<usize>()
-        .saturating_sub(source.matches("#[ignore").count())
+    let tests = source.matches("#[test]").count() + source.matches("::test]").count();
+    let ignored = source.matches("#[ignore").count();
+    tests.saturating_sub(ignored)
 }

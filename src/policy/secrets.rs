@@ -1,9 +1,11 @@
-//! Telling a credential, by its name or its shape, in the developer's set-up for an agent.
+//! Recognises credentials by their names and their shapes, so that they can be left out when the user's own
+//! configuration for an agent is copied into a sandbox.
 
 use serde_json::Value;
 
 use super::environment::without_credentials;
 
+/// A setting whose name ends in one of these words is taken to hold a credential.
 const LAST_WORDS: [&str; 13] = [
     "key",
     "keys",
@@ -20,77 +22,91 @@ const LAST_WORDS: [&str; 13] = [
     "cookie",
 ];
 
+/// The prefixes of well-known kinds of API token.
 const TOKEN_STARTS: [&str; 11] =
     ["sk-", "sk_live_", "ghp_", "gho_", "ghu_", "github_pat_", "glpat-", "xoxb-", "xoxp-", "AIza", "AKIA"];
 
+/// Returns whether a file's name suggests that the file holds credentials.
 pub fn is_secret_file(name: &str) -> bool {
     let name = name.to_lowercase();
-    let (stem, extension) = name.trim_start_matches('.').rsplit_once('.').unwrap_or((name.trim_start_matches('.'), ""));
+    let undotted = name.trim_start_matches('.');
+    let (stem, extension) = undotted.rsplit_once('.').unwrap_or((undotted, ""));
     let is_data = matches!(extension, "" | "json" | "toml" | "yaml" | "yml" | "txt");
     (name.starts_with(".env") && !matches!(extension, "example" | "sample" | "template"))
         || matches!(extension, "pem" | "key" | "p12" | "pfx" | "env")
         || matches!(&*name, "id_rsa" | "id_ecdsa" | "id_ed25519" | ".netrc" | ".npmrc")
         || (is_data
             && (is_secret_name(stem)
-                || ["creds", "accounts", "secrets", "oauth-tokens"].iter().any(|it| stem.ends_with(it))))
+                || ["creds", "accounts", "secrets", "oauth-tokens"].iter().any(|ending| stem.ends_with(ending))))
 }
 
-/// Takes each credential out of `settings`, and gives where they stood.
+/// Removes every credential from `settings`, and returns the dotted path of each, such as `env.GITHUB_TOKEN`.
 pub fn scrub(settings: &mut Value) -> Vec<String> {
-    let mut taken = Vec::new();
+    let mut removed = Vec::new();
     match settings {
         Value::Object(table) => table.retain(|name, value| {
-            let is_named = is_secret_name(name) && (value.is_array() || value.as_str().is_some_and(is_literal));
-            let is_secret = is_named || value.as_str().is_some_and(holds_secret);
-            match is_secret {
-                true => taken.push(name.clone()),
-                false => taken.extend(scrub(value).iter().map(|inner| format!("{name}.{inner}"))),
+            let has_secret_name = is_secret_name(name) && (value.is_array() || value.as_str().is_some_and(is_literal));
+            let is_secret = has_secret_name || value.as_str().is_some_and(holds_secret);
+            if is_secret {
+                removed.push(name.clone());
+            } else {
+                removed.extend(scrub(value).iter().map(|inner| format!("{name}.{inner}")));
             }
             !is_secret
         }),
-        // An argument is emptied and not removed, so that the others keep their meaning.
+        // An array is usually a command line. A secret in it is blanked, so that the other arguments keep their
+        // positions.
         Value::Array(items) => {
-            let mut follows_flag = false;
-            for (place, item) in items.iter_mut().enumerate() {
+            let mut follows_secret_flag = false;
+            for (index, item) in items.iter_mut().enumerate() {
                 let word = item.as_str().unwrap_or_default();
-                let is_secret = holds_secret(word) || (follows_flag && is_literal(word));
-                follows_flag = word.starts_with('-') && is_secret_name(word);
+                let is_secret = holds_secret(word) || (follows_secret_flag && is_literal(word));
+                follows_secret_flag = word.starts_with('-') && is_secret_name(word);
                 if is_secret {
                     *item = "".into();
-                    taken.push(place.to_string());
+                    removed.push(index.to_string());
                 }
-                taken.extend(scrub(item).iter().map(|inner| format!("{place}.{inner}")));
+                removed.extend(scrub(item).iter().map(|inner| format!("{index}.{inner}")));
             }
         }
         _ => {}
     }
-    taken
+    removed
 }
 
-/// `GITHUB_TOKEN`, `apiKey` and `--api-key`, but not `max_tokens` or `hotkey`.
+/// Returns whether the last word of a name suggests a credential. `GITHUB_TOKEN`, `apiKey` and `--api-key` do, but
+/// `max_tokens` and `hotkey` do not.
 pub fn is_secret_name(name: &str) -> bool {
-    let name = name.rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or(name);
-    let hump = name.char_indices().zip(name.chars().skip(1)).filter(|((_, a), b)| a.is_lowercase() && b.is_uppercase());
-    let last = hump.last().map_or(name, |((at, _), _)| &name[at + 1..]).to_lowercase();
-    LAST_WORDS.contains(&&*last) || last.ends_with("password") || last.ends_with("token")
+    let last_part = name.rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or(name);
+    // In camel case, a word starts where an upper-case letter follows a lower-case letter.
+    let is_word_boundary = |pair: &[u8]| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase();
+    let word_start = last_part.as_bytes().windows(2).rposition(is_word_boundary).map_or(0, |index| index + 1);
+    let last_word = last_part[word_start..].to_lowercase();
+    LAST_WORDS.contains(&last_word.as_str()) || last_word.ends_with("password") || last_word.ends_with("token")
 }
 
-/// Anything but a pointer to where the value is kept.
+/// Returns whether `text` is an actual value. An empty string, a flag, and a reference such as `${TOKEN}` are not.
 fn is_literal(text: &str) -> bool {
     !text.is_empty()
         && !text.starts_with(['$', '-'])
         && !["${", "{env:", "{file:"].iter().any(|mark| text.contains(mark))
 }
 
+/// Returns whether `text` contains a well-known token, a bearer token, an assignment to a secret name, or a URL with a
+/// login.
 fn holds_secret(text: &str) -> bool {
     let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
-    let is_assigned =
+    let has_known_token =
+        words.any(|word| word.len() >= 20 && TOKEN_STARTS.iter().any(|prefix| word.starts_with(prefix)));
+    let has_bearer_token = text
+        .split_once("Bearer ")
+        .is_some_and(|(_, token)| token.len() >= 8 && is_literal(token) && !token.contains(' '));
+    let assigns_secret =
         |part: &str| part.split_once('=').is_some_and(|(name, value)| is_secret_name(name) && is_literal(value));
-    words.any(|word| word.len() >= 20 && TOKEN_STARTS.iter().any(|start| word.starts_with(start)))
-        || text
-            .split_once("Bearer ")
-            .is_some_and(|(_, rest)| rest.len() >= 8 && is_literal(rest) && !rest.contains(' '))
-        || text.split([' ', '?', '&']).any(|part| is_assigned(part) || without_credentials(part) != part)
+    let has_login = |part: &str| without_credentials(part) != part;
+    has_known_token
+        || has_bearer_token
+        || text.split([' ', '?', '&']).any(|part| assigns_secret(part) || has_login(part))
 }
 
 #[cfg(test)]
@@ -100,7 +116,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn credentials_go_and_their_neighbours_stay() {
+    fn credentials_are_removed_and_other_settings_are_kept() {
         let mut settings = json!({
             "max_tokens": "9", "hotkey": "F1", "primaryApiKey": "x",
             "env": { "GITHUB_TOKEN": "x", "OTHER_TOKEN": "${OTHER}", "DB": "postgres://me:x@db/shop", "MODE": "fast" },
@@ -118,7 +134,7 @@ mod tests {
     }
 
     #[test]
-    fn a_file_about_secrets_is_not_one() {
+    fn credential_files_are_told_apart_from_files_with_similar_names() {
         assert!(
             [".credentials.json", "auth.json", "oauth_creds.json", ".env.local", "a.pem", "token"].map(is_secret_file)
                 == [true; 6]

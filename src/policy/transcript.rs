@@ -1,4 +1,6 @@
-//! What is new in each request to a model, and whether the agent is going round in a circle.
+//! Follows an agent's conversation with its model, to record new messages and to notice when the agent is looping.
+//!
+//! Every request to a model repeats the whole conversation so far, so most of each request has been seen before.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,66 +11,94 @@ use crate::domain::event::Event;
 use crate::domain::model::turn::{self, ToolCall, ToolResult, TranscriptEntry};
 use crate::domain::text;
 
-/// Of one text in the evidence.
+/// The maximum size of one text in the evidence, in bytes.
 pub const LONGEST_KEPT: usize = 64 * 1024;
 
+/// What has been seen so far of one run's conversation.
 #[derive(Default)]
 pub struct Transcript {
-    /// Each with its place among its equals in a request, since a developer may say "go on" twice.
+    /// The messages that have been recorded. Each is its digest and the number of identical messages before it in the
+    /// request, because a user may well say "go on" twice.
     seen: HashSet<(Digest, usize)>,
-    /// The ids of the calls that the model has made in this run. A resumed conversation has older ones.
+    /// The ids of the tool calls that the model has made in this run. A resumed conversation also has older calls.
     asked: HashSet<String>,
-    /// How often each step has failed since the agent last tried anything new.
+    /// How often each step has failed since the agent last tried a new step. A step is a tool together with its input.
     failures: HashMap<Digest, u64>,
+    /// Every step that the agent has tried.
     tried: HashSet<Digest>,
 }
 
+/// What one request added to the conversation.
 #[derive(Default)]
 pub struct Fresh {
+    /// An event for each new prompt and each new tool result.
     pub events: Vec<Event>,
-    /// The step that has now failed most often, and how often.
+    /// Of the steps that failed in this request, the highest count of failures, with a summary of that step.
     pub repeated: Option<(u64, String)>,
 }
 
 impl Transcript {
+    /// Records a tool call from the model's reply, so that its result is later recognised as part of this run.
     pub fn expect(&mut self, call: &ToolCall) {
-        self.asked.extend(Some(call.id.clone()).filter(|id| !id.is_empty()));
+        if !call.id.is_empty() {
+            self.asked.insert(call.id.clone());
+        }
     }
 
+    /// Compares the conversation in a request with what has been seen before, and returns what is new.
     pub fn take(&mut self, history: &[TranscriptEntry]) -> Fresh {
         let last_reply = history.iter().rposition(TranscriptEntry::is_models);
-        let (mut fresh, mut equals) = (Fresh::default(), HashMap::<Digest, usize>::new());
-        let mut open: Vec<&ToolCall> = Vec::new();
-        for (place, entry) in history.iter().enumerate() {
-            let mut is_new = |identity: String| {
+        let mut update = Fresh::default();
+        let mut occurrences = HashMap::<Digest, usize>::new();
+        let mut unanswered_calls: Vec<&ToolCall> = Vec::new();
+        for (index, entry) in history.iter().enumerate() {
+            // Marks a message as seen, and returns whether it is new.
+            let mut mark_seen = |identity: String| {
                 let digest = Digest::of(identity.as_bytes());
-                self.seen.insert((digest, *equals.entry(digest).and_modify(|count| *count += 1).or_default()))
+                let count = occurrences.entry(digest).or_default();
+                let is_new = self.seen.insert((digest, *count));
+                *count += 1;
+                is_new
             };
             match entry {
-                TranscriptEntry::Call(call) => open.push(call),
+                TranscriptEntry::Call(call) => unanswered_calls.push(call),
                 TranscriptEntry::Text { .. } if entry.is_models() => {}
                 TranscriptEntry::Text { role, text } => {
-                    let event = || Event::Prompt { role: role.clone(), text: text::abridge(text, LONGEST_KEPT) };
-                    fresh.events.extend(is_new(format!("{role}\0{text}")).then(event));
+                    if mark_seen(format!("{role}\0{text}")) {
+                        update
+                            .events
+                            .push(Event::Prompt { role: role.clone(), text: text::abridge(text, LONGEST_KEPT) });
+                    }
                 }
-                // Known by its id, since agents shorten old results.
                 TranscriptEntry::Result(ToolResult { id, failed, text }) => {
-                    let call = open.iter().position(|call| call.id == *id).map(|at| open.remove(at));
-                    if is_new(format!("\0{id}")) && (Some(place) > last_reply || self.asked.contains(id)) {
+                    let position = unanswered_calls.iter().position(|call| call.id == *id);
+                    let call = position.map(|position| unanswered_calls.remove(position));
+                    // A result is identified by its id and not by its text, because agents shorten old results.
+                    let is_new = mark_seen(format!("\0{id}"));
+                    let is_from_this_run = Some(index) > last_reply || self.asked.contains(id);
+                    if is_new && is_from_this_run {
                         let text = text::abridge(text, LONGEST_KEPT);
-                        fresh.events.push(Event::ToolResult { id: id.clone(), failed: *failed, text });
-                        fresh.repeated = fresh.repeated.max(call.and_then(|call| self.count(call, *failed)));
+                        update.events.push(Event::ToolResult { id: id.clone(), failed: *failed, text });
+                        if let Some(call) = call {
+                            update.repeated = update.repeated.max(self.count(call, *failed));
+                        }
                     }
                 }
             }
         }
-        fresh
+        update
     }
 
-    /// Tests that fail between one edit and the next are progress, so any new step clears the counts.
+    /// Records the outcome of a step. If it failed, returns how often it has failed, with a summary of the step.
+    ///
+    /// Any new step resets all the counts, because tests that fail between one edit and the next are progress, not a
+    /// loop.
     fn count(&mut self, call: &ToolCall, failed: bool) -> Option<(u64, String)> {
         let mut input: Value = serde_json::from_str(&call.input).unwrap_or_else(|_| call.input.as_str().into());
-        input.as_object_mut().map(|arguments| arguments.shift_remove("description"));
+        if let Some(arguments) = input.as_object_mut() {
+            // A model may describe the same step in different words each time.
+            arguments.shift_remove("description");
+        }
         let step = Digest::of(format!("{}\0{input}", call.name).as_bytes());
         if self.tried.insert(step) {
             self.failures.clear();
@@ -83,6 +113,7 @@ impl Transcript {
 mod tests {
     use super::*;
 
+    /// Appends a tool call and its result to `history`.
     fn step(history: &mut Vec<TranscriptEntry>, input: &str, failed: bool) {
         let id = history.len().to_string();
         history.push(TranscriptEntry::Call(ToolCall { id: id.clone(), name: "run".into(), input: input.into() }));
@@ -90,7 +121,8 @@ mod tests {
     }
 
     fn most_repeats(steps: &[&str]) -> u64 {
-        let (mut transcript, mut history) = (Transcript::default(), Vec::new());
+        let mut transcript = Transcript::default();
+        let mut history = Vec::new();
         let counts = steps.iter().filter_map(|input| {
             step(&mut history, input, input.starts_with("test"));
             transcript.take(&history).repeated
@@ -107,10 +139,14 @@ mod tests {
 
     #[test]
     fn a_resumed_history_and_a_repeated_request_add_nothing() {
-        let (mut transcript, mut history) = (Transcript::default(), Vec::new());
-        (0..5).for_each(|_| step(&mut history, "test", true));
-        let fresh = transcript.take(&history);
-        assert_eq!((fresh.events.len(), fresh.repeated.unwrap().0), (1, 1));
+        let mut transcript = Transcript::default();
+        let mut history = Vec::new();
+        for _ in 0..5 {
+            step(&mut history, "test", true);
+        }
+        let update = transcript.take(&history);
+        assert_eq!(update.events.len(), 1);
+        assert_eq!(update.repeated.unwrap().0, 1);
         assert!(transcript.take(&history).events.is_empty());
     }
 }

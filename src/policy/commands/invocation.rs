@@ -1,105 +1,123 @@
-//! The commands that one exec amounts to.
+//! Describes a program that is about to start, and lists the commands that it is equivalent to.
+//!
+//! A rule on `pip install` should also match `python3 -m pip install`, so rules are matched against each equivalent
+//! form.
 
-/// A program about to run.
+/// A program that is about to start, with its arguments.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Invocation {
-    /// The path as the caller gave it.
+    /// The program's path, as the caller gave it.
     pub path: String,
-    /// The same file, with links followed.
+    /// The program's path with all symlinks resolved, if that is known.
     pub resolved: Option<String>,
     pub argv: Vec<String>,
 }
 
-/// One way to read an invocation: `python3 -m pip install` is also `pip install`.
+/// One form in which rules see an invocation. For example, `python3 -m pip install` also has the form `pip install`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Reading<'a> {
     pub program: &'a str,
     pub arguments: Vec<&'a str>,
-    /// The caller chose this name freely, so it may hold a command back and never let one through.
+    /// Whether the program's name comes only from `argv[0]`. The caller can choose that name freely, so such a form can
+    /// match a rule that asks or denies, but never a rule that allows.
     pub claimed: bool,
 }
 
 const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ash", "ksh", "fish"];
 
 impl Invocation {
-    /// As typed, with no file behind it.
+    /// Builds an invocation from a command's words alone, without looking for the program's file.
     pub fn of(argv: Vec<String>) -> Self {
         Self { path: argv.first().cloned().unwrap_or_default(), resolved: None, argv }
     }
 
+    /// Returns the program's file name.
     pub fn program(&self) -> &str {
         file_name(&self.path)
     }
 
+    /// Returns the arguments after the program's name.
     pub fn arguments(&self) -> &[String] {
         self.argv.get(1..).unwrap_or_default()
     }
 
+    /// Returns the program's file name after symlinks are resolved.
     fn real_program(&self) -> &str {
         file_name(self.resolved.as_deref().unwrap_or(&self.path))
     }
 
-    /// Whether it only starts other programs, each of which is judged in its turn.
+    /// Returns whether the program only starts other programs, as a shell does. Each of those programs is judged
+    /// separately.
     pub fn is_launcher(&self) -> bool {
         let launches = |name: &str| SHELLS.contains(&name) || matches!(name, "env" | "checkrein");
         launches(self.program())
             && (launches(self.real_program()) || matches!(self.real_program(), "busybox" | "coreutils"))
     }
 
+    /// Returns every form in which rules should see this invocation.
     pub fn readings(&self) -> Vec<Reading<'_>> {
         let arguments: Vec<&str> = self.arguments().iter().map(String::as_str).collect();
-        let claimed_name = self.argv.first().map_or("", |name| file_name(name));
-        let mut readings: Vec<Reading<'_>> = Vec::new();
-        for (program, claimed) in [(self.program(), false), (self.real_program(), false), (claimed_name, true)] {
-            if readings.iter().all(|known| known.program != program) {
+        let argv0 = self.argv.first().map_or("", |name| file_name(name));
+        let mut forms: Vec<Reading<'_>> = Vec::new();
+        for (program, claimed) in [(self.program(), false), (self.real_program(), false), (argv0, true)] {
+            if forms.iter().all(|known| known.program != program) {
                 let direct = Reading { program, arguments: arguments.clone(), claimed };
-                readings.extend(direct.inner());
-                readings.push(direct);
+                if let Some(inner) = direct.inner() {
+                    forms.push(inner);
+                }
+                forms.push(direct);
             }
         }
-        readings
+        forms
     }
 }
 
 impl<'a> Reading<'a> {
-    /// The command that this one stands for: a git helper, a Python module or an interpreter's script.
+    /// Returns the command that this one stands for, if it is a git helper such as `git-push`, a Python module, or an
+    /// interpreter that runs a script.
     fn inner(&self) -> Option<Self> {
-        let with = |program: &'a str, arguments: Vec<&'a str>| Some(Self { program, arguments, claimed: self.claimed });
+        let form = |program: &'a str, arguments: Vec<&'a str>| Some(Self { program, arguments, claimed: self.claimed });
         if let Some(subcommand) = self.program.strip_prefix("git-") {
-            return with("git", [&[subcommand], &self.arguments[..]].concat());
+            return form("git", [&[subcommand], &self.arguments[..]].concat());
         }
-        let python = is_version_of(self.program, "python");
-        if !python && !SHELLS.contains(&self.program) && !matches!(self.program, "node" | "ruby" | "perl") {
+        let is_python = is_version_of(self.program, "python");
+        if !is_python && !SHELLS.contains(&self.program) && !matches!(self.program, "node" | "ruby" | "perl") {
             return None;
         }
         let mut rest = self.arguments.iter().copied();
         while let Some(word) = rest.next() {
             let letters = word.strip_prefix('-').filter(|letters| !letters.starts_with('-'));
             match letters {
-                Some("W" | "X") if python => drop(rest.next()),
-                Some(letters) if python && !letters.starts_with(['W', 'X']) && letters.contains('m') => {
+                // Python's -W and -X take the next word as their value.
+                Some("W" | "X") if is_python => {
+                    rest.next();
+                }
+                // Python's -m runs a module, whose name is either attached or the next word.
+                Some(letters) if is_python && !letters.starts_with(['W', 'X']) && letters.contains('m') => {
                     let attached =
                         letters.split_once('m').map(|(_, module)| module).filter(|module| !module.is_empty());
-                    return with(attached.or_else(|| rest.next())?, rest.collect());
+                    return form(attached.or_else(|| rest.next())?, rest.collect());
                 }
+                // With -c or -e the code is on the command line, so there is no script.
                 Some(letters) if letters.ends_with('c') || (letters == "e" && !SHELLS.contains(&self.program)) => {
                     return None;
                 }
                 _ if word.starts_with('-') => {}
-                _ => return with(file_name(word), rest.collect()),
+                _ => return form(file_name(word), rest.collect()),
             }
         }
         None
     }
 }
 
-/// Whether `name` is `program`, perhaps with a version (`pip3.11`) or as its package ships it (`npm-cli.js`).
+/// Returns whether `name` is `program`, possibly with a version (`pip3.11`) or a script's suffix (`npm-cli.js`).
 pub fn is_version_of(name: &str, program: &str) -> bool {
     name.strip_prefix(program).is_some_and(|suffix| {
         matches!(suffix, "-cli.js" | ".js" | ".cjs") || suffix.chars().all(|c| c.is_ascii_digit() || c == '.')
     })
 }
 
+/// Returns the last component of `path`.
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }

@@ -1,4 +1,4 @@
-//! A role's decision on a command.
+//! Decides, by a role's `[commands]` rules, whether a run may start a program.
 
 pub mod invocation;
 pub mod rule;
@@ -8,9 +8,13 @@ use crate::error::{Error, Result};
 use invocation::Invocation;
 use rule::{CommandRule, Doubt};
 
+/// A role's `[commands]` rules, parsed for matching.
 pub struct CommandPolicy {
+    /// The role's name, for messages.
     role: String,
+    /// The ruling for a command that no rule matches.
     default: Ruling,
+    /// Each rule's decision, written form and parsed form.
     rules: Vec<(Decision, Rule, CommandRule)>,
 }
 
@@ -31,17 +35,19 @@ impl CommandPolicy {
         Ok(Self { role: role.name.clone(), default, rules })
     }
 
-    /// Deny always wins. Otherwise the more specific rule does, and on a tie ask beats allow.
+    /// Decides on one command. A deny rule always wins. Otherwise the more specific rule wins, and on a tie ask beats
+    /// allow.
     pub fn decide(&self, invocation: &Invocation) -> Ruling {
-        let readings = invocation.readings();
+        let forms = invocation.readings();
         let matching = self.rules.iter().filter(|(decision, _, rule)| {
-            let doubt = if *decision == Decision::Allow { Doubt::Fails } else { Doubt::Matches };
-            readings.iter().any(|reading| rule.matches(reading, doubt))
+            let on_ambiguity = if *decision == Decision::Allow { Doubt::Fails } else { Doubt::Matches };
+            forms.iter().any(|form| rule.matches(form, on_ambiguity))
         });
         let default = Ruling { covers: invocation.program().into(), ..self.default.clone() };
-        match matching.max_by_key(|(decision, _, rule)| {
+        let winner = matching.max_by_key(|(decision, _, rule)| {
             (*decision == Decision::Deny, rule.specificity(), *decision == Decision::Ask)
-        }) {
+        });
+        match winner {
             Some((decision, rule, _)) => Ruling::by_rule(*decision, &format!("commands.{decision}"), rule, &self.role),
             None if invocation.is_launcher() && self.restricts_by_default() => {
                 Ruling { decision: Decision::Allow, rule: format!("a shell passes {}", default.rule), ..default }
@@ -50,7 +56,8 @@ impl CommandPolicy {
         }
     }
 
-    /// Whether it matters which program started a command.
+    /// Returns whether the role asks about or denies the commands that no rule matches. Only then does it matter which
+    /// program started a command, because whatever an allowed program starts is allowed too.
     pub fn restricts_by_default(&self) -> bool {
         self.default.decision != Decision::Allow
     }

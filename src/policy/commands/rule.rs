@@ -1,7 +1,8 @@
-//! One command rule: a program, then leading operands, with flags anywhere.
+//! Parses one command rule, such as `git push` or `rm -r`, and matches commands against it.
 
 use super::invocation::{Reading, file_name, is_version_of};
 
+/// A program, the operands that a command must start with, and the flags that it must have anywhere.
 #[derive(Debug, Clone)]
 pub struct CommandRule {
     program: String,
@@ -9,22 +10,27 @@ pub struct CommandRule {
     flags: Vec<String>,
 }
 
-/// Whether the word after an unknown flag may be taken as its value. Doubt holds a command back,
-/// and never lets one through.
+/// How to treat a command that matches a rule only under one of several possible interpretations.
+///
+/// For example, the word after an unknown flag may be the flag's value or an operand. An ambiguous command should match
+/// a rule that asks or denies, and should never match a rule that allows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Doubt {
     Matches,
     Fails,
 }
 
-/// All of git's own options that take a separate value, so that git leaves no doubt.
+/// All of git's global options that take a separate value. With this list, a git command is never ambiguous before its
+/// subcommand.
 const GIT_VALUE_FLAGS: [&str; 8] =
     ["-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--super-prefix", "--attr-source"];
 
+/// Groups of flags that mean the same for one program.
 const SYNONYMS: [(&str, &[&str]); 3] =
     [("rm", &["-r", "-R", "--recursive"]), ("rm", &["-f", "--force"]), ("git", &["-f", "--force"])];
 
 impl CommandRule {
+    /// Parses a rule, or returns the reason why it is not valid.
     pub fn parse(text: &str) -> Result<Self, String> {
         let words = shell_words::split(text).map_err(|_| "a quote is not closed".to_owned())?;
         let Some((program, rest)) = words.split_first() else { return Err("it is empty".into()) };
@@ -41,62 +47,76 @@ impl CommandRule {
         Ok(Self { program: file_name(program).into(), operands, flags })
     }
 
+    /// Ranks the rule by its number of words. The rule with the higher number is the more specific.
     pub fn specificity(&self) -> usize {
         self.operands.len() + self.flags.len()
     }
 
-    pub fn matches(&self, reading: &Reading<'_>, doubt: Doubt) -> bool {
-        is_version_of(reading.program, &self.program)
-            && (doubt == Doubt::Matches || !reading.claimed)
-            && self.flags.iter().all(|flag| self.has_flag(flag, &reading.arguments))
-            && self.leads(&reading.arguments, doubt)
+    /// Returns whether one form of a command matches the rule.
+    pub fn matches(&self, form: &Reading<'_>, on_ambiguity: Doubt) -> bool {
+        is_version_of(form.program, &self.program)
+            && (on_ambiguity == Doubt::Matches || !form.claimed)
+            && self.flags.iter().all(|flag| self.has_flag(flag, &form.arguments))
+            && self.leads(&form.arguments, on_ambiguity)
     }
 
-    /// Whether the rule's operands are the first of the command's.
-    fn leads(&self, arguments: &[&str], doubt: Doubt) -> bool {
-        // Each way to read the words so far, as the number of the rule's operands that it has met.
-        let mut met = vec![0];
+    /// Returns whether the command's operands start with the rule's operands.
+    fn leads(&self, arguments: &[&str], on_ambiguity: Doubt) -> bool {
+        // Each entry is one possible interpretation of the words so far, as the number of the rule's operands that it
+        // has matched.
+        let mut matched_counts = vec![0];
         let mut previous_flag = None;
         let mut flags_ended = false;
         for word in arguments {
-            if met.is_empty() || met.contains(&self.operands.len()) {
+            if matched_counts.is_empty() || matched_counts.contains(&self.operands.len()) {
                 break;
             }
-            let before = previous_flag.take();
-            let at_start = met == [0];
-            let git_option = self.program == "git" && at_start;
-            if git_option && before.is_some_and(|flag| GIT_VALUE_FLAGS.contains(&flag)) {
+            let flag_before = previous_flag.take();
+            let at_start = matched_counts == [0];
+            let is_before_git_subcommand = self.program == "git" && at_start;
+            if is_before_git_subcommand && flag_before.is_some_and(|flag| GIT_VALUE_FLAGS.contains(&flag)) {
                 continue;
             }
+            // A toolchain such as `+nightly` is skipped like a flag.
             if !flags_ended && (is_flag(word) || (self.program == "cargo" && at_start && word.starts_with('+'))) {
                 flags_ended = *word == "--";
-                previous_flag = Some(*word).filter(|flag| is_flag(flag) && !flags_ended && !flag.contains('='));
+                let may_take_value = is_flag(word) && !flags_ended && !word.contains('=');
+                previous_flag = may_take_value.then_some(*word);
                 continue;
             }
-            let advanced = met.iter().filter(|count| self.operands[**count] == *word).map(|count| count + 1);
-            let may_be_value = before.is_some() && doubt == Doubt::Matches && !git_option;
-            met = advanced.chain(met.iter().copied().filter(|_| may_be_value)).collect();
-            met.sort_unstable();
-            met.dedup();
+            // If the word is an operand, it must be the rule's next operand.
+            let mut next_counts: Vec<usize> =
+                matched_counts.iter().filter(|count| self.operands[**count] == *word).map(|count| count + 1).collect();
+            // If the word is the value of the flag before it, every interpretation stays where it was.
+            let may_be_value = flag_before.is_some() && on_ambiguity == Doubt::Matches && !is_before_git_subcommand;
+            if may_be_value {
+                next_counts.extend(&matched_counts);
+            }
+            matched_counts = next_counts;
+            matched_counts.sort_unstable();
+            matched_counts.dedup();
         }
-        met.contains(&self.operands.len())
+        matched_counts.contains(&self.operands.len())
     }
 
+    /// Returns whether the command has `flag` or a synonym of it, anywhere before a `--`.
     fn has_flag(&self, flag: &str, arguments: &[&str]) -> bool {
         let given = || arguments.iter().take_while(|word| **word != "--").filter(|word| is_flag(word));
-        let spelled = |flag: &str| {
+        let has_exactly = |flag: &str| {
             given().any(|word| match flag.strip_prefix('-').filter(|letter| letter.chars().count() == 1) {
                 Some(letter) => !word.starts_with("--") && word[1..].contains(letter),
                 None => word.strip_prefix(flag).is_some_and(|rest| rest.is_empty() || rest.starts_with('=')),
             })
         };
-        let meant = |flag: &str| {
+        let has_with_synonyms = |flag: &str| {
             let synonyms = SYNONYMS.iter().filter(|(program, flags)| *program == self.program && flags.contains(&flag));
-            spelled(flag) || synonyms.flat_map(|(_, flags)| *flags).any(|synonym| spelled(synonym))
+            has_exactly(flag) || synonyms.flat_map(|(_, flags)| *flags).any(|synonym| has_exactly(synonym))
         };
-        // `-rf` is two flags, and `-delete` is one.
-        let cluster = !flag.starts_with("--") && flag.len() <= 4;
-        meant(flag) || (cluster && flag.chars().skip(1).all(|letter| meant(&format!("-{letter}"))))
+        // A short word such as `-rf` may be several one-letter flags. A longer word such as `-delete` is always one
+        // flag.
+        let may_be_cluster = !flag.starts_with("--") && flag.len() <= 4;
+        has_with_synonyms(flag)
+            || (may_be_cluster && flag.chars().skip(1).all(|letter| has_with_synonyms(&format!("-{letter}"))))
     }
 }
 
@@ -114,8 +134,8 @@ pub mod tests {
         Invocation { path: argv[0].clone(), resolved: None, argv }
     }
 
-    fn matches(rule: &str, invocation: &Invocation, doubt: Doubt) -> bool {
-        invocation.readings().iter().any(|reading| CommandRule::parse(rule).unwrap().matches(reading, doubt))
+    fn matches(rule: &str, invocation: &Invocation, on_ambiguity: Doubt) -> bool {
+        invocation.readings().iter().any(|form| CommandRule::parse(rule).unwrap().matches(form, on_ambiguity))
     }
 
     #[track_caller]
@@ -129,7 +149,7 @@ pub mod tests {
     }
 
     #[test]
-    fn operands_lead_and_flags_go_anywhere() {
+    fn operands_must_come_first_and_flags_may_be_anywhere() {
         assert_rule(
             "git push",
             &[
@@ -162,7 +182,7 @@ pub mod tests {
     }
 
     #[test]
-    fn interpreters_are_seen_through() {
+    fn a_rule_matches_a_script_or_module_that_an_interpreter_runs() {
         assert_rule(
             "pip install",
             &[
@@ -185,7 +205,7 @@ pub mod tests {
     }
 
     #[test]
-    fn doubt_never_lets_a_command_through() {
+    fn an_ambiguous_command_never_matches_an_allow_rule() {
         assert!(!matches("npm test", &invocation("npm -s exec test"), Doubt::Fails));
         assert!(matches("git status", &invocation("git -C x status"), Doubt::Fails));
         let disguised = Invocation { path: "/usr/bin/curl".into(), ..invocation("ls x") };
@@ -200,7 +220,7 @@ pub mod tests {
     }
 
     #[test]
-    fn a_fuzzed_rule_that_lets_through_would_also_hold_back() {
+    fn a_fuzzed_command_that_matches_an_allow_rule_also_matches_the_same_deny_rule() {
         let seeds: [&[u8]; 5] = [
             b"git push -f|/usr/lib/git-push -C x --force=1 -- a",
             b"rm -rf|rm -r 'a b' -f",
@@ -211,13 +231,10 @@ pub mod tests {
         crate::fuzz::run(&seeds, |input, _| {
             let text = String::from_utf8_lossy(input);
             let (rule, line) = text.split_once('|').unwrap_or((&text, &text));
-            let (Ok(rule), invocation) =
-                (CommandRule::parse(rule), Invocation::of(line.split(' ').map(Into::into).collect()))
-            else {
-                return;
-            };
-            for reading in invocation.readings() {
-                assert!(!rule.matches(&reading, Doubt::Fails) || rule.matches(&reading, Doubt::Matches));
+            let Ok(rule) = CommandRule::parse(rule) else { return };
+            let invocation = Invocation::of(line.split(' ').map(Into::into).collect());
+            for form in invocation.readings() {
+                assert!(!rule.matches(&form, Doubt::Fails) || rule.matches(&form, Doubt::Matches));
             }
         });
     }

@@ -1,4 +1,4 @@
-//! A role's decision on a path: whether a run sees it, and whether it may change it.
+//! Decides, by a role's `[files]` rules, whether a run can see a path and whether it may change the path.
 
 pub mod patterns;
 pub mod scratch;
@@ -9,7 +9,9 @@ use crate::domain::role::{Decision, Role, Rule, Ruling};
 use crate::error::Result;
 use patterns::{Patterns, WILDCARDS, compile, is_anchored, specificity};
 
+/// A role's `[files]` rules, compiled for matching. Each list of patterns is named after its key in the role file.
 pub struct FilePolicy {
+    /// The role's name, for messages.
     role: String,
     read: Patterns,
     hide: Patterns,
@@ -19,16 +21,18 @@ pub struct FilePolicy {
     ask: Patterns,
     ask_delete: Patterns,
     protect: Patterns,
-    /// For a path that no rule lets the role write.
+    /// The ruling for a path that no rule lets the role write.
     outside: Ruling,
+    /// The ruling for a write to a path that the role cannot read.
     unread: Ruling,
+    /// Whether the sandbox has the project's `.git`.
     pub shows_git: bool,
 }
 
 impl FilePolicy {
     pub fn new(role: &Role) -> Result<Self> {
         let files = &role.files;
-        let beyond = |key: &str, rules: &[Rule]| Ruling {
+        let not_listed_in = |key: &str, rules: &[Rule]| Ruling {
             rule: format!("{key} {:?} ({})", rules.iter().map(|rule| &rule.text).collect::<Vec<_>>(), role.name),
             ..Ruling::by_default(role, key, Decision::Deny)
         };
@@ -42,107 +46,118 @@ impl FilePolicy {
             ask: Patterns::new(&files.ask)?,
             ask_delete: Patterns::new(&files.ask_delete)?,
             protect: Patterns::new(&files.protect)?,
-            outside: beyond("files.write", &files.write),
-            unread: Ruling { by_default: false, ..beyond("files.read", &files.read) },
+            outside: not_listed_in("files.write", &files.write),
+            unread: Ruling { by_default: false, ..not_listed_in("files.read", &files.read) },
             shows_git: files.git != Some(false),
         })
     }
 
-    /// Whether a file, or a directory taken as a whole, is absent from the sandbox.
+    /// Returns whether a file, or a whole directory, is absent from the sandbox. `tracked` says whether git tracks it.
     pub fn hides(&self, path: &RelPath, is_dir: bool, tracked: bool) -> bool {
         let hidden = self.hide.find(path, is_dir).is_some()
             || (!tracked && !is_dir && self.hide_untracked.find(path, false).is_some());
-        // Without the ignore files, all scratch would count as change.
+        // A .gitignore stays visible in any directory that the role reads from. Without it, build output and other
+        // ignored files would count as part of the change.
         let is_read = self.read.find(path, is_dir).is_some()
             || (path.name() == ".gitignore" && self.is_read_directory(&path.parent()));
         (hidden && self.show.find(path, is_dir).is_none()) || !is_read
     }
 
+    /// Returns whether the role could hide a file that git tracks.
     pub fn may_hide_tracked(&self) -> bool {
         self.hide.texts().next().is_some() || !self.read.texts().eq(["**"])
     }
 
+    /// Returns whether the role can read anything below `directory`.
     fn is_read_directory(&self, directory: &RelPath) -> bool {
         directory.is_root() || self.read.reach_below(directory)
     }
 
-    /// Whether a rule on what is seen names something below `directory`, which then cannot be taken as a whole.
+    /// Returns whether a `read`, `hide` or `show` pattern names something below `directory`. If so, the directory
+    /// cannot be shown or hidden as a whole, and its entries must be decided one by one.
     pub fn looks_into(&self, directory: &RelPath) -> bool {
         [&self.read, &self.hide, &self.show].into_iter().any(|patterns| patterns.reach_below(directory))
     }
 
-    /// The hidden names that could appear in `directory` later, as far as they are spelled out.
+    /// Returns the paths directly in `directory` that would be hidden if they were created later. Only patterns without
+    /// wildcards can be listed in this way.
     pub fn hidden_names(&self, directory: &RelPath) -> Vec<RelPath> {
-        let literal = self.hide.texts().chain(self.hide_untracked.texts()).filter(|text| !text.contains(WILDCARDS));
-        literal
-            .map(|text| {
-                if is_anchored(text) {
-                    RelPath::new(text.trim_matches('/'))
-                } else {
-                    directory.join(text.trim_matches('/'))
-                }
-            })
-            .filter(|path| {
-                path.parent() == *directory && !path.is_root() && !matches!(path.name().to_str(), Some("." | ".."))
-            })
-            .filter(|path| self.hides(path, false, false) || self.hides(path, true, false))
-            .collect()
+        let mut hidden = Vec::new();
+        for pattern in self.hide.texts().chain(self.hide_untracked.texts()) {
+            if pattern.contains(WILDCARDS) {
+                continue;
+            }
+            let name = pattern.trim_matches('/');
+            let path = if is_anchored(pattern) { RelPath::new(name) } else { directory.join(name) };
+            let is_child =
+                path.parent() == *directory && !path.is_root() && !matches!(path.name().to_str(), Some("." | ".."));
+            // The path does not exist yet, so it could become either a file or a directory.
+            if is_child && (self.hides(&path, false, false) || self.hides(&path, true, false)) {
+                hidden.push(path);
+            }
+        }
+        hidden
     }
 
-    /// Runs under policies with equal keys see the same files, and can share a base.
+    /// Returns a key that describes what the role can see. Runs with equal keys see the same files, so they can share a
+    /// base.
     pub fn sight_key(&self) -> String {
         let lists =
             [&self.read, &self.hide, &self.hide_untracked, &self.show].map(|list| list.texts().collect::<Vec<_>>());
         format!("{lists:?} {}", self.shows_git)
     }
 
-    /// `protect` and `hide` always win. Otherwise the more specific rule does, and on a tie ask beats write.
-    pub fn decide(&self, path: &RelPath, touch: Touch) -> Ruling {
-        let by = |decision, key, rule| Ruling::by_rule(decision, key, rule, &self.role);
+    /// Decides whether a run may write or delete `path`.
+    ///
+    /// `protect` and `hide` always win. Otherwise the more specific rule wins, and on a tie `ask` beats `write`.
+    pub fn decide(&self, path: &RelPath, operation: Touch) -> Ruling {
+        let by_rule = |decision, key, rule| Ruling::by_rule(decision, key, rule, &self.role);
         if is_reserved(path) {
             let rule = Rule { text: ".checkrein/".into(), source: "built in".into() };
             return Ruling::by_rule(Decision::Deny, "files.protect", &rule, "every role");
         }
         if let Some(rule) = self.protect.find(path, false) {
-            return by(Decision::Deny, "files.protect", rule);
+            return by_rule(Decision::Deny, "files.protect", rule);
         }
         if let Some(rule) = self.hide.find(path, false).filter(|_| self.show.find(path, false).is_none()) {
-            return by(Decision::Deny, "files.hide", rule);
+            return by_rule(Decision::Deny, "files.hide", rule);
         }
         match (self.write.find(path, false), self.ask.find(path, false)) {
-            // Only a rule that names a place lets a role write where it cannot read.
+            // A role may write a path that it cannot read only if a `write` pattern other than `**` names the path.
             (Some(write), _) if write.text == "**" && self.read.find(path, false).is_none() => {
                 Ruling { covers: path.to_string(), ..self.unread.clone() }
             }
             (Some(write), ask) if ask.is_none_or(|ask| specificity(&write.text) > specificity(&ask.text)) => {
-                match self.ask_delete.find(path, false).filter(|_| touch == Touch::Delete) {
-                    // An answer about deleting must not be mistaken for one about the same pattern in `ask`.
+                match self.ask_delete.find(path, false).filter(|_| operation == Touch::Delete) {
+                    // The prefix keeps an answer about deleting apart from an answer about the same pattern in `ask`.
                     Some(rule) => Ruling {
                         covers: format!("{DELETING}{}", rule.text),
-                        ..by(Decision::Ask, "files.ask_delete", rule)
+                        ..by_rule(Decision::Ask, "files.ask_delete", rule)
                     },
-                    None => by(Decision::Allow, "files.write", write),
+                    None => by_rule(Decision::Allow, "files.write", write),
                 }
             }
-            (_, Some(ask)) => by(Decision::Ask, "files.ask", ask),
+            (_, Some(ask)) => by_rule(Decision::Ask, "files.ask", ask),
             _ => Ruling { covers: path.to_string(), ..self.outside.clone() },
         }
     }
 }
 
+/// The prefix of [`Ruling::covers`] for a ruling that an `ask_delete` rule made.
 const DELETING: &str = "deleting ";
 
-/// Whether only the deletion is in question, and the role could write the file freely.
+/// Returns whether a ruling asks only because the file is being deleted. The role could write the same file freely.
 pub fn is_about_deleting(ruling: &Ruling) -> bool {
     ruling.covers.starts_with(DELETING) && ruling.decision == Decision::Ask
 }
 
-/// checkrein's own project files, which no run may write and no `--force` applies.
+/// Returns whether `path` is in the project's `.checkrein/` directory. No run may write there, and not even `--force`
+/// applies a change there.
 pub fn is_reserved(path: &RelPath) -> bool {
     path.components().next().is_some_and(|first| first.eq_ignore_ascii_case(b".checkrein"))
 }
 
-/// Why `text` cannot be a pattern, if it cannot.
+/// Returns the reason why `text` is not a valid file pattern, or `None` if it is valid.
 pub fn pattern_flaw(text: &str) -> Option<String> {
     let pattern = text.strip_prefix('!').unwrap_or(text);
     if pattern.trim().is_empty() {
@@ -201,7 +216,7 @@ mod tests {
     }
 
     #[test]
-    fn hiding_has_exceptions() {
+    fn show_and_negated_patterns_make_exceptions_to_hiding() {
         let policy = policy(FileRules {
             hide: rules(&["data/private/**"]),
             hide_untracked: rules(&[".env", ".env.*", "!.env.example"]),

@@ -1,4 +1,4 @@
-//! Lists of gitignore-style patterns.
+//! Matches paths against lists of gitignore-style patterns, such as those in a role's `[files]` table.
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
@@ -6,11 +6,13 @@ use crate::domain::path::RelPath;
 use crate::domain::role::Rule;
 use crate::error::{Error, Result};
 
+/// The characters that make a pattern more than a literal path.
 pub const WILDCARDS: [char; 6] = ['*', '?', '[', '{', '\\', '!'];
 
-/// A list of gitignore-style patterns, in which `!pattern` takes back what earlier ones matched.
+/// A list of gitignore-style patterns. A pattern that starts with `!` cancels the matches of earlier patterns.
 pub struct Patterns {
     rules: Vec<Rule>,
+    /// One compiled matcher for each rule, in the same order.
     matchers: Vec<Gitignore>,
 }
 
@@ -23,7 +25,7 @@ impl Patterns {
         Ok(Self { rules: rules.to_vec(), matchers: rules.iter().map(matcher).collect::<Result<_>>()? })
     }
 
-    /// The most specific pattern that matches `path` or a directory above it.
+    /// Returns the most specific pattern that matches `path` or a directory above it.
     pub fn find(&self, path: &RelPath, is_dir: bool) -> Option<&Rule> {
         let mut found: Option<&Rule> = None;
         for (rule, matcher) in self.rules.iter().zip(&self.matchers) {
@@ -38,34 +40,40 @@ impl Patterns {
         found
     }
 
+    /// Returns each pattern as it was written.
     pub fn texts(&self) -> impl Iterator<Item = &String> {
         self.rules.iter().map(|rule| &rule.text)
     }
 
+    /// Returns whether an anchored pattern could match something below `directory`.
     pub fn reach_below(&self, directory: &RelPath) -> bool {
         self.texts().map(|text| text.trim_start_matches('!')).filter(|text| is_anchored(text)).any(|text| {
             let pattern = text.trim_matches('/');
             let literal = literal_prefix(pattern);
-            // Past its literal directories a pattern may name anything, at any depth.
-            let wild = literal.as_bytes().len() < pattern.len() && !literal.is_root();
-            (literal.is_within(directory) && literal != *directory) || (wild && directory.is_within(&literal))
+            // After its literal prefix, a pattern with a wildcard could match anything at any depth.
+            let has_wildcard_after_prefix = literal.as_bytes().len() < pattern.len() && !literal.is_root();
+            (literal.is_within(directory) && literal != *directory)
+                || (has_wildcard_after_prefix && directory.is_within(&literal))
         })
     }
 }
 
-/// The leading parts of a pattern that have no wildcard.
+/// Returns the leading components of a pattern that have no wildcard.
 pub fn literal_prefix(pattern: &str) -> RelPath {
     RelPath::new(pattern.split('/').take_while(|part| !part.contains(WILDCARDS)).collect::<Vec<_>>().join("/"))
 }
 
+/// Returns whether a pattern is relative to the project's root. Any other pattern matches at any depth.
 pub fn is_anchored(pattern: &str) -> bool {
     pattern.trim_end_matches('/').contains('/')
 }
 
+/// Ranks a pattern by how many characters it spells out. The pattern with the higher number is the more specific.
 pub fn specificity(pattern: &str) -> usize {
     pattern.chars().filter(|character| !matches!(character, '*' | '?' | '/')).count()
 }
 
+/// Compiles one pattern, or returns its syntax error.
 pub fn compile(pattern: &str) -> std::result::Result<Gitignore, String> {
     let mut builder = GitignoreBuilder::new(".");
     builder

@@ -1,11 +1,12 @@
-//! Which addresses belong to the internet at large, and which to this machine or a network behind it.
+//! Tells public internet addresses from those of this machine and of private networks.
 
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::Ipv4Net;
 
-/// This host, private and shared ranges, link-local (where clouds keep their credentials), Azure's own host address,
-/// ranges for documentation and tests, and multicast and beyond.
+/// The IPv4 ranges that are not public, as a first address and a prefix length. They cover this machine, private and
+/// shared networks, link-local addresses (where clouds serve their credentials), Azure's host address, the ranges for
+/// documentation and tests, and everything from multicast up.
 const NOT_PUBLIC: [([u8; 4], u8); 14] = [
     ([0, 0, 0, 0], 8),
     ([10, 0, 0, 0], 8),
@@ -23,16 +24,19 @@ const NOT_PUBLIC: [([u8; 4], u8); 14] = [
     ([224, 0, 0, 0], 3),
 ];
 
+/// Returns whether `address` belongs to the public internet.
 pub fn is_public(address: IpAddr) -> bool {
-    let embedded = |high: u16, low: u16| is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into());
+    let is_public_ipv4 = |high: u16, low: u16| is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into());
     match address.to_canonical() {
         IpAddr::V4(address) => {
             !NOT_PUBLIC.iter().any(|(start, bits)| Ipv4Net::new_assert((*start).into(), *bits).contains(&address))
         }
         IpAddr::V6(address) => match address.segments() {
-            // NAT64 and 6to4 lead to the IPv4 address inside them. Teredo hides one.
-            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => embedded(high, low),
+            // NAT64 and 6to4 addresses lead to the IPv4 address that is embedded in them.
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => is_public_ipv4(high, low),
+            // Teredo addresses hide an IPv4 address, and 2001:db8::/32 is reserved for documentation.
             [0x2001, 0 | 0xdb8, ..] => false,
+            // Global unicast addresses are those in 2000::/3.
             [first, ..] => first >> 13 == 1,
         },
     }
@@ -43,16 +47,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_internet_at_large_is_public() {
+    fn only_internet_addresses_are_public() {
         let private = "127.0.0.1 127.255.0.9 0.0.0.0 10.1.2.3 172.16.0.1 172.31.255.255 192.168.1.1 169.254.169.254 100.100.100.200 \
                        224.0.0.1 255.255.255.255 :: ::1 fe80::1 fd00:ec2::254 ff02::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::7f00:1 \
                        2002:c0a8:101:: 2001:0:1::1";
         let public =
             "1.2.3.4 172.15.255.255 172.32.0.0 100.128.0.0 169.253.0.1 2a00:1::1 ::ffff:1.2.3.4 64:ff9b::102:304";
         for (addresses, expected) in [(private, false), (public, true)] {
-            addresses
-                .split(' ')
-                .for_each(|address| assert_eq!(is_public(address.parse().unwrap()), expected, "{address}"));
+            for address in addresses.split(' ') {
+                assert_eq!(is_public(address.parse().unwrap()), expected, "{address}");
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A role's decision on a host, and on the address that its name leads to.
+//! Decides whether a role may connect to a host, and to the IP address that the host's name resolves to.
 
 pub mod address;
 pub mod rule;
@@ -10,35 +10,41 @@ use crate::error::{Error, Result};
 use address::is_public;
 use rule::{Destination, Host, HostRule};
 
+/// A role's `[network]` rules, parsed for matching.
 pub struct HostPolicy {
+    /// The role's name, for messages.
     role: String,
+    /// The ruling for a host that no rule matches.
     default: Ruling,
-    /// Those that deny come first.
+    /// Each rule's decision, written form and parsed form. The deny rules come first, so that they win.
     rules: Vec<(Decision, Rule, HostRule)>,
 }
 
 impl HostPolicy {
     pub fn new(role: &Role) -> Result<Self> {
         let network = &role.network;
-        let listed = network
-            .deny
-            .iter()
-            .map(|rule| (Decision::Deny, rule))
-            .chain(network.allow.iter().map(|rule| (Decision::Allow, rule)));
-        let parse = |(decision, rule): (Decision, &Rule)| match HostRule::parse(&rule.text) {
-            Ok(parsed) => Ok((decision, rule.clone(), parsed)),
-            Err(why) => Err(Error::usage(format!("{}: {why}", rule.source))),
-        };
+        let mut rules = Vec::new();
+        for (decision, list) in [(Decision::Deny, &network.deny), (Decision::Allow, &network.allow)] {
+            for rule in list {
+                let parsed =
+                    HostRule::parse(&rule.text).map_err(|why| Error::usage(format!("{}: {why}", rule.source)))?;
+                rules.push((decision, rule.clone(), parsed));
+            }
+        }
         let default = Ruling::by_default(role, "network.default", network.default.unwrap_or(Decision::Deny));
-        Ok(Self { role: role.name.clone(), default, rules: listed.map(parse).collect::<Result<_>>()? })
+        Ok(Self { role: role.name.clone(), default, rules })
     }
 
+    /// Decides on a destination as the task named it, before any DNS lookup.
     pub fn decide(&self, destination: &Destination) -> Ruling {
         self.by_rule(|rule| rule.matches(destination))
             .unwrap_or_else(|| Ruling { covers: destination.host.to_string(), ..self.default.clone() })
     }
 
-    /// A name that is allowed may still lead somewhere that is not. Only a rule with addresses in it counts here.
+    /// Decides on the IP address that a name resolved to, because an allowed name can point to a private address.
+    ///
+    /// Only rules that name addresses apply here. Without such a rule, the address must be public and must not be one
+    /// of this machine's own, which `is_own` says.
     pub fn decide_address(&self, address: IpAddr, port: u16, is_own: bool) -> Ruling {
         let destination = Destination { host: Host::Address(address.to_canonical()), port };
         self.by_rule(|rule| rule.names_addresses() && rule.matches(&destination)).unwrap_or_else(|| Ruling {
@@ -51,6 +57,7 @@ impl HostPolicy {
         })
     }
 
+    /// Returns the ruling of the first rule for which `applies` is true.
     fn by_rule(&self, applies: impl Fn(&HostRule) -> bool) -> Option<Ruling> {
         let (decision, rule, _) = self.rules.iter().find(|(.., parsed)| applies(parsed))?;
         Some(Ruling::by_rule(*decision, &format!("network.{decision}"), rule, &self.role))

@@ -1,39 +1,46 @@
-//! Where a connection is meant to go, and one rule about that.
+//! Parses the destination of a connection and a role's network rules, and matches one against the other.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
+/// The host and port that a task wants to connect to.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Destination {
     pub host: Host,
     pub port: u16,
 }
 
-/// In the one spelling that rules are compared with and that is looked up.
+/// A host name or an IP address, in canonical form. The same form is used to match rules and for the DNS lookup, so
+/// that another spelling cannot get past a rule.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Host {
     Name(String),
     Address(IpAddr),
 }
 
+/// One entry of a role's `network.allow` or `network.deny`, such as `*.example.com:443`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct HostRule {
     hosts: Hosts,
+    /// The only port that the rule matches. `None` matches every port.
     port: Option<u16>,
 }
 
+/// The host part of a [`HostRule`].
 #[derive(Debug, Clone, PartialEq)]
 enum Hosts {
     Any,
     Name(String),
-    /// Holds the leading dot.
+    /// Any name below a domain. The string starts with a dot, as in `.example.com`.
     Below(String),
+    /// A range of IP addresses. A single address is a range of one.
     Range(IpNet),
 }
 
 impl Host {
+    /// Parses a host name or an IP address. `localhost` becomes 127.0.0.1.
     pub fn parse(text: &str) -> Result<Self, String> {
         let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
         if let Ok(address) = bare.parse::<IpAddr>() {
@@ -41,13 +48,15 @@ impl Host {
         }
         let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
         let is_label = |label: &str| {
-            (1..64).contains(&label.len()) && label.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it))
+            (1..64).contains(&label.len())
+                && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
-        // A resolver would read 2130706433 and 0x7f.1 as addresses.
-        let is_number = |label: &str| label.bytes().all(|it| it.is_ascii_digit()) || label.starts_with("0x");
+        // A name must not end in a number, because a resolver would read 2130706433 and 0x7f.1 as IP addresses.
+        let is_number = |label: &str| label.bytes().all(|byte| byte.is_ascii_digit()) || label.starts_with("0x");
         if name == "localhost" {
             Ok(Self::Address(Ipv4Addr::LOCALHOST.into()))
-        } else if name.len() <= 253 && name.split('.').all(is_label) && !name.rsplit('.').take(1).any(is_number) {
+        } else if name.len() <= 253 && name.split('.').all(is_label) && !name.rsplit('.').next().is_some_and(is_number)
+        {
             Ok(Self::Name(name))
         } else {
             Err("it is neither a host's name, in ASCII, nor an address".into())
@@ -56,6 +65,7 @@ impl Host {
 }
 
 impl Destination {
+    /// Parses `host` or `host:port`.
     pub fn parse(text: &str, default_port: u16) -> Result<Self, String> {
         let (host, port) = split_port(text)?;
         Ok(Self { host: Host::parse(host)?, port: port.unwrap_or(default_port) })
@@ -63,6 +73,7 @@ impl Destination {
 }
 
 impl HostRule {
+    /// Parses a rule, or returns the reason why it is not valid.
     pub fn parse(text: &str) -> Result<Self, String> {
         if text.contains("://") {
             return Err("it is a URL, and a rule names only the host".into());
@@ -89,18 +100,19 @@ impl HostRule {
         self.port.is_none_or(|port| port == destination.port)
             && match (&self.hosts, &destination.host) {
                 (Hosts::Any, _) => true,
-                (Hosts::Name(own), Host::Name(name)) => own == name,
+                (Hosts::Name(expected), Host::Name(name)) => expected == name,
                 (Hosts::Below(parent), Host::Name(name)) => name.ends_with(parent),
                 (Hosts::Range(range), Host::Address(address)) => range.contains(address),
                 _ => false,
             }
     }
 
+    /// Returns whether the rule is about IP addresses and not about names.
     pub fn names_addresses(&self) -> bool {
         matches!(self.hosts, Hosts::Range(_))
     }
 
-    /// One place that the rule matches, if it is about a single host.
+    /// Returns a destination that the rule matches, if the rule is about a single host. The port defaults to 443.
     pub fn single(&self) -> Option<Destination> {
         let host = match &self.hosts {
             Hosts::Name(name) => Host::Name(name.clone()),
@@ -111,12 +123,13 @@ impl HostRule {
     }
 }
 
+/// Splits `host:port`. A bare IPv6 address has colons too, so it takes a port only if it is in brackets.
 fn split_port(text: &str) -> Result<(&str, Option<u16>), String> {
     match text.rsplit_once(':') {
-        Some((host, port)) if !host.contains(':') || host.ends_with(']') => {
-            let port = port.parse().ok().filter(|number| *number > 0 && !port.starts_with('+'));
-            Ok((host, Some(port.ok_or("its port is not a number from 1 to 65535")?)))
-        }
+        Some((host, port)) if !host.contains(':') || host.ends_with(']') => match port.parse::<u16>() {
+            Ok(number) if number > 0 && !port.starts_with('+') => Ok((host, Some(number))),
+            _ => Err("its port is not a number from 1 to 65535".into()),
+        },
         _ => Ok((text, None)),
     }
 }

@@ -1,4 +1,6 @@
-//! The scheduler's core: which queued tasks start now, and what each of the others waits for.
+//! Decides which queued tasks start now, and what each of the others waits for. This decision is called admission.
+//!
+//! The scheduler acts on the plan, and `checkrein list` explains the queue from the same plan.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -10,62 +12,79 @@ use crate::domain::gate::GateId;
 use crate::domain::queue::{BlockReason, QueueEntry, SchedulingInfo};
 use crate::domain::task::{TaskId, TaskState};
 
+/// The longest wait between two attempts of a task, unless the configured first wait is already longer.
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10 * 60);
 
-/// How the reason begins of a task that failed only because another did.
+/// The first words of the failure reason of a task that failed only because a task in its `after` list did.
 pub const CAME_AFTER: &str = "it comes after";
 
+/// Whether queued tasks may start at all.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Admission {
     #[default]
     Open,
+    /// The user ran `pause --all`.
     Paused,
+    /// The user ran `kill --all`.
     Stopped,
 }
 
-/// `[queue]` in config.
+/// The limits on starting tasks, from the `[queue]` table of `config.toml`.
 #[derive(Debug, Clone)]
 pub struct QueueRules {
+    /// The maximum number of tasks that run at once.
     pub slots: usize,
+    /// The maximum number of tasks that run at once with each role.
     pub roles: BTreeMap<String, usize>,
+    /// The maximum number of tasks that run at once with each agent.
     pub agents: BTreeMap<String, usize>,
+    /// The maximum number of tasks that run at once with each model provider.
     pub providers: BTreeMap<String, usize>,
+    /// The memory that must be free for a task to start, in bytes.
     pub free_memory: u64,
+    /// The disk space that must be free for a task to start, in bytes.
     pub free_disk: u64,
+    /// The dollars that may be spent in 24 hours before tasks that use a model are held back.
     pub daily_cost: Option<f64>,
+    /// The wait before a task's second attempt. Each later wait is four times as long as the one before.
     pub backoff: Duration,
+    /// How long a runner or the scheduler may go without renewing its lease before it counts as hung.
     pub lease: Duration,
     /// Why config.toml cannot be read, if it cannot. The real limits are then unknown, so nothing is admitted.
     pub config_error: Option<String>,
 }
 
-/// The world at one moment.
+/// Everything that admission depends on, as it was at one moment.
 #[derive(Debug, Clone, Default)]
 pub struct QueueSnapshot {
     pub now: Timestamp,
     pub admission: Admission,
     pub rules: QueueRules,
-    /// By priority, then by age.
+    /// The queued tasks, ordered by priority and then by age.
     pub queued: Vec<QueueEntry>,
     pub running: Vec<QueueEntry>,
-    /// They take no slot, but may run their checks again, so their named claims are held.
+    /// The tasks whose change is being applied. They take no slot. They keep their named claims, because an apply may
+    /// run the checks again.
     pub applying: Vec<QueueEntry>,
+    /// The id and the state of each task that a queued task names in `after`.
     pub predecessors: HashMap<TaskId, (String, TaskState)>,
-    /// Each with a variable whose value the scheduler lacks.
+    /// The tasks whose key the scheduler does not have, each with the name of the variable that should hold the key.
     pub keyless: Vec<(TaskId, String)>,
-    /// The long tasks whose last round waits for a yes.
+    /// The long tasks whose last round waits for the user's approval, each with its gate.
     pub unsigned: HashMap<TaskId, GateId>,
     pub free_memory: Option<u64>,
     pub free_disk: Option<u64>,
-    /// In the last 24 hours.
+    /// The dollars spent on models in the last 24 hours.
     pub spent: f64,
 }
 
+/// What the scheduler should do with one queued task.
 #[derive(Debug, Clone, PartialEq)]
 pub enum AdmissionStep {
     Start,
-    /// A template queues a task.
+    /// The task is a template with an `every` period, and its next task is due.
     TakeTurn,
+    /// The task fails without running, for this reason.
     Fail(String),
     Wait(BlockReason),
 }
@@ -88,104 +107,198 @@ impl Default for QueueRules {
 }
 
 impl QueueSnapshot {
-    /// A step for each queued task, in the queue's order.
+    /// Returns the step for each queued task, in the queue's order.
     pub fn plan(&self) -> Vec<(&QueueEntry, AdmissionStep)> {
-        let (mut active, mut ahead): (Vec<&QueueEntry>, Vec<&QueueEntry>) = (self.running.iter().collect(), Vec::new());
+        // The tasks that are running, or that this plan starts.
+        let mut active: Vec<&QueueEntry> = self.running.iter().collect();
+        // The tasks that are ready, and wait only for a slot, a claim or another resource.
+        let mut waiting: Vec<&QueueEntry> = Vec::new();
         let mut plan = Vec::new();
         for entry in &self.queued {
-            // One that could not start anyway keeps nobody from its claims: it might be waiting for them.
-            let step = self.unready(entry).unwrap_or_else(|| {
-                let block_reason = self.contention(entry, &active, &ahead);
-                if block_reason.is_some() { &mut ahead } else { &mut active }.push(entry);
-                block_reason.map_or(AdmissionStep::Start, AdmissionStep::Wait)
-            });
+            let step = if let Some(step) = self.step_unless_ready(entry) {
+                // A task that is not ready reserves no claims, because it may be waiting for a task that needs them.
+                step
+            } else if let Some(block_reason) = self.missing_resource(entry, &active, &waiting) {
+                waiting.push(entry);
+                AdmissionStep::Wait(block_reason)
+            } else {
+                active.push(entry);
+                AdmissionStep::Start
+            };
             plan.push((entry, step));
         }
         plan
     }
 
-    /// The step, unless the task is ready to compete for slots and claims.
-    fn unready(&self, entry: &QueueEntry) -> Option<AdmissionStep> {
-        let scheduling = &entry.scheduling;
-        let mut before = scheduling.after.iter().filter_map(|key| self.predecessors.get(key));
-        if let Some((id, state)) =
-            before.clone().find(|(_, state)| matches!(state, TaskState::Failed | TaskState::Cancelled))
-        {
-            let how = if *state == TaskState::Failed { "has failed" } else { "was cancelled" };
-            return Some(AdmissionStep::Fail(format!("{CAME_AFTER} {id}, which {how}; retry that, and then this")));
+    /// Returns the step for a task that does not compete for slots and claims now, or `None` if the task is ready to
+    /// compete.
+    fn step_unless_ready(&self, entry: &QueueEntry) -> Option<AdmissionStep> {
+        for (id, state) in self.predecessors_of(entry) {
+            let outcome = match state {
+                TaskState::Failed => "has failed",
+                TaskState::Cancelled => "was cancelled",
+                _ => continue,
+            };
+            return Some(AdmissionStep::Fail(format!("{CAME_AFTER} {id}, which {outcome}; retry that, and then this")));
         }
-        let closed = match self.admission {
+        if let Some(period) = entry.scheduling.every {
+            return Some(match self.template_block_reason(entry, period) {
+                Some(block_reason) => AdmissionStep::Wait(block_reason),
+                None => AdmissionStep::TakeTurn,
+            });
+        }
+        self.task_block_reason(entry).map(AdmissionStep::Wait)
+    }
+
+    /// Returns why a template cannot queue its next task yet.
+    fn template_block_reason(&self, template: &QueueEntry, period: Duration) -> Option<BlockReason> {
+        if let Some(block_reason) = self.missing_key(template) {
+            return Some(block_reason);
+        }
+        if let Some((until, left)) = self.time_left(template, period) {
+            return Some(BlockReason::Turn { until, left });
+        }
+        if let Some(block_reason) = self.closed_reason() {
+            return Some(block_reason);
+        }
+        let mut unfinished = self.queued.iter().chain(&self.running);
+        let previous = unfinished.find(|other| other.scheduling.template == Some(template.key))?;
+        Some(BlockReason::LastTurn(previous.id.clone()))
+    }
+
+    /// Returns why an ordinary task could not start even if a slot and its claims were free.
+    fn task_block_reason(&self, entry: &QueueEntry) -> Option<BlockReason> {
+        if let Some(block_reason) = self.closed_reason() {
+            return Some(block_reason);
+        }
+        if let Some(gate) = self.unsigned.get(&entry.key) {
+            return Some(BlockReason::SignOff(*gate));
+        }
+        if let Some(block_reason) = self.missing_key(entry) {
+            return Some(block_reason);
+        }
+        for (id, state) in self.predecessors_of(entry) {
+            if !matches!(state, TaskState::Review | TaskState::Done) {
+                return Some(BlockReason::Predecessor { id: id.clone(), state: *state });
+            }
+        }
+        if let Some((until, left)) = self.time_left(entry, self.backoff(entry.tries)) {
+            return Some(BlockReason::BackOff { until, left });
+        }
+        let uses_model = entry.scheduling.provider.is_some();
+        if uses_model
+            && let Some(max_cost) = self.rules.daily_cost
+            && self.spent >= max_cost
+        {
+            return Some(BlockReason::Cost { spent: self.spent, most: max_cost });
+        }
+        None
+    }
+
+    /// Returns the id and the state of each task that `entry` comes after.
+    fn predecessors_of(&self, entry: &QueueEntry) -> impl Iterator<Item = &(String, TaskState)> {
+        entry.scheduling.after.iter().filter_map(|key| self.predecessors.get(key))
+    }
+
+    /// Returns why no task at all may start, if that is so.
+    fn closed_reason(&self) -> Option<BlockReason> {
+        match self.admission {
             Admission::Open => self.rules.config_error.clone().map(BlockReason::Config),
             Admission::Paused => Some(BlockReason::Paused),
             Admission::Stopped => Some(BlockReason::Stopped),
-        };
-        let keyless =
-            self.keyless.iter().find(|(key, _)| *key == entry.key).map(|(_, name)| BlockReason::Variable(name.clone()));
-        if let Some(every) = scheduling.every {
-            let turn = self.time_left(entry, every).map(|(until, left)| BlockReason::Turn { until, left });
-            let last =
-                self.queued.iter().chain(&self.running).find(|other| other.scheduling.template == Some(entry.key));
-            let block_reason = keyless.or(turn).or(closed).or(last.map(|last| BlockReason::LastTurn(last.id.clone())));
-            return Some(block_reason.map_or(AdmissionStep::TakeTurn, AdmissionStep::Wait));
         }
-        let unfinished = before.find(|(_, state)| !matches!(state, TaskState::Review | TaskState::Done));
-        let unfinished = unfinished.map(|(id, state)| BlockReason::Predecessor { id: id.clone(), state: *state });
-        let pause = self.rules.backoff.saturating_mul(4u32.saturating_pow(entry.tries.saturating_sub(1)));
-        let pause = self.time_left(entry, pause.min(LONGEST_BACK_OFF.max(self.rules.backoff)));
-        let cost = self.rules.daily_cost.filter(|most| scheduling.provider.is_some() && self.spent >= *most);
-        let cost = cost.map(|most| BlockReason::Cost { spent: self.spent, most });
-        closed
-            .or(self.unsigned.get(&entry.key).copied().map(BlockReason::SignOff))
-            .or(keyless)
-            .or(unfinished)
-            .or(pause.map(|(until, left)| BlockReason::BackOff { until, left }))
-            .or(cost)
-            .map(AdmissionStep::Wait)
     }
 
-    /// Of a pause after the entry's last try. One that began in the future, by a clock since put back, is over.
-    fn time_left(&self, entry: &QueueEntry, pause: Duration) -> Option<(Timestamp, Duration)> {
-        let passed = Duration::try_from(self.now.duration_since(entry.since)).ok().filter(|_| entry.tries > 0)?;
-        Some((entry.since.checked_add(pause).ok()?, pause.checked_sub(passed).filter(|left| !left.is_zero())?))
+    fn missing_key(&self, entry: &QueueEntry) -> Option<BlockReason> {
+        let (_, variable) = self.keyless.iter().find(|(task, _)| *task == entry.key)?;
+        Some(BlockReason::Variable(variable.clone()))
     }
 
-    /// `ahead` are further up the queue and wait. Going round them would let narrow claims starve a wide one.
-    fn contention(&self, entry: &QueueEntry, active: &[&QueueEntry], ahead: &[&QueueEntry]) -> Option<BlockReason> {
-        let (scheduling, rules) = (&entry.scheduling, &self.rules);
-        let conflict = |other: &QueueEntry, only_named| {
-            Some((claims::conflict(scheduling, &other.scheduling, only_named)?.to_owned(), other.id.clone()))
-        };
-        let mut holders =
-            active.iter().map(|other| (*other, false)).chain(self.applying.iter().map(|other| (other, true)));
-        let held = holders.find_map(|(other, only_named)| conflict(other, only_named));
+    /// Returns how long a task waits after it has failed `failures` times in a row.
+    fn backoff(&self, failures: u32) -> Duration {
+        let factor = 4u32.saturating_pow(failures.saturating_sub(1));
+        let max_backoff = LONGEST_BACK_OFF.max(self.rules.backoff);
+        self.rules.backoff.saturating_mul(factor).min(max_backoff)
+    }
 
-        let slotted = || active.iter().filter(|other| !other.scheduling.is_open);
-        let full = |of: String, used: usize, most: usize| {
-            (used >= most && !scheduling.is_open).then_some(BlockReason::Slot { of, used, most })
-        };
-        let share = |noun: &str, limits: &BTreeMap<String, usize>, name_of: fn(&SchedulingInfo) -> Option<&String>| {
-            let (name, most) = limits.get_key_value(name_of(scheduling)?)?;
-            full(
-                format!(" for the {noun} {name}"),
-                slotted().filter(|it| name_of(&it.scheduling) == Some(name)).count(),
-                *most,
-            )
-        };
-        let short = |free: Option<u64>, least: u64| free.filter(|free| *free < least).map(|free| (free, least));
-        (held.map(|(claim, holder)| BlockReason::Claim { claim, holder }))
-            .or_else(|| full(String::new(), slotted().count(), rules.slots))
-            .or_else(|| share("role", &rules.roles, |it| Some(&it.role)))
-            .or_else(|| share("agent", &rules.agents, |it| it.agent.as_ref()))
-            .or_else(|| share("provider", &rules.providers, |it| it.provider.as_ref()))
-            .or_else(|| {
-                short(self.free_memory, rules.free_memory).map(|(free, least)| BlockReason::Memory { free, least })
-            })
-            .or_else(|| short(self.free_disk, rules.free_disk).map(|(free, least)| BlockReason::Disk { free, least }))
-            .or_else(|| {
-                ahead
-                    .iter()
-                    .find_map(|other| conflict(other, false))
-                    .map(|(claim, task)| BlockReason::Behind { claim, task })
-            })
+    /// Returns when a `delay` after the entry's last try ends, and how much of it is left. Returns `None` if the delay
+    /// is over, or if there has been no try.
+    fn time_left(&self, entry: &QueueEntry, delay: Duration) -> Option<(Timestamp, Duration)> {
+        if entry.tries == 0 {
+            return None;
+        }
+        // If the clock was set back, the delay seems to begin in the future. It then counts as over.
+        let elapsed = Duration::try_from(self.now.duration_since(entry.since)).ok()?;
+        if elapsed >= delay {
+            return None;
+        }
+        let until = entry.since.checked_add(delay).ok()?;
+        Some((until, delay - elapsed))
+    }
+
+    /// Returns the claim, slot, memory or disk space that a ready task lacks.
+    ///
+    /// `waiting` holds the ready tasks further up the queue that could not start. A task may not take a claim that one
+    /// of them needs, because many narrow claims could otherwise starve a wide one.
+    fn missing_resource(
+        &self,
+        entry: &QueueEntry,
+        active: &[&QueueEntry],
+        waiting: &[&QueueEntry],
+    ) -> Option<BlockReason> {
+        let conflict =
+            |other: &QueueEntry, only_named| claims::conflict(&entry.scheduling, &other.scheduling, only_named);
+        for holder in active {
+            if let Some(claim) = conflict(holder, false) {
+                return Some(BlockReason::Claim { claim: claim.into(), holder: holder.id.clone() });
+            }
+        }
+        for holder in &self.applying {
+            if let Some(claim) = conflict(holder, true) {
+                return Some(BlockReason::Claim { claim: claim.into(), holder: holder.id.clone() });
+            }
+        }
+        if let Some(block_reason) = self.missing_slot(&entry.scheduling, active) {
+            return Some(block_reason);
+        }
+        if let Some(free) = self.free_memory
+            && free < self.rules.free_memory
+        {
+            return Some(BlockReason::Memory { free, least: self.rules.free_memory });
+        }
+        if let Some(free) = self.free_disk
+            && free < self.rules.free_disk
+        {
+            return Some(BlockReason::Disk { free, least: self.rules.free_disk });
+        }
+        for earlier in waiting {
+            if let Some(claim) = conflict(earlier, false) {
+                return Some(BlockReason::Behind { claim: claim.into(), task: earlier.id.clone() });
+            }
+        }
+        None
+    }
+
+    /// Returns the first full set of slots that the task needs: the queue's own, or those of its role, agent or
+    /// provider. An agent that the user started with `checkrein open` takes no slot.
+    fn missing_slot(&self, scheduling: &SchedulingInfo, active: &[&QueueEntry]) -> Option<BlockReason> {
+        if scheduling.is_open {
+            return None;
+        }
+        let slot_holders = || active.iter().map(|other| &other.scheduling).filter(|other| !other.is_open);
+        let used = slot_holders().count();
+        if used >= self.rules.slots {
+            return Some(BlockReason::Slot { of: String::new(), used, most: self.rules.slots });
+        }
+        let check_limit =
+            |noun: &str, limits: &BTreeMap<String, usize>, name_of: fn(&SchedulingInfo) -> Option<&String>| {
+                let name = name_of(scheduling)?;
+                let limit = *limits.get(name)?;
+                let used = slot_holders().filter(|other| name_of(other) == Some(name)).count();
+                (used >= limit).then(|| BlockReason::Slot { of: format!(" for the {noun} {name}"), used, most: limit })
+            };
+        check_limit("role", &self.rules.roles, |task| Some(&task.role))
+            .or_else(|| check_limit("agent", &self.rules.agents, |task| task.agent.as_ref()))
+            .or_else(|| check_limit("provider", &self.rules.providers, |task| task.provider.as_ref()))
     }
 }

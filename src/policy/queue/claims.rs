@@ -1,59 +1,72 @@
-//! Whether two claims could be about the same thing. In doubt they are.
+//! Decides whether the claims of two tasks overlap, in which case the tasks must not run at the same time.
+//!
+//! A claim is a path or glob in the project, or a name such as `db:staging`. When in doubt, two claims overlap.
 
 use crate::domain::queue::SchedulingInfo;
 
 const WILD: [char; 6] = ['*', '?', '[', ']', '{', '}'];
 
-/// `db:staging`. Any other claim is on paths of its task's project.
+/// Returns whether `claim` is a name, such as `db:staging`. Any other claim is a path or glob in its task's project.
 pub fn is_named(claim: &str) -> bool {
     claim.split('/').next().is_some_and(|start| start.contains(':'))
 }
 
-/// The first claim of `wanted` that overlaps one of `held`.
+/// Returns the first claim of `wanted` that overlaps a claim of `held`. With `only_named`, claims on paths are ignored.
 pub fn conflict<'a>(wanted: &'a SchedulingInfo, held: &SchedulingInfo, only_named: bool) -> Option<&'a str> {
-    let plain = |name: &str| name.to_lowercase().replace(char::is_whitespace, "");
+    let normalize = |name: &str| name.to_lowercase().replace(char::is_whitespace, "");
     let overlap = |a: &str, b: &str| match (is_named(a), is_named(b)) {
-        (true, true) => parts_overlap(&plain(a), &plain(b)),
+        (true, true) => parts_overlap(&normalize(a), &normalize(b)),
         (false, false) => !only_named && wanted.project == held.project && paths_overlap(&parts(a), &parts(b)),
         _ => false,
     };
     wanted.claims.iter().find(|a| held.claims.iter().any(|b| overlap(a, b))).map(String::as_str)
 }
 
-/// As in a .gitignore, a lone pattern holds at any depth.
+/// Splits a claim on paths into its components. As in a .gitignore, a glob without a slash applies at any depth.
 fn parts(claim: &str) -> Vec<&str> {
-    let parts = claim.split('/').filter(|part| !matches!(*part, "" | "."));
-    (claim.contains(WILD) && !claim.contains('/')).then_some("**").into_iter().chain(parts).collect()
+    let mut components = Vec::new();
+    if claim.contains(WILD) && !claim.contains('/') {
+        components.push("**");
+    }
+    components.extend(claim.split('/').filter(|component| !matches!(*component, "" | ".")));
+    components
 }
 
-/// A claim on a directory covers all that is in it.
+/// Returns whether two lists of components could match the same path. A claim on a directory covers everything in it.
 fn paths_overlap(a: &[&str], b: &[&str]) -> bool {
-    let is_deep = |part: &str| part.contains("**") || part.matches('{').count() != part.matches('}').count();
-    let is_file = |name: &&str| name.trim_start_matches('.').contains('.');
-    match (a, b) {
-        ([], _) | (_, []) => true,
-        ([x, ..], [y, ..]) if is_deep(x) || is_deep(y) => {
-            match (a.last().copied().filter(is_file), b.last().copied().filter(is_file)) {
-                (Some(x), Some(y)) => parts_overlap(x, y),
-                _ => true,
+    // A `**`, or braces with a slash between them, can match any number of components.
+    let spans_directories =
+        |component: &str| component.contains("**") || component.matches('{').count() != component.matches('}').count();
+    let has_extension = |name: &str| name.trim_start_matches('.').contains('.');
+    let ([a_first, a_rest @ ..], [b_first, b_rest @ ..]) = (a, b) else { return true };
+    if spans_directories(a_first) || spans_directories(b_first) {
+        // The components no longer line up, so only two different file names can rule out an overlap.
+        return match (a.last(), b.last()) {
+            (Some(a_name), Some(b_name)) if has_extension(a_name) && has_extension(b_name) => {
+                parts_overlap(a_name, b_name)
             }
-        }
-        ([x, a @ ..], [y, b @ ..]) => parts_overlap(x, y) && paths_overlap(a, b),
+            _ => true,
+        };
     }
+    parts_overlap(a_first, b_first) && paths_overlap(a_rest, b_rest)
 }
 
-/// By what stands before the first wildcard, and after the last.
+/// Returns whether two components or names could match the same text. For a glob, only the text before its first
+/// wildcard and after its last wildcard is compared.
 fn parts_overlap(a: &str, b: &str) -> bool {
-    fn ends(part: &str) -> Option<(&str, &str)> {
-        Some((&part[..part.find(WILD)?], &part[part.rfind(WILD)? + 1..]))
+    fn prefix_and_suffix(glob: &str) -> Option<(&str, &str)> {
+        let first_wildcard = glob.find(WILD)?;
+        let last_wildcard = glob.rfind(WILD)?;
+        Some((&glob[..first_wildcard], &glob[last_wildcard + 1..]))
     }
-    let fits = |name: &str, (start, end): (&str, &str)| name.starts_with(start) && name.ends_with(end);
-    match (ends(a), ends(b)) {
+    match (prefix_and_suffix(a), prefix_and_suffix(b)) {
         (None, None) => a == b,
-        (None, Some(ends)) => fits(a, ends),
-        (Some(ends), None) => fits(b, ends),
-        (Some(a), Some(b)) => {
-            (a.0.starts_with(b.0) || b.0.starts_with(a.0)) && (a.1.ends_with(b.1) || b.1.ends_with(a.1))
+        (None, Some((prefix, suffix))) => a.starts_with(prefix) && a.ends_with(suffix),
+        (Some((prefix, suffix)), None) => b.starts_with(prefix) && b.ends_with(suffix),
+        (Some((a_prefix, a_suffix)), Some((b_prefix, b_suffix))) => {
+            let prefixes_agree = a_prefix.starts_with(b_prefix) || b_prefix.starts_with(a_prefix);
+            let suffixes_agree = a_suffix.ends_with(b_suffix) || b_suffix.ends_with(a_suffix);
+            prefixes_agree && suffixes_agree
         }
     }
 }
@@ -67,7 +80,7 @@ mod tests {
     }
 
     #[test]
-    fn claims_overlap_unless_they_cannot_meet() {
+    fn claims_overlap_unless_they_cannot_match_the_same_path() {
         let overlap =
             |a, b| [(a, b), (b, a)].map(|(a, b)| conflict(&scheduling("p", a), &scheduling("p", b), false).is_some());
         for (a, b) in [
@@ -94,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn only_names_reach_across_projects() {
+    fn only_named_claims_conflict_across_projects() {
         assert!(conflict(&scheduling("p", "src"), &scheduling("q", "src"), false).is_none());
         assert!(conflict(&scheduling("p", "db:a"), &scheduling("q", "db:a"), true).is_some());
     }

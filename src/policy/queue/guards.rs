@@ -1,4 +1,5 @@
-//! The guards: which alarms are on, and when the next would go off.
+//! Works out which alarms are active, and when the next one would be raised. The `[guards]` table of `config.toml` sets
+//! the thresholds.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,39 +9,47 @@ use jiff::Timestamp;
 use super::admission::{AdmissionStep, CAME_AFTER, QueueSnapshot};
 use crate::domain::alarm::{Alarm, AlarmKind};
 use crate::domain::gate::Gate;
-use crate::domain::queue::BlockReason;
+use crate::domain::queue::{BlockReason, QueueEntry};
 use crate::domain::run::{Ending, Run};
 use crate::domain::text;
 
-/// Failures older than this are history.
+/// How long a failed run counts towards the same-failure alarm.
 const RECENT: Duration = Duration::from_secs(24 * 3600);
 
-/// `[guards]` in config.
+/// The thresholds at which alarms are raised, from the `[guards]` table of `config.toml`.
 #[derive(Debug, Clone, Copy)]
 pub struct Guards {
+    /// How long tasks may wait while nothing runs.
     pub stalled: Duration,
+    /// How long a live run may show no activity.
     pub silent: Duration,
+    /// How long a gate that holds a run may stay unanswered.
     pub gate: Duration,
+    /// How long a change may wait for review. A gate that never expires gets the same time.
     pub review: Duration,
+    /// How many tasks must fail in the same way.
     pub same_failure: usize,
+    /// The minimum free space for the state directory, in bytes.
     pub disk: u64,
 }
 
-/// Each run and gate comes with its task's id.
+/// The state from which alarms are worked out. Each `String` in a pair is the id of the task that the pair is about.
 #[derive(Default)]
 pub struct Facts {
     pub scene: QueueSnapshot,
-    /// Those that are live and not paused.
+    /// The runs that are live and not paused.
     pub working: Vec<(String, Run)>,
-    /// The latest to end come first.
+    /// The finished runs, with the most recently ended first.
     pub finished: Vec<(String, Run)>,
+    /// The open gates.
     pub gates: Vec<(String, Gate)>,
-    /// The tasks in review, with since when. Oldest first.
+    /// The tasks in review, each with the time at which its review began, oldest first.
     pub reviews: Vec<(String, Timestamp)>,
+    /// The tasks that have an action whose outcome is unknown, each with the time since when.
     pub unknown: Vec<(String, Timestamp)>,
-    /// What has become of the scheduler, if there is work and none to do it.
+    /// Why no scheduler is running, if there is work for one.
     pub scheduler: Option<String>,
-    /// When the scheduler last started or left.
+    /// When the scheduler last started or exited.
     pub scheduler_since: Option<Timestamp>,
 }
 
@@ -59,9 +68,13 @@ impl Default for Guards {
 }
 
 impl Guards {
-    /// With the moment at which time alone would set off another.
+    /// Returns the active alarms, and the earliest time at which another alarm is raised if nothing else changes.
     pub fn alarms(&self, facts: &Facts) -> (Vec<Alarm>, Option<Timestamp>) {
-        let mut all = Vec::from_iter(self.stall(facts));
+        // This list also holds alarms whose `since` is still in the future. They are split off at the end.
+        let mut all = Vec::new();
+        if let Some(stalled) = self.stall(facts) {
+            all.push(stalled);
+        }
         for (task, run) in &facts.working {
             let message =
                 format!("{task} has printed, started and written nothing for over {}", text::duration(self.silent));
@@ -97,23 +110,30 @@ impl Guards {
             all.push(alarm(AlarmKind::Unknown, task, Some(task), Some(*since.min(&facts.scene.now)), message));
         }
         all.extend(self.same_failures(facts));
-        all.extend(facts.scheduler.iter().map(|why| alarm(AlarmKind::Scheduler, "", None, None, why.clone())));
+        if let Some(problem) = &facts.scheduler {
+            all.push(alarm(AlarmKind::Scheduler, "", None, None, problem.clone()));
+        }
         if let Some(error) = &facts.scene.rules.config_error {
-            let message = format!("no task starts until config.toml is mended: {error}");
+            let message = format!("no task starts until config.toml is fixed: {error}");
             all.push(alarm(AlarmKind::Config, "", None, None, message));
         }
-        let low = facts.scene.free_disk.filter(|free| *free < self.disk);
-        all.extend(low.map(|free| {
-            alarm(AlarmKind::Disk, "", None, None, format!("only {} is free for checkrein's state", text::size(free)))
-        }));
+        if let Some(free) = facts.scene.free_disk
+            && free < self.disk
+        {
+            let message = format!("only {} is free for checkrein's state", text::size(free));
+            all.push(alarm(AlarmKind::Disk, "", None, None, message));
+        }
 
-        let (on, coming): (Vec<_>, Vec<_>) = all.into_iter().partition(|alarm| alarm.since <= Some(facts.scene.now));
-        (on, coming.iter().filter_map(|alarm| alarm.since).min())
+        let (active, upcoming): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|alarm| alarm.since <= Some(facts.scene.now));
+        (active, upcoming.iter().filter_map(|alarm| alarm.since).min())
     }
 
-    /// A task that waits for its time is not stuck, and nor is one that waits for such a task.
-    fn stall(&self, Facts { scene, working, finished, scheduler, scheduler_since, .. }: &Facts) -> Option<Alarm> {
-        let plan = scene.plan();
+    /// Returns the alarm for a queue in which tasks are stuck while nothing runs. A task that waits for a set time is
+    /// not stuck, and neither is a task that waits for such a task.
+    fn stall(&self, facts: &Facts) -> Option<Alarm> {
+        let Facts { scene: queue, working, finished, scheduler: scheduler_problem, scheduler_since, .. } = facts;
+        let plan = queue.plan();
         let is_stuck = |step: &AdmissionStep| match step {
             AdmissionStep::Wait(BlockReason::Predecessor { state, .. }) => !state.is_active(),
             AdmissionStep::Wait(block_reason) => {
@@ -122,26 +142,30 @@ impl Guards {
             }
             _ => true,
         };
-        let stuck: Vec<_> = plan.iter().filter(|(_, step)| working.is_empty() && is_stuck(step)).collect();
+        if !working.is_empty() {
+            return None;
+        }
+        let stuck: Vec<_> = plan.iter().filter(|(_, step)| is_stuck(step)).collect();
         let (first, step) = stuck.first()?;
-        // One whose time has only just come has not been waiting since it was queued.
-        let due = |(entry, step): &&(&crate::domain::queue::QueueEntry, AdmissionStep)| match step {
+        // A task whose back-off or period has just ended has been ready only since then, not since it was queued.
+        let due = |(entry, step): &&(&QueueEntry, AdmissionStep)| match step {
             AdmissionStep::Start | AdmissionStep::TakeTurn if entry.tries > 0 => {
                 later(entry.since, entry.scheduling.every.unwrap_or(Duration::from_secs(600))).unwrap_or(entry.since)
             }
             _ => entry.since,
         };
         let began = stuck.iter().map(due).min().max(finished.first().and_then(|(_, run)| run.ended_at()))?;
-        // One that has only just started is given its time to admit what is ready.
-        let began = scheduler_since
-            .filter(|_| scheduler.is_none() && !matches!(step, AdmissionStep::Wait(_)))
-            .map_or(began, |since| began.max(since));
-        let cause = match (step, scheduler) {
+        // A scheduler that has just started gets the full threshold to start the tasks that are ready.
+        let is_ready = !matches!(step, AdmissionStep::Wait(_));
+        let began = match scheduler_since {
+            Some(started) if is_ready && scheduler_problem.is_none() => began.max(*started),
+            _ => began,
+        };
+        let cause = match (step, scheduler_problem) {
             (AdmissionStep::Wait(block_reason), _) => format!("{} waits for {block_reason}", first.id),
             (_, Some(why)) => why.clone(),
-            _ => {
-                "the scheduler does not start any; see whether a checkrein command is stopped, and checkrein.log".into()
-            }
+            _ => "the scheduler does not start any; see whether a checkrein command is stopped, and read checkrein.log"
+                .into(),
         };
         let waiting = if stuck.len() == 1 { "1 task waits".into() } else { format!("{} tasks wait", stuck.len()) };
         Some(alarm(
@@ -153,10 +177,12 @@ impl Guards {
         ))
     }
 
-    /// Among the runs that have ended since the last one that was accepted.
+    /// Returns an alarm for each reason for which enough different tasks have failed. Only recent runs that ended after
+    /// the last accepted run count. Two reasons are the same if they differ only in digits, punctuation and the task's
+    /// id.
     fn same_failures(&self, facts: &Facts) -> Vec<Alarm> {
         let is_recent = |run: &Run| run.ended_at().and_then(|ended| later(ended, RECENT)) > Some(facts.scene.now);
-        let mut alike: BTreeMap<String, Vec<(&String, &Run)>> = BTreeMap::new();
+        let mut tasks_by_reason: BTreeMap<String, Vec<(&String, &Run)>> = BTreeMap::new();
         for (task, run) in facts.finished.iter().take_while(|(_, run)| !run.is_accepted() && is_recent(run)) {
             let Some(reason) =
                 run.reason().filter(|reason| run.ending() != Some(Ending::Killed) && !reason.starts_with(CAME_AFTER))
@@ -164,13 +190,15 @@ impl Guards {
                 continue;
             };
             let words = reason.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).filter(|word| word != task);
-            let tasks = alike.entry(words.map(|word| word.replace(char::is_numeric, "")).collect()).or_default();
+            let tasks =
+                tasks_by_reason.entry(words.map(|word| word.replace(char::is_numeric, "")).collect()).or_default();
             tasks.extend((!tasks.iter().any(|(_, known)| known.task == run.task)).then_some((task, run)));
         }
-        let found = alike.iter().filter_map(|(cause, tasks)| {
+        let found = tasks_by_reason.iter().filter_map(|(cause, tasks)| {
+            // The newest run is first, so this is the run whose failure reached the threshold.
             let (_, tipping) = tasks.get(tasks.len().checked_sub(self.same_failure)?)?;
-            let (names, reason) =
-                (tasks.iter().rev().map(|(task, _)| task).collect::<Vec<_>>(), tasks.first()?.1.reason()?);
+            let names: Vec<_> = tasks.iter().rev().map(|(task, _)| task).collect();
+            let reason = tasks.first()?.1.reason()?;
             let message = format!("{} failed in the same way: {}", text::some_of(&names), text::shorten(reason, 300));
             Some(alarm(AlarmKind::SameFailure, cause, None, tipping.ended_at().min(Some(facts.scene.now)), message))
         });
@@ -178,6 +206,7 @@ impl Guards {
     }
 }
 
+/// Builds an alarm. `about` tells it apart from other alarms of the same kind, so that each is notified only once.
 pub fn alarm(
     kind: AlarmKind,
     about: impl std::fmt::Display,
@@ -188,6 +217,8 @@ pub fn alarm(
     Alarm { kind, task: task.cloned(), message, since, identity: format!("{kind} {about}") }
 }
 
-fn later(moment: Timestamp, by: Duration) -> Option<Timestamp> {
-    Some(moment.checked_add(by).unwrap_or(Timestamp::MAX))
+/// Adds a duration to a time, and stops at the latest possible time. The result is always `Some`, to suit an alarm's
+/// `since`.
+fn later(moment: Timestamp, duration: Duration) -> Option<Timestamp> {
+    Some(moment.checked_add(duration).unwrap_or(Timestamp::MAX))
 }

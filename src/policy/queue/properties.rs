@@ -1,4 +1,4 @@
-//! The scheduler's core, played through random adds, finishes, crashes and steps of the clock.
+//! A property test of admission. It simulates a queue through random adds, finishes, crashes and changes of the clock.
 
 use std::time::Duration;
 
@@ -16,10 +16,12 @@ use crate::domain::run::{Ending, Run, Verdict};
 use crate::domain::task::attempts::tests::spec;
 use crate::domain::task::{TaskSpec, TaskState, attempts};
 
-/// Each with the things that it covers, as bits, so that overlap is known without the code under test.
+/// The claims that simulated tasks choose from. Each has a bit mask of the resources that it covers, so that the test
+/// knows which claims overlap without using the code under test.
 const CLAIMS: [(&str, u8); 6] =
     [("src/a/**", 1), ("src/b", 2), ("src/**", 3), ("docs/*.md", 4), ("**", 7), ("db:test", 8)];
 
+/// One random event in the simulation. A `usize` picks a task or a claim by its index.
 #[derive(Debug, Clone)]
 enum Move {
     Add { priority: i8, is_careful: bool, claims: Vec<usize>, after: Vec<usize>, attempts: u32 },
@@ -32,6 +34,7 @@ enum Move {
 struct Played {
     entry: QueueEntry,
     priority: i8,
+    /// The union of the bit masks of the task's claims.
     covers: u8,
     spec: TaskSpec,
     runs: Vec<Run>,
@@ -54,18 +57,19 @@ impl Game {
         self.tasks.iter().filter(move |task| task.state() == state)
     }
 
-    fn play(&mut self, turn: Move) {
-        let (now, count) = (self.scene.now, self.tasks.len());
-        match turn {
+    fn play(&mut self, step: Move) {
+        let now = self.scene.now;
+        let count = self.tasks.len();
+        match step {
             Move::Add { priority, is_careful, claims, after, attempts } => {
                 let scheduling = SchedulingInfo {
                     role: if is_careful { "careful" } else { "coder" }.into(),
-                    claims: claims.iter().map(|at| CLAIMS[*at].0.into()).collect(),
+                    claims: claims.iter().map(|index| CLAIMS[*index].0.into()).collect(),
                     after: after.iter().filter_map(|pick| Some(pick.checked_rem(count)? as i64)).collect(),
                     ..SchedulingInfo::default()
                 };
                 let entry = QueueEntry { key: count as i64, id: count.to_string(), scheduling, since: now, tries: 0 };
-                let covers = claims.iter().fold(0, |covers, at| covers | CLAIMS[*at].1);
+                let covers = claims.iter().fold(0, |covers, index| covers | CLAIMS[*index].1);
                 self.tasks.push(Played {
                     entry,
                     priority,
@@ -92,11 +96,13 @@ impl Game {
         }
     }
 
-    /// Like the real one it remembers nothing, so any call of it may be that of a scheduler that has just been restarted.
+    /// Plans and starts tasks as the scheduler does, and checks each step against an independent calculation. Like the
+    /// real scheduler, this keeps no state between calls, so each call also stands for a scheduler that has just
+    /// restarted.
     fn schedule(&mut self) {
         let mut queued: Vec<_> = self.having(TaskState::Queued).collect();
         queued.sort_by_key(|task| (-task.priority, task.entry.key));
-        let scene = QueueSnapshot {
+        let snapshot = QueueSnapshot {
             queued: queued.iter().map(|task| task.entry.clone()).collect(),
             running: self.having(TaskState::Running).map(|task| task.entry.clone()).collect(),
             predecessors: self
@@ -106,25 +112,28 @@ impl Game {
                 .collect(),
             ..self.scene.clone()
         };
-        let (plan, mut passed_over) = (scene.plan(), 0);
+        let plan = snapshot.plan();
+        // The claims of the tasks that were ready and could not start, which later tasks must not take.
+        let mut passed_over = 0;
         assert_eq!(plan.len(), queued.len(), "each queued task has a step, if only what it waits for");
         for (entry, step) in &plan {
-            let before: Vec<_> = entry.scheduling.after.iter().map(|key| scene.predecessors[key].1).collect();
-            let rested = scene.now.duration_since(entry.since);
-            let is_resting = entry.tries > 0 && (0..2 * 4i64.pow(entry.tries - 1)).contains(&rested.as_secs());
-            let is_ready = scene.admission == Admission::Open
-                && !is_resting
-                && before.iter().all(|state| *state == TaskState::Done);
+            let predecessor_states: Vec<_> =
+                entry.scheduling.after.iter().map(|key| snapshot.predecessors[key].1).collect();
+            let waited = snapshot.now.duration_since(entry.since);
+            let is_backing_off = entry.tries > 0 && (0..2 * 4i64.pow(entry.tries - 1)).contains(&waited.as_secs());
+            let is_ready = snapshot.admission == Admission::Open
+                && !is_backing_off
+                && predecessor_states.iter().all(|state| *state == TaskState::Done);
             let (running, careful) = self.load();
             let taken = self.having(TaskState::Running).fold(passed_over, |taken, task| taken | task.covers);
             let task = &mut self.tasks[entry.key as usize];
-            let fits = running < scene.rules.slots
+            let fits = running < snapshot.rules.slots
                 && (careful < 1 || entry.scheduling.role != "careful")
                 && task.covers & taken == 0;
             assert_eq!(*step == AdmissionStep::Start, is_ready && fits, "{entry:?}: {step:?}");
             assert_eq!(
                 matches!(step, AdmissionStep::Fail(_)),
-                before.iter().any(|it| matches!(it, TaskState::Failed | TaskState::Cancelled))
+                predecessor_states.iter().any(|state| matches!(state, TaskState::Failed | TaskState::Cancelled))
             );
             match step {
                 AdmissionStep::Start => task.runs.push(Run::default()),
@@ -133,28 +142,30 @@ impl Game {
                 _ => {}
             }
         }
-        if scene.admission == Admission::Paused && scene.running.is_empty() && !plan.is_empty() {
-            let facts = Facts { scene: scene.clone(), ..Facts::default() };
-            let (on, next) = Guards::default().alarms(&facts);
+        if snapshot.admission == Admission::Paused && snapshot.running.is_empty() && !plan.is_empty() {
+            let facts = Facts { scene: snapshot.clone(), ..Facts::default() };
+            let (active, next) = Guards::default().alarms(&facts);
             assert!(
-                on.iter().any(|alarm| alarm.kind == AlarmKind::Stalled) || next.is_some(),
+                active.iter().any(|alarm| alarm.kind == AlarmKind::Stalled) || next.is_some(),
                 "a stall is never silent"
             );
         }
     }
 
-    /// How many run, and how many of those as `careful`. Also checks that no two of them share a claim.
+    /// Returns how many tasks are running, and how many of those have the role `careful`. Also checks that no two
+    /// running tasks share a claim.
     fn load(&self) -> (usize, usize) {
         let running: Vec<_> = self.having(TaskState::Running).collect();
-        let (union, sum) =
-            running.iter().fold((0, 0), |(union, sum), task| (union | task.covers, sum + u32::from(task.covers)));
+        let union = running.iter().fold(0, |union, task| union | task.covers);
+        let sum: u32 = running.iter().map(|task| u32::from(task.covers)).sum();
         assert_eq!(u32::from(union), sum, "two tasks run on one claim");
         (running.len(), running.iter().filter(|task| task.entry.scheduling.role == "careful").count())
     }
 }
 
 fn any_move() -> impl Strategy<Value = Move> {
-    let (claims, after) = (prop::collection::vec(0..CLAIMS.len(), 0..3), prop::collection::vec(0..100usize, 0..2));
+    let claims = prop::collection::vec(0..CLAIMS.len(), 0..3);
+    let after = prop::collection::vec(0..100usize, 0..2);
     let endings = vec![Ending::Done, Ending::Done, Ending::Crashed, Ending::Lost, Ending::Killed, Ending::GaveUp];
     prop_oneof![
         4 => (-1..2i8, any::<bool>(), claims, after, 1..4u32)
@@ -170,16 +181,17 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(5), failure_persistence: None, cases: 200, ..Config::default() })]
 
     #[test]
-    fn the_queue_keeps_its_limits_and_drains(slots in 1..5usize, moves in prop::collection::vec(any_move(), 0..80)) {
+    fn the_queue_keeps_its_limits_and_drains(slots in 1..5usize, steps in prop::collection::vec(any_move(), 0..80)) {
         let rules = QueueRules { slots, roles: [("careful".into(), 1)].into(), backoff: Duration::from_secs(2), ..QueueRules::default() };
-        let mut game = Game { scene: QueueSnapshot { rules, now: Timestamp::from_second(1 << 30).unwrap(), ..QueueSnapshot::default() }, ..Game::default() };
-        let calm = [Move::Pause(false), Move::Clock(600), Move::Schedule, Move::End(0, Ending::Done)];
-        for turn in moves.into_iter().chain(calm.into_iter().cycle().take(4 * 60)) {
-            game.play(turn);
-            let (running, careful) = game.load();
+        let mut simulation = Game { scene: QueueSnapshot { rules, now: Timestamp::from_second(1 << 30).unwrap(), ..QueueSnapshot::default() }, ..Game::default() };
+        // After the random steps, these steps repeat until every task has had time to finish.
+        let drain = [Move::Pause(false), Move::Clock(600), Move::Schedule, Move::End(0, Ending::Done)];
+        for step in steps.into_iter().chain(drain.into_iter().cycle().take(4 * 60)) {
+            simulation.play(step);
+            let (running, careful) = simulation.load();
             prop_assert!(running <= slots && careful <= 1);
         }
-        for task in &game.tasks {
+        for task in &simulation.tasks {
             let counted = |ending| task.runs.iter().filter(|run| run.ending() == Some(ending)).count();
             prop_assert!(!task.state().is_active() && !task.runs.is_empty(), "a task was lost or is stuck");
             prop_assert!(counted(Ending::Done) <= 1 && counted(Ending::Lost) <= 3);
