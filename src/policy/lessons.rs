@@ -41,10 +41,11 @@ pub fn of(task: &Task, run: &Run, context: &Background) -> Option<Lesson> {
         runs: Vec::new(),
     };
     let reason = Some(run).filter(|run| has_failed(run))?.reason().unwrap_or_default();
+    // Builds a lesson whose patch is a line of advice in AGENTS.md.
     let advise = |cause, title: &str, line: &str| {
         Some(lesson(cause, title.into(), reason, LessonPatch::Instruction(line.into())))
     };
-    let objects = |part: &str| run.objections().iter().any(|objection| objection.contains(part));
+    let has_objection = |part: &str| run.objections().iter().any(|objection| objection.contains(part));
 
     if run.verdict() == Some(Verdict::Unchecked) {
         let check = context.test.clone().filter(|_| task.spec.checks.is_empty())?;
@@ -53,12 +54,12 @@ pub fn of(task: &Task, run: &Run, context: &Background) -> Option<Lesson> {
         return Some(lesson(Cause::Verification, title, first_step, LessonPatch::Check(check)));
     }
     // A denied write to an editor's temporary file is skipped, because that file has a different name each time.
-    let is_telling = |denial: &&Denial| {
+    let explains_failure = |denial: &&Denial| {
         matches!(denial.kind, GateKind::File | GateKind::Command | GateKind::Network)
             && !context.harmless.contains(denial)
             && !(denial.kind == GateKind::File && scratch::is_temporary(RelPath::new(&denial.subject).name()))
     };
-    if let Some(denial) = run.observed.denials.iter().find(is_telling) {
+    if let Some(denial) = run.observed.denials.iter().find(explains_failure) {
         let (title, patch) = denied(&task.role.name, denial);
         return Some(lesson(Cause::Permission, title, &format!("denied {denial}"), patch));
     }
@@ -96,22 +97,22 @@ pub fn of(task: &Task, run: &Run, context: &Background) -> Option<Lesson> {
             "the agent ends without a report",
             "End every task with `checkrein agent report`, whatever its outcome.",
         ),
-        _ if objects("conflict's markers") => advise(
+        _ if has_objection("conflict's markers") => advise(
             Cause::State,
             "conflicts are left unsettled",
             "Before anything else, search the tree for `<<<<<<<`, and settle each conflict.",
         ),
-        _ if objects(verdict::EMPTY_HANDED) => advise(
+        _ if has_objection(verdict::EMPTY_HANDED) => advise(
             Cause::Prompt,
             "the agent says done, and has changed nothing",
             "If nothing needs changing, report `no-change` with the reason, and not `done`.",
         ),
-        _ if objects("its evidence names no file") => advise(
+        _ if has_objection("its evidence names no file") => advise(
             Cause::Prompt,
             "features are marked with no evidence",
             "For a feature with no check, make a file that shows it working, and add its path to `evidence`.",
         ),
-        _ if objects("the feature ") => advise(
+        _ if has_objection("the feature ") => advise(
             Cause::Prompt,
             "rounds break the rules of the feature list",
             "In the feature list, only set `passes` to true and add to `evidence`.",

@@ -59,9 +59,9 @@ impl Invocation {
         let arguments: Vec<&str> = self.arguments().iter().map(String::as_str).collect();
         let argv0 = self.argv.first().map_or("", |name| file_name(name));
         let mut forms: Vec<Reading<'_>> = Vec::new();
-        for (program, claimed) in [(self.program(), false), (self.real_program(), false), (argv0, true)] {
+        for (program, is_from_argv0) in [(self.program(), false), (self.real_program(), false), (argv0, true)] {
             if forms.iter().all(|known| known.program != program) {
-                let direct = Reading { program, arguments: arguments.clone(), claimed };
+                let direct = Reading { program, arguments: arguments.clone(), claimed: is_from_argv0 };
                 if let Some(inner) = direct.inner() {
                     forms.push(inner);
                 }
@@ -122,6 +122,7 @@ pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
+/// Returns whether `name` is the file name of a shell.
 pub fn is_shell(name: &str) -> bool {
     SHELLS.contains(&name)
 }

@@ -77,7 +77,7 @@ impl CommandRule {
             if is_before_git_subcommand && flag_before.is_some_and(|flag| GIT_VALUE_FLAGS.contains(&flag)) {
                 continue;
             }
-            // A toolchain such as `+nightly` is skipped like a flag.
+            // Cargo's toolchain argument, such as `+nightly`, is skipped like a flag.
             if !flags_ended && (is_flag(word) || (self.program == "cargo" && at_start && word.starts_with('+'))) {
                 flags_ended = *word == "--";
                 let may_take_value = is_flag(word) && !flags_ended && !word.contains('=');

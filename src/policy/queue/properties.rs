@@ -178,12 +178,25 @@ fn any_move() -> impl Strategy<Value = Move> {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(5), failure_persistence: None, cases: 200, ..Config::default() })]
+    #![proptest_config(Config {
+        rng_seed: RngSeed::Fixed(5),
+        failure_persistence: None,
+        cases: 200,
+        ..Config::default()
+    })]
 
     #[test]
     fn the_queue_keeps_its_limits_and_drains(slots in 1..5usize, steps in prop::collection::vec(any_move(), 0..80)) {
-        let rules = QueueRules { slots, roles: [("careful".into(), 1)].into(), backoff: Duration::from_secs(2), ..QueueRules::default() };
-        let mut simulation = Game { scene: QueueSnapshot { rules, now: Timestamp::from_second(1 << 30).unwrap(), ..QueueSnapshot::default() }, ..Game::default() };
+        let rules = QueueRules {
+            slots,
+            roles: [("careful".into(), 1)].into(),
+            backoff: Duration::from_secs(2),
+            ..QueueRules::default()
+        };
+        let mut simulation = Game {
+            scene: QueueSnapshot { rules, now: Timestamp::from_second(1 << 30).unwrap(), ..QueueSnapshot::default() },
+            ..Game::default()
+        };
         // After the random steps, these steps repeat until every task has had time to finish.
         let drain = [Move::Pause(false), Move::Clock(600), Move::Schedule, Move::End(0, Ending::Done)];
         for step in steps.into_iter().chain(drain.into_iter().cycle().take(4 * 60)) {
