@@ -8,7 +8,7 @@ static MASKER: LazyLock<RwLock<Masker>> = LazyLock::new(RwLock::default);
 
 /// Masks `secret` in everything that this process records from now on.
 pub fn learn(secret: &str) {
-    MASKER.write().unwrap_or_else(PoisonError::into_inner).learn(secret);
+    MASKER.write().unwrap_or_else(PoisonError::into_inner).add_secret(secret);
 }
 
 pub fn masker() -> RwLockReadGuard<'static, Masker> {

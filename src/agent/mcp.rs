@@ -102,7 +102,10 @@ fn run_tool(name: &str, arguments: Value) -> Result<String> {
         )),
         "remember" => {
             let RememberToolArguments { text, expires } = serde_json::from_value(arguments).map_err(invalid)?;
-            request_text(&AgentRequest::Remember { text, lasts: expires.as_deref().map(values::limit).transpose()? })
+            request_text(&AgentRequest::Remember {
+                text,
+                lasts: expires.as_deref().map(values::nonzero_duration).transpose()?,
+            })
         }
         "ask" => request_text(&AgentRequest::Ask(
             serde_json::from_value::<AskToolArguments>(arguments).map_err(invalid)?.question,

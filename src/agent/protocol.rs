@@ -10,7 +10,7 @@ use crate::domain::action::ToolDefinition;
 use crate::domain::gate::PermissionRequest;
 use crate::domain::run::{AgentReport, DeliverableResult};
 use crate::domain::task::Check;
-use crate::policy::permissions::wish_flaw;
+use crate::policy::permissions::request_error;
 
 pub const MAX_REQUEST_BYTES: u64 = 512 * 1024;
 pub const REQUEST_TOO_LONG: &str =
@@ -153,11 +153,11 @@ impl AgentRequest {
             Self::Recall(words) => text_error("the search text", words),
             Self::Propose { text, .. } => text_error("the task", text),
             Self::Ask(question) => text_error("the question", question),
-            Self::Permission { permission, reason } => {
-                text_error("the reason", reason).or_else(|| text_error("the request", &permission.to_string())).or_else(
-                    || wish_flaw(permission).map(|reason| format!("the {permission} cannot be requested: {reason}")),
-                )
-            }
+            Self::Permission { permission, reason } => text_error("the reason", reason)
+                .or_else(|| text_error("the request", &permission.to_string()))
+                .or_else(|| {
+                    request_error(permission).map(|reason| format!("the {permission} cannot be requested: {reason}"))
+                }),
         }
     }
 }

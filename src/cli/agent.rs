@@ -6,7 +6,7 @@ use super::output;
 use crate::agent;
 use crate::agent::check::AgentCheckOutcome;
 use crate::agent::protocol::{AgentRequest, NamedCall};
-use crate::config::file::source::Source;
+use crate::config::file::source::TomlSource;
 use crate::config::file::values;
 use crate::domain::action::ActionArguments;
 use crate::domain::gate::PermissionRequest;
@@ -34,7 +34,7 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
             }
         }
         AgentCommand::Propose { file } => {
-            let source = Source::read(if file == Path::new("-") { Path::new("/dev/stdin") } else { &file })?;
+            let source = TomlSource::read(if file == Path::new("-") { Path::new("/dev/stdin") } else { &file })?;
             AgentRequest::Propose { name: source.name().into(), text: source.text().into() }
         }
         AgentCommand::Act { name, request_id, arguments } => {
@@ -53,9 +53,10 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
         AgentCommand::Tool { name, arguments } => {
             return tell(agent::check::run_role_tool(NamedCall { name, request_id: None, args: named(&arguments)? })?);
         }
-        AgentCommand::Remember { expires, text } => {
-            AgentRequest::Remember { text: text.join(" "), lasts: expires.as_deref().map(values::limit).transpose()? }
-        }
+        AgentCommand::Remember { expires, text } => AgentRequest::Remember {
+            text: text.join(" "),
+            lasts: expires.as_deref().map(values::nonzero_duration).transpose()?,
+        },
         AgentCommand::Recall { words } => AgentRequest::Recall(words.join(" ")),
         AgentCommand::Work { api, model } => {
             return print(&agent::builtin::run(api, &model)?).map(|()| ExitCode::SUCCESS);

@@ -1,5 +1,5 @@
 use super::{Here, output};
-use crate::config::notes::{self, Note};
+use crate::config::notes::{self, ProjectNote};
 use crate::error::Result;
 
 pub fn notes(here: &Here, forget: Option<usize>, json: bool) -> Result<()> {
@@ -14,7 +14,7 @@ pub fn notes(here: &Here, forget: Option<usize>, json: bool) -> Result<()> {
     if all.is_empty() {
         output::aside("This project has no notes. An agent proposes one with `checkrein agent remember`.");
     }
-    let row = |(Note { text, run, expires_at, .. }, number): (Note, usize)| {
+    let row = |(ProjectNote { text, run, expires_at, .. }, number): (ProjectNote, usize)| {
         [
             number.to_string(),
             run.unwrap_or_default(),

@@ -2,18 +2,18 @@
 
 use toml::{Table, Value};
 
-use super::file::source::Source;
+use super::file::source::TomlSource;
 use super::file::values;
-use super::library::{Kind, Library};
+use super::library::{DefinitionKind, DefinitionLibrary};
 use crate::domain::agent::{AgentDefinition, template};
 use crate::error::{Error, Result};
 use crate::policy::hosts::rule::HostRule;
 
 /// The name of checkrein's own agent. That agent is always available, but is used only when the user names it.
-pub const OWN: &str = "builtin";
+pub const BUILTIN_AGENT: &str = "builtin";
 
 /// The built-in agent definitions. For a task that names no agent, installed agents are tried in this order.
-pub const KIND: Kind = Kind {
+pub const AGENTS: DefinitionKind = DefinitionKind {
     noun: "agent",
     built_in: &[
         ("claude", include_str!("../../agents/claude.toml")),
@@ -22,7 +22,7 @@ pub const KIND: Kind = Kind {
         ("opencode", include_str!("../../agents/opencode.toml")),
         ("aider", include_str!("../../agents/aider.toml")),
         ("mini", include_str!("../../agents/mini.toml")),
-        (OWN, include_str!("../../agents/builtin.toml")),
+        (BUILTIN_AGENT, include_str!("../../agents/builtin.toml")),
     ],
 };
 
@@ -31,22 +31,22 @@ const ALIASES: [(&str, &str); 3] = [("claude-code", "claude"), ("gemini-cli", "g
 
 /// Returns the agent's name that the alias `name` stands for. Any other name is returned as it is, and so is an alias
 /// that has a definition of its own.
-pub fn proper_name<'a>(library: &Library, name: &'a str) -> &'a str {
+pub fn resolve_alias<'a>(library: &DefinitionLibrary, name: &'a str) -> &'a str {
     match ALIASES.iter().find(|(alias, _)| *alias == name) {
-        Some((_, agent)) if !library.names(&KIND).iter().any(|defined| defined == name) => agent,
+        Some((_, agent)) if !library.names(&AGENTS).iter().any(|defined| defined == name) => agent,
         _ => name,
     }
 }
 
 /// Loads the agent called `name`. Returns its definition, and the name of the file that defines it.
-pub fn load(library: &Library, name: &str) -> Result<(AgentDefinition, String)> {
-    let source = library.next_file(&KIND, name, &[])?;
+pub fn load(library: &DefinitionLibrary, name: &str) -> Result<(AgentDefinition, String)> {
+    let source = library.next_file(&AGENTS, name, &[])?;
     Ok((read(library, name, &source)?, source.name().into()))
 }
 
 /// Reads a definition from `source`, which does not have to be in an `agents/` directory.
-pub fn read(library: &Library, name: &str, source: &Source) -> Result<AgentDefinition> {
-    let merged = inherit(library, name, source, &mut Vec::new())?;
+pub fn read(library: &DefinitionLibrary, name: &str, source: &TomlSource) -> Result<AgentDefinition> {
+    let merged = merge_with_parents(library, name, source, &mut Vec::new())?;
     let mut agent: AgentDefinition = merged.try_into().map_err(|error: toml::de::Error| {
         source.locate(Error::usage(error.message()).hint("the file does not fit the definition that it extends"), 0..0)
     })?;
@@ -68,32 +68,37 @@ pub fn read(library: &Library, name: &str, source: &Source) -> Result<AgentDefin
 /// the next definition of the same name, if there is one.
 ///
 /// `visited` names the files that are already part of this chain, so that none is used twice.
-fn inherit(library: &Library, name: &str, source: &Source, visited: &mut Vec<String>) -> Result<Table> {
+fn merge_with_parents(
+    library: &DefinitionLibrary,
+    name: &str,
+    source: &TomlSource,
+    visited: &mut Vec<String>,
+) -> Result<Table> {
     let definition: AgentDefinition = source.parse()?;
-    check(&definition).map_err(|(text, error)| point_at(source, &text, error))?;
+    validate(&definition).map_err(|(text, error)| point_at(source, &text, error))?;
     visited.push(source.name().into());
     let parent = match &definition.extends {
         Some(parent) => {
-            Some(library.next_file(&KIND, parent, visited).map_err(|error| point_at(source, parent, error))?)
+            Some(library.next_file(&AGENTS, parent, visited).map_err(|error| point_at(source, parent, error))?)
         }
         None if source.name().starts_with("built-in ") => None,
         None => {
-            library.files_named(&KIND, name)?.into_iter().find(|file| !visited.iter().any(|seen| seen == file.name()))
+            library.files_named(&AGENTS, name)?.into_iter().find(|file| !visited.iter().any(|seen| seen == file.name()))
         }
     };
     let mut table = match parent {
-        Some(parent) => inherit(library, definition.extends.as_deref().unwrap_or(name), &parent, visited)?,
+        Some(parent) => merge_with_parents(library, definition.extends.as_deref().unwrap_or(name), &parent, visited)?,
         None => Table::new(),
     };
-    lay_over(&mut table, source.parse()?);
+    merge_tables(&mut table, source.parse()?);
     Ok(table)
 }
 
 /// Merges `overrides` into `base`. Tables are merged key by key, and any other value replaces the one in `base`.
-fn lay_over(base: &mut Table, overrides: Table) {
+fn merge_tables(base: &mut Table, overrides: Table) {
     for (key, value) in overrides {
         match (base.get_mut(&key), value) {
-            (Some(Value::Table(base)), Value::Table(overrides)) => lay_over(base, overrides),
+            (Some(Value::Table(base)), Value::Table(overrides)) => merge_tables(base, overrides),
             (_, value) => {
                 base.insert(key, value);
             }
@@ -102,23 +107,23 @@ fn lay_over(base: &mut Table, overrides: Table) {
 }
 
 /// Makes `error` point to the first place where `source` has `text`, and prefers a place where the text is in quotes.
-fn point_at(source: &Source, text: &str, error: Error) -> Error {
+fn point_at(source: &TomlSource, text: &str, error: Error) -> Error {
     let start = source.text().find(&format!("\"{text}\"")).or(source.text().find(text));
     source.locate(error, start.map_or(0..0, |start| start..start + text.len()))
 }
 
 /// Validates the paths, variable names, hosts and placeholders in one definition. An error comes with the offending
 /// text, so that the caller can find that text in the file.
-fn check(agent: &AgentDefinition) -> std::result::Result<(), (String, Error)> {
+fn validate(agent: &AgentDefinition) -> std::result::Result<(), (String, Error)> {
     let variants = || agent.with.values();
     let generated_files = agent.files.keys().chain(variants().flat_map(|variant| variant.files.keys()));
     let home_paths = agent.bring.iter().chain(&agent.conversation).chain(&agent.home).chain(generated_files);
     for path in home_paths.chain(agent.only.keys()).chain(agent.without.keys()) {
-        path_in_home(path).map_err(|error| (path.clone(), error))?;
+        validate_home_path(path).map_err(|error| (path.clone(), error))?;
     }
     let variables = agent.env.keys().chain(variants().flat_map(|variant| variant.env.keys()));
     for name in variables.chain(&agent.home_variable) {
-        values::variable(name).map_err(|error| (name.clone(), error))?;
+        values::variable_name(name).map_err(|error| (name.clone(), error))?;
     }
     for host in &agent.own_hosts {
         if let Err(why) = HostRule::parse(host) {
@@ -148,7 +153,7 @@ fn check(agent: &AgentDefinition) -> std::result::Result<(), (String, Error)> {
 }
 
 /// Checks that `path` starts with `~/` and stays below the home directory.
-fn path_in_home(path: &str) -> Result<()> {
+fn validate_home_path(path: &str) -> Result<()> {
     match path.strip_prefix("~/").map(|rest| rest.trim_end_matches('/')) {
         Some(rest) if rest.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains('\0')) => Ok(()),
         _ => {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::file::source::Source;
+use super::file::source::TomlSource;
 use super::file::spanned::Spanned;
 use super::paths::Paths;
 use crate::domain::gate::{GateStatus, SavedAnswer};
@@ -25,7 +25,7 @@ pub fn path(paths: &Paths) -> PathBuf {
 
 /// Returns the saved answers for one role in one project, oldest first.
 pub fn load(paths: &Paths, project: &Path, role: &str) -> Result<Vec<GateStatus>> {
-    let Some(source) = Source::read_if_present(&path(paths))? else { return Ok(Vec::new()) };
+    let Some(source) = TomlSource::read_if_present(&path(paths))? else { return Ok(Vec::new()) };
     let mut answers = Vec::new();
     for entry in read(&source)? {
         let answer = entry.get_ref();
@@ -37,21 +37,21 @@ pub fn load(paths: &Paths, project: &Path, role: &str) -> Result<Vec<GateStatus>
 }
 
 /// Parses all the answers in the file, for every project and role.
-pub(super) fn read(source: &Source) -> Result<Vec<Spanned<SavedAnswer>>> {
+pub(super) fn read(source: &TomlSource) -> Result<Vec<Spanned<SavedAnswer>>> {
     Ok(source.parse::<AnswersFile>()?.answer)
 }
 
 /// Appends an answer to the file. The file is not rewritten, so the user's own edits and comments are kept.
 pub fn save(paths: &Paths, answer: SavedAnswer) -> Result<()> {
     let path = path(paths);
-    let entry =
-        toml::to_string(&AnswersFile { answer: vec![Spanned::nowhere(answer)] }).cannot("write the answer as TOML")?;
-    let existing = Source::read_if_present(&path)?;
+    let entry = toml::to_string(&AnswersFile { answer: vec![Spanned::without_span(answer)] })
+        .cannot("write the answer as TOML")?;
+    let existing = TomlSource::read_if_present(&path)?;
     if let Some(source) = &existing {
         // An answer that is appended to a file with an error in it could not be read back.
         read(source)?;
     }
-    let prefix = match existing.as_ref().map(Source::text) {
+    let prefix = match existing.as_ref().map(TomlSource::text) {
         None | Some("") => "# Answers given \"always\". Delete one to be asked again.\n\n",
         Some(_) => "\n",
     };

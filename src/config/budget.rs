@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Value;
 
-use super::file::source::Source;
+use super::file::source::TomlSource;
 use super::file::spanned::Spanned;
 use super::file::values;
 use crate::domain::task::Budget;
@@ -33,12 +33,14 @@ pub struct BudgetTable {
 
 impl BudgetTable {
     /// Parses the budget, and fails if any limit in it is higher than the same limit in `ceiling`.
-    pub fn within(&self, source: &Source, ceiling: Budget) -> Result<Budget> {
+    pub fn parse_within(&self, source: &TomlSource, ceiling: Budget) -> Result<Budget> {
         let time = |value, ceiling| {
-            source.convert_optional(value, |given: &String| no_wider(values::limit(given)?, ceiling, text::duration))
+            source.convert_optional(value, |given: &String| {
+                at_most(values::nonzero_duration(given)?, ceiling, text::duration)
+            })
         };
         let counted = |value, ceiling| {
-            source.convert_optional(value, |amount| no_wider(count(amount)?, ceiling, |amount| amount.to_string()))
+            source.convert_optional(value, |amount| at_most(parse_count(amount)?, ceiling, |amount| amount.to_string()))
         };
         Ok(Budget {
             time: time(&self.time, ceiling.time)?,
@@ -46,7 +48,7 @@ impl BudgetTable {
             model_calls: counted(&self.model_calls, ceiling.model_calls)?,
             tokens: counted(&self.tokens, ceiling.tokens)?,
             cost: source
-                .convert_optional(&self.cost, |amount| no_wider(dollars(amount)?, ceiling.cost, text::dollars))?,
+                .convert_optional(&self.cost, |amount| at_most(parse_dollars(amount)?, ceiling.cost, text::dollars))?,
             repeats: counted(&self.repeats, ceiling.repeats)?,
             rounds: counted(&self.rounds, ceiling.rounds)?,
             idle_rounds: counted(&self.idle_rounds, ceiling.idle_rounds)?,
@@ -55,7 +57,7 @@ impl BudgetTable {
 }
 
 /// Returns `limit`, or an error if it is above `ceiling`. `show` formats both numbers for the message.
-fn no_wider<T: PartialOrd + Copy>(limit: T, ceiling: Option<T>, show: fn(T) -> String) -> Result<T> {
+fn at_most<T: PartialOrd + Copy>(limit: T, ceiling: Option<T>, show: fn(T) -> String) -> Result<T> {
     match ceiling.filter(|ceiling| limit > *ceiling) {
         Some(ceiling) => Err(Error::usage(format!("{} is more than the role's {}", show(limit), show(ceiling)))
             .hint("a task can only tighten its role's budget: lower it, or use a role with a larger one")),
@@ -64,7 +66,7 @@ fn no_wider<T: PartialOrd + Copy>(limit: T, ceiling: Option<T>, show: fn(T) -> S
 }
 
 /// Parses a positive whole number such as `50`, `"500k"` or `"1.5M"`.
-fn count(value: &Value) -> Result<u64> {
+fn parse_count(value: &Value) -> Result<u64> {
     let written = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_lowercase());
     let scaled = [("k", 1e3), ("m", 1e6), ("", 1.0)]
         .iter()
@@ -77,7 +79,7 @@ fn count(value: &Value) -> Result<u64> {
 }
 
 /// Parses a positive amount of dollars such as `2.5` or `"$2.50"`.
-pub fn dollars(value: &Value) -> Result<f64> {
+pub fn parse_dollars(value: &Value) -> Result<f64> {
     let written = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let amount = written.trim().trim_start_matches('$').parse().ok().filter(|amount| (1e-9..1e9).contains(amount));
     amount.ok_or_else(|| {

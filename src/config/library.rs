@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::file::source::Source;
+use super::file::source::TomlSource;
 use super::file::values;
 use super::paths::Paths;
 use super::trust::ProjectFiles;
@@ -14,7 +14,7 @@ use super::{agent, role, task};
 use crate::error::{Error, Result};
 
 /// The roles, agents and themes that are available in one project.
-pub struct Library {
+pub struct DefinitionLibrary {
     /// The user's config directory.
     config: PathBuf,
     pub project: PathBuf,
@@ -22,14 +22,14 @@ pub struct Library {
 }
 
 /// One kind of definition that is looked up by name: roles, agents or themes.
-pub struct Kind {
+pub struct DefinitionKind {
     /// The singular noun for messages, such as `role`. The directory of definitions is named by the plural.
     pub noun: &'static str,
     /// The name and the TOML text of each definition that is compiled into the program.
     pub built_in: &'static [(&'static str, &'static str)],
 }
 
-impl Library {
+impl DefinitionLibrary {
     pub fn open(paths: &Paths, project: &Path) -> Self {
         Self {
             config: paths.config.clone(),
@@ -44,7 +44,7 @@ impl Library {
         for name in self.project_files.trusted_names() {
             self.check_project_file(name)?;
         }
-        self.project_files.pin()
+        self.project_files.save_trust()
     }
 
     /// Validates one trusted project file. `name` is the file's path below `.checkrein/`.
@@ -60,7 +60,7 @@ impl Library {
     /// Returns the sorted names of all definitions of one kind, for lists and suggestions.
     ///
     /// A directory that cannot be read is skipped here. Loading a definition by its name reports that error.
-    pub fn names(&self, kind: &Kind) -> Vec<String> {
+    pub fn names(&self, kind: &DefinitionKind) -> Vec<String> {
         let directory = format!("{}s/", kind.noun);
         let mut file_names = Vec::new();
         if let Ok(entries) = std::fs::read_dir(self.config.join(&directory)) {
@@ -78,13 +78,13 @@ impl Library {
     }
 
     /// Returns every file that defines `name`, in this order: the project's, the user's, and the built-in one.
-    pub(super) fn files_named(&self, kind: &Kind, name: &str) -> Result<Vec<Source>> {
+    pub(super) fn files_named(&self, kind: &DefinitionKind, name: &str) -> Result<Vec<TomlSource>> {
         let path = format!("{}s/{name}.toml", kind.noun);
         let built_in = kind.built_in.iter().find(|(known, _)| *known == name);
         let found = [
             self.project_files.trusted(&path).cloned(),
-            Source::read_if_present(&self.config.join(&path))?,
-            built_in.map(|(_, text)| Source::new(format!("built-in {name}.toml"), text)),
+            TomlSource::read_if_present(&self.config.join(&path))?,
+            built_in.map(|(_, text)| TomlSource::new(format!("built-in {name}.toml"), text)),
         ];
         Ok(found.into_iter().flatten().collect())
     }
@@ -93,7 +93,7 @@ impl Library {
     ///
     /// `visited` names the files whose `extends` led here. Skipping them lets a file extend a definition of its own
     /// name.
-    pub(super) fn next_file(&self, kind: &Kind, name: &str, visited: &[String]) -> Result<Source> {
+    pub(super) fn next_file(&self, kind: &DefinitionKind, name: &str, visited: &[String]) -> Result<TomlSource> {
         let noun = kind.noun;
         let article = if noun == "agent" { "an" } else { "a" };
         values::name(&format!("the name of {article} {noun}"), name)?;

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::file::source::Source;
+use super::file::source::TomlSource;
 use super::file::spanned::Spanned;
 use super::file::values;
 use super::paths::Paths;
@@ -16,7 +16,7 @@ use crate::error::{Error, ErrorContext, Result};
 
 /// The limits on notes, from the `[notes]` table of `config.toml`.
 #[derive(Debug, Clone, Copy)]
-pub struct Allowance {
+pub struct NoteLimits {
     /// The maximum total size of one project's notes, in bytes.
     pub size: u64,
     /// The longest time for which any note is kept. `None` means no limit.
@@ -34,7 +34,7 @@ pub(super) struct NotesTable {
 /// A fact about a project that the user accepted. Every later run in that project gets the note in its brief.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Note {
+pub struct ProjectNote {
     pub project: PathBuf,
     pub text: String,
     /// The name of the run that proposed the note.
@@ -46,19 +46,20 @@ pub struct Note {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct NotesFile {
-    note: Vec<Note>,
+    note: Vec<ProjectNote>,
 }
 
-impl Default for Allowance {
+impl Default for NoteLimits {
     fn default() -> Self {
         Self { size: 4 << 10, keep: None }
     }
 }
 
 impl NotesTable {
-    pub(super) fn read(&self, source: &Source) -> Result<Allowance> {
-        let size = source.convert_optional(&self.size, |text| values::size(text))?.unwrap_or(Allowance::default().size);
-        Ok(Allowance { size, keep: source.convert_optional(&self.keep, |text| values::limit(text))? })
+    pub(super) fn read(&self, source: &TomlSource) -> Result<NoteLimits> {
+        let size =
+            source.convert_optional(&self.size, |text| values::size(text))?.unwrap_or(NoteLimits::default().size);
+        Ok(NoteLimits { size, keep: source.convert_optional(&self.keep, |text| values::nonzero_duration(text))? })
     }
 }
 
@@ -68,22 +69,22 @@ pub fn path(paths: &Paths) -> PathBuf {
 }
 
 /// Returns the notes of one project that have not expired, oldest first.
-pub fn load(paths: &Paths, project: &Path) -> Result<Vec<Note>> {
-    let Some(source) = Source::read_if_present(&path(paths))? else { return Ok(Vec::new()) };
+pub fn load(paths: &Paths, project: &Path) -> Result<Vec<ProjectNote>> {
+    let Some(source) = TomlSource::read_if_present(&path(paths))? else { return Ok(Vec::new()) };
     let mut notes = read(&source)?;
     notes.retain(|note| note.project == project && note.expires_at.is_none_or(|expiry| expiry > Timestamp::now()));
     Ok(notes)
 }
 
 /// Parses all the notes in the file, for every project.
-pub(super) fn read(source: &Source) -> Result<Vec<Note>> {
+pub(super) fn read(source: &TomlSource) -> Result<Vec<ProjectNote>> {
     Ok(source.parse::<NotesFile>()?.note)
 }
 
 /// Removes the note `to_remove` from the file, and appends `to_add`. The user's own edits and comments are kept.
-pub fn update(paths: &Paths, to_remove: Option<&Note>, to_add: Option<Note>) -> Result<()> {
+pub fn update(paths: &Paths, to_remove: Option<&ProjectNote>, to_add: Option<ProjectNote>) -> Result<()> {
     let path = path(paths);
-    let source = Source::read_if_present(&path)?.unwrap_or_else(|| Source::new("", ""));
+    let source = TomlSource::read_if_present(&path)?.unwrap_or_else(|| TomlSource::new("", ""));
     let existing = read(&source)?;
     let mut file: toml_edit::DocumentMut = source.text().parse().cannot("read the notes")?;
     if let Some(index) = existing.iter().position(|note| Some(note) == to_remove) {
@@ -98,8 +99,8 @@ pub fn update(paths: &Paths, to_remove: Option<&Note>, to_add: Option<Note>) -> 
         text += &toml::to_string(&NotesFile { note: vec![note] }).cannot("write the note")?;
     }
     // The new text is parsed first, so that a file that cannot be read back is never written.
-    read(&Source::new(path.display().to_string(), &text))?;
+    read(&TomlSource::new(path.display().to_string(), &text))?;
     fs::create_dir_all(&paths.config)
-        .and_then(|()| super::file::source::replace(&path, text.trim_start()))
+        .and_then(|()| super::file::source::write_atomically(&path, text.trim_start()))
         .cannot(format_args!("write {}", path.display()))
 }

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::file::source::{self, Source};
+use super::file::source::{self, TomlSource};
 use super::paths::Paths;
 use super::{answers, notes, trust};
 use crate::error::{Error, ErrorContext, Result};
@@ -60,7 +60,7 @@ pub fn id(project: &Path) -> Option<String> {
 pub fn relocate_settings(paths: &Paths, from: &Path, to: &Path) -> Result<()> {
     trust::relocate(paths, from, to)?;
     for (path, table_name) in [(answers::path(paths), "answer"), (notes::path(paths), "note")] {
-        let Some(source) = Source::read_if_present(&path)? else { continue };
+        let Some(source) = TomlSource::read_if_present(&path)? else { continue };
         let mut file: toml_edit::DocumentMut = source.text().parse().cannot(format_args!("read {}", path.display()))?;
         let Some(tables) = file.get_mut(table_name).and_then(|item| item.as_array_of_tables_mut()) else { continue };
         for table in tables.iter_mut() {
@@ -69,7 +69,7 @@ pub fn relocate_settings(paths: &Paths, from: &Path, to: &Path) -> Result<()> {
             }
         }
         if file.to_string() != source.text() {
-            source::replace(&path, &file.to_string()).cannot(format_args!("write {}", path.display()))?;
+            source::write_atomically(&path, &file.to_string()).cannot(format_args!("write {}", path.display()))?;
         }
     }
     Ok(())

@@ -9,13 +9,14 @@ use crate::policy::hosts::address;
 use crate::policy::mask::Masker;
 
 /// Words that mark a line as being about a package registry. Other lines may have URLs too, such as a home page.
-const KEYS: [&str; 8] = ["registry", "index", "resolved", "tarball", "find-links", "goproxy", "url = ", "\"dl\""];
+const REGISTRY_WORDS: [&str; 8] =
+    ["registry", "index", "resolved", "tarball", "find-links", "goproxy", "url = ", "\"dl\""];
 /// Words that suggest that a settings file holds a credential.
-const CREDENTIALS: [&str; 7] = ["token", "password", "_auth", "authident", "secret", "keyfile", "client-cert"];
+const CREDENTIAL_WORDS: [&str; 7] = ["token", "password", "_auth", "authident", "secret", "keyfile", "client-cert"];
 
 /// The network location of a package registry.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Origin {
+pub enum RegistryOrigin {
     /// A port on this machine's loopback interface.
     Port(u16),
     /// Any other host. `rule` is `host:port`, as a role's network rule would name it.
@@ -23,29 +24,29 @@ pub enum Origin {
 }
 
 /// Returns the origin of each URL on the lines of `settings` that are about a registry. Comments are skipped.
-pub fn named_in(settings: &str) -> BTreeSet<Origin> {
+pub fn named_in(settings: &str) -> BTreeSet<RegistryOrigin> {
     let is_about_registry = |line: &&str| {
-        !line.trim_start().starts_with(['#', ';']) && KEYS.iter().any(|key| line.to_lowercase().contains(key))
+        !line.trim_start().starts_with(['#', ';']) && REGISTRY_WORDS.iter().any(|key| line.to_lowercase().contains(key))
     };
     settings.lines().filter(is_about_registry).flat_map(origins).collect()
 }
 
 /// Returns the origin of every HTTP or HTTPS URL in `text`. The URL of a git dependency, such as `git+https://…`, has
 /// another scheme and is skipped.
-pub fn origins(text: &str) -> Vec<Origin> {
+pub fn origins(text: &str) -> Vec<RegistryOrigin> {
     let words = text.split(|c: char| c.is_whitespace() || "\"',|=(){}".contains(c));
     let origin = |word: &str| {
         let url = Url::parse(word.strip_prefix("sparse+").unwrap_or(word)).ok()?;
         let port = url.port_or_known_default().filter(|_| matches!(url.scheme(), "http" | "https"))?;
         let address = match url.host()? {
-            Host::Domain("localhost") => return Some(Origin::Port(port)),
+            Host::Domain("localhost") => return Some(RegistryOrigin::Port(port)),
             Host::Domain(_) => None,
             Host::Ipv4(address) => Some(IpAddr::from(address)),
             Host::Ipv6(address) => Some(address.into()),
         };
         Some(match address {
-            Some(address) if address.is_loopback() => Origin::Port(port),
-            _ => Origin::Host {
+            Some(address) if address.is_loopback() => RegistryOrigin::Port(port),
+            _ => RegistryOrigin::Host {
                 rule: format!("{}:{port}", url.host_str()?),
                 is_public: address.is_none_or(address::is_public),
             },
@@ -60,7 +61,7 @@ pub fn holds_credentials(settings: &str) -> bool {
         word.split_once("://")
             .is_some_and(|(_, rest)| rest.split('/').next().is_some_and(|authority| authority.contains('@')))
     };
-    CREDENTIALS.iter().any(|word| settings.to_lowercase().contains(word))
+    CREDENTIAL_WORDS.iter().any(|word| settings.to_lowercase().contains(word))
         || settings.split_whitespace().any(has_user)
         || !Masker::default().find(settings.as_bytes()).is_empty()
 }
@@ -82,10 +83,10 @@ mod tests {
     fn only_the_lines_about_packages_name_hosts() {
         let settings = "homepage = \"https://home.example\"\n# registry=https://old.example\n@own:registry=https://me:pw@own.example/npm/\n\
             index = 'sparse+http://localhost:8080/'\nGOPROXY=http://10.0.0.7,direct\n\"resolved\": \"git+ssh://git@code.example/a\"";
-        let host = |rule: &str, is_public| Origin::Host { rule: rule.into(), is_public };
+        let host = |rule: &str, is_public| RegistryOrigin::Host { rule: rule.into(), is_public };
         assert_eq!(
             named_in(settings),
-            [Origin::Port(8080), host("10.0.0.7:80", false), host("own.example:443", true)].into()
+            [RegistryOrigin::Port(8080), host("10.0.0.7:80", false), host("own.example:443", true)].into()
         );
     }
 

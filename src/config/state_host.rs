@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorContext, Result};
 
 /// The identity of a host, as the `host` file in the state directory records it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Host {
+struct HostIdentity {
     name: String,
     machine_id: String,
     /// Whether the host reaches the directory over the network. This is `false` on the server that exports the
@@ -25,12 +25,12 @@ struct Host {
 /// Records this host as the directory's user, or refuses a directory that another host may be using.
 pub fn claim(paths: &Paths) -> Result<()> {
     let path = paths.state.join("host");
-    let current = Host::current(paths).cannot("identify this host")?;
+    let current = HostIdentity::current(paths).cannot("identify this host")?;
     let recorded = match fs::read(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         read => Some(read.cannot(format_args!("read {}", path.display()))?),
     };
-    let owner = match recorded.as_deref().map(serde_json::from_slice::<Host>) {
+    let owner = match recorded.as_deref().map(serde_json::from_slice::<HostIdentity>) {
         Some(Ok(recorded)) if recorded == current => return Ok(()),
         Some(Ok(recorded)) if current.must_yield_to(&recorded) => Some(recorded.name),
         Some(Err(_)) if current.is_remote => Some("an unknown host".to_owned()),
@@ -59,7 +59,7 @@ pub fn claim(paths: &Paths) -> Result<()> {
     }
 }
 
-impl Host {
+impl HostIdentity {
     fn current(paths: &Paths) -> io::Result<Self> {
         Ok(Self {
             name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
@@ -85,7 +85,8 @@ mod tests {
 
     #[test]
     fn only_another_machine_that_shares_the_directory_is_refused() {
-        let host = |name: &str, id: &str, is_remote| Host { name: name.into(), machine_id: id.into(), is_remote };
+        let host =
+            |name: &str, id: &str, is_remote| HostIdentity { name: name.into(), machine_id: id.into(), is_remote };
         for (current, recorded, is_refused) in [
             (host("one", "1", true), host("one", "1", true), false),
             (host("two", "2", true), host("one", "1", true), true),

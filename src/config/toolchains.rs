@@ -17,7 +17,7 @@ impl DetectedToolchain {
 }
 
 /// Returns every toolchain that `project` appears to use.
-pub fn of(project: &Path) -> Vec<DetectedToolchain> {
+pub fn detect(project: &Path) -> Vec<DetectedToolchain> {
     let detected = [detect_cargo(project), detect_node(project), detect_python(project), detect_go(project)];
     let mut toolchains: Vec<_> = detected.into_iter().flatten().collect();
     // When another toolchain has a test command, a Makefile's target usually only wraps that command.

@@ -10,14 +10,14 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::file::source::{self, Source};
+use super::file::source::{self, TomlSource};
 use super::paths::Paths;
 use crate::domain::change::Digest;
 use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result};
 
 /// The name of the file in `.checkrein/` that holds the project's defaults for tasks.
-pub const DEFAULTS: &str = "project.toml";
+pub const DEFAULTS_FILE: &str = "project.toml";
 
 /// A project's `.checkrein/` files, both as they are on disk and as they were last trusted.
 ///
@@ -25,19 +25,19 @@ pub const DEFAULTS: &str = "project.toml";
 pub struct ProjectFiles {
     project: PathBuf,
     /// The path of the project's trust record.
-    record: PathBuf,
+    record_path: PathBuf,
     /// The files as they are on disk, by their path below `.checkrein/`.
-    pub files: BTreeMap<String, Result<Source>>,
+    pub files: BTreeMap<String, Result<TomlSource>>,
     /// The digests of the files as they were last trusted. `None` means that the project was never trusted.
-    pinned: Option<BTreeMap<String, Digest>>,
+    trusted_digests: Option<BTreeMap<String, Digest>>,
     /// The files as they were last trusted, which are the versions that tasks use. `None` means that the project was
     /// never trusted, or that its trust record has no texts.
-    in_force: Option<BTreeMap<String, Source>>,
+    trusted_sources: Option<BTreeMap<String, TomlSource>>,
 }
 
 /// The stored form of a project's trust: the digest and the text of each file that the user reviewed.
 #[derive(Default, Serialize, Deserialize)]
-struct Record {
+struct TrustRecord {
     project: String,
     files: BTreeMap<String, Digest>,
     /// The text of each file. A record that an earlier release wrote has no texts.
@@ -49,7 +49,7 @@ impl ProjectFiles {
     /// that cannot be read counts as changed.
     pub fn read(paths: &Paths, project: &Path) -> Self {
         let directory = project.join(".checkrein");
-        let mut names = vec![DEFAULTS.to_owned()];
+        let mut names = vec![DEFAULTS_FILE.to_owned()];
         for subdirectory in ["roles", "agents"] {
             let Ok(entries) = fs::read_dir(directory.join(subdirectory)) else { continue };
             for entry in entries.flatten() {
@@ -65,28 +65,28 @@ impl ProjectFiles {
                     Err(Error::usage(format!("{} is not a plain file", path.display()))
                         .hint("replace it with a regular file"))
                 }
-                _ => Source::read(&path),
+                _ => TomlSource::read(&path),
             };
             files.insert(name, source);
         }
         let mut project_files = Self {
             project: project.to_owned(),
-            record: record_path(paths, project),
+            record_path: record_path(paths, project),
             files,
-            pinned: None,
-            in_force: None,
+            trusted_digests: None,
+            trusted_sources: None,
         };
-        if let Some(record) = Record::read(&project_files.record, project) {
+        if let Some(record) = TrustRecord::read(&project_files.record_path, project) {
             let as_source = |(name, text): (String, String)| {
-                (name.clone(), Source::new(directory.join(name).display().to_string(), &text))
+                (name.clone(), TomlSource::new(directory.join(name).display().to_string(), &text))
             };
-            project_files.in_force = record.texts.map(|texts| texts.into_iter().map(as_source).collect());
-            project_files.pinned = Some(record.files);
+            project_files.trusted_sources = record.texts.map(|texts| texts.into_iter().map(as_source).collect());
+            project_files.trusted_digests = Some(record.files);
         }
-        if project_files.in_force.is_none() && project_files.are_trusted() && !project_files.files.is_empty() {
+        if project_files.trusted_sources.is_none() && project_files.are_trusted() && !project_files.files.is_empty() {
             // A record from an earlier release has only digests, so add the texts. If that fails, the next read tries
             // again.
-            let _ = project_files.pin();
+            let _ = project_files.save_trust();
         }
         project_files
     }
@@ -94,27 +94,27 @@ impl ProjectFiles {
     /// Returns whether all the files on disk are as the user last trusted them. They are trusted together or not at
     /// all, because adding or removing one file changes what the others mean.
     pub fn are_trusted(&self) -> bool {
-        self.pinned.is_some() && self.changed().is_empty()
+        self.trusted_digests.is_some() && self.changed().is_empty()
     }
 
     /// Returns whether the user once trusted the files, and they have changed since.
     pub fn are_edited(&self) -> bool {
-        self.pinned.is_some() && !self.are_trusted()
+        self.trusted_digests.is_some() && !self.are_trusted()
     }
 
     /// Returns whether tasks use a trusted version of the files. That version may be older than the one on disk.
-    pub fn are_in_force(&self) -> bool {
-        self.in_force.is_some()
+    pub fn has_trusted_version(&self) -> bool {
+        self.trusted_sources.is_some()
     }
 
     /// Returns the last trusted version of the file `name`, which is a path below `.checkrein/`.
-    pub fn trusted(&self, name: &str) -> Option<&Source> {
-        self.in_force.as_ref()?.get(name)
+    pub fn trusted(&self, name: &str) -> Option<&TomlSource> {
+        self.trusted_sources.as_ref()?.get(name)
     }
 
     /// Returns the path below `.checkrein/` of each file that has a trusted version.
     pub fn trusted_names(&self) -> impl Iterator<Item = &String> {
-        self.in_force.iter().flat_map(BTreeMap::keys)
+        self.trusted_sources.iter().flat_map(BTreeMap::keys)
     }
 
     /// Returns the names of the files that were added, edited or removed since the user last trusted them. A file that
@@ -122,14 +122,14 @@ impl ProjectFiles {
     pub fn changed(&self) -> Vec<&str> {
         let mut changed = Vec::new();
         for (name, source) in &self.files {
-            let trusted_digest = self.pinned.as_ref().and_then(|digests| digests.get(name));
+            let trusted_digest = self.trusted_digests.as_ref().and_then(|digests| digests.get(name));
             let is_unchanged =
                 source.as_ref().is_ok_and(|source| trusted_digest == Some(&Digest::of(source.text().as_bytes())));
             if !is_unchanged {
                 changed.push(name.as_str());
             }
         }
-        if let Some(digests) = &self.pinned {
+        if let Some(digests) = &self.trusted_digests {
             let removed = digests.keys().filter(|name| !self.files.contains_key(*name));
             changed.extend(removed.map(String::as_str));
         }
@@ -141,7 +141,7 @@ impl ProjectFiles {
         let mut lines = Vec::new();
         for name in self.changed() {
             lines.push(format!("── .checkrein/{name}"));
-            let before = self.trusted(name).map_or("", Source::text);
+            let before = self.trusted(name).map_or("", TomlSource::text);
             let after = match self.files.get(name) {
                 Some(Ok(source)) => source.text(),
                 Some(Err(error)) => {
@@ -159,7 +159,7 @@ impl ProjectFiles {
     /// Returns a warning for the user if tasks do not use the files as they are on disk.
     pub fn warning(&self) -> Option<String> {
         let changed = text::some_of(&self.changed());
-        let what = match (self.are_edited(), self.are_in_force()) {
+        let what = match (self.are_edited(), self.has_trusted_version()) {
             (true, true) => format!("are used as you last trusted them, because {changed} changed since"),
             (true, false) => format!("are ignored, because {changed} changed since you trusted them"),
             (false, _) if self.files.is_empty() || self.are_trusted() => return None,
@@ -170,9 +170,9 @@ impl ProjectFiles {
 
     /// Fails if the files have changed and checkrein has no copy of the trusted version. A task would otherwise
     /// silently lose the checks and the role that the user had trusted.
-    pub fn check_in_force(&self) -> Result<()> {
+    pub fn require_trusted_version(&self) -> Result<()> {
         if self.are_edited()
-            && !self.are_in_force()
+            && !self.has_trusted_version()
             && let Some(warning) = self.warning()
         {
             return Err(Error::refused(warning)
@@ -184,38 +184,39 @@ impl ProjectFiles {
     /// Treats the files on disk as trusted, in memory only, so that they can be validated before the trust is saved.
     pub fn assume_trusted(&mut self) -> Result<()> {
         let sources = self.files.iter().map(|(name, source)| Ok((name.clone(), source.clone()?)));
-        let sources: BTreeMap<String, Source> = sources.collect::<Result<_>>()?;
-        self.pinned =
+        let sources: BTreeMap<String, TomlSource> = sources.collect::<Result<_>>()?;
+        self.trusted_digests =
             Some(sources.iter().map(|(name, source)| (name.clone(), Digest::of(source.text().as_bytes()))).collect());
-        self.in_force = Some(sources);
+        self.trusted_sources = Some(sources);
         Ok(())
     }
 
     /// Trusts the files on disk, and writes the trust record. If the project has no files, the record is removed.
-    pub fn pin(&mut self) -> Result<()> {
+    pub fn save_trust(&mut self) -> Result<()> {
         self.assume_trusted()?;
         if self.files.is_empty() {
             return self.revoke();
         }
-        let texts = self.in_force.iter().flatten().map(|(name, source)| (name.clone(), source.text().to_owned()));
-        let record = Record {
+        let texts =
+            self.trusted_sources.iter().flatten().map(|(name, source)| (name.clone(), source.text().to_owned()));
+        let record = TrustRecord {
             project: self.project.to_string_lossy().into_owned(),
-            files: self.pinned.clone().unwrap_or_default(),
+            files: self.trusted_digests.clone().unwrap_or_default(),
             texts: Some(texts.collect()),
         };
-        record.write(&self.record)
+        record.write(&self.record_path)
     }
 
     /// Removes the trust record, so that tasks no longer use the project's files.
     pub fn revoke(&self) -> Result<()> {
-        match fs::remove_file(&self.record) {
+        match fs::remove_file(&self.record_path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed.cannot(format_args!("remove {}", self.record.display())),
+            removed => removed.cannot(format_args!("remove {}", self.record_path.display())),
         }
     }
 }
 
-impl Record {
+impl TrustRecord {
     /// Reads the record at `path`. Returns `None` if `project` has never been trusted.
     ///
     /// A damaged record is returned as one that trusts no file. Every file then counts as changed, and no task starts
@@ -235,7 +236,7 @@ impl Record {
     fn write(&self, path: &Path) -> Result<()> {
         let text = toml::to_string(self).cannot("record the trust")?;
         fs::create_dir_all(path.parent().unwrap_or(path))
-            .and_then(|()| source::replace(path, &text))
+            .and_then(|()| source::write_atomically(path, &text))
             .cannot(format_args!("write {}", path.display()))
     }
 }
@@ -244,11 +245,11 @@ impl Record {
 pub(super) fn relocate(paths: &Paths, from: &Path, to: &Path) -> Result<()> {
     let old = record_path(paths, from);
     let new = record_path(paths, to);
-    let Some(record) = Record::read(&old, from) else { return Ok(()) };
+    let Some(record) = TrustRecord::read(&old, from) else { return Ok(()) };
     if new.exists() {
         return Ok(());
     }
-    Record { project: to.to_string_lossy().into_owned(), ..record }.write(&new)?;
+    TrustRecord { project: to.to_string_lossy().into_owned(), ..record }.write(&new)?;
     fs::remove_file(&old).cannot(format_args!("remove {}", old.display()))
 }
 

@@ -7,7 +7,7 @@ use crate::domain::task::TaskState;
 use crate::engine::{
     appliable, branchable, editable, open_act, open_change, retry_refusal, still_kept, takes_snapshots,
 };
-use crate::policy::queue::admission::Admission;
+use crate::policy::queue::admission::AdmissionState;
 
 const JUST_NOW_SECONDS: i64 = 60;
 
@@ -17,7 +17,7 @@ fn unless(is_possible: bool, why: &str) -> Option<String> {
 
 impl Action {
     pub fn block_reason(self, state: &State) -> Option<String> {
-        let admission = state.board.capacity.map_or(Admission::Open, |capacity| capacity.admission);
+        let admission = state.board.capacity.map_or(AdmissionState::Open, |capacity| capacity.admission);
         match (self, self.binding()?.place) {
             (_, Place::Diff) if state.place() != Place::Diff => Some("that is for the Diff tab".into()),
             (_, Place::Terminal) if state.place() != Place::Terminal => Some("that is for the Terminal tab".into()),
@@ -51,9 +51,9 @@ impl Action {
                 Some(_) => Some(format!("it goes on below: {} shows the rest", state.look.keymap.name(Self::PageDown))),
                 None => Self::Deny.block_reason(state),
             },
-            (Self::PauseAll, _) => unless(admission == Admission::Open, "nothing starts as it is"),
+            (Self::PauseAll, _) => unless(admission == AdmissionState::Open, "nothing starts as it is"),
             (Self::ResumeAll, _) => {
-                let is_held = state.board.shut_down || admission != Admission::Open;
+                let is_held = state.board.shut_down || admission != AdmissionState::Open;
                 unless(is_held || state.board.tasks.iter().any(|status| status.paused), "nothing is paused or stopped")
             }
             (Self::Shutdown, _) => unless(!state.board.shut_down, "it is shut down already"),

@@ -7,7 +7,7 @@ use crate::config::settings::Settings;
 use crate::domain::alarm::{Alarm, AlarmKind};
 use crate::domain::task::{TaskId, TaskState};
 use crate::error::Result;
-use crate::policy::queue::admission::Admission;
+use crate::policy::queue::admission::AdmissionState;
 
 use crate::engine::{Engine, Status, Subscription};
 use jiff::Timestamp;
@@ -31,7 +31,7 @@ pub struct Board {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Capacity {
-    pub admission: Admission,
+    pub admission: AdmissionState,
     pub slots: usize,
     pub running: usize,
     pub queued: usize,

@@ -5,11 +5,11 @@ use std::sync::mpsc::Receiver;
 
 use super::form::Entry;
 use super::state::{Message, Post};
-use crate::config::file::source::Source;
+use crate::config::file::source::TomlSource;
 use crate::config::file::values;
-use crate::config::library::Library;
+use crate::config::library::DefinitionLibrary;
 use crate::config::project;
-use crate::config::task::{self, Flags, Naming};
+use crate::config::task::{self, TaskFlags, TaskNaming};
 use crate::domain::action::ActionId;
 use crate::domain::gate::{GateAnswer, GateId};
 use crate::domain::review::ChangeSelection;
@@ -56,7 +56,7 @@ pub enum Order {
 /// A task that is about to be added, with its project's files as they were read for it.
 pub struct NewTask {
     pub entry: Entry,
-    pub library: Library,
+    pub library: DefinitionLibrary,
 }
 
 /// Returns once the console has gone and its last order is done.
@@ -87,7 +87,7 @@ fn carry_out(engine: &Engine, order: Order, post: &Post) -> Result<Option<String
         Order::Apply { target, force, part } => engine.apply(&target, part, force).map(drop),
         Order::Add(entry) => return start(engine, *entry, post),
         Order::Open(project, agent) => {
-            let flags = Flags { agent, open: Some(Vec::new()), ..Flags::default() };
+            let flags = TaskFlags { agent, open: Some(Vec::new()), ..TaskFlags::default() };
             return start(engine, Entry { project, flags, more: String::new() }, post);
         }
         Order::Start { mut task, trusts_edits } => {
@@ -171,9 +171,9 @@ fn add(engine: &Engine, NewTask { entry: Entry { flags, more, .. }, library }: &
     };
     let table = format!("{{ {more} }}").parse::<toml::Value>().map_err(unread)?;
     let mut draft =
-        task::from_source(&Source::new("More", &toml::to_string(&table).cannot("read More")?), flags, library)?;
-    if let Naming::AfterFile(_) = draft.naming {
-        draft.naming = Naming::Fresh(values::slug(&draft.spec.subject()));
+        task::from_source(&TomlSource::new("More", &toml::to_string(&table).cannot("read More")?), flags, library)?;
+    if let TaskNaming::FromFileName(_) = draft.naming {
+        draft.naming = TaskNaming::Generated(values::slug(&draft.spec.subject()));
     }
     let added = engine.add(library, &[draft], &|_| false)?.pop();
     added.map(|added| added.task).ok_or_else(|| Error::host("nothing was queued"))

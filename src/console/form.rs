@@ -7,7 +7,7 @@ use tui_input::Input;
 use tui_input::backend::crossterm::EventHandler;
 
 use super::reading::overview::Offer;
-use crate::config::task::Flags;
+use crate::config::task::TaskFlags;
 use crate::domain::task::{ApplyMode, TaskCommand};
 
 const NO_AGENT: &str = "a shell command";
@@ -40,7 +40,7 @@ pub enum Field {
 /// What has been filled in.
 pub struct Entry {
     pub project: PathBuf,
-    pub flags: Flags,
+    pub flags: TaskFlags,
     /// The inside of an inline TOML table.
     pub more: String,
 }
@@ -118,7 +118,7 @@ impl Form {
         let chosen = |field| self.choice(field).filter(|choice| !choice.is_empty() && choice != NO_AGENT);
         // The first choice is left to the project's defaults, and to More.
         let is_changed = |field| self.choice(field).as_ref() != self.options(field).first();
-        let flags = Flags {
+        let flags = TaskFlags {
             goal: text(Field::Goal),
             command: text(Field::Goal)
                 .filter(|_| self.is_command())
@@ -128,7 +128,7 @@ impl Form {
             role: chosen(Field::Role).filter(|_| is_changed(Field::Role)),
             apply: is_changed(Field::Apply).then(|| APPLY[self.choices[Field::Apply as usize] % APPLY.len()]),
             checks: text(Field::Check).into_iter().collect(),
-            ..Flags::default()
+            ..TaskFlags::default()
         };
         Entry { project: self.project.clone(), flags, more: text(Field::More).unwrap_or_default() }
     }

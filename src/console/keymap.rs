@@ -6,7 +6,7 @@ use std::fmt;
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::actions::{self, Action, Binding, Place};
-use crate::config::file::source::Source;
+use crate::config::file::source::TomlSource;
 use crate::config::file::spanned::Spanned;
 use crate::config::file::values::OneOrMany;
 use crate::error::{Error, Result};
@@ -47,7 +47,7 @@ impl Default for Keymap {
 
 impl Keymap {
     /// An action that is named loses its usual keys, and takes its new ones from any action that had them.
-    pub fn with(source: &Source, changes: &BTreeMap<String, Spanned<OneOrMany>>) -> Result<Self> {
+    pub fn with(source: &TomlSource, changes: &BTreeMap<String, Spanned<OneOrMany>>) -> Result<Self> {
         let (Self(mut usual), mut chosen) = (Self::default(), Vec::<(Key, &Binding)>::new());
         for (name, keys) in changes {
             let unknown = || {
@@ -58,7 +58,7 @@ impl Keymap {
                 let binding = actions::all()
                     .find(|binding| binding.name == name)
                     .ok_or_else(|| unknown().hint("`:` in the console lists their names"))?;
-                for text in keys.all() {
+                for text in keys.as_slice() {
                     let key = Key::parse(text).ok_or_else(|| {
                         Error::usage(format!("\"{text}\" is not a key"))
                             .hint("write one such as \"a\", \"A\", \"ctrl-a\", \"f2\" or \"pgdn\"")

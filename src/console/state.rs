@@ -29,7 +29,7 @@ use crate::domain::run::{Phase, Run, RunId};
 use crate::domain::task::TaskId;
 use crate::engine::{Listed, Past, Status, Summary, Target};
 use crate::error::Result;
-use crate::policy::queue::admission::Admission;
+use crate::policy::queue::admission::AdmissionState;
 use crate::terminal::screen::ScreenFrame;
 
 #[derive(Default)]
@@ -290,8 +290,8 @@ impl State {
     pub fn banner(&self) -> Option<String> {
         let until = format!("Nothing starts until you press {}.", self.look.keymap.name(Action::ResumeAll));
         match self.board.capacity?.admission {
-            Admission::Stopped => Some(format!("STOPPED by the kill switch. {until}")),
-            Admission::Paused => Some(format!("PAUSED  {until}")),
+            AdmissionState::Stopped => Some(format!("STOPPED by the kill switch. {until}")),
+            AdmissionState::Paused => Some(format!("PAUSED  {until}")),
             _ if self
                 .board
                 .tasks

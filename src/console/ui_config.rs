@@ -5,10 +5,10 @@ use notify::{RecursiveMode, Watcher};
 use super::keymap::Keymap;
 use super::state::{Message, Post};
 use super::theme::Theme;
-use crate::config::library::Library;
+use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
-use crate::config::settings::console::{self, DEFAULT_THEME, Preferences};
+use crate::config::settings::console::{self, ConsolePreferences, DEFAULT_THEME};
 use crate::error::Result;
 
 #[derive(Default)]
@@ -24,8 +24,8 @@ impl UiConfig {
     }
 
     /// A theme that config names counts for more than `NO_COLOR`, as that convention has it.
-    pub fn of(paths: &Paths, Preferences { theme, mouse, keys, source }: &Preferences) -> Result<Self> {
-        let library = Library::open(paths, &paths.config);
+    pub fn of(paths: &Paths, ConsolePreferences { theme, mouse, keys, source }: &ConsolePreferences) -> Result<Self> {
+        let library = DefinitionLibrary::open(paths, &paths.config);
         let usual =
             if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) { "mono" } else { DEFAULT_THEME };
         let files = source

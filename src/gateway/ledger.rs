@@ -17,7 +17,7 @@ use crate::domain::run::{Denial, Ending};
 use crate::domain::task::Budget;
 use crate::domain::text;
 use crate::policy::spending;
-use crate::policy::transcript::{LONGEST_KEPT, Transcript};
+use crate::policy::transcript::{MAX_TEXT_BYTES, TranscriptTracker};
 
 /// Receives what the ledger learns. The runner implements this.
 pub trait LedgerObserver: Send + Sync {
@@ -59,7 +59,7 @@ pub struct ModelTraffic {
 struct LedgerState {
     traffic: ModelTraffic,
     usage: Option<Usage>,
-    transcript: Transcript,
+    transcript: TranscriptTracker,
     /// The current waits, keyed by a number that gives their order.
     waits: BTreeMap<u64, WaitReason>,
     /// Whether any call has offered tools. If so, calls without tools are side calls, which do not end a turn.
@@ -137,7 +137,7 @@ impl Ledger {
         offers_tools: bool,
     ) -> Result<MeteredCall, String> {
         self.update(|state| {
-            let fresh = state.transcript.take(history);
+            let fresh = state.transcript.observe_request(history);
             for event in &fresh.events {
                 if let Event::Prompt { text, .. } | Event::ToolResult { text, .. } = event {
                     let lines = text.split("checkrein: denied ").skip(1).take(100);
@@ -154,8 +154,8 @@ impl Ledger {
                 traffic.halt.get_or_insert((Ending::Looping, reason));
             }
             let used = state.usage.unwrap_or(Usage::NOTHING);
-            let has_price = self.prices.of(model).is_some();
-            if let Some(reason) = spending::refusal(&self.budget, &used, traffic.in_flight, model, has_price) {
+            let has_price = self.prices.for_model(model).is_some();
+            if let Some(reason) = spending::refusal_reason(&self.budget, &used, traffic.in_flight, model, has_price) {
                 traffic.halt.get_or_insert((Ending::OverBudget, reason));
             }
             if let Some((_, reason)) = &traffic.halt {
@@ -201,8 +201,8 @@ impl MeteredCall {
             if reply.is_complete && (self.offers_tools || !state.uses_tools) {
                 traffic.turn_is_over = reply.calls.is_empty();
             }
-            let price_of_reply_model = reply.model.as_ref().and_then(|name| ledger.prices.of(name));
-            let price = price_of_reply_model.or_else(|| ledger.prices.of(model));
+            let price_of_reply_model = reply.model.as_ref().and_then(|name| ledger.prices.for_model(name));
+            let price = price_of_reply_model.or_else(|| ledger.prices.for_model(model));
             // A complete reply that reports no tokens has an unknown cost. A reply that failed or was cut short counts
             // as zero tokens, and its event says that it is incomplete.
             let mut tokens = reply.tokens();
@@ -213,7 +213,7 @@ impl MeteredCall {
             let tokens = tokens.unwrap_or_default();
             state.usage.get_or_insert(Usage::NOTHING).add(tokens, cost);
             for call in reply.calls.values() {
-                state.transcript.expect(call);
+                state.transcript.record_call(call);
             }
             let turn = Event::ModelCall {
                 model: model.clone(),
@@ -221,12 +221,12 @@ impl MeteredCall {
                 cost,
                 millis: u64::try_from(started_at.elapsed().as_millis()).unwrap_or(u64::MAX),
                 is_whole: reply.is_complete,
-                text: text::abridge(&reply.text, LONGEST_KEPT),
+                text: text::abridge(&reply.text, MAX_TEXT_BYTES),
             };
             let calls = reply.calls.values().map(|ToolCall { id, name, input }| Event::ToolCall {
                 id: id.clone(),
                 name: name.clone(),
-                input: text::abridge(input, LONGEST_KEPT),
+                input: text::abridge(input, MAX_TEXT_BYTES),
             });
             ledger.observer.record([turn].into_iter().chain(calls).collect());
         });

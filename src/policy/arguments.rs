@@ -5,10 +5,10 @@ use regex::{Regex, RegexBuilder};
 use crate::domain::action::ActionArguments;
 use crate::domain::text;
 
-const LONGEST_VALUE: usize = 64 * 1024;
+const MAX_VALUE_BYTES: usize = 64 * 1024;
 
 /// Compiles an argument's regular expression so that it must match the whole value.
-pub fn pattern(text: &str) -> Result<Regex, String> {
+pub fn compile_pattern(text: &str) -> Result<Regex, String> {
     let build = |text: &str| RegexBuilder::new(text).size_limit(1 << 22).build();
     // The text is first compiled by itself, because a text such as `a)|(b` would break out of the anchoring group.
     let built = build(text).and_then(|_| build(&format!(r"\A(?:{text})\z")));
@@ -26,10 +26,10 @@ pub fn check(declared: &ActionArguments, given: &ActionArguments) -> Result<Acti
     let mut values = ActionArguments::new();
     for (name, regex) in declared {
         let value = given.get(name).cloned().unwrap_or_default();
-        if value.len() > LONGEST_VALUE || value.contains('\0') {
-            return Err(format!("{name} holds a NUL, or more than {LONGEST_VALUE} bytes"));
+        if value.len() > MAX_VALUE_BYTES || value.contains('\0') {
+            return Err(format!("{name} holds a NUL, or more than {MAX_VALUE_BYTES} bytes"));
         }
-        if !pattern(regex)?.is_match(&value) {
+        if !compile_pattern(regex)?.is_match(&value) {
             return Err(format!("give {name}=VALUE, where the whole value matches {regex}"));
         }
         values.insert(name.clone(), value);
@@ -38,7 +38,7 @@ pub fn check(declared: &ActionArguments, given: &ActionArguments) -> Result<Acti
 }
 
 /// Returns the name of the environment variable through which a command receives the argument `name`.
-pub fn variable(name: &str) -> String {
+pub fn variable_name(name: &str) -> String {
     format!("ARG_{}", name.to_uppercase().replace('-', "_"))
 }
 
@@ -48,8 +48,8 @@ mod tests {
 
     #[test]
     fn a_pattern_must_match_all_of_a_value() {
-        let fits = |text: &str, value: &str| pattern(text).unwrap().is_match(value);
+        let fits = |text: &str, value: &str| compile_pattern(text).unwrap().is_match(value);
         assert!(fits("a|ab", "ab") && !fits("a|b", "ab") && !fits("[a-z]+", "abc\n") && !fits("(?m)^a$", "a\nrm"));
-        assert!(pattern("a)|(.*").is_err());
+        assert!(compile_pattern("a)|(.*").is_err());
     }
 }

@@ -32,7 +32,7 @@ pub const CERTIFICATES: [&str; 8] = [
 ];
 
 /// Other variables that every sandbox gets.
-const PLAIN: [&str; 12] = [
+const BASIC: [&str; 12] = [
     "PATH",
     "HOME",
     "USER",
@@ -51,8 +51,8 @@ const LOCALE: [&str; 7] = ["LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "L
 
 /// Returns whether the variable `name` is passed into a sandbox. `role_env` lists the extra variables that the role
 /// allows.
-pub fn passes(name: &str, role_env: &[String]) -> bool {
-    PLAIN.iter().chain(&LOCALE).chain(&TOOLCHAIN_ROOTS).chain(&CERTIFICATES).any(|allowed| *allowed == name)
+pub fn is_allowed(name: &str, role_env: &[String]) -> bool {
+    BASIC.iter().chain(&LOCALE).chain(&TOOLCHAIN_ROOTS).chain(&CERTIFICATES).any(|allowed| *allowed == name)
         || role_env.iter().any(|allowed| allowed == name)
 }
 

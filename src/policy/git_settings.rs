@@ -48,19 +48,19 @@ const ALLOWED: [(&str, &[&str]); 19] = [
 ];
 
 /// Settings that describe the layout of one repository. These are copied only under exactly these keys.
-const LAYOUT: [&str; 3] = ["core.repositoryformatversion", "core.sparsecheckout", "core.sparsecheckoutcone"];
+const REPOSITORY_LAYOUT: [&str; 3] = ["core.repositoryformatversion", "core.sparsecheckout", "core.sparsecheckoutcone"];
 
 /// The settings whose value is a shell command.
 const COMMANDS: [&str; 4] = ["clean", "smudge", "process", "driver"];
 
 /// The parts of a git setting's key, such as `filter.lfs.clean`.
-pub struct Key<'a> {
+pub struct GitConfigKey<'a> {
     pub section: &'a str,
     pub subsection: Option<&'a str>,
     pub name: &'a str,
 }
 
-impl<'a> Key<'a> {
+impl<'a> GitConfigKey<'a> {
     pub fn parse(key: &'a str) -> Option<Self> {
         let (heading, name) = key.rsplit_once('.')?;
         Some(match heading.split_once('.') {
@@ -72,9 +72,9 @@ impl<'a> Key<'a> {
 
 /// Returns the key and the value of a setting as a sandbox gets them, or `None` if the setting is not copied.
 pub fn for_sandbox(key: &str, value: &str) -> Option<(String, String)> {
-    let Key { section, name, .. } = Key::parse(key)?;
+    let GitConfigKey { section, name, .. } = GitConfigKey::parse(key)?;
     let is_allowed = ALLOWED.iter().any(|(known, names)| *known == section && names.contains(&name));
-    if !is_allowed && !LAYOUT.contains(&key) {
+    if !is_allowed && !REPOSITORY_LAYOUT.contains(&key) {
         return None;
     }
     let value = if !COMMANDS.contains(&name) {

@@ -12,13 +12,13 @@ use crate::domain::text;
 
 /// Facts about the project that a lesson needs, and that the failed run does not hold.
 #[derive(Default)]
-pub struct Background {
+pub struct LessonContext {
     /// The setup command that the project's manifests suggest.
     pub setup: Option<String>,
     /// The test command that the project's manifests suggest.
     pub test: Option<String>,
     /// Denials that other runs also met and succeeded anyway, which therefore do not explain a failure.
-    pub harmless: Vec<Denial>,
+    pub harmless_denials: Vec<Denial>,
 }
 
 /// Returns whether a run counts as a failure to learn from. An unchecked change counts only if the user discarded or
@@ -32,11 +32,11 @@ pub fn has_failed(run: &Run) -> bool {
 }
 
 /// Returns the lesson of one run, or `None` if the run did not fail or there is nothing concrete to fix.
-pub fn of(task: &Task, run: &Run, context: &Background) -> Option<Lesson> {
+pub fn from_run(task: &Task, run: &Run, context: &LessonContext) -> Option<Lesson> {
     let lesson = |cause, title: String, first_step: &str, patch| Lesson {
         cause,
         title,
-        first_step: plain(first_step),
+        first_step: sanitize(first_step),
         patch,
         runs: Vec::new(),
     };
@@ -56,14 +56,14 @@ pub fn of(task: &Task, run: &Run, context: &Background) -> Option<Lesson> {
     // A denied write to an editor's temporary file is skipped, because that file has a different name each time.
     let explains_failure = |denial: &&Denial| {
         matches!(denial.kind, GateKind::File | GateKind::Command | GateKind::Network)
-            && !context.harmless.contains(denial)
+            && !context.harmless_denials.contains(denial)
             && !(denial.kind == GateKind::File && scratch::is_temporary(RelPath::new(&denial.subject).name()))
     };
     if let Some(denial) = run.observed.denials.iter().find(explains_failure) {
-        let (title, patch) = denied(&task.role.name, denial);
+        let (title, patch) = denial_lesson(&task.role.name, denial);
         return Some(lesson(Cause::Permission, title, &format!("denied {denial}"), patch));
     }
-    if let Some((key, limit)) = twice_the_budget(task, reason) {
+    if let Some((key, limit)) = doubled_role_budget(task, reason) {
         let role = task.role.name.clone();
         let title = format!("runs of the role {role} pass budget.{key}");
         return Some(lesson(Cause::Process, title, reason, LessonPatch::Budget { role, key: key.into(), limit }));
@@ -119,13 +119,13 @@ pub fn of(task: &Task, run: &Run, context: &Background) -> Option<Lesson> {
         ),
         (_, Some(deliverable), _) => advise(
             Cause::Prompt,
-            &format!("{} is not delivered", plain(&deliverable.path)),
-            &format!("Where a task names `{}`, write that very path.", plain(&deliverable.path)),
+            &format!("{} is not delivered", sanitize(&deliverable.path)),
+            &format!("Where a task names `{}`, write that very path.", sanitize(&deliverable.path)),
         ),
         (.., Some(check)) => advise(
             Cause::Verification,
-            &format!("the agent says done while `{}` fails", plain(&check.run)),
-            &format!("Run `{}`, and see it pass, before you report done.", plain(&check.run)),
+            &format!("the agent says done while `{}` fails", sanitize(&check.run)),
+            &format!("Run `{}`, and see it pass, before you report done.", sanitize(&check.run)),
         ),
         _ => None,
     }
@@ -135,17 +135,17 @@ pub fn of(task: &Task, run: &Run, context: &Background) -> Option<Lesson> {
 ///
 /// The patch allows the denied operation only if the role's default denied it. If an explicit rule or the user denied
 /// it, the patch tells agents not to try.
-fn denied(role: &str, denial: &Denial) -> (String, LessonPatch) {
+fn denial_lesson(role: &str, denial: &Denial) -> (String, LessonPatch) {
     let (operation, list, rule) = match denial.kind {
         GateKind::File => {
-            (format!("change `{}`", plain(&denial.subject)), RuleList::Write, rule_allowing_write(denial))
+            (format!("change `{}`", sanitize(&denial.subject)), RuleList::Write, rule_allowing_write(denial))
         }
         GateKind::Network => {
-            (format!("connect to `{}`", plain(&denial.subject)), RuleList::Hosts, rule_allowing_host(denial))
+            (format!("connect to `{}`", sanitize(&denial.subject)), RuleList::Hosts, rule_allowing_host(denial))
         }
         _ => {
             let command = program_and_subcommand(&denial.subject);
-            let operation = format!("run `{}`", plain(&command));
+            let operation = format!("run `{}`", sanitize(&command));
             let can_allow = denial.rule.starts_with("commands.default") && CommandRule::parse(&command).is_ok();
             (operation, RuleList::Commands, can_allow.then_some(command))
         }
@@ -153,7 +153,7 @@ fn denied(role: &str, denial: &Denial) -> (String, LessonPatch) {
     let is_denied_by_user = denial.reason.as_ref().is_some_and(|reason| reason.starts_with("the developer"));
     let patch = match rule {
         // A rule that is very long or has control characters is never written to a role.
-        Some(rule) if !is_denied_by_user && plain(&rule) == rule => {
+        Some(rule) if !is_denied_by_user && sanitize(&rule) == rule => {
             LessonPatch::Allow { role: role.into(), list, rule }
         }
         _ => LessonPatch::Instruction(format!(
@@ -172,7 +172,7 @@ fn rule_allowing_write(denial: &Denial) -> Option<String> {
         }
         pattern.push(character);
     }
-    let can_allow = denial.rule.starts_with("files.write") && files::pattern_flaw(&pattern).is_none();
+    let can_allow = denial.rule.starts_with("files.write") && files::pattern_error(&pattern).is_none();
     can_allow.then_some(pattern)
 }
 
@@ -195,7 +195,7 @@ fn program_and_subcommand(command_line: &str) -> String {
 
 /// If `reason` says that the run used up a budget of its role, returns that budget's key and twice its value. Returns
 /// `None` if the task set the budget itself, because a patch to the role would not help.
-fn twice_the_budget(task: &Task, reason: &str) -> Option<(&'static str, String)> {
+fn doubled_role_budget(task: &Task, reason: &str) -> Option<(&'static str, String)> {
     let role = task.role.budget;
     let seconds = |limit: Option<std::time::Duration>| {
         Some(text::duration(std::time::Duration::from_secs(limit?.as_secs().max(1) * 2)))
@@ -218,7 +218,7 @@ fn twice_the_budget(task: &Task, reason: &str) -> Option<(&'static str, String)>
 
 /// Shortens text and makes its control characters visible. The text may come from an agent, and may end up in a file
 /// that every agent reads.
-fn plain(words: &str) -> String {
+fn sanitize(words: &str) -> String {
     text::visible(&text::shorten(words, 300))
 }
 
@@ -230,7 +230,7 @@ mod tests {
     fn a_lesson_allows_only_what_a_default_denied() {
         let patch = |kind, subject: &str, rule: &str, reason: Option<&str>| {
             let denial = Denial { kind, subject: subject.into(), rule: rule.into(), reason: reason.map(Into::into) };
-            match denied("own", &denial) {
+            match denial_lesson("own", &denial) {
                 (_, LessonPatch::Allow { rule, .. }) => Some(rule),
                 _ => None,
             }

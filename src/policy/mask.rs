@@ -12,10 +12,10 @@ use regex::bytes::Regex;
 pub const MASK: &str = "[masked]";
 
 /// The minimum length of a known secret that is masked. A shorter value would match ordinary words.
-const SHORTEST: usize = 8;
+const MIN_SECRET_LEN: usize = 8;
 
 /// The well-known kinds of token. Each is a literal prefix, and a regular expression for the rest of the token.
-const SHAPES: [(&str, &str); 20] = [
+const TOKEN_SHAPES: [(&str, &str); 20] = [
     ("://", r#"[^\s/:@"\\]*:[^\s/@"\\$%{<*][^\s/@"\\]{3,}@"#),
     ("sk-", "(?:(?:ant|proj|or|svcacct|admin)-[A-Za-z0-9_-]{16,}|[A-Za-z0-9]{32,})"),
     ("sk_live_", "[A-Za-z0-9]{16,}"),
@@ -40,30 +40,30 @@ const SHAPES: [(&str, &str); 20] = [
 
 /// A stream passes on up to this many bytes at once, even if they could be the start of a secret. Otherwise a prompt
 /// that happens to end like the start of a token would be shown without its last letter.
-const HARMLESS: usize = 3;
+const MAX_EARLY_BYTES: usize = 3;
 
 /// The most bytes that a stream holds back while it waits for the end of a token.
-const LONGEST: usize = 8 * 1024;
+const MAX_TOKEN_LEN: usize = 8 * 1024;
 
 /// Matches a complete token of any of the well-known shapes.
-static WHOLE: LazyLock<Option<Regex>> =
-    LazyLock::new(|| any_of(SHAPES.iter().map(|(start, rest)| regex::escape(start) + rest), ""));
+static COMPLETE_TOKEN: LazyLock<Option<Regex>> =
+    LazyLock::new(|| any_of(TOKEN_SHAPES.iter().map(|(start, rest)| regex::escape(start) + rest), ""));
 
 /// Matches the start of a token at the very end of a text, where the rest may still arrive.
-static BEGUN: LazyLock<Option<Regex>> = LazyLock::new(|| {
+static UNFINISHED_TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let rest = |start: &str| match start {
         "-----BEGIN " => r"[A-Z ]*(?:-{0,5}|-{5}[A-Za-z0-9+/=\s\\]*)",
         "://" => r"[^\s/@]*",
         _ => "[A-Za-z0-9_.-]*",
     };
     let partial_prefixes =
-        SHAPES.iter().flat_map(|(start, _)| (1..start.len()).map(|length| regex::escape(&start[..length])));
-    any_of(partial_prefixes.chain(SHAPES.iter().map(|(start, _)| regex::escape(start) + rest(start))), r"\z")
+        TOKEN_SHAPES.iter().flat_map(|(start, _)| (1..start.len()).map(|length| regex::escape(&start[..length])));
+    any_of(partial_prefixes.chain(TOKEN_SHAPES.iter().map(|(start, _)| regex::escape(start) + rest(start))), r"\z")
 });
 
 /// Matches text that ends in a letter or digit, but after which a new word can still start. That is an escape such as
 /// `\n`, `%3D` or a terminal colour code, or a short option such as `-p`.
-static NOT_A_WORD: LazyLock<Option<Regex>> = LazyLock::new(|| {
+static ENDS_WITH_ESCAPE: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let patterns = [
         r"\\[a-z]",
         r"(?:%|\\x|\\u00)[0-9A-Fa-f]{2}",
@@ -75,7 +75,7 @@ static NOT_A_WORD: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 
 /// How many bytes before a token are needed to match [`ENDS_WITH_ESCAPE`].
-const CONTEXT: usize = 32;
+const CONTEXT_BYTES: usize = 32;
 
 /// Finds the well-known tokens in `bytes`. `before` is the text that came just before `bytes`.
 ///
@@ -83,13 +83,14 @@ const CONTEXT: usize = 32;
 fn find_tokens(before: &[u8], bytes: &[u8]) -> Vec<Range<usize>> {
     // The regular expression takes milliseconds to build, and most processes never need it. It is therefore built only
     // for a text that is long, or that contains the prefix of a token.
-    let has_start = |text: &str| SHAPES.iter().any(|(start, _)| text.contains(start));
-    let may_have_token =
-        LazyLock::get(&WHOLE).is_some() || bytes.len() > 2 * LONGEST || has_start(&String::from_utf8_lossy(bytes));
+    let has_start = |text: &str| TOKEN_SHAPES.iter().any(|(start, _)| text.contains(start));
+    let may_have_token = LazyLock::get(&COMPLETE_TOKEN).is_some()
+        || bytes.len() > 2 * MAX_TOKEN_LEN
+        || has_start(&String::from_utf8_lossy(bytes));
     if !may_have_token {
         return Vec::new();
     }
-    let Some(shapes) = WHOLE.as_ref() else { return Vec::new() };
+    let Some(shapes) = COMPLETE_TOKEN.as_ref() else { return Vec::new() };
     let is_whole_word = |token: &Range<usize>| {
         // A token that starts with punctuation, such as a URL's login, does not have to be a word.
         if !bytes[token.start].is_ascii_alphanumeric() {
@@ -97,7 +98,7 @@ fn find_tokens(before: &[u8], bytes: &[u8]) -> Vec<Range<usize>> {
         }
         let preceding = last_bytes(before, &bytes[..token.start]);
         let starts_inside_word = preceding.last().is_some_and(u8::is_ascii_alphanumeric)
-            && !NOT_A_WORD.as_ref().is_some_and(|regex| regex.is_match(&preceding));
+            && !ENDS_WITH_ESCAPE.as_ref().is_some_and(|regex| regex.is_match(&preceding));
         let ends_inside_word = bytes.get(token.end).is_some_and(u8::is_ascii_alphanumeric);
         !starts_inside_word && !ends_inside_word
     };
@@ -118,8 +119,8 @@ fn find_tokens(before: &[u8], bytes: &[u8]) -> Vec<Range<usize>> {
 
 /// Returns the last [`CONTEXT_BYTES`] bytes of `first` and `second` joined together.
 fn last_bytes(first: &[u8], second: &[u8]) -> Vec<u8> {
-    let from_first = CONTEXT.saturating_sub(second.len()).min(first.len());
-    [&first[first.len() - from_first..], &second[second.len().saturating_sub(CONTEXT)..]].concat()
+    let from_first = CONTEXT_BYTES.saturating_sub(second.len()).min(first.len());
+    [&first[first.len() - from_first..], &second[second.len().saturating_sub(CONTEXT_BYTES)..]].concat()
 }
 
 /// Builds a regular expression that matches any of `patterns`, followed by `end`.
@@ -138,7 +139,7 @@ pub struct Masker {
 
 /// Masks a stream of bytes, in which a secret may be split across several reads.
 #[derive(Default)]
-pub struct Stream {
+pub struct StreamMasker {
     /// The bytes at the end of the input so far that may be the start of a secret.
     held: Vec<u8>,
     /// How many of the held bytes have already been passed on. See [`MAX_EARLY_BYTES`].
@@ -149,10 +150,10 @@ pub struct Stream {
 
 impl Masker {
     /// Adds a value that is known to be a secret.
-    pub fn learn(&mut self, secret: &str) {
+    pub fn add_secret(&mut self, secret: &str) {
         // Each line is masked separately, because a terminal changes line endings. The line's JSON-escaped form is
         // masked too.
-        for line in secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST) {
+        for line in secret.lines().map(str::trim).filter(|line| line.len() >= MIN_SECRET_LEN) {
             let quoted = serde_json::Value::from(line).to_string();
             self.known.extend([line.to_owned(), quoted[1..quoted.len() - 1].to_owned()]);
         }
@@ -168,9 +169,9 @@ impl Masker {
     }
 
     /// Masks only the values that are known to be secrets, and nothing that merely has the shape of one.
-    pub fn known_only(&self, text: &str) -> String {
+    pub fn mask_known_only(&self, text: &str) -> String {
         let found = self.find_known(text.as_bytes());
-        String::from_utf8_lossy(&replace(text.as_bytes(), &found, 0)).into_owned()
+        String::from_utf8_lossy(&mask_ranges(text.as_bytes(), &found, 0)).into_owned()
     }
 
     fn find_known(&self, bytes: &[u8]) -> Vec<Range<usize>> {
@@ -194,21 +195,21 @@ impl Masker {
     }
 
     /// Returns `bytes` with every secret masked.
-    pub fn bytes(&self, bytes: &[u8]) -> Vec<u8> {
-        replace(bytes, &self.find(bytes), 0)
+    pub fn mask_bytes(&self, bytes: &[u8]) -> Vec<u8> {
+        mask_ranges(bytes, &self.find(bytes), 0)
     }
 
     /// Returns `text` with every secret masked.
-    pub fn text(&self, text: &str) -> String {
-        String::from_utf8_lossy(&self.bytes(text.as_bytes())).into_owned()
+    pub fn mask_text(&self, text: &str) -> String {
+        String::from_utf8_lossy(&self.mask_bytes(text.as_bytes())).into_owned()
     }
 
     /// Returns the earliest offset at which `bytes` ends with an incomplete secret, or the length of `bytes` if it does
     /// not.
-    fn undecided(&self, bytes: &[u8]) -> usize {
+    fn start_of_incomplete_secret(&self, bytes: &[u8]) -> usize {
         let mut earliest = bytes.len();
-        let search_from = bytes.len().saturating_sub(LONGEST);
-        if let Some(regex) = BEGUN.as_ref()
+        let search_from = bytes.len().saturating_sub(MAX_TOKEN_LEN);
+        if let Some(regex) = UNFINISHED_TOKEN.as_ref()
             && let Some(token) = regex.find(&bytes[search_from..])
         {
             earliest = search_from + token.start();
@@ -223,23 +224,23 @@ impl Masker {
     }
 }
 
-impl Stream {
+impl StreamMasker {
     /// Takes the next piece of the stream, and returns the masked bytes that are safe to pass on now.
     pub fn feed(&mut self, masker: &Masker, bytes: &[u8]) -> Vec<u8> {
         let mut pending = [&std::mem::take(&mut self.held), bytes].concat();
         let mut found = masker.find_after(&self.before, &pending);
         // Everything before `cut` is passed on, and the rest is held back.
-        let mut cut = masker.undecided(&pending);
+        let mut cut = masker.start_of_incomplete_secret(&pending);
         if let Some(range) = found.iter().find(|range| range.contains(&cut)) {
             // A secret is never cut in two. It is held back whole, unless it has grown too long to wait for.
-            cut = if pending.len() - range.start <= 2 * LONGEST { range.start } else { range.end };
+            cut = if pending.len() - range.start <= 2 * MAX_TOKEN_LEN { range.start } else { range.end };
         }
         found.retain(|range| range.end <= cut);
         self.held = pending.split_off(cut);
         self.before = last_bytes(&self.before, &pending);
-        let mut out = replace(&pending, &found, self.shown.min(cut));
+        let mut out = mask_ranges(&pending, &found, self.shown.min(cut));
         self.shown = self.shown.saturating_sub(cut);
-        if self.held.len() <= HARMLESS {
+        if self.held.len() <= MAX_EARLY_BYTES {
             out.extend(self.held.iter().skip(self.shown));
             self.shown = self.held.len();
         }
@@ -249,12 +250,12 @@ impl Stream {
     /// Ends the stream, and returns the bytes that were still held back, masked.
     pub fn finish(&mut self, masker: &Masker) -> Vec<u8> {
         let Self { held, shown, before } = std::mem::take(self);
-        replace(&held, &masker.find_after(&before, &held), shown)
+        mask_ranges(&held, &masker.find_after(&before, &held), shown)
     }
 }
 
 /// Returns `bytes` with each range in `found` replaced by [`MASK`]. The first `skipped` bytes are left out.
-fn replace(bytes: &[u8], found: &[Range<usize>], skipped: usize) -> Vec<u8> {
+fn mask_ranges(bytes: &[u8], found: &[Range<usize>], skipped: usize) -> Vec<u8> {
     let mut out = Vec::with_capacity(bytes.len());
     let mut done = skipped;
     for range in found {
@@ -280,9 +281,9 @@ mod tests {
             "ASIAPACIFICREGIONSETTINGS",
             "EURASIA0123456789ABCDEF",
         ] {
-            assert_eq!(masker.text(word), word);
+            assert_eq!(masker.mask_text(word), word);
             for size in 1..word.len() {
-                let mut stream = Stream::default();
+                let mut stream = StreamMasker::default();
                 let mut out: Vec<u8> =
                     word.as_bytes().chunks(size).flat_map(|piece| stream.feed(&masker, piece)).collect();
                 out.extend(stream.finish(&masker));
@@ -301,33 +302,33 @@ mod tests {
             "login -p",
             "flask-admin-permissions-page-",
         ] {
-            assert_eq!(masker.text(&format!("{prefix}{token}")), format!("{prefix}{MASK}"));
+            assert_eq!(masker.mask_text(&format!("{prefix}{token}")), format!("{prefix}{MASK}"));
         }
     }
 
     #[test]
     fn a_secret_is_masked_wherever_the_stream_is_cut() {
         let mut masker = Masker::default();
-        masker.learn("correct horse");
+        masker.add_secret("correct horse");
         let token = format!("ghp_{}", "Q1".repeat(18));
         let line = "QUJD".repeat(16);
         let text = format!(
             "tasks correct horse, task-list {token}. a://u:hunter2@db a://h:80/@x -----BEGIN RSA PRIVATE KEY-----\r\n{line}\r\n{line}\r\nQQ==\r\n-----END; correct hors"
         );
-        let whole = masker.text(&text);
+        let whole = masker.mask_text(&text);
         assert_eq!(
             whole,
             "tasks [masked], task-list [masked]. a[masked]db a://h:80/@x [masked]\r\n-----END; correct hors"
         );
         for size in 1..text.len() {
-            let mut stream = Stream::default();
+            let mut stream = StreamMasker::default();
             let mut out: Vec<u8> = text.as_bytes().chunks(size).flat_map(|piece| stream.feed(&masker, piece)).collect();
             out.extend(stream.finish(&masker));
             let out = String::from_utf8(out).unwrap();
             let pieces: Vec<_> = out.split(MASK).collect();
             let expected: Vec<_> = whole.split(MASK).collect();
             let fits = |(piece, expected): (&&str, &&str)| {
-                piece.strip_prefix(*expected).is_some_and(|more| more.len() <= HARMLESS)
+                piece.strip_prefix(*expected).is_some_and(|more| more.len() <= MAX_EARLY_BYTES)
             };
             assert!(pieces.len() == 5 && pieces.iter().zip(&expected).all(fits), "{size}: {out:?}");
         }

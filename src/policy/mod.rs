@@ -5,7 +5,7 @@
 
 pub mod arguments;
 pub mod commands;
-pub mod deliver;
+pub mod deliverables;
 pub mod environment;
 pub mod files;
 pub mod git_settings;

@@ -7,11 +7,11 @@ use std::net::IpAddr;
 
 use super::commands::CommandPolicy;
 use super::commands::invocation::Invocation;
-use super::commands::rule::{CommandRule, Doubt};
-use super::files::patterns::{Patterns, specificity};
-use super::files::{FilePolicy, is_about_deleting, pattern_flaw};
+use super::commands::rule::{CommandRule, OnAmbiguity};
+use super::files::patterns::{PatternList, specificity};
+use super::files::{FilePolicy, is_about_deleting, pattern_error};
 use super::hosts::HostPolicy;
-use super::hosts::rule::{Destination, Host, HostRule};
+use super::hosts::rule::{CanonicalHost, Destination, HostRule};
 use crate::domain::change::Touch;
 use crate::domain::gate::{GateKind, GateStatus, PermissionRequest};
 use crate::domain::path::RelPath;
@@ -27,14 +27,14 @@ pub struct Permissions {
     ports: Vec<u16>,
     /// The user's answers, oldest first. The latest answer that applies wins. An answer that approved an agent's
     /// request comes with that request in parsed form.
-    answers: Vec<(GateStatus, Option<Granted>)>,
+    answers: Vec<(GateStatus, Option<GrantedRequest>)>,
 }
 
 /// An agent's request for a permission that the user approved, parsed for matching.
-enum Granted {
+enum GrantedRequest {
     Command(CommandRule),
     /// A file pattern, as text and compiled.
-    Write(String, Patterns),
+    Write(String, PatternList),
     Host(HostRule),
     Port(u16),
     /// A tool needs no matching here. The code that runs tools looks up the answer with [`Permissions::latest_answer`].
@@ -53,7 +53,7 @@ impl Permissions {
     }
 
     /// Adds one of the user's answers, unless an identical answer is already there.
-    pub fn add(&mut self, answer: GateStatus) {
+    pub fn add_answer(&mut self, answer: GateStatus) {
         if self.answers.iter().any(|(known, _)| *known == answer) {
             return;
         }
@@ -62,21 +62,21 @@ impl Permissions {
             && answer.approved
             && let Some(request) = PermissionRequest::parse(&answer.covers)
         {
-            granted = Granted::of(&request).ok();
+            granted = GrantedRequest::parse(&request).ok();
         }
         self.answers.push((answer, granted));
     }
 
     /// Returns the latest answer of this kind that covers exactly `covers`.
-    pub fn standing(&self, kind: GateKind, covers: &str) -> Option<&GateStatus> {
+    pub fn latest_answer(&self, kind: GateKind, covers: &str) -> Option<&GateStatus> {
         self.answers.iter().map(|(answer, _)| answer).rfind(|answer| answer.kind == kind && answer.covers == covers)
     }
 
     /// Decides whether the run may start a program.
     pub fn command(&self, invocation: &Invocation) -> Ruling {
-        self.amend(GateKind::Command, self.commands.decide(invocation), |granted, ruling| {
-            let Granted::Command(rule) = granted else { return false };
-            if !invocation.readings().iter().any(|reading| rule.matches(reading, Doubt::Fails)) {
+        self.apply_answers(GateKind::Command, self.commands.decide(invocation), |granted, ruling| {
+            let GrantedRequest::Command(rule) = granted else { return false };
+            if !invocation.forms().iter().any(|reading| rule.matches(reading, OnAmbiguity::NoMatch)) {
                 return false;
             }
             // A grant must be as specific as the rule that asks. A grant of `git` does not override a rule on `git push`.
@@ -89,8 +89,8 @@ impl Permissions {
 
     /// Decides whether the run may write or delete a path in the project.
     pub fn file(&self, path: &RelPath, operation: Touch) -> Ruling {
-        self.amend(GateKind::File, self.files.decide(path, operation), |granted, ruling| match granted {
-            Granted::Write(text, pattern) => {
+        self.apply_answers(GateKind::File, self.files.decide(path, operation), |granted, ruling| match granted {
+            GrantedRequest::Write(text, pattern) => {
                 pattern.find(path, false).is_some()
                     && (ruling.by_default
                         || is_about_deleting(ruling)
@@ -106,7 +106,7 @@ impl Permissions {
     /// address that would be denied anyway.
     pub fn host(&self, destination: &Destination) -> Ruling {
         let ruling = self.hosts.decide(destination);
-        if let Host::Address(address) = destination.host
+        if let CanonicalHost::Address(address) = destination.host
             && (ruling.by_default || ruling.decision == Decision::Allow)
         {
             let by_address = self.address(address, destination.port, false);
@@ -114,10 +114,10 @@ impl Permissions {
                 return by_address;
             }
         }
-        self.amend(
+        self.apply_answers(
             GateKind::Network,
             ruling,
-            |granted, _| matches!(granted, Granted::Host(rule) if rule.matches(destination)),
+            |granted, _| matches!(granted, GrantedRequest::Host(rule) if rule.matches(destination)),
         )
     }
 
@@ -134,11 +134,11 @@ impl Permissions {
                 ..ruling
             };
         }
-        let destination = Destination { host: Host::Address(address.to_canonical()), port };
-        self.amend(
+        let destination = Destination { host: CanonicalHost::Address(address.to_canonical()), port };
+        self.apply_answers(
             GateKind::Network,
             ruling,
-            |granted, _| matches!(granted, Granted::Host(rule) if rule.names_addresses() && rule.matches(&destination)),
+            |granted, _| matches!(granted, GrantedRequest::Host(rule) if rule.names_addresses() && rule.matches(&destination)),
         )
     }
 
@@ -147,7 +147,7 @@ impl Permissions {
     pub fn ports(&self) -> Vec<u16> {
         let mut ports = self.ports.clone();
         for (_, granted) in &self.answers {
-            if let Some(Granted::Port(port)) = granted {
+            if let Some(GrantedRequest::Port(port)) = granted {
                 ports.push(*port);
             }
         }
@@ -156,13 +156,15 @@ impl Permissions {
 
     /// Returns the current ruling on what `request` asks for, by deciding on one example of it. Returns `None` if no
     /// example can be made, as for a port, a tool or a wildcard host.
-    pub fn on_wish(&self, request: &PermissionRequest) -> Option<Ruling> {
+    pub fn ruling_for_request(&self, request: &PermissionRequest) -> Option<Ruling> {
         match request {
-            PermissionRequest::Command(words) => Some(self.command(&Invocation::of(shell_words::split(words).ok()?))),
+            PermissionRequest::Command(words) => {
+                Some(self.command(&Invocation::from_argv(shell_words::split(words).ok()?)))
+            }
             PermissionRequest::Write(pattern) => {
                 Some(self.file(&RelPath::new(pattern.trim_matches('/')), Touch::Write))
             }
-            PermissionRequest::Host(host) => Some(self.host(&HostRule::parse(host).ok()?.single()?)),
+            PermissionRequest::Host(host) => Some(self.host(&HostRule::parse(host).ok()?.single_destination()?)),
             PermissionRequest::Port(_) | PermissionRequest::Tool(_) => None,
         }
     }
@@ -172,7 +174,12 @@ impl Permissions {
     ///
     /// An answer settles a ruling that asks. An approved request also overrides a default of deny, but never a deny
     /// rule.
-    fn amend(&self, kind: GateKind, ruling: Ruling, grants: impl Fn(&Granted, &Ruling) -> bool) -> Ruling {
+    fn apply_answers(
+        &self,
+        kind: GateKind,
+        ruling: Ruling,
+        grants: impl Fn(&GrantedRequest, &Ruling) -> bool,
+    ) -> Ruling {
         let asks = ruling.decision == Decision::Ask;
         if !(asks || (ruling.decision == Decision::Deny && ruling.by_default)) {
             return ruling;
@@ -195,26 +202,26 @@ impl Permissions {
 }
 
 /// Returns the reason why `request` is not valid, or `None` if the user could approve it.
-pub fn wish_flaw(request: &PermissionRequest) -> Option<String> {
-    Granted::of(request).err()
+pub fn request_error(request: &PermissionRequest) -> Option<String> {
+    GrantedRequest::parse(request).err()
 }
 
-impl Granted {
-    fn of(request: &PermissionRequest) -> std::result::Result<Self, String> {
+impl GrantedRequest {
+    fn parse(request: &PermissionRequest) -> std::result::Result<Self, String> {
         Ok(match request {
             PermissionRequest::Command(text) => Self::Command(CommandRule::parse(text)?),
             PermissionRequest::Write(text) => {
-                if let Some(why) = pattern_flaw(text) {
+                if let Some(why) = pattern_error(text) {
                     return Err(why);
                 }
                 let rule = Rule { text: text.clone(), source: "the request".into() };
-                Self::Write(text.clone(), Patterns::new(&[rule]).map_err(|error| error.message)?)
+                Self::Write(text.clone(), PatternList::new(&[rule]).map_err(|error| error.message)?)
             }
             PermissionRequest::Host(text) => {
                 let rule = HostRule::parse(text)?;
-                match rule.single() {
+                match rule.single_destination() {
                     None if rule.names_addresses() => return Err("it is a whole range of addresses".into()),
-                    Some(Destination { host: Host::Address(address), .. }) if address.is_loopback() => {
+                    Some(Destination { host: CanonicalHost::Address(address), .. }) if address.is_loopback() => {
                         return Err("a server on the host itself is reached with --port".into());
                     }
                     _ => Self::Host(rule),

@@ -8,9 +8,9 @@ use proptest::test_runner::RngSeed;
 
 use super::commands::invocation::Invocation;
 use super::commands::rule::CommandRule;
-use super::files::pattern_flaw;
+use super::files::pattern_error;
 use super::hosts::address::is_public;
-use super::hosts::rule::{Destination, Host, HostRule};
+use super::hosts::rule::{CanonicalHost, Destination, HostRule};
 use super::permissions::Permissions;
 use crate::domain::change::Touch;
 use crate::domain::gate::{GateKind, GateStatus, PermissionRequest};
@@ -31,7 +31,7 @@ fn permissions(set_up: impl FnOnce(&mut Role)) -> Permissions {
 
 /// Returns `permissions` after the user has approved `request` for this run.
 fn granting(mut permissions: Permissions, request: PermissionRequest) -> Permissions {
-    permissions.add(GateStatus {
+    permissions.add_answer(GateStatus {
         kind: GateKind::Request,
         covers: request.to_string(),
         approved: true,
@@ -44,7 +44,7 @@ fn granting(mut permissions: Permissions, request: PermissionRequest) -> Permiss
 
 /// Joins lists of words into one command.
 fn command_of(parts: &[&[&str]]) -> Invocation {
-    Invocation::of(parts.concat().into_iter().map(String::from).collect())
+    Invocation::from_argv(parts.concat().into_iter().map(String::from).collect())
 }
 
 fn git_options() -> impl Strategy<Value = Vec<&'static str>> {
@@ -130,13 +130,13 @@ proptest! {
     ) {
         if CommandRule::parse(&rule).is_ok() {
             let denying = permissions(|role| role.commands.deny = rules(&[&rule]));
-            denying.command(&Invocation::of(argv));
+            denying.command(&Invocation::from_argv(argv));
             prop_assert!(
-                denying.command(&Invocation::of(shell_words::split(&rule).unwrap())).decision == Deny
+                denying.command(&Invocation::from_argv(shell_words::split(&rule).unwrap())).decision == Deny
                     || rule.contains("--")
             );
         }
-        if pattern_flaw(&rule).is_none() {
+        if pattern_error(&rule).is_none() {
             prop_assert_ne!(
                 permissions(|role| role.files.write = rules(&[&rule])).file(&RelPath::new(file), Touch::Write).decision,
                 Ask
@@ -236,7 +236,7 @@ proptest! {
     ) {
         if let Ok(destination) = Destination::parse(&text, 80) {
             prop_assert_eq!(Destination::parse(&destination.to_string(), 1), Ok(destination.clone()));
-            if let Host::Name(name) = destination.host {
+            if let CanonicalHost::Name(name) = destination.host {
                 prop_assert!(
                     name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte))
                         && !name.bytes().all(|byte| b"0123456789.".contains(&byte))

@@ -7,7 +7,7 @@ use crate::domain::review::{ChangeFlag, FlagKind};
 
 /// Files and directories that a program on the host runs or obeys without asking, listed under a description of that
 /// program. The names are in lower case, and match at any depth.
-const RISKY: [(&str, &[&str]); 5] = [
+const RISKY_PATHS: [(&str, &[&str]); 5] = [
     (
         "your shell or tools",
         &[
@@ -80,16 +80,16 @@ pub fn flags(file: &FileChange, old: &[u8], new: &[u8], masker: &Masker) -> Vec<
     let mut flags = Vec::new();
 
     let is_in_path = |name: &&str| padded_path.contains(&format!("/{name}/"));
-    if let Some((program, _)) = RISKY.iter().find(|(_, names)| names.iter().any(is_in_path)) {
+    if let Some((program, _)) = RISKY_PATHS.iter().find(|(_, names)| names.iter().any(is_in_path)) {
         flags.push(flag(FlagKind::Risky, &format!("may be run by {program}, unasked")));
     }
 
     let is_symlink = file.new.is_some_and(|version| version.form == FileKind::Link);
-    if is_symlink && may_leave(file.path.directories().count(), new) {
+    if is_symlink && link_may_escape(file.path.directories().count(), new) {
         flags.push(flag(FlagKind::Link, "is a link that may lead out of the project's files"));
     }
 
-    if file.old.is_some() && is_test(&padded_path) {
+    if file.old.is_some() && is_test_path(&padded_path) {
         if file.new.is_none() {
             flags.push(flag(FlagKind::Test, "is a test, and is deleted"));
         } else if new.starts_with(old) {
@@ -99,7 +99,7 @@ pub fn flags(file: &FileChange, old: &[u8], new: &[u8], masker: &Masker) -> Vec<
         } else {
             flags.push(flag(FlagKind::Test, "is a test, and is edited"));
         }
-    } else if path.ends_with(".rs") && tests_in(new) < tests_in(old) {
+    } else if path.ends_with(".rs") && count_rust_tests(new) < count_rust_tests(old) {
         flags.push(flag(FlagKind::Test, "has fewer tests than it had"));
     }
 
@@ -124,7 +124,7 @@ fn line_of_new_secret(old: &[u8], new: &[u8], masker: &Masker) -> Option<usize> 
 
 /// Returns whether a symlink that is `depth` directories below the root may point outside the project, or into `.git`.
 /// A `..` that follows a name counts too, because that name could be another symlink.
-fn may_leave(depth: usize, target: &[u8]) -> bool {
+fn link_may_escape(depth: usize, target: &[u8]) -> bool {
     let parts: Vec<_> = target.split(|byte| *byte == b'/').filter(|part| !matches!(*part, b"" | b".")).collect();
     let levels_up = parts.iter().take_while(|part| **part == b"..").count();
     target.starts_with(b"/")
@@ -133,7 +133,7 @@ fn may_leave(depth: usize, target: &[u8]) -> bool {
 }
 
 /// Returns whether a path looks like that of a test. The path is in lower case, with a slash at each end.
-fn is_test(padded_path: &str) -> bool {
+fn is_test_path(padded_path: &str) -> bool {
     let markers = [
         "/test/",
         "/tests/",
@@ -152,7 +152,7 @@ fn is_test(padded_path: &str) -> bool {
 }
 
 /// Counts the tests in a Rust file that are not ignored. Rust keeps tests beside the code, so their path says nothing.
-fn tests_in(source: &[u8]) -> usize {
+fn count_rust_tests(source: &[u8]) -> usize {
     let source = String::from_utf8_lossy(source);
     let tests = source.matches("#[test]").count() + source.matches("::test]").count();
     let ignored = source.matches("#[ignore").count();

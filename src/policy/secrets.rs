@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::environment::without_credentials;
 
 /// A setting whose name ends in one of these words is taken to hold a credential.
-const LAST_WORDS: [&str; 13] = [
+const SECRET_NAME_ENDINGS: [&str; 13] = [
     "key",
     "keys",
     "apikey",
@@ -23,7 +23,7 @@ const LAST_WORDS: [&str; 13] = [
 ];
 
 /// The prefixes of well-known kinds of API token.
-const TOKEN_STARTS: [&str; 11] =
+const TOKEN_PREFIXES: [&str; 11] =
     ["sk-", "sk_live_", "ghp_", "gho_", "ghu_", "github_pat_", "glpat-", "xoxb-", "xoxp-", "AIza", "AKIA"];
 
 /// Returns whether a file's name suggests that the file holds credentials.
@@ -82,7 +82,7 @@ pub fn is_secret_name(name: &str) -> bool {
     let is_word_boundary = |pair: &[u8]| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase();
     let word_start = last_part.as_bytes().windows(2).rposition(is_word_boundary).map_or(0, |index| index + 1);
     let last_word = last_part[word_start..].to_lowercase();
-    LAST_WORDS.contains(&last_word.as_str()) || last_word.ends_with("password") || last_word.ends_with("token")
+    SECRET_NAME_ENDINGS.contains(&last_word.as_str()) || last_word.ends_with("password") || last_word.ends_with("token")
 }
 
 /// Returns whether `text` is an actual value. An empty string, a flag, and a reference such as `${TOKEN}` are not.
@@ -97,7 +97,7 @@ fn is_literal(text: &str) -> bool {
 fn holds_secret(text: &str) -> bool {
     let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
     let has_known_token =
-        words.any(|word| word.len() >= 20 && TOKEN_STARTS.iter().any(|prefix| word.starts_with(prefix)));
+        words.any(|word| word.len() >= 20 && TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix)));
     let has_bearer_token = text
         .split_once("Bearer ")
         .is_some_and(|(_, token)| token.len() >= 8 && is_literal(token) && !token.contains(' '));

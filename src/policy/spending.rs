@@ -8,7 +8,7 @@ use crate::domain::text;
 ///
 /// `in_flight` counts the calls that have started and not finished. The size of a call is known only when it has
 /// finished, so the calls in flight can take the tokens and the cost past the budget.
-pub fn refusal(budget: &Budget, used: &Usage, in_flight: u64, model: &str, has_price: bool) -> Option<String> {
+pub fn refusal_reason(budget: &Budget, used: &Usage, in_flight: u64, model: &str, has_price: bool) -> Option<String> {
     let used_up = |key: &str, limit: String| format!("it used up budget.{key}, {limit}");
     if let Some(max_calls) = budget.model_calls
         && used.model_calls + in_flight >= max_calls

@@ -12,16 +12,16 @@ use crate::domain::model::turn::{self, ToolCall, ToolResult, TranscriptEntry};
 use crate::domain::text;
 
 /// The maximum size of one text in the evidence, in bytes.
-pub const LONGEST_KEPT: usize = 64 * 1024;
+pub const MAX_TEXT_BYTES: usize = 64 * 1024;
 
 /// What has been seen so far of one run's conversation.
 #[derive(Default)]
-pub struct Transcript {
+pub struct TranscriptTracker {
     /// The messages that have been recorded. Each is its digest and the number of identical messages before it in the
     /// request, because a user may well say "go on" twice.
     seen: HashSet<(Digest, usize)>,
     /// The ids of the tool calls that the model has made in this run. A resumed conversation also has older calls.
-    asked: HashSet<String>,
+    call_ids: HashSet<String>,
     /// How often each step has failed since the agent last tried a new step. A step is a tool together with its input.
     failures: HashMap<Digest, u64>,
     /// Every step that the agent has tried.
@@ -30,25 +30,25 @@ pub struct Transcript {
 
 /// What one request added to the conversation.
 #[derive(Default)]
-pub struct Fresh {
+pub struct TranscriptUpdate {
     /// An event for each new prompt and each new tool result.
     pub events: Vec<Event>,
     /// Of the steps that failed in this request, the highest count of failures, with a summary of that step.
     pub repeated: Option<(u64, String)>,
 }
 
-impl Transcript {
+impl TranscriptTracker {
     /// Records a tool call from the model's reply, so that its result is later recognised as part of this run.
-    pub fn expect(&mut self, call: &ToolCall) {
+    pub fn record_call(&mut self, call: &ToolCall) {
         if !call.id.is_empty() {
-            self.asked.insert(call.id.clone());
+            self.call_ids.insert(call.id.clone());
         }
     }
 
     /// Compares the conversation in a request with what has been seen before, and returns what is new.
-    pub fn take(&mut self, history: &[TranscriptEntry]) -> Fresh {
+    pub fn observe_request(&mut self, history: &[TranscriptEntry]) -> TranscriptUpdate {
         let last_reply = history.iter().rposition(TranscriptEntry::is_models);
-        let mut update = Fresh::default();
+        let mut update = TranscriptUpdate::default();
         let mut occurrences = HashMap::<Digest, usize>::new();
         let mut unanswered_calls: Vec<&ToolCall> = Vec::new();
         for (index, entry) in history.iter().enumerate() {
@@ -67,7 +67,7 @@ impl Transcript {
                     if mark_seen(format!("{role}\0{text}")) {
                         update
                             .events
-                            .push(Event::Prompt { role: role.clone(), text: text::abridge(text, LONGEST_KEPT) });
+                            .push(Event::Prompt { role: role.clone(), text: text::abridge(text, MAX_TEXT_BYTES) });
                     }
                 }
                 TranscriptEntry::Result(ToolResult { id, failed, text }) => {
@@ -75,12 +75,12 @@ impl Transcript {
                     let call = position.map(|position| unanswered_calls.remove(position));
                     // A result is identified by its id and not by its text, because agents shorten old results.
                     let is_new = mark_seen(format!("\0{id}"));
-                    let is_from_this_run = Some(index) > last_reply || self.asked.contains(id);
+                    let is_from_this_run = Some(index) > last_reply || self.call_ids.contains(id);
                     if is_new && is_from_this_run {
-                        let text = text::abridge(text, LONGEST_KEPT);
+                        let text = text::abridge(text, MAX_TEXT_BYTES);
                         update.events.push(Event::ToolResult { id: id.clone(), failed: *failed, text });
                         if let Some(call) = call {
-                            update.repeated = update.repeated.max(self.count(call, *failed));
+                            update.repeated = update.repeated.max(self.count_failures(call, *failed));
                         }
                     }
                 }
@@ -93,7 +93,7 @@ impl Transcript {
     ///
     /// Any new step resets all the counts, because tests that fail between one edit and the next are progress, not a
     /// loop.
-    fn count(&mut self, call: &ToolCall, failed: bool) -> Option<(u64, String)> {
+    fn count_failures(&mut self, call: &ToolCall, failed: bool) -> Option<(u64, String)> {
         let mut input: Value = serde_json::from_str(&call.input).unwrap_or_else(|_| call.input.as_str().into());
         if let Some(arguments) = input.as_object_mut() {
             // A model may describe the same step in different words each time.
@@ -121,11 +121,11 @@ mod tests {
     }
 
     fn most_repeats(steps: &[&str]) -> u64 {
-        let mut transcript = Transcript::default();
+        let mut transcript = TranscriptTracker::default();
         let mut history = Vec::new();
         let counts = steps.iter().filter_map(|input| {
             step(&mut history, input, input.starts_with("test"));
-            transcript.take(&history).repeated
+            transcript.observe_request(&history).repeated
         });
         counts.max().unwrap().0
     }
@@ -139,14 +139,14 @@ mod tests {
 
     #[test]
     fn a_resumed_history_and_a_repeated_request_add_nothing() {
-        let mut transcript = Transcript::default();
+        let mut transcript = TranscriptTracker::default();
         let mut history = Vec::new();
         for _ in 0..5 {
             step(&mut history, "test", true);
         }
-        let update = transcript.take(&history);
+        let update = transcript.observe_request(&history);
         assert_eq!(update.events.len(), 1);
         assert_eq!(update.repeated.unwrap().0, 1);
-        assert!(transcript.take(&history).events.is_empty());
+        assert!(transcript.observe_request(&history).events.is_empty());
     }
 }

@@ -11,7 +11,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::net::TcpStream;
 
 use super::upstream::{UpstreamConfig, UpstreamProxy};
-use crate::policy::hosts::rule::{Destination, Host};
+use crate::policy::hosts::rule::{CanonicalHost, Destination};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -24,7 +24,7 @@ const MAX_ADDRESSES: u32 = 16;
 /// Opens outgoing TCP connections, directly or through the host's upstream proxy.
 pub struct Dialer {
     /// The addresses that `[network.resolve]` sets for names. These are dialed directly, without DNS or address rules.
-    fixed: HashMap<Host, IpAddr>,
+    fixed: HashMap<CanonicalHost, IpAddr>,
     upstreams: UpstreamConfig,
 }
 
@@ -49,7 +49,7 @@ pub enum DialError {
 }
 
 impl Dialer {
-    pub fn new(fixed: HashMap<Host, IpAddr>, proxy_variables: &BTreeMap<String, String>) -> Self {
+    pub fn new(fixed: HashMap<CanonicalHost, IpAddr>, proxy_variables: &BTreeMap<String, String>) -> Self {
         Self { fixed, upstreams: UpstreamConfig::from_variables(proxy_variables) }
     }
 
@@ -84,8 +84,8 @@ impl Dialer {
 /// Returns the addresses of `destination`, asking the system's resolver if it is a name.
 pub async fn resolve(destination: &Destination) -> io::Result<Vec<IpAddr>> {
     match &destination.host {
-        Host::Address(address) => Ok(vec![*address]),
-        Host::Name(name) => {
+        CanonicalHost::Address(address) => Ok(vec![*address]),
+        CanonicalHost::Name(name) => {
             Ok(tokio::net::lookup_host((name.as_str(), destination.port)).await?.map(|found| found.ip()).collect())
         }
     }

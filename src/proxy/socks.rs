@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use super::dial::{DialError, DialPurpose};
 use super::relay;
 use super::server::{ConnectionAuthorizer, Proxy};
-use crate::policy::hosts::rule::{Destination, Host};
+use crate::policy::hosts::rule::{CanonicalHost, Destination};
 
 pub const VERSION: u8 = 5;
 
@@ -38,9 +38,11 @@ pub async fn serve(proxy: &Proxy<impl ConnectionAuthorizer>, mut client: TcpStre
 
     let [_version, command, _reserved, address_type] = client.read_u32().await?.to_be_bytes();
     let host = match address_type {
-        ADDRESS_IPV4 => Some(Host::Address(Ipv4Addr::from(client.read_u32().await?).into())),
-        ADDRESS_NAME => Host::parse(&String::from_utf8_lossy(&read_length_prefixed(&mut client).await?)).ok(),
-        ADDRESS_IPV6 => Some(Host::Address(IpAddr::from(Ipv6Addr::from(client.read_u128().await?)).to_canonical())),
+        ADDRESS_IPV4 => Some(CanonicalHost::Address(Ipv4Addr::from(client.read_u32().await?).into())),
+        ADDRESS_NAME => CanonicalHost::parse(&String::from_utf8_lossy(&read_length_prefixed(&mut client).await?)).ok(),
+        ADDRESS_IPV6 => {
+            Some(CanonicalHost::Address(IpAddr::from(Ipv6Addr::from(client.read_u128().await?)).to_canonical()))
+        }
         _ => None,
     };
     let port = client.read_u16().await?;

@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use url::Url;
 
 use super::dial::{DialPurpose, DialedConnection, connect, resolve};
-use crate::policy::hosts::rule::{Destination, Host, HostRule};
+use crate::policy::hosts::rule::{CanonicalHost, Destination, HostRule};
 
 /// How much of the upstream proxy's response to CONNECT is read.
 const MAX_RESPONSE_BYTES: usize = 16 * 1024;
@@ -52,7 +52,7 @@ impl UpstreamConfig {
 
     /// Returns the proxy through which `destination` must be reached, or `None` for a direct connection.
     pub fn proxy_for(&self, destination: &Destination, purpose: DialPurpose) -> io::Result<Option<UpstreamProxy>> {
-        let is_loopback = matches!(destination.host, Host::Address(address) if address.is_loopback());
+        let is_loopback = matches!(destination.host, CanonicalHost::Address(address) if address.is_loopback());
         if is_loopback || self.no_proxy.iter().any(|rule| rule.matches(destination)) {
             return Ok(None);
         }

@@ -9,7 +9,7 @@ use super::diagnosis::SandboxStartError;
 use super::handle::{Sandbox, SandboxAccess};
 use super::view::SandboxView;
 use crate::config::paths::Paths;
-use crate::config::settings::Filtering;
+use crate::config::settings::FilterMode;
 use crate::domain::role::{Limits, Role};
 use crate::domain::task::Submitter;
 use crate::error::ErrorContext;
@@ -20,7 +20,7 @@ use crate::workspace::remove::remove_tree;
 pub fn probe<T>(
     paths: &Paths,
     layered: bool,
-    filtering: Filtering,
+    filtering: FilterMode,
     test: impl FnOnce(&Sandbox, SandboxAccess) -> T,
 ) -> Result<T, SandboxStartError> {
     let create_directories = || {

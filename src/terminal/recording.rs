@@ -15,7 +15,7 @@ use std::time::Instant;
 
 use super::screen::TerminalSize;
 use crate::domain::change::Digest;
-use crate::policy::mask::Stream;
+use crate::policy::mask::StreamMasker;
 use crate::secrets::masker;
 use crate::workspace::blobs::copy_hashing;
 
@@ -40,7 +40,7 @@ pub struct TerminalRecorder {
     remaining_bytes: u64,
     /// How many bytes of output have come since the main file became full, or `None` while it has room.
     tail_output_bytes: Option<u64>,
-    masking: Stream,
+    masking: StreamMasker,
 }
 
 /// An iterator over the records of a recording.
@@ -73,7 +73,7 @@ impl TerminalRecorder {
             // The 128 bytes are reserved for the notice that is shown in place of a gap.
             remaining_bytes: limit / 2 - 128,
             tail_output_bytes: None,
-            masking: Stream::default(),
+            masking: StreamMasker::default(),
         })
     }
 

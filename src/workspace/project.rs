@@ -25,7 +25,7 @@ pub struct Project {
 impl Project {
     pub fn for_task(paths: &Paths, task: &Task) -> Result<Self> {
         let policy = FilePolicy::new(&task.role)?;
-        let key = Digest::of(format!("{}\0{}", task.project.display(), policy.sight_key()).as_bytes());
+        let key = Digest::of(format!("{}\0{}", task.project.display(), policy.visibility_key()).as_bytes());
         let bases = paths.bases().join(key.short());
         Ok(Self {
             root: task.project.clone(),

@@ -17,7 +17,7 @@ pub fn agents(chosen: Option<&Path>, json: bool) -> Result<()> {
     // Each row below shows its own error, so one broken definition does not hide the rest.
     let default = finder.default_agent(&submitter).ok();
     let (mut rows, mut objects) = (vec![["AGENT", "PROGRAM", ""].map(String::from)], Vec::new());
-    for name in library.names(&agent::KIND) {
+    for name in library.names(&agent::AGENTS) {
         let (definition, installed) = (agent::load(&library, &name).ok(), finder.installed(&name, &submitter));
         let supply = installed.clone().and_then(|agent| finder.supply_unasked(&agent, &submitter));
         let (program, is_default) =

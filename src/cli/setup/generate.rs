@@ -19,7 +19,7 @@ pub fn generate(wanted: Generated) -> Result<()> {
             .and_then(|()| clap_mangen::generate_to(program, &directory))
             .cannot(format_args!("write the pages to {}", directory.display())),
         Generated::Schema { kind } => {
-            output::bytes(format!("{:#}\n", schema::of(&kind).unwrap_or_default().to_value()).as_bytes())
+            output::bytes(format!("{:#}\n", schema::for_kind(&kind).unwrap_or_default().to_value()).as_bytes())
         }
         Generated::Reference => {
             program.build();

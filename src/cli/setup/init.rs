@@ -2,7 +2,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use crate::cli::output;
-use crate::config::library::Library;
+use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::project;
 use crate::domain::text;
@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorContext, Result};
 
 pub fn init(chosen: Option<&Path>, yes: bool) -> Result<()> {
     let paths = Paths::from_environment()?;
-    let mut library = Library::open(&paths, &project::find(chosen)?);
+    let mut library = DefinitionLibrary::open(&paths, &project::find(chosen)?);
     // Whoever has removed the project's files and runs `init` wants to start again without them.
     if library.project_files.files.is_empty() {
         library.project_files.assume_trusted()?;

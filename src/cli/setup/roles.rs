@@ -8,12 +8,12 @@ use serde_json::json;
 use super::role_text;
 use crate::cli::arguments::ExplainArguments;
 use crate::cli::output;
-use crate::config::file::source::Source;
+use crate::config::file::source::TomlSource;
 use crate::config::file::validate;
-use crate::config::library::Library;
+use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
-use crate::config::task::{self, Flags};
+use crate::config::task::{self, TaskFlags};
 use crate::config::{agent, project, role};
 use crate::console;
 use crate::domain::change::Touch;
@@ -21,19 +21,19 @@ use crate::domain::text;
 use crate::engine::{Engine, Subject};
 use crate::error::{Error, ErrorKind, Result};
 
-pub fn open(chosen: Option<&Path>) -> Result<(Paths, Library)> {
+pub fn open(chosen: Option<&Path>) -> Result<(Paths, DefinitionLibrary)> {
     let paths = Paths::from_environment()?;
-    let library = Library::open(&paths, &project::find(chosen)?);
+    let library = DefinitionLibrary::open(&paths, &project::find(chosen)?);
     Ok((paths, library))
 }
 
-pub fn warn_of_untrusted(library: &Library) {
+pub fn warn_of_untrusted(library: &DefinitionLibrary) {
     library.project_files.warning().iter().for_each(|warning| output::aside(format_args!("warning: {warning}")));
 }
 
 /// Opens the library for new tasks. If the project's files have been edited since they were trusted and someone is at
 /// the terminal, shows the edits and asks whether to trust them.
-pub fn open_for_tasks(engine: &Engine, project: &Path) -> Result<Library> {
+pub fn open_for_tasks(engine: &Engine, project: &Path) -> Result<DefinitionLibrary> {
     let mut library = engine.library(project)?;
     if !library.project_files.are_edited() || !output::can_ask() {
         return Ok(library);
@@ -47,12 +47,12 @@ pub fn open_for_tasks(engine: &Engine, project: &Path) -> Result<Library> {
 }
 
 /// A limit on a name that is misspelt holds nothing. It is no error, since another project may have such a role or agent.
-pub fn warn_of_idle_limits(paths: &Paths, library: &Library) {
+pub fn warn_of_idle_limits(paths: &Paths, library: &DefinitionLibrary) {
     // Adding the task reports a file that cannot be read.
     let Ok(Settings { queue, providers, .. }) = Settings::load(paths) else { return };
     let kinds = [
-        ("role", queue.roles, library.names(&role::KIND)),
-        ("agent", queue.agents, library.names(&agent::KIND)),
+        ("role", queue.roles, library.names(&role::ROLES)),
+        ("agent", queue.agents, library.names(&agent::AGENTS)),
         ("provider", queue.providers, providers.into_keys().collect()),
     ];
     for (kind, limits, known) in kinds {
@@ -72,7 +72,7 @@ pub fn roles(chosen: Option<&Path>, name: Option<&str>, json: bool) -> Result<()
     let Some(name) = name else {
         // One broken file must not hide the rest.
         let (all, broken): (Vec<_>, Vec<_>) =
-            library.names(&role::KIND).iter().map(|name| role::load(&library, name)).partition(Result::is_ok);
+            library.names(&role::ROLES).iter().map(|name| role::load(&library, name)).partition(Result::is_ok);
         let all: Vec<_> = all.into_iter().flatten().collect();
         if json { output::json(&all.iter().map(role_text::json).collect::<Vec<_>>()) } else { role_text::table(&all) }?;
         return broken.into_iter().try_for_each(|role| role.map(drop));
@@ -87,7 +87,8 @@ pub fn explain(chosen: Option<&Path>, arguments: ExplainArguments) -> Result<()>
     let (paths, library) = open(chosen)?;
     warn_of_untrusted(&library);
     // The same role that a task added here would get.
-    let role = task::from_flags(&Flags { role, command: vec!["true".into()], ..Flags::default() }, &library)?.role;
+    let role =
+        task::from_flags(&TaskFlags { role, command: vec!["true".into()], ..TaskFlags::default() }, &library)?.role;
     let subject = match (write, delete, host) {
         (Some(path), ..) => Subject::File(path, Touch::Write),
         (_, Some(path), _) => Subject::File(path, Touch::Delete),
@@ -159,7 +160,7 @@ pub fn trust(chosen: Option<&Path>, yes: bool, revoke: bool) -> Result<()> {
     {
         return Err(Error::refused("nothing was trusted"));
     }
-    library.project_files.pin()?;
+    library.project_files.save_trust()?;
     output::line(format_args!(
         "trusted {}, until any of them changes",
         text::count(library.project_files.files.len(), "file")
@@ -174,7 +175,7 @@ pub fn validate(chosen: Option<&Path>, files: &[PathBuf], json: bool) -> Result<
     let _ = library.project_files.assume_trusted();
     let check = |file: &PathBuf| match validate::validate(file, &library) {
         ("config", Ok(())) => {
-            ("config", Source::read(file).and_then(|source| console::check(&paths, &Settings::read(&source)?)))
+            ("config", TomlSource::read(file).and_then(|source| console::check(&paths, &Settings::read(&source)?)))
         }
         result => result,
     };
@@ -194,7 +195,7 @@ pub fn validate(chosen: Option<&Path>, files: &[PathBuf], json: bool) -> Result<
             }
         }
         // The files that cannot be read have been reported above.
-        let tasks = files.iter().filter_map(|file| task::from_file(file, &Flags::default(), &library).ok());
+        let tasks = files.iter().filter_map(|file| task::from_file(file, &TaskFlags::default(), &library).ok());
         let warning: Vec<_> = warning.into_iter().chain(tasks.flat_map(|draft| draft.warnings())).collect();
         warn_of_idle_limits(&paths, &library);
         warning.iter().for_each(|warning| output::aside(format_args!("warning: {warning}")));

@@ -1,11 +1,11 @@
 use crate::cli::arguments::TaskArguments;
 use crate::cli::{Here, json, output};
-use crate::config::library::Library;
-use crate::config::task::{self, Draft, Flags};
+use crate::config::library::DefinitionLibrary;
+use crate::config::task::{self, TaskDraft, TaskFlags};
 use crate::domain::task::TaskState;
 use crate::engine::Added;
 use crate::error::{Error, Result};
-use crate::policy::queue::admission::Admission;
+use crate::policy::queue::admission::AdmissionState;
 
 pub fn add(here: &Here, arguments: &TaskArguments) -> Result<()> {
     let added = queue(here, arguments)?;
@@ -32,7 +32,7 @@ pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
         return Err(Error::usage(format!("there is no task file {}", word.display()))
             .hint("a command goes after --, as in: checkrein add -- make test"));
     }
-    let flags = Flags {
+    let flags = TaskFlags {
         id: id.clone(),
         goal: goal.clone(),
         agent: agent.clone(),
@@ -62,7 +62,7 @@ pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
     queue_drafts(here, &library, &drafts)
 }
 
-pub fn queue_drafts(here: &Here, library: &Library, drafts: &[Draft]) -> Result<Vec<Added>> {
+pub fn queue_drafts(here: &Here, library: &DefinitionLibrary, drafts: &[TaskDraft]) -> Result<Vec<Added>> {
     let engine = &here.engine;
     crate::cli::setup::roles::warn_of_untrusted(library);
     crate::cli::setup::roles::warn_of_idle_limits(engine.paths(), library);
@@ -86,7 +86,9 @@ pub fn queue_drafts(here: &Here, library: &Library, drafts: &[Draft]) -> Result<
             task.id, task.state
         ));
     }
-    if engine.controls().admission() != Admission::Open && added.iter().any(|it| it.task.state == TaskState::Queued) {
+    if engine.controls().admission() != AdmissionState::Open
+        && added.iter().any(|it| it.task.state == TaskState::Queued)
+    {
         output::aside("admission is stopped, so nothing starts until `checkrein resume --all`");
     }
     Ok(added)

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use super::{add, run, show, wait};
 use crate::cli::arguments::OpenArguments;
 use crate::cli::{Here, output};
-use crate::config::task::{self, Flags};
+use crate::config::task::{self, TaskFlags};
 use crate::console::{self, Opening};
 use crate::domain::task::TaskState;
 use crate::engine::Target;
@@ -14,7 +14,7 @@ pub fn open(
     OpenArguments { agent, id, role, from, model, provider, arguments }: OpenArguments,
 ) -> Result<ExitCode> {
     let (engine, library) = (&here.engine, crate::cli::setup::roles::open_for_tasks(&here.engine, &here.project()?)?);
-    let flags = Flags { agent, id, role, from, model, provider, open: Some(arguments), ..Flags::default() };
+    let flags = TaskFlags { agent, id, role, from, model, provider, open: Some(arguments), ..TaskFlags::default() };
     let added = add::queue_drafts(here, &library, &[task::from_flags(&flags, &library)?])?;
     let task = added.into_iter().next().ok_or_else(|| Error::host("nothing was queued"))?.task;
     if console::require_terminal().is_err() {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::cli::arguments::TrialArguments;
 use crate::cli::{Here, output};
-use crate::config::task::Flags;
+use crate::config::task::TaskFlags;
 use crate::domain::stats::Effort;
 use crate::domain::text;
 use crate::domain::text::share;
@@ -52,7 +52,7 @@ pub fn trial(
     here: &Here,
     TrialArguments { directory, agent, model, provider, role, repeat, json, command }: TrialArguments,
 ) -> Result<()> {
-    let (engine, flags) = (&here.engine, Flags { agent, model, provider, role, command, ..Flags::default() });
+    let (engine, flags) = (&here.engine, TaskFlags { agent, model, provider, role, command, ..TaskFlags::default() });
     let challenges = engine.add_trial(&here.project()?, &directory, &flags, repeat.into(), &output::consent)?;
     let mut pending: Vec<_> = challenges.iter().flat_map(|(_, tasks)| tasks).collect();
     output::aside(format_args!(

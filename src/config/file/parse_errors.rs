@@ -14,7 +14,7 @@ const KEYS_BY_TABLE: [(&str, &[&str]); 7] = [
 ];
 
 /// An error from the TOML parser, with the context that is needed to guess its fix.
-pub struct Fault<'a> {
+pub struct TomlParseError<'a> {
     pub message: &'a str,
     /// The text of the line at which the parser stopped.
     pub line: &'a str,
@@ -22,9 +22,9 @@ pub struct Fault<'a> {
     pub is_in_table: bool,
 }
 
-impl Fault<'_> {
+impl TomlParseError<'_> {
     /// Converts the parser's error into one for the user, with a hint.
-    pub fn explain(&self) -> Error {
+    pub fn to_user_error(&self) -> Error {
         let message = self.message;
         // serde puts the offending name in backticks, followed by the names that it expected.
         let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();

@@ -12,7 +12,7 @@ use crate::domain::agent::AgentDefinition;
 pub const KINDS: [&str; 4] = ["task", "role", "agent", "config"];
 
 /// Returns the schema for one of [`KINDS`], or `None` for any other name.
-pub fn of(kind: &str) -> Option<Schema> {
+pub fn for_kind(kind: &str) -> Option<Schema> {
     let mut schema = match kind {
         "task" => schema_for::<TaskFile>(),
         "role" => schema_for::<RoleFile>(),

@@ -8,22 +8,22 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
-use super::parse_errors::Fault;
+use super::parse_errors::TomlParseError;
 use super::spanned::Spanned;
 use crate::domain::text;
 use crate::error::{Error, Result, SourceLocation};
 
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// The name and the text of one TOML file.
 #[derive(Debug, Clone, Default)]
-pub struct Source {
+pub struct TomlSource {
     /// The file's path, or a label such as `built-in coder.toml`. Messages show this name.
     name: String,
     text: String,
 }
 
-impl Source {
+impl TomlSource {
     /// Wraps `text`, after removing a byte order mark and converting CRLF line endings.
     pub fn new(name: impl Into<String>, text: &str) -> Self {
         // A carriage return left in a multi-line string would end up in a shell line.
@@ -34,10 +34,10 @@ impl Source {
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
-        File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)).map_err(|error| {
+        File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(|error| {
             Error::usage(format!("cannot read {name}: {error}")).hint("give the path of a TOML file")
         })?;
-        if bytes.len() as u64 > LARGEST_FILE {
+        if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(Error::usage(format!("{name} is larger than 1 MiB"))
                 .hint("keep long text in the project, and name it in the goal"));
         }
@@ -70,8 +70,8 @@ impl Source {
         toml::from_str(&self.text).map_err(|error| {
             let span = error.span().unwrap_or(0..0);
             let line = self.text.lines().nth(self.line_number(span.start) - 1).unwrap_or("");
-            let parse_error = Fault { message: error.message(), line, is_in_table: self.is_in_table(&span) };
-            self.locate(parse_error.explain(), span)
+            let parse_error = TomlParseError { message: error.message(), line, is_in_table: self.is_in_table(&span) };
+            self.locate(parse_error.to_user_error(), span)
         })
     }
 
@@ -116,7 +116,7 @@ impl Source {
 
 /// Replaces the contents of the file at `path` atomically, and keeps its permissions. If `path` is a symlink, for
 /// example into the user's dotfiles, the target is replaced and the link stays.
-pub fn replace(path: &Path, text: &str) -> std::io::Result<()> {
+pub fn write_atomically(path: &Path, text: &str) -> std::io::Result<()> {
     let path = path.canonicalize().unwrap_or(path.into());
     let mode = path.metadata().map_or(Permissions::from_mode(0o644), |metadata| metadata.permissions());
     let mut temporary = tempfile::Builder::new().permissions(mode).tempfile_in(path.parent().unwrap_or(&path))?;

@@ -13,7 +13,7 @@ pub struct Spanned<T>(toml::Spanned<T>);
 
 impl<T> Spanned<T> {
     /// Wraps a value that did not come from a file.
-    pub fn nowhere(value: T) -> Self {
+    pub fn without_span(value: T) -> Self {
         Self(toml::Spanned::new(0..0, value))
     }
 

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use super::source::Source;
+use super::source::TomlSource;
 use super::values;
-use crate::config::library::Library;
+use crate::config::library::DefinitionLibrary;
 use crate::config::settings::Settings;
-use crate::config::task::{self, Flags};
+use crate::config::task::{self, TaskFlags};
 use crate::config::{agent, answers, notes, role, trust};
 use crate::error::{Error, Result};
 
@@ -20,8 +20,8 @@ const TASK_KEYS: [&str; 5] = ["command", "goal", "agent", "check", "deliver"];
 /// Validates the file at `path`, and returns the kind of file that it was read as, with the result.
 ///
 /// The kind is guessed from the file's directory, its name and its top-level keys.
-pub fn validate(path: &Path, library: &Library) -> (&'static str, Result<()>) {
-    let source = match Source::read(path) {
+pub fn validate(path: &Path, library: &DefinitionLibrary) -> (&'static str, Result<()>) {
+    let source = match TomlSource::read(path) {
         Ok(source) => source,
         Err(error) => return ("file", Err(error)),
     };
@@ -39,13 +39,13 @@ pub fn validate(path: &Path, library: &Library) -> (&'static str, Result<()>) {
         _ if directory == "agents" => ("agent", check_name(path).and_then(|()| as_agent())),
         _ if has_any_key(&AGENT_KEYS) => ("agent", as_agent()),
         "config.toml" => {
-            ("config", Settings::read(&source).and_then(|settings| settings.chosen_agent(library)).map(drop))
+            ("config", Settings::read(&source).and_then(|settings| settings.load_default_agent(library)).map(drop))
         }
         "notes.toml" => ("notes", notes::read(&source).map(drop)),
         "answers.toml" => ("answers", answers::read(&source).map(drop)),
-        trust::DEFAULTS => ("project", task::check_defaults(&source, library)),
+        trust::DEFAULTS_FILE => ("project", task::check_defaults(&source, library)),
         _ if has_any_key(&ROLE_KEYS) && !has_any_key(&TASK_KEYS) => ("role", as_role()),
-        _ => ("task", task::from_file(path, &Flags::default(), library).map(drop)),
+        _ => ("task", task::from_file(path, &TaskFlags::default(), library).map(drop)),
     }
 }
 

@@ -10,10 +10,10 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 /// The maximum length of a task's id, and of the name of a role, agent, provider, action or tool.
-pub const LONGEST_NAME: usize = 64;
+pub const MAX_NAME_LEN: usize = 64;
 
 /// The maximum size of a text that is passed to a program. Linux limits one argument or variable to 128 KiB.
-const LONGEST_TEXT: usize = 120_000;
+const MAX_ARGUMENT_BYTES: usize = 120_000;
 
 /// One string, or a list of strings.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -24,7 +24,7 @@ pub enum OneOrMany {
 }
 
 impl OneOrMany {
-    pub fn all(&self) -> &[String] {
+    pub fn as_slice(&self) -> &[String] {
         match self {
             Self::One(text) => std::slice::from_ref(text),
             Self::Many(texts) => texts,
@@ -35,7 +35,7 @@ impl OneOrMany {
 /// Parses a duration with a unit, such as `90s` or `1h 30m`. Zero is allowed, and the maximum is ten years.
 pub fn duration(text: &str) -> Result<Duration> {
     const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-    let span = plain(text).to_lowercase().parse::<jiff::Span>().ok();
+    let span = normalize_spaces(text).to_lowercase().parse::<jiff::Span>().ok();
     let signed = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
     match signed.and_then(|signed| Duration::try_from(signed).ok()) {
         Some(duration) if duration <= TEN_YEARS => Ok(duration),
@@ -45,7 +45,7 @@ pub fn duration(text: &str) -> Result<Duration> {
 }
 
 /// Parses a [`duration`] that must be greater than zero.
-pub fn limit(text: &str) -> Result<Duration> {
+pub fn nonzero_duration(text: &str) -> Result<Duration> {
     match duration(text)? {
         Duration::ZERO => {
             Err(Error::usage("a limit of zero leaves no time at all").hint("give a longer one, or remove the key"))
@@ -57,7 +57,7 @@ pub fn limit(text: &str) -> Result<Duration> {
 /// Parses a size with a unit, such as `500MB` or `4GiB`, into bytes.
 pub fn size(text: &str) -> Result<u64> {
     let has_unit = text.trim().ends_with(|c: char| c.is_ascii_alphabetic());
-    let size = plain(text).parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    let size = normalize_spaces(text).parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
     size.filter(|size| has_unit && (1..1 << 60).contains(size)).ok_or_else(|| {
         Error::usage(format!("\"{text}\" is not a usable size"))
             .hint("write a number and a unit: \"500MB\" or \"4GiB\"")
@@ -65,7 +65,7 @@ pub fn size(text: &str) -> Result<u64> {
 }
 
 /// Trims `text` and turns all whitespace into plain spaces. Some keyboards put a no-break space before a unit.
-fn plain(text: &str) -> String {
+fn normalize_spaces(text: &str) -> String {
     text.trim().replace(char::is_whitespace, " ")
 }
 
@@ -87,11 +87,11 @@ pub fn memory(text: &str) -> Result<u64> {
 /// A dot is not allowed, because it would be mistaken for the dot in a run's name, `TASK.N`.
 pub fn name(what: &str, text: &str) -> Result<String> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
-    if (1..=LONGEST_NAME).contains(&text.len()) && text.chars().all(allowed) && !text.starts_with('-') {
+    if (1..=MAX_NAME_LEN).contains(&text.len()) && text.chars().all(allowed) && !text.starts_with('-') {
         return Ok(text.to_owned());
     }
     Err(Error::usage(format!("\"{text}\" cannot be {what}"))
-        .hint(format!("use up to {LONGEST_NAME} letters, digits, - and _, such as \"{}\"", slug(text))))
+        .hint(format!("use up to {MAX_NAME_LEN} letters, digits, - and _, such as \"{}\"", slug(text))))
 }
 
 /// Makes a valid [`name`] from the first four words of any text.
@@ -107,8 +107,8 @@ pub fn slug(text: &str) -> String {
 pub fn argument(what: &str, text: &str) -> Result<String> {
     if text.contains('\0') {
         Err(Error::usage(format!("{what} holds a NUL character")).hint("remove it"))
-    } else if text.len() > LONGEST_TEXT {
-        Err(Error::usage(format!("{what} is longer than {LONGEST_TEXT} bytes"))
+    } else if text.len() > MAX_ARGUMENT_BYTES {
+        Err(Error::usage(format!("{what} is longer than {MAX_ARGUMENT_BYTES} bytes"))
             .hint("keep it in a file of the project, and name that file"))
     } else {
         Ok(text.to_owned())
@@ -116,7 +116,7 @@ pub fn argument(what: &str, text: &str) -> Result<String> {
 }
 
 /// Validates an [`argument`] that must not be blank. A blank check, for example, would pass every change.
-pub fn filled(what: &str, text: &str) -> Result<String> {
+pub fn non_blank(what: &str, text: &str) -> Result<String> {
     if text.trim().is_empty() {
         return Err(Error::usage(format!("{what} is empty")).hint("fill it in, or remove it"));
     }
@@ -124,7 +124,7 @@ pub fn filled(what: &str, text: &str) -> Result<String> {
 }
 
 /// Validates the name of an environment variable.
-pub fn variable(name: &str) -> Result<String> {
+pub fn variable_name(name: &str) -> Result<String> {
     if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         return Ok(name.to_owned());
     }
@@ -133,7 +133,7 @@ pub fn variable(name: &str) -> Result<String> {
 }
 
 /// Validates the name of a model.
-pub fn model(name: &str) -> Result<String> {
+pub fn model_name(name: &str) -> Result<String> {
     if (1..=200).contains(&name.len()) && name.chars().all(|c| c.is_ascii_graphic()) && !name.starts_with('-') {
         return Ok(name.to_owned());
     }

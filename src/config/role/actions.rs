@@ -6,14 +6,14 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::file::source::Source;
+use crate::config::file::source::TomlSource;
 use crate::config::file::spanned::Spanned;
 use crate::config::file::values;
 use crate::domain::action::{ActionArguments, ActionDefinition, Approval, ToolDefinition, When};
 use crate::error::{Error, Result};
 use crate::policy::arguments;
 
-const TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// A command that runs on your machine, outside the sandbox, when an agent asks for it.
 #[derive(Deserialize, JsonSchema)]
@@ -45,23 +45,25 @@ pub struct ToolTable {
 
 impl ActionTable {
     /// Validates the table of the action `name`, and fills in the defaults.
-    pub fn read(&self, name: &str, source: &Source) -> Result<ActionDefinition> {
+    pub fn read(&self, name: &str, source: &TomlSource) -> Result<ActionDefinition> {
         values::name("an action's name", name)?;
-        let command = |text: &String| values::filled("the command", text);
+        let command = |text: &String| values::non_blank("the command", text);
         Ok(ActionDefinition {
             description: self.description.clone().unwrap_or_else(|| name.into()),
-            args: patterns(&self.args, source)?,
+            args: validate_args(&self.args, source)?,
             env: self
                 .env
                 .iter()
-                .map(|name| source.convert(name, |name| values::variable(name)))
+                .map(|name| source.convert(name, |name| values::variable_name(name)))
                 .collect::<Result<_>>()?,
             dry_run: source.convert_optional(&self.dry_run, command)?,
             run: source.convert(&self.run, command)?,
             confirm: source.convert_optional(&self.confirm, command)?,
             approval: self.approval.unwrap_or(Approval::Ask),
             when: self.when.unwrap_or(When::Now),
-            timeout: source.convert_optional(&self.timeout, |text| values::limit(text))?.unwrap_or(TIMEOUT),
+            timeout: source
+                .convert_optional(&self.timeout, |text| values::nonzero_duration(text))?
+                .unwrap_or(DEFAULT_TIMEOUT),
             source: source.position(self.run.span().start),
         })
     }
@@ -69,27 +71,29 @@ impl ActionTable {
 
 impl ToolTable {
     /// Validates the table of the tool `name`, and fills in the defaults.
-    pub fn read(&self, name: &str, source: &Source) -> Result<ToolDefinition> {
+    pub fn read(&self, name: &str, source: &TomlSource) -> Result<ToolDefinition> {
         values::name("a tool's name", name)?;
         Ok(ToolDefinition {
             description: self.description.clone().unwrap_or_else(|| name.into()),
-            args: patterns(&self.args, source)?,
-            run: source.convert(&self.run, |line| values::filled("the command", line))?,
-            timeout: source.convert_optional(&self.timeout, |text| values::limit(text))?.unwrap_or(TIMEOUT),
+            args: validate_args(&self.args, source)?,
+            run: source.convert(&self.run, |line| values::non_blank("the command", line))?,
+            timeout: source
+                .convert_optional(&self.timeout, |text| values::nonzero_duration(text))?
+                .unwrap_or(DEFAULT_TIMEOUT),
             source: source.position(self.run.span().start),
         })
     }
 }
 
 /// Validates an `args` table, which maps each argument's name to the regular expression that its value must match.
-fn patterns(args: &BTreeMap<String, Spanned<String>>, source: &Source) -> Result<ActionArguments> {
+fn validate_args(args: &BTreeMap<String, Spanned<String>>, source: &TomlSource) -> Result<ActionArguments> {
     let validate = |name: &String, pattern: &String| {
         values::name("an argument's name", name)?;
-        let variable = arguments::variable(name);
-        if args.keys().any(|other| other != name && arguments::variable(other) == variable) {
+        let variable = arguments::variable_name(name);
+        if args.keys().any(|other| other != name && arguments::variable_name(other) == variable) {
             return Err(Error::usage(format!("two arguments would both be passed as {variable}")).hint("rename one"));
         }
-        if let Err(why) = arguments::pattern(pattern) {
+        if let Err(why) = arguments::compile_pattern(pattern) {
             return Err(
                 Error::usage(format!("this is not a regular expression: {why}")).hint("write one such as \"[a-z-]+\"")
             );

@@ -8,18 +8,18 @@ use serde::Deserialize;
 
 use super::actions::{ActionTable, ToolTable};
 use crate::config::budget::BudgetTable;
-use crate::config::file::source::Source;
+use crate::config::file::source::TomlSource;
 use crate::config::file::spanned::Spanned;
 use crate::config::file::values;
 use crate::domain::role::{Decision, Hooks, Limits, NetworkRules, Role, Rule};
 use crate::domain::task::Budget;
 use crate::error::{Error, Result};
 use crate::policy::commands::rule::CommandRule;
-use crate::policy::files::pattern_flaw;
+use crate::policy::files::pattern_error;
 use crate::policy::hosts::rule::HostRule;
 
-type List = Option<Spanned<Vec<Spanned<String>>>>;
-type Ports = Option<Vec<Spanned<i64>>>;
+type OptionalList = Option<Spanned<Vec<Spanned<String>>>>;
+type OptionalPorts = Option<Vec<Spanned<i64>>>;
 
 /// How a list in a role file combines with the same list in the role that it extends.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,14 +34,14 @@ enum ListMerge {
 #[serde(default, deny_unknown_fields)]
 pub struct RoleFile {
     pub extends: Option<Spanned<String>>,
-    env: List,
+    env: OptionalList,
     model: Option<Spanned<values::OneOrMany>>,
-    propose: List,
+    propose: OptionalList,
     actions: BTreeMap<String, Spanned<ActionTable>>,
     tools: BTreeMap<String, Spanned<ToolTable>>,
     files: FilesTable,
     commands: CommandsTable,
-    network: NetworkTable,
+    network: RoleNetworkTable,
     gates: GatesTable,
     host: HostTable,
     limits: LimitsTable,
@@ -52,15 +52,15 @@ pub struct RoleFile {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct FilesTable {
-    read: List,
-    hide: List,
-    hide_untracked: List,
-    show: List,
-    write: List,
-    ask: List,
-    ask_delete: List,
-    protect: List,
-    host: List,
+    read: OptionalList,
+    hide: OptionalList,
+    hide_untracked: OptionalList,
+    show: OptionalList,
+    write: OptionalList,
+    ask: OptionalList,
+    ask_delete: OptionalList,
+    protect: OptionalList,
+    host: OptionalList,
     git: Option<bool>,
 }
 
@@ -69,20 +69,20 @@ struct FilesTable {
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct CommandsTable {
     default: Option<Spanned<Decision>>,
-    allow: List,
-    ask: List,
-    deny: List,
+    allow: OptionalList,
+    ask: OptionalList,
+    deny: OptionalList,
 }
 
 /// Which hosts and ports a task may connect to.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
-struct NetworkTable {
+struct RoleNetworkTable {
     default: Option<Spanned<Decision>>,
-    allow: List,
-    deny: List,
-    ports: Ports,
-    publish: Ports,
+    allow: OptionalList,
+    deny: OptionalList,
+    ports: OptionalPorts,
+    publish: OptionalPorts,
 }
 
 /// How long a gate waits for your answer before it is denied.
@@ -113,13 +113,13 @@ struct HostTable {
 }
 
 impl RoleFile {
-    pub fn parse(source: &Source) -> Result<Self> {
+    pub fn parse(source: &TomlSource) -> Result<Self> {
         source.parse()
     }
 
     /// Applies this file to the inherited `role`. A key replaces the inherited value, except that a list which forbids
     /// something is added to the inherited list.
-    pub fn extend(&self, mut role: Role, source: &Source, project: &Path) -> Result<Role> {
+    pub fn extend(&self, mut role: Role, source: &TomlSource, project: &Path) -> Result<Role> {
         use ListMerge::{Append, Replace};
 
         let file_pattern: &dyn Fn(&str) -> Result<()> = &|text| validate_file_pattern(text, project);
@@ -133,12 +133,12 @@ impl RoleFile {
             (&mut files.ask, &self.files.ask, Replace, file_pattern),
             (&mut files.ask_delete, &self.files.ask_delete, Replace, file_pattern),
             (&mut files.protect, &self.files.protect, Append, file_pattern),
-            (&mut files.host, &self.files.host, Replace, &host_path),
-            (&mut commands.allow, &self.commands.allow, Replace, &command_rule),
-            (&mut commands.ask, &self.commands.ask, Replace, &command_rule),
-            (&mut commands.deny, &self.commands.deny, Append, &command_rule),
-            (&mut network.allow, &self.network.allow, Replace, &host_rule),
-            (&mut network.deny, &self.network.deny, Append, &host_rule),
+            (&mut files.host, &self.files.host, Replace, &validate_host_path),
+            (&mut commands.allow, &self.commands.allow, Replace, &validate_command_rule),
+            (&mut commands.ask, &self.commands.ask, Replace, &validate_command_rule),
+            (&mut commands.deny, &self.commands.deny, Append, &validate_command_rule),
+            (&mut network.allow, &self.network.allow, Replace, &validate_host_rule),
+            (&mut network.deny, &self.network.deny, Append, &validate_host_rule),
         ] {
             let Some(list) = list else { continue };
             if merge == Replace {
@@ -173,7 +173,7 @@ impl RoleFile {
             role.env = names
                 .get_ref()
                 .iter()
-                .map(|name| source.convert(name, |name| values::variable(name)))
+                .map(|name| source.convert(name, |name| values::variable_name(name)))
                 .collect::<Result<_>>()?;
         }
         if let Some(names) = &self.propose {
@@ -187,32 +187,36 @@ impl RoleFile {
             role.tools.insert(name.clone(), source.convert(table, |table| table.read(name, source))?);
         }
         if let Some(given) = &self.model {
-            let rule =
-                |name: &String| Ok(Rule { text: values::model(name)?, source: source.position(given.span().start) });
-            role.models = source.convert(given, |names| names.all().iter().map(rule).collect())?;
+            let rule = |name: &String| {
+                Ok(Rule { text: values::model_name(name)?, source: source.position(given.span().start) })
+            };
+            role.models = source.convert(given, |names| names.as_slice().iter().map(rule).collect())?;
         }
-        role.gate_timeout =
-            source.convert_optional(&self.gates.timeout, |text| values::limit(text))?.unwrap_or(role.gate_timeout);
+        role.gate_timeout = source
+            .convert_optional(&self.gates.timeout, |text| values::nonzero_duration(text))?
+            .unwrap_or(role.gate_timeout);
         role.host = self.host.apply_to(source, role.host)?;
         role.limits = self.limits.apply_to(source, role.limits)?;
-        role.budget = self.budget.within(source, Budget::default())?.or(role.budget);
+        role.budget = self.budget.parse_within(source, Budget::default())?.or(role.budget);
         Ok(role)
     }
 }
 
-impl NetworkTable {
+impl RoleNetworkTable {
     /// Replaces the inherited `ports` and `publish` lists, and checks that no port ends up in both.
-    fn apply_ports(&self, network: &mut NetworkRules, source: &Source) -> Result<()> {
+    fn apply_ports(&self, network: &mut NetworkRules, source: &TomlSource) -> Result<()> {
         for (ports, given) in [(&mut network.ports, &self.ports), (&mut network.publish, &self.publish)] {
             let Some(given) = given else { continue };
-            *ports =
-                given.iter().map(|number| source.convert(number, |number| port(*number))).collect::<Result<_>>()?;
+            *ports = given
+                .iter()
+                .map(|number| source.convert(number, |number| validate_port(*number)))
+                .collect::<Result<_>>()?;
             ports.sort_unstable();
             ports.dedup();
         }
         for given in [&self.ports, &self.publish] {
             for number in given.as_deref().unwrap_or_default() {
-                let port = port(*number.get_ref())?;
+                let port = validate_port(*number.get_ref())?;
                 if network.ports.contains(&port) && network.publish.contains(&port) {
                     let error = Error::usage("a port cannot be both the host's and the task's own")
                         .hint("keep it in ports or in publish");
@@ -226,7 +230,7 @@ impl NetworkTable {
 
 impl HostTable {
     /// Applies this table to the `inherited` commands. An empty command removes the inherited one.
-    fn apply_to(&self, source: &Source, inherited: Hooks) -> Result<Hooks> {
+    fn apply_to(&self, source: &TomlSource, inherited: Hooks) -> Result<Hooks> {
         let command = |given, inherited: Option<String>| {
             let given = source.convert_optional(given, |command: &String| values::argument("the command", command))?;
             Result::Ok(given.or(inherited).filter(|command| !command.trim().is_empty()))
@@ -234,14 +238,16 @@ impl HostTable {
         Ok(Hooks {
             prepare: command(&self.prepare, inherited.prepare)?,
             cleanup: command(&self.cleanup, inherited.cleanup)?,
-            timeout: source.convert_optional(&self.timeout, |text| values::limit(text))?.or(inherited.timeout),
+            timeout: source
+                .convert_optional(&self.timeout, |text| values::nonzero_duration(text))?
+                .or(inherited.timeout),
         })
     }
 }
 
 impl LimitsTable {
     /// Applies this table to the `inherited` limits.
-    fn apply_to(&self, source: &Source, inherited: Limits) -> Result<Limits> {
+    fn apply_to(&self, source: &TomlSource, inherited: Limits) -> Result<Limits> {
         let processes = |count: &i64| {
             let usable = u64::try_from(*count).ok().filter(|count| (1..=1_000_000).contains(count));
             usable.ok_or_else(|| {
@@ -266,12 +272,12 @@ impl LimitsTable {
     }
 }
 
-fn port(number: i64) -> Result<u16> {
+fn validate_port(number: i64) -> Result<u16> {
     let port = u16::try_from(number).ok().filter(|port| *port > 0);
     port.ok_or_else(|| Error::usage(format!("there is no port {number}")).hint("give a number from 1 to 65535"))
 }
 
-fn host_rule(text: &str) -> Result<()> {
+fn validate_host_rule(text: &str) -> Result<()> {
     if text.split(':').next().is_some_and(|host| host.eq_ignore_ascii_case("localhost")) {
         return Err(Error::usage("inside a sandbox, localhost is the sandbox")
             .hint("for a server on this machine, list its port: ports = [5432]"));
@@ -283,7 +289,7 @@ fn host_rule(text: &str) -> Result<()> {
 }
 
 /// Validates an entry of `files.host`, which is a path on the host that a task may read.
-fn host_path(text: &str) -> Result<()> {
+fn validate_host_path(text: &str) -> Result<()> {
     let relative = text.strip_prefix("~/").or(text.strip_prefix('/')).map(|rest| rest.trim_matches('/'));
     let why = match relative {
         _ if text == "~" || relative == Some("") => "it would show everything",
@@ -297,7 +303,7 @@ fn host_path(text: &str) -> Result<()> {
 }
 
 fn validate_file_pattern(text: &str, project: &Path) -> Result<()> {
-    let why = match pattern_flaw(text) {
+    let why = match pattern_error(text) {
         Some(why) => why,
         None if looks_like_host_path(text, project) => "it is a path of this machine".into(),
         None => return Ok(()),
@@ -322,7 +328,7 @@ fn looks_like_host_path(pattern: &str, project: &Path) -> bool {
     Path::new(pattern).starts_with(project) && !project.join(&pattern[1..]).exists()
 }
 
-fn command_rule(text: &str) -> Result<()> {
+fn validate_command_rule(text: &str) -> Result<()> {
     CommandRule::parse(text).map(drop).map_err(|why| {
         Error::usage(format!("\"{text}\" cannot be a command rule: {why}"))
             .hint("write a program and its first words, such as \"git push\" or \"rm -r\"")

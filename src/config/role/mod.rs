@@ -3,8 +3,8 @@
 pub mod actions;
 pub mod file;
 
-use super::file::source::Source;
-use super::library::{Kind, Library};
+use super::file::source::TomlSource;
+use super::library::{DefinitionKind, DefinitionLibrary};
 use crate::domain::role::Role;
 use crate::error::Result;
 use file::RoleFile;
@@ -13,7 +13,7 @@ use file::RoleFile;
 pub const DEFAULT: &str = "coder";
 
 /// The built-in roles.
-pub const KIND: Kind = Kind {
+pub const ROLES: DefinitionKind = DefinitionKind {
     noun: "role",
     built_in: &[
         ("careful", include_str!("../../../roles/careful.toml")),
@@ -24,29 +24,29 @@ pub const KIND: Kind = Kind {
 };
 
 /// Loads the role called `name`, with everything that it inherits.
-pub fn load(library: &Library, name: &str) -> Result<Role> {
-    Ok(Role { name: name.into(), ..inherit(library, name, &mut Vec::new())? })
+pub fn load(library: &DefinitionLibrary, name: &str) -> Result<Role> {
+    Ok(Role { name: name.into(), ..build_by_name(library, name, &mut Vec::new())? })
 }
 
 /// Reads a role from `source`, which does not have to be in a `roles/` directory.
-pub fn read(library: &Library, source: &Source) -> Result<Role> {
+pub fn read(library: &DefinitionLibrary, source: &TomlSource) -> Result<Role> {
     build(library, source, &mut Vec::new())
 }
 
 /// Builds the role `name` from the first file that defines it and is not in `visited`.
-fn inherit(library: &Library, name: &str, visited: &mut Vec<String>) -> Result<Role> {
-    build(library, &library.next_file(&KIND, name, visited)?, visited)
+fn build_by_name(library: &DefinitionLibrary, name: &str, visited: &mut Vec<String>) -> Result<Role> {
+    build(library, &library.next_file(&ROLES, name, visited)?, visited)
 }
 
 /// Builds the role that `source` extends, and then applies `source` to it. `visited` names the files that are already
 /// part of this chain, so that none is used twice.
-fn build(library: &Library, source: &Source, visited: &mut Vec<String>) -> Result<Role> {
+fn build(library: &DefinitionLibrary, source: &TomlSource, visited: &mut Vec<String>) -> Result<Role> {
     let file = RoleFile::parse(source)?;
     visited.push(source.name().into());
     let parent = match &file.extends {
-        Some(parent) => source.convert(parent, |parent| inherit(library, parent, visited))?,
+        Some(parent) => source.convert(parent, |parent| build_by_name(library, parent, visited))?,
         None if source.name() == format!("built-in {DEFAULT}.toml") => Role::default(),
-        None => inherit(library, DEFAULT, visited)?,
+        None => build_by_name(library, DEFAULT, visited)?,
     };
     file.extend(parent, source, &library.project)
 }

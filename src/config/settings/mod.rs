@@ -12,21 +12,21 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::agent;
-use super::file::source::Source;
+use super::file::source::TomlSource;
 use super::file::spanned::Spanned;
 use super::file::values;
-use super::library::Library;
-use super::notes::{Allowance, NotesTable};
+use super::library::DefinitionLibrary;
+use super::notes::{NoteLimits, NotesTable};
 use super::paths::Paths;
 use super::role::actions::ToolTable;
 use crate::domain::action::ToolDefinition;
 use crate::domain::agent::AgentDefinition;
 use crate::domain::model::Price;
 use crate::error::{Error, Result};
-use crate::policy::hosts::rule::Host;
+use crate::policy::hosts::rule::CanonicalHost;
 use crate::policy::queue::admission::QueueRules;
-use crate::policy::queue::guards::Guards;
-use console::Preferences;
+use crate::policy::queue::guards::AlarmThresholds;
+use console::ConsolePreferences;
 use providers::{Prices, Provider, ProviderTable};
 use queue::{GuardsTable, QueueTable};
 
@@ -50,35 +50,35 @@ struct RetentionTable {
     undo: Option<Spanned<String>>,
 }
 
-const RETENTION: Retention =
+const DEFAULT_RETENTION: Retention =
     Retention { keep: Duration::from_secs(90 * 86_400), size: 10 << 30, undo: Duration::from_secs(7 * 86_400) };
 
 /// The validated contents of `config.toml`, with defaults for everything that the file leaves out.
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub queue: QueueRules,
-    pub guards: Guards,
+    pub guards: AlarmThresholds,
     pub retention: Retention,
     /// The shell command that is run once for each alarm.
     pub notify: Option<String>,
     /// The shell command that opens a pull request after a branch is pushed.
     pub pull_request: Option<String>,
     /// Fixed addresses that the proxy uses in place of a DNS lookup. They are used even if they are private addresses.
-    pub resolve: HashMap<Host, IpAddr>,
-    pub filter: Filtering,
+    pub resolve: HashMap<CanonicalHost, IpAddr>,
+    pub filter: FilterMode,
     pub default_agent: Option<String>,
     pub providers: BTreeMap<String, Provider>,
     pub prices: Prices,
     /// The tools that an agent may request during a run, in addition to those of its role.
     pub tools: BTreeMap<String, ToolDefinition>,
-    pub notes: Allowance,
-    pub console: Preferences,
+    pub notes: NoteLimits,
+    pub console: ConsolePreferences,
 }
 
 /// Whether a run needs the seccomp filter, which sees each command and each write to the project.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Filtering {
+pub enum FilterMode {
     /// Refuse to start a run on a machine where the filter is not available.
     #[default]
     Required,
@@ -100,9 +100,9 @@ pub(super) struct ConfigFile {
     retention: RetentionTable,
     notify: CommandTable,
     pull_request: CommandTable,
-    network: NetworkTable,
+    network: ProxyTable,
     sandbox: SandboxTable,
-    console: Preferences,
+    console: ConsolePreferences,
 }
 
 /// A shell command that checkrein runs on your machine.
@@ -115,7 +115,7 @@ struct CommandTable {
 /// Settings of the proxy through which tasks reach the network.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
-struct NetworkTable {
+struct ProxyTable {
     #[schemars(with = "HashMap<String, serde_json::Value>")]
     resolve: HashMap<String, Spanned<toml::Value>>,
 }
@@ -123,25 +123,25 @@ struct NetworkTable {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct SandboxTable {
-    filter: Filtering,
+    filter: FilterMode,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
             queue: QueueRules::default(),
-            guards: Guards::default(),
-            retention: RETENTION,
+            guards: AlarmThresholds::default(),
+            retention: DEFAULT_RETENTION,
             notify: None,
             pull_request: None,
             resolve: HashMap::new(),
-            filter: Filtering::Required,
+            filter: FilterMode::Required,
             default_agent: None,
             providers: providers::built_in(),
             prices: Prices::default(),
             tools: BTreeMap::new(),
-            notes: Allowance::default(),
-            console: Preferences::default(),
+            notes: NoteLimits::default(),
+            console: ConsolePreferences::default(),
         }
     }
 }
@@ -149,7 +149,7 @@ impl Default for Settings {
 impl Settings {
     /// Reads `config.toml`, or returns the defaults if there is no such file.
     pub fn load(paths: &Paths) -> Result<Self> {
-        match Source::read_if_present(&paths.config_file())? {
+        match TomlSource::read_if_present(&paths.config_file())? {
             Some(source) => Self::read(&source),
             None => Ok(Self::default()),
         }
@@ -169,16 +169,16 @@ impl Settings {
     }
 
     /// Loads the agent that `default_agent` names, if that key is set. Returns the agent's real name, never an alias.
-    pub fn chosen_agent(&self, library: &Library) -> Result<Option<(String, AgentDefinition)>> {
+    pub fn load_default_agent(&self, library: &DefinitionLibrary) -> Result<Option<(String, AgentDefinition)>> {
         let Some(name) = &self.default_agent else { return Ok(None) };
-        let name = agent::proper_name(library, name);
+        let name = agent::resolve_alias(library, name);
         let (agent, _) =
             agent::load(library, name).map_err(|error| error.hint("default_agent in config.toml names it"))?;
         Ok(Some((name.into(), agent)))
     }
 
     /// Parses and validates the text of `config.toml`.
-    pub fn read(source: &Source) -> Result<Self> {
+    pub fn read(source: &TomlSource) -> Result<Self> {
         let file: ConfigFile = source.parse()?;
         let mut providers = providers::built_in();
         for (name, table) in &file.providers {
@@ -198,33 +198,33 @@ impl Settings {
             queue: file.queue.read(source)?,
             guards: file.guards.read(source)?,
             retention: file.retention.read(source)?,
-            notify: source.convert_optional(&file.notify.command, |line| values::filled("the command", line))?,
+            notify: source.convert_optional(&file.notify.command, |line| values::non_blank("the command", line))?,
             pull_request: source
-                .convert_optional(&file.pull_request.command, |line| values::filled("the command", line))?,
+                .convert_optional(&file.pull_request.command, |line| values::non_blank("the command", line))?,
             resolve: file.network.read(source)?,
             filter: file.sandbox.filter,
-            console: Preferences { source: source.clone(), ..file.console },
+            console: ConsolePreferences { source: source.clone(), ..file.console },
         })
     }
 }
 
 impl RetentionTable {
-    fn read(&self, source: &Source) -> Result<Retention> {
+    fn read(&self, source: &TomlSource) -> Result<Retention> {
         Ok(Retention {
-            keep: source.convert_optional(&self.keep, |text| values::duration(text))?.unwrap_or(RETENTION.keep),
-            size: source.convert_optional(&self.size, |text| values::size(text))?.unwrap_or(RETENTION.size),
-            undo: source.convert_optional(&self.undo, |text| values::duration(text))?.unwrap_or(RETENTION.undo),
+            keep: source.convert_optional(&self.keep, |text| values::duration(text))?.unwrap_or(DEFAULT_RETENTION.keep),
+            size: source.convert_optional(&self.size, |text| values::size(text))?.unwrap_or(DEFAULT_RETENTION.size),
+            undo: source.convert_optional(&self.undo, |text| values::duration(text))?.unwrap_or(DEFAULT_RETENTION.undo),
         })
     }
 }
 
-impl NetworkTable {
+impl ProxyTable {
     /// Returns the fixed address of each host name in `[network.resolve]`.
-    fn read(&self, source: &Source) -> Result<HashMap<Host, IpAddr>> {
+    fn read(&self, source: &TomlSource) -> Result<HashMap<CanonicalHost, IpAddr>> {
         let mut addresses = HashMap::new();
         for (name, value) in &self.resolve {
             let address = value.get_ref().as_str().and_then(|text| text.parse().ok());
-            let (Ok(host @ Host::Name(_)), Some(address)) = (Host::parse(name), address) else {
+            let (Ok(host @ CanonicalHost::Name(_)), Some(address)) = (CanonicalHost::parse(name), address) else {
                 let error = Error::usage("this is not a name and its address")
                     .hint("put both in quotes: \"mirror.example\" = \"127.0.0.1\"");
                 return Err(source.locate(error, value.span()));

@@ -6,7 +6,7 @@ use std::fs;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::file::source::Source;
+use crate::config::file::source::TomlSource;
 use crate::config::file::spanned::Spanned;
 use crate::config::file::values;
 use crate::config::paths::Paths;
@@ -22,12 +22,12 @@ pub struct Provider {
     /// The provider's base URL, if `config.toml` sets one.
     pub url: Option<String>,
     /// Where the API key comes from, if `config.toml` says so.
-    pub key: Option<Key>,
+    pub key: Option<ConfiguredKey>,
 }
 
 /// The place where `config.toml` says that a provider's API key is.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Key {
+pub enum ConfiguredKey {
     /// The key is the value of this environment variable.
     Variable(String),
     /// The key is the first line that this shell command prints.
@@ -60,10 +60,10 @@ pub(super) fn built_in() -> BTreeMap<String, Provider> {
 }
 
 impl ProviderTable {
-    pub(super) fn read(&self, name: &str, source: &Source) -> Result<Provider> {
+    pub(super) fn read(&self, name: &str, source: &TomlSource) -> Result<Provider> {
         values::name("a provider's name", name)?;
         let built_in_api = Api::ALL.into_iter().find(|api| api.name() == name);
-        let url = source.convert_optional(&self.url, |url| self::url(url))?;
+        let url = source.convert_optional(&self.url, |url| self::parse_url(url))?;
         // A provider that is not built in needs both an API and a URL.
         let has_url = url.is_some() || built_in_api.is_some();
         let Some(api) = self.api.or(built_in_api).filter(|_| has_url) else {
@@ -71,16 +71,18 @@ impl ProviderTable {
                 .hint("give its url, and api = \"openai\", \"anthropic\" or \"gemini\""));
         };
         let keys = [
-            source.convert_optional(&self.key_env, |name| variable(name).map(Key::Variable))?,
-            source.convert_optional(&self.key_command, |line| values::filled("the command", line).map(Key::Command))?,
+            source.convert_optional(&self.key_env, |name| validate_key_variable(name).map(ConfiguredKey::Variable))?,
+            source.convert_optional(&self.key_command, |line| {
+                values::non_blank("the command", line).map(ConfiguredKey::Command)
+            })?,
             source.convert_optional(&self.key_file, |path| {
                 if !path.starts_with('/') && !path.starts_with("~/") {
                     return Err(Error::usage("the path of a key must start with / or ~/").hint("write the full path"));
                 }
-                Ok(Key::File(path.clone()))
+                Ok(ConfiguredKey::File(path.clone()))
             })?,
             source.convert_optional(&self.login, |login| match login.as_str() {
-                "host" => Ok(Key::Login),
+                "host" => Ok(ConfiguredKey::Login),
                 _ => Err(Error::usage(format!("there is no login \"{login}\"")).hint("write login = \"host\"")),
             })?,
         ];
@@ -96,14 +98,14 @@ impl ProviderTable {
 
 /// Validates `key_env`. The error does not repeat the value, because the user may have pasted the key itself there.
 /// Such a key must not appear in a message or be stored with a task.
-fn variable(name: &str) -> Result<String> {
-    values::variable(name).map_err(|_| {
+fn validate_key_variable(name: &str) -> Result<String> {
+    values::variable_name(name).map_err(|_| {
         Error::usage("key_env takes the name of a variable, not the key").hint("export the key, and name that variable")
     })
 }
 
 /// Validates a provider's base URL, and returns it without a trailing slash.
-pub fn url(text: &str) -> Result<String> {
+pub fn parse_url(text: &str) -> Result<String> {
     let is_usable = |url: &url::Url| {
         matches!(url.scheme(), "http" | "https")
             && url.has_host()
@@ -122,7 +124,7 @@ pub fn url(text: &str) -> Result<String> {
 /// Sets `login = "host"` for `provider` in `config.toml`, and leaves the rest of the file as it is.
 pub fn save_login(paths: &Paths, provider: &str) -> Result<()> {
     let path = paths.config_file();
-    let text = Source::read_if_present(&path)?.map(|source| source.text().to_owned()).unwrap_or_default();
+    let text = TomlSource::read_if_present(&path)?.map(|source| source.text().to_owned()).unwrap_or_default();
     let mut file: toml_edit::DocumentMut = text.parse().cannot("read config.toml")?;
     // An implicit table gets no header line of its own unless it has keys.
     let implicit_table = || {
@@ -135,13 +137,13 @@ pub fn save_login(paths: &Paths, provider: &str) -> Result<()> {
     let table = table.ok_or_else(|| Error::usage("providers in config.toml is not a table"))?;
     table.insert("login", toml_edit::value("host"));
     fs::create_dir_all(&paths.config)
-        .and_then(|()| crate::config::file::source::replace(&path, &file.to_string()))
+        .and_then(|()| crate::config::file::source::write_atomically(&path, &file.to_string()))
         .cannot(format_args!("write {}", path.display()))
 }
 
 impl Prices {
     /// Validates the prices of `config.toml`. The result has no built-in prices.
-    pub(super) fn read(tables: &BTreeMap<String, Spanned<Price>>, source: &Source) -> Result<Self> {
+    pub(super) fn read(tables: &BTreeMap<String, Spanned<Price>>, source: &TomlSource) -> Result<Self> {
         let mut prices = BTreeMap::new();
         for (model, table) in tables {
             let price = table.get_ref();
@@ -172,7 +174,7 @@ impl Prices {
     }
 
     /// Returns the price of `model`, or else the price of the same name without its date suffix.
-    pub fn of(&self, model: &str) -> Option<&Price> {
+    pub fn for_model(&self, model: &str) -> Option<&Price> {
         self.0.get(model).or_else(|| self.0.get(model::undated(model)))
     }
 }

@@ -8,50 +8,50 @@ use serde::Deserialize;
 use toml::Value;
 
 use crate::config::budget;
-use crate::config::file::source::Source;
+use crate::config::file::source::TomlSource;
 use crate::config::file::spanned::Spanned;
 use crate::config::file::values;
 use crate::error::{Error, Result};
 use crate::policy::queue::admission::QueueRules;
-use crate::policy::queue::guards::Guards;
+use crate::policy::queue::guards::AlarmThresholds;
 
-type Text = Option<Spanned<String>>;
+type OptionalString = Option<Spanned<String>>;
 /// The maximum number of tasks that may run at once, by the name of a role, an agent or a provider.
-type Slots = BTreeMap<String, Spanned<i64>>;
+type SlotLimits = BTreeMap<String, Spanned<i64>>;
 
 /// Limits on how many tasks run at once, and on when a task may start.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct QueueTable {
     slots: Option<Spanned<i64>>,
-    roles: Slots,
-    agents: Slots,
-    providers: Slots,
-    free_memory: Text,
-    free_disk: Text,
+    roles: SlotLimits,
+    agents: SlotLimits,
+    providers: SlotLimits,
+    free_memory: OptionalString,
+    free_disk: OptionalString,
     #[schemars(with = "Option<serde_json::Value>")]
     daily_cost: Option<Spanned<Value>>,
-    backoff: Text,
-    lease: Text,
+    backoff: OptionalString,
+    lease: OptionalString,
 }
 
 /// The thresholds at which alarms are raised.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct GuardsTable {
-    stalled: Text,
-    silent: Text,
-    gate: Text,
-    review: Text,
+    stalled: OptionalString,
+    silent: OptionalString,
+    gate: OptionalString,
+    review: OptionalString,
     same_failure: Option<Spanned<i64>>,
-    disk: Text,
+    disk: OptionalString,
 }
 
 impl QueueTable {
-    pub fn read(&self, source: &Source) -> Result<QueueRules> {
+    pub fn read(&self, source: &TomlSource) -> Result<QueueRules> {
         let defaults = QueueRules::default();
-        let slots = |count: &i64| number(*count, 1, "slots");
-        let slots_by_name = |given: &Slots| {
+        let slots = |count: &i64| validate_count(*count, 1, "slots");
+        let slots_by_name = |given: &SlotLimits| {
             given.iter().map(|(name, count)| Ok((name.clone(), source.convert(count, slots)?))).collect::<Result<_>>()
         };
         let lease = |text: &String| match values::duration(text)? {
@@ -69,7 +69,7 @@ impl QueueTable {
             free_disk: source
                 .convert_optional(&self.free_disk, |text| values::size(text))?
                 .unwrap_or(defaults.free_disk),
-            daily_cost: source.convert_optional(&self.daily_cost, budget::dollars)?,
+            daily_cost: source.convert_optional(&self.daily_cost, budget::parse_dollars)?,
             backoff: source.convert_optional(&self.backoff, |text| values::duration(text))?.unwrap_or(defaults.backoff),
             lease: source.convert_optional(&self.lease, lease)?.unwrap_or(defaults.lease),
             config_error: None,
@@ -78,18 +78,18 @@ impl QueueTable {
 }
 
 impl GuardsTable {
-    pub fn read(&self, source: &Source) -> Result<Guards> {
-        let defaults = Guards::default();
-        let time = |given: &Text, default: Duration| -> Result<Duration> {
-            Ok(source.convert_optional(given, |text| values::limit(text))?.unwrap_or(default))
+    pub fn read(&self, source: &TomlSource) -> Result<AlarmThresholds> {
+        let defaults = AlarmThresholds::default();
+        let time = |given: &OptionalString, default: Duration| -> Result<Duration> {
+            Ok(source.convert_optional(given, |text| values::nonzero_duration(text))?.unwrap_or(default))
         };
-        Ok(Guards {
+        Ok(AlarmThresholds {
             stalled: time(&self.stalled, defaults.stalled)?,
             silent: time(&self.silent, defaults.silent)?,
             gate: time(&self.gate, defaults.gate)?,
             review: time(&self.review, defaults.review)?,
             same_failure: source
-                .convert_optional(&self.same_failure, |count| number(*count, 2, "tasks"))?
+                .convert_optional(&self.same_failure, |count| validate_count(*count, 2, "tasks"))?
                 .unwrap_or(defaults.same_failure),
             disk: source.convert_optional(&self.disk, |text| values::size(text))?.unwrap_or(defaults.disk),
         })
@@ -97,7 +97,7 @@ impl GuardsTable {
 }
 
 /// Checks that `count` is between `min` and 1000. `noun` says in the error message what is being counted.
-fn number(count: i64, min: usize, noun: &str) -> Result<usize> {
+fn validate_count(count: i64, min: usize, noun: &str) -> Result<usize> {
     let usable = usize::try_from(count).ok().filter(|count| (min..=1000).contains(count));
     usable.ok_or_else(|| {
         Error::usage(format!("there cannot be {count} {noun} here")).hint(format!("give a number from {min} to 1000"))

@@ -11,11 +11,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::budget::BudgetTable;
-use super::file::source::Source;
+use super::file::source::TomlSource;
 use super::file::spanned::Spanned;
 use super::file::values::{self, OneOrMany};
-use super::library::Library;
-use super::trust::DEFAULTS;
+use super::library::DefinitionLibrary;
+use super::trust::DEFAULTS_FILE;
 use super::{agent, role};
 use crate::domain::action::When;
 use crate::domain::role::Role;
@@ -28,13 +28,13 @@ use tables::{CheckTable, DeliverTable, ServiceTable, actions, checks, deliverabl
 /// A validated task that has not been queued yet. If its spec has neither a command nor an agent, the default agent
 /// runs it.
 #[derive(Debug, Clone)]
-pub struct Draft {
-    pub naming: Naming,
+pub struct TaskDraft {
+    pub naming: TaskNaming,
     pub spec: TaskSpec,
     pub role: Role,
 }
 
-impl Draft {
+impl TaskDraft {
     /// Returns warnings about settings that are valid, but that probably do not do what their author expects.
     pub fn warnings(&self) -> Vec<String> {
         let is_checked = self.spec.is_checked();
@@ -57,21 +57,21 @@ impl Draft {
 
 /// The id that a new task should get, and where the id came from. The origin decides what happens if the id is taken.
 #[derive(Debug, Clone)]
-pub enum Naming {
+pub enum TaskNaming {
     /// The user chose the id. A different task with the same id is refused.
-    Given(String),
+    Explicit(String),
     /// The id is the task file's name. A number is added if a different task has that id. Adding the same file again
     /// adds no task.
-    AfterFile(String),
+    FromFileName(String),
     /// The id was generated from the goal or the command. A number is added if the id is taken, so a command that is
     /// added twice runs twice.
-    Fresh(String),
+    Generated(String),
 }
 
 /// The task settings that were given on the command line. A single value replaces the task file's value, and a list is
 /// added to the task file's list.
 #[derive(Debug, Clone, Default)]
-pub struct Flags {
+pub struct TaskFlags {
     pub id: Option<String>,
     pub goal: Option<String>,
     pub agent: Option<String>,
@@ -127,31 +127,32 @@ pub(super) struct TaskFile {
 }
 
 /// Builds a task from the task file at `path`.
-pub fn from_file(path: &Path, flags: &Flags, library: &Library) -> Result<Draft> {
-    from_source(&Source::read(path)?, flags, library)
+pub fn from_file(path: &Path, flags: &TaskFlags, library: &DefinitionLibrary) -> Result<TaskDraft> {
+    from_source(&TomlSource::read(path)?, flags, library)
 }
 
 /// Builds a task from the text of a task file. The file's name is the default id.
-pub fn from_source(source: &Source, flags: &Flags, library: &Library) -> Result<Draft> {
+pub fn from_source(source: &TomlSource, flags: &TaskFlags, library: &DefinitionLibrary) -> Result<TaskDraft> {
     let stem = Path::new(source.name()).file_stem().unwrap_or_default().to_string_lossy();
     let name = values::name("an id", &stem).unwrap_or_else(|_| values::slug(&stem));
-    TaskLayers::read(source, library.project_files.trusted(DEFAULTS))?.assemble(flags, library, Some(name))
+    TaskLayers::read(source, library.project_files.trusted(DEFAULTS_FILE))?.assemble(flags, library, Some(name))
 }
 
 /// Builds a task that has no task file.
-pub fn from_flags(flags: &Flags, library: &Library) -> Result<Draft> {
-    TaskLayers::read(&Source::new("", ""), library.project_files.trusted(DEFAULTS))?.assemble(flags, library, None)
+pub fn from_flags(flags: &TaskFlags, library: &DefinitionLibrary) -> Result<TaskDraft> {
+    TaskLayers::read(&TomlSource::new("", ""), library.project_files.trusted(DEFAULTS_FILE))?
+        .assemble(flags, library, None)
 }
 
 /// Validates `project.toml`, by building a task from it with a placeholder goal.
-pub fn check_defaults(defaults: &Source, library: &Library) -> Result<()> {
-    let flags = Flags { goal: Some("any".into()), ..Flags::default() };
-    TaskLayers::read(&Source::new("", ""), Some(defaults))?.assemble(&flags, library, None).map(drop)
+pub fn check_defaults(defaults: &TomlSource, library: &DefinitionLibrary) -> Result<()> {
+    let flags = TaskFlags { goal: Some("any".into()), ..TaskFlags::default() };
+    TaskLayers::read(&TomlSource::new("", ""), Some(defaults))?.assemble(&flags, library, None).map(drop)
 }
 
 /// A parsed task file, with the text that it was parsed from.
 struct ParsedTaskFile {
-    source: Source,
+    source: TomlSource,
     file: TaskFile,
 }
 
@@ -162,9 +163,9 @@ struct TaskLayers {
 }
 
 impl TaskLayers {
-    fn read(task: &Source, defaults: Option<&Source>) -> Result<Self> {
+    fn read(task: &TomlSource, defaults: Option<&TomlSource>) -> Result<Self> {
         let task = ParsedTaskFile { source: task.clone(), file: task.parse()? };
-        let defaults = defaults.cloned().unwrap_or_else(|| Source::new("", ""));
+        let defaults = defaults.cloned().unwrap_or_else(|| TomlSource::new("", ""));
         let defaults = ParsedTaskFile { file: defaults.parse()?, source: defaults };
         if let Some(id) = &defaults.file.id {
             let error = Error::usage("the project's defaults cannot set an id, because each task needs its own")
@@ -211,7 +212,7 @@ impl TaskLayers {
 
     /// Returns a list of tables, such as `[[check]]`, with the file that it is in. The project's list is used only if the
     /// task gives no list of its own, either in its file or through `flags`.
-    fn tables<T>(&self, flags: &[String], key: fn(&TaskFile) -> &Option<Vec<T>>) -> (&Source, &[T]) {
+    fn tables<T>(&self, flags: &[String], key: fn(&TaskFile) -> &Option<Vec<T>>) -> (&TomlSource, &[T]) {
         let has_own_list = !flags.is_empty() || key(&self.task.file).is_some();
         let layer = if has_own_list { &self.task } else { &self.defaults };
         (&layer.source, key(&layer.file).as_deref().unwrap_or_default())
@@ -225,16 +226,20 @@ impl TaskLayers {
         parse: fn(&str) -> Result<String>,
     ) -> Result<Vec<String>> {
         let parse_all = |texts: &[String]| texts.iter().map(|text| parse(text)).collect::<Result<Vec<_>>>();
-        let mut list = self.parsed(key, |texts| parse_all(texts.all()))?.unwrap_or_default();
+        let mut list = self.parsed(key, |texts| parse_all(texts.as_slice()))?.unwrap_or_default();
         list.extend(parse_all(flags)?);
         Ok(list)
     }
 
     /// Returns the task's command or its agent's name, never both. The flags are tried first, then the task's file, then
     /// the defaults. The first of them that names either one decides.
-    fn command_or_agent(&self, flags: &Flags, library: &Library) -> Result<(Option<TaskCommand>, Option<String>)> {
+    fn command_or_agent(
+        &self,
+        flags: &TaskFlags,
+        library: &DefinitionLibrary,
+    ) -> Result<(Option<TaskCommand>, Option<String>)> {
         let validate_agent = |name: &String| {
-            let name = agent::proper_name(library, name);
+            let name = agent::resolve_alias(library, name);
             agent::load(library, name).map(|_| name.to_owned())
         };
         let has_both = || Error::usage("a task has an agent or a command, not both").hint("remove one of them");
@@ -260,8 +265,8 @@ impl TaskLayers {
     }
 
     /// Merges the flags and both files into a task. `file_name` is the default id, or `None` if there is no task file.
-    fn assemble(&self, flags: &Flags, library: &Library, file_name: Option<String>) -> Result<Draft> {
-        let non_blank = |what: &'static str| move |text: &str| values::filled(what, text);
+    fn assemble(&self, flags: &TaskFlags, library: &DefinitionLibrary, file_name: Option<String>) -> Result<TaskDraft> {
+        let non_blank = |what: &'static str| move |text: &str| values::non_blank(what, text);
         let id = self.flag_or_key(&flags.id, |file| &file.id, |id| values::name("an id", id))?;
         let (command, agent) = self.command_or_agent(flags, library)?;
         let goal = self.flag_or_key(&flags.goal, |file| &file.goal, non_blank("the goal"))?;
@@ -287,11 +292,11 @@ impl TaskLayers {
         };
         let default_report =
             if command.is_some() || goal.is_none() { Reporting::ExitCode } else { Reporting::Required };
-        let task_budget = self.task.file.budget.within(&self.task.source, role.budget);
-        let default_budget = self.defaults.file.budget.within(&self.defaults.source, role.budget);
+        let task_budget = self.task.file.budget.parse_within(&self.task.source, role.budget);
+        let default_budget = self.defaults.file.budget.parse_within(&self.defaults.source, role.budget);
 
         let mut spec = TaskSpec {
-            features: self.flag_or_key(&flags.features, |file| &file.features, list_path)?,
+            features: self.flag_or_key(&flags.features, |file| &file.features, validate_features_path)?,
             open: false,
             arguments: Vec::new(),
             from: self.flag_or_key(&flags.from, |file| &file.from, non_blank("from"))?,
@@ -304,16 +309,16 @@ impl TaskLayers {
                 |file| &file.provider,
                 |name| values::name("a provider's name", name),
             )?,
-            model: self.flag_or_key(&flags.model, |file| &file.model, |name| model(name, &role))?,
+            model: self.flag_or_key(&flags.model, |file| &file.model, |name| validate_model(name, &role))?,
             stop_when: self.flag_or_key(&None, |file| &file.stop_when, non_blank("stop_when"))?,
-            inputs: self.parsed(|file| &file.inputs, inputs)?.unwrap_or_default(),
+            inputs: self.parsed(|file| &file.inputs, validate_inputs)?.unwrap_or_default(),
             audience: self.flag_or_key(&None, |file| &file.audience, non_blank("audience"))?,
             role: role.name.clone(),
             report: flags.report.or(self.value(|file| file.report)).unwrap_or(default_report),
             priority: flags.priority.or(self.value(|file| file.priority)).unwrap_or(0),
             after: self.joined_list(&flags.after, |file| &file.after, |id| values::name("a task's id", id))?,
-            claims: self.joined_list(&flags.claims, |file| &file.claims, claim)?,
-            every: self.parsed(|file| &file.every, |text| period(text))?,
+            claims: self.joined_list(&flags.claims, |file| &file.claims, validate_claim)?,
+            every: self.parsed(|file| &file.every, |text| parse_period(text))?,
             setup: self.flag_or_key(&flags.setup, |file| &file.setup, non_blank("setup"))?,
             attempts: self.attempts(flags)?,
             apply: flags.apply.or(self.value(|file| file.apply)).unwrap_or(ApplyMode::Ask),
@@ -325,20 +330,20 @@ impl TaskLayers {
             command,
         };
         if let Some(arguments) = &flags.open {
-            spec = session(spec, arguments)?;
+            spec = for_opened_agent(spec, arguments)?;
         } else if spec.features.is_some() {
-            spec = in_rounds(spec, &role)?;
+            spec = for_long_task(spec, &role)?;
         }
         let naming = match (id, file_name) {
-            (Some(id), _) => Naming::Given(id),
-            (None, Some(name)) => Naming::AfterFile(name),
-            (None, None) => Naming::Fresh(values::slug(&spec.subject())),
+            (Some(id), _) => TaskNaming::Explicit(id),
+            (None, Some(name)) => TaskNaming::FromFileName(name),
+            (None, None) => TaskNaming::Generated(values::slug(&spec.subject())),
         };
-        Ok(Draft { naming, spec, role })
+        Ok(TaskDraft { naming, spec, role })
     }
 
     /// Returns the number of attempts. A bad number in a file is an error even if a flag overrides it.
-    fn attempts(&self, flags: &Flags) -> Result<u32> {
+    fn attempts(&self, flags: &TaskFlags) -> Result<u32> {
         let from_flag = flags.attempts.as_ref().map(validate_attempts).transpose()?;
         let from_file = self.parsed(|file| &file.attempts, validate_attempts)?;
         Ok(from_flag.or(from_file).unwrap_or(1))
@@ -347,7 +352,7 @@ impl TaskLayers {
 
 /// Adapts a spec for `checkrein open`. Of the project's defaults, an opened agent keeps only those that say how its
 /// work is set up, checked and applied.
-fn session(spec: TaskSpec, arguments: &[String]) -> Result<TaskSpec> {
+fn for_opened_agent(spec: TaskSpec, arguments: &[String]) -> Result<TaskSpec> {
     Ok(TaskSpec {
         open: true,
         arguments: arguments.iter().map(|word| values::argument("an argument", word)).collect::<Result<_>>()?,
@@ -368,7 +373,7 @@ fn session(spec: TaskSpec, arguments: &[String]) -> Result<TaskSpec> {
 
 /// Adapts a spec for a long task. A report is always required, because each round's report gives the next round its
 /// first step.
-fn in_rounds(spec: TaskSpec, role: &Role) -> Result<TaskSpec> {
+fn for_long_task(spec: TaskSpec, role: &Role) -> Result<TaskSpec> {
     if spec.interactive {
         return Err(Error::usage("a long task cannot be interactive").hint("remove `features`, or `interactive`"));
     }
@@ -379,8 +384,8 @@ fn in_rounds(spec: TaskSpec, role: &Role) -> Result<TaskSpec> {
 }
 
 /// Validates the path of a long task's feature list.
-fn list_path(given: &str) -> Result<String> {
-    let path = values::filled("features", given)?.trim_start_matches("./").to_owned();
+fn validate_features_path(given: &str) -> Result<String> {
+    let path = values::non_blank("features", given)?.trim_start_matches("./").to_owned();
     let is_forbidden =
         |part: &str| matches!(part, "" | "." | ".." | "~" | ".git" | ".checkrein" | "init.sh" | "progress.md");
     if path.split('/').any(is_forbidden) {
@@ -396,7 +401,7 @@ fn validate_command(command: &TaskCommand) -> Result<TaskCommand> {
         TaskCommand::Shell(line) => std::slice::from_ref(line),
         TaskCommand::Words(words) => words,
     };
-    values::filled("the command", words.first().map_or("", String::as_str))?;
+    values::non_blank("the command", words.first().map_or("", String::as_str))?;
     for word in words {
         values::argument("a word of the command", word)?;
     }
@@ -411,14 +416,14 @@ fn validate_command(command: &TaskCommand) -> Result<TaskCommand> {
 }
 
 /// Validates `inputs`, which reach the agent joined into one environment variable.
-fn inputs(inputs: &OneOrMany) -> Result<Vec<String>> {
-    values::argument("inputs", &inputs.all().join("\n"))?;
-    Ok(inputs.all().to_vec())
+fn validate_inputs(inputs: &OneOrMany) -> Result<Vec<String>> {
+    values::argument("inputs", &inputs.as_slice().join("\n"))?;
+    Ok(inputs.as_slice().to_vec())
 }
 
 /// Validates a model's name, and checks that `role` allows the model.
-fn model(name: &str, role: &Role) -> Result<String> {
-    let name = values::model(name)?;
+fn validate_model(name: &str, role: &Role) -> Result<String> {
+    let name = values::model_name(name)?;
     let allowed: Vec<&str> = role.models.iter().map(|rule| rule.text.as_str()).collect();
     if !allowed.is_empty() && !allowed.iter().any(|rule| model::names(rule, &name)) {
         return Err(Error::usage(format!("the role {} does not allow the model {name}", role.name))
@@ -434,8 +439,8 @@ fn validate_attempts(number: &i64) -> Result<u32> {
 }
 
 /// Validates one claim, which is a path or glob inside the project, or a name such as `db:staging`.
-fn claim(given: &str) -> Result<String> {
-    let text = values::filled("the claim", given)?;
+fn validate_claim(given: &str) -> Result<String> {
+    let text = values::non_blank("the claim", given)?;
     let text = text.trim();
     let is_outside = text.starts_with(['/', '~']) || text.split('/').any(|part| part == "..");
     let fix = if text.contains(',') && !text.contains('{') {
@@ -449,7 +454,7 @@ fn claim(given: &str) -> Result<String> {
 }
 
 /// Parses `every`, the period of a repeating task.
-fn period(text: &str) -> Result<Duration> {
+fn parse_period(text: &str) -> Result<Duration> {
     let period = values::duration(text)?;
     if period.as_secs() == 0 {
         return Err(Error::usage("a task cannot repeat that often").hint("give a second or more"));

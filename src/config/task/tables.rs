@@ -7,21 +7,21 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Flags;
-use crate::config::file::source::Source;
+use super::TaskFlags;
+use crate::config::file::source::TomlSource;
 use crate::config::file::spanned::Spanned;
 use crate::config::file::values;
-use crate::config::library::Library;
+use crate::config::library::DefinitionLibrary;
 use crate::config::role;
 use crate::domain::review::Reviewer;
 use crate::domain::role::Role;
 use crate::domain::task::{Check, Deliverable, Service};
 use crate::domain::text;
 use crate::error::{Error, Result};
-use crate::policy::deliver::DeliverPattern;
+use crate::policy::deliverables::DeliverPattern;
 
-const CHECK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
-const SERVICE_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_CHECK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const DEFAULT_SERVICE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Something that the run must produce: a file that it adds or changes, or an action that it performs.
 #[derive(Deserialize, JsonSchema)]
@@ -55,7 +55,7 @@ pub struct ServiceTable {
 }
 
 /// Returns the names of the actions that the task must deliver. Also checks that each table has a path or an action.
-pub fn actions((source, tables): (&Source, &[Spanned<DeliverTable>]), role: &Role) -> Result<Vec<String>> {
+pub fn actions((source, tables): (&TomlSource, &[Spanned<DeliverTable>]), role: &Role) -> Result<Vec<String>> {
     let validate_action = |name: &String| {
         if role.actions.contains_key(name) {
             return Ok(name.clone());
@@ -82,7 +82,10 @@ pub fn actions((source, tables): (&Source, &[Spanned<DeliverTable>]), role: &Rol
 }
 
 /// Returns the files that the task must deliver: first those of the tables, then those of `--deliver`.
-pub fn deliverables((source, tables): (&Source, &[Spanned<DeliverTable>]), flags: &Flags) -> Result<Vec<Deliverable>> {
+pub fn deliverables(
+    (source, tables): (&TomlSource, &[Spanned<DeliverTable>]),
+    flags: &TaskFlags,
+) -> Result<Vec<Deliverable>> {
     let validate_path = |path: &String| match DeliverPattern::parse(path) {
         Ok(_) => Ok(path.clone()),
         Err(why) => Err(Error::usage(format!("\"{path}\" cannot be a deliverable: {why}"))
@@ -91,7 +94,7 @@ pub fn deliverables((source, tables): (&Source, &[Spanned<DeliverTable>]), flags
     let mut deliverables = Vec::new();
     for table in tables.iter().map(Spanned::get_ref) {
         let Some(path) = &table.path else { continue };
-        let contains = source.convert_optional(&table.contains, |text| values::filled("contains", text))?;
+        let contains = source.convert_optional(&table.contains, |text| values::non_blank("contains", text))?;
         deliverables.push(Deliverable { path: source.convert(path, validate_path)?, contains });
     }
     for path in &flags.deliver {
@@ -101,14 +104,17 @@ pub fn deliverables((source, tables): (&Source, &[Spanned<DeliverTable>]), flags
 }
 
 /// Returns the reviewers that the `[[check]]` tables name. Also checks that each table has either `run` or `review`.
-pub fn reviewers((source, tables): (&Source, &[Spanned<CheckTable>]), library: &Library) -> Result<Vec<Reviewer>> {
+pub fn reviewers(
+    (source, tables): (&TomlSource, &[Spanned<CheckTable>]),
+    library: &DefinitionLibrary,
+) -> Result<Vec<Reviewer>> {
     let mut reviewers = Vec::new();
     for table in tables {
         match table.get_ref() {
             CheckTable { run: Some(_), review: None, .. } => {}
             CheckTable { run: None, review: Some(role), name, .. } => {
                 let role = source.convert(role, |role| role::load(library, role))?;
-                let name = source.convert_optional(name, |name| values::filled("the name", name))?;
+                let name = source.convert_optional(name, |name| values::non_blank("the name", name))?;
                 reviewers.push(Reviewer { name: name.unwrap_or_else(|| role.name.clone()), role });
             }
             _ => {
@@ -122,20 +128,20 @@ pub fn reviewers((source, tables): (&Source, &[Spanned<CheckTable>]), library: &
 }
 
 /// Returns the checks that run a command: first those of the tables, then those of `--check`.
-pub fn checks((source, tables): (&Source, &[Spanned<CheckTable>]), flags: &Flags) -> Result<Vec<Check>> {
+pub fn checks((source, tables): (&TomlSource, &[Spanned<CheckTable>]), flags: &TaskFlags) -> Result<Vec<Check>> {
     let with_defaults = |run: &String| {
-        let run = values::filled("the check", run)?;
-        Ok(Check { name: text::shorten(run.trim(), 200), run, timeout: CHECK_TIMEOUT, optional: false })
+        let run = values::non_blank("the check", run)?;
+        Ok(Check { name: text::shorten(run.trim(), 200), run, timeout: DEFAULT_CHECK_TIMEOUT, optional: false })
     };
     let mut checks = Vec::new();
     for table in tables.iter().map(Spanned::get_ref) {
         let Some(run) = &table.run else { continue };
         let mut check = source.convert(run, with_defaults)?;
         if let Some(name) = &table.name {
-            check.name = source.convert(name, |name| values::filled("the name", name))?;
+            check.name = source.convert(name, |name| values::non_blank("the name", name))?;
         }
         if let Some(timeout) = &table.timeout {
-            check.timeout = source.convert(timeout, |text| values::limit(text))?;
+            check.timeout = source.convert(timeout, |text| values::nonzero_duration(text))?;
         }
         check.optional = table.optional;
         checks.push(check);
@@ -147,11 +153,11 @@ pub fn checks((source, tables): (&Source, &[Spanned<CheckTable>]), flags: &Flags
 }
 
 /// Returns the task's services. A service without a name gets a unique one that is made from its command.
-pub fn services((source, tables): (&Source, &[Spanned<ServiceTable>])) -> Result<Vec<Service>> {
+pub fn services((source, tables): (&TomlSource, &[Spanned<ServiceTable>])) -> Result<Vec<Service>> {
     let mut services = Vec::<Service>::new();
     for table in tables.iter().map(Spanned::get_ref) {
         let is_taken = |name: &str| services.iter().any(|other| other.name == name);
-        let run = source.convert(&table.run, |line| values::filled("the service", line))?;
+        let run = source.convert(&table.run, |line| values::non_blank("the service", line))?;
         let given_name = source.convert_optional(&table.name, |name| {
             if is_taken(name) {
                 return Err(Error::usage(format!("another service is called {name}")).hint("give each its own name"));
@@ -166,8 +172,10 @@ pub fn services((source, tables): (&Source, &[Spanned<ServiceTable>])) -> Result
         };
         services.push(Service {
             name,
-            ready: source.convert_optional(&table.ready, |line| values::filled("ready", line))?,
-            timeout: source.convert_optional(&table.timeout, |text| values::limit(text))?.unwrap_or(SERVICE_TIMEOUT),
+            ready: source.convert_optional(&table.ready, |line| values::non_blank("ready", line))?,
+            timeout: source
+                .convert_optional(&table.timeout, |text| values::nonzero_duration(text))?
+                .unwrap_or(DEFAULT_SERVICE_TIMEOUT),
             run,
         });
     }

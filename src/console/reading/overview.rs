@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use crate::config::library::Library;
-use crate::config::task::{self, Flags};
+use crate::config::library::DefinitionLibrary;
+use crate::config::task::{self, TaskFlags};
 use crate::config::{agent, answers, role, toolchains};
 use crate::domain::change::Change;
 use crate::domain::gate::GateStatus;
@@ -52,9 +52,9 @@ pub fn holdings(engine: &Engine) -> Result<Holdings> {
 
 pub fn roles(engine: &Engine, project: PathBuf) -> Result<Roles> {
     let paths = engine.paths();
-    let library = Library::open(paths, &project);
+    let library = DefinitionLibrary::open(paths, &project);
     let load = |name: &str| Ok((role::load(&library, name)?, answers::load(paths, &project, name)?));
-    let all = library.names(&role::KIND).into_iter().map(|name| (name.clone(), load(&name))).collect();
+    let all = library.names(&role::ROLES).into_iter().map(|name| (name.clone(), load(&name))).collect();
     Ok(Roles { all, firings: engine.rule_counts(&project)?, project })
 }
 
@@ -65,21 +65,23 @@ pub fn side(engine: &Engine, key: RunId) -> Result<Side> {
 
 pub fn offer(engine: &Engine, project: PathBuf) -> Offer {
     let paths = engine.paths();
-    let (library, shell) = (Library::open(paths, &project), plain_submitter());
+    let (library, shell) = (DefinitionLibrary::open(paths, &project), plain_submitter());
     let finder = AgentResolver { paths, library: &library, consent: &|_| false };
     // This only fills the form in. Adding the task reports what is wrong with the defaults.
-    let usual = task::from_flags(&Flags { goal: Some("any".into()), ..Flags::default() }, &library)
+    let usual = task::from_flags(&TaskFlags { goal: Some("any".into()), ..TaskFlags::default() }, &library)
         .map(|draft| draft.spec)
         .ok();
-    let (mut agents, mut roles) = (library.names(&agent::KIND), library.names(&role::KIND));
+    let (mut agents, mut roles) = (library.names(&agent::AGENTS), library.names(&role::ROLES));
     let agent = usual.as_ref().and_then(|spec| spec.agent.clone()).or_else(|| finder.default_agent(&shell).ok());
     agents.retain(|name| {
-        finder.installed(name, &shell).is_ok_and(|it| name != agent::OWN || finder.supply_unasked(&it, &shell).is_ok())
+        finder
+            .installed(name, &shell)
+            .is_ok_and(|it| name != agent::BUILTIN_AGENT || finder.supply_unasked(&it, &shell).is_ok())
     });
-    agents.sort_by_key(|name| (Some(name) != agent.as_ref(), name == agent::OWN));
+    agents.sort_by_key(|name| (Some(name) != agent.as_ref(), name == agent::BUILTIN_AGENT));
     roles.sort_by_key(|name| name != usual.as_ref().map_or(role::DEFAULT, |spec| &spec.role));
     let inherited: Vec<_> = usual.into_iter().flat_map(|spec| spec.checks).map(|check| check.run).collect();
-    let tests: Vec<_> = toolchains::of(&project)
+    let tests: Vec<_> = toolchains::detect(&project)
         .into_iter()
         .filter(|habit| habit.tool != "pip" || project.join(".venv").exists())
         .filter_map(|habit| habit.test)

@@ -8,7 +8,7 @@ use jiff::{Timestamp, ToSpan};
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 
-use crate::config::library::Library;
+use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::role;
 use crate::console::board::{Board, Capacity};
@@ -30,7 +30,7 @@ use crate::domain::run::{
 };
 use crate::domain::task::{Budget, Check, Task, TaskId, TaskSpec, TaskState};
 use crate::engine::{Claim, Past, Status, Summary};
-use crate::policy::queue::admission::{Admission, QueueSnapshot};
+use crate::policy::queue::admission::{AdmissionState, QueueSnapshot};
 use crate::terminal::emulator::Emulator;
 use crate::terminal::player::ReplayTiming;
 
@@ -47,8 +47,8 @@ pub struct Stand {
 impl Stand {
     pub fn new(odd: &'static str) -> Self {
         let paths = Paths { config: "/nowhere".into(), state: "/nowhere".into() };
-        let library = Library::open(&paths, PROJECT.as_ref());
-        let roles = library.names(&role::KIND).iter().map(|name| role::load(&library, name).unwrap()).collect();
+        let library = DefinitionLibrary::open(&paths, PROJECT.as_ref());
+        let roles = library.names(&role::ROLES).iter().map(|name| role::load(&library, name).unwrap()).collect();
         let state = State::new(&Opening::Tasks(PROJECT.into()), UiConfig::default(), Some("/home/dev".into()));
         let mut stand = Self { state, clock: Instant::now(), odd, roles };
         let check = |failure: Option<&str>| CheckResult {
@@ -174,7 +174,7 @@ impl Stand {
     }
 
     pub fn show(&mut self, tasks: Vec<Status>) {
-        let capacity = Some(Capacity { admission: Admission::Open, slots: 4, running: 2, queued: 1, spent: 1.84 });
+        let capacity = Some(Capacity { admission: AdmissionState::Open, slots: 4, running: 2, queued: 1, spent: 1.84 });
         self.state.receive(Message::Board(Board { tasks, capacity, shut_down: false, alarms: Vec::new() }));
     }
 

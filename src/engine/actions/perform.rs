@@ -236,7 +236,7 @@ impl ActionExecution<'_> {
                 .filter(|(name, _)| self.action.env.contains(name))
                 .map(|(name, secret)| (name.clone(), secret.0.clone())),
         );
-        env.extend(self.act.args.iter().map(|(name, value)| (arguments::variable(name), value.clone())));
+        env.extend(self.act.args.iter().map(|(name, value)| (arguments::variable_name(name), value.clone())));
         let own = [
             ("CHECKREIN_REQUEST_ID", self.act.request_id.clone()),
             ("CHECKREIN_TASK", task.id.clone()),
@@ -262,7 +262,7 @@ impl ActionExecution<'_> {
         let output = long_enough.fold(PlainText::convert(&output), |output, (name, secret)| {
             output.replace(&secret.0, &format!("[{name}]"))
         });
-        let output = text::abridge(&secrets::masker().text(&output), LONGEST_OUTPUT);
+        let output = text::abridge(&secrets::masker().mask_text(&output), LONGEST_OUTPUT);
         // It has run, whether or not that can be recorded just now.
         let _ = evidence::record(
             self.store,

@@ -14,7 +14,7 @@ pub fn of(job: &Job, grants: &SharedGrants) -> Result<[BTreeMap<String, ToolDefi
     let permissions = &grants.lock().permissions;
     let is_granted = |(name, _): &(String, ToolDefinition)| {
         permissions
-            .standing(GateKind::Request, &PermissionRequest::Tool(name.clone()).to_string())
+            .latest_answer(GateKind::Request, &PermissionRequest::Tool(name.clone()).to_string())
             .is_some_and(|answer| answer.approved)
     };
     let (mut own, mut spare): (BTreeMap<_, _>, BTreeMap<_, _>) = configured.into_iter().partition(is_granted);

@@ -2,7 +2,7 @@
 
 use super::{AgentResolver, route, variable};
 use crate::config::settings::Settings;
-use crate::config::settings::providers::{self, Key, Provider};
+use crate::config::settings::providers::{self, ConfiguredKey, Provider};
 use crate::domain::agent::{AgentDefinition, KeySource, ModelEndpoint, ResolvedAgent};
 use crate::domain::model::{Api, SUBSCRIPTION_VARIABLE, Secret};
 use crate::domain::task::Submitter;
@@ -71,7 +71,7 @@ impl AgentResolver<'_> {
         let mut names: Vec<String> = candidates
             .iter()
             .map(|(_, provider)| match &provider.key {
-                Some(Key::Variable(name)) => name.clone(),
+                Some(ConfiguredKey::Variable(name)) => name.clone(),
                 _ => provider.api.key_variables()[0].into(),
             })
             .collect();
@@ -121,9 +121,9 @@ impl AgentResolver<'_> {
             Some(secret.map(|secret| (KeySource::Variable(name.into()), Some(secret))))
         };
         let source = match (&provider.key, login) {
-            (Some(Key::Variable(name)), _) => return from_variable(name).transpose(),
-            (Some(Key::Command(_)), _) => KeySource::Command,
-            (Some(Key::File(path)), _) => {
+            (Some(ConfiguredKey::Variable(name)), _) => return from_variable(name).transpose(),
+            (Some(ConfiguredKey::Command(_)), _) => KeySource::Command,
+            (Some(ConfiguredKey::File(path)), _) => {
                 let path = submitter.expand(path);
                 if path.canonicalize().is_ok_and(|real| real.starts_with(&self.library.project)) {
                     return Err(Error::usage(format!(
@@ -134,7 +134,7 @@ impl AgentResolver<'_> {
                 crate::gateway::key::GatewayKey::File(path.clone()).read().map_err(Error::host)?;
                 KeySource::File(path)
             }
-            (Some(Key::Login), Some(login)) => login.read().map(|_| KeySource::Login).map_err(Error::host)?,
+            (Some(ConfiguredKey::Login), Some(login)) => login.read().map(|_| KeySource::Login).map_err(Error::host)?,
             (None, _) if name != provider.api.name() => KeySource::None,
             // A subscription is for its maker's own agent.
             _ => {

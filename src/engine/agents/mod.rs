@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use super::ipc::keys::Secrets;
 use crate::config::agent;
-use crate::config::library::Library;
+use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::domain::agent::{AgentDefinition, InstalledProgram, KeySource, ModelEndpoint, ResolvedAgent};
@@ -46,7 +46,7 @@ pub type Consent<'a> = &'a dyn Fn(&str) -> bool;
 
 pub struct AgentResolver<'a> {
     pub paths: &'a Paths,
-    pub library: &'a Library,
+    pub library: &'a DefinitionLibrary,
     pub consent: Consent<'a>,
 }
 
@@ -111,14 +111,14 @@ impl AgentResolver<'_> {
 
     /// `default_agent` if that is installed. Else the first that is, and if it can be, one that has a key.
     pub fn default_agent(&self, submitter: &Submitter) -> Result<String> {
-        let chosen = Settings::load(self.paths)?.chosen_agent(self.library)?;
+        let chosen = Settings::load(self.paths)?.load_default_agent(self.library)?;
         if let Some((name, agent)) = &chosen
             && program::find(agent, submitter).is_some()
         {
             return Ok(name.clone());
         }
         let names: Vec<&str> =
-            agent::KIND.built_in.iter().map(|(name, _)| *name).filter(|name| *name != agent::OWN).collect();
+            agent::AGENTS.built_in.iter().map(|(name, _)| *name).filter(|name| *name != agent::BUILTIN_AGENT).collect();
         // `checkrein agents` says why an agent is not usable, and naming it gives the error.
         let installed: Vec<_> = names.iter().filter_map(|name| self.installed(name, submitter).ok()).collect();
         // An agent that is set up for a company's route is the developer's choice too. Adding the task then says what
@@ -186,7 +186,7 @@ impl AgentLookup {
         let is_secret = |value: &String| {
             secrets.iter().any(|(name, secret)| value.trim() == secret.0.trim() && !is_action_only(name))
         };
-        task.submitter.env.retain(|name, value| environment::passes(name, &[]) || !is_secret(value));
+        task.submitter.env.retain(|name, value| environment::is_allowed(name, &[]) || !is_secret(value));
         task.scheduling.provider = resolved_agent.supply.as_ref().map(|supply| supply.provider.clone());
         (task.scheduling.variables, task.resolved_agent) = (secrets.keys().cloned().collect(), resolved_agent);
         Some(secrets).filter(|secrets| !secrets.is_empty())

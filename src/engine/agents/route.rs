@@ -33,7 +33,8 @@ pub fn url(provider: &Provider) -> Result<Option<String>> {
     else {
         return Ok(None);
     };
-    let url = providers::url(value.trim()).map_err(|error| Error::usage(format!("{name}: {}", error.one_line())))?;
+    let url =
+        providers::parse_url(value.trim()).map_err(|error| Error::usage(format!("{name}: {}", error.one_line())))?;
     // LiteLLM's variables may include a part of the path that the gateway adds itself.
     let added_path = match name {
         "ANTHROPIC_API_BASE" => "/v1/messages",

@@ -4,7 +4,7 @@ use crate::config::paths::Paths;
 use crate::engine::control::{kill, pause, scheduler};
 use crate::engine::ipc::switches::Switches;
 use crate::error::Result;
-use crate::policy::queue::admission::Admission;
+use crate::policy::queue::admission::AdmissionState;
 
 /// The kill switch and the other global switches. They never open the store, so they work while it is locked or damaged.
 pub struct Controls {
@@ -46,7 +46,7 @@ impl Controls {
     }
 
     /// Returns whether queued tasks may start.
-    pub fn admission(&self) -> Admission {
+    pub fn admission(&self) -> AdmissionState {
         Switches::of(&self.paths).admission()
     }
 }

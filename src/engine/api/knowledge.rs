@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use crate::config::notes::Note;
+use crate::config::notes::ProjectNote;
 use crate::domain::stats::Stats;
 use crate::domain::task::TaskId;
 use crate::engine::lessons::{self, notes};
@@ -38,7 +38,7 @@ impl Engine {
     }
 
     /// Removes one of a project's notes and returns it. `number` counts from 1.
-    pub fn forget_note(&self, project: &Path, number: usize) -> Result<Note> {
+    pub fn forget_note(&self, project: &Path, number: usize) -> Result<ProjectNote> {
         notes::forget(self, project, number)
     }
 }

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use crate::config::library::Library;
+use crate::config::library::DefinitionLibrary;
 use crate::config::settings::Settings;
-use crate::config::task::{Draft, Flags};
+use crate::config::task::{TaskDraft, TaskFlags};
 use crate::domain::action::ActionRequest;
 use crate::domain::alarm::Alarm;
 use crate::domain::gate::{Gate, GateAnswer, GateId};
@@ -143,12 +143,12 @@ impl Engine {
     }
 
     /// Loads the roles, agents and defaults that a new task in `project` can use.
-    pub fn library(&self, project: &Path) -> Result<Library> {
+    pub fn library(&self, project: &Path) -> Result<DefinitionLibrary> {
         relocate::library(self, project)
     }
 
     /// Queues all of `drafts`, or none of them.
-    pub fn add(&self, library: &Library, drafts: &[Draft], consent: Consent<'_>) -> Result<Vec<Added>> {
+    pub fn add(&self, library: &DefinitionLibrary, drafts: &[TaskDraft], consent: Consent<'_>) -> Result<Vec<Added>> {
         add::add(self, library, drafts, consent)
     }
 
@@ -157,7 +157,7 @@ impl Engine {
         &self,
         project: &Path,
         directory: &Path,
-        flags: &Flags,
+        flags: &TaskFlags,
         repeat: usize,
         consent: Consent<'_>,
     ) -> Result<Vec<(String, Vec<TaskId>)>> {

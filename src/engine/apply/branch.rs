@@ -26,7 +26,7 @@ pub fn request(
     BranchOptions { name, message, part, force }: BranchOptions,
 ) -> Result<OperationHandle> {
     let history = GitHistory::open(&target.task.project, &target.task.submitter)?;
-    let message = message.map(|text| values::filled("the message", &text)).transpose()?;
+    let message = message.map(|text| values::non_blank("the message", &text)).transpose()?;
     history.check_branch_name(&name)?;
     let own = own(&engine.store, &target.task, &name)?.map(|(_, branch)| branch);
     check_free(&history, &name, own.as_ref(), false)?;

@@ -173,6 +173,7 @@ fn usual_message(job: &Job, run: &Run, offered: &AvailableWork, own: Option<&Bra
         job.task.spec.goal.as_deref()
     };
     // The agent's words are evidence, and must not take a secret into history. Those of a live run are not masked yet.
-    let commits: Vec<_> = offered.commits.iter().skip(told).map(|message| secrets::masker().text(message)).collect();
+    let commits: Vec<_> =
+        offered.commits.iter().skip(told).map(|message| secrets::masker().mask_text(message)).collect();
     commit_message::message(&commits, summary.or(asked), alone)
 }

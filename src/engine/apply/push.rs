@@ -87,7 +87,7 @@ impl Push<'_> {
         };
         let ran = start().cannot("run the pull-request command")?;
         let printed = if ran.status.success() { ran.stdout } else { [ran.stdout, ran.stderr].concat() };
-        let output = text::abridge(&masker().text(PlainText::convert(&printed).trim()), LONGEST_OUTPUT);
+        let output = text::abridge(&masker().mask_text(PlainText::convert(&printed).trim()), LONGEST_OUTPUT);
         branch.pull_request = ran.status.success().then(|| output.clone());
         self.record(&run, branch, Event::PullRequest { exit_code: ran.status.code(), output: output.clone() })?;
         match ran.status.success() {
@@ -116,7 +116,7 @@ impl Push<'_> {
             self.command("git").args(arguments).output().map_err(|error| format!("git cannot be started: {error}"))?;
         match ran.status.success() {
             true => Ok(String::from_utf8_lossy(&ran.stdout).trim().to_owned()),
-            false => Err(one_line(&masker().text(&PlainText::convert(&ran.stderr)))),
+            false => Err(one_line(&masker().mask_text(&PlainText::convert(&ran.stderr)))),
         }
     }
 

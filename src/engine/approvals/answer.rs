@@ -1,6 +1,6 @@
 //! Answering a gate. The first answer stands.
 
-use crate::config::{answers, patch};
+use crate::config::{answers, lesson_patch};
 use crate::domain::gate::{Gate, GateAnswer, GateId, GateKind, SavedAnswer, Scope};
 use crate::engine::Engine;
 use crate::engine::ipc::live::LiveRun;
@@ -63,7 +63,7 @@ fn carry_out(engine: &Engine, gate: &Gate, answer: &GateAnswer) -> Result<()> {
         (GateKind::Feature, _) => features::sign_off(store, gate, answer),
         (GateKind::Note, _) if answer.approved => notes::accept(engine, gate),
         (_, Some(lesson)) if answer.approved => {
-            patch::make(paths, &store.task(store.run(gate.run)?.task)?.project, &lesson.patch)
+            lesson_patch::apply(paths, &store.task(store.run(gate.run)?.task)?.project, &lesson.patch)
         }
         _ => Ok(()),
     }

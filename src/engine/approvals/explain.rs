@@ -3,14 +3,14 @@
 use std::path::{Component, Path, PathBuf};
 
 use crate::config::answers;
-use crate::config::library::Library;
+use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::domain::change::Touch;
 use crate::domain::path::RelPath;
 use crate::domain::role::{Decision, Role, Ruling};
 use crate::error::{Error, Result};
 use crate::policy::commands::invocation::{Invocation, is_shell};
-use crate::policy::hosts::rule::{Destination, Host};
+use crate::policy::hosts::rule::{CanonicalHost, Destination};
 use crate::policy::permissions::Permissions;
 use crate::workspace::collect::classifier;
 
@@ -20,9 +20,9 @@ pub enum Subject {
     Host(String),
 }
 
-pub fn explain(paths: &Paths, library: &Library, role: &Role, subject: Subject) -> Result<Ruling> {
+pub fn explain(paths: &Paths, library: &DefinitionLibrary, role: &Role, subject: Subject) -> Result<Ruling> {
     let mut permissions = Permissions::new(role)?;
-    answers::load(paths, &library.project, &role.name)?.into_iter().for_each(|answer| permissions.add(answer));
+    answers::load(paths, &library.project, &role.name)?.into_iter().for_each(|answer| permissions.add_answer(answer));
     match subject {
         Subject::Command(words) => Ok(match &words[..] {
             [line] if line.contains(' ') => {
@@ -60,7 +60,7 @@ pub fn explain(paths: &Paths, library: &Library, role: &Role, subject: Subject) 
             };
             let destination = destination.map_err(bad)?;
             let mut ruling = permissions.host(&destination);
-            if matches!(destination.host, Host::Address(address) if address.is_loopback())
+            if matches!(destination.host, CanonicalHost::Address(address) if address.is_loopback())
                 && !permissions.ports().contains(&destination.port)
             {
                 ruling.reason = Some(
@@ -75,7 +75,7 @@ pub fn explain(paths: &Paths, library: &Library, role: &Role, subject: Subject) 
 
 /// The filter judges `env` or a shell, and then each thing that it starts. The strictest is the one that matters.
 fn command(permissions: &Permissions, words: Vec<String>, project: &Path) -> Ruling {
-    let mut invocation = Invocation::of(words);
+    let mut invocation = Invocation::from_argv(words);
     let searched = std::env::var_os("PATH").filter(|_| !invocation.path.contains('/'));
     let mut directories: Vec<PathBuf> =
         searched.map_or_else(|| vec![project.to_owned()], |path| std::env::split_paths(&path).collect());

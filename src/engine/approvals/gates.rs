@@ -125,7 +125,8 @@ impl<'a> Gates<'a> {
     fn close_those_now_covered(&self) -> Result<bool> {
         let mut any = false;
         for open in &self.open {
-            let standing = self.grants.lock().permissions.standing(open.request.kind, &open.request.covers).cloned();
+            let standing =
+                self.grants.lock().permissions.latest_answer(open.request.kind, &open.request.covers).cloned();
             if let Some(standing) = standing.filter(|_| open.request.kind != GateKind::Question) {
                 self.job.write(|store| store.answer_gate(open.pending.id, standing.answer()))?;
                 any = true;
@@ -143,7 +144,7 @@ impl<'a> Gates<'a> {
     fn answer_at_hand(&self, request: &GateRequest) -> Option<GateAnswer> {
         let mut grants = self.grants.lock();
         let wish = PermissionRequest::parse(&request.covers).filter(|_| request.kind == GateKind::Request);
-        let as_it_stands = wish.as_ref().and_then(|wish| grants.permissions.on_wish(wish));
+        let as_it_stands = wish.as_ref().and_then(|wish| grants.permissions.ruling_for_request(wish));
         if as_it_stands.as_ref().is_some_and(|ruling| ruling.decision == Decision::Allow) {
             return Some(GateAnswer {
                 approved: true,
@@ -159,7 +160,8 @@ impl<'a> Gates<'a> {
                 format!("{} forbids it, and no request lifts that", ruling.rule),
             ));
         }
-        let standing = grants.permissions.standing(request.kind, &request.covers).map(|standing| standing.answer());
+        let standing =
+            grants.permissions.latest_answer(request.kind, &request.covers).map(|standing| standing.answer());
         standing.or_else(|| grants.take_answer(request))
     }
 

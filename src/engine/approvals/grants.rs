@@ -55,14 +55,14 @@ impl Grants {
     /// A file that cannot be read grants nothing, so the developer is asked.
     pub fn read_saved(&mut self, job: &Job) {
         match answers::load(&job.paths, &job.task.project, &job.task.role.name) {
-            Ok(saved) => saved.into_iter().for_each(|answer| self.permissions.add(answer)),
+            Ok(saved) => saved.into_iter().for_each(|answer| self.permissions.add_answer(answer)),
             Err(error) => job.note(format!("the saved answers were not used: {}", error.one_line())),
         }
     }
 
     /// To write a file takes several calls, so approving one approves that path for the run.
     pub fn remember(&mut self, gate: GateId, request: &GateRequest, answer: &GateAnswer) {
-        request.standing(gate, answer).into_iter().for_each(|standing| self.permissions.add(standing));
+        request.standing(gate, answer).into_iter().for_each(|standing| self.permissions.add_answer(standing));
         if answer.approved {
             self.accepted.extend(request.paths.iter().map(|path| (request.rule.clone(), path.clone())));
         }

@@ -12,7 +12,7 @@ use crate::engine::ipc::spawn;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::scheduler::snapshot;
 use crate::error::Result;
-use crate::policy::queue::guards::Facts;
+use crate::policy::queue::guards::AlarmInputs;
 
 /// How far back failures are compared.
 const LAST_RUNS: u32 = 50;
@@ -37,8 +37,8 @@ pub fn read(
         let is_missed = switches.shut_down.is_raised() && !(scene.queued.is_empty() && working.is_empty());
         working.retain(|run| run.is_live() && !LiveRun::of(paths, run.key).pause().is_raised());
         let gates = store.open_gates()?.into_iter().map(|gate| Ok((id_of(store.run(gate.run)?.task)?, gate)));
-        Ok(Facts {
-            scene,
+        Ok(AlarmInputs {
+            queue: scene,
             working: named(working)?,
             finished: named(store.last_finished_runs(LAST_RUNS)?)?,
             gates: gates.collect::<Result<_>>()?,
@@ -48,7 +48,7 @@ pub fn read(
                 .and_then(|about| about.modified())
                 .ok()
                 .and_then(|time| time.try_into().ok()),
-            scheduler: scheduler.or(is_missed
+            scheduler_problem: scheduler.or(is_missed
                 .then(|| "the scheduler is shut down, with work in hand, until `checkrein resume --all`".into())),
         })
     })?;

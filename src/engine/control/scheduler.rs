@@ -8,12 +8,12 @@ use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::{spawn, wake};
 use crate::error::{ErrorContext, Result};
 use crate::os::lock::FileLock;
-use crate::policy::queue::admission::Admission;
+use crate::policy::queue::admission::AdmissionState;
 
 /// With a notify command, anything that could come to be neglected is work too.
 pub fn has_work(Engine { paths, store }: &Engine) -> Result<bool> {
     let any = |state| store.has_task_in(state);
-    let is_open = Switches::of(paths).admission() == Admission::Open;
+    let is_open = Switches::of(paths).admission() == AdmissionState::Open;
     let notifies = || Settings::load_or_stop_admission(paths).notify.is_some();
     Ok(store.has_unfinished_runs()?
         || (is_open && (any(TaskState::Queued)? || !store.runs_waiting_for_git()?.is_empty()))

@@ -48,7 +48,7 @@ pub fn markdown(engine: &Engine, task: &Task, run: &Run, change: &Change, audit:
     parts.push(files.chain(more).collect::<Vec<_>>().join("\n"));
     parts.push(format!("The evidence is a chain of {} events that ends in `{}`.\n", audit.events, audit.head));
     parts.retain(|part| !part.is_empty());
-    masker().text(&parts.join("\n\n"))
+    masker().mask_text(&parts.join("\n\n"))
 }
 
 fn code(text: &str) -> String {

@@ -5,7 +5,7 @@ use std::fs;
 use crate::config::paths::Paths;
 use crate::error::{ErrorContext, Result};
 use crate::os::flag::FlagFile;
-use crate::policy::queue::admission::Admission;
+use crate::policy::queue::admission::AdmissionState;
 
 /// The flags that concern every run.
 pub struct Switches {
@@ -34,13 +34,13 @@ impl Switches {
         Ok(switches)
     }
 
-    pub fn admission(&self) -> Admission {
+    pub fn admission(&self) -> AdmissionState {
         if self.stopped.is_raised() {
-            Admission::Stopped
+            AdmissionState::Stopped
         } else if self.paused.is_raised() || self.frozen.is_raised() {
-            Admission::Paused
+            AdmissionState::Paused
         } else {
-            Admission::Open
+            AdmissionState::Open
         }
     }
 }

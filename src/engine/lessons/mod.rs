@@ -15,7 +15,7 @@ use crate::domain::run::{Run, Verdict};
 use crate::domain::task::Task;
 use crate::domain::text;
 use crate::error::Result;
-use crate::policy::lessons::{self, Background};
+use crate::policy::lessons::{self, LessonContext};
 
 const ALIKE: usize = 3;
 /// Of a project, the latest so many runs are looked at.
@@ -128,12 +128,12 @@ fn since(all: &[Taught], moment: Option<Timestamp>) -> impl Iterator<Item = &Tau
 
 /// Oldest first.
 fn taught(store: &Store, project: &Path) -> Result<Vec<Taught>> {
-    let (runs, habits) = (store.last_finished_in(project, WINDOW)?, toolchains::of(project));
+    let (runs, habits) = (store.last_finished_in(project, WINDOW)?, toolchains::detect(project));
     let join = |lines: Vec<String>| Some(lines.join(" && ")).filter(|line| !line.is_empty());
-    let background = Background {
+    let background = LessonContext {
         setup: join(habits.iter().filter_map(|habit| habit.setup.clone()).collect()),
         test: join(habits.into_iter().filter_map(|habit| habit.test).collect()),
-        harmless: runs
+        harmless_denials: runs
             .iter()
             .filter(|run| run.verdict() == Some(Verdict::Verified))
             .flat_map(|run| run.observed.denials.clone())
@@ -144,7 +144,7 @@ fn taught(store: &Store, project: &Path) -> Result<Vec<Taught>> {
         Ok(Taught {
             id: task.run_id(run.number),
             started_at: run.started_at,
-            lesson: lessons::of(&task, run, &background),
+            lesson: lessons::from_run(&task, run, &background),
         })
     };
     runs.iter().rev().map(read).collect()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::config::notes::{self, Note};
+use crate::config::notes::{self, ProjectNote};
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::domain::gate::{Gate, GateId, GateKind, GateRequest};
@@ -67,7 +67,7 @@ pub fn accept(Engine { paths, store }: &Engine, gate: &Gate) -> Result<()> {
             .hint("forget one first: `checkrein notes` lists them"));
     }
     let expires_at = gate.request.lasts.and_then(|lasts| now.checked_add(lasts).ok());
-    let note = Note {
+    let note = ProjectNote {
         run: Some(task.run_id(run.number)),
         project: task.project,
         text: words.clone(),
@@ -91,14 +91,15 @@ pub fn for_brief(paths: &Paths, project: &Path) -> Result<Vec<String>> {
 /// Those that have any of `words`, and first those that have most.
 pub fn recall(paths: &Paths, project: &Path, words: &str) -> Result<Vec<String>> {
     let (mut all, words) = (notes::load(paths, project)?, words.to_lowercase());
-    let hits = |note: &Note| words.split_whitespace().filter(|word| note.text.to_lowercase().contains(word)).count();
+    let hits =
+        |note: &ProjectNote| words.split_whitespace().filter(|word| note.text.to_lowercase().contains(word)).count();
     all.retain(|note| hits(note) > 0);
     all.sort_by_key(|note| std::cmp::Reverse(hits(note)));
     Ok(all.iter().take(20).map(in_words).collect())
 }
 
 /// `number` counts from 1, as they are listed.
-pub fn forget(Engine { paths, store }: &Engine, project: &Path, number: usize) -> Result<Note> {
+pub fn forget(Engine { paths, store }: &Engine, project: &Path, number: usize) -> Result<ProjectNote> {
     // The store's lock keeps an approval from writing the file at the same moment.
     store.transaction(|| {
         let note = notes::load(paths, project)?.into_iter().nth(number.wrapping_sub(1));
@@ -109,6 +110,6 @@ pub fn forget(Engine { paths, store }: &Engine, project: &Path, number: usize) -
     })
 }
 
-fn in_words(note: &Note) -> String {
+fn in_words(note: &ProjectNote) -> String {
     note.run.iter().fold(note.text.clone(), |words, run| format!("{words} (from {run})"))
 }

@@ -90,7 +90,8 @@ fn run(job: &Job, step: &str, line: &str, sandbox: &str) -> Result<BTreeMap<Stri
     let is_secret = |(name, value): &(&String, &String)| is_secret_name(name) || without_credentials(value) != **value;
     variables.iter().filter(is_secret).for_each(|(_, value)| secrets::learn(value));
     let prose: String = printed.split_inclusive('\n').filter(|line| assignment(line.trim_end()).is_none()).collect();
-    let output = text::abridge(&secrets::masker().text((prose + &PlainText::convert(&output)).trim()), LONGEST_OUTPUT);
+    let output =
+        text::abridge(&secrets::masker().mask_text((prose + &PlainText::convert(&output)).trim()), LONGEST_OUTPUT);
     let last =
         Some(text::last_lines(&output, 3)).filter(|it| !it.is_empty()).map(|it| format!(": {}", it.replace('\n', " ")));
     let names = variables.keys().cloned().collect();
@@ -111,5 +112,5 @@ fn run(job: &Job, step: &str, line: &str, sandbox: &str) -> Result<BTreeMap<Stri
 
 fn assignment(line: &str) -> Option<(String, String)> {
     let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
-    Some((values::variable(name).ok()?, values::argument(name, value).ok()?))
+    Some((values::variable_name(name).ok()?, values::argument(name, value).ok()?))
 }

@@ -58,7 +58,7 @@ impl Access {
             )),
             KeySource::Command => {
                 match job.settings()?.providers.remove(&supply.provider).and_then(|provider| provider.key) {
-                    Some(providers::Key::Command(line)) => GatewayKey::Command {
+                    Some(providers::ConfiguredKey::Command(line)) => GatewayKey::Command {
                         line,
                         env: resolved_agent.host_env.clone(),
                         last: Mutex::default(),

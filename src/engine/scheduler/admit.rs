@@ -28,7 +28,7 @@ pub fn admit(engine: &Engine, settings: &Settings, keyring: &Keyring, own: &Watc
             let scene = look()?;
             let plan = scene.plan();
             let leads_to_more =
-                plan.iter().any(|(_, step)| matches!(step, AdmissionStep::TakeTurn | AdmissionStep::Fail(_)));
+                plan.iter().any(|(_, step)| matches!(step, AdmissionStep::QueueFromTemplate | AdmissionStep::Fail(_)));
             plan.into_iter().try_for_each(|(entry, step)| take(engine, keyring, entry, step, scene.now))?;
             Ok(leads_to_more)
         })?;
@@ -50,7 +50,9 @@ fn take(
     match step {
         AdmissionStep::Wait(_) => Ok(()),
         AdmissionStep::Start => runs::admit(store, entry.key).map(drop),
-        AdmissionStep::TakeTurn => add::take_turn(store, entry, now).map(|task| keyring.share(entry.key, task)),
+        AdmissionStep::QueueFromTemplate => {
+            add::take_turn(store, entry, now).map(|task| keyring.share(entry.key, task))
+        }
         AdmissionStep::Fail(reason) => {
             let run = runs::admit(store, entry.key)?;
             evidence::record(store, run, Event::Ended { ending: Ending::NotStarted, reason: Some(reason.clone()) })?;

@@ -25,7 +25,7 @@ use crate::config::paths::Paths;
 use crate::error::{ErrorContext, Result};
 use crate::os::lock::FileLock;
 use crate::os::progress;
-use crate::policy::queue::admission::Admission;
+use crate::policy::queue::admission::AdmissionState;
 use alarm_notifier::AlarmNotifier;
 use config::ConfigReader;
 use keys::Keyring;
@@ -64,7 +64,7 @@ pub fn main(paths: Paths) -> Result<()> {
         let mut pass = || {
             ended.try_iter().try_for_each(|run| runners.ended(run))?;
             let mut next = admit::admit(&engine, &settings, &keyring, &watcher)?;
-            if switches.admission() == Admission::Open && automatic::resume_after_git(&engine)? {
+            if switches.admission() == AdmissionState::Open && automatic::resume_after_git(&engine)? {
                 let next_look = Timestamp::now() + GIT_LOOK;
                 next = Some(next.map_or(next_look, |next| next.min(next_look)));
             }

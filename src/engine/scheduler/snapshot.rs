@@ -24,7 +24,7 @@ pub fn read_front(engine: &Engine, settings: &Settings, keyless: Vec<(TaskId, St
     if plan.len() < length || plan.iter().take(length).any(has_no_slot) {
         Ok(scene)
     } else {
-        read(engine, settings, scene.keyless)
+        read(engine, settings, scene.missing_keys)
     }
 }
 
@@ -49,8 +49,8 @@ fn with(
             running: store.entries(TaskState::Running)?,
             applying: applying.map(|run| store.entry(run.task)).collect::<Result<_>>()?,
             predecessors: predecessors.collect::<Result<_>>()?,
-            keyless,
-            unsigned: store.unsigned()?.into_iter().collect(),
+            missing_keys: keyless,
+            awaiting_approval: store.unsigned()?.into_iter().collect(),
             free_memory: free_memory(),
             // A limit on free space holds only where the file system reports any.
             free_disk: rustix::fs::statvfs(&paths.state)

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use include_dir::{Dir, include_dir};
 
-use crate::config::library::Library;
+use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
-use crate::config::settings::{Filtering, Settings};
-use crate::config::task::{self, Flags};
+use crate::config::settings::{FilterMode, Settings};
+use crate::config::task::{self, TaskFlags};
 use crate::engine::Engine;
 use crate::engine::Subscription;
 use crate::engine::control::{kill, scheduler};
@@ -59,7 +59,7 @@ impl Demo {
         // The developer's own choice on a host that has no listener holds here too. If it cannot be read, the
         // default is the stricter choice.
         let own = Paths::named_by_environment().and_then(|paths| Settings::load(&paths)).unwrap_or_default();
-        let filter = if own.filter == Filtering::Optional { "optional" } else { "required" };
+        let filter = if own.filter == FilterMode::Optional { "optional" } else { "required" };
         let unpack = || {
             SAMPLES.extract(&self.directory)?;
             fs::create_dir_all(config)?;
@@ -73,14 +73,14 @@ impl Demo {
         let engine = Engine::open(self.paths.clone())?;
         for project in samples.iter().map(|name| self.directory.join(name)) {
             commit_all(&project).cannot(format_args!("make a repository of {}", project.display()))?;
-            let library = Library::open(&self.paths, &project);
+            let library = DefinitionLibrary::open(&self.paths, &project);
             let mut files: Vec<_> =
                 fs::read_dir(project.join("tasks")).into_iter().flatten().flatten().map(|file| file.path()).collect();
             files.extend(Some(project.join("task.toml")).filter(|file| file.exists()));
             files.sort();
             let drafts = files
                 .iter()
-                .map(|file| task::from_file(file, &Flags::default(), &library))
+                .map(|file| task::from_file(file, &TaskFlags::default(), &library))
                 .collect::<Result<Vec<_>>>()?;
             add::add(&engine, &library, &drafts, &|_| false)?;
         }

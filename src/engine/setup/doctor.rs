@@ -8,7 +8,7 @@ use std::sync::PoisonError;
 use serde::Serialize;
 
 use crate::config::paths::Paths;
-use crate::config::settings::{Filtering, Settings};
+use crate::config::settings::{FilterMode, Settings};
 use crate::config::state_host;
 use crate::domain::change::Digest;
 use crate::domain::run::Limiter;
@@ -70,7 +70,7 @@ pub fn require_sandbox(paths: &Paths, settings: &Settings) -> std::result::Resul
 pub fn examine(paths: &Paths) -> Report {
     let mut report = Report { ok: true, scheduler_pid: spawn::scheduler_pid(paths), checks: Vec::new(), profile: None };
     let settings = Settings::load(paths);
-    let filtering = settings.as_ref().map_or(Filtering::Required, |settings| settings.filter);
+    let filtering = settings.as_ref().map_or(FilterMode::Required, |settings| settings.filter);
     report.add("config", true, settings.map(|_| paths.config.display().to_string()).map_err(SandboxStartError::from));
     report.add("store", true, examine_store(paths).map_err(SandboxStartError::from));
     report.add("logout", false, logout::examine().map_err(SandboxStartError::from));
@@ -81,7 +81,7 @@ pub fn examine(paths: &Paths) -> Report {
         terminal.map(|_| "a PTY opens".into()).map_err(|error| error.hint("mount devpts at /dev/pts").into()),
     );
 
-    let trial = match sandbox::probe(paths, false, Filtering::Optional, try_out) {
+    let trial = match sandbox::probe(paths, false, FilterMode::Optional, try_out) {
         Ok(trial) => trial,
         Err(mut refusal) => {
             report.profile = refusal.profile.take();
@@ -105,7 +105,7 @@ pub fn examine(paths: &Paths) -> Report {
         fails("no program runs inside", "put checkrein on a file system that is not mounted noexec")
     };
     report.add("mounts", true, ran);
-    let overlay = sandbox::probe(paths, true, Filtering::Optional, |_, _| "a run needs no copy of the project".into());
+    let overlay = sandbox::probe(paths, true, FilterMode::Optional, |_, _| "a run needs no copy of the project".into());
     report.add(
         "overlay",
         false,
@@ -120,9 +120,9 @@ pub fn examine(paths: &Paths) -> Report {
             "checkrein may not read a held command",
             "set kernel.yama.ptrace_scope to 2 or lower; from 3 that takes a reboot",
         ),
-        None => sandbox::probe(paths, false, Filtering::Required, |_, _| "a seccomp listener can be had".into()),
+        None => sandbox::probe(paths, false, FilterMode::Required, |_, _| "a seccomp listener can be had".into()),
     };
-    report.add("filter", filtering == Filtering::Required || trial.read_exec.is_some(), filter);
+    report.add("filter", filtering == FilterMode::Required || trial.read_exec.is_some(), filter);
     let network = trial.has_network.cannot("listen inside the sandbox").map(|()| "the proxy can listen inside".into());
     report.add(
         "network",

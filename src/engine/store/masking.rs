@@ -39,7 +39,7 @@ const REQUEST_DATA: [&str; 4] = ["covers", "paths", "document", "lesson"];
 /// Encodes a record that is all evidence.
 pub(super) fn masked_json<T: Serialize + DeserializeOwned>(record: &T) -> Result<String> {
     encode(record, |value, masker| {
-        map_texts(value, &|text| masker.text(text));
+        map_texts(value, &|text| masker.mask_text(text));
         Ok(())
     })
 }
@@ -64,7 +64,7 @@ fn mask_changed_fields(pointer: &str, value: &mut Value, stored: &Value, masker:
                 mask_changed_fields(&format!("{pointer}/{name}"), field, &stored[name], masker);
             }
         }
-        _ => map_texts(value, &|text| masker.text(text)),
+        _ => map_texts(value, &|text| masker.mask_text(text)),
     }
 }
 
@@ -74,7 +74,7 @@ pub(super) fn gate_json(gate: &Gate) -> Result<String> {
     encode(gate, |value, masker| {
         for (name, field) in value["request"].as_object_mut().into_iter().flatten() {
             let is_data = REQUEST_DATA.contains(&name.as_str());
-            map_texts(field, &|text| if is_data { masker.known_only(text) } else { masker.text(text) });
+            map_texts(field, &|text| if is_data { masker.mask_known_only(text) } else { masker.mask_text(text) });
         }
         Ok(())
     })

@@ -44,7 +44,7 @@ impl Store {
             OperationStatus::Refused { at, .. } => ("refused", Some(at)),
             OperationStatus::Postponed { at } => ("postponed", Some(at)),
         };
-        let refusal = operation.refusal().map(|reason| masker().text(reason));
+        let refusal = operation.refusal().map(|reason| masker().mask_text(reason));
         self.execute(
             "UPDATE operations SET status = ?, finished_at = ?, refusal = ?, recheck = ? WHERE id = ?",
             params![

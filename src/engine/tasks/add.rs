@@ -6,10 +6,10 @@ use std::path::Path;
 use jiff::Timestamp;
 
 use super::submitter;
-use crate::config::file::values::{self, LONGEST_NAME};
-use crate::config::library::Library;
+use crate::config::file::values::{self, MAX_NAME_LEN};
+use crate::config::library::DefinitionLibrary;
 use crate::config::settings::Settings;
-use crate::config::task::{Draft, Naming};
+use crate::config::task::{TaskDraft, TaskNaming};
 use crate::config::{answers, project};
 use crate::domain::queue::{QueueEntry, SchedulingInfo};
 use crate::domain::round::features::{self, FeatureList};
@@ -30,21 +30,26 @@ pub struct Added {
     pub is_new: bool,
 }
 
-pub fn add(engine: &Engine, library: &Library, drafts: &[Draft], consent: Consent<'_>) -> Result<Vec<Added>> {
+pub fn add(
+    engine: &Engine,
+    library: &DefinitionLibrary,
+    drafts: &[TaskDraft],
+    consent: Consent<'_>,
+) -> Result<Vec<Added>> {
     add_along_with(engine, library, drafts, consent, || Ok(()))
 }
 
 /// `also` is written to the store in the same step.
 pub fn add_along_with(
     engine: &Engine,
-    library: &Library,
-    drafts: &[Draft],
+    library: &DefinitionLibrary,
+    drafts: &[TaskDraft],
     consent: Consent<'_>,
     also: impl FnOnce() -> Result<()>,
 ) -> Result<Vec<Added>> {
     let (Engine { paths, store }, project) = (engine, &library.project);
     project::check_usable(project, std::env::var_os("HOME").as_deref().map(Path::new), paths)?;
-    library.project_files.check_in_force()?;
+    library.project_files.require_trusted_version()?;
     // Whatever would stop the task later is reported now, to someone who is looking.
     let settings = Settings::load(paths)?;
     drafts.iter().try_for_each(|draft| answers::load(paths, project, &draft.role.name).map(drop))?;
@@ -75,7 +80,7 @@ pub fn add_along_with(
                 Error::usage(format!("{name} {why}")).hint("mend it, or remove it to have one written")
             })?;
         }
-        if let (Naming::Fresh(name), true) = (&mut draft.naming, draft.spec.open) {
+        if let (TaskNaming::Generated(name), true) = (&mut draft.naming, draft.spec.open) {
             *name = values::slug(&draft.spec.subject());
         }
         // A task that is there already needs no key, so this may yet come to nothing.
@@ -99,7 +104,7 @@ fn read_plain(path: &Path) -> Option<Vec<u8>> {
 }
 
 fn numbered(name: &str, number: u32) -> String {
-    format!("{name:.room$}-{number}", room = LONGEST_NAME - 8)
+    format!("{name:.room$}-{number}", room = MAX_NAME_LEN - 8)
 }
 
 /// `name` with a number from `first` on. It strides and then halves, since thousands of tasks may have had this name.
@@ -120,28 +125,28 @@ pub fn unused_id(store: &Store, project: &Path, name: &str, first: u32) -> Resul
 fn insert(
     store: &Store,
     project: &Path,
-    draft: Draft,
+    draft: TaskDraft,
     mut submitter: Submitter,
     found: Result<AgentLookup>,
     keys: &mut Keys,
 ) -> Result<Added> {
-    let Draft { naming, spec, role } = draft;
-    let (Naming::Given(name) | Naming::AfterFile(name) | Naming::Fresh(name)) = &naming;
+    let TaskDraft { naming, spec, role } = draft;
+    let (TaskNaming::Explicit(name) | TaskNaming::FromFileName(name) | TaskNaming::Generated(name)) = &naming;
     let mut id = name.clone();
     for number in 2.. {
         let Some(task) = store.task_in(project, &id)? else { break };
         match &naming {
-            Naming::Given(_) | Naming::AfterFile(_) if task.spec == spec => {
+            TaskNaming::Explicit(_) | TaskNaming::FromFileName(_) if task.spec == spec => {
                 return Ok(Added { task, is_new: false });
             }
-            Naming::Given(_) => {
+            TaskNaming::Explicit(_) => {
                 return Err(Error::refused(format!(
                     "this project already has a task \"{id}\", and it is a different one"
                 ))
                 .hint("a task never changes once it is added: give this one another id, in the file or with --id"));
             }
-            Naming::AfterFile(_) => id = numbered(name, number),
-            Naming::Fresh(_) => id = unused_id(store, project, name, number)?,
+            TaskNaming::FromFileName(_) => id = numbered(name, number),
+            TaskNaming::Generated(_) => id = unused_id(store, project, name, number)?,
         }
     }
     let found = found?;

@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 
 use super::add;
-use crate::config::file::source::Source;
-use crate::config::library::Library;
+use crate::config::file::source::TomlSource;
+use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
-use crate::config::task::{self, Draft, Flags, Naming};
+use crate::config::task::{self, TaskDraft, TaskFlags, TaskNaming};
 use crate::domain::gate::{Gate, GateAnswer, GateId, GateKind, GateRequest};
 use crate::domain::run::RunId;
 use crate::domain::task::{ApplyMode, Task};
@@ -28,7 +28,7 @@ pub fn open(
     name: &str,
     text: &str,
 ) -> Result<(String, GateId)> {
-    let (draft, id) = read(&Library::open(paths, &proposer.project), proposer, name, text)?;
+    let (draft, id) = read(&DefinitionLibrary::open(paths, &proposer.project), proposer, name, text)?;
     store.transaction(|| {
         let runs = store.runs(proposer.key)?;
         let mut earlier = runs.iter().map(|run| store.gates_of(run.key)).collect::<Result<Vec<_>>>()?.concat();
@@ -69,7 +69,7 @@ pub fn approve(engine: &Engine, gates: &[Gate], answer: &GateAnswer) -> Result<(
     let Engine { paths, store } = engine;
     let Some(first) = gates.first() else { return Ok(()) };
     let proposer = store.task(store.run(first.run)?.task)?;
-    let library = Library::open(paths, &proposer.project);
+    let library = DefinitionLibrary::open(paths, &proposer.project);
     let draft = |Gate { request, .. }: &Gate| {
         read(&library, &proposer, &request.covers, request.document.as_deref().unwrap_or_default())
     };
@@ -99,13 +99,13 @@ pub fn approve(engine: &Engine, gates: &[Gate], answer: &GateAnswer) -> Result<(
     add::add_along_with(engine, &library, &drafts, &|_| false, || gates.iter().try_for_each(close)).map(drop)
 }
 
-fn read(library: &Library, proposer: &Task, name: &str, text: &str) -> Result<(Draft, String)> {
+fn read(library: &DefinitionLibrary, proposer: &Task, name: &str, text: &str) -> Result<(TaskDraft, String)> {
     let role = &proposer.role;
     if role.propose.is_empty() {
         return Err(Error::refused(format!("the role {} may not propose tasks", role.name))
             .hint("say what should happen in your report's --next"));
     }
-    let mut draft = task::from_source(&Source::new(name, text), &Flags::default(), library)?;
+    let mut draft = task::from_source(&TomlSource::new(name, text), &TaskFlags::default(), library)?;
     let spec = &mut draft.spec;
     if !role.propose.contains(&spec.role) {
         return Err(Error::refused(format!("the role {} may not propose for the role {}", role.name, spec.role))
@@ -119,6 +119,6 @@ fn read(library: &Library, proposer: &Task, name: &str, text: &str) -> Result<(D
         spec.agent = proposer.spec.agent.clone();
         spec.provider = spec.provider.take().or(proposer.spec.provider.clone().filter(|_| spec.agent.is_some()));
     }
-    let (Naming::Given(id) | Naming::AfterFile(id) | Naming::Fresh(id)) = draft.naming.clone();
-    Ok((Draft { naming: Naming::Given(id.clone()), ..draft }, id))
+    let (TaskNaming::Explicit(id) | TaskNaming::FromFileName(id) | TaskNaming::Generated(id)) = draft.naming.clone();
+    Ok((TaskDraft { naming: TaskNaming::Explicit(id.clone()), ..draft }, id))
 }

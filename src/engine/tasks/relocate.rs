@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::library::Library;
+use crate::config::library::DefinitionLibrary;
 use crate::config::project;
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::Task;
@@ -19,12 +19,12 @@ pub fn follow_rename(engine: &Engine, project: &Path) -> Result<()> {
 }
 
 /// The library for a new task. A project that seems never to have been trusted may only have been renamed.
-pub fn library(engine: &Engine, project: &Path) -> Result<Library> {
-    let library = Library::open(&engine.paths, project);
-    if library.project_files.files.is_empty() || library.project_files.are_in_force() {
+pub fn library(engine: &Engine, project: &Path) -> Result<DefinitionLibrary> {
+    let library = DefinitionLibrary::open(&engine.paths, project);
+    if library.project_files.files.is_empty() || library.project_files.has_trusted_version() {
         return Ok(library);
     }
-    follow_rename(engine, project).map(|()| Library::open(&engine.paths, project))
+    follow_rename(engine, project).map(|()| DefinitionLibrary::open(&engine.paths, project))
 }
 
 /// Moves `task` to `project` if that is where its directory has gone. `is_chosen` says that the developer named it with `-C`.

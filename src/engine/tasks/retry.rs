@@ -3,7 +3,7 @@
 use super::submitter;
 use super::target::Target;
 use crate::config::file::values;
-use crate::config::library::Library;
+use crate::config::library::DefinitionLibrary;
 use crate::config::role;
 use crate::domain::agent::{ModelEndpoint, ResolvedAgent};
 use crate::domain::run::{Phase, RetryRequest, Run};
@@ -25,12 +25,12 @@ pub fn retry(engine: &Engine, target: &Target, wish: RetryOptions, consent: Cons
     let Engine { paths, store } = engine;
     let mut task = target.task.clone();
     block_reason(&task, &store.runs(task.key)?).map_or(Ok(()), Err)?;
-    let message = wish.message.as_deref().map(|text| values::filled("the message", text)).transpose()?;
-    let library = Library::open(paths, &task.project);
+    let message = wish.message.as_deref().map(|text| values::non_blank("the message", text)).transpose()?;
+    let library = DefinitionLibrary::open(paths, &task.project);
     // Without its project's files, a role's name could mean a looser one.
     let remark = match library.project_files.warning() {
         Some(warning)
-            if !library.project_files.are_in_force()
+            if !library.project_files.has_trusted_version()
                 && task.role.sources.values().any(|source| source.contains(".checkrein/")) =>
         {
             Some(format!("the role stays as it was, since {warning}"))
@@ -46,7 +46,7 @@ pub fn retry(engine: &Engine, target: &Target, wish: RetryOptions, consent: Cons
     env.extend(
         std::mem::take(&mut task.submitter.env)
             .into_iter()
-            .filter(|(name, _)| crate::policy::environment::passes(name, &task.role.env)),
+            .filter(|(name, _)| crate::policy::environment::is_allowed(name, &task.role.env)),
     );
     task.submitter.env = env;
     task.submitter.log_level = logging::requested_level();

@@ -95,7 +95,10 @@ fn variables(names: &[&str]) -> BTreeMap<String, String> {
 pub fn with_environment(identity: &Submitter, role: &Role) -> Submitter {
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    Submitter { env: variables.filter(|(name, _)| environment::passes(name, &role.env)).collect(), ..identity.clone() }
+    Submitter {
+        env: variables.filter(|(name, _)| environment::is_allowed(name, &role.env)).collect(),
+        ..identity.clone()
+    }
 }
 
 fn proxies() -> BTreeMap<String, String> {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::add;
 use crate::config::file::values;
-use crate::config::library::Library;
-use crate::config::task::{self, Flags, Naming};
+use crate::config::library::DefinitionLibrary;
+use crate::config::task::{self, TaskFlags, TaskNaming};
 use crate::domain::stats::Stats;
 use crate::domain::task::{ApplyMode, TaskId};
 use crate::engine::Engine;
@@ -20,7 +20,7 @@ pub fn queue(
     engine: &Engine,
     project: &Path,
     directory: &Path,
-    flags: &Flags,
+    flags: &TaskFlags,
     repeat: usize,
     consent: Consent<'_>,
 ) -> Result<Vec<(String, Vec<TaskId>)>> {
@@ -46,7 +46,7 @@ pub fn queue(
     let mut ready = Vec::new();
     for (file, project, named) in found {
         let (library, name) = (
-            Library::open(&engine.paths, &project),
+            DefinitionLibrary::open(&engine.paths, &project),
             named.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
         );
         let mut draft = task::from_file(&file, flags, &library)?;
@@ -54,10 +54,10 @@ pub fn queue(
         (spec.apply, spec.attempts, spec.every, spec.interactive) = (ApplyMode::Never, 1, None, false);
         (spec.after, spec.actions, spec.reviewers) = Default::default();
         (draft.role.actions, draft.role.propose) = Default::default();
-        draft.naming = Naming::Fresh(format!("trial-{}", values::slug(&name)));
+        draft.naming = TaskNaming::Generated(format!("trial-{}", values::slug(&name)));
         ready.push((name, library, vec![draft; repeat]));
     }
-    let queue = |(name, library, drafts): (String, Library, Vec<_>)| {
+    let queue = |(name, library, drafts): (String, DefinitionLibrary, Vec<_>)| {
         Ok((name, add::add(engine, &library, &drafts, consent)?.iter().map(|added| added.task.key).collect()))
     };
     ready.into_iter().map(queue).collect()

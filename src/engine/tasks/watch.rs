@@ -10,8 +10,8 @@ use notify::event::{AccessKind, AccessMode};
 use notify::{EventKind, RecursiveMode, Watcher};
 
 use super::add::{self, Added};
-use crate::config::library::Library;
-use crate::config::task::{self, Flags};
+use crate::config::library::DefinitionLibrary;
+use crate::config::task::{self, TaskFlags};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorContext, Result};
 
@@ -58,8 +58,8 @@ pub fn watch(
         ready.iter().for_each(|path| drop(bad.remove(path)));
         let mut failures = BTreeMap::new();
         while let Some(path) = ready.pop_first() {
-            let library = Library::open(&engine.paths, project);
-            match task::from_file(&path, &Flags::default(), &library)
+            let library = DefinitionLibrary::open(&engine.paths, project);
+            match task::from_file(&path, &TaskFlags::default(), &library)
                 .and_then(|draft| add::add(engine, &library, &[draft], &|_| false))
             {
                 Ok(added) => {

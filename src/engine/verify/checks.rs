@@ -14,7 +14,7 @@ use crate::engine::runner::job::Job;
 use crate::engine::runner::sandbox_setup::{SandboxPurpose, SandboxSpec};
 use crate::engine::runner::session::{Outcome, Session};
 use crate::error::{Error, ErrorContext, Result};
-use crate::policy::deliver::DeliverPattern;
+use crate::policy::deliverables::DeliverPattern;
 use crate::sandbox::{CommandEnd, CommandStdio};
 use crate::secrets;
 use crate::workspace::base::Base;
@@ -118,7 +118,7 @@ pub fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<
         exit_code,
         failure,
         millis: u64::try_from((session.spent - before).as_millis()).unwrap_or(u64::MAX),
-        output: job.blobs.put(&secrets::masker().bytes(&capture.finish())[..]).cannot("store a check's output")?,
+        output: job.blobs.put(&secrets::masker().mask_bytes(&capture.finish())[..]).cannot("store a check's output")?,
     };
     log_result(job, check, &result);
     job.journal.record(Event::Check { result: result.clone() });

@@ -156,7 +156,7 @@ pub fn take_in_actions(
         (Verdict::Verified, Some(base)) => {
             let standing = |request: &GateRequest| {
                 Result::Ok(
-                    Grants::load(job)?.permissions.standing(request.kind, &request.covers).map(GateStatus::answer),
+                    Grants::load(job)?.permissions.latest_answer(request.kind, &request.covers).map(GateStatus::answer),
                 )
             };
             actions::perform_put_off(job, base, change, |request| {

@@ -44,7 +44,7 @@ pub fn queue(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result
          would merge it, report `done` with a summary. If not, report `blocked`, with your objection as the reason.\n\n\
          It was for: {}\n\n```diff\n{}```",
         text::abridge(&task.spec.subject(), 20_000),
-        text::abridge(&masker().text(&String::from_utf8_lossy(&diff)), LONGEST_PATCH).replace('\0', "")
+        text::abridge(&masker().mask_text(&String::from_utf8_lossy(&diff)), LONGEST_PATCH).replace('\0', "")
     );
     let mut keys = Vec::new();
     for Reviewer { name, role } in &task.spec.reviewers {
@@ -110,7 +110,7 @@ fn reviewer(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
         ..task.scheduling.clone()
     };
     let mut submitter = task.submitter.clone();
-    submitter.env.retain(|name, _| environment::passes(name, &role.env));
+    submitter.env.retain(|name, _| environment::is_allowed(name, &role.env));
     let role = Role { actions: Default::default(), ..role.clone() };
     Task {
         state: TaskState::Queued,

@@ -15,19 +15,19 @@ pub struct Invocation {
 
 /// One form in which rules see an invocation. For example, `python3 -m pip install` also has the form `pip install`.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Reading<'a> {
+pub struct CommandForm<'a> {
     pub program: &'a str,
     pub arguments: Vec<&'a str>,
     /// Whether the program's name comes only from `argv[0]`. The caller can choose that name freely, so such a form can
     /// match a rule that asks or denies, but never a rule that allows.
-    pub claimed: bool,
+    pub is_from_argv0: bool,
 }
 
 const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ash", "ksh", "fish"];
 
 impl Invocation {
     /// Builds an invocation from a command's words alone, without looking for the program's file.
-    pub fn of(argv: Vec<String>) -> Self {
+    pub fn from_argv(argv: Vec<String>) -> Self {
         Self { path: argv.first().cloned().unwrap_or_default(), resolved: None, argv }
     }
 
@@ -55,14 +55,14 @@ impl Invocation {
     }
 
     /// Returns every form in which rules should see this invocation.
-    pub fn readings(&self) -> Vec<Reading<'_>> {
+    pub fn forms(&self) -> Vec<CommandForm<'_>> {
         let arguments: Vec<&str> = self.arguments().iter().map(String::as_str).collect();
         let argv0 = self.argv.first().map_or("", |name| file_name(name));
-        let mut forms: Vec<Reading<'_>> = Vec::new();
+        let mut forms: Vec<CommandForm<'_>> = Vec::new();
         for (program, is_from_argv0) in [(self.program(), false), (self.real_program(), false), (argv0, true)] {
             if forms.iter().all(|known| known.program != program) {
-                let direct = Reading { program, arguments: arguments.clone(), claimed: is_from_argv0 };
-                if let Some(inner) = direct.inner() {
+                let direct = CommandForm { program, arguments: arguments.clone(), is_from_argv0 };
+                if let Some(inner) = direct.underlying_command() {
                     forms.push(inner);
                 }
                 forms.push(direct);
@@ -72,11 +72,13 @@ impl Invocation {
     }
 }
 
-impl<'a> Reading<'a> {
+impl<'a> CommandForm<'a> {
     /// Returns the command that this one stands for, if it is a git helper such as `git-push`, a Python module, or an
     /// interpreter that runs a script.
-    fn inner(&self) -> Option<Self> {
-        let form = |program: &'a str, arguments: Vec<&'a str>| Some(Self { program, arguments, claimed: self.claimed });
+    fn underlying_command(&self) -> Option<Self> {
+        let form = |program: &'a str, arguments: Vec<&'a str>| {
+            Some(Self { program, arguments, is_from_argv0: self.is_from_argv0 })
+        };
         if let Some(subcommand) = self.program.strip_prefix("git-") {
             return form("git", [&[subcommand], &self.arguments[..]].concat());
         }

@@ -6,7 +6,7 @@ pub mod rule;
 use crate::domain::role::{Decision, Role, Rule, Ruling};
 use crate::error::{Error, Result};
 use invocation::Invocation;
-use rule::{CommandRule, Doubt};
+use rule::{CommandRule, OnAmbiguity};
 
 /// A role's `[commands]` rules, parsed for matching.
 pub struct CommandPolicy {
@@ -38,9 +38,9 @@ impl CommandPolicy {
     /// Decides on one command. A deny rule always wins. Otherwise the more specific rule wins, and on a tie ask beats
     /// allow.
     pub fn decide(&self, invocation: &Invocation) -> Ruling {
-        let forms = invocation.readings();
+        let forms = invocation.forms();
         let matching = self.rules.iter().filter(|(decision, _, rule)| {
-            let on_ambiguity = if *decision == Decision::Allow { Doubt::Fails } else { Doubt::Matches };
+            let on_ambiguity = if *decision == Decision::Allow { OnAmbiguity::NoMatch } else { OnAmbiguity::Match };
             forms.iter().any(|form| rule.matches(form, on_ambiguity))
         });
         let default = Ruling { covers: invocation.program().into(), ..self.default.clone() };

@@ -1,6 +1,6 @@
 //! Parses one command rule, such as `git push` or `rm -r`, and matches commands against it.
 
-use super::invocation::{Reading, file_name, is_version_of};
+use super::invocation::{CommandForm, file_name, is_version_of};
 
 /// A program, the operands that a command must start with, and the flags that it must have anywhere.
 #[derive(Debug, Clone)]
@@ -15,9 +15,9 @@ pub struct CommandRule {
 /// For example, the word after an unknown flag may be the flag's value or an operand. An ambiguous command should match
 /// a rule that asks or denies, and should never match a rule that allows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Doubt {
-    Matches,
-    Fails,
+pub enum OnAmbiguity {
+    Match,
+    NoMatch,
 }
 
 /// All of git's global options that take a separate value. With this list, a git command is never ambiguous before its
@@ -53,15 +53,15 @@ impl CommandRule {
     }
 
     /// Returns whether one form of a command matches the rule.
-    pub fn matches(&self, form: &Reading<'_>, on_ambiguity: Doubt) -> bool {
+    pub fn matches(&self, form: &CommandForm<'_>, on_ambiguity: OnAmbiguity) -> bool {
         is_version_of(form.program, &self.program)
-            && (on_ambiguity == Doubt::Matches || !form.claimed)
+            && (on_ambiguity == OnAmbiguity::Match || !form.is_from_argv0)
             && self.flags.iter().all(|flag| self.has_flag(flag, &form.arguments))
-            && self.leads(&form.arguments, on_ambiguity)
+            && self.starts_with_operands(&form.arguments, on_ambiguity)
     }
 
     /// Returns whether the command's operands start with the rule's operands.
-    fn leads(&self, arguments: &[&str], on_ambiguity: Doubt) -> bool {
+    fn starts_with_operands(&self, arguments: &[&str], on_ambiguity: OnAmbiguity) -> bool {
         // Each entry is one possible interpretation of the words so far, as the number of the rule's operands that it
         // has matched.
         let mut matched_counts = vec![0];
@@ -88,7 +88,7 @@ impl CommandRule {
             let mut next_counts: Vec<usize> =
                 matched_counts.iter().filter(|count| self.operands[**count] == *word).map(|count| count + 1).collect();
             // If the word is the value of the flag before it, every interpretation stays where it was.
-            let may_be_value = flag_before.is_some() && on_ambiguity == Doubt::Matches && !is_before_git_subcommand;
+            let may_be_value = flag_before.is_some() && on_ambiguity == OnAmbiguity::Match && !is_before_git_subcommand;
             if may_be_value {
                 next_counts.extend(&matched_counts);
             }
@@ -134,17 +134,17 @@ pub mod tests {
         Invocation { path: argv[0].clone(), resolved: None, argv }
     }
 
-    fn matches(rule: &str, invocation: &Invocation, on_ambiguity: Doubt) -> bool {
-        invocation.readings().iter().any(|form| CommandRule::parse(rule).unwrap().matches(form, on_ambiguity))
+    fn matches(rule: &str, invocation: &Invocation, on_ambiguity: OnAmbiguity) -> bool {
+        invocation.forms().iter().any(|form| CommandRule::parse(rule).unwrap().matches(form, on_ambiguity))
     }
 
     #[track_caller]
     fn assert_rule(rule: &str, hits: &[&str], misses: &[&str]) {
         for line in hits {
-            assert!(matches(rule, &invocation(line), Doubt::Matches), "{rule} should match {line}");
+            assert!(matches(rule, &invocation(line), OnAmbiguity::Match), "{rule} should match {line}");
         }
         for line in misses {
-            assert!(!matches(rule, &invocation(line), Doubt::Matches), "{rule} should not match {line}");
+            assert!(!matches(rule, &invocation(line), OnAmbiguity::Match), "{rule} should not match {line}");
         }
     }
 
@@ -201,15 +201,15 @@ pub mod tests {
     #[test]
     fn a_link_counts_as_its_target() {
         let link = Invocation { resolved: Some("/usr/bin/git".into()), ..invocation("./g push") };
-        assert!(matches("git push", &link, Doubt::Matches));
+        assert!(matches("git push", &link, OnAmbiguity::Match));
     }
 
     #[test]
     fn an_ambiguous_command_never_matches_an_allow_rule() {
-        assert!(!matches("npm test", &invocation("npm -s exec test"), Doubt::Fails));
-        assert!(matches("git status", &invocation("git -C x status"), Doubt::Fails));
+        assert!(!matches("npm test", &invocation("npm -s exec test"), OnAmbiguity::NoMatch));
+        assert!(matches("git status", &invocation("git -C x status"), OnAmbiguity::NoMatch));
         let disguised = Invocation { path: "/usr/bin/curl".into(), ..invocation("ls x") };
-        assert!(!matches("ls", &disguised, Doubt::Fails));
+        assert!(!matches("ls", &disguised, OnAmbiguity::NoMatch));
     }
 
     #[test]
@@ -232,9 +232,9 @@ pub mod tests {
             let text = String::from_utf8_lossy(input);
             let (rule, line) = text.split_once('|').unwrap_or((&text, &text));
             let Ok(rule) = CommandRule::parse(rule) else { return };
-            let invocation = Invocation::of(line.split(' ').map(Into::into).collect());
-            for form in invocation.readings() {
-                assert!(!rule.matches(&form, Doubt::Fails) || rule.matches(&form, Doubt::Matches));
+            let invocation = Invocation::from_argv(line.split(' ').map(Into::into).collect());
+            for form in invocation.forms() {
+                assert!(!rule.matches(&form, OnAmbiguity::NoMatch) || rule.matches(&form, OnAmbiguity::Match));
             }
         });
     }

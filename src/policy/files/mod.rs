@@ -7,24 +7,24 @@ use crate::domain::change::Touch;
 use crate::domain::path::RelPath;
 use crate::domain::role::{Decision, Role, Rule, Ruling};
 use crate::error::Result;
-use patterns::{Patterns, WILDCARDS, compile, is_anchored, specificity};
+use patterns::{PatternList, WILDCARDS, compile, is_anchored, specificity};
 
 /// A role's `[files]` rules, compiled for matching. Each list of patterns is named after its key in the role file.
 pub struct FilePolicy {
     /// The role's name, for messages.
     role: String,
-    read: Patterns,
-    hide: Patterns,
-    hide_untracked: Patterns,
-    show: Patterns,
-    write: Patterns,
-    ask: Patterns,
-    ask_delete: Patterns,
-    protect: Patterns,
+    read: PatternList,
+    hide: PatternList,
+    hide_untracked: PatternList,
+    show: PatternList,
+    write: PatternList,
+    ask: PatternList,
+    ask_delete: PatternList,
+    protect: PatternList,
     /// The ruling for a path that no rule lets the role write.
-    outside: Ruling,
+    not_writable: Ruling,
     /// The ruling for a write to a path that the role cannot read.
-    unread: Ruling,
+    not_readable: Ruling,
     /// Whether the sandbox has the project's `.git`.
     pub shows_git: bool,
 }
@@ -38,16 +38,16 @@ impl FilePolicy {
         };
         Ok(Self {
             role: role.name.clone(),
-            read: Patterns::new(&files.read)?,
-            hide: Patterns::new(&files.hide)?,
-            hide_untracked: Patterns::new(&files.hide_untracked)?,
-            show: Patterns::new(&files.show)?,
-            write: Patterns::new(&files.write)?,
-            ask: Patterns::new(&files.ask)?,
-            ask_delete: Patterns::new(&files.ask_delete)?,
-            protect: Patterns::new(&files.protect)?,
-            outside: not_listed_in("files.write", &files.write),
-            unread: Ruling { by_default: false, ..not_listed_in("files.read", &files.read) },
+            read: PatternList::new(&files.read)?,
+            hide: PatternList::new(&files.hide)?,
+            hide_untracked: PatternList::new(&files.hide_untracked)?,
+            show: PatternList::new(&files.show)?,
+            write: PatternList::new(&files.write)?,
+            ask: PatternList::new(&files.ask)?,
+            ask_delete: PatternList::new(&files.ask_delete)?,
+            protect: PatternList::new(&files.protect)?,
+            not_writable: not_listed_in("files.write", &files.write),
+            not_readable: Ruling { by_default: false, ..not_listed_in("files.read", &files.read) },
             shows_git: files.git != Some(false),
         })
     }
@@ -70,13 +70,13 @@ impl FilePolicy {
 
     /// Returns whether the role can read anything below `directory`.
     fn is_read_directory(&self, directory: &RelPath) -> bool {
-        directory.is_root() || self.read.reach_below(directory)
+        directory.is_root() || self.read.may_match_below(directory)
     }
 
     /// Returns whether a `read`, `hide` or `show` pattern names something below `directory`. If so, the directory
     /// cannot be shown or hidden as a whole, and its entries must be decided one by one.
-    pub fn looks_into(&self, directory: &RelPath) -> bool {
-        [&self.read, &self.hide, &self.show].into_iter().any(|patterns| patterns.reach_below(directory))
+    pub fn has_rules_below(&self, directory: &RelPath) -> bool {
+        [&self.read, &self.hide, &self.show].into_iter().any(|patterns| patterns.may_match_below(directory))
     }
 
     /// Returns the paths directly in `directory` that would be hidden if they were created later. Only patterns without
@@ -101,7 +101,7 @@ impl FilePolicy {
 
     /// Returns a key that describes what the role can see. Runs with equal keys see the same files, so they can share a
     /// base.
-    pub fn sight_key(&self) -> String {
+    pub fn visibility_key(&self) -> String {
         let lists =
             [&self.read, &self.hide, &self.hide_untracked, &self.show].map(|list| list.texts().collect::<Vec<_>>());
         format!("{lists:?} {}", self.shows_git)
@@ -125,30 +125,30 @@ impl FilePolicy {
         match (self.write.find(path, false), self.ask.find(path, false)) {
             // A role may write a path that it cannot read only if a `write` pattern other than `**` names the path.
             (Some(write), _) if write.text == "**" && self.read.find(path, false).is_none() => {
-                Ruling { covers: path.to_string(), ..self.unread.clone() }
+                Ruling { covers: path.to_string(), ..self.not_readable.clone() }
             }
             (Some(write), ask) if ask.is_none_or(|ask| specificity(&write.text) > specificity(&ask.text)) => {
                 match self.ask_delete.find(path, false).filter(|_| operation == Touch::Delete) {
                     // The prefix keeps an answer about deleting apart from an answer about the same pattern in `ask`.
                     Some(rule) => Ruling {
-                        covers: format!("{DELETING}{}", rule.text),
+                        covers: format!("{DELETION_PREFIX}{}", rule.text),
                         ..by_rule(Decision::Ask, "files.ask_delete", rule)
                     },
                     None => by_rule(Decision::Allow, "files.write", write),
                 }
             }
             (_, Some(ask)) => by_rule(Decision::Ask, "files.ask", ask),
-            _ => Ruling { covers: path.to_string(), ..self.outside.clone() },
+            _ => Ruling { covers: path.to_string(), ..self.not_writable.clone() },
         }
     }
 }
 
 /// The prefix of [`Ruling::covers`] for a ruling that an `ask_delete` rule made.
-const DELETING: &str = "deleting ";
+const DELETION_PREFIX: &str = "deleting ";
 
 /// Returns whether a ruling asks only because the file is being deleted. The role could write the same file freely.
 pub fn is_about_deleting(ruling: &Ruling) -> bool {
-    ruling.covers.starts_with(DELETING) && ruling.decision == Decision::Ask
+    ruling.covers.starts_with(DELETION_PREFIX) && ruling.decision == Decision::Ask
 }
 
 /// Returns whether `path` is in the project's `.checkrein/` directory. No run may write there, and not even `--force`
@@ -158,7 +158,7 @@ pub fn is_reserved(path: &RelPath) -> bool {
 }
 
 /// Returns the reason why `text` is not a valid file pattern, or `None` if it is valid.
-pub fn pattern_flaw(text: &str) -> Option<String> {
+pub fn pattern_error(text: &str) -> Option<String> {
     let pattern = text.strip_prefix('!').unwrap_or(text);
     if pattern.trim().is_empty() {
         Some("it is empty".into())
@@ -226,7 +226,7 @@ mod tests {
         let hides = |path, tracked| policy.hides(&RelPath::new(path), false, tracked);
         assert!(hides("web/.env", false) && hides("data/private/a", true));
         assert!(!hides("web/.env", true) && !hides(".env.test", false) && !hides(".env.example", false));
-        assert!(policy.looks_into(&RelPath::new("data")) && !policy.looks_into(&RelPath::new("target")));
+        assert!(policy.has_rules_below(&RelPath::new("data")) && !policy.has_rules_below(&RelPath::new("target")));
         assert_eq!(policy.hidden_names(&RelPath::new("web")), [RelPath::new("web/.env")]);
     }
 }

@@ -10,13 +10,13 @@ use crate::error::{Error, Result};
 pub const WILDCARDS: [char; 6] = ['*', '?', '[', '{', '\\', '!'];
 
 /// A list of gitignore-style patterns. A pattern that starts with `!` cancels the matches of earlier patterns.
-pub struct Patterns {
+pub struct PatternList {
     rules: Vec<Rule>,
     /// One compiled matcher for each rule, in the same order.
     matchers: Vec<Gitignore>,
 }
 
-impl Patterns {
+impl PatternList {
     pub fn new(rules: &[Rule]) -> Result<Self> {
         let matcher = |rule: &Rule| {
             compile(rule.text.strip_prefix('!').unwrap_or(&rule.text))
@@ -46,7 +46,7 @@ impl Patterns {
     }
 
     /// Returns whether an anchored pattern could match something below `directory`.
-    pub fn reach_below(&self, directory: &RelPath) -> bool {
+    pub fn may_match_below(&self, directory: &RelPath) -> bool {
         self.texts().map(|text| text.trim_start_matches('!')).filter(|text| is_anchored(text)).any(|text| {
             let pattern = text.trim_matches('/');
             let literal = literal_prefix(pattern);

@@ -13,9 +13,9 @@ const DEPENDENCIES: [&str; 3] = ["node_modules", ".venv", ".tox"];
 const BUILD_OUTPUT: [&str; 6] = ["target", "build", "dist", "out", "obj", ".next"];
 
 /// A file that marks its directory as a Python virtual environment.
-pub const ENVIRONMENT_MARK: &str = "pyvenv.cfg";
+pub const VIRTUAL_ENV_MARKER: &str = "pyvenv.cfg";
 /// A file that marks its directory as a tool's cache, such as cargo's `target`.
-pub const CACHE_MARK: &str = "CACHEDIR.TAG";
+pub const CACHE_MARKER: &str = "CACHEDIR.TAG";
 
 /// Returns whether `name` is that of a cache directory that a sandbox starts without.
 pub fn is_cache(name: &OsStr) -> bool {
@@ -47,11 +47,11 @@ pub fn is_temporary(name: &OsStr) -> bool {
         || ["tmp", ".tmp", ".#"].iter().any(|start| name.starts_with(start))
         || name.contains(".tmp.")
         || name == "4913"
-        || is_seds(&name)
+        || is_sed_temporary(&name)
 }
 
 /// Returns whether `name` is that of a temporary file of `sed -i`. The name does not reveal which file sed will
 /// replace.
-pub fn is_seds(name: &str) -> bool {
+pub fn is_sed_temporary(name: &str) -> bool {
     name.len() == 9 && name.starts_with("sed") && name.bytes().all(|byte| byte.is_ascii_alphanumeric())
 }

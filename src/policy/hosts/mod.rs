@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use crate::domain::role::{Decision, Role, Rule, Ruling};
 use crate::error::{Error, Result};
 use address::is_public;
-use rule::{Destination, Host, HostRule};
+use rule::{CanonicalHost, Destination, HostRule};
 
 /// A role's `[network]` rules, parsed for matching.
 pub struct HostPolicy {
@@ -37,7 +37,7 @@ impl HostPolicy {
 
     /// Decides on a destination as the task named it, before any DNS lookup.
     pub fn decide(&self, destination: &Destination) -> Ruling {
-        self.by_rule(|rule| rule.matches(destination))
+        self.first_matching_rule(|rule| rule.matches(destination))
             .unwrap_or_else(|| Ruling { covers: destination.host.to_string(), ..self.default.clone() })
     }
 
@@ -46,19 +46,21 @@ impl HostPolicy {
     /// Only rules that name addresses apply here. Without such a rule, the address must be public and must not be one
     /// of this machine's own, which `is_own` says.
     pub fn decide_address(&self, address: IpAddr, port: u16, is_own: bool) -> Ruling {
-        let destination = Destination { host: Host::Address(address.to_canonical()), port };
-        self.by_rule(|rule| rule.names_addresses() && rule.matches(&destination)).unwrap_or_else(|| Ruling {
-            decision: if is_public(address) && !is_own { Decision::Allow } else { Decision::Deny },
-            rule: "the rule against local and private addresses (every role)".into(),
-            source: "built in".into(),
-            covers: destination.host.to_string(),
-            reason: Some(format!("{} is one, and network.allow does not name it", destination.host)),
-            ..self.default.clone()
+        let destination = Destination { host: CanonicalHost::Address(address.to_canonical()), port };
+        self.first_matching_rule(|rule| rule.names_addresses() && rule.matches(&destination)).unwrap_or_else(|| {
+            Ruling {
+                decision: if is_public(address) && !is_own { Decision::Allow } else { Decision::Deny },
+                rule: "the rule against local and private addresses (every role)".into(),
+                source: "built in".into(),
+                covers: destination.host.to_string(),
+                reason: Some(format!("{} is one, and network.allow does not name it", destination.host)),
+                ..self.default.clone()
+            }
         })
     }
 
     /// Returns the ruling of the first rule for which `applies` is true.
-    fn by_rule(&self, applies: impl Fn(&HostRule) -> bool) -> Option<Ruling> {
+    fn first_matching_rule(&self, applies: impl Fn(&HostRule) -> bool) -> Option<Ruling> {
         let (decision, rule, _) = self.rules.iter().find(|(.., parsed)| applies(parsed))?;
         Some(Ruling::by_rule(*decision, &format!("network.{decision}"), rule, &self.role))
     }

@@ -8,14 +8,14 @@ use ipnet::IpNet;
 /// The host and port that a task wants to connect to.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Destination {
-    pub host: Host,
+    pub host: CanonicalHost,
     pub port: u16,
 }
 
 /// A host name or an IP address, in canonical form. The same form is used to match rules and for the DNS lookup, so
 /// that another spelling cannot get past a rule.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Host {
+pub enum CanonicalHost {
     Name(String),
     Address(IpAddr),
 }
@@ -23,23 +23,23 @@ pub enum Host {
 /// One entry of a role's `network.allow` or `network.deny`, such as `*.example.com:443`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct HostRule {
-    hosts: Hosts,
+    hosts: HostPattern,
     /// The only port that the rule matches. `None` matches every port.
     port: Option<u16>,
 }
 
 /// The host part of a [`HostRule`].
 #[derive(Debug, Clone, PartialEq)]
-enum Hosts {
+enum HostPattern {
     Any,
     Name(String),
     /// Any name below a domain. The string starts with a dot, as in `.example.com`.
-    Below(String),
+    Subdomains(String),
     /// A range of IP addresses. A single address is a range of one.
     Range(IpNet),
 }
 
-impl Host {
+impl CanonicalHost {
     /// Parses a host name or an IP address. `localhost` becomes 127.0.0.1.
     pub fn parse(text: &str) -> Result<Self, String> {
         let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
@@ -68,7 +68,7 @@ impl Destination {
     /// Parses `host` or `host:port`.
     pub fn parse(text: &str, default_port: u16) -> Result<Self, String> {
         let (host, port) = split_port(text)?;
-        Ok(Self { host: Host::parse(host)?, port: port.unwrap_or(default_port) })
+        Ok(Self { host: CanonicalHost::parse(host)?, port: port.unwrap_or(default_port) })
     }
 }
 
@@ -79,18 +79,18 @@ impl HostRule {
             return Err("it is a URL, and a rule names only the host".into());
         }
         if let Ok(range) = text.parse::<IpNet>() {
-            return Ok(Self { hosts: Hosts::Range(range), port: None });
+            return Ok(Self { hosts: HostPattern::Range(range), port: None });
         }
         let (host, port) = split_port(text)?;
-        let hosts = match (host, host.strip_prefix("*.").map(Host::parse)) {
-            ("*", _) => Hosts::Any,
-            (_, Some(Ok(Host::Name(parent)))) => Hosts::Below(format!(".{parent}")),
+        let hosts = match (host, host.strip_prefix("*.").map(CanonicalHost::parse)) {
+            ("*", _) => HostPattern::Any,
+            (_, Some(Ok(CanonicalHost::Name(parent)))) => HostPattern::Subdomains(format!(".{parent}")),
             _ if host.contains('*') => {
                 return Err("a wildcard can only stand for all that is before a dot and a name".into());
             }
-            _ => match Host::parse(host)? {
-                Host::Name(name) => Hosts::Name(name),
-                Host::Address(address) => Hosts::Range(address.into()),
+            _ => match CanonicalHost::parse(host)? {
+                CanonicalHost::Name(name) => HostPattern::Name(name),
+                CanonicalHost::Address(address) => HostPattern::Range(address.into()),
             },
         };
         Ok(Self { hosts, port })
@@ -99,24 +99,26 @@ impl HostRule {
     pub fn matches(&self, destination: &Destination) -> bool {
         self.port.is_none_or(|port| port == destination.port)
             && match (&self.hosts, &destination.host) {
-                (Hosts::Any, _) => true,
-                (Hosts::Name(expected), Host::Name(name)) => expected == name,
-                (Hosts::Below(parent), Host::Name(name)) => name.ends_with(parent),
-                (Hosts::Range(range), Host::Address(address)) => range.contains(address),
+                (HostPattern::Any, _) => true,
+                (HostPattern::Name(expected), CanonicalHost::Name(name)) => expected == name,
+                (HostPattern::Subdomains(parent), CanonicalHost::Name(name)) => name.ends_with(parent),
+                (HostPattern::Range(range), CanonicalHost::Address(address)) => range.contains(address),
                 _ => false,
             }
     }
 
     /// Returns whether the rule is about IP addresses and not about names.
     pub fn names_addresses(&self) -> bool {
-        matches!(self.hosts, Hosts::Range(_))
+        matches!(self.hosts, HostPattern::Range(_))
     }
 
     /// Returns a destination that the rule matches, if the rule is about a single host. The port defaults to 443.
-    pub fn single(&self) -> Option<Destination> {
+    pub fn single_destination(&self) -> Option<Destination> {
         let host = match &self.hosts {
-            Hosts::Name(name) => Host::Name(name.clone()),
-            Hosts::Range(range) if range.prefix_len() == range.max_prefix_len() => Host::Address(range.addr()),
+            HostPattern::Name(name) => CanonicalHost::Name(name.clone()),
+            HostPattern::Range(range) if range.prefix_len() == range.max_prefix_len() => {
+                CanonicalHost::Address(range.addr())
+            }
             _ => return None,
         };
         Some(Destination { host, port: self.port.unwrap_or(443) })
@@ -134,7 +136,7 @@ fn split_port(text: &str) -> Result<(&str, Option<u16>), String> {
     }
 }
 
-impl fmt::Display for Host {
+impl fmt::Display for CanonicalHost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Name(name) => f.write_str(name),

@@ -13,14 +13,14 @@ use crate::domain::queue::{BlockReason, QueueEntry, SchedulingInfo};
 use crate::domain::task::{TaskId, TaskState};
 
 /// The longest wait between two attempts of a task, unless the configured first wait is already longer.
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(10 * 60);
+const MAX_BACKOFF: Duration = Duration::from_secs(10 * 60);
 
 /// The first words of the failure reason of a task that failed only because a task in its `after` list did.
-pub const CAME_AFTER: &str = "it comes after";
+pub const PREDECESSOR_FAILED_PREFIX: &str = "it comes after";
 
 /// Whether queued tasks may start at all.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Admission {
+pub enum AdmissionState {
     #[default]
     Open,
     /// The user ran `pause --all`.
@@ -58,7 +58,7 @@ pub struct QueueRules {
 #[derive(Debug, Clone, Default)]
 pub struct QueueSnapshot {
     pub now: Timestamp,
-    pub admission: Admission,
+    pub admission: AdmissionState,
     pub rules: QueueRules,
     /// The queued tasks, ordered by priority and then by age.
     pub queued: Vec<QueueEntry>,
@@ -69,9 +69,9 @@ pub struct QueueSnapshot {
     /// The id and the state of each task that a queued task names in `after`.
     pub predecessors: HashMap<TaskId, (String, TaskState)>,
     /// The tasks whose key the scheduler does not have, each with the name of the variable that should hold the key.
-    pub keyless: Vec<(TaskId, String)>,
+    pub missing_keys: Vec<(TaskId, String)>,
     /// The long tasks whose last round waits for the user's approval, each with its gate.
-    pub unsigned: HashMap<TaskId, GateId>,
+    pub awaiting_approval: HashMap<TaskId, GateId>,
     pub free_memory: Option<u64>,
     pub free_disk: Option<u64>,
     /// The dollars spent on models in the last 24 hours.
@@ -83,7 +83,7 @@ pub struct QueueSnapshot {
 pub enum AdmissionStep {
     Start,
     /// The task is a template with an `every` period, and its next task is due.
-    TakeTurn,
+    QueueFromTemplate,
     /// The task fails without running, for this reason.
     Fail(String),
     Wait(BlockReason),
@@ -139,12 +139,14 @@ impl QueueSnapshot {
                 TaskState::Cancelled => "was cancelled",
                 _ => continue,
             };
-            return Some(AdmissionStep::Fail(format!("{CAME_AFTER} {id}, which {outcome}; retry that, and then this")));
+            return Some(AdmissionStep::Fail(format!(
+                "{PREDECESSOR_FAILED_PREFIX} {id}, which {outcome}; retry that, and then this"
+            )));
         }
         if let Some(period) = entry.scheduling.every {
             return Some(match self.template_block_reason(entry, period) {
                 Some(block_reason) => AdmissionStep::Wait(block_reason),
-                None => AdmissionStep::TakeTurn,
+                None => AdmissionStep::QueueFromTemplate,
             });
         }
         self.task_block_reason(entry).map(AdmissionStep::Wait)
@@ -171,7 +173,7 @@ impl QueueSnapshot {
         if let Some(block_reason) = self.closed_reason() {
             return Some(block_reason);
         }
-        if let Some(gate) = self.unsigned.get(&entry.key) {
+        if let Some(gate) = self.awaiting_approval.get(&entry.key) {
             return Some(BlockReason::SignOff(*gate));
         }
         if let Some(block_reason) = self.missing_key(entry) {
@@ -203,21 +205,21 @@ impl QueueSnapshot {
     /// Returns why no task at all may start, if that is so.
     fn closed_reason(&self) -> Option<BlockReason> {
         match self.admission {
-            Admission::Open => self.rules.config_error.clone().map(BlockReason::Config),
-            Admission::Paused => Some(BlockReason::Paused),
-            Admission::Stopped => Some(BlockReason::Stopped),
+            AdmissionState::Open => self.rules.config_error.clone().map(BlockReason::Config),
+            AdmissionState::Paused => Some(BlockReason::Paused),
+            AdmissionState::Stopped => Some(BlockReason::Stopped),
         }
     }
 
     fn missing_key(&self, entry: &QueueEntry) -> Option<BlockReason> {
-        let (_, variable) = self.keyless.iter().find(|(task, _)| *task == entry.key)?;
+        let (_, variable) = self.missing_keys.iter().find(|(task, _)| *task == entry.key)?;
         Some(BlockReason::Variable(variable.clone()))
     }
 
     /// Returns how long a task waits after it has failed `failures` times in a row.
     fn backoff(&self, failures: u32) -> Duration {
         let factor = 4u32.saturating_pow(failures.saturating_sub(1));
-        let max_backoff = LONGEST_BACK_OFF.max(self.rules.backoff);
+        let max_backoff = MAX_BACKOFF.max(self.rules.backoff);
         self.rules.backoff.saturating_mul(factor).min(max_backoff)
     }
 

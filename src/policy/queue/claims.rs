@@ -4,7 +4,7 @@
 
 use crate::domain::queue::SchedulingInfo;
 
-const WILD: [char; 6] = ['*', '?', '[', ']', '{', '}'];
+const WILDCARDS: [char; 6] = ['*', '?', '[', ']', '{', '}'];
 
 /// Returns whether `claim` is a name, such as `db:staging`. Any other claim is a path or glob in its task's project.
 pub fn is_named(claim: &str) -> bool {
@@ -15,17 +15,19 @@ pub fn is_named(claim: &str) -> bool {
 pub fn conflict<'a>(wanted: &'a SchedulingInfo, held: &SchedulingInfo, only_named: bool) -> Option<&'a str> {
     let normalize = |name: &str| name.to_lowercase().replace(char::is_whitespace, "");
     let overlap = |a: &str, b: &str| match (is_named(a), is_named(b)) {
-        (true, true) => parts_overlap(&normalize(a), &normalize(b)),
-        (false, false) => !only_named && wanted.project == held.project && paths_overlap(&parts(a), &parts(b)),
+        (true, true) => names_overlap(&normalize(a), &normalize(b)),
+        (false, false) => {
+            !only_named && wanted.project == held.project && paths_overlap(&path_components(a), &path_components(b))
+        }
         _ => false,
     };
     wanted.claims.iter().find(|a| held.claims.iter().any(|b| overlap(a, b))).map(String::as_str)
 }
 
 /// Splits a claim on paths into its components. As in a .gitignore, a glob without a slash applies at any depth.
-fn parts(claim: &str) -> Vec<&str> {
+fn path_components(claim: &str) -> Vec<&str> {
     let mut components = Vec::new();
-    if claim.contains(WILD) && !claim.contains('/') {
+    if claim.contains(WILDCARDS) && !claim.contains('/') {
         components.push("**");
     }
     components.extend(claim.split('/').filter(|component| !matches!(*component, "" | ".")));
@@ -43,20 +45,20 @@ fn paths_overlap(a: &[&str], b: &[&str]) -> bool {
         // The components no longer line up, so only two different file names can rule out an overlap.
         return match (a.last(), b.last()) {
             (Some(a_name), Some(b_name)) if has_extension(a_name) && has_extension(b_name) => {
-                parts_overlap(a_name, b_name)
+                names_overlap(a_name, b_name)
             }
             _ => true,
         };
     }
-    parts_overlap(a_first, b_first) && paths_overlap(a_rest, b_rest)
+    names_overlap(a_first, b_first) && paths_overlap(a_rest, b_rest)
 }
 
 /// Returns whether two components or names could match the same text. For a glob, only the text before its first
 /// wildcard and after its last wildcard is compared.
-fn parts_overlap(a: &str, b: &str) -> bool {
+fn names_overlap(a: &str, b: &str) -> bool {
     fn prefix_and_suffix(glob: &str) -> Option<(&str, &str)> {
-        let first_wildcard = glob.find(WILD)?;
-        let last_wildcard = glob.rfind(WILD)?;
+        let first_wildcard = glob.find(WILDCARDS)?;
+        let last_wildcard = glob.rfind(WILDCARDS)?;
         Some((&glob[..first_wildcard], &glob[last_wildcard + 1..]))
     }
     match (prefix_and_suffix(a), prefix_and_suffix(b)) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::admission::{AdmissionStep, CAME_AFTER, QueueSnapshot};
+use super::admission::{AdmissionStep, PREDECESSOR_FAILED_PREFIX, QueueSnapshot};
 use crate::domain::alarm::{Alarm, AlarmKind};
 use crate::domain::gate::Gate;
 use crate::domain::queue::{BlockReason, QueueEntry};
@@ -14,11 +14,11 @@ use crate::domain::run::{Ending, Run};
 use crate::domain::text;
 
 /// How long a failed run counts towards the same-failure alarm.
-const RECENT: Duration = Duration::from_secs(24 * 3600);
+const SAME_FAILURE_WINDOW: Duration = Duration::from_secs(24 * 3600);
 
 /// The thresholds at which alarms are raised, from the `[guards]` table of `config.toml`.
 #[derive(Debug, Clone, Copy)]
-pub struct Guards {
+pub struct AlarmThresholds {
     /// How long tasks may wait while nothing runs.
     pub stalled: Duration,
     /// How long a live run may show no activity.
@@ -35,8 +35,8 @@ pub struct Guards {
 
 /// The state from which alarms are worked out. Each `String` in a pair is the id of the task that the pair is about.
 #[derive(Default)]
-pub struct Facts {
-    pub scene: QueueSnapshot,
+pub struct AlarmInputs {
+    pub queue: QueueSnapshot,
     /// The runs that are live and not paused.
     pub working: Vec<(String, Run)>,
     /// The finished runs, with the most recently ended first.
@@ -48,12 +48,12 @@ pub struct Facts {
     /// The tasks that have an action whose outcome is unknown, each with the time since when.
     pub unknown: Vec<(String, Timestamp)>,
     /// Why no scheduler is running, if there is work for one.
-    pub scheduler: Option<String>,
+    pub scheduler_problem: Option<String>,
     /// When the scheduler last started or exited.
     pub scheduler_since: Option<Timestamp>,
 }
 
-impl Default for Guards {
+impl Default for AlarmThresholds {
     fn default() -> Self {
         let minutes = |count: u64| Duration::from_secs(count * 60);
         Self {
@@ -67,12 +67,12 @@ impl Default for Guards {
     }
 }
 
-impl Guards {
+impl AlarmThresholds {
     /// Returns the active alarms, and the earliest time at which another alarm is raised if nothing else changes.
-    pub fn alarms(&self, facts: &Facts) -> (Vec<Alarm>, Option<Timestamp>) {
+    pub fn alarms(&self, facts: &AlarmInputs) -> (Vec<Alarm>, Option<Timestamp>) {
         // This list also holds alarms whose `since` is still in the future. They are split off at the end.
         let mut all = Vec::new();
-        if let Some(stalled) = self.stall(facts) {
+        if let Some(stalled) = self.stalled_alarm(facts) {
             all.push(stalled);
         }
         for (task, run) in &facts.working {
@@ -80,7 +80,7 @@ impl Guards {
                 format!("{task} has printed, started and written nothing for over {}", text::duration(self.silent));
             all.extend(
                 run.silent_since().map(|since| {
-                    alarm(AlarmKind::Silent, run.key, Some(task), Some(since.min(facts.scene.now)), message)
+                    alarm(AlarmKind::Silent, run.key, Some(task), Some(since.min(facts.queue.now)), message)
                 }),
             );
         }
@@ -92,7 +92,7 @@ impl Guards {
                 text::duration(timeout),
                 text::shorten(&gate.request.subject, 100)
             );
-            all.push(alarm(AlarmKind::Gate, gate.id, Some(task), later(gate.opened_at, timeout), message));
+            all.push(alarm(AlarmKind::Gate, gate.id, Some(task), time_after(gate.opened_at, timeout), message));
         }
         if let Some((task, since)) = facts.reviews.first() {
             let others = if facts.reviews.len() > 1 {
@@ -101,23 +101,23 @@ impl Guards {
                 String::new()
             };
             let message = format!("{task} has waited for review for over {}{others}", text::duration(self.review));
-            all.push(alarm(AlarmKind::Review, "", Some(task), later(*since, self.review), message));
+            all.push(alarm(AlarmKind::Review, "", Some(task), time_after(*since, self.review), message));
         }
         for (task, since) in &facts.unknown {
             let message = format!(
                 "an action of {task} may or may not have happened: look, and say which with `checkrein resolve {task}`"
             );
-            all.push(alarm(AlarmKind::Unknown, task, Some(task), Some(*since.min(&facts.scene.now)), message));
+            all.push(alarm(AlarmKind::Unknown, task, Some(task), Some(*since.min(&facts.queue.now)), message));
         }
-        all.extend(self.same_failures(facts));
-        if let Some(problem) = &facts.scheduler {
+        all.extend(self.same_failure_alarms(facts));
+        if let Some(problem) = &facts.scheduler_problem {
             all.push(alarm(AlarmKind::Scheduler, "", None, None, problem.clone()));
         }
-        if let Some(error) = &facts.scene.rules.config_error {
+        if let Some(error) = &facts.queue.rules.config_error {
             let message = format!("no task starts until config.toml is fixed: {error}");
             all.push(alarm(AlarmKind::Config, "", None, None, message));
         }
-        if let Some(free) = facts.scene.free_disk
+        if let Some(free) = facts.queue.free_disk
             && free < self.disk
         {
             let message = format!("only {} is free for checkrein's state", text::size(free));
@@ -125,14 +125,14 @@ impl Guards {
         }
 
         let (active, upcoming): (Vec<_>, Vec<_>) =
-            all.into_iter().partition(|alarm| alarm.since <= Some(facts.scene.now));
+            all.into_iter().partition(|alarm| alarm.since <= Some(facts.queue.now));
         (active, upcoming.iter().filter_map(|alarm| alarm.since).min())
     }
 
     /// Returns the alarm for a queue in which tasks are stuck while nothing runs. A task that waits for a set time is
     /// not stuck, and neither is a task that waits for such a task.
-    fn stall(&self, facts: &Facts) -> Option<Alarm> {
-        let Facts { scene: queue, working, finished, scheduler: scheduler_problem, scheduler_since, .. } = facts;
+    fn stalled_alarm(&self, facts: &AlarmInputs) -> Option<Alarm> {
+        let AlarmInputs { queue, working, finished, scheduler_problem, scheduler_since, .. } = facts;
         let plan = queue.plan();
         let is_stuck = |step: &AdmissionStep| match step {
             AdmissionStep::Wait(BlockReason::Predecessor { state, .. }) => !state.is_active(),
@@ -149,8 +149,9 @@ impl Guards {
         let (first, step) = stuck.first()?;
         // A task whose back-off or period has just ended has been ready only since then, not since it was queued.
         let due = |(entry, step): &&(&QueueEntry, AdmissionStep)| match step {
-            AdmissionStep::Start | AdmissionStep::TakeTurn if entry.tries > 0 => {
-                later(entry.since, entry.scheduling.every.unwrap_or(Duration::from_secs(600))).unwrap_or(entry.since)
+            AdmissionStep::Start | AdmissionStep::QueueFromTemplate if entry.tries > 0 => {
+                time_after(entry.since, entry.scheduling.every.unwrap_or(Duration::from_secs(600)))
+                    .unwrap_or(entry.since)
             }
             _ => entry.since,
         };
@@ -172,7 +173,7 @@ impl Guards {
             AlarmKind::Stalled,
             "",
             None,
-            later(began, self.stalled),
+            time_after(began, self.stalled),
             format!("{waiting} and nothing runs: {cause}"),
         ))
     }
@@ -180,13 +181,14 @@ impl Guards {
     /// Returns an alarm for each reason for which enough different tasks have failed. Only recent runs that ended after
     /// the last accepted run count. Two reasons are the same if they differ only in digits, punctuation and the task's
     /// id.
-    fn same_failures(&self, facts: &Facts) -> Vec<Alarm> {
-        let is_recent = |run: &Run| run.ended_at().and_then(|ended| later(ended, RECENT)) > Some(facts.scene.now);
+    fn same_failure_alarms(&self, facts: &AlarmInputs) -> Vec<Alarm> {
+        let is_recent =
+            |run: &Run| run.ended_at().and_then(|ended| time_after(ended, SAME_FAILURE_WINDOW)) > Some(facts.queue.now);
         let mut tasks_by_reason: BTreeMap<String, Vec<(&String, &Run)>> = BTreeMap::new();
         for (task, run) in facts.finished.iter().take_while(|(_, run)| !run.is_accepted() && is_recent(run)) {
-            let Some(reason) =
-                run.reason().filter(|reason| run.ending() != Some(Ending::Killed) && !reason.starts_with(CAME_AFTER))
-            else {
+            let Some(reason) = run.reason().filter(|reason| {
+                run.ending() != Some(Ending::Killed) && !reason.starts_with(PREDECESSOR_FAILED_PREFIX)
+            }) else {
                 continue;
             };
             let words = reason.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).filter(|word| word != task);
@@ -200,7 +202,7 @@ impl Guards {
             let names: Vec<_> = tasks.iter().rev().map(|(task, _)| task).collect();
             let reason = tasks.first()?.1.reason()?;
             let message = format!("{} failed in the same way: {}", text::some_of(&names), text::shorten(reason, 300));
-            Some(alarm(AlarmKind::SameFailure, cause, None, tipping.ended_at().min(Some(facts.scene.now)), message))
+            Some(alarm(AlarmKind::SameFailure, cause, None, tipping.ended_at().min(Some(facts.queue.now)), message))
         });
         found.collect()
     }
@@ -219,6 +221,6 @@ pub fn alarm(
 
 /// Adds a duration to a time, and stops at the latest possible time. The result is always `Some`, to suit an alarm's
 /// `since`.
-fn later(moment: Timestamp, duration: Duration) -> Option<Timestamp> {
+fn time_after(moment: Timestamp, duration: Duration) -> Option<Timestamp> {
     Some(moment.checked_add(duration).unwrap_or(Timestamp::MAX))
 }

@@ -7,7 +7,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 
 use super::*;
-use crate::policy::hosts::rule::Host;
+use crate::policy::hosts::rule::CanonicalHost;
 use crate::proxy::dial::Dialer;
 use crate::proxy::testing::{read_head, read_through, with_timeout};
 
@@ -16,7 +16,7 @@ struct DenyOneHost;
 
 impl ConnectionAuthorizer for DenyOneHost {
     async fn authorize(&self, destination: &Destination, _: u16) -> Result<(), String> {
-        if destination.host == Host::Name("denied.test".into()) { Err("denied".into()) } else { Ok(()) }
+        if destination.host == CanonicalHost::Name("denied.test".into()) { Err("denied".into()) } else { Ok(()) }
     }
 
     async fn filter_addresses(&self, _: &Destination, addresses: Vec<IpAddr>, _: u16) -> Result<Vec<IpAddr>, String> {
@@ -29,7 +29,7 @@ impl ConnectionAuthorizer for DenyOneHost {
 async fn send(request: &str) -> (TcpStream, TcpListener) {
     let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = server.local_addr().unwrap();
-    let fixed = HashMap::from([(Host::Name("real.test".into()), Ipv4Addr::LOCALHOST.into())]);
+    let fixed = HashMap::from([(CanonicalHost::Name("real.test".into()), Ipv4Addr::LOCALHOST.into())]);
     let variables = BTreeMap::from([("http_proxy".to_owned(), format!("me:pw@{address}"))]);
     let proxy = Proxy { authorizer: DenyOneHost, dialer: Dialer::new(fixed, &variables) };
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use super::network;
 use super::plan::{Mount, MountTable, SandboxPlan};
 use crate::config::paths::Paths;
-use crate::config::settings::Filtering;
+use crate::config::settings::FilterMode;
 use crate::domain::agent::ResolvedAgent;
 use crate::domain::role::Role;
 use crate::domain::task::Submitter;
@@ -38,7 +38,7 @@ pub struct SandboxView<'a> {
     pub submitter: &'a Submitter,
     pub role: &'a Role,
     pub agent: &'a ResolvedAgent,
-    pub filtering: Filtering,
+    pub filtering: FilterMode,
     /// Variables to set in addition to the submitter's.
     pub variables: BTreeMap<String, String>,
     /// The PTY slave to use as the terminal. A sandbox for checks has none.
@@ -77,7 +77,7 @@ impl SandboxView<'_> {
             directory: self.project.into(),
             env: self.environment(&user),
             pause_flags: self.pause_flags.clone(),
-            needs_listener: self.filtering == Filtering::Required,
+            needs_listener: self.filtering == FilterMode::Required,
         })
     }
 

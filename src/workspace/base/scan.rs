@@ -214,7 +214,7 @@ impl<'a> ScanWalker<'a> {
         if is_ignored && shared_kind.is_none() && scratch::is_build_output(path.name()) {
             shared_kind = Some(SharedKind::Build);
         }
-        if is_ignored && parent.tracked_below(&path).is_empty() && !policy.looks_into(&path) {
+        if is_ignored && parent.tracked_below(&path).is_empty() && !policy.has_rules_below(&path) {
             if hidden || is_cache || (is_vcs_data && !policy.shows_git) {
                 return;
             }

@@ -38,9 +38,9 @@ impl SharedKind {
         let has = |name: &str| {
             matches!(tree.status(&directory.join(name)), Ok(Some(FileStatus { kind: EntryKind::File, .. })))
         };
-        if scratch::is_dependencies(directory.name()) || has(scratch::ENVIRONMENT_MARK) {
+        if scratch::is_dependencies(directory.name()) || has(scratch::VIRTUAL_ENV_MARKER) {
             Some(Self::Dependencies)
-        } else if has(scratch::CACHE_MARK) {
+        } else if has(scratch::CACHE_MARKER) {
             Some(Self::Build)
         } else {
             None

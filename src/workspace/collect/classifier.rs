@@ -123,7 +123,8 @@ impl LivePathClassifier {
             return false;
         }
         // A marker file makes its directory a tool's own, so the marker itself is scratch too.
-        let is_marker = [scratch::CACHE_MARK, scratch::ENVIRONMENT_MARK].iter().any(|marker| path.name() == *marker);
+        let is_marker =
+            [scratch::CACHE_MARKER, scratch::VIRTUAL_ENV_MARKER].iter().any(|marker| path.name() == *marker);
         if (is_marker && !path.parent().is_root())
             || path.components().any(|part| part == b".git")
             || self.base.is_within_shared(path)

@@ -21,7 +21,7 @@ use crate::domain::change::{Change, Digest, FileChange, FileVersion};
 use crate::domain::path::RelPath;
 use crate::domain::task::Deliverable;
 use crate::error::{ErrorContext, Result, is_disk_full};
-use crate::policy::deliver::DeliverPattern;
+use crate::policy::deliverables::DeliverPattern;
 use classifier::PathClassifier;
 
 /// The longest path that a change may have. It leaves room for the project's own path within the kernel's limit.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::filter_log;
 use crate::os::own_program::PROGRAM;
-use crate::policy::git_settings::Key;
+use crate::policy::git_settings::GitConfigKey;
 
 /// The settings that every repository in a sandbox gets. A copied file has a new inode and ctime, so git is told to
 /// ignore those, or it would hash every file again. The index stays in one file, so that checkrein can read it
@@ -21,7 +21,7 @@ pub fn split_entry(entry: &str) -> (&str, &str) {
 pub fn render(settings: &[(String, String)]) -> String {
     let mut text = String::new();
     for (key, value) in settings {
-        let Some(Key { section, subsection, name }) = Key::parse(key) else { continue };
+        let Some(GitConfigKey { section, subsection, name }) = GitConfigKey::parse(key) else { continue };
         let subsection = subsection.map(|subsection| format!(" {}", quoted(subsection))).unwrap_or_default();
         text += &format!("[{section}{subsection}]\n{name} = {}\n", quoted(value));
     }
@@ -35,7 +35,7 @@ pub fn render(settings: &[(String, String)]) -> String {
 pub(super) fn repository_config(global: &[(String, String)], local: &[(String, String)]) -> String {
     let mut filters: BTreeMap<&str, &str> = BTreeMap::new();
     for (key, value) in global.iter().chain(local) {
-        if let Some(Key { section: "filter", subsection: Some(filter), name }) = Key::parse(key) {
+        if let Some(GitConfigKey { section: "filter", subsection: Some(filter), name }) = GitConfigKey::parse(key) {
             let process = filters.entry(filter).or_default();
             if name == "process" {
                 *process = value;

@@ -117,7 +117,7 @@ impl AgentMonitor<'_> {
             .env
             .clone()
             .into_iter()
-            .chain(args.iter().map(|(name, value)| (arguments::variable(name), value.clone())))
+            .chain(args.iter().map(|(name, value)| (arguments::variable_name(name), value.clone())))
             .collect();
         self.filter.expect_tool(&tool.run);
         self.job.journal.record(Event::Tool { name: name.clone(), args });

@@ -207,7 +207,7 @@ impl Filter {
         let ruling = grants.file(path, touch);
         let is_forbidden = ruling.decision == Decision::Deny && !ruling.by_default;
         let is_sed = || {
-            scratch::is_seds(&path.name().to_string_lossy())
+            scratch::is_sed_temporary(&path.name().to_string_lossy())
                 && ProcessInfo::read(call.thread).is_some_and(|it| it.name == "sed")
         };
         let reason = match ruling.decision {

@@ -168,7 +168,7 @@ impl Running {
         if !self.last_try.is_empty() {
             log.extend([b"[checkrein: its readiness check last printed]\n", &self.last_try[..]].concat());
         }
-        let log = secrets::masker().bytes(&log);
+        let log = secrets::masker().mask_bytes(&log);
         let output = job.blobs.put(&log[..]).and_then(|output| job.blobs.sync().map(|()| output));
         if let Err(error) = &output {
             job.note(format!("the log of the service {} was not stored: {error}", self.service.name));

@@ -8,10 +8,10 @@ use std::path::PathBuf;
 
 use toml_edit::{Array, Value};
 
-use crate::config::library::Library;
+use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::toolchains::{self, DetectedToolchain};
-use crate::config::trust::DEFAULTS;
+use crate::config::trust::DEFAULTS_FILE;
 use crate::config::{agent, project, role, task};
 use crate::domain::path::RelPath;
 use crate::domain::role::{Role, Rule};
@@ -51,10 +51,10 @@ pub enum Grant {
     Port(u16),
 }
 
-pub fn survey(paths: &Paths, library: &Library) -> Result<Found> {
+pub fn survey(paths: &Paths, library: &DefinitionLibrary) -> Result<Found> {
     let (root, files, shell) = (&library.project, &library.project_files, submitter::plain());
     project::check_usable(root, shell.home(), paths)?;
-    if let Some(name) = [DEFAULTS, ROLE].into_iter().find(|name| files.files.contains_key(*name)) {
+    if let Some(name) = [DEFAULTS_FILE, ROLE].into_iter().find(|name| files.files.contains_key(*name)) {
         let fix = if files.are_trusted() {
             "edit it, and run `checkrein trust`"
         } else {
@@ -71,12 +71,13 @@ pub fn survey(paths: &Paths, library: &Library) -> Result<Found> {
 
     let (finder, inherited) =
         (AgentResolver { paths, library, consent: &|_| false }, role::load(library, role::DEFAULT)?);
-    let (usual, mut agents) = (finder.default_agent(&shell).ok(), library.names(&agent::KIND));
-    agents
-        .retain(|name| finder.installed(name, &shell).is_ok() && (name != agent::OWN || Some(name) == usual.as_ref()));
+    let (usual, mut agents) = (finder.default_agent(&shell).ok(), library.names(&agent::AGENTS));
+    agents.retain(|name| {
+        finder.installed(name, &shell).is_ok() && (name != agent::BUILTIN_AGENT || Some(name) == usual.as_ref())
+    });
     agents.sort_by_key(|name| Some(name) != usual.as_ref());
 
-    let (policy, habits) = (FilePolicy::new(&inherited)?, toolchains::of(root));
+    let (policy, habits) = (FilePolicy::new(&inherited)?, toolchains::detect(root));
     // Without the list, `init` merely asks about a tracked .env file too.
     let tracked = GitRepository::open(root, &shell).and_then(|it| it.tracked(None).ok()).unwrap_or_default();
     let names =
@@ -98,13 +99,15 @@ pub fn survey(paths: &Paths, library: &Library) -> Result<Found> {
 }
 
 /// Writes both files and trusts them, or neither. Gives their paths.
-pub fn write(paths: &Paths, library: &Library, found: &Found, granted: &[Grant]) -> Result<[PathBuf; 2]> {
+pub fn write(paths: &Paths, library: &DefinitionLibrary, found: &Found, granted: &[Grant]) -> Result<[PathBuf; 2]> {
     let directory = library.project.join(".checkrein");
     if let Some(link) = [directory.clone(), directory.join("roles")].iter().find(|path| path.is_symlink()) {
         return Err(Error::refused(format!("{} is a link", link.display())).hint("remove it"));
     }
-    let files =
-        [(directory.join(DEFAULTS), defaults(found)), (directory.join(ROLE), project_role(&found.inherited, granted))];
+    let files = [
+        (directory.join(DEFAULTS_FILE), defaults(found)),
+        (directory.join(ROLE), project_role(&found.inherited, granted)),
+    ];
     let mut made = Vec::new();
     let mut write = || {
         fs::create_dir_all(directory.join("roles")).cannot(format_args!("make {}", directory.display()))?;
@@ -113,15 +116,15 @@ pub fn write(paths: &Paths, library: &Library, found: &Found, granted: &[Grant])
             file.and_then(|mut file| file.write_all(text.as_bytes()))
                 .cannot(format_args!("write {}", path.display()))?;
         }
-        let mut library = Library::open(paths, &library.project);
+        let mut library = DefinitionLibrary::open(paths, &library.project);
         let unseen: Vec<_> =
-            library.project_files.changed().into_iter().filter(|name| ![DEFAULTS, ROLE].contains(name)).collect();
+            library.project_files.changed().into_iter().filter(|name| ![DEFAULTS_FILE, ROLE].contains(name)).collect();
         if unseen.iter().any(|name| library.project_files.files.contains_key(*name)) {
             return Err(Error::refused(format!("{} appeared in .checkrein/ meanwhile", text::some_of(&unseen))));
         }
         library.project_files.assume_trusted()?;
-        library.project_files.trusted(DEFAULTS).map_or(Ok(()), |source| task::check_defaults(source, &library))?;
-        library.project_files.pin()
+        library.project_files.trusted(DEFAULTS_FILE).map_or(Ok(()), |source| task::check_defaults(source, &library))?;
+        library.project_files.save_trust()
     };
     write().inspect_err(|_| made.iter().for_each(|path| _ = fs::remove_file(path)))?;
     Ok(files.map(|(path, _)| path))

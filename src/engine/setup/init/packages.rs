@@ -11,7 +11,7 @@ use rustix::event::PollFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
 use super::{Grant, Offer};
-use crate::config::registries::{self, Origin};
+use crate::config::registries::{self, RegistryOrigin};
 use crate::config::toolchains::DetectedToolchain;
 use crate::domain::task::Submitter;
 use crate::os::process::poll_fd;
@@ -81,7 +81,7 @@ const MANAGERS: [Manager; 5] = [
 
 pub fn offers(project: &Path, shell: &Submitter, habits: &[DetectedToolchain]) -> Vec<Offer> {
     // Each with who names it, and whether that is one of the developer's own tools and not a file of the project.
-    let (mut offers, mut origins) = (Vec::<Offer>::new(), BTreeMap::<Origin, (String, bool)>::new());
+    let (mut offers, mut origins) = (Vec::<Offer>::new(), BTreeMap::<RegistryOrigin, (String, bool)>::new());
     for (tool, manager) in
         habits.iter().filter_map(|habit| Some((habit.tool, MANAGERS.iter().find(|it| it.tools.contains(&habit.tool))?)))
     {
@@ -141,12 +141,12 @@ fn passing(tool: &str, what: &str, is_secret: bool, grant: Grant) -> Offer {
     Offer { question: format!("Pass {what} in, for {tool}?"), if_yes: if_yes.into(), if_no, is_safe: !is_secret, grant }
 }
 
-fn reaching(origin: Origin, who: &str, is_own: bool) -> Offer {
+fn reaching(origin: RegistryOrigin, who: &str, is_own: bool) -> Offer {
     let (what, if_no, is_safe, grant) = match origin {
-        Origin::Port(port) => {
+        RegistryOrigin::Port(port) => {
             (format!("port {port} of this machine"), "installs from it fail", is_own, Grant::Port(port))
         }
-        Origin::Host { rule, is_public } => (
+        RegistryOrigin::Host { rule, is_public } => (
             rule.clone(),
             "a run asks you for it, and its checks cannot reach it otherwise",
             is_own || is_public,

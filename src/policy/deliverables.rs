@@ -10,7 +10,7 @@ pub struct DeliverPattern {
     /// The whole pattern, read as a plain path.
     text: RelPath,
     /// The leading components of the pattern that have no wildcard.
-    literal: RelPath,
+    literal_prefix: RelPath,
     glob: GlobMatcher,
 }
 
@@ -28,7 +28,7 @@ impl DeliverPattern {
             return Err("nothing under .git is ever part of a change".into());
         }
         let glob = GlobBuilder::new(text).literal_separator(true).build().map_err(|error| error.kind().to_string())?;
-        Ok(Self { text: RelPath::new(text), literal: literal_prefix(text), glob: glob.compile_matcher() })
+        Ok(Self { text: RelPath::new(text), literal_prefix: literal_prefix(text), glob: glob.compile_matcher() })
     }
 
     /// Returns whether `path` matches. The pattern is also tried as a plain path, for names such as `app/[id].tsx`.
@@ -39,7 +39,7 @@ impl DeliverPattern {
     /// Returns whether the pattern names this ignored directory explicitly, or something in it. A wildcard is not
     /// enough, so that `**` does not pull `node_modules` into the change.
     pub fn names_directory(&self, directory: &RelPath) -> bool {
-        self.literal.is_within(directory)
+        self.literal_prefix.is_within(directory)
     }
 }
 

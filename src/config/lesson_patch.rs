@@ -5,17 +5,17 @@ use std::path::Path;
 
 use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, value};
 
-use super::file::source::{self, Source};
-use super::library::Library;
+use super::file::source::{self, TomlSource};
+use super::library::DefinitionLibrary;
 use super::paths::Paths;
-use super::trust::DEFAULTS;
+use super::trust::DEFAULTS_FILE;
 use super::{role, task};
 use crate::domain::lesson::{LessonPatch, RuleList};
 use crate::error::{Error, ErrorContext, Result};
 
 /// Applies `patch`. Applying the same patch again changes nothing. A patch to a role affects only this project.
-pub fn make(paths: &Paths, project: &Path, patch: &LessonPatch) -> Result<()> {
-    let library = Library::open(paths, project);
+pub fn apply(paths: &Paths, project: &Path, patch: &LessonPatch) -> Result<()> {
+    let library = DefinitionLibrary::open(paths, project);
     let path = project.join(patch.file());
     let leaves_project = |ancestor: &&Path| {
         ancestor.is_symlink() && !ancestor.canonicalize().is_ok_and(|target| target.starts_with(project))
@@ -31,7 +31,7 @@ pub fn make(paths: &Paths, project: &Path, patch: &LessonPatch) -> Result<()> {
     };
     let write = |text: &str| {
         fs::create_dir_all(path.parent().unwrap_or(project))
-            .and_then(|()| source::replace(&path, text))
+            .and_then(|()| source::write_atomically(&path, text))
             .cannot(format_args!("write {}", path.display()))
     };
     if let LessonPatch::Instruction(line) = patch {
@@ -43,14 +43,14 @@ pub fn make(paths: &Paths, project: &Path, patch: &LessonPatch) -> Result<()> {
         return Err(Error::refused(warning));
     }
     let mut file: DocumentMut =
-        Source::new("", original.as_deref().unwrap_or_default()).text().parse().cannot("read the file")?;
-    edit(&mut file, patch, &library, original.is_none())?;
+        TomlSource::new("", original.as_deref().unwrap_or_default()).text().parse().cannot("read the file")?;
+    edit_toml(&mut file, patch, &library, original.is_none())?;
     write(&file.to_string())?;
     let trusted = validate_and_trust(paths, project, patch);
     if trusted.is_err() {
         // Restoring the file may fail too. The file then differs from the trusted version, and the next command says so.
         let _ = match &original {
-            Some(text) => source::replace(&path, text),
+            Some(text) => source::write_atomically(&path, text),
             None => fs::remove_file(&path),
         };
     }
@@ -70,7 +70,7 @@ fn append_list_item(text: &str, line: &str) -> String {
 }
 
 /// Makes the patch's edit in a parsed TOML file. `is_new` means that the file does not exist on disk yet.
-fn edit(file: &mut DocumentMut, patch: &LessonPatch, library: &Library, is_new: bool) -> Result<()> {
+fn edit_toml(file: &mut DocumentMut, patch: &LessonPatch, library: &DefinitionLibrary, is_new: bool) -> Result<()> {
     let cannot_edit = || {
         Error::refused(format!("{} is laid out in a way that checkrein cannot edit", patch.file()))
             .hint("make the patch by hand")
@@ -121,12 +121,12 @@ fn edit(file: &mut DocumentMut, patch: &LessonPatch, library: &Library, is_new: 
 
 /// Checks that the patched file is still valid, and then records the project's files as trusted.
 fn validate_and_trust(paths: &Paths, project: &Path, patch: &LessonPatch) -> Result<()> {
-    let mut library = Library::open(paths, project);
+    let mut library = DefinitionLibrary::open(paths, project);
     library.project_files.assume_trusted()?;
     if let LessonPatch::Allow { role, .. } | LessonPatch::Budget { role, .. } = patch {
         role::load(&library, role)?;
-    } else if let Some(defaults) = library.project_files.trusted(DEFAULTS) {
+    } else if let Some(defaults) = library.project_files.trusted(DEFAULTS_FILE) {
         task::check_defaults(defaults, &library)?;
     }
-    library.project_files.pin()
+    library.project_files.save_trust()
 }
