@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use etcetera::BaseStrategy;
 
 use crate::domain::change::Digest;
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::error::{Error, ErrorContext, Result};
 
 /// The two directories that checkrein owns.
@@ -92,7 +92,7 @@ impl Paths {
     }
 
     /// Returns the file that holds the recording of a run's terminal.
-    pub fn recording(&self, run: RunId) -> PathBuf {
+    pub fn recording(&self, run: RunKey) -> PathBuf {
         self.state.join("recordings").join(run.to_string())
     }
 
@@ -107,22 +107,22 @@ impl Paths {
     }
 
     /// Returns the directory that holds the temporary files of one run's sandboxes.
-    pub fn workspace(&self, run: RunId) -> PathBuf {
+    pub fn workspace(&self, run: RunKey) -> PathBuf {
         self.workspaces().join(run.to_string())
     }
 
     /// Returns the directory that keeps the files that a run wrote, if they could not be stored as its change.
-    pub fn kept_files(&self, run: RunId) -> PathBuf {
+    pub fn kept_files(&self, run: RunKey) -> PathBuf {
         self.state.join("kept").join(run.to_string())
     }
 
     /// Returns the directory that the agent of a live run writes to.
-    pub fn agent_workspace(&self, run: RunId) -> PathBuf {
+    pub fn agent_workspace(&self, run: RunKey) -> PathBuf {
         self.workspace(run).join("agent")
     }
 
     /// Returns the directory that a run's checks write to.
-    pub fn checks_workspace(&self, run: RunId) -> PathBuf {
+    pub fn checks_workspace(&self, run: RunKey) -> PathBuf {
         self.workspace(run).join("checks")
     }
 

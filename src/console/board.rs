@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::state::{Message, Post};
 use crate::config::settings::Settings;
 use crate::domain::alarm::{Alarm, AlarmKind};
-use crate::domain::task::{TaskId, TaskState};
+use crate::domain::task::{TaskKey, TaskState};
 use crate::error::Result;
 use crate::policy::queue::admission::AdmissionState;
 
@@ -66,13 +66,13 @@ impl Board {
     }
 
     /// With when it is to be read again, though nothing is announced.
-    fn read(engine: &Engine, pinned: Option<TaskId>) -> Result<(Self, Option<Instant>)> {
+    fn read(engine: &Engine, pinned: Option<TaskKey>) -> Result<(Self, Option<Instant>)> {
         let (alarms, next_alarm) = engine.alarms()?;
         let mut tasks = engine.recent_statuses(MOST_FINISHED, pinned)?;
         tasks.sort_by_key(|status| match (Group::of(status), &status.task) {
-            (Group::Finished, task) => (Group::Finished, 0, -task.key),
-            (Group::Queued, task) => (Group::Queued, task.spec.priority.saturating_neg(), task.key),
-            (group, task) => (group, status.gates.first().map_or(i64::MAX, |gate| gate.id), task.key),
+            (Group::Finished, task) => (Group::Finished, 0, -task.key.0),
+            (Group::Queued, task) => (Group::Queued, task.spec.priority.saturating_neg(), task.key.0),
+            (group, task) => (group, status.gates.first().map_or(i64::MAX, |gate| gate.id.0), task.key.0),
         });
         let (controls, count) = (engine.controls(), |state| {
             tasks.iter().filter(|status| status.task.state == state && !status.task.scheduling.is_open).count()
@@ -101,7 +101,7 @@ impl Board {
 }
 
 /// The `pinned` task is on the board however old it is.
-pub fn feed(engine: &Engine, subscription: &Subscription, pinned: &watch::Receiver<Option<TaskId>>, post: &Post) {
+pub fn feed(engine: &Engine, subscription: &Subscription, pinned: &watch::Receiver<Option<TaskKey>>, post: &Post) {
     loop {
         let task = *pinned.borrow();
         let (read, next) = Board::read(engine, task)

@@ -23,8 +23,8 @@ use super::state::{Effect, Errand, Message, Post, State};
 use super::tty::{self, ShutdownSignals, Tty};
 use super::{board, ui_config, update, view};
 use crate::config::paths::Paths;
-use crate::domain::run::RunId;
-use crate::domain::task::TaskId;
+use crate::domain::run::RunKey;
+use crate::domain::task::TaskKey;
 use crate::domain::text;
 use crate::engine::{Controls, Engine, Subscription, TerminalConnection, Waker};
 use crate::error::{Error, ErrorContext, Result};
@@ -44,11 +44,11 @@ struct Console<'a> {
     orders: Sender<Order>,
     readers: Readers,
     wanted: Vec<Wanted>,
-    links: HashMap<RunId, TerminalConnection>,
+    links: HashMap<RunKey, TerminalConnection>,
     /// Typed before the run's terminal could be reached.
-    unsent: Vec<(RunId, Vec<u8>)>,
+    unsent: Vec<(RunKey, Vec<u8>)>,
     /// The selected task, which the board includes however old it is.
-    pinned: watch::Sender<Option<TaskId>>,
+    pinned: watch::Sender<Option<TaskKey>>,
     /// Wakes the thread that reads the board.
     board_waker: Waker,
     controls: Controls,
@@ -102,7 +102,7 @@ fn start(paths: &Paths, post: &Post, work: impl FnOnce(&Engine, &Post) + Send + 
     thread::spawn("console-worker", move || work(&engine, &post)).cannot("start the console")
 }
 
-fn connect(paths: &Paths, run: RunId, post: Post) -> io::Result<TerminalConnection> {
+fn connect(paths: &Paths, run: RunKey, post: Post) -> io::Result<TerminalConnection> {
     TerminalConnection::open(paths, run, move |frame| {
         // Sending fails only if the console has closed.
         let _ = post.send(Message::Frame(run, frame));
@@ -170,7 +170,7 @@ impl Console<'_> {
         if self.pinned.send_replace(selected) != selected && self.state.status().is_none() {
             self.board_waker.wake();
         }
-        let is_watched = |run: &RunId| wanted.iter().any(|it| matches!(it, Wanted::Live(key, _) if key == run));
+        let is_watched = |run: &RunKey| wanted.iter().any(|it| matches!(it, Wanted::Live(key, _) if key == run));
         let shown = self.state.run().map(|run| run.key);
         self.links.retain(|run, _| is_watched(run));
         self.state.known.frames.retain(|run, _| is_watched(run) || Some(*run) == shown);

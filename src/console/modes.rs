@@ -11,7 +11,7 @@ use super::form::Form;
 use super::reading::diff::FileDiff;
 use crate::domain::action::ActionRequest;
 use crate::domain::gate::GateId;
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::engine::{BranchOptions, Target};
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub enum Mode {
     #[default]
     Browsing,
     /// Lasts until Ctrl-], even if the run ends: what is being typed must never land on a card.
-    Typing(RunId),
+    Typing(RunKey),
     Confirm(Box<Question>),
     Prompt(Box<Prompt>),
     Filter(Input),
@@ -67,7 +67,7 @@ pub enum Purpose {
     Retry(Target),
     Export(Target),
     Branch(Target, BranchOptions),
-    Comment(RunId, Arc<FileDiff>, usize),
+    Comment(RunKey, Arc<FileDiff>, usize),
 }
 
 pub struct Picker {

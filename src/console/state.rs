@@ -25,8 +25,8 @@ use crate::describe::summary::{self, Tone};
 use crate::domain::change::Digest;
 use crate::domain::gate::{Gate, GateId};
 use crate::domain::path::RelPath;
-use crate::domain::run::{Phase, Run, RunId};
-use crate::domain::task::TaskId;
+use crate::domain::run::{Phase, Run, RunKey};
+use crate::domain::task::TaskKey;
 use crate::engine::{Listed, Past, Status, Summary, Target};
 use crate::error::Result;
 use crate::policy::queue::admission::AdmissionState;
@@ -39,9 +39,9 @@ pub struct State {
     pub view: View,
     pub mode: Mode,
     /// By identity, so that nothing that happens to a task moves the selection to another.
-    pub selected: Option<TaskId>,
+    pub selected: Option<TaskKey>,
     /// Absent for the task's latest.
-    pub picked_run: Option<RunId>,
+    pub picked_run: Option<RunKey>,
     pub tab: Tab,
     /// The task takes the list's room too, and the arrows move within it.
     pub is_open: bool,
@@ -60,7 +60,7 @@ pub struct State {
     pub is_unfolded: bool,
     pub is_split: bool,
     pub replay: Replay,
-    pub reviews: HashMap<RunId, Review>,
+    pub reviews: HashMap<RunKey, Review>,
     pub history: History,
     pub card: Option<Card>,
     /// Those of the gate on screen, with its id and their width.
@@ -95,8 +95,8 @@ pub struct State {
 /// The latest that has been read of each kind.
 #[derive(Default)]
 pub struct Known {
-    pub frames: HashMap<RunId, ScreenFrame>,
-    pub activity: (RunId, Vec<activity::Entry>),
+    pub frames: HashMap<RunKey, ScreenFrame>,
+    pub activity: (RunKey, Vec<activity::Entry>),
     pub sheet: Option<Sheet>,
     pub progress: Option<(usize, usize)>,
     pub outputs: HashMap<Digest, Vec<String>>,
@@ -105,7 +105,7 @@ pub struct Known {
     pub comparison: Option<Box<[overview::Side; 2]>>,
     pub stats: Option<Box<Summary>>,
     pub lessons: Vec<Listed>,
-    pub features: (RunId, Vec<crate::engine::Known>),
+    pub features: (RunKey, Vec<crate::engine::Known>),
 }
 
 #[derive(Default)]
@@ -113,10 +113,10 @@ pub struct History {
     pub search: String,
     /// With the search that they answer.
     pub found: Option<(String, Vec<Past>)>,
-    pub selected: Option<RunId>,
+    pub selected: Option<RunKey>,
     pub top: usize,
     /// Two are compared.
-    pub marked: Vec<RunId>,
+    pub marked: Vec<RunKey>,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -142,11 +142,11 @@ pub enum Tab {
 
 pub enum Message {
     Board(Board),
-    Frame(RunId, ScreenFrame),
+    Frame(RunKey, ScreenFrame),
     Read(Read),
     Look(Result<Box<UiConfig>>),
-    Added(TaskId),
-    Opened(Result<TaskId>),
+    Added(TaskKey),
+    Opened(Result<TaskKey>),
     AskTrust(Box<NewTask>),
     Outcome(Result<Option<String>>),
 }
@@ -155,7 +155,7 @@ pub type Post = tokio::sync::mpsc::UnboundedSender<Message>;
 
 pub enum Effect {
     Order(Box<Order>),
-    Type(RunId, Vec<u8>),
+    Type(RunKey, Vec<u8>),
     Freeze(bool),
     KillAll,
     Attention {
@@ -200,7 +200,7 @@ impl State {
                     (Some(target.task.key), true, true, true);
                 state.is_attaching = !matches!(opening, Opening::Replay(_));
                 state.picked_run = target.run.as_ref().map(|run| run.key).filter(|_| !state.is_attaching);
-                state.mode = if state.is_attaching { Mode::Typing(0) } else { Mode::Browsing };
+                state.mode = if state.is_attaching { Mode::Typing(Default::default()) } else { Mode::Browsing };
                 (state.replay.at, state.replay.is_playing) = (state.picked_run.map(|_| 0), !state.is_attaching);
             }
         }
@@ -376,7 +376,7 @@ impl State {
         self.short_names.iter().find_map(expanded).unwrap_or_else(|| path.into())
     }
 
-    pub fn select(&mut self, task: TaskId, run: Option<RunId>) {
+    pub fn select(&mut self, task: TaskKey, run: Option<RunKey>) {
         if (self.selected, self.picked_run) != (Some(task), run) {
             (self.selected, self.picked_run, self.replay) = (Some(task), run, Replay::default());
             self.show_tab(self.tab);

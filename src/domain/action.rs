@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use super::id::ActionId;
 use super::run::Stage;
 use super::text;
 
-pub type ActionId = i64;
 pub type ActionArguments = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

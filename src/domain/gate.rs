@@ -6,18 +6,17 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::change::Touch;
+pub use super::id::GateId;
 use super::lesson::Lesson;
 use super::path::RelPath;
 use super::role::Ruling;
-use super::run::RunId;
-
-pub type GateId = i64;
+use super::run::RunKey;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Gate {
     #[serde(skip)]
     pub id: GateId,
-    pub run: RunId,
+    pub run: RunKey,
     pub request: GateRequest,
     pub opened_at: Timestamp,
     pub expires_at: Option<Timestamp>,
@@ -79,8 +78,17 @@ impl GateKind {
 
 impl Gate {
     /// One that holds nothing.
-    pub fn proposing(run: RunId, request: GateRequest, opened_at: Timestamp) -> Self {
-        Self { id: 0, run, request, opened_at, expires_at: None, asker_gone: false, answer: None, answered_at: None }
+    pub fn proposing(run: RunKey, request: GateRequest, opened_at: Timestamp) -> Self {
+        Self {
+            id: GateId::default(),
+            run,
+            request,
+            opened_at,
+            expires_at: None,
+            asker_gone: false,
+            answer: None,
+            answered_at: None,
+        }
     }
 }
 
@@ -182,7 +190,7 @@ impl GateRequest {
     /// What has just been decided, for the developer who decided it.
     pub fn answered_in_words(&self, answer: &GateAnswer) -> String {
         let verb = if answer.approved { "approved" } else { "denied" };
-        match (self.standing(0, answer), self.kind) {
+        match (self.standing(GateId::default(), answer), self.kind) {
             (Some(standing), _) if standing.always => format!("{verb} always: {}", self.scope_in_words()),
             (Some(_), _) => format!("{verb} for this run: {}", self.scope_in_words()),
             (None, _)

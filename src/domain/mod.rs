@@ -37,6 +37,7 @@ pub mod alarm;
 pub mod change;
 pub mod event;
 pub mod gate;
+mod id;
 pub mod lesson;
 pub mod model;
 pub mod operation;

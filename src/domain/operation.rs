@@ -5,10 +5,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use super::id::OperationId;
 use super::review::ChangeSelection;
 use super::run::Findings;
-
-pub type OperationId = i64;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Operation {

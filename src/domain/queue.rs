@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::gate::GateId;
-use super::run::RunId;
-use super::task::{TaskId, TaskState};
+use super::run::RunKey;
+use super::task::{TaskKey, TaskState};
 use super::text;
 
 /// All that admission needs of a task. It is small, since many are read for each decision.
@@ -21,24 +21,24 @@ pub struct SchedulingInfo {
     pub agent: Option<String>,
     pub provider: Option<String>,
     pub claims: Vec<String>,
-    pub after: Vec<TaskId>,
+    pub after: Vec<TaskKey>,
     /// Set for a template, which never runs itself.
     pub every: Option<Duration>,
     /// The template that queued this task.
-    pub template: Option<TaskId>,
+    pub template: Option<TaskKey>,
     /// Those whose values the scheduler must hold for it.
     pub variables: Vec<String>,
     /// Those of them that the role passes into the sandbox, and that checks at an apply need too.
     pub passed: Vec<String>,
     /// The run that this task is a reviewer of.
-    pub reviews: Option<RunId>,
+    pub reviews: Option<RunKey>,
     /// It is a session, which takes no slot.
     pub is_open: bool,
 }
 
 #[derive(Debug, Clone)]
 pub struct QueueEntry {
-    pub key: TaskId,
+    pub key: TaskKey,
     pub id: String,
     pub scheduling: SchedulingInfo,
     /// When it was last queued. For a template, its last turn.

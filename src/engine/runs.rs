@@ -5,12 +5,12 @@ use jiff::Timestamp;
 use super::rounds;
 use super::store::Store;
 use super::verify::review;
-use crate::domain::run::{Run, RunId, Stage, Verdict};
-use crate::domain::task::{TaskId, TaskState, attempts};
+use crate::domain::run::{Run, RunKey, Stage, Verdict};
+use crate::domain::task::{TaskKey, TaskState, attempts};
 use crate::error::Result;
 
 /// Creates the next run of a queued task.
-pub fn admit(store: &Store, task: TaskId) -> Result<RunId> {
+pub fn admit(store: &Store, task: TaskKey) -> Result<RunKey> {
     store.transaction(|| {
         let task = store.task(task)?;
         let number = store.runs(task.key)?.last().map_or(1, |latest| latest.number + 1);
@@ -24,7 +24,7 @@ pub fn admit(store: &Store, task: TaskId) -> Result<RunId> {
 }
 
 /// Applies `transition` to a run, and updates its task's state in the same transaction. Returns the changed run.
-pub fn update(store: &Store, key: RunId, transition: impl FnOnce(&mut Run)) -> Result<Run> {
+pub fn update(store: &Store, key: RunKey, transition: impl FnOnce(&mut Run)) -> Result<Run> {
     store.transaction(|| {
         let mut before = None;
         let run = store.modify_run(key, |run| {
@@ -58,7 +58,7 @@ impl RunState {
 }
 
 /// Gives a task the state that follows from its runs.
-pub fn refresh_task_state(store: &Store, key: TaskId) -> Result<()> {
+pub fn refresh_task_state(store: &Store, key: TaskKey) -> Result<()> {
     let task = store.task(key)?;
     let runs = store.runs(key)?;
     rounds::record_stop_reason(store, &task, &runs)?;
@@ -74,7 +74,7 @@ pub fn refresh_task_state(store: &Store, key: TaskId) -> Result<()> {
 }
 
 /// Sets a task's state. When a reviewer task ends, its result is passed on to the run that it reviewed.
-pub fn set_task_state(store: &Store, key: TaskId, state: TaskState) -> Result<()> {
+pub fn set_task_state(store: &Store, key: TaskKey, state: TaskState) -> Result<()> {
     if !store.save_task_state(key, state)? {
         return Ok(());
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 
 use super::cancel::CancelToken;
+use super::progress;
 
 /// A lock on a file. It is held until this value is dropped or, if it was passed to a child, until that child exits.
 pub struct FileLock(File);
@@ -14,7 +15,7 @@ impl FileLock {
     /// Takes the exclusive lock on `path`, and blocks until it is free. The file is created if it is missing.
     pub fn acquire(path: &Path) -> io::Result<Self> {
         let file = open(path)?;
-        file.lock()?;
+        progress::while_waiting(|| file.lock())?;
         Ok(Self(file))
     }
 

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use super::progress;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
@@ -116,7 +117,10 @@ pub fn boot_id() -> String {
 pub fn poll_fd(fd: impl AsFd, events: PollFlags, timeout: Option<Duration>) -> PollFlags {
     let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
     let mut fds = [PollFd::new(&fd, events)];
-    match rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref())) {
+    let mut wait = || rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()));
+    // A wait that has a timeout cannot be a deadlock.
+    let result = if timeout.is_some() { progress::while_waiting(wait) } else { wait() };
+    match result {
         Ok(_) => fds[0].revents(),
         Err(_) => PollFlags::ERR,
     }

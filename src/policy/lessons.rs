@@ -40,7 +40,10 @@ pub fn from_run(task: &Task, run: &Run, context: &LessonContext) -> Option<Lesso
         patch,
         runs: Vec::new(),
     };
-    let reason = Some(run).filter(|run| has_failed(run))?.reason().unwrap_or_default();
+    if !has_failed(run) {
+        return None;
+    }
+    let reason = run.reason().unwrap_or_default();
     // Builds a lesson whose patch is a line of advice in AGENTS.md.
     let advise = |cause, title: &str, line: &str| {
         Some(lesson(cause, title.into(), reason, LessonPatch::Instruction(line.into())))
@@ -78,7 +81,7 @@ pub fn from_run(task: &Task, run: &Run, context: &LessonContext) -> Option<Lesso
             LessonPatch::Setup(setup),
         ));
     }
-    let missing = run.findings().deliverables.iter().find(|it| it.problem.is_some() && !it.is_action);
+    let missing = run.findings().deliverables.iter().find(|result| result.problem.is_some() && !result.is_action);
     let failed = run.findings().checks.iter().filter(|check| check.failure.is_some() && !check.optional);
     let failed = failed.filter_map(|result| task.spec.checks.iter().find(|check| check.name == result.name)).next();
     match (run.ending()?, missing, failed) {

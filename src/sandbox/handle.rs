@@ -20,6 +20,7 @@ use super::syscalls::listener::SeccompListener;
 use super::view::SandboxView;
 use crate::error::ErrorContext;
 use crate::os::process::{ProcessId, ProcessInfo};
+use crate::os::progress;
 use crate::os::{message, own_program};
 use crate::workspace::tree::FileTree;
 
@@ -72,10 +73,11 @@ impl Sandbox {
     /// the caller answers it through the listener.
     pub fn start(view: &SandboxView<'_>) -> Result<(Self, SandboxAccess), SandboxStartError> {
         let plan = view.plan().cannot("prepare the sandbox's files")?;
-        let prestarted = PRESTARTED.take().and_then(|thread| thread.join().ok());
-        let mut sandbox = prestarted.unwrap_or_else(Self::spawn_init).cannot("start the sandbox")??;
-        let built =
-            message::write(&sandbox.control, &plan).and_then(|()| message::read::<SetupResult<()>>(&sandbox.control));
+        let prestarted = PRESTARTED.take().and_then(|thread| progress::while_waiting(|| thread.join()).ok());
+        let mut sandbox =
+            prestarted.unwrap_or_else(|| progress::while_waiting(Self::spawn_init)).cannot("start the sandbox")??;
+        let built = message::write(&sandbox.control, &plan)
+            .and_then(|()| progress::while_waiting(|| message::read::<SetupResult<()>>(&sandbox.control)));
         built.cannot("build the sandbox")??;
         let receive = || receive_descriptor(&sandbox.control).cannot("take over the sandbox");
         // Init sends these in this order.
@@ -163,6 +165,8 @@ impl Drop for Sandbox {
         // Both calls fail only if init is already gone.
         let _ = process::pidfd_send_signal(&self.pidfd, Signal::KILL);
         // The kernel lets init be reaped only after every other process of its namespace.
-        let _ = rustix::io::retry_on_intr(|| process::waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED));
+        let _ = progress::while_waiting(|| {
+            rustix::io::retry_on_intr(|| process::waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED))
+        });
     }
 }

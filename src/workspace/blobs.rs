@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use crate::domain::change::Digest;
+use crate::os::progress;
 
 /// The size of the largest content that is stored. It also limits how much a damaged blob can decompress to.
 pub const MAX_BLOB_BYTES: u64 = 512 << 20;
@@ -43,7 +44,7 @@ impl BlobStore {
         let path = self.path(digest);
         // The shared lock keeps `sweep` from removing the blob while it is checked.
         let directory_lock = File::open(&self.directory)?;
-        directory_lock.lock_shared()?;
+        progress::while_waiting(|| directory_lock.lock_shared())?;
         // An existing blob is verified, because another writer may have crashed before syncing it. Its time is renewed,
         // so that the next sweep keeps it.
         let reuse_existing = || {
@@ -113,7 +114,7 @@ impl BlobStore {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
             opened => opened?,
         };
-        directory.lock()?;
+        progress::while_waiting(|| directory.lock())?;
         let needed: HashSet<_> = needed.iter().map(|digest| self.path(*digest)).collect();
         let mut freed = 0;
         // An entry at the top is either a directory of blobs or a temporary file that a crash left behind.

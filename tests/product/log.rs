@@ -1,7 +1,5 @@
 //! The log of what checkrein itself does.
 
-use std::fs;
-
 use crate::support::*;
 
 as_root_and_as_user!(
@@ -11,17 +9,6 @@ as_root_and_as_user!(
     a_full_log_is_rotated,
     an_unknown_log_level_is_reported_and_stops_nothing,
 );
-
-/// Returns the log once every background process has left, and removes it. Any other test fails if it leaves a log.
-fn take_log(world: &World) -> String {
-    eventually(|| {
-        processes_with(world.state.to_str().unwrap()).is_empty().then_some(()).ok_or("every process to leave".into())
-    });
-    let path = world.state.join("checkrein.log");
-    let log = fs::read_to_string(&path).unwrap();
-    fs::remove_file(path).unwrap();
-    log
-}
 
 fn line_with<'a>(log: &'a str, part: &str) -> &'a str {
     log.lines().find(|line| line.contains(part)).unwrap_or_else(|| panic!("no line has {part:?}:\n{log}"))
@@ -37,7 +24,7 @@ fn the_debug_log_says_why_a_conflicting_apply_failed(world: &World) {
 
     world.shell("! CHECKREIN_LOG=debug $CHECKREIN apply work");
     world.release("other");
-    let log = take_log(world);
+    let log = world.take_log();
     let failure = line_with(&log, "kind=apply}: failed");
     for part in [" INFO ", " main ", "run{id=work.1}:operation{id=1 ", "conflicts", "notes.txt"] {
         assert_has(failure, part);
@@ -50,7 +37,7 @@ fn the_debug_log_shows_the_check_that_failed_at_an_apply(world: &World) {
     world.run("work", &["--check", "! cat obstacle"], "touch made");
     world.write("obstacle", "the reason for the failure\n");
     world.shell("! CHECKREIN_LOG=debug $CHECKREIN apply work");
-    let log = take_log(world);
+    let log = world.take_log();
     let check = line_with(&log, "the check failed with exit status 1");
     assert_has(check, "command=\"! cat obstacle\"");
     assert_has(check, "the reason for the failure");
@@ -63,7 +50,7 @@ fn the_log_masks_secrets_and_keeps_an_agents_text_on_one_line(world: &World) {
     world.export("CHECKREIN_LOG", "trace");
     let script = r#"checkrein agent report done --summary "$DEPLOY_TOKEN$(printf '\n\033[2JFORGED')"; touch made"#;
     world.run("work", &["--role", "keyed", "--check", "echo key $DEPLOY_TOKEN; false"], script);
-    let log = take_log(world);
+    let log = world.take_log();
     assert_has(line_with(&log, "the check failed"), "key [masked]");
     assert_has(line_with(&log, "the agent said done"), "FORGED");
     assert!(!log.contains(secret) && !log.contains('\x1b'), "{log}");
@@ -76,7 +63,7 @@ fn a_full_log_is_rotated(world: &World) {
     world.write(world.state.join("checkrein.log"), "old line\n".repeat(600_000));
     world.export("CHECKREIN_LOG", "info");
     world.run("work", &[], "true");
-    let log = take_log(world);
+    let log = world.take_log();
     assert_has(&log, "reached a verdict");
     assert!(!log.contains("old line"));
     assert!(world.read(world.state.join("checkrein.log.1")).starts_with("old line\n"));

@@ -353,6 +353,7 @@ fn troubleshooting(world: &World, page: &mut Page) {
     assert_has(page.run("checkrein log fix", 0), "Fixing");
     page.run("CHECKREIN_LOG=debug checkrein apply fix", 0);
     assert!(world.project.join("fixed.txt").exists());
+    assert_has(world.take_log(), "run{id=fix.1}:operation{id=1 kind=apply}");
 }
 
 fn samples(world: &World, page: &mut Page) {
@@ -372,6 +373,7 @@ fn contributing(world: &World, page: &mut Page) {
     page.run("CHECKREIN_LOG=debug checkrein run --id fix", 0);
     page.run("CHECKREIN_LOG=debug checkrein apply fix", 0);
     assert!(world.project.join("fixed.txt").exists());
+    assert_has(world.take_log(), "run{id=fix.1}");
     assert_has(page.run("checkrein show fix", 0), "fixed.txt");
     assert_has(page.run("checkrein events fix", 0), "touch fixed.txt");
     page.run("checkrein log fix", 0);

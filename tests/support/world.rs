@@ -348,6 +348,16 @@ impl World {
         });
     }
 
+    /// Returns checkrein's own log once every background process has exited, and removes it. A test that leaves a log fails.
+    pub fn take_log(&self) -> String {
+        let state = self.state.to_str().unwrap();
+        eventually(|| super::processes_with(state).is_empty().then_some(()).ok_or("every process to exit".into()));
+        let path = self.state.join("checkrein.log");
+        let log = fs::read_to_string(&path).unwrap();
+        fs::remove_file(path).unwrap();
+        log
+    }
+
     /// A number of seconds for `sleep` that only this test uses, so that its processes can be counted.
     pub fn marker(&self) -> String {
         let digits: String =

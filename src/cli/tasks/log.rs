@@ -1,6 +1,6 @@
 use crate::cli::{Here, output};
 use crate::config::paths::Paths;
-use crate::domain::run::{Phase, Run, RunId};
+use crate::domain::run::{Phase, Run, RunKey};
 use crate::engine::Subscription;
 use crate::error::Result;
 use crate::terminal::plain::PlainText;
@@ -22,7 +22,7 @@ pub fn log(here: &Here, name: &str, follow: bool, json: bool) -> Result<()> {
 
 /// Prints a run's recording as it grows.
 pub struct Follower {
-    pub run: RunId,
+    pub run: RunKey,
     playback: RecordingReader,
     text: PlainText,
     json: bool,
@@ -32,7 +32,7 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn new(paths: &Paths, run: RunId, json: bool) -> Self {
+    pub fn new(paths: &Paths, run: RunKey, json: bool) -> Self {
         let playback = RecordingReader::new(paths.recording(run));
         Self { run, playback, text: PlainText::default(), json, connected: false, begun: String::new() }
     }

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use super::list;
 use crate::cli::{Here, output};
 use crate::config::file::values;
-use crate::domain::task::{TaskId, TaskState};
+use crate::domain::task::{TaskKey, TaskState};
 use crate::domain::text;
 use crate::engine::{Status, Subscription, Target};
 use crate::error::{Error, ErrorKind, Result};
@@ -28,7 +28,7 @@ pub fn wait(here: &Here, names: &[String], timeout: Option<&str>, json: bool) ->
     if engine.controls().is_shut_down() && pending.iter().any(|it| it.task.state == TaskState::Queued) {
         output::aside("the scheduler is shut down, so queued tasks wait for `checkrein resume --all`");
     }
-    let keys: Vec<TaskId> = pending.iter().map(|target| target.task.key).collect();
+    let keys: Vec<TaskKey> = pending.iter().map(|target| target.task.key).collect();
     let settled = engine.wait_on(&Subscription::to_outcomes(engine.paths())?, timeout, |_| {
         while let Some(target) = pending.last() {
             let Target { task, run, is_exact } = target.reread(engine)?;

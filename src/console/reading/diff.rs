@@ -9,7 +9,7 @@ use similar::{Algorithm, DiffTag};
 use super::syntax::Colours;
 use crate::console::view::wrap;
 use crate::domain::change::{Change, FileChange, FileKind, FileVersion};
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::domain::text;
 use crate::engine::Engine;
 use crate::error::{ErrorContext, Result};
@@ -45,7 +45,7 @@ pub struct DiffLine {
 }
 
 pub struct Sheet {
-    pub run: RunId,
+    pub run: RunKey,
     pub files: Vec<Arc<FileDiff>>,
     pub rows: Vec<Row>,
     pub stops: Vec<Stop>,
@@ -86,7 +86,7 @@ impl PartialEq for FileDiff {
 /// Those of the `known` that are still the same are not read again.
 pub fn files(
     engine: &Engine,
-    run: RunId,
+    run: RunKey,
     known: &[Arc<FileDiff>],
     tell: impl Fn(usize, usize),
 ) -> Result<Vec<Arc<FileDiff>>> {
@@ -255,7 +255,7 @@ fn changed_words(old: &str, new: &str) -> [Vec<Range<usize>>; 2] {
 
 impl Sheet {
     /// Each row starts with a column for the cursor, and each line with its number and sign.
-    pub fn of(run: RunId, files: Vec<Arc<FileDiff>>, width: usize, is_split: bool) -> Self {
+    pub fn of(run: RunKey, files: Vec<Arc<FileDiff>>, width: usize, is_split: bool) -> Self {
         let highest =
             files.iter().filter_map(|file| file.lines.last()).flat_map(|line| line.numbers).max().unwrap_or(0);
         let (digits, mut rows, mut stops) = (highest.to_string().len(), Vec::new(), Vec::new());

@@ -16,7 +16,7 @@ use super::state::{Message, Post};
 use crate::config::paths::Paths;
 use crate::domain::change::Digest;
 use crate::domain::event::RecordedEvent;
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::domain::text;
 use crate::engine::{Engine, Known, Listed, Past, Summary};
 use crate::error::Result;
@@ -32,29 +32,29 @@ pub type Stamp = (i64, u64);
 
 #[derive(Clone, PartialEq)]
 pub enum Wanted {
-    Live(RunId, Viewport),
-    Tape(RunId, Viewport, Option<u32>),
-    Activity { run: RunId, stamp: Stamp, is_unfolded: bool, filter: String },
-    Diff { run: RunId, stamp: Stamp, width: usize, is_split: bool },
+    Live(RunKey, Viewport),
+    Tape(RunKey, Viewport, Option<u32>),
+    Activity { run: RunKey, stamp: Stamp, is_unfolded: bool, filter: String },
+    Diff { run: RunKey, stamp: Stamp, width: usize, is_split: bool },
     Colours(Vec<Arc<diff::FileDiff>>),
     Outputs(Vec<Digest>),
-    Features(RunId, Stamp),
+    Features(RunKey, Stamp),
     Claims(Stamp),
     Roles(PathBuf, Stamp),
     History(String, Stamp),
-    Comparison([RunId; 2]),
+    Comparison([RunKey; 2]),
     Stats(Stamp),
     Offer(PathBuf),
 }
 
 pub enum Read {
-    Tape(RunId, ScreenFrame, ReplayTiming),
-    Activity(RunId, Vec<activity::Entry>),
+    Tape(RunKey, ScreenFrame, ReplayTiming),
+    Activity(RunKey, Vec<activity::Entry>),
     /// So many files, of so many.
     Progress(usize, usize),
     Diff(diff::Sheet),
     Outputs(HashMap<Digest, Vec<String>>),
-    Features(RunId, Vec<Known>),
+    Features(RunKey, Vec<Known>),
     Claims(Box<overview::Holdings>),
     Roles(overview::Roles),
     History(String, Vec<Past>),
@@ -74,8 +74,8 @@ pub struct Readers {
 /// What one thread keeps from one wish to the next.
 #[derive(Default)]
 struct Memory {
-    tape: Option<(RunId, RecordingPlayer)>,
-    events: (RunId, Vec<RecordedEvent>),
+    tape: Option<(RunKey, RecordingPlayer)>,
+    events: (RunKey, Vec<RecordedEvent>),
     files: Vec<Arc<diff::FileDiff>>,
 }
 

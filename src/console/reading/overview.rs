@@ -9,7 +9,7 @@ use crate::config::{agent, answers, role, toolchains};
 use crate::domain::change::Change;
 use crate::domain::gate::GateStatus;
 use crate::domain::role::Role;
-use crate::domain::run::{Run, RunId};
+use crate::domain::run::{Run, RunKey};
 use crate::domain::task::Task;
 use crate::engine::{AgentResolver, Claim, Engine, plain_submitter};
 use crate::error::Result;
@@ -58,7 +58,7 @@ pub fn roles(engine: &Engine, project: PathBuf) -> Result<Roles> {
     Ok(Roles { all, firings: engine.rule_counts(&project)?, project })
 }
 
-pub fn side(engine: &Engine, key: RunId) -> Result<Side> {
+pub fn side(engine: &Engine, key: RunKey) -> Result<Side> {
     let run = engine.run(key)?;
     Ok(Side { task: engine.task(run.task)?, change: engine.stored_change(key)?, run })
 }

@@ -9,8 +9,8 @@ use crate::console::modes::{Item, Mode, Pick, TrustQuestion};
 use crate::console::state::{Effect, Message, State, Tab, View};
 use crate::console::view;
 use crate::describe::summary::{self, Tone};
-use crate::domain::run::{Phase, Run, RunId};
-use crate::domain::task::TaskId;
+use crate::domain::run::{Phase, Run, RunKey};
+use crate::domain::task::TaskKey;
 use crate::engine::Status;
 use crate::terminal::screen::{ScreenFrame, TerminalSize, Viewport};
 
@@ -201,7 +201,7 @@ impl State {
         }
     }
 
-    fn take_frame(&mut self, run: RunId, frame: ScreenFrame) {
+    fn take_frame(&mut self, run: RunKey, frame: ScreenFrame) {
         let is_shown =
             (self.view, self.tab) == (View::Tasks, Tab::Terminal) && self.run().is_some_and(|shown| shown.key == run);
         let is_newly_found = is_shown
@@ -235,8 +235,8 @@ impl State {
     }
 
     fn take_board(&mut self, board: Board) -> Vec<Effect> {
-        let newest = board.tasks.iter().flat_map(|status| &status.gates).map(|gate| gate.id).max().unwrap_or(0);
-        let was_waiting = |task: TaskId| self.board.tasks.iter().any(|it| it.task.key == task && it.needs_developer);
+        let newest = board.tasks.iter().flat_map(|status| &status.gates).map(|gate| gate.id).max().unwrap_or_default();
+        let was_waiting = |task: TaskKey| self.board.tasks.iter().any(|it| it.task.key == task && it.needs_developer);
         let is_at_hand =
             |status: &Status| matches!(self.mode, Mode::Typing(_)) && Some(status.task.key) == self.selected;
         let waits = board.tasks.iter().any(|it| it.needs_developer && !was_waiting(it.task.key) && !is_at_hand(it));

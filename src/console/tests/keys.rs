@@ -10,6 +10,7 @@ use crate::console::keymap::Keymap;
 use crate::console::state::Effect;
 use crate::console::{actions, update};
 use crate::domain::gate::GateId;
+use crate::domain::task::TaskKey;
 use crate::domain::text::is_deceptive;
 
 const AWKWARD: &str = "日本語 e\u{301} \x1b[2J\u{202e} 👩‍💻 a-word-that-is-much-longer-than-a-narrow-pane\n\t";
@@ -31,13 +32,13 @@ fn answered(stand: &mut Stand, key: KeyCode, after_millis: u64) -> Option<GateId
 fn a_card_takes_no_answer_until_it_has_been_on_screen_for_a_while() {
     let (mut stand, [yes, no]) = (Stand::new(""), ['y', 'n'].map(KeyCode::Char));
     stand.draw(80, 24);
-    assert_eq!((answered(&mut stand, yes, 299), answered(&mut stand, yes, 2000)), (None, Some(1)));
+    assert_eq!((answered(&mut stand, yes, 299), answered(&mut stand, yes, 2000)), (None, Some(GateId(1))));
 
     // Another console answers, and the next gate takes the card's place just as a key is pressed.
     stand.show(vec![stand.held(1, &[2])]);
     assert_eq!(answered(&mut stand, yes, 2000), None);
     stand.draw(80, 24);
-    assert_eq!((answered(&mut stand, no, 100), answered(&mut stand, no, 2000)), (None, Some(2)));
+    assert_eq!((answered(&mut stand, no, 100), answered(&mut stand, no, 2000)), (None, Some(GateId(2))));
 }
 
 #[test]
@@ -45,7 +46,7 @@ fn a_new_gate_does_not_move_the_selection() {
     let mut stand = Stand::new("");
     stand.show(vec![stand.held(2, &[2]), stand.held(1, &[])]);
     stand.draw(80, 24);
-    assert_eq!((stand.state.selected, answered(&mut stand, KeyCode::Char('y'), 1000)), (Some(1), None));
+    assert_eq!((stand.state.selected, answered(&mut stand, KeyCode::Char('y'), 1000)), (Some(TaskKey(1)), None));
 }
 
 #[test]
@@ -112,7 +113,7 @@ fn no_keys_clicks_or_size_put_a_control_character_on_screen_or_panic() {
     let config = ProptestConfig { cases, failure_persistence: None, rng_seed: RngSeed::Fixed(1), ..Default::default() };
     let outcome = TestRunner::new(config).run(&(any::<bool>(), steps), |(is_held, steps)| {
         let mut stand = Stand::new(AWKWARD);
-        stand.state.select(if is_held { 1 } else { 2 }, None);
+        stand.state.select(TaskKey(if is_held { 1 } else { 2 }), None);
         stand.state.tour = is_held.then(Default::default);
         for (event, (columns, rows)) in steps {
             prop_assert!(

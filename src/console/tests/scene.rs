@@ -25,10 +25,11 @@ use crate::domain::model::{Tokens, Usage};
 use crate::domain::path::RelPath;
 use crate::domain::queue;
 use crate::domain::role::{Decision, Role};
+use crate::domain::run::RunKey;
 use crate::domain::run::{
     AgentReport, ChangeSummary, CheckResult, Ending, ExitStatus, Findings, Inspection, Judgement, Run, RunEnd, Verdict,
 };
-use crate::domain::task::{Budget, Check, Task, TaskId, TaskSpec, TaskState};
+use crate::domain::task::{Budget, Check, Task, TaskKey, TaskSpec, TaskState};
 use crate::engine::{Claim, Past, Status, Summary};
 use crate::policy::queue::admission::{AdmissionState, QueueSnapshot};
 use crate::terminal::emulator::Emulator;
@@ -91,8 +92,8 @@ impl Stand {
         stand
     }
 
-    pub fn held(&self, key: i64, gates: &[GateId]) -> Status {
-        let gate = |id: &GateId| {
+    pub fn held(&self, key: i64, gates: &[i64]) -> Status {
+        let gate = |id: &i64| {
             let request = GateRequest::new(
                 GateKind::Command,
                 format!("pip install babel{}", self.odd.repeat(*id as usize * 9)),
@@ -105,8 +106,8 @@ impl Stand {
                 ..request
             };
             Gate {
-                id: *id,
-                run: key,
+                id: GateId(*id),
+                run: RunKey(key),
                 request,
                 opened_at: NOW,
                 expires_at: Some(NOW + 28.minutes()),
@@ -144,7 +145,7 @@ impl Stand {
         };
         let (submitter, engine, scheduling) = Default::default();
         let task = Task {
-            key,
+            key: TaskKey(key),
             id: id.into(),
             project: PROJECT.into(),
             state,
@@ -161,8 +162,8 @@ impl Stand {
             runs: run
                 .into_iter()
                 .map(|mut run| {
-                    run.key = key;
-                    run.task = key;
+                    run.key = RunKey(key);
+                    run.task = TaskKey(key);
                     run
                 })
                 .collect(),
@@ -238,7 +239,7 @@ impl Stand {
                 };
                 let running = vec![
                     queue::QueueEntry {
-                        key: 3,
+                        key: TaskKey(3),
                         id: String::new(),
                         scheduling: Default::default(),
                         since: NOW,
@@ -280,7 +281,9 @@ impl Stand {
             ),
             Wanted::Comparison(runs) => {
                 let change = |run: &Run| {
-                    Change::of(self.files().iter().take(run.key as usize - 1).map(|file| file.change.clone()).collect())
+                    Change::of(
+                        self.files().iter().take(run.key.0 as usize - 1).map(|file| file.change.clone()).collect(),
+                    )
                 };
                 let side = |key| {
                     finished()
@@ -401,7 +404,7 @@ fn live() -> Run {
         tokens: Tokens { input_tokens: 40_000, output_tokens: 1200, ..Tokens::default() },
         cost: Some(0.46),
     };
-    let mut run = Run::admit(TaskId::default(), 1, None, NOW - 252.seconds());
+    let mut run = Run::admit(TaskKey::default(), 1, None, NOW - 252.seconds());
     run.start_working();
     run.start.source = Some(Digest::of(b""));
     run.usage = Some(usage);

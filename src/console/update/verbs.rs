@@ -123,7 +123,7 @@ pub fn act(state: &mut State, action: Action) -> Option<Effect> {
 
 /// From this key on, what is typed is meant for the agent, and must not act on the console.
 pub fn open_agent(state: &mut State, agent: Option<String>) -> Option<Effect> {
-    state.mode = Mode::Typing(0);
+    state.mode = Mode::Typing(Default::default());
     order(Order::Open(state.project_for_new(), agent))
 }
 

@@ -30,8 +30,8 @@ use unicode_width::UnicodeWidthStr;
 use super::actions::Action;
 use super::state::{State, Tab, View};
 use super::theme::Theme;
-use crate::domain::run::RunId;
-use crate::domain::task::TaskId;
+use crate::domain::run::RunKey;
+use crate::domain::task::TaskKey;
 pub use card::{
     command_height as card_command_height, has_room as has_room_for_card, hidden_lines as hidden_card_lines,
 };
@@ -50,12 +50,12 @@ pub struct Drawn {
 #[derive(Clone, Copy)]
 pub enum Spot {
     Action(Action),
-    Task(TaskId),
+    Task(TaskKey),
     Tab(Tab),
     /// A place for the cursor.
     Row(usize),
     File(usize),
-    Past(RunId),
+    Past(RunKey),
     Timeline,
     /// Of a picker or the form.
     Choice(usize),

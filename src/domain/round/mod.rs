@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::change::Digest;
 use super::path::RelPath;
-use super::run::{Ending, Run, RunId, Stage, Verdict};
+use super::run::{Ending, Run, RunKey, Stage, Verdict};
 use super::task::{ApplyMode, TaskSpec, TaskState};
 use super::text;
 
@@ -19,7 +19,7 @@ const MOST_LOST_IN_A_ROW: usize = 2;
 #[serde(default)]
 pub struct Round {
     /// The run whose change it began with.
-    pub from: Option<RunId>,
+    pub from: Option<RunKey>,
     /// The feature that it was given.
     pub feature: Option<String>,
     /// The list as it was then. An initializer has none.

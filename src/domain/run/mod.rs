@@ -18,11 +18,12 @@ use serde::{Deserialize, Serialize};
 
 use super::action::ActionRequest;
 use super::change::{ChangeSize, Digest};
+pub use super::id::RunKey;
 use super::model::Usage;
 use super::operation::Operation;
 use super::review::ChangeFlag;
 use super::round::Round;
-use super::task::TaskId;
+use super::task::TaskKey;
 pub use change_state::{AutoApplyHold, ChangeSummary, Destination, Stage};
 use change_state::{ChangeRecord, ChangeState};
 pub use findings::{CheckResult, DeliverableResult, Findings, Inspection};
@@ -33,9 +34,6 @@ pub use observations::{Denial, Limiter, Observations, Overlap};
 use outcome::Outcome;
 pub use outcome::{AgentReport, Ending, ExitStatus, Judgement, RunEnd, Verdict};
 
-/// A run's number in the store. People call it `TASK.N`.
-pub type RunId = i64;
-
 /// Why an operation is refused when its live run ends before the operation is carried out.
 pub const RUN_ENDED_FIRST: &str = "the run ended first";
 
@@ -43,8 +41,8 @@ pub const RUN_ENDED_FIRST: &str = "the run ended first";
 #[serde(default)]
 pub struct Run {
     #[serde(skip)]
-    pub key: RunId,
-    pub task: TaskId,
+    pub key: RunKey,
+    pub task: TaskKey,
     /// The run's position among the runs of its task, counted from 1.
     pub number: u32,
     pub started_at: Timestamp,
@@ -93,7 +91,7 @@ pub struct StartingPoint {
 #[serde(default)]
 pub struct RetryRequest {
     /// The run whose change and conversation the retry continues, or `None` for a fresh start.
-    pub from: Option<RunId>,
+    pub from: Option<RunKey>,
     pub message: Option<String>,
     /// How many of the task's runs had been applied when the retry was requested.
     pub applied: usize,
@@ -101,7 +99,7 @@ pub struct RetryRequest {
 
 impl Run {
     /// Creates a run in the admitted phase. The store assigns its key.
-    pub fn admit(task: TaskId, number: u32, retry: Option<RetryRequest>, now: Timestamp) -> Self {
+    pub fn admit(task: TaskKey, number: u32, retry: Option<RetryRequest>, now: Timestamp) -> Self {
         Self { task, number, retry, started_at: now, ..Self::default() }
     }
 

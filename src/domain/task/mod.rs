@@ -12,18 +12,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::agent::ResolvedAgent;
+pub use super::id::TaskKey;
 use super::queue::SchedulingInfo;
 use super::review::Reviewer;
 use super::role::Role;
 use super::run::RetryRequest;
 use super::text;
 
-/// A task's number in the store. Its `id` is unique only within its project.
-pub type TaskId = i64;
-
 #[derive(Debug, Clone)]
 pub struct Task {
-    pub key: TaskId,
+    pub key: TaskKey,
     pub id: String,
     pub project: PathBuf,
     pub state: TaskState,

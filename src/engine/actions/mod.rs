@@ -21,7 +21,7 @@ use crate::domain::action::{ActionRequest, When};
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::gate::{Answerer, GateAnswer, GateRequest};
-use crate::domain::run::{Run, RunId, Stage};
+use crate::domain::run::{Run, RunKey, Stage};
 use crate::domain::task::{Task, TaskState};
 use crate::domain::text;
 use crate::engine::evidence;
@@ -194,7 +194,7 @@ pub fn discard_the_rest(job: &Job, why: &str) -> Result<()> {
 
 /// Stores the request as it is now, and records that as an event of `run`. `is_repeat` means that the action had already
 /// taken effect and was not run again.
-fn save(store: &Store, run: RunId, project: &Path, action: &mut ActionRequest, is_repeat: bool) -> Result<()> {
+fn save(store: &Store, run: RunKey, project: &Path, action: &mut ActionRequest, is_repeat: bool) -> Result<()> {
     store.transaction(|| {
         store.save_action(project, action)?;
         tracing::debug!("{}", action.in_words());

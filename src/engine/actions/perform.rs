@@ -12,7 +12,7 @@ use crate::domain::action::{self, ActionDefinition, ActionRequest, Approval, Con
 use crate::domain::change::Digest;
 use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateKind, GateRequest};
-use crate::domain::run::{RunId, Stage};
+use crate::domain::run::{RunKey, Stage};
 use crate::domain::task::Task;
 use crate::domain::text;
 use crate::engine::evidence;
@@ -36,7 +36,7 @@ const LOOKS: Duration = Duration::from_millis(100);
 pub struct ActionExecutor {
     pub paths: Paths,
     pub task: Task,
-    pub run: RunId,
+    pub run: RunKey,
     pub run_id: String,
     /// Absent when the scheduler has lost them, and then no command can run.
     pub secrets: Option<Secrets>,
@@ -97,7 +97,7 @@ impl ActionExecutor {
                 .hint("give another, or none"));
         }
         let new = ActionRequest {
-            id: 0,
+            id: Default::default(),
             name,
             request_id,
             args: args.clone(),

@@ -2,7 +2,7 @@
 
 use crate::domain::action::ActionRequest;
 use crate::domain::event::Event;
-use crate::domain::run::{Run, RunId, Stage, Verdict, verdict};
+use crate::domain::run::{Run, RunKey, Stage, Verdict, verdict};
 use crate::domain::task::{Task, TaskState};
 use crate::engine::Engine;
 use crate::engine::evidence;
@@ -38,7 +38,7 @@ fn is_open(task: &Task, act: &ActionRequest) -> bool {
 }
 
 /// The act, with the tasks that wait for it and the first run that asked for it.
-fn find(store: &Store, name: &str) -> Result<(Vec<Task>, RunId, ActionRequest)> {
+fn find(store: &Store, name: &str) -> Result<(Vec<Task>, RunKey, ActionRequest)> {
     let mut open = Vec::new();
     for key in [store.task_keys(TaskState::Unknown)?, store.task_keys(TaskState::Failed)?].concat() {
         let task = store.task(key)?;

@@ -7,7 +7,7 @@ use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::domain::agent::KeySource;
 use crate::domain::model::Secret;
-use crate::domain::task::TaskId;
+use crate::domain::task::TaskKey;
 use crate::engine::Engine;
 use crate::engine::ipc::keys::{self, Secrets};
 use crate::engine::ipc::spawn;
@@ -16,7 +16,7 @@ use crate::engine::ipc::wake::Watcher;
 use crate::error::{ErrorContext, Result};
 use crate::os::lock::FileLock;
 
-pub type Keys = Vec<(TaskId, Secrets)>;
+pub type Keys = Vec<(TaskKey, Secrets)>;
 
 /// Has `queue` put tasks in the store, and hands over the keys that it gives for them.
 pub fn queue_with<T>(engine: &Engine, queue: impl FnOnce(&mut Keys) -> Result<T>) -> Result<T> {
@@ -38,7 +38,7 @@ pub fn turn(paths: &Paths) -> Result<FileLock> {
 }
 
 /// Offers the keys that the scheduler lacks, as after a restart. Gives the tasks that still lack theirs, with the variable.
-pub fn offer(engine: &Engine) -> Vec<(TaskId, String)> {
+pub fn offer(engine: &Engine) -> Vec<(TaskKey, String)> {
     // If the store cannot be read, the command's own next read reports that.
     let (paths, mut wanted) = (&engine.paths, engine.store.key_variables().unwrap_or_default());
     let Some(_turn) = (!wanted.is_empty()).then(|| FileLock::try_acquire_shared(&lock(paths))).flatten() else {
@@ -46,11 +46,11 @@ pub fn offer(engine: &Engine) -> Vec<(TaskId, String)> {
     };
     let Some(held) = deliver(paths, &Keys::new()) else { return Vec::new() };
     wanted.retain(|(task, _)| !held.contains(task));
-    let own = |(task, names): &(TaskId, Vec<String>)| {
+    let own = |(task, names): &(TaskKey, Vec<String>)| {
         Some((*task, names.iter().map(|name| from_shell(name)).collect::<Option<_>>()?))
     };
     // A task whose route cannot be checked gets no key, and goes on waiting with the variable named.
-    let has_same_route = |(task, _): &(TaskId, Secrets)| is_on_its_route(engine, *task).unwrap_or(false);
+    let has_same_route = |(task, _): &(TaskKey, Secrets)| is_on_its_route(engine, *task).unwrap_or(false);
     let keys: Keys = wanted.iter().filter_map(own).filter(has_same_route).collect();
     let held = (!keys.is_empty()).then(|| deliver(paths, &keys)).flatten().unwrap_or_default();
     wanted
@@ -61,7 +61,7 @@ pub fn offer(engine: &Engine) -> Vec<(TaskId, String)> {
 }
 
 /// A shell that names another address than the task's holds the key for that address, which must go nowhere else.
-fn is_on_its_route(engine: &Engine, task: TaskId) -> Result<bool> {
+fn is_on_its_route(engine: &Engine, task: TaskKey) -> Result<bool> {
     let task = engine.store.task(task)?;
     let Some(supply) = task.resolved_agent.supply.filter(|supply| matches!(supply.key, KeySource::Variable(_))) else {
         return Ok(true);
@@ -77,7 +77,7 @@ pub fn from_shell(name: &str) -> Option<(String, Secret)> {
 }
 
 /// Waits for a scheduler that is only just starting.
-fn deliver(paths: &Paths, keys: &Keys) -> Option<Vec<TaskId>> {
+fn deliver(paths: &Paths, keys: &Keys) -> Option<Vec<TaskKey>> {
     let (deadline, mut watcher) = (Instant::now() + keys::TIMEOUT, None::<Watcher>);
     loop {
         match keys::offer(paths, keys.clone()) {

@@ -1,7 +1,7 @@
 //! The entry points of the two background processes.
 
 use crate::config::paths::Paths;
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::engine::{runner, scheduler, store};
 use crate::error::Result;
 
@@ -12,7 +12,7 @@ pub fn run_scheduler(paths: Paths) -> Result<()> {
 }
 
 /// Does the job that the run needs next.
-pub fn run_runner(paths: Paths, run: RunId) -> Result<()> {
+pub fn run_runner(paths: Paths, run: RunKey) -> Result<()> {
     store::be_patient();
     runner::main(paths, run)
 }

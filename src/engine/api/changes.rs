@@ -3,7 +3,7 @@
 use crate::domain::change::{Change, ChangeSize};
 use crate::domain::path::RelPath;
 use crate::domain::review::{Branch, ChangeSelection};
-use crate::domain::run::{Run, RunId};
+use crate::domain::run::{Run, RunKey};
 use crate::domain::task::Task;
 use crate::engine::apply::diff::{self, Diff};
 use crate::engine::apply::push::Push;
@@ -26,7 +26,7 @@ impl Engine {
     }
 
     /// Returns the stored change, which leaves out any steps that were applied while the run was live.
-    pub fn stored_change(&self, run: RunId) -> Result<Change> {
+    pub fn stored_change(&self, run: RunKey) -> Result<Change> {
         self.store.change(run)
     }
 
@@ -36,7 +36,7 @@ impl Engine {
     }
 
     /// Returns what each apply that has not been undone wrote, oldest first.
-    pub fn applied_changes(&self, run: RunId) -> Result<Vec<Change>> {
+    pub fn applied_changes(&self, run: RunKey) -> Result<Vec<Change>> {
         self.store.applied(run)
     }
 

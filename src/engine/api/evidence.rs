@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::config::settings::Settings;
 use crate::domain::change::Digest;
 use crate::domain::event::RecordedEvent;
-use crate::domain::run::{Run, RunId};
+use crate::domain::run::{Run, RunKey};
 use crate::domain::task::Task;
 use crate::engine::evidence::gc::{self, Collected};
 use crate::engine::evidence::{audit, export};
@@ -14,7 +14,7 @@ use crate::error::Result;
 
 impl Engine {
     /// Returns the next page of a run's events after the one numbered `after`. The page is empty at the end.
-    pub fn events(&self, run: RunId, after: i64) -> Result<Vec<RecordedEvent>> {
+    pub fn events(&self, run: RunKey, after: i64) -> Result<Vec<RecordedEvent>> {
         self.store.events(run, after)
     }
 

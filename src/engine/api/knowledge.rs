@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::config::notes::ProjectNote;
 use crate::domain::stats::Stats;
-use crate::domain::task::TaskId;
+use crate::domain::task::TaskKey;
 use crate::engine::lessons::{self, notes};
 use crate::engine::tasks::{stats, trial};
 use crate::engine::{Engine, Listed, Past, Summary};
@@ -23,7 +23,7 @@ impl Engine {
     }
 
     /// Adds up the results of a trial's tasks.
-    pub fn trial_stats(&self, tasks: &[TaskId]) -> Result<Stats> {
+    pub fn trial_stats(&self, tasks: &[TaskKey]) -> Result<Stats> {
         trial::stats(&self.store, tasks)
     }
 

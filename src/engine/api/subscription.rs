@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crate::config::paths::Paths;
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::engine::Engine;
 use crate::engine::control::scheduler;
 use crate::engine::ipc::live::LiveRun;
@@ -44,7 +44,7 @@ impl Subscription {
     }
 
     /// Also wakes the owner whenever the terminal of `run` has new output. Returns false if the run has no terminal yet.
-    pub fn include_output_of(&self, run: RunId) -> bool {
+    pub fn include_output_of(&self, run: RunKey) -> bool {
         let socket_path = LiveRun::of(&self.paths, run).screen_socket();
         let Ok(stream) = socket::with_short_path(&socket_path, |path| UnixStream::connect(path)) else { return false };
         let waker = self.waker();

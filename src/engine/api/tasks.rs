@@ -10,8 +10,8 @@ use crate::config::task::{TaskDraft, TaskFlags};
 use crate::domain::action::ActionRequest;
 use crate::domain::alarm::Alarm;
 use crate::domain::gate::{Gate, GateAnswer, GateId};
-use crate::domain::run::{Run, RunId};
-use crate::domain::task::{Task, TaskId, TaskState};
+use crate::domain::run::{Run, RunKey};
+use crate::domain::task::{Task, TaskKey, TaskState};
 use crate::engine::actions::resolve;
 use crate::engine::agents::keys;
 use crate::engine::approvals::answer;
@@ -39,23 +39,23 @@ impl Engine {
     }
 
     /// Returns a task with its latest run.
-    pub fn latest(&self, task: TaskId) -> Result<Target> {
+    pub fn latest(&self, task: TaskKey) -> Result<Target> {
         Target::latest(self, task)
     }
 
-    pub fn task(&self, key: TaskId) -> Result<Task> {
+    pub fn task(&self, key: TaskKey) -> Result<Task> {
         self.store.task(key)
     }
 
-    pub fn run(&self, key: RunId) -> Result<Run> {
+    pub fn run(&self, key: RunKey) -> Result<Run> {
         self.store.run(key)
     }
 
-    pub fn status(&self, task: TaskId) -> Result<Status> {
+    pub fn status(&self, task: TaskKey) -> Result<Status> {
         status::of_one(self, task)
     }
 
-    pub fn statuses(&self, tasks: &[TaskId]) -> Result<Vec<Status>> {
+    pub fn statuses(&self, tasks: &[TaskKey]) -> Result<Vec<Status>> {
         status::of(self, || tasks.iter().map(|key| self.store.task(*key)).collect())
     }
 
@@ -68,7 +68,7 @@ impl Engine {
     }
 
     /// Returns the status of every unsettled task, of the newest `settled_count` others, and of `also` however old it is.
-    pub fn recent_statuses(&self, settled_count: u32, also: Option<TaskId>) -> Result<Vec<Status>> {
+    pub fn recent_statuses(&self, settled_count: u32, also: Option<TaskKey>) -> Result<Vec<Status>> {
         status::of(self, || {
             let mut tasks = self.store.recent_tasks(settled_count)?;
             if let Some(key) = also.filter(|key| tasks.iter().all(|task| task.key != *key)) {
@@ -79,7 +79,7 @@ impl Engine {
     }
 
     /// Returns the tasks that are running or queued, and those with an operation in progress.
-    pub fn busy_tasks(&self) -> Result<Vec<TaskId>> {
+    pub fn busy_tasks(&self) -> Result<Vec<TaskKey>> {
         let store = &self.store;
         store.snapshot(|| {
             let mut keys = [store.task_keys(TaskState::Running)?, store.task_keys(TaskState::Queued)?].concat();
@@ -99,7 +99,7 @@ impl Engine {
     }
 
     /// Returns every gate of a run, open or answered, oldest first.
-    pub fn gates_of(&self, run: RunId) -> Result<Vec<Gate>> {
+    pub fn gates_of(&self, run: RunKey) -> Result<Vec<Gate>> {
         self.store.gates_of(run)
     }
 
@@ -160,7 +160,7 @@ impl Engine {
         flags: &TaskFlags,
         repeat: usize,
         consent: Consent<'_>,
-    ) -> Result<Vec<(String, Vec<TaskId>)>> {
+    ) -> Result<Vec<(String, Vec<TaskKey>)>> {
         trial::queue(self, project, directory, flags, repeat, consent)
     }
 

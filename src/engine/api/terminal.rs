@@ -6,7 +6,7 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::config::paths::Paths;
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::engine::ipc::live::LiveRun;
 use crate::os::{message, socket};
 use crate::terminal::screen::{ScreenFrame, ToRunner, ToViewer, Viewport};
@@ -19,7 +19,11 @@ pub struct TerminalConnection {
 impl TerminalConnection {
     /// Connects to the run, and calls `on_frame` with each frame of its screen. This fails until the runner has opened
     /// its terminal. Call it inside a tokio runtime.
-    pub fn open(paths: &Paths, run: RunId, on_frame: impl Fn(ScreenFrame) + Send + Sync + 'static) -> io::Result<Self> {
+    pub fn open(
+        paths: &Paths,
+        run: RunKey,
+        on_frame: impl Fn(ScreenFrame) + Send + Sync + 'static,
+    ) -> io::Result<Self> {
         let socket_path = LiveRun::of(paths, run).screen_socket();
         let stream = socket::with_short_path(&socket_path, |path| std::os::unix::net::UnixStream::connect(path))?;
         stream.set_nonblocking(true)?;

@@ -4,7 +4,7 @@ use super::request::{self, OperationHandle};
 use crate::config::file::values;
 use crate::domain::operation::OperationRequest;
 use crate::domain::review::{Branch, ChangeSelection};
-use crate::domain::run::{Phase, Run, RunId, Stage};
+use crate::domain::run::{Phase, Run, RunKey, Stage};
 use crate::domain::task::Task;
 use crate::engine::Engine;
 use crate::engine::store::Store;
@@ -47,7 +47,7 @@ pub fn branchable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
 }
 
 /// As the task's runs last left it, with the one that did.
-pub fn own(store: &Store, task: &Task, name: &str) -> Result<Option<(RunId, Branch)>> {
+pub fn own(store: &Store, task: &Task, name: &str) -> Result<Option<(RunKey, Branch)>> {
     let branches = store
         .runs(task.key)?
         .into_iter()

@@ -7,7 +7,7 @@ use super::{branch, changes, recheck};
 use crate::domain::change::{CarriedChange, Change, commit_message};
 use crate::domain::event::Event;
 use crate::domain::review::{Branch, ChangeSelection};
-use crate::domain::run::{Run, RunId, Stage, Verdict};
+use crate::domain::run::{Run, RunKey, Stage, Verdict};
 use crate::domain::task::attempts;
 use crate::domain::text;
 use crate::engine::runner::base_snapshot::Rebuilding;
@@ -99,7 +99,7 @@ pub fn commit(
 }
 
 /// What the branch lacks of the runs before `run`, oldest first, and what it then has of the change of `run`.
-fn lacking(job: &Job, run: &Run, own: Option<(RunId, &Branch)>) -> Result<(Vec<Change>, Change)> {
+fn lacking(job: &Job, run: &Run, own: Option<(RunKey, &Branch)>) -> Result<(Vec<Change>, Change)> {
     let (store, blobs) = (&job.store, &job.blobs);
     let Some((maker, branch)) = own else {
         // After a commit, the developer has decided what becomes of it.

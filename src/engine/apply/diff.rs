@@ -9,6 +9,7 @@ use crate::domain::task::Task;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::base::Base;
+use crate::workspace::base::BaseHolder;
 use crate::workspace::blobs::BlobStore;
 use crate::workspace::collect::{CollectMode, Collector};
 use crate::workspace::overlay;
@@ -44,7 +45,7 @@ fn so_far(engine: &Engine, task: &Task, run: &Run) -> Result<Option<Diff>> {
     if !upper.exists() {
         return Ok(None);
     }
-    let base = Base::held_by(&project, run.key).ok_or_else(|| {
+    let base = Base::held_by(&project, BaseHolder::Run(run.key)).ok_or_else(|| {
         Error::host("the run's base cannot be read, so its change cannot be shown yet")
             .hint("the change is stored when the run ends")
     })?;

@@ -16,6 +16,7 @@ use crate::error::{Error, Result};
 use crate::logging;
 use crate::workspace::apply::Applier;
 use crate::workspace::base::Base;
+use crate::workspace::base::BaseHolder;
 use crate::workspace::collect::CollectMode;
 
 /// The work of a run that an operation can take.
@@ -104,7 +105,7 @@ fn available_work(job: &Job) -> Result<AvailableWork> {
         });
     }
     job.doing("taking a snapshot")?;
-    let base = Base::held_by(&job.project, job.key).ok_or_else(|| Error::host("its base is gone"))?;
+    let base = Base::held_by(&job.project, BaseHolder::Run(job.key)).ok_or_else(|| Error::host("its base is gone"))?;
     let snapshot = job.collect(&base, &applied_steps, CollectMode::Live)?;
     let flags = flags::of(&applied_steps.then(&snapshot.change), &job.blobs)?;
     job.update(|run| run.set_flags(flags))?;

@@ -9,7 +9,7 @@ use crate::config::paths::Paths;
 use crate::domain::event::Event;
 use crate::domain::operation::{Operation, OperationId, OperationRequest, OperationStatus};
 use crate::domain::review::ChangeSelection;
-use crate::domain::run::{Phase, Run, RunId, Stage, Verdict};
+use crate::domain::run::{Phase, Run, RunKey, Stage, Verdict};
 use crate::domain::task::{ApplyMode, Task, TaskState, attempts};
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::spawn;
@@ -27,7 +27,7 @@ use crate::workspace::selection;
 /// An operation that has been stored, and that a runner will carry out.
 #[derive(Clone, Copy)]
 pub struct OperationHandle {
-    run: RunId,
+    run: RunKey,
     id: OperationId,
 }
 

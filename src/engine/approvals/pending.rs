@@ -22,7 +22,7 @@ impl Pending {
         let (opened_at, timeout) = (Timestamp::now(), job.task.role.gate_timeout);
         let expires_at = opened_at.checked_add(timeout).ok();
         let gate = Gate {
-            id: 0,
+            id: GateId::default(),
             run: job.key,
             request,
             opened_at,

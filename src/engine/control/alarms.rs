@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::config::settings::Settings;
 use crate::domain::alarm::Alarm;
 use crate::domain::run::Run;
-use crate::domain::task::{TaskId, TaskState};
+use crate::domain::task::{TaskKey, TaskState};
 use crate::engine::Engine;
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::spawn;
@@ -21,7 +21,7 @@ const LAST_RUNS: u32 = 50;
 pub fn read(
     engine: &Engine,
     settings: &Settings,
-    keyless: Vec<(TaskId, String)>,
+    keyless: Vec<(TaskKey, String)>,
     scheduler: Option<String>,
 ) -> Result<(Vec<Alarm>, Option<Timestamp>)> {
     let (Engine { paths, store }, switches) = (engine, Switches::of(&engine.paths));

@@ -9,13 +9,14 @@ use serde::Serialize;
 
 use crate::config::settings::Retention;
 use crate::domain::change::Digest;
-use crate::domain::run::{Run, RunId, Stage};
+use crate::domain::run::{Run, Stage};
 use crate::domain::task::{Task, TaskState};
 use crate::engine::Engine;
 use crate::engine::ipc::wake;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::process::ProcessInfo;
 use crate::workspace::base;
+use crate::workspace::base::BaseHolder;
 use crate::workspace::remove::remove_tree;
 
 /// How often it runs unasked, unless evidence is kept for less than that.
@@ -156,24 +157,27 @@ fn is_needed(Engine { store, .. }: &Engine, task: &Task, run: &Run, undo: Durati
 /// Recordings of pruned runs, old bases, and what a killed shell has left. Whatever stays is tried again next time.
 /// A run or task that cannot be read counts as still in use.
 fn sweep_files(Engine { paths, store }: &Engine, keep: Duration) {
-    let numbered = |directory: std::path::PathBuf| {
+    let is_live = |holder: BaseHolder| match holder {
+        BaseHolder::Process(pid) => ProcessInfo::read(pid).is_some(),
+        BaseHolder::Task(task) => !store.task(task).is_ok_and(|task| !task.state.is_active()),
+        BaseHolder::Run(run) => !store.run(run).is_ok_and(|run| run.is_settled()),
+    };
+    let is_unneeded = |owner: BaseHolder| match owner {
+        BaseHolder::Run(run) => store.run(run).is_ok_and(|run| run.is_pruned()),
+        BaseHolder::Process(_) => !is_live(owner),
+        BaseHolder::Task(_) => false,
+    };
+    // The entries of these directories are named after the run or the process that they belong to.
+    let unneeded_in = |directory: std::path::PathBuf| {
         let entries = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
-        entries.filter_map(|path| Some((path.file_stem()?.to_str()?.parse::<RunId>().ok()?, path)))
+        entries.filter(|path| path.file_stem().and_then(|name| name.to_str()?.parse().ok()).is_some_and(is_unneeded))
     };
-    let is_live = |holder: RunId| match i32::try_from(-holder) {
-        Ok(pid @ 1..) => ProcessInfo::read(pid).is_some(),
-        _ if holder > base::LONG_TASK_HOLDERS => {
-            !store.task(holder - base::LONG_TASK_HOLDERS).is_ok_and(|task| !task.state.is_active())
-        }
-        _ => !store.run(holder).is_ok_and(|run| run.is_settled()),
-    };
-    let is_pruned = |key: RunId| store.run(key).is_ok_and(|run| run.is_pruned());
-    numbered(paths.state.join("recordings"))
-        .filter(|(key, _)| is_pruned(*key))
-        .for_each(|(_, path)| _ = fs::remove_file(path));
-    let left = numbered(paths.workspaces()).filter(|(key, _)| if *key < 0 { !is_live(*key) } else { is_pruned(*key) });
-    let kept = numbered(paths.state.join("kept")).filter(|(key, _)| is_pruned(*key));
-    left.chain(kept).for_each(|(_, path)| _ = remove_tree(&path));
+    for path in unneeded_in(paths.state.join("recordings")) {
+        let _ = fs::remove_file(path);
+    }
+    for path in unneeded_in(paths.workspaces()).chain(unneeded_in(paths.state.join("kept"))) {
+        let _ = remove_tree(&path);
+    }
     fs::read_dir(paths.bases())
         .into_iter()
         .flatten()

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use crate::config::paths::Paths;
 use crate::domain::event::Event;
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::engine::ipc::wake;
 use crate::engine::store::Store;
 use crate::error::{ErrorContext, Result};
@@ -33,7 +33,7 @@ struct Waiting {
 }
 
 impl Journal {
-    pub fn start(paths: &Paths, run: RunId) -> Result<Self> {
+    pub fn start(paths: &Paths, run: RunKey) -> Result<Self> {
         let (store, paths) = (Store::open(paths)?, paths.clone());
         let ((calls, heard), waiting) = (channel(), Arc::<Mutex<Waiting>>::default());
         let shared = waiting.clone();
@@ -67,7 +67,7 @@ impl Journal {
 fn write(
     store: &Store,
     paths: &Paths,
-    run: RunId,
+    run: RunKey,
     waiting: &Mutex<Waiting>,
     calls: &Receiver<Option<Sender<Result<()>>>>,
 ) {

@@ -5,19 +5,19 @@ use jiff::Timestamp;
 use crate::domain::event::Event;
 use crate::domain::model::Usage;
 use crate::domain::role::Decision;
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::engine::runs;
 use crate::engine::store::Store;
 use crate::error::Result;
 use crate::policy::files::scratch;
 
-pub fn record(store: &Store, run: RunId, event: Event) -> Result<()> {
+pub fn record(store: &Store, run: RunKey, event: Event) -> Result<()> {
     record_all(store, run, &[(Timestamp::now(), event)])?;
     Ok(())
 }
 
 /// Appends `events` in one transaction. Returns whether any of them changed what a console shows about the run.
-pub fn record_all(store: &Store, run: RunId, events: &[(Timestamp, Event)]) -> Result<bool> {
+pub fn record_all(store: &Store, run: RunKey, events: &[(Timestamp, Event)]) -> Result<bool> {
     store.transaction(|| {
         store.append_events(run, events)?;
         let mut has_changed_summary = false;
@@ -29,7 +29,7 @@ pub fn record_all(store: &Store, run: RunId, events: &[(Timestamp, Event)]) -> R
     })
 }
 
-fn update_summary(store: &Store, key: RunId, at: Timestamp, event: &Event) -> Result<bool> {
+fn update_summary(store: &Store, key: RunKey, at: Timestamp, event: &Event) -> Result<bool> {
     match event {
         Event::Denial { denial } => {
             tracing::debug!("denied {denial}");
@@ -56,7 +56,7 @@ fn update_summary(store: &Store, key: RunId, at: Timestamp, event: &Event) -> Re
 }
 
 /// Notes on both runs when another live run of the project has written `path` too. Returns whether there was one.
-fn record_overlaps(store: &Store, key: RunId, path: &str) -> Result<bool> {
+fn record_overlaps(store: &Store, key: RunKey, path: &str) -> Result<bool> {
     let writers = store.add_writer(key, path)?;
     let Some((_, own_name)) = writers.iter().find(|(writer, _)| *writer == key) else { return Ok(false) };
     for (other, other_name) in writers.iter().filter(|(writer, _)| *writer != key) {

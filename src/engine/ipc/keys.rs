@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::paths::Paths;
 use crate::domain::model::Secret;
-use crate::domain::task::TaskId;
+use crate::domain::task::TaskKey;
 use crate::os::progress;
 use crate::os::{message, socket};
 
@@ -23,8 +23,8 @@ pub type Secrets = BTreeMap<String, Secret>;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    Offer(Vec<(TaskId, Secrets)>),
-    Fetch(TaskId),
+    Offer(Vec<(TaskKey, Secrets)>),
+    Fetch(TaskKey),
 }
 
 pub fn path(paths: &Paths) -> PathBuf {
@@ -32,11 +32,11 @@ pub fn path(paths: &Paths) -> PathBuf {
 }
 
 /// Gives the tasks whose keys the scheduler then holds.
-pub fn offer(paths: &Paths, keys: Vec<(TaskId, Secrets)>) -> io::Result<Vec<TaskId>> {
+pub fn offer(paths: &Paths, keys: Vec<(TaskKey, Secrets)>) -> io::Result<Vec<TaskKey>> {
     exchange(paths, &Request::Offer(keys))
 }
 
-pub fn fetch(paths: &Paths, task: TaskId) -> Option<Secrets> {
+pub fn fetch(paths: &Paths, task: TaskKey) -> Option<Secrets> {
     exchange(paths, &Request::Fetch(task)).ok().flatten()
 }
 

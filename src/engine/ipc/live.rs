@@ -8,13 +8,13 @@ use std::path::PathBuf;
 use super::lease::Lease;
 use super::wake;
 use crate::config::paths::Paths;
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::os::flag::FlagFile;
 use crate::os::process::{PidFile, ProcessId};
 
 #[derive(Debug, Clone)]
 pub struct LiveRun {
-    pub key: RunId,
+    pub key: RunKey,
     directory: PathBuf,
 }
 
@@ -28,7 +28,7 @@ pub enum Lane {
 const LANES: [Lane; 2] = [Lane::Main, Lane::Side];
 
 impl LiveRun {
-    pub fn of(paths: &Paths, key: RunId) -> Self {
+    pub fn of(paths: &Paths, key: RunKey) -> Self {
         Self { key, directory: paths.state.join("live").join(key.to_string()) }
     }
 

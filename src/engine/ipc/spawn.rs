@@ -10,11 +10,12 @@ use super::lease::Lease;
 use super::switches::Switches;
 use super::{keys, logout, wake};
 use crate::config::paths::Paths;
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::error::{Error, ErrorContext, Result};
 use crate::logging;
 use crate::os::lock::FileLock;
 use crate::os::own_program::{self, RUNNER_ARG, SCHEDULER_ARG};
+use crate::os::progress;
 
 const EXPECTING: &str = "adding.lock";
 
@@ -82,7 +83,7 @@ fn start_scheduler(paths: &Paths, lock: FileLock) -> Result<()> {
         return Ok(());
     }
     let status = logged(own_program::command(SCHEDULER_ARG), paths)
-        .and_then(|mut command| command.stdin(lock.into_stdin()).status())
+        .and_then(|mut command| progress::while_waiting(|| command.stdin(lock.into_stdin()).status()))
         .cannot("start the scheduler")?;
     match status.success() {
         true => Ok(()),
@@ -101,7 +102,7 @@ fn start_scheduler_in_scope(paths: &Paths, lock: &FileLock) -> io::Result<bool> 
     Ok(logged(command, paths)?.stdin(lock.try_clone()?.into_stdin()).status()?.success())
 }
 
-pub fn start_runner(paths: &Paths, run: RunId, lock: FileLock) -> io::Result<Child> {
+pub fn start_runner(paths: &Paths, run: RunKey, lock: FileLock) -> io::Result<Child> {
     logged(own_program::command(RUNNER_ARG), paths)?
         .arg(run.to_string())
         .stdin(lock.into_stdin())

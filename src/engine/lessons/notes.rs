@@ -9,7 +9,7 @@ use crate::config::notes::{self, ProjectNote};
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::domain::gate::{Gate, GateId, GateKind, GateRequest};
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::domain::task::Task;
 use crate::domain::text;
 use crate::engine::Engine;
@@ -24,7 +24,7 @@ pub fn propose(
     paths: &Paths,
     store: &Store,
     task: &Task,
-    run: RunId,
+    run: RunKey,
     words: &str,
     lasts: Option<Duration>,
 ) -> Result<GateId> {

@@ -6,18 +6,19 @@ use crate::engine::runner::base_snapshot;
 use crate::engine::runner::job::Job;
 use crate::engine::store::Store;
 use crate::error::{ErrorContext, Result};
-use crate::workspace::base::{self, Base};
+use crate::workspace::base::Base;
+use crate::workspace::base::BaseHolder;
 
 /// Returns the base that the task's earlier rounds used, or pins a new one that the task then keeps.
 pub fn pin_base(job: &Job) -> Result<Base> {
     let project = &job.project;
-    let task_holder = base::LONG_TASK_HOLDERS + job.task.key;
+    let task_holder = BaseHolder::Task(job.task.key);
     let runs = job.store.runs(job.task.key)?;
     let since_retry = &runs[runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0)..];
     if let Some(base) = Base::held_by(project, task_holder).filter(Base::is_intact)
         && let Some(first) = since_retry.iter().find(|run| run.start.source == Some(base.source_digest()))
     {
-        Base::share(project, task_holder, job.key).cannot("hold the task's base")?;
+        Base::share(project, task_holder, BaseHolder::Run(job.key)).cannot("hold the task's base")?;
         job.mark([], |run| {
             run.start.commit = first.start.commit.clone();
             run.start.built_on = first.start.built_on.clone();
@@ -25,7 +26,7 @@ pub fn pin_base(job: &Job) -> Result<Base> {
         return Ok(base);
     }
     let base = base_snapshot::pin(job)?;
-    Base::share(project, job.key, task_holder).cannot("hold the task's base")?;
+    Base::share(project, BaseHolder::Run(job.key), task_holder).cannot("hold the task's base")?;
     Ok(base)
 }
 
@@ -33,7 +34,7 @@ pub fn pin_base(job: &Job) -> Result<Base> {
 pub fn release_base_if_done(job: &Job) -> Result<()> {
     if job.task.spec.is_long() && !job.store.task(job.task.key)?.state.is_active() {
         // If this fails, retention releases the base later.
-        let _ = Base::release(&job.project, base::LONG_TASK_HOLDERS + job.task.key);
+        let _ = Base::release(&job.project, BaseHolder::Task(job.task.key));
     }
     Ok(())
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use super::job::Job;
 use crate::config::paths::Paths;
 use crate::domain::change::{CarriedChange, Change};
-use crate::domain::run::{Run, RunId};
+use crate::domain::run::Run;
 use crate::domain::task::{ApplyMode, Task, TaskState};
 use crate::domain::text;
 use crate::engine::apply::changes;
 use crate::engine::store::Store;
 use crate::error::{Error, ErrorContext, Result};
-use crate::workspace::base::{self, Base};
+use crate::workspace::base::Base;
+use crate::workspace::base::BaseHolder;
 use crate::workspace::blobs::BlobStore;
 use crate::workspace::carry;
 use crate::workspace::git::history::GitHistory;
@@ -31,7 +32,7 @@ pub fn recover(job: &Job) -> Result<Option<Arc<Base>>> {
             .source
             .is_none_or(|source| source == base.source_digest() || source == base.source_digest_with(&taken))
     };
-    let base = match Base::held_by(&job.project, job.key).filter(is_the_runs_own) {
+    let base = match Base::held_by(&job.project, BaseHolder::Run(job.key)).filter(is_the_runs_own) {
         Some(base) if base.is_intact() => Some(base),
         _ if run.start.source.is_none() => None,
         // A damaged base still gives the change of every file whose earlier content has survived.
@@ -44,11 +45,11 @@ pub fn recover(job: &Job) -> Result<Option<Arc<Base>>> {
 }
 
 fn rebuild(job: &Job, run: &Run) -> Result<Option<Base>> {
-    let (project, holder) = (&job.project, base::temporary_holder());
+    let (project, holder) = (&job.project, BaseHolder::this_process());
     let base = Rebuilding { holder, ..Rebuilding::of(job) }.base_of(&job.task, run, &mut CarriedChange::default())?;
     let is_same = run.start.source == Some(base.source_digest());
     if is_same {
-        Base::share(project, holder, job.key).cannot("hold the base")?;
+        Base::share(project, holder, BaseHolder::Run(job.key)).cannot("hold the base")?;
         job.note("its base was damaged, and was made again from the project".into());
     }
     Base::release(project, holder).cannot("release a base")?;
@@ -76,7 +77,7 @@ pub fn pin(job: &Job) -> Result<Base> {
         let run = job.store.runs(before.key)?.pop().filter(|run| stands(run) && run.stage().is_some());
         waiting.extend(run.map(|run| (before.run_id(run.number), run.key)));
     }
-    let (mut base, notes) = Base::snapshot(project, job.key)?;
+    let (mut base, notes) = Base::snapshot(project, BaseHolder::Run(job.key))?;
     notes.into_iter().for_each(|note| job.note(note));
     if let Some(commit) = commit.as_ref().filter(|_| task.spec.from.is_some()) {
         Rebuilding::of(job).rewind(&mut base, &job.run()?, commit)?;
@@ -96,7 +97,8 @@ pub fn pin(job: &Job) -> Result<Base> {
             ))
             .hint("retry or discard that, and then retry this"));
         }
-        base.add_change(project, job.key, &merged, &job.blobs).cannot(format_args!("build on the change of {id}"))?;
+        base.add_change(project, BaseHolder::Run(job.key), &merged, &job.blobs)
+            .cannot(format_args!("build on the change of {id}"))?;
     }
     job.mark([], |run| {
         run.start.commit = commit;
@@ -111,7 +113,7 @@ pub struct Rebuilding<'a> {
     pub store: &'a Store,
     pub blobs: &'a BlobStore,
     pub project: &'a Project,
-    pub holder: RunId,
+    pub holder: BaseHolder,
 }
 
 impl<'a> Rebuilding<'a> {
@@ -122,7 +124,7 @@ impl<'a> Rebuilding<'a> {
     /// What has been applied of the runs that `run` goes on from is only in the working tree, so it is laid over the commit.
     /// One that conflicts there has been committed and changed since.
     fn rewind(&self, base: &mut Base, run: &Run, commit: &str) -> Result<()> {
-        base.rewind(self.project, self.holder, commit, &self.paths.workspace(self.holder))?;
+        base.rewind(self.project, self.holder, commit, &self.holder.workspace(self.paths))?;
         for (_, change) in changes::applied_before(self.store, run, self.blobs)? {
             let mut told = CarriedChange::default();
             carry::carry_onto(base, &change, self.blobs, &mut told).cannot("merge the change")?;

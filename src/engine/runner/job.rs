@@ -19,7 +19,7 @@ use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateRequest};
 use crate::domain::operation::OperationRequest;
 use crate::domain::queue::BlockReason;
-use crate::domain::run::{Phase, Run, RunId, Stage};
+use crate::domain::run::{Phase, Run, RunKey, Stage};
 use crate::domain::task::Task;
 use crate::engine::apply::automatic;
 use crate::engine::control::kill;
@@ -40,7 +40,8 @@ use crate::os::progress;
 use crate::os::thread;
 use crate::sandbox::InitEvent;
 use crate::secrets;
-use crate::workspace::base::{self, Base};
+use crate::workspace::base::Base;
+use crate::workspace::base::BaseHolder;
 use crate::workspace::blobs::BlobStore;
 use crate::workspace::collect::{CollectMode, CollectedChange, Collector};
 use crate::workspace::overlay::{self, MountStrategy};
@@ -57,13 +58,13 @@ pub struct Job {
     pub journal: Journal,
     pub task: Task,
     pub project: Project,
-    pub key: RunId,
+    pub key: RunKey,
     /// `TASK.N`.
     pub id: String,
     pub live: LiveRun,
     pub lane: Lane,
     /// Under this number it holds a base.
-    pub holder: RunId,
+    pub holder: BaseHolder,
     pub switches: Switches,
     /// Once a way to make the workspace has failed, later sandboxes do not try it.
     pub way: Cell<MountStrategy>,
@@ -93,7 +94,7 @@ pub enum Signal {
 }
 
 impl Job {
-    pub fn open(paths: Paths, key: RunId) -> Result<Self> {
+    pub fn open(paths: Paths, key: RunKey) -> Result<Self> {
         Self::in_lane(Journal::start(&paths, key)?, paths, key, Lane::Main)
     }
 
@@ -108,7 +109,7 @@ impl Job {
         })
     }
 
-    fn in_lane(journal: Journal, paths: Paths, key: RunId, lane: Lane) -> Result<Self> {
+    fn in_lane(journal: Journal, paths: Paths, key: RunKey, lane: Lane) -> Result<Self> {
         let store = Store::open(&paths)?;
         let run = store.run(key)?;
         let task = store.task(run.task)?;
@@ -127,7 +128,7 @@ impl Job {
             blobs: BlobStore::new(paths.blobs()),
             journal,
             lane,
-            holder: if lane == Lane::Main { key } else { base::temporary_holder() },
+            holder: if lane == Lane::Main { BaseHolder::Run(key) } else { BaseHolder::this_process() },
             project: Project::for_task(&paths, &task)?.with_cancel(CancelToken::when_raised(kill_flags)),
             id: task.run_id(run.number),
             switches: Switches::allocate(&paths)?,
@@ -353,8 +354,9 @@ impl Job {
         let trash = self.paths.trash();
         let put_aside = std::fs::create_dir_all(&trash)
             .and_then(|()| std::fs::rename(&workspace, trash.join(self.key.to_string())));
-        if let Err(error) =
-            put_aside.or_else(|_| remove_tree(&workspace)).and_then(|()| Base::release(&self.project, self.key))
+        if let Err(error) = put_aside
+            .or_else(|_| remove_tree(&workspace))
+            .and_then(|()| Base::release(&self.project, BaseHolder::Run(self.key)))
         {
             self.note(format!("{} could not be cleared away: {error}", workspace.display()));
         }

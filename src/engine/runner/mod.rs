@@ -27,7 +27,7 @@ use super::{Engine, actions, apply, verify};
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::domain::alarm::AlarmKind;
-use crate::domain::run::{Phase, RunId};
+use crate::domain::run::{Phase, RunKey};
 use crate::error::{Error, ErrorContext, Result};
 use crate::logging;
 use crate::os::lock::FileLock;
@@ -40,7 +40,7 @@ use crate::workspace::remove::remove_tree;
 use job::Job;
 
 /// Does whatever the run is owed. Each phase can be entered again after a crash at any point.
-pub fn main(paths: Paths, key: RunId) -> Result<()> {
+pub fn main(paths: Paths, key: RunKey) -> Result<()> {
     let _claim = FileLock::from_stdin().cannot("take over the run's lock")?;
     let span = tracing::error_span!("run", id = tracing::field::Empty).entered();
     let _watched = progress::watch_this_thread();
@@ -72,7 +72,7 @@ pub fn main(paths: Paths, key: RunId) -> Result<()> {
 }
 
 /// Renews the run's lease, and brings back a scheduler that has died or hung.
-fn keep_watch(paths: &Paths, key: RunId) -> std::io::Result<()> {
+fn keep_watch(paths: &Paths, key: RunKey) -> std::io::Result<()> {
     let lease = Settings::load_or_stop_admission(paths).queue.lease;
     LiveRun::of(paths, key).lease().keep(lease)?;
     let (paths, schedulers) = (paths.clone(), spawn::scheduler_lease(paths));

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::config::paths::Paths;
-use crate::domain::task::TaskId;
+use crate::domain::task::TaskKey;
 use crate::engine::ipc::keys::{self, Request, Secrets};
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::wake;
@@ -17,7 +17,7 @@ use crate::os::thread;
 use crate::os::{message, socket};
 
 #[derive(Clone, Default)]
-pub struct Keyring(Arc<Mutex<HashMap<TaskId, Secrets>>>);
+pub struct Keyring(Arc<Mutex<HashMap<TaskKey, Secrets>>>);
 
 /// Dropping it removes the socket, so that no key is handed to a scheduler that is leaving.
 pub struct SocketGuard(PathBuf);
@@ -33,7 +33,7 @@ impl Keyring {
     }
 
     /// Forgets the keys of tasks that are over, and gives the tasks that lack theirs.
-    pub fn lacking(&self, store: &Store) -> Result<Vec<(TaskId, String)>> {
+    pub fn lacking(&self, store: &Store) -> Result<Vec<(TaskKey, String)>> {
         // Locked first: a key that came in after the store was read would be taken for a leftover.
         let mut held = self.lock();
         let wanted = store.key_variables()?;
@@ -45,7 +45,7 @@ impl Keyring {
             .collect())
     }
 
-    pub fn share(&self, from: TaskId, to: TaskId) {
+    pub fn share(&self, from: TaskKey, to: TaskKey) {
         let mut held = self.lock();
         let secrets = held.get(&from).cloned();
         held.extend(secrets.map(|secrets| (to, secrets)));
@@ -67,7 +67,7 @@ impl Keyring {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<TaskId, Secrets>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<TaskKey, Secrets>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use crate::config::paths::Paths;
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::engine::control::kill;
 use crate::engine::ipc::live::LiveRun;
 use crate::os::thread;
@@ -20,7 +20,7 @@ const SHORTEST_SLEEP: Duration = Duration::from_millis(50);
 pub fn enforce(paths: &Paths) -> io::Result<()> {
     let paths = paths.clone();
     let watch = move || {
-        let mut ends = HashMap::<RunId, Instant>::new();
+        let mut ends = HashMap::<RunKey, Instant>::new();
         loop {
             let mut next = LONGEST_SLEEP;
             ends.retain(|_, end| *end > Instant::now() + LONGEST_SLEEP);

@@ -13,7 +13,7 @@ use crate::domain::agent::attention::WaitReason;
 use crate::domain::event::Event;
 use crate::domain::operation::OperationRequest;
 use crate::domain::queue::BlockReason;
-use crate::domain::run::{Ending, Phase, Run, RunId};
+use crate::domain::run::{Ending, Phase, Run, RunKey};
 use crate::engine::Engine;
 use crate::engine::apply::request;
 use crate::engine::evidence;
@@ -26,6 +26,7 @@ use crate::os::lock::FileLock;
 use crate::os::process::ProcessId;
 use crate::os::thread;
 use crate::policy::queue::claims;
+use crate::workspace::base::BaseHolder;
 use crate::workspace::overlay;
 use crate::workspace::remove::remove_tree;
 
@@ -40,14 +41,14 @@ const ABANDONED: Duration = Duration::from_secs(3600);
 
 pub struct Runners<'a> {
     engine: &'a Engine,
-    watched: HashSet<RunId>,
-    gone: Sender<RunId>,
+    watched: HashSet<RunKey>,
+    gone: Sender<RunKey>,
     /// The scheduler's own wake-up socket.
     wake: PathBuf,
 }
 
 impl<'a> Runners<'a> {
-    pub fn new(engine: &'a Engine, gone: Sender<RunId>, wake: PathBuf) -> Self {
+    pub fn new(engine: &'a Engine, gone: Sender<RunKey>, wake: PathBuf) -> Self {
         Self { engine, watched: HashSet::new(), gone, wake }
     }
 
@@ -61,8 +62,8 @@ impl<'a> Runners<'a> {
         // A leftover that cannot be read or removed only takes up room until the next sweep.
         for directory in std::fs::read_dir(paths.workspaces()).into_iter().flatten().flatten() {
             let age = directory.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
-            let is_of_run = directory.file_name().to_string_lossy().parse::<RunId>().is_ok();
-            if !is_of_run && age.is_some_and(|age| age > ABANDONED) {
+            let has_holder = directory.file_name().to_string_lossy().parse::<BaseHolder>().is_ok();
+            if !has_holder && age.is_some_and(|age| age > ABANDONED) {
                 let _ = remove_tree(&directory.path());
             }
         }
@@ -71,7 +72,7 @@ impl<'a> Runners<'a> {
         idle.try_for_each(|live| self.ended(live.key))
     }
 
-    pub fn ended(&mut self, key: RunId) -> Result<()> {
+    pub fn ended(&mut self, key: RunKey) -> Result<()> {
         self.watched.remove(&key);
         // What these fail to remove only takes up room. The next scheduler sweeps again.
         let _ = remove_tree(&self.engine.paths.trash().join(key.to_string()));

@@ -5,18 +5,18 @@ use jiff::Timestamp;
 use crate::config::settings::Settings;
 use crate::domain::queue::{BlockReason, QueueEntry};
 use crate::domain::run::Phase;
-use crate::domain::task::{TaskId, TaskState};
+use crate::domain::task::{TaskKey, TaskState};
 use crate::engine::Engine;
 use crate::engine::ipc::switches::Switches;
 use crate::error::Result;
 use crate::policy::queue::admission::{AdmissionStep, QueueSnapshot};
 
-pub fn read(engine: &Engine, settings: &Settings, keyless: Vec<(TaskId, String)>) -> Result<QueueSnapshot> {
+pub fn read(engine: &Engine, settings: &Settings, keyless: Vec<(TaskKey, String)>) -> Result<QueueSnapshot> {
     with(engine, settings, keyless, || engine.store.entries(TaskState::Queued))
 }
 
 /// The same, less tasks far down the queue that could only wait for a slot. So a long queue does not slow each decision.
-pub fn read_front(engine: &Engine, settings: &Settings, keyless: Vec<(TaskId, String)>) -> Result<QueueSnapshot> {
+pub fn read_front(engine: &Engine, settings: &Settings, keyless: Vec<(TaskKey, String)>) -> Result<QueueSnapshot> {
     let length = settings.queue.slots.saturating_add(8);
     let scene = with(engine, settings, keyless, || engine.store.front_of_queue(length))?;
     let plan = scene.plan();
@@ -31,7 +31,7 @@ pub fn read_front(engine: &Engine, settings: &Settings, keyless: Vec<(TaskId, St
 fn with(
     Engine { paths, store }: &Engine,
     settings: &Settings,
-    keyless: Vec<(TaskId, String)>,
+    keyless: Vec<(TaskKey, String)>,
     queued: impl FnOnce() -> Result<Vec<QueueEntry>>,
 ) -> Result<QueueSnapshot> {
     store.snapshot(|| {

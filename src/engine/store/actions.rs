@@ -26,7 +26,7 @@ impl Store {
         if self.execute("UPDATE acts SET record = ? WHERE id = ?", params![record, action.id])? == 0 {
             let values = params![project.to_string_lossy(), action.name, action.request_id, record];
             self.execute("INSERT INTO acts (project, name, request_id, record) VALUES (?, ?, ?, ?)", values)?;
-            action.id = self.connection.last_insert_rowid();
+            action.id = ActionId(self.connection.last_insert_rowid());
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use super::{Store, from_json, from_name};
 use crate::domain::change::{Change, Digest};
 use crate::domain::event::Event;
-use crate::domain::run::{Run, RunId};
+use crate::domain::run::{Run, RunKey};
 use crate::error::{Error, ErrorContext, Result};
 
 /// A blob that a run's own record names.
@@ -63,14 +63,14 @@ impl Store {
         }
     }
 
-    pub(super) fn add_blob_refs(&self, run: RunId, digests: impl IntoIterator<Item = Digest>) -> Result<()> {
+    pub(super) fn add_blob_refs(&self, run: RunKey, digests: impl IntoIterator<Item = Digest>) -> Result<()> {
         for digest in digests {
             self.execute("INSERT OR IGNORE INTO blob_refs VALUES (?, ?)", params![run, digest.to_string()])?;
         }
         Ok(())
     }
 
-    pub(super) fn add_event_refs(&self, run: RunId, event: &Event) -> Result<()> {
+    pub(super) fn add_event_refs(&self, run: RunKey, event: &Event) -> Result<()> {
         match event {
             Event::Check { result } | Event::Service { result } => self.add_blob_refs(run, [result.output]),
             Event::Wrote { change } => self.add_blob_refs(run, change.contents()),
@@ -80,7 +80,7 @@ impl Store {
     }
 
     /// Adds references to `blob` and to the blobs that it names. Adds none if `blob` cannot be read.
-    pub(super) fn add_run_blob_refs(&self, run: RunId, blob: RunBlob) -> Result<()> {
+    pub(super) fn add_run_blob_refs(&self, run: RunKey, blob: RunBlob) -> Result<()> {
         let read = || self.blobs.get(blob.digest()).cannot("read a stored list of files");
         match blob {
             RunBlob::Plain(_) => {}
@@ -113,7 +113,7 @@ impl Store {
         Ok(())
     }
 
-    fn rebuild_blob_refs_of(&self, key: RunId) -> Result<()> {
+    fn rebuild_blob_refs_of(&self, key: RunKey) -> Result<()> {
         let run = self.run(key)?;
         if run.is_pruned() {
             return Ok(());
@@ -129,7 +129,7 @@ impl Store {
         Ok(())
     }
 
-    fn contents_of_changes(&self, run: RunId) -> Result<Vec<Digest>> {
+    fn contents_of_changes(&self, run: RunKey) -> Result<Vec<Digest>> {
         let mut contents: Vec<Digest> = self.change(run)?.contents().collect();
         contents.extend(self.applied(run)?.iter().flat_map(Change::contents));
         Ok(contents)

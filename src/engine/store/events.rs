@@ -7,12 +7,12 @@ use super::masking::masked_json;
 use super::{Store, from_json, from_name};
 use crate::domain::event::chain::{ChainHead, ChainLink};
 use crate::domain::event::{Event, RecordedEvent};
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::error::{Error, Result};
 
 impl Store {
     /// Appends events to a run's chain. Features call `engine::evidence::record`, which also updates the run's record.
-    pub fn append_events(&self, run: RunId, events: &[(Timestamp, Event)]) -> Result<()> {
+    pub fn append_events(&self, run: RunKey, events: &[(Timestamp, Event)]) -> Result<()> {
         self.transaction(|| {
             let mut head = self.head(run)?;
             for (at, event) in events {
@@ -31,7 +31,7 @@ impl Store {
         })
     }
 
-    pub fn head(&self, run: RunId) -> Result<ChainHead> {
+    pub fn head(&self, run: RunKey) -> Result<ChainHead> {
         let head = self.rows("SELECT events, head FROM run_counters WHERE run = ?", [run], |row| {
             Ok(ChainHead { events: row.get(0)?, hash: row.get(1)? })
         })?;
@@ -39,7 +39,7 @@ impl Store {
     }
 
     /// Gives `take` each event as it was written, however damaged.
-    pub fn each_link(&self, run: RunId, mut take: impl FnMut(ChainLink) -> Result<()>) -> Result<()> {
+    pub fn each_link(&self, run: RunKey, mut take: impl FnMut(ChainLink) -> Result<()>) -> Result<()> {
         let mut statement =
             self.connection.prepare("SELECT seq, at, body, hash FROM events WHERE run = ? ORDER BY seq")?;
         let links = statement.query_map([run], |row| {
@@ -53,16 +53,16 @@ impl Store {
     }
 
     /// The messages of the agent's own commits, oldest first.
-    pub fn commits(&self, run: RunId) -> Result<Vec<String>> {
+    pub fn commits(&self, run: RunKey) -> Result<Vec<String>> {
         let sql = "SELECT body ->> 'message' FROM events WHERE run = ? AND kind = 'commit' ORDER BY seq";
         self.rows(sql, [run], |row| row.get(0))
     }
 
     /// The next page of events after number `after`; empty at the end.
-    pub fn events(&self, run: RunId, after: i64) -> Result<Vec<RecordedEvent>> {
+    pub fn events(&self, run: RunKey, after: i64) -> Result<Vec<RecordedEvent>> {
         self.rows(
             "SELECT seq, at, body, hash FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT 1000",
-            [run, after],
+            params![run, after],
             |row| {
                 Ok(RecordedEvent {
                     seq: row.get(0)?,

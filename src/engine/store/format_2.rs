@@ -242,7 +242,7 @@ mod tests {
     use super::*;
     use crate::config::paths::Paths;
     use crate::domain::operation::OperationRequest;
-    use crate::domain::run::{Ending, Phase, Run, Stage, Verdict};
+    use crate::domain::run::{Ending, Phase, Run, RunKey, Stage, Verdict};
     use crate::engine::store::Store;
     use crate::workspace::blobs::BlobStore;
 
@@ -264,7 +264,7 @@ mod tests {
             .unwrap();
         old.execute("INSERT INTO runs VALUES (1, 1, 1, 0, 0, 't.1', ?)", [record.to_string()]).unwrap();
         drop(old);
-        Store::open(&paths).unwrap().run(1.into()).unwrap()
+        Store::open(&paths).unwrap().run(RunKey(1)).unwrap()
     }
 
     #[test]

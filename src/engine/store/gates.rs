@@ -7,8 +7,8 @@ use super::masking::gate_json;
 use super::{Store, from_json};
 use crate::domain::event::Event;
 use crate::domain::gate::{Answerer, Gate, GateAnswer, GateId, GateKind};
-use crate::domain::run::RunId;
-use crate::domain::task::TaskId;
+use crate::domain::run::RunKey;
+use crate::domain::task::TaskKey;
 use crate::error::Result;
 
 impl Store {
@@ -18,7 +18,7 @@ impl Store {
                 "INSERT INTO gates (run, open, record) VALUES (?, 1, ?)",
                 params![gate.run, gate_json(gate)?],
             )?;
-            let id = self.connection.last_insert_rowid();
+            let id = GateId(self.connection.last_insert_rowid());
             let (subject, rule) = (gate.request.subject.clone(), gate.request.rule.clone());
             self.append_events(gate.run, &[(Timestamp::now(), Event::GateOpened { gate: id, subject, rule })])?;
             Ok(id)
@@ -35,7 +35,7 @@ impl Store {
     }
 
     /// The long tasks whose last round waits for a yes, each with that gate.
-    pub fn unsigned(&self) -> Result<Vec<(TaskId, GateId)>> {
+    pub fn unsigned(&self) -> Result<Vec<(TaskKey, GateId)>> {
         let sql = "SELECT task, id FROM gates JOIN runs ON runs.key = run WHERE open AND gates.record ->> '$.request.kind' = 'feature'";
         self.rows(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))
     }
@@ -47,7 +47,7 @@ impl Store {
         self.gates_where(condition, params![kind.name(), project.map(Path::to_string_lossy)])
     }
 
-    pub fn gates_of(&self, run: RunId) -> Result<Vec<Gate>> {
+    pub fn gates_of(&self, run: RunKey) -> Result<Vec<Gate>> {
         self.gates_where("run = ? ORDER BY id", [run])
     }
 
@@ -70,7 +70,7 @@ impl Store {
     }
 
     /// Closes the gates of a run that can no longer use an answer.
-    pub fn withdraw_gates(&self, run: RunId) -> Result<()> {
+    pub fn withdraw_gates(&self, run: RunKey) -> Result<()> {
         let answer = GateAnswer::unanswered(Answerer::RunEnded, "the run ended before anyone answered".into());
         self.gates_where("run = ? AND open", [run])?
             .iter()

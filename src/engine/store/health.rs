@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::Store;
 use crate::config::paths::Paths;
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result};
 
@@ -75,9 +75,9 @@ impl Store {
             entries => entries.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()),
         };
         let mut recordings = recordings.cannot("list the recordings")?;
-        let last: Option<RunId> =
+        let last: Option<RunKey> =
             self.rows("SELECT key FROM runs ORDER BY key DESC LIMIT 1", [], |row| row.get(0))?.pop();
-        let run_of = |path: &PathBuf| path.file_name()?.to_str()?.parse::<RunId>().ok();
+        let run_of = |path: &PathBuf| path.file_name()?.to_str()?.parse::<RunKey>().ok();
         recordings.retain(|path| run_of(path) > last);
         Ok(recordings)
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use rusqlite::{params, params_from_iter};
 
 use super::{Store, from_json};
-use crate::domain::run::{Run, RunId};
+use crate::domain::run::{Run, RunKey};
 use crate::domain::task::TaskSpec;
 use crate::error::Result;
 
@@ -43,7 +43,7 @@ impl Store {
         );
         let words = params_from_iter(words.iter().map(|word| word.to_ascii_lowercase()));
         self.snapshot(|| {
-            let found: Vec<(RunId, String, TaskSpec)> =
+            let found: Vec<(RunKey, String, TaskSpec)> =
                 self.rows(&sql, words, |row| Ok((row.get(0)?, row.get(1)?, from_json(row, 2)?)))?;
             let mut history = Vec::new();
             for (key, task_id, spec) in found {

@@ -10,6 +10,7 @@ mod format_2;
 mod gates;
 mod health;
 pub mod history;
+mod ids;
 mod masking;
 mod operations;
 mod queue;

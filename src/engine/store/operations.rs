@@ -5,7 +5,7 @@ use rusqlite::{Row, params};
 use super::masking::masked_json;
 use super::{Store, from_json, from_name, to_json};
 use crate::domain::operation::{Operation, OperationId, OperationStatus};
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::error::{Error, Result};
 use crate::secrets::masker;
 
@@ -15,7 +15,7 @@ pub(super) const COLUMNS: &str =
 
 impl Store {
     /// Stores a new pending operation, and returns it with the id that the store has assigned.
-    pub fn insert_operation(&self, run: RunId, operation: Operation) -> Result<Operation> {
+    pub fn insert_operation(&self, run: RunKey, operation: Operation) -> Result<Operation> {
         self.execute(
             "INSERT INTO operations (run, request, requested_at, is_on_live_run, log_level, status)
              VALUES (?, ?, ?, ?, ?, 'pending')",
@@ -27,7 +27,7 @@ impl Store {
                 operation.log_level
             ],
         )?;
-        Ok(Operation { id: self.connection.last_insert_rowid(), ..operation })
+        Ok(Operation { id: OperationId(self.connection.last_insert_rowid()), ..operation })
     }
 
     pub fn operation(&self, id: OperationId) -> Result<Operation> {

@@ -5,7 +5,7 @@ use rusqlite::params;
 
 use super::{Store, from_json, from_name};
 use crate::domain::queue::QueueEntry;
-use crate::domain::task::{TaskId, TaskState};
+use crate::domain::task::{TaskKey, TaskState};
 use crate::error::{Error, Result};
 
 const MINUTES_IN_A_DAY: i64 = 24 * 60;
@@ -28,25 +28,25 @@ impl Store {
         Ok(!self.rows("SELECT 1 FROM tasks WHERE state = ? LIMIT 1", [state.name()], |_| Ok(()))?.is_empty())
     }
 
-    pub fn entry(&self, key: TaskId) -> Result<QueueEntry> {
+    pub fn entry(&self, key: TaskKey) -> Result<QueueEntry> {
         self.entries_where("key = ?", [key])?.pop().ok_or_else(|| Error::host(format!("the store has no task {key}")))
     }
 
-    pub fn id_and_state(&self, key: TaskId) -> Result<Option<(String, TaskState)>> {
+    pub fn id_and_state(&self, key: TaskKey) -> Result<Option<(String, TaskState)>> {
         Ok(self
             .rows("SELECT id, state FROM tasks WHERE key = ?", [key], |row| Ok((row.get(0)?, from_name(row, 1)?)))?
             .pop())
     }
 
     /// The queued, running and applying tasks for which the scheduler must hold values, each with the variables.
-    pub fn key_variables(&self) -> Result<Vec<(TaskId, Vec<String>)>> {
+    pub fn key_variables(&self) -> Result<Vec<(TaskKey, Vec<String>)>> {
         let sql = "SELECT key, ticket -> 'variables' FROM tasks WHERE state IN ('queued', 'running') AND ticket -> 'variables' != '[]'
             UNION ALL SELECT key, ticket -> 'passed' FROM tasks WHERE key IN (SELECT task FROM runs WHERE NOT finished)
                 AND state NOT IN ('queued', 'running') AND ticket -> 'passed' != '[]'";
         self.rows(sql, [], |row| Ok((row.get(0)?, from_json(row, 1)?)))
     }
 
-    pub fn count_turn(&self, template: TaskId, now: Timestamp) -> Result<()> {
+    pub fn count_turn(&self, template: TaskKey, now: Timestamp) -> Result<()> {
         self.execute("UPDATE tasks SET tries = tries + 1, since = ? WHERE key = ?", params![now.to_string(), template])
             .map(drop)
     }

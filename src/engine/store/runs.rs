@@ -11,19 +11,19 @@ use super::operations::{self, read_operation};
 use super::{Store, from_json, to_json};
 use crate::domain::model::Usage;
 use crate::domain::queue::SchedulingInfo;
-use crate::domain::run::{Phase, Run, RunId};
-use crate::domain::task::TaskId;
+use crate::domain::run::{Phase, Run, RunKey};
+use crate::domain::task::TaskKey;
 use crate::error::{Error, Result};
 
 impl Store {
     /// Stores a new run and returns its key. `name` is the run's `TASK.N`, with which its chain of events starts.
-    pub fn insert_run(&self, run: &Run, name: &str) -> Result<RunId> {
+    pub fn insert_run(&self, run: &Run, name: &str) -> Result<RunKey> {
         self.transaction(|| {
             self.execute(
                 "INSERT INTO runs (task, finished, record) VALUES (?, 0, ?)",
                 params![run.task, to_json(run)?],
             )?;
-            let key = RunId::from(self.connection.last_insert_rowid());
+            let key = RunKey(self.connection.last_insert_rowid());
             self.execute("INSERT INTO run_counters (run, head) VALUES (?, ?)", params![key, name])?;
             Ok(key)
         })
@@ -31,7 +31,7 @@ impl Store {
 
     /// Reads a run, lets `transition` change it, and writes it back. This leaves the task's state as it is, so features
     /// call `engine::runs::update` instead.
-    pub fn modify_run(&self, key: RunId, transition: impl FnOnce(&mut Run)) -> Result<Run> {
+    pub fn modify_run(&self, key: RunKey, transition: impl FnOnce(&mut Run)) -> Result<Run> {
         self.transaction(|| {
             let mut run = self.run(key)?;
             let earlier_blobs = RunBlob::all_of(&run);
@@ -58,12 +58,12 @@ impl Store {
         })
     }
 
-    pub fn run(&self, key: RunId) -> Result<Run> {
+    pub fn run(&self, key: RunKey) -> Result<Run> {
         self.runs_where("key = ?", [key])?.pop().ok_or_else(|| Error::host(format!("the store has no run {key}")))
     }
 
     /// Returns the runs of a task, oldest first.
-    pub fn runs(&self, task: TaskId) -> Result<Vec<Run>> {
+    pub fn runs(&self, task: TaskKey) -> Result<Vec<Run>> {
         self.runs_where("task = ? ORDER BY key", [task])
     }
 
@@ -115,18 +115,18 @@ impl Store {
     }
 
     /// Returns the run's model calls so far, or `None` if it has no model gateway.
-    pub fn usage(&self, run: RunId) -> Result<Option<Usage>> {
+    pub fn usage(&self, run: RunKey) -> Result<Option<Usage>> {
         Ok(self.rows("SELECT usage FROM run_counters WHERE run = ?", [run], |row| from_json(row, 0))?.pop().flatten())
     }
 
-    pub fn set_usage(&self, run: RunId, usage: Usage) -> Result<()> {
+    pub fn set_usage(&self, run: RunKey, usage: Usage) -> Result<()> {
         self.execute("UPDATE run_counters SET usage = ? WHERE run = ?", params![to_json(&usage)?, run])?;
         Ok(())
     }
 
     /// Records that a live run has written `path`. Returns the key and name of each live run of the same project that
     /// has written it, including this one.
-    pub fn add_writer(&self, run: RunId, path: &str) -> Result<Vec<(RunId, String)>> {
+    pub fn add_writer(&self, run: RunKey, path: &str) -> Result<Vec<(RunKey, String)>> {
         self.execute("INSERT OR IGNORE INTO touches VALUES (?, ?)", params![run, path])?;
         let sql = "SELECT runs.key, tasks.id || '.' || (record ->> 'number') FROM touches
                    JOIN runs ON runs.key = touches.run JOIN tasks ON tasks.key = runs.task
@@ -135,7 +135,7 @@ impl Store {
     }
 
     /// Forgets which paths a run has written, once it is no longer live.
-    pub fn remove_writer(&self, run: RunId) -> Result<()> {
+    pub fn remove_writer(&self, run: RunKey) -> Result<()> {
         self.execute("DELETE FROM touches WHERE run = ?", [run])?;
         Ok(())
     }

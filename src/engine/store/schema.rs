@@ -7,6 +7,7 @@ use rusqlite::Connection;
 use super::Store;
 use crate::config::paths::Paths;
 use crate::error::{Error, ErrorContext, Result};
+use crate::os::progress;
 
 type Migration = fn(&Connection) -> Result<()>;
 
@@ -120,7 +121,7 @@ impl Store {
         }
         // SQLite does not wait for its turn when two processes switch a new file to WAL at once.
         let turn = File::open(&paths.state)
-            .and_then(|directory| directory.lock().map(|()| directory))
+            .and_then(|directory| progress::while_waiting(|| directory.lock()).map(|()| directory))
             .cannot("lock the state directory")?;
         let version = self.version(steps)?;
         if version == 0 {

@@ -5,22 +5,22 @@ use rusqlite::{Row, params};
 
 use super::{Store, from_json, from_name, to_json};
 use crate::domain::queue::SchedulingInfo;
-use crate::domain::task::{Task, TaskId, TaskState};
+use crate::domain::task::{Task, TaskKey, TaskState};
 use crate::error::{Error, Result};
 
 impl Store {
     /// Gives its key. That of `task` is not used.
-    pub fn insert_task(&self, task: &Task) -> Result<TaskId> {
+    pub fn insert_task(&self, task: &Task) -> Result<TaskKey> {
         let Task { project, id, state, added_at, spec, role, submitter, resolved_agent, scheduling, .. } = task;
         self.execute(
   "INSERT INTO tasks (project, id, state, priority, added_at, since, contract, role, submitter, engine, ticket)
              VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7, ?8, ?9, ?10)",
   params![project.to_string_lossy(), id, state.name(), spec.priority, added_at.to_string(), to_json(spec)?, to_json(role)?, to_json(submitter)?, to_json(resolved_agent)?, to_json(scheduling)?],
  )?;
-        Ok(self.connection.last_insert_rowid())
+        Ok(TaskKey(self.connection.last_insert_rowid()))
     }
 
-    pub fn set_ticket(&self, key: TaskId, scheduling: &SchedulingInfo) -> Result<()> {
+    pub fn set_ticket(&self, key: TaskKey, scheduling: &SchedulingInfo) -> Result<()> {
         self.execute("UPDATE tasks SET ticket = ? WHERE key = ?", params![to_json(scheduling)?, key]).map(drop)
     }
 
@@ -51,7 +51,7 @@ impl Store {
         Ok(found)
     }
 
-    pub fn task(&self, key: TaskId) -> Result<Task> {
+    pub fn task(&self, key: TaskKey) -> Result<Task> {
         self.tasks_where("key = ?", [key])?.pop().ok_or_else(|| Error::host(format!("the store has no task {key}")))
     }
 
@@ -106,24 +106,24 @@ impl Store {
     }
 
     /// The tasks in `state`, in the order of admission: by priority, then by age.
-    pub fn task_keys(&self, state: TaskState) -> Result<Vec<TaskId>> {
+    pub fn task_keys(&self, state: TaskState) -> Result<Vec<TaskKey>> {
         self.rows("SELECT key FROM tasks WHERE state = ? ORDER BY priority DESC, key", [state.name()], |row| row.get(0))
     }
 
     /// Sets the task's state, and returns whether that is a change. Features call `engine::runs::set_task_state`.
-    pub fn save_task_state(&self, key: TaskId, state: TaskState) -> Result<bool> {
+    pub fn save_task_state(&self, key: TaskKey, state: TaskState) -> Result<bool> {
         let sql = "UPDATE tasks SET state = ?1, since = ?2 WHERE key = ?3 AND state != ?1";
         Ok(self.execute(sql, params![state.name(), Timestamp::now().to_string(), key])? > 0)
     }
 
     /// Sets the number of attempts that have failed in a row, which decides how long the next one waits.
-    pub fn set_failed_attempts(&self, key: TaskId, count: u32) -> Result<()> {
+    pub fn set_failed_attempts(&self, key: TaskKey, count: u32) -> Result<()> {
         self.execute("UPDATE tasks SET tries = ? WHERE key = ?", params![count, key])?;
         Ok(())
     }
 
     /// Removes the task's retry request, once a run has taken it over.
-    pub fn clear_retry(&self, key: TaskId) -> Result<()> {
+    pub fn clear_retry(&self, key: TaskKey) -> Result<()> {
         self.execute("UPDATE tasks SET retry = 'null' WHERE key = ?", [key])?;
         Ok(())
     }

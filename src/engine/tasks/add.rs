@@ -13,7 +13,7 @@ use crate::config::task::{TaskDraft, TaskNaming};
 use crate::config::{answers, project};
 use crate::domain::queue::{QueueEntry, SchedulingInfo};
 use crate::domain::round::features::{self, FeatureList};
-use crate::domain::task::{Submitter, Task, TaskId, TaskState};
+use crate::domain::task::{Submitter, Task, TaskKey, TaskState};
 use crate::engine::Engine;
 use crate::engine::agents::keys::{self, Keys};
 use crate::engine::agents::{AgentLookup, AgentResolver, Consent};
@@ -164,8 +164,19 @@ fn insert(
     };
     let (project, state, added_at, resolved_agent) =
         (project.into(), TaskState::Queued, Timestamp::now(), Default::default());
-    let mut task =
-        Task { key: 0, id, project, state, added_at, spec, role, submitter, resolved_agent, scheduling, retry: None };
+    let mut task = Task {
+        key: TaskKey::default(),
+        id,
+        project,
+        state,
+        added_at,
+        spec,
+        role,
+        submitter,
+        resolved_agent,
+        scheduling,
+        retry: None,
+    };
     let secrets = found.fit(&mut task);
     task.key = store.insert_task(&task)?;
     keys.extend(secrets.map(|secrets| (task.key, secrets)));
@@ -202,7 +213,7 @@ fn link(store: &Store, added: &mut [Added]) -> Result<()> {
 }
 
 /// Queues the next ordinary task of a template.
-pub fn take_turn(store: &Store, template: &QueueEntry, now: Timestamp) -> Result<TaskId> {
+pub fn take_turn(store: &Store, template: &QueueEntry, now: Timestamp) -> Result<TaskKey> {
     let mut task = store.task(template.key)?;
     task.id = unused_id(store, &task.project, &template.id, template.tries + 1)?;
     (task.spec.every, task.scheduling.every, task.scheduling.template, task.added_at) =

@@ -8,7 +8,7 @@ use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::task::{self, TaskDraft, TaskFlags, TaskNaming};
 use crate::domain::gate::{Gate, GateAnswer, GateId, GateKind, GateRequest};
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::domain::task::{ApplyMode, Task};
 use crate::domain::text;
 use crate::engine::Engine;
@@ -24,7 +24,7 @@ pub fn open(
     paths: &Paths,
     store: &Store,
     proposer: &Task,
-    run: RunId,
+    run: RunKey,
     name: &str,
     text: &str,
 ) -> Result<(String, GateId)> {

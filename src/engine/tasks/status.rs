@@ -8,7 +8,7 @@ use crate::domain::agent::attention::WaitReason;
 use crate::domain::gate::Gate;
 use crate::domain::queue::BlockReason;
 use crate::domain::run::{Phase, Run, Stage};
-use crate::domain::task::{Task, TaskId, TaskState, attempts};
+use crate::domain::task::{Task, TaskKey, TaskState, attempts};
 use crate::domain::text;
 use crate::engine::Engine;
 use crate::engine::agents::keys;
@@ -103,7 +103,7 @@ pub fn of(engine: &Engine, select: impl FnOnce() -> Result<Vec<Task>>) -> Result
     })
 }
 
-pub fn of_one(engine: &Engine, task: TaskId) -> Result<Status> {
+pub fn of_one(engine: &Engine, task: TaskKey) -> Result<Status> {
     let found = of(engine, || Ok(vec![engine.store.task(task)?]))?.pop();
     found.ok_or_else(|| Error::host(format!("the store has no task {task}")))
 }

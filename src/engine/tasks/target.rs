@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::relocate;
 use crate::domain::run::Run;
-use crate::domain::task::{Task, TaskId};
+use crate::domain::task::{Task, TaskKey};
 use crate::domain::text;
 use crate::engine::Engine;
 use crate::engine::rounds;
@@ -54,7 +54,7 @@ impl Target {
         }
     }
 
-    pub(in crate::engine) fn latest(engine: &Engine, task: TaskId) -> Result<Self> {
+    pub(in crate::engine) fn latest(engine: &Engine, task: TaskKey) -> Result<Self> {
         Ok(Self { task: engine.store.task(task)?, run: engine.store.runs(task)?.pop(), is_exact: false })
     }
 

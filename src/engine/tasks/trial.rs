@@ -8,7 +8,7 @@ use crate::config::file::values;
 use crate::config::library::DefinitionLibrary;
 use crate::config::task::{self, TaskFlags, TaskNaming};
 use crate::domain::stats::Stats;
-use crate::domain::task::{ApplyMode, TaskId};
+use crate::domain::task::{ApplyMode, TaskKey};
 use crate::engine::Engine;
 use crate::engine::agents::Consent;
 use crate::engine::store::Store;
@@ -23,7 +23,7 @@ pub fn queue(
     flags: &TaskFlags,
     repeat: usize,
     consent: Consent<'_>,
-) -> Result<Vec<(String, Vec<TaskId>)>> {
+) -> Result<Vec<(String, Vec<TaskKey>)>> {
     let challenge = |path: PathBuf| match path.extension() {
         _ if path.join("task.toml").is_file() => Some((path.join("task.toml"), path.canonicalize().ok()?, path)),
         Some(extension) if extension == "toml" => Some((path.clone(), project.to_owned(), path)),
@@ -65,7 +65,7 @@ pub fn queue(
 
 /// Adds up the results of `tasks`. A lost run says nothing about the agent, so only the last run of each task counts, and
 /// it counts as a first try.
-pub fn stats(store: &Store, tasks: &[TaskId]) -> Result<Stats> {
+pub fn stats(store: &Store, tasks: &[TaskKey]) -> Result<Stats> {
     let mut stats = Stats::default();
     for task in tasks {
         if let Some(mut run) = store.runs(*task)?.pop() {

@@ -21,7 +21,7 @@ use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateKind, GateRequest, GateStatus};
 use crate::domain::path::RelPath;
 use crate::domain::role::Decision;
-use crate::domain::run::{Denial, Ending, Inspection, Judgement, Run, RunId, Stage, Verdict, verdict};
+use crate::domain::run::{Denial, Ending, Inspection, Judgement, Run, RunKey, Stage, Verdict, verdict};
 use crate::domain::text;
 use crate::engine::apply::changes;
 use crate::engine::evidence;
@@ -132,7 +132,7 @@ pub fn judge_and_record(job: &Job, inspection: Inspection, denials: &[Denial], c
 }
 
 /// Stores a verdict together with its events. Call this inside a transaction.
-pub fn record_verdict(store: &Store, run: RunId, judgement: Judgement, inspection: Inspection) -> Result<()> {
+pub fn record_verdict(store: &Store, run: RunKey, judgement: Judgement, inspection: Inspection) -> Result<()> {
     tracing::info!(?judgement, "reached a verdict");
     evidence::record(store, run, Event::verdict(&judgement))?;
     if judgement == Judgement::Verified && store.run(run)?.has_open_change() {

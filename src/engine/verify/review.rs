@@ -7,7 +7,7 @@ use crate::domain::queue::SchedulingInfo;
 use crate::domain::review::{ReviewResult, Reviewer};
 use crate::domain::role::Role;
 use crate::domain::run::Run;
-use crate::domain::task::{ApplyMode, Task, TaskId, TaskSpec, TaskState};
+use crate::domain::task::{ApplyMode, Task, TaskKey, TaskSpec, TaskState};
 use crate::domain::text;
 use crate::engine::apply::changes;
 use crate::engine::evidence;
@@ -24,7 +24,7 @@ use crate::workspace::patch;
 const LONGEST_PATCH: usize = 60_000;
 
 /// Queues the reviewers of a run that has just been accepted with a change.
-pub fn queue(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result<Vec<TaskId>> {
+pub fn queue(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result<Vec<TaskKey>> {
     if task.spec.reviewers.is_empty()
         || !run.is_accepted()
         || !run.completes_task()
@@ -58,7 +58,7 @@ pub fn queue(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result
 }
 
 /// If the task that has just ended is a reviewer, records its result on the run that it reviewed.
-pub fn pass_on_result(store: &Store, key: TaskId, state: TaskState) -> Result<()> {
+pub fn pass_on_result(store: &Store, key: TaskKey, state: TaskState) -> Result<()> {
     let entry = store.entry(key)?;
     let Some(reviewed) = entry.scheduling.reviews else { return Ok(()) };
     let reviewed_run = store.run(reviewed)?;

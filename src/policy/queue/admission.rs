@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::claims;
 use crate::domain::gate::GateId;
 use crate::domain::queue::{BlockReason, QueueEntry, SchedulingInfo};
-use crate::domain::task::{TaskId, TaskState};
+use crate::domain::task::{TaskKey, TaskState};
 
 /// The longest wait between two attempts of a task, unless the configured first wait is already longer.
 const MAX_BACKOFF: Duration = Duration::from_secs(10 * 60);
@@ -67,11 +67,11 @@ pub struct QueueSnapshot {
     /// run the checks again.
     pub applying: Vec<QueueEntry>,
     /// The id and the state of each task that a queued task names in `after`.
-    pub predecessors: HashMap<TaskId, (String, TaskState)>,
+    pub predecessors: HashMap<TaskKey, (String, TaskState)>,
     /// The tasks whose key the scheduler does not have, each with the name of the variable that should hold the key.
-    pub missing_keys: Vec<(TaskId, String)>,
+    pub missing_keys: Vec<(TaskKey, String)>,
     /// The long tasks whose last round waits for the user's approval, each with its gate.
-    pub awaiting_approval: HashMap<TaskId, GateId>,
+    pub awaiting_approval: HashMap<TaskKey, GateId>,
     pub free_memory: Option<u64>,
     pub free_disk: Option<u64>,
     /// The dollars spent on models in the last 24 hours.

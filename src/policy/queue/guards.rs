@@ -78,11 +78,9 @@ impl AlarmThresholds {
         for (task, run) in &facts.working {
             let message =
                 format!("{task} has printed, started and written nothing for over {}", text::duration(self.silent));
-            all.extend(
-                run.silent_since().map(|since| {
-                    alarm(AlarmKind::Silent, run.key, Some(task), Some(since.min(facts.queue.now)), message)
-                }),
-            );
+            if let Some(since) = run.silent_since() {
+                all.push(alarm(AlarmKind::Silent, run.key, Some(task), Some(since.min(facts.queue.now)), message));
+            }
         }
         for (task, gate) in &facts.gates {
             let timeout = if gate.expires_at.is_some() { self.gate } else { self.review };
@@ -194,7 +192,9 @@ impl AlarmThresholds {
             let words = reason.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).filter(|word| word != task);
             let tasks =
                 tasks_by_reason.entry(words.map(|word| word.replace(char::is_numeric, "")).collect()).or_default();
-            tasks.extend((!tasks.iter().any(|(_, known)| known.task == run.task)).then_some((task, run)));
+            if !tasks.iter().any(|(_, known)| known.task == run.task) {
+                tasks.push((task, run));
+            }
         }
         let found = tasks_by_reason.iter().filter_map(|(cause, tasks)| {
             // The newest run is first, so this is the run whose failure reached the threshold.

@@ -14,7 +14,7 @@ use crate::domain::run::RunEnd;
 use crate::domain::run::tests::{ended, judged};
 use crate::domain::run::{Ending, Run, Verdict};
 use crate::domain::task::attempts::tests::spec;
-use crate::domain::task::{TaskSpec, TaskState, attempts};
+use crate::domain::task::{TaskKey, TaskSpec, TaskState, attempts};
 
 /// The claims that simulated tasks choose from. Each has a bit mask of the resources that it covers, so that the test
 /// knows which claims overlap without using the code under test.
@@ -65,10 +65,11 @@ impl QueueSimulation {
                 let scheduling = SchedulingInfo {
                     role: if is_careful { "careful" } else { "coder" }.into(),
                     claims: claims.iter().map(|index| CLAIMS[*index].0.into()).collect(),
-                    after: after.iter().filter_map(|pick| Some(pick.checked_rem(count)? as i64)).collect(),
+                    after: after.iter().filter_map(|pick| Some(TaskKey(pick.checked_rem(count)? as i64))).collect(),
                     ..SchedulingInfo::default()
                 };
-                let entry = QueueEntry { key: count as i64, id: count.to_string(), scheduling, since: now, tries: 0 };
+                let entry =
+                    QueueEntry { key: TaskKey(count as i64), id: count.to_string(), scheduling, since: now, tries: 0 };
                 let covers = claims.iter().fold(0, |covers, index| covers | CLAIMS[*index].1);
                 self.tasks.push(SimulatedTask {
                     entry,
@@ -80,7 +81,7 @@ impl QueueSimulation {
             }
             SimulationStep::End(pick, ending) => {
                 let running: Vec<_> =
-                    self.tasks_in_state(TaskState::Running).map(|task| task.entry.key as usize).collect();
+                    self.tasks_in_state(TaskState::Running).map(|task| task.entry.key.0 as usize).collect();
                 let Some(task) = pick.checked_rem(running.len()).map(|at| &mut self.tasks[running[at]]) else { return };
                 *task.runs.last_mut().unwrap() = if ending == Ending::Done {
                     judged(Verdict::Verified, false)
@@ -130,7 +131,7 @@ impl QueueSimulation {
             let (running, careful) = self.count_running();
             let taken =
                 self.tasks_in_state(TaskState::Running).fold(passed_over, |taken, task| taken | task.claim_mask);
-            let task = &mut self.tasks[entry.key as usize];
+            let task = &mut self.tasks[entry.key.0 as usize];
             let fits = running < snapshot.rules.slots
                 && (careful < 1 || entry.scheduling.role != "careful")
                 && task.claim_mask & taken == 0;

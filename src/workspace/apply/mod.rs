@@ -15,7 +15,7 @@ use super::tree::{EntryKind, FileTree};
 use crate::config::paths::Paths;
 use crate::domain::change::{Change, FileChange, FileVersion};
 use crate::domain::path::RelPath;
-use crate::domain::run::RunId;
+use crate::domain::run::RunKey;
 use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::cancel::CancelToken;
@@ -38,7 +38,7 @@ pub struct Applier<'a> {
 /// The record of a write in progress, from which the write can be rolled back after a crash.
 #[derive(Serialize, Deserialize)]
 struct ApplyJournal {
-    run: RunId,
+    run: RunKey,
     /// The sequence number of this write among the run's applies and undos.
     number: u32,
     change: Change,
@@ -80,7 +80,7 @@ impl<'a> Applier<'a> {
     }
 
     /// Returns the run and the sequence number of a write that was started and never closed.
-    pub fn unfinished(&self) -> Result<Option<(RunId, u32)>> {
+    pub fn unfinished(&self) -> Result<Option<(RunKey, u32)>> {
         Ok(self.read_journal()?.map(|journal| (journal.run, journal.number)))
     }
 
@@ -102,7 +102,7 @@ impl<'a> Applier<'a> {
 
     /// Writes `change`. It stops at the first file that does not have the change's old version at the moment when it is
     /// replaced. Follow this with [`Self::close`] or [`Self::roll_back`].
-    pub fn write(&self, run: RunId, number: u32, change: &Change) -> Result<()> {
+    pub fn write(&self, run: RunKey, number: u32, change: &Change) -> Result<()> {
         let journal = ApplyJournal { run, number, change: change.clone() };
         self.blobs.sync_while(|| self.cancel.check()).cannot("write the journal of the apply")?;
         self.write_journal(&journal).cannot("write the journal of the apply")?;

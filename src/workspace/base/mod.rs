@@ -4,6 +4,7 @@
 //! the manifest of a base that is in use, named after its *holder*, which is usually a run. A layer that no manifest
 //! lists is removed.
 
+mod holder;
 pub mod layer;
 pub mod manifest;
 pub mod rewind;
@@ -25,11 +26,12 @@ use super::remove::remove_tree;
 use super::tree::FileTree;
 use crate::domain::change::{Change, Digest, FileChange, FileVersion};
 use crate::domain::path::RelPath;
-use crate::domain::run::RunId;
 use crate::domain::text;
 use crate::error::{ErrorContext, Result};
 use crate::os::lock::FileLock;
 use crate::os::process::boot_id;
+use crate::os::progress;
+pub use holder::BaseHolder;
 use layer::{LayerWriter, WrittenLayer};
 use manifest::{BaseFile, BaseManifest};
 use scan::ProjectScan;
@@ -53,7 +55,7 @@ pub struct Base {
 impl Base {
     /// Takes a snapshot of the project, which is kept until `holder` is released. Also returns notes about the snapshot
     /// for the run.
-    pub fn snapshot(project: &Project, holder: RunId) -> Result<(Self, Vec<String>)> {
+    pub fn snapshot(project: &Project, holder: BaseHolder) -> Result<(Self, Vec<String>)> {
         let tree = project.open()?;
         let _lock = lock_bases(project).cannot("lock the project's base")?;
         let started_at = jiff::Timestamp::now().as_second();
@@ -97,7 +99,7 @@ impl Base {
     pub fn add_change(
         &mut self,
         project: &Project,
-        holder: RunId,
+        holder: BaseHolder,
         change: &Change,
         blobs: &BlobStore,
     ) -> io::Result<()> {
@@ -142,20 +144,20 @@ impl Base {
     }
 
     /// Returns the base that `holder` holds, or `None` if it has none or the manifest cannot be read.
-    pub fn held_by(project: &Project, holder: RunId) -> Option<Self> {
+    pub fn held_by(project: &Project, holder: BaseHolder) -> Option<Self> {
         let manifest = BaseManifest::read(&hold_path(project, holder))?;
         Some(Self { directory: project.bases.clone(), manifest, source: OnceLock::new() })
     }
 
     /// Makes `other` hold the same base as `holder`.
-    pub fn share(project: &Project, holder: RunId, other: RunId) -> io::Result<()> {
+    pub fn share(project: &Project, holder: BaseHolder, other: BaseHolder) -> io::Result<()> {
         let _lock = lock_bases(project)?;
         remove_if_present(&hold_path(project, other))?;
         fs::hard_link(hold_path(project, holder), hold_path(project, other))
     }
 
     /// Releases the base that `holder` holds. Its layers stay until [`Self::remove_unused`].
-    pub fn release(project: &Project, holder: RunId) -> io::Result<()> {
+    pub fn release(project: &Project, holder: BaseHolder) -> io::Result<()> {
         remove_if_present(&hold_path(project, holder))
     }
 
@@ -315,7 +317,7 @@ fn run_both<A, B: Send>(in_parallel: bool, first: impl FnOnce() -> A, second: im
         let builder = std::thread::Builder::new().name("base-snapshot".into());
         let thread = if in_parallel { builder.spawn_scoped(scope, &second).ok() } else { None };
         let first_result = first();
-        let second_result = match thread.map(|thread| thread.join()) {
+        let second_result = match thread.map(|thread| progress::while_waiting(|| thread.join())) {
             Some(Ok(result)) => result,
             _ => second(),
         };
@@ -359,23 +361,13 @@ fn remove_if_present(path: &Path) -> io::Result<()> {
     }
 }
 
-fn hold_path(project: &Project, holder: RunId) -> PathBuf {
+fn hold_path(project: &Project, holder: BaseHolder) -> PathBuf {
     project.bases.join("holds").join(holder.to_string())
-}
-
-/// A long task keeps its base between rounds under the holder number that is this plus the task's key. No run's number
-/// is that high.
-pub const LONG_TASK_HOLDERS: RunId = 1 << 48;
-
-/// Returns a holder for a base that this process needs only briefly. It is the negated pid: no run has a negative
-/// number, and retention releases the hold once the process is gone.
-pub fn temporary_holder() -> RunId {
-    -RunId::from(std::process::id())
 }
 
 /// Cleans up one project's `directory` of bases. Releases each holder for which `is_live` is false, discards the latest
 /// base if it is older than `keep`, since that is only a cache, and removes the unused layers.
-pub fn clean_up(directory: &Path, keep: Duration, is_live: impl Fn(RunId) -> bool) -> io::Result<()> {
+pub fn clean_up(directory: &Path, keep: Duration, is_live: impl Fn(BaseHolder) -> bool) -> io::Result<()> {
     // The scheduler calls this, and must not wait for a run that is copying its project.
     let Some(_lock) = FileLock::try_acquire(&directory.join("lock"))? else { return Ok(()) };
     for hold in fs::read_dir(directory.join("holds"))?.flatten() {

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::Base;
+use super::BaseHolder;
 use super::manifest::BaseFile;
 use crate::domain::change::{Change, FileChange, FileKind, FileVersion};
 use crate::domain::path::RelPath;
-use crate::domain::run::RunId;
 use crate::error::{ErrorContext, Result};
 use crate::policy::files::is_reserved;
 use crate::workspace::blobs::BlobStore;
@@ -17,7 +17,7 @@ use crate::workspace::project::Project;
 impl Base {
     /// Makes this base's source match `commit`. Submodules and `.checkrein/` stay as they are checked out. `scratch` is
     /// a directory for temporary files.
-    pub fn rewind(&mut self, project: &Project, holder: RunId, commit: &str, scratch: &Path) -> Result<()> {
+    pub fn rewind(&mut self, project: &Project, holder: BaseHolder, commit: &str, scratch: &Path) -> Result<()> {
         let history = GitHistory::open(&project.root, &project.submitter)?.with_cancel(&project.cancel);
         let entries = history.entries(commit)?;
         let checkout = history.scratch_checkout(commit, scratch)?;

@@ -10,6 +10,7 @@ use super::shared::{self, SharedKind, SharedPath};
 use crate::domain::path::RelPath;
 use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result};
+use crate::os::progress;
 use crate::policy::files::scratch;
 use crate::workspace::apply;
 use crate::workspace::git::{GitFileSource, GitRepository, ObjectStore, SandboxRepository};
@@ -101,7 +102,7 @@ impl ProjectScan {
                 let workers: Vec<_> = (1..threads).filter_map(spawn).collect();
                 walk.visit_all(&level);
                 for worker in workers {
-                    walk.merge(worker.join()?);
+                    walk.merge(progress::while_waiting(|| worker.join())?);
                 }
                 thread::Result::Ok(())
             })

@@ -19,7 +19,7 @@ use crate::error::{Error, ErrorContext, Result};
 use crate::os::{message, socket};
 use crate::sandbox::{CommandEnd, CommandStdio, InitEvent, Sandbox, SandboxCommand, send_descriptor};
 use crate::terminal::live::LiveTerminal;
-use crate::workspace::base;
+use crate::workspace::base::BaseHolder;
 use crate::workspace::project::Project;
 use throwaway::Remains;
 
@@ -42,8 +42,8 @@ pub type Waiter = Box<dyn FnOnce() -> Result<u8> + Send>;
 
 impl Shell {
     pub(in crate::engine) fn open(engine: &Engine, task: &Task, run: &Run) -> Result<Self> {
-        let (paths, holder) = (&engine.paths, base::temporary_holder());
-        let remains = Remains { project: Project::for_task(paths, task)?, holder, directory: paths.workspace(holder) };
+        let (paths, holder) = (&engine.paths, BaseHolder::this_process());
+        let remains = Remains { project: Project::for_task(paths, task)?, holder, directory: holder.workspace(paths) };
         std::fs::create_dir_all(&remains.directory).cannot("start the shell")?;
         let terminal = LiveTerminal::open(&remains.directory.join("recording"), Some(0), || {})?;
 

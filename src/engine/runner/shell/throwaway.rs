@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::settings::Settings;
 use crate::domain::change::CarriedChange;
-use crate::domain::run::{Run, RunId};
+use crate::domain::run::Run;
 use crate::domain::task::Task;
 use crate::domain::text;
 use crate::engine::Engine;
@@ -15,6 +15,7 @@ use crate::os::thread;
 use crate::sandbox::Sandbox;
 use crate::sandbox::view::SandboxView;
 use crate::workspace::base::Base;
+use crate::workspace::base::BaseHolder;
 use crate::workspace::overlay::{MountStrategy, Overlay};
 use crate::workspace::project::Project;
 use crate::workspace::remove::remove_tree;
@@ -22,7 +23,7 @@ use crate::workspace::remove::remove_tree;
 /// Dropping it clears away the files and the base of a shell.
 pub struct Remains {
     pub project: Project,
-    pub holder: RunId,
+    pub holder: BaseHolder,
     pub directory: PathBuf,
 }
 
