@@ -60,17 +60,17 @@ pub use actions::resolve::open_act;
 pub use apply::branch::branchable;
 pub use apply::edit::editable;
 pub use apply::request::{appliable, needs_force, open_change, still_kept, takes_snapshots};
-pub use tasks::retry::block_reason as retry_refusal;
+pub use tasks::retry::retry_refusal;
 
 // Work that needs no store.
 pub use agents::AgentResolver;
 pub use api::background::{run_runner, run_scheduler};
 pub use approvals::explain::explain;
-pub use evidence::audit::in_bundle as audit_bundle;
+pub use evidence::audit::audit_bundle;
 pub use evidence::export::MANIFEST;
 pub use setup::demo::Demo;
 pub use setup::{doctor, init};
-pub use tasks::submitter::plain as plain_submitter;
+pub use tasks::submitter::plain_submitter;
 
 use crate::config::paths::Paths;
 use crate::config::state_host;

@@ -1,11 +1,12 @@
-//! A run's actions: those that its agent waits for, those that are put off until the verdict, and those that a crash
-//! has left in doubt.
+//! A run's actions: those that its agent waits for, those that are deferred until the verdict, and those whose result
+//! is unknown after a crash.
 
 mod perform;
 pub mod resolve;
 pub mod tools;
 
 use std::fs::File;
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,6 +14,7 @@ use std::sync::mpsc::Sender;
 
 use tokio::sync::oneshot;
 
+use self::perform::ActionExecutor;
 use super::ipc::keys::{self, Secrets};
 use super::runner::job::{Job, Signal};
 use super::store::Store;
@@ -24,21 +26,20 @@ use crate::domain::gate::{Answerer, GateAnswer, GateRequest};
 use crate::domain::run::{Run, RunKey, Stage};
 use crate::domain::task::{Task, TaskState};
 use crate::domain::text;
-use crate::engine::evidence;
-use crate::engine::runs;
+use crate::engine::{evidence, runs};
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::thread;
 use crate::workspace::base::Base;
 use crate::workspace::remove::remove_tree;
 use crate::workspace::{export, patch};
-use perform::ActionExecutor;
 
 const MOST_AT_ONCE: usize = 16;
 
-/// Of one run.
+/// The most actions that one run may request.
 const MOST: usize = 1000;
 
-/// Where an agent's requests for actions go. Each has a thread, since it may wait for the developer or run for long.
+/// Serves an agent's requests for actions. Each request gets a thread, because it may wait for the user or run for
+/// long.
 #[derive(Clone)]
 pub struct ActionDispatcher {
     performer: Arc<ActionExecutor>,
@@ -59,24 +60,28 @@ impl ActionDispatcher {
         self.busy.load(Ordering::SeqCst) > 0
     }
 
-    /// It goes on even if the agent stops waiting, and the next identical request gets its result.
-    pub fn start(&self, wanted: NamedCall, reply: oneshot::Sender<RunnerReply>) {
+    /// Starts the action on a new thread. The action continues even if the agent stops waiting, and the next identical
+    /// request gets its result.
+    pub fn start(&self, call: NamedCall, reply: oneshot::Sender<RunnerReply>) {
         if self.busy.load(Ordering::SeqCst) >= MOST_AT_ONCE {
-            return drop(reply.send(RunnerReply::Refused(format!("{MOST_AT_ONCE} actions are under way already"))));
+            // Sending fails only if the agent has stopped waiting.
+            let _ = reply.send(RunnerReply::Refused(format!("{MOST_AT_ONCE} actions are under way already")));
+            return;
         }
         self.busy.fetch_add(1, Ordering::SeqCst);
-        let desk = self.clone();
+        let dispatcher = self.clone();
         let serve = move || {
-            let _ = reply.send(desk.perform(wanted).unwrap_or_else(|error| RunnerReply::Refused(error.one_line())));
-            desk.busy.fetch_sub(1, Ordering::SeqCst);
-            let _ = desk.post.send(Signal::Wake);
+            let _ = reply.send(dispatcher.perform(call).unwrap_or_else(|error| RunnerReply::Refused(error.one_line())));
+            dispatcher.busy.fetch_sub(1, Ordering::SeqCst);
+            let _ = dispatcher.post.send(Signal::Wake);
         };
         if thread::spawn("action", serve).is_err() {
             self.busy.fetch_sub(1, Ordering::SeqCst);
         }
     }
 
-    /// Returns once those that have begun are over. Whatever the others ask meanwhile is dropped, which is a no.
+    /// Waits until the actions that have started are over. Requests for approval are dropped meanwhile, which denies
+    /// them.
     pub fn close(&self, job: &Job) {
         self.performer.is_closed.store(true, Ordering::Relaxed);
         while self.is_busy() {
@@ -84,76 +89,83 @@ impl ActionDispatcher {
         }
     }
 
-    fn perform(&self, wanted: NamedCall) -> Result<RunnerReply> {
+    fn perform(&self, call: NamedCall) -> Result<RunnerReply> {
         let store = Store::open(&self.performer.paths)?;
         if store.run(self.performer.run)?.observed.action_ids.len() >= MOST {
             return Err(Error::refused(format!("a run may ask for {MOST} actions at most")));
         }
-        let mut performance = self.performer.begin(&store, wanted)?;
-        let is_repeat = performance.advance(|request| {
+        let mut execution = self.performer.begin(&store, call)?;
+        let is_repeat = execution.advance(|request| {
             let (reply, answer) = oneshot::channel();
             let _ = self.post.send(Signal::Asked(Box::new(request), reply));
             Ok(answer
                 .blocking_recv()
                 .unwrap_or_else(|_| GateAnswer::unanswered(Answerer::RunEnded, "the run ended first".into())))
         })?;
-        let act = &performance.act;
-        let advice = match act.stage {
+        let request = &execution.act;
+        let advice = match request.stage {
             _ if is_repeat => "\nIt had been done before, and was not run again.",
             Stage::Unknown => "\nOnly the developer can settle that. Do not try to do it in another way.",
             _ => "",
         };
-        let said = format!("{}{advice}\n{}", act.in_words(), act.output).trim_end().to_owned();
-        Ok(if act.has_taken_effect() || act.stage == Stage::Candidate {
-            RunnerReply::Approved(Some(said))
+        let message = format!("{}{advice}\n{}", request.in_words(), request.output).trim_end().to_owned();
+        Ok(if request.has_taken_effect() || request.stage == Stage::Candidate {
+            RunnerReply::Approved(Some(message))
         } else {
-            RunnerReply::Refused(said)
+            RunnerReply::Refused(message)
         })
     }
 }
 
-/// The actions that the task must deliver, less those that have been asked for and are put off until the verdict.
+/// Returns the actions that the task must deliver, apart from requested ones that are deferred until the verdict.
 pub fn due_now(task: &Task, runs: &[Run]) -> Vec<String> {
-    let is_put_off = |name: &String| runs.last().is_some_and(|run| put_off(task, run).any(|act| act.name == *name));
-    task.spec.actions.iter().filter(|name| !is_put_off(name)).cloned().collect()
+    let is_deferred =
+        |name: &String| runs.last().is_some_and(|run| put_off(task, run).any(|request| request.name == *name));
+    task.spec.actions.iter().filter(|name| !is_deferred(name)).cloned().collect()
 }
 
-/// Has `confirm` settle what an earlier runner left under way. This does not wait for lost variables.
+/// Runs `confirm` for each action that an earlier runner left with an unknown result. This does not wait for secrets
+/// that the scheduler has lost.
 pub fn recover(job: &Job) -> Result<()> {
-    let in_doubt: Vec<_> = job.run()?.actions.into_iter().filter(|act| act.stage == Stage::Unknown).collect();
-    if in_doubt.is_empty() {
+    let unknown: Vec<_> = job.run()?.actions.into_iter().filter(|request| request.stage == Stage::Unknown).collect();
+    if unknown.is_empty() {
         return Ok(());
     }
     let needs_secrets = job.task.role.actions.values().any(|action| !action.env.is_empty());
-    let performer =
-        performer(job, if needs_secrets { keys::fetch(&job.paths, job.task.key) } else { Some(Secrets::new()) });
-    for act in &in_doubt {
-        let Ok(mut performance) = performer.resume(&job.store, act) else { continue };
+    let secrets = if needs_secrets { keys::fetch(&job.paths, job.task.key) } else { Some(Secrets::new()) };
+    let executor = performer(job, secrets);
+    for request in &unknown {
+        let Ok(mut execution) = executor.resume(&job.store, request) else { continue };
         let directory = job.paths.workspace(job.key);
-        performance.verified = directory.join(FILES).is_dir().then(|| verified_paths(job));
-        performance.settle()?;
+        execution.verified = directory.join(FILES).is_dir().then(|| verified_paths(job));
+        execution.settle()?;
     }
     Ok(())
 }
 
-/// Performs, in order, what was put off. One that does not take effect stops the rest. `ask` puts one to the developer.
+/// Performs the deferred actions in order, and stops at the first that does not take effect. `ask` requests the user's
+/// approval.
 pub fn perform_put_off(
     job: &Job,
     base: &Base,
     change: &Change,
     ask: impl Fn(&GateRequest) -> Result<GateAnswer>,
 ) -> Result<()> {
-    let acts: Vec<_> = put_off(&job.task, &job.run()?).cloned().collect();
-    if acts.is_empty() {
+    let deferred: Vec<_> = put_off(&job.task, &job.run()?).cloned().collect();
+    if deferred.is_empty() {
         return Ok(());
     }
-    let (performer, directory) = (performer(job, Some(job.secrets()?.clone())), job.paths.workspace(job.key));
+    let executor = performer(job, Some(job.secrets()?.clone()));
+    let directory = job.paths.workspace(job.key);
     let write = || {
         remove_tree(&directory.join(FILES))?;
         let links = export::write_files(base, change, &job.blobs, &directory.join(FILES), &job.project.cancel)?;
         let mut out = std::io::BufWriter::new(File::create(directory.join(PATCH))?);
-        change.files.iter().try_for_each(|file| patch::write(file, &job.blobs, &mut out))?;
-        std::io::Write::flush(&mut out).map(|()| links)
+        for file in &change.files {
+            patch::write(file, &job.blobs, &mut out)?;
+        }
+        out.flush()?;
+        std::io::Result::Ok(links)
     };
     let links = write().cannot("write out the verified files")?;
     if !links.is_empty() {
@@ -162,29 +174,30 @@ pub fn perform_put_off(
             text::some_of(&links)
         ));
     }
-    for act in &acts {
-        job.doing(format!("action: {}", act.name))?;
-        let mut performance = performer.resume(&job.store, act)?;
-        performance.verified = Some(verified_paths(job));
-        if !performance.act.has_taken_effect() {
-            performance.act.given = Some((job.id.clone(), change.digest()));
+    for request in &deferred {
+        job.doing(format!("action: {}", request.name))?;
+        let mut execution = executor.resume(&job.store, request)?;
+        execution.verified = Some(verified_paths(job));
+        if !execution.act.has_taken_effect() {
+            execution.act.given = Some((job.id.clone(), change.digest()));
         }
-        performance.advance(|request| ask(&request))?;
-        if !performance.act.has_taken_effect() {
+        execution.advance(|request| ask(&request))?;
+        if !execution.act.has_taken_effect() {
             break;
         }
     }
     Ok(())
 }
 
-/// Call when the run will perform no more.
-pub fn discard_the_rest(job: &Job, why: &str) -> Result<()> {
-    for mut act in job.run()?.actions.into_iter().filter(|act| act.stage == Stage::Candidate) {
-        (act.stage, act.reason) = (Stage::Discarded, Some(why.into()));
-        job.write(|store| match store.action(act.id)? {
+/// Discards the actions that are still deferred. Call this when the run will perform no more actions.
+pub fn discard_the_rest(job: &Job, reason: &str) -> Result<()> {
+    for mut request in job.run()?.actions.into_iter().filter(|request| request.stage == Stage::Candidate) {
+        request.stage = Stage::Discarded;
+        request.reason = Some(reason.into());
+        job.write(|store| match store.action(request.id)? {
             // Another run may have taken up the same request.
             Some(ActionRequest { stage: Stage::Candidate, .. }) => {
-                save(store, job.key, &job.task.project, &mut act.clone(), false)
+                save(store, job.key, &job.task.project, &mut request.clone(), false)
             }
             _ => Ok(()),
         })?;
@@ -213,30 +226,33 @@ fn save(store: &Store, run: RunKey, project: &Path, action: &mut ActionRequest, 
     })
 }
 
+/// The names, in the workspace, of the verified files and of their patch. Deferred actions can read both.
 const FILES: &str = "verified";
 const PATCH: &str = "verified.patch";
 
+/// Returns the environment variables that tell an action where the verified files and the patch are.
 fn verified_paths(job: &Job) -> [(&'static str, String); 2] {
     let path = |name| job.paths.workspace(job.key).join(name).to_string_lossy().into_owned();
     [("CHECKREIN_FILES", path(FILES)), ("CHECKREIN_PATCH", path(PATCH))]
 }
 
-/// One that failed is tried again only if a crash had cut it short.
+/// Returns the run's deferred actions. A failed action is included only if a crash may have interrupted it.
 fn put_off<'a>(task: &'a Task, run: &'a Run) -> impl Iterator<Item = &'a ActionRequest> {
-    let is_late =
-        |act: &ActionRequest| task.role.actions.get(&act.name).is_some_and(|action| action.when == When::Verified);
-    run.actions.iter().filter(move |act| {
-        is_late(act) && (act.stage == Stage::Candidate || (act.stage == Stage::Failed && run.runner_starts() > 1))
+    let runs_after_verdict = |request: &ActionRequest| {
+        task.role.actions.get(&request.name).is_some_and(|action| action.when == When::Verified)
+    };
+    run.actions.iter().filter(move |request| {
+        runs_after_verdict(request)
+            && (request.stage == Stage::Candidate || (request.stage == Stage::Failed && run.runner_starts() > 1))
     })
 }
 
 fn performer(job: &Job, secrets: Option<Secrets>) -> ActionExecutor {
-    let (paths, task, run_id) = (job.paths.clone(), job.task.clone(), job.id.clone());
     ActionExecutor {
-        paths,
-        task,
+        paths: job.paths.clone(),
+        task: job.task.clone(),
         run: job.key,
-        run_id,
+        run_id: job.id.clone(),
         secrets,
         turn: Default::default(),
         is_closed: Default::default(),

@@ -1,4 +1,4 @@
-//! Taking one request for an action through its stages, at most once whatever is killed when.
+//! Takes one request for an action through its stages. The action runs at most once, whichever process is killed when.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -30,34 +30,36 @@ use crate::terminal::plain::PlainText;
 
 const LONGEST_OUTPUT: usize = 32 * 1024;
 
-/// Between looks at another run's hold on the same request, and at a pause.
+/// How often to check whether another run still holds the request's lock, or whether a pause has ended.
 const LOOKS: Duration = Duration::from_millis(100);
 
+/// Runs the actions of one run on the host.
 pub struct ActionExecutor {
     pub paths: Paths,
     pub task: Task,
     pub run: RunKey,
     pub run_id: String,
-    /// Absent when the scheduler has lost them, and then no command can run.
+    /// The task's secrets. They are `None` if the scheduler has lost them, and then no command can run.
     pub secrets: Option<Secrets>,
-    /// A run has one command on the host at a time, so that one file can name it for a killer.
+    /// Limits the run to one host command at a time, so that a single pid file can identify the command to kill.
     pub turn: Mutex<()>,
-    /// The agent has gone, so what has not begun is not begun.
+    /// Whether the agent has ended. No new action starts after that.
     pub is_closed: AtomicBool,
 }
 
-/// One request, while its lock is held.
+/// One request for an action, with the lock that keeps other runs from working on the same request.
 pub struct ActionExecution<'a> {
     performer: &'a ActionExecutor,
     store: &'a Store,
     action: &'a ActionDefinition,
     pub act: ActionRequest,
-    /// The verified files and patch, once there are any.
+    /// The environment variables that locate the verified files and their patch, once those exist.
     pub verified: Option<[(&'static str, String); 2]>,
     _lock: FileLock,
 }
 
 impl ActionExecutor {
+    /// Validates the agent's call, locks its request id, and loads any earlier request with the same id.
     pub fn begin<'a>(
         &'a self,
         store: &'a Store,
@@ -72,18 +74,21 @@ impl ActionExecutor {
         let args =
             arguments::check(&action.args, &args).map_err(|why| Error::refused(format!("the action {name}: {why}")))?;
         let digest = |parts: serde_json::Value| Digest::of(parts.to_string().as_bytes()).short();
-        let usual = || Ok(digest(serde_json::json!([project, id, name, args])));
-        let request_id = request_id
-            .map_or_else(usual, |given| values::name("a request id", &given.replace('.', "_")).map(|_| given))?;
+        let request_id = match request_id {
+            Some(id) => {
+                values::name("a request id", &id.replace('.', "_"))?;
+                id
+            }
+            None => digest(serde_json::json!([project, id, name, args])),
+        };
 
         let directory = self.paths.state.join("acts");
-        let take = || {
-            std::fs::create_dir_all(&directory).and_then(|()| {
-                FileLock::try_acquire(&directory.join(digest(serde_json::json!([project, name, request_id]))))
-            })
+        let try_lock = || {
+            std::fs::create_dir_all(&directory)?;
+            FileLock::try_acquire(&directory.join(digest(serde_json::json!([project, name, request_id]))))
         };
         let lock = loop {
-            match take().cannot("lock the action")? {
+            match try_lock().cannot("lock the action")? {
                 Some(lock) => break lock,
                 None if self.is_closed.load(Ordering::Relaxed) || self.is_killed() => {
                     return Err(Error::refused("the run has ended"));
@@ -91,10 +96,10 @@ impl ActionExecutor {
                 None => std::thread::sleep(LOOKS),
             }
         };
-        let known = store.action_named(project, &name, &request_id)?;
-        if let Some(known) = known.as_ref().filter(|known| known.args != args && known.was_started) {
-            return Err(Error::refused(format!("the request id {request_id} was used for `{}`", known.subject()))
-                .hint("give another, or none"));
+        let earlier = store.action_named(project, &name, &request_id)?;
+        if let Some(earlier) = earlier.as_ref().filter(|earlier| earlier.args != args && earlier.was_started) {
+            return Err(Error::refused(format!("the request id {request_id} was used for `{}`", earlier.subject()))
+                .hint("use another request id, or leave it out"));
         }
         let new = ActionRequest {
             id: Default::default(),
@@ -111,17 +116,21 @@ impl ActionExecutor {
             performer: self,
             store,
             action,
-            act: ActionRequest { args, ..known.unwrap_or(new) },
+            act: ActionRequest { args, ..earlier.unwrap_or(new) },
             verified: None,
             _lock: lock,
         })
     }
 
-    /// Takes up an act that the run has asked for before.
-    pub fn resume<'a>(&'a self, store: &'a Store, act: &ActionRequest) -> Result<ActionExecution<'a>> {
+    /// Continues a request that the run has made before.
+    pub fn resume<'a>(&'a self, store: &'a Store, request: &ActionRequest) -> Result<ActionExecution<'a>> {
         self.begin(
             store,
-            NamedCall { name: act.name.clone(), request_id: Some(act.request_id.clone()), args: act.args.clone() },
+            NamedCall {
+                name: request.name.clone(),
+                request_id: Some(request.request_id.clone()),
+                args: request.args.clone(),
+            },
         )
     }
 
@@ -131,13 +140,17 @@ impl ActionExecutor {
 }
 
 impl ActionExecution<'_> {
-    /// Takes it as far as it can go now. Says whether it had taken effect before. `ask` puts it to the developer.
+    /// Takes the request as far as it can go now. Returns whether the action had already taken effect. `ask` requests
+    /// the user's approval.
     pub fn advance(&mut self, ask: impl FnOnce(GateRequest) -> Result<GateAnswer>) -> Result<bool> {
         self.settle()?;
         if self.act.has_taken_effect() || self.act.stage == Stage::Unknown {
-            return self.save(self.act.has_taken_effect()).map(|()| self.act.has_taken_effect());
+            let is_repeat = self.act.has_taken_effect();
+            self.save(is_repeat)?;
+            return Ok(is_repeat);
         }
-        let (action, role) = (self.action, &self.performer.task.role.name);
+        let action = self.action;
+        let role = &self.performer.task.role.name;
         if action.when == When::Verified && self.verified.is_none() {
             return self.reach(Stage::Candidate, "it is put off until the work is verified");
         }
@@ -152,7 +165,8 @@ impl ActionExecution<'_> {
             preview = Some(output).filter(|output| !output.trim().is_empty());
         }
         if action.approval == Approval::Ask {
-            let (rule, program) = (format!("actions.{} ({role})", self.act.name), Some(action.run.clone()));
+            let rule = format!("actions.{} ({role})", self.act.name);
+            let program = Some(action.run.clone());
             let request = GateRequest::new(GateKind::Action, self.act.subject(), rule, self.act.name.clone());
             let answer = ask(GateRequest { document: preview, program, ..request })?;
             if !answer.approved {
@@ -165,7 +179,7 @@ impl ActionExecution<'_> {
 
         self.act.was_started = true;
         self.reach(Stage::Unknown, "it was started, and its end is not recorded")?;
-        let began = std::time::Instant::now();
+        let started_at = std::time::Instant::now();
         let exit = match self.command("run", &action.run) {
             Ok((exit, output)) => {
                 self.act.output = output;
@@ -173,18 +187,21 @@ impl ActionExecution<'_> {
             }
             Err(error) => return self.reach(Stage::Failed, &error.one_line()),
         };
-        let is_late = exit.is_none() && began.elapsed() >= action.timeout;
+        let has_timed_out = exit.is_none() && started_at.elapsed() >= action.timeout;
         let (stage, reason) = action::outcome(exit, self.confirm());
-        let cause = if is_late {
+        let cause = if has_timed_out {
             format!("its time-out of {} passed, so ", text::duration(action.timeout))
         } else {
             String::new()
         };
-        (self.act.stage, self.act.reason) = (stage, reason.map(|reason| cause + &reason));
-        self.save(false).map(|()| false)
+        self.act.stage = stage;
+        self.act.reason = reason.map(|reason| cause + &reason);
+        self.save(false)?;
+        Ok(false)
     }
 
-    /// Has `confirm` look at one that may have happened after all: it was cut short, or its effect was slow to show.
+    /// Runs `confirm` for an action that may have happened after all, because it was interrupted or its effect was slow
+    /// to appear.
     pub fn settle(&mut self) -> Result<()> {
         let (stage, reason) = match self.act.stage {
             Stage::Unknown => action::outcome(None, self.confirm()),
@@ -196,20 +213,28 @@ impl ActionExecution<'_> {
             }
             _ => return Ok(()),
         };
-        (self.act.stage, self.act.reason) = (stage, reason);
+        self.act.stage = stage;
+        self.act.reason = reason;
         self.save(false)
     }
 
+    /// Saves the request at `stage`. Returns false, which is what [`Self::advance`] returns when the request is not a
+    /// repeat.
     pub fn reach(&mut self, stage: Stage, reason: &str) -> Result<bool> {
-        (self.act.stage, self.act.reason) = (stage, Some(reason.into()));
-        self.save(false).map(|()| false)
+        self.act.stage = stage;
+        self.act.reason = Some(reason.into());
+        self.save(false)?;
+        Ok(false)
     }
 
     fn save(&mut self, is_repeat: bool) -> Result<()> {
         let ActionExecutor { paths, task, run, .. } = self.performer;
-        super::save(self.store, *run, &task.project, &mut self.act, is_repeat).map(|()| wake::announce(paths))
+        super::save(self.store, *run, &task.project, &mut self.act, is_repeat)?;
+        wake::announce(paths);
+        Ok(())
     }
 
+    /// Runs the action's `confirm` command. Returns `None` if the action has none.
     fn confirm(&self) -> Option<Confirmation> {
         Some(match self.command("confirm", self.action.confirm.as_ref()?) {
             Ok((Some(0), _)) => Confirmation::Happened,
@@ -218,57 +243,57 @@ impl ActionExecution<'_> {
         })
     }
 
-    /// Gives its exit status and its output. An error means that it did not start.
+    /// Runs one of the action's commands, and returns its exit code and masked output. An error means that it did not
+    /// start.
     fn command(&self, step: &str, line: &str) -> Result<(Option<i32>, String)> {
-        let ActionExecutor { paths, task, run, run_id, secrets, turn, .. } = self.performer;
+        let ActionExecutor { paths, task, run, secrets, .. } = self.performer;
         let secrets = secrets.as_ref().ok_or_else(|| Error::host("its variables were lost with the scheduler"))?;
-        let mut env: BTreeMap<_, _> = task
-            .submitter
-            .env
-            .iter()
-            .chain(&task.resolved_agent.host_env)
-            .chain(&task.submitter.proxies)
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect();
-        env.extend(
-            secrets
-                .iter()
-                .filter(|(name, _)| self.action.env.contains(name))
-                .map(|(name, secret)| (name.clone(), secret.0.clone())),
-        );
-        env.extend(self.act.args.iter().map(|(name, value)| (arguments::variable_name(name), value.clone())));
-        let own = [
-            ("CHECKREIN_REQUEST_ID", self.act.request_id.clone()),
-            ("CHECKREIN_TASK", task.id.clone()),
-            ("CHECKREIN_RUN", run_id.clone()),
-        ];
-        env.extend(
-            own.into_iter()
-                .chain(self.verified.clone().into_iter().flatten())
-                .map(|(name, value)| (name.into(), value)),
-        );
+        let env = self.environment(secrets);
 
-        let (live, switches, _turn) =
-            (LiveRun::of(paths, *run), Switches::of(paths), turn.lock().unwrap_or_else(PoisonError::into_inner));
-        // After the kill of one run, `confirm` may still say what became of its action. After the kill switch nothing runs.
-        let is_barred = || switches.stopped.is_raised() || (step != "confirm" && live.kill().is_raised());
+        let live = LiveRun::of(paths, *run);
+        let switches = Switches::of(paths);
+        let _command_lock = self.performer.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        // After one run is killed, `confirm` may still find out what became of its action. After the kill switch,
+        // nothing runs.
+        let is_forbidden = || switches.stopped.is_raised() || (step != "confirm" && live.kill().is_raised());
         while (live.pause().is_raised() || switches.frozen.is_raised()) && !self.performer.is_killed() {
             std::thread::sleep(LOOKS);
         }
         let command = HostCommand { line, directory: &task.project, env: &env, timeout: self.action.timeout };
         let Ran { exit, output } =
-            command.run(Some(&live.action()), None, || !is_barred()).cannot(format_args!("start its `{step}`"))?;
-        let long_enough = secrets.iter().filter(|(_, secret)| secret.0.len() >= 4);
-        let output = long_enough.fold(PlainText::convert(&output), |output, (name, secret)| {
-            output.replace(&secret.0, &format!("[{name}]"))
-        });
+            command.run(Some(&live.action()), None, || !is_forbidden()).cannot(format_args!("start its `{step}`"))?;
+        let mut output = PlainText::convert(&output);
+        for (name, secret) in secrets.iter().filter(|(_, secret)| secret.0.len() >= 4) {
+            output = output.replace(&secret.0, &format!("[{name}]"));
+        }
         let output = text::abridge(&secrets::masker().mask_text(&output), LONGEST_OUTPUT);
-        // It has run, whether or not that can be recorded just now.
+        // The command has run, so its result must be returned even if the event cannot be recorded now.
         let _ = evidence::record(
             self.store,
             *run,
             Event::ActionStep { action: self.act.id, step: step.into(), exit_code: exit, output: output.clone() },
         );
         Ok((exit, output))
+    }
+
+    /// Returns the environment of the action's commands.
+    fn environment(&self, secrets: &Secrets) -> BTreeMap<String, String> {
+        let ActionExecutor { task, run_id, .. } = self.performer;
+        let mut env = task.submitter.env.clone();
+        env.extend(task.resolved_agent.host_env.clone());
+        env.extend(task.submitter.proxies.clone());
+        for (name, secret) in secrets.iter().filter(|(name, _)| self.action.env.contains(name)) {
+            env.insert(name.clone(), secret.0.clone());
+        }
+        for (name, value) in &self.act.args {
+            env.insert(arguments::variable_name(name), value.clone());
+        }
+        env.insert("CHECKREIN_REQUEST_ID".into(), self.act.request_id.clone());
+        env.insert("CHECKREIN_TASK".into(), task.id.clone());
+        env.insert("CHECKREIN_RUN".into(), run_id.clone());
+        if let Some(variables) = &self.verified {
+            env.extend(variables.clone().map(|(name, value)| (name.into(), value)));
+        }
+        env
     }
 }

@@ -1,97 +1,113 @@
-//! Taking the developer's word on an action that checkrein cannot tell about.
+//! Records the user's decision on whether an action happened, when checkrein cannot find that out itself.
 
 use crate::domain::action::ActionRequest;
 use crate::domain::event::Event;
 use crate::domain::run::{Run, RunKey, Stage, Verdict, verdict};
 use crate::domain::task::{Task, TaskState};
-use crate::engine::Engine;
-use crate::engine::evidence;
 use crate::engine::ipc::spawn;
-use crate::engine::runs;
 use crate::engine::store::Store;
+use crate::engine::{Engine, evidence, runs};
 use crate::error::{Error, Result};
 
-/// `name` is the action's number or request id, or else its task or run.
+/// Records whether an action happened, and judges its tasks again. `name` is the action's number or request id, or the
+/// name of its task or run.
 pub fn resolve(Engine { paths, store }: &Engine, name: &str, happened: bool) -> Result<ActionRequest> {
-    let act = store.transaction(|| {
-        let (tasks, run, mut act) = find(store, name)?;
-        let (stage, word) = if happened { (Stage::Confirmed, "happened") } else { (Stage::Failed, "did not happen") };
-        (act.stage, act.reason) = (stage, Some(format!("the developer says that it {word}")));
+    let action = store.transaction(|| {
+        let (tasks, run, mut action) = find(store, name)?;
+        let (stage, outcome) =
+            if happened { (Stage::Confirmed, "happened") } else { (Stage::Failed, "did not happen") };
+        action.stage = stage;
+        action.reason = Some(format!("the developer says that it {outcome}"));
         for task in &tasks {
-            judge_again(store, task, &act)?;
+            judge_again(store, task, &action)?;
         }
-        tasks.first().map_or(Ok(()), |task| super::save(store, run, &task.project, &mut act, false)).map(|()| act)
+        if let Some(task) = tasks.first() {
+            super::save(store, run, &task.project, &mut action, false)?;
+        }
+        Ok(action)
     })?;
-    spawn::ensure_scheduler(paths).map(|()| act)
+    spawn::ensure_scheduler(paths)?;
+    Ok(action)
 }
 
-/// The first of the task's actions that waits for the developer's word.
+/// Returns the first of the task's actions that the user must resolve.
 pub fn open_act<'a>(task: &Task, runs: &'a [Run]) -> Option<&'a ActionRequest> {
-    runs.iter()
-        .flat_map(|run| &run.actions)
-        .find(|act| matches!(task.state, TaskState::Unknown | TaskState::Failed) && is_open(task, act))
+    if !matches!(task.state, TaskState::Unknown | TaskState::Failed) {
+        return None;
+    }
+    runs.iter().flat_map(|run| &run.actions).find(|action| is_open(task, action))
 }
 
-/// One that has no `confirm` is delivered on that word alone.
-fn is_open(task: &Task, act: &ActionRequest) -> bool {
-    act.stage == Stage::Unknown || (act.stage == Stage::Applied && task.spec.actions.contains(&act.name))
+/// Returns whether the user must resolve the action. A required action without `confirm` counts as delivered only once
+/// the user says that it happened.
+fn is_open(task: &Task, action: &ActionRequest) -> bool {
+    action.stage == Stage::Unknown || (action.stage == Stage::Applied && task.spec.actions.contains(&action.name))
 }
 
-/// The act, with the tasks that wait for it and the first run that asked for it.
-fn find(store: &Store, name: &str) -> Result<(Vec<Task>, RunKey, ActionRequest)> {
-    let mut open = Vec::new();
+/// An unresolved action, with a task and a run that requested it.
+struct UnresolvedAction {
+    task: Task,
+    run: RunKey,
+    run_number: u32,
+    action: ActionRequest,
+}
+
+fn all_unresolved(store: &Store) -> Result<Vec<UnresolvedAction>> {
+    let mut unresolved = Vec::new();
     for key in [store.task_keys(TaskState::Unknown)?, store.task_keys(TaskState::Failed)?].concat() {
         let task = store.task(key)?;
         for run in store.runs(key)? {
-            open.extend(
-                run.actions
-                    .iter()
-                    .filter(|act| is_open(&task, act))
-                    .map(|act| (task.clone(), run.key, run.number, act.clone())),
-            );
+            for action in run.actions.iter().filter(|action| is_open(&task, action)) {
+                unresolved.push(UnresolvedAction {
+                    task: task.clone(),
+                    run: run.key,
+                    run_number: run.number,
+                    action: action.clone(),
+                });
+            }
         }
     }
-    let by = |is_named: &dyn Fn(&Task, u32, &ActionRequest) -> bool| {
-        let mut ids: Vec<_> =
-            open.iter().filter(|(task, _, number, act)| is_named(task, *number, act)).map(|(.., act)| act.id).collect();
-        ids.sort_unstable();
-        ids.dedup();
-        Some(ids).filter(|ids| !ids.is_empty())
-    };
-    let named = by(&|_, _, act| act.id.to_string() == name)
-        .or_else(|| by(&|task, number, act| act.request_id == name || task.id == name || task.run_id(number) == name));
-    let listed = || {
-        open.iter()
-            .fold(Error::usage(""), |error, (task, .., act)| error.hint(format!("{}: {}", task.id, act.in_words())))
-            .hints
-    };
-    let id = match named.as_deref() {
-        Some([id]) => *id,
-        Some(_) => {
-            return Err(Error {
-                hints: listed(),
-                ..Error::usage(format!("\"{name}\" has several unknown actions: give one's number"))
-            });
-        }
-        None => {
-            return Err(Error {
-                hints: listed(),
-                ..Error::refused(format!("no action that \"{name}\" names waits for your word"))
-            });
-        }
-    };
-    open.retain(|(.., act)| act.id == id);
-    let tasks = open.iter().map(|(task, ..)| task.clone()).collect();
-    open.into_iter().next().map(|(_, run, _, act)| (tasks, run, act)).ok_or_else(|| Error::host("the action is gone"))
+    Ok(unresolved)
 }
 
-/// The task's latest run may have been rejected for want of this very action.
-fn judge_again(store: &Store, task: &Task, act: &ActionRequest) -> Result<()> {
+/// Finds the action that `name` means. Returns the tasks that wait for it, the first run that requested it, and the
+/// action.
+fn find(store: &Store, name: &str) -> Result<(Vec<Task>, RunKey, ActionRequest)> {
+    let unresolved = all_unresolved(store)?;
+    let mut matching: Vec<_> = unresolved.iter().filter(|entry| entry.action.id.to_string() == name).collect();
+    if matching.is_empty() {
+        let has_name = |entry: &&UnresolvedAction| {
+            entry.action.request_id == name || entry.task.id == name || entry.task.run_id(entry.run_number) == name
+        };
+        matching = unresolved.iter().filter(has_name).collect();
+    }
+    let list_choices = |error: Error| {
+        unresolved
+            .iter()
+            .fold(error, |error, entry| error.hint(format!("{}: {}", entry.task.id, entry.action.in_words())))
+    };
+    let Some(id) = matching.first().map(|entry| entry.action.id) else {
+        return Err(list_choices(Error::refused(format!("\"{name}\" names no action that needs to be resolved"))));
+    };
+    if matching.iter().any(|entry| entry.action.id != id) {
+        return Err(list_choices(Error::usage(format!(
+            "\"{name}\" has several unknown actions: give the number of one"
+        ))));
+    }
+    let entries: Vec<_> = unresolved.into_iter().filter(|entry| entry.action.id == id).collect();
+    let tasks = entries.iter().map(|entry| entry.task.clone()).collect();
+    let first = entries.into_iter().next().ok_or_else(|| Error::host("the action is gone"))?;
+    Ok((tasks, first.run, first.action))
+}
+
+/// Judges the task's latest run again, because it may have been rejected only for lack of this action.
+fn judge_again(store: &Store, task: &Task, action: &ActionRequest) -> Result<()> {
     let mut runs = store.runs(task.key)?;
-    runs.iter_mut()
-        .flat_map(|run| &mut run.actions)
-        .filter(|known| known.id == act.id)
-        .for_each(|known| *known = act.clone());
+    for stored in runs.iter_mut().flat_map(|run| &mut run.actions) {
+        if stored.id == action.id {
+            *stored = action.clone();
+        }
+    }
     let Some(run) = runs.last() else { return Ok(()) };
     if run.verdict() != Some(Verdict::Rejected) || task.spec.actions.is_empty() {
         return Ok(());

@@ -1,4 +1,4 @@
-//! The tools that a run has: its role's, and those of the developer's config that it has been granted.
+//! The tools that a run has: those of its role, and those from the user's config that it has been granted.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,14 @@ use crate::engine::approvals::grants::SharedGrants;
 use crate::engine::runner::job::Job;
 use crate::error::{Error, Result};
 
-/// Those that it has, and those that it could request.
-pub fn of(job: &Job, grants: &SharedGrants) -> Result<[BTreeMap<String, ToolDefinition>; 2]> {
+/// The tools that a run can use or ask for, by name.
+pub struct RunTools {
+    pub available: BTreeMap<String, ToolDefinition>,
+    /// The tools in the user's config that the run has not been granted.
+    pub requestable: BTreeMap<String, ToolDefinition>,
+}
+
+pub fn for_run(job: &Job, grants: &SharedGrants) -> Result<RunTools> {
     let configured = job.settings()?.tools;
     let permissions = &grants.lock().permissions;
     let is_granted = |(name, _): &(String, ToolDefinition)| {
@@ -17,35 +23,33 @@ pub fn of(job: &Job, grants: &SharedGrants) -> Result<[BTreeMap<String, ToolDefi
             .latest_answer(GateKind::Request, &PermissionRequest::Tool(name.clone()).to_string())
             .is_some_and(|answer| answer.approved)
     };
-    let (mut own, mut spare): (BTreeMap<_, _>, BTreeMap<_, _>) = configured.into_iter().partition(is_granted);
-    spare.retain(|name, _| !job.task.role.tools.contains_key(name));
-    own.extend(job.task.role.tools.clone());
-    Ok([own, spare])
+    let (mut available, mut requestable): (BTreeMap<_, _>, BTreeMap<_, _>) =
+        configured.into_iter().partition(is_granted);
+    requestable.retain(|name, _| !job.task.role.tools.contains_key(name));
+    available.extend(job.task.role.tools.clone());
+    Ok(RunTools { available, requestable })
 }
 
-/// For a request of a tool: shows the developer what it runs, or gives the answer where there is nothing to ask.
+/// Prepares a request for a tool by attaching the command that the tool runs, for the user to see. Returns an answer if
+/// there is nothing to ask, because the run has the tool already or no such tool exists.
 pub fn explain(job: &Job, grants: &SharedGrants, request: &mut GateRequest) -> Option<GateAnswer> {
-    let PermissionRequest::Tool(name) =
-        PermissionRequest::parse(&request.covers).filter(|_| request.kind == GateKind::Request)?
-    else {
+    if request.kind != GateKind::Request {
         return None;
-    };
-    let [own, spare] = match of(job, grants) {
+    }
+    let PermissionRequest::Tool(name) = PermissionRequest::parse(&request.covers)? else { return None };
+    let RunTools { available, requestable } = match for_run(job, grants) {
         Ok(tools) => tools,
         Err(error) => return Some(GateAnswer::unanswered(Answerer::Role, error.one_line())),
     };
-    request.document = spare.get(&name).map(|tool| format!("{}\n$ {}", tool.in_words(&name), tool.run));
-    let unknown = || {
-        Error::refused(format!("the developer's config has no tool \"{name}\""))
-            .suggest(&name, &spare.keys().collect::<Vec<_>>())
-    };
-    match own.contains_key(&name) {
-        true => Some(GateAnswer {
-            approved: true,
-            scope: Scope::Once,
-            reason: Some("it has that tool already".into()),
-            by: Answerer::Role,
-        }),
-        false => request.document.is_none().then(|| GateAnswer::unanswered(Answerer::Role, unknown().one_line())),
+    request.document = requestable.get(&name).map(|tool| format!("{}\n$ {}", tool.in_words(&name), tool.run));
+    if available.contains_key(&name) {
+        let reason = Some("it has that tool already".into());
+        return Some(GateAnswer { approved: true, scope: Scope::Once, reason, by: Answerer::Role });
     }
+    if request.document.is_some() {
+        return None;
+    }
+    let error = Error::refused(format!("the developer's config has no tool \"{name}\""))
+        .suggest(&name, &requestable.keys().collect::<Vec<_>>());
+    Some(GateAnswer::unanswered(Answerer::Role, error.one_line()))
 }

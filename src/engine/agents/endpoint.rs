@@ -1,4 +1,4 @@
-//! Which provider a task uses, and where its key is.
+//! Chooses the provider that a task uses, and finds where its API key comes from.
 
 use super::{AgentResolver, route, variable};
 use crate::config::settings::Settings;
@@ -7,67 +7,74 @@ use crate::domain::agent::{AgentDefinition, KeySource, ModelEndpoint, ResolvedAg
 use crate::domain::model::{Api, SUBSCRIPTION_VARIABLE, Secret};
 use crate::domain::task::Submitter;
 use crate::error::{Error, Result};
+use crate::gateway::key::GatewayKey;
 use crate::gateway::login::HostLogin;
 
+/// An endpoint, with its key if that comes from an environment variable.
 type ResolvedEndpoint = (ModelEndpoint, Option<Secret>);
 
 impl AgentResolver<'_> {
-    /// `None` for a command or an agent that names no provider.
+    /// Chooses the first suitable provider that has a key. Returns `None` for a command, or an agent that names no
+    /// provider.
     pub fn supply(
         &self,
         resolved_agent: &ResolvedAgent,
-        named: Option<&str>,
+        requested_provider: Option<&str>,
         model: Option<&str>,
         submitter: &Submitter,
     ) -> Result<Option<ResolvedEndpoint>> {
         let settings = Settings::load(self.paths)?;
-        let spoken: Vec<&str> =
-            resolved_agent.definition().iter().flat_map(|agent| &agent.providers).map(String::as_str).collect();
+        let supported: Vec<&str> = match resolved_agent.definition() {
+            Some(agent) => agent.providers.iter().map(String::as_str).collect(),
+            None => Vec::new(),
+        };
         let title = resolved_agent.definition().map_or("the task", |agent| &agent.title);
-        let makers = model.and_then(Api::of_model).map(Api::name).filter(|maker| spoken.contains(maker));
+        let model_vendor = model.and_then(Api::of_model).map(Api::name).filter(|vendor| supported.contains(vendor));
         let mut candidates = Vec::new();
-        for name in named.or(makers).map_or(spoken.clone(), |name| vec![name]) {
+        for name in requested_provider.or(model_vendor).map_or(supported.clone(), |name| vec![name]) {
             let provider = settings.providers.get(name).ok_or_else(|| {
                 let known: Vec<_> = settings.providers.keys().collect();
                 Error::usage(format!("no provider \"{name}\""))
                     .suggest(name, &known)
                     .hint("[providers] in config.toml adds others")
             })?;
-            if !spoken.is_empty() && !spoken.contains(&name) && !spoken.contains(&provider.api.name()) {
+            if !supported.is_empty() && !supported.contains(&name) && !supported.contains(&provider.api.name()) {
                 return Err(Error::usage(format!(
                     "{title} cannot use {name}; choose a provider with the API of {}",
-                    spoken.join(" or ")
+                    supported.join(" or ")
                 )));
             }
             candidates.push((name, provider));
         }
-        let Some((first, provider)) = candidates.first().copied() else { return Ok(None) };
+        let Some((first_name, provider)) = candidates.first().copied() else { return Ok(None) };
         let login = HostLogin::for_agent(resolved_agent, submitter, self.paths);
         for (name, provider) in &candidates {
             let Some((key, secret)) = self.key(name, provider, resolved_agent, login.as_ref(), submitter)? else {
                 continue;
             };
             self.check_route(resolved_agent, provider, submitter)?;
-            let supply = describe(name, provider, key)?;
-            if let Some(maker) =
-                model.and_then(Api::of_model).filter(|maker| *maker != supply.api && supply.url.is_none())
+            let endpoint = describe(name, provider, key)?;
+            if let Some(vendor) =
+                model.and_then(Api::of_model).filter(|vendor| *vendor != endpoint.api && endpoint.url.is_none())
             {
                 return Err(Error::usage(format!(
-                    "{title} would ask {name} for a model of {maker}; choose another --model, --agent or --provider"
+                    "{title} would ask {name} for a model of {vendor}; choose another --model, --agent or --provider"
                 )));
             }
-            let picks_a_model =
-                resolved_agent.definition().is_some_and(|agent| agent.variants(&supply, false).next().is_some());
-            if model.is_none() && picks_a_model && !supply.is_usual() && supply.api == Api::OpenAi {
+            let needs_model_name =
+                resolved_agent.definition().is_some_and(|agent| agent.variants(&endpoint, false).next().is_some());
+            if model.is_none() && needs_model_name && !endpoint.is_usual() && endpoint.api == Api::OpenAi {
                 return Err(Error::usage(format!(
                     "{title} does not know the models of {name}; name one with --model, or in the role"
                 )));
             }
-            return Ok(Some((supply, secret)));
+            return Ok(Some((endpoint, secret)));
         }
 
         // A route such as Bedrock needs no key, so asking for one would mislead.
-        candidates.iter().try_for_each(|(_, provider)| self.check_route(resolved_agent, provider, submitter))?;
+        for (_, provider) in &candidates {
+            self.check_route(resolved_agent, provider, submitter)?;
+        }
         let mut names: Vec<String> = candidates
             .iter()
             .map(|(_, provider)| match &provider.key {
@@ -76,37 +83,40 @@ impl AgentResolver<'_> {
             })
             .collect();
         names.dedup();
-        let login = login.filter(|_| provider.key.is_none());
         let config = self.paths.config_file();
-        let alternative = match login.as_ref().map(|login| (login, login.read().is_ok())) {
-            Some((_, true))
-                if (self.consent)(&format!(
-                    "There is no key for {first}, but {title} is logged in. Use that login from now on? It stays on the host."
-                )) =>
-            {
-                providers::save_login(self.paths, first)?;
-                return Ok(Some((describe(first, provider, KeySource::Login)?, None)));
+        let alternative = match &login {
+            Some(login) if provider.key.is_none() => {
+                if login.read().is_ok() {
+                    let question = format!(
+                        "There is no key for {first_name}, but {title} is logged in. Use that login from now on? It stays on the host."
+                    );
+                    if (self.consent)(&question) {
+                        providers::save_login(self.paths, first_name)?;
+                        return Ok(Some((describe(first_name, provider, KeySource::Login)?, None)));
+                    }
+                    format!(
+                        ", or use its own login: put login = \"host\" under [providers.{first_name}] in {}",
+                        config.display()
+                    )
+                } else {
+                    format!(", or {} to use a subscription, and try again", login.sign_in_advice())
+                }
             }
-            Some((_, true)) => format!(
-                ", or use its own login: put login = \"host\" under [providers.{first}] in {}",
-                config.display()
-            ),
-            Some((login, false)) => format!(", or {} to use a subscription, and try again", login.sign_in_advice()),
-            None => format!(", or set key_command or key_file under [providers.{first}] in {}", config.display()),
+            _ => format!(", or set key_command or key_file under [providers.{first_name}] in {}", config.display()),
         };
         Err(Error::host(format!("{title} has no key; export {}{alternative}", names.join(" or "))))
     }
 
+    /// Fails if the agent's own settings send its model calls to an address that checkrein would not use.
     fn check_route(&self, resolved_agent: &ResolvedAgent, provider: &Provider, submitter: &Submitter) -> Result<()> {
-        match route::unfollowed(resolved_agent, provider, submitter, &self.library.project)?
-            .zip(resolved_agent.definition())
-        {
-            Some((route, agent)) => Err(route.refusal(agent, provider.api, &self.paths.config_file())),
+        let Some(agent) = resolved_agent.definition() else { return Ok(()) };
+        match route::unfollowed(resolved_agent, provider, submitter, &self.library.project)? {
+            Some(route) => Err(route.refusal(agent, provider.api, &self.paths.config_file())),
             None => Ok(()),
         }
     }
 
-    /// `None` if it has none that this agent can use.
+    /// Finds the provider's key. Returns `None` if the provider has no key that this agent can use.
     fn key(
         &self,
         name: &str,
@@ -131,12 +141,15 @@ impl AgentResolver<'_> {
                         path.display()
                     )));
                 }
-                crate::gateway::key::GatewayKey::File(path.clone()).read().map_err(Error::host)?;
+                GatewayKey::File(path.clone()).read().map_err(Error::host)?;
                 KeySource::File(path)
             }
-            (Some(ConfiguredKey::Login), Some(login)) => login.read().map(|_| KeySource::Login).map_err(Error::host)?,
+            (Some(ConfiguredKey::Login), Some(login)) => {
+                login.read().map_err(Error::host)?;
+                KeySource::Login
+            }
             (None, _) if name != provider.api.name() => KeySource::None,
-            // A subscription is for its maker's own agent.
+            // A subscription may be used only by its vendor's own agent.
             _ => {
                 let may_subscribe = resolved_agent
                     .definition()
@@ -150,7 +163,8 @@ impl AgentResolver<'_> {
     }
 }
 
-/// A shell that points the provider's libraries at a proxy holds that proxy's key, which must go nowhere else.
+/// Builds the endpoint, with any address that this shell sets. A shell that points the provider's libraries at a proxy
+/// holds that proxy's key, which must not be sent anywhere else.
 fn describe(name: &str, provider: &Provider, key: KeySource) -> Result<ModelEndpoint> {
     Ok(ModelEndpoint { provider: name.into(), api: provider.api, url: route::url(provider)?, key })
 }

@@ -1,4 +1,4 @@
-//! Handing keys from this process's variables to the scheduler.
+//! Passes API keys from this process's environment to the scheduler.
 
 use std::time::Instant;
 
@@ -16,43 +16,48 @@ use crate::engine::ipc::wake::Watcher;
 use crate::error::{ErrorContext, Result};
 use crate::os::lock::FileLock;
 
+/// The secrets of several tasks.
 pub type Keys = Vec<(TaskKey, Secrets)>;
 
-/// Has `queue` put tasks in the store, and hands over the keys that it gives for them.
+/// Calls `queue` to store tasks in one transaction, then sends the scheduler the keys that `queue` listed for them.
 pub fn queue_with<T>(engine: &Engine, queue: impl FnOnce(&mut Keys) -> Result<T>) -> Result<T> {
-    let (paths, mut keys) = (&engine.paths, Keys::new());
-    // Until then a console must not take them for tasks that have lost their keys, and offer its own.
-    let _turn = turn(paths)?;
+    let paths = &engine.paths;
+    let mut keys = Keys::new();
+    // Until the keys are sent, a console must not think that the tasks have lost their keys and offer its own.
+    let _offer_lock = turn(paths)?;
     let queued = engine.store.transaction(|| queue(&mut keys))?;
     spawn::ensure_scheduler(paths)?;
     if !keys.is_empty() {
-        // Should this fail, the task waits and says for what.
+        // If this fails, the task waits and names the variable that it lacks.
         deliver(paths, &keys);
     }
     Ok(queued)
 }
 
-/// No command offers keys while this is held.
+/// Takes the lock that keeps other commands from offering keys.
 pub fn turn(paths: &Paths) -> Result<FileLock> {
     FileLock::acquire(&lock(paths)).cannot("queue the task")
 }
 
-/// Offers the keys that the scheduler lacks, as after a restart. Gives the tasks that still lack theirs, with the variable.
+/// Offers the scheduler the keys that it lacks, as it does after a restart. Returns the tasks that still lack theirs,
+/// each with the names of its variables.
 pub fn offer(engine: &Engine) -> Vec<(TaskKey, String)> {
+    let paths = &engine.paths;
     // If the store cannot be read, the command's own next read reports that.
-    let (paths, mut wanted) = (&engine.paths, engine.store.key_variables().unwrap_or_default());
-    let Some(_turn) = (!wanted.is_empty()).then(|| FileLock::try_acquire_shared(&lock(paths))).flatten() else {
+    let mut wanted = engine.store.key_variables().unwrap_or_default();
+    if wanted.is_empty() {
         return Vec::new();
-    };
+    }
+    let Some(_offer_lock) = FileLock::try_acquire_shared(&lock(paths)) else { return Vec::new() };
     let Some(held) = deliver(paths, &Keys::new()) else { return Vec::new() };
     wanted.retain(|(task, _)| !held.contains(task));
-    let own = |(task, names): &(TaskKey, Vec<String>)| {
+    let read_from_env = |(task, names): &(TaskKey, Vec<String>)| {
         Some((*task, names.iter().map(|name| from_shell(name)).collect::<Option<_>>()?))
     };
     // A task whose route cannot be checked gets no key, and goes on waiting with the variable named.
     let has_same_route = |(task, _): &(TaskKey, Secrets)| is_on_its_route(engine, *task).unwrap_or(false);
-    let keys: Keys = wanted.iter().filter_map(own).filter(has_same_route).collect();
-    let held = (!keys.is_empty()).then(|| deliver(paths, &keys)).flatten().unwrap_or_default();
+    let keys: Keys = wanted.iter().filter_map(read_from_env).filter(has_same_route).collect();
+    let held = if keys.is_empty() { Vec::new() } else { deliver(paths, &keys).unwrap_or_default() };
     wanted
         .into_iter()
         .filter(|(task, _)| !held.contains(task))
@@ -60,32 +65,38 @@ pub fn offer(engine: &Engine) -> Vec<(TaskKey, String)> {
         .collect()
 }
 
-/// A shell that names another address than the task's holds the key for that address, which must go nowhere else.
+/// Returns whether this shell names the same model address as the task. A shell that names another address holds the
+/// key for that address, which must not be sent anywhere else.
 fn is_on_its_route(engine: &Engine, task: TaskKey) -> Result<bool> {
     let task = engine.store.task(task)?;
-    let Some(supply) = task.resolved_agent.supply.filter(|supply| matches!(supply.key, KeySource::Variable(_))) else {
+    let Some(endpoint) = task.resolved_agent.supply.filter(|endpoint| matches!(endpoint.key, KeySource::Variable(_)))
+    else {
         return Ok(true);
     };
-    match Settings::load(&engine.paths)?.providers.get(&supply.provider) {
-        Some(provider) if provider.url.is_none() => Ok(route::url(provider)? == supply.url),
+    match Settings::load(&engine.paths)?.providers.get(&endpoint.provider) {
+        Some(provider) if provider.url.is_none() => Ok(route::url(provider)? == endpoint.url),
         _ => Ok(true),
     }
 }
 
+/// Reads a secret from this process's environment. An empty variable counts as unset.
 pub fn from_shell(name: &str) -> Option<(String, Secret)> {
     Some((name.into(), Secret(std::env::var(name).ok().filter(|value| !value.is_empty())?)))
 }
 
-/// Waits for a scheduler that is only just starting.
+/// Sends keys to the scheduler, waiting for one that is still starting. Returns the tasks whose keys the scheduler then
+/// holds, or `None` if it cannot be reached.
 fn deliver(paths: &Paths, keys: &Keys) -> Option<Vec<TaskKey>> {
-    let (deadline, mut watcher) = (Instant::now() + keys::TIMEOUT, None::<Watcher>);
+    let deadline = Instant::now() + keys::TIMEOUT;
+    let mut watcher = None::<Watcher>;
     loop {
         match keys::offer(paths, keys.clone()) {
             Ok(held) => return Some(held),
             Err(_) if Switches::of(paths).shut_down.is_raised() || Instant::now() >= deadline => return None,
             Err(_) => match &watcher {
                 Some(watcher) => {
-                    spawn::start_scheduler_if_absent(paths).map(|()| _ = watcher.wait(Some(deadline))).ok()?
+                    spawn::start_scheduler_if_absent(paths).ok()?;
+                    watcher.wait(Some(deadline));
                 }
                 None => watcher = Some(Watcher::new(paths).ok()?),
             },

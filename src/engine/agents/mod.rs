@@ -1,4 +1,4 @@
-//! Finding what will do a task's work: its agent's program, and its way to a model.
+//! Finds what will do a task's work: the agent's program, and the endpoint through which it reaches a model.
 
 mod endpoint;
 pub mod keys;
@@ -21,7 +21,8 @@ use crate::policy::environment::{self, CERTIFICATES};
 use crate::policy::mask::Masker;
 use crate::policy::secrets::is_secret_name;
 
-/// What an action, a password manager or the refresh of a login needs of the developer's session. None is a secret.
+/// The variables of the user's session that an action, a password manager or the refresh of a login needs. None is a
+/// secret.
 const HOST_VARIABLES: [&str; 16] = [
     "PATH",
     "HOME",
@@ -41,67 +42,76 @@ const HOST_VARIABLES: [&str; 16] = [
     "OP_ACCOUNT",
 ];
 
-/// Puts a question to the developer, if there is one to ask.
+/// A callback that asks the user a yes-or-no question. It returns false if nobody can be asked.
 pub type Consent<'a> = &'a dyn Fn(&str) -> bool;
 
+/// Finds agents and their model endpoints for the tasks of one project.
 pub struct AgentResolver<'a> {
     pub paths: &'a Paths,
     pub library: &'a DefinitionLibrary,
     pub consent: Consent<'a>,
 }
 
+/// The agent that was found for a task, with the secrets that the task needs.
 pub struct AgentLookup {
     pub resolved_agent: ResolvedAgent,
     pub secrets: Secrets,
-    /// Those of them that are for the role's `env`.
+    /// The names of the secrets that the role's `env` passes into the sandbox.
     pub passed: Vec<String>,
 }
 
 impl AgentResolver<'_> {
+    /// Resolves the task's agent and endpoint, and reads the secrets that the task needs from the environment.
     pub fn find(&self, spec: &TaskSpec, role: &Role, submitter: &Submitter) -> Result<AgentLookup> {
         let agent = spec.agent.as_deref().map(|name| self.installed(name, submitter)).transpose()?;
         if let Some(agent) = agent.as_ref().filter(|agent| agent.definition.arguments(spec.interactive).is_none()) {
-            let (mode, fix) = if spec.interactive { ("interactive", "without") } else { ("headless", "with") };
+            let mode = if spec.interactive { "interactive" } else { "headless" };
+            let fix = if spec.interactive { "without" } else { "with" };
             return Err(Error::usage(format!(
                 "the agent {} has no {mode} form; add the task {fix} --interactive",
                 agent.name
             )));
         }
         let mut resolved_agent = ResolvedAgent {
-            host_env: host_env(agent.as_ref().map(|it| &it.definition), submitter),
+            host_env: host_env(agent.as_ref().map(|installed| &installed.definition), submitter),
             agent,
             supply: None,
         };
         let model = spec.model.as_deref().or(role.models.first().map(|rule| rule.text.as_str()));
-        let (supply, key) = self.supply(&resolved_agent, spec.provider.as_deref(), model, submitter)?.unzip();
-        let roles = || spec.reviewers.iter().map(|reviewer| &reviewer.role).chain([role]);
-        if role.actions.is_empty()
-            && roles().all(|role| role.host.is_empty())
-            && !supply.as_ref().is_some_and(|supply| matches!(supply.key, KeySource::Command | KeySource::Login))
-        {
+        let (endpoint, key) = self.supply(&resolved_agent, spec.provider.as_deref(), model, submitter)?.unzip();
+        let mut roles = spec.reviewers.iter().map(|reviewer| &reviewer.role).chain([role]);
+        let runs_host_commands = !role.actions.is_empty()
+            || roles.any(|role| !role.host.is_empty())
+            || endpoint.as_ref().is_some_and(|endpoint| matches!(endpoint.key, KeySource::Command | KeySource::Login));
+        if !runs_host_commands {
             let home_variable = resolved_agent.definition().and_then(|agent| agent.home_variable.clone());
             resolved_agent.host_env.retain(|name, _| Some(name) == home_variable.as_ref());
         }
-        resolved_agent.supply = supply;
+        let key_variable = match &endpoint {
+            Some(ModelEndpoint { key: KeySource::Variable(name), .. }) => Some(name.clone()),
+            _ => None,
+        };
+        resolved_agent.supply = endpoint;
+
         let mut secrets = Secrets::new();
-        if let Some((ModelEndpoint { key: KeySource::Variable(name), .. }, key)) =
-            resolved_agent.supply.as_ref().zip(key.flatten())
+        if let Some(name) = &key_variable
+            && let Some(key) = key.flatten()
         {
             secrets.insert(name.clone(), key);
         }
-        for (name, variable) in
-            role.actions.iter().flat_map(|(name, action)| action.env.iter().map(move |variable| (name, variable)))
-        {
-            let unset =
-                || Error::host(format!("the action {name} of the role {} needs {variable}; export it", role.name));
-            secrets.extend([keys::from_shell(variable).ok_or_else(unset)?]);
+        for (name, action) in &role.actions {
+            for variable in &action.env {
+                let unset =
+                    || Error::host(format!("the action {name} of the role {} needs {variable}; export it", role.name));
+                let (variable, secret) = keys::from_shell(variable).ok_or_else(unset)?;
+                secrets.insert(variable, secret);
+            }
         }
-        // The model's key never goes in, whatever the role names.
-        let is_key = |value: &str| {
-            resolved_agent.supply.iter().any(|it| matches!(&it.key, KeySource::Variable(name) if secrets.get(name).is_some_and(|key| key.0 == value.trim())))
-        };
+        // The model's key never enters the sandbox, even if the role's `env` names it.
+        let model_key = key_variable.and_then(|name| secrets.get(&name));
+        let is_model_key = |value: &str| model_key.is_some_and(|key| key.0 == value.trim());
         let is_secret = |(name, value): &(String, Secret)| {
-            (is_secret_name(name) || !Masker::default().find(value.0.as_bytes()).is_empty()) && !is_key(&value.0)
+            (is_secret_name(name) || !Masker::default().find(value.0.as_bytes()).is_empty()) && !is_model_key(&value.0)
         };
         let passed: Secrets = role.env.iter().filter_map(|name| keys::from_shell(name)).filter(is_secret).collect();
         let names = passed.keys().cloned().collect();
@@ -109,7 +119,8 @@ impl AgentResolver<'_> {
         Ok(AgentLookup { resolved_agent, secrets, passed: names })
     }
 
-    /// `default_agent` if that is installed. Else the first that is, and if it can be, one that has a key.
+    /// Returns the configured `default_agent` if it is installed. Otherwise returns the first installed agent that has
+    /// a key, or else the first installed agent.
     pub fn default_agent(&self, submitter: &Submitter) -> Result<String> {
         let chosen = Settings::load(self.paths)?.load_default_agent(self.library)?;
         if let Some((name, agent)) = &chosen
@@ -121,8 +132,8 @@ impl AgentResolver<'_> {
             agent::AGENTS.built_in.iter().map(|(name, _)| *name).filter(|name| *name != agent::BUILTIN_AGENT).collect();
         // `checkrein agents` says why an agent is not usable, and naming it gives the error.
         let installed: Vec<_> = names.iter().filter_map(|name| self.installed(name, submitter).ok()).collect();
-        // An agent that is set up for a company's route is the developer's choice too. Adding the task then says what
-        // to configure, where passing it over would send the work to another vendor.
+        // An agent that is set up for a company's route counts as the user's choice too. Adding the task then says what
+        // to configure, whereas skipping the agent would send the work to another vendor.
         let is_set_up = |agent: &&InstalledProgram| match self.supply_unasked(agent, submitter) {
             Ok(_) => true,
             Err(error) => error.kind == ErrorKind::Usage,
@@ -138,6 +149,7 @@ impl AgentResolver<'_> {
         }
     }
 
+    /// Loads the agent's definition and finds its program. Fails if the program is not installed.
     pub fn installed(&self, name: &str, submitter: &Submitter) -> Result<InstalledProgram> {
         let (definition, _) = agent::load(self.library, name)?;
         let AgentDefinition { title, program, install, .. } = &definition;
@@ -150,24 +162,25 @@ impl AgentResolver<'_> {
         Ok(InstalledProgram { name: name.into(), program, definition })
     }
 
-    /// The way to a model that a plain task for `agent` would get.
+    /// Returns the endpoint that a task for `agent` would get by default, without asking the user anything.
     pub fn supply_unasked(&self, agent: &InstalledProgram, submitter: &Submitter) -> Result<Option<ModelEndpoint>> {
         let resolved_agent = ResolvedAgent {
             host_env: host_env(Some(&agent.definition), submitter),
             agent: Some(agent.clone()),
             supply: None,
         };
-        Ok(AgentResolver { consent: &|_| false, ..*self }
-            .supply(&resolved_agent, None, None, submitter)?
-            .map(|(supply, _)| supply))
+        let resolver = AgentResolver { consent: &|_| false, ..*self };
+        let resolved = resolver.supply(&resolved_agent, None, None, submitter)?;
+        Ok(resolved.map(|(endpoint, _)| endpoint))
     }
 }
 
+/// Returns the environment for commands that run on the host on behalf of a task.
 fn host_env(agent: Option<&AgentDefinition>, submitter: &Submitter) -> BTreeMap<String, String> {
     let names =
         HOST_VARIABLES.into_iter().chain(CERTIFICATES).chain(agent.and_then(|agent| agent.home_variable.as_deref()));
-    let own = names.filter_map(|name| Some((name.to_owned(), variable(name)?)));
-    own.chain(submitter.proxies.iter().map(|(name, url)| (name.to_uppercase(), url.clone()))).collect()
+    let inherited = names.filter_map(|name| Some((name.to_owned(), variable(name)?)));
+    inherited.chain(submitter.proxies.iter().map(|(name, url)| (name.to_uppercase(), url.clone()))).collect()
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -175,11 +188,11 @@ fn variable(name: &str) -> Option<String> {
 }
 
 impl AgentLookup {
-    /// Gives `task` this engine and the ticket that goes with it. The secrets stay out of what is stored.
+    /// Stores the resolved agent and its scheduling needs in `task`. Returns the secrets, which are never stored.
     pub fn fit(self, task: &mut Task) -> Option<Secrets> {
         let Self { resolved_agent, secrets, passed } = self;
         task.scheduling.passed = passed;
-        // A role's `env` may name the very variable.
+        // A role's `env` may name the same variable as an action does.
         let is_action_only = |name: &String| {
             !task.scheduling.passed.contains(name) && task.role.actions.values().any(|action| action.env.contains(name))
         };
@@ -187,8 +200,9 @@ impl AgentLookup {
             secrets.iter().any(|(name, secret)| value.trim() == secret.0.trim() && !is_action_only(name))
         };
         task.submitter.env.retain(|name, value| environment::is_allowed(name, &[]) || !is_secret(value));
-        task.scheduling.provider = resolved_agent.supply.as_ref().map(|supply| supply.provider.clone());
-        (task.scheduling.variables, task.resolved_agent) = (secrets.keys().cloned().collect(), resolved_agent);
+        task.scheduling.provider = resolved_agent.supply.as_ref().map(|endpoint| endpoint.provider.clone());
+        task.scheduling.variables = secrets.keys().cloned().collect();
+        task.resolved_agent = resolved_agent;
         Some(secrets).filter(|secrets| !secrets.is_empty())
     }
 }

@@ -1,4 +1,4 @@
-//! Where an agent's program is installed.
+//! Finds where an agent's program is installed.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use crate::domain::agent::AgentDefinition;
 use crate::domain::task::Submitter;
 use crate::os::own_program::PROGRAM;
 
-/// Where installers put programs. A shell that has not read its profile has few of them on its PATH.
+/// The directories where installers put programs. A shell that has not read its profile has few of them on its PATH.
 const PLACES: [&str; 15] = [
     "~/.local/bin",
     "~/bin",
@@ -27,6 +27,7 @@ const PLACES: [&str; 15] = [
     "/usr/local/bin",
 ];
 
+/// Searches the submitter's PATH for the agent's program, and then the usual install directories.
 pub fn find(agent: &AgentDefinition, submitter: &Submitter) -> Option<PathBuf> {
     let is_program =
         |path: &PathBuf| path.is_absolute() && path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok();
@@ -36,21 +37,25 @@ pub fn find(agent: &AgentDefinition, submitter: &Submitter) -> Option<PathBuf> {
     if agent.program.contains('/') {
         return Some(submitter.expand(&agent.program)).filter(is_program);
     }
-    let paths =
-        agent.install_directories.iter().map(String::as_str).chain(PLACES).flat_map(|place| versions(place, submitter));
+    let paths = agent
+        .install_directories
+        .iter()
+        .map(String::as_str)
+        .chain(PLACES)
+        .flat_map(|pattern| versions(pattern, submitter));
     std::env::split_paths(submitter.path())
         .chain(paths)
         .map(|directory| directory.join(&agent.program))
         .find(is_program)
 }
 
-/// The directories that `place` stands for. Where it has a `*`, the one that was changed last comes first.
-fn versions(place: &str, submitter: &Submitter) -> Vec<PathBuf> {
-    let Some((above, below)) = place.split_once("/*/") else { return vec![submitter.expand(place)] };
-    let entries = std::fs::read_dir(submitter.expand(above)).into_iter().flatten().flatten();
-    let mut directories: Vec<_> = entries.map(|entry| entry.path().join(below)).collect();
+/// Returns the directories that match `pattern`. If the pattern has a `*`, the most recently modified one comes first.
+fn versions(pattern: &str, submitter: &Submitter) -> Vec<PathBuf> {
+    let Some((parent, suffix)) = pattern.split_once("/*/") else { return vec![submitter.expand(pattern)] };
+    let entries = std::fs::read_dir(submitter.expand(parent)).into_iter().flatten().flatten();
+    let mut directories: Vec<_> = entries.map(|entry| entry.path().join(suffix)).collect();
     directories.sort_by_cached_key(|directory| {
-        std::cmp::Reverse(Path::metadata(directory).and_then(|about| about.modified()).ok())
+        std::cmp::Reverse(Path::metadata(directory).and_then(|metadata| metadata.modified()).ok())
     });
     directories
 }

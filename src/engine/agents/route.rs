@@ -1,5 +1,5 @@
-//! Where the developer's own set-up sends model calls. A company's key and prompts must never go to the vendor's public
-//! address merely because checkrein did not notice that set-up.
+//! Finds out where the user's own settings send model calls. A company's key and prompts must never go to the vendor's
+//! public address merely because checkrein did not notice those settings.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -17,14 +17,14 @@ use crate::workspace::home::settings::SettingsFormat;
 /// A switch such as `CLAUDE_CODE_USE_BEDROCK` is off with these values.
 const OFF: [&str; 5] = ["", "0", "false", "no", "off"];
 
-/// A route that the agent would take by itself.
+/// A setting that makes the agent send its model calls to a particular address or service.
 pub struct ConfiguredRoute {
-    /// The setting and where it is. Its value is left out, since an address may hold a password.
+    /// The setting's name and location. Its value is left out, because an address may hold a password.
     pub setting: String,
     value: String,
 }
 
-/// The address from config.toml, or else from this shell. `None` means the provider's public address.
+/// Returns the provider's address from config.toml, or else from this shell. `None` means its public address.
 pub fn url(provider: &Provider) -> Result<Option<String>> {
     if provider.url.is_some() {
         return Ok(provider.url.clone());
@@ -44,17 +44,21 @@ pub fn url(provider: &Provider) -> Result<Option<String>> {
     Ok(Some(url.strip_suffix(added_path).unwrap_or(&url).to_owned()))
 }
 
-/// Finds a route in the agent's set-up that differs from the one that a task for `provider` would take. An address in
-/// config.toml is the developer's decision for checkrein, and settles the matter.
+/// Finds a route in the agent's settings that differs from the one that a task for `provider` would take. An address in
+/// config.toml is the user's explicit choice for checkrein, so nothing conflicts with it.
 pub fn unfollowed(
     resolved_agent: &ResolvedAgent,
     provider: &Provider,
     submitter: &Submitter,
     project: &Path,
 ) -> Result<Option<ConfiguredRoute>> {
-    let Some(agent) = resolved_agent.definition().filter(|_| provider.url.is_none()) else { return Ok(None) };
-    let followed = url(provider)?.unwrap_or_else(|| provider.api.usual_url().to_owned());
-    for setting in agent.routes.iter().filter(|it| it.provider.as_ref().is_none_or(|name| name == provider.api.name()))
+    let Some(agent) = resolved_agent.definition() else { return Ok(None) };
+    if provider.url.is_some() {
+        return Ok(None);
+    }
+    let task_url = url(provider)?.unwrap_or_else(|| provider.api.usual_url().to_owned());
+    for setting in
+        agent.routes.iter().filter(|setting| setting.provider.as_ref().is_none_or(|name| name == provider.api.name()))
     {
         let mut routes: Vec<ConfiguredRoute> = setting
             .variables
@@ -68,7 +72,7 @@ pub fn unfollowed(
                 routes.extend(in_file(&path, setting)?);
             }
         }
-        if let Some(route) = routes.into_iter().find(|route| route.leads_away(setting, &followed)) {
+        if let Some(route) = routes.into_iter().find(|route| route.leads_away(setting, &task_url)) {
             return Ok(Some(route));
         }
     }
@@ -76,19 +80,21 @@ pub fn unfollowed(
 }
 
 impl ConfiguredRoute {
-    fn leads_away(&self, setting: &RouteSetting, followed: &str) -> bool {
+    /// Returns whether this route sends model calls somewhere other than `task_url`.
+    fn leads_away(&self, setting: &RouteSetting, task_url: &str) -> bool {
         let without_version =
             |url: &str| url.trim_end_matches('/').trim_end_matches("/v1beta").trim_end_matches("/v1").to_owned();
         let value = self.value.trim();
-        !OFF.contains(&value.to_lowercase().as_str())
-            && !setting
-                .except
-                .iter()
-                .any(|harmless| harmless.strip_suffix('*').map_or(harmless == value, |start| value.starts_with(start)))
-            && (setting.values.is_empty() || setting.values.iter().any(|start| value.starts_with(start)))
-            && without_version(value) != without_version(followed)
+        let is_off = OFF.contains(&value.to_lowercase().as_str());
+        let is_exempt = setting.except.iter().any(|pattern| match pattern.strip_suffix('*') {
+            Some(prefix) => value.starts_with(prefix),
+            None => pattern == value,
+        });
+        let is_route = setting.values.is_empty() || setting.values.iter().any(|prefix| value.starts_with(prefix));
+        !is_off && !is_exempt && is_route && without_version(value) != without_version(task_url)
     }
 
+    /// Returns the error that tells the user about this route, and how to configure checkrein for it.
     pub fn refusal(&self, agent: &AgentDefinition, api: Api, config: &Path) -> Error {
         let table = format!("[providers.{api}] in {}", config.display());
         Error::usage(format!(
@@ -106,13 +112,15 @@ pub fn public_url(api: Api) -> String {
     format!("{}{}", api.usual_url(), if api == Api::OpenAi { "/v1" } else { "" })
 }
 
-/// Agents look for a project's file in the directories above it too. A first part such as `$XDG_CONFIG_HOME` is a variable.
+/// Returns every path at which an agent would look for the settings file `file`. Agents look for a project's file in
+/// the parent directories too. A first component such as `$XDG_CONFIG_HOME` is an environment variable.
 fn places_of(file: &Path, project: &Path) -> Vec<PathBuf> {
     let mut parts = file.components();
     match parts.next().and_then(|first| first.as_os_str().to_str()?.strip_prefix('$')) {
-        Some(name) => {
-            variable(name).map(|start| project.join(start).components().chain(parts).collect()).into_iter().collect()
-        }
+        Some(name) => match variable(name) {
+            Some(directory) => vec![project.join(directory).components().chain(parts).collect()],
+            None => Vec::new(),
+        },
         None if file.is_absolute() => vec![file.to_owned()],
         None => project.ancestors().map(|directory| directory.join(file)).collect(),
     }
@@ -140,7 +148,7 @@ fn in_file(path: &Path, setting: &RouteSetting) -> Result<Vec<ConfiguredRoute>> 
         // A file in UTF-16 has zero bytes between its letters, so nothing can be found in it.
         if setting.keys.iter().any(mentions) || bytes.contains(&0) {
             return Err(Error::usage(format!("{} may name a route to a model, and cannot be parsed", path.display()))
-                .hint("mend its syntax, and save it as UTF-8"));
+                .hint("fix its syntax, and save it as UTF-8"));
         }
         return Ok(Vec::new());
     };
@@ -163,11 +171,11 @@ fn dotenv(text: &str) -> Value {
 
 /// Replaces each `$name` in a dotted key with the value of the top-level key `name`.
 fn with_chosen_names(settings: &Value, key: &str) -> String {
-    let chosen = |part| str::strip_prefix(part, '$').and_then(|name| settings[name].as_str()).unwrap_or(part);
-    key.split('.').map(chosen).collect::<Vec<_>>().join(".")
+    let expand = |part| str::strip_prefix(part, '$').and_then(|name| settings[name].as_str()).unwrap_or(part);
+    key.split('.').map(expand).collect::<Vec<_>>().join(".")
 }
 
-/// The values that a dotted `key` leads to, as text. Each item of a list counts for itself.
+/// Returns the values at a dotted `key`, as text. Each item of a list is a separate value.
 fn values_at(settings: &Value, key: &str) -> Vec<String> {
     let mut found: Vec<&Value> = items(settings).iter().collect();
     for name in key.split('.') {
@@ -182,6 +190,7 @@ fn values_at(settings: &Value, key: &str) -> Vec<String> {
         .collect()
 }
 
+/// Returns the items of an array, or the value itself if it is not an array.
 fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }

@@ -65,23 +65,23 @@ impl Waker {
 }
 
 impl Engine {
-    /// Calls `look` now and after every change, until it returns a value.
-    pub fn wait_until<T>(&self, look: impl FnMut(&Subscription) -> Result<Option<T>>) -> Result<T> {
-        let found = self.wait_on(&Subscription::to_all_changes(&self.paths)?, None, look)?;
+    /// Calls `check` now and after every change, until it returns a value.
+    pub fn wait_until<T>(&self, check: impl FnMut(&Subscription) -> Result<Option<T>>) -> Result<T> {
+        let found = self.wait_on(&Subscription::to_all_changes(&self.paths)?, None, check)?;
         found.ok_or_else(|| Error::host("a wait without a timeout has timed out"))
     }
 
-    /// Calls `look` now and each time that `subscription` wakes, until it returns a value. Returns `None` if `timeout`
+    /// Calls `check` now and each time that `subscription` wakes, until it returns a value. Returns `None` if `timeout`
     /// passes first. A scheduler that dies during the wait is started again.
     pub fn wait_on<T>(
         &self,
         subscription: &Subscription,
         timeout: Option<Duration>,
-        mut look: impl FnMut(&Subscription) -> Result<Option<T>>,
+        mut check: impl FnMut(&Subscription) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         let deadline = timeout.map(|timeout| Instant::now() + timeout);
         loop {
-            if let Some(found) = look(subscription)? {
+            if let Some(found) = check(subscription)? {
                 return Ok(Some(found));
             }
             scheduler::revive(self)?;

@@ -33,7 +33,7 @@ pub struct OpenGate {
 
 // Queries.
 impl Engine {
-    /// Finds the task or run that `name` means. This looks in `project`, and then in all projects unless the user chose it.
+    /// Finds the task or run that `name` means. The search covers `project`, and then all projects unless `is_chosen` is set.
     pub fn find(&self, project: &Path, is_chosen: bool, name: &str) -> Result<Target> {
         Target::find(self, project, is_chosen, name)
     }

@@ -11,7 +11,7 @@ use crate::engine::ipc::live::LiveRun;
 use crate::os::{message, socket};
 use crate::terminal::screen::{ScreenFrame, ToRunner, ToViewer, Viewport};
 
-/// Dropping the connection closes it, once everything has been sent.
+/// A connection to a run's terminal. Dropping the connection closes it, once everything has been sent.
 pub struct TerminalConnection {
     outbox: UnboundedSender<ToRunner>,
 }
@@ -33,8 +33,8 @@ impl TerminalConnection {
     }
 
     /// Asks for frames of the given size and scroll position.
-    pub fn view(&self, viewing: Viewport) {
-        self.send(ToRunner::View(viewing));
+    pub fn view(&self, viewport: Viewport) {
+        self.send(ToRunner::View(viewport));
     }
 
     /// Types `bytes` into the terminal.
@@ -54,13 +54,13 @@ async fn exchange_messages(
     on_frame: impl Fn(ScreenFrame),
 ) -> io::Result<()> {
     let (mut from_runner, mut to_runner) = stream.into_split();
-    let speak = async {
+    let send_all = async {
         while let Some(next) = outgoing.recv().await {
             message::send(&mut to_runner, &next).await?;
         }
         Ok(())
     };
-    let listen = async {
+    let receive_all = async {
         loop {
             if let ToViewer::Frame(frame) = message::receive(&mut from_runner).await? {
                 on_frame(frame);
@@ -68,7 +68,7 @@ async fn exchange_messages(
         }
     };
     tokio::select! {
-        ended = speak => ended,
-        ended = listen => ended,
+        ended = send_all => ended,
+        ended = receive_all => ended,
     }
 }

@@ -1,4 +1,4 @@
-//! Asking for a run's work to be committed to a branch. A runner does it.
+//! Requests that a run's work be committed to a branch. A runner carries out the request (see `commit.rs`).
 
 use super::request::{self, OperationHandle};
 use crate::config::file::values;
@@ -12,6 +12,7 @@ use crate::engine::tasks::target::Target;
 use crate::error::{Error, Result};
 use crate::workspace::git::history::GitHistory;
 
+/// The options of a commit to a branch.
 #[derive(Debug, Clone, Default)]
 pub struct BranchOptions {
     pub name: String,
@@ -20,33 +21,35 @@ pub struct BranchOptions {
     pub force: bool,
 }
 
-pub fn request(
-    engine: &Engine,
-    target: &Target,
-    BranchOptions { name, message, part, force }: BranchOptions,
-) -> Result<OperationHandle> {
+/// Validates the branch name and the run, and stores the operation.
+pub fn request(engine: &Engine, target: &Target, options: BranchOptions) -> Result<OperationHandle> {
+    let BranchOptions { name, message, part: selection, force } = options;
     let history = GitHistory::open(&target.task.project, &target.task.submitter)?;
     let message = message.map(|text| values::non_blank("the message", &text)).transpose()?;
     history.check_branch_name(&name)?;
-    let own = own(&engine.store, &target.task, &name)?.map(|(_, branch)| branch);
-    check_free(&history, &name, own.as_ref(), false)?;
-    request::take(engine, target, &part.clone(), |target| {
+    let existing = own(&engine.store, &target.task, &name)?.map(|(_, branch)| branch);
+    check_free(&history, &name, existing.as_ref(), false)?;
+    request::take(engine, target, &selection.clone(), |target| {
         start(&engine.store, &target.task, branchable(&target.task, target.run.as_ref())?)?;
-        Ok(OperationRequest::Branch { selection: part, name, message, force })
+        Ok(OperationRequest::Branch { selection, name, message, force })
     })
 }
 
-/// One that is in the working tree already can go on a branch too.
+/// Returns the run if its change can be committed to a branch, or else the reason why not. A change that is already in
+/// the working tree can be committed too.
 pub fn branchable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
-    match run.filter(|run| {
-        run.stage() == Some(Stage::Confirmed) && run.phase() == Phase::Finished && !task.state.is_active()
-    }) {
-        Some(run) => request::still_kept(task, run).map(|()| run),
-        None => request::appliable(task, run),
+    if let Some(run) = run
+        && run.stage() == Some(Stage::Confirmed)
+        && run.phase() == Phase::Finished
+        && !task.state.is_active()
+    {
+        request::still_kept(task, run)?;
+        return Ok(run);
     }
+    request::appliable(task, run)
 }
 
-/// As the task's runs last left it, with the one that did.
+/// Returns the branch `name` as the task last wrote it, with the run that wrote it.
 pub fn own(store: &Store, task: &Task, name: &str) -> Result<Option<(RunKey, Branch)>> {
     let branches = store
         .runs(task.key)?
@@ -55,13 +58,18 @@ pub fn own(store: &Store, task: &Task, name: &str) -> Result<Option<(RunKey, Bra
     Ok(branches.filter(|(_, branch)| branch.name == name).max_by_key(|(_, branch)| branch.made_at))
 }
 
-/// The commit that a new branch starts from: that of the last predecessor on a branch, or else the run's own.
+/// Returns the commit that a new branch starts from. That is the branch tip of the last predecessor that the run was
+/// built on, or else the commit that the run itself started from.
 pub fn start(store: &Store, task: &Task, run: &Run) -> Result<String> {
     let mut commit = run.start.commit.clone();
-    for before in store.ancestors(task)? {
-        let built_on =
-            store.runs(before.key)?.into_iter().filter(|it| run.start.built_on.contains(&before.run_id(it.number)));
-        commit = built_on.filter_map(|it| it.branch().cloned()).next_back().map(|branch| branch.commit).or(commit);
+    for ancestor in store.ancestors(task)? {
+        for earlier in store.runs(ancestor.key)? {
+            if run.start.built_on.contains(&ancestor.run_id(earlier.number))
+                && let Some(branch) = earlier.branch()
+            {
+                commit = Some(branch.commit.clone());
+            }
+        }
     }
     commit.ok_or_else(|| {
         Error::refused(format!("the project had no commit when {} began", task.run_id(run.number)))
@@ -69,13 +77,18 @@ pub fn start(store: &Store, task: &Task, run: &Run) -> Result<String> {
     })
 }
 
-/// Refuses a branch that is somebody else's, and, if it `is_to_move`, one that is checked out.
-pub fn check_free(history: &GitHistory, name: &str, own: Option<&Branch>, is_to_move: bool) -> Result<()> {
+/// Refuses a branch that this task did not write, or that has changed since. With `will_move`, this also refuses a
+/// branch that is checked out.
+pub fn check_free(history: &GitHistory, name: &str, written: Option<&Branch>, will_move: bool) -> Result<()> {
     let refuse = |why: String| Err(Error::refused(format!("the branch {name} {why}")).hint("choose another name"));
-    match (history.tip(name), own, history.work_tree_of(name)?.filter(|_| is_to_move)) {
-        (Some(_), None, _) => refuse("is there already, and is not this task's".into()),
-        (Some(tip), Some(own), _) if tip != own.commit => refuse("has moved since checkrein last wrote to it".into()),
-        (.., Some(work_tree)) => refuse(format!("is checked out in {work_tree}")),
+    let tip = history.tip(name);
+    let work_tree = history.work_tree_of(name)?;
+    match (tip, written, work_tree) {
+        (Some(_), None, _) => refuse("exists already, and this task did not create it".into()),
+        (Some(tip), Some(written), _) if tip != written.commit => {
+            refuse("has changed since checkrein last wrote to it".into())
+        }
+        (.., Some(work_tree)) if will_move => refuse(format!("is checked out in {work_tree}")),
         _ => Ok(()),
     }
 }

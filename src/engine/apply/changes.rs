@@ -18,6 +18,7 @@ pub fn put(blobs: &BlobStore, change: &Change) -> Result<Digest> {
     Ok(digest)
 }
 
+/// Reads a change that [`save`] has stored.
 pub fn get(blobs: &BlobStore, digest: Digest) -> Result<Change> {
     serde_json::from_slice(&blobs.get(digest).cannot("read a stored change")?).cannot("read a stored change")
 }

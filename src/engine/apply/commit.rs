@@ -1,4 +1,5 @@
-//! Committing a run's work alone to a branch, on top of the commit that it began from.
+//! Commits a run's work to a branch, on top of the commit that the run started from. The user's uncommitted work is
+//! left out.
 
 use std::sync::Arc;
 
@@ -20,72 +21,96 @@ use crate::workspace::base::Base;
 use crate::workspace::git::history::{self, GitHistory};
 use crate::workspace::selection;
 
-/// A branch of the same task gets a further commit. After a crash this finds the commit that it has made.
+/// Commits the selected work to the branch `name`. A branch that the same task wrote before gets another commit. After
+/// a crash, this finds the commit that it has already made.
 pub fn commit(
     job: &Job,
-    offered: &AvailableWork,
-    part: &ChangeSelection,
+    available: &AvailableWork,
+    selected: &ChangeSelection,
     name: &str,
     message: Option<String>,
 ) -> Result<()> {
-    let (task, run, scratch) = (&job.task, job.run()?, job.paths.workspace(job.key));
-    let (history, change) = (
-        GitHistory::open(&task.project, &task.submitter)?.with_cancel(&job.project.cancel),
-        selection::select(&offered.change, part, &job.blobs)?,
-    );
-    let (is_all, tip) = (change == offered.change, history.tip(name));
-    let (maker, own) = branch::own(&job.store, task, name)?.filter(|_| tip.is_some()).unzip();
-    let onto = own.as_ref().map_or_else(|| branch::start(&job.store, task, &run), |own| Ok(own.onto.clone()))?;
-    let parent = own.as_ref().map_or(&onto, |own| &own.commit);
+    let task = &job.task;
+    let run = job.run()?;
+    let scratch = job.paths.workspace(job.key);
+    let history = GitHistory::open(&task.project, &task.submitter)?.with_cancel(&job.project.cancel);
+    let change = selection::select(&available.change, selected, &job.blobs)?;
+    let is_whole = change == available.change;
+    let tip = history.tip(name);
+    let mut last_written = branch::own(&job.store, task, name)?;
+    if tip.is_none() {
+        // The user has deleted the branch, so it starts again.
+        last_written = None;
+    }
+    let existing = last_written.as_ref().map(|(_, branch)| branch);
+    let onto = match existing {
+        Some(branch) => branch.onto.clone(),
+        None => branch::start(&job.store, task, &run)?,
+    };
+    let parent = existing.map_or(&onto, |branch| &branch.commit);
 
-    // Of this run, the branch has `earlier` already, or gets it with the work of the runs before.
-    let (mut layers, earlier) = lacking(job, &run, maker.zip(own.as_ref()))?;
-    let mut new = offered.applied_steps.then(&change).since(&earlier);
-    new.files
-        .retain(|file| is_all || change.file(&file.path).is_some() || offered.applied_steps.file(&file.path).is_some());
+    // `earlier` is the part of this run's change that the branch has already, or gets with the work of earlier runs.
+    let (mut layers, earlier) = lacking(job, &run, last_written.as_ref())?;
+    let mut new = available.applied_steps.then(&change).since(&earlier);
+    new.files.retain(|file| {
+        is_whole || change.file(&file.path).is_some() || available.applied_steps.file(&file.path).is_some()
+    });
     let work = earlier.then(&new);
     layers.push(new);
 
     job.doing("merging")?;
     let (mut base, _) = Base::snapshot(&job.project, job.holder)?;
     base.rewind(&job.project, job.holder, parent, &scratch)?;
-    let alone = alone(job, &history, &mut base, &layers, parent)?;
-    let tree = history.scratch_checkout(parent, &scratch)?.write_tree_with(&alone, &job.blobs)?;
-    if own.is_none() && history.tree(parent).as_ref() == Some(&tree) {
-        return Err(Error::refused(format!("the commit {onto:.10} has all of it already")));
+    let combined = alone(job, &history, &mut base, &layers, parent)?;
+    let tree = history.scratch_checkout(parent, &scratch)?.write_tree_with(&combined, &job.blobs)?;
+    if existing.is_none() && history.tree(parent).as_ref() == Some(&tree) {
+        return Err(Error::refused(format!("the commit {onto:.10} already contains the whole change")));
     }
 
-    let follows = |tip: &String| tip == parent || history.resolve_commit(&format!("{tip}^")).as_ref() == Some(parent);
-    let commit = match tip.clone().filter(|tip| history.tree(tip).as_ref() == Some(&tree) && follows(tip)) {
-        Some(commit) => commit,
-        None => {
-            branch::check_free(&history, name, own.as_ref(), true)?;
-            check(job, &run, base, &offered.applied_steps.then(&change), is_all, parent)?;
-            // While the checks ran, the developer may have checked it out.
-            branch::check_free(&history, name, own.as_ref(), true)?;
-            let message = message.unwrap_or_else(|| usual_message(job, &run, offered, own.as_ref(), &alone));
+    // A runner that crashed may have made the commit already.
+    let is_at_or_after_parent =
+        |tip: &String| tip == parent || history.resolve_commit(&format!("{tip}^")).as_ref() == Some(parent);
+    let commit = match &tip {
+        Some(tip) if history.tree(tip).as_ref() == Some(&tree) && is_at_or_after_parent(tip) => tip.clone(),
+        _ => {
+            branch::check_free(&history, name, existing, true)?;
+            check(job, &run, base, &available.applied_steps.then(&change), is_whole, parent)?;
+            // The user may have checked out the branch while the checks ran.
+            branch::check_free(&history, name, existing, true)?;
+            let message = message.unwrap_or_else(|| usual_message(job, &run, available, existing, &combined));
             let commit = history.write_commit(&tree, parent, &message, &task.submitter)?;
-            history.move_branch(name, tip.as_deref(), &commit, &format!("checkrein: {}", job.id)).map(|()| commit)?
+            history.move_branch(name, tip.as_deref(), &commit, &format!("checkrein: {}", job.id))?;
+            commit
         }
     };
     if history.tip(name).as_ref() != Some(&commit) {
-        return Err(Error::refused(format!("the branch {name} did not read back as written")));
+        return Err(Error::refused(format!("the branch {name} does not point to the commit that was just written")));
     }
 
-    let pushed_to = own.as_ref().filter(|own| own.commit == commit).and_then(|own| own.pushed_to.clone());
-    let (pull_request, change) = (own.and_then(|own| own.pull_request), changes::put(&job.blobs, &work)?);
+    let pushed_to = existing.filter(|branch| branch.commit == commit).and_then(|branch| branch.pushed_to.clone());
+    let pull_request = existing.and_then(|branch| branch.pull_request.clone());
+    let change = changes::put(&job.blobs, &work)?;
     let branch = Branch {
         name: name.into(),
-        commit: commit.clone(),
+        commit,
         onto,
         change,
-        commits: offered.commits.len(),
+        commits: available.commits.len(),
         made_at: jiff::Timestamp::now(),
         pushed_to,
         pull_request,
     };
+    record_commit(job, &run, branch)
+}
+
+/// Records the commit on the run, and completes the operation.
+fn record_commit(job: &Job, run: &Run, branch: Branch) -> Result<()> {
     job.write(|store| {
-        evidence::record(store, job.key, Event::Branched { branch: name.into(), commit })?;
+        evidence::record(
+            store,
+            job.key,
+            Event::Branched { branch: branch.name.clone(), commit: branch.commit.clone() },
+        )?;
         if !run.is_live() && run.stage() != Some(Stage::Confirmed) {
             evidence::record(store, job.key, Event::Stage { stage: Stage::Confirmed })?;
         }
@@ -98,31 +123,41 @@ pub fn commit(
     })
 }
 
-/// What the branch lacks of the runs before `run`, oldest first, and what it then has of the change of `run`.
-fn lacking(job: &Job, run: &Run, own: Option<(RunKey, &Branch)>) -> Result<(Vec<Change>, Change)> {
-    let (store, blobs) = (&job.store, &job.blobs);
-    let Some((maker, branch)) = own else {
-        // After a commit, the developer has decided what becomes of it.
+/// Returns the changes of earlier runs that the branch lacks, oldest first. Also returns the part of `run`'s change
+/// that the branch has once those are added.
+fn lacking(job: &Job, run: &Run, last_written: Option<&(RunKey, Branch)>) -> Result<(Vec<Change>, Change)> {
+    let store = &job.store;
+    let blobs = &job.blobs;
+    let Some(&(writer, ref branch)) = last_written else {
+        // If the user has committed since an earlier run was applied, they have already decided what to keep of it.
         let is_uncommitted = |earlier: &Run| job.task.spec.from.is_some() || earlier.start.commit == run.start.commit;
         let applied =
             changes::applied_before(store, run, blobs)?.into_iter().filter(|(earlier, _)| is_uncommitted(earlier));
         return Ok((applied.map(|(_, change)| change).collect(), Change::default()));
     };
     let runs = store.runs(job.task.key)?;
-    let since: Vec<_> = attempts::lineage(run, &runs).into_iter().skip_while(|earlier| earlier.key != maker).collect();
-    let had =
-        |run: &Run| if run.key == maker { changes::get(blobs, branch.change) } else { changes::carried(blobs, run) };
-    let Some((_, before)) = since.split_last() else {
-        return Err(Error::refused(format!("it does not go on from the run that is on the branch {}", branch.name))
-            .hint("choose another name"));
+    let since_branch: Vec<_> =
+        attempts::lineage(run, &runs).into_iter().skip_while(|earlier| earlier.key != writer).collect();
+    let already_on_branch =
+        |run: &Run| if run.key == writer { changes::get(blobs, branch.change) } else { changes::carried(blobs, run) };
+    let Some((_, before)) = since_branch.split_last() else {
+        return Err(Error::refused(format!(
+            "this run does not continue the run that is on the branch {}",
+            branch.name
+        ))
+        .hint("choose another name"));
     };
-    let layers = before.iter().map(|earlier| Ok(changes::whole(store, earlier, blobs)?.since(&had(earlier)?)));
-    Ok((layers.collect::<Result<_>>()?, had(run)?))
+    let layers =
+        before.iter().map(|earlier| Ok(changes::whole(store, earlier, blobs)?.since(&already_on_branch(earlier)?)));
+    Ok((layers.collect::<Result<_>>()?, already_on_branch(run)?))
 }
 
-/// Lays `layers` over the commit, without whatever was uncommitted around them, and gives them as one change.
+/// Applies `layers` to the commit in order, without the uncommitted work that surrounded them. Returns them as one
+/// change.
 fn alone(job: &Job, history: &GitHistory, base: &mut Base, layers: &[Change], commit: &str) -> Result<Change> {
-    layers.iter().try_for_each(check_paths)?;
+    for layer in layers {
+        check_paths(layer)?;
+    }
     let entries = history.entries(commit)?;
     let is_submodule = |directory| {
         entries.get(&directory).is_some_and(|entry| entry.mode == history::SUBMODULE_MODE)
@@ -134,12 +169,13 @@ fn alone(job: &Job, history: &GitHistory, base: &mut Base, layers: &[Change], co
         return Err(Error::refused(format!("{} is in a repository of its own", text::some_of(&nested)))
             .hint("name the other paths, or apply it to the working tree"));
     }
-    let (mut told, mut alone) = (CarriedChange::default(), Change::default());
+    let mut conflicts = CarriedChange::default();
+    let mut combined = Change::default();
     for change in layers {
-        alone = alone.then(&Rebuilding::of(job).lay(base, change, &mut told)?);
+        combined = combined.then(&Rebuilding::of(job).lay(base, change, &mut conflicts)?);
     }
-    match &told.unmerged()[..] {
-        [] => Ok(alone),
+    match &conflicts.unmerged()[..] {
+        [] => Ok(combined),
         paths => Err(Error::refused(format!(
             "it needs work in {} that the commit {commit:.10} does not have",
             text::some_of(paths)
@@ -148,32 +184,50 @@ fn alone(job: &Job, history: &GitHistory, base: &mut Base, layers: &[Change], co
     }
 }
 
-/// `result` is the source of the commit that is to be made.
-fn check(job: &Job, run: &Run, result: Base, change: &Change, is_all: bool, parent: &str) -> Result<()> {
-    let without = result.source_digest_with(&job.store.change(job.key)?.inverse());
-    let is_same =
-        change.files.iter().all(|file| result.version(&file.path) == file.new) && run.start.source == Some(without);
-    if (run.verdict() == Some(Verdict::Verified) && is_all && is_same) || !execute::requires_passing_checks(job, run) {
+/// Runs the checks on `result`, the files of the commit that is about to be made, unless they have passed on exactly
+/// those files.
+fn check(job: &Job, run: &Run, result: Base, change: &Change, is_whole: bool, parent: &str) -> Result<()> {
+    let source_without_change = result.source_digest_with(&job.store.change(job.key)?.inverse());
+    let is_same = change.files.iter().all(|file| result.version(&file.path) == file.new)
+        && run.start.source == Some(source_without_change);
+    if (run.verdict() == Some(Verdict::Verified) && is_whole && is_same) || !execute::requires_passing_checks(job, run)
+    {
         return Ok(());
     }
-    match &recheck::failures(job, &Arc::new(result), [change, &Change::default()], &[], is_all && !run.is_live())?[..] {
-        [] => job.killed().map_or(Ok(()), |reason| Err(Error::refused(reason))),
-        failures => Err(Error::refused(format!("alone on the commit {parent:.10} it fails: {}", failures.join("; ")))
-            .hint("nothing was committed: it may need work that is not, and --force takes it anyway")),
+    let includes_deliverables = is_whole && !run.is_live();
+    let failures = recheck::failures(job, &Arc::new(result), change, &Change::default(), &[], includes_deliverables)?;
+    if !failures.is_empty() {
+        return Err(Error::refused(format!(
+            "on top of the commit {parent:.10} the change fails: {}",
+            failures.join("; ")
+        ))
+        .hint("nothing was committed: the checks may need your uncommitted changes; --force commits it anyway"));
+    }
+    match job.killed() {
+        Some(reason) => Err(Error::refused(reason)),
+        None => Ok(()),
     }
 }
 
-/// A further commit tells only of what is new.
-fn usual_message(job: &Job, run: &Run, offered: &AvailableWork, own: Option<&Branch>, alone: &Change) -> String {
-    let told = own.filter(|own| run.branches().contains(own)).map_or(0, |own| own.commits);
-    let summary = run.report().and_then(|statement| statement.summary.as_deref());
-    let asked = if own.is_some() {
-        run.retry.as_ref().and_then(|it| it.message.as_deref())
+/// Builds the commit message when the user gave none. A further commit on a branch describes only what is new.
+fn usual_message(
+    job: &Job,
+    run: &Run,
+    available: &AvailableWork,
+    existing: Option<&Branch>,
+    change: &Change,
+) -> String {
+    let already_described =
+        existing.filter(|branch| run.branches().contains(branch)).map_or(0, |branch| branch.commits);
+    let summary = run.report().and_then(|report| report.summary.as_deref());
+    let instruction = if existing.is_some() {
+        run.retry.as_ref().and_then(|retry| retry.message.as_deref())
     } else {
         job.task.spec.goal.as_deref()
     };
-    // The agent's words are evidence, and must not take a secret into history. Those of a live run are not masked yet.
+    // The agent's commit messages must not carry a secret into git's history, and those of a live run are not masked
+    // yet.
     let commits: Vec<_> =
-        offered.commits.iter().skip(told).map(|message| secrets::masker().mask_text(message)).collect();
-    commit_message::message(&commits, summary.or(asked), alone)
+        available.commits.iter().skip(already_described).map(|message| secrets::masker().mask_text(message)).collect();
+    commit_message::message(&commits, summary.or(instruction), change)
 }

@@ -1,4 +1,4 @@
-//! A run's change: the stored one or, while the agent works, what it has written so far.
+//! Reads a run's change for display: the stored change or, while the agent works, what it has written so far.
 
 use tempfile::TempDir;
 
@@ -8,28 +8,28 @@ use crate::domain::run::{Phase, Run};
 use crate::domain::task::Task;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorContext, Result};
-use crate::workspace::base::Base;
-use crate::workspace::base::BaseHolder;
+use crate::workspace::base::{Base, BaseHolder};
 use crate::workspace::blobs::BlobStore;
 use crate::workspace::collect::{CollectMode, Collector};
 use crate::workspace::overlay;
 use crate::workspace::project::Project;
 
+/// A change, with the blob store that holds its files' contents.
 pub struct Diff {
     pub change: Change,
     pub blobs: BlobStore,
-    /// Holds the contents of a live change, which are not evidence.
+    /// The temporary directory for the contents of a live change, which are not evidence.
     _contents: Option<TempDir>,
 }
 
 pub fn diff(engine: &Engine, task: &Task, run: &Run) -> Result<Diff> {
     if run.phase() == Phase::Working {
-        let so_far = so_far(engine, task, run);
-        // If the run has moved on meanwhile, its workspace may have been half gone.
+        let live = so_far(engine, task, run);
+        // If the agent has ended meanwhile, its workspace may have been partly removed, so the result is not used.
         if engine.store.run(run.key)?.phase() == Phase::Working
-            && let Some(so_far) = so_far?
+            && let Some(live) = live?
         {
-            return Ok(so_far);
+            return Ok(live);
         }
     }
     Ok(Diff {
@@ -39,6 +39,7 @@ pub fn diff(engine: &Engine, task: &Task, run: &Run) -> Result<Diff> {
     })
 }
 
+/// Collects what a live run has written so far. Returns `None` if it has no workspace yet.
 fn so_far(engine: &Engine, task: &Task, run: &Run) -> Result<Option<Diff>> {
     let project = Project::for_task(&engine.paths, task)?;
     let upper = overlay::upper(&engine.paths.agent_workspace(run.key));
@@ -53,17 +54,15 @@ fn so_far(engine: &Engine, task: &Task, run: &Run) -> Result<Option<Diff>> {
         .prefix("diff-")
         .tempdir_in(engine.paths.workspaces())
         .cannot("read the live change")?;
-    let (blobs, taken) = (
-        BlobStore::new(contents.path().into()).with_fallback(engine.blobs()),
-        changes::applied_steps(&engine.blobs(), run)?,
-    );
+    let blobs = BlobStore::new(contents.path().into()).with_fallback(engine.blobs());
+    let applied_steps = changes::applied_steps(&engine.blobs(), run)?;
     let collector = Collector {
         project: &project,
         base: &base,
         deliver: &task.spec.deliver,
         blobs: &blobs,
         mode: CollectMode::Live,
-        applied: &taken,
+        applied: &applied_steps,
         commit: run.start.commit.as_deref(),
     };
     let change = collector.collect(&upper)?.change;

@@ -1,4 +1,4 @@
-//! The developer's own edit of a file in a run's change.
+//! The user's own edit of one file in a run's change.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -12,40 +12,39 @@ use crate::domain::operation::OperationRequest;
 use crate::domain::path::RelPath;
 use crate::domain::run::{Phase, Run, Stage, Verdict};
 use crate::domain::task::Task;
-use crate::engine::Engine;
 use crate::engine::apply::changes;
-use crate::engine::evidence;
 use crate::engine::ipc::wake;
-use crate::engine::runs;
 use crate::engine::tasks::target::Target;
 use crate::engine::verify::flags;
+use crate::engine::{Engine, evidence, rounds, runs};
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::diff;
 
-/// A copy of the file, alone in a directory: an editor must find none of a run's settings beside it.
+/// A temporary copy of the file for the user to edit. The copy is alone in its directory, so that the editor cannot
+/// load any settings that a run wrote.
 pub struct Edit {
     pub path: RelPath,
     before: FileVersion,
-    /// Once it has been saved with a difference.
+    /// The file's content after the editor has exited.
     pub content: Vec<u8>,
     directory: TempDir,
 }
 
+/// Returns the run if its change can be edited, or else the reason why not.
 pub fn editable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
-    let run = run
-        .filter(|run| {
-            run.phase() == Phase::Working
-                || (run.is_only_branched() && run.phase() == Phase::Finished && !task.state.is_active())
-        })
-        .map_or_else(|| request::open_change(task, run), Ok)?;
-    if run.round.is_some() && run.phase() != Phase::Working && (task.state.is_active() || !run.is_checkpoint()) {
-        return Err(Error::refused("of a long task, only a checkpoint can be edited, once the rounds have stopped"));
-    }
-    request::still_kept(task, run).map(|()| run)
+    let run = match run {
+        Some(run) if run.phase() == Phase::Working => run,
+        Some(run) if run.is_only_branched() && run.phase() == Phase::Finished && !task.state.is_active() => run,
+        _ => request::open_change(task, run)?,
+    };
+    rounds::check_editable(task, run)?;
+    request::still_kept(task, run)?;
+    Ok(run)
 }
 
 impl Edit {
-    /// Returns when the editor does. `None` if the file is as it was.
+    /// Opens a copy of the file in the user's editor, and waits for it to exit. Returns `None` if the file is
+    /// unchanged.
     pub fn make(engine: &Engine, target: &Target, path: &RelPath) -> Result<Option<Self>> {
         let (before, text) = read(engine, target, path)?;
         engine.blobs().put(&text[..]).cannot("keep the file as it was")?;
@@ -53,9 +52,10 @@ impl Edit {
         let mut edit = Self { path: path.clone(), before, content: Vec::new(), directory };
         std::fs::write(edit.file(), &text).cannot("make a copy to edit")?;
 
-        let named =
-            ["VISUAL", "EDITOR"].iter().find_map(|name| std::env::var(name).ok().filter(|it| !it.trim().is_empty()));
-        let editor = named.unwrap_or("vi".into());
+        let configured = ["VISUAL", "EDITOR"]
+            .iter()
+            .find_map(|name| std::env::var(name).ok().filter(|value| !value.trim().is_empty()));
+        let editor = configured.unwrap_or("vi".into());
         let mut command = Command::new("/bin/sh");
         command.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(edit.file()).current_dir(edit.directory.path());
         let status = command.status().cannot("start the editor")?;
@@ -68,7 +68,7 @@ impl Edit {
         }
     }
 
-    /// For an edit that could not be taken: the copy stays, and `error` says where.
+    /// Keeps the copy of an edit that could not be stored, and adds its location to `error`.
     pub fn keep(self, error: Error) -> Error {
         let hint = format!("your edit is in {}", self.file().display());
         let _ = self.directory.keep();
@@ -77,16 +77,20 @@ impl Edit {
 
     /// Refuses if the agent, or another edit, has changed the file meanwhile.
     pub fn check_current(&self, engine: &Engine, target: &Target) -> Result<()> {
-        match read(engine, target, &self.path)?.0 == self.before {
-            true => Ok(()),
-            false => Err(Error::refused(format!("{} has changed while you edited it", self.path))),
+        let (current, _) = read(engine, target, &self.path)?;
+        if current != self.before {
+            return Err(Error::refused(format!("{} has changed while you edited it", self.path)));
         }
+        Ok(())
     }
 
-    /// For a live run, once the file has been written in its sandbox.
+    /// Stores the new content and records the edit as evidence. For a live run, call this after writing the file in its
+    /// sandbox.
     pub fn record(&self, engine: &Engine, run: &Run) -> Result<Digest> {
-        let (Engine { paths, store }, blobs) = (engine, engine.blobs());
-        let new = blobs.put(&self.content[..]).and_then(|new| blobs.sync().map(|()| new)).cannot("store the edit")?;
+        let Engine { paths, store } = engine;
+        let blobs = engine.blobs();
+        let new = blobs.put(&self.content[..]).cannot("store the edit")?;
+        blobs.sync().cannot("store the edit")?;
         store.transaction(|| {
             evidence::record(store, run.key, Event::Edited { path: self.path.clone(), old: self.before.content, new })?;
             runs::update(store, run.key, |run| run.add_edited_file(self.path.to_string()))
@@ -95,10 +99,11 @@ impl Edit {
         Ok(new)
     }
 
-    /// Makes it a part of a finished run's change, which is unchecked until a runner has judged it again.
+    /// Adds the edit to a finished run's change, and requests a re-check. The change is unchecked until that is done.
     pub fn take(&self, engine: &Engine, target: &Target) -> Result<OperationHandle> {
-        let (store, blobs) = (&engine.store, engine.blobs());
-        let given = store.transaction(|| {
+        let store = &engine.store;
+        let blobs = engine.blobs();
+        let handle = store.transaction(|| {
             let target = target.reread(engine)?;
             let run = editable(&target.task, target.run.as_ref())?;
             self.check_current(engine, &target)?;
@@ -109,10 +114,10 @@ impl Edit {
                 new,
             }]));
             if change.files.is_empty() {
-                return Err(Error::refused("that leaves nothing of the change").hint("discard it instead"));
+                return Err(Error::refused("this edit leaves nothing of the change").hint("discard it instead"));
             }
-            let (size, digest) =
-                (diff::size(&change, &blobs).cannot("read the change")?, store.save_change(run.key, &change)?);
+            let size = diff::size(&change, &blobs).cannot("read the change")?;
+            let digest = store.save_change(run.key, &change)?;
             let flags = flags::of(&changes::whole(store, run, &blobs)?, &blobs)?;
             evidence::record(store, run.key, Event::Change { size, scratch_files: 0, digest })?;
             evidence::record(store, run.key, Event::Stage { stage: Stage::Candidate })?;
@@ -123,7 +128,7 @@ impl Edit {
             runs::update(store, run.key, |run| run.record_edit(size, flags, why_unchecked))?;
             request::hand_over(engine, run, OperationRequest::Recheck)
         })?;
-        given.set_going(engine)
+        handle.set_going(engine)
     }
 
     fn file(&self) -> PathBuf {
@@ -131,6 +136,7 @@ impl Edit {
     }
 }
 
+/// Returns the version and the content of `path` in the run's change. Fails if the file cannot be edited.
 fn read(engine: &Engine, target: &Target, path: &RelPath) -> Result<(FileVersion, Vec<u8>)> {
     let target = target.reread(engine)?;
     let diff = super::diff::diff(engine, &target.task, editable(&target.task, target.run.as_ref())?)?;

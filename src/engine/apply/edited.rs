@@ -1,9 +1,8 @@
-//! Judging a change again, after the developer has edited it.
+//! Judges a change again after the user has edited it.
 
 use std::sync::Arc;
 
-use crate::domain::change::CarriedChange;
-use crate::domain::change::Change;
+use crate::domain::change::{CarriedChange, Change};
 use crate::domain::run::{Ending, Findings, Inspection, Run, verdict};
 use crate::domain::text;
 use crate::engine::apply::changes;
@@ -14,7 +13,8 @@ use crate::engine::{rounds, verify};
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::carry;
 
-/// The role still judges every path: to edit one line of a protected file is not to approve the rest.
+/// Carries out a re-check. The role still judges every path, because editing one line of a protected file does not
+/// approve the rest of it.
 pub fn check(job: &Job) -> Result<()> {
     let Job { store, blobs, task, .. } = job;
     let run = job.run()?;
@@ -49,7 +49,7 @@ fn run_checks(job: &Job, run: &Run, change: &Change, whole: &Change) -> Result<F
             "the edit is kept and not checked, since the change conflicts with the project in {}",
             text::some_of(&conflicts.unmerged())
         ))
-        .hint("`checkrein retry` has the agent settle that"));
+        .hint("`checkrein retry` asks the agent to resolve the conflict"));
     }
     let mut findings = examine(job, &base, Examined { laid: &merged, delivered: whole }, &rounds::checks(job, run)?)?;
     if !run.completes_task() {

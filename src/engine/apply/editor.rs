@@ -1,4 +1,5 @@
-//! From the developer's editor to a run's change. A live run's file is written inside its sandbox, and under its role.
+//! The `edit` command: opens the user's editor, and puts the result in a run's change. A live run's file is written
+//! inside its sandbox, under the rules of its role.
 
 use super::edit::Edit;
 use super::request::OperationHandle;
@@ -11,18 +12,22 @@ use crate::engine::tasks::target::Target;
 use crate::error::{Error, Result};
 use crate::terminal::plain::PlainText;
 
-/// With the shell's own words alone, since a strict role may allow no program.
+/// A script that copies standard input to the file `$0`. It uses only shell builtins, because a strict role may allow
+/// no programs.
 const WRITE: &str = r#"{ while IFS= read -r line; do printf '%s\n' "$line"; done; printf %s "$line"; } > "./$0""#;
 
+/// What became of an edit.
 pub enum Edited {
+    /// The user did not change the file.
     Not,
-    /// The checks run when it is applied, or ends.
+    /// The file was written in a live run. The checks run when the run is applied or ends.
     Live,
+    /// The edit is part of a finished run's change, and this operation checks the change again.
     Checking(OperationHandle),
 }
 
 pub fn edit(engine: &Engine, target: &Target, path: &RelPath) -> Result<Edited> {
-    // The run must be the same one afterwards, though its task may have moved on.
+    // The edit must go to this same run, even if the task starts another while the editor is open.
     let target = &Target { is_exact: true, ..target.clone() };
     let Some(edit) = Edit::make(engine, target, path)? else { return Ok(Edited::Not) };
     deliver(engine, target, &edit).map_err(|error| edit.keep(error))
@@ -34,15 +39,20 @@ fn deliver(engine: &Engine, target: &Target, edit: &Edit) -> Result<Edited> {
     };
     let shell = Shell::open(engine, &target.task, &run)?;
     edit.check_current(engine, target)?;
-    let name = edit.path.as_path().to_str().filter(|_| shell.is_beside_the_agent());
-    let name = name.ok_or_else(|| Error::refused(format!("{} cannot be written in the run just now", edit.path)))?;
-    let (argv, mut said) = ([TaskCommand::Shell(WRITE.into()).argv(), vec![name.into()]].concat(), Vec::new());
+    let name = match edit.path.as_path().to_str() {
+        Some(name) if shell.is_beside_the_agent() => name,
+        _ => return Err(Error::refused(format!("{} cannot be written in the run just now", edit.path))),
+    };
+    let mut argv = TaskCommand::Shell(WRITE.into()).argv();
+    argv.push(name.into());
+    let mut output = Vec::new();
     let status = shell.run(&argv, Some(edit.content.clone()), |bytes| {
-        said.extend_from_slice(bytes);
+        output.extend_from_slice(bytes);
         Ok(())
     })?;
-    match status {
-        0 => edit.record(engine, &run).map(|_| Edited::Live),
-        _ => Err(Error::refused(format!("{name} was not written: {}", PlainText::convert(&said).trim()))),
+    if status != 0 {
+        return Err(Error::refused(format!("{name} was not written: {}", PlainText::convert(&output).trim())));
     }
+    edit.record(engine, &run)?;
+    Ok(Edited::Live)
 }

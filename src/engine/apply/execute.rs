@@ -15,8 +15,7 @@ use crate::engine::verify::{self, flags};
 use crate::error::{Error, Result};
 use crate::logging;
 use crate::workspace::apply::Applier;
-use crate::workspace::base::Base;
-use crate::workspace::base::BaseHolder;
+use crate::workspace::base::{Base, BaseHolder};
 use crate::workspace::collect::CollectMode;
 
 /// The work of a run that an operation can take.
@@ -43,7 +42,7 @@ pub fn run_job(job: &Job) -> Result<()> {
         && job.killed().is_none()
         && automatic::unfinished_git_operation(&job.store, &job.task, &job.run()?)?.is_some()
     {
-        // Finishing the job has the change considered again, and it then waits for git.
+        // Finishing the job reconsiders the automatic apply, which then waits for git.
         return job.finish([], |run| run.postpone_operation(Timestamp::now()));
     }
     let reason = error.one_line();

@@ -1,4 +1,4 @@
-//! The thread that carries out orders while the agent goes on.
+//! The thread that carries out the user's operations on a run while its agent keeps working.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,12 +9,11 @@ use super::execute;
 use crate::domain::event::Event;
 use crate::engine::runner::job::{Job, Signal};
 use crate::error::{ErrorContext, Result};
-use crate::os::progress;
-use crate::os::thread;
+use crate::os::{progress, thread};
 use crate::workspace::base::Base;
 use crate::workspace::remove::remove_tree;
 
-/// Dropping it waits for the order in hand.
+/// A handle on the thread. Dropping the handle waits for the operation in progress.
 pub struct LiveApplyWorker {
     is_over: Arc<AtomicBool>,
     post: Sender<Signal>,
@@ -23,13 +22,15 @@ pub struct LiveApplyWorker {
 
 impl LiveApplyWorker {
     pub fn start(main: &Job) -> Result<Self> {
-        let (job, is_over) = (main.on_the_side()?, Arc::<AtomicBool>::default());
-        let (post, told) = (job.post.clone(), is_over.clone());
+        let job = main.on_the_side()?;
+        let sender = job.post.clone();
+        let should_stop = Arc::<AtomicBool>::default();
+        let stop_flag = should_stop.clone();
         let serve = move || {
             let _watched = progress::watch_this_thread();
             loop {
-                // An order that was given before the agent ended is still carried out.
-                let is_last = told.load(Ordering::SeqCst);
+                // An operation that was requested before the agent ended is still carried out.
+                let is_last = stop_flag.load(Ordering::SeqCst);
                 match take_order(&job) {
                     Ok(true) => continue,
                     Ok(false) => {}
@@ -40,7 +41,11 @@ impl LiveApplyWorker {
                 }
             }
         };
-        Ok(Self { is_over, post, thread: Some(thread::spawn("live-apply", serve).cannot("start the run")?) })
+        Ok(Self {
+            is_over: should_stop,
+            post: sender,
+            thread: Some(thread::spawn("live-apply", serve).cannot("start the run")?),
+        })
     }
 }
 
@@ -59,7 +64,7 @@ impl Drop for LiveApplyWorker {
 fn take_order(job: &Job) -> Result<bool> {
     let Some(operation) = job.store.run(job.key)?.pending_operation().cloned() else { return Ok(false) };
     let result = execute::carry_out(job, &operation);
-    // Whatever stays here is cleared away with the run, or by retention.
+    // Anything that cannot be removed here is removed with the run's workspace, or by retention.
     let _ = Base::release(&job.project, job.holder).and_then(|()| remove_tree(&job.paths.checks_workspace(job.key)));
     if let Err(error) = result {
         let reason = error.one_line();

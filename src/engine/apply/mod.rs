@@ -19,4 +19,4 @@ mod recheck;
 pub mod request;
 mod working_tree;
 
-pub use live_worker::LiveApplyWorker;
+pub use self::live_worker::LiveApplyWorker;

@@ -1,4 +1,5 @@
-//! Noticing that an applied change has vanished from the project, as after `git rebase --abort` or `git reset --hard`.
+//! Detects that an applied change has vanished from the project, as it does after `git rebase --abort` or `git reset
+//! --hard`.
 
 use super::request::takes_snapshots;
 use crate::domain::run::{Phase, Run};
@@ -12,7 +13,8 @@ use crate::workspace::project::Project;
 /// Returns the target's run if it has nothing new to apply, and the project lacks some of what it applied before.
 pub fn vanished_run(engine: &Engine, target: &Target) -> Result<Option<Run>> {
     let target = target.reread(engine)?;
-    let (task, blobs) = (&target.task, engine.blobs());
+    let task = &target.task;
+    let blobs = engine.blobs();
     let Some(run) = target.run.clone().filter(|run| run.is_in_tree() && !run.is_pruned()) else { return Ok(None) };
     let has_nothing_new = if takes_snapshots(task, &run) {
         super::diff::diff(engine, task, &run)?.change.files.is_empty()
@@ -27,7 +29,7 @@ pub fn vanished_run(engine: &Engine, target: &Target) -> Result<Option<Run>> {
         Ok(missing) => Ok((!missing.files.is_empty()).then_some(run)),
         Err(conflict) if conflict.kind == ErrorKind::Refused => {
             let name = target.name();
-            Err(Error::refused(format!("{name} has been applied already, and by now {}", conflict.message))
+            Err(Error::refused(format!("{name} has been applied already, and now {}", conflict.message))
                 .hint(format!("`checkrein diff {name}` shows it, if you need to bring some of it back by hand")))
         }
         Err(error) => Err(error),

@@ -1,4 +1,4 @@
-//! Running the checks on exactly what is about to be written.
+//! Runs the checks on exactly the files that an operation is about to write.
 
 use std::sync::Arc;
 
@@ -11,54 +11,72 @@ use crate::engine::verify::checks::{Examined, examine};
 use crate::error::Result;
 use crate::workspace::base::Base;
 
-/// An apply runs the checks of at most so many other changes.
+/// The most recently applied changes whose checks an apply also runs.
 const MOST_BORROWED: u32 = 10;
 
-/// Gives what failed. `merged` is `change` as it fits `base`, and whoever takes less than all does without the deliverables.
+/// Runs the task's checks and `other_checks` on `base` with `merged` applied, and returns what failed. `merged` is
+/// `change` after merging it with `base`. The deliverables count only if `is_whole` is set.
 pub fn failures(
     job: &Job,
     base: &Arc<Base>,
-    [change, merged]: [&Change; 2],
-    borrowed: &[Check],
-    is_all: bool,
+    change: &Change,
+    merged: &Change,
+    other_checks: &[Check],
+    is_whole: bool,
 ) -> Result<Vec<String>> {
     let in_result = |file: &FileChange| merged.file(&file.path).unwrap_or(file).clone();
     let delivered = Change::of(change.files.iter().map(in_result).collect());
     let run = job.run()?;
-    let own = rounds::checks(job, &run)?;
-    let mut findings =
-        examine(job, base, Examined { laid: merged, delivered: &delivered }, &[&own[..], borrowed].concat())?;
-    // Another task's check counts against this change only if it passes without it.
-    let has_failed = |check: &&Check| findings.checks.iter().any(|it| it.name == check.name && it.failure.is_some());
-    let (doubted, nothing): (Vec<_>, _) = (borrowed.iter().filter(has_failed).cloned().collect(), Change::default());
-    if !doubted.is_empty() {
-        let without = examine(job, base, Examined { laid: &nothing, delivered: &nothing }, &doubted)?.checks;
+    let own_checks = rounds::checks(job, &run)?;
+    let mut findings = examine(
+        job,
+        base,
+        Examined { laid: merged, delivered: &delivered },
+        &[&own_checks[..], other_checks].concat(),
+    )?;
+    // Another task's check counts against this change only if the check passes without the change.
+    let has_failed =
+        |check: &&Check| findings.checks.iter().any(|result| result.name == check.name && result.failure.is_some());
+    let failed_others: Vec<_> = other_checks.iter().filter(has_failed).cloned().collect();
+    if !failed_others.is_empty() {
+        let nothing = Change::default();
+        let without = examine(job, base, Examined { laid: &nothing, delivered: &nothing }, &failed_others)?.checks;
         let fails_anyway = |name: &String| {
-            doubted.iter().any(|it| it.name == *name)
-                && !without.iter().any(|it| it.name == *name && it.failure.is_none())
+            failed_others.iter().any(|check| check.name == *name)
+                && !without.iter().any(|result| result.name == *name && result.failure.is_none())
         };
         findings.checks.retain(|check| !fails_anyway(&check.name));
     }
-    findings.deliverables.retain(|_| is_all && run.completes_task());
+    if !is_whole || !run.completes_task() {
+        findings.deliverables.clear();
+    }
     let failures = verdict::failures(&findings);
-    job.update(|run| run.record_recheck(findings)).map(|()| failures)
+    job.update(|run| run.record_recheck(findings))?;
+    Ok(failures)
 }
 
+/// Returns the hint that tells the user what to do about a change that failed its checks.
 pub fn way_on(run: &Run) -> &'static str {
-    match run.is_live() {
-        true => "nothing was written: have the agent mend it, or take it anyway with --force",
-        false => "nothing was written: discard the change, or take it anyway with --force",
+    if run.is_live() {
+        "nothing was written: have the agent fix it, or take it anyway with --force"
+    } else {
+        "nothing was written: discard the change, or take it anyway with --force"
     }
 }
 
-/// The checks of the changes that have been applied since this run began, and that it has therefore never seen.
+/// Returns the checks of the changes that were applied after this run started, and that the run has therefore never
+/// seen.
 pub fn checks_applied_since(job: &Job) -> Result<Vec<Check>> {
-    let (run, mut checks) = (job.run()?, Vec::<Check>::new());
+    let run = job.run()?;
+    let mut checks = Vec::<Check>::new();
     for other in job.store.applied_since(&job.task.project, run.started_at, MOST_BORROWED)? {
         let task = job.store.task(other.task)?;
         let is_unseen =
             other.is_in_tree() && task.key != job.task.key && !run.start.built_on.contains(&task.run_id(other.number));
-        for check in task.spec.checks.into_iter().filter(|check| is_unseen && !check.optional) {
+        if !is_unseen {
+            continue;
+        }
+        for check in task.spec.checks.into_iter().filter(|check| !check.optional) {
             if !job.task.spec.checks.iter().chain(&checks).any(|known| known.run == check.run) {
                 checks.push(Check { name: format!("{} (of {})", check.name, task.id), ..check });
             }

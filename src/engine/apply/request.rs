@@ -1,4 +1,4 @@
-//! Asking for a change to be applied, or undone. A runner does it.
+//! Requests an apply or an undo, and holds the rules for when a change can be taken. A runner carries out the request.
 
 use std::path::Path;
 
@@ -11,11 +11,13 @@ use crate::domain::operation::{Operation, OperationId, OperationRequest, Operati
 use crate::domain::review::ChangeSelection;
 use crate::domain::run::{Phase, Run, RunKey, Stage, Verdict};
 use crate::domain::task::{ApplyMode, Task, TaskState, attempts};
+use crate::engine::agents::keys;
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::spawn;
 use crate::engine::store::Store;
+use crate::engine::tasks::retry;
 use crate::engine::tasks::target::Target;
-use crate::engine::{Engine, evidence, runs};
+use crate::engine::{Engine, evidence, rounds, runs};
 use crate::error::{Error, Result};
 use crate::logging;
 use crate::os::cancel::CancelToken;
@@ -41,13 +43,16 @@ pub struct FinishedOperation {
 pub fn request(engine: &Engine, target: &Target, force: bool, selection: ChangeSelection) -> Result<OperationHandle> {
     let vanished = if selection.is_whole() { super::reapply::vanished_run(engine, target)? } else { None };
     take(engine, target, &selection.clone(), |target| {
-        // The run must not have moved on since the project was compared with it.
-        let is_reapply = vanished.zip(target.run.as_ref()).is_some_and(|(seen, run)| {
-            seen.key == run.key
-                && seen.completed_operations() == run.completed_operations()
-                && seen.phase() == run.phase()
-                && run.pending_request().is_none()
-        });
+        // The run must not have changed since the project was compared with it.
+        let is_reapply = match (&vanished, &target.run) {
+            (Some(seen), Some(run)) => {
+                seen.key == run.key
+                    && seen.completed_operations() == run.completed_operations()
+                    && seen.phase() == run.phase()
+                    && run.pending_request().is_none()
+            }
+            _ => false,
+        };
         if is_reapply {
             return Ok(OperationRequest::Reapply { force });
         }
@@ -130,38 +135,45 @@ fn check_needs_no_force(store: &Store, task: &Task, run: &Run) -> Result<()> {
     Ok(())
 }
 
-/// Asks for the last apply of a run to be taken back. A task alone means the last of its runs that was applied.
+/// Requests that the last apply of a run be undone. If the target names only a task, this means its last applied run.
 pub fn undo(engine: &Engine, target: &Target) -> Result<OperationHandle> {
-    let (store, name) = (&engine.store, target.name());
-    let given = store.transaction(|| {
-        let (task, mut runs) = (store.task(target.task.key)?, store.runs(target.task.key)?);
+    let store = &engine.store;
+    let name = target.name();
+    let handle = store.transaction(|| {
+        let task = store.task(target.task.key)?;
+        let mut runs = store.runs(target.task.key)?;
         match runs.last().filter(|run| takes_snapshots(&task, run)) {
             Some(live) => runs = vec![appliable(&task, Some(live))?.clone()],
-            // A long task's rounds do not go by the working tree.
-            None if task.spec.is_long() && runs.iter().all(|run| run.phase() != Phase::Operating) => {}
-            None => crate::engine::tasks::retry::block_reason(&task, &runs).map_or(Ok(()), Err)?,
+            None if rounds::allows_undo_while_active(&task, &runs) => {}
+            None => {
+                if let Some(error) = retry::retry_refusal(&task, &runs) {
+                    return Err(error);
+                }
+            }
         }
         runs.retain(|run| !target.is_exact || target.run.as_ref().is_some_and(|named| named.key == run.key));
         let Some(run) =
             runs.iter().filter(|run| run.is_in_tree()).max_by_key(|run| run.decided_at().or(run.ended_at()))
         else {
-            let branch = runs.iter().rev().find_map(|run| run.branch());
-            let hints = branch.map(|it| format!("it is on the branch {}, which is yours to delete with git", it.name));
-            let error = Error::refused(format!("{name} is not applied, so there is nothing to undo"));
-            return Err(Error { hints: hints.into_iter().collect(), ..error });
+            let mut error = Error::refused(format!("{name} is not applied, so there is nothing to undo"));
+            if let Some(branch) = runs.iter().rev().find_map(|run| run.branch()) {
+                error = error.hint(format!("it is on the branch {}, which you can delete with git", branch.name));
+            }
+            return Err(error);
         };
         still_kept(&task, run)?;
         evidence::record(store, run.key, Event::UndoRequested)?;
         hand_over(engine, run, OperationRequest::Undo)
     })?;
-    given.set_going(engine)
+    handle.set_going(engine)
 }
 
 impl OperationHandle {
+    /// Wakes the scheduler and the run's runner, so that one of them picks up the operation.
     pub(super) fn set_going(self, engine: &Engine) -> Result<Self> {
         spawn::ensure_scheduler(&engine.paths)?;
         LiveRun::of(&engine.paths, self.run).wake();
-        crate::engine::agents::keys::offer(engine);
+        keys::offer(engine);
         Ok(self)
     }
 
@@ -213,17 +225,21 @@ pub fn lock_project<'a>(
     Ok(applier)
 }
 
-pub fn hand_over(Engine { paths, store }: &Engine, run: &Run, order: OperationRequest) -> Result<OperationHandle> {
+/// Stores an operation that the user requested. A live run must not be paused.
+pub fn hand_over(Engine { paths, store }: &Engine, run: &Run, request: OperationRequest) -> Result<OperationHandle> {
     let live = LiveRun::of(paths, run.key);
     if run.is_live() && live.pause().is_raised() {
-        return Err(Error::refused("it is paused, and so would its checks be").hint("resume it first"));
+        return Err(Error::refused("the run is paused, so its checks cannot run").hint("resume it first"));
     }
     // Flags from the run's last job must not act on this one.
-    [live.kill(), live.pause()]
-        .iter()
-        .filter(|flag| flag.is_raised() && !run.is_live())
-        .try_for_each(|flag| flag.set(false))?;
-    begin_operation(store, run, order, logging::requested_level())
+    if !run.is_live() {
+        for flag in [live.kill(), live.pause()] {
+            if flag.is_raised() {
+                flag.set(false)?;
+            }
+        }
+    }
+    begin_operation(store, run, request, logging::requested_level())
 }
 
 /// Stores a pending operation. The runner of a live run carries it out, and a finished run gets a new runner.
@@ -251,50 +267,60 @@ pub fn begin_operation(
     })
 }
 
-/// Whether the run is live, and its change can be taken as it stands. The developer is there to say when.
+/// Returns whether the run is live and can be applied as it stands. Only an interactive run can, because the user is
+/// there to choose the moment.
 pub fn takes_snapshots(task: &Task, run: &Run) -> bool {
     task.spec.interactive && run.phase() == Phase::Working && run.start.source.is_some()
 }
 
-/// The tasks that `task` comes after, and whose changes may yet be applied.
+/// Returns the ids of the tasks that `task` comes after and whose changes may still be applied.
 pub fn unsettled_before(store: &Store, task: &Task) -> Result<Vec<String>> {
-    let is_unsettled =
-        |before: &Task| before.state.is_active() || matches!(before.state, TaskState::Review | TaskState::Unknown);
-    Ok(store.ancestors(task)?.into_iter().filter(is_unsettled).map(|before| before.id).collect())
-}
-
-pub fn still_kept(task: &Task, run: &Run) -> Result<()> {
-    let removed = || {
-        Error::refused(format!("the change and evidence of {} have been removed", task.run_id(run.number)))
-            .hint("[retention] in config.toml says how long they are kept")
+    let is_unsettled = |ancestor: &Task| {
+        ancestor.state.is_active() || matches!(ancestor.state, TaskState::Review | TaskState::Unknown)
     };
-    if run.is_pruned() { Err(removed()) } else { Ok(()) }
+    Ok(store.ancestors(task)?.into_iter().filter(is_unsettled).map(|ancestor| ancestor.id).collect())
 }
 
-/// Like [`open_change`]. One that was undone can be applied again, as can the rest of one that was taken in part, one that
-/// is only on a branch, and a snapshot.
+/// Fails if retention has removed the run's change and evidence.
+pub fn still_kept(task: &Task, run: &Run) -> Result<()> {
+    if run.is_pruned() {
+        return Err(Error::refused(format!(
+            "the change and evidence of {} have been removed",
+            task.run_id(run.number)
+        ))
+        .hint("[retention] in config.toml says how long they are kept"));
+    }
+    Ok(())
+}
+
+/// Returns the run if it can be applied, or else the reason why not. Besides an open change, that allows a change that
+/// was undone, the rest of a partly applied one, one that is only on a branch, and a live interactive run.
 pub fn appliable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
     if let Some(live) = run.filter(|run| takes_snapshots(task, run)) {
         let busy = || Error::refused(format!("{} is being applied", task.run_id(live.number)));
         return if live.pending_request().is_some() { Err(busy()) } else { Ok(live) };
     }
-    let again = run.filter(|run| {
+    let can_apply_again = |run: &Run| {
         (run.is_partial() || run.is_only_branched() || run.stage() == Some(Stage::Undone))
             && run.phase() == Phase::Finished
             && !task.state.is_active()
-    });
-    let run = again.map_or_else(|| open_change(task, run), Ok)?;
-    still_kept(task, run).map(|()| run)
+    };
+    let run = match run {
+        Some(run) if can_apply_again(run) => run,
+        _ => open_change(task, run)?,
+    };
+    still_kept(task, run)?;
+    Ok(run)
 }
 
-/// The run, if it has a change that can still be applied or discarded. Otherwise why not.
+/// Returns the run if it has a change that can still be applied or discarded, or else the reason why not.
 pub fn open_change<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
     let name = run.map_or_else(|| task.id.clone(), |run| task.run_id(run.number));
     let refuse = |why: &str| Error::refused(format!("{name} {why}"));
     match run {
         Some(run) if run.is_checkpoint() && run.phase() == Phase::Finished && run.has_open_change() => Ok(run),
         Some(run) if run.awaits_yes() && task.state.is_active() => {
-            Err(refuse("waits for your yes").hint("see `checkrein gates`"))
+            Err(refuse("waits for your approval").hint("see `checkrein gates`"))
         }
         _ if task.state.is_active() => {
             Err(Error::refused(format!("{} is still {}", task.id, task.state)).hint("wait for it, or kill it"))
@@ -314,36 +340,40 @@ pub fn open_change<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
     }
 }
 
-/// Says so if a task that comes after this one has been applied.
+/// Returns a warning if a task that comes after this one has been applied.
 pub fn built_upon(store: &Store, task: &Task) -> Result<Option<String>> {
     let later: Vec<_> = store
         .entries(TaskState::Done)?
         .into_iter()
-        .filter(|it| it.scheduling.after.contains(&task.key) && it.scheduling.reviews.is_none())
-        .map(|it| it.id)
+        .filter(|entry| entry.scheduling.after.contains(&task.key) && entry.scheduling.reviews.is_none())
+        .map(|entry| entry.id)
         .collect();
     Ok((!later.is_empty()).then(|| format!("{} came after it, and may need its change", later.join(" and "))))
 }
 
-/// Says so if the run was built on a change that is not in the project, and will not be.
+/// Returns a warning if the run was built on another task's change that is not in the project.
 pub fn lost_footing(store: &Store, task: &Task, run: &Run) -> Result<Option<String>> {
     let mut absent = Vec::new();
-    for before in store.ancestors(task)? {
-        let runs = store.runs(before.key)?;
-        // A retry that went on from a change has brought that in too.
-        let applied = runs.iter().filter(|it| it.stage() == Some(Stage::Confirmed) && !it.is_only_branched());
-        let landed: Vec<_> = applied
-            .flat_map(|it| std::iter::successors(Some(it), |it| attempts::continued(it, &runs)))
-            .map(|it| it.key)
+    for ancestor in store.ancestors(task)? {
+        let runs = store.runs(ancestor.key)?;
+        // An applied retry also brought in the changes of the runs that it continued.
+        let applied =
+            runs.iter().filter(|earlier| earlier.stage() == Some(Stage::Confirmed) && !earlier.is_only_branched());
+        let in_project: Vec<_> = applied
+            .flat_map(|earlier| std::iter::successors(Some(earlier), |earlier| attempts::continued(earlier, &runs)))
+            .map(|earlier| earlier.key)
             .collect();
-        let ids = runs.iter().filter(|it| !landed.contains(&it.key)).map(|it| before.run_id(it.number));
+        let ids = runs
+            .iter()
+            .filter(|earlier| !in_project.contains(&earlier.key))
+            .map(|earlier| ancestor.run_id(earlier.number));
         absent.extend(ids.filter(|id| run.start.built_on.contains(id)));
     }
     Ok((!absent.is_empty())
         .then(|| format!("it was built on the change of {}, which is not in the project", absent.join(" and "))))
 }
 
-/// Why only the developer's word can apply this change, if that is so.
+/// Returns why the change can be applied only with `--force`, or `None` if it needs no force.
 pub fn needs_force(task: &Task, run: &Run) -> Option<String> {
     let reason = run.reason().map(|reason| format!(" ({reason})")).unwrap_or_default();
     match (run.verdict(), run.ending()) {
@@ -351,7 +381,7 @@ pub fn needs_force(task: &Task, run: &Run) -> Option<String> {
         (None, ending) if !run.is_live() => {
             Some(format!("it ended as {}{reason}", ending.map_or("unknown", |ending| ending.name())))
         }
-        _ if run.round.as_ref().is_some_and(|round| round.awaits_yes) => Some("it has not had your yes".into()),
+        _ if run.round.as_ref().is_some_and(|round| round.awaits_yes) => Some("you have not approved it".into()),
         _ if task.spec.apply == ApplyMode::Never => Some("its task says apply = \"never\"".into()),
         _ if task.state == TaskState::Done && run.stage() != Some(Stage::Confirmed) && !run.is_checkpoint() => {
             Some("another run of its task has been applied".into())

@@ -1,4 +1,5 @@
-//! Applying a change to the working tree, or undoing that: merge, check again if the source has moved, write, and read back.
+//! Applies a change to the working tree, or undoes that. An apply merges the change, checks it again if the project has
+//! changed, writes the files, and reads them back.
 
 use std::sync::Arc;
 
@@ -19,23 +20,26 @@ use crate::workspace::apply::{self, Applier, check_paths};
 use crate::workspace::base::Base;
 use crate::workspace::{diff, merge, selection};
 
+/// How many times an apply runs the checks again while the project keeps changing.
 const MOST_RECHECKS: usize = 3;
 
-pub fn apply(job: &Job, whole: &Change, part: &ChangeSelection) -> Result<()> {
+/// Applies the `selected` part of the change `whole`.
+pub fn apply(job: &Job, whole: &Change, selected: &ChangeSelection) -> Result<()> {
     let applier = execute::acquire_apply_lock(job)?;
-    let (run, mut applied) = (job.run()?, job.store.applied(job.key)?);
-    let change = selection::select(whole, part, &job.blobs)?;
+    let run = job.run()?;
+    let mut applied = job.store.applied(job.key)?;
+    let change = selection::select(whole, selected, &job.blobs)?;
     if change.files.is_empty() {
         return Err(Error::refused("it has changed nothing since it was last applied"));
     }
     let merged = merge_and_check(job, &run, &applier, &change, change != *whole)?;
     applied.push(merged.clone());
-    let step = run.is_live().then(|| changes::put(&job.blobs, &change)).transpose()?;
+    let step = if run.is_live() { Some(changes::put(&job.blobs, &change)?) } else { None };
     write(job, &run, &applier, merged, &applied, |store| match step {
         Some(step) => runs::update(store, job.key, |run| run.add_step(step)).map(drop),
         None => {
             let rest = || merge::merge_onto(applier.tree(), &job.project, whole, &job.blobs);
-            let is_partial = !part.is_whole() && !rest().is_ok_and(|rest| rest.files.is_empty());
+            let is_partial = !selected.is_whole() && !rest().is_ok_and(|rest| rest.files.is_empty());
             mark_applied(job, store, is_partial)
         }
     })
@@ -66,6 +70,7 @@ pub fn reapply(job: &Job) -> Result<()> {
     })
 }
 
+/// Replaces the run's stored change, and records the new one as evidence.
 fn replace_change(job: &Job, store: &Store, change: &Change) -> Result<()> {
     let size = diff::size(change, &job.blobs).cannot("read the change")?;
     let digest = store.save_change(job.key, change)?;
@@ -73,14 +78,18 @@ fn replace_change(job: &Job, store: &Store, change: &Change) -> Result<()> {
     runs::update(store, job.key, |run| run.set_size(size)).map(drop)
 }
 
-/// A step that was applied while the run was live becomes a part of its change again.
+/// Undoes the run's last apply. A step that was applied while the run was live becomes part of its change again.
 pub fn undo(job: &Job) -> Result<()> {
     let applier = execute::acquire_apply_lock(job)?;
-    let (run, mut applied) = (job.run()?, job.store.applied(job.key)?);
-    let step = run.steps().last().filter(|_| run.steps().len() == applied.len());
-    let step = step.map(|step| changes::get(&job.blobs, *step)).transpose()?;
-    let undoing = undoing(job, &applier, &applied.pop().unwrap_or_default())?;
-    write(job, &run, &applier, undoing, &applied, |store| {
+    let run = job.run()?;
+    let mut applied = job.store.applied(job.key)?;
+    let is_undoing_step = run.steps().len() == applied.len();
+    let step = match run.steps().last() {
+        Some(step) if is_undoing_step => Some(changes::get(&job.blobs, *step)?),
+        _ => None,
+    };
+    let reversal = undoing(job, &applier, &applied.pop().unwrap_or_default())?;
+    write(job, &run, &applier, reversal, &applied, |store| {
         if let Some(step) = step {
             runs::update(store, job.key, Run::remove_last_step)?;
             if !run.is_live() {
@@ -103,41 +112,44 @@ fn mark_applied(job: &Job, store: &Store, is_partial: bool) -> Result<()> {
     Ok(())
 }
 
-/// What takes `applied` back out of the tree as it is now, and keeps what the developer has done since.
+/// Returns the change that takes `applied` out of the working tree, and keeps the edits that the user has made since.
 fn undoing(job: &Job, applier: &Applier<'_>, applied: &Change) -> Result<Change> {
     check_paths(applied)?;
-    let undoing =
-        merge::merge_onto(applier.tree(), &job.project, &applied.inverse(), &job.blobs).map_err(|error| match error
-            .kind
-        {
-            ErrorKind::Refused => Error::refused(format!("undoing {}", error.message))
-                .hint("nothing was written: take your later edits there back first")
-                .caused_by(error),
-            _ => error,
-        })?;
-    if undoing.files.is_empty() && !applied.files.is_empty() {
+    let reversal = match merge::merge_onto(applier.tree(), &job.project, &applied.inverse(), &job.blobs) {
+        Err(error) if error.kind == ErrorKind::Refused => {
+            return Err(Error::refused(format!("undoing {}", error.message))
+                .hint("nothing was written: revert your later edits to those files first")
+                .caused_by(error));
+        }
+        result => result?,
+    };
+    if reversal.files.is_empty() && !applied.files.is_empty() {
         return Err(Error::refused("nothing that it wrote is in the project just now")
             .hint("if you have stashed or moved that, bring it back first")
             .hint(format!("if it is gone, `checkrein apply {}` writes it again", job.id)));
     }
-    Ok(undoing)
+    Ok(reversal)
 }
 
-/// Gives a change that fits the tree as it is now, and whose result has been checked.
+/// Merges the change with the working tree as it is now, and makes sure that the checks have passed on the result.
 fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change, is_partial: bool) -> Result<Change> {
     check_paths(change)?;
-    request::lost_footing(&job.store, &job.task, run)?.into_iter().for_each(|remark| job.note(remark));
+    if let Some(warning) = request::lost_footing(&job.store, &job.task, run)? {
+        job.note(warning);
+    }
     let mut rechecked: Option<(Digest, Change)> = None;
-    for round in 0..=MOST_RECHECKS {
+    for attempt in 0..=MOST_RECHECKS {
         if let Some(reason) = job.killed() {
             return Err(Error::refused(reason));
         }
         job.doing("merging")?;
-        let merged = merge::merge_onto(applier.tree(), &job.project, change, &job.blobs).map_err(|error| match error.kind {
-    ErrorKind::Refused if run.is_live() => Error::refused(error.message)
-        .hint("nothing was written: name the other paths, or leave the agent, and `checkrein retry` has it settle that"),
-    _ => error,
-})?;
+        let merged = match merge::merge_onto(applier.tree(), &job.project, change, &job.blobs) {
+            Err(error) if error.kind == ErrorKind::Refused && run.is_live() => {
+                let hint = "nothing was written: name the other paths, or exit the agent and let `checkrein retry` resolve the conflict";
+                return Err(Error::refused(error.message).hint(hint));
+            }
+            result => result?,
+        };
         if is_partial && merged.files.is_empty() {
             return Err(Error::refused("that part is in the project already"));
         }
@@ -148,10 +160,10 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
                 Some((checked_source, checked)) => *checked_source == source && *checked == merged,
                 None => run.verdict() == Some(Verdict::Verified) && run.start.source == Some(source) && !is_partial,
             };
-            tracing::debug!(round, files = merged.files.len(), is_checked, "merged the change with the project");
+            tracing::debug!(attempt, files = merged.files.len(), is_checked, "merged the change with the project");
             if !is_checked {
-                if round < MOST_RECHECKS {
-                    check(job, run, base, [change, &merged], is_partial)?;
+                if attempt < MOST_RECHECKS {
+                    check_merged(job, run, base, change, &merged, is_partial)?;
                 }
                 rechecked = Some((source, merged));
                 continue;
@@ -169,23 +181,30 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
         tracing::debug!("these files changed during the merge: {}", text::some_of(&changed_meanwhile));
     }
     Err(Error::refused("the project kept changing while the change was checked again")
-        .hint("apply it once the project is at rest"))
+        .hint("apply it once nothing else is writing to the project"))
 }
 
-fn check(job: &Job, run: &Run, base: Base, changes: [&Change; 2], is_partial: bool) -> Result<()> {
-    let (borrowed, is_all) =
-        (recheck::checks_applied_since(job)?, !is_partial && !run.is_live() && run.steps().is_empty());
-    let failures = recheck::failures(job, &Arc::new(base), changes, &borrowed, is_all)?;
-    let what = match () {
-        () if failures.is_empty() => return Ok(()),
-        () if is_partial => "that part of the change fails",
-        () if run.is_live() => "its change so far fails",
-        () => "the project has moved, and merged with it the change fails",
+/// Runs the checks on `base` with `merged` applied, and fails if any of them does.
+fn check_merged(job: &Job, run: &Run, base: Base, change: &Change, merged: &Change, is_partial: bool) -> Result<()> {
+    let other_checks = recheck::checks_applied_since(job)?;
+    let is_whole = !is_partial && !run.is_live() && run.steps().is_empty();
+    let failures = recheck::failures(job, &Arc::new(base), change, merged, &other_checks, is_whole)?;
+    if failures.is_empty() {
+        return Ok(());
+    }
+    let what = if is_partial {
+        "that part of the change fails"
+    } else if run.is_live() {
+        "its change so far fails"
+    } else {
+        "the project has changed, and merged with it the change fails"
     };
     Err(Error::refused(format!("{what}: {}", failures.join("; "))).hint(recheck::way_on(run)))
 }
 
-/// `applied` is what can be undone afterwards, and `record` says what else that makes of the run.
+/// Writes `change` to the working tree, reads it back and completes the operation, or rolls the write back on any
+/// error. `applied` lists what can be undone afterwards. `record` makes the caller's own changes to the run, in the
+/// same transaction.
 fn write(
     job: &Job,
     run: &Run,
@@ -194,7 +213,7 @@ fn write(
     applied: &[Change],
     record: impl FnOnce(&Store) -> Result<()> + Clone,
 ) -> Result<()> {
-    let write = || {
+    let attempt = || {
         job.doing("writing")?;
         for file in &change.files {
             tracing::debug!(path = %file.path, status = %file.status(), "writing a file");
@@ -214,7 +233,7 @@ fn write(
             runs::update(store, job.key, |run| run.complete_operation(Timestamp::now())).map(drop)
         })
     };
-    match write() {
+    match attempt() {
         Ok(()) => applier.close(),
         Err(error) => Err(error.hint(applier.roll_back()?.describe())),
     }

@@ -1,8 +1,9 @@
-//! Answering a gate. The first answer stands.
+//! Records the user's answer to a gate. A gate can be answered only once.
 
 use crate::config::{answers, lesson_patch};
 use crate::domain::gate::{Gate, GateAnswer, GateId, GateKind, SavedAnswer, Scope};
 use crate::engine::Engine;
+use crate::engine::control::scheduler;
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::wake;
 use crate::engine::lessons::notes;
@@ -11,27 +12,17 @@ use crate::engine::store::Store;
 use crate::engine::tasks::proposals;
 use crate::error::{Error, Result};
 
+/// Answers the gate, carries out the answer if no runner waits for it, and returns the gate.
 pub fn answer(engine: &Engine, id: GateId, answer: GateAnswer) -> Result<Gate> {
     let Engine { paths, store } = engine;
     let gate = still_open(store, id)?;
     if gate.request.kind == GateKind::Proposal && !(answer.approved && answer.reason.is_some()) {
-        return answer_proposal(engine, &gate, &answer).map(|()| gate);
+        answer_proposal(engine, &gate, &answer)?;
+        return Ok(gate);
     }
     let gate = store.transaction(|| {
         let gate = still_open(store, id)?;
-        let has_words = answer.approved && answer.reason.is_some();
-        match gate.request.kind == GateKind::Question {
-            true if answer.scope != Scope::Once => {
-                return Err(Error::usage(format!("gate {id} is a question, which is answered only once")));
-            }
-            false if !gate.request.kind.holds() && answer.scope != Scope::Once => {
-                return Err(Error::usage(format!("gate {id} is a {}, which is answered only once", gate.request.kind)));
-            }
-            false if has_words => {
-                return Err(Error::usage(format!("gate {id} is not a question")).hint("approve it, or deny it"));
-            }
-            _ => {}
-        }
+        check_answer_fits(&gate, &answer)?;
         store.answer_gate(id, answer.clone())?;
         carry_out(engine, &gate, &answer)?;
         if answer.scope == Scope::Always {
@@ -49,14 +40,28 @@ pub fn answer(engine: &Engine, id: GateId, answer: GateAnswer) -> Result<Gate> {
         Ok(gate)
     })?;
     if gate.request.kind == GateKind::Feature {
-        crate::engine::control::scheduler::revive(engine)?;
+        scheduler::revive(engine)?;
     }
     LiveRun::of(paths, gate.run).wake();
     wake::announce(paths);
     Ok(gate)
 }
 
-/// No runner waits for the answer to these. If one cannot be carried out, its gate stays open.
+/// Refuses a scope or a text that this kind of gate cannot take.
+fn check_answer_fits(gate: &Gate, answer: &GateAnswer) -> Result<()> {
+    let id = gate.id;
+    let kind = gate.request.kind;
+    let is_question = kind == GateKind::Question;
+    if answer.scope != Scope::Once && (is_question || !kind.holds()) {
+        return Err(Error::usage(format!("gate {id} is a {kind}, which is answered only once")));
+    }
+    if !is_question && answer.approved && answer.reason.is_some() {
+        return Err(Error::usage(format!("gate {id} is not a question")).hint("approve it, or deny it"));
+    }
+    Ok(())
+}
+
+/// Acts on the answer to a gate that no runner waits at. If this fails, the gate stays open.
 fn carry_out(engine: &Engine, gate: &Gate, answer: &GateAnswer) -> Result<()> {
     let Engine { paths, store } = engine;
     match (gate.request.kind, &gate.request.lesson) {
@@ -69,6 +74,7 @@ fn carry_out(engine: &Engine, gate: &Gate, answer: &GateAnswer) -> Result<()> {
     }
 }
 
+/// Returns the gate, or an error if it does not exist or has been answered.
 pub fn still_open(store: &Store, id: GateId) -> Result<Gate> {
     let missing = || Error::usage(format!("no gate {id}")).hint("`checkrein gates` shows the open ones");
     let gate = store.gate(id)?.ok_or_else(missing)?;
@@ -77,23 +83,27 @@ pub fn still_open(store: &Store, id: GateId) -> Result<Gate> {
     Err(Error::refused(format!("gate {id} is closed: {how}")))
 }
 
-/// An answer for the run is for all its open proposals.
+/// Answers a proposal. An answer whose scope is the run covers all of the run's open proposals.
 fn answer_proposal(engine: &Engine, gate: &Gate, answer: &GateAnswer) -> Result<()> {
     let store = &engine.store;
     let mut gates = store.gates_of(gate.run)?;
-    gates.retain(|it| {
-        it.request.kind == GateKind::Proposal && it.answer.is_none() && (it.id == gate.id || answer.scope == Scope::Run)
+    gates.retain(|other| {
+        other.request.kind == GateKind::Proposal
+            && other.answer.is_none()
+            && (other.id == gate.id || answer.scope == Scope::Run)
     });
     match answer {
         GateAnswer { scope: Scope::Always, .. } => {
-            return Err(
-                Error::usage("a proposal cannot be answered for always").hint("answer it alone, or all of its run's")
-            );
+            return Err(Error::usage("a proposal cannot be answered for always")
+                .hint("answer this one, or all proposals of its run"));
         }
         GateAnswer { approved: true, .. } => proposals::approve(engine, &gates, answer)?,
         _ => store.transaction(|| {
-            still_open(store, gate.id)
-                .and_then(|_| gates.iter().try_for_each(|gate| store.answer_gate(gate.id, answer.clone())))
+            still_open(store, gate.id)?;
+            for gate in &gates {
+                store.answer_gate(gate.id, answer.clone())?;
+            }
+            Ok(())
         })?,
     }
     wake::announce(&engine.paths);

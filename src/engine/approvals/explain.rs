@@ -1,4 +1,4 @@
-//! What a role would decide, with the answers that the developer has saved for it.
+//! The `explain` command: what a role would decide, given the answers that the user has saved for it.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -8,80 +8,93 @@ use crate::config::paths::Paths;
 use crate::domain::change::Touch;
 use crate::domain::path::RelPath;
 use crate::domain::role::{Decision, Role, Ruling};
+use crate::engine::tasks::submitter;
 use crate::error::{Error, Result};
 use crate::policy::commands::invocation::{Invocation, is_shell};
 use crate::policy::hosts::rule::{CanonicalHost, Destination};
 use crate::policy::permissions::Permissions;
 use crate::workspace::collect::classifier;
 
+/// The operation that the user asks about.
 pub enum Subject {
     Command(Vec<String>),
     File(PathBuf, Touch),
     Host(String),
 }
 
+/// Returns the ruling that a run under `role` would get for `subject`.
 pub fn explain(paths: &Paths, library: &DefinitionLibrary, role: &Role, subject: Subject) -> Result<Ruling> {
     let mut permissions = Permissions::new(role)?;
-    answers::load(paths, &library.project, &role.name)?.into_iter().for_each(|answer| permissions.add_answer(answer));
+    for answer in answers::load(paths, &library.project, &role.name)? {
+        permissions.add_answer(answer);
+    }
     match subject {
-        Subject::Command(words) => Ok(match &words[..] {
-            [line] if line.contains(' ') => {
-                command(&permissions, vec!["sh".into(), "-c".into(), line.clone()], &library.project)
-            }
-            _ => command(&permissions, words, &library.project),
-        }),
-        Subject::File(path, touch) => {
-            let path = in_project(&path, &library.project)?;
-            // What holds for a directory is what holds for the files in it.
-            let path = if library.project.join(path.as_path()).is_dir() { path.join("-") } else { path };
-            let submitter = crate::engine::tasks::submitter::with_environment(
-                &crate::engine::tasks::submitter::identity(&library.project)?,
-                role,
-            );
-            let ruling = permissions.file(&path, touch);
-            let (rule, source) = (
-                "it is scratch, which is always writable and never part of a change".into(),
-                "the ignore files".into(),
-            );
-            let is_scratch = classifier::is_scratch_on_host(&library.project, &submitter, &path);
-            Ok(if is_scratch {
-                Ruling { decision: Decision::Allow, rule, source, reason: None, ..ruling }
-            } else {
-                ruling
-            })
-        }
-        Subject::Host(text) => {
-            let (scheme, rest) = text.split_once("://").unwrap_or(("https", &text));
-            let destination =
-                Destination::parse(rest.split('/').next().unwrap_or(rest), if scheme == "http" { 80 } else { 443 });
-            let bad = |why| {
-                Error::usage(format!("\"{text}\" is not a host: {why}"))
-                    .hint("give one such as example.com or example.com:8080")
+        Subject::Command(words) => {
+            let argv = match &words[..] {
+                [line] if line.contains(' ') => vec!["sh".into(), "-c".into(), line.clone()],
+                _ => words,
             };
-            let destination = destination.map_err(bad)?;
-            let mut ruling = permissions.host(&destination);
-            if matches!(destination.host, CanonicalHost::Address(address) if address.is_loopback())
-                && !permissions.ports().contains(&destination.port)
-            {
-                ruling.reason = Some(
-                    "tools inside take localhost for the sandbox itself; a port of this machine goes in network.ports"
-                        .into(),
-                );
-            }
-            Ok(ruling)
+            Ok(command(&permissions, argv, &library.project))
         }
+        Subject::File(path, operation) => explain_file(&permissions, role, &library.project, &path, operation),
+        Subject::Host(text) => explain_host(&permissions, &text),
     }
 }
 
-/// The filter judges `env` or a shell, and then each thing that it starts. The strictest is the one that matters.
+fn explain_file(
+    permissions: &Permissions,
+    role: &Role,
+    project: &Path,
+    path: &Path,
+    operation: Touch,
+) -> Result<Ruling> {
+    let path = in_project(path, project)?;
+    // The ruling for a directory is the ruling for an arbitrary file in it.
+    let path = if project.join(path.as_path()).is_dir() { path.join("-") } else { path };
+    let submitter = submitter::with_environment(&submitter::identity(project)?, role);
+    let ruling = permissions.file(&path, operation);
+    if !classifier::is_scratch_on_host(project, &submitter, &path) {
+        return Ok(ruling);
+    }
+    Ok(Ruling {
+        decision: Decision::Allow,
+        rule: "it is scratch, which is always writable and never part of a change".into(),
+        source: "the ignore files".into(),
+        reason: None,
+        ..ruling
+    })
+}
+
+/// Returns the ruling for a host name or a URL.
+fn explain_host(permissions: &Permissions, text: &str) -> Result<Ruling> {
+    let (scheme, rest) = text.split_once("://").unwrap_or(("https", text));
+    let authority = rest.split('/').next().unwrap_or(rest);
+    let default_port = if scheme == "http" { 80 } else { 443 };
+    let destination = Destination::parse(authority, default_port).map_err(|why| {
+        Error::usage(format!("\"{text}\" is not a host: {why}"))
+            .hint("give one such as example.com or example.com:8080")
+    })?;
+    let mut ruling = permissions.host(&destination);
+    let is_loopback = matches!(destination.host, CanonicalHost::Address(address) if address.is_loopback());
+    if is_loopback && !permissions.ports().contains(&destination.port) {
+        ruling.reason = Some(
+            "inside a sandbox, localhost is the sandbox itself; add a port of this machine to network.ports".into(),
+        );
+    }
+    Ok(ruling)
+}
+
+/// Returns the strictest ruling for a command. The filter judges `env` or a shell, and then each program that it
+/// starts.
 fn command(permissions: &Permissions, words: Vec<String>, project: &Path) -> Ruling {
     let mut invocation = Invocation::from_argv(words);
-    let searched = std::env::var_os("PATH").filter(|_| !invocation.path.contains('/'));
-    let mut directories: Vec<PathBuf> =
-        searched.map_or_else(|| vec![project.to_owned()], |path| std::env::split_paths(&path).collect());
+    let directories: Vec<PathBuf> = match std::env::var_os("PATH") {
+        Some(path) if !invocation.path.contains('/') => std::env::split_paths(&path).collect(),
+        _ => vec![project.to_owned()],
+    };
     let found = directories
-        .drain(..)
-        .find_map(|directory| directory.join(&invocation.path).canonicalize().ok().filter(|it| it.is_file()));
+        .iter()
+        .find_map(|directory| directory.join(&invocation.path).canonicalize().ok().filter(|path| path.is_file()));
     invocation.resolved = found.map(|path| path.to_string_lossy().into_owned());
     let ruling = permissions.command(&invocation);
     let started = match invocation.arguments() {
@@ -101,7 +114,7 @@ fn command(permissions: &Permissions, words: Vec<String>, project: &Path) -> Rul
     rulings.fold(ruling, |worst, next| if severity(&next) >= severity(&worst) { next } else { worst })
 }
 
-/// The simple commands of a shell line, as far as they can be told without running it.
+/// Returns the simple commands of a shell line, as far as they can be found without running it.
 fn commands_in(line: &str) -> Vec<Vec<String>> {
     const NO_PROGRAMS: [&str; 8] = ["cd", "export", "set", "exit", "for", "done", "fi", "}"];
     const LEAD_IN: [&str; 9] = ["if", "then", "else", "do", "while", "until", "exec", "!", "{"];
@@ -120,20 +133,21 @@ fn commands_in(line: &str) -> Vec<Vec<String>> {
     commands.filter(|words| words.first().is_some_and(|first| !NO_PROGRAMS.contains(&first.as_str()))).collect()
 }
 
-/// A relative path starts at the current directory if that is in the project, and else at the project's root.
+/// Returns `path` relative to the project's root. A relative path starts at the current directory if that is in the
+/// project, and otherwise at the root.
 fn in_project(path: &Path, project: &Path) -> Result<RelPath> {
     let start = std::env::current_dir()
         .ok()
         .filter(|current| current.starts_with(project))
         .unwrap_or_else(|| project.to_owned());
-    let mut whole = PathBuf::new();
+    let mut normalized = PathBuf::new();
     for part in start.join(path).components() {
         match part {
-            Component::ParentDir => _ = whole.pop(),
-            part => whole.push(part),
+            Component::ParentDir => _ = normalized.pop(),
+            part => normalized.push(part),
         }
     }
-    let inside = whole.strip_prefix(project).ok().filter(|inside| !inside.as_os_str().is_empty());
+    let inside = normalized.strip_prefix(project).ok().filter(|inside| !inside.as_os_str().is_empty());
     inside.map(|inside| RelPath::new(inside.as_os_str().as_encoded_bytes())).ok_or_else(|| {
         Error::usage(format!("{} is not a file in the project {}", path.display(), project.display()))
             .hint("outside it a task can write only to its own HOME and /tmp, which are thrown away")

@@ -1,4 +1,4 @@
-//! A run's open gates: one for each distinct request, however many wait behind it.
+//! A live run's open gates. There is one gate for each distinct request, however many callers wait at it.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use crate::domain::gate::{Answerer, GateAnswer, GateKind, GateRequest, Permissio
 use crate::domain::role::Decision;
 use crate::domain::run::Denial;
 use crate::domain::text;
+use crate::engine::actions::tools;
 use crate::engine::runner::filter::{Filter, Held};
 use crate::engine::runner::job::{Job, Signal};
 use crate::engine::runner::network::Network;
@@ -23,9 +24,10 @@ use crate::gateway::holds::{GateNotice, ModelHold};
 use crate::os::process::poll_fd;
 use crate::os::thread;
 
-/// A runaway must not bury the developer in questions.
+/// The most gates that one run may have open, so that a runaway agent cannot flood the user with questions.
 const MOST_OPEN: usize = 32;
 
+/// The gates at which one sandbox waits, and the means to deliver their answers.
 pub struct Gates<'a> {
     job: &'a Job,
     grants: SharedGrants,
@@ -34,18 +36,21 @@ pub struct Gates<'a> {
     open: Vec<Open>,
 }
 
+/// An unanswered gate, with the callers that wait at it.
 struct Open {
     pending: Pending,
     request: GateRequest,
     askers: Vec<Asker>,
-    /// The model waits too, even once the asker has given up. A connection may be a background one, and holds nothing.
+    /// Makes the agent's model calls wait too, even after the caller has given up. A network gate has no hold, because
+    /// the connection may be a background one.
     hold: Option<ModelHold>,
 }
 
+/// A caller that waits at a gate.
 enum Asker {
-    /// With a pidfd, which is readable once the caller has ended.
+    /// A held system call, with a pidfd that becomes readable once the calling process has ended.
     Call(Box<Held>, Option<Arc<OwnedFd>>),
-    /// A connection, or `checkrein agent`.
+    /// A network connection or a `checkrein agent` command, which gets its answer through this channel.
     Waiting(oneshot::Sender<GateAnswer>),
 }
 
@@ -54,7 +59,7 @@ impl<'a> Gates<'a> {
         Self { job, grants, filter, network, open: Vec::new() }
     }
 
-    /// Whether something in the sandbox is waiting for the developer.
+    /// Returns whether something in the sandbox is waiting for the user.
     pub fn are_holding(&self) -> bool {
         let has_model = self.job.task.resolved_agent.supply.is_some();
         self.open.iter().any(|open| !open.askers.is_empty() || (has_model && open.hold.is_some()))
@@ -64,6 +69,7 @@ impl<'a> Gates<'a> {
         self.open.iter().map(|open| open.pending.time_left()).min()
     }
 
+    /// Makes a held system call wait at a gate, unless an answer has arrived meanwhile or too many gates are open.
     pub fn hold(&mut self, held: Box<Held>) -> Result<()> {
         self.grants.lock().read_saved(self.job);
         if self.filter.is_outdated(&held) {
@@ -74,7 +80,7 @@ impl<'a> Gates<'a> {
             self.filter.deny(&held, Some(reason));
             return Ok(());
         }
-        // A signal cancels a held call, which then arrives anew.
+        // A signal cancels a held call, which the process then makes again. The new call replaces the old one.
         let askers =
             self.open.iter_mut().filter(|open| open.request.is_same(&held.request)).flat_map(|open| &mut open.askers);
         let mut calls =
@@ -87,20 +93,24 @@ impl<'a> Gates<'a> {
         self.join(held.request.clone(), Asker::watch(held, self.job))
     }
 
+    /// Answers `request` at once if the user need not be asked, and otherwise makes the caller wait at a gate.
     pub fn ask(&mut self, mut request: GateRequest, reply: oneshot::Sender<GateAnswer>) -> Result<()> {
         self.grants.lock().read_saved(self.job);
-        let of_tool = crate::engine::actions::tools::explain(self.job, &self.grants, &mut request);
-        let crowded = || self.crowding(&request).map(|reason| GateAnswer::unanswered(Answerer::Role, reason));
-        match of_tool.or_else(|| self.answer_at_hand(&request)).or_else(crowded) {
+        let answer = tools::explain(self.job, &self.grants, &mut request)
+            .or_else(|| self.answer_at_hand(&request))
+            .or_else(|| self.crowding(&request).map(|reason| GateAnswer::unanswered(Answerer::Role, reason)));
+        match answer {
+            // Sending fails only if the caller has stopped waiting.
             Some(answer) => drop(reply.send(self.carry_out(&request, answer))),
             None => self.join(request, Asker::Waiting(reply))?,
         }
         Ok(())
     }
 
-    /// Acts on answers, time-outs and askers that have gone.
+    /// Handles new answers, timeouts, and callers that have stopped waiting.
     pub fn review(&mut self) -> Result<()> {
-        let (mut unanswered, mut any_closed) = (Vec::new(), false);
+        let mut unanswered = Vec::new();
+        let mut any_closed = false;
         for mut open in std::mem::take(&mut self.open) {
             let had_askers = !open.askers.is_empty();
             open.askers.retain(|asker| !asker.has_gone());
@@ -117,35 +127,40 @@ impl<'a> Gates<'a> {
                 }
             }
         }
-        unanswered.into_iter().try_for_each(|held| self.hold(Box::new(held)))?;
+        for held in unanswered {
+            self.hold(Box::new(held))?;
+        }
         if any_closed && self.close_those_now_covered()? { self.review() } else { Ok(()) }
     }
 
-    /// An answer for the run or for always also settles the other gates that its rule has opened.
+    /// Answers the other open gates that an answer for the run or for always now covers. Returns whether there were
+    /// any.
     fn close_those_now_covered(&self) -> Result<bool> {
-        let mut any = false;
+        let mut has_answered = false;
         for open in &self.open {
-            let standing =
-                self.grants.lock().permissions.latest_answer(open.request.kind, &open.request.covers).cloned();
-            if let Some(standing) = standing.filter(|_| open.request.kind != GateKind::Question) {
-                self.job.write(|store| store.answer_gate(open.pending.id, standing.answer()))?;
-                any = true;
+            let saved = self.grants.lock().permissions.latest_answer(open.request.kind, &open.request.covers).cloned();
+            if open.request.kind != GateKind::Question
+                && let Some(saved) = saved
+            {
+                self.job.write(|store| store.answer_gate(open.pending.id, saved.answer()))?;
+                has_answered = true;
             }
         }
-        Ok(any)
+        Ok(has_answered)
     }
 
+    /// Returns the reason to deny `request` if it would open one gate too many.
     fn crowding(&self, request: &GateRequest) -> Option<String> {
         let is_new = !self.open.iter().any(|open| open.request.is_same(request));
         (is_new && self.open.len() >= MOST_OPEN).then(|| format!("{MOST_OPEN} gates are open already"))
     }
 
-    /// An answer for which the developer need not be asked.
+    /// Returns the answer to `request` if the role or an earlier answer already decides it.
     fn answer_at_hand(&self, request: &GateRequest) -> Option<GateAnswer> {
         let mut grants = self.grants.lock();
-        let wish = PermissionRequest::parse(&request.covers).filter(|_| request.kind == GateKind::Request);
-        let as_it_stands = wish.as_ref().and_then(|wish| grants.permissions.ruling_for_request(wish));
-        if as_it_stands.as_ref().is_some_and(|ruling| ruling.decision == Decision::Allow) {
+        let current_ruling =
+            requested_permission(request).and_then(|permission| grants.permissions.ruling_for_request(&permission));
+        if current_ruling.as_ref().is_some_and(|ruling| ruling.decision == Decision::Allow) {
             return Some(GateAnswer {
                 approved: true,
                 scope: Scope::Once,
@@ -153,18 +168,19 @@ impl<'a> Gates<'a> {
                 by: Answerer::Role,
             });
         }
-        if let Some(ruling) = as_it_stands.filter(|it| it.decision == Decision::Deny && !it.by_default && !it.by_answer)
+        if let Some(ruling) =
+            current_ruling.filter(|ruling| ruling.decision == Decision::Deny && !ruling.by_default && !ruling.by_answer)
         {
             return Some(GateAnswer::unanswered(
                 Answerer::Role,
                 format!("{} forbids it, and no request lifts that", ruling.rule),
             ));
         }
-        let standing =
-            grants.permissions.latest_answer(request.kind, &request.covers).map(|standing| standing.answer());
-        standing.or_else(|| grants.take_answer(request))
+        let saved = grants.permissions.latest_answer(request.kind, &request.covers).map(|saved| saved.answer());
+        saved.or_else(|| grants.take_answer(request))
     }
 
+    /// Adds `asker` to the gate for `request`, and opens that gate if there is none.
     fn join(&mut self, request: GateRequest, asker: Asker) -> Result<()> {
         let Some(open) = self.open.iter_mut().find(|open| open.request.is_same(&request)) else {
             let hold = (request.kind != GateKind::Network).then(|| self.filter.holds.hold());
@@ -183,35 +199,43 @@ impl<'a> Gates<'a> {
         Ok(())
     }
 
-    /// Gives back the calls that an approval for one command leaves waiting.
-    fn close(&self, Open { pending, request, askers, hold: _until_settled }: Open, answer: GateAnswer) -> Vec<Held> {
+    /// Delivers an answer to the gate's callers. An approval for one command releases one call, and this returns the
+    /// others.
+    fn close(&self, gate: Open, answer: GateAnswer) -> Vec<Held> {
+        // The model stays held until this function returns, so that its next call sees the notice.
+        let Open { pending, request, askers, hold: _model_hold } = gate;
         self.grants.lock().remember(pending.id, &request, &answer);
         let answer = self.carry_out(&request, answer);
-        notice(&request, &answer).into_iter().for_each(|notice| self.filter.holds.queue_notice(notice));
-        let is_for_one = answer.approved
+        if let Some(notice) = notice(&request, &answer) {
+            self.filter.holds.queue_notice(notice);
+        }
+        let is_single_use = answer.approved
             && answer.scope == Scope::Once
             && matches!(request.kind, GateKind::Command | GateKind::Question);
-        let (mut is_taken, mut left) = (false, Vec::new());
+        let mut is_used = false;
+        let mut still_waiting = Vec::new();
         for asker in askers {
             match asker {
-                Asker::Call(held, _) if is_for_one && is_taken => left.push(*held),
-                Asker::Call(held, _) => is_taken |= self.filter.settle(&held, &answer),
-                Asker::Waiting(reply) => is_taken |= reply.send(answer.clone()).is_ok(),
+                Asker::Call(held, _) if is_single_use && is_used => still_waiting.push(*held),
+                Asker::Call(held, _) => is_used |= self.filter.settle(&held, &answer),
+                Asker::Waiting(reply) => is_used |= reply.send(answer.clone()).is_ok(),
             }
         }
-        if is_for_one && !is_taken {
+        if is_single_use && !is_used {
             self.grants.lock().credit(request, answer);
         }
-        left
+        still_waiting
     }
 
-    /// Does what the answer to a request needs done before the agent hears it.
+    /// Acts on the answer to a permission request or an action before the agent gets it: opens a granted port, or
+    /// records a denial.
     fn carry_out(&self, request: &GateRequest, mut answer: GateAnswer) -> GateAnswer {
-        let wish = PermissionRequest::parse(&request.covers).filter(|_| request.kind == GateKind::Request);
-        if wish.is_none() && request.kind != GateKind::Action {
+        let permission = requested_permission(request);
+        if permission.is_none() && request.kind != GateKind::Action {
             return answer;
         }
-        if let (Some(PermissionRequest::Port(port)), true) = (wish, answer.approved)
+        if answer.approved
+            && let Some(PermissionRequest::Port(port)) = permission
             && let Err(error) = self.network.grant_port(port)
         {
             answer = GateAnswer::unanswered(
@@ -233,14 +257,19 @@ impl<'a> Gates<'a> {
 }
 
 impl Asker {
+    /// Wraps a held call, and starts a thread that wakes the runner when the calling process ends.
     fn watch(held: Box<Held>, job: &Job) -> Self {
         let pidfd =
             held.call.process().and_then(Pid::from_raw).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         let process = pidfd.map(Arc::new);
-        let (watched, post) = (process.clone(), job.post.clone());
+        let watched = process.clone();
+        let sender = job.post.clone();
+        // Without the thread, the caller's end is only noticed at the next wake-up.
         let _ = thread::spawn("asker-exit", move || {
-            watched.inspect(|process| _ = poll_fd(process, PollFlags::IN, None));
-            post.send(Signal::Wake).is_ok()
+            if let Some(process) = &watched {
+                poll_fd(process, PollFlags::IN, None);
+            }
+            sender.send(Signal::Wake).is_ok()
         });
         Self::Call(held, process)
     }
@@ -254,7 +283,13 @@ impl Asker {
     }
 }
 
-/// For a model whose agent did not wait for the held call, or threw its output away.
+/// Returns the permission that the agent asked for, if `request` came from `checkrein agent request`.
+fn requested_permission(request: &GateRequest) -> Option<PermissionRequest> {
+    if request.kind == GateKind::Request { PermissionRequest::parse(&request.covers) } else { None }
+}
+
+/// Returns a message that tells the model the answer, in case its agent did not wait for the held call or discarded its
+/// output.
 fn notice(request: &GateRequest, answer: &GateAnswer) -> Option<GateNotice> {
     let GateRequest { kind: kind @ (GateKind::Command | GateKind::File), subject, rule, .. } = request.clone() else {
         return None;

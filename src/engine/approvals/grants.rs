@@ -1,4 +1,4 @@
-//! The role and the developer's answers, as the runner's threads share them.
+//! What a run is allowed to do: its role and the user's answers, shared between the runner's threads.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -17,11 +17,11 @@ pub struct SharedGrants(Arc<Mutex<Grants>>);
 
 pub struct Grants {
     pub permissions: Permissions,
-    /// Paths that need no more asking in this run, each with the rule that would ask.
+    /// The paths that the user has approved for this run, each with the rule that would otherwise ask.
     pub accepted: BTreeSet<(String, RelPath)>,
-    /// Answers that nobody was there to take. Each goes to the next identical try.
+    /// Approvals whose caller had stopped waiting. Each is used by the next identical request.
     credits: Vec<(GateRequest, GateAnswer)>,
-    /// Commands that were approved once for the agent, which holds for the checks.
+    /// The commands that were approved once for the agent. Those approvals also apply to the checks.
     precedents: Vec<(GateRequest, GateAnswer)>,
 }
 
@@ -36,11 +36,11 @@ impl SharedGrants {
 }
 
 impl Grants {
-    /// From the answers that were saved for always, and those that this run has had.
+    /// Builds the grants from the role, the answers saved for always, and the answers that this run has received.
     pub fn load(job: &Job) -> Result<Self> {
-        let (permissions, accepted) =
-            (Permissions::new(&job.task.role)?, job.run()?.observed.approved_paths.into_iter().collect());
-        let mut grants = Self { permissions, accepted, credits: Vec::new(), precedents: Vec::new() };
+        let permissions = Permissions::new(&job.task.role)?;
+        let approved_paths = job.run()?.observed.approved_paths.into_iter().collect();
+        let mut grants = Self { permissions, accepted: approved_paths, credits: Vec::new(), precedents: Vec::new() };
         grants.read_saved(job);
         for gate in job.store.gates_of(job.key)? {
             let Some(answer) = gate.answer else { continue };
@@ -52,17 +52,25 @@ impl Grants {
         Ok(grants)
     }
 
-    /// A file that cannot be read grants nothing, so the developer is asked.
+    /// Adds the answers that were saved for always. A file that cannot be read grants nothing, so the user is asked
+    /// again.
     pub fn read_saved(&mut self, job: &Job) {
         match answers::load(&job.paths, &job.task.project, &job.task.role.name) {
-            Ok(saved) => saved.into_iter().for_each(|answer| self.permissions.add_answer(answer)),
+            Ok(saved) => {
+                for answer in saved {
+                    self.permissions.add_answer(answer);
+                }
+            }
             Err(error) => job.note(format!("the saved answers were not used: {}", error.one_line())),
         }
     }
 
-    /// To write a file takes several calls, so approving one approves that path for the run.
+    /// Adds an answer to the grants. Writing a file takes several system calls, so approving one call approves its path
+    /// for the whole run.
     pub fn remember(&mut self, gate: GateId, request: &GateRequest, answer: &GateAnswer) {
-        request.standing(gate, answer).into_iter().for_each(|standing| self.permissions.add_answer(standing));
+        if let Some(saved) = request.standing(gate, answer) {
+            self.permissions.add_answer(saved);
+        }
         if answer.approved {
             self.accepted.extend(request.paths.iter().map(|path| (request.rule.clone(), path.clone())));
         }
@@ -76,25 +84,22 @@ impl Grants {
         self.credits.iter().any(|(earlier, _)| earlier.is_same(request))
     }
 
-    /// The answer that this very request already has, if any. A credit is used up by this.
+    /// Returns the answer that an identical request has already received. An unused approval is consumed by this call.
     pub fn take_answer(&mut self, request: &GateRequest) -> Option<GateAnswer> {
-        let credit =
-            self.credits.iter().position(|(earlier, _)| earlier.is_same(request)).map(|at| self.credits.remove(at));
-        credit
-            .or_else(|| self.precedents.iter().find(|(earlier, _)| earlier.is_same(request)).cloned())
-            .map(|(_, answer)| answer)
+        if let Some(index) = self.credits.iter().position(|(earlier, _)| earlier.is_same(request)) {
+            let (_, answer) = self.credits.remove(index);
+            return Some(answer);
+        }
+        self.precedents.iter().find(|(earlier, _)| earlier.is_same(request)).map(|(_, answer)| answer.clone())
     }
 
-    pub fn file(&self, path: &RelPath, touch: Touch) -> Ruling {
-        let ruling = self.permissions.file(path, touch);
-        match ruling.decision == Decision::Ask && self.accepted.contains(&(ruling.rule.clone(), path.clone())) {
-            true => Ruling {
-                decision: Decision::Allow,
-                rule: format!("{}, approved", ruling.rule),
-                by_answer: true,
-                ..ruling
-            },
-            false => ruling,
+    /// Returns the ruling for a file operation, taking the approved paths into account.
+    pub fn file(&self, path: &RelPath, operation: Touch) -> Ruling {
+        let ruling = self.permissions.file(path, operation);
+        if ruling.decision == Decision::Ask && self.accepted.contains(&(ruling.rule.clone(), path.clone())) {
+            Ruling { decision: Decision::Allow, rule: format!("{}, approved", ruling.rule), by_answer: true, ..ruling }
+        } else {
+            ruling
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Approvals: the gates that hold an operation until the developer answers, and the answers.
+//! Approvals: the gates that hold an operation until the user answers, and the answers.
 
 pub mod answer;
 pub mod denial;

@@ -11,7 +11,7 @@ use crate::domain::text;
 use crate::engine::runner::job::{Job, Signal};
 use crate::error::Result;
 
-/// One gate in the store, and when it times out by the monotonic clock.
+/// A gate in the store, with its deadline on the monotonic clock.
 pub struct Pending {
     pub id: GateId,
     deadline: Instant,
@@ -19,7 +19,8 @@ pub struct Pending {
 
 impl Pending {
     pub fn open(job: &Job, request: GateRequest) -> Result<Self> {
-        let (opened_at, timeout) = (Timestamp::now(), job.task.role.gate_timeout);
+        let opened_at = Timestamp::now();
+        let timeout = job.task.role.gate_timeout;
         let expires_at = opened_at.checked_add(timeout).ok();
         let gate = Gate {
             id: GateId::default(),
@@ -38,7 +39,7 @@ impl Pending {
         self.deadline.saturating_duration_since(Instant::now())
     }
 
-    /// The answer if there is one. At the time-out, that is a denial.
+    /// Returns the gate's answer, if it has one. Once the deadline has passed, this records a denial.
     pub fn answer(&self, job: &Job) -> Result<Option<GateAnswer>> {
         if self.time_left().is_zero() {
             let reason = format!("nobody answered within {}", text::duration(job.task.role.gate_timeout));
@@ -48,16 +49,17 @@ impl Pending {
     }
 }
 
-/// Has the runner's main thread put `request` to the developer. Dropping this tells it that the asker has gone.
-pub async fn ask(post: &Sender<Signal>, request: GateRequest) -> GateAnswer {
+/// Asks the runner's main thread to put `request` to the user, and waits for the answer. Dropping the future wakes that
+/// thread, so that it notices that the caller has gone.
+pub async fn ask(sender: &Sender<Signal>, request: GateRequest) -> GateAnswer {
     struct WakeOnDrop<'a>(&'a Sender<Signal>);
     impl Drop for WakeOnDrop<'_> {
         fn drop(&mut self) {
             let _ = self.0.send(Signal::Wake);
         }
     }
-    let _wake = WakeOnDrop(post);
+    let _wake = WakeOnDrop(sender);
     let (reply, answer) = oneshot::channel();
-    let _ = post.send(Signal::Asked(Box::new(request), reply));
+    let _ = sender.send(Signal::Asked(Box::new(request), reply));
     answer.await.unwrap_or_else(|_| GateAnswer::unanswered(Answerer::RunEnded, "the run has ended".into()))
 }

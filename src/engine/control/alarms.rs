@@ -1,4 +1,5 @@
-//! The alarms that are on now. They are worked out from the facts each time, so they clear themselves, and need no scheduler.
+//! Works out which alarms are raised. Nothing is remembered between calls, so an alarm clears itself and needs no
+//! scheduler.
 
 use jiff::Timestamp;
 
@@ -7,6 +8,7 @@ use crate::domain::alarm::Alarm;
 use crate::domain::run::Run;
 use crate::domain::task::{TaskKey, TaskState};
 use crate::engine::Engine;
+use crate::engine::agents::keys;
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::spawn;
 use crate::engine::ipc::switches::Switches;
@@ -14,49 +16,56 @@ use crate::engine::scheduler::snapshot;
 use crate::error::Result;
 use crate::policy::queue::guards::AlarmInputs;
 
-/// How far back failures are compared.
+/// How many of the latest finished runs are searched for repeated failures.
 const LAST_RUNS: u32 = 50;
 
-/// With the moment at which time alone would set off another. `scheduler` is why it could not be started, if so.
+/// Returns the raised alarms, and the time at which another will be raised if nothing changes. `scheduler_error` says
+/// why the scheduler could not be started, if it could not.
 pub fn read(
     engine: &Engine,
     settings: &Settings,
     keyless: Vec<(TaskKey, String)>,
-    scheduler: Option<String>,
+    scheduler_error: Option<String>,
 ) -> Result<(Vec<Alarm>, Option<Timestamp>)> {
-    let (Engine { paths, store }, switches) = (engine, Switches::of(&engine.paths));
+    let Engine { paths, store } = engine;
+    let switches = Switches::of(paths);
     let id_of = |task| Result::Ok(store.id_and_state(task)?.map(|(id, _)| id).unwrap_or_default());
-    let named = |runs: Vec<Run>| runs.into_iter().map(|run| Ok((id_of(run.task)?, run))).collect::<Result<Vec<_>>>();
-    let since = |state| {
+    let with_task_ids =
+        |runs: Vec<Run>| runs.into_iter().map(|run| Ok((id_of(run.task)?, run))).collect::<Result<Vec<_>>>();
+    let waiting_since = |state| {
         let mut tasks: Vec<_> = store.entries(state)?.into_iter().map(|entry| (entry.id, entry.since)).collect();
         tasks.sort_by_key(|(_, since)| *since);
         Result::Ok(tasks)
     };
-    let facts = store.snapshot(|| {
-        let (scene, mut working) = (snapshot::read(engine, settings, keyless)?, store.unfinished_runs()?);
-        let is_missed = switches.shut_down.is_raised() && !(scene.queued.is_empty() && working.is_empty());
+    let inputs = store.snapshot(|| {
+        let queue = snapshot::read(engine, settings, keyless)?;
+        let mut working = store.unfinished_runs()?;
+        let has_work = !queue.queued.is_empty() || !working.is_empty();
+        let shutdown_problem = (switches.shut_down.is_raised() && has_work)
+            .then(|| "the scheduler is shut down with work left; run `checkrein resume --all`".into());
         working.retain(|run| run.is_live() && !LiveRun::of(paths, run.key).pause().is_raised());
         let gates = store.open_gates()?.into_iter().map(|gate| Ok((id_of(store.run(gate.run)?.task)?, gate)));
         Ok(AlarmInputs {
-            queue: scene,
-            working: named(working)?,
-            finished: named(store.last_finished_runs(LAST_RUNS)?)?,
+            queue,
+            working: with_task_ids(working)?,
+            finished: with_task_ids(store.last_finished_runs(LAST_RUNS)?)?,
             gates: gates.collect::<Result<_>>()?,
-            reviews: since(TaskState::Review)?,
-            unknown: since(TaskState::Unknown)?,
+            reviews: waiting_since(TaskState::Review)?,
+            unknown: waiting_since(TaskState::Unknown)?,
             scheduler_since: std::fs::metadata(spawn::scheduler_lock(paths))
-                .and_then(|about| about.modified())
+                .and_then(|metadata| metadata.modified())
                 .ok()
                 .and_then(|time| time.try_into().ok()),
-            scheduler_problem: scheduler.or(is_missed
-                .then(|| "the scheduler is shut down, with work in hand, until `checkrein resume --all`".into())),
+            scheduler_problem: scheduler_error.or(shutdown_problem),
         })
     })?;
-    Ok(settings.guards.alarms(&facts))
+    Ok(settings.guards.alarms(&inputs))
 }
 
-/// For a command or a console, which also bring back the scheduler and its keys if they can.
+/// Returns the alarms for a command or a console, after restarting the scheduler and resending its keys if possible.
 pub fn now(engine: &Engine) -> Result<(Vec<Alarm>, Option<Timestamp>)> {
     let failure = super::scheduler::revive(engine).err().map(|error| error.one_line());
-    read(engine, &Settings::load_or_stop_admission(&engine.paths), crate::engine::agents::keys::offer(engine), failure)
+    let settings = Settings::load_or_stop_admission(&engine.paths);
+    let keyless = keys::offer(engine);
+    read(engine, &settings, keyless, failure)
 }

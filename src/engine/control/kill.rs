@@ -1,4 +1,4 @@
-//! Ending runs. The kill switch works from flags and pid files alone: the store may be locked, or the disk full.
+//! Kills runs. The kill switch uses only flag files and pid files, because the store may be locked or the disk full.
 
 use std::time::{Duration, Instant};
 
@@ -9,37 +9,40 @@ use crate::config::paths::Paths;
 use crate::domain::run::Phase;
 use crate::domain::task::TaskState;
 use crate::domain::text;
-use crate::engine::Engine;
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::wake;
-use crate::engine::runs;
 use crate::engine::tasks::target::Target;
+use crate::engine::{Engine, runs};
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::process::poll_fd;
 
-/// A process that is stuck in the kernel dies only when it comes out.
+/// How long to wait for killed processes to exit. A process that is stuck in the kernel dies only when it comes out.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// How many runs' sandboxes have exited after a kill, and how many had not when the timeout passed.
 pub struct Swept {
     pub ended: usize,
     pub stuck: usize,
 }
 
-/// Ends every sandbox, and stops admission until `resume --all`. Gives how many there were.
+/// Ends every sandbox, and stops admission until `resume --all`. Returns how many runs were ended.
 pub fn kill_all(paths: &Paths) -> Result<usize> {
     let switches = Switches::of(paths);
-    // Whatever cannot be written, the killing goes ahead.
+    // The kill goes ahead even if the flag cannot be written. That error is returned at the end.
     let stopped = Switches::allocate(paths).and_then(|_| switches.stopped.set(true));
     let runs = LiveRun::all(paths);
     // A run whose own flag cannot be raised still sees the global one, and its sandbox is ended below.
-    runs.iter().for_each(|run| _ = run.kill().set(true));
-    let swept = end_sandboxes(&runs);
+    for run in &runs {
+        let _ = run.kill().set(true);
+    }
+    let counts = end_sandboxes(&runs);
     // If this stays raised, it only keeps later runs paused until `resume --all`.
     let _ = switches.frozen.set(false);
     runs.iter().for_each(LiveRun::wake);
     wake::announce(paths);
-    stopped.and_then(|()| swept.check())
+    stopped?;
+    counts.check()
 }
 
 /// Ends a task's run, or cancels the task while it is queued.
@@ -47,24 +50,27 @@ pub fn kill(engine: &Engine, target: &Target) -> Result<()> {
     let Engine { paths, store } = engine;
     let mut target = target.clone();
     if target.task.state == TaskState::Queued && !target.is_exact {
-        let cancelled = store.transaction(|| {
+        let is_cancelled = store.transaction(|| {
             target = target.reread(engine)?;
-            let queued = target.task.state == TaskState::Queued;
-            queued.then(|| runs::set_task_state(store, target.task.key, TaskState::Cancelled)).transpose()
+            if target.task.state != TaskState::Queued {
+                return Ok(false);
+            }
+            runs::set_task_state(store, target.task.key, TaskState::Cancelled)?;
+            Ok(true)
         })?;
-        if cancelled.is_some() {
+        if is_cancelled {
             wake::announce(paths);
             return Ok(());
         }
     }
     let live = live_run(paths, &target)?;
     live.kill().set(true)?;
-    let swept = end_sandboxes(std::slice::from_ref(&live));
+    let counts = end_sandboxes(std::slice::from_ref(&live));
     live.wake();
-    swept.check().map(drop)
+    counts.check().map(drop)
 }
 
-/// The flags of a run that is going on, made if its runner has not started yet.
+/// Returns the live directory of an unfinished run, and creates it if the runner has not started yet.
 pub fn live_run(paths: &Paths, target: &Target) -> Result<LiveRun> {
     let Some(run) = target.run.as_ref().filter(|run| run.phase() != Phase::Finished) else {
         return Err(Error::refused(format!(
@@ -78,13 +84,19 @@ pub fn live_run(paths: &Paths, target: &Target) -> Result<LiveRun> {
     Ok(live)
 }
 
-/// Also the actions that they have under way. Returns once their processes are gone: init ends last of all.
+/// Kills the runs' sandboxes and host commands, and waits until the processes are gone. Init is the last process of a
+/// sandbox to exit.
 pub fn end_sandboxes(runs: &[LiveRun]) -> Swept {
     let inits: Vec<_> = runs.iter().map(LiveRun::sandboxes).filter(|inits| !inits.is_empty()).collect();
-    inits.iter().flatten().for_each(|init| _ = pidfd_send_signal(init, Signal::KILL));
+    // Sending a signal fails only if the process has exited already.
+    for init in inits.iter().flatten() {
+        let _ = pidfd_send_signal(init, Signal::KILL);
+    }
     let deadline = Instant::now() + TIMEOUT;
     for (leader, pidfd, _) in runs.iter().flat_map(LiveRun::host_commands).filter_map(|command| command.read()) {
-        Pid::from_raw(leader.pid).inspect(|group| _ = kill_process_group(*group, Signal::KILL));
+        if let Some(group) = Pid::from_raw(leader.pid) {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
         poll_fd(pidfd, PollFlags::IN, Some(deadline.saturating_duration_since(Instant::now())));
     }
     let has_ended =
@@ -94,11 +106,12 @@ pub fn end_sandboxes(runs: &[LiveRun]) -> Swept {
 }
 
 impl Swept {
+    /// Returns how many runs were ended, or fails if any is stuck.
     fn check(self) -> Result<usize> {
         match self.stuck {
             0 => Ok(self.ended),
             stuck => Err(Error::host(format!(
-                "the kernel has not yet let go of the processes of {}",
+                "the processes of {} are stuck in the kernel and have not exited yet",
                 text::count(stuck, "run")
             ))
             .hint("they are killed and run no more code; look for a disk or network mount that hangs")),

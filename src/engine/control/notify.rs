@@ -1,4 +1,4 @@
-//! Telling the developer's `[notify]` command of an alarm.
+//! Runs the user's `[notify]` command for an alarm.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -14,9 +14,9 @@ use crate::os::process::{memory_file, poll_fd};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Returns when the command has ended. Its complaints go to this process's standard error, which is the log.
+/// Runs the command `line` and waits for it to end. Its errors go to this process's standard error, which is the log.
 pub fn send(engine: &Engine, line: &str, alarm: &Alarm) {
-    // Background processes have no variables of their own, so those of the shell that last added a task stand in.
+    // Background processes have no environment of their own, so this uses that of the shell that last added a task.
     let submitter = engine.store.newest_task().ok().flatten().map(|task| task.submitter).unwrap_or_default();
     let run = || {
         let event = memory_file(format!("{}\n", serde_json::to_string(alarm)?).as_bytes())?;

@@ -1,4 +1,4 @@
-//! Pausing runs and letting them go on. Like the kill switch, this needs neither the store nor a runner.
+//! Pauses and resumes runs. Like the kill switch, this needs neither the store nor a runner.
 
 use rustix::process::{Signal, pidfd_send_signal};
 
@@ -21,7 +21,7 @@ pub fn set_paused(paths: &Paths, target: &Target, paused: bool) -> Result<()> {
     Ok(())
 }
 
-/// Also holds admission.
+/// Pauses every run, and admission too.
 pub fn pause_all(paths: &Paths) -> Result<()> {
     Switches::allocate(paths)?.paused.set(true)?;
     set_each(paths, true)
@@ -30,12 +30,15 @@ pub fn pause_all(paths: &Paths) -> Result<()> {
 /// Undoes every pause, the kill switch's stop, and a shutdown.
 pub fn resume_all(paths: &Paths) -> Result<()> {
     let Switches { stopped, paused, frozen, .. } = Switches::allocate(paths)?;
-    [stopped, paused, frozen].iter().try_for_each(|flag| flag.set(false))?;
+    for flag in [stopped, paused, frozen] {
+        flag.set(false)?;
+    }
     set_each(paths, false)?;
     spawn::ensure_scheduler(paths)
 }
 
-/// The first half of a console's kill switch. Thawing leaves each run as paused as it was before.
+/// Freezes or thaws every run, while a console asks whether to kill them. A run that was paused stays paused after
+/// thawing.
 pub fn set_frozen(paths: &Paths, frozen: bool) -> Result<()> {
     Switches::allocate(paths)?.frozen.set(frozen)?;
     tell(paths, &LiveRun::all(paths));
@@ -44,17 +47,20 @@ pub fn set_frozen(paths: &Paths, frozen: bool) -> Result<()> {
 
 fn set_each(paths: &Paths, paused: bool) -> Result<()> {
     let runs = LiveRun::all(paths);
-    // A run may finish, and its flags go, at any moment.
-    let set = runs
+    // A run may finish at any moment, and its flag files are then removed. That is not an error.
+    let result = runs
         .iter()
         .try_for_each(|run| run.pause().set(paused).or_else(|error| if run.exists() { Err(error) } else { Ok(()) }));
     tell(paths, &runs);
-    set
+    result
 }
 
-/// Has each init read the flags again.
+/// Makes each init and each runner read the flag files again.
 fn tell(paths: &Paths, runs: &[LiveRun]) {
-    runs.iter().flat_map(LiveRun::sandboxes).for_each(|init| _ = pidfd_send_signal(init, Signal::USR1));
+    for init in runs.iter().flat_map(LiveRun::sandboxes) {
+        // This fails only if the sandbox has ended.
+        let _ = pidfd_send_signal(init, Signal::USR1);
+    }
     runs.iter().for_each(LiveRun::wake);
     wake::announce(paths);
 }

@@ -1,4 +1,4 @@
-//! Bringing the scheduler back, and sending it away.
+//! Restarts the scheduler, and shuts it down.
 
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
@@ -10,22 +10,30 @@ use crate::error::{ErrorContext, Result};
 use crate::os::lock::FileLock;
 use crate::policy::queue::admission::AdmissionState;
 
-/// With a notify command, anything that could come to be neglected is work too.
+/// Returns whether a scheduler is needed. If a notify command is set, anything that could raise an alarm needs one too.
 pub fn has_work(Engine { paths, store }: &Engine) -> Result<bool> {
-    let any = |state| store.has_task_in(state);
-    let is_open = Switches::of(paths).admission() == AdmissionState::Open;
-    let notifies = || Settings::load_or_stop_admission(paths).notify.is_some();
-    Ok(store.has_unfinished_runs()?
-        || (is_open && (any(TaskState::Queued)? || !store.runs_waiting_for_git()?.is_empty()))
-        || !store.key_variables()?.is_empty()
-        || (notifies()
-            && (any(TaskState::Queued)?
-                || any(TaskState::Review)?
-                || any(TaskState::Unknown)?
-                || !store.open_gates()?.is_empty())))
+    let is_admitting = Switches::of(paths).admission() == AdmissionState::Open;
+    if store.has_unfinished_runs()? {
+        return Ok(true);
+    }
+    if is_admitting && (store.has_task_in(TaskState::Queued)? || !store.runs_waiting_for_git()?.is_empty()) {
+        return Ok(true);
+    }
+    if !store.key_variables()?.is_empty() {
+        return Ok(true);
+    }
+    if Settings::load_or_stop_admission(paths).notify.is_none() {
+        return Ok(false);
+    }
+    for state in [TaskState::Queued, TaskState::Review, TaskState::Unknown] {
+        if store.has_task_in(state)? {
+            return Ok(true);
+        }
+    }
+    Ok(!store.open_gates()?.is_empty())
 }
 
-/// Starts the scheduler if it died with work in hand. One that was shut down stays away.
+/// Starts the scheduler if it has died with work left. A scheduler that was shut down is not restarted.
 pub fn revive(engine: &Engine) -> Result<()> {
     if Switches::of(&engine.paths).shut_down.is_raised() || !has_work(engine)? {
         return Ok(());
@@ -33,7 +41,7 @@ pub fn revive(engine: &Engine) -> Result<()> {
     spawn::start_scheduler_if_absent(&engine.paths)
 }
 
-/// Returns once the scheduler has left. Live runs go on to their verdicts, and queued tasks wait.
+/// Asks the scheduler to exit, and waits until it has. Live runs continue to their verdicts, and queued tasks wait.
 pub fn shut_down(paths: &Paths) -> Result<()> {
     Switches::allocate(paths)?.shut_down.set(true)?;
     wake::announce(paths);

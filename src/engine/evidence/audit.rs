@@ -1,4 +1,4 @@
-//! Checking that evidence is as it was written, in the store or in an exported bundle.
+//! Checks that evidence is as it was written, in the store or in an exported bundle.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -8,39 +8,49 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::export::{EVENTS, MANIFEST, Manifest};
-use crate::domain::change::{Change, FileChange};
+use crate::domain::change::{Change, Digest, FileChange};
 use crate::domain::event::Event;
 use crate::domain::event::chain::ChainHead;
 use crate::domain::path::RelPath;
-use crate::domain::run::{Ending, Run, Stage, Verdict};
+use crate::domain::run::{AgentReport, CheckResult, Ending, Run, Stage, Verdict};
 use crate::domain::task::Task;
-use crate::engine::Engine;
-use crate::engine::Target;
+use crate::engine::{Engine, Target};
 use crate::error::{Error, Result};
 use crate::policy::mask::MASK;
 use crate::terminal::recording;
 
+/// The result of auditing one run.
 #[derive(Serialize)]
 pub struct Audit {
     pub run: String,
     pub events: i64,
-    /// The last hash. Whoever keeps it elsewhere can tell if the whole chain is written anew.
+    /// The last hash of the chain of events. A copy kept elsewhere reveals whether the whole chain has been rewritten.
     pub head: String,
     pub problems: Vec<String>,
+    /// Whether retention has removed the run's evidence.
     pub removed: bool,
 }
 
-/// What the chain says of the things that are kept beside it.
-#[derive(Default, PartialEq)]
-struct Outcome {
+/// What a run's events say about the records that are stored beside them.
+#[derive(Default)]
+struct EventSummary {
     ending: Option<Ending>,
     verdict: Option<Verdict>,
+    stage: Option<Stage>,
+    report: Option<AgentReport>,
+    checks: Vec<CheckResult>,
+    change: Option<Digest>,
+    /// The changes that were written to the working tree.
+    written: Vec<Change>,
 }
 
+/// Audits one run in the store.
 pub fn in_store(engine: &Engine, task: &Task, run: &Run) -> Result<Audit> {
-    let (store, id) = (&engine.store, task.run_id(run.number));
+    let store = &engine.store;
+    let id = task.run_id(run.number);
     store.snapshot(|| {
-        let (run, recorded) = (store.run(run.key)?, store.head(run.key)?);
+        let run = store.run(run.key)?;
+        let recorded = store.head(run.key)?;
         let problems = if run.is_pruned() { Vec::new() } else { problems(engine, &run, &id, &recorded)? };
         Ok(Audit { run: id, events: recorded.events, head: recorded.hash, problems, removed: run.is_pruned() })
     })
@@ -64,72 +74,102 @@ pub fn all_in_store(engine: &Engine, target: Option<&Target>, project: Option<&P
     Ok(audits)
 }
 
+/// Describes each way in which the run's events, records and blobs disagree.
 fn problems(engine: &Engine, run: &Run, id: &str, recorded: &ChainHead) -> Result<Vec<String>> {
-    let (store, blobs, mut head, mut broken) = (&engine.store, engine.blobs(), ChainHead::of(id), Ok(()));
-    let (mut problems, mut told, mut stage, mut written) = (Vec::new(), Outcome::default(), None, Vec::<Change>::new());
-    let (mut checks, mut said, mut change) = (Vec::new(), None, None);
+    let store = &engine.store;
+    let mut head = ChainHead::of(id);
+    let mut chain = Ok(());
+    let mut summary = EventSummary::default();
+    let mut problems = Vec::new();
     store.each_link(run.key, |link| {
-        broken = std::mem::replace(&mut broken, Ok(())).and_then(|()| head.follow(&link.line()));
+        if chain.is_ok() {
+            chain = head.follow(&link.line());
+        }
         match serde_json::from_str(&link.body) {
-            Ok(Event::Change { digest, .. }) => change = Some(digest),
             // A recording that cannot be read matches no digest, and is reported.
             Ok(Event::Recording { digest, .. })
                 if recording::digest(&engine.paths.recording(run.key)).ok() != Some(digest) =>
             {
                 problems.push("the recording of its terminal has been altered or removed".into());
             }
-            Ok(Event::Ended { ending, .. }) => told.ending = Some(ending),
-            Ok(Event::Verdict { verdict, .. }) => told.verdict = Some(verdict),
-            Ok(Event::Stage { stage: reached }) if reached != Stage::Applied => stage = Some(reached),
-            Ok(Event::Wrote { change }) => written.push(change),
-            Ok(Event::Check { result }) => checks.push(result),
-            Ok(Event::Report { statement }) => said = Some(statement),
-            _ => {}
+            Ok(event) => summary.add(event),
+            // An altered event breaks the chain, which is reported below.
+            Err(_) => {}
         }
         Ok(())
     })?;
-    if let Err(problem) = broken.and_then(|()| head.meet(recorded)) {
+    if let Err(problem) = chain.and_then(|()| head.meet(recorded)) {
         return Ok(vec![problem]);
     }
-    if change.is_some() && store.change_digest(run.key)? != change {
+    if summary.change.is_some() && store.change_digest(run.key)? != summary.change {
         problems.push("its change has been altered".into());
     }
-    let is_staged_otherwise = stage.is_some() && run.stage() != stage && run.stage() != Some(Stage::Applied);
-    // A run that was given up has no event for its ending.
-    let is_untold = run.report() != said.as_ref() || run.findings().checks.iter().any(|check| !checks.contains(check));
-    if is_untold
-        || is_staged_otherwise
-        || told.verdict != run.verdict()
-        || (told.ending != run.ending() && run.ending() != Some(Ending::Lost))
-    {
+    if !summary.matches_record(run) {
         problems.push("its record is not what its events say".into());
     }
-    // An applied file has to be one that an event says was written. The event is evidence, so its path may be masked.
-    let written: Vec<&FileChange> = written.iter().flat_map(|change| &change.files).collect();
-    let mut by_path: HashMap<&RelPath, Vec<&FileChange>> = HashMap::new();
-    written.iter().for_each(|file| by_path.entry(&file.path).or_default().push(file));
-    let masked: Vec<_> = written.iter().copied().filter(|file| file.path.to_string().contains(MASK)).collect();
-    let was_written = |file: &FileChange| {
-        let records = || by_path.get(&file.path).into_iter().flatten().chain(&masked);
-        // Applying a change again joins its earlier writes, so the two sides may be from different events.
-        records().any(|record| record.old == file.old) && records().any(|record| record.new == file.new)
-    };
-    if !store.applied(run.key).is_ok_and(|applied| applied.iter().flat_map(|change| &change.files).all(was_written)) {
+    if !store.applied(run.key).is_ok_and(|applied| summary.accounts_for(&applied)) {
         problems.push("the record of what was applied has been altered".into());
     }
-    let named: HashSet<_> = match store.blobs_of(run) {
-        Ok(named) => named,
+    let digests: HashSet<_> = match store.blobs_of(run) {
+        Ok(digests) => digests,
         Err(error) => {
             problems.push(format!("its records cannot all be read: {}", error.one_line()));
             HashSet::new()
         }
     };
-    let damaged = named.into_iter().filter(|digest| blobs.copy_to(*digest, std::io::sink()).is_err());
+    let blobs = engine.blobs();
+    let damaged = digests.into_iter().filter(|digest| blobs.copy_to(*digest, std::io::sink()).is_err());
     problems.extend(damaged.map(|digest| format!("the stored content {digest} has been altered or removed")));
     Ok(problems)
 }
 
-pub fn in_bundle(directory: &Path) -> Result<Audit> {
+impl EventSummary {
+    fn add(&mut self, event: Event) {
+        match event {
+            Event::Change { digest, .. } => self.change = Some(digest),
+            Event::Ended { ending, .. } => self.ending = Some(ending),
+            Event::Verdict { verdict, .. } => self.verdict = Some(verdict),
+            Event::Stage { stage } if stage != Stage::Applied => self.stage = Some(stage),
+            Event::Wrote { change } => self.written.push(change),
+            Event::Check { result } => self.checks.push(result),
+            Event::Report { statement: report } => self.report = Some(report),
+            _ => {}
+        }
+    }
+
+    /// Returns whether the run's stored record agrees with its events.
+    fn matches_record(&self, run: &Run) -> bool {
+        let stage_matches = self.stage.is_none() || run.stage() == self.stage || run.stage() == Some(Stage::Applied);
+        // A run that the scheduler gave up as lost has no event for its ending.
+        let ending_matches = self.ending == run.ending() || run.ending() == Some(Ending::Lost);
+        stage_matches
+            && ending_matches
+            && self.verdict == run.verdict()
+            && run.report() == self.report.as_ref()
+            && run.findings().checks.iter().all(|check| self.checks.contains(check))
+    }
+
+    /// Returns whether each file in `applied` is one that an event says was written.
+    fn accounts_for(&self, applied: &[Change]) -> bool {
+        let mut by_path: HashMap<&RelPath, Vec<&FileChange>> = HashMap::new();
+        // Events are evidence, so a path in one may be masked. Such a record can stand for any path.
+        let mut masked = Vec::new();
+        for file in self.written.iter().flat_map(|change| &change.files) {
+            by_path.entry(&file.path).or_default().push(file);
+            if file.path.to_string().contains(MASK) {
+                masked.push(file);
+            }
+        }
+        applied.iter().flat_map(|change| &change.files).all(|file| {
+            let records = || by_path.get(&file.path).into_iter().flatten().chain(&masked);
+            // Applying a change again joins its earlier writes, so the two sides may be from different events.
+            records().any(|record| record.old == file.old) && records().any(|record| record.new == file.new)
+        })
+    }
+}
+
+/// Audits a directory that `checkrein export` wrote.
+pub fn audit_bundle(directory: &Path) -> Result<Audit> {
     let text = std::fs::read(directory.join(MANIFEST));
     let text = text.map_err(|error| {
         Error::usage(format!("{} has no {MANIFEST}: {error}", directory.display()))
@@ -148,25 +188,29 @@ pub fn in_bundle(directory: &Path) -> Result<Audit> {
             removed: false,
         });
     };
-    let (mut head, recorded) =
-        (ChainHead::of(&manifest.run), ChainHead { events: manifest.events, hash: manifest.head.clone() });
+    let mut head = ChainHead::of(&manifest.run);
+    let recorded = ChainHead { events: manifest.events, hash: manifest.head.clone() };
+    // If the events cannot be read, the chain ends early and is reported as broken.
     let mut lines = File::open(directory.join(EVENTS))
         .into_iter()
         .flat_map(|file| BufReader::new(file).split(b'\n'))
         .map_while(std::io::Result::ok);
     let chain =
         lines.try_for_each(|line| head.follow(&String::from_utf8_lossy(&line))).and_then(|()| head.meet(&recorded));
-    let (present, mut problems) = (Manifest::digests(directory), Vec::from_iter(chain.err()));
-    let differing = manifest
-        .files
-        .iter()
-        .filter(|(name, digest)| present.get(*name) != Some(digest) && (*name != EVENTS || problems.is_empty()));
-    let added = present
-        .keys()
-        .filter(|name| !manifest.files.contains_key(*name))
-        .map(|name| format!("{name} is no part of it"));
-    problems.extend(
-        differing.map(|(name, _)| format!("{name} has been altered or removed")).chain(added).collect::<Vec<_>>(),
-    );
+    let present = Manifest::digests(directory);
+    let is_chain_broken = chain.is_err();
+    let mut problems = Vec::new();
+    if let Err(problem) = chain {
+        problems.push(problem);
+    }
+    for (name, digest) in &manifest.files {
+        let is_already_reported = name == EVENTS && is_chain_broken;
+        if present.get(name) != Some(digest) && !is_already_reported {
+            problems.push(format!("{name} has been altered or removed"));
+        }
+    }
+    for name in present.keys().filter(|name| !manifest.files.contains_key(*name)) {
+        problems.push(format!("{name} is not part of the bundle"));
+    }
     Ok(Audit { run: manifest.run, events: manifest.events, head: manifest.head, problems, removed: false })
 }

@@ -1,4 +1,4 @@
-//! A run's evidence as a directory of ordinary files.
+//! Exports a run's evidence as a *bundle*: a directory of ordinary files with a manifest.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -19,9 +19,11 @@ use crate::terminal::asciicast;
 use crate::terminal::recording::{self, RecordingReader};
 use crate::workspace::patch;
 
+/// The name of a bundle's manifest.
 pub const MANIFEST: &str = "manifest.json";
 pub const EVENTS: &str = "events.jsonl";
 
+/// The contents of `manifest.json`: the end of the run's chain of events, and the hash of every other file.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
@@ -40,53 +42,58 @@ impl Manifest {
         serde_json::to_string_pretty(self).unwrap_or_default() + "\n"
     }
 
-    /// Of the files that are in a bundle, but for the manifest. One that cannot be read is left out, so that an audit
+    /// Hashes every file in a bundle except the manifest. A file that cannot be read is left out, so that an audit
     /// reports it as removed.
     pub fn digests(directory: &Path) -> BTreeMap<String, Digest> {
-        let names = |inner: &'static str| {
-            fs::read_dir(directory.join(inner))
+        let names = |subdirectory: &'static str| {
+            fs::read_dir(directory.join(subdirectory))
                 .into_iter()
                 .flatten()
                 .flatten()
-                .map(move |it| format!("{inner}{}", it.file_name().to_string_lossy()))
+                .map(move |entry| format!("{subdirectory}{}", entry.file_name().to_string_lossy()))
         };
         let files = names("").chain(names("checks/")).filter(|name| name != MANIFEST && directory.join(name).is_file());
         files.filter_map(|name| Some((name.clone(), recording::digest(&directory.join(name)).ok()?))).collect()
     }
 }
 
-/// `directory` must be new or empty. Gives the head of its chain.
+/// Writes the bundle to `directory`, which must be new or empty. Returns the last hash of the run's chain of events.
 pub fn export(engine: &Engine, task: &Task, run: &Run, directory: &Path) -> Result<String> {
-    let (store, id) = (&engine.store, task.run_id(run.number));
+    let store = &engine.store;
+    let id = task.run_id(run.number);
     request::still_kept(task, run)?;
     if run.is_live() {
         return Err(Error::refused(format!("{id} is still running")).hint("wait for it, or kill it"));
     }
     if directory.exists() && !fs::read_dir(directory).is_ok_and(|mut entries| entries.next().is_none()) {
-        return Err(
-            Error::usage(format!("{} is in the way", directory.display())).hint("name a new or empty directory")
-        );
+        return Err(Error::usage(format!("{} exists and is not empty", directory.display()))
+            .hint("name a new or empty directory"));
     }
     let directory =
         directory.canonicalize().or_else(|_| std::path::absolute(directory)).cannot("find the directory")?;
-    let above = directory.parent().unwrap_or(&directory);
-    let draft = fs::create_dir_all(above)
-        .and_then(|()| tempfile::tempdir_in(above))
-        .cannot(format_args!("write to {}", above.display()))?;
+    let parent = directory.parent().unwrap_or(&directory);
+    let draft = fs::create_dir_all(parent)
+        .and_then(|()| tempfile::tempdir_in(parent))
+        .cannot(format_args!("write to {}", parent.display()))?;
     let write = |name: &str, fill: &dyn Fn(&mut BufWriter<File>) -> io::Result<()>| {
         let path = draft.path().join(name);
-        let file = fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| File::create(&path));
-        file.map(BufWriter::new)
-            .and_then(|mut out| fill(&mut out).and_then(|()| out.flush()))
-            .cannot(format_args!("write {name}"))
+        let write_file = || {
+            fs::create_dir_all(path.parent().unwrap_or(&path))?;
+            let mut out = BufWriter::new(File::create(&path)?);
+            fill(&mut out)?;
+            out.flush()
+        };
+        write_file().cannot(format_args!("write {name}"))
     };
     let head = store.snapshot(|| {
-        // A bundle must not lend a sound manifest to evidence that is damaged.
+        // Damaged evidence must not get a valid manifest.
         let audit = audit::in_store(engine, task, run)?;
         if let Some(problem) = audit.problems.first() {
             return Err(Error::refused(format!("{id} is not exported: {problem}")));
         }
-        let (run, change, blobs) = (store.run(run.key)?, changes::whole(store, run, &engine.blobs())?, engine.blobs());
+        let blobs = engine.blobs();
+        let change = changes::whole(store, run, &blobs)?;
+        let run = store.run(run.key)?;
         write(EVENTS, &|out| {
             store.each_link(run.key, |link| writeln!(out, "{}", link.line()).cannot("write")).map_err(io::Error::other)
         })?;
@@ -99,13 +106,14 @@ pub fn export(engine: &Engine, task: &Task, run: &Run, directory: &Path) -> Resu
                 out,
             )
         })?;
-        let beside = Findings { services: run.observed.services.clone(), ..Findings::default() };
-        for (lead, findings) in [("beside-the-agent-", &beside), ("", run.findings())]
-            .into_iter()
-            .chain(run.recheck().map(|findings| ("at-apply-", findings)))
-        {
+        let agent_services = Findings { services: run.observed.services.clone(), ..Findings::default() };
+        let mut groups = vec![("beside-the-agent-", &agent_services), ("", run.findings())];
+        if let Some(findings) = run.recheck() {
+            groups.push(("at-apply-", findings));
+        }
+        for (prefix, findings) in groups {
             for (check, number) in findings.setup.iter().chain(&findings.checks).chain(&findings.services).zip(1..) {
-                let name = format!("checks/{lead}{number}-{}.txt", values::slug(&check.name));
+                let name = format!("checks/{prefix}{number}-{}.txt", values::slug(&check.name));
                 write(&name, &|out| out.write_all(engine.check_output(check.output).as_bytes()))?;
             }
         }
@@ -113,13 +121,19 @@ pub fn export(engine: &Engine, task: &Task, run: &Run, directory: &Path) -> Resu
         let files = Manifest::digests(draft.path());
         let manifest =
             Manifest { format: Manifest::FORMAT, run: id.clone(), events: audit.events, head: audit.head, files };
-        write(MANIFEST, &|out| out.write_all(manifest.text().as_bytes())).map(|()| manifest.head.clone())
+        write(MANIFEST, &|out| out.write_all(manifest.text().as_bytes()))?;
+        Ok(manifest.head)
     })?;
-    // Into an empty directory the files move one by one, since it may be someone's working directory.
-    let place = || {
-        fs::create_dir_all(&directory)?;
-        fs::read_dir(draft.path())?
-            .try_for_each(|entry| entry.and_then(|entry| fs::rename(entry.path(), directory.join(entry.file_name()))))
-    };
-    place().cannot(format_args!("write {}", directory.display())).map(|()| head)
+    move_entries(draft.path(), &directory).cannot(format_args!("write {}", directory.display()))?;
+    Ok(head)
+}
+
+/// Moves the entries one by one and does not replace `to` itself, because it may be someone's working directory.
+fn move_entries(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        fs::rename(entry.path(), to.join(entry.file_name()))?;
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Retention: removing the evidence of old runs, and whatever nothing needs any more.
+//! Retention: removes the evidence of old runs, and the files that nothing needs any more.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -19,92 +19,125 @@ use crate::workspace::base;
 use crate::workspace::base::BaseHolder;
 use crate::workspace::remove::remove_tree;
 
-/// How often it runs unasked, unless evidence is kept for less than that.
+/// How often retention runs automatically, unless evidence is kept for a shorter time than this.
 const EVERY: Duration = Duration::from_secs(3600);
 
+/// What one pass of retention removed, or would remove in a dry run.
 #[derive(Default, Serialize)]
 pub struct Collected {
-    /// The runs whose evidence goes.
+    /// The names of the runs whose evidence is removed.
     pub removed: Vec<String>,
     pub bytes_freed: u64,
     pub bytes_kept: u64,
 }
 
+/// The evidence that is stored for one run.
 struct Kept {
     task: Task,
     run: Run,
     blobs: HashSet<Digest>,
-    /// Beside its blobs.
+    /// The size of the run's events and recording.
     bytes: u64,
 }
 
-pub fn if_due(engine: &Engine, rules: Retention) -> Result<()> {
+/// Runs retention if it has not run for a while.
+pub fn if_due(engine: &Engine, retention: Retention) -> Result<()> {
     let stamp = engine.paths.state.join("collected");
     // A stamp that cannot be read is written anew, and nothing is removed this time.
-    let age = stamp.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
-    if age.is_none_or(|age| age >= rules.keep.clamp(Duration::from_secs(1), EVERY)) {
+    let age = stamp.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
+    if age.is_none_or(|age| age >= retention.keep.clamp(Duration::from_secs(1), EVERY)) {
         // Without the stamp, retention only runs sooner or later than usual.
         let _ = fs::write(stamp, "\n");
         // A new store has nothing old, and its first task should not wait.
-        age.map(|_| gc(engine, rules, false)).transpose()?;
+        if age.is_some() {
+            gc(engine, retention, false)?;
+        }
     }
     Ok(())
 }
 
-pub fn gc(engine: &Engine, rules: Retention, is_dry: bool) -> Result<Collected> {
-    let (Engine { paths, store }, blobs, now) = (engine, engine.blobs(), Timestamp::now());
+/// Removes the evidence of runs that are too old, then of the oldest others until the size limit is met. Runs that are
+/// still needed are spared.
+pub fn gc(engine: &Engine, retention: Retention, is_dry_run: bool) -> Result<Collected> {
+    let Engine { paths, store } = engine;
+    let blobs = engine.blobs();
+    let now = Timestamp::now();
     store.check_integrity(paths).map_err(|error| error.hint("nothing was removed"))?;
-    let (mut all, oldest_job) = store
-        .snapshot(|| Ok((survey(engine, rules)?, store.unfinished_runs()?.iter().map(|run| run.started_at).min())))?;
-    all.sort_by_key(|kept| last_used(&kept.run));
-    let mut users: HashMap<Digest, usize> = HashMap::new();
-    all.iter().flat_map(|kept| &kept.blobs).for_each(|digest| *users.entry(*digest).or_default() += 1);
-    let bytes_kept =
-        all.iter().map(|kept| kept.bytes).chain(users.keys().map(|digest| blobs.stored_size(*digest))).sum();
-    let mut done = Collected { bytes_kept, ..Collected::default() };
-    for Kept { task, run, blobs: own, bytes } in &all {
-        let remove = || {
-            let is_free = !is_needed(engine, &store.task(task.key)?, &store.run(run.key)?, rules.undo)?;
-            if is_free && !is_dry { store.prune(run.key).map(|()| true) } else { Ok(is_free) }
-        };
-        if (age(run, now) < rules.keep && done.bytes_kept <= rules.size) || !store.transaction(remove)? {
+    let (mut runs, oldest_unfinished) = store.snapshot(|| {
+        Ok((survey(engine, retention)?, store.unfinished_runs()?.iter().map(|run| run.started_at).min()))
+    })?;
+    runs.sort_by_key(|evidence| last_used(&evidence.run));
+    let mut reference_counts: HashMap<Digest, usize> = HashMap::new();
+    for digest in runs.iter().flat_map(|evidence| &evidence.blobs) {
+        *reference_counts.entry(*digest).or_default() += 1;
+    }
+    let bytes_kept = runs
+        .iter()
+        .map(|evidence| evidence.bytes)
+        .chain(reference_counts.keys().map(|digest| blobs.stored_size(*digest)))
+        .sum();
+    let mut report = Collected { bytes_kept, ..Collected::default() };
+    for Kept { task, run, blobs: run_blobs, bytes } in &runs {
+        if age(run, now) < retention.keep && report.bytes_kept <= retention.size {
             continue;
         }
-        own.iter().for_each(|digest| _ = users.entry(*digest).and_modify(|count| *count -= 1));
-        let freed = bytes
-            + own
-                .iter()
-                .filter(|digest| users.get(digest) == Some(&0))
-                .map(|digest| blobs.stored_size(*digest))
-                .sum::<u64>();
-        (done.bytes_freed, done.bytes_kept) = (done.bytes_freed + freed, done.bytes_kept.saturating_sub(freed));
-        done.removed.push(task.run_id(run.number));
+        let is_removable = store.transaction(|| {
+            let is_removable = !is_needed(engine, &store.task(task.key)?, &store.run(run.key)?, retention.undo)?;
+            if is_removable && !is_dry_run {
+                store.prune(run.key)?;
+            }
+            Ok(is_removable)
+        })?;
+        if !is_removable {
+            continue;
+        }
+        let mut freed = *bytes;
+        for digest in run_blobs {
+            let Some(count) = reference_counts.get_mut(digest) else { continue };
+            *count -= 1;
+            if *count == 0 {
+                freed += blobs.stored_size(*digest);
+            }
+        }
+        report.bytes_freed += freed;
+        report.bytes_kept = report.bytes_kept.saturating_sub(freed);
+        report.removed.push(task.run_id(run.number));
     }
-    if !is_dry {
-        let needed = users.into_iter().filter(|(_, count)| *count > 0).map(|(digest, _)| digest).collect();
-        // File times lag the clock by a tick.
-        let moment = SystemTime::UNIX_EPOCH
-            + oldest_job.unwrap_or(now).min(now).as_duration().unsigned_abs().saturating_sub(Duration::from_millis(20));
-        let swept_bytes = blobs.sweep(&needed, moment).cannot("remove stored contents")?;
-        tracing::info!(pruned_runs = done.removed.len(), swept_bytes, "retention has run");
-        sweep_files(engine, rules.keep);
+    if !is_dry_run {
+        let needed = reference_counts.into_iter().filter(|(_, count)| *count > 0).map(|(digest, _)| digest).collect();
+        // A blob that is newer than the oldest unfinished run may not be referenced yet. File times lag the clock by a
+        // tick.
+        let cutoff = SystemTime::UNIX_EPOCH
+            + oldest_unfinished
+                .unwrap_or(now)
+                .min(now)
+                .as_duration()
+                .unsigned_abs()
+                .saturating_sub(Duration::from_millis(20));
+        let swept_bytes = blobs.sweep(&needed, cutoff).cannot("remove stored contents")?;
+        tracing::info!(pruned_runs = report.removed.len(), swept_bytes, "retention has run");
+        sweep_files(engine, retention.keep);
         wake::announce(paths);
     }
-    Ok(done)
+    Ok(report)
 }
 
-fn survey(engine: &Engine, rules: Retention) -> Result<Vec<Kept>> {
-    let (store, mut all) = (&engine.store, Vec::new());
+/// Lists the evidence of every run that still has any.
+fn survey(engine: &Engine, retention: Retention) -> Result<Vec<Kept>> {
+    let store = &engine.store;
+    let mut runs = Vec::new();
     for task in store.tasks()? {
         for run in store.runs(task.key)?.into_iter().filter(|run| !run.is_pruned()) {
             let bytes = store.bytes_of_events(run.key)?
-                + engine.paths.recording(run.key).metadata().map_or(0, |about| about.len());
+                + engine.paths.recording(run.key).metadata().map_or(0, |metadata| metadata.len());
             let is_due = || {
-                Result::Ok(age(&run, Timestamp::now()) >= rules.keep && !is_needed(engine, &task, &run, rules.undo)?)
+                Result::Ok(
+                    age(&run, Timestamp::now()) >= retention.keep && !is_needed(engine, &task, &run, retention.undo)?,
+                )
             };
             let blobs = match store.blobs_of(&run) {
                 Ok(blobs) => blobs,
-                // Its evidence is about to go anyway, and then nothing depends on what it names.
+                // The run's evidence is about to be removed anyway, so it does not matter which blobs it refers to.
                 Err(_) if is_due()? => HashSet::new(),
                 Err(error) => {
                     let id = task.run_id(run.number);
@@ -113,16 +146,16 @@ fn survey(engine: &Engine, rules: Retention) -> Result<Vec<Kept>> {
                         error.message
                     ))
                     .hint("restore the state directory from a backup; `checkrein audit` lists all that is damaged")
-                    .hint("or settle that task, and retention goes on once its evidence is due to go"));
+                    .hint("or apply or discard that task, and retention resumes once its evidence has expired"));
                 }
             };
-            all.push(Kept { blobs, bytes, task: task.clone(), run });
+            runs.push(Kept { blobs, bytes, task: task.clone(), run });
         }
     }
-    Ok(all)
+    Ok(runs)
 }
 
-/// Zero for a run that has not ended.
+/// Returns the time since the run was last used. That is zero for a run that has not ended.
 fn age(run: &Run, now: Timestamp) -> Duration {
     Duration::try_from(now.duration_since(last_used(run))).unwrap_or_default()
 }
@@ -131,7 +164,8 @@ fn last_used(run: &Run) -> Timestamp {
     run.decided_at().or(run.ended_at()).unwrap_or(Timestamp::MAX)
 }
 
-/// By its task, the developer, an undo, or a task that builds on it.
+/// Returns whether the run's evidence is still needed: by its task, an open gate, a possible undo, or a task that
+/// builds on it.
 fn is_needed(Engine { store, .. }: &Engine, task: &Task, run: &Run, undo: Duration) -> Result<bool> {
     let is_open = |state| !matches!(state, TaskState::Done | TaskState::Failed | TaskState::Cancelled);
     let may_be_undone = run.stage() == Some(Stage::Confirmed)
@@ -143,19 +177,23 @@ fn is_needed(Engine { store, .. }: &Engine, task: &Task, run: &Run, undo: Durati
     {
         return Ok(true);
     }
-    let mut open = [TaskState::Queued, TaskState::Running, TaskState::Review]
-        .into_iter()
-        .map(|state| store.entries(state))
-        .collect::<Result<Vec<_>>>()?
-        .concat();
-    open.retain(|entry| run.has_open_change() && !entry.scheduling.after.is_empty());
-    let builds_on_it =
-        |key| Result::Ok(store.ancestors(&store.task(key)?)?.iter().any(|before| before.key == task.key));
-    open.iter().try_fold(false, |any, entry| Ok(any || builds_on_it(entry.key)?))
+    let mut open_tasks = Vec::new();
+    for state in [TaskState::Queued, TaskState::Running, TaskState::Review] {
+        open_tasks.extend(store.entries(state)?);
+    }
+    if !run.has_open_change() {
+        return Ok(false);
+    }
+    for entry in open_tasks.iter().filter(|entry| !entry.scheduling.after.is_empty()) {
+        if store.ancestors(&store.task(entry.key)?)?.iter().any(|ancestor| ancestor.key == task.key) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
-/// Recordings of pruned runs, old bases, and what a killed shell has left. Whatever stays is tried again next time.
-/// A run or task that cannot be read counts as still in use.
+/// Removes the recordings of pruned runs, old bases, and what a killed shell left behind. Anything that cannot be
+/// removed is tried again next time. A run or task that cannot be read counts as still in use.
 fn sweep_files(Engine { paths, store }: &Engine, keep: Duration) {
     let is_live = |holder: BaseHolder| match holder {
         BaseHolder::Process(pid) => ProcessInfo::read(pid).is_some(),
@@ -178,9 +216,7 @@ fn sweep_files(Engine { paths, store }: &Engine, keep: Duration) {
     for path in unneeded_in(paths.workspaces()).chain(unneeded_in(paths.state.join("kept"))) {
         let _ = remove_tree(&path);
     }
-    fs::read_dir(paths.bases())
-        .into_iter()
-        .flatten()
-        .flatten()
-        .for_each(|project| _ = base::clean_up(&project.path(), keep, is_live));
+    for project in fs::read_dir(paths.bases()).into_iter().flatten().flatten() {
+        let _ = base::clean_up(&project.path(), keep, is_live);
+    }
 }

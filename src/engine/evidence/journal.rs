@@ -1,4 +1,5 @@
-//! Evidence on its way to the store. It is written in batches by a thread, so that the filter never waits.
+//! Queues a run's events and writes them to the store in batches on a thread, so that the filter never waits for the
+//! store.
 
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,46 +13,50 @@ use crate::domain::run::RunKey;
 use crate::engine::ipc::wake;
 use crate::engine::store::Store;
 use crate::error::{ErrorContext, Result};
-use crate::os::progress;
-use crate::os::thread;
+use crate::os::{progress, thread};
 
-/// How long an event waits for others to share its commit.
+/// How long an event waits for others that can share its transaction.
 const GATHERING: Duration = Duration::from_millis(100);
 
+/// A handle through which any thread of a runner can record events.
 #[derive(Clone)]
 pub struct Journal {
     waiting: Arc<Mutex<Waiting>>,
-    /// Only a batch's first event wakes the thread, with `None`. A flush does with where to answer.
+    /// Wakes the writing thread. The first event of a batch sends `None`, and a flush sends a channel for the result.
     calls: Sender<Option<Sender<Result<()>>>>,
 }
 
 #[derive(Default)]
 struct Waiting {
     events: Vec<(Timestamp, Event)>,
-    /// Those that the thread has taken count until they are in the store.
+    /// How many events are not in the store yet, including those that the thread has taken from `events`.
     unstored: usize,
 }
 
 impl Journal {
     pub fn start(paths: &Paths, run: RunKey) -> Result<Self> {
-        let (store, paths) = (Store::open(paths)?, paths.clone());
-        let ((calls, heard), waiting) = (channel(), Arc::<Mutex<Waiting>>::default());
-        let shared = waiting.clone();
-        thread::spawn("journal", move || write(&store, &paths, run, &shared, &heard)).cannot("start the journal")?;
-        Ok(Self { waiting, calls })
+        let store = Store::open(paths)?;
+        let paths = paths.clone();
+        let (wake_sender, wake_receiver) = channel();
+        let queue = Arc::<Mutex<Waiting>>::default();
+        let shared_queue = queue.clone();
+        thread::spawn("journal", move || write(&store, &paths, run, &shared_queue, &wake_receiver))
+            .cannot("start the journal")?;
+        Ok(Self { waiting: queue, calls: wake_sender })
     }
 
+    /// Queues an event without waiting for the store.
     pub fn record(&self, event: Event) {
-        let mut waiting = lock(&self.waiting);
-        waiting.events.push((Timestamp::now(), event));
-        waiting.unstored += 1;
-        if waiting.events.len() == 1 {
+        let mut queue = lock(&self.waiting);
+        queue.events.push((Timestamp::now(), event));
+        queue.unstored += 1;
+        if queue.events.len() == 1 {
             // If the thread is gone, the event stays unstored and the next flush fails.
             let _ = self.calls.send(None);
         }
     }
 
-    /// Returns once all that was recorded before is in the store. It is on the disk with the next ordinary write.
+    /// Waits until every event recorded so far is in the store. The next ordinary transaction syncs them to the disk.
     pub fn flush(&self) -> Result<()> {
         if lock(&self.waiting).unstored == 0 {
             return Ok(());
@@ -63,37 +68,37 @@ impl Journal {
     }
 }
 
-/// A batch that cannot be written is kept, and tried again with the next.
+/// Runs the writing thread. A batch that cannot be written is kept, and tried again with the next one.
 fn write(
     store: &Store,
     paths: &Paths,
     run: RunKey,
-    waiting: &Mutex<Waiting>,
-    calls: &Receiver<Option<Sender<Result<()>>>>,
+    queue: &Mutex<Waiting>,
+    wake_receiver: &Receiver<Option<Sender<Result<()>>>>,
 ) {
     let mut batch = Vec::new();
     let _watched = progress::watch_this_thread();
-    while let Ok(call) = progress::while_waiting(|| calls.recv()) {
-        let waiter = call.or_else(|| calls.recv_timeout(GATHERING).ok()?);
-        batch.append(&mut lock(waiting).events);
+    while let Ok(flush_request) = progress::while_waiting(|| wake_receiver.recv()) {
+        let waiter = flush_request.or_else(|| wake_receiver.recv_timeout(GATHERING).ok()?);
+        batch.append(&mut lock(queue).events);
         let record = || super::record_all(store, run, &batch);
         let written = match &waiter {
             _ if batch.is_empty() => Ok(false),
             Some(_) => store.transaction_nosync(record),
             None => record(),
         };
-        let written = written.map(|is_news| {
-            lock(waiting).unstored -= std::mem::take(&mut batch).len();
-            if is_news {
+        if let Ok(has_changed_summary) = written {
+            lock(queue).unstored -= std::mem::take(&mut batch).len();
+            if has_changed_summary {
                 wake::announce(paths);
             }
-        });
+        }
         if let Some(waiter) = waiter {
-            let _ = waiter.send(written);
+            let _ = waiter.send(written.map(drop));
         }
     }
 }
 
-fn lock(waiting: &Mutex<Waiting>) -> MutexGuard<'_, Waiting> {
-    waiting.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(queue: &Mutex<Waiting>) -> MutexGuard<'_, Waiting> {
+    queue.lock().unwrap_or_else(PoisonError::into_inner)
 }

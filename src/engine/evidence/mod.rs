@@ -7,4 +7,4 @@ pub mod journal;
 mod recording;
 pub mod report;
 
-pub use recording::{record, record_all};
+pub use self::recording::{record, record_all};

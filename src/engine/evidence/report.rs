@@ -1,4 +1,5 @@
-//! A run in Markdown, fit for a pull request. Whatever an agent wrote stays text in it: no link, picture or mention.
+//! Describes a run in Markdown, for a pull request. Whatever an agent wrote is quoted as code, so that it cannot become
+//! a link, an image or a mention.
 
 use super::audit::Audit;
 use crate::describe::summary::{self, Tone};
@@ -11,24 +12,27 @@ use crate::secrets::masker;
 use crate::workspace::diff;
 
 const MOST_FILES: usize = 100;
+/// How many of the last lines of a failed check's output are shown.
 const OUTPUT_LINES: usize = 30;
 
 pub fn markdown(engine: &Engine, task: &Task, run: &Run, change: &Change, audit: &Audit) -> String {
     let worker = task.spec.agent.as_ref().map_or("A command".into(), |agent| format!("The agent {}", code(agent)));
-    let took = run.ended_at().map(|ended| format!(" for {}", text::elapsed(run.started_at, ended))).unwrap_or_default();
-    let used = run.usage.map(|usage| format!(" It used {usage}.")).unwrap_or_default();
+    let duration =
+        run.ended_at().map(|ended| format!(" for {}", text::elapsed(run.started_at, ended))).unwrap_or_default();
+    let usage_sentence = run.usage.map(|usage| format!(" It used {usage}.")).unwrap_or_default();
     let mut parts = vec![
         format!("# {}: {}", code(&audit.run), summary::headline(run)),
         block(&task.spec.subject()),
-        format!("{worker} worked on it under the role {}{took}.{used}", code(&task.role.name)),
+        format!("{worker} worked on it under the role {}{duration}.{usage_sentence}", code(&task.role.name)),
         "## What checkrein found".into(),
     ];
-    let found = summary::found(run);
-    parts
-        .push(found.iter().map(|it| format!("- {} {}", it.tone.sign(), code(&it.text))).collect::<Vec<_>>().join("\n"));
-    for (finding, output) in
-        found.iter().filter(|it| it.tone != Tone::Good).filter_map(|it| Some((it, engine.check_output(it.output?))))
-    {
+    let findings = summary::found(run);
+    let bullets: Vec<_> =
+        findings.iter().map(|finding| format!("- {} {}", finding.tone.sign(), code(&finding.text))).collect();
+    parts.push(bullets.join("\n"));
+    for finding in findings.iter().filter(|finding| finding.tone != Tone::Good) {
+        let Some(digest) = finding.output else { continue };
+        let output = engine.check_output(digest);
         parts.push(format!("{}\n\n{}", code(&finding.text), block(&text::last_lines(&output, OUTPUT_LINES))));
     }
     parts.extend(["## What the agent said".into(), block(&summary::said(run).join("\n"))]);
@@ -38,21 +42,21 @@ pub fn markdown(engine: &Engine, task: &Task, run: &Run, change: &Change, audit:
         // The size is only for display, and the run has its own on record.
         diff::size(change, &engine.blobs()).unwrap_or(run.size())
     ));
-    let files = change
-        .files
-        .iter()
-        .take(MOST_FILES)
-        .map(|file| format!("- {} {}", file.status(), code(&file.path.to_string())));
-    let more =
-        change.files.len().checked_sub(MOST_FILES).filter(|more| *more > 0).map(|more| format!("- and {more} more"));
-    parts.push(files.chain(more).collect::<Vec<_>>().join("\n"));
+    let listed = change.files.iter().take(MOST_FILES);
+    let mut files: Vec<_> =
+        listed.map(|file| format!("- {} {}", file.status(), code(&file.path.to_string()))).collect();
+    if change.files.len() > MOST_FILES {
+        files.push(format!("- and {} more", change.files.len() - MOST_FILES));
+    }
+    parts.push(files.join("\n"));
     parts.push(format!("The evidence is a chain of {} events that ends in `{}`.\n", audit.events, audit.head));
     parts.retain(|part| !part.is_empty());
     masker().mask_text(&parts.join("\n\n"))
 }
 
 fn code(text: &str) -> String {
-    let (fence, gap) = (fence(text, 1), if text.contains('`') { " " } else { "" });
+    let gap = if text.contains('`') { " " } else { "" };
+    let fence = fence(text, 1);
     format!("{fence}{gap}{}{gap}{fence}", text::visible(text))
 }
 
@@ -60,7 +64,7 @@ fn block(text: &str) -> String {
     format!("{0}text\n{1}\n{0}", fence(text, 3), text::visible_lines(text.trim_end()))
 }
 
-/// Longer than any run of backticks in `text`.
-fn fence(text: &str, least: usize) -> String {
-    "`".repeat(text.split(|c| c != '`').map(|run| run.len() + 1).fold(least, usize::max))
+/// Returns at least `min_length` backticks, and more than any run of backticks in `text`.
+fn fence(text: &str, min_length: usize) -> String {
+    "`".repeat(text.split(|c| c != '`').map(|run| run.len() + 1).fold(min_length, usize::max))
 }

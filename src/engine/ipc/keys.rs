@@ -1,4 +1,5 @@
-//! Model keys on their way from a command to the scheduler, and from there to a runner. They are only ever in memory.
+//! The protocol that carries API keys from a command to the scheduler, and from there to a runner. Keys exist only in
+//! memory.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,15 +13,15 @@ use serde::{Deserialize, Serialize};
 use crate::config::paths::Paths;
 use crate::domain::model::Secret;
 use crate::domain::task::TaskKey;
-use crate::os::progress;
-use crate::os::{message, socket};
+use crate::os::{message, progress, socket};
 
-/// A process that has been stopped must not hang the one at the other end.
+/// The timeout of one exchange, so that a stopped process cannot hang the process at the other end.
 pub const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// One task's, by their variables: its model's key, and what its actions need.
+/// One task's secrets by variable name: its model's key, and the values that its actions and its role need.
 pub type Secrets = BTreeMap<String, Secret>;
 
+/// A message to the scheduler's key socket.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Offer(Vec<(TaskKey, Secrets)>),
@@ -31,11 +32,12 @@ pub fn path(paths: &Paths) -> PathBuf {
     paths.state.join("keys")
 }
 
-/// Gives the tasks whose keys the scheduler then holds.
+/// Sends keys to the scheduler. Returns all tasks whose keys the scheduler then holds.
 pub fn offer(paths: &Paths, keys: Vec<(TaskKey, Secrets)>) -> io::Result<Vec<TaskKey>> {
     exchange(paths, &Request::Offer(keys))
 }
 
+/// Asks the scheduler for a task's secrets. Returns `None` if it has none or cannot be reached.
 pub fn fetch(paths: &Paths, task: TaskKey) -> Option<Secrets> {
     exchange(paths, &Request::Fetch(task)).ok().flatten()
 }

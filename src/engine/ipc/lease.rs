@@ -1,8 +1,8 @@
 //! A lease shows that a process is not hung. The process renews it only while its work makes progress, and another process
 //! kills it once the lease has expired. A process that has died is recognised by its free lock instead.
 //!
-//! It is a file and not a row, since a process that is stopped may hold the store. Its time is the monotonic clock's,
-//! which stands still while the machine sleeps.
+//! A lease is a file and not a row, because a stopped process may hold the store's lock. It uses the monotonic clock,
+//! which does not advance while the machine sleeps.
 
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -12,12 +12,12 @@ use rustix::process::{Signal, pidfd_send_signal};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::os::process::{PidFile, ProcessId};
-use crate::os::progress;
-use crate::os::thread;
+use crate::os::{progress, thread};
 
-/// When all of a machine has stood still, the holder needs a moment to renew.
+/// How long the holder gets to renew an expired lease, in case the whole machine was stalled.
 const GRACE: Duration = Duration::from_millis(500);
 
+/// A file that names the holder of a lease, and the time at which the lease expires.
 pub struct Lease(PidFile);
 
 impl Lease {
@@ -25,24 +25,30 @@ impl Lease {
         Self(PidFile(path))
     }
 
+    /// Gives `holder` the lease for `length` from now.
     pub fn grant(&self, holder: ProcessId, length: Duration) {
         // A holder that cannot write it has no lease that could expire.
         let _ = self.0.write(holder, u64::try_from((now() + length).as_millis()).unwrap_or(u64::MAX));
     }
 
-    /// `None` unless its holder lives.
+    /// Returns the time until the lease expires, or `None` if it has no living holder.
     pub fn time_left(&self) -> Option<Duration> {
-        self.0.read().map(|(_, _, until)| Duration::from_millis(until).saturating_sub(now()))
+        self.0.read().map(|(_, _, expiry)| Duration::from_millis(expiry).saturating_sub(now()))
     }
 
-    /// If it has expired: stops the holder, does `first`, and then kills the holder.
-    pub fn enforce(&self, first: impl FnOnce()) {
-        let lapsed = || -> Option<OwnedFd> {
-            self.0.read().filter(|(_, _, until)| Duration::from_millis(*until) <= now()).map(|(_, pidfd, _)| pidfd)
+    /// If the lease has expired, stops its holder, calls `before_kill`, and then kills the holder.
+    pub fn enforce(&self, before_kill: impl FnOnce()) {
+        let expired_holder = || -> Option<OwnedFd> {
+            self.0.read().filter(|(_, _, expiry)| Duration::from_millis(*expiry) <= now()).map(|(_, pidfd, _)| pidfd)
         };
-        let Some(holder) = lapsed().inspect(|_| std::thread::sleep(GRACE)).and_then(|_| lapsed()) else { return };
+        if expired_holder().is_none() {
+            return;
+        }
+        std::thread::sleep(GRACE);
+        let Some(holder) = expired_holder() else { return };
+        // Sending a signal fails only if the holder has exited already.
         let _ = pidfd_send_signal(&holder, Signal::STOP);
-        first();
+        before_kill();
         let _ = pidfd_send_signal(&holder, Signal::KILL);
     }
 

@@ -1,9 +1,8 @@
-//! The directory of a run that has a runner: its lock, flags, sockets, and the pid of its sandbox.
+//! The directory of a run that has a runner. It holds the run's lock, lease, flag files, sockets and pid files.
 
-use std::fs;
-use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::{fs, io};
 
 use super::lease::Lease;
 use super::wake;
@@ -12,13 +11,14 @@ use crate::domain::run::RunKey;
 use crate::os::flag::FlagFile;
 use crate::os::process::{PidFile, ProcessId};
 
+/// The paths in one run's live directory.
 #[derive(Debug, Clone)]
 pub struct LiveRun {
     pub key: RunKey,
     directory: PathBuf,
 }
 
-/// A runner works in two at once while a live agent's change is being applied.
+/// One of a runner's two working threads, each with its own sandbox. The second applies changes while the agent works.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lane {
     Main,
@@ -32,7 +32,7 @@ impl LiveRun {
         Self { key, directory: paths.state.join("live").join(key.to_string()) }
     }
 
-    /// Found without the store.
+    /// Lists every run that has a live directory, without reading the store.
     pub fn all(paths: &Paths) -> Vec<Self> {
         let directories = fs::read_dir(paths.state.join("live")).into_iter().flatten().flatten();
         directories
@@ -55,7 +55,7 @@ impl LiveRun {
         fs::remove_dir_all(&self.directory)
     }
 
-    /// Held by the runner for as long as it lives.
+    /// Returns the path of the lock that the runner holds for as long as it lives.
     pub fn lock(&self) -> PathBuf {
         self.directory.join("lock")
     }
@@ -76,48 +76,51 @@ impl LiveRun {
         self.directory.join("shell")
     }
 
-    pub fn wake_socket(&self, lane: Lane) -> PathBuf {
-        self.file(lane, "wake")
+    pub fn wake_socket(&self, thread: Lane) -> PathBuf {
+        self.file(thread, "wake")
     }
 
-    /// Has the runner look at its flags, gates and orders again.
+    /// Makes the runner check its flags, gates and pending operation again.
     pub fn wake(&self) {
-        LANES.iter().for_each(|lane| _ = wake::send(&self.wake_socket(*lane)));
+        for thread in LANES {
+            // This fails only if the thread is not listening, or has wake-ups waiting already.
+            let _ = wake::send(&self.wake_socket(thread));
+        }
     }
 
     pub fn lease(&self) -> Lease {
         Lease::at(self.directory.join("lease"))
     }
 
-    /// Raised when its runner was killed for letting the lease expire.
+    /// Returns the flag that is raised when the runner is killed for letting its lease expire.
     pub fn expired(&self) -> FlagFile {
         FlagFile::new(self.directory.join("expired"))
     }
 
-    pub fn record_sandbox(&self, lane: Lane, init: ProcessId) -> io::Result<()> {
-        PidFile(self.file(lane, "sandbox.pid")).write(init, 0)
+    pub fn record_sandbox(&self, thread: Lane, init: ProcessId) -> io::Result<()> {
+        PidFile(self.file(thread, "sandbox.pid")).write(init, 0)
     }
 
-    /// A pidfd for PID 1 of each sandbox that the run has now.
+    /// Returns a pidfd for the init process of each sandbox that the run has now.
     pub fn sandboxes(&self) -> Vec<OwnedFd> {
-        LANES.iter().filter_map(|lane| Some(PidFile(self.file(*lane, "sandbox.pid")).read()?.1)).collect()
+        LANES.iter().filter_map(|thread| Some(PidFile(self.file(*thread, "sandbox.pid")).read()?.1)).collect()
     }
 
-    /// Like [`Self::action`], for the role's `prepare`.
-    pub fn preparation(&self, lane: Lane) -> PidFile {
-        PidFile(self.file(lane, "prepare.pid"))
+    /// Returns the pid file for the process group in which the role's `prepare` command runs on the host.
+    pub fn preparation(&self, thread: Lane) -> PidFile {
+        PidFile(self.file(thread, "prepare.pid"))
     }
 
-    /// All that a kill ends on the host. The role's `cleanup` is not among them.
+    /// Returns the pid files of all host commands that a kill ends. The role's `cleanup` is not among them.
     pub fn host_commands(&self) -> impl Iterator<Item = PidFile> {
-        LANES.iter().map(|lane| self.preparation(*lane)).chain([self.action()])
+        LANES.iter().map(|thread| self.preparation(*thread)).chain([self.action()])
     }
 
-    fn file(&self, lane: Lane, name: &str) -> PathBuf {
-        self.directory.join(if lane == Lane::Main { name.to_owned() } else { format!("side-{name}") })
+    fn file(&self, thread: Lane, name: &str) -> PathBuf {
+        self.directory.join(if thread == Lane::Main { name.to_owned() } else { format!("side-{name}") })
     }
 
-    /// Names the leader of the process group in which one of its actions runs on the host.
+    /// Returns the pid file for the process group in which one of the run's actions runs on the host.
     pub fn action(&self) -> PidFile {
         PidFile(self.directory.join("action.pid"))
     }

@@ -1,4 +1,4 @@
-//! Keeping the scheduler, and the runs that it starts, alive when the developer logs out or closes the terminal.
+//! Keeping the scheduler, and the runs that it starts, alive when the user logs out or closes the terminal.
 //!
 //! On a host with systemd, a process stays in the control group of the login session or terminal that started it, and
 //! may be killed with that group. A scope of the user's own service manager lasts as long as that manager does, which is
@@ -14,14 +14,14 @@ use crate::os::command;
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What decides how long a process that this one starts will live.
+/// The facts about this login that decide how long a child process will live.
 #[derive(Debug, Clone, Copy, Default)]
 struct Session {
-    /// systemd's user manager is running, and `systemd-run` is installed.
+    /// Whether systemd's user manager is running and `systemd-run` is installed.
     offers_scope: bool,
-    /// This process is in a login session's own control group, and not below the user manager.
+    /// Whether this process is in a login session's own control group, and not below the user manager.
     is_login_session: bool,
-    /// The login manager's `KillUserProcesses`.
+    /// The value of the login manager's `KillUserProcesses` setting.
     kills_at_logout: bool,
     is_lingering: bool,
 }
@@ -41,11 +41,13 @@ impl Session {
         }
     }
 
-    /// A login session that is not killed outlives the user manager, so there a scope would only shorten the scheduler's life.
+    /// Returns whether to start the scheduler in a user scope. A login session that is not killed outlives the user
+    /// manager, so in such a session a scope would only shorten the scheduler's life.
     fn wants_scope(self) -> bool {
         self.offers_scope && (!self.is_login_session || self.kills_at_logout || self.is_lingering)
     }
 
+    /// Describes what happens to runs at logout. Returns an error if they could be killed.
     fn outlook(self) -> Result<&'static str> {
         match (self.wants_scope(), self.is_lingering, self.kills_at_logout) {
             (true, true, _) => Ok("the scheduler starts in a systemd user scope, and runs go on after you log out"),
@@ -66,16 +68,20 @@ impl Session {
     }
 }
 
-/// For `doctor`: what becomes of runs at logout. The error is a warning.
+/// Describes for `doctor` what happens to runs at logout. `doctor` shows an error as a warning.
 pub fn examine() -> Result<String> {
     Session::current().outlook().map(Into::into)
 }
 
-/// The start of a command line that runs a program in a user scope of its own, where that is the better place for it.
+/// Returns a `systemd-run` command to which the caller adds a program, or `None` if a user scope would not help.
 pub fn in_user_scope() -> Option<Command> {
     // A runner has no such variable, so a scheduler that it restarts stays in the scope that the runner is in.
     let runtime_directory = runtime_directory()?;
-    let mut command = Command::new(systemd_run().filter(|_| Session::current().wants_scope())?);
+    let program = systemd_run()?;
+    if !Session::current().wants_scope() {
+        return None;
+    }
+    let mut command = Command::new(program);
     command.env_clear().env("XDG_RUNTIME_DIR", runtime_directory).current_dir("/").stdout(Stdio::null());
     command.args(["--user", "--scope", "--quiet", "--collect", "--description=checkrein scheduler", "--"]);
     Some(command)
@@ -92,8 +98,8 @@ fn systemd_run() -> Option<PathBuf> {
         .find(|path| path.is_absolute() && path.is_file())
 }
 
-/// The default differs between distributions, so the login manager itself is asked. If it does not answer, systemd's own
-/// default is assumed, which is yes.
+/// Returns whether logging out kills the user's processes. The default differs between distributions, so this asks the
+/// login manager. If that does not answer, this assumes systemd's own default, which is to kill them.
 fn kills_user_processes() -> bool {
     let mut busctl = Command::new("busctl");
     busctl.args(["get-property", "org.freedesktop.login1", "/org/freedesktop/login1"]);
@@ -124,7 +130,7 @@ mod tests {
             match (session.outlook(), warning) {
                 (Ok(_), None) => {}
                 (Err(error), Some(part)) => assert!(error.one_line().contains(part), "{session:?}: {error}"),
-                (outlook, _) => panic!("{session:?}: {outlook:?}"),
+                (result, _) => panic!("{session:?}: {result:?}"),
             }
         }
     }

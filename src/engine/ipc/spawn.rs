@@ -1,4 +1,4 @@
-//! Starting checkrein's other parts, which are this same binary under a hidden first argument.
+//! Starts the scheduler and the runners, which are this same binary with a hidden first argument.
 
 use std::fs::File;
 use std::io;
@@ -17,6 +17,7 @@ use crate::os::lock::FileLock;
 use crate::os::own_program::{self, RUNNER_ARG, SCHEDULER_ARG};
 use crate::os::progress;
 
+/// The lock that a command holds while it prepares tasks, so that an idle scheduler waits for them.
 const EXPECTING: &str = "adding.lock";
 
 pub fn scheduler_lock(paths: &Paths) -> PathBuf {
@@ -27,7 +28,7 @@ pub fn scheduler_lease(paths: &Paths) -> Lease {
     Lease::at(paths.state.join("scheduler.lease"))
 }
 
-/// Has the scheduler look at the store, starting it if there is none.
+/// Wakes the scheduler, and starts one if there is none. This also cancels a shutdown.
 pub fn ensure_scheduler(paths: &Paths) -> Result<()> {
     let shut_down = Switches::of(paths).shut_down;
     if shut_down.is_raised() {
@@ -38,15 +39,19 @@ pub fn ensure_scheduler(paths: &Paths) -> Result<()> {
     Ok(())
 }
 
+/// Starts a scheduler unless one is running. A scheduler whose lease has expired is killed first.
 pub fn start_scheduler_if_absent(paths: &Paths) -> Result<()> {
     scheduler_lease(paths).enforce(|| {});
     let lock = FileLock::try_acquire(&scheduler_lock(paths)).cannot("look for the scheduler")?;
-    lock.map_or(Ok(()), |lock| start_scheduler(paths, lock))
+    match lock {
+        Some(lock) => start_scheduler(paths, lock),
+        None => Ok(()),
+    }
 }
 
-/// Returns once a scheduler has answered, or has been started in place of one that does not, if there is work for it.
+/// Waits until a scheduler answers, and starts a new one if none does. Returns at once if there is no work for it.
 pub fn see_to_scheduler(paths: &Paths, has_work: impl Fn() -> Result<bool>) -> Result<()> {
-    // One that keeps dying as it starts is left to the next command.
+    // A scheduler that keeps dying as it starts is left for the next command to restart.
     for _ in 0..100 {
         if keys::offer(paths, Vec::new()).is_ok() || Switches::of(paths).shut_down.is_raised() || !has_work()? {
             break;
@@ -57,7 +62,7 @@ pub fn see_to_scheduler(paths: &Paths, has_work: impl Fn() -> Result<bool>) -> R
     Ok(())
 }
 
-/// Starts the scheduler again each time that it dies. `report` is told when that first fails.
+/// Starts the scheduler again each time that it dies. `report` is called for the first of a series of failures.
 pub fn keep_scheduler(paths: &Paths, report: impl Fn(&Error)) -> Result<()> {
     let mut has_failed = false;
     loop {
@@ -65,13 +70,13 @@ pub fn keep_scheduler(paths: &Paths, report: impl Fn(&Error)) -> Result<()> {
         if Switches::of(paths).shut_down.is_raised() {
             return Ok(());
         }
-        has_failed = start_scheduler(paths, lock)
-            .inspect_err(|error| {
-                if !has_failed {
-                    report(error)
-                }
-            })
-            .is_err();
+        let result = start_scheduler(paths, lock);
+        if let Err(error) = &result
+            && !has_failed
+        {
+            report(error);
+        }
+        has_failed = result.is_err();
         // A scheduler that dies at once must not be restarted in a tight loop.
         std::thread::sleep(std::time::Duration::from_secs(1));
     }
@@ -85,16 +90,15 @@ fn start_scheduler(paths: &Paths, lock: FileLock) -> Result<()> {
     let status = logged(own_program::command(SCHEDULER_ARG), paths)
         .and_then(|mut command| progress::while_waiting(|| command.stdin(lock.into_stdin()).status()))
         .cannot("start the scheduler")?;
-    match status.success() {
-        true => Ok(()),
-        false => {
-            Err(Error::host(format!("cannot start the scheduler: {status}"))
-                .hint(format!("see {}", paths.log().display())))
-        }
+    if !status.success() {
+        return Err(
+            Error::host(format!("cannot start the scheduler: {status}")).hint(format!("see {}", paths.log().display()))
+        );
     }
+    Ok(())
 }
 
-/// Returns false where no user scope is to be used.
+/// Starts the scheduler in a systemd user scope. Returns false if no scope is to be used, or if systemd refuses one.
 fn start_scheduler_in_scope(paths: &Paths, lock: &FileLock) -> io::Result<bool> {
     let Some(mut command) = logout::in_user_scope() else { return Ok(false) };
     // For `systemd-run`, /proc/self/exe would be its own program.
@@ -102,6 +106,7 @@ fn start_scheduler_in_scope(paths: &Paths, lock: &FileLock) -> io::Result<bool> 
     Ok(logged(command, paths)?.stdin(lock.try_clone()?.into_stdin()).status()?.success())
 }
 
+/// Starts a runner, which inherits the run's lock as its standard input.
 pub fn start_runner(paths: &Paths, run: RunKey, lock: FileLock) -> io::Result<Child> {
     logged(own_program::command(RUNNER_ARG), paths)?
         .arg(run.to_string())
@@ -110,6 +115,7 @@ pub fn start_runner(paths: &Paths, run: RunKey, lock: FileLock) -> io::Result<Ch
         .spawn()
 }
 
+/// Passes on the log level and the config and state directories, and sends standard error to the log.
 fn logged(mut command: Command, paths: &Paths) -> io::Result<Command> {
     if let Some(level) = logging::requested_level() {
         command.env(logging::VARIABLE, level);
@@ -118,20 +124,26 @@ fn logged(mut command: Command, paths: &Paths) -> io::Result<Command> {
     Ok(command)
 }
 
-/// A scheduler writes its number into its lock file.
+/// Returns the pid that the scheduler wrote into its lock file, if that process is still this state directory's
+/// scheduler.
 pub fn scheduler_pid(paths: &Paths) -> Option<u32> {
     let pid: u32 = std::fs::read_to_string(scheduler_lock(paths)).ok()?.trim().parse().ok()?;
-    let line = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
-    let mut words = line.split(|byte| *byte == 0).skip(1);
-    (words.next() == Some(SCHEDULER_ARG.as_bytes()) && words.nth(1) == Some(paths.state.as_os_str().as_encoded_bytes()))
-        .then_some(pid)
+    let command_line = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    let mut arguments = command_line.split(|byte| *byte == 0).skip(1);
+    let is_scheduler = arguments.next() == Some(SCHEDULER_ARG.as_bytes());
+    let has_same_state = arguments.nth(1) == Some(paths.state.as_os_str().as_encoded_bytes());
+    (is_scheduler && has_same_state).then_some(pid)
 }
 
-/// Has the scheduler start while a command makes its tasks ready. It stays for as long as the lock that this gives is held.
+/// Starts the scheduler early, while a command prepares its tasks. The scheduler stays for as long as the returned lock
+/// is held.
 pub fn expect_work(paths: &Paths) -> Option<FileLock> {
-    let lock = FileLock::try_acquire_shared(&paths.state.join(EXPECTING))
-        .filter(|_| !Switches::of(paths).shut_down.is_raised())?;
-    start_scheduler_if_absent(paths).ok().map(|()| lock)
+    let lock = FileLock::try_acquire_shared(&paths.state.join(EXPECTING))?;
+    if Switches::of(paths).shut_down.is_raised() {
+        return None;
+    }
+    start_scheduler_if_absent(paths).ok()?;
+    Some(lock)
 }
 
 pub fn is_work_expected(paths: &Paths) -> bool {

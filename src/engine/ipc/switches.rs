@@ -9,13 +9,13 @@ use crate::policy::queue::admission::AdmissionState;
 
 /// The flags that concern every run.
 pub struct Switches {
-    /// The kill switch was thrown.
+    /// Raised when the kill switch has been used.
     pub stopped: FlagFile,
-    /// `pause --all` holds admission.
+    /// Raised when `pause --all` has paused admission.
     pub paused: FlagFile,
-    /// A console has frozen every run, and is asking whether to kill them.
+    /// Raised while a console has frozen every run and is asking whether to kill them.
     pub frozen: FlagFile,
-    /// The scheduler was asked to leave, so runners do not bring it back.
+    /// Raised when the scheduler was asked to exit, so that runners do not restart it.
     pub shut_down: FlagFile,
 }
 
@@ -25,12 +25,13 @@ impl Switches {
         Self { stopped: flag("stopped"), paused: flag("paused"), frozen: flag("frozen"), shut_down: flag("shut-down") }
     }
 
+    /// Creates the flag files in advance, so that raising one later needs no free disk space.
     pub fn allocate(paths: &Paths) -> Result<Self> {
         let switches = Self::of(paths);
-        let flags = [&switches.stopped, &switches.paused, &switches.frozen, &switches.shut_down];
-        fs::create_dir_all(paths.state.join("flags"))
-            .and_then(|()| flags.iter().try_for_each(|flag| flag.allocate()))
-            .cannot("prepare the kill switch's flags")?;
+        fs::create_dir_all(paths.state.join("flags")).cannot("prepare the kill switch's flags")?;
+        for flag in [&switches.stopped, &switches.paused, &switches.frozen, &switches.shut_down] {
+            flag.allocate().cannot("prepare the kill switch's flags")?;
+        }
         Ok(switches)
     }
 

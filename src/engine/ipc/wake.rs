@@ -1,59 +1,58 @@
 //! Wake-ups: empty datagrams that say "look at the store again", so that nothing has to poll.
 
 use std::ffi::OsStr;
-use std::fs;
-use std::io;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use rustix::event::PollFlags;
 
 use crate::config::paths::Paths;
 use crate::error::{ErrorContext, Result};
-use crate::os::progress;
-use crate::os::thread;
-use crate::os::{process, socket};
+use crate::os::{process, progress, socket, thread};
 
+/// The name prefix of watchers that do not want to hear of progress.
 const NO_HINTS: &str = "outcomes-";
 
-/// Make one before reading the store, and no later change is missed.
+/// A socket that receives wake-ups. Create it before reading the store, so that no later change is missed.
 pub struct Watcher {
     socket: UnixDatagram,
     path: PathBuf,
 }
 
 impl Watcher {
-    /// Woken by every [`announce`] and by [`Hints`].
+    /// Creates a listener that is woken by every [`announce`] and by a [`ProgressNotifier`].
     pub fn new(paths: &Paths) -> Result<Self> {
         Self::among_all(paths, "")
     }
 
-    /// Not woken by [`Hints`].
+    /// Creates a listener that is woken by every [`announce`], but not by a [`ProgressNotifier`].
     pub fn of_outcomes(paths: &Paths) -> Result<Self> {
         Self::among_all(paths, NO_HINTS)
     }
 
-    fn among_all(paths: &Paths, kind: &str) -> Result<Self> {
+    fn among_all(paths: &Paths, prefix: &str) -> Result<Self> {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let directory = paths.state.join("watchers");
         fs::create_dir_all(&directory).cannot("listen for changes")?;
         let name = format!(
-            "{kind}{}-{}-{}",
+            "{prefix}{}-{}-{}",
             std::process::id(),
             NEXT.fetch_add(1, Ordering::Relaxed),
             jiff::Timestamp::now().subsec_nanosecond()
         );
-        // A socket that is being bound refuses for a moment, and an announcer would take it for dead.
+        // A socket refuses connections for a moment while it is being bound, and `announce` would remove it as dead. It
+        // is therefore bound under a hidden name and then renamed.
         let mut watcher = Self::at(directory.join(format!(".{name}")))?;
         fs::rename(&watcher.path, directory.join(&name)).cannot("listen for changes")?;
         watcher.path = directory.join(name);
         Ok(watcher)
     }
 
-    /// Woken only by a [`send`] to `path`.
+    /// Creates a listener that is woken only by a [`send`] to `path`.
     pub fn at(path: PathBuf) -> Result<Self> {
         let socket = socket::bind(&path, |short| UnixDatagram::bind(short)).cannot("listen for changes")?;
         socket.set_nonblocking(true).cannot("listen for changes")?;
@@ -64,12 +63,12 @@ impl Watcher {
         &self.path
     }
 
-    /// An [`announce`] of what its owner has done, and so knows already.
+    /// Announces a change to every listener but this one, whose owner made the change.
     pub fn tell_the_others(&self, paths: &Paths) {
         tell(paths, |name| Some(name) != self.path.file_name().map(OsStr::as_encoded_bytes));
     }
 
-    /// False if `deadline` came first.
+    /// Waits for a wake-up. Returns false if `deadline` passes first.
     pub fn wait(&self, deadline: Option<Instant>) -> bool {
         let timeout: Option<Duration> = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let woken = !progress::while_waiting(|| process::poll_fd(&self.socket, PollFlags::IN, timeout)).is_empty();
@@ -89,18 +88,19 @@ pub fn announce(paths: &Paths) {
     tell(paths, |_| true);
 }
 
-/// Tells only those who show how far a run has got. Steps in quick succession are told as one.
+/// Wakes only the listeners that show a run's progress. Updates in quick succession cause a single wake-up.
 pub struct Hints(SyncSender<()>);
 
 impl Hints {
     const GATHERING: Duration = Duration::from_millis(40);
 
     pub fn start(paths: &Paths) -> io::Result<Self> {
-        let ((sender, steps), paths) = (sync_channel(1), paths.clone());
+        let (sender, updates) = sync_channel(1);
+        let paths = paths.clone();
         let serve = move || {
-            for () in &steps {
+            for () in &updates {
                 std::thread::sleep(Self::GATHERING);
-                let _ = steps.try_recv();
+                let _ = updates.try_recv();
                 tell(&paths, |name| !name.starts_with(NO_HINTS.as_bytes()));
             }
         };
@@ -108,23 +108,25 @@ impl Hints {
     }
 
     pub fn send(&self) {
+        // If the channel is full, a wake-up is already due.
         let _ = self.0.try_send(());
     }
 }
 
-fn tell(paths: &Paths, is_meant: impl Fn(&[u8]) -> bool) {
+/// Wakes each listener whose socket name `should_wake` accepts, and removes the sockets of dead listeners.
+fn tell(paths: &Paths, should_wake: impl Fn(&[u8]) -> bool) {
     for watcher in fs::read_dir(paths.state.join("watchers")).into_iter().flatten().flatten() {
         let name = watcher.file_name().into_encoded_bytes();
-        if !name.starts_with(b".")
-            && is_meant(&name)
-            && send(&watcher.path()).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
-        {
+        if name.starts_with(b".") || !should_wake(&name) {
+            continue;
+        }
+        if send(&watcher.path()).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
             let _ = fs::remove_file(watcher.path());
         }
     }
 }
 
-/// Never blocks: a watcher whose queue is full has wake-ups enough.
+/// Sends one wake-up. This never blocks, because a listener whose queue is full will wake anyway.
 pub fn send(path: &Path) -> io::Result<()> {
     let sender = UnixDatagram::unbound()?;
     sender.set_nonblocking(true)?;

@@ -1,4 +1,4 @@
-//! Turning repeated failures into lessons, and telling whether an accepted one has helped.
+//! Turns repeated failures into lessons, and reports whether an accepted lesson has helped.
 
 pub mod notes;
 
@@ -17,13 +17,15 @@ use crate::domain::text;
 use crate::error::Result;
 use crate::policy::lessons::{self, LessonContext};
 
+/// How many runs must fail in the same way before a lesson is suggested.
 const ALIKE: usize = 3;
-/// Of a project, the latest so many runs are looked at.
+/// How many of a project's latest runs are examined.
 const WINDOW: u32 = 200;
 
+/// A lesson as `checkrein lessons` lists it, with what has happened since the user answered it.
 #[derive(Debug, Clone, Serialize)]
 pub struct Listed {
-    /// Its gate.
+    /// The id of the lesson's gate.
     pub id: GateId,
     pub project: PathBuf,
     pub cause: Cause,
@@ -31,36 +33,42 @@ pub struct Listed {
     pub first_step: String,
     pub patch: String,
     pub runs: Vec<String>,
-    /// `open`, `accepted` or `dismissed`.
+    /// One of `open`, `accepted` and `dismissed`.
     pub state: &'static str,
-    /// Of the runs that began after the answer: how many there are, and those that failed in the same way.
+    /// How many runs started after the answer.
     pub runs_since: usize,
+    /// The names of those later runs that failed in the same way.
     pub recurred_in: Vec<String>,
 }
 
+/// A finished run, with the lesson that its failure suggests.
 struct Taught {
     id: String,
     started_at: Timestamp,
     lesson: Option<Lesson>,
 }
 
-/// Opens a gate on `run` if it is the third to fail in one way.
+/// Opens a lesson's gate on `run` if it is the third run to fail in the same way.
 pub fn learn(store: &Store, task: &Task, run: &Run) -> Result<()> {
     if !lessons::has_failed(run) {
         return Ok(());
     }
-    let (all, id) = (taught(store, &task.project)?, task.run_id(run.number));
-    let Some(mut lesson) = all.iter().find(|it| it.id == id).and_then(|it| it.lesson.clone()) else { return Ok(()) };
+    let recent = taught(store, &task.project)?;
+    let id = task.run_id(run.number);
+    let Some(mut lesson) = recent.iter().find(|other| other.id == id).and_then(|own| own.lesson.clone()) else {
+        return Ok(());
+    };
     let mut earlier = store.gates_in(Some(&task.project), GateKind::Lesson)?;
     earlier.retain(|gate| gate.request.covers == lesson.title);
-    let is_told =
-        |gate: &Gate| gate.answer.is_none() || gate.request.lesson.as_ref().is_some_and(|it| it.patch == lesson.patch);
-    let alike: Vec<_> =
-        since(&all, earlier.last().and_then(|gate| gate.answered_at)).filter(|it| it.is_like(&lesson)).collect();
-    if alike.len() < ALIKE || earlier.iter().any(is_told) {
+    let is_duplicate = |gate: &Gate| {
+        gate.answer.is_none() || gate.request.lesson.as_ref().is_some_and(|other| other.patch == lesson.patch)
+    };
+    let last_answered_at = earlier.last().and_then(|gate| gate.answered_at);
+    let similar: Vec<_> = since(&recent, last_answered_at).filter(|other| other.is_like(&lesson)).collect();
+    if similar.len() < ALIKE || earlier.iter().any(is_duplicate) {
         return Ok(());
     }
-    lesson.runs = alike.iter().map(|it| it.id.clone()).collect();
+    lesson.runs = similar.iter().map(|other| other.id.clone()).collect();
     let Lesson { cause, title, first_step, patch, runs } = &lesson;
     let document = format!("First wrong step: {first_step}\nPatch: {patch}");
     let request = GateRequest::new(
@@ -73,19 +81,20 @@ pub fn learn(store: &Store, task: &Task, run: &Run) -> Result<()> {
     store.open_gate(&Gate::proposing(run.key, request, Timestamp::now())).map(drop)
 }
 
-/// By cause, and then oldest first.
+/// Returns the lessons of the project `only`, or of all projects. They are sorted by cause, and then oldest first.
 pub fn list(store: &Store, only: Option<&Path>) -> Result<Vec<Listed>> {
-    let (mut all, mut known) = (Vec::new(), (PathBuf::new(), Vec::new()));
+    let mut all = Vec::new();
+    let mut cached_project = PathBuf::new();
+    let mut cached_runs = Vec::new();
     for gate in store.gates_in(only, GateKind::Lesson)? {
-        let (Some(lesson), project) = (gate.request.lesson, store.entry(store.run(gate.run)?.task)?.scheduling.project)
-        else {
-            continue;
-        };
-        if known.0 != project {
-            known = (project.clone(), taught(store, &project)?);
+        let project = store.entry(store.run(gate.run)?.task)?.scheduling.project;
+        let Some(lesson) = gate.request.lesson else { continue };
+        if cached_project != project {
+            cached_runs = taught(store, &project)?;
+            cached_project = project.clone();
         }
-        let later: Vec<_> = since(&known.1, gate.answered_at.or(Some(Timestamp::MAX))).collect();
-        let recurred_in = later.iter().filter(|it| it.is_like(&lesson)).map(|it| it.id.clone()).collect();
+        let later: Vec<_> = since(&cached_runs, gate.answered_at.or(Some(Timestamp::MAX))).collect();
+        let recurred_in = later.iter().filter(|run| run.is_like(&lesson)).map(|run| run.id.clone()).collect();
         let Lesson { cause, title, first_step, patch, runs } = *lesson;
         let state = gate.answer.map_or("open", |answer| if answer.approved { "accepted" } else { "dismissed" });
         all.push(Listed {
@@ -101,11 +110,12 @@ pub fn list(store: &Store, only: Option<&Path>) -> Result<Vec<Listed>> {
             recurred_in,
         });
     }
-    all.sort_by_key(|it| it.cause as u8);
+    all.sort_by_key(|status| status.cause as u8);
     Ok(all)
 }
 
 impl Listed {
+    /// Describes the lesson's state, and whether the failure has recurred.
     pub fn standing(&self) -> String {
         match &self.recurred_in[..] {
             _ if self.state == "open" => format!("open, after {}", text::some_of(&self.runs)),
@@ -122,17 +132,19 @@ impl Taught {
     }
 }
 
-fn since(all: &[Taught], moment: Option<Timestamp>) -> impl Iterator<Item = &Taught> {
-    all.iter().filter(move |it| Some(it.started_at) > moment)
+/// Returns the runs that started after `time`, or all runs if it is `None`.
+fn since(runs: &[Taught], time: Option<Timestamp>) -> impl Iterator<Item = &Taught> {
+    runs.iter().filter(move |run| Some(run.started_at) > time)
 }
 
-/// Oldest first.
+/// Returns the project's latest finished runs with their lessons, oldest first.
 fn taught(store: &Store, project: &Path) -> Result<Vec<Taught>> {
-    let (runs, habits) = (store.last_finished_in(project, WINDOW)?, toolchains::detect(project));
+    let runs = store.last_finished_in(project, WINDOW)?;
+    let toolchains = toolchains::detect(project);
     let join = |lines: Vec<String>| Some(lines.join(" && ")).filter(|line| !line.is_empty());
-    let background = LessonContext {
-        setup: join(habits.iter().filter_map(|habit| habit.setup.clone()).collect()),
-        test: join(habits.into_iter().filter_map(|habit| habit.test).collect()),
+    let context = LessonContext {
+        setup: join(toolchains.iter().filter_map(|toolchain| toolchain.setup.clone()).collect()),
+        test: join(toolchains.into_iter().filter_map(|toolchain| toolchain.test).collect()),
         harmless_denials: runs
             .iter()
             .filter(|run| run.verdict() == Some(Verdict::Verified))
@@ -144,7 +156,7 @@ fn taught(store: &Store, project: &Path) -> Result<Vec<Taught>> {
         Ok(Taught {
             id: task.run_id(run.number),
             started_at: run.started_at,
-            lesson: lessons::from_run(&task, run, &background),
+            lesson: lessons::from_run(&task, run, &context),
         })
     };
     runs.iter().rev().map(read).collect()

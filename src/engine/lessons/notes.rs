@@ -1,4 +1,4 @@
-//! A project's memory. An agent only proposes a note, and none counts until the developer has accepted it.
+//! A project's notes. An agent can only propose a note, and later runs are told it once the user has accepted it.
 
 use std::path::Path;
 use std::time::Duration;
@@ -19,78 +19,95 @@ use crate::error::{Error, Result};
 const LONGEST: u64 = 500;
 const MOST_OF_A_RUN: usize = 10;
 
-/// The same words again, while they wait, are the same proposal.
+/// Opens a gate for a proposed note, and returns its id. Proposing the same text again returns the gate that is already
+/// open.
 pub fn propose(
     paths: &Paths,
     store: &Store,
     task: &Task,
     run: RunKey,
-    words: &str,
-    lasts: Option<Duration>,
+    note_text: &str,
+    lifetime: Option<Duration>,
 ) -> Result<GateId> {
-    let words = text::visible(&words.split_whitespace().collect::<Vec<_>>().join(" "));
-    let allowance = Settings::load(paths)?.notes;
-    let longest = LONGEST.min(allowance.size);
-    if words.len() as u64 > longest {
-        return Err(Error::refused(format!("a note holds at most {longest} bytes")).hint("keep to one fact"));
+    let note_text = text::visible(&note_text.split_whitespace().collect::<Vec<_>>().join(" "));
+    let limits = Settings::load(paths)?.notes;
+    let max_bytes = LONGEST.min(limits.size);
+    if note_text.len() as u64 > max_bytes {
+        return Err(Error::refused(format!("a note holds at most {max_bytes} bytes")).hint("keep to one fact"));
     }
-    if notes::load(paths, &task.project)?.iter().any(|note| note.text == words) {
+    if notes::load(paths, &task.project)?.iter().any(|note| note.text == note_text) {
         return Err(Error::refused("the project has that note already"));
     }
     let earlier = store.gates_in(Some(&task.project), GateKind::Note)?;
-    match earlier.iter().rfind(|gate| gate.request.subject == words).map(|gate| (gate.id, &gate.answer)) {
+    match earlier.iter().rfind(|gate| gate.request.subject == note_text).map(|gate| (gate.id, &gate.answer)) {
         Some((id, None)) => return Ok(id),
         Some((_, Some(answer))) if !answer.approved => {
-            return Err(Error::refused(format!("to that note {}", answer.explanation())));
+            return Err(Error::refused(format!("that note was proposed before, and {}", answer.explanation())));
         }
         _ if earlier.iter().filter(|gate| gate.run == run).count() >= MOST_OF_A_RUN => {
             return Err(Error::refused(format!("a run may propose {MOST_OF_A_RUN} notes at most")));
         }
         _ => {}
     }
-    let lasts = lasts.into_iter().chain(allowance.keep).min();
-    let until = lasts.map_or("until you forget it".into(), |lasts| format!("for {}", text::duration(lasts)));
-    let request =
-        GateRequest::new(GateKind::Note, words, format!("every run in this project is told, {until}"), String::new());
-    store.open_gate(&Gate::proposing(run, GateRequest { lasts, ..request }, Timestamp::now()))
+    // The note lasts for the shorter of the requested lifetime and the configured limit.
+    let lifetime = lifetime.into_iter().chain(limits.keep).min();
+    let until = lifetime.map_or("until you forget it".into(), |lifetime| format!("for {}", text::duration(lifetime)));
+    let request = GateRequest::new(
+        GateKind::Note,
+        note_text,
+        format!("every run in this project is told, {until}"),
+        String::new(),
+    );
+    store.open_gate(&Gate::proposing(run, GateRequest { lasts: lifetime, ..request }, Timestamp::now()))
 }
 
+/// Adds the note of an approved gate to the project, unless that would exceed the size limit.
 pub fn accept(Engine { paths, store }: &Engine, gate: &Gate) -> Result<()> {
-    let (run, words, now) = (store.run(gate.run)?, &gate.request.subject, Timestamp::now());
-    let (task, most) = (store.task(run.task)?, Settings::load(paths)?.notes.size);
-    let known = notes::load(paths, &task.project)?;
-    if known.iter().any(|note| note.text == *words) {
+    let run = store.run(gate.run)?;
+    let note_text = &gate.request.subject;
+    let now = Timestamp::now();
+    let task = store.task(run.task)?;
+    let max_bytes = Settings::load(paths)?.notes.size;
+    let existing = notes::load(paths, &task.project)?;
+    if existing.iter().any(|note| note.text == *note_text) {
         return Ok(());
     }
-    if (known.iter().map(|note| note.text.len()).sum::<usize>() + words.len()) as u64 > most {
-        return Err(Error::refused(format!("with it the project's notes would pass notes.size, {}", text::size(most)))
-            .hint("forget one first: `checkrein notes` lists them"));
+    if (existing.iter().map(|note| note.text.len()).sum::<usize>() + note_text.len()) as u64 > max_bytes {
+        return Err(Error::refused(format!(
+            "with it the project's notes would exceed notes.size, {}",
+            text::size(max_bytes)
+        ))
+        .hint("forget one first: `checkrein notes` lists them"));
     }
-    let expires_at = gate.request.lasts.and_then(|lasts| now.checked_add(lasts).ok());
+    let expires_at = gate.request.lasts.and_then(|lifetime| now.checked_add(lifetime).ok());
     let note = ProjectNote {
         run: Some(task.run_id(run.number)),
         project: task.project,
-        text: words.clone(),
+        text: note_text.clone(),
         accepted_at: Some(now),
         expires_at,
     };
     notes::update(paths, None, Some(note))
 }
 
-/// The newest that fit the budget, which a file that was edited by hand may pass. Oldest first.
+/// Returns the newest notes that fit the size limit, oldest first. A notes file that was edited by hand may exceed the
+/// limit.
 pub fn for_brief(paths: &Paths, project: &Path) -> Result<Vec<String>> {
-    let (mut room, mut all) = (Some(Settings::load(paths)?.notes.size), Vec::new());
+    let mut bytes_left = Settings::load(paths)?.notes.size;
+    let mut lines = Vec::new();
     for note in notes::load(paths, project)?.iter().rev() {
-        room = room.and_then(|room| room.checked_sub(note.text.len() as u64));
-        all.extend(room.map(|_| in_words(note)));
+        let Some(rest) = bytes_left.checked_sub(note.text.len() as u64) else { break };
+        bytes_left = rest;
+        lines.push(in_words(note));
     }
-    all.reverse();
-    Ok(all)
+    lines.reverse();
+    Ok(lines)
 }
 
-/// Those that have any of `words`, and first those that have most.
+/// Returns the notes that contain any of `words`, with the best matches first.
 pub fn recall(paths: &Paths, project: &Path, words: &str) -> Result<Vec<String>> {
-    let (mut all, words) = (notes::load(paths, project)?, words.to_lowercase());
+    let mut all = notes::load(paths, project)?;
+    let words = words.to_lowercase();
     let hits =
         |note: &ProjectNote| words.split_whitespace().filter(|word| note.text.to_lowercase().contains(word)).count();
     all.retain(|note| hits(note) > 0);
@@ -98,7 +115,7 @@ pub fn recall(paths: &Paths, project: &Path, words: &str) -> Result<Vec<String>>
     Ok(all.iter().take(20).map(in_words).collect())
 }
 
-/// `number` counts from 1, as they are listed.
+/// Removes a note and returns it. `number` counts from 1, in the order in which notes are listed.
 pub fn forget(Engine { paths, store }: &Engine, project: &Path, number: usize) -> Result<ProjectNote> {
     // The store's lock keeps an approval from writing the file at the same moment.
     store.transaction(|| {
@@ -106,10 +123,14 @@ pub fn forget(Engine { paths, store }: &Engine, project: &Path, number: usize) -
         let note = note.ok_or_else(|| {
             Error::usage(format!("the project has no note {number}")).hint("`checkrein notes` lists them")
         })?;
-        notes::update(paths, Some(&note), None).map(|()| note)
+        notes::update(paths, Some(&note), None)?;
+        Ok(note)
     })
 }
 
 fn in_words(note: &ProjectNote) -> String {
-    note.run.iter().fold(note.text.clone(), |words, run| format!("{words} (from {run})"))
+    match &note.run {
+        Some(run) => format!("{} (from {run})", note.text),
+        None => note.text.clone(),
+    }
 }

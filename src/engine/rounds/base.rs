@@ -6,8 +6,7 @@ use crate::engine::runner::base_snapshot;
 use crate::engine::runner::job::Job;
 use crate::engine::store::Store;
 use crate::error::{ErrorContext, Result};
-use crate::workspace::base::Base;
-use crate::workspace::base::BaseHolder;
+use crate::workspace::base::{Base, BaseHolder};
 
 /// Returns the base that the task's earlier rounds used, or pins a new one that the task then keeps.
 pub fn pin_base(job: &Job) -> Result<Base> {
@@ -30,7 +29,7 @@ pub fn pin_base(job: &Job) -> Result<Base> {
     Ok(base)
 }
 
-/// Lets go of a long task's base once no round follows. This does nothing for any other task.
+/// Releases a long task's base once no round follows. This does nothing for any other task.
 pub fn release_base_if_done(job: &Job) -> Result<()> {
     if job.task.spec.is_long() && !job.store.task(job.task.key)?.state.is_active() {
         // If this fails, retention releases the base later.

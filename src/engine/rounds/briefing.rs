@@ -1,4 +1,4 @@
-//! What a round starts with. It continues from the last checkpoint, and never resumes a conversation.
+//! Prepares what a round starts with. A round continues from the last checkpoint, and never resumes a conversation.
 
 use super::{begin, merge_list, unapplied_change};
 use crate::domain::change::{CarriedChange, Change};
@@ -10,6 +10,7 @@ use crate::engine::runner::job::Job;
 use crate::error::Result;
 use crate::workspace::base::Base;
 
+/// Begins the round, and returns its brief and the change that it starts with.
 pub fn prepare_briefing(job: &Job, files: &RoundFiles, base: &Base) -> Result<Briefing> {
     let run = job.run()?;
     let runs = job.store.runs(job.task.key)?;
@@ -36,6 +37,7 @@ pub fn prepare_briefing(job: &Job, files: &RoundFiles, base: &Base) -> Result<Br
     Ok(Briefing { brief, change: Some(change), conversation: None })
 }
 
+/// Returns the change of the run `from`, merged onto this round's base.
 fn carry_over(job: &Job, files: &RoundFiles, base: &Base, from: &Run, carried: &mut CarriedChange) -> Result<Change> {
     let change = if from.start.source == Some(base.source_digest()) {
         job.store.change(from.key)?

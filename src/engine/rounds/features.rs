@@ -1,36 +1,37 @@
-//! A long task's features as they stand, and the developer's word on a round.
+//! The current state of a long task's features, and the user's approval of a round.
 
 use serde::Serialize;
 
 use crate::domain::change::Digest;
 use crate::domain::event::Event;
 use crate::domain::gate::{Gate, GateAnswer};
-use crate::domain::round::Round;
 use crate::domain::round::features::FeatureList;
 use crate::domain::round::progress::RoundProgress;
 use crate::domain::run::{Run, Stage, Verdict};
 use crate::domain::task::{Task, attempts};
-use crate::engine::evidence;
-use crate::engine::runs;
+use crate::engine::apply::automatic;
 use crate::engine::store::Store;
+use crate::engine::{evidence, runs};
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::blobs::BlobStore;
 
+/// One feature of a long task, as the front ends show it.
 #[derive(Debug, Clone, Serialize)]
 pub struct Known {
     pub id: String,
     pub description: String,
     pub check: Option<String>,
     pub passes: bool,
-    /// It is the one that the round was given.
+    /// Whether this is the feature that the round was assigned.
     pub active: bool,
-    /// As the agents gave it.
+    /// The evidence for the feature, as the agents stated it.
     pub evidence: Vec<String>,
-    /// What checkrein has for its passing.
+    /// How checkrein knows that the feature passes.
     pub proof: Option<String>,
 }
 
 impl Known {
+    /// Returns the symbol that shows the feature's state in a list.
     pub fn sign(&self) -> &'static str {
         match (self.passes, self.active) {
             (true, _) => "✓",
@@ -40,49 +41,55 @@ impl Known {
     }
 }
 
+/// Reads a stored feature list.
 pub fn list(blobs: &BlobStore, digest: Digest) -> Result<FeatureList> {
     FeatureList::parse(&blobs.get(digest).cannot("read the list of features")?)
         .map_err(|why| Error::host(format!("the stored list {why}")))
 }
 
-/// The list that holds after `run`, if it has one.
+/// Returns the feature list that is in force after `run`, if it has one.
 pub fn list_after(blobs: &BlobStore, run: &Run) -> Result<Option<FeatureList>> {
-    let digest = |round: &Round| {
-        round.next_list.filter(|_| run.is_accepted() && (!round.awaits_yes || round.is_initializer())).or(round.list)
-    };
-    run.round.as_ref().filter(|_| !run.is_pruned()).and_then(digest).map(|digest| list(blobs, digest)).transpose()
+    let Some(round) = &run.round else { return Ok(None) };
+    if run.is_pruned() {
+        return Ok(None);
+    }
+    let is_new_list_in_force = run.is_accepted() && (!round.awaits_yes || round.is_initializer());
+    let digest = if is_new_list_in_force { round.next_list.or(round.list) } else { round.list };
+    digest.map(|digest| list(blobs, digest)).transpose()
 }
 
+/// Returns the state of each feature after `run`.
 pub fn known(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result<Vec<Known>> {
-    let (runs, list) = (store.runs(task.key)?, list_after(blobs, run)?.unwrap_or_default());
+    let runs = store.runs(task.key)?;
+    let list = list_after(blobs, run)?.unwrap_or_default();
     let checkpoints = attempts::lineage(run, &runs).into_iter().filter(|run| run.is_checkpoint()).collect();
-    let (progress, given) =
-        (RoundProgress { task, list: &list, checkpoints }, run.round.as_ref().and_then(|round| round.feature.as_ref()));
-    let known = list.features.iter().map(|feature| Known {
+    let progress = RoundProgress { task, list: &list, checkpoints };
+    let assigned = run.round.as_ref().and_then(|round| round.feature.as_ref());
+    let features = list.features.iter().map(|feature| Known {
         id: feature.id.clone(),
         description: feature.description.clone(),
         check: feature.check.clone(),
         passes: feature.passes,
-        active: Some(&feature.id) == given,
+        active: Some(&feature.id) == assigned,
         evidence: feature.evidence.clone(),
         proof: feature.passes.then(|| progress.proof(feature)),
     });
-    Ok(known.collect())
+    Ok(features.collect())
 }
 
-/// A yes stands in for the check that a list, or a feature, cannot have. It makes the round a checkpoint.
+/// Records the user's answer to a round's gate. An approval replaces the check that a feature list, or a feature, does
+/// not have, and makes the round a checkpoint.
 pub fn sign_off(store: &Store, gate: &Gate, answer: &GateAnswer) -> Result<()> {
     let objection = (!answer.approved).then(|| answer.explanation());
     let (verdict, stage) =
         if answer.approved { (Verdict::Verified, Stage::Verified) } else { (Verdict::Rejected, Stage::Candidate) };
-    [Event::Verdict { verdict, reason: objection.clone() }, Event::Stage { stage }]
-        .into_iter()
-        .try_for_each(|event| evidence::record(store, gate.run, event))?;
+    evidence::record(store, gate.run, Event::Verdict { verdict, reason: objection.clone() })?;
+    evidence::record(store, gate.run, Event::Stage { stage })?;
     let run = runs::update(store, gate.run, |run| {
         if let Some(round) = &mut run.round {
             round.awaits_yes = false;
         }
         run.record_sign_off(objection);
     })?;
-    crate::engine::apply::automatic::apply_what_is_due(store, &store.task(run.task)?)
+    automatic::apply_what_is_due(store, &store.task(run.task)?)
 }

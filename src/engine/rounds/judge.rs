@@ -1,4 +1,4 @@
-//! A round's verdict. That the agent has marked a feature is only a statement.
+//! Reaches a round's verdict. An agent's mark on a feature is only a claim, until a check or the user confirms it.
 
 use std::sync::Arc;
 
@@ -16,28 +16,28 @@ use crate::domain::run::{Inspection, Judgement, Run, Verdict, verdict};
 use crate::domain::task::Check;
 use crate::domain::text;
 use crate::engine::apply::changes;
-use crate::engine::evidence;
 use crate::engine::runner::job::Job;
-use crate::engine::runs;
 use crate::engine::verify::checks::{Examined, examine};
 use crate::engine::verify::{self, flags};
+use crate::engine::{evidence, runs};
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::base::Base;
 use crate::workspace::diff;
 
+/// The inputs for judging one round. The *initializer* is the first round, which writes the feature list.
 struct Judging<'a> {
     job: &'a Job,
     files: &'a RoundFiles,
     base: &'a Arc<Base>,
-    /// From the task's base.
+    /// The change of all rounds so far, relative to the task's base.
     whole: Change,
-    /// What this round has done, less `progress.md`.
+    /// The change of this round alone, without `progress.md`.
     own: Change,
-    /// Empty for an initializer.
+    /// The feature list before this round. It is empty for an initializer.
     before: FeatureList,
 }
 
-/// All that it finds is stored in one step, so a runner that dies leaves nothing half recorded.
+/// Judges a round, and stores the result in one transaction, so that a runner that dies leaves nothing half recorded.
 pub fn judge(job: &Job, base: &Arc<Base>, mut round: Round) -> Result<()> {
     let files = &RoundFiles::of(&job.task.spec).ok_or_else(|| Error::host("the round's task names no feature list"))?;
     let mut run = job.run()?;
@@ -50,14 +50,15 @@ pub fn judge(job: &Job, base: &Arc<Base>, mut round: Round) -> Result<()> {
         Some(list) => features::list(&job.blobs, list)?,
         None => FeatureList::default(),
     };
-    let judging = Judging { job, files, base, whole, own, before };
+    let round_judge = Judging { job, files, base, whole, own, before };
 
-    let mut inspection = Inspection { objections: verify::outside_role(job, &judging.own)?, ..Inspection::default() };
-    let after = judging.list(&mut round, &mut inspection.objections)?;
+    let mut inspection =
+        Inspection { objections: verify::outside_role(job, &round_judge.own)?, ..Inspection::default() };
+    let after = round_judge.list(&mut round, &mut inspection.objections)?;
     // With every feature passing there may be nothing left to change.
     let has_work = round.is_initializer() || round.feature.is_some();
-    inspection.objections.extend(verdict::contradiction(&run, &judging.own, None, has_work));
-    inspection.objections.extend(verify::flaws(job, &run, run.unstorable(), &judging.whole));
+    inspection.objections.extend(verdict::contradiction(&run, &round_judge.own, None, has_work));
+    inspection.objections.extend(verify::flaws(job, &run, run.unstorable(), &round_judge.whole));
     run.round = Some(round.clone());
 
     // The checks see `progress.md` as it will be if they pass.
@@ -65,31 +66,31 @@ pub fn judge(job: &Job, base: &Arc<Base>, mut round: Round) -> Result<()> {
     as_checkpoint.record_verdict(Judgement::Verified, Inspection::default());
     let change_with_progress = |list, run| {
         let progress = RoundProgress { task: &job.task, list, checkpoints: checkpoints(run, &runs) };
-        with_progress(job, files, base, &judging.whole, &progress)
+        with_progress(job, files, base, &round_judge.whole, &progress)
     };
-    let advanced = change_with_progress(&after, &as_checkpoint)?;
-    let mut question = judging.question(&round, &after);
+    let checkpoint_change = change_with_progress(&after, &as_checkpoint)?;
+    let mut question = round_judge.approval_request(&round, &after);
     if inspection.objections.is_empty() {
-        judging.check(&run, &mut inspection, &round, &after, &advanced, question.is_some())?;
+        round_judge.check(&run, &mut inspection, &round, &after, &checkpoint_change, question.is_some())?;
     }
 
-    let mut judgement = verdict::judge(&job.task.spec, &inspection, &run.observed.denials, &advanced);
+    let mut judgement = verdict::judge(&job.task.spec, &inspection, &run.observed.denials, &checkpoint_change);
     if judgement.verdict() == Verdict::Rejected {
         question = None;
     }
     if let Some(question) = &question {
-        judgement = Judgement::Unchecked { why: Some(format!("{} needs your yes", question.subject)) };
+        judgement = Judgement::Unchecked { why: Some(format!("{} needs your approval", question.subject)) };
         round.awaits_yes = true;
     }
     let change = if question.is_some() || judgement == Judgement::Verified {
-        advanced
+        checkpoint_change
     } else if round.is_initializer() {
         round.next_list = None;
         round.total = 0;
-        judging.whole.clone()
+        round_judge.whole.clone()
     } else {
         round.next_list = None;
-        change_with_progress(&judging.before, &run)?
+        change_with_progress(&round_judge.before, &run)?
     };
     let size = diff::size(&change, &job.blobs).cannot("read the change")?;
     let flags = flags::of(&change, &job.blobs)?;
@@ -109,10 +110,12 @@ pub fn judge(job: &Job, base: &Arc<Base>, mut round: Round) -> Result<()> {
 }
 
 impl Judging<'_> {
-    /// The list as the round left it, or as it was before if that cannot stand.
+    /// Returns the feature list as the round left it, and records its marks in `round`. If that list is invalid, this
+    /// adds an objection and returns the earlier list.
     fn list(&self, round: &mut Round, objections: &mut Vec<String>) -> Result<FeatureList> {
         let Self { job, files, base, whole, own, before } = self;
-        let (text, has_init) = (read(job, base, whole, &files.list)?, read(job, base, whole, &files.init)?.is_some());
+        let text = read(job, base, whole, &files.list)?;
+        let has_init = read(job, base, whole, &files.init)?.is_some();
         if !has_init && (round.has_init || round.is_initializer()) {
             objections.push(format!("there is no {}", files.init));
         }
@@ -120,15 +123,19 @@ impl Judging<'_> {
         if !frozen.is_empty() {
             objections.push(format!("it changed {}, which a check of the list runs", text::some_of(&frozen)));
         }
-        let after = match round.is_initializer() {
-            true => text
-                .as_ref()
-                .ok_or("was not written".into())
-                .and_then(|text| FeatureList::parse(text))
-                .map_err(|why| format!("{} {why}", files.list)),
-            false => tampering(job, files, base, before, whole)?,
+        let parsed = if round.is_initializer() {
+            let parsed = text.as_ref().ok_or("was not written".into()).and_then(|text| FeatureList::parse(text));
+            parsed.map_err(|why| format!("{} {why}", files.list))
+        } else {
+            tampering(job, files, base, before, whole)?
         };
-        let Some(after) = after.map_err(|why| objections.push(why)).ok() else { return Ok(before.clone()) };
+        let after = match parsed {
+            Ok(after) => after,
+            Err(why) => {
+                objections.push(why);
+                return Ok(before.clone());
+            }
+        };
 
         let marked: Vec<_> = after.passing().filter(|new| before.get(&new.id).is_none_or(|old| !old.passes)).collect();
         for feature in &marked {
@@ -142,57 +149,67 @@ impl Judging<'_> {
             }
         }
         round.next_list = text.map(|text| job.blobs.put(&text[..])).transpose().cannot("store the list")?;
-        (round.marked, round.total, round.has_init) =
-            (marked.iter().map(|it| it.id.clone()).collect(), after.features.len(), has_init);
+        round.marked = marked.iter().map(|feature| feature.id.clone()).collect();
+        round.total = after.features.len();
+        round.has_init = has_init;
         Ok(after)
     }
 
+    /// Returns the entries of a feature's evidence that name a file which this round wrote.
     fn evidence<'f>(&self, feature: &'f Feature) -> Vec<&'f String> {
-        let is_made = |name: &&String| {
+        let is_written = |name: &&String| {
             let path = RelPath::new(name.trim_start_matches("./"));
             path != self.files.list && self.own.file(&path).is_some_and(|file| file.new.is_some())
         };
-        feature.evidence.iter().filter(is_made).collect()
+        feature.evidence.iter().filter(is_written).collect()
     }
 
-    /// What only the developer can say yes to.
-    fn question(&self, round: &Round, after: &FeatureList) -> Option<GateRequest> {
+    /// Returns the approval that the round needs from the user, for whatever no check can verify.
+    fn approval_request(&self, round: &Round, after: &FeatureList) -> Option<GateRequest> {
+        if round.is_initializer() { Some(self.list_approval(after)) } else { self.feature_approval(round, after) }
+    }
+
+    /// Asks the user to approve the feature list that an initializer wrote.
+    fn list_approval(&self, list: &FeatureList) -> GateRequest {
+        let files = frozen(self.base, &self.whole, list, None);
+        let files = if files.is_empty() { "no file".into() } else { files.join(", ") };
+        let mut lines = vec![format!("Frozen with it: {files}")];
+        lines.extend(list.features.iter().flat_map(Feature::in_full));
+        let subject = format!("the list of {}", text::count(list.features.len(), "feature"));
+        feature_gate(subject, "approval freezes it, and the files of its checks", &lines)
+    }
+
+    /// Asks the user to approve marked features that have no check, and changes to the files that checks depend on.
+    fn feature_approval(&self, round: &Round, list: &FeatureList) -> Option<GateRequest> {
         let unchecked: Vec<_> =
-            after.passing().filter(|it| it.check.is_none() && round.marked.contains(&it.id)).collect();
-        let with_evidence =
-            |it: &&Feature| [it.in_full(), vec![format!("  evidence: {}", text::some_of(&self.evidence(it)))]].concat();
-        let mut guarded = after.files_of_checks();
+            list.passing().filter(|feature| feature.check.is_none() && round.marked.contains(&feature.id)).collect();
+        let mut guarded = list.files_of_checks();
         guarded.insert(self.files.init.clone());
         let written: Vec<_> = guarded.iter().filter(|path| self.own.file(path).is_some()).collect();
-        let (subject, rule, lines): (_, _, Vec<_>) = if round.is_initializer() {
-            let files = frozen(self.base, &self.whole, after, None);
-            let files =
-                format!("Frozen with it: {}", if files.is_empty() { "no file".into() } else { files.join(", ") });
-            let lines = [files].into_iter().chain(after.features.iter().flat_map(Feature::in_full)).collect();
-            (
-                format!("the list of {}", text::count(after.features.len(), "feature")),
-                "a yes freezes it, and the files of its checks",
-                lines,
-            )
-        } else {
-            let names: Vec<_> = unchecked.iter().map(|it| &it.id).collect();
-            let features = (!names.is_empty()).then(|| format!("the feature {}", text::some_of(&names)));
-            let files = (!written.is_empty()).then(|| format!("its change to {}", text::some_of(&written)));
-            let rule =
-                if files.is_some() { "the checks rest on that: read the diff" } else { "its evidence is in the diff" };
-            (
-                features.into_iter().chain(files).reduce(|a, b| format!("{a}, and {b}"))?,
-                rule,
-                unchecked.iter().flat_map(with_evidence).collect(),
-            )
-        };
-        Some(GateRequest {
-            document: Some(lines.join("\n")),
-            ..GateRequest::new(GateKind::Feature, subject, rule.into(), String::new())
-        })
+
+        let mut subjects = Vec::new();
+        if !unchecked.is_empty() {
+            let ids: Vec<_> = unchecked.iter().map(|feature| &feature.id).collect();
+            subjects.push(format!("the feature {}", text::some_of(&ids)));
+        }
+        if !written.is_empty() {
+            subjects.push(format!("its change to {}", text::some_of(&written)));
+        }
+        if subjects.is_empty() {
+            return None;
+        }
+        let mut lines = Vec::new();
+        for feature in unchecked {
+            lines.extend(feature.in_full());
+            lines.push(format!("  evidence: {}", text::some_of(&self.evidence(feature))));
+        }
+        let rule =
+            if written.is_empty() { "its evidence is in the diff" } else { "the checks depend on that: read the diff" };
+        Some(feature_gate(subjects.join(", and "), rule, &lines))
     }
 
-    /// An initializer's checks must all fail: one that passes already could never show that its feature was built.
+    /// Runs the round's checks. The feature checks of an initializer must all fail, because a check that passes already
+    /// could never show that its feature was built.
     fn check(
         &self,
         run: &Run,
@@ -200,29 +217,46 @@ impl Judging<'_> {
         round: &Round,
         after: &FeatureList,
         change: &Change,
-        awaits_yes: bool,
+        needs_approval: bool,
     ) -> Result<()> {
         let Self { job, base, .. } = self;
-        let of_features = after.features.iter().filter(|it| it.passes || round.is_initializer()).filter_map(check_of);
-        let of_features: Vec<_> =
-            of_features.map(|check| Check { optional: round.is_initializer(), ..check }).collect();
-        let all: Vec<_> =
-            smoke_test(job, run).into_iter().chain(job.task.spec.checks.clone()).chain(of_features.clone()).collect();
-        inspection.findings = examine(job, base, Examined { laid: change, delivered: change }, &all)?;
-        inspection.findings.deliverables.retain(|_| round.is_last());
+        let feature_checks =
+            after.features.iter().filter(|feature| feature.passes || round.is_initializer()).filter_map(check_of);
+        let feature_checks: Vec<_> =
+            feature_checks.map(|check| Check { optional: round.is_initializer(), ..check }).collect();
+        let checks: Vec<_> = smoke_test(job, run)
+            .into_iter()
+            .chain(job.task.spec.checks.clone())
+            .chain(feature_checks.clone())
+            .collect();
+        inspection.findings = examine(job, base, Examined { laid: change, delivered: change }, &checks)?;
+        if !round.is_last() {
+            inspection.findings.deliverables.clear();
+        }
         if round.is_initializer() {
-            let tried = inspection
+            let feature_results = inspection
                 .findings
                 .checks
-                .extract_if(.., |result| of_features.iter().any(|check| check.name == result.name));
-            let passed: Vec<_> = tried.filter(|result| result.failure.is_none()).map(|result| result.name).collect();
-            inspection.objections.extend(
-                (!passed.is_empty())
-                    .then(|| format!("the check of the {} passes before it is built", text::some_of(&passed))),
-            );
+                .extract_if(.., |result| feature_checks.iter().any(|check| check.name == result.name));
+            let passed: Vec<_> =
+                feature_results.filter(|result| result.failure.is_none()).map(|result| result.name).collect();
+            if !passed.is_empty() {
+                inspection
+                    .objections
+                    .push(format!("the check of the {} passes before it is built", text::some_of(&passed)));
+            }
         } else if round.is_last() && !job.task.role.actions.is_empty() {
-            verify::take_in_actions(job, run, inspection, Some(&***base).filter(|_| !awaits_yes), change)?;
+            // Deferred actions run only on a change that needs no approval.
+            let verified_base: Option<&Base> = if needs_approval { None } else { Some(base) };
+            verify::take_in_actions(job, run, inspection, verified_base, change)?;
         }
         Ok(())
+    }
+}
+
+fn feature_gate(subject: String, rule: &str, lines: &[String]) -> GateRequest {
+    GateRequest {
+        document: Some(lines.join("\n")),
+        ..GateRequest::new(GateKind::Feature, subject, rule.into(), String::new())
     }
 }

@@ -1,11 +1,13 @@
-//! A thread for asynchronous work. Dropping it ends all of that work, and closes its sockets.
+//! A thread that runs a tokio runtime for a runner's sockets.
 
 use std::io;
 
-use crate::os::thread;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
+use crate::os::thread;
+
+/// A handle on the runtime. Dropping the handle ends all of its tasks, and closes their sockets.
 pub struct Background {
     pub runtime: Handle,
     _stop: oneshot::Sender<()>,
@@ -14,10 +16,11 @@ pub struct Background {
 impl Background {
     pub fn start() -> io::Result<Self> {
         let runtime = Builder::new_current_thread().enable_io().enable_time().build()?;
-        let ((stop, stopped), handle) = (oneshot::channel(), runtime.handle().clone());
+        let handle = runtime.handle().clone();
+        let (stop, stopped) = oneshot::channel();
         thread::spawn("async-io", move || {
             let _ = runtime.block_on(stopped);
-            // A look-up of a name cannot be interrupted, and need not be waited for.
+            // A DNS lookup cannot be interrupted, and need not be waited for.
             runtime.shutdown_background();
         })?;
         Ok(Self { runtime: handle, _stop: stop })

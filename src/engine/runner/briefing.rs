@@ -16,15 +16,18 @@ use crate::error::{ErrorContext, Result};
 use crate::workspace::base::Base;
 use crate::workspace::carry;
 
+/// How many of the last lines of a failed check's output the agent is shown.
 const OUTPUT_LINES: usize = 30;
 const MAX_RECALLED_OUTPUTS: usize = 3;
 
+/// What a run starts with: the agent's brief, and any change and conversation that it takes over.
 pub struct Briefing {
     pub brief: Brief,
     pub change: Option<Change>,
     pub conversation: Option<Digest>,
 }
 
+/// Prepares the briefing of a run that is not a round.
 pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
     let run = job.run()?;
     let runs = job.store.runs(job.task.key)?;
@@ -113,12 +116,12 @@ pub fn write_brief(
 }
 
 impl Briefing {
-    /// For a round whose smoke test has failed before it began.
+    /// Adds the failure of a round's smoke test, which ran before the agent, to the brief.
     pub fn tell_of(&mut self, job: &Job, result: &CheckResult) {
         let Some(failure) = &result.failure else { return };
         let end = end_of_output(job, result.output);
         self.brief.prompt +=
-            &format!("\n\n## Mend this first\n\nThe {} has just {failure}:\n```\n{end}\n```", result.name);
+            &format!("\n\n## Fix this first\n\nThe {} has just {failure}:\n```\n{end}\n```", result.name);
     }
 }
 

@@ -1,5 +1,5 @@
-//! Waiting out a full disk. A run's result must not be lost, or its command run twice, because it could not be stored
-//! at the first try.
+//! Waits for space when the disk is full. A run's result must not be lost, or its command run twice, because the result
+//! could not be stored at the first attempt.
 
 use std::time::Duration;
 
@@ -14,27 +14,29 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 impl Job {
     /// Does `work` again for as long as it fails for lack of disk space. `work` must be safe to repeat.
     pub fn retry_while_disk_is_full<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
-        let mut pause = SHORTEST_PAUSE;
+        let mut delay = SHORTEST_PAUSE;
         loop {
             match work() {
-                Err(error) if self.is_caused_by_full_disk(&error) => self.wait_for_room(pause),
-                done => return done,
+                Err(error) if self.is_caused_by_full_disk(&error) => self.wait_for_room(delay),
+                result => return result,
             }
-            // There may be some room, and still not enough.
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            // The disk may have some free space, and still not enough.
+            delay = (delay * 2).min(LONGEST_PAUSE);
         }
     }
 
-    /// Not every error names this cause. SQLite, for one, reports some failed writes only as I/O errors.
+    /// Returns whether `error` is due to a full disk. Not every error says so: SQLite reports some failed writes only
+    /// as I/O errors.
     pub fn is_caused_by_full_disk(&self, error: &Error) -> bool {
         error.is_disk_full || (error.kind == ErrorKind::Host && filesystem::is_full(&self.paths.state))
     }
 
-    pub fn wait_for_room(&self, shortest: Duration) {
-        // The journal keeps this until it can be written.
+    /// Sleeps for at least `min_delay`, and then until the disk is no longer full.
+    pub fn wait_for_room(&self, min_delay: Duration) {
+        // The event writer keeps this note in memory until it can be written.
         self.note(format!("the disk that holds {} was full, and the run waited for room", self.paths.state.display()));
         tracing::info!("waiting for room on the disk");
-        progress::while_waiting(|| std::thread::sleep(shortest));
+        progress::while_waiting(|| std::thread::sleep(min_delay));
         while filesystem::is_full(&self.paths.state) {
             std::thread::sleep(SHORTEST_PAUSE);
         }

@@ -1,4 +1,4 @@
-//! The role's `prepare` and `cleanup`, on the host around one sandbox.
+//! Runs the role's `prepare` and `cleanup` commands on the host, before and after each sandbox.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -20,20 +20,20 @@ const SANDBOX: &str = "CHECKREIN_SANDBOX";
 const TIMEOUT: Duration = Duration::from_secs(5 * 60);
 const LONGEST_OUTPUT: usize = 8000;
 
-/// Dropping it runs `cleanup`.
+/// Shows that `prepare` has run for one sandbox. Dropping the guard runs `cleanup`.
 pub struct Prepared<'a> {
     job: &'a Job,
-    /// Lower-case letters and digits, so that it can be part of any name.
+    /// The sandbox's id. It has only lower-case letters and digits, so that it can be part of any name.
     sandbox: String,
-    /// For the sandbox.
+    /// The environment variables that `prepare` provides to the sandbox.
     pub variables: BTreeMap<String, String>,
 }
 
 impl<'a> Prepared<'a> {
-    /// A `prepare` that fails is cleaned up after, since it may have got half way.
+    /// Runs `prepare`. If that fails, `cleanup` still runs, because `prepare` may have done half of its work.
     pub fn start(job: &'a Job) -> Result<Self> {
-        let (hooks, unique) =
-            (&job.task.role.host, format!("{:?} {} {}", job.paths.state, job.key, jiff::Timestamp::now()));
+        let hooks = &job.task.role.host;
+        let unique = format!("{:?} {} {}", job.paths.state, job.key, jiff::Timestamp::now());
         let sandbox = Digest::of(unique.as_bytes()).short();
         if hooks.cleanup.is_some() {
             job.update(|run| run.observed.pending_cleanups.push(sandbox.clone()))?;
@@ -48,14 +48,17 @@ impl<'a> Prepared<'a> {
 
 impl Drop for Prepared<'_> {
     fn drop(&mut self) {
-        // Should the store fail, the next runner finds it owed.
+        // If the store fails, the cleanup stays pending and the next runner does it.
         let _ = clean(self.job, &self.sandbox);
     }
 }
 
-/// Cleans up after a runner that died.
+/// Runs the cleanups that a runner left pending when it died.
 pub fn recover(job: &Job) -> Result<()> {
-    job.run()?.observed.pending_cleanups.iter().try_for_each(|sandbox| clean(job, sandbox))
+    for sandbox in &job.run()?.observed.pending_cleanups {
+        clean(job, sandbox)?;
+    }
+    Ok(())
 }
 
 fn clean(job: &Job, sandbox: &str) -> Result<()> {
@@ -66,34 +69,38 @@ fn clean(job: &Job, sandbox: &str) -> Result<()> {
     job.update(|run| run.observed.pending_cleanups.retain(|other| other != sandbox))
 }
 
-/// Gives the variables that it printed. No kill ends `cleanup`, since that is when it is most needed.
+/// Runs one hook, and returns the variables that it printed. A kill does not end `cleanup`, because that is when it is
+/// most needed.
 fn run(job: &Job, step: &str, line: &str, sandbox: &str) -> Result<BTreeMap<String, String>> {
-    let (task, is_prepare) = (&job.task, step == "prepare");
+    let task = &job.task;
+    let is_prepare = step == "prepare";
     let mut env = task.submitter.env.clone();
     env.extend(task.resolved_agent.host_env.clone());
     env.extend(job.passed_secrets()?);
-    let own = [(SANDBOX, sandbox), ("CHECKREIN_TASK", &task.id), ("CHECKREIN_RUN", &job.id)];
-    env.extend(own.map(|(name, value)| (name.into(), value.into())));
+    let identifiers = [(SANDBOX, sandbox), ("CHECKREIN_TASK", &task.id), ("CHECKREIN_RUN", &job.id)];
+    env.extend(identifiers.map(|(name, value)| (name.into(), value.into())));
 
     let timeout = task.role.host.timeout.unwrap_or(TIMEOUT);
-    let (command, record) =
-        (HostCommand { line, directory: &task.project, env: &env, timeout }, job.live.preparation(job.lane));
+    let command = HostCommand { line, directory: &task.project, env: &env, timeout };
+    let pid_file = job.live.preparation(job.lane);
     let start = || {
         let stdout = Capture::start()?;
-        let ran =
-            command.run(is_prepare.then_some(&record), Some(&stdout), || !is_prepare || job.killed().is_none())?;
-        std::io::Result::Ok((ran, PlainText::convert(&stdout.finish())))
+        let finished =
+            command.run(is_prepare.then_some(&pid_file), Some(&stdout), || !is_prepare || job.killed().is_none())?;
+        std::io::Result::Ok((finished, PlainText::convert(&stdout.finish())))
     };
     let (Ran { exit, output }, printed) = start().cannot(format_args!("start the role's {step}"))?;
 
     let variables: BTreeMap<_, _> = printed.lines().filter_map(assignment).collect();
     let is_secret = |(name, value): &(&String, &String)| is_secret_name(name) || without_credentials(value) != **value;
-    variables.iter().filter(is_secret).for_each(|(_, value)| secrets::learn(value));
+    for (_, value) in variables.iter().filter(is_secret) {
+        secrets::learn(value);
+    }
     let prose: String = printed.split_inclusive('\n').filter(|line| assignment(line.trim_end()).is_none()).collect();
     let output =
         text::abridge(&secrets::masker().mask_text((prose + &PlainText::convert(&output)).trim()), LONGEST_OUTPUT);
-    let last =
-        Some(text::last_lines(&output, 3)).filter(|it| !it.is_empty()).map(|it| format!(": {}", it.replace('\n', " ")));
+    let last_lines = text::last_lines(&output, 3).replace('\n', " ");
+    let detail = if last_lines.is_empty() { String::new() } else { format!(": {last_lines}") };
     let names = variables.keys().cloned().collect();
     job.journal.record(Event::Host {
         step: step.into(),
@@ -107,9 +114,10 @@ fn run(job: &Job, step: &str, line: &str, sandbox: &str) -> Result<BTreeMap<Stri
         Some(code) => format!("ended with exit status {code}"),
         None => format!("was cut short, by a signal or by host.timeout, {}", text::duration(timeout)),
     };
-    Err(Error::host(format!("the role's {step} {how}{}", last.unwrap_or_default())))
+    Err(Error::host(format!("the role's {step} {how}{detail}")))
 }
 
+/// Parses a line of the form `NAME=value` or `export NAME=value`.
 fn assignment(line: &str) -> Option<(String, String)> {
     let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
     Some((values::variable_name(name).ok()?, values::argument(name, value).ok()?))

@@ -1,4 +1,4 @@
-//! From an agent's definition to its HOME, its variables and its command line.
+//! Turns an agent's definition into its HOME, its environment and its command line.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,57 +21,64 @@ use crate::sandbox::network::GATEWAY_PORT;
 use crate::workspace::home::import::{ConfigImporter, ImportedConfig};
 use crate::workspace::home::{SandboxHome, conversation};
 
-/// What a command gets for its own work, beyond the time that a gate may hold it.
+/// The time that an agent's command gets for its own work, in addition to the time that a gate may hold it.
 const COMMAND_TIME: Duration = Duration::from_secs(10 * 60);
 
-/// The longest that a JavaScript timer can count. checkrein keeps the real limits.
+/// The longest time that a JavaScript timer can count. checkrein enforces the real limits itself.
 const LONGEST_TIMER: Duration = Duration::from_millis(i32::MAX as u64 - 60_000);
 
-/// A model call may be held for a gate, a provider's limit or a login.
+/// The agent's timeout for a model call, which may be held for a gate, a provider's rate limit or a login.
 const MODEL_TIMEOUT: Duration = Duration::from_secs(7 * 86_400);
 
-/// How often an agent's `answer` can be given.
+/// How many times the agent's `answer` is repeated on its standard input.
 const ANSWERS: usize = 10_000;
 
+/// The commands that start the agent.
 pub struct Launches {
-    /// Goes on with the earlier conversation.
+    /// The command that resumes the earlier conversation, if there is one.
     pub resuming: Option<SandboxCommand>,
+    /// The command that starts a new conversation.
     pub anew: SandboxCommand,
 }
 
-/// `home` is the path of HOME inside.
+/// Writes the agent's config into its HOME, and returns the commands that start it. `home` is the path of HOME inside
+/// the sandbox.
 pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&Credential>) -> Result<Launches> {
-    let (task, url) = (&job.task, format!("http://127.0.0.1:{GATEWAY_PORT}"));
+    let task = &job.task;
+    let url = format!("http://127.0.0.1:{GATEWAY_PORT}");
     let mut env = BTreeMap::new();
-    if let Some(api) = task.resolved_agent.supply.as_ref().map(|supply| supply.api) {
+    if let Some(api) = task.resolved_agent.supply.as_ref().map(|endpoint| endpoint.api) {
         env.insert(api.url_variable().into(), if api == Api::OpenAi { format!("{url}/v1") } else { url.clone() });
         env.insert(api.key_variables()[0].into(), PLACEHOLDER_KEY.into());
-        env.extend(task.model().map(|model| ("CHECKREIN_MODEL".into(), model.into())));
+        if let Some(model) = task.model() {
+            env.insert("CHECKREIN_MODEL".into(), model.into());
+        }
     }
     let Some(InstalledProgram { program, definition: agent, .. }) = &task.resolved_agent.agent else {
         let argv = task.spec.command.as_ref().map(TaskCommand::argv).unwrap_or_default();
         return Ok(Launches { resuming: None, anew: SandboxCommand { argv, env, input: None } });
     };
     let is_subscription = credential.is_some_and(|credential| credential.scheme == AuthScheme::Subscription);
-    let own =
+    let defaults =
         LaunchVariant { api: None, model: agent.model.clone(), env: agent.env.clone(), files: agent.files.clone() };
-    let variants: Vec<&LaunchVariant> = [&own]
-        .into_iter()
-        .chain(task.resolved_agent.supply.iter().flat_map(|it| agent.variants(it, is_subscription)))
-        .collect();
+    let mut variants: Vec<&LaunchVariant> = vec![&defaults];
+    if let Some(endpoint) = &task.resolved_agent.supply {
+        variants.extend(agent.variants(endpoint, is_subscription));
+    }
     let model = task.model().or(variants.iter().rev().find_map(|variant| variant.model.as_deref()));
     let mut values = values(job, briefing, model, home, &url);
     values.0.extend(variants.iter().filter_map(|variant| Some(("api", variant.api.clone()?.into()))));
 
     let home = SandboxHome::open(&job.paths.agent_workspace(job.key)).cannot("open the agent's HOME")?;
     let key = credential.map(|credential| &credential.secret);
-    let bringer = ConfigImporter { home: &home, agent, task, values: &values, key };
-    let ImportedConfig { copied: brought, skipped: left_behind, .. } = bringer.import();
-    job.commit([Event::Brought { brought, left_behind: left_behind.clone() }], |run| {
-        run.observed.left_behind = left_behind
+    let importer = ConfigImporter { home: &home, agent, task, values: &values, key };
+    let ImportedConfig { copied, skipped, .. } = importer.import();
+    job.commit([Event::Brought { brought: copied, left_behind: skipped.clone() }], |run| {
+        run.observed.left_behind = skipped
     })?;
-    let earlier = briefing.conversation.filter(|_| !agent.resume.is_empty());
-    let is_restored = earlier.is_some_and(|list| conversation::restore(&home, list, &job.blobs).is_ok());
+    // If the conversation cannot be restored, the agent starts a new one.
+    let is_restored = !agent.resume.is_empty()
+        && briefing.conversation.is_some_and(|list| conversation::restore(&home, list, &job.blobs).is_ok());
     for variant in variants {
         env.extend(variant.env.iter().filter_map(|(name, value)| Some((name.clone(), values.text(value)?))));
         for (path, content) in variant.files.iter().filter_map(|(path, content)| Some((path, values.tree(content)?))) {
@@ -79,9 +86,14 @@ pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&C
         }
     }
 
-    // One that finds a terminal there may wait for it.
-    let input = agent.input.as_ref().and_then(|text| values.text(text)).map(|text| text + "\n").unwrap_or_default()
-        + &agent.answer.as_ref().map(|answer| format!("{answer}\n").repeat(ANSWERS)).unwrap_or_default();
+    // A headless agent always gets its own standard input, because it may wait for input if it finds a terminal there.
+    let mut input = String::new();
+    if let Some(text) = agent.input.as_ref().and_then(|text| values.text(text)) {
+        input = text + "\n";
+    }
+    if let Some(answer) = &agent.answer {
+        input += &format!("{answer}\n").repeat(ANSWERS);
+    }
     let start = |resume: &[String]| {
         let mut arguments = values.arguments(agent.arguments(task.spec.interactive).unwrap_or_default(), resume);
         let end_of_flags = arguments.iter().position(|word| word == "--").unwrap_or(arguments.len());
@@ -92,31 +104,34 @@ pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&C
     Ok(Launches { resuming: is_restored.then(|| start(&agent.resume)), anew: start(&[]) })
 }
 
+/// Returns the values for the placeholders in an agent's definition. Those named `patience` are timeouts.
 fn values(job: &Job, briefing: &Briefing, model: Option<&str>, home: &str, url: &str) -> TemplateValues {
-    let (task, brief) = (&job.task, briefing.brief.for_launch());
-    let (supply, has_prompt) = (task.resolved_agent.supply.as_ref(), !brief.prompt.is_empty());
+    let task = &job.task;
+    let brief = briefing.brief.for_launch();
+    let endpoint = task.resolved_agent.supply.as_ref();
+    let has_prompt = !brief.prompt.is_empty();
     let texts = [
         ("prompt", has_prompt.then_some(&*brief.prompt)),
         ("rules", Some(&brief.rules)),
         ("brief", Some(&brief.whole())),
         ("go", has_prompt.then_some("Do the task that checkrein has given you.")),
         ("model", model),
-        ("role_model", task.model().filter(|_| !task.role.models.is_empty())),
-        ("api", supply.map(|supply| supply.api.name())),
-        ("url", supply.map(|_| url)),
-        ("key", supply.map(|_| PLACEHOLDER_KEY)),
+        ("role_model", if task.role.models.is_empty() { None } else { task.model() }),
+        ("api", endpoint.map(|endpoint| endpoint.api.name())),
+        ("url", endpoint.map(|_| url)),
+        ("key", endpoint.map(|_| PLACEHOLDER_KEY)),
         ("project", task.project.to_str()),
         ("home", Some(home)),
         ("checkrein", Some(PROGRAM)),
     ]
     .map(|(name, text)| (name, text.map(Value::from)));
     let timeout = task.role.gate_timeout.saturating_add(COMMAND_TIME).min(LONGEST_TIMER).as_secs();
-    let longer = MODEL_TIMEOUT.as_secs().max(timeout);
+    let model_timeout = MODEL_TIMEOUT.as_secs().max(timeout);
     let times = [
         ("patience", timeout),
         ("patience_ms", timeout * 1000),
-        ("model_patience", longer),
-        ("model_patience_ms", longer * 1000),
+        ("model_patience", model_timeout),
+        ("model_patience_ms", model_timeout * 1000),
     ];
     let texts = texts.into_iter().filter_map(|(name, value)| Some((name, value?)));
     TemplateValues(texts.chain(times.map(|(name, count)| (name, count.into()))).collect())

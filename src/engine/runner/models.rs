@@ -1,4 +1,5 @@
-//! A run's way to its model: getting the key, and putting what passes the gateway into the evidence and on the screen.
+//! Connects a run to its model: gets the API key, and copies what passes the gateway into the evidence and onto the
+//! screen.
 
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
@@ -20,30 +21,33 @@ use crate::proxy::dial::Dialer;
 use crate::secrets;
 use crate::terminal::live::LiveScreen;
 
+/// How many lines of a tool's result are shown on the screen.
 const RESULT_LINES: usize = 4;
 
+/// A run's model endpoint, with the source of its key.
 pub struct Access {
     supply: ModelEndpoint,
     key: GatewayKey,
-    /// As it was when the run began.
+    /// The key as it was when the run started.
     pub credential: Option<Credential>,
 }
 
+/// Receives the gateway's events.
 struct Recorder {
     journal: Journal,
     post: Sender<Signal>,
-    /// For an agent that shows nothing of its work itself.
+    /// The screen on which to describe the agent's work, if the agent shows nothing itself.
     narrated: Option<Arc<LiveScreen>>,
 }
 
 impl Access {
-    /// `None` for a task that has no provider. An error has its fix in it.
+    /// Reads the task's key. Returns `None` for a task that has no provider. An error says how to fix the problem.
     pub fn obtain(job: &Job) -> Result<Option<Self>> {
         let resolved_agent = &job.task.resolved_agent;
-        let Some(supply) = resolved_agent.supply.clone() else { return Ok(None) };
+        let Some(endpoint) = resolved_agent.supply.clone() else { return Ok(None) };
         let unusable = |why: String| Error::host(format!("{why}, then run `checkrein retry {}`", job.task.id));
-        let gone = || unusable(format!("config.toml no longer gives this key for {}; mend it", supply.provider));
-        let key = match &supply.key {
+        let gone = || unusable(format!("config.toml no longer gives this key for {}; fix it", endpoint.provider));
+        let key = match &endpoint.key {
             KeySource::None => GatewayKey::None,
             KeySource::Variable(name) => {
                 let secret = Secret::parse(job.secrets()?.get(name).map_or("", |secret| &secret.0));
@@ -57,7 +61,7 @@ impl Access {
                 HostLogin::for_agent(resolved_agent, &job.task.submitter, &job.paths).ok_or_else(gone)?,
             )),
             KeySource::Command => {
-                match job.settings()?.providers.remove(&supply.provider).and_then(|provider| provider.key) {
+                match job.settings()?.providers.remove(&endpoint.provider).and_then(|provider| provider.key) {
                     Some(providers::ConfiguredKey::Command(line)) => GatewayKey::Command {
                         line,
                         env: resolved_agent.host_env.clone(),
@@ -70,12 +74,16 @@ impl Access {
         };
         job.write(|store| store.set_usage(job.key, Usage::NOTHING))?;
         let credential = key.read().map_err(unusable)?;
-        credential.iter().for_each(|credential| secrets::learn(&credential.secret.0));
-        Ok(Some(Self { credential, supply, key }))
+        if let Some(credential) = &credential {
+            secrets::learn(&credential.secret.0);
+        }
+        Ok(Some(Self { credential, supply: endpoint, key }))
     }
 
+    /// Builds the run's gateway.
     pub fn gateway(self, job: &Job, screen: &Arc<LiveScreen>, holds: ModelHolds) -> Result<Arc<Gateway>> {
-        let (task, settings) = (&job.task, job.settings()?);
+        let task = &job.task;
+        let settings = job.settings()?;
         let is_narrated = !task.spec.interactive && task.resolved_agent.definition().is_some_and(|agent| agent.narrate);
         let recorder = Recorder {
             journal: job.journal.clone(),
@@ -92,14 +100,15 @@ impl Access {
 impl LedgerObserver for Recorder {
     fn record(&self, events: Vec<Event>) {
         if let Some(screen) = &self.narrated {
-            // Its last message, which calls no tool, the agent prints itself.
+            // The agent prints its last message itself. That is the one that calls no tool.
             let is_last = !events.iter().any(|event| matches!(event, Event::ToolCall { .. }));
-            events
-                .iter()
-                .filter_map(|event| narrate(event, is_last))
-                .for_each(|lines| screen.write_output(lines.replace('\n', "\r\n").as_bytes()));
+            for lines in events.iter().filter_map(|event| narrate(event, is_last)) {
+                screen.write_output(lines.replace('\n', "\r\n").as_bytes());
+            }
         }
-        events.into_iter().for_each(|event| self.journal.record(event));
+        for event in events {
+            self.journal.record(event);
+        }
     }
 
     fn wake(&self) {
@@ -107,21 +116,21 @@ impl LedgerObserver for Recorder {
     }
 }
 
+/// Returns the lines that describe `event` on the screen, if it is shown at all.
 fn narrate(event: &Event, is_last: bool) -> Option<String> {
-    let brief = |line: &str| text::visible(&text::shorten(&line.replace('\t', "    "), 200));
+    let shorten = |line: &str| text::visible(&text::shorten(&line.replace('\t', "    "), 200));
     match event {
         Event::ModelCall { text, .. } if !is_last && !text.trim().is_empty() => {
             Some(text::visible_lines(text.trim()) + "\n")
         }
-        Event::ToolCall { name, input, .. } => Some(format!("\x1b[1m● {}\x1b[0m\n", brief(&turn::gist(name, input)))),
+        Event::ToolCall { name, input, .. } => Some(format!("\x1b[1m● {}\x1b[0m\n", shorten(&turn::gist(name, input)))),
         Event::ToolResult { text, .. } => {
-            let more = text.lines().count().checked_sub(RESULT_LINES).filter(|more| *more > 0);
-            let lines = text
-                .lines()
-                .take(RESULT_LINES)
-                .map(brief)
-                .chain(more.map(|more| format!("… {}", text::count(more, "more line"))));
-            Some(lines.map(|line| format!("\x1b[2m  {line}\x1b[0m\n")).collect())
+            let mut lines: Vec<_> = text.lines().take(RESULT_LINES).map(shorten).collect();
+            let omitted = text.lines().count().saturating_sub(RESULT_LINES);
+            if omitted > 0 {
+                lines.push(format!("… {}", text::count(omitted, "more line")));
+            }
+            Some(lines.iter().map(|line| format!("\x1b[2m  {line}\x1b[0m\n")).collect())
         }
         _ => None,
     }

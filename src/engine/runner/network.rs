@@ -1,4 +1,5 @@
-//! A sandbox's doors to the network: the proxy, the host's ports that it is granted, and its own that are published.
+//! A sandbox's access to the network: the proxy, the host's ports that it is granted, and its own ports that are
+//! published.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -33,10 +34,10 @@ use crate::sandbox::network::{GATEWAY_PORT, PROXY_PORT, SandboxNetwork};
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
-/// Each takes two of the runner's descriptors, of which it may have only 1,024.
+/// The most connections at once. Each takes two of the runner's file descriptors, of which it may have only 1,024.
 const MOST_CONNECTIONS: usize = 384;
 
-/// Dropping it closes every door.
+/// The listeners that serve one sandbox. Dropping this closes all of them, and their connections.
 pub struct Network {
     background: Background,
     inside: Arc<SandboxNetwork>,
@@ -45,58 +46,56 @@ pub struct Network {
     granted: RefCell<HashSet<u16>>,
 }
 
+/// Decides on each connection through the proxy, by the role's network rules.
 struct RoleJudge {
     grants: SharedGrants,
     journal: Journal,
     inside: Arc<SandboxNetwork>,
-    /// Absent during the checks, where nobody is asked.
+    /// The channel for asking the user. It is `None` during the checks, when nobody is asked.
     gates: Option<Sender<Signal>>,
     filter: Arc<Filter>,
-    /// What the agent calls for its own sake, and works without.
+    /// The hosts that the agent contacts for its own purposes, and that it works without.
     own_hosts: Vec<HostRule>,
-    /// The processes that have been told of a refusal, so that one which retries is not told each time.
+    /// The denial messages that each process has been sent, so that a process that retries is not told each time.
     told: Arc<std::sync::Mutex<HashSet<(i32, String)>>>,
 }
 
 impl Network {
+    /// Starts the proxy, and opens the host's ports that the role grants.
     pub fn start(
         job: &Job,
         settings: &Settings,
-        inside: SandboxNetwork,
+        sandbox_network: SandboxNetwork,
         grants: &SharedGrants,
         filter: Arc<Filter>,
         may_ask: bool,
     ) -> Result<Self> {
-        let (inside, journal) = (Arc::new(inside), job.journal.clone());
-        let gates = may_ask.then(|| job.post.clone());
-        let judge = RoleJudge {
+        let sandbox_network = Arc::new(sandbox_network);
+        let journal = job.journal.clone();
+        let own_hosts = match job.task.resolved_agent.definition() {
+            Some(agent) => agent.own_hosts.iter().flat_map(|host| HostRule::parse(host)).collect(),
+            None => Vec::new(),
+        };
+        let authorizer = RoleJudge {
             grants: grants.clone(),
             journal: journal.clone(),
-            inside: inside.clone(),
-            gates,
+            inside: sandbox_network.clone(),
+            gates: may_ask.then(|| job.post.clone()),
             filter,
-            own_hosts: job
-                .task
-                .resolved_agent
-                .definition()
-                .iter()
-                .flat_map(|agent| &agent.own_hosts)
-                .flat_map(|host| HostRule::parse(host))
-                .collect(),
+            own_hosts,
             told: Arc::default(),
         };
-        let (background, slots) =
-            (Background::start().cannot("start the proxy")?, Arc::new(Semaphore::new(MOST_CONNECTIONS)));
-        let network = Self { background, inside, slots, journal, granted: RefCell::default() };
+        let background = Background::start().cannot("start the proxy")?;
+        let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        let network = Self { background, inside: sandbox_network, slots, journal, granted: RefCell::default() };
 
-        let proxy =
-            Proxy { authorizer: judge, dialer: Dialer::new(settings.resolve.clone(), &job.task.submitter.proxies) };
+        let proxy = Proxy { authorizer, dialer: Dialer::new(settings.resolve.clone(), &job.task.submitter.proxies) };
         let listener = network.listen(LOOPBACK[0], PROXY_PORT).cannot("start the proxy")?;
         network.background.runtime.spawn(proxy.serve(listener, network.slots.clone()));
         let ports = grants.lock().permissions.ports();
-        ports
-            .into_iter()
-            .try_for_each(|port| network.grant_port(port).cannot(format_args!("open the host's port {port} inside")))?;
+        for port in ports {
+            network.grant_port(port).cannot(format_args!("open the host's port {port} inside"))?;
+        }
         Ok(network)
     }
 
@@ -111,8 +110,12 @@ impl Network {
         if self.granted.borrow().contains(&port) {
             return Ok(());
         }
+        let mut listeners = vec![self.listen(LOOPBACK[0], port)?];
         // A host may have no IPv6.
-        for listener in [self.listen(LOOPBACK[0], port)?].into_iter().chain(self.listen(LOOPBACK[1], port).ok()) {
+        if let Ok(listener) = self.listen(LOOPBACK[1], port) {
+            listeners.push(listener);
+        }
+        for listener in listeners {
             let journal = self.journal.clone();
             self.background.runtime.spawn(relay::accept_loop(listener, self.slots.clone(), move |client| {
                 journal.record(Event::Connection {
@@ -128,35 +131,39 @@ impl Network {
         Ok(())
     }
 
-    /// The kernel picks the host's port, so any number of runs can publish the same one.
+    /// Makes the sandbox's `port` reachable from the host. The kernel picks the host's port, so any number of runs can
+    /// publish the same one.
     pub fn publish(&self, port: u16) -> io::Result<PublishedPort> {
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
-        let (host_port, inside, _entered) =
-            (listener.local_addr()?.port(), self.inside.clone(), self.background.runtime.enter());
+        let host_port = listener.local_addr()?.port();
+        let sandbox_network = self.inside.clone();
+        let _entered = self.background.runtime.enter();
         self.background.runtime.spawn(relay::accept_loop(
             TcpListener::from_std(listener)?,
             self.slots.clone(),
             move |client| {
-                let inside = inside.clone();
-                async move { relay::splice(client, connect_inside(&inside, port).await?).await }
+                let sandbox_network = sandbox_network.clone();
+                async move { relay::splice(client, connect_inside(&sandbox_network, port).await?).await }
             },
         ));
         Ok(PublishedPort { port, host_port })
     }
 
+    /// Listens on a port inside the sandbox.
     fn listen(&self, address: IpAddr, port: u16) -> io::Result<TcpListener> {
-        let (address, _entered) = (SocketAddr::new(address, port), self.background.runtime.enter());
+        let address = SocketAddr::new(address, port);
+        let _entered = self.background.runtime.enter();
         let socket = self.inside.socket_for(address)?;
         socket.bind(address)?;
         socket.listen(1024)
     }
 }
 
-async fn connect_inside(inside: &SandboxNetwork, port: u16) -> io::Result<TcpStream> {
-    let [first, second] = LOOPBACK.map(|address| SocketAddr::new(address, port));
-    match inside.socket_for(first)?.connect(first).await {
-        Err(_) => inside.socket_for(second)?.connect(second).await,
+async fn connect_inside(sandbox_network: &SandboxNetwork, port: u16) -> io::Result<TcpStream> {
+    let [ipv4, ipv6] = LOOPBACK.map(|address| SocketAddr::new(address, port));
+    match sandbox_network.socket_for(ipv4)?.connect(ipv4).await {
+        Err(_) => sandbox_network.socket_for(ipv6)?.connect(ipv6).await,
         connected => connected,
     }
 }
@@ -168,16 +175,16 @@ impl ConnectionAuthorizer for RoleJudge {
             self.record(destination, Decision::Deny, "the agent's own_hosts".into());
             return Err("checkrein: the agent's own side requests are turned off".into());
         }
-        let admitted = match (ruling.decision, &self.gates) {
+        let decision = match (ruling.decision, &self.gates) {
             (Decision::Allow, _) => Ok(ruling.rule.clone()),
             (Decision::Deny, _) => Err(None),
             (Decision::Ask, None) => Err(Some("nobody is asked during the checks".into())),
-            (Decision::Ask, Some(gates)) => match pending::ask(gates, request(destination, &ruling)).await {
+            (Decision::Ask, Some(sender)) => match pending::ask(sender, request(destination, &ruling)).await {
                 answer if answer.approved => Ok(format!("{}, approved", ruling.rule)),
                 answer => Err(Some(answer.explanation())),
             },
         };
-        match admitted {
+        match decision {
             Ok(rule) => self.record(destination, Decision::Allow, rule),
             Err(reason) => return Err(self.refuse(destination, &ruling, reason, client).await),
         }
@@ -193,22 +200,24 @@ impl ConnectionAuthorizer for RoleJudge {
         let rule_on = |address| {
             (address, self.grants.lock().permissions.address(address, destination.port, dial::is_own_address(address)))
         };
-        let (allowed, refused): (Vec<_>, Vec<_>) =
-            addresses.into_iter().map(rule_on).partition(|(_, it)| it.decision == Decision::Allow);
-        match refused.first().filter(|_| allowed.is_empty()) {
-            Some((_, ruling)) => Err(self.refuse(destination, ruling, None, client).await),
-            None => Ok(allowed.into_iter().map(|(address, _)| address).collect()),
+        let (allowed, denied): (Vec<_>, Vec<_>) =
+            addresses.into_iter().map(rule_on).partition(|(_, ruling)| ruling.decision == Decision::Allow);
+        match denied.first() {
+            Some((_, ruling)) if allowed.is_empty() => Err(self.refuse(destination, ruling, None, client).await),
+            _ => Ok(allowed.into_iter().map(|(address, _)| address).collect()),
         }
     }
 }
 
 impl RoleJudge {
-    /// The developer is not asked about an agent's updates and telemetry. A model's command may want the same host.
+    /// Returns whether the agent itself is contacting one of its own hosts, as for updates or telemetry. The user is
+    /// not asked about those, but is asked if a model's command wants the same host.
     async fn is_side_request(&self, destination: &Destination, client: u16) -> bool {
-        let (inside, filter) = (self.inside.clone(), self.filter.clone());
-        let is_agents = move || inside.client_at(client).is_none_or(|process| filter.is_agents(&process));
+        let sandbox_network = self.inside.clone();
+        let filter = self.filter.clone();
+        let is_from_agent = move || sandbox_network.client_at(client).is_none_or(|process| filter.is_agents(&process));
         self.own_hosts.iter().any(|rule| rule.matches(destination))
-            && tokio::task::spawn_blocking(is_agents).await.unwrap_or(true)
+            && tokio::task::spawn_blocking(is_from_agent).await.unwrap_or(true)
     }
 
     fn record(&self, destination: &Destination, decision: Decision, rule: String) {
@@ -220,18 +229,25 @@ impl RoleJudge {
         });
     }
 
-    /// Most clients show nothing of a refused tunnel but its status, so the line goes to their standard error too.
+    /// Records a denial and returns its message. Most clients show only the status of a refused tunnel, so the message
+    /// is also written to their standard error.
     async fn refuse(&self, destination: &Destination, ruling: &Ruling, reason: Option<String>, client: u16) -> String {
         let Refusal { denial, line } = Refusal::of(&request(destination, ruling), ruling, reason);
         self.record(destination, Decision::Deny, ruling.rule.clone());
         self.journal.record(Event::Denial { denial });
-        let (inside, told, said) = (self.inside.clone(), self.told.clone(), format!("{line}\n"));
-        let say = move || {
-            let process = inside.client_at(client)?;
-            let is_news = told.lock().ok()?.insert((process.id.pid, said.clone()));
-            process.standard_error().filter(|_| is_news).map(|stream| write_best_effort(&stream, &said))
+        let sandbox_network = self.inside.clone();
+        let reported_denials = self.told.clone();
+        let message = format!("{line}\n");
+        let report = move || {
+            let process = sandbox_network.client_at(client)?;
+            let is_new = reported_denials.lock().ok()?.insert((process.id.pid, message.clone()));
+            let stream = process.standard_error()?;
+            if is_new {
+                write_best_effort(&stream, &message);
+            }
+            Some(())
         };
-        let _ = tokio::task::spawn_blocking(say).await;
+        let _ = tokio::task::spawn_blocking(report).await;
         line
     }
 }

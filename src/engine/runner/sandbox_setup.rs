@@ -1,4 +1,4 @@
-//! Building a workspace and a sandbox around it, in the best way that this host allows.
+//! Builds a workspace and a sandbox around it, with the best mount strategy that this host allows.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -17,42 +17,45 @@ use crate::terminal::live::LiveTerminal;
 use crate::workspace::base::Base;
 use crate::workspace::overlay::{self, MountStrategy, Overlay};
 
+/// What to build a sandbox from.
 pub struct SandboxSpec<'a> {
-    /// A directory of the sandbox's own, which is emptied first.
+    /// A directory for the sandbox's own files, which is emptied first.
     pub scratch: &'a Path,
     pub base: &'a Arc<Base>,
     pub purpose: SandboxPurpose<'a>,
 }
 
+/// What a sandbox is for, with the change that its workspace starts with.
 pub enum SandboxPurpose<'a> {
     Agent { terminal: &'a LiveTerminal, socket: &'a Path, carried: Option<&'a Change> },
     Checks { change: &'a Change, omitted: &'a [RelPath] },
 }
 
 impl SandboxSpec<'_> {
+    /// Builds the sandbox. If the project cannot be mounted, this tries again with a strategy that copies more.
     pub fn build(
         &self,
         job: &Job,
         settings: &Settings,
-        prepared: &Prepared<'_>,
+        hooks: &Prepared<'_>,
     ) -> Result<(Overlay, Sandbox, SandboxAccess)> {
         loop {
-            let way = job.way.get();
-            let cause = match self.attempt(job, settings, prepared, way) {
+            let strategy = job.way.get();
+            let cause = match self.attempt(job, settings, hooks, strategy) {
                 Ok(built) => return Ok(built),
-                Err(refusal) if way == MountStrategy::AllCopied || refusal.stage != Some(SetupStage::Project) => {
-                    // This has the next `add` try a sandbox first. If the file stays, that run fails with this same
-                    // cause.
+                Err(error) if strategy == MountStrategy::AllCopied || error.stage != Some(SetupStage::Project) => {
+                    // Removing this file makes the next `add` try a sandbox first. If the file stays, that run fails
+                    // with this same cause.
                     let _ = std::fs::remove_file(job.paths.probed());
-                    return Err(refusal.into());
+                    return Err(error.into());
                 }
-                Err(refusal) => refusal.cause,
+                Err(error) => error.cause,
             };
             if let Some(reason) = job.killed() {
                 return Err(Error::refused(reason));
             }
             let shared: Vec<_> = self.base.shared().iter().map(|shared| &shared.path).collect();
-            if way == MountStrategy::Layered && !shared.is_empty() && overlay::can_hold_layers(&job.paths.state) {
+            if strategy == MountStrategy::Layered && !shared.is_empty() && overlay::can_hold_layers(&job.paths.state) {
                 let mounts = overlay::mounts_inside(&job.task.project);
                 let cause = if mounts.is_empty() {
                     cause
@@ -72,8 +75,8 @@ impl SandboxSpec<'_> {
         &self,
         job: &Job,
         settings: &Settings,
-        prepared: &Prepared<'_>,
-        way: MountStrategy,
+        hooks: &Prepared<'_>,
+        strategy: MountStrategy,
     ) -> std::result::Result<(Overlay, Sandbox, SandboxAccess), SandboxStartError> {
         let (terminal, agent_socket, change, omitted) = match self.purpose {
             SandboxPurpose::Agent { terminal, socket, carried } => {
@@ -81,16 +84,17 @@ impl SandboxSpec<'_> {
             }
             SandboxPurpose::Checks { change, omitted } => (None, None, Some(change), omitted),
         };
-        // A file system that cannot hold a layer already refuses its whiteouts.
+        // A file system that cannot hold an overlay layer already fails here, when whiteouts are written.
         let as_layer_fault = |error: Error| SandboxStartError {
             stage: (!overlay::can_hold_layers(&job.paths.state)).then_some(SetupStage::Project),
             ..error.into()
         };
-        let overlay = Overlay::create(self.scratch, &job.project, self.base, omitted, way).map_err(as_layer_fault)?;
-        change
-            .map_or(Ok(()), |change| overlay.write_change(self.base, change, &job.blobs, &job.project.cancel))
-            .map_err(as_layer_fault)?;
-        let (sandbox, parts) = Sandbox::start(&SandboxView {
+        let overlay =
+            Overlay::create(self.scratch, &job.project, self.base, omitted, strategy).map_err(as_layer_fault)?;
+        if let Some(change) = change {
+            overlay.write_change(self.base, change, &job.blobs, &job.project.cancel).map_err(as_layer_fault)?;
+        }
+        let (sandbox, access) = Sandbox::start(&SandboxView {
             paths: &job.paths,
             scratch: self.scratch,
             project: &job.task.project,
@@ -100,16 +104,17 @@ impl SandboxSpec<'_> {
             role: &job.task.role,
             agent: &job.task.resolved_agent,
             filtering: settings.filter,
-            variables: variables(job, prepared)?,
+            variables: variables(job, hooks)?,
             terminal,
             agent_socket,
             pause_flags: vec![job.live.pause().path().into(), job.switches.frozen.path().into()],
         })?;
-        Ok((overlay, sandbox, parts))
+        Ok((overlay, sandbox, access))
     }
 }
 
-fn variables(job: &Job, prepared: &Prepared<'_>) -> Result<BTreeMap<String, String>> {
+/// Returns the environment variables that checkrein sets in the sandbox.
+fn variables(job: &Job, hooks: &Prepared<'_>) -> Result<BTreeMap<String, String>> {
     let spec = &job.task.spec;
     let variables = [
         ("CHECKREIN_TASK", Some(job.task.id.clone())),
@@ -124,6 +129,6 @@ fn variables(job: &Job, prepared: &Prepared<'_>) -> Result<BTreeMap<String, Stri
     let mut all: BTreeMap<_, _> =
         variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
     all.extend(job.passed_secrets()?);
-    all.extend(prepared.variables.clone());
+    all.extend(hooks.variables.clone());
     Ok(all)
 }

@@ -1,4 +1,4 @@
-//! A live run's two sockets: its screen for consoles, and the one that its agent reports and asks through.
+//! A live run's two sockets: one serves its screen to consoles, and the other takes its agent's reports and requests.
 
 use std::io;
 use std::path::Path;
@@ -22,16 +22,16 @@ use crate::os::{message, socket};
 use crate::terminal::live::LiveScreen;
 use crate::terminal::screen::{ToRunner, ToViewer};
 
-/// However fast a program writes, a viewer gets no more frames than this allows.
+/// The shortest time between two frames to a viewer, however fast a program writes.
 const FRAME_GAP: Duration = Duration::from_millis(16);
 
-/// Typing with no longer pause than this is one event.
+/// Typing without a pause longer than this is recorded as one event.
 const TYPING_GAP: Duration = Duration::from_secs(10);
 
-/// An agent must not be able to use up the runner's descriptors.
+/// The most connections from the agent at once, so that it cannot use up the runner's file descriptors.
 const MOST_AGENT_CONNECTIONS: usize = 48;
 
-/// Dropping it closes both sockets and all their connections.
+/// A handle on both servers. Dropping it closes the sockets and all their connections.
 pub struct Servers {
     _background: Background,
 }
@@ -60,14 +60,14 @@ async fn serve_viewers(listener: UnixListener, screen: Arc<LiveScreen>, journal:
 
 async fn serve_viewer(stream: UnixStream, screen: Arc<LiveScreen>, journal: Journal) -> io::Result<()> {
     let (mut from_viewer, mut to_viewer) = stream.into_split();
-    let (wish, mut wished) = watch::channel(None);
-    let listen = async {
+    let (viewport_sender, mut viewport_receiver) = watch::channel(None);
+    let receive_input = async {
         let mut last_typed: Option<Instant> = None;
         loop {
             match message::receive(&mut from_viewer).await? {
-                ToRunner::View(viewing) => {
-                    screen.resize(viewing.size);
-                    wish.send_replace(Some(viewing));
+                ToRunner::View(viewport) => {
+                    screen.resize(viewport.size);
+                    viewport_sender.send_replace(Some(viewport));
                 }
                 ToRunner::Input(bytes) => {
                     if last_typed.replace(Instant::now()).is_none_or(|last| last.elapsed() > TYPING_GAP) {
@@ -79,78 +79,79 @@ async fn serve_viewer(stream: UnixStream, screen: Arc<LiveScreen>, journal: Jour
             }
         }
     };
-    let tell = async {
+    let send_frames = async {
         let mut changes = screen.subscribe();
         loop {
             changes.mark_unchanged();
-            let viewing = wished.borrow_and_update().clone();
-            message::send(
-                &mut to_viewer,
-                &viewing.map_or(ToViewer::Output, |it| ToViewer::Frame(screen.frame(it.scroll, &it.search))),
-            )
-            .await?;
+            let viewport = viewport_receiver.borrow_and_update().clone();
+            let update = match viewport {
+                Some(viewport) => ToViewer::Frame(screen.frame(viewport.scroll, &viewport.search)),
+                None => ToViewer::Output,
+            };
+            message::send(&mut to_viewer, &update).await?;
             tokio::time::sleep(FRAME_GAP).await;
             tokio::select! {
                 _ = changes.changed() => {}
-                _ = wished.changed() => {}
+                _ = viewport_receiver.changed() => {}
             }
         }
     };
-    // What a viewer typed just before it left is still taken.
+    // Input is polled first, so that what a viewer typed just before it left is still delivered.
     tokio::select! {
         biased;
-        ended = listen => ended,
-        ended = tell => ended,
+        ended = receive_input => ended,
+        ended = send_frames => ended,
     }
 }
 
-async fn serve_agent(listener: UnixListener, post: Sender<Signal>, role: String) {
+async fn serve_agent(listener: UnixListener, sender: Sender<Signal>, role: String) {
     let slots = Arc::new(Semaphore::new(MOST_AGENT_CONNECTIONS));
-    while let (Ok(place), Ok((stream, _))) = (slots.clone().acquire_owned().await, listener.accept().await) {
-        let (post, role) = (post.clone(), role.clone());
+    while let (Ok(permit), Ok((stream, _))) = (slots.clone().acquire_owned().await, listener.accept().await) {
+        let sender = sender.clone();
+        let role = role.clone();
         tokio::spawn(async move {
-            let _ = answer_agent(stream, &post, &role).await;
-            drop(place);
+            let _ = answer_agent(stream, &sender, &role).await;
+            drop(permit);
         });
     }
 }
 
-async fn answer_agent(mut stream: UnixStream, post: &Sender<Signal>, role: &str) -> io::Result<()> {
+async fn answer_agent(mut stream: UnixStream, sender: &Sender<Signal>, role: &str) -> io::Result<()> {
     let mut line = Vec::new();
     BufReader::new((&mut stream).take(MAX_REQUEST_BYTES)).read_until(b'\n', &mut line).await?;
     let reply = match AgentRequest::parse(&line) {
-        Err(flaw) => RunnerReply::Refused(flaw),
+        Err(problem) => RunnerReply::Refused(problem),
         Ok(request) => tokio::select! {
             biased;
-            reply = reply_to(request, post, role) => reply,
-            // The agent sends nothing more, so this is its hanging up.
+            reply = reply_to(request, sender, role) => reply,
+            // The agent sends nothing more, so this read returns only when it disconnects.
             _ = stream.read_u8() => return Ok(()),
         },
     };
     stream.write_all(format!("{}\n", serde_json::to_string(&reply)?).as_bytes()).await
 }
 
-async fn reply_to(request: AgentRequest, post: &Sender<Signal>, role: &str) -> RunnerReply {
+async fn reply_to(request: AgentRequest, sender: &Sender<Signal>, role: &str) -> RunnerReply {
     let request = match request {
         AgentRequest::Ask(question) => {
             gate::GateRequest::new(GateKind::Question, question, "the agent's question".into(), String::new())
         }
-        AgentRequest::Permission { permission: wish, reason } => {
+        AgentRequest::Permission { permission, reason } => {
             let rule = format!("the role {role}");
             gate::GateRequest {
                 why: Some(reason),
-                ..gate::GateRequest::new(GateKind::Request, wish.to_string(), rule, wish.to_string())
+                ..gate::GateRequest::new(GateKind::Request, permission.to_string(), rule, permission.to_string())
             }
         }
         request => {
-            let (tell, reply) = oneshot::channel();
-            let _ = post.send(Signal::Agent(request, tell));
+            let (reply_sender, reply) = oneshot::channel();
+            let _ = sender.send(Signal::Agent(request, reply_sender));
             return reply
                 .await
                 .unwrap_or_else(|_| RunnerReply::Refused("the run is ending, and could not take it".into()));
         }
     };
-    match pending::ask(post, request).await {
+    match pending::ask(sender, request).await {
         answer if answer.approved => RunnerReply::Approved(answer.reason),
         answer => RunnerReply::Refused(answer.explanation()),
     }

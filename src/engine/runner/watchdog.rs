@@ -1,4 +1,4 @@
-//! Reads a sandbox's meter: often while it is busy, and seldom while it sleeps.
+//! Checks a sandbox's resource use against its limits: often while the sandbox is busy, and seldom while it is idle.
 
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -12,10 +12,10 @@ use crate::sandbox::limits::{MeterReading, ResourceMeter};
 const WHILE_BUSY: Duration = Duration::from_millis(100);
 const WHILE_ASLEEP: Duration = Duration::from_secs(2);
 
-/// The watchdog rests at least this many times as long as a reading took.
+/// The watchdog sleeps at least this many times as long as a reading took.
 const REST: u32 = 10;
 
-/// Dropping it stops the thread.
+/// A handle on the watchdog's thread. Dropping it stops the thread.
 pub struct Watchdog {
     gauges: Arc<Gauges>,
     _stop: Sender<()>,
@@ -23,36 +23,40 @@ pub struct Watchdog {
 
 struct Gauges {
     meter: Arc<Mutex<ResourceMeter>>,
-
+    /// The first limit that was exceeded since the session last asked.
     breach: Mutex<Option<String>>,
 }
 
 impl Watchdog {
     pub fn start(job: &Job, meter: Arc<Mutex<ResourceMeter>>) -> Result<Self> {
-        let gauges = Arc::new(Gauges { meter, breach: Mutex::default() });
-        let ((stop, stopped), watched, post) = (channel(), gauges.clone(), job.post.clone());
+        let state = Arc::new(Gauges { meter, breach: Mutex::default() });
+        let (stop, stopped) = channel();
+        let thread_state = state.clone();
+        let sender = job.post.clone();
         let watch = move || {
-            let mut pause = WHILE_BUSY;
-            while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                let began = Instant::now();
-                let reading = watched.read(false);
+            let mut interval = WHILE_BUSY;
+            while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                let started_at = Instant::now();
+                let reading = thread_state.read(false);
                 if reading.exceeded_limit.is_some() {
-                    let _ = post.send(Signal::Wake);
+                    let _ = sender.send(Signal::Wake);
                 }
-                pause = if reading.is_busy { WHILE_BUSY } else { (pause * 2).min(WHILE_ASLEEP) }
-                    .max((began.elapsed() * REST).min(WHILE_ASLEEP / 2));
+                let by_activity = if reading.is_busy { WHILE_BUSY } else { (interval * 2).min(WHILE_ASLEEP) };
+                let by_cost = (started_at.elapsed() * REST).min(WHILE_ASLEEP / 2);
+                interval = by_activity.max(by_cost);
             }
         };
         thread::spawn("watchdog", watch).cannot("watch the limits")?;
-        Ok(Self { gauges, _stop: stop })
+        Ok(Self { gauges: state, _stop: stop })
     }
 
-    /// The limit that has been passed since this was last asked.
+    /// Returns the limit that has been exceeded since the last call, if any.
     pub fn take_breach(&self) -> Option<String> {
         self.gauges.breach.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 
-    /// The same, after a last look: a command may pass a limit and end between two readings.
+    /// Takes one last reading, and then returns any exceeded limit. A command may exceed a limit and end between two
+    /// readings.
     pub fn take_breach_at_end(&self) -> Option<String> {
         self.gauges.read(true);
         self.take_breach()
@@ -61,7 +65,8 @@ impl Watchdog {
 
 impl Gauges {
     fn read(&self, thorough: bool) -> MeterReading {
-        // Held to the end, so that a reading from before a command ended cannot be noted after its last look.
+        // The lock is held to the end, so that a reading from before a command ended cannot be recorded after its last
+        // one.
         let mut meter = self.meter.lock().unwrap_or_else(PoisonError::into_inner);
         let reading = meter.read(thorough);
         if let Some(breach) = &reading.exceeded_limit {

@@ -1,4 +1,4 @@
-//! The agent's part of a run: pin the base, build the sandbox, run `setup` and the agent.
+//! The agent's part of a run: pins the base, builds the sandbox, and runs `setup` and the agent.
 
 use std::sync::Arc;
 
@@ -26,6 +26,7 @@ use crate::gateway::ledger::ModelTraffic;
 use crate::sandbox::{CommandEnd, CommandStdio, Sandbox};
 use crate::terminal::live::LiveTerminal;
 
+/// Takes an admitted run to the end of its agent's work, and stores its change.
 pub fn work(job: &Job) -> Result<()> {
     let started = Event::Started { spec: Box::new(job.task.spec.clone()), role: Box::new(job.task.role.clone()) };
     job.mark([started], |run| {
@@ -36,38 +37,47 @@ pub fn work(job: &Job) -> Result<()> {
         tracing::info!("the run could not start: {}", error.chain());
         End::found(Ending::NotStarted, error.one_line())
     });
-    // Killing a sandbox while it is being built makes that fail.
-    let killed = job.killed().filter(|_| end.ending == Ending::NotStarted);
+    // Killing a sandbox while it is being built makes the build fail, and the kill is then the real cause.
+    let kill_reason = job.killed();
     if end.ending.gets_verdict() && !job.task.spec.checks.is_empty() {
         Sandbox::prestart();
     }
-    conclude(job, killed.map_or(end, |reason| End::found(Ending::Killed, reason)))
+    match kill_reason {
+        Some(reason) if end.ending == Ending::NotStarted => conclude(job, End::found(Ending::Killed, reason)),
+        _ => conclude(job, end),
+    }
 }
 
-/// An error means that nothing was started.
+/// Builds the agent's sandbox, runs the agent in it, and takes the sandbox down. An error means that nothing was
+/// started.
 fn attend(job: &Job) -> Result<End> {
     if let Some(reason) = job.killed() {
         return Ok(End::found(Ending::Killed, reason));
     }
     let access = Access::obtain(job)?;
-    let credential = access.as_ref().and_then(|it| it.credential.clone());
+    let credential = access.as_ref().and_then(|access| access.credential.clone());
     let round_files = RoundFiles::of(&job.task.spec);
     let base = Arc::new(if round_files.is_some() { rounds::pin_base(job)? } else { base_snapshot::pin(job)? });
     let _ = job.base.set(base.clone());
-    let desk = ActionDispatcher::open(job)?;
-    let missing = job.task.role.files.host.iter().filter(|rule| !job.task.submitter.expand(&rule.text).exists());
-    missing.for_each(|rule| job.note(format!("files.host names {}, which is not there", rule.text)));
-    let (scratch, socket) = (job.paths.agent_workspace(job.key), job.paths.workspace(job.key).join("socket"));
+    let actions = ActionDispatcher::open(job)?;
+    for rule in &job.task.role.files.host {
+        if !job.task.submitter.expand(&rule.text).exists() {
+            job.note(format!("files.host names {}, which is not there", rule.text));
+        }
+    }
+    let scratch = job.paths.agent_workspace(job.key);
+    let socket = job.paths.workspace(job.key).join("socket");
     std::fs::create_dir_all(&scratch).cannot("prepare the workspace")?;
     let mut briefing = match &round_files {
         Some(files) => rounds::prepare_briefing(job, files, &base)?,
         None => briefing::prepare(job, &base)?,
     };
-    let post = job.post.clone();
+    let sender = job.post.clone();
     let terminal = LiveTerminal::open(&job.paths.recording(job.key), job.task.role.limits.output, move || {
-        drop(post.send(Signal::Wake))
+        drop(sender.send(Signal::Wake))
     })?;
-    let (screen, recorded_from) = (terminal.screen.clone(), Some(jiff::Timestamp::now()));
+    let screen = terminal.screen.clone();
+    let recorded_from = Some(jiff::Timestamp::now());
     let servers = Servers::start(job, screen.clone(), &socket)?;
     let purpose = SandboxPurpose::Agent { terminal: &terminal, socket: &socket, carried: briefing.change.as_ref() };
     let mut session = Session::start(job, &SandboxSpec { scratch: &scratch, base: &base, purpose })?;
@@ -84,9 +94,10 @@ fn attend(job: &Job) -> Result<End> {
     let prepare = |briefing: &Briefing| launch::prepare(job, briefing, &home, credential.as_ref());
     // A round's brief has to wait for its smoke test.
     let smoke_test = rounds::smoke_test(job, &job.run()?);
-    let launches = smoke_test.is_none().then(|| prepare(&briefing)).transpose()?;
+    let commands = if smoke_test.is_none() { Some(prepare(&briefing)?) } else { None };
     let gateway = access.map(|access| access.gateway(job, &screen, session.holds())).transpose()?;
-    let (ledger, brief) = (gateway.as_ref().map(|gateway| gateway.ledger.clone()), briefing.brief.whole());
+    let ledger = gateway.as_ref().map(|gateway| gateway.ledger.clone());
+    let brief = briefing.brief.whole();
     session.attend(
         AgentMonitor {
             job,
@@ -95,7 +106,7 @@ fn attend(job: &Job) -> Result<End> {
             ledger: ledger.clone(),
             brief,
             env,
-            desk: desk.clone(),
+            desk: actions.clone(),
             grants: session.grants.clone(),
             filter: session.filter(),
             silent_after: job.settings()?.guards.silent,
@@ -104,14 +115,18 @@ fn attend(job: &Job) -> Result<End> {
         gateway,
     )?;
     let traffic = || ledger.as_ref().map(|ledger| ledger.traffic()).unwrap_or_default();
-    let (door, side) =
-        (ExecSocketGuard::open(job)?, job.task.spec.interactive.then(|| LiveApplyWorker::start(job)).transpose()?);
+    let exec_socket = ExecSocketGuard::open(job)?;
+    let live_apply = if job.task.spec.interactive { Some(LiveApplyWorker::start(job)?) } else { None };
     let work = || {
         if let Some(end) = get_ready(job, &mut session, smoke_test.as_ref(), &mut briefing)? {
             return Ok(end);
         }
         session.brief(briefing.brief.whole());
-        run_agent(job, &mut session, launches.map_or_else(|| prepare(&briefing), Ok)?, traffic)
+        let commands = match commands {
+            Some(commands) => commands,
+            None => prepare(&briefing)?,
+        };
+        run_agent(job, &mut session, commands, traffic)
     };
     let mut end = work().unwrap_or_else(|error: Error| {
         tracing::info!("supervising the agent failed: {}", error.chain());
@@ -119,28 +134,29 @@ fn attend(job: &Job) -> Result<End> {
     });
 
     end.accepted = session.grants.lock().accepted.iter().cloned().collect();
-    drop(door);
+    drop(exec_socket);
     let (overlay, services) = session.end();
     end.services = services;
-    desk.close(job);
-    // The terminal closes only when nobody holds it, and an agent could have parked it in a message on its socket.
+    actions.close(job);
+    // The terminal closes only when nobody holds it, and an agent could have sent its descriptor in a message on this
+    // socket.
     drop(servers);
     if !terminal.close() {
-        job.note("the recording of the terminal is not whole".into());
+        job.note("the recording of the terminal is incomplete".into());
     }
-    drop(side);
-    let disturbed = overlay.replaced_on_host();
-    if !disturbed.is_empty() {
+    drop(live_apply);
+    let replaced = overlay.replaced_on_host();
+    if !replaced.is_empty() {
         job.note(format!(
             "{} changed on the host under the run, so a failure costs no attempt",
-            text::some_of(&disturbed)
+            text::some_of(&replaced)
         ));
         end.disturbed = true;
     }
     Ok(end)
 }
 
-/// Runs `setup`, the services and a round's smoke test. Gives the run's end, if it gets no further.
+/// Runs `setup`, the services and a round's smoke test. Returns how the run ended, if it cannot continue.
 fn get_ready(
     job: &Job,
     session: &mut Session<'_>,
@@ -149,34 +165,34 @@ fn get_ready(
 ) -> Result<Option<End>> {
     if let Some(setup) = job.task.spec.first_setup() {
         job.doing("setup")?;
-        match exit_of(session.run(
-            "setup",
-            &TaskCommand::Shell(setup.clone()),
-            CommandStdio::Terminal,
-            job.task.budget(),
-        )?) {
+        let command = TaskCommand::Shell(setup.clone());
+        match exit_of(session.run("setup", &command, CommandStdio::Terminal, job.task.budget())?) {
             Ok(ExitStatus::Code(0)) => {}
             Ok(exit) => return Ok(Some(End::found(Ending::NotStarted, format!("setup ended with {exit}")))),
             Err(end) => return Ok(Some(end)),
         }
     }
-    let mut block_reason = session.start_services()?;
-    if let Some(check) = smoke_test.filter(|_| block_reason.is_none()) {
+    let mut interruption = session.start_services()?;
+    if interruption.is_none()
+        && let Some(check) = smoke_test
+    {
         briefing.tell_of(job, &checks::run_check(job, session, check)?);
-        // One that ran out of time has taken them with it.
-        block_reason = session.start_services()?;
+        // A smoke test that ran out of time was killed together with the services.
+        interruption = session.start_services()?;
     }
-    job.mark([], |run| run.set_activity(None)).map(|()| block_reason.and_then(|outcome| exit_of(outcome).err()))
+    job.mark([], |run| run.set_activity(None))?;
+    Ok(interruption.and_then(|outcome| exit_of(outcome).err()))
 }
 
+/// Runs the agent, resuming its conversation if possible, and works out how it ended.
 fn run_agent(
     job: &Job,
     session: &mut Session<'_>,
-    launches: Launches,
+    commands: Launches,
     traffic: impl Fn() -> ModelTraffic,
 ) -> Result<End> {
     let spec = &job.task.spec;
-    let mut outcome = launches.resuming.map(|start| session.run_agent(start)).transpose()?;
+    let mut outcome = commands.resuming.map(|start| session.run_agent(start)).transpose()?;
     // The conversation may be of a version that the agent no longer reads.
     let has_failed = matches!(outcome, Some(Outcome::Ended(CommandEnd::Exited(ExitStatus::Code(1..)))));
     if has_failed
@@ -187,8 +203,12 @@ fn run_agent(
         job.note("the agent could not resume its conversation, and began a new one".into());
         outcome = None;
     }
-    let outcome = outcome.map_or_else(|| session.run_agent(launches.anew), Ok)?;
-    let (ModelTraffic { halt, last_error, .. }, statement) = (traffic(), job.run()?.report().cloned());
+    let outcome = match outcome {
+        Some(outcome) => outcome,
+        None => session.run_agent(commands.anew)?,
+    };
+    let ModelTraffic { halt, last_error, .. } = traffic();
+    let report = job.run()?.report().cloned();
     let exit = match outcome {
         Outcome::Halted(..) => None,
         outcome => match exit_of(outcome) {
@@ -197,22 +217,27 @@ fn run_agent(
         },
     };
     let (ending, reason) = match halt {
-        Some((ending, reason)) if statement.is_none() || spec.open => (ending, Some(reason)),
+        Some((ending, reason)) if report.is_none() || spec.open => (ending, Some(reason)),
         _ if spec.open => attempts::session_ending(exit.unwrap_or(ExitStatus::Code(0))),
         halt => {
-            halt.into_iter().for_each(|(_, reason)| job.note(format!("it was stopped after its report: {reason}")));
-            let (ending, reason) =
-                attempts::ending(spec.report, statement.as_ref(), exit.unwrap_or(ExitStatus::Code(0)));
-            let cause = last_error
-                .filter(|_| statement.is_none())
-                .map(|error| format!("; its last model call failed: {error}"));
-            (ending, reason.map(|reason| reason + &cause.unwrap_or_default()))
+            if let Some((_, reason)) = halt {
+                job.note(format!("it was stopped after its report: {reason}"));
+            }
+            let (ending, mut reason) =
+                attempts::ending(spec.report, report.as_ref(), exit.unwrap_or(ExitStatus::Code(0)));
+            if report.is_none()
+                && let Some(reason) = &mut reason
+                && let Some(error) = last_error
+            {
+                *reason += &format!("; its last model call failed: {error}");
+            }
+            (ending, reason)
         }
     };
     Ok(End { reason, exit, ..End::found(ending, "") })
 }
 
-/// How the command exited, or else the ending that checkrein found for it.
+/// Returns the command's exit status, or else the run's ending if the command did not exit by itself.
 fn exit_of(outcome: Outcome) -> std::result::Result<ExitStatus, End> {
     Err(match outcome {
         Outcome::Ended(CommandEnd::Exited(exit)) => return Ok(exit),

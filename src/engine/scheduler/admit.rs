@@ -1,4 +1,4 @@
-//! Carrying out the plan for the queue.
+//! Carries out the admission plan: starts, repeats or fails queued tasks.
 
 use jiff::Timestamp;
 
@@ -8,36 +8,38 @@ use crate::config::settings::Settings;
 use crate::domain::event::Event;
 use crate::domain::queue::QueueEntry;
 use crate::domain::run::Ending;
-use crate::engine::Engine;
-use crate::engine::evidence;
 use crate::engine::ipc::wake::{self, Watcher};
-use crate::engine::runs;
 use crate::engine::tasks::add;
+use crate::engine::{Engine, evidence, runs};
 use crate::error::Result;
 use crate::policy::queue::admission::AdmissionStep;
 
-/// Gives when to look again unasked, if anything is left waiting.
-pub fn admit(engine: &Engine, settings: &Settings, keyring: &Keyring, own: &Watcher) -> Result<Option<Timestamp>> {
+/// Admits what can be admitted. Returns when to plan again if nothing wakes the scheduler, or `None` if the queue is
+/// empty.
+pub fn admit(engine: &Engine, settings: &Settings, keyring: &Keyring, listener: &Watcher) -> Result<Option<Timestamp>> {
     let store = &engine.store;
-    let look = || snapshot::read_front(engine, settings, keyring.lacking(store)?);
-    let scene = look()?;
-    let plan = scene.plan();
+    let read_queue = || snapshot::read_front(engine, settings, keyring.lacking(store)?);
+    let queue = read_queue()?;
+    let plan = queue.plan();
     // Most wake-ups admit nothing, and need not take the write lock.
     if plan.iter().any(|(_, step)| !matches!(step, AdmissionStep::Wait(_))) {
-        let leads_to_more = store.transaction_nosync(|| {
-            let scene = look()?;
-            let plan = scene.plan();
-            let leads_to_more =
+        let may_unblock_others = store.transaction_nosync(|| {
+            let queue = read_queue()?;
+            let plan = queue.plan();
+            let may_unblock_others =
                 plan.iter().any(|(_, step)| matches!(step, AdmissionStep::QueueFromTemplate | AdmissionStep::Fail(_)));
-            plan.into_iter().try_for_each(|(entry, step)| take(engine, keyring, entry, step, scene.now))?;
-            Ok(leads_to_more)
+            for (entry, step) in plan {
+                take(engine, keyring, entry, step, queue.now)?;
+            }
+            Ok(may_unblock_others)
         })?;
-        if leads_to_more { wake::announce(&engine.paths) } else { own.tell_the_others(&engine.paths) }
+        if may_unblock_others { wake::announce(&engine.paths) } else { listener.tell_the_others(&engine.paths) }
     }
-    let due = |(_, step): &(_, AdmissionStep)| {
-        if let AdmissionStep::Wait(block_reason) = step { block_reason.until() } else { None }
+    let next_time = |step: &AdmissionStep| match step {
+        AdmissionStep::Wait(reason) => reason.until().unwrap_or(Timestamp::MAX),
+        _ => Timestamp::MAX,
     };
-    Ok(plan.iter().map(|planned| due(planned).unwrap_or(Timestamp::MAX)).min())
+    Ok(plan.iter().map(|(_, step)| next_time(step)).min())
 }
 
 fn take(
@@ -51,7 +53,9 @@ fn take(
         AdmissionStep::Wait(_) => Ok(()),
         AdmissionStep::Start => runs::admit(store, entry.key).map(drop),
         AdmissionStep::QueueFromTemplate => {
-            add::take_turn(store, entry, now).map(|task| keyring.share(entry.key, task))
+            let task = add::take_turn(store, entry, now)?;
+            keyring.share(entry.key, task);
+            Ok(())
         }
         AdmissionStep::Fail(reason) => {
             let run = runs::admit(store, entry.key)?;

@@ -1,5 +1,5 @@
-//! Running the notify command once for each alarm. It has a thread of its own and writes nothing to the store, since a
-//! store that is locked or full is one of the things to tell of.
+//! Runs the notify command once for each alarm. This has its own thread and writes nothing to the store, because a
+//! locked or full store is one of the problems that it must report.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -19,7 +19,7 @@ use crate::error::{ErrorContext, Result};
 use crate::os::thread;
 use crate::policy::queue::guards;
 
-/// However busy the store is, the guards look no more often than this allows.
+/// The shortest time between two checks for alarms, however busy the store is.
 const GAP: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
@@ -27,47 +27,53 @@ pub struct AlarmNotifier(Arc<Mutex<NotifierState>>);
 
 struct NotifierState {
     paths: Paths,
-    /// Opened once there is a notify command.
+    /// The connection to the store, which is opened once there is a notify command.
     engine: Option<Engine>,
     keyring: Keyring,
-    /// The alarms that are on and have been told, which the file keeps for the next scheduler.
+    /// The identities of the raised alarms that have been sent. `file` keeps them for the next scheduler.
     told: BTreeSet<String>,
     file: PathBuf,
+    /// Whether the previous scheduler died, and the user has not been told yet.
     follows_a_death: bool,
 }
 
 impl AlarmNotifier {
-    pub fn start(paths: &Paths, keyring: Keyring, follows_a_death: bool) -> Result<Self> {
-        let (file, watcher) = (paths.state.join("notified"), Watcher::of_outcomes(paths)?);
+    pub fn start(paths: &Paths, keyring: Keyring, previous_scheduler_died: bool) -> Result<Self> {
+        let file = paths.state.join("notified");
+        let watcher = Watcher::of_outcomes(paths)?;
         // Without this file an alarm is sent a second time, and none is missed.
-        let told = std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+        let sent = std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
         let notifier = Self(Arc::new(Mutex::new(NotifierState {
             paths: paths.clone(),
             engine: None,
             keyring,
-            told,
+            told: sent,
             file,
-            follows_a_death,
+            follows_a_death: previous_scheduler_died,
         })));
-        let own = notifier.clone();
+        let thread_notifier = notifier.clone();
         let serve = move || {
             loop {
-                let next = own.pass().map(super::soon);
+                let next = thread_notifier.pass().map(super::soon);
                 std::thread::sleep(GAP);
                 watcher.wait(next);
             }
         };
-        thread::spawn("alarms", serve).cannot("start the guards").map(|_| notifier)
+        thread::spawn("alarms", serve).cannot("start the guards")?;
+        Ok(notifier)
     }
 
-    /// Gives when to look again unasked. `None` if there is no notify command.
+    /// Sends each newly raised alarm. Returns when to check again, or `None` if there is no notify command.
     pub fn pass(&self) -> Option<Timestamp> {
-        let NotifierState { paths, engine, keyring, told, file, follows_a_death } =
+        let NotifierState { paths, engine, keyring, told: sent, file, follows_a_death: previous_scheduler_died } =
             &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let (settings, has_died) = (Settings::load_or_stop_admission(paths), std::mem::take(follows_a_death));
+        let settings = Settings::load_or_stop_admission(paths);
+        let has_died = std::mem::take(previous_scheduler_died);
         let line = settings.notify.as_ref()?;
-        // If the store cannot be opened or read, the next pass tries again, and the main loop logs the cause.
-        *engine = engine.take().or_else(|| Engine::open(paths.clone()).ok());
+        // If the store cannot be opened or read, the next call tries again, and the main loop logs the cause.
+        if engine.is_none() {
+            *engine = Engine::open(paths.clone()).ok();
+        }
         let Some(engine) = engine else { return Some(Timestamp::MAX) };
         if has_died {
             let message = "the scheduler had died or hung, and has been started again".into();
@@ -75,14 +81,15 @@ impl AlarmNotifier {
         }
         let found = keyring.lacking(&engine.store).and_then(|keyless| alarms::read(engine, &settings, keyless, None));
         let Ok((alarms, next)) = found else { return Some(Timestamp::MAX) };
-        let before = std::mem::replace(told, alarms.iter().map(|alarm| alarm.identity.clone()).collect());
-        alarms
-            .iter()
-            .filter(|alarm| !before.contains(&alarm.identity))
-            .for_each(|alarm| notify::send(engine, line, alarm));
-        if before != *told {
-            // A full disk is one of the things to tell of. The next scheduler then sends these alarms again.
-            let _ = serde_json::to_vec(told).map(|bytes| std::fs::write(file, bytes));
+        let already_sent = std::mem::replace(sent, alarms.iter().map(|alarm| alarm.identity.clone()).collect());
+        for alarm in alarms.iter().filter(|alarm| !already_sent.contains(&alarm.identity)) {
+            notify::send(engine, line, alarm);
+        }
+        if already_sent != *sent {
+            // The write may fail because the disk is full. The next scheduler then only sends these alarms again.
+            if let Ok(json) = serde_json::to_vec(sent) {
+                let _ = std::fs::write(file, json);
+            }
         }
         Some(next.unwrap_or(Timestamp::MAX))
     }

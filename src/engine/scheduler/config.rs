@@ -1,4 +1,4 @@
-//! Reading config.toml for each decision, without acting on a file that an editor is in the middle of saving.
+//! Reads config.toml for each decision, without acting on a file that an editor is in the middle of saving.
 
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
@@ -6,13 +6,14 @@ use std::time::Duration;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 
-/// While it is being saved, the file may be empty or missing for a moment, which would read as "no limits".
+/// How long a changed file must stay the same before it is used. While it is being saved, the file may be empty or
+/// missing for a moment, which would read as "no limits".
 const SETTLING_TIME: Duration = Duration::from_millis(100);
 
 /// A file that keeps changing is used as it is after this many waits.
 const MOST_WAITS: usize = 20;
 
-/// The file's inode, size and change time.
+/// The file's inode, size and change time in seconds and nanoseconds, or `None` if there is no file.
 type Stamp = Option<(u64, u64, i64, i64)>;
 
 pub struct ConfigReader {
@@ -25,11 +26,12 @@ impl ConfigReader {
         Self { stamp: stamp(paths), paths: paths.clone() }
     }
 
+    /// Returns the current settings, after waiting for any save in progress.
     pub fn read(&mut self) -> Settings {
         let mut settings = Settings::load_or_stop_admission(&self.paths);
         for _ in 0..MOST_WAITS {
-            let now = stamp(&self.paths);
-            if std::mem::replace(&mut self.stamp, now) == now {
+            let current = stamp(&self.paths);
+            if std::mem::replace(&mut self.stamp, current) == current {
                 break;
             }
             std::thread::sleep(SETTLING_TIME);
@@ -39,7 +41,7 @@ impl ConfigReader {
     }
 }
 
-/// `None` for a file that is missing or cannot be reached. Loading it tells those two apart.
+/// Returns `None` for a file that is missing or cannot be reached. Loading the file distinguishes those two cases.
 fn stamp(paths: &Paths) -> Stamp {
     let file = paths.config_file().metadata().ok()?;
     Some((file.ino(), file.len(), file.ctime(), file.ctime_nsec()))

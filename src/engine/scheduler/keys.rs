@@ -1,4 +1,4 @@
-//! The keys of queued and running tasks, each task with its own.
+//! Holds the API keys of queued and running tasks in memory, and serves them on a socket.
 
 use std::collections::HashMap;
 use std::io;
@@ -13,28 +13,38 @@ use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::wake;
 use crate::engine::store::Store;
 use crate::error::{ErrorContext, Result};
-use crate::os::thread;
-use crate::os::{message, socket};
+use crate::os::{message, socket, thread};
 
+/// The secrets of each task that needs any.
 #[derive(Clone, Default)]
 pub struct Keyring(Arc<Mutex<HashMap<TaskKey, Secrets>>>);
 
-/// Dropping it removes the socket, so that no key is handed to a scheduler that is leaving.
+/// The path of the key socket. Dropping the guard removes the socket, so that no key is sent to a scheduler that is
+/// exiting.
 pub struct SocketGuard(PathBuf);
 
 impl Keyring {
+    /// Starts serving the key socket on a new thread.
     pub fn listen(&self, paths: &Paths) -> Result<SocketGuard> {
         let listener = socket::bind(&keys::path(paths), |short| UnixListener::bind(short)).cannot("listen for keys")?;
-        let (keyring, told) = (self.clone(), paths.clone());
-        let serve = move || listener.incoming().flatten().for_each(|stream| _ = keyring.answer(&stream, &told));
+        let keyring = self.clone();
+        let thread_paths = paths.clone();
+        let serve = move || {
+            for stream in listener.incoming().flatten() {
+                // A client that gets no answer sees the failure itself.
+                let _ = keyring.answer(&stream, &thread_paths);
+            }
+        };
         thread::spawn("keys", serve).cannot("listen for keys")?;
         wake::announce(paths);
         Ok(SocketGuard(keys::path(paths)))
     }
 
-    /// Forgets the keys of tasks that are over, and gives the tasks that lack theirs.
+    /// Forgets the keys of tasks that are over. Returns the tasks that lack their keys, each with the names of its
+    /// variables.
     pub fn lacking(&self, store: &Store) -> Result<Vec<(TaskKey, String)>> {
-        // Locked first: a key that came in after the store was read would be taken for a leftover.
+        // The lock is taken first, because a key that arrived after the store was read would be mistaken for a
+        // leftover.
         let mut held = self.lock();
         let wanted = store.key_variables()?;
         held.retain(|task, _| wanted.iter().any(|(key, _)| key == task));
@@ -45,10 +55,12 @@ impl Keyring {
             .collect())
     }
 
+    /// Gives the task `to` a copy of the secrets of the task `from`.
     pub fn share(&self, from: TaskKey, to: TaskKey) {
         let mut held = self.lock();
-        let secrets = held.get(&from).cloned();
-        held.extend(secrets.map(|secrets| (to, secrets)));
+        if let Some(secrets) = held.get(&from).cloned() {
+            held.insert(to, secrets);
+        }
     }
 
     fn answer(&self, stream: &UnixStream, paths: &Paths) -> io::Result<()> {
@@ -56,9 +68,9 @@ impl Keyring {
         match message::read(stream)? {
             Request::Fetch(task) => message::write(stream, &self.lock().get(&task)),
             Request::Offer(keys) => {
-                let is_news = !keys.is_empty();
+                let has_keys = !keys.is_empty();
                 self.lock().extend(keys);
-                if is_news {
+                if has_keys {
                     LiveRun::all(paths).iter().for_each(LiveRun::wake);
                     wake::announce(paths);
                 }

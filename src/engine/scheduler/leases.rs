@@ -1,4 +1,4 @@
-//! Ending runners that have hung. This never touches the store, which such a runner may hold.
+//! Kills runners that have hung. This never touches the store, because such a runner may hold its lock.
 
 use std::collections::HashMap;
 use std::io;
@@ -10,28 +10,28 @@ use crate::engine::control::kill;
 use crate::engine::ipc::live::LiveRun;
 use crate::os::thread;
 
-/// A run that starts meanwhile may have a shorter lease than any that was there.
+/// The longest sleep between scans. A run that starts meanwhile may have a shorter lease than any known one.
 const LONGEST_SLEEP: Duration = Duration::from_secs(2);
-/// A lease that was far from its end is not read again for so long.
+/// The longest time for which a lease that is far from expiring is not read again.
 const LONGEST_TRUST: Duration = Duration::from_secs(30);
 const SHORTEST_SLEEP: Duration = Duration::from_millis(50);
 
-/// The runner is then dead like any other, and the next one records the run as lost.
+/// Starts the thread that kills each runner whose lease expires. The run's next runner then records the run as lost.
 pub fn enforce(paths: &Paths) -> io::Result<()> {
     let paths = paths.clone();
     let watch = move || {
-        let mut ends = HashMap::<RunKey, Instant>::new();
+        let mut expiries = HashMap::<RunKey, Instant>::new();
         loop {
-            let mut next = LONGEST_SLEEP;
-            ends.retain(|_, end| *end > Instant::now() + LONGEST_SLEEP);
+            let mut sleep_time = LONGEST_SLEEP;
+            expiries.retain(|_, expiry| *expiry > Instant::now() + LONGEST_SLEEP);
             for run in LiveRun::all(&paths) {
-                if ends.contains_key(&run.key) {
+                if expiries.contains_key(&run.key) {
                     continue;
                 }
-                let Some(left) = run.lease().time_left() else { continue };
-                next = next.min(left);
-                ends.insert(run.key, Instant::now() + left.min(LONGEST_TRUST));
-                if left.is_zero() {
+                let Some(time_left) = run.lease().time_left() else { continue };
+                sleep_time = sleep_time.min(time_left);
+                expiries.insert(run.key, Instant::now() + time_left.min(LONGEST_TRUST));
+                if time_left.is_zero() {
                     run.lease().enforce(|| {
                         tracing::info!(run = %run.key, "killing a runner whose lease has expired");
                         // The flag only chooses the wording of the reason why the run was lost.
@@ -40,7 +40,7 @@ pub fn enforce(paths: &Paths) -> io::Result<()> {
                     });
                 }
             }
-            std::thread::sleep(next.max(SHORTEST_SLEEP));
+            std::thread::sleep(sleep_time.max(SHORTEST_SLEEP));
         }
     };
     thread::spawn("runner-leases", watch).map(drop)

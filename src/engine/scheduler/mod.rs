@@ -1,5 +1,5 @@
-//! Admits queued tasks, sees that every unfinished run has a runner that is not hung, and tells of alarms.
-//! It starts on demand and leaves when idle.
+//! The scheduler admits queued tasks, makes sure that every unfinished run has a runner that is not hung, and sends
+//! alarms. It starts on demand and exits when it is idle.
 
 mod admit;
 mod alarm_notifier;
@@ -14,6 +14,10 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use self::alarm_notifier::AlarmNotifier;
+use self::config::ConfigReader;
+use self::keys::Keyring;
+use self::runners::Runners;
 use super::Engine;
 use super::apply::automatic;
 use super::control::scheduler;
@@ -26,59 +30,63 @@ use crate::error::{ErrorContext, Result};
 use crate::os::lock::FileLock;
 use crate::os::progress;
 use crate::policy::queue::admission::AdmissionState;
-use alarm_notifier::AlarmNotifier;
-use config::ConfigReader;
-use keys::Keyring;
-use runners::Runners;
 
-/// Nobody announces that memory or disk space has come free, that config has changed, or that the machine has slept.
+/// The longest sleep while a task waits. Nothing announces free memory or disk space, a changed config, or that the
+/// machine has slept.
 const SECOND_LOOK: Duration = Duration::from_secs(5);
 
-/// How often to see whether the developer has finished a git operation that an automatic apply waits for.
+/// How often to check whether the user has finished a git operation that an automatic apply waits for.
 const GIT_LOOK: Duration = Duration::from_secs(1);
 
+/// Runs the scheduler until it has no work left or is shut down.
 pub fn main(paths: Paths) -> Result<()> {
-    let mut turn = FileLock::from_stdin().cannot("take over the scheduler's lock")?;
+    let mut lock = FileLock::from_stdin().cannot("take over the scheduler's lock")?;
     let _span = tracing::error_span!("scheduler").entered();
     let _watched = progress::watch_this_thread();
     tracing::info!(pid = std::process::id(), "the scheduler has started");
-    // One that leaves of its own accord wipes its number. The number serves only `doctor` and the notice that a
-    // scheduler has died, so a full disk that keeps it from being written must not stop this one.
-    let (lock, own) = (scheduler_lock(&paths), std::process::id().to_string());
-    let follows_a_death = std::fs::metadata(&lock).is_ok_and(|about| about.len() > 0);
-    let _ = std::fs::write(&lock, &own);
+    // The scheduler writes its pid into the lock file, and erases it on a normal exit. The pid is used only by `doctor`
+    // and for the notice that a scheduler has died, so a full disk that prevents the write must not stop this one.
+    let lock_path = scheduler_lock(&paths);
+    let pid = std::process::id().to_string();
+    let previous_scheduler_died = std::fs::metadata(&lock_path).is_ok_and(|metadata| metadata.len() > 0);
+    let _ = std::fs::write(&lock_path, &pid);
     let mut config = ConfigReader::new(&paths);
     scheduler_lease(&paths).keep(config.read().queue.lease).cannot("renew the scheduler's lease")?;
     leases::enforce(&paths).cannot("watch the leases")?;
     let watcher = Watcher::of_outcomes(&paths)?;
     let switches = Switches::allocate(&paths)?;
-    let (engine, keyring) = (Engine::open(paths)?, Keyring::default());
-    let mut door = keyring.listen(&engine.paths)?;
-    let notifier = AlarmNotifier::start(&engine.paths, keyring.clone(), follows_a_death)?;
-    let (gone, ended) = channel();
-    let mut runners = Runners::new(&engine, gone, watcher.path().into());
+    let engine = Engine::open(paths)?;
+    let keyring = Keyring::default();
+    let mut key_socket = keyring.listen(&engine.paths)?;
+    let notifier = AlarmNotifier::start(&engine.paths, keyring.clone(), previous_scheduler_died)?;
+    let (exit_sender, exited_runs) = channel();
+    let mut runners = Runners::new(&engine, exit_sender, watcher.path().into());
     runners.sweep()?;
-    let mut complaint = None;
+    let mut last_error = None;
     while !switches.shut_down.is_raised() {
         let settings = config.read();
-        let mut pass = || {
-            ended.try_iter().try_for_each(|run| runners.ended(run))?;
+        let mut schedule = || {
+            for run in exited_runs.try_iter() {
+                runners.ended(run)?;
+            }
             let mut next = admit::admit(&engine, &settings, &keyring, &watcher)?;
             if switches.admission() == AdmissionState::Open && automatic::resume_after_git(&engine)? {
-                let next_look = Timestamp::now() + GIT_LOOK;
-                next = Some(next.map_or(next_look, |next| next.min(next_look)));
+                let next_poll = Timestamp::now() + GIT_LOOK;
+                next = Some(next.map_or(next_poll, |next| next.min(next_poll)));
             }
             runners.start_missing(settings.queue.lease)?;
-            // With a config that cannot be read, the defaults might remove what it would keep.
+            // If the config cannot be read, the default retention might remove what the user's own would keep.
             if settings.queue.config_error.is_none() {
                 gc::if_due(&engine, settings.retention)?;
             }
             Result::Ok((next, !runners.is_empty() || scheduler::has_work(&engine)?))
         };
-        // A full disk passes, and then somebody must be here to go on.
-        let (next, has_work) = pass().unwrap_or_else(|error| {
-            if complaint.replace(error.one_line()) != complaint {
+        // An error such as a full disk may be temporary, so the scheduler stays to continue afterwards.
+        let (next, has_work) = schedule().unwrap_or_else(|error| {
+            let message = Some(error.one_line());
+            if last_error != message {
                 tracing::error!("{}", error.chain());
+                last_error = message;
             }
             (Some(Timestamp::MAX), engine.paths.database().exists())
         });
@@ -91,20 +99,28 @@ pub fn main(paths: Paths) -> Result<()> {
             continue;
         }
         notifier.pass();
-        // A command that found the lock held counts on this process, so look once more after letting go of it.
-        let _ = std::fs::write(&lock, "");
-        drop((door, turn));
-        let again = scheduler::has_work(&engine)?.then(|| FileLock::try_acquire(&lock));
-        let Some(again) = again.transpose().cannot("take the scheduler's lock")?.flatten() else { return Ok(()) };
-        let _ = std::fs::write(&lock, &own);
-        (turn, door) = (again, keyring.listen(&engine.paths)?);
+        // A command that found the lock held relies on this process, so check for work once more after releasing the
+        // lock.
+        let _ = std::fs::write(&lock_path, "");
+        drop(key_socket);
+        drop(lock);
+        if !scheduler::has_work(&engine)? {
+            return Ok(());
+        }
+        let Some(new_lock) = FileLock::try_acquire(&lock_path).cannot("take the scheduler's lock")? else {
+            return Ok(());
+        };
+        lock = new_lock;
+        let _ = std::fs::write(&lock_path, &pid);
+        key_socket = keyring.listen(&engine.paths)?;
     }
-    let _ = std::fs::write(&lock, "");
-    drop((door, turn));
+    let _ = std::fs::write(&lock_path, "");
+    drop(key_socket);
+    drop(lock);
     Ok(())
 }
 
-/// When to wake for `moment`.
-fn soon(moment: Timestamp) -> Instant {
-    Instant::now() + Duration::try_from(moment.duration_since(Timestamp::now())).unwrap_or_default().min(SECOND_LOOK)
+/// Returns when to wake up for `time`, which is no later than [`MAX_POLL_INTERVAL`] from now.
+fn soon(time: Timestamp) -> Instant {
+    Instant::now() + Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default().min(SECOND_LOOK)
 }

@@ -1,4 +1,4 @@
-//! Starting runners, adopting those of an earlier scheduler, and noticing when one is gone.
+//! Starts runners, adopts those of an earlier scheduler, and notices when one exits.
 
 use std::collections::HashSet;
 use std::io;
@@ -14,12 +14,10 @@ use crate::domain::event::Event;
 use crate::domain::operation::OperationRequest;
 use crate::domain::queue::BlockReason;
 use crate::domain::run::{Ending, Phase, Run, RunKey};
-use crate::engine::Engine;
 use crate::engine::apply::request;
-use crate::engine::evidence;
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::{spawn, wake};
-use crate::engine::runs;
+use crate::engine::{Engine, evidence, runs};
 use crate::error::{ErrorContext, Result, is_disk_full};
 use crate::os::cancel::CancelToken;
 use crate::os::lock::FileLock;
@@ -30,51 +28,59 @@ use crate::workspace::base::BaseHolder;
 use crate::workspace::overlay;
 use crate::workspace::remove::remove_tree;
 
-/// A job whose runners keep dying is given up after this many.
+/// The most runners to start for one job. The job is abandoned if they all die.
 const MOST_STARTS: u32 = 4;
 
 /// How long to wait before trying again to give up on an apply, after the store has failed.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 
-/// No probe or live diff takes this long.
+/// The age at which a temporary workspace counts as abandoned. No probe or live diff takes this long.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
+/// The runners that the scheduler is watching.
 pub struct Runners<'a> {
     engine: &'a Engine,
     watched: HashSet<RunKey>,
+    /// Receives the key of each run whose runner has exited.
     gone: Sender<RunKey>,
     /// The scheduler's own wake-up socket.
     wake: PathBuf,
 }
 
 impl<'a> Runners<'a> {
-    pub fn new(engine: &'a Engine, gone: Sender<RunKey>, wake: PathBuf) -> Self {
-        Self { engine, watched: HashSet::new(), gone, wake }
+    pub fn new(engine: &'a Engine, exit_sender: Sender<RunKey>, wake_socket: PathBuf) -> Self {
+        Self { engine, watched: HashSet::new(), gone: exit_sender, wake: wake_socket }
     }
 
     pub fn is_empty(&self) -> bool {
         self.watched.is_empty()
     }
 
-    /// Clears away after the runners that ended while there was no scheduler, and after commands that were cut short.
+    /// Cleans up after the runners that exited while there was no scheduler, and after commands that were interrupted.
     pub fn sweep(&mut self) -> Result<()> {
         let paths = &self.engine.paths;
         // A leftover that cannot be read or removed only takes up room until the next sweep.
         for directory in std::fs::read_dir(paths.workspaces()).into_iter().flatten().flatten() {
-            let age = directory.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
+            let age =
+                directory.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
             let has_holder = directory.file_name().to_string_lossy().parse::<BaseHolder>().is_ok();
             if !has_holder && age.is_some_and(|age| age > ABANDONED) {
                 let _ = remove_tree(&directory.path());
             }
         }
-        let mut idle =
-            LiveRun::all(paths).into_iter().filter(|live| matches!(FileLock::try_acquire(&live.lock()), Ok(Some(_))));
-        idle.try_for_each(|live| self.ended(live.key))
+        for live in LiveRun::all(paths) {
+            let has_no_runner = matches!(FileLock::try_acquire(&live.lock()), Ok(Some(_)));
+            if has_no_runner {
+                self.ended(live.key)?;
+            }
+        }
+        Ok(())
     }
 
+    /// Stops watching a run whose runner has exited, and removes its live directory if the run is finished.
     pub fn ended(&mut self, key: RunKey) -> Result<()> {
         self.watched.remove(&key);
-        // What these fail to remove only takes up room. The next scheduler sweeps again.
+        // Anything that these calls fail to remove only takes up space, and the next scheduler sweeps again.
         let _ = remove_tree(&self.engine.paths.trash().join(key.to_string()));
         if !self.engine.store.unfinished_runs()?.iter().any(|run| run.key == key) {
             let _ = LiveRun::of(&self.engine.paths, key).remove();
@@ -82,6 +88,7 @@ impl<'a> Runners<'a> {
         Ok(())
     }
 
+    /// Starts or adopts a runner for each unfinished run that is not being watched.
     pub fn start_missing(&mut self, lease: Duration) -> Result<()> {
         let unfinished = self.engine.store.unfinished_runs()?;
         for run in &unfinished {
@@ -97,7 +104,8 @@ impl<'a> Runners<'a> {
         Ok(())
     }
 
-    /// An apply may run the checks again, and they may use what the task's named claims stand for.
+    /// Returns whether an operation must wait for a claim, and records that wait. An apply may run the checks again,
+    /// and those may use the resources that the task's named claims stand for.
     fn waits_for_a_claim(&self, run: &Run, unfinished: &[Run]) -> Result<bool> {
         let Engine { paths, store } = self.engine;
         if run.phase() != Phase::Operating
@@ -107,17 +115,23 @@ impl<'a> Runners<'a> {
         {
             return Ok(false);
         }
-        let (own, mut wait) = (store.entry(run.task)?, None);
-        for other in unfinished
-            .iter()
-            .filter(|other| other.is_live() || other.runner_starts() > 0 || self.watched.contains(&other.key))
-        {
+        let entry = store.entry(run.task)?;
+        let has_started =
+            |other: &&Run| other.is_live() || other.runner_starts() > 0 || self.watched.contains(&other.key);
+        let mut wait = None;
+        for other in unfinished.iter().filter(has_started) {
             let other = store.entry(other.task)?;
-            let held = claims::conflict(&own.scheduling, &other.scheduling, true)
-                .map(|claim| BlockReason::Claim { claim: claim.into(), holder: other.id });
-            wait = wait.or(held.map(|held| WaitReason { what: held.to_string(), needs_developer: false }));
+            if wait.is_none()
+                && let Some(claim) = claims::conflict(&entry.scheduling, &other.scheduling, true)
+            {
+                let reason = BlockReason::Claim { claim: claim.into(), holder: other.id };
+                wait = Some(WaitReason { what: reason.to_string(), needs_developer: false });
+            }
         }
-        wait.take_if(|_| LiveRun::of(paths, run.key).kill().is_raised());
+        // A killed operation gets its runner at once, so that the runner can record the kill.
+        if wait.is_some() && LiveRun::of(paths, run.key).kill().is_raised() {
+            wait = None;
+        }
         if run.wait() != wait.as_ref() {
             runs::update(store, run.key, |run| run.set_wait(wait.clone()))?;
             wake::announce(paths);
@@ -125,7 +139,8 @@ impl<'a> Runners<'a> {
         Ok(wait.is_some())
     }
 
-    /// The inner error is why the run cannot have a runner.
+    /// Starts a runner unless the run has one, and starts a thread that waits for it to exit. The inner error says why
+    /// the run cannot have a runner.
     fn attend(&self, run: &Run, lease: Duration) -> Result<io::Result<()>> {
         let Engine { paths, store } = self.engine;
         let live = LiveRun::of(paths, run.key);
@@ -138,45 +153,50 @@ impl<'a> Runners<'a> {
                 store.transaction_nosync(|| runs::update(store, run.key, Run::count_runner_start))?;
                 tracing::debug!(run = %run.key, earlier_starts = run.runner_starts(), "starting a runner");
                 let started = spawn::start_runner(paths, run.key, lock);
-                // Until the runner renews it, since it could hang before it does.
-                started
-                    .iter()
-                    .filter_map(|child| ProcessId::from_pid(child.id()))
-                    .for_each(|runner| live.lease().grant(runner, lease));
+                // The runner could hang before it first renews its lease, so the scheduler grants the first one.
+                if let Ok(child) = &started
+                    && let Some(runner) = ProcessId::from_pid(child.id())
+                {
+                    live.lease().grant(runner, lease);
+                }
                 started.map(Some)
             }
             Err(error) => Err(error),
         };
-        let (gone, wake) = (self.gone.clone(), self.wake.clone());
+        let exit_sender = self.gone.clone();
+        let wake_socket = self.wake.clone();
         Ok(child.and_then(|child| {
             let watch = move || {
                 match child {
                     Some(mut child) => drop(child.wait()),
                     None => drop(FileLock::acquire(&live.lock())),
                 }
-                let _ = gone.send(live.key);
-                wake::send(&wake)
+                let _ = exit_sender.send(live.key);
+                wake::send(&wake_socket)
             };
             thread::spawn("runner-exit", watch).map(drop)
         }))
     }
 
+    /// Finishes a run that cannot have a runner, and records `reason` on it.
     fn give_up(&mut self, run: &Run, reason: String) -> Result<()> {
         tracing::info!(run = %run.key, "giving up: {reason}");
         if run.phase() != Phase::Operating {
             return record_abandoned(self.engine, run, reason);
         }
         // Rolling its write back needs the project's apply lock, which the scheduler must never wait for.
-        let (paths, abandoned) = (self.engine.paths.clone(), run.clone());
-        let (gone, wake) = (self.gone.clone(), self.wake.clone());
+        let paths = self.engine.paths.clone();
+        let abandoned = run.clone();
+        let exit_sender = self.gone.clone();
+        let wake_socket = self.wake.clone();
         let roll_back = move || {
             if let Err(error) = abandon_apply(paths, &abandoned, reason) {
                 tracing::error!("cannot give up on an operation: {}", error.chain());
                 std::thread::sleep(RETRY_DELAY);
             }
-            // These fail only if the scheduler has left, and the next one starts from the store.
-            let _ = gone.send(abandoned.key);
-            let _ = wake::send(&wake);
+            // These calls fail only if the scheduler has exited, and the next one starts from the store.
+            let _ = exit_sender.send(abandoned.key);
+            let _ = wake::send(&wake_socket);
         };
         thread::spawn("roll-back", roll_back).cannot("roll an apply back")?;
         self.watched.insert(run.key);
@@ -184,15 +204,18 @@ impl<'a> Runners<'a> {
     }
 }
 
+/// Rolls back whatever the run's apply had written, and then records that the operation was abandoned.
 fn abandon_apply(paths: Paths, run: &Run, mut reason: String) -> Result<()> {
     let engine = Engine::open(paths)?;
-    let (project, blobs) = (engine.store.task(run.task)?.project, engine.blobs());
+    let project = engine.store.task(run.task)?.project;
+    let blobs = engine.blobs();
     if let Err(error) = request::lock_project(&engine.paths, &engine.store, &blobs, &project, &CancelToken::default()) {
         reason += &format!("; the project's next apply will roll back what it wrote, since {}", error.one_line());
     }
     record_abandoned(&engine, run, reason)
 }
 
+/// Finishes the run as lost, or refuses its pending operation.
 fn record_abandoned(Engine { paths, store }: &Engine, run: &Run, reason: String) -> Result<()> {
     let mut notes: Vec<_> = run
         .observed
@@ -208,7 +231,9 @@ fn record_abandoned(Engine { paths, store }: &Engine, run: &Run, reason: String)
     }
     store.transaction(|| {
         store.withdraw_gates(run.key)?;
-        notes.into_iter().try_for_each(|text| evidence::record(store, run.key, Event::Note { text }))?;
+        for text in notes {
+            evidence::record(store, run.key, Event::Note { text })?;
+        }
         runs::update(store, run.key, |run| {
             match run.phase() {
                 Phase::Operating => run.refuse_operation(reason, Timestamp::now()),

@@ -1,4 +1,5 @@
-//! The queue and the machine as they are now. The scheduler acts on this, and everyone else explains by it.
+//! Reads the current state of the queue and the machine. The scheduler plans from this snapshot, and the front ends
+//! explain the queue from it.
 
 use jiff::Timestamp;
 
@@ -11,36 +12,42 @@ use crate::engine::ipc::switches::Switches;
 use crate::error::Result;
 use crate::policy::queue::admission::{AdmissionStep, QueueSnapshot};
 
-pub fn read(engine: &Engine, settings: &Settings, keyless: Vec<(TaskKey, String)>) -> Result<QueueSnapshot> {
-    with(engine, settings, keyless, || engine.store.entries(TaskState::Queued))
+/// Reads the whole queue. `missing_keys` lists the tasks whose keys the scheduler lacks.
+pub fn read(engine: &Engine, settings: &Settings, missing_keys: Vec<(TaskKey, String)>) -> Result<QueueSnapshot> {
+    with(engine, settings, missing_keys, || engine.store.entries(TaskState::Queued))
 }
 
-/// The same, less tasks far down the queue that could only wait for a slot. So a long queue does not slow each decision.
-pub fn read_front(engine: &Engine, settings: &Settings, keyless: Vec<(TaskKey, String)>) -> Result<QueueSnapshot> {
+/// Reads the queue without the tasks far down that could only wait for a slot, so that a long queue does not slow each
+/// decision.
+pub fn read_front(engine: &Engine, settings: &Settings, missing_keys: Vec<(TaskKey, String)>) -> Result<QueueSnapshot> {
     let length = settings.queue.slots.saturating_add(8);
-    let scene = with(engine, settings, keyless, || engine.store.front_of_queue(length))?;
-    let plan = scene.plan();
-    let has_no_slot = |(_, step): &(_, AdmissionStep)| matches!(step, AdmissionStep::Wait(BlockReason::Slot { of, .. }) if of.is_empty());
-    if plan.len() < length || plan.iter().take(length).any(has_no_slot) {
-        Ok(scene)
+    let snapshot = with(engine, settings, missing_keys, || engine.store.front_of_queue(length))?;
+    let plan = snapshot.plan();
+    let has_no_slot =
+        |step: &AdmissionStep| matches!(step, AdmissionStep::Wait(BlockReason::Slot { of, .. }) if of.is_empty());
+    if plan.len() < length || plan.iter().take(length).any(|(_, step)| has_no_slot(step)) {
+        Ok(snapshot)
     } else {
-        read(engine, settings, scene.missing_keys)
+        read(engine, settings, snapshot.missing_keys)
     }
 }
 
 fn with(
     Engine { paths, store }: &Engine,
     settings: &Settings,
-    keyless: Vec<(TaskKey, String)>,
+    missing_keys: Vec<(TaskKey, String)>,
     queued: impl FnOnce() -> Result<Vec<QueueEntry>>,
 ) -> Result<QueueSnapshot> {
     store.snapshot(|| {
         let queued = queued()?;
-        let before = queued.iter().flat_map(|entry| &entry.scheduling.after);
-        let predecessors =
-            before.filter_map(|key| Some(store.id_and_state(*key).transpose()?.map(|found| (*key, found))));
+        let mut predecessors = Vec::new();
+        for key in queued.iter().flat_map(|entry| &entry.scheduling.after) {
+            if let Some(id_and_state) = store.id_and_state(*key)? {
+                predecessors.push((*key, id_and_state));
+            }
+        }
         let applying = store.unfinished_runs()?.into_iter().filter(|run| run.phase() == Phase::Operating);
-        // Read last, so that no task seems to have been queued in the future.
+        // The time is read last, so that no task seems to have been queued in the future.
         let now = Timestamp::now();
         Ok(QueueSnapshot {
             now,
@@ -48,15 +55,15 @@ fn with(
             rules: settings.queue.clone(),
             running: store.entries(TaskState::Running)?,
             applying: applying.map(|run| store.entry(run.task)).collect::<Result<_>>()?,
-            predecessors: predecessors.collect::<Result<_>>()?,
-            missing_keys: keyless,
+            predecessors: predecessors.into_iter().collect(),
+            missing_keys,
             awaiting_approval: store.unsigned()?.into_iter().collect(),
             free_memory: free_memory(),
             // A limit on free space holds only where the file system reports any.
             free_disk: rustix::fs::statvfs(&paths.state)
                 .ok()
-                .filter(|it| it.f_blocks > 0)
-                .map(|it| it.f_bavail.saturating_mul(it.f_frsize)),
+                .filter(|file_system| file_system.f_blocks > 0)
+                .map(|file_system| file_system.f_bavail.saturating_mul(file_system.f_frsize)),
             spent: store.spent_in_a_day(now)?,
             queued,
         })

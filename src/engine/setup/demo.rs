@@ -1,4 +1,4 @@
-//! The sample tasks, queued in a temporary home that goes away with the demo.
+//! The demo: queues the sample tasks in a temporary config and state directory, which is removed afterwards.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -12,33 +12,34 @@ use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::settings::{FilterMode, Settings};
 use crate::config::task::{self, TaskFlags};
-use crate::engine::Engine;
-use crate::engine::Subscription;
 use crate::engine::control::{kill, scheduler};
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::tasks::add;
+use crate::engine::{Engine, Subscription};
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::lock::FileLock;
 use crate::workspace::remove::remove_tree;
 
 static SAMPLES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/sample-tasks");
 
+/// A running demo. Dropping it kills its runs and removes its directory.
 pub struct Demo {
     pub paths: Paths,
     pub directory: PathBuf,
 }
 
 impl Demo {
-    /// With none `chosen`, the samples that are one task each.
+    /// Queues the `chosen` samples. If none is chosen, this queues every sample that is a single task.
     pub fn start(chosen: &[String]) -> Result<Self> {
         let has = |directory: &Dir<'_>, name: &str| directory.contains(directory.path().join(name));
         let name = |directory: &Dir<'_>| directory.path().to_string_lossy().into_owned();
-        let known: Vec<_> = SAMPLES.dirs().filter(|it| has(it, "task.toml") || has(it, "tasks")).map(name).collect();
+        let known: Vec<_> =
+            SAMPLES.dirs().filter(|sample| has(sample, "task.toml") || has(sample, "tasks")).map(name).collect();
         if let Some(unknown) = chosen.iter().find(|name| !known.contains(name)) {
             return Err(Error::usage(format!("no sample \"{unknown}\"")).suggest(unknown, &known));
         }
-        let usual = SAMPLES.dirs().filter(|it| chosen.is_empty() && has(it, "task.toml")).map(name);
-        let samples: BTreeSet<_> = usual.chain(chosen.iter().cloned()).collect();
+        let defaults = SAMPLES.dirs().filter(|sample| chosen.is_empty() && has(sample, "task.toml")).map(name);
+        let samples: BTreeSet<_> = defaults.chain(chosen.iter().cloned()).collect();
         for program in ["git", "python3"] {
             let missing = || {
                 Error::host(format!("the demo's sample projects need {program}"))
@@ -56,10 +57,10 @@ impl Demo {
 
     fn queue(&self, samples: &BTreeSet<String>) -> Result<()> {
         let config = &self.paths.config;
-        // The developer's own choice on a host that has no listener holds here too. If it cannot be read, the
-        // default is the stricter choice.
-        let own = Paths::named_by_environment().and_then(|paths| Settings::load(&paths)).unwrap_or_default();
-        let filter = if own.filter == FilterMode::Optional { "optional" } else { "required" };
+        // The user's own choice about running without the filter applies here too. If that cannot be read, the default
+        // is the stricter choice.
+        let user_settings = Paths::named_by_environment().and_then(|paths| Settings::load(&paths)).unwrap_or_default();
+        let filter = if user_settings.filter == FilterMode::Optional { "optional" } else { "required" };
         let unpack = || {
             SAMPLES.extract(&self.directory)?;
             fs::create_dir_all(config)?;
@@ -76,7 +77,10 @@ impl Demo {
             let library = DefinitionLibrary::open(&self.paths, &project);
             let mut files: Vec<_> =
                 fs::read_dir(project.join("tasks")).into_iter().flatten().flatten().map(|file| file.path()).collect();
-            files.extend(Some(project.join("task.toml")).filter(|file| file.exists()));
+            let single_task = project.join("task.toml");
+            if single_task.exists() {
+                files.push(single_task);
+            }
             files.sort();
             let drafts = files
                 .iter()
@@ -94,19 +98,24 @@ impl Demo {
         let all_finished = |_: &_| Ok(engine.store.unfinished_runs()?.is_empty().then_some(()));
         engine.wait_on(&Subscription::to_outcomes(&self.paths)?, Some(Duration::from_secs(10)), all_finished)?;
         scheduler::shut_down(&self.paths)?;
-        LiveRun::all(&self.paths).iter().for_each(|run| drop(FileLock::acquire(&run.lock())));
+        for run in LiveRun::all(&self.paths) {
+            // Taking the lock waits for the runner to exit.
+            drop(FileLock::acquire(&run.lock()));
+        }
         Ok(())
     }
 }
 
 impl Drop for Demo {
     fn drop(&mut self) {
+        // A failure here leaves only a temporary directory behind.
         let _ = self.stop();
         let _ = remove_tree(&self.directory);
     }
 }
 
-/// Uses none of the developer's git settings, which might sign or run hooks.
+/// Makes `project` a git repository with one commit. This ignores the user's git settings, which might sign or run
+/// hooks.
 fn commit_all(project: &Path) -> std::io::Result<()> {
     let identity = ["-c", "user.name=checkrein demo", "-c", "user.email=demo@localhost"];
     for arguments in [&["init", "-q"][..], &["add", "-A"], &["commit", "-q", "-m", "Add the sample project"]] {
@@ -119,8 +128,9 @@ fn commit_all(project: &Path) -> std::io::Result<()> {
 
 fn run(command: &mut Command) -> std::io::Result<()> {
     let output = command.stdin(Stdio::null()).output()?;
-    match output.status.success() {
-        true => Ok(()),
-        false => Err(std::io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned())),
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(std::io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned()))
     }
 }

@@ -1,5 +1,6 @@
-//! Finding out, by trying, whether this host can run tasks, and what would mend it.
+//! The `doctor` command: tests whether this host can run tasks, and says how to fix what fails.
 
+use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::process::{Command, Stdio};
@@ -18,45 +19,49 @@ use crate::engine::ipc::{logout, spawn};
 use crate::engine::store::Store;
 pub use crate::engine::store::rescue::{Rescued, rescue};
 use crate::error::{Error, ErrorContext, Result};
-use crate::os::own_program;
 use crate::os::process::boot_id;
-use crate::os::thread;
+use crate::os::{own_program, thread};
 use crate::sandbox::apparmor::AppArmorProfile;
 use crate::sandbox::syscalls::exec::ExecCall;
 use crate::sandbox::{self, CommandStdio, Sandbox, SandboxAccess, SandboxStartError, SetupStage};
 
+/// The results of all of `doctor`'s tests.
 #[derive(Serialize)]
 pub struct Report {
-    /// Tasks can run, though perhaps by a slower way.
+    /// Whether tasks can run, though perhaps more slowly than they could.
     pub ok: bool,
     pub scheduler_pid: Option<u32>,
     pub checks: Vec<Finding>,
+    /// An AppArmor profile that would let sandboxes start, if one is needed.
     #[serde(skip)]
     pub profile: Option<Box<AppArmorProfile>>,
 }
 
+/// The result of one of `doctor`'s tests.
 #[derive(Serialize)]
 pub struct Finding {
     pub name: &'static str,
     pub ok: bool,
     pub detail: String,
     pub fix: Option<String>,
-    /// Nothing runs without it.
+    /// Whether no task can run if this test fails.
     pub required: bool,
 }
 
-/// What was seen inside a sandbox that did start.
+/// What was observed inside a test sandbox that started.
 struct Trial {
-    /// Absent when it had no filter.
+    /// Whether the filter could read a command's arguments, or `None` if the sandbox had no filter.
     read_exec: Option<bool>,
     ran: bool,
     limiter: Limiter,
     has_network: io::Result<()>,
 }
 
-/// Refuses, with the cause and the fix, a host on which a run could not start. One success counts until a sandbox fails.
+/// Fails with the cause and the fix if no sandbox can start on this host. A success is remembered until a sandbox
+/// fails.
 pub fn require_sandbox(paths: &Paths, settings: &Settings) -> std::result::Result<(), SandboxStartError> {
-    // All this only decides whether an earlier probe still counts. What cannot be read or written costs another.
+    // These values only decide whether an earlier probe is still valid. A failed read or write just causes another
+    // probe.
     let link = |name: &str| std::fs::read_link(format!("/proc/self/{name}")).ok();
     let filters = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let filters = filters.lines().find(|line| line.starts_with("Seccomp_filters"));
@@ -64,9 +69,12 @@ pub fn require_sandbox(paths: &Paths, settings: &Settings) -> std::result::Resul
     if std::fs::read_to_string(paths.probed()).is_ok_and(|earlier| earlier == circumstances) {
         return Ok(());
     }
-    sandbox::probe(paths, false, settings.filter, |_, _| ()).map(|()| _ = std::fs::write(paths.probed(), circumstances))
+    sandbox::probe(paths, false, settings.filter, |_, _| ())?;
+    let _ = std::fs::write(paths.probed(), circumstances);
+    Ok(())
 }
 
+/// Runs every test, and stops early only if no sandbox can start.
 pub fn examine(paths: &Paths) -> Report {
     let mut report = Report { ok: true, scheduler_pid: spawn::scheduler_pid(paths), checks: Vec::new(), profile: None };
     let settings = Settings::load(paths);
@@ -81,55 +89,55 @@ pub fn examine(paths: &Paths) -> Report {
         terminal.map(|_| "a PTY opens".into()).map_err(|error| error.hint("mount devpts at /dev/pts").into()),
     );
 
-    let trial = match sandbox::probe(paths, false, FilterMode::Optional, try_out) {
-        Ok(trial) => trial,
-        Err(mut refusal) => {
-            report.profile = refusal.profile.take();
-            if refusal.stage.is_some_and(|stage| stage != SetupStage::Namespaces) {
+    let probe = match sandbox::probe(paths, false, FilterMode::Optional, try_out) {
+        Ok(probe) => probe,
+        Err(mut error) => {
+            report.profile = error.profile.take();
+            if error.stage.is_some_and(|stage| stage != SetupStage::Namespaces) {
                 report.add("namespaces", true, Ok(NAMESPACES.into()));
             }
-            let name = match refusal.stage {
+            let name = match error.stage {
                 Some(SetupStage::Namespaces) => "namespaces",
                 Some(SetupStage::Filter) => "filter",
                 _ => "mounts",
             };
-            report.add(name, true, Err(refusal));
+            report.add(name, true, Err(error));
             return report;
         }
     };
     let fails = |cause: &str, fix: &str| Err(SandboxStartError::from(Error::host(cause).hint(fix)));
     report.add("namespaces", true, Ok(NAMESPACES.into()));
-    let ran = if trial.ran {
+    let mounts = if probe.ran {
         Ok("a root of its own, in which a program ran".into())
     } else {
         fails("no program runs inside", "put checkrein on a file system that is not mounted noexec")
     };
-    report.add("mounts", true, ran);
+    report.add("mounts", true, mounts);
     let overlay = sandbox::probe(paths, true, FilterMode::Optional, |_, _| "a run needs no copy of the project".into());
     report.add(
         "overlay",
         false,
-        overlay.map_err(|it| SandboxStartError {
-            cause: format!("each run gets a whole copy instead: {}", it.cause),
-            ..it
+        overlay.map_err(|error| SandboxStartError {
+            cause: format!("each run gets a whole copy instead: {}", error.cause),
+            ..error
         }),
     );
-    let filter = match trial.read_exec {
+    let filter = match probe.read_exec {
         Some(true) => Ok("a seccomp listener saw a command and read its arguments".into()),
         Some(false) => fails(
             "checkrein may not read a held command",
             "set kernel.yama.ptrace_scope to 2 or lower; from 3 that takes a reboot",
         ),
-        None => sandbox::probe(paths, false, FilterMode::Required, |_, _| "a seccomp listener can be had".into()),
+        None => sandbox::probe(paths, false, FilterMode::Required, |_, _| "a seccomp listener is available".into()),
     };
-    report.add("filter", filtering == FilterMode::Required || trial.read_exec.is_some(), filter);
-    let network = trial.has_network.cannot("listen inside the sandbox").map(|()| "the proxy can listen inside".into());
+    report.add("filter", filtering == FilterMode::Required || probe.read_exec.is_some(), filter);
+    let network = probe.has_network.cannot("listen inside the sandbox").map(|()| "the proxy can listen inside".into());
     report.add(
         "network",
         true,
         network.map_err(|error| error.hint("use a kernel with IPv4 and network namespaces").into()),
     );
-    let limits = match trial.limiter {
+    let limits = match probe.limiter {
         Limiter::Cgroup => "held by a cgroup",
         Limiter::Watchdog => "held by rlimits and a watchdog, since no cgroup v2 is delegated to you here",
     };
@@ -144,7 +152,7 @@ pub fn examine(paths: &Paths) -> Report {
     report
 }
 
-/// Whether the store's file has contents, and they are damaged.
+/// Returns whether the store's file has contents that are damaged.
 pub fn is_store_damaged(paths: &Paths) -> bool {
     let has_contents = paths.database().metadata().is_ok_and(|file| file.len() > 0);
     has_contents
@@ -155,13 +163,14 @@ pub fn is_store_damaged(paths: &Paths) -> bool {
 /// Checks the database, and that every change in review still has all of its files.
 fn examine_store(paths: &Paths) -> Result<String> {
     let engine = Engine::open(paths.clone())?;
-    let (store, blobs) = (&engine.store, engine.blobs());
+    let store = &engine.store;
+    let blobs = engine.blobs();
     store.check_integrity(paths)?;
     store.snapshot(|| {
         for task in store.entries(TaskState::Review)? {
             for run in store.runs(task.key)?.iter().filter(|run| run.has_open_change() && !run.is_pruned()) {
-                let is_there = |digest: &Digest| blobs.stored_size(*digest) > 0;
-                if !store.blobs_of(run).is_ok_and(|named| named.iter().all(is_there)) {
+                let is_stored = |digest: &Digest| blobs.stored_size(*digest) > 0;
+                if !store.blobs_of(run).is_ok_and(|digests| digests.iter().all(is_stored)) {
                     return Err(Error::host(format!(
                         "some records or files of {}.{} are missing or damaged",
                         task.id, run.number
@@ -180,47 +189,53 @@ const NAMESPACES: &str = "user, mount, PID, network, IPC, UTS and cgroup";
 
 /// Writes and loads `profile`, through sudo unless this is root.
 pub fn install(profile: &AppArmorProfile) -> Result<()> {
-    let as_root = |words: &[&str], input: &str| {
-        let words = if rustix::process::geteuid().is_root() { words.to_vec() } else { [&["sudo"], words].concat() };
-        let mut command = Command::new(words.first().unwrap_or(&""));
-        let started =
-            command.args(words.iter().skip(1)).arg(&profile.file).stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
-        let status = started.and_then(|mut child| {
-            // One that fails may not read it, and its status says more than a broken pipe would.
-            let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
-            child.wait()
-        });
-        match status.cannot(format_args!("run {}", words.join(" ")))? {
-            status if status.success() => Ok(()),
-            status => Err(Error::host(format!("`{}` failed with {status}", words.join(" ")))),
-        }
-    };
-    as_root(&["tee"], &profile.text).and_then(|()| as_root(&["apparmor_parser", "-r"], ""))
+    run_as_root(&["tee"], &profile.file, &profile.text)?;
+    run_as_root(&["apparmor_parser", "-r"], &profile.file, "")
+}
+
+/// Runs `argv` as root, with `file` as its last argument and `input` on its standard input.
+fn run_as_root(argv: &[&str], file: impl AsRef<OsStr>, input: &str) -> Result<()> {
+    let argv = if rustix::process::geteuid().is_root() { argv.to_vec() } else { [&["sudo"], argv].concat() };
+    let mut command = Command::new(argv.first().unwrap_or(&""));
+    command.args(argv.iter().skip(1)).arg(file).stdin(Stdio::piped()).stdout(Stdio::null());
+    let command_line = argv.join(" ");
+    let mut child = command.spawn().cannot(format_args!("run {command_line}"))?;
+    if let Some(mut stdin) = child.stdin.take() {
+        // A command that fails may not read its input, and its status says more than a broken pipe would.
+        let _ = stdin.write_all(input.as_bytes());
+    }
+    let status = child.wait().cannot(format_args!("run {command_line}"))?;
+    if !status.success() {
+        return Err(Error::host(format!("`{command_line}` failed with {status}")));
+    }
+    Ok(())
 }
 
 impl Report {
-    fn add(&mut self, name: &'static str, required: bool, found: std::result::Result<String, SandboxStartError>) {
-        let ok = found.is_ok();
-        let (detail, fix) = found.map_or_else(|refusal| (refusal.cause, refusal.fix), |detail| (detail, None));
+    fn add(&mut self, name: &'static str, required: bool, result: std::result::Result<String, SandboxStartError>) {
+        let ok = result.is_ok();
+        let (detail, fix) = result.map_or_else(|error| (error.cause, error.fix), |detail| (detail, None));
         self.ok &= ok || !required;
         self.checks.push(Finding { name, ok, detail, fix, required });
     }
 }
 
-/// Runs `checkrein --version` inside, and stands in for the filter.
+/// Runs `checkrein --version` in the sandbox, and answers its system calls in place of the filter.
 fn try_out(sandbox: &Sandbox, SandboxAccess { listener, meter, network, .. }: SandboxAccess) -> Trial {
-    let (seen, sighting) = std::sync::mpsc::channel();
+    let (sender, receiver) = std::sync::mpsc::channel();
     let is_filtered = listener.is_some();
     let _ = thread::spawn("probe-filter", move || {
-        for call in std::iter::from_fn(|| listener.as_ref()?.next_call()) {
-            let _ = seen.send(
+        let Some(listener) = listener else { return };
+        while let Some(call) = listener.next_call() {
+            let _ = sender.send(
                 call.is_exec() && ExecCall::read(&call).is_ok_and(|exec| exec.invocation.arguments() == ["--version"]),
             );
             call.allow();
         }
     });
     let run = || {
-        let ((mut output, input), mut printed) = (io::pipe()?, String::new());
+        let (mut output, input) = io::pipe()?;
+        let mut printed = String::new();
         sandbox
             .run(vec![own_program::PROGRAM.into(), "--version".into()].into(), CommandStdio::Output(input.as_fd()))?;
         drop(input);
@@ -229,7 +244,7 @@ fn try_out(sandbox: &Sandbox, SandboxAccess { listener, meter, network, .. }: Sa
     let ran = run().unwrap_or(false);
     let address = (std::net::Ipv4Addr::LOCALHOST, sandbox::network::PROXY_PORT).into();
     Trial {
-        read_exec: is_filtered.then(|| sighting.try_iter().any(|was_read| was_read)),
+        read_exec: is_filtered.then(|| receiver.try_iter().any(|was_read| was_read)),
         ran,
         limiter: meter.lock().unwrap_or_else(PoisonError::into_inner).limiter(),
         has_network: network.socket_for(address).and_then(|socket| socket.bind(address)),

@@ -1,3 +1,5 @@
+//! The `acts` table, which has one row for each request for an action.
+
 use std::path::Path;
 
 use rusqlite::params;
@@ -11,6 +13,7 @@ impl Store {
         Ok(self.actions_where("id = ?", [id])?.pop())
     }
 
+    /// Returns the request for the action `name` that has `request_id` in `project`.
     pub fn action_named(&self, project: &Path, name: &str, request_id: &str) -> Result<Option<ActionRequest>> {
         Ok(self
             .actions_where(

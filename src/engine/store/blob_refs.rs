@@ -28,11 +28,14 @@ impl RunBlob {
     pub(super) fn all_of(run: &Run) -> Vec<Self> {
         let mut blobs: Vec<Self> = run.steps().iter().copied().map(Self::Change).collect();
         blobs.extend(run.branches().iter().map(|branch| Self::Change(branch.change)));
-        blobs.extend(run.start.carried.map(Self::Change));
-        blobs.extend(run.observed.conversation.map(Self::Conversation));
+        if let Some(carried) = run.start.carried {
+            blobs.push(Self::Change(carried));
+        }
+        if let Some(conversation) = run.observed.conversation {
+            blobs.push(Self::Conversation(conversation));
+        }
         if let Some(round) = &run.round {
-            blobs.extend(round.list.map(Self::Plain));
-            blobs.extend(round.next_list.map(Self::Plain));
+            blobs.extend([round.list, round.next_list].into_iter().flatten().map(Self::Plain));
         }
         blobs
     }
@@ -97,7 +100,7 @@ impl Store {
         self.add_blob_refs(run, [blob.digest()])
     }
 
-    /// Works the references out from the records themselves, after a migration or a rescue.
+    /// Rebuilds the references from the records themselves, after a migration or a rescue.
     pub(super) fn rebuild_blob_refs(&self) -> Result<()> {
         for key in self.rows("SELECT key FROM runs", [], |row| row.get(0))? {
             match self.rebuild_blob_refs_of(key) {

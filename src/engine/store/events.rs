@@ -31,6 +31,7 @@ impl Store {
         })
     }
 
+    /// Returns the length and the last hash of the run's chain.
     pub fn head(&self, run: RunKey) -> Result<ChainHead> {
         let head = self.rows("SELECT events, head FROM run_counters WHERE run = ?", [run], |row| {
             Ok(ChainHead { events: row.get(0)?, hash: row.get(1)? })
@@ -38,27 +39,31 @@ impl Store {
         head.into_iter().next().ok_or_else(|| Error::host(format!("the store has no run {run}")))
     }
 
-    /// Gives `take` each event as it was written, however damaged.
-    pub fn each_link(&self, run: RunKey, mut take: impl FnMut(ChainLink) -> Result<()>) -> Result<()> {
+    /// Calls `visit` with each event exactly as it is stored, however damaged it is.
+    pub fn each_link(&self, run: RunKey, mut visit: impl FnMut(ChainLink) -> Result<()>) -> Result<()> {
         let mut statement =
             self.connection.prepare("SELECT seq, at, body, hash FROM events WHERE run = ? ORDER BY seq")?;
         let links = statement.query_map([run], |row| {
             let text = |column| {
                 // A column that is no longer text reads as empty, and then the chain does not match.
-                row.get_ref(column).map(|it| String::from_utf8_lossy(it.as_bytes().unwrap_or_default()).into_owned())
+                row.get_ref(column)
+                    .map(|value| String::from_utf8_lossy(value.as_bytes().unwrap_or_default()).into_owned())
             };
             Ok(ChainLink { seq: row.get(0)?, at: text(1)?, body: text(2)?, hash: text(3)? })
         })?;
-        links.into_iter().try_for_each(|link| take(link?))
+        for link in links {
+            visit(link?)?;
+        }
+        Ok(())
     }
 
-    /// The messages of the agent's own commits, oldest first.
+    /// Returns the messages of the agent's own commits, oldest first.
     pub fn commits(&self, run: RunKey) -> Result<Vec<String>> {
         let sql = "SELECT body ->> 'message' FROM events WHERE run = ? AND kind = 'commit' ORDER BY seq";
         self.rows(sql, [run], |row| row.get(0))
     }
 
-    /// The next page of events after number `after`; empty at the end.
+    /// Returns the next page of events after the one numbered `after`. The page is empty at the end.
     pub fn events(&self, run: RunKey, after: i64) -> Result<Vec<RecordedEvent>> {
         self.rows(
             "SELECT seq, at, body, hash FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT 1000",

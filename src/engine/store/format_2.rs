@@ -207,6 +207,7 @@ fn insert_last_operation(connection: &Connection, run: i64, old: &Value) -> Resu
 }
 
 fn request(old: &Value) -> Value {
+    // Format 1 called the pending operation `order`.
     let order = &old["order"];
     let force = old["forced"] == true;
     if order == "undo" {
@@ -268,7 +269,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pending_order_becomes_a_pending_operation() {
+    fn a_pending_request_of_format_1_becomes_a_pending_operation() {
         let part = json!({ "paths": [], "hunks": [] });
         let selection = Default::default;
         for (order, request) in [

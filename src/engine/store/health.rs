@@ -1,4 +1,4 @@
-//! Noticing that the store has been lost or damaged, so that it is never taken for one with less in it.
+//! Detects a lost or damaged store, so that it is never mistaken for a healthy store with fewer records.
 
 use std::io;
 use std::path::PathBuf;
@@ -13,12 +13,13 @@ use crate::error::{Error, ErrorContext, Result};
 pub(super) fn with_recovery_hints(error: Error) -> Error {
     error
         .hint("restore checkrein.db from a backup, after `checkrein shutdown`; its -wal file must be from the same backup")
-        .hint("or, if the file is there, have `checkrein doctor --fix` go on with the records that can still be read")
+        .hint("or, if the file is there, have `checkrein doctor --fix` continue with the records that can still be read")
         .hint("or move the whole state directory away to start afresh; its blobs/ keeps the files of every change")
 }
 
-/// For a store that has no records. That is right only in a state directory that has never had any.
-pub(super) fn check_unused(paths: &Paths, what_became_of_it: &str) -> Result<()> {
+/// Fails if the state directory has been used before. Call this for a store that has no records, and describe it in
+/// `condition`.
+pub(super) fn check_unused(paths: &Paths, condition: &str) -> Result<()> {
     for directory in [paths.blobs(), paths.state.join("recordings")] {
         let is_used = match std::fs::read_dir(&directory) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => false,
@@ -26,7 +27,7 @@ pub(super) fn check_unused(paths: &Paths, what_became_of_it: &str) -> Result<()>
         };
         if is_used {
             return Err(with_recovery_hints(Error::host(format!(
-                "the store {} {what_became_of_it}, although {} holds files of earlier runs",
+                "the store {} {condition}, although {} holds files of earlier runs",
                 paths.database().display(),
                 directory.display()
             ))));
@@ -35,7 +36,8 @@ pub(super) fn check_unused(paths: &Paths, what_became_of_it: &str) -> Result<()>
     Ok(())
 }
 
-/// Call this before opening the store, since SQLite would make a new one and delete the log of the old.
+/// Fails if the store's file has been lost. Call this before opening the store, because SQLite would create a new file
+/// and delete the old one's write-ahead log.
 pub(super) fn check_present(paths: &Paths) -> Result<()> {
     match paths.database().metadata() {
         Ok(file) if file.len() == 0 => check_unused(paths, "is empty"),
@@ -49,25 +51,29 @@ impl Store {
     /// Reads every page, and checks that no task or run has gone missing.
     pub fn check_integrity(&self, paths: &Paths) -> Result<()> {
         let path = paths.database();
-        let find = || match self.snapshot(|| self.first_problem())? {
-            Some(problem) => Ok(Some(format!("is damaged: {problem}"))),
-            None => Ok(match self.unknown_recordings(paths)?.len() {
-                0 => None,
-                count => Some(format!(
-                    "is older than the files beside it: it has no record of {}",
-                    text::count(count, "run")
-                )),
-            }),
-        };
-        match find()
-            .map_err(|error: Error| Error { message: format!("{}: {}", path.display(), error.message), ..error })?
-        {
+        let problem = self
+            .describe_damage(paths)
+            .map_err(|error| Error { message: format!("{}: {}", path.display(), error.message), ..error })?;
+        match problem {
             Some(problem) => Err(with_recovery_hints(Error::host(format!("the store {} {problem}", path.display())))),
             None => Ok(()),
         }
     }
 
-    /// The recordings of runs that came after the last one in the store, as when it was restored from a backup.
+    /// Returns what is wrong with the store, as the rest of a sentence that starts with its name.
+    fn describe_damage(&self, paths: &Paths) -> Result<Option<String>> {
+        if let Some(problem) = self.snapshot(|| self.first_problem())? {
+            return Ok(Some(format!("is damaged: {problem}")));
+        }
+        let unknown_runs = self.unknown_recordings(paths)?.len();
+        if unknown_runs == 0 {
+            return Ok(None);
+        }
+        Ok(Some(format!("is older than the files beside it: it has no record of {}", text::count(unknown_runs, "run"))))
+    }
+
+    /// Returns the recordings of runs that are newer than any in the store, as happens when the store is restored from
+    /// a backup.
     pub(super) fn unknown_recordings(&self, paths: &Paths) -> Result<Vec<PathBuf>> {
         // A run is stored before its recording is made, so the directory is read first.
         let recordings: io::Result<Vec<PathBuf>> = match std::fs::read_dir(paths.state.join("recordings")) {
@@ -83,7 +89,8 @@ impl Store {
     }
 
     fn first_problem(&self) -> Result<Option<String>> {
-        // Each query gives a row for a problem. Tasks and runs are never deleted, so the last number given out is still in use.
+        // Each query returns a row for a problem. Tasks and runs are never deleted, so the last key that was assigned
+        // must exist.
         let queries = [
             "SELECT replace(integrity_check, char(10), ' ') FROM pragma_integrity_check(1) WHERE integrity_check != 'ok'",
             "SELECT 'some tasks are missing' FROM sqlite_sequence WHERE name = 'tasks' AND seq > (SELECT coalesce(max(key), 0) FROM tasks)",

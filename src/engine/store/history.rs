@@ -1,4 +1,4 @@
-//! Questions about many finished runs at once.
+//! Queries about many finished runs at once.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -10,9 +10,10 @@ use crate::domain::run::{Run, RunKey};
 use crate::domain::task::TaskSpec;
 use crate::error::Result;
 
-/// Rules are counted over so many of a project's latest runs.
+/// How many of a project's latest runs are examined when rules are counted.
 pub const COUNTED_RUNS: u32 = 500;
 
+/// A finished run that matches a search, with the facts about its task that a list shows.
 #[derive(Debug, Clone)]
 pub struct Past {
     pub id: String,
@@ -22,9 +23,9 @@ pub struct Past {
 }
 
 impl Store {
-    /// The latest `most` finished runs that have each of `words`: in the task's id, project, role, agent or goal, in the
-    /// outcome, or in a command or a changed path. Case counts only beyond ASCII.
-    pub fn history(&self, words: &[&str], most: usize) -> Result<Vec<Past>> {
+    /// Returns the latest `limit` finished runs that contain each of `words`: in the task's id, project, role, agent or
+    /// goal, in the outcome, or in a command or a changed path. The case of ASCII letters is ignored.
+    pub fn history(&self, words: &[&str], limit: usize) -> Result<Vec<Past>> {
         let has_word = |parameter: usize| {
             format!(
                 " AND (instr(lower(concat_ws(' ', id, project, contract ->> 'role', contract ->> 'agent', contract ->> 'goal',
@@ -38,7 +39,7 @@ impl Store {
         };
         let sql = format!(
             "SELECT runs.key, id, contract FROM runs JOIN tasks ON tasks.key = task
-             WHERE ended IS NOT NULL {} ORDER BY ended DESC LIMIT {most}",
+             WHERE ended IS NOT NULL {} ORDER BY ended DESC LIMIT {limit}",
             (1..=words.len()).map(has_word).collect::<String>()
         );
         let words = params_from_iter(words.iter().map(|word| word.to_ascii_lowercase()));
@@ -59,7 +60,7 @@ impl Store {
         })
     }
 
-    /// How often each rule has decided, by its name in the evidence.
+    /// Returns how often each rule has decided something, by the rule's name in the evidence.
     pub fn firings(&self, project: &Path) -> Result<HashMap<String, u32>> {
         let sql = "SELECT body ->> 'rule' AS rule, count(*) FROM events
                    WHERE run IN (SELECT runs.key FROM runs JOIN tasks ON tasks.key = task WHERE project = ? ORDER BY runs.key DESC LIMIT ?)

@@ -68,8 +68,8 @@ fn mask_changed_fields(pointer: &str, value: &mut Value, stored: &Value, masker:
     }
 }
 
-/// The answer is the developer's, and reaches the agent as it was given. The request is the agent's, so even its data
-/// never takes one of the run's own keys to the disk.
+/// Encodes a gate. The answer is the user's, and is not masked because it must reach the agent as it was given. The
+/// request is the agent's, so even its data fields have the run's own keys masked before they reach the disk.
 pub(super) fn gate_json(gate: &Gate) -> Result<String> {
     encode(gate, |value, masker| {
         for (name, field) in value["request"].as_object_mut().into_iter().flatten() {
@@ -80,12 +80,14 @@ pub(super) fn gate_json(gate: &Gate) -> Result<String> {
     })
 }
 
-/// A secret that happens to be one of the format's own words is left, since the record must stay readable.
+/// Encodes `record`, and calls `mask` if it contains any secret. The record stays unmasked if masking would make it
+/// unreadable, which happens when a secret equals one of the format's own words.
 fn encode<T: Serialize + DeserializeOwned>(
     record: &T,
     mask: impl FnOnce(&mut Value, &Masker) -> Result<()>,
 ) -> Result<String> {
-    let (json, masker) = (to_json(record)?, masker());
+    let json = to_json(record)?;
+    let masker = masker();
     if masker.find(json.as_bytes()).is_empty() {
         return Ok(json);
     }
@@ -94,6 +96,7 @@ fn encode<T: Serialize + DeserializeOwned>(
     Ok(if T::deserialize(&value).is_ok() { value.to_string() } else { json })
 }
 
+/// Replaces every string in `value` with the result of `map`.
 fn map_texts(value: &mut Value, map: &dyn Fn(&str) -> String) {
     match value {
         Value::String(text) => *text = map(text),

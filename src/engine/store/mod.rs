@@ -32,16 +32,19 @@ use crate::config::paths::Paths;
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::blobs::BlobStore;
 
-/// How long a command waits for another process's write: long enough for the usual lease of a hung runner to expire.
+/// How long a command waits for another process's write. This is long enough for the default lease of a hung runner to
+/// expire.
 const TIMEOUT: Duration = Duration::from_secs(40);
 
 static IS_PATIENT: AtomicBool = AtomicBool::new(false);
 
-/// Has this process wait for as long as it takes. A run must not be lost because some other process was stopped.
+/// Makes this process wait for the store's lock without a timeout. A run must not be lost because some other process
+/// was stopped.
 pub fn be_patient() {
     IS_PATIENT.store(true, Ordering::Relaxed);
 }
 
+/// A connection to the database. Each thread opens its own.
 pub struct Store {
     connection: Connection,
     /// The store reads a blob that lists other blobs, so that it can record references to those too.
@@ -49,15 +52,13 @@ pub struct Store {
 }
 
 impl Store {
+    /// Opens the database, and creates or migrates it if necessary.
     pub fn open(paths: &Paths) -> Result<Self> {
         health::check_present(paths)?;
         let path = paths.database();
         let connection = Connection::open(&path).cannot(format_args!("open the store {}", path.display()))?;
-        connection.busy_timeout(if IS_PATIENT.load(Ordering::Relaxed) {
-            Duration::from_millis(i32::MAX as u64)
-        } else {
-            TIMEOUT
-        })?;
+        let waits_forever = IS_PATIENT.load(Ordering::Relaxed);
+        connection.busy_timeout(if waits_forever { Duration::from_millis(i32::MAX as u64) } else { TIMEOUT })?;
         let store = Self { connection, blobs: BlobStore::new(paths.blobs()) };
         store.migrate(paths).map_err(|mut error| {
             error.message = format!("{}: {}", path.display(), error.message);
@@ -67,12 +68,14 @@ impl Store {
         Ok(store)
     }
 
-    /// Does all of `work` or none of it. Calls may nest.
+    /// Runs `work` in a write transaction, so that all of it takes effect or none. A nested call joins the outer
+    /// transaction.
     pub fn transaction<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.within(TransactionBehavior::Immediate, work)
     }
 
-    /// The same, without waiting for the disk. A power cut can undo it, until anyone's next ordinary write.
+    /// Runs `work` in a write transaction that is not synced to the disk. A power cut can undo it until the next synced
+    /// transaction of any process.
     pub fn transaction_nosync<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         if !self.connection.is_autocommit() {
             return work();
@@ -83,7 +86,7 @@ impl Store {
         result
     }
 
-    /// Lets several reads see one moment.
+    /// Runs `read` in a read transaction, so that all of its queries see the same state.
     pub fn snapshot<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
         self.within(TransactionBehavior::Deferred, read)
     }
@@ -98,6 +101,7 @@ impl Store {
         Ok(result)
     }
 
+    /// Runs a query, and converts each row with `read`.
     fn rows<T>(
         &self,
         sql: &str,
@@ -145,7 +149,7 @@ fn from_json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Res
     serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| unreadable(column, error))
 }
 
-/// Reads a column that holds what JSON would put in quotes: a time, or an enum's name.
+/// Reads a column that holds a JSON string without its quotes, such as a time or the name of an enum variant.
 fn from_name<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
     serde_json::from_value(row.get::<_, String>(column)?.into()).map_err(|error| unreadable(column, error))
 }

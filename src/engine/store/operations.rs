@@ -36,7 +36,8 @@ impl Store {
         found.ok_or_else(|| Error::host(format!("the store has no operation {id}")))
     }
 
-    /// Stores the status and result of `operation`. Those are evidence and get masked, unlike its options.
+    /// Stores the status and result of `operation`. The result is evidence and is masked, unlike the operation's
+    /// options.
     pub(super) fn save_operation_result(&self, operation: &Operation) -> Result<()> {
         let (status, finished_at) = match &operation.status {
             OperationStatus::Pending => ("pending", None),

@@ -1,4 +1,5 @@
-//! What admission and the guards read, without the whole of each task.
+//! The queries for admission and alarms, which read only part of each task. The `ticket` column holds a task's
+//! `SchedulingInfo`.
 
 use jiff::Timestamp;
 use rusqlite::params;
@@ -11,12 +12,12 @@ use crate::error::{Error, Result};
 const MINUTES_IN_A_DAY: i64 = 24 * 60;
 
 impl Store {
-    /// The tasks in `state`, by priority and then by age.
+    /// Returns the tasks in `state`, by priority and then by age.
     pub fn entries(&self, state: TaskState) -> Result<Vec<QueueEntry>> {
         self.entries_where("state = ? ORDER BY priority DESC, key", [state.name()])
     }
 
-    /// The first `length` of the queue, and each other that may have something else to do than wait for a slot.
+    /// Returns the first `length` queued tasks, and any others that may need something other than a free slot.
     pub fn front_of_queue(&self, length: usize) -> Result<Vec<QueueEntry>> {
         let condition = "key IN (SELECT * FROM (SELECT key FROM tasks WHERE state = 'queued' ORDER BY priority DESC, key LIMIT ?)
             UNION ALL SELECT key FROM tasks WHERE state = 'queued' AND (ticket -> 'after' != '[]' OR ticket ->> 'is_open'
@@ -38,7 +39,8 @@ impl Store {
             .pop())
     }
 
-    /// The queued, running and applying tasks for which the scheduler must hold values, each with the variables.
+    /// Returns the queued, running and applying tasks for which the scheduler must hold secrets, each with the names of
+    /// its variables.
     pub fn key_variables(&self) -> Result<Vec<(TaskKey, Vec<String>)>> {
         let sql = "SELECT key, ticket -> 'variables' FROM tasks WHERE state IN ('queued', 'running') AND ticket -> 'variables' != '[]'
             UNION ALL SELECT key, ticket -> 'passed' FROM tasks WHERE key IN (SELECT task FROM runs WHERE NOT finished)
@@ -46,12 +48,13 @@ impl Store {
         self.rows(sql, [], |row| Ok((row.get(0)?, from_json(row, 1)?)))
     }
 
+    /// Records that a repeating task has queued another copy of itself.
     pub fn count_turn(&self, template: TaskKey, now: Timestamp) -> Result<()> {
         self.execute("UPDATE tasks SET tries = tries + 1, since = ? WHERE key = ?", params![now.to_string(), template])
             .map(drop)
     }
 
-    /// In dollars, over the 24 hours before `now`.
+    /// Returns what model calls have cost in the 24 hours before `now`, in dollars.
     pub fn spent_in_a_day(&self, now: Timestamp) -> Result<f64> {
         let from = now.as_second() / 60 - MINUTES_IN_A_DAY;
         Ok(self
@@ -60,6 +63,7 @@ impl Store {
             .unwrap_or(0.0))
     }
 
+    /// Adds a model call's cost to its minute, and deletes the costs that are more than two days old.
     pub fn spend(&self, at: Timestamp, cost: f64) -> Result<()> {
         let minute = at.as_second() / 60;
         self.execute("DELETE FROM spending WHERE minute < ?", [minute - 2 * MINUTES_IN_A_DAY])?;

@@ -1,8 +1,7 @@
-//! Making a sound store out of the records that can still be read from a damaged one.
+//! Builds a healthy store from the records that can still be read from a damaged one.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use rusqlite::types::Value;
 use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
@@ -12,24 +11,26 @@ use crate::config::paths::Paths;
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::blobs::BlobStore;
 
-/// A table comes after those that it refers to. `touches` is left out, since it describes only live runs, and
-/// `blob_refs` is worked out again from the other tables.
+/// The tables to copy, each after those that it refers to. `touches` is left out because it describes only live runs,
+/// and `blob_refs` is rebuilt from the other tables.
 const TABLES: [&str; 9] =
     ["tasks", "runs", "run_counters", "operations", "changes", "gates", "acts", "spending", "events"];
 
-/// After so many row numbers in a row that cannot be read, the rest of a table is given up.
+/// After this many unreadable row numbers in a row, the rest of a table is given up.
 const MOST_SKIPPED: i64 = 20_000;
 
+/// The result of a rescue.
 pub struct Rescued {
+    /// How many tasks the new store has.
     pub tasks: usize,
-    /// The directory that has the damaged file, and every file that only its lost records may have named.
+    /// The directory that holds the damaged store, and every file that only its lost records may have referred to.
     pub damaged: PathBuf,
 }
 
 /// Replaces the store with its readable records, and keeps the damaged file beside it.
 pub fn rescue(paths: &Paths) -> Result<Rescued> {
     if schema::is_in_use(paths) {
-        return Err(Error::host("checkrein is still at work in the store")
+        return Err(Error::host("checkrein is still using the store")
             .hint("run `checkrein kill --all` and `checkrein shutdown` first"));
     }
     let path = paths.database();
@@ -57,8 +58,9 @@ pub fn rescue(paths: &Paths) -> Result<Rescued> {
         return Err(Error::host("no task can be read from the store, so it was left as it is"));
     }
     let unknown_recordings = store.unknown_recordings(paths)?;
-    // Closing the last connection moves the log into the file.
-    drop((store, damaged));
+    // Closing the last connection moves the write-ahead log into the file.
+    drop(store);
+    drop(damaged);
 
     let kept =
         tempfile::Builder::new().prefix("damaged-").tempdir_in(&paths.state).cannot("keep the damaged store")?.keep();
@@ -78,18 +80,22 @@ pub fn rescue(paths: &Paths) -> Result<Rescued> {
     Ok(Rescued { tasks, damaged: kept })
 }
 
+/// Recreates the tree `from` at `to`, with hard links to its files.
 fn link_tree(from: &Path, to: &Path) -> io::Result<()> {
     if !from.is_dir() {
         return if from.try_exists()? { fs::hard_link(from, to) } else { Ok(()) };
     }
     fs::create_dir(to)?;
-    fs::read_dir(from)?
-        .try_for_each(|entry| entry.and_then(|entry| link_tree(&entry.path(), &to.join(entry.file_name()))))
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        link_tree(&entry.path(), &to.join(entry.file_name()))?;
+    }
+    Ok(())
 }
 
 /// Makes the rescued runs readable although some of their rows are lost.
 fn repair_runs(store: &Store) -> Result<()> {
-    // The last surviving event stands in for the lost head of a chain.
+    // The last surviving event replaces the lost head of a chain.
     store.execute(
         "INSERT INTO run_counters (run, events, head)
          SELECT key, coalesce(max(seq), 0), coalesce(hash, '') FROM runs LEFT JOIN events ON run = key
@@ -114,7 +120,8 @@ fn copy_rows(from: &Connection, to: &Connection, table: &str) -> Result<()> {
     let mut select = from.prepare(&format!("SELECT rowid, * FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1"))?;
     let columns = select.column_count() - 1;
     let mut insert = to.prepare(&format!("INSERT INTO {table} VALUES ({})", vec!["?"; columns].join(", ")))?;
-    let (mut next, mut skipped) = (0i64, 0);
+    let mut next = 0i64;
+    let mut skipped = 0;
     while skipped < MOST_SKIPPED {
         let row = select.query_row([next], |row| {
             let values: rusqlite::Result<Vec<Value>> = (1..=columns).map(|column| row.get(column)).collect();

@@ -1,4 +1,4 @@
-//! Measuring and removing a run's evidence.
+//! Measures and removes a run's evidence.
 
 use super::Store;
 use crate::domain::run::{Run, RunKey};

@@ -1,4 +1,5 @@
-//! The `runs` table, and the tables that count what a run has done.
+//! The `runs` table, the counters in `run_counters`, and the `touches` table of the paths that each live run has
+//! written.
 
 use std::path::Path;
 
@@ -95,13 +96,13 @@ impl Store {
         self.runs_where(condition, params![project.to_string_lossy(), count])
     }
 
-    /// Returns up to `count` runs whose changes were applied or committed to a branch after `moment`, latest first.
-    pub fn applied_since(&self, project: &Path, moment: Timestamp, count: u32) -> Result<Vec<Run>> {
+    /// Returns up to `count` runs whose changes were applied or committed to a branch after `time`, latest first.
+    pub fn applied_since(&self, project: &Path, time: Timestamp, count: u32) -> Result<Vec<Run>> {
         let condition = "task IN (SELECT key FROM tasks WHERE project = ?)
             AND record ->> '$.change.state.kind' IN ('applied', 'branched')
             AND unixepoch(record ->> '$.change.decided_at', 'subsec') > unixepoch(?, 'subsec')
             ORDER BY record ->> '$.change.decided_at' DESC LIMIT ?";
-        self.runs_where(condition, params![project.to_string_lossy(), moment.to_string(), count])
+        self.runs_where(condition, params![project.to_string_lossy(), time.to_string(), count])
     }
 
     /// Returns the `count` runs with the same project, role and agent whose changes were decided on last, latest first.
@@ -140,6 +141,7 @@ impl Store {
         Ok(())
     }
 
+    /// Reads the runs that match an SQL condition, each with its usage, its last operation and its actions.
     pub(super) fn runs_where(&self, condition: &str, parameters: impl rusqlite::Params) -> Result<Vec<Run>> {
         let sql = format!(
             "SELECT key, record, usage, {} FROM runs
@@ -151,7 +153,9 @@ impl Store {
         let mut runs = self.rows(&sql, parameters, read_run)?;
         for run in &mut runs {
             for id in &run.observed.action_ids {
-                run.actions.extend(self.action(*id)?);
+                if let Some(action) = self.action(*id)? {
+                    run.actions.push(action);
+                }
             }
         }
         Ok(runs)

@@ -1,4 +1,4 @@
-//! The tables, and the steps from one version of them to the next.
+//! The store's tables, and the migrations from each format to the next.
 
 use std::fs::File;
 
@@ -14,6 +14,14 @@ type Migration = fn(&Connection) -> Result<()>;
 /// Migration N takes a store from format N to format N + 1. A released migration never changes.
 const MIGRATIONS: [Migration; 2] = [|connection| Ok(connection.execute_batch(FORMAT_1)?), super::format_2::migrate];
 
+/// The tables of the first released format. Some of its names are older than the code's:
+///
+/// - `tasks.contract` holds the `TaskSpec`, `tasks.engine` the `ResolvedAgent`, and `tasks.ticket` the
+///   `SchedulingInfo`.
+/// - `tasks.since` is when the task entered its state. `tasks.tries` counts its failed attempts in a row, or the copies
+///   that a repeating task has queued.
+/// - `acts` holds the requests for actions.
+/// - `touches` holds the paths that each live run has written.
 const FORMAT_1: &str = "
     CREATE TABLE tasks (
         key       INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -98,6 +106,7 @@ const FORMAT_1: &str = "
 ";
 
 impl Store {
+    /// Brings the store to the current format.
     pub(super) fn migrate(&self, paths: &Paths) -> Result<()> {
         self.migrate_by(&MIGRATIONS, paths)
     }
@@ -113,16 +122,16 @@ impl Store {
         Ok(self.connection.pragma_update(None, "user_version", format as i64)?)
     }
 
+    /// Runs the migrations that the store lacks in one transaction, after making a backup.
     fn migrate_by(&self, steps: &[Migration], paths: &Paths) -> Result<()> {
         // A store that was restored from a copy or a dump has the right format, but may not be in WAL mode.
         let journal: String = self.connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
         if self.version(steps)? == steps.len() && journal == "wal" {
             return Ok(());
         }
-        // SQLite does not wait for its turn when two processes switch a new file to WAL at once.
-        let turn = File::open(&paths.state)
-            .and_then(|directory| progress::while_waiting(|| directory.lock()).map(|()| directory))
-            .cannot("lock the state directory")?;
+        // SQLite fails instead of waiting when two processes switch a new file to WAL at once, so this takes a lock.
+        let directory_lock = File::open(&paths.state).cannot("lock the state directory")?;
+        progress::while_waiting(|| directory_lock.lock()).cannot("lock the state directory")?;
         let version = self.version(steps)?;
         if version == 0 {
             super::health::check_unused(paths, "has no format")?;
@@ -145,10 +154,11 @@ impl Store {
             }
             Ok(self.connection.pragma_update(None, "user_version", steps.len() as i64)?)
         })?;
-        drop(turn);
+        drop(directory_lock);
         Ok(())
     }
 
+    /// Returns the store's format, or an error if it is newer than `steps` can produce.
     fn version(&self, steps: &[Migration]) -> Result<usize> {
         let version: i64 = self.connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         usize::try_from(version).ok().filter(|version| *version <= steps.len()).ok_or_else(|| {
@@ -158,16 +168,19 @@ impl Store {
     }
 }
 
-/// A scheduler or runner of the earlier version goes on with its own program, and must find the format that it knows.
+/// Fails while a scheduler or a runner is alive. Those keep running the earlier version, and need the format that it
+/// knows.
 fn refuse_while_in_use(paths: &Paths) -> Result<()> {
-    match is_in_use(paths) {
-        true => Err(Error::host("the store needs a newer format, and the earlier checkrein is still at work in it")
-            .hint("run `checkrein shutdown`, and try again once its live runs have finished")),
-        false => Ok(()),
+    if is_in_use(paths) {
+        return Err(Error::host(
+            "the store needs a newer format, and an earlier version of checkrein is still using it",
+        )
+        .hint("run `checkrein shutdown`, and try again once its live runs have finished"));
     }
+    Ok(())
 }
 
-/// Whether a scheduler or a runner holds its lock. A lock file that does not exist is not held.
+/// Returns whether a scheduler or a runner holds its lock. A lock file that does not exist is not held.
 pub(super) fn is_in_use(paths: &Paths) -> bool {
     let runs =
         std::fs::read_dir(paths.state.join("live")).into_iter().flatten().flatten().map(|run| run.path().join("lock"));
@@ -190,7 +203,7 @@ mod tests {
         std::fs::create_dir_all(paths.state.join("live/1")).unwrap();
         let runner = File::create(paths.state.join("live/1/lock")).unwrap();
         runner.lock().unwrap();
-        assert!(store.migrate_by(&next, &paths).unwrap_err().message.contains("still at work"));
+        assert!(store.migrate_by(&next, &paths).unwrap_err().message.contains("still using it"));
         runner.unlock().unwrap();
         assert!(store.migrate_by(&[&next[..], &[broken]].concat(), &paths).is_err());
         assert_eq!(store.version(&next).unwrap(), MIGRATIONS.len());

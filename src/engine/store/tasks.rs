@@ -1,3 +1,6 @@
+//! The `tasks` table. Its `contract` column holds the `TaskSpec`, `engine` the `ResolvedAgent`, and `ticket` the
+//! `SchedulingInfo`.
+
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -9,13 +12,24 @@ use crate::domain::task::{Task, TaskKey, TaskState};
 use crate::error::{Error, Result};
 
 impl Store {
-    /// Gives its key. That of `task` is not used.
+    /// Stores a new task and returns its key. The key in `task` is ignored.
     pub fn insert_task(&self, task: &Task) -> Result<TaskKey> {
         let Task { project, id, state, added_at, spec, role, submitter, resolved_agent, scheduling, .. } = task;
         self.execute(
   "INSERT INTO tasks (project, id, state, priority, added_at, since, contract, role, submitter, engine, ticket)
              VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7, ?8, ?9, ?10)",
-  params![project.to_string_lossy(), id, state.name(), spec.priority, added_at.to_string(), to_json(spec)?, to_json(role)?, to_json(submitter)?, to_json(resolved_agent)?, to_json(scheduling)?],
+  params![
+    project.to_string_lossy(),
+    id,
+    state.name(),
+    spec.priority,
+    added_at.to_string(),
+    to_json(spec)?,
+    to_json(role)?,
+    to_json(submitter)?,
+    to_json(resolved_agent)?,
+    to_json(scheduling)?
+  ],
  )?;
         Ok(TaskKey(self.connection.last_insert_rowid()))
     }
@@ -37,16 +51,21 @@ impl Store {
         Ok(self.tasks_where("1 ORDER BY key DESC LIMIT 1", [])?.pop())
     }
 
-    /// All that `task` comes after, directly or not, each after its own predecessors.
+    /// Returns every task that `task` comes after, directly or indirectly. Each is listed after its own predecessors.
     pub fn ancestors(&self, task: &Task) -> Result<Vec<Task>> {
-        let (mut found, mut pending) = (Vec::<Task>::new(), vec![task.clone()]);
-        while let Some(last) = pending.last() {
-            match last.scheduling.after.iter().find(|key| !found.iter().chain(&pending).any(|known| known.key == **key))
-            {
-                Some(key) => pending.push(self.task(*key)?),
-                None => found.extend(pending.pop()),
+        let mut found = Vec::<Task>::new();
+        let mut stack = vec![task.clone()];
+        while let Some(current) = stack.pop() {
+            let is_seen = |key: TaskKey| key == current.key || found.iter().chain(&stack).any(|seen| seen.key == key);
+            match current.scheduling.after.iter().copied().find(|key| !is_seen(*key)) {
+                Some(key) => {
+                    stack.push(current);
+                    stack.push(self.task(key)?);
+                }
+                None => found.push(current),
             }
         }
+        // The last one found is `task` itself.
         found.pop();
         Ok(found)
     }
@@ -55,17 +74,18 @@ impl Store {
         self.tasks_where("key = ?", [key])?.pop().ok_or_else(|| Error::host(format!("the store has no task {key}")))
     }
 
-    /// One for each project that has a task of this id.
+    /// Returns the tasks with this id, which is at most one for each project.
     pub fn tasks_named(&self, id: &str) -> Result<Vec<Task>> {
         self.tasks_where("id = ?", [id])
     }
 
-    /// Oldest first.
+    /// Returns every task, oldest first.
     pub fn tasks(&self) -> Result<Vec<Task>> {
         self.tasks_where("1 ORDER BY key", [])
     }
 
-    /// All that are not settled, and the `settled` newest of those that are. Oldest first.
+    /// Returns every task that is active or needs the user, and the `settled` newest of the others. The oldest comes
+    /// first.
     pub fn recent_tasks(&self, settled: u32) -> Result<Vec<Task>> {
         self.tasks_where(
             "key IN (SELECT key FROM tasks WHERE state IN ('queued', 'running', 'review', 'unknown')
@@ -82,7 +102,8 @@ impl Store {
         self.tasks_where("project = ? ORDER BY key", [project.to_string_lossy()])
     }
 
-    /// The other paths under which unsettled or recent tasks know the directory that has `id` and is now at `project`.
+    /// Returns the other paths that unsettled or recent tasks have stored for the directory that has `id` and is now at
+    /// `project`.
     pub fn former_paths(&self, project: &Path, id: &str) -> Result<Vec<PathBuf>> {
         let sql = "SELECT DISTINCT project FROM tasks
                    WHERE key IN (SELECT key FROM tasks WHERE state IN ('queued', 'review', 'unknown')
@@ -91,7 +112,7 @@ impl Store {
         self.rows(sql, [&project.to_string_lossy(), id], |row| Ok(row.get::<_, String>(0)?.into()))
     }
 
-    /// Stores the project, ticket and submitter that `task` now has. Its actions move with it, so that none runs twice.
+    /// Stores the task's new project, scheduling info and submitter. Its actions move with it, so that none runs twice.
     pub fn relocate_task(&self, task: &Task) -> Result<()> {
         let project = task.project.to_string_lossy();
         for action in self.runs(task.key)?.iter().flat_map(|run| &run.observed.action_ids) {
@@ -105,7 +126,7 @@ impl Store {
         self.rows("SELECT DISTINCT id FROM tasks", [], |row| row.get(0))
     }
 
-    /// The tasks in `state`, in the order of admission: by priority, then by age.
+    /// Returns the tasks in `state`, in the order of admission: by priority, then by age.
     pub fn task_keys(&self, state: TaskState) -> Result<Vec<TaskKey>> {
         self.rows("SELECT key FROM tasks WHERE state = ? ORDER BY priority DESC, key", [state.name()], |row| row.get(0))
     }
@@ -128,7 +149,7 @@ impl Store {
         Ok(())
     }
 
-    /// Queues a task that has had its runs, with all that a retry may have renewed.
+    /// Queues a finished task again, and stores everything that a retry may have updated.
     pub fn requeue(&self, task: &Task) -> Result<()> {
         let values = params![
             to_json(&task.role)?,

@@ -1,4 +1,4 @@
-//! Queueing tasks: all that were given, or none.
+//! Adds tasks to the queue. Either all of the given tasks are added, or none.
 
 use std::io::Read;
 use std::path::Path;
@@ -24,12 +24,14 @@ use crate::engine::store::Store;
 use crate::error::{Error, Result};
 use crate::workspace::git::history::GitHistory;
 
+/// A task that `add` has queued, or has found to exist already.
 pub struct Added {
     pub task: Task,
-    /// False when the same task was there already.
+    /// False if an identical task existed already.
     pub is_new: bool,
 }
 
+/// Validates the drafts, resolves their agents, and queues them.
 pub fn add(
     engine: &Engine,
     library: &DefinitionLibrary,
@@ -39,7 +41,7 @@ pub fn add(
     add_along_with(engine, library, drafts, consent, || Ok(()))
 }
 
-/// `also` is written to the store in the same step.
+/// Does the same as [`add`], and also runs `also` in the transaction that stores the tasks.
 pub fn add_along_with(
     engine: &Engine,
     library: &DefinitionLibrary,
@@ -47,73 +49,90 @@ pub fn add_along_with(
     consent: Consent<'_>,
     also: impl FnOnce() -> Result<()>,
 ) -> Result<Vec<Added>> {
-    let (Engine { paths, store }, project) = (engine, &library.project);
+    let Engine { paths, store } = engine;
+    let project = &library.project;
     project::check_usable(project, std::env::var_os("HOME").as_deref().map(Path::new), paths)?;
     library.project_files.require_trusted_version()?;
-    // Whatever would stop the task later is reported now, to someone who is looking.
+    // Anything that would stop the task later is reported now, while the user is watching.
     let settings = Settings::load(paths)?;
-    drafts.iter().try_for_each(|draft| answers::load(paths, project, &draft.role.name).map(drop))?;
+    for draft in drafts {
+        answers::load(paths, project, &draft.role.name)?;
+    }
     Switches::allocate(paths)?;
     doctor::require_sandbox(paths, &settings)?;
 
-    let (identity, expecting) = std::thread::scope(|scope| {
+    // The scheduler starts while git's settings are read. If that fails, queueing the tasks starts it.
+    let (identity, scheduler_hold) = std::thread::scope(|scope| {
         let starting = std::thread::Builder::new()
             .name("start-scheduler".into())
             .spawn_scoped(scope, || spawn::expect_work(paths));
         (submitter::identity(project), starting.ok().and_then(|thread| thread.join().ok()))
     });
     let identity = identity?;
-    let finder = AgentResolver { paths, library, consent };
+    let resolver = AgentResolver { paths, library, consent };
     let mut ready = Vec::new();
     for draft in drafts {
-        let (mut draft, submitter) = (draft.clone(), submitter::with_environment(&identity, &draft.role));
+        let mut draft = draft.clone();
+        let submitter = submitter::with_environment(&identity, &draft.role);
         if draft.spec.command.is_none() && draft.spec.agent.is_none() {
-            draft.spec.agent = Some(finder.default_agent(&submitter)?);
+            draft.spec.agent = Some(resolver.default_agent(&submitter)?);
         }
         if let Some(name) = &draft.spec.from {
             GitHistory::open(project, &submitter)?.require_commit(name)?;
         }
-        if let Some((name, bytes)) =
-            draft.spec.features.iter().find_map(|name| Some((name, read_plain(&project.join(name))?)))
+        if let Some(name) = &draft.spec.features
+            && let Some(bytes) = read_plain(&project.join(name))
         {
             FeatureList::parse(&bytes).map_err(|why| {
-                Error::usage(format!("{name} {why}")).hint("mend it, or remove it to have one written")
+                Error::usage(format!("{name} {why}")).hint("fix it, or remove it to have one written")
             })?;
         }
-        if let (TaskNaming::Generated(name), true) = (&mut draft.naming, draft.spec.open) {
+        if draft.spec.open
+            && let TaskNaming::Generated(name) = &mut draft.naming
+        {
             *name = values::slug(&draft.spec.subject());
         }
-        // A task that is there already needs no key, so this may yet come to nothing.
-        ready.push((finder.find(&draft.spec, &draft.role, &submitter), draft, submitter));
+        // A task that exists already needs no key, so an error from this lookup is reported only if the task is new.
+        ready.push((resolver.find(&draft.spec, &draft.role, &submitter), draft, submitter));
     }
-    keys::queue_with(engine, |keys| {
+    let added = keys::queue_with(engine, |keys| {
         also()?;
         let mut added = Vec::new();
-        for (found, draft, submitter) in ready {
-            added.push(insert(store, project, draft, submitter, found, keys)?);
+        for (lookup, draft, submitter) in ready {
+            added.push(insert(store, project, draft, submitter, lookup, keys)?);
         }
-        link(store, &mut added).map(|()| added)
-    })
-    .inspect(|_| drop(expecting))
+        link(store, &mut added)?;
+        Ok(added)
+    })?;
+    drop(scheduler_hold);
+    Ok(added)
 }
 
 fn read_plain(path: &Path) -> Option<Vec<u8>> {
     // This is only an early check. The run reads the list from its base, and reports a file that it cannot read.
-    let (file, mut bytes) = (std::fs::File::open(Some(path).filter(|path| path.is_file())?).ok()?, Vec::new());
-    file.take(features::LARGEST as u64 + 1).read_to_end(&mut bytes).ok().map(|_| bytes)
+    if !path.is_file() {
+        return None;
+    }
+    let mut bytes = Vec::new();
+    std::fs::File::open(path).ok()?.take(features::LARGEST as u64 + 1).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
 }
 
 fn numbered(name: &str, number: u32) -> String {
     format!("{name:.room$}-{number}", room = MAX_NAME_LEN - 8)
 }
 
-/// `name` with a number from `first` on. It strides and then halves, since thousands of tasks may have had this name.
-/// So an id that was given by hand can make it pass over a free one.
+/// Returns an unused id of the form `name-N`, with N at least `first`. Thousands of tasks may have had this name, so
+/// the search takes growing strides and then bisects. An id that the user chose can therefore make it skip a free one.
 pub fn unused_id(store: &Store, project: &Path, name: &str, first: u32) -> Result<String> {
     let is_taken = |number| store.has_task(project, &numbered(name, number));
-    let (mut low, mut free, mut stride) = (first, first, 1);
+    let mut low = first;
+    let mut free = first;
+    let mut stride = 1;
     while is_taken(free)? {
-        (low, free, stride) = (free + 1, free + stride, (stride * 2).min(1024));
+        low = free + 1;
+        free += stride;
+        stride = (stride * 2).min(1024);
     }
     while low < free {
         let middle = low.midpoint(free);
@@ -122,12 +141,13 @@ pub fn unused_id(store: &Store, project: &Path, name: &str, first: u32) -> Resul
     Ok(numbered(name, free))
 }
 
+/// Stores one task under a free id and adds its secrets to `keys`, or returns the identical task that exists already.
 fn insert(
     store: &Store,
     project: &Path,
     draft: TaskDraft,
     mut submitter: Submitter,
-    found: Result<AgentLookup>,
+    lookup: Result<AgentLookup>,
     keys: &mut Keys,
 ) -> Result<Added> {
     let TaskDraft { naming, spec, role } = draft;
@@ -149,9 +169,11 @@ fn insert(
             TaskNaming::Generated(_) => id = unused_id(store, project, name, number)?,
         }
     }
-    let found = found?;
-    for pattern in found.resolved_agent.definition().iter().flat_map(|agent| &agent.scratch) {
-        submitter.git_excludes += &format!("\n{pattern}\n");
+    let lookup = lookup?;
+    if let Some(agent) = lookup.resolved_agent.definition() {
+        for pattern in &agent.scratch {
+            submitter.git_excludes += &format!("\n{pattern}\n");
+        }
     }
     let scheduling = SchedulingInfo {
         project: project.into(),
@@ -162,61 +184,67 @@ fn insert(
         is_open: spec.open,
         ..SchedulingInfo::default()
     };
-    let (project, state, added_at, resolved_agent) =
-        (project.into(), TaskState::Queued, Timestamp::now(), Default::default());
     let mut task = Task {
         key: TaskKey::default(),
         id,
-        project,
-        state,
-        added_at,
+        project: project.into(),
+        state: TaskState::Queued,
+        added_at: Timestamp::now(),
         spec,
         role,
         submitter,
-        resolved_agent,
+        resolved_agent: Default::default(),
         scheduling,
         retry: None,
     };
-    let secrets = found.fit(&mut task);
+    let secrets = lookup.fit(&mut task);
     task.key = store.insert_task(&task)?;
-    keys.extend(secrets.map(|secrets| (task.key, secrets)));
+    if let Some(secrets) = secrets {
+        keys.push((task.key, secrets));
+    }
     Ok(Added { task, is_new: true })
 }
 
-/// Finds the tasks that each new one comes after. They may be among the new ones, in any order.
+/// Resolves the `after` ids of each new task, and refuses cycles. A predecessor may be one of the new tasks, in any
+/// order.
 fn link(store: &Store, added: &mut [Added]) -> Result<()> {
     for Added { task, .. } in added.iter_mut().filter(|added| added.is_new && !added.task.spec.after.is_empty()) {
         for id in &task.spec.after {
             let unknown =
                 || Error::usage(format!("{} comes after \"{id}\", and this project has no such task", task.id));
-            let Some(before) = store.task_in(&task.project, id)? else {
+            let Some(predecessor) = store.task_in(&task.project, id)? else {
                 return Err(unknown().suggest(id, &store.task_ids()?).hint("add that first, or both in one command"));
             };
-            if before.scheduling.every.is_some() {
+            if predecessor.scheduling.every.is_some() {
                 return Err(Error::usage(format!("{} cannot come after {id}, which repeats", task.id))
-                    .hint("name one of its turns"));
+                    .hint("name one of the tasks that it has queued"));
             }
-            if before.key == task.key || store.ancestors(&before)?.iter().any(|earlier| earlier.key == task.key) {
-                let circle = if before.key == task.key {
+            if predecessor.key == task.key
+                || store.ancestors(&predecessor)?.iter().any(|earlier| earlier.key == task.key)
+            {
+                let cycle = if predecessor.key == task.key {
                     "itself".into()
                 } else {
                     format!("{id}, which comes after {}", task.id)
                 };
-                return Err(Error::usage(format!("{} comes after {circle}: a cycle", task.id))
+                return Err(Error::usage(format!("{} comes after {cycle}: a cycle", task.id))
                     .hint("take one of them out of `after`"));
             }
-            task.scheduling.after.push(before.key);
+            task.scheduling.after.push(predecessor.key);
         }
         store.set_ticket(task.key, &task.scheduling)?;
     }
     Ok(())
 }
 
-/// Queues the next ordinary task of a template.
+/// Queues the next copy of a repeating task, and returns its key.
 pub fn take_turn(store: &Store, template: &QueueEntry, now: Timestamp) -> Result<TaskKey> {
     let mut task = store.task(template.key)?;
     task.id = unused_id(store, &task.project, &template.id, template.tries + 1)?;
-    (task.spec.every, task.scheduling.every, task.scheduling.template, task.added_at) =
-        (None, None, Some(template.key), now);
-    store.count_turn(template.key, now).and_then(|()| store.insert_task(&task))
+    task.spec.every = None;
+    task.scheduling.every = None;
+    task.scheduling.template = Some(template.key);
+    task.added_at = now;
+    store.count_turn(template.key, now)?;
+    store.insert_task(&task)
 }

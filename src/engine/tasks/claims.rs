@@ -1,4 +1,4 @@
-//! Who holds what, and who waits behind it.
+//! Lists the claims that runs hold, and the tasks that wait for each.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -10,6 +10,7 @@ use crate::engine::ipc::live::LiveRun;
 use crate::error::Result;
 use crate::policy::queue::claims;
 
+/// A resource that a run holds.
 #[derive(Serialize)]
 pub struct Claim {
     /// `task:ID`, a path or glob, or a name such as `db:staging`.
@@ -17,28 +18,32 @@ pub struct Claim {
     pub task: String,
     pub run: String,
     pub project: std::path::PathBuf,
-    /// Unless it is renewed. Absent while the run has no runner.
+    /// When the runner's lease expires unless it is renewed. It is `None` while the run has no runner.
     pub expires_at: Option<Timestamp>,
+    /// The ids of the queued tasks that wait for the resource.
     pub waiting: Vec<String>,
 }
 
+/// Returns every claim of every unfinished run. Each run also holds its own task.
 pub fn held(Engine { paths, store }: &Engine) -> Result<Vec<Claim>> {
     store.snapshot(|| {
-        let (queued, mut all) = (store.entries(TaskState::Queued)?, Vec::new());
+        let queued = store.entries(TaskState::Queued)?;
+        let mut held_claims = Vec::new();
         for run in store.unfinished_runs()? {
-            let (entry, left) = (store.entry(run.task)?, LiveRun::of(paths, run.key).lease().time_left());
-            let own = entry.scheduling.claims.iter().filter(|claim| run.is_live() || claims::is_named(claim));
-            for (place, resource) in [format!("task:{}", entry.id)].into_iter().chain(own.cloned()).enumerate() {
+            let entry = store.entry(run.task)?;
+            let lease_left = LiveRun::of(paths, run.key).lease().time_left();
+            let declared = entry.scheduling.claims.iter().filter(|claim| run.is_live() || claims::is_named(claim));
+            for (index, resource) in [format!("task:{}", entry.id)].into_iter().chain(declared.cloned()).enumerate() {
                 let held = SchedulingInfo { claims: vec![resource.clone()], ..entry.scheduling.clone() };
                 let wants = |scheduling: &SchedulingInfo| {
-                    place > 0 && scheduling.every.is_none() && claims::conflict(scheduling, &held, false).is_some()
+                    index > 0 && scheduling.every.is_none() && claims::conflict(scheduling, &held, false).is_some()
                 };
-                all.push(Claim {
+                held_claims.push(Claim {
                     resource,
                     task: entry.id.clone(),
                     run: format!("{}.{}", entry.id, run.number),
                     project: entry.scheduling.project.clone(),
-                    expires_at: left.and_then(|left| Timestamp::now().checked_add(left).ok()),
+                    expires_at: lease_left.and_then(|lease_left| Timestamp::now().checked_add(lease_left).ok()),
                     waiting: queued
                         .iter()
                         .filter(|other| wants(&other.scheduling))
@@ -47,6 +52,6 @@ pub fn held(Engine { paths, store }: &Engine) -> Result<Vec<Claim>> {
                 });
             }
         }
-        Ok(all)
+        Ok(held_claims)
     })
 }

@@ -1,4 +1,5 @@
-//! A task that an agent proposes. It waits at a gate, and is queued by whoever approves it, with their PATH and keys.
+//! Tasks that an agent proposes. A proposal waits at a gate, and is queued by whoever approves it, with their PATH and
+//! keys.
 
 use jiff::Timestamp;
 
@@ -11,15 +12,16 @@ use crate::domain::gate::{Gate, GateAnswer, GateId, GateKind, GateRequest};
 use crate::domain::run::RunKey;
 use crate::domain::task::{ApplyMode, Task};
 use crate::domain::text;
-use crate::engine::Engine;
-use crate::engine::runs;
+use crate::engine::approvals::answer::still_open;
 use crate::engine::store::Store;
+use crate::engine::{Engine, runs};
 use crate::error::{Error, Result};
 
-/// Of one run.
+/// The most tasks that one run may propose.
 const MOST: usize = 100;
 
-/// Gives the task's id, and its gate. The same text proposed again is the same proposal.
+/// Opens a gate for a proposed task, and returns the task's id and the gate. Proposing the same text again returns the
+/// same gate.
 pub fn open(
     paths: &Paths,
     store: &Store,
@@ -37,16 +39,16 @@ pub fn open(
         });
         let proposed = |id: &str| earlier.iter().find(|gate| gate.request.covers == id);
         if let Some(gate) = proposed(&id).filter(|gate| gate.request.document.as_deref() == Some(text)) {
-            return runs::update(store, run, |run| run.observed.proposals = run.observed.proposals.max(1))
-                .map(|_| (id, gate.id));
+            runs::update(store, run, |run| run.observed.proposals = run.observed.proposals.max(1))?;
+            return Ok((id, gate.id));
         }
         let is_known = |id: &str| Result::Ok(proposed(id).is_some() || store.task_in(&proposer.project, id)?.is_some());
         if is_known(&id)? {
-            return Err(Error::refused(format!("the id \"{id}\" is taken")).hint("give this task another"));
+            return Err(Error::refused(format!("the id \"{id}\" is taken")).hint("give this task another id"));
         }
-        for before in &draft.spec.after {
-            if !is_known(before)? {
-                return Err(Error::refused(format!("it comes after \"{before}\", and there is no such task"))
+        for predecessor in &draft.spec.after {
+            if !is_known(predecessor)? {
+                return Err(Error::refused(format!("it comes after \"{predecessor}\", and there is no such task"))
                     .hint("propose that first"));
             }
         }
@@ -64,7 +66,7 @@ pub fn open(
     })
 }
 
-/// Queues the tasks of `gates`, which are of one run, and closes those in the same step.
+/// Queues the tasks of `gates`, which all belong to one run, and answers the gates in the same transaction.
 pub fn approve(engine: &Engine, gates: &[Gate], answer: &GateAnswer) -> Result<()> {
     let Engine { paths, store } = engine;
     let Some(first) = gates.first() else { return Ok(()) };
@@ -76,29 +78,37 @@ pub fn approve(engine: &Engine, gates: &[Gate], answer: &GateAnswer) -> Result<(
     let drafts = gates.iter().map(|gate| draft(gate).map(|(draft, _)| draft)).collect::<Result<Vec<_>>>()?;
     let others =
         store.runs(proposer.key)?.iter().map(|run| store.gates_of(run.key)).collect::<Result<Vec<_>>>()?.concat();
-    for before in drafts.iter().flat_map(|draft| &draft.spec.after) {
-        let proposes = |gate: &&Gate| gate.request.kind == GateKind::Proposal && gate.request.covers == *before;
-        let is_at_hand =
-            gates.iter().any(|gate| proposes(&gate)) || store.task_in(&proposer.project, before)?.is_some();
-        match others.iter().rfind(proposes).filter(|_| !is_at_hand) {
+    for predecessor in drafts.iter().flat_map(|draft| &draft.spec.after) {
+        let proposes = |gate: &&Gate| gate.request.kind == GateKind::Proposal && gate.request.covers == *predecessor;
+        let is_available =
+            gates.iter().any(|gate| proposes(&gate)) || store.task_in(&proposer.project, predecessor)?.is_some();
+        if is_available {
+            continue;
+        }
+        match others.iter().rfind(proposes) {
             Some(Gate { id, answer: None, .. }) => {
-                return Err(Error::refused(format!("it comes after {before}, which is only proposed"))
+                return Err(Error::refused(format!("it comes after {predecessor}, which is only proposed"))
                     .hint(format!("approve gate {id} first")));
             }
             Some(_) => {
-                return Err(Error::refused(format!("it comes after {before}, which was denied"))
-                    .hint(format!("deny this too, or add a task {before} of your own")));
+                return Err(Error::refused(format!("it comes after {predecessor}, which was denied"))
+                    .hint(format!("deny this too, or add a task {predecessor} of your own")));
             }
             None => {}
         }
     }
-    let close = |gate: &Gate| {
-        crate::engine::approvals::answer::still_open(store, gate.id)
-            .and_then(|_| store.answer_gate(gate.id, answer.clone()))
+    let answer_gates = || {
+        for gate in gates {
+            still_open(store, gate.id)?;
+            store.answer_gate(gate.id, answer.clone())?;
+        }
+        Ok(())
     };
-    add::add_along_with(engine, &library, &drafts, &|_| false, || gates.iter().try_for_each(close)).map(drop)
+    add::add_along_with(engine, &library, &drafts, &|_| false, answer_gates)?;
+    Ok(())
 }
 
+/// Parses a proposed task file, and checks that the proposer's role may propose it. Returns the draft and its id.
 fn read(library: &DefinitionLibrary, proposer: &Task, name: &str, text: &str) -> Result<(TaskDraft, String)> {
     let role = &proposer.role;
     if role.propose.is_empty() {
@@ -112,12 +122,14 @@ fn read(library: &DefinitionLibrary, proposer: &Task, name: &str, text: &str) ->
             .hint(format!("choose from: {}", role.propose.join(", "))));
     }
     if spec.every.is_some() || !matches!(spec.apply, ApplyMode::Ask | ApplyMode::Never) {
-        return Err(Error::refused("a proposed task runs once, and is never applied unasked")
+        return Err(Error::refused("a proposed task runs once, and is never applied automatically")
             .hint("remove `every` and `apply`"));
     }
     if spec.command.is_none() && spec.agent.is_none() {
         spec.agent = proposer.spec.agent.clone();
-        spec.provider = spec.provider.take().or(proposer.spec.provider.clone().filter(|_| spec.agent.is_some()));
+        if spec.provider.is_none() && spec.agent.is_some() {
+            spec.provider = proposer.spec.provider.clone();
+        }
     }
     let (TaskNaming::Explicit(id) | TaskNaming::FromFileName(id) | TaskNaming::Generated(id)) = draft.naming.clone();
     Ok((TaskDraft { naming: TaskNaming::Explicit(id.clone()), ..draft }, id))

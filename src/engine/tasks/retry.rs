@@ -1,4 +1,4 @@
-//! Asking for another run of a task that has had its runs.
+//! Queues another run of a task that has finished.
 
 use super::submitter;
 use super::target::Target;
@@ -8,26 +8,30 @@ use crate::config::role;
 use crate::domain::agent::{ModelEndpoint, ResolvedAgent};
 use crate::domain::run::{Phase, RetryRequest, Run};
 use crate::domain::task::{Task, TaskState, attempts};
-use crate::engine::Engine;
 use crate::engine::agents::{AgentResolver, Consent, keys, route};
-use crate::engine::rounds;
+use crate::engine::{Engine, rounds};
 use crate::error::{Error, Result};
 use crate::logging;
+use crate::policy::environment;
 
 pub struct RetryOptions {
     pub message: Option<String>,
+    /// Whether to start without the change and the conversation of the earlier run.
     pub is_fresh: bool,
 }
 
-/// The contract stays. The role, the agent and the key are found anew, since mending one is the usual reason to retry.
-/// Gives what the developer should know of that.
-pub fn retry(engine: &Engine, target: &Target, wish: RetryOptions, consent: Consent<'_>) -> Result<Option<String>> {
+/// Queues the task again. A retry keeps the task's goal and checks. The role, the agent and the key are loaded again,
+/// because fixing one of them is the usual reason to retry. Returns a remark for the user about the role, if there is
+/// one.
+pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: Consent<'_>) -> Result<Option<String>> {
     let Engine { paths, store } = engine;
     let mut task = target.task.clone();
-    block_reason(&task, &store.runs(task.key)?).map_or(Ok(()), Err)?;
-    let message = wish.message.as_deref().map(|text| values::non_blank("the message", text)).transpose()?;
+    if let Some(error) = retry_refusal(&task, &store.runs(task.key)?) {
+        return Err(error);
+    }
+    let message = options.message.as_deref().map(|text| values::non_blank("the message", text)).transpose()?;
     let library = DefinitionLibrary::open(paths, &task.project);
-    // Without its project's files, a role's name could mean a looser one.
+    // Without the project's own files, the role's name could refer to a more permissive role.
     let remark = match library.project_files.warning() {
         Some(warning)
             if !library.project_files.has_trusted_version()
@@ -37,8 +41,9 @@ pub fn retry(engine: &Engine, target: &Target, wish: RetryOptions, consent: Cons
         }
         warning => {
             let earlier = std::mem::replace(&mut task.role, role::load(&library, &task.spec.role)?);
-            let changed = (earlier != task.role)
-                .then(|| format!("the role {} has changed, and holds as it is now", earlier.name));
+            let changed = (earlier != task.role).then(|| {
+                format!("the role \"{}\" changed since the last run; this run uses the new version", earlier.name)
+            });
             changed.or(warning)
         }
     };
@@ -46,28 +51,36 @@ pub fn retry(engine: &Engine, target: &Target, wish: RetryOptions, consent: Cons
     env.extend(
         std::mem::take(&mut task.submitter.env)
             .into_iter()
-            .filter(|(name, _)| crate::policy::environment::is_allowed(name, &task.role.env)),
+            .filter(|(name, _)| environment::is_allowed(name, &task.role.env)),
     );
     task.submitter.env = env;
     task.submitter.log_level = logging::requested_level();
-    let found = AgentResolver { paths, library: &library, consent }.find(&task.spec, &task.role, &task.submitter)?;
-    check_same_route(&task, &found.resolved_agent)?;
-    let secrets = found.fit(&mut task);
+    let lookup = AgentResolver { paths, library: &library, consent }.find(&task.spec, &task.role, &task.submitter)?;
+    check_same_route(&task, &lookup.resolved_agent)?;
+    let secrets = lookup.fit(&mut task);
 
     keys::queue_with(engine, |keys| {
         let runs = store.runs(task.key)?;
-        block_reason(&store.task(task.key)?, &runs).map_or(Ok(()), Err)?;
-        let from =
-            runs.iter().rfind(|run| target.run.as_ref().is_none_or(|named| !target.is_exact || named.key == run.key));
-        let from = from.map(|run| run.key).filter(|_| !wish.is_fresh);
+        if let Some(error) = retry_refusal(&store.task(task.key)?, &runs) {
+            return Err(error);
+        }
+        let from = match &target.run {
+            _ if options.is_fresh => None,
+            Some(named) if target.is_exact => runs.iter().rfind(|run| run.key == named.key),
+            _ => runs.last(),
+        };
         rounds::withdraw_sign_offs(store, &task)?;
-        task.retry = Some(RetryRequest { from, message, applied: attempts::applied(&runs) });
-        keys.extend(secrets.map(|secrets| (task.key, secrets)));
-        store.requeue(&task).map(|()| remark)
+        task.retry = Some(RetryRequest { from: from.map(|run| run.key), message, applied: attempts::applied(&runs) });
+        if let Some(secrets) = secrets {
+            keys.push((task.key, secrets));
+        }
+        store.requeue(&task)?;
+        Ok(remark)
     })
 }
 
-/// A retry from a shell that lacks the proxy's variable must not take the conversation to the public address.
+/// Refuses a retry from a shell that lacks the proxy's variable, which would send the conversation to the public
+/// address.
 fn check_same_route(task: &Task, resolved_agent: &ResolvedAgent) -> Result<()> {
     match (&task.resolved_agent.supply, &resolved_agent.supply) {
         (Some(ModelEndpoint { url: Some(url), .. }), Some(ModelEndpoint { url: None, provider, api, .. }))
@@ -84,25 +97,31 @@ fn check_same_route(task: &Task, resolved_agent: &ResolvedAgent) -> Result<()> {
     }
 }
 
-pub fn block_reason(task: &Task, runs: &[Run]) -> Option<Error> {
-    // Where there is a `confirm`, the next run has it look again.
+/// Returns why the task cannot be retried now, or `None` if it can.
+pub fn retry_refusal(task: &Task, runs: &[Run]) -> Option<Error> {
+    // An action that has a `confirm` command is no obstacle, because the next run checks it again.
     let has_confirm = |name: &String| task.role.actions.get(name).is_some_and(|action| action.confirm.is_some());
-    if let Some(act) =
-        attempts::unknown_acts(runs).find(|act| task.state == TaskState::Unknown && !has_confirm(&act.name))
+    if let Some(action) =
+        attempts::unknown_acts(runs).find(|action| task.state == TaskState::Unknown && !has_confirm(&action.name))
     {
-        let how = format!("look, and say which with `checkrein resolve {} --happened`, or --not", act.id);
+        let hint = format!("find out, and then run `checkrein resolve {} --happened`, or --not", action.id);
         return Some(
-            Error::refused(format!("the action {} of {} may or may not have happened", act.name, task.id)).hint(how),
+            Error::refused(format!("the action {} of {} may or may not have happened", action.name, task.id))
+                .hint(hint),
         );
     }
     if task.state.is_active() && runs.last().is_some_and(Run::awaits_yes) {
         return Some(
-            Error::refused(format!("{} waits for your yes", task.id)).hint("see `checkrein gates`; a no sends it back"),
+            Error::refused(format!("{} waits for your approval", task.id))
+                .hint("see `checkrein gates`; denying it sends the round back"),
         );
     }
-    let doing = match task.state.is_active() {
-        true => task.state.name(),
-        false => runs.iter().any(|run| run.phase() != Phase::Finished).then_some("being applied")?,
+    let activity = if task.state.is_active() {
+        task.state.name()
+    } else if runs.iter().any(|run| run.phase() != Phase::Finished) {
+        "being applied"
+    } else {
+        return None;
     };
-    Some(Error::refused(format!("{} is still {doing}", task.id)).hint("wait for it, or kill it"))
+    Some(Error::refused(format!("{} is still {activity}", task.id)).hint("wait for it, or kill it"))
 }

@@ -1,4 +1,4 @@
-//! Tasks as they stand, each with what it waits for.
+//! Reads the current status of tasks, including what each one waits for.
 
 use std::collections::HashMap;
 
@@ -18,21 +18,22 @@ use crate::engine::scheduler::snapshot;
 use crate::error::{Error, Result};
 use crate::policy::queue::admission::AdmissionStep;
 
+/// A task with its runs, its open gates and what it waits for.
 #[derive(Debug, Clone)]
 pub struct Status {
     pub task: Task,
-    /// Oldest first.
+    /// The task's runs, oldest first.
     pub runs: Vec<Run>,
-    /// The open ones: those that hold something, and then the rest. Each oldest first.
+    /// The open gates. Those that hold an operation come first, and each group is ordered by age.
     pub gates: Vec<Gate>,
     pub paused: bool,
     pub waiting_for: Option<String>,
-    /// For something other than a gate or a review.
+    /// Whether the task needs the user for something other than a gate or a review.
     pub needs_developer: bool,
 }
 
 impl Status {
-    /// The run that says most of how the task stands: the latest, unless an earlier one has been applied in its place.
+    /// Returns the run that best represents the task. That is the latest, unless an earlier one has been applied since.
     pub fn telling_run(&self) -> Option<&Run> {
         let applied =
             self.runs.iter().rfind(|run| run.stage() == Some(Stage::Confirmed) && self.task.state == TaskState::Done);
@@ -41,66 +42,99 @@ impl Status {
             .or(self.runs.last())
     }
 
+    /// Returns whether the task cannot proceed without the user.
     pub fn needs_you(&self) -> bool {
         let is_in_review = self.task.state == TaskState::Review && self.runs.iter().all(Run::is_settled);
         !self.gates.is_empty() || self.needs_developer || is_in_review
     }
 }
 
-/// The status of the tasks that `select` gives, all at one moment.
+/// Returns the status of the tasks that `select` returns, all read from one snapshot of the store.
 pub fn of(engine: &Engine, select: impl FnOnce() -> Result<Vec<Task>>) -> Result<Vec<Status>> {
-    let (store, switches) = (&engine.store, Switches::of(&engine.paths));
-    let (frozen, shut_down, keyless) =
-        (switches.frozen.is_raised(), switches.shut_down.is_raised(), keys::offer(engine));
+    let store = &engine.store;
+    let switches = Switches::of(&engine.paths);
+    let is_frozen = switches.frozen.is_raised();
+    let is_shut_down = switches.shut_down.is_raised();
+    let missing_keys = keys::offer(engine);
     store.snapshot(|| {
-        let (tasks, mut open_gates, mut steps) = (select()?, store.open_gates()?, HashMap::new());
+        let tasks = select()?;
+        let mut open_gates = store.open_gates()?;
         open_gates.sort_by_key(|gate| gate.expires_at.is_none());
+        let mut plan = HashMap::new();
         if tasks.iter().any(|task| task.state == TaskState::Queued) {
-            let scene = snapshot::read(engine, &Settings::load_or_stop_admission(&engine.paths), keyless)?;
-            steps.extend(scene.plan().into_iter().map(|(entry, step)| (entry.key, step)));
+            let queue = snapshot::read(engine, &Settings::load_or_stop_admission(&engine.paths), missing_keys)?;
+            plan.extend(queue.plan().into_iter().map(|(entry, step)| (entry.key, step)));
         }
-        let status = |task: Task| {
-            let runs = store.runs(task.key)?;
-            let unfinished = runs.iter().rfind(|run| run.phase() != Phase::Finished);
-            let gates: Vec<Gate> =
-                open_gates.iter().filter(|gate| runs.iter().any(|run| run.key == gate.run)).cloned().collect();
-            let paused =
-                unfinished.is_some_and(|run| frozen || LiveRun::of(&engine.paths, run.key).pause().is_raised());
-            let wait = |what: String, needs_developer| Some(WaitReason { what, needs_developer });
-            let gate = gates.first().filter(|gate| gate.expires_at.is_some() || !task.state.is_active());
-            let wait = match (steps.get(&task.key), gate, attempts::unknown_acts(&runs).next()) {
-                _ if paused && frozen => {
-                    wait("an answer at the kill switch, or `checkrein resume --all`".into(), false)
-                }
-                _ if paused => wait(format!("`checkrein resume {}`: it is paused", task.id), false),
-                // Its runner cannot record this itself.
-                _ if unfinished.is_some() && filesystem::is_full(&engine.paths.state) => {
-                    wait(format!("room on the disk that holds {}, which is full", engine.paths.state.display()), true)
-                }
-                (.., Some(act)) if task.state == TaskState::Unknown => wait(
-                    format!("your word on {}; `checkrein resolve {} --happened`, or --not", act.in_words(), act.id),
-                    true,
-                ),
-                (_, Some(gate), _) => {
-                    wait(format!("an answer at gate {}: {}", gate.id, text::shorten(&gate.request.subject, 200)), false)
-                }
-                (Some(_), ..) if shut_down => {
-                    wait("the scheduler, shut down until `checkrein resume --all`".into(), false)
-                }
-                (Some(AdmissionStep::Wait(block_reason)), ..) => {
-                    wait(block_reason.to_string(), matches!(block_reason, BlockReason::Variable(_)))
-                }
-                (Some(_), ..) => wait("the scheduler".into(), false),
-                (None, ..) => unfinished.and_then(Run::waits_for).or_else(|| {
-                    let reading = runs.last()?.reviews().iter().find(|review| review.approves.is_none())?;
-                    wait(format!("its reviewer, {}", reading.task), false)
-                }),
-            };
-            let needs_developer = wait.as_ref().is_some_and(|wait| wait.needs_developer);
-            Ok(Status { task, runs, gates, paused, waiting_for: wait.map(|wait| wait.what), needs_developer })
-        };
-        tasks.into_iter().map(status).collect()
+        let reader = StatusReader { engine, is_frozen, is_shut_down, open_gates, plan };
+        tasks.into_iter().map(|task| reader.status(task)).collect()
     })
+}
+
+/// The facts that the statuses of all tasks share.
+struct StatusReader<'a> {
+    engine: &'a Engine,
+    is_frozen: bool,
+    is_shut_down: bool,
+    open_gates: Vec<Gate>,
+    /// What the scheduler would do next with each queued task.
+    plan: HashMap<TaskKey, AdmissionStep>,
+}
+
+impl StatusReader<'_> {
+    fn status(&self, task: Task) -> Result<Status> {
+        let runs = self.engine.store.runs(task.key)?;
+        let gates: Vec<Gate> =
+            self.open_gates.iter().filter(|gate| runs.iter().any(|run| run.key == gate.run)).cloned().collect();
+        let paused = unfinished_run(&runs)
+            .is_some_and(|run| self.is_frozen || LiveRun::of(&self.engine.paths, run.key).pause().is_raised());
+        let wait = self.wait_reason(&task, &runs, &gates, paused);
+        let needs_developer = wait.as_ref().is_some_and(|wait| wait.needs_developer);
+        Ok(Status { task, runs, gates, paused, waiting_for: wait.map(|wait| wait.what), needs_developer })
+    }
+
+    /// Returns the most important thing that the task waits for.
+    fn wait_reason(&self, task: &Task, runs: &[Run], gates: &[Gate], is_paused: bool) -> Option<WaitReason> {
+        let wait = |what: String, needs_developer| Some(WaitReason { what, needs_developer });
+        let state_directory = &self.engine.paths.state;
+        let unfinished = unfinished_run(runs);
+        if is_paused && self.is_frozen {
+            return wait("an answer at the kill switch, or `checkrein resume --all`".into(), false);
+        }
+        if is_paused {
+            return wait(format!("`checkrein resume {}`: it is paused", task.id), false);
+        }
+        // A runner cannot record a full disk itself.
+        if unfinished.is_some() && filesystem::is_full(state_directory) {
+            return wait(format!("room on the disk that holds {}, which is full", state_directory.display()), true);
+        }
+        if task.state == TaskState::Unknown
+            && let Some(action) = attempts::unknown_acts(runs).next()
+        {
+            let command = format!("`checkrein resolve {} --happened`, or --not", action.id);
+            return wait(format!("your decision on {}; {command}", action.in_words()), true);
+        }
+        if let Some(gate) = gates.first().filter(|gate| gate.expires_at.is_some() || !task.state.is_active()) {
+            return wait(
+                format!("an answer at gate {}: {}", gate.id, text::shorten(&gate.request.subject, 200)),
+                false,
+            );
+        }
+        match self.plan.get(&task.key) {
+            Some(_) if self.is_shut_down => {
+                wait("the scheduler, shut down until `checkrein resume --all`".into(), false)
+            }
+            Some(AdmissionStep::Wait(reason)) => wait(reason.to_string(), matches!(reason, BlockReason::Variable(_))),
+            Some(_) => wait("the scheduler".into(), false),
+            None => unfinished.and_then(Run::waits_for).or_else(|| {
+                let review = runs.last()?.reviews().iter().find(|review| review.approves.is_none())?;
+                wait(format!("its reviewer, {}", review.task), false)
+            }),
+        }
+    }
+}
+
+fn unfinished_run(runs: &[Run]) -> Option<&Run> {
+    runs.iter().rfind(|run| run.phase() != Phase::Finished)
 }
 
 pub fn of_one(engine: &Engine, task: TaskKey) -> Result<Status> {

@@ -1,4 +1,4 @@
-//! What a task takes from the shell that adds it.
+//! Captures what a task takes from the shell that adds it: its environment, its proxies and the user's git settings.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -13,23 +13,26 @@ use crate::logging;
 use crate::policy::{environment, git_settings};
 use crate::workspace::git;
 
+/// The variables that a notify command needs to reach the user's desktop.
 const DESKTOP: [&str; 4] = ["DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"];
 
 const GIT_VARIABLES: [&str; 5] =
     ["XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM"];
 
-/// The part that depends on the project alone.
+/// Captures everything that does not depend on the task's role. [`with_environment`] adds the rest.
 pub fn identity(project: &Path) -> Result<Submitter> {
     let config = git_config(project)?;
     let setting = |name: &str| config.iter().rfind(|setting| setting.key == name).map(|setting| setting.value.clone());
     // The repository's own settings are read anew for each run.
-    let outer = config.iter().filter(|setting| !matches!(setting.scope.as_str(), "local" | "worktree"));
+    let global_settings = config.iter().filter(|setting| !matches!(setting.scope.as_str(), "local" | "worktree"));
     Ok(Submitter {
         git_name: setting("user.name"),
         git_email: setting("user.email"),
         git_excludes: global_file(project, setting("core.excludesfile"), "git/ignore")?,
         git: GitSetup {
-            settings: outer.filter_map(|setting| git_settings::for_sandbox(&setting.key, &setting.value)).collect(),
+            settings: global_settings
+                .filter_map(|setting| git_settings::for_sandbox(&setting.key, &setting.value))
+                .collect(),
             attributes: global_file(project, setting("core.attributesfile"), "git/attributes")?,
             variables: variables(&GIT_VARIABLES),
         },
@@ -47,20 +50,20 @@ struct GitSetting {
     value: String,
 }
 
-/// Every setting that holds in `project`, in the order in which git reads them.
+/// Returns every git setting that applies in `project`, in the order in which git reads them.
 fn git_config(project: &Path) -> Result<Vec<GitSetting>> {
     let mut git = Command::new("git");
     git.args(["config", "-z", "--show-scope", "--list"]).current_dir(project).stdin(Stdio::null());
     let output = match git.output() {
-        // A project needs no git.
+        // A project does not have to use git.
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         output => output.cannot("run git")?,
     };
-    let complaint = String::from_utf8_lossy(&output.stderr);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     // Other failures, such as a `.git` file that leads nowhere, leave the project without a repository, as in a run.
-    if !output.status.success() && complaint.contains("config") {
-        return Err(Error::usage(format!("git cannot read its configuration: {}", complaint.trim()))
-            .hint("mend that first: without it a task would get the wrong line ends and filters"));
+    if !output.status.success() && stderr.contains("config") {
+        return Err(Error::usage(format!("git cannot read its configuration: {}", stderr.trim()))
+            .hint("fix that first: without it a task would get the wrong line ends and filters"));
     }
     let listed = String::from_utf8_lossy(&output.stdout);
     let fields: Vec<&str> = listed.split('\0').collect();
@@ -71,7 +74,8 @@ fn git_config(project: &Path) -> Result<Vec<GitSetting>> {
     Ok(fields.chunks_exact(2).map(read).collect())
 }
 
-/// The text of the file that `setting` names, or else of `default` in the user's config directory. Neither has to exist.
+/// Returns the text of the file that `setting` names, or else of `default` in the user's config directory. Neither has
+/// to exist.
 fn global_file(project: &Path, setting: Option<String>, default: &str) -> Result<String> {
     let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let path = match setting {
@@ -79,9 +83,9 @@ fn global_file(project: &Path, setting: Option<String>, default: &str) -> Result
             Some(rest) => variable("HOME").map(|home| home.join(rest)),
             None => Some(project.join(path)),
         },
-        None => {
-            variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config"))).map(|it| it.join(default))
-        }
+        None => variable("XDG_CONFIG_HOME")
+            .or_else(|| Some(variable("HOME")?.join(".config")))
+            .map(|directory| directory.join(default)),
     };
     let Some(path) = path.filter(|path| path.is_file()) else { return Ok(String::new()) };
     let bytes = std::fs::read(&path).cannot(format_args!("read git's file {}", path.display()))?;
@@ -92,29 +96,29 @@ fn variables(names: &[&str]) -> BTreeMap<String, String> {
     names.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?))).collect()
 }
 
-pub fn with_environment(identity: &Submitter, role: &Role) -> Submitter {
+/// Returns `base` with the variables of this process that `role` allows into a sandbox.
+pub fn with_environment(base: &Submitter, role: &Role) -> Submitter {
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    Submitter {
-        env: variables.filter(|(name, _)| environment::is_allowed(name, &role.env)).collect(),
-        ..identity.clone()
-    }
+    Submitter { env: variables.filter(|(name, _)| environment::is_allowed(name, &role.env)).collect(), ..base.clone() }
 }
 
+/// Reads the proxy variables in either case. `all_proxy` is the fallback for the HTTP and HTTPS proxies.
 fn proxies() -> BTreeMap<String, String> {
     let read = |name: &str| {
         [name.to_owned(), name.to_uppercase()]
             .iter()
-            .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()))
+            .find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
     };
-    let with_fallback = |name: &str| read(name).or_else(|| read("all_proxy").filter(|_| name != "no_proxy"));
+    let with_fallback =
+        |name: &str| if name == "no_proxy" { read(name) } else { read(name).or_else(|| read("all_proxy")) };
     ["http_proxy", "https_proxy", "no_proxy"]
         .into_iter()
         .filter_map(|name| Some((name.to_owned(), with_fallback(name)?)))
         .collect()
 }
 
-/// This shell, as a task under no role would have it.
-pub fn plain() -> Submitter {
+/// Returns this shell's environment as a task would get it under an empty role, without reading any git settings.
+pub fn plain_submitter() -> Submitter {
     with_environment(&Submitter::default(), &Role::default())
 }

@@ -1,4 +1,4 @@
-//! What `T` names on the command line: a task, meaning its latest run, or one run as `TASK.N`.
+//! Resolves a name on the command line. `TASK` means a task with its latest run, and `TASK.N` means one run.
 
 use std::path::{Path, PathBuf};
 
@@ -6,30 +6,34 @@ use super::relocate;
 use crate::domain::run::Run;
 use crate::domain::task::{Task, TaskKey};
 use crate::domain::text;
-use crate::engine::Engine;
-use crate::engine::rounds;
+use crate::engine::{Engine, rounds};
 use crate::error::{Error, Result};
 
+/// The task, and the run, that a command acts on.
 #[derive(Debug, Clone)]
 pub struct Target {
     pub task: Task,
-    /// Absent until the task has been admitted.
+    /// The run, which is `None` until the task has been admitted.
     pub run: Option<Run>,
-    /// The run was named, and did not just happen to be the latest.
+    /// Whether the run was named explicitly, and is not just the latest.
     pub is_exact: bool,
 }
 
 impl Target {
-    /// Looks in `project`, and then in all projects unless that one was `chosen`.
-    pub(in crate::engine) fn find(engine: &Engine, project: &Path, chosen: bool, name: &str) -> Result<Self> {
+    /// Finds the target that `name` means. The search covers `project`, and then all projects unless `is_chosen` is
+    /// set.
+    pub(in crate::engine) fn find(engine: &Engine, project: &Path, is_chosen: bool, name: &str) -> Result<Self> {
         let (id, number) = name.split_once('.').map_or((name, None), |(id, number)| (id, Some(number)));
         let mut named = engine.store.tasks_named(id)?;
         if named.iter().all(|task| task.project != project) {
-            named.iter().try_for_each(|task| relocate::follow_task(engine, task, project, chosen))?;
+            for task in &named {
+                relocate::follow_task(engine, task, project, is_chosen)?;
+            }
             named = engine.store.tasks_named(id)?;
         }
         let (mut here, mut elsewhere): (Vec<_>, Vec<_>) = named.into_iter().partition(|task| task.project == project);
-        let Some(task) = here.pop().or_else(|| (elsewhere.len() == 1 && !chosen).then(|| elsewhere.remove(0))) else {
+        let Some(task) = here.pop().or_else(|| (elsewhere.len() == 1 && !is_chosen).then(|| elsewhere.remove(0)))
+        else {
             let (present, gone): (Vec<_>, Vec<_>) =
                 elsewhere.iter().map(|task| &task.project).partition(|path| path.exists());
             let list = |paths: &[&PathBuf]| text::some_of(&paths.iter().map(|path| path.display()).collect::<Vec<_>>());
@@ -46,10 +50,10 @@ impl Target {
         };
         let mut runs = engine.store.runs(task.key)?;
         let Some(number) = number else { return Ok(Self { task, run: runs.pop(), is_exact: false }) };
-        let had = text::count(runs.len(), "run");
+        let run_count = text::count(runs.len(), "run");
         match runs.into_iter().find(|run| run.number.to_string() == number) {
             Some(run) => Ok(Self { task, run: Some(run), is_exact: true }),
-            None => Err(Error::usage(format!("no run \"{name}\": the task has had {had}"))
+            None => Err(Error::usage(format!("no run \"{name}\": the task has had {run_count}"))
                 .hint(format!("\"{id}\" alone means its latest"))),
         }
     }
@@ -58,18 +62,21 @@ impl Target {
         Ok(Self { task: engine.store.task(task)?, run: engine.store.runs(task)?.pop(), is_exact: false })
     }
 
-    /// The same target as the store has it now.
+    /// Returns the same target as the store has it now.
     pub fn reread(&self, engine: &Engine) -> Result<Self> {
         engine.store.snapshot(|| {
             let latest = Self::latest(engine, self.task.key)?;
-            match self.run.as_ref().filter(|_| self.is_exact) {
-                Some(run) => Ok(Self { run: Some(engine.store.run(run.key)?), is_exact: true, ..latest }),
-                None => Ok(latest),
+            match &self.run {
+                Some(run) if self.is_exact => {
+                    Ok(Self { run: Some(engine.store.run(run.key)?), is_exact: true, ..latest })
+                }
+                _ => Ok(latest),
             }
         })
     }
 
-    /// Where a change is meant, a long task stands for its last checkpoint. A round that waits for a yes is meant itself.
+    /// Returns the target for a command about a change. The name of a long task then means its last checkpoint, unless
+    /// a round waits for approval.
     pub fn at_checkpoint(self, engine: &Engine) -> Result<Self> {
         if self.is_exact {
             return Ok(self);
@@ -80,6 +87,7 @@ impl Target {
         })
     }
 
+    /// Returns the run's name, or the task's id if there is no run.
     pub fn name(&self) -> String {
         self.run.as_ref().map_or_else(|| self.task.id.clone(), |run| self.task.run_id(run.number))
     }

@@ -1,4 +1,4 @@
-//! Trying an agent on a set of tasks, several times each. Nothing is applied, and no action runs.
+//! The `trial` command: tries an agent on a set of tasks, several times each. Nothing is applied, and no action runs.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,8 +14,28 @@ use crate::engine::agents::Consent;
 use crate::engine::store::Store;
 use crate::error::{Error, Result};
 
-/// Each directory in `directory` that has a `task.toml` is a project of its own, and each task file there is for `project`.
-/// Gives each challenge's name with its tasks.
+/// One task file of a trial.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct TrialTask {
+    file: PathBuf,
+    project: PathBuf,
+    name: String,
+}
+
+impl TrialTask {
+    /// Returns the task at `path`. A directory with a `task.toml` is a project of its own, and a task file is for
+    /// `project`.
+    fn at(path: &Path, project: &Path) -> Option<Self> {
+        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        if path.join("task.toml").is_file() {
+            return Some(Self { file: path.join("task.toml"), project: path.canonicalize().ok()?, name });
+        }
+        let is_task_file = path.extension().is_some_and(|extension| extension == "toml");
+        is_task_file.then(|| Self { file: path.to_owned(), project: project.to_owned(), name })
+    }
+}
+
+/// Queues each task in `directory` `repeat` times. Returns the name of each, with the keys of its copies.
 pub fn queue(
     engine: &Engine,
     project: &Path,
@@ -24,43 +44,41 @@ pub fn queue(
     repeat: usize,
     consent: Consent<'_>,
 ) -> Result<Vec<(String, Vec<TaskKey>)>> {
-    let challenge = |path: PathBuf| match path.extension() {
-        _ if path.join("task.toml").is_file() => Some((path.join("task.toml"), path.canonicalize().ok()?, path)),
-        Some(extension) if extension == "toml" => Some((path.clone(), project.to_owned(), path)),
-        _ => None,
+    // A directory that cannot be read is reported below as having no tasks.
+    let paths: Vec<PathBuf> = if directory.join("task.toml").is_file() {
+        directory.canonicalize().into_iter().collect()
+    } else {
+        fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
     };
-    let mut found: Vec<_> = match directory.join("task.toml").is_file() {
-        true => directory.canonicalize().ok().and_then(challenge).into_iter().collect(),
-        false => fs::read_dir(directory)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|entry| challenge(entry.path()))
-            .collect(),
-    };
+    let mut found: Vec<_> = paths.iter().filter_map(|path| TrialTask::at(path, project)).collect();
     if found.is_empty() {
         return Err(Error::usage(format!("{} has no tasks", directory.display()))
             .hint("give a directory of task files, or of projects that each have a task.toml"));
     }
     found.sort();
     let mut ready = Vec::new();
-    for (file, project, named) in found {
-        let (library, name) = (
-            DefinitionLibrary::open(&engine.paths, &project),
-            named.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
-        );
+    for TrialTask { file, project, name } in found {
+        let library = DefinitionLibrary::open(&engine.paths, &project);
         let mut draft = task::from_file(&file, flags, &library)?;
         let spec = &mut draft.spec;
-        (spec.apply, spec.attempts, spec.every, spec.interactive) = (ApplyMode::Never, 1, None, false);
-        (spec.after, spec.actions, spec.reviewers) = Default::default();
-        (draft.role.actions, draft.role.propose) = Default::default();
+        spec.apply = ApplyMode::Never;
+        spec.attempts = 1;
+        spec.every = None;
+        spec.interactive = false;
+        spec.after.clear();
+        spec.actions.clear();
+        spec.reviewers.clear();
+        draft.role.actions.clear();
+        draft.role.propose.clear();
         draft.naming = TaskNaming::Generated(format!("trial-{}", values::slug(&name)));
         ready.push((name, library, vec![draft; repeat]));
     }
-    let queue = |(name, library, drafts): (String, DefinitionLibrary, Vec<_>)| {
-        Ok((name, add::add(engine, &library, &drafts, consent)?.iter().map(|added| added.task.key).collect()))
-    };
-    ready.into_iter().map(queue).collect()
+    let mut queued = Vec::new();
+    for (name, library, drafts) in ready {
+        let added = add::add(engine, &library, &drafts, consent)?;
+        queued.push((name, added.iter().map(|added| added.task.key).collect()));
+    }
+    Ok(queued)
 }
 
 /// Adds up the results of `tasks`. A lost run says nothing about the agent, so only the last run of each task counts, and

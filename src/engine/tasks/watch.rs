@@ -1,7 +1,8 @@
-//! Queueing task files as they appear in a directory.
+//! Queues task files as they appear in a directory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
@@ -15,47 +16,52 @@ use crate::config::task::{self, TaskFlags};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorContext, Result};
 
-/// A script may write a file in several goes, and the first half of a task is often a valid task.
+/// How long a file must stay unchanged before it is read. A script may write a file in several steps, and the first
+/// half of a task is often a valid task.
 const SETTLING: Duration = Duration::from_secs(1);
 
-/// Returns only when the directory is gone. `tell` gets each task that is new, and each file that is bad.
+/// Watches `directory` until it is removed. `report` is called with each new task, and with the error of each invalid
+/// file.
 pub fn watch(
     engine: &Engine,
     project: &Path,
     directory: &Path,
-    mut tell: impl FnMut(&Path, Result<&Added>) -> Result<()>,
+    mut report: impl FnMut(&Path, Result<&Added>) -> Result<()>,
 ) -> Result<()> {
     let unusable = || {
         Error::usage(format!("{} is not a directory", directory.display()))
             .hint("give the directory in which task files will appear")
     };
     let directory = &directory.canonicalize().ok().filter(|real| real.is_dir()).ok_or_else(unusable)?;
-    let (post, events) = channel();
-    let mut watcher = notify::recommended_watcher(post).cannot("watch the directory")?;
+    let (sender, events) = channel();
+    let mut watcher = notify::recommended_watcher(sender).cannot("watch the directory")?;
     watcher.watch(directory, RecursiveMode::NonRecursive).cannot("watch the directory")?;
-    let everything =
+    let all_files =
         || fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| (entry.path(), Instant::now()));
-    let (mut changed, mut bad): (BTreeMap<PathBuf, Instant>, BTreeMap<PathBuf, String>) =
-        (everything().collect(), BTreeMap::new());
+    // The files that have changed and have not been read yet, each with the time of its last change.
+    let mut changed: BTreeMap<PathBuf, Instant> = all_files().collect();
+    // The files that could not be added, each with the error that was reported for it.
+    let mut reported: BTreeMap<PathBuf, String> = BTreeMap::new();
     loop {
         changed.retain(|path, _| is_task_file(path));
         let timeout = changed.values().map(|at| SETTLING.saturating_sub(at.elapsed())).min().unwrap_or(Duration::MAX);
         match events.recv_timeout(timeout) {
-            Ok(Ok(event)) if event.need_rescan() => changed.extend(everything()),
-            Ok(Ok(event)) if matches!(event.kind, EventKind::Access(kind) if kind != AccessKind::Close(AccessMode::Write)) =>
-                {}
+            Ok(Ok(event)) if event.need_rescan() => changed.extend(all_files()),
+            Ok(Ok(event)) if is_read_only(event.kind) => {}
             Ok(Ok(event)) => changed.extend(event.paths.into_iter().map(|path| (path, Instant::now()))),
-            Ok(Err(_)) => changed.extend(everything()),
+            Ok(Err(_)) => changed.extend(all_files()),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Err(Error::host("the watch on the directory has ended")),
         }
         if !directory.is_dir() {
             return Err(Error::host(format!("{} is gone", directory.display())));
         }
-        // One that is still open is passed over, and comes up again when it is closed.
+        // A file that is still open is skipped, and gets another event when it is closed.
         let settled = changed.extract_if(.., |_, at| at.elapsed() >= SETTLING).map(|(path, _)| path);
         let mut ready: BTreeSet<_> = settled.filter(|path| is_task_file(path) && !is_being_written(path)).collect();
-        ready.iter().for_each(|path| drop(bad.remove(path)));
+        for path in &ready {
+            reported.remove(path);
+        }
         let mut failures = BTreeMap::new();
         while let Some(path) = ready.pop_first() {
             let library = DefinitionLibrary::open(&engine.paths, project);
@@ -63,15 +69,19 @@ pub fn watch(
                 .and_then(|draft| add::add(engine, &library, &[draft], &|_| false))
             {
                 Ok(added) => {
-                    (_, _) = (failures.remove(&path), bad.remove(&path));
+                    failures.remove(&path);
+                    reported.remove(&path);
                     for added in added.iter().filter(|added| added.is_new) {
-                        tell(&path, Ok(added))?;
-                        // One may have lacked only the task that it comes after.
+                        report(&path, Ok(added))?;
+                        // A file may have failed only because it comes after this task, so the failed ones are tried
+                        // again.
                         ready.extend(
                             failures
                                 .keys()
-                                .chain(bad.keys())
-                                .filter(|it| is_task_file(it) && !changed.contains_key(*it) && !is_being_written(it))
+                                .chain(reported.keys())
+                                .filter(|failed| {
+                                    is_task_file(failed) && !changed.contains_key(*failed) && !is_being_written(failed)
+                                })
                                 .cloned(),
                         );
                     }
@@ -80,29 +90,34 @@ pub fn watch(
             }
         }
         for (path, error) in failures {
-            if bad.insert(path.clone(), error.message.clone()).as_ref() != Some(&error.message) {
-                tell(&path, Err(error))?;
+            if reported.insert(path.clone(), error.message.clone()).as_ref() != Some(&error.message) {
+                report(&path, Err(error))?;
             }
         }
     }
 }
 
-/// An empty one has not been written yet.
+/// Returns whether an event only says that a file was opened or read. Closing a file after writing is a change.
+fn is_read_only(kind: EventKind) -> bool {
+    matches!(kind, EventKind::Access(access) if access != AccessKind::Close(AccessMode::Write))
+}
+
+/// Returns whether `path` is a visible TOML file with contents. An empty file has not been written yet.
 fn is_task_file(path: &Path) -> bool {
     let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     !is_hidden
-        && path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"))
-        && path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
+        && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+        && path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0)
 }
 
-/// As far as the developer's own processes go. The mode of a descriptor's link says how it was opened.
+/// Returns whether any of the user's own processes has the file open for writing. The mode of a descriptor's link in
+/// /proc shows how it was opened.
 fn is_being_written(path: &Path) -> bool {
-    use std::os::unix::fs::PermissionsExt;
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
     let mut descriptors =
         processes.flat_map(|process| fs::read_dir(process.path().join("fd")).into_iter().flatten().flatten());
-    descriptors.any(|it| {
-        fs::read_link(it.path()).is_ok_and(|open| open == path)
-            && it.metadata().is_ok_and(|link| link.permissions().mode() & 0o200 != 0)
+    descriptors.any(|descriptor| {
+        fs::read_link(descriptor.path()).is_ok_and(|open| open == path)
+            && descriptor.metadata().is_ok_and(|link| link.permissions().mode() & 0o200 != 0)
     })
 }

@@ -1,38 +1,45 @@
-//! A check's output: its start and its end, however much of it there is.
+//! Captures a command's output. Only the start and the end of a long output are kept.
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc::{Receiver, channel};
 
-use crate::os::thread;
 use rustix::event::{PollFd, PollFlags, poll};
 
+use crate::os::thread;
+
+/// How many bytes are kept from the start, and from the end.
 pub const HEAD: usize = 256 * 1024;
 pub const TAIL: usize = 768 * 1024;
 
+/// A pipe for a command to write to, which a thread reads.
 pub struct Capture {
     input: PipeWriter,
-    /// Closed to say that the check has ended. Something that it left running may hold `input` open.
+    /// Closing this pipe tells the thread that the command has ended. A process that it left running may keep `input`
+    /// open.
     running: PipeWriter,
     output: Receiver<Vec<u8>>,
 }
 
 impl Capture {
     pub fn start() -> io::Result<Self> {
-        let ((mut pipe, input), (ended, running)) = (io::pipe()?, io::pipe()?);
-        let (deliver, output) = channel();
+        let (mut pipe, input) = io::pipe()?;
+        let (ended, running) = io::pipe()?;
+        let (sender, output) = channel();
         thread::spawn("capture", move || {
-            let _ = deliver.send(read(&mut pipe, &ended));
+            let _ = sender.send(read(&mut pipe, &ended));
             io::copy(&mut pipe, &mut io::sink())
         })?;
         Ok(Self { input, running, output })
     }
 
+    /// Returns the descriptor to give to the command as its output.
     pub fn input(&self) -> BorrowedFd<'_> {
         self.input.as_fd()
     }
 
+    /// Returns the captured output. Call this once the command has ended.
     pub fn finish(self) -> Vec<u8> {
         drop((self.input, self.running));
         self.output.recv().unwrap_or_else(|_| b"[checkrein has lost this output]\n".to_vec())
@@ -40,7 +47,9 @@ impl Capture {
 }
 
 fn read(pipe: &mut PipeReader, ended: &PipeReader) -> Vec<u8> {
-    let (mut head, mut tail, mut dropped) = (Vec::new(), VecDeque::<u8>::new(), 0);
+    let mut head = Vec::new();
+    let mut tail = VecDeque::<u8>::new();
+    let mut dropped = 0;
     follow(pipe, ended, |bytes| {
         let (early, late) = bytes.split_at(bytes.len().min(HEAD - head.len()));
         head.extend_from_slice(early);
@@ -53,22 +62,22 @@ fn read(pipe: &mut PipeReader, ended: &PipeReader) -> Vec<u8> {
     head
 }
 
-/// What stands between the head and the tail.
+/// Returns the line that marks where `dropped` bytes were left out, or nothing if none were.
 pub fn gap(dropped: usize) -> Vec<u8> {
     if dropped > 0 { format!("\n[checkrein: {dropped} bytes left out]\n").into() } else { Vec::new() }
 }
 
-/// Gives `take` what comes through `pipe`, until it says no more or the other end of `ended` is closed.
-pub fn follow(pipe: &mut PipeReader, ended: &PipeReader, mut take: impl FnMut(&[u8]) -> bool) {
-    // As large as a pipe can be made, so one read after the end takes all that the command wrote.
+/// Passes what arrives on `pipe` to `on_output`, until that returns false or the other end of `ended` is closed.
+pub fn follow(pipe: &mut PipeReader, ended: &PipeReader, mut on_output: impl FnMut(&[u8]) -> bool) {
+    // The buffer is as large as a pipe can be made, so one read after the end gets everything that the command wrote.
     let mut buffer = vec![0; 1 << 20];
     loop {
         let mut ready = [PollFd::new(ended, PollFlags::IN), PollFd::new(pipe, PollFlags::IN)];
         let _ = rustix::io::retry_on_intr(|| poll(&mut ready, None));
-        let [is_last, readable] = ready.map(|it| !it.revents().is_empty());
+        let [is_last, readable] = ready.map(|descriptor| !descriptor.revents().is_empty());
         // Reading a pipe that is ready fails only if it has been closed.
         let length = if readable { pipe.read(&mut buffer).unwrap_or(0) } else { 0 };
-        if length == 0 || !take(&buffer[..length]) || is_last {
+        if length == 0 || !on_output(&buffer[..length]) || is_last {
             break;
         }
     }

@@ -1,4 +1,5 @@
-//! Looking at a change: its deliverables, and its checks in a sandbox that has nothing else of the agent's.
+//! Examines a change: looks for its deliverables, and runs its checks in a fresh sandbox that has nothing else from the
+//! agent.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,56 +21,68 @@ use crate::secrets;
 use crate::workspace::base::Base;
 use crate::workspace::base::shared::SharedKind;
 
-/// The last of these rounds does without the build directories.
+/// The most times that the checks run while shared directories change on the host. The last attempt has no build
+/// directories.
 const ROUNDS: usize = 3;
 
 const LOGGED_OUTPUT_LINES: usize = 20;
 
+/// The change to examine, in the two forms that the checks and the deliverables need.
 pub struct Examined<'a> {
-    /// What to lay over the base.
+    /// The change to apply to the base for the checks.
     pub laid: &'a Change,
     /// Each path that the run wrote, with its content in the result.
     pub delivered: &'a Change,
 }
 
-/// A kill is an error here.
+/// Looks for the deliverables, and runs `checks` on the change. A kill of the run is returned as an error.
 pub fn examine(job: &Job, base: &Arc<Base>, change: Examined<'_>, checks: &[Check]) -> Result<Findings> {
     let spec = &job.task.spec;
-    let deliverables = spec.deliver.iter().map(|it| look_for(job, it, change.delivered)).collect::<Result<_>>()?;
+    let deliverables =
+        spec.deliver.iter().map(|deliverable| look_for(job, deliverable, change.delivered)).collect::<Result<_>>()?;
     let mut findings = Findings { deliverables, ..Findings::default() };
     if checks.is_empty() && spec.setup.is_none() {
         return Ok(findings);
     }
     let scratch = job.paths.checks_workspace(job.key);
     let mut omitted = Vec::new();
-    for round in 1..=ROUNDS {
+    for attempt in 1..=ROUNDS {
         job.doing("preparing the checks")?;
         let purpose = SandboxPurpose::Checks { change: change.laid, omitted: &omitted };
         let mut session = Session::start(job, &SandboxSpec { scratch: &scratch, base, purpose })?;
         let checked = run_checks(job, &mut session, checks, &mut findings);
         let (overlay, services) = session.end();
-        findings.services = checked.map(|()| services)?;
+        checked?;
+        findings.services = services;
 
-        // What the host built meanwhile is newer than the change, and a check may have taken it for the change's own.
-        let moved = overlay.changed_on_host(&job.project);
-        if moved.is_empty() {
+        // Anything that the host built meanwhile is newer than the change, and a check may have mistaken it for the
+        // change's own build.
+        let changed = overlay.changed_on_host(&job.project);
+        if changed.is_empty() {
             break;
         }
-        let next = match ROUNDS - round {
+        let next = match ROUNDS - attempt {
             0 => "their last result stands",
             1 => "they ran again, with empty build directories",
             _ => "they ran again",
         };
-        job.note(format!("{} changed on the host during the checks, so {next}", text::some_of(&moved)));
-        if round + 1 == ROUNDS {
-            let doubtful = base.shared().iter().filter(|it| it.kind == SharedKind::Build || moved.contains(&it.path));
-            omitted = doubtful.filter(|it| it.kind != SharedKind::Dependencies).map(|it| it.path.clone()).collect();
+        job.note(format!("{} changed on the host during the checks, so {next}", text::some_of(&changed)));
+        if attempt + 1 == ROUNDS {
+            let suspect = base
+                .shared()
+                .iter()
+                .filter(|shared| shared.kind == SharedKind::Build || changed.contains(&shared.path));
+            omitted = suspect
+                .filter(|shared| shared.kind != SharedKind::Dependencies)
+                .map(|shared| shared.path.clone())
+                .collect();
         }
     }
     job.blobs.sync().cannot("store the checks' output")?;
     Ok(findings)
 }
 
+/// Runs `setup` and then each check. This stops early if `setup` or a service fails.
 fn run_checks(job: &Job, session: &mut Session<'_>, checks: &[Check], findings: &mut Findings) -> Result<()> {
     let spec = &job.task.spec;
     findings.checks.clear();
@@ -91,6 +104,7 @@ fn run_checks(job: &Job, session: &mut Session<'_>, checks: &[Check], findings: 
     Ok(())
 }
 
+/// Runs one check in `session`, and records its result and its output as evidence.
 pub fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<CheckResult> {
     job.doing(format!("checking: {}", check.name))?;
     let capture = Capture::start().cannot("capture a check's output")?;
@@ -137,6 +151,7 @@ fn log_result(job: &Job, check: &Check, result: &CheckResult) {
     }
 }
 
+/// Returns whether the change delivers `deliverable`, and if not, why.
 pub fn look_for(job: &Job, deliverable: &Deliverable, change: &Change) -> Result<DeliverableResult> {
     let pattern = DeliverPattern::parse(&deliverable.path).map_err(Error::usage)?;
     let written: Vec<_> =
@@ -145,7 +160,9 @@ pub fn look_for(job: &Job, deliverable: &Deliverable, change: &Change) -> Result
         && job.task.project.join(&deliverable.path).symlink_metadata().is_ok();
     let absence = if was_there { "is as it was before the run" } else { "was not written" };
     let mut problem = written.is_empty().then(|| absence.to_owned());
-    if let Some(wanted) = deliverable.contains.as_ref().filter(|_| problem.is_none()) {
+    if problem.is_none()
+        && let Some(wanted) = &deliverable.contains
+    {
         problem = Some(format!("does not contain {:?}", text::shorten(wanted, 80)));
         for version in written.iter().filter(|version| version.form != FileKind::Link) {
             let content = job.blobs.get(version.content).cannot("read the change")?;

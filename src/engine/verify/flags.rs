@@ -1,4 +1,4 @@
-//! What in a change is worth a second look.
+//! Finds the flags of a change: warnings about files that deserve a closer look in review.
 
 use crate::domain::change::Change;
 use crate::domain::review::ChangeFlag;
@@ -10,7 +10,7 @@ use crate::workspace::diff;
 
 const MOST_FLAGS: usize = 200;
 
-/// Those that hold an apply back come first.
+/// Returns the change's flags. Those that block an automatic apply come first.
 pub fn of(change: &Change, blobs: &BlobStore) -> Result<Vec<ChangeFlag>> {
     let mut flags = Vec::new();
     for file in &change.files {

@@ -1,4 +1,4 @@
-//! From a stored change to its verdict.
+//! Verification: takes a stored change to its verdict.
 
 pub mod capture;
 pub mod checks;
@@ -9,48 +9,46 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::checks::{Examined, examine};
 use super::approvals::grants::Grants;
 use super::approvals::pending::Pending;
 use super::runner::base_snapshot;
 use super::runner::job::Job;
 use super::store::Store;
 use super::{actions, rounds};
-use crate::domain::change::Change;
-use crate::domain::change::Digest;
+use crate::domain::change::{Change, Digest};
 use crate::domain::event::Event;
-use crate::domain::gate::{GateAnswer, GateKind, GateRequest, GateStatus};
+use crate::domain::gate::{GateAnswer, GateKind, GateRequest};
 use crate::domain::path::RelPath;
 use crate::domain::role::Decision;
-use crate::domain::run::{Denial, Ending, Inspection, Judgement, Run, RunKey, Stage, Verdict, verdict};
+use crate::domain::run::{Denial, Ending, Findings, Inspection, Judgement, Run, RunKey, Stage, Verdict, verdict};
 use crate::domain::text;
 use crate::engine::apply::changes;
-use crate::engine::evidence;
-use crate::engine::runs;
+use crate::engine::{evidence, runs};
 use crate::error::{Error, ErrorContext, Result};
 use crate::terminal::plain::PlainText;
 use crate::workspace::base::Base;
 use crate::workspace::blobs::BlobStore;
 use crate::workspace::carry;
 use crate::workspace::remove::remove_tree;
-use checks::{Examined, examine};
 
+/// How many times verification waits for a full disk before it gives up.
 const MOST_DISK_WAITS: usize = 3;
 
+/// Reaches the run's verdict if its ending calls for one, and finishes the run.
 pub fn verify(job: &Job) -> Result<()> {
     let run = job.run()?;
-    let cut_short = match run.verdict().is_none() && run.ending().is_some_and(Ending::gets_verdict) {
-        true => reach_verdict_with_room(job).err(),
-        false => None,
-    };
+    let needs_verdict = run.verdict().is_none() && run.ending().is_some_and(Ending::gets_verdict);
+    let result = if needs_verdict { reach_verdict_with_room(job) } else { Ok(()) };
     actions::discard_the_rest(job, "its run was not verified")?;
-    let Some(error) = cut_short else { return job.finish([], |_| {}) };
+    let Err(error) = result else { return job.finish([], |_| {}) };
     tracing::info!("no verdict was reached: {}", error.chain());
     let (ending, reason) = match job.killed() {
         Some(reason) => (Ending::Killed, format!("{reason} before the verdict")),
         None => (Ending::Lost, format!("it could not be verified: {}", error.one_line())),
     };
     let ended = Event::Ended { ending, reason: Some(reason.clone()) };
-    // An agent goes on from its change. A command that has run to its end would make the same edits a second time.
+    // An agent can continue from its change. A command that has run to its end would make the same edits a second time.
     let is_finished_command = job.task.spec.command.is_some() && run.exit().is_some() && run.steps().is_empty();
     job.finish([ended], |run| {
         run.abort(ending, reason);
@@ -58,15 +56,16 @@ pub fn verify(job: &Job) -> Result<()> {
     })
 }
 
-/// The tries are counted, since it may be the checks themselves that fill the disk.
+/// Reaches the verdict, and tries again after a full disk. The attempts are limited, because the checks themselves may
+/// fill it.
 fn reach_verdict_with_room(job: &Job) -> Result<()> {
     for _ in 0..MOST_DISK_WAITS {
         match reach_verdict(job) {
             Err(error) if job.killed().is_none() && job.is_caused_by_full_disk(&error) => {
-                remove_tree(&job.paths.checks_workspace(job.key)).cannot("clear the checks' workspace away")?;
+                remove_tree(&job.paths.checks_workspace(job.key)).cannot("remove the checks' workspace")?;
                 job.wait_for_room(Duration::from_secs(1));
             }
-            done => return done,
+            result => return result,
         }
     }
     reach_verdict(job)
@@ -82,12 +81,14 @@ fn reach_verdict(job: &Job) -> Result<()> {
         let judgement = Judgement::Unchecked { why: Some("nothing changed, so no check ran".into()) };
         return job.write(|store| record_verdict(store, job.key, judgement, Inspection::default()));
     }
-    // What was applied while it was live has been judged, or the developer has stood in for that.
+    // Steps that were applied while the run was live have been judged already, or the user has forced them.
     let mut objections = outside_role(job, &job.store.change(job.key)?)?;
     // The checks mean nothing for a change that may have tampered with them.
-    let base = objections.is_empty().then(|| whole_base(job)).transpose()?;
-    let examined = |base| examine(job, base, Examined { laid: &change, delivered: &change }, &job.task.spec.checks);
-    let findings = base.as_ref().map(examined).transpose()?.unwrap_or_default();
+    let base = if objections.is_empty() { Some(whole_base(job)?) } else { None };
+    let findings = match &base {
+        Some(base) => examine(job, base, Examined { laid: &change, delivered: &change }, &job.task.spec.checks)?,
+        None => Findings::default(),
+    };
 
     let run = job.run()?;
     if !job.task.spec.open {
@@ -142,7 +143,8 @@ pub fn record_verdict(store: &Store, run: RunKey, judgement: Judgement, inspecti
     Ok(())
 }
 
-/// Performs the actions that were put off, if the rest of the work is verified, and looks for those that must be delivered.
+/// Performs the deferred actions if the rest of the work is verified, and then looks for the actions that must be
+/// delivered. No action runs if `base` is `None`.
 pub fn take_in_actions(
     job: &Job,
     run: &Run,
@@ -150,34 +152,37 @@ pub fn take_in_actions(
     base: Option<&Base>,
     change: &Change,
 ) -> Result<()> {
-    let (task, runs) = (&job.task, job.store.runs(job.task.key)?);
+    let task = &job.task;
+    let runs = job.store.runs(job.task.key)?;
     verdict::look_for_actions(&actions::due_now(task, &runs), &runs, &mut inspection.findings);
-    let why_not = match (verdict::judge(&task.spec, inspection, &run.observed.denials, change).verdict(), base) {
+    let discard_reason = match (verdict::judge(&task.spec, inspection, &run.observed.denials, change).verdict(), base) {
         (Verdict::Verified, Some(base)) => {
-            let standing = |request: &GateRequest| {
-                Result::Ok(
-                    Grants::load(job)?.permissions.latest_answer(request.kind, &request.covers).map(GateStatus::answer),
-                )
-            };
             actions::perform_put_off(job, base, change, |request| {
-                standing(request)?.map_or_else(|| ask(job, request), Ok)
+                let grants = Grants::load(job)?;
+                match grants.permissions.latest_answer(request.kind, &request.covers) {
+                    Some(earlier) => Ok(earlier.answer()),
+                    None => ask(job, request),
+                }
             })?;
-            job.killed().map_or(Ok("an action before it did not take effect"), |reason| Err(Error::refused(reason)))?
+            if let Some(reason) = job.killed() {
+                return Err(Error::refused(reason));
+            }
+            "an action before it did not take effect"
         }
         (Verdict::Unchecked, _) => "it waits for verified work, and the task has no check or file to deliver",
         _ => "its run was not verified",
     };
-    actions::discard_the_rest(job, why_not)?;
-    for act in run.actions.iter().filter(|act| act.has_taken_effect()) {
-        if let Some((earlier, _)) = act.given.as_ref().filter(|(_, files)| *files != change.digest()) {
-            job.note(format!("the action {} had the files of {earlier}, and these differ; it runs again only under another request id", act.name));
+    actions::discard_the_rest(job, discard_reason)?;
+    for action in run.actions.iter().filter(|action| action.has_taken_effect()) {
+        if let Some((earlier, _)) = action.given.as_ref().filter(|(_, files)| *files != change.digest()) {
+            job.note(format!("the action {} had the files of {earlier}, and these differ; it runs again only under another request id", action.name));
         }
     }
     verdict::look_for_actions(&task.spec.actions, &job.store.runs(task.key)?, &mut inspection.findings);
     Ok(())
 }
 
-/// Judges each path of the change by the role, asking where the role says so. Gives what it objects to.
+/// Judges each path of the change by the role, and asks the user where the role says so. Returns the objections.
 pub fn outside_role(job: &Job, change: &Change) -> Result<Vec<String>> {
     let grants = Grants::load(job)?;
     let mut denied: BTreeMap<String, Vec<&RelPath>> = BTreeMap::new();
@@ -212,6 +217,7 @@ pub fn outside_role(job: &Job, change: &Change) -> Result<Vec<String>> {
     Ok(Vec::new())
 }
 
+/// Opens a gate for `request`, and waits for the answer.
 fn ask(job: &Job, request: &GateRequest) -> Result<GateAnswer> {
     job.update(|run| run.set_activity(None))?;
     let gate = Pending::open(job, request.clone())?;
@@ -226,7 +232,7 @@ fn ask(job: &Job, request: &GateRequest) -> Result<GateAnswer> {
     }
 }
 
-/// A check's output as plain text, or a line that says why it cannot be read.
+/// Returns a check's output as plain text, or a line that says why it cannot be read.
 pub fn check_output(blobs: &BlobStore, output: Digest) -> String {
     match blobs.get(output) {
         Ok(bytes) => PlainText::convert(&bytes),

@@ -1,4 +1,5 @@
-//! A review check. It is an ordinary task, for the same agent under the reviewer's role, that comes after the one reviewed.
+//! Reviewers. A reviewer is an ordinary task that comes after the reviewed one, and uses the same agent under the
+//! reviewer's role.
 
 use jiff::Timestamp;
 
@@ -10,17 +11,16 @@ use crate::domain::run::Run;
 use crate::domain::task::{ApplyMode, Task, TaskKey, TaskSpec, TaskState};
 use crate::domain::text;
 use crate::engine::apply::changes;
-use crate::engine::evidence;
-use crate::engine::runs;
 use crate::engine::store::Store;
 use crate::engine::tasks::add::unused_id;
+use crate::engine::{evidence, runs};
 use crate::error::{ErrorContext, Result};
 use crate::policy::environment;
 use crate::secrets::masker;
 use crate::workspace::blobs::BlobStore;
 use crate::workspace::patch;
 
-/// The goal must fit in one variable.
+/// The most bytes of the patch in a reviewer's goal, which must fit in one environment variable.
 const LONGEST_PATCH: usize = 60_000;
 
 /// Queues the reviewers of a run that has just been accepted with a change.
@@ -34,11 +34,9 @@ pub fn queue(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result
         return Ok(Vec::new());
     }
     let mut diff = Vec::new();
-    changes::whole(store, run, blobs)?
-        .files
-        .iter()
-        .try_for_each(|file| patch::write(file, blobs, &mut diff))
-        .cannot("read the change")?;
+    for file in &changes::whole(store, run, blobs)?.files {
+        patch::write(file, blobs, &mut diff).cannot("read the change")?;
+    }
     let goal = format!(
         "Review the change below, which is already in your working tree. Change nothing. If it does what it was for and you \
          would merge it, report `done` with a summary. If not, report `blocked`, with your objection as the reason.\n\n\
@@ -77,6 +75,7 @@ pub fn pass_on_result(store: &Store, key: TaskKey, state: TaskState) -> Result<(
     evidence::record(store, reviewed, Event::Review { review })
 }
 
+/// Builds the task that reviews `run` under `role`.
 fn reviewer(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
     let spec = TaskSpec {
         goal: Some(goal),
@@ -85,7 +84,7 @@ fn reviewer(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
         open: false,
         features: None,
         arguments: Vec::new(),
-        model: task.spec.model.clone().filter(|_| role.models.is_empty()),
+        model: if role.models.is_empty() { task.spec.model.clone() } else { None },
         after: vec![task.id.clone()],
         claims: Vec::new(),
         apply: ApplyMode::Never,
@@ -98,14 +97,13 @@ fn reviewer(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
         ..task.spec.clone()
     };
     let passed = task.scheduling.passed.iter().filter(|name| role.env.contains(name)).cloned().collect();
-    let (after, reviews) = (vec![task.key], Some(run.key));
     let scheduling = SchedulingInfo {
         role: role.name.clone(),
         claims: Vec::new(),
         template: None,
         is_open: false,
-        after,
-        reviews,
+        after: vec![task.key],
+        reviews: Some(run.key),
         passed,
         ..task.scheduling.clone()
     };

@@ -1,4 +1,5 @@
-//! What only an agent's session has: the agent's requests, and whether it works, rests or waits.
+//! The part of a session that only an agent has: serving its requests, and tracking whether it is working, idle or
+//! waiting.
 
 mod requests;
 
@@ -19,112 +20,143 @@ use crate::gateway::ledger::Ledger;
 use crate::terminal::live::LiveScreen;
 use crate::workspace::base::Base;
 
-/// An agent passes through rest between one step and the next, which must not ring the developer.
+/// How long an agent must stop working before that is shown. It pauses briefly between steps, which must not alert the
+/// user.
 const SETTLING: Duration = Duration::from_secs(1);
 
-/// For the agent to show the gateway's refusal, and save its conversation.
+/// How long the agent gets to show the gateway's refusal and save its conversation, before the run is ended.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
+/// Watches one running agent, and answers its requests.
 pub struct AgentMonitor<'a> {
     pub job: &'a Job,
     pub base: Arc<Base>,
     pub screen: Arc<LiveScreen>,
     pub ledger: Option<Arc<Ledger>>,
+    /// The text that `checkrein agent brief` prints.
     pub brief: String,
     pub env: BTreeMap<String, String>,
     pub desk: ActionDispatcher,
     pub grants: SharedGrants,
     pub filter: Arc<Filter>,
+    /// How long the agent may show no activity before the run is marked as silent.
     pub silent_after: Duration,
     pub memory: MonitorState,
 }
 
+/// What the monitor remembers from one update to the next.
 #[derive(Default)]
 pub struct MonitorState {
-    shown: (Option<AgentState>, Option<WaitReason>),
+    /// The agent's state and wait reason as they were last written to the store.
+    stored_state: Option<AgentState>,
+    stored_wait: Option<WaitReason>,
     resting_since: Option<Instant>,
     is_silent: bool,
+    /// When the gateway's halt of the run was first seen.
     halted_at: Option<Instant>,
+    /// Whether the stop hook has already told the agent to continue. It does so only once.
     was_sent_back: bool,
     /// The change on which `agent check` last passed.
     passed: Option<Change>,
 }
 
+/// What the session needs to know about the agent to keep its budgets.
 #[derive(Default)]
 pub struct AgentStatus {
-    /// For the developer, the provider or an action, which costs no budget.
+    /// Whether the agent waits for the user, the provider or an action. That time costs no budget.
     pub is_waiting: bool,
-    /// Of life, model calls included.
+    /// When the agent last showed any activity, including a model call.
     pub last_sign: Option<Instant>,
-    /// When to look again, if nothing happens before.
+    /// How soon to update again, if nothing happens before.
     pub next: Option<Duration>,
+    /// The ending and the reason, if the gateway has halted the run and the grace period is over.
     pub halt: Option<(Ending, String)>,
 }
 
 impl AgentMonitor<'_> {
-    /// Brings the run's record up to date. `is_held` says that a gate or a pause explains any silence.
-    pub fn look(&mut self, last_sign: Instant, is_held: bool) -> Result<AgentStatus> {
-        let (traffic, memory) =
-            (self.ledger.as_ref().map(|ledger| ledger.traffic()).unwrap_or_default(), &mut self.memory);
-        let (is_acting, is_held) = (self.desk.is_busy(), is_held || self.desk.is_busy());
-        let (is_interactive, is_calling_model) = (self.job.task.spec.interactive, traffic.in_flight > 0);
+    /// Works out the agent's state, and stores any change in the run. `is_held` means that a gate or a pause explains
+    /// any silence.
+    pub fn look(&mut self, last_activity: Instant, is_held: bool) -> Result<AgentStatus> {
+        let traffic = self.ledger.as_ref().map(|ledger| ledger.traffic()).unwrap_or_default();
+        let is_running_action = self.desk.is_busy();
+        let is_held = is_held || self.desk.is_busy();
+        let is_interactive = self.job.task.spec.interactive;
+        let is_calling_model = traffic.in_flight > 0;
         if is_calling_model {
             self.screen.clear_bell();
         }
-        let last_sign = if is_calling_model || is_held {
+        let last_activity = if is_calling_model || is_held {
             Instant::now()
         } else {
-            traffic.last_call.unwrap_or(last_sign).max(last_sign)
+            traffic.last_call.unwrap_or(last_activity).max(last_activity)
         };
         let (cues, takes_pastes) = self.screen.cues();
-        let signs = ActivityTracker {
+        let tracker = ActivityTracker {
             is_interactive,
             cues,
             is_calling_model,
             turn_is_over: traffic.turn_is_over,
             takes_pastes,
             is_starting: self.ledger.is_some() && self.job.task.spec.goal.is_some() && traffic.last_call.is_none(),
-            quiet: last_sign.elapsed(),
+            quiet: last_activity.elapsed(),
         };
 
-        let mut state = signs.state();
-        memory.resting_since =
-            (state != AgentState::Working).then(|| memory.resting_since.unwrap_or_else(Instant::now));
-        let settling = memory.resting_since.and_then(|since| SETTLING.checked_sub(since.elapsed()));
-        if settling.is_some() {
+        let mut state = tracker.state();
+        if state == AgentState::Working {
+            self.memory.resting_since = None;
+        } else {
+            self.memory.resting_since.get_or_insert_with(Instant::now);
+        }
+        let debounce_left = self.memory.resting_since.and_then(|since| SETTLING.checked_sub(since.elapsed()));
+        if debounce_left.is_some() {
             state = AgentState::Working;
         }
-        let failing = traffic.last_error.filter(|_| state == AgentState::Working).map(|error| WaitReason {
-            what: format!("its model, whose last call failed: {error}"),
-            needs_developer: false,
-        });
-        let wait = traffic.wait.clone().or(failing);
-        if memory.shown != (Some(state), wait.clone()) {
-            let event = (memory.shown.0.unwrap_or(AgentState::Working) != state).then_some(Event::AgentState { state });
-            let is_first = memory.shown.0.is_none() && wait.is_none();
-            memory.shown = (Some(state), wait);
-            let update = |run: &mut Run| {
-                run.set_agent_state(state);
-                run.set_wait(memory.shown.1.clone());
-            };
-            if is_first { self.job.mark(event, update) } else { self.job.commit(event, update) }?;
+        let mut wait = traffic.wait.clone();
+        if wait.is_none()
+            && state == AgentState::Working
+            && let Some(error) = &traffic.last_error
+        {
+            wait = Some(WaitReason {
+                what: format!("its model, whose last call failed: {error}"),
+                needs_developer: false,
+            });
         }
-        let to_silence = self.silent_after.checked_sub(signs.quiet).filter(|left| !left.is_zero());
-        let is_silent = to_silence.is_none() && state != AgentState::Waiting;
-        if std::mem::replace(&mut memory.is_silent, is_silent) != is_silent {
+        self.store_state(state, wait)?;
+        let time_to_silence = self.silent_after.checked_sub(tracker.quiet).filter(|left| !left.is_zero());
+        let is_silent = time_to_silence.is_none() && state != AgentState::Waiting;
+        if self.memory.is_silent != is_silent {
+            self.memory.is_silent = is_silent;
             self.job.update(|run| run.set_silent_since(is_silent.then(jiff::Timestamp::now)))?;
         }
-        // A command or a write that ends a silence wakes nobody.
-        let to_silence = to_silence.or(is_silent.then_some(SETTLING));
+        // A command or a write that ends a silence does not wake the runner, so a silent agent is polled.
+        let time_to_silence = time_to_silence.or(is_silent.then_some(SETTLING));
         let grace = traffic
             .halt
             .as_ref()
-            .map(|_| LAST_WORDS.saturating_sub(memory.halted_at.get_or_insert_with(Instant::now).elapsed()));
+            .map(|_| LAST_WORDS.saturating_sub(self.memory.halted_at.get_or_insert_with(Instant::now).elapsed()));
+        let tracker_change = if is_held { None } else { tracker.next_change() };
         Ok(AgentStatus {
-            is_waiting: is_acting || traffic.wait.is_some() || (is_interactive && state == AgentState::Waiting),
-            last_sign: Some(last_sign),
-            next: [signs.next_change().filter(|_| !is_held), settling, grace, to_silence].into_iter().flatten().min(),
-            halt: traffic.halt.filter(|_| grace == Some(Duration::ZERO)),
+            is_waiting: is_running_action || traffic.wait.is_some() || (is_interactive && state == AgentState::Waiting),
+            last_sign: Some(last_activity),
+            next: [tracker_change, debounce_left, grace, time_to_silence].into_iter().flatten().min(),
+            halt: if grace == Some(Duration::ZERO) { traffic.halt } else { None },
         })
+    }
+
+    /// Writes the agent's state and wait reason to the run, if either has changed.
+    fn store_state(&mut self, state: AgentState, wait: Option<WaitReason>) -> Result<()> {
+        let previous = self.memory.stored_state;
+        if previous == Some(state) && self.memory.stored_wait == wait {
+            return Ok(());
+        }
+        let event = (previous.unwrap_or(AgentState::Working) != state).then_some(Event::AgentState { state });
+        let is_first = previous.is_none() && wait.is_none();
+        self.memory.stored_state = Some(state);
+        self.memory.stored_wait = wait.clone();
+        let update = |run: &mut Run| {
+            run.set_agent_state(state);
+            run.set_wait(wait);
+        };
+        if is_first { self.job.mark(event, update) } else { self.job.commit(event, update) }
     }
 }

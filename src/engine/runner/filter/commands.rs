@@ -1,4 +1,4 @@
-//! The filter's part for execs.
+//! The filter's decisions about starting programs.
 
 use nix::errno::Errno;
 
@@ -17,12 +17,12 @@ use crate::sandbox::syscalls::exec::ExecCall;
 use crate::sandbox::syscalls::listener::HeldSyscall;
 
 impl Filter {
-    /// Answers the call, unless it is to be denied or asked about.
+    /// Judges an exec call. Answers it and returns `None`, unless it must be denied or the user must be asked.
     pub fn judge_exec(&self, call: HeldSyscall) -> Option<Held> {
         let (exec, caller) = match ExecCall::read(&call) {
             Ok(exec) => (exec, caller_of(&call)?),
-            Err(unread) => {
-                self.fail_unread(&call, &unread);
+            Err(error) => {
+                self.fail_unread(&call, &error);
                 return None;
             }
         };
@@ -38,7 +38,11 @@ impl Filter {
             if is_strict && !ruling.by_default {
                 lock(&self.marks).pass(caller.id, Pass::Allowed);
             }
-            _ = if ruling.by_answer { self.let_through(&call, &caller, &exec, &ruling) } else { call.allow() };
+            if ruling.by_answer {
+                self.let_through(&call, &caller, &exec, &ruling);
+            } else {
+                call.allow();
+            }
             return None;
         }
         let lineage = self.lineage(&caller);
@@ -59,9 +63,9 @@ impl Filter {
         Some(Held { call, caller, request, ruling, exec: Some(exec), _hold: None })
     }
 
-    /// For a command that the developer has approved. False if the call is no longer waiting.
+    /// Allows a command that the user has approved. Returns false if the call is no longer waiting.
     pub fn let_through(&self, call: &HeldSyscall, caller: &ProcessInfo, exec: &ExecCall, ruling: &Ruling) -> bool {
-        // Held across the answer, so that the program's first call finds its mark.
+        // The lock is held while the call is answered, so that the program's first call finds its mark.
         let mut marks = lock(&self.marks);
         let is_used = call.allow();
         if is_used {
@@ -73,6 +77,7 @@ impl Filter {
         is_used
     }
 
+    /// Records a command as evidence, and starts watching for its exit unless it is denied.
     pub fn record_exec(
         &self,
         ExecCall { invocation, cwd }: &ExecCall,
@@ -83,44 +88,46 @@ impl Filter {
         if decision != Decision::Deny {
             self.exits.watch(caller.id);
         }
-        let mut room = LONGEST_RECORDED;
-        let argv = invocation.argv.iter().map_while(|word| {
-            let kept = (room > 0).then(|| text::shorten(word, room))?;
-            room = room.saturating_sub(word.len() + 1);
-            Some(kept)
-        });
+        let mut bytes_left = LONGEST_RECORDED;
+        let mut argv = Vec::new();
+        for word in &invocation.argv {
+            if bytes_left == 0 {
+                break;
+            }
+            argv.push(text::shorten(word, bytes_left));
+            bytes_left = bytes_left.saturating_sub(word.len() + 1);
+        }
         let program = text::shorten(invocation.resolved.as_ref().unwrap_or(&invocation.path), 4096);
-        let (pid, parent) = (caller.id.pid, caller.parent);
-        self.journal.record(Event::Command {
-            argv: argv.collect(),
-            cwd: cwd.clone(),
-            decision,
-            rule,
-            program,
-            pid,
-            parent,
-        });
+        let pid = caller.id.pid;
+        let parent = caller.parent;
+        self.journal.record(Event::Command { argv, cwd: cwd.clone(), decision, rule, program, pid, parent });
     }
 
+    /// Returns why a command is allowed although the role alone would not allow it, if there is such a reason.
     fn reason_to_pass(&self, exec: &ExecCall, ruling: &Ruling, lineage: &[ProcessInfo]) -> Option<&'static str> {
-        let inherited = lock(&self.marks).passes(lineage).find_map(|pass| match pass {
+        let inherited = lock(&self.marks).passes(lineage).find_map(|mark| match mark {
             _ if ruling.by_default => Some("started by an allowed program"),
             Pass::Approved { covers, arguments } if ruling.decision == Decision::Ask && *covers == ruling.covers => {
                 exec.invocation.arguments().ends_with(arguments).then_some("part of an approved command")
             }
             _ => None,
         });
-        inherited.or_else(|| {
-            let part = lock(&self.own).part(&exec.invocation, lineage).filter(|_| ruling.by_default)?;
-            if let (Part::Helper, Some(caller)) = (part, lineage.first()) {
-                lock(&self.marks).pass(caller.id, Pass::Allowed);
-            }
-            Some(part.in_words())
-        })
+        if inherited.is_some() {
+            return inherited;
+        }
+        let kind = lock(&self.own).part(&exec.invocation, lineage)?;
+        if !ruling.by_default {
+            return None;
+        }
+        if let (Part::Helper, Some(caller)) = (kind, lineage.first()) {
+            lock(&self.marks).pass(caller.id, Pass::Allowed);
+        }
+        Some(kind.in_words())
     }
 
-    fn fail_unread(&self, call: &HeldSyscall, unread: &InspectError) {
-        let errno: Errno = match unread {
+    /// Fails or denies an exec call whose arguments could not be read.
+    fn fail_unread(&self, call: &HeldSyscall, error: &InspectError) {
+        let errno: Errno = match error {
             InspectError::CallWouldFail(errno) => return call.fail(*errno),
             InspectError::NoAccess(errno) => *errno,
         };

@@ -1,5 +1,5 @@
-//! How each command ends. Trapping `exit_group` would tell on any kernel, but a signal can interrupt a trapped call, and
-//! a program whose exit returns crashes.
+//! Records how each command ends, by watching pidfds. Trapping `exit_group` would work on any kernel, but a signal can
+//! interrupt a trapped call, and a program crashes if its exit call returns.
 
 use std::collections::HashMap;
 use std::io;
@@ -17,15 +17,17 @@ use crate::os::process::{ProcessId, poll_fd};
 use crate::os::thread;
 use crate::sandbox::syscalls::exit;
 
-/// Each takes one of the runner's descriptors.
+/// The most processes to watch at once. Each takes one of the runner's file descriptors.
 const MOST_WATCHED: usize = 128;
+/// How long to wait for further exits before reading them.
 const GATHERING: Duration = Duration::from_millis(10);
 
+/// A handle on the watching thread. Dropping the handle stops the thread.
 pub struct Exits(Arc<Shared>);
 
 struct Shared {
     epoll: OwnedFd,
-    /// Readable once nobody cares any more.
+    /// An eventfd that becomes readable when the thread should stop.
     stop: OwnedFd,
     watched: Mutex<HashMap<i32, (ProcessId, OwnedFd)>>,
     journal: Journal,
@@ -33,18 +35,19 @@ struct Shared {
 
 impl Exits {
     pub fn start(journal: Journal) -> io::Result<Self> {
-        let (epoll, stop) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, eventfd(0, EventfdFlags::CLOEXEC)?);
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
         epoll::add(&epoll, &stop, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
         let shared = Arc::new(Shared { epoll, stop, watched: Mutex::default(), journal });
-        let own = shared.clone();
+        let thread_state = shared.clone();
         let watch = move || {
-            let mut is_patient = false;
-            while poll_fd(&own.epoll, PollFlags::IN, None) != PollFlags::ERR
-                && poll_fd(&own.stop, PollFlags::IN, Some(Duration::ZERO)).is_empty()
+            let mut can_batch = false;
+            while poll_fd(&thread_state.epoll, PollFlags::IN, None) != PollFlags::ERR
+                && poll_fd(&thread_state.stop, PollFlags::IN, Some(Duration::ZERO)).is_empty()
             {
-                // To be woken for each of many short commands slows them.
-                is_patient |= own.collect();
-                if is_patient {
+                // Waking for each of many short commands slows them down, so exits are batched where that is safe.
+                can_batch |= thread_state.collect();
+                if can_batch {
                     std::thread::sleep(GATHERING);
                 }
             }
@@ -52,28 +55,35 @@ impl Exits {
         thread::spawn("command-exits", watch).map(|_| Self(shared))
     }
 
-    /// Call while the process is held in a call, so that its number is still its own.
+    /// Starts watching a process. Call this while the process is held in a system call, so that its pid cannot have
+    /// been reused.
     pub fn watch(&self, process: ProcessId) {
         let mut watched = lock(&self.0.watched);
-        let is_wanted = watched.len() < MOST_WATCHED && !watched.contains_key(&process.pid);
+        if watched.len() >= MOST_WATCHED || watched.contains_key(&process.pid) {
+            return;
+        }
+        // If the process cannot be watched, the evidence only lacks its exit status.
+        let Some(pid) = Pid::from_raw(process.pid) else { return };
+        let Ok(pidfd) = pidfd_open(pid, PidfdFlags::empty()) else { return };
         let data = epoll::EventData::new_u64(process.pid.unsigned_abs().into());
-        let pidfd =
-            Pid::from_raw(process.pid).filter(|_| is_wanted).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-        let pidfd = pidfd.filter(|pidfd| epoll::add(&self.0.epoll, pidfd, data, epoll::EventFlags::IN).is_ok());
-        watched.extend(pidfd.map(|pidfd| (process.pid, (process, pidfd))));
+        if epoll::add(&self.0.epoll, &pidfd, data, epoll::EventFlags::IN).is_ok() {
+            watched.insert(process.pid, (process, pidfd));
+        }
     }
 
-    /// Records those that have ended by now.
+    /// Records the exit of each watched process that has ended.
     pub fn collect(&self) {
         self.0.collect();
     }
 }
 
 impl Shared {
-    /// Says whether the kernel was seen to keep an exit status, so that there is no hurry to read one.
+    /// Records the exit of each watched process that has ended. Returns whether the kernel was seen to keep an exit
+    /// status, in which case there is no hurry to read one.
     fn collect(&self) -> bool {
         let mut is_kept = false;
-        let (mut watched, mut ended) = (lock(&self.watched), Vec::with_capacity(MOST_WATCHED + 1));
+        let mut watched = lock(&self.watched);
+        let mut ended = Vec::with_capacity(MOST_WATCHED + 1);
         let _ = epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut ended), Some(&Timespec::default()));
         for (process, pidfd) in ended.iter().filter_map(|event| watched.remove(&i32::try_from(event.data.u64()).ok()?))
         {

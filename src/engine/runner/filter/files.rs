@@ -1,4 +1,4 @@
-//! The filter's part for writes, deletions and renames in the project.
+//! The filter's decisions about writes, deletions and renames in the project.
 
 use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
@@ -25,34 +25,48 @@ use crate::workspace::collect::classifier::LivePathClassifier;
 use crate::workspace::overlay::copy_up::copy_up_dir;
 use crate::workspace::tree::{EntryKind, FileTree};
 
-/// How many of a directory's files are asked whether the role may write them, for the sake of a temporary beside them.
+/// How many of a directory's files are examined to decide whether a new file beside them may be an editor's temporary.
 const MOST_NEIGHBOURS: usize = 2000;
+const MAX_RENAMED_FILES: usize = 100_000;
+/// The search of a renamed directory stops once it has found this many files.
 
+/// The rule text for a new file that is allowed only as long as it may be a temporary.
 const MAY_BE_TEMPORARY: &str = "it may be a temporary";
 
+/// What the filter knows about the project's files.
 pub struct Files {
     root: PathBuf,
     base: Arc<Base>,
+    /// The project on the host.
     real: FileTree,
-    /// The project as the sandbox has it. Locked while a directory in it is being loosened.
+    /// The project as the sandbox sees it. The lock is held while a directory is being copied up.
     mounted: Mutex<FileTree>,
     sorter: Mutex<LivePathClassifier>,
+    /// The file operations that are already in the evidence.
     recorded: Mutex<HashSet<(RelPath, Touch)>>,
-    /// The shared paths that the run has been told it cannot change.
+    /// The shared paths for which a note already says that the run cannot change them.
     foreign: Mutex<HashSet<RelPath>>,
 }
 
 impl Files {
-    pub fn new(root: PathBuf, real: FileTree, mounted: FileTree, sorter: LivePathClassifier) -> Self {
-        let (base, mounted, sorter) = (sorter.base.clone(), Mutex::new(mounted), Mutex::new(sorter));
-        Self { root, base, real, mounted, sorter, recorded: Mutex::default(), foreign: Mutex::default() }
+    pub fn new(root: PathBuf, host_tree: FileTree, sandbox_tree: FileTree, classifier: LivePathClassifier) -> Self {
+        Self {
+            root,
+            base: classifier.base.clone(),
+            real: host_tree,
+            mounted: Mutex::new(sandbox_tree),
+            sorter: Mutex::new(classifier),
+            recorded: Mutex::default(),
+            foreign: Mutex::default(),
+        }
     }
 
+    /// Returns `path` relative to the project, or `None` if it is outside the project or is its root.
     fn inside(&self, path: &Path) -> Option<RelPath> {
         Some(RelPath::new(path.strip_prefix(&self.root).ok()?.as_os_str().as_bytes())).filter(|path| !path.is_root())
     }
 
-    /// What the call does to which paths, and the directories that it renames.
+    /// Returns the operation that the call performs on each path, and the directories that it renames.
     fn effects(&self, write: &FileWrite) -> (Vec<(RelPath, Touch)>, Vec<RelPath>) {
         let (from, to, is_directory, exchanges) = match write {
             FileWrite::Put(path) => {
@@ -65,43 +79,55 @@ impl Files {
                 (self.inside(from), self.inside(to), *is_directory, *exchanges)
             }
         };
-        let moves = [Some((&from, &to)), exchanges.then_some((&to, &from))];
-        let (mut touches, mut directories) = (Vec::new(), Vec::new());
-        for (from, to) in moves.into_iter().flatten() {
-            // An editor puts a file aside under a temporary name, and then writes it anew.
-            let leaving = if exchanges || to.as_ref().is_some_and(|to| scratch::is_temporary(to.name())) {
+        let mut moves = vec![(&from, &to)];
+        if exchanges {
+            moves.push((&to, &from));
+        }
+        let mut operations = Vec::new();
+        let mut directories = Vec::new();
+        for (from, to) in moves {
+            // An editor renames a file to a temporary name and then writes it again, which is not a deletion.
+            let source_operation = if exchanges || to.as_ref().is_some_and(|to| scratch::is_temporary(to.name())) {
                 Touch::Write
             } else {
                 Touch::Delete
             };
-            let (Some(from), true) = (from, is_directory) else {
-                touches.extend(
-                    from.iter()
-                        .map(|from| (from.clone(), leaving))
-                        .chain(to.iter().map(|to| (to.clone(), Touch::Write))),
-                );
+            if is_directory && let Some(from) = from {
+                for file in self.files_below(from) {
+                    let rest = file.as_path().strip_prefix(from.as_path()).unwrap_or(file.as_path());
+                    if let Some(to) = to {
+                        operations.push((to.join(rest), Touch::Write));
+                    }
+                    operations.push((file, source_operation));
+                }
+                directories.push(from.clone());
                 continue;
-            };
-            for file in self.files_below(from) {
-                let rest = file.as_path().strip_prefix(from.as_path()).unwrap_or(file.as_path());
-                touches.extend(to.iter().map(|to| (to.join(rest), Touch::Write)));
-                touches.push((file, leaving));
             }
-            directories.push(from.clone());
+            if let Some(from) = from {
+                operations.push((from.clone(), source_operation));
+            }
+            if let Some(to) = to {
+                operations.push((to.clone(), Touch::Write));
+            }
         }
-        (touches, directories)
+        (operations, directories)
     }
 
-    /// The source in `directory`, and what the run has added there. Scratch can be vast, and is not looked through.
+    /// Returns the source files in `directory`, and those that the run has added there. Scratch can be huge, so it is
+    /// not searched.
     fn files_below(&self, directory: &RelPath) -> Vec<RelPath> {
-        let (mut sorter, mut files) =
-            (lock(&self.sorter), self.base.source_below(directory).cloned().collect::<Vec<_>>());
+        let mut classifier = lock(&self.sorter);
+        let mut files = self.base.source_below(directory).cloned().collect::<Vec<_>>();
         let mut pending = vec![directory.clone()];
-        while let Some(directory) = pending.pop().filter(|_| files.len() < 100_000) {
-            // Whether a file of no particular name would be scratch here.
-            let is_scratch = sorter.is_scratch(&directory.join("-"));
+        while files.len() < MAX_RENAMED_FILES
+            && let Some(directory) = pending.pop()
+        {
+            // This asks whether a file with an arbitrary name would be scratch in this directory.
+            if classifier.is_scratch(&directory.join("-")) {
+                continue;
+            }
             // A file that is missed here is still judged, as a part of the finished change.
-            for (path, status) in sorter.upper.entries(&directory).ok().filter(|_| !is_scratch).unwrap_or_default() {
+            for (path, status) in classifier.upper.entries(&directory).unwrap_or_default() {
                 match status.kind {
                     EntryKind::Directory => pending.push(path),
                     EntryKind::File | EntryKind::Symlink if !self.base.is_source(&path) => files.push(path),
@@ -112,8 +138,8 @@ impl Files {
         files
     }
 
-    /// Whether a file that the run is making, or has made, may pass for now as an editor's temporary.
-    /// If it is still there at the end, the verdict has its say.
+    /// Returns whether a new file may be allowed for now as an editor's temporary. If the file is still there at the
+    /// end, the verdict judges it.
     fn may_be_temporary(&self, path: &RelPath, ruling: &Ruling, grants: &Grants) -> bool {
         let directory = path.parent();
         let mut neighbours =
@@ -127,94 +153,125 @@ impl Files {
     }
 }
 
+/// The ruling for one of the paths that a call affects.
+struct PathRuling {
+    path: RelPath,
+    operation: Touch,
+    ruling: Ruling,
+}
+
+/// Returns the strictest ruling that does not allow its path, with a request that covers every path under the same
+/// rule.
+fn strictest_request(rulings: &[PathRuling], lineage: &[ProcessInfo]) -> Option<(GateRequest, Ruling)> {
+    // `max_by_key` returns the last of equals, so reversing makes it pick the first.
+    let not_allowed = rulings.iter().rev().filter(|entry| entry.ruling.decision != Decision::Allow);
+    let strictest =
+        not_allowed.max_by_key(|entry| (entry.ruling.decision == Decision::Deny, !entry.ruling.by_default))?;
+    let same_rule = rulings.iter().filter(|entry| entry.ruling.rule == strictest.ruling.rule);
+    let paths: Vec<_> = same_rule.map(|entry| entry.path.clone()).collect();
+    let subject = text::paths(&paths);
+    let request = GateRequest {
+        paths,
+        touch: Some(strictest.operation),
+        from: names(lineage),
+        ..GateRequest::held_by(&strictest.ruling, GateKind::File, subject)
+    };
+    Some((request, strictest.ruling.clone()))
+}
+
 impl Filter {
-    /// Answers the call, unless it is to be denied or asked about.
+    /// Judges a write call. Answers it and returns `None`, unless it must be denied or the user must be asked.
     pub fn judge_write(self: &Arc<Self>, call: HeldSyscall) -> Option<Held> {
-        // A call that cannot be read goes through, and the finished change is judged by the same rules.
-        let (touches, directories) = FileWrite::read(&call).map(|write| self.files.effects(&write)).unwrap_or_default();
-        self.warn_of_foreign(touches.iter().map(|(path, _)| path).chain(&directories));
-        let mut rulings: Vec<_> = touches
-            .into_iter()
-            .filter_map(|(path, touch)| Some((self.rule_on(&path, touch, &call)?, path, touch)))
-            .collect();
-        if rulings.iter().any(|(ruling, ..)| ruling.decision != Decision::Allow) {
+        // A call that cannot be read is allowed, and the finished change is judged by the same rules.
+        let (operations, directories) =
+            FileWrite::read(&call).map(|write| self.files.effects(&write)).unwrap_or_default();
+        self.warn_of_foreign(operations.iter().map(|(path, _)| path).chain(&directories));
+        let mut rulings = Vec::new();
+        for (path, operation) in operations {
+            if let Some(ruling) = self.rule_on(&path, operation, &call) {
+                rulings.push(PathRuling { path, operation, ruling });
+            }
+        }
+        if rulings.iter().any(|entry| entry.ruling.decision != Decision::Allow) {
             let caller = caller_of(&call)?;
             let lineage = self.lineage(&caller);
-            let is_approved = lock(&self.marks).passes(&lineage).any(|pass| matches!(pass, Pass::Approved { .. }));
-            for (ruling, path, _) in rulings.iter_mut().filter(|(ruling, ..)| is_about_deleting(ruling)) {
-                if is_approved {
-                    self.grants.lock().accepted.insert((ruling.rule.clone(), path.clone()));
-                    (ruling.decision, ruling.rule) = (Decision::Allow, "part of an approved command".into());
-                } else if caller.name == "git" {
-                    (ruling.decision, ruling.rule) = (Decision::Allow, "git deletes a file to write it anew".into());
-                }
-            }
-            let severity = |ruling: &Ruling| (ruling.decision == Decision::Deny, !ruling.by_default);
-            let worst = rulings
-                .iter()
-                .rev()
-                .filter(|(it, ..)| it.decision != Decision::Allow)
-                .max_by_key(|(it, ..)| severity(it));
-            if let Some((ruling, _, touch)) = worst {
-                let paths: Vec<_> =
-                    rulings.iter().filter(|(it, ..)| it.rule == ruling.rule).map(|(_, path, _)| path.clone()).collect();
-                let subject = text::paths(&paths);
-                let request = GateRequest {
-                    paths,
-                    touch: Some(*touch),
-                    from: names(&lineage),
-                    ..GateRequest::held_by(ruling, GateKind::File, subject)
-                };
-                return Some(Held { call, caller, request, ruling: ruling.clone(), exec: None, _hold: None });
+            self.exempt_deletions(&mut rulings, &caller, &lineage);
+            if let Some((request, ruling)) = strictest_request(&rulings, &lineage) {
+                return Some(Held { call, caller, request, ruling, exec: None, _hold: None });
             }
         }
-        let mut warning = None;
-        for (ruling, path, action) in rulings.into_iter().filter(|_| self.gates.is_some()) {
-            if lock(&self.files.recorded).insert((path.clone(), action)) {
-                if ruling.rule == MAY_BE_TEMPORARY && !scratch::is_temporary(path.name()) {
-                    let name = text::shorten(&text::visible(&path.to_string()), 300);
-                    warning = Some(format!(
-                        "checkrein: the role may not add {name}. It passes as a temporary, and the run is rejected if it stays\n"
-                    ));
-                }
-                self.journal.record(Event::File {
-                    path,
-                    action,
-                    decision: Decision::Allow,
-                    rule: ruling.rule,
-                    pid: call.thread,
-                });
-            }
-        }
-        match warning.filter(|_| directories.is_empty()) {
-            Some(warning) => call.warn(warning),
-            None => self.allow_renaming(call, directories),
+        // The writes of the checks are not recorded.
+        let warning = if self.gates.is_some() { self.record_allowed(rulings, &call) } else { None };
+        match warning {
+            Some(warning) if directories.is_empty() => call.warn(warning),
+            _ => self.allow_renaming(call, directories),
         }
         None
     }
 
-    /// Returns once no directory is half moved.
+    /// Allows the deletions that git makes, and those that are part of a command that the user has approved.
+    fn exempt_deletions(&self, rulings: &mut [PathRuling], caller: &ProcessInfo, lineage: &[ProcessInfo]) {
+        let is_approved = lock(&self.marks).passes(lineage).any(|mark| matches!(mark, Pass::Approved { .. }));
+        for PathRuling { path, ruling, .. } in rulings.iter_mut().filter(|entry| is_about_deleting(&entry.ruling)) {
+            if is_approved {
+                self.grants.lock().accepted.insert((ruling.rule.clone(), path.clone()));
+                ruling.decision = Decision::Allow;
+                ruling.rule = "part of an approved command".into();
+            } else if caller.name == "git" {
+                ruling.decision = Decision::Allow;
+                ruling.rule = "git deletes a file to write it anew".into();
+            }
+        }
+    }
+
+    /// Records each operation the first time that it is seen. Returns a warning for the caller if a file was allowed
+    /// only as a temporary and does not have a temporary's name.
+    fn record_allowed(&self, rulings: Vec<PathRuling>, call: &HeldSyscall) -> Option<String> {
+        let mut warning = None;
+        for PathRuling { path, operation, ruling } in rulings {
+            if !lock(&self.files.recorded).insert((path.clone(), operation)) {
+                continue;
+            }
+            if ruling.rule == MAY_BE_TEMPORARY && !scratch::is_temporary(path.name()) {
+                let name = text::shorten(&text::visible(&path.to_string()), 300);
+                warning = Some(format!(
+                    "checkrein: the role may not add {name}. It passes as a temporary, and the run is rejected if it stays\n"
+                ));
+            }
+            self.journal.record(Event::File {
+                path,
+                action: operation,
+                decision: Decision::Allow,
+                rule: ruling.rule,
+                pid: call.thread,
+            });
+        }
+        warning
+    }
+
+    /// Waits until no directory is half copied up.
     pub fn wait_until_settled(&self) {
         drop(lock(&self.files.mounted));
     }
 
-    /// `None` for what is no part of the change.
-    fn rule_on(&self, path: &RelPath, touch: Touch, call: &HeldSyscall) -> Option<Ruling> {
+    /// Returns the ruling for one path, or `None` if the path is not part of the change.
+    fn rule_on(&self, path: &RelPath, operation: Touch, call: &HeldSyscall) -> Option<Ruling> {
         if lock(&self.files.sorter).is_scratch(path) {
             return None;
         }
-        let (grants, is_new) = (self.grants.lock(), !self.files.base.is_source(path));
-        let ruling = grants.file(path, touch);
+        let grants = self.grants.lock();
+        let is_new = !self.files.base.is_source(path);
+        let ruling = grants.file(path, operation);
         let is_forbidden = ruling.decision == Decision::Deny && !ruling.by_default;
         let is_sed = || {
             scratch::is_sed_temporary(&path.name().to_string_lossy())
-                && ProcessInfo::read(call.thread).is_some_and(|it| it.name == "sed")
+                && ProcessInfo::read(call.thread).is_some_and(|process| process.name == "sed")
         };
         let reason = match ruling.decision {
-            // The refusal then comes at its rename, and names the real file.
+            // sed's temporary is allowed, so that the denial comes at its rename and names the real file.
             _ if is_new && is_sed() => return None,
             _ if ruling.decision == Decision::Allow || !is_new || is_forbidden => return Some(ruling),
-            _ if touch == Touch::Delete => "the run made it",
+            _ if operation == Touch::Delete => "the run made it",
             _ if self.gates.is_none() => "nothing that the checks add is kept",
             _ if self.files.may_be_temporary(path, &ruling, &grants) => MAY_BE_TEMPORARY,
             _ => return Some(ruling),
@@ -222,18 +279,22 @@ impl Filter {
         Some(Ruling { decision: Decision::Allow, rule: reason.into(), ..ruling })
     }
 
-    /// Loosening copies files, which the filter's own thread must not wait for.
+    /// Allows the call, after copying up any directories that it renames. Copying is slow, so that is done on another
+    /// thread.
     fn allow_renaming(self: &Arc<Self>, call: HeldSyscall, mut directories: Vec<RelPath>) {
         directories.retain(|directory| lock(&self.files.sorter).needs_copy_up(directory, &self.files.real));
         if directories.is_empty() {
             call.allow();
             return;
         }
-        let (filter, held) = (self.clone(), call.clone());
+        let filter = self.clone();
+        let held = call.clone();
         let prepare = move || {
-            let mounted = lock(&filter.files.mounted);
-            for directory in directories.iter().filter(|_| held.is_waiting()) {
-                if let Err(error) = copy_up_dir(&mounted, directory) {
+            let sandbox_tree = lock(&filter.files.mounted);
+            for directory in &directories {
+                if held.is_waiting()
+                    && let Err(error) = copy_up_dir(&sandbox_tree, directory)
+                {
                     filter
                         .journal
                         .record(Event::Note { text: format!("the directory {directory} cannot be renamed: {error}") });
@@ -246,20 +307,22 @@ impl Filter {
         }
     }
 
-    /// The kernel's own error for this is "Value too large for defined data type".
+    /// Adds a note when the call writes to a shared path that another user owns. The kernel's own error for that is
+    /// only "Value too large for defined data type".
     fn warn_of_foreign<'a>(&self, paths: impl Iterator<Item = &'a RelPath>) {
-        let Files { base, real, foreign, sorter, .. } = &self.files;
+        let Files { base, real: host_tree, foreign: warned_foreign, sorter: classifier, .. } = &self.files;
         for path in paths {
             let Some(shared) = path.directories().chain([path.clone()]).find(|directory| base.is_shared(directory))
             else {
                 continue;
             };
             let is_foreign = |path: &RelPath| {
-                path.is_within(&shared) && real.status(path).ok().flatten().is_some_and(|it| it.has_foreign_owner())
+                path.is_within(&shared)
+                    && host_tree.status(path).ok().flatten().is_some_and(|status| status.has_foreign_owner())
             };
-            if lock(sorter).reads_real_tree
+            if lock(classifier).reads_real_tree
                 && [path.clone(), path.parent()].iter().any(is_foreign)
-                && lock(foreign).insert(shared.clone())
+                && lock(warned_foreign).insert(shared.clone())
             {
                 self.journal.record(Event::Note { text: foreign_owner_note(&shared) });
             }

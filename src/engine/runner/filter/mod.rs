@@ -1,4 +1,4 @@
-//! The decision on each exec and each write in a sandbox. It has a thread of its own, which never waits for the store.
+//! The filter decides on each exec and each write in a sandbox. It has its own thread, which never waits for the store.
 
 mod commands;
 mod exits;
@@ -12,6 +12,9 @@ use std::time::Instant;
 
 use nix::errno::Errno;
 
+pub use self::files::Files;
+use self::marks::Marks;
+use self::own::Own;
 use super::job::{Job, Signal};
 use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateRequest};
@@ -25,15 +28,13 @@ use crate::os::process::{ProcessId, ProcessInfo};
 use crate::os::thread;
 use crate::sandbox::syscalls::exec::ExecCall;
 use crate::sandbox::syscalls::listener::{HeldSyscall, SeccompListener};
-pub use files::Files;
-use marks::Marks;
-use own::Own;
 
+/// Applies a run's grants to the system calls of one sandbox.
 pub struct Filter {
     grants: SharedGrants,
     journal: Journal,
     init: ProcessId,
-    /// Absent during the checks, where nobody is asked.
+    /// The channel for asking the user. It is `None` during the checks, when nobody is asked.
     gates: Option<Sender<Signal>>,
     files: Files,
     marks: Mutex<Marks>,
@@ -43,15 +44,15 @@ pub struct Filter {
     pub exits: exits::Exits,
 }
 
-/// A call that the role does not simply allow.
+/// A system call that the role does not simply allow, with what a gate or a denial needs to know about it.
 pub struct Held {
     pub call: HeldSyscall,
     pub caller: ProcessInfo,
     pub request: GateRequest,
     ruling: Ruling,
-    /// Absent for a write.
+    /// The program that the call starts, or `None` for a write.
     exec: Option<ExecCall>,
-    /// From the moment that it is known to be for a gate.
+    /// Makes the agent's model calls wait, from the moment that the call is known to need a gate.
     _hold: Option<ModelHold>,
 }
 
@@ -71,38 +72,50 @@ impl Filter {
         }))
     }
 
+    /// Starts the thread that judges each call from `listener`.
     pub fn serve(self: &Arc<Self>, listener: SeccompListener) -> Result<()> {
         let filter = self.clone();
-        let serve = move || std::iter::from_fn(|| listener.next_call()).for_each(|call| filter.judge(call));
+        let serve = move || {
+            while let Some(call) = listener.next_call() {
+                filter.judge(call);
+            }
+        };
         thread::spawn("filter", serve).map(drop).cannot("start the filter")
     }
 
-    /// Call before the agent is started with `argv`.
+    /// Tells the filter the agent's command line. Call this before starting the agent.
     pub fn expect_agent(&self, argv: &[String]) {
         lock(&self.own).expect(argv);
     }
 
-    /// What `line` starts then passes a default of ask or deny.
+    /// Tells the filter that a tool is about to run `line`. The programs that it starts are then exempt from a default
+    /// of ask or deny.
     pub fn expect_tool(&self, line: &str) {
         lock(&self.own).expect_tool(line);
     }
 
-    /// Whether `process` is the agent itself or a helper of its own, and not one of its model's commands.
+    /// Returns whether `process` is the agent itself or one of its helpers, and not a command that its model ran.
     pub fn is_agents(&self, process: &ProcessInfo) -> bool {
         let lineage = self.lineage(process);
         lock(&self.own).is_agents(&lineage)
     }
 
+    /// Returns when the sandbox last made a call that the filter judged.
     pub fn last_call(&self) -> Instant {
         *lock(&self.last_call)
     }
 
-    /// Also for a held call, once an answer may have settled it.
+    /// Allows a call, denies it, or sends it to a gate. A held call is judged again after an answer that may decide it.
     pub fn judge(self: &Arc<Self>, call: HeldSyscall) {
         *lock(&self.last_call) = Instant::now();
-        let Some(held) = (if call.is_exec() { self.judge_exec(call) } else { self.judge_write(call) }) else { return };
-        if let Some(untold) = lock(&self.marks).refused_before(held.caller.id, &held.request) {
-            return untold.map_or_else(|| held.call.fail(Errno::EPERM), |line| held.call.deny(line));
+        let blocked = if call.is_exec() { self.judge_exec(call) } else { self.judge_write(call) };
+        let Some(held) = blocked else { return };
+        if let Some(undelivered) = lock(&self.marks).refused_before(held.caller.id, &held.request) {
+            match undelivered {
+                Some(line) => held.call.deny(line),
+                None => held.call.fail(Errno::EPERM),
+            }
+            return;
         }
         if held.ruling.decision == Decision::Deny {
             return self.deny(&held, None);
@@ -113,65 +126,72 @@ impl Filter {
                 self.record(&held, Decision::Allow, format!("{}, approved earlier", held.ruling.rule));
                 self.settle(&held, &answer);
             }
-            (None, Some(gates)) => {
-                drop(gates.send(Signal::Held(Box::new(Held { _hold: Some(self.holds.hold()), ..held }))))
+            (None, Some(sender)) => {
+                let held = Held { _hold: Some(self.holds.hold()), ..held };
+                // Sending fails only if the runner is ending, and the sandbox with it.
+                let _ = sender.send(Signal::Held(Box::new(held)));
             }
             (None, None) => self.deny(&held, Some("nobody is asked during the checks".into())),
         }
     }
 
-    /// Whether an answer that has come since the call was held would now decide it.
+    /// Returns whether an answer that arrived after the call was held would now decide it.
     pub fn is_outdated(&self, held: &Held) -> bool {
         let grants = self.grants.lock();
-        let ruling = match (&held.exec, held.request.paths.first().zip(held.request.touch)) {
-            (Some(exec), _) => grants.permissions.command(&exec.invocation),
-            (_, Some((path, touch))) => grants.file(path, touch),
+        let ruling = match (&held.exec, held.request.paths.first(), held.request.touch) {
+            (Some(exec), ..) => grants.permissions.command(&exec.invocation),
+            (None, Some(path), Some(operation)) => grants.file(path, operation),
             _ => return false,
         };
         ruling.by_answer || grants.has_credit(&held.request)
     }
 
-    /// False if the call was approved and is no longer there to use that.
+    /// Applies the user's answer to a held call. Returns false if the call was approved but is no longer waiting.
     pub fn settle(self: &Arc<Self>, held: &Held, answer: &GateAnswer) -> bool {
         match &held.exec {
             _ if !answer.approved => self.refuse(held, Some(answer.explanation())),
             Some(exec) => return self.let_through(&held.call, &held.caller, exec, &held.ruling),
-            // Another rule may have a say in the same rename.
+            // A write is judged again, because another rule may apply to the same rename.
             None => self.judge(held.call.clone()),
         }
         true
     }
 
+    /// Records the call as evidence.
     pub fn record(&self, held: &Held, decision: Decision, rule: String) {
-        match (&held.exec, held.request.paths.first().zip(held.request.touch)) {
-            (Some(exec), _) => self.record_exec(exec, &held.caller, decision, rule),
-            (_, Some((path, action))) => {
+        match (&held.exec, held.request.paths.first(), held.request.touch) {
+            (Some(exec), ..) => self.record_exec(exec, &held.caller, decision, rule),
+            (None, Some(path), Some(action)) => {
                 self.journal.record(Event::File { path: path.clone(), action, decision, rule, pid: held.caller.id.pid })
             }
             _ => {}
         }
     }
 
+    /// Records the call as denied, and fails it.
     pub fn deny(&self, held: &Held, reason: Option<String>) {
         self.record(held, Decision::Deny, held.ruling.rule.clone());
         self.refuse(held, reason);
     }
 
+    /// Records the denial, and fails the call with a message that explains it.
     fn refuse(&self, held: &Held, reason: Option<String>) {
         let Refusal { denial, line } = Refusal::of(&held.request, &held.ruling, reason);
         let line = line + "\n";
         self.journal.record(Event::Denial { denial });
-        lock(&self.marks).refuse(held.caller.id, held.request.clone(), (!held.call.is_waiting()).then(|| line.clone()));
+        let undelivered = (!held.call.is_waiting()).then(|| line.clone());
+        lock(&self.marks).refuse(held.caller.id, held.request.clone(), undelivered);
         held.call.deny(line);
     }
 
-    /// The caller and then its ancestors within the sandbox.
+    /// Returns the caller, followed by its ancestors within the sandbox.
     fn lineage(&self, caller: &ProcessInfo) -> Vec<ProcessInfo> {
         caller.self_and_ancestors().take_while(|process| process.id != self.init).collect()
     }
 }
 
-/// The programs that led to a call, outermost first. Until its exec a child has its parent's name.
+/// Returns the names of the programs that led to a call, outermost first. Duplicates are removed, because a child has
+/// its parent's name until its exec.
 fn names(lineage: &[ProcessInfo]) -> Vec<String> {
     let mut names: Vec<String> =
         lineage.iter().rev().map(|process| process.name.clone()).filter(|name| name != "checkrein").collect();
@@ -179,13 +199,16 @@ fn names(lineage: &[ProcessInfo]) -> Vec<String> {
     names
 }
 
-/// Had the caller died, its number might by now have been another process's.
+/// Returns the process that made the call, or fails the call if that process is gone. The call must still be waiting
+/// after the process was read, or else its pid might belong to another process.
 fn caller_of(call: &HeldSyscall) -> Option<ProcessInfo> {
-    let caller = ProcessInfo::read(call.thread).filter(|_| call.is_waiting());
-    caller.or_else(|| {
-        call.fail(Errno::EPERM);
-        None
-    })
+    match ProcessInfo::read(call.thread) {
+        Some(caller) if call.is_waiting() => Some(caller),
+        _ => {
+            call.fail(Errno::EPERM);
+            None
+        }
+    }
 }
 
 fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {

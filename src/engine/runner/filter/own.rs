@@ -1,4 +1,4 @@
-//! Telling the task's own program and its helpers from the commands that a model runs through it.
+//! Distinguishes the task's own program and its helpers from the commands that a model runs through it.
 //!
 //! An agent gives its model's commands to a shell, and starts its helpers directly.
 
@@ -9,20 +9,25 @@ use crate::domain::task::{Task, TaskCommand};
 use crate::os::process::{ProcessId, ProcessInfo};
 use crate::policy::commands::invocation::{Invocation, is_shell};
 
+/// What the filter knows about the task's own programs and their processes.
 #[derive(Default)]
 pub struct Own {
-    /// The words that the developer or the agent's definition wrote.
+    /// The command line that the user or the agent's definition specified.
     command: Vec<String>,
-    /// The agent's file, with links followed.
+    /// The path of the agent's program, with links resolved.
     program: Option<String>,
+    /// The names of the programs that the agent starts for its own purposes.
     helpers: Vec<String>,
+    /// The beginnings of the shell scripts that the agent runs for its own purposes.
     scripts: Vec<String>,
     agent: Option<ProcessId>,
+    /// The shells that run the model's commands.
     shells: HashMap<ProcessId, ()>,
-    /// The lines of the tools that the agent has called, and that have not started yet.
+    /// The command lines of the tools that the agent has called, and that have not started yet.
     tools: HashSet<String>,
 }
 
+/// The way in which a program belongs to the task itself.
 #[derive(Clone, Copy)]
 pub enum Part {
     Command,
@@ -46,14 +51,16 @@ impl Own {
     }
 
     pub fn expect(&mut self, argv: &[String]) {
-        (self.command, self.agent) = (argv.to_vec(), None);
+        self.command = argv.to_vec();
+        self.agent = None;
     }
 
     pub fn expect_tool(&mut self, line: &str) {
         self.tools.insert(line.into());
     }
 
-    /// Call for every exec. True for a shell that runs a tool of the role's, or a script of the agent's own.
+    /// Tracks the agent and its shells. Call this for every exec. Returns true for a shell that runs one of the role's
+    /// tools, or one of the agent's own scripts.
     pub fn notice(
         &mut self,
         invocation: &Invocation,
@@ -66,7 +73,8 @@ impl Own {
         if self.program.is_some() && self.agent.is_none() && invocation.argv == self.command {
             self.agent = Some(caller.id);
         } else if self.program.is_some() && is_shell(invocation.program()) {
-            let (lineage, script) = (lineage(), invocation.argv.last().map_or("", |script| script.trim_start()));
+            let lineage = lineage();
+            let script = invocation.argv.last().map_or("", |script| script.trim_start());
             if self.is_agents(&lineage) && self.scripts.iter().any(|start| script.starts_with(start)) {
                 return true;
             }
@@ -77,31 +85,39 @@ impl Own {
         false
     }
 
-    /// `lineage` starts with the caller.
+    /// Returns how the program belongs to the task itself, if it does. `lineage` starts with the caller.
     pub fn part(&self, invocation: &Invocation, lineage: &[ProcessInfo]) -> Option<Part> {
         let is_itself = invocation.resolved.is_some() && invocation.resolved == self.program;
-        match () {
-            () if invocation.argv == self.command => Some(Part::Command),
-            // Claude Code's shell has the agent itself stand in for grep and find.
-            () if is_itself || self.is_wrapper(invocation, lineage) => Some(Part::Agent),
-            () if !self.is_agents(lineage) => None,
-            () if invocation.path == "/proc/self/exe" => Some(Part::Agent),
-            () => self.helpers.iter().any(|name| name == invocation.program()).then_some(Part::Helper),
+        if invocation.argv == self.command {
+            return Some(Part::Command);
         }
+        // Claude Code's shell runs the agent's own binary in place of grep and find.
+        if is_itself || self.is_wrapper(invocation, lineage) {
+            return Some(Part::Agent);
+        }
+        if !self.is_agents(lineage) {
+            return None;
+        }
+        if invocation.path == "/proc/self/exe" {
+            return Some(Part::Agent);
+        }
+        self.helpers.iter().any(|name| name == invocation.program()).then_some(Part::Helper)
     }
 
+    /// Returns whether `lineage` descends from the agent without passing through one of its model's shells.
     pub fn is_agents(&self, lineage: &[ProcessInfo]) -> bool {
         lineage.last().is_some_and(|top| Some(top.id) == self.agent)
-            && !lineage.iter().any(|it| self.shells.contains_key(&it.id))
+            && !lineage.iter().any(|process| self.shells.contains_key(&process.id))
     }
 
-    /// A shim or an interpreter on the way to the agent passes its arguments on.
+    /// Returns whether the program is a shim or an interpreter on the way to the agent. Such a program forwards the
+    /// agent's arguments.
     fn is_wrapper(&self, invocation: &Invocation, lineage: &[ProcessInfo]) -> bool {
-        let passes_on = match self.command.get(1..).unwrap_or_default() {
+        let forwards_arguments = match self.command.get(1..).unwrap_or_default() {
             [] => invocation.argv.last() == self.command.first(),
             arguments => invocation.arguments().ends_with(arguments),
         };
-        passes_on && self.is_agents(lineage)
+        forwards_arguments && self.is_agents(lineage)
     }
 }
 

@@ -1,4 +1,5 @@
-//! The developer's own commands beside a live agent. Each comes through a socket that no sandbox can reach.
+//! Runs the user's own commands in the sandbox of a live agent. Each arrives through a socket that no sandbox can
+//! reach.
 
 use std::io::{self, Read};
 use std::net::Shutdown;
@@ -15,44 +16,45 @@ use crate::domain::text;
 use crate::engine::ipc::wake;
 use crate::engine::runner::job::{Job, Signal};
 use crate::error::{ErrorContext, Result};
-use crate::os::thread;
-use crate::os::{message, socket};
+use crate::os::{message, socket, thread};
 use crate::sandbox::{CommandEnd, CommandStdio, SandboxCommand, receive_descriptor};
 
-/// The services have the numbers below it.
+/// The id of the first exec session. The services use the ids below it.
 const FIRST_NUMBER: u32 = 1 << 20;
 
-/// What a guest sends, before the descriptor of its terminal or its output. The answer is how the command ended.
+/// What a client sends, followed by the file descriptor of its terminal or its output. The reply says how the command
+/// ended.
 #[derive(Serialize, Deserialize)]
 pub struct ExecRequest {
-    /// With no words it is the sandbox's shell.
+    /// The command to run. An empty command line means the sandbox's shell.
     pub command: SandboxCommand,
     pub is_on_terminal: bool,
 }
 
-/// Dropping it hangs up.
+/// One client's connection. Dropping it disconnects the client.
 pub struct ExecSession {
     number: u32,
+    /// The client's request and file descriptor, until the command is started.
     visit: Option<(ExecRequest, OwnedFd)>,
     stream: UnixStream,
 }
 
-/// Dropping it lets no more guests in.
+/// The path of the socket for exec sessions. Dropping the guard removes the socket, so that no more clients connect.
 pub struct ExecSocketGuard(PathBuf);
 
 impl ExecSocketGuard {
     pub fn open(job: &Job) -> Result<Self> {
-        let (path, post) = (job.live.shell_socket(), job.post.clone());
-        // A socket that is being bound refuses for a moment, and a guest may be waiting for its name to appear.
+        let path = job.live.shell_socket();
+        let sender = job.post.clone();
+        // A socket refuses connections for a moment while it is being bound, and a client may be waiting for its name
+        // to appear. It is therefore bound under another name and then renamed.
         let draft = path.with_extension("new");
-        let listener = socket::bind(&draft, |short| UnixListener::bind(short));
-        let listener = listener
-            .and_then(|listener| std::fs::rename(draft, &path).map(|()| listener))
-            .cannot("open the run's sockets")?;
+        let listener = socket::bind(&draft, |short| UnixListener::bind(short)).cannot("open the run's sockets")?;
+        std::fs::rename(draft, &path).cannot("open the run's sockets")?;
         let serve = move || {
-            for (stream, number) in listener.incoming().map_while(io::Result::ok).zip(FIRST_NUMBER..) {
-                let post = post.clone();
-                let _ = thread::spawn("exec-session", move || greet(stream, number, &post));
+            for (stream, id) in listener.incoming().map_while(io::Result::ok).zip(FIRST_NUMBER..) {
+                let sender = sender.clone();
+                let _ = thread::spawn("exec-session", move || greet(stream, id, &sender));
             }
         };
         thread::spawn("exec-socket", serve).cannot("open the run's sockets")?;
@@ -67,28 +69,35 @@ impl Drop for ExecSocketGuard {
     }
 }
 
-fn greet(mut stream: UnixStream, number: u32, post: &Sender<Signal>) -> io::Result<()> {
-    let visit = Some((message::read(&stream)?, receive_descriptor(&stream)?));
-    let _ = post.send(Signal::Guest(Box::new(ExecSession { number, visit, stream: stream.try_clone()? })));
+/// Passes a client's request to the runner's main thread, and tells that thread when the client disconnects.
+fn greet(mut stream: UnixStream, id: u32, sender: &Sender<Signal>) -> io::Result<()> {
+    let request = Some((message::read(&stream)?, receive_descriptor(&stream)?));
+    let _ =
+        sender.send(Signal::Guest(Box::new(ExecSession { number: id, visit: request, stream: stream.try_clone()? })));
+    // The client sends nothing more, so this read returns only when it disconnects.
     let _ = stream.read(&mut [0]);
-    let _ = post.send(Signal::GuestLeft(number));
+    let _ = sender.send(Signal::GuestLeft(id));
     Ok(())
 }
 
 impl Session<'_> {
-    pub fn receive(&mut self, mut guest: Box<ExecSession>) {
-        let Some((ExecRequest { mut command, is_on_terminal }, descriptor)) = guest.visit.take() else { return };
-        if command.argv.is_empty() {
-            command.argv.extend(self.env().get("SHELL").cloned());
+    /// Starts a client's command in the sandbox.
+    pub fn receive(&mut self, mut client: Box<ExecSession>) {
+        let Some((ExecRequest { mut command, is_on_terminal }, descriptor)) = client.visit.take() else { return };
+        if command.argv.is_empty()
+            && let Some(shell) = self.env().get("SHELL")
+        {
+            command.argv.push(shell.clone());
         }
         self.job.journal.record(Event::Shell { command: text::command_line(&command.argv) });
         let streams = if is_on_terminal { CommandStdio::OwnTerminal } else { CommandStdio::Output };
-        let _ = self.sandbox.run_side_command(guest.number, command, streams(descriptor.as_fd()));
-        self.guests.insert(guest.number, guest);
+        let _ = self.sandbox.run_side_command(client.number, command, streams(descriptor.as_fd()));
+        self.guests.insert(client.number, client);
     }
 }
 
 impl ExecSession {
+    /// Tells the client how its command ended. The client may have disconnected already.
     pub fn see_off(&self, ended: &CommandEnd) {
         let _ = message::write(&self.stream, ended);
     }

@@ -1,4 +1,4 @@
-//! One sandbox under supervision: its commands, its gates and its clock.
+//! Supervises one sandbox: runs its commands, handles its gates, and keeps its time budget.
 
 mod exec;
 mod services;
@@ -7,7 +7,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::agent_monitor::AgentMonitor;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+pub use self::exec::{ExecRequest, ExecSession, ExecSocketGuard};
+use self::services::Running;
+use super::agent_monitor::{AgentMonitor, AgentStatus};
 use super::filter::{Files, Filter};
 use super::hooks::Prepared;
 use super::job::{Job, Signal};
@@ -27,14 +32,12 @@ use crate::os::thread;
 use crate::sandbox::{CommandEnd, CommandStdio, InitEvent, Sandbox, SandboxAccess, SandboxCommand};
 use crate::terminal::live::LiveScreen;
 use crate::workspace::overlay::Overlay;
-pub use exec::{ExecRequest, ExecSession, ExecSocketGuard};
-use services::Running;
 
 const GONE: &str = "something other than checkrein killed the sandbox";
 const UNFILTERED: &str =
     "it ran WITHOUT THE FILTER, as config allows: no command rule held, and file rules only on the finished change";
 
-/// Dropping it ends every process of the sandbox.
+/// A running sandbox with everything that serves it. Dropping the session ends every process of the sandbox.
 pub struct Session<'a> {
     job: &'a Job,
     sandbox: Sandbox,
@@ -43,47 +46,53 @@ pub struct Session<'a> {
     gates: Gates<'a>,
     watchdog: Watchdog,
     pub grants: SharedGrants,
-    /// Only the agent's sandbox has one.
+    /// The terminal's screen. Only the agent's sandbox has one.
     screen: Option<Arc<LiveScreen>>,
-    /// Likewise.
+    /// The monitor of the agent. Only the agent's sandbox has one.
     monitor: Option<AgentMonitor<'a>>,
-    /// The time so far, less what was spent paused or waiting for the developer.
+    /// The time used so far, not counting time spent paused or waiting for the user.
     pub spent: Duration,
     paused: bool,
     services: Vec<Running>,
     guests: HashMap<u32, Box<ExecSession>>,
-    /// Last, so that the role's `cleanup` comes when nothing holds a connection any more.
+    /// This field is last so that it is dropped last. The role's `cleanup` then runs when nothing holds a connection
+    /// any more.
     _prepared: Prepared<'a>,
 }
 
+/// Why the session stopped waiting for a command.
 pub enum Outcome {
     Ended(CommandEnd),
     Killed(&'static str),
     OutOfTime(Duration),
     Idle(Duration),
-    /// Names the limit. The command may still be running.
+    /// The sandbox exceeded the resource limit that the text names. The command may still be running.
     OverLimit(String),
     /// The gateway has ended the run.
     Halted(Ending, String),
 }
 
 impl<'a> Session<'a> {
-    pub fn start(job: &'a Job, site: &SandboxSpec<'_>) -> Result<Self> {
+    /// Runs the role's `prepare`, builds the sandbox, and starts its filter, network and watchdog.
+    pub fn start(job: &'a Job, spec: &SandboxSpec<'_>) -> Result<Self> {
         let settings = job.settings()?;
-        let prepared = Prepared::start(job)?;
+        let hooks = Prepared::start(job)?;
         let (overlay, sandbox, SandboxAccess { listener, meter, project, network }) =
-            site.build(job, &settings, &prepared)?;
-        // A killer raises the flag and then reads this; `run` reads the flag after this. One of them sees the other.
+            spec.build(job, &settings, &hooks)?;
+        // A kill raises its flag and then reads this pid file. `start_step` reads the flag after this write, so one
+        // sees the other.
         job.live.record_sandbox(job.lane, sandbox.init).cannot("record the sandbox's process")?;
-        let screen = if let SandboxPurpose::Agent { terminal, .. } = site.purpose {
+        let screen = if let SandboxPurpose::Agent { terminal, .. } = spec.purpose {
             Some(terminal.screen.clone())
         } else {
             None
         };
-        let (grants, may_ask, unfiltered) = (SharedGrants::load(job)?, screen.is_some(), listener.is_none());
+        let grants = SharedGrants::load(job)?;
+        let may_ask = screen.is_some();
+        let is_unfiltered = listener.is_none();
 
-        let sorter = overlay.classifier(site.base.clone(), &job.project).cannot("read the workspace")?;
-        let files = Files::new(job.task.project.clone(), job.project.open()?, project, sorter);
+        let classifier = overlay.classifier(spec.base.clone(), &job.project).cannot("read the workspace")?;
+        let files = Files::new(job.task.project.clone(), job.project.open()?, project, classifier);
         let filter = Filter::new(job, grants.clone(), files, sandbox.init, may_ask)?;
         match listener {
             Some(listener) => filter.serve(listener)?,
@@ -91,27 +100,21 @@ impl<'a> Session<'a> {
         }
         let network = Network::start(job, &settings, network, &grants, filter.clone(), may_ask)?;
         if may_ask {
-            let published = job
-                .task
-                .role
-                .network
-                .publish
-                .iter()
-                .map(|port| network.publish(*port).cannot(format_args!("publish port {port}")));
-            let (published, limiter) =
-                (published.collect::<Result<_>>()?, meter.lock().unwrap_or_else(PoisonError::into_inner).limiter());
+            let mut published = Vec::new();
+            for port in &job.task.role.network.publish {
+                published.push(network.publish(*port).cannot(format_args!("publish port {port}"))?);
+            }
+            let limiter = meter.lock().unwrap_or_else(PoisonError::into_inner).limiter();
             job.mark([], |run| {
                 run.set_published(published);
                 run.observed.limited_by = Some(limiter);
-                run.observed.is_unfiltered = unfiltered;
+                run.observed.is_unfiltered = is_unfiltered;
             })?;
         }
 
-        let (news, post, init) = (sandbox.events().cannot("watch the sandbox")?, job.post.clone(), sandbox.init);
-        let forward = move || news.map(Some).chain([None]).all(|news| post.send(Signal::Sandbox(init, news)).is_ok());
-        thread::spawn("init-events", forward).cannot("watch the sandbox")?;
-        let (gates, watchdog) =
-            (Gates::new(job, grants.clone(), filter.clone(), network), Watchdog::start(job, meter)?);
+        forward_init_events(job, &sandbox)?;
+        let gates = Gates::new(job, grants.clone(), filter.clone(), network);
+        let watchdog = Watchdog::start(job, meter)?;
         Ok(Self {
             job,
             sandbox,
@@ -124,9 +127,9 @@ impl<'a> Session<'a> {
             monitor: None,
             spent: Duration::ZERO,
             paused: false,
-            services: services::of(job, site.scratch)?,
+            services: services::of(job, spec.scratch)?,
             guests: HashMap::new(),
-            _prepared: prepared,
+            _prepared: hooks,
         })
     }
 
@@ -144,29 +147,35 @@ impl<'a> Session<'a> {
 
     /// Replaces what `checkrein agent brief` prints.
     pub fn brief(&mut self, text: String) {
-        self.monitor.iter_mut().for_each(|monitor| monitor.brief = text.clone());
+        if let Some(monitor) = &mut self.monitor {
+            monitor.brief = text;
+        }
     }
 
-    /// Makes this the session of an agent.
+    /// Makes this the session of an agent, and starts serving its gateway.
     pub fn attend(&mut self, monitor: AgentMonitor<'a>, gateway: Option<Arc<Gateway>>) -> Result<()> {
         self.monitor = Some(monitor);
-        gateway.map_or(Ok(()), |gateway| self.gates.network.serve_gateway(gateway))
+        match gateway {
+            Some(gateway) => self.gates.network.serve_gateway(gateway),
+            None => Ok(()),
+        }
     }
 
-    /// Ends every process, and gives the workspace as they left it, and how its services fared.
+    /// Ends every process. Returns the workspace as they left it, and the results of the services.
     pub fn end(self) -> (Overlay, Vec<CheckResult>) {
         let before = children_usage();
         drop(self.sandbox);
         self.filter.exits.collect();
-        let (cpu_millis, largest_process_bytes) = children_usage();
-        self.job
-            .journal
-            .record(Event::Resources { cpu_millis: cpu_millis.saturating_sub(before.0), largest_process_bytes });
+        let after = children_usage();
+        self.job.journal.record(Event::Resources {
+            cpu_millis: after.cpu_millis.saturating_sub(before.cpu_millis),
+            largest_process_bytes: after.largest_process_bytes,
+        });
         self.filter.wait_until_settled();
         (self.overlay, self.services.iter().filter_map(|service| service.conclude(self.job)).collect())
     }
 
-    /// Runs one command. `budget.time` is measured against all that the session has spent.
+    /// Runs one command. `budget.time` is compared with all the time that the session has used.
     pub fn run(
         &mut self,
         name: &str,
@@ -182,20 +191,20 @@ impl<'a> Session<'a> {
         )
     }
 
-    /// Like [`Self::run`], for the task's own command or its agent.
-    pub fn run_agent(&mut self, start: SandboxCommand) -> Result<Outcome> {
+    /// Runs the task's own command or its agent, on the terminal and with the task's budget.
+    pub fn run_agent(&mut self, launch: SandboxCommand) -> Result<Outcome> {
         let task = &self.job.task;
-        let command = task.spec.command.as_ref().map_or_else(|| text::command_line(&start.argv), TaskCommand::line);
+        let command = task.spec.command.as_ref().map_or_else(|| text::command_line(&launch.argv), TaskCommand::line);
         if task.resolved_agent.agent.is_some() {
-            self.filter.expect_agent(&start.argv);
+            self.filter.expect_agent(&launch.argv);
         }
-        self.start_step(Event::Step { name: "agent".into(), command }, start, CommandStdio::Terminal, task.budget())
+        self.start_step(Event::Step { name: "agent".into(), command }, launch, CommandStdio::Terminal, task.budget())
     }
 
     fn start_step(
         &mut self,
         step: Event,
-        start: SandboxCommand,
+        launch: SandboxCommand,
         streams: CommandStdio<'_>,
         budget: Budget,
     ) -> Result<Outcome> {
@@ -204,12 +213,12 @@ impl<'a> Session<'a> {
         }
         tracing::debug!("{}", step.in_words());
         self.job.journal.record(step);
-        // If init is gone, that is about to be heard.
-        let _ = self.sandbox.run(start, streams);
+        // If init is gone, `supervise` finds that out.
+        let _ = self.sandbox.run(launch, streams);
         self.supervise(budget)
     }
 
-    /// Ends all that a command has left after running out of time or passing a limit, so that another can follow.
+    /// Kills what is left of a command that ran out of time or exceeded a limit, so that another command can follow.
     pub fn abandon(&mut self) -> Result<()> {
         let _ = self.sandbox.clear();
         loop {
@@ -220,11 +229,12 @@ impl<'a> Session<'a> {
             }
         }
         self.services.iter_mut().for_each(Running::cleared);
-        // Whatever was noted of it must not count against the next.
+        // A limit that the killed command exceeded must not count against the next one.
         self.watchdog.take_breach_at_end();
         Ok(())
     }
 
+    /// Handles the runner's messages until the current command ends, is killed or exceeds its budget.
     fn supervise(&mut self, budget: Budget) -> Result<Outcome> {
         let mut counting_since = Instant::now();
         loop {
@@ -237,63 +247,95 @@ impl<'a> Session<'a> {
             self.notice_pause();
             let is_held = self.paused || self.gates.are_holding();
             let last_output = self.screen.as_ref().map_or(counting_since, |screen| screen.last_output());
-            let last_sign = last_output.max(self.filter.last_call());
-            let look = self.monitor.as_mut().map(|it| it.look(last_sign, is_held)).transpose()?.unwrap_or_default();
-            if let Some((ending, reason)) = look.halt {
+            let last_activity = last_output.max(self.filter.last_call());
+            let status = match &mut self.monitor {
+                Some(monitor) => monitor.look(last_activity, is_held)?,
+                None => AgentStatus::default(),
+            };
+            if let Some((ending, reason)) = status.halt {
                 return Ok(Outcome::Halted(ending, reason));
             }
-            let counting = !is_held && !look.is_waiting;
-            let quiet = counting_since.max(look.last_sign.unwrap_or(last_sign)).elapsed();
-            let mut timeout = self.gates.time_to_next_timeout().into_iter().chain(look.next).min();
-            for (limit, used, outcome) in
-                [(budget.time, self.spent, Outcome::OutOfTime as fn(_) -> _), (budget.idle, quiet, Outcome::Idle)]
-            {
-                match limit.filter(|_| counting) {
-                    Some(limit) if used >= limit => return Ok(outcome(limit)),
-                    Some(limit) => timeout = Some(timeout.unwrap_or(limit).min(limit - used)),
-                    None => {}
+            let is_counting = !is_held && !status.is_waiting;
+            let idle_time = counting_since.max(status.last_sign.unwrap_or(last_activity)).elapsed();
+            let mut time_left = None;
+            let mut idle_left = None;
+            if is_counting && let Some(limit) = budget.time {
+                if self.spent >= limit {
+                    return Ok(Outcome::OutOfTime(limit));
                 }
+                time_left = Some(limit - self.spent);
             }
+            if is_counting && let Some(limit) = budget.idle {
+                if idle_time >= limit {
+                    return Ok(Outcome::Idle(limit));
+                }
+                idle_left = Some(limit - idle_time);
+            }
+            let timeout =
+                [self.gates.time_to_next_timeout(), status.next, time_left, idle_left].into_iter().flatten().min();
 
-            let began = Instant::now();
-            let signal = self.job.next_signal(timeout);
-            match counting {
-                true => self.spent += began.elapsed(),
-                false => counting_since = Instant::now(),
+            let wait_start = Instant::now();
+            let message = self.job.next_signal(timeout);
+            if is_counting {
+                self.spent += wait_start.elapsed();
+            } else {
+                counting_since = Instant::now();
             }
-            match signal {
-                Some(Signal::Sandbox(init, Some(InitEvent::SideEnded(number, ended)))) if init == self.sandbox.init => {
-                    if let Some(guest) = self.guests.remove(&number) {
-                        guest.see_off(&ended);
-                    } else if let Some(service) = self.services.get_mut(number as usize) {
-                        service.ended(ended);
-                    }
-                }
-                Some(Signal::Guest(guest)) if self.screen.is_some() => self.receive(guest),
-                Some(Signal::GuestLeft(number)) => {
-                    _ = self.guests.remove(&number).map(|_| self.sandbox.kill_side_command(number))
-                }
-                Some(Signal::Sandbox(init, news)) if init == self.sandbox.init => {
-                    let ended = if let Some(InitEvent::Ended(ended)) = news { Some(ended) } else { None };
-                    let over_limit = || self.watchdog.take_breach_at_end().map(Outcome::OverLimit);
-                    let outcome =
-                        self.job.killed().map(Outcome::Killed).or_else(over_limit).or(ended.map(Outcome::Ended));
-                    return outcome.ok_or_else(|| Error::host(GONE));
-                }
-                Some(Signal::Held(held)) if self.screen.is_some() => self.gates.hold(held)?,
-                Some(Signal::Asked(request, reply)) if self.screen.is_some() => self.gates.ask(*request, reply)?,
-                Some(Signal::Agent(request, reply)) => {
-                    if let Some(monitor) = &mut self.monitor {
-                        monitor.serve(request, reply)?;
-                    }
-                }
-                _ => {}
+            if let Some(message) = message
+                && let Some(outcome) = self.handle_message(message)?
+            {
+                return Ok(outcome);
             }
             self.gates.review()?;
         }
     }
 
-    /// Init does the pausing. This is for the evidence and the clock.
+    /// Handles one message. Returns the outcome of the current command if the message means that it is over.
+    fn handle_message(&mut self, message: Signal) -> Result<Option<Outcome>> {
+        let is_agent_session = self.screen.is_some();
+        match message {
+            Signal::Sandbox(init, Some(InitEvent::SideEnded(id, ended))) if init == self.sandbox.init => {
+                if let Some(client) = self.guests.remove(&id) {
+                    client.see_off(&ended);
+                } else if let Some(service) = self.services.get_mut(id as usize) {
+                    service.ended(ended);
+                }
+            }
+            Signal::Sandbox(init, event) if init == self.sandbox.init => return self.outcome_of(event).map(Some),
+            Signal::Guest(client) if is_agent_session => self.receive(client),
+            Signal::GuestLeft(id) => {
+                if self.guests.remove(&id).is_some() {
+                    // If init is gone, so is the command.
+                    let _ = self.sandbox.kill_side_command(id);
+                }
+            }
+            Signal::Held(held) if is_agent_session => self.gates.hold(held)?,
+            Signal::Asked(request, reply) if is_agent_session => self.gates.ask(*request, reply)?,
+            Signal::Agent(request, reply) => {
+                if let Some(monitor) = &mut self.monitor {
+                    monitor.serve(request, reply)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// Returns why the current command is over. A kill or an exceeded limit takes precedence over what init reports.
+    fn outcome_of(&self, event: Option<InitEvent>) -> Result<Outcome> {
+        if let Some(reason) = self.job.killed() {
+            return Ok(Outcome::Killed(reason));
+        }
+        if let Some(limit) = self.watchdog.take_breach_at_end() {
+            return Ok(Outcome::OverLimit(limit));
+        }
+        match event {
+            Some(InitEvent::Ended(ended)) => Ok(Outcome::Ended(ended)),
+            _ => Err(Error::host(GONE)),
+        }
+    }
+
+    /// Tracks a pause or a resume for the evidence and the time budget. Init does the pausing itself.
     fn notice_pause(&mut self) {
         if self.job.is_paused() != self.paused {
             self.paused = !self.paused;
@@ -302,12 +344,36 @@ impl<'a> Session<'a> {
     }
 }
 
-/// Milliseconds of CPU, and the most memory of any one. A sandbox counts as a whole, once its init is reaped.
-fn children_usage() -> (u64, u64) {
-    use nix::sys::resource::{UsageWho, getrusage};
-    use nix::sys::time::TimeValLike;
-    let read = |it: nix::sys::resource::Usage| {
-        ((it.user_time() + it.system_time()).num_milliseconds().unsigned_abs(), it.max_rss().unsigned_abs() << 10)
+/// Starts a thread that passes init's events to the job's inbox, followed by `None` when the sandbox is gone.
+fn forward_init_events(job: &Job, sandbox: &Sandbox) -> Result<()> {
+    let events = sandbox.events().cannot("watch the sandbox")?;
+    let sender = job.post.clone();
+    let init = sandbox.init;
+    let forward = move || {
+        for event in events {
+            if sender.send(Signal::Sandbox(init, Some(event))).is_err() {
+                return;
+            }
+        }
+        let _ = sender.send(Signal::Sandbox(init, None));
     };
-    getrusage(UsageWho::RUSAGE_CHILDREN).map(read).unwrap_or_default()
+    thread::spawn("init-events", forward).cannot("watch the sandbox")?;
+    Ok(())
+}
+
+/// The resources that this process's ended children have used.
+#[derive(Default)]
+struct ChildrenUsage {
+    cpu_millis: u64,
+    largest_process_bytes: u64,
+}
+
+/// Reads the usage of all ended children. A sandbox is counted as a whole, once its init has been reaped.
+fn children_usage() -> ChildrenUsage {
+    // The figures are only informative, so a failure is reported as no usage.
+    let Ok(usage) = getrusage(UsageWho::RUSAGE_CHILDREN) else { return ChildrenUsage::default() };
+    ChildrenUsage {
+        cpu_millis: (usage.user_time() + usage.system_time()).num_milliseconds().unsigned_abs(),
+        largest_process_bytes: usage.max_rss().unsigned_abs() << 10,
+    }
 }

@@ -1,4 +1,4 @@
-//! A task's services in one sandbox: starting each, waiting until it is ready, and keeping its log.
+//! Runs a task's services in one sandbox: starts each, waits until it is ready, and keeps its log.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{Outcome, Session};
+use crate::domain::change::Digest;
 use crate::domain::event::Event;
 use crate::domain::run::{CheckResult, ExitStatus};
 use crate::domain::task::{Budget, Service, TaskCommand};
@@ -18,21 +19,23 @@ use crate::sandbox::{CommandEnd, CommandStdio};
 use crate::secrets;
 use crate::workspace::home::SandboxHome;
 
-/// For one with no readiness check to fail in.
+/// How long a service without a readiness check is watched for an early failure.
 const GRACE: Duration = Duration::from_millis(300);
+/// The first and the longest delay between two runs of a readiness check.
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
+/// One service of a sandbox, with its current state.
 pub struct Running {
     service: Service,
-    /// In the sandbox's HOME, where the agent can read it too.
+    /// The service's log, which is in the sandbox's HOME so that the agent can read it too.
     log: File,
     state: State,
     exit: Option<ExitStatus>,
     waited: Duration,
-    /// How it failed after it was ready. Only the checks can say whether that matters.
+    /// How the service failed after it was ready. Only the checks can say whether that matters.
     lapse: Option<String>,
-    /// What its readiness check last printed, while that fails.
+    /// The output of the last failed readiness check. It is cleared once the service is ready.
     last_try: Vec<u8>,
 }
 
@@ -41,17 +44,18 @@ enum State {
     Unstarted,
     Starting,
     Ready,
-    /// Along with a check that had to be ended.
+    /// The service was killed along with a check that had to be ended.
     Cleared,
     Failed(String),
 }
 
-/// Call before anything runs in the sandbox.
+/// Creates the log of each of the task's services. Call this before anything runs in the sandbox.
 pub fn of(job: &Job, scratch: &Path) -> Result<Vec<Running>> {
     let open = |service: &Service| {
         let log =
             SandboxHome::open(scratch).and_then(|home| home.create_log(&format!("~/services/{}.log", service.name)));
-        let (log, service) = (log.cannot("make a service's log")?, service.clone());
+        let log = log.cannot("make a service's log")?;
+        let service = service.clone();
         Ok(Running {
             service,
             log,
@@ -66,66 +70,71 @@ pub fn of(job: &Job, scratch: &Path) -> Result<Vec<Running>> {
 }
 
 impl Session<'_> {
-    /// Starts those that are not running, each once the one before it is ready. Gives what cut that short, if anything did.
+    /// Starts the services that are not running, each once the one before it is ready. Returns the outcome that
+    /// interrupted this, if any did.
     pub fn start_services(&mut self) -> Result<Option<Outcome>> {
-        // Until the agent starts, no silence means that it waits for the developer.
+        // The monitor is set aside, because silence before the agent starts does not mean that it waits for the user.
         let monitor = self.monitor.take();
-        let block_reason = (0..self.services.len()).find_map(|place| self.start_service(place).transpose());
+        let interruption = (0..self.services.len()).find_map(|index| self.start_service(index).transpose());
         self.monitor = monitor;
-        block_reason.transpose()
+        interruption.transpose()
     }
 
-    fn start_service(&mut self, place: usize) -> Result<Option<Outcome>> {
-        let running = &mut self.services[place];
-        if running.state == State::Ready {
+    fn start_service(&mut self, index: usize) -> Result<Option<Outcome>> {
+        let process = &mut self.services[index];
+        if process.state == State::Ready {
             return Ok(None);
         }
-        let (Service { name, run, ready, timeout }, began) = (running.service.clone(), self.spent);
+        let Service { name, run, ready, timeout } = process.service.clone();
+        let started_at = self.spent;
         self.job.doing(format!("starting {name}"))?;
         self.job.journal.record(Event::Step { name: format!("service {name}"), command: run.clone() });
         let _ = self.sandbox.run_side_command(
-            place as u32,
+            index as u32,
             TaskCommand::Shell(run).argv().into(),
-            CommandStdio::Output(running.log.as_fd()),
+            CommandStdio::Output(process.log.as_fd()),
         );
-        running.state = State::Starting;
+        process.state = State::Starting;
 
-        let block_reason = match ready {
-            Some(line) => self.await_readiness(place, &line, began + timeout)?,
-            None => {
-                Some(self.supervise(until(began + GRACE))?).filter(|outcome| !matches!(outcome, Outcome::OutOfTime(_)))
-            }
+        let interruption = match ready {
+            Some(line) => self.await_readiness(index, &line, started_at + timeout)?,
+            None => match self.supervise(until(started_at + GRACE))? {
+                Outcome::OutOfTime(_) => None,
+                outcome => Some(outcome),
+            },
         };
-        let running = &mut self.services[place];
-        running.waited = self.spent - began;
-        let failure = match (&running.state, block_reason) {
+        let process = &mut self.services[index];
+        process.waited = self.spent - started_at;
+        let failure = match (&process.state, interruption) {
             (_, Some(Outcome::Killed(reason))) => return Ok(Some(Outcome::Killed(reason))),
             (State::Failed(why), _) => why.clone(),
             (_, Some(Outcome::OverLimit(limit))) => format!("went over {limit}"),
             (_, Some(_)) => format!("was not ready within {}", text::duration(timeout)),
             (_, None) => {
-                (running.state, running.last_try) = (State::Ready, Vec::new());
+                process.state = State::Ready;
+                process.last_try = Vec::new();
                 return Ok(None);
             }
         };
-        running.state = State::Failed(failure.clone());
+        process.state = State::Failed(failure.clone());
         Ok(Some(Outcome::Ended(CommandEnd::NotStarted(format!("the service {name} {failure}")))))
     }
 
-    /// `None` once `line` has passed, or the service has failed.
-    fn await_readiness(&mut self, place: usize, line: &str, deadline: Duration) -> Result<Option<Outcome>> {
-        let mut pause = FIRST_PAUSE;
-        while self.services[place].state == State::Starting {
+    /// Repeats the readiness check `line`. Returns `None` once it has passed or the service has failed, and otherwise
+    /// the outcome that ended the wait.
+    fn await_readiness(&mut self, index: usize, line: &str, deadline: Duration) -> Result<Option<Outcome>> {
+        let mut delay = FIRST_PAUSE;
+        while self.services[index].state == State::Starting {
             let capture = Capture::start().cannot("capture a check's output")?;
             let _ =
                 self.sandbox.run(TaskCommand::Shell(line.into()).argv().into(), CommandStdio::Output(capture.input()));
             match self.supervise(until(deadline))? {
                 Outcome::Ended(CommandEnd::Exited(ExitStatus::Code(0))) => break,
-                Outcome::Ended(_) => self.services[place].last_try = capture.finish(),
+                Outcome::Ended(_) => self.services[index].last_try = capture.finish(),
                 other => return Ok(Some(other)),
             }
-            match self.supervise(until(deadline.min(self.spent + pause)))? {
-                Outcome::OutOfTime(_) if self.spent < deadline => pause = LONGEST_PAUSE.min(pause * 2),
+            match self.supervise(until(deadline.min(self.spent + delay)))? {
+                Outcome::OutOfTime(_) if self.spent < deadline => delay = LONGEST_PAUSE.min(delay * 2),
                 other => return Ok(Some(other)),
             }
         }
@@ -134,29 +143,33 @@ impl Session<'_> {
 }
 
 impl Running {
-    /// Exit status 0 may mean that it has put itself in the background.
+    /// Records that the service's process has ended. Exit status 0 is not a failure, because the service may have put
+    /// itself in the background.
     pub fn ended(&mut self, ended: CommandEnd) {
-        let how = match ended {
+        let failure = match ended {
             CommandEnd::Exited(exit) => {
-                Some(*self.exit.insert(exit)).filter(|exit| exit.code() != 0).map(|it| format!("ended with {it}"))
+                self.exit = Some(exit);
+                (exit.code() != 0).then(|| format!("ended with {exit}"))
             }
             CommandEnd::NotStarted(cause) => Some(format!("did not run: {cause}")),
         };
-        match how {
-            Some(how) if self.state == State::Starting => {
-                self.state = State::Failed(format!("{how} before it was ready"))
+        match failure {
+            Some(failure) if self.state == State::Starting => {
+                self.state = State::Failed(format!("{failure} before it was ready"))
             }
-            how => self.lapse = how,
+            failure => self.lapse = failure,
         }
     }
 
+    /// Records that the service was killed along with a check, so that it is started again.
     pub fn cleared(&mut self) {
         if self.state == State::Ready {
             self.state = State::Cleared;
         }
     }
 
-    /// Call once the sandbox is gone. Puts its log in the evidence, if it was ever started.
+    /// Stores the service's log as evidence and returns its result, if it was ever started. Call this once the sandbox
+    /// is gone.
     pub fn conclude(&self, job: &Job) -> Option<CheckResult> {
         let failure = match &self.state {
             State::Unstarted => return None,
@@ -169,7 +182,7 @@ impl Running {
             log.extend([b"[checkrein: its readiness check last printed]\n", &self.last_try[..]].concat());
         }
         let log = secrets::masker().mask_bytes(&log);
-        let output = job.blobs.put(&log[..]).and_then(|output| job.blobs.sync().map(|()| output));
+        let output = store_log(job, &log);
         if let Err(error) = &output {
             job.note(format!("the log of the service {} was not stored: {error}", self.service.name));
         }
@@ -179,13 +192,14 @@ impl Running {
             exit_code: self.exit.map(ExitStatus::code),
             failure: failure.or(self.lapse.clone()),
             millis: u64::try_from(self.waited.as_millis()).unwrap_or(u64::MAX),
-            // What it failed by must count, though its log is lost.
-            output: output.unwrap_or_else(|_| crate::domain::change::Digest::of(&[])),
+            // The service's failure must still count if its log is lost.
+            output: output.unwrap_or_else(|_| Digest::of(&[])),
         };
         job.journal.record(Event::Service { result: result.clone() });
         Some(result)
     }
 
+    /// Reads the start and the end of the log, and leaves out the middle of a long one.
     fn read_log(&self) -> Vec<u8> {
         let read = |from: u64, to: u64| {
             let mut part = vec![0; (to - from) as usize];
@@ -194,13 +208,21 @@ impl Running {
                 Err(error) => format!("[checkrein cannot read this part of the log: {error}]\n").into_bytes(),
             }
         };
-        let length = self.log.metadata().map_or(0, |about| about.len());
+        let length = self.log.metadata().map_or(0, |metadata| metadata.len());
         let head = length.min(capture::HEAD as u64);
         let tail = length.saturating_sub(capture::TAIL as u64).max(head);
         [read(0, head), capture::gap((tail - head) as usize), read(tail, length)].concat()
     }
 }
 
-fn until(moment: Duration) -> Budget {
-    Budget { time: Some(moment), ..Budget::default() }
+/// Stores a service's log as a blob, and syncs it to the disk.
+fn store_log(job: &Job, log: &[u8]) -> std::io::Result<Digest> {
+    let digest = job.blobs.put(log)?;
+    job.blobs.sync()?;
+    Ok(digest)
+}
+
+/// Returns a budget that ends when the session has used `time`.
+fn until(time: Duration) -> Budget {
+    Budget { time: Some(time), ..Budget::default() }
 }

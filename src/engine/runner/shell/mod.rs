@@ -1,4 +1,5 @@
-//! The developer's shell on a run's files: beside its agent while that is live, and afterwards in a throwaway sandbox.
+//! The user's shell on a run's files. It runs beside the agent while the run is live, and in a throwaway sandbox
+//! afterwards.
 
 mod throwaway;
 
@@ -9,6 +10,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
+use self::throwaway::Remains;
 use super::session::ExecRequest;
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::Task;
@@ -21,52 +23,52 @@ use crate::sandbox::{CommandEnd, CommandStdio, InitEvent, Sandbox, SandboxComman
 use crate::terminal::live::LiveTerminal;
 use crate::workspace::base::BaseHolder;
 use crate::workspace::project::Project;
-use throwaway::Remains;
 
+/// A place to run the user's commands, with a terminal for them.
 pub struct Shell {
     place: Place,
     pub terminal: LiveTerminal,
-    /// Names the files in which the change conflicts with today's project.
+    /// A warning that names the files in which the change conflicts with the current project.
     pub remark: Option<String>,
     _remains: Remains,
 }
 
 enum Place {
     Throwaway(Sandbox),
-    /// The runner's socket.
+    /// The agent's sandbox, reached through the runner's socket at this path.
     Beside(PathBuf),
 }
 
-/// Waits for a command to end, and gives its exit status.
+/// A function that waits for a command to end, and returns its exit status.
 pub type Waiter = Box<dyn FnOnce() -> Result<u8> + Send>;
+
+/// Returns whether the run's agent is working, or is about to start.
+fn has_agent(run: &Run) -> bool {
+    matches!(run.phase(), Phase::Admitted | Phase::Working)
+}
 
 impl Shell {
     pub(in crate::engine) fn open(engine: &Engine, task: &Task, run: &Run) -> Result<Self> {
-        let (paths, holder) = (&engine.paths, BaseHolder::this_process());
-        let remains = Remains { project: Project::for_task(paths, task)?, holder, directory: holder.workspace(paths) };
-        std::fs::create_dir_all(&remains.directory).cannot("start the shell")?;
-        let terminal = LiveTerminal::open(&remains.directory.join("recording"), Some(0), || {})?;
+        let paths = &engine.paths;
+        let holder = BaseHolder::this_process();
+        let files = Remains { project: Project::for_task(paths, task)?, holder, directory: holder.workspace(paths) };
+        std::fs::create_dir_all(&files.directory).cannot("start the shell")?;
+        let terminal = LiveTerminal::open(&files.directory.join("recording"), Some(0), || {})?;
 
-        let door = LiveRun::of(paths, run.key).shell_socket();
-        // A run that is starting has no door yet, and one that is ending has it no more.
-        let settled = |_: &_| {
+        let socket_path = LiveRun::of(paths, run.key).shell_socket();
+        // A run that is starting has no socket yet, and a run that is ending has none any more, so this waits.
+        let run = engine.wait_until(|_| {
             let run = engine.store.run(run.key)?;
-            Ok(match run.phase() {
-                Phase::Admitted | Phase::Working => door.exists().then_some(None),
-                _ => Some(Some(run)),
-            })
-        };
-        let (place, remark) = match engine.wait_until(settled)? {
-            None => (Place::Beside(door), None),
-            Some(run) => {
-                let (sandbox, remark) = throwaway::open(engine, task, &run, &remains, &terminal.slave_path)?;
-                (Place::Throwaway(sandbox), remark)
-            }
-        };
-        Ok(Self { place, terminal, remark, _remains: remains })
+            Ok((!has_agent(&run) || socket_path.exists()).then_some(run))
+        })?;
+        if has_agent(&run) {
+            return Ok(Self { place: Place::Beside(socket_path), terminal, remark: None, _remains: files });
+        }
+        let (sandbox, remark) = throwaway::open(engine, task, &run, &files, &terminal.slave_path)?;
+        Ok(Self { place: Place::Throwaway(sandbox), terminal, remark, _remains: files })
     }
 
-    /// What is written in it is then a part of the run's change.
+    /// Returns whether the shell is in the agent's sandbox, where whatever it writes becomes part of the run's change.
     pub fn is_beside_the_agent(&self) -> bool {
         matches!(self.place, Place::Beside(_))
     }
@@ -76,20 +78,24 @@ impl Shell {
         self.launch(SandboxCommand::default(), None)
     }
 
-    /// Runs `argv`, or else a shell, without a terminal. `take` gets the output as it comes.
+    /// Runs `argv`, or a shell if that is empty, without a terminal. `on_output` is called with the output as it
+    /// arrives.
     pub fn run(
         &self,
         argv: &[String],
         input: Option<Vec<u8>>,
-        mut take: impl FnMut(&[u8]) -> Result<()> + Send,
+        mut on_output: impl FnMut(&[u8]) -> Result<()> + Send,
     ) -> Result<u8> {
-        let ((mut output, theirs), (ended, running)) =
-            (io::pipe().cannot("start the shell")?, io::pipe().cannot("start the shell")?);
-        let wait = self
-            .launch(SandboxCommand { argv: argv.into(), input, ..SandboxCommand::default() }, Some(theirs.as_fd()))?;
-        drop(theirs);
+        let (mut output, output_writer) = io::pipe().cannot("start the shell")?;
+        // Closing `running` tells the reader, through `ended`, that the command is over.
+        let (ended, running) = io::pipe().cannot("start the shell")?;
+        let wait = self.launch(
+            SandboxCommand { argv: argv.into(), input, ..SandboxCommand::default() },
+            Some(output_writer.as_fd()),
+        )?;
+        drop(output_writer);
         std::thread::scope(|scope| {
-            scope.spawn(move || capture::follow(&mut output, &ended, |bytes| take(bytes).is_ok()));
+            scope.spawn(move || capture::follow(&mut output, &ended, |bytes| on_output(bytes).is_ok()));
             let status = wait();
             drop(running);
             status
@@ -104,28 +110,31 @@ impl Shell {
         };
         match &self.place {
             Place::Throwaway(sandbox) => {
-                if command.argv.is_empty() {
-                    command.argv.extend(sandbox.env.get("SHELL").cloned());
+                if command.argv.is_empty()
+                    && let Some(shell) = sandbox.env.get("SHELL")
+                {
+                    command.argv.push(shell.clone());
                 }
-                let mut news = sandbox.events().cannot("watch the shell")?;
+                let mut events = sandbox.events().cannot("watch the shell")?;
                 sandbox
                     .run(command, output.map_or(CommandStdio::Terminal, CommandStdio::Output))
                     .cannot("start the shell")?;
-                let ended = |news| if let InitEvent::Ended(ended) = news { Some(ended) } else { None };
-                Ok(Box::new(move || status(news.next().and_then(ended), "the shell's sandbox was killed")))
+                let ended = |event| if let InitEvent::Ended(ended) = event { Some(ended) } else { None };
+                Ok(Box::new(move || status(events.next().and_then(ended), "the shell's sandbox was killed")))
             }
-            Place::Beside(door) => {
-                let visit = || {
-                    let stream = socket::with_short_path(door, |short| UnixStream::connect(short))?;
+            Place::Beside(socket_path) => {
+                let connect = || {
+                    let stream = socket::with_short_path(socket_path, |short| UnixStream::connect(short))?;
                     let slave = File::options()
                         .read(true)
                         .write(true)
                         .custom_flags(libc::O_NOCTTY)
                         .open(&self.terminal.slave_path)?;
                     message::write(&stream, &ExecRequest { command, is_on_terminal: output.is_none() })?;
-                    send_descriptor(&stream, output.or(Some(slave.as_fd()))).map(|()| stream)
+                    send_descriptor(&stream, output.or(Some(slave.as_fd())))?;
+                    io::Result::Ok(stream)
                 };
-                let stream = visit().cannot("reach the run")?;
+                let stream = connect().cannot("reach the run")?;
                 Ok(Box::new(move || status(message::read(&stream).ok(), "the run has ended, and the shell with it")))
             }
         }

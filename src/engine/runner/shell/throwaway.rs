@@ -1,5 +1,5 @@
-//! A throwaway sandbox on a finished run's files, for the developer. It has the walls of the task's role, no filter, and
-//! no way out at all. It lives in the command that opens it.
+//! A throwaway sandbox on a finished run's files, for the user. It has the isolation of the task's role, no filter, and
+//! no network access. It lives in the process of the command that opens it.
 
 use std::path::{Path, PathBuf};
 
@@ -14,35 +14,36 @@ use crate::error::{Error, ErrorContext, Result};
 use crate::os::thread;
 use crate::sandbox::Sandbox;
 use crate::sandbox::view::SandboxView;
-use crate::workspace::base::Base;
-use crate::workspace::base::BaseHolder;
+use crate::workspace::base::{Base, BaseHolder};
 use crate::workspace::overlay::{MountStrategy, Overlay};
 use crate::workspace::project::Project;
 use crate::workspace::remove::remove_tree;
 
-/// Dropping it clears away the files and the base of a shell.
+/// The directory and the base that a shell uses. Dropping this removes the directory and releases the base.
 pub struct Remains {
     pub project: Project,
     pub holder: BaseHolder,
     pub directory: PathBuf,
 }
 
-/// With it comes a remark, if the change conflicts with today's project.
+/// Builds the sandbox. Also returns a warning if the change conflicts with the current project.
 pub fn open(
     engine: &Engine,
     task: &Task,
     run: &Run,
-    remains: &Remains,
+    files: &Remains,
     terminal: &Path,
 ) -> Result<(Sandbox, Option<String>)> {
-    let (Engine { paths, store }, blobs, mut told) = (engine, &engine.blobs(), CarriedChange::default());
-    let rebuilding = Rebuilding { paths, store, blobs, project: &remains.project, holder: remains.holder };
-    let mut base = rebuilding.base_of(task, run, &mut told)?;
-    rebuilding.lay(&mut base, &store.change(run.key)?, &mut told)?;
-    let scratch = remains.directory.join("shell");
+    let Engine { paths, store } = engine;
+    let blobs = &engine.blobs();
+    let mut merge_report = CarriedChange::default();
+    let rebuilder = Rebuilding { paths, store, blobs, project: &files.project, holder: files.holder };
+    let mut base = rebuilder.base_of(task, run, &mut merge_report)?;
+    rebuilder.lay(&mut base, &store.change(run.key)?, &mut merge_report)?;
+    let scratch = files.directory.join("shell");
     let filtering = Settings::load(paths)?.filter;
-    let start = |way| {
-        let overlay = Overlay::create(&scratch, &remains.project, &base, &[], way)?;
+    let start = |strategy| {
+        let overlay = Overlay::create(&scratch, &files.project, &base, &[], strategy)?;
         let view = SandboxView {
             paths,
             scratch: &scratch,
@@ -60,11 +61,16 @@ pub fn open(
         };
         Sandbox::start(&view).map_err(Error::from)
     };
-    let (sandbox, parts) = start(MountStrategy::Layered).or_else(|_| start(MountStrategy::AllCopied))?;
-    let listener = parts.listener;
-    let let_through = move || std::iter::from_fn(|| listener.as_ref()?.next_call()).for_each(|call| _ = call.allow());
-    thread::spawn("allow-calls", let_through).cannot("start the shell")?;
-    let conflicts: Vec<_> = told.conflicts.into_iter().map(|(path, _)| path).collect();
+    let (sandbox, access) = start(MountStrategy::Layered).or_else(|_| start(MountStrategy::AllCopied))?;
+    let listener = access.listener;
+    let allow_all = move || {
+        let Some(listener) = listener else { return };
+        while let Some(call) = listener.next_call() {
+            call.allow();
+        }
+    };
+    thread::spawn("allow-calls", allow_all).cannot("start the shell")?;
+    let conflicts: Vec<_> = merge_report.conflicts.into_iter().map(|(path, _)| path).collect();
     let remark =
         (!conflicts.is_empty()).then(|| format!("it conflicts with the project in {}", text::some_of(&conflicts)));
     Ok((sandbox, remark))
@@ -72,7 +78,7 @@ pub fn open(
 
 impl Drop for Remains {
     fn drop(&mut self) {
-        // Retention removes whatever stays.
+        // Retention removes anything that cannot be removed here.
         let _ = remove_tree(&self.directory)
             .and_then(|()| Base::release(&self.project, self.holder))
             .and_then(|()| Base::remove_unused(&self.project));

@@ -1,4 +1,4 @@
-//! Setting a project up: what is found in it, what is offered, and the two files that come of that.
+//! The `init` command: examines a project, offers to grant what its tasks need, and writes its defaults and its role.
 
 mod packages;
 
@@ -24,62 +24,74 @@ use crate::workspace::git::GitRepository;
 
 const ROLE: &str = "roles/coder.toml";
 
+/// What `init` found in a project.
 pub struct Found {
     pub habits: Vec<DetectedToolchain>,
-    /// Those that are installed, the one to use first.
+    /// The installed agents, with the default one first.
     pub agents: Vec<String>,
     pub offers: Vec<Offer>,
-    /// What the project's role starts from.
+    /// The role that the project's role starts from.
     inherited: Role,
 }
 
+/// A yes-or-no question about granting something to the project's tasks, with the consequence of each answer.
 pub struct Offer {
     pub question: String,
     pub if_yes: String,
     pub if_no: String,
-    /// A yes gives no task a secret, or a way into this machine that the developer's own settings do not have.
+    /// Whether approving gives tasks no secret, and no access to this machine beyond the user's own settings.
     pub is_safe: bool,
     pub grant: Grant,
 }
 
+/// One entry that `init` can add to the project's role.
 #[derive(Clone, PartialEq)]
 pub enum Grant {
+    /// A hidden file of the project that tasks may see.
     Show(String),
+    /// A file of the host that tasks may read.
     File(String),
     Variable(String),
     Host(String),
     Port(u16),
 }
 
+/// Examines the project. Fails if it has been set up already.
 pub fn survey(paths: &Paths, library: &DefinitionLibrary) -> Result<Found> {
-    let (root, files, shell) = (&library.project, &library.project_files, submitter::plain());
-    project::check_usable(root, shell.home(), paths)?;
+    let root = &library.project;
+    let files = &library.project_files;
+    let submitter = submitter::plain_submitter();
+    project::check_usable(root, submitter.home(), paths)?;
     if let Some(name) = [DEFAULTS_FILE, ROLE].into_iter().find(|name| files.files.contains_key(*name)) {
         let fix = if files.are_trusted() {
             "edit it, and run `checkrein trust`"
         } else {
-            "`checkrein trust` shows it, and lets it count"
+            "`checkrein trust` shows it, and trusts it"
         };
         return Err(Error::refused(format!("the project has .checkrein/{name} already"))
             .hint(fix)
             .hint("or remove it, to start again"));
     }
-    // Trust is for all of its files together, and the developer has seen only those that are written here.
+    // Trust covers all of the project's files together, and the user will have seen only those that `init` writes.
     if let Some(warning) = files.warning() {
         return Err(Error::refused(warning).hint("then run `checkrein init` again"));
     }
 
-    let (finder, inherited) =
-        (AgentResolver { paths, library, consent: &|_| false }, role::load(library, role::DEFAULT)?);
-    let (usual, mut agents) = (finder.default_agent(&shell).ok(), library.names(&agent::AGENTS));
+    let resolver = AgentResolver { paths, library, consent: &|_| false };
+    let inherited = role::load(library, role::DEFAULT)?;
+    let default_agent = resolver.default_agent(&submitter).ok();
+    let mut agents = library.names(&agent::AGENTS);
     agents.retain(|name| {
-        finder.installed(name, &shell).is_ok() && (name != agent::BUILTIN_AGENT || Some(name) == usual.as_ref())
+        resolver.installed(name, &submitter).is_ok()
+            && (name != agent::BUILTIN_AGENT || Some(name) == default_agent.as_ref())
     });
-    agents.sort_by_key(|name| Some(name) != usual.as_ref());
+    agents.sort_by_key(|name| Some(name) != default_agent.as_ref());
 
-    let (policy, habits) = (FilePolicy::new(&inherited)?, toolchains::detect(root));
+    let policy = FilePolicy::new(&inherited)?;
+    let detected = toolchains::detect(root);
     // Without the list, `init` merely asks about a tracked .env file too.
-    let tracked = GitRepository::open(root, &shell).and_then(|it| it.tracked(None).ok()).unwrap_or_default();
+    let tracked =
+        GitRepository::open(root, &submitter).and_then(|repository| repository.tracked(None).ok()).unwrap_or_default();
     let names =
         fs::read_dir(root).into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
     let is_plain = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
@@ -94,27 +106,27 @@ pub fn survey(paths: &Paths, library: &DefinitionLibrary) -> Result<Found> {
         is_safe: false,
         grant: Grant::Show(format!("/{name}")),
     };
-    let offers = hidden.into_iter().map(show).chain(packages::offers(root, &shell, &habits)).collect();
-    Ok(Found { habits, agents, offers, inherited })
+    let offers = hidden.into_iter().map(show).chain(packages::offers(root, &submitter, &detected)).collect();
+    Ok(Found { habits: detected, agents, offers, inherited })
 }
 
-/// Writes both files and trusts them, or neither. Gives their paths.
-pub fn write(paths: &Paths, library: &DefinitionLibrary, found: &Found, granted: &[Grant]) -> Result<[PathBuf; 2]> {
+/// Writes both files and trusts them, or leaves neither. Returns their paths.
+pub fn write(paths: &Paths, library: &DefinitionLibrary, survey: &Found, granted: &[Grant]) -> Result<[PathBuf; 2]> {
     let directory = library.project.join(".checkrein");
     if let Some(link) = [directory.clone(), directory.join("roles")].iter().find(|path| path.is_symlink()) {
         return Err(Error::refused(format!("{} is a link", link.display())).hint("remove it"));
     }
     let files = [
-        (directory.join(DEFAULTS_FILE), defaults(found)),
-        (directory.join(ROLE), project_role(&found.inherited, granted)),
+        (directory.join(DEFAULTS_FILE), defaults(survey)),
+        (directory.join(ROLE), project_role(&survey.inherited, granted)),
     ];
-    let mut made = Vec::new();
+    let mut created = Vec::new();
     let mut write = || {
         fs::create_dir_all(directory.join("roles")).cannot(format_args!("make {}", directory.display()))?;
         for (path, text) in &files {
-            let file = fs::File::create_new(path).inspect(|_| made.push(path));
-            file.and_then(|mut file| file.write_all(text.as_bytes()))
-                .cannot(format_args!("write {}", path.display()))?;
+            let mut file = fs::File::create_new(path).cannot(format_args!("write {}", path.display()))?;
+            created.push(path);
+            file.write_all(text.as_bytes()).cannot(format_args!("write {}", path.display()))?;
         }
         let mut library = DefinitionLibrary::open(paths, &library.project);
         let unseen: Vec<_> =
@@ -123,54 +135,65 @@ pub fn write(paths: &Paths, library: &DefinitionLibrary, found: &Found, granted:
             return Err(Error::refused(format!("{} appeared in .checkrein/ meanwhile", text::some_of(&unseen))));
         }
         library.project_files.assume_trusted()?;
-        library.project_files.trusted(DEFAULTS_FILE).map_or(Ok(()), |source| task::check_defaults(source, &library))?;
+        if let Some(source) = library.project_files.trusted(DEFAULTS_FILE) {
+            task::check_defaults(source, &library)?;
+        }
         library.project_files.save_trust()
     };
-    write().inspect_err(|_| made.iter().for_each(|path| _ = fs::remove_file(path)))?;
+    if let Err(error) = write() {
+        for path in created {
+            // The first error is the one to report.
+            let _ = fs::remove_file(path);
+        }
+        return Err(error);
+    }
     Ok(files.map(|(path, _)| path))
 }
 
-fn defaults(Found { habits, agents, .. }: &Found) -> String {
+/// Returns the text of the project's task defaults.
+fn defaults(survey: &Found) -> String {
     let mut text =
         "# Every task in this project starts from these keys. After an edit, run `checkrein trust`.\n\n".to_owned();
-    let setup = habits.iter().filter_map(|habit| habit.setup.clone()).reduce(|all, next| format!("{all} && {next}"));
-    text.extend(agents.first().map(|name| format!("agent = {}\n", Value::from(name))));
-    text.extend(setup.map(|line| format!("setup = {}\n", Value::from(line))));
-    let tests: Vec<_> = habits.iter().filter_map(|habit| habit.test.as_ref()).collect();
-    text.extend(tests.iter().map(|line| format!("\n[[check]]\nrun = {}\n", Value::from(*line))));
-    text + if tests.is_empty() {
-        "\n# Nothing is verified without a check:\n# [[check]]\n# run = \"make test\"\n"
-    } else {
-        ""
+    if let Some(agent) = survey.agents.first() {
+        text += &format!("agent = {}\n", Value::from(agent));
     }
+    let setup: Vec<_> = survey.habits.iter().filter_map(|toolchain| toolchain.setup.clone()).collect();
+    if !setup.is_empty() {
+        text += &format!("setup = {}\n", Value::from(setup.join(" && ")));
+    }
+    let tests: Vec<_> = survey.habits.iter().filter_map(|toolchain| toolchain.test.as_ref()).collect();
+    if tests.is_empty() {
+        text += "\n# Nothing is verified without a check:\n# [[check]]\n# run = \"make test\"\n";
+    }
+    for line in tests {
+        text += &format!("\n[[check]]\nrun = {}\n", Value::from(line));
+    }
+    text
 }
 
-/// These lists replace the inherited ones, so they repeat what those have.
+/// Returns the text of the project's role. Its lists replace the inherited ones, so they repeat the inherited entries.
 fn project_role(inherited: &Role, granted: &[Grant]) -> String {
     let texts = |rules: &[Rule]| rules.iter().map(|rule| Value::from(&rule.text)).collect::<Vec<_>>();
-    let mut lists = [
-        ("env", inherited.env.iter().map(Value::from).collect()),
-        ("show", texts(&inherited.files.show)),
-        ("host", texts(&inherited.files.host)),
-        ("allow", texts(&inherited.network.allow)),
-        ("ports", inherited.network.ports.iter().map(|port| i64::from(*port).into()).collect()),
-    ];
+    let mut env: Vec<Value> = inherited.env.iter().map(Value::from).collect();
+    let mut show = texts(&inherited.files.show);
+    let mut host = texts(&inherited.files.host);
+    let mut allow = texts(&inherited.network.allow);
+    let mut ports: Vec<Value> = inherited.network.ports.iter().map(|port| i64::from(*port).into()).collect();
     for grant in granted {
-        let (place, value) = match grant {
-            Grant::Variable(name) => (0, name.into()),
-            Grant::Show(pattern) => (1, pattern.into()),
-            Grant::File(path) => (2, path.into()),
-            Grant::Host(rule) => (3, rule.into()),
-            Grant::Port(port) => (4, i64::from(*port).into()),
-        };
-        lists[place].1.push(value);
+        match grant {
+            Grant::Variable(name) => env.push(name.into()),
+            Grant::Show(pattern) => show.push(pattern.into()),
+            Grant::File(path) => host.push(path.into()),
+            Grant::Host(rule) => allow.push(rule.into()),
+            Grant::Port(port) => ports.push(i64::from(*port).into()),
+        }
     }
-    let [env, show, host, allow, ports] = lists.map(|(key, values)| format!("{key} = {}", Array::from_iter(values)));
+    let [env, show, host, allow, ports] = [env, show, host, allow, ports].map(Array::from_iter);
     format!(
-        "# The default role as it is in this project, and so what every other role here starts from.\n\
+        "# The default role as repository is in this project, and so what every other role here starts from.\n\
          # After an edit, run `checkrein trust`.\n\n\
-         # Variables that are passed in.\n{env}\n\n\
-         [files]\n# Hidden files that a task may see.\n{show}\n# Files of this machine that it may read.\n{host}\n\n\
-         [network]\n# Hosts that it reaches without asking.\n{allow}\n# Ports of this machine's loopback that it reaches.\n{ports}\n"
+         # Variables that are passed in.\nenv = {env}\n\n\
+         [files]\n# Hidden files that a task may see.\nshow = {show}\n# Files of this machine that repository may read.\nhost = {host}\n\n\
+         [network]\n# Hosts that repository reaches without asking.\nallow = {allow}\n# Ports of this machine's loopback that repository reaches.\nports = {ports}\n"
     )
 }

@@ -1,4 +1,4 @@
-//! What a project's package managers need in a sandbox: their settings, and their hosts.
+//! Finds what a project's package managers need in a sandbox: their settings, and the hosts of their registries.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -20,19 +20,21 @@ use crate::policy::secrets::is_secret_name;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_FILE: u64 = 64 << 20;
 
-/// pip's own default, unless it has been given another index.
+/// A script that prints pip's configured indexes, and its built-in one unless that has been replaced.
 const PIP: &str = "python3 -m pip config list | grep -E 'index-url|find-links'
 python3 -m pip config list | grep -q '\\.index-url' ||
 python3 -c 'from pip._internal.models.index import PyPI as it; print(it.simple_url, \"https://\" + it.file_storage_domain)'";
 
+/// Where one family of package managers keeps its registry settings.
 struct Manager {
     tools: &'static [&'static str],
-    /// Below HOME. Cargo's config is in every sandbox already, less its tokens.
+    /// The user's settings files, relative to HOME. Cargo's config is in every sandbox already, without its tokens.
     settings: &'static [&'static str],
-    /// How their names begin, in any case.
+    /// The prefixes of the manager's environment variables, which match in any case.
     variables: &'static [&'static str],
+    /// The project's files that may name a registry.
     in_project: &'static [&'static str],
-    /// A shell line that prints its registries. `$0` is the tool.
+    /// A shell script that prints the manager's registries. `$0` is the tool.
     report: &'static str,
 }
 
@@ -63,7 +65,8 @@ const MANAGERS: [Manager; 5] = [
         settings: &[".cargo/credentials.toml"],
         variables: &["CARGO_REGISTRIES_"],
         in_project: &[".cargo/config.toml"],
-        // cargo prints no setting on a stable release. It names the directory of each index that it has used after its host.
+        // A stable cargo cannot print its settings, but it names the directory of each index that it has used after the
+        // host.
         report: "cd \"${CARGO_HOME:-$HOME/.cargo}\" || exit; grep -hE '^[^#]*(index|registry) *=' config.toml config
             for index in registry/index/*/config.json; do
                 grep -o '\"dl\": *\"[^\"]*' \"$index\" || continue
@@ -79,58 +82,63 @@ const MANAGERS: [Manager; 5] = [
     },
 ];
 
-pub fn offers(project: &Path, shell: &Submitter, habits: &[DetectedToolchain]) -> Vec<Offer> {
-    // Each with who names it, and whether that is one of the developer's own tools and not a file of the project.
-    let (mut offers, mut origins) = (Vec::<Offer>::new(), BTreeMap::<RegistryOrigin, (String, bool)>::new());
-    for (tool, manager) in
-        habits.iter().filter_map(|habit| Some((habit.tool, MANAGERS.iter().find(|it| it.tools.contains(&habit.tool))?)))
-    {
-        let own: Vec<_> = manager
+/// Who names a registry.
+struct RegistrySource {
+    description: String,
+    /// Whether the registry comes from the user's own settings, and not from a file of the project.
+    is_users_own: bool,
+}
+
+/// Returns an offer for each settings file, variable and registry that the project's package managers use.
+pub fn offers(project: &Path, submitter: &Submitter, toolchains: &[DetectedToolchain]) -> Vec<Offer> {
+    let mut offers = Vec::new();
+    let mut origins = BTreeMap::<RegistryOrigin, RegistrySource>::new();
+    for tool in toolchains.iter().map(|toolchain| toolchain.tool) {
+        let Some(manager) = MANAGERS.iter().find(|manager| manager.tools.contains(&tool)) else { continue };
+        let user_files: Vec<_> = manager
             .settings
             .iter()
-            .filter_map(|name| Some((format!("~/{name}"), read(&shell.home()?.join(name))?)))
+            .filter_map(|name| Some((format!("~/{name}"), read(&submitter.home()?.join(name))?)))
             .collect();
-        let theirs: Vec<_> =
+        let project_files: Vec<_> =
             manager.in_project.iter().filter_map(|name| Some((*name, read(&project.join(name))?))).collect();
-        let is_named = |name: &str| {
-            let texts = own
-                .iter()
-                .map(|(_, text)| text)
-                .chain(theirs.iter().filter(|(name, _)| name.contains("rc")).map(|(_, text)| text));
-            texts.flat_map(|text| registries::variables_in(text)).any(|named| named == name)
+        let is_mentioned = |variable: &str| {
+            let rc_files = project_files.iter().filter(|(name, _)| name.contains("rc")).map(|(_, text)| text);
+            let texts = user_files.iter().map(|(_, text)| text).chain(rc_files);
+            texts.flat_map(|text| registries::variables_in(text)).any(|mentioned| mentioned == variable)
         };
-        let is_its = |name: &str| manager.variables.iter().any(|start| name.to_uppercase().starts_with(start));
-        let variables =
-            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let variables: BTreeMap<_, _> =
-            variables.filter(|(name, value)| !value.is_empty() && (is_its(name) || is_named(name))).collect();
+        let has_prefix = |name: &str| manager.variables.iter().any(|prefix| name.to_uppercase().starts_with(prefix));
+        let variables: BTreeMap<_, _> = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .filter(|(name, value)| !value.is_empty() && (has_prefix(name) || is_mentioned(name)))
+            .collect();
 
-        offers.extend(
-            own.iter().map(|(path, text)| {
-                passing(tool, path, registries::holds_credentials(text), Grant::File(path.clone()))
-            }),
-        );
+        for (path, text) in &user_files {
+            offers.push(passing(tool, path, registries::holds_credentials(text), Grant::File(path.clone())));
+        }
         for (name, value) in &variables {
             // A project's files may name any variable at all.
-            let is_secret = !is_its(name) || is_secret_name(name) || registries::holds_credentials(value);
+            let is_secret = !has_prefix(name) || is_secret_name(name) || registries::holds_credentials(value);
             offers.push(passing(tool, &format!("${name}"), is_secret, Grant::Variable(name.clone())));
         }
         let in_variables =
-            variables.iter().filter(|(name, _)| is_its(name)).flat_map(|(_, value)| registries::origins(value));
+            variables.iter().filter(|(name, _)| has_prefix(name)).flat_map(|(_, value)| registries::origins(value));
         let reported = registries::origins(&report(tool, manager.report)).into_iter().chain(in_variables);
-        for origin in reported.chain(own.iter().flat_map(|(_, text)| registries::named_in(text))) {
-            origins.insert(origin, (format!("your {tool}"), true));
+        for origin in reported.chain(user_files.iter().flat_map(|(_, text)| registries::named_in(text))) {
+            origins.insert(origin, RegistrySource { description: format!("your {tool}"), is_users_own: true });
         }
-        for (name, origin) in
-            theirs.iter().flat_map(|(name, text)| registries::named_in(text).into_iter().map(move |it| (name, it)))
-        {
-            origins.entry(origin).or_insert((format!("the project's {name}"), false));
+        for (name, text) in &project_files {
+            for origin in registries::named_in(text) {
+                let source = RegistrySource { description: format!("the project's {name}"), is_users_own: false };
+                origins.entry(origin).or_insert(source);
+            }
         }
     }
-    offers.extend(origins.into_iter().map(|(origin, (who, is_own))| reaching(origin, &who, is_own)));
+    offers.extend(origins.into_iter().map(|(origin, source)| reaching(origin, &source)));
     offers
 }
 
+/// Builds the offer to pass a settings file or a variable into the sandbox.
 fn passing(tool: &str, what: &str, is_secret: bool, grant: Grant) -> Offer {
     let if_yes = match (is_secret, &grant) {
         (true, _) => "it may hold a credential, which an agent can then read and use",
@@ -141,41 +149,45 @@ fn passing(tool: &str, what: &str, is_secret: bool, grant: Grant) -> Offer {
     Offer { question: format!("Pass {what} in, for {tool}?"), if_yes: if_yes.into(), if_no, is_safe: !is_secret, grant }
 }
 
-fn reaching(origin: RegistryOrigin, who: &str, is_own: bool) -> Offer {
-    let (what, if_no, is_safe, grant) = match origin {
-        RegistryOrigin::Port(port) => {
-            (format!("port {port} of this machine"), "installs from it fail", is_own, Grant::Port(port))
-        }
-        RegistryOrigin::Host { rule, is_public } => (
-            rule.clone(),
-            "a run asks you for it, and its checks cannot reach it otherwise",
-            is_own || is_public,
-            Grant::Host(rule),
-        ),
-    };
-    Offer {
-        question: format!("Allow {what}, which {who} gets packages from?"),
-        if_yes: "tasks and checks reach it unasked, and can send it anything".into(),
+/// Builds the offer to let tasks connect to a registry.
+fn reaching(origin: RegistryOrigin, source: &RegistrySource) -> Offer {
+    let offer = |what: &str, if_no: &str, is_safe, grant| Offer {
+        question: format!("Allow {what}, which {} gets packages from?", source.description),
+        if_yes: "tasks and checks reach it without asking, and can send it anything".into(),
         if_no: if_no.into(),
         is_safe,
         grant,
+    };
+    match origin {
+        RegistryOrigin::Port(port) => offer(
+            &format!("port {port} of this machine"),
+            "installs from it fail",
+            source.is_users_own,
+            Grant::Port(port),
+        ),
+        RegistryOrigin::Host { rule, is_public } => {
+            let if_no = "a run asks you for it, and its checks cannot reach it otherwise";
+            offer(&rule, if_no, source.is_users_own || is_public, Grant::Host(rule.clone()))
+        }
     }
 }
 
+/// Reads a regular file as text. A file that cannot be read only means that nothing is offered for it.
 fn read(path: &Path) -> Option<String> {
+    if !path.is_file() {
+        return None;
+    }
     let mut bytes = Vec::new();
-    std::fs::File::open(Some(path).filter(|path| path.is_file())?)
-        .ok()?
-        .take(LARGEST_FILE)
-        .read_to_end(&mut bytes)
-        .ok()?;
+    std::fs::File::open(path).ok()?.take(LARGEST_FILE).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// It runs in an empty directory, since in the project a package manager would run what the project's files name.
+/// Runs a manager's script and returns its output, or nothing if it cannot run. The script runs in an empty directory,
+/// because in the project a package manager would run programs that the project's files name.
 fn report(tool: &str, line: &str) -> String {
     let run = || {
-        let (directory, output) = (tempfile::tempdir()?, tempfile::NamedTempFile::new()?);
+        let directory = tempfile::tempdir()?;
+        let output = tempfile::NamedTempFile::new()?;
         let mut command = Command::new("/bin/sh");
         command
             .args(["-c", line, tool])
