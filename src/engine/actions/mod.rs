@@ -48,6 +48,7 @@ pub struct ActionDispatcher {
 }
 
 impl ActionDispatcher {
+    /// Creates the run's dispatcher. This waits for the task's secrets if the scheduler has lost them.
     pub fn open(job: &Job) -> Result<Self> {
         Ok(Self {
             performer: Arc::new(performer(job, Some(job.secrets()?.clone()))),
@@ -56,6 +57,7 @@ impl ActionDispatcher {
         })
     }
 
+    /// Returns whether any action is in progress or waiting for approval.
     pub fn is_busy(&self) -> bool {
         self.busy.load(Ordering::SeqCst) > 0
     }

@@ -15,6 +15,7 @@ pub struct RunTools {
     pub requestable: BTreeMap<String, ToolDefinition>,
 }
 
+/// Returns the run's tools, given what it has been granted so far.
 pub fn for_run(job: &Job, grants: &SharedGrants) -> Result<RunTools> {
     let configured = job.settings()?.tools;
     let permissions = &grants.lock().permissions;

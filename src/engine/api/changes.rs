@@ -100,6 +100,7 @@ impl Engine {
         Push { engine: self, task, may_prompt }.push(run)
     }
 
+    /// Discards a change that is in review. It can still be read afterwards.
     pub fn discard(&self, target: &Target) -> Result<()> {
         discard::discard(self, target)
     }

@@ -39,11 +39,13 @@ impl Subscription {
         self.watcher.wait(deadline);
     }
 
+    /// Returns a handle with which another thread can wake this subscription.
     pub fn waker(&self) -> Waker {
         Waker(self.watcher.path().to_owned())
     }
 
-    /// Also wakes the owner whenever the terminal of `run` has new output. Returns false if the run has no terminal yet.
+    /// Makes the subscription also wake when the terminal of `run` has new output. Returns false if the run has no
+    /// terminal yet.
     pub fn include_output_of(&self, run: RunKey) -> bool {
         let socket_path = LiveRun::of(&self.paths, run).screen_socket();
         let Ok(stream) = socket::with_short_path(&socket_path, |path| UnixStream::connect(path)) else { return false };

@@ -51,10 +51,12 @@ impl Engine {
         self.store.run(key)
     }
 
+    /// Returns a task with its runs, its open gates and what it waits for.
     pub fn status(&self, task: TaskKey) -> Result<Status> {
         status::of_one(self, task)
     }
 
+    /// Returns the status of each of `tasks`, all read at the same moment.
     pub fn statuses(&self, tasks: &[TaskKey]) -> Result<Vec<Status>> {
         status::of(self, || tasks.iter().map(|key| self.store.task(*key)).collect())
     }
@@ -108,6 +110,7 @@ impl Engine {
         features::known(&self.store, &self.blobs(), task, run)
     }
 
+    /// Returns the claims that unfinished runs hold, each with the tasks that wait for it.
     pub fn claims(&self) -> Result<Vec<Claim>> {
         claims::held(self)
     }
@@ -184,6 +187,7 @@ impl Engine {
         kill::kill(self, target)
     }
 
+    /// Pauses or resumes one run.
     pub fn set_paused(&self, target: &Target, is_paused: bool) -> Result<()> {
         pause::set_paused(&self.paths, target, is_paused)
     }

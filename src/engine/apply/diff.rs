@@ -22,6 +22,7 @@ pub struct Diff {
     _contents: Option<TempDir>,
 }
 
+/// Returns the run's change. If the agent is still working, this reads the change from its workspace.
 pub fn diff(engine: &Engine, task: &Task, run: &Run) -> Result<Diff> {
     if run.phase() == Phase::Working {
         let live = so_far(engine, task, run);

@@ -26,6 +26,7 @@ pub enum Edited {
     Checking(OperationHandle),
 }
 
+/// Lets the user edit `path`, and stores the result. If storing fails, the error says where the edited copy is.
 pub fn edit(engine: &Engine, target: &Target, path: &RelPath) -> Result<Edited> {
     // The edit must go to this same run, even if the task starts another while the editor is open.
     let target = &Target { is_exact: true, ..target.clone() };

@@ -65,6 +65,7 @@ impl<'a> Gates<'a> {
         self.open.iter().any(|open| !open.askers.is_empty() || (has_model && open.hold.is_some()))
     }
 
+    /// Returns the time until the first open gate times out.
     pub fn time_to_next_timeout(&self) -> Option<Duration> {
         self.open.iter().map(|open| open.pending.time_left()).min()
     }
@@ -250,7 +251,7 @@ impl<'a> Gates<'a> {
                 rule: request.rule.clone(),
                 reason: Some(answer.explanation()),
             };
-            self.job.journal.record(Event::Denial { denial });
+            self.job.event_writer.record(Event::Denial { denial });
         }
         answer
     }

@@ -12,9 +12,11 @@ use crate::engine::runner::job::Job;
 use crate::error::Result;
 use crate::policy::permissions::Permissions;
 
+/// A run's grants, behind a lock.
 #[derive(Clone)]
 pub struct SharedGrants(Arc<Mutex<Grants>>);
 
+/// A run's permissions, with the approvals that it has received.
 pub struct Grants {
     pub permissions: Permissions,
     /// The paths that the user has approved for this run, each with the rule that would otherwise ask.
@@ -76,6 +78,7 @@ impl Grants {
         }
     }
 
+    /// Keeps an approval whose caller has stopped waiting, for the next identical request.
     pub fn credit(&mut self, request: GateRequest, answer: GateAnswer) {
         self.credits.push((request, answer));
     }

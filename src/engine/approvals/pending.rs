@@ -18,6 +18,7 @@ pub struct Pending {
 }
 
 impl Pending {
+    /// Stores a new gate for `request`, which times out as the role says.
     pub fn open(job: &Job, request: GateRequest) -> Result<Self> {
         let opened_at = Timestamp::now();
         let timeout = job.task.role.gate_timeout;

@@ -21,6 +21,7 @@ use crate::workspace::patch;
 
 /// The name of a bundle's manifest.
 pub const MANIFEST: &str = "manifest.json";
+/// The name of the file that holds the run's events, one on each line.
 pub const EVENTS: &str = "events.jsonl";
 
 /// The contents of `manifest.json`: the end of the run's chain of events, and the hash of every other file.
@@ -37,6 +38,7 @@ pub struct Manifest {
 impl Manifest {
     pub const FORMAT: u32 = 1;
 
+    /// Returns the exact text of the manifest's file.
     pub fn text(&self) -> String {
         // Encoding strings and numbers cannot fail.
         serde_json::to_string_pretty(self).unwrap_or_default() + "\n"

@@ -34,6 +34,7 @@ struct Waiting {
 }
 
 impl Journal {
+    /// Starts the writing thread, which has its own connection to the store.
     pub fn start(paths: &Paths, run: RunKey) -> Result<Self> {
         let store = Store::open(paths)?;
         let paths = paths.clone();
@@ -41,7 +42,7 @@ impl Journal {
         let queue = Arc::<Mutex<Waiting>>::default();
         let shared_queue = queue.clone();
         thread::spawn("journal", move || write(&store, &paths, run, &shared_queue, &wake_receiver))
-            .cannot("start the journal")?;
+            .cannot("start the event writer")?;
         Ok(Self { waiting: queue, calls: wake_sender })
     }
 

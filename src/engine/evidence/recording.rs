@@ -1,4 +1,4 @@
-//! Appending events to a run's evidence, and keeping up the summaries that follow from them.
+//! Appends events to a run's evidence, and updates the summaries that follow from them.
 
 use jiff::Timestamp;
 
@@ -11,6 +11,7 @@ use crate::engine::store::Store;
 use crate::error::Result;
 use crate::policy::files::scratch;
 
+/// Appends one event with the current time.
 pub fn record(store: &Store, run: RunKey, event: Event) -> Result<()> {
     record_all(store, run, &[(Timestamp::now(), event)])?;
     Ok(())
@@ -29,6 +30,7 @@ pub fn record_all(store: &Store, run: RunKey, events: &[(Timestamp, Event)]) -> 
     })
 }
 
+/// Updates the run's denials, notes, usage or overlaps for one event. Returns whether any of them changed.
 fn update_summary(store: &Store, key: RunKey, at: Timestamp, event: &Event) -> Result<bool> {
     match event {
         Event::Denial { denial } => {

@@ -40,6 +40,7 @@ impl LiveRun {
             .collect()
     }
 
+    /// Creates the directory and allocates its flag files.
     pub fn create(&self) -> io::Result<()> {
         fs::create_dir_all(&self.directory)?;
         self.kill().allocate()?;
@@ -97,6 +98,7 @@ impl LiveRun {
         FlagFile::new(self.directory.join("expired"))
     }
 
+    /// Writes the pid of a sandbox's init, so that a kill can find the sandbox without the runner.
     pub fn record_sandbox(&self, thread: Lane, init: ProcessId) -> io::Result<()> {
         PidFile(self.file(thread, "sandbox.pid")).write(init, 0)
     }

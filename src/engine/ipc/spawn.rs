@@ -20,6 +20,7 @@ use crate::os::progress;
 /// The lock that a command holds while it prepares tasks, so that an idle scheduler waits for them.
 const EXPECTING: &str = "adding.lock";
 
+/// Returns the path of the lock that the scheduler holds for as long as it lives.
 pub fn scheduler_lock(paths: &Paths) -> PathBuf {
     paths.state.join("scheduler.lock")
 }
@@ -146,6 +147,7 @@ pub fn expect_work(paths: &Paths) -> Option<FileLock> {
     Some(lock)
 }
 
+/// Returns whether a command holds the lock from [`expect_work`].
 pub fn is_work_expected(paths: &Paths) -> bool {
     matches!(FileLock::try_acquire(&paths.state.join(EXPECTING)), Ok(None))
 }

@@ -35,6 +35,7 @@ impl Switches {
         Ok(switches)
     }
 
+    /// Returns whether the switches allow queued tasks to start.
     pub fn admission(&self) -> AdmissionState {
         if self.stopped.is_raised() {
             AdmissionState::Stopped

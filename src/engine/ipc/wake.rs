@@ -107,6 +107,7 @@ impl Hints {
         thread::spawn("progress-hints", serve).map(|_| Self(sender))
     }
 
+    /// Reports progress without blocking.
     pub fn send(&self) {
         // If the channel is full, a wake-up is already due.
         let _ = self.0.try_send(());

@@ -102,7 +102,7 @@ fn run(job: &Job, step: &str, line: &str, sandbox: &str) -> Result<BTreeMap<Stri
     let last_lines = text::last_lines(&output, 3).replace('\n', " ");
     let detail = if last_lines.is_empty() { String::new() } else { format!(": {last_lines}") };
     let names = variables.keys().cloned().collect();
-    job.journal.record(Event::Host {
+    job.event_writer.record(Event::Host {
         step: step.into(),
         sandbox: sandbox.into(),
         exit_code: exit,

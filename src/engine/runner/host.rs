@@ -21,6 +21,7 @@ exec 3<&0 </dev/null
 { read -r over <&3 || kill -s KILL 0; } >/dev/null 2>&1 &
 /bin/sh -c "$0" 3<&-"#;
 
+/// A shell command to run on the host, in its own process group and with only the given environment.
 pub struct HostCommand<'a> {
     pub line: &'a str,
     pub directory: &'a Path,

@@ -34,7 +34,7 @@ pub struct Access {
 
 /// Receives the gateway's events.
 struct Recorder {
-    journal: Journal,
+    event_writer: Journal,
     post: Sender<Signal>,
     /// The screen on which to describe the agent's work, if the agent shows nothing itself.
     narrated: Option<Arc<LiveScreen>>,
@@ -86,7 +86,7 @@ impl Access {
         let settings = job.settings()?;
         let is_narrated = !task.spec.interactive && task.resolved_agent.definition().is_some_and(|agent| agent.narrate);
         let recorder = Recorder {
-            journal: job.journal.clone(),
+            event_writer: job.event_writer.clone(),
             post: job.post.clone(),
             narrated: is_narrated.then(|| screen.clone()),
         };
@@ -107,7 +107,7 @@ impl LedgerObserver for Recorder {
             }
         }
         for event in events {
-            self.journal.record(event);
+            self.event_writer.record(event);
         }
     }
 

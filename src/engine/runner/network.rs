@@ -42,14 +42,14 @@ pub struct Network {
     background: Background,
     inside: Arc<SandboxNetwork>,
     slots: Arc<Semaphore>,
-    journal: Journal,
+    event_writer: Journal,
     granted: RefCell<HashSet<u16>>,
 }
 
 /// Decides on each connection through the proxy, by the role's network rules.
 struct RoleJudge {
     grants: SharedGrants,
-    journal: Journal,
+    event_writer: Journal,
     inside: Arc<SandboxNetwork>,
     /// The channel for asking the user. It is `None` during the checks, when nobody is asked.
     gates: Option<Sender<Signal>>,
@@ -71,14 +71,14 @@ impl Network {
         may_ask: bool,
     ) -> Result<Self> {
         let sandbox_network = Arc::new(sandbox_network);
-        let journal = job.journal.clone();
+        let event_writer = job.event_writer.clone();
         let own_hosts = match job.task.resolved_agent.definition() {
             Some(agent) => agent.own_hosts.iter().flat_map(|host| HostRule::parse(host)).collect(),
             None => Vec::new(),
         };
         let authorizer = RoleJudge {
             grants: grants.clone(),
-            journal: journal.clone(),
+            event_writer: event_writer.clone(),
             inside: sandbox_network.clone(),
             gates: may_ask.then(|| job.post.clone()),
             filter,
@@ -87,7 +87,7 @@ impl Network {
         };
         let background = Background::start().cannot("start the proxy")?;
         let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-        let network = Self { background, inside: sandbox_network, slots, journal, granted: RefCell::default() };
+        let network = Self { background, inside: sandbox_network, slots, event_writer, granted: RefCell::default() };
 
         let proxy = Proxy { authorizer, dialer: Dialer::new(settings.resolve.clone(), &job.task.submitter.proxies) };
         let listener = network.listen(LOOPBACK[0], PROXY_PORT).cannot("start the proxy")?;
@@ -99,6 +99,7 @@ impl Network {
         Ok(network)
     }
 
+    /// Starts serving the model gateway inside the sandbox.
     pub fn serve_gateway(&self, gateway: Arc<Gateway>) -> Result<()> {
         let listener = self.listen(LOOPBACK[0], GATEWAY_PORT).cannot("start the model gateway")?;
         self.background.runtime.spawn(gateway.serve(listener, self.slots.clone()));
@@ -116,9 +117,9 @@ impl Network {
             listeners.push(listener);
         }
         for listener in listeners {
-            let journal = self.journal.clone();
+            let event_writer = self.event_writer.clone();
             self.background.runtime.spawn(relay::accept_loop(listener, self.slots.clone(), move |client| {
-                journal.record(Event::Connection {
+                event_writer.record(Event::Connection {
                     host: "localhost".into(),
                     port,
                     decision: Decision::Allow,
@@ -221,7 +222,7 @@ impl RoleJudge {
     }
 
     fn record(&self, destination: &Destination, decision: Decision, rule: String) {
-        self.journal.record(Event::Connection {
+        self.event_writer.record(Event::Connection {
             host: destination.host.to_string(),
             port: destination.port,
             decision,
@@ -234,7 +235,7 @@ impl RoleJudge {
     async fn refuse(&self, destination: &Destination, ruling: &Ruling, reason: Option<String>, client: u16) -> String {
         let Refusal { denial, line } = Refusal::of(&request(destination, ruling), ruling, reason);
         self.record(destination, Decision::Deny, ruling.rule.clone());
-        self.journal.record(Event::Denial { denial });
+        self.event_writer.record(Event::Denial { denial });
         let sandbox_network = self.inside.clone();
         let reported_denials = self.told.clone();
         let message = format!("{line}\n");

@@ -44,7 +44,7 @@ impl Servers {
             let _entered = runtime.enter();
             let viewers = socket::bind(&job.live.screen_socket(), |path| UnixListener::bind(path))?;
             let agents = socket::bind(agent_socket, |path| UnixListener::bind(path))?;
-            runtime.spawn(serve_viewers(viewers, screen, job.journal.clone()));
+            runtime.spawn(serve_viewers(viewers, screen, job.event_writer.clone()));
             runtime.spawn(serve_agent(agents, job.post.clone(), job.task.role.name.clone()));
             io::Result::Ok(Self { _background: background })
         };
@@ -52,13 +52,13 @@ impl Servers {
     }
 }
 
-async fn serve_viewers(listener: UnixListener, screen: Arc<LiveScreen>, journal: Journal) {
+async fn serve_viewers(listener: UnixListener, screen: Arc<LiveScreen>, event_writer: Journal) {
     while let Ok((stream, _)) = listener.accept().await {
-        tokio::spawn(serve_viewer(stream, screen.clone(), journal.clone()));
+        tokio::spawn(serve_viewer(stream, screen.clone(), event_writer.clone()));
     }
 }
 
-async fn serve_viewer(stream: UnixStream, screen: Arc<LiveScreen>, journal: Journal) -> io::Result<()> {
+async fn serve_viewer(stream: UnixStream, screen: Arc<LiveScreen>, event_writer: Journal) -> io::Result<()> {
     let (mut from_viewer, mut to_viewer) = stream.into_split();
     let (viewport_sender, mut viewport_receiver) = watch::channel(None);
     let receive_input = async {
@@ -71,7 +71,7 @@ async fn serve_viewer(stream: UnixStream, screen: Arc<LiveScreen>, journal: Jour
                 }
                 ToRunner::Input(bytes) => {
                     if last_typed.replace(Instant::now()).is_none_or(|last| last.elapsed() > TYPING_GAP) {
-                        journal.record(Event::Typed);
+                        event_writer.record(Event::Typed);
                     }
                     screen.clear_bell();
                     screen.send_input(bytes);

@@ -22,6 +22,7 @@ use crate::policy::queue::guards;
 /// The shortest time between two checks for alarms, however busy the store is.
 const GAP: Duration = Duration::from_millis(200);
 
+/// A handle on the state that the alarm thread and the scheduler's main loop share.
 #[derive(Clone)]
 pub struct AlarmNotifier(Arc<Mutex<NotifierState>>);
 
@@ -59,7 +60,7 @@ impl AlarmNotifier {
                 watcher.wait(next);
             }
         };
-        thread::spawn("alarms", serve).cannot("start the guards")?;
+        thread::spawn("alarms", serve).cannot("start watching for alarms")?;
         Ok(notifier)
     }
 

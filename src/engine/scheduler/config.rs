@@ -16,6 +16,7 @@ const MOST_WAITS: usize = 20;
 /// The file's inode, size and change time in seconds and nanoseconds, or `None` if there is no file.
 type Stamp = Option<(u64, u64, i64, i64)>;
 
+/// Reads the settings, and remembers which version of the file it read last.
 pub struct ConfigReader {
     paths: Paths,
     stamp: Stamp,

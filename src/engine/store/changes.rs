@@ -49,6 +49,7 @@ impl Store {
         Ok(applied.unwrap_or_default())
     }
 
+    /// Replaces the list of what the run's applies have written.
     pub fn save_applied(&self, run: RunKey, applied: &[Change]) -> Result<()> {
         // A live run has no row yet, so it gets one with an empty change.
         let sql =

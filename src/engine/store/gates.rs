@@ -51,6 +51,7 @@ impl Store {
         self.gates_where(condition, params![kind.name(), project.map(Path::to_string_lossy)])
     }
 
+    /// Returns the run's open and answered gates, oldest first.
     pub fn gates_of(&self, run: RunKey) -> Result<Vec<Gate>> {
         self.gates_where("run = ? ORDER BY id", [run])
     }

@@ -29,6 +29,7 @@ impl Store {
         Ok(!self.rows("SELECT 1 FROM tasks WHERE state = ? LIMIT 1", [state.name()], |_| Ok(()))?.is_empty())
     }
 
+    /// Returns the part of a task that admission needs.
     pub fn entry(&self, key: TaskKey) -> Result<QueueEntry> {
         self.entries_where("key = ?", [key])?.pop().ok_or_else(|| Error::host(format!("the store has no task {key}")))
     }

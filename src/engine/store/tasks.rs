@@ -38,6 +38,7 @@ impl Store {
         self.execute("UPDATE tasks SET ticket = ? WHERE key = ?", params![to_json(scheduling)?, key]).map(drop)
     }
 
+    /// Returns the task of `project` that has this id.
     pub fn task_in(&self, project: &Path, id: &str) -> Result<Option<Task>> {
         Ok(self.tasks_where("id = ? AND project = ?", [id, &project.to_string_lossy()])?.pop())
     }
@@ -98,6 +99,7 @@ impl Store {
         )
     }
 
+    /// Returns the tasks of `project`, oldest first.
     pub fn tasks_in(&self, project: &Path) -> Result<Vec<Task>> {
         self.tasks_where("project = ? ORDER BY key", [project.to_string_lossy()])
     }
@@ -122,6 +124,7 @@ impl Store {
         self.execute("UPDATE tasks SET project = ?, submitter = ?, ticket = ? WHERE key = ?", values).map(drop)
     }
 
+    /// Returns the distinct ids of the tasks of all projects.
     pub fn task_ids(&self) -> Result<Vec<String>> {
         self.rows("SELECT DISTINCT id FROM tasks", [], |row| row.get(0))
     }

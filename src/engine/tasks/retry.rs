@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::logging;
 use crate::policy::environment;
 
+/// The options of a retry. `message` is passed on to the agent.
 pub struct RetryOptions {
     pub message: Option<String>,
     /// Whether to start without the change and the conversation of the earlier run.

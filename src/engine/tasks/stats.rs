@@ -21,6 +21,7 @@ pub struct Summary {
     pub days: BTreeMap<String, Stats>,
 }
 
+/// Adds up the finished runs of one project, or of all.
 pub fn stats(Engine { store, .. }: &Engine, project: Option<&Path>) -> Result<Summary> {
     store.snapshot(|| {
         let mut summary = Summary::default();

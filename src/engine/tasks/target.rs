@@ -58,6 +58,7 @@ impl Target {
         }
     }
 
+    /// Returns the task with its latest run.
     pub(in crate::engine) fn latest(engine: &Engine, task: TaskKey) -> Result<Self> {
         Ok(Self { task: engine.store.task(task)?, run: engine.store.runs(task)?.pop(), is_exact: false })
     }

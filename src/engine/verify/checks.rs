@@ -135,7 +135,7 @@ pub fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<
         output: job.blobs.put(&secrets::masker().mask_bytes(&capture.finish())[..]).cannot("store a check's output")?,
     };
     log_result(job, check, &result);
-    job.journal.record(Event::Check { result: result.clone() });
+    job.event_writer.record(Event::Check { result: result.clone() });
     Ok(result)
 }
 

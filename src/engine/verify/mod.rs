@@ -209,7 +209,7 @@ pub fn outside_role(job: &Job, change: &Change) -> Result<Vec<String>> {
         if !answer.approved {
             let objection = objection(&paths, &request.rule);
             let GateRequest { kind, subject, rule, .. } = request;
-            job.journal
+            job.event_writer
                 .record(Event::Denial { denial: Denial { kind, subject, rule, reason: Some(answer.explanation()) } });
             return Ok(vec![objection]);
         }

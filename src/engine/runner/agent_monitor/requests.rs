@@ -68,7 +68,7 @@ impl AgentMonitor<'_> {
             AgentRequest::Report(report) => self.accept_report(report)?,
             AgentRequest::SentBack(text) if !self.memory.was_sent_back => {
                 self.memory.was_sent_back = true;
-                self.job.journal.record(Event::SentBack { text });
+                self.job.event_writer.record(Event::SentBack { text });
                 RunnerReply::Recorded
             }
             AgentRequest::SentBack(_)
@@ -115,7 +115,7 @@ impl AgentMonitor<'_> {
         let mut env = self.env.clone();
         env.extend(args.iter().map(|(name, value)| (arguments::variable_name(name), value.clone())));
         self.filter.expect_tool(&tool.run);
-        self.job.journal.record(Event::Tool { name: name.clone(), args });
+        self.job.event_writer.record(Event::Tool { name: name.clone(), args });
         let checks = vec![Check { name, run: tool.run, timeout: tool.timeout, optional: false }];
         Ok(AgentCheckPlan { checks, deliverables: Vec::new(), env, directory: self.job.task.project.clone() })
     }

@@ -100,7 +100,7 @@ impl Filter {
         let program = text::shorten(invocation.resolved.as_ref().unwrap_or(&invocation.path), 4096);
         let pid = caller.id.pid;
         let parent = caller.parent;
-        self.journal.record(Event::Command { argv, cwd: cwd.clone(), decision, rule, program, pid, parent });
+        self.event_writer.record(Event::Command { argv, cwd: cwd.clone(), decision, rule, program, pid, parent });
     }
 
     /// Returns why a command is allowed although the role alone would not allow it, if there is such a reason.
@@ -136,7 +136,7 @@ impl Filter {
         let subject = format!("a command from {}", caller.name);
         let denial = Denial { kind: GateKind::Command, subject, rule: "the filter".into(), reason: Some(reason) };
         let line = format!("checkrein: denied {}\n", text::visible(&denial.to_string()));
-        self.journal.record(Event::Denial { denial });
+        self.event_writer.record(Event::Denial { denial });
         call.deny(line);
     }
 }

@@ -30,15 +30,15 @@ struct Shared {
     /// An eventfd that becomes readable when the thread should stop.
     stop: OwnedFd,
     watched: Mutex<HashMap<i32, (ProcessId, OwnedFd)>>,
-    journal: Journal,
+    event_writer: Journal,
 }
 
 impl Exits {
-    pub fn start(journal: Journal) -> io::Result<Self> {
+    pub fn start(event_writer: Journal) -> io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
         epoll::add(&epoll, &stop, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
-        let shared = Arc::new(Shared { epoll, stop, watched: Mutex::default(), journal });
+        let shared = Arc::new(Shared { epoll, stop, watched: Mutex::default(), event_writer });
         let thread_state = shared.clone();
         let watch = move || {
             let mut can_batch = false;
@@ -88,7 +88,7 @@ impl Shared {
         for (process, pidfd) in ended.iter().filter_map(|event| watched.remove(&i32::try_from(event.data.u64()).ok()?))
         {
             let _ = epoll::delete(&self.epoll, &pidfd);
-            self.journal.record(Event::Exit { pid: process.pid, exit: exit::exit_status(process, &pidfd) });
+            self.event_writer.record(Event::Exit { pid: process.pid, exit: exit::exit_status(process, &pidfd) });
             is_kept = is_kept || exit::is_status_kept(&pidfd);
         }
         is_kept

@@ -238,7 +238,7 @@ impl Filter {
                     "checkrein: the role may not add {name}. It passes as a temporary, and the run is rejected if it stays\n"
                 ));
             }
-            self.journal.record(Event::File {
+            self.event_writer.record(Event::File {
                 path,
                 action: operation,
                 decision: Decision::Allow,
@@ -296,7 +296,7 @@ impl Filter {
                     && let Err(error) = copy_up_dir(&sandbox_tree, directory)
                 {
                     filter
-                        .journal
+                        .event_writer
                         .record(Event::Note { text: format!("the directory {directory} cannot be renamed: {error}") });
                 }
             }
@@ -324,7 +324,7 @@ impl Filter {
                 && [path.clone(), path.parent()].iter().any(is_foreign)
                 && lock(warned_foreign).insert(shared.clone())
             {
-                self.journal.record(Event::Note { text: foreign_owner_note(&shared) });
+                self.event_writer.record(Event::Note { text: foreign_owner_note(&shared) });
             }
         }
     }

@@ -32,7 +32,7 @@ use crate::sandbox::syscalls::listener::{HeldSyscall, SeccompListener};
 /// Applies a run's grants to the system calls of one sandbox.
 pub struct Filter {
     grants: SharedGrants,
-    journal: Journal,
+    event_writer: Journal,
     init: ProcessId,
     /// The channel for asking the user. It is `None` during the checks, when nobody is asked.
     gates: Option<Sender<Signal>>,
@@ -57,10 +57,11 @@ pub struct Held {
 }
 
 impl Filter {
+    /// Creates the filter of one sandbox. Without `may_ask`, a call that would need approval is denied.
     pub fn new(job: &Job, grants: SharedGrants, files: Files, init: ProcessId, may_ask: bool) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             grants,
-            journal: job.journal.clone(),
+            event_writer: job.event_writer.clone(),
             init,
             gates: may_ask.then(|| job.post.clone()),
             files,
@@ -68,7 +69,7 @@ impl Filter {
             last_call: Mutex::new(Instant::now()),
             own: Mutex::new(Own::of(&job.task)),
             holds: ModelHolds::default(),
-            exits: exits::Exits::start(job.journal.clone()).cannot("watch how commands end")?,
+            exits: exits::Exits::start(job.event_writer.clone()).cannot("watch how commands end")?,
         }))
     }
 
@@ -161,9 +162,13 @@ impl Filter {
     pub fn record(&self, held: &Held, decision: Decision, rule: String) {
         match (&held.exec, held.request.paths.first(), held.request.touch) {
             (Some(exec), ..) => self.record_exec(exec, &held.caller, decision, rule),
-            (None, Some(path), Some(action)) => {
-                self.journal.record(Event::File { path: path.clone(), action, decision, rule, pid: held.caller.id.pid })
-            }
+            (None, Some(path), Some(action)) => self.event_writer.record(Event::File {
+                path: path.clone(),
+                action,
+                decision,
+                rule,
+                pid: held.caller.id.pid,
+            }),
             _ => {}
         }
     }
@@ -178,7 +183,7 @@ impl Filter {
     fn refuse(&self, held: &Held, reason: Option<String>) {
         let Refusal { denial, line } = Refusal::of(&held.request, &held.ruling, reason);
         let line = line + "\n";
-        self.journal.record(Event::Denial { denial });
+        self.event_writer.record(Event::Denial { denial });
         let undelivered = (!held.call.is_waiting()).then(|| line.clone());
         lock(&self.marks).refuse(held.caller.id, held.request.clone(), undelivered);
         held.call.deny(line);

@@ -122,6 +122,7 @@ impl Own {
 }
 
 impl Part {
+    /// Returns the reason that the evidence gives for allowing such a program.
     pub fn in_words(self) -> &'static str {
         match self {
             Self::Command => "the task's own command",

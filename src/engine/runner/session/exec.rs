@@ -43,6 +43,7 @@ pub struct ExecSession {
 pub struct ExecSocketGuard(PathBuf);
 
 impl ExecSocketGuard {
+    /// Opens the socket, and starts a thread that accepts clients.
     pub fn open(job: &Job) -> Result<Self> {
         let path = job.live.shell_socket();
         let sender = job.post.clone();
@@ -89,7 +90,7 @@ impl Session<'_> {
         {
             command.argv.push(shell.clone());
         }
-        self.job.journal.record(Event::Shell { command: text::command_line(&command.argv) });
+        self.job.event_writer.record(Event::Shell { command: text::command_line(&command.argv) });
         let streams = if is_on_terminal { CommandStdio::OwnTerminal } else { CommandStdio::Output };
         let _ = self.sandbox.run_side_command(client.number, command, streams(descriptor.as_fd()));
         self.guests.insert(client.number, client);

@@ -133,10 +133,12 @@ impl<'a> Session<'a> {
         })
     }
 
+    /// Returns the environment that commands get inside the sandbox.
     pub fn env(&self) -> &BTreeMap<String, String> {
         &self.sandbox.env
     }
 
+    /// Returns the holds through which an open gate makes model calls wait.
     pub fn holds(&self) -> ModelHolds {
         self.filter.holds.clone()
     }
@@ -167,7 +169,7 @@ impl<'a> Session<'a> {
         drop(self.sandbox);
         self.filter.exits.collect();
         let after = children_usage();
-        self.job.journal.record(Event::Resources {
+        self.job.event_writer.record(Event::Resources {
             cpu_millis: after.cpu_millis.saturating_sub(before.cpu_millis),
             largest_process_bytes: after.largest_process_bytes,
         });
@@ -212,7 +214,7 @@ impl<'a> Session<'a> {
             return Ok(Outcome::Killed(reason));
         }
         tracing::debug!("{}", step.in_words());
-        self.job.journal.record(step);
+        self.job.event_writer.record(step);
         // If init is gone, `supervise` finds that out.
         let _ = self.sandbox.run(launch, streams);
         self.supervise(budget)
@@ -339,7 +341,7 @@ impl<'a> Session<'a> {
     fn notice_pause(&mut self) {
         if self.job.is_paused() != self.paused {
             self.paused = !self.paused;
-            self.job.journal.record(if self.paused { Event::Paused } else { Event::Resumed });
+            self.job.event_writer.record(if self.paused { Event::Paused } else { Event::Resumed });
         }
     }
 }

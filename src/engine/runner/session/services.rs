@@ -88,7 +88,7 @@ impl Session<'_> {
         let Service { name, run, ready, timeout } = process.service.clone();
         let started_at = self.spent;
         self.job.doing(format!("starting {name}"))?;
-        self.job.journal.record(Event::Step { name: format!("service {name}"), command: run.clone() });
+        self.job.event_writer.record(Event::Step { name: format!("service {name}"), command: run.clone() });
         let _ = self.sandbox.run_side_command(
             index as u32,
             TaskCommand::Shell(run).argv().into(),
@@ -195,7 +195,7 @@ impl Running {
             // The service's failure must still count if its log is lost.
             output: output.unwrap_or_else(|_| Digest::of(&[])),
         };
-        job.journal.record(Event::Service { result: result.clone() });
+        job.event_writer.record(Event::Service { result: result.clone() });
         Some(result)
     }
 

@@ -48,6 +48,7 @@ fn has_agent(run: &Run) -> bool {
 }
 
 impl Shell {
+    /// Connects to the agent's sandbox if the run is live, and otherwise builds a throwaway sandbox.
     pub(in crate::engine) fn open(engine: &Engine, task: &Task, run: &Run) -> Result<Self> {
         let paths = &engine.paths;
         let holder = BaseHolder::this_process();

@@ -1,58 +1,49 @@
 //! `Job`, the context that every phase of a runner works with: the run, its task, the store and an inbox of messages.
 
+mod finish;
+mod settings;
+
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
-
-use jiff::Timestamp;
 
 use super::filter::Held;
 use super::session::ExecSession;
 use crate::agent::protocol;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
-use crate::domain::agent::attention::WaitReason;
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateRequest};
 use crate::domain::operation::OperationRequest;
-use crate::domain::queue::BlockReason;
-use crate::domain::run::{Phase, Run, RunKey, Stage};
+use crate::domain::run::{Phase, Run, RunKey};
 use crate::domain::task::Task;
-use crate::engine::apply::automatic;
 use crate::engine::control::kill;
 use crate::engine::evidence::journal::Journal;
-use crate::engine::ipc::keys::{self, Secrets};
+use crate::engine::ipc::keys::Secrets;
 use crate::engine::ipc::live::{Lane, LiveRun};
 use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::wake::{self, Hints, Watcher};
 use crate::engine::store::Store;
-use crate::engine::verify::review;
-use crate::engine::{agents, evidence, lessons, rounds, runs};
-use crate::error::{Error, ErrorContext, Result};
+use crate::engine::{evidence, runs};
+use crate::error::{ErrorContext, Result};
 use crate::os::cancel::CancelToken;
 use crate::os::process::ProcessId;
 use crate::os::{progress, thread};
 use crate::sandbox::InitEvent;
-use crate::secrets;
 use crate::workspace::base::{Base, BaseHolder};
 use crate::workspace::blobs::BlobStore;
 use crate::workspace::collect::{CollectMode, CollectedChange, Collector};
 use crate::workspace::overlay::{self, MountStrategy};
 use crate::workspace::project::Project;
-use crate::workspace::remove::remove_tree;
-
-/// How often a run that waits for config.toml to be fixed reads the file again.
-const CONFIG_LOOK: Duration = Duration::from_millis(250);
 
 /// One thread's handle on the run that its runner serves.
 pub struct Job {
     pub paths: Paths,
     pub store: Store,
     pub blobs: BlobStore,
-    pub journal: Journal,
+    pub event_writer: Journal,
     pub task: Task,
     pub project: Project,
     pub key: RunKey,
@@ -105,7 +96,7 @@ impl Job {
 
     /// Opens a second job for the thread that carries out the user's operations while the agent works.
     pub fn on_the_side(&self) -> Result<Self> {
-        let job = Self::in_lane(self.journal.clone(), self.paths.clone(), self.key, Lane::Side)?;
+        let job = Self::in_lane(self.event_writer.clone(), self.paths.clone(), self.key, Lane::Side)?;
         Ok(Self {
             secrets: self.secrets.clone(),
             way: self.way.clone(),
@@ -114,7 +105,7 @@ impl Job {
         })
     }
 
-    fn in_lane(journal: Journal, paths: Paths, key: RunKey, runner_thread: Lane) -> Result<Self> {
+    fn in_lane(event_writer: Journal, paths: Paths, key: RunKey, runner_thread: Lane) -> Result<Self> {
         let store = Store::open(&paths)?;
         let run = store.run(key)?;
         let task = store.task(run.task)?;
@@ -132,7 +123,7 @@ impl Job {
         }
         Ok(Self {
             blobs: BlobStore::new(paths.blobs()),
-            journal,
+            event_writer,
             lane: runner_thread,
             holder: if runner_thread == Lane::Main { BaseHolder::Run(key) } else { BaseHolder::this_process() },
             project: Project::for_task(&paths, &task)?.with_cancel(CancelToken::when_raised(kill_flags)),
@@ -157,7 +148,7 @@ impl Job {
 
     /// Reads the run from the store, after writing any queued events.
     pub fn run(&self) -> Result<Run> {
-        self.retry_while_disk_is_full(|| self.journal.flush())?;
+        self.retry_while_disk_is_full(|| self.event_writer.flush())?;
         self.store.run(self.key)
     }
 
@@ -166,7 +157,7 @@ impl Job {
     /// This and the functions below wait while the disk is full, and call a fresh clone of their closure for each try.
     pub fn write<T>(&self, write: impl FnOnce(&Store) -> Result<T> + Clone) -> Result<T> {
         let result = self.retry_while_disk_is_full(|| {
-            self.journal.flush()?;
+            self.event_writer.flush()?;
             self.store.transaction(|| write.clone()(&self.store))
         })?;
         wake::announce(&self.paths);
@@ -199,7 +190,7 @@ impl Job {
     /// Makes a write that does not affect the queue, without waking the scheduler. `write` opens its own transaction.
     pub fn write_quietly(&self, write: impl FnOnce(&Store) -> Result<()> + Clone) -> Result<()> {
         self.retry_while_disk_is_full(|| {
-            self.journal.flush()?;
+            self.event_writer.flush()?;
             write.clone()(&self.store)
         })?;
         self.hints.send();
@@ -219,83 +210,6 @@ impl Job {
         if is_any_open { self.write(|store| store.withdraw_gates(self.key)) } else { Ok(()) }
     }
 
-    /// Returns the current settings, or the last ones that this runner read if config.toml has been broken since. The
-    /// defaults are never used instead, because they lack the user's prices and addresses. If the runner has never read
-    /// valid settings, a run waits until the file is fixed, and an operation is refused.
-    pub fn settings(&self) -> Result<Settings> {
-        let mut is_waiting = false;
-        loop {
-            let error = match Settings::load(&self.paths) {
-                Ok(settings) => {
-                    if is_waiting {
-                        self.update(|run| run.set_wait(None))?;
-                    }
-                    self.last_settings.replace(Some(settings.clone()));
-                    return Ok(settings);
-                }
-                Err(error) => error,
-            };
-            if let Some(settings) = self.last_settings.borrow().clone() {
-                self.note(format!(
-                    "config.toml cannot be read, so the run keeps its earlier settings: {}",
-                    error.one_line()
-                ));
-                return Ok(settings);
-            }
-            if self.is_apply || self.killed().is_some() {
-                return Err(error);
-            }
-            if !is_waiting {
-                is_waiting = true;
-                let wait =
-                    WaitReason { what: BlockReason::Config(error.one_line()).to_string(), needs_developer: true };
-                self.update(|run| run.set_wait(Some(wait)))?;
-            }
-            std::thread::sleep(CONFIG_LOOK);
-        }
-    }
-
-    /// Returns the values of the task's secret variables. A scheduler that was restarted after it admitted the run has
-    /// lost them, so this waits until a command supplies them again.
-    pub fn secrets(&self) -> Result<&Secrets> {
-        let names = if self.is_apply { &self.task.scheduling.passed } else { &self.task.scheduling.variables };
-        loop {
-            if let Some(secrets) = self.secrets.get() {
-                return Ok(secrets);
-            }
-            let fetched = if names.is_empty() { Some(Secrets::new()) } else { keys::fetch(&self.paths, self.task.key) };
-            let wait = fetched.is_none().then(|| WaitReason {
-                what: BlockReason::Variable(names.join(" and ")).to_string(),
-                needs_developer: true,
-            });
-            if !names.is_empty() && self.run()?.wait() != wait.as_ref() {
-                self.update(|run| run.set_wait(wait))?;
-            }
-            match (fetched, self.killed()) {
-                (Some(secrets), _) => {
-                    for secret in secrets.values() {
-                        secrets::learn(&secret.0);
-                    }
-                    // The cell is empty, as the top of the loop has just checked.
-                    let _ = self.secrets.set(secrets);
-                }
-                (None, Some(reason)) => return Err(Error::refused(reason)),
-                (None, None) => drop(self.next_signal(None)),
-            }
-        }
-    }
-
-    /// Returns the secrets that the role's `env` passes into the sandbox.
-    pub fn passed_secrets(&self) -> Result<BTreeMap<String, String>> {
-        let mut passed = BTreeMap::new();
-        for name in &self.task.scheduling.passed {
-            if let Some(secret) = self.secrets()?.get(name) {
-                passed.insert(name.clone(), secret.0.clone());
-            }
-        }
-        Ok(passed)
-    }
-
     /// Collects what the agent has changed, apart from the steps in `applied`.
     pub fn collect(&self, base: &Base, applied: &Change, mode: CollectMode) -> Result<CollectedChange> {
         let Self { project, blobs, task, paths, key, .. } = self;
@@ -313,7 +227,7 @@ impl Job {
 
     /// Adds a remark to the run's events.
     pub fn note(&self, text: String) {
-        self.journal.record(Event::Note { text });
+        self.event_writer.record(Event::Note { text });
     }
 
     /// Waits for the next message. Returns `None` if `timeout` passes first.
@@ -334,6 +248,7 @@ impl Job {
         }
     }
 
+    /// Returns whether this run is paused, or all runs are frozen.
     pub fn is_paused(&self) -> bool {
         self.live.pause().is_raised() || self.switches.frozen.is_raised()
     }
@@ -342,77 +257,5 @@ impl Job {
     /// has.
     pub fn end_leftover_sandbox(&self) {
         kill::end_sandboxes(std::slice::from_ref(&self.live));
-    }
-
-    /// Moves the files that the agent wrote out of the workspace, if some of them could not be stored as its change.
-    pub fn keep_unstored_files(&self) -> Result<()> {
-        let written = overlay::upper(&self.paths.agent_workspace(self.key));
-        if !written.exists() || !self.store.run(self.key)?.has_kept_files() {
-            return Ok(());
-        }
-        let kept = self.paths.kept_files(self.key);
-        self.retry_while_disk_is_full(|| {
-            std::fs::create_dir_all(kept.parent().unwrap_or(&kept))
-                .and_then(|()| std::fs::rename(&written, &kept))
-                .cannot(format_args!("move {} to {}", written.display(), kept.display()))
-        })
-    }
-
-    /// Removes the run's workspace and releases its base, then applies `update` and marks the run as finished.
-    pub fn finish(
-        &self,
-        events: impl IntoIterator<Item = Event> + Clone,
-        update: impl FnOnce(&mut Run) + Clone,
-    ) -> Result<()> {
-        self.keep_unstored_files()?;
-        self.discard_workspace();
-        self.withdraw_gates()?;
-        // The next attempt needs the keys, and the scheduler may have been restarted since it supplied them. If this
-        // offer or the one below fails, the task waits and names the missing variable.
-        let secrets = self.secrets.get().filter(|secrets| !secrets.is_empty());
-        if let Some(secrets) = secrets {
-            let _ = keys::offer(&self.paths, vec![(self.task.key, secrets.clone())]);
-        }
-        let conclude = |store: &Store| {
-            for event in events {
-                evidence::record(store, self.key, event)?;
-            }
-            let run = runs::update(store, self.key, |run| {
-                update(run);
-                run.finish(Timestamp::now());
-            })?;
-            let reviewers =
-                if self.is_apply { Vec::new() } else { review::queue(store, &self.blobs, &self.task, &run)? };
-            if !self.is_apply || run.stage() == Some(Stage::Undone) {
-                lessons::learn(store, &self.task, &run)?;
-            }
-            automatic::apply_what_is_due(store, &self.task)?;
-            Ok(reviewers)
-        };
-        // Until the reviewers have the task's key, no command may offer them its own.
-        let has_reviewers = !self.task.spec.reviewers.is_empty();
-        let _offer_lock = has_reviewers.then(|| agents::keys::turn(&self.paths));
-        let reviewers = self.write(conclude)?;
-        rounds::release_base_if_done(self)?;
-        if let Some(secrets) = secrets
-            && !reviewers.is_empty()
-        {
-            let reviewer_keys = reviewers.into_iter().map(|task| (task, secrets.clone())).collect();
-            let _ = keys::offer(&self.paths, reviewer_keys);
-        }
-        Ok(())
-    }
-
-    /// Moves the workspace to the trash and releases the base. Deleting files is slow, so the runner empties the
-    /// trash only after it has recorded the result.
-    fn discard_workspace(&self) {
-        let workspace = self.paths.workspace(self.key);
-        let trash = self.paths.trash();
-        let moved = std::fs::create_dir_all(&trash)
-            .and_then(|()| std::fs::rename(&workspace, trash.join(self.key.to_string())));
-        let removed = moved.or_else(|_| remove_tree(&workspace));
-        if let Err(error) = removed.and_then(|()| Base::release(&self.project, BaseHolder::Run(self.key))) {
-            self.note(format!("{} could not be removed: {error}", workspace.display()));
-        }
     }
 }

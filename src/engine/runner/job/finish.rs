@@ -1,0 +1,90 @@
+//! Finishes a job: cleans up its workspace, marks the run as finished, and starts whatever follows from that.
+
+use jiff::Timestamp;
+
+use super::Job;
+use crate::domain::event::Event;
+use crate::domain::run::{Run, Stage};
+use crate::engine::apply::automatic;
+use crate::engine::ipc::keys;
+use crate::engine::store::Store;
+use crate::engine::verify::review;
+use crate::engine::{agents, evidence, lessons, rounds, runs};
+use crate::error::{ErrorContext, Result};
+use crate::workspace::base::{Base, BaseHolder};
+use crate::workspace::overlay;
+use crate::workspace::remove::remove_tree;
+
+impl Job {
+    /// Moves the files that the agent wrote out of the workspace, if some of them could not be stored as its change.
+    pub fn keep_unstored_files(&self) -> Result<()> {
+        let written = overlay::upper(&self.paths.agent_workspace(self.key));
+        if !written.exists() || !self.store.run(self.key)?.has_kept_files() {
+            return Ok(());
+        }
+        let kept = self.paths.kept_files(self.key);
+        self.retry_while_disk_is_full(|| {
+            std::fs::create_dir_all(kept.parent().unwrap_or(&kept))
+                .and_then(|()| std::fs::rename(&written, &kept))
+                .cannot(format_args!("move {} to {}", written.display(), kept.display()))
+        })
+    }
+
+    /// Removes the run's workspace and releases its base, then applies `update` and marks the run as finished.
+    pub fn finish(
+        &self,
+        events: impl IntoIterator<Item = Event> + Clone,
+        update: impl FnOnce(&mut Run) + Clone,
+    ) -> Result<()> {
+        self.keep_unstored_files()?;
+        self.discard_workspace();
+        self.withdraw_gates()?;
+        // The next attempt needs the keys, and the scheduler may have been restarted since it supplied them. If this
+        // offer or the one below fails, the task waits and names the missing variable.
+        let secrets = self.secrets.get().filter(|secrets| !secrets.is_empty());
+        if let Some(secrets) = secrets {
+            let _ = keys::offer(&self.paths, vec![(self.task.key, secrets.clone())]);
+        }
+        let conclude = |store: &Store| {
+            for event in events {
+                evidence::record(store, self.key, event)?;
+            }
+            let run = runs::update(store, self.key, |run| {
+                update(run);
+                run.finish(Timestamp::now());
+            })?;
+            let reviewers =
+                if self.is_apply { Vec::new() } else { review::queue(store, &self.blobs, &self.task, &run)? };
+            if !self.is_apply || run.stage() == Some(Stage::Undone) {
+                lessons::learn(store, &self.task, &run)?;
+            }
+            automatic::apply_what_is_due(store, &self.task)?;
+            Ok(reviewers)
+        };
+        // Until the reviewers have the task's key, no command may offer them its own.
+        let has_reviewers = !self.task.spec.reviewers.is_empty();
+        let _offer_lock = has_reviewers.then(|| agents::keys::turn(&self.paths));
+        let reviewers = self.write(conclude)?;
+        rounds::release_base_if_done(self)?;
+        if let Some(secrets) = secrets
+            && !reviewers.is_empty()
+        {
+            let reviewer_keys = reviewers.into_iter().map(|task| (task, secrets.clone())).collect();
+            let _ = keys::offer(&self.paths, reviewer_keys);
+        }
+        Ok(())
+    }
+
+    /// Moves the workspace to the trash and releases the base. Deleting files is slow, so the runner empties the
+    /// trash only after it has recorded the result.
+    fn discard_workspace(&self) {
+        let workspace = self.paths.workspace(self.key);
+        let trash = self.paths.trash();
+        let moved = std::fs::create_dir_all(&trash)
+            .and_then(|()| std::fs::rename(&workspace, trash.join(self.key.to_string())));
+        let removed = moved.or_else(|_| remove_tree(&workspace));
+        if let Err(error) = removed.and_then(|()| Base::release(&self.project, BaseHolder::Run(self.key))) {
+            self.note(format!("{} could not be removed: {error}", workspace.display()));
+        }
+    }
+}
