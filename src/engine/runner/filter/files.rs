@@ -27,8 +27,9 @@ use crate::workspace::tree::{EntryKind, FileTree};
 
 /// How many of a directory's files are examined to decide whether a new file beside them may be an editor's temporary.
 const MOST_NEIGHBOURS: usize = 2000;
-const MAX_RENAMED_FILES: usize = 100_000;
+
 /// The search of a renamed directory stops once it has found this many files.
+const MAX_RENAMED_FILES: usize = 100_000;
 
 /// The rule text for a new file that is allowed only as long as it may be a temporary.
 const MAY_BE_TEMPORARY: &str = "it may be a temporary";

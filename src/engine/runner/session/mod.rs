@@ -306,7 +306,8 @@ impl<'a> Session<'a> {
             Signal::Sandbox(init, event) if init == self.sandbox.init => return self.outcome_of(event).map(Some),
             Signal::Guest(client) if is_agent_session => self.receive(client),
             Signal::GuestLeft(id) => {
-                if self.guests.remove(&id).is_some() {
+                let was_running = self.guests.remove(&id).is_some();
+                if was_running {
                     // If init is gone, so is the command.
                     let _ = self.sandbox.kill_side_command(id);
                 }
