@@ -1,4 +1,4 @@
-//! The one error that a user sees: what kind it is, its cause, and how to fix it.
+//! The error type that users see. It holds a kind, a message, hints on how to fix the problem, and its causes.
 
 use std::fmt;
 use std::io;
@@ -15,20 +15,26 @@ type Cause = dyn std::error::Error + Send + Sync;
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
+    /// Suggestions for fixing the problem. Each is printed on a line of its own.
     pub hints: Vec<String>,
     pub location: Option<Box<SourceLocation>>,
-    /// A full disk or quota caused it, so the same work may succeed later.
+    /// Whether a full disk or quota caused the error, in which case the same work may succeed later.
     pub is_disk_full: bool,
     /// The lower-level error that led to this one. The log shows the whole chain.
     #[source]
     pub cause: Option<Arc<Cause>>,
 }
 
+/// The class of an error, which sets the process's exit code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ErrorKind {
+    /// The request is valid, but checkrein will not carry it out.
     Refused,
+    /// An argument or a config file is invalid.
     Usage,
+    /// Something on this machine failed, such as a file operation or a kernel feature.
     Host,
+    /// A wait took longer than its timeout.
     Timeout,
 }
 
@@ -36,11 +42,14 @@ pub enum ErrorKind {
 #[derive(Debug, Clone)]
 pub struct SourceLocation {
     pub file: String,
+    /// The whole text of the file.
     pub text: String,
+    /// The range of bytes in `text` that is at fault.
     pub span: Range<usize>,
 }
 
 impl SourceLocation {
+    /// Returns the number of the line on which the span starts, counting from 1.
     pub fn line(&self) -> usize {
         1 + self.text.bytes().take(self.span.start).filter(|byte| *byte == b'\n').count()
     }
@@ -74,6 +83,7 @@ impl Error {
         Self::new(ErrorKind::Host, message)
     }
 
+    /// Adds a suggestion for fixing the problem.
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.hints.push(hint.into());
         self
@@ -104,13 +114,14 @@ impl Error {
         line
     }
 
-    /// Suggests the nearest of `known`, or lists them when `given` is near none.
+    /// Adds a hint that names the entry of `known` that is most like `given`. If none is similar, the hint lists them
+    /// all, unless there are too many.
     pub fn suggest<S: AsRef<str>>(self, given: &str, known: &[S]) -> Self {
         let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
         let nearest = known
             .iter()
             .map(|name| (strsim::jaro_winkler(&given.to_lowercase(), name), name))
-            .filter(|(likeness, _)| *likeness > 0.8)
+            .filter(|(similarity, _)| *similarity > 0.8)
             .max_by(|a, b| a.0.total_cmp(&b.0));
         match nearest {
             Some((_, name)) => self.hint(format!("did you mean \"{name}\"?")),
@@ -119,15 +130,22 @@ impl Error {
         }
     }
 
-    /// The cause and its fixes on one line, for a run's reason or the console's status line.
+    /// Returns the location, message and hints on one line, for a run's reason or the console's status line.
     pub fn one_line(&self) -> String {
-        let file = self.location.as_ref().map(|place| format!("{}:{}: ", place.file, place.line())).unwrap_or_default();
-        self.hints.iter().fold(file + &self.message, |line, hint| format!("{line}; {hint}"))
+        let mut line = match &self.location {
+            Some(location) => format!("{}:{}: {}", location.file, location.line(), self.message),
+            None => self.message.clone(),
+        };
+        for hint in &self.hints {
+            line += &format!("; {hint}");
+        }
+        line
     }
 }
 
-/// Names what was being attempted when the host failed.
+/// Adds to a lower-level error what was being attempted.
 pub trait ErrorContext<T> {
+    /// Turns an error into an [`ErrorKind::Host`] error with the message "cannot {what}: {cause}".
     fn cannot(self, what: impl fmt::Display) -> Result<T>;
 }
 
@@ -143,6 +161,7 @@ fn host_error(what: &dyn fmt::Display, cause: Box<Cause>) -> Error {
     Error { is_disk_full, ..Error::host(format!("cannot {what}: {cause}")) }.caused_by(cause)
 }
 
+/// Returns whether an I/O error means that the disk or the user's quota is full.
 pub fn is_disk_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }

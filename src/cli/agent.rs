@@ -1,7 +1,9 @@
+//! `checkrein agent`: the commands that an agent calls from inside its sandbox.
+
 use std::path::Path;
 use std::process::ExitCode;
 
-use super::arguments::{AgentCommand, WishArguments};
+use super::arguments::{AgentCommand, PermissionArguments};
 use super::output;
 use crate::agent;
 use crate::agent::check::AgentCheckOutcome;
@@ -16,42 +18,31 @@ use crate::error::{Error, ErrorKind, Result};
 
 use serde_json::json;
 
+/// Runs one subcommand. Most of them send a request to the run's runner, and print its reply.
 pub fn run(command: AgentCommand) -> Result<ExitCode> {
-    let print = |said: &str| output::bytes(format!("{}\n", text::visible_lines(said)).as_bytes());
-    let tell = |checked: AgentCheckOutcome| print(&checked.summary).map(|()| ExitCode::from(u8::from(!checked.passed)));
     let request = match command {
         AgentCommand::Brief => AgentRequest::Brief,
         AgentCommand::Report { ending, summary, reason, next } => {
             AgentRequest::Report(AgentReport { ending, summary, reason, next })
         }
         AgentCommand::Ask { question } => AgentRequest::Ask(question.join(" ")),
-        AgentCommand::Request { wish: WishArguments { command, write, host, port, tool }, reason } => {
-            let wish = PermissionRequest::one_of(command, write, host, port, tool);
-            AgentRequest::Permission {
-                permission: wish
-                    .ok_or_else(|| Error::usage("say what is wanted: --command, --write, --host, --port or --tool"))?,
-                reason,
-            }
+        AgentCommand::Request { permission: PermissionArguments { command, write, host, port, tool }, reason } => {
+            let Some(permission) = PermissionRequest::one_of(command, write, host, port, tool) else {
+                return Err(Error::usage("name the permission with --command, --write, --host, --port or --tool"));
+            };
+            AgentRequest::Permission { permission, reason }
         }
         AgentCommand::Propose { file } => {
             let source = TomlSource::read(if file == Path::new("-") { Path::new("/dev/stdin") } else { &file })?;
             AgentRequest::Propose { name: source.name().into(), text: source.text().into() }
         }
         AgentCommand::Act { name, request_id, arguments } => {
-            let asked =
-                agent::request_text(&AgentRequest::Act(NamedCall { name, request_id, args: named(&arguments)? }));
-            // What it printed has lines of its own, which an error's one line would spell out.
-            return match asked {
-                Err(error) if error.kind == ErrorKind::Refused => {
-                    error.message.lines().for_each(output::aside);
-                    Ok(ExitCode::FAILURE)
-                }
-                asked => print(&asked?).map(|()| ExitCode::SUCCESS),
-            };
+            return request_action(NamedCall { name, request_id, args: parse_named_arguments(&arguments)? });
         }
-        AgentCommand::Check => return tell(agent::check::run_task_checks()?),
+        AgentCommand::Check => return print_outcome(agent::check::run_task_checks()?),
         AgentCommand::Tool { name, arguments } => {
-            return tell(agent::check::run_role_tool(NamedCall { name, request_id: None, args: named(&arguments)? })?);
+            let call = NamedCall { name, request_id: None, args: parse_named_arguments(&arguments)? };
+            return print_outcome(agent::check::run_role_tool(call)?);
         }
         AgentCommand::Remember { expires, text } => AgentRequest::Remember {
             text: text.join(" "),
@@ -59,28 +50,54 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
         },
         AgentCommand::Recall { words } => AgentRequest::Recall(words.join(" ")),
         AgentCommand::Work { api, model } => {
-            return print(&agent::builtin::run(api, &model)?).map(|()| ExitCode::SUCCESS);
+            return print_reply(&agent::builtin::run(api, &model)?).map(|()| ExitCode::SUCCESS);
         }
         AgentCommand::Mcp => return agent::mcp::serve().map(|()| ExitCode::SUCCESS),
-        // Exit status 2 is the other way to object, but Claude Code takes that for a broken hook if "No such file" is in it.
+        // A hook can also object with exit status 2. It prints JSON instead, because Claude Code treats that status as
+        // a broken hook when the message contains "No such file".
         AgentCommand::StopHook => {
             // A hook that fails must not trap the agent. The verdict does not depend on it.
-            let objection = agent::stop::reason_to_continue().ok().flatten();
-            objection
-                .iter()
-                .try_for_each(|reason| output::json_line(&json!({ "decision": "block", "reason": reason })))?;
+            if let Ok(Some(reason)) = agent::stop::reason_to_continue() {
+                output::json_line(&json!({ "decision": "block", "reason": reason }))?;
+            }
             return Ok(ExitCode::SUCCESS);
         }
     };
-    print(&agent::request_text(&request)?).map(|()| ExitCode::SUCCESS)
+    print_reply(&agent::request_text(&request)?).map(|()| ExitCode::SUCCESS)
 }
 
-fn named(arguments: &[String]) -> Result<ActionArguments> {
-    let unfit = |word: &String| Error::usage(format!("\"{word}\" is not an argument")).hint("write NAME=VALUE");
-    let pair = |word: &String| {
-        word.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| unfit(word))
-    };
-    let args: ActionArguments = arguments.iter().map(pair).collect::<Result<_>>()?;
+/// Asks the runner to perform an action on the host, and prints the result.
+fn request_action(call: NamedCall) -> Result<ExitCode> {
+    match agent::request_text(&AgentRequest::Act(call)) {
+        Ok(reply) => print_reply(&reply).map(|()| ExitCode::SUCCESS),
+        // The message includes the action's output. Printed as an error, its line breaks would be escaped.
+        Err(error) if error.kind == ErrorKind::Refused => {
+            error.message.lines().for_each(output::notice);
+            Ok(ExitCode::FAILURE)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn print_reply(reply: &str) -> Result<()> {
+    output::bytes(format!("{}\n", text::visible_lines(reply)).as_bytes())
+}
+
+/// Prints the result of the checks or of a tool, and returns the matching exit code.
+fn print_outcome(outcome: AgentCheckOutcome) -> Result<ExitCode> {
+    print_reply(&outcome.summary)?;
+    Ok(if outcome.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Parses arguments of the form `NAME=VALUE`.
+fn parse_named_arguments(arguments: &[String]) -> Result<ActionArguments> {
+    let mut args = ActionArguments::new();
+    for argument in arguments {
+        let Some((name, value)) = argument.split_once('=') else {
+            return Err(Error::usage(format!("\"{argument}\" is not an argument")).hint("write NAME=VALUE"));
+        };
+        args.insert(name.into(), value.into());
+    }
     if args.len() < arguments.len() {
         return Err(Error::usage("an argument is given twice").hint("give each name once"));
     }

@@ -1,9 +1,13 @@
-use std::collections::HashSet;
+//! `apply`, `edit`, `discard` and `undo`: the commands that decide what happens to a run's change.
+
 use std::path::{Component, Path, PathBuf};
 use std::process::ExitCode;
 
 use super::arguments::ApplyArguments;
-use super::{Here, output};
+use super::gates::how_to_answer;
+use super::tasks::show;
+use super::{CommandContext, output};
+use crate::domain::change::Change;
 use crate::domain::gate::GateKind;
 use crate::domain::path::RelPath;
 use crate::domain::review::{Branch, ChangeSelection};
@@ -12,76 +16,88 @@ use crate::domain::text;
 use crate::engine::{BranchOptions, Edited, Engine, FinishedOperation, OperationHandle, Target, WrittenChange};
 use crate::error::{Error, Result};
 
-pub fn apply(here: &Here, arguments: ApplyArguments) -> Result<()> {
+/// Merges a change into the working tree or commits it to a branch, and waits for the result.
+pub fn apply(context: &CommandContext, arguments: ApplyArguments) -> Result<()> {
     let ApplyArguments { target: name, paths, hunks, branch, message, push, force, json } = arguments;
-    let (engine, target) = (&here.engine, here.target(&name)?.at_checkpoint(&here.engine)?);
-    let part = part(engine, &target, &paths, &hunks)?;
-    let why = match &target.run {
+    let engine = &context.engine;
+    let target = context.target(&name)?.at_checkpoint(engine)?;
+    let selection = select(engine, &target, &paths, &hunks)?;
+    let recheck_reason = match &target.run {
         Some(run) if run.is_live() => "this is a snapshot",
         _ if branch.is_some() => "the branch differs from what was checked",
-        _ if part.is_whole() => "the project has moved since the run began",
-        _ => "only a part is taken",
+        _ if selection.is_whole() => "the project has changed since the run began",
+        _ => "only a part is being applied",
     };
-    let given = match branch.clone() {
-        Some(name) => engine.commit_to_branch(&target, BranchOptions { name, message, part, force })?,
-        None => engine.apply(&target, part, force)?,
+    let handle = match branch.clone() {
+        Some(name) => engine.commit_to_branch(&target, BranchOptions { name, message, part: selection, force })?,
+        None => engine.apply(&target, selection, force)?,
     };
-    let FinishedOperation { run, operation } = follow(engine, given, why)?;
-    let unfooted = engine.missing_dependency(&target.task, &run)?.filter(|_| branch.is_none());
-    unfooted.iter().for_each(|remark| output::aside(format_args!("warning: {remark}")));
-    let done = match (operation.refusal(), run.branch()) {
+    let FinishedOperation { run, operation } = wait_with_progress(engine, handle, recheck_reason)?;
+    if let Some(warning) = engine.missing_dependency(&target.task, &run)?
+        && branch.is_none()
+    {
+        output::warning(warning);
+    }
+    let summary = match (operation.refusal(), run.branch()) {
         (Some(refusal), _) => Err(Error::refused(format!("{} is not applied: {refusal}", target.name()))),
-        (None, Some(made)) if branch.is_some() => branched(engine, &target, &run, made, push),
-        (None, _) => applied(engine, &target, &run),
+        (None, Some(written)) if branch.is_some() => finish_branch(engine, &target, &run, written, push),
+        (None, _) => finish_apply(engine, &target, &run),
     };
-    if json { super::tasks::show::show(here, &name, true).and(done.map(drop)) } else { output::line(done?) }
+    if json {
+        // The task is printed even if the apply was refused.
+        show::show(context, &name, true)?;
+        return summary.map(drop);
+    }
+    output::line(summary?)
 }
 
-/// `why` says what the checks run for, if they do.
-fn follow(engine: &Engine, given: OperationHandle, why: &str) -> Result<FinishedOperation> {
-    let mut told = HashSet::new();
-    engine.wait_for(given, |run| {
-        let checking =
-            run.activity().filter(|doing| doing.starts_with("checking")).map(|doing| format!("{why}; {doing}"));
+/// Waits for an operation, and prints its progress. If the checks run again, `recheck_reason` tells the user why.
+fn wait_with_progress(engine: &Engine, handle: OperationHandle, recheck_reason: &str) -> Result<FinishedOperation> {
+    let mut progress = output::ProgressPrinter::default();
+    engine.wait_for(handle, |run| {
+        if let Some(activity) = run.activity()
+            && activity.starts_with("checking")
+        {
+            progress.print_once(format!("{recheck_reason}; {activity}"));
+        }
         // These lines are only progress. The wait itself reads the store too, and reports a failure.
-        let gates = engine
-            .gates_of(run.key)
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|gate| gate.answer.is_none() && gate.request.kind == GateKind::File);
-        let gates = gates.map(|gate| format!("{}. {}", gate.request.in_words(), super::gates::how_to_answer(&gate)));
-        checking
-            .into_iter()
-            .chain(gates)
-            .filter(|news| told.insert(news.clone()))
-            .for_each(|news| output::aside(format_args!("checkrein: {news}")));
+        for gate in engine.gates_of(run.key).unwrap_or_default() {
+            if gate.answer.is_none() && gate.request.kind == GateKind::File {
+                progress.print_once(format!("{}. {}", gate.request.in_words(), how_to_answer(&gate)));
+            }
+        }
     })
 }
 
-fn applied(engine: &Engine, target: &Target, run: &Run) -> Result<String> {
-    let written = summed_up(run, &engine.written_to_tree(run)?);
+/// Prints the warnings about a successful apply, and returns the line that reports it.
+fn finish_apply(engine: &Engine, target: &Target, run: &Run) -> Result<String> {
+    let written = summarize_written(run, &engine.written_to_tree(run)?);
     if let Some(operation) = engine.unfinished_git_operation(&target.task, run)? {
-        let again = format!("`checkrein apply {}` writes it again", target.name());
-        output::aside(format_args!("warning: {operation}. Aborting that wipes this change out, and {again}"));
+        let recovery = format!("`checkrein apply {}` writes it again", target.name());
+        output::notice(format_args!("warning: {operation}. Aborting that wipes this change out, and {recovery}"));
     }
-    let what = if run.is_partial() { "a part of " } else { "" };
-    Ok(format!("applied {what}{} to {}: {written} and read back", target.name(), target.task.project.display()))
+    let prefix = if run.is_partial() { "a part of " } else { "" };
+    Ok(format!("applied {prefix}{} to {}: {written} and read back", target.name(), target.task.project.display()))
 }
 
-fn branched(engine: &Engine, target: &Target, run: &Run, made: &Branch, push: bool) -> Result<String> {
-    let written = summed_up(run, &engine.written_to_branch(run, made)?);
-    let pushed = push.then(|| engine.push(&target.task, run, output::can_ask())).transpose()?;
+/// Pushes the branch if `push` is set, and returns the line that reports the commit.
+fn finish_branch(engine: &Engine, target: &Target, run: &Run, branch: &Branch, push: bool) -> Result<String> {
+    let written = summarize_written(run, &engine.written_to_branch(run, branch)?);
+    let pushed = if push { Some(engine.push(&target.task, run, output::can_ask())?) } else { None };
     Ok(format!(
         "committed {}: {written} and read back, to the branch {}",
         target.name(),
-        pushed.as_ref().unwrap_or(made)
+        pushed.as_ref().unwrap_or(branch)
     ))
 }
 
-/// Also points out its flags.
-fn summed_up(run: &Run, WrittenChange { change: written, size }: &WrittenChange) -> String {
-    let flags = run.flags().iter().filter(|flag| written.files.iter().any(|file| file.path.to_string() == flag.path));
-    flags.for_each(|flag| output::aside(format_args!("flagged: {flag}")));
+/// Prints the review flags of the files that were written, and returns a summary of those files.
+fn summarize_written(run: &Run, WrittenChange { change: written, size }: &WrittenChange) -> String {
+    for flag in run.flags() {
+        if written.files.iter().any(|file| file.path.to_string() == flag.path) {
+            output::notice(format_args!("flagged: {flag}"));
+        }
+    }
     let checked = match run.recheck() {
         None => ", written",
         Some(_) if run.verdict().is_none() => ", checked",
@@ -90,37 +106,39 @@ fn summed_up(run: &Run, WrittenChange { change: written, size }: &WrittenChange)
     format!("{} ({size}){checked}", text::count(size.files, "file"))
 }
 
-pub fn edit(here: &Here, name: &str, path: &Path) -> Result<ExitCode> {
-    let (engine, target) = (&here.engine, here.target(name)?.at_checkpoint(&here.engine)?);
-    let path = part(engine, &target, &[path.into()], &[])?.paths.pop().unwrap_or_default();
+/// Opens one file of a change in the user's editor, and waits for the checks if they run again.
+pub fn edit(context: &CommandContext, name: &str, path: &Path) -> Result<ExitCode> {
+    let engine = &context.engine;
+    let target = context.target(name)?.at_checkpoint(engine)?;
+    let path = select(engine, &target, &[path.into()], &[])?.paths.pop().unwrap_or_default();
     match engine.edit(&target, &path)? {
-        Edited::Not => output::line(format_args!("{path} is as it was"))?,
+        Edited::Not => output::line(format_args!("{path} is unchanged"))?,
         Edited::Live => {
             output::line(format_args!("wrote {path} in {}; the checks run when it is applied, or ends", target.name()))?
         }
-        Edited::Checking(given) => {
-            let FinishedOperation { run, operation } = follow(engine, given, "it is edited")?;
-            super::tasks::show::print_run(engine, &engine.status(target.task.key)?, &run)?;
+        Edited::Checking(handle) => {
+            let FinishedOperation { run, operation } = wait_with_progress(engine, handle, "it is edited")?;
+            show::print_run(engine, &engine.status(target.task.key)?, &run)?;
             return Ok(ExitCode::from(u8::from(operation.refusal().is_some() || !run.is_accepted())));
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn discard(here: &Here, name: &str) -> Result<()> {
-    let target = here.target(name)?;
-    here.engine.discard(&target)?;
+pub fn discard(context: &CommandContext, name: &str) -> Result<()> {
+    let target = context.target(name)?;
+    context.engine.discard(&target)?;
     output::line(format_args!("discarded {0}; `checkrein diff {0}` still shows it", target.name()))
 }
 
-pub fn undo(here: &Here, name: &str) -> Result<()> {
-    let (engine, target) = (&here.engine, here.target(name)?);
+pub fn undo(context: &CommandContext, name: &str) -> Result<()> {
+    let engine = &context.engine;
+    let target = context.target(name)?;
     let FinishedOperation { run, operation } = engine.wait_for(engine.undo(&target)?, |_| {})?;
     let id = target.task.run_id(run.number);
-    engine
-        .finished_dependents(&target.task)?
-        .iter()
-        .for_each(|remark| output::aside(format_args!("warning: {remark}")));
+    for warning in engine.finished_dependents(&target.task)? {
+        output::warning(warning);
+    }
     match operation.refusal() {
         Some(refusal) => Err(Error::refused(format!("{id} is not undone: {refusal}"))),
         None if run.is_in_tree() => {
@@ -130,34 +148,46 @@ pub fn undo(here: &Here, name: &str) -> Result<()> {
     }
 }
 
-/// A path is taken from the current directory if the change has it there, and else from the project's root, as `diff` has it.
-fn part(engine: &Engine, target: &Target, paths: &[PathBuf], hunks: &[String]) -> Result<ChangeSelection> {
-    let run = target.run.as_ref().filter(|_| !paths.is_empty() || !hunks.is_empty());
-    let change = run.map(|run| engine.diff(&target.task, run)).transpose()?.map(|diff| diff.change).unwrap_or_default();
-    let plain = |path: &Path| {
-        path.components().fold(RelPath::root(), |it, part| match part {
-            Component::Normal(name) => it.join(name),
-            Component::ParentDir => it.parent(),
-            _ => it,
-        })
+/// Turns the paths and the `PATH:N` hunks that the user named into a selection of the run's change.
+fn select(engine: &Engine, target: &Target, paths: &[PathBuf], hunks: &[String]) -> Result<ChangeSelection> {
+    let change = match &target.run {
+        Some(run) if !paths.is_empty() || !hunks.is_empty() => engine.diff(&target.task, run)?.change,
+        _ => Change::default(),
     };
-    let find = |path: &Path| {
-        let near = std::path::absolute(path)
-            .ok()
-            .and_then(|whole| Some(plain(whole.strip_prefix(&target.task.project).ok()?)));
-        near.filter(|near| change.files.iter().any(|file| file.path.is_within(near))).unwrap_or_else(|| {
-            if path.starts_with("..") { RelPath::new(path.as_os_str().as_encoded_bytes()) } else { plain(path) }
-        })
-    };
-    let hunk = |text: &String| {
-        let split =
-            text.rsplit_once(':').and_then(|(path, number)| Some((find(Path::new(path)), number.parse().ok()?)));
-        split.ok_or_else(|| {
-            Error::usage(format!("\"{text}\" names no hunk")).hint("write PATH:N, such as src/main.rs:2")
-        })
+    let resolve = |path: &Path| resolve_path(path, &target.task.project, &change);
+    let parse_hunk = |hunk: &String| {
+        if let Some((path, number)) = hunk.rsplit_once(':')
+            && let Ok(number) = number.parse()
+        {
+            return Ok((resolve(Path::new(path)), number));
+        }
+        Err(Error::usage(format!("\"{hunk}\" names no hunk")).hint("write PATH:N, such as src/main.rs:2"))
     };
     Ok(ChangeSelection {
-        paths: paths.iter().map(|path| find(path)).collect(),
-        hunks: hunks.iter().map(hunk).collect::<Result<_>>()?,
+        paths: paths.iter().map(|path| resolve(path)).collect(),
+        hunks: hunks.iter().map(parse_hunk).collect::<Result<_>>()?,
+    })
+}
+
+/// Reads `path` relative to the current directory if the change has a file there. Otherwise it is relative to the
+/// project's root, like the paths that `diff` prints.
+fn resolve_path(path: &Path, project: &Path, change: &Change) -> RelPath {
+    if let Ok(absolute) = std::path::absolute(path)
+        && let Ok(in_project) = absolute.strip_prefix(project)
+    {
+        let candidate = normalize(in_project);
+        if change.files.iter().any(|file| file.path.is_within(&candidate)) {
+            return candidate;
+        }
+    }
+    if path.starts_with("..") { RelPath::new(path.as_os_str().as_encoded_bytes()) } else { normalize(path) }
+}
+
+/// Resolves the `.` and `..` components of a path without reading the disk.
+fn normalize(path: &Path) -> RelPath {
+    path.components().fold(RelPath::root(), |normalized, component| match component {
+        Component::Normal(name) => normalized.join(name),
+        Component::ParentDir => normalized.parent(),
+        _ => normalized,
     })
 }

@@ -1,24 +1,28 @@
-//! `kill`, `pause`, `resume` and `shutdown`. With `--all` they do not open the store.
+//! `kill`, `pause`, `resume` and `shutdown`. The `--all` forms and `shutdown` work without opening the store.
 
 use std::time::Duration;
 
-use super::{Here, output};
+use super::{CommandContext, output};
 use crate::config::paths::Paths;
 use crate::domain::run::Phase;
 use crate::domain::text;
 use crate::engine::{Controls, Subscription};
 use crate::error::Result;
 
-/// The processes are gone before this wait begins. It is only for the record to catch up.
-const RECORDING: Duration = Duration::from_secs(5);
+/// How long `kill` waits for the run's result to be stored. The run's processes are already gone by then.
+const RECORD_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub fn kill(here: &Here, name: &str) -> Result<()> {
-    let (engine, target) = (&here.engine, here.target(name)?);
+/// Kills a task's live run, or cancels the task if it is only queued.
+pub fn kill(context: &CommandContext, name: &str) -> Result<()> {
+    let engine = &context.engine;
+    let target = context.target(name)?;
     engine.kill(&target)?;
-    let recorded =
-        |_: &_| Ok(target.reread(engine)?.run.is_none_or(|run| run.phase() == Phase::Finished).then_some(()));
-    let is_recorded =
-        engine.wait_on(&Subscription::to_all_changes(engine.paths())?, Some(RECORDING), recorded)?.is_some();
+    let subscription = Subscription::to_all_changes(engine.paths())?;
+    let finished = engine.wait_on(&subscription, Some(RECORD_TIMEOUT), |_| {
+        let run = target.reread(engine)?.run;
+        Ok(run.is_none_or(|run| run.phase() == Phase::Finished).then_some(()))
+    })?;
+    let is_recorded = finished.is_some();
     match target.run.as_ref().filter(|run| run.phase() != Phase::Finished) {
         Some(_) if !is_recorded => output::line(format_args!(
             "killed the processes of {}. Its result is not stored yet, and `checkrein list` says what that waits for",
@@ -34,9 +38,10 @@ pub fn kill_all() -> Result<()> {
     output::line(format_args!("killed {}. Nothing starts until `checkrein resume --all`", text::count(ended, "run")))
 }
 
-pub fn pause(here: &Here, name: &str, paused: bool) -> Result<()> {
-    let target = here.target(name)?;
-    here.engine.set_paused(&target, paused)?;
+/// Pauses a run, or resumes it if `paused` is false.
+pub fn pause(context: &CommandContext, name: &str, paused: bool) -> Result<()> {
+    let target = context.target(name)?;
+    context.engine.set_paused(&target, paused)?;
     output::line(format_args!("{} {}", if paused { "paused" } else { "resumed" }, target.name()))
 }
 
@@ -47,7 +52,7 @@ pub fn pause_all() -> Result<()> {
 
 pub fn resume_all() -> Result<()> {
     controls()?.resume_all()?;
-    output::line("resumed every run, and admission")
+    output::line("resumed every run, and queued tasks can start again")
 }
 
 pub fn shutdown() -> Result<()> {

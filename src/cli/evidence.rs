@@ -1,10 +1,10 @@
-//! `export`, `audit`, `gc`, `replay` and `shell`.
+//! `export`, `audit`, `gc`, `replay` and `shell`: the commands that work with what a run left behind.
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::process::ExitCode;
 
-use super::{Here, output};
+use super::{CommandContext, output};
 use crate::console::{self, Opening};
 use crate::domain::run::Run;
 use crate::domain::task::Task;
@@ -13,15 +13,16 @@ use crate::engine::{Audit, MANIFEST, Target, audit_bundle};
 use crate::error::{Error, ErrorContext, Result};
 use crate::terminal::plain::PlainText;
 
-fn run_of(here: &Here, name: &str) -> Result<(Task, Run)> {
-    let target = here.kept_target(name)?;
+/// Finds a run whose evidence is still kept. It is an error if the task has not run.
+fn find_run(context: &CommandContext, name: &str) -> Result<(Task, Run)> {
+    let target = context.target_with_evidence(name)?;
     let run = target.run.ok_or_else(|| Error::refused(format!("{} has not run", target.task.id)))?;
     Ok((target.task, run))
 }
 
-pub fn export(here: &Here, name: &str, directory: &Path) -> Result<()> {
-    let (task, run) = run_of(here, name)?;
-    let head = here.engine.export(&task, &run, directory)?;
+pub fn export(context: &CommandContext, name: &str, directory: &Path) -> Result<()> {
+    let (task, run) = find_run(context, name)?;
+    let head = context.engine.export(&task, &run, directory)?;
     output::line(format_args!(
         "exported {} to {}; its chain ends in {head}",
         task.run_id(run.number),
@@ -29,17 +30,18 @@ pub fn export(here: &Here, name: &str, directory: &Path) -> Result<()> {
     ))
 }
 
-/// A bundle needs no store, so `here` is opened only for a task.
-pub fn audit(here: impl Fn() -> Result<Here>, name: Option<&str>, json: bool) -> Result<ExitCode> {
+/// Audits an exported directory, one task or run, or every run. An exported directory needs no store, so `open_context`
+/// is called only for the others.
+pub fn audit(open_context: impl Fn() -> Result<CommandContext>, name: Option<&str>, json: bool) -> Result<ExitCode> {
     let is_bundle = |name: &&str| name.contains('/') || *name == "." || Path::new(name).join(MANIFEST).exists();
     let mut integrity = Ok(());
     let audits = match name.filter(is_bundle) {
         Some(directory) => vec![audit_bundle(Path::new(directory))?],
         None => {
-            let here = here()?;
-            // The runs of a damaged store are audited too, as far as they can be read, to show which are still whole.
-            integrity = here.engine.check_store();
-            in_store(&here, name).map_err(|error| integrity.clone().err().unwrap_or(error))?
+            let context = open_context()?;
+            // The runs of a damaged store are audited too, as far as they can be read, to show which are still intact.
+            integrity = context.engine.check_store();
+            audit_stored_runs(&context, name).map_err(|error| integrity.clone().err().unwrap_or(error))?
         }
     };
     let broken = audits.iter().filter(|audit| !audit.problems.is_empty()).count();
@@ -47,7 +49,9 @@ pub fn audit(here: impl Fn() -> Result<Here>, name: Option<&str>, json: bool) ->
         output::json(&audits)?;
     } else {
         for Audit { run, events, head, problems, removed } in &audits {
-            problems.iter().try_for_each(|problem| output::line(format_args!("✗ {run}: {problem}")))?;
+            for problem in problems {
+                output::line(format_args!("✗ {run}: {problem}"))?;
+            }
             match (name, &problems[..]) {
                 (Some(_), []) if *removed => {
                     output::line(format_args!("~ {run}: removed by retention; its chain ended in {head}"))?
@@ -59,7 +63,7 @@ pub fn audit(here: impl Fn() -> Result<Here>, name: Option<&str>, json: bool) ->
         if name.is_none() {
             let removed = audits.iter().filter(|audit| audit.removed).count();
             output::line(format_args!(
-                "{} whole, {broken} not, {removed} removed by retention",
+                "{} intact, {broken} not intact, {removed} removed by retention",
                 text::count(audits.len() - broken - removed, "run")
             ))?;
         }
@@ -67,50 +71,60 @@ pub fn audit(here: impl Fn() -> Result<Here>, name: Option<&str>, json: bool) ->
     integrity.map(|()| ExitCode::from(u8::from(broken > 0)))
 }
 
-fn in_store(here: &Here, name: Option<&str>) -> Result<Vec<Audit>> {
-    let target = name.map(|name| here.target(name)).transpose()?;
-    here.engine.audit_all(target.as_ref(), here.chosen.as_deref())
+fn audit_stored_runs(context: &CommandContext, name: Option<&str>) -> Result<Vec<Audit>> {
+    let target = name.map(|name| context.target(name)).transpose()?;
+    context.engine.audit_all(target.as_ref(), context.selected_project.as_deref())
 }
 
-pub fn gc(here: &Here, is_dry: bool, json: bool) -> Result<()> {
-    let done = here.engine.collect_garbage(is_dry)?;
+/// Removes the evidence that retention no longer keeps. A dry run only prints what would be removed.
+pub fn gc(context: &CommandContext, is_dry_run: bool, json: bool) -> Result<()> {
+    let report = context.engine.collect_garbage(is_dry_run)?;
     if json {
-        return output::json(&done);
+        return output::json(&report);
     }
-    let (verb, kept) = (if is_dry { "would remove" } else { "removed" }, text::size(done.bytes_kept));
-    match &done.removed[..] {
-        [] => output::line(format_args!("no run's evidence is due to go; {kept} is kept")),
+    let verb = if is_dry_run { "would remove" } else { "removed" };
+    let kept = text::size(report.bytes_kept);
+    match &report.removed[..] {
+        [] => output::line(format_args!("no run's evidence is due to be removed; {kept} is kept")),
         runs => output::line(format_args!(
             "{verb} the evidence of {} ({}); {kept} is kept",
             text::some_of(runs),
-            text::size(done.bytes_freed)
+            text::size(report.bytes_freed)
         )),
     }
 }
 
-pub fn replay(here: &Here, name: &str) -> Result<()> {
-    let (task, run) = run_of(here, name)?;
+pub fn replay(context: &CommandContext, name: &str) -> Result<()> {
+    let (task, run) = find_run(context, name)?;
     console::require_terminal()
         .map_err(|_| Error::usage("a replay needs a terminal").hint("`checkrein log` prints it as text"))?;
     console::open(
-        here.engine.paths().clone(),
+        context.engine.paths().clone(),
         Opening::Replay(Box::new(Target { task, run: Some(run), is_exact: true })),
     )
 }
 
-pub fn shell(here: &Here, name: &str, command: &[String]) -> Result<ExitCode> {
-    let (task, run) = run_of(here, name)?;
+/// Opens an interactive shell on a run's files. With a command, or without a terminal, runs the command or the script
+/// on standard input instead.
+pub fn shell(context: &CommandContext, name: &str, command: &[String]) -> Result<ExitCode> {
+    let (task, run) = find_run(context, name)?;
     if console::require_terminal().is_ok() && command.is_empty() {
-        return console::shell::open(&here.engine, &task, &run)
+        return console::shell::open(&context.engine, &task, &run)
             .map(|status| status.map_or(ExitCode::FAILURE, ExitCode::from));
     }
-    let shell = here.engine.open_shell(&task, &run)?;
-    shell.remark.iter().for_each(output::aside);
-    let script = command.is_empty().then(|| io::read_to_string(io::stdin())).transpose().cannot("read the script")?;
+    let shell = context.engine.open_shell(&task, &run)?;
+    if let Some(remark) = &shell.remark {
+        output::notice(remark);
+    }
+    let script =
+        if command.is_empty() { Some(io::read_to_string(io::stdin()).cannot("read the script")?) } else { None };
     let mut plain = io::stdout().is_terminal().then(PlainText::default);
     let status = shell.run(command, script.map(Into::into), |bytes| match &mut plain {
         Some(plain) => output::bytes(plain.feed(bytes).as_bytes()),
         None => output::bytes(bytes),
     })?;
-    output::bytes(plain.map(|mut plain| plain.finish()).unwrap_or_default().as_bytes()).map(|()| status.into())
+    if let Some(plain) = &mut plain {
+        output::bytes(plain.finish().as_bytes())?;
+    }
+    Ok(status.into())
 }

@@ -1,4 +1,4 @@
-//! The objects that `--json` prints. Their fields are a contract: add to them, and rename nothing.
+//! The objects that `--json` prints. Programs rely on their fields: add new ones, but never rename or remove any.
 
 use serde_json::{Value, json};
 
@@ -11,7 +11,8 @@ use crate::domain::task::Task;
 use crate::engine::{Engine, Status};
 use crate::error::Result;
 
-pub fn listed(status: &Status) -> Value {
+/// Returns a task as `list --json` prints it.
+pub fn task_summary(status: &Status) -> Value {
     let task = &status.task;
     json!({
         "id": task.id,
@@ -26,17 +27,25 @@ pub fn listed(status: &Status) -> Value {
     })
 }
 
-pub fn shown(engine: &Engine, status: &Status) -> Result<Value> {
-    let runs = status.runs.iter().map(|it| Ok(run(engine, &status.task, it, &engine.shown_change(it)?)));
-    let mut shown = listed(status);
-    shown["command"] = json!(status.task.spec.command);
-    shown["provider"] = json!(status.task.resolved_agent.supply.as_ref().map(|supply| &supply.provider));
-    let features = status.runs.iter().rfind(|run| run.round.is_some()).map(|run| engine.features(&status.task, run));
-    shown["features"] = json!(features.transpose()?);
-    shown["runs"] = runs.collect::<Result<_>>()?;
-    Ok(shown)
+/// Returns a task with its runs, as `show --json` prints it.
+pub fn task_details(engine: &Engine, status: &Status) -> Result<Value> {
+    let task = &status.task;
+    let mut object = task_summary(status);
+    object["command"] = json!(task.spec.command);
+    object["provider"] = json!(task.resolved_agent.supply.as_ref().map(|endpoint| &endpoint.provider));
+    object["features"] = match status.runs.iter().rfind(|run| run.round.is_some()) {
+        Some(last_round) => json!(engine.features(task, last_round)?),
+        None => Value::Null,
+    };
+    let mut runs = Vec::new();
+    for run in &status.runs {
+        runs.push(run_object(engine, task, run, &engine.shown_change(run)?));
+    }
+    object["runs"] = runs.into();
+    Ok(object)
 }
 
+/// Returns a gate as `gates --json` prints it.
 pub fn gate(gate: &Gate, task: &Task, run: &Run) -> Value {
     let request = &gate.request;
     json!({
@@ -58,7 +67,7 @@ pub fn gate(gate: &Gate, task: &Task, run: &Run) -> Value {
     })
 }
 
-fn run(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value {
+fn run_object(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value {
     let files = change.files.iter().map(|file| json!({ "path": file.path.to_string(), "status": file.status() }));
     let deliverables = run.findings().deliverables.iter();
     let check = |check: &CheckResult| {
@@ -73,7 +82,7 @@ fn run(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value {
     };
     let outcome = json!({ "id": task.run_id(run.number), "ending": run.ending(),
     "reason": run.reason(),
-    "summary": run.report().and_then(|statement| statement.summary.as_ref()),
+    "summary": run.report().and_then(|report| report.summary.as_ref()),
     "statement": run.report(),
     "exit_code": run.exit().map(|exit| exit.code()),
     "verdict": run.verdict(),
@@ -96,7 +105,7 @@ fn run(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value {
     "steps": run.steps().len(),
     "edited": run.edited(),
     });
-    let course = json!({
+    let details = json!({
     "denials": run.observed.denials,
             "notes": run.observed.notes,
             "ports": run.published(),
@@ -113,21 +122,26 @@ fn run(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value {
             "agent_state": run.agent_state(),
             "left_behind": run.observed.left_behind,
             "message": run.retry.as_ref().and_then(|retry| retry.message.as_ref()),
-            "usage": run.usage.map_or_else(unmetered, |usage| json!(usage)),
+            "usage": run.usage.map_or_else(unknown_usage, |usage| json!(usage)),
     });
-    // As one they would be too much for the macro.
-    [outcome, course].iter().filter_map(Value::as_object).flat_map(|part| part.clone()).collect()
+    // The fields are built as two objects and joined, because so many exceed the recursion limit of `json!`.
+    [outcome, details].iter().filter_map(Value::as_object).flat_map(|part| part.clone()).collect()
 }
 
-/// A run with no gateway may have called a model in some other way, so its figures are unknown and not zero.
-fn unmetered() -> Value {
+/// Returns the usage of a run that had no gateway. Such a run may have called a model in another way, so each figure is
+/// null instead of zero.
+fn unknown_usage() -> Value {
     let fields = json!(Usage::NOTHING);
     fields.as_object().into_iter().flatten().map(|(name, _)| (name.clone(), Value::Null)).collect()
 }
 
 fn deliverable(result: &DeliverableResult) -> Value {
-    let named = |is_action| Some(&result.path).filter(|_| result.is_action == is_action);
-    json!({ "path": named(false), "action": named(true), "met": result.problem.is_none() })
+    let met = result.problem.is_none();
+    if result.is_action {
+        json!({ "path": null, "action": result.path, "met": met })
+    } else {
+        json!({ "path": result.path, "action": null, "met": met })
+    }
 }
 
 fn branch(Branch { name, commit, onto, pushed_to, pull_request, .. }: &Branch) -> Value {

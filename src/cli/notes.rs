@@ -1,18 +1,20 @@
-use super::{Here, output};
+//! `checkrein notes`: lists or removes the notes that agents are told about a project.
+
+use super::{CommandContext, output};
 use crate::config::notes::{self, ProjectNote};
 use crate::error::Result;
 
-pub fn notes(here: &Here, forget: Option<usize>, json: bool) -> Result<()> {
-    let project = here.project()?;
+pub fn notes(context: &CommandContext, forget: Option<usize>, json: bool) -> Result<()> {
+    let project = context.project()?;
     if let Some(number) = forget {
-        return output::line(format_args!("forgot: {}", here.engine.forget_note(&project, number)?.text));
+        return output::line(format_args!("forgot: {}", context.engine.forget_note(&project, number)?.text));
     }
-    let all = notes::load(here.engine.paths(), &project)?;
+    let project_notes = notes::load(context.engine.paths(), &project)?;
     if json {
-        return output::json(&all);
+        return output::json(&project_notes);
     }
-    if all.is_empty() {
-        output::aside("This project has no notes. An agent proposes one with `checkrein agent remember`.");
+    if project_notes.is_empty() {
+        output::notice("This project has no notes. An agent proposes one with `checkrein agent remember`.");
     }
     let row = |(ProjectNote { text, run, expires_at, .. }, number): (ProjectNote, usize)| {
         [
@@ -22,5 +24,5 @@ pub fn notes(here: &Here, forget: Option<usize>, json: bool) -> Result<()> {
             text,
         ]
     };
-    output::table(all.into_iter().zip(1..).map(row))
+    output::table(project_notes.into_iter().zip(1..).map(row))
 }

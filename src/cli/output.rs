@@ -1,5 +1,7 @@
-//! Writing to the terminal. Every line is made safe for one here, whoever wrote its parts.
+//! Writes to standard output and standard error. Except in [`bytes`], control characters are escaped here, so that no
+//! text from a sandbox can control the user's terminal.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
@@ -10,41 +12,63 @@ use unicode_width::UnicodeWidthStr;
 use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result, SourceLocation};
 
+/// Prints one line to standard output.
 pub fn line(line: impl Display) -> Result<()> {
     bytes(format!("{}\n", text::visible(&line.to_string())).as_bytes())
 }
 
-/// For the developer, and not for a program that reads the output.
-pub fn aside(line: impl Display) {
+/// Prints one line to standard error. The line is for the user, and not for a program that reads the output.
+pub fn notice(line: impl Display) {
     let _ = writeln!(io::stderr(), "{}", text::visible(&line.to_string()));
 }
 
+/// Prints a warning to standard error.
+pub fn warning(message: impl Display) {
+    notice(format_args!("warning: {message}"));
+}
+
+/// Prints progress messages to standard error, and skips any that it has printed before.
+#[derive(Default)]
+pub struct ProgressPrinter {
+    printed: HashSet<String>,
+}
+
+impl ProgressPrinter {
+    pub fn print_once(&mut self, message: String) {
+        if !self.printed.contains(&message) {
+            notice(format_args!("checkrein: {message}"));
+            self.printed.insert(message);
+        }
+    }
+}
+
+/// Returns whether there is a terminal on which to ask the user a question.
 pub fn can_ask() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
-/// Anything but a plain yes on standard input is a no.
+/// Asks a yes-or-no question. Any answer on standard input other than "y" or "yes" counts as no.
 pub fn confirm(question: &str) -> bool {
     let _ = write!(io::stderr(), "{question} [y/N] ");
     let mut answer = String::new();
     let _ = io::stdin().read_line(&mut answer);
     if !can_ask() {
-        aside("");
+        notice("");
     }
     matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
 }
 
-/// Unaltered.
+/// Writes bytes to standard output without escaping them.
 pub fn bytes(bytes: &[u8]) -> Result<()> {
     let mut out = io::stdout().lock();
     match out.write_all(bytes).and_then(|()| out.flush()) {
-        // The reader has what it wanted, as with `| head`. This is the status that SIGPIPE would give.
+        // The reader has closed the pipe, as `| head` does. 141 is the status that SIGPIPE would give.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(141),
         written => written.cannot("write the output"),
     }
 }
 
-/// Indented for a person, and on one line for a program.
+/// Prints JSON, which is indented on a terminal and on one line otherwise.
 pub fn json(value: &impl Serialize) -> Result<()> {
     write_json(if io::stdout().is_terminal() {
         serde_json::to_string_pretty(value)
@@ -53,21 +77,25 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     })
 }
 
+/// Prints JSON on one line.
 pub fn json_line(value: &impl Serialize) -> Result<()> {
     write_json(serde_json::to_string(value))
 }
 
+/// Prints encoded JSON, with a `\u` escape for each character that could mislead a reader on a terminal.
 fn write_json(encoded: serde_json::Result<String>) -> Result<()> {
     let mut safe = String::new();
     for character in encoded.cannot("write JSON")?.chars() {
-        match character != '\n' && text::is_deceptive(character) {
-            true => safe += &format!("\\u{:04x}", u32::from(character)),
-            false => safe.push(character),
+        if character != '\n' && text::is_deceptive(character) {
+            safe += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            safe.push(character);
         }
     }
     bytes((safe + "\n").as_bytes())
 }
 
+/// Prints rows in aligned columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
     let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| text::visible(&cell))).collect();
     let widths: [usize; N] =
@@ -79,30 +107,32 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Res
     })
 }
 
+/// Prints an error and its hints to standard error.
 pub fn error(error: &Error) {
     let message = text::visible(&error.message);
     let mut shown = match &error.location {
-        Some(place) => in_place(&message, place),
+        Some(location) => render_with_source(&message, location),
         None => format!("error: {message}"),
     };
     shown.extend(error.hints.iter().map(|hint| format!("\nhint: {}", text::visible(hint))));
     let _ = writeln!(io::stderr(), "{shown}");
 }
 
-/// The message above the line of the file that it is about.
-fn in_place(message: &str, SourceLocation { file, text, span }: &SourceLocation) -> String {
+/// Renders the message above the line of the file that it is about, with the faulty part underlined.
+fn render_with_source(message: &str, SourceLocation { file, text, span }: &SourceLocation) -> String {
     let start = text.floor_char_boundary(span.start);
     let line_start = text[..start].rfind('\n').map_or(0, |end| end + 1);
     let line = text[line_start..].lines().next().unwrap_or("");
     let visible_length = |end: usize| text::visible_lines(&line[..line.floor_char_boundary(end - line_start)]).len();
-    let (shown, file) = (text::visible_lines(line) + " ", text::visible(file));
+    let shown = text::visible_lines(line) + " ";
+    let file = text::visible(file);
     let marked = AnnotationKind::Primary.span(visible_length(start)..visible_length(span.end.max(start)));
     let snippet =
         Snippet::source(&shown).line_start(1 + text[..start].matches('\n').count()).path(&file).annotation(marked);
     Renderer::plain().render(&[Level::ERROR.primary_title(message).element(snippet)])
 }
 
-/// Like [`confirm`], and a no where there is nobody to ask.
+/// Asks like [`confirm`], but returns false without asking if there is no terminal.
 pub fn consent(question: &str) -> bool {
     can_ask() && confirm(&text::visible(question))
 }

@@ -4,8 +4,8 @@ use crate::support::*;
 
 as_root_and_as_user!(
     completions_and_man_pages_have_every_command,
-    a_schema_has_the_keys_that_its_file_takes,
-    the_reference_is_that_of_this_program
+    a_schema_lists_the_keys_of_its_file,
+    the_committed_reference_is_up_to_date
 );
 
 fn completions_and_man_pages_have_every_command(world: &World) {
@@ -18,20 +18,20 @@ fn completions_and_man_pages_have_every_command(world: &World) {
     assert!(!world.state.exists());
 }
 
-fn a_schema_has_the_keys_that_its_file_takes(world: &World) {
-    for (kind, key, form) in [
+fn a_schema_lists_the_keys_of_its_file(world: &World) {
+    for (kind, key, json_type) in [
         ("task", "priority", "integer"),
         ("role", "extends", "string"),
         ("agent", "narrate", "boolean"),
         ("config", "providers", "object"),
     ] {
         let schema: Value = serde_json::from_str(&world.checkrein(&["generate", "schema", kind])).unwrap();
-        assert_has(schema["properties"][key]["type"].to_string(), form);
+        assert_has(schema["properties"][key]["type"].to_string(), json_type);
         assert_eq!(schema["additionalProperties"], false);
     }
 }
 
-fn the_reference_is_that_of_this_program(world: &World) {
+fn the_committed_reference_is_up_to_date(world: &World) {
     assert!(
         world.checkrein(&["generate", "reference"]) == include_str!("../../docs/reference.md"),
         "run: cargo run -- generate reference > docs/reference.md"

@@ -1,4 +1,4 @@
-//! What `checkrein agent` takes.
+//! The subcommands and flags of `checkrein agent`, which an agent calls from inside its sandbox.
 
 use std::path::PathBuf;
 
@@ -10,44 +10,51 @@ use crate::domain::run::Ending;
 
 #[derive(Subcommand)]
 pub enum AgentCommand {
-    /// Print the task, the permissions, and what earlier runs left
+    /// Print the task, your permissions, and what earlier runs left for you
     Brief,
-    /// Run the task's checks here and now. That is advice: the verdict runs them in a fresh sandbox
+    /// Run the task's checks in this sandbox. The result is only advice: the verdict runs them again in a fresh sandbox
     Check,
-    /// Put a task to the developer. It does not wait for the answer
+    /// Propose a new task to the developer, without waiting for the answer
     Propose {
-        /// A task file, or - for standard input
+        /// A task file, or - to read one from standard input
         file: PathBuf,
     },
-    /// Have one of the role's actions run on the host, and wait. Asking again never repeats it
+    /// Ask for one of the role's actions to run on the host, and wait for it. A repeated request does not run it again
     Act {
+        /// The action's name
         name: String,
-        /// [default: a hash of the task, the action and its arguments]
+        /// Requests with the same id run the action only once [default: a hash of the task, the action and its
+        /// arguments]
         #[arg(long, value_name = "ID")]
         request_id: Option<String>,
+        /// The action's arguments
         #[arg(value_name = "ARG=VALUE")]
         arguments: Vec<String>,
     },
     /// Run one of the role's tools
     Tool {
+        /// The tool's name
         name: String,
+        /// The tool's arguments
         #[arg(value_name = "ARG=VALUE")]
         arguments: Vec<String>,
     },
-    /// Propose a note on this project, for later runs. It counts once the developer has accepted it
+    /// Propose a note about this project. Later runs are told it once the developer has accepted it
     Remember {
-        /// For what will not stay true: 30d
+        /// Drop the note after this long, such as 30d
         #[arg(long, value_name = "DURATION")]
         expires: Option<String>,
+        /// The text of the note
         #[arg(required = true)]
         text: Vec<String>,
     },
     /// Search the project's accepted notes
     Recall {
+        /// The words to search for
         #[arg(required = true, allow_hyphen_values = true)]
         words: Vec<String>,
     },
-    /// Be checkrein's own agent
+    /// Run checkrein's built-in agent
     #[command(hide = true)]
     Work {
         #[arg(long, value_parser = one_of(&[Api::Anthropic, Api::OpenAi]))]
@@ -57,32 +64,35 @@ pub enum AgentCommand {
     },
     /// Serve these commands as MCP tools, on standard input and output
     Mcp,
-    /// For an agent's stop hook. Prints, once, the JSON that sends it back with what is amiss
+    /// Act as an agent's stop hook. If work is unfinished, print JSON that tells the agent to continue. This happens at
+    /// most once
     StopHook,
-    /// Say how the work ended. checkrein verifies the result itself
+    /// Report how the work ended. checkrein still verifies the result itself
     Report {
+        /// How the work ended
         #[arg(value_parser = one_of(&Ending::REPORTABLE))]
         ending: Ending,
-        /// What was done
+        /// A summary of what was done
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         summary: Option<String>,
-        /// Why. Needed for every ending but done
+        /// Why the work ended this way. Required for every ending except done
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         reason: Option<String>,
         /// What should happen next
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         next: Option<String>,
     },
-    /// Ask the developer, wait, and print the answer
+    /// Ask the developer a question, wait, and print the answer
     Ask {
+        /// The question
         #[arg(required = true, allow_hyphen_values = true)]
         question: Vec<String>,
     },
-    /// Ask the developer for more than the role gives, and wait. Exit status 0 means granted
+    /// Ask the developer for a permission that the role lacks, and wait. Exit status 0 means that it was granted
     Request {
         #[command(flatten)]
-        wish: WishArguments,
-        /// Why the task needs it
+        permission: PermissionArguments,
+        /// Why the task needs the permission
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         reason: String,
     },
@@ -90,20 +100,20 @@ pub enum AgentCommand {
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
-pub struct WishArguments {
-    /// A program and its first words, such as "npm install"
+pub struct PermissionArguments {
+    /// Ask to run a program, given with its first arguments, such as "npm install"
     #[arg(long, value_name = "RULE")]
     pub command: Option<String>,
-    /// Files, as in a .gitignore
+    /// Ask to write the files that match a .gitignore-style pattern
     #[arg(long, value_name = "PATTERN")]
     pub write: Option<String>,
-    /// A host to reach through the proxy
+    /// Ask to connect to a host through the proxy
     #[arg(long)]
     pub host: Option<String>,
-    /// A port on the host's loopback
+    /// Ask to connect to a port on the host's loopback interface
     #[arg(long, value_name = "N")]
     pub port: Option<u16>,
-    /// One of the tools in the developer's config
+    /// Ask to use one of the tools in the developer's config
     #[arg(long, value_name = "NAME")]
     pub tool: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! What `checkrein apply` takes.
+//! The arguments of `checkrein apply`.
 
 use std::path::PathBuf;
 
@@ -6,24 +6,25 @@ use clap::Args;
 
 #[derive(Args)]
 pub struct ApplyArguments {
+    /// A task's name for its latest run, or TASK.N for run number N
     #[arg(value_name = "T")]
     pub target: String,
-    /// Take only these files or directories, and check that part by itself
+    /// Apply only these files or directories. The checks run again on that part alone
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
-    /// Take this hunk: the Nth @@ of that file in `checkrein diff`. May be repeated
+    /// Apply only this hunk, which is the Nth @@ section of the file in `checkrein diff`. May be repeated
     #[arg(long = "hunk", value_name = "PATH:N")]
     pub hunks: Vec<String>,
-    /// Commit the change alone to this branch, and leave the working tree and the index as they are
+    /// Commit the change to this branch instead. The working tree and the index stay as they are
     #[arg(long, value_name = "NAME")]
     pub branch: Option<String>,
-    /// The commit's message [default: from the agent's commits, or its summary]
+    /// The commit message [default: taken from the agent's commits or its summary]
     #[arg(long, short, value_name = "TEXT", requires = "branch", allow_hyphen_values = true)]
     pub message: Option<String>,
-    /// Push the branch, and run the [pull_request] command of config.toml if there is one
+    /// Push the branch, and then run the [pull_request] command of config.toml if there is one
     #[arg(long, requires = "branch")]
     pub push: bool,
-    /// Take a change that is not verified, and do not check it again. This is recorded
+    /// Apply the change even if it is not verified, and skip the checks. The use of --force is recorded
     #[arg(long)]
     pub force: bool,
     /// Print the task as `show --json` does

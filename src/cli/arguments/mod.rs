@@ -1,8 +1,9 @@
-//! Commands and flags. Their names are a contract: add to them, and rename nothing.
+//! The commands and flags, whose doc comments are the `--help` texts. Released names must stay: add, but never rename.
 
 mod agent;
 mod apply;
 mod generate;
+pub mod groups;
 mod task;
 
 use std::fmt::Display;
@@ -12,128 +13,149 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use crate::domain::gate::GateId;
-pub use agent::{AgentCommand, WishArguments};
+pub use agent::{AgentCommand, PermissionArguments};
 pub use apply::ApplyArguments;
-pub use generate::Generated;
+pub use generate::GenerateCommand;
 pub use task::{OpenArguments, TaskArguments, TrialArguments};
 
-/// Runs coding agents in sandboxes, holds their sensitive commands, and verifies their results.
-///
-/// With no command it opens the console. T is a task, meaning its latest run, or a run: TASK.N.
+/// Runs coding agents in sandboxes, asks you before their sensitive commands, and verifies their results.
 #[derive(Parser)]
-#[command(name = "checkrein", version, after_help = "New here? Try `checkrein demo`.")]
+#[command(name = "checkrein", version, after_help = HELP_FOOTER)]
 pub struct Arguments {
-    /// The project [default: the git root above this directory, else this directory]
+    /// Use the project in this directory [default: the root of the current git repository, else the current directory]
     #[arg(short = 'C', value_name = "DIR", global = true, display_order = 100)]
     pub project: Option<PathBuf>,
     #[command(subcommand)]
     pub command: Option<Command>,
 }
 
+const HELP_FOOTER: &str = "\
+With no command, checkrein opens its full-screen console. New here? Try `checkrein demo`.
+`checkrein help COMMAND` explains one command. In its arguments, T is the name of a task, which
+stands for the task's latest run, or TASK.N for run number N.
+
+Set CHECKREIN_LOG=debug to get more detail in checkrein.log, which is in the state directory
+(~/.local/state/checkrein by default).";
+
+impl Arguments {
+    /// Parses the process's arguments. If they are invalid or ask for help, prints that and exits.
+    pub fn parse_or_exit() -> Self {
+        Self::try_parse().unwrap_or_else(|error| {
+            // The grouped help takes time to render, so it is made only once it may be needed.
+            let reparsed = groups::program_with_grouped_help(None).try_get_matches();
+            reparsed.err().unwrap_or(error).exit()
+        })
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
-    /// Open the console on the sample tasks, in a temporary home
+    /// Try the console on sample tasks, without touching your own config or tasks
     Demo {
-        /// Directories of sample-tasks/, such as csv-reports, plan-and-review or publish-once [default: the six single tasks]
+        /// The samples to run, such as csv-reports, plan-and-review or publish-once [default: the six single tasks]
         #[arg(value_name = "SAMPLE")]
         samples: Vec<String>,
     },
-    /// Find this project's set-up, tests and package hosts, and write them down for every task
+    /// Detect the project's setup command, tests and package hosts, and save them as defaults for its tasks
     Init {
-        /// Do not ask, and take the safe choices
+        /// Ask no questions, and take the safe choice for each
         #[arg(long, short)]
         yes: bool,
     },
-    /// Open an agent's own TUI in a sandbox, now. When you leave it, the project's checks give the verdict
+    /// Work with an agent interactively in a sandbox. When you quit it, the project's checks verify its change
     Open(OpenArguments),
-    /// Queue tasks, and print their ids
+    /// Queue tasks and print their ids
     Add(TaskArguments),
-    /// Queue tasks, and follow them to their verdicts
+    /// Queue tasks, show their output, and wait for their results
     Run(TaskArguments),
-    /// Wait until tasks are neither queued nor running
+    /// Wait until tasks have finished
     Wait {
-        /// [default: all that are queued or running now]
+        /// The tasks or runs to wait for [default: all tasks that are queued or running now]
         #[arg(value_name = "T")]
         targets: Vec<String>,
-        /// Give up, with exit status 4, after this long: 90s, 30m, 2h
+        /// Stop waiting after this long, such as 90s, 30m or 2h, and exit with status 4
         #[arg(long, value_name = "DURATION")]
         timeout: Option<String>,
         /// Print the tasks as `list --json` does
         #[arg(long)]
         json: bool,
     },
-    /// List the tasks of all projects, or of the one that -C names
+    /// List the tasks of all projects, or of the project that -C names
     #[command(alias = "status")]
     List {
-        /// Print an array
+        /// Print a JSON array
         #[arg(long)]
         json: bool,
     },
-    /// Show a task: what its agent said, and what checkrein found
+    /// Show a task, with what its agent reported and what the checks found
     Show {
+        /// A task's name for its latest run, or TASK.N for run number N
         #[arg(value_name = "T")]
         target: String,
-        /// Print an object
+        /// Print a JSON object
         #[arg(long)]
         json: bool,
     },
-    /// Print a run's evidence
+    /// Print a run's events: each command, file write, connection and denial
     Events {
+        /// A task's name for its latest run, or TASK.N for run number N
         #[arg(value_name = "T")]
         target: String,
-        /// Print one object a line
+        /// Print one JSON object on each line
         #[arg(long)]
         json: bool,
     },
-    /// Print a run's terminal as text
+    /// Print a run's terminal output as plain text
     Log {
+        /// A task's name for its latest run, or TASK.N for run number N
         #[arg(value_name = "T")]
         target: String,
-        /// Go on until the run has ended
+        /// Keep printing new output until the run ends
         #[arg(short, long)]
         follow: bool,
-        /// Print one object a line
+        /// Print one JSON object on each line
         #[arg(long)]
         json: bool,
     },
-    /// Print a run's change as a patch that `git apply` takes
+    /// Print a run's change as a patch for `git apply`
     Diff {
+        /// A task's name for its latest run, or TASK.N for run number N
         #[arg(value_name = "T")]
         target: String,
-        /// Print an array with each file's patch
+        /// Print a JSON array with each file's patch
         #[arg(long)]
         json: bool,
     },
-    /// List the open gates
+    /// List the gates: the requests and questions that wait for your answer
     Gates {
-        /// Print an array
+        /// Print a JSON array
         #[arg(long)]
         json: bool,
     },
-    /// Let what a gate holds go ahead
+    /// Approve the request that waits at a gate
     Approve {
         /// The gate's number, as `checkrein gates` shows it
         #[arg(value_parser = gate_id)]
         id: GateId,
-        /// Also whatever the same rule holds later in this run
+        /// Also approve later requests in this run that match the same rule
         #[arg(long, conflicts_with = "always")]
         run: bool,
-        /// Also in every later run of this role in this project
+        /// Also approve such requests in every later run of this role in this project
         #[arg(long)]
         always: bool,
     },
-    /// Refuse what a gate holds
+    /// Deny the request that waits at a gate
     Deny {
         /// The gate's number, as `checkrein gates` shows it
         #[arg(value_parser = gate_id)]
         id: GateId,
-        /// Also whatever the same rule holds later in this run
+        /// Also deny later requests in this run that match the same rule
         #[arg(long, conflicts_with = "always")]
         run: bool,
-        /// Also in every later run of this role in this project
+        /// Also deny such requests in every later run of this role in this project
         #[arg(long)]
         always: bool,
-        /// Told to the agent
+        /// A reason to pass on to the agent
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         reason: Option<String>,
     },
@@ -142,193 +164,208 @@ pub enum Command {
         /// The gate's number, as `checkrein gates` shows it
         #[arg(value_parser = gate_id)]
         id: GateId,
+        /// Your answer
         #[arg(required = true, allow_hyphen_values = true)]
         text: Vec<String>,
     },
-    /// Merge a change into the project, or commit it to a branch. Of an open agent it takes what is new
+    /// Merge a run's change into your working tree, or commit it to a branch. For an agent that is still open, this
+    /// applies its work since the last apply
     Apply(ApplyArguments),
-    /// Take the last apply back, keeping your later edits
+    /// Revert a run's last apply, and keep the edits that you made since
     Undo {
+        /// A task's name for its latest run, or TASK.N for run number N
         #[arg(value_name = "T")]
         target: String,
     },
-    /// Give a live task your whole terminal, until Ctrl-]
+    /// Connect your terminal to a running task. Ctrl-] detaches
     Attach {
+        /// A task's name for its latest run, or TASK.N for run number N
         #[arg(value_name = "T")]
         target: String,
     },
-    /// Play a run's terminal again
+    /// Play back the recording of a run's terminal
     Replay {
+        /// A task's name for its latest run, or TASK.N for run number N
         #[arg(value_name = "T")]
         target: String,
     },
-    /// Open a file of a change in $EDITOR. The edit is recorded as yours, and the checks run again
+    /// Edit a file of a run's change in $EDITOR. The edit is recorded as yours, and the checks run again
     Edit {
+        /// A task's name for its latest run, or TASK.N for run number N
         #[arg(value_name = "T")]
         target: String,
+        /// The file to edit
         path: PathBuf,
     },
-    /// Open a shell beside a live agent, or a throwaway one on a finished run's files
+    /// Open a shell in a running task's sandbox, or in a temporary copy of a finished run's files
     Shell {
+        /// A task's name for its latest run, or TASK.N for run number N
         #[arg(value_name = "T")]
         target: String,
-        /// Run this in place of a shell
+        /// A command to run instead of a shell
         #[arg(last = true, value_name = "CMD")]
         command: Vec<String>,
     },
-    /// Write a run's evidence to a new directory: events, patch, check outputs, an asciicast and a report
+    /// Write a run's events, patch, check output, terminal recording and report to a new directory
     Export {
+        /// A task's name for its latest run, or TASK.N for run number N
         #[arg(value_name = "T")]
         target: String,
+        /// The directory to create
         #[arg(value_name = "DIR")]
         directory: PathBuf,
     },
-    /// Check that evidence is as it was written. Exit status 1 if it is not
+    /// Check that recorded evidence has not been altered, and exit with status 1 if it has
     Audit {
         /// A task, a run, or a directory that `export` wrote [default: every run]
         #[arg(value_name = "T|DIR")]
         target: Option<String>,
-        /// Print an array
+        /// Print a JSON array
         #[arg(long)]
         json: bool,
     },
-    /// Remove old evidence, as [retention] in config.toml says
+    /// Remove old evidence, following [retention] in config.toml
     Gc {
-        /// Only say what would go
+        /// Print what would be removed, and remove nothing
         #[arg(long)]
         dry_run: bool,
-        /// Print an object
+        /// Print a JSON object
         #[arg(long)]
         json: bool,
     },
-    /// Add up the finished runs by project, role and agent
+    /// Summarize the finished runs by project, role and agent
     Stats {
-        /// Print an object
+        /// Print a JSON object
         #[arg(long)]
         json: bool,
     },
-    /// List the failures that have come again and again, each with a patch that `approve` makes
+    /// List repeated failures, each with a suggested fix that `approve` applies
     Lessons {
-        /// Print an array
+        /// Print a JSON array
         #[arg(long)]
         json: bool,
     },
-    /// List the notes that agents are told of this project
+    /// List the notes about this project that agents are told
     Notes {
         /// Remove the note with this number
         #[arg(long, value_name = "N", conflicts_with = "json")]
         forget: Option<usize>,
-        /// Print an array
+        /// Print a JSON array
         #[arg(long)]
         json: bool,
     },
-    /// Run each task of a directory several times, apply nothing, and print how often it was verified and falsely said done
+    /// Measure an agent: run a directory of tasks, apply nothing, and print how many runs were verified and how many
+    /// falsely reported done
     Trial(TrialArguments),
-    /// Turn a change down
+    /// Reject a run's change without applying it
     Discard {
+        /// A task's name for its latest run, or TASK.N for run number N
         #[arg(value_name = "T")]
         target: String,
     },
-    /// Queue another run, which goes on from the last one's change and conversation
+    /// Run a task again, continuing from its last change and conversation
     Retry {
-        /// TASK.N goes back to that run
+        /// The task to retry, or TASK.N to continue from run number N
         #[arg(value_name = "T")]
         target: String,
-        /// Told to the agent
+        /// A message for the agent, such as what to do differently
         #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true)]
         message: Option<String>,
-        /// Start from the project alone, and with a new conversation
+        /// Start again from the project, without the earlier change or conversation
         #[arg(long)]
         fresh: bool,
         /// Print the task as `list --json` does
         #[arg(long)]
         json: bool,
     },
-    /// Say whether an action whose outcome is unknown has happened
-    #[command(group(ArgGroup::new("word").required(true).args(["happened", "not"])))]
+    /// Record whether an action on the host took effect, when checkrein could not tell
+    #[command(group(ArgGroup::new("outcome").required(true).args(["happened", "not"])))]
     Resolve {
-        /// The action's number or request id, or its task
+        /// The action's number, its request id, or the name of its task
         id: String,
-        /// It has: it counts as confirmed, and is never run again
+        /// The action took effect. It counts as confirmed, and never runs again
         #[arg(long)]
         happened: bool,
-        /// It has not: it may be run again
+        /// The action did not take effect, so it may run again
         #[arg(long)]
         not: bool,
     },
-    /// List what each live run has claimed, and who waits behind it
+    /// List the paths and names that running tasks have reserved, and the tasks that wait for them
     Claims {
-        /// Print an array
+        /// Print a JSON array
         #[arg(long)]
         json: bool,
     },
-    /// List the alarms that are on
+    /// List the current warnings that work has stopped or needs you
     Alarms {
-        /// Print an array
+        /// Print a JSON array
         #[arg(long)]
         json: bool,
     },
-    /// Queue the task files in a directory, and then each that appears or changes, until Ctrl-C
+    /// Queue the task files in a directory, and keep queueing new or changed ones until Ctrl-C
     Watch {
+        /// The directory of task files
         #[arg(value_name = "DIR")]
         directory: PathBuf,
-        /// Print one object a line, for bad files too
+        /// Print one JSON object for each file, including invalid files
         #[arg(long)]
         json: bool,
     },
-    /// End a run, or cancel a queued task. --all also stops admission until `resume --all`
-    Kill(Which),
-    /// Stop a run's processes where they are. --all also holds admission
-    Pause(Which),
-    /// Let a paused run go on. --all also opens admission
-    Resume(Which),
-    /// List the roles, or show one with all that it inherits
+    /// End a run, or cancel a queued task. After --all, no task starts until `resume --all`
+    Kill(TargetOrAll),
+    /// Suspend a run's processes. After --all, no task starts until `resume --all`
+    Pause(TargetOrAll),
+    /// Continue a paused run. --all also lets queued tasks start again
+    Resume(TargetOrAll),
+    /// List the roles, which set what tasks may do, or show one role in full
     Roles {
+        /// The role to show, with everything that it inherits
         name: Option<String>,
-        /// Print an array, or for one role an object
+        /// Print a JSON array, or an object for one role
         #[arg(long)]
         json: bool,
     },
-    /// List the agents, with where each is installed and which key it would use
+    /// List the agents, where each is installed, and which API key it would use
     Agents {
-        /// Print an array
+        /// Print a JSON array
         #[arg(long)]
         json: bool,
     },
-    /// Say what a role would decide, and by which rule
+    /// Show whether a role allows a command, a file write or a connection, and which rule decides
     Explain(ExplainArguments),
-    /// Show the project's .checkrein/ files, and let them count as they are now
+    /// Review the project's .checkrein/ files and trust them. checkrein ignores them until you do
     Trust {
-        /// Do not ask. With no terminal, nothing is asked anyway
+        /// Do not ask for confirmation. Without a terminal, checkrein does not ask anyway
         #[arg(long, short)]
         yes: bool,
-        /// Let them count no longer
+        /// Stop trusting the files
         #[arg(long, conflicts_with = "yes")]
         revoke: bool,
     },
-    /// Check task, role, agent and config files without using them
+    /// Check task, role, agent and config files for errors
     Validate {
+        /// The files to check
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
-        /// Print an array
+        /// Print a JSON array
         #[arg(long)]
         json: bool,
     },
-    /// Try each kernel feature that checkrein needs, and say how to mend what fails
+    /// Test whether this machine can run sandboxes, and explain how to fix any problem
     Doctor {
-        /// Where AppArmor is in the way, show a profile and install it through sudo on a yes. Likewise, offer to rescue a damaged store
+        /// Offer to install an AppArmor profile with sudo if one is needed, and to rescue a damaged store
         #[arg(long)]
         fix: bool,
-        /// Print an object
+        /// Print a JSON object
         #[arg(long)]
         json: bool,
     },
-    /// Make shell completions, man pages, or a JSON schema for an editor
+    /// Generate shell completions, man pages, JSON schemas or the command reference
     #[command(subcommand)]
-    Generate(Generated),
-    /// Stop the scheduler. Live runs go on, and queued tasks wait
+    Generate(GenerateCommand),
+    /// Stop the background scheduler. Running tasks continue, and queued tasks wait
     Shutdown,
-    /// For use inside a sandbox
+    /// The commands that an agent uses to report, ask questions and request permissions
     #[command(subcommand)]
     Agent(AgentCommand),
 }
@@ -336,36 +373,38 @@ pub enum Command {
 #[derive(Args)]
 #[command(group(ArgGroup::new("subject").required(true).args(["write", "delete", "host", "command"])))]
 pub struct ExplainArguments {
-    /// [default: the one that a task here would get]
+    /// The role to ask about [default: the role that a new task in this project would get]
     #[arg(long)]
     pub role: Option<String>,
-    /// Writing this file
+    /// Ask about writing this file
     #[arg(long, value_name = "PATH")]
     pub write: Option<PathBuf>,
-    /// Deleting this file
+    /// Ask about deleting this file
     #[arg(long, value_name = "PATH")]
     pub delete: Option<PathBuf>,
-    /// Connecting to this host, at port 443 unless it has one
+    /// Ask about connecting to this host. The port is 443 unless you write HOST:PORT
     #[arg(long)]
     pub host: Option<String>,
-    /// Print an object
+    /// Print a JSON object
     #[arg(long)]
     pub json: bool,
-    /// Running this program with these arguments
+    /// Ask about running this program with these arguments
     #[arg(last = true, value_name = "CMD")]
     pub command: Vec<String>,
 }
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
-pub struct Which {
+pub struct TargetOrAll {
+    /// A task's name for its latest run, or TASK.N for run number N
     #[arg(value_name = "T")]
     pub target: Option<String>,
-    /// Every run, in every project
+    /// Act on every run in every project
     #[arg(long)]
     pub all: bool,
 }
 
+/// Returns a parser that accepts the name of any of `values`, and lists those names in the help.
 fn one_of<T: Copy + Display + Send + Sync + Into<&'static str>>(
     values: &'static [T],
 ) -> impl TypedValueParser<Value = T> {
@@ -373,6 +412,7 @@ fn one_of<T: Copy + Display + Send + Sync + Into<&'static str>>(
     parser.try_map(|name| values.iter().copied().find(|value| value.to_string() == name).ok_or("unknown value"))
 }
 
+/// Parses a gate's number. The error says where to find the number.
 fn gate_id(text: &str) -> Result<GateId, &'static str> {
     text.parse().map_err(|_| "give the gate's number, which `checkrein gates` shows")
 }

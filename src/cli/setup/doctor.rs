@@ -1,3 +1,5 @@
+//! `checkrein doctor`: tests whether this machine can run tasks, and offers the fixes that checkrein can make itself.
+
 use std::process::ExitCode;
 
 use crate::cli::output;
@@ -14,16 +16,21 @@ pub fn doctor(fix: bool, json: bool) -> Result<ExitCode> {
         offer_rescue(&paths)?;
     }
     let mut report = doctor::examine(&paths);
-    if fix && report.profile.as_deref().map(offer).transpose()? == Some(true) {
+    if fix
+        && let Some(profile) = &report.profile
+        && offer_profile(profile)?
+    {
         report = doctor::examine(&paths);
     }
-    let is_unmended = report.profile.is_some();
-    if let Some((profile, failed)) = report.profile.as_ref().zip(report.checks.last_mut()) {
+    let needs_profile = report.profile.is_some();
+    // The tests stop at the one that AppArmor blocks, so the last test gets the steps to install the profile.
+    if let Some(profile) = &report.profile
+        && let Some(failed) = report.checks.last_mut()
+        && let Some(advice) = &mut failed.fix
+    {
         let file = profile.file.display();
-        failed.fix.iter_mut().for_each(|fix| {
-            *fix +=
-                &format!(". By hand: save this as {file}, and run `sudo apparmor_parser -r {file}`\n{}", profile.text)
-        });
+        *advice +=
+            &format!(". By hand: save this as {file}, and run `sudo apparmor_parser -r {file}`\n{}", profile.text);
     }
     if json {
         output::json(&report)?;
@@ -41,40 +48,50 @@ pub fn doctor(fix: bool, json: bool) -> Result<ExitCode> {
                 output::line(format!("  {:11}{line}", if index == 0 { "fix" } else { "" }).trim_end())?;
             }
         }
-        output::line(report.scheduler_pid.map_or("  scheduler  not running; it starts on demand".into(), |pid| {
-            format!("  scheduler  process {pid}")
-        }))?;
-        output::line(if report.ok { "Tasks can run here." } else { "No task can run here until that is mended." })?;
-        if fix && !is_unmended && report.checks.iter().any(|check| !check.ok) {
-            output::aside(
-                "--fix only installs an AppArmor profile or rescues a damaged store, and neither mends the rest.",
+        match report.scheduler_pid {
+            Some(pid) => output::line(format_args!("  scheduler  process {pid}"))?,
+            None => output::line("  scheduler  not running; it starts on demand")?,
+        }
+        output::line(if report.ok { "Tasks can run here." } else { "No task can run here until that is fixed." })?;
+        if fix && !needs_profile && report.checks.iter().any(|check| !check.ok) {
+            output::notice(
+                "--fix only installs an AppArmor profile or rescues a damaged store. It cannot fix the other problems.",
             );
         }
     }
     Ok(if report.ok { ExitCode::SUCCESS } else { ErrorKind::Host.exit_code().into() })
 }
 
-/// Does `work`. If it is AppArmor that stops it and someone is at the terminal, offers the profile and tries again.
-pub fn offering_fix<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
-    work().or_else(|error| {
-        let refusal = || {
-            // If any of this fails, there is no fix to offer, and the original error is returned.
-            let paths = Paths::from_environment().ok()?;
-            doctor::require_sandbox(&paths, &Settings::load(&paths).ok()?).err()?.profile
-        };
-        match (error.kind == ErrorKind::Host && output::can_ask()).then(refusal).flatten() {
-            Some(profile) if offer(&profile)? => work(),
-            _ => Err(error),
-        }
-    })
+/// Runs `work`. If AppArmor blocks it and there is a terminal, offers to install a profile and then runs `work` again.
+pub fn with_apparmor_fix<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
+    let error = match work() {
+        Ok(value) => return Ok(value),
+        Err(error) => error,
+    };
+    if error.kind == ErrorKind::Host
+        && output::can_ask()
+        && let Some(profile) = missing_profile()
+        && offer_profile(&profile)?
+    {
+        return work();
+    }
+    Err(error)
+}
+
+/// Returns the AppArmor profile that sandboxes need on this machine, if it is not installed.
+fn missing_profile() -> Option<AppArmorProfile> {
+    // If any of this fails, there is no fix to offer, and the caller reports its original error.
+    let paths = Paths::from_environment().ok()?;
+    let settings = Settings::load(&paths).ok()?;
+    doctor::require_sandbox(&paths, &settings).err()?.profile
 }
 
 fn offer_rescue(paths: &Paths) -> Result<()> {
-    output::aside("The store is damaged. If you have a backup of checkrein.db, restoring that may lose less.");
+    output::notice("The store is damaged. If you have a backup of checkrein.db, restoring that may lose less.");
     if output::confirm("Make a new store from the records that can still be read? The damaged file is kept.") {
         let Rescued { tasks, damaged } = rescue(paths)?;
-        output::aside(format_args!(
-            "Rescued {}; `checkrein audit` says which runs are whole. The old store and its contents are kept in {}.",
+        output::notice(format_args!(
+            "Rescued {}; `checkrein audit` says which runs are intact. The old store and its contents are kept in {}.",
             text::count(tasks, "task"),
             damaged.display()
         ));
@@ -82,17 +99,18 @@ fn offer_rescue(paths: &Paths) -> Result<()> {
     Ok(())
 }
 
-/// Says whether it was installed.
-fn offer(profile: &AppArmorProfile) -> Result<bool> {
-    output::aside("AppArmor gives user namespaces, which the sandbox is made of, only to programs with a profile.");
-    output::aside(format_args!(
+/// Shows an AppArmor profile and installs it if the user agrees. Returns whether it was installed.
+fn offer_profile(profile: &AppArmorProfile) -> Result<bool> {
+    output::notice("AppArmor gives user namespaces, which the sandbox is made of, only to programs with a profile.");
+    output::notice(format_args!(
         "This one gives them to checkrein and changes nothing else. It would be {}:",
         profile.file.display()
     ));
-    [""].into_iter()
-        .chain(profile.text.lines())
-        .chain([""])
-        .for_each(|line| output::aside(format!("    {line}").trim_end()));
+    output::notice("");
+    for line in profile.text.lines() {
+        output::notice(format!("    {line}").trim_end());
+    }
+    output::notice("");
     if !output::confirm("Install it, with sudo?") {
         return Ok(false);
     }

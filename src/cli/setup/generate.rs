@@ -1,43 +1,66 @@
-//! What is made from the definitions of the commands and of the files.
+//! `checkrein generate`: makes completions, man pages, schemas and the reference from the definitions in the code.
 
 use clap::{Command, CommandFactory};
 
-use crate::cli::arguments::{Arguments, Generated};
+use crate::cli::arguments::groups::COMMAND_GROUPS;
+use crate::cli::arguments::{Arguments, GenerateCommand};
 use crate::cli::output;
 use crate::config::file::schema;
 use crate::error::{ErrorContext, Result};
 
-pub fn generate(wanted: Generated) -> Result<()> {
+pub fn generate(command: GenerateCommand) -> Result<()> {
     let mut program = Arguments::command().disable_help_subcommand(true);
-    match wanted {
-        Generated::Completions { shell } => {
+    match command {
+        GenerateCommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut program, "checkrein", &mut script);
             output::bytes(&script)
         }
-        Generated::Man { directory } => std::fs::create_dir_all(&directory)
+        GenerateCommand::Man { directory } => std::fs::create_dir_all(&directory)
             .and_then(|()| clap_mangen::generate_to(program, &directory))
             .cannot(format_args!("write the pages to {}", directory.display())),
-        Generated::Schema { kind } => {
+        GenerateCommand::Schema { kind } => {
             output::bytes(format!("{:#}\n", schema::for_kind(&kind).unwrap_or_default().to_value()).as_bytes())
         }
-        Generated::Reference => {
+        GenerateCommand::Reference => {
             program.build();
-            let head = "# Command reference\n\nMade by `checkrein generate reference`. [Commands](commands.md) has `T`, `-C DIR`, the exit statuses and the JSON.\n";
-            output::bytes((head.to_owned() + &sections(&program)).as_bytes())
+            output::bytes(reference(&program).as_bytes())
         }
     }
 }
 
-fn sections(parent: &Command) -> String {
-    let section = |command: &Command| {
-        let usage = command.clone().render_usage().to_string();
-        let (usage, about) = (usage.trim_start_matches("Usage: "), command.get_about().unwrap_or_default());
-        let own =
-            command.get_arguments().filter(|it| !it.is_global_set() && !it.is_hide_set() && it.get_id() != "help");
-        let lines: String = own.filter_map(|it| Some(format!("- `{it}`: {}\n", it.get_help()?))).collect();
-        let gap = if lines.is_empty() { "" } else { "\n" };
-        format!("\n### `{usage}`\n\n{about}.\n{gap}{lines}{}", sections(command))
-    };
-    parent.get_subcommands().filter(|command| !command.is_hide_set()).map(section).collect()
+/// Renders the command reference as Markdown, with the same groups as the help.
+fn reference(program: &Command) -> String {
+    let mut page = String::from(
+        "# Command reference\n\n`checkrein generate reference` writes this page. [Commands](commands.md) explains `T`, `-C DIR`, the exit statuses and the JSON.\n",
+    );
+    for group in COMMAND_GROUPS {
+        page += &format!("\n## {}\n", group.heading);
+        for command in group.commands(program) {
+            append_section(&mut page, command);
+        }
+    }
+    page
+}
+
+/// Appends the section for one command, followed by those for its visible subcommands.
+fn append_section(page: &mut String, command: &Command) {
+    let usage = command.clone().render_usage().to_string();
+    let usage = usage.trim_start_matches("Usage: ");
+    let about = command.get_about().unwrap_or_default();
+    *page += &format!("\n### `{usage}`\n\n{about}.\n");
+
+    let mut argument_list = String::new();
+    for argument in command.get_arguments() {
+        let is_listed = !argument.is_global_set() && !argument.is_hide_set() && argument.get_id() != "help";
+        if is_listed && let Some(help) = argument.get_help() {
+            argument_list += &format!("- `{argument}`: {help}\n");
+        }
+    }
+    if !argument_list.is_empty() {
+        *page += &format!("\n{argument_list}");
+    }
+    for subcommand in command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
+        append_section(page, subcommand);
+    }
 }

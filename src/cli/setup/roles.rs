@@ -1,4 +1,4 @@
-//! `roles`, `explain`, `trust` and `validate`. None of them opens the store.
+//! `roles`, `explain`, `trust` and `validate`: the commands that inspect config files. None of them opens the store.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -14,21 +14,25 @@ use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::config::task::{self, TaskFlags};
-use crate::config::{agent, project, role};
+use crate::config::{agent, answers, project, role};
 use crate::console;
 use crate::domain::change::Touch;
 use crate::domain::text;
-use crate::engine::{Engine, Subject};
+use crate::engine::{self, Engine, Subject};
 use crate::error::{Error, ErrorKind, Result};
 
-pub fn open(chosen: Option<&Path>) -> Result<(Paths, DefinitionLibrary)> {
+/// Opens the role and agent definitions of the selected project, or else of the current directory's project.
+pub fn open(selected_project: Option<&Path>) -> Result<(Paths, DefinitionLibrary)> {
     let paths = Paths::from_environment()?;
-    let library = DefinitionLibrary::open(&paths, &project::find(chosen)?);
+    let library = DefinitionLibrary::open(&paths, &project::find(selected_project)?);
     Ok((paths, library))
 }
 
+/// Prints a warning if the project has `.checkrein/` files that are ignored because they are not trusted.
 pub fn warn_of_untrusted(library: &DefinitionLibrary) {
-    library.project_files.warning().iter().for_each(|warning| output::aside(format_args!("warning: {warning}")));
+    if let Some(warning) = library.project_files.warning() {
+        output::warning(warning);
+    }
 }
 
 /// Opens the library for new tasks. If the project's files have been edited since they were trusted and someone is at
@@ -38,16 +42,19 @@ pub fn open_for_tasks(engine: &Engine, project: &Path) -> Result<DefinitionLibra
     if !library.project_files.are_edited() || !output::can_ask() {
         return Ok(library);
     }
-    output::aside("The project's .checkrein/ files have changed since you trusted them:");
-    library.project_files.diff().iter().for_each(|line| output::aside(format_args!("  {line}")));
+    output::notice("The project's .checkrein/ files have changed since you trusted them:");
+    for line in library.project_files.diff() {
+        output::notice(format_args!("  {line}"));
+    }
     if output::confirm("These decide what a task here may see and do. Trust the changes?") {
         library.trust()?;
     }
     Ok(library)
 }
 
-/// A limit on a name that is misspelt holds nothing. It is no error, since another project may have such a role or agent.
-pub fn warn_of_idle_limits(paths: &Paths, library: &DefinitionLibrary) {
+/// Warns about each queue limit on an unknown role, agent or provider, because a misspelt name limits nothing. This is
+/// not an error, since another project may define that name.
+pub fn warn_of_unknown_limits(paths: &Paths, library: &DefinitionLibrary) {
     // Adding the task reports a file that cannot be read.
     let Ok(Settings { queue, providers, .. }) = Settings::load(paths) else { return };
     let kinds = [
@@ -57,36 +64,50 @@ pub fn warn_of_idle_limits(paths: &Paths, library: &DefinitionLibrary) {
     ];
     for (kind, limits, known) in kinds {
         for name in limits.keys().filter(|name| !known.contains(name)) {
-            let slip = Error::usage(format!(
+            let problem = Error::usage(format!(
                 "queue.{kind}s in config.toml limits \"{name}\", and there is no such {kind} here"
             ))
             .suggest(name, &known);
-            output::aside(format_args!("warning: {}", slip.one_line()));
+            output::warning(problem.one_line());
         }
     }
 }
 
-pub fn roles(chosen: Option<&Path>, name: Option<&str>, json: bool) -> Result<()> {
-    let (paths, library) = open(chosen)?;
+/// Lists the roles, or prints the role called `name` in full.
+pub fn roles(selected_project: Option<&Path>, name: Option<&str>, json: bool) -> Result<()> {
+    let (paths, library) = open(selected_project)?;
     warn_of_untrusted(&library);
     let Some(name) = name else {
         // One broken file must not hide the rest.
-        let (all, broken): (Vec<_>, Vec<_>) =
-            library.names(&role::ROLES).iter().map(|name| role::load(&library, name)).partition(Result::is_ok);
-        let all: Vec<_> = all.into_iter().flatten().collect();
-        if json { output::json(&all.iter().map(role_text::json).collect::<Vec<_>>()) } else { role_text::table(&all) }?;
-        return broken.into_iter().try_for_each(|role| role.map(drop));
+        let mut roles = Vec::new();
+        let mut first_error = None;
+        for name in library.names(&role::ROLES) {
+            match role::load(&library, &name) {
+                Ok(role) => roles.push(role),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        if json {
+            output::json(&roles.iter().map(role_text::json).collect::<Vec<_>>())?;
+        } else {
+            role_text::table(&roles)?;
+        }
+        return match first_error {
+            Some(error) => Err(error),
+            None => Ok(()),
+        };
     };
     let role = role::load(&library, name)?;
-    let answers = crate::config::answers::load(&paths, &library.project, name)?;
-    if json { output::json(&role_text::json(&role)) } else { role_text::in_full(&role, &answers) }
+    let answers = answers::load(&paths, &library.project, name)?;
+    if json { output::json(&role_text::json(&role)) } else { role_text::print_details(&role, &answers) }
 }
 
-pub fn explain(chosen: Option<&Path>, arguments: ExplainArguments) -> Result<()> {
+/// Prints what a role decides about one command, file or host, and the rule that decides it.
+pub fn explain(selected_project: Option<&Path>, arguments: ExplainArguments) -> Result<()> {
     let ExplainArguments { role, write, delete, host, command, json } = arguments;
-    let (paths, library) = open(chosen)?;
+    let (paths, library) = open(selected_project)?;
     warn_of_untrusted(&library);
-    // The same role that a task added here would get.
+    // Drafting a dummy task selects the same role that a task added here would get.
     let role =
         task::from_flags(&TaskFlags { role, command: vec!["true".into()], ..TaskFlags::default() }, &library)?.role;
     let subject = match (write, delete, host) {
@@ -95,34 +116,31 @@ pub fn explain(chosen: Option<&Path>, arguments: ExplainArguments) -> Result<()>
         (.., Some(host)) => Subject::Host(host),
         _ => Subject::Command(command),
     };
-    let ruling = crate::engine::explain(&paths, &library, &role, subject)?;
+    let ruling = engine::explain(&paths, &library, &role, subject)?;
     if json {
         return output::json(
             &json!({ "decision": ruling.decision, "rule": ruling.rule, "source": ruling.source, "reason": ruling.reason }),
         );
     }
-    output::line(
-        ruling
-            .reason
-            .iter()
-            .fold(format!("{}: {}", ruling.decision, ruling.rule), |line, reason| format!("{line}: {reason}")),
-    )?;
+    match &ruling.reason {
+        Some(reason) => output::line(format_args!("{}: {}: {reason}", ruling.decision, ruling.rule))?,
+        None => output::line(format_args!("{}: {}", ruling.decision, ruling.rule))?,
+    }
     output::line(format_args!("  from {}", ruling.source))
 }
 
-pub fn trust(chosen: Option<&Path>, yes: bool, revoke: bool) -> Result<()> {
-    let (_, mut library) = open(chosen)?;
+/// Prints the project's `.checkrein/` files and trusts them as they are now, or revokes that trust.
+pub fn trust(selected_project: Option<&Path>, yes: bool, revoke: bool) -> Result<()> {
+    let (_, mut library) = open(selected_project)?;
     let directory = library.project.join(".checkrein");
     if revoke {
-        return library
-            .project_files
-            .revoke()
-            .and_then(|()| output::line(format_args!("the files in {} no longer count", directory.display())));
+        library.project_files.revoke()?;
+        return output::line(format_args!("the files in {} are no longer trusted", directory.display()));
     }
     if library.project_files.files.is_empty() && library.project_files.are_edited() {
         library.project_files.revoke()?;
         return output::line(format_args!(
-            "the files that were in {} are gone, and no longer count",
+            "the files that were in {} are gone, and are no longer trusted",
             directory.display()
         ));
     }
@@ -141,23 +159,19 @@ pub fn trust(chosen: Option<&Path>, yes: bool, revoke: bool) -> Result<()> {
             "── .checkrein/{name}{}",
             if changed.contains(name) { " (not trusted as it is)" } else { "" }
         ))?;
-        source
-            .text()
-            .lines()
-            .try_for_each(|line| output::line(format!("   {}", line.replace('\t', "    ")).trim_end()))?;
+        for line in source.text().lines() {
+            output::line(format!("   {}", line.replace('\t', "    ")).trim_end())?;
+        }
         library.check_project_file(name)?;
     }
     if library.project_files.files.contains_key(&format!("roles/{}.toml", role::DEFAULT)) {
-        output::aside(format_args!(
+        output::notice(format_args!(
             "This replaces the default role, {}, for every task in the project.",
             role::DEFAULT
         ));
     }
-    if !(yes
-        || changed.is_empty()
-        || !output::can_ask()
-        || output::confirm("These decide what a task here may see and do. Trust them?"))
-    {
+    let should_ask = !yes && !changed.is_empty() && output::can_ask();
+    if should_ask && !output::confirm("These decide what a task here may see and do. Trust them?") {
         return Err(Error::refused("nothing was trusted"));
     }
     library.project_files.save_trust()?;
@@ -167,8 +181,9 @@ pub fn trust(chosen: Option<&Path>, yes: bool, revoke: bool) -> Result<()> {
     ))
 }
 
-pub fn validate(chosen: Option<&Path>, files: &[PathBuf], json: bool) -> Result<ExitCode> {
-    let (paths, mut library) = open(chosen)?;
+/// Checks each file and prints the results. The exit code is that of a usage error if any file is invalid.
+pub fn validate(selected_project: Option<&Path>, files: &[PathBuf], json: bool) -> Result<ExitCode> {
+    let (paths, mut library) = open(selected_project)?;
     // Nothing runs, so a project's files can be checked against each other before they are trusted.
     let warning = library.project_files.warning();
     // A file that cannot be read is reported below, if it is among those to check.
@@ -183,7 +198,7 @@ pub fn validate(chosen: Option<&Path>, files: &[PathBuf], json: bool) -> Result<
     if json {
         let listed = results.iter().map(|(file, (kind, result))| {
             let error = result.as_ref().err();
-            let line = error.and_then(|error| error.location.as_ref()).map(|place| place.line());
+            let line = error.and_then(|error| error.location.as_ref()).map(|location| location.line());
             json!({ "file": file.to_string(), "kind": kind, "ok": error.is_none(), "line": line, "error": error.map(Error::one_line) })
         });
         output::json(&listed.collect::<Vec<_>>())?;
@@ -196,9 +211,12 @@ pub fn validate(chosen: Option<&Path>, files: &[PathBuf], json: bool) -> Result<
         }
         // The files that cannot be read have been reported above.
         let tasks = files.iter().filter_map(|file| task::from_file(file, &TaskFlags::default(), &library).ok());
-        let warning: Vec<_> = warning.into_iter().chain(tasks.flat_map(|draft| draft.warnings())).collect();
-        warn_of_idle_limits(&paths, &library);
-        warning.iter().for_each(|warning| output::aside(format_args!("warning: {warning}")));
+        let mut warnings = Vec::from_iter(warning);
+        warnings.extend(tasks.flat_map(|draft| draft.warnings()));
+        warn_of_unknown_limits(&paths, &library);
+        for warning in warnings {
+            output::warning(warning);
+        }
     }
     Ok(if results.iter().all(|(_, (_, result))| result.is_ok()) {
         ExitCode::SUCCESS

@@ -1,5 +1,8 @@
+//! `checkrein add`, and the queueing that `run` and `open` share with it.
+
 use crate::cli::arguments::TaskArguments;
-use crate::cli::{Here, json, output};
+use crate::cli::setup::{doctor, roles};
+use crate::cli::{CommandContext, json, output};
 use crate::config::library::DefinitionLibrary;
 use crate::config::task::{self, TaskDraft, TaskFlags};
 use crate::domain::task::TaskState;
@@ -7,29 +10,31 @@ use crate::engine::Added;
 use crate::error::{Error, Result};
 use crate::policy::queue::admission::AdmissionState;
 
-pub fn add(here: &Here, arguments: &TaskArguments) -> Result<()> {
-    let added = queue(here, arguments)?;
+pub fn add(context: &CommandContext, arguments: &TaskArguments) -> Result<()> {
+    let added = queue(context, arguments)?;
     if arguments.json {
         let tasks: Vec<_> = added.iter().map(|added| added.task.key).collect();
-        return output::json(&here.engine.statuses(&tasks)?.iter().map(json::listed).collect::<Vec<_>>());
+        return output::json(&context.engine.statuses(&tasks)?.iter().map(json::task_summary).collect::<Vec<_>>());
     }
     added.iter().try_for_each(|added| output::line(&added.task.id))
 }
 
-/// Reads every task before it queues any.
-pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
-    let (engine, project) = (&here.engine, here.project()?);
+/// Queues the tasks that the arguments describe. It reads them all first, so that one invalid file queues nothing.
+pub fn queue(context: &CommandContext, arguments: &TaskArguments) -> Result<Vec<Added>> {
+    let engine = &context.engine;
+    let project = context.project()?;
     let TaskArguments { files, goal, id, agent, role, report, setup, checks, deliver, apply, command, .. } = arguments;
     if id.is_some() && files.len() > 1 {
         return Err(
             Error::usage("--id cannot name several tasks").hint("add the files one at a time, or give each its own id")
         );
     }
-    if let Some(word) = files
-        .first()
-        .filter(|first| command.is_empty() && !first.exists() && first.extension().is_none_or(|it| it != "toml"))
+    if let Some(first) = files.first()
+        && command.is_empty()
+        && !first.exists()
+        && first.extension().is_none_or(|extension| extension != "toml")
     {
-        return Err(Error::usage(format!("there is no task file {}", word.display()))
+        return Err(Error::usage(format!("there is no task file {}", first.display()))
             .hint("a command goes after --, as in: checkrein add -- make test"));
     }
     let flags = TaskFlags {
@@ -54,42 +59,47 @@ pub fn queue(here: &Here, arguments: &TaskArguments) -> Result<Vec<Added>> {
         features: arguments.features.clone(),
         open: None,
     };
-    let library = crate::cli::setup::roles::open_for_tasks(engine, &project)?;
+    let library = roles::open_for_tasks(engine, &project)?;
     let drafts = match &files[..] {
         [] => vec![task::from_flags(&flags, &library)?],
         files => files.iter().map(|file| task::from_file(file, &flags, &library)).collect::<Result<_>>()?,
     };
-    queue_drafts(here, &library, &drafts)
+    queue_drafts(context, &library, &drafts)
 }
 
-pub fn queue_drafts(here: &Here, library: &DefinitionLibrary, drafts: &[TaskDraft]) -> Result<Vec<Added>> {
-    let engine = &here.engine;
-    crate::cli::setup::roles::warn_of_untrusted(library);
-    crate::cli::setup::roles::warn_of_idle_limits(engine.paths(), library);
-    let added = crate::cli::setup::doctor::offering_fix(|| engine.add(library, drafts, &output::consent))?;
+/// Queues tasks that have been read, and prints the warnings and hints about them.
+pub fn queue_drafts(context: &CommandContext, library: &DefinitionLibrary, drafts: &[TaskDraft]) -> Result<Vec<Added>> {
+    let engine = &context.engine;
+    roles::warn_of_untrusted(library);
+    roles::warn_of_unknown_limits(engine.paths(), library);
+    let added = doctor::with_apparmor_fix(|| engine.add(library, drafts, &output::consent))?;
     for (Added { task, .. }, draft) in
         added.iter().zip(drafts).filter(|(added, _)| added.is_new && !added.task.spec.open)
     {
-        if let Some(agent) = task.spec.agent.as_ref().filter(|_| draft.spec.agent.is_none()) {
-            output::aside(format_args!(
+        if draft.spec.agent.is_none()
+            && let Some(agent) = &task.spec.agent
+        {
+            output::notice(format_args!(
                 "the agent is {agent}; --agent, or default_agent in config.toml, chooses another"
             ));
         }
-        draft.warnings().iter().for_each(|warning| output::aside(format_args!("warning: {warning}")));
+        for warning in draft.warnings() {
+            output::warning(warning);
+        }
         if task.spec.interactive {
-            output::aside("it is interactive: open the console with `checkrein`, and press i to type into it");
+            output::notice("it is interactive: open the console with `checkrein`, and press i to type into it");
         }
     }
     for Added { task, .. } in added.iter().filter(|added| !added.is_new) {
-        output::aside(format_args!(
+        output::notice(format_args!(
             "{0} was added before, and its state is {1}. To run it again: checkrein retry {0}, or give it another --id",
             task.id, task.state
         ));
     }
     if engine.controls().admission() != AdmissionState::Open
-        && added.iter().any(|it| it.task.state == TaskState::Queued)
+        && added.iter().any(|added| added.task.state == TaskState::Queued)
     {
-        output::aside("admission is stopped, so nothing starts until `checkrein resume --all`");
+        output::notice("admission is stopped, so nothing starts until `checkrein resume --all`");
     }
     Ok(added)
 }

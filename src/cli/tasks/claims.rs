@@ -1,22 +1,24 @@
+//! `checkrein claims`: lists what live runs have claimed, and the tasks that wait for those claims.
+
 use jiff::Timestamp;
 
-use crate::cli::{Here, output};
+use crate::cli::{CommandContext, output};
 use crate::domain::text;
 use crate::error::Result;
 
-pub fn claims(here: &Here, json: bool) -> Result<()> {
-    let mut claims = here.engine.claims()?;
-    claims.retain(|claim| here.chosen.as_ref().is_none_or(|project| *project == claim.project));
+pub fn claims(context: &CommandContext, json: bool) -> Result<()> {
+    let mut claims = context.engine.claims()?;
+    claims.retain(|claim| context.includes_project(&claim.project));
     if json {
         return output::json(&claims);
     }
     if claims.is_empty() {
-        output::aside("Nothing is claimed, since nothing runs.");
+        output::notice("Nothing is claimed, since nothing runs.");
         return Ok(());
     }
     let rows = claims.into_iter().map(|claim| {
-        let left = claim.expires_at.map(|until| text::elapsed(Timestamp::now(), until)).unwrap_or_default();
-        [claim.resource, claim.run, left, text::some_of(&claim.waiting)]
+        let lease_left = claim.expires_at.map(|until| text::elapsed(Timestamp::now(), until)).unwrap_or_default();
+        [claim.resource, claim.run, lease_left, text::some_of(&claim.waiting)]
     });
     output::table([["CLAIM", "HELD BY", "LEASE", "WAITING"].map(String::from)].into_iter().chain(rows))
 }

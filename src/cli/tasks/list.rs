@@ -1,23 +1,29 @@
-use crate::cli::{Here, json, output};
+//! `checkrein list`: prints one line for each task.
+
+use crate::cli::{CommandContext, json, output};
 use crate::describe::summary;
 use crate::domain::gate::GateKind;
 use crate::domain::text;
 use crate::engine::Status;
 use crate::error::Result;
 
-pub fn list(here: &Here, json: bool) -> Result<()> {
-    let statuses = here.engine.all_statuses(here.chosen.as_deref())?;
+pub fn list(context: &CommandContext, json: bool) -> Result<()> {
+    let statuses = context.engine.all_statuses(context.selected_project.as_deref())?;
     if statuses.is_empty() && !json {
-        output::aside(
+        output::notice(
             "No tasks yet. Try `checkrein demo`, or in a project: checkrein add --goal TEXT --check 'make test'",
         );
     }
     print(&statuses, json)
 }
 
+/// Prints tasks as a table, or as a JSON array.
 pub fn print(statuses: &[Status], json: bool) -> Result<()> {
     if json {
-        return output::json(&statuses.iter().map(json::listed).collect::<Vec<_>>());
+        return output::json(&statuses.iter().map(json::task_summary).collect::<Vec<_>>());
+    }
+    if statuses.is_empty() {
+        return Ok(());
     }
     let rows = statuses.iter().map(|status| {
         let task = &status.task;
@@ -27,19 +33,21 @@ pub fn print(statuses: &[Status], json: bool) -> Result<()> {
             task.state.to_string(),
             task.role.name.clone(),
             project,
-            text::shorten(&standing(status), 100),
+            text::shorten(&status_text(status), 100),
         ]
     });
     let heading = ["TASK", "STATE", "ROLE", "PROJECT", ""].map(String::from);
-    output::table((!statuses.is_empty()).then_some(heading).into_iter().chain(rows))
+    output::table([heading].into_iter().chain(rows))
 }
 
-fn standing(status: &Status) -> String {
-    let aside = status.gates.first().filter(|gate| matches!(gate.request.kind, GateKind::Lesson | GateKind::Note));
+/// Returns the last column of a task's row: what the task waits for, or how its run is doing.
+fn status_text(status: &Status) -> String {
+    let suggestion_gate =
+        status.gates.first().filter(|gate| matches!(gate.request.kind, GateKind::Lesson | GateKind::Note));
     match (&status.waiting_for, status.telling_run()) {
         (_, Some(run))
             if !status.task.state.is_active()
-                && let Some(gate) = aside =>
+                && let Some(gate) = suggestion_gate =>
         {
             format!("a {} at gate {}; {}", gate.request.kind, gate.id, summary::standing(run))
         }

@@ -1,4 +1,6 @@
-use crate::cli::{Here, output};
+//! `checkrein log`: prints a run's terminal output as plain text.
+
+use crate::cli::{CommandContext, output};
 use crate::config::paths::Paths;
 use crate::domain::run::{Phase, Run, RunKey};
 use crate::engine::Subscription;
@@ -6,46 +8,54 @@ use crate::error::Result;
 use crate::terminal::plain::PlainText;
 use crate::terminal::recording::{RecordingReader, TerminalRecord};
 
-pub fn log(here: &Here, name: &str, follow: bool, json: bool) -> Result<()> {
-    let (engine, mut target) = (&here.engine, here.kept_target(name)?);
+pub fn log(context: &CommandContext, name: &str, follow: bool, json: bool) -> Result<()> {
+    let engine = &context.engine;
+    let mut target = context.target_with_evidence(name)?;
     let mut follower = None;
-    let look = |subscription: &Subscription| {
+    let print_new_output = |subscription: &Subscription| {
         target = target.reread(engine)?;
-        let Some(run) = &target.run else { return Ok((!follow || !target.task.state.is_active()).then_some(())) };
-        let follower = follower.get_or_insert_with(|| Follower::new(engine.paths(), run.key, json));
-        let going_on = follower.catch_up(run, follow.then_some(subscription))?;
+        let Some(run) = &target.run else {
+            let is_done = !follow || !target.task.state.is_active();
+            return Ok(is_done.then_some(()));
+        };
+        let follower = follower.get_or_insert_with(|| LogFollower::new(engine.paths(), run.key, json));
+        let expects_more = follower.catch_up(run, follow.then_some(subscription))?;
+        // Stay with this run even if the task starts another.
         target.is_exact = true;
-        Ok((!going_on).then_some(()))
+        Ok((!expects_more).then_some(()))
     };
-    engine.wait_until(look)
+    engine.wait_until(print_new_output)
 }
 
 /// Prints a run's recording as it grows.
-pub struct Follower {
+pub struct LogFollower {
     pub run: RunKey,
-    playback: RecordingReader,
+    recording: RecordingReader,
     text: PlainText,
     json: bool,
+    /// Whether the subscription is already woken by the run's output.
     connected: bool,
-    /// As much of an unfinished line as has been printed.
-    begun: String,
+    /// The part of the current, unfinished line that has been printed.
+    printed_prefix: String,
 }
 
-impl Follower {
+impl LogFollower {
     pub fn new(paths: &Paths, run: RunKey, json: bool) -> Self {
-        let playback = RecordingReader::new(paths.recording(run));
-        Self { run, playback, text: PlainText::default(), json, connected: false, begun: String::new() }
+        let recording = RecordingReader::new(paths.recording(run));
+        Self { run, recording, text: PlainText::default(), json, connected: false, printed_prefix: String::new() }
     }
 
-    /// Prints what is new. Says whether there will be more, in which case `subscription` is woken for it.
+    /// Prints the output since the last call. Returns whether more is expected, in which case that output will wake
+    /// `subscription`.
     pub fn catch_up(&mut self, run: &Run, subscription: Option<&Subscription>) -> Result<bool> {
-        let subscription = subscription.filter(|_| matches!(run.phase(), Phase::Admitted | Phase::Working));
+        let is_running = matches!(run.phase(), Phase::Admitted | Phase::Working);
+        let subscription = if is_running { subscription } else { None };
         if let Some(subscription) = subscription
             && !self.connected
         {
             self.connected = subscription.include_output_of(self.run);
         }
-        while let Some(record) = self.playback.next() {
+        while let Some(record) = self.recording.next() {
             if let TerminalRecord::Output(bytes) = record {
                 let lines = self.text.feed(&bytes);
                 self.print(&lines)?;
@@ -55,16 +65,18 @@ impl Follower {
             let last = self.text.finish();
             self.print(&last)?;
         } else if !self.json {
-            // A prompt has no line end. A line that is being redrawn is left until it has settled.
+            // Print the unfinished line too, because a prompt has no line break. A line that is being redrawn is held
+            // back until it is finished.
             let unfinished = self.text.unfinished();
-            if let Some(more) = unfinished.strip_prefix(&self.begun) {
+            if let Some(more) = unfinished.strip_prefix(&self.printed_prefix) {
                 output::bytes(more.as_bytes())?;
-                self.begun = unfinished;
+                self.printed_prefix = unfinished;
             }
         }
         Ok(subscription.is_some())
     }
 
+    /// Prints finished lines, without repeating the part of the first one that is already printed.
     fn print(&mut self, lines: &str) -> Result<()> {
         if self.json {
             return lines.lines().try_for_each(|line| output::json_line(&serde_json::json!({ "line": line })));
@@ -72,7 +84,7 @@ impl Follower {
         if lines.is_empty() {
             return Ok(());
         }
-        match lines.strip_prefix(&std::mem::take(&mut self.begun)) {
+        match lines.strip_prefix(&std::mem::take(&mut self.printed_prefix)) {
             Some(rest) => output::bytes(rest.as_bytes()),
             None => output::bytes(format!("\n{lines}").as_bytes()),
         }

@@ -1,24 +1,30 @@
+//! `checkrein open`: starts an interactive agent in a sandbox, and connects the user's terminal to it.
+
 use std::process::ExitCode;
 
 use super::{add, run, show, wait};
 use crate::cli::arguments::OpenArguments;
-use crate::cli::{Here, output};
+use crate::cli::setup::roles;
+use crate::cli::{CommandContext, output};
 use crate::config::task::{self, TaskFlags};
 use crate::console::{self, Opening};
 use crate::domain::task::TaskState;
 use crate::engine::Target;
 use crate::error::{Error, Result};
 
+/// Queues the agent and attaches to it. If the agent has ended when the user leaves, waits for the verdict and prints
+/// it.
 pub fn open(
-    here: &Here,
+    context: &CommandContext,
     OpenArguments { agent, id, role, from, model, provider, arguments }: OpenArguments,
 ) -> Result<ExitCode> {
-    let (engine, library) = (&here.engine, crate::cli::setup::roles::open_for_tasks(&here.engine, &here.project()?)?);
+    let engine = &context.engine;
+    let library = roles::open_for_tasks(engine, &context.project()?)?;
     let flags = TaskFlags { agent, id, role, from, model, provider, open: Some(arguments), ..TaskFlags::default() };
-    let added = add::queue_drafts(here, &library, &[task::from_flags(&flags, &library)?])?;
+    let added = add::queue_drafts(context, &library, &[task::from_flags(&flags, &library)?])?;
     let task = added.into_iter().next().ok_or_else(|| Error::host("nothing was queued"))?.task;
     if console::require_terminal().is_err() {
-        output::aside(format_args!("there is no terminal here; `checkrein attach {}` gives it one", task.id));
+        output::notice(format_args!("there is no terminal here; `checkrein attach {}` gives it one", task.id));
         return output::line(&task.id).map(|()| ExitCode::SUCCESS);
     }
     if !task.state.is_active() {
@@ -28,13 +34,15 @@ pub fn open(
 
     let Target { task, run, .. } = engine.latest(task.key)?;
     if task.state.is_active() && run.is_none_or(|run| run.ending().is_none()) {
-        output::line(format_args!("{0} goes on; `checkrein attach {0}` comes back to it", task.id))?;
+        output::line(format_args!("{0} is still running; `checkrein attach {0}` comes back to it", task.id))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let status = run::follow(engine, &task, run::Telling::Progress)?;
-    status.runs.last().map_or(Ok(()), |run| show::print_run(engine, &status, run))?;
+    let status = run::follow(engine, &task, run::Verbosity::Progress)?;
+    if let Some(run) = status.runs.last() {
+        show::print_run(engine, &status, run)?;
+    }
     if status.task.state == TaskState::Review && !task.spec.is_checked() {
-        output::aside("`checkrein init` finds the project's tests, so that the next one is verified");
+        output::notice("`checkrein init` finds the project's tests, so that the next one is verified");
     }
     Ok(wait::exit_code(&[status]))
 }

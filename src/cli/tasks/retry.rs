@@ -1,16 +1,21 @@
-use crate::cli::{Here, json, output};
+//! `checkrein retry`: queues another run of a task.
+
+use crate::cli::{CommandContext, json, output};
 use crate::engine::RetryOptions;
 use crate::error::Result;
 
-pub fn retry(here: &Here, name: &str, wish: RetryOptions, json: bool) -> Result<()> {
-    let (engine, target) = (&here.engine, here.target(name)?);
+pub fn retry(context: &CommandContext, name: &str, options: RetryOptions, json: bool) -> Result<()> {
+    let engine = &context.engine;
+    let target = context.target(name)?;
     let number = engine.latest(target.task.key)?.run.map_or(1, |run| run.number + 1);
-    engine.retry(&target, wish, &output::consent)?.iter().for_each(output::aside);
+    for remark in engine.retry(&target, options, &output::consent)? {
+        output::notice(remark);
+    }
     if target.task.spec.interactive {
-        output::aside(format_args!("`checkrein attach {}` gives it your terminal", target.task.id));
+        output::notice(format_args!("`checkrein attach {}` gives it your terminal", target.task.id));
     }
-    match json {
-        true => output::json(&json::listed(&engine.status(target.task.key)?)),
-        false => output::line(format_args!("queued {}", target.task.run_id(number))),
+    if json {
+        return output::json(&json::task_summary(&engine.status(target.task.key)?));
     }
+    output::line(format_args!("queued {}", target.task.run_id(number)))
 }

@@ -1,30 +1,37 @@
-use std::collections::HashSet;
+//! `checkrein run`: queues tasks, and follows each one until it has finished.
+
 use std::process::ExitCode;
 
-use super::log::Follower;
+use super::log::LogFollower;
 use super::{add, show, wait};
 use crate::cli::arguments::TaskArguments;
-use crate::cli::{Here, json, output};
+use crate::cli::gates::how_to_answer;
+use crate::cli::{CommandContext, json, output};
 use crate::domain::task::Task;
 use crate::engine::{Engine, Status};
 use crate::error::Result;
 
-pub fn run(here: &Here, arguments: &TaskArguments) -> Result<ExitCode> {
-    let engine = &here.engine;
+pub fn run(context: &CommandContext, arguments: &TaskArguments) -> Result<ExitCode> {
+    let engine = &context.engine;
     let mut finished = Vec::new();
-    for added in add::queue(here, arguments)? {
+    for added in add::queue(context, arguments)? {
         if added.task.scheduling.every.is_some() {
-            output::aside(format_args!("{} is queued, and repeats, so there is no end to follow it to", added.task.id));
+            output::notice(format_args!(
+                "{} is queued, and repeats, so there is no end to follow it to",
+                added.task.id
+            ));
             continue;
         }
-        let telling = if !arguments.json && added.task.state.is_active() { Telling::All } else { Telling::Nothing };
-        let status = follow(engine, &added.task, telling)?;
-        match arguments.json {
-            true => output::json(&json::shown(engine, &status)?)?,
-            false => status.runs.last().map_or(Ok(()), |run| show::print_run(engine, &status, run))?,
+        let verbosity =
+            if !arguments.json && added.task.state.is_active() { Verbosity::All } else { Verbosity::Nothing };
+        let status = follow(engine, &added.task, verbosity)?;
+        if arguments.json {
+            output::json(&json::task_details(engine, &status)?)?;
+        } else if let Some(run) = status.runs.last() {
+            show::print_run(engine, &status, run)?;
         }
         if !added.task.state.is_active() {
-            output::aside(
+            output::notice(
                 "Nothing ran just now: that is the earlier result. To run the task again, use `checkrein retry`, or give it another --id",
             );
         }
@@ -33,53 +40,63 @@ pub fn run(here: &Here, arguments: &TaskArguments) -> Result<ExitCode> {
     Ok(wait::exit_code(&finished))
 }
 
+/// How much [`follow`] prints while it waits.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Telling {
+pub enum Verbosity {
     Nothing,
+    /// Gates, published ports, and what the task waits for.
     Progress,
-    /// Its terminal too.
+    /// The progress, and also the run's terminal output.
     All,
 }
 
-pub fn follow(engine: &Engine, task: &Task, telling: Telling) -> Result<Status> {
-    if telling == Telling::All {
-        output::aside(format_args!("checkrein: following {} in {}", task.id, task.project.display()));
-        output::aside("checkrein: Ctrl-C leaves it running. To type into it or kill it, open the console");
+/// Waits until a task has finished, and returns its final status.
+pub fn follow(engine: &Engine, task: &Task, verbosity: Verbosity) -> Result<Status> {
+    if verbosity == Verbosity::All {
+        output::notice(format_args!("checkrein: following {} in {}", task.id, task.project.display()));
+        output::notice("checkrein: Ctrl-C leaves it running. To type into it or kill it, open the console");
     }
-    let mut follower: Option<Follower> = None;
-    let mut told = HashSet::new();
+    let mut follower: Option<LogFollower> = None;
+    let mut progress = output::ProgressPrinter::default();
     engine.wait_until(|subscription| {
         let status = engine.status(task.key)?;
-        if telling == Telling::Nothing {
-            return Ok(is_over(&status).then_some(status));
+        if verbosity == Verbosity::Nothing {
+            return Ok(has_finished(&status).then_some(status));
         }
-        let reached = follower.as_ref().map(|follower| follower.run);
-        for run in status.runs.iter().filter(|run| Some(run.key) >= reached && telling == Telling::All) {
-            let current = follower.take().filter(|follower| follower.run == run.key);
-            follower
-                .insert(current.unwrap_or_else(|| Follower::new(engine.paths(), run.key, false)))
-                .catch_up(run, Some(subscription))?;
+        let followed_run = follower.as_ref().map(|follower| follower.run);
+        for run in status.runs.iter().filter(|run| Some(run.key) >= followed_run && verbosity == Verbosity::All) {
+            let current = match follower.take() {
+                Some(current) if current.run == run.key => current,
+                _ => LogFollower::new(engine.paths(), run.key, false),
+            };
+            follower.insert(current).catch_up(run, Some(subscription))?;
         }
-        let gates = status
-            .gates
-            .iter()
-            .map(|gate| format!("{}. {}", gate.request.in_words(), crate::cli::gates::how_to_answer(gate)));
-        let ports = status.runs.iter().flat_map(|run| run.published()).map(ToString::to_string);
-        let waiting = status.waiting_for.iter().filter(|what| status.gates.is_empty() && *what != "the scheduler");
-        let checking = status
-            .runs
-            .last()
-            .and_then(|run| run.activity().map(String::from))
-            .filter(|doing| doing.starts_with("checking"));
-        for news in ports.chain(gates).chain(waiting.map(|what| format!("waiting for {what}"))).chain(checking) {
-            if told.insert(news.clone()) {
-                output::aside(format_args!("checkrein: {news}"));
-            }
-        }
-        Ok(is_over(&status).then_some(status))
+        print_progress(&status, &mut progress);
+        Ok(has_finished(&status).then_some(status))
     })
 }
 
-fn is_over(status: &Status) -> bool {
+/// Prints a task's published ports, its open gates, what it waits for, and the check that is running.
+fn print_progress(status: &Status, progress: &mut output::ProgressPrinter) {
+    for port in status.runs.iter().flat_map(|run| run.published()) {
+        progress.print_once(port.to_string());
+    }
+    for gate in &status.gates {
+        progress.print_once(format!("{}. {}", gate.request.in_words(), how_to_answer(gate)));
+    }
+    if let Some(blocker) = &status.waiting_for
+        && status.gates.is_empty()
+        && blocker != "the scheduler"
+    {
+        progress.print_once(format!("waiting for {blocker}"));
+    }
+    if let Some(activity) = status.runs.last().and_then(|run| run.activity())
+        && activity.starts_with("checking")
+    {
+        progress.print_once(activity.into());
+    }
+}
+
+fn has_finished(status: &Status) -> bool {
     !status.task.state.is_active() && status.runs.iter().all(|run| run.is_settled())
 }

@@ -1,26 +1,31 @@
+//! `checkrein show`: prints a task and the results of its runs.
+
 use jiff::Timestamp;
 
-use crate::cli::{Here, json, output};
+use crate::cli::{CommandContext, json, output};
 use crate::describe::summary::{self, Tone};
-use crate::domain::change::FileChange;
 use crate::domain::run::{Phase, Run, verdict};
 use crate::domain::task::TaskCommand;
 use crate::domain::text;
 use crate::engine::{Engine, Known, Status, appliable, needs_force, open_change};
 use crate::error::Result;
 
-const MOST_FILES: usize = 50;
-const MOST_LEFT_OUT: usize = 5;
-const MOST_OUTPUT_LINES: usize = 20;
+const MAX_FILES: usize = 50;
+const MAX_LEFT_OUT: usize = 5;
+const MAX_OUTPUT_LINES: usize = 20;
 
-pub fn show(here: &Here, name: &str, json: bool) -> Result<()> {
-    let (engine, target) = (&here.engine, here.target(name)?);
+/// Prints a task with all of its runs, or with only the run that `name` gives as `TASK.N`.
+pub fn show(context: &CommandContext, name: &str, json: bool) -> Result<()> {
+    let engine = &context.engine;
+    let target = context.target(name)?;
     let mut status = engine.status(target.task.key)?;
-    if let Some(named) = target.run.filter(|_| target.is_exact) {
+    if target.is_exact
+        && let Some(named) = target.run
+    {
         status.runs.retain(|run| run.key == named.key);
     }
     if json {
-        return output::json(&json::shown(engine, &status)?);
+        return output::json(&json::task_details(engine, &status)?);
     }
     let task = &status.task;
     output::line(format_args!("{}: {}", task.id, task.state))?;
@@ -37,67 +42,46 @@ pub fn show(here: &Here, name: &str, json: bool) -> Result<()> {
     field("claims", Some(task.spec.claims.join(", ")))?;
     field("every", task.spec.every.map(text::duration))?;
     field("waits for", status.waiting_for.clone())?;
-    let Some((latest, earlier)) = status.runs.split_last().filter(|_| task.spec.is_long()) else {
-        return status.runs.iter().try_for_each(|run| print_run(engine, &status, run));
+    match status.runs.split_last() {
+        Some((latest, earlier)) if task.spec.is_long() => print_rounds(engine, &status, earlier, latest),
+        _ => status.runs.iter().try_for_each(|run| print_run(engine, &status, run)),
+    }
+}
+
+/// Prints a long task's features, one line for each earlier round, and the latest round in full.
+fn print_rounds(engine: &Engine, status: &Status, earlier: &[Run], latest: &Run) -> Result<()> {
+    let task = &status.task;
+    let feature_line = |feature: Known| {
+        let detail = text::shorten(feature.proof.as_ref().unwrap_or(&feature.description), 200);
+        format!("{} {}: {}", feature.sign(), feature.id, text::visible(&detail))
     };
-    let listed = status.runs.iter().rfind(|run| run.round.is_some()).map(|run| engine.features(task, run));
-    let feature = |it: Known| {
-        format!(
-            "{} {}: {}",
-            it.sign(),
-            it.id,
-            text::visible(&text::shorten(it.proof.as_ref().unwrap_or(&it.description), 200))
-        )
-    };
-    field("features", listed.transpose()?.into_iter().flatten().map(feature))?;
+    if let Some(last_round) = status.runs.iter().rfind(|run| run.round.is_some()) {
+        field("features", engine.features(task, last_round)?.into_iter().map(feature_line))?;
+    }
     field(
         "rounds",
         earlier.iter().map(|run| {
             text::visible(&format!("{}: {}", task.run_id(run.number), text::shorten(&summary::standing(run), 200)))
         }),
     )?;
-    print_run(engine, &status, latest)
+    print_run(engine, status, latest)
 }
 
+/// Prints one run: how it ended, what the checks found, its files, and the commands that the user can run next.
 pub fn print_run(engine: &Engine, status: &Status, run: &Run) -> Result<()> {
-    let (task, id) = (&status.task, status.task.run_id(run.number));
-    let took = text::elapsed(run.started_at, run.ended_at().unwrap_or_else(Timestamp::now));
+    let task = &status.task;
+    let id = task.run_id(run.number);
+    let duration = text::elapsed(run.started_at, run.ended_at().unwrap_or_else(Timestamp::now));
     output::line("")?;
-    output::line(format_args!("{id}: {} ({took})", summary::headline(run)))?;
+    output::line(format_args!("{id}: {} ({duration})", summary::headline(run)))?;
     field("ports", run.published().iter().map(ToString::to_string))?;
     field("built on", Some(run.start.built_on.join(", ")))?;
-    field("message", run.retry.iter().filter_map(|retry| retry.message.clone()))?;
+    field("message", run.retry.as_ref().and_then(|retry| retry.message.clone()))?;
     field("used", run.usage.map(|usage| usage.to_string()))?;
-    let more = run
-        .observed
-        .left_behind
-        .len()
-        .checked_sub(MOST_LEFT_OUT)
-        .filter(|more| *more > 0)
-        .map(|more| format!("and {more} more, which `checkrein events {id}` lists"));
-    field("left out", run.observed.left_behind.iter().take(MOST_LEFT_OUT).map(|it| text::visible(it)).chain(more))?;
+    field("left out", left_out_lines(run, &id))?;
     field("said", summary::said(run))?;
-    let found = summary::found(run).into_iter().flat_map(|finding| {
-        let output =
-            finding.output.filter(|_| finding.tone != Tone::Good).map(|it| engine.check_output(it)).unwrap_or_default();
-        let tail: Vec<_> =
-            text::last_lines(&output, MOST_OUTPUT_LINES).lines().map(|line| format!("  | {line}")).collect();
-        [format!("{} {}", finding.tone.sign(), text::visible(&finding.text))].into_iter().chain(tail)
-    });
-    field("found", found)?;
-    let files = engine.shown_change(run)?.files;
-    let applied = if run.is_partial() { engine.applied_changes(run.key)? } else { Vec::new() };
-    let taken =
-        |file: &FileChange| match applied.iter().flat_map(|change| &change.files).rfind(|it| it.path == file.path) {
-            Some(written) if written.new == file.new => " (applied)",
-            Some(_) => " (applied in part, or merged)",
-            None => "",
-        };
-    let listed = files
-        .iter()
-        .take(MOST_FILES)
-        .map(|file| format!("{:8} {}{}", file.status(), text::visible(&file.path.to_string()), taken(file)));
-    field("files", listed.chain((files.len() > MOST_FILES).then(|| format!("and {} more", files.len() - MOST_FILES))))?;
+    field("found", finding_lines(engine, run))?;
+    field("files", file_lines(engine, run)?)?;
     if run.is_partial() && appliable(task, Some(run)).is_ok() {
         field("next", [format!("checkrein apply {id} for the rest, retry {id} or undo {id}")])?;
     }
@@ -112,10 +96,59 @@ pub fn print_run(engine: &Engine, status: &Status, run: &Run) -> Result<()> {
     Ok(())
 }
 
+/// Lists the first few items that the run left behind, which are not part of its change.
+fn left_out_lines(run: &Run, run_id: &str) -> Vec<String> {
+    let left_out = &run.observed.left_behind;
+    let mut lines: Vec<_> = left_out.iter().take(MAX_LEFT_OUT).map(|item| text::visible(item)).collect();
+    if left_out.len() > MAX_LEFT_OUT {
+        lines.push(format!("and {} more, which `checkrein events {run_id}` lists", left_out.len() - MAX_LEFT_OUT));
+    }
+    lines
+}
+
+/// Lists what checkrein found about the run. A check that did not pass is followed by the end of its output.
+fn finding_lines(engine: &Engine, run: &Run) -> Vec<String> {
+    let mut lines = Vec::new();
+    for finding in summary::found(run) {
+        lines.push(format!("{} {}", finding.tone.sign(), text::visible(&finding.text)));
+        if finding.tone != Tone::Good
+            && let Some(digest) = finding.output
+        {
+            let output = engine.check_output(digest);
+            lines.extend(text::last_lines(&output, MAX_OUTPUT_LINES).lines().map(|line| format!("  | {line}")));
+        }
+    }
+    lines
+}
+
+/// Lists the files of the run's change. After a partial apply, it marks the files that were applied.
+fn file_lines(engine: &Engine, run: &Run) -> Result<Vec<String>> {
+    let files = engine.shown_change(run)?.files;
+    let applied = if run.is_partial() { engine.applied_changes(run.key)? } else { Vec::new() };
+    let mut lines = Vec::new();
+    for file in files.iter().take(MAX_FILES) {
+        let last_written = applied.iter().flat_map(|change| &change.files).rfind(|written| written.path == file.path);
+        let marker = match last_written {
+            Some(written) if written.new == file.new => " (applied)",
+            Some(_) => " (applied in part, or merged)",
+            None => "",
+        };
+        lines.push(format!("{:8} {}{marker}", file.status(), text::visible(&file.path.to_string())));
+    }
+    if files.len() > MAX_FILES {
+        lines.push(format!("and {} more", files.len() - MAX_FILES));
+    }
+    Ok(lines)
+}
+
+/// Prints each line of `values`, with `name` as a label beside the first. Prints nothing if there are no lines.
 fn field(name: &str, values: impl IntoIterator<Item = String>) -> Result<()> {
     let mut label = name;
     for value in values {
-        value.lines().try_for_each(|line| output::line(format_args!("  {:10}{line}", std::mem::take(&mut label))))?;
+        for line in value.lines() {
+            output::line(format_args!("  {label:10}{line}"))?;
+            label = "";
+        }
     }
     Ok(())
 }

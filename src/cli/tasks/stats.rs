@@ -1,4 +1,4 @@
-//! `stats` and `trial`.
+//! `stats` and `trial`: the commands that measure how well runs have gone.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,20 +6,20 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::cli::arguments::TrialArguments;
-use crate::cli::{Here, output};
+use crate::cli::{CommandContext, output};
 use crate::config::task::TaskFlags;
 use crate::domain::stats::Effort;
 use crate::domain::text;
 use crate::domain::text::share;
 use crate::error::Result;
 
-pub fn stats(here: &Here, json: bool) -> Result<()> {
-    let summary = here.engine.stats(here.chosen.as_deref())?;
+pub fn stats(context: &CommandContext, json: bool) -> Result<()> {
+    let summary = context.engine.stats(context.selected_project.as_deref())?;
     if json {
         return output::json(&summary);
     }
     if summary.all.runs == 0 {
-        output::aside("No run has finished yet.");
+        output::notice("No run has finished yet.");
         return Ok(());
     }
     let groups = [("project", &summary.projects), ("role", &summary.roles), ("agent", &summary.agents)];
@@ -27,14 +27,14 @@ pub fn stats(here: &Here, json: bool) -> Result<()> {
         groups.iter().map(move |(name, stats)| (format!("{noun} {}", name.rsplit('/').next().unwrap_or(name)), stats))
     });
     let all: Vec<_> = [("all".to_owned(), &summary.all)].into_iter().chain(named).collect();
-    let outcomes = all.iter().map(|(name, it)| {
-        let gates = format!("{}, {}", it.gates, seconds(it.seconds_waited));
+    let outcomes = all.iter().map(|(name, stats)| {
+        let gates = format!("{}, {}", stats.gates, seconds(stats.seconds_waited));
         [
             name.clone(),
-            share(it.verified, it.runs),
-            share(it.false_done, it.said_done),
-            it.recoveries.to_string(),
-            it.repeats_prevented.to_string(),
+            share(stats.verified, stats.runs),
+            share(stats.false_done, stats.said_done),
+            stats.recoveries.to_string(),
+            stats.repeats_prevented.to_string(),
             gates,
         ]
     });
@@ -44,18 +44,20 @@ pub fn stats(here: &Here, json: bool) -> Result<()> {
             .chain(outcomes),
     )?;
     output::line("")?;
-    let efforts = all.iter().map(|(name, it)| [name.clone(), effort(&it.first_tries), effort(&it.retries)]);
+    let efforts = all.iter().map(|(name, stats)| [name.clone(), effort(&stats.first_tries), effort(&stats.retries)]);
     output::table([["", "FIRST TRIES", "RETRIES"].map(String::from)].into_iter().chain(efforts))
 }
 
+/// Queues each task of a directory `repeat` times, waits for them all, and prints their statistics.
 pub fn trial(
-    here: &Here,
+    context: &CommandContext,
     TrialArguments { directory, agent, model, provider, role, repeat, json, command }: TrialArguments,
 ) -> Result<()> {
-    let (engine, flags) = (&here.engine, TaskFlags { agent, model, provider, role, command, ..TaskFlags::default() });
-    let challenges = engine.add_trial(&here.project()?, &directory, &flags, repeat.into(), &output::consent)?;
+    let engine = &context.engine;
+    let flags = TaskFlags { agent, model, provider, role, command, ..TaskFlags::default() };
+    let challenges = engine.add_trial(&context.project()?, &directory, &flags, repeat.into(), &output::consent)?;
     let mut pending: Vec<_> = challenges.iter().flat_map(|(_, tasks)| tasks).collect();
-    output::aside(format_args!(
+    output::notice(format_args!(
         "checkrein: {} queued. The console shows them, and Ctrl-C leaves them running",
         text::count(pending.len(), "task")
     ));
@@ -69,19 +71,20 @@ pub fn trial(
     })?;
     let every_task: Vec<_> = challenges.iter().flat_map(|(_, tasks)| tasks).copied().collect();
     let all = engine.trial_stats(&every_task)?;
-    let mut each = Vec::new();
+    let mut per_task = Vec::new();
     for (name, tasks) in challenges {
-        each.push((name, engine.trial_stats(&tasks)?));
+        per_task.push((name, engine.trial_stats(&tasks)?));
     }
     if json {
-        return output::json(&json!({ "all": all, "tasks": each.into_iter().collect::<BTreeMap<_, _>>() }));
+        return output::json(&json!({ "all": all, "tasks": per_task.into_iter().collect::<BTreeMap<_, _>>() }));
     }
-    let rows = each.into_iter().chain([("all".into(), all)]).map(|(name, it)| {
-        [name, share(it.verified, it.runs), share(it.false_done, it.said_done), effort(&it.first_tries)]
+    let rows = per_task.into_iter().chain([("all".into(), all)]).map(|(name, stats)| {
+        [name, share(stats.verified, stats.runs), share(stats.false_done, stats.said_done), effort(&stats.first_tries)]
     });
     output::table([["TASK", "VERIFIED", "FALSE DONE", "IN ALL"].map(String::from)].into_iter().chain(rows))
 }
 
+/// Describes the number, time and cost of some runs.
 fn effort(Effort { runs, seconds: time, cost, runs_of_unknown_cost }: &Effort) -> String {
     let cost = cost
         .map(|cost| format!(", {}{}", text::dollars(cost), if *runs_of_unknown_cost > 0 { " and more" } else { "" }));
