@@ -8,7 +8,7 @@ use std::sync::Arc;
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Any error that can be kept as the cause of an [`Error`].
-type Cause = dyn std::error::Error + Send + Sync;
+type ErrorCause = dyn std::error::Error + Send + Sync;
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
@@ -22,7 +22,7 @@ pub struct Error {
     pub is_disk_full: bool,
     /// The lower-level error that led to this one. The log shows the whole chain.
     #[source]
-    pub cause: Option<Arc<Cause>>,
+    pub cause: Option<Arc<ErrorCause>>,
 }
 
 /// The class of an error, which sets the process's exit code.
@@ -90,7 +90,7 @@ impl Error {
     }
 
     /// Keeps `cause` as the lower-level error that led to this one.
-    pub fn caused_by(self, cause: impl Into<Box<Cause>>) -> Self {
+    pub fn caused_by(self, cause: impl Into<Box<ErrorCause>>) -> Self {
         Self { cause: Some(cause.into().into()), ..self }
     }
 
@@ -149,13 +149,13 @@ pub trait ErrorContext<T> {
     fn cannot(self, what: impl fmt::Display) -> Result<T>;
 }
 
-impl<T, E: Into<Box<Cause>>> ErrorContext<T> for std::result::Result<T, E> {
+impl<T, E: Into<Box<ErrorCause>>> ErrorContext<T> for std::result::Result<T, E> {
     fn cannot(self, what: impl fmt::Display) -> Result<T> {
         self.map_err(|cause| host_error(&what, cause.into()))
     }
 }
 
-fn host_error(what: &dyn fmt::Display, cause: Box<Cause>) -> Error {
+fn host_error(what: &dyn fmt::Display, cause: Box<ErrorCause>) -> Error {
     let is_disk_full = cause.downcast_ref().is_some_and(is_disk_full)
         || cause.downcast_ref().is_some_and(|error: &Error| error.is_disk_full);
     Error { is_disk_full, ..Error::host(format!("cannot {what}: {cause}")) }.caused_by(cause)

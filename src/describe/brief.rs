@@ -1,4 +1,4 @@
-//! What an agent is told: its task, what earlier runs left, its permissions and budget, and how to report.
+//! Writes an agent's brief: its task, what earlier runs left, its permissions and budget, and how to report.
 
 use super::summary;
 use crate::domain::change::CarriedChange;
@@ -7,125 +7,164 @@ use crate::domain::run::Run;
 use crate::domain::task::{Reporting, Service, Task};
 use crate::domain::text;
 
-/// One argument may be 128 KiB at most when a program starts, and the rules may share it.
-const LONGEST_PROMPT: usize = 100_000;
-const LONGEST_RULES: usize = 25_000;
+/// Linux limits one argument of a program to 128 KiB, and an agent may get its prompt and its rules in the same
+/// argument.
+const MAX_PROMPT_BYTES: usize = 100_000;
+const MAX_RULES_BYTES: usize = 25_000;
 
-/// How many of the earlier runs are told of.
+/// The largest number of earlier runs that a brief describes.
 pub const MOST_EARLIER: usize = 3;
 
+/// The text that tells an agent what to do, in Markdown.
 #[derive(Debug, Clone, Default)]
 pub struct Brief {
-    /// What this run is to do. Empty for an interactive task with no goal.
+    /// What this run is to do. It is empty for an interactive task with no goal.
     pub prompt: String,
-    /// What holds for every run of the task.
+    /// The instructions that apply to every run of the task, such as its permissions and how to report.
     pub rules: String,
 }
 
+/// An earlier run of the same task, with the details that the brief gives about it.
 pub struct EarlierRun {
     pub run: Run,
+    /// The paths that the run changed.
     pub files: Vec<String>,
-    /// How each failed check failed, and the end of its output.
+    /// For each failed check, how it failed and the end of its output.
     pub outputs: Vec<(String, String)>,
 }
 
-/// What a run is told beyond its task.
+/// What a brief includes besides the task itself.
 #[derive(Default)]
 pub struct ProjectKnowledge {
     pub earlier: Vec<EarlierRun>,
+    /// The change that this run inherits from an earlier run.
     pub carried: Option<CarriedChange>,
-    /// For a long task.
+    /// The instructions for this round, if the task is a long task.
     pub round: Option<String>,
-    /// The project's, as the developer has accepted them.
+    /// The notes about the project that the user has accepted.
     pub notes: Vec<String>,
 }
 
 impl Brief {
-    pub fn of(task: &Task, run: &Run, ProjectKnowledge { earlier, carried, round, notes }: &ProjectKnowledge) -> Self {
+    /// Writes the brief for one run of a task.
+    pub fn of(task: &Task, run: &Run, context: &ProjectKnowledge) -> Self {
         let spec = &task.spec;
-        let mut prompt: Vec<String> = spec.goal.iter().cloned().collect();
-        let inputs = Some(spec.inputs.join(", ")).filter(|inputs| !inputs.is_empty());
-        for (label, text) in [("Inputs", &inputs), ("Audience", &spec.audience), ("When to stop", &spec.stop_when)] {
-            prompt.extend(text.iter().map(|text| format!("{label}: {text}")));
+        let mut prompt = task_paragraphs(task, run);
+        if let Some(round) = &context.round {
+            prompt.push(round.clone());
         }
-        if !run.start.built_on.is_empty() {
-            prompt.push(format!(
-                "Your working tree already has the changes of {}, which this task comes after.",
-                run.start.built_on.join(", ")
-            ));
-        }
-        prompt.extend(round.clone());
-        let mut past = Vec::new();
-        if !earlier.is_empty() {
-            past.push("## Earlier runs of this task".into());
-            past.extend(earlier.iter().map(|it| history(task, it)));
-        }
-        let without = (!earlier.is_empty()).then(|| "This run starts without their changes.".into());
-        let goes_on = |it: &CarriedChange| {
-            round.is_none() || earlier.last().is_some_and(|last| task.run_id(last.run.number) == it.from)
-        };
-        past.extend(
-            without
-                .filter(|_| !carried.as_ref().is_some_and(goes_on))
-                .into_iter()
-                .chain(carried.as_ref().map(starting_point)),
-        );
+        let mut history = history_paragraphs(task, context);
         let message = run.retry.as_ref().and_then(|retry| retry.message.as_ref());
-        // A prompt would set an agent to work that is only to wait for the developer.
+        // Any prompt makes an agent start working. An interactive agent with no goal or message should wait for the user,
+        // so its history goes into the rules instead.
         if spec.goal.is_some() || message.is_some() || !spec.interactive {
-            prompt.append(&mut past);
+            prompt.append(&mut history);
         }
-        prompt.extend(message.map(|message| format!("## The developer's message for this run\n\n{message}")));
-        let rules = [
+        if let Some(message) = message {
+            prompt.push(format!("## The developer's message for this run\n\n{message}"));
+        }
+        let sections = [
             vec![intro(task)],
-            goals(task),
-            permissions(&task.role),
-            tools(&task.role),
-            powers(&task.role),
-            memory(notes),
-            budget(task),
-            reporting(task),
-            past,
+            done_section(task),
+            permissions_section(&task.role),
+            tools_section(&task.role),
+            host_section(&task.role),
+            notes_section(&context.notes),
+            budget_section(task),
+            reporting_section(task),
+            history,
         ];
-        let rules = rules.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n"));
-        Self { prompt: prompt.join("\n\n"), rules: rules.collect::<Vec<_>>().join("\n\n") }
+        let rules: Vec<_> = sections.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n")).collect();
+        Self { prompt: prompt.join("\n\n"), rules: rules.join("\n\n") }
     }
 
+    /// Returns the prompt and the rules as one document.
     pub fn whole(&self) -> String {
-        match self.prompt.is_empty() {
-            true => self.rules.clone(),
-            false => format!("# Task\n\n{}\n\n{}", self.prompt, self.rules),
-        }
+        if self.prompt.is_empty() { self.rules.clone() } else { format!("# Task\n\n{}\n\n{}", self.prompt, self.rules) }
     }
 
-    /// Cut to what a program can be given as an argument.
+    /// Returns a copy that can be passed to a program as an argument.
     pub fn for_launch(&self) -> Self {
-        let cut = |text: &str, most: usize| match text.len() > most {
-            true => format!("{}\n[cut: `checkrein agent brief` prints all]", &text[..text.floor_char_boundary(most)]),
-            false => text.to_owned(),
-        };
-        let fit = |text: &str, most| cut(&text.replace('\0', " "), most);
-        Self { prompt: fit(&self.prompt, LONGEST_PROMPT), rules: fit(&self.rules, LONGEST_RULES) }
+        Self { prompt: fit_argument(&self.prompt, MAX_PROMPT_BYTES), rules: fit_argument(&self.rules, MAX_RULES_BYTES) }
     }
 }
 
-fn history(task: &Task, EarlierRun { run, files, outputs }: &EarlierRun) -> String {
+/// Replaces NUL bytes, which an argument cannot hold, and cuts the text at `max_bytes`.
+fn fit_argument(text: &str, max_bytes: usize) -> String {
+    let text = text.replace('\0', " ");
+    if text.len() <= max_bytes {
+        return text;
+    }
+    format!("{}\n[cut: `checkrein agent brief` prints all]", &text[..text.floor_char_boundary(max_bytes)])
+}
+
+/// Returns the paragraphs that state the task's goal and what the run builds on.
+fn task_paragraphs(task: &Task, run: &Run) -> Vec<String> {
+    let spec = &task.spec;
+    let mut paragraphs = Vec::new();
+    if let Some(goal) = &spec.goal {
+        paragraphs.push(goal.clone());
+    }
+    let inputs = spec.inputs.join(", ");
+    if !inputs.is_empty() {
+        paragraphs.push(format!("Inputs: {inputs}"));
+    }
+    if let Some(audience) = &spec.audience {
+        paragraphs.push(format!("Audience: {audience}"));
+    }
+    if let Some(stop_when) = &spec.stop_when {
+        paragraphs.push(format!("When to stop: {stop_when}"));
+    }
+    if !run.start.built_on.is_empty() {
+        paragraphs.push(format!(
+            "Your working tree already has the changes of {}, which this task comes after.",
+            run.start.built_on.join(", ")
+        ));
+    }
+    paragraphs
+}
+
+/// Returns the paragraphs about the task's earlier runs, and about the change that this run inherits.
+fn history_paragraphs(task: &Task, ProjectKnowledge { earlier, carried, round, .. }: &ProjectKnowledge) -> Vec<String> {
+    let mut paragraphs = Vec::new();
+    if let Some(last) = earlier.last() {
+        paragraphs.push("## Earlier runs of this task".into());
+        paragraphs.extend(earlier.iter().map(|run| describe_earlier_run(task, run)));
+        // A round inherits the last checkpoint's change, which lacks the work of any failed rounds since.
+        let inherits_their_work =
+            carried.as_ref().is_some_and(|change| round.is_none() || task.run_id(last.run.number) == change.from);
+        if !inherits_their_work {
+            paragraphs.push("This run starts without their changes.".into());
+        }
+    }
+    if let Some(change) = carried {
+        paragraphs.push(describe_carried_change(change));
+    }
+    paragraphs
+}
+
+fn describe_earlier_run(task: &Task, EarlierRun { run, files, outputs }: &EarlierRun) -> String {
     let mut lines = vec![format!("{}: {}", task.run_id(run.number), summary::headline(run))];
-    let message = run.retry.iter().flat_map(|retry| &retry.message);
-    lines.extend(message.map(|message| format!("- The developer had said: {}", text::shorten(message, 2000))));
+    if let Some(retry) = &run.retry
+        && let Some(message) = &retry.message
+    {
+        lines.push(format!("- The developer had said: {}", text::shorten(message, 2000)));
+    }
     lines.push(format!("- It said: {}", text::shorten(&summary::said(run).join("; "), 2000)));
-    lines.extend((!files.is_empty()).then(|| format!("- It changed: {}", text::some_of(files))));
-    let found = summary::found(run).into_iter().take(20);
-    lines.extend(found.map(|finding| format!("- checkrein found: {}", text::shorten(&finding.text, 500))));
+    if !files.is_empty() {
+        lines.push(format!("- It changed: {}", text::some_of(files)));
+    }
+    let findings = summary::found(run).into_iter().take(20);
+    lines.extend(findings.map(|finding| format!("- checkrein found: {}", text::shorten(&finding.text, 500))));
     lines.extend(outputs.iter().map(|(name, end)| format!("- The end of the output of {name}:\n```\n{end}\n```")));
     lines.join("\n")
 }
 
-fn starting_point(CarriedChange { from, conflicts, dropped }: &CarriedChange) -> String {
+fn describe_carried_change(CarriedChange { from, conflicts, dropped }: &CarriedChange) -> String {
     let mut text = format!("The change of {from} is already in your working tree: go on from it.");
     let conflicts: Vec<_> = conflicts.iter().map(|(path, why)| format!("{path} ({why})")).collect();
     if !conflicts.is_empty() {
-        text += &format!(" The project has moved since, so settle these conflicts first: {}.", conflicts.join(", "));
+        text += &format!(" The project has changed since, so resolve these conflicts first: {}.", conflicts.join(", "));
     }
     if !dropped.is_empty() {
         text += &format!(" These were left out of it: {}.", text::some_of(dropped));
@@ -134,12 +173,13 @@ fn starting_point(CarriedChange { from, conflicts, dropped }: &CarriedChange) ->
 }
 
 fn intro(task: &Task) -> String {
-    let company = match task.spec.interactive {
-        true => "The developer can type to you.",
-        false => "Nobody reads along or replies to your messages, so work until you can report.",
+    let supervision = if task.spec.interactive {
+        "The developer can type to you."
+    } else {
+        "Nobody reads along or replies to your messages, so work until you can report."
     };
     format!(
-        "# checkrein\n\nYou work on the task \"{}\" in a sandbox, on a private copy of {}. {company} What you leave in \
+        "# checkrein\n\nYou work on the task \"{}\" in a sandbox, on a private copy of {}. {supervision} What you leave in \
          the files is the result; there is no need to commit. checkrein verifies it in a fresh sandbox, without your \
          ignored files or HOME, and the developer then reviews it.",
         task.id,
@@ -147,27 +187,42 @@ fn intro(task: &Task) -> String {
     )
 }
 
-fn goals(task: &Task) -> Vec<String> {
+/// Lists the conditions under which the task counts as done.
+fn done_section(task: &Task) -> Vec<String> {
     let spec = &task.spec;
-    let deliverables = spec.deliver.iter().map(|it| match &it.contains {
-        Some(wanted) => format!("- You have written `{}`, and it contains {wanted:?}.", it.path),
-        None => format!("- You have written `{}`.", it.path),
-    });
-    let checks = spec.checks.iter().map(|check| {
-        format!("- `{}` exits 0{}.", check.run, if check.optional { " (wanted, but optional)" } else { "" })
-    });
-    let when = if spec.first_setup().is_some() { "has been run, and runs again" } else { "runs" };
-    let setup = spec.setup.iter().map(|setup| format!("`{setup}` {when} before the checks."));
-    let services = spec.services.iter().map(|Service { name, run, .. }| {
-        format!("`{run}` is running, and is started again for the checks. Its log is ~/services/{name}.log.")
-    });
-    let advice = (!spec.checks.is_empty()).then(|| "`checkrein agent check` runs the checks here and now.".into());
-    let actions =
-        spec.actions.iter().map(|name| format!("- You have asked for the action `{name}`, and it is confirmed."));
-    section("Done means", deliverables.chain(actions).chain(checks).chain(setup).chain(services).chain(advice))
+    let mut lines = Vec::new();
+    for deliverable in &spec.deliver {
+        lines.push(match &deliverable.contains {
+            Some(text) => format!("- You have written `{}`, and it contains {text:?}.", deliverable.path),
+            None => format!("- You have written `{}`.", deliverable.path),
+        });
+    }
+    for name in &spec.actions {
+        lines.push(format!("- You have asked for the action `{name}`, and it is confirmed."));
+    }
+    for check in &spec.checks {
+        lines.push(format!(
+            "- `{}` exits 0{}.",
+            check.run,
+            if check.optional { " (wanted, but optional)" } else { "" }
+        ));
+    }
+    if let Some(setup) = &spec.setup {
+        let when = if spec.first_setup().is_some() { "has been run, and runs again" } else { "runs" };
+        lines.push(format!("`{setup}` {when} before the checks."));
+    }
+    for Service { name, run, .. } in &spec.services {
+        lines.push(format!(
+            "`{run}` is running, and is started again for the checks. Its log is ~/services/{name}.log."
+        ));
+    }
+    if !spec.checks.is_empty() {
+        lines.push("`checkrein agent check` runs the checks here and now.".into());
+    }
+    section("Done means", lines)
 }
 
-fn permissions(role: &Role) -> Vec<String> {
+fn permissions_section(role: &Role) -> Vec<String> {
     let Role { files, commands, network, .. } = role;
     let list = |label: &str, rules: &[Rule]| {
         let texts: Vec<_> = rules.iter().map(|rule| format!("`{}`", rule.text)).collect();
@@ -204,43 +259,55 @@ fn permissions(role: &Role) -> Vec<String> {
     section(&format!("Permissions (the role {})", role.name), lines.into_iter().flatten())
 }
 
-fn tools(role: &Role) -> Vec<String> {
-    let how =
-        (!role.tools.is_empty()).then(|| "`checkrein agent tool NAME ARG=VALUE…` runs one of these here:".to_owned());
-    section("Tools", how.into_iter().chain(role.tools.iter().map(|(name, tool)| format!("- {}", tool.in_words(name)))))
+fn tools_section(role: &Role) -> Vec<String> {
+    if role.tools.is_empty() {
+        return Vec::new();
+    }
+    let mut lines = vec!["`checkrein agent tool NAME ARG=VALUE…` runs one of these here:".to_owned()];
+    lines.extend(role.tools.iter().map(|(name, tool)| format!("- {}", tool.in_words(name))));
+    section("Tools", lines)
 }
 
-fn memory(notes: &[String]) -> Vec<String> {
-    let how =
-        "`checkrein agent remember TEXT` proposes a lasting fact about this project to the developer, for later runs.";
-    section("Notes on this project", notes.iter().map(|note| format!("- {note}")).chain([how.into()]))
-}
-
-fn powers(role: &Role) -> Vec<String> {
-    let actions = role.actions.iter().map(|(name, action)| format!("- {}", action.in_words(name)));
-    let how = "`checkrein agent act NAME ARG=VALUE…` has one of these run on the developer's machine. Asking again never repeats it:";
-    let propose = format!(
-        "`checkrein agent propose FILE` puts a task to the developer, for one of these roles: {}. FILE is TOML, with `id`, `goal`, \
-   `role`, and where they help `after = [ids]` of tasks proposed before it, `claims = [paths]`, `[[check]]` with `run`, and `[[deliver]]` with `path`. Keep the file in /tmp.",
-        role.propose.join(", ")
+fn notes_section(notes: &[String]) -> Vec<String> {
+    let mut lines: Vec<_> = notes.iter().map(|note| format!("- {note}")).collect();
+    lines.push(
+        "`checkrein agent remember TEXT` proposes a lasting fact about this project to the developer, for later runs."
+            .into(),
     );
-    let actions = (!role.actions.is_empty()).then(|| how.to_owned()).into_iter().chain(actions);
-    section("Beyond the sandbox", actions.chain((!role.propose.is_empty()).then_some(propose)))
+    section("Notes on this project", lines)
 }
 
-fn budget(task: &Task) -> Vec<String> {
+/// Explains what the agent can have done outside its sandbox: the role's actions, and proposing tasks.
+fn host_section(role: &Role) -> Vec<String> {
+    let mut lines = Vec::new();
+    if !role.actions.is_empty() {
+        let usage = "`checkrein agent act NAME ARG=VALUE…` has one of these run on the developer's machine. Asking again never repeats it:";
+        lines.push(usage.to_owned());
+        lines.extend(role.actions.iter().map(|(name, action)| format!("- {}", action.in_words(name))));
+    }
+    if !role.propose.is_empty() {
+        lines.push(format!(
+            "`checkrein agent propose FILE` proposes a task to the developer, for one of these roles: {}. FILE is TOML, with `id`, `goal`, \
+             `role`, and where they help `after = [ids]` of tasks proposed before it, `claims = [paths]`, `[[check]]` with `run`, and `[[deliver]]` with `path`. Keep the file in /tmp.",
+            role.propose.join(", ")
+        ));
+    }
+    section("Beyond the sandbox", lines)
+}
+
+fn budget_section(task: &Task) -> Vec<String> {
     section("Budget", task.budget().listed().into_iter().map(|(key, limit)| format!("- {key}: {limit}")))
 }
 
-fn reporting(task: &Task) -> Vec<String> {
-    let duty = match task.spec.report {
+fn reporting_section(task: &Task) -> Vec<String> {
+    let requirement = match task.spec.report {
         _ if task.spec.open => return Vec::new(),
         _ if task.spec.is_long() => "Report once before you finish, and give `done` a `--next TEXT` too.",
         Reporting::Required => "Report once before you finish. A run that ends without a report has failed.",
         Reporting::ExitCode => "Exit status 0 counts as done. A report says more.",
     };
     let lines = [
-        duty,
+        requirement,
         "- `checkrein agent report done --summary TEXT` when the work is complete",
         "- `checkrein agent report no-change --reason TEXT` when nothing needed changing",
         "- `checkrein agent report blocked --reason TEXT` when you lack a permission or an answer",
@@ -248,11 +315,20 @@ fn reporting(task: &Task) -> Vec<String> {
         "These are shell commands. If you have checkrein's MCP tools, they do the same. An honest `gave-up` is worth \
          more than a `done` that the checks refute.",
     ];
-    let advice = task.resolved_agent.definition().and_then(|agent| agent.advice.clone());
-    section("How to report", lines.map(String::from).into_iter().chain(advice))
+    let mut lines = Vec::from(lines.map(String::from));
+    if let Some(agent) = task.resolved_agent.definition()
+        && let Some(advice) = &agent.advice
+    {
+        lines.push(advice.clone());
+    }
+    section("How to report", lines)
 }
 
-fn section(title: &str, lines: impl Iterator<Item = String>) -> Vec<String> {
-    let lines: Vec<String> = lines.collect();
-    if lines.is_empty() { lines } else { [vec![format!("## {title}\n")], lines].concat() }
+/// Puts a heading before `lines`. A section with no lines stays empty.
+fn section(title: &str, lines: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut lines = Vec::from_iter(lines);
+    if !lines.is_empty() {
+        lines.insert(0, format!("## {title}\n"));
+    }
+    lines
 }

@@ -6,17 +6,11 @@ use crate::domain::role::Decision;
 use crate::domain::text;
 
 impl Event {
-    /// What a process does is indented.
+    /// Describes the event in one line. The lines for what a process did are indented under the step that started it.
     pub fn in_words(&self) -> String {
-        let with = |what: String, reason: &Option<String>| {
-            reason.iter().fold(what, |what, reason| format!("{what}: {reason}"))
-        };
-        let brief = |text: &str| text::shorten(text.trim(), 300);
-        let said = |what: String, output: &str| with(what, &(!output.is_empty()).then(|| brief(output)));
-        let ended = |code: &Option<i32>| code.map_or("was cut short".into(), |code| format!("exited {code}"));
         match self {
             Self::Started { role, .. } => format!("started under the role {}", role.name),
-            Self::Step { name, command } => format!("{name}: {}", brief(command)),
+            Self::Step { name, command } => format!("{name}: {}", excerpt(command)),
             Self::Command { argv, decision: Decision::Allow, .. } => format!("  $ {}", text::command_line(argv)),
             Self::Command { argv, decision, .. } => format!("  $ {}  [{decision}]", text::command_line(argv)),
             Self::File { path, action, decision: Decision::Allow, .. } => format!("  {action} {path}"),
@@ -30,50 +24,49 @@ impl Event {
                 format!("gate {gate} denied ({}): {}", answer.by, answer.explanation())
             }
             Self::Denial { denial } => format!("denied {denial}"),
-            Self::Prompt { role, text } => format!("to the model, as {role}: {}", brief(text)),
+            Self::Prompt { role, text } => format!("to the model, as {role}: {}", excerpt(text)),
             Self::ModelCall { model, tokens, cost, is_whole, text, .. } => {
-                let (cost, cut) =
-                    (cost.map_or("cost unknown".into(), text::dollars), if *is_whole { "" } else { ", cut short" });
+                let cost = cost.map_or("cost unknown".into(), text::dollars);
+                let cut = if *is_whole { "" } else { ", cut short" };
                 let Tokens { input_tokens, cached_tokens, output_tokens, .. } = tokens;
-                with(
-                    format!("{model} ({input_tokens} in, {cached_tokens} cached, {output_tokens} out, {cost}{cut})"),
-                    &(!text.is_empty()).then(|| brief(text)),
-                )
+                let usage = format!("{input_tokens} in, {cached_tokens} cached, {output_tokens} out");
+                with_output(format!("{model} ({usage}, {cost}{cut})"), text)
             }
             Self::ModelError { model, status, message } => format!("{model} failed with {status}: {message}"),
-            Self::ToolCall { name, input, .. } => format!("tool call: {}", brief(&turn::gist(name, input))),
+            Self::ToolCall { name, input, .. } => format!("tool call: {}", excerpt(&turn::gist(name, input))),
             Self::ToolResult { failed, text, .. } => {
-                format!("tool {}: {}", if *failed { "failed" } else { "result" }, brief(text))
+                format!("tool {}: {}", if *failed { "failed" } else { "result" }, excerpt(text))
             }
             Self::AgentState { state } => format!("the agent is {state}"),
             Self::Brought { brought, left_behind } => {
                 let list = |paths: &[String]| if paths.is_empty() { "nothing".into() } else { paths.join(", ") };
-                format!("of your set-up, brought {}; left behind {}", list(brought), list(left_behind))
+                format!("from your agent config, imported {}; left out {}", list(brought), list(left_behind))
             }
-            Self::SentBack { text } => format!("sent back: {}", brief(text)),
+            Self::SentBack { text } => format!("sent back: {}", excerpt(text)),
             Self::ActionStep { action, step, exit_code, output } => {
-                said(format!("  action {action}: {step} {}", ended(exit_code)), output)
+                with_output(format!("  action {action}: {step} {}", describe_exit(exit_code)), output)
             }
             Self::Action { action, is_repeat } => {
                 format!("{}{}", action.in_words(), if *is_repeat { ", and not repeated" } else { "" })
             }
             Self::Service { result } => format!("{} {}", result.name, result.failure.as_deref().unwrap_or("started")),
             Self::Host { step, exit_code, output, variables, .. } => {
-                let gave =
+                let exported =
                     if variables.is_empty() { String::new() } else { format!(", and gave {}", variables.join(", ")) };
-                said(format!("the role's {step} {}{gave}", ended(exit_code)), output)
+                with_output(format!("the role's {step} {}{exported}", describe_exit(exit_code)), output)
             }
             Self::Tool { name, args } => {
-                args.iter().fold(format!("  tool {name}"), |it, (arg, value)| format!("{it} {arg}={}", brief(value)))
+                let args: String = args.iter().map(|(arg, value)| format!(" {arg}={}", excerpt(value))).collect();
+                format!("  tool {name}{args}")
             }
-            Self::Shell { command } => format!("the developer started {} beside the agent", brief(command)),
+            Self::Shell { command } => format!("the developer started {} beside the agent", excerpt(command)),
             Self::Edited { path, .. } => format!("the developer edited {path}"),
             Self::Branched { branch, commit } => format!("committed to the branch {branch} as {commit:.10}"),
             Self::Pushed { remote, branch, commit } => format!("pushed {branch} to {remote}, which has {commit:.10}"),
             Self::PullRequest { exit_code, output } => {
-                said(format!("the pull-request command {}", ended(exit_code)), output)
+                with_output(format!("the pull-request command {}", describe_exit(exit_code)), output)
             }
-            Self::AppliedUnasked => "it is to be applied unasked, as its task says".into(),
+            Self::AppliedUnasked => "the change is to be applied automatically, as its task says".into(),
             Self::UndoRequested => "the developer asked to undo it".into(),
             Self::Wrote { change } => format!("wrote {} of the project", text::count(change.files.len(), "file")),
             Self::Review { review } => review.to_string(),
@@ -88,8 +81,8 @@ impl Event {
             Self::Typed => "the developer typed".into(),
             Self::Paused => "paused".into(),
             Self::Resumed => "resumed".into(),
-            Self::Report { statement } => {
-                with(with(format!("the agent said {}", statement.ending), &statement.summary), &statement.reason)
+            Self::Report { statement: report } => {
+                with_detail(with_detail(format!("the agent said {}", report.ending), &report.summary), &report.reason)
             }
             Self::Commit { message } => format!("the agent committed: {message}"),
             Self::Change { size, scratch_files, .. } => {
@@ -99,9 +92,9 @@ impl Event {
                     text::count(*scratch_files, "scratch file")
                 )
             }
-            Self::Ended { ending, reason } => with(format!("ended as {ending}"), reason),
+            Self::Ended { ending, reason } => with_detail(format!("ended as {ending}"), reason),
             Self::Check { result } => format!("{} {}", result.name, result.failure.as_deref().unwrap_or("passed")),
-            Self::Verdict { verdict, reason } => with(format!("verdict {verdict}"), reason),
+            Self::Verdict { verdict, reason } => with_detail(format!("verdict {verdict}"), reason),
             Self::ApplyRequested { forced: true, .. } => "the developer asked to apply it by force".into(),
             Self::ApplyRequested { part, .. } if !part.is_whole() => "the developer asked to apply a part of it".into(),
             Self::ApplyRequested { unverified: true, .. } => "the developer asked to apply it, unverified".into(),
@@ -111,4 +104,25 @@ impl Event {
             Self::Note { text } => format!("note: {text}"),
         }
     }
+}
+
+/// Appends `detail` after a colon, if there is any.
+fn with_detail(line: String, detail: &Option<String>) -> String {
+    match detail {
+        Some(detail) => format!("{line}: {detail}"),
+        None => line,
+    }
+}
+
+/// Appends the start of `output` after a colon, unless it is empty.
+fn with_output(line: String, output: &str) -> String {
+    if output.is_empty() { line } else { format!("{line}: {}", excerpt(output)) }
+}
+
+fn excerpt(text: &str) -> String {
+    text::shorten(text.trim(), 300)
+}
+
+fn describe_exit(exit_code: &Option<i32>) -> String {
+    exit_code.map_or("was cut short".into(), |code| format!("exited {code}"))
 }

@@ -1,4 +1,5 @@
-//! A run in words, for the command line and the console alike. What the agent said is kept apart from what was found.
+//! Describes a run for the command line and the console. What the agent reported is kept apart from what checkrein
+//! found.
 
 use std::time::Duration;
 
@@ -8,24 +9,26 @@ use crate::domain::operation::OperationRequest;
 use crate::domain::run::{CheckResult, Ending, ExitStatus, Findings, Judgement, Overlap, Phase, Run, Stage, Verdict};
 use crate::domain::{round, text};
 
+/// Whether a line of a summary is good or bad news.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tone {
     Good,
     Bad,
-    /// Neither established nor refuted.
+    /// Neither good nor bad, such as a warning or something that was not checked.
     Doubt,
 }
 
+/// One thing that checkrein found about a run.
 #[derive(Debug, Clone)]
 pub struct SummaryLine {
     pub tone: Tone,
     pub text: String,
-    /// A check's output.
+    /// The blob that holds the output, if the line is about a check.
     pub output: Option<Digest>,
 }
 
 impl Tone {
-    /// No state is told by colour alone.
+    /// Returns the symbol for this tone, so that a reader does not depend on colour alone.
     pub fn sign(self) -> &'static str {
         match self {
             Self::Good => "✓",
@@ -35,24 +38,33 @@ impl Tone {
     }
 }
 
-/// A few words on where the run stands, without its reason.
+/// Returns a few words on the run's state, without the reason for it.
 pub fn headline(run: &Run) -> String {
-    let outcome =
-        round::score(run).iter().fold(outcome(run), |it, (passing, total)| format!("{it}, {passing}/{total} pass"));
-    run.failed_action().iter().fold(outcome, |outcome, act| format!("{outcome}, but the action {} failed", act.name))
+    let mut headline = state_text(run);
+    if let Some((passing, total)) = round::score(run) {
+        headline += &format!(", {passing}/{total} pass");
+    }
+    if let Some(action) = run.failed_action() {
+        headline += &format!(", but the action {} failed", action.name);
+    }
+    headline
 }
 
-/// The headline with its reason, or what else a list should say of the run.
+/// Returns the run's line in a list, which is its headline and reason. For a live run that writes the same files as
+/// others, it names those runs instead.
 pub fn standing(run: &Run) -> String {
-    match &run.observed.overlaps[..] {
-        others @ [_, ..] if run.is_live() => {
-            format!("same files as {}", text::some_of(&others.iter().map(|it| &it.run).collect::<Vec<_>>()))
-        }
-        _ => reason(run).iter().fold(headline(run), |it, why| format!("{it}: {why}")),
+    if run.is_live() && !run.observed.overlaps.is_empty() {
+        let other_runs: Vec<_> = run.observed.overlaps.iter().map(|overlap| &overlap.run).collect();
+        return format!("same files as {}", text::some_of(&other_runs));
+    }
+    match reason(run) {
+        Some(reason) => format!("{}: {reason}", headline(run)),
+        None => headline(run),
     }
 }
 
-fn outcome(run: &Run) -> String {
+/// Says what the run is doing or, once it has finished, what has become of it.
+fn state_text(run: &Run) -> String {
     let size = if run.size().files > 0 { format!(" {}", run.size()) } else { String::new() };
     match (run.phase(), run.stage(), run.verdict(), run.ending()) {
         (Phase::Admitted, ..) => "starting".into(),
@@ -70,7 +82,7 @@ fn outcome(run: &Run) -> String {
                 Some(OperationRequest::Branch { .. }) => "branching",
                 _ => "applying",
             };
-            run.activity().map_or(verb.into(), |doing| format!("{verb}: {doing}"))
+            run.activity().map_or(verb.into(), |activity| format!("{verb}: {activity}"))
         }
         (_, Some(Stage::Confirmed), ..) if run.is_only_branched() => {
             let is_pushed = run.branch().is_some_and(|branch| branch.pushed_to.is_some());
@@ -89,19 +101,22 @@ fn outcome(run: &Run) -> String {
     }
 }
 
-/// The reason that goes with the headline.
+/// Returns the reason that goes with the headline. Only a finished run has one.
 pub fn reason(run: &Run) -> Option<&str> {
-    let of_action = run.failed_action().and_then(|act| act.reason.as_deref());
+    if run.phase() != Phase::Finished {
+        return None;
+    }
+    let action_failure = run.failed_action().and_then(|action| action.reason.as_deref());
     run.apply_refusal()
-        .or(of_action)
+        .or(action_failure)
         .or(run.held_back())
         .or(run.round.as_ref().and_then(|round| round.stop.as_deref()))
         .or(run.reason())
-        .filter(|_| run.phase() == Phase::Finished)
 }
 
+/// Returns what the agent reported: its ending, and then its summary, reason and next step.
 pub fn said(run: &Run) -> Vec<String> {
-    let Some(statement) = run.report() else {
+    let Some(report) = run.report() else {
         return vec![match run.exit() {
             _ if run.ending().is_none() => "nothing yet".into(),
             Some(ExitStatus::Code(0)) if run.ending() == Some(Ending::Done) => {
@@ -110,108 +125,140 @@ pub fn said(run: &Run) -> Vec<String> {
             _ => "nothing".into(),
         }];
     };
-    let parts = [("", &statement.summary), ("reason: ", &statement.reason), ("next: ", &statement.next)];
+    let parts = [("", &report.summary), ("reason: ", &report.reason), ("next: ", &report.next)];
     let parts = parts.into_iter().filter_map(|(label, text)| Some(format!("{label}{}", text.as_ref()?)));
-    [statement.ending.to_string()].into_iter().chain(parts).collect()
+    [report.ending.to_string()].into_iter().chain(parts).collect()
 }
 
+/// Returns everything that checkrein itself found about the run, starting with the verdict.
 pub fn found(run: &Run) -> Vec<SummaryLine> {
-    let mut found = Vec::new();
-    let mut add = |tone, text| found.push(SummaryLine { tone, text, output: None });
+    let mut lines = vec![verdict_line(run)];
+    lines.extend(change_lines(run));
+    lines.extend(run.observed.services.iter().map(|service| result_line(service, "beside the agent, ", "started")));
+    lines.extend(result_lines(run.findings(), ""));
+    if let Some(recheck) = run.recheck() {
+        lines.extend(result_lines(recheck, "at apply, "));
+    }
+    lines.extend(remark_lines(run));
+    lines
+}
+
+/// Returns a line that has no check output behind it.
+fn line(tone: Tone, text: impl Into<String>) -> SummaryLine {
+    SummaryLine { tone, text: text.into(), output: None }
+}
+
+fn verdict_line(run: &Run) -> SummaryLine {
     match (run.verdict(), run.ending()) {
-        (Some(Verdict::Verified), _) => add(Tone::Good, "verified".into()),
-        (Some(Verdict::Rejected), _) => add(Tone::Bad, "rejected".into()),
+        (Some(Verdict::Verified), _) => line(Tone::Good, "verified"),
+        (Some(Verdict::Rejected), _) => line(Tone::Bad, "rejected"),
         (Some(Verdict::Unchecked), _) => {
-            let why = match run.judgement() {
-                Some(Judgement::Unchecked { why: Some(why) }) => why,
+            let reason = match run.judgement() {
+                Some(Judgement::Unchecked { why: Some(reason) }) => reason,
                 _ => "the task has no deliverable or required check",
             };
-            add(Tone::Doubt, format!("unchecked: {why}"))
+            line(Tone::Doubt, format!("unchecked: {reason}"))
         }
-        _ if run.is_live() => add(Tone::Doubt, "no verdict yet".into()),
-        (None, Some(Ending::GaveUp | Ending::Blocked) | None) => add(Tone::Doubt, "nothing to verify".into()),
-        (None, Some(ending)) => {
-            add(Tone::Bad, run.reason().iter().fold(ending.to_string(), |it, why| format!("{it}: {why}")))
-        }
+        _ if run.is_live() => line(Tone::Doubt, "no verdict yet"),
+        (None, Some(Ending::GaveUp | Ending::Blocked) | None) => line(Tone::Doubt, "nothing to verify"),
+        (None, Some(ending)) => match run.reason() {
+            Some(reason) => line(Tone::Bad, format!("{ending}: {reason}")),
+            None => line(Tone::Bad, ending.name()),
+        },
     }
-    run.objections().iter().for_each(|objection| add(Tone::Bad, objection.clone()));
-    run.round.iter().flat_map(|round| &round.stop).for_each(|why| add(Tone::Bad, format!("stopped: {why}")));
+}
+
+/// Lists the objections to the change, why a long task stopped, and what the user has done with the change.
+fn change_lines(run: &Run) -> Vec<SummaryLine> {
+    let mut lines = Vec::new();
+    for objection in run.objections() {
+        lines.push(line(Tone::Bad, objection));
+    }
+    if let Some(round) = &run.round
+        && let Some(reason) = &round.stop
+    {
+        lines.push(line(Tone::Bad, format!("stopped: {reason}")));
+    }
     if !run.edited().is_empty() {
-        add(Tone::Doubt, format!("the developer edited {}", text::some_of(run.edited())));
+        lines.push(line(Tone::Doubt, format!("the developer edited {}", text::some_of(run.edited()))));
     }
     if !run.steps().is_empty() {
-        add(Tone::Good, format!("applied while it was live: {}", text::count(run.steps().len(), "step")));
+        lines.push(line(Tone::Good, format!("applied while it was live: {}", text::count(run.steps().len(), "step"))));
     }
-    run.branch().iter().for_each(|branch| add(Tone::Good, format!("on the branch {branch}")));
-    found.extend(run.observed.services.iter().map(|it| result(it, "beside the agent, ", "started")));
-    found.extend(results(run.findings(), ""));
-    found.extend(run.recheck().iter().flat_map(|findings| results(findings, "at apply, ")));
-    let mut add = |tone, text| found.push(SummaryLine { tone, text, output: None });
-    run.reviews().iter().for_each(|review| {
-        add(if review.approves == Some(false) { Tone::Bad } else { Tone::Doubt }, review.to_string())
-    });
-    run.flags().iter().for_each(|flag| add(Tone::Doubt, format!("flagged: {flag}")));
-    if let Some(why) = run.held_back() {
-        add(Tone::Doubt, why.into());
+    if let Some(branch) = run.branch() {
+        lines.push(line(Tone::Good, format!("on the branch {branch}")));
+    }
+    lines
+}
+
+/// Lists what follows the check results: reviews, flags, actions, overlaps, denials, a refused apply and notes.
+fn remark_lines(run: &Run) -> Vec<SummaryLine> {
+    let mut lines = Vec::new();
+    for review in run.reviews() {
+        let tone = if review.approves == Some(false) { Tone::Bad } else { Tone::Doubt };
+        lines.push(line(tone, review.to_string()));
+    }
+    for flag in run.flags() {
+        lines.push(line(Tone::Doubt, format!("flagged: {flag}")));
+    }
+    if let Some(reason) = run.held_back() {
+        lines.push(line(Tone::Doubt, reason));
     }
     if run.is_pruned() {
-        add(Tone::Doubt, "its change and evidence have been removed, by retention".into());
+        lines.push(line(Tone::Doubt, "its change and evidence have been removed, by retention"));
     }
-    for act in &run.actions {
-        add(
-            match act.stage {
-                Stage::Confirmed => Tone::Good,
-                Stage::Failed | Stage::Discarded => Tone::Bad,
-                _ => Tone::Doubt,
-            },
-            act.in_words(),
-        );
+    for action in &run.actions {
+        let tone = match action.stage {
+            Stage::Confirmed => Tone::Good,
+            Stage::Failed | Stage::Discarded => Tone::Bad,
+            _ => Tone::Doubt,
+        };
+        lines.push(line(tone, action.in_words()));
     }
     for Overlap { run, paths } in &run.observed.overlaps {
-        add(Tone::Doubt, format!("{run} changed {} at the same time", text::some_of(paths)));
+        lines.push(line(Tone::Doubt, format!("{run} changed {} at the same time", text::some_of(paths))));
     }
-    run.observed.denials.iter().for_each(|denial| add(Tone::Bad, format!("denied {denial}")));
-    run.apply_refusal().iter().for_each(|why| {
-        add(
-            Tone::Bad,
-            if run.stage() == Some(Stage::Confirmed) {
-                format!("refused: {why}")
-            } else {
-                format!("not applied: {why}")
-            },
-        )
-    });
-    run.observed.notes.iter().for_each(|note| add(Tone::Doubt, note.clone()));
-    found
+    for denial in &run.observed.denials {
+        lines.push(line(Tone::Bad, format!("denied {denial}")));
+    }
+    if let Some(reason) = run.apply_refusal() {
+        let label = if run.stage() == Some(Stage::Confirmed) { "refused" } else { "not applied" };
+        lines.push(line(Tone::Bad, format!("{label}: {reason}")));
+    }
+    for note in &run.observed.notes {
+        lines.push(line(Tone::Doubt, note));
+    }
+    lines
 }
 
-fn results(findings: &Findings, lead: &str) -> Vec<SummaryLine> {
-    let deliverables = findings.deliverables.iter().map(|it| SummaryLine {
-        tone: if it.problem.is_some() { Tone::Bad } else { Tone::Good },
-        text: format!("{lead}{}", it.in_words()),
-        output: None,
-    });
-    let setup = findings.setup.iter().map(|it| result(it, lead, "passed"));
-    let services = findings.services.iter().map(|it| result(it, lead, "started"));
-    deliverables
-        .chain(setup)
-        .chain(services)
-        .chain(findings.checks.iter().map(|it| result(it, lead, "passed")))
-        .collect()
+/// Lists the results of the deliverables, the setup, the services and the checks. Each line starts with `prefix`.
+fn result_lines(findings: &Findings, prefix: &str) -> Vec<SummaryLine> {
+    let mut lines = Vec::new();
+    for deliverable in &findings.deliverables {
+        let tone = if deliverable.problem.is_some() { Tone::Bad } else { Tone::Good };
+        lines.push(line(tone, format!("{prefix}{}", deliverable.in_words())));
+    }
+    if let Some(setup) = &findings.setup {
+        lines.push(result_line(setup, prefix, "passed"));
+    }
+    lines.extend(findings.services.iter().map(|service| result_line(service, prefix, "started")));
+    lines.extend(findings.checks.iter().map(|check| result_line(check, prefix, "passed")));
+    lines
 }
 
-fn result(it: &CheckResult, lead: &str, success: &str) -> SummaryLine {
-    let tone = match &it.failure {
+/// Describes one result. `success` is the word to use if it did not fail.
+fn result_line(result: &CheckResult, prefix: &str, success: &str) -> SummaryLine {
+    let tone = match &result.failure {
         None => Tone::Good,
-        Some(_) if it.optional => Tone::Doubt,
+        Some(_) if result.optional => Tone::Doubt,
         Some(_) => Tone::Bad,
     };
     let text = format!(
-        "{lead}{}{}: {} ({})",
-        it.name,
-        if it.optional { " (optional)" } else { "" },
-        it.failure.as_deref().unwrap_or(success),
-        text::duration(Duration::from_millis(it.millis.max(1)))
+        "{prefix}{}{}: {} ({})",
+        result.name,
+        if result.optional { " (optional)" } else { "" },
+        result.failure.as_deref().unwrap_or(success),
+        text::duration(Duration::from_millis(result.millis.max(1)))
     );
-    SummaryLine { tone, text, output: Some(it.output) }
+    SummaryLine { tone, text, output: Some(result.output) }
 }

@@ -1,33 +1,39 @@
-//! Actions: commands that a role names, and that run on the host with the developer's credentials.
+//! Actions are commands that a role defines, and that run on the host with the user's credentials.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::change::Digest;
 pub use super::id::ActionId;
 use super::run::Stage;
 use super::text;
 
+/// The arguments of an action or a tool, by name.
 pub type ActionArguments = BTreeMap<String, String>;
 
+/// An action as a role defines it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ActionDefinition {
     pub description: String,
-    /// Each with the pattern that its whole value must match.
+    /// The name of each argument, with the pattern that its whole value must match.
     pub args: ActionArguments,
-    /// Variables of the developer's that it needs. They are kept only in memory.
+    /// The names of the user's environment variables that the action needs. Their values are kept only in memory.
     pub env: Vec<String>,
+    /// A shell command that shows what the action would do. The user sees its output at the gate.
     pub dry_run: Option<String>,
     pub run: String,
+    /// A shell command that tests whether the action has taken effect.
     pub confirm: Option<String>,
     pub approval: Approval,
     pub when: When,
     pub timeout: Duration,
+    /// The file and line that define the action.
     pub source: String,
 }
 
-/// Like an action, but it runs inside the sandbox, and so needs neither approval nor confirming.
+/// A tool as a role defines it. Unlike an action it runs inside the sandbox, so it needs no approval or confirmation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ToolDefinition {
     pub description: String,
@@ -37,11 +43,18 @@ pub struct ToolDefinition {
     pub source: String,
 }
 
-named_enum!(Approval { Ask = "ask", Allow = "allow" });
+named_enum!(
+/// Whether an action waits for the user's approval.
+Approval { Ask = "ask", Allow = "allow" }
+);
 
-named_enum!(When { Now = "now", Verified = "verified" });
+named_enum!(
+/// Whether an action runs at once, or only after the run's work is verified.
+When { Now = "now", Verified = "verified" }
+);
 
-/// One request for an action. In a project, its name and request id make it the same one whoever asks.
+/// One request for an action. Within a project, requests with the same name and request id are the same request,
+/// whichever run makes them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ActionRequest {
     #[serde(default)]
@@ -49,18 +62,19 @@ pub struct ActionRequest {
     pub name: String,
     pub request_id: String,
     pub args: ActionArguments,
-    /// It is `unknown` from just before its command starts, so that no crash can hide that it may have run.
+    /// The stage is `unknown` from just before the command starts, so that no crash can hide that it may have run.
     pub stage: Stage,
-    /// Why it is at that stage.
+    /// Why the request is at that stage.
     pub reason: Option<String>,
     pub output: String,
     pub was_started: bool,
-    /// For one that was put off until the verdict: the run whose files it was given, and the digest of that change.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub given: Option<(String, super::change::Digest)>,
+    /// For an action that was put off until the verdict, the run whose files it was given and the digest of that run's
+    /// change.
+    #[serde(default, rename = "given", skip_serializing_if = "Option::is_none")]
+    pub given: Option<(String, Digest)>,
 }
 
-/// What an action's `confirm` has said.
+/// What an action's `confirm` command found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Confirmation {
     Happened,
@@ -69,7 +83,7 @@ pub enum Confirmation {
 }
 
 impl ActionDefinition {
-    /// `publish name=[a-z]+: Publish the report`
+    /// Describes the action in one line, such as `publish name=<[a-z]+>: Publish the report`.
     pub fn in_words(&self, name: &str) -> String {
         let asks = if self.approval == Approval::Ask { "; waits for the developer" } else { "" };
         let when = if self.when == When::Verified { "; is put off until the work is verified" } else { "" };
@@ -78,6 +92,7 @@ impl ActionDefinition {
 }
 
 impl ToolDefinition {
+    /// Describes the tool in one line, with its arguments and their patterns.
     pub fn in_words(&self, name: &str) -> String {
         signature(name, &self.args, &self.description)
     }
@@ -89,24 +104,29 @@ fn signature(name: &str, args: &ActionArguments, description: &str) -> String {
 }
 
 impl ActionRequest {
+    /// Returns the action's name and arguments as a command line.
     pub fn subject(&self) -> String {
-        let words =
-            [self.name.clone()].into_iter().chain(self.args.iter().map(|(name, value)| format!("{name}={value}")));
-        text::command_line(&words.collect::<Vec<_>>())
+        let mut words = vec![self.name.clone()];
+        words.extend(self.args.iter().map(|(name, value)| format!("{name}={value}")));
+        text::command_line(&words)
     }
 
     pub fn has_taken_effect(&self) -> bool {
         matches!(self.stage, Stage::Applied | Stage::Confirmed)
     }
 
+    /// Describes the request and its stage in one line.
     pub fn in_words(&self) -> String {
-        let stands = format!("action {}, `{}`: {}", self.id, text::shorten(&self.subject(), 200), self.stage);
-        self.reason.iter().fold(stands, |stands, why| format!("{stands} ({why})"))
+        let line = format!("action {}, `{}`: {}", self.id, text::shorten(&self.subject(), 200), self.stage);
+        match &self.reason {
+            Some(reason) => format!("{line} ({reason})"),
+            None => line,
+        }
     }
 }
 
-/// The stage of an act whose command has ended, and why. `exit` is absent if it was cut short, and `confirmed` if
-/// the action has no `confirm`.
+/// Returns the stage of an action whose command has ended, and the reason for it. `exit` is `None` if the command was
+/// cut short, and `confirmed` is `None` if the action has no `confirm` command.
 pub fn outcome(exit: Option<i32>, confirmed: Option<Confirmation>) -> (Stage, Option<String>) {
     let ended = exit.map_or("it was cut short".into(), |code| format!("it exited {code}"));
     let because = |stage, rest: &str| (stage, Some(format!("{ended}, and {rest}")));

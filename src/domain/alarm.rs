@@ -1,4 +1,4 @@
-//! An alarm: a guard's finding that work has stopped flowing. It lasts for as long as its cause does.
+//! An alarm is a warning that work has stopped or needs the user. It lasts as long as its cause does.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -20,9 +20,9 @@ pub struct Alarm {
     pub kind: AlarmKind,
     pub task: Option<String>,
     pub message: String,
-    /// When it went off, where that is known.
+    /// When the alarm began, if that is known.
     pub since: Option<Timestamp>,
-    /// The same for as long as it is the same alarm, however its message changes.
+    /// A key that stays the same for the life of the alarm, even when its message changes.
     #[serde(skip)]
     pub identity: String,
 }

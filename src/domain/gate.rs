@@ -1,4 +1,4 @@
-//! A gate: a held operation that waits for the developer.
+//! A gate is a request that waits for the user to approve or deny it.
 
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use super::lesson::Lesson;
 use super::path::RelPath;
 use super::role::Ruling;
 use super::run::RunKey;
+use super::text;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Gate {
@@ -20,17 +21,19 @@ pub struct Gate {
     pub request: GateRequest,
     pub opened_at: Timestamp,
     pub expires_at: Option<Timestamp>,
-    /// Whatever asked has ended. Approval then admits the next identical try.
+    /// Whether the process that asked has ended. An approval then allows the next identical attempt.
     pub asker_gone: bool,
     pub answer: Option<GateAnswer>,
     pub answered_at: Option<Timestamp>,
 }
 
+/// What a gate asks the user to decide.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct GateRequest {
     pub kind: GateKind,
-    /// The whole command line, the paths, the host and port, the question, or the wish.
+    /// What is asked about: the whole command line, the paths, the host and port, the question, or the permission.
     pub subject: String,
+    /// The rule that holds the request, as it is shown to the user.
     pub rule: String,
     /// What an answer "for this run" or "always" covers.
     pub covers: String,
@@ -39,20 +42,22 @@ pub struct GateRequest {
     pub program: Option<String>,
     /// The programs that led to the request, outermost first.
     pub from: Vec<String>,
-    /// What a file gate is about.
+    /// The files that a file gate is about.
     #[serde(default)]
     pub paths: Vec<RelPath>,
-    /// What is about to be done to them. Absent when the finished change is being judged.
+    /// What is about to be done to `paths`. This is `None` when the gate is about a finished change.
+    #[serde(rename = "touch")]
     pub touch: Option<Touch>,
-    /// The agent's own words.
+    /// The reason that the agent gave.
+    #[serde(rename = "why")]
     pub why: Option<String>,
     /// A proposed task's file, or what an action's dry run printed.
     #[serde(default)]
     pub document: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lesson: Option<Box<Lesson>>,
-    /// How long a note is to last.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// How long a proposed note is kept.
+    #[serde(default, rename = "lasts", skip_serializing_if = "Option::is_none")]
     pub lasts: Option<Duration>,
 }
 
@@ -70,14 +75,15 @@ named_enum!(GateKind {
 });
 
 impl GateKind {
-    /// The others only propose: they never expire, and outlive their run.
+    /// Returns whether a gate of this kind blocks whatever asked. The other kinds only propose something, so they never
+    /// expire and they outlive their run.
     pub fn holds(self) -> bool {
         !matches!(self, Self::Proposal | Self::Lesson | Self::Note | Self::Feature)
     }
 }
 
 impl Gate {
-    /// One that holds nothing.
+    /// Returns a gate that only proposes something. It blocks nothing, and never expires.
     pub fn proposing(run: RunKey, request: GateRequest, opened_at: Timestamp) -> Self {
         Self {
             id: GateId::default(),
@@ -92,7 +98,7 @@ impl Gate {
     }
 }
 
-/// More than its role gives, as an agent asks for it.
+/// An agent's request for a permission that its role does not give.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum PermissionRequest {
@@ -103,15 +109,17 @@ pub enum PermissionRequest {
     Tool(String),
 }
 
-/// An answer that also holds for what comes later.
+/// An answer that also decides later requests, for the rest of the run or for always.
 #[derive(Debug, Clone, PartialEq)]
 pub struct GateStatus {
     pub kind: GateKind,
+    /// The requests that the answer decides. It is compared with [`GateRequest::covers`].
     pub covers: String,
     pub approved: bool,
     pub always: bool,
-    /// For a denial.
+    /// The text that explains a denial.
     pub explanation: Option<String>,
+    /// Where the answer came from: a gate, or the file of saved answers.
     pub source: String,
 }
 
@@ -119,12 +127,15 @@ pub struct GateStatus {
 pub struct GateAnswer {
     pub approved: bool,
     pub scope: Scope,
-    /// Why not; or, to a question, the answer itself.
+    /// The reason for a denial. For a question, this is the answer itself.
     pub reason: Option<String>,
     pub by: Answerer,
 }
 
-named_enum!(Scope { Once = "once", Run = "run", Always = "always" });
+named_enum!(
+/// Whether an answer applies to one request, to the rest of the run, or to every later run too.
+Scope { Once = "once", Run = "run", Always = "always" }
+);
 
 named_enum!(Answerer {
     CommandLine = "command-line",
@@ -132,11 +143,11 @@ named_enum!(Answerer {
     Timeout = "timeout",
     /// A rule or an earlier answer settled it, and nobody was asked.
     Role = "role",
-    /// The run ended first.
+    /// The run ended before anyone answered.
     RunEnded = "run-ended",
 });
 
-/// An answer given "always", as saved for one role in one project.
+/// An answer that was given with "always", as it is saved for one role in one project.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SavedAnswer {
@@ -167,11 +178,12 @@ impl GateRequest {
         }
     }
 
+    /// Returns the request for something that `ruling` says to ask about.
     pub fn held_by(ruling: &Ruling, kind: GateKind, subject: String) -> Self {
         Self::new(kind, subject, ruling.rule.clone(), ruling.covers.clone())
     }
 
-    /// All that an answer for the run, or for always, is about.
+    /// Describes everything that an answer for the run, or for always, would cover.
     pub fn scope_in_words(&self) -> String {
         match self.kind {
             GateKind::Network => format!("connections to {}, at any port", self.covers),
@@ -187,25 +199,23 @@ impl GateRequest {
         }
     }
 
-    /// What has just been decided, for the developer who decided it.
+    /// Describes what `answer` has decided, as a confirmation for the user who gave it.
     pub fn answered_in_words(&self, answer: &GateAnswer) -> String {
         let verb = if answer.approved { "approved" } else { "denied" };
-        match (self.standing(GateId::default(), answer), self.kind) {
-            (Some(standing), _) if standing.always => format!("{verb} always: {}", self.scope_in_words()),
-            (Some(_), _) => format!("{verb} for this run: {}", self.scope_in_words()),
-            (None, _)
-                if answer.approved
-                    && let Some(lesson) = &self.lesson =>
-            {
-                format!("patched: {}", lesson.patch)
-            }
-            (None, GateKind::Question) if answer.approved => {
-                format!("answered: {}", super::text::shorten(&self.subject, 200))
-            }
-            (None, _) => format!("{verb}: {}", super::text::shorten(&self.subject, 200)),
+        if let Some(remembered) = self.standing(GateId::default(), answer) {
+            let duration = if remembered.always { "always" } else { "for this run" };
+            return format!("{verb} {duration}: {}", self.scope_in_words());
         }
+        if answer.approved
+            && let Some(lesson) = &self.lesson
+        {
+            return format!("patched: {}", lesson.patch);
+        }
+        let verb = if answer.approved && self.kind == GateKind::Question { "answered" } else { verb };
+        format!("{verb}: {}", text::shorten(&self.subject, 200))
     }
 
+    /// Describes the request in one line.
     pub fn in_words(&self) -> String {
         let Self { subject, rule, .. } = self;
         match (self.kind, self.touch) {
@@ -218,15 +228,15 @@ impl GateRequest {
             (GateKind::Proposal, _) => format!("the agent proposes the task {subject}"),
             (GateKind::Lesson, _) => format!("a lesson: {subject}"),
             (GateKind::Note, _) => format!("the agent wants later runs to know: {subject}"),
-            (GateKind::Feature, _) => format!("{subject} waits for your yes"),
+            (GateKind::Feature, _) => format!("{subject} waits for your approval"),
             (GateKind::Request, _) => {
                 format!("the agent requests {subject} ({})", self.why.as_deref().unwrap_or_default())
             }
         }
     }
 
-    /// Whether `other` is this request made again. The path that found a program does not count, because one try
-    /// probes many. Nor does a port: a host is asked about once.
+    /// Returns whether `other` is this request made again. The program's path is ignored, because one attempt to start
+    /// a program tries many paths. The port is ignored too, so that the user is asked about a host only once.
     pub fn is_same(&self, other: &Self) -> bool {
         self.kind == other.kind
             && match self.kind {
@@ -236,16 +246,17 @@ impl GateRequest {
             }
     }
 
-    /// What `answer` means for later requests. One for a host, or a granted wish, lasts for the run unasked.
+    /// Returns what `answer` means for later requests, if anything. An answer about a host, or a granted permission,
+    /// lasts for the rest of the run even if it was given only once.
     pub fn standing(&self, gate: GateId, answer: &GateAnswer) -> Option<GateStatus> {
-        let lasts = match self.kind {
+        let is_remembered = match self.kind {
             _ if matches!(answer.by, Answerer::Timeout | Answerer::RunEnded | Answerer::Role) => false,
             GateKind::Question => false,
             GateKind::Network => true,
             GateKind::Request if answer.approved => true,
             _ => answer.scope != Scope::Once,
         };
-        lasts.then(|| GateStatus {
+        is_remembered.then(|| GateStatus {
             kind: self.kind,
             covers: self.covers.clone(),
             approved: answer.approved,
@@ -257,6 +268,7 @@ impl GateRequest {
 }
 
 impl GateStatus {
+    /// Returns the answer that a later request gets without the user being asked.
     pub fn answer(&self) -> GateAnswer {
         let scope = if self.always { Scope::Always } else { Scope::Run };
         GateAnswer { approved: self.approved, scope, reason: self.explanation.clone(), by: Answerer::Role }
@@ -264,6 +276,7 @@ impl GateStatus {
 }
 
 impl SavedAnswer {
+    /// Converts the saved answer for use in a run. `source` says where it was saved.
     pub fn standing(&self, source: String) -> GateStatus {
         let Self { kind, rule, approved, reason, .. } = self.clone();
         GateStatus {
@@ -271,14 +284,14 @@ impl SavedAnswer {
             covers: rule,
             approved,
             always: true,
-            explanation: (!approved).then(|| refusal(reason.as_deref())),
+            explanation: (!approved).then(|| denial_text(reason.as_deref())),
             source,
         }
     }
 }
 
 impl PermissionRequest {
-    /// `None` unless exactly one is given.
+    /// Returns the request for the one argument that is set, or `None` unless exactly one is.
     pub fn one_of(
         command: Option<String>,
         write: Option<String>,
@@ -295,10 +308,11 @@ impl PermissionRequest {
         ]
         .into_iter()
         .flatten();
-        given.next().filter(|_| given.next().is_none())
+        let first = given.next();
+        if given.next().is_some() { None } else { first }
     }
 
-    /// The reverse of how it is shown.
+    /// Parses the text that `Display` writes.
     pub fn parse(text: &str) -> Option<Self> {
         match text.split_once(' ')? {
             ("command", rule) => Some(Self::Command(rule.into())),
@@ -323,20 +337,24 @@ impl std::fmt::Display for PermissionRequest {
     }
 }
 
-fn refusal(reason: Option<&str>) -> String {
-    reason.iter().fold("the developer said no".into(), |no, reason| format!("{no}: {reason}"))
+fn denial_text(reason: Option<&str>) -> String {
+    match reason {
+        Some(reason) => format!("the developer said no: {reason}"),
+        None => "the developer said no".into(),
+    }
 }
 
 impl GateAnswer {
+    /// Returns the denial that closes a gate which the user did not answer.
     pub fn unanswered(by: Answerer, reason: String) -> Self {
         Self { approved: false, scope: Scope::Once, reason: Some(reason), by }
     }
 
-    /// The words that the asker and the evidence get for a denial.
+    /// Returns the text that explains a denial to the agent and in the evidence.
     pub fn explanation(&self) -> String {
         match (self.by, &self.reason) {
             (Answerer::Timeout | Answerer::RunEnded | Answerer::Role, Some(reason)) => reason.clone(),
-            (_, reason) => refusal(reason.as_deref()),
+            (_, reason) => denial_text(reason.as_deref()),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A lesson: a failure that has happened again and again, and the patch that should end it.
+//! A lesson is a failure that has happened repeatedly, with a patch that should prevent it.
 
 use std::fmt;
 
@@ -15,13 +15,16 @@ named_enum!(Cause {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Lesson {
     pub cause: Cause,
-    /// The same for every run that failed in this way, and for no other.
+    /// The title is the same for every run that failed in this way, and for no other run.
     pub title: String,
+    /// The first step at which the runs went wrong.
     pub first_step: String,
     pub patch: LessonPatch,
+    /// The ids of the runs that failed in this way.
     pub runs: Vec<String>,
 }
 
+/// An edit to one of the project's files that a lesson suggests.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum LessonPatch {
@@ -35,7 +38,7 @@ pub enum LessonPatch {
 named_enum!(RuleList { Write = "files.write", Commands = "commands.allow", Hosts = "network.allow" });
 
 impl LessonPatch {
-    /// From the project's root.
+    /// Returns the file that the patch edits, relative to the project's root.
     pub fn file(&self) -> String {
         match self {
             Self::Allow { role, .. } | Self::Budget { role, .. } => format!(".checkrein/roles/{role}.toml"),

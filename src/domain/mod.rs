@@ -1,6 +1,6 @@
-//! Data and state machines. Nothing here does I/O.
+//! The data types and their state changes. Nothing here does I/O or draws anything.
 
-/// An enum whose variants each have one name, used alike in files, JSON and messages.
+/// Defines an enum whose variants each have one name, which is the same in files, JSON and messages.
 macro_rules! named_enum {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal),+ $(,)? }) => {
         $(#[$doc])*

@@ -85,7 +85,7 @@ impl OperationRequest {
         }
     }
 
-    /// Returns whether `--force` was given, or `None` for a kind of operation that does not take a change in.
+    /// Returns whether `--force` was given, or `None` for an undo or a re-check, which cannot be forced.
     pub fn force(&self) -> Option<bool> {
         match self {
             Self::Apply { force, .. } | Self::Reapply { force } | Self::Branch { force, .. } => Some(*force),

@@ -2,12 +2,14 @@
 
 use std::ffi::OsStr;
 use std::fmt;
+use std::ops::Bound::{self, Excluded, Unbounded};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// A path below a project's root: any bytes, joined by `/`. The root itself is empty.
+/// A path relative to a project's root. Its components may hold any bytes, and are joined by `/`. The root itself is
+/// the empty path.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RelPath(Vec<u8>);
 
@@ -42,20 +44,23 @@ impl RelPath {
         Self(bytes)
     }
 
+    /// Returns the last component.
     pub fn name(&self) -> &OsStr {
         OsStr::from_bytes(self.0.rsplit(|byte| *byte == b'/').next().unwrap_or_default())
     }
 
-    /// The directory that holds this path. The root is its own parent.
+    /// Returns the directory that holds this path. The root is its own parent.
     pub fn parent(&self) -> Self {
         Self(self.0[..self.0.iter().rposition(|byte| *byte == b'/').unwrap_or(0)].to_vec())
     }
 
+    /// Returns whether both paths are in the same directory.
     pub fn is_beside(&self, other: &Self) -> bool {
         self.0[..self.0.len() - self.name().len()] == other.0[..other.0.len() - other.name().len()]
     }
 
-    /// The directories between the root and this path, outermost first, with neither end.
+    /// Returns the directories between the root and this path, outermost first. Neither the root nor the path itself is
+    /// included.
     pub fn directories(&self) -> impl DoubleEndedIterator<Item = Self> + '_ {
         self.0.iter().enumerate().filter(|(_, byte)| **byte == b'/').map(|(end, _)| Self::new(&self.0[..end]))
     }
@@ -64,20 +69,19 @@ impl RelPath {
         self.0.split(|byte| *byte == b'/')
     }
 
-    /// Whether this is `directory` or lies below it.
+    /// Returns whether this path is `directory` or is inside it.
     pub fn is_within(&self, directory: &Self) -> bool {
         directory.is_root()
             || self.0.strip_prefix(&directory.0[..]).is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
     }
 
-    /// Bounds that select, in a sorted collection, all that lies below this directory.
-    pub fn below(&self) -> (std::ops::Bound<Self>, std::ops::Bound<Self>) {
-        use std::ops::Bound::{Excluded, Unbounded};
+    /// Returns the bounds that select everything inside this directory from a sorted collection of paths.
+    pub fn below(&self) -> (Bound<Self>, Bound<Self>) {
         if self.is_root() {
             return (Excluded(Self::root()), Unbounded);
         }
-        let with = |last: u8| Self([&self.0[..], &[last]].concat());
-        (Excluded(with(b'/')), Excluded(with(b'/' + 1)))
+        let followed_by = |last: u8| Self([&self.0[..], &[last]].concat());
+        (Excluded(followed_by(b'/')), Excluded(followed_by(b'/' + 1)))
     }
 }
 
@@ -96,10 +100,12 @@ impl fmt::Debug for RelPath {
 /// In JSON a path is a string, or an array of bytes when it is not UTF-8.
 impl Serialize for RelPath {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match serializer.is_human_readable().then(|| std::str::from_utf8(&self.0)) {
-            Some(Ok(text)) => serializer.serialize_str(text),
-            _ => serializer.serialize_bytes(&self.0),
+        if serializer.is_human_readable()
+            && let Ok(text) = std::str::from_utf8(&self.0)
+        {
+            return serializer.serialize_str(text);
         }
+        serializer.serialize_bytes(&self.0)
     }
 }
 
@@ -107,16 +113,16 @@ impl<'de> Deserialize<'de> for RelPath {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         #[serde(untagged)]
-        enum Readable {
+        enum JsonPath {
             Text(String),
             Bytes(Vec<u8>),
         }
         if !deserializer.is_human_readable() {
             return <&[u8]>::deserialize(deserializer).map(Self::new);
         }
-        Ok(match Readable::deserialize(deserializer)? {
-            Readable::Text(text) => Self(text.into_bytes()),
-            Readable::Bytes(bytes) => Self(bytes),
+        Ok(match JsonPath::deserialize(deserializer)? {
+            JsonPath::Text(text) => Self(text.into_bytes()),
+            JsonPath::Bytes(bytes) => Self(bytes),
         })
     }
 }
@@ -128,7 +134,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn below_selects_descendants_and_not_look_alikes() {
+    fn the_range_of_a_directory_leaves_out_names_that_only_start_alike() {
         let paths: BTreeSet<_> = ["a", "a.txt", "a/b", "a/b/c", "a0", "ab"].map(RelPath::new).into();
         let below: Vec<_> = paths.range(RelPath::new("a").below()).map(ToString::to_string).collect();
         assert_eq!(below, ["a/b", "a/b/c"]);

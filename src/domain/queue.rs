@@ -1,4 +1,4 @@
-//! What the queue knows of a task, and what a queued one can wait for.
+//! What the scheduler needs to know about a task, and the reasons why a queued task may have to wait.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use super::run::RunKey;
 use super::task::{TaskKey, TaskState};
 use super::text;
 
-/// All that admission needs of a task. It is small, since many are read for each decision.
+/// The facts about a task that admission needs. This is kept small, because each decision reads it for many tasks.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SchedulingInfo {
@@ -21,55 +21,66 @@ pub struct SchedulingInfo {
     pub agent: Option<String>,
     pub provider: Option<String>,
     pub claims: Vec<String>,
+    /// The tasks that this one must come after.
     pub after: Vec<TaskKey>,
-    /// Set for a template, which never runs itself.
+    /// The interval at which a template queues a copy of itself. A template never runs itself.
     pub every: Option<Duration>,
     /// The template that queued this task.
     pub template: Option<TaskKey>,
-    /// Those whose values the scheduler must hold for it.
+    /// The environment variables whose values the scheduler must keep in memory for this task.
     pub variables: Vec<String>,
-    /// Those of them that the role passes into the sandbox, and that checks at an apply need too.
+    /// The subset of `variables` that the role passes into the sandbox. The checks at an apply need these too.
+    #[serde(rename = "passed")]
     pub passed: Vec<String>,
-    /// The run that this task is a reviewer of.
+    /// The run that this task reviews, if the task is a reviewer.
     pub reviews: Option<RunKey>,
-    /// It is a session, which takes no slot.
+    /// Whether the task was started with `checkrein open`. Such a task takes no slot.
     pub is_open: bool,
 }
 
+/// A queued task, as the scheduler sees it.
 #[derive(Debug, Clone)]
 pub struct QueueEntry {
     pub key: TaskKey,
     pub id: String,
     pub scheduling: SchedulingInfo,
-    /// When it was last queued. For a template, its last turn.
+    /// When the task was last queued. For a template, this is when it last queued a copy.
     pub since: Timestamp,
-    /// The attempts that have failed in a row. For a template, the turns that it has had.
+    /// The number of attempts that have failed in a row. For a template, this is the number of copies that it has
+    /// queued.
     pub tries: u32,
 }
 
+/// Why a queued task cannot start yet.
 #[derive(Debug, Clone, PartialEq)]
 pub enum BlockReason {
+    /// The kill switch has stopped admission.
     Stopped,
     Paused,
-    /// Holds what is wrong with config.toml.
+    /// config.toml is invalid. The string says what is wrong with it.
     Config(String),
+    /// A task that this one comes after has not got far enough.
     Predecessor {
         id: String,
         state: TaskState,
     },
+    /// The scheduler lacks the value of this environment variable.
     Variable(String),
-    /// The developer's yes to its last round.
+    /// The last round of a long task waits for the user's approval at this gate.
     SignOff(GateId),
+    /// The task waits between a failed attempt and the next one.
     BackOff {
         until: Timestamp,
         left: Duration,
     },
+    /// The template's next repetition is not due yet.
     Turn {
         until: Timestamp,
         left: Duration,
     },
-    /// The task of the template's last turn is not over.
+    /// The task that the template queued last, which has this id, has not finished.
     LastTurn(String),
+    /// The daily cost limit has been reached.
     Cost {
         spent: f64,
         most: f64,
@@ -83,7 +94,8 @@ pub enum BlockReason {
         claim: String,
         task: String,
     },
-    /// `of` is empty for the queue's own slots.
+    /// Every slot is in use. `scope` names the role, agent or provider whose limit that is, and is empty for the
+    /// queue's own limit.
     Slot {
         of: String,
         used: usize,
@@ -100,7 +112,7 @@ pub enum BlockReason {
 }
 
 impl BlockReason {
-    /// When it passes by itself, for those that are only a matter of time.
+    /// Returns when the wait ends, for the reasons that only take time.
     pub fn until(&self) -> Option<Timestamp> {
         match self {
             Self::BackOff { until, .. } | Self::Turn { until, .. } => Some(*until),
@@ -109,15 +121,15 @@ impl BlockReason {
     }
 }
 
-/// Follows "waits for".
+/// The text is worded to follow "waits for".
 impl fmt::Display for BlockReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let soon = |left: &Duration| text::duration(Duration::from_secs(left.as_secs() + 1));
+        let rounded_up = |left: &Duration| text::duration(Duration::from_secs(left.as_secs() + 1));
         let size = |bytes: &u64| text::size(*bytes);
         match self {
             Self::Stopped => write!(f, "admission, stopped by the kill switch until `checkrein resume --all`"),
             Self::Paused => write!(f, "admission, paused until `checkrein resume --all`"),
-            Self::Config(error) => write!(f, "config.toml to be mended: {error}"),
+            Self::Config(error) => write!(f, "config.toml to be fixed: {error}"),
             Self::Predecessor { id, state } => write!(f, "{id}, which it comes after and which is {state}"),
             Self::Variable(name) => {
                 write!(
@@ -126,13 +138,13 @@ impl fmt::Display for BlockReason {
                 )
             }
             Self::SignOff(gate) => write!(f, "your answer at gate {gate}"),
-            Self::BackOff { left, .. } => write!(f, "its next attempt, in {}", soon(left)),
-            Self::Turn { left, .. } => write!(f, "its next turn, in {}", soon(left)),
-            Self::LastTurn(id) => write!(f, "{id}, its last turn, to end"),
+            Self::BackOff { left, .. } => write!(f, "its next attempt, in {}", rounded_up(left)),
+            Self::Turn { left, .. } => write!(f, "its next repetition, in {}", rounded_up(left)),
+            Self::LastTurn(id) => write!(f, "{id}, its previous repetition, to end"),
             Self::Cost { spent, most } => {
                 write!(
                     f,
-                    "the daily cost: {} went in the last 24 hours, and queue.daily_cost is {}",
+                    "the daily cost: {} was spent in the last 24 hours, and queue.daily_cost is {}",
                     text::dollars(*spent),
                     text::dollars(*most)
                 )

@@ -1,4 +1,5 @@
-//! What bears on taking a change: its flags, its reviewers, and what has been ordered done with it.
+//! The data for reviewing a change: its flags, its reviewers' results, its branches, and the part that the user
+//! selects.
 
 use std::fmt;
 
@@ -10,17 +11,20 @@ use super::role::Role;
 
 named_enum!(FlagKind { Risky = "risky", Link = "link", Test = "test", Secret = "secret" });
 
-/// Something in a change that is worth a second look.
+/// A warning about one file of a change, which the user should look at in the review.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ChangeFlag {
     pub path: String,
     pub kind: FlagKind,
+    /// The warning, worded to follow the path.
+    #[serde(rename = "why")]
     pub why: String,
-    /// The change is not applied unasked.
+    /// Whether the flag stops the change from being applied automatically.
+    #[serde(rename = "holds")]
     pub holds: bool,
 }
 
-/// A check that is another run, under this role.
+/// A check that is done by another agent, which runs under `role` and reads the change.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reviewer {
     pub name: String,
@@ -30,10 +34,12 @@ pub struct Reviewer {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ReviewResult {
     pub name: String,
-    /// The reviewer's own.
+    /// The id of the reviewer's own task.
     pub task: String,
-    /// Absent until it has ended. One that gave no answer has not approved.
+    /// Whether the reviewer approves, or `None` until it has ended. A reviewer that gave no answer has not approved.
     pub approves: Option<bool>,
+    /// What the reviewer said about the change.
+    #[serde(rename = "words")]
     pub words: Option<String>,
 }
 
@@ -43,22 +49,24 @@ pub struct Branch {
     pub name: String,
     pub commit: String,
     pub made_at: jiff::Timestamp,
-    /// The commit that it starts from.
+    /// The commit that the branch starts from.
     pub onto: String,
-    /// The blob of the change from there.
+    /// The blob that holds the change from `onto` to `commit`.
     pub change: Digest,
-    /// How many of the agent's commits its messages tell of.
+    /// The number of the agent's own commits that the branch's commit messages already cover.
     pub commits: usize,
-    /// The remote from which `commit` has been read back.
+    /// The remote that the branch was pushed to, once `commit` has been read back from it.
     pub pushed_to: Option<String>,
     /// What the pull-request command printed, once it has succeeded.
     pub pull_request: Option<String>,
 }
 
-/// Files, or directories of them, and single hunks, counted from 1. With neither it is the whole change.
+/// The part of a change that the user has selected. With no paths and no hunks, it is the whole change.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ChangeSelection {
+    /// Whole files, or directories of them.
     pub paths: Vec<RelPath>,
+    /// Single hunks, each given by its file and its number, counting from 1.
     pub hunks: Vec<(RelPath, usize)>,
 }
 
@@ -71,8 +79,15 @@ impl ChangeSelection {
 impl fmt::Display for Branch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} at {:.10}", self.name, self.commit)?;
-        self.pushed_to.iter().try_for_each(|remote| write!(f, ", pushed to {remote}"))?;
-        self.pull_request.iter().filter_map(|said| said.lines().last()).try_for_each(|said| write!(f, ": {said}"))
+        if let Some(remote) = &self.pushed_to {
+            write!(f, ", pushed to {remote}")?;
+        }
+        if let Some(output) = &self.pull_request
+            && let Some(last_line) = output.lines().last()
+        {
+            write!(f, ": {last_line}")?;
+        }
+        Ok(())
     }
 }
 
@@ -84,9 +99,15 @@ impl fmt::Display for ChangeFlag {
 
 impl fmt::Display for ReviewResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let stance =
-            self.approves.map_or("is still reading", |approves| if approves { "has no objection" } else { "objects" });
+        let stance = match self.approves {
+            None => "is still reading",
+            Some(true) => "has no objection",
+            Some(false) => "objects",
+        };
         write!(f, "{} ({}) {stance}", self.name, self.task)?;
-        self.words.iter().try_for_each(|words| write!(f, ": {words}"))
+        if let Some(comment) = &self.words {
+            write!(f, ": {comment}")?;
+        }
+        Ok(())
     }
 }

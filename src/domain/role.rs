@@ -1,4 +1,4 @@
-//! A role: reviewable permissions for one kind of work.
+//! A role is a named set of permissions for one kind of work. `docs/roles.md` explains each key.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,16 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use super::action::{ActionDefinition, ToolDefinition};
 use super::task::Budget;
+use super::text;
 
-/// A role with all that it inherits filled in.
+/// A role, including everything that it inherits.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Role {
     pub name: String,
+    /// The names of the user's environment variables that are passed into the sandbox.
     pub env: Vec<String>,
-    /// The first is the one to use. With none, any will do.
+    /// The models that the agent may use, of which the first is the default. An empty list allows any model.
     pub models: Vec<Rule>,
-    /// The roles for which it may propose tasks.
+    /// The roles for which the agent may propose tasks.
     pub propose: Vec<String>,
     pub actions: BTreeMap<String, ActionDefinition>,
     pub host: Hooks,
@@ -27,7 +29,7 @@ pub struct Role {
     pub gate_timeout: Duration,
     pub limits: Limits,
     pub budget: Budget,
-    /// The file and line of each key that decides when no rule does. The role's own file is under the empty key.
+    /// The file and line that set each key which decides when no rule matches. The empty key holds the role's own file.
     pub sources: BTreeMap<String, String>,
 }
 
@@ -42,16 +44,16 @@ pub struct FileRules {
     pub ask: Vec<Rule>,
     pub ask_delete: Vec<Rule>,
     pub protect: Vec<Rule>,
-    /// Paths of the host, which may start with `~/`.
+    /// Paths on the host that the sandbox can read. They may start with `~/`.
     pub host: Vec<Rule>,
-    /// `false` leaves `.git` out.
+    /// `false` hides `.git` from the sandbox.
     pub git: Option<bool>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NetworkRules {
-    /// Unset counts as `deny`.
+    /// The decision when no rule matches. `None` counts as `deny`.
     pub default: Option<Decision>,
     pub allow: Vec<Rule>,
     pub deny: Vec<Rule>,
@@ -59,7 +61,7 @@ pub struct NetworkRules {
     pub publish: Vec<u16>,
 }
 
-/// Shell lines that run on the host, before and after each sandbox.
+/// Shell commands that run on the host, before and after each sandbox.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Hooks {
@@ -68,7 +70,7 @@ pub struct Hooks {
     pub timeout: Option<Duration>,
 }
 
-/// Sizes are in bytes, and each thread counts as a process.
+/// A sandbox's resource limits. Sizes are in bytes, and each thread counts as a process.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Limits {
@@ -82,17 +84,18 @@ pub struct Limits {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CommandRules {
-    /// Unset only while a role is being assembled; it then counts as `deny`.
+    /// The decision when no rule matches. It is `None` only while a role is being assembled, and then counts as `deny`.
     pub default: Option<Decision>,
     pub allow: Vec<Rule>,
     pub ask: Vec<Rule>,
     pub deny: Vec<Rule>,
 }
 
+/// One entry of a list of rules, such as a file pattern or a command prefix.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Rule {
     pub text: String,
-    /// The file and line that it came from.
+    /// The file and line that the rule came from.
     pub source: String,
 }
 
@@ -102,22 +105,22 @@ named_enum!(Decision { Allow = "allow", Ask = "ask", Deny = "deny" });
 #[derive(Debug, Clone, PartialEq)]
 pub struct Ruling {
     pub decision: Decision,
-    /// As shown to people: `commands.ask "git push" (coder)`.
+    /// The rule as it is shown to the user, such as `commands.ask "git push" (coder)`.
     pub rule: String,
     /// What an answer "for this run" or "always" covers.
     pub covers: String,
-    /// No rule named the subject, so the role's default decided.
+    /// Whether the role's default decided, because no rule matched.
     pub by_default: bool,
-    /// An earlier answer of the developer's decided.
+    /// Whether an earlier answer by the user decided.
     pub by_answer: bool,
     /// The file and line of the rule or answer.
     pub source: String,
-    /// Goes with a denial.
+    /// The explanation of a denial.
     pub reason: Option<String>,
 }
 
 impl Role {
-    /// Each list of rules, with its table and key.
+    /// Returns each list of rules, after the names of its TOML table and key.
     pub fn lists(&self) -> [(&'static str, &'static str, &[Rule]); 14] {
         let Role { files, commands, network, .. } = self;
         [
@@ -138,20 +141,22 @@ impl Role {
         ]
     }
 
-    /// What it may write, run and reach, each in a few words.
+    /// Summarizes in a few words each what the role may write, run and connect to, in that order.
     pub fn summary(&self) -> [String; 3] {
         let Self { files, commands, network, .. } = self;
-        let except = |what: String, counts: [(usize, &str); 2]| {
-            counts
-                .iter()
-                .filter(|(count, _)| *count > 0)
-                .fold(what, |text, (count, verb)| format!("{text}, {count} {verb}"))
+        let except = |mut summary: String, exceptions: [(usize, &str); 2]| {
+            for (count, decision) in exceptions {
+                if count > 0 {
+                    summary += &format!(", {count} {decision}");
+                }
+            }
+            summary
         };
         let default = |decision: Option<Decision>| decision.unwrap_or(Decision::Deny).to_string();
         let writes = match &files.write.iter().map(|rule| rule.text.as_str()).collect::<Vec<_>>()[..] {
             [] => "nothing".to_owned(),
             ["**"] => "anything".into(),
-            patterns => super::text::shorten(&patterns.join(" "), 24),
+            patterns => text::shorten(&patterns.join(" "), 24),
         };
         [
             except(writes, [(files.ask.len() + files.ask_delete.len(), "ask"), (files.protect.len(), "protect")]),
@@ -172,13 +177,14 @@ impl Hooks {
 }
 
 impl Ruling {
+    /// Returns the ruling of one `rule`, which is in the list `key` of the role named `role`.
     pub fn by_rule(decision: Decision, key: &str, rule: &Rule, role: &str) -> Self {
         let Rule { text, source } = rule.clone();
         let rule = format!("{key} \"{text}\" ({role})");
         Self { decision, rule, covers: text, by_default: false, by_answer: false, source, reason: None }
     }
 
-    /// What it covers is for the caller to say.
+    /// Returns the ruling of a role's default. The caller must set `covers`.
     pub fn by_default(role: &Role, key: &str, decision: Decision) -> Self {
         let rule = Rule { text: decision.to_string(), source: role.sources.get(key).cloned().unwrap_or_default() };
         Self { by_default: true, ..Self::by_rule(decision, key, &rule, &role.name) }

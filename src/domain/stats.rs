@@ -1,4 +1,4 @@
-//! What a number of finished runs add up to.
+//! Statistics over finished runs, as `checkrein stats` prints them.
 
 use serde::Serialize;
 
@@ -9,29 +9,33 @@ use super::run::{Ending, Run, Verdict};
 pub struct Stats {
     pub runs: u64,
     pub verified: u64,
-    /// Those that ended `done` and got a verdict.
+    /// The number of runs that ended as `done` and got a verdict.
     pub said_done: u64,
+    /// The number of runs that ended as `done` and were rejected.
     pub false_done: u64,
-    /// Lost runs.
+    /// The number of runs that were lost with their runner.
     pub recoveries: u64,
-    /// Requests for an action that had taken effect already.
+    /// The number of requests for an action that had already taken effect.
     pub repeats_prevented: u64,
     pub gates: u64,
+    /// The total time that requests were blocked at gates.
     pub seconds_waited: f64,
     pub first_tries: Effort,
     pub retries: Effort,
 }
 
+/// The time and money that some runs took.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Effort {
     pub runs: u64,
     pub seconds: f64,
-    /// Of those whose cost is known.
+    /// The total cost in dollars of the runs whose cost is known.
     pub cost: Option<f64>,
     pub runs_of_unknown_cost: u64,
 }
 
 impl Stats {
+    /// Adds one finished run and its gates.
     pub fn add(&mut self, run: &Run, gates: &[Gate]) {
         let verdict = run.verdict_before_edits();
         let said_done = run.ending() == Some(Ending::Done) && verdict.is_some();
@@ -42,21 +46,25 @@ impl Stats {
         self.recoveries += u64::from(run.ending() == Some(Ending::Lost));
         self.repeats_prevented += run.observed.repeats_prevented;
         self.gates += gates.len() as u64;
-        let held = gates.iter().filter(|gate| gate.expires_at.is_some());
-        self.seconds_waited += held
-            .filter_map(|gate| Some(gate.answered_at?.duration_since(gate.opened_at).as_secs_f64().max(0.0)))
-            .fold(0.0, |sum, it| sum + it);
-        let effort = if run.number == 1 || (run.round.is_some() && run.retry.is_none()) {
+        for gate in gates {
+            // Only a gate that blocks something has an expiry time.
+            if gate.expires_at.is_some()
+                && let Some(answered_at) = gate.answered_at
+            {
+                self.seconds_waited += answered_at.duration_since(gate.opened_at).as_secs_f64().max(0.0);
+            }
+        }
+        let totals = if run.number == 1 || (run.round.is_some() && run.retry.is_none()) {
             &mut self.first_tries
         } else {
             &mut self.retries
         };
-        effort.runs += 1;
-        effort.seconds +=
+        totals.runs += 1;
+        totals.seconds +=
             run.ended_at().map_or(0.0, |ended| ended.duration_since(run.started_at).as_secs_f64().max(0.0));
         match run.usage.and_then(|usage| usage.cost) {
-            Some(cost) => *effort.cost.get_or_insert(0.0) += cost,
-            None => effort.runs_of_unknown_cost += 1,
+            Some(cost) => *totals.cost.get_or_insert(0.0) += cost,
+            None => totals.runs_of_unknown_cost += 1,
         }
     }
 }

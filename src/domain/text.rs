@@ -1,9 +1,14 @@
-//! Text for people. Whatever came from a user or a sandbox passes through here before a terminal sees it.
+//! Formats values as plain text. Any text from a user or a sandbox is escaped here before it reaches a terminal.
 
 use std::fmt::Display;
 use std::time::Duration;
 
-/// One line, with every character that could move the cursor, reorder text or hide made visible.
+use jiff::Timestamp;
+use unicode_segmentation::UnicodeSegmentation;
+
+use super::path::RelPath;
+
+/// Returns `text` as one line, with an escape for each character that could move the cursor, reorder text or hide it.
 pub fn visible(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
@@ -19,19 +24,20 @@ pub fn visible(text: &str) -> String {
     shown
 }
 
-/// Like [`visible`], for text whose line breaks and tabs are its own.
+/// Escapes text like [`visible`], but keeps its line breaks and tabs.
 pub fn visible_lines(text: &str) -> String {
     let line = |line: &str| line.split('\t').map(visible).collect::<Vec<_>>().join("\t");
     text.split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// Controls, direction marks and characters of no width. Joiners are left alone: emoji and some scripts need them.
+/// Returns whether a character is a control, a direction mark, or has no width. Joiners do not count, because emoji and
+/// some scripts need them.
 pub fn is_deceptive(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
 }
 
-/// Words as a shell would need them typed.
+/// Joins words into a command line, with the quotes that a shell would need.
 pub fn command_line<S: AsRef<str>>(words: &[S]) -> String {
     let quote = |word: &str| {
         let plain = |c: char| c.is_alphanumeric() || "-_=+./:,@%^".contains(c);
@@ -44,18 +50,24 @@ pub fn command_line<S: AsRef<str>>(words: &[S]) -> String {
     words.iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
-pub fn shorten(text: &str, characters: usize) -> String {
-    match text.char_indices().nth(characters) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_owned(),
-    }
+/// Cuts `text` after at most `max_chars` characters, and adds an ellipsis if it did. It never cuts inside a grapheme,
+/// such as a letter with its accent or a flag.
+pub fn shorten(text: &str, max_chars: usize) -> String {
+    let Some((limit, first_dropped)) = text.char_indices().nth(max_chars) else {
+        return text.to_owned();
+    };
+    // The grapheme that holds the first dropped character is dropped as a whole.
+    let with_first_dropped = &text[..limit + first_dropped.len_utf8()];
+    let end = with_first_dropped.grapheme_indices(true).next_back().map_or(0, |(start, _)| start);
+    format!("{}…", &text[..end])
 }
 
+/// Formats a number with its noun, such as `1 file` or `2 files`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// The first few of `items`, and how many more there are.
+/// Lists the first few of `items`, and says how many more there are.
 pub fn some_of<T: Display>(items: &[T]) -> String {
     const SHOWN: usize = 5;
     let first = items.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
@@ -65,7 +77,7 @@ pub fn some_of<T: Display>(items: &[T]) -> String {
     }
 }
 
-/// The two largest units: `450ms`, `12s`, `4m12s`, `2h`.
+/// Formats a duration with at most two units, such as `450ms`, `12s`, `4m12s` or `2h`.
 pub fn duration(duration: Duration) -> String {
     let pair = |large: u64, unit: &str, small: u64, subunit: &str| match small {
         0 => format!("{large}{unit}"),
@@ -79,60 +91,62 @@ pub fn duration(duration: Duration) -> String {
     }
 }
 
-/// The whole seconds from `from` to `to`, or none if the clock says that `to` came first.
-pub fn elapsed(from: jiff::Timestamp, to: jiff::Timestamp) -> String {
+/// Formats the whole seconds from `from` to `to`. The result is `0s` if the clock says that `to` came first.
+pub fn elapsed(from: Timestamp, to: Timestamp) -> String {
     duration(Duration::from_secs(u64::try_from(to.duration_since(from).as_secs()).unwrap_or(0)))
 }
 
-/// The largest unit alone: `12s`, `4m`, `3d`.
-pub fn ago(then: jiff::Timestamp, now: jiff::Timestamp) -> String {
+/// Formats the time since `then` with only its largest unit, such as `12s`, `4m` or `3d`.
+pub fn ago(then: Timestamp, now: Timestamp) -> String {
     let seconds = now.duration_since(then).as_secs().max(0);
     let (length, unit) =
         [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter().find(|(length, _)| seconds >= *length).unwrap_or((1, 's'));
     format!("{}{unit}", seconds / length)
 }
 
-/// `512 MiB`, `1.5 GiB`
+/// Formats a number of bytes, such as `512 MiB`. A round decimal number gets a decimal unit, such as `2 GB`.
 pub fn size(bytes: u64) -> String {
     let size = bytesize::ByteSize(bytes).display();
     let size = if bytes.is_multiple_of(1000) && !bytes.is_multiple_of(1 << 20) { size.si() } else { size.iec() };
     size.to_string().replace(".0 ", " ")
 }
 
-/// One path as it is, and several as a shell would need them.
-pub fn paths(paths: &[super::path::RelPath]) -> String {
+/// Formats one path as it is, and several with the quotes that a shell would need.
+pub fn paths(paths: &[RelPath]) -> String {
     match &paths.iter().map(ToString::to_string).collect::<Vec<_>>()[..] {
         [only] => only.clone(),
         several => command_line(several),
     }
 }
 
-/// `$1.84`, and more digits for less than a cent.
+/// Formats an amount such as `$1.84`, with more digits if it is less than a cent.
 pub fn dollars(amount: f64) -> String {
     if amount > 0.0 && amount < 0.01 { format!("${amount:.4}") } else { format!("${amount:.2}") }
 }
 
-/// The end of a program's output, with no line too long to show.
+/// Returns the last `count` lines of a program's output, and shortens each long line.
 pub fn last_lines(output: &str, count: usize) -> String {
     let lines = output.lines().skip(output.lines().count().saturating_sub(count));
     lines.map(|line| shorten(&line.replace('\t', "    "), 300)).collect::<Vec<_>>().join("\n")
 }
 
-/// At most about `bytes` of `text`, from its start and its end.
+/// Returns about `bytes` bytes of `text` at most, by leaving out its middle.
 pub fn abridge(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.to_owned();
     }
-    let (head, tail) = (text.floor_char_boundary(bytes / 2), text.ceil_char_boundary(text.len() - bytes / 2));
+    let head = text.floor_char_boundary(bytes / 2);
+    let tail = text.ceil_char_boundary(text.len() - bytes / 2);
     format!("{}\n[checkrein: {} bytes left out]\n{}", &text[..head], tail - head, &text[tail..])
 }
 
-/// Its letters and digits, by which a text is known again however it has been quoted or wrapped.
+/// Returns only the ASCII letters and digits of `text`. They identify it however it has been quoted or wrapped.
 pub fn essence(text: &str) -> String {
     text.chars().filter(char::is_ascii_alphanumeric).collect()
 }
 
-/// An error has the line, and what the bytes are instead. UTF-16 shows by its mark, or by the zero beside its first letter.
+/// Decodes UTF-8. The error holds the number of the faulty line, and what the bytes are instead. UTF-16 is recognized
+/// by its byte order mark, or by the zero byte beside its first letter.
 pub fn utf8(bytes: &[u8]) -> Result<&str, (usize, &'static str)> {
     if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, 1..=127, ..] | [1..=127, 0, ..]) {
         return Err((1, "UTF-16"));
@@ -154,6 +168,17 @@ mod tests {
     fn escapes_and_direction_marks_are_spelled_out() {
         assert_eq!(visible("a\x1b[2J\n\u{202e}b\u{9b}"), "a\\e[2J\\n\\u{202e}b\\u{9b}");
         assert_eq!(visible_lines("a\tb\r\n日本"), "a\tb\\r\n日本");
+    }
+
+    #[test]
+    fn shortening_never_splits_a_grapheme() {
+        assert_eq!(shorten("abcdef", 3), "abc…");
+        assert_eq!(shorten("abc", 3), "abc");
+        assert_eq!(shorten("日本語", 2), "日本…");
+        assert_eq!(shorten("abe\u{301}f", 3), "ab…");
+        assert_eq!(shorten("🇫🇷🇩🇪", 3), "🇫🇷…");
+        assert_eq!(shorten("a👩\u{200d}💻b", 3), "a…");
+        assert_eq!(shorten("a👩\u{200d}💻b", 4), "a👩\u{200d}💻…");
     }
 
     #[test]

@@ -79,7 +79,7 @@ pub fn with_apparmor_fix<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
 }
 
 /// Returns the AppArmor profile that sandboxes need on this machine, if it is not installed.
-fn missing_profile() -> Option<AppArmorProfile> {
+fn missing_profile() -> Option<Box<AppArmorProfile>> {
     // If any of this fails, there is no fix to offer, and the caller reports its original error.
     let paths = Paths::from_environment().ok()?;
     let settings = Settings::load(&paths).ok()?;

@@ -1,50 +1,58 @@
-//! Whether an agent is working, idle or waiting for input, by the signs that it gives.
+//! Infers from an agent's terminal and model calls whether it is working, idle or waiting for input.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// A program that takes pastes and has been still for this long is at its prompt. One that works animates something.
+/// A program that has enabled bracketed paste and has been silent for this long is taken to be at its prompt. A program
+/// that is working would be animating something.
 pub const AT_PROMPT: Duration = Duration::from_secs(4);
 
-/// Without any sign of life for this long, a headless agent is shown as idle.
-const SILENT: Duration = Duration::from_secs(60);
+/// An agent that shows no activity for this long is shown as idle.
+const IDLE_SILENCE: Duration = Duration::from_secs(60);
 
 named_enum!(AgentState { Working = "working", Idle = "idle", Waiting = "waiting" });
 
 /// Something other than a gate that a live run waits for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct WaitReason {
+    #[serde(rename = "what")]
+    /// The text that follows "waits for" in a message.
     pub what: String,
+    /// Whether the wait ends only when the user does something.
+    #[serde(rename = "needs_developer")]
     pub needs_developer: bool,
 }
 
 /// What a program has told its terminal about itself.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ActivityCues {
-    /// By OSC 7501.
+    /// The state that the program reported with the OSC 7501 escape sequence.
     pub status: Option<AgentState>,
+    /// The state that the first character of the window title suggests.
     pub title: Option<AgentState>,
-    /// A bell or a notification, since the developer last typed.
+    /// Whether the program has rung the bell or sent a notification since the user last typed.
     pub rang: bool,
 }
 
+/// Everything from which an agent's state is inferred.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ActivityTracker {
     pub is_interactive: bool,
     pub cues: ActivityCues,
     pub is_calling_model: bool,
-    /// The model's last reply asked for no tool.
+    /// Whether the model's last reply called no tool, which means that the agent has nothing more to do.
     pub turn_is_over: bool,
+    /// Whether the program has enabled bracketed paste, as programs do that read typed input.
     pub takes_pastes: bool,
-    /// It has a goal, and has not called its model yet.
+    /// Whether the agent has a goal and has not called its model yet.
     pub is_starting: bool,
-    /// Since its last output, command, write or model call.
+    /// The time since the agent's last output, command, file write or model call.
     pub quiet: Duration,
 }
 
 impl ActivityCues {
-    /// `text` is what stands between `ESC ]` and the end of the sequence.
+    /// Updates the cues from an OSC escape sequence. `text` is the part between `ESC ]` and the sequence's end.
     pub fn take_osc(&mut self, text: &str) {
         let (code, rest) = text.split_once(';').unwrap_or((text, ""));
         match code {
@@ -56,13 +64,14 @@ impl ActivityCues {
                 Some(_) => self.status = None,
                 None => {}
             },
-            // 9;4 is a progress bar.
+            // These are notifications, except for `9;4`, which sets a progress bar.
             "9" | "99" | "777" => self.rang |= !rest.starts_with("4;"),
             _ => {}
         }
     }
 }
 
+/// Recognizes the spinners and status symbols with which agents start their window titles.
 fn state_by_glyph(first: char) -> Option<AgentState> {
     match first {
         '\u{2801}'..='\u{28ff}' | '◐'..='◓' | '✦' => Some(AgentState::Working),
@@ -73,31 +82,44 @@ fn state_by_glyph(first: char) -> Option<AgentState> {
 }
 
 impl ActivityTracker {
-    fn at_prompt(&self) -> Duration {
+    /// Returns how long the agent must be silent to count as being at its prompt.
+    fn prompt_silence(&self) -> Duration {
         if self.is_starting { 4 * AT_PROMPT } else { AT_PROMPT }
     }
 
-    /// How soon silence alone could change the state.
+    /// Returns how soon silence alone could change the state.
     pub fn next_change(&self) -> Option<Duration> {
-        let marks = [self.at_prompt(), SILENT].into_iter().skip(usize::from(!self.is_interactive));
-        marks.filter_map(|mark| mark.checked_sub(self.quiet)).find(|left| !left.is_zero())
+        let time_until = |threshold: Duration| threshold.checked_sub(self.quiet).filter(|left| !left.is_zero());
+        if self.is_interactive
+            && let Some(left) = time_until(self.prompt_silence())
+        {
+            return Some(left);
+        }
+        time_until(IDLE_SILENCE)
     }
 
-    /// The program's own word counts first. An interactive one that rests is waiting for the developer.
+    /// Returns the agent's state. What the program reports about itself overrides any guess. An interactive agent that
+    /// has stopped working is waiting for the user.
     pub fn state(&self) -> AgentState {
-        let guess = match self.is_interactive {
-            _ if self.is_calling_model => AgentState::Working,
-            true if self.cues.rang || self.turn_is_over => AgentState::Idle,
-            true if self.takes_pastes && self.quiet >= self.at_prompt() => AgentState::Idle,
-            _ if self.quiet >= SILENT => AgentState::Idle,
-            _ => AgentState::Working,
-        };
-        let is_only_silent = !self.cues.rang && !self.turn_is_over && !self.takes_pastes;
         match self.cues.status.or(self.cues.title) {
             Some(AgentState::Idle) if self.is_interactive => AgentState::Waiting,
-            Some(told) => told,
-            None if guess == AgentState::Idle && self.is_interactive && !is_only_silent => AgentState::Waiting,
-            None => guess,
+            Some(reported) => reported,
+            None => self.guess_state(),
+        }
+    }
+
+    fn guess_state(&self) -> AgentState {
+        if self.is_calling_model {
+            return AgentState::Working;
+        }
+        let is_long_silent = self.quiet >= IDLE_SILENCE;
+        let is_at_prompt = self.takes_pastes && (is_long_silent || self.quiet >= self.prompt_silence());
+        if self.is_interactive && (self.cues.rang || self.turn_is_over || is_at_prompt) {
+            AgentState::Waiting
+        } else if is_long_silent {
+            AgentState::Idle
+        } else {
+            AgentState::Working
         }
     }
 }
@@ -107,29 +129,29 @@ mod tests {
     use super::AgentState::*;
     use super::*;
 
-    fn after(sequences: &[&str], signs: ActivityTracker) -> AgentState {
+    fn state_after(sequences: &[&str], tracker: ActivityTracker) -> AgentState {
         let mut cues = ActivityCues::default();
         sequences.iter().for_each(|text| cues.take_osc(text));
-        ActivityTracker { cues, ..signs }.state()
+        ActivityTracker { cues, ..tracker }.state()
     }
 
     #[test]
-    fn a_programs_own_word_beats_the_guesses() {
-        let typed_into = ActivityTracker { is_interactive: true, ..ActivityTracker::default() };
-        let finished = ActivityTracker { turn_is_over: true, ..typed_into };
-        assert_eq!(after(&[], finished), Waiting);
-        assert_eq!(after(&["7501;state=working:app=x", "0;✳ x"], finished), Working);
-        assert_eq!(after(&["0;⠋ x"], finished), Working);
-        assert_eq!(after(&["0;⠋ x", "0;x"], finished), Waiting);
-        assert_eq!(after(&["9;4;1;50"], typed_into), Working);
-        assert_eq!(after(&["777;notify;a;b"], typed_into), Waiting);
-        assert_eq!(after(&["9;done", "7501;state=done"], ActivityTracker::default()), Idle);
-        assert_eq!(after(&["7501;state=blocked:kind=question"], ActivityTracker::default()), Waiting);
+    fn what_a_program_reports_overrides_the_guesses() {
+        let interactive = ActivityTracker { is_interactive: true, ..ActivityTracker::default() };
+        let finished = ActivityTracker { turn_is_over: true, ..interactive };
+        assert_eq!(state_after(&[], finished), Waiting);
+        assert_eq!(state_after(&["7501;state=working:app=x", "0;✳ x"], finished), Working);
+        assert_eq!(state_after(&["0;⠋ x"], finished), Working);
+        assert_eq!(state_after(&["0;⠋ x", "0;x"], finished), Waiting);
+        assert_eq!(state_after(&["9;4;1;50"], interactive), Working);
+        assert_eq!(state_after(&["777;notify;a;b"], interactive), Waiting);
+        assert_eq!(state_after(&["9;done", "7501;state=done"], ActivityTracker::default()), Idle);
+        assert_eq!(state_after(&["7501;state=blocked:kind=question"], ActivityTracker::default()), Waiting);
     }
 
     #[test]
     fn silence_is_waiting_only_at_a_prompt() {
-        let silent = ActivityTracker { is_interactive: true, quiet: SILENT, ..ActivityTracker::default() };
+        let silent = ActivityTracker { is_interactive: true, quiet: IDLE_SILENCE, ..ActivityTracker::default() };
         assert_eq!(silent.state(), Idle);
         assert_eq!(ActivityTracker { takes_pastes: true, ..silent }.state(), Waiting);
         assert_eq!(ActivityTracker { takes_pastes: true, is_calling_model: true, ..silent }.state(), Working);

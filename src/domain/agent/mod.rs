@@ -1,4 +1,5 @@
-//! An agent: how to launch one program, as data. `docs/agents.md` explains each key.
+//! Agent definitions, which describe as data how to launch an agent's program, and what they resolve to on this
+//! machine.
 
 pub mod attention;
 pub mod template;
@@ -13,6 +14,7 @@ use serde_json::Value;
 use super::model::Api;
 use super::task::Submitter;
 
+/// The contents of an agent's TOML file. `docs/agents.md` explains each key.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentDefinition {
@@ -46,78 +48,84 @@ pub struct AgentDefinition {
     pub files: BTreeMap<String, Value>,
     pub with: BTreeMap<String, LaunchVariant>,
     pub login: Option<LoginDefinition>,
-    // These are needed only while a task is added, and are not stored with it: a scheduler of an earlier release may still
-    // be running, and could not read the task.
+    // The routes are needed only while a task is added. They are not stored with the task, because a scheduler of an
+    // earlier release may still be running, and could not read it.
     #[serde(skip_serializing)]
     pub routes: Vec<RouteSetting>,
 }
 
-/// A place in the developer's own set-up that can send the agent to another address than its provider's public one.
-/// checkrein does not follow such a route, so it refuses a task rather than send the key and the prompt elsewhere.
+/// A setting in the user's own config that can send the agent to an address other than its provider's public one.
+/// checkrein does not follow such a route, so it refuses the task rather than send the key and the prompt elsewhere.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct RouteSetting {
-    /// Without one, the setting concerns every provider of the agent.
+    /// The provider that the setting concerns. Without one, it concerns every provider of the agent.
     pub provider: Option<String>,
-    /// Variables of the shell that adds the task.
+    /// The environment variables to look at, in the shell that adds the task.
     pub variables: Vec<String>,
     /// JSON, TOML, YAML or `.env` files. A relative path is looked for in the project and above it, and a path may start
     /// with a variable such as `$XDG_CONFIG_HOME`.
     pub files: Vec<String>,
     /// Dotted keys in those files. `*` stands for any name, and `$name` for the value of the top-level key `name`.
     pub keys: Vec<String>,
-    /// If there are any, only a value that starts with one of these names a route.
+    /// If this list is not empty, only a value that starts with one of its entries names a route.
     pub values: Vec<String>,
-    /// These values name no route. One may end in `*`.
+    /// The values that name no route. An entry may end in `*`.
     pub except: Vec<String>,
 }
 
+/// One entry in the list of arguments that an agent is launched with.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a word, or a list of words that go together")]
 pub enum AgentArgument {
     Word(String),
-    /// Left out as a whole when a placeholder in it has no value.
+    /// Arguments that belong together. All of them are left out if a placeholder in any has no value.
     Group(Vec<String>),
 }
 
-/// What differs with one provider, or with a subscription.
+/// The settings that differ with one provider, or with a subscription.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct LaunchVariant {
-    /// The agent's own name for the provider, if it is not that of the API.
+    /// The agent's own name for the provider, if that differs from the API's name.
     pub api: Option<String>,
     pub model: Option<String>,
     pub env: BTreeMap<String, String>,
     pub files: BTreeMap<String, Value>,
 }
 
-/// Where the agent keeps its own login on the host. All but `file` and the commands are JSON pointers into that file.
+/// Where the agent keeps its own login on the host. `token`, `expires`, `key` and the values of `headers` are JSON
+/// pointers into `file`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct LoginDefinition {
     pub file: String,
     pub token: String,
-    /// Without it the token is read as a JWT.
+    /// Where the token's expiry time is. Without this, the token is read as a JWT.
     pub expires: Option<String>,
-    /// For a login that is only an API key.
+    /// Where the API key is, for a login that holds only a key.
     pub key: Option<String>,
     pub headers: BTreeMap<String, String>,
-    /// Where the token is good, if not at the provider's usual address.
+    /// The address at which the token is valid, if that is not the provider's default address.
     pub url: Option<String>,
     pub refresh: Vec<String>,
     pub sign_in: Vec<String>,
 }
 
-/// What does a task's work, as it was found when the task was added or last retried. It holds no secret.
+/// The agent and model endpoint that a task uses, as they were found when it was added or last retried. This holds no
+/// secret.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ResolvedAgent {
     pub agent: Option<InstalledProgram>,
+    #[serde(rename = "supply")]
     pub supply: Option<ModelEndpoint>,
-    /// For what runs on the host: actions, a key's command, and the refresh of a login.
+    /// The environment for commands that run on the host: actions, the command that prints a key, and the refresh of a
+    /// login.
     pub host_env: BTreeMap<String, String>,
 }
 
+/// An agent whose program has been found on this machine.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct InstalledProgram {
     pub name: String,
@@ -125,79 +133,99 @@ pub struct InstalledProgram {
     pub definition: AgentDefinition,
 }
 
-/// The way to a model.
+/// Where a task's model calls go, and where the API key for them comes from.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ModelEndpoint {
     pub provider: String,
     pub api: Api,
-    /// Absent for the provider's usual address.
+    /// The provider's address, or `None` for its default address.
     pub url: Option<String>,
     pub key: KeySource,
 }
 
+/// Where an API key is read from.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum KeySource {
     None,
     Variable(String),
-    /// The line stays in config, since it may itself hold a secret.
+    /// The provider's `key_command`. The command is not stored here but stays in the config, since it may itself hold a
+    /// secret.
     Command,
     File(PathBuf),
+    /// The agent's own login on the host.
     Login,
 }
 
 impl AgentDefinition {
+    /// The key under `with` whose settings apply when the user logs in with a subscription.
     pub const SUBSCRIPTION: &str = "subscription";
 
+    /// Returns the arguments for an interactive or a headless launch, or `None` if the agent lacks that mode.
     pub fn arguments(&self, interactive: bool) -> Option<&[AgentArgument]> {
         if interactive { self.interactive.as_deref() } else { self.headless.as_deref() }
     }
 
-    /// Each overrides those before it.
-    pub fn variants(&self, supply: &ModelEndpoint, is_subscription: bool) -> impl Iterator<Item = &LaunchVariant> {
-        let names = [supply.provider.clone(), format!("{}-compatible", supply.api), supply.api.to_string()];
+    /// Returns the variants that apply with this endpoint. Each overrides those before it.
+    pub fn variants(&self, endpoint: &ModelEndpoint, is_subscription: bool) -> impl Iterator<Item = &LaunchVariant> {
+        let names = [endpoint.provider.clone(), format!("{}-compatible", endpoint.api), endpoint.api.to_string()];
         let for_provider = names.iter().find_map(|name| self.with.get(name));
-        for_provider.into_iter().chain(self.with.get(Self::SUBSCRIPTION).filter(|_| is_subscription))
+        let for_subscription = if is_subscription { self.with.get(Self::SUBSCRIPTION) } else { None };
+        [for_provider, for_subscription].into_iter().flatten()
     }
 
-    /// Where a path of the definition is on the host. The developer may have moved the agent's directory by a variable.
+    /// Returns where a path of the definition is on the host. The user may have moved the agent's directory by setting
+    /// `home_variable`.
     pub fn on_host(&self, path: &str, submitter: &Submitter, host_env: &BTreeMap<String, String>) -> PathBuf {
-        let moved = self.home_variable.as_ref().and_then(|name| host_env.get(name)).zip(self.home.as_ref());
-        let moved = moved.and_then(|(directory, home)| {
-            let below = Path::new(path).strip_prefix(home).ok();
-            // What lies beside the directory under its name, such as ~/.claude.json, moves into it.
-            let beside = || Path::new(path).file_name().filter(|_| path.starts_with(home.as_str())).map(Path::new);
-            Some(Path::new(directory).join(below.or_else(beside)?))
-        });
-        moved.unwrap_or_else(|| submitter.expand(path))
+        if let Some(variable) = &self.home_variable
+            && let Some(moved_home) = host_env.get(variable)
+            && let Some(home) = &self.home
+        {
+            if let Ok(inside_home) = Path::new(path).strip_prefix(home) {
+                return Path::new(moved_home).join(inside_home);
+            }
+            // A file beside the directory whose name starts the same way, such as ~/.claude.json, moves into it.
+            if path.starts_with(home.as_str())
+                && let Some(name) = Path::new(path).file_name()
+            {
+                return Path::new(moved_home).join(name);
+            }
+        }
+        submitter.expand(path)
     }
 }
 
 impl ModelEndpoint {
-    /// Whether the provider is the maker of its API.
+    /// Returns whether the provider is the company that defines its API, such as Anthropic for the Anthropic API.
     pub fn is_usual(&self) -> bool {
         self.provider == self.api.name()
     }
 }
 
 impl ResolvedAgent {
-    /// The files on the host that hold its key or its agent's login.
+    /// Returns the files on the host that hold the API key or the agent's login.
     pub fn secret_files(&self, submitter: &Submitter) -> Vec<PathBuf> {
-        let key = self
-            .supply
-            .iter()
-            .filter_map(|supply| if let KeySource::File(path) = &supply.key { Some(path.clone()) } else { None });
-        let login = self
-            .definition()
-            .and_then(|agent| Some(agent.on_host(&agent.login.as_ref()?.file, submitter, &self.host_env)));
-        key.chain(login).collect()
+        let mut files = Vec::new();
+        if let Some(ModelEndpoint { key: KeySource::File(path), .. }) = &self.supply {
+            files.push(path.clone());
+        }
+        if let Some(agent) = self.definition()
+            && let Some(login) = &agent.login
+        {
+            files.push(agent.on_host(&login.file, submitter, &self.host_env));
+        }
+        files
     }
 
-    /// The submitter's PATH, and then the directory of the agent's program, in which its interpreter may be too.
+    /// Returns the submitter's PATH, followed by the directory of the agent's program, which may also hold its
+    /// interpreter.
     pub fn search_path(&self, submitter: &Submitter) -> String {
         let directory = self.agent.as_ref().and_then(|agent| agent.program.parent()?.to_str());
-        let missing = directory.filter(|directory| !submitter.path().split(':').any(|known| known == *directory));
-        [submitter.path()].into_iter().chain(missing).collect::<Vec<_>>().join(":")
+        let path = submitter.path();
+        match directory {
+            Some(directory) if !path.split(':').any(|entry| entry == directory) => format!("{path}:{directory}"),
+            _ => path.to_owned(),
+        }
     }
 
     pub fn definition(&self) -> Option<&AgentDefinition> {

@@ -1,4 +1,5 @@
-//! The `{placeholders}` of an agent's definition. A value is put in once, and is never itself looked through.
+//! Fills in the `{placeholders}` of an agent's definition. A value that is filled in is not searched for more
+//! placeholders.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +7,7 @@ use serde_json::Value;
 
 use super::AgentArgument;
 
+/// The name of every placeholder. `docs/agents.md` explains each one.
 pub const NAMES: [&str; 17] = [
     "prompt",
     "rules",
@@ -26,44 +28,50 @@ pub const NAMES: [&str; 17] = [
     "go",
 ];
 
-/// A name that is absent has no value, and takes with it the argument, variable or entry that it stands in.
+/// The value of each placeholder. If a placeholder has no value, the argument, variable or entry that contains it is
+/// left out.
 #[derive(Debug, Clone, Default)]
 pub struct TemplateValues(pub BTreeMap<&'static str, Value>);
 
-/// Each placeholder in `text`, with where it starts. `${name}` and `{{name}}` belong to other languages.
+/// Returns the byte offset and name of each placeholder in `text`. `${name}` and `{{name}}` are skipped, because they
+/// belong to other template languages.
 pub fn placeholders(text: &str) -> impl Iterator<Item = (usize, &str)> {
     text.match_indices('{').filter_map(|(at, _)| {
         let rest = &text[at + 1..];
         let name = &rest[..rest.find(|c: char| !c.is_ascii_lowercase() && c != '_')?];
-        (!name.is_empty() && rest[name.len()..].starts_with('}') && !text[..at].ends_with(['$', '{']))
-            .then_some((at, name))
+        let is_closed = rest[name.len()..].starts_with('}');
+        let is_foreign = text[..at].ends_with(['$', '{']);
+        (!name.is_empty() && is_closed && !is_foreign).then_some((at, name))
     })
 }
 
 impl TemplateValues {
+    /// Fills in a string. Returns `None` if one of its placeholders has no value.
     pub fn text(&self, template: &str) -> Option<String> {
-        let (mut filled, mut done) = (String::new(), 0);
+        let mut filled = String::new();
+        let mut copied_to = 0;
         for (at, name) in placeholders(template) {
             let value = self.0.get(name)?;
-            filled += &template[done..at];
+            filled += &template[copied_to..at];
             filled += &value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            done = at + name.len() + 2;
+            copied_to = at + name.len() + 2;
         }
-        Some(filled + &template[done..])
+        Some(filled + &template[copied_to..])
     }
 
-    /// The word `{resume}` stands for all the words of `resume`.
+    /// Fills in a list of arguments. The argument `{resume}` expands to all the words of `resume`.
     pub fn arguments(&self, arguments: &[AgentArgument], resume: &[String]) -> Vec<String> {
-        let together = |words: &[String]| words.iter().map(|word| self.text(word)).collect::<Option<Vec<_>>>();
+        let fill_all = |words: &[String]| words.iter().map(|word| self.text(word)).collect::<Option<Vec<_>>>();
         let filled = arguments.iter().filter_map(|argument| match argument {
-            AgentArgument::Word(word) if word == "{resume}" => together(resume),
-            AgentArgument::Word(word) => together(std::slice::from_ref(word)),
-            AgentArgument::Group(words) => together(words),
+            AgentArgument::Word(word) if word == "{resume}" => fill_all(resume),
+            AgentArgument::Word(word) => fill_all(std::slice::from_ref(word)),
+            AgentArgument::Group(words) => fill_all(words),
         });
         filled.flatten().collect()
     }
 
-    /// A string that is one placeholder and no more takes that value's type.
+    /// Fills in every key and string of a JSON value. A string that is exactly one placeholder takes the type of that
+    /// placeholder's value.
     pub fn tree(&self, template: &Value) -> Option<Value> {
         match template {
             Value::String(text) => match placeholders(text).next() {
@@ -86,7 +94,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn values_stay_text_and_what_has_none_is_left_out() {
+    fn values_are_not_expanded_again_and_entries_without_a_value_are_left_out() {
         let values = TemplateValues([("prompt", json!("say {patience} \"now\"")), ("patience", json!(90))].into());
         let arguments =
             serde_json::from_value::<Vec<AgentArgument>>(json!([["-m", "{model}"], "{resume}", "-p={prompt}"]));

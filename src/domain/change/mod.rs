@@ -1,4 +1,4 @@
-//! What a run made different: contents, modes and links, never times.
+//! A change is the difference that a run made to a project's files. It covers contents, modes and links, but not times.
 
 pub mod commit_message;
 
@@ -9,15 +9,18 @@ use serde::{Deserialize, Serialize};
 
 use super::path::RelPath;
 
-/// Sorted by path. Each entry names its old and new content, so a change outlives its base.
+/// The changed files, sorted by path. Each entry names its old and new content, so a change stays usable after its base
+/// is gone.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     pub files: Vec<FileChange>,
-    /// Only in what is written to a project: the modes of the directories that it may leave empty, for whatever brings them back.
+    /// The modes of the directories that the change may leave empty, so that an undo can restore them. This is set only
+    /// in a change that is written to a project.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub directories: Vec<(RelPath, u32)>,
 }
 
+/// The change to one path. `old` is `None` for an added file, and `new` is `None` for a deleted one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct FileChange {
     pub path: RelPath,
@@ -25,9 +28,10 @@ pub struct FileChange {
     pub new: Option<FileVersion>,
 }
 
-/// What stands at a path. A link's content is its target.
+/// One version of a file or a symbolic link. A link's content is its target.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileVersion {
+    #[serde(rename = "form")]
     pub form: FileKind,
     pub content: Digest,
 }
@@ -43,7 +47,10 @@ pub enum FileKind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Digest(pub blake3::Hash);
 
-named_enum!(Touch { Write = "write", Delete = "delete" });
+named_enum!(
+/// What is done to a file.
+Touch { Write = "write", Delete = "delete" }
+);
 
 named_enum!(FileStatus { Added = "added", Modified = "modified", Deleted = "deleted" });
 
@@ -54,24 +61,27 @@ pub struct ChangeSize {
     pub lines_removed: usize,
 }
 
-/// What this run starts with of an earlier one's change.
+/// Describes the change that a run inherits from an earlier run.
 #[derive(Debug, Clone, Default)]
 pub struct CarriedChange {
+    /// The id of the earlier run.
     pub from: String,
-    /// Each path, with how it stands.
+    /// Each path that conflicts with the project, with a description of the conflict.
     pub conflicts: Vec<(String, &'static str)>,
+    /// The paths that were left out of the inherited change.
     pub dropped: Vec<String>,
 }
 
 impl CarriedChange {
-    /// The paths that did not merge cleanly.
+    /// Returns the paths that did not merge cleanly.
     pub fn unmerged(&self) -> Vec<&String> {
         self.conflicts.iter().map(|(path, _)| path).chain(&self.dropped).collect()
     }
 }
 
 impl FileKind {
-    /// Set-id bits never travel, and a file always stays readable to its owner.
+    /// Returns the kind of a regular file. The setuid, setgid and sticky bits are dropped, and the owner can always
+    /// read the file.
     pub fn file(mode: u32) -> Self {
         Self::File { mode: mode & 0o777 | 0o400 }
     }
@@ -92,7 +102,7 @@ impl FileChange {
 }
 
 impl Change {
-    /// The change that takes this one back.
+    /// Returns the change that reverses this one.
     pub fn inverse(&self) -> Self {
         let files = self.files.iter().map(|file| FileChange { path: file.path.clone(), old: file.new, new: file.old });
         Self { files: files.collect(), directories: self.directories.clone() }
@@ -102,7 +112,7 @@ impl Change {
         Self { files, directories: Vec::new() }
     }
 
-    /// This change and then `next`, as one.
+    /// Returns one change that has the effect of this change followed by `next`.
     pub fn then(&self, next: &Self) -> Self {
         let mut files: BTreeMap<_, _> = self.files.iter().map(|file| (&file.path, file.clone())).collect();
         for file in &next.files {
@@ -111,25 +121,27 @@ impl Change {
         Self::of(files.into_values().filter(|file| file.old != file.new).collect())
     }
 
-    /// What is left of this change once `taken`, which is from the same base, has been made.
+    /// Returns what is left of this change once `taken` has been applied. Both must start from the same base.
     pub fn since(&self, taken: &Self) -> Self {
         taken.inverse().then(self)
     }
 
+    /// Returns the change to `path`, if there is one.
     pub fn file(&self, path: &RelPath) -> Option<&FileChange> {
         self.files.get(self.files.binary_search_by(|file| file.path.cmp(path)).ok()?)
     }
 
+    /// Returns the digest of every old and new version, which are the blobs that the change needs.
     pub fn contents(&self) -> impl Iterator<Item = Digest> {
         self.files.iter().flat_map(|file| [file.old, file.new]).flatten().map(|version| version.content)
     }
 
-    /// Of what it leaves at each path.
+    /// Returns a hash of each path and its new version. The old versions do not affect it.
     pub fn digest(&self) -> Digest {
         let mut hasher = blake3::Hasher::new();
-        self.files
-            .iter()
-            .for_each(|file| _ = hasher.update(&postcard::to_stdvec(&(&file.path, file.new)).unwrap_or_default()));
+        for file in &self.files {
+            hasher.update(&postcard::to_stdvec(&(&file.path, file.new)).unwrap_or_default());
+        }
         Digest(hasher.finalize())
     }
 }
@@ -139,7 +151,7 @@ impl Digest {
         Self(blake3::hash(bytes))
     }
 
-    /// Enough of the hash to name a directory.
+    /// Returns the first 16 hex digits, which are enough to name a directory.
     pub fn short(&self) -> String {
         self.0.to_hex()[..16].to_owned()
     }

@@ -1,10 +1,11 @@
-//! The hash chain over a run's events. It is over their text as first written, so no later format can break it.
+//! The hash chain over a run's events. It hashes their text as it was first written, so no later format can break it.
 
 use crate::domain::change::Digest;
 
+/// The text that starts the last field of an event's line.
 const HASH_KEY: &str = ",\"hash\":\"";
 
-/// How far a chain has come. Before its first event, `hash` is the run's id.
+/// The end of a chain: the number of events so far, and the last hash. Before the first event, `hash` is the run's id.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ChainHead {
     pub events: i64,
@@ -15,63 +16,65 @@ pub struct ChainHead {
 pub struct ChainLink {
     pub seq: i64,
     pub at: String,
-    /// A JSON object.
+    /// The event's own fields, as a JSON object.
     pub body: String,
     pub hash: String,
 }
 
 impl ChainLink {
-    /// One line of JSON.
+    /// Returns the event as one line of JSON, which ends with its hash.
     pub fn line(&self) -> String {
-        format!("{}{HASH_KEY}{}\"}}", self.opening(), self.hash)
+        format!("{}{HASH_KEY}{}\"}}", self.hashed_text(), self.hash)
     }
 
-    /// All of the line before its hash.
-    fn opening(&self) -> String {
+    /// Returns the part of the line that is hashed, which is everything before the hash itself.
+    fn hashed_text(&self) -> String {
         let fields = self.body.strip_prefix('{').and_then(|body| body.strip_suffix('}')).unwrap_or("?");
         format!("{{\"seq\":{},\"at\":\"{}\",{fields}", self.seq, self.at)
     }
 }
 
 impl ChainHead {
+    /// Returns the head of an empty chain for the run with the id `run`.
     pub fn of(run: &str) -> Self {
         Self { events: 0, hash: run.into() }
     }
 
+    /// Adds an event to the chain, and returns it with its number and hash.
     pub fn append(&mut self, at: String, body: String) -> ChainLink {
         let link = ChainLink { seq: self.events + 1, at, body, hash: String::new() };
-        self.advance(&link.opening());
+        self.advance(&link.hashed_text());
         ChainLink { hash: self.hash.clone(), ..link }
     }
 
-    /// Takes in the next line. An error says what is wrong with it.
+    /// Checks the next line of a chain and advances past it. The error says what is wrong with the line.
     pub fn follow(&mut self, line: &str) -> Result<(), String> {
         let next = self.events + 1;
-        let (opening, hash) =
+        let (hashed_text, hash) =
             line.strip_suffix("\"}").and_then(|line| line.rsplit_once(HASH_KEY)).unwrap_or((line, ""));
-        self.advance(opening);
-        match self.hash == hash {
-            true => Ok(()),
-            false if opening.starts_with(&format!("{{\"seq\":{next},")) => {
-                Err(format!("event {next} has been altered"))
-            }
-            false => Err(format!("event {next} is missing, or out of its place")),
+        self.advance(hashed_text);
+        if self.hash == hash {
+            Ok(())
+        } else if hashed_text.starts_with(&format!("{{\"seq\":{next},")) {
+            Err(format!("event {next} has been altered"))
+        } else {
+            Err(format!("event {next} is missing, or out of its place"))
         }
     }
 
-    /// Once every line has been followed.
+    /// Checks that the chain ends at the head that was `recorded`. Call this after every line has been verified.
     pub fn meet(&self, recorded: &Self) -> Result<(), String> {
-        match self == recorded {
-            true => Ok(()),
-            false if self.events < recorded.events => {
-                Err(format!("the events stop at {} of {}: the end is cut off", self.events, recorded.events))
-            }
-            false => Err("the events do not end as they were recorded to".into()),
+        if self == recorded {
+            Ok(())
+        } else if self.events < recorded.events {
+            Err(format!("the events stop at {} of {}: the end is cut off", self.events, recorded.events))
+        } else {
+            Err("the events do not end as they were recorded to".into())
         }
     }
 
-    fn advance(&mut self, opening: &str) {
-        *self =
-            Self { events: self.events + 1, hash: Digest::of([&self.hash, opening].concat().as_bytes()).to_string() };
+    fn advance(&mut self, hashed_text: &str) {
+        self.events += 1;
+        self.hash = Digest::of([&self.hash, hashed_text].concat().as_bytes()).to_string();
     }
 }

@@ -1,4 +1,5 @@
-//! A run's evidence, one event at a time.
+//! The events that make up a run's evidence. They are stored, and `events --json` prints them, so their JSON names must
+//! stay.
 
 pub mod chain;
 
@@ -16,6 +17,7 @@ use super::role::{Decision, Role};
 use super::run::{AgentReport, CheckResult, Denial, Ending, ExitStatus, Judgement, Stage, Verdict};
 use super::task::TaskSpec;
 
+/// An event with its number, its time and its hash in the run's chain.
 #[derive(Debug, Clone, Serialize)]
 pub struct RecordedEvent {
     pub seq: i64,
@@ -33,11 +35,12 @@ pub enum Event {
         spec: Box<TaskSpec>,
         role: Box<Role>,
     },
-    /// checkrein starts `setup`, the agent or a check. The commands that follow belong to it.
+    /// checkrein has started `setup`, the agent or a check. The commands that follow belong to this step.
     Step {
         name: String,
         command: String,
     },
+    /// A process tried to start a program.
     Command {
         argv: Vec<String>,
         cwd: String,
@@ -47,7 +50,8 @@ pub enum Event {
         pid: i32,
         parent: i32,
     },
-    /// The first time that a path is touched in this way, and each time that it is not allowed. Scratch is only counted.
+    /// A process wrote or deleted a file. This is recorded the first time for each path and operation, and each time
+    /// that it is not allowed. Writes to scratch paths are only counted.
     File {
         path: RelPath,
         action: Touch,
@@ -61,12 +65,13 @@ pub enum Event {
         decision: Decision,
         rule: String,
     },
-    /// Text that the model is given for the first time. The history that each call repeats is not recorded again.
+    /// The model was sent this text for the first time. The history that each call repeats is not recorded again.
     Prompt {
         role: String,
         text: String,
     },
-    /// One that the provider answered. A reply that is not whole may not have told all its tokens.
+    /// The provider answered a model call. If the reply was cut short, so that `is_whole` is false, the token counts
+    /// may be too low.
     ModelCall {
         model: String,
         #[serde(flatten)]
@@ -94,23 +99,27 @@ pub enum Event {
     AgentState {
         state: AgentState,
     },
-    /// The developer's own set-up for the agent.
+    /// The user's own config for the agent was imported into the sandbox, except for the parts that were left behind.
+    #[serde(rename = "brought")]
     Brought {
+        #[serde(rename = "brought")]
         brought: Vec<String>,
         left_behind: Vec<String>,
     },
-    /// The agent was about to stop, and was told this.
+    /// The agent was about to stop, and the stop hook told it to continue with this text.
+    #[serde(rename = "sent-back")]
     SentBack {
         text: String,
     },
-    /// One of an action's commands: `dry_run`, `run` or `confirm`. With no exit code it was cut short.
+    /// One of an action's commands has ended: `dry_run`, `run` or `confirm`. It has no exit code if it was cut short.
     ActionStep {
         action: ActionId,
         step: String,
         exit_code: Option<i32>,
         output: String,
     },
-    /// `is_repeat` says that it had taken effect before, and was not run again.
+    /// A request for an action has reached a new stage. `is_repeat` means that it had taken effect before, and was not
+    /// run again.
     Action {
         action: Box<ActionRequest>,
         is_repeat: bool,
@@ -127,20 +136,23 @@ pub enum Event {
     Denial {
         denial: Denial,
     },
-    /// That the developer typed, never what.
+    /// The user typed into the terminal. What they typed is never recorded.
     Typed,
     Paused,
     Resumed,
     Report {
+        #[serde(rename = "statement")]
         statement: AgentReport,
     },
+    /// The agent made a git commit.
     Commit {
         message: String,
     },
+    /// The run's change was stored.
     Change {
         size: ChangeSize,
         scratch_files: usize,
-        /// Of the change's stored text, which names the content of each file.
+        /// The hash of the change's stored text, which names the content of each file.
         digest: Digest,
     },
     Ended {
@@ -154,27 +166,28 @@ pub enum Event {
         verdict: Verdict,
         reason: Option<String>,
     },
-    /// The developer asked for an apply. `unverified` means that their word stood in for the checks.
+    /// The user asked for an apply. `unverified` means that the user's approval took the place of the checks.
     ApplyRequested {
         forced: bool,
         unverified: bool,
         part: ChangeSelection,
     },
-    /// The task's `apply` has asked for it, and not the developer.
+    /// The task's `apply` setting asked for an apply, without the user.
+    #[serde(rename = "applied-unasked")]
     AppliedUnasked,
     UndoRequested,
-    /// What an apply or an undo wrote to the project.
+    /// An apply or an undo wrote this change to the project.
     Wrote {
         change: Change,
     },
     Review {
         review: ReviewResult,
     },
-    /// With its log as the output, once its sandbox has ended.
+    /// The result of a service, with its log as the output. It is recorded once the service's sandbox has ended.
     Service {
         result: CheckResult,
     },
-    /// The role's `prepare` or `cleanup`. The values of the variables that it gave are not kept.
+    /// The role's `prepare` or `cleanup` command ran on the host. Only the names of the variables that it set are kept.
     Host {
         step: String,
         sandbox: String,
@@ -187,11 +200,11 @@ pub enum Event {
         name: String,
         args: ActionArguments,
     },
-    /// The developer has started this beside the agent.
+    /// The user started this command in the agent's sandbox.
     Shell {
         command: String,
     },
-    /// By the developer.
+    /// The user edited a file of the change.
     Edited {
         path: RelPath,
         old: Digest,
@@ -201,7 +214,7 @@ pub enum Event {
         branch: String,
         commit: String,
     },
-    /// And read back.
+    /// A branch was pushed, and its commit was read back from the remote.
     Pushed {
         remote: String,
         branch: String,
@@ -211,17 +224,17 @@ pub enum Event {
         exit_code: Option<i32>,
         output: String,
     },
-    /// A process that ran a command has ended. How is known only where the kernel tells.
+    /// A process that ran a command has ended. Its exit status is known only if the kernel reports it.
     Exit {
         pid: i32,
         exit: Option<ExitStatus>,
     },
-    /// Of one sandbox, less what was killed with it.
+    /// The resources that one sandbox used, not counting the processes that were killed when it ended.
     Resources {
         cpu_millis: u64,
         largest_process_bytes: u64,
     },
-    /// `dropped` bytes of output are missing between its head and its tail.
+    /// The terminal's recording was closed. `dropped` bytes of output are missing between its start and its end.
     Recording {
         digest: Digest,
         dropped: u64,

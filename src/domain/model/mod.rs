@@ -1,4 +1,4 @@
-//! Calls to a model: their APIs, what they use, and what that costs.
+//! The APIs through which agents call models, the tokens that the calls use, and what they cost.
 
 pub mod turn;
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::text;
 
 named_enum!(
-    /// `openai` is both Responses and Chat.
+    /// The protocol of a model provider. `openai` covers both the Responses API and Chat Completions.
     Api { Anthropic = "anthropic", OpenAi = "openai", Gemini = "gemini" }
 );
 
@@ -18,31 +18,33 @@ named_enum!(
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Secret(pub String);
 
+/// The token counts of one model call, or the sum of several.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tokens {
-    /// All that the model read. The three counts below are parts of it.
+    /// All the tokens that the model read. The three cache counts below are included in this one.
     pub input_tokens: u64,
     pub cached_tokens: u64,
     pub cache_write_tokens: u64,
-    /// Those of the written ones that are kept for an hour, which costs more.
+    /// The part of `cache_write_tokens` that is cached for an hour, which costs more.
     #[serde(skip)]
     pub hour_cache_write_tokens: u64,
-    /// Reasoning included.
+    /// The tokens that the model wrote, including its reasoning.
     pub output_tokens: u64,
 }
 
+/// The totals of a run's model calls.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
     pub model_calls: u64,
     #[serde(flatten)]
     pub tokens: Tokens,
-    /// In dollars. Unknown from the first call whose price is.
+    /// The cost in dollars. It is `None` once any call has had an unknown price.
     pub cost: Option<f64>,
 }
 
-/// Dollars for a million tokens.
+/// A model's prices, in dollars for a million tokens.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with input and output")]
 pub struct Price {
@@ -53,7 +55,7 @@ pub struct Price {
     pub long: Option<LongPrice>,
 }
 
-/// A call that reads more than `above` tokens costs this many times as much.
+/// The factors by which the input and output prices are multiplied for a call that reads more than `above` tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct LongPrice {
@@ -73,7 +75,7 @@ impl Api {
         }
     }
 
-    /// In the order in which they are looked for.
+    /// Returns the environment variables that may hold a key for this API, in the order in which they are tried.
     pub fn key_variables(self) -> &'static [&'static str] {
         match self {
             Self::Anthropic => &["ANTHROPIC_API_KEY", BEARER_VARIABLE, SUBSCRIPTION_VARIABLE],
@@ -82,13 +84,13 @@ impl Api {
         }
     }
 
-    /// By which the API's own libraries are pointed elsewhere.
+    /// Returns the environment variable that points the API's official libraries at another address.
     pub fn url_variable(self) -> &'static str {
         self.url_variables()[0]
     }
 
-    /// Every variable that names another address for this API, in the order in which they are looked for. The later
-    /// ones are read by LiteLLM, aider, LangChain and older versions of the API's own libraries.
+    /// Returns every variable that names another address for this API, in the order in which they are tried. The later
+    /// ones are read by LiteLLM, aider, LangChain and older versions of the API's official libraries.
     pub fn url_variables(self) -> &'static [&'static str] {
         match self {
             Self::Anthropic => &["ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"],
@@ -97,18 +99,21 @@ impl Api {
         }
     }
 
-    /// Whose model this is, where its name tells.
+    /// Returns the API of the company that makes `model`, if the model's name shows that.
     pub fn of_model(model: &str) -> Option<Self> {
         let makers = [("claude", Self::Anthropic), ("gpt", Self::OpenAi), ("gemini", Self::Gemini)];
-        makers.into_iter().find(|(start, _)| model.starts_with(start)).map(|(_, api)| api)
+        makers.into_iter().find(|(prefix, _)| model.starts_with(prefix)).map(|(_, api)| api)
     }
 }
 
+/// The variable that holds a bearer token for the Anthropic API.
 pub const BEARER_VARIABLE: &str = "ANTHROPIC_AUTH_TOKEN";
+/// The variable that holds the token of a Claude subscription.
 pub const SUBSCRIPTION_VARIABLE: &str = "CLAUDE_CODE_OAUTH_TOKEN";
 
 impl Secret {
-    /// The first line of `text`, as `pass` and its like keep notes below. An error follows the name of the source.
+    /// Reads a key from the first line of `text`, because `pass` and similar tools keep notes on later lines. The error
+    /// is worded to follow the name of the key's source.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         match text.trim_start_matches('\u{feff}').trim().lines().next().map(str::trim) {
             None => Err("is empty"),
@@ -139,26 +144,23 @@ impl Usage {
         cost: Some(0.0),
     };
 
+    /// Adds one model call. The cost is rounded to nine decimal places, to hide floating-point error.
     pub fn add(&mut self, tokens: Tokens, cost: Option<f64>) {
+        self.model_calls = self.model_calls.saturating_add(1);
         let sum = &mut self.tokens;
-        for (sum, more) in [
-            (&mut self.model_calls, 1),
-            (&mut sum.input_tokens, tokens.input_tokens),
-            (&mut sum.cached_tokens, tokens.cached_tokens),
-            (&mut sum.cache_write_tokens, tokens.cache_write_tokens),
-            (&mut sum.output_tokens, tokens.output_tokens),
-        ] {
-            *sum = sum.saturating_add(more);
-        }
+        sum.input_tokens = sum.input_tokens.saturating_add(tokens.input_tokens);
+        sum.cached_tokens = sum.cached_tokens.saturating_add(tokens.cached_tokens);
+        sum.cache_write_tokens = sum.cache_write_tokens.saturating_add(tokens.cache_write_tokens);
+        sum.output_tokens = sum.output_tokens.saturating_add(tokens.output_tokens);
         self.cost = self.cost.zip(cost).map(|(sum, more)| ((sum + more) * 1e9).round() / 1e9);
     }
 
-    /// `41k tok · $1.84`
+    /// Returns the tokens and the cost in a few characters, such as `41k tok · $1.84`.
     pub fn in_short(&self) -> String {
         let tokens = match self.tokens.total() {
-            few @ ..1000 => few.to_string(),
-            some @ ..1_000_000 => format!("{}k", some / 1000),
-            many => format!("{:.1}M", many as f64 / 1e6),
+            count @ ..1000 => count.to_string(),
+            count @ ..1_000_000 => format!("{}k", count / 1000),
+            count => format!("{:.1}M", count as f64 / 1e6),
         };
         format!("{tokens} tok · {}", self.cost.map_or("$ unknown".into(), text::dollars))
     }
@@ -177,22 +179,23 @@ impl fmt::Display for Usage {
 }
 
 impl Price {
+    /// Returns the cost in dollars of one call that used `tokens`.
     pub fn of(&self, tokens: Tokens) -> f64 {
         let Tokens { input_tokens, cached_tokens, cache_write_tokens, hour_cache_write_tokens, output_tokens } = tokens;
-        let read = [
+        let input_parts = [
             (input_tokens.saturating_sub(cached_tokens).saturating_sub(cache_write_tokens), self.input),
             (cached_tokens, self.cache_read.unwrap_or(self.input)),
             (cache_write_tokens.saturating_sub(hour_cache_write_tokens), self.cache_write.unwrap_or(self.input)),
             (hour_cache_write_tokens, 2.0 * self.input),
         ];
-        let read: f64 = read.iter().map(|(count, price)| *count as f64 * price).sum();
+        let input_cost: f64 = input_parts.iter().map(|(count, price)| *count as f64 * price).sum();
         let long = self.long.filter(|long| input_tokens > long.above);
         let (input_factor, output_factor) = long.map_or((1.0, 1.0), |long| (long.input, long.output));
-        (read * input_factor + output_tokens as f64 * self.output * output_factor) / 1e6
+        (input_cost * input_factor + output_tokens as f64 * self.output * output_factor) / 1e6
     }
 }
 
-/// `model` without a date or `-latest` at its end.
+/// Returns the name of `model` without a date or `-latest` at its end.
 pub fn undated(model: &str) -> &str {
     let is_date = |end: &str| end.starts_with("-20") && end.chars().all(|c| c.is_ascii_digit() || c == '-');
     let without = |length: usize| {
@@ -202,7 +205,7 @@ pub fn undated(model: &str) -> &str {
     without("-2026-01-01".len()).or(without("-20260101".len())).or(model.strip_suffix("-latest")).unwrap_or(model)
 }
 
-/// Whether a role's `rule` names `model`: as it is, undated, or by a family such as `sonnet`.
+/// Returns whether a role's `rule` matches `model`: exactly, without its date, or by a family name such as `sonnet`.
 pub fn names(rule: &str, model: &str) -> bool {
     let rule = rule.strip_suffix("[1m]").unwrap_or(rule);
     rule == model
@@ -215,7 +218,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_rule_names_its_model_and_no_dearer_neighbour() {
+    fn a_rule_matches_its_model_but_not_a_dearer_one_with_a_similar_name() {
         assert!(names("gpt-5", "gpt-5-2025-08-07") && names("sonnet", "claude-sonnet-5-6"));
         assert!(names("claude-haiku-4-5", "claude-haiku-4-5-20251001"));
         assert!(!names("gpt-5", "gpt-5-pro") && !names("claude-opus-5", "claude-opus-5-6"));

@@ -1,7 +1,8 @@
-//! What passes between an agent and its model, in the same terms for every API.
+//! The messages between an agent and its model, in one form for every API.
 
 use serde_json::Value;
 
+/// One piece of a conversation with a model.
 #[derive(Debug, Clone, PartialEq)]
 pub enum TranscriptEntry {
     Text { role: String, text: String },
@@ -13,7 +14,7 @@ pub enum TranscriptEntry {
 pub struct ToolCall {
     pub id: String,
     pub name: String,
-    /// JSON, or the free text that some tools take.
+    /// The tool's arguments as JSON, or the free text that some tools take.
     pub input: String,
 }
 
@@ -25,6 +26,7 @@ pub struct ToolResult {
 }
 
 impl TranscriptEntry {
+    /// The `role` of the text that the model wrote.
     pub const MODEL: &str = "assistant";
 
     pub fn is_models(&self) -> bool {
@@ -32,21 +34,22 @@ impl TranscriptEntry {
     }
 }
 
-/// The tool's name, and the command or file that the call is about.
+/// Summarizes a tool call as the tool's name and the command or file that it is about.
 pub fn gist(name: &str, input: &str) -> String {
     let arguments: Value = serde_json::from_str(input).unwrap_or_default();
-    let subject = ["command", "cmd", "file_path", "filePath", "path", "pattern", "url"];
-    format!("{name} {}", subject.iter().find_map(|key| arguments[key].as_str()).unwrap_or(input))
+    let subject_keys = ["command", "cmd", "file_path", "filePath", "path", "pattern", "url"];
+    format!("{name} {}", subject_keys.iter().find_map(|key| arguments[key].as_str()).unwrap_or(input))
 }
 
-/// Whether a tool's output gives an exit status other than 0, in one of the ways in which agents write it.
+/// Returns whether a tool's output reports an exit status other than 0, in any of the ways that agents write one.
+/// Output with no status is a failure only if it holds a denial by checkrein.
 pub fn tells_of_failure(output: &str) -> bool {
     const LABELS: [&str; 5] = ["exit_code", "Exit code", "Exit Code", "exited with code", "returncode"];
     let statuses = LABELS.iter().flat_map(|label| output.match_indices(label)).filter_map(|(at, label)| {
         let rest = output[at + label.len()..].trim_start_matches(['"', '\\', ':', '>', ' ', '-']);
         Some((at, rest.chars().next().filter(char::is_ascii_digit)?))
     });
-    // What follows the first may be the command's own output.
+    // Only the first status counts, because any later one may be part of the command's own output.
     statuses.min().map_or_else(|| output.contains("checkrein: denied "), |(_, digit)| digit != '0')
 }
 

@@ -1,4 +1,4 @@
-//! A long task's list of features, and what a round may do to it.
+//! A long task's list of features, and the edits that a round may make to it.
 
 use std::collections::BTreeSet;
 
@@ -8,59 +8,62 @@ use crate::domain::path::RelPath;
 use crate::domain::task::check_files;
 use crate::domain::text;
 
-const MOST: usize = 1000;
+const MAX_FEATURES: usize = 1000;
 const KEYS: [&str; 8] = ["id", "priority", "description", "steps", "check", "frozen", "passes", "evidence"];
 pub const LARGEST: usize = 4 << 20;
-const URGENCIES: [&str; 4] = ["critical", "high", "medium", "low"];
+/// The words that a list may use instead of the priorities 0 to 3.
+const PRIORITY_NAMES: [&str; 4] = ["critical", "high", "medium", "low"];
 
 #[derive(Debug, Clone, Default)]
 pub struct FeatureList {
     pub features: Vec<Feature>,
-    /// The other keys, where the array is under `features` in an object.
+    /// The object's other keys, if the file is an object with the array under `features`.
     around: Map<String, Value>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Feature {
-    /// Its place from 1, if it has no `id`.
+    /// The feature's `id`, or else its position in the list, counting from 1.
     pub id: String,
-    /// Lower is more urgent.
+    /// A lower number is more urgent.
     priority: i64,
     pub description: String,
     pub steps: Vec<String>,
     pub check: Option<String>,
-    /// The files of its check, where the list says so itself.
+    /// The files of the feature's check, if the list names them. Otherwise they are guessed from the check's command.
     frozen: Option<Vec<String>>,
     pub passes: bool,
     pub evidence: Vec<String>,
-    /// All its keys but the two that a round may touch.
+    /// All the feature's keys except `passes` and `evidence`, which are the two that a round may edit.
     fixed: Map<String, Value>,
 }
 
 impl FeatureList {
-    /// An error follows the file's name.
+    /// Parses the JSON file of a list. The error is worded to follow the file's name.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         if bytes.len() > LARGEST {
             return Err("is larger than 4 MiB".into());
         }
         let text = text::utf8(bytes).map_err(|(line, what)| format!("is {what} at line {line}: save it as UTF-8"))?;
-        let whole = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
-            match error.to_string().starts_with("recursion limit") {
-                true => format!("is nested 128 deep or more, at line {}", error.line()),
-                false => format!("is not JSON: {error}"),
+        let document = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+            if error.to_string().starts_with("recursion limit") {
+                format!("is nested 128 deep or more, at line {}", error.line())
+            } else {
+                format!("is not JSON: {error}")
             }
         })?;
-        let (array, around) = match whole {
-            Value::Object(mut around) => (around.remove("features").unwrap_or_default(), around),
+        let (array, around) = match document {
+            Value::Object(mut object) => (object.remove("features").unwrap_or_default(), object),
             array => (array, Map::new()),
         };
         let Value::Array(items) = array else { return Err("is not an array of features".into()) };
-        if !(1..=MOST).contains(&items.len()) {
-            return Err(format!("has {}, and needs from 1 to {MOST}", text::count(items.len(), "feature")));
+        if !(1..=MAX_FEATURES).contains(&items.len()) {
+            return Err(format!("has {}, and needs from 1 to {MAX_FEATURES}", text::count(items.len(), "feature")));
         }
         let mut features = Vec::<Feature>::new();
-        for (item, place) in items.into_iter().zip(1..) {
-            let feature = Feature::read(item, place).map_err(|why| format!("has a feature, number {place}, {why}"))?;
+        for (item, position) in items.into_iter().zip(1..) {
+            let feature =
+                Feature::read(item, position).map_err(|why| format!("has a feature, number {position}, {why}"))?;
             if features.iter().any(|other| other.id == feature.id) {
                 return Err(format!("has two features with the id {}", feature.id));
             }
@@ -69,7 +72,8 @@ impl FeatureList {
         Ok(Self { features, around })
     }
 
-    /// The most urgent that fails, and of those the first.
+    /// Returns the most urgent feature that does not pass yet. Of several that are equally urgent, it returns the
+    /// first.
     pub fn next(&self) -> Option<&Feature> {
         self.features.iter().filter(|feature| !feature.passes).min_by_key(|feature| feature.priority)
     }
@@ -82,7 +86,7 @@ impl FeatureList {
         self.features.iter().find(|feature| feature.id == id)
     }
 
-    /// Each way in which `later` differs, other than by a `passes` that has become true or by more evidence.
+    /// Describes each forbidden edit in `later`. A round may only set `passes` to true and add evidence.
     pub fn tampering(&self, later: &Self) -> Vec<String> {
         let edit = |old: &Feature| match later.get(&old.id) {
             None => Some(format!("deleted the feature {}", old.id)),
@@ -101,23 +105,24 @@ impl FeatureList {
             .iter()
             .filter(|new| self.get(&new.id).is_none())
             .map(|new| format!("added the feature {}", new.id));
-        let all: Vec<_> = self.features.iter().filter_map(edit).chain(added).collect();
+        let edits: Vec<_> = self.features.iter().filter_map(edit).chain(added).collect();
         let is_same = self.around == later.around
-            && self.features.iter().map(|it| &it.id).eq(later.features.iter().map(|it| &it.id));
-        if all.is_empty() && !is_same { vec!["rearranged the list".into()] } else { all }
+            && self.features.iter().map(|feature| &feature.id).eq(later.features.iter().map(|feature| &feature.id));
+        if edits.is_empty() && !is_same { vec!["rearranged the list".into()] } else { edits }
     }
 
-    /// Files and directories, from the project's root. They need not exist.
+    /// Returns the files and directories that make up the checks, relative to the project's root. They need not exist.
     pub fn files_of_checks(&self) -> BTreeSet<RelPath> {
         let guessed = |feature: &Feature| feature.check.as_deref().map(check_files::of).unwrap_or_default();
         let names = self.features.iter().flat_map(|feature| feature.frozen.clone().unwrap_or_else(|| guessed(feature)));
         names
             .map(|name| RelPath::new(name.trim_start_matches("./").trim_end_matches('/')))
-            .filter(|it| !it.is_root())
+            .filter(|path| !path.is_root())
             .collect()
     }
 
-    /// The text of this list, with the marks of `earlier` on the features that have stayed as they were.
+    /// Returns this list as JSON text. Each feature that is unchanged from `earlier` takes its `passes` and `evidence`
+    /// from there.
     pub fn with_marks_of(&self, earlier: &Self) -> String {
         let item = |feature: &Feature| {
             let marked = earlier.get(&feature.id).filter(|old| old.fixed == feature.fixed).unwrap_or(feature);
@@ -125,76 +130,104 @@ impl FeatureList {
             Value::Object(feature.fixed.clone().into_iter().chain(marks).collect())
         };
         let array: Value = self.features.iter().map(item).collect();
-        match self.around.is_empty() {
-            true => format!("{array:#}\n"),
-            false => format!(
-                "{:#}\n",
-                Value::Object(self.around.clone().into_iter().chain([("features".into(), array)]).collect())
-            ),
+        if self.around.is_empty() {
+            return format!("{array:#}\n");
         }
+        let mut object = self.around.clone();
+        object.insert("features".into(), array);
+        format!("{:#}\n", Value::Object(object))
     }
 }
 
 impl Feature {
-    fn read(item: Value, place: usize) -> Result<Self, String> {
+    /// Reads one element of the list. The error is worded to follow "a feature".
+    fn read(item: Value, position: usize) -> Result<Self, String> {
         let Value::Object(mut fixed) = item else { return Err("that is not an object".into()) };
         let is_miswritten = |key: &&String| !KEYS.contains(&key.as_str()) && KEYS.contains(&key.to_lowercase().trim());
         if let Some(key) = fixed.keys().find(is_miswritten) {
             return Err(format!("whose key {:?} must be {:?}", text::shorten(key, 40), key.to_lowercase().trim()));
         }
-        let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let words = |value: Option<&Value>| match value {
-            None | Some(Value::Null) => Vec::new(),
-            Some(Value::Array(items)) => items.iter().map(word).collect(),
-            Some(one) => Vec::from_iter(Some(word(one)).filter(|it| !it.is_empty())),
+        let passes = fixed.remove("passes");
+        let evidence = string_list(fixed.remove("evidence").as_ref());
+        let field = |key: &str| fixed.get(key).filter(|value| !value.is_null());
+
+        let id = field("id").map_or(position.to_string(), plain_string);
+        if !(1..=100).contains(&id.len()) || id.contains(text::is_deceptive) {
+            return Err("whose id is not a short name".into());
+        }
+        let priority = match field("priority") {
+            Some(value) => parse_priority(value).ok_or("whose priority is not a whole number")?,
+            None => i64::MAX,
         };
-        let (passes, evidence) = (fixed.remove("passes"), words(fixed.remove("evidence").as_ref()));
-        let given = |key: &str| fixed.get(key).filter(|value| !value.is_null());
-        let rank = |value: &Value| {
-            let name = word(value).to_lowercase();
-            URGENCIES
-                .iter()
-                .position(|it| *it == name)
-                .map(|at| at as i64)
-                .or_else(|| name.trim_start_matches('p').parse().ok())
+        let is_not_blank = |text: &String| !text.trim().is_empty();
+        let description =
+            field("description").and_then(argument_string).filter(is_not_blank).ok_or("with no description")?;
+        let check = match field("check") {
+            Some(value) => Some(argument_string(value).ok_or("whose check is not a shell line")?),
+            None => None,
         };
-        let line = |value: &Value| {
-            value.as_str().filter(|line| !line.contains('\0') && line.len() < 100_000).map(str::to_owned)
+        let passes = match passes {
+            Some(value) => value.as_bool().ok_or("whose passes is neither true nor false")?,
+            None => false,
         };
+        let steps = string_list(field("steps"));
+        let frozen = field("frozen").map(|value| string_list(Some(value)));
         Ok(Self {
-            id: Some(given("id").map_or(place.to_string(), word))
-                .filter(|id| (1..=100).contains(&id.len()) && !id.contains(text::is_deceptive))
-                .ok_or("whose id is not a short name")?,
-            priority: given("priority").map_or(Some(i64::MAX), rank).ok_or("whose priority is not a whole number")?,
-            description: given("description")
-                .and_then(line)
-                .filter(|it| !it.trim().is_empty())
-                .ok_or("with no description")?,
-            steps: words(given("steps")),
-            frozen: given("frozen").map(|it| words(Some(it))),
-            check: given("check")
-                .map(|it| line(it).ok_or("whose check is not a shell line"))
-                .transpose()?
-                .filter(|it| !it.trim().is_empty()),
-            passes: passes.map_or(Some(false), |it| it.as_bool()).ok_or("whose passes is neither true nor false")?,
+            id,
+            priority,
+            description,
+            steps,
+            check: check.filter(is_not_blank),
+            frozen,
+            passes,
             evidence,
             fixed,
         })
     }
 
+    /// Returns the feature's id and the start of its description, on one line.
     pub fn title(&self) -> String {
         format!("{}: {}", self.id, text::visible(&text::shorten(self.description.trim(), 300)))
     }
 
-    /// With its steps and its check, a line for each.
+    /// Returns the feature's description, each of its steps and its check, one to a line.
     pub fn in_full(&self) -> Vec<String> {
         let steps = self.steps.iter().zip(1..).map(|(step, number)| format!("  {number}. {step}"));
-        let check = self
-            .check
-            .as_ref()
-            .map_or("  no check: it needs evidence, and the developer's yes".into(), |line| format!("  check: {line}"));
+        let check =
+            self.check.as_ref().map_or("  no check: it needs evidence, and the developer's approval".into(), |line| {
+                format!("  check: {line}")
+            });
         [format!("{}: {}", self.id, self.description)].into_iter().chain(steps).chain([check]).collect()
     }
+}
+
+/// Returns a JSON string without its quotes, and any other value as JSON text.
+fn plain_string(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// Reads a value that may be an array, a single item or missing.
+fn string_list(value: Option<&Value>) -> Vec<String> {
+    match value {
+        None | Some(Value::Null) => Vec::new(),
+        Some(Value::String(text)) if text.is_empty() => Vec::new(),
+        Some(Value::Array(items)) => items.iter().map(plain_string).collect(),
+        Some(item) => vec![plain_string(item)],
+    }
+}
+
+/// Reads a priority that is written as a number, as `P1`, or as a word such as `high`.
+fn parse_priority(value: &Value) -> Option<i64> {
+    let text = plain_string(value).to_lowercase();
+    match PRIORITY_NAMES.iter().position(|name| *name == text) {
+        Some(index) => Some(index as i64),
+        None => text.trim_start_matches('p').parse().ok(),
+    }
+}
+
+/// Returns a JSON string if it could be passed to a program as one argument.
+fn argument_string(value: &Value) -> Option<String> {
+    value.as_str().filter(|text| !text.contains('\0') && text.len() < 100_000).map(str::to_owned)
 }
 
 #[cfg(test)]
@@ -218,7 +251,7 @@ mod tests {
     }
 
     #[test]
-    fn only_marking_and_adding_evidence_are_no_tampering() {
+    fn any_edit_but_marking_a_feature_or_adding_evidence_is_tampering() {
         let before = list(
             r#"[{"id":"a","description":"A","passes":true,"evidence":["x"]},{"id":"b","description":"B","own":1}]"#,
         );
@@ -235,8 +268,8 @@ mod tests {
             ["unmarked the feature a", "edited the own of the feature b"]
         );
         assert_eq!(after(r#""passes":true,"evidence":["y"]"#, r#""own":1"#), ["took evidence from the feature a"]);
-        let mut turned = before.clone();
-        turned.features.reverse();
-        assert_eq!(before.tampering(&turned), ["rearranged the list"]);
+        let mut reversed = before.clone();
+        reversed.features.reverse();
+        assert_eq!(before.tampering(&reversed), ["rearranged the list"]);
     }
 }

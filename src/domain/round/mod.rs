@@ -1,4 +1,7 @@
-//! The rounds of a long task: where each begins, and when they stop.
+//! The rounds of a long task: which run each round starts from, and when the rounds stop.
+//!
+//! The first round may be an *initializer*, which writes the list of features. Each later round builds one feature and
+//! *marks* it, by setting its `passes` to true.
 
 pub mod features;
 pub mod progress;
@@ -13,30 +16,36 @@ use super::text;
 
 pub const USUAL_ROUNDS: u64 = 50;
 pub const USUAL_IDLE_ROUNDS: u64 = 3;
-const MOST_LOST_IN_A_ROW: usize = 2;
+const MAX_LOST_IN_A_ROW: usize = 2;
 
+/// What a run records about being a round of a long task.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Round {
-    /// The run whose change it began with.
+    /// The run whose change the round started from.
     pub from: Option<RunKey>,
-    /// The feature that it was given.
+    /// The id of the feature that the round was told to build.
     pub feature: Option<String>,
-    /// The list as it was then. An initializer has none.
+    /// The blob of the feature list when the round started. An initializer has none.
     pub list: Option<Digest>,
-    /// The list as it left it, unless that was rejected.
+    /// The blob of the feature list as the round left it, unless that list was rejected.
     pub next_list: Option<Digest>,
     /// The files of the checks, which no round may change.
     pub frozen: Vec<String>,
-    /// Its files have an `init.sh`: as it began, and from its verdict on as it left them.
+    /// Whether the round's files include `init.sh`. Until the verdict this describes the files that it started with,
+    /// and then those that it left.
     pub has_init: bool,
+    /// The number of features in the list.
     pub total: usize,
+    /// The number of features that passed when the round started.
     pub passed_before: usize,
-    /// The features that it has marked. They pass once it is a checkpoint.
+    /// The features that the round has marked. They count as passing once the round is a checkpoint.
     pub marked: Vec<String>,
-    /// Nothing but the developer's yes stands between it and being a checkpoint.
+    /// Whether the round needs only the user's approval to become a checkpoint.
+    #[serde(rename = "awaits_yes")]
     pub awaits_yes: bool,
-    /// Why no round follows it, although features are left.
+    /// Why no round follows this one, although features are left.
+    #[serde(rename = "stop")]
     pub stop: Option<String>,
 }
 
@@ -61,12 +70,13 @@ impl Run {
         self.round.as_ref().is_some_and(|round| round.is_initializer() || round.total - round.passed_before > 1)
     }
 
+    /// Returns whether the run is a round that needs only the user's approval to become a checkpoint.
     pub fn awaits_yes(&self) -> bool {
         self.round.as_ref().is_some_and(|round| round.awaits_yes)
     }
 }
 
-/// A long task's three files, which are in one directory.
+/// The paths of a long task's three files, which are in one directory.
 pub struct RoundFiles {
     pub list: RelPath,
     pub init: RelPath,
@@ -74,6 +84,7 @@ pub struct RoundFiles {
 }
 
 impl RoundFiles {
+    /// Returns the paths, or `None` if the task is not a long task.
     pub fn of(spec: &TaskSpec) -> Option<Self> {
         let list = RelPath::new(spec.features.as_ref()?);
         Some(Self { init: list.parent().join("init.sh"), progress: list.parent().join("progress.md"), list })
@@ -81,23 +92,26 @@ impl RoundFiles {
 }
 
 impl Round {
+    /// Returns whether this is the round that writes the list of features.
     pub fn is_initializer(&self) -> bool {
         self.list.is_none()
     }
 
-    /// Whether all features pass with it.
+    /// Returns whether every feature passes once this round is accepted.
     pub fn is_last(&self) -> bool {
         !self.is_initializer() && self.passed_before + self.marked.len() == self.total
     }
 }
 
-/// How many features pass once `run` is over, and of how many.
+/// Returns the number of features that pass once `run` is over, and the total number of features.
 pub fn score(run: &Run) -> Option<(usize, usize)> {
     let round = run.round.as_ref().filter(|round| round.total > 0)?;
-    Some((round.passed_before + if run.is_checkpoint() { round.marked.len() } else { 0 }, round.total))
+    let newly_passing = if run.is_checkpoint() { round.marked.len() } else { 0 };
+    Some((round.passed_before + newly_passing, round.total))
 }
 
-/// The last checkpoint on the way to `run`. Until there is one, an initializer goes on from the one before it.
+/// Returns the run that `run` starts from, which is the last checkpoint that led to it. Until there is a checkpoint, an
+/// initializer continues from the initializer before it.
 pub fn start_of<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
     let before = match &run.retry {
         Some(retry) => runs.iter().find(|earlier| Some(earlier.key) == retry.from),
@@ -107,24 +121,30 @@ pub fn start_of<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
     if before.is_checkpoint() || is_draft { Some(before) } else { start_of(before, runs) }
 }
 
-/// The checkpoint at which the task stands.
+/// Returns the checkpoint that the task has reached.
 pub fn checkpoint(runs: &[Run]) -> Option<&Run> {
     let latest = runs.last()?;
-    Some(latest).filter(|run| run.is_checkpoint()).or_else(|| start_of(latest, runs).filter(|run| run.is_checkpoint()))
+    if latest.is_checkpoint() {
+        return Some(latest);
+    }
+    start_of(latest, runs).filter(|run| run.is_checkpoint())
 }
 
-/// For a task whose latest run has ended. With `failed` may come why, where the run's own reason does not say.
+/// Returns the state of a long task whose latest run has ended. If the rounds have stopped and the run's own reason
+/// does not say why, it also returns the reason.
 pub fn state(spec: &TaskSpec, runs: &[Run]) -> (TaskState, Option<String>) {
     let since_retry = &runs[runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0)..];
     let Some(latest) = since_retry.last() else { return (TaskState::Queued, None) };
     let is_lost = |run: &&Run| run.ending() == Some(Ending::Lost);
     let has_advanced = |run: &&Run| {
-        run.is_checkpoint() && run.round.as_ref().is_some_and(|it| it.is_initializer() || !it.marked.is_empty())
+        run.is_checkpoint()
+            && run.round.as_ref().is_some_and(|round| round.is_initializer() || !round.marked.is_empty())
     };
-    let spent = || since_retry.iter().rev().filter(|run| !is_lost(run));
-    let (rounds, idle) = (spent().count(), spent().take_while(|run| !has_advanced(run)).count());
-    let budget = |limit: Option<u64>, used: usize| limit.is_some_and(|limit| used as u64 >= limit);
-    let stop = match &latest.round {
+    let counted_rounds = || since_retry.iter().rev().filter(|run| !is_lost(run));
+    let rounds = counted_rounds().count();
+    let idle = counted_rounds().take_while(|run| !has_advanced(run)).count();
+    let is_used_up = |limit: Option<u64>, used: usize| limit.is_some_and(|limit| used as u64 >= limit);
+    let stop_reason = match &latest.round {
         _ if matches!(latest.stage(), Some(Stage::Discarded)) || latest.ending() == Some(Ending::Killed) => {
             return (TaskState::Cancelled, None);
         }
@@ -139,15 +159,16 @@ pub fn state(spec: &TaskSpec, runs: &[Run]) -> (TaskState, Option<String>) {
             return (state, None);
         }
         _ if matches!(latest.ending(), Some(Ending::NotStarted | Ending::OverBudget)) => None,
-        _ if since_retry.iter().rev().take_while(is_lost).count() > MOST_LOST_IN_A_ROW => None,
-        _ if budget(spec.budget.rounds, rounds) => {
+        _ if since_retry.iter().rev().take_while(is_lost).count() > MAX_LOST_IN_A_ROW => None,
+        _ if is_used_up(spec.budget.rounds, rounds) => {
             Some(format!("it has had its {}, by budget.rounds", text::count(rounds, "round")))
         }
-        _ if budget(spec.budget.idle_rounds, idle) => {
+        _ if is_used_up(spec.budget.idle_rounds, idle) => {
             Some(format!("{} in a row advanced nothing, which is budget.idle_rounds", text::count(idle, "round")))
         }
         _ => return (TaskState::Queued, None),
     };
-    let is_taken = runs.iter().any(|run| run.stage() == Some(Stage::Confirmed) && run.decided_at() > latest.ended_at());
-    (if is_taken { TaskState::Done } else { TaskState::Failed }, stop)
+    let was_applied_since =
+        runs.iter().any(|run| run.stage() == Some(Stage::Confirmed) && run.decided_at() > latest.ended_at());
+    (if was_applied_since { TaskState::Done } else { TaskState::Failed }, stop_reason)
 }

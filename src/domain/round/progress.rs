@@ -1,4 +1,4 @@
-//! A long task in words: checkrein's part of `progress.md`, and what a round's agent is told.
+//! The texts of a long task: checkrein's part of `progress.md`, and the instructions for each round's agent.
 
 use super::RoundFiles;
 use super::features::{Feature, FeatureList};
@@ -9,43 +9,52 @@ use crate::domain::text;
 const BEGIN: &str =
     "<!-- checkrein: begin. This part is written anew with each checkpoint; keep your notes below it. -->";
 const END: &str = "<!-- checkrein: end -->";
-const RECENT: usize = 5;
+/// The number of checkpoints that a round's instructions describe.
+const RECENT_CHECKPOINTS: usize = 5;
 
+/// How far a long task has come.
 pub struct RoundProgress<'a> {
     pub task: &'a Task,
     pub list: &'a FeatureList,
-    /// Oldest first.
+    /// The task's checkpoints, oldest first.
     pub checkpoints: Vec<&'a Run>,
 }
 
 impl RoundProgress<'_> {
-    /// `earlier` with checkrein's part in front, and without anything that only looks like that.
+    /// Returns the new text of `progress.md`: checkrein's part, and then the agents' notes from the `earlier` text.
+    /// Anything there that is marked as checkrein's part is dropped, so an agent cannot forge it.
     pub fn in_file(&self, earlier: &str) -> String {
-        let mut is_inside = false;
-        let notes = earlier.split_inclusive('\n').filter(|line| {
-            is_inside |= line.contains("<!-- checkrein: begin");
-            let is_note = !is_inside;
-            is_inside &= !line.contains(END);
-            is_note
-        });
-        let notes: String = notes.collect();
-        let evidence = self.list.passing().map(|feature| format!("- {}: {}", feature.id, self.proof(feature)));
-        let lines: Vec<_> = self.summary().into_iter().chain(["\n## Evidence\n".into()]).chain(evidence).collect();
-        let own = lines.join("\n").replace("<!--", "<! --");
-        format!("{BEGIN}\n# Progress\n\n{}\n{END}\n\n{}", own.trim_end(), notes.trim_start()).trim_end().to_owned()
-            + "\n"
+        let mut notes = String::new();
+        let mut is_in_own_part = false;
+        for line in earlier.split_inclusive('\n') {
+            if line.contains("<!-- checkrein: begin") {
+                is_in_own_part = true;
+            }
+            if !is_in_own_part {
+                notes += line;
+            }
+            if line.contains(END) {
+                is_in_own_part = false;
+            }
+        }
+        let mut lines = self.summary();
+        lines.push("\n## Evidence\n".into());
+        lines.extend(self.list.passing().map(|feature| format!("- {}: {}", feature.id, self.proof(feature))));
+        let own_part = lines.join("\n").replace("<!--", "<! --");
+        let text = format!("{BEGIN}\n# Progress\n\n{}\n{END}\n\n{}", own_part.trim_end(), notes.trim_start());
+        format!("{}\n", text.trim_end())
     }
 
-    /// Why a feature that passes is held to.
+    /// Explains why a feature counts as passing.
     pub fn proof(&self, feature: &Feature) -> String {
         let marked = |run: &&&Run| run.round.as_ref().is_some_and(|round| round.marked.contains(&feature.id));
-        let when = self.checkpoints.iter().find(marked).map(|run| self.task.run_id(run.number));
-        let how = match (&feature.check, when) {
+        let marked_in = self.checkpoints.iter().find(marked).map(|run| self.task.run_id(run.number));
+        let how = match (&feature.check, marked_in) {
             (Some(check), Some(run)) => format!("`{}` has passed since {run}", one_line(check)),
             (Some(check), None) => {
                 format!("marked in the list as it came, and `{}` runs in each round", one_line(check))
             }
-            (None, Some(run)) => format!("the developer said yes in {run}"),
+            (None, Some(run)) => format!("the developer approved it in {run}"),
             (None, None) => "marked in the list as it came, and not checked".into(),
         };
         if feature.evidence.is_empty() {
@@ -55,13 +64,18 @@ impl RoundProgress<'_> {
         }
     }
 
+    /// Returns the instructions for the agent of the next round. `frozen` lists the files that it may not change.
     pub fn for_agent(&self, files: &RoundFiles, frozen: &[String]) -> String {
-        let told = |run: &&Run| {
-            let summary = run.report().and_then(|it| it.summary.as_deref()).unwrap_or("no summary");
+        let checkpoint_line = |run: &&Run| {
+            let summary = run.report().and_then(|report| report.summary.as_deref()).unwrap_or("no summary");
             format!("- {}: {}", self.task.run_id(run.number), one_line(summary))
         };
-        let recent: Vec<_> =
-            self.checkpoints.iter().skip(self.checkpoints.len().saturating_sub(RECENT)).map(told).collect();
+        let recent: Vec<_> = self
+            .checkpoints
+            .iter()
+            .skip(self.checkpoints.len().saturating_sub(RECENT_CHECKPOINTS))
+            .map(checkpoint_line)
+            .collect();
         let recent = if recent.is_empty() {
             String::new()
         } else {
@@ -86,7 +100,7 @@ impl RoundProgress<'_> {
                 };
                 format!(
                     "Build this one feature:\n\n{}\n\nOnce it works, set its `passes` to true in {list}. {evidence} Any other edit of that \
-                     list{frozen} rejects the round, and one of {init} waits for the developer's yes. A feature that is marked and fails rejects it too, as does an earlier one \
+                     list{frozen} rejects the round, and one of {init} waits for the developer's approval. A feature that is marked and fails rejects it too, as does an earlier one \
                      that breaks. Report with `--next`: the step that the next round should take. It knows only that, and what you write \
                      in {progress} below checkrein's part.",
                     feature.in_full().join("\n")
@@ -99,6 +113,7 @@ impl RoundProgress<'_> {
         )
     }
 
+    /// Returns the lines that both `progress.md` and a round's instructions start with.
     fn summary(&self) -> Vec<String> {
         let last = self.checkpoints.last();
         let next = last.and_then(|run| run.report()?.next.as_deref());
@@ -111,6 +126,7 @@ impl RoundProgress<'_> {
     }
 }
 
+/// Returns the instructions for the first round, which writes the list of features.
 pub fn for_initializer(RoundFiles { list, init, progress }: &RoundFiles) -> String {
     format!(
         "## This round\n\nThe goal is done in rounds, each by an agent that remembers nothing. You are the first: prepare them, and build no feature.\n\n\
@@ -126,6 +142,7 @@ pub fn for_initializer(RoundFiles { list, init, progress }: &RoundFiles) -> Stri
     )
 }
 
+/// Makes an agent's text fit on one short line.
 fn one_line(words: &str) -> String {
     text::visible(&text::shorten(&words.split_whitespace().collect::<Vec<_>>().join(" "), 600))
 }

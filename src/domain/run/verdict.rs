@@ -1,11 +1,13 @@
-//! checkrein's own judgement of a finished run.
+//! Decides the verdict, which is checkrein's own judgement of a finished run.
 
 use super::{DeliverableResult, Denial, Ending, Findings, Inspection, Judgement, Run, Stage};
 use crate::domain::change::{Change, Digest};
 use crate::domain::task::TaskSpec;
 use crate::domain::text;
 
+/// The end of the rejection reason for a changed lockfile. Lessons recognize this failure by its text.
 pub const NO_SETUP: &str = "changed and the task has no `setup` to install from it";
+/// The rejection reason for a run that reported `done` with an empty change. Lessons recognize this text too.
 pub const EMPTY_HANDED: &str = "it said done, and changed nothing";
 const LOCKFILES: [&str; 9] = [
     "Cargo.lock",
@@ -58,36 +60,37 @@ pub fn judge(spec: &TaskSpec, inspection: &Inspection, denials: &[Denial], chang
     Judgement::Rejected { reason: causes.join("; ") }
 }
 
-/// Looks for each of the actions `wanted` among those that any of `runs` has asked for, and puts the results in `findings`.
-pub fn look_for_actions(wanted: &[String], runs: &[Run], findings: &mut Findings) {
-    findings.deliverables.retain(|it| !it.is_action);
-    for name in wanted {
-        let acts: Vec<_> = runs.iter().flat_map(|run| &run.actions).filter(|act| act.name == *name).collect();
-        let problem = match acts.last() {
-            _ if acts.iter().any(|act| act.stage == Stage::Confirmed) => None,
-            Some(act) => Some(format!("is not confirmed: {}", act.reason.as_deref().unwrap_or(act.stage.name()))),
+/// Checks that each of the `required` actions was confirmed in one of `runs`, and puts the results in `findings`.
+pub fn look_for_actions(required: &[String], runs: &[Run], findings: &mut Findings) {
+    findings.deliverables.retain(|deliverable| !deliverable.is_action);
+    for name in required {
+        let requests: Vec<_> =
+            runs.iter().flat_map(|run| &run.actions).filter(|request| request.name == *name).collect();
+        let problem = match requests.last() {
+            _ if requests.iter().any(|request| request.stage == Stage::Confirmed) => None,
+            Some(request) => {
+                Some(format!("is not confirmed: {}", request.reason.as_deref().unwrap_or(request.stage.name())))
+            }
             None => Some("was not asked for".into()),
         };
         findings.deliverables.push(DeliverableResult { path: name.clone(), is_action: true, problem });
     }
 }
 
-/// Each deliverable that is missing and each required check that failed.
+/// Describes each missing deliverable, and each required setup command, service or check that failed.
 pub fn failures(findings: &Findings) -> Vec<String> {
-    let missing = findings
-        .deliverables
-        .iter()
-        .filter(|it| it.problem.is_some())
-        .map(|it| format!("{}{}", if it.is_action { "" } else { "deliverable " }, it.in_words()));
+    let missing = findings.deliverables.iter().filter(|deliverable| deliverable.problem.is_some()).map(|deliverable| {
+        format!("{}{}", if deliverable.is_action { "" } else { "deliverable " }, deliverable.in_words())
+    });
     let setup = findings
         .setup
         .iter()
         .chain(&findings.services)
-        .filter(|it| !it.optional)
-        .filter_map(|it| Some(format!("{} {}", it.name, it.failure.as_ref()?)));
+        .filter(|result| !result.optional)
+        .filter_map(|result| Some(format!("{} {}", result.name, result.failure.as_ref()?)));
     let required = findings.checks.iter().filter(|check| !check.optional);
-    let failed =
-        required.filter_map(|it| Some(format!("check `{}` {}", text::shorten(&it.name, 80), it.failure.as_ref()?)));
+    let failed = required
+        .filter_map(|check| Some(format!("check `{}` {}", text::shorten(&check.name, 80), check.failure.as_ref()?)));
     missing.chain(setup).chain(failed).collect()
 }
 

@@ -1,17 +1,17 @@
-//! The table of outcomes: how a run ended, and what that makes of its task.
+//! Decides how a run ended, and what state its task is in as a result.
 
 use super::{ApplyMode, Reporting, TaskSpec, TaskState};
 use crate::domain::action::ActionRequest;
 use crate::domain::round;
 use crate::domain::run::{AgentReport, Ending, ExitStatus, Run, Stage};
 
-/// How often a task is tried again for a failure that was not its own.
+/// How many times a task is tried again, without using up an attempt, after a failure that was not its own fault.
 const FREE_RETRIES: usize = 2;
 
-/// The ending and its reason, for an agent that exited by itself.
-pub fn ending(reporting: Reporting, statement: Option<&AgentReport>, exit: ExitStatus) -> (Ending, Option<String>) {
-    match (statement, exit, reporting) {
-        (Some(statement), ..) => (statement.ending, statement.reason.clone()),
+/// Returns the ending and its reason for an agent that exited by itself.
+pub fn ending(reporting: Reporting, report: Option<&AgentReport>, exit: ExitStatus) -> (Ending, Option<String>) {
+    match (report, exit, reporting) {
+        (Some(report), ..) => (report.ending, report.reason.clone()),
         (None, ExitStatus::Code(0), Reporting::ExitCode) => (Ending::Done, None),
         (None, ExitStatus::Code(0), Reporting::Required) => {
             (Ending::NoReport, Some("it exited without calling `checkrein agent report`".into()))
@@ -20,7 +20,8 @@ pub fn ending(reporting: Reporting, statement: Option<&AgentReport>, exit: ExitS
     }
 }
 
-/// The same for a session. Leaving it is done, by Ctrl-C too, whatever the agent has said on the way.
+/// Returns the ending and its reason for a task that `checkrein open` started. Quitting the agent counts as done, even
+/// with Ctrl-C, and whatever the agent has reported.
 pub fn session_ending(exit: ExitStatus) -> (Ending, Option<String>) {
     const INTERRUPTED: i32 = 130;
     match exit.code() {
@@ -29,7 +30,7 @@ pub fn session_ending(exit: ExitStatus) -> (Ending, Option<String>) {
     }
 }
 
-/// The state of a task whose runs, oldest first, are `runs`.
+/// Returns the state of a task. `runs` are its runs, oldest first.
 pub fn task_state(spec: &TaskSpec, runs: &[Run]) -> TaskState {
     let Some(latest) = runs.last() else { return TaskState::Queued };
     if latest.is_live() {
@@ -41,7 +42,8 @@ pub fn task_state(spec: &TaskSpec, runs: &[Run]) -> TaskState {
     if spec.is_long() {
         return round::state(spec, runs).0;
     }
-    // A retry opens the task anew: what was applied before it does not finish it, and no attempt is spent.
+    // A retry reopens the task. What was applied before the retry does not finish it, and earlier attempts do not
+    // count.
     let retried = runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0);
     if latest.stage() == Some(Stage::Confirmed)
         || applied(runs) > runs[retried].retry.as_ref().map_or(0, |retry| retry.applied)
@@ -53,28 +55,30 @@ pub fn task_state(spec: &TaskSpec, runs: &[Run]) -> TaskState {
         return TaskState::Cancelled;
     }
     if latest.is_accepted() {
-        let waits = latest.stage().is_some() && spec.apply != ApplyMode::Never;
-        return if waits { TaskState::Review } else { TaskState::Done };
+        let needs_review = latest.stage().is_some() && spec.apply != ApplyMode::Never;
+        return if needs_review { TaskState::Review } else { TaskState::Done };
     }
-    let not_its_fault = runs.iter().filter(|run| run.was_disturbed() || run.ending() == Some(Ending::Lost)).count();
-    let spent = runs.len() - not_its_fault.min(FREE_RETRIES);
-    let again = match latest.ending() {
-        Some(Ending::Lost) => not_its_fault <= FREE_RETRIES,
+    let faultless_failures =
+        runs.iter().filter(|run| run.was_disturbed() || run.ending() == Some(Ending::Lost)).count();
+    let attempts_used = runs.len() - faultless_failures.min(FREE_RETRIES);
+    let tries_again = match latest.ending() {
+        Some(Ending::Lost) => faultless_failures <= FREE_RETRIES,
         _ if !latest.edited().is_empty() => false,
         Some(Ending::GaveUp | Ending::Blocked | Ending::OverBudget | Ending::NotStarted) => false,
-        _ => spent < spec.attempts as usize,
+        _ => attempts_used < spec.attempts as usize,
     };
-    if again { TaskState::Queued } else { TaskState::Failed }
+    if tries_again { TaskState::Queued } else { TaskState::Failed }
 }
 
+/// Returns the requests for actions that may or may not have taken effect.
 pub fn unknown_acts(runs: &[Run]) -> impl Iterator<Item = &ActionRequest> {
-    runs.iter().flat_map(|run| &run.actions).filter(|act| act.stage == Stage::Unknown)
+    runs.iter().flat_map(|run| &run.actions).filter(|action| action.stage == Stage::Unknown)
 }
 
-/// How many attempts have failed in a row by their own fault, which is what a back-off grows with.
+/// Returns how many attempts in a row have failed by their own fault. The wait before the next attempt grows with this.
 pub fn failures_in_a_row(runs: &[Run]) -> u32 {
     let since_retry = &runs[runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0)..];
-    // A pause mends nothing about a round that was judged.
+    // A round that got a verdict does not count, because waiting would not make the next round go better.
     let is_judged_round = |run: &Run| run.round.is_some() && run.verdict().is_some();
     let has_failed = |run: &&Run| {
         !run.was_disturbed() && run.ending() != Some(Ending::Lost) && !run.is_accepted() && !is_judged_round(run)
@@ -82,7 +86,7 @@ pub fn failures_in_a_row(runs: &[Run]) -> u32 {
     since_retry.iter().rev().take_while(has_failed).count() as u32
 }
 
-/// The run whose work `run` goes on from: the one that a retry names, or a lost one just before it.
+/// Returns the run whose work `run` continues: the run that a retry names, or a lost run just before it.
 pub fn continued<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
     if let Some(round) = &run.round {
         return runs.iter().find(|earlier| Some(earlier.key) == round.from);
@@ -94,18 +98,19 @@ pub fn continued<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
             .rfind(|earlier| earlier.number < run.number)
             .filter(|earlier| earlier.ending() == Some(Ending::Lost)),
     }?;
-    // One that never had a workspace has nothing of its own.
+    // A run that never had a workspace has no work of its own, so the search goes on to the run before it.
     let is_redone = from.must_be_redone() && (run.retry.is_none() || from.stage().is_none());
     if from.start.source.is_some() && !is_redone { Some(from) } else { continued(from, runs) }
 }
 
-/// The runs that `run` goes on from, oldest first, and then itself.
+/// Returns the runs whose work `run` continues, oldest first, followed by `run` itself.
 pub fn lineage<'a>(run: &'a Run, runs: &'a [Run]) -> Vec<&'a Run> {
     let mut all: Vec<_> = std::iter::successors(Some(run), |run| continued(run, runs)).collect();
     all.reverse();
     all
 }
 
+/// Returns how many of the runs have been applied or committed to a branch.
 pub fn applied(runs: &[Run]) -> usize {
     runs.iter().filter(|run| run.stage() == Some(Stage::Confirmed)).count()
 }
@@ -165,9 +170,9 @@ pub mod tests {
     }
 
     #[test]
-    fn a_report_stands_whatever_the_exit_status() {
-        let said = AgentReport { ending: Ending::Done, summary: None, reason: None, next: None };
-        assert_eq!(ending(Reporting::Required, Some(&said), ExitStatus::Signal(9)).0, Ending::Done);
+    fn a_report_decides_the_ending_whatever_the_exit_status() {
+        let report = AgentReport { ending: Ending::Done, summary: None, reason: None, next: None };
+        assert_eq!(ending(Reporting::Required, Some(&report), ExitStatus::Signal(9)).0, Ending::Done);
         assert_eq!(ending(Reporting::Required, None, ExitStatus::Code(0)).0, Ending::NoReport);
         assert_eq!(ending(Reporting::ExitCode, None, ExitStatus::Code(0)).0, Ending::Done);
         assert_eq!(ending(Reporting::ExitCode, None, ExitStatus::Code(1)).0, Ending::Crashed);
@@ -200,7 +205,7 @@ pub mod tests {
     }
 
     #[test]
-    fn lost_and_disturbed_runs_are_free_twice() {
+    fn two_lost_or_disturbed_runs_use_up_no_attempt() {
         let disturbed = runs::ended(RunEnd { was_disturbed: true, ..RunEnd::new(Ending::Crashed, None) });
         for run in [ended(Ending::Lost), disturbed] {
             assert_eq!(state(1, &vec![run.clone(); 2]), TaskState::Queued);

@@ -1,4 +1,4 @@
-//! A task: the durable contract, and who submitted it from where.
+//! A task: what it is to do, and the environment of the user who added it.
 
 pub mod attempts;
 pub mod check_files;
@@ -27,12 +27,12 @@ pub struct Task {
     pub state: TaskState,
     pub added_at: Timestamp,
     pub spec: TaskSpec,
-    /// The role as it stood when the task was added, or last retried.
+    /// The role as it was when the task was added or last retried.
     pub role: Role,
     pub submitter: Submitter,
     pub resolved_agent: ResolvedAgent,
     pub scheduling: SchedulingInfo,
-    /// The developer has asked for another run, which has not been admitted yet.
+    /// The user's request for another run, until that run is admitted.
     pub retry: Option<RetryRequest>,
 }
 
@@ -43,10 +43,11 @@ named_enum!(TaskState {
     Done = "done",
     Failed = "failed",
     Cancelled = "cancelled",
-    /// One of its actions may or may not have happened.
+    /// One of the task's actions may or may not have taken effect.
     Unknown = "unknown",
 });
 
+/// What a task is to do, from its task file and flags. `docs/tasks.md` explains each key.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskSpec {
     pub goal: Option<String>,
@@ -70,22 +71,23 @@ pub struct TaskSpec {
     pub apply: ApplyMode,
     pub budget: Budget,
     pub deliver: Vec<Deliverable>,
-    /// Deliverables too: each of these must be confirmed.
+    /// The actions that must be confirmed. Like `deliver`, these are deliverables.
     pub actions: Vec<String>,
     pub checks: Vec<Check>,
     pub reviewers: Vec<Reviewer>,
-    /// A session that the developer has opened: it takes no slot, has no time budget, and is done when they leave it.
+    /// Whether `checkrein open` started the task. Such a task takes no slot, has no time budget, and is done when the
+    /// user quits the agent.
     #[serde(default)]
     pub open: bool,
-    /// For the agent, beside those of its definition.
+    /// Extra arguments for the agent, besides those in its definition.
     #[serde(default)]
     pub arguments: Vec<String>,
-    /// What git is to make a commit of, for a run that does not start from the working tree.
+    /// The git revision that runs start from, if they do not start from the working tree.
     #[serde(default)]
     pub from: Option<String>,
     #[serde(default)]
     pub services: Vec<Service>,
-    /// The path of its list, for a long task.
+    /// The path of the list of features, for a long task.
     #[serde(default)]
     pub features: Option<String>,
 }
@@ -97,30 +99,36 @@ pub enum TaskCommand {
     Words(Vec<String>),
 }
 
-named_enum!(Reporting { Required = "required", ExitCode = "exit-code" });
+named_enum!(
+/// Whether an agent must report how its work ended, or exit status 0 counts as done.
+Reporting { Required = "required", ExitCode = "exit-code" }
+);
 
 named_enum!(ApplyMode { Ask = "ask", Auto = "auto", Earned = "earned", Never = "never" });
 
+/// The limits on what one run may use. `None` means that there is no limit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Budget {
     pub time: Option<Duration>,
     pub idle: Option<Duration>,
     pub model_calls: Option<u64>,
     pub tokens: Option<u64>,
-    /// In dollars.
+    /// The limit on the cost of model calls, in dollars.
     pub cost: Option<f64>,
     pub repeats: Option<u64>,
-    /// These two are for a long task as a whole. The others hold for each round.
+    /// `rounds` and `idle_rounds` limit a long task as a whole. The other limits apply to each round.
     pub rounds: Option<u64>,
     pub idle_rounds: Option<u64>,
 }
 
+/// A file that a run must add or change, and optionally a text that the file must contain.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Deliverable {
     pub path: String,
     pub contains: Option<String>,
 }
 
+/// A shell command that must exit 0 for a change to be verified, unless it is optional.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Check {
     pub name: String,
@@ -134,29 +142,30 @@ pub struct Check {
 pub struct Service {
     pub name: String,
     pub run: String,
-    /// Tried until it exits 0, for as long as `timeout`.
+    /// A command that tests whether the service is ready. It is repeated until it exits 0, for up to `timeout`.
     pub ready: Option<String>,
     pub timeout: Duration,
 }
 
-/// What a run takes from the shell that added its task, rather than from whoever started the scheduler.
+/// The environment of the shell that added a task. A run uses this instead of the environment that started the
+/// scheduler.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Submitter {
-    /// Only the allowlist and the role's `env`.
+    /// The variables that are on checkrein's allowlist or in the role's `env`.
     pub env: BTreeMap<String, String>,
     pub git_name: Option<String>,
     pub git_email: Option<String>,
-    /// The text of the developer's global git ignore file.
+    /// The text of the user's global git ignore file.
     pub git_excludes: String,
     #[serde(default)]
     pub git: GitSetup,
-    /// Tells the project's directory from any other, and stays the same when it is renamed.
+    /// An id that distinguishes the project's directory from any other, and stays the same when it is renamed.
     #[serde(default)]
     pub project_id: Option<String>,
-    /// The host's own `http_proxy`, `https_proxy` and `no_proxy`, which are for the runner and never go inside.
+    /// The host's own `http_proxy`, `https_proxy` and `no_proxy`. The runner uses them, and they never enter a sandbox.
     #[serde(default)]
     pub proxies: BTreeMap<String, String>,
-    /// What leads to their desktop, for the notify command. It never goes inside either.
+    /// The variables that the notify command needs to reach the user's desktop. They never enter a sandbox.
     #[serde(default)]
     pub desktop: BTreeMap<String, String>,
     /// The value of `CHECKREIN_LOG`, which sets how much the task's runners log.
@@ -164,15 +173,15 @@ pub struct Submitter {
     pub log_level: Option<String>,
 }
 
-/// How the developer has set git up, apart from any one repository.
+/// The user's git config that does not belong to any one repository.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GitSetup {
-    /// The system-wide and global settings that hold inside a sandbox, as names and values. Later ones win.
+    /// The system-wide and global settings that apply inside a sandbox, as names and values. Later ones win.
     pub settings: Vec<(String, String)>,
     /// The text of the global attributes file.
     pub attributes: String,
-    /// The variables by which git finds its configuration. They are for git on the host, and never go inside.
+    /// The variables by which git finds its config. They are for git on the host, and never enter a sandbox.
     pub variables: BTreeMap<String, String>,
 }
 
@@ -183,16 +192,17 @@ impl TaskState {
 }
 
 impl Task {
+    /// Returns the name of one of the task's runs, such as `fix.2`.
     pub fn run_id(&self, number: u32) -> String {
         format!("{}.{number}", self.id)
     }
 
-    /// The model that its agent is told to use, if the task or its role names one.
+    /// Returns the model that the agent is told to use, if the task or its role names one.
     pub fn model(&self) -> Option<&str> {
         self.spec.model.as_deref().or(self.role.models.first().map(|rule| rule.text.as_str()))
     }
 
-    /// The task's budget where it sets one, else its role's.
+    /// Returns the task's budget, with its role's value for each limit that the task does not set.
     pub fn budget(&self) -> Budget {
         let budget = self.spec.budget.or(self.role.budget);
         if self.spec.open { Budget { time: None, idle: None, ..budget } } else { budget }
@@ -200,9 +210,11 @@ impl Task {
 }
 
 impl TaskSpec {
-    /// A session starts at once on the tree as the developer has it, unless something needs `setup` to have run.
+    /// Returns the setup command to run before the agent. A task from `checkrein open` skips it and starts at once on
+    /// the user's tree, unless it starts from a commit or has services.
     pub fn first_setup(&self) -> Option<&String> {
-        self.setup.as_ref().filter(|_| !self.open || self.from.is_some() || !self.services.is_empty())
+        let starts_at_once = self.open && self.from.is_none() && self.services.is_empty();
+        if starts_at_once { None } else { self.setup.as_ref() }
     }
 
     /// Returns whether this is a long task, which works through a list of features in rounds.
@@ -210,18 +222,19 @@ impl TaskSpec {
         self.features.is_some()
     }
 
-    /// Whether anything could verify a change.
+    /// Returns whether the task has a deliverable or a required check that could verify a change.
     pub fn is_checked(&self) -> bool {
         !self.deliver.is_empty() || self.checks.iter().any(|check| !check.optional)
     }
 
-    /// The goal, or else what is run.
+    /// Returns the goal, or else the command or the agent's name.
     pub fn subject(&self) -> String {
         self.goal.clone().or(self.command.as_ref().map(TaskCommand::line)).or(self.agent.clone()).unwrap_or_default()
     }
 }
 
 impl Budget {
+    /// Returns this budget, with the value from `other` for each limit that is not set.
     pub fn or(self, other: Self) -> Self {
         Self {
             time: self.time.or(other.time),
@@ -235,7 +248,7 @@ impl Budget {
         }
     }
 
-    /// The keys that are set, with their values in words.
+    /// Returns the key and the formatted value of each limit that is set.
     pub fn listed(&self) -> Vec<(&'static str, String)> {
         let number = |count: Option<u64>| count.map(|count| count.to_string());
         let all = [
@@ -260,6 +273,7 @@ impl TaskCommand {
         }
     }
 
+    /// Returns the command as it would be typed in a shell.
     pub fn line(&self) -> String {
         match self {
             Self::Shell(line) => line.clone(),
@@ -269,13 +283,17 @@ impl TaskCommand {
 }
 
 impl Submitter {
+    /// Returns the user's `PATH`, or a default one.
     pub fn path(&self) -> &str {
         self.env.get("PATH").map_or("/usr/local/bin:/usr/bin:/bin", String::as_str)
     }
 
-    /// `path` with a leading `~/` taken as their home.
+    /// Returns `path` with a leading `~/` replaced by the user's home directory.
     pub fn expand(&self, path: &str) -> PathBuf {
-        path.strip_prefix("~/").zip(self.home()).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
+        match (path.strip_prefix("~/"), self.home()) {
+            (Some(rest), Some(home)) => home.join(rest),
+            _ => path.into(),
+        }
     }
 
     pub fn home(&self) -> Option<&Path> {
