@@ -136,7 +136,7 @@ pub fn undo(context: &CommandContext, name: &str) -> Result<()> {
     let target = context.target(name)?;
     let FinishedOperation { run, operation } = engine.wait_for(engine.undo(&target)?, |_| {})?;
     let id = target.task.run_id(run.number);
-    for warning in engine.finished_dependents(&target.task)? {
+    if let Some(warning) = engine.finished_dependents(&target.task)? {
         output::warning(warning);
     }
     match operation.refusal() {

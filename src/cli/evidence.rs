@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use super::{CommandContext, output};
-use crate::console::{self, Opening};
+use crate::console::{self, StartScreen};
 use crate::domain::run::Run;
 use crate::domain::task::Task;
 use crate::domain::text;
@@ -100,7 +100,7 @@ pub fn replay(context: &CommandContext, name: &str) -> Result<()> {
         .map_err(|_| Error::usage("a replay needs a terminal").hint("`checkrein log` prints it as text"))?;
     console::open(
         context.engine.paths().clone(),
-        Opening::Replay(Box::new(Target { task, run: Some(run), is_exact: true })),
+        StartScreen::Replay(Box::new(Target { task, run: Some(run), is_exact: true })),
     )
 }
 

@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use crate::agent::is_inside_sandbox;
 use crate::config::paths::Paths;
 use crate::config::project;
-use crate::console::{self, Opening};
+use crate::console::{self, StartScreen};
 use crate::domain::gate::Scope;
 use crate::engine::{Demo, Engine, RetryOptions, Target, still_kept};
 use crate::error::{Error, Result};
@@ -104,7 +104,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
     let open_context = || CommandContext::open(project.clone());
     let Some(command) = command else {
         // The console also works from a directory that is gone. It just cannot add tasks there.
-        let start_screen = Opening::Tasks(project::find(project.as_deref()).unwrap_or_default());
+        let start_screen = StartScreen::Tasks(project::find(project.as_deref()).unwrap_or_default());
         return console::open(Paths::from_environment()?, start_screen).map(|()| ExitCode::SUCCESS);
     };
     match command {
@@ -117,7 +117,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
             let demo = doctor::with_apparmor_fix(|| Demo::start(&samples))?;
             console::open(
                 demo.paths.clone(),
-                Opening::Demo { has_tour: samples.is_empty(), directory: demo.directory.clone() },
+                StartScreen::Demo { has_tour: samples.is_empty(), directory: demo.directory.clone() },
             )
         }
         Command::Add(task) => add::add(&open_context()?, &task),

@@ -2,12 +2,14 @@
 
 use super::state::View;
 
+/// Something that the user can do in the console, with a key, the palette or a click. [`ACTION_TABLE`] describes each
+/// one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
     Show(View),
     Down,
     Up,
-    NextNeed,
+    NextNeedingUser,
     NextGroup,
     PreviousGroup,
     NextTab,
@@ -67,7 +69,8 @@ pub enum Action {
     Quit,
 }
 
-/// Where a key means this action. The narrower meaning wins.
+/// The part of the console in which a key triggers an action. A binding for a specific part wins over one for
+/// `Anywhere`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Place {
     Anywhere,
@@ -76,15 +79,17 @@ pub enum Place {
     History,
 }
 
-pub struct Binding {
+/// One row of the action table.
+pub struct KeyBinding {
     pub action: Action,
-    /// In config.
+    /// The action's name under `[console.keys]` in config.toml, and in the palette.
     pub name: &'static str,
-    /// Apart by spaces.
+    /// The default keys, separated by spaces.
     pub keys: &'static str,
-    pub place: Place,
-    /// For the footer and the card.
+    pub key_context: Place,
+    /// The short text beside the key in the footer and on a gate's card.
     pub label: &'static str,
+    /// The description in the help and the palette.
     pub help: &'static str,
 }
 
@@ -92,21 +97,22 @@ const fn bind(
     action: Action,
     name: &'static str,
     keys: &'static str,
-    place: Place,
+    key_context: Place,
     label: &'static str,
     help: &'static str,
-) -> Binding {
-    Binding { action, name, keys, place, label, help }
+) -> KeyBinding {
+    KeyBinding { action, name, keys, key_context, label, help }
 }
 
+/// Every action, under the headings of the help.
 #[rustfmt::skip]
-pub static TABLE: [(&str, &[Binding]); 7] = {
+pub static ACTION_TABLE: [(&str, &[KeyBinding]); 7] = {
     use {Action::*, Place::{Anywhere, Diff, History, Terminal}};
     [
         ("Moving", &[
             bind(Down, "down", "j down", Anywhere, "down", "next row, or scroll"),
             bind(Up, "up", "k up", Anywhere, "up", "previous row, or scroll"),
-            bind(NextNeed, "next-need", "g", Anywhere, "needs you", "next thing that needs you"),
+            bind(NextNeedingUser, "next-need", "g", Anywhere, "needs you", "next thing that needs you"),
             bind(NextGroup, "next-group", "}", Anywhere, "next group", "next group of tasks"),
             bind(PreviousGroup, "previous-group", "{", Anywhere, "previous group", "previous group of tasks"),
             bind(NextTab, "next-tab", "tab right", Anywhere, "next tab", "next tab"),
@@ -118,7 +124,7 @@ pub static TABLE: [(&str, &[Binding]); 7] = {
             bind(Top, "top", "home", Anywhere, "top", "go to the top"),
             bind(Bottom, "bottom", "end G", Anywhere, "end", "go to the end"),
             bind(Filter, "filter", "/", Anywhere, "filter", "filter, or search when open"),
-            bind(FullScreen, "full-screen", "z", Anywhere, "full screen", "attach: the terminal alone"),
+            bind(FullScreen, "full-screen", "z", Anywhere, "full screen", "show only the terminal"),
             bind(EarlierRun, "earlier-run", "<", Anywhere, "earlier run", "the task's earlier run"),
             bind(LaterRun, "later-run", ">", Anywhere, "later run", "the task's later run"),
         ]),
@@ -132,7 +138,7 @@ pub static TABLE: [(&str, &[Binding]); 7] = {
         ("A task", &[
             bind(New, "new", "c", Anywhere, "new task", "add a new task"),
             bind(OpenAgent, "open-agent", "o", Anywhere, "open agent", "open an agent, now"),
-            bind(PickAgent, "pick-agent", "O", Anywhere, "which agent", "choose an agent to open"),
+            bind(PickAgent, "pick-agent", "O", Anywhere, "choose agent", "choose an agent to open"),
             bind(Type, "type", "i", Anywhere, "type", "type into it, until Ctrl-]"),
             bind(Apply, "apply", "a", Anywhere, "apply", "apply it, or what is marked"),
             bind(Branch, "branch", "b", Anywhere, "branch", "put it on a branch, and push"),
@@ -140,7 +146,7 @@ pub static TABLE: [(&str, &[Binding]); 7] = {
             bind(Discard, "discard", "d", Anywhere, "discard", "discard the change"),
             bind(Undo, "undo", "u", Anywhere, "undo", "undo the apply"),
             bind(Retry, "retry", "r", Anywhere, "retry", "retry it, with a message"),
-            bind(Resolve, "resolve", "s", Anywhere, "settle", "resolve an unknown action"),
+            bind(Resolve, "resolve", "s", Anywhere, "resolve", "resolve an unknown action"),
             bind(Pause, "pause", "p", Anywhere, "pause", "pause or resume the run"),
             bind(Kill, "kill", "x", Anywhere, "kill", "kill or cancel the task"),
             bind(Shell, "shell", "S", Anywhere, "shell", "open a shell on its files"),
@@ -175,26 +181,28 @@ pub static TABLE: [(&str, &[Binding]); 7] = {
         ]),
         ("Everything", &[
             bind(KillSwitch, "kill-switch", "K", Anywhere, "STOP ALL", "freeze every run, and ask"),
-            bind(PauseAll, "pause-all", "P", Anywhere, "pause all", "pause all runs and admission"),
-            bind(ResumeAll, "resume-all", "R", Anywhere, "resume all", "resume all runs and admission"),
+            bind(PauseAll, "pause-all", "P", Anywhere, "pause all", "pause all runs and the queue"),
+            bind(ResumeAll, "resume-all", "R", Anywhere, "resume all", "resume all runs and the queue"),
             bind(Shutdown, "shutdown", "", Anywhere, "shut down", "shut the scheduler down"),
             bind(Palette, "palette", ":", Anywhere, "find", "find any action"),
             bind(Help, "help", "?", Anywhere, "help", "this help"),
             bind(Suspend, "suspend", "ctrl-z", Anywhere, "suspend", "back to the shell for now"),
-            bind(Quit, "quit", "q ctrl-c", Anywhere, "quit", "leave; the runs go on"),
+            bind(Quit, "quit", "q ctrl-c", Anywhere, "quit", "quit; the runs continue"),
         ]),
     ]
 };
 
-pub fn all() -> impl Iterator<Item = &'static Binding> + Clone {
-    TABLE.iter().flat_map(|(_, bindings)| *bindings)
+/// Returns the binding of every action.
+pub fn all() -> impl Iterator<Item = &'static KeyBinding> + Clone {
+    ACTION_TABLE.iter().flat_map(|(_, bindings)| *bindings)
 }
 
 impl Action {
+    /// The actions that answer a gate.
     pub const ANSWERS: [Self; 5] =
         [Self::ApproveOnce, Self::ApproveForRun, Self::ApproveAlways, Self::Deny, Self::DenyWithReason];
 
-    pub fn binding(self) -> Option<&'static Binding> {
+    pub fn binding(self) -> Option<&'static KeyBinding> {
         all().find(|binding| binding.action == self)
     }
 }

@@ -1,4 +1,4 @@
-//! Why an action cannot be taken just now.
+//! Decides whether an action is available now, and if not explains why.
 
 use super::actions::{Action, Place};
 use super::state::{State, View};
@@ -9,18 +9,25 @@ use crate::engine::{
 };
 use crate::policy::queue::admission::AdmissionState;
 
-const JUST_NOW_SECONDS: i64 = 60;
+/// For this long after a run ends, the key to type into it is still accepted.
+const TYPING_GRACE_SECONDS: i64 = 60;
 
-fn unless(is_possible: bool, why: &str) -> Option<String> {
-    (!is_possible).then(|| why.to_owned())
+/// Returns `reason` if the action is not possible.
+fn unless(is_possible: bool, reason: &str) -> Option<String> {
+    (!is_possible).then(|| reason.to_owned())
 }
 
 impl Action {
+    /// Returns why the action is not available in `state`, or `None` if it is.
     pub fn block_reason(self, state: &State) -> Option<String> {
         let admission = state.board.capacity.map_or(AdmissionState::Open, |capacity| capacity.admission);
-        match (self, self.binding()?.place) {
-            (_, Place::Diff) if state.place() != Place::Diff => Some("that is for the Diff tab".into()),
-            (_, Place::Terminal) if state.place() != Place::Terminal => Some("that is for the Terminal tab".into()),
+        match (self, self.binding()?.key_context) {
+            (_, Place::Diff) if state.key_context() != Place::Diff => {
+                Some("that key works only on the Diff tab".into())
+            }
+            (_, Place::Terminal) if state.key_context() != Place::Terminal => {
+                Some("that key works only on the Terminal tab".into())
+            }
             (_, Place::Terminal) => unless(
                 state.run().is_some_and(|run| run.start.source.is_some() && !run.is_pruned()),
                 "it has no recording",
@@ -34,29 +41,37 @@ impl Action {
             (Self::OpenAgent | Self::PickAgent, _) => {
                 unless(!state.is_demo, "the demo has no real agent: try `checkrein open` in a project of your own")
             }
-            (_, Place::Diff) => {
-                unless(state.sheet().is_some_and(|sheet| !sheet.stops.is_empty()), "there is no change to read")
+            (_, Place::Diff) => unless(
+                state.diff_layout().is_some_and(|diff_layout| !diff_layout.hunk_positions.is_empty()),
+                "there is no change to read",
+            ),
+            (Self::Compare, _) => unless(
+                state.view == View::History && state.history_run().is_some(),
+                "that key works only on a run in History",
+            ),
+            (Self::NextNeedingUser, _) => unless(state.next_task_needing_user().is_some(), "nothing needs you"),
+            (Self::Filter, _) => unless(
+                state.filter().is_some() || state.key_context() == Place::Diff,
+                "there is nothing to filter here",
+            ),
+            (Self::Open, _) if state.view == View::History => {
+                unless(state.history_run().is_some(), "there is no run to open")
             }
-            (Self::Compare, _) => {
-                unless(state.view == View::History && state.past().is_some(), "that is for a run in History")
-            }
-            (Self::NextNeed, _) => unless(state.next_need().is_some(), "nothing needs you"),
-            (Self::Filter, _) => {
-                unless(state.filter().is_some() || state.place() == Place::Diff, "there is nothing to filter here")
-            }
-            (Self::Open, _) if state.view == View::History => unless(state.past().is_some(), "there is no run to open"),
             (Self::Deny | Self::DenyWithReason, _) => unless(state.card.is_some(), "no gate is on screen"),
             (Self::ApproveOnce | Self::ApproveForRun | Self::ApproveAlways, _) => match &state.card {
                 Some(card) if card.was_read_to_end => None,
-                Some(_) => Some(format!("it goes on below: {} shows the rest", state.look.keymap.name(Self::PageDown))),
+                Some(_) => Some(format!(
+                    "the request continues below: {} shows the rest",
+                    state.ui_config.keymap.name(Self::PageDown)
+                )),
                 None => Self::Deny.block_reason(state),
             },
-            (Self::PauseAll, _) => unless(admission == AdmissionState::Open, "nothing starts as it is"),
+            (Self::PauseAll, _) => unless(admission == AdmissionState::Open, "the queue is already paused or stopped"),
             (Self::ResumeAll, _) => {
                 let is_held = state.board.shut_down || admission != AdmissionState::Open;
                 unless(is_held || state.board.tasks.iter().any(|status| status.paused), "nothing is paused or stopped")
             }
-            (Self::Shutdown, _) => unless(!state.board.shut_down, "it is shut down already"),
+            (Self::Shutdown, _) => unless(!state.board.shut_down, "the scheduler is already shut down"),
             (
                 Self::Open
                 | Self::FullScreen
@@ -81,22 +96,28 @@ impl Action {
         }
     }
 
+    /// Returns the reason for an action that works on the selected task.
     fn for_task(self, state: &State) -> Option<String> {
         let Some(status) = state.shown_status() else { return Some("no task is selected here".into()) };
-        let (task, run) = (&status.task, state.run());
-        let is_going = run.is_some_and(|run| run.phase() != Phase::Finished);
-        let kept =
-            || run.map_or(Some("it has not run".into()), |run| still_kept(task, run).err().map(|error| error.message));
+        let task = &status.task;
+        let run = state.run();
+        let is_unfinished = run.is_some_and(|run| run.phase() != Phase::Finished);
+        let missing_evidence = || match run {
+            Some(run) => still_kept(task, run).err().map(|error| error.message),
+            None => Some("it has not run".into()),
+        };
         match self {
             Self::EarlierRun => unless(run.is_some_and(|run| run.number > 1), "it has no earlier run"),
             Self::LaterRun => {
                 unless(run.is_some_and(|run| (run.number as usize) < status.runs.len()), "it has no later run")
             }
-            // Whoever reaches for a run that has only just ended goes on to type, and that must not act on the console.
+            // A user who presses this key just after a run has ended will go on typing. Those keys must not act on the
+            // console, so the action is still allowed.
             Self::Type => {
-                let ago = |run: &Run| run.ended_at().map_or(0, |ended| state.now.duration_since(ended).as_secs());
+                let seconds_since_end =
+                    |run: &Run| run.ended_at().map_or(0, |ended| state.now.duration_since(ended).as_secs());
                 unless(
-                    run.is_some_and(|run| ago(run) < JUST_NOW_SECONDS),
+                    run.is_some_and(|run| seconds_since_end(run) < TYPING_GRACE_SECONDS),
                     "it is not running, so there is nothing to type into",
                 )
             }
@@ -105,17 +126,19 @@ impl Action {
             Self::Branch => branchable(task, run).err().map(|error| error.message),
             Self::Undo => unless(
                 run.is_some_and(|run| {
-                    run.is_in_tree() && run.pending_request().is_none() && (!is_going || takes_snapshots(task, run))
+                    run.is_in_tree()
+                        && run.pending_request().is_none()
+                        && (!is_unfinished || takes_snapshots(task, run))
                 }),
                 "there is no apply to undo",
             )
-            .or_else(kept),
+            .or_else(missing_evidence),
             Self::Retry => retry_refusal(task, &status.runs).map(|error| error.message),
-            Self::Resolve => unless(open_act(task, &status.runs).is_some(), "none of its actions waits for your word"),
-            Self::Pause => unless(is_going, "it is not running"),
-            Self::Kill => unless(is_going || task.state == TaskState::Queued, "it is not running"),
-            Self::Export => unless(!run.is_some_and(Run::is_live), "it is still running").or_else(kept),
-            Self::Audit | Self::FullScreen | Self::Shell => kept(),
+            Self::Resolve => unless(open_act(task, &status.runs).is_some(), "none of its actions needs to be resolved"),
+            Self::Pause => unless(is_unfinished, "it is not running"),
+            Self::Kill => unless(is_unfinished || task.state == TaskState::Queued, "it is not running"),
+            Self::Export => unless(!run.is_some_and(Run::is_live), "it is still running").or_else(missing_evidence),
+            Self::Audit | Self::FullScreen | Self::Shell => missing_evidence(),
             _ => None,
         }
     }

@@ -1,8 +1,9 @@
-//! What the store says now, and the thread that keeps the console told of it.
+//! The board, which is the console's copy of the current tasks, alarms and queue figures, and the thread that keeps it
+//! up to date.
 
 use std::time::{Duration, Instant};
 
-use super::state::{Message, Post};
+use super::state::{Message, MessageSender};
 use crate::config::settings::Settings;
 use crate::domain::alarm::{Alarm, AlarmKind};
 use crate::domain::task::{TaskKey, TaskState};
@@ -13,32 +14,34 @@ use crate::engine::{Engine, Status, Subscription};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-/// History has the rest.
-const MOST_FINISHED: u32 = 200;
+/// The number of finished tasks on the board. The History view has the older ones.
+const MAX_FINISHED: u32 = 200;
 
-/// A busy store is read no more often than this allows.
-const GAP: Duration = Duration::from_millis(25);
+/// The shortest time between two reads, however often the store changes.
+const MIN_READ_INTERVAL: Duration = Duration::from_millis(25);
 
 #[derive(Default)]
 pub struct Board {
-    /// In the order of the list.
+    /// The tasks, in the order of the list.
     pub tasks: Vec<Status>,
-    /// Absent until the store has been read.
+    /// The queue's figures, or `None` until the store has been read.
     pub capacity: Option<Capacity>,
     pub shut_down: bool,
     pub alarms: Vec<Alarm>,
 }
 
+/// The figures about the queue that the header shows.
 #[derive(Debug, Clone, Copy)]
 pub struct Capacity {
     pub admission: AdmissionState,
     pub slots: usize,
     pub running: usize,
     pub queued: usize,
-    /// In the last 24 hours.
+    /// The dollars spent in the last 24 hours.
     pub spent: f64,
 }
 
+/// A section of the task list.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Group {
     NeedsYou,
@@ -52,7 +55,6 @@ impl Group {
         match status.task.state {
             _ if status.needs_you() => Self::NeedsYou,
             _ if status.runs.iter().any(|run| !run.is_settled()) => Self::Running,
-
             TaskState::Queued => Self::Queued,
             _ => Self::Finished,
         }
@@ -60,23 +62,25 @@ impl Group {
 }
 
 impl Board {
+    /// Returns the number of tasks and alarms that need the user.
     pub fn needs(&self) -> usize {
         self.tasks.iter().filter(|status| Group::of(status) == Group::NeedsYou).count()
             + self.alarms.iter().filter(|alarm| alarm.task.is_none() || alarm.kind == AlarmKind::Silent).count()
     }
 
-    /// With when it is to be read again, though nothing is announced.
+    /// Reads the board. Also returns when to read it again even if no change is announced.
     fn read(engine: &Engine, pinned: Option<TaskKey>) -> Result<(Self, Option<Instant>)> {
         let (alarms, next_alarm) = engine.alarms()?;
-        let mut tasks = engine.recent_statuses(MOST_FINISHED, pinned)?;
+        let mut tasks = engine.recent_statuses(MAX_FINISHED, pinned)?;
+        // Finished tasks come newest first, queued ones by priority, and the others by their oldest gate.
         tasks.sort_by_key(|status| match (Group::of(status), &status.task) {
             (Group::Finished, task) => (Group::Finished, 0, -task.key.0),
             (Group::Queued, task) => (Group::Queued, task.spec.priority.saturating_neg(), task.key.0),
             (group, task) => (group, status.gates.first().map_or(i64::MAX, |gate| gate.id.0), task.key.0),
         });
-        let (controls, count) = (engine.controls(), |state| {
-            tasks.iter().filter(|status| status.task.state == state && !status.task.scheduling.is_open).count()
-        });
+        let controls = engine.controls();
+        let count =
+            |state| tasks.iter().filter(|status| status.task.state == state && !status.task.scheduling.is_open).count();
         let slots = Settings::load_or_stop_admission(engine.paths()).queue.slots;
         let capacity = Capacity {
             admission: controls.admission(),
@@ -85,34 +89,40 @@ impl Board {
             queued: count(TaskState::Queued),
             spent: engine.daily_cost()?,
         };
-        // What a queued task waits for may be a count-down.
-        let next_alarm = next_alarm.map(|at| {
+        let mut refresh_in = next_alarm.map(|at| {
             Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default().min(Duration::from_secs(60))
         });
-        let next = next_alarm
-            .into_iter()
-            .chain((count(TaskState::Queued) > 0 || !alarms.is_empty()).then_some(Duration::from_secs(1)))
-            .min();
-        Ok((
-            Self { tasks, capacity: Some(capacity), shut_down: controls.is_shut_down(), alarms },
-            next.map(|left| Instant::now() + left),
-        ))
+        // The text of an alarm, or of what a queued task waits for, may hold a time that changes every second.
+        if capacity.queued > 0 || !alarms.is_empty() {
+            let second = Duration::from_secs(1);
+            refresh_in = Some(refresh_in.map_or(second, |delay| delay.min(second)));
+        }
+        let board = Self { tasks, capacity: Some(capacity), shut_down: controls.is_shut_down(), alarms };
+        Ok((board, refresh_in.map(|delay| Instant::now() + delay)))
     }
 }
 
-/// The `pinned` task is on the board however old it is.
-pub fn feed(engine: &Engine, subscription: &Subscription, pinned: &watch::Receiver<Option<TaskKey>>, post: &Post) {
+/// Sends the console a new board after each change, until the console closes. The `pinned` task is included however old
+/// it is.
+pub fn feed(
+    engine: &Engine,
+    subscription: &Subscription,
+    pinned: &watch::Receiver<Option<TaskKey>>,
+    messages: &MessageSender,
+) {
     loop {
         let task = *pinned.borrow();
-        let (read, next) = Board::read(engine, task)
-            .map_or_else(|error| (Message::Outcome(Err(error)), None), |(board, next)| (Message::Board(board), next));
-        if post.send(read).is_err() {
+        let (message, refresh_at) = match Board::read(engine, task) {
+            Ok((board, refresh_at)) => (Message::Board(board), refresh_at),
+            Err(error) => (Message::Outcome(Err(error)), None),
+        };
+        if messages.send(message).is_err() {
             return;
         }
 
-        std::thread::sleep(GAP);
-        subscription.wait(next);
-        if post.is_closed() {
+        std::thread::sleep(MIN_READ_INTERVAL);
+        subscription.wait(refresh_at);
+        if messages.is_closed() {
             return;
         }
     }

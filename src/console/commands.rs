@@ -1,10 +1,10 @@
-//! What the developer has asked for, carried out away from the keys.
+//! Carries out the user's commands through the engine. This runs on its own thread, so that the keys stay responsive.
 
 use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
 
-use super::form::Entry;
-use super::state::{Message, Post};
+use super::state::form::Entry;
+use super::state::{Message, MessageSender};
 use crate::config::file::source::TomlSource;
 use crate::config::file::values;
 use crate::config::library::DefinitionLibrary;
@@ -14,11 +14,11 @@ use crate::domain::action::ActionId;
 use crate::domain::gate::{GateAnswer, GateId};
 use crate::domain::review::ChangeSelection;
 use crate::domain::task::Task;
-use crate::engine::Audit;
-use crate::engine::{BranchOptions, Engine, FinishedOperation, RetryOptions, Target};
+use crate::engine::{Audit, BranchOptions, Engine, FinishedOperation, RetryOptions, Target};
 use crate::error::{Error, ErrorContext, Result};
 
-pub enum Order {
+/// Something that the user has asked the engine to do.
+pub enum EngineCommand {
     Answer(GateId, GateAnswer),
     Apply {
         target: Target,
@@ -26,16 +26,16 @@ pub enum Order {
         part: ChangeSelection,
     },
     Add(Box<Entry>),
-    /// An agent, or else the usual one, in this project.
+    /// Opens an agent in a project. With no name, it opens the default agent.
     Open(PathBuf, Option<String>),
-    /// Goes on with a task once the developer has decided about the project's edited files.
+    /// Adds a task once the user has decided whether to trust the edits to the project's files.
     Start {
         task: Box<NewTask>,
         trusts_edits: bool,
     },
     Branch {
         target: Target,
-        wish: BranchOptions,
+        options: BranchOptions,
         push: bool,
     },
     Export(Target, PathBuf),
@@ -45,131 +45,144 @@ pub enum Order {
     Discard(Target),
     Undo(Target),
     Retry(Target, RetryOptions),
+    /// Records whether an action with an unknown outcome took effect.
     Resolve(ActionId, bool),
     Kill(Target),
     SetPaused(Target, bool),
     ResumeAll,
-    /// Only ever a question, which the console itself acts on.
+    /// Quits the console. This only appears in a confirmation dialog, and the console handles it without the engine.
     Leave,
 }
 
-/// A task that is about to be added, with its project's files as they were read for it.
+/// A task that is about to be added, with the project's files as they were when it was read.
 pub struct NewTask {
-    pub entry: Entry,
+    pub input: Entry,
     pub library: DefinitionLibrary,
 }
 
-/// Returns once the console has gone and its last order is done.
-pub fn serve(engine: &Engine, orders: &Receiver<Order>, post: &Post) {
+/// Carries out commands until the console has closed and its last command is done.
+pub fn serve(engine: &Engine, commands: &Receiver<EngineCommand>, messages: &MessageSender) {
     std::thread::scope(|scope| {
-        for order in orders {
-            // These can take long, and must not keep a gate's answer waiting.
-            if matches!(order, Order::Export(..) | Order::Audit(_) | Order::Kill(_) | Order::Branch { push: true, .. })
-            {
+        for command in commands {
+            // These commands can take long, so they get their own thread. Otherwise they would delay the answer to a
+            // gate.
+            if matches!(
+                command,
+                EngineCommand::Export(..)
+                    | EngineCommand::Audit(_)
+                    | EngineCommand::Kill(_)
+                    | EngineCommand::Branch { push: true, .. }
+            ) {
                 let paths = engine.paths().clone();
                 let work = move || {
-                    drop(post.send(Message::Outcome(Engine::open(paths).and_then(|own| carry_out(&own, order, post)))))
+                    let outcome = Engine::open(paths).and_then(|engine| execute(&engine, command, messages));
+                    let _ = messages.send(Message::Outcome(outcome));
                 };
                 let _ = std::thread::Builder::new().name("slow-command".into()).spawn_scoped(scope, work);
             } else {
-                let _ = post.send(Message::Outcome(carry_out(engine, order, post)));
+                let _ = messages.send(Message::Outcome(execute(engine, command, messages)));
             }
         }
     });
 }
 
-/// Gives what to tell the developer, where the screen will not show it anyway.
-fn carry_out(engine: &Engine, order: Order, post: &Post) -> Result<Option<String>> {
-    match order {
-        Order::Answer(gate, answer) => {
+/// Carries out one command. Returns a notice for the user, unless the screen will show the result anyway.
+fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) -> Result<Option<String>> {
+    match command {
+        EngineCommand::Answer(gate, answer) => {
             return Ok(Some(engine.answer_gate(gate, answer.clone())?.request.answered_in_words(&answer)));
         }
-        Order::Apply { target, force, part } => engine.apply(&target, part, force).map(drop),
-        Order::Add(entry) => return start(engine, *entry, post),
-        Order::Open(project, agent) => {
+        EngineCommand::Apply { target, force, part } => engine.apply(&target, part, force).map(drop),
+        EngineCommand::Add(input) => return start(engine, *input, messages),
+        EngineCommand::Open(project, agent) => {
             let flags = TaskFlags { agent, open: Some(Vec::new()), ..TaskFlags::default() };
-            return start(engine, Entry { project, flags, more: String::new() }, post);
+            return start(engine, Entry { project, flags, extra_keys: String::new() }, messages);
         }
-        Order::Start { mut task, trusts_edits } => {
+        EngineCommand::Start { mut task, trusts_edits } => {
             let trusted = if trusts_edits { task.library.trust() } else { Ok(()) };
-            return report(
-                &task.entry,
-                trusted.and_then(|()| add(engine, &task)),
-                task.library.project_files.warning(),
-                post,
-            );
+            let added = trusted.and_then(|()| add(engine, &task));
+            return report(&task.input, added, task.library.project_files.warning(), messages);
         }
-        Order::Branch { target, wish, push: false } => engine.commit_to_branch(&target, wish).map(drop),
-        Order::Branch { target, wish, .. } => {
+        EngineCommand::Branch { target, options, push: false } => engine.commit_to_branch(&target, options).map(drop),
+        EngineCommand::Branch { target, options, .. } => {
             let FinishedOperation { run, operation } =
-                engine.wait_for(engine.commit_to_branch(&target, wish)?, |_| {})?;
-            if let Some(why) = operation.refusal() {
-                return Err(Error::refused(why));
+                engine.wait_for(engine.commit_to_branch(&target, options)?, |_| {})?;
+            if let Some(reason) = operation.refusal() {
+                return Err(Error::refused(reason));
             }
             return engine.push(&target.task, &run, false).map(|branch| Some(branch.to_string()));
         }
-        Order::Export(Target { task, run, .. }, directory) => {
+        EngineCommand::Export(Target { task, run, .. }, directory) => {
             let directory = std::path::absolute(&directory).unwrap_or(directory);
-            return run
-                .map(|run| {
-                    engine.export(&task, &run, &directory).map(|_| format!("exported to {}", directory.display()))
-                })
-                .transpose();
+            let Some(run) = run else { return Ok(None) };
+            engine.export(&task, &run, &directory)?;
+            return Ok(Some(format!("exported to {}", directory.display())));
         }
-        Order::Audit(Target { task, run, .. }) => {
-            let tell = |audit: Audit| match &audit.problems[..] {
-                [] => Ok(format!("{} is whole: {} events, ending in {}", audit.run, audit.events, audit.head)),
-                problems => Err(Error::refused(format!("{}: {}", audit.run, problems.join("; ")))),
-            };
-            return run.map(|run| engine.audit(&task, &run).and_then(tell)).transpose();
+        EngineCommand::Audit(Target { task, run, .. }) => {
+            let Some(run) = run else { return Ok(None) };
+            let Audit { run, events, head, problems, .. } = engine.audit(&task, &run)?;
+            if !problems.is_empty() {
+                return Err(Error::refused(format!("{run}: {}", problems.join("; "))));
+            }
+            return Ok(Some(format!("{run} is intact: {events} events, ending in {head}")));
         }
-        Order::Leave => Ok(()),
-        Order::PauseAll => engine.controls().pause_all(),
-        Order::Shutdown => engine.controls().shut_down(),
-        Order::Undo(target) => engine.undo(&target).map(drop),
-        Order::Discard(target) => engine.discard(&target),
-        Order::Retry(target, wish) => return engine.retry(&target, wish, &|_| false),
-        Order::Resolve(act, happened) => {
-            return Ok(Some(engine.resolve_action(&act.to_string(), happened)?.in_words()));
+        EngineCommand::Leave => Ok(()),
+        EngineCommand::PauseAll => engine.controls().pause_all(),
+        EngineCommand::Shutdown => engine.controls().shut_down(),
+        EngineCommand::Undo(target) => engine.undo(&target).map(drop),
+        EngineCommand::Discard(target) => engine.discard(&target),
+        EngineCommand::Retry(target, options) => return engine.retry(&target, options, &|_| false),
+        EngineCommand::Resolve(action_id, happened) => {
+            return Ok(Some(engine.resolve_action(&action_id.to_string(), happened)?.in_words()));
         }
-        Order::Kill(target) => engine.kill(&target),
-        Order::SetPaused(target, paused) => engine.set_paused(&target, paused),
-        Order::ResumeAll => engine.controls().resume_all(),
+        EngineCommand::Kill(target) => engine.kill(&target),
+        EngineCommand::SetPaused(target, paused) => engine.set_paused(&target, paused),
+        EngineCommand::ResumeAll => engine.controls().resume_all(),
     }
     .map(|()| None)
 }
 
-/// Adds the task, unless the developer first has to look at edits to the project's files.
-fn start(engine: &Engine, entry: Entry, post: &Post) -> Result<Option<String>> {
-    let library = match project::find(Some(&entry.project)).and_then(|project| engine.library(&project)) {
+/// Adds a task, unless the user first has to review edits to the project's files.
+fn start(engine: &Engine, input: Entry, messages: &MessageSender) -> Result<Option<String>> {
+    let library = match project::find(Some(&input.project)).and_then(|project| engine.library(&project)) {
         Ok(library) => library,
-        Err(error) => return report(&entry, Err(error), None, post),
+        Err(error) => return report(&input, Err(error), None, messages),
     };
-    let task = NewTask { entry, library };
+    let task = NewTask { input, library };
     if task.library.project_files.are_edited() {
-        let _ = post.send(Message::AskTrust(Box::new(task)));
+        let _ = messages.send(Message::AskTrust(Box::new(task)));
         return Ok(None);
     }
-    report(&task.entry, add(engine, &task), task.library.project_files.warning(), post)
+    report(&task.input, add(engine, &task), task.library.project_files.warning(), messages)
 }
 
-/// Sending fails only if the console has gone.
-fn report(entry: &Entry, added: Result<Task>, warning: Option<String>, post: &Post) -> Result<Option<String>> {
-    if entry.flags.open.is_some() {
-        let _ = post.send(Message::Opened(added.map(|task| task.key)));
+/// Tells the console the result of adding a task, and returns the notice to show. Sending fails only if the console has
+/// closed.
+fn report(
+    input: &Entry,
+    added: Result<Task>,
+    warning: Option<String>,
+    messages: &MessageSender,
+) -> Result<Option<String>> {
+    if input.flags.open.is_some() {
+        let _ = messages.send(Message::Opened(added.map(|task| task.key)));
         return Ok(warning);
     }
     let task = added?;
-    let _ = post.send(Message::Added(task.key));
-    Ok(Some(warning.iter().fold(format!("queued {}", task.id), |news, warning| format!("{news}; {warning}"))))
+    let _ = messages.send(Message::Added(task.key));
+    Ok(Some(match warning {
+        Some(warning) => format!("queued {}; {warning}", task.id),
+        None => format!("queued {}", task.id),
+    }))
 }
 
-fn add(engine: &Engine, NewTask { entry: Entry { flags, more, .. }, library }: &NewTask) -> Result<Task> {
-    let unread = |error: toml::de::Error| {
+/// Queues a task. The keys from the form's More field are read as its task file.
+fn add(engine: &Engine, NewTask { input: Entry { flags, extra_keys, .. }, library }: &NewTask) -> Result<Task> {
+    let parse_error = |error: toml::de::Error| {
         Error::usage(format!("More: {}", error.message()))
             .hint("write keys of a task file, as in: after = [\"tidy\"], attempts = 2")
     };
-    let table = format!("{{ {more} }}").parse::<toml::Value>().map_err(unread)?;
+    let table = format!("{{ {extra_keys} }}").parse::<toml::Value>().map_err(parse_error)?;
     let mut draft =
         task::from_source(&TomlSource::new("More", &toml::to_string(&table).cannot("read More")?), flags, library)?;
     if let TaskNaming::FromFileName(_) = draft.naming {

@@ -1,4 +1,5 @@
-//! Waits for a key, a message or a signal, lets the state take it, carries out the effects, and draws.
+//! The console's main loop. It waits for a key, a message or a signal, updates the state, carries out the effects, and
+//! draws.
 
 use std::collections::HashMap;
 use std::io::{self, Stdout, stdout};
@@ -15,11 +16,12 @@ use ratatui::backend::CrosstermBackend;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::watch;
+use tokio::time::MissedTickBehavior;
 
-use super::commands::{self, Order};
-use super::modes::Mode;
-use super::reading::{Readers, Wanted};
-use super::state::{Effect, Errand, Message, Post, State};
+use super::commands::{self, EngineCommand};
+use super::reading::{DataRequest, Readers};
+use super::state::modes::Mode;
+use super::state::{Effect, ExternalProgram, Message, MessageSender, State};
 use super::tty::{self, ShutdownSignals, Tty};
 use super::{board, ui_config, update, view};
 use crate::config::paths::Paths;
@@ -30,22 +32,24 @@ use crate::engine::{Controls, Engine, Subscription, TerminalConnection, Waker};
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::thread;
 
-/// Clocks on the screen, and a live diff, move on this often.
+/// How often the clocks on the screen and a live diff are refreshed.
 const TICK: Duration = Duration::from_secs(1);
 const REPLAY_FRAME: Duration = Duration::from_millis(40);
 
-/// What the console stops for, if it is to come back.
-type Left = Option<Box<Errand>>;
+/// How the loop ended: with a program to hand the terminal to, or with `None` if the user has quit.
+type LoopExit = Option<Box<ExternalProgram>>;
 
 struct Console<'a> {
     paths: &'a Paths,
     state: &'a mut State,
-    post: Post,
-    orders: Sender<Order>,
+    messages: MessageSender,
+    commands: Sender<EngineCommand>,
     readers: Readers,
-    wanted: Vec<Wanted>,
-    links: HashMap<RunKey, TerminalConnection>,
-    /// Typed before the run's terminal could be reached.
+    /// The data that has been requested for the current screen.
+    requested: Vec<DataRequest>,
+    /// The connections to the terminals of the live runs on screen.
+    connections: HashMap<RunKey, TerminalConnection>,
+    /// The input that has not been sent yet, because its run's terminal is not connected.
     unsent: Vec<(RunKey, Vec<u8>)>,
     /// The selected task, which the board includes however old it is.
     pinned: watch::Sender<Option<TaskKey>>,
@@ -53,29 +57,35 @@ struct Console<'a> {
     board_waker: Waker,
     controls: Controls,
     tty: Tty,
-    /// Its destructor would panic on a terminal that has hung up, and `Tty` does that work.
+    /// This is never dropped, because its destructor would panic on a terminal that has hung up. `Tty` restores the
+    /// terminal instead.
     terminal: ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>,
 }
 
-/// The theme and the keys are those in `own`.
-pub async fn run(paths: &Paths, own: &Paths, state: &mut State) -> Result<Left> {
-    let ((post, inbox), (orders, ordered)) = (unbounded_channel(), channel());
+/// Runs the console until the user quits or starts another program. The theme and the keys come from `user_paths`.
+pub async fn run(paths: &Paths, user_paths: &Paths, state: &mut State) -> Result<LoopExit> {
+    let (messages, inbox) = unbounded_channel();
+    let (commands, command_receiver) = channel();
     let subscription = Subscription::to_all_changes(paths)?;
     let board_waker = subscription.waker();
-    let (pinned, pin) = watch::channel(state.selected);
-    start(paths, &post, move |engine, post| board::feed(engine, &subscription, &pin, post))?;
-    let clerk = start(paths, &post, move |engine, post| commands::serve(engine, &ordered, post))?;
-    let (_watch, readers) = (ui_config::watch(own, post.clone()), Readers::new(paths.clone(), post.clone()));
+    let (pinned, pinned_receiver) = watch::channel(state.selected);
+    spawn_worker(paths, &messages, move |engine, messages| {
+        board::feed(engine, &subscription, &pinned_receiver, messages)
+    })?;
+    let command_thread =
+        spawn_worker(paths, &messages, move |engine, messages| commands::serve(engine, &command_receiver, messages))?;
+    let _config_watcher = ui_config::watch(user_paths, messages.clone());
+    let readers = Readers::new(paths.clone(), messages.clone());
     let terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout())).cannot("open the terminal")?);
-    let tty = Tty::take(state.look.takes_mouse).cannot("take over the terminal")?;
+    let tty = Tty::take(state.ui_config.captures_mouse).cannot("take over the terminal")?;
     let mut console = Console {
         paths,
         state,
-        post,
-        orders,
+        messages,
+        commands,
         readers,
-        wanted: Vec::new(),
-        links: HashMap::new(),
+        requested: Vec::new(),
+        connections: HashMap::new(),
         unsent: Vec::new(),
         pinned,
         board_waker,
@@ -84,47 +94,53 @@ pub async fn run(paths: &Paths, own: &Paths, state: &mut State) -> Result<Left> 
         terminal,
     };
     let result = console.serve(inbox).await;
-    // Nobody is left to answer the kill switch's question.
+    // Nobody is left to answer the kill switch's dialog, so the runs must not stay frozen.
     if matches!(console.state.mode, Mode::KillSwitch(_)) {
         console.controls.set_frozen(false)?;
     }
     console.state.card = None;
     console.board_waker.wake();
     drop(console);
-    // The links send what was typed last.
+    // Let the terminal connections send the last input.
     tokio::task::yield_now().await;
-    let _ = clerk.join();
+    let _ = command_thread.join();
     result.cannot("use the terminal")
 }
 
-fn start(paths: &Paths, post: &Post, work: impl FnOnce(&Engine, &Post) + Send + 'static) -> Result<JoinHandle<()>> {
-    let (engine, post) = (Engine::open(paths.clone())?, post.clone());
-    thread::spawn("console-worker", move || work(&engine, &post)).cannot("start the console")
+/// Starts a thread that does `work` with an engine of its own.
+fn spawn_worker(
+    paths: &Paths,
+    messages: &MessageSender,
+    work: impl FnOnce(&Engine, &MessageSender) + Send + 'static,
+) -> Result<JoinHandle<()>> {
+    let engine = Engine::open(paths.clone())?;
+    let messages = messages.clone();
+    thread::spawn("console-worker", move || work(&engine, &messages)).cannot("start the console")
 }
 
-fn connect(paths: &Paths, run: RunKey, post: Post) -> io::Result<TerminalConnection> {
+fn connect(paths: &Paths, run: RunKey, messages: MessageSender) -> io::Result<TerminalConnection> {
     TerminalConnection::open(paths, run, move |frame| {
         // Sending fails only if the console has closed.
-        let _ = post.send(Message::Frame(run, frame));
+        let _ = messages.send(Message::Frame(run, frame));
     })
 }
 
 impl Console<'_> {
-    async fn serve(&mut self, mut inbox: UnboundedReceiver<Message>) -> io::Result<Left> {
+    async fn serve(&mut self, mut inbox: UnboundedReceiver<Message>) -> io::Result<LoopExit> {
         let mut events = EventStream::new();
-        let mut dismissal = ShutdownSignals::listen()?;
-        let mut stopped = signal(SignalKind::from_raw(libc::SIGTSTP))?;
-        let [mut ticks, mut frames] = [TICK, REPLAY_FRAME].map(tokio::time::interval);
-        [&mut ticks, &mut frames]
-            .into_iter()
-            .for_each(|it| it.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay));
+        let mut shutdown = ShutdownSignals::listen()?;
+        let mut suspend_signal = signal(SignalKind::from_raw(libc::SIGTSTP))?;
+        let mut ticks = tokio::time::interval(TICK);
+        let mut frames = tokio::time::interval(REPLAY_FRAME);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        frames.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             self.draw()?;
-            let arming = self.state.card.as_ref().and_then(|card| card.time_to_arming(self.state.instant()));
+            let answer_delay = self.state.card.as_ref().and_then(|card| card.answer_delay_left(self.state.instant()));
             let mut effects = tokio::select! {
                 biased;
-                () = dismissal.wait() => return Ok(None),
-                _ = stopped.recv() => vec![Effect::Suspend],
+                () = shutdown.wait() => return Ok(None),
+                _ = suspend_signal.recv() => vec![Effect::Suspend],
                 event = events.next() => match event {
                     Some(event) => update::input(self.state, event?, Instant::now()),
                     None => return Ok(None),
@@ -138,14 +154,17 @@ impl Console<'_> {
                     Vec::new()
                 }
                 Some(message) = inbox.recv() => self.state.receive(message),
-                () = tokio::time::sleep(arming.unwrap_or_default()), if arming.is_some() => Vec::new(),
+                () = tokio::time::sleep(answer_delay.unwrap_or_default()), if answer_delay.is_some() => Vec::new(),
             };
+            // Handle the messages that are already waiting too, so that they share one redraw.
             for _ in 0..inbox.len() {
-                effects.extend(inbox.try_recv().into_iter().flat_map(|message| self.state.receive(message)));
+                if let Ok(message) = inbox.try_recv() {
+                    effects.extend(self.state.receive(message));
+                }
             }
             for effect in effects {
-                if let ControlFlow::Break(left) = self.carry_out(effect)? {
-                    return Ok(left);
+                if let ControlFlow::Break(exit) = self.execute(effect)? {
+                    return Ok(exit);
                 }
             }
         }
@@ -155,79 +174,96 @@ impl Console<'_> {
         tty::in_one_frame(|| {
             self.terminal
                 .draw(|frame| {
-                    self.state.settle(frame.area(), Instant::now(), jiff::Timestamp::now());
+                    self.state.prepare_frame(frame.area(), Instant::now(), jiff::Timestamp::now());
                     self.state.drawn = view::draw(frame, self.state);
                 })
                 .map(drop)
         })?;
-        self.fetch_wanted();
+        self.request_missing_data();
         Ok(())
     }
 
-    /// Asks for whatever the screen needs and does not have.
-    fn fetch_wanted(&mut self) {
-        let (mut wanted, selected) = (self.state.wanted(), self.state.selected);
+    /// Requests the data that the screen needs and has not requested yet, and sends the pending input.
+    fn request_missing_data(&mut self) {
+        let mut requests = self.state.data_requests();
+        let selected = self.state.selected;
         if self.pinned.send_replace(selected) != selected && self.state.status().is_none() {
             self.board_waker.wake();
         }
-        let is_watched = |run: &RunKey| wanted.iter().any(|it| matches!(it, Wanted::Live(key, _) if key == run));
+        let is_watched =
+            |run: &RunKey| requests.iter().any(|request| matches!(request, DataRequest::Live(key, _) if key == run));
         let shown = self.state.run().map(|run| run.key);
-        self.links.retain(|run, _| is_watched(run));
-        self.state.known.frames.retain(|run, _| is_watched(run) || Some(*run) == shown);
-        wanted.retain(|wish| match wish {
-            _ if self.wanted.contains(wish) => true,
-            // One that cannot be reached yet is tried again, when its runner announces itself.
-            Wanted::Live(run, viewing) => {
-                let link = self.links.remove(run).or_else(|| connect(self.paths, *run, self.post.clone()).ok());
-                self.links.extend(link.map(|link| (*run, link)));
-                self.links.get(run).map(|link| link.view(viewing.clone())).is_some()
-            }
-            other => {
-                self.readers.ask(other.clone());
-                true
-            }
-        });
-        self.wanted = wanted;
+        self.connections.retain(|run, _| is_watched(run));
+        self.state.cache.frames.retain(|run, _| is_watched(run) || Some(*run) == shown);
+        requests.retain(|request| self.requested.contains(request) || self.send_request(request));
+        self.requested = requests;
         self.unsent.retain(|(run, bytes)| {
-            Some(*run) == shown && self.links.get(run).map(|link| link.type_in(bytes.clone())).is_none()
+            if Some(*run) != shown {
+                return false;
+            }
+            let Some(connection) = self.connections.get(run) else { return true };
+            connection.type_in(bytes.clone());
+            false
         });
     }
 
-    fn carry_out(&mut self, effect: Effect) -> io::Result<ControlFlow<Left>> {
-        // The kill switch waits for no other order, since that one may be waiting for the store.
-        let outcome = match effect {
-            Effect::Freeze(frozen) => self.controls.set_frozen(frozen).err().map(Err),
-            Effect::KillAll => {
-                Some(self.controls.kill_all().map(|ended| Some(format!("killed {}", text::count(ended, "run")))))
+    /// Sends one request for data. Returns false if it is for a run's terminal that cannot be reached yet. That
+    /// request is tried again when the runner announces itself.
+    fn send_request(&mut self, request: &DataRequest) -> bool {
+        let DataRequest::Live(run, viewport) = request else {
+            self.readers.ask(request.clone());
+            return true;
+        };
+        let existing = self.connections.remove(run);
+        let Some(connection) = existing.or_else(|| connect(self.paths, *run, self.messages.clone()).ok()) else {
+            return false;
+        };
+        connection.view(viewport.clone());
+        self.connections.insert(*run, connection);
+        true
+    }
+
+    fn execute(&mut self, effect: Effect) -> io::Result<ControlFlow<LoopExit>> {
+        match effect {
+            // The kill switch does not go through the command thread, which may be waiting for the store.
+            Effect::Freeze(frozen) => {
+                if let Err(error) = self.controls.set_frozen(frozen) {
+                    self.show_outcome(Err(error));
+                }
             }
-            Effect::Suspend if !self.tty.can_suspend() => Some(Err(Error::refused("there is no shell to go back to"))),
-            Effect::StepOut(errand) => return Ok(ControlFlow::Break(Some(errand))),
+            Effect::KillAll => {
+                let killed = self.controls.kill_all();
+                self.show_outcome(killed.map(|count| format!("killed {}", text::count(count, "run"))));
+            }
+            Effect::RunExternal(program) => return Ok(ControlFlow::Break(Some(program))),
             Effect::Quit => return Ok(ControlFlow::Break(None)),
-            Effect::Copy(text) => self.tty.copy(&text).map(|()| {
-                Some(Ok(Some(format!(
-                    "sent {} to your terminal's clipboard",
-                    text::count(text.lines().count(), "line")
-                ))))
-            })?,
-            Effect::Order(order) => self
-                .orders
-                .send(*order)
-                .err()
-                .map(|_| Err(Error::host("the console can give no more orders; open it again"))),
-            Effect::Attention { needs, ring } => self.tty.call_attention(needs, ring).map(|()| None)?,
-            Effect::TakeMouse(takes) => self.tty.take_mouse(takes).map(|()| None)?,
-            Effect::Type(run, bytes) => {
-                self.unsent.push((run, bytes));
-                None
+            Effect::Copy(text) => {
+                self.tty.copy(&text)?;
+                let lines = text::count(text.lines().count(), "line");
+                self.show_outcome(Ok(format!("sent {lines} to your terminal's clipboard")));
+            }
+            Effect::Command(command) => {
+                if self.commands.send(*command).is_err() {
+                    self.show_outcome(Err(Error::host("the console can no longer run commands; open it again")));
+                }
+            }
+            Effect::Attention { needs, ring } => self.tty.call_attention(needs, ring)?,
+            Effect::SetMouseCapture(is_enabled) => self.tty.set_mouse_capture(is_enabled)?,
+            Effect::Type(run, bytes) => self.unsent.push((run, bytes)),
+            Effect::Suspend if !self.tty.can_suspend() => {
+                self.show_outcome(Err(Error::refused("there is no shell to go back to")));
             }
             Effect::Suspend => {
                 self.tty.suspend()?;
                 self.terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout()))?);
                 self.state.card = None;
-                None
             }
-        };
-        outcome.into_iter().for_each(|outcome| drop(self.state.receive(Message::Outcome(outcome))));
+        }
         Ok(ControlFlow::Continue(()))
+    }
+
+    /// Shows a notice or an error. Such a message causes no further effects.
+    fn show_outcome(&mut self, outcome: Result<String>) {
+        self.state.receive(Message::Outcome(outcome.map(Some)));
     }
 }

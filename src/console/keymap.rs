@@ -1,17 +1,17 @@
-//! Which key means which action: the table's own, with the developer's changes.
+//! Maps keys to actions, from the defaults in the action table and the user's changes in config.toml.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::actions::{self, Action, Binding, Place};
+use super::actions::{self, Action, KeyBinding, Place};
 use crate::config::file::source::TomlSource;
 use crate::config::file::spanned::Spanned;
 use crate::config::file::values::OneOrMany;
 use crate::error::{Error, Result};
 
-const NAMED: [(&str, KeyCode); 15] = [
+const NAMED_KEYS: [(&str, KeyCode); 15] = [
     ("Enter", KeyCode::Enter),
     ("Esc", KeyCode::Esc),
     ("Tab", KeyCode::Tab),
@@ -30,8 +30,9 @@ const NAMED: [(&str, KeyCode); 15] = [
 ];
 const MODIFIERS: [(&str, KeyModifiers); 2] = [("Ctrl-", KeyModifiers::CONTROL), ("Alt-", KeyModifiers::ALT)];
 
-pub struct Keymap(Vec<(Key, &'static Binding)>);
+pub struct Keymap(Vec<(Key, &'static KeyBinding)>);
 
+/// A key with its modifiers.
 #[derive(Clone, Copy, PartialEq)]
 struct Key(KeyCode, KeyModifiers);
 
@@ -46,13 +47,15 @@ impl Default for Keymap {
 }
 
 impl Keymap {
-    /// An action that is named loses its usual keys, and takes its new ones from any action that had them.
+    /// Returns the default keymap with the user's `changes`. An action that is named there loses its default keys, and
+    /// takes its new keys from any action that had them.
     pub fn with(source: &TomlSource, changes: &BTreeMap<String, Spanned<OneOrMany>>) -> Result<Self> {
-        let (Self(mut usual), mut chosen) = (Self::default(), Vec::<(Key, &Binding)>::new());
+        let Self(mut defaults) = Self::default();
+        let mut chosen = Vec::<(Key, &KeyBinding)>::new();
         for (name, keys) in changes {
             let unknown = || {
                 Error::usage(format!("the console has no action \"{name}\""))
-                    .suggest(name, &actions::all().map(|it| it.name).collect::<Vec<_>>())
+                    .suggest(name, &actions::all().map(|binding| binding.name).collect::<Vec<_>>())
             };
             source.convert(keys, |keys| {
                 let binding = actions::all()
@@ -63,52 +66,55 @@ impl Keymap {
                         Error::usage(format!("\"{text}\" is not a key"))
                             .hint("write one such as \"a\", \"A\", \"ctrl-a\", \"f2\" or \"pgdn\"")
                     })?;
-                    let clashes = |(other, of): &(Key, &Binding)| {
-                        *other == key
-                            && (of.place == binding.place || [of.place, binding.place].contains(&Place::Anywhere))
+                    let clashes = |(other_key, other_binding): &(Key, &KeyBinding)| {
+                        *other_key == key
+                            && (other_binding.key_context == binding.key_context
+                                || [other_binding.key_context, binding.key_context].contains(&Place::Anywhere))
                     };
                     if key.0 == KeyCode::Enter && Action::ANSWERS.contains(&binding.action) {
                         return Err(Error::usage("Enter never answers a gate").hint("choose another key"));
                     }
-                    if let Some((_, other)) = chosen.iter().find(|it| clashes(it)) {
+                    if let Some((_, other)) = chosen.iter().find(|entry| clashes(entry)) {
                         return Err(
                             Error::usage(format!("{key} is for {} too", other.name)).hint("give one of them another")
                         );
                     }
-                    usual.retain(|it| !clashes(it));
+                    defaults.retain(|entry| !clashes(entry));
                     chosen.push((key, binding));
                 }
-                usual.retain(|(_, of)| of.action != binding.action);
+                defaults.retain(|(_, other_binding)| other_binding.action != binding.action);
                 Ok(())
             })?;
         }
-        let keymap = Self([chosen, usual].concat());
-        match [Action::KillSwitch, Action::Palette, Action::Quit]
-            .into_iter()
-            .find(|action| keymap.key(*action).is_none())
-            .and_then(Action::binding)
-        {
-            Some(binding) => {
-                Err(Error::usage(format!("[console.keys] leaves {} with no key", binding.name))
-                    .hint("give it one there"))
+        let keymap = Self([chosen, defaults].concat());
+        for action in [Action::KillSwitch, Action::Palette, Action::Quit] {
+            if keymap.key(action).is_none()
+                && let Some(binding) = action.binding()
+            {
+                return Err(Error::usage(format!("[console.keys] leaves {} with no key", binding.name))
+                    .hint("give it one there"));
             }
-            None => Ok(keymap),
         }
+        Ok(keymap)
     }
 
-    /// A key that is only for another place still gives its action, which then says so.
-    pub fn action(&self, event: KeyEvent, here: Place) -> Option<Action> {
-        let meant = self.0.iter().filter(|(key, _)| *key == Key(event.code, event.modifiers - KeyModifiers::SHIFT));
-        meant
-            .min_by_key(|(_, binding)| (binding.place != here, binding.place != Place::Anywhere))
+    /// Returns the action for a key in `context`. A key that is bound only in another context still returns its action,
+    /// so that the console can say where it works.
+    pub fn action(&self, event: KeyEvent, context: Place) -> Option<Action> {
+        let candidates =
+            self.0.iter().filter(|(key, _)| *key == Key(event.code, event.modifiers - KeyModifiers::SHIFT));
+        candidates
+            .min_by_key(|(_, binding)| (binding.key_context != context, binding.key_context != Place::Anywhere))
             .map(|(_, binding)| binding.action)
     }
 
+    /// Returns the name of the action's first key, if it has one.
     pub fn key(&self, action: Action) -> Option<String> {
         self.0.iter().find(|(_, binding)| binding.action == action).map(|(key, _)| key.to_string())
     }
 
-    /// For use in a sentence. One with no key is named as the palette has it.
+    /// Returns how to trigger the action, for use in a sentence. This is its key, or else `:` and its name in the
+    /// palette.
     pub fn name(&self, action: Action) -> String {
         self.key(action).or_else(|| Some(format!(":{}", action.binding()?.name))).unwrap_or_default()
     }
@@ -116,14 +122,14 @@ impl Keymap {
 
 impl Key {
     fn parse(text: &str) -> Option<Self> {
-        for (lead, modifier) in MODIFIERS {
+        for (prefix, modifier) in MODIFIERS {
             if let Some((_, rest)) =
-                text.split_at_checked(lead.len()).filter(|(start, _)| start.eq_ignore_ascii_case(lead))
+                text.split_at_checked(prefix.len()).filter(|(start, _)| start.eq_ignore_ascii_case(prefix))
             {
                 return Self::parse(&rest.to_lowercase()).map(|Self(code, others)| Self(code, others | modifier));
             }
         }
-        let named = NAMED.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, code)| *code);
+        let named = NAMED_KEYS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, code)| *code);
         let function =
             || text.strip_prefix(['f', 'F'])?.parse().ok().filter(|number| (1..=12).contains(number)).map(KeyCode::F);
         let character = text.parse().ok().filter(|character: &char| !character.is_control()).map(KeyCode::Char);
@@ -133,11 +139,12 @@ impl Key {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        MODIFIERS
-            .iter()
-            .filter(|(_, modifier)| self.1.contains(*modifier))
-            .try_for_each(|(lead, _)| f.write_str(lead))?;
-        match NAMED.iter().find(|(_, code)| *code == self.0) {
+        for (prefix, modifier) in MODIFIERS {
+            if self.1.contains(modifier) {
+                f.write_str(prefix)?;
+            }
+        }
+        match NAMED_KEYS.iter().find(|(_, code)| *code == self.0) {
             Some((name, _)) => f.write_str(name),
             None if self.1.is_empty() => write!(f, "{}", self.0),
             None => f.write_str(&self.0.to_string().to_uppercase()),

@@ -1,4 +1,5 @@
-//! Styles by purpose, read from the files in `themes/` and the developer's own.
+//! The console's styles, named by their purpose. They are read from the built-in files in `themes/` and from the user's
+//! own.
 
 use ratatui::style::{Modifier, Style};
 
@@ -6,12 +7,14 @@ use crate::config::settings::console::ThemeFile;
 use crate::describe::summary::Tone;
 use crate::error::{Error, Result};
 
+/// Defines [`Theme`] with one field for each style. A field's name is also its key in a theme file, so it must not
+/// change.
 macro_rules! theme {
     ($($name:ident),+) => {
         #[derive(Default)]
         pub struct Theme {
             $(pub $name: Style,)+
-            /// The colours of a task's own terminal are left out too.
+            /// Whether the colours of a task's own terminal are left out too.
             pub is_mono: bool,
         }
 
@@ -55,7 +58,7 @@ theme!(
 );
 
 impl Theme {
-    /// A later file's styles replace an earlier one's.
+    /// Builds a theme from its files. A later file's styles replace those of an earlier file.
     pub fn of(files: &[ThemeFile]) -> Result<Self> {
         let mut theme = Self {
             is_mono: files.first().is_some_and(|(source, _)| source.name() == "built-in mono.toml"),
@@ -63,8 +66,8 @@ impl Theme {
         };
         for (source, styles) in files {
             for (name, text) in styles {
-                let (place, style) = source.convert(text, |text| Ok((theme.style_named(name)?, style(text)?)))?;
-                *place = style;
+                let (slot, style) = source.convert(text, |text| Ok((theme.style_named(name)?, parse_style(text)?)))?;
+                *slot = style;
             }
         }
         Ok(theme)
@@ -79,12 +82,14 @@ impl Theme {
     }
 }
 
-fn style(text: &str) -> Result<Style> {
+/// Parses a style such as `bold red on #202020`.
+fn parse_style(text: &str) -> Result<Style> {
     let unknown = |name: &str| {
         Error::usage(format!("\"{name}\" is not a colour")).hint("write a style such as \"bold red on #202020\"")
     };
     let colour = |name: &str| name.parse().map_err(|_| unknown(name));
-    let (mut style, mut words) = (Style::new(), text.split_whitespace());
+    let mut style = Style::new();
+    let mut words = text.split_whitespace();
     while let Some(word) = words.next() {
         style = match word {
             "bold" => style.add_modifier(Modifier::BOLD),

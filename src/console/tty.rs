@@ -1,4 +1,4 @@
-//! Taking over the developer's terminal, and giving it back as it was.
+//! Takes over the user's terminal, and restores it afterwards.
 
 use std::io::{self, Write, stdout};
 
@@ -12,57 +12,64 @@ use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlt
 use crossterm::{cursor, execute, queue};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// Clicks and drags. crossterm would ask for every movement too, and each would cost a frame.
+/// Turns on reports of clicks and drags. crossterm's own command would report every movement too, and each would cost a
+/// frame.
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1002h\x1b[?1006h";
 const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1002l\x1b[?1000l";
 const SAVE_TITLE: &str = "\x1b[22;0t";
 const RESTORE_TITLE: &str = "\x1b[23;0t";
 
-/// Dropping it restores the terminal.
+/// The user's terminal in raw mode, on the alternate screen. Dropping this restores the terminal.
 pub struct Tty {
-    takes_mouse: bool,
+    captures_mouse: bool,
 }
 
 impl Tty {
-    pub fn take(takes_mouse: bool) -> io::Result<Self> {
-        // Under NO_COLOR crossterm would drop bold and reverse too. The mono theme has no colour to begin with.
+    /// Takes over the terminal, and makes a panic on this thread restore it before the message is printed.
+    pub fn take(captures_mouse: bool) -> io::Result<Self> {
+        // With NO_COLOR set, crossterm would drop bold and reverse too. The mono theme already leaves out the colours.
         crossterm::style::force_color_output(true);
-        let (earlier, main) = (std::panic::take_hook(), std::thread::current().id());
+        let earlier_hook = std::panic::take_hook();
+        let main = std::thread::current().id();
         std::panic::set_hook(Box::new(move |panic| {
             if std::thread::current().id() == main {
                 leave();
-                earlier(panic);
+                earlier_hook(panic);
             }
         }));
-        // An earlier reader of keys has left a wake-up behind, and crossterm would lose the keys that arrive together with it.
+        // An earlier event stream may have left a wake-up behind. This clears it, because crossterm would lose the keys
+        // that arrive together with it.
         let _ = crossterm::event::poll(std::time::Duration::ZERO);
-        let mut tty = Self { takes_mouse };
-        enter().and_then(|()| tty.take_mouse(takes_mouse)).map(|()| tty)
+        let mut tty = Self { captures_mouse };
+        enter()?;
+        tty.set_mouse_capture(captures_mouse)?;
+        Ok(tty)
     }
 
-    /// False when the console is the terminal's first program, with no shell to come back from.
+    /// Returns false if the console is the terminal's first program, because no shell could then resume it.
     pub fn can_suspend(&self) -> bool {
         rustix::process::getsid(None).is_ok_and(|session| session != rustix::process::getpgrp())
     }
 
-    /// Returns when the shell brings the console back.
+    /// Suspends the process, as Ctrl-Z does. Returns when the shell resumes it.
     pub fn suspend(&mut self) -> io::Result<()> {
         leave();
-        // The whole group, so that a `cargo run` in front of the console stops too.
+        // Stop the whole process group, so that a `cargo run` that started the console stops too.
         rustix::process::kill_current_process_group(rustix::process::Signal::STOP)?;
-        enter().and_then(|()| self.take_mouse(self.takes_mouse))
+        enter().and_then(|()| self.set_mouse_capture(self.captures_mouse))
     }
 
-    pub fn take_mouse(&mut self, takes_mouse: bool) -> io::Result<()> {
-        self.takes_mouse = takes_mouse;
-        execute!(stdout(), Print(if takes_mouse { MOUSE_ON } else { MOUSE_OFF }))
+    pub fn set_mouse_capture(&mut self, captures_mouse: bool) -> io::Result<()> {
+        self.captures_mouse = captures_mouse;
+        execute!(stdout(), Print(if captures_mouse { MOUSE_ON } else { MOUSE_OFF }))
     }
 
-    /// By OSC 52, which also works through ssh.
+    /// Copies text to the clipboard with the OSC 52 escape sequence, which also works through ssh.
     pub fn copy(&self, text: &str) -> io::Result<()> {
         execute!(stdout(), Print(format_args!("\x1b]52;c;{}\x07", BASE64_STANDARD.encode(text))))
     }
 
+    /// Puts the number of things that need the user in the window title, and rings the bell if `ring` is set.
     pub fn call_attention(&self, needs: usize, ring: bool) -> io::Result<()> {
         let title = if needs == 0 { "checkrein".to_owned() } else { format!("({needs}) checkrein needs you") };
         execute!(stdout(), SetTitle(title), Print(if ring { "\x07" } else { "" }))
@@ -75,13 +82,15 @@ impl Drop for Tty {
     }
 }
 
-/// The keyboard mode is asked for blindly: asking whether it is known would hold up the first frame.
+/// Switches the terminal to the console's modes. The kitty keyboard mode is requested without asking whether it is
+/// supported, because waiting for that answer would delay the first frame.
 fn enter() -> io::Result<()> {
     terminal::enable_raw_mode()?;
     let keyboard = PushKeyboardEnhancementFlags(KeyboardEnhancementFlags::DISAMBIGUATE_ESCAPE_CODES);
     execute!(stdout(), Print(SAVE_TITLE), EnterAlternateScreen, EnableBracketedPaste, keyboard, Clear(ClearType::All))
 }
 
+/// Restores the terminal, unless that has been done already. Errors are ignored, because the terminal may be gone.
 fn leave() {
     if terminal::is_raw_mode_enabled().unwrap_or(true) {
         let _ = execute!(
@@ -98,7 +107,7 @@ fn leave() {
     }
 }
 
-/// The signals that ask a program to leave. Once one has been listened for it no longer ends the process.
+/// The signals that ask a program to quit. Once they are listened for, they no longer end the process.
 pub struct ShutdownSignals([Signal; 4]);
 
 impl ShutdownSignals {
@@ -116,8 +125,10 @@ impl ShutdownSignals {
     }
 }
 
-/// Has the terminal show all that `draw` writes at once.
+/// Makes the terminal show everything that `draw` writes at once, without flicker.
 pub fn in_one_frame<T>(draw: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     queue!(stdout(), terminal::BeginSynchronizedUpdate)?;
-    draw().and_then(|drawn| execute!(stdout(), terminal::EndSynchronizedUpdate).map(|()| drawn))
+    let drawn = draw()?;
+    execute!(stdout(), terminal::EndSynchronizedUpdate)?;
+    Ok(drawn)
 }

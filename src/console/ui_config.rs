@@ -1,9 +1,11 @@
-//! The developer's theme and keys, read again whenever they are saved.
+//! The user's theme and keys, which are read again whenever their files are saved.
+
+use std::path::PathBuf;
 
 use notify::{RecursiveMode, Watcher};
 
 use super::keymap::Keymap;
-use super::state::{Message, Post};
+use super::state::{Message, MessageSender};
 use super::theme::Theme;
 use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
@@ -15,7 +17,7 @@ use crate::error::Result;
 pub struct UiConfig {
     pub theme: Theme,
     pub keymap: Keymap,
-    pub takes_mouse: bool,
+    pub captures_mouse: bool,
 }
 
 impl UiConfig {
@@ -23,30 +25,38 @@ impl UiConfig {
         Self::of(paths, &Settings::load(paths)?.console)
     }
 
-    /// A theme that config names counts for more than `NO_COLOR`, as that convention has it.
+    /// Builds the config from the user's preferences. A theme that is named there overrides `NO_COLOR`, as that
+    /// convention asks.
     pub fn of(paths: &Paths, ConsolePreferences { theme, mouse, keys, source }: &ConsolePreferences) -> Result<Self> {
         let library = DefinitionLibrary::open(paths, &paths.config);
-        let usual =
+        let default_theme =
             if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) { "mono" } else { DEFAULT_THEME };
-        let files = source
-            .convert_optional(theme, |name| console::theme(&library, name))?
-            .map_or_else(|| console::theme(&library, usual), Ok)?;
-        Ok(Self { theme: Theme::of(&files)?, keymap: Keymap::with(source, keys)?, takes_mouse: mouse.unwrap_or(true) })
+        let files = match source.convert_optional(theme, |name| console::theme(&library, name))? {
+            Some(files) => files,
+            None => console::theme(&library, default_theme)?,
+        };
+        Ok(Self {
+            theme: Theme::of(&files)?,
+            keymap: Keymap::with(source, keys)?,
+            captures_mouse: mouse.unwrap_or(true),
+        })
     }
 }
 
-/// It watches for as long as what it gives is kept. Where the host has no watch to spare, a change waits for the next console.
-pub fn watch(paths: &Paths, post: Post) -> Option<impl Watcher + use<>> {
-    let own = paths.clone();
+/// Sends the console a new config after each save, for as long as the returned watcher is kept. If the host has no file
+/// watches left, a change takes effect only in the next console.
+pub fn watch(paths: &Paths, messages: MessageSender) -> Option<impl Watcher + use<>> {
+    let watched_paths = paths.clone();
     let reload = move |event: notify::Result<notify::Event>| {
-        let is_ours =
-            |path: &std::path::PathBuf| path.ends_with("config.toml") || path.starts_with(own.config.join("themes"));
-        if event.is_ok_and(|event| !event.kind.is_access() && event.paths.iter().any(is_ours)) {
-            let _ = post.send(Message::Look(UiConfig::load(&own).map(Box::new)));
+        let is_ui_file =
+            |path: &PathBuf| path.ends_with("config.toml") || path.starts_with(watched_paths.config.join("themes"));
+        if event.is_ok_and(|event| !event.kind.is_access() && event.paths.iter().any(is_ui_file)) {
+            let _ = messages.send(Message::UiConfig(UiConfig::load(&watched_paths).map(Box::new)));
         }
     };
-    // Without a watcher the console works as usual, and only does not reload its theme and keys.
+    // Without a watcher the console still works. It just does not reload its theme and keys.
     std::fs::create_dir_all(&paths.config).ok()?;
     let mut watcher = notify::recommended_watcher(reload).ok()?;
-    watcher.watch(&paths.config, RecursiveMode::Recursive).ok().map(|()| watcher)
+    watcher.watch(&paths.config, RecursiveMode::Recursive).ok()?;
+    Some(watcher)
 }

@@ -7,7 +7,7 @@ use crate::cli::arguments::OpenArguments;
 use crate::cli::setup::roles;
 use crate::cli::{CommandContext, output};
 use crate::config::task::{self, TaskFlags};
-use crate::console::{self, Opening};
+use crate::console::{self, StartScreen};
 use crate::domain::task::TaskState;
 use crate::engine::Target;
 use crate::error::{Error, Result};
@@ -30,7 +30,7 @@ pub fn open(
     if !task.state.is_active() {
         return Ok(ExitCode::FAILURE);
     }
-    console::open(engine.paths().clone(), Opening::Session(Box::new(engine.latest(task.key)?)))?;
+    console::open(engine.paths().clone(), StartScreen::Session(Box::new(engine.latest(task.key)?)))?;
 
     let Target { task, run, .. } = engine.latest(task.key)?;
     if task.state.is_active() && run.is_none_or(|run| run.ending().is_none()) {

@@ -1,4 +1,4 @@
-//! A run's events as a tree: each step, the commands that it started, and what they wrote and reached.
+//! Arranges a run's events as a tree: each step, the commands that it started, and what they wrote and connected to.
 
 use std::collections::HashMap;
 
@@ -11,16 +11,17 @@ use crate::domain::role::Decision;
 use crate::domain::run::{ExitStatus, Verdict};
 use crate::domain::text;
 
-pub const MOST_EVENTS: usize = 100_000;
-const DEEPEST: usize = 8;
+pub const MAX_EVENTS: usize = 100_000;
+const MAX_DEPTH: usize = 8;
 
+/// One row of the Activity tab.
 #[derive(Debug, Clone)]
 pub struct Entry {
     pub at: Timestamp,
     pub depth: usize,
     pub kind: Kind,
     pub text: String,
-    /// Such as an exit status.
+    /// The result at the end of the row, such as an exit status.
     pub outcome: Option<(Tone, String)>,
 }
 
@@ -33,63 +34,76 @@ pub enum Kind {
     Model,
     Gate,
     Denial,
+    /// The row that stands for the agent's start-up commands, which can be folded away.
     Fold,
     Other,
 }
 
-/// Node 0 is the root, and has no entry of its own.
+/// The tree while it is being built. Node 0 is the root and has no entry, so node N is at index N - 1 of the lists.
 #[derive(Default)]
-struct Tree {
+struct ActivityTree {
     entries: Vec<Entry>,
     parents: Vec<usize>,
+    /// The commands that each living process has run.
     by_pid: HashMap<i32, Vec<usize>>,
+    /// The node of the current step.
     step: usize,
-    /// The first process of the step.
+    /// The node of the current step's first process.
     first: Option<usize>,
-    /// The last call that was not simply allowed.
+    /// The node of the last operation that was held or denied.
     held: Option<usize>,
     has_called_model: bool,
+    /// The node that the agent's start-up is folded under.
     fold: Option<usize>,
 }
 
-/// With a filter, only what holds that text, folded or not.
+/// Returns the rows of the Activity tab. With a filter, it returns only the rows that contain that text, including
+/// folded ones.
 pub fn entries(events: &[RecordedEvent], is_unfolded: bool, filter: &str) -> Vec<Entry> {
-    let mut tree = Tree::default();
-    events.iter().for_each(|recorded| tree.take(recorded));
-    let mut children = vec![Vec::new(); tree.entries.len() + 1];
-    (1..).zip(&tree.parents).for_each(|(node, parent)| children[*parent].push(node));
-    let (mut pending, mut all): (Vec<_>, _) = (children[0].iter().rev().map(|node| (*node, 0)).collect(), Vec::new());
-    while let Some((node, depth)) = pending.pop() {
-        all.push(Entry { depth: DEEPEST.min(depth), ..tree.entries[node - 1].clone() });
-        if Some(node) != tree.fold || is_unfolded || !filter.is_empty() {
-            pending.extend(children[node].iter().rev().map(|child| (*child, depth + 1)));
-        }
+    let mut tree = ActivityTree::default();
+    for recorded in events {
+        tree.add_event(recorded);
     }
+    let mut rows = tree.flatten(is_unfolded || !filter.is_empty());
     let filter = filter.to_lowercase();
-    all.retain(|entry| {
-        [&entry.text]
-            .into_iter()
-            .chain(entry.outcome.iter().map(|(_, words)| words))
-            .any(|it| it.to_lowercase().contains(&filter))
-    });
-    let more = events.last().filter(|_| events.len() >= MOST_EVENTS);
-    all.extend(more.map(|last| Entry {
-        at: last.at,
-        depth: 0,
-        kind: Kind::Other,
-        text: "`checkrein events` has the rest".into(),
-        outcome: None,
-    }));
-    all
+    let is_match = |text: &str| text.to_lowercase().contains(&filter);
+    rows.retain(|row| is_match(&row.text) || row.outcome.as_ref().is_some_and(|(_, text)| is_match(text)));
+    if events.len() >= MAX_EVENTS
+        && let Some(last) = events.last()
+    {
+        let text = "`checkrein events` has the rest".into();
+        rows.push(Entry { at: last.at, depth: 0, kind: Kind::Other, text, outcome: None });
+    }
+    rows
 }
 
-impl Tree {
-    fn take(&mut self, RecordedEvent { at, event, .. }: &RecordedEvent) {
-        let inside = self.first.unwrap_or(self.step);
-        let process = |pid: &i32| self.by_pid.get(pid).and_then(|nodes| nodes.last()).copied().unwrap_or(inside);
-        let (words, held) = (event.in_words().trim().to_owned(), self.held.unwrap_or(inside));
-        let (parent, kind, words, decision) = match event {
-            Event::Step { .. } => (0, Kind::Step, words, None),
+impl ActivityTree {
+    /// Returns the entries in depth-first order, each with its depth.
+    fn flatten(&self, includes_folded: bool) -> Vec<Entry> {
+        let mut children = vec![Vec::new(); self.entries.len() + 1];
+        for (index, parent) in self.parents.iter().enumerate() {
+            children[*parent].push(index + 1);
+        }
+        let mut pending: Vec<_> = children[0].iter().rev().map(|node| (*node, 0)).collect();
+        let mut rows = Vec::new();
+        while let Some((node, depth)) = pending.pop() {
+            rows.push(Entry { depth: MAX_DEPTH.min(depth), ..self.entries[node - 1].clone() });
+            if includes_folded || Some(node) != self.fold {
+                pending.extend(children[node].iter().rev().map(|child| (*child, depth + 1)));
+            }
+        }
+        rows
+    }
+
+    /// Adds an event under the node that it belongs to. Some events add no node, and only change others.
+    fn add_event(&mut self, RecordedEvent { at, event, .. }: &RecordedEvent) {
+        let default_parent = self.first.unwrap_or(self.step);
+        let process =
+            |pid: &i32| self.by_pid.get(pid).and_then(|nodes| nodes.last()).copied().unwrap_or(default_parent);
+        let description = event.in_words().trim().to_owned();
+        let held = self.held.unwrap_or(default_parent);
+        let (parent, kind, description, decision) = match event {
+            Event::Step { .. } => (0, Kind::Step, description, None),
             Event::Command { argv, decision, pid, parent, .. } => (
                 process(if self.by_pid.contains_key(pid) { pid } else { parent }),
                 Kind::Command,
@@ -100,17 +114,17 @@ impl Tree {
                 (process(pid), Kind::Write, format!("{action} {path}"), Some(decision))
             }
             Event::Connection { host, port, decision, .. } => {
-                (inside, Kind::Connection, format!("{host}:{port}"), Some(decision))
+                (default_parent, Kind::Connection, format!("{host}:{port}"), Some(decision))
             }
-            Event::ModelCall { model, tokens, text: said, .. } => (
-                inside,
+            Event::ModelCall { model, tokens, text: reply, .. } => (
+                default_parent,
                 Kind::Model,
-                format!("{model}, {} tokens: {}", tokens.total(), said.trim()).trim_end_matches(": ").to_owned(),
+                format!("{model}, {} tokens: {}", tokens.total(), reply.trim()).trim_end_matches(": ").to_owned(),
                 None,
             ),
-            Event::ToolCall { name, input, .. } => (inside, Kind::Model, turn::gist(name, input), None),
-            Event::GateOpened { .. } | Event::GateAnswered { .. } => (held, Kind::Gate, words, None),
-            Event::Denial { .. } => (held, Kind::Denial, words, None),
+            Event::ToolCall { name, input, .. } => (default_parent, Kind::Model, turn::gist(name, input), None),
+            Event::GateOpened { .. } | Event::GateAnswered { .. } => (held, Kind::Gate, description, None),
+            Event::Denial { .. } => (held, Kind::Denial, description, None),
             Event::ModelError { .. }
             | Event::ToolResult { failed: true, .. }
             | Event::Action { .. }
@@ -119,8 +133,8 @@ impl Tree {
             | Event::Typed
             | Event::Paused
             | Event::Resumed
-            | Event::SentBack { .. } => (inside, Kind::Other, words, None),
-            Event::Exit { pid, exit } => return self.end(*pid, *exit),
+            | Event::SentBack { .. } => (default_parent, Kind::Other, description, None),
+            Event::Exit { pid, exit } => return self.record_exit(*pid, *exit),
             Event::Prompt { .. } if !self.has_called_model => return self.fold_start_up(),
             Event::Prompt { .. }
             | Event::ToolResult { .. }
@@ -129,27 +143,20 @@ impl Tree {
             | Event::Resources { .. }
             | Event::Started { .. }
             | Event::Brought { .. } => return,
-            _ => (0, Kind::Other, words, None),
+            _ => (0, Kind::Other, description, None),
         };
-        let outcome = match (decision, event) {
-            (Some(Decision::Deny), _) => Some((Tone::Bad, "denied".into())),
-            (Some(Decision::Ask), _) => Some((Tone::Doubt, "held".into())),
-            (_, Event::Check { result }) => {
-                Some((if result.failure.is_some() { Tone::Bad } else { Tone::Good }, String::new()))
-            }
-            (_, Event::Verdict { verdict: Verdict::Verified, .. }) => Some((Tone::Good, String::new())),
-            (
-                _,
-                Event::Verdict { verdict: Verdict::Rejected, .. }
-                | Event::ModelError { .. }
-                | Event::ApplyRefused { .. },
-            ) => Some((Tone::Bad, String::new())),
-            _ => None,
-        };
-        let node = self.add(parent, Entry { at: *at, depth: 0, kind, text: text::shorten(&words, 1000), outcome });
-        self.held = decision.filter(|decision| **decision != Decision::Allow).map(|_| node).or(self.held);
+        let outcome = outcome_of(event, decision);
+        let node =
+            self.add(parent, Entry { at: *at, depth: 0, kind, text: text::shorten(&description, 1000), outcome });
+        if decision.is_some_and(|decision| *decision != Decision::Allow) {
+            self.held = Some(node);
+        }
         match event {
-            Event::Step { .. } => (self.step, self.first, self.held) = (node, None, None),
+            Event::Step { .. } => {
+                self.step = node;
+                self.first = None;
+                self.held = None;
+            }
             Event::Command { pid, decision, .. } if *decision != Decision::Deny => {
                 self.by_pid.entry(*pid).or_default().push(node);
                 self.first.get_or_insert(node);
@@ -158,34 +165,37 @@ impl Tree {
         }
     }
 
+    /// Adds a node, and returns its number.
     fn add(&mut self, parent: usize, entry: Entry) -> usize {
         self.entries.push(entry);
         self.parents.push(parent);
         self.entries.len()
     }
 
-    /// A process that has run several programs in turn ends them all.
-    fn end(&mut self, pid: i32, exit: Option<ExitStatus>) {
+    /// Gives a process's exit status to its commands. A process that has run several programs in turn ends them all.
+    fn record_exit(&mut self, pid: i32, exit: Option<ExitStatus>) {
         let outcome = exit.map(|exit| match exit {
             ExitStatus::Code(0) => (Tone::Good, String::new()),
             ExitStatus::Code(code) => (Tone::Bad, code.to_string()),
             ExitStatus::Signal(_) => (Tone::Bad, exit.to_string()),
         });
-        self.by_pid
-            .remove(&pid)
-            .into_iter()
-            .flatten()
-            .for_each(|node| self.entries[node - 1].outcome = outcome.clone());
+        for node in self.by_pid.remove(&pid).unwrap_or_default() {
+            self.entries[node - 1].outcome = outcome.clone();
+        }
     }
 
-    /// What an agent does before it first calls its model is its own business, unless some of that was held or denied.
+    /// Folds away what the agent did before its first model call, which is rarely of interest. Nothing is folded if any
+    /// of it was held or denied.
     fn fold_start_up(&mut self) {
         self.has_called_model = true;
         let Some(agent) = self.first.filter(|agent| self.held.is_none() && *agent < self.entries.len()) else { return };
-        let (count, at) = (self.entries.len() - agent, self.entries[agent].at);
-        // The agent may have become another program, under which its later commands must not be folded.
-        let own = self.by_pid.values_mut().find(|nodes| nodes.contains(&agent));
-        own.into_iter().for_each(|nodes| nodes.push(agent));
+        let count = self.entries.len() - agent;
+        let at = self.entries[agent].at;
+        // The agent's process may have replaced itself with another program. Its later commands must go under the
+        // agent's node, and not under that program's folded one.
+        if let Some(nodes) = self.by_pid.values_mut().find(|nodes| nodes.contains(&agent)) {
+            nodes.push(agent);
+        }
         let fold = self.add(
             agent,
             Entry {
@@ -196,8 +206,28 @@ impl Tree {
                 outcome: None,
             },
         );
-        self.parents[agent..fold - 1].iter_mut().filter(|parent| **parent == agent).for_each(|parent| *parent = fold);
+        for parent in &mut self.parents[agent..fold - 1] {
+            if *parent == agent {
+                *parent = fold;
+            }
+        }
         self.by_pid.retain(|_, nodes| nodes.contains(&agent));
         self.fold = Some(fold);
     }
+}
+
+/// Returns the result to show beside an event, given the role's `decision` about it.
+fn outcome_of(event: &Event, decision: Option<&Decision>) -> Option<(Tone, String)> {
+    let tone = match (decision, event) {
+        (Some(Decision::Deny), _) => return Some((Tone::Bad, "denied".into())),
+        (Some(Decision::Ask), _) => return Some((Tone::Doubt, "held".into())),
+        (_, Event::Check { result }) if result.failure.is_some() => Tone::Bad,
+        (_, Event::Check { .. } | Event::Verdict { verdict: Verdict::Verified, .. }) => Tone::Good,
+        (
+            _,
+            Event::Verdict { verdict: Verdict::Rejected, .. } | Event::ModelError { .. } | Event::ApplyRefused { .. },
+        ) => Tone::Bad,
+        _ => return None,
+    };
+    Some((tone, String::new()))
 }

@@ -1,4 +1,4 @@
-//! A change as files and hunks, and those as the rows of a pane.
+//! Reads a change as files and hunks, and lays those out as the rows of the Diff tab.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -18,77 +18,93 @@ use crate::policy::risks;
 use crate::workspace::blobs::BlobStore;
 use crate::workspace::diff;
 
-/// Beyond this many, files are listed without their lines.
-const MOST_LINES: usize = 300_000;
-const LONGEST_COMPARED: usize = 2000;
+/// Once a diff has this many lines, its remaining files are listed without their lines.
+const MAX_LINES: usize = 300_000;
+/// Two lines are compared word by word only if together they are no longer than this.
+const MAX_WORD_DIFF_BYTES: usize = 2000;
 
+/// The diff of one file.
 pub struct FileDiff {
     pub change: FileChange,
+    /// Notes about the file, such as a change of mode.
     pub remarks: Vec<String>,
+    /// The review flags of the file.
     pub flags: Vec<String>,
     pub lines: Vec<DiffLine>,
-    /// Each heading, with its lines.
+    /// Each hunk's heading, with its range in `lines`.
     pub hunks: Vec<(String, Range<usize>)>,
-    /// Filled in once the file is looked at.
+    /// The syntax highlighting, which is worked out only when the file comes on screen.
     pub colours: OnceLock<Colours>,
-    is_labelled: bool,
+    /// Whether hunks have been marked as applied. Such a diff is not reused, because a later apply or undo changes the
+    /// marks.
+    has_applied_marks: bool,
 }
 
 pub struct DiffLine {
+    /// `+` for an added line, `-` for a removed one, and a space for context.
     pub sign: char,
-    /// On the old side, and on the new.
+    /// The line's number on the old side and on the new side.
     pub numbers: [usize; 2],
-    /// Safe for a terminal.
+    /// The line's text, with control characters escaped.
     pub text: String,
-    /// The bytes that differ from the line that it replaces, or that replaces it.
+    /// The byte ranges that differ from the line that this one replaces, or is replaced by.
     pub words: Vec<Range<usize>>,
 }
 
-pub struct Sheet {
+/// A run's diff, laid out for one width.
+pub struct DiffLayout {
     pub run: RunKey,
     pub files: Vec<Arc<FileDiff>>,
     pub rows: Vec<Row>,
-    pub stops: Vec<Stop>,
-    /// Of the highest line number.
+    pub hunk_positions: Vec<HunkPosition>,
+    /// The number of digits in the highest line number.
     pub digits: usize,
 }
 
-/// A hunk, or a file that has none.
-pub struct Stop {
+/// A place for the cursor in the Diff tab: a hunk, or a file that has no hunks.
+pub struct HunkPosition {
+    /// The index of the file.
     pub file: usize,
-    /// From 1.
+    /// The hunk's number in its file, counting from 1.
     pub hunk: usize,
     pub rows: Range<usize>,
 }
 
+/// One row of the Diff tab.
 pub enum Row {
+    /// The empty row between two files.
     Gap,
+    /// The file's name, or a part of it that fits on one row.
     Name(String),
     Flag(String),
     Remark(String),
+    /// The heading of a hunk.
     Heading,
-    Unified(Piece),
-    Split([Option<Piece>; 2]),
+    Unified(LineSegment),
+    /// The old and the new side of a side-by-side row.
+    Split([Option<LineSegment>; 2]),
 }
 
-/// As much of a line as fits.
-pub struct Piece {
+/// The part of a diff line that fits on one row.
+pub struct LineSegment {
     pub line: usize,
     pub bytes: Range<usize>,
 }
 
+/// Two diffs are equal only if they are the same object, which is cheap to test.
 impl PartialEq for FileDiff {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
     }
 }
 
-/// Those of the `known` that are still the same are not read again.
+/// Reads the diff of each file that a run changed, and reuses those in `cached` that are still the same. `on_progress`
+/// gets the number of files that are done, and the total.
 pub fn files(
     engine: &Engine,
     run: RunKey,
-    known: &[Arc<FileDiff>],
-    tell: impl Fn(usize, usize),
+    cached: &[Arc<FileDiff>],
+    on_progress: impl Fn(usize, usize),
 ) -> Result<Vec<Arc<FileDiff>>> {
     let run = engine.run(run)?;
     let diff = engine.diff(&engine.task(run.task)?, &run)?;
@@ -97,33 +113,33 @@ pub fn files(
     } else {
         Vec::new()
     };
-    let (mut all, mut lines, mut told) = (Vec::new(), 0, Instant::now());
+    let mut files = Vec::new();
+    let mut line_count = 0;
+    let mut last_progress = Instant::now();
     for change in &diff.change.files {
-        let same = known
-            .binary_search_by(|file| file.change.path.cmp(&change.path))
-            .ok()
-            .map(|at| known[at].clone())
-            .filter(|file| file.change == *change && applied.is_empty() && !file.is_labelled);
-        let read = || {
-            FileDiff::read(change, &diff.blobs, lines < MOST_LINES)
-                .and_then(|file| file.labelled(&applied, &diff.blobs))
+        let earlier =
+            cached.binary_search_by(|file| file.change.path.cmp(&change.path)).ok().map(|index| &cached[index]);
+        let file = match earlier {
+            Some(file) if file.change == *change && applied.is_empty() && !file.has_applied_marks => file.clone(),
+            _ => FileDiff::read(change, &diff.blobs, line_count < MAX_LINES)
+                .and_then(|file| file.mark_applied(&applied, &diff.blobs))
                 .map(Arc::new)
-                .cannot(format_args!("read the change to {}", change.path))
+                .cannot(format_args!("read the change to {}", change.path))?,
         };
-        let file = same.map_or_else(read, Ok)?;
-        lines += file.lines.len();
-        all.push(file);
-        if told.elapsed() > Duration::from_millis(100) {
-            told = Instant::now();
-            tell(all.len(), diff.change.files.len());
+        line_count += file.lines.len();
+        files.push(file);
+        if last_progress.elapsed() > Duration::from_millis(100) {
+            last_progress = Instant::now();
+            on_progress(files.len(), diff.change.files.len());
         }
     }
-    Ok(all)
+    Ok(files)
 }
 
 impl FileDiff {
-    /// Says which of its hunks are among those `applied`, which a merge may have moved to other lines.
-    fn labelled(mut self, applied: &[Change], blobs: &BlobStore) -> std::io::Result<Self> {
+    /// Marks the hunks that are among the `applied` changes. They are compared by their text, because a merge may have
+    /// moved them to other lines.
+    fn mark_applied(mut self, applied: &[Change], blobs: &BlobStore) -> std::io::Result<Self> {
         for written in applied.iter().filter_map(|change| change.file(&self.change.path)) {
             let written = Self::read(written, blobs, true)?;
             let edits = |lines: &[DiffLine]| {
@@ -133,29 +149,38 @@ impl FileDiff {
                     .map(|line| (line.sign, line.text.clone()))
                     .collect::<Vec<_>>()
             };
-            let theirs: Vec<_> = written.hunks.iter().map(|(_, lines)| edits(&written.lines[lines.clone()])).collect();
-            let own = self.hunks.iter_mut().filter(|(_, lines)| theirs.contains(&edits(&self.lines[lines.clone()])));
-            own.for_each(|(heading, _)| heading.insert_str(0, "✓ applied  "));
-            self.remarks.extend(self.hunks.is_empty().then(|| "✓ applied".into()));
-            self.is_labelled = true;
+            let applied_hunks: Vec<_> =
+                written.hunks.iter().map(|(_, lines)| edits(&written.lines[lines.clone()])).collect();
+            for (heading, lines) in &mut self.hunks {
+                if applied_hunks.contains(&edits(&self.lines[lines.clone()])) {
+                    heading.insert_str(0, "✓ applied  ");
+                }
+            }
+            if self.hunks.is_empty() {
+                self.remarks.push("✓ applied".into());
+            }
+            self.has_applied_marks = true;
         }
         Ok(self)
     }
 
-    fn read(change: &FileChange, blobs: &BlobStore, has_room: bool) -> std::io::Result<Self> {
-        let (old, new) = if has_room { diff::contents(change, blobs)? } else { Default::default() };
+    /// Reads a file's diff from its blobs. Unless `with_lines` is set, the contents are left out.
+    fn read(change: &FileChange, blobs: &BlobStore, with_lines: bool) -> std::io::Result<Self> {
+        let (old, new) = if with_lines { diff::contents(change, blobs)? } else { Default::default() };
         let mut file = Self::of(change.clone(), &old, &new);
-        file.remarks
-            .extend((!has_room).then(|| "the change is too long to show: read this with `checkrein diff`".into()));
+        if !with_lines {
+            file.remarks.push("the change is too long to show: read this with `checkrein diff`".into());
+        }
         Ok(file)
     }
 
+    /// Computes the diff between the `old` and `new` contents of a file.
     pub fn of(change: FileChange, old: &[u8], new: &[u8]) -> Self {
-        let form = |version: Option<FileVersion>| match version?.form {
+        let describe_kind = |version: Option<FileVersion>| match version?.form {
             FileKind::Link => Some("a link".to_owned()),
             FileKind::File { mode } => Some(format!("mode {mode:o}")),
         };
-        let remark = match (form(change.old), form(change.new)) {
+        let remark = match (describe_kind(change.old), describe_kind(change.new)) {
             (Some(old), Some(new)) if old != new => Some(format!("{old} → {new}")),
             (_, new) => new.filter(|new| new == "a link" || (change.old.is_none() && new != "mode 644")),
         };
@@ -170,135 +195,189 @@ impl FileDiff {
             lines: Vec::new(),
             hunks: Vec::new(),
             colours: OnceLock::new(),
-            is_labelled: false,
+            has_applied_marks: false,
         };
         if !(diff::is_text(old) && diff::is_text(new)) {
             file.remarks.push(format!("binary or very large: {} → {} bytes", old.len(), new.len()));
             return file;
         }
-        // A carriage return is worth showing only where the line ends have changed.
-        let is_crlf = |text: &[u8]| text.windows(2).any(|pair| pair == b"\r\n");
-        let hides_returns = old.is_empty() || new.is_empty() || is_crlf(old) == is_crlf(new);
-        let mut growth = 0;
-        for hunk in diff::hunks(old, new) {
-            let (start, mut numbers) = (file.lines.len(), [hunk.start, hunk.start.saturating_add_signed(growth)]);
-            for (sign, line) in hunk.lines {
-                let whole = String::from_utf8_lossy(line);
-                let shown = whole.strip_suffix("\r\n").filter(|_| hides_returns).or(whole.strip_suffix('\n'));
-                let text = text::visible(&shown.unwrap_or(&whole).replace('\t', "    "))
-                    + if shown.is_none() { " «no newline»" } else { "" };
-                numbers = [numbers[0] + usize::from(sign != b'+'), numbers[1] + usize::from(sign != b'-')];
-                file.lines.push(DiffLine { sign: sign.into(), numbers, text, words: Vec::new() });
-            }
-            growth = numbers[1] as isize - numbers[0] as isize;
-            file.hunks.push((hunk.heading, start..file.lines.len()));
-            for [old, new] in file
-                .pairs(start..file.lines.len())
-                .into_iter()
-                .filter_map(|[old, new]| Some([old?, new?]))
-                .filter(|[old, new]| old != new)
-            {
-                [file.lines[old].words, file.lines[new].words] =
-                    changed_words(&file.lines[old].text, &file.lines[new].text);
-            }
-        }
+        file.add_hunks(old, new);
         file
     }
 
+    fn add_hunks(&mut self, old: &[u8], new: &[u8]) {
+        // A carriage return is worth showing only if the file's line endings have changed.
+        let is_crlf = |text: &[u8]| text.windows(2).any(|pair| pair == b"\r\n");
+        let hides_returns = old.is_empty() || new.is_empty() || is_crlf(old) == is_crlf(new);
+        // This is how many lines the earlier hunks have added, less those that they removed.
+        let mut growth = 0;
+        for hunk in diff::hunks(old, new) {
+            let start = self.lines.len();
+            let mut old_number = hunk.start;
+            let mut new_number = hunk.start.saturating_add_signed(growth);
+            for (sign, line) in hunk.lines {
+                old_number += usize::from(sign != b'+');
+                new_number += usize::from(sign != b'-');
+                let text = line_text(line, hides_returns);
+                self.lines.push(DiffLine {
+                    sign: sign.into(),
+                    numbers: [old_number, new_number],
+                    text,
+                    words: Vec::new(),
+                });
+            }
+            growth = new_number as isize - old_number as isize;
+            self.hunks.push((hunk.heading, start..self.lines.len()));
+            for pair in self.pairs(start..self.lines.len()) {
+                if let [Some(removed), Some(added)] = pair
+                    && removed != added
+                {
+                    let [removed_words, added_words] =
+                        changed_words(&self.lines[removed].text, &self.lines[added].text);
+                    self.lines[removed].words = removed_words;
+                    self.lines[added].words = added_words;
+                }
+            }
+        }
+    }
+
+    /// Returns the number of lines that have this sign.
     pub fn count(&self, sign: char) -> usize {
         self.lines.iter().filter(|line| line.sign == sign).count()
     }
 
-    /// One hunk, with its signs.
+    /// Returns one hunk as the text of a patch.
     pub fn quote(&self, hunk: usize) -> String {
         let (heading, lines) = self.hunks.get(hunk - 1).cloned().unwrap_or_default();
         self.lines[lines].iter().fold(heading, |text, line| format!("{text}\n{}{}", line.sign, line.text))
     }
 
-    /// The lines side by side: each removed one beside the added one in the same place.
+    /// Pairs up a range of lines for the side-by-side view. Each removed line is beside the added line at the same
+    /// position, and a context line is beside itself.
     fn pairs(&self, Range { mut start, end }: Range<usize>) -> Vec<[Option<usize>; 2]> {
         let mut pairs = Vec::new();
         while start < end {
             let run_of = |sign, from: usize| self.lines[from..end].iter().take_while(|line| line.sign == sign).count();
             let removed = run_of('-', start);
             let added = run_of('+', start + removed);
-            pairs.extend(
-                (0..removed.max(added))
-                    .map(|at| [(at < removed).then_some(start + at), (at < added).then_some(start + removed + at)]),
-            );
-            pairs.extend((removed + added == 0).then_some([Some(start); 2]));
+            for offset in 0..removed.max(added) {
+                let old = (offset < removed).then_some(start + offset);
+                let new = (offset < added).then_some(start + removed + offset);
+                pairs.push([old, new]);
+            }
+            if removed + added == 0 {
+                pairs.push([Some(start); 2]);
+            }
             start += (removed + added).max(1);
         }
         pairs
     }
 }
 
-/// None where the two lines have little in common.
+/// Returns a line as it is shown: without its line ending, and with control characters escaped.
+fn line_text(line: &[u8], hides_returns: bool) -> String {
+    let line = String::from_utf8_lossy(line);
+    let escape = |text: &str| text::visible(&text.replace('\t', "    "));
+    if hides_returns && let Some(text) = line.strip_suffix("\r\n") {
+        return escape(text);
+    }
+    match line.strip_suffix('\n') {
+        Some(text) => escape(text),
+        None => escape(&line) + " «no newline»",
+    }
+}
+
+/// Returns the byte ranges that differ in the old line and in the new one. Both are empty if the lines have little in
+/// common.
 fn changed_words(old: &str, new: &str) -> [Vec<Range<usize>>; 2] {
-    if old.len() + new.len() > LONGEST_COMPARED {
+    if old.len() + new.len() > MAX_WORD_DIFF_BYTES {
         return Default::default();
     }
-    let is_wordy = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
-    let words = [old, new].map(|text| text.as_bytes().chunk_by(|a, b| is_wordy(a) && is_wordy(b)).collect::<Vec<_>>());
+    let is_word_byte = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
+    let words =
+        [old, new].map(|text| text.as_bytes().chunk_by(|a, b| is_word_byte(a) && is_word_byte(b)).collect::<Vec<_>>());
     let steps = similar::capture_diff_slices(Algorithm::Myers, &words[0], &words[1]);
-    let (mut changed, mut done) = (<[Vec<Range<usize>>; 2]>::default(), [0, 0]);
+    let mut changed = <[Vec<Range<usize>>; 2]>::default();
+    let mut offsets = [0, 0];
     for step in steps {
         for (side, range) in [step.old_range(), step.new_range()].into_iter().enumerate() {
-            let bytes = done[side]..done[side] + words[side][range].iter().map(|word| word.len()).sum::<usize>();
-            done[side] = bytes.end;
-            changed[side].extend((step.tag() != DiffTag::Equal && !bytes.is_empty()).then_some(bytes));
+            let bytes = offsets[side]..offsets[side] + words[side][range].iter().map(|word| word.len()).sum::<usize>();
+            offsets[side] = bytes.end;
+            if step.tag() != DiffTag::Equal && !bytes.is_empty() {
+                changed[side].push(bytes);
+            }
         }
     }
     let differing: usize = changed.iter().flatten().map(Range::len).sum();
     if differing * 3 > (old.trim().len() + new.trim().len()) * 2 { Default::default() } else { changed }
 }
 
-impl Sheet {
-    /// Each row starts with a column for the cursor, and each line with its number and sign.
+impl DiffLayout {
+    /// Lays out the files in rows of `width`. Each row starts with a column for the cursor, and each line with its
+    /// number and sign.
     pub fn of(run: RunKey, files: Vec<Arc<FileDiff>>, width: usize, is_split: bool) -> Self {
         let highest =
             files.iter().filter_map(|file| file.lines.last()).flat_map(|line| line.numbers).max().unwrap_or(0);
-        let (digits, mut rows, mut stops) = (highest.to_string().len(), Vec::new(), Vec::new());
-        let room = if is_split { width.saturating_sub(2) / 2 } else { width.saturating_sub(1) }
-            .saturating_sub(digits + 2)
-            .max(1);
-        for (place, file) in files.iter().enumerate() {
+        let digits = highest.to_string().len();
+        let side_width = if is_split { width.saturating_sub(2) / 2 } else { width.saturating_sub(1) };
+        let text_width = side_width.saturating_sub(digits + 2).max(1);
+        let mut rows = Vec::new();
+        let mut hunk_positions = Vec::new();
+        for (index, file) in files.iter().enumerate() {
+            // A file's header counts as part of its first hunk, and the gap after it as part of its last.
             let mut start = rows.len();
-            let pieces = |line: usize| {
-                wrap::breaks(&file.lines[line].text, room).into_iter().map(move |bytes| Piece { line, bytes })
-            };
-            let name = format!("{} ({})", file.change.path, file.change.status());
-            rows.extend(wrap::exactly(&name, width.saturating_sub(5)).into_iter().map(Row::Name));
-            rows.extend(file.flags.iter().flat_map(|flag| wrap::words(flag, width.saturating_sub(1))).map(Row::Flag));
-            rows.extend(
-                file.remarks.iter().flat_map(|remark| wrap::words(remark, width.saturating_sub(1))).map(Row::Remark),
-            );
+            push_file_header(&mut rows, file, width);
             for hunk in 1..=file.hunks.len().max(1) {
                 if let Some((_, lines)) = file.hunks.get(hunk - 1) {
-                    rows.push(Row::Heading);
-                    rows.extend(lines.clone().filter(|_| !is_split).flat_map(pieces).map(Row::Unified));
-                    for pair in if is_split { file.pairs(lines.clone()) } else { Vec::new() } {
-                        let [mut old, mut new] = pair.map(|line| line.into_iter().flat_map(pieces));
-                        rows.extend(
-                            std::iter::from_fn(|| {
-                                Some([old.next(), new.next()]).filter(|sides| sides.iter().any(Option::is_some))
-                            })
-                            .map(Row::Split),
-                        );
-                    }
+                    push_hunk(&mut rows, file, lines.clone(), text_width, is_split);
                 }
-                rows.extend((hunk >= file.hunks.len() && place + 1 < files.len()).then_some(Row::Gap));
-                stops.push(Stop { file: place, hunk, rows: std::mem::replace(&mut start, rows.len())..rows.len() });
+                if hunk >= file.hunks.len() && index + 1 < files.len() {
+                    rows.push(Row::Gap);
+                }
+                hunk_positions.push(HunkPosition { file: index, hunk, rows: start..rows.len() });
+                start = rows.len();
             }
         }
-        Self { run, files, rows, stops, digits }
+        Self { run, files, rows, hunk_positions, digits }
     }
 
-    pub fn stop_at(&self, row: usize) -> usize {
-        self.stops.partition_point(|stop| stop.rows.end <= row).min(self.stops.len().saturating_sub(1))
+    /// Returns the index of the hunk position that holds `row`.
+    pub fn position_at_row(&self, row: usize) -> usize {
+        self.hunk_positions
+            .partition_point(|position| position.rows.end <= row)
+            .min(self.hunk_positions.len().saturating_sub(1))
     }
 
-    pub fn first_stop_of(&self, file: usize) -> usize {
-        self.stops.partition_point(|stop| stop.file < file)
+    /// Returns the index of a file's first hunk position.
+    pub fn first_position_of_file(&self, file: usize) -> usize {
+        self.hunk_positions.partition_point(|position| position.file < file)
+    }
+}
+
+fn push_file_header(rows: &mut Vec<Row>, file: &FileDiff, width: usize) {
+    let name = format!("{} ({})", file.change.path, file.change.status());
+    rows.extend(wrap::exactly(&name, width.saturating_sub(5)).into_iter().map(Row::Name));
+    rows.extend(file.flags.iter().flat_map(|flag| wrap::words(flag, width.saturating_sub(1))).map(Row::Flag));
+    rows.extend(file.remarks.iter().flat_map(|remark| wrap::words(remark, width.saturating_sub(1))).map(Row::Remark));
+}
+
+fn push_hunk(rows: &mut Vec<Row>, file: &FileDiff, lines: Range<usize>, text_width: usize, is_split: bool) {
+    let segments = |line: usize| {
+        wrap::breaks(&file.lines[line].text, text_width).into_iter().map(move |bytes| LineSegment { line, bytes })
+    };
+    rows.push(Row::Heading);
+    if !is_split {
+        rows.extend(lines.flat_map(segments).map(Row::Unified));
+        return;
+    }
+    for [old_line, new_line] in file.pairs(lines) {
+        let mut old = old_line.map(segments).into_iter().flatten();
+        let mut new = new_line.map(segments).into_iter().flatten();
+        loop {
+            match [old.next(), new.next()] {
+                [None, None] => break,
+                sides => rows.push(Row::Split(sides)),
+            }
+        }
     }
 }

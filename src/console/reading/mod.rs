@@ -1,4 +1,5 @@
-//! The slow reading behind the screen. Each kind has a thread of its own, so none holds up a key, or another.
+//! Reads the data that the screen needs. Each kind of data has a thread of its own, so a slow read delays neither the
+//! keys nor another read.
 
 pub mod activity;
 pub mod diff;
@@ -12,7 +13,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use super::state::{Message, Post};
+use super::state::{Message, MessageSender};
 use crate::config::paths::Paths;
 use crate::domain::change::Digest;
 use crate::domain::event::RecordedEvent;
@@ -24,147 +25,178 @@ use crate::os::thread;
 use crate::terminal::player::{RecordingPlayer, ReplayTiming};
 use crate::terminal::screen::{ScreenFrame, Viewport};
 
-const MOST_OUTPUT_LINES: usize = 300;
-pub const MOST_HISTORY: usize = 1000;
+const MAX_OUTPUT_LINES: usize = 300;
+pub const MAX_HISTORY: usize = 1000;
 
-/// Changes whenever what it goes with may have.
-pub type Stamp = (i64, u64);
+/// A value that changes whenever the requested data may have changed. It makes a request differ from the previous one,
+/// so that the data is read again. The two numbers are only compared.
+pub type RefreshKey = (i64, u64);
 
+/// A request for data that the screen needs.
 #[derive(Clone, PartialEq)]
-pub enum Wanted {
+pub enum DataRequest {
+    /// The screen of a live run. The event loop serves this through a connection to the runner.
     Live(RunKey, Viewport),
-    Tape(RunKey, Viewport, Option<u32>),
-    Activity { run: RunKey, stamp: Stamp, is_unfolded: bool, filter: String },
-    Diff { run: RunKey, stamp: Stamp, width: usize, is_split: bool },
+    /// A run's recorded screen at a time in milliseconds, or at its end.
+    Recording(RunKey, Viewport, Option<u32>),
+    Activity {
+        run: RunKey,
+        refresh_key: RefreshKey,
+        is_unfolded: bool,
+        filter: String,
+    },
+    Diff {
+        run: RunKey,
+        refresh_key: RefreshKey,
+        width: usize,
+        is_split: bool,
+    },
+    /// The syntax highlighting of these files.
     Colours(Vec<Arc<diff::FileDiff>>),
+    /// The output of some checks.
     Outputs(Vec<Digest>),
-    Features(RunKey, Stamp),
-    Claims(Stamp),
-    Roles(PathBuf, Stamp),
-    History(String, Stamp),
+    Features(RunKey, RefreshKey),
+    Claims(RefreshKey),
+    Roles(PathBuf, RefreshKey),
+    History(String, RefreshKey),
     Comparison([RunKey; 2]),
-    Stats(Stamp),
+    Stats(RefreshKey),
+    /// The options of the new-task form in a project.
     Offer(PathBuf),
 }
 
+/// The answer to a [`DataRequest`].
 pub enum Read {
-    Tape(RunKey, ScreenFrame, ReplayTiming),
+    Recording(RunKey, ScreenFrame, ReplayTiming),
     Activity(RunKey, Vec<activity::Entry>),
-    /// So many files, of so many.
+    /// How many files of a diff have been read, and how many there are.
     Progress(usize, usize),
-    Diff(diff::Sheet),
+    Diff(diff::DiffLayout),
     Outputs(HashMap<Digest, Vec<String>>),
     Features(RunKey, Vec<Known>),
-    Claims(Box<overview::Holdings>),
+    Claims(Box<overview::ClaimsData>),
     Roles(overview::Roles),
     History(String, Vec<Past>),
-    Comparison(Box<[overview::Side; 2]>),
+    Comparison(Box<[overview::ComparedRun; 2]>),
     Stats(Box<Summary>, Vec<Listed>),
     Offer(overview::Offer),
-    /// There is nothing to keep, but the screen may look different.
+    /// There is no data to store, but the screen needs to be redrawn.
     Nothing,
 }
 
+/// The reader threads, which are started on demand.
 pub struct Readers {
     paths: Paths,
-    post: Post,
-    lanes: HashMap<Discriminant<Wanted>, Sender<Wanted>>,
+    messages: MessageSender,
+    /// The channel to the thread for each kind of request.
+    channels: HashMap<Discriminant<DataRequest>, Sender<DataRequest>>,
 }
 
-/// What one thread keeps from one wish to the next.
+/// What a reader thread keeps from one request to the next.
 #[derive(Default)]
-struct Memory {
-    tape: Option<(RunKey, RecordingPlayer)>,
+struct ReaderCache {
+    recording: Option<(RunKey, RecordingPlayer)>,
     events: (RunKey, Vec<RecordedEvent>),
     files: Vec<Arc<diff::FileDiff>>,
 }
 
 impl Readers {
-    pub fn new(paths: Paths, post: Post) -> Self {
-        Self { paths, post, lanes: HashMap::new() }
+    pub fn new(paths: Paths, messages: MessageSender) -> Self {
+        Self { paths, messages, channels: HashMap::new() }
     }
 
-    pub fn ask(&mut self, wanted: Wanted) {
-        let lane = self.lanes.entry(discriminant(&wanted)).or_insert_with(|| {
-            let ((lane, wishes), paths, post) = (channel(), self.paths.clone(), self.post.clone());
+    /// Sends a request to the thread for its kind. The answer arrives as a message.
+    pub fn ask(&mut self, request: DataRequest) {
+        let channel_for_kind = self.channels.entry(discriminant(&request)).or_insert_with(|| {
+            let (request_sender, requests) = channel();
+            let paths = self.paths.clone();
+            let messages = self.messages.clone();
             let _ = thread::spawn("console-reader", move || match Engine::open(paths) {
-                Ok(engine) => serve(&engine, &wishes, &post),
-                Err(error) => drop(post.send(Message::Outcome(Err(error)))),
+                Ok(engine) => serve(&engine, &requests, &messages),
+                Err(error) => drop(messages.send(Message::Outcome(Err(error)))),
             });
-            lane
+            request_sender
         });
-        let _ = lane.send(wanted);
+        let _ = channel_for_kind.send(request);
     }
 }
 
-/// Only the latest wish counts.
-fn serve(engine: &Engine, wishes: &Receiver<Wanted>, post: &Post) {
-    let mut memory = Memory::default();
-    while let Ok(first) = wishes.recv() {
-        let read = read(engine, wishes.try_iter().last().unwrap_or(first), &mut memory, post);
-        let _ = post.send(read.map_or_else(|error| Message::Outcome(Err(error)), Message::Read));
+/// Answers requests until the console closes. When several are waiting, only the latest is answered.
+fn serve(engine: &Engine, requests: &Receiver<DataRequest>, messages: &MessageSender) {
+    let mut cache = ReaderCache::default();
+    while let Ok(first) = requests.recv() {
+        let latest = requests.try_iter().last().unwrap_or(first);
+        let message = match read(engine, latest, &mut cache, messages) {
+            Ok(data) => Message::Read(data),
+            Err(error) => Message::Outcome(Err(error)),
+        };
+        let _ = messages.send(message);
     }
 }
 
-fn read(engine: &Engine, wanted: Wanted, memory: &mut Memory, post: &Post) -> Result<Read> {
-    Ok(match wanted {
-        Wanted::Live(..) => Read::Nothing,
-        Wanted::Tape(run, viewing, moment) => {
-            memory.tape.take_if(|(earlier, _)| *earlier != run);
-            let (frame, extent) = memory
-                .tape
-                .get_or_insert_with(|| (run, RecordingPlayer::new(engine.paths().recording(run))))
-                .1
-                .frame_at(moment, &viewing);
-            Read::Tape(run, frame, extent)
+fn read(engine: &Engine, request: DataRequest, cache: &mut ReaderCache, messages: &MessageSender) -> Result<Read> {
+    Ok(match request {
+        DataRequest::Live(..) => Read::Nothing,
+        DataRequest::Recording(run, viewport, moment) => {
+            cache.recording.take_if(|(earlier, _)| *earlier != run);
+            let (_, player) =
+                cache.recording.get_or_insert_with(|| (run, RecordingPlayer::new(engine.paths().recording(run))));
+            let (frame, timing) = player.frame_at(moment, &viewport);
+            Read::Recording(run, frame, timing)
         }
-        Wanted::Activity { run, is_unfolded, filter, .. } => {
-            if memory.events.0 != run {
-                memory.events = (run, Vec::new());
+        DataRequest::Activity { run, is_unfolded, filter, .. } => {
+            if cache.events.0 != run {
+                cache.events = (run, Vec::new());
             }
-            let events = &mut memory.events.1;
+            let events = &mut cache.events.1;
             while let page = engine.events(run, events.last().map_or(0, |last| last.seq))?
                 && !page.is_empty()
-                && events.len() < activity::MOST_EVENTS
+                && events.len() < activity::MAX_EVENTS
             {
                 events.extend(page);
             }
             Read::Activity(run, activity::entries(events, is_unfolded, &filter))
         }
-        Wanted::Diff { run, width, is_split, .. } => {
-            let tell = |done, all| drop(post.send(Message::Read(Read::Progress(done, all))));
-            memory.files = diff::files(engine, run, &memory.files, tell)?;
-            Read::Diff(diff::Sheet::of(run, memory.files.clone(), width, is_split))
+        DataRequest::Diff { run, width, is_split, .. } => {
+            let on_progress = |done, total| drop(messages.send(Message::Read(Read::Progress(done, total))));
+            cache.files = diff::files(engine, run, &cache.files, on_progress)?;
+            Read::Diff(diff::DiffLayout::of(run, cache.files.clone(), width, is_split))
         }
-        Wanted::Colours(files) => {
-            files.iter().for_each(|file| _ = file.colours.get_or_init(|| syntax::colours(file)));
+        DataRequest::Colours(files) => {
+            for file in &files {
+                file.colours.get_or_init(|| syntax::colours(file));
+            }
             Read::Nothing
         }
-        Wanted::Outputs(outputs) => Read::Outputs(outputs.into_iter().map(|it| (it, last_lines(engine, it))).collect()),
-        Wanted::Claims(_) => Read::Claims(Box::new(overview::holdings(engine)?)),
-        Wanted::Roles(project, _) => Read::Roles(overview::roles(engine, project)?),
-        Wanted::History(search, _) => {
-            let found = engine.search_history(&search.split_whitespace().take(12).collect::<Vec<_>>(), MOST_HISTORY)?;
-            Read::History(search, found)
+        DataRequest::Outputs(outputs) => {
+            Read::Outputs(outputs.into_iter().map(|digest| (digest, last_lines(engine, digest))).collect())
         }
-        Wanted::Comparison([a, b]) => {
-            Read::Comparison(Box::new([overview::side(engine, a)?, overview::side(engine, b)?]))
+        DataRequest::Claims(_) => Read::Claims(Box::new(overview::claims_data(engine)?)),
+        DataRequest::Roles(project, _) => Read::Roles(overview::roles(engine, project)?),
+        DataRequest::History(search, _) => {
+            let runs = engine.search_history(&search.split_whitespace().take(12).collect::<Vec<_>>(), MAX_HISTORY)?;
+            Read::History(search, runs)
         }
-        Wanted::Stats(_) => Read::Stats(Box::new(engine.stats(None)?), engine.lessons(None)?),
-        Wanted::Features(key, _) => {
+        DataRequest::Comparison([a, b]) => {
+            Read::Comparison(Box::new([overview::compared_run(engine, a)?, overview::compared_run(engine, b)?]))
+        }
+        DataRequest::Stats(_) => Read::Stats(Box::new(engine.stats(None)?), engine.lessons(None)?),
+        DataRequest::Features(key, _) => {
             let run = engine.run(key)?;
             Read::Features(key, engine.features(&engine.task(run.task)?, &run)?)
         }
-        Wanted::Offer(project) => Read::Offer(overview::offer(engine, project)),
+        DataRequest::Offer(project) => Read::Offer(overview::form_options(engine, project)),
     })
 }
 
+/// Returns the end of a check's output, after a line that says how much is left out.
 fn last_lines(engine: &Engine, output: Digest) -> Vec<String> {
     let output = engine.check_output(output);
-    let skipped = output.lines().count().saturating_sub(MOST_OUTPUT_LINES);
-    let notice = (skipped > 0).then(|| format!("[{skipped} earlier lines: checkrein show --json]"));
-    notice
-        .into_iter()
-        .chain(output.lines().skip(skipped).map(|line| text::shorten(&line.replace('\t', "    "), 500)))
-        .collect()
+    let skipped = output.lines().count().saturating_sub(MAX_OUTPUT_LINES);
+    let mut lines = Vec::new();
+    if skipped > 0 {
+        lines.push(format!("[{skipped} earlier lines: checkrein show --json]"));
+    }
+    lines.extend(output.lines().skip(skipped).map(|line| text::shorten(&line.replace('\t', "    "), 500)));
+    lines
 }

@@ -1,4 +1,4 @@
-//! What the views beside the tasks show, and what the form offers.
+//! Reads the data for the Claims and Roles views, for a comparison of runs, and for the new-task form.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -15,39 +15,44 @@ use crate::engine::{AgentResolver, Claim, Engine, plain_submitter};
 use crate::error::Result;
 use crate::policy::queue::admission::QueueSnapshot;
 
-pub struct Holdings {
+/// The data of the Claims view.
+pub struct ClaimsData {
     pub claims: Vec<Claim>,
-    pub scene: QueueSnapshot,
+    pub queue: QueueSnapshot,
 }
 
+/// The data of the Roles view.
 pub struct Roles {
     pub project: PathBuf,
-    pub all: Vec<(String, Result<Answered>)>,
-    pub firings: HashMap<String, u32>,
+    /// Each role by name, or the error from reading it.
+    pub all: Vec<(String, Result<RoleWithAnswers>)>,
+    /// How often each rule has decided in the project's recent runs.
+    pub rule_counts: HashMap<String, u32>,
 }
 
 /// A role, with the answers that are saved for it.
-pub type Answered = (Role, Vec<GateStatus>);
+pub type RoleWithAnswers = (Role, Vec<GateStatus>);
 
-/// One of two runs that are compared.
-pub struct Side {
+/// One of the two runs in a comparison.
+pub struct ComparedRun {
     pub task: Task,
     pub run: Run,
     pub change: Change,
 }
 
-/// The first of each list is the usual choice.
+/// The choices that the new-task form offers. The first of each list is the default.
 #[derive(Default)]
 pub struct Offer {
     pub agents: Vec<String>,
     pub roles: Vec<String>,
+    /// The suggested check, which is empty if the project's defaults have checks.
     pub check: String,
-    /// What the project's own defaults check.
+    /// The checks in the project's defaults.
     pub inherited: Vec<String>,
 }
 
-pub fn holdings(engine: &Engine) -> Result<Holdings> {
-    Ok(Holdings { claims: engine.claims()?, scene: engine.queue_snapshot()? })
+pub fn claims_data(engine: &Engine) -> Result<ClaimsData> {
+    Ok(ClaimsData { claims: engine.claims()?, queue: engine.queue_snapshot()? })
 }
 
 pub fn roles(engine: &Engine, project: PathBuf) -> Result<Roles> {
@@ -55,36 +60,39 @@ pub fn roles(engine: &Engine, project: PathBuf) -> Result<Roles> {
     let library = DefinitionLibrary::open(paths, &project);
     let load = |name: &str| Ok((role::load(&library, name)?, answers::load(paths, &project, name)?));
     let all = library.names(&role::ROLES).into_iter().map(|name| (name.clone(), load(&name))).collect();
-    Ok(Roles { all, firings: engine.rule_counts(&project)?, project })
+    Ok(Roles { all, rule_counts: engine.rule_counts(&project)?, project })
 }
 
-pub fn side(engine: &Engine, key: RunKey) -> Result<Side> {
+pub fn compared_run(engine: &Engine, key: RunKey) -> Result<ComparedRun> {
     let run = engine.run(key)?;
-    Ok(Side { task: engine.task(run.task)?, change: engine.stored_change(key)?, run })
+    Ok(ComparedRun { task: engine.task(run.task)?, change: engine.stored_change(key)?, run })
 }
 
-pub fn offer(engine: &Engine, project: PathBuf) -> Offer {
+pub fn form_options(engine: &Engine, project: PathBuf) -> Offer {
     let paths = engine.paths();
-    let (library, shell) = (DefinitionLibrary::open(paths, &project), plain_submitter());
-    let finder = AgentResolver { paths, library: &library, consent: &|_| false };
-    // This only fills the form in. Adding the task reports what is wrong with the defaults.
-    let usual = task::from_flags(&TaskFlags { goal: Some("any".into()), ..TaskFlags::default() }, &library)
+    let library = DefinitionLibrary::open(paths, &project);
+    let submitter = plain_submitter();
+    let resolver = AgentResolver { paths, library: &library, consent: &|_| false };
+    // A dummy task shows the project's defaults. An error is ignored here, because adding the real task reports it.
+    let defaults = task::from_flags(&TaskFlags { goal: Some("any".into()), ..TaskFlags::default() }, &library)
         .map(|draft| draft.spec)
         .ok();
-    let (mut agents, mut roles) = (library.names(&agent::AGENTS), library.names(&role::ROLES));
-    let agent = usual.as_ref().and_then(|spec| spec.agent.clone()).or_else(|| finder.default_agent(&shell).ok());
+    let mut agents = library.names(&agent::AGENTS);
+    let mut roles = library.names(&role::ROLES);
+    let default_agent =
+        defaults.as_ref().and_then(|spec| spec.agent.clone()).or_else(|| resolver.default_agent(&submitter).ok());
     agents.retain(|name| {
-        finder
-            .installed(name, &shell)
-            .is_ok_and(|it| name != agent::BUILTIN_AGENT || finder.supply_unasked(&it, &shell).is_ok())
+        resolver.installed(name, &submitter).is_ok_and(|installed| {
+            name != agent::BUILTIN_AGENT || resolver.supply_unasked(&installed, &submitter).is_ok()
+        })
     });
-    agents.sort_by_key(|name| (Some(name) != agent.as_ref(), name == agent::BUILTIN_AGENT));
-    roles.sort_by_key(|name| name != usual.as_ref().map_or(role::DEFAULT, |spec| &spec.role));
-    let inherited: Vec<_> = usual.into_iter().flat_map(|spec| spec.checks).map(|check| check.run).collect();
+    agents.sort_by_key(|name| (Some(name) != default_agent.as_ref(), name == agent::BUILTIN_AGENT));
+    roles.sort_by_key(|name| name != defaults.as_ref().map_or(role::DEFAULT, |spec| &spec.role));
+    let inherited: Vec<_> = defaults.into_iter().flat_map(|spec| spec.checks).map(|check| check.run).collect();
     let tests: Vec<_> = toolchains::detect(&project)
         .into_iter()
-        .filter(|habit| habit.tool != "pip" || project.join(".venv").exists())
-        .filter_map(|habit| habit.test)
+        .filter(|toolchain| toolchain.tool != "pip" || project.join(".venv").exists())
+        .filter_map(|toolchain| toolchain.test)
         .collect();
     Offer { agents, roles, check: if inherited.is_empty() { tests.join(" && ") } else { String::new() }, inherited }
 }

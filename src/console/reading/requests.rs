@@ -1,11 +1,14 @@
-//! What the screen needs read, and taking in what arrives.
+//! Works out which data the screen needs, and updates the state when data or another message arrives.
+
+use std::sync::Arc;
 
 use ratatui::layout::{Margin, Rect};
 
-use super::{Read, Stamp, Wanted};
+use super::diff::FileDiff;
+use super::{DataRequest, Read, RefreshKey};
 use crate::console::board::Board;
-use crate::console::commands::Order;
-use crate::console::modes::{Item, Mode, Pick, TrustQuestion};
+use crate::console::commands::EngineCommand;
+use crate::console::state::modes::{Item, Mode, Pick, Picker, TrustDialog};
 use crate::console::state::{Effect, Message, State, Tab, View};
 use crate::console::view;
 use crate::describe::summary::{self, Tone};
@@ -15,259 +18,297 @@ use crate::engine::Status;
 use crate::terminal::screen::{ScreenFrame, TerminalSize, Viewport};
 
 impl State {
-    pub fn wanted(&self) -> Vec<Wanted> {
+    /// Returns the requests for all the data that the screen needs now.
+    pub fn data_requests(&self) -> Vec<DataRequest> {
+        let mut requests = self.view_requests();
+        match &self.mode {
+            Mode::Form(form) => requests.push(DataRequest::Offer(form.project.clone())),
+            Mode::Pick(Picker { agents_of: Some(project), .. }) => requests.push(DataRequest::Offer(project.clone())),
+            _ => {}
+        }
+        requests
+    }
+
+    fn view_requests(&self) -> Vec<DataRequest> {
         let runs = self.board.tasks.iter().flat_map(|status| &status.runs);
-        let settled =
+        // The overviews are read again whenever a run ends or its change is decided.
+        let last_outcome =
             runs.flat_map(|run| [run.ended_at(), run.decided_at()]).flatten().max().map_or(0, |at| at.as_millisecond());
-        let of_view = match (self.view, &self.history.marked[..]) {
-            (View::Tasks, _) => self.run().map(|run| self.wanted_of(run)).unwrap_or_default(),
+        match (self.view, &self.history.marked[..]) {
+            (View::Tasks, _) => self.run().map(|run| self.tab_requests(run)).unwrap_or_default(),
             (View::Grid, _) => self
                 .cells()
                 .into_iter()
                 .filter_map(|(_, run, cell)| {
-                    Some(Wanted::Live(run.key, viewing(cell.inner(Margin::new(1, 1)), 0, "")?))
+                    Some(DataRequest::Live(run.key, viewport_for(cell.inner(Margin::new(1, 1)), 0, "")?))
                 })
                 .collect(),
-            (View::Claims, _) => vec![Wanted::Claims((settled + self.board.tasks.len() as i64, self.ticks))],
-            (View::Roles, _) => vec![Wanted::Roles(self.current_project(), (settled, self.ticks / 2))],
-            (View::History, &[a, b]) => vec![Wanted::Comparison([a, b])],
-            (View::History, _) => vec![Wanted::History(self.history.search.clone(), (settled, 0))],
+            (View::Claims, _) => vec![DataRequest::Claims((last_outcome + self.board.tasks.len() as i64, self.ticks))],
+            (View::Roles, _) => vec![DataRequest::Roles(self.current_project(), (last_outcome, self.ticks / 2))],
+            (View::History, &[a, b]) => vec![DataRequest::Comparison([a, b])],
+            (View::History, _) => vec![DataRequest::History(self.history.search.clone(), (last_outcome, 0))],
             (View::Stats, _) => {
-                vec![Wanted::Stats((settled, self.board.tasks.iter().map(|status| status.gates.len() as u64).sum()))]
+                let open_gates = self.board.tasks.iter().map(|status| status.gates.len() as u64).sum();
+                vec![DataRequest::Stats((last_outcome, open_gates))]
             }
-        };
-        let offer = match &self.mode {
-            Mode::Form(form) => Some(Wanted::Offer(form.project.clone())),
-            Mode::Pick(picker) => picker.agents_of.clone().map(Wanted::Offer),
-            _ => None,
-        };
-        of_view.into_iter().chain(offer).collect()
-    }
-
-    fn wanted_of(&self, run: &Run) -> Vec<Wanted> {
-        let panes = self.panes();
-        let Some(viewing) = viewing(panes.body, self.scroll, &self.sought) else { return Vec::new() };
-        let stamp = |is_moving: bool| -> Stamp {
-            (
-                run.phase() as i64
-                    + 10 * run.stage().map_or(0, |stage| stage as i64 + 1)
-                    + 100 * i64::from(run.completed_operations()),
-                if is_moving { self.ticks } else { 0 },
-            )
-        };
-        match self.tab {
-            Tab::Terminal if self.shows_tape() => vec![Wanted::Tape(run.key, viewing, self.replay.at)],
-            Tab::Terminal => vec![Wanted::Live(run.key, viewing)],
-            Tab::Activity => vec![Wanted::Activity {
-                run: run.key,
-                stamp: stamp(run.phase() != Phase::Finished),
-                is_unfolded: self.is_unfolded,
-                filter: self.sought.clone(),
-            }],
-            Tab::Diff => {
-                let [_, page] = view::diff_panes(self);
-                let diff = Wanted::Diff {
-                    run: run.key,
-                    stamp: stamp(run.phase() == Phase::Working),
-                    width: page.width.into(),
-                    is_split: self.is_split,
-                };
-                let in_sight = self.sheet().and_then(|sheet| {
-                    let [first, last] = [self.scroll, self.scroll + usize::from(page.height)]
-                        .map(|row| sheet.stops.get(sheet.stop_at(row)));
-                    Some(
-                        sheet.files[first?.file..=last?.file]
-                            .iter()
-                            .filter(|file| file.colours.get().is_none())
-                            .cloned()
-                            .collect::<Vec<_>>(),
-                    )
-                });
-                [diff].into_iter().chain(in_sight.filter(|files| !files.is_empty()).map(Wanted::Colours)).collect()
-            }
-            Tab::Checks => {
-                let outputs =
-                    Wanted::Outputs(summary::found(run).iter().filter_map(|finding| finding.output).collect());
-                [outputs]
-                    .into_iter()
-                    .chain(
-                        run.round
-                            .iter()
-                            .map(|round| Wanted::Features(run.key, (stamp(false).0, round.awaits_yes.into()))),
-                    )
-                    .collect()
-            }
-            Tab::Contract => Vec::new(),
         }
     }
 
+    /// Returns the requests for the current tab of the selected run.
+    fn tab_requests(&self, run: &Run) -> Vec<DataRequest> {
+        let Some(viewport) = viewport_for(self.panes().body, self.scroll, &self.search) else { return Vec::new() };
+        // This number changes with the run's phase, with its stage, and with each operation on it.
+        let run_version = run.phase() as i64
+            + 10 * run.stage().map_or(0, |stage| stage as i64 + 1)
+            + 100 * i64::from(run.completed_operations());
+        let refresh_key = |is_changing: bool| -> RefreshKey { (run_version, if is_changing { self.ticks } else { 0 }) };
+        match self.tab {
+            Tab::Terminal if self.shows_recording() => vec![DataRequest::Recording(run.key, viewport, self.replay.at)],
+            Tab::Terminal => vec![DataRequest::Live(run.key, viewport)],
+            Tab::Activity => vec![DataRequest::Activity {
+                run: run.key,
+                refresh_key: refresh_key(run.phase() != Phase::Finished),
+                is_unfolded: self.is_unfolded,
+                filter: self.search.clone(),
+            }],
+            Tab::Diff => {
+                let [_, page] = view::diff_panes(self);
+                let mut requests = vec![DataRequest::Diff {
+                    run: run.key,
+                    refresh_key: refresh_key(run.phase() == Phase::Working),
+                    width: page.width.into(),
+                    is_split: self.is_split,
+                }];
+                if let Some(files) = self.files_to_highlight(page.height.into())
+                    && !files.is_empty()
+                {
+                    requests.push(DataRequest::Colours(files));
+                }
+                requests
+            }
+            Tab::Checks => {
+                let outputs = summary::found(run).iter().filter_map(|finding| finding.output).collect();
+                let mut requests = vec![DataRequest::Outputs(outputs)];
+                if let Some(round) = &run.round {
+                    requests.push(DataRequest::Features(run.key, (run_version, round.awaits_yes.into())));
+                }
+                requests
+            }
+            Tab::Task => Vec::new(),
+        }
+    }
+
+    /// Returns the files on a diff page of `height` rows that have no syntax highlighting yet.
+    fn files_to_highlight(&self, height: usize) -> Option<Vec<Arc<FileDiff>>> {
+        let diff_layout = self.diff_layout()?;
+        let first = diff_layout.hunk_positions.get(diff_layout.position_at_row(self.scroll))?.file;
+        let last = diff_layout.hunk_positions.get(diff_layout.position_at_row(self.scroll + height))?.file;
+        Some(diff_layout.files[first..=last].iter().filter(|file| file.colours.get().is_none()).cloned().collect())
+    }
+
+    /// Updates the state with a message from another thread, and returns the effects to carry out.
     pub fn receive(&mut self, message: Message) -> Vec<Effect> {
         match message {
-            Message::Board(board) => return self.take_board(board),
-            Message::Frame(run, frame) if !self.shows_tape() => self.take_frame(run, frame),
+            Message::Board(board) => return self.receive_board(board),
+            Message::Frame(run, frame) if !self.shows_recording() => self.receive_frame(run, frame),
             Message::Frame(..) => {}
-            Message::Read(read) => self.take_reading(read),
-            Message::Look(Ok(look)) => {
-                (self.look, self.notice) = (*look, None);
-                return vec![Effect::TakeMouse(self.look.takes_mouse)];
+            Message::Read(data) => self.receive_data(data),
+            Message::UiConfig(Ok(ui_config)) => {
+                self.ui_config = *ui_config;
+                self.notice = None;
+                return vec![Effect::SetMouseCapture(self.ui_config.captures_mouse)];
             }
             Message::Added(task) => {
                 if matches!(self.mode, Mode::Form(_)) {
-                    (self.mode, self.view) = (Mode::Browsing, View::Tasks);
+                    self.mode = Mode::Browsing;
+                    self.view = View::Tasks;
                     self.select(task, None);
                     self.show_tab(Tab::Terminal);
                 }
             }
             Message::Opened(Ok(task)) => {
-                // The developer may have left it already, by Ctrl-].
+                // The user may already have stopped waiting for the agent, with Ctrl-].
                 if matches!(self.mode, Mode::Typing(_)) {
-                    (self.view, self.is_open, self.came_from, self.is_attaching) =
-                        (View::Tasks, true, View::Tasks, true);
+                    self.view = View::Tasks;
+                    self.is_open = true;
+                    self.came_from = View::Tasks;
+                    self.is_attaching = true;
                     self.select(task, None);
                     self.show_tab(Tab::Terminal);
                     self.attach();
                 }
             }
             Message::AskTrust(task) if matches!(self.mode, Mode::Form(_) | Mode::Typing(_)) => {
-                let (diff, came_from) = (task.library.project_files.diff(), std::mem::take(&mut self.mode));
-                self.mode = Mode::Trust(Box::new(TrustQuestion { task, diff, top: 0, came_from }));
+                let diff = task.library.project_files.diff();
+                let came_from = std::mem::take(&mut self.mode);
+                self.mode = Mode::Trust(Box::new(TrustDialog { task, diff, top: 0, came_from }));
             }
-            // The developer has moved on to something else, which a dialog must not interrupt.
+            // The user has moved on to something else, which a dialog must not interrupt.
             Message::AskTrust(task) => {
-                return vec![Effect::Order(Box::new(Order::Start { task, trusts_edits: false }))];
+                return vec![Effect::Command(Box::new(EngineCommand::Start { task, trusts_edits: false }))];
             }
             Message::Opened(Err(error)) => {
-                (self.mode, self.notice) = (Mode::Browsing, Some((Tone::Bad, error.one_line())))
+                self.mode = Mode::Browsing;
+                self.notice = Some((Tone::Bad, error.one_line()));
             }
             Message::Outcome(Ok(None)) => {}
-            Message::Outcome(Ok(news)) => self.notice = news.map(|news| (Tone::Good, news)),
-            Message::Outcome(Err(error)) | Message::Look(Err(error)) => match &mut self.mode {
-                Mode::Form(form) if form.is_sent => (form.is_sent, form.error) = (false, Some(error.one_line())),
+            Message::Outcome(Ok(Some(notice))) => self.notice = Some((Tone::Good, notice)),
+            Message::Outcome(Err(error)) | Message::UiConfig(Err(error)) => match &mut self.mode {
+                Mode::Form(form) if form.is_sent => {
+                    form.is_sent = false;
+                    form.error = Some(error.one_line());
+                }
                 _ => self.notice = Some((Tone::Bad, error.one_line())),
             },
         }
         Vec::new()
     }
 
-    fn take_reading(&mut self, read: Read) {
-        match read {
-            Read::Tape(run, frame, extent) if self.shows_tape() && self.run().is_some_and(|shown| shown.key == run) => {
-                self.replay.extent = Some(extent);
-                self.take_frame(run, frame);
+    fn receive_data(&mut self, data: Read) {
+        match data {
+            Read::Recording(run, frame, timing)
+                if self.shows_recording() && self.run().is_some_and(|shown| shown.key == run) =>
+            {
+                self.replay.timing = Some(timing);
+                self.receive_frame(run, frame);
             }
             Read::Activity(run, entries) => {
                 let is_at_end = (self.view, self.tab) == (View::Tasks, Tab::Activity)
                     && self.activity().is_some_and(|earlier| {
-                        self.cursor > 0 && self.cursor + 1 == earlier.len() && self.sought.is_empty()
+                        self.cursor > 0 && self.cursor + 1 == earlier.len() && self.search.is_empty()
                     });
-                self.cursor =
-                    if is_at_end && self.run().is_some_and(Run::is_live) { entries.len() } else { self.cursor };
-                self.known.activity = (run, entries);
+                // A cursor on the last row of a live run follows the new rows.
+                if is_at_end && self.run().is_some_and(Run::is_live) {
+                    self.cursor = entries.len();
+                }
+                self.cache.activity = (run, entries);
             }
-            Read::Progress(done, all) => self.known.progress = Some((done, all)),
-            Read::Diff(sheet) => {
-                // Another width or layout moves every row.
+            Read::Progress(done, total) => self.cache.progress = Some((done, total)),
+            Read::Diff(diff_layout) => {
+                // A new width or layout moves every row, so the page scrolls back to the selected hunk.
                 let has_moved = self.tab == Tab::Diff
-                    && self
-                        .sheet()
-                        .is_some_and(|earlier| earlier.rows.len() != sheet.rows.len() && earlier.files == sheet.files);
-                self.scroll = sheet
-                    .stops
-                    .get(self.cursor)
-                    .filter(|_| has_moved && self.view == View::Tasks)
-                    .map_or(self.scroll, |stop| stop.rows.start);
-                (self.known.sheet, self.known.progress) = (Some(sheet), None);
+                    && self.diff_layout().is_some_and(|earlier| {
+                        earlier.rows.len() != diff_layout.rows.len() && earlier.files == diff_layout.files
+                    });
+                if has_moved
+                    && self.view == View::Tasks
+                    && let Some(position) = diff_layout.hunk_positions.get(self.cursor)
+                {
+                    self.scroll = position.rows.start;
+                }
+                self.cache.diff_layout = Some(diff_layout);
+                self.cache.progress = None;
             }
-            Read::Outputs(outputs) => self.known.outputs = outputs,
-            Read::Claims(holdings) => self.known.holdings = Some(*holdings),
-            Read::Roles(roles) => self.known.roles = Some(roles),
-            Read::History(search, found) => {
-                self.history.selected = self.history.selected.or(found.first().map(|past| past.run.key));
-                self.history.found = Some((search, found));
+            Read::Outputs(outputs) => self.cache.outputs = outputs,
+            Read::Claims(claims_data) => self.cache.claims_data = Some(*claims_data),
+            Read::Roles(roles) => self.cache.roles = Some(roles),
+            Read::History(search, runs) => {
+                self.history.selected = self.history.selected.or(runs.first().map(|history_run| history_run.run.key));
+                self.history.found = Some((search, runs));
             }
-            Read::Comparison(sides) => self.known.comparison = Some(sides),
-            Read::Stats(summary, lessons) => (self.known.stats, self.known.lessons) = (Some(summary), lessons),
-            Read::Features(run, features) => self.known.features = (run, features),
-            Read::Offer(offer) => match &mut self.mode {
-                Mode::Form(form) => form.take_offer(offer),
+            Read::Comparison(sides) => self.cache.comparison = Some(sides),
+            Read::Stats(summary, lessons) => {
+                self.cache.stats = Some(summary);
+                self.cache.lessons = lessons;
+            }
+            Read::Features(run, features) => self.cache.features = (run, features),
+            Read::Offer(form_options) => match &mut self.mode {
+                Mode::Form(form) => form.set_options(form_options),
                 Mode::Pick(picker) if picker.agents_of.is_some() => {
                     let item =
-                        |name: String| Item { label: name.clone(), aside: String::new(), pick: Pick::Agent(name) };
-                    picker.items = offer.agents.into_iter().map(item).collect();
+                        |name: String| Item { label: name.clone(), detail: String::new(), pick: Pick::Agent(name) };
+                    picker.items = form_options.agents.into_iter().map(item).collect();
                 }
                 _ => {}
             },
-            Read::Tape(..) | Read::Nothing => {}
+            Read::Recording(..) | Read::Nothing => {}
         }
     }
 
-    fn take_frame(&mut self, run: RunKey, frame: ScreenFrame) {
+    fn receive_frame(&mut self, run: RunKey, frame: ScreenFrame) {
         let is_shown =
             (self.view, self.tab) == (View::Tasks, Tab::Terminal) && self.run().is_some_and(|shown| shown.key == run);
-        let is_newly_found = is_shown
+        let has_new_matches = is_shown
             && matches!(self.mode, Mode::Filter(_))
             && self.frame().is_some_and(|earlier| earlier.matches.len() != frame.matches.len());
         // New output must not move what is being read in the scrollback.
-        if is_shown && self.scroll > 0 && !self.shows_tape() {
+        if is_shown && self.scroll > 0 && !self.shows_recording() {
             self.scroll +=
                 self.frame().map_or(0, |earlier| frame.lines_scrolled_off.saturating_sub(earlier.lines_scrolled_off));
         }
-        self.known.frames.insert(run, frame);
-        if is_newly_found {
+        self.cache.frames.insert(run, frame);
+        if has_new_matches {
             self.show_match(self.cursor);
         }
     }
 
-    /// Scrolls to the `place`th line that holds what is sought, counted from the end.
-    pub fn show_match(&mut self, place: usize) {
-        let found = self.frame().map(|frame| (place.min(frame.matches.len().saturating_sub(1)), frame));
-        if let Some((place, scroll)) = found
-            .and_then(|(place, frame)| Some((place, frame.matches.get(place)?.saturating_sub(frame.rows.len() / 2))))
-        {
-            (self.cursor, self.scroll) = (place, scroll);
-        }
+    /// Scrolls the terminal to the search match with this index, counting from the end.
+    pub fn show_match(&mut self, index: usize) {
+        let Some(frame) = self.frame() else { return };
+        let index = index.min(frame.matches.len().saturating_sub(1));
+        let Some(lines_back) = frame.matches.get(index) else { return };
+        self.scroll = lines_back.saturating_sub(frame.rows.len() / 2);
+        self.cursor = index;
     }
 
+    /// Starts sending the keys to the selected run, if the user is waiting for that and the run is now live.
     fn attach(&mut self) {
-        if let Some(run) = self.run().filter(|run| self.is_attaching && run.is_live()) {
-            (self.mode, self.is_attaching) = (Mode::Typing(run.key), false);
+        if self.is_attaching
+            && let Some(run) = self.run()
+            && run.is_live()
+        {
+            self.mode = Mode::Typing(run.key);
+            self.is_attaching = false;
         }
     }
 
-    fn take_board(&mut self, board: Board) -> Vec<Effect> {
+    /// Replaces the board. The effects ring the bell for anything new that needs the user, and quit if the one task
+    /// that the console was opened for has ended.
+    fn receive_board(&mut self, board: Board) -> Vec<Effect> {
         let newest = board.tasks.iter().flat_map(|status| &status.gates).map(|gate| gate.id).max().unwrap_or_default();
-        let was_waiting = |task: TaskKey| self.board.tasks.iter().any(|it| it.task.key == task && it.needs_developer);
-        let is_at_hand =
+        let was_waiting =
+            |task: TaskKey| self.board.tasks.iter().any(|status| status.task.key == task && status.needs_developer);
+        let is_typed_into =
             |status: &Status| matches!(self.mode, Mode::Typing(_)) && Some(status.task.key) == self.selected;
-        let waits = board.tasks.iter().any(|it| it.needs_developer && !was_waiting(it.task.key) && !is_at_hand(it));
-        let is_alarmed =
-            board.alarms.iter().any(|alarm| !self.board.alarms.iter().any(|known| known.identity == alarm.identity));
-        let (ring, needs) = (newest > self.newest_gate || waits || is_alarmed, board.needs());
-        let is_news = ring || needs != self.board.needs() || self.board.capacity.is_none();
+        let has_new_wait = board
+            .tasks
+            .iter()
+            .any(|status| status.needs_developer && !was_waiting(status.task.key) && !is_typed_into(status));
+        let has_new_alarm = board
+            .alarms
+            .iter()
+            .any(|alarm| !self.board.alarms.iter().any(|earlier| earlier.identity == alarm.identity));
+        let ring = newest > self.newest_gate || has_new_wait || has_new_alarm;
+        let needs = board.needs();
+        let mut effects = Vec::new();
+        if ring || needs != self.board.needs() || self.board.capacity.is_none() {
+            effects.push(Effect::Attention { needs, ring });
+        }
         let shown = self.run().map(|run| run.key);
-        (self.board, self.newest_gate) = (board, self.newest_gate.max(newest));
+        self.board = board;
+        self.newest_gate = self.newest_gate.max(newest);
         self.selected = self.selected.or(self.board.tasks.first().map(|status| status.task.key));
         self.attach();
         if shown.is_some() && shown != self.run().map(|run| run.key) {
             self.replay = Default::default();
         }
-        let has_left =
+        let has_agent_quit =
             |status: &Status| self.is_session && status.runs.last().is_some_and(|run| run.ending().is_some());
-        let is_over = self.is_single
+        let is_over = self.is_single_task
             && matches!(self.mode, Mode::Typing(_))
-            && self.status().is_some_and(|status| !status.task.state.is_active() || has_left(status));
-        is_news
-            .then_some(Effect::Attention { needs, ring })
-            .into_iter()
-            .chain(is_over.then_some(Effect::Quit))
-            .collect()
+            && self.status().is_some_and(|status| !status.task.state.is_active() || has_agent_quit(status));
+        if is_over {
+            effects.push(Effect::Quit);
+        }
+        effects
     }
 }
 
-fn viewing(area: Rect, scroll: usize, sought: &str) -> Option<Viewport> {
+/// Returns the viewport for a terminal that is drawn in `area`, or `None` if there is no room for one.
+fn viewport_for(area: Rect, scroll: usize, search: &str) -> Option<Viewport> {
     (!area.is_empty()).then(|| Viewport {
         size: TerminalSize { columns: area.width, rows: area.height },
         scroll,
-        search: sought.into(),
+        search: search.into(),
     })
 }

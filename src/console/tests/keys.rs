@@ -1,11 +1,13 @@
+//! Tests that keys cannot answer a gate by accident, and that no input breaks the screen.
+
 use std::time::Duration;
 
 use crossterm::event::{Event, KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
-use super::scene::Stand;
-use crate::console::commands::Order;
+use super::fixture::TestConsole;
+use crate::console::commands::EngineCommand;
 use crate::console::keymap::Keymap;
 use crate::console::state::Effect;
 use crate::console::{actions, update};
@@ -13,12 +15,14 @@ use crate::domain::gate::GateId;
 use crate::domain::task::TaskKey;
 use crate::domain::text::is_deceptive;
 
+/// Text with wide, combining and control characters, and a very long word.
 const AWKWARD: &str = "日本語 e\u{301} \x1b[2J\u{202e} 👩‍💻 a-word-that-is-much-longer-than-a-narrow-pane\n\t";
 
-fn answered(stand: &mut Stand, key: KeyCode, after_millis: u64) -> Option<GateId> {
-    match stand.press(key, Duration::from_millis(after_millis)).pop()? {
-        Effect::Order(order) => {
-            if let Order::Answer(gate, _) = *order {
+/// Presses `key` after a delay, and returns the gate that it answered, if any.
+fn answered(console: &mut TestConsole, key: KeyCode, after_millis: u64) -> Option<GateId> {
+    match console.press(key, Duration::from_millis(after_millis)).pop()? {
+        Effect::Command(command) => {
+            if let EngineCommand::Answer(gate, _) = *command {
                 Some(gate)
             } else {
                 None
@@ -30,33 +34,38 @@ fn answered(stand: &mut Stand, key: KeyCode, after_millis: u64) -> Option<GateId
 
 #[test]
 fn a_card_takes_no_answer_until_it_has_been_on_screen_for_a_while() {
-    let (mut stand, [yes, no]) = (Stand::new(""), ['y', 'n'].map(KeyCode::Char));
-    stand.draw(80, 24);
-    assert_eq!((answered(&mut stand, yes, 299), answered(&mut stand, yes, 2000)), (None, Some(GateId(1))));
+    let mut console = TestConsole::new("");
+    let yes = KeyCode::Char('y');
+    let no = KeyCode::Char('n');
+    console.draw(80, 24);
+    assert_eq!(answered(&mut console, yes, 299), None);
+    assert_eq!(answered(&mut console, yes, 2000), Some(GateId(1)));
 
     // Another console answers, and the next gate takes the card's place just as a key is pressed.
-    stand.show(vec![stand.held(1, &[2])]);
-    assert_eq!(answered(&mut stand, yes, 2000), None);
-    stand.draw(80, 24);
-    assert_eq!((answered(&mut stand, no, 100), answered(&mut stand, no, 2000)), (None, Some(GateId(2))));
+    console.show(vec![console.held(1, &[2])]);
+    assert_eq!(answered(&mut console, yes, 2000), None);
+    console.draw(80, 24);
+    assert_eq!(answered(&mut console, no, 100), None);
+    assert_eq!(answered(&mut console, no, 2000), Some(GateId(2)));
 }
 
 #[test]
 fn a_new_gate_does_not_move_the_selection() {
-    let mut stand = Stand::new("");
-    stand.show(vec![stand.held(2, &[2]), stand.held(1, &[])]);
-    stand.draw(80, 24);
-    assert_eq!((stand.state.selected, answered(&mut stand, KeyCode::Char('y'), 1000)), (Some(TaskKey(1)), None));
+    let mut console = TestConsole::new("");
+    console.show(vec![console.held(2, &[2]), console.held(1, &[])]);
+    console.draw(80, 24);
+    assert_eq!(console.state.selected, Some(TaskKey(1)));
+    assert_eq!(answered(&mut console, KeyCode::Char('y'), 1000), None);
 }
 
 #[test]
-fn neither_the_palette_nor_another_view_answers() {
+fn neither_the_palette_nor_another_view_answers_a_gate() {
     for keys in [":approve\n", "2y", "5y", "?y"] {
-        let mut stand = Stand::new("");
+        let mut console = TestConsole::new("");
         for key in keys.chars() {
-            stand.draw(80, 24);
+            console.draw(80, 24);
             assert_eq!(
-                answered(&mut stand, if key == '\n' { KeyCode::Enter } else { KeyCode::Char(key) }, 1000),
+                answered(&mut console, if key == '\n' { KeyCode::Enter } else { KeyCode::Char(key) }, 1000),
                 None,
                 "{keys}"
             );
@@ -65,10 +74,10 @@ fn neither_the_palette_nor_another_view_answers() {
 }
 
 #[test]
-fn each_key_in_the_table_can_be_read() {
-    actions::all().for_each(|binding| {
-        assert_eq!(Keymap::default().key(binding.action).is_none(), binding.keys.is_empty(), "{}", binding.name)
-    });
+fn each_key_in_the_table_can_be_parsed() {
+    for binding in actions::all() {
+        assert_eq!(Keymap::default().key(binding.action).is_none(), binding.keys.is_empty(), "{}", binding.name);
+    }
 }
 
 #[test]
@@ -112,15 +121,15 @@ fn no_keys_clicks_or_size_put_a_control_character_on_screen_or_panic() {
     let cases = std::env::var("CHECKREIN_TEST_CASES").map_or(96, |cases| cases.parse().unwrap());
     let config = ProptestConfig { cases, failure_persistence: None, rng_seed: RngSeed::Fixed(1), ..Default::default() };
     let outcome = TestRunner::new(config).run(&(any::<bool>(), steps), |(is_held, steps)| {
-        let mut stand = Stand::new(AWKWARD);
-        stand.state.select(TaskKey(if is_held { 1 } else { 2 }), None);
-        stand.state.tour = is_held.then(Default::default);
+        let mut console = TestConsole::new(AWKWARD);
+        console.state.select(TaskKey(if is_held { 1 } else { 2 }), None);
+        console.state.tour = is_held.then(Default::default);
         for (event, (columns, rows)) in steps {
             prop_assert!(
-                !stand.draw(columns, rows).buffer().content.iter().any(|cell| cell.symbol().contains(is_deceptive))
+                !console.draw(columns, rows).buffer().content.iter().any(|cell| cell.symbol().contains(is_deceptive))
             );
-            stand.clock += Duration::from_secs(1);
-            update::input(&mut stand.state, event, stand.clock);
+            console.clock += Duration::from_secs(1);
+            update::input(&mut console.state, event, console.clock);
         }
         Ok(())
     });

@@ -1,5 +1,5 @@
-//! State, update and view together, with plain values in place of a store and a terminal.
+//! Tests of the state, the updates and the views together, with plain values instead of a store and a terminal.
 
+mod fixture;
 mod keys;
-mod scene;
 mod snapshots;

@@ -1,12 +1,12 @@
-//! `INSTA_UPDATE=always cargo test --lib` takes them anew.
+//! Compares each screen with a stored snapshot. `INSTA_UPDATE=always cargo test --lib` updates the snapshots.
 
 use std::time::Duration;
 
 use crossterm::event::KeyCode;
 
-use super::scene::Stand;
+use super::fixture::TestConsole;
 
-/// Each with the keys that lead to it.
+/// The name of each screen, and the keys that lead to it.
 const SCREENS: [(&str, &str); 19] = [
     ("tasks", ""),
     ("activity", "j\t\r"),
@@ -15,7 +15,7 @@ const SCREENS: [(&str, &str); 19] = [
     ("review", "j\t\t\r jmToo clever\r"),
     ("side-by-side", "j\t\t\rv"),
     ("checks", "jjjj\t\t\t"),
-    ("contract", "\t\t\t\t"),
+    ("task", "\t\t\t\t"),
     ("attached", "z"),
     ("grid", "2"),
     ("claims", "3"),
@@ -30,14 +30,14 @@ const SCREENS: [(&str, &str); 19] = [
 ];
 
 #[test]
-fn each_view_looks_as_it_did() {
+fn each_screen_matches_its_snapshot() {
     for ((name, keys), (columns, rows)) in
         SCREENS.into_iter().flat_map(|screen| [(screen, (80, 24)), (screen, (160, 48))])
     {
-        let mut stand = Stand::new("");
+        let mut console = TestConsole::new("");
         for key in keys.chars() {
-            stand.draw(columns, rows);
-            stand.press(
+            console.draw(columns, rows);
+            console.press(
                 match key {
                     '\t' => KeyCode::Tab,
                     '\r' => KeyCode::Enter,
@@ -46,11 +46,13 @@ fn each_view_looks_as_it_did() {
                 Duration::ZERO,
             );
         }
-        stand.draw(columns, rows);
-        stand.clock += Duration::from_secs(1);
-        let screen = stand.draw(columns, rows).to_string();
+        console.draw(columns, rows);
+        console.clock += Duration::from_secs(1);
+        let screen = console.draw(columns, rows).to_string();
         let screen: Vec<_> =
             screen.lines().map(|line| line.split(" Hidden by").next().unwrap().trim_matches('"').trim_end()).collect();
-        insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, { insta::assert_snapshot!(format!("{name}-{columns}x{rows}"), screen.join("\n")) });
+        insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
+        insta::assert_snapshot!(format!("{name}-{columns}x{rows}"), screen.join("\n"));
+            });
     }
 }

@@ -1,22 +1,25 @@
-//! The actions that only move about.
+//! Handles the actions that only navigate: moving, scrolling, opening, filtering and replaying.
 
 use tui_input::Input;
 
-use super::verbs;
+use super::{show_notice, task_actions};
 use crate::console::actions::{self, Action, Place};
 use crate::console::board::Group;
-use crate::console::modes::{Item, Mode, Pick, Picker};
 use crate::console::reading::activity::Kind;
-use crate::console::replay::Replay;
+use crate::console::state::modes::{Item, Mode, Pick, Picker};
+use crate::console::state::replay::Replay;
 use crate::console::state::{Effect, State, Tab, View};
 use crate::console::view::{self, layout};
 
-const TOP_GEAR: u32 = 6;
+/// The fastest replay has its speed doubled this many times.
+const MAX_SPEED_DOUBLINGS: u32 = 6;
 
-/// In milliseconds. What a program printed before it started a command may be read from its terminal a little after that.
-const OUTPUT_LAG: u32 = 20;
+/// A replay that is opened from an event starts this many milliseconds after it. Output that came before a command can
+/// be read from the terminal slightly later.
+const OUTPUT_LAG_MILLIS: u32 = 20;
 
-pub fn act(state: &mut State, action: Action) -> Option<Effect> {
+/// Handles an action that is available. Those that do more than navigate are passed on to `task_actions`.
+pub fn handle_action(state: &mut State, action: Action) -> Option<Effect> {
     let height =
         if view::hidden_card_lines(state) > 0 { view::card_command_height(state) } else { view::page_height(state) };
     let page = height.saturating_sub(1).max(1) as isize;
@@ -28,23 +31,17 @@ pub fn act(state: &mut State, action: Action) -> Option<Effect> {
         }
         Action::NextTab => state.show_tab(Tab::ALL[(state.tab as usize + 1) % Tab::ALL.len()]),
         Action::PreviousTab => state.show_tab(Tab::ALL[(state.tab as usize + Tab::ALL.len() - 1) % Tab::ALL.len()]),
-        Action::NextGroup | Action::PreviousGroup => {
-            let (here, listed) = (Group::of(state.status().filter(|_| state.view == View::Tasks)?), state.listed());
-            let mut groups = listed.iter().map(|status| Group::of(status));
-            let group =
-                if action == Action::NextGroup { groups.find(|it| *it > here) } else { groups.rfind(|it| *it < here) };
-            state.select(listed.iter().find(|status| Some(Group::of(status)) == group)?.task.key, None);
-        }
-        Action::NextNeed => {
-            let next = state.next_need()?;
-            let is_files = next.runs.last().is_some_and(|run| run.ending().is_some());
+        Action::NextGroup | Action::PreviousGroup => select_group(state, action == Action::NextGroup)?,
+        Action::NextNeedingUser => {
+            let next = state.next_task_needing_user()?;
+            let has_ended = next.runs.last().is_some_and(|run| run.ending().is_some());
             state.select(next.task.key, None);
             state.view = View::Tasks;
-            state.show_tab(if is_files { Tab::Diff } else { Tab::Terminal });
+            state.show_tab(if has_ended { Tab::Diff } else { Tab::Terminal });
         }
         Action::Open => open(state)?,
         Action::Back => return back(state),
-        Action::Top | Action::Bottom if state.place() == Place::Terminal && state.replay.at.is_some() => {
+        Action::Top | Action::Bottom if state.key_context() == Place::Terminal && state.replay.at.is_some() => {
             state.replay.go_to(if action == Action::Top { 0 } else { state.replay.length() })
         }
         Action::PageDown => scroll(state, page),
@@ -53,19 +50,28 @@ pub fn act(state: &mut State, action: Action) -> Option<Effect> {
         Action::Bottom => scroll(state, isize::MAX),
         Action::FullScreen => {
             state.show_tab(Tab::Terminal);
-            (state.is_full, state.is_open, state.came_from, state.view) =
-                (!state.is_full, !state.is_full, state.view, View::Tasks);
+            state.is_full_screen = !state.is_full_screen;
+            state.is_open = state.is_full_screen;
+            state.came_from = state.view;
+            state.view = View::Tasks;
         }
         Action::EarlierRun | Action::LaterRun => {
-            let (status, number) = (state.status()?, state.run()?.number as usize);
-            let place = if action == Action::LaterRun { number } else { number.checked_sub(2)? };
-            state.select(status.task.key, Some(status.runs.get(place)?.key).filter(|_| place + 1 < status.runs.len()));
+            let status = state.status()?;
+            // Run numbers start at 1, so a run's number is the index of the run after it.
+            let number = state.run()?.number as usize;
+            let index = if action == Action::LaterRun { number } else { number.checked_sub(2)? };
+            let run = status.runs.get(index)?.key;
+            let is_latest = index + 1 == status.runs.len();
+            state.select(status.task.key, if is_latest { None } else { Some(run) });
         }
         Action::Filter => {
-            state.mode = state.filter().map(|text| Mode::Filter(text.as_str().into())).or_else(|| files(state))?
+            state.mode = match state.filter() {
+                Some(text) => Mode::Filter(text.as_str().into()),
+                None => file_picker(state)?,
+            };
         }
         Action::NextFile | Action::PreviousFile => {
-            let file = state.sheet()?.stops.get(state.cursor)?.file;
+            let file = state.diff_layout()?.hunk_positions.get(state.cursor)?.file;
             show_file(state, if action == Action::NextFile { file + 1 } else { file.saturating_sub(1) })?;
         }
         Action::Split => state.is_split = !state.is_split,
@@ -74,58 +80,80 @@ pub fn act(state: &mut State, action: Action) -> Option<Effect> {
             state.scroll = 0;
         }
         Action::Rewind | Action::Forward => state.replay.seek(action == Action::Forward),
-        Action::Faster => state.replay.gear = TOP_GEAR.min(state.replay.gear + 1),
-        Action::Slower => state.replay.gear = state.replay.gear.saturating_sub(1),
+        Action::Faster => state.replay.speed_doublings = MAX_SPEED_DOUBLINGS.min(state.replay.speed_doublings + 1),
+        Action::Slower => state.replay.speed_doublings = state.replay.speed_doublings.saturating_sub(1),
         Action::Compare => {
-            let (run, marked) = (state.past()?.run.key, &mut state.history.marked);
+            let run = state.history_run()?.run.key;
+            let marked = &mut state.history.marked;
             *marked = match marked[..] {
                 [other] if other != run => vec![other.min(run), other.max(run)],
                 [] => vec![run],
                 _ => Vec::new(),
             };
         }
-        Action::Palette => {
-            let item = |binding: &actions::Binding| Item {
-                label: format!("{:15}{}", binding.name, binding.help),
-                aside: state.look.keymap.key(binding.action).unwrap_or_default(),
-                pick: Pick::Action(binding.action),
-            };
-            let mut items: Vec<_> = actions::all().map(item).collect();
-            items.rotate_left(actions::TABLE[0].1.len() + actions::TABLE[1].1.len());
-            state.mode = Mode::Pick(Picker {
-                agents_of: None,
-                title: "Find an action",
-                text: Input::default(),
-                cursor: 0,
-                items,
-            });
-        }
+        Action::Palette => state.mode = palette(state),
         Action::Help => state.mode = Mode::Help(0),
         Action::Copy => {
-            return view::copied(state)
-                .filter(|text| !text.is_empty())
-                .map(Effect::Copy)
-                .or_else(|| super::say(state, "there is nothing to copy here".into()));
+            return match view::copied(state) {
+                Some(text) if !text.is_empty() => Some(Effect::Copy(text)),
+                _ => show_notice(state, "there is nothing to copy here".into()),
+            };
         }
         Action::Suspend => return Some(Effect::Suspend),
-
-        verb => return verbs::act(state, verb),
+        other => return task_actions::handle_action(state, other),
     }
     None
 }
 
-fn show(state: &mut State, view: View) {
-    (state.view, state.came_from, state.is_open, state.is_full, state.replay) =
-        (view, View::Tasks, false, false, Replay::default());
-    state.show_tab(state.tab);
-    let task = state.shown_status().or(state.working().first().copied()).map(|status| status.task.key);
-    task.into_iter().filter(|_| view == View::Grid).for_each(|task| state.select(task, None));
+/// Selects the first task of the next or the previous group in the list.
+fn select_group(state: &mut State, is_next: bool) -> Option<()> {
+    if state.view != View::Tasks {
+        return None;
+    }
+    let current = Group::of(state.status()?);
+    let listed = state.listed();
+    let mut groups = listed.iter().map(|status| Group::of(status));
+    let target =
+        if is_next { groups.find(|group| *group > current)? } else { groups.rfind(|group| *group < current)? };
+    let first = listed.iter().find(|status| Group::of(status) == target)?;
+    state.select(first.task.key, None);
+    Some(())
 }
 
+/// Returns the picker that lists every action.
+fn palette(state: &State) -> Mode {
+    let item = |binding: &actions::KeyBinding| Item {
+        label: format!("{:15}{}", binding.name, binding.help),
+        detail: state.ui_config.keymap.key(binding.action).unwrap_or_default(),
+        pick: Pick::Action(binding.action),
+    };
+    let mut items: Vec<_> = actions::all().map(item).collect();
+    // The first two groups, for moving and for answering a gate, are the least useful here, so they go last.
+    items.rotate_left(actions::ACTION_TABLE[0].1.len() + actions::ACTION_TABLE[1].1.len());
+    Mode::Pick(Picker { agents_of: None, title: "Find an action", text: Input::default(), cursor: 0, items })
+}
+
+/// Switches to a view. The grid shows only live tasks, so it selects one of those.
+fn show(state: &mut State, view: View) {
+    state.view = view;
+    state.came_from = View::Tasks;
+    state.is_open = false;
+    state.is_full_screen = false;
+    state.replay = Replay::default();
+    state.show_tab(state.tab);
+    if view == View::Grid
+        && let Some(status) = state.shown_status().or(state.working().first().copied())
+    {
+        state.select(status.task.key, None);
+    }
+}
+
+/// Opens what is selected: a task, a run from History, or the replay at an activity row.
 fn open(state: &mut State) -> Option<()> {
     match (state.view, state.tab) {
         (View::Tasks, Tab::Activity) if state.is_open => {
-            let (entry, run) = (state.activity()?.get(state.cursor)?, state.run()?);
+            let entry = state.activity()?.get(state.cursor)?;
+            let run = state.run()?;
             if entry.kind == Kind::Fold {
                 state.is_unfolded = !state.is_unfolded;
                 return None;
@@ -137,29 +165,38 @@ fn open(state: &mut State) -> Option<()> {
                 .clamp(0, u32::MAX.into());
             let came_from = state.cursor;
             state.show_tab(Tab::Terminal);
-            state.replay.go_to((moment as u32).saturating_add(OUTPUT_LAG));
-            (state.replay.is_playing, state.replay.came_from) = (false, Some(came_from));
+            state.replay.go_to((moment as u32).saturating_add(OUTPUT_LAG_MILLIS));
+            state.replay.is_playing = false;
+            state.replay.came_from = Some(came_from);
         }
         (View::Tasks, _) => {
-            (state.is_open, state.came_from) = (true, if state.is_open { state.came_from } else { View::Tasks })
+            if !state.is_open {
+                state.came_from = View::Tasks;
+            }
+            state.is_open = true;
         }
         (View::Grid, _) => {
-            (state.view, state.came_from, state.is_open, state.tab) = (View::Tasks, View::Grid, true, Tab::Terminal)
+            state.view = View::Tasks;
+            state.came_from = View::Grid;
+            state.is_open = true;
+            state.tab = Tab::Terminal;
         }
         _ => {
-            let run = &state.past()?.run;
+            let run = &state.history_run()?.run;
             state.select(run.task, Some(run.key));
             state.show_tab(Tab::Checks);
-            (state.view, state.came_from, state.is_open) = (View::Tasks, View::History, true);
+            state.view = View::Tasks;
+            state.came_from = View::History;
+            state.is_open = true;
         }
     }
     Some(())
 }
 
-/// One step at a time.
+/// Goes back one step. It clears marks or a filter, closes a replay or a task, or returns to the Tasks view.
 fn back(state: &mut State) -> Option<Effect> {
     match state.view {
-        _ if state.is_single && state.is_full => return Some(Effect::Quit),
+        _ if state.is_single_task && state.is_full_screen => return Some(Effect::Quit),
         View::History if !state.history.marked.is_empty() => state.history.marked.clear(),
         _ if state.filter().is_some_and(|text| !text.is_empty()) => set_filter(state, String::new()),
         View::Tasks if state.tab == Tab::Terminal && state.replay.at.is_some() => {
@@ -169,7 +206,8 @@ fn back(state: &mut State) -> Option<Effect> {
             }
         }
         View::Tasks if state.is_open && state.came_from == View::Tasks => {
-            (state.is_open, state.is_full) = (false, false)
+            state.is_open = false;
+            state.is_full_screen = false;
         }
         View::Tasks if state.is_open => show(state, state.came_from),
         View::Tasks => {}
@@ -178,29 +216,36 @@ fn back(state: &mut State) -> Option<Effect> {
     None
 }
 
+/// Sets the text that `/` edits. In the task list, the selection moves to a task that matches.
 pub fn set_filter(state: &mut State, text: String) {
     match state.view {
-        View::History => (state.history.search, state.history.selected) = (text, None),
-        _ if state.is_open => (state.sought, state.cursor) = (text, 0),
+        View::History => {
+            state.history.search = text;
+            state.history.selected = None;
+        }
+        _ if state.is_open => {
+            state.search = text;
+            state.cursor = 0;
+        }
         _ => {
             state.list_filter = text;
-            let fitting = state
-                .status()
-                .into_iter()
-                .chain(&state.board.tasks)
-                .find(|status| state.fits(status))
-                .map(|status| status.task.key);
-            fitting.into_iter().for_each(|task| state.select(task, None));
+            let selected_match = state.status().filter(|status| state.matches_filter(status));
+            if let Some(status) =
+                selected_match.or_else(|| state.board.tasks.iter().find(|status| state.matches_filter(status)))
+            {
+                state.select(status.task.key, None);
+            }
         }
     }
 }
 
-fn files(state: &State) -> Option<Mode> {
-    let files = state.sheet()?.files.iter().enumerate();
-    let items = files.map(|(place, file)| Item {
+/// Returns the picker that lists the files of the diff.
+fn file_picker(state: &State) -> Option<Mode> {
+    let files = state.diff_layout()?.files.iter().enumerate();
+    let items = files.map(|(index, file)| Item {
         label: file.change.path.to_string(),
-        aside: file.change.status().to_string(),
-        pick: Pick::File(place),
+        detail: file.change.status().to_string(),
+        pick: Pick::File(index),
     });
     Some(Mode::Pick(Picker {
         agents_of: None,
@@ -211,51 +256,65 @@ fn files(state: &State) -> Option<Mode> {
     }))
 }
 
+/// Moves the diff to the first hunk of the file with this index.
 pub fn show_file(state: &mut State, file: usize) -> Option<()> {
-    let sheet = state.sheet()?;
-    (state.cursor, state.scroll) =
-        sheet.stops.get(sheet.first_stop_of(file)).map(|stop| (sheet.first_stop_of(file), stop.rows.start))?;
+    let diff_layout = state.diff_layout()?;
+    let first_hunk = diff_layout.first_position_of_file(file);
+    state.scroll = diff_layout.hunk_positions.get(first_hunk)?.rows.start;
+    state.cursor = first_hunk;
     Some(())
 }
 
-/// To the next or the previous of whatever is listed here.
+/// Moves `by` items through whatever the screen lists, or scrolls if it lists nothing.
 pub fn step(state: &mut State, by: isize) -> Option<()> {
     match (state.view, state.tab) {
         (View::Tasks, Tab::Diff) if state.is_open => {
-            let (sheet, height) = (state.sheet()?, view::page_height(state));
-            let rows = &sheet.stops.get(state.cursor)?.rows;
-            // A hunk that is longer than the page is read to its end first.
-            if if by > 0 { rows.end > state.scroll + height } else { rows.start < state.scroll } {
+            let diff_layout = state.diff_layout()?;
+            let height = view::page_height(state);
+            let rows = &diff_layout.hunk_positions.get(state.cursor)?.rows;
+            // A hunk that is longer than the page scrolls to its end before the cursor moves on.
+            let continues_off_page = if by > 0 { rows.end > state.scroll + height } else { rows.start < state.scroll };
+            if continues_off_page {
                 state.scroll = state.scroll.saturating_add_signed(by * 3).max(rows.start.min(state.scroll));
             } else {
                 let next = state.cursor.checked_add_signed(by)?;
-                let rows = sheet.stops.get(next)?.rows.clone();
-                (state.cursor, state.scroll) = (next, layout::window(state.scroll, rows, sheet.rows.len(), height));
+                let rows = diff_layout.hunk_positions.get(next)?.rows.clone();
+                state.scroll = layout::window(state.scroll, rows, diff_layout.rows.len(), height);
+                state.cursor = next;
             }
         }
         (View::Tasks, _) if state.is_open && state.tab != Tab::Activity => scroll(state, by),
         (View::Tasks, _) if state.is_open => state.cursor = state.cursor.saturating_add_signed(by),
         (View::Tasks | View::Grid, _) => {
             let tasks = if state.view == View::Grid { state.working() } else { state.listed() };
-            let place = tasks.iter().position(|status| Some(status.task.key) == state.selected);
-            state.select(tasks.get(place.map_or(Some(0), |place| place.checked_add_signed(by))?)?.task.key, None);
+            let index = match tasks.iter().position(|status| Some(status.task.key) == state.selected) {
+                Some(current) => current.checked_add_signed(by)?,
+                None => 0,
+            };
+            state.select(tasks.get(index)?.task.key, None);
         }
-        (View::Roles, _) => (state.cursor, state.scroll) = (state.cursor.saturating_add_signed(by), 0),
+        (View::Roles, _) => {
+            state.cursor = state.cursor.saturating_add_signed(by);
+            state.scroll = 0;
+        }
         _ => scroll(state, by),
     }
     Some(())
 }
 
-/// A card that is too long for the screen scrolls before the tab behind it does.
+/// Scrolls `down` lines, or up if that is negative. A gate's card that is too long for the screen scrolls instead of
+/// the tab behind it.
 pub fn scroll(state: &mut State, down: isize) {
-    let (hidden, step) = (view::hidden_card_lines(state), view::card_command_height(state) as isize);
+    let hidden = view::hidden_card_lines(state);
+    let step = view::card_command_height(state) as isize;
     match (&mut state.card, state.view, state.tab) {
         (Some(card), ..) if hidden > 0 => card.scroll = card.scroll.saturating_add_signed(down.clamp(-step, step)),
         (_, View::Tasks, Tab::Terminal) => state.scroll = state.scroll.saturating_add_signed(-down),
         (_, View::Tasks, Tab::Activity) => state.cursor = state.cursor.saturating_add_signed(down),
         (_, View::History, _) if state.history.marked.len() < 2 => {
-            let place = state.past_place().saturating_add_signed(down).min(state.pasts().len().saturating_sub(1));
-            state.history.selected = state.pasts().get(place).map(|past| past.run.key);
+            let index =
+                state.history_index().saturating_add_signed(down).min(state.history_runs().len().saturating_sub(1));
+            state.history.selected = state.history_runs().get(index).map(|history_run| history_run.run.key);
         }
         _ => state.scroll = state.scroll.saturating_add_signed(down),
     }

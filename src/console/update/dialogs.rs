@@ -1,27 +1,30 @@
-//! The keys of whatever lies over the screen.
+//! Handles the keys while a dialog, a picker, the filter or the help is open.
 
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use tui_input::backend::crossterm::EventHandler;
 
-use super::{act, browse, order, verbs};
+use super::{browse, handle_action, send_command, task_actions};
 use crate::console::actions::{Action, Place};
-use crate::console::commands::Order;
-use crate::console::modes::{Mode, Pick, Picker, Prompt, Purpose};
-use crate::console::review::Review;
+use crate::console::commands::EngineCommand;
+use crate::console::state::modes::{Mode, Pick, Picker, Prompt, PromptPurpose};
+use crate::console::state::review::Review;
 use crate::console::state::{Effect, State};
 use crate::domain::gate::Scope;
-use crate::engine::{BranchOptions, RetryOptions};
+use crate::engine::{BranchOptions, RetryOptions, Target};
 
 const KILL_WORD: &str = "kill";
 
+/// Handles one key. `action` is what the key would mean outside the dialog.
 pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option<Effect> {
-    let (control, event) = (key.modifiers.contains(KeyModifiers::CONTROL), Event::Key(key));
-    let (cancels, enters) =
-        (key.code == KeyCode::Esc || (control && key.code == KeyCode::Char('c')), key.code == KeyCode::Enter);
+    let control = key.modifiers.contains(KeyModifiers::CONTROL);
+    let event = Event::Key(key);
+    let cancels = key.code == KeyCode::Esc || (control && key.code == KeyCode::Char('c'));
+    let enters = key.code == KeyCode::Enter;
+    // The mode is taken out of the state, so an arm that returns early closes the dialog.
     state.mode = match std::mem::take(&mut state.mode) {
         Mode::KillSwitch(_) if cancels => return Some(Effect::Freeze(false)),
         Mode::KillSwitch(mut word) => {
-            // Its key may have been held, or pressed again in a hurry.
+            // Ignore a leading K. The key that opened this dialog may have been held down, or pressed again in a hurry.
             if !(word.value().is_empty() && key.code == KeyCode::Char('K')) {
                 word.handle_event(&event);
             }
@@ -37,21 +40,24 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
         }
         _ if cancels => Mode::Browsing,
         Mode::Confirm(_) | Mode::Resolve(_) | Mode::Trust(_) | Mode::Help(_) if action == Some(Action::KillSwitch) => {
-            return act(state, Action::KillSwitch);
+            return handle_action(state, Action::KillSwitch);
         }
         Mode::Confirm(question) if key.code == KeyCode::Char(question.key) && !control => {
-            if let Order::Leave = question.order {
+            if let EngineCommand::Leave = question.command {
                 return Some(Effect::Quit);
             }
-            if let Order::Apply { target, .. } = &question.order {
-                target.run.iter().for_each(|run| _ = state.reviews.entry(run.key).and_modify(Review::clear_marks));
+            if let EngineCommand::Apply { target, .. } = &question.command {
+                clear_marks(state, target);
             }
-            return order(question.order);
+            return send_command(question.command);
         }
-        // These are capitals, so that words typed ahead for an agent are unlikely to answer.
+        // These keys are capitals, so that text typed ahead for an agent is unlikely to answer.
         Mode::Trust(question) if matches!(key.code, KeyCode::Char('T' | 'L')) => {
             state.mode = question.came_from;
-            return order(Order::Start { task: question.task, trusts_edits: key.code == KeyCode::Char('T') });
+            return send_command(EngineCommand::Start {
+                task: question.task,
+                trusts_edits: key.code == KeyCode::Char('T'),
+            });
         }
         Mode::Trust(mut question) => {
             question.top = match action {
@@ -61,8 +67,8 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
             };
             Mode::Trust(question)
         }
-        Mode::Resolve(act) if matches!(key.code, KeyCode::Char('H' | 'D')) => {
-            return order(Order::Resolve(act.id, key.code == KeyCode::Char('H')));
+        Mode::Resolve(request) if matches!(key.code, KeyCode::Char('H' | 'D')) => {
+            return send_command(EngineCommand::Resolve(request.id, key.code == KeyCode::Char('H')));
         }
         Mode::Confirm(_) | Mode::Resolve(_) if matches!(key.code, KeyCode::Char('n' | 'q')) => Mode::Browsing,
         Mode::Help(top) => match action {
@@ -70,31 +76,26 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
             Some(Action::Up) => Mode::Help(top.saturating_sub(1)),
             Some(Action::PageUp) => Mode::Help(top.saturating_sub(15)),
             _ if matches!(key.code, KeyCode::PageDown | KeyCode::Char(' ')) => Mode::Help(top + 15),
-            Some(Action::Palette) => return act(state, Action::Palette),
+            Some(Action::Palette) => return handle_action(state, Action::Palette),
             _ => Mode::Browsing,
         },
-        Mode::Prompt(prompt)
-            if enters
-                && !(matches!(prompt.purpose, Purpose::Reply(_) | Purpose::Export(_) | Purpose::Branch(..))
-                    && prompt.text.value().trim().is_empty()) =>
-        {
-            return submit(state, *prompt);
-        }
+        Mode::Prompt(prompt) if enters && can_submit(&prompt) => return submit(state, *prompt),
         Mode::Prompt(mut prompt) => {
             prompt.text.handle_event(&event);
-            prompt.choice = (prompt.choice + usize::from(key.code == KeyCode::Tab)) % prompt.choices.len().max(1);
+            if key.code == KeyCode::Tab {
+                prompt.choice = (prompt.choice + 1) % prompt.choices.len().max(1);
+            }
             Mode::Prompt(prompt)
         }
         Mode::Filter(_) if enters => Mode::Browsing,
         Mode::Filter(mut text) => {
             match key.code {
-                KeyCode::Up | KeyCode::Down if state.is_open && state.place() == Place::Terminal => {
-                    state.show_match(if key.code == KeyCode::Up {
+                KeyCode::Up | KeyCode::Down if state.is_open && state.key_context() == Place::Terminal => state
+                    .show_match(if key.code == KeyCode::Up {
                         state.cursor + 1
                     } else {
                         state.cursor.saturating_sub(1)
-                    })
-                }
+                    }),
                 _ if text.handle_event(&event).is_some_and(|change| change.value) => {
                     browse::set_filter(state, text.value().into())
                 }
@@ -107,51 +108,84 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
             picker.cursor = match key.code {
                 KeyCode::Down | KeyCode::Tab => (picker.cursor + 1).min(picker.matching().len().saturating_sub(1)),
                 KeyCode::Up | KeyCode::BackTab => picker.cursor.saturating_sub(1),
-                _ => picker.text.handle_event(&event).map_or(picker.cursor, |_| 0),
+                _ if picker.text.handle_event(&event).is_some() => 0,
+                _ => picker.cursor,
             };
             Mode::Pick(picker)
         }
         Mode::Form(mut form) if !form.is_sent => {
             form.press(key, |path| state.full_path(path));
-            form.error = form.lack().filter(|_| enters);
-            form.is_sent = enters && form.offer.is_some() && form.error.is_none();
-            let entry = form.is_sent.then(|| form.entry());
-            state.mode = Mode::Form(form);
-            return order(Order::Add(Box::new(entry?)));
+            form.error = if enters { form.lack() } else { None };
+            form.is_sent = enters && form.form_options.is_some() && form.error.is_none();
+            if form.is_sent {
+                let input = form.entry();
+                state.mode = Mode::Form(form);
+                return send_command(EngineCommand::Add(Box::new(input)));
+            }
+            Mode::Form(form)
         }
         other => other,
     };
     None
 }
 
-pub fn pick(state: &mut State, picker: &Picker, place: usize) -> Option<Effect> {
-    match picker.matching().get(place)?.pick.clone() {
-        Pick::Agent(name) => verbs::open_agent(state, Some(name)),
-        Pick::Action(action) => act(state, action),
-        Pick::File(file) => browse::show_file(state, file).and(None),
+/// Acts on the matching item with this index.
+pub fn pick(state: &mut State, picker: &Picker, index: usize) -> Option<Effect> {
+    match picker.matching().get(index)?.pick.clone() {
+        Pick::Agent(name) => task_actions::open_agent(state, Some(name)),
+        Pick::Action(action) => handle_action(state, action),
+        Pick::File(file) => {
+            browse::show_file(state, file);
+            None
+        }
     }
 }
 
+/// Returns false while a prompt that needs a text is still empty.
+fn can_submit(prompt: &Prompt) -> bool {
+    let needs_text =
+        matches!(prompt.purpose, PromptPurpose::Reply(_) | PromptPurpose::Export(_) | PromptPurpose::Branch(..));
+    !needs_text || !prompt.text.value().trim().is_empty()
+}
+
+/// Unmarks the hunks of a run whose marked part is about to be applied or committed.
+fn clear_marks(state: &mut State, target: &Target) {
+    if let Some(run) = &target.run {
+        state.reviews.entry(run.key).and_modify(Review::clear_marks);
+    }
+}
+
+/// Acts on a finished prompt. `choice` is an index into the choices that `task_actions` gave it.
 fn submit(state: &mut State, Prompt { text, choice, purpose, .. }: Prompt) -> Option<Effect> {
-    let words = Some(text.value().trim().to_owned()).filter(|words| !words.is_empty());
+    let input = Some(text.value().trim().to_owned()).filter(|input| !input.is_empty());
     match purpose {
-        Purpose::Deny(gate) => {
-            order(verbs::answer(gate, false, *[Scope::Once, Scope::Always, Scope::Run].get(choice)?, words))
+        PromptPurpose::Deny(gate) => send_command(task_actions::answer(
+            gate,
+            false,
+            *[Scope::Once, Scope::Always, Scope::Run].get(choice)?,
+            input,
+        )),
+        PromptPurpose::Reply(gate) => send_command(task_actions::answer(gate, true, Scope::Once, input)),
+        PromptPurpose::Export(target) => send_command(EngineCommand::Export(target, state.full_path(&input?))),
+        PromptPurpose::Branch(target, options) => {
+            clear_marks(state, &target);
+            send_command(EngineCommand::Branch {
+                target,
+                options: BranchOptions { name: input?, ..options },
+                push: choice == 1,
+            })
         }
-        Purpose::Reply(gate) => order(verbs::answer(gate, true, Scope::Once, words)),
-        Purpose::Export(target) => order(Order::Export(target, state.full_path(&words?))),
-        Purpose::Branch(target, wish) => {
-            target.run.iter().for_each(|run| _ = state.reviews.entry(run.key).and_modify(Review::clear_marks));
-            order(Order::Branch { target, wish: BranchOptions { name: words?, ..wish }, push: choice == 1 })
-        }
-        Purpose::Retry(target) => {
+        PromptPurpose::Retry(target) => {
             let review = target.run.as_ref().and_then(|run| state.reviews.get(&run.key));
-            let message = review.map_or(words.clone(), |review| review.message(words));
+            let message = match review {
+                Some(review) => review.message(input),
+                None => input,
+            };
             state.picked_run = None;
-            order(Order::Retry(target, RetryOptions { message, is_fresh: choice == 1 }))
+            send_command(EngineCommand::Retry(target, RetryOptions { message, is_fresh: choice == 1 }))
         }
-        Purpose::Comment(run, file, hunk) => {
-            state.reviews.entry(run).or_default().set_comment(&file, hunk, words);
+        PromptPurpose::Comment(run, file, hunk) => {
+            state.reviews.entry(run).or_default().set_comment(&file, hunk, input);
             None
         }
     }

@@ -1,9 +1,10 @@
-//! What a key does. Each mode takes the keys for itself, so none meant for it can reach a card.
+//! Updates the state for each key, paste and mouse event. Every mode handles its own keys, so a key that is meant for a
+//! dialog or an agent can never answer a gate.
 
 mod browse;
 mod dialogs;
 mod mouse;
-mod verbs;
+mod task_actions;
 
 use std::time::Instant;
 
@@ -11,9 +12,9 @@ use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use tui_input::InputRequest;
 
 use super::actions::Action;
-use super::card::REPEAT_GAP;
-use super::commands::Order;
-use super::modes::Mode;
+use super::commands::EngineCommand;
+use super::state::card::REPEAT_GAP;
+use super::state::modes::Mode;
 use super::state::{Effect, State};
 use crate::describe::summary::Tone;
 use crate::domain::run::Run;
@@ -21,29 +22,29 @@ use crate::domain::text;
 use crate::terminal::keys;
 use crate::terminal::screen::InputModes;
 
-const LONGEST_PASTE: usize = 20_000;
+const MAX_PASTE_CHARS: usize = 20_000;
 
+/// Handles one input event, and returns the effects to carry out.
 pub fn input(state: &mut State, event: Event, now: Instant) -> Vec<Effect> {
     let effect = match event {
         Event::Key(key) if key.kind != KeyEventKind::Release => press(state, key, now),
         Event::Paste(pasted) => paste(state, &pasted),
-        Event::Mouse(event) => mouse::take(state, event),
+        Event::Mouse(event) => mouse::handle(state, event),
         _ => None,
     };
     effect.into_iter().collect()
 }
 
+/// Inserts pasted text into the focused text field, or sends it to the run's terminal.
 fn paste(state: &mut State, pasted: &str) -> Option<Effect> {
     if let Some(input) = state.mode.input() {
         let plain: String = pasted
             .chars()
-            .take(LONGEST_PASTE)
+            .take(MAX_PASTE_CHARS)
             .map(|character| if text::is_deceptive(character) { ' ' } else { character })
             .collect();
-        let (before, after): (String, String) = (
-            input.value().chars().take(input.cursor()).collect(),
-            input.value().chars().skip(input.cursor()).collect(),
-        );
+        let before: String = input.value().chars().take(input.cursor()).collect();
+        let after: String = input.value().chars().skip(input.cursor()).collect();
         let cursor = input.cursor() + plain.chars().count();
         *input = [before, plain, after].concat().into();
         input.handle(InputRequest::SetCursor(cursor));
@@ -51,72 +52,88 @@ fn paste(state: &mut State, pasted: &str) -> Option<Effect> {
     if let Mode::Filter(text) = &state.mode {
         browse::set_filter(state, text.value().to_owned());
     }
-    typed(state, |modes| keys::encode_paste(pasted, modes))
+    send_to_run(state, |modes| keys::encode_paste(pasted, modes))
 }
 
-fn typed(state: &mut State, encode: impl FnOnce(InputModes) -> Vec<u8>) -> Option<Effect> {
+/// Sends input to the run that the user is typing into, if there is one. `encode` makes the bytes for the terminal's
+/// current modes.
+fn send_to_run(state: &mut State, encode: impl FnOnce(InputModes) -> Vec<u8>) -> Option<Effect> {
     let Mode::Typing(run) = state.mode else { return None };
-    state.run().filter(|current| current.key == run)?;
-    let bytes =
-        Some(encode(state.frame().map(|frame| frame.modes).unwrap_or_default())).filter(|bytes| !bytes.is_empty())?;
+    if state.run()?.key != run {
+        return None;
+    }
+    let bytes = encode(state.frame().map(|frame| frame.modes).unwrap_or_default());
+    if bytes.is_empty() {
+        return None;
+    }
     state.scroll = 0;
     Some(Effect::Type(run, bytes))
 }
 
 fn press(state: &mut State, key: KeyEvent, now: Instant) -> Option<Effect> {
+    // A user who has just typed the kill switch's word may well press Enter too. That key is ignored.
     let follows_kill = std::mem::take(&mut state.has_just_killed);
+    let is_enter_after_kill = follows_kill && key.code == KeyCode::Enter;
     state.drag = None;
-    state.notice.take_if(|_| !(follows_kill && key.code == KeyCode::Enter));
-    let action = state.look.keymap.action(key, state.place());
+    if !is_enter_after_kill {
+        state.notice = None;
+    }
+    let action = state.ui_config.keymap.action(key, state.key_context());
     let is_answer = action.is_some_and(|action| Action::ANSWERS.contains(&action));
     let earlier = std::mem::replace(&mut state.last_answer_key, is_answer.then_some((key.code, now)));
-    let repeats =
+    let is_key_repeat =
         earlier.is_some_and(|(code, last)| code == key.code && now.saturating_duration_since(last) < REPEAT_GAP);
     match state.mode {
         // Without the kitty protocol Ctrl-] arrives as Ctrl-5.
         Mode::Typing(_)
             if key.modifiers.contains(KeyModifiers::CONTROL) && matches!(key.code, KeyCode::Char(']' | '5')) =>
         {
-            (state.mode, state.is_attaching) = (Mode::Browsing, false);
+            state.mode = Mode::Browsing;
+            state.is_attaching = false;
             if std::mem::take(&mut state.is_session) {
-                (state.is_single, state.is_full) = (false, false);
+                state.is_single_task = false;
+                state.is_full_screen = false;
             }
-            (state.is_single && state.is_full && state.gate().is_none()).then_some(Effect::Quit)
+            (state.is_single_task && state.is_full_screen && state.gate().is_none()).then_some(Effect::Quit)
         }
-        Mode::Typing(_) => typed(state, |modes| keys::encode(key, modes)),
+        Mode::Typing(_) => send_to_run(state, |modes| keys::encode(key, modes)),
         Mode::Browsing if is_answer && action?.block_reason(state).is_none() => {
-            if repeats || state.card.as_ref()?.time_to_arming(now).is_some() {
-                return say(state, "too soon to count as an answer: read the card, then press the key again".into());
+            if is_key_repeat || state.card.as_ref()?.answer_delay_left(now).is_some() {
+                return show_notice(
+                    state,
+                    "too soon to count as an answer: read the card, then press the key again".into(),
+                );
             }
-            verbs::answer_card(state, action?)
+            task_actions::answer_card(state, action?)
         }
-        // The word is all that the kill switch needs, and whoever has typed it may well go on to Enter.
-        Mode::Browsing if key.code == KeyCode::Enter && follows_kill => None,
-        Mode::Browsing => act(state, action?),
+        Mode::Browsing if is_enter_after_kill => None,
+        Mode::Browsing => handle_action(state, action?),
         _ => dialogs::press(state, key, action),
     }
 }
 
-/// For a key, the palette or a click. A gate is answered only by its own keys.
-fn act(state: &mut State, action: Action) -> Option<Effect> {
+/// Handles an action from a key, the palette or a click. It never answers a gate, which only the gate's own keys do.
+fn handle_action(state: &mut State, action: Action) -> Option<Effect> {
     match action.block_reason(state) {
-        // Only reading the project tells whether an applied change has vanished, so this works without being offered.
+        // Only reading the project can tell whether an applied change has vanished. So applying again is allowed,
+        // although it is not offered.
         Some(_) if action == Action::Apply && state.run().is_some_and(Run::is_all_in_tree) => {
-            verbs::ask_to_apply_again(state)
+            task_actions::ask_to_apply_again(state)
         }
-        Some(why) => say(state, why),
+        Some(reason) => show_notice(state, reason),
         None if Action::ANSWERS.contains(&action) => {
-            say(state, format!("a gate is answered only by its key: {}", state.look.keymap.name(action)))
+            show_notice(state, format!("a gate is answered only by its key: {}", state.ui_config.keymap.name(action)))
         }
-        None => browse::act(state, action),
+        None => browse::handle_action(state, action),
     }
 }
 
-fn say(state: &mut State, why: String) -> Option<Effect> {
-    state.notice = Some((Tone::Doubt, why));
+/// Shows in the footer why nothing happened. It returns `None`, so that a handler can end with it.
+fn show_notice(state: &mut State, reason: String) -> Option<Effect> {
+    state.notice = Some((Tone::Doubt, reason));
     None
 }
 
-fn order(order: Order) -> Option<Effect> {
-    Some(Effect::Order(Box::new(order)))
+fn send_command(command: EngineCommand) -> Option<Effect> {
+    Some(Effect::Command(Box::new(command)))
 }

@@ -1,19 +1,20 @@
-//! The Activity tab.
+//! Draws the Activity tab, which is the tree of what a run did.
 
 use ratatui::layout::Rect;
 use ratatui::style::Style;
+use unicode_width::UnicodeWidthStr;
 
-use super::{Canvas, Spot, columns, page};
+use super::{Canvas, ClickTarget, columns, page};
 use crate::console::reading::activity::{Entry, Kind};
 use crate::domain::text;
 
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect) {
-    let (state, theme) = (canvas.state, canvas.theme);
+    let Canvas { state, theme, .. } = *canvas;
     let (Some(entries @ [_, ..]), Some(run)) = (state.activity(), state.run()) else {
         return canvas.remark(area, if state.activity().is_some() { "There is nothing to show." } else { "Reading…" });
     };
-    let row = |(place, entry): (usize, &Entry)| {
-        let (sign, style) = match entry.kind {
+    let row = |(index, entry): (usize, &Entry)| {
+        let (symbol, style) = match entry.kind {
             Kind::Step => ("▪", theme.heading),
             Kind::Command => ("$", Style::new()),
             Kind::Write => ("✎", theme.busy),
@@ -27,24 +28,20 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect) {
         let outcome = entry
             .outcome
             .as_ref()
-            .map(|(tone, words)| (format!("{} {words}", tone.sign()).trim_end().to_owned(), theme.tone(*tone)))
+            .map(|(tone, text)| (format!("{} {text}", tone.sign()).trim_end().to_owned(), theme.tone(*tone)))
             .unwrap_or_default();
-        let (clock, end) = (text::elapsed(run.started_at, entry.at), outcome.0.chars().count() + 1);
+        let clock = text::elapsed(run.started_at, entry.at);
+        let clock_width = if area.width < 60 { 0 } else { 7 };
+        let outcome_width = outcome.0.width() + 1;
         let cells = [
             (format!("{clock:>5}"), theme.faint),
-            (format!("{}{sign} {}", "  ".repeat(entry.depth), entry.text), style),
+            (format!("{}{symbol} {}", "  ".repeat(entry.depth), entry.text), style),
             outcome,
         ];
-        let is_selected = state.is_open && place == state.cursor;
-        let widths = [
-            if area.width < 60 { 0 } else { 7 },
-            usize::from(area.width + 1).saturating_sub(end + if area.width < 60 { 0 } else { 7 }),
-            end,
-        ];
-        (
-            columns(cells.map(|(text, style)| (text, if is_selected { theme.selected } else { style })), widths),
-            Some(Spot::Row(place)),
-        )
+        let is_selected = state.is_open && index == state.cursor;
+        let text_width = usize::from(area.width + 1).saturating_sub(clock_width + outcome_width);
+        let cells = cells.map(|(text, style)| (text, if is_selected { theme.selected } else { style }));
+        (columns(cells, [clock_width, text_width, outcome_width]), Some(ClickTarget::Row(index)))
     };
     canvas.rows(area, entries.iter().enumerate().skip(state.scroll).map(row));
     page::scroll_bar(canvas, area, state.scroll, entries.len());

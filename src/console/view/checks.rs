@@ -1,9 +1,9 @@
-//! The Checks tab: what the agent said, beside what checkrein found.
+//! Draws the Checks tab, which shows what the agent reported beside what checkrein found.
 
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::wrap;
+use super::{faint, wrap};
 use crate::console::state::State;
 use crate::console::theme::Theme;
 use crate::describe::summary::{self, SummaryLine, Tone};
@@ -14,33 +14,35 @@ use crate::engine::Known;
 
 pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
     let Some(status) = state.status() else { return Vec::new() };
-    let (spec, width) = (&status.task.spec, state.panes().text_width());
+    let spec = &status.task.spec;
+    let width = state.panes().text_width();
     let goal = text::shorten(&spec.subject(), 300);
-    let mut lines: Vec<Line<'_>> =
-        wrap::words(&format!("Goal: {goal}"), width).into_iter().map(|line| Line::styled(line, theme.faint)).collect();
+    let mut lines = faint(&format!("Goal: {goal}"), width, theme);
     let run = state.run();
-    let used = run.and_then(|run| run.usage).map(|usage| format!("Used: {usage}"));
-    let left = run
-        .filter(|run| !run.observed.left_behind.is_empty())
-        .map(|run| format!("Left out of your set-up: {}", text::some_of(&run.observed.left_behind)));
-    lines.extend(
-        used.iter().chain(&left).flat_map(|it| wrap::words(it, width)).map(|line| Line::styled(line, theme.faint)),
-    );
+    if let Some(run) = run {
+        if let Some(usage) = run.usage {
+            lines.extend(faint(&format!("Used: {usage}"), width, theme));
+        }
+        if !run.observed.left_behind.is_empty() {
+            let left_out = text::some_of(&run.observed.left_behind);
+            lines.extend(faint(&format!("Left out of your agent config: {left_out}"), width, theme));
+        }
+    }
     lines.push(Line::default());
 
-    if run.is_some_and(|run| run.key == state.known.features.0) {
-        lines.extend(features(&state.known.features.1, width, theme));
+    if run.is_some_and(|run| run.key == state.cache.features.0) {
+        lines.extend(features(&state.cache.features.1, width, theme));
     }
-    let mut found = run.map(summary::found).unwrap_or_default();
+    let mut findings = run.map(summary::found).unwrap_or_default();
     if run.is_none_or(|run| run.is_live() && run.verdict().is_none()) {
-        found.extend(pending(spec));
+        findings.extend(pending(spec));
     }
-    lines.extend(side_by_side(&run.map(summary::said).unwrap_or_default(), &found, width, theme));
+    lines.extend(side_by_side(&run.map(summary::said).unwrap_or_default(), &findings, width, theme));
     if let Some(run) = run.filter(|run| run.stage().is_some()) {
         lines.extend([Line::default(), stages(run, theme)]);
     }
     for (finding, output) in
-        found.iter().filter_map(|finding| Some((finding, state.known.outputs.get(&finding.output?)?)))
+        findings.iter().filter_map(|finding| Some((finding, state.cache.outputs.get(&finding.output?)?)))
     {
         if !output.is_empty() {
             let heading = wrap::fit(&format!("{} {}", finding.tone.sign(), finding.text), width);
@@ -51,50 +53,51 @@ pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
     lines
 }
 
-/// Below each that passes is what checkrein has for that.
-fn features(all: &[Known], width: usize, theme: &Theme) -> Vec<Line<'static>> {
-    let feature = |it: &Known| {
-        let style = if it.passes {
+/// Lists a long task's features. Below each one that passes is the reason why it counts as passing.
+fn features(features: &[Known], width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    if features.is_empty() {
+        return Vec::new();
+    }
+    let passing = features.iter().filter(|feature| feature.passes).count();
+    let mut lines = vec![Line::styled(format!("Features: {passing} of {} pass", features.len()), theme.heading)];
+    for feature in features {
+        let style = if feature.passes {
             theme.good
-        } else if it.active {
+        } else if feature.active {
             theme.busy
         } else {
             theme.faint
         };
-        let title = wrap::fit(&format!("{}: {}", it.id, it.description), width.saturating_sub(2));
-        let proof = it.proof.iter().flat_map(|proof| wrap::words(proof, width.saturating_sub(4).max(1)));
-        let proof: Vec<_> = proof.map(|line| Line::styled(format!("    {line}"), theme.faint)).collect();
-        [Line::from(vec![Span::styled(format!("{} ", it.sign()), style), title.into()])].into_iter().chain(proof)
-    };
-    let heading = Line::styled(
-        format!("Features: {} of {} pass", all.iter().filter(|it| it.passes).count(), all.len()),
-        theme.heading,
-    );
-    [heading]
-        .into_iter()
-        .chain(all.iter().flat_map(feature))
-        .chain([Line::default()])
-        .filter(|_| !all.is_empty())
-        .collect()
+        let title = wrap::fit(&format!("{}: {}", feature.id, feature.description), width.saturating_sub(2));
+        lines.push(Line::from(vec![Span::styled(format!("{} ", feature.sign()), style), title.into()]));
+        if let Some(proof) = &feature.proof {
+            for line in wrap::words(proof, width.saturating_sub(4).max(1)) {
+                lines.push(Line::styled(format!("    {line}"), theme.faint));
+            }
+        }
+    }
+    lines.push(Line::default());
+    lines
 }
 
+/// Lists what checkrein will check once the run ends.
 fn pending(spec: &TaskSpec) -> impl Iterator<Item = SummaryLine> {
-    let deliverables = spec.deliver.iter().map(|it| format!("will look for {}", it.path));
-    let checks = spec.checks.iter().map(|it| format!("will run {}", it.name));
+    let deliverables = spec.deliver.iter().map(|deliverable| format!("will look for {}", deliverable.path));
+    let checks = spec.checks.iter().map(|check| format!("will run {}", check.name));
     let actions = spec.actions.iter().map(|name| format!("will want the action {name} confirmed"));
     deliverables.chain(actions).chain(checks).map(|text| SummaryLine { tone: Tone::Doubt, text, output: None })
 }
 
-fn side_by_side(said: &[String], found: &[SummaryLine], width: usize, theme: &Theme) -> Vec<Line<'static>> {
+fn side_by_side(report: &[String], findings: &[SummaryLine], width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let left_width = width.saturating_sub(3) * 3 / 8;
     let right_width = width.saturating_sub(left_width + 5);
     let mut left = vec![("The agent said".to_owned(), theme.heading)];
-    left.extend(said.iter().flat_map(|part| wrap::words(part, left_width)).map(|line| (line, Style::new())));
+    left.extend(report.iter().flat_map(|part| wrap::words(part, left_width)).map(|line| (line, Style::new())));
     let mut right = vec![vec![Span::styled("checkrein found", theme.heading)]];
-    for finding in found {
+    for finding in findings {
         for (index, line) in wrap::words(&finding.text, right_width).into_iter().enumerate() {
-            let sign = if index == 0 { finding.tone.sign() } else { " " };
-            right.push(vec![Span::styled(format!("{sign} "), theme.tone(finding.tone)), line.into()]);
+            let symbol = if index == 0 { finding.tone.sign() } else { " " };
+            right.push(vec![Span::styled(format!("{symbol} "), theme.tone(finding.tone)), line.into()]);
         }
     }
     let row = |index: usize| {
@@ -105,6 +108,7 @@ fn side_by_side(said: &[String], found: &[SummaryLine], width: usize, theme: &Th
     (0..left.len().max(right.len())).map(row).collect()
 }
 
+/// Returns the line that shows which stages the change has reached.
 fn stages(run: &Run, theme: &Theme) -> Line<'static> {
     let reached = [
         (Stage::Candidate, true),
@@ -112,9 +116,12 @@ fn stages(run: &Run, theme: &Theme) -> Line<'static> {
         (Stage::Applied, matches!(run.stage(), Some(Stage::Applied | Stage::Confirmed))),
         (Stage::Confirmed, run.stage() == Some(Stage::Confirmed)),
     ];
-    let span = |(stage, is_reached)| match is_reached {
-        true => Span::styled(format!("● {stage}  "), theme.good),
-        false => Span::styled(format!("○ {stage}  "), theme.faint),
+    let span = |(stage, is_reached)| {
+        if is_reached {
+            Span::styled(format!("● {stage}  "), theme.good)
+        } else {
+            Span::styled(format!("○ {stage}  "), theme.faint)
+        }
     };
     reached.into_iter().map(span).collect()
 }

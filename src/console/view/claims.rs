@@ -1,88 +1,97 @@
-//! The Claims view: who holds what, who waits, and how much of each limit is in use.
+//! Draws the Claims view: how much of each limit is in use, which run holds each claim, and what the queued tasks wait
+//! for.
 
 use ratatui::style::Style;
 use ratatui::text::Line;
 
 use super::{columns, faint, gauge};
-use crate::console::reading::overview::Holdings;
+use crate::console::reading::overview::ClaimsData;
 use crate::console::state::State;
 use crate::console::theme::Theme;
 use crate::domain::queue::SchedulingInfo;
 use crate::domain::task::TaskState;
 use crate::domain::text;
+use crate::engine::Claim;
+use crate::policy::queue::admission::QueueSnapshot;
 
-const MOST_QUEUED: usize = 200;
+const MAX_QUEUED: usize = 200;
 
-pub fn lines(state: &State, Holdings { claims, scene }: &Holdings, width: usize, theme: &Theme) -> Vec<Line<'static>> {
-    let (rules, plain) = (&scene.rules, |text: String| (text, Style::new()));
-    let slots = |label: &str, used: usize, most: usize| {
-        gauge(label, Some(used as f64 / most as f64), &format!("{used} of {most}"), width, theme)
+/// Returns the name under which a task counts towards one kind of limit, such as its role.
+type LimitKey = fn(&SchedulingInfo) -> Option<&String>;
+
+pub fn lines(
+    state: &State,
+    ClaimsData { claims, queue }: &ClaimsData,
+    width: usize,
+    theme: &Theme,
+) -> Vec<Line<'static>> {
+    [limit_lines(queue, width, theme), claim_lines(state, claims, width, theme), queued_lines(state, width, theme)]
+        .concat()
+}
+
+fn limit_lines(queue: &QueueSnapshot, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let rules = &queue.rules;
+    let slot_gauge = |label: &str, used: usize, limit: usize| {
+        gauge(label, Some(used as f64 / limit as f64), &format!("{used} of {limit}"), width, theme)
     };
-    let slotted = || scene.running.iter().filter(|entry| !entry.scheduling.is_open);
-    let mut lines = vec![Line::styled("In use", theme.heading), slots("slots", slotted().count(), rules.slots)];
-    type Name = fn(&SchedulingInfo) -> Option<&String>;
-    let shares: [(_, _, Name); 3] = [
-        ("role", &rules.roles, |it| Some(&it.role)),
-        ("agent", &rules.agents, |it| it.agent.as_ref()),
-        ("provider", &rules.providers, |it| it.provider.as_ref()),
+    let in_slots = || queue.running.iter().filter(|entry| !entry.scheduling.is_open);
+    let mut lines = vec![Line::styled("In use", theme.heading), slot_gauge("slots", in_slots().count(), rules.slots)];
+    let named_limits: [(_, _, LimitKey); 3] = [
+        ("role", &rules.roles, |task| Some(&task.role)),
+        ("agent", &rules.agents, |task| task.agent.as_ref()),
+        ("provider", &rules.providers, |task| task.provider.as_ref()),
     ];
-    for (noun, limits, name_of) in shares {
-        let used = |name| slotted().filter(|entry| name_of(&entry.scheduling) == Some(name)).count();
-        lines.extend(limits.iter().map(|(name, most)| slots(&format!("{noun} {name}"), used(name), *most)));
+    for (noun, limits, name_of) in named_limits {
+        for (name, limit) in limits {
+            let used = in_slots().filter(|entry| name_of(&entry.scheduling) == Some(name)).count();
+            lines.push(slot_gauge(&format!("{noun} {name}"), used, *limit));
+        }
     }
-    let limit = rules.daily_cost.map_or(", with no limit".into(), |most| format!(" of {}", text::dollars(most)));
-    lines.push(gauge(
-        "cost, 24 hours",
-        Some(rules.daily_cost.map_or(0.0, |most| scene.spent / most)),
-        &(text::dollars(scene.spent) + &limit),
-        width,
-        theme,
-    ));
-    for (label, free, least) in
-        [("memory", scene.free_memory, rules.free_memory), ("disk", scene.free_disk, rules.free_disk)]
+    let cost_limit = rules.daily_cost.map_or(", with no limit".into(), |limit| format!(" of {}", text::dollars(limit)));
+    let cost_share = rules.daily_cost.map_or(0.0, |limit| queue.spent / limit);
+    lines.push(gauge("cost, 24 hours", Some(cost_share), &(text::dollars(queue.spent) + &cost_limit), width, theme));
+    for (label, free, required) in
+        [("memory", queue.free_memory, rules.free_memory), ("disk", queue.free_disk, rules.free_disk)]
     {
-        lines.extend(free.map(|free| {
-            gauge(
-                label,
-                Some(least as f64 / free as f64),
-                &format!("{} free; a task needs {}", text::size(free), text::size(least)),
-                width,
-                theme,
-            )
-        }));
+        if let Some(free) = free {
+            let caption = format!("{} free; a task needs {}", text::size(free), text::size(required));
+            lines.push(gauge(label, Some(required as f64 / free as f64), &caption, width, theme));
+        }
     }
+    lines
+}
 
-    lines.extend([
-        Line::default(),
-        Line::styled("Claims: each run holds its own task, and what that names", theme.heading),
-    ]);
+fn claim_lines(state: &State, claims: &[Claim], width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let heading = "Claims: each run holds its own task, and what that task claims";
+    let mut lines = vec![Line::default(), Line::styled(heading, theme.heading)];
+    if claims.is_empty() {
+        lines.extend(faint("Nothing is claimed, since nothing runs.", width, theme));
+        return lines;
+    }
     let widths = [width * 3 / 10, width / 4, 7, width.saturating_sub(width * 3 / 10 + width / 4 + 7)];
-    lines.extend(match claims.is_empty() {
-        true => faint("Nothing is claimed, since nothing runs.", width, theme),
-        false => vec![columns(["CLAIM", "HELD BY", "LEASE", "WAITING"].map(|name| (name.into(), theme.faint)), widths)],
-    });
-    lines.extend(claims.iter().map(|claim| {
-        let left = claim.expires_at.map(|until| text::elapsed(state.now, until)).unwrap_or_default();
-        columns(
-            [
-                plain(claim.resource.clone()),
-                plain(claim.run.clone()),
-                (left, theme.faint),
-                (text::some_of(&claim.waiting), theme.doubt),
-            ],
-            widths,
-        )
-    }));
+    lines.push(columns(["CLAIM", "HELD BY", "LEASE", "WAITING"].map(|name| (name.into(), theme.faint)), widths));
+    for claim in claims {
+        let lease_left = claim.expires_at.map(|until| text::elapsed(state.now, until)).unwrap_or_default();
+        let cells = [
+            (claim.resource.clone(), Style::new()),
+            (claim.run.clone(), Style::new()),
+            (lease_left, theme.faint),
+            (text::some_of(&claim.waiting), theme.doubt),
+        ];
+        lines.push(columns(cells, widths));
+    }
+    lines
+}
 
-    let queued = state.board.tasks.iter().filter(|status| status.task.state == TaskState::Queued).take(MOST_QUEUED);
-    let row = |id: &String, what: &Option<String>| {
-        columns([plain(id.clone()), plain(what.clone().unwrap_or_default())], [widths[0], width - widths[0]])
-    };
-    let waiting: Vec<_> = queued.map(|status| row(&status.task.id, &status.waiting_for)).collect();
-    lines.extend(
-        [Line::default(), Line::styled("Queued, and what each waits for", theme.heading)]
-            .into_iter()
-            .filter(|_| !waiting.is_empty()),
-    );
-    [lines, waiting].concat()
+fn queued_lines(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let name_width = width * 3 / 10;
+    let mut lines = Vec::new();
+    for status in state.board.tasks.iter().filter(|status| status.task.state == TaskState::Queued).take(MAX_QUEUED) {
+        if lines.is_empty() {
+            lines.extend([Line::default(), Line::styled("Queued, and what each waits for", theme.heading)]);
+        }
+        let cells = [status.task.id.clone(), status.waiting_for.clone().unwrap_or_default()];
+        lines.push(columns(cells.map(|text| (text, Style::new())), [name_width, width - name_width]));
+    }
+    lines
 }

@@ -1,93 +1,110 @@
-//! The Diff tab: the files, and their hunks.
+//! Draws the Diff tab: the list of files, and their hunks.
 
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders};
+use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
 use super::layout::window;
-use super::{Canvas, Spot, columns, detail, page, wrap};
-use crate::console::reading::diff::{FileDiff, Piece, Row, Sheet};
-use crate::console::reading::syntax::Token;
-use crate::console::review::Review;
+use super::{Canvas, ClickTarget, columns, detail, page, wrap};
+use crate::console::reading::diff::{DiffLayout, FileDiff, LineSegment, Row};
+use crate::console::reading::syntax::SyntaxKind;
 use crate::console::state::State;
+use crate::console::state::review::Review;
 use crate::console::theme::Theme;
 use crate::domain::run::Run;
 use crate::domain::text;
 
+/// Returns the areas of the file list and of the hunks.
 pub fn panes(state: &State) -> [Rect; 2] {
-    let files = state.sheet().map_or_else(|| state.run().map_or(0, |run| run.size().files), |sheet| sheet.files.len());
+    let files = state
+        .diff_layout()
+        .map_or_else(|| state.run().map_or(0, |run| run.size().files), |diff_layout| diff_layout.files.len());
     state.panes().diff(files, detail::page(state).height)
 }
 
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>, text_area: Rect, run: &Run) {
-    let (state, theme, none) = (canvas.state, canvas.theme, Review::default());
-    let Some(sheet) = state.sheet().filter(|sheet| !sheet.files.is_empty()) else {
-        let words = match (state.sheet(), state.known.progress) {
+    let Canvas { state, theme, .. } = *canvas;
+    let Some(diff_layout) = state.diff_layout().filter(|diff_layout| !diff_layout.files.is_empty()) else {
+        let remark = match (state.diff_layout(), state.cache.progress) {
             (Some(_), _) => if run.is_live() { "Nothing has changed yet." } else { "Nothing changed." }.into(),
-            (None, Some((done, all))) => format!("Reading the change: {done} of {all} files…"),
+            (None, Some((done, total))) => format!("Reading the change: {done} of {total} files…"),
             (None, None) => "Reading the change…".into(),
         };
-        return canvas.remark(text_area, &words);
+        return canvas.remark(text_area, &remark);
     };
-    let ([list, area], review) = (panes(state), state.review().unwrap_or(&none));
-    files(canvas, list, sheet, review);
+    let [list, area] = panes(state);
+    let no_review = Review::default();
+    let review = state.review().unwrap_or(&no_review);
+    draw_file_list(canvas, list, diff_layout, review);
     let width = usize::from(area.width).saturating_sub(1);
-    let row = |(at, row): (usize, &Row)| {
-        let place = sheet.stop_at(at);
-        let (stop, file) = (&sheet.stops[place], &*sheet.files[sheet.stops[place].file]);
-        let mark =
-            |sign: &'static str| Span::styled(format!("{sign} "), if sign == "[ ]" { theme.faint } else { theme.key });
+    let row = |(row_index, row): (usize, &Row)| {
+        let index = diff_layout.position_at_row(row_index);
+        let position = &diff_layout.hunk_positions[index];
+        let file = &*diff_layout.files[position.file];
+        let mark = |checkbox: &'static str| {
+            Span::styled(format!("{checkbox} "), if checkbox == "[ ]" { theme.faint } else { theme.key })
+        };
         let spans = match row {
             Row::Gap => Vec::new(),
             Row::Name(name) => vec![
-                if at == stop.rows.start { mark(review.sign(file)) } else { "    ".into() },
+                if row_index == position.rows.start { mark(review.sign(file)) } else { "    ".into() },
                 Span::styled(name.clone(), theme.heading),
             ],
             Row::Flag(flag) => vec![Span::styled(flag.clone(), theme.gate)],
             Row::Remark(remark) => vec![Span::styled(remark.clone(), theme.doubt)],
             Row::Heading => {
-                let comment = review.comment(file, stop.hunk).map(|words| {
-                    Span::styled(format!("  ✎ {}", text::visible(&text::shorten(words, width))), theme.gate)
-                });
-                let sign =
-                    (file.hunks.len() > 1).then(|| mark(if review.is_marked(file, stop.hunk) { "[x]" } else { "[ ]" }));
-                sign.into_iter()
-                    .chain([Span::styled(file.hunks[stop.hunk - 1].0.clone(), theme.hunk)])
-                    .chain(comment)
-                    .collect()
+                let mut spans = Vec::new();
+                if file.hunks.len() > 1 {
+                    spans.push(mark(if review.is_marked(file, position.hunk) { "[x]" } else { "[ ]" }));
+                }
+                let (heading, _) = &file.hunks[position.hunk - 1];
+                spans.push(Span::styled(heading.clone(), theme.hunk));
+                if let Some(comment) = review.comment(file, position.hunk) {
+                    spans.push(Span::styled(
+                        format!("  ✎ {}", text::visible(&text::shorten(comment, width))),
+                        theme.gate,
+                    ));
+                }
+                spans
             }
-            Row::Unified(piece) => line(file, Some(piece), None, sheet.digits, width, theme),
+            Row::Unified(segment) => line(file, Some(segment), None, diff_layout.digits, width, theme),
             Row::Split(sides) => {
                 let [old, new] = [0, 1].map(|side| {
-                    line(file, sides[side].as_ref(), Some(side), sheet.digits, width.saturating_sub(1) / 2, theme)
+                    line(file, sides[side].as_ref(), Some(side), diff_layout.digits, width.saturating_sub(1) / 2, theme)
                 });
                 [old, vec![Span::styled("│", theme.border)], new].concat()
             }
         };
         let cursor = Span::styled(
-            if place == state.cursor && state.is_open && !matches!(row, Row::Gap) { "▌" } else { " " },
+            if index == state.cursor && state.is_open && !matches!(row, Row::Gap) { "▌" } else { " " },
             theme.focus,
         );
-        ([cursor].into_iter().chain(spans).collect::<Line<'_>>(), Some(Spot::Row(place)))
+        ([cursor].into_iter().chain(spans).collect::<Line<'_>>(), Some(ClickTarget::Row(index)))
     };
-    canvas.rows(area, sheet.rows.iter().enumerate().skip(state.scroll).map(row));
-    page::scroll_bar(canvas, area, state.scroll, sheet.rows.len());
+    canvas.rows(area, diff_layout.rows.iter().enumerate().skip(state.scroll).map(row));
+    page::scroll_bar(canvas, area, state.scroll, diff_layout.rows.len());
 }
 
-fn files(canvas: &mut Canvas<'_, '_>, area: Rect, sheet: &Sheet, review: &Review) {
-    let (theme, current) = (canvas.theme, sheet.stops.get(canvas.state.cursor).map_or(0, |stop| stop.file));
+fn draw_file_list(canvas: &mut Canvas<'_, '_>, area: Rect, diff_layout: &DiffLayout, review: &Review) {
+    let theme = canvas.theme;
+    let current = diff_layout.hunk_positions.get(canvas.state.cursor).map_or(0, |position| position.file);
     let is_beside = area.width < canvas.panes.body.width;
-    let place = Line::styled(format!(" file {} of {} ", current + 1, sheet.files.len()), theme.faint).right_aligned();
+    let counter =
+        Line::styled(format!(" file {} of {} ", current + 1, diff_layout.files.len()), theme.faint).right_aligned();
     let block = Block::new().border_style(theme.border);
     let block =
-        if is_beside { block.borders(Borders::RIGHT) } else { block.borders(Borders::BOTTOM).title_bottom(place) };
-    let (inner, height) = (block.inner(area), usize::from(block.inner(area).height));
+        if is_beside { block.borders(Borders::RIGHT) } else { block.borders(Borders::BOTTOM).title_bottom(counter) };
+    let inner = block.inner(area);
+    let height = usize::from(inner.height);
     canvas.frame.render_widget(block, area);
-    let row = |place: usize| {
-        let (file, style) = (&*sheet.files[place], |usual| if place == current { theme.selected } else { usual });
-        let (added, removed) = (format!("+{}", file.count('+')), format!("-{}", file.count('-')));
+    let row = |index: usize| {
+        let file = &*diff_layout.files[index];
+        let style = |unselected| if index == current { theme.selected } else { unselected };
+        let added = format!("+{}", file.count('+'));
+        let removed = format!("-{}", file.count('-'));
         let widths = [
             5,
             usize::from(inner.width).saturating_sub(added.len() + removed.len() + 9),
@@ -95,10 +112,8 @@ fn files(canvas: &mut Canvas<'_, '_>, area: Rect, sheet: &Sheet, review: &Review
             added.len() + 1,
             removed.len() + 1,
         ];
-        // Of a long path the end says the most.
-        let path = text::visible(&file.change.path.to_string());
-        let cut = path.chars().count().saturating_sub(widths[1].saturating_sub(1));
-        let path = if cut > 0 { format!("…{}", path.chars().skip(cut + 1).collect::<String>()) } else { path };
+        // A long path keeps its end, which is the most informative part.
+        let path = wrap::keep_end(&file.change.path.to_string(), widths[1].saturating_sub(1));
         let cells = [
             (format!(" {}", review.sign(file)), theme.faint),
             (path, Style::new()),
@@ -106,64 +121,68 @@ fn files(canvas: &mut Canvas<'_, '_>, area: Rect, sheet: &Sheet, review: &Review
             (added, theme.good),
             (removed, theme.bad),
         ];
-        (columns(cells.map(|(text, usual)| (text, style(usual))), widths), Some(Spot::File(place)))
+        (columns(cells.map(|(text, unselected)| (text, style(unselected))), widths), Some(ClickTarget::File(index)))
     };
-    canvas.rows(
-        inner,
-        (window(current.saturating_sub(height / 2), current..current + 1, sheet.files.len(), height)
-            ..sheet.files.len())
-            .map(row),
-    );
+    let top = window(current.saturating_sub(height / 2), current..current + 1, diff_layout.files.len(), height);
+    canvas.rows(inner, (top..diff_layout.files.len()).map(row));
 }
 
-/// Exactly `width` columns. With no `side`, a removed line has its old number and any other its new.
+/// Renders a segment of a diff line in exactly `width` columns. `side` is 0 for the old side and 1 for the new. Without
+/// one, a removed line shows its old number and any other line its new number.
 fn line(
     file: &FileDiff,
-    piece: Option<&Piece>,
+    segment: Option<&LineSegment>,
     side: Option<usize>,
     digits: usize,
     width: usize,
     theme: &Theme,
 ) -> Vec<Span<'static>> {
-    let Some(Piece { line: at, bytes }) = piece else { return vec![" ".repeat(width).into()] };
-    let line = &file.lines[*at];
-    let (base, word, sign) = match line.sign {
+    let Some(LineSegment { line: line_index, bytes }) = segment else { return vec![" ".repeat(width).into()] };
+    let line = &file.lines[*line_index];
+    let (base, word_style, sign) = match line.sign {
         '+' => (theme.added, theme.added_word, theme.good),
         '-' => (theme.removed, theme.removed_word, theme.bad),
         _ => Default::default(),
     };
     let number = line.numbers[side.unwrap_or((line.sign != '-').into())];
-    let (number, lead) =
+    let (number, marker) =
         if bytes.start == 0 { (format!("{number:>digits$} "), line.sign) } else { (" ".repeat(digits + 1), '↪') };
-    let mut spans = vec![Span::styled(number, theme.faint), Span::styled(lead.to_string(), base.patch(sign))];
-    // With no background of its own, a removed line is known by its colour.
-    let tokens =
-        file.colours.get().filter(|_| line.sign != '-' || base.bg.is_some()).map_or(&[][..], |colours| &colours[*at]);
+    let mut spans = vec![Span::styled(number, theme.faint), Span::styled(marker.to_string(), base.patch(sign))];
+    // If the theme gives a removed line no background, only its colour marks it, so it is not highlighted.
+    let tokens = match file.colours.get() {
+        Some(colours) if line.sign != '-' || base.bg.is_some() => &colours[*line_index][..],
+        _ => &[],
+    };
     let style_at = |byte: usize| {
         let token = tokens
             .iter()
             .find(|(range, _)| range.contains(&byte))
             .map_or(Style::new(), |(_, token)| colour(*token, theme));
-        base.patch(token).patch(if line.words.iter().any(|range| range.contains(&byte)) { word } else { Style::new() })
+        base.patch(token).patch(if line.words.iter().any(|range| range.contains(&byte)) {
+            word_style
+        } else {
+            Style::new()
+        })
     };
-    let (text, room) = (&line.text[bytes.clone()], width.saturating_sub(digits + 2));
-    let styled: Vec<_> =
-        text.char_indices().map(|(offset, character)| (character, style_at(bytes.start + offset))).collect();
-    spans.extend(
-        styled
-            .chunk_by(|a, b| a.1 == b.1)
-            .map(|run| Span::styled(run.iter().map(|(character, _)| character).collect::<String>(), run[0].1)),
-    );
+    let text = &line.text[bytes.clone()];
+    let room = width.saturating_sub(digits + 2);
+    // A grapheme takes the style of its first byte, so that no span starts in the middle of one.
+    let graphemes: Vec<_> =
+        text.grapheme_indices(true).map(|(offset, grapheme)| (grapheme, style_at(bytes.start + offset))).collect();
+    for same_style in graphemes.chunk_by(|(_, a), (_, b)| a == b) {
+        let (_, style) = same_style[0];
+        spans.push(Span::styled(same_style.iter().map(|(grapheme, _)| *grapheme).collect::<String>(), style));
+    }
     spans.push(Span::styled(wrap::fit("", room.saturating_sub(text.width())), base));
     spans
 }
 
-fn colour(token: Token, theme: &Theme) -> Style {
+fn colour(token: SyntaxKind, theme: &Theme) -> Style {
     match token {
-        Token::Keyword => theme.keyword,
-        Token::String => theme.string,
-        Token::Comment => theme.comment,
-        Token::Number => theme.number,
-        Token::Name => theme.name,
+        SyntaxKind::Keyword => theme.keyword,
+        SyntaxKind::String => theme.string,
+        SyntaxKind::Comment => theme.comment,
+        SyntaxKind::Number => theme.number,
+        SyntaxKind::Name => theme.name,
     }
 }

@@ -1,47 +1,53 @@
-//! The Grid view: every live terminal.
+//! Draws the Grid view, which shows every live terminal.
 
 use ratatui::layout::{Margin, Rect};
 use ratatui::text::Line;
 
-use super::{Canvas, Spot, list, screen, wrap};
+use super::{Canvas, ClickTarget, list, screen, wrap};
 use crate::console::actions::Action;
-use crate::console::modes::Mode;
+use crate::console::state::modes::Mode;
 use crate::domain::text;
 
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
-    let (state, theme, cells) = (canvas.state, canvas.theme, canvas.state.cells());
+    let Canvas { state, theme, .. } = *canvas;
+    let cells = state.cells();
     if cells.is_empty() {
         let inner = canvas.boxed(canvas.panes.main, "Grid", false);
-        return canvas
-            .remark(inner.inner(Margin::new(1, 0)), "Nothing runs just now. Each live terminal has a place here.");
+        return canvas.remark(
+            inner.inner(Margin::new(1, 0)),
+            "Nothing is running. The terminal of each running task appears here.",
+        );
     }
     for (status, run, cell) in &cells {
-        let (is_selected, (sign, style)) = (Some(status.task.key) == state.selected, list::sign(status, theme));
+        let is_selected = Some(status.task.key) == state.selected;
+        let (symbol, style) = list::sign(status, theme);
         let title = format!(
-            "{}{sign} {} · {}",
+            "{}{symbol} {} · {}",
             if is_selected { "▸" } else { "" },
             status.task.run_id(run.number),
             text::elapsed(run.started_at, state.now)
         );
         let inner = canvas.boxed(*cell, &title, is_selected);
-        canvas.spots.push((*cell, Spot::Task(status.task.key)));
-        if let Some(frame) = state.known.frames.get(&run.key) {
+        canvas.click_targets.push((*cell, ClickTarget::Task(status.task.key)));
+        if let Some(frame) = state.cache.frames.get(&run.key) {
             screen::draw(canvas.frame, inner, frame, 0, is_selected && matches!(state.mode, Mode::Typing(_)), theme);
         }
         if status.waiting_for.is_some() && cell.height > 1 {
-            let way = if status.gates.is_empty() {
+            let key_hint = if status.gates.is_empty() {
                 String::new()
             } else {
-                format!("{} to answer · ", state.look.keymap.name(Action::NextNeed))
+                format!("{} to answer · ", state.ui_config.keymap.name(Action::NextNeedingUser))
             };
-            let words = wrap::fit(&format!("{way}{}", list::standing(status)), inner.width.saturating_sub(2).into());
+            let label =
+                wrap::fit(&format!("{key_hint}{}", list::standing(status)), inner.width.saturating_sub(2).into());
             canvas.strip(
                 Rect { y: cell.bottom() - 1, height: 1, ..inner },
-                [(Line::styled(format!(" {} ", words.trim_end()), style.not_dim()), None)],
+                [(Line::styled(format!(" {} ", label.trim_end()), style.not_dim()), None)],
             );
         }
     }
-    let (more, main) = (state.working().len() - cells.len(), canvas.panes.main);
+    let more = state.working().len() - cells.len();
+    let main = canvas.panes.main;
     if more > 0 && main.height > 1 && main.width > 14 {
         canvas.put(
             Rect { x: main.right() - 13, y: main.bottom() - 1, width: 12, height: 1 },

@@ -1,20 +1,24 @@
-//! Where each part of the screen is.
+//! Works out where each part of the screen is.
+
+use std::ops::Range;
 
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
 
 use crate::console::state::{State, View};
 
-/// Below this width the list and the task take turns.
+/// Below this width, either the list or the task is shown, and not both.
 const NARROW: u16 = 60;
-const SMALLEST_CELL: (u16, u16) = (40, 8);
+const MIN_CELL_WIDTH: u16 = 40;
+const MIN_CELL_HEIGHT: u16 = 8;
 
-/// From this width a diff has its files at its side.
+/// From this width, a diff lists its files at the side instead of above.
 const WIDE_DIFF: u16 = 100;
 
+/// The area of each part of the screen. A part that is not shown has an empty area.
 pub struct Panes {
     pub header: Rect,
     pub banner: Rect,
-    /// All between the bars.
+    /// Everything between the bars at the top and the bottom.
     pub main: Rect,
     pub tour: Rect,
     pub footer: Rect,
@@ -22,14 +26,16 @@ pub struct Panes {
     /// The selected task, with its border.
     pub detail: Rect,
     pub tabs: Rect,
-    /// A task's terminal has this size. Cards lie over it, so that a gate never resizes a program.
+    /// The area below the tabs, which is the size of a task's terminal. A gate's card is drawn over it, so that a gate
+    /// never resizes a program.
     pub body: Rect,
 }
 
 impl Panes {
     pub fn of(state: &State) -> Self {
-        let (area, is_full) = (state.area, state.is_full && state.view == View::Tasks);
-        let line = |is_there: bool| Constraint::Length((is_there && !is_full).into());
+        let area = state.area;
+        let is_full_screen = state.is_full_screen && state.view == View::Tasks;
+        let line = |is_shown: bool| Constraint::Length((is_shown && !is_full_screen).into());
         let rows = [
             line(true),
             line(state.banner().is_some()),
@@ -39,13 +45,13 @@ impl Panes {
         ];
         let [header, banner, main, tour, footer] = Layout::vertical(rows).areas(area);
         let list_width = match area.width {
-            _ if is_full || (state.is_open && state.status().is_some()) => 0,
+            _ if is_full_screen || (state.is_open && state.status().is_some()) => 0,
             ..NARROW => area.width,
             width => (width / 10 * 3).clamp(26, 48),
         };
         let [list, detail] = Layout::horizontal([Constraint::Length(list_width), Constraint::Fill(1)])
-            .areas(if is_full { area } else { main });
-        let [tabs, body] = Layout::vertical([line(true), Constraint::Fill(1)]).areas(if is_full {
+            .areas(if is_full_screen { area } else { main });
+        let [tabs, body] = Layout::vertical([line(true), Constraint::Fill(1)]).areas(if is_full_screen {
             main
         } else {
             detail.inner(Margin::new(1, 1))
@@ -53,12 +59,12 @@ impl Panes {
         Self { header, banner, main, tour, footer, list, detail, tabs, body }
     }
 
-    /// The columns for text, which keeps a space from each border.
+    /// Returns the width for text in the task's pane, which leaves a space beside each border.
     pub fn text_width(&self) -> usize {
         self.detail.width.saturating_sub(4).into()
     }
 
-    /// The list of a diff's files, and its hunks, in the top `height` lines of the body.
+    /// Splits the top `height` lines of the body into a diff's file list and its hunks.
     pub fn diff(&self, files: usize, height: u16) -> [Rect; 2] {
         let page = Rect { height, ..self.body };
         match files {
@@ -74,13 +80,12 @@ impl Panes {
         }
     }
 
-    /// As many of `count` cells as fit, as near to square in number as they can be.
+    /// Returns the areas of up to `count` grid cells, with about as many columns as rows.
     pub fn cells(&self, count: usize) -> Vec<Rect> {
-        let (most_across, most_down) =
-            ((self.main.width / SMALLEST_CELL.0).max(1), (self.main.height / SMALLEST_CELL.1).max(1));
-        let count = count.clamp(1, usize::from(most_across) * usize::from(most_down)) as u32;
-        let across =
-            (count - 1).isqrt().saturating_add(1).max(count.div_ceil(most_down.into())).min(most_across.into());
+        let max_across = (self.main.width / MIN_CELL_WIDTH).max(1);
+        let max_down = (self.main.height / MIN_CELL_HEIGHT).max(1);
+        let count = count.clamp(1, usize::from(max_across) * usize::from(max_down)) as u32;
+        let across = (count - 1).isqrt().saturating_add(1).max(count.div_ceil(max_down.into())).min(max_across.into());
         let equal = |parts: u32| vec![Constraint::Ratio(1, parts); parts as usize];
         let rows = Layout::vertical(equal(count.div_ceil(across))).split(self.main);
         rows.iter()
@@ -90,7 +95,8 @@ impl Panes {
     }
 }
 
-/// The first line to show of `length`, moved from `top` no further than it takes to show `wanted`.
-pub fn window(top: usize, wanted: std::ops::Range<usize>, length: usize, height: usize) -> usize {
-    top.max(wanted.end.saturating_sub(height)).min(wanted.start).min(length.saturating_sub(height))
+/// Returns the first line to show of `length` lines in a page of `height`. It moves from `top` only as far as it takes
+/// to show the lines in `target`.
+pub fn window(top: usize, target: Range<usize>, length: usize, height: usize) -> usize {
+    top.max(target.end.saturating_sub(height)).min(target.start).min(length.saturating_sub(height))
 }

@@ -1,4 +1,4 @@
-//! The tasks, in groups, with what needs the developer first.
+//! Draws the list of tasks. They are in groups, and those that need the user come first.
 
 use ratatui::layout::Margin;
 use ratatui::style::Style;
@@ -6,7 +6,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::Block;
 
 use super::layout::window;
-use super::{Canvas, Spot, page, wrap};
+use super::{Canvas, ClickTarget, page, wrap};
 use crate::console::actions::Action;
 use crate::console::board::Group;
 use crate::console::state::State;
@@ -18,83 +18,95 @@ use crate::domain::task::TaskState;
 use crate::domain::text;
 use crate::engine::Status;
 
-/// `checkrein alarms` has them all.
-const MOST_ALARMS: usize = 3;
+/// The number of alarms that the list shows. `checkrein alarms` prints them all.
+const MAX_ALARMS: usize = 3;
 
-/// One line of the list, before it is put in words.
+/// One line of the list, before it is rendered.
 enum Entry<'a> {
     Alarm(Line<'static>),
     Heading(Group, usize),
+    /// A task's first line, with its name.
     Name(&'a Status),
-    Standing(&'a Status),
+    /// A task's second line, with its status.
+    StatusText(&'a Status),
 }
 
 fn entries(state: &State) -> Vec<Entry<'_>> {
-    let mut all: Vec<_> = alarms(state, state.panes().list.width.saturating_sub(2).into(), &state.look.theme)
+    let mut rows: Vec<_> = alarms(state, state.panes().list.width.saturating_sub(2).into(), &state.ui_config.theme)
         .into_iter()
         .map(Entry::Alarm)
         .collect();
     for group in state.listed().chunk_by(|a, b| Group::of(a) == Group::of(b)) {
-        all.push(Entry::Heading(Group::of(group[0]), group.len()));
-        all.extend(group.iter().flat_map(|status| [Entry::Name(status), Entry::Standing(status)]));
+        rows.push(Entry::Heading(Group::of(group[0]), group.len()));
+        rows.extend(group.iter().flat_map(|status| [Entry::Name(status), Entry::StatusText(status)]));
     }
-    all
+    rows
 }
 
-/// The first line to show, so that the selected task and its neighbours are in sight.
+/// Returns the first line to show, so that the selected task and its neighbours are on screen.
 pub fn top(state: &State) -> usize {
-    let (all, height) = (entries(state), usize::from(state.panes().list.height.saturating_sub(2)));
-    let at = all
+    let rows = entries(state);
+    let height = usize::from(state.panes().list.height.saturating_sub(2));
+    let selected_row = rows
         .iter()
         .position(|entry| matches!(entry, Entry::Name(status) if Some(status.task.key) == state.selected))
         .unwrap_or(0);
     let margin = (height / 4).min(3);
     window(
-        if at + 2 + margin <= height { 0 } else { state.list_top },
-        at.saturating_sub(margin)..at + 2 + margin,
-        all.len(),
+        if selected_row + 2 + margin <= height { 0 } else { state.list_top },
+        selected_row.saturating_sub(margin)..selected_row + 2 + margin,
+        rows.len(),
         height,
     )
 }
 
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
-    let (state, theme, area) = (canvas.state, canvas.theme, canvas.panes.list);
-    let none = if state.board.tasks.iter().any(|status| state.fits(status)) { "" } else { ": none fits" };
-    let filter = (!state.list_filter.is_empty())
-        .then(|| Span::styled(format!(" /{}{none} ", text::visible(&state.list_filter)), theme.key.not_dim()));
-    canvas.frame.render_widget(Block::bordered().border_style(theme.border).title(filter.unwrap_or_default()), area);
-    let (inner, all) = (area.inner(Margin::new(1, 1)), entries(state));
+    let Canvas { state, theme, .. } = *canvas;
+    let area = canvas.panes.list;
+    let mut title = Span::default();
+    if !state.list_filter.is_empty() {
+        let no_match =
+            if state.board.tasks.iter().any(|status| state.matches_filter(status)) { "" } else { ": no match" };
+        title = Span::styled(format!(" /{}{no_match} ", text::visible(&state.list_filter)), theme.key.not_dim());
+    }
+    canvas.frame.render_widget(Block::bordered().border_style(theme.border).title(title), area);
+    let inner = area.inner(Margin::new(1, 1));
+    let rows = entries(state);
     let names_projects = state.board.tasks.windows(2).any(|pair| pair[0].task.project != pair[1].task.project);
     let width = usize::from(inner.width);
-    page::scroll_bar(canvas, inner, state.list_top, all.len());
-    if all.is_empty() {
-        canvas.remark(inner, "No task fits.");
+    page::scroll_bar(canvas, inner, state.list_top, rows.len());
+    if rows.is_empty() {
+        canvas.remark(inner, "No task matches.");
     }
     let row = |entry| match entry {
         Entry::Alarm(line) => (line, None),
-        Entry::Heading(group, count) => (heading(name(group, theme), count, width, theme), None),
-        Entry::Name(status) => (first_line(state, status, names_projects, width), Some(Spot::Task(status.task.key))),
-        Entry::Standing(status) => {
+        Entry::Heading(group, count) => (heading(group_title(group, theme), count, width, theme), None),
+        Entry::Name(status) => {
+            (first_line(state, status, names_projects, width), Some(ClickTarget::Task(status.task.key)))
+        }
+        Entry::StatusText(status) => {
             let style = if Some(status.task.key) == state.selected { sign(status, theme).1 } else { theme.faint };
             (
                 Line::styled(format!("   {}", wrap::fit(&standing(status), width.saturating_sub(3))), style),
-                Some(Spot::Task(status.task.key)),
+                Some(ClickTarget::Task(status.task.key)),
             )
         }
     };
-    canvas.rows(inner, all.into_iter().skip(state.list_top).map(row));
+    canvas.rows(inner, rows.into_iter().skip(state.list_top).map(row));
 }
 
+/// Draws the advice that replaces the list while there are no tasks.
 pub(super) fn empty(canvas: &mut Canvas<'_, '_>) {
-    let (theme, area) = (canvas.theme, canvas.panes.main);
+    let theme = canvas.theme;
+    let area = canvas.panes.main;
     let lines = [
         Line::styled("No tasks yet.", theme.heading),
         Line::default(),
         Line::from(vec![
             "Press ".into(),
-            Span::styled(canvas.state.look.keymap.name(Action::OpenAgent), theme.key),
+            Span::styled(canvas.state.ui_config.keymap.name(Action::OpenAgent), theme.key),
             " to open an agent here, or ".into(),
-            Span::styled(canvas.state.look.keymap.name(Action::New), theme.key),
+            Span::styled(canvas.state.ui_config.keymap.name(Action::New), theme.key),
             " to give one a task.".into(),
         ]),
         "From another terminal, in a project:".into(),
@@ -109,23 +121,22 @@ pub(super) fn empty(canvas: &mut Canvas<'_, '_>) {
 
 fn alarms(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let alarms = &state.board.alarms;
-    let room = if alarms.len() == 1 { 5 } else { 2 };
-    let shown = alarms.iter().take(MOST_ALARMS).flat_map(|alarm| {
-        let mut lines = wrap::words(&text::visible(&alarm.message), width.saturating_sub(3).max(1));
-        if lines.len() > room {
-            let rest = lines.split_off(room - 1).join(" ");
-            lines.push(wrap::fit(&rest, width.saturating_sub(3)));
+    if alarms.is_empty() {
+        return Vec::new();
+    }
+    let max_lines = if alarms.len() == 1 { 5 } else { 2 };
+    let mut lines = vec![heading(("Alarms", theme.bad), alarms.len(), width, theme)];
+    for alarm in alarms.iter().take(MAX_ALARMS) {
+        let mut wrapped = wrap::words(&text::visible(&alarm.message), width.saturating_sub(3).max(1));
+        if wrapped.len() > max_lines {
+            let rest = wrapped.split_off(max_lines - 1).join(" ");
+            wrapped.push(wrap::fit(&rest, width.saturating_sub(3)));
         }
-        lines
-            .into_iter()
-            .enumerate()
-            .map(|(place, line)| Line::styled(format!(" {} {line}", if place == 0 { '!' } else { ' ' }), theme.bad))
-    });
-    (!alarms.is_empty())
-        .then(|| heading(("Alarms", theme.bad), alarms.len(), width, theme))
-        .into_iter()
-        .chain(shown)
-        .collect()
+        for (index, line) in wrapped.iter().enumerate() {
+            lines.push(Line::styled(format!(" {} {line}", if index == 0 { '!' } else { ' ' }), theme.bad));
+        }
+    }
+    lines
 }
 
 fn heading((name, style): (&str, Style), count: usize, width: usize, theme: &Theme) -> Line<'static> {
@@ -134,7 +145,7 @@ fn heading((name, style): (&str, Style), count: usize, width: usize, theme: &The
     Line::from(vec![Span::styled(title, style), Span::styled(rule, theme.border)])
 }
 
-fn name(group: Group, theme: &Theme) -> (&'static str, Style) {
+fn group_title(group: Group, theme: &Theme) -> (&'static str, Style) {
     match group {
         Group::NeedsYou => ("Needs you", theme.gate),
         Group::Running => ("Running", theme.heading),
@@ -143,8 +154,10 @@ fn name(group: Group, theme: &Theme) -> (&'static str, Style) {
     }
 }
 
+/// Renders a task's symbol, its name, its project if `names_project` is set, and the clock of a live run.
 fn first_line(state: &State, status: &Status, names_project: bool, width: usize) -> Line<'static> {
-    let (theme, (sign, style)) = (&state.look.theme, sign(status, &state.look.theme));
+    let theme = &state.ui_config.theme;
+    let (symbol, style) = sign(status, theme);
     let clock = status
         .runs
         .last()
@@ -154,14 +167,14 @@ fn first_line(state: &State, status: &Status, names_project: bool, width: usize)
     let project = status.task.project.file_name().unwrap_or_default().to_string_lossy();
     let project = if names_project && project != status.task.id { format!(" · {project}") } else { String::new() };
     let name = wrap::fit(&format!("{}{project}", status.task.id), width.saturating_sub(3 + clock.len()));
-    match Some(status.task.key) == state.selected {
-        true => Line::styled(format!("▸{sign} {name}{clock}"), theme.selected),
-        false => {
-            Line::from(vec![Span::styled(format!(" {sign} "), style), name.into(), Span::styled(clock, theme.faint)])
-        }
+    if Some(status.task.key) == state.selected {
+        Line::styled(format!("▸{symbol} {name}{clock}"), theme.selected)
+    } else {
+        Line::from(vec![Span::styled(format!(" {symbol} "), style), name.into(), Span::styled(clock, theme.faint)])
     }
 }
 
+/// Returns what a task waits for, or how its run is doing.
 pub fn standing(status: &Status) -> String {
     match (status.gates.first(), &status.waiting_for, status.telling_run()) {
         _ if status.paused => "paused".into(),
@@ -173,13 +186,13 @@ pub fn standing(status: &Status) -> String {
             };
             format!("{verb}: {}", text::shorten(&gate.request.subject, 200))
         }
-        (_, Some(what), _) => format!("waits for {what}"),
+        (_, Some(blocker), _) => format!("waits for {blocker}"),
         (.., Some(run)) => summary::standing(run),
         _ => status.task.state.to_string(),
     }
 }
 
-/// For a finished run by itself, whatever has become of its task.
+/// Returns the symbol and style of a finished run, whatever has become of its task since.
 pub fn run_sign(run: &Run, theme: &Theme) -> (&'static str, Style) {
     match run.verdict() {
         _ if run.ending() == Some(Ending::Killed) || matches!(run.stage(), Some(Stage::Discarded | Stage::Undone)) => {
@@ -191,6 +204,7 @@ pub fn run_sign(run: &Run, theme: &Theme) -> (&'static str, Style) {
     }
 }
 
+/// Returns the symbol and style of a task. The help explains each symbol.
 pub fn sign(status: &Status, theme: &Theme) -> (&'static str, Style) {
     let run = status.telling_run();
     let is_verified = run.is_some_and(|run| run.verdict() == Some(Verdict::Verified) && !run.is_forced());

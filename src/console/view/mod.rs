@@ -1,4 +1,4 @@
-//! Drawing the state. Nothing here does I/O.
+//! Draws the console's state. Nothing here does I/O.
 
 mod activity;
 mod bars;
@@ -39,38 +39,44 @@ pub use diff::panes as diff_panes;
 use layout::Panes;
 pub use page::{copied, height as page_height, keep_in_sight};
 
-/// What the mouse needs to know of the last frame.
+/// What the mouse handling needs to know about the last frame.
 #[derive(Default)]
-pub struct Drawn {
-    /// The later lie over the earlier.
-    pub spots: Vec<(Rect, Spot)>,
+pub struct DrawnFrame {
+    /// The clickable areas. A later one lies over an earlier one.
+    pub click_targets: Vec<(Rect, ClickTarget)>,
+    /// The text that the current drag has selected.
     pub dragged: String,
 }
 
+/// What a click on an area selects or does.
 #[derive(Clone, Copy)]
-pub enum Spot {
+pub enum ClickTarget {
     Action(Action),
     Task(TaskKey),
     Tab(Tab),
-    /// A place for the cursor.
+    /// A position for the cursor in the Activity tab, the Diff tab or the Roles view.
     Row(usize),
     File(usize),
-    Past(RunKey),
+    HistoryRun(RunKey),
+    /// The bar that shows the position of a replay.
     Timeline,
-    /// Of a picker or the form.
+    /// An item of a picker, or a field of the form.
     Choice(usize),
 }
 
+/// The frame that is being drawn, with everything that the drawing functions need.
 struct Canvas<'a, 'b> {
     frame: &'a mut Frame<'b>,
     state: &'a State,
     theme: &'a Theme,
     panes: Panes,
-    spots: Vec<(Rect, Spot)>,
+    click_targets: Vec<(Rect, ClickTarget)>,
 }
 
-pub fn draw(frame: &mut Frame<'_>, state: &State) -> Drawn {
-    let mut canvas = Canvas { frame, state, theme: &state.look.theme, panes: state.panes(), spots: Vec::new() };
+/// Draws the whole screen.
+pub fn draw(frame: &mut Frame<'_>, state: &State) -> DrawnFrame {
+    let mut canvas =
+        Canvas { frame, state, theme: &state.ui_config.theme, panes: state.panes(), click_targets: Vec::new() };
     match (state.view, state.status()) {
         (View::Tasks, Some(status)) => {
             list::draw(&mut canvas);
@@ -82,39 +88,48 @@ pub fn draw(frame: &mut Frame<'_>, state: &State) -> Drawn {
         (View::Roles, _) => roles::draw(&mut canvas),
         (View::History, _) if state.history.marked.len() < 2 => history::draw(&mut canvas),
         (view, _) => {
-            let inner = canvas.boxed(
-                canvas.panes.main,
-                &if view == View::History { "Two runs".into() } else { format!("{view:?}") },
-                false,
-            );
+            let title = if view == View::History { "Two runs".into() } else { format!("{view:?}") };
+            let inner = canvas.boxed(canvas.panes.main, &title, false);
             page::draw(&mut canvas, inner.inner(Margin::new(1, 0)));
         }
     }
     bars::draw(&mut canvas);
     dialog::draw(&mut canvas);
-    let Canvas { frame, panes, spots, theme, .. } = canvas;
-    let dragged = state
-        .drag
-        .filter(|[start, end]| start != end)
-        .map(|ends| drag(frame.buffer_mut(), &panes, state, ends))
-        .unwrap_or_default();
+    let Canvas { frame, panes, click_targets, theme, .. } = canvas;
+    let dragged = match state.drag {
+        Some([start, end]) if start != end => highlight_drag(frame.buffer_mut(), &panes, state, start, end),
+        _ => String::new(),
+    };
+    // Whatever has no colour of its own gets the theme's base colours.
     for cell in &mut frame.buffer_mut().content {
-        cell.fg = theme.base.fg.filter(|_| cell.fg == Color::Reset).unwrap_or(cell.fg);
-        cell.bg = theme.base.bg.filter(|_| cell.bg == Color::Reset).unwrap_or(cell.bg);
+        if cell.fg == Color::Reset
+            && let Some(colour) = theme.base.fg
+        {
+            cell.fg = colour;
+        }
+        if cell.bg == Color::Reset
+            && let Some(colour) = theme.base.bg
+        {
+            cell.bg = colour;
+        }
     }
-    Drawn { spots, dragged }
+    DrawnFrame { click_targets, dragged }
 }
 
-/// Marks what lies between `ends`, within the pane in which the drag began, and gives its text.
-fn drag(buffer: &mut Buffer, panes: &Panes, state: &State, ends: [Position; 2]) -> String {
+/// Highlights the cells between `start` and `end`, within the pane in which the drag began, and returns their text.
+fn highlight_drag(buffer: &mut Buffer, panes: &Panes, state: &State, start: Position, end: Position) -> String {
     let inner = |area: Rect| area.inner(Margin::new(1, 1));
     let panes = if state.view == View::Tasks { [panes.body, inner(panes.list)] } else { [inner(panes.main); 2] };
-    let pane = panes.into_iter().find(|pane| pane.contains(ends[0])).unwrap_or(buffer.area).intersection(buffer.area);
-    let [start, end] = ends.map(|at| (at.y, at.x));
+    let pane = panes.into_iter().find(|pane| pane.contains(start)).unwrap_or(buffer.area).intersection(buffer.area);
+    // Positions compare in reading order when they are written as (row, column).
+    let first = (start.y, start.x).min((end.y, end.x));
+    let last = (start.y, start.x).max((end.y, end.x));
     let mut lines = Vec::new();
-    for row in pane.rows().filter(|row| (start.0.min(end.0)..=start.0.max(end.0)).contains(&row.y)) {
-        let (mut line, mut covered) = (String::new(), 0);
-        for at in row.positions().filter(|at| (start.min(end)..=start.max(end)).contains(&(at.y, at.x))) {
+    for row in pane.rows().filter(|row| (first.0..=last.0).contains(&row.y)) {
+        let mut line = String::new();
+        // A wide character also covers the next cell, whose content is skipped.
+        let mut covered = 0;
+        for at in row.positions().filter(|at| (first..=last).contains(&(at.y, at.x))) {
             buffer[at].modifier.toggle(Modifier::REVERSED);
             if at.x >= covered {
                 line += buffer[at].symbol();
@@ -127,34 +142,38 @@ fn drag(buffer: &mut Buffer, panes: &Panes, state: &State, ends: [Position; 2]) 
 }
 
 impl Canvas<'_, '_> {
+    /// Draws as many of `lines` as fit in `area`.
     fn put<'a>(&mut self, area: Rect, lines: impl IntoIterator<Item = Line<'a>>) {
         let area = area.intersection(self.frame.area());
         self.frame.render_widget(Paragraph::new(lines.into_iter().take(area.height.into()).collect::<Vec<_>>()), area);
     }
 
-    /// One line each, which a click picks.
-    fn rows<'a>(&mut self, area: Rect, rows: impl IntoIterator<Item = (Line<'a>, Option<Spot>)>) {
-        for (row, (line, spot)) in area.rows().zip(rows) {
+    /// Draws one line on each row of `area`, and registers its click target.
+    fn rows<'a>(&mut self, area: Rect, rows: impl IntoIterator<Item = (Line<'a>, Option<ClickTarget>)>) {
+        for (row, (line, target)) in area.rows().zip(rows) {
             self.put(row, [line]);
-            self.spots.extend(spot.map(|spot| (row, spot)));
+            if let Some(target) = target {
+                self.click_targets.push((row, target));
+            }
         }
     }
 
-    /// Side by side on one line, each of which a click picks. Gives the room that is left.
-    fn strip<'a>(&mut self, mut area: Rect, parts: impl IntoIterator<Item = (Line<'a>, Option<Spot>)>) -> Rect {
-        for (line, spot) in parts {
+    /// Draws `parts` side by side on one line, and registers their click targets. Returns the area that is left.
+    fn strip<'a>(&mut self, mut area: Rect, parts: impl IntoIterator<Item = (Line<'a>, Option<ClickTarget>)>) -> Rect {
+        for (line, target) in parts {
             let width = area.width.min(line.width().try_into().unwrap_or(u16::MAX));
-            self.rows(Rect { width, ..area }, [(line, spot)]);
+            self.rows(Rect { width, ..area }, [(line, target)]);
             area = Rect { x: area.x + width, width: area.width - width, ..area };
         }
         area
     }
 
+    /// Draws a faint message, such as why there is nothing to show.
     fn remark(&mut self, area: Rect, remark: &str) {
         self.put(area, faint(remark, area.width.into(), self.theme));
     }
 
-    /// Gives its inside.
+    /// Draws a box with a title, and returns the area inside it.
     fn boxed(&mut self, area: Rect, title: &str, has_focus: bool) -> Rect {
         let title = Span::styled(
             format!(" {} ", wrap::fit(title, area.width.saturating_sub(4).into()).trim_end()),
@@ -166,11 +185,12 @@ impl Canvas<'_, '_> {
     }
 }
 
+/// Wraps text into lines in the faint style.
 fn faint(prose: &str, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     wrap::words(prose, width).into_iter().map(|line| Line::styled(line, theme.faint)).collect()
 }
 
-/// `y once  n deny`
+/// Renders keys with their labels, such as `y once  n deny`.
 fn hints<'a>(hints: impl IntoIterator<Item = (String, &'a str)>, theme: &Theme) -> Line<'a> {
     let spans = hints
         .into_iter()
@@ -178,11 +198,12 @@ fn hints<'a>(hints: impl IntoIterator<Item = (String, &'a str)>, theme: &Theme) 
     spans.skip(1).collect()
 }
 
+/// Returns an action's key and label, if it has a key.
 fn hint(state: &State, action: Action) -> Option<(String, &'static str)> {
-    Some((state.look.keymap.key(action)?, action.binding()?.label))
+    Some((state.ui_config.keymap.key(action)?, action.binding()?.label))
 }
 
-/// A table's row. A width of 0 leaves the column out.
+/// Renders one row of a table. A width of 0 leaves the column out.
 fn columns<const N: usize>(cells: [(String, Style); N], widths: [usize; N]) -> Line<'static> {
     cells
         .into_iter()
@@ -192,16 +213,17 @@ fn columns<const N: usize>(cells: [(String, Style); N], widths: [usize; N]) -> L
         .collect()
 }
 
-/// `label  ████░░░░  words`. With no share there is no bar.
-fn gauge(label: &str, share: Option<f64>, words: &str, width: usize, theme: &Theme) -> Line<'static> {
+/// Renders a gauge such as `label  ████░░░░  caption`. Without a `share`, the bar is blank.
+fn gauge(label: &str, share: Option<f64>, caption: &str, width: usize, theme: &Theme) -> Line<'static> {
     let length = (width / 4).min(30);
     let full = share.map_or(0, |share| (share.clamp(0.0, 1.0) * length as f64).ceil() as usize);
-    let (bar, rest) = ("█".repeat(full), if share.is_some() { "░" } else { " " }.repeat(length - full));
+    let bar = "█".repeat(full);
+    let rest = if share.is_some() { "░" } else { " " }.repeat(length - full);
     let style = if share >= Some(0.9) { theme.doubt } else { theme.busy };
     Line::from(vec![
         wrap::fit(label, (width / 4).min(22)).into(),
         Span::styled(bar, style),
         Span::styled(rest, theme.border),
-        format!(" {words}").into(),
+        format!(" {caption}").into(),
     ])
 }

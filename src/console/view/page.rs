@@ -1,26 +1,28 @@
-//! The part of the screen that scrolls: how high it is, how far it goes, and what a copy of it holds.
+//! The page, which is the part of the screen that scrolls: its height, its scroll limits, and the text that a copy
+//! takes from it.
 
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
 use super::layout::window;
-use super::{Canvas, checks, claims, detail, diff, history, list, roles, screen, stats, task_spec};
-use crate::console::modes::Mode;
+use super::{Canvas, checks, claims, detail, dialog, diff, history, list, roles, screen, stats, task_spec};
+use crate::console::state::modes::Mode;
 use crate::console::state::{State, Tab, View};
 use crate::domain::text;
 
-/// For the views and tabs that are only text.
+/// Returns the page's lines for the views and tabs that are only text, once their data has been read.
 fn lines(state: &State) -> Option<Vec<Line<'static>>> {
-    let (width, theme) = (state.panes().main.width.saturating_sub(4).into(), &state.look.theme);
+    let width = state.panes().main.width.saturating_sub(4).into();
+    let theme = &state.ui_config.theme;
     Some(match (state.view, state.tab) {
         (View::Tasks, Tab::Checks) => checks::lines(state, theme),
-        (View::Tasks, Tab::Contract) => task_spec::lines(state, state.status()?, theme),
-        (View::Claims, _) => claims::lines(state, state.known.holdings.as_ref()?, width, theme),
+        (View::Tasks, Tab::Task) => task_spec::lines(state, state.status()?, theme),
+        (View::Claims, _) => claims::lines(state, state.cache.claims_data.as_ref()?, width, theme),
         (View::Roles, _) => roles::rules(state, width, theme)?,
         (View::History, _) => history::comparison(state, width, theme)?,
         (View::Stats, _) => [
-            stats::lessons(&state.known.lessons, width, theme),
-            stats::lines(state.known.stats.as_ref()?, width, theme),
+            stats::lessons(&state.cache.lessons, width, theme),
+            stats::lines(state.cache.stats.as_ref()?, width, theme),
         ]
         .concat(),
         _ => return None,
@@ -33,19 +35,15 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect) {
     canvas.put(area, lines.into_iter().skip(canvas.state.scroll));
 }
 
-/// On the border to the right of `area`, if not all of `length` lines fit.
+/// Draws a scroll bar on the border to the right of `area`, unless all `length` lines fit.
 pub(super) fn scroll_bar(canvas: &mut Canvas<'_, '_>, area: Rect, top: usize, length: usize) {
     let height = usize::from(area.height);
     if length > height && height > 0 {
         let size = (height * height / length).max(1);
         let start = (top.min(length - height) * (height - size)).div_ceil(length - height);
-        let x = if area.right() <= canvas.panes.list.right() && canvas.state.view == View::Tasks {
-            canvas.panes.list
-        } else {
-            canvas.panes.main
-        }
-        .right()
-        .saturating_sub(1);
+        let is_in_list = area.right() <= canvas.panes.list.right() && canvas.state.view == View::Tasks;
+        let pane = if is_in_list { canvas.panes.list } else { canvas.panes.main };
+        let x = pane.right().saturating_sub(1);
         canvas.put(
             Rect { x, y: area.y + start as u16, width: 1, height: size as u16 },
             vec![Line::styled("┃", canvas.theme.focus.not_dim()); size],
@@ -53,6 +51,7 @@ pub(super) fn scroll_bar(canvas: &mut Canvas<'_, '_>, area: Rect, top: usize, le
     }
 }
 
+/// Returns how many lines of the page are on screen.
 pub fn height(state: &State) -> usize {
     let inside = usize::from(state.panes().main.height.saturating_sub(2));
     match (state.view, state.tab) {
@@ -67,11 +66,12 @@ pub fn height(state: &State) -> usize {
     }
 }
 
+/// Keeps the scroll positions and the cursor within their content, and the cursor on screen.
 pub fn keep_in_sight(state: &mut State) {
     let height = height(state);
     state.list_top = list::top(state);
     if let Mode::Help(top) = state.mode {
-        state.mode = Mode::Help(top.min(super::dialog::hidden_help_lines(state)));
+        state.mode = Mode::Help(top.min(dialog::hidden_help_lines(state)));
     }
     match (state.view, state.tab) {
         (View::Tasks, Tab::Terminal) => {
@@ -85,36 +85,52 @@ pub fn keep_in_sight(state: &mut State) {
             }
         }
         (View::Tasks, Tab::Diff) => {
-            (state.scroll, state.cursor) = state.sheet().map_or((0, 0), |sheet| {
-                let scroll = state.scroll.min(sheet.rows.len().saturating_sub(height));
-                (scroll, state.cursor.clamp(sheet.stop_at(scroll), sheet.stop_at(scroll + height.saturating_sub(1))))
-            });
+            let Some(diff_layout) = state.diff_layout() else {
+                state.scroll = 0;
+                state.cursor = 0;
+                return;
+            };
+            let scroll = state.scroll.min(diff_layout.rows.len().saturating_sub(height));
+            state.cursor = state.cursor.clamp(
+                diff_layout.position_at_row(scroll),
+                diff_layout.position_at_row(scroll + height.saturating_sub(1)),
+            );
+            state.scroll = scroll;
         }
         (View::History, _) if state.history.marked.len() < 2 => {
-            state.history.top =
-                window(state.history.top, state.past_place()..state.past_place() + 1, state.pasts().len(), height);
+            state.history.top = window(
+                state.history.top,
+                state.history_index()..state.history_index() + 1,
+                state.history_runs().len(),
+                height,
+            );
         }
         _ => {
             state.cursor =
-                state.cursor.min(state.known.roles.as_ref().map_or(0, |roles| roles.all.len().saturating_sub(1)));
-            state.scroll = if state.scroll > 0 {
-                state.scroll.min(lines(state).unwrap_or_default().len().saturating_sub(height))
-            } else {
-                0
-            };
+                state.cursor.min(state.cache.roles.as_ref().map_or(0, |roles| roles.all.len().saturating_sub(1)));
+            // Counting the lines means rendering them, which is skipped at the top of the page.
+            if state.scroll > 0 {
+                state.scroll = state.scroll.min(lines(state).unwrap_or_default().len().saturating_sub(height));
+            }
         }
     }
 }
 
+/// Returns the text that the copy action takes from the current screen.
 pub fn copied(state: &State) -> Option<String> {
     match (state.gate(), state.view, state.tab) {
         (Some(gate), ..) => Some(text::visible(&gate.request.subject)),
         (_, View::Tasks, Tab::Terminal) | (_, View::Grid, _) => state.frame().map(screen::text),
         (_, View::Tasks, Tab::Activity) => Some(text::visible(&state.activity()?.get(state.cursor)?.text)),
-        (_, View::Tasks, Tab::Diff) => state
-            .sheet()
-            .and_then(|sheet| sheet.stops.get(state.cursor).map(|stop| sheet.files[stop.file].quote(stop.hunk))),
-        (_, View::History, _) if state.history.marked.len() < 2 => state.past().map(|past| past.id.clone()),
+        (_, View::Tasks, Tab::Diff) => state.diff_layout().and_then(|diff_layout| {
+            diff_layout
+                .hunk_positions
+                .get(state.cursor)
+                .map(|position| diff_layout.files[position.file].quote(position.hunk))
+        }),
+        (_, View::History, _) if state.history.marked.len() < 2 => {
+            state.history_run().map(|history_run| history_run.id.clone())
+        }
         _ => {
             Some(lines(state)?.iter().map(|line| line.to_string().trim_end().to_owned()).collect::<Vec<_>>().join("\n"))
         }

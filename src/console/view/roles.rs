@@ -1,25 +1,33 @@
-//! The Roles view: roles against permissions, and below them each rule of one, with its source and how often it has decided.
+//! Draws the Roles view: a table of the roles, and below it each rule of the selected role, with its source and how
+//! often it has decided.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::style::Style;
 use ratatui::text::Line;
 
 use super::layout::window;
-use super::{Canvas, Spot, columns, page, wrap};
+use super::{Canvas, ClickTarget, columns, page, wrap};
 use crate::console::state::State;
 use crate::console::theme::Theme;
-use crate::domain::role::{Decision, Ruling};
+use crate::domain::gate::GateStatus;
+use crate::domain::role::{Decision, Role, Ruling};
 use crate::engine::COUNTED_RUNS;
 
+/// Returns the areas of the table of roles and of the rules.
 pub fn panes(state: &State) -> [Rect; 2] {
-    let (main, count) = (state.panes().main, state.known.roles.as_ref().map_or(0, |roles| roles.all.len()));
+    let main = state.panes().main;
+    let count = state.cache.roles.as_ref().map_or(0, |roles| roles.all.len());
     Layout::vertical([Constraint::Length((main.height / 2).min(count.min(1000) as u16 + 3)), Constraint::Fill(1)])
         .areas(main)
 }
 
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
-    let (state, theme, [above, below]) = (canvas.state, canvas.theme, panes(canvas.state));
-    let Some(roles) = &state.known.roles else { return };
+    let Canvas { state, theme, .. } = *canvas;
+    let [above, below] = panes(state);
+    let Some(roles) = &state.cache.roles else { return };
     let table = canvas
         .boxed(above, &format!("Roles in {}", state.short_path(&roles.project.to_string_lossy())), false)
         .inner(Margin::new(1, 0));
@@ -29,21 +37,20 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     } else {
         [width / 7, width * 2 / 7, width / 5, width / 7, width / 5]
     };
-    let rows = roles.all.iter().enumerate().map(|(place, (name, loaded))| {
+    let rows = roles.all.iter().enumerate().map(|(index, (name, loaded))| {
         let [writes, commands, network] =
             loaded.as_ref().map_or_else(|_| ["cannot be read", "", ""].map(String::from), |(role, _)| role.summary());
-        let beyond = loaded.iter().flat_map(|(role, _)| {
-            role.actions.keys().cloned().chain((!role.propose.is_empty()).then(|| "proposes".into()))
-        });
-        let name = format!("{}{name}", if place == state.cursor { "▸" } else { " " });
-        let style = if place == state.cursor { theme.selected } else { Style::new() };
-        (
-            columns(
-                [name, writes, commands, network, beyond.collect::<Vec<_>>().join(", ")].map(|text| (text, style)),
-                widths,
-            ),
-            Some(Spot::Row(place)),
-        )
+        let mut beyond_sandbox = Vec::new();
+        if let Ok((role, _)) = loaded {
+            beyond_sandbox.extend(role.actions.keys().map(String::as_str));
+            if !role.propose.is_empty() {
+                beyond_sandbox.push("proposes");
+            }
+        }
+        let name = format!("{}{name}", if index == state.cursor { "▸" } else { " " });
+        let style = if index == state.cursor { theme.selected } else { Style::new() };
+        let cells = [name, writes, commands, network, beyond_sandbox.join(", ")].map(|text| (text, style));
+        (columns(cells, widths), Some(ClickTarget::Row(index)))
     });
     let heading = columns(
         [" ROLE", "WRITES", "COMMANDS", "NETWORK", "BEYOND THE SANDBOX"].map(|name| (name.into(), theme.faint)),
@@ -57,8 +64,9 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     page::draw(canvas, inner.inner(Margin::new(1, 0)));
 }
 
+/// Returns the table of the selected role's rules. The rules that have decided something come first.
 pub fn rules(state: &State, width: usize, theme: &Theme) -> Option<Vec<Line<'static>>> {
-    let roles = state.known.roles.as_ref()?;
+    let roles = state.cache.roles.as_ref()?;
     let (role, answers) = match &roles.all.get(state.cursor)?.1 {
         Ok(loaded) => loaded,
         Err(error) => {
@@ -67,52 +75,66 @@ pub fn rules(state: &State, width: usize, theme: &Theme) -> Option<Vec<Line<'sta
             );
         }
     };
-    let fired =
-        |name: &str| roles.firings.iter().filter(|(rule, _)| rule.contains(name)).map(|(_, count)| count).sum::<u32>();
-    let mut all: Vec<(String, String, Option<u32>, String)> = Vec::new();
-    for (table, key, rules) in role.lists() {
-        if key == "allow" {
-            let decision = if table == "commands" { role.commands.default } else { role.network.default }
-                .unwrap_or(Decision::Deny);
-            let Ruling { rule, source, .. } = Ruling::by_default(role, &format!("{table}.default"), decision);
-            all.push((format!("{table}.default"), decision.to_string(), Some(fired(&rule)), source));
-        }
-        // What is hidden or shown is so from the start, and nothing is decided later.
-        let (decides, key) =
-            (!["read", "hide", "hide_untracked", "show", "host"].contains(&key), format!("{table}.{key}"));
-        all.extend(rules.iter().map(|rule| {
-            (
-                key.clone(),
-                rule.text.clone(),
-                decides.then(|| fired(&Ruling::by_rule(Decision::Allow, &key, rule, &role.name).rule)),
-                rule.source.clone(),
-            )
-        }));
-    }
-    all.extend(role.actions.iter().map(|(name, action)| ("actions".into(), name.clone(), None, action.source.clone())));
-    all.extend(answers.iter().map(|it| {
-        (
-            format!("always {}", if it.approved { "allowed" } else { "denied" }),
-            it.covers.clone(),
-            None,
-            it.source.clone(),
-        )
-    }));
-    all.sort_by_key(|(.., fired, _)| (std::cmp::Reverse(fired.is_some_and(|count| count > 0)), fired.is_none()));
+    let mut rows = rule_rows(role, answers, &roles.rule_counts);
+    rows.sort_by_key(|row| (Reverse(row.times_fired.is_some_and(|count| count > 0)), row.times_fired.is_none()));
     let widths = [22, width.saturating_sub(29) / 2, 7, width.saturating_sub(29).div_ceil(2)];
-    let rows = all.into_iter().map(|(key, text, fired, source)| {
-        let count = fired.map_or((String::new(), theme.faint), |count| {
-            (format!("{count:>5}"), if count > 0 { theme.heading } else { theme.faint })
+    let mut lines = vec![columns(["KEY", "RULE", "FIRED", "FROM"].map(|name| (name.into(), theme.faint)), widths)];
+    for RuleRow { key, text, times_fired, source } in rows {
+        let count = match times_fired {
+            Some(count) => (format!("{count:>5}"), if count > 0 { theme.heading } else { theme.faint }),
+            None => (String::new(), theme.faint),
+        };
+        let mut shown_source = state.short_path(&source);
+        if shown_source.len() >= widths[3] {
+            shown_source = source.rsplit('/').next().unwrap_or_default().replace(".toml", "");
+        }
+        lines.push(columns([(key, Style::new()), (text, Style::new()), count, (shown_source, theme.faint)], widths));
+    }
+    Some(lines)
+}
+
+struct RuleRow {
+    key: String,
+    text: String,
+    /// How often the rule has decided, or `None` for an entry that is not counted.
+    times_fired: Option<u32>,
+    source: String,
+}
+
+/// Lists a role's defaults, rules and actions, and then the user's saved answers.
+fn rule_rows(role: &Role, answers: &[GateStatus], rule_counts: &HashMap<String, u32>) -> Vec<RuleRow> {
+    let count_firings = |name: &str| -> u32 {
+        rule_counts.iter().filter(|(rule, _)| rule.contains(name)).map(|(_, count)| count).sum()
+    };
+    let mut rows = Vec::new();
+    for (table, list, rules) in role.lists() {
+        if list == "allow" {
+            let default = if table == "commands" { role.commands.default } else { role.network.default };
+            let decision = default.unwrap_or(Decision::Deny);
+            let key = format!("{table}.default");
+            let Ruling { rule, source, .. } = Ruling::by_default(role, &key, decision);
+            rows.push(RuleRow { key, text: decision.to_string(), times_fired: Some(count_firings(&rule)), source });
+        }
+        // These lists only set up the sandbox, and decide nothing while a run works.
+        let is_counted = !["read", "hide", "hide_untracked", "show", "host"].contains(&list);
+        let key = format!("{table}.{list}");
+        for rule in rules {
+            let times_fired =
+                is_counted.then(|| count_firings(&Ruling::by_rule(Decision::Allow, &key, rule, &role.name).rule));
+            rows.push(RuleRow { key: key.clone(), text: rule.text.clone(), times_fired, source: rule.source.clone() });
+        }
+    }
+    for (name, action) in &role.actions {
+        rows.push(RuleRow {
+            key: "actions".into(),
+            text: name.clone(),
+            times_fired: None,
+            source: action.source.clone(),
         });
-        let source = Some(state.short_path(&source))
-            .filter(|path| path.len() < widths[3])
-            .unwrap_or_else(|| source.rsplit('/').next().unwrap_or_default().replace(".toml", ""));
-        columns([(key, Style::new()), (text, Style::new()), count, (source, theme.faint)], widths)
-    });
-    Some(
-        [columns(["KEY", "RULE", "FIRED", "FROM"].map(|name| (name.into(), theme.faint)), widths)]
-            .into_iter()
-            .chain(rows)
-            .collect(),
-    )
+    }
+    for answer in answers {
+        let key = format!("always {}", if answer.approved { "allowed" } else { "denied" });
+        rows.push(RuleRow { key, text: answer.covers.clone(), times_fired: None, source: answer.source.clone() });
+    }
+    rows
 }

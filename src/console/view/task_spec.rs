@@ -1,4 +1,4 @@
-//! The Contract tab: the goal, what counts as done, the budget and the permissions.
+//! Draws the Task tab: the goal, the budget, what counts as done, and the permissions.
 
 use std::time::Duration;
 
@@ -7,98 +7,135 @@ use ratatui::text::{Line, Span};
 use super::{gauge, wrap};
 use crate::console::state::State;
 use crate::console::theme::Theme;
-use crate::domain::role::{Decision, Rule};
+use crate::domain::role::{Decision, Role, Rule};
 use crate::domain::task::{Task, TaskCommand};
 use crate::domain::text;
 use crate::engine::Status;
 
 const LABEL_WIDTH: usize = 13;
 
-type Show = fn(f64) -> String;
+/// Formats an amount of one of the budget's resources.
+type AmountFormatter = fn(f64) -> String;
 
 pub fn lines(state: &State, Status { task, runs, .. }: &Status, theme: &Theme) -> Vec<Line<'static>> {
-    let (spec, role, width) = (&task.spec, &task.role, state.panes().text_width());
-    let section = |title: &str, lines: Vec<Line<'static>>| {
-        if lines.is_empty() {
-            lines
-        } else {
-            [vec![Line::default(), Line::styled(text::visible(title), theme.heading)], lines].concat()
+    let width = state.panes().text_width();
+    let goal = text::shorten(task.spec.goal.as_deref().unwrap_or_default(), 8000);
+    let sections = [
+        ("Goal".to_owned(), wrap::words(&goal, width).into_iter().map(Line::from).collect()),
+        ("Budget".to_owned(), budget(state, task, runs.len(), theme)),
+        ("Done means".to_owned(), fact_lines(done_conditions(task), width, theme)),
+        (format!("Permissions: {}", task.role.name), fact_lines(permissions(task), width, theme)),
+        ("The task".to_owned(), fact_lines(settings(state, task), width, theme)),
+    ];
+    let mut lines = Vec::new();
+    for (title, section) in sections {
+        if section.is_empty() {
+            continue;
         }
-    };
-    let facts = |facts: Vec<(&str, String)>| -> Vec<Line<'static>> {
-        let labelled = facts.into_iter().flat_map(|(label, fact)| {
-            let lines = wrap::words(&text::shorten(&fact, 2000), width.saturating_sub(LABEL_WIDTH).max(1))
-                .into_iter()
-                .enumerate();
-            lines.map(move |(at, line)| {
-                Line::from(vec![
-                    Span::styled(format!("{:LABEL_WIDTH$}", if at == 0 { label } else { "" }), theme.faint),
-                    line.into(),
-                ])
-            })
-        });
-        labelled.collect()
-    };
-    let about = vec![
+        if !lines.is_empty() {
+            lines.push(Line::default());
+        }
+        lines.push(Line::styled(text::visible(&title), theme.heading));
+        lines.extend(section);
+    }
+    lines
+}
+
+/// Wraps each fact beside its label. An empty fact makes no line.
+fn fact_lines(facts: Vec<(&str, String)>, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let mut lines = Vec::new();
+    for (label, fact) in facts {
+        let wrapped = wrap::words(&text::shorten(&fact, 2000), width.saturating_sub(LABEL_WIDTH).max(1));
+        for (index, line) in wrapped.into_iter().enumerate() {
+            let label = if index == 0 { label } else { "" };
+            lines.push(Line::from(vec![Span::styled(format!("{label:LABEL_WIDTH$}"), theme.faint), line.into()]));
+        }
+    }
+    lines
+}
+
+/// Returns the names of the task's agent and model, as far as it has them.
+pub fn agent_and_model(task: &Task) -> String {
+    [task.spec.agent.as_deref(), task.model()].into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn settings(state: &State, task: &Task) -> Vec<(&'static str, String)> {
+    let spec = &task.spec;
+    vec![
         ("stop when", spec.stop_when.clone().unwrap_or_default()),
         ("message", state.run().and_then(|run| run.retry.as_ref()?.message.clone()).unwrap_or_default()),
-        ("agent", spec.agent.iter().map(String::as_str).chain(task.model()).collect::<Vec<_>>().join(", ")),
+        ("agent", agent_and_model(task)),
         ("command", spec.command.as_ref().map(TaskCommand::line).unwrap_or_default()),
         ("project", state.short_path(&task.project.to_string_lossy())),
         ("from", spec.from.clone().unwrap_or_default()),
-        ("services", spec.services.iter().map(|it| it.run.as_str()).collect::<Vec<_>>().join("; ")),
+        ("services", spec.services.iter().map(|service| service.run.as_str()).collect::<Vec<_>>().join("; ")),
         ("after", spec.after.join(", ")),
         ("claims", spec.claims.join(", ")),
         ("apply", spec.apply.to_string()),
-    ];
-    let delivered = spec
-        .deliver
-        .iter()
-        .map(|it| ("writes", it.contains.iter().fold(it.path.clone(), |path, part| format!("{path}, with {part:?}"))));
-    let done = delivered
-        .chain(spec.actions.iter().map(|name| ("confirmed", name.clone())))
-        .chain(spec.setup.iter().map(|line| ("setup", line.clone())));
-    let done = done
-        .chain(spec.checks.iter().map(|check| (if check.optional { "may pass" } else { "passes" }, check.run.clone())))
-        .chain(spec.reviewers.iter().map(|it| ("reviewed by", it.name.clone())));
-    let goal = wrap::words(&text::shorten(spec.goal.as_deref().unwrap_or_default(), 8000), width)
-        .into_iter()
-        .map(Line::from)
-        .collect();
-    let sections = [
-        section("Goal", goal),
-        section("Budget", budget(state, task, runs.len(), theme)),
-        section("Done means", facts(done.collect())),
-        section(&format!("Permissions: {}", role.name), facts(permissions(task))),
-        section("The task", facts(about)),
-    ];
-    sections.into_iter().flatten().skip(1).collect()
+    ]
 }
 
+fn done_conditions(Task { spec, .. }: &Task) -> Vec<(&'static str, String)> {
+    let mut conditions = Vec::new();
+    for deliverable in &spec.deliver {
+        let description = match &deliverable.contains {
+            Some(text) => format!("{}, with {text:?}", deliverable.path),
+            None => deliverable.path.clone(),
+        };
+        conditions.push(("writes", description));
+    }
+    conditions.extend(spec.actions.iter().map(|name| ("confirmed", name.clone())));
+    if let Some(setup) = &spec.setup {
+        conditions.push(("setup", setup.clone()));
+    }
+    for check in &spec.checks {
+        conditions.push((if check.optional { "may pass" } else { "passes" }, check.run.clone()));
+    }
+    conditions.extend(spec.reviewers.iter().map(|reviewer| ("reviewed by", reviewer.name.clone())));
+    conditions
+}
+
+/// Returns a gauge for each resource that the run has used or that the budget limits.
 fn budget(state: &State, task: &Task, runs: usize, theme: &Theme) -> Vec<Line<'static>> {
-    let (budget, usage, width) = (task.budget(), state.run().and_then(|run| run.usage), state.panes().text_width());
+    let budget = task.budget();
+    let usage = state.run().and_then(|run| run.usage);
+    let width = state.panes().text_width();
     let seconds = state
         .run()
         .map(|run| run.ended_at().unwrap_or(state.now).duration_since(run.started_at).as_secs().max(0) as f64);
-    let most_runs = budget.rounds.filter(|_| task.spec.is_long()).unwrap_or(task.spec.attempts.into());
-    let time: Show = |seconds| text::duration(Duration::from_secs(seconds as u64));
-    let count: Show = |count| format!("{count}");
-    let all = [
+    let max_runs = match budget.rounds {
+        Some(rounds) if task.spec.is_long() => rounds,
+        _ => task.spec.attempts.into(),
+    };
+    let time: AmountFormatter = |seconds| text::duration(Duration::from_secs(seconds as u64));
+    let count: AmountFormatter = |count| format!("{count}");
+    let mut resources = vec![
         ("time", seconds, budget.time.map(|time| time.as_secs_f64()), time),
         ("cost", usage.and_then(|usage| usage.cost), budget.cost, text::dollars),
-        ("tokens", usage.map(|usage| usage.tokens.total() as f64), budget.tokens.map(|most| most as f64), count),
-        ("model calls", usage.map(|usage| usage.model_calls as f64), budget.model_calls.map(|most| most as f64), count),
-        ("runs", Some(runs as f64).filter(|_| most_runs > 1), Some(most_runs as f64).filter(|_| most_runs > 1), count),
+        ("tokens", usage.map(|usage| usage.tokens.total() as f64), budget.tokens.map(|limit| limit as f64), count),
+        (
+            "model calls",
+            usage.map(|usage| usage.model_calls as f64),
+            budget.model_calls.map(|limit| limit as f64),
+            count,
+        ),
     ];
-    let line = |(label, used, most, show): (&str, Option<f64>, Option<f64>, Show)| {
-        let used = used.or(most.map(|_| 0.0))?;
-        let words = most.map_or_else(
-            || format!("{}, with no limit", show(used)),
-            |most| format!("{} of {}", show(used), show(most)),
-        );
-        Some(gauge(label, Some(most.map_or(0.0, |most| used / most)), &words, width.min(52), theme))
-    };
-    all.into_iter().filter_map(line).collect()
+    if max_runs > 1 {
+        resources.push(("runs", Some(runs as f64), Some(max_runs as f64), count));
+    }
+    let mut lines = Vec::new();
+    for (label, used, limit, format_amount) in resources {
+        let (share, caption) = match (used, limit) {
+            (None, None) => continue,
+            (Some(used), None) => (0.0, format!("{}, with no limit", format_amount(used))),
+            (used, Some(limit)) => {
+                let used = used.unwrap_or(0.0);
+                (used / limit, format!("{} of {}", format_amount(used), format_amount(limit)))
+            }
+        };
+        lines.push(gauge(label, Some(share), &caption, width.min(52), theme));
+    }
+    lines
 }
 
 fn permissions(Task { role, .. }: &Task) -> Vec<(&'static str, String)> {
@@ -106,9 +143,10 @@ fn permissions(Task { role, .. }: &Task) -> Vec<(&'static str, String)> {
         lists.iter().copied().flatten().map(|rule| rule.text.as_str()).collect::<Vec<_>>().join(", ")
     };
     let otherwise = |default: Option<Decision>| default.unwrap_or(Decision::Deny);
-    let (files, commands, network) = (&role.files, &role.commands, &role.network);
+    let Role { files, commands, network, .. } = role;
+    let writes = list(&[&files.write]);
     vec![
-        ("writes", Some(list(&[&files.write])).filter(|all| !all.is_empty()).unwrap_or("nothing".into())),
+        ("writes", if writes.is_empty() { "nothing".into() } else { writes }),
         ("asks first", list(&[&files.ask, &files.ask_delete, &commands.ask])),
         ("protected", list(&[&files.protect])),
         ("denied", list(&[&commands.deny, &network.deny])),

@@ -131,7 +131,9 @@ mod tests {
 
     fn state_after(sequences: &[&str], tracker: ActivityTracker) -> AgentState {
         let mut cues = ActivityCues::default();
-        sequences.iter().for_each(|text| cues.take_osc(text));
+        for sequence in sequences {
+            cues.take_osc(sequence);
+        }
         ActivityTracker { cues, ..tracker }.state()
     }
 

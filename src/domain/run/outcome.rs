@@ -261,7 +261,7 @@ impl Ending {
 impl AgentReport {
     pub const LONGEST_TEXT: usize = 16 * 1024;
 
-    /// Why this cannot be taken as a report, if it cannot.
+    /// Returns why the report is invalid, if it is.
     pub fn flaw(&self) -> Option<String> {
         let texts = [&self.summary, &self.reason, &self.next];
         if !Ending::REPORTABLE.contains(&self.ending) {
@@ -277,7 +277,7 @@ impl AgentReport {
 }
 
 impl ExitStatus {
-    /// As a shell would give it.
+    /// Returns the status as a shell would report it, where a signal is 128 plus its number.
     pub fn code(self) -> i32 {
         match self {
             Self::Code(code) => code,

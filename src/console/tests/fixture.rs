@@ -1,4 +1,4 @@
-//! A console in the middle of an afternoon. `odd` is added to every text that could have come from a sandbox.
+//! A console for tests, with five sample tasks in different states.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,14 +12,14 @@ use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::role;
 use crate::console::board::{Board, Capacity};
-use crate::console::reading::diff::{FileDiff, Sheet};
-use crate::console::reading::overview::{Holdings, Offer, Roles, Side};
-use crate::console::reading::{Read, Wanted, activity};
+use crate::console::reading::diff::{DiffLayout, FileDiff};
+use crate::console::reading::overview::{ClaimsData, ComparedRun, Offer, Roles};
+use crate::console::reading::{DataRequest, Read, activity};
 use crate::console::state::{Effect, Message, State};
 use crate::console::ui_config::UiConfig;
-use crate::console::{Opening, update, view};
+use crate::console::{StartScreen, update, view};
 use crate::domain::change::{Change, ChangeSize, Digest, FileChange, FileKind, FileVersion, Touch};
-use crate::domain::event::{Event as Evidence, RecordedEvent};
+use crate::domain::event::{Event as RunEvent, RecordedEvent};
 use crate::domain::gate::{Gate, GateId, GateKind, GateRequest};
 use crate::domain::model::{Tokens, Usage};
 use crate::domain::path::RelPath;
@@ -29,6 +29,7 @@ use crate::domain::run::RunKey;
 use crate::domain::run::{
     AgentReport, ChangeSummary, CheckResult, Ending, ExitStatus, Findings, Inspection, Judgement, Run, RunEnd, Verdict,
 };
+use crate::domain::task::attempts::tests::spec as default_spec;
 use crate::domain::task::{Budget, Check, Task, TaskKey, TaskSpec, TaskState};
 use crate::engine::{Claim, Past, Status, Summary};
 use crate::policy::queue::admission::{AdmissionState, QueueSnapshot};
@@ -38,20 +39,21 @@ use crate::terminal::player::ReplayTiming;
 const NOW: Timestamp = Timestamp::constant(1_798_200_000, 0);
 const PROJECT: &str = "/home/dev/shop";
 
-pub struct Stand {
+pub struct TestConsole {
     pub state: State,
     pub clock: Instant,
-    odd: &'static str,
+    /// Text that is appended to everything that could have come from a sandbox.
+    hostile_text: &'static str,
     roles: Vec<Role>,
 }
 
-impl Stand {
-    pub fn new(odd: &'static str) -> Self {
+impl TestConsole {
+    pub fn new(hostile_text: &'static str) -> Self {
         let paths = Paths { config: "/nowhere".into(), state: "/nowhere".into() };
         let library = DefinitionLibrary::open(&paths, PROJECT.as_ref());
         let roles = library.names(&role::ROLES).iter().map(|name| role::load(&library, name).unwrap()).collect();
-        let state = State::new(&Opening::Tasks(PROJECT.into()), UiConfig::default(), Some("/home/dev".into()));
-        let mut stand = Self { state, clock: Instant::now(), odd, roles };
+        let state = State::new(&StartScreen::Tasks(PROJECT.into()), UiConfig::default(), Some("/home/dev".into()));
+        let mut console = Self { state, clock: Instant::now(), hostile_text, roles };
         let check = |failure: Option<&str>| CheckResult {
             name: "unit tests".into(),
             optional: false,
@@ -62,14 +64,14 @@ impl Stand {
         };
         let finished = |failure: Option<&str>, minutes: i64| {
             let ended_at = NOW - minutes.minutes();
-            let mut run = live();
+            let mut run = live_run();
             run.started_at = ended_at - 3.minutes();
-            let summary = Some(format!("All tests pass.{odd}"));
+            let summary = Some(format!("All tests pass.{hostile_text}"));
             run.record_report(AgentReport { ending: Ending::Done, summary, reason: None, next: None });
             let size = ChangeSize { files: 2, lines_added: 4, lines_removed: 3 };
             run.end_work(RunEnd::new(Ending::Done, None), ChangeSummary { size, ..Default::default() }, ended_at);
             let judgement = match failure {
-                Some(how) => Judgement::Rejected { reason: format!("check `unit tests` {how}{odd}") },
+                Some(how) => Judgement::Rejected { reason: format!("check `unit tests` {how}{hostile_text}") },
                 None => Judgement::Verified,
             };
             let findings = Findings { checks: vec![check(failure)], ..Findings::default() };
@@ -79,29 +81,35 @@ impl Stand {
         };
         let queued = Status {
             waiting_for: Some("the claim db:staging, held by port-tests".into()),
-            ..stand.status(4, "tidy-billing", TaskState::Queued, None)
+            ..console.status(4, "tidy-billing", TaskState::Queued, None)
         };
         let tasks = vec![
-            stand.held(1, &[1]),
-            stand.status(2, "fix-rounding", TaskState::Review, Some(finished(None, 2))),
-            stand.status(3, "port-tests", TaskState::Running, Some(live())),
+            console.held(1, &[1]),
+            console.status(2, "fix-rounding", TaskState::Review, Some(finished(None, 2))),
+            console.status(3, "port-tests", TaskState::Running, Some(live_run())),
             queued,
-            stand.status(5, "write-report", TaskState::Failed, Some(finished(Some("failed with exit status 1"), 3000))),
+            console.status(
+                5,
+                "write-report",
+                TaskState::Failed,
+                Some(finished(Some("failed with exit status 1"), 3000)),
+            ),
         ];
-        stand.show(tasks);
-        stand
+        console.show(tasks);
+        console
     }
 
+    /// Returns a running task that waits at the gates with these ids.
     pub fn held(&self, key: i64, gates: &[i64]) -> Status {
         let gate = |id: &i64| {
             let request = GateRequest::new(
                 GateKind::Command,
-                format!("pip install babel{}", self.odd.repeat(*id as usize * 9)),
+                format!("pip install babel{}", self.hostile_text.repeat(*id as usize * 9)),
                 "commands.ask \"pip install\" (careful)".into(),
                 "pip install".into(),
             );
             let request = GateRequest {
-                cwd: Some(format!("{PROJECT}{}", self.odd)),
+                cwd: Some(format!("{PROJECT}{}", self.hostile_text)),
                 from: vec!["claude".into(), "bash".into()],
                 ..request
             };
@@ -120,7 +128,7 @@ impl Stand {
         Status {
             gates: gates.iter().map(gate).collect(),
             waiting_for,
-            ..self.status(key, "add-locales", TaskState::Running, Some(live()))
+            ..self.status(key, "add-locales", TaskState::Running, Some(live_run()))
         }
     }
 
@@ -131,19 +139,9 @@ impl Stand {
             timeout: Duration::ZERO,
             optional: false,
         }];
-        let (goal, budget) = (
-            Some(format!("See to {}, and keep the tests passing.{}", id.replace('-', " "), self.odd)),
-            Budget { cost: Some(2.0), ..Budget::default() },
-        );
-        let spec = TaskSpec {
-            goal,
-            command: None,
-            agent: Some("claude".into()),
-            checks,
-            budget,
-            ..crate::domain::task::attempts::tests::spec()
-        };
-        let (submitter, engine, scheduling) = Default::default();
+        let goal = Some(format!("See to {}, and keep the tests passing.{}", id.replace('-', " "), self.hostile_text));
+        let budget = Budget { cost: Some(2.0), ..Budget::default() };
+        let spec = TaskSpec { goal, command: None, agent: Some("claude".into()), checks, budget, ..default_spec() };
         let task = Task {
             key: TaskKey(key),
             id: id.into(),
@@ -152,9 +150,9 @@ impl Stand {
             added_at: NOW,
             spec,
             role: self.roles[0].clone(),
-            submitter,
-            resolved_agent: engine,
-            scheduling,
+            submitter: Default::default(),
+            resolved_agent: Default::default(),
+            scheduling: Default::default(),
             retry: None,
         };
         Status {
@@ -174,27 +172,31 @@ impl Stand {
         }
     }
 
+    /// Replaces the board with these tasks.
     pub fn show(&mut self, tasks: Vec<Status>) {
         let capacity = Some(Capacity { admission: AdmissionState::Open, slots: 4, running: 2, queued: 1, spent: 1.84 });
         self.state.receive(Message::Board(Board { tasks, capacity, shut_down: false, alarms: Vec::new() }));
     }
 
-    /// Draws until all that the screen wants has been read.
+    /// Draws repeatedly, until all the data that the screen requests has been delivered.
     pub fn draw(&mut self, columns: u16, rows: u16) -> TestBackend {
-        let (mut terminal, mut known) = (Terminal::new(TestBackend::new(columns, rows)).unwrap(), Vec::new());
+        let mut terminal = Terminal::new(TestBackend::new(columns, rows)).unwrap();
+        let mut answered = Vec::new();
         loop {
             let drawn = terminal.draw(|frame| {
-                self.state.settle(frame.area(), self.clock, NOW);
+                self.state.prepare_frame(frame.area(), self.clock, NOW);
                 self.state.drawn = view::draw(frame, &self.state);
             });
             drawn.unwrap();
-            let mut wanted = self.state.wanted();
-            wanted.retain(|wish| !known.contains(wish) && !matches!(wish, Wanted::Colours(_)));
-            if wanted.is_empty() {
+            let mut requests = self.state.data_requests();
+            requests.retain(|request| !answered.contains(request) && !matches!(request, DataRequest::Colours(_)));
+            if requests.is_empty() {
                 return terminal.backend().clone();
             }
-            wanted.iter().for_each(|wish| drop(self.state.receive(self.read(wish.clone()))));
-            known.extend(wanted);
+            for request in &requests {
+                self.state.receive(self.read(request.clone()));
+            }
+            answered.extend(requests);
         }
     }
 
@@ -203,8 +205,10 @@ impl Stand {
         update::input(&mut self.state, Event::Key(key.into()), self.clock)
     }
 
-    fn read(&self, wanted: Wanted) -> Message {
-        let (tasks, odd) = (&self.state.board.tasks, self.odd);
+    /// Answers a request with sample data, as a reader thread would.
+    fn read(&self, request: DataRequest) -> Message {
+        let tasks = &self.state.board.tasks;
+        let hostile_text = self.hostile_text;
         let finished = || {
             tasks
                 .iter()
@@ -213,24 +217,26 @@ impl Stand {
         };
         let frame = |size| {
             let mut emulator = Emulator::new(size);
-            emulator.feed(format!("● Reading shop/total.py\r\n● 合計 is a cent short{odd}\r\n$ ").as_bytes());
+            emulator.feed(format!("● Reading shop/total.py\r\n● 合計 is a cent short{hostile_text}\r\n$ ").as_bytes());
             emulator.frame(0, "")
         };
-        Message::Read(match wanted {
-            Wanted::Live(run, viewing) => return Message::Frame(run, frame(viewing.size)),
-            Wanted::Tape(run, viewing, _) => {
-                Read::Tape(run, frame(viewing.size), ReplayTiming { length: 180_000, next: None })
+        Message::Read(match request {
+            DataRequest::Live(run, viewport) => return Message::Frame(run, frame(viewport.size)),
+            DataRequest::Recording(run, viewport, _) => {
+                Read::Recording(run, frame(viewport.size), ReplayTiming { length: 180_000, next: None })
             }
-            Wanted::Activity { run, is_unfolded, filter, .. } => {
+            DataRequest::Activity { run, is_unfolded, filter, .. } => {
                 Read::Activity(run, activity::entries(&self.events(), is_unfolded, &filter))
             }
-            Wanted::Diff { run, width, is_split, .. } => Read::Diff(Sheet::of(run, self.files(), width, is_split)),
-            Wanted::Outputs(outputs) => {
-                Read::Outputs(outputs.into_iter().map(|it| (it, vec![format!("Ran 12 tests{odd}")])).collect())
+            DataRequest::Diff { run, width, is_split, .. } => {
+                Read::Diff(DiffLayout::of(run, self.files(), width, is_split))
             }
-            Wanted::Claims(_) => {
+            DataRequest::Outputs(outputs) => Read::Outputs(
+                outputs.into_iter().map(|digest| (digest, vec![format!("Ran 12 tests{hostile_text}")])).collect(),
+            ),
+            DataRequest::Claims(_) => {
                 let claim = |resource: &str, waiting| Claim {
-                    resource: format!("{resource}{odd}"),
+                    resource: format!("{resource}{hostile_text}"),
                     task: "port-tests".into(),
                     run: "port-tests.1".into(),
                     project: PROJECT.into(),
@@ -247,28 +253,28 @@ impl Stand {
                     };
                     2
                 ];
-                let mut scene = QueueSnapshot {
+                let mut queue = QueueSnapshot {
                     running,
                     spent: 1.84,
                     free_memory: Some(6 << 30),
                     free_disk: Some(80 << 30),
                     ..QueueSnapshot::default()
                 };
-                scene.rules.daily_cost = Some(20.0);
-                Read::Claims(Box::new(Holdings {
+                queue.rules.daily_cost = Some(20.0);
+                Read::Claims(Box::new(ClaimsData {
                     claims: vec![claim("task:port-tests", vec![]), claim("db:staging", vec!["tidy-billing".into()])],
-                    scene,
+                    queue,
                 }))
             }
-            Wanted::Roles(project, _) => {
+            DataRequest::Roles(project, _) => {
                 let all = self.roles.iter().map(|role| (role.name.clone(), Ok((role.clone(), Vec::new())))).collect();
                 Read::Roles(Roles {
                     project,
                     all,
-                    firings: [("commands.ask \"pip install\" (careful)".into(), 3)].into(),
+                    rule_counts: [("commands.ask \"pip install\" (careful)".into(), 3)].into(),
                 })
             }
-            Wanted::History(search, _) => Read::History(
+            DataRequest::History(search, _) => Read::History(
                 search,
                 finished()
                     .map(|(task, run)| Past {
@@ -279,7 +285,7 @@ impl Stand {
                     })
                     .collect(),
             ),
-            Wanted::Comparison(runs) => {
+            DataRequest::Comparison(runs) => {
                 let change = |run: &Run| {
                     Change::of(
                         self.files().iter().take(run.key.0 as usize - 1).map(|file| file.change.clone()).collect(),
@@ -288,12 +294,12 @@ impl Stand {
                 let side = |key| {
                     finished()
                         .find(|(_, run)| run.key == key)
-                        .map(|(task, run)| Side { task: task.clone(), run: run.clone(), change: change(run) })
+                        .map(|(task, run)| ComparedRun { task: task.clone(), run: run.clone(), change: change(run) })
                         .unwrap()
                 };
                 Read::Comparison(Box::new(runs.map(side)))
             }
-            Wanted::Stats(_) => {
+            DataRequest::Stats(_) => {
                 let mut summary = Summary::default();
                 for (_, run) in finished() {
                     let groups = [
@@ -302,21 +308,20 @@ impl Stand {
                         (&mut summary.projects, PROJECT.into()),
                         (&mut summary.days, run.started_at.strftime("%F").to_string()),
                     ];
-                    groups
-                        .into_iter()
-                        .map(|(group, name)| group.entry(name).or_default())
-                        .chain([&mut summary.all])
-                        .for_each(|stats| stats.add(run, &[]));
+                    for (group, name) in groups {
+                        group.entry(name).or_default().add(run, &[]);
+                    }
+                    summary.all.add(run, &[]);
                 }
                 Read::Stats(Box::new(summary), Vec::new())
             }
-            Wanted::Offer(_) => Read::Offer(Offer {
+            DataRequest::Offer(_) => Read::Offer(Offer {
                 agents: vec!["claude".into()],
                 roles: vec!["coder".into()],
                 check: "cargo test".into(),
                 inherited: Vec::new(),
             }),
-            Wanted::Colours(_) | Wanted::Features(..) => Read::Nothing,
+            DataRequest::Colours(_) | DataRequest::Features(..) => Read::Nothing,
         })
     }
 
@@ -325,27 +330,27 @@ impl Stand {
             "from decimal import Decimal\n{}def cents(amount):\n    return int(amount * 100)\n",
             "\n".repeat(9)
         );
-        let mended = total.replace("import Decimal", "import ROUND_HALF_UP, Decimal").replace(
+        let fixed = total.replace("import Decimal", "import ROUND_HALF_UP, Decimal").replace(
             "int(amount * 100)",
-            &format!("int((amount * 100).quantize(1, rounding=ROUND_HALF_UP)){}", self.odd),
+            &format!("int((amount * 100).quantize(1, rounding=ROUND_HALF_UP)){}", self.hostile_text),
         );
         let file = |path: &str, old: &str, new: &str| {
             let [before, after] = [old, new]
                 .map(|text| Some(FileVersion { form: FileKind::file(0o644), content: Digest::of(text.as_bytes()) }));
             Arc::new(FileDiff::of(
-                FileChange { path: RelPath::new(format!("{path}{}", self.odd)), old: before, new: after },
+                FileChange { path: RelPath::new(format!("{path}{}", self.hostile_text)), old: before, new: after },
                 old.as_bytes(),
                 new.as_bytes(),
             ))
         };
         vec![
-            file("shop/total.py", &total, &mended),
+            file("shop/total.py", &total, &fixed),
             file("tests/test_total.py", "assert cents(1.005) == 100\n", "assert cents(1.005) == 101\n"),
         ]
     }
 
     fn events(&self) -> Vec<RecordedEvent> {
-        let command = |line: &str, pid, parent, decision| Evidence::Command {
+        let command = |line: &str, pid, parent, decision| RunEvent::Command {
             argv: line.split(' ').map(Into::into).collect(),
             cwd: PROJECT.into(),
             decision,
@@ -354,36 +359,36 @@ impl Stand {
             pid,
             parent,
         };
-        let exit = |pid, code| Evidence::Exit { pid, exit: Some(ExitStatus::Code(code)) };
+        let exit = |pid, code| RunEvent::Exit { pid, exit: Some(ExitStatus::Code(code)) };
         let events = [
-            Evidence::Step { name: "agent".into(), command: "claude -p".into() },
+            RunEvent::Step { name: "agent".into(), command: "claude -p".into() },
             command("claude -p", 2, 1, Decision::Allow),
             command("git status", 3, 2, Decision::Allow),
             command("rg --files", 4, 2, Decision::Allow),
-            Evidence::Prompt { role: "user".into(), text: String::new() },
-            Evidence::ModelCall {
+            RunEvent::Prompt { role: "user".into(), text: String::new() },
+            RunEvent::ModelCall {
                 model: "sonnet".into(),
-                tokens: live().usage.unwrap().tokens,
+                tokens: live_run().usage.unwrap().tokens,
                 cost: None,
                 millis: 1,
                 is_whole: true,
-                text: format!("I will run the tests.{}", self.odd),
+                text: format!("I will run the tests.{}", self.hostile_text),
             },
             command("bash -c make", 5, 2, Decision::Allow),
             command("python3 -m unittest", 6, 5, Decision::Allow),
             exit(6, 1),
             exit(5, 2),
-            Evidence::File {
+            RunEvent::File {
                 path: RelPath::new("shop/total.py"),
                 action: Touch::Write,
                 decision: Decision::Allow,
                 rule: String::new(),
                 pid: 2,
             },
-            Evidence::Connection { host: "pypi.org".into(), port: 443, decision: Decision::Deny, rule: String::new() },
+            RunEvent::Connection { host: "pypi.org".into(), port: 443, decision: Decision::Deny, rule: String::new() },
             command("sudo true", 7, 2, Decision::Deny),
             exit(2, 0),
-            Evidence::Verdict { verdict: Verdict::Verified, reason: None },
+            RunEvent::Verdict { verdict: Verdict::Verified, reason: None },
         ];
         events
             .into_iter()
@@ -398,7 +403,7 @@ impl Stand {
     }
 }
 
-fn live() -> Run {
+fn live_run() -> Run {
     let usage = Usage {
         model_calls: 9,
         tokens: Tokens { input_tokens: 40_000, output_tokens: 1200, ..Tokens::default() },

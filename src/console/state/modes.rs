@@ -1,14 +1,14 @@
-//! Who gets the keys.
+//! The console's modes. The mode decides where the keys go: to the views, to a run's terminal, or to a dialog.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use tui_input::Input;
 
-use super::actions::Action;
-use super::commands::{NewTask, Order};
 use super::form::Form;
-use super::reading::diff::FileDiff;
+use crate::console::actions::Action;
+use crate::console::commands::{EngineCommand, NewTask};
+use crate::console::reading::diff::FileDiff;
 use crate::domain::action::ActionRequest;
 use crate::domain::gate::GateId;
 use crate::domain::run::RunKey;
@@ -16,76 +16,88 @@ use crate::engine::{BranchOptions, Target};
 
 #[derive(Default)]
 pub enum Mode {
+    /// The keys trigger the actions of the action table.
     #[default]
     Browsing,
-    /// Lasts until Ctrl-], even if the run ends: what is being typed must never land on a card.
+    /// The keys go to a run's terminal. This lasts until Ctrl-], even if the run ends, so that typed text can never
+    /// answer a gate.
     Typing(RunKey),
-    Confirm(Box<Question>),
+    Confirm(Box<ConfirmDialog>),
     Prompt(Box<Prompt>),
     Filter(Input),
     Pick(Picker),
     Form(Box<Form>),
+    /// The user is asked whether this action on the host took effect.
     Resolve(Box<ActionRequest>),
-    Trust(Box<TrustQuestion>),
+    Trust(Box<TrustDialog>),
+    /// Every run is frozen, and the user types the word that kills them.
     KillSwitch(Input),
-    /// Lines down.
+    /// The help is open, and scrolled down by this many lines.
     Help(usize),
 }
 
-pub struct Question {
+/// Asks the user to confirm a command by pressing `key`.
+pub struct ConfirmDialog {
     pub title: &'static str,
     pub text: String,
     pub key: char,
+    /// The label beside the key.
     pub verb: &'static str,
-    pub order: Order,
+    pub command: EngineCommand,
 }
 
 /// Shows the edits to a project's `.checkrein/` files before a task starts.
-pub struct TrustQuestion {
+pub struct TrustDialog {
     pub task: Box<NewTask>,
     pub diff: Vec<String>,
-    /// How many lines it is scrolled down.
+    /// How many lines the diff is scrolled down.
     pub top: usize,
-    /// The form or the agent's screen, which gets the keys again afterwards.
+    /// The mode to return to afterwards: the form, or the agent's terminal.
     pub came_from: Mode,
 }
 
-/// A line of text, and perhaps a choice that Tab steps through.
+/// Asks for a line of text, and optionally for a choice that Tab steps through.
 pub struct Prompt {
     pub title: &'static str,
+    /// The explanation above the text field.
     pub about: String,
     pub text: Input,
     pub choices: &'static [&'static str],
     pub choice: usize,
+    /// The label beside the Enter key.
     pub verb: &'static str,
-    pub purpose: Purpose,
+    pub purpose: PromptPurpose,
 }
 
-pub enum Purpose {
+/// What the text of a prompt is for.
+pub enum PromptPurpose {
     Deny(GateId),
     Reply(GateId),
     Retry(Target),
     Export(Target),
     Branch(Target, BranchOptions),
+    /// A comment on the hunk with this number in a file of a run's diff.
     Comment(RunKey, Arc<FileDiff>, usize),
 }
 
+/// A list that the user filters by typing, and then picks from.
 pub struct Picker {
     pub title: &'static str,
     pub text: Input,
     pub cursor: usize,
     pub items: Vec<Item>,
-    /// The project whose agents are to be its items, once they have been found.
+    /// For a picker of agents, the project whose agents become the items once they have been read.
     pub agents_of: Option<PathBuf>,
 }
 
 pub struct Item {
     pub label: String,
-    /// Stands at the right.
-    pub aside: String,
+    /// The text at the right end of the item's row.
+    pub detail: String,
     pub pick: Pick,
 }
 
+/// What picking an item selects.
 #[derive(Clone)]
 pub enum Pick {
     Action(Action),
@@ -100,12 +112,12 @@ impl Mode {
         verb: &'static str,
         choices: &'static [&'static str],
         text: &str,
-        purpose: Purpose,
+        purpose: PromptPurpose,
     ) -> Self {
         Self::Prompt(Box::new(Prompt { title, about, text: text.into(), choices, choice: 0, verb, purpose }))
     }
 
-    /// The text field that a paste goes to.
+    /// Returns the text field that a paste goes to, if this mode has one.
     pub fn input(&mut self) -> Option<&mut Input> {
         match self {
             Self::Prompt(prompt) => Some(&mut prompt.text),
@@ -117,14 +129,14 @@ impl Mode {
 }
 
 impl Picker {
-    /// Those that have each word typed. The ones that begin with it come first.
+    /// Returns the items that contain every typed word. Those that begin with the typed text come first.
     pub fn matching(&self) -> Vec<&Item> {
         let typed = self.text.value().to_lowercase();
-        let fits = |item: &&Item| typed.split_whitespace().all(|word| item.label.to_lowercase().contains(word));
-        let mut all: Vec<_> = self.items.iter().filter(fits).collect();
-        all.sort_by_key(|item| {
+        let is_match = |item: &&Item| typed.split_whitespace().all(|word| item.label.to_lowercase().contains(word));
+        let mut items: Vec<_> = self.items.iter().filter(is_match).collect();
+        items.sort_by_key(|item| {
             (item.label.split(' ').next() != Some(typed.trim()), !item.label.starts_with(typed.trim()))
         });
-        all
+        items
     }
 }

@@ -1,0 +1,489 @@
+//! Everything that the console knows and shows.
+
+pub mod card;
+pub mod form;
+pub mod modes;
+pub mod replay;
+pub mod review;
+pub mod tour;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use crossterm::event::KeyCode;
+use jiff::Timestamp;
+use ratatui::layout::{Position, Rect};
+
+use crate::console::actions::{Action, Place};
+use crate::console::board::{Board, Group};
+use crate::console::commands::{EngineCommand, NewTask};
+use crate::console::reading::diff::DiffLayout;
+use crate::console::reading::{Read, activity, overview};
+use crate::console::ui_config::UiConfig;
+use crate::console::view::layout::Panes;
+use crate::console::{StartScreen, view};
+use crate::describe::summary::{self, Tone};
+use crate::domain::change::Digest;
+use crate::domain::gate::{Gate, GateId};
+use crate::domain::path::RelPath;
+use crate::domain::run::{Phase, Run, RunKey};
+use crate::domain::task::TaskKey;
+use crate::engine::{self, Listed, Past, Status, Summary, Target};
+use crate::error::Result;
+use crate::policy::queue::admission::AdmissionState;
+use crate::terminal::screen::ScreenFrame;
+use card::Card;
+use modes::Mode;
+use replay::Replay;
+use review::Review;
+use tour::Tour;
+
+#[derive(Default)]
+pub struct State {
+    pub board: Board,
+    pub ui_config: UiConfig,
+    pub view: View,
+    pub mode: Mode,
+    /// The selected task. It is held by its key, so that a task moving in the list never changes the selection.
+    pub selected: Option<TaskKey>,
+    /// The selected run, or `None` for the task's latest run.
+    pub picked_run: Option<RunKey>,
+    pub tab: Tab,
+    /// Whether the selected task is open. It then also covers the list, and the arrow keys move within its tab.
+    pub is_open: bool,
+    /// Whether the selected task's terminal fills the whole screen.
+    pub is_full_screen: bool,
+    /// The view that Esc returns to from an open task.
+    pub came_from: View,
+    /// How many lines the page is scrolled down. In the Terminal tab it counts back from the end instead.
+    pub scroll: usize,
+    /// The index of the selected activity row, hunk, role or search match.
+    pub cursor: usize,
+    /// The first line of the task list that is on screen.
+    pub list_top: usize,
+    pub list_filter: String,
+    /// The text that is searched for in the Terminal or Activity tab.
+    pub search: String,
+    /// Whether the Activity tab shows the agent's start-up commands.
+    pub is_unfolded: bool,
+    /// Whether the Diff tab is side by side.
+    pub is_split: bool,
+    pub replay: Replay,
+    pub reviews: HashMap<RunKey, Review>,
+    pub history: History,
+    pub card: Option<Card>,
+    /// The wrapped text of the gate on screen, after the gate id and the width that it was wrapped for.
+    pub gate_lines: ((GateId, usize), Vec<String>),
+    /// The last key and when it was pressed, if it was a key that answers a gate.
+    pub last_answer_key: Option<(KeyCode, Instant)>,
+    /// A message in the footer, which the next key clears.
+    pub notice: Option<(Tone, String)>,
+    pub cache: Known,
+    /// Where the mouse button went down, and where the mouse has been dragged to.
+    pub drag: Option<[Position; 2]>,
+    pub drawn: view::DrawnFrame,
+    pub area: Rect,
+    pub now: Timestamp,
+    instant: Option<Instant>,
+    /// How many times the once-a-second timer has fired.
+    pub ticks: u64,
+    pub tour: Option<Tour>,
+    pub is_demo: bool,
+    /// Whether the console was opened for one task's terminal. Leaving that terminal then quits the console.
+    pub is_single_task: bool,
+    /// Whether `checkrein open` opened that terminal. Ctrl-] then leads to the console instead, where the change can be
+    /// applied.
+    pub is_session: bool,
+    /// The project in which the console was opened.
+    pub project: PathBuf,
+    /// Short names for long directories, such as `~` for the home directory.
+    pub short_names: Vec<(&'static str, String)>,
+    /// The highest gate id seen so far. A higher one rings the bell.
+    pub newest_gate: GateId,
+    /// Whether the keys are to go to the selected task as soon as it runs.
+    pub is_attaching: bool,
+    /// Whether the last key completed the kill switch's word.
+    pub has_just_killed: bool,
+}
+
+/// The latest data of each kind that the reader threads have delivered.
+#[derive(Default)]
+pub struct Known {
+    pub frames: HashMap<RunKey, ScreenFrame>,
+    pub activity: (RunKey, Vec<activity::Entry>),
+    pub diff_layout: Option<DiffLayout>,
+    /// While a diff is being read, the number of files that are done and the total.
+    pub progress: Option<(usize, usize)>,
+    pub outputs: HashMap<Digest, Vec<String>>,
+    pub claims_data: Option<overview::ClaimsData>,
+    pub roles: Option<overview::Roles>,
+    pub comparison: Option<Box<[overview::ComparedRun; 2]>>,
+    pub stats: Option<Box<Summary>>,
+    pub lessons: Vec<Listed>,
+    pub features: (RunKey, Vec<engine::Known>),
+}
+
+/// The state of the History view.
+#[derive(Default)]
+pub struct History {
+    pub search: String,
+    /// The search that was last answered, and the runs that it found.
+    pub found: Option<(String, Vec<Past>)>,
+    pub selected: Option<RunKey>,
+    pub top: usize,
+    /// The runs that are marked for comparison. Once there are two, they are compared.
+    pub marked: Vec<RunKey>,
+}
+
+/// The console's top-level screens. The `Debug` names are shown as their titles.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum View {
+    #[default]
+    Tasks,
+    Grid,
+    Claims,
+    Roles,
+    History,
+    Stats,
+}
+
+/// The tabs of the selected task. The `Debug` names are shown as their titles.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd)]
+pub enum Tab {
+    #[default]
+    Terminal,
+    Activity,
+    Diff,
+    Checks,
+    Task,
+}
+
+/// What another thread tells the event loop.
+pub enum Message {
+    Board(Board),
+    Frame(RunKey, ScreenFrame),
+    Read(Read),
+    /// The theme and the keys have been read again.
+    UiConfig(Result<Box<UiConfig>>),
+    /// The task from the form has been queued.
+    Added(TaskKey),
+    /// The agent that the user opened has been queued, or could not be.
+    Opened(Result<TaskKey>),
+    /// The user must review edits to the project's files before this task is added.
+    AskTrust(Box<NewTask>),
+    /// The result of a command, with a notice to show if there is one.
+    Outcome(Result<Option<String>>),
+}
+
+pub type MessageSender = tokio::sync::mpsc::UnboundedSender<Message>;
+
+/// The I/O that an update asks the event loop to do.
+pub enum Effect {
+    Command(Box<EngineCommand>),
+    /// Sends input to a run's terminal.
+    Type(RunKey, Vec<u8>),
+    /// Freezes every run, or lets them continue.
+    Freeze(bool),
+    KillAll,
+    /// Puts the number of things that need the user in the window title, and rings the bell if `ring` is set.
+    Attention {
+        needs: usize,
+        ring: bool,
+    },
+    Copy(String),
+    SetMouseCapture(bool),
+    /// Closes the console while another program uses the terminal.
+    RunExternal(Box<ExternalProgram>),
+    Suspend,
+    Quit,
+}
+
+/// A program that takes over the terminal until it exits.
+pub enum ExternalProgram {
+    Shell(Target),
+    Edit(Target, RelPath),
+}
+
+impl View {
+    pub const ALL: [Self; 6] = [Self::Tasks, Self::Grid, Self::Claims, Self::Roles, Self::History, Self::Stats];
+}
+
+impl Tab {
+    pub const ALL: [Self; 5] = [Self::Terminal, Self::Activity, Self::Diff, Self::Checks, Self::Task];
+}
+
+impl State {
+    pub fn new(start_screen: &StartScreen, ui_config: UiConfig, home: Option<String>) -> Self {
+        let mut state =
+            Self { ui_config, short_names: home.map(|home| ("~", home)).into_iter().collect(), ..Self::default() };
+        match start_screen {
+            StartScreen::Tasks(project) => state.project = project.clone(),
+            StartScreen::Demo { has_tour, directory } => {
+                state.is_demo = true;
+                state.tour = has_tour.then(Tour::default);
+                state.short_names.push(("demo", directory.to_string_lossy().into_owned()));
+            }
+            StartScreen::Attach(target) | StartScreen::Session(target) | StartScreen::Replay(target) => {
+                state.project = target.task.project.clone();
+                state.selected = Some(target.task.key);
+                state.is_session = matches!(start_screen, StartScreen::Session(_));
+                state.is_open = true;
+                state.is_full_screen = true;
+                state.is_single_task = true;
+                if matches!(start_screen, StartScreen::Replay(_)) {
+                    state.picked_run = target.run.as_ref().map(|run| run.key);
+                    state.replay.at = state.picked_run.map(|_| 0);
+                    state.replay.is_playing = true;
+                } else {
+                    state.is_attaching = true;
+                    state.mode = Mode::Typing(Default::default());
+                }
+            }
+        }
+        state
+    }
+
+    /// Returns the selected task.
+    pub fn status(&self) -> Option<&Status> {
+        self.board.tasks.iter().find(|status| Some(status.task.key) == self.selected)
+    }
+
+    /// Returns the selected task, if the current view shows it.
+    pub fn shown_status(&self) -> Option<&Status> {
+        self.status().filter(|status| self.view == View::Tasks || (self.view == View::Grid && is_working(status)))
+    }
+
+    /// Returns the selected run.
+    pub fn run(&self) -> Option<&Run> {
+        let runs = &self.status()?.runs;
+        runs.iter().find(|run| Some(run.key) == self.picked_run).or(runs.last())
+    }
+
+    /// Returns the selected task's oldest open gate. Only the Tasks view shows one.
+    pub fn gate(&self) -> Option<&Gate> {
+        if self.view == View::Tasks { self.status()?.gates.first() } else { None }
+    }
+
+    /// Returns the tasks in the list. The selected task stays even if it no longer matches the filter, except while the
+    /// filter is being typed.
+    pub fn listed(&self) -> Vec<&Status> {
+        let is_editing = matches!(self.mode, Mode::Filter(_));
+        self.board
+            .tasks
+            .iter()
+            .filter(|status| self.matches_filter(status) || (!is_editing && Some(status.task.key) == self.selected))
+            .collect()
+    }
+
+    /// Returns whether each word of the list's filter occurs in the task's name, state, role, outcome, project, goal or
+    /// agent.
+    pub fn matches_filter(&self, Status { task, runs, .. }: &Status) -> bool {
+        self.list_filter.split_whitespace().all(|word| {
+            let outcome = runs.last().map(summary::headline).unwrap_or_default();
+            let project = task.project.file_name().unwrap_or_default().to_string_lossy();
+            let texts = [&task.id, task.state.name(), &task.role.name, &outcome, &project].into_iter();
+            texts
+                .chain([&task.spec.goal, &task.spec.agent].into_iter().flatten().map(String::as_str))
+                .any(|text| text.to_lowercase().contains(&word.to_lowercase()))
+        })
+    }
+
+    /// Returns the tasks that have a live terminal. They are sorted by key, so that a new gate does not reorder them.
+    pub fn working(&self) -> Vec<&Status> {
+        let mut tasks: Vec<_> = self.board.tasks.iter().filter(|status| is_working(status)).collect();
+        tasks.sort_by_key(|status| status.task.key);
+        tasks
+    }
+
+    /// Returns each task, run and cell on the page of the grid that has the selected task.
+    pub fn cells(&self) -> Vec<(&Status, &Run, Rect)> {
+        let tasks = self.working();
+        let cells = self.panes().cells(tasks.len());
+        let selected_index = tasks.iter().position(|status| Some(status.task.key) == self.selected).unwrap_or(0);
+        let page = tasks.into_iter().skip(selected_index / cells.len().max(1) * cells.len());
+        page.zip(cells).filter_map(|(status, cell)| Some((status, status.runs.last()?, cell))).collect()
+    }
+
+    pub fn panes(&self) -> Panes {
+        Panes::of(self)
+    }
+
+    pub fn key_context(&self) -> Place {
+        match (self.view, self.tab) {
+            (View::Tasks, Tab::Diff) => Place::Diff,
+            (View::Tasks, Tab::Terminal) => Place::Terminal,
+            (View::History, _) => Place::History,
+            _ => Place::Anywhere,
+        }
+    }
+
+    /// Returns the text that `/` edits on the current screen, if there is any.
+    pub fn filter(&self) -> Option<&String> {
+        match (self.view, self.tab) {
+            (View::History, _) if self.history.marked.len() < 2 => Some(&self.history.search),
+            (View::Tasks, _) if !self.is_open => Some(&self.list_filter),
+            (View::Tasks, Tab::Terminal | Tab::Activity) => Some(&self.search),
+            _ => None,
+        }
+    }
+
+    /// Returns the warning for the line below the header, if there is one.
+    pub fn banner(&self) -> Option<String> {
+        let until = format!("Nothing starts until you press {}.", self.ui_config.keymap.name(Action::ResumeAll));
+        let has_unfiltered_run = || {
+            let mut runs = self.board.tasks.iter().flat_map(|status| &status.runs);
+            runs.any(|run| run.observed.is_unfiltered && run.is_live())
+        };
+        match self.board.capacity?.admission {
+            AdmissionState::Stopped => Some(format!("STOPPED by the kill switch. {until}")),
+            AdmissionState::Paused => Some(format!("PAUSED  {until}")),
+            _ if has_unfiltered_run() => {
+                Some("NO FILTER  Commands are not held or denied on this host. The sandbox holds.".into())
+            }
+            _ => self.board.shut_down.then(|| format!("The scheduler is shut down. {until}")),
+        }
+    }
+
+    /// Returns the latest screen of the selected run's terminal.
+    pub fn frame(&self) -> Option<&ScreenFrame> {
+        self.cache.frames.get(&self.run()?.key)
+    }
+
+    /// Returns whether the terminal is drawn from the recording instead of from the runner.
+    pub fn shows_recording(&self) -> bool {
+        self.view == View::Tasks
+            && self
+                .run()
+                .is_some_and(|run| self.replay.at.is_some() || !matches!(run.phase(), Phase::Admitted | Phase::Working))
+    }
+
+    /// Returns the selected run's diff, once it has been read.
+    pub fn diff_layout(&self) -> Option<&DiffLayout> {
+        self.cache.diff_layout.as_ref().filter(|diff_layout| self.run().is_some_and(|run| run.key == diff_layout.run))
+    }
+
+    pub fn review(&self) -> Option<&Review> {
+        self.reviews.get(&self.run()?.key)
+    }
+
+    /// Returns the selected run's activity, once it has been read.
+    pub fn activity(&self) -> Option<&[activity::Entry]> {
+        let (run, entries) = &self.cache.activity;
+        if self.run()?.key == *run { Some(entries) } else { None }
+    }
+
+    /// Returns the runs that the History view lists.
+    pub fn history_runs(&self) -> &[Past] {
+        self.history.found.as_ref().map_or(&[], |(_, runs)| runs)
+    }
+
+    pub fn history_index(&self) -> usize {
+        self.history_runs()
+            .iter()
+            .position(|history_run| Some(history_run.run.key) == self.history.selected)
+            .unwrap_or(0)
+    }
+
+    /// Returns the run that is selected in the History view.
+    pub fn history_run(&self) -> Option<&Past> {
+        self.history_runs().get(self.history_index())
+    }
+
+    /// Returns the time of the last frame, by the monotonic clock.
+    pub fn instant(&self) -> Instant {
+        self.instant.unwrap_or_else(Instant::now)
+    }
+
+    /// Returns whether anything on screen changes with the time, and so needs the timer.
+    pub fn has_clock(&self) -> bool {
+        self.board.tasks.iter().any(|status| status.runs.iter().any(|run| run.phase() != Phase::Finished))
+    }
+
+    /// Returns the project of the selected task, or else the project in which the console was opened.
+    pub fn current_project(&self) -> PathBuf {
+        self.status().map_or(&self.project, |status| &status.task.project).clone()
+    }
+
+    /// Returns the project for a new task. That is the one in which the console was opened, except in the demo or if
+    /// there is none.
+    pub fn project_for_new(&self) -> PathBuf {
+        if self.is_demo || self.project.as_os_str().is_empty() { self.current_project() } else { self.project.clone() }
+    }
+
+    /// Returns `path` with `~` for the user's home, or `demo` for the demo's temporary directory.
+    pub fn short_path(&self, path: &str) -> String {
+        let shortened = |(name, directory): &(&str, String)| {
+            Some(format!("{name}/{}", path.strip_prefix(directory.as_str())?.strip_prefix('/')?))
+        };
+        self.short_names.iter().rev().find_map(shortened).unwrap_or_else(|| path.to_owned())
+    }
+
+    /// Reverses [`Self::short_path`].
+    pub fn full_path(&self, path: &str) -> PathBuf {
+        let expanded = |(name, directory): &(&str, String)| {
+            Some([directory, path.strip_prefix(name)?.strip_prefix('/')?].iter().collect())
+        };
+        self.short_names.iter().find_map(expanded).unwrap_or_else(|| path.into())
+    }
+
+    /// Selects a task and one of its runs. `None` selects its latest run.
+    pub fn select(&mut self, task: TaskKey, run: Option<RunKey>) {
+        if self.selected != Some(task) || self.picked_run != run {
+            self.selected = Some(task);
+            self.picked_run = run;
+            self.replay = Replay::default();
+            self.show_tab(self.tab);
+        }
+    }
+
+    /// Shows a tab from its start.
+    pub fn show_tab(&mut self, tab: Tab) {
+        self.tab = tab;
+        self.scroll = 0;
+        self.cursor = 0;
+        self.search.clear();
+        self.is_full_screen &= tab == Tab::Terminal;
+    }
+
+    /// Returns the next task after the selected one that needs the user, and wraps around at the end.
+    pub fn next_task_needing_user(&self) -> Option<&Status> {
+        let waiting = || self.board.tasks.iter().filter(|status| Group::of(status) == Group::NeedsYou);
+        // A gate comes first, because it blocks a run and a review does not.
+        if self.gate().is_none()
+            && let Some(gated) = waiting().find(|status| !status.gates.is_empty())
+        {
+            return Some(gated);
+        }
+        let is_selected = |status: &Status| self.view == View::Tasks && Some(status.task.key) == self.selected;
+        let after_selected = waiting().skip_while(|status| !is_selected(status)).nth(1);
+        after_selected.or_else(|| waiting().next())
+    }
+
+    /// Updates everything that depends on the screen's size and the time. This is called just before each frame is
+    /// drawn.
+    pub fn prepare_frame(&mut self, area: Rect, instant: Instant, now: Timestamp) {
+        self.area = area;
+        self.instant = Some(instant);
+        self.now = now;
+        let width = self.panes().text_width();
+        if let Some(gate) = self.gate().filter(|gate| self.gate_lines.0 != (gate.id, width)) {
+            self.gate_lines = ((gate.id, width), card::lines(&gate.request, width));
+        }
+        let on_screen = match self.gate() {
+            Some(gate) if matches!(self.mode, Mode::Browsing) && view::has_room_for_card(self) => Some(gate.id),
+            _ => None,
+        };
+        self.card.take_if(|card| Some(card.gate) != on_screen);
+        if let Some(gate) = on_screen {
+            let limit = view::hidden_card_lines(self);
+            self.card.get_or_insert_with(|| Card::new(gate, instant)).keep_within(limit);
+        }
+        view::keep_in_sight(self);
+        self.tour = self.tour.map(|tour| tour.follow(self));
+    }
+}
+
+fn is_working(status: &Status) -> bool {
+    status.runs.last().is_some_and(|run| matches!(run.phase(), Phase::Admitted | Phase::Working))
+}
