@@ -247,7 +247,7 @@ impl Console<'_> {
                     self.show_outcome(Err(Error::host("the console can no longer run commands; open it again")));
                 }
             }
-            Effect::Attention { needs, ring } => self.tty.call_attention(needs, ring)?,
+            Effect::Attention { count, ring } => self.tty.call_attention(count, ring)?,
             Effect::SetMouseCapture(is_enabled) => self.tty.set_mouse_capture(is_enabled)?,
             Effect::Type(run, bytes) => self.unsent.push((run, bytes)),
             Effect::Suspend if !self.tty.can_suspend() => {

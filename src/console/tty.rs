@@ -70,8 +70,8 @@ impl Tty {
     }
 
     /// Puts the number of things that need the user in the window title, and rings the bell if `ring` is set.
-    pub fn call_attention(&self, needs: usize, ring: bool) -> io::Result<()> {
-        let title = if needs == 0 { "checkrein".to_owned() } else { format!("({needs}) checkrein needs you") };
+    pub fn call_attention(&self, count: usize, ring: bool) -> io::Result<()> {
+        let title = if count == 0 { "checkrein".to_owned() } else { format!("({count}) checkrein needs you") };
         execute!(stdout(), SetTitle(title), Print(if ring { "\x07" } else { "" }))
     }
 }

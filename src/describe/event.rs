@@ -38,9 +38,9 @@ impl Event {
                 format!("tool {}: {}", if *failed { "failed" } else { "result" }, excerpt(text))
             }
             Self::AgentState { state } => format!("the agent is {state}"),
-            Self::Brought { brought, left_behind } => {
+            Self::Brought { brought: imported, left_behind } => {
                 let list = |paths: &[String]| if paths.is_empty() { "nothing".into() } else { paths.join(", ") };
-                format!("from your agent config, imported {}; left out {}", list(brought), list(left_behind))
+                format!("from your agent config, imported {}; left out {}", list(imported), list(left_behind))
             }
             Self::SentBack { text } => format!("sent back: {}", excerpt(text)),
             Self::ActionStep { action, step, exit_code, output } => {

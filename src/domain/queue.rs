@@ -141,22 +141,22 @@ impl fmt::Display for BlockReason {
             Self::BackOff { left, .. } => write!(f, "its next attempt, in {}", rounded_up(left)),
             Self::Turn { left, .. } => write!(f, "its next repetition, in {}", rounded_up(left)),
             Self::LastTurn(id) => write!(f, "{id}, its previous repetition, to end"),
-            Self::Cost { spent, most } => {
+            Self::Cost { spent, most: limit } => {
                 write!(
                     f,
                     "the daily cost: {} was spent in the last 24 hours, and queue.daily_cost is {}",
                     text::dollars(*spent),
-                    text::dollars(*most)
+                    text::dollars(*limit)
                 )
             }
             Self::Claim { claim, holder } => write!(f, "the claim {claim}, held by {holder}"),
             Self::Behind { claim, task } => write!(f, "the claim {claim}, behind {task}"),
-            Self::Slot { of, used, most } => write!(f, "a free slot{of} ({used} of {most} in use)"),
-            Self::Memory { free, least } => {
-                write!(f, "memory: {} is free, and queue.free_memory is {}", size(free), size(least))
+            Self::Slot { of: scope, used, most: limit } => write!(f, "a free slot{scope} ({used} of {limit} in use)"),
+            Self::Memory { free, least: required } => {
+                write!(f, "memory: {} is free, and queue.free_memory is {}", size(free), size(required))
             }
-            Self::Disk { free, least } => {
-                write!(f, "disk space: {} is free, and queue.free_disk is {}", size(free), size(least))
+            Self::Disk { free, least: required } => {
+                write!(f, "disk space: {} is free, and queue.free_disk is {}", size(free), size(required))
             }
         }
     }

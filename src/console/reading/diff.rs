@@ -249,7 +249,11 @@ impl FileDiff {
     /// Returns one hunk as the text of a patch.
     pub fn quote(&self, hunk: usize) -> String {
         let (heading, lines) = self.hunks.get(hunk - 1).cloned().unwrap_or_default();
-        self.lines[lines].iter().fold(heading, |text, line| format!("{text}\n{}{}", line.sign, line.text))
+        let mut patch = heading;
+        for line in &self.lines[lines] {
+            patch += &format!("\n{}{}", line.sign, line.text);
+        }
+        patch
     }
 
     /// Pairs up a range of lines for the side-by-side view. Each removed line is beside the added line at the same

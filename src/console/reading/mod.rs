@@ -62,7 +62,7 @@ pub enum DataRequest {
     Comparison([RunKey; 2]),
     Stats(RefreshKey),
     /// The options of the new-task form in a project.
-    Offer(PathBuf),
+    FormOptions(PathBuf),
 }
 
 /// The answer to a [`DataRequest`].
@@ -79,7 +79,7 @@ pub enum Read {
     History(String, Vec<Past>),
     Comparison(Box<[overview::ComparedRun; 2]>),
     Stats(Box<Summary>, Vec<Listed>),
-    Offer(overview::Offer),
+    FormOptions(overview::Offer),
     /// There is no data to store, but the screen needs to be redrawn.
     Nothing,
 }
@@ -107,7 +107,7 @@ impl Readers {
 
     /// Sends a request to the thread for its kind. The answer arrives as a message.
     pub fn ask(&mut self, request: DataRequest) {
-        let channel_for_kind = self.channels.entry(discriminant(&request)).or_insert_with(|| {
+        let reader = self.channels.entry(discriminant(&request)).or_insert_with(|| {
             let (request_sender, requests) = channel();
             let paths = self.paths.clone();
             let messages = self.messages.clone();
@@ -117,7 +117,7 @@ impl Readers {
             });
             request_sender
         });
-        let _ = channel_for_kind.send(request);
+        let _ = reader.send(request);
     }
 }
 
@@ -127,7 +127,7 @@ fn serve(engine: &Engine, requests: &Receiver<DataRequest>, messages: &MessageSe
     while let Ok(first) = requests.recv() {
         let latest = requests.try_iter().last().unwrap_or(first);
         let message = match read(engine, latest, &mut cache, messages) {
-            Ok(data) => Message::Read(data),
+            Ok(data) => Message::Data(data),
             Err(error) => Message::Outcome(Err(error)),
         };
         let _ = messages.send(message);
@@ -158,7 +158,7 @@ fn read(engine: &Engine, request: DataRequest, cache: &mut ReaderCache, messages
             Read::Activity(run, activity::entries(events, is_unfolded, &filter))
         }
         DataRequest::Diff { run, width, is_split, .. } => {
-            let on_progress = |done, total| drop(messages.send(Message::Read(Read::Progress(done, total))));
+            let on_progress = |done, total| drop(messages.send(Message::Data(Read::Progress(done, total))));
             cache.files = diff::files(engine, run, &cache.files, on_progress)?;
             Read::Diff(diff::DiffLayout::of(run, cache.files.clone(), width, is_split))
         }
@@ -185,7 +185,7 @@ fn read(engine: &Engine, request: DataRequest, cache: &mut ReaderCache, messages
             let run = engine.run(key)?;
             Read::Features(key, engine.features(&engine.task(run.task)?, &run)?)
         }
-        DataRequest::Offer(project) => Read::Offer(overview::form_options(engine, project)),
+        DataRequest::FormOptions(project) => Read::FormOptions(overview::form_options(engine, project)),
     })
 }
 

@@ -22,8 +22,10 @@ impl State {
     pub fn data_requests(&self) -> Vec<DataRequest> {
         let mut requests = self.view_requests();
         match &self.mode {
-            Mode::Form(form) => requests.push(DataRequest::Offer(form.project.clone())),
-            Mode::Pick(Picker { agents_of: Some(project), .. }) => requests.push(DataRequest::Offer(project.clone())),
+            Mode::Form(form) => requests.push(DataRequest::FormOptions(form.project.clone())),
+            Mode::Pick(Picker { agents_of: Some(project), .. }) => {
+                requests.push(DataRequest::FormOptions(project.clone()))
+            }
             _ => {}
         }
         requests
@@ -112,7 +114,7 @@ impl State {
             Message::Board(board) => return self.receive_board(board),
             Message::Frame(run, frame) if !self.shows_recording() => self.receive_frame(run, frame),
             Message::Frame(..) => {}
-            Message::Read(data) => self.receive_data(data),
+            Message::Data(data) => self.receive_data(data),
             Message::UiConfig(Ok(ui_config)) => {
                 self.ui_config = *ui_config;
                 self.notice = None;
@@ -204,7 +206,7 @@ impl State {
             Read::Roles(roles) => self.cache.roles = Some(roles),
             Read::History(search, runs) => {
                 self.history.selected = self.history.selected.or(runs.first().map(|history_run| history_run.run.key));
-                self.history.found = Some((search, runs));
+                self.history.results = Some((search, runs));
             }
             Read::Comparison(sides) => self.cache.comparison = Some(sides),
             Read::Stats(summary, lessons) => {
@@ -212,7 +214,7 @@ impl State {
                 self.cache.lessons = lessons;
             }
             Read::Features(run, features) => self.cache.features = (run, features),
-            Read::Offer(form_options) => match &mut self.mode {
+            Read::FormOptions(form_options) => match &mut self.mode {
                 Mode::Form(form) => form.set_options(form_options),
                 Mode::Pick(picker) if picker.agents_of.is_some() => {
                     let item =
@@ -279,10 +281,10 @@ impl State {
             .iter()
             .any(|alarm| !self.board.alarms.iter().any(|earlier| earlier.identity == alarm.identity));
         let ring = newest > self.newest_gate || has_new_wait || has_new_alarm;
-        let needs = board.needs();
+        let count = board.needs();
         let mut effects = Vec::new();
-        if ring || needs != self.board.needs() || self.board.capacity.is_none() {
-            effects.push(Effect::Attention { needs, ring });
+        if ring || count != self.board.needs() || self.board.capacity.is_none() {
+            effects.push(Effect::Attention { count, ring });
         }
         let shown = self.run().map(|run| run.key);
         self.board = board;

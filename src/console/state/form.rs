@@ -25,7 +25,7 @@ pub struct Form {
     /// options.
     choices: [usize; 7],
     /// The agents, roles and check that the form offers, once they have been read.
-    pub form_options: Option<Offer>,
+    pub offered: Option<Offer>,
     /// The project that the task is for, and that the options are read from.
     pub project: PathBuf,
     /// Whether the form has been submitted and waits for the result.
@@ -66,21 +66,22 @@ impl Form {
     }
 
     /// Sets the options, and fills in the suggested check unless the user has typed another.
-    pub fn set_options(&mut self, form_options: Offer) {
+    pub fn set_options(&mut self, offered: Offer) {
         let check = &mut self.texts[Field::Check as usize];
-        if check.value() == self.form_options.as_ref().map_or("", |earlier| &earlier.check) {
-            *check = form_options.check.as_str().into();
+        if check.value() == self.offered.as_ref().map_or("", |earlier| &earlier.check) {
+            *check = offered.check.as_str().into();
         }
-        self.form_options = Some(form_options);
+        self.offered = Some(offered);
     }
 
     /// Returns the choices of a field, or nothing for a text field.
     pub fn options(&self, field: Field) -> Vec<String> {
-        let form_options = self.form_options.as_ref();
+        let offered = self.offered.as_ref();
         match field {
-            Field::Agent => form_options
-                .map_or(vec![String::new()], |form_options| [&form_options.agents[..], &[NO_AGENT.into()]].concat()),
-            Field::Role => form_options.map_or(vec![String::new()], |form_options| form_options.roles.clone()),
+            Field::Agent => {
+                offered.map_or(vec![String::new()], |offered| [&offered.agents[..], &[NO_AGENT.into()]].concat())
+            }
+            Field::Role => offered.map_or(vec![String::new()], |offered| offered.roles.clone()),
             Field::Apply => APPLY_MODES.map(|mode| mode.to_string()).into(),
             _ => Vec::new(),
         }

@@ -129,7 +129,7 @@ pub struct Known {
 pub struct History {
     pub search: String,
     /// The search that was last answered, and the runs that it found.
-    pub found: Option<(String, Vec<Past>)>,
+    pub results: Option<(String, Vec<Past>)>,
     pub selected: Option<RunKey>,
     pub top: usize,
     /// The runs that are marked for comparison. Once there are two, they are compared.
@@ -163,7 +163,7 @@ pub enum Tab {
 pub enum Message {
     Board(Board),
     Frame(RunKey, ScreenFrame),
-    Read(Read),
+    Data(Read),
     /// The theme and the keys have been read again.
     UiConfig(Result<Box<UiConfig>>),
     /// The task from the form has been queued.
@@ -188,7 +188,7 @@ pub enum Effect {
     KillAll,
     /// Puts the number of things that need the user in the window title, and rings the bell if `ring` is set.
     Attention {
-        needs: usize,
+        count: usize,
         ring: bool,
     },
     Copy(String),
@@ -375,7 +375,7 @@ impl State {
 
     /// Returns the runs that the History view lists.
     pub fn history_runs(&self) -> &[Past] {
-        self.history.found.as_ref().map_or(&[], |(_, runs)| runs)
+        self.history.results.as_ref().map_or(&[], |(_, runs)| runs)
     }
 
     pub fn history_index(&self) -> usize {

@@ -220,7 +220,7 @@ impl TestConsole {
             emulator.feed(format!("● Reading shop/total.py\r\n● 合計 is a cent short{hostile_text}\r\n$ ").as_bytes());
             emulator.frame(0, "")
         };
-        Message::Read(match request {
+        Message::Data(match request {
             DataRequest::Live(run, viewport) => return Message::Frame(run, frame(viewport.size)),
             DataRequest::Recording(run, viewport, _) => {
                 Read::Recording(run, frame(viewport.size), ReplayTiming { length: 180_000, next: None })
@@ -315,7 +315,7 @@ impl TestConsole {
                 }
                 Read::Stats(Box::new(summary), Vec::new())
             }
-            DataRequest::Offer(_) => Read::Offer(Offer {
+            DataRequest::FormOptions(_) => Read::FormOptions(Offer {
                 agents: vec!["claude".into()],
                 roles: vec!["coder".into()],
                 check: "cargo test".into(),

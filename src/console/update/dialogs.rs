@@ -116,7 +116,7 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
         Mode::Form(mut form) if !form.is_sent => {
             form.press(key, |path| state.full_path(path));
             form.error = if enters { form.lack() } else { None };
-            form.is_sent = enters && form.form_options.is_some() && form.error.is_none();
+            form.is_sent = enters && form.offered.is_some() && form.error.is_none();
             if form.is_sent {
                 let input = form.entry();
                 state.mode = Mode::Form(form);

@@ -210,8 +210,7 @@ fn draw_picker(canvas: &mut Canvas<'_, '_>, picker: &Picker) {
 fn draw_form(canvas: &mut Canvas<'_, '_>, form: &Form) {
     let theme = canvas.theme;
     let width = usize::from((WIDTH + 10).min(canvas.state.area.width).saturating_sub(4));
-    let inherited =
-        form.form_options.as_ref().map(|form_options| form_options.inherited.join("; ")).unwrap_or_default();
+    let inherited = form.offered.as_ref().map(|form_options| form_options.inherited.join("; ")).unwrap_or_default();
     let about = match Field::ALL[form.focus] {
         Field::Goal if form.is_command() => "A shell command to run in a sandbox.".into(),
         Field::Goal => "What the agent is to do.".into(),

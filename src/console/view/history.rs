@@ -22,7 +22,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     let Canvas { state, theme, .. } = *canvas;
     let history = &state.history;
     let history_runs = state.history_runs();
-    let count = match &history.found {
+    let count = match &history.results {
         Some((search, _)) if *search == history.search && history_runs.len() >= MAX_HISTORY => {
             format!("the latest {MAX_HISTORY} runs")
         }
@@ -34,7 +34,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     let area = canvas
         .boxed(canvas.panes.main, &format!("History · {count}{search}{compare_hint}"), false)
         .inner(Margin::new(1, 0));
-    if history_runs.is_empty() && history.found.is_some() {
+    if history_runs.is_empty() && history.results.is_some() {
         return canvas.remark(
             area,
             if search.is_empty() {

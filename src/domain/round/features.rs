@@ -52,7 +52,7 @@ impl FeatureList {
                 format!("is not JSON: {error}")
             }
         })?;
-        let (array, around) = match document {
+        let (array, other_keys) = match document {
             Value::Object(mut object) => (object.remove("features").unwrap_or_default(), object),
             array => (array, Map::new()),
         };
@@ -69,7 +69,7 @@ impl FeatureList {
             }
             features.push(feature);
         }
-        Ok(Self { features, around })
+        Ok(Self { features, around: other_keys })
     }
 
     /// Returns the most urgent feature that does not pass yet. Of several that are equally urgent, it returns the
@@ -142,14 +142,14 @@ impl FeatureList {
 impl Feature {
     /// Reads one element of the list. The error is worded to follow "a feature".
     fn read(item: Value, position: usize) -> Result<Self, String> {
-        let Value::Object(mut fixed) = item else { return Err("that is not an object".into()) };
+        let Value::Object(mut fixed_keys) = item else { return Err("that is not an object".into()) };
         let is_miswritten = |key: &&String| !KEYS.contains(&key.as_str()) && KEYS.contains(&key.to_lowercase().trim());
-        if let Some(key) = fixed.keys().find(is_miswritten) {
+        if let Some(key) = fixed_keys.keys().find(is_miswritten) {
             return Err(format!("whose key {:?} must be {:?}", text::shorten(key, 40), key.to_lowercase().trim()));
         }
-        let passes = fixed.remove("passes");
-        let evidence = string_list(fixed.remove("evidence").as_ref());
-        let field = |key: &str| fixed.get(key).filter(|value| !value.is_null());
+        let passes = fixed_keys.remove("passes");
+        let evidence = string_list(fixed_keys.remove("evidence").as_ref());
+        let field = |key: &str| fixed_keys.get(key).filter(|value| !value.is_null());
 
         let id = field("id").map_or(position.to_string(), plain_string);
         if !(1..=100).contains(&id.len()) || id.contains(text::is_deceptive) {
@@ -181,7 +181,7 @@ impl Feature {
             frozen,
             passes,
             evidence,
-            fixed,
+            fixed: fixed_keys,
         })
     }
 
