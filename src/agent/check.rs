@@ -48,7 +48,7 @@ pub(super) fn run_all(plan: &AgentCheckPlan) -> AgentCheckOutcome {
         lines.push(format!(
             "{}: {}",
             if deliverable.problem.is_some() { "FAILED" } else { "ok" },
-            deliverable.in_words()
+            deliverable.describe()
         ));
     }
     for check in &plan.checks {

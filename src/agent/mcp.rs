@@ -188,7 +188,7 @@ fn tool_definitions() -> Vec<Tool> {
     };
     let args = json!({ "type": "object", "additionalProperties": { "type": "string" }, "description": "Each argument's value, by its name" });
     let requestable = spare_tools.iter().map(|description| format!("{description} (request it first)"));
-    let listed: Vec<_> = role_tools.iter().map(|(name, tool)| tool.in_words(name)).chain(requestable).collect();
+    let listed: Vec<_> = role_tools.iter().map(|(name, tool)| tool.describe(name)).chain(requestable).collect();
     if !listed.is_empty() {
         let description = format!("Runs one of these in the sandbox:\n{}", listed.join("\n"));
         let properties = json!({ "name": text("The tool"), "args": args });

@@ -140,7 +140,7 @@ impl AgentRequest {
             }
         };
         match self {
-            Self::Report(report) => report.flaw(),
+            Self::Report(report) => report.validation_error(),
             Self::Brief
             | Self::Checks
             | Self::Passed

@@ -13,7 +13,7 @@ use crate::domain::path::RelPath;
 use crate::domain::review::{Branch, ChangeSelection};
 use crate::domain::run::Run;
 use crate::domain::text;
-use crate::engine::{BranchOptions, Edited, Engine, FinishedOperation, OperationHandle, Target, WrittenChange};
+use crate::engine::{BranchOptions, EditResult, Engine, FinishedOperation, OperationHandle, Target, WrittenChange};
 use crate::error::{Error, Result};
 
 /// Merges a change into the working tree or commits it to a branch, and waits for the result.
@@ -29,7 +29,7 @@ pub fn apply(context: &CommandContext, arguments: ApplyArguments) -> Result<()> 
         _ => "only a part is being applied",
     };
     let handle = match branch.clone() {
-        Some(name) => engine.commit_to_branch(&target, BranchOptions { name, message, part: selection, force })?,
+        Some(name) => engine.commit_to_branch(&target, BranchOptions { name, message, selection, force })?,
         None => engine.apply(&target, selection, force)?,
     };
     let FinishedOperation { run, operation } = wait_with_progress(engine, handle, recheck_reason)?;
@@ -63,7 +63,7 @@ fn wait_with_progress(engine: &Engine, handle: OperationHandle, recheck_reason: 
         // These lines are only progress. The wait itself reads the store too, and reports a failure.
         for gate in engine.gates_of(run.key).unwrap_or_default() {
             if gate.answer.is_none() && gate.request.kind == GateKind::File {
-                progress.print_once(format!("{}. {}", gate.request.in_words(), how_to_answer(&gate)));
+                progress.print_once(format!("{}. {}", gate.request.describe(), how_to_answer(&gate)));
             }
         }
     })
@@ -112,11 +112,11 @@ pub fn edit(context: &CommandContext, name: &str, path: &Path) -> Result<ExitCod
     let target = context.target(name)?.at_checkpoint(engine)?;
     let path = select(engine, &target, &[path.into()], &[])?.paths.pop().unwrap_or_default();
     match engine.edit(&target, &path)? {
-        Edited::Not => output::line(format_args!("{path} is unchanged"))?,
-        Edited::Live => {
+        EditResult::Unchanged => output::line(format_args!("{path} is unchanged"))?,
+        EditResult::Live => {
             output::line(format_args!("wrote {path} in {}; the checks run when it is applied, or ends", target.name()))?
         }
-        Edited::Checking(handle) => {
+        EditResult::Checking(handle) => {
             let FinishedOperation { run, operation } = wait_with_progress(engine, handle, "it is edited")?;
             show::print_run(engine, &engine.status(target.task.key)?, &run)?;
             return Ok(ExitCode::from(u8::from(operation.refusal().is_some() || !run.is_accepted())));

@@ -23,7 +23,7 @@ pub fn events(context: &CommandContext, name: &str, json: bool) -> Result<()> {
                 output::json_line(recorded)?;
             } else if !matches!(event, Event::Exit { exit: None | Some(ExitStatus::Code(0)), .. }) {
                 let time = zone.to_datetime(*at).strftime("%H:%M:%S%.3f");
-                output::line(format_args!("{seq:>4}  {time}  {}", event.in_words()))?;
+                output::line(format_args!("{seq:>4}  {time}  {}", event.describe()))?;
             }
         }
     }

@@ -9,7 +9,7 @@ use crate::console::{self, StartScreen};
 use crate::domain::run::Run;
 use crate::domain::task::Task;
 use crate::domain::text;
-use crate::engine::{Audit, MANIFEST, Target, audit_bundle};
+use crate::engine::{Audit, BUNDLE_MANIFEST_FILE, Target, audit_bundle};
 use crate::error::{Error, ErrorContext, Result};
 use crate::terminal::plain::PlainText;
 
@@ -33,7 +33,8 @@ pub fn export(context: &CommandContext, name: &str, directory: &Path) -> Result<
 /// Audits an exported directory, one task or run, or every run. An exported directory needs no store, so `open_context`
 /// is called only for the others.
 pub fn audit(open_context: impl Fn() -> Result<CommandContext>, name: Option<&str>, json: bool) -> Result<ExitCode> {
-    let is_bundle = |name: &&str| name.contains('/') || *name == "." || Path::new(name).join(MANIFEST).exists();
+    let is_bundle =
+        |name: &&str| name.contains('/') || *name == "." || Path::new(name).join(BUNDLE_MANIFEST_FILE).exists();
     let mut integrity = Ok(());
     let audits = match name.filter(is_bundle) {
         Some(directory) => vec![audit_bundle(Path::new(directory))?],
@@ -88,7 +89,7 @@ pub fn gc(context: &CommandContext, is_dry_run: bool, json: bool) -> Result<()> 
         [] => output::line(format_args!("no run's evidence is due to be removed; {kept} is kept")),
         runs => output::line(format_args!(
             "{verb} the evidence of {} ({}); {kept} is kept",
-            text::some_of(runs),
+            text::short_list(runs),
             text::size(report.bytes_freed)
         )),
     }

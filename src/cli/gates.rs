@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{CommandContext, json, output};
 use crate::config::answers;
-use crate::domain::gate::{Answerer, Gate, GateAnswer, GateId, GateKind, Scope};
+use crate::domain::gate::{AnswerScope, Answerer, Gate, GateAnswer, GateId, GateKind};
 use crate::domain::text;
 use crate::engine::OpenGate;
 use crate::error::{Error, Result};
@@ -31,7 +31,7 @@ pub fn list(context: &CommandContext, json: bool) -> Result<()> {
 
 fn print_gate(OpenGate { gate, task, run }: &OpenGate) -> Result<()> {
     let request = &gate.request;
-    let kind = request.touch.map_or(request.kind.name(), |file_op| file_op.name());
+    let kind = request.file_op.map_or(request.kind.name(), |file_op| file_op.name());
     output::line(format_args!("{:<4} {}, {kind}: {}", gate.id, task.run_id(run.number), request.subject))?;
     if request.kind == GateKind::Action
         && let Some(command_line) = &request.program
@@ -44,9 +44,9 @@ fn print_gate(OpenGate { gate, task, run }: &OpenGate) -> Result<()> {
         }
     }
     if let Some(expires_at) = gate.expires_at {
-        let cause = if let Some(reason) = &request.why {
+        let cause = if let Some(reason) = &request.reason {
             format!("its reason: {reason}; ")
-        } else if request.kind == GateKind::Question || !request.kind.holds() {
+        } else if request.kind == GateKind::Question || !request.kind.is_blocking() {
             String::new()
         } else {
             let directory = request.cwd.clone().unwrap_or_else(|| task.project.display().to_string());
@@ -74,11 +74,11 @@ pub fn how_to_answer(gate: &Gate) -> String {
 }
 
 /// Returns the scope that the `--run` and `--always` flags select.
-pub fn scope(run: bool, always: bool) -> Scope {
+pub fn scope(run: bool, always: bool) -> AnswerScope {
     match (run, always) {
-        (_, true) => Scope::Always,
-        (true, _) => Scope::Run,
-        _ => Scope::Once,
+        (_, true) => AnswerScope::Always,
+        (true, _) => AnswerScope::Run,
+        _ => AnswerScope::Once,
     }
 }
 
@@ -87,7 +87,7 @@ pub fn answer(
     context: &CommandContext,
     id: GateId,
     approved: bool,
-    scope: Scope,
+    scope: AnswerScope,
     reason: Option<String>,
 ) -> Result<()> {
     if approved && reason.as_ref().is_some_and(|text| text.trim().is_empty()) {
@@ -95,9 +95,9 @@ pub fn answer(
     }
     let reason = reason.filter(|reason| !reason.trim().is_empty());
     let answer = GateAnswer { approved, scope, reason, by: Answerer::CommandLine };
-    let decided = context.engine.answer_gate(id, answer.clone())?.request.answered_in_words(&answer);
+    let decided = context.engine.answer_gate(id, answer.clone())?.request.describe_answer(&answer);
     match scope {
-        Scope::Always => {
+        AnswerScope::Always => {
             output::line(format_args!("{decided} (saved in {})", answers::path(context.engine.paths()).display()))
         }
         _ => output::line(decided),

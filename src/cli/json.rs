@@ -8,11 +8,11 @@ use crate::domain::model::Usage;
 use crate::domain::review::Branch;
 use crate::domain::run::{CheckResult, DeliverableResult, Run};
 use crate::domain::task::Task;
-use crate::engine::{Engine, Status};
+use crate::engine::{Engine, TaskStatus};
 use crate::error::Result;
 
 /// Returns a task as `list --json` prints it.
-pub fn task_summary(status: &Status) -> Value {
+pub fn task_summary(status: &TaskStatus) -> Value {
     let task = &status.task;
     json!({
         "id": task.id,
@@ -22,17 +22,17 @@ pub fn task_summary(status: &Status) -> Value {
         "waiting_for": status.waiting_for,
         "goal": task.spec.goal,
         "agent": task.spec.agent,
-        "needs_you": status.needs_you(),
+        "needs_you": status.needs_attention(),
         "added_at": task.added_at,
     })
 }
 
 /// Returns a task with its runs, as `show --json` prints it.
-pub fn task_details(engine: &Engine, status: &Status) -> Result<Value> {
+pub fn task_details(engine: &Engine, status: &TaskStatus) -> Result<Value> {
     let task = &status.task;
     let mut object = task_summary(status);
     object["command"] = json!(task.spec.command);
-    object["provider"] = json!(task.resolved_agent.supply.as_ref().map(|endpoint| &endpoint.provider));
+    object["provider"] = json!(task.resolved_agent.endpoint.as_ref().map(|endpoint| &endpoint.provider));
     object["features"] = match status.runs.iter().rfind(|run| run.round.is_some()) {
         Some(last_round) => json!(engine.features(task, last_round)?),
         None => Value::Null,
@@ -56,8 +56,8 @@ pub fn gate(gate: &Gate, task: &Task, run: &Run) -> Value {
         "kind": request.kind,
         "subject": request.subject,
         "rule": request.rule,
-        "action": request.touch,
-        "reason": request.why,
+        "action": request.file_op,
+        "reason": request.reason,
         "cwd": request.cwd,
         "program": request.program,
         "asker_gone": gate.asker_gone,
@@ -99,7 +99,7 @@ fn run_object(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value
     "rechecks": run.recheck().map(|findings| findings.checks.iter().map(check).collect::<Value>()),
     "services": run.observed.services.iter().map(check).collect::<Value>(),
     "check_services": run.findings().services.iter().map(check).collect::<Value>(),
-    "round": run.round.as_ref().map(|round| json!({ "feature": round.feature, "marked": round.marked, "checkpoint": run.is_checkpoint(), "stop": round.stop })),
+    "round": run.round.as_ref().map(|round| json!({ "feature": round.feature, "marked": round.marked, "checkpoint": run.is_checkpoint(), "stop": round.stop_reason })),
     "commit": run.start.commit,
     "branch": run.branch().map(branch),
     "steps": run.steps().len(),
@@ -131,7 +131,7 @@ fn run_object(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value
 /// Returns the usage of a run that had no gateway. Such a run may have called a model in another way, so each figure is
 /// null instead of zero.
 fn unknown_usage() -> Value {
-    let fields = json!(Usage::NOTHING);
+    let fields = json!(Usage::ZERO);
     fields.as_object().into_iter().flatten().map(|(name, _)| (name.clone(), Value::Null)).collect()
 }
 

@@ -24,8 +24,8 @@ use crate::agent::is_inside_sandbox;
 use crate::config::paths::Paths;
 use crate::config::project;
 use crate::console::{self, StartScreen};
-use crate::domain::gate::Scope;
-use crate::engine::{Demo, Engine, RetryOptions, Target, still_kept};
+use crate::domain::gate::AnswerScope;
+use crate::engine::{Demo, Engine, RetryOptions, Target, require_evidence};
 use crate::error::{Error, Result};
 use crate::logging;
 use arguments::{Arguments, Command, TargetOrAll};
@@ -70,7 +70,7 @@ impl CommandContext {
     fn target_with_evidence(&self, name: &str) -> Result<Target> {
         let target = self.target(name)?;
         if let Some(run) = &target.run {
-            still_kept(&target.task, run)?;
+            require_evidence(&target.task, run)?;
         }
         Ok(target)
     }
@@ -159,14 +159,16 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Resume(TargetOrAll { target: Some(name), .. }) => control::pause(&open_context()?, &name, false),
         Command::Resume(_) => control::resume_all(),
         Command::Resolve { id, happened, .. } => {
-            output::line(open_context()?.engine.resolve_action(&id, happened)?.in_words())
+            output::line(open_context()?.engine.resolve_action(&id, happened)?.describe())
         }
         Command::Claims { json } => claims::claims(&open_context()?, json),
         Command::Alarms { json } => alarms::alarms(&open_context()?, json),
         Command::Watch { directory, json } => watch::watch(&open_context()?, &directory, json),
         Command::Generate(command) => generate::generate(command),
         Command::Shutdown => control::shutdown(),
-        Command::Answer { id, text } => gates::answer(&open_context()?, id, true, Scope::Once, Some(text.join(" "))),
+        Command::Answer { id, text } => {
+            gates::answer(&open_context()?, id, true, AnswerScope::Once, Some(text.join(" ")))
+        }
         Command::Roles { name, json } => roles::roles(project.as_deref(), name.as_deref(), json),
         Command::Explain(arguments) => roles::explain(project.as_deref(), arguments),
         Command::Trust { yes, revoke } => roles::trust(project.as_deref(), yes, revoke),

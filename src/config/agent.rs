@@ -143,10 +143,10 @@ fn validate(agent: &AgentDefinition) -> std::result::Result<(), (String, Error)>
         agent.with
     ]);
     let templates = templates.to_string();
-    match template::placeholders(&templates).find(|(_, name)| !template::NAMES.contains(name)) {
+    match template::placeholders(&templates).find(|(_, name)| !template::PLACEHOLDER_NAMES.contains(name)) {
         Some((_, name)) => Err((
             format!("{{{name}}}"),
-            Error::usage(format!("there is no placeholder {{{name}}}")).suggest(name, &template::NAMES),
+            Error::usage(format!("there is no placeholder {{{name}}}")).suggest(name, &template::PLACEHOLDER_NAMES),
         )),
         None => Ok(()),
     }

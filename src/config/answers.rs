@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::file::source::TomlSource;
 use super::file::spanned::Spanned;
 use super::paths::Paths;
-use crate::domain::gate::{GateStatus, SavedAnswer};
+use crate::domain::gate::{RememberedAnswer, SavedAnswer};
 use crate::error::{ErrorContext, Result};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -24,13 +24,13 @@ pub fn path(paths: &Paths) -> PathBuf {
 }
 
 /// Returns the saved answers for one role in one project, oldest first.
-pub fn load(paths: &Paths, project: &Path, role: &str) -> Result<Vec<GateStatus>> {
+pub fn load(paths: &Paths, project: &Path, role: &str) -> Result<Vec<RememberedAnswer>> {
     let Some(source) = TomlSource::read_if_present(&path(paths))? else { return Ok(Vec::new()) };
     let mut answers = Vec::new();
     for entry in read(&source)? {
         let answer = entry.get_ref();
         if Path::new(&answer.project) == project && answer.role == role {
-            answers.push(answer.standing(source.position(entry.span().start)));
+            answers.push(answer.to_remembered(source.position(entry.span().start)));
         }
     }
     Ok(answers)

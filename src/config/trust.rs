@@ -158,7 +158,7 @@ impl ProjectFiles {
 
     /// Returns a warning for the user if tasks do not use the files as they are on disk.
     pub fn warning(&self) -> Option<String> {
-        let changed = text::some_of(&self.changed());
+        let changed = text::short_list(&self.changed());
         let what = match (self.are_edited(), self.has_trusted_version()) {
             (true, true) => format!("are used as you last trusted them, because {changed} changed since"),
             (true, false) => format!("are ignored, because {changed} changed since you trusted them"),

@@ -5,7 +5,7 @@ use super::state::View;
 /// Something that the user can do in the console, with a key, the palette or a click. [`ACTION_TABLE`] describes each
 /// one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Action {
+pub enum ConsoleAction {
     Show(View),
     Down,
     Up,
@@ -72,7 +72,7 @@ pub enum Action {
 /// The part of the console in which a key triggers an action. A binding for a specific part wins over one for
 /// `Anywhere`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub enum KeyContext {
     Anywhere,
     Diff,
     Terminal,
@@ -81,12 +81,12 @@ pub enum Place {
 
 /// One row of the action table.
 pub struct KeyBinding {
-    pub action: Action,
+    pub action: ConsoleAction,
     /// The action's name under `[console.keys]` in config.toml, and in the palette.
     pub name: &'static str,
     /// The default keys, separated by spaces.
     pub keys: &'static str,
-    pub key_context: Place,
+    pub key_context: KeyContext,
     /// The short text beside the key in the footer and on a gate's card.
     pub label: &'static str,
     /// The description in the help and the palette.
@@ -94,10 +94,10 @@ pub struct KeyBinding {
 }
 
 const fn bind(
-    action: Action,
+    action: ConsoleAction,
     name: &'static str,
     keys: &'static str,
-    key_context: Place,
+    key_context: KeyContext,
     label: &'static str,
     help: &'static str,
 ) -> KeyBinding {
@@ -107,7 +107,7 @@ const fn bind(
 /// Every action, under the headings of the help.
 #[rustfmt::skip]
 pub static ACTION_TABLE: [(&str, &[KeyBinding]); 7] = {
-    use {Action::*, Place::{Anywhere, Diff, History, Terminal}};
+    use {ConsoleAction::*, KeyContext::{Anywhere, Diff, History, Terminal}};
     [
         ("Moving", &[
             bind(Down, "down", "j down", Anywhere, "down", "next row, or scroll"),
@@ -197,7 +197,7 @@ pub fn all() -> impl Iterator<Item = &'static KeyBinding> + Clone {
     ACTION_TABLE.iter().flat_map(|(_, bindings)| *bindings)
 }
 
-impl Action {
+impl ConsoleAction {
     /// The actions that answer a gate.
     pub const ANSWERS: [Self; 5] =
         [Self::ApproveOnce, Self::ApproveForRun, Self::ApproveAlways, Self::Deny, Self::DenyWithReason];

@@ -1,11 +1,12 @@
 //! Decides whether an action is available now, and if not explains why.
 
-use super::actions::{Action, Place};
-use super::state::{State, View};
+use super::actions::{ConsoleAction, KeyContext};
+use super::state::{ConsoleState, View};
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::TaskState;
 use crate::engine::{
-    appliable, branchable, editable, open_act, open_change, retry_refusal, still_kept, takes_snapshots,
+    can_apply_while_live, require_appliable, require_branchable, require_editable, require_evidence,
+    require_open_change, retry_refusal, unresolved_action,
 };
 use crate::policy::queue::admission::AdmissionState;
 
@@ -17,18 +18,18 @@ fn unless(is_possible: bool, reason: &str) -> Option<String> {
     (!is_possible).then(|| reason.to_owned())
 }
 
-impl Action {
+impl ConsoleAction {
     /// Returns why the action is not available in `state`, or `None` if it is.
-    pub fn block_reason(self, state: &State) -> Option<String> {
+    pub fn block_reason(self, state: &ConsoleState) -> Option<String> {
         let admission = state.board.capacity.map_or(AdmissionState::Open, |capacity| capacity.admission);
         match (self, self.binding()?.key_context) {
-            (_, Place::Diff) if state.key_context() != Place::Diff => {
+            (_, KeyContext::Diff) if state.key_context() != KeyContext::Diff => {
                 Some("that key works only on the Diff tab".into())
             }
-            (_, Place::Terminal) if state.key_context() != Place::Terminal => {
+            (_, KeyContext::Terminal) if state.key_context() != KeyContext::Terminal => {
                 Some("that key works only on the Terminal tab".into())
             }
-            (_, Place::Terminal) => unless(
+            (_, KeyContext::Terminal) => unless(
                 state.run().is_some_and(|run| run.start.source.is_some() && !run.is_pruned()),
                 "it has no recording",
             ),
@@ -37,11 +38,11 @@ impl Action {
             }
             (Self::Edit, _) => Self::Comment
                 .block_reason(state)
-                .or_else(|| Some(editable(&state.status()?.task, state.run()).err()?.message)),
+                .or_else(|| Some(require_editable(&state.selected_task()?.task, state.run()).err()?.message)),
             (Self::OpenAgent | Self::PickAgent, _) => {
                 unless(!state.is_demo, "the demo has no real agent: try `checkrein open` in a project of your own")
             }
-            (_, Place::Diff) => unless(
+            (_, KeyContext::Diff) => unless(
                 state.diff_layout().is_some_and(|diff_layout| !diff_layout.hunk_positions.is_empty()),
                 "there is no change to read",
             ),
@@ -51,7 +52,7 @@ impl Action {
             ),
             (Self::NextNeedingUser, _) => unless(state.next_task_needing_user().is_some(), "nothing needs you"),
             (Self::Filter, _) => unless(
-                state.filter().is_some() || state.key_context() == Place::Diff,
+                state.filter().is_some() || state.key_context() == KeyContext::Diff,
                 "there is nothing to filter here",
             ),
             (Self::Open, _) if state.view == View::History => {
@@ -97,13 +98,13 @@ impl Action {
     }
 
     /// Returns the reason for an action that works on the selected task.
-    fn for_task(self, state: &State) -> Option<String> {
+    fn for_task(self, state: &ConsoleState) -> Option<String> {
         let Some(status) = state.shown_status() else { return Some("no task is selected here".into()) };
         let task = &status.task;
         let run = state.run();
         let is_unfinished = run.is_some_and(|run| run.phase() != Phase::Finished);
         let missing_evidence = || match run {
-            Some(run) => still_kept(task, run).err().map(|error| error.message),
+            Some(run) => require_evidence(task, run).err().map(|error| error.message),
             None => Some("it has not run".into()),
         };
         match self {
@@ -121,20 +122,22 @@ impl Action {
                     "it is not running, so there is nothing to type into",
                 )
             }
-            Self::Apply | Self::Force => appliable(task, run).err().map(|error| error.message),
-            Self::Discard => open_change(task, run).err().map(|error| error.message),
-            Self::Branch => branchable(task, run).err().map(|error| error.message),
+            Self::Apply | Self::Force => require_appliable(task, run).err().map(|error| error.message),
+            Self::Discard => require_open_change(task, run).err().map(|error| error.message),
+            Self::Branch => require_branchable(task, run).err().map(|error| error.message),
             Self::Undo => unless(
                 run.is_some_and(|run| {
                     run.is_in_tree()
                         && run.pending_request().is_none()
-                        && (!is_unfinished || takes_snapshots(task, run))
+                        && (!is_unfinished || can_apply_while_live(task, run))
                 }),
                 "there is no apply to undo",
             )
             .or_else(missing_evidence),
             Self::Retry => retry_refusal(task, &status.runs).map(|error| error.message),
-            Self::Resolve => unless(open_act(task, &status.runs).is_some(), "none of its actions needs to be resolved"),
+            Self::Resolve => {
+                unless(unresolved_action(task, &status.runs).is_some(), "none of its actions needs to be resolved")
+            }
             Self::Pause => unless(is_unfinished, "it is not running"),
             Self::Kill => unless(is_unfinished || task.state == TaskState::Queued, "it is not running"),
             Self::Export => unless(!run.is_some_and(Run::is_live), "it is still running").or_else(missing_evidence),

@@ -3,14 +3,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::state::{Message, MessageSender};
+use super::state::{ConsoleMessage, MessageSender};
 use crate::config::settings::Settings;
 use crate::domain::alarm::{Alarm, AlarmKind};
 use crate::domain::task::{TaskKey, TaskState};
 use crate::error::Result;
 use crate::policy::queue::admission::AdmissionState;
 
-use crate::engine::{Engine, Status, Subscription};
+use crate::engine::{Engine, Subscription, TaskStatus};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
@@ -21,18 +21,18 @@ const MAX_FINISHED: u32 = 200;
 const MIN_READ_INTERVAL: Duration = Duration::from_millis(25);
 
 #[derive(Default)]
-pub struct Board {
+pub struct TaskBoard {
     /// The tasks, in the order of the list.
-    pub tasks: Vec<Status>,
+    pub tasks: Vec<TaskStatus>,
     /// The queue's figures, or `None` until the store has been read.
-    pub capacity: Option<Capacity>,
+    pub capacity: Option<QueueCapacity>,
     pub shut_down: bool,
     pub alarms: Vec<Alarm>,
 }
 
 /// The figures about the queue that the header shows.
 #[derive(Debug, Clone, Copy)]
-pub struct Capacity {
+pub struct QueueCapacity {
     pub admission: AdmissionState,
     pub slots: usize,
     pub running: usize,
@@ -43,17 +43,17 @@ pub struct Capacity {
 
 /// A section of the task list.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Group {
+pub enum TaskGroup {
     NeedsYou,
     Running,
     Queued,
     Finished,
 }
 
-impl Group {
-    pub fn of(status: &Status) -> Self {
+impl TaskGroup {
+    pub fn of(status: &TaskStatus) -> Self {
         match status.task.state {
-            _ if status.needs_you() => Self::NeedsYou,
+            _ if status.needs_attention() => Self::NeedsYou,
             _ if status.runs.iter().any(|run| !run.is_settled()) => Self::Running,
             TaskState::Queued => Self::Queued,
             _ => Self::Finished,
@@ -61,10 +61,10 @@ impl Group {
     }
 }
 
-impl Board {
+impl TaskBoard {
     /// Returns the number of tasks and alarms that need the user.
-    pub fn needs(&self) -> usize {
-        self.tasks.iter().filter(|status| Group::of(status) == Group::NeedsYou).count()
+    pub fn attention_count(&self) -> usize {
+        self.tasks.iter().filter(|status| TaskGroup::of(status) == TaskGroup::NeedsYou).count()
             + self.alarms.iter().filter(|alarm| alarm.task.is_none() || alarm.kind == AlarmKind::Silent).count()
     }
 
@@ -73,16 +73,16 @@ impl Board {
         let (alarms, next_alarm) = engine.alarms()?;
         let mut tasks = engine.recent_statuses(MAX_FINISHED, pinned)?;
         // Finished tasks come newest first, queued ones by priority, and the others by their oldest gate.
-        tasks.sort_by_key(|status| match (Group::of(status), &status.task) {
-            (Group::Finished, task) => (Group::Finished, 0, -task.key.0),
-            (Group::Queued, task) => (Group::Queued, task.spec.priority.saturating_neg(), task.key.0),
+        tasks.sort_by_key(|status| match (TaskGroup::of(status), &status.task) {
+            (TaskGroup::Finished, task) => (TaskGroup::Finished, 0, -task.key.0),
+            (TaskGroup::Queued, task) => (TaskGroup::Queued, task.spec.priority.saturating_neg(), task.key.0),
             (group, task) => (group, status.gates.first().map_or(i64::MAX, |gate| gate.id.0), task.key.0),
         });
         let controls = engine.controls();
         let count =
             |state| tasks.iter().filter(|status| status.task.state == state && !status.task.scheduling.is_open).count();
         let slots = Settings::load_or_stop_admission(engine.paths()).queue.slots;
-        let capacity = Capacity {
+        let capacity = QueueCapacity {
             admission: controls.admission(),
             slots,
             running: count(TaskState::Running),
@@ -104,7 +104,7 @@ impl Board {
 
 /// Sends the console a new board after each change, until the console closes. The `pinned` task is included however old
 /// it is.
-pub fn feed(
+pub fn send_updates(
     engine: &Engine,
     subscription: &Subscription,
     pinned: &watch::Receiver<Option<TaskKey>>,
@@ -112,9 +112,9 @@ pub fn feed(
 ) {
     loop {
         let task = *pinned.borrow();
-        let (message, refresh_at) = match Board::read(engine, task) {
-            Ok((board, refresh_at)) => (Message::Board(board), refresh_at),
-            Err(error) => (Message::Outcome(Err(error)), None),
+        let (message, refresh_at) = match TaskBoard::read(engine, task) {
+            Ok((board, refresh_at)) => (ConsoleMessage::Board(board), refresh_at),
+            Err(error) => (ConsoleMessage::Outcome(Err(error)), None),
         };
         if messages.send(message).is_err() {
             return;

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
 
-use super::state::form::Entry;
-use super::state::{Message, MessageSender};
+use super::state::form::TaskInput;
+use super::state::{ConsoleMessage, MessageSender};
 use crate::config::file::source::TomlSource;
 use crate::config::file::values;
 use crate::config::library::DefinitionLibrary;
@@ -25,7 +25,7 @@ pub enum EngineCommand {
         force: bool,
         part: ChangeSelection,
     },
-    Add(Box<Entry>),
+    Add(Box<TaskInput>),
     /// Opens an agent in a project. With no name, it opens the default agent.
     Open(PathBuf, Option<String>),
     /// Adds a task once the user has decided whether to trust the edits to the project's files.
@@ -56,7 +56,7 @@ pub enum EngineCommand {
 
 /// A task that is about to be added, with the project's files as they were when it was read.
 pub struct NewTask {
-    pub input: Entry,
+    pub input: TaskInput,
     pub library: DefinitionLibrary,
 }
 
@@ -76,11 +76,11 @@ pub fn serve(engine: &Engine, commands: &Receiver<EngineCommand>, messages: &Mes
                 let paths = engine.paths().clone();
                 let work = move || {
                     let outcome = Engine::open(paths).and_then(|engine| execute(&engine, command, messages));
-                    let _ = messages.send(Message::Outcome(outcome));
+                    let _ = messages.send(ConsoleMessage::Outcome(outcome));
                 };
                 let _ = std::thread::Builder::new().name("slow-command".into()).spawn_scoped(scope, work);
             } else {
-                let _ = messages.send(Message::Outcome(execute(engine, command, messages)));
+                let _ = messages.send(ConsoleMessage::Outcome(execute(engine, command, messages)));
             }
         }
     });
@@ -90,13 +90,13 @@ pub fn serve(engine: &Engine, commands: &Receiver<EngineCommand>, messages: &Mes
 fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) -> Result<Option<String>> {
     match command {
         EngineCommand::Answer(gate, answer) => {
-            return Ok(Some(engine.answer_gate(gate, answer.clone())?.request.answered_in_words(&answer)));
+            return Ok(Some(engine.answer_gate(gate, answer.clone())?.request.describe_answer(&answer)));
         }
         EngineCommand::Apply { target, force, part } => engine.apply(&target, part, force).map(drop),
         EngineCommand::Add(input) => return start(engine, *input, messages),
         EngineCommand::Open(project, agent) => {
             let flags = TaskFlags { agent, open: Some(Vec::new()), ..TaskFlags::default() };
-            return start(engine, Entry { project, flags, extra_keys: String::new() }, messages);
+            return start(engine, TaskInput { project, flags, extra_keys: String::new() }, messages);
         }
         EngineCommand::Start { mut task, trusts_edits } => {
             let trusted = if trusts_edits { task.library.trust() } else { Ok(()) };
@@ -133,7 +133,7 @@ fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) ->
         EngineCommand::Discard(target) => engine.discard(&target),
         EngineCommand::Retry(target, options) => return engine.retry(&target, options, &|_| false),
         EngineCommand::Resolve(action_id, happened) => {
-            return Ok(Some(engine.resolve_action(&action_id.to_string(), happened)?.in_words()));
+            return Ok(Some(engine.resolve_action(&action_id.to_string(), happened)?.describe()));
         }
         EngineCommand::Kill(target) => engine.kill(&target),
         EngineCommand::SetPaused(target, paused) => engine.set_paused(&target, paused),
@@ -143,14 +143,14 @@ fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) ->
 }
 
 /// Adds a task, unless the user first has to review edits to the project's files.
-fn start(engine: &Engine, input: Entry, messages: &MessageSender) -> Result<Option<String>> {
+fn start(engine: &Engine, input: TaskInput, messages: &MessageSender) -> Result<Option<String>> {
     let library = match project::find(Some(&input.project)).and_then(|project| engine.library(&project)) {
         Ok(library) => library,
         Err(error) => return report(&input, Err(error), None, messages),
     };
     let task = NewTask { input, library };
     if task.library.project_files.are_edited() {
-        let _ = messages.send(Message::AskTrust(Box::new(task)));
+        let _ = messages.send(ConsoleMessage::AskTrust(Box::new(task)));
         return Ok(None);
     }
     report(&task.input, add(engine, &task), task.library.project_files.warning(), messages)
@@ -159,17 +159,17 @@ fn start(engine: &Engine, input: Entry, messages: &MessageSender) -> Result<Opti
 /// Tells the console the result of adding a task, and returns the notice to show. Sending fails only if the console has
 /// closed.
 fn report(
-    input: &Entry,
+    input: &TaskInput,
     added: Result<Task>,
     warning: Option<String>,
     messages: &MessageSender,
 ) -> Result<Option<String>> {
     if input.flags.open.is_some() {
-        let _ = messages.send(Message::Opened(added.map(|task| task.key)));
+        let _ = messages.send(ConsoleMessage::Opened(added.map(|task| task.key)));
         return Ok(warning);
     }
     let task = added?;
-    let _ = messages.send(Message::Added(task.key));
+    let _ = messages.send(ConsoleMessage::Added(task.key));
     Ok(Some(match warning {
         Some(warning) => format!("queued {}; {warning}", task.id),
         None => format!("queued {}", task.id),
@@ -177,7 +177,7 @@ fn report(
 }
 
 /// Queues a task. The keys from the form's More field are read as its task file.
-fn add(engine: &Engine, NewTask { input: Entry { flags, extra_keys, .. }, library }: &NewTask) -> Result<Task> {
+fn add(engine: &Engine, NewTask { input: TaskInput { flags, extra_keys, .. }, library }: &NewTask) -> Result<Task> {
     let parse_error = |error: toml::de::Error| {
         Error::usage(format!("More: {}", error.message()))
             .hint("write keys of a task file, as in: after = [\"tidy\"], attempts = 2")

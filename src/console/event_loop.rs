@@ -20,8 +20,8 @@ use tokio::time::MissedTickBehavior;
 
 use super::commands::{self, EngineCommand};
 use super::reading::{DataRequest, Readers};
-use super::state::modes::Mode;
-use super::state::{Effect, ExternalProgram, Message, MessageSender, State};
+use super::state::modes::ConsoleMode;
+use super::state::{ConsoleMessage, ConsoleState, Effect, ExternalProgram, MessageSender};
 use super::tty::{self, ShutdownSignals, Tty};
 use super::{board, ui_config, update, view};
 use crate::config::paths::Paths;
@@ -41,7 +41,7 @@ type LoopExit = Option<Box<ExternalProgram>>;
 
 struct Console<'a> {
     paths: &'a Paths,
-    state: &'a mut State,
+    state: &'a mut ConsoleState,
     messages: MessageSender,
     commands: Sender<EngineCommand>,
     readers: Readers,
@@ -63,14 +63,14 @@ struct Console<'a> {
 }
 
 /// Runs the console until the user quits or starts another program. The theme and the keys come from `user_paths`.
-pub async fn run(paths: &Paths, user_paths: &Paths, state: &mut State) -> Result<LoopExit> {
+pub async fn run(paths: &Paths, user_paths: &Paths, state: &mut ConsoleState) -> Result<LoopExit> {
     let (messages, inbox) = unbounded_channel();
     let (commands, command_receiver) = channel();
     let subscription = Subscription::to_all_changes(paths)?;
     let board_waker = subscription.waker();
     let (pinned, pinned_receiver) = watch::channel(state.selected);
     spawn_worker(paths, &messages, move |engine, messages| {
-        board::feed(engine, &subscription, &pinned_receiver, messages)
+        board::send_updates(engine, &subscription, &pinned_receiver, messages)
     })?;
     let command_thread =
         spawn_worker(paths, &messages, move |engine, messages| commands::serve(engine, &command_receiver, messages))?;
@@ -95,7 +95,7 @@ pub async fn run(paths: &Paths, user_paths: &Paths, state: &mut State) -> Result
     };
     let result = console.serve(inbox).await;
     // Nobody is left to answer the kill switch's dialog, so the runs must not stay frozen.
-    if matches!(console.state.mode, Mode::KillSwitch(_)) {
+    if matches!(console.state.mode, ConsoleMode::KillSwitch(_)) {
         console.controls.set_frozen(false)?;
     }
     console.state.card = None;
@@ -121,12 +121,12 @@ fn spawn_worker(
 fn connect(paths: &Paths, run: RunKey, messages: MessageSender) -> io::Result<TerminalConnection> {
     TerminalConnection::open(paths, run, move |frame| {
         // Sending fails only if the console has closed.
-        let _ = messages.send(Message::Frame(run, frame));
+        let _ = messages.send(ConsoleMessage::Frame(run, frame));
     })
 }
 
 impl Console<'_> {
-    async fn serve(&mut self, mut inbox: UnboundedReceiver<Message>) -> io::Result<LoopExit> {
+    async fn serve(&mut self, mut inbox: UnboundedReceiver<ConsoleMessage>) -> io::Result<LoopExit> {
         let mut events = EventStream::new();
         let mut shutdown = ShutdownSignals::listen()?;
         let mut suspend_signal = signal(SignalKind::from_raw(libc::SIGTSTP))?;
@@ -187,7 +187,7 @@ impl Console<'_> {
     fn request_missing_data(&mut self) {
         let mut requests = self.state.data_requests();
         let selected = self.state.selected;
-        if self.pinned.send_replace(selected) != selected && self.state.status().is_none() {
+        if self.pinned.send_replace(selected) != selected && self.state.selected_task().is_none() {
             self.board_waker.wake();
         }
         let is_watched =
@@ -264,6 +264,6 @@ impl Console<'_> {
 
     /// Shows a notice or an error. Such a message causes no further effects.
     fn show_outcome(&mut self, outcome: Result<String>) {
-        self.state.receive(Message::Outcome(outcome.map(Some)));
+        self.state.receive(ConsoleMessage::Outcome(outcome.map(Some)));
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::actions::{self, Action, KeyBinding, Place};
+use super::actions::{self, ConsoleAction, KeyBinding, KeyContext};
 use crate::config::file::source::TomlSource;
 use crate::config::file::spanned::Spanned;
 use crate::config::file::values::OneOrMany;
@@ -30,17 +30,17 @@ const NAMED_KEYS: [(&str, KeyCode); 15] = [
 ];
 const MODIFIERS: [(&str, KeyModifiers); 2] = [("Ctrl-", KeyModifiers::CONTROL), ("Alt-", KeyModifiers::ALT)];
 
-pub struct Keymap(Vec<(Key, &'static KeyBinding)>);
+pub struct Keymap(Vec<(KeyChord, &'static KeyBinding)>);
 
 /// A key with its modifiers.
 #[derive(Clone, Copy, PartialEq)]
-struct Key(KeyCode, KeyModifiers);
+struct KeyChord(KeyCode, KeyModifiers);
 
 impl Default for Keymap {
     fn default() -> Self {
         Self(
             actions::all()
-                .flat_map(|binding| binding.keys.split(' ').filter_map(Key::parse).map(move |key| (key, binding)))
+                .flat_map(|binding| binding.keys.split(' ').filter_map(KeyChord::parse).map(move |key| (key, binding)))
                 .collect(),
         )
     }
@@ -49,9 +49,9 @@ impl Default for Keymap {
 impl Keymap {
     /// Returns the default keymap with the user's `changes`. An action that is named there loses its default keys, and
     /// takes its new keys from any action that had them.
-    pub fn with(source: &TomlSource, changes: &BTreeMap<String, Spanned<OneOrMany>>) -> Result<Self> {
+    pub fn with_changes(source: &TomlSource, changes: &BTreeMap<String, Spanned<OneOrMany>>) -> Result<Self> {
         let Self(mut defaults) = Self::default();
-        let mut chosen = Vec::<(Key, &KeyBinding)>::new();
+        let mut chosen = Vec::<(KeyChord, &KeyBinding)>::new();
         for (name, keys) in changes {
             let unknown = || {
                 Error::usage(format!("the console has no action \"{name}\""))
@@ -62,16 +62,16 @@ impl Keymap {
                     .find(|binding| binding.name == name)
                     .ok_or_else(|| unknown().hint("`:` in the console lists their names"))?;
                 for text in keys.as_slice() {
-                    let key = Key::parse(text).ok_or_else(|| {
+                    let key = KeyChord::parse(text).ok_or_else(|| {
                         Error::usage(format!("\"{text}\" is not a key"))
                             .hint("write one such as \"a\", \"A\", \"ctrl-a\", \"f2\" or \"pgdn\"")
                     })?;
-                    let clashes = |(other_key, other_binding): &(Key, &KeyBinding)| {
+                    let clashes = |(other_key, other_binding): &(KeyChord, &KeyBinding)| {
                         *other_key == key
                             && (other_binding.key_context == binding.key_context
-                                || [other_binding.key_context, binding.key_context].contains(&Place::Anywhere))
+                                || [other_binding.key_context, binding.key_context].contains(&KeyContext::Anywhere))
                     };
-                    if key.0 == KeyCode::Enter && Action::ANSWERS.contains(&binding.action) {
+                    if key.0 == KeyCode::Enter && ConsoleAction::ANSWERS.contains(&binding.action) {
                         return Err(Error::usage("Enter never answers a gate").hint("choose another key"));
                     }
                     if let Some((_, other)) = chosen.iter().find(|entry| clashes(entry)) {
@@ -87,7 +87,7 @@ impl Keymap {
             })?;
         }
         let keymap = Self([chosen, defaults].concat());
-        for action in [Action::KillSwitch, Action::Palette, Action::Quit] {
+        for action in [ConsoleAction::KillSwitch, ConsoleAction::Palette, ConsoleAction::Quit] {
             if keymap.key(action).is_none()
                 && let Some(binding) = action.binding()
             {
@@ -100,27 +100,27 @@ impl Keymap {
 
     /// Returns the action for a key in `context`. A key that is bound only in another context still returns its action,
     /// so that the console can say where it works.
-    pub fn action(&self, event: KeyEvent, context: Place) -> Option<Action> {
+    pub fn action(&self, event: KeyEvent, context: KeyContext) -> Option<ConsoleAction> {
         let candidates =
-            self.0.iter().filter(|(key, _)| *key == Key(event.code, event.modifiers - KeyModifiers::SHIFT));
+            self.0.iter().filter(|(key, _)| *key == KeyChord(event.code, event.modifiers - KeyModifiers::SHIFT));
         candidates
-            .min_by_key(|(_, binding)| (binding.key_context != context, binding.key_context != Place::Anywhere))
+            .min_by_key(|(_, binding)| (binding.key_context != context, binding.key_context != KeyContext::Anywhere))
             .map(|(_, binding)| binding.action)
     }
 
     /// Returns the name of the action's first key, if it has one.
-    pub fn key(&self, action: Action) -> Option<String> {
+    pub fn key(&self, action: ConsoleAction) -> Option<String> {
         self.0.iter().find(|(_, binding)| binding.action == action).map(|(key, _)| key.to_string())
     }
 
     /// Returns how to trigger the action, for use in a sentence. This is its key, or else `:` and its name in the
     /// palette.
-    pub fn name(&self, action: Action) -> String {
+    pub fn name(&self, action: ConsoleAction) -> String {
         self.key(action).or_else(|| Some(format!(":{}", action.binding()?.name))).unwrap_or_default()
     }
 }
 
-impl Key {
+impl KeyChord {
     fn parse(text: &str) -> Option<Self> {
         for (prefix, modifier) in MODIFIERS {
             if let Some((_, rest)) =
@@ -137,7 +137,7 @@ impl Key {
     }
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for KeyChord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (prefix, modifier) in MODIFIERS {
             if self.1.contains(modifier) {

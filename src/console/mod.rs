@@ -24,9 +24,9 @@ use std::path::PathBuf;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::domain::text;
-use crate::engine::{Edited, Engine, Target};
+use crate::engine::{EditResult, Engine, Target};
 use crate::error::{Error, ErrorContext, Result};
-use state::{ExternalProgram, Message, State};
+use state::{ConsoleMessage, ConsoleState, ExternalProgram};
 use ui_config::UiConfig;
 
 /// The screen that the console opens on.
@@ -66,7 +66,7 @@ pub fn open(paths: Paths, start_screen: StartScreen) -> Result<()> {
     }
     // The demo has its own config directory, but still uses the user's theme and keys.
     let user_paths = Paths::named_by_environment().unwrap_or_else(|_| paths.clone());
-    let mut state = State::new(&start_screen, UiConfig::load(&user_paths)?, std::env::var("HOME").ok());
+    let mut state = ConsoleState::new(&start_screen, UiConfig::load(&user_paths)?, std::env::var("HOME").ok());
     loop {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the console")?;
         let Some(program) = runtime.block_on(event_loop::run(&paths, &user_paths, &mut state))? else { break };
@@ -78,12 +78,12 @@ pub fn open(paths: Paths, start_screen: StartScreen) -> Result<()> {
                 result => result.map(|_| None),
             },
             ExternalProgram::Edit(target, path) => engine.edit(&target, &path).map(|edited| match edited {
-                Edited::Not => Some(format!("{path} is unchanged")),
-                Edited::Live => Some(format!("wrote your edit of {path} beside the agent")),
-                Edited::Checking(_) => None,
+                EditResult::Unchanged => Some(format!("{path} is unchanged")),
+                EditResult::Live => Some(format!("wrote your edit of {path} beside the agent")),
+                EditResult::Checking(_) => None,
             }),
         };
-        state.receive(Message::Outcome(outcome));
+        state.receive(ConsoleMessage::Outcome(outcome));
     }
     let active = state.board.tasks.iter().filter(|status| status.task.state.is_active()).count();
     let farewell = match (start_screen, active) {

@@ -4,7 +4,7 @@
 use ratatui::style::{Modifier, Style};
 
 use crate::config::settings::console::ThemeFile;
-use crate::describe::summary::Tone;
+use crate::describe::summary::SummaryTone;
 use crate::error::{Error, Result};
 
 /// Defines [`Theme`] with one field for each style. A field's name is also its key in a theme file, so it must not
@@ -73,11 +73,11 @@ impl Theme {
         Ok(theme)
     }
 
-    pub fn tone(&self, tone: Tone) -> Style {
+    pub fn tone(&self, tone: SummaryTone) -> Style {
         match tone {
-            Tone::Good => self.good,
-            Tone::Bad => self.bad,
-            Tone::Doubt => self.doubt,
+            SummaryTone::Good => self.good,
+            SummaryTone::Bad => self.bad,
+            SummaryTone::Uncertain => self.doubt,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use notify::{RecursiveMode, Watcher};
 
 use super::keymap::Keymap;
-use super::state::{Message, MessageSender};
+use super::state::{ConsoleMessage, MessageSender};
 use super::theme::Theme;
 use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
@@ -37,7 +37,7 @@ impl UiConfig {
         };
         Ok(Self {
             theme: Theme::of(&files)?,
-            keymap: Keymap::with(source, keys)?,
+            keymap: Keymap::with_changes(source, keys)?,
             captures_mouse: mouse.unwrap_or(true),
         })
     }
@@ -51,7 +51,7 @@ pub fn watch(paths: &Paths, messages: MessageSender) -> Option<impl Watcher + us
         let is_ui_file =
             |path: &PathBuf| path.ends_with("config.toml") || path.starts_with(watched_paths.config.join("themes"));
         if event.is_ok_and(|event| !event.kind.is_access() && event.paths.iter().any(is_ui_file)) {
-            let _ = messages.send(Message::UiConfig(UiConfig::load(&watched_paths).map(Box::new)));
+            let _ = messages.send(ConsoleMessage::UiConfig(UiConfig::load(&watched_paths).map(Box::new)));
         }
     };
     // Without a watcher the console still works. It just does not reload its theme and keys.

@@ -4,7 +4,7 @@ use super::summary;
 use crate::domain::change::CarriedChange;
 use crate::domain::role::{Decision, Role, Rule};
 use crate::domain::run::Run;
-use crate::domain::task::{Reporting, Service, Task};
+use crate::domain::task::{ReportMode, Service, Task};
 use crate::domain::text;
 
 /// Linux limits one argument of a program to 128 KiB, and an agent may get its prompt and its rules in the same
@@ -13,7 +13,7 @@ const MAX_PROMPT_BYTES: usize = 100_000;
 const MAX_RULES_BYTES: usize = 25_000;
 
 /// The largest number of earlier runs that a brief describes.
-pub const MOST_EARLIER: usize = 3;
+pub const MAX_EARLIER_RUNS: usize = 3;
 
 /// The text that tells an agent what to do, in Markdown.
 #[derive(Debug, Clone, Default)]
@@ -35,7 +35,7 @@ pub struct EarlierRun {
 
 /// What a brief includes besides the task itself.
 #[derive(Default)]
-pub struct ProjectKnowledge {
+pub struct BriefContext {
     pub earlier: Vec<EarlierRun>,
     /// The change that this run inherits from an earlier run.
     pub carried: Option<CarriedChange>,
@@ -47,7 +47,7 @@ pub struct ProjectKnowledge {
 
 impl Brief {
     /// Writes the brief for one run of a task.
-    pub fn of(task: &Task, run: &Run, context: &ProjectKnowledge) -> Self {
+    pub fn of(task: &Task, run: &Run, context: &BriefContext) -> Self {
         let spec = &task.spec;
         let mut prompt = task_paragraphs(task, run);
         if let Some(round) = &context.round {
@@ -125,7 +125,7 @@ fn task_paragraphs(task: &Task, run: &Run) -> Vec<String> {
 }
 
 /// Returns the paragraphs about the task's earlier runs, and about the change that this run inherits.
-fn history_paragraphs(task: &Task, ProjectKnowledge { earlier, carried, round, .. }: &ProjectKnowledge) -> Vec<String> {
+fn history_paragraphs(task: &Task, BriefContext { earlier, carried, round, .. }: &BriefContext) -> Vec<String> {
     let mut paragraphs = Vec::new();
     if let Some(last) = earlier.last() {
         paragraphs.push("## Earlier runs of this task".into());
@@ -150,11 +150,11 @@ fn describe_earlier_run(task: &Task, EarlierRun { run, files, outputs }: &Earlie
     {
         lines.push(format!("- The developer had said: {}", text::shorten(message, 2000)));
     }
-    lines.push(format!("- It said: {}", text::shorten(&summary::said(run).join("; "), 2000)));
+    lines.push(format!("- It said: {}", text::shorten(&summary::report_lines(run).join("; "), 2000)));
     if !files.is_empty() {
-        lines.push(format!("- It changed: {}", text::some_of(files)));
+        lines.push(format!("- It changed: {}", text::short_list(files)));
     }
-    let findings = summary::found(run).into_iter().take(20);
+    let findings = summary::finding_lines(run).into_iter().take(20);
     lines.extend(findings.map(|finding| format!("- checkrein found: {}", text::shorten(&finding.text, 500))));
     lines.extend(outputs.iter().map(|(name, end)| format!("- The end of the output of {name}:\n```\n{end}\n```")));
     lines.join("\n")
@@ -167,7 +167,7 @@ fn describe_carried_change(CarriedChange { from, conflicts, dropped }: &CarriedC
         text += &format!(" The project has changed since, so resolve these conflicts first: {}.", conflicts.join(", "));
     }
     if !dropped.is_empty() {
-        text += &format!(" These were left out of it: {}.", text::some_of(dropped));
+        text += &format!(" These were left out of it: {}.", text::short_list(dropped));
     }
     text
 }
@@ -208,7 +208,7 @@ fn done_section(task: &Task) -> Vec<String> {
         ));
     }
     if let Some(setup) = &spec.setup {
-        let when = if spec.first_setup().is_some() { "has been run, and runs again" } else { "runs" };
+        let when = if spec.setup_before_agent().is_some() { "has been run, and runs again" } else { "runs" };
         lines.push(format!("`{setup}` {when} before the checks."));
     }
     for Service { name, run, .. } in &spec.services {
@@ -264,7 +264,7 @@ fn tools_section(role: &Role) -> Vec<String> {
         return Vec::new();
     }
     let mut lines = vec!["`checkrein agent tool NAME ARG=VALUE…` runs one of these here:".to_owned()];
-    lines.extend(role.tools.iter().map(|(name, tool)| format!("- {}", tool.in_words(name))));
+    lines.extend(role.tools.iter().map(|(name, tool)| format!("- {}", tool.describe(name))));
     section("Tools", lines)
 }
 
@@ -283,7 +283,7 @@ fn host_section(role: &Role) -> Vec<String> {
     if !role.actions.is_empty() {
         let usage = "`checkrein agent act NAME ARG=VALUE…` has one of these run on the developer's machine. Asking again never repeats it:";
         lines.push(usage.to_owned());
-        lines.extend(role.actions.iter().map(|(name, action)| format!("- {}", action.in_words(name))));
+        lines.extend(role.actions.iter().map(|(name, action)| format!("- {}", action.describe(name))));
     }
     if !role.propose.is_empty() {
         lines.push(format!(
@@ -296,15 +296,15 @@ fn host_section(role: &Role) -> Vec<String> {
 }
 
 fn budget_section(task: &Task) -> Vec<String> {
-    section("Budget", task.budget().listed().into_iter().map(|(key, limit)| format!("- {key}: {limit}")))
+    section("Budget", task.budget().entries().into_iter().map(|(key, limit)| format!("- {key}: {limit}")))
 }
 
 fn reporting_section(task: &Task) -> Vec<String> {
     let requirement = match task.spec.report {
         _ if task.spec.open => return Vec::new(),
         _ if task.spec.is_long() => "Report once before you finish, and give `done` a `--next TEXT` too.",
-        Reporting::Required => "Report once before you finish. A run that ends without a report has failed.",
-        Reporting::ExitCode => "Exit status 0 counts as done. A report says more.",
+        ReportMode::Required => "Report once before you finish. A run that ends without a report has failed.",
+        ReportMode::ExitCode => "Exit status 0 counts as done. A report says more.",
     };
     let lines = [
         requirement,

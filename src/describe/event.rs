@@ -1,13 +1,13 @@
 //! Describes an event in one line.
 
 use crate::domain::event::Event;
-use crate::domain::model::{Tokens, turn};
+use crate::domain::model::{TokenCounts, transcript};
 use crate::domain::role::Decision;
 use crate::domain::text;
 
 impl Event {
     /// Describes the event in one line. The lines for what a process did are indented under the step that started it.
-    pub fn in_words(&self) -> String {
+    pub fn describe(&self) -> String {
         match self {
             Self::Started { role, .. } => format!("started under the role {}", role.name),
             Self::Step { name, command } => format!("{name}: {}", excerpt(command)),
@@ -28,26 +28,28 @@ impl Event {
             Self::ModelCall { model, tokens, cost, is_whole, text, .. } => {
                 let cost = cost.map_or("cost unknown".into(), text::dollars);
                 let cut = if *is_whole { "" } else { ", cut short" };
-                let Tokens { input_tokens, cached_tokens, output_tokens, .. } = tokens;
+                let TokenCounts { input_tokens, cached_tokens, output_tokens, .. } = tokens;
                 let usage = format!("{input_tokens} in, {cached_tokens} cached, {output_tokens} out");
                 with_output(format!("{model} ({usage}, {cost}{cut})"), text)
             }
             Self::ModelError { model, status, message } => format!("{model} failed with {status}: {message}"),
-            Self::ToolCall { name, input, .. } => format!("tool call: {}", excerpt(&turn::gist(name, input))),
+            Self::ToolCall { name, input, .. } => {
+                format!("tool call: {}", excerpt(&transcript::summarize_call(name, input)))
+            }
             Self::ToolResult { failed, text, .. } => {
                 format!("tool {}: {}", if *failed { "failed" } else { "result" }, excerpt(text))
             }
             Self::AgentState { state } => format!("the agent is {state}"),
-            Self::Brought { brought: imported, left_behind } => {
+            Self::ConfigImported { imported, left_behind } => {
                 let list = |paths: &[String]| if paths.is_empty() { "nothing".into() } else { paths.join(", ") };
                 format!("from your agent config, imported {}; left out {}", list(imported), list(left_behind))
             }
-            Self::SentBack { text } => format!("sent back: {}", excerpt(text)),
+            Self::ToldToContinue { text } => format!("sent back: {}", excerpt(text)),
             Self::ActionStep { action, step, exit_code, output } => {
                 with_output(format!("  action {action}: {step} {}", describe_exit(exit_code)), output)
             }
             Self::Action { action, is_repeat } => {
-                format!("{}{}", action.in_words(), if *is_repeat { ", and not repeated" } else { "" })
+                format!("{}{}", action.describe(), if *is_repeat { ", and not repeated" } else { "" })
             }
             Self::Service { result } => format!("{} {}", result.name, result.failure.as_deref().unwrap_or("started")),
             Self::Host { step, exit_code, output, variables, .. } => {
@@ -66,7 +68,7 @@ impl Event {
             Self::PullRequest { exit_code, output } => {
                 with_output(format!("the pull-request command {}", describe_exit(exit_code)), output)
             }
-            Self::AppliedUnasked => "the change is to be applied automatically, as its task says".into(),
+            Self::AutoApplyRequested => "the change is to be applied automatically, as its task says".into(),
             Self::UndoRequested => "the developer asked to undo it".into(),
             Self::Wrote { change } => format!("wrote {} of the project", text::count(change.files.len(), "file")),
             Self::Review { review } => review.to_string(),
@@ -81,7 +83,7 @@ impl Event {
             Self::Typed => "the developer typed".into(),
             Self::Paused => "paused".into(),
             Self::Resumed => "resumed".into(),
-            Self::Report { statement: report } => {
+            Self::Report { report } => {
                 with_detail(with_detail(format!("the agent said {}", report.ending), &report.summary), &report.reason)
             }
             Self::Commit { message } => format!("the agent committed: {message}"),

@@ -11,29 +11,29 @@ use crate::domain::{round, text};
 
 /// Whether a line of a summary is good or bad news.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Tone {
+pub enum SummaryTone {
     Good,
     Bad,
     /// Neither good nor bad, such as a warning or something that was not checked.
-    Doubt,
+    Uncertain,
 }
 
 /// One thing that checkrein found about a run.
 #[derive(Debug, Clone)]
 pub struct SummaryLine {
-    pub tone: Tone,
+    pub tone: SummaryTone,
     pub text: String,
     /// The blob that holds the output, if the line is about a check.
     pub output: Option<Digest>,
 }
 
-impl Tone {
+impl SummaryTone {
     /// Returns the symbol for this tone, so that a reader does not depend on colour alone.
-    pub fn sign(self) -> &'static str {
+    pub fn symbol(self) -> &'static str {
         match self {
             Self::Good => "✓",
             Self::Bad => "✗",
-            Self::Doubt => "~",
+            Self::Uncertain => "~",
         }
     }
 }
@@ -52,10 +52,10 @@ pub fn headline(run: &Run) -> String {
 
 /// Returns the run's line in a list, which is its headline and reason. For a live run that writes the same files as
 /// others, it names those runs instead.
-pub fn standing(run: &Run) -> String {
+pub fn status_line(run: &Run) -> String {
     if run.is_live() && !run.observed.overlaps.is_empty() {
         let other_runs: Vec<_> = run.observed.overlaps.iter().map(|overlap| &overlap.run).collect();
-        return format!("same files as {}", text::some_of(&other_runs));
+        return format!("same files as {}", text::short_list(&other_runs));
     }
     match reason(run) {
         Some(reason) => format!("{}: {reason}", headline(run)),
@@ -110,12 +110,12 @@ pub fn reason(run: &Run) -> Option<&str> {
     run.apply_refusal()
         .or(action_failure)
         .or(run.held_back())
-        .or(run.round.as_ref().and_then(|round| round.stop.as_deref()))
+        .or(run.round.as_ref().and_then(|round| round.stop_reason.as_deref()))
         .or(run.reason())
 }
 
 /// Returns what the agent reported: its ending, and then its summary, reason and next step.
-pub fn said(run: &Run) -> Vec<String> {
+pub fn report_lines(run: &Run) -> Vec<String> {
     let Some(report) = run.report() else {
         return vec![match run.exit() {
             _ if run.ending().is_none() => "nothing yet".into(),
@@ -131,7 +131,7 @@ pub fn said(run: &Run) -> Vec<String> {
 }
 
 /// Returns everything that checkrein itself found about the run, starting with the verdict.
-pub fn found(run: &Run) -> Vec<SummaryLine> {
+pub fn finding_lines(run: &Run) -> Vec<SummaryLine> {
     let mut lines = vec![verdict_line(run)];
     lines.extend(change_lines(run));
     lines.extend(run.observed.services.iter().map(|service| result_line(service, "beside the agent, ", "started")));
@@ -144,26 +144,26 @@ pub fn found(run: &Run) -> Vec<SummaryLine> {
 }
 
 /// Returns a line that has no check output behind it.
-fn line(tone: Tone, text: impl Into<String>) -> SummaryLine {
+fn line(tone: SummaryTone, text: impl Into<String>) -> SummaryLine {
     SummaryLine { tone, text: text.into(), output: None }
 }
 
 fn verdict_line(run: &Run) -> SummaryLine {
     match (run.verdict(), run.ending()) {
-        (Some(Verdict::Verified), _) => line(Tone::Good, "verified"),
-        (Some(Verdict::Rejected), _) => line(Tone::Bad, "rejected"),
+        (Some(Verdict::Verified), _) => line(SummaryTone::Good, "verified"),
+        (Some(Verdict::Rejected), _) => line(SummaryTone::Bad, "rejected"),
         (Some(Verdict::Unchecked), _) => {
             let reason = match run.judgement() {
                 Some(Judgement::Unchecked { why: Some(reason) }) => reason,
                 _ => "the task has no deliverable or required check",
             };
-            line(Tone::Doubt, format!("unchecked: {reason}"))
+            line(SummaryTone::Uncertain, format!("unchecked: {reason}"))
         }
-        _ if run.is_live() => line(Tone::Doubt, "no verdict yet"),
-        (None, Some(Ending::GaveUp | Ending::Blocked) | None) => line(Tone::Doubt, "nothing to verify"),
+        _ if run.is_live() => line(SummaryTone::Uncertain, "no verdict yet"),
+        (None, Some(Ending::GaveUp | Ending::Blocked) | None) => line(SummaryTone::Uncertain, "nothing to verify"),
         (None, Some(ending)) => match run.reason() {
-            Some(reason) => line(Tone::Bad, format!("{ending}: {reason}")),
-            None => line(Tone::Bad, ending.name()),
+            Some(reason) => line(SummaryTone::Bad, format!("{ending}: {reason}")),
+            None => line(SummaryTone::Bad, ending.name()),
         },
     }
 }
@@ -172,21 +172,24 @@ fn verdict_line(run: &Run) -> SummaryLine {
 fn change_lines(run: &Run) -> Vec<SummaryLine> {
     let mut lines = Vec::new();
     for objection in run.objections() {
-        lines.push(line(Tone::Bad, objection));
+        lines.push(line(SummaryTone::Bad, objection));
     }
     if let Some(round) = &run.round
-        && let Some(reason) = &round.stop
+        && let Some(reason) = &round.stop_reason
     {
-        lines.push(line(Tone::Bad, format!("stopped: {reason}")));
+        lines.push(line(SummaryTone::Bad, format!("stopped: {reason}")));
     }
     if !run.edited().is_empty() {
-        lines.push(line(Tone::Doubt, format!("the developer edited {}", text::some_of(run.edited()))));
+        lines.push(line(SummaryTone::Uncertain, format!("the developer edited {}", text::short_list(run.edited()))));
     }
     if !run.steps().is_empty() {
-        lines.push(line(Tone::Good, format!("applied while it was live: {}", text::count(run.steps().len(), "step"))));
+        lines.push(line(
+            SummaryTone::Good,
+            format!("applied while it was live: {}", text::count(run.steps().len(), "step")),
+        ));
     }
     if let Some(branch) = run.branch() {
-        lines.push(line(Tone::Good, format!("on the branch {branch}")));
+        lines.push(line(SummaryTone::Good, format!("on the branch {branch}")));
     }
     lines
 }
@@ -195,38 +198,38 @@ fn change_lines(run: &Run) -> Vec<SummaryLine> {
 fn remark_lines(run: &Run) -> Vec<SummaryLine> {
     let mut lines = Vec::new();
     for review in run.reviews() {
-        let tone = if review.approves == Some(false) { Tone::Bad } else { Tone::Doubt };
+        let tone = if review.approves == Some(false) { SummaryTone::Bad } else { SummaryTone::Uncertain };
         lines.push(line(tone, review.to_string()));
     }
     for flag in run.flags() {
-        lines.push(line(Tone::Doubt, format!("flagged: {flag}")));
+        lines.push(line(SummaryTone::Uncertain, format!("flagged: {flag}")));
     }
     if let Some(reason) = run.held_back() {
-        lines.push(line(Tone::Doubt, reason));
+        lines.push(line(SummaryTone::Uncertain, reason));
     }
     if run.is_pruned() {
-        lines.push(line(Tone::Doubt, "its change and evidence have been removed, by retention"));
+        lines.push(line(SummaryTone::Uncertain, "its change and evidence have been removed, by retention"));
     }
     for action in &run.actions {
         let tone = match action.stage {
-            Stage::Confirmed => Tone::Good,
-            Stage::Failed | Stage::Discarded => Tone::Bad,
-            _ => Tone::Doubt,
+            Stage::Confirmed => SummaryTone::Good,
+            Stage::Failed | Stage::Discarded => SummaryTone::Bad,
+            _ => SummaryTone::Uncertain,
         };
-        lines.push(line(tone, action.in_words()));
+        lines.push(line(tone, action.describe()));
     }
     for Overlap { run, paths } in &run.observed.overlaps {
-        lines.push(line(Tone::Doubt, format!("{run} changed {} at the same time", text::some_of(paths))));
+        lines.push(line(SummaryTone::Uncertain, format!("{run} changed {} at the same time", text::short_list(paths))));
     }
     for denial in &run.observed.denials {
-        lines.push(line(Tone::Bad, format!("denied {denial}")));
+        lines.push(line(SummaryTone::Bad, format!("denied {denial}")));
     }
     if let Some(reason) = run.apply_refusal() {
         let label = if run.stage() == Some(Stage::Confirmed) { "refused" } else { "not applied" };
-        lines.push(line(Tone::Bad, format!("{label}: {reason}")));
+        lines.push(line(SummaryTone::Bad, format!("{label}: {reason}")));
     }
     for note in &run.observed.notes {
-        lines.push(line(Tone::Doubt, note));
+        lines.push(line(SummaryTone::Uncertain, note));
     }
     lines
 }
@@ -235,8 +238,8 @@ fn remark_lines(run: &Run) -> Vec<SummaryLine> {
 fn result_lines(findings: &Findings, prefix: &str) -> Vec<SummaryLine> {
     let mut lines = Vec::new();
     for deliverable in &findings.deliverables {
-        let tone = if deliverable.problem.is_some() { Tone::Bad } else { Tone::Good };
-        lines.push(line(tone, format!("{prefix}{}", deliverable.in_words())));
+        let tone = if deliverable.problem.is_some() { SummaryTone::Bad } else { SummaryTone::Good };
+        lines.push(line(tone, format!("{prefix}{}", deliverable.describe())));
     }
     if let Some(setup) = &findings.setup {
         lines.push(result_line(setup, prefix, "passed"));
@@ -249,9 +252,9 @@ fn result_lines(findings: &Findings, prefix: &str) -> Vec<SummaryLine> {
 /// Describes one result. `success` is the word to use if it did not fail.
 fn result_line(result: &CheckResult, prefix: &str, success: &str) -> SummaryLine {
     let tone = match &result.failure {
-        None => Tone::Good,
-        Some(_) if result.optional => Tone::Doubt,
-        Some(_) => Tone::Bad,
+        None => SummaryTone::Good,
+        Some(_) if result.optional => SummaryTone::Uncertain,
+        Some(_) => SummaryTone::Bad,
     };
     let text = format!(
         "{prefix}{}{}: {} ({})",

@@ -26,8 +26,8 @@ pub struct ActionDefinition {
     pub run: String,
     /// A shell command that tests whether the action has taken effect.
     pub confirm: Option<String>,
-    pub approval: Approval,
-    pub when: When,
+    pub approval: ActionApproval,
+    pub when: ActionTiming,
     pub timeout: Duration,
     /// The file and line that define the action.
     pub source: String,
@@ -45,12 +45,12 @@ pub struct ToolDefinition {
 
 named_enum!(
 /// Whether an action waits for the user's approval.
-Approval { Ask = "ask", Allow = "allow" }
+ActionApproval { Ask = "ask", Allow = "allow" }
 );
 
 named_enum!(
 /// Whether an action runs at once, or only after the run's work is verified.
-When { Now = "now", Verified = "verified" }
+ActionTiming { Now = "now", Verified = "verified" }
 );
 
 /// One request for an action. Within a project, requests with the same name and request id are the same request,
@@ -71,29 +71,29 @@ pub struct ActionRequest {
     /// For an action that was put off until the verdict, the run whose files it was given and the digest of that run's
     /// change.
     #[serde(default, rename = "given", skip_serializing_if = "Option::is_none")]
-    pub given: Option<(String, Digest)>,
+    pub input_change: Option<(String, Digest)>,
 }
 
 /// What an action's `confirm` command found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Confirmation {
+pub enum ConfirmResult {
     Happened,
-    DidNot,
+    DidNotHappen,
     Unclear,
 }
 
 impl ActionDefinition {
     /// Describes the action in one line, such as `publish name=<[a-z]+>: Publish the report`.
-    pub fn in_words(&self, name: &str) -> String {
-        let asks = if self.approval == Approval::Ask { "; waits for the developer" } else { "" };
-        let when = if self.when == When::Verified { "; is put off until the work is verified" } else { "" };
+    pub fn describe(&self, name: &str) -> String {
+        let asks = if self.approval == ActionApproval::Ask { "; waits for the developer" } else { "" };
+        let when = if self.when == ActionTiming::Verified { "; is put off until the work is verified" } else { "" };
         format!("{}{asks}{when}", signature(name, &self.args, &self.description))
     }
 }
 
 impl ToolDefinition {
     /// Describes the tool in one line, with its arguments and their patterns.
-    pub fn in_words(&self, name: &str) -> String {
+    pub fn describe(&self, name: &str) -> String {
         signature(name, &self.args, &self.description)
     }
 }
@@ -116,7 +116,7 @@ impl ActionRequest {
     }
 
     /// Describes the request and its stage in one line.
-    pub fn in_words(&self) -> String {
+    pub fn describe(&self) -> String {
         let line = format!("action {}, `{}`: {}", self.id, text::shorten(&self.subject(), 200), self.stage);
         match &self.reason {
             Some(reason) => format!("{line} ({reason})"),
@@ -127,14 +127,14 @@ impl ActionRequest {
 
 /// Returns the stage of an action whose command has ended, and the reason for it. `exit` is `None` if the command was
 /// cut short, and `confirmed` is `None` if the action has no `confirm` command.
-pub fn outcome(exit: Option<i32>, confirmed: Option<Confirmation>) -> (Stage, Option<String>) {
+pub fn outcome(exit: Option<i32>, confirmed: Option<ConfirmResult>) -> (Stage, Option<String>) {
     let ended = exit.map_or("it was cut short".into(), |code| format!("it exited {code}"));
     let because = |stage, rest: &str| (stage, Some(format!("{ended}, and {rest}")));
     match (exit, confirmed) {
-        (Some(0), Some(Confirmation::Happened)) => (Stage::Confirmed, None),
-        (_, Some(Confirmation::Happened)) => because(Stage::Confirmed, "`confirm` says that it happened"),
-        (_, Some(Confirmation::DidNot)) => because(Stage::Failed, "`confirm` says that it did not happen"),
-        (_, Some(Confirmation::Unclear)) => because(Stage::Unknown, "`confirm` could not tell whether it happened"),
+        (Some(0), Some(ConfirmResult::Happened)) => (Stage::Confirmed, None),
+        (_, Some(ConfirmResult::Happened)) => because(Stage::Confirmed, "`confirm` says that it happened"),
+        (_, Some(ConfirmResult::DidNotHappen)) => because(Stage::Failed, "`confirm` says that it did not happen"),
+        (_, Some(ConfirmResult::Unclear)) => because(Stage::Unknown, "`confirm` could not tell whether it happened"),
         (Some(0), None) => because(Stage::Applied, "it has no `confirm` to show that it happened"),
         (Some(_), None) => (Stage::Failed, Some(ended)),
         (None, None) => because(Stage::Unknown, "it has no `confirm` to tell whether it happened"),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::change::Touch;
+use super::change::FileOp;
 pub use super::id::GateId;
 use super::lesson::Lesson;
 use super::path::RelPath;
@@ -47,10 +47,10 @@ pub struct GateRequest {
     pub paths: Vec<RelPath>,
     /// What is about to be done to `paths`. This is `None` when the gate is about a finished change.
     #[serde(rename = "touch")]
-    pub touch: Option<Touch>,
+    pub file_op: Option<FileOp>,
     /// The reason that the agent gave.
     #[serde(rename = "why")]
-    pub why: Option<String>,
+    pub reason: Option<String>,
     /// A proposed task's file, or what an action's dry run printed.
     #[serde(default)]
     pub document: Option<String>,
@@ -58,7 +58,7 @@ pub struct GateRequest {
     pub lesson: Option<Box<Lesson>>,
     /// How long a proposed note is kept.
     #[serde(default, rename = "lasts", skip_serializing_if = "Option::is_none")]
-    pub lasts: Option<Duration>,
+    pub lifetime: Option<Duration>,
 }
 
 named_enum!(GateKind {
@@ -77,14 +77,14 @@ named_enum!(GateKind {
 impl GateKind {
     /// Returns whether a gate of this kind blocks whatever asked. The other kinds only propose something, so they never
     /// expire and they outlive their run.
-    pub fn holds(self) -> bool {
+    pub fn is_blocking(self) -> bool {
         !matches!(self, Self::Proposal | Self::Lesson | Self::Note | Self::Feature)
     }
 }
 
 impl Gate {
     /// Returns a gate that only proposes something. It blocks nothing, and never expires.
-    pub fn proposing(run: RunKey, request: GateRequest, opened_at: Timestamp) -> Self {
+    pub fn non_blocking(run: RunKey, request: GateRequest, opened_at: Timestamp) -> Self {
         Self {
             id: GateId::default(),
             run,
@@ -111,7 +111,7 @@ pub enum PermissionRequest {
 
 /// An answer that also decides later requests, for the rest of the run or for always.
 #[derive(Debug, Clone, PartialEq)]
-pub struct GateStatus {
+pub struct RememberedAnswer {
     pub kind: GateKind,
     /// The requests that the answer decides. It is compared with [`GateRequest::covers`].
     pub covers: String,
@@ -126,7 +126,7 @@ pub struct GateStatus {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct GateAnswer {
     pub approved: bool,
-    pub scope: Scope,
+    pub scope: AnswerScope,
     /// The reason for a denial. For a question, this is the answer itself.
     pub reason: Option<String>,
     pub by: Answerer,
@@ -134,7 +134,7 @@ pub struct GateAnswer {
 
 named_enum!(
 /// Whether an answer applies to one request, to the rest of the run, or to every later run too.
-Scope { Once = "once", Run = "run", Always = "always" }
+AnswerScope { Once = "once", Run = "run", Always = "always" }
 );
 
 named_enum!(Answerer {
@@ -170,11 +170,11 @@ impl GateRequest {
             program: None,
             from: Vec::new(),
             paths: Vec::new(),
-            touch: None,
-            why: None,
+            file_op: None,
+            reason: None,
             document: None,
             lesson: None,
-            lasts: None,
+            lifetime: None,
         }
     }
 
@@ -184,7 +184,7 @@ impl GateRequest {
     }
 
     /// Describes everything that an answer for the run, or for always, would cover.
-    pub fn scope_in_words(&self) -> String {
+    pub fn describe_scope(&self) -> String {
         match self.kind {
             GateKind::Network => format!("connections to {}, at any port", self.covers),
             GateKind::Request | GateKind::Question | GateKind::Lesson | GateKind::Note | GateKind::Feature => {
@@ -200,11 +200,11 @@ impl GateRequest {
     }
 
     /// Describes what `answer` has decided, as a confirmation for the user who gave it.
-    pub fn answered_in_words(&self, answer: &GateAnswer) -> String {
+    pub fn describe_answer(&self, answer: &GateAnswer) -> String {
         let verb = if answer.approved { "approved" } else { "denied" };
-        if let Some(remembered) = self.standing(GateId::default(), answer) {
+        if let Some(remembered) = self.remembered_answer(GateId::default(), answer) {
             let duration = if remembered.always { "always" } else { "for this run" };
-            return format!("{verb} {duration}: {}", self.scope_in_words());
+            return format!("{verb} {duration}: {}", self.describe_scope());
         }
         if answer.approved
             && let Some(lesson) = &self.lesson
@@ -216,11 +216,11 @@ impl GateRequest {
     }
 
     /// Describes the request in one line.
-    pub fn in_words(&self) -> String {
+    pub fn describe(&self) -> String {
         let Self { subject, rule, .. } = self;
-        match (self.kind, self.touch) {
+        match (self.kind, self.file_op) {
             (GateKind::Command, _) => format!("{subject} is held by {rule}"),
-            (GateKind::File, Some(Touch::Delete)) => format!("deleting {subject} is held by {rule}"),
+            (GateKind::File, Some(FileOp::Delete)) => format!("deleting {subject} is held by {rule}"),
             (GateKind::File, _) => format!("the change to {subject} is held by {rule}"),
             (GateKind::Network, _) => format!("the connection to {subject} is held by {rule}"),
             (GateKind::Question, _) => format!("the agent asks: {subject}"),
@@ -230,7 +230,7 @@ impl GateRequest {
             (GateKind::Note, _) => format!("the agent wants later runs to know: {subject}"),
             (GateKind::Feature, _) => format!("{subject} waits for your approval"),
             (GateKind::Request, _) => {
-                format!("the agent requests {subject} ({})", self.why.as_deref().unwrap_or_default())
+                format!("the agent requests {subject} ({})", self.reason.as_deref().unwrap_or_default())
             }
         }
     }
@@ -248,38 +248,38 @@ impl GateRequest {
 
     /// Returns what `answer` means for later requests, if anything. An answer about a host, or a granted permission,
     /// lasts for the rest of the run even if it was given only once.
-    pub fn standing(&self, gate: GateId, answer: &GateAnswer) -> Option<GateStatus> {
+    pub fn remembered_answer(&self, gate: GateId, answer: &GateAnswer) -> Option<RememberedAnswer> {
         let is_remembered = match self.kind {
             _ if matches!(answer.by, Answerer::Timeout | Answerer::RunEnded | Answerer::Role) => false,
             GateKind::Question => false,
             GateKind::Network => true,
             GateKind::Request if answer.approved => true,
-            _ => answer.scope != Scope::Once,
+            _ => answer.scope != AnswerScope::Once,
         };
-        is_remembered.then(|| GateStatus {
+        is_remembered.then(|| RememberedAnswer {
             kind: self.kind,
             covers: self.covers.clone(),
             approved: answer.approved,
-            always: answer.scope == Scope::Always,
+            always: answer.scope == AnswerScope::Always,
             explanation: (!answer.approved).then(|| answer.explanation()),
             source: format!("gate {gate}"),
         })
     }
 }
 
-impl GateStatus {
+impl RememberedAnswer {
     /// Returns the answer that a later request gets without the user being asked.
     pub fn answer(&self) -> GateAnswer {
-        let scope = if self.always { Scope::Always } else { Scope::Run };
+        let scope = if self.always { AnswerScope::Always } else { AnswerScope::Run };
         GateAnswer { approved: self.approved, scope, reason: self.explanation.clone(), by: Answerer::Role }
     }
 }
 
 impl SavedAnswer {
     /// Converts the saved answer for use in a run. `source` says where it was saved.
-    pub fn standing(&self, source: String) -> GateStatus {
+    pub fn to_remembered(&self, source: String) -> RememberedAnswer {
         let Self { kind, rule, approved, reason, .. } = self.clone();
-        GateStatus {
+        RememberedAnswer {
             kind,
             covers: rule,
             approved,
@@ -347,7 +347,7 @@ fn denial_text(reason: Option<&str>) -> String {
 impl GateAnswer {
     /// Returns the denial that closes a gate which the user did not answer.
     pub fn unanswered(by: Answerer, reason: String) -> Self {
-        Self { approved: false, scope: Scope::Once, reason: Some(reason), by }
+        Self { approved: false, scope: AnswerScope::Once, reason: Some(reason), by }
     }
 
     /// Returns the text that explains a denial to the agent and in the evidence.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-named_enum!(Cause {
+named_enum!(LessonCause {
     Prompt = "prompt",
     State = "state",
     Permission = "permission",
@@ -14,7 +14,7 @@ named_enum!(Cause {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Lesson {
-    pub cause: Cause,
+    pub cause: LessonCause,
     /// The title is the same for every run that failed in this way, and for no other run.
     pub title: String,
     /// The first step at which the runs went wrong.

@@ -55,7 +55,7 @@ impl RelPath {
     }
 
     /// Returns whether both paths are in the same directory.
-    pub fn is_beside(&self, other: &Self) -> bool {
+    pub fn has_same_parent(&self, other: &Self) -> bool {
         self.0[..self.0.len() - self.name().len()] == other.0[..other.0.len() - other.name().len()]
     }
 
@@ -76,7 +76,7 @@ impl RelPath {
     }
 
     /// Returns the bounds that select everything inside this directory from a sorted collection of paths.
-    pub fn below(&self) -> (Bound<Self>, Bound<Self>) {
+    pub fn descendant_range(&self) -> (Bound<Self>, Bound<Self>) {
         if self.is_root() {
             return (Excluded(Self::root()), Unbounded);
         }
@@ -136,9 +136,9 @@ mod tests {
     #[test]
     fn the_range_of_a_directory_leaves_out_names_that_only_start_alike() {
         let paths: BTreeSet<_> = ["a", "a.txt", "a/b", "a/b/c", "a0", "ab"].map(RelPath::new).into();
-        let below: Vec<_> = paths.range(RelPath::new("a").below()).map(ToString::to_string).collect();
+        let below: Vec<_> = paths.range(RelPath::new("a").descendant_range()).map(ToString::to_string).collect();
         assert_eq!(below, ["a/b", "a/b/c"]);
-        assert_eq!(paths.range(RelPath::root().below()).count(), 6);
+        assert_eq!(paths.range(RelPath::root().descendant_range()).count(), 6);
         assert!(!RelPath::new("ab").is_within(&RelPath::new("a")));
     }
 

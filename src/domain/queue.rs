@@ -31,7 +31,7 @@ pub struct SchedulingInfo {
     pub variables: Vec<String>,
     /// The subset of `variables` that the role passes into the sandbox. The checks at an apply need these too.
     #[serde(rename = "passed")]
-    pub passed: Vec<String>,
+    pub sandbox_variables: Vec<String>,
     /// The run that this task reviews, if the task is a reviewer.
     pub reviews: Option<RunKey>,
     /// Whether the task was started with `checkrein open`. Such a task takes no slot.
@@ -67,23 +67,23 @@ pub enum BlockReason {
     /// The scheduler lacks the value of this environment variable.
     Variable(String),
     /// The last round of a long task waits for the user's approval at this gate.
-    SignOff(GateId),
+    RoundApproval(GateId),
     /// The task waits between a failed attempt and the next one.
     BackOff {
         until: Timestamp,
         left: Duration,
     },
     /// The template's next repetition is not due yet.
-    Turn {
+    NextRepetition {
         until: Timestamp,
         left: Duration,
     },
     /// The task that the template queued last, which has this id, has not finished.
-    LastTurn(String),
+    PreviousRepetition(String),
     /// The daily cost limit has been reached.
     Cost {
         spent: f64,
-        most: f64,
+        limit: f64,
     },
     Claim {
         claim: String,
@@ -97,17 +97,17 @@ pub enum BlockReason {
     /// Every slot is in use. `scope` names the role, agent or provider whose limit that is, and is empty for the
     /// queue's own limit.
     Slot {
-        of: String,
+        scope: String,
         used: usize,
-        most: usize,
+        limit: usize,
     },
     Memory {
         free: u64,
-        least: u64,
+        required: u64,
     },
     Disk {
         free: u64,
-        least: u64,
+        required: u64,
     },
 }
 
@@ -115,7 +115,7 @@ impl BlockReason {
     /// Returns when the wait ends, for the reasons that only take time.
     pub fn until(&self) -> Option<Timestamp> {
         match self {
-            Self::BackOff { until, .. } | Self::Turn { until, .. } => Some(*until),
+            Self::BackOff { until, .. } | Self::NextRepetition { until, .. } => Some(*until),
             _ => None,
         }
     }
@@ -137,11 +137,11 @@ impl fmt::Display for BlockReason {
                     "the key in {name}, which is kept only in memory: run `checkrein list` in a shell that has it, with the same address for its provider"
                 )
             }
-            Self::SignOff(gate) => write!(f, "your answer at gate {gate}"),
+            Self::RoundApproval(gate) => write!(f, "your answer at gate {gate}"),
             Self::BackOff { left, .. } => write!(f, "its next attempt, in {}", rounded_up(left)),
-            Self::Turn { left, .. } => write!(f, "its next repetition, in {}", rounded_up(left)),
-            Self::LastTurn(id) => write!(f, "{id}, its previous repetition, to end"),
-            Self::Cost { spent, most: limit } => {
+            Self::NextRepetition { left, .. } => write!(f, "its next repetition, in {}", rounded_up(left)),
+            Self::PreviousRepetition(id) => write!(f, "{id}, its previous repetition, to end"),
+            Self::Cost { spent, limit } => {
                 write!(
                     f,
                     "the daily cost: {} was spent in the last 24 hours, and queue.daily_cost is {}",
@@ -151,11 +151,11 @@ impl fmt::Display for BlockReason {
             }
             Self::Claim { claim, holder } => write!(f, "the claim {claim}, held by {holder}"),
             Self::Behind { claim, task } => write!(f, "the claim {claim}, behind {task}"),
-            Self::Slot { of: scope, used, most: limit } => write!(f, "a free slot{scope} ({used} of {limit} in use)"),
-            Self::Memory { free, least: required } => {
+            Self::Slot { scope, used, limit } => write!(f, "a free slot{scope} ({used} of {limit} in use)"),
+            Self::Memory { free, required } => {
                 write!(f, "memory: {} is free, and queue.free_memory is {}", size(free), size(required))
             }
-            Self::Disk { free, least: required } => {
+            Self::Disk { free, required } => {
                 write!(f, "disk space: {} is free, and queue.free_disk is {}", size(free), size(required))
             }
         }

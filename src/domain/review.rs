@@ -18,10 +18,10 @@ pub struct ChangeFlag {
     pub kind: FlagKind,
     /// The warning, worded to follow the path.
     #[serde(rename = "why")]
-    pub why: String,
+    pub reason: String,
     /// Whether the flag stops the change from being applied automatically.
     #[serde(rename = "holds")]
-    pub holds: bool,
+    pub blocks_auto_apply: bool,
 }
 
 /// A check that is done by another agent, which runs under `role` and reads the change.
@@ -40,7 +40,7 @@ pub struct ReviewResult {
     pub approves: Option<bool>,
     /// What the reviewer said about the change.
     #[serde(rename = "words")]
-    pub words: Option<String>,
+    pub comment: Option<String>,
 }
 
 /// A branch that holds a run's work.
@@ -93,7 +93,7 @@ impl fmt::Display for Branch {
 
 impl fmt::Display for ChangeFlag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.path, self.why)
+        write!(f, "{} {}", self.path, self.reason)
     }
 }
 
@@ -105,7 +105,7 @@ impl fmt::Display for ReviewResult {
             Some(false) => "objects",
         };
         write!(f, "{} ({}) {stance}", self.name, self.task)?;
-        if let Some(comment) = &self.words {
+        if let Some(comment) = &self.comment {
             write!(f, ": {comment}")?;
         }
         Ok(())

@@ -21,7 +21,7 @@ pub struct Role {
     /// The roles for which the agent may propose tasks.
     pub propose: Vec<String>,
     pub actions: BTreeMap<String, ActionDefinition>,
-    pub host: Hooks,
+    pub host: HostHooks,
     pub tools: BTreeMap<String, ToolDefinition>,
     pub files: FileRules,
     pub commands: CommandRules,
@@ -64,7 +64,7 @@ pub struct NetworkRules {
 /// Shell commands that run on the host, before and after each sandbox.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Hooks {
+pub struct HostHooks {
     pub prepare: Option<String>,
     pub cleanup: Option<String>,
     pub timeout: Option<Duration>,
@@ -170,7 +170,7 @@ impl Role {
     }
 }
 
-impl Hooks {
+impl HostHooks {
     pub fn is_empty(&self) -> bool {
         self.prepare.is_none() && self.cleanup.is_none()
     }

@@ -20,13 +20,13 @@ pub struct Stats {
     pub gates: u64,
     /// The total time that requests were blocked at gates.
     pub seconds_waited: f64,
-    pub first_tries: Effort,
-    pub retries: Effort,
+    pub first_tries: RunTotals,
+    pub retries: RunTotals,
 }
 
 /// The time and money that some runs took.
 #[derive(Debug, Clone, Default, Serialize)]
-pub struct Effort {
+pub struct RunTotals {
     pub runs: u64,
     pub seconds: f64,
     /// The total cost in dollars of the runs whose cost is known.

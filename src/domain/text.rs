@@ -68,7 +68,7 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 /// Lists the first few of `items`, and says how many more there are.
-pub fn some_of<T: Display>(items: &[T]) -> String {
+pub fn short_list<T: Display>(items: &[T]) -> String {
     const SHOWN: usize = 5;
     let first = items.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
     match items.len().saturating_sub(SHOWN) {
@@ -141,7 +141,7 @@ pub fn abridge(text: &str, bytes: usize) -> String {
 }
 
 /// Returns only the ASCII letters and digits of `text`. They identify it however it has been quoted or wrapped.
-pub fn essence(text: &str) -> String {
+pub fn alphanumerics(text: &str) -> String {
     text.chars().filter(char::is_ascii_alphanumeric).collect()
 }
 

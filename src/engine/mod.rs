@@ -37,37 +37,39 @@ pub use apply::request::OperationHandle;
 // The options of commands.
 pub use agents::Consent;
 pub use apply::branch::BranchOptions;
-pub use approvals::explain::Subject;
+pub use approvals::explain::ExplainSubject;
 pub use tasks::retry::RetryOptions;
 pub use tasks::target::Target;
 
 // The results of queries and commands.
 pub use api::changes::WrittenChange;
 pub use api::tasks::OpenGate;
-pub use apply::editor::Edited;
+pub use apply::editor::EditResult;
 pub use apply::request::FinishedOperation;
 pub use evidence::audit::Audit;
-pub use lessons::Listed;
-pub use rounds::features::Known;
-pub use store::history::{COUNTED_RUNS, Past};
-pub use tasks::add::Added;
-pub use tasks::claims::Claim;
-pub use tasks::stats::Summary;
-pub use tasks::status::Status;
+pub use lessons::LessonStatus;
+pub use rounds::features::FeatureStatus;
+pub use store::history::{HistoryEntry, RULE_COUNT_RUNS};
+pub use tasks::add::AddedTask;
+pub use tasks::claims::HeldClaim;
+pub use tasks::stats::GroupedStats;
+pub use tasks::status::TaskStatus;
 
 // Rules that say whether a command is possible. They read no state, so the console can ask them for every frame.
-pub use actions::resolve::open_act;
-pub use apply::branch::branchable;
-pub use apply::edit::editable;
-pub use apply::request::{appliable, needs_force, open_change, still_kept, takes_snapshots};
+pub use actions::resolve::unresolved_action;
+pub use apply::branch::require_branchable;
+pub use apply::edit::require_editable;
+pub use apply::request::{
+    can_apply_while_live, require_appliable, require_evidence, require_open_change, why_force_is_needed,
+};
 pub use tasks::retry::retry_refusal;
 
 // Work that needs no store.
 pub use agents::AgentResolver;
 pub use api::background::{run_runner, run_scheduler};
-pub use approvals::explain::explain;
+pub use approvals::explain::explain_ruling;
 pub use evidence::audit::audit_bundle;
-pub use evidence::export::MANIFEST;
+pub use evidence::export::BUNDLE_MANIFEST_FILE;
 pub use setup::demo::Demo;
 pub use setup::{doctor, init};
 pub use tasks::submitter::plain_submitter;

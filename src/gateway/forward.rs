@@ -151,9 +151,9 @@ impl Gateway {
             (GatewayKey::Login(login), Some(AuthScheme::Subscription)) => login.definition.url.as_deref(),
             _ => None,
         };
-        let default = Url::parse(subscription_url.unwrap_or(self.endpoint.api.usual_url()))?;
+        let default = Url::parse(subscription_url.unwrap_or(self.endpoint.api.default_url()))?;
         let configured = match self.endpoint.url.as_deref() {
-            Some(url) if url != self.endpoint.api.usual_url() => Url::parse(url)?,
+            Some(url) if url != self.endpoint.api.default_url() => Url::parse(url)?,
             _ => return Ok(default),
         };
         if configured.path() == "/" { configured.join(default.path()) } else { Ok(configured) }

@@ -12,7 +12,7 @@ use crate::config::settings::providers::Prices;
 use crate::domain::agent::attention::WaitReason;
 use crate::domain::event::Event;
 use crate::domain::model::Usage;
-use crate::domain::model::turn::{ToolCall, TranscriptEntry};
+use crate::domain::model::transcript::{ToolCall, TranscriptEntry};
 use crate::domain::run::{Denial, Ending};
 use crate::domain::task::Budget;
 use crate::domain::text;
@@ -97,7 +97,7 @@ impl Ledger {
 
     /// Returns whether the text of `denial` has appeared in the model's input.
     pub fn model_has_seen(&self, denial: &Denial) -> bool {
-        let start = text::essence(&text::visible(&denial.to_string())).chars().take(300).collect::<String>();
+        let start = text::alphanumerics(&text::visible(&denial.to_string())).chars().take(300).collect::<String>();
         lock(&self.state).denials_seen.iter().any(|line| line.starts_with(&start))
     }
 
@@ -122,7 +122,7 @@ impl Ledger {
     pub(super) fn wait(&self, what: String, needs_developer: bool) -> WaitGuard<'_> {
         self.update(|state| {
             let number = state.waits.keys().next_back().map_or(0, |last| last + 1);
-            state.waits.insert(number, WaitReason { what, needs_developer });
+            state.waits.insert(number, WaitReason { description: what, needs_user: needs_developer });
             WaitGuard { ledger: self, number }
         })
     }
@@ -141,7 +141,7 @@ impl Ledger {
             for event in &fresh.events {
                 if let Event::Prompt { text, .. } | Event::ToolResult { text, .. } = event {
                     let lines = text.split("checkrein: denied ").skip(1).take(100);
-                    state.denials_seen.extend(lines.map(|rest| text::essence(&text::shorten(rest, 1000))));
+                    state.denials_seen.extend(lines.map(|rest| text::alphanumerics(&text::shorten(rest, 1000))));
                 }
             }
             self.observer.record(fresh.events);
@@ -153,7 +153,7 @@ impl Ledger {
                 let reason = format!("the same step failed {count} times, which is budget.repeats: {step}");
                 traffic.halt.get_or_insert((Ending::Looping, reason));
             }
-            let used = state.usage.unwrap_or(Usage::NOTHING);
+            let used = state.usage.unwrap_or(Usage::ZERO);
             let has_price = self.prices.for_model(model).is_some();
             if let Some(reason) = spending::refusal_reason(&self.budget, &used, traffic.in_flight, model, has_price) {
                 traffic.halt.get_or_insert((Ending::OverBudget, reason));
@@ -209,9 +209,9 @@ impl MeteredCall {
             if !reply.is_complete || reply.error.is_some() {
                 tokens.get_or_insert_default();
             }
-            let cost = price.zip(tokens).map(|(price, tokens)| price.of(tokens));
+            let cost = price.zip(tokens).map(|(price, tokens)| price.cost_of(tokens));
             let tokens = tokens.unwrap_or_default();
-            state.usage.get_or_insert(Usage::NOTHING).add(tokens, cost);
+            state.usage.get_or_insert(Usage::ZERO).add(tokens, cost);
             for call in reply.calls.values() {
                 state.transcript.record_call(call);
             }

@@ -38,7 +38,7 @@ impl HostLogin {
     pub fn for_agent(resolved: &ResolvedAgent, submitter: &Submitter, paths: &Paths) -> Option<Self> {
         let agent = resolved.agent.clone()?;
         let login = agent.definition.login.clone()?;
-        let file = agent.definition.on_host(&login.file, submitter, &resolved.host_env);
+        let file = agent.definition.host_path(&login.file, submitter, &resolved.host_env);
         let lock = paths.state.join(format!("login-{}.lock", Digest::of(file.as_os_str().as_encoded_bytes()).short()));
         let mut env = resolved.host_env.clone();
         env.insert("PATH".into(), resolved.search_path(submitter));

@@ -32,7 +32,7 @@ use tokio::sync::Semaphore;
 use crate::domain::agent::ModelEndpoint;
 use crate::domain::event::Event;
 use crate::domain::gate::GateKind;
-use crate::domain::model::turn::TranscriptEntry;
+use crate::domain::model::transcript::TranscriptEntry;
 use crate::domain::role::Role;
 use crate::domain::run::Denial;
 use crate::domain::task::Task;
@@ -202,7 +202,7 @@ impl Gateway {
     /// Fails, and records a denial, unless the role allows `model`.
     fn check_model_allowed(&self, model: &str) -> Result<(), GatewayErrorResponse> {
         let Role { models, name, .. } = &self.role;
-        if models.is_empty() || models.iter().any(|rule| model::names(&rule.text, model)) {
+        if models.is_empty() || models.iter().any(|rule| model::rule_matches(&rule.text, model)) {
             return Ok(());
         }
         let allowed: Vec<_> = models.iter().map(|rule| format!("\"{}\"", rule.text)).collect();
@@ -220,13 +220,14 @@ impl Gateway {
         let history = body.history();
         // These are the tool results since the model last spoke, newest first.
         let mut results = Vec::new();
-        for entry in history.iter().rev().take_while(|entry| !entry.is_models()) {
+        for entry in history.iter().rev().take_while(|entry| !entry.is_from_model()) {
             if let TranscriptEntry::Result(result) = entry {
                 results.push(result);
             }
         }
-        let is_in_results =
-            |line: &str| results.iter().any(|result| text::essence(&result.text).contains(&text::essence(line)));
+        let is_in_results = |line: &str| {
+            results.iter().any(|result| text::alphanumerics(&result.text).contains(&text::alphanumerics(line)))
+        };
         let mut delivered = lock(&self.delivered_notices);
         if let Some(newest) = results.first() {
             for notice in self.holds.take_notices() {

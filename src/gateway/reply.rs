@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 
 use super::request::{array_items, str_or_empty};
 use super::route::ApiFormat;
-use crate::domain::model::Tokens;
-use crate::domain::model::turn::{ToolCall, TranscriptEntry};
+use crate::domain::model::TokenCounts;
+use crate::domain::model::transcript::{ToolCall, TranscriptEntry};
 
 /// As much of a model's reply as has arrived.
 pub struct ModelReply {
@@ -100,7 +100,7 @@ impl ModelReply {
     }
 
     /// Returns the tokens that the call used, or `None` if the provider has not reported any.
-    pub fn tokens(&self) -> Option<Tokens> {
+    pub fn tokens(&self) -> Option<TokenCounts> {
         if self.usage.is_empty() {
             return None;
         }
@@ -135,7 +135,7 @@ impl ModelReply {
                 &["/candidatesTokenCount", "/thoughtsTokenCount"],
             ],
         };
-        Some(Tokens {
+        Some(TokenCounts {
             input_tokens: sum(input),
             cached_tokens: sum(cached),
             cache_write_tokens: sum(written),

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::route::ApiFormat;
-use crate::domain::model::turn::{self, ToolCall, ToolResult, TranscriptEntry};
+use crate::domain::model::transcript::{self, ToolCall, ToolResult, TranscriptEntry};
 
 /// The parsed JSON body of an agent's request.
 pub struct ModelRequestBody {
@@ -104,7 +104,7 @@ impl ApiFormat {
     pub(super) fn entries(self, item: &Value) -> Vec<TranscriptEntry> {
         let role = match item["role"].as_str() {
             None => "user",
-            Some("model") => TranscriptEntry::MODEL,
+            Some("model") => TranscriptEntry::MODEL_ROLE,
             Some(role) => role,
         };
         match self {
@@ -201,7 +201,7 @@ fn tool_result_entry(id: &Value, content: &Value, failed: Option<bool>) -> Trans
     let text = if content.is_object() { content.to_string() } else { texts(content).collect::<Vec<_>>().join("\n") };
     TranscriptEntry::Result(ToolResult {
         id: str_or_empty(id).into(),
-        failed: failed == Some(true) || turn::tells_of_failure(&text),
+        failed: failed == Some(true) || transcript::reports_failure(&text),
         text,
     })
 }

@@ -4,7 +4,7 @@ use super::commands::rule::CommandRule;
 use super::files::{self, scratch};
 use super::hosts::rule::HostRule;
 use crate::domain::gate::GateKind;
-use crate::domain::lesson::{Cause, Lesson, LessonPatch, RuleList};
+use crate::domain::lesson::{Lesson, LessonCause, LessonPatch, RuleList};
 use crate::domain::path::RelPath;
 use crate::domain::run::{Denial, Ending, Run, Stage, Verdict, verdict};
 use crate::domain::task::Task;
@@ -54,7 +54,7 @@ pub fn from_run(task: &Task, run: &Run, context: &LessonContext) -> Option<Lesso
         let check = context.test.clone().filter(|_| task.spec.checks.is_empty())?;
         let title = "unchecked changes are turned down".into();
         let first_step = "the task had no check, so nothing verified its change";
-        return Some(lesson(Cause::Verification, title, first_step, LessonPatch::Check(check)));
+        return Some(lesson(LessonCause::Verification, title, first_step, LessonPatch::Check(check)));
     }
     // A denied write to an editor's temporary file is skipped, because that file has a different name each time.
     let explains_failure = |denial: &&Denial| {
@@ -64,18 +64,18 @@ pub fn from_run(task: &Task, run: &Run, context: &LessonContext) -> Option<Lesso
     };
     if let Some(denial) = run.observed.denials.iter().find(explains_failure) {
         let (title, patch) = denial_lesson(&task.role.name, denial);
-        return Some(lesson(Cause::Permission, title, &format!("denied {denial}"), patch));
+        return Some(lesson(LessonCause::Permission, title, &format!("denied {denial}"), patch));
     }
     if let Some((key, limit)) = doubled_role_budget(task, reason) {
         let role = task.role.name.clone();
         let title = format!("runs of the role {role} pass budget.{key}");
-        return Some(lesson(Cause::Process, title, reason, LessonPatch::Budget { role, key: key.into(), limit }));
+        return Some(lesson(LessonCause::Process, title, reason, LessonPatch::Budget { role, key: key.into(), limit }));
     }
-    if reason.contains(verdict::NO_SETUP)
+    if reason.contains(verdict::NO_SETUP_REASON)
         && let Some(setup) = context.setup.clone()
     {
         return Some(lesson(
-            Cause::State,
+            LessonCause::State,
             "the checks run without the dependencies that a change adds".into(),
             reason,
             LessonPatch::Setup(setup),
@@ -86,47 +86,47 @@ pub fn from_run(task: &Task, run: &Run, context: &LessonContext) -> Option<Lesso
     let failed = failed.filter_map(|result| task.spec.checks.iter().find(|check| check.name == result.name)).next();
     match (run.ending()?, missing, failed) {
         (Ending::Looping, ..) => advise(
-            Cause::Process,
+            LessonCause::Process,
             "the agent repeats a step that fails",
             "When a step fails twice in the same way, do not repeat it: find the cause, or report `blocked`.",
         ),
         (Ending::OverBudget, ..) if reason.contains("used up budget.") => advise(
-            Cause::Process,
+            LessonCause::Process,
             "tasks pass their own budgets",
             "Work in small steps, and report with `--next` before the budget in your brief runs out.",
         ),
         (Ending::NoReport, ..) => advise(
-            Cause::Prompt,
+            LessonCause::Prompt,
             "the agent ends without a report",
             "End every task with `checkrein agent report`, whatever its outcome.",
         ),
         _ if has_objection("conflict's markers") => advise(
-            Cause::State,
+            LessonCause::State,
             "conflicts are left unsettled",
             "Before anything else, search the tree for `<<<<<<<`, and settle each conflict.",
         ),
-        _ if has_objection(verdict::EMPTY_HANDED) => advise(
-            Cause::Prompt,
+        _ if has_objection(verdict::EMPTY_CHANGE_REASON) => advise(
+            LessonCause::Prompt,
             "the agent says done, and has changed nothing",
             "If nothing needs changing, report `no-change` with the reason, and not `done`.",
         ),
         _ if has_objection("its evidence names no file") => advise(
-            Cause::Prompt,
+            LessonCause::Prompt,
             "features are marked with no evidence",
             "For a feature with no check, make a file that shows it working, and add its path to `evidence`.",
         ),
         _ if has_objection("the feature ") => advise(
-            Cause::Prompt,
+            LessonCause::Prompt,
             "rounds break the rules of the feature list",
             "In the feature list, only set `passes` to true and add to `evidence`.",
         ),
         (_, Some(deliverable), _) => advise(
-            Cause::Prompt,
+            LessonCause::Prompt,
             &format!("{} is not delivered", sanitize(&deliverable.path)),
             &format!("Where a task names `{}`, write that very path.", sanitize(&deliverable.path)),
         ),
         (.., Some(check)) => advise(
-            Cause::Verification,
+            LessonCause::Verification,
             &format!("the agent says done while `{}` fails", sanitize(&check.run)),
             &format!("Run `{}`, and see it pass, before you report done.", sanitize(&check.run)),
         ),
@@ -212,7 +212,7 @@ fn doubled_role_budget(task: &Task, reason: &str) -> Option<(&'static str, Strin
         ("cost", role.cost.map(|cost| text::dollars(cost * 2.0))),
     ];
     let (key, limit) = doubled.into_iter().find(|(key, _)| reason.contains(&format!("budget.{key}, ")))?;
-    let is_set_by_task = task.spec.budget.listed().iter().any(|(task_key, _)| *task_key == key);
+    let is_set_by_task = task.spec.budget.entries().iter().any(|(task_key, _)| *task_key == key);
     if is_set_by_task {
         return None;
     }

@@ -12,8 +12,8 @@ use super::files::patterns::{PatternList, specificity};
 use super::files::{FilePolicy, is_about_deleting, pattern_error};
 use super::hosts::HostPolicy;
 use super::hosts::rule::{CanonicalHost, Destination, HostRule};
-use crate::domain::change::Touch;
-use crate::domain::gate::{GateKind, GateStatus, PermissionRequest};
+use crate::domain::change::FileOp;
+use crate::domain::gate::{GateKind, PermissionRequest, RememberedAnswer};
 use crate::domain::path::RelPath;
 use crate::domain::role::{Decision, Role, Rule, Ruling};
 use crate::error::Result;
@@ -27,7 +27,7 @@ pub struct Permissions {
     ports: Vec<u16>,
     /// The user's answers, oldest first. The latest answer that applies wins. An answer that approved an agent's
     /// request comes with that request in parsed form.
-    answers: Vec<(GateStatus, Option<GrantedRequest>)>,
+    answers: Vec<(RememberedAnswer, Option<GrantedRequest>)>,
 }
 
 /// An agent's request for a permission that the user approved, parsed for matching.
@@ -53,7 +53,7 @@ impl Permissions {
     }
 
     /// Adds one of the user's answers, unless an identical answer is already there.
-    pub fn add_answer(&mut self, answer: GateStatus) {
+    pub fn add_answer(&mut self, answer: RememberedAnswer) {
         if self.answers.iter().any(|(known, _)| *known == answer) {
             return;
         }
@@ -68,7 +68,7 @@ impl Permissions {
     }
 
     /// Returns the latest answer of this kind that covers exactly `covers`.
-    pub fn latest_answer(&self, kind: GateKind, covers: &str) -> Option<&GateStatus> {
+    pub fn latest_answer(&self, kind: GateKind, covers: &str) -> Option<&RememberedAnswer> {
         self.answers.iter().map(|(answer, _)| answer).rfind(|answer| answer.kind == kind && answer.covers == covers)
     }
 
@@ -88,7 +88,7 @@ impl Permissions {
     }
 
     /// Decides whether the run may write or delete a path in the project.
-    pub fn file(&self, path: &RelPath, operation: Touch) -> Ruling {
+    pub fn file(&self, path: &RelPath, operation: FileOp) -> Ruling {
         self.apply_answers(GateKind::File, self.files.decide(path, operation), |granted, ruling| match granted {
             GrantedRequest::Write(text, pattern) => {
                 pattern.find(path, false).is_some()
@@ -162,7 +162,7 @@ impl Permissions {
                 Some(self.command(&Invocation::from_argv(shell_words::split(words).ok()?)))
             }
             PermissionRequest::Write(pattern) => {
-                Some(self.file(&RelPath::new(pattern.trim_matches('/')), Touch::Write))
+                Some(self.file(&RelPath::new(pattern.trim_matches('/')), FileOp::Write))
             }
             PermissionRequest::Host(host) => Some(self.host(&HostRule::parse(host).ok()?.single_destination()?)),
             PermissionRequest::Port(_) | PermissionRequest::Tool(_) => None,

@@ -12,8 +12,8 @@ use super::files::pattern_error;
 use super::hosts::address::is_public;
 use super::hosts::rule::{CanonicalHost, Destination, HostRule};
 use super::permissions::Permissions;
-use crate::domain::change::Touch;
-use crate::domain::gate::{GateKind, GateStatus, PermissionRequest};
+use crate::domain::change::FileOp;
+use crate::domain::gate::{GateKind, PermissionRequest, RememberedAnswer};
 use crate::domain::path::RelPath;
 use crate::domain::role::Decision::{Allow, Ask, Deny};
 use crate::domain::role::{Role, rules};
@@ -31,7 +31,7 @@ fn permissions(set_up: impl FnOnce(&mut Role)) -> Permissions {
 
 /// Returns `permissions` after the user has approved `request` for this run.
 fn granting(mut permissions: Permissions, request: PermissionRequest) -> Permissions {
-    permissions.add_answer(GateStatus {
+    permissions.add_answer(RememberedAnswer {
         kind: GateKind::Request,
         covers: request.to_string(),
         approved: true,
@@ -138,7 +138,7 @@ proptest! {
         }
         if pattern_error(&rule).is_none() {
             prop_assert_ne!(
-                permissions(|role| role.files.write = rules(&[&rule])).file(&RelPath::new(file), Touch::Write).decision,
+                permissions(|role| role.files.write = rules(&[&rule])).file(&RelPath::new(file), FileOp::Write).decision,
                 Ask
             );
         }
@@ -148,7 +148,7 @@ proptest! {
     fn a_directory_pattern_covers_exactly_what_is_below_it(directory in path(), file in path()) {
         let role = permissions(|role| role.files.write = rules(&[&format!("/{directory}/**")]));
         prop_assert_eq!(
-            role.file(&RelPath::new(&file), Touch::Write).decision == Allow,
+            role.file(&RelPath::new(&file), FileOp::Write).decision == Allow,
             file.starts_with(&format!("{directory}/"))
         );
     }
@@ -163,7 +163,7 @@ proptest! {
                 role.files.write = rules(&["**"]);
                 role.files.protect = rules(&[pattern]);
             });
-            role.file(&RelPath::new(&file), Touch::Delete).decision == Deny
+            role.file(&RelPath::new(&file), FileOp::Delete).decision == Deny
         };
         prop_assert_eq!(protects(name), file.split('/').any(|part| part == name));
         prop_assert_eq!(protects(&format!("/{name}")), file.split('/').next() == Some(name));
@@ -178,7 +178,7 @@ proptest! {
             role.files.protect = rules(&[&format!("/{directory}")]);
         });
         prop_assert_eq!(
-            granting(role, PermissionRequest::Write(file.clone())).file(&RelPath::new(file), Touch::Write).decision,
+            granting(role, PermissionRequest::Write(file.clone())).file(&RelPath::new(file), FileOp::Write).decision,
             Deny
         );
     }

@@ -74,7 +74,7 @@ const RISKY_PATHS: [(&str, &[&str]); 5] = [
 /// empty where the file does not exist.
 pub fn flags(file: &FileChange, old: &[u8], new: &[u8], masker: &Masker) -> Vec<ChangeFlag> {
     let path = file.path.to_string();
-    let flag = |kind, why: &str| ChangeFlag { path: path.clone(), kind, why: why.into(), holds: true };
+    let flag = |kind, why: &str| ChangeFlag { path: path.clone(), kind, reason: why.into(), blocks_auto_apply: true };
     // With a slash at each end of the path, a search for `/name/` matches whole components.
     let padded_path = format!("/{}/", path.to_lowercase());
     let mut flags = Vec::new();
@@ -84,7 +84,7 @@ pub fn flags(file: &FileChange, old: &[u8], new: &[u8], masker: &Masker) -> Vec<
         flags.push(flag(FlagKind::Risky, &format!("may be run by {program}, unasked")));
     }
 
-    let is_symlink = file.new.is_some_and(|version| version.form == FileKind::Link);
+    let is_symlink = file.new.is_some_and(|version| version.kind == FileKind::Link);
     if is_symlink && link_may_escape(file.path.directories().count(), new) {
         flags.push(flag(FlagKind::Link, "is a link that may lead out of the project's files"));
     }
@@ -94,8 +94,10 @@ pub fn flags(file: &FileChange, old: &[u8], new: &[u8], masker: &Masker) -> Vec<
             flags.push(flag(FlagKind::Test, "is a test, and is deleted"));
         } else if new.starts_with(old) {
             // This is the only flag that does not stop an automatic apply.
-            flags
-                .push(ChangeFlag { holds: false, ..flag(FlagKind::Test, "is a test, and has lines added at its end") });
+            flags.push(ChangeFlag {
+                blocks_auto_apply: false,
+                ..flag(FlagKind::Test, "is a test, and has lines added at its end")
+            });
         } else {
             flags.push(flag(FlagKind::Test, "is a test, and is edited"));
         }

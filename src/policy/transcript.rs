@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::domain::change::Digest;
 use crate::domain::event::Event;
-use crate::domain::model::turn::{self, ToolCall, ToolResult, TranscriptEntry};
+use crate::domain::model::transcript::{self, ToolCall, ToolResult, TranscriptEntry};
 use crate::domain::text;
 
 /// The maximum size of one text in the evidence, in bytes.
@@ -47,7 +47,7 @@ impl TranscriptTracker {
 
     /// Compares the conversation in a request with what has been seen before, and returns what is new.
     pub fn observe_request(&mut self, history: &[TranscriptEntry]) -> TranscriptUpdate {
-        let last_reply = history.iter().rposition(TranscriptEntry::is_models);
+        let last_reply = history.iter().rposition(TranscriptEntry::is_from_model);
         let mut update = TranscriptUpdate::default();
         let mut occurrences = HashMap::<Digest, usize>::new();
         let mut unanswered_calls: Vec<&ToolCall> = Vec::new();
@@ -62,7 +62,7 @@ impl TranscriptTracker {
             };
             match entry {
                 TranscriptEntry::Call(call) => unanswered_calls.push(call),
-                TranscriptEntry::Text { .. } if entry.is_models() => {}
+                TranscriptEntry::Text { .. } if entry.is_from_model() => {}
                 TranscriptEntry::Text { role, text } => {
                     if mark_seen(format!("{role}\0{text}")) {
                         update
@@ -105,7 +105,7 @@ impl TranscriptTracker {
         }
         let count = self.failures.entry(step).or_default();
         *count = if failed { *count + 1 } else { 0 };
-        failed.then(|| (*count, turn::gist(&call.name, &call.input)))
+        failed.then(|| (*count, transcript::summarize_call(&call.name, &call.input)))
     }
 }
 

@@ -65,10 +65,10 @@ impl EscapeFilter {
             bytes.iter().take_while(|byte| self.state == EscapeState::Ground && (0x80..0xc0).contains(*byte)).count();
         emit(FilteredChunk::Output(&bytes[..start]));
         for (index, byte) in bytes.iter().copied().enumerate().skip(start) {
-            self.cues.rang |= byte == BELL && self.state == EscapeState::Ground;
+            self.cues.has_alerted |= byte == BELL && self.state == EscapeState::Ground;
             if self.state == EscapeState::Osc && matches!(byte, ESCAPE | BELL) {
                 let text = String::from_utf8_lossy(&self.osc);
-                self.cues.take_osc(&text);
+                self.cues.handle_osc(&text);
                 if text == STATUS_QUERY {
                     emit(FilteredChunk::Reply(format!("\x1b]{STATUS_QUERY}\x1b\\")));
                 }

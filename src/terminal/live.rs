@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use super::emulator::Emulator;
 use super::recording::TerminalRecorder;
 use super::screen::{ScreenFrame, TerminalSize};
-use crate::domain::agent::attention::{AT_PROMPT, ActivityCues};
+use crate::domain::agent::attention::{ActivityCues, PROMPT_SILENCE};
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::process::poll_fd;
 
@@ -123,7 +123,7 @@ impl LiveScreen {
 
     /// Clears the cue that the program rang the bell, because the user has responded.
     pub fn clear_bell(&self) {
-        if std::mem::take(&mut self.state().emulator.cues().rang) {
+        if std::mem::take(&mut self.state().emulator.cues().has_alerted) {
             (self.on_activity)();
         }
     }
@@ -136,7 +136,7 @@ impl LiveScreen {
         let cues = *state.emulator.cues();
         state.recorder.output(output);
         self.send_input(state.emulator.feed(output));
-        if silence >= AT_PROMPT || cues != *state.emulator.cues() {
+        if silence >= PROMPT_SILENCE || cues != *state.emulator.cues() {
             (self.on_activity)();
         }
         self.changed.send_replace(());

@@ -76,7 +76,7 @@ pub fn files_with_markers<'a>(change: &'a Change, blobs: &BlobStore) -> Vec<&'a 
 fn is_blocked(base: &Base, change: &Change, path: &RelPath) -> bool {
     let files = &base.manifest.files;
     let above = path.directories().filter_map(|directory| files.get_key_value(&directory));
-    above.chain(files.range(path.below())).any(|(other, base_file)| {
+    above.chain(files.range(path.descendant_range())).any(|(other, base_file)| {
         !change
             .files
             .iter()

@@ -28,7 +28,7 @@ pub fn write_files(
     {
         tree.create_dir_all(&path.parent())?;
         tree.copy_from(&base.layer_of(base_file)?, path, &base_file.status, cancel)?;
-        if base_file.version.form == FileKind::Link {
+        if base_file.version.kind == FileKind::Link {
             links.push(path.clone());
         }
     }
@@ -36,8 +36,8 @@ pub fn write_files(
         let Some(new) = file.new else { continue };
         let path = &file.path;
         tree.create_dir_all(&path.parent())?;
-        tree.create(path, new.form, |out| blobs.copy_to(new.content, out))?;
-        if new.form == FileKind::Link {
+        tree.create(path, new.kind, |out| blobs.copy_to(new.content, out))?;
+        if new.kind == FileKind::Link {
             links.push(path.clone());
         }
     }

@@ -45,14 +45,14 @@ pub fn merge_onto(tree: &FileTree, project: &Project, change: &Change, blobs: &B
         merged.directories = emptied.into_iter().filter_map(mode).chain(change.directories.clone()).collect();
         return Ok(merged);
     }
-    Err(Error::refused(format!("the change conflicts with the project: {}", text::some_of(&conflicts)))
+    Err(Error::refused(format!("the change conflicts with the project: {}", text::short_list(&conflicts)))
         .hint("nothing was written: `checkrein retry` lets the agent resolve it, or discard the change"))
 }
 
 /// Stores the content of the file or symlink at `path` in `blobs`, and returns its version.
 pub(super) fn store_version(tree: &FileTree, path: &RelPath, blobs: &BlobStore) -> io::Result<Option<FileVersion>> {
     let Some(form) = tree.status(path)?.and_then(|status| status.file_kind()) else { return Ok(None) };
-    Ok(Some(FileVersion { form, content: blobs.put(tree.open_content(path, form)?)? }))
+    Ok(Some(FileVersion { kind: form, content: blobs.put(tree.open_content(path, form)?)? }))
 }
 
 /// The result of a merge. The inner error is the reason for a conflict.
@@ -87,12 +87,12 @@ pub(super) fn merge_versions(
     has_markers: Option<&mut bool>,
 ) -> MergeResult<FileVersion> {
     let has_link = [old, current, new].iter().any(is_link);
-    let form = match merge_value(old.form, current.form, new.form) {
+    let form = match merge_value(old.kind, current.kind, new.kind) {
         Some(form) if !has_link => form,
         _ => return Ok(Err("its mode or link changed on both sides")),
     };
     if let Some(content) = merge_value(old.content, current.content, new.content) {
-        return Ok(Ok(FileVersion { form, content }));
+        return Ok(Ok(FileVersion { kind: form, content }));
     }
     let texts = [blobs.get(old.content)?, blobs.get(current.content)?, blobs.get(new.content)?];
     if !texts.iter().all(|text| diff::is_text(text)) {
@@ -106,11 +106,11 @@ pub(super) fn merge_versions(
     }
     let mut merged = Vec::new();
     merge.to_writer(&mut merged)?;
-    Ok(Ok(FileVersion { form, content: blobs.put(&merged[..])? }))
+    Ok(Ok(FileVersion { kind: form, content: blobs.put(&merged[..])? }))
 }
 
 fn is_link(version: &FileVersion) -> bool {
-    version.form == FileKind::Link
+    version.kind == FileKind::Link
 }
 
 /// Returns the side that differs from `old`, or `None` if both do and they disagree.

@@ -11,7 +11,7 @@ use crate::domain::path::RelPath;
 pub fn write(file: &FileChange, blobs: &BlobStore, out: &mut impl Write) -> io::Result<()> {
     match (file.old, file.new) {
         // git writes a file that became a link, or the reverse, as a deletion and an addition.
-        (Some(old), Some(new)) if (old.form == FileKind::Link) != (new.form == FileKind::Link) => {
+        (Some(old), Some(new)) if (old.kind == FileKind::Link) != (new.kind == FileKind::Link) => {
             write_file(&FileChange { new: None, ..file.clone() }, blobs, out)?;
             write_file(&FileChange { old: None, ..file.clone() }, blobs, out)
         }
@@ -70,7 +70,7 @@ fn write_file(file: &FileChange, blobs: &BlobStore, out: &mut impl Write) -> io:
 }
 
 fn git_mode(version: FileVersion) -> &'static str {
-    match version.form {
+    match version.kind {
         FileKind::Link => "120000",
         FileKind::File { mode } if mode & 0o100 != 0 => "100755",
         FileKind::File { .. } => "100644",

@@ -38,7 +38,7 @@ pub fn select(change: &Change, selection: &ChangeSelection, blobs: &BlobStore) -
 /// a text file is a single hunk.
 fn with_hunks(file: &FileChange, numbers: &[usize], blobs: &BlobStore) -> Result<FileChange> {
     let (old, new) = diff::contents(file, blobs).cannot(format_args!("read the change to {}", file.path))?;
-    let is_edit = [file.old, file.new].iter().all(|side| side.is_some_and(|version| version.form != FileKind::Link))
+    let is_edit = [file.old, file.new].iter().all(|side| side.is_some_and(|version| version.kind != FileKind::Link))
         && diff::is_text(&old)
         && diff::is_text(&new);
     let hunks = if is_edit { diff::hunks(&old, &new) } else { Vec::new() };

@@ -252,7 +252,7 @@ impl FileTree {
     pub fn version(&self, path: &RelPath) -> io::Result<Option<FileVersion>> {
         let Some(form) = self.status(path)?.and_then(|status| status.file_kind()) else { return Ok(None) };
         match self.open_content(path, form) {
-            Ok(content) => Ok(Some(FileVersion { form, content: copy_hashing(content, io::sink())?.0 })),
+            Ok(content) => Ok(Some(FileVersion { kind: form, content: copy_hashing(content, io::sink())?.0 })),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }

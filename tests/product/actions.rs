@@ -211,7 +211,7 @@ fn without_confirm_a_crash_is_unknown_until_the_developer_settles_it(world: &Wor
     assert_has(world.refused(1, &["retry", "did"]), "`checkrein resolve 1 --happened`");
     assert_has(world.checkrein(&["alarms"]), "`checkrein resolve did`");
     assert_has(world.refused(1, &["resolve", "9", "--not"]), "did-not: action 2");
-    Terminal::checkrein(world, &[]).see("s settle").press("s").see("did it happen?").press("\ryH").see("confirmed");
+    Terminal::checkrein(world, &[]).see("s resolve").press("s").see("did it happen?").press("\ryH").see("confirmed");
     assert_eq!((world.wait("did")["id"].clone(), effects(world)), (json!("did.2"), 2));
     world.checkrein(&["resolve", "2", "--not"]);
     assert_eq!((stages(&world.wait("did-not")), effects(world)), (vec!["applied"], 3));

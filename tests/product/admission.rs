@@ -65,7 +65,10 @@ fn each_queued_task_says_what_it_waits_for(world: &World) {
     limit("providers.openai = 1", "a free slot for the provider openai");
     limit("free_memory = '100%'", "is free, and queue.free_memory is");
     limit("free_disk = '900PB'", "disk space: ");
-    limit("daily_cost = 0.001", "the daily cost: $0.0018 went in the last 24 hours, and queue.daily_cost is $0.0010");
+    limit(
+        "daily_cost = 0.001",
+        "the daily cost: $0.0018 was spent in the last 24 hours, and queue.daily_cost is $0.0010",
+    );
     assert_eq!(world.run("free", &[], "true")["ending"], "done");
     assert_eq!(world.state_of("second"), "queued");
     model.configure(world, "");
@@ -147,13 +150,13 @@ fn a_template_queues_a_task_at_each_turn(world: &World) {
     // Its turns go on with the key that it was added with.
     world.export("OPENAI_API_KEY", "");
     model.turn(2);
-    world.waits_for("nightly", "nightly-2, its last turn, to end");
+    world.waits_for("nightly", "nightly-2, its previous repetition, to end");
     assert_eq!((world.state_of("nightly-1"), world.json(&["list"]).as_array().unwrap().len()), (json!("done"), 3));
     assert_has(world.refused(2, &["add", "--after", "nightly", "--", "true"]), "which repeats");
     world.checkrein(&["kill", "nightly"]);
     world.release("nightly-2");
     world.add_file("weekly", "every = '7d'", "true");
-    world.waits_for("weekly", "its next turn, in 16");
+    world.waits_for("weekly", "its next repetition, in 16");
     world.checkrein(&["wait"]);
     let ids: Vec<_> = world.json(&["list"]).as_array().unwrap().iter().map(|task| task["id"].clone()).collect();
     assert_eq!(ids, ["nightly", "nightly-1", "nightly-2", "weekly", "weekly-1"]);

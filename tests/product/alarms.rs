@@ -62,7 +62,7 @@ fn a_spent_daily_cost_is_a_stall(world: &World) {
     toy::add(world, "first", "");
     toy::add(world, "second", "");
     let told = world.wait_for_file("told", "}\n");
-    assert_has(&told, "second waits for the daily cost: $0.0018 went in the last 24 hours");
+    assert_has(&told, "second waits for the daily cost: $0.0018 was spent in the last 24 hours");
     assert_eq!((told.lines().count(), kinds(world)), (2, vec![json!("stalled")]));
 }
 
@@ -72,7 +72,13 @@ fn silence_and_neglect_are_alarms(world: &World) {
     world.add("work", &[], &format!("read line; {HOLD}; touch made"));
     world.wait_for_file("told", "work has printed, started and written nothing for over 1s");
     assert_eq!(kinds(world), ["silent"]);
-    Terminal::checkrein(world, &[]).see("Alarms (").see("work.1").press("i").see("Ctrl-]").press("\r").see("Approve?");
+    Terminal::checkrein(world, &[])
+        .see("Alarms (")
+        .see("work.1")
+        .press("i")
+        .see("Ctrl-]")
+        .press("\r")
+        .see("Approve this command?");
     world.wait_for_file("told", "of work has waited for over 1s: git push");
     assert_eq!(kinds(world), ["gate"]);
     world.release("work");
@@ -104,7 +110,7 @@ fn a_missing_scheduler_and_a_low_disk_are_alarms(world: &World) {
     world.add("work", &[], HOLD);
     world.wait_for_file("told", "is free for checkrein's state");
     world.checkrein(&["shutdown"]);
-    assert_has(world.checkrein(&["alarms"]), "the scheduler is shut down, with work in hand");
+    assert_has(world.checkrein(&["alarms"]), "the scheduler is shut down with work left");
     world.configure("config.toml", "guards.disk = '1kB'");
     world.checkrein(&["resume", "--all"]);
     assert_eq!(world.json(&["alarms"]), json!([]));

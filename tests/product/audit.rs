@@ -35,7 +35,7 @@ fn flip(world: &World, file: &Path, target: &str, places: impl Fn(usize) -> Vec<
 
 fn damage_in_the_store_is_found(world: &World) {
     prepare(world);
-    assert_eq!(world.checkrein(&["audit"]), "2 runs whole, 0 not, 0 removed by retention\n");
+    assert_eq!(world.checkrein(&["audit"]), "2 runs intact, 0 not intact, 0 removed by retention\n");
     let store = rusqlite::Connection::open(world.state.join("checkrein.db")).unwrap();
     store.execute_batch("PRAGMA foreign_keys = OFF; CREATE TEMP TABLE e AS SELECT * FROM events; CREATE TEMP TABLE r AS SELECT * FROM runs; CREATE TEMP TABLE c AS SELECT * FROM changes").unwrap();
     for (damage, problem) in [
@@ -61,7 +61,7 @@ fn damage_in_the_store_is_found(world: &World) {
     ] {
         store.execute_batch(damage).unwrap();
         assert_found(world, "work", problem);
-        assert_has(world.try_checkrein(&["audit"]).out, "1 run whole, 1 not");
+        assert_has(world.try_checkrein(&["audit"]).out, "1 run intact, 1 not intact");
         assert_has(world.refused(1, &["export", "work", "../bundle"]), problem);
         store.execute_batch("REPLACE INTO events SELECT * FROM e; REPLACE INTO runs SELECT * FROM r; REPLACE INTO changes SELECT * FROM c").unwrap();
     }
@@ -91,7 +91,7 @@ fn damage_in_a_bundle_is_found(world: &World) {
         ("sed -i '$d' events.jsonl", "the end is cut off"),
         ("truncate -s -9 events.jsonl", "has been altered"),
         ("rm change.patch", "change.patch has been altered or removed"),
-        ("touch checks/more.txt", "checks/more.txt is no part of it"),
+        ("touch checks/more.txt", "checks/more.txt is not part of the bundle"),
     ] {
         world.shell(&format!("rm -rf ../damaged; cp -r ../bundle ../damaged; cd ../damaged; {damage}"));
         assert_found(world, "../damaged", problem);

@@ -65,7 +65,10 @@ fn three_tasks_from_a_dirty_checkout_give_three_branches(world: &World) {
 fn a_push_is_read_back_and_opens_one_pull_request(world: &World) {
     world.run("work", &["--check", "true", "--goal", "Add $(it)"], "echo new > new.txt");
     let push = ["apply", "work", "--branch", "topic", "--push"];
-    assert_has(world.refused(1, &push), "the branch topic is made, and not pushed: git does not say to which remote");
+    assert_has(
+        world.refused(1, &push),
+        "the branch topic was created but not pushed: git has no default remote for it",
+    );
     assert_eq!(world.latest_run("work")["rechecks"], Value::Null);
 
     // A remote that says yes, and keeps nothing.
@@ -73,13 +76,13 @@ fn a_push_is_read_back_and_opens_one_pull_request(world: &World) {
         "git init -q --bare ../remote; git remote add origin ../remote; cd ../remote/hooks
         printf '#!/bin/sh\ngit update-ref -d refs/heads/topic' > post-receive; chmod +x post-receive",
     );
-    assert_has(world.refused(1, &push), "did not read back");
+    assert_has(world.refused(1, &push), "could not be confirmed");
     world.shell("rm ../remote/hooks/post-receive");
 
     let command = r#"test -e ~/logged-in || { echo Log in first >&2; exit 1; }; cmp - "$CHECKREIN_REPORT" && cp "$CHECKREIN_REPORT" ~/body
         echo "$CHECKREIN_BRANCH: $CHECKREIN_TITLE" >> ~/opened; echo https://forge.example/1"#;
     world.configure("config.toml", &format!("[pull_request]\ncommand = {}", Value::from(command)));
-    assert_has(world.refused(1, &push), "topic is pushed, and the pull-request command failed: Log in first");
+    assert_has(world.refused(1, &push), "topic is pushed, but the pull-request command failed: Log in first");
     world.shell("touch ~/logged-in");
     (0..2).for_each(|_| assert_has(world.checkrein(&push), "pushed to origin: https://forge.example/1"));
     assert_eq!(
@@ -106,10 +109,10 @@ fn what_needs_uncommitted_work_makes_no_branch(world: &World) {
     for (id, branch, code, why) in [
         ("lines", "topic", 1, "it needs work in notes.txt that the commit"),
         ("file", "topic", 1, "it needs work in helper that the commit"),
-        ("check", "topic", 1, "it fails: check `test -e helper` failed"),
+        ("check", "topic", 1, "the change fails: check `test -e helper` failed"),
         ("failed", "topic", 1, "it was rejected"),
-        ("check", "theirs", 1, "is there already, and is not this task's"),
-        ("check", "main", 1, "is there already"),
+        ("check", "theirs", 1, "exists already, and this task did not create it"),
+        ("check", "main", 1, "exists already"),
         ("check", "two words", 2, "cannot be a branch's name"),
         ("check", "-D", 2, "cannot be a branch's name"),
         ("check", "HEAD", 2, "cannot be a branch's name"),
@@ -171,7 +174,10 @@ fn a_branch_goes_on_with_its_task_and_its_successors(world: &World) {
     assert_eq!(world.run("third", &["--after", "second"], "touch made")["built_on"], json!([]));
 
     world.shell("git branch -f one main");
-    assert_has(world.refused(1, &["apply", "first", "--branch", "one"]), "has moved since checkrein last wrote to it");
+    assert_has(
+        world.refused(1, &["apply", "first", "--branch", "one"]),
+        "has changed since checkrein last wrote to it",
+    );
 }
 
 fn a_live_session_commits_what_is_new(world: &World) {
@@ -236,10 +242,7 @@ fn work_that_was_applied_stays_on_the_branch(world: &World) {
             assert_eq!(files(branch), format!("{id}.1 {id}.2 {id}.3\n"));
         }
         retry(&["--fresh"]);
-        assert_has(
-            world.refused(1, &["apply", id, "--branch", id]),
-            "does not go on from the run that is on the branch",
-        );
+        assert_has(world.refused(1, &["apply", id, "--branch", id]), "does not continue the run that is on the branch");
     }
 
     world.run("parts", &CHECKED, "echo 1 | tee one two three");

@@ -12,7 +12,7 @@ as_root_and_as_user!(
 fn an_edit_is_the_developers_and_is_checked(world: &World) {
     world.run("work", &["--check", "grep right src/app.txt"], "echo wrong > src/app.txt; touch other");
     world.export("EDITOR", "true");
-    assert_eq!(world.checkrein(&["edit", "work", "src/app.txt"]), "src/app.txt is as it was\n");
+    assert_eq!(world.checkrein(&["edit", "work", "src/app.txt"]), "src/app.txt is unchanged\n");
 
     world.export("VISUAL", "sed -i s/wrong/right/");
     assert_has(world.shell("cd src; $CHECKREIN edit work app.txt"), "the developer edited src/app.txt");

@@ -31,7 +31,7 @@ fn three_denials_give_one_lesson_and_the_fourth_run_passes(world: &World) {
     assert_eq!((text(&lesson["cause"]), &lesson["runs"]), ("permission", &json!(["try1.1", "try2.1", "try3.1"])));
     assert_has(text(&lesson["first_step"]), "denied a change to `notes.txt` by files.write");
     let mut console = Terminal::checkrein(world, &[]);
-    console.see("Make this patch?").see("y accept").press("y").see("patched: in .checkrein/roles/narrow.toml");
+    console.see("Apply this patch?").see("y accept").press("y").see("patched: in .checkrein/roles/narrow.toml");
     assert_eq!(
         world.read(".checkrein/roles/narrow.toml"),
         "extends = \"narrow\"\n\n[files]\nwrite = [\"src/**\", \"/notes.txt\"]\n"

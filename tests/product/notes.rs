@@ -46,7 +46,7 @@ fn notes_fit_a_budget_and_expire(world: &World) {
     assert_has(world.inside("first", script), "at most 30 bytes");
     let [first, second, passing] = &gates(world)[..] else { panic!() };
     [first, passing].iter().for_each(|gate| drop(world.checkrein(&["approve", gate])));
-    assert_has(world.refused(1, &["approve", second]), "would pass notes.size");
+    assert_has(world.refused(1, &["approve", second]), "would exceed notes.size");
     assert_eq!(world.json(&["notes"]).as_array().unwrap().len(), 1);
 
     world.shell("sed -i '$a # Mine' $CHECKREIN_HOME/config/notes.toml");

@@ -82,7 +82,7 @@ fn without_a_terminal_the_files_count_as_last_trusted(world: &World) {
         );
         assert_eq!(check_output(world, id), "old check");
     }
-    assert_has(world.checkrein(&["trust"]), "no longer count");
+    assert_has(world.checkrein(&["trust"]), "no longer trusted");
     assert_eq!(world.run("plain", &[], "touch plain")["verdict"], "unchecked");
 }
 

@@ -14,7 +14,7 @@ fn the_json_has_every_promised_field(world: &World) {
     assert_fields(&world.json(&["list"])[0], "id project state role waiting_for");
     let live = world.latest_run("shaped");
     assert!(live["runner_pid"].is_u64() && live["ending"].is_null() && live["ended_at"].is_null(), "{live:#}");
-    assert_has(world.refused(4, &["wait", "--timeout", "50ms"]), "shaped still going");
+    assert_has(world.refused(4, &["wait", "--timeout", "50ms"]), "timed out while waiting for shaped");
     world.checkrein(&["deny", &id]);
 
     let run = world.wait("shaped");

@@ -35,7 +35,7 @@ fn age_takes_nothing_that_is_still_needed(world: &World) {
     world.configure("config.toml", "[retention]\nkeep = '0s'\nundo = '0s'");
     world.checkrein(&["gc"]);
     assert_has(world.refused(1, &["undo", "waiting"]), "have been removed");
-    assert_eq!(world.checkrein(&["audit"]), "2 runs whole, 0 not, 5 removed by retention\n");
+    assert_eq!(world.checkrein(&["audit"]), "2 runs intact, 0 not intact, 5 removed by retention\n");
     world.checkrein(&["retry", "failed"]);
     assert_eq!(world.wait("failed")["id"], "failed.2");
 }

@@ -63,7 +63,7 @@ fn conflicts_are_marked_and_must_be_settled(world: &World) {
     );
     assert_has(
         &log,
-        "settle these conflicts first: notes.txt (see its markers), src/app.txt (the project has deleted it",
+        "resolve these conflicts first: notes.txt (see its markers), src/app.txt (the project has deleted it",
     );
     assert!(!log.contains("made-up-secret"));
     assert_has(&log, "rejected, since a conflict's markers are still in notes.txt");
@@ -82,7 +82,7 @@ fn a_retry_has_the_role_as_it_is_now(world: &World) {
         "echo more >> notes.txt; [ $CHECKREIN_RUN = work.2 ] || touch src/new.txt; touch top.txt",
     );
     world.configure("roles/own.toml", "files.protect = ['src/**']");
-    assert_has(world.try_checkrein(&["retry", "work"]).err, "the role own has changed");
+    assert_has(world.try_checkrein(&["retry", "work"]).err, "the role \"own\" changed since the last run");
     let run = world.wait("work");
     assert_eq!(
         run["files"],

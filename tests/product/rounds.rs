@@ -88,7 +88,7 @@ fn the_csv_sample_runs_to_its_end_through_two_kills(world: &World) {
         "Passing: 14 of 14",
         "checkpoint: reports.16",
         "- totals: `python3 check.py totals` has passed since reports.5",
-        "- page: the developer said yes",
+        "- page: the developer approved it",
         "keeps its files in var/",
     ] {
         assert_eq!(progress.matches(part).count(), 1, "{part} in {progress}");
@@ -194,7 +194,7 @@ fn a_feature_with_no_check_needs_new_evidence_and_a_yes(world: &World) {
 
     world.release("long");
     assert_eq!((&world.wait("long")["id"], world.state_of("long")), (&json!("long.4"), json!("done")));
-    assert_has(world.read("progress.md"), "- 1: the developer said yes in long.4; the agent gave shot.png");
+    assert_has(world.read("progress.md"), "- 1: the developer approved it in long.4; the agent gave shot.png");
 }
 
 fn rounds_stop_at_their_budgets_and_any_checkpoint_can_be_taken(world: &World) {
@@ -254,7 +254,7 @@ fn a_round_is_briefed_and_keeps_its_base(world: &World) {
             &[
                 "Build the shop",
                 "c: Has c\n  1. Look",
-                "## Mend this first",
+                "## Fix this first",
                 "No module named shop",
                 "report again, with --next",
             ][..],
@@ -298,7 +298,7 @@ fn the_console_shows_the_features_and_signs_off(world: &World) {
     );
     let mut console = Terminal::checkrein(world, &[]);
     console
-        .see("Sign this off?")
+        .see("Approve this round?")
         .see("the list of 3 features")
         .see("y accept")
         .press("t")
@@ -326,7 +326,7 @@ fn what_the_checks_rest_on_is_frozen_or_needs_a_yes(world: &World) {
     for (subject, answer) in [("its change to init.sh", "deny"), ("its change to later.sh", "approve")] {
         let (id, gate) = world.gate("long");
         assert_eq!(gate["subject"], subject);
-        assert_has(world.refused(1, &["apply", "long"]), "waits for your yes");
+        assert_has(world.refused(1, &["apply", "long"]), "waits for your approval");
         world.checkrein(&[answer, &id]);
     }
     assert_eq!(world.wait("long")["id"], "long.5");

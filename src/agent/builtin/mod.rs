@@ -62,8 +62,9 @@ pub fn run(api: Api, model: &str) -> Result<String> {
 
 /// Runs the checks if the report would lead to a verdict, and sends the report unless they fail.
 fn check_and_report(agent_report: AgentReport, failed_checks: &mut usize) -> Result<String> {
-    let runs_checks =
-        agent_report.flaw().is_none() && agent_report.ending.gets_verdict() && *failed_checks < MAX_FAILED_CHECKS;
+    let runs_checks = agent_report.validation_error().is_none()
+        && agent_report.ending.gets_verdict()
+        && *failed_checks < MAX_FAILED_CHECKS;
     if runs_checks && let Err(error) = check::run_task_checks()?.into_result() {
         *failed_checks += 1;
         return Err(Error::refused(format!("Not reported. Fix this, or report gave-up:\n{}", error.message)));

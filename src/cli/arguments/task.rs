@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::one_of;
-use crate::domain::task::{ApplyMode, Reporting};
+use crate::domain::task::{ApplyMode, ReportMode};
 
 #[derive(Args)]
 pub struct TaskArguments {
@@ -43,8 +43,8 @@ pub struct TaskArguments {
     pub role: Option<String>,
     /// How the task says that it is done: by calling `checkrein agent report`, or by its exit code [default: required
     /// for an agent, exit-code for a command]
-    #[arg(long, value_parser = one_of(&[Reporting::Required, Reporting::ExitCode]))]
-    pub report: Option<Reporting>,
+    #[arg(long, value_parser = one_of(&[ReportMode::Required, ReportMode::ExitCode]))]
+    pub report: Option<ReportMode>,
     /// A shell command that runs before the agent, and again before the checks
     #[arg(long, value_name = "LINE")]
     pub setup: Option<String>,

@@ -23,7 +23,7 @@ pub fn agents(selected_project: Option<&Path>, json: bool) -> Result<()> {
     for name in library.names(&agent::AGENTS) {
         let definition = agent::load(&library, &name).ok();
         let installed = resolver.installed(&name, &submitter);
-        let endpoint = installed.clone().and_then(|agent| resolver.supply_unasked(&agent, &submitter));
+        let endpoint = installed.clone().and_then(|agent| resolver.default_endpoint(&agent, &submitter));
         let program = installed.ok().map(|agent| agent.program.display().to_string());
         let is_default = default.as_ref() == Some(&name);
         let install_command = definition.as_ref().and_then(|(agent, _)| agent.install.as_ref());

@@ -6,7 +6,7 @@ use crate::cli::output;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::domain::text;
-use crate::engine::doctor::{self, Rescued, rescue};
+use crate::engine::doctor::{self, RescueSummary, rescue};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sandbox::apparmor::AppArmorProfile;
 
@@ -89,7 +89,7 @@ fn missing_profile() -> Option<Box<AppArmorProfile>> {
 fn offer_rescue(paths: &Paths) -> Result<()> {
     output::notice("The store is damaged. If you have a backup of checkrein.db, restoring that may lose less.");
     if output::confirm("Make a new store from the records that can still be read? The damaged file is kept.") {
-        let Rescued { tasks, damaged } = rescue(paths)?;
+        let RescueSummary { tasks, damaged } = rescue(paths)?;
         output::notice(format_args!(
             "Rescued {}; `checkrein audit` says which runs are intact. The old store and its contents are kept in {}.",
             text::count(tasks, "task"),

@@ -8,7 +8,7 @@ use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::project;
 use crate::domain::text;
-use crate::engine::init::{self, Found, Offer};
+use crate::engine::init::{self, GrantOffer, ProjectSurvey};
 use crate::error::{Error, ErrorContext, Result};
 
 pub fn init(selected_project: Option<&Path>, yes: bool) -> Result<()> {
@@ -40,7 +40,7 @@ pub fn init(selected_project: Option<&Path>, yes: bool) -> Result<()> {
 }
 
 /// Prints the setup commands, checks and agents that were detected.
-fn print_survey(Found { habits: toolchains, agents, .. }: &Found) -> Result<()> {
+fn print_survey(ProjectSurvey { toolchains, agents, .. }: &ProjectSurvey) -> Result<()> {
     let lines = toolchains.iter().flat_map(|toolchain| [("set-up", &toolchain.setup), ("check", &toolchain.test)]);
     let mut rows: Vec<_> = lines.filter_map(|(label, line)| Some([label.into(), line.clone()?])).collect();
     if toolchains.iter().all(|toolchain| toolchain.test.is_none()) {
@@ -56,7 +56,7 @@ fn print_survey(Found { habits: toolchains, agents, .. }: &Found) -> Result<()> 
 
 /// Asks whether to grant one permission. An empty answer takes the safe choice, and `use_default` takes it without
 /// asking.
-fn ask(Offer { question, if_yes, if_no, is_safe, .. }: &Offer, use_default: bool) -> Result<bool> {
+fn ask(GrantOffer { question, if_yes, if_no, is_safe, .. }: &GrantOffer, use_default: bool) -> Result<bool> {
     output::line("")?;
     if use_default {
         let (answer, consequence) = if *is_safe { ("Yes", if_yes) } else { ("No", if_no) };

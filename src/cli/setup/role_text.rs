@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::cli::output;
-use crate::domain::gate::GateStatus;
+use crate::domain::gate::RememberedAnswer;
 use crate::domain::role::{Decision, Limits, Role};
 use crate::domain::text;
 use crate::error::Result;
@@ -62,7 +62,7 @@ pub fn table(roles: &[Role]) -> Result<()> {
 
 /// Prints each key of a role with its rules, grouped by the file that they came from, and then the user's saved
 /// answers.
-pub fn print_details(role: &Role, answers: &[GateStatus]) -> Result<()> {
+pub fn print_details(role: &Role, answers: &[RememberedAnswer]) -> Result<()> {
     // Each row holds a key, its value, and the file that set it.
     let mut rows: Vec<(String, String, String)> = Vec::new();
     for (table, key, rules) in role.lists() {
@@ -100,12 +100,12 @@ pub fn print_details(role: &Role, answers: &[GateStatus]) -> Result<()> {
         ("model", joined(role.models.iter().map(|rule| rule.text.clone()).collect())),
     ];
     rows.extend(settings.into_iter().filter_map(|(key, value)| Some((key.into(), value?, String::new()))));
-    rows.extend(role.budget.listed().into_iter().map(|(key, limit)| (format!("budget.{key}"), limit, String::new())));
+    rows.extend(role.budget.entries().into_iter().map(|(key, limit)| (format!("budget.{key}"), limit, String::new())));
     rows.extend(
-        role.actions.iter().map(|(name, action)| ("action".into(), action.in_words(name), action.source.clone())),
+        role.actions.iter().map(|(name, action)| ("action".into(), action.describe(name), action.source.clone())),
     );
-    rows.extend(role.tools.iter().map(|(name, tool)| ("tool".into(), tool.in_words(name), tool.source.clone())));
-    let verb = |answer: &GateStatus| format!("always {}", if answer.approved { "allowed" } else { "denied" });
+    rows.extend(role.tools.iter().map(|(name, tool)| ("tool".into(), tool.describe(name), tool.source.clone())));
+    let verb = |answer: &RememberedAnswer| format!("always {}", if answer.approved { "allowed" } else { "denied" });
     rows.extend(
         answers
             .iter()

@@ -16,9 +16,9 @@ use crate::config::settings::Settings;
 use crate::config::task::{self, TaskFlags};
 use crate::config::{agent, answers, project, role};
 use crate::console;
-use crate::domain::change::Touch;
+use crate::domain::change::FileOp;
 use crate::domain::text;
-use crate::engine::{self, Engine, Subject};
+use crate::engine::{self, Engine, ExplainSubject};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Opens the role and agent definitions of the selected project, or else of the current directory's project.
@@ -111,12 +111,12 @@ pub fn explain(selected_project: Option<&Path>, arguments: ExplainArguments) -> 
     let role =
         task::from_flags(&TaskFlags { role, command: vec!["true".into()], ..TaskFlags::default() }, &library)?.role;
     let subject = match (write, delete, host) {
-        (Some(path), ..) => Subject::File(path, Touch::Write),
-        (_, Some(path), _) => Subject::File(path, Touch::Delete),
-        (.., Some(host)) => Subject::Host(host),
-        _ => Subject::Command(command),
+        (Some(path), ..) => ExplainSubject::File(path, FileOp::Write),
+        (_, Some(path), _) => ExplainSubject::File(path, FileOp::Delete),
+        (.., Some(host)) => ExplainSubject::Host(host),
+        _ => ExplainSubject::Command(command),
     };
-    let ruling = engine::explain(&paths, &library, &role, subject)?;
+    let ruling = engine::explain_ruling(&paths, &library, &role, subject)?;
     if json {
         return output::json(
             &json!({ "decision": ruling.decision, "rule": ruling.rule, "source": ruling.source, "reason": ruling.reason }),

@@ -6,7 +6,7 @@ use crate::cli::{CommandContext, json, output};
 use crate::config::library::DefinitionLibrary;
 use crate::config::task::{self, TaskDraft, TaskFlags};
 use crate::domain::task::TaskState;
-use crate::engine::Added;
+use crate::engine::AddedTask;
 use crate::error::{Error, Result};
 use crate::policy::queue::admission::AdmissionState;
 
@@ -20,7 +20,7 @@ pub fn add(context: &CommandContext, arguments: &TaskArguments) -> Result<()> {
 }
 
 /// Queues the tasks that the arguments describe. It reads them all first, so that one invalid file queues nothing.
-pub fn queue(context: &CommandContext, arguments: &TaskArguments) -> Result<Vec<Added>> {
+pub fn queue(context: &CommandContext, arguments: &TaskArguments) -> Result<Vec<AddedTask>> {
     let engine = &context.engine;
     let project = context.project()?;
     let TaskArguments { files, goal, id, agent, role, report, setup, checks, deliver, apply, command, .. } = arguments;
@@ -68,12 +68,16 @@ pub fn queue(context: &CommandContext, arguments: &TaskArguments) -> Result<Vec<
 }
 
 /// Queues tasks that have been read, and prints the warnings and hints about them.
-pub fn queue_drafts(context: &CommandContext, library: &DefinitionLibrary, drafts: &[TaskDraft]) -> Result<Vec<Added>> {
+pub fn queue_drafts(
+    context: &CommandContext,
+    library: &DefinitionLibrary,
+    drafts: &[TaskDraft],
+) -> Result<Vec<AddedTask>> {
     let engine = &context.engine;
     roles::warn_of_untrusted(library);
     roles::warn_of_unknown_limits(engine.paths(), library);
     let added = doctor::with_apparmor_fix(|| engine.add(library, drafts, &output::consent))?;
-    for (Added { task, .. }, draft) in
+    for (AddedTask { task, .. }, draft) in
         added.iter().zip(drafts).filter(|(added, _)| added.is_new && !added.task.spec.open)
     {
         if draft.spec.agent.is_none()
@@ -90,7 +94,7 @@ pub fn queue_drafts(context: &CommandContext, library: &DefinitionLibrary, draft
             output::notice("it is interactive: open the console with `checkrein`, and press i to type into it");
         }
     }
-    for Added { task, .. } in added.iter().filter(|added| !added.is_new) {
+    for AddedTask { task, .. } in added.iter().filter(|added| !added.is_new) {
         output::notice(format_args!(
             "{0} was added before, and its state is {1}. To run it again: checkrein retry {0}, or give it another --id",
             task.id, task.state

@@ -15,7 +15,7 @@ pub fn attach(context: &CommandContext, target: Target) -> Result<()> {
     console::open(context.engine.paths().clone(), StartScreen::Attach(Box::new(target.clone())))?;
     match target.reread(&context.engine)? {
         Target { run: Some(run), .. } if run.ending().is_some() => {
-            output::line(format_args!("{id}: {}", summary::standing(&run)))
+            output::line(format_args!("{id}: {}", summary::status_line(&run)))
         }
         _ => output::line(format_args!("{id} is still running; `checkrein attach {id}` comes back to it")),
     }

@@ -18,7 +18,7 @@ pub fn claims(context: &CommandContext, json: bool) -> Result<()> {
     }
     let rows = claims.into_iter().map(|claim| {
         let lease_left = claim.expires_at.map(|until| text::elapsed(Timestamp::now(), until)).unwrap_or_default();
-        [claim.resource, claim.run, lease_left, text::some_of(&claim.waiting)]
+        [claim.resource, claim.run, lease_left, text::short_list(&claim.waiting)]
     });
     output::table([["CLAIM", "HELD BY", "LEASE", "WAITING"].map(String::from)].into_iter().chain(rows))
 }

@@ -4,7 +4,7 @@ use crate::cli::{CommandContext, json, output};
 use crate::describe::summary;
 use crate::domain::gate::GateKind;
 use crate::domain::text;
-use crate::engine::Status;
+use crate::engine::TaskStatus;
 use crate::error::Result;
 
 pub fn list(context: &CommandContext, json: bool) -> Result<()> {
@@ -18,7 +18,7 @@ pub fn list(context: &CommandContext, json: bool) -> Result<()> {
 }
 
 /// Prints tasks as a table, or as a JSON array.
-pub fn print(statuses: &[Status], json: bool) -> Result<()> {
+pub fn print(statuses: &[TaskStatus], json: bool) -> Result<()> {
     if json {
         return output::json(&statuses.iter().map(json::task_summary).collect::<Vec<_>>());
     }
@@ -41,18 +41,18 @@ pub fn print(statuses: &[Status], json: bool) -> Result<()> {
 }
 
 /// Returns the last column of a task's row: what the task waits for, or how its run is doing.
-fn status_text(status: &Status) -> String {
+fn status_text(status: &TaskStatus) -> String {
     let suggestion_gate =
         status.gates.first().filter(|gate| matches!(gate.request.kind, GateKind::Lesson | GateKind::Note));
-    match (&status.waiting_for, status.telling_run()) {
+    match (&status.waiting_for, status.representative_run()) {
         (_, Some(run))
             if !status.task.state.is_active()
                 && let Some(gate) = suggestion_gate =>
         {
-            format!("a {} at gate {}; {}", gate.request.kind, gate.id, summary::standing(run))
+            format!("a {} at gate {}; {}", gate.request.kind, gate.id, summary::status_line(run))
         }
         (Some(what), _) => format!("waits for {what}"),
-        (None, Some(run)) => summary::standing(run),
+        (None, Some(run)) => summary::status_line(run),
         (None, None) => String::new(),
     }
 }

@@ -8,7 +8,7 @@ use crate::cli::arguments::TaskArguments;
 use crate::cli::gates::how_to_answer;
 use crate::cli::{CommandContext, json, output};
 use crate::domain::task::Task;
-use crate::engine::{Engine, Status};
+use crate::engine::{Engine, TaskStatus};
 use crate::error::Result;
 
 pub fn run(context: &CommandContext, arguments: &TaskArguments) -> Result<ExitCode> {
@@ -51,7 +51,7 @@ pub enum Verbosity {
 }
 
 /// Waits until a task has finished, and returns its final status.
-pub fn follow(engine: &Engine, task: &Task, verbosity: Verbosity) -> Result<Status> {
+pub fn follow(engine: &Engine, task: &Task, verbosity: Verbosity) -> Result<TaskStatus> {
     if verbosity == Verbosity::All {
         output::notice(format_args!("checkrein: following {} in {}", task.id, task.project.display()));
         output::notice("checkrein: Ctrl-C leaves it running. To type into it or kill it, open the console");
@@ -77,12 +77,12 @@ pub fn follow(engine: &Engine, task: &Task, verbosity: Verbosity) -> Result<Stat
 }
 
 /// Prints a task's published ports, its open gates, what it waits for, and the check that is running.
-fn print_progress(status: &Status, progress: &mut output::ProgressPrinter) {
+fn print_progress(status: &TaskStatus, progress: &mut output::ProgressPrinter) {
     for port in status.runs.iter().flat_map(|run| run.published()) {
         progress.print_once(port.to_string());
     }
     for gate in &status.gates {
-        progress.print_once(format!("{}. {}", gate.request.in_words(), how_to_answer(gate)));
+        progress.print_once(format!("{}. {}", gate.request.describe(), how_to_answer(gate)));
     }
     if let Some(blocker) = &status.waiting_for
         && status.gates.is_empty()
@@ -97,6 +97,6 @@ fn print_progress(status: &Status, progress: &mut output::ProgressPrinter) {
     }
 }
 
-fn has_finished(status: &Status) -> bool {
+fn has_finished(status: &TaskStatus) -> bool {
     !status.task.state.is_active() && status.runs.iter().all(|run| run.is_settled())
 }

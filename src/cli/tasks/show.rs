@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 
 use crate::cli::{CommandContext, json, output};
-use crate::describe::summary::{self, Tone};
+use crate::describe::summary::{self, SummaryTone};
 use crate::domain::run::{Phase, Run, verdict};
 use crate::domain::task::TaskCommand;
 use crate::domain::text;
-use crate::engine::{Engine, Known, Status, appliable, needs_force, open_change};
+use crate::engine::{Engine, FeatureStatus, TaskStatus, require_appliable, require_open_change, why_force_is_needed};
 use crate::error::Result;
 
 const MAX_FILES: usize = 50;
@@ -49,9 +49,9 @@ pub fn show(context: &CommandContext, name: &str, json: bool) -> Result<()> {
 }
 
 /// Prints a long task's features, one line for each earlier round, and the latest round in full.
-fn print_rounds(engine: &Engine, status: &Status, earlier: &[Run], latest: &Run) -> Result<()> {
+fn print_rounds(engine: &Engine, status: &TaskStatus, earlier: &[Run], latest: &Run) -> Result<()> {
     let task = &status.task;
-    let feature_line = |feature: Known| {
+    let feature_line = |feature: FeatureStatus| {
         let detail = text::shorten(feature.proof.as_ref().unwrap_or(&feature.description), 200);
         format!("{} {}: {}", feature.sign(), feature.id, text::visible(&detail))
     };
@@ -61,14 +61,14 @@ fn print_rounds(engine: &Engine, status: &Status, earlier: &[Run], latest: &Run)
     field(
         "rounds",
         earlier.iter().map(|run| {
-            text::visible(&format!("{}: {}", task.run_id(run.number), text::shorten(&summary::standing(run), 200)))
+            text::visible(&format!("{}: {}", task.run_id(run.number), text::shorten(&summary::status_line(run), 200)))
         }),
     )?;
     print_run(engine, status, latest)
 }
 
 /// Prints one run: how it ended, what the checks found, its files, and the commands that the user can run next.
-pub fn print_run(engine: &Engine, status: &Status, run: &Run) -> Result<()> {
+pub fn print_run(engine: &Engine, status: &TaskStatus, run: &Run) -> Result<()> {
     let task = &status.task;
     let id = task.run_id(run.number);
     let duration = text::elapsed(run.started_at, run.ended_at().unwrap_or_else(Timestamp::now));
@@ -79,15 +79,15 @@ pub fn print_run(engine: &Engine, status: &Status, run: &Run) -> Result<()> {
     field("message", run.retry.as_ref().and_then(|retry| retry.message.clone()))?;
     field("used", run.usage.map(|usage| usage.to_string()))?;
     field("left out", left_out_lines(run, &id))?;
-    field("said", summary::said(run))?;
+    field("said", summary::report_lines(run))?;
     field("found", finding_lines(engine, run))?;
     field("files", file_lines(engine, run)?)?;
-    if run.is_partial() && appliable(task, Some(run)).is_ok() {
+    if run.is_partial() && require_appliable(task, Some(run)).is_ok() {
         field("next", [format!("checkrein apply {id} for the rest, retry {id} or undo {id}")])?;
     }
-    if run.phase() == Phase::Finished && !run.is_pruned() && open_change(task, Some(run)).is_ok() {
+    if run.phase() == Phase::Finished && !run.is_pruned() && require_open_change(task, Some(run)).is_ok() {
         let failed_again = run.recheck().is_some_and(|findings| !verdict::failures(findings).is_empty());
-        let force = if failed_again || needs_force(task, run).is_some() { " --force" } else { "" };
+        let force = if failed_again || why_force_is_needed(task, run).is_some() { " --force" } else { "" };
         field(
             "next",
             [format!("checkrein diff {id}, then apply {id}{force} [--branch NAME], retry {id} or discard {id}")],
@@ -109,9 +109,9 @@ fn left_out_lines(run: &Run, run_id: &str) -> Vec<String> {
 /// Lists what checkrein found about the run. A check that did not pass is followed by the end of its output.
 fn finding_lines(engine: &Engine, run: &Run) -> Vec<String> {
     let mut lines = Vec::new();
-    for finding in summary::found(run) {
-        lines.push(format!("{} {}", finding.tone.sign(), text::visible(&finding.text)));
-        if finding.tone != Tone::Good
+    for finding in summary::finding_lines(run) {
+        lines.push(format!("{} {}", finding.tone.symbol(), text::visible(&finding.text)));
+        if finding.tone != SummaryTone::Good
             && let Some(digest) = finding.output
         {
             let output = engine.check_output(digest);

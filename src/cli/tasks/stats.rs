@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::cli::arguments::TrialArguments;
 use crate::cli::{CommandContext, output};
 use crate::config::task::TaskFlags;
-use crate::domain::stats::Effort;
+use crate::domain::stats::RunTotals;
 use crate::domain::text;
 use crate::domain::text::share;
 use crate::error::Result;
@@ -85,7 +85,7 @@ pub fn trial(
 }
 
 /// Describes the number, time and cost of some runs.
-fn effort(Effort { runs, seconds: time, cost, runs_of_unknown_cost }: &Effort) -> String {
+fn effort(RunTotals { runs, seconds: time, cost, runs_of_unknown_cost }: &RunTotals) -> String {
     let cost = cost
         .map(|cost| format!(", {}{}", text::dollars(cost), if *runs_of_unknown_cost > 0 { " and more" } else { "" }));
     if *runs == 0 {

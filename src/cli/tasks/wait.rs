@@ -7,7 +7,7 @@ use crate::cli::{CommandContext, output};
 use crate::config::file::values;
 use crate::domain::task::{TaskKey, TaskState};
 use crate::domain::text;
-use crate::engine::{Status, Subscription, Target};
+use crate::engine::{Subscription, Target, TaskStatus};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Waits for the named tasks or runs. With no names, waits for every active task that does not repeat.
@@ -47,13 +47,16 @@ pub fn wait(context: &CommandContext, names: &[String], timeout: Option<&str>, j
     if settled.is_none() {
         let active: Vec<_> =
             statuses.iter().filter(|status| status.task.state.is_active()).map(|status| &status.task.id).collect();
-        return Err(Error::new(ErrorKind::Timeout, format!("timed out while waiting for {}", text::some_of(&active))));
+        return Err(Error::new(
+            ErrorKind::Timeout,
+            format!("timed out while waiting for {}", text::short_list(&active)),
+        ));
     }
     Ok(exit_code(&statuses))
 }
 
 /// Returns a failure if any task failed, was cancelled, or has an unknown outcome.
-pub fn exit_code(statuses: &[Status]) -> ExitCode {
+pub fn exit_code(statuses: &[TaskStatus]) -> ExitCode {
     let failed = statuses
         .iter()
         .any(|status| matches!(status.task.state, TaskState::Failed | TaskState::Cancelled | TaskState::Unknown));

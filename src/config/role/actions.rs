@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::config::file::source::TomlSource;
 use crate::config::file::spanned::Spanned;
 use crate::config::file::values;
-use crate::domain::action::{ActionArguments, ActionDefinition, Approval, ToolDefinition, When};
+use crate::domain::action::{ActionApproval, ActionArguments, ActionDefinition, ActionTiming, ToolDefinition};
 use crate::error::{Error, Result};
 use crate::policy::arguments;
 
@@ -27,8 +27,8 @@ pub struct ActionTable {
     dry_run: Option<Spanned<String>>,
     run: Spanned<String>,
     confirm: Option<Spanned<String>>,
-    approval: Option<Approval>,
-    when: Option<When>,
+    approval: Option<ActionApproval>,
+    when: Option<ActionTiming>,
     timeout: Option<Spanned<String>>,
 }
 
@@ -59,8 +59,8 @@ impl ActionTable {
             dry_run: source.convert_optional(&self.dry_run, command)?,
             run: source.convert(&self.run, command)?,
             confirm: source.convert_optional(&self.confirm, command)?,
-            approval: self.approval.unwrap_or(Approval::Ask),
-            when: self.when.unwrap_or(When::Now),
+            approval: self.approval.unwrap_or(ActionApproval::Ask),
+            when: self.when.unwrap_or(ActionTiming::Now),
             timeout: source
                 .convert_optional(&self.timeout, |text| values::nonzero_duration(text))?
                 .unwrap_or(DEFAULT_TIMEOUT),

@@ -11,7 +11,7 @@ use crate::config::budget::BudgetTable;
 use crate::config::file::source::TomlSource;
 use crate::config::file::spanned::Spanned;
 use crate::config::file::values;
-use crate::domain::role::{Decision, Hooks, Limits, NetworkRules, Role, Rule};
+use crate::domain::role::{Decision, HostHooks, Limits, NetworkRules, Role, Rule};
 use crate::domain::task::Budget;
 use crate::error::{Error, Result};
 use crate::policy::commands::rule::CommandRule;
@@ -230,12 +230,12 @@ impl RoleNetworkTable {
 
 impl HostTable {
     /// Applies this table to the `inherited` commands. An empty command removes the inherited one.
-    fn apply_to(&self, source: &TomlSource, inherited: Hooks) -> Result<Hooks> {
+    fn apply_to(&self, source: &TomlSource, inherited: HostHooks) -> Result<HostHooks> {
         let command = |given, inherited: Option<String>| {
             let given = source.convert_optional(given, |command: &String| values::argument("the command", command))?;
             Result::Ok(given.or(inherited).filter(|command| !command.trim().is_empty()))
         };
-        Ok(Hooks {
+        Ok(HostHooks {
             prepare: command(&self.prepare, inherited.prepare)?,
             cleanup: command(&self.cleanup, inherited.cleanup)?,
             timeout: source

@@ -17,10 +17,10 @@ use super::file::values::{self, OneOrMany};
 use super::library::DefinitionLibrary;
 use super::trust::DEFAULTS_FILE;
 use super::{agent, role};
-use crate::domain::action::When;
+use crate::domain::action::ActionTiming;
 use crate::domain::role::Role;
-use crate::domain::round::{USUAL_IDLE_ROUNDS, USUAL_ROUNDS};
-use crate::domain::task::{ApplyMode, Budget, Reporting, TaskCommand, TaskSpec};
+use crate::domain::round::{DEFAULT_IDLE_ROUNDS, DEFAULT_ROUNDS};
+use crate::domain::task::{ApplyMode, Budget, ReportMode, TaskCommand, TaskSpec};
 use crate::domain::{model, text};
 use crate::error::{Error, Result};
 use tables::{CheckTable, DeliverTable, ServiceTable, actions, checks, deliverables, reviewers, services};
@@ -41,7 +41,7 @@ impl TaskDraft {
         let mut warnings = Vec::new();
         for name in &self.spec.actions {
             let Some(action) = self.role.actions.get(name) else { continue };
-            if action.when == When::Verified && !is_checked {
+            if action.when == ActionTiming::Verified && !is_checked {
                 warnings.push(format!(
     "the action {name} waits for verified work, and the task has no check or file to deliver, so it will never run"
         ));
@@ -79,7 +79,7 @@ pub struct TaskFlags {
     pub provider: Option<String>,
     pub model: Option<String>,
     pub role: Option<String>,
-    pub report: Option<Reporting>,
+    pub report: Option<ReportMode>,
     pub setup: Option<String>,
     pub apply: Option<ApplyMode>,
     pub priority: Option<i64>,
@@ -110,7 +110,7 @@ pub(super) struct TaskFile {
     model: Option<Spanned<String>>,
     command: Option<Spanned<TaskCommand>>,
     role: Option<Spanned<String>>,
-    report: Option<Reporting>,
+    report: Option<ReportMode>,
     priority: Option<i64>,
     after: Option<Spanned<OneOrMany>>,
     claims: Option<Spanned<OneOrMany>>,
@@ -291,7 +291,7 @@ impl TaskLayers {
             None => role::load(library, role::DEFAULT)?,
         };
         let default_report =
-            if command.is_some() || goal.is_none() { Reporting::ExitCode } else { Reporting::Required };
+            if command.is_some() || goal.is_none() { ReportMode::ExitCode } else { ReportMode::Required };
         let task_budget = self.task.file.budget.parse_within(&self.task.source, role.budget);
         let default_budget = self.defaults.file.budget.parse_within(&self.defaults.source, role.budget);
 
@@ -356,7 +356,7 @@ fn for_opened_agent(spec: TaskSpec, arguments: &[String]) -> Result<TaskSpec> {
     Ok(TaskSpec {
         open: true,
         arguments: arguments.iter().map(|word| values::argument("an argument", word)).collect::<Result<_>>()?,
-        report: Reporting::ExitCode,
+        report: ReportMode::ExitCode,
         attempts: 1,
         command: None,
         goal: None,
@@ -378,9 +378,9 @@ fn for_long_task(spec: TaskSpec, role: &Role) -> Result<TaskSpec> {
         return Err(Error::usage("a long task cannot be interactive").hint("remove `features`, or `interactive`"));
     }
     let limits = spec.budget.or(role.budget);
-    let rounds = limits.rounds.or(Some(USUAL_ROUNDS));
-    let idle_rounds = limits.idle_rounds.or(Some(USUAL_IDLE_ROUNDS));
-    Ok(TaskSpec { report: Reporting::Required, budget: Budget { rounds, idle_rounds, ..spec.budget }, ..spec })
+    let rounds = limits.rounds.or(Some(DEFAULT_ROUNDS));
+    let idle_rounds = limits.idle_rounds.or(Some(DEFAULT_IDLE_ROUNDS));
+    Ok(TaskSpec { report: ReportMode::Required, budget: Budget { rounds, idle_rounds, ..spec.budget }, ..spec })
 }
 
 /// Validates the path of a long task's feature list.
@@ -425,7 +425,7 @@ fn validate_inputs(inputs: &OneOrMany) -> Result<Vec<String>> {
 fn validate_model(name: &str, role: &Role) -> Result<String> {
     let name = values::model_name(name)?;
     let allowed: Vec<&str> = role.models.iter().map(|rule| rule.text.as_str()).collect();
-    if !allowed.is_empty() && !allowed.iter().any(|rule| model::names(rule, &name)) {
+    if !allowed.is_empty() && !allowed.iter().any(|rule| model::rule_matches(rule, &name)) {
         return Err(Error::usage(format!("the role {} does not allow the model {name}", role.name))
             .hint(format!("choose from: {}", allowed.join(", "))));
     }

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
-use crate::describe::summary::Tone;
+use crate::describe::summary::SummaryTone;
 use crate::domain::event::{Event, RecordedEvent};
-use crate::domain::model::turn;
+use crate::domain::model::transcript;
 use crate::domain::role::Decision;
 use crate::domain::run::{ExitStatus, Verdict};
 use crate::domain::text;
@@ -16,17 +16,17 @@ const MAX_DEPTH: usize = 8;
 
 /// One row of the Activity tab.
 #[derive(Debug, Clone)]
-pub struct Entry {
+pub struct ActivityEntry {
     pub at: Timestamp,
     pub depth: usize,
-    pub kind: Kind,
+    pub kind: ActivityKind,
     pub text: String,
     /// The result at the end of the row, such as an exit status.
-    pub outcome: Option<(Tone, String)>,
+    pub outcome: Option<(SummaryTone, String)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum ActivityKind {
     Step,
     Command,
     Write,
@@ -42,16 +42,16 @@ pub enum Kind {
 /// The tree while it is being built. Node 0 is the root and has no entry, so node N is at index N - 1 of the lists.
 #[derive(Default)]
 struct ActivityTree {
-    entries: Vec<Entry>,
+    entries: Vec<ActivityEntry>,
     parents: Vec<usize>,
     /// The commands that each living process has run.
     by_pid: HashMap<i32, Vec<usize>>,
     /// The node of the current step.
     step: usize,
     /// The node of the current step's first process.
-    first: Option<usize>,
+    first_process: Option<usize>,
     /// The node of the last operation that was held or denied.
-    held: Option<usize>,
+    last_held: Option<usize>,
     has_called_model: bool,
     /// The node that the agent's start-up is folded under.
     fold: Option<usize>,
@@ -59,7 +59,7 @@ struct ActivityTree {
 
 /// Returns the rows of the Activity tab. With a filter, it returns only the rows that contain that text, including
 /// folded ones.
-pub fn entries(events: &[RecordedEvent], is_unfolded: bool, filter: &str) -> Vec<Entry> {
+pub fn entries(events: &[RecordedEvent], is_unfolded: bool, filter: &str) -> Vec<ActivityEntry> {
     let mut tree = ActivityTree::default();
     for recorded in events {
         tree.add_event(recorded);
@@ -72,14 +72,14 @@ pub fn entries(events: &[RecordedEvent], is_unfolded: bool, filter: &str) -> Vec
         && let Some(last) = events.last()
     {
         let text = "`checkrein events` has the rest".into();
-        rows.push(Entry { at: last.at, depth: 0, kind: Kind::Other, text, outcome: None });
+        rows.push(ActivityEntry { at: last.at, depth: 0, kind: ActivityKind::Other, text, outcome: None });
     }
     rows
 }
 
 impl ActivityTree {
     /// Returns the entries in depth-first order, each with its depth.
-    fn flatten(&self, includes_folded: bool) -> Vec<Entry> {
+    fn flatten(&self, includes_folded: bool) -> Vec<ActivityEntry> {
         let mut children = vec![Vec::new(); self.entries.len() + 1];
         for (index, parent) in self.parents.iter().enumerate() {
             children[*parent].push(index + 1);
@@ -87,7 +87,7 @@ impl ActivityTree {
         let mut pending: Vec<_> = children[0].iter().rev().map(|node| (*node, 0)).collect();
         let mut rows = Vec::new();
         while let Some((node, depth)) = pending.pop() {
-            rows.push(Entry { depth: MAX_DEPTH.min(depth), ..self.entries[node - 1].clone() });
+            rows.push(ActivityEntry { depth: MAX_DEPTH.min(depth), ..self.entries[node - 1].clone() });
             if includes_folded || Some(node) != self.fold {
                 pending.extend(children[node].iter().rev().map(|child| (*child, depth + 1)));
             }
@@ -97,34 +97,36 @@ impl ActivityTree {
 
     /// Adds an event under the node that it belongs to. Some events add no node, and only change others.
     fn add_event(&mut self, RecordedEvent { at, event, .. }: &RecordedEvent) {
-        let default_parent = self.first.unwrap_or(self.step);
+        let default_parent = self.first_process.unwrap_or(self.step);
         let process =
             |pid: &i32| self.by_pid.get(pid).and_then(|nodes| nodes.last()).copied().unwrap_or(default_parent);
-        let description = event.in_words().trim().to_owned();
-        let held = self.held.unwrap_or(default_parent);
+        let description = event.describe().trim().to_owned();
+        let held = self.last_held.unwrap_or(default_parent);
         let (parent, kind, description, decision) = match event {
-            Event::Step { .. } => (0, Kind::Step, description, None),
+            Event::Step { .. } => (0, ActivityKind::Step, description, None),
             Event::Command { argv, decision, pid, parent, .. } => (
                 process(if self.by_pid.contains_key(pid) { pid } else { parent }),
-                Kind::Command,
+                ActivityKind::Command,
                 text::command_line(argv),
                 Some(decision),
             ),
             Event::File { path, action, decision, pid, .. } => {
-                (process(pid), Kind::Write, format!("{action} {path}"), Some(decision))
+                (process(pid), ActivityKind::Write, format!("{action} {path}"), Some(decision))
             }
             Event::Connection { host, port, decision, .. } => {
-                (default_parent, Kind::Connection, format!("{host}:{port}"), Some(decision))
+                (default_parent, ActivityKind::Connection, format!("{host}:{port}"), Some(decision))
             }
             Event::ModelCall { model, tokens, text: reply, .. } => (
                 default_parent,
-                Kind::Model,
+                ActivityKind::Model,
                 format!("{model}, {} tokens: {}", tokens.total(), reply.trim()).trim_end_matches(": ").to_owned(),
                 None,
             ),
-            Event::ToolCall { name, input, .. } => (default_parent, Kind::Model, turn::gist(name, input), None),
-            Event::GateOpened { .. } | Event::GateAnswered { .. } => (held, Kind::Gate, description, None),
-            Event::Denial { .. } => (held, Kind::Denial, description, None),
+            Event::ToolCall { name, input, .. } => {
+                (default_parent, ActivityKind::Model, transcript::summarize_call(name, input), None)
+            }
+            Event::GateOpened { .. } | Event::GateAnswered { .. } => (held, ActivityKind::Gate, description, None),
+            Event::Denial { .. } => (held, ActivityKind::Denial, description, None),
             Event::ModelError { .. }
             | Event::ToolResult { failed: true, .. }
             | Event::Action { .. }
@@ -133,7 +135,7 @@ impl ActivityTree {
             | Event::Typed
             | Event::Paused
             | Event::Resumed
-            | Event::SentBack { .. } => (default_parent, Kind::Other, description, None),
+            | Event::ToldToContinue { .. } => (default_parent, ActivityKind::Other, description, None),
             Event::Exit { pid, exit } => return self.record_exit(*pid, *exit),
             Event::Prompt { .. } if !self.has_called_model => return self.fold_start_up(),
             Event::Prompt { .. }
@@ -142,31 +144,31 @@ impl ActivityTree {
             | Event::Recording { .. }
             | Event::Resources { .. }
             | Event::Started { .. }
-            | Event::Brought { .. } => return,
-            _ => (0, Kind::Other, description, None),
+            | Event::ConfigImported { .. } => return,
+            _ => (0, ActivityKind::Other, description, None),
         };
         let outcome = outcome_of(event, decision);
-        let node =
-            self.add(parent, Entry { at: *at, depth: 0, kind, text: text::shorten(&description, 1000), outcome });
+        let node = self
+            .add(parent, ActivityEntry { at: *at, depth: 0, kind, text: text::shorten(&description, 1000), outcome });
         if decision.is_some_and(|decision| *decision != Decision::Allow) {
-            self.held = Some(node);
+            self.last_held = Some(node);
         }
         match event {
             Event::Step { .. } => {
                 self.step = node;
-                self.first = None;
-                self.held = None;
+                self.first_process = None;
+                self.last_held = None;
             }
             Event::Command { pid, decision, .. } if *decision != Decision::Deny => {
                 self.by_pid.entry(*pid).or_default().push(node);
-                self.first.get_or_insert(node);
+                self.first_process.get_or_insert(node);
             }
             _ => {}
         }
     }
 
     /// Adds a node, and returns its number.
-    fn add(&mut self, parent: usize, entry: Entry) -> usize {
+    fn add(&mut self, parent: usize, entry: ActivityEntry) -> usize {
         self.entries.push(entry);
         self.parents.push(parent);
         self.entries.len()
@@ -175,9 +177,9 @@ impl ActivityTree {
     /// Gives a process's exit status to its commands. A process that has run several programs in turn ends them all.
     fn record_exit(&mut self, pid: i32, exit: Option<ExitStatus>) {
         let outcome = exit.map(|exit| match exit {
-            ExitStatus::Code(0) => (Tone::Good, String::new()),
-            ExitStatus::Code(code) => (Tone::Bad, code.to_string()),
-            ExitStatus::Signal(_) => (Tone::Bad, exit.to_string()),
+            ExitStatus::Code(0) => (SummaryTone::Good, String::new()),
+            ExitStatus::Code(code) => (SummaryTone::Bad, code.to_string()),
+            ExitStatus::Signal(_) => (SummaryTone::Bad, exit.to_string()),
         });
         for node in self.by_pid.remove(&pid).unwrap_or_default() {
             self.entries[node - 1].outcome = outcome.clone();
@@ -188,7 +190,10 @@ impl ActivityTree {
     /// of it was held or denied.
     fn fold_start_up(&mut self) {
         self.has_called_model = true;
-        let Some(agent) = self.first.filter(|agent| self.held.is_none() && *agent < self.entries.len()) else { return };
+        let Some(agent) = self.first_process.filter(|agent| self.last_held.is_none() && *agent < self.entries.len())
+        else {
+            return;
+        };
         let count = self.entries.len() - agent;
         let at = self.entries[agent].at;
         // The agent's process may have replaced itself with another program. Its later commands must go under the
@@ -198,10 +203,10 @@ impl ActivityTree {
         }
         let fold = self.add(
             agent,
-            Entry {
+            ActivityEntry {
                 at,
                 depth: 0,
-                kind: Kind::Fold,
+                kind: ActivityKind::Fold,
                 text: format!("{} of the agent's start-up", text::count(count, "step")),
                 outcome: None,
             },
@@ -217,16 +222,16 @@ impl ActivityTree {
 }
 
 /// Returns the result to show beside an event, given the role's `decision` about it.
-fn outcome_of(event: &Event, decision: Option<&Decision>) -> Option<(Tone, String)> {
+fn outcome_of(event: &Event, decision: Option<&Decision>) -> Option<(SummaryTone, String)> {
     let tone = match (decision, event) {
-        (Some(Decision::Deny), _) => return Some((Tone::Bad, "denied".into())),
-        (Some(Decision::Ask), _) => return Some((Tone::Doubt, "held".into())),
-        (_, Event::Check { result }) if result.failure.is_some() => Tone::Bad,
-        (_, Event::Check { .. } | Event::Verdict { verdict: Verdict::Verified, .. }) => Tone::Good,
+        (Some(Decision::Deny), _) => return Some((SummaryTone::Bad, "denied".into())),
+        (Some(Decision::Ask), _) => return Some((SummaryTone::Uncertain, "held".into())),
+        (_, Event::Check { result }) if result.failure.is_some() => SummaryTone::Bad,
+        (_, Event::Check { .. } | Event::Verdict { verdict: Verdict::Verified, .. }) => SummaryTone::Good,
         (
             _,
             Event::Verdict { verdict: Verdict::Rejected, .. } | Event::ModelError { .. } | Event::ApplyRefused { .. },
-        ) => Tone::Bad,
+        ) => SummaryTone::Bad,
         _ => return None,
     };
     Some((tone, String::new()))

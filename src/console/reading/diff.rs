@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use similar::{Algorithm, DiffTag};
 
-use super::syntax::Colours;
+use super::syntax::SyntaxHighlights;
 use crate::console::view::wrap;
 use crate::domain::change::{Change, FileChange, FileKind, FileVersion};
 use crate::domain::run::RunKey;
@@ -34,7 +34,7 @@ pub struct FileDiff {
     /// Each hunk's heading, with its range in `lines`.
     pub hunks: Vec<(String, Range<usize>)>,
     /// The syntax highlighting, which is worked out only when the file comes on screen.
-    pub colours: OnceLock<Colours>,
+    pub colours: OnceLock<SyntaxHighlights>,
     /// Whether hunks have been marked as applied. Such a diff is not reused, because a later apply or undo changes the
     /// marks.
     has_applied_marks: bool,
@@ -48,14 +48,14 @@ pub struct DiffLine {
     /// The line's text, with control characters escaped.
     pub text: String,
     /// The byte ranges that differ from the line that this one replaces, or is replaced by.
-    pub words: Vec<Range<usize>>,
+    pub changed_words: Vec<Range<usize>>,
 }
 
 /// A run's diff, laid out for one width.
 pub struct DiffLayout {
     pub run: RunKey,
     pub files: Vec<Arc<FileDiff>>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<DiffRow>,
     pub hunk_positions: Vec<HunkPosition>,
     /// The number of digits in the highest line number.
     pub digits: usize,
@@ -71,7 +71,7 @@ pub struct HunkPosition {
 }
 
 /// One row of the Diff tab.
-pub enum Row {
+pub enum DiffRow {
     /// The empty row between two files.
     Gap,
     /// The file's name, or a part of it that fits on one row.
@@ -167,7 +167,7 @@ impl FileDiff {
     /// Reads a file's diff from its blobs. Unless `with_lines` is set, the contents are left out.
     fn read(change: &FileChange, blobs: &BlobStore, with_lines: bool) -> std::io::Result<Self> {
         let (old, new) = if with_lines { diff::contents(change, blobs)? } else { Default::default() };
-        let mut file = Self::of(change.clone(), &old, &new);
+        let mut file = Self::from_contents(change.clone(), &old, &new);
         if !with_lines {
             file.remarks.push("the change is too long to show: read this with `checkrein diff`".into());
         }
@@ -175,8 +175,8 @@ impl FileDiff {
     }
 
     /// Computes the diff between the `old` and `new` contents of a file.
-    pub fn of(change: FileChange, old: &[u8], new: &[u8]) -> Self {
-        let describe_kind = |version: Option<FileVersion>| match version?.form {
+    pub fn from_contents(change: FileChange, old: &[u8], new: &[u8]) -> Self {
+        let describe_kind = |version: Option<FileVersion>| match version?.kind {
             FileKind::Link => Some("a link".to_owned()),
             FileKind::File { mode } => Some(format!("mode {mode:o}")),
         };
@@ -186,7 +186,7 @@ impl FileDiff {
         };
         let flags = risks::flags(&change, old, new, &Masker::default())
             .into_iter()
-            .map(|flag| format!("⚑ it {}", flag.why))
+            .map(|flag| format!("⚑ it {}", flag.reason))
             .collect();
         let mut file = Self {
             change,
@@ -223,7 +223,7 @@ impl FileDiff {
                     sign: sign.into(),
                     numbers: [old_number, new_number],
                     text,
-                    words: Vec::new(),
+                    changed_words: Vec::new(),
                 });
             }
             growth = new_number as isize - old_number as isize;
@@ -234,8 +234,8 @@ impl FileDiff {
                 {
                     let [removed_words, added_words] =
                         changed_words(&self.lines[removed].text, &self.lines[added].text);
-                    self.lines[removed].words = removed_words;
-                    self.lines[added].words = added_words;
+                    self.lines[removed].changed_words = removed_words;
+                    self.lines[added].changed_words = added_words;
                 }
             }
         }
@@ -319,7 +319,7 @@ fn changed_words(old: &str, new: &str) -> [Vec<Range<usize>>; 2] {
 impl DiffLayout {
     /// Lays out the files in rows of `width`. Each row starts with a column for the cursor, and each line with its
     /// number and sign.
-    pub fn of(run: RunKey, files: Vec<Arc<FileDiff>>, width: usize, is_split: bool) -> Self {
+    pub fn new(run: RunKey, files: Vec<Arc<FileDiff>>, width: usize, is_split: bool) -> Self {
         let highest =
             files.iter().filter_map(|file| file.lines.last()).flat_map(|line| line.numbers).max().unwrap_or(0);
         let digits = highest.to_string().len();
@@ -336,7 +336,7 @@ impl DiffLayout {
                     push_hunk(&mut rows, file, lines.clone(), text_width, is_split);
                 }
                 if hunk >= file.hunks.len() && index + 1 < files.len() {
-                    rows.push(Row::Gap);
+                    rows.push(DiffRow::Gap);
                 }
                 hunk_positions.push(HunkPosition { file: index, hunk, rows: start..rows.len() });
                 start = rows.len();
@@ -358,20 +358,22 @@ impl DiffLayout {
     }
 }
 
-fn push_file_header(rows: &mut Vec<Row>, file: &FileDiff, width: usize) {
+fn push_file_header(rows: &mut Vec<DiffRow>, file: &FileDiff, width: usize) {
     let name = format!("{} ({})", file.change.path, file.change.status());
-    rows.extend(wrap::exactly(&name, width.saturating_sub(5)).into_iter().map(Row::Name));
-    rows.extend(file.flags.iter().flat_map(|flag| wrap::words(flag, width.saturating_sub(1))).map(Row::Flag));
-    rows.extend(file.remarks.iter().flat_map(|remark| wrap::words(remark, width.saturating_sub(1))).map(Row::Remark));
+    rows.extend(wrap::exactly(&name, width.saturating_sub(5)).into_iter().map(DiffRow::Name));
+    rows.extend(file.flags.iter().flat_map(|flag| wrap::words(flag, width.saturating_sub(1))).map(DiffRow::Flag));
+    rows.extend(
+        file.remarks.iter().flat_map(|remark| wrap::words(remark, width.saturating_sub(1))).map(DiffRow::Remark),
+    );
 }
 
-fn push_hunk(rows: &mut Vec<Row>, file: &FileDiff, lines: Range<usize>, text_width: usize, is_split: bool) {
+fn push_hunk(rows: &mut Vec<DiffRow>, file: &FileDiff, lines: Range<usize>, text_width: usize, is_split: bool) {
     let segments = |line: usize| {
         wrap::breaks(&file.lines[line].text, text_width).into_iter().map(move |bytes| LineSegment { line, bytes })
     };
-    rows.push(Row::Heading);
+    rows.push(DiffRow::Heading);
     if !is_split {
-        rows.extend(lines.flat_map(segments).map(Row::Unified));
+        rows.extend(lines.flat_map(segments).map(DiffRow::Unified));
         return;
     }
     for [old_line, new_line] in file.pairs(lines) {
@@ -380,7 +382,7 @@ fn push_hunk(rows: &mut Vec<Row>, file: &FileDiff, lines: Range<usize>, text_wid
         loop {
             match [old.next(), new.next()] {
                 [None, None] => break,
-                sides => rows.push(Row::Split(sides)),
+                sides => rows.push(DiffRow::Split(sides)),
             }
         }
     }

@@ -13,13 +13,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use super::state::{Message, MessageSender};
+use super::state::{ConsoleMessage, MessageSender};
 use crate::config::paths::Paths;
 use crate::domain::change::Digest;
 use crate::domain::event::RecordedEvent;
 use crate::domain::run::RunKey;
 use crate::domain::text;
-use crate::engine::{Engine, Known, Listed, Past, Summary};
+use crate::engine::{Engine, FeatureStatus, GroupedStats, HistoryEntry, LessonStatus};
 use crate::error::Result;
 use crate::os::thread;
 use crate::terminal::player::{RecordingPlayer, ReplayTiming};
@@ -66,20 +66,20 @@ pub enum DataRequest {
 }
 
 /// The answer to a [`DataRequest`].
-pub enum Read {
+pub enum LoadedData {
     Recording(RunKey, ScreenFrame, ReplayTiming),
-    Activity(RunKey, Vec<activity::Entry>),
+    Activity(RunKey, Vec<activity::ActivityEntry>),
     /// How many files of a diff have been read, and how many there are.
     Progress(usize, usize),
     Diff(diff::DiffLayout),
     Outputs(HashMap<Digest, Vec<String>>),
-    Features(RunKey, Vec<Known>),
+    Features(RunKey, Vec<FeatureStatus>),
     Claims(Box<overview::ClaimsData>),
-    Roles(overview::Roles),
-    History(String, Vec<Past>),
+    Roles(overview::RolesData),
+    History(String, Vec<HistoryEntry>),
     Comparison(Box<[overview::ComparedRun; 2]>),
-    Stats(Box<Summary>, Vec<Listed>),
-    FormOptions(overview::Offer),
+    Stats(Box<GroupedStats>, Vec<LessonStatus>),
+    FormOptions(overview::FormOptions),
     /// There is no data to store, but the screen needs to be redrawn.
     Nothing,
 }
@@ -113,7 +113,7 @@ impl Readers {
             let messages = self.messages.clone();
             let _ = thread::spawn("console-reader", move || match Engine::open(paths) {
                 Ok(engine) => serve(&engine, &requests, &messages),
-                Err(error) => drop(messages.send(Message::Outcome(Err(error)))),
+                Err(error) => drop(messages.send(ConsoleMessage::Outcome(Err(error)))),
             });
             request_sender
         });
@@ -127,22 +127,27 @@ fn serve(engine: &Engine, requests: &Receiver<DataRequest>, messages: &MessageSe
     while let Ok(first) = requests.recv() {
         let latest = requests.try_iter().last().unwrap_or(first);
         let message = match read(engine, latest, &mut cache, messages) {
-            Ok(data) => Message::Data(data),
-            Err(error) => Message::Outcome(Err(error)),
+            Ok(data) => ConsoleMessage::Data(data),
+            Err(error) => ConsoleMessage::Outcome(Err(error)),
         };
         let _ = messages.send(message);
     }
 }
 
-fn read(engine: &Engine, request: DataRequest, cache: &mut ReaderCache, messages: &MessageSender) -> Result<Read> {
+fn read(
+    engine: &Engine,
+    request: DataRequest,
+    cache: &mut ReaderCache,
+    messages: &MessageSender,
+) -> Result<LoadedData> {
     Ok(match request {
-        DataRequest::Live(..) => Read::Nothing,
+        DataRequest::Live(..) => LoadedData::Nothing,
         DataRequest::Recording(run, viewport, moment) => {
             cache.recording.take_if(|(earlier, _)| *earlier != run);
             let (_, player) =
                 cache.recording.get_or_insert_with(|| (run, RecordingPlayer::new(engine.paths().recording(run))));
             let (frame, timing) = player.frame_at(moment, &viewport);
-            Read::Recording(run, frame, timing)
+            LoadedData::Recording(run, frame, timing)
         }
         DataRequest::Activity { run, is_unfolded, filter, .. } => {
             if cache.events.0 != run {
@@ -155,37 +160,38 @@ fn read(engine: &Engine, request: DataRequest, cache: &mut ReaderCache, messages
             {
                 events.extend(page);
             }
-            Read::Activity(run, activity::entries(events, is_unfolded, &filter))
+            LoadedData::Activity(run, activity::entries(events, is_unfolded, &filter))
         }
         DataRequest::Diff { run, width, is_split, .. } => {
-            let on_progress = |done, total| drop(messages.send(Message::Data(Read::Progress(done, total))));
+            let on_progress =
+                |done, total| drop(messages.send(ConsoleMessage::Data(LoadedData::Progress(done, total))));
             cache.files = diff::files(engine, run, &cache.files, on_progress)?;
-            Read::Diff(diff::DiffLayout::of(run, cache.files.clone(), width, is_split))
+            LoadedData::Diff(diff::DiffLayout::new(run, cache.files.clone(), width, is_split))
         }
         DataRequest::Colours(files) => {
             for file in &files {
                 file.colours.get_or_init(|| syntax::colours(file));
             }
-            Read::Nothing
+            LoadedData::Nothing
         }
         DataRequest::Outputs(outputs) => {
-            Read::Outputs(outputs.into_iter().map(|digest| (digest, last_lines(engine, digest))).collect())
+            LoadedData::Outputs(outputs.into_iter().map(|digest| (digest, last_lines(engine, digest))).collect())
         }
-        DataRequest::Claims(_) => Read::Claims(Box::new(overview::claims_data(engine)?)),
-        DataRequest::Roles(project, _) => Read::Roles(overview::roles(engine, project)?),
+        DataRequest::Claims(_) => LoadedData::Claims(Box::new(overview::claims_data(engine)?)),
+        DataRequest::Roles(project, _) => LoadedData::Roles(overview::roles(engine, project)?),
         DataRequest::History(search, _) => {
             let runs = engine.search_history(&search.split_whitespace().take(12).collect::<Vec<_>>(), MAX_HISTORY)?;
-            Read::History(search, runs)
+            LoadedData::History(search, runs)
         }
         DataRequest::Comparison([a, b]) => {
-            Read::Comparison(Box::new([overview::compared_run(engine, a)?, overview::compared_run(engine, b)?]))
+            LoadedData::Comparison(Box::new([overview::compared_run(engine, a)?, overview::compared_run(engine, b)?]))
         }
-        DataRequest::Stats(_) => Read::Stats(Box::new(engine.stats(None)?), engine.lessons(None)?),
+        DataRequest::Stats(_) => LoadedData::Stats(Box::new(engine.stats(None)?), engine.lessons(None)?),
         DataRequest::Features(key, _) => {
             let run = engine.run(key)?;
-            Read::Features(key, engine.features(&engine.task(run.task)?, &run)?)
+            LoadedData::Features(key, engine.features(&engine.task(run.task)?, &run)?)
         }
-        DataRequest::FormOptions(project) => Read::FormOptions(overview::form_options(engine, project)),
+        DataRequest::FormOptions(project) => LoadedData::FormOptions(overview::form_options(engine, project)),
     })
 }
 

@@ -7,22 +7,22 @@ use crate::config::library::DefinitionLibrary;
 use crate::config::task::{self, TaskFlags};
 use crate::config::{agent, answers, role, toolchains};
 use crate::domain::change::Change;
-use crate::domain::gate::GateStatus;
+use crate::domain::gate::RememberedAnswer;
 use crate::domain::role::Role;
 use crate::domain::run::{Run, RunKey};
 use crate::domain::task::Task;
-use crate::engine::{AgentResolver, Claim, Engine, plain_submitter};
+use crate::engine::{AgentResolver, Engine, HeldClaim, plain_submitter};
 use crate::error::Result;
 use crate::policy::queue::admission::QueueSnapshot;
 
 /// The data of the Claims view.
 pub struct ClaimsData {
-    pub claims: Vec<Claim>,
+    pub claims: Vec<HeldClaim>,
     pub queue: QueueSnapshot,
 }
 
 /// The data of the Roles view.
-pub struct Roles {
+pub struct RolesData {
     pub project: PathBuf,
     /// Each role by name, or the error from reading it.
     pub all: Vec<(String, Result<RoleWithAnswers>)>,
@@ -31,7 +31,7 @@ pub struct Roles {
 }
 
 /// A role, with the answers that are saved for it.
-pub type RoleWithAnswers = (Role, Vec<GateStatus>);
+pub type RoleWithAnswers = (Role, Vec<RememberedAnswer>);
 
 /// One of the two runs in a comparison.
 pub struct ComparedRun {
@@ -42,7 +42,7 @@ pub struct ComparedRun {
 
 /// The choices that the new-task form offers. The first of each list is the default.
 #[derive(Default)]
-pub struct Offer {
+pub struct FormOptions {
     pub agents: Vec<String>,
     pub roles: Vec<String>,
     /// The suggested check, which is empty if the project's defaults have checks.
@@ -55,12 +55,12 @@ pub fn claims_data(engine: &Engine) -> Result<ClaimsData> {
     Ok(ClaimsData { claims: engine.claims()?, queue: engine.queue_snapshot()? })
 }
 
-pub fn roles(engine: &Engine, project: PathBuf) -> Result<Roles> {
+pub fn roles(engine: &Engine, project: PathBuf) -> Result<RolesData> {
     let paths = engine.paths();
     let library = DefinitionLibrary::open(paths, &project);
     let load = |name: &str| Ok((role::load(&library, name)?, answers::load(paths, &project, name)?));
     let all = library.names(&role::ROLES).into_iter().map(|name| (name.clone(), load(&name))).collect();
-    Ok(Roles { all, rule_counts: engine.rule_counts(&project)?, project })
+    Ok(RolesData { all, rule_counts: engine.rule_counts(&project)?, project })
 }
 
 pub fn compared_run(engine: &Engine, key: RunKey) -> Result<ComparedRun> {
@@ -68,7 +68,7 @@ pub fn compared_run(engine: &Engine, key: RunKey) -> Result<ComparedRun> {
     Ok(ComparedRun { task: engine.task(run.task)?, change: engine.stored_change(key)?, run })
 }
 
-pub fn form_options(engine: &Engine, project: PathBuf) -> Offer {
+pub fn form_options(engine: &Engine, project: PathBuf) -> FormOptions {
     let paths = engine.paths();
     let library = DefinitionLibrary::open(paths, &project);
     let submitter = plain_submitter();
@@ -83,7 +83,7 @@ pub fn form_options(engine: &Engine, project: PathBuf) -> Offer {
         defaults.as_ref().and_then(|spec| spec.agent.clone()).or_else(|| resolver.default_agent(&submitter).ok());
     agents.retain(|name| {
         resolver.installed(name, &submitter).is_ok_and(|installed| {
-            name != agent::BUILTIN_AGENT || resolver.supply_unasked(&installed, &submitter).is_ok()
+            name != agent::BUILTIN_AGENT || resolver.default_endpoint(&installed, &submitter).is_ok()
         })
     });
     agents.sort_by_key(|name| (Some(name) != default_agent.as_ref(), name == agent::BUILTIN_AGENT));
@@ -94,5 +94,10 @@ pub fn form_options(engine: &Engine, project: PathBuf) -> Offer {
         .filter(|toolchain| toolchain.tool != "pip" || project.join(".venv").exists())
         .filter_map(|toolchain| toolchain.test)
         .collect();
-    Offer { agents, roles, check: if inherited.is_empty() { tests.join(" && ") } else { String::new() }, inherited }
+    FormOptions {
+        agents,
+        roles,
+        check: if inherited.is_empty() { tests.join(" && ") } else { String::new() },
+        inherited,
+    }
 }

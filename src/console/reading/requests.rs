@@ -5,25 +5,25 @@ use std::sync::Arc;
 use ratatui::layout::{Margin, Rect};
 
 use super::diff::FileDiff;
-use super::{DataRequest, Read, RefreshKey};
-use crate::console::board::Board;
+use super::{DataRequest, LoadedData, RefreshKey};
+use crate::console::board::TaskBoard;
 use crate::console::commands::EngineCommand;
-use crate::console::state::modes::{Item, Mode, Pick, Picker, TrustDialog};
-use crate::console::state::{Effect, Message, State, Tab, View};
+use crate::console::state::modes::{ConsoleMode, Picker, PickerItem, PickerTarget, TrustDialog};
+use crate::console::state::{ConsoleMessage, ConsoleState, Effect, Tab, View};
 use crate::console::view;
-use crate::describe::summary::{self, Tone};
+use crate::describe::summary::{self, SummaryTone};
 use crate::domain::run::{Phase, Run, RunKey};
 use crate::domain::task::TaskKey;
-use crate::engine::Status;
+use crate::engine::TaskStatus;
 use crate::terminal::screen::{ScreenFrame, TerminalSize, Viewport};
 
-impl State {
+impl ConsoleState {
     /// Returns the requests for all the data that the screen needs now.
     pub fn data_requests(&self) -> Vec<DataRequest> {
         let mut requests = self.view_requests();
         match &self.mode {
-            Mode::Form(form) => requests.push(DataRequest::FormOptions(form.project.clone())),
-            Mode::Pick(Picker { agents_of: Some(project), .. }) => {
+            ConsoleMode::Form(form) => requests.push(DataRequest::FormOptions(form.project.clone())),
+            ConsoleMode::Pick(Picker { agents_of: Some(project), .. }) => {
                 requests.push(DataRequest::FormOptions(project.clone()))
             }
             _ => {}
@@ -39,7 +39,7 @@ impl State {
         match (self.view, &self.history.marked[..]) {
             (View::Tasks, _) => self.run().map(|run| self.tab_requests(run)).unwrap_or_default(),
             (View::Grid, _) => self
-                .cells()
+                .grid_cells()
                 .into_iter()
                 .filter_map(|(_, run, cell)| {
                     Some(DataRequest::Live(run.key, viewport_for(cell.inner(Margin::new(1, 1)), 0, "")?))
@@ -65,7 +65,9 @@ impl State {
             + 100 * i64::from(run.completed_operations());
         let refresh_key = |is_changing: bool| -> RefreshKey { (run_version, if is_changing { self.ticks } else { 0 }) };
         match self.tab {
-            Tab::Terminal if self.shows_recording() => vec![DataRequest::Recording(run.key, viewport, self.replay.at)],
+            Tab::Terminal if self.shows_recording() => {
+                vec![DataRequest::Recording(run.key, viewport, self.replay.position)]
+            }
             Tab::Terminal => vec![DataRequest::Live(run.key, viewport)],
             Tab::Activity => vec![DataRequest::Activity {
                 run: run.key,
@@ -89,10 +91,10 @@ impl State {
                 requests
             }
             Tab::Checks => {
-                let outputs = summary::found(run).iter().filter_map(|finding| finding.output).collect();
+                let outputs = summary::finding_lines(run).iter().filter_map(|finding| finding.output).collect();
                 let mut requests = vec![DataRequest::Outputs(outputs)];
                 if let Some(round) = &run.round {
-                    requests.push(DataRequest::Features(run.key, (run_version, round.awaits_yes.into())));
+                    requests.push(DataRequest::Features(run.key, (run_version, round.awaits_approval.into())));
                 }
                 requests
             }
@@ -109,28 +111,28 @@ impl State {
     }
 
     /// Updates the state with a message from another thread, and returns the effects to carry out.
-    pub fn receive(&mut self, message: Message) -> Vec<Effect> {
+    pub fn receive(&mut self, message: ConsoleMessage) -> Vec<Effect> {
         match message {
-            Message::Board(board) => return self.receive_board(board),
-            Message::Frame(run, frame) if !self.shows_recording() => self.receive_frame(run, frame),
-            Message::Frame(..) => {}
-            Message::Data(data) => self.receive_data(data),
-            Message::UiConfig(Ok(ui_config)) => {
+            ConsoleMessage::Board(board) => return self.receive_board(board),
+            ConsoleMessage::Frame(run, frame) if !self.shows_recording() => self.receive_frame(run, frame),
+            ConsoleMessage::Frame(..) => {}
+            ConsoleMessage::Data(data) => self.receive_data(data),
+            ConsoleMessage::UiConfig(Ok(ui_config)) => {
                 self.ui_config = *ui_config;
                 self.notice = None;
                 return vec![Effect::SetMouseCapture(self.ui_config.captures_mouse)];
             }
-            Message::Added(task) => {
-                if matches!(self.mode, Mode::Form(_)) {
-                    self.mode = Mode::Browsing;
+            ConsoleMessage::Added(task) => {
+                if matches!(self.mode, ConsoleMode::Form(_)) {
+                    self.mode = ConsoleMode::Browsing;
                     self.view = View::Tasks;
                     self.select(task, None);
                     self.show_tab(Tab::Terminal);
                 }
             }
-            Message::Opened(Ok(task)) => {
+            ConsoleMessage::Opened(Ok(task)) => {
                 // The user may already have stopped waiting for the agent, with Ctrl-].
-                if matches!(self.mode, Mode::Typing(_)) {
+                if matches!(self.mode, ConsoleMode::Typing(_)) {
                     self.view = View::Tasks;
                     self.is_open = true;
                     self.came_from = View::Tasks;
@@ -140,41 +142,41 @@ impl State {
                     self.attach();
                 }
             }
-            Message::AskTrust(task) if matches!(self.mode, Mode::Form(_) | Mode::Typing(_)) => {
+            ConsoleMessage::AskTrust(task) if matches!(self.mode, ConsoleMode::Form(_) | ConsoleMode::Typing(_)) => {
                 let diff = task.library.project_files.diff();
                 let came_from = std::mem::take(&mut self.mode);
-                self.mode = Mode::Trust(Box::new(TrustDialog { task, diff, top: 0, came_from }));
+                self.mode = ConsoleMode::Trust(Box::new(TrustDialog { task, diff, top: 0, came_from }));
             }
             // The user has moved on to something else, which a dialog must not interrupt.
-            Message::AskTrust(task) => {
+            ConsoleMessage::AskTrust(task) => {
                 return vec![Effect::Command(Box::new(EngineCommand::Start { task, trusts_edits: false }))];
             }
-            Message::Opened(Err(error)) => {
-                self.mode = Mode::Browsing;
-                self.notice = Some((Tone::Bad, error.one_line()));
+            ConsoleMessage::Opened(Err(error)) => {
+                self.mode = ConsoleMode::Browsing;
+                self.notice = Some((SummaryTone::Bad, error.one_line()));
             }
-            Message::Outcome(Ok(None)) => {}
-            Message::Outcome(Ok(Some(notice))) => self.notice = Some((Tone::Good, notice)),
-            Message::Outcome(Err(error)) | Message::UiConfig(Err(error)) => match &mut self.mode {
-                Mode::Form(form) if form.is_sent => {
+            ConsoleMessage::Outcome(Ok(None)) => {}
+            ConsoleMessage::Outcome(Ok(Some(notice))) => self.notice = Some((SummaryTone::Good, notice)),
+            ConsoleMessage::Outcome(Err(error)) | ConsoleMessage::UiConfig(Err(error)) => match &mut self.mode {
+                ConsoleMode::Form(form) if form.is_sent => {
                     form.is_sent = false;
                     form.error = Some(error.one_line());
                 }
-                _ => self.notice = Some((Tone::Bad, error.one_line())),
+                _ => self.notice = Some((SummaryTone::Bad, error.one_line())),
             },
         }
         Vec::new()
     }
 
-    fn receive_data(&mut self, data: Read) {
+    fn receive_data(&mut self, data: LoadedData) {
         match data {
-            Read::Recording(run, frame, timing)
+            LoadedData::Recording(run, frame, timing)
                 if self.shows_recording() && self.run().is_some_and(|shown| shown.key == run) =>
             {
                 self.replay.timing = Some(timing);
                 self.receive_frame(run, frame);
             }
-            Read::Activity(run, entries) => {
+            LoadedData::Activity(run, entries) => {
                 let is_at_end = (self.view, self.tab) == (View::Tasks, Tab::Activity)
                     && self.activity().is_some_and(|earlier| {
                         self.cursor > 0 && self.cursor + 1 == earlier.len() && self.search.is_empty()
@@ -185,8 +187,8 @@ impl State {
                 }
                 self.cache.activity = (run, entries);
             }
-            Read::Progress(done, total) => self.cache.progress = Some((done, total)),
-            Read::Diff(diff_layout) => {
+            LoadedData::Progress(done, total) => self.cache.progress = Some((done, total)),
+            LoadedData::Diff(diff_layout) => {
                 // A new width or layout moves every row, so the page scrolls back to the selected hunk.
                 let has_moved = self.tab == Tab::Diff
                     && self.diff_layout().is_some_and(|earlier| {
@@ -201,29 +203,32 @@ impl State {
                 self.cache.diff_layout = Some(diff_layout);
                 self.cache.progress = None;
             }
-            Read::Outputs(outputs) => self.cache.outputs = outputs,
-            Read::Claims(claims_data) => self.cache.claims_data = Some(*claims_data),
-            Read::Roles(roles) => self.cache.roles = Some(roles),
-            Read::History(search, runs) => {
+            LoadedData::Outputs(outputs) => self.cache.outputs = outputs,
+            LoadedData::Claims(claims_data) => self.cache.claims_data = Some(*claims_data),
+            LoadedData::Roles(roles) => self.cache.roles = Some(roles),
+            LoadedData::History(search, runs) => {
                 self.history.selected = self.history.selected.or(runs.first().map(|history_run| history_run.run.key));
                 self.history.results = Some((search, runs));
             }
-            Read::Comparison(sides) => self.cache.comparison = Some(sides),
-            Read::Stats(summary, lessons) => {
+            LoadedData::Comparison(sides) => self.cache.comparison = Some(sides),
+            LoadedData::Stats(summary, lessons) => {
                 self.cache.stats = Some(summary);
                 self.cache.lessons = lessons;
             }
-            Read::Features(run, features) => self.cache.features = (run, features),
-            Read::FormOptions(form_options) => match &mut self.mode {
-                Mode::Form(form) => form.set_options(form_options),
-                Mode::Pick(picker) if picker.agents_of.is_some() => {
-                    let item =
-                        |name: String| Item { label: name.clone(), detail: String::new(), pick: Pick::Agent(name) };
+            LoadedData::Features(run, features) => self.cache.features = (run, features),
+            LoadedData::FormOptions(form_options) => match &mut self.mode {
+                ConsoleMode::Form(form) => form.set_options(form_options),
+                ConsoleMode::Pick(picker) if picker.agents_of.is_some() => {
+                    let item = |name: String| PickerItem {
+                        label: name.clone(),
+                        detail: String::new(),
+                        pick: PickerTarget::Agent(name),
+                    };
                     picker.items = form_options.agents.into_iter().map(item).collect();
                 }
                 _ => {}
             },
-            Read::Recording(..) | Read::Nothing => {}
+            LoadedData::Recording(..) | LoadedData::Nothing => {}
         }
     }
 
@@ -231,7 +236,7 @@ impl State {
         let is_shown =
             (self.view, self.tab) == (View::Tasks, Tab::Terminal) && self.run().is_some_and(|shown| shown.key == run);
         let has_new_matches = is_shown
-            && matches!(self.mode, Mode::Filter(_))
+            && matches!(self.mode, ConsoleMode::Filter(_))
             && self.frame().is_some_and(|earlier| earlier.matches.len() != frame.matches.len());
         // New output must not move what is being read in the scrollback.
         if is_shown && self.scroll > 0 && !self.shows_recording() {
@@ -259,19 +264,19 @@ impl State {
             && let Some(run) = self.run()
             && run.is_live()
         {
-            self.mode = Mode::Typing(run.key);
+            self.mode = ConsoleMode::Typing(run.key);
             self.is_attaching = false;
         }
     }
 
     /// Replaces the board. The effects ring the bell for anything new that needs the user, and quit if the one task
     /// that the console was opened for has ended.
-    fn receive_board(&mut self, board: Board) -> Vec<Effect> {
+    fn receive_board(&mut self, board: TaskBoard) -> Vec<Effect> {
         let newest = board.tasks.iter().flat_map(|status| &status.gates).map(|gate| gate.id).max().unwrap_or_default();
         let was_waiting =
             |task: TaskKey| self.board.tasks.iter().any(|status| status.task.key == task && status.needs_developer);
         let is_typed_into =
-            |status: &Status| matches!(self.mode, Mode::Typing(_)) && Some(status.task.key) == self.selected;
+            |status: &TaskStatus| matches!(self.mode, ConsoleMode::Typing(_)) && Some(status.task.key) == self.selected;
         let has_new_wait = board
             .tasks
             .iter()
@@ -281,9 +286,9 @@ impl State {
             .iter()
             .any(|alarm| !self.board.alarms.iter().any(|earlier| earlier.identity == alarm.identity));
         let ring = newest > self.newest_gate || has_new_wait || has_new_alarm;
-        let count = board.needs();
+        let count = board.attention_count();
         let mut effects = Vec::new();
-        if ring || count != self.board.needs() || self.board.capacity.is_none() {
+        if ring || count != self.board.attention_count() || self.board.capacity.is_none() {
             effects.push(Effect::Attention { count, ring });
         }
         let shown = self.run().map(|run| run.key);
@@ -295,10 +300,10 @@ impl State {
             self.replay = Default::default();
         }
         let has_agent_quit =
-            |status: &Status| self.is_session && status.runs.last().is_some_and(|run| run.ending().is_some());
+            |status: &TaskStatus| self.is_session && status.runs.last().is_some_and(|run| run.ending().is_some());
         let is_over = self.is_single_task
-            && matches!(self.mode, Mode::Typing(_))
-            && self.status().is_some_and(|status| !status.task.state.is_active() || has_agent_quit(status));
+            && matches!(self.mode, ConsoleMode::Typing(_))
+            && self.selected_task().is_some_and(|status| !status.task.state.is_active() || has_agent_quit(status));
         if is_over {
             effects.push(Effect::Quit);
         }

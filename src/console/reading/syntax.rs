@@ -25,7 +25,7 @@ pub enum SyntaxKind {
 }
 
 /// The highlighted byte ranges of each line of a file's diff.
-pub type Colours = Vec<Vec<(Range<usize>, SyntaxKind)>>;
+pub type SyntaxHighlights = Vec<Vec<(Range<usize>, SyntaxKind)>>;
 
 static SYNTAXES: LazyLock<SyntaxSet> = LazyLock::new(two_face::syntax::extra_no_newlines);
 
@@ -46,7 +46,7 @@ const KINDS: [(&str, Option<SyntaxKind>); 11] = [
 
 /// Highlights a file's diff. Each hunk is parsed from its own start, so one that begins inside a long comment or string
 /// is coloured as code.
-pub fn colours(file: &FileDiff) -> Colours {
+pub fn colours(file: &FileDiff) -> SyntaxHighlights {
     let mut colours = vec![Vec::new(); file.lines.len()];
     let Some(syntax) = find_syntax(file) else { return colours };
     let kinds: Vec<_> = KINDS.iter().filter_map(|(name, token)| Some((Scope::new(name).ok()?, *token))).collect();

@@ -13,7 +13,7 @@ const ANSWER_DELAY: Duration = Duration::from_millis(300);
 /// repeats a held key.
 pub const REPEAT_GAP: Duration = Duration::from_millis(750);
 
-pub struct Card {
+pub struct GateCard {
     pub gate: GateId,
     shown_at: Instant,
     /// How many lines the request is scrolled down, if it is too long for the card.
@@ -22,7 +22,7 @@ pub struct Card {
     pub was_read_to_end: bool,
 }
 
-impl Card {
+impl GateCard {
     pub fn new(gate: GateId, now: Instant) -> Self {
         Self { gate, shown_at: now, scroll: 0, was_read_to_end: false }
     }
@@ -33,7 +33,7 @@ impl Card {
     }
 
     /// Limits the scrolling to the `hidden_lines` that do not fit, and notes whether the end has been reached.
-    pub fn keep_within(&mut self, hidden_lines: usize) {
+    pub fn clamp_scroll(&mut self, hidden_lines: usize) {
         self.scroll = self.scroll.min(hidden_lines);
         self.was_read_to_end |= self.scroll == hidden_lines;
     }
@@ -54,7 +54,7 @@ pub fn lines(request: &GateRequest, width: usize) -> Vec<String> {
             }
         }
     }
-    if let Some(reason) = &request.why {
+    if let Some(reason) = &request.reason {
         lines.extend(wrap::words(&format!("“{}”", without_padding(reason)), width));
     }
     if let Some(document) = &request.document {

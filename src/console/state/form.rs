@@ -7,7 +7,7 @@ use tui_input::Input;
 use tui_input::backend::crossterm::EventHandler;
 
 use crate::config::task::TaskFlags;
-use crate::console::reading::overview::Offer;
+use crate::console::reading::overview::FormOptions;
 use crate::domain::task::{ApplyMode, TaskCommand};
 
 /// The last choice of the Agent field. With it, the Goal field holds a shell command.
@@ -15,7 +15,7 @@ const NO_AGENT: &str = "a shell command";
 const APPLY_MODES: [ApplyMode; 4] = [ApplyMode::Ask, ApplyMode::Auto, ApplyMode::Earned, ApplyMode::Never];
 
 #[derive(Default)]
-pub struct Form {
+pub struct NewTaskForm {
     /// The index of the field that has the focus.
     pub focus: usize,
     /// The text of each field, in the order of [`FormField::ALL`]. A field uses either its text or its entry in
@@ -25,7 +25,7 @@ pub struct Form {
     /// options.
     choices: [usize; 7],
     /// The agents, roles and check that the form offers, once they have been read.
-    pub offered: Option<Offer>,
+    pub offered: Option<FormOptions>,
     /// The project that the task is for, and that the options are read from.
     pub project: PathBuf,
     /// Whether the form has been submitted and waits for the result.
@@ -34,7 +34,7 @@ pub struct Form {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Field {
+pub enum FormField {
     Goal,
     Agent,
     Check,
@@ -45,29 +45,29 @@ pub enum Field {
 }
 
 /// A new task as the user has described it.
-pub struct Entry {
+pub struct TaskInput {
     pub project: PathBuf,
     pub flags: TaskFlags,
     /// More keys of a task file, written like the inside of an inline TOML table.
     pub extra_keys: String,
 }
 
-impl Field {
+impl FormField {
     pub const ALL: [Self; 7] =
         [Self::Goal, Self::Agent, Self::Check, Self::Role, Self::Apply, Self::Project, Self::More];
 }
 
-impl Form {
+impl NewTaskForm {
     /// Returns an empty form. `project_text` is the project's path as it is shown.
     pub fn new(project: PathBuf, project_text: String) -> Self {
         let mut form = Self { project, ..Self::default() };
-        form.texts[Field::Project as usize] = project_text.into();
+        form.texts[FormField::Project as usize] = project_text.into();
         form
     }
 
     /// Sets the options, and fills in the suggested check unless the user has typed another.
-    pub fn set_options(&mut self, offered: Offer) {
-        let check = &mut self.texts[Field::Check as usize];
+    pub fn set_options(&mut self, offered: FormOptions) {
+        let check = &mut self.texts[FormField::Check as usize];
         if check.value() == self.offered.as_ref().map_or("", |earlier| &earlier.check) {
             *check = offered.check.as_str().into();
         }
@@ -75,41 +75,41 @@ impl Form {
     }
 
     /// Returns the choices of a field, or nothing for a text field.
-    pub fn options(&self, field: Field) -> Vec<String> {
+    pub fn options(&self, field: FormField) -> Vec<String> {
         let offered = self.offered.as_ref();
         match field {
-            Field::Agent => {
+            FormField::Agent => {
                 offered.map_or(vec![String::new()], |offered| [&offered.agents[..], &[NO_AGENT.into()]].concat())
             }
-            Field::Role => offered.map_or(vec![String::new()], |offered| offered.roles.clone()),
-            Field::Apply => APPLY_MODES.map(|mode| mode.to_string()).into(),
+            FormField::Role => offered.map_or(vec![String::new()], |offered| offered.roles.clone()),
+            FormField::Apply => APPLY_MODES.map(|mode| mode.to_string()).into(),
             _ => Vec::new(),
         }
     }
 
     /// Returns the selected choice of a field, or `None` for a text field.
-    pub fn choice(&self, field: Field) -> Option<String> {
+    pub fn choice(&self, field: FormField) -> Option<String> {
         let mut options = self.options(field);
         self.choices[field as usize].checked_rem(options.len()).map(|at| options.swap_remove(at))
     }
 
-    pub fn text(&self, field: Field) -> &Input {
+    pub fn text(&self, field: FormField) -> &Input {
         &self.texts[field as usize]
     }
 
     /// Returns the text of the focused field, unless that field has choices.
     pub fn input(&mut self) -> Option<&mut Input> {
-        self.options(Field::ALL[self.focus]).is_empty().then(|| &mut self.texts[self.focus])
+        self.options(FormField::ALL[self.focus]).is_empty().then(|| &mut self.texts[self.focus])
     }
 
     pub fn is_command(&self) -> bool {
-        self.choice(Field::Agent).is_some_and(|agent| agent == NO_AGENT)
+        self.choice(FormField::Agent).is_some_and(|agent| agent == NO_AGENT)
     }
 
     /// Handles a key. `expand` turns the text of the Project field into a path.
     pub fn press(&mut self, key: KeyEvent, expand: impl Fn(&str) -> PathBuf) {
-        let fields = Field::ALL.len();
-        let options = self.options(Field::ALL[self.focus]).len();
+        let fields = FormField::ALL.len();
+        let options = self.options(FormField::ALL[self.focus]).len();
         match key.code {
             KeyCode::Tab | KeyCode::Down => self.focus = (self.focus + 1) % fields,
             KeyCode::BackTab | KeyCode::Up => self.focus = (self.focus + fields - 1) % fields,
@@ -122,37 +122,38 @@ impl Form {
             }
         }
         // The project is not updated while its path is being typed.
-        if Field::ALL[self.focus] != Field::Project || key.code == KeyCode::Enter {
-            self.project = expand(self.text(Field::Project).value().trim());
+        if FormField::ALL[self.focus] != FormField::Project || key.code == KeyCode::Enter {
+            self.project = expand(self.text(FormField::Project).value().trim());
         }
     }
 
     /// Returns a message if the form lacks something that a task needs.
-    pub fn lack(&self) -> Option<String> {
-        let is_empty = [Field::Goal, Field::More].iter().all(|field| self.text(*field).value().trim().is_empty());
+    pub fn validation_error(&self) -> Option<String> {
+        let is_empty =
+            [FormField::Goal, FormField::More].iter().all(|field| self.text(*field).value().trim().is_empty());
         is_empty.then(|| format!("Type a {} first.", if self.is_command() { "command" } else { "goal" }))
     }
 
     /// Returns the task that the form describes.
-    pub fn entry(&self) -> Entry {
+    pub fn to_task_input(&self) -> TaskInput {
         let text = |field| Some(self.text(field).value().trim().to_owned()).filter(|text| !text.is_empty());
         let chosen = |field| self.choice(field).filter(|choice| !choice.is_empty() && choice != NO_AGENT);
         // A field that is still at its first choice sets no flag, so that the project's defaults or the More field
         // decide.
         let is_changed = |field| self.choice(field).as_ref() != self.options(field).first();
         let flags = TaskFlags {
-            goal: text(Field::Goal),
-            command: match text(Field::Goal) {
+            goal: text(FormField::Goal),
+            command: match text(FormField::Goal) {
                 Some(line) if self.is_command() => TaskCommand::Shell(line).argv(),
                 _ => Vec::new(),
             },
-            agent: chosen(Field::Agent),
-            role: if is_changed(Field::Role) { chosen(Field::Role) } else { None },
-            apply: is_changed(Field::Apply)
-                .then(|| APPLY_MODES[self.choices[Field::Apply as usize] % APPLY_MODES.len()]),
-            checks: text(Field::Check).into_iter().collect(),
+            agent: chosen(FormField::Agent),
+            role: if is_changed(FormField::Role) { chosen(FormField::Role) } else { None },
+            apply: is_changed(FormField::Apply)
+                .then(|| APPLY_MODES[self.choices[FormField::Apply as usize] % APPLY_MODES.len()]),
+            checks: text(FormField::Check).into_iter().collect(),
             ..TaskFlags::default()
         };
-        Entry { project: self.project.clone(), flags, extra_keys: text(Field::More).unwrap_or_default() }
+        TaskInput { project: self.project.clone(), flags, extra_keys: text(FormField::More).unwrap_or_default() }
     }
 }

@@ -15,36 +15,36 @@ use crossterm::event::KeyCode;
 use jiff::Timestamp;
 use ratatui::layout::{Position, Rect};
 
-use crate::console::actions::{Action, Place};
-use crate::console::board::{Board, Group};
+use crate::console::actions::{ConsoleAction, KeyContext};
+use crate::console::board::{TaskBoard, TaskGroup};
 use crate::console::commands::{EngineCommand, NewTask};
 use crate::console::reading::diff::DiffLayout;
-use crate::console::reading::{Read, activity, overview};
+use crate::console::reading::{LoadedData, activity, overview};
 use crate::console::ui_config::UiConfig;
 use crate::console::view::layout::Panes;
 use crate::console::{StartScreen, view};
-use crate::describe::summary::{self, Tone};
+use crate::describe::summary::{self, SummaryTone};
 use crate::domain::change::Digest;
 use crate::domain::gate::{Gate, GateId};
 use crate::domain::path::RelPath;
 use crate::domain::run::{Phase, Run, RunKey};
 use crate::domain::task::TaskKey;
-use crate::engine::{self, Listed, Past, Status, Summary, Target};
+use crate::engine::{self, GroupedStats, HistoryEntry, LessonStatus, Target, TaskStatus};
 use crate::error::Result;
 use crate::policy::queue::admission::AdmissionState;
 use crate::terminal::screen::ScreenFrame;
-use card::Card;
-use modes::Mode;
-use replay::Replay;
-use review::Review;
+use card::GateCard;
+use modes::ConsoleMode;
+use replay::ReplayState;
+use review::DiffReview;
 use tour::Tour;
 
 #[derive(Default)]
-pub struct State {
-    pub board: Board,
+pub struct ConsoleState {
+    pub board: TaskBoard,
     pub ui_config: UiConfig,
     pub view: View,
-    pub mode: Mode,
+    pub mode: ConsoleMode,
     /// The selected task. It is held by its key, so that a task moving in the list never changes the selection.
     pub selected: Option<TaskKey>,
     /// The selected run, or `None` for the task's latest run.
@@ -69,17 +69,17 @@ pub struct State {
     pub is_unfolded: bool,
     /// Whether the Diff tab is side by side.
     pub is_split: bool,
-    pub replay: Replay,
-    pub reviews: HashMap<RunKey, Review>,
-    pub history: History,
-    pub card: Option<Card>,
+    pub replay: ReplayState,
+    pub reviews: HashMap<RunKey, DiffReview>,
+    pub history: HistoryState,
+    pub card: Option<GateCard>,
     /// The wrapped text of the gate on screen, after the gate id and the width that it was wrapped for.
     pub gate_lines: ((GateId, usize), Vec<String>),
     /// The last key and when it was pressed, if it was a key that answers a gate.
     pub last_answer_key: Option<(KeyCode, Instant)>,
     /// A message in the footer, which the next key clears.
-    pub notice: Option<(Tone, String)>,
-    pub cache: Known,
+    pub notice: Option<(SummaryTone, String)>,
+    pub cache: DataCache,
     /// Where the mouse button went down, and where the mouse has been dragged to.
     pub drag: Option<[Position; 2]>,
     pub drawn: view::DrawnFrame,
@@ -109,27 +109,27 @@ pub struct State {
 
 /// The latest data of each kind that the reader threads have delivered.
 #[derive(Default)]
-pub struct Known {
+pub struct DataCache {
     pub frames: HashMap<RunKey, ScreenFrame>,
-    pub activity: (RunKey, Vec<activity::Entry>),
+    pub activity: (RunKey, Vec<activity::ActivityEntry>),
     pub diff_layout: Option<DiffLayout>,
     /// While a diff is being read, the number of files that are done and the total.
     pub progress: Option<(usize, usize)>,
     pub outputs: HashMap<Digest, Vec<String>>,
     pub claims_data: Option<overview::ClaimsData>,
-    pub roles: Option<overview::Roles>,
+    pub roles: Option<overview::RolesData>,
     pub comparison: Option<Box<[overview::ComparedRun; 2]>>,
-    pub stats: Option<Box<Summary>>,
-    pub lessons: Vec<Listed>,
-    pub features: (RunKey, Vec<engine::Known>),
+    pub stats: Option<Box<GroupedStats>>,
+    pub lessons: Vec<LessonStatus>,
+    pub features: (RunKey, Vec<engine::FeatureStatus>),
 }
 
 /// The state of the History view.
 #[derive(Default)]
-pub struct History {
+pub struct HistoryState {
     pub search: String,
     /// The search that was last answered, and the runs that it found.
-    pub results: Option<(String, Vec<Past>)>,
+    pub results: Option<(String, Vec<HistoryEntry>)>,
     pub selected: Option<RunKey>,
     pub top: usize,
     /// The runs that are marked for comparison. Once there are two, they are compared.
@@ -160,10 +160,10 @@ pub enum Tab {
 }
 
 /// What another thread tells the event loop.
-pub enum Message {
-    Board(Board),
+pub enum ConsoleMessage {
+    Board(TaskBoard),
     Frame(RunKey, ScreenFrame),
-    Data(Read),
+    Data(LoadedData),
     /// The theme and the keys have been read again.
     UiConfig(Result<Box<UiConfig>>),
     /// The task from the form has been queued.
@@ -176,7 +176,7 @@ pub enum Message {
     Outcome(Result<Option<String>>),
 }
 
-pub type MessageSender = tokio::sync::mpsc::UnboundedSender<Message>;
+pub type MessageSender = tokio::sync::mpsc::UnboundedSender<ConsoleMessage>;
 
 /// The I/O that an update asks the event loop to do.
 pub enum Effect {
@@ -213,7 +213,7 @@ impl Tab {
     pub const ALL: [Self; 5] = [Self::Terminal, Self::Activity, Self::Diff, Self::Checks, Self::Task];
 }
 
-impl State {
+impl ConsoleState {
     pub fn new(start_screen: &StartScreen, ui_config: UiConfig, home: Option<String>) -> Self {
         let mut state =
             Self { ui_config, short_names: home.map(|home| ("~", home)).into_iter().collect(), ..Self::default() };
@@ -233,11 +233,11 @@ impl State {
                 state.is_single_task = true;
                 if matches!(start_screen, StartScreen::Replay(_)) {
                     state.picked_run = target.run.as_ref().map(|run| run.key);
-                    state.replay.at = state.picked_run.map(|_| 0);
+                    state.replay.position = state.picked_run.map(|_| 0);
                     state.replay.is_playing = true;
                 } else {
                     state.is_attaching = true;
-                    state.mode = Mode::Typing(Default::default());
+                    state.mode = ConsoleMode::Typing(Default::default());
                 }
             }
         }
@@ -245,30 +245,31 @@ impl State {
     }
 
     /// Returns the selected task.
-    pub fn status(&self) -> Option<&Status> {
+    pub fn selected_task(&self) -> Option<&TaskStatus> {
         self.board.tasks.iter().find(|status| Some(status.task.key) == self.selected)
     }
 
     /// Returns the selected task, if the current view shows it.
-    pub fn shown_status(&self) -> Option<&Status> {
-        self.status().filter(|status| self.view == View::Tasks || (self.view == View::Grid && is_working(status)))
+    pub fn shown_status(&self) -> Option<&TaskStatus> {
+        self.selected_task()
+            .filter(|status| self.view == View::Tasks || (self.view == View::Grid && is_working(status)))
     }
 
     /// Returns the selected run.
     pub fn run(&self) -> Option<&Run> {
-        let runs = &self.status()?.runs;
+        let runs = &self.selected_task()?.runs;
         runs.iter().find(|run| Some(run.key) == self.picked_run).or(runs.last())
     }
 
     /// Returns the selected task's oldest open gate. Only the Tasks view shows one.
     pub fn gate(&self) -> Option<&Gate> {
-        if self.view == View::Tasks { self.status()?.gates.first() } else { None }
+        if self.view == View::Tasks { self.selected_task()?.gates.first() } else { None }
     }
 
     /// Returns the tasks in the list. The selected task stays even if it no longer matches the filter, except while the
     /// filter is being typed.
-    pub fn listed(&self) -> Vec<&Status> {
-        let is_editing = matches!(self.mode, Mode::Filter(_));
+    pub fn listed_tasks(&self) -> Vec<&TaskStatus> {
+        let is_editing = matches!(self.mode, ConsoleMode::Filter(_));
         self.board
             .tasks
             .iter()
@@ -278,7 +279,7 @@ impl State {
 
     /// Returns whether each word of the list's filter occurs in the task's name, state, role, outcome, project, goal or
     /// agent.
-    pub fn matches_filter(&self, Status { task, runs, .. }: &Status) -> bool {
+    pub fn matches_filter(&self, TaskStatus { task, runs, .. }: &TaskStatus) -> bool {
         self.list_filter.split_whitespace().all(|word| {
             let outcome = runs.last().map(summary::headline).unwrap_or_default();
             let project = task.project.file_name().unwrap_or_default().to_string_lossy();
@@ -290,15 +291,15 @@ impl State {
     }
 
     /// Returns the tasks that have a live terminal. They are sorted by key, so that a new gate does not reorder them.
-    pub fn working(&self) -> Vec<&Status> {
+    pub fn working_tasks(&self) -> Vec<&TaskStatus> {
         let mut tasks: Vec<_> = self.board.tasks.iter().filter(|status| is_working(status)).collect();
         tasks.sort_by_key(|status| status.task.key);
         tasks
     }
 
     /// Returns each task, run and cell on the page of the grid that has the selected task.
-    pub fn cells(&self) -> Vec<(&Status, &Run, Rect)> {
-        let tasks = self.working();
+    pub fn grid_cells(&self) -> Vec<(&TaskStatus, &Run, Rect)> {
+        let tasks = self.working_tasks();
         let cells = self.panes().cells(tasks.len());
         let selected_index = tasks.iter().position(|status| Some(status.task.key) == self.selected).unwrap_or(0);
         let page = tasks.into_iter().skip(selected_index / cells.len().max(1) * cells.len());
@@ -309,12 +310,12 @@ impl State {
         Panes::of(self)
     }
 
-    pub fn key_context(&self) -> Place {
+    pub fn key_context(&self) -> KeyContext {
         match (self.view, self.tab) {
-            (View::Tasks, Tab::Diff) => Place::Diff,
-            (View::Tasks, Tab::Terminal) => Place::Terminal,
-            (View::History, _) => Place::History,
-            _ => Place::Anywhere,
+            (View::Tasks, Tab::Diff) => KeyContext::Diff,
+            (View::Tasks, Tab::Terminal) => KeyContext::Terminal,
+            (View::History, _) => KeyContext::History,
+            _ => KeyContext::Anywhere,
         }
     }
 
@@ -330,7 +331,7 @@ impl State {
 
     /// Returns the warning for the line below the header, if there is one.
     pub fn banner(&self) -> Option<String> {
-        let until = format!("Nothing starts until you press {}.", self.ui_config.keymap.name(Action::ResumeAll));
+        let until = format!("Nothing starts until you press {}.", self.ui_config.keymap.name(ConsoleAction::ResumeAll));
         let has_unfiltered_run = || {
             let mut runs = self.board.tasks.iter().flat_map(|status| &status.runs);
             runs.any(|run| run.observed.is_unfiltered && run.is_live())
@@ -353,9 +354,9 @@ impl State {
     /// Returns whether the terminal is drawn from the recording instead of from the runner.
     pub fn shows_recording(&self) -> bool {
         self.view == View::Tasks
-            && self
-                .run()
-                .is_some_and(|run| self.replay.at.is_some() || !matches!(run.phase(), Phase::Admitted | Phase::Working))
+            && self.run().is_some_and(|run| {
+                self.replay.position.is_some() || !matches!(run.phase(), Phase::Admitted | Phase::Working)
+            })
     }
 
     /// Returns the selected run's diff, once it has been read.
@@ -363,18 +364,18 @@ impl State {
         self.cache.diff_layout.as_ref().filter(|diff_layout| self.run().is_some_and(|run| run.key == diff_layout.run))
     }
 
-    pub fn review(&self) -> Option<&Review> {
+    pub fn review(&self) -> Option<&DiffReview> {
         self.reviews.get(&self.run()?.key)
     }
 
     /// Returns the selected run's activity, once it has been read.
-    pub fn activity(&self) -> Option<&[activity::Entry]> {
+    pub fn activity(&self) -> Option<&[activity::ActivityEntry]> {
         let (run, entries) = &self.cache.activity;
         if self.run()?.key == *run { Some(entries) } else { None }
     }
 
     /// Returns the runs that the History view lists.
-    pub fn history_runs(&self) -> &[Past] {
+    pub fn history_runs(&self) -> &[HistoryEntry] {
         self.history.results.as_ref().map_or(&[], |(_, runs)| runs)
     }
 
@@ -386,7 +387,7 @@ impl State {
     }
 
     /// Returns the run that is selected in the History view.
-    pub fn history_run(&self) -> Option<&Past> {
+    pub fn history_run(&self) -> Option<&HistoryEntry> {
         self.history_runs().get(self.history_index())
     }
 
@@ -402,7 +403,7 @@ impl State {
 
     /// Returns the project of the selected task, or else the project in which the console was opened.
     pub fn current_project(&self) -> PathBuf {
-        self.status().map_or(&self.project, |status| &status.task.project).clone()
+        self.selected_task().map_or(&self.project, |status| &status.task.project).clone()
     }
 
     /// Returns the project for a new task. That is the one in which the console was opened, except in the demo or if
@@ -432,7 +433,7 @@ impl State {
         if self.selected != Some(task) || self.picked_run != run {
             self.selected = Some(task);
             self.picked_run = run;
-            self.replay = Replay::default();
+            self.replay = ReplayState::default();
             self.show_tab(self.tab);
         }
     }
@@ -447,15 +448,15 @@ impl State {
     }
 
     /// Returns the next task after the selected one that needs the user, and wraps around at the end.
-    pub fn next_task_needing_user(&self) -> Option<&Status> {
-        let waiting = || self.board.tasks.iter().filter(|status| Group::of(status) == Group::NeedsYou);
+    pub fn next_task_needing_user(&self) -> Option<&TaskStatus> {
+        let waiting = || self.board.tasks.iter().filter(|status| TaskGroup::of(status) == TaskGroup::NeedsYou);
         // A gate comes first, because it blocks a run and a review does not.
         if self.gate().is_none()
             && let Some(gated) = waiting().find(|status| !status.gates.is_empty())
         {
             return Some(gated);
         }
-        let is_selected = |status: &Status| self.view == View::Tasks && Some(status.task.key) == self.selected;
+        let is_selected = |status: &TaskStatus| self.view == View::Tasks && Some(status.task.key) == self.selected;
         let after_selected = waiting().skip_while(|status| !is_selected(status)).nth(1);
         after_selected.or_else(|| waiting().next())
     }
@@ -471,19 +472,19 @@ impl State {
             self.gate_lines = ((gate.id, width), card::lines(&gate.request, width));
         }
         let on_screen = match self.gate() {
-            Some(gate) if matches!(self.mode, Mode::Browsing) && view::has_room_for_card(self) => Some(gate.id),
+            Some(gate) if matches!(self.mode, ConsoleMode::Browsing) && view::has_room_for_card(self) => Some(gate.id),
             _ => None,
         };
         self.card.take_if(|card| Some(card.gate) != on_screen);
         if let Some(gate) = on_screen {
             let limit = view::hidden_card_lines(self);
-            self.card.get_or_insert_with(|| Card::new(gate, instant)).keep_within(limit);
+            self.card.get_or_insert_with(|| GateCard::new(gate, instant)).clamp_scroll(limit);
         }
-        view::keep_in_sight(self);
-        self.tour = self.tour.map(|tour| tour.follow(self));
+        view::clamp_scroll(self);
+        self.tour = self.tour.map(|tour| tour.advance(self));
     }
 }
 
-fn is_working(status: &Status) -> bool {
+fn is_working(status: &TaskStatus) -> bool {
     status.runs.last().is_some_and(|run| matches!(run.phase(), Phase::Admitted | Phase::Working))
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tui_input::Input;
 
-use super::form::Form;
-use crate::console::actions::Action;
+use super::form::NewTaskForm;
+use crate::console::actions::ConsoleAction;
 use crate::console::commands::{EngineCommand, NewTask};
 use crate::console::reading::diff::FileDiff;
 use crate::domain::action::ActionRequest;
@@ -15,7 +15,7 @@ use crate::domain::run::RunKey;
 use crate::engine::{BranchOptions, Target};
 
 #[derive(Default)]
-pub enum Mode {
+pub enum ConsoleMode {
     /// The keys trigger the actions of the action table.
     #[default]
     Browsing,
@@ -23,10 +23,10 @@ pub enum Mode {
     /// answer a gate.
     Typing(RunKey),
     Confirm(Box<ConfirmDialog>),
-    Prompt(Box<Prompt>),
+    Prompt(Box<PromptDialog>),
     Filter(Input),
     Pick(Picker),
-    Form(Box<Form>),
+    Form(Box<NewTaskForm>),
     /// The user is asked whether this action on the host took effect.
     Resolve(Box<ActionRequest>),
     Trust(Box<TrustDialog>),
@@ -53,11 +53,11 @@ pub struct TrustDialog {
     /// How many lines the diff is scrolled down.
     pub top: usize,
     /// The mode to return to afterwards: the form, or the agent's terminal.
-    pub came_from: Mode,
+    pub came_from: ConsoleMode,
 }
 
 /// Asks for a line of text, and optionally for a choice that Tab steps through.
-pub struct Prompt {
+pub struct PromptDialog {
     pub title: &'static str,
     /// The explanation above the text field.
     pub about: String,
@@ -85,27 +85,27 @@ pub struct Picker {
     pub title: &'static str,
     pub text: Input,
     pub cursor: usize,
-    pub items: Vec<Item>,
+    pub items: Vec<PickerItem>,
     /// For a picker of agents, the project whose agents become the items once they have been read.
     pub agents_of: Option<PathBuf>,
 }
 
-pub struct Item {
+pub struct PickerItem {
     pub label: String,
     /// The text at the right end of the item's row.
     pub detail: String,
-    pub pick: Pick,
+    pub pick: PickerTarget,
 }
 
 /// What picking an item selects.
 #[derive(Clone)]
-pub enum Pick {
-    Action(Action),
+pub enum PickerTarget {
+    Action(ConsoleAction),
     File(usize),
     Agent(String),
 }
 
-impl Mode {
+impl ConsoleMode {
     pub fn prompt(
         title: &'static str,
         about: String,
@@ -114,7 +114,7 @@ impl Mode {
         text: &str,
         purpose: PromptPurpose,
     ) -> Self {
-        Self::Prompt(Box::new(Prompt { title, about, text: text.into(), choices, choice: 0, verb, purpose }))
+        Self::Prompt(Box::new(PromptDialog { title, about, text: text.into(), choices, choice: 0, verb, purpose }))
     }
 
     /// Returns the text field that a paste goes to, if this mode has one.
@@ -130,9 +130,10 @@ impl Mode {
 
 impl Picker {
     /// Returns the items that contain every typed word. Those that begin with the typed text come first.
-    pub fn matching(&self) -> Vec<&Item> {
+    pub fn matching(&self) -> Vec<&PickerItem> {
         let typed = self.text.value().to_lowercase();
-        let is_match = |item: &&Item| typed.split_whitespace().all(|word| item.label.to_lowercase().contains(word));
+        let is_match =
+            |item: &&PickerItem| typed.split_whitespace().all(|word| item.label.to_lowercase().contains(word));
         let mut items: Vec<_> = self.items.iter().filter(is_match).collect();
         items.sort_by_key(|item| {
             (item.label.split(' ').next() != Some(typed.trim()), !item.label.starts_with(typed.trim()))

@@ -11,7 +11,7 @@ use crate::domain::text;
 const MAX_QUOTE_BYTES: usize = 2000;
 
 #[derive(Default)]
-pub struct Review {
+pub struct DiffReview {
     marks: BTreeSet<(RelPath, usize)>,
     /// Each comment, with the text that its hunk had when the comment was made.
     comments: BTreeMap<(RelPath, usize), (String, String)>,
@@ -22,12 +22,12 @@ fn hunks(file: &FileDiff) -> impl Iterator<Item = (RelPath, usize)> + Clone {
     (1..=file.hunks.len().max(1)).map(|hunk| (file.change.path.clone(), hunk))
 }
 
-impl Review {
-    pub fn marks(&self) -> usize {
+impl DiffReview {
+    pub fn mark_count(&self) -> usize {
         self.marks.len()
     }
 
-    pub fn comments(&self) -> usize {
+    pub fn comment_count(&self) -> usize {
         self.comments.len()
     }
 
@@ -36,7 +36,7 @@ impl Review {
     }
 
     /// Returns the file's checkbox: `[x]` if all its hunks are marked, `[-]` if some are, and `[ ]` if none is.
-    pub fn sign(&self, file: &FileDiff) -> &'static str {
+    pub fn checkbox(&self, file: &FileDiff) -> &'static str {
         match self.marks.range((file.change.path.clone(), 0)..(file.change.path.clone(), usize::MAX)).count() {
             0 => "[ ]",
             count if count < file.hunks.len() => "[-]",
@@ -61,7 +61,7 @@ impl Review {
     }
 
     /// Returns the marked part of the change. If no hunk or every hunk is marked, that is the whole change.
-    pub fn part(&self, diff_layout: Option<&DiffLayout>) -> ChangeSelection {
+    pub fn selection(&self, diff_layout: Option<&DiffLayout>) -> ChangeSelection {
         let is_all = diff_layout.is_some_and(|diff_layout| diff_layout.hunk_positions.len() == self.marks.len());
         let hunks = if is_all { Vec::new() } else { self.marks.iter().cloned().collect() };
         ChangeSelection { paths: Vec::new(), hunks }

@@ -11,17 +11,17 @@ use ratatui::backend::TestBackend;
 use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::role;
-use crate::console::board::{Board, Capacity};
+use crate::console::board::{QueueCapacity, TaskBoard};
 use crate::console::reading::diff::{DiffLayout, FileDiff};
-use crate::console::reading::overview::{ClaimsData, ComparedRun, Offer, Roles};
-use crate::console::reading::{DataRequest, Read, activity};
-use crate::console::state::{Effect, Message, State};
+use crate::console::reading::overview::{ClaimsData, ComparedRun, FormOptions, RolesData};
+use crate::console::reading::{DataRequest, LoadedData, activity};
+use crate::console::state::{ConsoleMessage, ConsoleState, Effect};
 use crate::console::ui_config::UiConfig;
 use crate::console::{StartScreen, update, view};
-use crate::domain::change::{Change, ChangeSize, Digest, FileChange, FileKind, FileVersion, Touch};
+use crate::domain::change::{Change, ChangeSize, Digest, FileChange, FileKind, FileOp, FileVersion};
 use crate::domain::event::{Event as RunEvent, RecordedEvent};
 use crate::domain::gate::{Gate, GateId, GateKind, GateRequest};
-use crate::domain::model::{Tokens, Usage};
+use crate::domain::model::{TokenCounts, Usage};
 use crate::domain::path::RelPath;
 use crate::domain::queue;
 use crate::domain::role::{Decision, Role};
@@ -31,7 +31,7 @@ use crate::domain::run::{
 };
 use crate::domain::task::attempts::tests::spec as default_spec;
 use crate::domain::task::{Budget, Check, Task, TaskKey, TaskSpec, TaskState};
-use crate::engine::{Claim, Past, Status, Summary};
+use crate::engine::{GroupedStats, HeldClaim, HistoryEntry, TaskStatus};
 use crate::policy::queue::admission::{AdmissionState, QueueSnapshot};
 use crate::terminal::emulator::Emulator;
 use crate::terminal::player::ReplayTiming;
@@ -40,7 +40,7 @@ const NOW: Timestamp = Timestamp::constant(1_798_200_000, 0);
 const PROJECT: &str = "/home/dev/shop";
 
 pub struct TestConsole {
-    pub state: State,
+    pub state: ConsoleState,
     pub clock: Instant,
     /// Text that is appended to everything that could have come from a sandbox.
     hostile_text: &'static str,
@@ -52,7 +52,8 @@ impl TestConsole {
         let paths = Paths { config: "/nowhere".into(), state: "/nowhere".into() };
         let library = DefinitionLibrary::open(&paths, PROJECT.as_ref());
         let roles = library.names(&role::ROLES).iter().map(|name| role::load(&library, name).unwrap()).collect();
-        let state = State::new(&StartScreen::Tasks(PROJECT.into()), UiConfig::default(), Some("/home/dev".into()));
+        let state =
+            ConsoleState::new(&StartScreen::Tasks(PROJECT.into()), UiConfig::default(), Some("/home/dev".into()));
         let mut console = Self { state, clock: Instant::now(), hostile_text, roles };
         let check = |failure: Option<&str>| CheckResult {
             name: "unit tests".into(),
@@ -79,7 +80,7 @@ impl TestConsole {
             run.finish(ended_at);
             run
         };
-        let queued = Status {
+        let queued = TaskStatus {
             waiting_for: Some("the claim db:staging, held by port-tests".into()),
             ..console.status(4, "tidy-billing", TaskState::Queued, None)
         };
@@ -100,7 +101,7 @@ impl TestConsole {
     }
 
     /// Returns a running task that waits at the gates with these ids.
-    pub fn held(&self, key: i64, gates: &[i64]) -> Status {
+    pub fn held(&self, key: i64, gates: &[i64]) -> TaskStatus {
         let gate = |id: &i64| {
             let request = GateRequest::new(
                 GateKind::Command,
@@ -125,14 +126,14 @@ impl TestConsole {
             }
         };
         let waiting_for = gates.first().map(|id| format!("an answer at gate {id}"));
-        Status {
+        TaskStatus {
             gates: gates.iter().map(gate).collect(),
             waiting_for,
             ..self.status(key, "add-locales", TaskState::Running, Some(live_run()))
         }
     }
 
-    fn status(&self, key: i64, id: &str, state: TaskState, run: Option<Run>) -> Status {
+    fn status(&self, key: i64, id: &str, state: TaskState, run: Option<Run>) -> TaskStatus {
         let checks = vec![Check {
             name: "unit tests".into(),
             run: "python3 -m unittest".into(),
@@ -155,7 +156,7 @@ impl TestConsole {
             scheduling: Default::default(),
             retry: None,
         };
-        Status {
+        TaskStatus {
             task,
             runs: run
                 .into_iter()
@@ -173,9 +174,10 @@ impl TestConsole {
     }
 
     /// Replaces the board with these tasks.
-    pub fn show(&mut self, tasks: Vec<Status>) {
-        let capacity = Some(Capacity { admission: AdmissionState::Open, slots: 4, running: 2, queued: 1, spent: 1.84 });
-        self.state.receive(Message::Board(Board { tasks, capacity, shut_down: false, alarms: Vec::new() }));
+    pub fn show(&mut self, tasks: Vec<TaskStatus>) {
+        let capacity =
+            Some(QueueCapacity { admission: AdmissionState::Open, slots: 4, running: 2, queued: 1, spent: 1.84 });
+        self.state.receive(ConsoleMessage::Board(TaskBoard { tasks, capacity, shut_down: false, alarms: Vec::new() }));
     }
 
     /// Draws repeatedly, until all the data that the screen requests has been delivered.
@@ -206,7 +208,7 @@ impl TestConsole {
     }
 
     /// Answers a request with sample data, as a reader thread would.
-    fn read(&self, request: DataRequest) -> Message {
+    fn read(&self, request: DataRequest) -> ConsoleMessage {
         let tasks = &self.state.board.tasks;
         let hostile_text = self.hostile_text;
         let finished = || {
@@ -220,22 +222,22 @@ impl TestConsole {
             emulator.feed(format!("● Reading shop/total.py\r\n● 合計 is a cent short{hostile_text}\r\n$ ").as_bytes());
             emulator.frame(0, "")
         };
-        Message::Data(match request {
-            DataRequest::Live(run, viewport) => return Message::Frame(run, frame(viewport.size)),
+        ConsoleMessage::Data(match request {
+            DataRequest::Live(run, viewport) => return ConsoleMessage::Frame(run, frame(viewport.size)),
             DataRequest::Recording(run, viewport, _) => {
-                Read::Recording(run, frame(viewport.size), ReplayTiming { length: 180_000, next: None })
+                LoadedData::Recording(run, frame(viewport.size), ReplayTiming { length: 180_000, next: None })
             }
             DataRequest::Activity { run, is_unfolded, filter, .. } => {
-                Read::Activity(run, activity::entries(&self.events(), is_unfolded, &filter))
+                LoadedData::Activity(run, activity::entries(&self.events(), is_unfolded, &filter))
             }
             DataRequest::Diff { run, width, is_split, .. } => {
-                Read::Diff(DiffLayout::of(run, self.files(), width, is_split))
+                LoadedData::Diff(DiffLayout::new(run, self.files(), width, is_split))
             }
-            DataRequest::Outputs(outputs) => Read::Outputs(
+            DataRequest::Outputs(outputs) => LoadedData::Outputs(
                 outputs.into_iter().map(|digest| (digest, vec![format!("Ran 12 tests{hostile_text}")])).collect(),
             ),
             DataRequest::Claims(_) => {
-                let claim = |resource: &str, waiting| Claim {
+                let claim = |resource: &str, waiting| HeldClaim {
                     resource: format!("{resource}{hostile_text}"),
                     task: "port-tests".into(),
                     run: "port-tests.1".into(),
@@ -261,23 +263,23 @@ impl TestConsole {
                     ..QueueSnapshot::default()
                 };
                 queue.rules.daily_cost = Some(20.0);
-                Read::Claims(Box::new(ClaimsData {
+                LoadedData::Claims(Box::new(ClaimsData {
                     claims: vec![claim("task:port-tests", vec![]), claim("db:staging", vec!["tidy-billing".into()])],
                     queue,
                 }))
             }
             DataRequest::Roles(project, _) => {
                 let all = self.roles.iter().map(|role| (role.name.clone(), Ok((role.clone(), Vec::new())))).collect();
-                Read::Roles(Roles {
+                LoadedData::Roles(RolesData {
                     project,
                     all,
                     rule_counts: [("commands.ask \"pip install\" (careful)".into(), 3)].into(),
                 })
             }
-            DataRequest::History(search, _) => Read::History(
+            DataRequest::History(search, _) => LoadedData::History(
                 search,
                 finished()
-                    .map(|(task, run)| Past {
+                    .map(|(task, run)| HistoryEntry {
                         id: task.run_id(1),
                         role: task.role.name.clone(),
                         subject: task.spec.subject(),
@@ -287,7 +289,7 @@ impl TestConsole {
             ),
             DataRequest::Comparison(runs) => {
                 let change = |run: &Run| {
-                    Change::of(
+                    Change::from_files(
                         self.files().iter().take(run.key.0 as usize - 1).map(|file| file.change.clone()).collect(),
                     )
                 };
@@ -297,10 +299,10 @@ impl TestConsole {
                         .map(|(task, run)| ComparedRun { task: task.clone(), run: run.clone(), change: change(run) })
                         .unwrap()
                 };
-                Read::Comparison(Box::new(runs.map(side)))
+                LoadedData::Comparison(Box::new(runs.map(side)))
             }
             DataRequest::Stats(_) => {
-                let mut summary = Summary::default();
+                let mut summary = GroupedStats::default();
                 for (_, run) in finished() {
                     let groups = [
                         (&mut summary.agents, "claude".into()),
@@ -313,15 +315,15 @@ impl TestConsole {
                     }
                     summary.all.add(run, &[]);
                 }
-                Read::Stats(Box::new(summary), Vec::new())
+                LoadedData::Stats(Box::new(summary), Vec::new())
             }
-            DataRequest::FormOptions(_) => Read::FormOptions(Offer {
+            DataRequest::FormOptions(_) => LoadedData::FormOptions(FormOptions {
                 agents: vec!["claude".into()],
                 roles: vec!["coder".into()],
                 check: "cargo test".into(),
                 inherited: Vec::new(),
             }),
-            DataRequest::Colours(_) | DataRequest::Features(..) => Read::Nothing,
+            DataRequest::Colours(_) | DataRequest::Features(..) => LoadedData::Nothing,
         })
     }
 
@@ -336,8 +338,8 @@ impl TestConsole {
         );
         let file = |path: &str, old: &str, new: &str| {
             let [before, after] = [old, new]
-                .map(|text| Some(FileVersion { form: FileKind::file(0o644), content: Digest::of(text.as_bytes()) }));
-            Arc::new(FileDiff::of(
+                .map(|text| Some(FileVersion { kind: FileKind::file(0o644), content: Digest::of(text.as_bytes()) }));
+            Arc::new(FileDiff::from_contents(
                 FileChange { path: RelPath::new(format!("{path}{}", self.hostile_text)), old: before, new: after },
                 old.as_bytes(),
                 new.as_bytes(),
@@ -380,7 +382,7 @@ impl TestConsole {
             exit(5, 2),
             RunEvent::File {
                 path: RelPath::new("shop/total.py"),
-                action: Touch::Write,
+                action: FileOp::Write,
                 decision: Decision::Allow,
                 rule: String::new(),
                 pid: 2,
@@ -406,7 +408,7 @@ impl TestConsole {
 fn live_run() -> Run {
     let usage = Usage {
         model_calls: 9,
-        tokens: Tokens { input_tokens: 40_000, output_tokens: 1200, ..Tokens::default() },
+        tokens: TokenCounts { input_tokens: 40_000, output_tokens: 1200, ..TokenCounts::default() },
         cost: Some(0.46),
     };
     let mut run = Run::admit(TaskKey::default(), 1, None, NOW - 252.seconds());

@@ -3,12 +3,12 @@
 use tui_input::Input;
 
 use super::{show_notice, task_actions};
-use crate::console::actions::{self, Action, Place};
-use crate::console::board::Group;
-use crate::console::reading::activity::Kind;
-use crate::console::state::modes::{Item, Mode, Pick, Picker};
-use crate::console::state::replay::Replay;
-use crate::console::state::{Effect, State, Tab, View};
+use crate::console::actions::{self, ConsoleAction, KeyContext};
+use crate::console::board::TaskGroup;
+use crate::console::reading::activity::ActivityKind;
+use crate::console::state::modes::{ConsoleMode, Picker, PickerItem, PickerTarget};
+use crate::console::state::replay::ReplayState;
+use crate::console::state::{ConsoleState, Effect, Tab, View};
 use crate::console::view::{self, layout};
 
 /// The fastest replay has its speed doubled this many times.
@@ -19,70 +19,78 @@ const MAX_SPEED_DOUBLINGS: u32 = 6;
 const OUTPUT_LAG_MILLIS: u32 = 20;
 
 /// Handles an action that is available. Those that do more than navigate are passed on to `task_actions`.
-pub fn handle_action(state: &mut State, action: Action) -> Option<Effect> {
+pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<Effect> {
     let height =
         if view::hidden_card_lines(state) > 0 { view::card_command_height(state) } else { view::page_height(state) };
     let page = height.saturating_sub(1).max(1) as isize;
     match action {
-        Action::Show(view) => show(state, view),
-        Action::Down | Action::Up => step(state, if action == Action::Down { 1 } else { -1 })?,
-        Action::NextTab | Action::PreviousTab if state.view != View::Tasks => {
-            step(state, if action == Action::NextTab { 1 } else { -1 })?
+        ConsoleAction::Show(view) => show(state, view),
+        ConsoleAction::Down | ConsoleAction::Up => step(state, if action == ConsoleAction::Down { 1 } else { -1 })?,
+        ConsoleAction::NextTab | ConsoleAction::PreviousTab if state.view != View::Tasks => {
+            step(state, if action == ConsoleAction::NextTab { 1 } else { -1 })?
         }
-        Action::NextTab => state.show_tab(Tab::ALL[(state.tab as usize + 1) % Tab::ALL.len()]),
-        Action::PreviousTab => state.show_tab(Tab::ALL[(state.tab as usize + Tab::ALL.len() - 1) % Tab::ALL.len()]),
-        Action::NextGroup | Action::PreviousGroup => select_group(state, action == Action::NextGroup)?,
-        Action::NextNeedingUser => {
+        ConsoleAction::NextTab => state.show_tab(Tab::ALL[(state.tab as usize + 1) % Tab::ALL.len()]),
+        ConsoleAction::PreviousTab => {
+            state.show_tab(Tab::ALL[(state.tab as usize + Tab::ALL.len() - 1) % Tab::ALL.len()])
+        }
+        ConsoleAction::NextGroup | ConsoleAction::PreviousGroup => {
+            select_group(state, action == ConsoleAction::NextGroup)?
+        }
+        ConsoleAction::NextNeedingUser => {
             let next = state.next_task_needing_user()?;
             let has_ended = next.runs.last().is_some_and(|run| run.ending().is_some());
             state.select(next.task.key, None);
             state.view = View::Tasks;
             state.show_tab(if has_ended { Tab::Diff } else { Tab::Terminal });
         }
-        Action::Open => open(state)?,
-        Action::Back => return back(state),
-        Action::Top | Action::Bottom if state.key_context() == Place::Terminal && state.replay.at.is_some() => {
-            state.replay.go_to(if action == Action::Top { 0 } else { state.replay.length() })
+        ConsoleAction::Open => open(state)?,
+        ConsoleAction::Back => return back(state),
+        ConsoleAction::Top | ConsoleAction::Bottom
+            if state.key_context() == KeyContext::Terminal && state.replay.position.is_some() =>
+        {
+            state.replay.go_to(if action == ConsoleAction::Top { 0 } else { state.replay.length() })
         }
-        Action::PageDown => scroll(state, page),
-        Action::PageUp => scroll(state, -page),
-        Action::Top => scroll(state, -isize::MAX),
-        Action::Bottom => scroll(state, isize::MAX),
-        Action::FullScreen => {
+        ConsoleAction::PageDown => scroll(state, page),
+        ConsoleAction::PageUp => scroll(state, -page),
+        ConsoleAction::Top => scroll(state, -isize::MAX),
+        ConsoleAction::Bottom => scroll(state, isize::MAX),
+        ConsoleAction::FullScreen => {
             state.show_tab(Tab::Terminal);
             state.is_full_screen = !state.is_full_screen;
             state.is_open = state.is_full_screen;
             state.came_from = state.view;
             state.view = View::Tasks;
         }
-        Action::EarlierRun | Action::LaterRun => {
-            let status = state.status()?;
+        ConsoleAction::EarlierRun | ConsoleAction::LaterRun => {
+            let status = state.selected_task()?;
             // Run numbers start at 1, so a run's number is the index of the run after it.
             let number = state.run()?.number as usize;
-            let index = if action == Action::LaterRun { number } else { number.checked_sub(2)? };
+            let index = if action == ConsoleAction::LaterRun { number } else { number.checked_sub(2)? };
             let run = status.runs.get(index)?.key;
             let is_latest = index + 1 == status.runs.len();
             state.select(status.task.key, if is_latest { None } else { Some(run) });
         }
-        Action::Filter => {
+        ConsoleAction::Filter => {
             state.mode = match state.filter() {
-                Some(text) => Mode::Filter(text.as_str().into()),
+                Some(text) => ConsoleMode::Filter(text.as_str().into()),
                 None => file_picker(state)?,
             };
         }
-        Action::NextFile | Action::PreviousFile => {
+        ConsoleAction::NextFile | ConsoleAction::PreviousFile => {
             let file = state.diff_layout()?.hunk_positions.get(state.cursor)?.file;
-            show_file(state, if action == Action::NextFile { file + 1 } else { file.saturating_sub(1) })?;
+            show_file(state, if action == ConsoleAction::NextFile { file + 1 } else { file.saturating_sub(1) })?;
         }
-        Action::Split => state.is_split = !state.is_split,
-        Action::Play => {
+        ConsoleAction::Split => state.is_split = !state.is_split,
+        ConsoleAction::Play => {
             state.replay.toggle();
             state.scroll = 0;
         }
-        Action::Rewind | Action::Forward => state.replay.seek(action == Action::Forward),
-        Action::Faster => state.replay.speed_doublings = MAX_SPEED_DOUBLINGS.min(state.replay.speed_doublings + 1),
-        Action::Slower => state.replay.speed_doublings = state.replay.speed_doublings.saturating_sub(1),
-        Action::Compare => {
+        ConsoleAction::Rewind | ConsoleAction::Forward => state.replay.seek(action == ConsoleAction::Forward),
+        ConsoleAction::Faster => {
+            state.replay.speed_doublings = MAX_SPEED_DOUBLINGS.min(state.replay.speed_doublings + 1)
+        }
+        ConsoleAction::Slower => state.replay.speed_doublings = state.replay.speed_doublings.saturating_sub(1),
+        ConsoleAction::Compare => {
             let run = state.history_run()?.run.key;
             let marked = &mut state.history.marked;
             *marked = match marked[..] {
@@ -91,70 +99,70 @@ pub fn handle_action(state: &mut State, action: Action) -> Option<Effect> {
                 _ => Vec::new(),
             };
         }
-        Action::Palette => state.mode = palette(state),
-        Action::Help => state.mode = Mode::Help(0),
-        Action::Copy => {
-            return match view::copied(state) {
+        ConsoleAction::Palette => state.mode = palette(state),
+        ConsoleAction::Help => state.mode = ConsoleMode::Help(0),
+        ConsoleAction::Copy => {
+            return match view::text_to_copy(state) {
                 Some(text) if !text.is_empty() => Some(Effect::Copy(text)),
                 _ => show_notice(state, "there is nothing to copy here".into()),
             };
         }
-        Action::Suspend => return Some(Effect::Suspend),
+        ConsoleAction::Suspend => return Some(Effect::Suspend),
         other => return task_actions::handle_action(state, other),
     }
     None
 }
 
 /// Selects the first task of the next or the previous group in the list.
-fn select_group(state: &mut State, is_next: bool) -> Option<()> {
+fn select_group(state: &mut ConsoleState, is_next: bool) -> Option<()> {
     if state.view != View::Tasks {
         return None;
     }
-    let current = Group::of(state.status()?);
-    let listed = state.listed();
-    let mut groups = listed.iter().map(|status| Group::of(status));
+    let current = TaskGroup::of(state.selected_task()?);
+    let listed = state.listed_tasks();
+    let mut groups = listed.iter().map(|status| TaskGroup::of(status));
     let target =
         if is_next { groups.find(|group| *group > current)? } else { groups.rfind(|group| *group < current)? };
-    let first = listed.iter().find(|status| Group::of(status) == target)?;
+    let first = listed.iter().find(|status| TaskGroup::of(status) == target)?;
     state.select(first.task.key, None);
     Some(())
 }
 
 /// Returns the picker that lists every action.
-fn palette(state: &State) -> Mode {
-    let item = |binding: &actions::KeyBinding| Item {
+fn palette(state: &ConsoleState) -> ConsoleMode {
+    let item = |binding: &actions::KeyBinding| PickerItem {
         label: format!("{:15}{}", binding.name, binding.help),
         detail: state.ui_config.keymap.key(binding.action).unwrap_or_default(),
-        pick: Pick::Action(binding.action),
+        pick: PickerTarget::Action(binding.action),
     };
     let mut items: Vec<_> = actions::all().map(item).collect();
     // The first two groups, for moving and for answering a gate, are the least useful here, so they go last.
     items.rotate_left(actions::ACTION_TABLE[0].1.len() + actions::ACTION_TABLE[1].1.len());
-    Mode::Pick(Picker { agents_of: None, title: "Find an action", text: Input::default(), cursor: 0, items })
+    ConsoleMode::Pick(Picker { agents_of: None, title: "Find an action", text: Input::default(), cursor: 0, items })
 }
 
 /// Switches to a view. The grid shows only live tasks, so it selects one of those.
-fn show(state: &mut State, view: View) {
+fn show(state: &mut ConsoleState, view: View) {
     state.view = view;
     state.came_from = View::Tasks;
     state.is_open = false;
     state.is_full_screen = false;
-    state.replay = Replay::default();
+    state.replay = ReplayState::default();
     state.show_tab(state.tab);
     if view == View::Grid
-        && let Some(status) = state.shown_status().or(state.working().first().copied())
+        && let Some(status) = state.shown_status().or(state.working_tasks().first().copied())
     {
         state.select(status.task.key, None);
     }
 }
 
 /// Opens what is selected: a task, a run from History, or the replay at an activity row.
-fn open(state: &mut State) -> Option<()> {
+fn open(state: &mut ConsoleState) -> Option<()> {
     match (state.view, state.tab) {
         (View::Tasks, Tab::Activity) if state.is_open => {
             let entry = state.activity()?.get(state.cursor)?;
             let run = state.run()?;
-            if entry.kind == Kind::Fold {
+            if entry.kind == ActivityKind::Fold {
                 state.is_unfolded = !state.is_unfolded;
                 return None;
             }
@@ -167,7 +175,7 @@ fn open(state: &mut State) -> Option<()> {
             state.show_tab(Tab::Terminal);
             state.replay.go_to((moment as u32).saturating_add(OUTPUT_LAG_MILLIS));
             state.replay.is_playing = false;
-            state.replay.came_from = Some(came_from);
+            state.replay.activity_row = Some(came_from);
         }
         (View::Tasks, _) => {
             if !state.is_open {
@@ -194,13 +202,13 @@ fn open(state: &mut State) -> Option<()> {
 }
 
 /// Goes back one step. It clears marks or a filter, closes a replay or a task, or returns to the Tasks view.
-fn back(state: &mut State) -> Option<Effect> {
+fn back(state: &mut ConsoleState) -> Option<Effect> {
     match state.view {
         _ if state.is_single_task && state.is_full_screen => return Some(Effect::Quit),
         View::History if !state.history.marked.is_empty() => state.history.marked.clear(),
         _ if state.filter().is_some_and(|text| !text.is_empty()) => set_filter(state, String::new()),
-        View::Tasks if state.tab == Tab::Terminal && state.replay.at.is_some() => {
-            if let Some(entry) = std::mem::take(&mut state.replay).came_from {
+        View::Tasks if state.tab == Tab::Terminal && state.replay.position.is_some() => {
+            if let Some(entry) = std::mem::take(&mut state.replay).activity_row {
                 state.show_tab(Tab::Activity);
                 state.cursor = entry;
             }
@@ -217,7 +225,7 @@ fn back(state: &mut State) -> Option<Effect> {
 }
 
 /// Sets the text that `/` edits. In the task list, the selection moves to a task that matches.
-pub fn set_filter(state: &mut State, text: String) {
+pub fn set_filter(state: &mut ConsoleState, text: String) {
     match state.view {
         View::History => {
             state.history.search = text;
@@ -229,7 +237,7 @@ pub fn set_filter(state: &mut State, text: String) {
         }
         _ => {
             state.list_filter = text;
-            let selected_match = state.status().filter(|status| state.matches_filter(status));
+            let selected_match = state.selected_task().filter(|status| state.matches_filter(status));
             if let Some(status) =
                 selected_match.or_else(|| state.board.tasks.iter().find(|status| state.matches_filter(status)))
             {
@@ -240,14 +248,14 @@ pub fn set_filter(state: &mut State, text: String) {
 }
 
 /// Returns the picker that lists the files of the diff.
-fn file_picker(state: &State) -> Option<Mode> {
+fn file_picker(state: &ConsoleState) -> Option<ConsoleMode> {
     let files = state.diff_layout()?.files.iter().enumerate();
-    let items = files.map(|(index, file)| Item {
+    let items = files.map(|(index, file)| PickerItem {
         label: file.change.path.to_string(),
         detail: file.change.status().to_string(),
-        pick: Pick::File(index),
+        pick: PickerTarget::File(index),
     });
-    Some(Mode::Pick(Picker {
+    Some(ConsoleMode::Pick(Picker {
         agents_of: None,
         title: "Go to a file",
         text: Input::default(),
@@ -257,7 +265,7 @@ fn file_picker(state: &State) -> Option<Mode> {
 }
 
 /// Moves the diff to the first hunk of the file with this index.
-pub fn show_file(state: &mut State, file: usize) -> Option<()> {
+pub fn show_file(state: &mut ConsoleState, file: usize) -> Option<()> {
     let diff_layout = state.diff_layout()?;
     let first_hunk = diff_layout.first_position_of_file(file);
     state.scroll = diff_layout.hunk_positions.get(first_hunk)?.rows.start;
@@ -266,7 +274,7 @@ pub fn show_file(state: &mut State, file: usize) -> Option<()> {
 }
 
 /// Moves `by` items through whatever the screen lists, or scrolls if it lists nothing.
-pub fn step(state: &mut State, by: isize) -> Option<()> {
+pub fn step(state: &mut ConsoleState, by: isize) -> Option<()> {
     match (state.view, state.tab) {
         (View::Tasks, Tab::Diff) if state.is_open => {
             let diff_layout = state.diff_layout()?;
@@ -279,14 +287,14 @@ pub fn step(state: &mut State, by: isize) -> Option<()> {
             } else {
                 let next = state.cursor.checked_add_signed(by)?;
                 let rows = diff_layout.hunk_positions.get(next)?.rows.clone();
-                state.scroll = layout::window(state.scroll, rows, diff_layout.rows.len(), height);
+                state.scroll = layout::scroll_to_show(state.scroll, rows, diff_layout.rows.len(), height);
                 state.cursor = next;
             }
         }
         (View::Tasks, _) if state.is_open && state.tab != Tab::Activity => scroll(state, by),
         (View::Tasks, _) if state.is_open => state.cursor = state.cursor.saturating_add_signed(by),
         (View::Tasks | View::Grid, _) => {
-            let tasks = if state.view == View::Grid { state.working() } else { state.listed() };
+            let tasks = if state.view == View::Grid { state.working_tasks() } else { state.listed_tasks() };
             let index = match tasks.iter().position(|status| Some(status.task.key) == state.selected) {
                 Some(current) => current.checked_add_signed(by)?,
                 None => 0,
@@ -304,7 +312,7 @@ pub fn step(state: &mut State, by: isize) -> Option<()> {
 
 /// Scrolls `down` lines, or up if that is negative. A gate's card that is too long for the screen scrolls instead of
 /// the tab behind it.
-pub fn scroll(state: &mut State, down: isize) {
+pub fn scroll(state: &mut ConsoleState, down: isize) {
     let hidden = view::hidden_card_lines(state);
     let step = view::card_command_height(state) as isize;
     match (&mut state.card, state.view, state.tab) {

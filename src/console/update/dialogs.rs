@@ -4,26 +4,26 @@ use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use tui_input::backend::crossterm::EventHandler;
 
 use super::{browse, handle_action, send_command, task_actions};
-use crate::console::actions::{Action, Place};
+use crate::console::actions::{ConsoleAction, KeyContext};
 use crate::console::commands::EngineCommand;
-use crate::console::state::modes::{Mode, Pick, Picker, Prompt, PromptPurpose};
-use crate::console::state::review::Review;
-use crate::console::state::{Effect, State};
-use crate::domain::gate::Scope;
+use crate::console::state::modes::{ConsoleMode, Picker, PickerTarget, PromptDialog, PromptPurpose};
+use crate::console::state::review::DiffReview;
+use crate::console::state::{ConsoleState, Effect};
+use crate::domain::gate::AnswerScope;
 use crate::engine::{BranchOptions, RetryOptions, Target};
 
 const KILL_WORD: &str = "kill";
 
 /// Handles one key. `action` is what the key would mean outside the dialog.
-pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option<Effect> {
+pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleAction>) -> Option<Effect> {
     let control = key.modifiers.contains(KeyModifiers::CONTROL);
     let event = Event::Key(key);
     let cancels = key.code == KeyCode::Esc || (control && key.code == KeyCode::Char('c'));
     let enters = key.code == KeyCode::Enter;
     // The mode is taken out of the state, so an arm that returns early closes the dialog.
     state.mode = match std::mem::take(&mut state.mode) {
-        Mode::KillSwitch(_) if cancels => return Some(Effect::Freeze(false)),
-        Mode::KillSwitch(mut word) => {
+        ConsoleMode::KillSwitch(_) if cancels => return Some(Effect::Freeze(false)),
+        ConsoleMode::KillSwitch(mut word) => {
             // Ignore a leading K. The key that opened this dialog may have been held down, or pressed again in a hurry.
             if !(word.value().is_empty() && key.code == KeyCode::Char('K')) {
                 word.handle_event(&event);
@@ -32,17 +32,19 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
                 state.has_just_killed = true;
                 return Some(Effect::KillAll);
             }
-            Mode::KillSwitch(word)
+            ConsoleMode::KillSwitch(word)
         }
-        Mode::Filter(_) if cancels => {
+        ConsoleMode::Filter(_) if cancels => {
             browse::set_filter(state, String::new());
-            Mode::Browsing
+            ConsoleMode::Browsing
         }
-        _ if cancels => Mode::Browsing,
-        Mode::Confirm(_) | Mode::Resolve(_) | Mode::Trust(_) | Mode::Help(_) if action == Some(Action::KillSwitch) => {
-            return handle_action(state, Action::KillSwitch);
+        _ if cancels => ConsoleMode::Browsing,
+        ConsoleMode::Confirm(_) | ConsoleMode::Resolve(_) | ConsoleMode::Trust(_) | ConsoleMode::Help(_)
+            if action == Some(ConsoleAction::KillSwitch) =>
+        {
+            return handle_action(state, ConsoleAction::KillSwitch);
         }
-        Mode::Confirm(question) if key.code == KeyCode::Char(question.key) && !control => {
+        ConsoleMode::Confirm(question) if key.code == KeyCode::Char(question.key) && !control => {
             if let EngineCommand::Leave = question.command {
                 return Some(Effect::Quit);
             }
@@ -52,45 +54,47 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
             return send_command(question.command);
         }
         // These keys are capitals, so that text typed ahead for an agent is unlikely to answer.
-        Mode::Trust(question) if matches!(key.code, KeyCode::Char('T' | 'L')) => {
+        ConsoleMode::Trust(question) if matches!(key.code, KeyCode::Char('T' | 'L')) => {
             state.mode = question.came_from;
             return send_command(EngineCommand::Start {
                 task: question.task,
                 trusts_edits: key.code == KeyCode::Char('T'),
             });
         }
-        Mode::Trust(mut question) => {
+        ConsoleMode::Trust(mut question) => {
             question.top = match action {
-                Some(Action::Down) => (question.top + 1).min(question.diff.len().saturating_sub(1)),
-                Some(Action::Up) => question.top.saturating_sub(1),
+                Some(ConsoleAction::Down) => (question.top + 1).min(question.diff.len().saturating_sub(1)),
+                Some(ConsoleAction::Up) => question.top.saturating_sub(1),
                 _ => question.top,
             };
-            Mode::Trust(question)
+            ConsoleMode::Trust(question)
         }
-        Mode::Resolve(request) if matches!(key.code, KeyCode::Char('H' | 'D')) => {
+        ConsoleMode::Resolve(request) if matches!(key.code, KeyCode::Char('H' | 'D')) => {
             return send_command(EngineCommand::Resolve(request.id, key.code == KeyCode::Char('H')));
         }
-        Mode::Confirm(_) | Mode::Resolve(_) if matches!(key.code, KeyCode::Char('n' | 'q')) => Mode::Browsing,
-        Mode::Help(top) => match action {
-            Some(Action::Down) => Mode::Help(top + 1),
-            Some(Action::Up) => Mode::Help(top.saturating_sub(1)),
-            Some(Action::PageUp) => Mode::Help(top.saturating_sub(15)),
-            _ if matches!(key.code, KeyCode::PageDown | KeyCode::Char(' ')) => Mode::Help(top + 15),
-            Some(Action::Palette) => return handle_action(state, Action::Palette),
-            _ => Mode::Browsing,
+        ConsoleMode::Confirm(_) | ConsoleMode::Resolve(_) if matches!(key.code, KeyCode::Char('n' | 'q')) => {
+            ConsoleMode::Browsing
+        }
+        ConsoleMode::Help(top) => match action {
+            Some(ConsoleAction::Down) => ConsoleMode::Help(top + 1),
+            Some(ConsoleAction::Up) => ConsoleMode::Help(top.saturating_sub(1)),
+            Some(ConsoleAction::PageUp) => ConsoleMode::Help(top.saturating_sub(15)),
+            _ if matches!(key.code, KeyCode::PageDown | KeyCode::Char(' ')) => ConsoleMode::Help(top + 15),
+            Some(ConsoleAction::Palette) => return handle_action(state, ConsoleAction::Palette),
+            _ => ConsoleMode::Browsing,
         },
-        Mode::Prompt(prompt) if enters && can_submit(&prompt) => return submit(state, *prompt),
-        Mode::Prompt(mut prompt) => {
+        ConsoleMode::Prompt(prompt) if enters && can_submit(&prompt) => return submit(state, *prompt),
+        ConsoleMode::Prompt(mut prompt) => {
             prompt.text.handle_event(&event);
             if key.code == KeyCode::Tab {
                 prompt.choice = (prompt.choice + 1) % prompt.choices.len().max(1);
             }
-            Mode::Prompt(prompt)
+            ConsoleMode::Prompt(prompt)
         }
-        Mode::Filter(_) if enters => Mode::Browsing,
-        Mode::Filter(mut text) => {
+        ConsoleMode::Filter(_) if enters => ConsoleMode::Browsing,
+        ConsoleMode::Filter(mut text) => {
             match key.code {
-                KeyCode::Up | KeyCode::Down if state.is_open && state.key_context() == Place::Terminal => state
+                KeyCode::Up | KeyCode::Down if state.is_open && state.key_context() == KeyContext::Terminal => state
                     .show_match(if key.code == KeyCode::Up {
                         state.cursor + 1
                     } else {
@@ -101,28 +105,28 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
                 }
                 _ => {}
             }
-            Mode::Filter(text)
+            ConsoleMode::Filter(text)
         }
-        Mode::Pick(picker) if enters => return pick(state, &picker, picker.cursor),
-        Mode::Pick(mut picker) => {
+        ConsoleMode::Pick(picker) if enters => return pick(state, &picker, picker.cursor),
+        ConsoleMode::Pick(mut picker) => {
             picker.cursor = match key.code {
                 KeyCode::Down | KeyCode::Tab => (picker.cursor + 1).min(picker.matching().len().saturating_sub(1)),
                 KeyCode::Up | KeyCode::BackTab => picker.cursor.saturating_sub(1),
                 _ if picker.text.handle_event(&event).is_some() => 0,
                 _ => picker.cursor,
             };
-            Mode::Pick(picker)
+            ConsoleMode::Pick(picker)
         }
-        Mode::Form(mut form) if !form.is_sent => {
+        ConsoleMode::Form(mut form) if !form.is_sent => {
             form.press(key, |path| state.full_path(path));
-            form.error = if enters { form.lack() } else { None };
+            form.error = if enters { form.validation_error() } else { None };
             form.is_sent = enters && form.offered.is_some() && form.error.is_none();
             if form.is_sent {
-                let input = form.entry();
-                state.mode = Mode::Form(form);
+                let input = form.to_task_input();
+                state.mode = ConsoleMode::Form(form);
                 return send_command(EngineCommand::Add(Box::new(input)));
             }
-            Mode::Form(form)
+            ConsoleMode::Form(form)
         }
         other => other,
     };
@@ -130,11 +134,11 @@ pub fn press(state: &mut State, key: KeyEvent, action: Option<Action>) -> Option
 }
 
 /// Acts on the matching item with this index.
-pub fn pick(state: &mut State, picker: &Picker, index: usize) -> Option<Effect> {
+pub fn pick(state: &mut ConsoleState, picker: &Picker, index: usize) -> Option<Effect> {
     match picker.matching().get(index)?.pick.clone() {
-        Pick::Agent(name) => task_actions::open_agent(state, Some(name)),
-        Pick::Action(action) => handle_action(state, action),
-        Pick::File(file) => {
+        PickerTarget::Agent(name) => task_actions::open_agent(state, Some(name)),
+        PickerTarget::Action(action) => handle_action(state, action),
+        PickerTarget::File(file) => {
             browse::show_file(state, file);
             None
         }
@@ -142,30 +146,30 @@ pub fn pick(state: &mut State, picker: &Picker, index: usize) -> Option<Effect> 
 }
 
 /// Returns false while a prompt that needs a text is still empty.
-fn can_submit(prompt: &Prompt) -> bool {
+fn can_submit(prompt: &PromptDialog) -> bool {
     let needs_text =
         matches!(prompt.purpose, PromptPurpose::Reply(_) | PromptPurpose::Export(_) | PromptPurpose::Branch(..));
     !needs_text || !prompt.text.value().trim().is_empty()
 }
 
 /// Unmarks the hunks of a run whose marked part is about to be applied or committed.
-fn clear_marks(state: &mut State, target: &Target) {
+fn clear_marks(state: &mut ConsoleState, target: &Target) {
     if let Some(run) = &target.run {
-        state.reviews.entry(run.key).and_modify(Review::clear_marks);
+        state.reviews.entry(run.key).and_modify(DiffReview::clear_marks);
     }
 }
 
 /// Acts on a finished prompt. `choice` is an index into the choices that `task_actions` gave it.
-fn submit(state: &mut State, Prompt { text, choice, purpose, .. }: Prompt) -> Option<Effect> {
+fn submit(state: &mut ConsoleState, PromptDialog { text, choice, purpose, .. }: PromptDialog) -> Option<Effect> {
     let input = Some(text.value().trim().to_owned()).filter(|input| !input.is_empty());
     match purpose {
         PromptPurpose::Deny(gate) => send_command(task_actions::answer(
             gate,
             false,
-            *[Scope::Once, Scope::Always, Scope::Run].get(choice)?,
+            *[AnswerScope::Once, AnswerScope::Always, AnswerScope::Run].get(choice)?,
             input,
         )),
-        PromptPurpose::Reply(gate) => send_command(task_actions::answer(gate, true, Scope::Once, input)),
+        PromptPurpose::Reply(gate) => send_command(task_actions::answer(gate, true, AnswerScope::Once, input)),
         PromptPurpose::Export(target) => send_command(EngineCommand::Export(target, state.full_path(&input?))),
         PromptPurpose::Branch(target, options) => {
             clear_marks(state, &target);

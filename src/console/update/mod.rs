@@ -11,12 +11,12 @@ use std::time::Instant;
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use tui_input::InputRequest;
 
-use super::actions::Action;
+use super::actions::ConsoleAction;
 use super::commands::EngineCommand;
 use super::state::card::REPEAT_GAP;
-use super::state::modes::Mode;
-use super::state::{Effect, State};
-use crate::describe::summary::Tone;
+use super::state::modes::ConsoleMode;
+use super::state::{ConsoleState, Effect};
+use crate::describe::summary::SummaryTone;
 use crate::domain::run::Run;
 use crate::domain::text;
 use crate::terminal::keys;
@@ -25,7 +25,7 @@ use crate::terminal::screen::InputModes;
 const MAX_PASTE_CHARS: usize = 20_000;
 
 /// Handles one input event, and returns the effects to carry out.
-pub fn input(state: &mut State, event: Event, now: Instant) -> Vec<Effect> {
+pub fn input(state: &mut ConsoleState, event: Event, now: Instant) -> Vec<Effect> {
     let effect = match event {
         Event::Key(key) if key.kind != KeyEventKind::Release => press(state, key, now),
         Event::Paste(pasted) => paste(state, &pasted),
@@ -36,7 +36,7 @@ pub fn input(state: &mut State, event: Event, now: Instant) -> Vec<Effect> {
 }
 
 /// Inserts pasted text into the focused text field, or sends it to the run's terminal.
-fn paste(state: &mut State, pasted: &str) -> Option<Effect> {
+fn paste(state: &mut ConsoleState, pasted: &str) -> Option<Effect> {
     if let Some(input) = state.mode.input() {
         let plain: String = pasted
             .chars()
@@ -49,7 +49,7 @@ fn paste(state: &mut State, pasted: &str) -> Option<Effect> {
         *input = [before, plain, after].concat().into();
         input.handle(InputRequest::SetCursor(cursor));
     }
-    if let Mode::Filter(text) = &state.mode {
+    if let ConsoleMode::Filter(text) = &state.mode {
         browse::set_filter(state, text.value().to_owned());
     }
     send_to_run(state, |modes| keys::encode_paste(pasted, modes))
@@ -57,8 +57,8 @@ fn paste(state: &mut State, pasted: &str) -> Option<Effect> {
 
 /// Sends input to the run that the user is typing into, if there is one. `encode` makes the bytes for the terminal's
 /// current modes.
-fn send_to_run(state: &mut State, encode: impl FnOnce(InputModes) -> Vec<u8>) -> Option<Effect> {
-    let Mode::Typing(run) = state.mode else { return None };
+fn send_to_run(state: &mut ConsoleState, encode: impl FnOnce(InputModes) -> Vec<u8>) -> Option<Effect> {
+    let ConsoleMode::Typing(run) = state.mode else { return None };
     if state.run()?.key != run {
         return None;
     }
@@ -70,7 +70,7 @@ fn send_to_run(state: &mut State, encode: impl FnOnce(InputModes) -> Vec<u8>) ->
     Some(Effect::Type(run, bytes))
 }
 
-fn press(state: &mut State, key: KeyEvent, now: Instant) -> Option<Effect> {
+fn press(state: &mut ConsoleState, key: KeyEvent, now: Instant) -> Option<Effect> {
     // A user who has just typed the kill switch's word may well press Enter too. That key is ignored.
     let follows_kill = std::mem::take(&mut state.has_just_killed);
     let is_enter_after_kill = follows_kill && key.code == KeyCode::Enter;
@@ -79,16 +79,16 @@ fn press(state: &mut State, key: KeyEvent, now: Instant) -> Option<Effect> {
         state.notice = None;
     }
     let action = state.ui_config.keymap.action(key, state.key_context());
-    let is_answer = action.is_some_and(|action| Action::ANSWERS.contains(&action));
+    let is_answer = action.is_some_and(|action| ConsoleAction::ANSWERS.contains(&action));
     let earlier = std::mem::replace(&mut state.last_answer_key, is_answer.then_some((key.code, now)));
     let is_key_repeat =
         earlier.is_some_and(|(code, last)| code == key.code && now.saturating_duration_since(last) < REPEAT_GAP);
     match state.mode {
         // Without the kitty protocol Ctrl-] arrives as Ctrl-5.
-        Mode::Typing(_)
+        ConsoleMode::Typing(_)
             if key.modifiers.contains(KeyModifiers::CONTROL) && matches!(key.code, KeyCode::Char(']' | '5')) =>
         {
-            state.mode = Mode::Browsing;
+            state.mode = ConsoleMode::Browsing;
             state.is_attaching = false;
             if std::mem::take(&mut state.is_session) {
                 state.is_single_task = false;
@@ -96,8 +96,8 @@ fn press(state: &mut State, key: KeyEvent, now: Instant) -> Option<Effect> {
             }
             (state.is_single_task && state.is_full_screen && state.gate().is_none()).then_some(Effect::Quit)
         }
-        Mode::Typing(_) => send_to_run(state, |modes| keys::encode(key, modes)),
-        Mode::Browsing if is_answer && action?.block_reason(state).is_none() => {
+        ConsoleMode::Typing(_) => send_to_run(state, |modes| keys::encode(key, modes)),
+        ConsoleMode::Browsing if is_answer && action?.block_reason(state).is_none() => {
             if is_key_repeat || state.card.as_ref()?.answer_delay_left(now).is_some() {
                 return show_notice(
                     state,
@@ -106,22 +106,22 @@ fn press(state: &mut State, key: KeyEvent, now: Instant) -> Option<Effect> {
             }
             task_actions::answer_card(state, action?)
         }
-        Mode::Browsing if is_enter_after_kill => None,
-        Mode::Browsing => handle_action(state, action?),
+        ConsoleMode::Browsing if is_enter_after_kill => None,
+        ConsoleMode::Browsing => handle_action(state, action?),
         _ => dialogs::press(state, key, action),
     }
 }
 
 /// Handles an action from a key, the palette or a click. It never answers a gate, which only the gate's own keys do.
-fn handle_action(state: &mut State, action: Action) -> Option<Effect> {
+fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<Effect> {
     match action.block_reason(state) {
         // Only reading the project can tell whether an applied change has vanished. So applying again is allowed,
         // although it is not offered.
-        Some(_) if action == Action::Apply && state.run().is_some_and(Run::is_all_in_tree) => {
+        Some(_) if action == ConsoleAction::Apply && state.run().is_some_and(Run::is_all_in_tree) => {
             task_actions::ask_to_apply_again(state)
         }
         Some(reason) => show_notice(state, reason),
-        None if Action::ANSWERS.contains(&action) => {
+        None if ConsoleAction::ANSWERS.contains(&action) => {
             show_notice(state, format!("a gate is answered only by its key: {}", state.ui_config.keymap.name(action)))
         }
         None => browse::handle_action(state, action),
@@ -129,8 +129,8 @@ fn handle_action(state: &mut State, action: Action) -> Option<Effect> {
 }
 
 /// Shows in the footer why nothing happened. It returns `None`, so that a handler can end with it.
-fn show_notice(state: &mut State, reason: String) -> Option<Effect> {
-    state.notice = Some((Tone::Doubt, reason));
+fn show_notice(state: &mut ConsoleState, reason: String) -> Option<Effect> {
+    state.notice = Some((SummaryTone::Uncertain, reason));
     None
 }
 

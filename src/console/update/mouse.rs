@@ -4,8 +4,8 @@ use crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::{Margin, Position};
 
 use super::{browse, dialogs, handle_action, send_to_run};
-use crate::console::state::modes::Mode;
-use crate::console::state::{Effect, State, View};
+use crate::console::state::modes::ConsoleMode;
+use crate::console::state::{ConsoleState, Effect, View};
 use crate::console::view::ClickTarget;
 use crate::terminal::keys;
 
@@ -13,11 +13,11 @@ const LINES_PER_WHEEL_STEP: isize = 3;
 
 /// Handles one mouse event. While the user types into a run, an event over its terminal goes to the program there if
 /// that has asked for the mouse.
-pub fn handle(state: &mut State, event: MouseEvent) -> Option<Effect> {
+pub fn handle(state: &mut ConsoleState, event: MouseEvent) -> Option<Effect> {
     let at = Position::new(event.column, event.row);
-    if let Mode::Typing(_) = state.mode {
+    if let ConsoleMode::Typing(_) = state.mode {
         let cell = state
-            .cells()
+            .grid_cells()
             .into_iter()
             .find(|(status, ..)| state.view == View::Grid && Some(status.task.key) == state.selected);
         let screen = cell.map_or(state.panes().body, |(.., cell)| cell.inner(Margin::new(1, 1)));
@@ -56,36 +56,38 @@ pub fn handle(state: &mut State, event: MouseEvent) -> Option<Effect> {
     None
 }
 
-fn wheel(state: &mut State, at: Position, by: isize) {
+fn wheel(state: &mut ConsoleState, at: Position, by: isize) {
     let is_on_list = state.view == View::Tasks && state.panes().list.contains(at);
     match &mut state.mode {
-        Mode::Help(top) => *top = top.saturating_add_signed(by * LINES_PER_WHEEL_STEP),
-        Mode::Pick(picker) => {
+        ConsoleMode::Help(top) => *top = top.saturating_add_signed(by * LINES_PER_WHEEL_STEP),
+        ConsoleMode::Pick(picker) => {
             picker.cursor = picker.cursor.saturating_add_signed(by).min(picker.matching().len().saturating_sub(1))
         }
-        Mode::Browsing if is_on_list || state.view == View::Grid => {
+        ConsoleMode::Browsing if is_on_list || state.view == View::Grid => {
             browse::step(state, by);
         }
-        Mode::Browsing | Mode::Typing(_) | Mode::Filter(_) => browse::scroll(state, by * LINES_PER_WHEEL_STEP),
+        ConsoleMode::Browsing | ConsoleMode::Typing(_) | ConsoleMode::Filter(_) => {
+            browse::scroll(state, by * LINES_PER_WHEEL_STEP)
+        }
         _ => {}
     }
 }
 
-fn click(state: &mut State, at: Position) -> Option<Effect> {
+fn click(state: &mut ConsoleState, at: Position) -> Option<Effect> {
     let (area, target) = *state.drawn.click_targets.iter().rfind(|(area, _)| area.contains(at))?;
     match (std::mem::take(&mut state.mode), target) {
-        (Mode::Pick(picker), ClickTarget::Choice(index)) => return dialogs::pick(state, &picker, index),
-        (Mode::Form(mut form), ClickTarget::Choice(field)) => {
+        (ConsoleMode::Pick(picker), ClickTarget::Choice(index)) => return dialogs::pick(state, &picker, index),
+        (ConsoleMode::Form(mut form), ClickTarget::Choice(field)) => {
             form.focus = field;
-            state.mode = Mode::Form(form);
+            state.mode = ConsoleMode::Form(form);
         }
-        (Mode::Browsing, ClickTarget::Action(action)) => return handle_action(state, action),
-        (Mode::Browsing, ClickTarget::Task(task)) => state.select(task, None),
-        (Mode::Browsing, ClickTarget::Tab(tab)) => state.show_tab(tab),
-        (Mode::Browsing, ClickTarget::Row(row)) => state.cursor = row,
-        (Mode::Browsing, ClickTarget::File(file)) => browse::show_file(state, file)?,
-        (Mode::Browsing, ClickTarget::HistoryRun(run)) => state.history.selected = Some(run),
-        (Mode::Browsing, ClickTarget::Timeline) => {
+        (ConsoleMode::Browsing, ClickTarget::Action(action)) => return handle_action(state, action),
+        (ConsoleMode::Browsing, ClickTarget::Task(task)) => state.select(task, None),
+        (ConsoleMode::Browsing, ClickTarget::Tab(tab)) => state.show_tab(tab),
+        (ConsoleMode::Browsing, ClickTarget::Row(row)) => state.cursor = row,
+        (ConsoleMode::Browsing, ClickTarget::File(file)) => browse::show_file(state, file)?,
+        (ConsoleMode::Browsing, ClickTarget::HistoryRun(run)) => state.history.selected = Some(run),
+        (ConsoleMode::Browsing, ClickTarget::Timeline) => {
             let column = u64::from(at.x - area.x);
             let last_column = u64::from(area.width.max(2) - 1);
             state.replay.go_to((u64::from(state.replay.length()) * column / last_column) as u32);

@@ -5,30 +5,31 @@ use ratatui::style::Style;
 use unicode_width::UnicodeWidthStr;
 
 use super::{Canvas, ClickTarget, columns, page};
-use crate::console::reading::activity::{Entry, Kind};
+use crate::console::reading::activity::{ActivityEntry, ActivityKind};
 use crate::domain::text;
 
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect) {
     let Canvas { state, theme, .. } = *canvas;
     let (Some(entries @ [_, ..]), Some(run)) = (state.activity(), state.run()) else {
-        return canvas.remark(area, if state.activity().is_some() { "There is nothing to show." } else { "Reading…" });
+        return canvas
+            .draw_placeholder(area, if state.activity().is_some() { "There is nothing to show." } else { "Reading…" });
     };
-    let row = |(index, entry): (usize, &Entry)| {
+    let row = |(index, entry): (usize, &ActivityEntry)| {
         let (symbol, style) = match entry.kind {
-            Kind::Step => ("▪", theme.heading),
-            Kind::Command => ("$", Style::new()),
-            Kind::Write => ("✎", theme.busy),
-            Kind::Connection => ("⇄", theme.busy),
-            Kind::Model => ("◆", theme.keyword),
-            Kind::Gate => ("?", theme.gate),
-            Kind::Denial => ("✗", theme.bad),
-            Kind::Fold => (if state.is_unfolded { "▾" } else { "▸" }, theme.faint),
-            Kind::Other => ("·", Style::new()),
+            ActivityKind::Step => ("▪", theme.heading),
+            ActivityKind::Command => ("$", Style::new()),
+            ActivityKind::Write => ("✎", theme.busy),
+            ActivityKind::Connection => ("⇄", theme.busy),
+            ActivityKind::Model => ("◆", theme.keyword),
+            ActivityKind::Gate => ("?", theme.gate),
+            ActivityKind::Denial => ("✗", theme.bad),
+            ActivityKind::Fold => (if state.is_unfolded { "▾" } else { "▸" }, theme.faint),
+            ActivityKind::Other => ("·", Style::new()),
         };
         let outcome = entry
             .outcome
             .as_ref()
-            .map(|(tone, text)| (format!("{} {text}", tone.sign()).trim_end().to_owned(), theme.tone(*tone)))
+            .map(|(tone, text)| (format!("{} {text}", tone.symbol()).trim_end().to_owned(), theme.tone(*tone)))
             .unwrap_or_default();
         let clock = text::elapsed(run.started_at, entry.at);
         let clock_width = if area.width < 60 { 0 } else { 7 };
@@ -43,6 +44,6 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect) {
         let cells = cells.map(|(text, style)| (text, if is_selected { theme.selected } else { style }));
         (columns(cells, [clock_width, text_width, outcome_width]), Some(ClickTarget::Row(index)))
     };
-    canvas.rows(area, entries.iter().enumerate().skip(state.scroll).map(row));
+    canvas.draw_rows(area, entries.iter().enumerate().skip(state.scroll).map(row));
     page::scroll_bar(canvas, area, state.scroll, entries.len());
 }

@@ -7,10 +7,10 @@ use ratatui::widgets::Clear;
 use tui_input::Input;
 
 use super::{Canvas, ClickTarget, dialog, hint, hints, wrap};
-use crate::console::actions::{Action, Place};
-use crate::console::state::modes::Mode;
-use crate::console::state::{State, Tab, View};
-use crate::describe::summary::{self, Tone};
+use crate::console::actions::{ConsoleAction, KeyContext};
+use crate::console::state::modes::ConsoleMode;
+use crate::console::state::{ConsoleState, Tab, View};
+use crate::describe::summary::{self, SummaryTone};
 use crate::domain::run::{Phase, RunKey};
 use crate::domain::text;
 
@@ -21,14 +21,19 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     let width = state.area.width.into();
     let banner = |text: &str| [Line::styled(wrap::fit(&format!(" {text}"), width), theme.banner)];
     match state.mode {
-        Mode::KillSwitch(_) => canvas.put(Rect { height: 1, ..state.area }, banner("FROZEN  Every run is suspended.")),
+        ConsoleMode::KillSwitch(_) => {
+            canvas.draw_lines(Rect { height: 1, ..state.area }, banner("FROZEN  Every run is suspended."))
+        }
         _ => header(canvas),
     }
-    canvas.put(canvas.panes.banner, banner(&state.banner().unwrap_or_default()));
+    canvas.draw_lines(canvas.panes.banner, banner(&state.banner().unwrap_or_default()));
     if let Some((text, key)) = state.tour.map(|tour| tour.hint(state)) {
         let key = key.map(|key| format!(" {key} ")).unwrap_or_default();
         let text = wrap::fit(&format!(" {text}"), width.saturating_sub(key.len() + 1)).trim_end().to_owned() + " ";
-        canvas.put(canvas.panes.tour, [Line::from(vec![Span::styled(text, theme.hint), Span::styled(key, theme.key)])]);
+        canvas.draw_lines(
+            canvas.panes.tour,
+            [Line::from(vec![Span::styled(text, theme.hint), Span::styled(key, theme.key)])],
+        );
     }
     footer(canvas);
 }
@@ -43,18 +48,18 @@ fn header(canvas: &mut Canvas<'_, '_>) {
         parts.push((Line::styled(name, theme.heading), None));
     }
     for view in View::ALL {
-        let key = state.ui_config.keymap.key(Action::Show(view)).map(|key| key + " ").unwrap_or_default();
+        let key = state.ui_config.keymap.key(ConsoleAction::Show(view)).map(|key| key + " ").unwrap_or_default();
         let style = |unselected: Style| if view == state.view { theme.selected } else { unselected };
         let mut label = Line::from(vec![
             Span::styled(format!(" {key}"), style(theme.faint)),
             Span::styled(format!("{view:?} "), style(Style::new())),
         ]);
-        if view == View::Tasks && state.view != view && state.board.needs() > 0 {
-            label.push_span(Span::styled(format!("({}) ", state.board.needs()), theme.gate));
+        if view == View::Tasks && state.view != view && state.board.attention_count() > 0 {
+            label.push_span(Span::styled(format!("({}) ", state.board.attention_count()), theme.gate));
         }
-        parts.push((label, Some(ClickTarget::Action(Action::Show(view)))));
+        parts.push((label, Some(ClickTarget::Action(ConsoleAction::Show(view)))));
     }
-    let rest = canvas.strip(area, parts);
+    let rest = canvas.draw_inline(area, parts);
 
     let Some(capacity) = state.board.capacity else { return };
     let slots = format!("{}/{}", capacity.running, capacity.slots);
@@ -64,7 +69,7 @@ fn header(canvas: &mut Canvas<'_, '_>) {
         [format!("{slots} running{queued}{cost} "), format!("{slots}{queued}{cost} "), format!("{slots}{cost} ")];
     let symbol = Span::styled("● ", if capacity.running > 0 { theme.busy } else { theme.faint });
     let figures = longest_first.into_iter().find(|text| text.len() + 2 <= usize::from(rest.width));
-    canvas.put(rest, figures.map(|figures| Line::from(vec![symbol, figures.into()]).right_aligned()));
+    canvas.draw_lines(rest, figures.map(|figures| Line::from(vec![symbol, figures.into()]).right_aligned()));
 }
 
 fn footer(canvas: &mut Canvas<'_, '_>) {
@@ -73,26 +78,26 @@ fn footer(canvas: &mut Canvas<'_, '_>) {
     canvas.frame.render_widget(Clear, whole);
     let area = Rect { x: whole.x + whole.width.min(1), width: whole.width.saturating_sub(1), ..whole };
     match (&state.mode, &state.notice) {
-        (Mode::Typing(run), _) => {
+        (ConsoleMode::Typing(run), _) => {
             let label = typing_label(state, *run);
-            canvas.put(area, [hints([("Ctrl-]".to_owned(), label.as_str())], theme)]);
+            canvas.draw_lines(area, [hints([("Ctrl-]".to_owned(), label.as_str())], theme)]);
         }
-        (Mode::Filter(input), _) => filter_field(canvas, area, input),
+        (ConsoleMode::Filter(input), _) => filter_field(canvas, area, input),
         (_, Some((tone, notice))) => draw_notice(canvas, area, *tone, notice),
-        (Mode::Browsing, None) => {
+        (ConsoleMode::Browsing, None) => {
             let keys = footer_keys(state, area.width.into()).into_iter().map(|(action, key, label)| {
                 let mut line = hints([(key, label)], theme);
                 line.push_span("  ");
                 (line, Some(ClickTarget::Action(action)))
             });
-            canvas.strip(area, keys);
+            canvas.draw_inline(area, keys);
         }
         _ => {}
     }
 }
 
 /// Returns the footer's text while the user types into a run: where Ctrl-] leads, and what the run is doing.
-fn typing_label(state: &State, typed_into: RunKey) -> String {
+fn typing_label(state: &ConsoleState, typed_into: RunKey) -> String {
     let destination = if state.is_session {
         "the console, to apply or branch"
     } else if state.is_single_task && state.gate().is_none() {
@@ -100,7 +105,7 @@ fn typing_label(state: &State, typed_into: RunKey) -> String {
     } else {
         "back to the console"
     };
-    let status = match (state.status().and_then(|status| status.waiting_for.as_ref()), state.run()) {
+    let status = match (state.selected_task().and_then(|status| status.waiting_for.as_ref()), state.run()) {
         (Some(blocker), _) if state.is_attaching => format!("It waits for {}", text::visible(blocker)),
         (_, Some(run)) if run.key == typed_into && !matches!(run.phase(), Phase::Admitted | Phase::Working) => {
             "The run has ended".into()
@@ -116,7 +121,7 @@ fn typing_label(state: &State, typed_into: RunKey) -> String {
 /// Draws the filter's text field. A search of a terminal also shows the number of matches.
 fn filter_field(canvas: &mut Canvas<'_, '_>, area: Rect, input: &Input) {
     let Canvas { state, theme, .. } = *canvas;
-    let is_terminal_search = state.is_open && state.key_context() == Place::Terminal && !state.search.is_empty();
+    let is_terminal_search = state.is_open && state.key_context() == KeyContext::Terminal && !state.search.is_empty();
     let matches = match state.frame() {
         Some(frame) if is_terminal_search && frame.matches.is_empty() => "not found   ".into(),
         Some(frame) if is_terminal_search => format!("{} of {}  ↑ ↓   ", state.cursor + 1, frame.matches.len()),
@@ -125,19 +130,19 @@ fn filter_field(canvas: &mut Canvas<'_, '_>, area: Rect, input: &Input) {
     let mut keys = hints([("Enter".to_owned(), "keep"), ("Esc".to_owned(), "clear ")], theme);
     keys.spans.insert(0, matches.into());
     let field = Rect { width: area.width.saturating_sub(keys.width() as u16 + 1), ..area };
-    canvas.put(area, [keys.right_aligned()]);
+    canvas.draw_lines(area, [keys.right_aligned()]);
     dialog::field(canvas, field, "/", input, true);
 }
 
 /// Draws a notice in the footer. A long one grows upwards, unless it would cover a gate's card.
-fn draw_notice(canvas: &mut Canvas<'_, '_>, area: Rect, tone: Tone, notice: &str) {
+fn draw_notice(canvas: &mut Canvas<'_, '_>, area: Rect, tone: SummaryTone, notice: &str) {
     let Canvas { state, theme, .. } = *canvas;
     let whole = canvas.panes.footer;
-    let mut lines = wrap::words(&format!("{} {}", tone.sign(), text::shorten(notice, 1000)), area.width.into());
+    let mut lines = wrap::words(&format!("{} {}", tone.symbol(), text::shorten(notice, 1000)), area.width.into());
     lines.truncate(if state.card.is_some() { 1 } else { MAX_NOTICE_LINES });
     let above = (lines.len() as u16).saturating_sub(1).min(whole.y);
     canvas.frame.render_widget(Clear, Rect { y: whole.y - above, height: whole.height + above, ..whole });
-    canvas.put(
+    canvas.draw_lines(
         Rect { y: area.y - above, height: area.height + above, ..area },
         lines.into_iter().map(|line| Line::styled(line, theme.tone(tone))),
     );
@@ -145,11 +150,13 @@ fn draw_notice(canvas: &mut Canvas<'_, '_>, area: Rect, tone: Tone, notice: &str
 
 /// Returns the action, key and label of as many available actions as fit in `width`. The kill switch, the help and quit
 /// are always included.
-fn footer_keys(state: &State, width: usize) -> Vec<(Action, String, &'static str)> {
-    use Action::*;
+fn footer_keys(state: &ConsoleState, width: usize) -> Vec<(ConsoleAction, String, &'static str)> {
+    use ConsoleAction::*;
     let is_working = state.run().is_some_and(|run| run.phase() == Phase::Working);
-    let candidates: &[Action] = match (state.view, state.tab) {
-        (View::Tasks, Tab::Terminal) if state.replay.at.is_some() => &[Back, Play, Rewind, Forward, Faster, Slower],
+    let candidates: &[ConsoleAction] = match (state.view, state.tab) {
+        (View::Tasks, Tab::Terminal) if state.replay.position.is_some() => {
+            &[Back, Play, Rewind, Forward, Faster, Slower]
+        }
         (View::Tasks, _) if state.is_full_screen => &[Type, Back, Play, Filter],
         (View::Tasks, Tab::Diff) if state.is_open => {
             &[Back, MarkHunk, Comment, Edit, NextFile, Split, MarkFile, Filter, NextTab]
@@ -167,14 +174,14 @@ fn footer_keys(state: &State, width: usize) -> Vec<(Action, String, &'static str
         (View::History, _) if state.history.marked.len() < 2 => &[Open, Filter, Compare, NextNeedingUser, Palette],
         _ => &[Back, NextNeedingUser, Copy, Palette],
     };
-    let footer_key = |action: &Action| {
+    let footer_key = |action: &ConsoleAction| {
         let (key, label) = hint(state, *action)?;
         let label = match action {
-            Pause if state.status()?.paused => "resume",
+            Pause if state.selected_task()?.paused => "resume",
             Play if state.replay.is_playing => "pause",
-            Play if state.replay.at.is_some() => "play",
+            Play if state.replay.position.is_some() => "play",
             Open if state.is_open => "replay from here",
-            Open if state.key_context() == Place::Diff => "review",
+            Open if state.key_context() == KeyContext::Diff => "review",
             Filter if state.is_open || state.view == View::History => "search",
             Type | Apply | Branch if !is_working => return None,
             _ => label,
@@ -183,7 +190,7 @@ fn footer_keys(state: &State, width: usize) -> Vec<(Action, String, &'static str
     };
     let mut optional: Vec<_> = candidates.iter().filter_map(footer_key).collect();
     let required: Vec<_> = [KillSwitch, Help, Quit].iter().filter_map(footer_key).collect();
-    let width_of = |keys: &[(Action, String, &str)]| -> usize {
+    let width_of = |keys: &[(ConsoleAction, String, &str)]| -> usize {
         keys.iter().map(|(_, key, label)| key.len() + label.len() + 3).sum()
     };
     // The last label needs no gap after it, which leaves two more columns.

@@ -6,10 +6,10 @@ use ratatui::text::{Line, Span};
 
 use super::detail::lower_box;
 use super::{Canvas, hint, hints, wrap};
-use crate::console::actions::Action;
-use crate::console::state::State;
-use crate::console::state::modes::Mode;
-use crate::domain::change::Touch;
+use crate::console::actions::ConsoleAction;
+use crate::console::state::ConsoleState;
+use crate::console::state::modes::ConsoleMode;
+use crate::domain::change::FileOp;
 use crate::domain::gate::{Gate, GateKind, PermissionRequest};
 use crate::domain::text;
 
@@ -24,10 +24,10 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect, gate: &Gate) {
         .into_iter()
         .map(|(label, fact)| Line::from(vec![Span::styled(format!("{label:LABEL_WIDTH$}"), theme.faint), fact.into()]));
     let keys = match &state.card {
-        _ if matches!(state.mode, Mode::Typing(_)) => hints([("Ctrl-]".to_owned(), "first, to answer")], theme),
+        _ if matches!(state.mode, ConsoleMode::Typing(_)) => hints([("Ctrl-]".to_owned(), "first, to answer")], theme),
         Some(card) if !card.was_read_to_end => {
-            let mut keys = vec![(state.ui_config.keymap.name(Action::PageDown), "read the rest, to approve")];
-            if let Some(deny) = hint(state, Action::Deny) {
+            let mut keys = vec![(state.ui_config.keymap.name(ConsoleAction::PageDown), "read the rest, to approve")];
+            if let Some(deny) = hint(state, ConsoleAction::Deny) {
                 keys.push(deny);
             }
             hints(keys, theme)
@@ -43,11 +43,11 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect, gate: &Gate) {
 
 /// Returns the card's question, followed by the number of gates, the lines that are out of sight, and the time
 /// left.
-fn title(state: &State, gate: &Gate, scroll: usize) -> String {
-    let question = match (gate.request.kind, gate.request.touch) {
+fn title(state: &ConsoleState, gate: &Gate, scroll: usize) -> String {
+    let question = match (gate.request.kind, gate.request.file_op) {
         (GateKind::Command, _) => "Approve this command?",
-        (GateKind::File, Some(Touch::Write)) => "Let it write?",
-        (GateKind::File, Some(Touch::Delete)) => "Let it delete?",
+        (GateKind::File, Some(FileOp::Write)) => "Let it write?",
+        (GateKind::File, Some(FileOp::Delete)) => "Let it delete?",
         (GateKind::File, None) => "Accept this change?",
         (GateKind::Network, _) => "Let it connect?",
         (GateKind::Question, _) => "Question ·",
@@ -58,7 +58,7 @@ fn title(state: &State, gate: &Gate, scroll: usize) -> String {
         (GateKind::Feature, _) => "Approve this round?",
         (GateKind::Proposal, _) => "Queue this task?",
     };
-    let waiting = state.status().map_or(1, |status| status.gates.len());
+    let waiting = state.selected_task().map_or(1, |status| status.gates.len());
     let position = if waiting > 1 { format!(" 1 of {waiting} ·") } else { String::new() };
     let hidden = hidden_lines(state);
     let more =
@@ -70,22 +70,25 @@ fn title(state: &State, gate: &Gate, scroll: usize) -> String {
 
 /// Returns the key and label of each answer that a gate of this kind accepts. Approving a host or a permission always
 /// lasts for the whole run, and a question is answered with text.
-fn answers(state: &State, kind: GateKind) -> impl Iterator<Item = (String, &'static str)> {
-    Action::ANSWERS.into_iter().filter_map(move |action| {
+fn answers(state: &ConsoleState, kind: GateKind) -> impl Iterator<Item = (String, &'static str)> {
+    ConsoleAction::ANSWERS.into_iter().filter_map(move |action| {
         let (key, default_label) = hint(state, action)?;
         let label = match (kind, action) {
-            (GateKind::Proposal, Action::ApproveOnce) => "queue it",
-            (GateKind::Proposal, Action::ApproveForRun) => "queue all",
-            (GateKind::Lesson | GateKind::Note | GateKind::Feature, Action::ApproveOnce) => "accept",
-            (GateKind::Lesson | GateKind::Note | GateKind::Feature, Action::ApproveForRun | Action::ApproveAlways) => {
+            (GateKind::Proposal, ConsoleAction::ApproveOnce) => "queue it",
+            (GateKind::Proposal, ConsoleAction::ApproveForRun) => "queue all",
+            (GateKind::Lesson | GateKind::Note | GateKind::Feature, ConsoleAction::ApproveOnce) => "accept",
+            (
+                GateKind::Lesson | GateKind::Note | GateKind::Feature,
+                ConsoleAction::ApproveForRun | ConsoleAction::ApproveAlways,
+            ) => {
                 return None;
             }
-            (GateKind::Question, Action::ApproveOnce) => "answer",
-            (GateKind::Question, Action::Deny) => "decline",
-            (GateKind::Network | GateKind::Request, Action::ApproveOnce) => "this run",
+            (GateKind::Question, ConsoleAction::ApproveOnce) => "answer",
+            (GateKind::Question, ConsoleAction::Deny) => "decline",
+            (GateKind::Network | GateKind::Request, ConsoleAction::ApproveOnce) => "this run",
             (GateKind::Question, _)
-            | (GateKind::Proposal, Action::ApproveAlways)
-            | (GateKind::Network | GateKind::Request, Action::ApproveForRun) => return None,
+            | (GateKind::Proposal, ConsoleAction::ApproveAlways)
+            | (GateKind::Network | GateKind::Request, ConsoleAction::ApproveForRun) => return None,
             _ => default_label,
         };
         Some((key, label))
@@ -93,33 +96,33 @@ fn answers(state: &State, kind: GateKind) -> impl Iterator<Item = (String, &'sta
 }
 
 /// Returns whether at least one line of the request fits on screen. Otherwise the gate cannot be answered.
-pub fn has_room(state: &State) -> bool {
+pub fn has_room(state: &ConsoleState) -> bool {
     state.panes().body.height >= 2 && state.panes().text_width() >= 4
 }
 
 /// Returns the card's height, including its top border and its line of keys.
-pub fn height(state: &State) -> usize {
+pub fn height(state: &ConsoleState) -> usize {
     command_height(state) + facts(state).len() + 2
 }
 
 /// Returns how many lines of the request are shown.
-pub fn command_height(state: &State) -> usize {
+pub fn command_height(state: &ConsoleState) -> usize {
     command(state).len().min(usize::from(state.panes().body.height).saturating_sub(facts(state).len() + 2).max(1))
 }
 
 /// Returns how many lines of the request do not fit.
-pub fn hidden_lines(state: &State) -> usize {
+pub fn hidden_lines(state: &ConsoleState) -> usize {
     command(state).len() - command_height(state)
 }
 
 /// Returns the wrapped lines of the request.
-fn command(state: &State) -> &[String] {
+fn command(state: &ConsoleState) -> &[String] {
     if state.gate().is_some() { &state.gate_lines.1 } else { &[] }
 }
 
 /// Returns the lines below the request, each with its label: the directory, the rule, the calling programs and any
 /// notes.
-fn facts(state: &State) -> Vec<(&'static str, String)> {
+fn facts(state: &ConsoleState) -> Vec<(&'static str, String)> {
     let Some(gate) = state.gate() else { return Vec::new() };
     let request = &gate.request;
     let mut facts = Vec::new();

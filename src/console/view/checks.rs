@@ -4,16 +4,16 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::{faint, wrap};
-use crate::console::state::State;
+use crate::console::state::ConsoleState;
 use crate::console::theme::Theme;
-use crate::describe::summary::{self, SummaryLine, Tone};
+use crate::describe::summary::{self, SummaryLine, SummaryTone};
 use crate::domain::run::{Run, Stage, Verdict};
 use crate::domain::task::TaskSpec;
 use crate::domain::text;
-use crate::engine::Known;
+use crate::engine::FeatureStatus;
 
-pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
-    let Some(status) = state.status() else { return Vec::new() };
+pub fn lines(state: &ConsoleState, theme: &Theme) -> Vec<Line<'static>> {
+    let Some(status) = state.selected_task() else { return Vec::new() };
     let spec = &status.task.spec;
     let width = state.panes().text_width();
     let goal = text::shorten(&spec.subject(), 300);
@@ -24,7 +24,7 @@ pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
             lines.extend(faint(&format!("Used: {usage}"), width, theme));
         }
         if !run.observed.left_behind.is_empty() {
-            let left_out = text::some_of(&run.observed.left_behind);
+            let left_out = text::short_list(&run.observed.left_behind);
             lines.extend(faint(&format!("Left out of your agent config: {left_out}"), width, theme));
         }
     }
@@ -33,11 +33,11 @@ pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
     if run.is_some_and(|run| run.key == state.cache.features.0) {
         lines.extend(features(&state.cache.features.1, width, theme));
     }
-    let mut findings = run.map(summary::found).unwrap_or_default();
+    let mut findings = run.map(summary::finding_lines).unwrap_or_default();
     if run.is_none_or(|run| run.is_live() && run.verdict().is_none()) {
         findings.extend(pending(spec));
     }
-    lines.extend(side_by_side(&run.map(summary::said).unwrap_or_default(), &findings, width, theme));
+    lines.extend(side_by_side(&run.map(summary::report_lines).unwrap_or_default(), &findings, width, theme));
     if let Some(run) = run.filter(|run| run.stage().is_some()) {
         lines.extend([Line::default(), stages(run, theme)]);
     }
@@ -45,7 +45,7 @@ pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
         findings.iter().filter_map(|finding| Some((finding, state.cache.outputs.get(&finding.output?)?)))
     {
         if !output.is_empty() {
-            let heading = wrap::fit(&format!("{} {}", finding.tone.sign(), finding.text), width);
+            let heading = wrap::fit(&format!("{} {}", finding.tone.symbol(), finding.text), width);
             lines.extend([Line::default(), Line::styled(heading, theme.tone(finding.tone))]);
             lines.extend(output.iter().flat_map(|line| wrap::exactly(line, width)).map(Line::from));
         }
@@ -54,7 +54,7 @@ pub fn lines(state: &State, theme: &Theme) -> Vec<Line<'static>> {
 }
 
 /// Lists a long task's features. Below each one that passes is the reason why it counts as passing.
-fn features(features: &[Known], width: usize, theme: &Theme) -> Vec<Line<'static>> {
+fn features(features: &[FeatureStatus], width: usize, theme: &Theme) -> Vec<Line<'static>> {
     if features.is_empty() {
         return Vec::new();
     }
@@ -85,7 +85,11 @@ fn pending(spec: &TaskSpec) -> impl Iterator<Item = SummaryLine> {
     let deliverables = spec.deliver.iter().map(|deliverable| format!("will look for {}", deliverable.path));
     let checks = spec.checks.iter().map(|check| format!("will run {}", check.name));
     let actions = spec.actions.iter().map(|name| format!("will want the action {name} confirmed"));
-    deliverables.chain(actions).chain(checks).map(|text| SummaryLine { tone: Tone::Doubt, text, output: None })
+    deliverables.chain(actions).chain(checks).map(|text| SummaryLine {
+        tone: SummaryTone::Uncertain,
+        text,
+        output: None,
+    })
 }
 
 fn side_by_side(report: &[String], findings: &[SummaryLine], width: usize, theme: &Theme) -> Vec<Line<'static>> {
@@ -96,7 +100,7 @@ fn side_by_side(report: &[String], findings: &[SummaryLine], width: usize, theme
     let mut right = vec![vec![Span::styled("checkrein found", theme.heading)]];
     for finding in findings {
         for (index, line) in wrap::words(&finding.text, right_width).into_iter().enumerate() {
-            let symbol = if index == 0 { finding.tone.sign() } else { " " };
+            let symbol = if index == 0 { finding.tone.symbol() } else { " " };
             right.push(vec![Span::styled(format!("{symbol} "), theme.tone(finding.tone)), line.into()]);
         }
     }

@@ -6,12 +6,12 @@ use ratatui::text::Line;
 
 use super::{columns, faint, gauge};
 use crate::console::reading::overview::ClaimsData;
-use crate::console::state::State;
+use crate::console::state::ConsoleState;
 use crate::console::theme::Theme;
 use crate::domain::queue::SchedulingInfo;
 use crate::domain::task::TaskState;
 use crate::domain::text;
-use crate::engine::Claim;
+use crate::engine::HeldClaim;
 use crate::policy::queue::admission::QueueSnapshot;
 
 const MAX_QUEUED: usize = 200;
@@ -20,7 +20,7 @@ const MAX_QUEUED: usize = 200;
 type LimitKey = fn(&SchedulingInfo) -> Option<&String>;
 
 pub fn lines(
-    state: &State,
+    state: &ConsoleState,
     ClaimsData { claims, queue }: &ClaimsData,
     width: usize,
     theme: &Theme,
@@ -61,7 +61,7 @@ fn limit_lines(queue: &QueueSnapshot, width: usize, theme: &Theme) -> Vec<Line<'
     lines
 }
 
-fn claim_lines(state: &State, claims: &[Claim], width: usize, theme: &Theme) -> Vec<Line<'static>> {
+fn claim_lines(state: &ConsoleState, claims: &[HeldClaim], width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let heading = "Claims: each run holds its own task, and what that task claims";
     let mut lines = vec![Line::default(), Line::styled(heading, theme.heading)];
     if claims.is_empty() {
@@ -76,14 +76,14 @@ fn claim_lines(state: &State, claims: &[Claim], width: usize, theme: &Theme) -> 
             (claim.resource.clone(), Style::new()),
             (claim.run.clone(), Style::new()),
             (lease_left, theme.faint),
-            (text::some_of(&claim.waiting), theme.doubt),
+            (text::short_list(&claim.waiting), theme.doubt),
         ];
         lines.push(columns(cells, widths));
     }
     lines
 }
 
-fn queued_lines(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+fn queued_lines(state: &ConsoleState, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let name_width = width * 3 / 10;
     let mut lines = Vec::new();
     for status in state.board.tasks.iter().filter(|status| status.task.state == TaskState::Queued).take(MAX_QUEUED) {

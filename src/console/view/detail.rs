@@ -8,31 +8,31 @@ use ratatui::widgets::{Block, Clear, Padding};
 use unicode_width::UnicodeWidthStr;
 
 use super::{Canvas, ClickTarget, activity, card, diff, hint, hints, list, page, screen, wrap};
-use crate::console::actions::Action;
-use crate::console::state::modes::Mode;
-use crate::console::state::{State, Tab};
+use crate::console::actions::ConsoleAction;
+use crate::console::state::modes::ConsoleMode;
+use crate::console::state::{ConsoleState, Tab};
 use crate::describe::summary;
 use crate::domain::agent::attention::AgentState;
 use crate::domain::run::{Phase, Run, Stage};
 use crate::domain::text;
-use crate::engine::{Status, needs_force};
+use crate::engine::{TaskStatus, why_force_is_needed};
 
 const MAX_REASON_LINES: usize = 4;
 
-pub(super) fn draw(canvas: &mut Canvas<'_, '_>, status: &Status) {
+pub(super) fn draw(canvas: &mut Canvas<'_, '_>, status: &TaskStatus) {
     let Canvas { state, theme, .. } = *canvas;
     let whole = canvas.panes.detail;
     let page = page(state);
-    let has_focus = state.is_open || matches!(state.mode, Mode::Typing(_));
+    let has_focus = state.is_open || matches!(state.mode, ConsoleMode::Typing(_));
     if !state.is_full_screen {
-        canvas.boxed(whole, &title(state, status), has_focus);
+        canvas.draw_box(whole, &title(state, status), has_focus);
         draw_tabs(canvas);
     }
     let text_area = Rect { x: whole.x + 2, width: canvas.panes.text_width() as u16, ..page };
     match (state.tab, state.run()) {
         (Tab::Checks | Tab::Task, _) => page::draw(canvas, text_area),
-        (_, None) => canvas.remark(text_area, "It has not run."),
-        (_, Some(run)) if run.is_pruned() => canvas.remark(text_area, "Retention has removed this."),
+        (_, None) => canvas.draw_placeholder(text_area, "It has not run."),
+        (_, Some(run)) if run.is_pruned() => canvas.draw_placeholder(text_area, "Retention has removed this."),
         (Tab::Terminal, Some(run)) => terminal(canvas, page, text_area, run),
         (Tab::Activity, _) => activity::draw(canvas, text_area),
         (Tab::Diff, Some(run)) => diff::draw(canvas, text_area, run),
@@ -56,7 +56,7 @@ fn draw_tabs(canvas: &mut Canvas<'_, '_>) {
         let style = if tab == state.tab { theme.selected } else { Style::new() };
         (Line::from(Span::styled(format!(" {tab:?} "), style)), Some(ClickTarget::Tab(tab)))
     });
-    let rest = canvas.strip(canvas.panes.tabs, tabs);
+    let rest = canvas.draw_inline(canvas.panes.tabs, tabs);
     let mut indicators = String::new();
     if !state.search.is_empty() {
         indicators += &format!("/{} ", text::visible(&state.search));
@@ -64,20 +64,20 @@ fn draw_tabs(canvas: &mut Canvas<'_, '_>) {
     if state.tab == Tab::Terminal && state.scroll > 0 {
         indicators += &format!("↑{} ", state.scroll);
     }
-    canvas.put(rest, [Line::styled(indicators, theme.faint).right_aligned()]);
+    canvas.draw_lines(rest, [Line::styled(indicators, theme.faint).right_aligned()]);
 }
 
-fn draw_outcome(canvas: &mut Canvas<'_, '_>, area: Rect, status: &Status, outcome: Outcome, border: Style) {
+fn draw_outcome(canvas: &mut Canvas<'_, '_>, area: Rect, status: &TaskStatus, outcome: OutcomeBox, border: Style) {
     let Canvas { state, theme, .. } = *canvas;
     let (symbol, style) = match state.run() {
-        Some(run) if state.picked_run.is_some() => list::run_sign(run, theme),
-        _ => list::sign(status, theme),
+        Some(run) if state.picked_run.is_some() => list::run_symbol(run, theme),
+        _ => list::task_symbol(status, theme),
     };
     let heading = Span::styled(format!(" {symbol} {} ", text::visible(&outcome.heading)), style.not_dim());
-    let by_force = state.run().is_some_and(|run| needs_force(&status.task, run).is_some());
+    let by_force = state.run().is_some_and(|run| why_force_is_needed(&status.task, run).is_some());
     let keys = outcome.actions.iter().filter_map(|action| {
         let (key, label) = hint(state, *action)?;
-        Some((key, if *action == Action::Apply && by_force { "apply by force" } else { label }))
+        Some((key, if *action == ConsoleAction::Apply && by_force { "apply by force" } else { label }))
     });
     let lines = outcome.lines.into_iter().map(Line::from).chain([hints(keys, theme)]);
     lower_box(canvas, area, heading, border, lines);
@@ -86,22 +86,23 @@ fn draw_outcome(canvas: &mut Canvas<'_, '_>, area: Rect, status: &Status, outcom
 /// Draws the Terminal tab, with the timeline below it during a replay.
 fn terminal(canvas: &mut Canvas<'_, '_>, page: Rect, text_area: Rect, run: &Run) {
     let Canvas { state, theme, .. } = *canvas;
-    let is_typing = matches!(state.mode, Mode::Typing(_));
+    let is_typing = matches!(state.mode, ConsoleMode::Typing(_));
     let above = Rect { height: page::height(state) as u16, ..page };
     match state.frame() {
         Some(frame)
             if is_typing
-                || state.replay.at.is_some()
+                || state.replay.position.is_some()
                 || frame.history > 0
                 || frame.rows.iter().any(|row| !row.is_empty()) =>
         {
             screen::draw(canvas.frame, above, frame, state.scroll, is_typing, theme);
-            screen::mark(canvas.frame.buffer_mut(), above, &state.search, theme.found);
+            screen::highlight_matches(canvas.frame.buffer_mut(), above, &state.search, theme.found);
         }
-        Some(_) => {
-            canvas.remark(text_area, if run.is_live() { "It has printed nothing yet." } else { "It printed nothing." })
-        }
-        None => canvas.remark(text_area, if state.shows_recording() { "Reading the recording…" } else { "" }),
+        Some(_) => canvas.draw_placeholder(
+            text_area,
+            if run.is_live() { "It has printed nothing yet." } else { "It printed nothing." },
+        ),
+        None => canvas.draw_placeholder(text_area, if state.shows_recording() { "Reading the recording…" } else { "" }),
     }
     draw_timeline(canvas, Rect { y: above.bottom(), height: page.height - above.height, ..text_area });
 }
@@ -110,7 +111,7 @@ fn terminal(canvas: &mut Canvas<'_, '_>, page: Rect, text_area: Rect, run: &Run)
 fn draw_timeline(canvas: &mut Canvas<'_, '_>, row: Rect) {
     let Canvas { state, theme, .. } = *canvas;
     let replay = &state.replay;
-    let Some(at) = replay.at.map(|at| at.min(replay.length())) else { return };
+    let Some(at) = replay.position.map(|at| at.min(replay.length())) else { return };
     let clock = |millis: u32| format!("{}:{:04.1}", millis / 60_000, f64::from(millis % 60_000 / 100) / 10.0);
     let play_state = if replay.is_playing {
         "▶ playing"
@@ -127,10 +128,10 @@ fn draw_timeline(canvas: &mut Canvas<'_, '_>, row: Rect) {
         Span::styled("━".repeat(done) + "●", theme.focus),
         Span::styled("─".repeat(length.saturating_sub(done + 1)), theme.border),
     ]);
-    canvas.strip(
+    canvas.draw_inline(
         row,
         [
-            (start.into(), Some(ClickTarget::Action(Action::Play))),
+            (start.into(), Some(ClickTarget::Action(ConsoleAction::Play))),
             (bar, Some(ClickTarget::Timeline)),
             (end.into(), None),
         ],
@@ -148,12 +149,12 @@ pub(super) fn lower_box<'a>(
     let joined = border::Set { top_left: "├", top_right: "┤", ..border::PLAIN };
     let block = Block::bordered().border_set(joined).border_style(border).title(title).padding(Padding::horizontal(1));
     canvas.frame.render_widget(Clear, area);
-    canvas.put(block.inner(area), lines);
+    canvas.draw_lines(block.inner(area), lines);
     canvas.frame.render_widget(block, area);
 }
 
 /// Returns the area that is left for the tab, above the gate's card or the outcome.
-pub fn page(state: &State) -> Rect {
+pub fn page(state: &ConsoleState) -> Rect {
     let body = state.panes().body;
     let taken = if state.gate().is_some() {
         card::height(state)
@@ -164,14 +165,14 @@ pub fn page(state: &State) -> Rect {
 }
 
 /// The box below the tabs, which says how the run is doing and offers the next actions.
-struct Outcome {
+struct OutcomeBox {
     heading: String,
     lines: Vec<String>,
-    actions: Vec<Action>,
+    actions: Vec<ConsoleAction>,
 }
 
 /// Returns the box's heading and text, or `None` while the agent is simply working.
-fn outcome_text(state: &State, status: &Status) -> Option<(String, String)> {
+fn outcome_text(state: &ConsoleState, status: &TaskStatus) -> Option<(String, String)> {
     let project = state.short_path(&status.task.project.to_string_lossy());
     // What the task waits for says nothing about an earlier run.
     let waiting_for = if state.picked_run.is_none() { status.waiting_for.as_ref() } else { None };
@@ -179,7 +180,7 @@ fn outcome_text(state: &State, status: &Status) -> Option<(String, String)> {
         (Some(_), _) if status.paused => ("paused".into(), "Its processes are suspended until you resume it.".into()),
         (_, Some(run))
             if run.phase() == Phase::Working
-                && !matches!(state.mode, Mode::Typing(_))
+                && !matches!(state.mode, ConsoleMode::Typing(_))
                 && status.gates.is_empty()
                 && let Some(text) = live_operation_text(run, &project) =>
         {
@@ -189,7 +190,7 @@ fn outcome_text(state: &State, status: &Status) -> Option<(String, String)> {
         (_, Some(run))
             if run.agent_state() == Some(AgentState::Waiting)
                 && run.wait().is_none()
-                && (run.report().is_none() || matches!(state.mode, Mode::Typing(_))) =>
+                && (run.report().is_none() || matches!(state.mode, ConsoleMode::Typing(_))) =>
         {
             return None;
         }
@@ -215,20 +216,20 @@ fn outcome_text(state: &State, status: &Status) -> Option<(String, String)> {
 }
 
 /// Returns the box for the selected task, or `None` if it has none or the terminal needs the room.
-fn outcome(state: &State) -> Option<Outcome> {
-    let is_replaying = state.replay.at.is_some() && state.tab == Tab::Terminal;
+fn outcome(state: &ConsoleState) -> Option<OutcomeBox> {
+    let is_replaying = state.replay.position.is_some() && state.tab == Tab::Terminal;
     if state.is_full_screen || is_replaying {
         return None;
     }
-    let status = state.status()?;
+    let status = state.selected_task()?;
     let (heading, detail) = outcome_text(state, status)?;
     let mut notes = Vec::new();
     if let Some(review) = state.review() {
-        if review.marks() > 0 {
-            notes.push(format!("{} to apply", text::count(review.marks(), "marked hunk")));
+        if review.mark_count() > 0 {
+            notes.push(format!("{} to apply", text::count(review.mark_count(), "marked hunk")));
         }
-        if review.comments() > 0 {
-            notes.push(format!("{} for a retry", text::count(review.comments(), "comment")));
+        if review.comment_count() > 0 {
+            notes.push(format!("{} for a retry", text::count(review.comment_count(), "comment")));
         }
     }
     // The Checks tab already shows the whole detail, and the Diff tab shows the flags.
@@ -241,14 +242,21 @@ fn outcome(state: &State) -> Option<Outcome> {
         lines.truncate(MAX_REASON_LINES - 1);
         lines.push("… the Checks tab has all of it".into());
     }
-    let actions = [Action::Resolve, Action::Apply, Action::Branch, Action::Discard, Action::Undo, Action::Retry]
-        .into_iter()
-        .filter(|action| {
-            action.block_reason(state).is_none()
-                && (*action != Action::Branch || state.run().is_some_and(Run::is_accepted))
-        })
-        .collect();
-    Some(Outcome { heading, lines, actions })
+    let actions = [
+        ConsoleAction::Resolve,
+        ConsoleAction::Apply,
+        ConsoleAction::Branch,
+        ConsoleAction::Discard,
+        ConsoleAction::Undo,
+        ConsoleAction::Retry,
+    ]
+    .into_iter()
+    .filter(|action| {
+        action.block_reason(state).is_none()
+            && (*action != ConsoleAction::Branch || state.run().is_some_and(Run::is_accepted))
+    })
+    .collect();
+    Some(OutcomeBox { heading, lines, actions })
 }
 
 /// Returns the heading and text for the last operation on a live run, if there has been one.
@@ -283,7 +291,7 @@ fn written_text(run: &Run, project: &str) -> String {
 }
 
 /// Returns the pane's title: the run, its agent and role, its time and usage, and its project if that fits.
-fn title(state: &State, Status { task, runs, .. }: &Status) -> String {
+fn title(state: &ConsoleState, TaskStatus { task, runs, .. }: &TaskStatus) -> String {
     let run = state.run();
     let mut parts = vec![match run {
         Some(run) if runs.len() > 1 => format!("{} of {}", task.run_id(run.number), runs.len()),
@@ -297,7 +305,7 @@ fn title(state: &State, Status { task, runs, .. }: &Status) -> String {
     if let Some(run) = run {
         parts.push(text::elapsed(run.started_at, run.ended_at().unwrap_or(state.now)));
         if let Some(usage) = run.usage {
-            parts.push(usage.in_short());
+            parts.push(usage.short_text());
         }
     }
     let room = state.panes().text_width().saturating_sub(parts.join(" · ").width() + 3);

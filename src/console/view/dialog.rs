@@ -7,10 +7,10 @@ use ratatui::widgets::{Block, Clear, Padding, Paragraph};
 use tui_input::Input;
 
 use super::{Canvas, ClickTarget, columns, faint, hints, layout, wrap};
-use crate::console::actions::{ACTION_TABLE, Action};
-use crate::console::state::State;
-use crate::console::state::form::{Field, Form};
-use crate::console::state::modes::{Mode, Pick, Picker, Prompt, TrustDialog};
+use crate::console::actions::{ACTION_TABLE, ConsoleAction};
+use crate::console::state::ConsoleState;
+use crate::console::state::form::{FormField, NewTaskForm};
+use crate::console::state::modes::{ConsoleMode, Picker, PickerTarget, PromptDialog, TrustDialog};
 use crate::console::theme::Theme;
 use crate::domain::text;
 
@@ -25,36 +25,36 @@ const SYMBOL_LEGEND: [&str; 2] = [
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     let Canvas { state, theme, .. } = *canvas;
     match &state.mode {
-        Mode::Browsing | Mode::Typing(_) | Mode::Filter(_) => {}
-        Mode::Confirm(question) => {
+        ConsoleMode::Browsing | ConsoleMode::Typing(_) | ConsoleMode::Filter(_) => {}
+        ConsoleMode::Confirm(question) => {
             let keys = [(&*question.key.to_string(), question.verb), ("Esc", "cancel")];
             window(canvas, WIDTH, question.title, theme.focus, paragraph(state, &question.text), &keys);
         }
-        Mode::Trust(question) => draw_trust(canvas, question),
-        Mode::Resolve(request) => {
+        ConsoleMode::Trust(question) => draw_trust(canvas, question),
+        ConsoleMode::Resolve(request) => {
             let about = text::visible(&format!(
                 "{}. Its request id is {}. Look for yourself: did it happen?",
-                request.in_words(),
+                request.describe(),
                 request.request_id
             ));
             let keys = [("H", "it happened"), ("D", "it did not"), ("Esc", "cancel")];
             window(canvas, WIDTH, "Resolve", theme.gate, paragraph(state, &about), &keys);
         }
-        Mode::Prompt(prompt) => draw_prompt(canvas, prompt),
-        Mode::KillSwitch(input) => draw_kill_switch(canvas, input),
-        Mode::Pick(picker) => draw_picker(canvas, picker),
-        Mode::Form(form) => draw_form(canvas, form),
-        Mode::Help(top) => draw_help(canvas, *top),
+        ConsoleMode::Prompt(prompt) => draw_prompt(canvas, prompt),
+        ConsoleMode::KillSwitch(input) => draw_kill_switch(canvas, input),
+        ConsoleMode::Pick(picker) => draw_picker(canvas, picker),
+        ConsoleMode::Form(form) => draw_form(canvas, form),
+        ConsoleMode::Help(top) => draw_help(canvas, *top),
     }
 }
 
 /// Returns the width of the text inside a dialog.
-fn text_width(state: &State) -> usize {
+fn text_width(state: &ConsoleState) -> usize {
     usize::from(WIDTH.min(state.area.width).saturating_sub(4))
 }
 
 /// Wraps text for a dialog, and ends it with an empty line.
-fn paragraph(state: &State, text: &str) -> Vec<Line<'static>> {
+fn paragraph(state: &ConsoleState, text: &str) -> Vec<Line<'static>> {
     let mut lines: Vec<_> = wrap::words(text, text_width(state)).into_iter().map(Line::from).collect();
     lines.push(Line::default());
     lines
@@ -89,7 +89,7 @@ fn draw_trust(canvas: &mut Canvas<'_, '_>, question: &TrustDialog) {
     window(canvas, WIDTH, "Trust the changes?", theme.gate, lines, &keys);
 }
 
-fn draw_prompt(canvas: &mut Canvas<'_, '_>, prompt: &Prompt) {
+fn draw_prompt(canvas: &mut Canvas<'_, '_>, prompt: &PromptDialog) {
     let Canvas { state, theme, .. } = *canvas;
     let mut choices = Line::default();
     for (index, choice) in prompt.choices.iter().enumerate() {
@@ -129,7 +129,7 @@ fn draw_help(canvas: &mut Canvas<'_, '_>, top: usize) {
     let lines = help(state, theme);
     let hidden = hidden_help_lines(state);
     let shown = lines.len() - hidden;
-    let palette_key = state.ui_config.keymap.name(Action::Palette);
+    let palette_key = state.ui_config.keymap.name(ConsoleAction::Palette);
     let mut keys = vec![(palette_key.as_str(), "find an action"), ("Esc", "back")];
     if hidden > 0 {
         keys.insert(0, ("↓ ↑", "more"));
@@ -138,17 +138,17 @@ fn draw_help(canvas: &mut Canvas<'_, '_>, top: usize) {
     window(canvas, width, "Keys", theme.focus, lines.into_iter().skip(top).take(shown).collect(), &keys);
 }
 
-fn help_columns(state: &State) -> usize {
+fn help_columns(state: &ConsoleState) -> usize {
     (usize::from(state.area.width.saturating_sub(4)) / HELP_COLUMN_WIDTH).clamp(1, 3)
 }
 
 /// Returns how many lines of the help do not fit on screen.
-pub fn hidden_help_lines(state: &State) -> usize {
+pub fn hidden_help_lines(state: &ConsoleState) -> usize {
     help(state, &Theme::default()).len().saturating_sub(state.area.height.saturating_sub(3).into())
 }
 
 /// Returns the lines of the help: each group of the action table in columns, and then the meaning of the symbols.
-fn help(state: &State, theme: &Theme) -> Vec<Line<'static>> {
+fn help(state: &ConsoleState, theme: &Theme) -> Vec<Line<'static>> {
     let mut lines = Vec::new();
     for (title, bindings) in ACTION_TABLE {
         let rows = bindings.len().div_ceil(help_columns(state));
@@ -170,7 +170,8 @@ fn help(state: &State, theme: &Theme) -> Vec<Line<'static>> {
 fn draw_picker(canvas: &mut Canvas<'_, '_>, picker: &Picker) {
     let Canvas { state, theme, .. } = *canvas;
     let items = picker.matching();
-    let block_reason = |pick: &Pick| if let Pick::Action(action) = pick { action.block_reason(state) } else { None };
+    let block_reason =
+        |pick: &PickerTarget| if let PickerTarget::Action(action) = pick { action.block_reason(state) } else { None };
     let rows = PICKER_ROWS.min(state.area.height.saturating_sub(6).into()).max(1);
     let inner = window(
         canvas,
@@ -184,7 +185,7 @@ fn draw_picker(canvas: &mut Canvas<'_, '_>, picker: &Picker) {
     let lines = items
         .iter()
         .enumerate()
-        .skip(layout::window(0, picker.cursor..picker.cursor + 1, items.len(), rows))
+        .skip(layout::scroll_to_show(0, picker.cursor..picker.cursor + 1, items.len(), rows))
         .take(rows)
         .map(|(index, item)| {
             let is_selected = index == picker.cursor;
@@ -196,31 +197,36 @@ fn draw_picker(canvas: &mut Canvas<'_, '_>, picker: &Picker) {
             ];
             (columns(cells, [width.saturating_sub(10), 10]), Some(ClickTarget::Choice(index)))
         });
-    canvas.rows(Rect { height: rows as u16, ..line_of(inner, 1) }.intersection(inner), lines);
+    canvas.draw_rows(Rect { height: rows as u16, ..line_of(inner, 1) }.intersection(inner), lines);
     let empty_message = if picker.items.is_empty() {
         "none is installed: see `checkrein agents`"
     } else {
         "nothing has that in its name"
     };
     let remark = items.get(picker.cursor).map_or(Some(empty_message.into()), |item| block_reason(&item.pick));
-    canvas.put(line_of(inner, rows + 1), [Line::styled(wrap::fit(&remark.unwrap_or_default(), width), theme.doubt)]);
+    canvas.draw_lines(
+        line_of(inner, rows + 1),
+        [Line::styled(wrap::fit(&remark.unwrap_or_default(), width), theme.doubt)],
+    );
     field(canvas, line_of(inner, 0), "> ", &picker.text, true);
 }
 
-fn draw_form(canvas: &mut Canvas<'_, '_>, form: &Form) {
+fn draw_form(canvas: &mut Canvas<'_, '_>, form: &NewTaskForm) {
     let theme = canvas.theme;
     let width = usize::from((WIDTH + 10).min(canvas.state.area.width).saturating_sub(4));
     let inherited = form.offered.as_ref().map(|form_options| form_options.inherited.join("; ")).unwrap_or_default();
-    let about = match Field::ALL[form.focus] {
-        Field::Goal if form.is_command() => "A shell command to run in a sandbox.".into(),
-        Field::Goal => "What the agent is to do.".into(),
-        Field::Agent => "One of the installed agents. ← → choose.".into(),
-        Field::Check if !inherited.is_empty() => format!("Left empty, it is the project's own: {inherited}"),
-        Field::Check => "A shell command that must pass in a fresh sandbox. With none, the result is unchecked.".into(),
-        Field::Role => "What the task may write, run and connect to. ← → choose.".into(),
-        Field::Apply => "Whether a verified change waits for you. ← → choose.".into(),
-        Field::Project => "The directory that the task works on.".into(),
-        Field::More => "Any keys of a task file: id = \"tidy\", after = [\"build\"], attempts = 2".to_owned(),
+    let about = match FormField::ALL[form.focus] {
+        FormField::Goal if form.is_command() => "A shell command to run in a sandbox.".into(),
+        FormField::Goal => "What the agent is to do.".into(),
+        FormField::Agent => "One of the installed agents. ← → choose.".into(),
+        FormField::Check if !inherited.is_empty() => format!("Left empty, it is the project's own: {inherited}"),
+        FormField::Check => {
+            "A shell command that must pass in a fresh sandbox. With none, the result is unchecked.".into()
+        }
+        FormField::Role => "What the task may write, run and connect to. ← → choose.".into(),
+        FormField::Apply => "Whether a verified change waits for you. ← → choose.".into(),
+        FormField::Project => "The directory that the task works on.".into(),
+        FormField::More => "Any keys of a task file: id = \"tidy\", after = [\"build\"], attempts = 2".to_owned(),
     };
     let mut below = match &form.error {
         Some(error) => wrap::words(&text::shorten(error, 400), width)
@@ -235,20 +241,20 @@ fn draw_form(canvas: &mut Canvas<'_, '_>, form: &Form) {
         WIDTH + 10,
         "New task",
         theme.focus,
-        [vec![Line::default(); Field::ALL.len() + 1], below].concat(),
+        [vec![Line::default(); FormField::ALL.len() + 1], below].concat(),
         &[("Enter", "queue it"), ("Tab", "next field"), ("Esc", "cancel")],
     );
-    for (index, name) in Field::ALL.into_iter().enumerate() {
+    for (index, name) in FormField::ALL.into_iter().enumerate() {
         let has_focus = index == form.focus;
-        let label = if name == Field::Goal && form.is_command() { "Command".into() } else { format!("{name:?}") };
+        let label = if name == FormField::Goal && form.is_command() { "Command".into() } else { format!("{name:?}") };
         let label = Line::styled(
             format!("{}{label:9}", if has_focus { "▸" } else { " " }),
             if has_focus { theme.key } else { theme.faint },
         );
-        let rest = canvas.strip(line_of(inner, index), [(label, None)]);
+        let rest = canvas.draw_inline(line_of(inner, index), [(label, None)]);
         canvas.click_targets.push((line_of(inner, index), ClickTarget::Choice(index)));
         match form.choice(name) {
-            Some(choice) => canvas.put(rest, [Line::from(format!("‹ {} ›", text::visible(&choice)))]),
+            Some(choice) => canvas.draw_lines(rest, [Line::from(format!("‹ {} ›", text::visible(&choice)))]),
             None => field(canvas, rest, "", form.text(name), has_focus),
         }
     }
@@ -261,7 +267,7 @@ fn line_of(area: Rect, row: usize) -> Rect {
 
 /// Draws a one-line text field after `prefix`. With the cursor, the text scrolls sideways to keep that in view.
 pub(super) fn field(canvas: &mut Canvas<'_, '_>, area: Rect, prefix: &'static str, input: &Input, has_cursor: bool) {
-    let area = canvas.strip(area, [(prefix.into(), None)]);
+    let area = canvas.draw_inline(area, [(prefix.into(), None)]);
     if !area.is_empty() {
         let scroll = if has_cursor { input.visual_scroll(usize::from(area.width) - 1) } else { 0 };
         canvas
@@ -294,8 +300,8 @@ fn window(
     let inner = Rect { height: whole.height.saturating_sub(1), ..whole };
     canvas.frame.render_widget(Clear, area);
     canvas.frame.render_widget(block, area);
-    canvas.put(inner, lines);
-    canvas.put(
+    canvas.draw_lines(inner, lines);
+    canvas.draw_lines(
         line_of(whole, inner.height.into()),
         [hints(keys.iter().map(|(key, label)| ((*key).to_owned(), *label)), theme)],
     );

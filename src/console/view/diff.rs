@@ -7,18 +7,18 @@ use ratatui::widgets::{Block, Borders};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use super::layout::window;
+use super::layout::scroll_to_show;
 use super::{Canvas, ClickTarget, columns, detail, page, wrap};
-use crate::console::reading::diff::{DiffLayout, FileDiff, LineSegment, Row};
+use crate::console::reading::diff::{DiffLayout, DiffRow, FileDiff, LineSegment};
 use crate::console::reading::syntax::SyntaxKind;
-use crate::console::state::State;
-use crate::console::state::review::Review;
+use crate::console::state::ConsoleState;
+use crate::console::state::review::DiffReview;
 use crate::console::theme::Theme;
 use crate::domain::run::Run;
 use crate::domain::text;
 
 /// Returns the areas of the file list and of the hunks.
-pub fn panes(state: &State) -> [Rect; 2] {
+pub fn panes(state: &ConsoleState) -> [Rect; 2] {
     let files = state
         .diff_layout()
         .map_or_else(|| state.run().map_or(0, |run| run.size().files), |diff_layout| diff_layout.files.len());
@@ -33,14 +33,14 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, text_area: Rect, run: &Run) {
             (None, Some((done, total))) => format!("Reading the change: {done} of {total} files…"),
             (None, None) => "Reading the change…".into(),
         };
-        return canvas.remark(text_area, &remark);
+        return canvas.draw_placeholder(text_area, &remark);
     };
     let [list, area] = panes(state);
-    let no_review = Review::default();
+    let no_review = DiffReview::default();
     let review = state.review().unwrap_or(&no_review);
     draw_file_list(canvas, list, diff_layout, review);
     let width = usize::from(area.width).saturating_sub(1);
-    let row = |(row_index, row): (usize, &Row)| {
+    let row = |(row_index, row): (usize, &DiffRow)| {
         let index = diff_layout.position_at_row(row_index);
         let position = &diff_layout.hunk_positions[index];
         let file = &*diff_layout.files[position.file];
@@ -48,14 +48,14 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, text_area: Rect, run: &Run) {
             Span::styled(format!("{checkbox} "), if checkbox == "[ ]" { theme.faint } else { theme.key })
         };
         let spans = match row {
-            Row::Gap => Vec::new(),
-            Row::Name(name) => vec![
-                if row_index == position.rows.start { mark(review.sign(file)) } else { "    ".into() },
+            DiffRow::Gap => Vec::new(),
+            DiffRow::Name(name) => vec![
+                if row_index == position.rows.start { mark(review.checkbox(file)) } else { "    ".into() },
                 Span::styled(name.clone(), theme.heading),
             ],
-            Row::Flag(flag) => vec![Span::styled(flag.clone(), theme.gate)],
-            Row::Remark(remark) => vec![Span::styled(remark.clone(), theme.doubt)],
-            Row::Heading => {
+            DiffRow::Flag(flag) => vec![Span::styled(flag.clone(), theme.gate)],
+            DiffRow::Remark(remark) => vec![Span::styled(remark.clone(), theme.doubt)],
+            DiffRow::Heading => {
                 let mut spans = Vec::new();
                 if file.hunks.len() > 1 {
                     spans.push(mark(if review.is_marked(file, position.hunk) { "[x]" } else { "[ ]" }));
@@ -70,8 +70,8 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, text_area: Rect, run: &Run) {
                 }
                 spans
             }
-            Row::Unified(segment) => line(file, Some(segment), None, diff_layout.digits, width, theme),
-            Row::Split(sides) => {
+            DiffRow::Unified(segment) => line(file, Some(segment), None, diff_layout.digits, width, theme),
+            DiffRow::Split(sides) => {
                 let [old, new] = [0, 1].map(|side| {
                     line(file, sides[side].as_ref(), Some(side), diff_layout.digits, width.saturating_sub(1) / 2, theme)
                 });
@@ -79,16 +79,16 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, text_area: Rect, run: &Run) {
             }
         };
         let cursor = Span::styled(
-            if index == state.cursor && state.is_open && !matches!(row, Row::Gap) { "▌" } else { " " },
+            if index == state.cursor && state.is_open && !matches!(row, DiffRow::Gap) { "▌" } else { " " },
             theme.focus,
         );
         ([cursor].into_iter().chain(spans).collect::<Line<'_>>(), Some(ClickTarget::Row(index)))
     };
-    canvas.rows(area, diff_layout.rows.iter().enumerate().skip(state.scroll).map(row));
+    canvas.draw_rows(area, diff_layout.rows.iter().enumerate().skip(state.scroll).map(row));
     page::scroll_bar(canvas, area, state.scroll, diff_layout.rows.len());
 }
 
-fn draw_file_list(canvas: &mut Canvas<'_, '_>, area: Rect, diff_layout: &DiffLayout, review: &Review) {
+fn draw_file_list(canvas: &mut Canvas<'_, '_>, area: Rect, diff_layout: &DiffLayout, review: &DiffReview) {
     let theme = canvas.theme;
     let current = diff_layout.hunk_positions.get(canvas.state.cursor).map_or(0, |position| position.file);
     let is_beside = area.width < canvas.panes.body.width;
@@ -115,7 +115,7 @@ fn draw_file_list(canvas: &mut Canvas<'_, '_>, area: Rect, diff_layout: &DiffLay
         // A long path keeps its end, which is the most informative part.
         let path = wrap::keep_end(&file.change.path.to_string(), widths[1].saturating_sub(1));
         let cells = [
-            (format!(" {}", review.sign(file)), theme.faint),
+            (format!(" {}", review.checkbox(file)), theme.faint),
             (path, Style::new()),
             (if file.flags.is_empty() { "" } else { "⚑" }.into(), theme.gate),
             (added, theme.good),
@@ -123,8 +123,8 @@ fn draw_file_list(canvas: &mut Canvas<'_, '_>, area: Rect, diff_layout: &DiffLay
         ];
         (columns(cells.map(|(text, unselected)| (text, style(unselected))), widths), Some(ClickTarget::File(index)))
     };
-    let top = window(current.saturating_sub(height / 2), current..current + 1, diff_layout.files.len(), height);
-    canvas.rows(inner, (top..diff_layout.files.len()).map(row));
+    let top = scroll_to_show(current.saturating_sub(height / 2), current..current + 1, diff_layout.files.len(), height);
+    canvas.draw_rows(inner, (top..diff_layout.files.len()).map(row));
 }
 
 /// Renders a segment of a diff line in exactly `width` columns. `side` is 0 for the old side and 1 for the new. Without
@@ -158,7 +158,7 @@ fn line(
             .iter()
             .find(|(range, _)| range.contains(&byte))
             .map_or(Style::new(), |(_, token)| colour(*token, theme));
-        base.patch(token).patch(if line.words.iter().any(|range| range.contains(&byte)) {
+        base.patch(token).patch(if line.changed_words.iter().any(|range| range.contains(&byte)) {
             word_style
         } else {
             Style::new()

@@ -9,7 +9,7 @@ use ratatui::text::Line;
 use super::{Canvas, ClickTarget, columns, list, page, task_spec};
 use crate::console::reading::MAX_HISTORY;
 use crate::console::reading::overview::ComparedRun;
-use crate::console::state::State;
+use crate::console::state::ConsoleState;
 use crate::console::theme::Theme;
 use crate::describe::summary;
 use crate::domain::change::FileChange;
@@ -32,10 +32,10 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     let search = if history.search.is_empty() { String::new() } else { format!(" · /{}", history.search) };
     let compare_hint = if history.marked.is_empty() { "" } else { " · mark another, to compare" };
     let area = canvas
-        .boxed(canvas.panes.main, &format!("History · {count}{search}{compare_hint}"), false)
+        .draw_box(canvas.panes.main, &format!("History · {count}{search}{compare_hint}"), false)
         .inner(Margin::new(1, 0));
     if history_runs.is_empty() && history.results.is_some() {
-        return canvas.remark(
+        return canvas.draw_placeholder(
             area,
             if search.is_empty() {
                 "No run has finished yet."
@@ -56,7 +56,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     let selected = state.history_index();
     let rows = history_runs.iter().enumerate().skip(history.top).map(|(index, history_run)| {
         let run = &history_run.run;
-        let (symbol, style) = list::run_sign(run, theme);
+        let (symbol, style) = list::run_symbol(run, theme);
         let marker = if history.marked.contains(&run.key) {
             "◆"
         } else if index == selected {
@@ -80,7 +80,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
             Some(ClickTarget::HistoryRun(run.key)),
         )
     });
-    canvas.rows(area, [(heading, None)].into_iter().chain(rows));
+    canvas.draw_rows(area, [(heading, None)].into_iter().chain(rows));
     page::scroll_bar(
         canvas,
         Rect { y: area.y + 1, height: area.height.saturating_sub(1), ..area },
@@ -99,7 +99,7 @@ fn cost(run: &Run) -> String {
 
 /// Returns the lines that compare the two marked runs, once they have been read. `≠` marks each line in which they
 /// differ.
-pub fn comparison(state: &State, width: usize, theme: &Theme) -> Option<Vec<Line<'static>>> {
+pub fn comparison(state: &ConsoleState, width: usize, theme: &Theme) -> Option<Vec<Line<'static>>> {
     let sides = state.cache.comparison.as_deref()?;
     if !sides.iter().map(|side| &side.run.key).eq(&state.history.marked) {
         return None;
@@ -137,7 +137,7 @@ impl ComparisonTable<'_> {
         };
         add("outcome", &|side| summary::headline(&side.run));
         add("reason", &|side| summary::reason(&side.run).unwrap_or_default().into());
-        add("said", &|side| summary::said(&side.run).join("; "));
+        add("said", &|side| summary::report_lines(&side.run).join("; "));
         add("goal", &|side| side.task.spec.subject());
         add("agent", &|side| task_spec::agent_and_model(&side.task));
         add("role", &|side| side.task.role.name.clone());
@@ -145,7 +145,7 @@ impl ComparisonTable<'_> {
         add("used", &|side| {
             side.run
                 .usage
-                .map(|usage| format!("{} calls · {}", usage.model_calls, usage.in_short()))
+                .map(|usage| format!("{} calls · {}", usage.model_calls, usage.short_text()))
                 .unwrap_or_default()
         });
         add("denials", &|side| side.run.observed.denials.len().to_string());

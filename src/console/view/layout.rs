@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
 
-use crate::console::state::{State, View};
+use crate::console::state::{ConsoleState, View};
 
 /// Below this width, either the list or the task is shown, and not both.
 const NARROW: u16 = 60;
@@ -32,7 +32,7 @@ pub struct Panes {
 }
 
 impl Panes {
-    pub fn of(state: &State) -> Self {
+    pub fn of(state: &ConsoleState) -> Self {
         let area = state.area;
         let is_full_screen = state.is_full_screen && state.view == View::Tasks;
         let line = |is_shown: bool| Constraint::Length((is_shown && !is_full_screen).into());
@@ -45,7 +45,7 @@ impl Panes {
         ];
         let [header, banner, main, tour, footer] = Layout::vertical(rows).areas(area);
         let list_width = match area.width {
-            _ if is_full_screen || (state.is_open && state.status().is_some()) => 0,
+            _ if is_full_screen || (state.is_open && state.selected_task().is_some()) => 0,
             ..NARROW => area.width,
             width => (width / 10 * 3).clamp(26, 48),
         };
@@ -97,6 +97,6 @@ impl Panes {
 
 /// Returns the first line to show of `length` lines in a page of `height`. It moves from `top` only as far as it takes
 /// to show the lines in `target`.
-pub fn window(top: usize, target: Range<usize>, length: usize, height: usize) -> usize {
+pub fn scroll_to_show(top: usize, target: Range<usize>, length: usize, height: usize) -> usize {
     top.max(target.end.saturating_sub(height)).min(target.start).min(length.saturating_sub(height))
 }

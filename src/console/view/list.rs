@@ -5,54 +5,54 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Block;
 
-use super::layout::window;
+use super::layout::scroll_to_show;
 use super::{Canvas, ClickTarget, page, wrap};
-use crate::console::actions::Action;
-use crate::console::board::Group;
-use crate::console::state::State;
+use crate::console::actions::ConsoleAction;
+use crate::console::board::TaskGroup;
+use crate::console::state::ConsoleState;
 use crate::console::theme::Theme;
 use crate::describe::summary;
 use crate::domain::gate::GateKind;
 use crate::domain::run::{Ending, Run, Stage, Verdict};
 use crate::domain::task::TaskState;
 use crate::domain::text;
-use crate::engine::Status;
+use crate::engine::TaskStatus;
 
 /// The number of alarms that the list shows. `checkrein alarms` prints them all.
 const MAX_ALARMS: usize = 3;
 
 /// One line of the list, before it is rendered.
-enum Entry<'a> {
+enum ListRow<'a> {
     Alarm(Line<'static>),
-    Heading(Group, usize),
+    Heading(TaskGroup, usize),
     /// A task's first line, with its name.
-    Name(&'a Status),
+    Name(&'a TaskStatus),
     /// A task's second line, with its status.
-    StatusText(&'a Status),
+    StatusText(&'a TaskStatus),
 }
 
-fn entries(state: &State) -> Vec<Entry<'_>> {
+fn entries(state: &ConsoleState) -> Vec<ListRow<'_>> {
     let mut rows: Vec<_> = alarms(state, state.panes().list.width.saturating_sub(2).into(), &state.ui_config.theme)
         .into_iter()
-        .map(Entry::Alarm)
+        .map(ListRow::Alarm)
         .collect();
-    for group in state.listed().chunk_by(|a, b| Group::of(a) == Group::of(b)) {
-        rows.push(Entry::Heading(Group::of(group[0]), group.len()));
-        rows.extend(group.iter().flat_map(|status| [Entry::Name(status), Entry::StatusText(status)]));
+    for group in state.listed_tasks().chunk_by(|a, b| TaskGroup::of(a) == TaskGroup::of(b)) {
+        rows.push(ListRow::Heading(TaskGroup::of(group[0]), group.len()));
+        rows.extend(group.iter().flat_map(|status| [ListRow::Name(status), ListRow::StatusText(status)]));
     }
     rows
 }
 
 /// Returns the first line to show, so that the selected task and its neighbours are on screen.
-pub fn top(state: &State) -> usize {
+pub fn top(state: &ConsoleState) -> usize {
     let rows = entries(state);
     let height = usize::from(state.panes().list.height.saturating_sub(2));
     let selected_row = rows
         .iter()
-        .position(|entry| matches!(entry, Entry::Name(status) if Some(status.task.key) == state.selected))
+        .position(|entry| matches!(entry, ListRow::Name(status) if Some(status.task.key) == state.selected))
         .unwrap_or(0);
     let margin = (height / 4).min(3);
-    window(
+    scroll_to_show(
         if selected_row + 2 + margin <= height { 0 } else { state.list_top },
         selected_row.saturating_sub(margin)..selected_row + 2 + margin,
         rows.len(),
@@ -76,23 +76,24 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     let width = usize::from(inner.width);
     page::scroll_bar(canvas, inner, state.list_top, rows.len());
     if rows.is_empty() {
-        canvas.remark(inner, "No task matches.");
+        canvas.draw_placeholder(inner, "No task matches.");
     }
     let row = |entry| match entry {
-        Entry::Alarm(line) => (line, None),
-        Entry::Heading(group, count) => (heading(group_title(group, theme), count, width, theme), None),
-        Entry::Name(status) => {
+        ListRow::Alarm(line) => (line, None),
+        ListRow::Heading(group, count) => (heading(group_title(group, theme), count, width, theme), None),
+        ListRow::Name(status) => {
             (first_line(state, status, names_projects, width), Some(ClickTarget::Task(status.task.key)))
         }
-        Entry::StatusText(status) => {
-            let style = if Some(status.task.key) == state.selected { sign(status, theme).1 } else { theme.faint };
+        ListRow::StatusText(status) => {
+            let style =
+                if Some(status.task.key) == state.selected { task_symbol(status, theme).1 } else { theme.faint };
             (
-                Line::styled(format!("   {}", wrap::fit(&standing(status), width.saturating_sub(3))), style),
+                Line::styled(format!("   {}", wrap::fit(&status_text(status), width.saturating_sub(3))), style),
                 Some(ClickTarget::Task(status.task.key)),
             )
         }
     };
-    canvas.rows(inner, rows.into_iter().skip(state.list_top).map(row));
+    canvas.draw_rows(inner, rows.into_iter().skip(state.list_top).map(row));
 }
 
 /// Draws the advice that replaces the list while there are no tasks.
@@ -104,9 +105,9 @@ pub(super) fn empty(canvas: &mut Canvas<'_, '_>) {
         Line::default(),
         Line::from(vec![
             "Press ".into(),
-            Span::styled(canvas.state.ui_config.keymap.name(Action::OpenAgent), theme.key),
+            Span::styled(canvas.state.ui_config.keymap.name(ConsoleAction::OpenAgent), theme.key),
             " to open an agent here, or ".into(),
-            Span::styled(canvas.state.ui_config.keymap.name(Action::New), theme.key),
+            Span::styled(canvas.state.ui_config.keymap.name(ConsoleAction::New), theme.key),
             " to give one a task.".into(),
         ]),
         "From another terminal, in a project:".into(),
@@ -116,10 +117,10 @@ pub(super) fn empty(canvas: &mut Canvas<'_, '_>) {
         Line::styled("  checkrein demo", theme.key),
     ];
     canvas.frame.render_widget(Block::bordered().border_style(theme.border), area);
-    canvas.put(area.inner(Margin::new(3, 2)), lines);
+    canvas.draw_lines(area.inner(Margin::new(3, 2)), lines);
 }
 
-fn alarms(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+fn alarms(state: &ConsoleState, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let alarms = &state.board.alarms;
     if alarms.is_empty() {
         return Vec::new();
@@ -145,19 +146,19 @@ fn heading((name, style): (&str, Style), count: usize, width: usize, theme: &The
     Line::from(vec![Span::styled(title, style), Span::styled(rule, theme.border)])
 }
 
-fn group_title(group: Group, theme: &Theme) -> (&'static str, Style) {
+fn group_title(group: TaskGroup, theme: &Theme) -> (&'static str, Style) {
     match group {
-        Group::NeedsYou => ("Needs you", theme.gate),
-        Group::Running => ("Running", theme.heading),
-        Group::Queued => ("Queued", theme.heading),
-        Group::Finished => ("Finished", theme.heading),
+        TaskGroup::NeedsYou => ("Needs you", theme.gate),
+        TaskGroup::Running => ("Running", theme.heading),
+        TaskGroup::Queued => ("Queued", theme.heading),
+        TaskGroup::Finished => ("Finished", theme.heading),
     }
 }
 
 /// Renders a task's symbol, its name, its project if `names_project` is set, and the clock of a live run.
-fn first_line(state: &State, status: &Status, names_project: bool, width: usize) -> Line<'static> {
+fn first_line(state: &ConsoleState, status: &TaskStatus, names_project: bool, width: usize) -> Line<'static> {
     let theme = &state.ui_config.theme;
-    let (symbol, style) = sign(status, theme);
+    let (symbol, style) = task_symbol(status, theme);
     let clock = status
         .runs
         .last()
@@ -175,8 +176,8 @@ fn first_line(state: &State, status: &Status, names_project: bool, width: usize)
 }
 
 /// Returns what a task waits for, or how its run is doing.
-pub fn standing(status: &Status) -> String {
-    match (status.gates.first(), &status.waiting_for, status.telling_run()) {
+pub fn status_text(status: &TaskStatus) -> String {
+    match (status.gates.first(), &status.waiting_for, status.representative_run()) {
         _ if status.paused => "paused".into(),
         (Some(gate), ..) => {
             let verb = match gate.request.kind {
@@ -187,13 +188,13 @@ pub fn standing(status: &Status) -> String {
             format!("{verb}: {}", text::shorten(&gate.request.subject, 200))
         }
         (_, Some(blocker), _) => format!("waits for {blocker}"),
-        (.., Some(run)) => summary::standing(run),
+        (.., Some(run)) => summary::status_line(run),
         _ => status.task.state.to_string(),
     }
 }
 
 /// Returns the symbol and style of a finished run, whatever has become of its task since.
-pub fn run_sign(run: &Run, theme: &Theme) -> (&'static str, Style) {
+pub fn run_symbol(run: &Run, theme: &Theme) -> (&'static str, Style) {
     match run.verdict() {
         _ if run.ending() == Some(Ending::Killed) || matches!(run.stage(), Some(Stage::Discarded | Stage::Undone)) => {
             ("-", theme.faint)
@@ -205,14 +206,14 @@ pub fn run_sign(run: &Run, theme: &Theme) -> (&'static str, Style) {
 }
 
 /// Returns the symbol and style of a task. The help explains each symbol.
-pub fn sign(status: &Status, theme: &Theme) -> (&'static str, Style) {
-    let run = status.telling_run();
+pub fn task_symbol(status: &TaskStatus, theme: &Theme) -> (&'static str, Style) {
+    let run = status.representative_run();
     let is_verified = run.is_some_and(|run| run.verdict() == Some(Verdict::Verified) && !run.is_forced());
-    match (Group::of(status), status.task.state) {
+    match (TaskGroup::of(status), status.task.state) {
         _ if status.paused => ("‖", theme.doubt),
         _ if !status.gates.is_empty() || status.needs_developer => ("?", theme.gate),
-        (Group::Running, _) => ("●", theme.busy),
-        (Group::Queued, _) => ("○", theme.faint),
+        (TaskGroup::Running, _) => ("●", theme.busy),
+        (TaskGroup::Queued, _) => ("○", theme.faint),
         _ if run.is_some_and(|run| run.failed_action().is_some()) => ("!", theme.bad),
         (_, TaskState::Review) if run.is_some_and(|run| run.apply_refusal().is_some()) => ("!", theme.bad),
         (_, TaskState::Review) => ("±", if is_verified { theme.good } else { theme.doubt }),

@@ -27,8 +27,8 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Paragraph};
 use unicode_width::UnicodeWidthStr;
 
-use super::actions::Action;
-use super::state::{State, Tab, View};
+use super::actions::ConsoleAction;
+use super::state::{ConsoleState, Tab, View};
 use super::theme::Theme;
 use crate::domain::run::RunKey;
 use crate::domain::task::TaskKey;
@@ -37,7 +37,7 @@ pub use card::{
 };
 pub use diff::panes as diff_panes;
 use layout::Panes;
-pub use page::{copied, height as page_height, keep_in_sight};
+pub use page::{clamp_scroll, height as page_height, text_to_copy};
 
 /// What the mouse handling needs to know about the last frame.
 #[derive(Default)]
@@ -51,7 +51,7 @@ pub struct DrawnFrame {
 /// What a click on an area selects or does.
 #[derive(Clone, Copy)]
 pub enum ClickTarget {
-    Action(Action),
+    Action(ConsoleAction),
     Task(TaskKey),
     Tab(Tab),
     /// A position for the cursor in the Activity tab, the Diff tab or the Roles view.
@@ -67,17 +67,17 @@ pub enum ClickTarget {
 /// The frame that is being drawn, with everything that the drawing functions need.
 struct Canvas<'a, 'b> {
     frame: &'a mut Frame<'b>,
-    state: &'a State,
+    state: &'a ConsoleState,
     theme: &'a Theme,
     panes: Panes,
     click_targets: Vec<(Rect, ClickTarget)>,
 }
 
 /// Draws the whole screen.
-pub fn draw(frame: &mut Frame<'_>, state: &State) -> DrawnFrame {
+pub fn draw(frame: &mut Frame<'_>, state: &ConsoleState) -> DrawnFrame {
     let mut canvas =
         Canvas { frame, state, theme: &state.ui_config.theme, panes: state.panes(), click_targets: Vec::new() };
-    match (state.view, state.status()) {
+    match (state.view, state.selected_task()) {
         (View::Tasks, Some(status)) => {
             list::draw(&mut canvas);
             detail::draw(&mut canvas, status);
@@ -89,7 +89,7 @@ pub fn draw(frame: &mut Frame<'_>, state: &State) -> DrawnFrame {
         (View::History, _) if state.history.marked.len() < 2 => history::draw(&mut canvas),
         (view, _) => {
             let title = if view == View::History { "Two runs".into() } else { format!("{view:?}") };
-            let inner = canvas.boxed(canvas.panes.main, &title, false);
+            let inner = canvas.draw_box(canvas.panes.main, &title, false);
             page::draw(&mut canvas, inner.inner(Margin::new(1, 0)));
         }
     }
@@ -117,7 +117,7 @@ pub fn draw(frame: &mut Frame<'_>, state: &State) -> DrawnFrame {
 }
 
 /// Highlights the cells between `start` and `end`, within the pane in which the drag began, and returns their text.
-fn highlight_drag(buffer: &mut Buffer, panes: &Panes, state: &State, start: Position, end: Position) -> String {
+fn highlight_drag(buffer: &mut Buffer, panes: &Panes, state: &ConsoleState, start: Position, end: Position) -> String {
     let inner = |area: Rect| area.inner(Margin::new(1, 1));
     let panes = if state.view == View::Tasks { [panes.body, inner(panes.list)] } else { [inner(panes.main); 2] };
     let pane = panes.into_iter().find(|pane| pane.contains(start)).unwrap_or(buffer.area).intersection(buffer.area);
@@ -143,15 +143,15 @@ fn highlight_drag(buffer: &mut Buffer, panes: &Panes, state: &State, start: Posi
 
 impl Canvas<'_, '_> {
     /// Draws as many of `lines` as fit in `area`.
-    fn put<'a>(&mut self, area: Rect, lines: impl IntoIterator<Item = Line<'a>>) {
+    fn draw_lines<'a>(&mut self, area: Rect, lines: impl IntoIterator<Item = Line<'a>>) {
         let area = area.intersection(self.frame.area());
         self.frame.render_widget(Paragraph::new(lines.into_iter().take(area.height.into()).collect::<Vec<_>>()), area);
     }
 
     /// Draws one line on each row of `area`, and registers its click target.
-    fn rows<'a>(&mut self, area: Rect, rows: impl IntoIterator<Item = (Line<'a>, Option<ClickTarget>)>) {
+    fn draw_rows<'a>(&mut self, area: Rect, rows: impl IntoIterator<Item = (Line<'a>, Option<ClickTarget>)>) {
         for (row, (line, target)) in area.rows().zip(rows) {
-            self.put(row, [line]);
+            self.draw_lines(row, [line]);
             if let Some(target) = target {
                 self.click_targets.push((row, target));
             }
@@ -159,22 +159,26 @@ impl Canvas<'_, '_> {
     }
 
     /// Draws `parts` side by side on one line, and registers their click targets. Returns the area that is left.
-    fn strip<'a>(&mut self, mut area: Rect, parts: impl IntoIterator<Item = (Line<'a>, Option<ClickTarget>)>) -> Rect {
+    fn draw_inline<'a>(
+        &mut self,
+        mut area: Rect,
+        parts: impl IntoIterator<Item = (Line<'a>, Option<ClickTarget>)>,
+    ) -> Rect {
         for (line, target) in parts {
             let width = area.width.min(line.width().try_into().unwrap_or(u16::MAX));
-            self.rows(Rect { width, ..area }, [(line, target)]);
+            self.draw_rows(Rect { width, ..area }, [(line, target)]);
             area = Rect { x: area.x + width, width: area.width - width, ..area };
         }
         area
     }
 
     /// Draws a faint message, such as why there is nothing to show.
-    fn remark(&mut self, area: Rect, remark: &str) {
-        self.put(area, faint(remark, area.width.into(), self.theme));
+    fn draw_placeholder(&mut self, area: Rect, remark: &str) {
+        self.draw_lines(area, faint(remark, area.width.into(), self.theme));
     }
 
     /// Draws a box with a title, and returns the area inside it.
-    fn boxed(&mut self, area: Rect, title: &str, has_focus: bool) -> Rect {
+    fn draw_box(&mut self, area: Rect, title: &str, has_focus: bool) -> Rect {
         let title = Span::styled(
             format!(" {} ", wrap::fit(title, area.width.saturating_sub(4).into()).trim_end()),
             self.theme.heading.not_dim(),
@@ -199,7 +203,7 @@ fn hints<'a>(hints: impl IntoIterator<Item = (String, &'a str)>, theme: &Theme) 
 }
 
 /// Returns an action's key and label, if it has a key.
-fn hint(state: &State, action: Action) -> Option<(String, &'static str)> {
+fn hint(state: &ConsoleState, action: ConsoleAction) -> Option<(String, &'static str)> {
     Some((state.ui_config.keymap.key(action)?, action.binding()?.label))
 }
 

@@ -4,19 +4,19 @@
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::layout::window;
+use super::layout::scroll_to_show;
 use super::{Canvas, checks, claims, detail, dialog, diff, history, list, roles, screen, stats, task_spec};
-use crate::console::state::modes::Mode;
-use crate::console::state::{State, Tab, View};
+use crate::console::state::modes::ConsoleMode;
+use crate::console::state::{ConsoleState, Tab, View};
 use crate::domain::text;
 
 /// Returns the page's lines for the views and tabs that are only text, once their data has been read.
-fn lines(state: &State) -> Option<Vec<Line<'static>>> {
+fn lines(state: &ConsoleState) -> Option<Vec<Line<'static>>> {
     let width = state.panes().main.width.saturating_sub(4).into();
     let theme = &state.ui_config.theme;
     Some(match (state.view, state.tab) {
         (View::Tasks, Tab::Checks) => checks::lines(state, theme),
-        (View::Tasks, Tab::Task) => task_spec::lines(state, state.status()?, theme),
+        (View::Tasks, Tab::Task) => task_spec::lines(state, state.selected_task()?, theme),
         (View::Claims, _) => claims::lines(state, state.cache.claims_data.as_ref()?, width, theme),
         (View::Roles, _) => roles::rules(state, width, theme)?,
         (View::History, _) => history::comparison(state, width, theme)?,
@@ -30,9 +30,9 @@ fn lines(state: &State) -> Option<Vec<Line<'static>>> {
 }
 
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect) {
-    let Some(lines) = lines(canvas.state) else { return canvas.remark(area, "Reading…") };
+    let Some(lines) = lines(canvas.state) else { return canvas.draw_placeholder(area, "Reading…") };
     scroll_bar(canvas, area, canvas.state.scroll, lines.len());
-    canvas.put(area, lines.into_iter().skip(canvas.state.scroll));
+    canvas.draw_lines(area, lines.into_iter().skip(canvas.state.scroll));
 }
 
 /// Draws a scroll bar on the border to the right of `area`, unless all `length` lines fit.
@@ -44,7 +44,7 @@ pub(super) fn scroll_bar(canvas: &mut Canvas<'_, '_>, area: Rect, top: usize, le
         let is_in_list = area.right() <= canvas.panes.list.right() && canvas.state.view == View::Tasks;
         let pane = if is_in_list { canvas.panes.list } else { canvas.panes.main };
         let x = pane.right().saturating_sub(1);
-        canvas.put(
+        canvas.draw_lines(
             Rect { x, y: area.y + start as u16, width: 1, height: size as u16 },
             vec![Line::styled("┃", canvas.theme.focus.not_dim()); size],
         );
@@ -52,12 +52,12 @@ pub(super) fn scroll_bar(canvas: &mut Canvas<'_, '_>, area: Rect, top: usize, le
 }
 
 /// Returns how many lines of the page are on screen.
-pub fn height(state: &State) -> usize {
+pub fn height(state: &ConsoleState) -> usize {
     let inside = usize::from(state.panes().main.height.saturating_sub(2));
     match (state.view, state.tab) {
         (View::Tasks, Tab::Diff) => diff::panes(state)[1].height.into(),
         (View::Tasks, Tab::Terminal) => {
-            detail::page(state).height.saturating_sub(state.replay.at.is_some().into()).into()
+            detail::page(state).height.saturating_sub(state.replay.position.is_some().into()).into()
         }
         (View::Tasks, _) => detail::page(state).height.into(),
         (View::Roles, _) => roles::panes(state)[1].height.saturating_sub(2).into(),
@@ -67,11 +67,11 @@ pub fn height(state: &State) -> usize {
 }
 
 /// Keeps the scroll positions and the cursor within their content, and the cursor on screen.
-pub fn keep_in_sight(state: &mut State) {
+pub fn clamp_scroll(state: &mut ConsoleState) {
     let height = height(state);
     state.list_top = list::top(state);
-    if let Mode::Help(top) = state.mode {
-        state.mode = Mode::Help(top.min(dialog::hidden_help_lines(state)));
+    if let ConsoleMode::Help(top) = state.mode {
+        state.mode = ConsoleMode::Help(top.min(dialog::hidden_help_lines(state)));
     }
     match (state.view, state.tab) {
         (View::Tasks, Tab::Terminal) => {
@@ -81,7 +81,7 @@ pub fn keep_in_sight(state: &mut State) {
         (View::Tasks, Tab::Activity) => {
             if let Some(length) = state.activity().map(<[_]>::len) {
                 state.cursor = state.cursor.min(length.saturating_sub(1));
-                state.scroll = window(state.scroll, state.cursor..state.cursor + 1, length, height);
+                state.scroll = scroll_to_show(state.scroll, state.cursor..state.cursor + 1, length, height);
             }
         }
         (View::Tasks, Tab::Diff) => {
@@ -98,7 +98,7 @@ pub fn keep_in_sight(state: &mut State) {
             state.scroll = scroll;
         }
         (View::History, _) if state.history.marked.len() < 2 => {
-            state.history.top = window(
+            state.history.top = scroll_to_show(
                 state.history.top,
                 state.history_index()..state.history_index() + 1,
                 state.history_runs().len(),
@@ -117,7 +117,7 @@ pub fn keep_in_sight(state: &mut State) {
 }
 
 /// Returns the text that the copy action takes from the current screen.
-pub fn copied(state: &State) -> Option<String> {
+pub fn text_to_copy(state: &ConsoleState) -> Option<String> {
     match (state.gate(), state.view, state.tab) {
         (Some(gate), ..) => Some(text::visible(&gate.request.subject)),
         (_, View::Tasks, Tab::Terminal) | (_, View::Grid, _) => state.frame().map(screen::text),

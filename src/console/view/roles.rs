@@ -8,16 +8,16 @@ use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use super::layout::window;
+use super::layout::scroll_to_show;
 use super::{Canvas, ClickTarget, columns, page, wrap};
-use crate::console::state::State;
+use crate::console::state::ConsoleState;
 use crate::console::theme::Theme;
-use crate::domain::gate::GateStatus;
+use crate::domain::gate::RememberedAnswer;
 use crate::domain::role::{Decision, Role, Ruling};
-use crate::engine::COUNTED_RUNS;
+use crate::engine::RULE_COUNT_RUNS;
 
 /// Returns the areas of the table of roles and of the rules.
-pub fn panes(state: &State) -> [Rect; 2] {
+pub fn panes(state: &ConsoleState) -> [Rect; 2] {
     let main = state.panes().main;
     let count = state.cache.roles.as_ref().map_or(0, |roles| roles.all.len());
     Layout::vertical([Constraint::Length((main.height / 2).min(count.min(1000) as u16 + 3)), Constraint::Fill(1)])
@@ -29,7 +29,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     let [above, below] = panes(state);
     let Some(roles) = &state.cache.roles else { return };
     let table = canvas
-        .boxed(above, &format!("Roles in {}", state.short_path(&roles.project.to_string_lossy())), false)
+        .draw_box(above, &format!("Roles in {}", state.short_path(&roles.project.to_string_lossy())), false)
         .inner(Margin::new(1, 0));
     let width = usize::from(table.width);
     let widths = if width < 110 {
@@ -56,16 +56,19 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
         [" ROLE", "WRITES", "COMMANDS", "NETWORK", "BEYOND THE SANDBOX"].map(|name| (name.into(), theme.faint)),
         widths,
     );
-    let top = window(0, state.cursor..state.cursor + 1, roles.all.len(), table.height.saturating_sub(1).into());
-    canvas.rows(table, [(heading, None)].into_iter().chain(rows.skip(top)));
+    let top = scroll_to_show(0, state.cursor..state.cursor + 1, roles.all.len(), table.height.saturating_sub(1).into());
+    canvas.draw_rows(table, [(heading, None)].into_iter().chain(rows.skip(top)));
     let name = roles.all.get(state.cursor).map_or("", |(name, _)| name);
-    let inner =
-        canvas.boxed(below, &format!("The rules of {name}, as fired in the last {COUNTED_RUNS} runs here"), false);
+    let inner = canvas.draw_box(
+        below,
+        &format!("The rules of {name}, as fired in the last {RULE_COUNT_RUNS} runs here"),
+        false,
+    );
     page::draw(canvas, inner.inner(Margin::new(1, 0)));
 }
 
 /// Returns the table of the selected role's rules. The rules that have decided something come first.
-pub fn rules(state: &State, width: usize, theme: &Theme) -> Option<Vec<Line<'static>>> {
+pub fn rules(state: &ConsoleState, width: usize, theme: &Theme) -> Option<Vec<Line<'static>>> {
     let roles = state.cache.roles.as_ref()?;
     let (role, answers) = match &roles.all.get(state.cursor)?.1 {
         Ok(loaded) => loaded,
@@ -102,7 +105,7 @@ struct RuleRow {
 }
 
 /// Lists a role's defaults, rules and actions, and then the user's saved answers.
-fn rule_rows(role: &Role, answers: &[GateStatus], rule_counts: &HashMap<String, u32>) -> Vec<RuleRow> {
+fn rule_rows(role: &Role, answers: &[RememberedAnswer], rule_counts: &HashMap<String, u32>) -> Vec<RuleRow> {
     let count_firings = |name: &str| -> u32 {
         rule_counts.iter().filter(|(rule, _)| rule.contains(name)).map(|(_, count)| count).sum()
     };

@@ -67,7 +67,7 @@ pub fn text(screen: &ScreenFrame) -> String {
 }
 
 /// Highlights every occurrence of `search` in `area`, ignoring case.
-pub fn mark(buffer: &mut Buffer, area: Rect, search: &str, style: Style) {
+pub fn highlight_matches(buffer: &mut Buffer, area: Rect, search: &str, style: Style) {
     if search.is_empty() {
         return;
     }

@@ -9,16 +9,16 @@ use ratatui::text::{Line, Span};
 
 use super::{columns, faint, wrap};
 use crate::console::theme::Theme;
-use crate::domain::stats::{Effort, Stats};
+use crate::domain::stats::{RunTotals, Stats};
 use crate::domain::text;
 use crate::domain::text::share;
-use crate::engine::{Listed, Summary};
+use crate::engine::{GroupedStats, LessonStatus};
 
 const CHART_HEIGHT: usize = 4;
 /// The block characters that fill 0 to 8 eighths of a cell.
 const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-pub fn lines(summary: &Summary, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+pub fn lines(summary: &GroupedStats, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let all = &summary.all;
     if all.runs == 0 {
         return faint("No run has finished yet.", width, theme);
@@ -35,7 +35,7 @@ pub fn lines(summary: &Summary, width: usize, theme: &Theme) -> Vec<Line<'static
     lines.push(Line::default());
     lines.extend(days(summary, width, theme));
     lines.push(Line::default());
-    let effort = |Effort { runs, seconds, cost, .. }: &Effort| {
+    let effort = |RunTotals { runs, seconds, cost, .. }: &RunTotals| {
         let cost = cost.map(|cost| format!(", {}", text::dollars(cost))).unwrap_or_default();
         format!("{}, {}{cost}", text::count(*runs as usize, "run"), time(*seconds))
     };
@@ -62,7 +62,7 @@ pub fn lines(summary: &Summary, width: usize, theme: &Theme) -> Vec<Line<'static
 }
 
 /// Lists each lesson with its patch and its state.
-pub fn lessons(lessons: &[Listed], width: usize, theme: &Theme) -> Vec<Line<'static>> {
+pub fn lessons(lessons: &[LessonStatus], width: usize, theme: &Theme) -> Vec<Line<'static>> {
     if lessons.is_empty() {
         return Vec::new();
     }
@@ -75,7 +75,7 @@ pub fn lessons(lessons: &[Listed], width: usize, theme: &Theme) -> Vec<Line<'sta
             _ => ("-", theme.faint),
         };
         lines.push(Line::styled(wrap::fit(&format!("{symbol} {}: {}", lesson.cause, lesson.title), width), style));
-        for detail in [&lesson.patch, &lesson.standing()] {
+        for detail in [&lesson.patch, &lesson.describe_state()] {
             lines.push(Line::styled(wrap::fit(&format!("  {detail}"), width), theme.faint));
         }
     }
@@ -125,7 +125,7 @@ fn outcomes(name: &str, stats: &Stats, [label, bar, first, second]: [usize; 4], 
 type DailyChart = (&'static str, fn(&Stats) -> f64, fn(f64) -> String);
 
 /// Renders three charts side by side. They end at the last day on which anything ran.
-fn days(summary: &Summary, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+fn days(summary: &GroupedStats, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let Some(last) = summary.days.keys().next_back().and_then(|day| day.parse::<Date>().ok()) else {
         return Vec::new();
     };

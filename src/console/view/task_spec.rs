@@ -5,19 +5,19 @@ use std::time::Duration;
 use ratatui::text::{Line, Span};
 
 use super::{gauge, wrap};
-use crate::console::state::State;
+use crate::console::state::ConsoleState;
 use crate::console::theme::Theme;
 use crate::domain::role::{Decision, Role, Rule};
 use crate::domain::task::{Task, TaskCommand};
 use crate::domain::text;
-use crate::engine::Status;
+use crate::engine::TaskStatus;
 
 const LABEL_WIDTH: usize = 13;
 
 /// Formats an amount of one of the budget's resources.
 type AmountFormatter = fn(f64) -> String;
 
-pub fn lines(state: &State, Status { task, runs, .. }: &Status, theme: &Theme) -> Vec<Line<'static>> {
+pub fn lines(state: &ConsoleState, TaskStatus { task, runs, .. }: &TaskStatus, theme: &Theme) -> Vec<Line<'static>> {
     let width = state.panes().text_width();
     let goal = text::shorten(task.spec.goal.as_deref().unwrap_or_default(), 8000);
     let sections = [
@@ -59,7 +59,7 @@ pub fn agent_and_model(task: &Task) -> String {
     [task.spec.agent.as_deref(), task.model()].into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-fn settings(state: &State, task: &Task) -> Vec<(&'static str, String)> {
+fn settings(state: &ConsoleState, task: &Task) -> Vec<(&'static str, String)> {
     let spec = &task.spec;
     vec![
         ("stop when", spec.stop_when.clone().unwrap_or_default()),
@@ -96,7 +96,7 @@ fn done_conditions(Task { spec, .. }: &Task) -> Vec<(&'static str, String)> {
 }
 
 /// Returns a gauge for each resource that the run has used or that the budget limits.
-fn budget(state: &State, task: &Task, runs: usize, theme: &Theme) -> Vec<Line<'static>> {
+fn budget(state: &ConsoleState, task: &Task, runs: usize, theme: &Theme) -> Vec<Line<'static>> {
     let budget = task.budget();
     let usage = state.run().and_then(|run| run.usage);
     let width = state.panes().text_width();

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// A program that has enabled bracketed paste and has been silent for this long is taken to be at its prompt. A program
 /// that is working would be animating something.
-pub const AT_PROMPT: Duration = Duration::from_secs(4);
+pub const PROMPT_SILENCE: Duration = Duration::from_secs(4);
 
 /// An agent that shows no activity for this long is shown as idle.
 const IDLE_SILENCE: Duration = Duration::from_secs(60);
@@ -18,10 +18,10 @@ named_enum!(AgentState { Working = "working", Idle = "idle", Waiting = "waiting"
 pub struct WaitReason {
     #[serde(rename = "what")]
     /// The text that follows "waits for" in a message.
-    pub what: String,
+    pub description: String,
     /// Whether the wait ends only when the user does something.
     #[serde(rename = "needs_developer")]
-    pub needs_developer: bool,
+    pub needs_user: bool,
 }
 
 /// What a program has told its terminal about itself.
@@ -32,7 +32,7 @@ pub struct ActivityCues {
     /// The state that the first character of the window title suggests.
     pub title: Option<AgentState>,
     /// Whether the program has rung the bell or sent a notification since the user last typed.
-    pub rang: bool,
+    pub has_alerted: bool,
 }
 
 /// Everything from which an agent's state is inferred.
@@ -42,18 +42,18 @@ pub struct ActivityTracker {
     pub cues: ActivityCues,
     pub is_calling_model: bool,
     /// Whether the model's last reply called no tool, which means that the agent has nothing more to do.
-    pub turn_is_over: bool,
+    pub has_final_reply: bool,
     /// Whether the program has enabled bracketed paste, as programs do that read typed input.
-    pub takes_pastes: bool,
+    pub has_bracketed_paste: bool,
     /// Whether the agent has a goal and has not called its model yet.
     pub is_starting: bool,
     /// The time since the agent's last output, command, file write or model call.
-    pub quiet: Duration,
+    pub silence: Duration,
 }
 
 impl ActivityCues {
     /// Updates the cues from an OSC escape sequence. `text` is the part between `ESC ]` and the sequence's end.
-    pub fn take_osc(&mut self, text: &str) {
+    pub fn handle_osc(&mut self, text: &str) {
         let (code, rest) = text.split_once(';').unwrap_or((text, ""));
         match code {
             "0" | "2" => self.title = rest.trim_start().chars().next().and_then(state_by_glyph),
@@ -65,7 +65,7 @@ impl ActivityCues {
                 None => {}
             },
             // These are notifications, except for `9;4`, which sets a progress bar.
-            "9" | "99" | "777" => self.rang |= !rest.starts_with("4;"),
+            "9" | "99" | "777" => self.has_alerted |= !rest.starts_with("4;"),
             _ => {}
         }
     }
@@ -84,12 +84,12 @@ fn state_by_glyph(first: char) -> Option<AgentState> {
 impl ActivityTracker {
     /// Returns how long the agent must be silent to count as being at its prompt.
     fn prompt_silence(&self) -> Duration {
-        if self.is_starting { 4 * AT_PROMPT } else { AT_PROMPT }
+        if self.is_starting { 4 * PROMPT_SILENCE } else { PROMPT_SILENCE }
     }
 
     /// Returns how soon silence alone could change the state.
     pub fn next_change(&self) -> Option<Duration> {
-        let time_until = |threshold: Duration| threshold.checked_sub(self.quiet).filter(|left| !left.is_zero());
+        let time_until = |threshold: Duration| threshold.checked_sub(self.silence).filter(|left| !left.is_zero());
         if self.is_interactive
             && let Some(left) = time_until(self.prompt_silence())
         {
@@ -112,9 +112,9 @@ impl ActivityTracker {
         if self.is_calling_model {
             return AgentState::Working;
         }
-        let is_long_silent = self.quiet >= IDLE_SILENCE;
-        let is_at_prompt = self.takes_pastes && (is_long_silent || self.quiet >= self.prompt_silence());
-        if self.is_interactive && (self.cues.rang || self.turn_is_over || is_at_prompt) {
+        let is_long_silent = self.silence >= IDLE_SILENCE;
+        let is_at_prompt = self.has_bracketed_paste && (is_long_silent || self.silence >= self.prompt_silence());
+        if self.is_interactive && (self.cues.has_alerted || self.has_final_reply || is_at_prompt) {
             AgentState::Waiting
         } else if is_long_silent {
             AgentState::Idle
@@ -132,7 +132,7 @@ mod tests {
     fn state_after(sequences: &[&str], tracker: ActivityTracker) -> AgentState {
         let mut cues = ActivityCues::default();
         for sequence in sequences {
-            cues.take_osc(sequence);
+            cues.handle_osc(sequence);
         }
         ActivityTracker { cues, ..tracker }.state()
     }
@@ -140,7 +140,7 @@ mod tests {
     #[test]
     fn what_a_program_reports_overrides_the_guesses() {
         let interactive = ActivityTracker { is_interactive: true, ..ActivityTracker::default() };
-        let finished = ActivityTracker { turn_is_over: true, ..interactive };
+        let finished = ActivityTracker { has_final_reply: true, ..interactive };
         assert_eq!(state_after(&[], finished), Waiting);
         assert_eq!(state_after(&["7501;state=working:app=x", "0;✳ x"], finished), Working);
         assert_eq!(state_after(&["0;⠋ x"], finished), Working);
@@ -153,9 +153,9 @@ mod tests {
 
     #[test]
     fn silence_is_waiting_only_at_a_prompt() {
-        let silent = ActivityTracker { is_interactive: true, quiet: IDLE_SILENCE, ..ActivityTracker::default() };
+        let silent = ActivityTracker { is_interactive: true, silence: IDLE_SILENCE, ..ActivityTracker::default() };
         assert_eq!(silent.state(), Idle);
-        assert_eq!(ActivityTracker { takes_pastes: true, ..silent }.state(), Waiting);
-        assert_eq!(ActivityTracker { takes_pastes: true, is_calling_model: true, ..silent }.state(), Working);
+        assert_eq!(ActivityTracker { has_bracketed_paste: true, ..silent }.state(), Waiting);
+        assert_eq!(ActivityTracker { has_bracketed_paste: true, is_calling_model: true, ..silent }.state(), Working);
     }
 }

@@ -119,7 +119,7 @@ pub struct LoginDefinition {
 pub struct ResolvedAgent {
     pub agent: Option<InstalledProgram>,
     #[serde(rename = "supply")]
-    pub supply: Option<ModelEndpoint>,
+    pub endpoint: Option<ModelEndpoint>,
     /// The environment for commands that run on the host: actions, the command that prints a key, and the refresh of a
     /// login.
     pub host_env: BTreeMap<String, String>,
@@ -176,7 +176,7 @@ impl AgentDefinition {
 
     /// Returns where a path of the definition is on the host. The user may have moved the agent's directory by setting
     /// `home_variable`.
-    pub fn on_host(&self, path: &str, submitter: &Submitter, host_env: &BTreeMap<String, String>) -> PathBuf {
+    pub fn host_path(&self, path: &str, submitter: &Submitter, host_env: &BTreeMap<String, String>) -> PathBuf {
         if let Some(variable) = &self.home_variable
             && let Some(moved_home) = host_env.get(variable)
             && let Some(home) = &self.home
@@ -197,7 +197,7 @@ impl AgentDefinition {
 
 impl ModelEndpoint {
     /// Returns whether the provider is the company that defines its API, such as Anthropic for the Anthropic API.
-    pub fn is_usual(&self) -> bool {
+    pub fn is_first_party(&self) -> bool {
         self.provider == self.api.name()
     }
 }
@@ -206,13 +206,13 @@ impl ResolvedAgent {
     /// Returns the files on the host that hold the API key or the agent's login.
     pub fn secret_files(&self, submitter: &Submitter) -> Vec<PathBuf> {
         let mut files = Vec::new();
-        if let Some(ModelEndpoint { key: KeySource::File(path), .. }) = &self.supply {
+        if let Some(ModelEndpoint { key: KeySource::File(path), .. }) = &self.endpoint {
             files.push(path.clone());
         }
         if let Some(agent) = self.definition()
             && let Some(login) = &agent.login
         {
-            files.push(agent.on_host(&login.file, submitter, &self.host_env));
+            files.push(agent.host_path(&login.file, submitter, &self.host_env));
         }
         files
     }

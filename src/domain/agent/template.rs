@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::AgentArgument;
 
 /// The name of every placeholder. `docs/agents.md` explains each one.
-pub const NAMES: [&str; 17] = [
+pub const PLACEHOLDER_NAMES: [&str; 17] = [
     "prompt",
     "rules",
     "brief",
@@ -47,7 +47,7 @@ pub fn placeholders(text: &str) -> impl Iterator<Item = (usize, &str)> {
 
 impl TemplateValues {
     /// Fills in a string. Returns `None` if one of its placeholders has no value.
-    pub fn text(&self, template: &str) -> Option<String> {
+    pub fn fill_text(&self, template: &str) -> Option<String> {
         let mut filled = String::new();
         let mut copied_to = 0;
         for (at, name) in placeholders(template) {
@@ -60,8 +60,8 @@ impl TemplateValues {
     }
 
     /// Fills in a list of arguments. The argument `{resume}` expands to all the words of `resume`.
-    pub fn arguments(&self, arguments: &[AgentArgument], resume: &[String]) -> Vec<String> {
-        let fill_all = |words: &[String]| words.iter().map(|word| self.text(word)).collect::<Option<Vec<_>>>();
+    pub fn fill_arguments(&self, arguments: &[AgentArgument], resume: &[String]) -> Vec<String> {
+        let fill_all = |words: &[String]| words.iter().map(|word| self.fill_text(word)).collect::<Option<Vec<_>>>();
         let filled = arguments.iter().filter_map(|argument| match argument {
             AgentArgument::Word(word) if word == "{resume}" => fill_all(resume),
             AgentArgument::Word(word) => fill_all(std::slice::from_ref(word)),
@@ -72,16 +72,16 @@ impl TemplateValues {
 
     /// Fills in every key and string of a JSON value. A string that is exactly one placeholder takes the type of that
     /// placeholder's value.
-    pub fn tree(&self, template: &Value) -> Option<Value> {
+    pub fn fill_json(&self, template: &Value) -> Option<Value> {
         match template {
             Value::String(text) => match placeholders(text).next() {
                 Some((0, name)) if name.len() + 2 == text.len() => self.0.get(name).cloned(),
-                _ => self.text(text).map(Value::String),
+                _ => self.fill_text(text).map(Value::String),
             },
-            Value::Array(items) => Some(items.iter().filter_map(|item| self.tree(item)).collect()),
-            Value::Object(table) => {
-                Some(table.iter().filter_map(|(key, value)| Some((self.text(key)?, self.tree(value)?))).collect())
-            }
+            Value::Array(items) => Some(items.iter().filter_map(|item| self.fill_json(item)).collect()),
+            Value::Object(table) => Some(
+                table.iter().filter_map(|(key, value)| Some((self.fill_text(key)?, self.fill_json(value)?))).collect(),
+            ),
             plain => Some(plain.clone()),
         }
     }
@@ -99,10 +99,10 @@ mod tests {
         let arguments =
             serde_json::from_value::<Vec<AgentArgument>>(json!([["-m", "{model}"], "{resume}", "-p={prompt}"]));
         assert_eq!(
-            values.arguments(&arguments.unwrap(), &["resume".into(), "--last".into()]),
+            values.fill_arguments(&arguments.unwrap(), &["resume".into(), "--last".into()]),
             ["resume", "--last", "-p=say {patience} \"now\""]
         );
         let template = json!({ "wait": "{patience}", "{model}": 1, "other": "${home} {{task}} {patience}s" });
-        assert_eq!(values.tree(&template).unwrap(), json!({ "wait": 90, "other": "${home} {{task}} 90s" }));
+        assert_eq!(values.fill_json(&template).unwrap(), json!({ "wait": 90, "other": "${home} {{task}} 90s" }));
     }
 }

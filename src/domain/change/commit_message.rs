@@ -17,7 +17,7 @@ pub fn message(commits: &[String], summary: Option<&str>, change: &Change) -> St
         ([], Some(summary)) => with_subject(summary),
         ([], None) => {
             let paths: Vec<_> = change.files.iter().map(|file| &file.path).collect();
-            with_subject(&format!("Change {}", text::some_of(&paths)))
+            with_subject(&format!("Change {}", text::short_list(&paths)))
         }
     };
     text::visible_lines(message.replace("\r\n", "\n").trim()) + "\n"

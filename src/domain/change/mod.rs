@@ -32,7 +32,7 @@ pub struct FileChange {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileVersion {
     #[serde(rename = "form")]
-    pub form: FileKind,
+    pub kind: FileKind,
     pub content: Digest,
 }
 
@@ -49,7 +49,7 @@ pub struct Digest(pub blake3::Hash);
 
 named_enum!(
 /// What is done to a file.
-Touch { Write = "write", Delete = "delete" }
+FileOp { Write = "write", Delete = "delete" }
 );
 
 named_enum!(FileStatus { Added = "added", Modified = "modified", Deleted = "deleted" });
@@ -88,8 +88,8 @@ impl FileKind {
 }
 
 impl FileChange {
-    pub fn touch(&self) -> Touch {
-        if self.new.is_some() { Touch::Write } else { Touch::Delete }
+    pub fn file_op(&self) -> FileOp {
+        if self.new.is_some() { FileOp::Write } else { FileOp::Delete }
     }
 
     pub fn status(&self) -> FileStatus {
@@ -108,7 +108,7 @@ impl Change {
         Self { files: files.collect(), directories: self.directories.clone() }
     }
 
-    pub fn of(files: Vec<FileChange>) -> Self {
+    pub fn from_files(files: Vec<FileChange>) -> Self {
         Self { files, directories: Vec::new() }
     }
 
@@ -118,7 +118,7 @@ impl Change {
         for file in &next.files {
             files.entry(&file.path).and_modify(|earlier| earlier.new = file.new).or_insert_with(|| file.clone());
         }
-        Self::of(files.into_values().filter(|file| file.old != file.new).collect())
+        Self::from_files(files.into_values().filter(|file| file.old != file.new).collect())
     }
 
     /// Returns what is left of this change once `taken` has been applied. Both must start from the same base.

@@ -36,7 +36,7 @@ impl ChainLink {
 
 impl ChainHead {
     /// Returns the head of an empty chain for the run with the id `run`.
-    pub fn of(run: &str) -> Self {
+    pub fn start(run: &str) -> Self {
         Self { events: 0, hash: run.into() }
     }
 
@@ -48,7 +48,7 @@ impl ChainHead {
     }
 
     /// Checks the next line of a chain and advances past it. The error says what is wrong with the line.
-    pub fn follow(&mut self, line: &str) -> Result<(), String> {
+    pub fn verify_line(&mut self, line: &str) -> Result<(), String> {
         let next = self.events + 1;
         let (hashed_text, hash) =
             line.strip_suffix("\"}").and_then(|line| line.rsplit_once(HASH_KEY)).unwrap_or((line, ""));
@@ -63,7 +63,7 @@ impl ChainHead {
     }
 
     /// Checks that the chain ends at the head that was `recorded`. Call this after every line has been verified.
-    pub fn meet(&self, recorded: &Self) -> Result<(), String> {
+    pub fn verify_end(&self, recorded: &Self) -> Result<(), String> {
         if self == recorded {
             Ok(())
         } else if self.events < recorded.events {

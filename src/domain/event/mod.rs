@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::action::{ActionArguments, ActionId, ActionRequest};
 use super::agent::attention::AgentState;
-use super::change::{Change, ChangeSize, Digest, Touch};
+use super::change::{Change, ChangeSize, Digest, FileOp};
 use super::gate::{GateAnswer, GateId};
-use super::model::Tokens;
+use super::model::TokenCounts;
 use super::path::RelPath;
 use super::review::{ChangeSelection, ReviewResult};
 use super::role::{Decision, Role};
@@ -54,7 +54,7 @@ pub enum Event {
     /// that it is not allowed. Writes to scratch paths are only counted.
     File {
         path: RelPath,
-        action: Touch,
+        action: FileOp,
         decision: Decision,
         rule: String,
         pid: i32,
@@ -75,7 +75,7 @@ pub enum Event {
     ModelCall {
         model: String,
         #[serde(flatten)]
-        tokens: Tokens,
+        tokens: TokenCounts,
         cost: Option<f64>,
         millis: u64,
         is_whole: bool,
@@ -101,14 +101,14 @@ pub enum Event {
     },
     /// The user's own config for the agent was imported into the sandbox, except for the parts that were left behind.
     #[serde(rename = "brought")]
-    Brought {
+    ConfigImported {
         #[serde(rename = "brought")]
-        brought: Vec<String>,
+        imported: Vec<String>,
         left_behind: Vec<String>,
     },
     /// The agent was about to stop, and the stop hook told it to continue with this text.
     #[serde(rename = "sent-back")]
-    SentBack {
+    ToldToContinue {
         text: String,
     },
     /// One of an action's commands has ended: `dry_run`, `run` or `confirm`. It has no exit code if it was cut short.
@@ -142,7 +142,7 @@ pub enum Event {
     Resumed,
     Report {
         #[serde(rename = "statement")]
-        statement: AgentReport,
+        report: AgentReport,
     },
     /// The agent made a git commit.
     Commit {
@@ -174,7 +174,7 @@ pub enum Event {
     },
     /// The task's `apply` setting asked for an apply, without the user.
     #[serde(rename = "applied-unasked")]
-    AppliedUnasked,
+    AutoApplyRequested,
     UndoRequested,
     /// An apply or an undo wrote this change to the project.
     Wrote {

@@ -1,6 +1,6 @@
 //! The APIs through which agents call models, the tokens that the calls use, and what they cost.
 
-pub mod turn;
+pub mod transcript;
 
 use std::fmt;
 
@@ -21,7 +21,7 @@ pub struct Secret(pub String);
 /// The token counts of one model call, or the sum of several.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Tokens {
+pub struct TokenCounts {
     /// All the tokens that the model read. The three cache counts below are included in this one.
     pub input_tokens: u64,
     pub cached_tokens: u64,
@@ -39,7 +39,7 @@ pub struct Tokens {
 pub struct Usage {
     pub model_calls: u64,
     #[serde(flatten)]
-    pub tokens: Tokens,
+    pub tokens: TokenCounts,
     /// The cost in dollars. It is `None` once any call has had an unknown price.
     pub cost: Option<f64>,
 }
@@ -52,13 +52,13 @@ pub struct Price {
     pub output: f64,
     pub cache_read: Option<f64>,
     pub cache_write: Option<f64>,
-    pub long: Option<LongPrice>,
+    pub long: Option<LongContextPrice>,
 }
 
 /// The factors by which the input and output prices are multiplied for a call that reads more than `above` tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
-pub struct LongPrice {
+pub struct LongContextPrice {
     pub above: u64,
     pub input: f64,
     pub output: f64,
@@ -67,7 +67,7 @@ pub struct LongPrice {
 impl Api {
     pub const ALL: [Self; 3] = [Self::Anthropic, Self::OpenAi, Self::Gemini];
 
-    pub fn usual_url(self) -> &'static str {
+    pub fn default_url(self) -> &'static str {
         match self {
             Self::Anthropic => "https://api.anthropic.com",
             Self::OpenAi => "https://api.openai.com",
@@ -125,16 +125,16 @@ impl Secret {
     }
 }
 
-impl Tokens {
+impl TokenCounts {
     pub fn total(&self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
     }
 }
 
 impl Usage {
-    pub const NOTHING: Self = Self {
+    pub const ZERO: Self = Self {
         model_calls: 0,
-        tokens: Tokens {
+        tokens: TokenCounts {
             input_tokens: 0,
             cached_tokens: 0,
             cache_write_tokens: 0,
@@ -145,7 +145,7 @@ impl Usage {
     };
 
     /// Adds one model call. The cost is rounded to nine decimal places, to hide floating-point error.
-    pub fn add(&mut self, tokens: Tokens, cost: Option<f64>) {
+    pub fn add(&mut self, tokens: TokenCounts, cost: Option<f64>) {
         self.model_calls = self.model_calls.saturating_add(1);
         let sum = &mut self.tokens;
         sum.input_tokens = sum.input_tokens.saturating_add(tokens.input_tokens);
@@ -156,7 +156,7 @@ impl Usage {
     }
 
     /// Returns the tokens and the cost in a few characters, such as `41k tok · $1.84`.
-    pub fn in_short(&self) -> String {
+    pub fn short_text(&self) -> String {
         let tokens = match self.tokens.total() {
             count @ ..1000 => count.to_string(),
             count @ ..1_000_000 => format!("{}k", count / 1000),
@@ -168,7 +168,7 @@ impl Usage {
 
 impl fmt::Display for Usage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Tokens { input_tokens, cached_tokens, output_tokens, .. } = self.tokens;
+        let TokenCounts { input_tokens, cached_tokens, output_tokens, .. } = self.tokens;
         write!(
             f,
             "{}, {input_tokens} tokens in ({cached_tokens} cached), {output_tokens} out, {}",
@@ -180,8 +180,9 @@ impl fmt::Display for Usage {
 
 impl Price {
     /// Returns the cost in dollars of one call that used `tokens`.
-    pub fn of(&self, tokens: Tokens) -> f64 {
-        let Tokens { input_tokens, cached_tokens, cache_write_tokens, hour_cache_write_tokens, output_tokens } = tokens;
+    pub fn cost_of(&self, tokens: TokenCounts) -> f64 {
+        let TokenCounts { input_tokens, cached_tokens, cache_write_tokens, hour_cache_write_tokens, output_tokens } =
+            tokens;
         let input_parts = [
             (input_tokens.saturating_sub(cached_tokens).saturating_sub(cache_write_tokens), self.input),
             (cached_tokens, self.cache_read.unwrap_or(self.input)),
@@ -206,7 +207,7 @@ pub fn undated(model: &str) -> &str {
 }
 
 /// Returns whether a role's `rule` matches `model`: exactly, without its date, or by a family name such as `sonnet`.
-pub fn names(rule: &str, model: &str) -> bool {
+pub fn rule_matches(rule: &str, model: &str) -> bool {
     let rule = rule.strip_suffix("[1m]").unwrap_or(rule);
     rule == model
         || rule == undated(model)
@@ -219,23 +220,23 @@ mod tests {
 
     #[test]
     fn a_rule_matches_its_model_but_not_a_dearer_one_with_a_similar_name() {
-        assert!(names("gpt-5", "gpt-5-2025-08-07") && names("sonnet", "claude-sonnet-5-6"));
-        assert!(names("claude-haiku-4-5", "claude-haiku-4-5-20251001"));
-        assert!(!names("gpt-5", "gpt-5-pro") && !names("claude-opus-5", "claude-opus-5-6"));
+        assert!(rule_matches("gpt-5", "gpt-5-2025-08-07") && rule_matches("sonnet", "claude-sonnet-5-6"));
+        assert!(rule_matches("claude-haiku-4-5", "claude-haiku-4-5-20251001"));
+        assert!(!rule_matches("gpt-5", "gpt-5-pro") && !rule_matches("claude-opus-5", "claude-opus-5-6"));
     }
 
     #[test]
     fn each_kind_of_token_has_its_own_price() {
-        let long = Some(LongPrice { above: 1000, input: 2.0, output: 1.5 });
+        let long = Some(LongContextPrice { above: 1000, input: 2.0, output: 1.5 });
         let price = Price { input: 1e6, output: 4e6, cache_read: Some(1e5), cache_write: Some(1.5e6), long };
-        let tokens = Tokens {
+        let tokens = TokenCounts {
             input_tokens: 1000,
             cached_tokens: 500,
             cache_write_tokens: 300,
             hour_cache_write_tokens: 100,
             output_tokens: 10,
         };
-        assert_eq!(price.of(tokens), 200.0 + 50.0 + 300.0 + 200.0 + 40.0);
-        assert_eq!(price.of(Tokens { input_tokens: 1001, ..tokens }), 2.0 * 751.0 + 60.0);
+        assert_eq!(price.cost_of(tokens), 200.0 + 50.0 + 300.0 + 200.0 + 40.0);
+        assert_eq!(price.cost_of(TokenCounts { input_tokens: 1001, ..tokens }), 2.0 * 751.0 + 60.0);
     }
 }

@@ -10,7 +10,7 @@ use crate::domain::text;
 
 const MAX_FEATURES: usize = 1000;
 const KEYS: [&str; 8] = ["id", "priority", "description", "steps", "check", "frozen", "passes", "evidence"];
-pub const LARGEST: usize = 4 << 20;
+pub const MAX_LIST_BYTES: usize = 4 << 20;
 /// The words that a list may use instead of the priorities 0 to 3.
 const PRIORITY_NAMES: [&str; 4] = ["critical", "high", "medium", "low"];
 
@@ -18,7 +18,7 @@ const PRIORITY_NAMES: [&str; 4] = ["critical", "high", "medium", "low"];
 pub struct FeatureList {
     pub features: Vec<Feature>,
     /// The object's other keys, if the file is an object with the array under `features`.
-    around: Map<String, Value>,
+    other_keys: Map<String, Value>,
 }
 
 #[derive(Debug, Clone)]
@@ -35,13 +35,13 @@ pub struct Feature {
     pub passes: bool,
     pub evidence: Vec<String>,
     /// All the feature's keys except `passes` and `evidence`, which are the two that a round may edit.
-    fixed: Map<String, Value>,
+    fixed_keys: Map<String, Value>,
 }
 
 impl FeatureList {
     /// Parses the JSON file of a list. The error is worded to follow the file's name.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        if bytes.len() > LARGEST {
+        if bytes.len() > MAX_LIST_BYTES {
             return Err("is larger than 4 MiB".into());
         }
         let text = text::utf8(bytes).map_err(|(line, what)| format!("is {what} at line {line}: save it as UTF-8"))?;
@@ -69,7 +69,7 @@ impl FeatureList {
             }
             features.push(feature);
         }
-        Ok(Self { features, around: other_keys })
+        Ok(Self { features, other_keys })
     }
 
     /// Returns the most urgent feature that does not pass yet. Of several that are equally urgent, it returns the
@@ -95,8 +95,11 @@ impl FeatureList {
                 Some(format!("took evidence from the feature {}", old.id))
             }
             Some(new) => {
-                let key =
-                    old.fixed.keys().chain(new.fixed.keys()).find(|key| old.fixed.get(*key) != new.fixed.get(*key))?;
+                let key = old
+                    .fixed_keys
+                    .keys()
+                    .chain(new.fixed_keys.keys())
+                    .find(|key| old.fixed_keys.get(*key) != new.fixed_keys.get(*key))?;
                 Some(format!("edited the {} of the feature {}", text::shorten(key, 40), old.id))
             }
         };
@@ -106,14 +109,14 @@ impl FeatureList {
             .filter(|new| self.get(&new.id).is_none())
             .map(|new| format!("added the feature {}", new.id));
         let edits: Vec<_> = self.features.iter().filter_map(edit).chain(added).collect();
-        let is_same = self.around == later.around
+        let is_same = self.other_keys == later.other_keys
             && self.features.iter().map(|feature| &feature.id).eq(later.features.iter().map(|feature| &feature.id));
         if edits.is_empty() && !is_same { vec!["rearranged the list".into()] } else { edits }
     }
 
     /// Returns the files and directories that make up the checks, relative to the project's root. They need not exist.
     pub fn files_of_checks(&self) -> BTreeSet<RelPath> {
-        let guessed = |feature: &Feature| feature.check.as_deref().map(check_files::of).unwrap_or_default();
+        let guessed = |feature: &Feature| feature.check.as_deref().map(check_files::guess).unwrap_or_default();
         let names = self.features.iter().flat_map(|feature| feature.frozen.clone().unwrap_or_else(|| guessed(feature)));
         names
             .map(|name| RelPath::new(name.trim_start_matches("./").trim_end_matches('/')))
@@ -125,15 +128,15 @@ impl FeatureList {
     /// from there.
     pub fn with_marks_of(&self, earlier: &Self) -> String {
         let item = |feature: &Feature| {
-            let marked = earlier.get(&feature.id).filter(|old| old.fixed == feature.fixed).unwrap_or(feature);
+            let marked = earlier.get(&feature.id).filter(|old| old.fixed_keys == feature.fixed_keys).unwrap_or(feature);
             let marks = [("passes".into(), marked.passes.into()), ("evidence".into(), marked.evidence.clone().into())];
-            Value::Object(feature.fixed.clone().into_iter().chain(marks).collect())
+            Value::Object(feature.fixed_keys.clone().into_iter().chain(marks).collect())
         };
         let array: Value = self.features.iter().map(item).collect();
-        if self.around.is_empty() {
+        if self.other_keys.is_empty() {
             return format!("{array:#}\n");
         }
-        let mut object = self.around.clone();
+        let mut object = self.other_keys.clone();
         object.insert("features".into(), array);
         format!("{:#}\n", Value::Object(object))
     }
@@ -181,7 +184,7 @@ impl Feature {
             frozen,
             passes,
             evidence,
-            fixed: fixed_keys,
+            fixed_keys,
         })
     }
 
@@ -191,7 +194,7 @@ impl Feature {
     }
 
     /// Returns the feature's description, each of its steps and its check, one to a line.
-    pub fn in_full(&self) -> Vec<String> {
+    pub fn detail_lines(&self) -> Vec<String> {
         let steps = self.steps.iter().zip(1..).map(|(step, number)| format!("  {number}. {step}"));
         let check =
             self.check.as_ref().map_or("  no check: it needs evidence, and the developer's approval".into(), |line| {

@@ -14,8 +14,8 @@ use super::run::{Ending, Run, RunKey, Stage, Verdict};
 use super::task::{ApplyMode, TaskSpec, TaskState};
 use super::text;
 
-pub const USUAL_ROUNDS: u64 = 50;
-pub const USUAL_IDLE_ROUNDS: u64 = 3;
+pub const DEFAULT_ROUNDS: u64 = 50;
+pub const DEFAULT_IDLE_ROUNDS: u64 = 3;
 const MAX_LOST_IN_A_ROW: usize = 2;
 
 /// What a run records about being a round of a long task.
@@ -43,10 +43,10 @@ pub struct Round {
     pub marked: Vec<String>,
     /// Whether the round needs only the user's approval to become a checkpoint.
     #[serde(rename = "awaits_yes")]
-    pub awaits_yes: bool,
+    pub awaits_approval: bool,
     /// Why no round follows this one, although features are left.
     #[serde(rename = "stop")]
-    pub stop: Option<String>,
+    pub stop_reason: Option<String>,
 }
 
 impl Run {
@@ -71,8 +71,8 @@ impl Run {
     }
 
     /// Returns whether the run is a round that needs only the user's approval to become a checkpoint.
-    pub fn awaits_yes(&self) -> bool {
-        self.round.as_ref().is_some_and(|round| round.awaits_yes)
+    pub fn awaits_approval(&self) -> bool {
+        self.round.as_ref().is_some_and(|round| round.awaits_approval)
     }
 }
 
@@ -112,13 +112,13 @@ pub fn score(run: &Run) -> Option<(usize, usize)> {
 
 /// Returns the run that `run` starts from, which is the last checkpoint that led to it. Until there is a checkpoint, an
 /// initializer continues from the initializer before it.
-pub fn start_of<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
+pub fn starting_run<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
     let before = match &run.retry {
         Some(retry) => runs.iter().find(|earlier| Some(earlier.key) == retry.from),
         None => runs.iter().rfind(|earlier| earlier.number < run.number),
     }?;
     let is_draft = before.round.as_ref().is_some_and(Round::is_initializer) && before.verdict().is_some();
-    if before.is_checkpoint() || is_draft { Some(before) } else { start_of(before, runs) }
+    if before.is_checkpoint() || is_draft { Some(before) } else { starting_run(before, runs) }
 }
 
 /// Returns the checkpoint that the task has reached.
@@ -127,7 +127,7 @@ pub fn checkpoint(runs: &[Run]) -> Option<&Run> {
     if latest.is_checkpoint() {
         return Some(latest);
     }
-    start_of(latest, runs).filter(|run| run.is_checkpoint())
+    starting_run(latest, runs).filter(|run| run.is_checkpoint())
 }
 
 /// Returns the state of a long task whose latest run has ended. If the rounds have stopped and the run's own reason
@@ -148,7 +148,7 @@ pub fn state(spec: &TaskSpec, runs: &[Run]) -> (TaskState, Option<String>) {
         _ if matches!(latest.stage(), Some(Stage::Discarded)) || latest.ending() == Some(Ending::Killed) => {
             return (TaskState::Cancelled, None);
         }
-        Some(round) if round.awaits_yes => return (TaskState::Queued, None),
+        Some(round) if round.awaits_approval => return (TaskState::Queued, None),
         Some(round) if round.is_last() && latest.is_accepted() => {
             let state = match latest.stage() {
                 Some(Stage::Undone) => TaskState::Cancelled,

@@ -23,7 +23,7 @@ pub struct RoundProgress<'a> {
 impl RoundProgress<'_> {
     /// Returns the new text of `progress.md`: checkrein's part, and then the agents' notes from the `earlier` text.
     /// Anything there that is marked as checkrein's part is dropped, so an agent cannot forge it.
-    pub fn in_file(&self, earlier: &str) -> String {
+    pub fn file_text(&self, earlier: &str) -> String {
         let mut notes = String::new();
         let mut is_in_own_part = false;
         for line in earlier.split_inclusive('\n') {
@@ -60,12 +60,12 @@ impl RoundProgress<'_> {
         if feature.evidence.is_empty() {
             how
         } else {
-            format!("{how}; the agent gave {}", one_line(&text::some_of(&feature.evidence)))
+            format!("{how}; the agent gave {}", one_line(&text::short_list(&feature.evidence)))
         }
     }
 
     /// Returns the instructions for the agent of the next round. `frozen` lists the files that it may not change.
-    pub fn for_agent(&self, files: &RoundFiles, frozen: &[String]) -> String {
+    pub fn round_instructions(&self, files: &RoundFiles, frozen: &[String]) -> String {
         let checkpoint_line = |run: &&Run| {
             let summary = run.report().and_then(|report| report.summary.as_deref()).unwrap_or("no summary");
             format!("- {}: {}", self.task.run_id(run.number), one_line(summary))
@@ -85,7 +85,7 @@ impl RoundProgress<'_> {
         let frozen = if frozen.is_empty() {
             String::new()
         } else {
-            format!(", or of the files of its checks ({}),", text::some_of(frozen))
+            format!(", or of the files of its checks ({}),", text::short_list(frozen))
         };
         let work = match self.list.next() {
             None => {
@@ -103,7 +103,7 @@ impl RoundProgress<'_> {
                      list{frozen} rejects the round, and one of {init} waits for the developer's approval. A feature that is marked and fails rejects it too, as does an earlier one \
                      that breaks. Report with `--next`: the step that the next round should take. It knows only that, and what you write \
                      in {progress} below checkrein's part.",
-                    feature.in_full().join("\n")
+                    feature.detail_lines().join("\n")
                 )
             }
         };
@@ -127,7 +127,7 @@ impl RoundProgress<'_> {
 }
 
 /// Returns the instructions for the first round, which writes the list of features.
-pub fn for_initializer(RoundFiles { list, init, progress }: &RoundFiles) -> String {
+pub fn initializer_instructions(RoundFiles { list, init, progress }: &RoundFiles) -> String {
     format!(
         "## This round\n\nThe goal is done in rounds, each by an agent that remembers nothing. You are the first: prepare them, and build no feature.\n\n\
          - Write {list}: a JSON array of small features, each `{{\"id\", \"priority\", \"description\", \"steps\": […], \"check\", \"passes\": false, \

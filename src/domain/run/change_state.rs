@@ -83,11 +83,11 @@ pub struct ChangeSummary {
     /// Whether the run's files are kept on disk, because the change does not hold all of its work.
     pub has_kept_files: bool,
     /// Where all of the work already is, if the user took it while the run was live.
-    pub taken_to: Option<Destination>,
+    pub taken_to: Option<ChangeDestination>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Destination {
+pub enum ChangeDestination {
     WorkingTree,
     Branch,
 }

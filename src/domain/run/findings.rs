@@ -56,7 +56,7 @@ impl Findings {
 
 impl DeliverableResult {
     /// Says whether the deliverable was met, and if not why.
-    pub fn in_words(&self) -> String {
+    pub fn describe(&self) -> String {
         if self.is_action {
             format!("the action {} {}", self.path, self.problem.as_deref().unwrap_or("was confirmed"))
         } else {

@@ -192,7 +192,7 @@ impl Run {
             }
             None => "your input".into(),
         };
-        Some(WaitReason { what, needs_developer: true })
+        Some(WaitReason { description: what, needs_user: true })
     }
 
     /// Moves an admitted run to the working phase.

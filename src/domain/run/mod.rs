@@ -24,7 +24,7 @@ use super::operation::Operation;
 use super::review::ChangeFlag;
 use super::round::Round;
 use super::task::TaskKey;
-pub use change_state::{AutoApplyHold, ChangeSummary, Destination, Stage};
+pub use change_state::{AutoApplyHold, ChangeDestination, ChangeSummary, Stage};
 use change_state::{ChangeRecord, ChangeState};
 pub use findings::{CheckResult, DeliverableResult, Findings, Inspection};
 use lifecycle::Lifecycle;
@@ -137,8 +137,8 @@ impl Run {
         self.change.unstorable = change.unstorable;
         self.change.has_kept_files = change.has_kept_files;
         match change.taken_to {
-            Some(Destination::WorkingTree) => self.change.decide(ChangeState::Applied { is_partial: false }, now),
-            Some(Destination::Branch) => self.change.decide(ChangeState::Branched { is_partial: false }, now),
+            Some(ChangeDestination::WorkingTree) => self.change.decide(ChangeState::Applied { is_partial: false }, now),
+            Some(ChangeDestination::Branch) => self.change.decide(ChangeState::Branched { is_partial: false }, now),
             // A `--force` that was given for a snapshot says nothing about the final change.
             None => self.change.was_forced = false,
         }

@@ -262,7 +262,7 @@ impl AgentReport {
     pub const LONGEST_TEXT: usize = 16 * 1024;
 
     /// Returns why the report is invalid, if it is.
-    pub fn flaw(&self) -> Option<String> {
+    pub fn validation_error(&self) -> Option<String> {
         let texts = [&self.summary, &self.reason, &self.next];
         if !Ending::REPORTABLE.contains(&self.ending) {
             Some(format!("\"{}\" is an ending that only checkrein can find", self.ending))

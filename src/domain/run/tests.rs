@@ -83,9 +83,9 @@ fn the_data_of_a_phase_ends_with_that_phase() {
     run.set_agent_state(AgentState::Waiting);
     run.set_silent_since(Some(minute(0)));
     run.set_published(vec![PublishedPort { port: 80, host_port: 8080 }]);
-    assert_eq!(run.waits_for().unwrap().what, "your input");
-    run.set_wait(Some(WaitReason { what: "a key".into(), needs_developer: true }));
-    assert_eq!(run.waits_for().unwrap().what, "a key");
+    assert_eq!(run.waits_for().unwrap().description, "your input");
+    run.set_wait(Some(WaitReason { description: "a key".into(), needs_user: true }));
+    assert_eq!(run.waits_for().unwrap().description, "a key");
 
     run.end_work(RunEnd::new(Ending::Done, None), ChangeSummary::default(), minute(1));
     assert_eq!((run.phase(), run.runner_pid(), run.runner_starts()), (Phase::Checking, Some(7), 1));
@@ -169,7 +169,8 @@ fn an_operation_on_a_snapshot_stops_counting_when_the_agent_ends() {
 
 #[test]
 fn work_that_was_all_taken_while_live_needs_no_review() {
-    for (destination, is_only_branched) in [(Destination::WorkingTree, false), (Destination::Branch, true)] {
+    for (destination, is_only_branched) in [(ChangeDestination::WorkingTree, false), (ChangeDestination::Branch, true)]
+    {
         let mut run = working();
         let change = ChangeSummary { size: ONE_FILE, taken_to: Some(destination), ..Default::default() };
         run.end_work(RunEnd::new(Ending::Done, None), change, minute(1));

@@ -6,9 +6,9 @@ use crate::domain::task::TaskSpec;
 use crate::domain::text;
 
 /// The end of the rejection reason for a changed lockfile. Lessons recognize this failure by its text.
-pub const NO_SETUP: &str = "changed and the task has no `setup` to install from it";
+pub const NO_SETUP_REASON: &str = "changed and the task has no `setup` to install from it";
 /// The rejection reason for a run that reported `done` with an empty change. Lessons recognize this text too.
-pub const EMPTY_HANDED: &str = "it said done, and changed nothing";
+pub const EMPTY_CHANGE_REASON: &str = "it said done, and changed nothing";
 const LOCKFILES: [&str; 9] = [
     "Cargo.lock",
     "package-lock.json",
@@ -29,7 +29,7 @@ pub fn contradiction(run: &Run, change: &Change, inherited: Option<Digest>, may_
         || run.actions.iter().any(|action| !matches!(action.stage, Stage::Failed | Stage::Discarded));
     let files = change.files.len();
     match run.report()?.ending {
-        Ending::Done if may_write && files == 0 && !has_acted => Some(EMPTY_HANDED.into()),
+        Ending::Done if may_write && files == 0 && !has_acted => Some(EMPTY_CHANGE_REASON.into()),
         Ending::NoChange if files > 0 && inherited != Some(change.digest()) => {
             Some(format!("it said no-change, and changed {}", text::count(files, "file")))
         }
@@ -47,7 +47,7 @@ pub fn judge(spec: &TaskSpec, inspection: &Inspection, denials: &[Denial], chang
         return if is_checked { Judgement::Verified } else { Judgement::Unchecked { why: None } };
     }
     if !denials.is_empty() {
-        causes.push(format!("denied during the run: {}", text::some_of(denials)));
+        causes.push(format!("denied during the run: {}", text::short_list(denials)));
     }
     let lockfile = change.files.iter().find(|file| LOCKFILES.iter().any(|name| file.path.name() == *name));
     let has_failed_check = findings.checks.iter().any(|check| check.failure.is_some());
@@ -55,13 +55,13 @@ pub fn judge(spec: &TaskSpec, inspection: &Inspection, denials: &[Denial], chang
         && spec.setup.is_none()
         && let Some(lockfile) = lockfile
     {
-        causes.push(format!("{} {NO_SETUP}", lockfile.path));
+        causes.push(format!("{} {NO_SETUP_REASON}", lockfile.path));
     }
     Judgement::Rejected { reason: causes.join("; ") }
 }
 
 /// Checks that each of the `required` actions was confirmed in one of `runs`, and puts the results in `findings`.
-pub fn look_for_actions(required: &[String], runs: &[Run], findings: &mut Findings) {
+pub fn check_required_actions(required: &[String], runs: &[Run], findings: &mut Findings) {
     findings.deliverables.retain(|deliverable| !deliverable.is_action);
     for name in required {
         let requests: Vec<_> =
@@ -80,7 +80,7 @@ pub fn look_for_actions(required: &[String], runs: &[Run], findings: &mut Findin
 /// Describes each missing deliverable, and each required setup command, service or check that failed.
 pub fn failures(findings: &Findings) -> Vec<String> {
     let missing = findings.deliverables.iter().filter(|deliverable| deliverable.problem.is_some()).map(|deliverable| {
-        format!("{}{}", if deliverable.is_action { "" } else { "deliverable " }, deliverable.in_words())
+        format!("{}{}", if deliverable.is_action { "" } else { "deliverable " }, deliverable.describe())
     });
     let setup = findings
         .setup

@@ -1,6 +1,6 @@
 //! Decides how a run ended, and what state its task is in as a result.
 
-use super::{ApplyMode, Reporting, TaskSpec, TaskState};
+use super::{ApplyMode, ReportMode, TaskSpec, TaskState};
 use crate::domain::action::ActionRequest;
 use crate::domain::round;
 use crate::domain::run::{AgentReport, Ending, ExitStatus, Run, Stage};
@@ -9,11 +9,11 @@ use crate::domain::run::{AgentReport, Ending, ExitStatus, Run, Stage};
 const FREE_RETRIES: usize = 2;
 
 /// Returns the ending and its reason for an agent that exited by itself.
-pub fn ending(reporting: Reporting, report: Option<&AgentReport>, exit: ExitStatus) -> (Ending, Option<String>) {
+pub fn ending(reporting: ReportMode, report: Option<&AgentReport>, exit: ExitStatus) -> (Ending, Option<String>) {
     match (report, exit, reporting) {
         (Some(report), ..) => (report.ending, report.reason.clone()),
-        (None, ExitStatus::Code(0), Reporting::ExitCode) => (Ending::Done, None),
-        (None, ExitStatus::Code(0), Reporting::Required) => {
+        (None, ExitStatus::Code(0), ReportMode::ExitCode) => (Ending::Done, None),
+        (None, ExitStatus::Code(0), ReportMode::Required) => {
             (Ending::NoReport, Some("it exited without calling `checkrein agent report`".into()))
         }
         (None, exit, _) => (Ending::Crashed, Some(format!("it ended with {exit} and no report"))),
@@ -36,7 +36,7 @@ pub fn task_state(spec: &TaskSpec, runs: &[Run]) -> TaskState {
     if latest.is_live() {
         return TaskState::Running;
     }
-    if unknown_acts(runs).next().is_some() {
+    if unknown_actions(runs).next().is_some() {
         return TaskState::Unknown;
     }
     if spec.is_long() {
@@ -46,7 +46,7 @@ pub fn task_state(spec: &TaskSpec, runs: &[Run]) -> TaskState {
     // count.
     let retried = runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0);
     if latest.stage() == Some(Stage::Confirmed)
-        || applied(runs) > runs[retried].retry.as_ref().map_or(0, |retry| retry.applied)
+        || count_applied(runs) > runs[retried].retry.as_ref().map_or(0, |retry| retry.applied)
     {
         return TaskState::Done;
     }
@@ -71,7 +71,7 @@ pub fn task_state(spec: &TaskSpec, runs: &[Run]) -> TaskState {
 }
 
 /// Returns the requests for actions that may or may not have taken effect.
-pub fn unknown_acts(runs: &[Run]) -> impl Iterator<Item = &ActionRequest> {
+pub fn unknown_actions(runs: &[Run]) -> impl Iterator<Item = &ActionRequest> {
     runs.iter().flat_map(|run| &run.actions).filter(|action| action.stage == Stage::Unknown)
 }
 
@@ -87,7 +87,7 @@ pub fn failures_in_a_row(runs: &[Run]) -> u32 {
 }
 
 /// Returns the run whose work `run` continues: the run that a retry names, or a lost run just before it.
-pub fn continued<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
+pub fn continued_run<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
     if let Some(round) = &run.round {
         return runs.iter().find(|earlier| Some(earlier.key) == round.from);
     }
@@ -100,18 +100,18 @@ pub fn continued<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
     }?;
     // A run that never had a workspace has no work of its own, so the search goes on to the run before it.
     let is_redone = from.must_be_redone() && (run.retry.is_none() || from.stage().is_none());
-    if from.start.source.is_some() && !is_redone { Some(from) } else { continued(from, runs) }
+    if from.start.source.is_some() && !is_redone { Some(from) } else { continued_run(from, runs) }
 }
 
 /// Returns the runs whose work `run` continues, oldest first, followed by `run` itself.
 pub fn lineage<'a>(run: &'a Run, runs: &'a [Run]) -> Vec<&'a Run> {
-    let mut all: Vec<_> = std::iter::successors(Some(run), |run| continued(run, runs)).collect();
+    let mut all: Vec<_> = std::iter::successors(Some(run), |run| continued_run(run, runs)).collect();
     all.reverse();
     all
 }
 
 /// Returns how many of the runs have been applied or committed to a branch.
-pub fn applied(runs: &[Run]) -> usize {
+pub fn count_applied(runs: &[Run]) -> usize {
     runs.iter().filter(|run| run.stage() == Some(Stage::Confirmed)).count()
 }
 
@@ -134,7 +134,7 @@ pub mod tests {
             provider: None,
             model: None,
             role: "coder".into(),
-            report: Reporting::ExitCode,
+            report: ReportMode::ExitCode,
             priority: 0,
             after: vec![],
             claims: vec![],
@@ -172,10 +172,10 @@ pub mod tests {
     #[test]
     fn a_report_decides_the_ending_whatever_the_exit_status() {
         let report = AgentReport { ending: Ending::Done, summary: None, reason: None, next: None };
-        assert_eq!(ending(Reporting::Required, Some(&report), ExitStatus::Signal(9)).0, Ending::Done);
-        assert_eq!(ending(Reporting::Required, None, ExitStatus::Code(0)).0, Ending::NoReport);
-        assert_eq!(ending(Reporting::ExitCode, None, ExitStatus::Code(0)).0, Ending::Done);
-        assert_eq!(ending(Reporting::ExitCode, None, ExitStatus::Code(1)).0, Ending::Crashed);
+        assert_eq!(ending(ReportMode::Required, Some(&report), ExitStatus::Signal(9)).0, Ending::Done);
+        assert_eq!(ending(ReportMode::Required, None, ExitStatus::Code(0)).0, Ending::NoReport);
+        assert_eq!(ending(ReportMode::ExitCode, None, ExitStatus::Code(0)).0, Ending::Done);
+        assert_eq!(ending(ReportMode::ExitCode, None, ExitStatus::Code(1)).0, Ending::Crashed);
     }
 
     #[test]

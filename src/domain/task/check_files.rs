@@ -7,7 +7,7 @@ const TEST_MARKERS: [&str; 4] = ["test", "check", "spec", "e2e"];
 /// Returns the files and directories of a check, relative to the project's root. They need not exist. They are any
 /// script whose exit status alone decides the check, and anything that is named like a test. A program whose output the
 /// check looks at is left out, because that is the program being built.
-pub fn of(line: &str) -> Vec<String> {
+pub fn guess(line: &str) -> Vec<String> {
     let mut directory = String::new();
     let mut paths = Vec::new();
     for command in line.split([';', '\n']).flat_map(|part| part.split("&&")) {
@@ -56,7 +56,7 @@ fn python_modules(word: &str) -> impl Iterator<Item = String> {
 
 #[cfg(test)]
 mod tests {
-    use super::of;
+    use super::guess;
 
     #[test]
     fn the_files_of_a_check_leave_out_the_program_that_it_tests() {
@@ -68,12 +68,12 @@ mod tests {
             ("PORT=1 python3.12 -u smoke.py a", "smoke.py"),
             ("cd acceptance && sh t.sh", "acceptance/t.sh"),
         ] {
-            assert!(of(line).contains(&file.into()), "{line}");
+            assert!(guess(line).contains(&file.into()), "{line}");
         }
         for line in
             ["grep x app.py", "python3 app.py | grep hi", "test \"$(./app.py)\" = hi", "./app.py > out; grep hi out"]
         {
-            assert!(!of(line).contains(&"app.py".into()), "{line}");
+            assert!(!guess(line).contains(&"app.py".into()), "{line}");
         }
     }
 }

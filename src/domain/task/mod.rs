@@ -61,7 +61,7 @@ pub struct TaskSpec {
     pub provider: Option<String>,
     pub model: Option<String>,
     pub role: String,
-    pub report: Reporting,
+    pub report: ReportMode,
     pub priority: i64,
     pub after: Vec<String>,
     pub claims: Vec<String>,
@@ -101,7 +101,7 @@ pub enum TaskCommand {
 
 named_enum!(
 /// Whether an agent must report how its work ended, or exit status 0 counts as done.
-Reporting { Required = "required", ExitCode = "exit-code" }
+ReportMode { Required = "required", ExitCode = "exit-code" }
 );
 
 named_enum!(ApplyMode { Ask = "ask", Auto = "auto", Earned = "earned", Never = "never" });
@@ -212,7 +212,7 @@ impl Task {
 impl TaskSpec {
     /// Returns the setup command to run before the agent. A task from `checkrein open` skips it and starts at once on
     /// the user's tree, unless it starts from a commit or has services.
-    pub fn first_setup(&self) -> Option<&String> {
+    pub fn setup_before_agent(&self) -> Option<&String> {
         let starts_at_once = self.open && self.from.is_none() && self.services.is_empty();
         if starts_at_once { None } else { self.setup.as_ref() }
     }
@@ -249,7 +249,7 @@ impl Budget {
     }
 
     /// Returns the key and the formatted value of each limit that is set.
-    pub fn listed(&self) -> Vec<(&'static str, String)> {
+    pub fn entries(&self) -> Vec<(&'static str, String)> {
         let number = |count: Option<u64>| count.map(|count| count.to_string());
         let all = [
             ("time", self.time.map(text::duration)),

@@ -16,10 +16,10 @@ use tokio::sync::oneshot;
 
 use self::perform::ActionExecutor;
 use super::ipc::keys::{self, Secrets};
-use super::runner::job::{Job, Signal};
+use super::runner::job::{Job, JobMessage};
 use super::store::Store;
 use crate::agent::protocol::{NamedCall, RunnerReply};
-use crate::domain::action::{ActionRequest, When};
+use crate::domain::action::{ActionRequest, ActionTiming};
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::gate::{Answerer, GateAnswer, GateRequest};
@@ -33,84 +33,84 @@ use crate::workspace::base::Base;
 use crate::workspace::remove::remove_tree;
 use crate::workspace::{export, patch};
 
-const MOST_AT_ONCE: usize = 16;
+const MAX_CONCURRENT_ACTIONS: usize = 16;
 
 /// The most actions that one run may request.
-const MOST: usize = 1000;
+const MAX_ACTIONS_PER_RUN: usize = 1000;
 
 /// Serves an agent's requests for actions. Each request gets a thread, because it may wait for the user or run for
 /// long.
 #[derive(Clone)]
 pub struct ActionDispatcher {
-    performer: Arc<ActionExecutor>,
-    post: Sender<Signal>,
-    busy: Arc<AtomicUsize>,
+    executor: Arc<ActionExecutor>,
+    sender: Sender<JobMessage>,
+    active_count: Arc<AtomicUsize>,
 }
 
 impl ActionDispatcher {
     /// Creates the run's dispatcher. This waits for the task's secrets if the scheduler has lost them.
     pub fn open(job: &Job) -> Result<Self> {
         Ok(Self {
-            performer: Arc::new(performer(job, Some(job.secrets()?.clone()))),
-            post: job.post.clone(),
-            busy: Arc::default(),
+            executor: Arc::new(new_executor(job, Some(job.secrets()?.clone()))),
+            sender: job.sender.clone(),
+            active_count: Arc::default(),
         })
     }
 
     /// Returns whether any action is in progress or waiting for approval.
     pub fn is_busy(&self) -> bool {
-        self.busy.load(Ordering::SeqCst) > 0
+        self.active_count.load(Ordering::SeqCst) > 0
     }
 
     /// Starts the action on a new thread. The action continues even if the agent stops waiting, and the next identical
     /// request gets its result.
     pub fn start(&self, call: NamedCall, reply: oneshot::Sender<RunnerReply>) {
-        if self.busy.load(Ordering::SeqCst) >= MOST_AT_ONCE {
+        if self.active_count.load(Ordering::SeqCst) >= MAX_CONCURRENT_ACTIONS {
             // Sending fails only if the agent has stopped waiting.
-            let _ = reply.send(RunnerReply::Refused(format!("{MOST_AT_ONCE} actions are under way already")));
+            let _ = reply.send(RunnerReply::Refused(format!("{MAX_CONCURRENT_ACTIONS} actions are under way already")));
             return;
         }
-        self.busy.fetch_add(1, Ordering::SeqCst);
+        self.active_count.fetch_add(1, Ordering::SeqCst);
         let dispatcher = self.clone();
         let serve = move || {
             let _ = reply.send(dispatcher.perform(call).unwrap_or_else(|error| RunnerReply::Refused(error.one_line())));
-            dispatcher.busy.fetch_sub(1, Ordering::SeqCst);
-            let _ = dispatcher.post.send(Signal::Wake);
+            dispatcher.active_count.fetch_sub(1, Ordering::SeqCst);
+            let _ = dispatcher.sender.send(JobMessage::Wake);
         };
         if thread::spawn("action", serve).is_err() {
-            self.busy.fetch_sub(1, Ordering::SeqCst);
+            self.active_count.fetch_sub(1, Ordering::SeqCst);
         }
     }
 
     /// Waits until the actions that have started are over. Requests for approval are dropped meanwhile, which denies
     /// them.
     pub fn close(&self, job: &Job) {
-        self.performer.is_closed.store(true, Ordering::Relaxed);
+        self.executor.is_closed.store(true, Ordering::Relaxed);
         while self.is_busy() {
-            job.next_signal(None);
+            job.next_message(None);
         }
     }
 
     fn perform(&self, call: NamedCall) -> Result<RunnerReply> {
-        let store = Store::open(&self.performer.paths)?;
-        if store.run(self.performer.run)?.observed.action_ids.len() >= MOST {
-            return Err(Error::refused(format!("a run may ask for {MOST} actions at most")));
+        let store = Store::open(&self.executor.paths)?;
+        if store.run(self.executor.run)?.observed.action_ids.len() >= MAX_ACTIONS_PER_RUN {
+            return Err(Error::refused(format!("a run may ask for {MAX_ACTIONS_PER_RUN} actions at most")));
         }
-        let mut execution = self.performer.begin(&store, call)?;
+        let mut execution = self.executor.begin(&store, call)?;
         let is_repeat = execution.advance(|request| {
             let (reply, answer) = oneshot::channel();
-            let _ = self.post.send(Signal::Asked(Box::new(request), reply));
+            let _ = self.sender.send(JobMessage::ApprovalRequested(Box::new(request), reply));
             Ok(answer
                 .blocking_recv()
                 .unwrap_or_else(|_| GateAnswer::unanswered(Answerer::RunEnded, "the run ended first".into())))
         })?;
-        let request = &execution.act;
+        let request = &execution.request;
         let advice = match request.stage {
             _ if is_repeat => "\nIt had been done before, and was not run again.",
             Stage::Unknown => "\nOnly the developer can settle that. Do not try to do it in another way.",
             _ => "",
         };
-        let message = format!("{}{advice}\n{}", request.in_words(), request.output).trim_end().to_owned();
+        let message = format!("{}{advice}\n{}", request.describe(), request.output).trim_end().to_owned();
         Ok(if request.has_taken_effect() || request.stage == Stage::Candidate {
             RunnerReply::Approved(Some(message))
         } else {
@@ -120,9 +120,9 @@ impl ActionDispatcher {
 }
 
 /// Returns the actions that the task must deliver, apart from requested ones that are deferred until the verdict.
-pub fn due_now(task: &Task, runs: &[Run]) -> Vec<String> {
+pub fn required_before_verdict(task: &Task, runs: &[Run]) -> Vec<String> {
     let is_deferred =
-        |name: &String| runs.last().is_some_and(|run| put_off(task, run).any(|request| request.name == *name));
+        |name: &String| runs.last().is_some_and(|run| deferred_actions(task, run).any(|request| request.name == *name));
     task.spec.actions.iter().filter(|name| !is_deferred(name)).cloned().collect()
 }
 
@@ -135,34 +135,35 @@ pub fn recover(job: &Job) -> Result<()> {
     }
     let needs_secrets = job.task.role.actions.values().any(|action| !action.env.is_empty());
     let secrets = if needs_secrets { keys::fetch(&job.paths, job.task.key) } else { Some(Secrets::new()) };
-    let executor = performer(job, secrets);
+    let executor = new_executor(job, secrets);
     for request in &unknown {
         let Ok(mut execution) = executor.resume(&job.store, request) else { continue };
         let directory = job.paths.workspace(job.key);
-        execution.verified = directory.join(FILES).is_dir().then(|| verified_paths(job));
-        execution.settle()?;
+        execution.verified_env = directory.join(VERIFIED_FILES).is_dir().then(|| verified_env(job));
+        execution.confirm_earlier_attempt()?;
     }
     Ok(())
 }
 
 /// Performs the deferred actions in order, and stops at the first that does not take effect. `ask` requests the user's
 /// approval.
-pub fn perform_put_off(
+pub fn perform_deferred(
     job: &Job,
     base: &Base,
     change: &Change,
     ask: impl Fn(&GateRequest) -> Result<GateAnswer>,
 ) -> Result<()> {
-    let deferred: Vec<_> = put_off(&job.task, &job.run()?).cloned().collect();
+    let deferred: Vec<_> = deferred_actions(&job.task, &job.run()?).cloned().collect();
     if deferred.is_empty() {
         return Ok(());
     }
-    let executor = performer(job, Some(job.secrets()?.clone()));
+    let executor = new_executor(job, Some(job.secrets()?.clone()));
     let directory = job.paths.workspace(job.key);
     let write = || {
-        remove_tree(&directory.join(FILES))?;
-        let links = export::write_files(base, change, &job.blobs, &directory.join(FILES), &job.project.cancel)?;
-        let mut out = std::io::BufWriter::new(File::create(directory.join(PATCH))?);
+        remove_tree(&directory.join(VERIFIED_FILES))?;
+        let links =
+            export::write_files(base, change, &job.blobs, &directory.join(VERIFIED_FILES), &job.project.cancel)?;
+        let mut out = std::io::BufWriter::new(File::create(directory.join(VERIFIED_PATCH))?);
         for file in &change.files {
             patch::write(file, &job.blobs, &mut out)?;
         }
@@ -171,20 +172,20 @@ pub fn perform_put_off(
     };
     let links = write().cannot("write out the verified files")?;
     if !links.is_empty() {
-        job.note(format!(
+        job.record_note(format!(
             "its actions were not given these links, which lead out of the project or nowhere: {}",
-            text::some_of(&links)
+            text::short_list(&links)
         ));
     }
     for request in &deferred {
-        job.doing(format!("action: {}", request.name))?;
+        job.set_activity(format!("action: {}", request.name))?;
         let mut execution = executor.resume(&job.store, request)?;
-        execution.verified = Some(verified_paths(job));
-        if !execution.act.has_taken_effect() {
-            execution.act.given = Some((job.id.clone(), change.digest()));
+        execution.verified_env = Some(verified_env(job));
+        if !execution.request.has_taken_effect() {
+            execution.request.input_change = Some((job.id.clone(), change.digest()));
         }
         execution.advance(|request| ask(&request))?;
-        if !execution.act.has_taken_effect() {
+        if !execution.request.has_taken_effect() {
             break;
         }
     }
@@ -192,7 +193,7 @@ pub fn perform_put_off(
 }
 
 /// Discards the actions that are still deferred. Call this when the run will perform no more actions.
-pub fn discard_the_rest(job: &Job, reason: &str) -> Result<()> {
+pub fn discard_deferred(job: &Job, reason: &str) -> Result<()> {
     for mut request in job.run()?.actions.into_iter().filter(|request| request.stage == Stage::Candidate) {
         request.stage = Stage::Discarded;
         request.reason = Some(reason.into());
@@ -212,7 +213,7 @@ pub fn discard_the_rest(job: &Job, reason: &str) -> Result<()> {
 fn save(store: &Store, run: RunKey, project: &Path, action: &mut ActionRequest, is_repeat: bool) -> Result<()> {
     store.transaction(|| {
         store.save_action(project, action)?;
-        tracing::debug!("{}", action.in_words());
+        tracing::debug!("{}", action.describe());
         runs::update(store, run, |run| {
             if !run.observed.action_ids.contains(&action.id) {
                 run.observed.action_ids.push(action.id);
@@ -229,19 +230,19 @@ fn save(store: &Store, run: RunKey, project: &Path, action: &mut ActionRequest, 
 }
 
 /// The names, in the workspace, of the verified files and of their patch. Deferred actions can read both.
-const FILES: &str = "verified";
-const PATCH: &str = "verified.patch";
+const VERIFIED_FILES: &str = "verified";
+const VERIFIED_PATCH: &str = "verified.patch";
 
 /// Returns the environment variables that tell an action where the verified files and the patch are.
-fn verified_paths(job: &Job) -> [(&'static str, String); 2] {
+fn verified_env(job: &Job) -> [(&'static str, String); 2] {
     let path = |name| job.paths.workspace(job.key).join(name).to_string_lossy().into_owned();
-    [("CHECKREIN_FILES", path(FILES)), ("CHECKREIN_PATCH", path(PATCH))]
+    [("CHECKREIN_FILES", path(VERIFIED_FILES)), ("CHECKREIN_PATCH", path(VERIFIED_PATCH))]
 }
 
 /// Returns the run's deferred actions. A failed action is included only if a crash may have interrupted it.
-fn put_off<'a>(task: &'a Task, run: &'a Run) -> impl Iterator<Item = &'a ActionRequest> {
+fn deferred_actions<'a>(task: &'a Task, run: &'a Run) -> impl Iterator<Item = &'a ActionRequest> {
     let runs_after_verdict = |request: &ActionRequest| {
-        task.role.actions.get(&request.name).is_some_and(|action| action.when == When::Verified)
+        task.role.actions.get(&request.name).is_some_and(|action| action.when == ActionTiming::Verified)
     };
     run.actions.iter().filter(move |request| {
         runs_after_verdict(request)
@@ -249,14 +250,14 @@ fn put_off<'a>(task: &'a Task, run: &'a Run) -> impl Iterator<Item = &'a ActionR
     })
 }
 
-fn performer(job: &Job, secrets: Option<Secrets>) -> ActionExecutor {
+fn new_executor(job: &Job, secrets: Option<Secrets>) -> ActionExecutor {
     ActionExecutor {
         paths: job.paths.clone(),
         task: job.task.clone(),
         run: job.key,
         run_id: job.id.clone(),
         secrets,
-        turn: Default::default(),
+        command_lock: Default::default(),
         is_closed: Default::default(),
     }
 }

@@ -31,16 +31,16 @@ pub fn resolve(Engine { paths, store }: &Engine, name: &str, happened: bool) -> 
 }
 
 /// Returns the first of the task's actions that the user must resolve.
-pub fn open_act<'a>(task: &Task, runs: &'a [Run]) -> Option<&'a ActionRequest> {
+pub fn unresolved_action<'a>(task: &Task, runs: &'a [Run]) -> Option<&'a ActionRequest> {
     if !matches!(task.state, TaskState::Unknown | TaskState::Failed) {
         return None;
     }
-    runs.iter().flat_map(|run| &run.actions).find(|action| is_open(task, action))
+    runs.iter().flat_map(|run| &run.actions).find(|action| is_unresolved(task, action))
 }
 
 /// Returns whether the user must resolve the action. A required action without `confirm` counts as delivered only once
 /// the user says that it happened.
-fn is_open(task: &Task, action: &ActionRequest) -> bool {
+fn is_unresolved(task: &Task, action: &ActionRequest) -> bool {
     action.stage == Stage::Unknown || (action.stage == Stage::Applied && task.spec.actions.contains(&action.name))
 }
 
@@ -57,7 +57,7 @@ fn all_unresolved(store: &Store) -> Result<Vec<UnresolvedAction>> {
     for key in [store.task_keys(TaskState::Unknown)?, store.task_keys(TaskState::Failed)?].concat() {
         let task = store.task(key)?;
         for run in store.runs(key)? {
-            for action in run.actions.iter().filter(|action| is_open(&task, action)) {
+            for action in run.actions.iter().filter(|action| is_unresolved(&task, action)) {
                 unresolved.push(UnresolvedAction {
                     task: task.clone(),
                     run: run.key,
@@ -84,7 +84,7 @@ fn find(store: &Store, name: &str) -> Result<(Vec<Task>, RunKey, ActionRequest)>
     let list_choices = |error: Error| {
         unresolved
             .iter()
-            .fold(error, |error, entry| error.hint(format!("{}: {}", entry.task.id, entry.action.in_words())))
+            .fold(error, |error, entry| error.hint(format!("{}: {}", entry.task.id, entry.action.describe())))
     };
     let Some(id) = matching.first().map(|entry| entry.action.id) else {
         return Err(list_choices(Error::refused(format!("\"{name}\" names no action that needs to be resolved"))));
@@ -113,7 +113,7 @@ fn judge_again(store: &Store, task: &Task, action: &ActionRequest) -> Result<()>
         return Ok(());
     }
     let mut inspection = run.inspection().clone();
-    verdict::look_for_actions(&task.spec.actions, &runs, &mut inspection.findings);
+    verdict::check_required_actions(&task.spec.actions, &runs, &mut inspection.findings);
     let judgement = verdict::judge(&task.spec, &inspection, &run.observed.denials, &store.change(run.key)?);
     evidence::record(store, run.key, Event::verdict(&judgement))?;
     runs::update(store, run.key, |run| run.record_verdict(judgement, inspection))?;

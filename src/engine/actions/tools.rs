@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::domain::action::ToolDefinition;
-use crate::domain::gate::{Answerer, GateAnswer, GateKind, GateRequest, PermissionRequest, Scope};
+use crate::domain::gate::{AnswerScope, Answerer, GateAnswer, GateKind, GateRequest, PermissionRequest};
 use crate::engine::approvals::grants::SharedGrants;
 use crate::engine::runner::job::Job;
 use crate::error::{Error, Result};
@@ -33,7 +33,7 @@ pub fn for_run(job: &Job, grants: &SharedGrants) -> Result<RunTools> {
 
 /// Prepares a request for a tool by attaching the command that the tool runs, for the user to see. Returns an answer if
 /// there is nothing to ask, because the run has the tool already or no such tool exists.
-pub fn explain(job: &Job, grants: &SharedGrants, request: &mut GateRequest) -> Option<GateAnswer> {
+pub fn prepare_request(job: &Job, grants: &SharedGrants, request: &mut GateRequest) -> Option<GateAnswer> {
     if request.kind != GateKind::Request {
         return None;
     }
@@ -42,10 +42,10 @@ pub fn explain(job: &Job, grants: &SharedGrants, request: &mut GateRequest) -> O
         Ok(tools) => tools,
         Err(error) => return Some(GateAnswer::unanswered(Answerer::Role, error.one_line())),
     };
-    request.document = requestable.get(&name).map(|tool| format!("{}\n$ {}", tool.in_words(&name), tool.run));
+    request.document = requestable.get(&name).map(|tool| format!("{}\n$ {}", tool.describe(&name), tool.run));
     if available.contains_key(&name) {
         let reason = Some("it has that tool already".into());
-        return Some(GateAnswer { approved: true, scope: Scope::Once, reason, by: Answerer::Role });
+        return Some(GateAnswer { approved: true, scope: AnswerScope::Once, reason, by: Answerer::Role });
     }
     if request.document.is_some() {
         return None;

@@ -1,6 +1,6 @@
 //! Chooses the provider that a task uses, and finds where its API key comes from.
 
-use super::{AgentResolver, route, variable};
+use super::{AgentResolver, nonempty_env_var, route};
 use crate::config::settings::Settings;
 use crate::config::settings::providers::{self, ConfiguredKey, Provider};
 use crate::domain::agent::{AgentDefinition, KeySource, ModelEndpoint, ResolvedAgent};
@@ -16,7 +16,7 @@ type ResolvedEndpoint = (ModelEndpoint, Option<Secret>);
 impl AgentResolver<'_> {
     /// Chooses the first suitable provider that has a key. Returns `None` for a command, or an agent that names no
     /// provider.
-    pub fn supply(
+    pub fn resolve_endpoint(
         &self,
         resolved_agent: &ResolvedAgent,
         requested_provider: Option<&str>,
@@ -49,11 +49,11 @@ impl AgentResolver<'_> {
         let Some((first_name, provider)) = candidates.first().copied() else { return Ok(None) };
         let login = HostLogin::for_agent(resolved_agent, submitter, self.paths);
         for (name, provider) in &candidates {
-            let Some((key, secret)) = self.key(name, provider, resolved_agent, login.as_ref(), submitter)? else {
+            let Some((key, secret)) = self.find_key(name, provider, resolved_agent, login.as_ref(), submitter)? else {
                 continue;
             };
             self.check_route(resolved_agent, provider, submitter)?;
-            let endpoint = describe(name, provider, key)?;
+            let endpoint = build_endpoint(name, provider, key)?;
             if let Some(vendor) =
                 model.and_then(Api::of_model).filter(|vendor| *vendor != endpoint.api && endpoint.url.is_none())
             {
@@ -63,7 +63,7 @@ impl AgentResolver<'_> {
             }
             let needs_model_name =
                 resolved_agent.definition().is_some_and(|agent| agent.variants(&endpoint, false).next().is_some());
-            if model.is_none() && needs_model_name && !endpoint.is_usual() && endpoint.api == Api::OpenAi {
+            if model.is_none() && needs_model_name && !endpoint.is_first_party() && endpoint.api == Api::OpenAi {
                 return Err(Error::usage(format!(
                     "{title} does not know the models of {name}; name one with --model, or in the role"
                 )));
@@ -92,7 +92,7 @@ impl AgentResolver<'_> {
                     );
                     if (self.consent)(&question) {
                         providers::save_login(self.paths, first_name)?;
-                        return Ok(Some((describe(first_name, provider, KeySource::Login)?, None)));
+                        return Ok(Some((build_endpoint(first_name, provider, KeySource::Login)?, None)));
                     }
                     format!(
                         ", or use its own login: put login = \"host\" under [providers.{first_name}] in {}",
@@ -110,14 +110,14 @@ impl AgentResolver<'_> {
     /// Fails if the agent's own settings send its model calls to an address that checkrein would not use.
     fn check_route(&self, resolved_agent: &ResolvedAgent, provider: &Provider, submitter: &Submitter) -> Result<()> {
         let Some(agent) = resolved_agent.definition() else { return Ok(()) };
-        match route::unfollowed(resolved_agent, provider, submitter, &self.library.project)? {
-            Some(route) => Err(route.refusal(agent, provider.api, &self.paths.config_file())),
+        match route::find_conflicting(resolved_agent, provider, submitter, &self.library.project)? {
+            Some(route) => Err(route.to_error(agent, provider.api, &self.paths.config_file())),
             None => Ok(()),
         }
     }
 
     /// Finds the provider's key. Returns `None` if the provider has no key that this agent can use.
-    fn key(
+    fn find_key(
         &self,
         name: &str,
         provider: &Provider,
@@ -126,8 +126,8 @@ impl AgentResolver<'_> {
         submitter: &Submitter,
     ) -> Result<Option<(KeySource, Option<Secret>)>> {
         let from_variable = |name: &str| {
-            let secret =
-                Secret::parse(&variable(name)?).map_err(|why| Error::usage(format!("{name} {why}; export it again")));
+            let secret = Secret::parse(&nonempty_env_var(name)?)
+                .map_err(|why| Error::usage(format!("{name} {why}; export it again")));
             Some(secret.map(|secret| (KeySource::Variable(name.into()), Some(secret))))
         };
         let source = match (&provider.key, login) {
@@ -165,6 +165,6 @@ impl AgentResolver<'_> {
 
 /// Builds the endpoint, with any address that this shell sets. A shell that points the provider's libraries at a proxy
 /// holds that proxy's key, which must not be sent anywhere else.
-fn describe(name: &str, provider: &Provider, key: KeySource) -> Result<ModelEndpoint> {
+fn build_endpoint(name: &str, provider: &Provider, key: KeySource) -> Result<ModelEndpoint> {
     Ok(ModelEndpoint { provider: name.into(), api: provider.api, url: route::url(provider)?, key })
 }

@@ -12,52 +12,52 @@ use crate::engine::Engine;
 use crate::engine::ipc::keys::{self, Secrets};
 use crate::engine::ipc::spawn;
 use crate::engine::ipc::switches::Switches;
-use crate::engine::ipc::wake::Watcher;
+use crate::engine::ipc::wake::WakeListener;
 use crate::error::{ErrorContext, Result};
 use crate::os::lock::FileLock;
 
 /// The secrets of several tasks.
-pub type Keys = Vec<(TaskKey, Secrets)>;
+pub type TaskSecrets = Vec<(TaskKey, Secrets)>;
 
 /// Calls `queue` to store tasks in one transaction, then sends the scheduler the keys that `queue` listed for them.
-pub fn queue_with<T>(engine: &Engine, queue: impl FnOnce(&mut Keys) -> Result<T>) -> Result<T> {
+pub fn queue_with_keys<T>(engine: &Engine, queue: impl FnOnce(&mut TaskSecrets) -> Result<T>) -> Result<T> {
     let paths = &engine.paths;
-    let mut keys = Keys::new();
+    let mut keys = TaskSecrets::new();
     // Until the keys are sent, a console must not think that the tasks have lost their keys and offer its own.
-    let _offer_lock = turn(paths)?;
+    let _offer_lock = block_key_offers(paths)?;
     let queued = engine.store.transaction(|| queue(&mut keys))?;
     spawn::ensure_scheduler(paths)?;
     if !keys.is_empty() {
         // If this fails, the task waits and names the variable that it lacks.
-        deliver(paths, &keys);
+        send_to_scheduler(paths, &keys);
     }
     Ok(queued)
 }
 
 /// Takes the lock that keeps other commands from offering keys.
-pub fn turn(paths: &Paths) -> Result<FileLock> {
-    FileLock::acquire(&lock(paths)).cannot("queue the task")
+pub fn block_key_offers(paths: &Paths) -> Result<FileLock> {
+    FileLock::acquire(&lock_path(paths)).cannot("queue the task")
 }
 
 /// Offers the scheduler the keys that it lacks, as it does after a restart. Returns the tasks that still lack theirs,
 /// each with the names of its variables.
-pub fn offer(engine: &Engine) -> Vec<(TaskKey, String)> {
+pub fn offer_missing(engine: &Engine) -> Vec<(TaskKey, String)> {
     let paths = &engine.paths;
     // If the store cannot be read, the command's own next read reports that.
     let mut wanted = engine.store.key_variables().unwrap_or_default();
     if wanted.is_empty() {
         return Vec::new();
     }
-    let Some(_offer_lock) = FileLock::try_acquire_shared(&lock(paths)) else { return Vec::new() };
-    let Some(held) = deliver(paths, &Keys::new()) else { return Vec::new() };
+    let Some(_offer_lock) = FileLock::try_acquire_shared(&lock_path(paths)) else { return Vec::new() };
+    let Some(held) = send_to_scheduler(paths, &TaskSecrets::new()) else { return Vec::new() };
     wanted.retain(|(task, _)| !held.contains(task));
     let read_from_env = |(task, names): &(TaskKey, Vec<String>)| {
-        Some((*task, names.iter().map(|name| from_shell(name)).collect::<Option<_>>()?))
+        Some((*task, names.iter().map(|name| secret_from_env(name)).collect::<Option<_>>()?))
     };
     // A task whose route cannot be checked gets no key, and goes on waiting with the variable named.
-    let has_same_route = |(task, _): &(TaskKey, Secrets)| is_on_its_route(engine, *task).unwrap_or(false);
-    let keys: Keys = wanted.iter().filter_map(read_from_env).filter(has_same_route).collect();
-    let held = if keys.is_empty() { Vec::new() } else { deliver(paths, &keys).unwrap_or_default() };
+    let has_same_route = |(task, _): &(TaskKey, Secrets)| shell_has_same_address(engine, *task).unwrap_or(false);
+    let keys: TaskSecrets = wanted.iter().filter_map(read_from_env).filter(has_same_route).collect();
+    let held = if keys.is_empty() { Vec::new() } else { send_to_scheduler(paths, &keys).unwrap_or_default() };
     wanted
         .into_iter()
         .filter(|(task, _)| !held.contains(task))
@@ -67,9 +67,9 @@ pub fn offer(engine: &Engine) -> Vec<(TaskKey, String)> {
 
 /// Returns whether this shell names the same model address as the task. A shell that names another address holds the
 /// key for that address, which must not be sent anywhere else.
-fn is_on_its_route(engine: &Engine, task: TaskKey) -> Result<bool> {
+fn shell_has_same_address(engine: &Engine, task: TaskKey) -> Result<bool> {
     let task = engine.store.task(task)?;
-    let Some(endpoint) = task.resolved_agent.supply.filter(|endpoint| matches!(endpoint.key, KeySource::Variable(_)))
+    let Some(endpoint) = task.resolved_agent.endpoint.filter(|endpoint| matches!(endpoint.key, KeySource::Variable(_)))
     else {
         return Ok(true);
     };
@@ -80,15 +80,15 @@ fn is_on_its_route(engine: &Engine, task: TaskKey) -> Result<bool> {
 }
 
 /// Reads a secret from this process's environment. An empty variable counts as unset.
-pub fn from_shell(name: &str) -> Option<(String, Secret)> {
+pub fn secret_from_env(name: &str) -> Option<(String, Secret)> {
     Some((name.into(), Secret(std::env::var(name).ok().filter(|value| !value.is_empty())?)))
 }
 
 /// Sends keys to the scheduler, waiting for one that is still starting. Returns the tasks whose keys the scheduler then
 /// holds, or `None` if it cannot be reached.
-fn deliver(paths: &Paths, keys: &Keys) -> Option<Vec<TaskKey>> {
+fn send_to_scheduler(paths: &Paths, keys: &TaskSecrets) -> Option<Vec<TaskKey>> {
     let deadline = Instant::now() + keys::TIMEOUT;
-    let mut watcher = None::<Watcher>;
+    let mut watcher = None::<WakeListener>;
     loop {
         match keys::offer(paths, keys.clone()) {
             Ok(held) => return Some(held),
@@ -98,12 +98,12 @@ fn deliver(paths: &Paths, keys: &Keys) -> Option<Vec<TaskKey>> {
                     spawn::start_scheduler_if_absent(paths).ok()?;
                     watcher.wait(Some(deadline));
                 }
-                None => watcher = Some(Watcher::new(paths).ok()?),
+                None => watcher = Some(WakeListener::new(paths).ok()?),
             },
         }
     }
 }
 
-fn lock(paths: &Paths) -> std::path::PathBuf {
+fn lock_path(paths: &Paths) -> std::path::PathBuf {
     paths.state.join("keys.lock")
 }

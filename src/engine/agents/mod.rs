@@ -57,7 +57,7 @@ pub struct AgentLookup {
     pub resolved_agent: ResolvedAgent,
     pub secrets: Secrets,
     /// The names of the secrets that the role's `env` passes into the sandbox.
-    pub passed: Vec<String>,
+    pub passed_names: Vec<String>,
 }
 
 impl AgentResolver<'_> {
@@ -75,10 +75,11 @@ impl AgentResolver<'_> {
         let mut resolved_agent = ResolvedAgent {
             host_env: host_env(agent.as_ref().map(|installed| &installed.definition), submitter),
             agent,
-            supply: None,
+            endpoint: None,
         };
         let model = spec.model.as_deref().or(role.models.first().map(|rule| rule.text.as_str()));
-        let (endpoint, key) = self.supply(&resolved_agent, spec.provider.as_deref(), model, submitter)?.unzip();
+        let (endpoint, key) =
+            self.resolve_endpoint(&resolved_agent, spec.provider.as_deref(), model, submitter)?.unzip();
         let mut roles = spec.reviewers.iter().map(|reviewer| &reviewer.role).chain([role]);
         let runs_host_commands = !role.actions.is_empty()
             || roles.any(|role| !role.host.is_empty())
@@ -91,7 +92,7 @@ impl AgentResolver<'_> {
             Some(ModelEndpoint { key: KeySource::Variable(name), .. }) => Some(name.clone()),
             _ => None,
         };
-        resolved_agent.supply = endpoint;
+        resolved_agent.endpoint = endpoint;
 
         let mut secrets = Secrets::new();
         if let Some(name) = &key_variable
@@ -103,7 +104,7 @@ impl AgentResolver<'_> {
             for variable in &action.env {
                 let unset =
                     || Error::host(format!("the action {name} of the role {} needs {variable}; export it", role.name));
-                let (variable, secret) = keys::from_shell(variable).ok_or_else(unset)?;
+                let (variable, secret) = keys::secret_from_env(variable).ok_or_else(unset)?;
                 secrets.insert(variable, secret);
             }
         }
@@ -113,10 +114,11 @@ impl AgentResolver<'_> {
         let is_secret = |(name, value): &(String, Secret)| {
             (is_secret_name(name) || !Masker::default().find(value.0.as_bytes()).is_empty()) && !is_model_key(&value.0)
         };
-        let passed: Secrets = role.env.iter().filter_map(|name| keys::from_shell(name)).filter(is_secret).collect();
+        let passed: Secrets =
+            role.env.iter().filter_map(|name| keys::secret_from_env(name)).filter(is_secret).collect();
         let names = passed.keys().cloned().collect();
         secrets.extend(passed);
-        Ok(AgentLookup { resolved_agent, secrets, passed: names })
+        Ok(AgentLookup { resolved_agent, secrets, passed_names: names })
     }
 
     /// Returns the configured `default_agent` if it is installed. Otherwise returns the first installed agent that has
@@ -134,7 +136,7 @@ impl AgentResolver<'_> {
         let installed: Vec<_> = names.iter().filter_map(|name| self.installed(name, submitter).ok()).collect();
         // An agent that is set up for a company's route counts as the user's choice too. Adding the task then says what
         // to configure, whereas skipping the agent would send the work to another vendor.
-        let is_set_up = |agent: &&InstalledProgram| match self.supply_unasked(agent, submitter) {
+        let is_set_up = |agent: &&InstalledProgram| match self.default_endpoint(agent, submitter) {
             Ok(_) => true,
             Err(error) => error.kind == ErrorKind::Usage,
         };
@@ -163,14 +165,14 @@ impl AgentResolver<'_> {
     }
 
     /// Returns the endpoint that a task for `agent` would get by default, without asking the user anything.
-    pub fn supply_unasked(&self, agent: &InstalledProgram, submitter: &Submitter) -> Result<Option<ModelEndpoint>> {
+    pub fn default_endpoint(&self, agent: &InstalledProgram, submitter: &Submitter) -> Result<Option<ModelEndpoint>> {
         let resolved_agent = ResolvedAgent {
             host_env: host_env(Some(&agent.definition), submitter),
             agent: Some(agent.clone()),
-            supply: None,
+            endpoint: None,
         };
         let resolver = AgentResolver { consent: &|_| false, ..*self };
-        let resolved = resolver.supply(&resolved_agent, None, None, submitter)?;
+        let resolved = resolver.resolve_endpoint(&resolved_agent, None, None, submitter)?;
         Ok(resolved.map(|(endpoint, _)| endpoint))
     }
 }
@@ -179,28 +181,29 @@ impl AgentResolver<'_> {
 fn host_env(agent: Option<&AgentDefinition>, submitter: &Submitter) -> BTreeMap<String, String> {
     let names =
         HOST_VARIABLES.into_iter().chain(CERTIFICATES).chain(agent.and_then(|agent| agent.home_variable.as_deref()));
-    let inherited = names.filter_map(|name| Some((name.to_owned(), variable(name)?)));
+    let inherited = names.filter_map(|name| Some((name.to_owned(), nonempty_env_var(name)?)));
     inherited.chain(submitter.proxies.iter().map(|(name, url)| (name.to_uppercase(), url.clone()))).collect()
 }
 
-fn variable(name: &str) -> Option<String> {
+fn nonempty_env_var(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
 impl AgentLookup {
     /// Stores the resolved agent and its scheduling needs in `task`. Returns the secrets, which are never stored.
-    pub fn fit(self, task: &mut Task) -> Option<Secrets> {
-        let Self { resolved_agent, secrets, passed } = self;
-        task.scheduling.passed = passed;
+    pub fn assign_to(self, task: &mut Task) -> Option<Secrets> {
+        let Self { resolved_agent, secrets, passed_names: passed } = self;
+        task.scheduling.sandbox_variables = passed;
         // A role's `env` may name the same variable as an action does.
         let is_action_only = |name: &String| {
-            !task.scheduling.passed.contains(name) && task.role.actions.values().any(|action| action.env.contains(name))
+            !task.scheduling.sandbox_variables.contains(name)
+                && task.role.actions.values().any(|action| action.env.contains(name))
         };
         let is_secret = |value: &String| {
             secrets.iter().any(|(name, secret)| value.trim() == secret.0.trim() && !is_action_only(name))
         };
         task.submitter.env.retain(|name, value| environment::is_allowed(name, &[]) || !is_secret(value));
-        task.scheduling.provider = resolved_agent.supply.as_ref().map(|endpoint| endpoint.provider.clone());
+        task.scheduling.provider = resolved_agent.endpoint.as_ref().map(|endpoint| endpoint.provider.clone());
         task.scheduling.variables = secrets.keys().cloned().collect();
         task.resolved_agent = resolved_agent;
         Some(secrets).filter(|secrets| !secrets.is_empty())

@@ -9,7 +9,7 @@ use crate::domain::task::Submitter;
 use crate::os::own_program::PROGRAM;
 
 /// The directories where installers put programs. A shell that has not read its profile has few of them on its PATH.
-const PLACES: [&str; 15] = [
+const INSTALL_DIRECTORIES: [&str; 15] = [
     "~/.local/bin",
     "~/bin",
     "~/.npm-global/bin",
@@ -41,8 +41,8 @@ pub fn find(agent: &AgentDefinition, submitter: &Submitter) -> Option<PathBuf> {
         .install_directories
         .iter()
         .map(String::as_str)
-        .chain(PLACES)
-        .flat_map(|pattern| versions(pattern, submitter));
+        .chain(INSTALL_DIRECTORIES)
+        .flat_map(|pattern| expand_pattern(pattern, submitter));
     std::env::split_paths(submitter.path())
         .chain(paths)
         .map(|directory| directory.join(&agent.program))
@@ -50,7 +50,7 @@ pub fn find(agent: &AgentDefinition, submitter: &Submitter) -> Option<PathBuf> {
 }
 
 /// Returns the directories that match `pattern`. If the pattern has a `*`, the most recently modified one comes first.
-fn versions(pattern: &str, submitter: &Submitter) -> Vec<PathBuf> {
+fn expand_pattern(pattern: &str, submitter: &Submitter) -> Vec<PathBuf> {
     let Some((parent, suffix)) = pattern.split_once("/*/") else { return vec![submitter.expand(pattern)] };
     let entries = std::fs::read_dir(submitter.expand(parent)).into_iter().flatten().flatten();
     let mut directories: Vec<_> = entries.map(|entry| entry.path().join(suffix)).collect();

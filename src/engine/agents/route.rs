@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::variable;
+use super::nonempty_env_var;
 use crate::config::settings::providers::{self, Provider};
 use crate::domain::agent::{AgentDefinition, ResolvedAgent, RouteSetting};
 use crate::domain::model::Api;
@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::home::settings::SettingsFormat;
 
 /// A switch such as `CLAUDE_CODE_USE_BEDROCK` is off with these values.
-const OFF: [&str; 5] = ["", "0", "false", "no", "off"];
+const OFF_VALUES: [&str; 5] = ["", "0", "false", "no", "off"];
 
 /// A setting that makes the agent send its model calls to a particular address or service.
 pub struct ConfiguredRoute {
@@ -29,7 +29,8 @@ pub fn url(provider: &Provider) -> Result<Option<String>> {
     if provider.url.is_some() {
         return Ok(provider.url.clone());
     }
-    let Some((name, value)) = provider.api.url_variables().iter().find_map(|name| Some((*name, variable(name)?)))
+    let Some((name, value)) =
+        provider.api.url_variables().iter().find_map(|name| Some((*name, nonempty_env_var(name)?)))
     else {
         return Ok(None);
     };
@@ -46,7 +47,7 @@ pub fn url(provider: &Provider) -> Result<Option<String>> {
 
 /// Finds a route in the agent's settings that differs from the one that a task for `provider` would take. An address in
 /// config.toml is the user's explicit choice for checkrein, so nothing conflicts with it.
-pub fn unfollowed(
+pub fn find_conflicting(
     resolved_agent: &ResolvedAgent,
     provider: &Provider,
     submitter: &Submitter,
@@ -56,7 +57,7 @@ pub fn unfollowed(
     if provider.url.is_some() {
         return Ok(None);
     }
-    let task_url = url(provider)?.unwrap_or_else(|| provider.api.usual_url().to_owned());
+    let task_url = url(provider)?.unwrap_or_else(|| provider.api.default_url().to_owned());
     for setting in
         agent.routes.iter().filter(|setting| setting.provider.as_ref().is_none_or(|name| name == provider.api.name()))
     {
@@ -64,15 +65,15 @@ pub fn unfollowed(
             .variables
             .iter()
             .filter_map(|name| {
-                Some(ConfiguredRoute { setting: format!("the variable {name}"), value: variable(name)? })
+                Some(ConfiguredRoute { setting: format!("the variable {name}"), value: nonempty_env_var(name)? })
             })
             .collect();
         for file in &setting.files {
-            for path in places_of(&agent.on_host(file, submitter, &resolved_agent.host_env), project) {
-                routes.extend(in_file(&path, setting)?);
+            for path in candidate_paths(&agent.host_path(file, submitter, &resolved_agent.host_env), project) {
+                routes.extend(routes_in_file(&path, setting)?);
             }
         }
-        if let Some(route) = routes.into_iter().find(|route| route.leads_away(setting, &task_url)) {
+        if let Some(route) = routes.into_iter().find(|route| route.conflicts_with(setting, &task_url)) {
             return Ok(Some(route));
         }
     }
@@ -81,11 +82,11 @@ pub fn unfollowed(
 
 impl ConfiguredRoute {
     /// Returns whether this route sends model calls somewhere other than `task_url`.
-    fn leads_away(&self, setting: &RouteSetting, task_url: &str) -> bool {
+    fn conflicts_with(&self, setting: &RouteSetting, task_url: &str) -> bool {
         let without_version =
             |url: &str| url.trim_end_matches('/').trim_end_matches("/v1beta").trim_end_matches("/v1").to_owned();
         let value = self.value.trim();
-        let is_off = OFF.contains(&value.to_lowercase().as_str());
+        let is_off = OFF_VALUES.contains(&value.to_lowercase().as_str());
         let is_exempt = setting.except.iter().any(|pattern| match pattern.strip_suffix('*') {
             Some(prefix) => value.starts_with(prefix),
             None => pattern == value,
@@ -95,7 +96,7 @@ impl ConfiguredRoute {
     }
 
     /// Returns the error that tells the user about this route, and how to configure checkrein for it.
-    pub fn refusal(&self, agent: &AgentDefinition, api: Api, config: &Path) -> Error {
+    pub fn to_error(&self, agent: &AgentDefinition, api: Api, config: &Path) -> Error {
         let table = format!("[providers.{api}] in {}", config.display());
         Error::usage(format!(
             "{} is set up to reach its model by another route, which checkrein does not follow: see {}",
@@ -109,15 +110,15 @@ impl ConfiguredRoute {
 
 /// The provider's public address, in the form that `url` in config.toml takes.
 pub fn public_url(api: Api) -> String {
-    format!("{}{}", api.usual_url(), if api == Api::OpenAi { "/v1" } else { "" })
+    format!("{}{}", api.default_url(), if api == Api::OpenAi { "/v1" } else { "" })
 }
 
 /// Returns every path at which an agent would look for the settings file `file`. Agents look for a project's file in
 /// the parent directories too. A first component such as `$XDG_CONFIG_HOME` is an environment variable.
-fn places_of(file: &Path, project: &Path) -> Vec<PathBuf> {
+fn candidate_paths(file: &Path, project: &Path) -> Vec<PathBuf> {
     let mut parts = file.components();
     match parts.next().and_then(|first| first.as_os_str().to_str()?.strip_prefix('$')) {
-        Some(name) => match variable(name) {
+        Some(name) => match nonempty_env_var(name) {
             Some(directory) => vec![project.join(directory).components().chain(parts).collect()],
             None => Vec::new(),
         },
@@ -126,7 +127,7 @@ fn places_of(file: &Path, project: &Path) -> Vec<PathBuf> {
     }
 }
 
-fn in_file(path: &Path, setting: &RouteSetting) -> Result<Vec<ConfiguredRoute>> {
+fn routes_in_file(path: &Path, setting: &RouteSetting) -> Result<Vec<ConfiguredRoute>> {
     let bytes = match std::fs::read(path) {
         // `.env` is also a common name for a Python environment's directory.
         Err(error)
@@ -141,7 +142,7 @@ fn in_file(path: &Path, setting: &RouteSetting) -> Result<Vec<ConfiguredRoute>> 
     let text = String::from_utf8_lossy(&bytes);
     let parsed = match SettingsFormat::from_extension(&path.file_name().unwrap_or_default().to_string_lossy()) {
         Some(format) => format.parse(&text),
-        None => Some(dotenv(&text)),
+        None => Some(parse_dotenv(&text)),
     };
     let Some(settings) = parsed else {
         let mentions = |key: &String| key.rsplit('.').next().is_some_and(|name| text.contains(name));
@@ -153,14 +154,14 @@ fn in_file(path: &Path, setting: &RouteSetting) -> Result<Vec<ConfiguredRoute>> 
         return Ok(Vec::new());
     };
     let routes_at = |key: &String| {
-        let key = with_chosen_names(&settings, key);
+        let key = expand_key_references(&settings, key);
         let setting = format!("{key} in {}", path.display());
         values_at(&settings, &key).into_iter().map(move |value| ConfiguredRoute { setting: setting.clone(), value })
     };
     Ok(setting.keys.iter().flat_map(routes_at).collect())
 }
 
-fn dotenv(text: &str) -> Value {
+fn parse_dotenv(text: &str) -> Value {
     let assignment = |line: &str| {
         let (name, value) = line.trim_start_matches('\u{feff}').trim().trim_start_matches("export ").split_once('=')?;
         let value = value.split_whitespace().next().unwrap_or_default().trim_matches(['"', '\'']);
@@ -170,7 +171,7 @@ fn dotenv(text: &str) -> Value {
 }
 
 /// Replaces each `$name` in a dotted key with the value of the top-level key `name`.
-fn with_chosen_names(settings: &Value, key: &str) -> String {
+fn expand_key_references(settings: &Value, key: &str) -> String {
     let expand = |part| str::strip_prefix(part, '$').and_then(|name| settings[name].as_str()).unwrap_or(part);
     key.split('.').map(expand).collect::<Vec<_>>().join(".")
 }

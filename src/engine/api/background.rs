@@ -7,12 +7,12 @@ use crate::error::Result;
 
 /// Runs the scheduler until it has no work left or is shut down.
 pub fn run_scheduler(paths: Paths) -> Result<()> {
-    store::be_patient();
+    store::disable_busy_timeout();
     scheduler::main(paths)
 }
 
 /// Does the job that the run needs next.
 pub fn run_runner(paths: Paths, run: RunKey) -> Result<()> {
-    store::be_patient();
+    store::disable_busy_timeout();
     runner::main(paths, run)
 }

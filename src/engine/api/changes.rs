@@ -5,10 +5,10 @@ use crate::domain::path::RelPath;
 use crate::domain::review::{Branch, ChangeSelection};
 use crate::domain::run::{Run, RunKey};
 use crate::domain::task::Task;
-use crate::engine::apply::diff::{self, Diff};
-use crate::engine::apply::push::Push;
+use crate::engine::apply::diff::{self, ChangeWithContents};
+use crate::engine::apply::push::BranchPusher;
 use crate::engine::apply::{automatic, branch, changes, discard, editor, request};
-use crate::engine::{BranchOptions, Edited, Engine, FinishedOperation, OperationHandle, Target};
+use crate::engine::{BranchOptions, EditResult, Engine, FinishedOperation, OperationHandle, Target};
 use crate::error::Result;
 use crate::workspace;
 
@@ -21,7 +21,7 @@ pub struct WrittenChange {
 // Queries.
 impl Engine {
     /// Returns the run's change with its contents. For a live run that is what the agent has written so far.
-    pub fn diff(&self, task: &Task, run: &Run) -> Result<Diff> {
+    pub fn diff(&self, task: &Task, run: &Run) -> Result<ChangeWithContents> {
         diff::diff(self, task, run)
     }
 
@@ -48,17 +48,17 @@ impl Engine {
 
     /// Returns what `branch` holds of the run's work.
     pub fn written_to_branch(&self, run: &Run, branch: &Branch) -> Result<WrittenChange> {
-        Ok(self.measure(run, changes::get(&self.blobs(), branch.change)?))
+        Ok(self.measure(run, changes::load(&self.blobs(), branch.change)?))
     }
 
     /// Returns a warning if the run was built on another task's change that is not in the project.
     pub fn missing_dependency(&self, task: &Task, run: &Run) -> Result<Option<String>> {
-        request::lost_footing(&self.store, task, run)
+        request::missing_dependency(&self.store, task, run)
     }
 
     /// Returns a warning if a task that comes after this one is done, and may need this one's change.
     pub fn finished_dependents(&self, task: &Task) -> Result<Option<String>> {
-        request::built_upon(&self.store, task)
+        request::finished_dependents(&self.store, task)
     }
 
     /// Describes a rebase, merge or the like in the project. Aborting that would wipe out the run's change.
@@ -77,7 +77,7 @@ impl Engine {
 impl Engine {
     /// Requests that the selected part of a change be written to the working tree.
     pub fn apply(&self, target: &Target, selection: ChangeSelection, force: bool) -> Result<OperationHandle> {
-        request::request(self, target, force, selection)
+        request::request_apply(self, target, force, selection)
     }
 
     /// Requests that a change be committed to a branch.
@@ -87,7 +87,7 @@ impl Engine {
 
     /// Requests that the last apply be taken back.
     pub fn undo(&self, target: &Target) -> Result<OperationHandle> {
-        request::undo(self, target)
+        request::request_undo(self, target)
     }
 
     /// Waits until an operation is over. `on_progress` is called with the run after each change.
@@ -97,7 +97,7 @@ impl Engine {
 
     /// Pushes the run's branch and opens its pull request. With `may_prompt`, git may ask for a password on the terminal.
     pub fn push(&self, task: &Task, run: &Run, may_prompt: bool) -> Result<Branch> {
-        Push { engine: self, task, may_prompt }.push(run)
+        BranchPusher { engine: self, task, may_prompt }.push(run)
     }
 
     /// Discards a change that is in review. It can still be read afterwards.
@@ -106,7 +106,7 @@ impl Engine {
     }
 
     /// Opens one file of a change in the user's editor, and makes the edit a part of the change.
-    pub fn edit(&self, target: &Target, path: &RelPath) -> Result<Edited> {
+    pub fn edit(&self, target: &Target, path: &RelPath) -> Result<EditResult> {
         editor::edit(self, target, path)
     }
 }

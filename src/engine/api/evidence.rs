@@ -7,7 +7,7 @@ use crate::domain::change::Digest;
 use crate::domain::event::RecordedEvent;
 use crate::domain::run::{Run, RunKey};
 use crate::domain::task::Task;
-use crate::engine::evidence::gc::{self, Collected};
+use crate::engine::evidence::gc::{self, RetentionReport};
 use crate::engine::evidence::{audit, export};
 use crate::engine::{Audit, Engine, Target, verify};
 use crate::error::Result;
@@ -44,7 +44,7 @@ impl Engine {
     }
 
     /// Removes the evidence that retention no longer keeps. A dry run only reports what would be removed.
-    pub fn collect_garbage(&self, is_dry_run: bool) -> Result<Collected> {
+    pub fn collect_garbage(&self, is_dry_run: bool) -> Result<RetentionReport> {
         gc::gc(self, Settings::load(&self.paths)?.retention, is_dry_run)
     }
 }

@@ -8,17 +8,17 @@ use crate::domain::stats::Stats;
 use crate::domain::task::TaskKey;
 use crate::engine::lessons::{self, notes};
 use crate::engine::tasks::{stats, trial};
-use crate::engine::{Engine, Listed, Past, Summary};
+use crate::engine::{Engine, GroupedStats, HistoryEntry, LessonStatus};
 use crate::error::Result;
 
 impl Engine {
     /// Returns up to `limit` finished runs that match all of `words`, latest first.
-    pub fn search_history(&self, words: &[&str], limit: usize) -> Result<Vec<Past>> {
+    pub fn search_history(&self, words: &[&str], limit: usize) -> Result<Vec<HistoryEntry>> {
         self.store.history(words, limit)
     }
 
     /// Adds up the finished runs of one project, or of all.
-    pub fn stats(&self, project: Option<&Path>) -> Result<Summary> {
+    pub fn stats(&self, project: Option<&Path>) -> Result<GroupedStats> {
         stats::stats(self, project)
     }
 
@@ -29,11 +29,11 @@ impl Engine {
 
     /// Returns how often each rule of a role has decided something in the project's latest runs.
     pub fn rule_counts(&self, project: &Path) -> Result<HashMap<String, u32>> {
-        self.store.firings(project)
+        self.store.rule_counts(project)
     }
 
     /// Returns the lessons of one project, or of all.
-    pub fn lessons(&self, project: Option<&Path>) -> Result<Vec<Listed>> {
+    pub fn lessons(&self, project: Option<&Path>) -> Result<Vec<LessonStatus>> {
         lessons::list(&self.store, project)
     }
 

@@ -9,14 +9,14 @@ use crate::domain::run::RunKey;
 use crate::engine::Engine;
 use crate::engine::control::scheduler;
 use crate::engine::ipc::live::LiveRun;
-use crate::engine::ipc::wake::{self, Watcher};
+use crate::engine::ipc::wake::{self, WakeListener};
 use crate::error::{Error, Result};
 use crate::os::{message, socket, thread};
 use crate::terminal::screen::ToViewer;
 
 /// Wakes its owner whenever the engine's state may have changed. Subscribe before the first query, and no change is missed.
 pub struct Subscription {
-    watcher: Watcher,
+    watcher: WakeListener,
     paths: Paths,
 }
 
@@ -26,12 +26,12 @@ pub struct Waker(PathBuf);
 impl Subscription {
     /// Subscribes to every change, including the progress of live runs.
     pub fn to_all_changes(paths: &Paths) -> Result<Self> {
-        Ok(Self { watcher: Watcher::new(paths)?, paths: paths.clone() })
+        Ok(Self { watcher: WakeListener::new(paths)?, paths: paths.clone() })
     }
 
     /// Subscribes to results only, which wakes the owner less often.
     pub fn to_outcomes(paths: &Paths) -> Result<Self> {
-        Ok(Self { watcher: Watcher::of_outcomes(paths)?, paths: paths.clone() })
+        Ok(Self { watcher: WakeListener::of_outcomes(paths)?, paths: paths.clone() })
     }
 
     /// Sleeps until the next change, or until `deadline`.

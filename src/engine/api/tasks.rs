@@ -20,7 +20,7 @@ use crate::engine::rounds::features;
 use crate::engine::runner::shell::Shell;
 use crate::engine::scheduler::snapshot;
 use crate::engine::tasks::{add, claims, relocate, retry, status, trial, watch};
-use crate::engine::{Added, Claim, Consent, Engine, Known, RetryOptions, Status, Target};
+use crate::engine::{AddedTask, Consent, Engine, FeatureStatus, HeldClaim, RetryOptions, Target, TaskStatus};
 use crate::error::Result;
 use crate::policy::queue::admission::QueueSnapshot;
 
@@ -52,26 +52,26 @@ impl Engine {
     }
 
     /// Returns a task with its runs, its open gates and what it waits for.
-    pub fn status(&self, task: TaskKey) -> Result<Status> {
-        status::of_one(self, task)
+    pub fn status(&self, task: TaskKey) -> Result<TaskStatus> {
+        status::read_one(self, task)
     }
 
     /// Returns the status of each of `tasks`, all read at the same moment.
-    pub fn statuses(&self, tasks: &[TaskKey]) -> Result<Vec<Status>> {
-        status::of(self, || tasks.iter().map(|key| self.store.task(*key)).collect())
+    pub fn statuses(&self, tasks: &[TaskKey]) -> Result<Vec<TaskStatus>> {
+        status::read_many(self, || tasks.iter().map(|key| self.store.task(*key)).collect())
     }
 
     /// Returns the status of every task, or of every task of one project. The oldest comes first.
-    pub fn all_statuses(&self, project: Option<&Path>) -> Result<Vec<Status>> {
-        status::of(self, || match project {
+    pub fn all_statuses(&self, project: Option<&Path>) -> Result<Vec<TaskStatus>> {
+        status::read_many(self, || match project {
             Some(project) => self.store.tasks_in(project),
             None => self.store.tasks(),
         })
     }
 
     /// Returns the status of every unsettled task, of the newest `settled_count` others, and of `also` however old it is.
-    pub fn recent_statuses(&self, settled_count: u32, also: Option<TaskKey>) -> Result<Vec<Status>> {
-        status::of(self, || {
+    pub fn recent_statuses(&self, settled_count: u32, also: Option<TaskKey>) -> Result<Vec<TaskStatus>> {
+        status::read_many(self, || {
             let mut tasks = self.store.recent_tasks(settled_count)?;
             if let Some(key) = also.filter(|key| tasks.iter().all(|task| task.key != *key)) {
                 tasks.push(self.store.task(key)?);
@@ -106,12 +106,12 @@ impl Engine {
     }
 
     /// Returns the features of a long task as they stand after `run`.
-    pub fn features(&self, task: &Task, run: &Run) -> Result<Vec<Known>> {
-        features::known(&self.store, &self.blobs(), task, run)
+    pub fn features(&self, task: &Task, run: &Run) -> Result<Vec<FeatureStatus>> {
+        features::statuses(&self.store, &self.blobs(), task, run)
     }
 
     /// Returns the claims that unfinished runs hold, each with the tasks that wait for it.
-    pub fn claims(&self) -> Result<Vec<Claim>> {
+    pub fn claims(&self) -> Result<Vec<HeldClaim>> {
         claims::held(self)
     }
 
@@ -122,7 +122,7 @@ impl Engine {
 
     /// Returns the alarms that are raised, and the time at which the next one will be if nothing changes.
     pub fn alarms(&self) -> Result<(Vec<Alarm>, Option<Timestamp>)> {
-        alarms::now(self)
+        alarms::revive_and_read(self)
     }
 
     /// Returns what model calls have cost in the last 24 hours, in dollars.
@@ -137,7 +137,7 @@ impl Engine {
     pub fn revive_scheduler(&self) {
         // Queries must go on working when no process can be started. `alarms` reports the failure.
         let _ = scheduler::revive(self);
-        keys::offer(self);
+        keys::offer_missing(self);
     }
 
     /// Moves the recent tasks of the directory that is now at `project` to that path, if it has been renamed.
@@ -151,7 +151,12 @@ impl Engine {
     }
 
     /// Queues all of `drafts`, or none of them.
-    pub fn add(&self, library: &DefinitionLibrary, drafts: &[TaskDraft], consent: Consent<'_>) -> Result<Vec<Added>> {
+    pub fn add(
+        &self,
+        library: &DefinitionLibrary,
+        drafts: &[TaskDraft],
+        consent: Consent<'_>,
+    ) -> Result<Vec<AddedTask>> {
         add::add(self, library, drafts, consent)
     }
 
@@ -172,7 +177,7 @@ impl Engine {
         &self,
         project: &Path,
         directory: &Path,
-        report: impl FnMut(&Path, Result<&Added>) -> Result<()>,
+        report: impl FnMut(&Path, Result<&AddedTask>) -> Result<()>,
     ) -> Result<()> {
         watch::watch(self, project, directory, report)
     }

@@ -13,11 +13,11 @@ use crate::error::Result;
 use crate::workspace::git::GitOperation;
 
 /// How many changes in a row the user must have accepted before `apply = "earned"` applies one automatically.
-const IN_A_ROW: u32 = 5;
+const REQUIRED_ACCEPTED_STREAK: u32 = 5;
 
 /// Starts the automatic applies that have become possible. Call this in the transaction that finishes a job of `task`,
 /// which may unblock the task's own change, a change that it reviewed, or the change of a task that comes after it.
-pub fn apply_what_is_due(store: &Store, task: &Task) -> Result<()> {
+pub fn start_due_applies(store: &Store, task: &Task) -> Result<()> {
     let mut candidates = vec![task.key];
     if let Some(reviewed_run) = task.scheduling.reviews {
         candidates.push(store.run(reviewed_run)?.task);
@@ -29,13 +29,13 @@ pub fn apply_what_is_due(store: &Store, task: &Task) -> Result<()> {
         candidates.extend(successors.map(|entry| entry.key));
     }
     for key in candidates {
-        consider(store, &store.task(key)?)?;
+        apply_or_hold(store, &store.task(key)?)?;
     }
     Ok(())
 }
 
 /// Starts an automatic apply of the task's latest change, or records on the run why it is held back.
-fn consider(store: &Store, task: &Task) -> Result<()> {
+fn apply_or_hold(store: &Store, task: &Task) -> Result<()> {
     if task.state != TaskState::Review || !matches!(task.spec.apply, ApplyMode::Auto | ApplyMode::Earned) {
         return Ok(());
     }
@@ -58,7 +58,7 @@ fn consider(store: &Store, task: &Task) -> Result<()> {
         tracing::info!(run = task.run_id(run.number), "{reason}");
         return Ok(());
     }
-    evidence::record(store, run.key, Event::AppliedUnasked)?;
+    evidence::record(store, run.key, Event::AutoApplyRequested)?;
     request::begin_operation(store, &run, OperationRequest::AutomaticApply, None)?;
     Ok(())
 }
@@ -77,7 +77,7 @@ pub fn resume_after_git(engine: &Engine) -> Result<bool> {
     for run in waiting.iter().filter(|run| run.git_marker().is_some_and(|marker| !marker.exists())) {
         store.transaction(|| {
             runs::update(store, run.key, Run::stop_waiting_for_git)?;
-            consider(store, &store.task(run.task)?)
+            apply_or_hold(store, &store.task(run.task)?)
         })?;
         wake::announce(paths);
     }
@@ -87,10 +87,10 @@ pub fn resume_after_git(engine: &Engine) -> Result<bool> {
 /// Returns the first reason why the run's change must not be applied automatically.
 fn objection(store: &Store, task: &Task, run: &Run) -> Result<Option<String>> {
     let unverified = (run.verdict() != Some(Verdict::Verified)).then(|| "nothing has verified it".into());
-    let flag = run.flags().iter().find(|flag| flag.holds).map(ToString::to_string);
+    let flag = run.flags().iter().find(|flag| flag.blocks_auto_apply).map(ToString::to_string);
     let review = run.reviews().iter().find(|review| review.approves != Some(true)).map(ToString::to_string);
-    let predecessors = request::unsettled_before(store, task)?;
-    let predecessor = (!predecessors.is_empty()).then(|| format!("it comes after {}", text::some_of(&predecessors)));
+    let predecessors = request::unsettled_predecessors(store, task)?;
+    let predecessor = (!predecessors.is_empty()).then(|| format!("it comes after {}", text::short_list(&predecessors)));
     let is_accepted = |run: &&Run| {
         run.stage() == Some(Stage::Confirmed)
             && run.verdict() == Some(Verdict::Verified)
@@ -101,11 +101,13 @@ fn objection(store: &Store, task: &Task, run: &Run) -> Result<Option<String>> {
     };
     let streak = match task.spec.apply {
         ApplyMode::Earned => {
-            store.last_decided(&task.scheduling, IN_A_ROW)?.iter().take_while(is_accepted).count() as u32
+            store.last_decided(&task.scheduling, REQUIRED_ACCEPTED_STREAK)?.iter().take_while(is_accepted).count()
+                as u32
         }
-        _ => IN_A_ROW,
+        _ => REQUIRED_ACCEPTED_STREAK,
     };
-    let short_streak = (streak < IN_A_ROW)
-        .then(|| format!("this role and agent have {streak} of {IN_A_ROW} changes in a row accepted here"));
+    let short_streak = (streak < REQUIRED_ACCEPTED_STREAK).then(|| {
+        format!("this role and agent have {streak} of {REQUIRED_ACCEPTED_STREAK} changes in a row accepted here")
+    });
     Ok(unverified.or(flag).or(review).or(predecessor).or(short_streak))
 }

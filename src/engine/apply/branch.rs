@@ -17,40 +17,40 @@ use crate::workspace::git::history::GitHistory;
 pub struct BranchOptions {
     pub name: String,
     pub message: Option<String>,
-    pub part: ChangeSelection,
+    pub selection: ChangeSelection,
     pub force: bool,
 }
 
 /// Validates the branch name and the run, and stores the operation.
 pub fn request(engine: &Engine, target: &Target, options: BranchOptions) -> Result<OperationHandle> {
-    let BranchOptions { name, message, part: selection, force } = options;
+    let BranchOptions { name, message, selection, force } = options;
     let history = GitHistory::open(&target.task.project, &target.task.submitter)?;
     let message = message.map(|text| values::non_blank("the message", &text)).transpose()?;
     history.check_branch_name(&name)?;
-    let existing = own(&engine.store, &target.task, &name)?.map(|(_, branch)| branch);
-    check_free(&history, &name, existing.as_ref(), false)?;
-    request::take(engine, target, &selection.clone(), |target| {
-        start(&engine.store, &target.task, branchable(&target.task, target.run.as_ref())?)?;
+    let existing = last_written(&engine.store, &target.task, &name)?.map(|(_, branch)| branch);
+    check_writable(&history, &name, existing.as_ref(), false)?;
+    request::submit_checked(engine, target, &selection.clone(), |target| {
+        start_commit(&engine.store, &target.task, require_branchable(&target.task, target.run.as_ref())?)?;
         Ok(OperationRequest::Branch { selection, name, message, force })
     })
 }
 
 /// Returns the run if its change can be committed to a branch, or else the reason why not. A change that is already in
 /// the working tree can be committed too.
-pub fn branchable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
+pub fn require_branchable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
     if let Some(run) = run
         && run.stage() == Some(Stage::Confirmed)
         && run.phase() == Phase::Finished
         && !task.state.is_active()
     {
-        request::still_kept(task, run)?;
+        request::require_evidence(task, run)?;
         return Ok(run);
     }
-    request::appliable(task, run)
+    request::require_appliable(task, run)
 }
 
 /// Returns the branch `name` as the task last wrote it, with the run that wrote it.
-pub fn own(store: &Store, task: &Task, name: &str) -> Result<Option<(RunKey, Branch)>> {
+pub fn last_written(store: &Store, task: &Task, name: &str) -> Result<Option<(RunKey, Branch)>> {
     let branches = store
         .runs(task.key)?
         .into_iter()
@@ -60,7 +60,7 @@ pub fn own(store: &Store, task: &Task, name: &str) -> Result<Option<(RunKey, Bra
 
 /// Returns the commit that a new branch starts from. That is the branch tip of the last predecessor that the run was
 /// built on, or else the commit that the run itself started from.
-pub fn start(store: &Store, task: &Task, run: &Run) -> Result<String> {
+pub fn start_commit(store: &Store, task: &Task, run: &Run) -> Result<String> {
     let mut commit = run.start.commit.clone();
     for ancestor in store.ancestors(task)? {
         for earlier in store.runs(ancestor.key)? {
@@ -79,7 +79,7 @@ pub fn start(store: &Store, task: &Task, run: &Run) -> Result<String> {
 
 /// Refuses a branch that this task did not write, or that has changed since. With `will_move`, this also refuses a
 /// branch that is checked out.
-pub fn check_free(history: &GitHistory, name: &str, written: Option<&Branch>, will_move: bool) -> Result<()> {
+pub fn check_writable(history: &GitHistory, name: &str, written: Option<&Branch>, will_move: bool) -> Result<()> {
     let refuse = |why: String| Err(Error::refused(format!("the branch {name} {why}")).hint("choose another name"));
     let tip = history.tip(name);
     let work_tree = history.work_tree_of(name)?;

@@ -11,7 +11,7 @@ use crate::error::{ErrorContext, Result};
 use crate::workspace::blobs::BlobStore;
 
 /// Stores a change as a blob, and syncs it to the disk.
-pub fn put(blobs: &BlobStore, change: &Change) -> Result<Digest> {
+pub fn save(blobs: &BlobStore, change: &Change) -> Result<Digest> {
     let json = serde_json::to_vec(change).cannot("encode the change")?;
     let digest = blobs.put(&json[..]).cannot("store the change")?;
     blobs.sync().cannot("store the change")?;
@@ -19,14 +19,14 @@ pub fn put(blobs: &BlobStore, change: &Change) -> Result<Digest> {
 }
 
 /// Reads a change that [`save`] has stored.
-pub fn get(blobs: &BlobStore, digest: Digest) -> Result<Change> {
+pub fn load(blobs: &BlobStore, digest: Digest) -> Result<Change> {
     serde_json::from_slice(&blobs.get(digest).cannot("read a stored change")?).cannot("read a stored change")
 }
 
 /// Returns the change that the run took over from an earlier run.
 pub fn carried(blobs: &BlobStore, run: &Run) -> Result<Change> {
     match run.start.carried {
-        Some(digest) => get(blobs, digest),
+        Some(digest) => load(blobs, digest),
         None => Ok(Change::default()),
     }
 }
@@ -35,7 +35,7 @@ pub fn carried(blobs: &BlobStore, run: &Run) -> Result<Change> {
 pub fn applied_steps(blobs: &BlobStore, run: &Run) -> Result<Change> {
     let mut combined = Change::default();
     for step in run.steps() {
-        combined = combined.then(&get(blobs, *step)?);
+        combined = combined.then(&load(blobs, *step)?);
     }
     Ok(combined)
 }

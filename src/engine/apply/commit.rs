@@ -11,7 +11,7 @@ use crate::domain::review::{Branch, ChangeSelection};
 use crate::domain::run::{Run, RunKey, Stage, Verdict};
 use crate::domain::task::attempts;
 use crate::domain::text;
-use crate::engine::runner::base_snapshot::Rebuilding;
+use crate::engine::runner::base_snapshot::BaseRebuilder;
 use crate::engine::runner::job::Job;
 use crate::engine::{evidence, runs};
 use crate::error::{Error, Result};
@@ -37,7 +37,7 @@ pub fn commit(
     let change = selection::select(&available.change, selected, &job.blobs)?;
     let is_whole = change == available.change;
     let tip = history.tip(name);
-    let mut last_written = branch::own(&job.store, task, name)?;
+    let mut last_written = branch::last_written(&job.store, task, name)?;
     if tip.is_none() {
         // The user has deleted the branch, so it starts again.
         last_written = None;
@@ -45,12 +45,12 @@ pub fn commit(
     let existing = last_written.as_ref().map(|(_, branch)| branch);
     let onto = match existing {
         Some(branch) => branch.onto.clone(),
-        None => branch::start(&job.store, task, &run)?,
+        None => branch::start_commit(&job.store, task, &run)?,
     };
     let parent = existing.map_or(&onto, |branch| &branch.commit);
 
     // `earlier` is the part of this run's change that the branch has already, or gets with the work of earlier runs.
-    let (mut layers, earlier) = lacking(job, &run, last_written.as_ref())?;
+    let (mut layers, earlier) = missing_from_branch(job, &run, last_written.as_ref())?;
     let mut new = available.applied_steps.then(&change).since(&earlier);
     new.files.retain(|file| {
         is_whole || change.file(&file.path).is_some() || available.applied_steps.file(&file.path).is_some()
@@ -58,10 +58,10 @@ pub fn commit(
     let work = earlier.then(&new);
     layers.push(new);
 
-    job.doing("merging")?;
+    job.set_activity("merging")?;
     let (mut base, _) = Base::snapshot(&job.project, job.holder)?;
     base.rewind(&job.project, job.holder, parent, &scratch)?;
-    let combined = alone(job, &history, &mut base, &layers, parent)?;
+    let combined = rebase_onto_commit(job, &history, &mut base, &layers, parent)?;
     let tree = history.scratch_checkout(parent, &scratch)?.write_tree_with(&combined, &job.blobs)?;
     if existing.is_none() && history.tree(parent).as_ref() == Some(&tree) {
         return Err(Error::refused(format!("the commit {onto:.10} already contains the whole change")));
@@ -73,11 +73,11 @@ pub fn commit(
     let commit = match &tip {
         Some(tip) if history.tree(tip).as_ref() == Some(&tree) && is_at_or_after_parent(tip) => tip.clone(),
         _ => {
-            branch::check_free(&history, name, existing, true)?;
-            check(job, &run, base, &available.applied_steps.then(&change), is_whole, parent)?;
+            branch::check_writable(&history, name, existing, true)?;
+            check_commit(job, &run, base, &available.applied_steps.then(&change), is_whole, parent)?;
             // The user may have checked out the branch while the checks ran.
-            branch::check_free(&history, name, existing, true)?;
-            let message = message.unwrap_or_else(|| usual_message(job, &run, available, existing, &combined));
+            branch::check_writable(&history, name, existing, true)?;
+            let message = message.unwrap_or_else(|| default_message(job, &run, available, existing, &combined));
             let commit = history.write_commit(&tree, parent, &message, &task.submitter)?;
             history.move_branch(name, tip.as_deref(), &commit, &format!("checkrein: {}", job.id))?;
             commit
@@ -89,7 +89,7 @@ pub fn commit(
 
     let pushed_to = existing.filter(|branch| branch.commit == commit).and_then(|branch| branch.pushed_to.clone());
     let pull_request = existing.and_then(|branch| branch.pull_request.clone());
-    let change = changes::put(&job.blobs, &work)?;
+    let change = changes::save(&job.blobs, &work)?;
     let branch = Branch {
         name: name.into(),
         commit,
@@ -125,7 +125,7 @@ fn record_commit(job: &Job, run: &Run, branch: Branch) -> Result<()> {
 
 /// Returns the changes of earlier runs that the branch lacks, oldest first. Also returns the part of `run`'s change
 /// that the branch has once those are added.
-fn lacking(job: &Job, run: &Run, last_written: Option<&(RunKey, Branch)>) -> Result<(Vec<Change>, Change)> {
+fn missing_from_branch(job: &Job, run: &Run, last_written: Option<&(RunKey, Branch)>) -> Result<(Vec<Change>, Change)> {
     let store = &job.store;
     let blobs = &job.blobs;
     let Some(&(writer, ref branch)) = last_written else {
@@ -139,7 +139,7 @@ fn lacking(job: &Job, run: &Run, last_written: Option<&(RunKey, Branch)>) -> Res
     let since_branch: Vec<_> =
         attempts::lineage(run, &runs).into_iter().skip_while(|earlier| earlier.key != writer).collect();
     let already_on_branch =
-        |run: &Run| if run.key == writer { changes::get(blobs, branch.change) } else { changes::carried(blobs, run) };
+        |run: &Run| if run.key == writer { changes::load(blobs, branch.change) } else { changes::carried(blobs, run) };
     let Some((_, before)) = since_branch.split_last() else {
         return Err(Error::refused(format!(
             "this run does not continue the run that is on the branch {}",
@@ -154,7 +154,13 @@ fn lacking(job: &Job, run: &Run, last_written: Option<&(RunKey, Branch)>) -> Res
 
 /// Applies `layers` to the commit in order, without the uncommitted work that surrounded them. Returns them as one
 /// change.
-fn alone(job: &Job, history: &GitHistory, base: &mut Base, layers: &[Change], commit: &str) -> Result<Change> {
+fn rebase_onto_commit(
+    job: &Job,
+    history: &GitHistory,
+    base: &mut Base,
+    layers: &[Change],
+    commit: &str,
+) -> Result<Change> {
     for layer in layers {
         check_paths(layer)?;
     }
@@ -166,19 +172,19 @@ fn alone(job: &Job, history: &GitHistory, base: &mut Base, layers: &[Change], co
     let paths = layers.iter().flat_map(|change| &change.files).map(|file| &file.path);
     let nested: Vec<_> = paths.filter(|path| path.directories().any(is_submodule)).collect();
     if !nested.is_empty() {
-        return Err(Error::refused(format!("{} is in a repository of its own", text::some_of(&nested)))
+        return Err(Error::refused(format!("{} is in a repository of its own", text::short_list(&nested)))
             .hint("name the other paths, or apply it to the working tree"));
     }
     let mut conflicts = CarriedChange::default();
     let mut combined = Change::default();
     for change in layers {
-        combined = combined.then(&Rebuilding::of(job).lay(base, change, &mut conflicts)?);
+        combined = combined.then(&BaseRebuilder::of(job).merge_into(base, change, &mut conflicts)?);
     }
     match &conflicts.unmerged()[..] {
         [] => Ok(combined),
         paths => Err(Error::refused(format!(
             "it needs work in {} that the commit {commit:.10} does not have",
-            text::some_of(paths)
+            text::short_list(paths)
         ))
         .hint("nothing was committed: apply it to the working tree, or commit that work and retry the task")),
     }
@@ -186,7 +192,7 @@ fn alone(job: &Job, history: &GitHistory, base: &mut Base, layers: &[Change], co
 
 /// Runs the checks on `result`, the files of the commit that is about to be made, unless they have passed on exactly
 /// those files.
-fn check(job: &Job, run: &Run, result: Base, change: &Change, is_whole: bool, parent: &str) -> Result<()> {
+fn check_commit(job: &Job, run: &Run, result: Base, change: &Change, is_whole: bool, parent: &str) -> Result<()> {
     let source_without_change = result.source_digest_with(&job.store.change(job.key)?.inverse());
     let is_same = change.files.iter().all(|file| result.version(&file.path) == file.new)
         && run.start.source == Some(source_without_change);
@@ -203,14 +209,14 @@ fn check(job: &Job, run: &Run, result: Base, change: &Change, is_whole: bool, pa
         ))
         .hint("nothing was committed: the checks may need your uncommitted changes; --force commits it anyway"));
     }
-    match job.killed() {
+    match job.kill_reason() {
         Some(reason) => Err(Error::refused(reason)),
         None => Ok(()),
     }
 }
 
 /// Builds the commit message when the user gave none. A further commit on a branch describes only what is new.
-fn usual_message(
+fn default_message(
     job: &Job,
     run: &Run,
     available: &AvailableWork,

@@ -15,7 +15,7 @@ use crate::workspace::overlay;
 use crate::workspace::project::Project;
 
 /// A change, with the blob store that holds its files' contents.
-pub struct Diff {
+pub struct ChangeWithContents {
     pub change: Change,
     pub blobs: BlobStore,
     /// The temporary directory for the contents of a live change, which are not evidence.
@@ -23,9 +23,9 @@ pub struct Diff {
 }
 
 /// Returns the run's change. If the agent is still working, this reads the change from its workspace.
-pub fn diff(engine: &Engine, task: &Task, run: &Run) -> Result<Diff> {
+pub fn diff(engine: &Engine, task: &Task, run: &Run) -> Result<ChangeWithContents> {
     if run.phase() == Phase::Working {
-        let live = so_far(engine, task, run);
+        let live = live_diff(engine, task, run);
         // If the agent has ended meanwhile, its workspace may have been partly removed, so the result is not used.
         if engine.store.run(run.key)?.phase() == Phase::Working
             && let Some(live) = live?
@@ -33,7 +33,7 @@ pub fn diff(engine: &Engine, task: &Task, run: &Run) -> Result<Diff> {
             return Ok(live);
         }
     }
-    Ok(Diff {
+    Ok(ChangeWithContents {
         change: changes::shown(&engine.store, &engine.store.run(run.key)?, &engine.blobs())?,
         blobs: engine.blobs(),
         _contents: None,
@@ -41,7 +41,7 @@ pub fn diff(engine: &Engine, task: &Task, run: &Run) -> Result<Diff> {
 }
 
 /// Collects what a live run has written so far. Returns `None` if it has no workspace yet.
-fn so_far(engine: &Engine, task: &Task, run: &Run) -> Result<Option<Diff>> {
+fn live_diff(engine: &Engine, task: &Task, run: &Run) -> Result<Option<ChangeWithContents>> {
     let project = Project::for_task(&engine.paths, task)?;
     let upper = overlay::upper(&engine.paths.agent_workspace(run.key));
     if !upper.exists() {
@@ -67,5 +67,5 @@ fn so_far(engine: &Engine, task: &Task, run: &Run) -> Result<Option<Diff>> {
         commit: run.start.commit.as_deref(),
     };
     let change = collector.collect(&upper)?.change;
-    Ok(Some(Diff { change, blobs, _contents: Some(contents) }))
+    Ok(Some(ChangeWithContents { change, blobs, _contents: Some(contents) }))
 }

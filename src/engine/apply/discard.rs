@@ -14,11 +14,11 @@ pub fn discard(engine: &Engine, target: &Target) -> Result<()> {
     let store = &engine.store;
     let run = store.transaction(|| {
         let target = target.reread(engine)?;
-        let run = request::open_change(&target.task, target.run.as_ref())?;
+        let run = request::require_open_change(&target.task, target.run.as_ref())?;
         evidence::record(store, run.key, Event::Stage { stage: Stage::Discarded })?;
         runs::update(store, run.key, |run| run.discard(jiff::Timestamp::now()))
     })?;
-    store.transaction(|| lessons::learn(store, &target.task, &run))?;
+    store.transaction(|| lessons::suggest_lesson(store, &target.task, &run))?;
     for review in run.reviews().iter().filter(|review| review.approves.is_none()) {
         // The kill fails if the reviewer has ended by itself meanwhile, which is fine.
         let _ = Target::find(engine, &target.task.project, true, &review.task)

@@ -22,7 +22,7 @@ use crate::workspace::diff;
 
 /// A temporary copy of the file for the user to edit. The copy is alone in its directory, so that the editor cannot
 /// load any settings that a run wrote.
-pub struct Edit {
+pub struct FileEdit {
     pub path: RelPath,
     before: FileVersion,
     /// The file's content after the editor has exited.
@@ -31,22 +31,22 @@ pub struct Edit {
 }
 
 /// Returns the run if its change can be edited, or else the reason why not.
-pub fn editable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
+pub fn require_editable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
     let run = match run {
         Some(run) if run.phase() == Phase::Working => run,
         Some(run) if run.is_only_branched() && run.phase() == Phase::Finished && !task.state.is_active() => run,
-        _ => request::open_change(task, run)?,
+        _ => request::require_open_change(task, run)?,
     };
     rounds::check_editable(task, run)?;
-    request::still_kept(task, run)?;
+    request::require_evidence(task, run)?;
     Ok(run)
 }
 
-impl Edit {
+impl FileEdit {
     /// Opens a copy of the file in the user's editor, and waits for it to exit. Returns `None` if the file is
     /// unchanged.
-    pub fn make(engine: &Engine, target: &Target, path: &RelPath) -> Result<Option<Self>> {
-        let (before, text) = read(engine, target, path)?;
+    pub fn open_in_editor(engine: &Engine, target: &Target, path: &RelPath) -> Result<Option<Self>> {
+        let (before, text) = read_editable_file(engine, target, path)?;
         engine.blobs().put(&text[..]).cannot("keep the file as it was")?;
         let directory = tempfile::Builder::new().prefix("checkrein-edit-").tempdir().cannot("make a copy to edit")?;
         let mut edit = Self { path: path.clone(), before, content: Vec::new(), directory };
@@ -64,12 +64,12 @@ impl Edit {
         match (status.success(), edit.content == text) {
             (true, is_same) => Ok((!is_same).then_some(edit)),
             (false, true) => Err(failure.hint("VISUAL or EDITOR names the editor")),
-            (false, false) => Err(edit.keep(failure)),
+            (false, false) => Err(edit.keep_copy(failure)),
         }
     }
 
     /// Keeps the copy of an edit that could not be stored, and adds its location to `error`.
-    pub fn keep(self, error: Error) -> Error {
+    pub fn keep_copy(self, error: Error) -> Error {
         let hint = format!("your edit is in {}", self.file().display());
         let _ = self.directory.keep();
         error.hint(hint)
@@ -77,7 +77,7 @@ impl Edit {
 
     /// Refuses if the agent, or another edit, has changed the file meanwhile.
     pub fn check_current(&self, engine: &Engine, target: &Target) -> Result<()> {
-        let (current, _) = read(engine, target, &self.path)?;
+        let (current, _) = read_editable_file(engine, target, &self.path)?;
         if current != self.before {
             return Err(Error::refused(format!("{} has changed while you edited it", self.path)));
         }
@@ -100,15 +100,15 @@ impl Edit {
     }
 
     /// Adds the edit to a finished run's change, and requests a re-check. The change is unchecked until that is done.
-    pub fn take(&self, engine: &Engine, target: &Target) -> Result<OperationHandle> {
+    pub fn add_to_change(&self, engine: &Engine, target: &Target) -> Result<OperationHandle> {
         let store = &engine.store;
         let blobs = engine.blobs();
         let handle = store.transaction(|| {
             let target = target.reread(engine)?;
-            let run = editable(&target.task, target.run.as_ref())?;
+            let run = require_editable(&target.task, target.run.as_ref())?;
             self.check_current(engine, &target)?;
             let new = Some(FileVersion { content: self.record(engine, run)?, ..self.before });
-            let change = store.change(run.key)?.then(&Change::of(vec![FileChange {
+            let change = store.change(run.key)?.then(&Change::from_files(vec![FileChange {
                 path: self.path.clone(),
                 old: Some(self.before),
                 new,
@@ -118,7 +118,7 @@ impl Edit {
             }
             let size = diff::size(&change, &blobs).cannot("read the change")?;
             let digest = store.save_change(run.key, &change)?;
-            let flags = flags::of(&changes::whole(store, run, &blobs)?, &blobs)?;
+            let flags = flags::for_change(&changes::whole(store, run, &blobs)?, &blobs)?;
             evidence::record(store, run.key, Event::Change { size, scratch_files: 0, digest })?;
             evidence::record(store, run.key, Event::Stage { stage: Stage::Candidate })?;
             if run.verdict() == Some(Verdict::Verified) {
@@ -126,9 +126,9 @@ impl Edit {
             }
             let why_unchecked = target.task.spec.is_checked().then(|| "no check has run since the edit".into());
             runs::update(store, run.key, |run| run.record_edit(size, flags, why_unchecked))?;
-            request::hand_over(engine, run, OperationRequest::Recheck)
+            request::store_user_operation(engine, run, OperationRequest::Recheck)
         })?;
-        handle.set_going(engine)
+        handle.wake_runner(engine)
     }
 
     fn file(&self) -> PathBuf {
@@ -137,9 +137,9 @@ impl Edit {
 }
 
 /// Returns the version and the content of `path` in the run's change. Fails if the file cannot be edited.
-fn read(engine: &Engine, target: &Target, path: &RelPath) -> Result<(FileVersion, Vec<u8>)> {
+fn read_editable_file(engine: &Engine, target: &Target, path: &RelPath) -> Result<(FileVersion, Vec<u8>)> {
     let target = target.reread(engine)?;
-    let diff = super::diff::diff(engine, &target.task, editable(&target.task, target.run.as_ref())?)?;
+    let diff = super::diff::diff(engine, &target.task, require_editable(&target.task, target.run.as_ref())?)?;
     let Some(file) = diff.change.file(path) else {
         let paths: Vec<_> = diff.change.files.iter().map(|file| file.path.to_string()).collect();
         return Err(Error::usage(format!("the change has no file {path}")).suggest(&path.to_string(), &paths));
@@ -147,7 +147,7 @@ fn read(engine: &Engine, target: &Target, path: &RelPath) -> Result<(FileVersion
     let refuse = |why: &str| Error::refused(format!("{path} cannot be edited: {why}"));
     let version = file.new.ok_or_else(|| refuse("the change deletes it"))?;
     let text = diff.blobs.get(version.content).cannot("read the change")?;
-    match version.form {
+    match version.kind {
         FileKind::Link => Err(refuse("it is a link")),
         _ if target.task.spec.features == Some(path.to_string()) => {
             Err(refuse("it is frozen").hint("apply the task, edit the list, and retry"))

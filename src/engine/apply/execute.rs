@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{automatic, changes, commit, edited, recheck, request, working_tree};
+use super::{automatic, changes, commit, judge_edit, recheck, request, working_tree};
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::operation::{Operation, OperationRequest};
@@ -33,13 +33,13 @@ pub fn run_job(job: &Job) -> Result<()> {
     let Some(operation) = job.run()?.pending_operation().cloned() else {
         // The last runner died after completing the operation. Taking the lock closes any journal that it left.
         if let Err(error) = acquire_apply_lock(job) {
-            job.note(format!("the journal of its last apply could not be closed: {}", error.one_line()));
+            job.record_note(format!("the journal of its last apply could not be closed: {}", error.one_line()));
         }
         return job.finish([], |_| {});
     };
     let Err(error) = carry_out(job, &operation) else { return job.finish([], |_| {}) };
     if operation.request == OperationRequest::AutomaticApply
-        && job.killed().is_none()
+        && job.kill_reason().is_none()
         && automatic::unfinished_git_operation(&job.store, &job.task, &job.run()?)?.is_some()
     {
         // Finishing the job reconsiders the automatic apply, which then waits for git.
@@ -51,7 +51,7 @@ pub fn run_job(job: &Job) -> Result<()> {
 
 /// Takes the project's apply lock, then rolls back any apply that a crashed runner left half written.
 pub fn acquire_apply_lock(job: &Job) -> Result<Applier<'_>> {
-    job.doing("waiting for another apply")?;
+    job.set_activity("waiting for another apply")?;
     request::lock_project(&job.paths, &job.store, &job.blobs, &job.task.project, &job.project.cancel)
 }
 
@@ -60,7 +60,7 @@ pub fn carry_out(job: &Job, operation: &Operation) -> Result<()> {
     logging::raise_level(operation.log_level.as_deref());
     let _span = tracing::error_span!("operation", id = %operation.id, kind = %operation.request.kind()).entered();
     tracing::info!(project = %job.task.project.display(), request = ?operation.request, "starting");
-    let result = dispatch(job, &operation.request).map_err(|error| match job.killed() {
+    let result = dispatch(job, &operation.request).map_err(|error| match job.kill_reason() {
         // A kill makes whatever was in progress fail, and the kill is then the cause to report.
         Some(reason) => error.reworded(reason),
         None => error,
@@ -82,7 +82,7 @@ fn dispatch(job: &Job, request: &OperationRequest) -> Result<()> {
         OperationRequest::Branch { selection, name, message, .. } => {
             commit::commit(job, &available_work(job)?, selection, name, message.clone())
         }
-        OperationRequest::Recheck => edited::check(job),
+        OperationRequest::Recheck => judge_edit::check(job),
     }
 }
 
@@ -103,16 +103,16 @@ fn available_work(job: &Job) -> Result<AvailableWork> {
             commits: job.store.commits(job.key)?,
         });
     }
-    job.doing("taking a snapshot")?;
+    job.set_activity("taking a snapshot")?;
     let base = Base::held_by(&job.project, BaseHolder::Run(job.key)).ok_or_else(|| Error::host("its base is gone"))?;
     let snapshot = job.collect(&base, &applied_steps, CollectMode::Live)?;
-    let flags = flags::of(&applied_steps.then(&snapshot.change), &job.blobs)?;
+    let flags = flags::for_change(&applied_steps.then(&snapshot.change), &job.blobs)?;
     job.update(|run| run.set_flags(flags))?;
     if !run.is_forced() {
-        let mut objections = verify::outside_role(job, &snapshot.change)?;
+        let mut objections = verify::role_objections(job, &snapshot.change)?;
         objections.extend(verify::flaws(job, &run, &snapshot.unstorable, &snapshot.change));
         if !objections.is_empty() {
-            return Err(Error::refused(objections.join("; ")).hint(recheck::way_on(&run)));
+            return Err(Error::refused(objections.join("; ")).hint(recheck::failure_hint(&run)));
         }
     }
     Ok(AvailableWork { applied_steps, change: snapshot.change, commits: snapshot.commits })

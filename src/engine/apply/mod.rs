@@ -9,9 +9,9 @@ mod commit;
 pub mod diff;
 pub mod discard;
 pub mod edit;
-mod edited;
 pub mod editor;
 pub mod execute;
+mod judge_edit;
 mod live_worker;
 pub mod push;
 pub mod reapply;
@@ -19,4 +19,4 @@ mod recheck;
 pub mod request;
 mod working_tree;
 
-pub use self::live_worker::LiveApplyWorker;
+pub use live_worker::LiveApplyWorker;

@@ -19,17 +19,17 @@ use crate::policy::environment::without_credentials;
 use crate::secrets::masker;
 use crate::terminal::plain::PlainText;
 
-const LONGEST_OUTPUT: usize = 4000;
+const MAX_OUTPUT_BYTES: usize = 4000;
 
 /// Runs git and the pull-request command for one task.
-pub struct Push<'a> {
+pub struct BranchPusher<'a> {
     pub engine: &'a Engine,
     pub task: &'a Task,
     /// Whether git and ssh may ask for a password on the terminal.
     pub may_prompt: bool,
 }
 
-impl Push<'_> {
+impl BranchPusher<'_> {
     /// Pushes the branch without forcing, then runs the pull-request command unless that has succeeded before. This is
     /// safe to repeat.
     pub fn push(&self, run: &Run) -> Result<Branch> {
@@ -39,7 +39,7 @@ impl Push<'_> {
         let commit = branch.commit.clone();
         let full_ref = format!("refs/heads/{}", branch.name);
         let not_pushed = |why: &str| Error::refused(format!("the branch {name} was created but not pushed: {why}"));
-        let change = changes::get(&self.engine.blobs(), branch.change)?;
+        let change = changes::load(&self.engine.blobs(), branch.change)?;
         let is_on_branch = |path: &String| change.files.iter().any(|file| file.path.to_string() == *path);
         if let Some(flag) = run
             .flags()
@@ -86,7 +86,7 @@ impl Push<'_> {
     fn open_pull_request(&self, run: &Run, branch: &mut Branch, line: &str) -> Result<()> {
         let engine = self.engine;
         let run = self.engine.store.run(run.key)?;
-        let change = changes::get(&engine.blobs(), branch.change)?;
+        let change = changes::load(&engine.blobs(), branch.change)?;
         let audit = audit::in_store(engine, self.task, &run)?;
         let report = report::markdown(engine, self.task, &run, &change, &audit);
         let subjects = self.git(&["log", "--reverse", "--format=%s", &format!("{}..{}", branch.onto, branch.commit)]);
@@ -103,7 +103,7 @@ impl Push<'_> {
         let finished = run_command().cannot("run the pull-request command")?;
         let printed =
             if finished.status.success() { finished.stdout } else { [finished.stdout, finished.stderr].concat() };
-        let output = text::abridge(&masker().mask_text(PlainText::convert(&printed).trim()), LONGEST_OUTPUT);
+        let output = text::abridge(&masker().mask_text(PlainText::convert(&printed).trim()), MAX_OUTPUT_BYTES);
         branch.pull_request = finished.status.success().then(|| output.clone());
         self.record(&run, branch, Event::PullRequest { exit_code: finished.status.code(), output: output.clone() })?;
         if !finished.status.success() {

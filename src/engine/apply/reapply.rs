@@ -1,7 +1,7 @@
 //! Detects that an applied change has vanished from the project, as it does after `git rebase --abort` or `git reset
 //! --hard`.
 
-use super::request::takes_snapshots;
+use super::request::can_apply_while_live;
 use crate::domain::run::{Phase, Run};
 use crate::engine::Engine;
 use crate::engine::apply::changes;
@@ -16,7 +16,7 @@ pub fn vanished_run(engine: &Engine, target: &Target) -> Result<Option<Run>> {
     let task = &target.task;
     let blobs = engine.blobs();
     let Some(run) = target.run.clone().filter(|run| run.is_in_tree() && !run.is_pruned()) else { return Ok(None) };
-    let has_nothing_new = if takes_snapshots(task, &run) {
+    let has_nothing_new = if can_apply_while_live(task, &run) {
         super::diff::diff(engine, task, &run)?.change.files.is_empty()
     } else {
         run.is_all_in_tree() && run.phase() == Phase::Finished && (!task.state.is_active() || run.is_checkpoint())

@@ -7,12 +7,12 @@ use crate::domain::run::{Run, verdict};
 use crate::domain::task::Check;
 use crate::engine::rounds;
 use crate::engine::runner::job::Job;
-use crate::engine::verify::checks::{Examined, examine};
+use crate::engine::verify::checks::{ExaminedChange, examine};
 use crate::error::Result;
 use crate::workspace::base::Base;
 
 /// The most recently applied changes whose checks an apply also runs.
-const MOST_BORROWED: u32 = 10;
+const MAX_OTHER_CHANGES: u32 = 10;
 
 /// Runs the task's checks and `other_checks` on `base` with `merged` applied, and returns what failed. `merged` is
 /// `change` after merging it with `base`. The deliverables count only if `is_whole` is set.
@@ -25,13 +25,13 @@ pub fn failures(
     is_whole: bool,
 ) -> Result<Vec<String>> {
     let in_result = |file: &FileChange| merged.file(&file.path).unwrap_or(file).clone();
-    let delivered = Change::of(change.files.iter().map(in_result).collect());
+    let delivered = Change::from_files(change.files.iter().map(in_result).collect());
     let run = job.run()?;
     let own_checks = rounds::checks(job, &run)?;
     let mut findings = examine(
         job,
         base,
-        Examined { laid: merged, delivered: &delivered },
+        ExaminedChange { for_checks: merged, for_deliverables: &delivered },
         &[&own_checks[..], other_checks].concat(),
     )?;
     // Another task's check counts against this change only if the check passes without the change.
@@ -40,7 +40,9 @@ pub fn failures(
     let failed_others: Vec<_> = other_checks.iter().filter(has_failed).cloned().collect();
     if !failed_others.is_empty() {
         let nothing = Change::default();
-        let without = examine(job, base, Examined { laid: &nothing, delivered: &nothing }, &failed_others)?.checks;
+        let without =
+            examine(job, base, ExaminedChange { for_checks: &nothing, for_deliverables: &nothing }, &failed_others)?
+                .checks;
         let fails_anyway = |name: &String| {
             failed_others.iter().any(|check| check.name == *name)
                 && !without.iter().any(|result| result.name == *name && result.failure.is_none())
@@ -56,7 +58,7 @@ pub fn failures(
 }
 
 /// Returns the hint that tells the user what to do about a change that failed its checks.
-pub fn way_on(run: &Run) -> &'static str {
+pub fn failure_hint(run: &Run) -> &'static str {
     if run.is_live() {
         "nothing was written: have the agent fix it, or take it anyway with --force"
     } else {
@@ -69,7 +71,7 @@ pub fn way_on(run: &Run) -> &'static str {
 pub fn checks_applied_since(job: &Job) -> Result<Vec<Check>> {
     let run = job.run()?;
     let mut checks = Vec::<Check>::new();
-    for other in job.store.applied_since(&job.task.project, run.started_at, MOST_BORROWED)? {
+    for other in job.store.applied_since(&job.task.project, run.started_at, MAX_OTHER_CHANGES)? {
         let task = job.store.task(other.task)?;
         let is_unseen =
             other.is_in_tree() && task.key != job.task.key && !run.start.built_on.contains(&task.run_id(other.number));

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use super::diff::Diff;
+use super::diff::ChangeWithContents;
 use crate::config::paths::Paths;
 use crate::domain::event::Event;
 use crate::domain::operation::{Operation, OperationId, OperationRequest, OperationStatus};
@@ -40,9 +40,14 @@ pub struct FinishedOperation {
 }
 
 /// Requests an apply to the working tree. A change that was applied before and has vanished is written again.
-pub fn request(engine: &Engine, target: &Target, force: bool, selection: ChangeSelection) -> Result<OperationHandle> {
+pub fn request_apply(
+    engine: &Engine,
+    target: &Target,
+    force: bool,
+    selection: ChangeSelection,
+) -> Result<OperationHandle> {
     let vanished = if selection.is_whole() { super::reapply::vanished_run(engine, target)? } else { None };
-    take(engine, target, &selection.clone(), |target| {
+    submit_checked(engine, target, &selection.clone(), |target| {
         // The run must not have changed since the project was compared with it.
         let is_reapply = match (&vanished, &target.run) {
             (Some(seen), Some(run)) => {
@@ -56,14 +61,14 @@ pub fn request(engine: &Engine, target: &Target, force: bool, selection: ChangeS
         if is_reapply {
             return Ok(OperationRequest::Reapply { force });
         }
-        appliable(&target.task, target.run.as_ref())?;
+        require_appliable(&target.task, target.run.as_ref())?;
         Ok(OperationRequest::Apply { selection, force })
     })
 }
 
 /// Does what requests for an apply and for a branch share. `build_request` is given the target as the store has it now,
 /// and returns the request or the reason why it cannot be made.
-pub fn take(
+pub fn submit_checked(
     engine: &Engine,
     target: &Target,
     selection: &ChangeSelection,
@@ -72,7 +77,7 @@ pub fn take(
     let store = &engine.store;
     // Reading a live change takes too long to hold the store's lock meanwhile.
     let live_diff = match target.reread(engine)?.run {
-        Some(run) if takes_snapshots(&target.task, &run) => Some(super::diff::diff(engine, &target.task, &run)?),
+        Some(run) if can_apply_while_live(&target.task, &run) => Some(super::diff::diff(engine, &target.task, &run)?),
         _ => None,
     };
     let handle = store.transaction(|| {
@@ -91,9 +96,9 @@ pub fn take(
             run.verdict() != Some(Verdict::Verified)
         };
         evidence::record(store, run.key, Event::ApplyRequested { forced: force, unverified, part: selection.clone() })?;
-        hand_over(engine, &run, request)
+        store_user_operation(engine, &run, request)
     })?;
-    handle.set_going(engine)
+    handle.wake_runner(engine)
 }
 
 /// Refuses a selection that names something that is not in the change, and a live run that has nothing to take.
@@ -103,7 +108,7 @@ fn check_selection(
     run: &Run,
     request: &OperationRequest,
     selection: &ChangeSelection,
-    live_diff: Option<&Diff>,
+    live_diff: Option<&ChangeWithContents>,
 ) -> Result<()> {
     if matches!(request, OperationRequest::Reapply { .. }) {
         return Ok(());
@@ -123,11 +128,11 @@ fn check_selection(
 
 fn check_needs_no_force(store: &Store, task: &Task, run: &Run) -> Result<()> {
     let name = task.run_id(run.number);
-    if let Some(why) = needs_force(task, run) {
+    if let Some(why) = why_force_is_needed(task, run) {
         let hint = format!("read it with `checkrein diff {name}`; `checkrein apply {name} --force` takes it anyway");
         return Err(Error::refused(format!("{name} is not applied: {why}")).hint(hint));
     }
-    let predecessors = unsettled_before(store, task)?;
+    let predecessors = unsettled_predecessors(store, task)?;
     if !predecessors.is_empty() {
         return Err(Error::refused(format!("{name} is not applied: it comes after {}", predecessors.join(", ")))
             .hint("apply those first, in that order, or discard them"));
@@ -136,14 +141,14 @@ fn check_needs_no_force(store: &Store, task: &Task, run: &Run) -> Result<()> {
 }
 
 /// Requests that the last apply of a run be undone. If the target names only a task, this means its last applied run.
-pub fn undo(engine: &Engine, target: &Target) -> Result<OperationHandle> {
+pub fn request_undo(engine: &Engine, target: &Target) -> Result<OperationHandle> {
     let store = &engine.store;
     let name = target.name();
     let handle = store.transaction(|| {
         let task = store.task(target.task.key)?;
         let mut runs = store.runs(target.task.key)?;
-        match runs.last().filter(|run| takes_snapshots(&task, run)) {
-            Some(live) => runs = vec![appliable(&task, Some(live))?.clone()],
+        match runs.last().filter(|run| can_apply_while_live(&task, run)) {
+            Some(live) => runs = vec![require_appliable(&task, Some(live))?.clone()],
             None if rounds::allows_undo_while_active(&task, &runs) => {}
             None => {
                 if let Some(error) = retry::retry_refusal(&task, &runs) {
@@ -161,19 +166,19 @@ pub fn undo(engine: &Engine, target: &Target) -> Result<OperationHandle> {
             }
             return Err(error);
         };
-        still_kept(&task, run)?;
+        require_evidence(&task, run)?;
         evidence::record(store, run.key, Event::UndoRequested)?;
-        hand_over(engine, run, OperationRequest::Undo)
+        store_user_operation(engine, run, OperationRequest::Undo)
     })?;
-    handle.set_going(engine)
+    handle.wake_runner(engine)
 }
 
 impl OperationHandle {
     /// Wakes the scheduler and the run's runner, so that one of them picks up the operation.
-    pub(super) fn set_going(self, engine: &Engine) -> Result<Self> {
+    pub(super) fn wake_runner(self, engine: &Engine) -> Result<Self> {
         spawn::ensure_scheduler(&engine.paths)?;
         LiveRun::of(&engine.paths, self.run).wake();
-        keys::offer(engine);
+        keys::offer_missing(engine);
         Ok(self)
     }
 
@@ -226,14 +231,18 @@ pub fn lock_project<'a>(
 }
 
 /// Stores an operation that the user requested. A live run must not be paused.
-pub fn hand_over(Engine { paths, store }: &Engine, run: &Run, request: OperationRequest) -> Result<OperationHandle> {
+pub fn store_user_operation(
+    Engine { paths, store }: &Engine,
+    run: &Run,
+    request: OperationRequest,
+) -> Result<OperationHandle> {
     let live = LiveRun::of(paths, run.key);
-    if run.is_live() && live.pause().is_raised() {
+    if run.is_live() && live.pause_flag().is_raised() {
         return Err(Error::refused("the run is paused, so its checks cannot run").hint("resume it first"));
     }
     // Flags from the run's last job must not act on this one.
     if !run.is_live() {
-        for flag in [live.kill(), live.pause()] {
+        for flag in [live.kill_flag(), live.pause_flag()] {
             if flag.is_raised() {
                 flag.set(false)?;
             }
@@ -269,12 +278,12 @@ pub fn begin_operation(
 
 /// Returns whether the run is live and can be applied as it stands. Only an interactive run can, because the user is
 /// there to choose the moment.
-pub fn takes_snapshots(task: &Task, run: &Run) -> bool {
+pub fn can_apply_while_live(task: &Task, run: &Run) -> bool {
     task.spec.interactive && run.phase() == Phase::Working && run.start.source.is_some()
 }
 
 /// Returns the ids of the tasks that `task` comes after and whose changes may still be applied.
-pub fn unsettled_before(store: &Store, task: &Task) -> Result<Vec<String>> {
+pub fn unsettled_predecessors(store: &Store, task: &Task) -> Result<Vec<String>> {
     let is_unsettled = |ancestor: &Task| {
         ancestor.state.is_active() || matches!(ancestor.state, TaskState::Review | TaskState::Unknown)
     };
@@ -282,7 +291,7 @@ pub fn unsettled_before(store: &Store, task: &Task) -> Result<Vec<String>> {
 }
 
 /// Fails if retention has removed the run's change and evidence.
-pub fn still_kept(task: &Task, run: &Run) -> Result<()> {
+pub fn require_evidence(task: &Task, run: &Run) -> Result<()> {
     if run.is_pruned() {
         return Err(Error::refused(format!(
             "the change and evidence of {} have been removed",
@@ -295,8 +304,8 @@ pub fn still_kept(task: &Task, run: &Run) -> Result<()> {
 
 /// Returns the run if it can be applied, or else the reason why not. Besides an open change, that allows a change that
 /// was undone, the rest of a partly applied one, one that is only on a branch, and a live interactive run.
-pub fn appliable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
-    if let Some(live) = run.filter(|run| takes_snapshots(task, run)) {
+pub fn require_appliable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
+    if let Some(live) = run.filter(|run| can_apply_while_live(task, run)) {
         let busy = || Error::refused(format!("{} is being applied", task.run_id(live.number)));
         return if live.pending_request().is_some() { Err(busy()) } else { Ok(live) };
     }
@@ -307,19 +316,19 @@ pub fn appliable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
     };
     let run = match run {
         Some(run) if can_apply_again(run) => run,
-        _ => open_change(task, run)?,
+        _ => require_open_change(task, run)?,
     };
-    still_kept(task, run)?;
+    require_evidence(task, run)?;
     Ok(run)
 }
 
 /// Returns the run if it has a change that can still be applied or discarded, or else the reason why not.
-pub fn open_change<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
+pub fn require_open_change<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
     let name = run.map_or_else(|| task.id.clone(), |run| task.run_id(run.number));
     let refuse = |why: &str| Error::refused(format!("{name} {why}"));
     match run {
         Some(run) if run.is_checkpoint() && run.phase() == Phase::Finished && run.has_open_change() => Ok(run),
-        Some(run) if run.awaits_yes() && task.state.is_active() => {
+        Some(run) if run.awaits_approval() && task.state.is_active() => {
             Err(refuse("waits for your approval").hint("see `checkrein gates`"))
         }
         _ if task.state.is_active() => {
@@ -341,7 +350,7 @@ pub fn open_change<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
 }
 
 /// Returns a warning if a task that comes after this one has been applied.
-pub fn built_upon(store: &Store, task: &Task) -> Result<Option<String>> {
+pub fn finished_dependents(store: &Store, task: &Task) -> Result<Option<String>> {
     let later: Vec<_> = store
         .entries(TaskState::Done)?
         .into_iter()
@@ -352,7 +361,7 @@ pub fn built_upon(store: &Store, task: &Task) -> Result<Option<String>> {
 }
 
 /// Returns a warning if the run was built on another task's change that is not in the project.
-pub fn lost_footing(store: &Store, task: &Task, run: &Run) -> Result<Option<String>> {
+pub fn missing_dependency(store: &Store, task: &Task, run: &Run) -> Result<Option<String>> {
     let mut absent = Vec::new();
     for ancestor in store.ancestors(task)? {
         let runs = store.runs(ancestor.key)?;
@@ -360,7 +369,7 @@ pub fn lost_footing(store: &Store, task: &Task, run: &Run) -> Result<Option<Stri
         let applied =
             runs.iter().filter(|earlier| earlier.stage() == Some(Stage::Confirmed) && !earlier.is_only_branched());
         let in_project: Vec<_> = applied
-            .flat_map(|earlier| std::iter::successors(Some(earlier), |earlier| attempts::continued(earlier, &runs)))
+            .flat_map(|earlier| std::iter::successors(Some(earlier), |earlier| attempts::continued_run(earlier, &runs)))
             .map(|earlier| earlier.key)
             .collect();
         let ids = runs
@@ -374,14 +383,14 @@ pub fn lost_footing(store: &Store, task: &Task, run: &Run) -> Result<Option<Stri
 }
 
 /// Returns why the change can be applied only with `--force`, or `None` if it needs no force.
-pub fn needs_force(task: &Task, run: &Run) -> Option<String> {
+pub fn why_force_is_needed(task: &Task, run: &Run) -> Option<String> {
     let reason = run.reason().map(|reason| format!(" ({reason})")).unwrap_or_default();
     match (run.verdict(), run.ending()) {
         (Some(Verdict::Rejected), _) => Some(format!("it was rejected{reason}")),
         (None, ending) if !run.is_live() => {
             Some(format!("it ended as {}{reason}", ending.map_or("unknown", |ending| ending.name())))
         }
-        _ if run.round.as_ref().is_some_and(|round| round.awaits_yes) => Some("you have not approved it".into()),
+        _ if run.round.as_ref().is_some_and(|round| round.awaits_approval) => Some("you have not approved it".into()),
         _ if task.spec.apply == ApplyMode::Never => Some("its task says apply = \"never\"".into()),
         _ if task.state == TaskState::Done && run.stage() != Some(Stage::Confirmed) && !run.is_checkpoint() => {
             Some("another run of its task has been applied".into())

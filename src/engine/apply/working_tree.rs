@@ -21,7 +21,7 @@ use crate::workspace::base::Base;
 use crate::workspace::{diff, merge, selection};
 
 /// How many times an apply runs the checks again while the project keeps changing.
-const MOST_RECHECKS: usize = 3;
+const MAX_RECHECKS: usize = 3;
 
 /// Applies the `selected` part of the change `whole`.
 pub fn apply(job: &Job, whole: &Change, selected: &ChangeSelection) -> Result<()> {
@@ -34,8 +34,8 @@ pub fn apply(job: &Job, whole: &Change, selected: &ChangeSelection) -> Result<()
     }
     let merged = merge_and_check(job, &run, &applier, &change, change != *whole)?;
     applied.push(merged.clone());
-    let step = if run.is_live() { Some(changes::put(&job.blobs, &change)?) } else { None };
-    write(job, &run, &applier, merged, &applied, |store| match step {
+    let step = if run.is_live() { Some(changes::save(&job.blobs, &change)?) } else { None };
+    write_and_record(job, &run, &applier, merged, &applied, |store| match step {
         Some(step) => runs::update(store, job.key, |run| run.add_step(step)).map(drop),
         None => {
             let rest = || merge::merge_onto(applier.tree(), &job.project, whole, &job.blobs);
@@ -57,8 +57,8 @@ pub fn reapply(job: &Job) -> Result<()> {
     in_tree.files.retain(|file| merged.file(&file.path).is_none());
     in_tree = in_tree.then(&merged);
     in_tree.directories = earlier.iter().chain([&merged]).flat_map(|change| change.directories.clone()).collect();
-    let steps = if run.is_live() { vec![changes::put(&job.blobs, &whole)?] } else { Vec::new() };
-    write(job, &run, &applier, merged, &[in_tree], |store| {
+    let steps = if run.is_live() { vec![changes::save(&job.blobs, &whole)?] } else { Vec::new() };
+    write_and_record(job, &run, &applier, merged, &[in_tree], |store| {
         runs::update(store, job.key, |run| run.replace_steps(steps))?;
         if run.is_live() {
             return Ok(());
@@ -85,11 +85,11 @@ pub fn undo(job: &Job) -> Result<()> {
     let mut applied = job.store.applied(job.key)?;
     let is_undoing_step = run.steps().len() == applied.len();
     let step = match run.steps().last() {
-        Some(step) if is_undoing_step => Some(changes::get(&job.blobs, *step)?),
+        Some(step) if is_undoing_step => Some(changes::load(&job.blobs, *step)?),
         _ => None,
     };
-    let reversal = undoing(job, &applier, &applied.pop().unwrap_or_default())?;
-    write(job, &run, &applier, reversal, &applied, |store| {
+    let reversal = reverse_change(job, &applier, &applied.pop().unwrap_or_default())?;
+    write_and_record(job, &run, &applier, reversal, &applied, |store| {
         if let Some(step) = step {
             runs::update(store, job.key, Run::remove_last_step)?;
             if !run.is_live() {
@@ -113,7 +113,7 @@ fn mark_applied(job: &Job, store: &Store, is_partial: bool) -> Result<()> {
 }
 
 /// Returns the change that takes `applied` out of the working tree, and keeps the edits that the user has made since.
-fn undoing(job: &Job, applier: &Applier<'_>, applied: &Change) -> Result<Change> {
+fn reverse_change(job: &Job, applier: &Applier<'_>, applied: &Change) -> Result<Change> {
     check_paths(applied)?;
     let reversal = match merge::merge_onto(applier.tree(), &job.project, &applied.inverse(), &job.blobs) {
         Err(error) if error.kind == ErrorKind::Refused => {
@@ -134,15 +134,15 @@ fn undoing(job: &Job, applier: &Applier<'_>, applied: &Change) -> Result<Change>
 /// Merges the change with the working tree as it is now, and makes sure that the checks have passed on the result.
 fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change, is_partial: bool) -> Result<Change> {
     check_paths(change)?;
-    if let Some(warning) = request::lost_footing(&job.store, &job.task, run)? {
-        job.note(warning);
+    if let Some(warning) = request::missing_dependency(&job.store, &job.task, run)? {
+        job.record_note(warning);
     }
     let mut rechecked: Option<(Digest, Change)> = None;
-    for attempt in 0..=MOST_RECHECKS {
-        if let Some(reason) = job.killed() {
+    for attempt in 0..=MAX_RECHECKS {
+        if let Some(reason) = job.kill_reason() {
             return Err(Error::refused(reason));
         }
-        job.doing("merging")?;
+        job.set_activity("merging")?;
         let merged = match merge::merge_onto(applier.tree(), &job.project, change, &job.blobs) {
             Err(error) if error.kind == ErrorKind::Refused && run.is_live() => {
                 let hint = "nothing was written: name the other paths, or exit the agent and let `checkrein retry` resolve the conflict";
@@ -162,7 +162,7 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
             };
             tracing::debug!(attempt, files = merged.files.len(), is_checked, "merged the change with the project");
             if !is_checked {
-                if attempt < MOST_RECHECKS {
+                if attempt < MAX_RECHECKS {
                     check_merged(job, run, base, change, &merged, is_partial)?;
                 }
                 rechecked = Some((source, merged));
@@ -178,7 +178,7 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
         if changed_meanwhile.is_empty() {
             return Ok(merged);
         }
-        tracing::debug!("these files changed during the merge: {}", text::some_of(&changed_meanwhile));
+        tracing::debug!("these files changed during the merge: {}", text::short_list(&changed_meanwhile));
     }
     Err(Error::refused("the project kept changing while the change was checked again")
         .hint("apply it once nothing else is writing to the project"))
@@ -199,13 +199,13 @@ fn check_merged(job: &Job, run: &Run, base: Base, change: &Change, merged: &Chan
     } else {
         "the project has changed, and merged with it the change fails"
     };
-    Err(Error::refused(format!("{what}: {}", failures.join("; "))).hint(recheck::way_on(run)))
+    Err(Error::refused(format!("{what}: {}", failures.join("; "))).hint(recheck::failure_hint(run)))
 }
 
 /// Writes `change` to the working tree, reads it back and completes the operation, or rolls the write back on any
 /// error. `applied` lists what can be undone afterwards. `record` makes the caller's own changes to the run, in the
 /// same transaction.
-fn write(
+fn write_and_record(
     job: &Job,
     run: &Run,
     applier: &Applier<'_>,
@@ -214,13 +214,13 @@ fn write(
     record: impl FnOnce(&Store) -> Result<()> + Clone,
 ) -> Result<()> {
     let attempt = || {
-        job.doing("writing")?;
+        job.set_activity("writing")?;
         for file in &change.files {
             tracing::debug!(path = %file.path, status = %file.status(), "writing a file");
         }
         applier.write(job.key, run.completed_operations() + 1, &change)?;
         if run.has_open_change() && run.pending_request() != Some(&OperationRequest::Undo) {
-            job.commit([Event::Stage { stage: Stage::Applied }], Run::start_writing)?;
+            job.update_with_events([Event::Stage { stage: Stage::Applied }], Run::start_writing)?;
         }
         let overwritten = applier.differing(&change, |file| file.new)?;
         if !overwritten.is_empty() {

@@ -1,7 +1,7 @@
 //! Records the user's answer to a gate. A gate can be answered only once.
 
 use crate::config::{answers, lesson_patch};
-use crate::domain::gate::{Gate, GateAnswer, GateId, GateKind, SavedAnswer, Scope};
+use crate::domain::gate::{AnswerScope, Gate, GateAnswer, GateId, GateKind, SavedAnswer};
 use crate::engine::Engine;
 use crate::engine::control::scheduler;
 use crate::engine::ipc::live::LiveRun;
@@ -15,17 +15,17 @@ use crate::error::{Error, Result};
 /// Answers the gate, carries out the answer if no runner waits for it, and returns the gate.
 pub fn answer(engine: &Engine, id: GateId, answer: GateAnswer) -> Result<Gate> {
     let Engine { paths, store } = engine;
-    let gate = still_open(store, id)?;
+    let gate = require_open(store, id)?;
     if gate.request.kind == GateKind::Proposal && !(answer.approved && answer.reason.is_some()) {
         answer_proposal(engine, &gate, &answer)?;
         return Ok(gate);
     }
     let gate = store.transaction(|| {
-        let gate = still_open(store, id)?;
+        let gate = require_open(store, id)?;
         check_answer_fits(&gate, &answer)?;
         store.answer_gate(id, answer.clone())?;
         carry_out(engine, &gate, &answer)?;
-        if answer.scope == Scope::Always {
+        if answer.scope == AnswerScope::Always {
             let task = store.task(store.run(gate.run)?.task)?;
             let saved = SavedAnswer {
                 project: task.project.to_string_lossy().into_owned(),
@@ -52,7 +52,7 @@ fn check_answer_fits(gate: &Gate, answer: &GateAnswer) -> Result<()> {
     let id = gate.id;
     let kind = gate.request.kind;
     let is_question = kind == GateKind::Question;
-    if answer.scope != Scope::Once && (is_question || !kind.holds()) {
+    if answer.scope != AnswerScope::Once && (is_question || !kind.is_blocking()) {
         return Err(Error::usage(format!("gate {id} is a {kind}, which is answered only once")));
     }
     if !is_question && answer.approved && answer.reason.is_some() {
@@ -75,7 +75,7 @@ fn carry_out(engine: &Engine, gate: &Gate, answer: &GateAnswer) -> Result<()> {
 }
 
 /// Returns the gate, or an error if it does not exist or has been answered.
-pub fn still_open(store: &Store, id: GateId) -> Result<Gate> {
+pub fn require_open(store: &Store, id: GateId) -> Result<Gate> {
     let missing = || Error::usage(format!("no gate {id}")).hint("`checkrein gates` shows the open ones");
     let gate = store.gate(id)?.ok_or_else(missing)?;
     let Some(earlier) = &gate.answer else { return Ok(gate) };
@@ -90,16 +90,16 @@ fn answer_proposal(engine: &Engine, gate: &Gate, answer: &GateAnswer) -> Result<
     gates.retain(|other| {
         other.request.kind == GateKind::Proposal
             && other.answer.is_none()
-            && (other.id == gate.id || answer.scope == Scope::Run)
+            && (other.id == gate.id || answer.scope == AnswerScope::Run)
     });
     match answer {
-        GateAnswer { scope: Scope::Always, .. } => {
+        GateAnswer { scope: AnswerScope::Always, .. } => {
             return Err(Error::usage("a proposal cannot be answered for always")
                 .hint("answer this one, or all proposals of its run"));
         }
         GateAnswer { approved: true, .. } => proposals::approve(engine, &gates, answer)?,
         _ => store.transaction(|| {
-            still_open(store, gate.id)?;
+            require_open(store, gate.id)?;
             for gate in &gates {
                 store.answer_gate(gate.id, answer.clone())?;
             }

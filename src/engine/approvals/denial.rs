@@ -6,19 +6,19 @@ use crate::domain::run::Denial;
 use crate::domain::text;
 
 /// How much of a command line the evidence keeps. A gate always holds the whole line.
-pub const LONGEST_RECORDED: usize = 32 * 1024;
+pub const MAX_RECORDED_COMMAND: usize = 32 * 1024;
 
 /// A denial, with the message that tells the agent about it.
-pub struct Refusal {
+pub struct DenialNotice {
     pub denial: Denial,
     /// The message, without a line end. It names the rule, and what the agent can do about it.
     pub line: String,
 }
 
-impl Refusal {
+impl DenialNotice {
     /// Builds the notice. `reason` says why the request was denied when the ruling itself only said to ask the user.
     pub fn of(request: &GateRequest, ruling: &Ruling, reason: Option<String>) -> Self {
-        let subject = text::shorten(&request.subject, LONGEST_RECORDED);
+        let subject = text::shorten(&request.subject, MAX_RECORDED_COMMAND);
         let denial =
             Denial { kind: request.kind, subject, rule: ruling.rule.clone(), reason: reason.or(ruling.reason.clone()) };
         let permission = permission_to_request(request, ruling).to_string();

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use crate::config::answers;
 use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
-use crate::domain::change::Touch;
+use crate::domain::change::FileOp;
 use crate::domain::path::RelPath;
 use crate::domain::role::{Decision, Role, Ruling};
 use crate::engine::tasks::submitter;
@@ -16,28 +16,33 @@ use crate::policy::permissions::Permissions;
 use crate::workspace::collect::classifier;
 
 /// The operation that the user asks about.
-pub enum Subject {
+pub enum ExplainSubject {
     Command(Vec<String>),
-    File(PathBuf, Touch),
+    File(PathBuf, FileOp),
     Host(String),
 }
 
 /// Returns the ruling that a run under `role` would get for `subject`.
-pub fn explain(paths: &Paths, library: &DefinitionLibrary, role: &Role, subject: Subject) -> Result<Ruling> {
+pub fn explain_ruling(
+    paths: &Paths,
+    library: &DefinitionLibrary,
+    role: &Role,
+    subject: ExplainSubject,
+) -> Result<Ruling> {
     let mut permissions = Permissions::new(role)?;
     for answer in answers::load(paths, &library.project, &role.name)? {
         permissions.add_answer(answer);
     }
     match subject {
-        Subject::Command(words) => {
+        ExplainSubject::Command(words) => {
             let argv = match &words[..] {
                 [line] if line.contains(' ') => vec!["sh".into(), "-c".into(), line.clone()],
                 _ => words,
             };
-            Ok(command(&permissions, argv, &library.project))
+            Ok(explain_command(&permissions, argv, &library.project))
         }
-        Subject::File(path, operation) => explain_file(&permissions, role, &library.project, &path, operation),
-        Subject::Host(text) => explain_host(&permissions, &text),
+        ExplainSubject::File(path, operation) => explain_file(&permissions, role, &library.project, &path, operation),
+        ExplainSubject::Host(text) => explain_host(&permissions, &text),
     }
 }
 
@@ -46,12 +51,12 @@ fn explain_file(
     role: &Role,
     project: &Path,
     path: &Path,
-    operation: Touch,
+    operation: FileOp,
 ) -> Result<Ruling> {
-    let path = in_project(path, project)?;
+    let path = project_relative_path(path, project)?;
     // The ruling for a directory is the ruling for an arbitrary file in it.
     let path = if project.join(path.as_path()).is_dir() { path.join("-") } else { path };
-    let submitter = submitter::with_environment(&submitter::identity(project)?, role);
+    let submitter = submitter::with_environment(&submitter::for_project(project)?, role);
     let ruling = permissions.file(&path, operation);
     if !classifier::is_scratch_on_host(project, &submitter, &path) {
         return Ok(ruling);
@@ -86,7 +91,7 @@ fn explain_host(permissions: &Permissions, text: &str) -> Result<Ruling> {
 
 /// Returns the strictest ruling for a command. The filter judges `env` or a shell, and then each program that it
 /// starts.
-fn command(permissions: &Permissions, words: Vec<String>, project: &Path) -> Ruling {
+fn explain_command(permissions: &Permissions, words: Vec<String>, project: &Path) -> Ruling {
     let mut invocation = Invocation::from_argv(words);
     let directories: Vec<PathBuf> = match std::env::var_os("PATH") {
         Some(path) if !invocation.path.contains('/') => std::env::split_paths(&path).collect(),
@@ -109,15 +114,15 @@ fn command(permissions: &Permissions, words: Vec<String>, project: &Path) -> Rul
     let programs = started
         .into_iter()
         .map(|words: Vec<String>| words.into_iter().skip_while(|word| word.contains('=')).collect::<Vec<_>>());
-    let rulings = programs.filter(|words| !words.is_empty()).map(|words| command(permissions, words, project));
+    let rulings = programs.filter(|words| !words.is_empty()).map(|words| explain_command(permissions, words, project));
     let severity = |ruling: &Ruling| (ruling.decision == Decision::Deny, ruling.decision == Decision::Ask);
     rulings.fold(ruling, |worst, next| if severity(&next) >= severity(&worst) { next } else { worst })
 }
 
 /// Returns the simple commands of a shell line, as far as they can be found without running it.
 fn commands_in(line: &str) -> Vec<Vec<String>> {
-    const NO_PROGRAMS: [&str; 8] = ["cd", "export", "set", "exit", "for", "done", "fi", "}"];
-    const LEAD_IN: [&str; 9] = ["if", "then", "else", "do", "while", "until", "exec", "!", "{"];
+    const NOT_PROGRAMS: [&str; 8] = ["cd", "export", "set", "exit", "for", "done", "fi", "}"];
+    const KEYWORDS_BEFORE_COMMAND: [&str; 9] = ["if", "then", "else", "do", "while", "until", "exec", "!", "{"];
     let mut quote = None;
     let parts = line.split(|character| {
         match (quote, character) {
@@ -128,14 +133,15 @@ fn commands_in(line: &str) -> Vec<Vec<String>> {
         quote.is_none() && ";&|()`\n".contains(character)
     });
     let words = parts.filter_map(|part| shell_words::split(part).ok());
-    let commands =
-        words.map(|words| words.into_iter().skip_while(|word| LEAD_IN.contains(&word.as_str())).collect::<Vec<_>>());
-    commands.filter(|words| words.first().is_some_and(|first| !NO_PROGRAMS.contains(&first.as_str()))).collect()
+    let commands = words.map(|words| {
+        words.into_iter().skip_while(|word| KEYWORDS_BEFORE_COMMAND.contains(&word.as_str())).collect::<Vec<_>>()
+    });
+    commands.filter(|words| words.first().is_some_and(|first| !NOT_PROGRAMS.contains(&first.as_str()))).collect()
 }
 
 /// Returns `path` relative to the project's root. A relative path starts at the current directory if that is in the
 /// project, and otherwise at the root.
-fn in_project(path: &Path, project: &Path) -> Result<RelPath> {
+fn project_relative_path(path: &Path, project: &Path) -> Result<RelPath> {
     let start = std::env::current_dir()
         .ok()
         .filter(|current| current.starts_with(project))

@@ -9,60 +9,60 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::sync::oneshot;
 
 use super::grants::SharedGrants;
-use super::pending::Pending;
+use super::pending::PendingGate;
 use crate::domain::event::Event;
-use crate::domain::gate::{Answerer, GateAnswer, GateKind, GateRequest, PermissionRequest, Scope};
+use crate::domain::gate::{AnswerScope, Answerer, GateAnswer, GateKind, GateRequest, PermissionRequest};
 use crate::domain::role::Decision;
 use crate::domain::run::Denial;
 use crate::domain::text;
 use crate::engine::actions::tools;
-use crate::engine::runner::filter::{Filter, Held};
-use crate::engine::runner::job::{Job, Signal};
-use crate::engine::runner::network::Network;
+use crate::engine::runner::filter::{BlockedCall, Filter};
+use crate::engine::runner::job::{Job, JobMessage};
+use crate::engine::runner::network::NetworkServices;
 use crate::error::Result;
 use crate::gateway::holds::{GateNotice, ModelHold};
 use crate::os::process::poll_fd;
 use crate::os::thread;
 
 /// The most gates that one run may have open, so that a runaway agent cannot flood the user with questions.
-const MOST_OPEN: usize = 32;
+const MAX_OPEN_GATES: usize = 32;
 
 /// The gates at which one sandbox waits, and the means to deliver their answers.
 pub struct Gates<'a> {
     job: &'a Job,
     grants: SharedGrants,
     filter: Arc<Filter>,
-    pub network: Network,
-    open: Vec<Open>,
+    pub network: NetworkServices,
+    open: Vec<WaitingGate>,
 }
 
 /// An unanswered gate, with the callers that wait at it.
-struct Open {
-    pending: Pending,
+struct WaitingGate {
+    pending: PendingGate,
     request: GateRequest,
     askers: Vec<Asker>,
     /// Makes the agent's model calls wait too, even after the caller has given up. A network gate has no hold, because
     /// the connection may be a background one.
-    hold: Option<ModelHold>,
+    model_hold: Option<ModelHold>,
 }
 
 /// A caller that waits at a gate.
 enum Asker {
     /// A held system call, with a pidfd that becomes readable once the calling process has ended.
-    Call(Box<Held>, Option<Arc<OwnedFd>>),
+    Syscall(Box<BlockedCall>, Option<Arc<OwnedFd>>),
     /// A network connection or a `checkrein agent` command, which gets its answer through this channel.
-    Waiting(oneshot::Sender<GateAnswer>),
+    Channel(oneshot::Sender<GateAnswer>),
 }
 
 impl<'a> Gates<'a> {
-    pub fn new(job: &'a Job, grants: SharedGrants, filter: Arc<Filter>, network: Network) -> Self {
+    pub fn new(job: &'a Job, grants: SharedGrants, filter: Arc<Filter>, network: NetworkServices) -> Self {
         Self { job, grants, filter, network, open: Vec::new() }
     }
 
     /// Returns whether something in the sandbox is waiting for the user.
-    pub fn are_holding(&self) -> bool {
-        let has_model = self.job.task.resolved_agent.supply.is_some();
-        self.open.iter().any(|open| !open.askers.is_empty() || (has_model && open.hold.is_some()))
+    pub fn is_anything_waiting(&self) -> bool {
+        let has_model = self.job.task.resolved_agent.endpoint.is_some();
+        self.open.iter().any(|open| !open.askers.is_empty() || (has_model && open.model_hold.is_some()))
     }
 
     /// Returns the time until the first open gate times out.
@@ -71,13 +71,13 @@ impl<'a> Gates<'a> {
     }
 
     /// Makes a held system call wait at a gate, unless an answer has arrived meanwhile or too many gates are open.
-    pub fn hold(&mut self, held: Box<Held>) -> Result<()> {
+    pub fn hold_syscall(&mut self, held: Box<BlockedCall>) -> Result<()> {
         self.grants.lock().read_saved(self.job);
         if self.filter.is_outdated(&held) {
             self.filter.judge(held.call);
             return Ok(());
         }
-        if let Some(reason) = self.crowding(&held.request) {
+        if let Some(reason) = self.too_many_gates(&held.request) {
             self.filter.deny(&held, Some(reason));
             return Ok(());
         }
@@ -85,31 +85,31 @@ impl<'a> Gates<'a> {
         let askers =
             self.open.iter_mut().filter(|open| open.request.is_same(&held.request)).flat_map(|open| &mut open.askers);
         let mut calls =
-            askers.filter_map(|asker| if let Asker::Call(earlier, _) = asker { Some(earlier) } else { None });
+            askers.filter_map(|asker| if let Asker::Syscall(earlier, _) = asker { Some(earlier) } else { None });
         if let Some(earlier) = calls.find(|earlier| earlier.caller.id == held.caller.id) {
             *earlier = held;
             return Ok(());
         }
         self.filter.record(&held, Decision::Ask, held.request.rule.clone());
-        self.join(held.request.clone(), Asker::watch(held, self.job))
+        self.wait_at_gate(held.request.clone(), Asker::watch(held, self.job))
     }
 
     /// Answers `request` at once if the user need not be asked, and otherwise makes the caller wait at a gate.
     pub fn ask(&mut self, mut request: GateRequest, reply: oneshot::Sender<GateAnswer>) -> Result<()> {
         self.grants.lock().read_saved(self.job);
-        let answer = tools::explain(self.job, &self.grants, &mut request)
-            .or_else(|| self.answer_at_hand(&request))
-            .or_else(|| self.crowding(&request).map(|reason| GateAnswer::unanswered(Answerer::Role, reason)));
+        let answer = tools::prepare_request(self.job, &self.grants, &mut request)
+            .or_else(|| self.known_answer(&request))
+            .or_else(|| self.too_many_gates(&request).map(|reason| GateAnswer::unanswered(Answerer::Role, reason)));
         match answer {
             // Sending fails only if the caller has stopped waiting.
             Some(answer) => drop(reply.send(self.carry_out(&request, answer))),
-            None => self.join(request, Asker::Waiting(reply))?,
+            None => self.wait_at_gate(request, Asker::Channel(reply))?,
         }
         Ok(())
     }
 
     /// Handles new answers, timeouts, and callers that have stopped waiting.
-    pub fn review(&mut self) -> Result<()> {
+    pub fn process_answers(&mut self) -> Result<()> {
         let mut unanswered = Vec::new();
         let mut any_closed = false;
         for mut open in std::mem::take(&mut self.open) {
@@ -129,14 +129,14 @@ impl<'a> Gates<'a> {
             }
         }
         for held in unanswered {
-            self.hold(Box::new(held))?;
+            self.hold_syscall(Box::new(held))?;
         }
-        if any_closed && self.close_those_now_covered()? { self.review() } else { Ok(()) }
+        if any_closed && self.answer_covered_gates()? { self.process_answers() } else { Ok(()) }
     }
 
     /// Answers the other open gates that an answer for the run or for always now covers. Returns whether there were
     /// any.
-    fn close_those_now_covered(&self) -> Result<bool> {
+    fn answer_covered_gates(&self) -> Result<bool> {
         let mut has_answered = false;
         for open in &self.open {
             let saved = self.grants.lock().permissions.latest_answer(open.request.kind, &open.request.covers).cloned();
@@ -151,20 +151,20 @@ impl<'a> Gates<'a> {
     }
 
     /// Returns the reason to deny `request` if it would open one gate too many.
-    fn crowding(&self, request: &GateRequest) -> Option<String> {
+    fn too_many_gates(&self, request: &GateRequest) -> Option<String> {
         let is_new = !self.open.iter().any(|open| open.request.is_same(request));
-        (is_new && self.open.len() >= MOST_OPEN).then(|| format!("{MOST_OPEN} gates are open already"))
+        (is_new && self.open.len() >= MAX_OPEN_GATES).then(|| format!("{MAX_OPEN_GATES} gates are open already"))
     }
 
     /// Returns the answer to `request` if the role or an earlier answer already decides it.
-    fn answer_at_hand(&self, request: &GateRequest) -> Option<GateAnswer> {
+    fn known_answer(&self, request: &GateRequest) -> Option<GateAnswer> {
         let mut grants = self.grants.lock();
         let current_ruling =
             requested_permission(request).and_then(|permission| grants.permissions.ruling_for_request(&permission));
         if current_ruling.as_ref().is_some_and(|ruling| ruling.decision == Decision::Allow) {
             return Some(GateAnswer {
                 approved: true,
-                scope: Scope::Once,
+                scope: AnswerScope::Once,
                 reason: Some("it is allowed already".into()),
                 by: Answerer::Role,
             });
@@ -182,14 +182,14 @@ impl<'a> Gates<'a> {
     }
 
     /// Adds `asker` to the gate for `request`, and opens that gate if there is none.
-    fn join(&mut self, request: GateRequest, asker: Asker) -> Result<()> {
+    fn wait_at_gate(&mut self, request: GateRequest, asker: Asker) -> Result<()> {
         let Some(open) = self.open.iter_mut().find(|open| open.request.is_same(&request)) else {
             let hold = (request.kind != GateKind::Network).then(|| self.filter.holds.hold());
-            self.open.push(Open {
-                pending: Pending::open(self.job, request.clone())?,
+            self.open.push(WaitingGate {
+                pending: PendingGate::open(self.job, request.clone())?,
                 request,
                 askers: vec![asker],
-                hold,
+                model_hold: hold,
             });
             return Ok(());
         };
@@ -202,28 +202,28 @@ impl<'a> Gates<'a> {
 
     /// Delivers an answer to the gate's callers. An approval for one command releases one call, and this returns the
     /// others.
-    fn close(&self, gate: Open, answer: GateAnswer) -> Vec<Held> {
+    fn close(&self, gate: WaitingGate, answer: GateAnswer) -> Vec<BlockedCall> {
         // The model stays held until this function returns, so that its next call sees the notice.
-        let Open { pending, request, askers, hold: _model_hold } = gate;
+        let WaitingGate { pending, request, askers, model_hold: _model_hold } = gate;
         self.grants.lock().remember(pending.id, &request, &answer);
         let answer = self.carry_out(&request, answer);
-        if let Some(notice) = notice(&request, &answer) {
+        if let Some(notice) = notice_for_model(&request, &answer) {
             self.filter.holds.queue_notice(notice);
         }
         let is_single_use = answer.approved
-            && answer.scope == Scope::Once
+            && answer.scope == AnswerScope::Once
             && matches!(request.kind, GateKind::Command | GateKind::Question);
         let mut is_used = false;
         let mut still_waiting = Vec::new();
         for asker in askers {
             match asker {
-                Asker::Call(held, _) if is_single_use && is_used => still_waiting.push(*held),
-                Asker::Call(held, _) => is_used |= self.filter.settle(&held, &answer),
-                Asker::Waiting(reply) => is_used |= reply.send(answer.clone()).is_ok(),
+                Asker::Syscall(held, _) if is_single_use && is_used => still_waiting.push(*held),
+                Asker::Syscall(held, _) => is_used |= self.filter.apply_answer(&held, &answer),
+                Asker::Channel(reply) => is_used |= reply.send(answer.clone()).is_ok(),
             }
         }
         if is_single_use && !is_used {
-            self.grants.lock().credit(request, answer);
+            self.grants.lock().add_unused_approval(request, answer);
         }
         still_waiting
     }
@@ -259,27 +259,27 @@ impl<'a> Gates<'a> {
 
 impl Asker {
     /// Wraps a held call, and starts a thread that wakes the runner when the calling process ends.
-    fn watch(held: Box<Held>, job: &Job) -> Self {
+    fn watch(held: Box<BlockedCall>, job: &Job) -> Self {
         let pidfd =
             held.call.process().and_then(Pid::from_raw).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         let process = pidfd.map(Arc::new);
         let watched = process.clone();
-        let sender = job.post.clone();
+        let sender = job.sender.clone();
         // Without the thread, the caller's end is only noticed at the next wake-up.
         let _ = thread::spawn("asker-exit", move || {
             if let Some(process) = &watched {
                 poll_fd(process, PollFlags::IN, None);
             }
-            sender.send(Signal::Wake).is_ok()
+            sender.send(JobMessage::Wake).is_ok()
         });
-        Self::Call(held, process)
+        Self::Syscall(held, process)
     }
 
     fn has_gone(&self) -> bool {
         match self {
-            Self::Call(_, Some(process)) => !poll_fd(process, PollFlags::IN, Some(Duration::ZERO)).is_empty(),
-            Self::Call(held, None) => !held.call.is_waiting(),
-            Self::Waiting(reply) => reply.is_closed(),
+            Self::Syscall(_, Some(process)) => !poll_fd(process, PollFlags::IN, Some(Duration::ZERO)).is_empty(),
+            Self::Syscall(held, None) => !held.call.is_waiting(),
+            Self::Channel(reply) => reply.is_closed(),
         }
     }
 }
@@ -291,7 +291,7 @@ fn requested_permission(request: &GateRequest) -> Option<PermissionRequest> {
 
 /// Returns a message that tells the model the answer, in case its agent did not wait for the held call or discarded its
 /// output.
-fn notice(request: &GateRequest, answer: &GateAnswer) -> Option<GateNotice> {
+fn notice_for_model(request: &GateRequest, answer: &GateAnswer) -> Option<GateNotice> {
     let GateRequest { kind: kind @ (GateKind::Command | GateKind::File), subject, rule, .. } = request.clone() else {
         return None;
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::config::answers;
-use crate::domain::change::Touch;
+use crate::domain::change::FileOp;
 use crate::domain::gate::{GateAnswer, GateId, GateKind, GateRequest};
 use crate::domain::path::RelPath;
 use crate::domain::role::{Decision, Ruling};
@@ -20,11 +20,11 @@ pub struct SharedGrants(Arc<Mutex<Grants>>);
 pub struct Grants {
     pub permissions: Permissions,
     /// The paths that the user has approved for this run, each with the rule that would otherwise ask.
-    pub accepted: BTreeSet<(String, RelPath)>,
+    pub approved_paths: BTreeSet<(String, RelPath)>,
     /// Approvals whose caller had stopped waiting. Each is used by the next identical request.
-    credits: Vec<(GateRequest, GateAnswer)>,
+    unused_approvals: Vec<(GateRequest, GateAnswer)>,
     /// The commands that were approved once for the agent. Those approvals also apply to the checks.
-    precedents: Vec<(GateRequest, GateAnswer)>,
+    approved_commands: Vec<(GateRequest, GateAnswer)>,
 }
 
 impl SharedGrants {
@@ -42,13 +42,14 @@ impl Grants {
     pub fn load(job: &Job) -> Result<Self> {
         let permissions = Permissions::new(&job.task.role)?;
         let approved_paths = job.run()?.observed.approved_paths.into_iter().collect();
-        let mut grants = Self { permissions, accepted: approved_paths, credits: Vec::new(), precedents: Vec::new() };
+        let mut grants =
+            Self { permissions, approved_paths, unused_approvals: Vec::new(), approved_commands: Vec::new() };
         grants.read_saved(job);
         for gate in job.store.gates_of(job.key)? {
             let Some(answer) = gate.answer else { continue };
             grants.remember(gate.id, &gate.request, &answer);
             if answer.approved && gate.request.kind == GateKind::Command {
-                grants.precedents.push((gate.request, answer));
+                grants.approved_commands.push((gate.request, answer));
             }
         }
         Ok(grants)
@@ -63,43 +64,43 @@ impl Grants {
                     self.permissions.add_answer(answer);
                 }
             }
-            Err(error) => job.note(format!("the saved answers were not used: {}", error.one_line())),
+            Err(error) => job.record_note(format!("the saved answers were not used: {}", error.one_line())),
         }
     }
 
     /// Adds an answer to the grants. Writing a file takes several system calls, so approving one call approves its path
     /// for the whole run.
     pub fn remember(&mut self, gate: GateId, request: &GateRequest, answer: &GateAnswer) {
-        if let Some(saved) = request.standing(gate, answer) {
+        if let Some(saved) = request.remembered_answer(gate, answer) {
             self.permissions.add_answer(saved);
         }
         if answer.approved {
-            self.accepted.extend(request.paths.iter().map(|path| (request.rule.clone(), path.clone())));
+            self.approved_paths.extend(request.paths.iter().map(|path| (request.rule.clone(), path.clone())));
         }
     }
 
     /// Keeps an approval whose caller has stopped waiting, for the next identical request.
-    pub fn credit(&mut self, request: GateRequest, answer: GateAnswer) {
-        self.credits.push((request, answer));
+    pub fn add_unused_approval(&mut self, request: GateRequest, answer: GateAnswer) {
+        self.unused_approvals.push((request, answer));
     }
 
-    pub fn has_credit(&self, request: &GateRequest) -> bool {
-        self.credits.iter().any(|(earlier, _)| earlier.is_same(request))
+    pub fn has_unused_approval(&self, request: &GateRequest) -> bool {
+        self.unused_approvals.iter().any(|(earlier, _)| earlier.is_same(request))
     }
 
     /// Returns the answer that an identical request has already received. An unused approval is consumed by this call.
     pub fn take_answer(&mut self, request: &GateRequest) -> Option<GateAnswer> {
-        if let Some(index) = self.credits.iter().position(|(earlier, _)| earlier.is_same(request)) {
-            let (_, answer) = self.credits.remove(index);
+        if let Some(index) = self.unused_approvals.iter().position(|(earlier, _)| earlier.is_same(request)) {
+            let (_, answer) = self.unused_approvals.remove(index);
             return Some(answer);
         }
-        self.precedents.iter().find(|(earlier, _)| earlier.is_same(request)).map(|(_, answer)| answer.clone())
+        self.approved_commands.iter().find(|(earlier, _)| earlier.is_same(request)).map(|(_, answer)| answer.clone())
     }
 
     /// Returns the ruling for a file operation, taking the approved paths into account.
-    pub fn file(&self, path: &RelPath, operation: Touch) -> Ruling {
+    pub fn file(&self, path: &RelPath, operation: FileOp) -> Ruling {
         let ruling = self.permissions.file(path, operation);
-        if ruling.decision == Decision::Ask && self.accepted.contains(&(ruling.rule.clone(), path.clone())) {
+        if ruling.decision == Decision::Ask && self.approved_paths.contains(&(ruling.rule.clone(), path.clone())) {
             Ruling { decision: Decision::Allow, rule: format!("{}, approved", ruling.rule), by_answer: true, ..ruling }
         } else {
             ruling

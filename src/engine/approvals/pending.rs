@@ -8,16 +8,16 @@ use tokio::sync::oneshot;
 
 use crate::domain::gate::{Answerer, Gate, GateAnswer, GateId, GateRequest};
 use crate::domain::text;
-use crate::engine::runner::job::{Job, Signal};
+use crate::engine::runner::job::{Job, JobMessage};
 use crate::error::Result;
 
 /// A gate in the store, with its deadline on the monotonic clock.
-pub struct Pending {
+pub struct PendingGate {
     pub id: GateId,
     deadline: Instant,
 }
 
-impl Pending {
+impl PendingGate {
     /// Stores a new gate for `request`, which times out as the role says.
     pub fn open(job: &Job, request: GateRequest) -> Result<Self> {
         let opened_at = Timestamp::now();
@@ -52,15 +52,15 @@ impl Pending {
 
 /// Asks the runner's main thread to put `request` to the user, and waits for the answer. Dropping the future wakes that
 /// thread, so that it notices that the caller has gone.
-pub async fn ask(sender: &Sender<Signal>, request: GateRequest) -> GateAnswer {
-    struct WakeOnDrop<'a>(&'a Sender<Signal>);
+pub async fn ask(sender: &Sender<JobMessage>, request: GateRequest) -> GateAnswer {
+    struct WakeOnDrop<'a>(&'a Sender<JobMessage>);
     impl Drop for WakeOnDrop<'_> {
         fn drop(&mut self) {
-            let _ = self.0.send(Signal::Wake);
+            let _ = self.0.send(JobMessage::Wake);
         }
     }
     let _wake = WakeOnDrop(sender);
     let (reply, answer) = oneshot::channel();
-    let _ = sender.send(Signal::Asked(Box::new(request), reply));
+    let _ = sender.send(JobMessage::ApprovalRequested(Box::new(request), reply));
     answer.await.unwrap_or_else(|_| GateAnswer::unanswered(Answerer::RunEnded, "the run has ended".into()))
 }

@@ -17,7 +17,7 @@ use crate::error::Result;
 use crate::policy::queue::guards::AlarmInputs;
 
 /// How many of the latest finished runs are searched for repeated failures.
-const LAST_RUNS: u32 = 50;
+const RECENT_RUN_COUNT: u32 = 50;
 
 /// Returns the raised alarms, and the time at which another will be raised if nothing changes. `scheduler_error` says
 /// why the scheduler could not be started, if it could not.
@@ -43,12 +43,12 @@ pub fn read(
         let has_work = !queue.queued.is_empty() || !working.is_empty();
         let shutdown_problem = (switches.shut_down.is_raised() && has_work)
             .then(|| "the scheduler is shut down with work left; run `checkrein resume --all`".into());
-        working.retain(|run| run.is_live() && !LiveRun::of(paths, run.key).pause().is_raised());
+        working.retain(|run| run.is_live() && !LiveRun::of(paths, run.key).pause_flag().is_raised());
         let gates = store.open_gates()?.into_iter().map(|gate| Ok((id_of(store.run(gate.run)?.task)?, gate)));
         Ok(AlarmInputs {
             queue,
             working: with_task_ids(working)?,
-            finished: with_task_ids(store.last_finished_runs(LAST_RUNS)?)?,
+            finished: with_task_ids(store.last_finished_runs(RECENT_RUN_COUNT)?)?,
             gates: gates.collect::<Result<_>>()?,
             reviews: waiting_since(TaskState::Review)?,
             unknown: waiting_since(TaskState::Unknown)?,
@@ -63,9 +63,9 @@ pub fn read(
 }
 
 /// Returns the alarms for a command or a console, after restarting the scheduler and resending its keys if possible.
-pub fn now(engine: &Engine) -> Result<(Vec<Alarm>, Option<Timestamp>)> {
+pub fn revive_and_read(engine: &Engine) -> Result<(Vec<Alarm>, Option<Timestamp>)> {
     let failure = super::scheduler::revive(engine).err().map(|error| error.one_line());
     let settings = Settings::load_or_stop_admission(&engine.paths);
-    let keyless = keys::offer(engine);
+    let keyless = keys::offer_missing(engine);
     read(engine, &settings, keyless, failure)
 }

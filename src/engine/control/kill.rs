@@ -21,7 +21,7 @@ use crate::os::process::poll_fd;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How many runs' sandboxes have exited after a kill, and how many had not when the timeout passed.
-pub struct Swept {
+pub struct KillCounts {
     pub ended: usize,
     pub stuck: usize,
 }
@@ -34,7 +34,7 @@ pub fn kill_all(paths: &Paths) -> Result<usize> {
     let runs = LiveRun::all(paths);
     // A run whose own flag cannot be raised still sees the global one, and its sandbox is ended below.
     for run in &runs {
-        let _ = run.kill().set(true);
+        let _ = run.kill_flag().set(true);
     }
     let counts = end_sandboxes(&runs);
     // If this stays raised, it only keeps later runs paused until `resume --all`.
@@ -64,7 +64,7 @@ pub fn kill(engine: &Engine, target: &Target) -> Result<()> {
         }
     }
     let live = live_run(paths, &target)?;
-    live.kill().set(true)?;
+    live.kill_flag().set(true)?;
     let counts = end_sandboxes(std::slice::from_ref(&live));
     live.wake();
     counts.check().map(drop)
@@ -86,7 +86,7 @@ pub fn live_run(paths: &Paths, target: &Target) -> Result<LiveRun> {
 
 /// Kills the runs' sandboxes and host commands, and waits until the processes are gone. Init is the last process of a
 /// sandbox to exit.
-pub fn end_sandboxes(runs: &[LiveRun]) -> Swept {
+pub fn end_sandboxes(runs: &[LiveRun]) -> KillCounts {
     let inits: Vec<_> = runs.iter().map(LiveRun::sandboxes).filter(|inits| !inits.is_empty()).collect();
     // Sending a signal fails only if the process has exited already.
     for init in inits.iter().flatten() {
@@ -102,10 +102,10 @@ pub fn end_sandboxes(runs: &[LiveRun]) -> Swept {
     let has_ended =
         |init| !poll_fd(init, PollFlags::IN, Some(deadline.saturating_duration_since(Instant::now()))).is_empty();
     let ended = inits.iter().filter(|inits| inits.iter().all(has_ended)).count();
-    Swept { ended, stuck: inits.len() - ended }
+    KillCounts { ended, stuck: inits.len() - ended }
 }
 
-impl Swept {
+impl KillCounts {
     /// Returns how many runs were ended, or fails if any is stuck.
     fn check(self) -> Result<usize> {
         match self.stuck {

@@ -17,15 +17,15 @@ pub fn set_paused(paths: &Paths, target: &Target, paused: bool) -> Result<()> {
         return Err(Error::refused("a console's kill switch has frozen every run")
             .hint("answer it there, or run `checkrein resume --all`"));
     }
-    live.pause().set(paused)?;
-    tell(paths, &[live]);
+    live.pause_flag().set(paused)?;
+    announce_flags(paths, &[live]);
     Ok(())
 }
 
 /// Pauses every run, and admission too.
 pub fn pause_all(paths: &Paths) -> Result<()> {
     Switches::allocate(paths)?.paused.set(true)?;
-    set_each(paths, true)
+    set_all_runs_paused(paths, true)
 }
 
 /// Undoes every pause, the kill switch's stop, and a shutdown.
@@ -34,7 +34,7 @@ pub fn resume_all(paths: &Paths) -> Result<()> {
     for flag in [stopped, paused, frozen] {
         flag.set(false)?;
     }
-    set_each(paths, false)?;
+    set_all_runs_paused(paths, false)?;
     spawn::ensure_scheduler(paths)
 }
 
@@ -42,22 +42,22 @@ pub fn resume_all(paths: &Paths) -> Result<()> {
 /// thawing.
 pub fn set_frozen(paths: &Paths, frozen: bool) -> Result<()> {
     Switches::allocate(paths)?.frozen.set(frozen)?;
-    tell(paths, &LiveRun::all(paths));
+    announce_flags(paths, &LiveRun::all(paths));
     Ok(())
 }
 
-fn set_each(paths: &Paths, paused: bool) -> Result<()> {
+fn set_all_runs_paused(paths: &Paths, paused: bool) -> Result<()> {
     let runs = LiveRun::all(paths);
     // A run may finish at any moment, and its flag files are then removed. That is not an error.
-    let result = runs
-        .iter()
-        .try_for_each(|run| run.pause().set(paused).or_else(|error| if run.exists() { Err(error) } else { Ok(()) }));
-    tell(paths, &runs);
+    let result = runs.iter().try_for_each(|run| {
+        run.pause_flag().set(paused).or_else(|error| if run.exists() { Err(error) } else { Ok(()) })
+    });
+    announce_flags(paths, &runs);
     result
 }
 
 /// Makes each init and each runner read the flag files again.
-fn tell(paths: &Paths, runs: &[LiveRun]) {
+fn announce_flags(paths: &Paths, runs: &[LiveRun]) {
     for init in runs.iter().flat_map(LiveRun::sandboxes) {
         // This fails only if the sandbox has ended.
         let _ = pidfd_send_signal(init, Signal::USR1);

@@ -46,7 +46,7 @@ pub fn shut_down(paths: &Paths) -> Result<()> {
     Switches::allocate(paths)?.shut_down.set(true)?;
     wake::announce(paths);
     while FileLock::try_acquire(&spawn::scheduler_lock(paths)).cannot("wait for the scheduler")?.is_none() {
-        spawn::scheduler_lease(paths).enforce(|| {});
+        spawn::scheduler_lease(paths).kill_holder_if_expired(|| {});
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
     Ok(())

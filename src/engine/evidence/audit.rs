@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::export::{EVENTS, MANIFEST, Manifest};
+use super::export::{BUNDLE_MANIFEST_FILE, BundleManifest, EVENTS_FILE};
 use crate::domain::change::{Change, Digest, FileChange};
 use crate::domain::event::Event;
 use crate::domain::event::chain::ChainHead;
@@ -50,7 +50,7 @@ pub fn in_store(engine: &Engine, task: &Task, run: &Run) -> Result<Audit> {
     let id = task.run_id(run.number);
     store.snapshot(|| {
         let run = store.run(run.key)?;
-        let recorded = store.head(run.key)?;
+        let recorded = store.chain_head(run.key)?;
         let problems = if run.is_pruned() { Vec::new() } else { problems(engine, &run, &id, &recorded)? };
         Ok(Audit { run: id, events: recorded.events, head: recorded.hash, problems, removed: run.is_pruned() })
     })
@@ -77,13 +77,13 @@ pub fn all_in_store(engine: &Engine, target: Option<&Target>, project: Option<&P
 /// Describes each way in which the run's events, records and blobs disagree.
 fn problems(engine: &Engine, run: &Run, id: &str, recorded: &ChainHead) -> Result<Vec<String>> {
     let store = &engine.store;
-    let mut head = ChainHead::of(id);
+    let mut head = ChainHead::start(id);
     let mut chain = Ok(());
     let mut summary = EventSummary::default();
     let mut problems = Vec::new();
     store.each_link(run.key, |link| {
         if chain.is_ok() {
-            chain = head.follow(&link.line());
+            chain = head.verify_line(&link.line());
         }
         match serde_json::from_str(&link.body) {
             // A recording that cannot be read matches no digest, and is reported.
@@ -98,7 +98,7 @@ fn problems(engine: &Engine, run: &Run, id: &str, recorded: &ChainHead) -> Resul
         }
         Ok(())
     })?;
-    if let Err(problem) = chain.and_then(|()| head.meet(recorded)) {
+    if let Err(problem) = chain.and_then(|()| head.verify_end(recorded)) {
         return Ok(vec![problem]);
     }
     if summary.change.is_some() && store.change_digest(run.key)? != summary.change {
@@ -132,7 +132,7 @@ impl EventSummary {
             Event::Stage { stage } if stage != Stage::Applied => self.stage = Some(stage),
             Event::Wrote { change } => self.written.push(change),
             Event::Check { result } => self.checks.push(result),
-            Event::Report { statement: report } => self.report = Some(report),
+            Event::Report { report } => self.report = Some(report),
             _ => {}
         }
     }
@@ -170,16 +170,16 @@ impl EventSummary {
 
 /// Audits a directory that `checkrein export` wrote.
 pub fn audit_bundle(directory: &Path) -> Result<Audit> {
-    let text = std::fs::read(directory.join(MANIFEST));
+    let text = std::fs::read(directory.join(BUNDLE_MANIFEST_FILE));
     let text = text.map_err(|error| {
-        Error::usage(format!("{} has no {MANIFEST}: {error}", directory.display()))
+        Error::usage(format!("{} has no {BUNDLE_MANIFEST_FILE}: {error}", directory.display()))
             .hint("give a directory that `checkrein export` wrote")
     })?;
-    let Some(manifest) = serde_json::from_slice::<Manifest>(&text)
+    let Some(manifest) = serde_json::from_slice::<BundleManifest>(&text)
         .ok()
-        .filter(|manifest| manifest.text().as_bytes() == text && manifest.format == Manifest::FORMAT)
+        .filter(|manifest| manifest.text().as_bytes() == text && manifest.format == BundleManifest::FORMAT)
     else {
-        let problems = vec![format!("{MANIFEST} has been altered")];
+        let problems = vec![format!("{BUNDLE_MANIFEST_FILE} has been altered")];
         return Ok(Audit {
             run: directory.display().to_string(),
             events: 0,
@@ -188,23 +188,24 @@ pub fn audit_bundle(directory: &Path) -> Result<Audit> {
             removed: false,
         });
     };
-    let mut head = ChainHead::of(&manifest.run);
+    let mut head = ChainHead::start(&manifest.run);
     let recorded = ChainHead { events: manifest.events, hash: manifest.head.clone() };
     // If the events cannot be read, the chain ends early and is reported as broken.
-    let mut lines = File::open(directory.join(EVENTS))
+    let mut lines = File::open(directory.join(EVENTS_FILE))
         .into_iter()
         .flat_map(|file| BufReader::new(file).split(b'\n'))
         .map_while(std::io::Result::ok);
-    let chain =
-        lines.try_for_each(|line| head.follow(&String::from_utf8_lossy(&line))).and_then(|()| head.meet(&recorded));
-    let present = Manifest::digests(directory);
+    let chain = lines
+        .try_for_each(|line| head.verify_line(&String::from_utf8_lossy(&line)))
+        .and_then(|()| head.verify_end(&recorded));
+    let present = BundleManifest::digests(directory);
     let is_chain_broken = chain.is_err();
     let mut problems = Vec::new();
     if let Err(problem) = chain {
         problems.push(problem);
     }
     for (name, digest) in &manifest.files {
-        let is_already_reported = name == EVENTS && is_chain_broken;
+        let is_already_reported = name == EVENTS_FILE && is_chain_broken;
         if present.get(name) != Some(digest) && !is_already_reported {
             problems.push(format!("{name} has been altered or removed"));
         }

@@ -20,14 +20,14 @@ use crate::terminal::recording::{self, RecordingReader};
 use crate::workspace::patch;
 
 /// The name of a bundle's manifest.
-pub const MANIFEST: &str = "manifest.json";
+pub const BUNDLE_MANIFEST_FILE: &str = "manifest.json";
 /// The name of the file that holds the run's events, one on each line.
-pub const EVENTS: &str = "events.jsonl";
+pub const EVENTS_FILE: &str = "events.jsonl";
 
 /// The contents of `manifest.json`: the end of the run's chain of events, and the hash of every other file.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Manifest {
+pub struct BundleManifest {
     pub format: u32,
     pub run: String,
     pub events: i64,
@@ -35,7 +35,7 @@ pub struct Manifest {
     pub files: BTreeMap<String, Digest>,
 }
 
-impl Manifest {
+impl BundleManifest {
     pub const FORMAT: u32 = 1;
 
     /// Returns the exact text of the manifest's file.
@@ -54,7 +54,9 @@ impl Manifest {
                 .flatten()
                 .map(move |entry| format!("{subdirectory}{}", entry.file_name().to_string_lossy()))
         };
-        let files = names("").chain(names("checks/")).filter(|name| name != MANIFEST && directory.join(name).is_file());
+        let files = names("")
+            .chain(names("checks/"))
+            .filter(|name| name != BUNDLE_MANIFEST_FILE && directory.join(name).is_file());
         files.filter_map(|name| Some((name.clone(), recording::digest(&directory.join(name)).ok()?))).collect()
     }
 }
@@ -63,7 +65,7 @@ impl Manifest {
 pub fn export(engine: &Engine, task: &Task, run: &Run, directory: &Path) -> Result<String> {
     let store = &engine.store;
     let id = task.run_id(run.number);
-    request::still_kept(task, run)?;
+    request::require_evidence(task, run)?;
     if run.is_live() {
         return Err(Error::refused(format!("{id} is still running")).hint("wait for it, or kill it"));
     }
@@ -96,7 +98,7 @@ pub fn export(engine: &Engine, task: &Task, run: &Run, directory: &Path) -> Resu
         let blobs = engine.blobs();
         let change = changes::whole(store, run, &blobs)?;
         let run = store.run(run.key)?;
-        write(EVENTS, &|out| {
+        write(EVENTS_FILE, &|out| {
             store.each_link(run.key, |link| writeln!(out, "{}", link.line()).cannot("write")).map_err(io::Error::other)
         })?;
         write("change.patch", &|out| change.files.iter().try_for_each(|file| patch::write(file, &blobs, out)))?;
@@ -120,10 +122,15 @@ pub fn export(engine: &Engine, task: &Task, run: &Run, directory: &Path) -> Resu
             }
         }
         write("report.md", &|out| out.write_all(report::markdown(engine, task, &run, &change, &audit).as_bytes()))?;
-        let files = Manifest::digests(draft.path());
-        let manifest =
-            Manifest { format: Manifest::FORMAT, run: id.clone(), events: audit.events, head: audit.head, files };
-        write(MANIFEST, &|out| out.write_all(manifest.text().as_bytes()))?;
+        let files = BundleManifest::digests(draft.path());
+        let manifest = BundleManifest {
+            format: BundleManifest::FORMAT,
+            run: id.clone(),
+            events: audit.events,
+            head: audit.head,
+            files,
+        };
+        write(BUNDLE_MANIFEST_FILE, &|out| out.write_all(manifest.text().as_bytes()))?;
         Ok(manifest.head)
     })?;
     move_entries(draft.path(), &directory).cannot(format_args!("write {}", directory.display()))?;

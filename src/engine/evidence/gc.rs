@@ -20,11 +20,11 @@ use crate::workspace::base::BaseHolder;
 use crate::workspace::remove::remove_tree;
 
 /// How often retention runs automatically, unless evidence is kept for a shorter time than this.
-const EVERY: Duration = Duration::from_secs(3600);
+const INTERVAL: Duration = Duration::from_secs(3600);
 
 /// What one pass of retention removed, or would remove in a dry run.
 #[derive(Default, Serialize)]
-pub struct Collected {
+pub struct RetentionReport {
     /// The names of the runs whose evidence is removed.
     pub removed: Vec<String>,
     pub bytes_freed: u64,
@@ -32,7 +32,7 @@ pub struct Collected {
 }
 
 /// The evidence that is stored for one run.
-struct Kept {
+struct RunEvidence {
     task: Task,
     run: Run,
     blobs: HashSet<Digest>,
@@ -41,11 +41,11 @@ struct Kept {
 }
 
 /// Runs retention if it has not run for a while.
-pub fn if_due(engine: &Engine, retention: Retention) -> Result<()> {
+pub fn run_if_due(engine: &Engine, retention: Retention) -> Result<()> {
     let stamp = engine.paths.state.join("collected");
     // A stamp that cannot be read is written anew, and nothing is removed this time.
     let age = stamp.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
-    if age.is_none_or(|age| age >= retention.keep.clamp(Duration::from_secs(1), EVERY)) {
+    if age.is_none_or(|age| age >= retention.keep.clamp(Duration::from_secs(1), INTERVAL)) {
         // Without the stamp, retention only runs sooner or later than usual.
         let _ = fs::write(stamp, "\n");
         // A new store has nothing old, and its first task should not wait.
@@ -58,13 +58,13 @@ pub fn if_due(engine: &Engine, retention: Retention) -> Result<()> {
 
 /// Removes the evidence of runs that are too old, then of the oldest others until the size limit is met. Runs that are
 /// still needed are spared.
-pub fn gc(engine: &Engine, retention: Retention, is_dry_run: bool) -> Result<Collected> {
+pub fn gc(engine: &Engine, retention: Retention, is_dry_run: bool) -> Result<RetentionReport> {
     let Engine { paths, store } = engine;
     let blobs = engine.blobs();
     let now = Timestamp::now();
     store.check_integrity(paths).map_err(|error| error.hint("nothing was removed"))?;
     let (mut runs, oldest_unfinished) = store.snapshot(|| {
-        Ok((survey(engine, retention)?, store.unfinished_runs()?.iter().map(|run| run.started_at).min()))
+        Ok((list_evidence(engine, retention)?, store.unfinished_runs()?.iter().map(|run| run.started_at).min()))
     })?;
     runs.sort_by_key(|evidence| last_used(&evidence.run));
     let mut reference_counts: HashMap<Digest, usize> = HashMap::new();
@@ -76,8 +76,8 @@ pub fn gc(engine: &Engine, retention: Retention, is_dry_run: bool) -> Result<Col
         .map(|evidence| evidence.bytes)
         .chain(reference_counts.keys().map(|digest| blobs.stored_size(*digest)))
         .sum();
-    let mut report = Collected { bytes_kept, ..Collected::default() };
-    for Kept { task, run, blobs: run_blobs, bytes } in &runs {
+    let mut report = RetentionReport { bytes_kept, ..RetentionReport::default() };
+    for RunEvidence { task, run, blobs: run_blobs, bytes } in &runs {
         if age(run, now) < retention.keep && report.bytes_kept <= retention.size {
             continue;
         }
@@ -123,7 +123,7 @@ pub fn gc(engine: &Engine, retention: Retention, is_dry_run: bool) -> Result<Col
 }
 
 /// Lists the evidence of every run that still has any.
-fn survey(engine: &Engine, retention: Retention) -> Result<Vec<Kept>> {
+fn list_evidence(engine: &Engine, retention: Retention) -> Result<Vec<RunEvidence>> {
     let store = &engine.store;
     let mut runs = Vec::new();
     for task in store.tasks()? {
@@ -149,7 +149,7 @@ fn survey(engine: &Engine, retention: Retention) -> Result<Vec<Kept>> {
                     .hint("or apply or discard that task, and retention resumes once its evidence has expired"));
                 }
             };
-            runs.push(Kept { blobs, bytes, task: task.clone(), run });
+            runs.push(RunEvidence { blobs, bytes, task: task.clone(), run });
         }
     }
     Ok(runs)

@@ -1,10 +1,10 @@
 //! Evidence: writing a run's events, and auditing, exporting and expiring them.
 
 pub mod audit;
+pub mod event_writer;
 pub mod export;
 pub mod gc;
-pub mod journal;
 mod recording;
 pub mod report;
 
-pub use self::recording::{record, record_all};
+pub use recording::{record, record_all};

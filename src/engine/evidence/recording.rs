@@ -23,7 +23,7 @@ pub fn record_all(store: &Store, run: RunKey, events: &[(Timestamp, Event)]) -> 
         store.append_events(run, events)?;
         let mut has_changed_summary = false;
         for (at, event) in events {
-            tracing::trace!("event: {}", event.in_words().trim());
+            tracing::trace!("event: {}", event.describe().trim());
             has_changed_summary |= update_summary(store, run, *at, event)?;
         }
         Ok(has_changed_summary)
@@ -43,9 +43,9 @@ fn update_summary(store: &Store, key: RunKey, at: Timestamp, event: &Event) -> R
         }
         Event::ModelCall { tokens, cost, .. } => {
             if let Some(cost) = cost {
-                store.spend(at, *cost)?;
+                store.record_cost(at, *cost)?;
             }
-            let mut usage = store.usage(key)?.unwrap_or(Usage::NOTHING);
+            let mut usage = store.usage(key)?.unwrap_or(Usage::ZERO);
             usage.add(*tokens, *cost);
             store.set_usage(key, usage)?;
         }

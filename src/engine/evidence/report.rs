@@ -2,7 +2,7 @@
 //! a link, an image or a mention.
 
 use super::audit::Audit;
-use crate::describe::summary::{self, Tone};
+use crate::describe::summary::{self, SummaryTone};
 use crate::domain::change::Change;
 use crate::domain::run::Run;
 use crate::domain::task::Task;
@@ -11,43 +11,48 @@ use crate::engine::Engine;
 use crate::secrets::masker;
 use crate::workspace::diff;
 
-const MOST_FILES: usize = 100;
+const MAX_LISTED_FILES: usize = 100;
 /// How many of the last lines of a failed check's output are shown.
 const OUTPUT_LINES: usize = 30;
 
 /// Returns the report on a run: its result, its checks, its agent's summary and its changed files.
 pub fn markdown(engine: &Engine, task: &Task, run: &Run, change: &Change, audit: &Audit) -> String {
-    let worker = task.spec.agent.as_ref().map_or("A command".into(), |agent| format!("The agent {}", code(agent)));
+    let worker =
+        task.spec.agent.as_ref().map_or("A command".into(), |agent| format!("The agent {}", inline_code(agent)));
     let duration =
         run.ended_at().map(|ended| format!(" for {}", text::elapsed(run.started_at, ended))).unwrap_or_default();
     let usage_sentence = run.usage.map(|usage| format!(" It used {usage}.")).unwrap_or_default();
     let mut parts = vec![
-        format!("# {}: {}", code(&audit.run), summary::headline(run)),
-        block(&task.spec.subject()),
-        format!("{worker} worked on it under the role {}{duration}.{usage_sentence}", code(&task.role.name)),
+        format!("# {}: {}", inline_code(&audit.run), summary::headline(run)),
+        code_block(&task.spec.subject()),
+        format!("{worker} worked on it under the role {}{duration}.{usage_sentence}", inline_code(&task.role.name)),
         "## What checkrein found".into(),
     ];
-    let findings = summary::found(run);
+    let findings = summary::finding_lines(run);
     let bullets: Vec<_> =
-        findings.iter().map(|finding| format!("- {} {}", finding.tone.sign(), code(&finding.text))).collect();
+        findings.iter().map(|finding| format!("- {} {}", finding.tone.symbol(), inline_code(&finding.text))).collect();
     parts.push(bullets.join("\n"));
-    for finding in findings.iter().filter(|finding| finding.tone != Tone::Good) {
+    for finding in findings.iter().filter(|finding| finding.tone != SummaryTone::Good) {
         let Some(digest) = finding.output else { continue };
         let output = engine.check_output(digest);
-        parts.push(format!("{}\n\n{}", code(&finding.text), block(&text::last_lines(&output, OUTPUT_LINES))));
+        parts.push(format!(
+            "{}\n\n{}",
+            inline_code(&finding.text),
+            code_block(&text::last_lines(&output, OUTPUT_LINES))
+        ));
     }
-    parts.extend(["## What the agent said".into(), block(&summary::said(run).join("\n"))]);
+    parts.extend(["## What the agent said".into(), code_block(&summary::report_lines(run).join("\n"))]);
     parts.push(format!(
         "## The change: {}, {}",
         text::count(change.files.len(), "file"),
         // The size is only for display, and the run has its own on record.
         diff::size(change, &engine.blobs()).unwrap_or(run.size())
     ));
-    let listed = change.files.iter().take(MOST_FILES);
+    let listed = change.files.iter().take(MAX_LISTED_FILES);
     let mut files: Vec<_> =
-        listed.map(|file| format!("- {} {}", file.status(), code(&file.path.to_string()))).collect();
-    if change.files.len() > MOST_FILES {
-        files.push(format!("- and {} more", change.files.len() - MOST_FILES));
+        listed.map(|file| format!("- {} {}", file.status(), inline_code(&file.path.to_string()))).collect();
+    if change.files.len() > MAX_LISTED_FILES {
+        files.push(format!("- and {} more", change.files.len() - MAX_LISTED_FILES));
     }
     parts.push(files.join("\n"));
     parts.push(format!("The evidence is a chain of {} events that ends in `{}`.\n", audit.events, audit.head));
@@ -55,13 +60,13 @@ pub fn markdown(engine: &Engine, task: &Task, run: &Run, change: &Change, audit:
     masker().mask_text(&parts.join("\n\n"))
 }
 
-fn code(text: &str) -> String {
+fn inline_code(text: &str) -> String {
     let gap = if text.contains('`') { " " } else { "" };
     let fence = fence(text, 1);
     format!("{fence}{gap}{}{gap}{fence}", text::visible(text))
 }
 
-fn block(text: &str) -> String {
+fn code_block(text: &str) -> String {
     format!("{0}text\n{1}\n{0}", fence(text, 3), text::visible_lines(text.trim_end()))
 }
 

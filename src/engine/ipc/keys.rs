@@ -23,29 +23,29 @@ pub type Secrets = BTreeMap<String, Secret>;
 
 /// A message to the scheduler's key socket.
 #[derive(Serialize, Deserialize)]
-pub enum Request {
+pub enum KeyRequest {
     Offer(Vec<(TaskKey, Secrets)>),
     Fetch(TaskKey),
 }
 
-pub fn path(paths: &Paths) -> PathBuf {
+pub fn socket_path(paths: &Paths) -> PathBuf {
     paths.state.join("keys")
 }
 
 /// Sends keys to the scheduler. Returns all tasks whose keys the scheduler then holds.
 pub fn offer(paths: &Paths, keys: Vec<(TaskKey, Secrets)>) -> io::Result<Vec<TaskKey>> {
-    exchange(paths, &Request::Offer(keys))
+    exchange(paths, &KeyRequest::Offer(keys))
 }
 
 /// Asks the scheduler for a task's secrets. Returns `None` if it has none or cannot be reached.
 pub fn fetch(paths: &Paths, task: TaskKey) -> Option<Secrets> {
-    exchange(paths, &Request::Fetch(task)).ok().flatten()
+    exchange(paths, &KeyRequest::Fetch(task)).ok().flatten()
 }
 
-fn exchange<T: DeserializeOwned>(paths: &Paths, request: &Request) -> io::Result<T> {
+fn exchange<T: DeserializeOwned>(paths: &Paths, request: &KeyRequest) -> io::Result<T> {
     // A scheduler that hangs must not cost a runner its lease.
     progress::while_waiting(|| {
-        let stream = socket::with_short_path(&path(paths), |short| UnixStream::connect(short))?;
+        let stream = socket::with_short_path(&socket_path(paths), |short| UnixStream::connect(short))?;
         stream.set_read_timeout(Some(TIMEOUT))?;
         message::write(&stream, request)?;
         message::read(&stream)

@@ -37,7 +37,7 @@ impl Lease {
     }
 
     /// If the lease has expired, stops its holder, calls `before_kill`, and then kills the holder.
-    pub fn enforce(&self, before_kill: impl FnOnce()) {
+    pub fn kill_holder_if_expired(&self, before_kill: impl FnOnce()) {
         let expired_holder = || -> Option<OwnedFd> {
             self.0.read().filter(|(_, _, expiry)| Duration::from_millis(*expiry) <= now()).map(|(_, pidfd, _)| pidfd)
         };
@@ -53,7 +53,7 @@ impl Lease {
     }
 
     /// Takes the lease for this process, and keeps renewing it for as long as every watched thread makes progress.
-    pub fn keep(self, length: Duration) -> std::io::Result<()> {
+    pub fn keep_renewed(self, length: Duration) -> std::io::Result<()> {
         let holder = ProcessId::from_pid(std::process::id()).ok_or(std::io::ErrorKind::NotFound)?;
         self.grant(holder, length);
         let renew = move || {

@@ -20,12 +20,12 @@ pub struct LiveRun {
 
 /// One of a runner's two working threads, each with its own sandbox. The second applies changes while the agent works.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Lane {
+pub enum RunnerThread {
     Main,
-    Side,
+    LiveApply,
 }
 
-const LANES: [Lane; 2] = [Lane::Main, Lane::Side];
+const RUNNER_THREADS: [RunnerThread; 2] = [RunnerThread::Main, RunnerThread::LiveApply];
 
 impl LiveRun {
     pub fn of(paths: &Paths, key: RunKey) -> Self {
@@ -43,9 +43,9 @@ impl LiveRun {
     /// Creates the directory and allocates its flag files.
     pub fn create(&self) -> io::Result<()> {
         fs::create_dir_all(&self.directory)?;
-        self.kill().allocate()?;
-        self.expired().allocate()?;
-        self.pause().allocate()
+        self.kill_flag().allocate()?;
+        self.expired_flag().allocate()?;
+        self.pause_flag().allocate()
     }
 
     pub fn exists(&self) -> bool {
@@ -57,15 +57,15 @@ impl LiveRun {
     }
 
     /// Returns the path of the lock that the runner holds for as long as it lives.
-    pub fn lock(&self) -> PathBuf {
+    pub fn lock_path(&self) -> PathBuf {
         self.directory.join("lock")
     }
 
-    pub fn kill(&self) -> FlagFile {
+    pub fn kill_flag(&self) -> FlagFile {
         FlagFile::new(self.directory.join("kill"))
     }
 
-    pub fn pause(&self) -> FlagFile {
+    pub fn pause_flag(&self) -> FlagFile {
         FlagFile::new(self.directory.join("pause"))
     }
 
@@ -77,13 +77,13 @@ impl LiveRun {
         self.directory.join("shell")
     }
 
-    pub fn wake_socket(&self, thread: Lane) -> PathBuf {
+    pub fn wake_socket(&self, thread: RunnerThread) -> PathBuf {
         self.file(thread, "wake")
     }
 
     /// Makes the runner check its flags, gates and pending operation again.
     pub fn wake(&self) {
-        for thread in LANES {
+        for thread in RUNNER_THREADS {
             // This fails only if the thread is not listening, or has wake-ups waiting already.
             let _ = wake::send(&self.wake_socket(thread));
         }
@@ -94,36 +94,36 @@ impl LiveRun {
     }
 
     /// Returns the flag that is raised when the runner is killed for letting its lease expire.
-    pub fn expired(&self) -> FlagFile {
+    pub fn expired_flag(&self) -> FlagFile {
         FlagFile::new(self.directory.join("expired"))
     }
 
     /// Writes the pid of a sandbox's init, so that a kill can find the sandbox without the runner.
-    pub fn record_sandbox(&self, thread: Lane, init: ProcessId) -> io::Result<()> {
+    pub fn record_sandbox(&self, thread: RunnerThread, init: ProcessId) -> io::Result<()> {
         PidFile(self.file(thread, "sandbox.pid")).write(init, 0)
     }
 
     /// Returns a pidfd for the init process of each sandbox that the run has now.
     pub fn sandboxes(&self) -> Vec<OwnedFd> {
-        LANES.iter().filter_map(|thread| Some(PidFile(self.file(*thread, "sandbox.pid")).read()?.1)).collect()
+        RUNNER_THREADS.iter().filter_map(|thread| Some(PidFile(self.file(*thread, "sandbox.pid")).read()?.1)).collect()
     }
 
     /// Returns the pid file for the process group in which the role's `prepare` command runs on the host.
-    pub fn preparation(&self, thread: Lane) -> PidFile {
+    pub fn prepare_pid_file(&self, thread: RunnerThread) -> PidFile {
         PidFile(self.file(thread, "prepare.pid"))
     }
 
     /// Returns the pid files of all host commands that a kill ends. The role's `cleanup` is not among them.
     pub fn host_commands(&self) -> impl Iterator<Item = PidFile> {
-        LANES.iter().map(|thread| self.preparation(*thread)).chain([self.action()])
+        RUNNER_THREADS.iter().map(|thread| self.prepare_pid_file(*thread)).chain([self.action_pid_file()])
     }
 
-    fn file(&self, thread: Lane, name: &str) -> PathBuf {
-        self.directory.join(if thread == Lane::Main { name.to_owned() } else { format!("side-{name}") })
+    fn file(&self, thread: RunnerThread, name: &str) -> PathBuf {
+        self.directory.join(if thread == RunnerThread::Main { name.to_owned() } else { format!("side-{name}") })
     }
 
     /// Returns the pid file for the process group in which one of the run's actions runs on the host.
-    pub fn action(&self) -> PidFile {
+    pub fn action_pid_file(&self) -> PidFile {
         PidFile(self.directory.join("action.pid"))
     }
 }

@@ -16,7 +16,7 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The facts about this login that decide how long a child process will live.
 #[derive(Debug, Clone, Copy, Default)]
-struct Session {
+struct LoginSession {
     /// Whether systemd's user manager is running and `systemd-run` is installed.
     offers_scope: bool,
     /// Whether this process is in a login session's own control group, and not below the user manager.
@@ -26,7 +26,7 @@ struct Session {
     is_lingering: bool,
 }
 
-impl Session {
+impl LoginSession {
     fn current() -> Self {
         // A host without this file has no control groups by which anything could be killed.
         let cgroup = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
@@ -48,7 +48,7 @@ impl Session {
     }
 
     /// Describes what happens to runs at logout. Returns an error if they could be killed.
-    fn outlook(self) -> Result<&'static str> {
+    fn describe_logout(self) -> Result<&'static str> {
         match (self.wants_scope(), self.is_lingering, self.kills_at_logout) {
             (true, true, _) => Ok("the scheduler starts in a systemd user scope, and runs go on after you log out"),
             (true, false, _) => {
@@ -69,16 +69,16 @@ impl Session {
 }
 
 /// Describes for `doctor` what happens to runs at logout. `doctor` shows an error as a warning.
-pub fn examine() -> Result<String> {
-    Session::current().outlook().map(Into::into)
+pub fn diagnose() -> Result<String> {
+    LoginSession::current().describe_logout().map(Into::into)
 }
 
 /// Returns a `systemd-run` command to which the caller adds a program, or `None` if a user scope would not help.
-pub fn in_user_scope() -> Option<Command> {
+pub fn user_scope_command() -> Option<Command> {
     // A runner has no such variable, so a scheduler that it restarts stays in the scope that the runner is in.
     let runtime_directory = runtime_directory()?;
     let program = systemd_run()?;
-    if !Session::current().wants_scope() {
+    if !LoginSession::current().wants_scope() {
         return None;
     }
     let mut command = Command::new(program);
@@ -115,19 +115,19 @@ mod tests {
 
     #[test]
     fn a_scope_is_used_where_it_helps_and_doctor_warns_where_runs_could_be_killed() {
-        let terminal = Session { offers_scope: true, ..Session::default() };
-        let ssh = Session { is_login_session: true, ..terminal };
+        let terminal = LoginSession { offers_scope: true, ..LoginSession::default() };
+        let ssh = LoginSession { is_login_session: true, ..terminal };
         for (session, wants_scope, warning) in [
             (terminal, true, Some("enable-linger")),
-            (Session { is_lingering: true, ..terminal }, true, None),
+            (LoginSession { is_lingering: true, ..terminal }, true, None),
             (ssh, false, None),
-            (Session { kills_at_logout: true, ..ssh }, true, Some("enable-linger")),
-            (Session { kills_at_logout: true, is_lingering: true, ..ssh }, true, None),
-            (Session { kills_at_logout: true, offers_scope: false, ..ssh }, false, Some("logging out kills")),
-            (Session::default(), false, Some("no user scope")),
+            (LoginSession { kills_at_logout: true, ..ssh }, true, Some("enable-linger")),
+            (LoginSession { kills_at_logout: true, is_lingering: true, ..ssh }, true, None),
+            (LoginSession { kills_at_logout: true, offers_scope: false, ..ssh }, false, Some("logging out kills")),
+            (LoginSession::default(), false, Some("no user scope")),
         ] {
             assert_eq!(session.wants_scope(), wants_scope, "{session:?}");
-            match (session.outlook(), warning) {
+            match (session.describe_logout(), warning) {
                 (Ok(_), None) => {}
                 (Err(error), Some(part)) => assert!(error.one_line().contains(part), "{session:?}: {error}"),
                 (result, _) => panic!("{session:?}: {result:?}"),

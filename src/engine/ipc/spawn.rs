@@ -18,7 +18,7 @@ use crate::os::own_program::{self, RUNNER_ARG, SCHEDULER_ARG};
 use crate::os::progress;
 
 /// The lock that a command holds while it prepares tasks, so that an idle scheduler waits for them.
-const EXPECTING: &str = "adding.lock";
+const ADDING_LOCK: &str = "adding.lock";
 
 /// Returns the path of the lock that the scheduler holds for as long as it lives.
 pub fn scheduler_lock(paths: &Paths) -> PathBuf {
@@ -42,7 +42,7 @@ pub fn ensure_scheduler(paths: &Paths) -> Result<()> {
 
 /// Starts a scheduler unless one is running. A scheduler whose lease has expired is killed first.
 pub fn start_scheduler_if_absent(paths: &Paths) -> Result<()> {
-    scheduler_lease(paths).enforce(|| {});
+    scheduler_lease(paths).kill_holder_if_expired(|| {});
     let lock = FileLock::try_acquire(&scheduler_lock(paths)).cannot("look for the scheduler")?;
     match lock {
         Some(lock) => start_scheduler(paths, lock),
@@ -51,7 +51,7 @@ pub fn start_scheduler_if_absent(paths: &Paths) -> Result<()> {
 }
 
 /// Waits until a scheduler answers, and starts a new one if none does. Returns at once if there is no work for it.
-pub fn see_to_scheduler(paths: &Paths, has_work: impl Fn() -> Result<bool>) -> Result<()> {
+pub fn wait_for_scheduler(paths: &Paths, has_work: impl Fn() -> Result<bool>) -> Result<()> {
     // A scheduler that keeps dying as it starts is left for the next command to restart.
     for _ in 0..100 {
         if keys::offer(paths, Vec::new()).is_ok() || Switches::of(paths).shut_down.is_raised() || !has_work()? {
@@ -64,7 +64,7 @@ pub fn see_to_scheduler(paths: &Paths, has_work: impl Fn() -> Result<bool>) -> R
 }
 
 /// Starts the scheduler again each time that it dies. `report` is called for the first of a series of failures.
-pub fn keep_scheduler(paths: &Paths, report: impl Fn(&Error)) -> Result<()> {
+pub fn supervise_scheduler(paths: &Paths, report: impl Fn(&Error)) -> Result<()> {
     let mut has_failed = false;
     loop {
         let lock = FileLock::acquire(&scheduler_lock(paths)).cannot("watch the scheduler")?;
@@ -88,7 +88,7 @@ fn start_scheduler(paths: &Paths, lock: FileLock) -> Result<()> {
     if start_scheduler_in_scope(paths, &lock).is_ok_and(|is_started| is_started) {
         return Ok(());
     }
-    let status = logged(own_program::command(SCHEDULER_ARG), paths)
+    let status = with_paths_and_log(own_program::command(SCHEDULER_ARG), paths)
         .and_then(|mut command| progress::while_waiting(|| command.stdin(lock.into_stdin()).status()))
         .cannot("start the scheduler")?;
     if !status.success() {
@@ -101,15 +101,15 @@ fn start_scheduler(paths: &Paths, lock: FileLock) -> Result<()> {
 
 /// Starts the scheduler in a systemd user scope. Returns false if no scope is to be used, or if systemd refuses one.
 fn start_scheduler_in_scope(paths: &Paths, lock: &FileLock) -> io::Result<bool> {
-    let Some(mut command) = logout::in_user_scope() else { return Ok(false) };
+    let Some(mut command) = logout::user_scope_command() else { return Ok(false) };
     // For `systemd-run`, /proc/self/exe would be its own program.
     command.arg(format!("/proc/{}/exe", std::process::id())).arg(SCHEDULER_ARG);
-    Ok(logged(command, paths)?.stdin(lock.try_clone()?.into_stdin()).status()?.success())
+    Ok(with_paths_and_log(command, paths)?.stdin(lock.try_clone()?.into_stdin()).status()?.success())
 }
 
 /// Starts a runner, which inherits the run's lock as its standard input.
 pub fn start_runner(paths: &Paths, run: RunKey, lock: FileLock) -> io::Result<Child> {
-    logged(own_program::command(RUNNER_ARG), paths)?
+    with_paths_and_log(own_program::command(RUNNER_ARG), paths)?
         .arg(run.to_string())
         .stdin(lock.into_stdin())
         .process_group(0)
@@ -117,7 +117,7 @@ pub fn start_runner(paths: &Paths, run: RunKey, lock: FileLock) -> io::Result<Ch
 }
 
 /// Passes on the log level and the config and state directories, and sends standard error to the log.
-fn logged(mut command: Command, paths: &Paths) -> io::Result<Command> {
+fn with_paths_and_log(mut command: Command, paths: &Paths) -> io::Result<Command> {
     if let Some(level) = logging::requested_level() {
         command.env(logging::VARIABLE, level);
     }
@@ -139,7 +139,7 @@ pub fn scheduler_pid(paths: &Paths) -> Option<u32> {
 /// Starts the scheduler early, while a command prepares its tasks. The scheduler stays for as long as the returned lock
 /// is held.
 pub fn expect_work(paths: &Paths) -> Option<FileLock> {
-    let lock = FileLock::try_acquire_shared(&paths.state.join(EXPECTING))?;
+    let lock = FileLock::try_acquire_shared(&paths.state.join(ADDING_LOCK))?;
     if Switches::of(paths).shut_down.is_raised() {
         return None;
     }
@@ -149,5 +149,5 @@ pub fn expect_work(paths: &Paths) -> Option<FileLock> {
 
 /// Returns whether a command holds the lock from [`expect_work`].
 pub fn is_work_expected(paths: &Paths) -> bool {
-    matches!(FileLock::try_acquire(&paths.state.join(EXPECTING)), Ok(None))
+    matches!(FileLock::try_acquire(&paths.state.join(ADDING_LOCK)), Ok(None))
 }

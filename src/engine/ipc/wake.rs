@@ -15,26 +15,26 @@ use crate::error::{ErrorContext, Result};
 use crate::os::{process, progress, socket, thread};
 
 /// The name prefix of watchers that do not want to hear of progress.
-const NO_HINTS: &str = "outcomes-";
+const OUTCOMES_ONLY_PREFIX: &str = "outcomes-";
 
 /// A socket that receives wake-ups. Create it before reading the store, so that no later change is missed.
-pub struct Watcher {
+pub struct WakeListener {
     socket: UnixDatagram,
     path: PathBuf,
 }
 
-impl Watcher {
+impl WakeListener {
     /// Creates a listener that is woken by every [`announce`] and by a [`ProgressNotifier`].
     pub fn new(paths: &Paths) -> Result<Self> {
-        Self::among_all(paths, "")
+        Self::register(paths, "")
     }
 
     /// Creates a listener that is woken by every [`announce`], but not by a [`ProgressNotifier`].
     pub fn of_outcomes(paths: &Paths) -> Result<Self> {
-        Self::among_all(paths, NO_HINTS)
+        Self::register(paths, OUTCOMES_ONLY_PREFIX)
     }
 
-    fn among_all(paths: &Paths, prefix: &str) -> Result<Self> {
+    fn register(paths: &Paths, prefix: &str) -> Result<Self> {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let directory = paths.state.join("watchers");
         fs::create_dir_all(&directory).cannot("listen for changes")?;
@@ -64,8 +64,8 @@ impl Watcher {
     }
 
     /// Announces a change to every listener but this one, whose owner made the change.
-    pub fn tell_the_others(&self, paths: &Paths) {
-        tell(paths, |name| Some(name) != self.path.file_name().map(OsStr::as_encoded_bytes));
+    pub fn announce_to_others(&self, paths: &Paths) {
+        wake_listeners(paths, |name| Some(name) != self.path.file_name().map(OsStr::as_encoded_bytes));
     }
 
     /// Waits for a wake-up. Returns false if `deadline` passes first.
@@ -77,7 +77,7 @@ impl Watcher {
     }
 }
 
-impl Drop for Watcher {
+impl Drop for WakeListener {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }
@@ -85,23 +85,23 @@ impl Drop for Watcher {
 
 /// Tells the scheduler, the consoles and every waiting command that something changed.
 pub fn announce(paths: &Paths) {
-    tell(paths, |_| true);
+    wake_listeners(paths, |_| true);
 }
 
 /// Wakes only the listeners that show a run's progress. Updates in quick succession cause a single wake-up.
-pub struct Hints(SyncSender<()>);
+pub struct ProgressNotifier(SyncSender<()>);
 
-impl Hints {
-    const GATHERING: Duration = Duration::from_millis(40);
+impl ProgressNotifier {
+    const BATCH_DELAY: Duration = Duration::from_millis(40);
 
     pub fn start(paths: &Paths) -> io::Result<Self> {
         let (sender, updates) = sync_channel(1);
         let paths = paths.clone();
         let serve = move || {
             for () in &updates {
-                std::thread::sleep(Self::GATHERING);
+                std::thread::sleep(Self::BATCH_DELAY);
                 let _ = updates.try_recv();
-                tell(&paths, |name| !name.starts_with(NO_HINTS.as_bytes()));
+                wake_listeners(&paths, |name| !name.starts_with(OUTCOMES_ONLY_PREFIX.as_bytes()));
             }
         };
         thread::spawn("progress-hints", serve).map(|_| Self(sender))
@@ -115,7 +115,7 @@ impl Hints {
 }
 
 /// Wakes each listener whose socket name `should_wake` accepts, and removes the sockets of dead listeners.
-fn tell(paths: &Paths, should_wake: impl Fn(&[u8]) -> bool) {
+fn wake_listeners(paths: &Paths, should_wake: impl Fn(&[u8]) -> bool) {
     for watcher in fs::read_dir(paths.state.join("watchers")).into_iter().flatten().flatten() {
         let name = watcher.file_name().into_encoded_bytes();
         if name.starts_with(b".") || !should_wake(&name) {

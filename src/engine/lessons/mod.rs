@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::store::Store;
 use crate::config::toolchains;
 use crate::domain::gate::{Gate, GateId, GateKind, GateRequest};
-use crate::domain::lesson::{Cause, Lesson};
+use crate::domain::lesson::{Lesson, LessonCause};
 use crate::domain::run::{Run, Verdict};
 use crate::domain::task::Task;
 use crate::domain::text;
@@ -18,17 +18,17 @@ use crate::error::Result;
 use crate::policy::lessons::{self, LessonContext};
 
 /// How many runs must fail in the same way before a lesson is suggested.
-const ALIKE: usize = 3;
+const MIN_SIMILAR_FAILURES: usize = 3;
 /// How many of a project's latest runs are examined.
-const WINDOW: u32 = 200;
+const EXAMINED_RUNS: u32 = 200;
 
 /// A lesson as `checkrein lessons` lists it, with what has happened since the user answered it.
 #[derive(Debug, Clone, Serialize)]
-pub struct Listed {
+pub struct LessonStatus {
     /// The id of the lesson's gate.
     pub id: GateId,
     pub project: PathBuf,
-    pub cause: Cause,
+    pub cause: LessonCause,
     pub title: String,
     pub first_step: String,
     pub patch: String,
@@ -42,18 +42,18 @@ pub struct Listed {
 }
 
 /// A finished run, with the lesson that its failure suggests.
-struct Taught {
+struct RunLesson {
     id: String,
     started_at: Timestamp,
     lesson: Option<Lesson>,
 }
 
 /// Opens a lesson's gate on `run` if it is the third run to fail in the same way.
-pub fn learn(store: &Store, task: &Task, run: &Run) -> Result<()> {
+pub fn suggest_lesson(store: &Store, task: &Task, run: &Run) -> Result<()> {
     if !lessons::has_failed(run) {
         return Ok(());
     }
-    let recent = taught(store, &task.project)?;
+    let recent = recent_run_lessons(store, &task.project)?;
     let id = task.run_id(run.number);
     let Some(mut lesson) = recent.iter().find(|other| other.id == id).and_then(|own| own.lesson.clone()) else {
         return Ok(());
@@ -64,8 +64,9 @@ pub fn learn(store: &Store, task: &Task, run: &Run) -> Result<()> {
         gate.answer.is_none() || gate.request.lesson.as_ref().is_some_and(|other| other.patch == lesson.patch)
     };
     let last_answered_at = earlier.last().and_then(|gate| gate.answered_at);
-    let similar: Vec<_> = since(&recent, last_answered_at).filter(|other| other.is_like(&lesson)).collect();
-    if similar.len() < ALIKE || earlier.iter().any(is_duplicate) {
+    let similar: Vec<_> =
+        started_after(&recent, last_answered_at).filter(|other| other.has_same_lesson(&lesson)).collect();
+    if similar.len() < MIN_SIMILAR_FAILURES || earlier.iter().any(is_duplicate) {
         return Ok(());
     }
     lesson.runs = similar.iter().map(|other| other.id.clone()).collect();
@@ -73,16 +74,16 @@ pub fn learn(store: &Store, task: &Task, run: &Run) -> Result<()> {
     let document = format!("First wrong step: {first_step}\nPatch: {patch}");
     let request = GateRequest::new(
         GateKind::Lesson,
-        format!("{title} ({})", text::some_of(runs)),
+        format!("{title} ({})", text::short_list(runs)),
         cause.to_string(),
         title.clone(),
     );
     let request = GateRequest { document: Some(document), lesson: Some(Box::new(lesson)), ..request };
-    store.open_gate(&Gate::proposing(run.key, request, Timestamp::now())).map(drop)
+    store.open_gate(&Gate::non_blocking(run.key, request, Timestamp::now())).map(drop)
 }
 
 /// Returns the lessons of the project `only`, or of all projects. They are sorted by cause, and then oldest first.
-pub fn list(store: &Store, only: Option<&Path>) -> Result<Vec<Listed>> {
+pub fn list(store: &Store, only: Option<&Path>) -> Result<Vec<LessonStatus>> {
     let mut all = Vec::new();
     let mut cached_project = PathBuf::new();
     let mut cached_runs = Vec::new();
@@ -90,14 +91,14 @@ pub fn list(store: &Store, only: Option<&Path>) -> Result<Vec<Listed>> {
         let project = store.entry(store.run(gate.run)?.task)?.scheduling.project;
         let Some(lesson) = gate.request.lesson else { continue };
         if cached_project != project {
-            cached_runs = taught(store, &project)?;
+            cached_runs = recent_run_lessons(store, &project)?;
             cached_project = project.clone();
         }
-        let later: Vec<_> = since(&cached_runs, gate.answered_at.or(Some(Timestamp::MAX))).collect();
-        let recurred_in = later.iter().filter(|run| run.is_like(&lesson)).map(|run| run.id.clone()).collect();
+        let later: Vec<_> = started_after(&cached_runs, gate.answered_at.or(Some(Timestamp::MAX))).collect();
+        let recurred_in = later.iter().filter(|run| run.has_same_lesson(&lesson)).map(|run| run.id.clone()).collect();
         let Lesson { cause, title, first_step, patch, runs } = *lesson;
         let state = gate.answer.map_or("open", |answer| if answer.approved { "accepted" } else { "dismissed" });
-        all.push(Listed {
+        all.push(LessonStatus {
             id: gate.id,
             project,
             cause,
@@ -114,32 +115,32 @@ pub fn list(store: &Store, only: Option<&Path>) -> Result<Vec<Listed>> {
     Ok(all)
 }
 
-impl Listed {
+impl LessonStatus {
     /// Describes the lesson's state, and whether the failure has recurred.
-    pub fn standing(&self) -> String {
+    pub fn describe_state(&self) -> String {
         match &self.recurred_in[..] {
-            _ if self.state == "open" => format!("open, after {}", text::some_of(&self.runs)),
+            _ if self.state == "open" => format!("open, after {}", text::short_list(&self.runs)),
             [] if self.runs_since == 0 => format!("{}; no run since", self.state),
             [] => format!("{}; has not recurred in {}", self.state, text::count(self.runs_since, "run")),
-            runs => format!("{}; recurred in {}", self.state, text::some_of(runs)),
+            runs => format!("{}; recurred in {}", self.state, text::short_list(runs)),
         }
     }
 }
 
-impl Taught {
-    fn is_like(&self, lesson: &Lesson) -> bool {
+impl RunLesson {
+    fn has_same_lesson(&self, lesson: &Lesson) -> bool {
         self.lesson.as_ref().is_some_and(|own| own.title == lesson.title)
     }
 }
 
 /// Returns the runs that started after `time`, or all runs if it is `None`.
-fn since(runs: &[Taught], time: Option<Timestamp>) -> impl Iterator<Item = &Taught> {
+fn started_after(runs: &[RunLesson], time: Option<Timestamp>) -> impl Iterator<Item = &RunLesson> {
     runs.iter().filter(move |run| Some(run.started_at) > time)
 }
 
 /// Returns the project's latest finished runs with their lessons, oldest first.
-fn taught(store: &Store, project: &Path) -> Result<Vec<Taught>> {
-    let runs = store.last_finished_in(project, WINDOW)?;
+fn recent_run_lessons(store: &Store, project: &Path) -> Result<Vec<RunLesson>> {
+    let runs = store.last_finished_in(project, EXAMINED_RUNS)?;
     let toolchains = toolchains::detect(project);
     let join = |lines: Vec<String>| Some(lines.join(" && ")).filter(|line| !line.is_empty());
     let context = LessonContext {
@@ -153,7 +154,7 @@ fn taught(store: &Store, project: &Path) -> Result<Vec<Taught>> {
     };
     let read = |run: &Run| {
         let task = store.task(run.task)?;
-        Ok(Taught {
+        Ok(RunLesson {
             id: task.run_id(run.number),
             started_at: run.started_at,
             lesson: lessons::from_run(&task, run, &context),

@@ -16,8 +16,8 @@ use crate::engine::Engine;
 use crate::engine::store::Store;
 use crate::error::{Error, Result};
 
-const LONGEST: u64 = 500;
-const MOST_OF_A_RUN: usize = 10;
+const MAX_NOTE_BYTES: u64 = 500;
+const MAX_NOTES_PER_RUN: usize = 10;
 
 /// Opens a gate for a proposed note, and returns its id. Proposing the same text again returns the gate that is already
 /// open.
@@ -31,7 +31,7 @@ pub fn propose(
 ) -> Result<GateId> {
     let note_text = text::visible(&note_text.split_whitespace().collect::<Vec<_>>().join(" "));
     let limits = Settings::load(paths)?.notes;
-    let max_bytes = LONGEST.min(limits.size);
+    let max_bytes = MAX_NOTE_BYTES.min(limits.size);
     if note_text.len() as u64 > max_bytes {
         return Err(Error::refused(format!("a note holds at most {max_bytes} bytes")).hint("keep to one fact"));
     }
@@ -44,8 +44,8 @@ pub fn propose(
         Some((_, Some(answer))) if !answer.approved => {
             return Err(Error::refused(format!("that note was proposed before, and {}", answer.explanation())));
         }
-        _ if earlier.iter().filter(|gate| gate.run == run).count() >= MOST_OF_A_RUN => {
-            return Err(Error::refused(format!("a run may propose {MOST_OF_A_RUN} notes at most")));
+        _ if earlier.iter().filter(|gate| gate.run == run).count() >= MAX_NOTES_PER_RUN => {
+            return Err(Error::refused(format!("a run may propose {MAX_NOTES_PER_RUN} notes at most")));
         }
         _ => {}
     }
@@ -58,7 +58,7 @@ pub fn propose(
         format!("every run in this project is told, {until}"),
         String::new(),
     );
-    store.open_gate(&Gate::proposing(run, GateRequest { lasts: lifetime, ..request }, Timestamp::now()))
+    store.open_gate(&Gate::non_blocking(run, GateRequest { lifetime, ..request }, Timestamp::now()))
 }
 
 /// Adds the note of an approved gate to the project, unless that would exceed the size limit.
@@ -79,7 +79,7 @@ pub fn accept(Engine { paths, store }: &Engine, gate: &Gate) -> Result<()> {
         ))
         .hint("forget one first: `checkrein notes` lists them"));
     }
-    let expires_at = gate.request.lasts.and_then(|lifetime| now.checked_add(lifetime).ok());
+    let expires_at = gate.request.lifetime.and_then(|lifetime| now.checked_add(lifetime).ok());
     let note = ProjectNote {
         run: Some(task.run_id(run.number)),
         project: task.project,
@@ -98,7 +98,7 @@ pub fn for_brief(paths: &Paths, project: &Path) -> Result<Vec<String>> {
     for note in notes::load(paths, project)?.iter().rev() {
         let Some(rest) = bytes_left.checked_sub(note.text.len() as u64) else { break };
         bytes_left = rest;
-        lines.push(in_words(note));
+        lines.push(describe(note));
     }
     lines.reverse();
     Ok(lines)
@@ -112,7 +112,7 @@ pub fn recall(paths: &Paths, project: &Path, words: &str) -> Result<Vec<String>>
         |note: &ProjectNote| words.split_whitespace().filter(|word| note.text.to_lowercase().contains(word)).count();
     all.retain(|note| hits(note) > 0);
     all.sort_by_key(|note| std::cmp::Reverse(hits(note)));
-    Ok(all.iter().take(20).map(in_words).collect())
+    Ok(all.iter().take(20).map(describe).collect())
 }
 
 /// Removes a note and returns it. `number` counts from 1, in the order in which notes are listed.
@@ -128,7 +128,7 @@ pub fn forget(Engine { paths, store }: &Engine, project: &Path, number: usize) -
     })
 }
 
-fn in_words(note: &ProjectNote) -> String {
+fn describe(note: &ProjectNote) -> String {
     match &note.run {
         Some(run) => format!("{} (from {run})", note.text),
         None => note.text.clone(),

@@ -18,7 +18,7 @@ pub fn pin_base(job: &Job) -> Result<Base> {
         && let Some(first) = since_retry.iter().find(|run| run.start.source == Some(base.source_digest()))
     {
         Base::share(project, task_holder, BaseHolder::Run(job.key)).cannot("hold the task's base")?;
-        job.mark([], |run| {
+        job.record_progress([], |run| {
             run.start.commit = first.start.commit.clone();
             run.start.built_on = first.start.built_on.clone();
         })?;

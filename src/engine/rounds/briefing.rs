@@ -1,6 +1,6 @@
 //! Prepares what a round starts with. A round continues from the last checkpoint, and never resumes a conversation.
 
-use super::{begin, merge_list, unapplied_change};
+use super::{begin_round, merge_list, unapplied_change};
 use crate::domain::change::{CarriedChange, Change};
 use crate::domain::round::{self, RoundFiles};
 use crate::domain::run::Run;
@@ -14,13 +14,13 @@ use crate::workspace::base::Base;
 pub fn prepare_briefing(job: &Job, files: &RoundFiles, base: &Base) -> Result<Briefing> {
     let run = job.run()?;
     let runs = job.store.runs(job.task.key)?;
-    let from = briefing::usable_predecessor(job, &run, &runs, round::start_of(&run, &runs));
+    let from = briefing::usable_predecessor(job, &run, &runs, round::starting_run(&run, &runs));
     let mut carried = briefing::carried_from(job, from);
     let mut change = match (from, &mut carried) {
         (Some(from), Some(carried)) => carry_over(job, files, base, from, carried)?,
         _ => Change::default(),
     };
-    let instructions = begin(job, files, base, from, &mut change)?;
+    let instructions = begin_round(job, files, base, from, &mut change)?;
 
     // The agent is told only about the last failure since the checkpoint.
     let checkpoint = from.filter(|from| from.is_checkpoint()).map(|from| from.key);

@@ -17,7 +17,7 @@ use crate::workspace::blobs::BlobStore;
 
 /// One feature of a long task, as the front ends show it.
 #[derive(Debug, Clone, Serialize)]
-pub struct Known {
+pub struct FeatureStatus {
     pub id: String,
     pub description: String,
     pub check: Option<String>,
@@ -30,7 +30,7 @@ pub struct Known {
     pub proof: Option<String>,
 }
 
-impl Known {
+impl FeatureStatus {
     /// Returns the symbol that shows the feature's state in a list.
     pub fn sign(&self) -> &'static str {
         match (self.passes, self.active) {
@@ -42,7 +42,7 @@ impl Known {
 }
 
 /// Reads a stored feature list.
-pub fn list(blobs: &BlobStore, digest: Digest) -> Result<FeatureList> {
+pub fn load_list(blobs: &BlobStore, digest: Digest) -> Result<FeatureList> {
     FeatureList::parse(&blobs.get(digest).cannot("read the list of features")?)
         .map_err(|why| Error::host(format!("the stored list {why}")))
 }
@@ -53,19 +53,19 @@ pub fn list_after(blobs: &BlobStore, run: &Run) -> Result<Option<FeatureList>> {
     if run.is_pruned() {
         return Ok(None);
     }
-    let is_new_list_in_force = run.is_accepted() && (!round.awaits_yes || round.is_initializer());
+    let is_new_list_in_force = run.is_accepted() && (!round.awaits_approval || round.is_initializer());
     let digest = if is_new_list_in_force { round.next_list.or(round.list) } else { round.list };
-    digest.map(|digest| list(blobs, digest)).transpose()
+    digest.map(|digest| load_list(blobs, digest)).transpose()
 }
 
 /// Returns the state of each feature after `run`.
-pub fn known(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result<Vec<Known>> {
+pub fn statuses(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result<Vec<FeatureStatus>> {
     let runs = store.runs(task.key)?;
     let list = list_after(blobs, run)?.unwrap_or_default();
     let checkpoints = attempts::lineage(run, &runs).into_iter().filter(|run| run.is_checkpoint()).collect();
     let progress = RoundProgress { task, list: &list, checkpoints };
     let assigned = run.round.as_ref().and_then(|round| round.feature.as_ref());
-    let features = list.features.iter().map(|feature| Known {
+    let features = list.features.iter().map(|feature| FeatureStatus {
         id: feature.id.clone(),
         description: feature.description.clone(),
         check: feature.check.clone(),
@@ -87,9 +87,9 @@ pub fn sign_off(store: &Store, gate: &Gate, answer: &GateAnswer) -> Result<()> {
     evidence::record(store, gate.run, Event::Stage { stage })?;
     let run = runs::update(store, gate.run, |run| {
         if let Some(round) = &mut run.round {
-            round.awaits_yes = false;
+            round.awaits_approval = false;
         }
         run.record_sign_off(objection);
     })?;
-    automatic::apply_what_is_due(store, &store.task(run.task)?)
+    automatic::start_due_applies(store, &store.task(run.task)?)
 }

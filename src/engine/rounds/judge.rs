@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{check_of, checkpoints, features, frozen, read, smoke_test, tampering, with_progress};
+use super::{
+    checkpoints, feature_check, features, frozen_files, read_file, smoke_test, validate_edited_list, with_progress,
+};
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::gate::{Gate, GateKind, GateRequest};
@@ -17,7 +19,7 @@ use crate::domain::task::Check;
 use crate::domain::text;
 use crate::engine::apply::changes;
 use crate::engine::runner::job::Job;
-use crate::engine::verify::checks::{Examined, examine};
+use crate::engine::verify::checks::{ExaminedChange, examine};
 use crate::engine::verify::{self, flags};
 use crate::engine::{evidence, runs};
 use crate::error::{Error, ErrorContext, Result};
@@ -25,7 +27,7 @@ use crate::workspace::base::Base;
 use crate::workspace::diff;
 
 /// The inputs for judging one round. The *initializer* is the first round, which writes the feature list.
-struct Judging<'a> {
+struct RoundJudge<'a> {
     job: &'a Job,
     files: &'a RoundFiles,
     base: &'a Arc<Base>,
@@ -47,14 +49,14 @@ pub fn judge(job: &Job, base: &Arc<Base>, mut round: Round) -> Result<()> {
         if round.is_initializer() { whole.clone() } else { whole.since(&changes::carried(&job.blobs, &run)?) };
     own.files.retain(|file| file.path != files.progress);
     let before = match round.list {
-        Some(list) => features::list(&job.blobs, list)?,
+        Some(list) => features::load_list(&job.blobs, list)?,
         None => FeatureList::default(),
     };
-    let round_judge = Judging { job, files, base, whole, own, before };
+    let round_judge = RoundJudge { job, files, base, whole, own, before };
 
     let mut inspection =
-        Inspection { objections: verify::outside_role(job, &round_judge.own)?, ..Inspection::default() };
-    let after = round_judge.list(&mut round, &mut inspection.objections)?;
+        Inspection { objections: verify::role_objections(job, &round_judge.own)?, ..Inspection::default() };
+    let after = round_judge.validate_list(&mut round, &mut inspection.objections)?;
     // With every feature passing there may be nothing left to change.
     let has_work = round.is_initializer() || round.feature.is_some();
     inspection.objections.extend(verdict::contradiction(&run, &round_judge.own, None, has_work));
@@ -71,7 +73,7 @@ pub fn judge(job: &Job, base: &Arc<Base>, mut round: Round) -> Result<()> {
     let checkpoint_change = change_with_progress(&after, &as_checkpoint)?;
     let mut question = round_judge.approval_request(&round, &after);
     if inspection.objections.is_empty() {
-        round_judge.check(&run, &mut inspection, &round, &after, &checkpoint_change, question.is_some())?;
+        round_judge.run_checks(&run, &mut inspection, &round, &after, &checkpoint_change, question.is_some())?;
     }
 
     let mut judgement = verdict::judge(&job.task.spec, &inspection, &run.observed.denials, &checkpoint_change);
@@ -80,7 +82,7 @@ pub fn judge(job: &Job, base: &Arc<Base>, mut round: Round) -> Result<()> {
     }
     if let Some(question) = &question {
         judgement = Judgement::Unchecked { why: Some(format!("{} needs your approval", question.subject)) };
-        round.awaits_yes = true;
+        round.awaits_approval = true;
     }
     let change = if question.is_some() || judgement == Judgement::Verified {
         checkpoint_change
@@ -93,7 +95,7 @@ pub fn judge(job: &Job, base: &Arc<Base>, mut round: Round) -> Result<()> {
         change_with_progress(&round_judge.before, &run)?
     };
     let size = diff::size(&change, &job.blobs).cannot("read the change")?;
-    let flags = flags::of(&change, &job.blobs)?;
+    let flags = flags::for_change(&change, &job.blobs)?;
     job.write(|store| {
         let digest = store.save_change(job.key, &change)?;
         evidence::record(store, job.key, Event::Change { size, scratch_files: 0, digest })?;
@@ -103,31 +105,31 @@ pub fn judge(job: &Job, base: &Arc<Base>, mut round: Round) -> Result<()> {
         })?;
         verify::record_verdict(store, job.key, judgement, inspection)?;
         if let Some(question) = question {
-            store.open_gate(&Gate::proposing(job.key, question, Timestamp::now()))?;
+            store.open_gate(&Gate::non_blocking(job.key, question, Timestamp::now()))?;
         }
         Ok(())
     })
 }
 
-impl Judging<'_> {
+impl RoundJudge<'_> {
     /// Returns the feature list as the round left it, and records its marks in `round`. If that list is invalid, this
     /// adds an objection and returns the earlier list.
-    fn list(&self, round: &mut Round, objections: &mut Vec<String>) -> Result<FeatureList> {
+    fn validate_list(&self, round: &mut Round, objections: &mut Vec<String>) -> Result<FeatureList> {
         let Self { job, files, base, whole, own, before } = self;
-        let text = read(job, base, whole, &files.list)?;
-        let has_init = read(job, base, whole, &files.init)?.is_some();
+        let text = read_file(job, base, whole, &files.list)?;
+        let has_init = read_file(job, base, whole, &files.init)?.is_some();
         if !has_init && (round.has_init || round.is_initializer()) {
             objections.push(format!("there is no {}", files.init));
         }
         let frozen: Vec<_> = round.frozen.iter().filter(|name| own.file(&RelPath::new(name)).is_some()).collect();
         if !frozen.is_empty() {
-            objections.push(format!("it changed {}, which a check of the list runs", text::some_of(&frozen)));
+            objections.push(format!("it changed {}, which a check of the list runs", text::short_list(&frozen)));
         }
         let parsed = if round.is_initializer() {
             let parsed = text.as_ref().ok_or("was not written".into()).and_then(|text| FeatureList::parse(text));
             parsed.map_err(|why| format!("{} {why}", files.list))
         } else {
-            tampering(job, files, base, before, whole)?
+            validate_edited_list(job, files, base, before, whole)?
         };
         let after = match parsed {
             Ok(after) => after,
@@ -141,7 +143,7 @@ impl Judging<'_> {
         for feature in &marked {
             if round.is_initializer() {
                 objections.push(format!("it marked the feature {}, and the first round builds none", feature.id));
-            } else if feature.check.is_none() && self.evidence(feature).is_empty() {
+            } else if feature.check.is_none() && self.evidence_files(feature).is_empty() {
                 objections.push(format!(
                     "the feature {} has no check, and its evidence names no file that this round made",
                     feature.id
@@ -156,7 +158,7 @@ impl Judging<'_> {
     }
 
     /// Returns the entries of a feature's evidence that name a file which this round wrote.
-    fn evidence<'f>(&self, feature: &'f Feature) -> Vec<&'f String> {
+    fn evidence_files<'f>(&self, feature: &'f Feature) -> Vec<&'f String> {
         let is_written = |name: &&String| {
             let path = RelPath::new(name.trim_start_matches("./"));
             path != self.files.list && self.own.file(&path).is_some_and(|file| file.new.is_some())
@@ -171,10 +173,10 @@ impl Judging<'_> {
 
     /// Asks the user to approve the feature list that an initializer wrote.
     fn list_approval(&self, list: &FeatureList) -> GateRequest {
-        let files = frozen(self.base, &self.whole, list, None);
+        let files = frozen_files(self.base, &self.whole, list, None);
         let files = if files.is_empty() { "no file".into() } else { files.join(", ") };
         let mut lines = vec![format!("Frozen with it: {files}")];
-        lines.extend(list.features.iter().flat_map(Feature::in_full));
+        lines.extend(list.features.iter().flat_map(Feature::detail_lines));
         let subject = format!("the list of {}", text::count(list.features.len(), "feature"));
         feature_gate(subject, "approval freezes it, and the files of its checks", &lines)
     }
@@ -190,18 +192,18 @@ impl Judging<'_> {
         let mut subjects = Vec::new();
         if !unchecked.is_empty() {
             let ids: Vec<_> = unchecked.iter().map(|feature| &feature.id).collect();
-            subjects.push(format!("the feature {}", text::some_of(&ids)));
+            subjects.push(format!("the feature {}", text::short_list(&ids)));
         }
         if !written.is_empty() {
-            subjects.push(format!("its change to {}", text::some_of(&written)));
+            subjects.push(format!("its change to {}", text::short_list(&written)));
         }
         if subjects.is_empty() {
             return None;
         }
         let mut lines = Vec::new();
         for feature in unchecked {
-            lines.extend(feature.in_full());
-            lines.push(format!("  evidence: {}", text::some_of(&self.evidence(feature))));
+            lines.extend(feature.detail_lines());
+            lines.push(format!("  evidence: {}", text::short_list(&self.evidence_files(feature))));
         }
         let rule =
             if written.is_empty() { "its evidence is in the diff" } else { "the checks depend on that: read the diff" };
@@ -210,7 +212,7 @@ impl Judging<'_> {
 
     /// Runs the round's checks. The feature checks of an initializer must all fail, because a check that passes already
     /// could never show that its feature was built.
-    fn check(
+    fn run_checks(
         &self,
         run: &Run,
         inspection: &mut Inspection,
@@ -221,7 +223,7 @@ impl Judging<'_> {
     ) -> Result<()> {
         let Self { job, base, .. } = self;
         let feature_checks =
-            after.features.iter().filter(|feature| feature.passes || round.is_initializer()).filter_map(check_of);
+            after.features.iter().filter(|feature| feature.passes || round.is_initializer()).filter_map(feature_check);
         let feature_checks: Vec<_> =
             feature_checks.map(|check| Check { optional: round.is_initializer(), ..check }).collect();
         let checks: Vec<_> = smoke_test(job, run)
@@ -229,7 +231,8 @@ impl Judging<'_> {
             .chain(job.task.spec.checks.clone())
             .chain(feature_checks.clone())
             .collect();
-        inspection.findings = examine(job, base, Examined { laid: change, delivered: change }, &checks)?;
+        inspection.findings =
+            examine(job, base, ExaminedChange { for_checks: change, for_deliverables: change }, &checks)?;
         if !round.is_last() {
             inspection.findings.deliverables.clear();
         }
@@ -243,12 +246,12 @@ impl Judging<'_> {
             if !passed.is_empty() {
                 inspection
                     .objections
-                    .push(format!("the check of the {} passes before it is built", text::some_of(&passed)));
+                    .push(format!("the check of the {} passes before it is built", text::short_list(&passed)));
             }
         } else if round.is_last() && !job.task.role.actions.is_empty() {
             // Deferred actions run only on a change that needs no approval.
             let verified_base: Option<&Base> = if needs_approval { None } else { Some(base) };
-            verify::take_in_actions(job, run, inspection, verified_base, change)?;
+            verify::run_and_check_actions(job, run, inspection, verified_base, change)?;
         }
         Ok(())
     }

@@ -31,9 +31,9 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// Reads the feature list as the run `from` left it, picks the next feature, and updates `progress.md` in `carried`.
 /// Returns the instructions for the agent.
-fn begin(job: &Job, files: &RoundFiles, base: &Base, from: Option<&Run>, carried: &mut Change) -> Result<String> {
+fn begin_round(job: &Job, files: &RoundFiles, base: &Base, from: Option<&Run>, carried: &mut Change) -> Result<String> {
     let round = Round { from: from.map(|run| run.key), ..Round::default() };
-    let text = read(job, base, carried, &files.list)?;
+    let text = read_file(job, base, carried, &files.list)?;
     // A list that the user has not approved is only a draft, so the initializer runs again.
     let is_draft = from.is_some_and(|run| !run.is_checkpoint());
     let text = if is_draft { None } else { text };
@@ -42,7 +42,7 @@ fn begin(job: &Job, files: &RoundFiles, base: &Base, from: Option<&Run>, carried
             return Err(Error::refused(format!("the role hides {}", files.list)));
         }
         job.update(|run| run.round = Some(round))?;
-        return Ok(progress::for_initializer(files));
+        return Ok(progress::initializer_instructions(files));
     };
     let list = FeatureList::parse(&text)
         .map_err(|why| Error::refused(format!("{} {why}", files.list)).hint("fix it, and retry"))?;
@@ -56,8 +56,8 @@ fn begin(job: &Job, files: &RoundFiles, base: &Base, from: Option<&Run>, carried
     let round = Round {
         feature: list.next().map(|feature| feature.id.clone()),
         list: Some(digest),
-        frozen: frozen(base, carried, &list, earlier),
-        has_init: is_there(base, carried, &files.init),
+        frozen: frozen_files(base, carried, &list, earlier),
+        has_init: file_exists(base, carried, &files.init),
         total: list.features.len(),
         passed_before: list.passing().count(),
         ..round
@@ -67,7 +67,7 @@ fn begin(job: &Job, files: &RoundFiles, base: &Base, from: Option<&Run>, carried
     let runs = job.store.runs(job.task.key)?;
     let progress = RoundProgress { task: &job.task, list: &list, checkpoints: checkpoints(&run, &runs) };
     *carried = with_progress(job, files, base, carried, &progress)?;
-    Ok(progress.for_agent(files, run.round.as_ref().map_or(&[], |round| &round.frozen)))
+    Ok(progress.round_instructions(files, run.round.as_ref().map_or(&[], |round| &round.frozen)))
 }
 
 /// Returns every check that the run must pass. For a round, the smoke test comes first and the passing features come
@@ -77,7 +77,7 @@ pub fn checks(job: &Job, run: &Run) -> Result<Vec<Check>> {
     Ok(smoke_test(job, run)
         .into_iter()
         .chain(job.task.spec.checks.clone())
-        .chain(list.passing().filter_map(check_of))
+        .chain(list.passing().filter_map(feature_check))
         .collect())
 }
 
@@ -92,7 +92,7 @@ pub fn record_stop_reason(store: &Store, task: &Task, runs: &[Run]) -> Result<()
     let (_, stop) = round::state(&task.spec, runs);
     store.modify_run(latest.key, |run| {
         if let Some(round) = &mut run.round {
-            round.stop = stop;
+            round.stop_reason = stop;
         }
     })?;
     Ok(())
@@ -100,8 +100,8 @@ pub fn record_stop_reason(store: &Store, task: &Task, runs: &[Run]) -> Result<()
 
 /// Returns a long task's last checkpoint, which is the run that a command means by the task's name. Returns `None` if
 /// the latest run is meant: for any other task, and for a round that waits for approval.
-pub fn checkpoint_meant(store: &Store, task: &Task, latest: Option<&Run>) -> Result<Option<Run>> {
-    if !task.spec.is_long() || latest.is_some_and(Run::awaits_yes) {
+pub fn default_checkpoint(store: &Store, task: &Task, latest: Option<&Run>) -> Result<Option<Run>> {
+    if !task.spec.is_long() || latest.is_some_and(Run::awaits_approval) {
         return Ok(None);
     }
     Ok(round::checkpoint(&store.runs(task.key)?).cloned())
@@ -139,7 +139,7 @@ pub fn allows_undo_while_active(task: &Task, runs: &[Run]) -> bool {
 /// Closes the gates at which the task's rounds wait for approval. A retry chooses anew where the next round starts.
 pub fn withdraw_sign_offs(store: &Store, task: &Task) -> Result<()> {
     let answer = GateAnswer::unanswered(Answerer::RunEnded, "the task was retried before anyone answered".into());
-    for (waiting_task, gate) in store.unsigned()? {
+    for (waiting_task, gate) in store.rounds_awaiting_approval()? {
         if waiting_task == task.key {
             store.answer_gate(gate, answer.clone())?;
         }
@@ -156,8 +156,8 @@ pub fn adjust_agent_checks(job: &Job, base: &Base, change: &Change, plan: &mut A
     let Some(files) = RoundFiles::of(&job.task.spec) else { return Ok(()) };
     let Some(list) = features::list_after(&job.blobs, &run)? else { return Ok(()) };
     // The round's environment is already running, so the smoke test is left out.
-    plan.checks.extend(list.passing().chain(list.next()).filter_map(check_of));
-    if let Err(why) = tampering(job, &files, base, &list, change)? {
+    plan.checks.extend(list.passing().chain(list.next()).filter_map(feature_check));
+    if let Err(why) = validate_edited_list(job, &files, base, &list, change)? {
         let problem = Some(format!("would be rejected: {why}"));
         plan.deliverables.push(DeliverableResult { path: "the round".into(), is_action: false, problem });
     }
@@ -176,7 +176,7 @@ pub fn smoke_test(job: &Job, run: &Run) -> Option<Check> {
     Some(Check { name: format!("smoke test ({})", files.init), run, timeout: CHECK_TIMEOUT, optional: false })
 }
 
-fn check_of(feature: &Feature) -> Option<Check> {
+fn feature_check(feature: &Feature) -> Option<Check> {
     Some(Check {
         name: format!("feature {}", feature.id),
         run: feature.check.clone()?,
@@ -187,7 +187,7 @@ fn check_of(feature: &Feature) -> Option<Check> {
 
 /// Parses the feature list as `change` leaves it. The inner error says how the list is invalid, or has been altered in
 /// a way that a round may not alter it.
-fn tampering(
+fn validate_edited_list(
     job: &Job,
     files: &RoundFiles,
     base: &Base,
@@ -195,10 +195,10 @@ fn tampering(
     change: &Change,
 ) -> Result<std::result::Result<FeatureList, String>> {
     let after =
-        read(job, base, change, &files.list)?.ok_or("is gone".into()).and_then(|text| FeatureList::parse(&text));
+        read_file(job, base, change, &files.list)?.ok_or("is gone".into()).and_then(|text| FeatureList::parse(&text));
     Ok(after.map_err(|why| format!("{} {why}", files.list)).and_then(|after| match &before.tampering(&after)[..] {
         [] => Ok(after),
-        edits => Err(format!("it {}, in {}", text::some_of(edits), files.list)),
+        edits => Err(format!("it {}, in {}", text::short_list(edits), files.list)),
     }))
 }
 
@@ -209,7 +209,7 @@ fn merge_list(job: &Job, files: &RoundFiles, base: &Base, carried: &mut [FileCha
     let Some(file) = carried.iter_mut().find(|file| file.path == files.list && file.old != current) else {
         return Ok(());
     };
-    let Some(user_list) = read(job, base, &Change::default(), &files.list)? else { return Ok(()) };
+    let Some(user_list) = read_file(job, base, &Change::default(), &files.list)? else { return Ok(()) };
     let Some(marked) = file.new else { return Ok(()) };
     let user_list = FeatureList::parse(&user_list)
         .map_err(|why| Error::refused(format!("{} {why}", files.list)).hint("fix it, and retry"))?;
@@ -224,7 +224,7 @@ fn merge_list(job: &Job, files: &RoundFiles, base: &Base, carried: &mut [FileCha
 
 /// Returns the files that rounds may not change, because the features' checks run them. Of a directory, only the files
 /// that it held at first are frozen, so a round may keep editing the tests that rounds have added.
-fn frozen(base: &Base, change: &Change, list: &FeatureList, earlier: Option<&Round>) -> Vec<String> {
+fn frozen_files(base: &Base, change: &Change, list: &FeatureList, earlier: Option<&Round>) -> Vec<String> {
     let named = list.files_of_checks();
     let mut paths: Vec<&RelPath> = named.iter().collect();
     if earlier.is_none() {
@@ -233,7 +233,7 @@ fn frozen(base: &Base, change: &Change, list: &FeatureList, earlier: Option<&Rou
             paths.extend(change.files.iter().map(|file| &file.path).filter(|path| path.is_within(directory)));
         }
     }
-    let existing = paths.into_iter().filter(|path| is_there(base, change, path));
+    let existing = paths.into_iter().filter(|path| file_exists(base, change, path));
     let mut names: BTreeSet<_> = existing.map(RelPath::to_string).collect();
     if let Some(round) = earlier {
         names.extend(round.frozen.clone());
@@ -242,7 +242,7 @@ fn frozen(base: &Base, change: &Change, list: &FeatureList, earlier: Option<&Rou
 }
 
 /// Returns whether `path` is a source file once `change` is applied to `base`.
-fn is_there(base: &Base, change: &Change, path: &RelPath) -> bool {
+fn file_exists(base: &Base, change: &Change, path: &RelPath) -> bool {
     change.file(path).map_or(base.is_source(path), |file| file.new.is_some())
 }
 
@@ -252,7 +252,7 @@ fn checkpoints<'a>(run: &'a Run, runs: &'a [Run]) -> Vec<&'a Run> {
 }
 
 /// Reads a file as it is once `change` is applied to `base`.
-fn read(job: &Job, base: &Base, change: &Change, path: &RelPath) -> Result<Option<Vec<u8>>> {
+fn read_file(job: &Job, base: &Base, change: &Change, path: &RelPath) -> Result<Option<Vec<u8>>> {
     base.read(change, path, &job.blobs).cannot(format_args!("read {path}"))
 }
 
@@ -266,19 +266,19 @@ fn with_progress(
 ) -> Result<Change> {
     let path = &files.progress;
     let old = change.file(path).map_or(base.version(path), |file| file.new);
-    let (kind, earlier) = match old.filter(|old| old.form != FileKind::Link) {
-        Some(old) => (old.form, read(job, base, change, path)?.unwrap_or_default()),
+    let (kind, earlier) = match old.filter(|old| old.kind != FileKind::Link) {
+        Some(old) => (old.kind, read_file(job, base, change, path)?.unwrap_or_default()),
         None => (FileKind::file(0o644), Vec::new()),
     };
     let store = || {
         // The change refers to the base's version of the file too, so that must be in a blob as well.
-        if let Some(original) = read(job, base, &Change::default(), path).map_err(std::io::Error::other)? {
+        if let Some(original) = read_file(job, base, &Change::default(), path).map_err(std::io::Error::other)? {
             job.blobs.put(&original[..])?;
         }
-        let content = job.blobs.put(progress.in_file(&String::from_utf8_lossy(&earlier)).as_bytes())?;
+        let content = job.blobs.put(progress.file_text(&String::from_utf8_lossy(&earlier)).as_bytes())?;
         job.blobs.sync()?;
-        std::io::Result::Ok(FileVersion { form: kind, content })
+        std::io::Result::Ok(FileVersion { kind, content })
     };
     let new = Some(store().cannot(format_args!("write {path}"))?);
-    Ok(change.then(&Change::of(vec![FileChange { path: path.clone(), old, new }])))
+    Ok(change.then(&Change::from_files(vec![FileChange { path: path.clone(), old, new }])))
 }

@@ -8,12 +8,12 @@ use tokio::sync::oneshot;
 use crate::os::thread;
 
 /// A handle on the runtime. Dropping the handle ends all of its tasks, and closes their sockets.
-pub struct Background {
-    pub runtime: Handle,
+pub struct BackgroundRuntime {
+    pub handle: Handle,
     _stop: oneshot::Sender<()>,
 }
 
-impl Background {
+impl BackgroundRuntime {
     pub fn start() -> io::Result<Self> {
         let runtime = Builder::new_current_thread().enable_io().enable_time().build()?;
         let handle = runtime.handle().clone();
@@ -23,6 +23,6 @@ impl Background {
             // A DNS lookup cannot be interrupted, and need not be waited for.
             runtime.shutdown_background();
         })?;
-        Ok(Self { runtime: handle, _stop: stop })
+        Ok(Self { handle, _stop: stop })
     }
 }

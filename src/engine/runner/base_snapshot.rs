@@ -39,7 +39,7 @@ pub fn recover(job: &Job) -> Result<Option<Arc<Base>>> {
         damaged => match rebuild(job, &run) {
             Ok(rebuilt) => rebuilt.or(damaged),
             Err(error) => {
-                job.note(format!("its base could not be made again: {}", error.one_line()));
+                job.record_note(format!("its base could not be made again: {}", error.one_line()));
                 damaged
             }
         },
@@ -51,11 +51,15 @@ pub fn recover(job: &Job) -> Result<Option<Arc<Base>>> {
 fn rebuild(job: &Job, run: &Run) -> Result<Option<Base>> {
     let project = &job.project;
     let holder = BaseHolder::this_process();
-    let base = Rebuilding { holder, ..Rebuilding::of(job) }.base_of(&job.task, run, &mut CarriedChange::default())?;
+    let base = BaseRebuilder { holder, ..BaseRebuilder::of(job) }.rebuild_for(
+        &job.task,
+        run,
+        &mut CarriedChange::default(),
+    )?;
     let is_same = run.start.source == Some(base.source_digest());
     if is_same {
         Base::share(project, holder, BaseHolder::Run(job.key)).cannot("hold the base")?;
-        job.note("its base was damaged, and was made again from the project".into());
+        job.record_note("its base was damaged, and was made again from the project".into());
     }
     Base::release(project, holder).cannot("release a base")?;
     Ok(is_same.then_some(base))
@@ -88,12 +92,12 @@ pub fn pin(job: &Job) -> Result<Base> {
     }
     let (mut base, notes) = Base::snapshot(project, BaseHolder::Run(job.key))?;
     for note in notes {
-        job.note(note);
+        job.record_note(note);
     }
     if task.spec.from.is_some()
         && let Some(commit) = &commit
     {
-        Rebuilding::of(job).rewind(&mut base, &job.run()?, commit)?;
+        BaseRebuilder::of(job).rewind(&mut base, &job.run()?, commit)?;
     }
     for (index, (id, run)) in unapplied.iter().enumerate() {
         let mut change = job.store.change(*run)?;
@@ -107,14 +111,14 @@ pub fn pin(job: &Job) -> Result<Base> {
             let others: String = unapplied[..index].iter().map(|(other, _)| format!("{other} or ")).collect();
             return Err(Error::refused(format!(
                 "it comes after {id}, whose change conflicts with {others}the project in {}",
-                text::some_of(&conflicts.unmerged())
+                text::short_list(&conflicts.unmerged())
             ))
             .hint("retry or discard that task, and then retry this one"));
         }
         base.add_change(project, BaseHolder::Run(job.key), &merged, &job.blobs)
             .cannot(format_args!("build on the change of {id}"))?;
     }
-    job.mark([], |run| {
+    job.record_progress([], |run| {
         run.start.commit = commit;
         run.start.built_on = unapplied.into_iter().map(|(id, _)| id).collect();
     })?;
@@ -122,7 +126,7 @@ pub fn pin(job: &Job) -> Result<Base> {
 }
 
 /// Builds the closest match to a finished run's base from today's project, because the original base is gone.
-pub struct Rebuilding<'a> {
+pub struct BaseRebuilder<'a> {
     pub paths: &'a Paths,
     pub store: &'a Store,
     pub blobs: &'a BlobStore,
@@ -130,7 +134,7 @@ pub struct Rebuilding<'a> {
     pub holder: BaseHolder,
 }
 
-impl<'a> Rebuilding<'a> {
+impl<'a> BaseRebuilder<'a> {
     pub fn of(Job { paths, store, blobs, project, holder, .. }: &'a Job) -> Self {
         Self { paths, store, blobs, project, holder: *holder }
     }
@@ -143,27 +147,27 @@ impl<'a> Rebuilding<'a> {
             let mut conflicts = CarriedChange::default();
             carry::carry_onto(base, &change, self.blobs, &mut conflicts).cannot("merge the change")?;
             if conflicts.unmerged().is_empty() {
-                self.lay(base, &change, &mut conflicts)?;
+                self.merge_into(base, &change, &mut conflicts)?;
             }
         }
         Ok(())
     }
 
     /// Builds the base for `run`, and adds any merge conflicts to `conflicts`.
-    pub fn base_of(&self, task: &Task, run: &Run, conflicts: &mut CarriedChange) -> Result<Base> {
+    pub fn rebuild_for(&self, task: &Task, run: &Run, conflicts: &mut CarriedChange) -> Result<Base> {
         let (mut base, _) = Base::snapshot(self.project, self.holder)?;
         if task.spec.from.is_some()
             && let Some(commit) = &run.start.commit
         {
             self.rewind(&mut base, run, commit)?;
-            self.lay(&mut base, &changes::applied_steps(self.blobs, run)?, conflicts)?;
+            self.merge_into(&mut base, &changes::applied_steps(self.blobs, run)?, conflicts)?;
         }
         for ancestor in self.store.ancestors(task)? {
             for earlier in self.store.runs(ancestor.key)? {
                 if (earlier.has_open_change() || earlier.is_only_branched())
                     && run.start.built_on.contains(&ancestor.run_id(earlier.number))
                 {
-                    self.lay(&mut base, &self.store.change(earlier.key)?, conflicts)?;
+                    self.merge_into(&mut base, &self.store.change(earlier.key)?, conflicts)?;
                 }
             }
         }
@@ -171,7 +175,7 @@ impl<'a> Rebuilding<'a> {
     }
 
     /// Merges `change` into `base`, and returns the merged change.
-    pub fn lay(&self, base: &mut Base, change: &Change, conflicts: &mut CarriedChange) -> Result<Change> {
+    pub fn merge_into(&self, base: &mut Base, change: &Change, conflicts: &mut CarriedChange) -> Result<Change> {
         let change = carry::carry_onto(base, change, self.blobs, conflicts).cannot("merge the change")?;
         base.add_change(self.project, self.holder, &change, self.blobs).cannot("add the change to the base")?;
         Ok(change)

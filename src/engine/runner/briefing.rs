@@ -2,8 +2,8 @@
 //! change and the conversation.
 
 use super::job::Job;
-use crate::describe::brief::{Brief, EarlierRun, MOST_EARLIER, ProjectKnowledge};
-use crate::describe::summary::{self, Tone};
+use crate::describe::brief::{Brief, BriefContext, EarlierRun, MAX_EARLIER_RUNS};
+use crate::describe::summary::{self, SummaryTone};
 use crate::domain::change::{CarriedChange, Change, Digest, FileChange};
 use crate::domain::path::RelPath;
 use crate::domain::role::Decision;
@@ -31,7 +31,7 @@ pub struct Briefing {
 pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
     let run = job.run()?;
     let runs = job.store.runs(job.task.key)?;
-    let from = usable_predecessor(job, &run, &runs, attempts::continued(&run, &runs));
+    let from = usable_predecessor(job, &run, &runs, attempts::continued_run(&run, &runs));
     let mut carried = carried_from(job, from);
     let mut change = None;
     // An applied change is in the base already, or the user has taken it out of the project on purpose.
@@ -44,7 +44,7 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
 
     let before: Vec<&Run> = runs.iter().filter(|earlier| earlier.key < run.key).collect();
     let mut earlier = Vec::new();
-    for run in &before[before.len().saturating_sub(MOST_EARLIER)..] {
+    for run in &before[before.len().saturating_sub(MAX_EARLIER_RUNS)..] {
         earlier.push(recall(job, run, &Change::default())?);
     }
     let conversation = from.and_then(|from| from.observed.conversation);
@@ -55,13 +55,13 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
 pub fn usable_predecessor<'a>(job: &Job, run: &Run, runs: &[Run], from: Option<&'a Run>) -> Option<&'a Run> {
     if let Some(pruned) = from.filter(|from| from.is_pruned() && from.stage().is_some()) {
         let name = job.task.run_id(pruned.number);
-        job.note(format!("it began without the change of {name}, which retention has removed"));
+        job.record_note(format!("it began without the change of {name}, which retention has removed"));
     }
     let previous = runs.iter().rfind(|earlier| earlier.key < run.key);
     if let Some(lost) = previous.filter(|previous| previous.must_be_redone() && previous.has_kept_files()) {
         let name = job.task.run_id(lost.number);
         let kept = job.paths.kept_files(lost.key);
-        job.note(format!("it began without the work of {name}, whose files are kept in {}", kept.display()));
+        job.record_note(format!("it began without the work of {name}, whose files are kept in {}", kept.display()));
     }
     from.filter(|from| !from.is_pruned())
 }
@@ -80,7 +80,7 @@ pub fn without_denied_files(
     carried: &mut CarriedChange,
 ) -> Vec<FileChange> {
     let is_denied = |file: &FileChange| {
-        job.project.policy.decide(&file.path, file.touch()).decision == Decision::Deny && Some(&file.path) != exempt
+        job.project.policy.decide(&file.path, file.file_op()).decision == Decision::Deny && Some(&file.path) != exempt
     };
     let (denied, kept): (Vec<_>, Vec<_>) = change.files.into_iter().partition(is_denied);
     carried.dropped = denied.iter().map(|file| file.path.to_string()).collect();
@@ -89,13 +89,17 @@ pub fn without_denied_files(
 
 /// Merges an earlier run's files with the new base, and leaves a note about each conflict and about dropped files.
 pub fn merge_onto_base(job: &Job, base: &Base, files: Vec<FileChange>, carried: &mut CarriedChange) -> Result<Change> {
-    let change =
-        carry::carry_onto(base, &Change::of(files), &job.blobs, carried).cannot("carry the earlier change over")?;
+    let change = carry::carry_onto(base, &Change::from_files(files), &job.blobs, carried)
+        .cannot("carry the earlier change over")?;
     for (path, _) in &carried.conflicts {
-        job.note(format!("it began with a conflict in {path}"));
+        job.record_note(format!("it began with a conflict in {path}"));
     }
     if !carried.dropped.is_empty() {
-        job.note(format!("of the change of {}, it began without {}", carried.from, text::some_of(&carried.dropped)));
+        job.record_note(format!(
+            "of the change of {}, it began without {}",
+            carried.from,
+            text::short_list(&carried.dropped)
+        ));
     }
     Ok(change)
 }
@@ -109,15 +113,15 @@ pub fn write_brief(
     round: Option<String>,
 ) -> Brief {
     let notes = notes::for_brief(&job.paths, &job.task.project).unwrap_or_else(|error| {
-        job.note(format!("the project's notes were not used: {}", error.one_line()));
+        job.record_note(format!("the project's notes were not used: {}", error.one_line()));
         Vec::new()
     });
-    Brief::of(&job.task, run, &ProjectKnowledge { earlier, carried, round, notes })
+    Brief::of(&job.task, run, &BriefContext { earlier, carried, round, notes })
 }
 
 impl Briefing {
     /// Adds the failure of a round's smoke test, which ran before the agent, to the brief.
-    pub fn tell_of(&mut self, job: &Job, result: &CheckResult) {
+    pub fn add_smoke_test_failure(&mut self, job: &Job, result: &CheckResult) {
         let Some(failure) = &result.failure else { return };
         let end = end_of_output(job, result.output);
         self.brief.prompt +=
@@ -131,7 +135,7 @@ fn end_of_output(job: &Job, output: Digest) -> String {
 
 /// Sums up an earlier run for the brief. `inherited` is the part of its change that was not its own work.
 pub fn recall(job: &Job, run: &Run, inherited: &Change) -> Result<EarlierRun> {
-    let failed = summary::found(run).into_iter().filter(|finding| finding.tone != Tone::Good);
+    let failed = summary::finding_lines(run).into_iter().filter(|finding| finding.tone != SummaryTone::Good);
     let outputs = failed.filter_map(|finding| {
         let end = end_of_output(job, finding.output?);
         (!end.trim().is_empty()).then_some((finding.text, end))

@@ -7,7 +7,9 @@ use super::job::Job;
 use crate::domain::change::{Change, Digest};
 use crate::domain::event::Event;
 use crate::domain::path::RelPath;
-use crate::domain::run::{ChangeSummary, CheckResult, Destination, Ending, ExitStatus, RUN_ENDED_FIRST, RunEnd, Stage};
+use crate::domain::run::{
+    ChangeDestination, ChangeSummary, CheckResult, Ending, ExitStatus, RUN_ENDED_FIRST, RunEnd, Stage,
+};
 use crate::engine::apply::{changes, execute};
 use crate::engine::store::Store;
 use crate::engine::verify::flags;
@@ -22,27 +24,27 @@ use crate::workspace::{diff, overlay};
 
 /// How the agent's part of a run ended, with what the runner learned along the way.
 #[derive(Clone)]
-pub struct End {
+pub struct AgentEnd {
     pub ending: Ending,
     pub reason: Option<String>,
     pub exit: Option<ExitStatus>,
     /// Whether files changed on the host underneath the run. A failure then costs no attempt.
-    pub disturbed: bool,
+    pub was_disturbed: bool,
     /// The paths that the user approved, each with the rule that asked.
-    pub accepted: Vec<(String, RelPath)>,
+    pub approved_paths: Vec<(String, RelPath)>,
     /// The results of the services that ran beside the agent.
     pub services: Vec<CheckResult>,
 }
 
-impl End {
+impl AgentEnd {
     /// Builds an ending that checkrein determined, as opposed to one that the agent reported.
-    pub fn found(ending: Ending, reason: impl Into<String>) -> Self {
+    pub fn detected(ending: Ending, reason: impl Into<String>) -> Self {
         Self {
             ending,
             reason: Some(reason.into()),
             exit: None,
-            disturbed: false,
-            accepted: Vec::new(),
+            was_disturbed: false,
+            approved_paths: Vec::new(),
             services: Vec::new(),
         }
     }
@@ -55,30 +57,30 @@ pub fn recover(job: &Job) -> Result<()> {
         && let Err(error) = execute::acquire_apply_lock(job)
     {
         // The agent's work must be stored in any case. The project's next apply finds the journal, if there is one.
-        job.note(format!("an apply that its runner had begun was not rolled back: {}", error.one_line()));
+        job.record_note(format!("an apply that its runner had begun was not rolled back: {}", error.one_line()));
     }
-    let why = if job.live.expired().is_raised() {
+    let why = if job.live.expired_flag().is_raised() {
         "its runner hung, and its lease expired"
     } else {
         "its runner died, or the machine went down"
     };
     let report = rounds::report_surviving_crash(&job.task, &job.run()?);
-    let end = match (job.killed(), report) {
-        (Some(reason), _) => End::found(Ending::Killed, reason),
-        (None, Some(report)) => End { reason: report.reason, ..End::found(report.ending, "") },
-        (None, None) => End::found(Ending::Lost, why),
+    let end = match (job.kill_reason(), report) {
+        (Some(reason), _) => AgentEnd::detected(Ending::Killed, reason),
+        (None, Some(report)) => AgentEnd { reason: report.reason, ..AgentEnd::detected(report.ending, "") },
+        (None, None) => AgentEnd::detected(Ending::Lost, why),
     };
     conclude(job, end)
 }
 
 /// Closes the run's gates, and stores its ending and its change.
-pub fn conclude(job: &Job, end: End) -> Result<()> {
+pub fn conclude(job: &Job, end: AgentEnd) -> Result<()> {
     job.withdraw_gates()?;
-    job.doing("storing the change")?;
+    job.set_activity("storing the change")?;
     job.retry_while_disk_is_full(|| store_result(job, end.clone()))?;
     job.keep_unstored_files()?;
     // The checks may need the disk space. Anything that is left here is removed when the run finishes.
-    if job.killed().is_none() && rounds::may_run_checks(&job.task) {
+    if job.kill_reason().is_none() && rounds::may_run_checks(&job.task) {
         let _ = remove_tree(&job.paths.agent_workspace(job.key));
     }
     Ok(())
@@ -104,25 +106,25 @@ fn store_conversation(job: &Job) -> Result<Option<Digest>> {
     let paths = job.task.resolved_agent.definition().map(|agent| &agent.conversation[..]).unwrap_or_default();
     let home = SandboxHome::open(&job.paths.agent_workspace(job.key));
     let stored = home.and_then(|home| conversation::store(&home, paths, &job.blobs));
-    Ok(unless_missing(job, "its conversation was not stored", stored)?.flatten())
+    Ok(optional_evidence(job, "its conversation was not stored", stored)?.flatten())
 }
 
 /// Handles the result of storing evidence that the run can do without. The evidence is missing if the run never
 /// started, and any other failure becomes a note. Only a full disk is an error, so that the caller waits for space.
-fn unless_missing<T>(job: &Job, failure: &str, stored: io::Result<T>) -> Result<Option<T>> {
+fn optional_evidence<T>(job: &Job, failure: &str, stored: io::Result<T>) -> Result<Option<T>> {
     match stored {
         Ok(stored) => Ok(Some(stored)),
         Err(error) if is_disk_full(&error) => Err(error).cannot("store the evidence"),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => {
-            job.note(format!("{failure}: {error}"));
+            job.record_note(format!("{failure}: {error}"));
             Ok(None)
         }
     }
 }
 
 /// Collects the change, and stores it with the run's ending in one transaction. This is safe to repeat.
-fn store_result(job: &Job, end: End) -> Result<()> {
+fn store_result(job: &Job, end: AgentEnd) -> Result<()> {
     let base = base_snapshot::recover(job)?;
     let run = job.run()?;
     let applied_steps = changes::applied_steps(&job.blobs, &run)?;
@@ -149,21 +151,24 @@ fn store_result(job: &Job, end: End) -> Result<()> {
     job.blobs.sync().cannot("store the change")?;
     let size = diff::size(if is_all_applied { &whole } else { &change }, &job.blobs).cannot("store the change")?;
 
-    let End { ending, reason, exit, disturbed: was_disturbed, accepted: approved_paths, services } = end;
+    let AgentEnd { ending, reason, exit, was_disturbed, approved_paths, services } = end;
     // An open session's shell exits with the status of its last command. If there is work, the checks can judge it.
     let is_normal_exit = job.task.spec.open
         && ending == Ending::Crashed
         && matches!(exit, Some(ExitStatus::Code(_)))
         && !whole.files.is_empty();
     let (ending, reason) = if is_normal_exit { (Ending::Done, None) } else { (ending, reason) };
-    let flags = flags::of(&whole, &job.blobs)?;
+    let flags = flags::for_change(&whole, &job.blobs)?;
     // A commit to a branch while the run was live may already hold all of its work.
-    let branched = run.branch().map(|branch| changes::get(&job.blobs, branch.change)).transpose()?;
+    let branched = run.branch().map(|branch| changes::load(&job.blobs, branch.change)).transpose()?;
     let is_only_branched = !change.files.is_empty() && branched.as_ref() == Some(&whole);
-    let taken_to =
-        if is_only_branched { Some(Destination::Branch) } else { is_all_applied.then_some(Destination::WorkingTree) };
+    let taken_to = if is_only_branched {
+        Some(ChangeDestination::Branch)
+    } else {
+        is_all_applied.then_some(ChangeDestination::WorkingTree)
+    };
     let recording =
-        unless_missing(job, "its recording was not sealed", recording::seal(&job.paths.recording(job.key)))?;
+        optional_evidence(job, "its recording was not sealed", recording::seal(&job.paths.recording(job.key)))?;
     tracing::info!(%ending, reason, files = size.files, "the agent ended");
     let mut events = Vec::new();
     if run.pending_request().is_some() {

@@ -8,20 +8,20 @@ use crate::config::filesystem;
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::progress;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MIN_DELAY: Duration = Duration::from_millis(100);
+const MAX_DELAY: Duration = Duration::from_secs(5);
 
 impl Job {
     /// Does `work` again for as long as it fails for lack of disk space. `work` must be safe to repeat.
     pub fn retry_while_disk_is_full<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
-        let mut delay = SHORTEST_PAUSE;
+        let mut delay = MIN_DELAY;
         loop {
             match work() {
-                Err(error) if self.is_caused_by_full_disk(&error) => self.wait_for_room(delay),
+                Err(error) if self.is_caused_by_full_disk(&error) => self.wait_for_space(delay),
                 result => return result,
             }
             // The disk may have some free space, and still not enough.
-            delay = (delay * 2).min(LONGEST_PAUSE);
+            delay = (delay * 2).min(MAX_DELAY);
         }
     }
 
@@ -32,13 +32,16 @@ impl Job {
     }
 
     /// Sleeps for at least `min_delay`, and then until the disk is no longer full.
-    pub fn wait_for_room(&self, min_delay: Duration) {
+    pub fn wait_for_space(&self, min_delay: Duration) {
         // The event writer keeps this note in memory until it can be written.
-        self.note(format!("the disk that holds {} was full, and the run waited for room", self.paths.state.display()));
+        self.record_note(format!(
+            "the disk that holds {} was full, and the run waited for room",
+            self.paths.state.display()
+        ));
         tracing::info!("waiting for room on the disk");
         progress::while_waiting(|| std::thread::sleep(min_delay));
         while filesystem::is_full(&self.paths.state) {
-            std::thread::sleep(SHORTEST_PAUSE);
+            std::thread::sleep(MIN_DELAY);
         }
     }
 }

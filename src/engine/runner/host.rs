@@ -10,13 +10,13 @@ use std::time::Duration;
 use rustix::event::PollFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
-use crate::engine::verify::capture::Capture;
+use crate::engine::verify::capture::OutputCapture;
 use crate::os::process::{PidFile, ProcessId, poll_fd};
 
 /// The script that wraps each command. It starts the command only when the runner says `go`, which is once a kill could
 /// find it. It also kills the command if the runner dies, because a command that continued alone could take effect
 /// after `confirm` had said that it did not.
-const LEASH: &str = r#"read -r go || exit 137
+const WRAPPER_SCRIPT: &str = r#"read -r go || exit 137
 exec 3<&0 </dev/null
 { read -r over <&3 || kill -s KILL 0; } >/dev/null 2>&1 &
 /bin/sh -c "$0" 3<&-"#;
@@ -29,7 +29,7 @@ pub struct HostCommand<'a> {
     pub timeout: Duration,
 }
 
-pub struct Ran {
+pub struct HostCommandOutput {
     /// The exit code, or `None` if a timeout or a signal ended the command.
     pub exit: Option<i32>,
     pub output: Vec<u8>,
@@ -41,12 +41,17 @@ impl HostCommand<'_> {
     pub fn run(
         &self,
         pid_file: Option<&PidFile>,
-        stdout: Option<&Capture>,
+        stdout: Option<&OutputCapture>,
         may_start: impl FnOnce() -> bool,
-    ) -> io::Result<Ran> {
-        let capture = Capture::start()?;
+    ) -> io::Result<HostCommandOutput> {
+        let capture = OutputCapture::start()?;
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", LEASH, self.line]).env_clear().envs(self.env).current_dir(self.directory).process_group(0);
+        command
+            .args(["-c", WRAPPER_SCRIPT, self.line])
+            .env_clear()
+            .envs(self.env)
+            .current_dir(self.directory)
+            .process_group(0);
         command
             .stdin(Stdio::piped())
             .stdout(stdout.unwrap_or(&capture).input().try_clone_to_owned()?)
@@ -78,6 +83,6 @@ impl HostCommand<'_> {
         }
         // A shell reports a signal as a code above 128, and ssh reports a lost connection as 255.
         let exit = child.wait().ok().and_then(|status| status.code()).filter(|code| *code <= 128);
-        started.map(|_| Ran { exit, output: capture.finish() })
+        started.map(|_| HostCommandOutput { exit, output: capture.finish() })
     }
 }

@@ -25,29 +25,29 @@ use crate::workspace::home::{SandboxHome, conversation};
 const COMMAND_TIME: Duration = Duration::from_secs(10 * 60);
 
 /// The longest time that a JavaScript timer can count. checkrein enforces the real limits itself.
-const LONGEST_TIMER: Duration = Duration::from_millis(i32::MAX as u64 - 60_000);
+const MAX_TIMER: Duration = Duration::from_millis(i32::MAX as u64 - 60_000);
 
 /// The agent's timeout for a model call, which may be held for a gate, a provider's rate limit or a login.
 const MODEL_TIMEOUT: Duration = Duration::from_secs(7 * 86_400);
 
 /// How many times the agent's `answer` is repeated on its standard input.
-const ANSWERS: usize = 10_000;
+const ANSWER_REPEATS: usize = 10_000;
 
 /// The commands that start the agent.
-pub struct Launches {
+pub struct LaunchCommands {
     /// The command that resumes the earlier conversation, if there is one.
-    pub resuming: Option<SandboxCommand>,
+    pub resume: Option<SandboxCommand>,
     /// The command that starts a new conversation.
-    pub anew: SandboxCommand,
+    pub fresh: SandboxCommand,
 }
 
 /// Writes the agent's config into its HOME, and returns the commands that start it. `home` is the path of HOME inside
 /// the sandbox.
-pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&Credential>) -> Result<Launches> {
+pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&Credential>) -> Result<LaunchCommands> {
     let task = &job.task;
     let url = format!("http://127.0.0.1:{GATEWAY_PORT}");
     let mut env = BTreeMap::new();
-    if let Some(api) = task.resolved_agent.supply.as_ref().map(|endpoint| endpoint.api) {
+    if let Some(api) = task.resolved_agent.endpoint.as_ref().map(|endpoint| endpoint.api) {
         env.insert(api.url_variable().into(), if api == Api::OpenAi { format!("{url}/v1") } else { url.clone() });
         env.insert(api.key_variables()[0].into(), PLACEHOLDER_KEY.into());
         if let Some(model) = task.model() {
@@ -56,59 +56,61 @@ pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&C
     }
     let Some(InstalledProgram { program, definition: agent, .. }) = &task.resolved_agent.agent else {
         let argv = task.spec.command.as_ref().map(TaskCommand::argv).unwrap_or_default();
-        return Ok(Launches { resuming: None, anew: SandboxCommand { argv, env, input: None } });
+        return Ok(LaunchCommands { resume: None, fresh: SandboxCommand { argv, env, input: None } });
     };
     let is_subscription = credential.is_some_and(|credential| credential.scheme == AuthScheme::Subscription);
     let defaults =
         LaunchVariant { api: None, model: agent.model.clone(), env: agent.env.clone(), files: agent.files.clone() };
     let mut variants: Vec<&LaunchVariant> = vec![&defaults];
-    if let Some(endpoint) = &task.resolved_agent.supply {
+    if let Some(endpoint) = &task.resolved_agent.endpoint {
         variants.extend(agent.variants(endpoint, is_subscription));
     }
     let model = task.model().or(variants.iter().rev().find_map(|variant| variant.model.as_deref()));
-    let mut values = values(job, briefing, model, home, &url);
+    let mut values = template_values(job, briefing, model, home, &url);
     values.0.extend(variants.iter().filter_map(|variant| Some(("api", variant.api.clone()?.into()))));
 
     let home = SandboxHome::open(&job.paths.agent_workspace(job.key)).cannot("open the agent's HOME")?;
     let key = credential.map(|credential| &credential.secret);
     let importer = ConfigImporter { home: &home, agent, task, values: &values, key };
     let ImportedConfig { copied, skipped, .. } = importer.import();
-    job.commit([Event::Brought { brought: copied, left_behind: skipped.clone() }], |run| {
+    job.update_with_events([Event::ConfigImported { imported: copied, left_behind: skipped.clone() }], |run| {
         run.observed.left_behind = skipped
     })?;
     // If the conversation cannot be restored, the agent starts a new one.
     let is_restored = !agent.resume.is_empty()
         && briefing.conversation.is_some_and(|list| conversation::restore(&home, list, &job.blobs).is_ok());
     for variant in variants {
-        env.extend(variant.env.iter().filter_map(|(name, value)| Some((name.clone(), values.text(value)?))));
-        for (path, content) in variant.files.iter().filter_map(|(path, content)| Some((path, values.tree(content)?))) {
+        env.extend(variant.env.iter().filter_map(|(name, value)| Some((name.clone(), values.fill_text(value)?))));
+        for (path, content) in
+            variant.files.iter().filter_map(|(path, content)| Some((path, values.fill_json(content)?)))
+        {
             home.configure(path, &content).cannot(format_args!("write {path} for the agent"))?;
         }
     }
 
     // A headless agent always gets its own standard input, because it may wait for input if it finds a terminal there.
     let mut input = String::new();
-    if let Some(text) = agent.input.as_ref().and_then(|text| values.text(text)) {
+    if let Some(text) = agent.input.as_ref().and_then(|text| values.fill_text(text)) {
         input = text + "\n";
     }
     if let Some(answer) = &agent.answer {
-        input += &format!("{answer}\n").repeat(ANSWERS);
+        input += &format!("{answer}\n").repeat(ANSWER_REPEATS);
     }
     let start = |resume: &[String]| {
-        let mut arguments = values.arguments(agent.arguments(task.spec.interactive).unwrap_or_default(), resume);
+        let mut arguments = values.fill_arguments(agent.arguments(task.spec.interactive).unwrap_or_default(), resume);
         let end_of_flags = arguments.iter().position(|word| word == "--").unwrap_or(arguments.len());
         arguments.splice(end_of_flags..end_of_flags, task.spec.arguments.clone());
         let argv = [vec![program.to_string_lossy().into_owned()], arguments].concat();
         SandboxCommand { argv, env: env.clone(), input: (!task.spec.interactive).then(|| input.clone().into()) }
     };
-    Ok(Launches { resuming: is_restored.then(|| start(&agent.resume)), anew: start(&[]) })
+    Ok(LaunchCommands { resume: is_restored.then(|| start(&agent.resume)), fresh: start(&[]) })
 }
 
 /// Returns the values for the placeholders in an agent's definition. Those named `patience` are timeouts.
-fn values(job: &Job, briefing: &Briefing, model: Option<&str>, home: &str, url: &str) -> TemplateValues {
+fn template_values(job: &Job, briefing: &Briefing, model: Option<&str>, home: &str, url: &str) -> TemplateValues {
     let task = &job.task;
     let brief = briefing.brief.for_launch();
-    let endpoint = task.resolved_agent.supply.as_ref();
+    let endpoint = task.resolved_agent.endpoint.as_ref();
     let has_prompt = !brief.prompt.is_empty();
     let texts = [
         ("prompt", has_prompt.then_some(&*brief.prompt)),
@@ -125,7 +127,7 @@ fn values(job: &Job, briefing: &Briefing, model: Option<&str>, home: &str, url: 
         ("checkrein", Some(PROGRAM)),
     ]
     .map(|(name, text)| (name, text.map(Value::from)));
-    let timeout = task.role.gate_timeout.saturating_add(COMMAND_TIME).min(LONGEST_TIMER).as_secs();
+    let timeout = task.role.gate_timeout.saturating_add(COMMAND_TIME).min(MAX_TIMER).as_secs();
     let model_timeout = MODEL_TIMEOUT.as_secs().max(timeout);
     let times = [
         ("patience", timeout),

@@ -44,7 +44,7 @@ pub fn main(paths: Paths, key: RunKey) -> Result<()> {
     let _run_lock = FileLock::from_stdin().cannot("take over the run's lock")?;
     let span = tracing::error_span!("run", id = tracing::field::Empty).entered();
     let _watched = progress::watch_this_thread();
-    keep_watch(&paths, key).cannot("watch the scheduler")?;
+    start_supervision(&paths, key).cannot("watch the scheduler")?;
 
     let job = Job::open(paths, key)?;
     span.record("id", tracing::field::display(&job.id));
@@ -56,7 +56,7 @@ pub fn main(paths: Paths, key: RunKey) -> Result<()> {
     }
     job.end_leftover_sandbox();
     hooks::recover(&job)?;
-    job.mark([], |run| run.set_runner_pid(std::process::id()))?;
+    job.record_progress([], |run| run.set_runner_pid(std::process::id()))?;
     let result = match job.run()?.phase() {
         Phase::Admitted => work::work(&job).and_then(|()| verify::verify(&job)),
         Phase::Working => conclude::recover(&job).and_then(|()| verify::verify(&job)),
@@ -68,13 +68,13 @@ pub fn main(paths: Paths, key: RunKey) -> Result<()> {
     let _ = Base::remove_unused(&job.project);
     let _ = remove_tree(&job.paths.trash().join(key.to_string()));
     // This may be the last process that could notice a scheduler that is gone.
-    result.and(spawn::see_to_scheduler(&job.paths, || scheduler::has_work(&Engine::open(job.paths.clone())?)))
+    result.and(spawn::wait_for_scheduler(&job.paths, || scheduler::has_work(&Engine::open(job.paths.clone())?)))
 }
 
 /// Starts the threads that renew the run's lease and that restart a scheduler that has died or hung.
-fn keep_watch(paths: &Paths, key: RunKey) -> std::io::Result<()> {
+fn start_supervision(paths: &Paths, key: RunKey) -> std::io::Result<()> {
     let lease = Settings::load_or_stop_admission(paths).queue.lease;
-    LiveRun::of(paths, key).lease().keep(lease)?;
+    LiveRun::of(paths, key).lease().keep_renewed(lease)?;
     let scheduler_lease = spawn::scheduler_lease(paths);
     let paths = paths.clone();
     let report = {
@@ -89,10 +89,10 @@ fn keep_watch(paths: &Paths, key: RunKey) -> std::io::Result<()> {
             }
         }
     };
-    thread::spawn("keep-scheduler", move || spawn::keep_scheduler(&paths, report))?;
+    thread::spawn("keep-scheduler", move || spawn::supervise_scheduler(&paths, report))?;
     let watch = move || loop {
         std::thread::sleep(scheduler_lease.time_left().unwrap_or(lease).max(lease / 4));
-        scheduler_lease.enforce(|| {});
+        scheduler_lease.kill_holder_if_expired(|| {});
     };
     thread::spawn("scheduler-lease", watch).map(drop)
 }

@@ -4,13 +4,13 @@
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 
-use super::job::{Job, Signal};
+use super::job::{Job, JobMessage};
 use crate::config::settings::providers;
 use crate::domain::agent::{KeySource, ModelEndpoint};
 use crate::domain::event::Event;
-use crate::domain::model::{Secret, Usage, turn};
+use crate::domain::model::{Secret, Usage, transcript};
 use crate::domain::text;
-use crate::engine::evidence::journal::Journal;
+use crate::engine::evidence::event_writer::EventWriter;
 use crate::error::{Error, Result};
 use crate::gateway::Gateway;
 use crate::gateway::holds::ModelHolds;
@@ -25,26 +25,26 @@ use crate::terminal::live::LiveScreen;
 const RESULT_LINES: usize = 4;
 
 /// A run's model endpoint, with the source of its key.
-pub struct Access {
-    supply: ModelEndpoint,
+pub struct ModelAccess {
+    endpoint: ModelEndpoint,
     key: GatewayKey,
     /// The key as it was when the run started.
     pub credential: Option<Credential>,
 }
 
 /// Receives the gateway's events.
-struct Recorder {
-    event_writer: Journal,
-    post: Sender<Signal>,
+struct ModelCallRecorder {
+    event_writer: EventWriter,
+    sender: Sender<JobMessage>,
     /// The screen on which to describe the agent's work, if the agent shows nothing itself.
-    narrated: Option<Arc<LiveScreen>>,
+    narration_screen: Option<Arc<LiveScreen>>,
 }
 
-impl Access {
+impl ModelAccess {
     /// Reads the task's key. Returns `None` for a task that has no provider. An error says how to fix the problem.
     pub fn obtain(job: &Job) -> Result<Option<Self>> {
         let resolved_agent = &job.task.resolved_agent;
-        let Some(endpoint) = resolved_agent.supply.clone() else { return Ok(None) };
+        let Some(endpoint) = resolved_agent.endpoint.clone() else { return Ok(None) };
         let unusable = |why: String| Error::host(format!("{why}, then run `checkrein retry {}`", job.task.id));
         let gone = || unusable(format!("config.toml no longer gives this key for {}; fix it", endpoint.provider));
         let key = match &endpoint.key {
@@ -72,34 +72,34 @@ impl Access {
                 }
             }
         };
-        job.write(|store| store.set_usage(job.key, Usage::NOTHING))?;
+        job.write(|store| store.set_usage(job.key, Usage::ZERO))?;
         let credential = key.read().map_err(unusable)?;
         if let Some(credential) = &credential {
             secrets::learn(&credential.secret.0);
         }
-        Ok(Some(Self { credential, supply: endpoint, key }))
+        Ok(Some(Self { credential, endpoint, key }))
     }
 
     /// Builds the run's gateway.
-    pub fn gateway(self, job: &Job, screen: &Arc<LiveScreen>, holds: ModelHolds) -> Result<Arc<Gateway>> {
+    pub fn into_gateway(self, job: &Job, screen: &Arc<LiveScreen>, holds: ModelHolds) -> Result<Arc<Gateway>> {
         let task = &job.task;
         let settings = job.settings()?;
         let is_narrated = !task.spec.interactive && task.resolved_agent.definition().is_some_and(|agent| agent.narrate);
-        let recorder = Recorder {
+        let recorder = ModelCallRecorder {
             event_writer: job.event_writer.clone(),
-            post: job.post.clone(),
-            narrated: is_narrated.then(|| screen.clone()),
+            sender: job.sender.clone(),
+            narration_screen: is_narrated.then(|| screen.clone()),
         };
-        let prices = if self.supply.is_usual() { settings.prices.with_built_in() } else { settings.prices };
+        let prices = if self.endpoint.is_first_party() { settings.prices.with_built_in() } else { settings.prices };
         let dialer = Dialer::new(settings.resolve, &task.submitter.proxies);
         let ledger = Ledger::new(task.budget(), prices, Box::new(recorder));
-        Ok(Gateway::new(task, self.supply, self.key, dialer, holds, ledger))
+        Ok(Gateway::new(task, self.endpoint, self.key, dialer, holds, ledger))
     }
 }
 
-impl LedgerObserver for Recorder {
+impl LedgerObserver for ModelCallRecorder {
     fn record(&self, events: Vec<Event>) {
-        if let Some(screen) = &self.narrated {
+        if let Some(screen) = &self.narration_screen {
             // The agent prints its last message itself. That is the one that calls no tool.
             let is_last = !events.iter().any(|event| matches!(event, Event::ToolCall { .. }));
             for lines in events.iter().filter_map(|event| narrate(event, is_last)) {
@@ -112,7 +112,7 @@ impl LedgerObserver for Recorder {
     }
 
     fn wake(&self) {
-        let _ = self.post.send(Signal::Wake);
+        let _ = self.sender.send(JobMessage::Wake);
     }
 }
 
@@ -123,7 +123,9 @@ fn narrate(event: &Event, is_last: bool) -> Option<String> {
         Event::ModelCall { text, .. } if !is_last && !text.trim().is_empty() => {
             Some(text::visible_lines(text.trim()) + "\n")
         }
-        Event::ToolCall { name, input, .. } => Some(format!("\x1b[1m● {}\x1b[0m\n", shorten(&turn::gist(name, input)))),
+        Event::ToolCall { name, input, .. } => {
+            Some(format!("\x1b[1m● {}\x1b[0m\n", shorten(&transcript::summarize_call(name, input))))
+        }
         Event::ToolResult { text, .. } => {
             let mut lines: Vec<_> = text.lines().take(RESULT_LINES).map(shorten).collect();
             let omitted = text.lines().count().saturating_sub(RESULT_LINES);

@@ -11,18 +11,18 @@ use std::sync::mpsc::Sender;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
-use super::background::Background;
+use super::background::BackgroundRuntime;
 use super::filter::Filter;
-use super::job::{Job, Signal};
+use super::job::{Job, JobMessage};
 use crate::config::settings::Settings;
 use crate::domain::event::Event;
 use crate::domain::gate::{GateKind, GateRequest};
 use crate::domain::role::{Decision, Ruling};
 use crate::domain::run::PublishedPort;
-use crate::engine::approvals::denial::Refusal;
+use crate::engine::approvals::denial::DenialNotice;
 use crate::engine::approvals::grants::SharedGrants;
 use crate::engine::approvals::pending;
-use crate::engine::evidence::journal::Journal;
+use crate::engine::evidence::event_writer::EventWriter;
 use crate::error::{ErrorContext, Result};
 use crate::gateway::Gateway;
 use crate::os::process::write_best_effort;
@@ -35,32 +35,32 @@ use crate::sandbox::network::{GATEWAY_PORT, PROXY_PORT, SandboxNetwork};
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 /// The most connections at once. Each takes two of the runner's file descriptors, of which it may have only 1,024.
-const MOST_CONNECTIONS: usize = 384;
+const MAX_CONNECTIONS: usize = 384;
 
 /// The listeners that serve one sandbox. Dropping this closes all of them, and their connections.
-pub struct Network {
-    background: Background,
-    inside: Arc<SandboxNetwork>,
+pub struct NetworkServices {
+    background: BackgroundRuntime,
+    sandbox_network: Arc<SandboxNetwork>,
     slots: Arc<Semaphore>,
-    event_writer: Journal,
-    granted: RefCell<HashSet<u16>>,
+    event_writer: EventWriter,
+    granted_ports: RefCell<HashSet<u16>>,
 }
 
 /// Decides on each connection through the proxy, by the role's network rules.
-struct RoleJudge {
+struct RoleAuthorizer {
     grants: SharedGrants,
-    event_writer: Journal,
-    inside: Arc<SandboxNetwork>,
+    event_writer: EventWriter,
+    sandbox_network: Arc<SandboxNetwork>,
     /// The channel for asking the user. It is `None` during the checks, when nobody is asked.
-    gates: Option<Sender<Signal>>,
+    gate_sender: Option<Sender<JobMessage>>,
     filter: Arc<Filter>,
     /// The hosts that the agent contacts for its own purposes, and that it works without.
     own_hosts: Vec<HostRule>,
     /// The denial messages that each process has been sent, so that a process that retries is not told each time.
-    told: Arc<std::sync::Mutex<HashSet<(i32, String)>>>,
+    reported_denials: Arc<std::sync::Mutex<HashSet<(i32, String)>>>,
 }
 
-impl Network {
+impl NetworkServices {
     /// Starts the proxy, and opens the host's ports that the role grants.
     pub fn start(
         job: &Job,
@@ -76,22 +76,22 @@ impl Network {
             Some(agent) => agent.own_hosts.iter().flat_map(|host| HostRule::parse(host)).collect(),
             None => Vec::new(),
         };
-        let authorizer = RoleJudge {
+        let authorizer = RoleAuthorizer {
             grants: grants.clone(),
             event_writer: event_writer.clone(),
-            inside: sandbox_network.clone(),
-            gates: may_ask.then(|| job.post.clone()),
+            sandbox_network: sandbox_network.clone(),
+            gate_sender: may_ask.then(|| job.sender.clone()),
             filter,
             own_hosts,
-            told: Arc::default(),
+            reported_denials: Arc::default(),
         };
-        let background = Background::start().cannot("start the proxy")?;
-        let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-        let network = Self { background, inside: sandbox_network, slots, event_writer, granted: RefCell::default() };
+        let background = BackgroundRuntime::start().cannot("start the proxy")?;
+        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let network = Self { background, sandbox_network, slots, event_writer, granted_ports: RefCell::default() };
 
         let proxy = Proxy { authorizer, dialer: Dialer::new(settings.resolve.clone(), &job.task.submitter.proxies) };
         let listener = network.listen(LOOPBACK[0], PROXY_PORT).cannot("start the proxy")?;
-        network.background.runtime.spawn(proxy.serve(listener, network.slots.clone()));
+        network.background.handle.spawn(proxy.serve(listener, network.slots.clone()));
         let ports = grants.lock().permissions.ports();
         for port in ports {
             network.grant_port(port).cannot(format_args!("open the host's port {port} inside"))?;
@@ -102,13 +102,13 @@ impl Network {
     /// Starts serving the model gateway inside the sandbox.
     pub fn serve_gateway(&self, gateway: Arc<Gateway>) -> Result<()> {
         let listener = self.listen(LOOPBACK[0], GATEWAY_PORT).cannot("start the model gateway")?;
-        self.background.runtime.spawn(gateway.serve(listener, self.slots.clone()));
+        self.background.handle.spawn(gateway.serve(listener, self.slots.clone()));
         Ok(())
     }
 
     /// Makes the host's loopback `port` reachable inside, at the same number.
     pub fn grant_port(&self, port: u16) -> io::Result<()> {
-        if self.granted.borrow().contains(&port) {
+        if self.granted_ports.borrow().contains(&port) {
             return Ok(());
         }
         let mut listeners = vec![self.listen(LOOPBACK[0], port)?];
@@ -118,7 +118,7 @@ impl Network {
         }
         for listener in listeners {
             let event_writer = self.event_writer.clone();
-            self.background.runtime.spawn(relay::accept_loop(listener, self.slots.clone(), move |client| {
+            self.background.handle.spawn(relay::accept_loop(listener, self.slots.clone(), move |client| {
                 event_writer.record(Event::Connection {
                     host: "localhost".into(),
                     port,
@@ -128,7 +128,7 @@ impl Network {
                 async move { relay::splice(client, dial::connect_locally(&LOOPBACK, port).await?).await }
             }));
         }
-        self.granted.borrow_mut().insert(port);
+        self.granted_ports.borrow_mut().insert(port);
         Ok(())
     }
 
@@ -138,9 +138,9 @@ impl Network {
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let host_port = listener.local_addr()?.port();
-        let sandbox_network = self.inside.clone();
-        let _entered = self.background.runtime.enter();
-        self.background.runtime.spawn(relay::accept_loop(
+        let sandbox_network = self.sandbox_network.clone();
+        let _entered = self.background.handle.enter();
+        self.background.handle.spawn(relay::accept_loop(
             TcpListener::from_std(listener)?,
             self.slots.clone(),
             move |client| {
@@ -154,8 +154,8 @@ impl Network {
     /// Listens on a port inside the sandbox.
     fn listen(&self, address: IpAddr, port: u16) -> io::Result<TcpListener> {
         let address = SocketAddr::new(address, port);
-        let _entered = self.background.runtime.enter();
-        let socket = self.inside.socket_for(address)?;
+        let _entered = self.background.handle.enter();
+        let socket = self.sandbox_network.socket_for(address)?;
         socket.bind(address)?;
         socket.listen(1024)
     }
@@ -169,25 +169,25 @@ async fn connect_inside(sandbox_network: &SandboxNetwork, port: u16) -> io::Resu
     }
 }
 
-impl ConnectionAuthorizer for RoleJudge {
+impl ConnectionAuthorizer for RoleAuthorizer {
     async fn authorize(&self, destination: &Destination, client: u16) -> std::result::Result<(), String> {
         let ruling = self.grants.lock().permissions.host(destination);
-        if ruling.by_default && self.is_side_request(destination, client).await {
+        if ruling.by_default && self.is_agents_own_request(destination, client).await {
             self.record(destination, Decision::Deny, "the agent's own_hosts".into());
             return Err("checkrein: the agent's own side requests are turned off".into());
         }
-        let decision = match (ruling.decision, &self.gates) {
+        let decision = match (ruling.decision, &self.gate_sender) {
             (Decision::Allow, _) => Ok(ruling.rule.clone()),
             (Decision::Deny, _) => Err(None),
             (Decision::Ask, None) => Err(Some("nobody is asked during the checks".into())),
-            (Decision::Ask, Some(sender)) => match pending::ask(sender, request(destination, &ruling)).await {
+            (Decision::Ask, Some(sender)) => match pending::ask(sender, gate_request(destination, &ruling)).await {
                 answer if answer.approved => Ok(format!("{}, approved", ruling.rule)),
                 answer => Err(Some(answer.explanation())),
             },
         };
         match decision {
             Ok(rule) => self.record(destination, Decision::Allow, rule),
-            Err(reason) => return Err(self.refuse(destination, &ruling, reason, client).await),
+            Err(reason) => return Err(self.deny(destination, &ruling, reason, client).await),
         }
         Ok(())
     }
@@ -204,19 +204,20 @@ impl ConnectionAuthorizer for RoleJudge {
         let (allowed, denied): (Vec<_>, Vec<_>) =
             addresses.into_iter().map(rule_on).partition(|(_, ruling)| ruling.decision == Decision::Allow);
         match denied.first() {
-            Some((_, ruling)) if allowed.is_empty() => Err(self.refuse(destination, ruling, None, client).await),
+            Some((_, ruling)) if allowed.is_empty() => Err(self.deny(destination, ruling, None, client).await),
             _ => Ok(allowed.into_iter().map(|(address, _)| address).collect()),
         }
     }
 }
 
-impl RoleJudge {
+impl RoleAuthorizer {
     /// Returns whether the agent itself is contacting one of its own hosts, as for updates or telemetry. The user is
     /// not asked about those, but is asked if a model's command wants the same host.
-    async fn is_side_request(&self, destination: &Destination, client: u16) -> bool {
-        let sandbox_network = self.inside.clone();
+    async fn is_agents_own_request(&self, destination: &Destination, client: u16) -> bool {
+        let sandbox_network = self.sandbox_network.clone();
         let filter = self.filter.clone();
-        let is_from_agent = move || sandbox_network.client_at(client).is_none_or(|process| filter.is_agents(&process));
+        let is_from_agent =
+            move || sandbox_network.client_at(client).is_none_or(|process| filter.belongs_to_agent(&process));
         self.own_hosts.iter().any(|rule| rule.matches(destination))
             && tokio::task::spawn_blocking(is_from_agent).await.unwrap_or(true)
     }
@@ -232,12 +233,12 @@ impl RoleJudge {
 
     /// Records a denial and returns its message. Most clients show only the status of a refused tunnel, so the message
     /// is also written to their standard error.
-    async fn refuse(&self, destination: &Destination, ruling: &Ruling, reason: Option<String>, client: u16) -> String {
-        let Refusal { denial, line } = Refusal::of(&request(destination, ruling), ruling, reason);
+    async fn deny(&self, destination: &Destination, ruling: &Ruling, reason: Option<String>, client: u16) -> String {
+        let DenialNotice { denial, line } = DenialNotice::of(&gate_request(destination, ruling), ruling, reason);
         self.record(destination, Decision::Deny, ruling.rule.clone());
         self.event_writer.record(Event::Denial { denial });
-        let sandbox_network = self.inside.clone();
-        let reported_denials = self.told.clone();
+        let sandbox_network = self.sandbox_network.clone();
+        let reported_denials = self.reported_denials.clone();
         let message = format!("{line}\n");
         let report = move || {
             let process = sandbox_network.client_at(client)?;
@@ -253,6 +254,6 @@ impl RoleJudge {
     }
 }
 
-fn request(destination: &Destination, ruling: &Ruling) -> GateRequest {
+fn gate_request(destination: &Destination, ruling: &Ruling) -> GateRequest {
     GateRequest::held_by(ruling, GateKind::Network, destination.to_string())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::hooks::Prepared;
+use super::hooks::HostHooksGuard;
 use super::job::Job;
 use crate::config::settings::Settings;
 use crate::domain::change::Change;
@@ -37,11 +37,11 @@ impl SandboxSpec<'_> {
         &self,
         job: &Job,
         settings: &Settings,
-        hooks: &Prepared<'_>,
+        hooks: &HostHooksGuard<'_>,
     ) -> Result<(Overlay, Sandbox, SandboxAccess)> {
         loop {
-            let strategy = job.way.get();
-            let cause = match self.attempt(job, settings, hooks, strategy) {
+            let strategy = job.mount_strategy.get();
+            let cause = match self.try_build(job, settings, hooks, strategy) {
                 Ok(built) => return Ok(built),
                 Err(error) if strategy == MountStrategy::AllCopied || error.stage != Some(SetupStage::Project) => {
                     // Removing this file makes the next `add` try a sandbox first. If the file stays, that run fails
@@ -51,7 +51,7 @@ impl SandboxSpec<'_> {
                 }
                 Err(error) => error.cause,
             };
-            if let Some(reason) = job.killed() {
+            if let Some(reason) = job.kill_reason() {
                 return Err(Error::refused(reason));
             }
             let shared: Vec<_> = self.base.shared().iter().map(|shared| &shared.path).collect();
@@ -60,22 +60,22 @@ impl SandboxSpec<'_> {
                 let cause = if mounts.is_empty() {
                     cause
                 } else {
-                    format!("{} is mounted inside the project", text::some_of(&mounts))
+                    format!("{} is mounted inside the project", text::short_list(&mounts))
                 };
-                job.note(format!("{} had to be copied, not shared: {cause}", text::some_of(&shared)));
-                job.way.set(MountStrategy::SharedCopied);
+                job.record_note(format!("{} had to be copied, not shared: {cause}", text::short_list(&shared)));
+                job.mount_strategy.set(MountStrategy::SharedCopied);
             } else {
-                job.note(format!("the workspace is a whole copy, since an overlay failed: {cause}"));
-                job.way.set(MountStrategy::AllCopied);
+                job.record_note(format!("the workspace is a whole copy, since an overlay failed: {cause}"));
+                job.mount_strategy.set(MountStrategy::AllCopied);
             }
         }
     }
 
-    fn attempt(
+    fn try_build(
         &self,
         job: &Job,
         settings: &Settings,
-        hooks: &Prepared<'_>,
+        hooks: &HostHooksGuard<'_>,
         strategy: MountStrategy,
     ) -> std::result::Result<(Overlay, Sandbox, SandboxAccess), SandboxStartError> {
         let (terminal, agent_socket, change, omitted) = match self.purpose {
@@ -107,14 +107,14 @@ impl SandboxSpec<'_> {
             variables: variables(job, hooks)?,
             terminal,
             agent_socket,
-            pause_flags: vec![job.live.pause().path().into(), job.switches.frozen.path().into()],
+            pause_flags: vec![job.live.pause_flag().path().into(), job.switches.frozen.path().into()],
         })?;
         Ok((overlay, sandbox, access))
     }
 }
 
 /// Returns the environment variables that checkrein sets in the sandbox.
-fn variables(job: &Job, hooks: &Prepared<'_>) -> Result<BTreeMap<String, String>> {
+fn variables(job: &Job, hooks: &HostHooksGuard<'_>) -> Result<BTreeMap<String, String>> {
     let spec = &job.task.spec;
     let variables = [
         ("CHECKREIN_TASK", Some(job.task.id.clone())),

@@ -10,13 +10,13 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Semaphore, oneshot, watch};
 
-use super::background::Background;
-use super::job::{Job, Signal};
+use super::background::BackgroundRuntime;
+use super::job::{Job, JobMessage};
 use crate::agent::protocol::{AgentRequest, MAX_REQUEST_BYTES, RunnerReply};
 use crate::domain::event::Event;
 use crate::domain::gate::{self, GateKind};
 use crate::engine::approvals::pending;
-use crate::engine::evidence::journal::Journal;
+use crate::engine::evidence::event_writer::EventWriter;
 use crate::error::{ErrorContext, Result};
 use crate::os::{message, socket};
 use crate::terminal::live::LiveScreen;
@@ -29,36 +29,36 @@ const FRAME_GAP: Duration = Duration::from_millis(16);
 const TYPING_GAP: Duration = Duration::from_secs(10);
 
 /// The most connections from the agent at once, so that it cannot use up the runner's file descriptors.
-const MOST_AGENT_CONNECTIONS: usize = 48;
+const MAX_AGENT_CONNECTIONS: usize = 48;
 
 /// A handle on both servers. Dropping it closes the sockets and all their connections.
-pub struct Servers {
-    _background: Background,
+pub struct RunSockets {
+    _background: BackgroundRuntime,
 }
 
-impl Servers {
+impl RunSockets {
     pub fn start(job: &Job, screen: Arc<LiveScreen>, agent_socket: &Path) -> Result<Self> {
         let start = || {
-            let background = Background::start()?;
-            let runtime = background.runtime.clone();
+            let background = BackgroundRuntime::start()?;
+            let runtime = background.handle.clone();
             let _entered = runtime.enter();
             let viewers = socket::bind(&job.live.screen_socket(), |path| UnixListener::bind(path))?;
             let agents = socket::bind(agent_socket, |path| UnixListener::bind(path))?;
             runtime.spawn(serve_viewers(viewers, screen, job.event_writer.clone()));
-            runtime.spawn(serve_agent(agents, job.post.clone(), job.task.role.name.clone()));
+            runtime.spawn(serve_agent(agents, job.sender.clone(), job.task.role.name.clone()));
             io::Result::Ok(Self { _background: background })
         };
         start().cannot("open the run's sockets")
     }
 }
 
-async fn serve_viewers(listener: UnixListener, screen: Arc<LiveScreen>, event_writer: Journal) {
+async fn serve_viewers(listener: UnixListener, screen: Arc<LiveScreen>, event_writer: EventWriter) {
     while let Ok((stream, _)) = listener.accept().await {
         tokio::spawn(serve_viewer(stream, screen.clone(), event_writer.clone()));
     }
 }
 
-async fn serve_viewer(stream: UnixStream, screen: Arc<LiveScreen>, event_writer: Journal) -> io::Result<()> {
+async fn serve_viewer(stream: UnixStream, screen: Arc<LiveScreen>, event_writer: EventWriter) -> io::Result<()> {
     let (mut from_viewer, mut to_viewer) = stream.into_split();
     let (viewport_sender, mut viewport_receiver) = watch::channel(None);
     let receive_input = async {
@@ -104,8 +104,8 @@ async fn serve_viewer(stream: UnixStream, screen: Arc<LiveScreen>, event_writer:
     }
 }
 
-async fn serve_agent(listener: UnixListener, sender: Sender<Signal>, role: String) {
-    let slots = Arc::new(Semaphore::new(MOST_AGENT_CONNECTIONS));
+async fn serve_agent(listener: UnixListener, sender: Sender<JobMessage>, role: String) {
+    let slots = Arc::new(Semaphore::new(MAX_AGENT_CONNECTIONS));
     while let (Ok(permit), Ok((stream, _))) = (slots.clone().acquire_owned().await, listener.accept().await) {
         let sender = sender.clone();
         let role = role.clone();
@@ -116,7 +116,7 @@ async fn serve_agent(listener: UnixListener, sender: Sender<Signal>, role: Strin
     }
 }
 
-async fn answer_agent(mut stream: UnixStream, sender: &Sender<Signal>, role: &str) -> io::Result<()> {
+async fn answer_agent(mut stream: UnixStream, sender: &Sender<JobMessage>, role: &str) -> io::Result<()> {
     let mut line = Vec::new();
     BufReader::new((&mut stream).take(MAX_REQUEST_BYTES)).read_until(b'\n', &mut line).await?;
     let reply = match AgentRequest::parse(&line) {
@@ -131,7 +131,7 @@ async fn answer_agent(mut stream: UnixStream, sender: &Sender<Signal>, role: &st
     stream.write_all(format!("{}\n", serde_json::to_string(&reply)?).as_bytes()).await
 }
 
-async fn reply_to(request: AgentRequest, sender: &Sender<Signal>, role: &str) -> RunnerReply {
+async fn reply_to(request: AgentRequest, sender: &Sender<JobMessage>, role: &str) -> RunnerReply {
     let request = match request {
         AgentRequest::Ask(question) => {
             gate::GateRequest::new(GateKind::Question, question, "the agent's question".into(), String::new())
@@ -139,13 +139,13 @@ async fn reply_to(request: AgentRequest, sender: &Sender<Signal>, role: &str) ->
         AgentRequest::Permission { permission, reason } => {
             let rule = format!("the role {role}");
             gate::GateRequest {
-                why: Some(reason),
+                reason: Some(reason),
                 ..gate::GateRequest::new(GateKind::Request, permission.to_string(), rule, permission.to_string())
             }
         }
         request => {
             let (reply_sender, reply) = oneshot::channel();
-            let _ = sender.send(Signal::Agent(request, reply_sender));
+            let _ = sender.send(JobMessage::Agent(request, reply_sender));
             return reply
                 .await
                 .unwrap_or_else(|_| RunnerReply::Refused("the run is ending, and could not take it".into()));

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::agent_monitor::AgentMonitor;
 use super::base_snapshot;
 use super::briefing::{self, Briefing};
-use super::conclude::{End, conclude};
-use super::job::{Job, Signal};
-use super::launch::{self, Launches};
-use super::models::Access;
+use super::conclude::{AgentEnd, conclude};
+use super::job::{Job, JobMessage};
+use super::launch::{self, LaunchCommands};
+use super::models::ModelAccess;
 use super::sandbox_setup::{SandboxPurpose, SandboxSpec};
-use super::servers::Servers;
-use super::session::{ExecSocketGuard, Outcome, Session};
+use super::servers::RunSockets;
+use super::session::{CommandOutcome, ExecSocketGuard, SandboxSession};
 use crate::domain::event::Event;
 use crate::domain::round::RoundFiles;
 use crate::domain::run::{Ending, ExitStatus};
@@ -29,32 +29,32 @@ use crate::terminal::live::LiveTerminal;
 /// Takes an admitted run to the end of its agent's work, and stores its change.
 pub fn work(job: &Job) -> Result<()> {
     let started = Event::Started { spec: Box::new(job.task.spec.clone()), role: Box::new(job.task.role.clone()) };
-    job.mark([started], |run| {
+    job.record_progress([started], |run| {
         run.start_working();
         run.set_activity(Some("copying the source".into()));
     })?;
-    let end = attend(job).unwrap_or_else(|error| {
+    let end = run_session(job).unwrap_or_else(|error| {
         tracing::info!("the run could not start: {}", error.chain());
-        End::found(Ending::NotStarted, error.one_line())
+        AgentEnd::detected(Ending::NotStarted, error.one_line())
     });
     // Killing a sandbox while it is being built makes the build fail, and the kill is then the real cause.
-    let kill_reason = job.killed();
+    let kill_reason = job.kill_reason();
     if end.ending.gets_verdict() && !job.task.spec.checks.is_empty() {
         Sandbox::prestart();
     }
     match kill_reason {
-        Some(reason) if end.ending == Ending::NotStarted => conclude(job, End::found(Ending::Killed, reason)),
+        Some(reason) if end.ending == Ending::NotStarted => conclude(job, AgentEnd::detected(Ending::Killed, reason)),
         _ => conclude(job, end),
     }
 }
 
 /// Builds the agent's sandbox, runs the agent in it, and takes the sandbox down. An error means that nothing was
 /// started.
-fn attend(job: &Job) -> Result<End> {
-    if let Some(reason) = job.killed() {
-        return Ok(End::found(Ending::Killed, reason));
+fn run_session(job: &Job) -> Result<AgentEnd> {
+    if let Some(reason) = job.kill_reason() {
+        return Ok(AgentEnd::detected(Ending::Killed, reason));
     }
-    let access = Access::obtain(job)?;
+    let access = ModelAccess::obtain(job)?;
     let credential = access.as_ref().and_then(|access| access.credential.clone());
     let round_files = RoundFiles::of(&job.task.spec);
     let base = Arc::new(if round_files.is_some() { rounds::pin_base(job)? } else { base_snapshot::pin(job)? });
@@ -62,7 +62,7 @@ fn attend(job: &Job) -> Result<End> {
     let actions = ActionDispatcher::open(job)?;
     for rule in &job.task.role.files.host {
         if !job.task.submitter.expand(&rule.text).exists() {
-            job.note(format!("files.host names {}, which is not there", rule.text));
+            job.record_note(format!("files.host names {}, which is not there", rule.text));
         }
     }
     let scratch = job.paths.agent_workspace(job.key);
@@ -72,17 +72,17 @@ fn attend(job: &Job) -> Result<End> {
         Some(files) => rounds::prepare_briefing(job, files, &base)?,
         None => briefing::prepare(job, &base)?,
     };
-    let sender = job.post.clone();
+    let sender = job.sender.clone();
     let terminal = LiveTerminal::open(&job.paths.recording(job.key), job.task.role.limits.output, move || {
-        drop(sender.send(Signal::Wake))
+        drop(sender.send(JobMessage::Wake))
     })?;
     let screen = terminal.screen.clone();
     let recorded_from = Some(jiff::Timestamp::now());
-    let servers = Servers::start(job, screen.clone(), &socket)?;
+    let servers = RunSockets::start(job, screen.clone(), &socket)?;
     let purpose = SandboxPurpose::Agent { terminal: &terminal, socket: &socket, carried: briefing.change.as_ref() };
-    let mut session = Session::start(job, &SandboxSpec { scratch: &scratch, base: &base, purpose })?;
-    let carried = briefing.change.as_ref().map(|change| changes::put(&job.blobs, change)).transpose()?;
-    job.mark([], |run| {
+    let mut session = SandboxSession::start(job, &SandboxSpec { scratch: &scratch, base: &base, purpose })?;
+    let carried = briefing.change.as_ref().map(|change| changes::save(&job.blobs, change)).transpose()?;
+    job.record_progress([], |run| {
         run.start.recorded_from = recorded_from;
         run.start.carried = carried;
         run.start.source = Some(base.source_digest());
@@ -95,10 +95,10 @@ fn attend(job: &Job) -> Result<End> {
     // A round's brief has to wait for its smoke test.
     let smoke_test = rounds::smoke_test(job, &job.run()?);
     let commands = if smoke_test.is_none() { Some(prepare(&briefing)?) } else { None };
-    let gateway = access.map(|access| access.gateway(job, &screen, session.holds())).transpose()?;
+    let gateway = access.map(|access| access.into_gateway(job, &screen, session.holds())).transpose()?;
     let ledger = gateway.as_ref().map(|gateway| gateway.ledger.clone());
     let brief = briefing.brief.whole();
-    session.attend(
+    session.attach_agent(
         AgentMonitor {
             job,
             base,
@@ -106,11 +106,11 @@ fn attend(job: &Job) -> Result<End> {
             ledger: ledger.clone(),
             brief,
             env,
-            desk: actions.clone(),
+            actions: actions.clone(),
             grants: session.grants.clone(),
             filter: session.filter(),
             silent_after: job.settings()?.guards.silent,
-            memory: Default::default(),
+            state: Default::default(),
         },
         gateway,
     )?;
@@ -118,10 +118,10 @@ fn attend(job: &Job) -> Result<End> {
     let exec_socket = ExecSocketGuard::open(job)?;
     let live_apply = if job.task.spec.interactive { Some(LiveApplyWorker::start(job)?) } else { None };
     let work = || {
-        if let Some(end) = get_ready(job, &mut session, smoke_test.as_ref(), &mut briefing)? {
+        if let Some(end) = run_setup(job, &mut session, smoke_test.as_ref(), &mut briefing)? {
             return Ok(end);
         }
-        session.brief(briefing.brief.whole());
+        session.set_brief(briefing.brief.whole());
         let commands = match commands {
             Some(commands) => commands,
             None => prepare(&briefing)?,
@@ -130,10 +130,12 @@ fn attend(job: &Job) -> Result<End> {
     };
     let mut end = work().unwrap_or_else(|error: Error| {
         tracing::info!("supervising the agent failed: {}", error.chain());
-        job.killed().map_or(End::found(Ending::Lost, error.one_line()), |reason| End::found(Ending::Killed, reason))
+        job.kill_reason().map_or(AgentEnd::detected(Ending::Lost, error.one_line()), |reason| {
+            AgentEnd::detected(Ending::Killed, reason)
+        })
     });
 
-    end.accepted = session.grants.lock().accepted.iter().cloned().collect();
+    end.approved_paths = session.grants.lock().approved_paths.iter().cloned().collect();
     drop(exec_socket);
     let (overlay, services) = session.end();
     end.services = services;
@@ -142,33 +144,33 @@ fn attend(job: &Job) -> Result<End> {
     // socket.
     drop(servers);
     if !terminal.close() {
-        job.note("the recording of the terminal is incomplete".into());
+        job.record_note("the recording of the terminal is incomplete".into());
     }
     drop(live_apply);
     let replaced = overlay.replaced_on_host();
     if !replaced.is_empty() {
-        job.note(format!(
+        job.record_note(format!(
             "{} changed on the host under the run, so a failure costs no attempt",
-            text::some_of(&replaced)
+            text::short_list(&replaced)
         ));
-        end.disturbed = true;
+        end.was_disturbed = true;
     }
     Ok(end)
 }
 
 /// Runs `setup`, the services and a round's smoke test. Returns how the run ended, if it cannot continue.
-fn get_ready(
+fn run_setup(
     job: &Job,
-    session: &mut Session<'_>,
+    session: &mut SandboxSession<'_>,
     smoke_test: Option<&Check>,
     briefing: &mut Briefing,
-) -> Result<Option<End>> {
-    if let Some(setup) = job.task.spec.first_setup() {
-        job.doing("setup")?;
+) -> Result<Option<AgentEnd>> {
+    if let Some(setup) = job.task.spec.setup_before_agent() {
+        job.set_activity("setup")?;
         let command = TaskCommand::Shell(setup.clone());
         match exit_of(session.run("setup", &command, CommandStdio::Terminal, job.task.budget())?) {
             Ok(ExitStatus::Code(0)) => {}
-            Ok(exit) => return Ok(Some(End::found(Ending::NotStarted, format!("setup ended with {exit}")))),
+            Ok(exit) => return Ok(Some(AgentEnd::detected(Ending::NotStarted, format!("setup ended with {exit}")))),
             Err(end) => return Ok(Some(end)),
         }
     }
@@ -176,41 +178,41 @@ fn get_ready(
     if interruption.is_none()
         && let Some(check) = smoke_test
     {
-        briefing.tell_of(job, &checks::run_check(job, session, check)?);
+        briefing.add_smoke_test_failure(job, &checks::run_check(job, session, check)?);
         // A smoke test that ran out of time was killed together with the services.
         interruption = session.start_services()?;
     }
-    job.mark([], |run| run.set_activity(None))?;
+    job.record_progress([], |run| run.set_activity(None))?;
     Ok(interruption.and_then(|outcome| exit_of(outcome).err()))
 }
 
 /// Runs the agent, resuming its conversation if possible, and works out how it ended.
 fn run_agent(
     job: &Job,
-    session: &mut Session<'_>,
-    commands: Launches,
+    session: &mut SandboxSession<'_>,
+    commands: LaunchCommands,
     traffic: impl Fn() -> ModelTraffic,
-) -> Result<End> {
+) -> Result<AgentEnd> {
     let spec = &job.task.spec;
-    let mut outcome = commands.resuming.map(|start| session.run_agent(start)).transpose()?;
+    let mut outcome = commands.resume.map(|start| session.run_agent(start)).transpose()?;
     // The conversation may be of a version that the agent no longer reads.
-    let has_failed = matches!(outcome, Some(Outcome::Ended(CommandEnd::Exited(ExitStatus::Code(1..)))));
+    let has_failed = matches!(outcome, Some(CommandOutcome::Ended(CommandEnd::Exited(ExitStatus::Code(1..)))));
     if has_failed
         && traffic().last_call.is_none()
-        && job.task.resolved_agent.supply.is_some()
+        && job.task.resolved_agent.endpoint.is_some()
         && job.run()?.report().is_none()
     {
-        job.note("the agent could not resume its conversation, and began a new one".into());
+        job.record_note("the agent could not resume its conversation, and began a new one".into());
         outcome = None;
     }
     let outcome = match outcome {
         Some(outcome) => outcome,
-        None => session.run_agent(commands.anew)?,
+        None => session.run_agent(commands.fresh)?,
     };
     let ModelTraffic { halt, last_error, .. } = traffic();
     let report = job.run()?.report().cloned();
     let exit = match outcome {
-        Outcome::Halted(..) => None,
+        CommandOutcome::Halted(..) => None,
         outcome => match exit_of(outcome) {
             Ok(exit) => Some(exit),
             Err(end) => return Ok(end),
@@ -221,7 +223,7 @@ fn run_agent(
         _ if spec.open => attempts::session_ending(exit.unwrap_or(ExitStatus::Code(0))),
         halt => {
             if let Some((_, reason)) = halt {
-                job.note(format!("it was stopped after its report: {reason}"));
+                job.record_note(format!("it was stopped after its report: {reason}"));
             }
             let (ending, mut reason) =
                 attempts::ending(spec.report, report.as_ref(), exit.unwrap_or(ExitStatus::Code(0)));
@@ -234,21 +236,21 @@ fn run_agent(
             (ending, reason)
         }
     };
-    Ok(End { reason, exit, ..End::found(ending, "") })
+    Ok(AgentEnd { reason, exit, ..AgentEnd::detected(ending, "") })
 }
 
 /// Returns the command's exit status, or else the run's ending if the command did not exit by itself.
-fn exit_of(outcome: Outcome) -> std::result::Result<ExitStatus, End> {
+fn exit_of(outcome: CommandOutcome) -> std::result::Result<ExitStatus, AgentEnd> {
     Err(match outcome {
-        Outcome::Ended(CommandEnd::Exited(exit)) => return Ok(exit),
-        Outcome::Ended(CommandEnd::NotStarted(cause)) => End::found(Ending::NotStarted, cause),
-        Outcome::Killed(reason) => End::found(Ending::Killed, reason),
-        Outcome::Halted(ending, reason) => End::found(ending, reason),
-        Outcome::OutOfTime(limit) => {
-            End::found(Ending::OverBudget, format!("it used up budget.time, {}", text::duration(limit)))
+        CommandOutcome::Ended(CommandEnd::Exited(exit)) => return Ok(exit),
+        CommandOutcome::Ended(CommandEnd::NotStarted(cause)) => AgentEnd::detected(Ending::NotStarted, cause),
+        CommandOutcome::Killed(reason) => AgentEnd::detected(Ending::Killed, reason),
+        CommandOutcome::Halted(ending, reason) => AgentEnd::detected(ending, reason),
+        CommandOutcome::OutOfTime(limit) => {
+            AgentEnd::detected(Ending::OverBudget, format!("it used up budget.time, {}", text::duration(limit)))
         }
-        Outcome::OverLimit(limit) => End::found(Ending::OverBudget, format!("it went over {limit}")),
-        Outcome::Idle(limit) => End::found(
+        CommandOutcome::OverLimit(limit) => AgentEnd::detected(Ending::OverBudget, format!("it went over {limit}")),
+        CommandOutcome::Idle(limit) => AgentEnd::detected(
             Ending::Idle,
             format!("it printed, started and wrote nothing for budget.idle, {}", text::duration(limit)),
         ),

@@ -8,7 +8,7 @@ use crate::config::settings::Settings;
 use crate::domain::event::Event;
 use crate::domain::queue::QueueEntry;
 use crate::domain::run::Ending;
-use crate::engine::ipc::wake::{self, Watcher};
+use crate::engine::ipc::wake::{self, WakeListener};
 use crate::engine::tasks::add;
 use crate::engine::{Engine, evidence, runs};
 use crate::error::Result;
@@ -16,9 +16,14 @@ use crate::policy::queue::admission::AdmissionStep;
 
 /// Admits what can be admitted. Returns when to plan again if nothing wakes the scheduler, or `None` if the queue is
 /// empty.
-pub fn admit(engine: &Engine, settings: &Settings, keyring: &Keyring, listener: &Watcher) -> Result<Option<Timestamp>> {
+pub fn admit(
+    engine: &Engine,
+    settings: &Settings,
+    keyring: &Keyring,
+    listener: &WakeListener,
+) -> Result<Option<Timestamp>> {
     let store = &engine.store;
-    let read_queue = || snapshot::read_front(engine, settings, keyring.lacking(store)?);
+    let read_queue = || snapshot::read_front(engine, settings, keyring.tasks_without_keys(store)?);
     let queue = read_queue()?;
     let plan = queue.plan();
     // Most wake-ups admit nothing, and need not take the write lock.
@@ -29,11 +34,11 @@ pub fn admit(engine: &Engine, settings: &Settings, keyring: &Keyring, listener: 
             let may_unblock_others =
                 plan.iter().any(|(_, step)| matches!(step, AdmissionStep::QueueFromTemplate | AdmissionStep::Fail(_)));
             for (entry, step) in plan {
-                take(engine, keyring, entry, step, queue.now)?;
+                carry_out_step(engine, keyring, entry, step, queue.now)?;
             }
             Ok(may_unblock_others)
         })?;
-        if may_unblock_others { wake::announce(&engine.paths) } else { listener.tell_the_others(&engine.paths) }
+        if may_unblock_others { wake::announce(&engine.paths) } else { listener.announce_to_others(&engine.paths) }
     }
     let next_time = |step: &AdmissionStep| match step {
         AdmissionStep::Wait(reason) => reason.until().unwrap_or(Timestamp::MAX),
@@ -42,7 +47,7 @@ pub fn admit(engine: &Engine, settings: &Settings, keyring: &Keyring, listener: 
     Ok(plan.iter().map(|(_, step)| next_time(step)).min())
 }
 
-fn take(
+fn carry_out_step(
     Engine { store, .. }: &Engine,
     keyring: &Keyring,
     entry: &QueueEntry,
@@ -53,7 +58,7 @@ fn take(
         AdmissionStep::Wait(_) => Ok(()),
         AdmissionStep::Start => runs::admit(store, entry.key).map(drop),
         AdmissionStep::QueueFromTemplate => {
-            let task = add::take_turn(store, entry, now)?;
+            let task = add::queue_from_template(store, entry, now)?;
             keyring.share(entry.key, task);
             Ok(())
         }

@@ -14,13 +14,13 @@ use crate::config::settings::Settings;
 use crate::domain::alarm::AlarmKind;
 use crate::engine::Engine;
 use crate::engine::control::{alarms, notify};
-use crate::engine::ipc::wake::Watcher;
+use crate::engine::ipc::wake::WakeListener;
 use crate::error::{ErrorContext, Result};
 use crate::os::thread;
 use crate::policy::queue::guards;
 
 /// The shortest time between two checks for alarms, however busy the store is.
-const GAP: Duration = Duration::from_millis(200);
+const MIN_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A handle on the state that the alarm thread and the scheduler's main loop share.
 #[derive(Clone)]
@@ -32,31 +32,31 @@ struct NotifierState {
     engine: Option<Engine>,
     keyring: Keyring,
     /// The identities of the raised alarms that have been sent. `file` keeps them for the next scheduler.
-    told: BTreeSet<String>,
+    sent: BTreeSet<String>,
     file: PathBuf,
     /// Whether the previous scheduler died, and the user has not been told yet.
-    follows_a_death: bool,
+    previous_scheduler_died: bool,
 }
 
 impl AlarmNotifier {
     pub fn start(paths: &Paths, keyring: Keyring, previous_scheduler_died: bool) -> Result<Self> {
         let file = paths.state.join("notified");
-        let watcher = Watcher::of_outcomes(paths)?;
+        let watcher = WakeListener::of_outcomes(paths)?;
         // Without this file an alarm is sent a second time, and none is missed.
         let sent = std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
         let notifier = Self(Arc::new(Mutex::new(NotifierState {
             paths: paths.clone(),
             engine: None,
             keyring,
-            told: sent,
+            sent,
             file,
-            follows_a_death: previous_scheduler_died,
+            previous_scheduler_died,
         })));
         let thread_notifier = notifier.clone();
         let serve = move || {
             loop {
-                let next = thread_notifier.pass().map(super::soon);
-                std::thread::sleep(GAP);
+                let next = thread_notifier.send_new_alarms().map(super::wake_time);
+                std::thread::sleep(MIN_INTERVAL);
                 watcher.wait(next);
             }
         };
@@ -65,8 +65,8 @@ impl AlarmNotifier {
     }
 
     /// Sends each newly raised alarm. Returns when to check again, or `None` if there is no notify command.
-    pub fn pass(&self) -> Option<Timestamp> {
-        let NotifierState { paths, engine, keyring, told: sent, file, follows_a_death: previous_scheduler_died } =
+    pub fn send_new_alarms(&self) -> Option<Timestamp> {
+        let NotifierState { paths, engine, keyring, sent, file, previous_scheduler_died } =
             &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let settings = Settings::load_or_stop_admission(paths);
         let has_died = std::mem::take(previous_scheduler_died);
@@ -80,7 +80,9 @@ impl AlarmNotifier {
             let message = "the scheduler had died or hung, and has been started again".into();
             notify::send(engine, line, &guards::alarm(AlarmKind::Scheduler, "", None, Some(Timestamp::now()), message));
         }
-        let found = keyring.lacking(&engine.store).and_then(|keyless| alarms::read(engine, &settings, keyless, None));
+        let found = keyring
+            .tasks_without_keys(&engine.store)
+            .and_then(|keyless| alarms::read(engine, &settings, keyless, None));
         let Ok((alarms, next)) = found else { return Some(Timestamp::MAX) };
         let already_sent = std::mem::replace(sent, alarms.iter().map(|alarm| alarm.identity.clone()).collect());
         for alarm in alarms.iter().filter(|alarm| !already_sent.contains(&alarm.identity)) {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::config::paths::Paths;
 use crate::domain::task::TaskKey;
-use crate::engine::ipc::keys::{self, Request, Secrets};
+use crate::engine::ipc::keys::{self, KeyRequest, Secrets};
 use crate::engine::ipc::live::LiveRun;
 use crate::engine::ipc::wake;
 use crate::engine::store::Store;
@@ -26,7 +26,8 @@ pub struct SocketGuard(PathBuf);
 impl Keyring {
     /// Starts serving the key socket on a new thread.
     pub fn listen(&self, paths: &Paths) -> Result<SocketGuard> {
-        let listener = socket::bind(&keys::path(paths), |short| UnixListener::bind(short)).cannot("listen for keys")?;
+        let listener =
+            socket::bind(&keys::socket_path(paths), |short| UnixListener::bind(short)).cannot("listen for keys")?;
         let keyring = self.clone();
         let thread_paths = paths.clone();
         let serve = move || {
@@ -37,12 +38,12 @@ impl Keyring {
         };
         thread::spawn("keys", serve).cannot("listen for keys")?;
         wake::announce(paths);
-        Ok(SocketGuard(keys::path(paths)))
+        Ok(SocketGuard(keys::socket_path(paths)))
     }
 
     /// Forgets the keys of tasks that are over. Returns the tasks that lack their keys, each with the names of its
     /// variables.
-    pub fn lacking(&self, store: &Store) -> Result<Vec<(TaskKey, String)>> {
+    pub fn tasks_without_keys(&self, store: &Store) -> Result<Vec<(TaskKey, String)>> {
         // The lock is taken first, because a key that arrived after the store was read would be mistaken for a
         // leftover.
         let mut held = self.lock();
@@ -66,8 +67,8 @@ impl Keyring {
     fn answer(&self, stream: &UnixStream, paths: &Paths) -> io::Result<()> {
         stream.set_read_timeout(Some(keys::TIMEOUT))?;
         match message::read(stream)? {
-            Request::Fetch(task) => message::write(stream, &self.lock().get(&task)),
-            Request::Offer(keys) => {
+            KeyRequest::Fetch(task) => message::write(stream, &self.lock().get(&task)),
+            KeyRequest::Offer(keys) => {
                 let has_keys = !keys.is_empty();
                 self.lock().extend(keys);
                 if has_keys {

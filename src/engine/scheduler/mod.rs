@@ -24,7 +24,7 @@ use super::control::scheduler;
 use super::evidence::gc;
 use super::ipc::spawn::{self, scheduler_lease, scheduler_lock};
 use super::ipc::switches::Switches;
-use super::ipc::wake::Watcher;
+use super::ipc::wake::WakeListener;
 use crate::config::paths::Paths;
 use crate::error::{ErrorContext, Result};
 use crate::os::lock::FileLock;
@@ -33,10 +33,10 @@ use crate::policy::queue::admission::AdmissionState;
 
 /// The longest sleep while a task waits. Nothing announces free memory or disk space, a changed config, or that the
 /// machine has slept.
-const SECOND_LOOK: Duration = Duration::from_secs(5);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// How often to check whether the user has finished a git operation that an automatic apply waits for.
-const GIT_LOOK: Duration = Duration::from_secs(1);
+const GIT_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Runs the scheduler until it has no work left or is shut down.
 pub fn main(paths: Paths) -> Result<()> {
@@ -51,9 +51,9 @@ pub fn main(paths: Paths) -> Result<()> {
     let previous_scheduler_died = std::fs::metadata(&lock_path).is_ok_and(|metadata| metadata.len() > 0);
     let _ = std::fs::write(&lock_path, &pid);
     let mut config = ConfigReader::new(&paths);
-    scheduler_lease(&paths).keep(config.read().queue.lease).cannot("renew the scheduler's lease")?;
-    leases::enforce(&paths).cannot("watch the leases")?;
-    let watcher = Watcher::of_outcomes(&paths)?;
+    scheduler_lease(&paths).keep_renewed(config.read().queue.lease).cannot("renew the scheduler's lease")?;
+    leases::start_enforcing(&paths).cannot("watch the leases")?;
+    let watcher = WakeListener::of_outcomes(&paths)?;
     let switches = Switches::allocate(&paths)?;
     let engine = Engine::open(paths)?;
     let keyring = Keyring::default();
@@ -67,17 +67,17 @@ pub fn main(paths: Paths) -> Result<()> {
         let settings = config.read();
         let mut schedule = || {
             for run in exited_runs.try_iter() {
-                runners.ended(run)?;
+                runners.handle_exit(run)?;
             }
             let mut next = admit::admit(&engine, &settings, &keyring, &watcher)?;
             if switches.admission() == AdmissionState::Open && automatic::resume_after_git(&engine)? {
-                let next_poll = Timestamp::now() + GIT_LOOK;
+                let next_poll = Timestamp::now() + GIT_POLL_INTERVAL;
                 next = Some(next.map_or(next_poll, |next| next.min(next_poll)));
             }
             runners.start_missing(settings.queue.lease)?;
             // If the config cannot be read, the default retention might remove what the user's own would keep.
             if settings.queue.config_error.is_none() {
-                gc::if_due(&engine, settings.retention)?;
+                gc::run_if_due(&engine, settings.retention)?;
             }
             Result::Ok((next, !runners.is_empty() || scheduler::has_work(&engine)?))
         };
@@ -91,14 +91,14 @@ pub fn main(paths: Paths) -> Result<()> {
             (Some(Timestamp::MAX), engine.paths.database().exists())
         });
         if has_work {
-            watcher.wait(next.map(soon));
+            watcher.wait(next.map(wake_time));
             continue;
         }
         if spawn::is_work_expected(&engine.paths) {
             watcher.wait(Some(Instant::now() + Duration::from_millis(100)));
             continue;
         }
-        notifier.pass();
+        notifier.send_new_alarms();
         // A command that found the lock held relies on this process, so check for work once more after releasing the
         // lock.
         let _ = std::fs::write(&lock_path, "");
@@ -121,6 +121,7 @@ pub fn main(paths: Paths) -> Result<()> {
 }
 
 /// Returns when to wake up for `time`, which is no later than [`MAX_POLL_INTERVAL`] from now.
-fn soon(time: Timestamp) -> Instant {
-    Instant::now() + Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default().min(SECOND_LOOK)
+fn wake_time(time: Timestamp) -> Instant {
+    Instant::now()
+        + Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default().min(MAX_POLL_INTERVAL)
 }

@@ -29,27 +29,27 @@ use crate::workspace::overlay;
 use crate::workspace::remove::remove_tree;
 
 /// The most runners to start for one job. The job is abandoned if they all die.
-const MOST_STARTS: u32 = 4;
+const MAX_RUNNER_STARTS: u32 = 4;
 
 /// How long to wait before trying again to give up on an apply, after the store has failed.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 /// The age at which a temporary workspace counts as abandoned. No probe or live diff takes this long.
-const ABANDONED: Duration = Duration::from_secs(3600);
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 /// The runners that the scheduler is watching.
 pub struct Runners<'a> {
     engine: &'a Engine,
     watched: HashSet<RunKey>,
     /// Receives the key of each run whose runner has exited.
-    gone: Sender<RunKey>,
+    exit_sender: Sender<RunKey>,
     /// The scheduler's own wake-up socket.
-    wake: PathBuf,
+    wake_socket: PathBuf,
 }
 
 impl<'a> Runners<'a> {
     pub fn new(engine: &'a Engine, exit_sender: Sender<RunKey>, wake_socket: PathBuf) -> Self {
-        Self { engine, watched: HashSet::new(), gone: exit_sender, wake: wake_socket }
+        Self { engine, watched: HashSet::new(), exit_sender, wake_socket }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -64,21 +64,21 @@ impl<'a> Runners<'a> {
             let age =
                 directory.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
             let has_holder = directory.file_name().to_string_lossy().parse::<BaseHolder>().is_ok();
-            if !has_holder && age.is_some_and(|age| age > ABANDONED) {
+            if !has_holder && age.is_some_and(|age| age > ABANDONED_AFTER) {
                 let _ = remove_tree(&directory.path());
             }
         }
         for live in LiveRun::all(paths) {
-            let has_no_runner = matches!(FileLock::try_acquire(&live.lock()), Ok(Some(_)));
+            let has_no_runner = matches!(FileLock::try_acquire(&live.lock_path()), Ok(Some(_)));
             if has_no_runner {
-                self.ended(live.key)?;
+                self.handle_exit(live.key)?;
             }
         }
         Ok(())
     }
 
     /// Stops watching a run whose runner has exited, and removes its live directory if the run is finished.
-    pub fn ended(&mut self, key: RunKey) -> Result<()> {
+    pub fn handle_exit(&mut self, key: RunKey) -> Result<()> {
         self.watched.remove(&key);
         // Anything that these calls fail to remove only takes up space, and the next scheduler sweeps again.
         let _ = remove_tree(&self.engine.paths.trash().join(key.to_string()));
@@ -93,7 +93,7 @@ impl<'a> Runners<'a> {
         let unfinished = self.engine.store.unfinished_runs()?;
         for run in &unfinished {
             if !self.watched.contains(&run.key) && !self.waits_for_a_claim(run, &unfinished)? {
-                match self.attend(run, lease)? {
+                match self.start_or_adopt(run, lease)? {
                     Ok(()) => _ = self.watched.insert(run.key),
                     // The run is not to blame for this, and gets its runner once there is room.
                     Err(cause) if is_disk_full(&cause) => return Err(cause).cannot("start a runner"),
@@ -125,11 +125,11 @@ impl<'a> Runners<'a> {
                 && let Some(claim) = claims::conflict(&entry.scheduling, &other.scheduling, true)
             {
                 let reason = BlockReason::Claim { claim: claim.into(), holder: other.id };
-                wait = Some(WaitReason { what: reason.to_string(), needs_developer: false });
+                wait = Some(WaitReason { description: reason.to_string(), needs_user: false });
             }
         }
         // A killed operation gets its runner at once, so that the runner can record the kill.
-        if wait.is_some() && LiveRun::of(paths, run.key).kill().is_raised() {
+        if wait.is_some() && LiveRun::of(paths, run.key).kill_flag().is_raised() {
             wait = None;
         }
         if run.wait() != wait.as_ref() {
@@ -141,12 +141,12 @@ impl<'a> Runners<'a> {
 
     /// Starts a runner unless the run has one, and starts a thread that waits for it to exit. The inner error says why
     /// the run cannot have a runner.
-    fn attend(&self, run: &Run, lease: Duration) -> Result<io::Result<()>> {
+    fn start_or_adopt(&self, run: &Run, lease: Duration) -> Result<io::Result<()>> {
         let Engine { paths, store } = self.engine;
         let live = LiveRun::of(paths, run.key);
-        let child = match live.create().and_then(|()| FileLock::try_acquire(&live.lock())) {
+        let child = match live.create().and_then(|()| FileLock::try_acquire(&live.lock_path())) {
             Ok(None) => Ok(None),
-            Ok(Some(_)) if run.runner_starts() >= MOST_STARTS => {
+            Ok(Some(_)) if run.runner_starts() >= MAX_RUNNER_STARTS => {
                 Err(io::Error::other(format!("see {}", paths.log().display())))
             }
             Ok(Some(lock)) => {
@@ -163,13 +163,13 @@ impl<'a> Runners<'a> {
             }
             Err(error) => Err(error),
         };
-        let exit_sender = self.gone.clone();
-        let wake_socket = self.wake.clone();
+        let exit_sender = self.exit_sender.clone();
+        let wake_socket = self.wake_socket.clone();
         Ok(child.and_then(|child| {
             let watch = move || {
                 match child {
                     Some(mut child) => drop(child.wait()),
-                    None => drop(FileLock::acquire(&live.lock())),
+                    None => drop(FileLock::acquire(&live.lock_path())),
                 }
                 let _ = exit_sender.send(live.key);
                 wake::send(&wake_socket)
@@ -187,8 +187,8 @@ impl<'a> Runners<'a> {
         // Rolling its write back needs the project's apply lock, which the scheduler must never wait for.
         let paths = self.engine.paths.clone();
         let abandoned = run.clone();
-        let exit_sender = self.gone.clone();
-        let wake_socket = self.wake.clone();
+        let exit_sender = self.exit_sender.clone();
+        let wake_socket = self.wake_socket.clone();
         let roll_back = move || {
             if let Err(error) = abandon_apply(paths, &abandoned, reason) {
                 tracing::error!("cannot give up on an operation: {}", error.chain());

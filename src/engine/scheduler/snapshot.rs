@@ -14,17 +14,17 @@ use crate::policy::queue::admission::{AdmissionStep, QueueSnapshot};
 
 /// Reads the whole queue. `missing_keys` lists the tasks whose keys the scheduler lacks.
 pub fn read(engine: &Engine, settings: &Settings, missing_keys: Vec<(TaskKey, String)>) -> Result<QueueSnapshot> {
-    with(engine, settings, missing_keys, || engine.store.entries(TaskState::Queued))
+    read_with(engine, settings, missing_keys, || engine.store.entries(TaskState::Queued))
 }
 
 /// Reads the queue without the tasks far down that could only wait for a slot, so that a long queue does not slow each
 /// decision.
 pub fn read_front(engine: &Engine, settings: &Settings, missing_keys: Vec<(TaskKey, String)>) -> Result<QueueSnapshot> {
     let length = settings.queue.slots.saturating_add(8);
-    let snapshot = with(engine, settings, missing_keys, || engine.store.front_of_queue(length))?;
+    let snapshot = read_with(engine, settings, missing_keys, || engine.store.front_of_queue(length))?;
     let plan = snapshot.plan();
     let has_no_slot =
-        |step: &AdmissionStep| matches!(step, AdmissionStep::Wait(BlockReason::Slot { of, .. }) if of.is_empty());
+        |step: &AdmissionStep| matches!(step, AdmissionStep::Wait(BlockReason::Slot { scope, .. }) if scope.is_empty());
     if plan.len() < length || plan.iter().take(length).any(|(_, step)| has_no_slot(step)) {
         Ok(snapshot)
     } else {
@@ -32,7 +32,7 @@ pub fn read_front(engine: &Engine, settings: &Settings, missing_keys: Vec<(TaskK
     }
 }
 
-fn with(
+fn read_with(
     Engine { paths, store }: &Engine,
     settings: &Settings,
     missing_keys: Vec<(TaskKey, String)>,
@@ -57,7 +57,7 @@ fn with(
             applying: applying.map(|run| store.entry(run.task)).collect::<Result<_>>()?,
             predecessors: predecessors.into_iter().collect(),
             missing_keys,
-            awaiting_approval: store.unsigned()?.into_iter().collect(),
+            awaiting_approval: store.rounds_awaiting_approval()?.into_iter().collect(),
             free_memory: free_memory(),
             // A limit on free space holds only where the file system reports any.
             free_disk: rustix::fs::statvfs(&paths.state)

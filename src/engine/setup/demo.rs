@@ -100,7 +100,7 @@ impl Demo {
         scheduler::shut_down(&self.paths)?;
         for run in LiveRun::all(&self.paths) {
             // Taking the lock waits for the runner to exit.
-            drop(FileLock::acquire(&run.lock()));
+            drop(FileLock::acquire(&run.lock_path()));
         }
         Ok(())
     }

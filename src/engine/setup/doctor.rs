@@ -17,7 +17,7 @@ use crate::domain::task::TaskState;
 use crate::engine::Engine;
 use crate::engine::ipc::{logout, spawn};
 use crate::engine::store::Store;
-pub use crate::engine::store::rescue::{Rescued, rescue};
+pub use crate::engine::store::rescue::{RescueSummary, rescue};
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::process::boot_id;
 use crate::os::{own_program, thread};
@@ -27,11 +27,11 @@ use crate::sandbox::{self, CommandStdio, Sandbox, SandboxAccess, SandboxStartErr
 
 /// The results of all of `doctor`'s tests.
 #[derive(Serialize)]
-pub struct Report {
+pub struct DoctorReport {
     /// Whether tasks can run, though perhaps more slowly than they could.
     pub ok: bool,
     pub scheduler_pid: Option<u32>,
-    pub checks: Vec<Finding>,
+    pub checks: Vec<DoctorFinding>,
     /// An AppArmor profile that would let sandboxes start, if one is needed.
     #[serde(skip)]
     pub profile: Option<Box<AppArmorProfile>>,
@@ -39,7 +39,7 @@ pub struct Report {
 
 /// The result of one of `doctor`'s tests.
 #[derive(Serialize)]
-pub struct Finding {
+pub struct DoctorFinding {
     pub name: &'static str,
     pub ok: bool,
     pub detail: String,
@@ -49,10 +49,10 @@ pub struct Finding {
 }
 
 /// What was observed inside a test sandbox that started.
-struct Trial {
+struct ProbeResult {
     /// Whether the filter could read a command's arguments, or `None` if the sandbox had no filter.
-    read_exec: Option<bool>,
-    ran: bool,
+    could_read_exec: Option<bool>,
+    could_run_program: bool,
     limiter: Limiter,
     has_network: io::Result<()>,
 }
@@ -75,13 +75,14 @@ pub fn require_sandbox(paths: &Paths, settings: &Settings) -> std::result::Resul
 }
 
 /// Runs every test, and stops early only if no sandbox can start.
-pub fn examine(paths: &Paths) -> Report {
-    let mut report = Report { ok: true, scheduler_pid: spawn::scheduler_pid(paths), checks: Vec::new(), profile: None };
+pub fn examine(paths: &Paths) -> DoctorReport {
+    let mut report =
+        DoctorReport { ok: true, scheduler_pid: spawn::scheduler_pid(paths), checks: Vec::new(), profile: None };
     let settings = Settings::load(paths);
     let filtering = settings.as_ref().map_or(FilterMode::Required, |settings| settings.filter);
     report.add("config", true, settings.map(|_| paths.config.display().to_string()).map_err(SandboxStartError::from));
     report.add("store", true, examine_store(paths).map_err(SandboxStartError::from));
-    report.add("logout", false, logout::examine().map_err(SandboxStartError::from));
+    report.add("logout", false, logout::diagnose().map_err(SandboxStartError::from));
     let terminal = portable_pty::native_pty_system().openpty(Default::default()).cannot("open a terminal");
     report.add(
         "terminal",
@@ -89,7 +90,7 @@ pub fn examine(paths: &Paths) -> Report {
         terminal.map(|_| "a PTY opens".into()).map_err(|error| error.hint("mount devpts at /dev/pts").into()),
     );
 
-    let probe = match sandbox::probe(paths, false, FilterMode::Optional, try_out) {
+    let probe = match sandbox::probe(paths, false, FilterMode::Optional, probe_sandbox) {
         Ok(probe) => probe,
         Err(mut error) => {
             report.profile = error.profile.take();
@@ -107,7 +108,7 @@ pub fn examine(paths: &Paths) -> Report {
     };
     let fails = |cause: &str, fix: &str| Err(SandboxStartError::from(Error::host(cause).hint(fix)));
     report.add("namespaces", true, Ok(NAMESPACES.into()));
-    let mounts = if probe.ran {
+    let mounts = if probe.could_run_program {
         Ok("a root of its own, in which a program ran".into())
     } else {
         fails("no program runs inside", "put checkrein on a file system that is not mounted noexec")
@@ -122,7 +123,7 @@ pub fn examine(paths: &Paths) -> Report {
             ..error
         }),
     );
-    let filter = match probe.read_exec {
+    let filter = match probe.could_read_exec {
         Some(true) => Ok("a seccomp listener saw a command and read its arguments".into()),
         Some(false) => fails(
             "checkrein may not read a held command",
@@ -130,7 +131,7 @@ pub fn examine(paths: &Paths) -> Report {
         ),
         None => sandbox::probe(paths, false, FilterMode::Required, |_, _| "a seccomp listener is available".into()),
     };
-    report.add("filter", filtering == FilterMode::Required || probe.read_exec.is_some(), filter);
+    report.add("filter", filtering == FilterMode::Required || probe.could_read_exec.is_some(), filter);
     let network = probe.has_network.cannot("listen inside the sandbox").map(|()| "the proxy can listen inside".into());
     report.add(
         "network",
@@ -211,17 +212,17 @@ fn run_as_root(argv: &[&str], file: impl AsRef<OsStr>, input: &str) -> Result<()
     Ok(())
 }
 
-impl Report {
+impl DoctorReport {
     fn add(&mut self, name: &'static str, required: bool, result: std::result::Result<String, SandboxStartError>) {
         let ok = result.is_ok();
         let (detail, fix) = result.map_or_else(|error| (error.cause, error.fix), |detail| (detail, None));
         self.ok &= ok || !required;
-        self.checks.push(Finding { name, ok, detail, fix, required });
+        self.checks.push(DoctorFinding { name, ok, detail, fix, required });
     }
 }
 
 /// Runs `checkrein --version` in the sandbox, and answers its system calls in place of the filter.
-fn try_out(sandbox: &Sandbox, SandboxAccess { listener, meter, network, .. }: SandboxAccess) -> Trial {
+fn probe_sandbox(sandbox: &Sandbox, SandboxAccess { listener, meter, network, .. }: SandboxAccess) -> ProbeResult {
     let (sender, receiver) = std::sync::mpsc::channel();
     let is_filtered = listener.is_some();
     let _ = thread::spawn("probe-filter", move || {
@@ -243,9 +244,9 @@ fn try_out(sandbox: &Sandbox, SandboxAccess { listener, meter, network, .. }: Sa
     };
     let ran = run().unwrap_or(false);
     let address = (std::net::Ipv4Addr::LOCALHOST, sandbox::network::PROXY_PORT).into();
-    Trial {
-        read_exec: is_filtered.then(|| receiver.try_iter().any(|was_read| was_read)),
-        ran,
+    ProbeResult {
+        could_read_exec: is_filtered.then(|| receiver.try_iter().any(|was_read| was_read)),
+        could_run_program: ran,
         limiter: meter.lock().unwrap_or_else(PoisonError::into_inner).limiter(),
         has_network: network.socket_for(address).and_then(|socket| socket.bind(address)),
     }

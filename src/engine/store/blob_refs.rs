@@ -51,7 +51,7 @@ impl Store {
     pub fn blobs_of(&self, run: &Run) -> Result<HashSet<Digest>> {
         let readable_events: Vec<i64> =
             self.rows("SELECT count(*) FROM events WHERE run = ? AND json_valid(body)", [run.key], |row| row.get(0))?;
-        if readable_events != [self.head(run.key)?.events] {
+        if readable_events != [self.chain_head(run.key)?.events] {
             return Err(Error::host("some of its events are missing or damaged"));
         }
         let referenced = self.rows("SELECT digest FROM blob_refs WHERE run = ?", [run.key], |row| from_name(row, 0))?;

@@ -14,7 +14,7 @@ impl Store {
     /// Appends events to a run's chain. Features call `engine::evidence::record`, which also updates the run's record.
     pub fn append_events(&self, run: RunKey, events: &[(Timestamp, Event)]) -> Result<()> {
         self.transaction(|| {
-            let mut head = self.head(run)?;
+            let mut head = self.chain_head(run)?;
             for (at, event) in events {
                 let link = head.append(at.to_string(), masked_json(event)?);
                 self.execute(
@@ -32,7 +32,7 @@ impl Store {
     }
 
     /// Returns the length and the last hash of the run's chain.
-    pub fn head(&self, run: RunKey) -> Result<ChainHead> {
+    pub fn chain_head(&self, run: RunKey) -> Result<ChainHead> {
         let head = self.rows("SELECT events, head FROM run_counters WHERE run = ?", [run], |row| {
             Ok(ChainHead { events: row.get(0)?, hash: row.get(1)? })
         })?;

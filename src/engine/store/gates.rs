@@ -39,7 +39,7 @@ impl Store {
     }
 
     /// Returns the long tasks whose last round waits for approval, each with its gate.
-    pub fn unsigned(&self) -> Result<Vec<(TaskKey, GateId)>> {
+    pub fn rounds_awaiting_approval(&self) -> Result<Vec<(TaskKey, GateId)>> {
         let sql = "SELECT task, id FROM gates JOIN runs ON runs.key = run WHERE open AND gates.record ->> '$.request.kind' = 'feature'";
         self.rows(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))
     }
@@ -77,7 +77,7 @@ impl Store {
     pub fn withdraw_gates(&self, run: RunKey) -> Result<()> {
         let answer = GateAnswer::unanswered(Answerer::RunEnded, "the run ended before anyone answered".into());
         for gate in self.gates_where("run = ? AND open", [run])? {
-            if gate.request.kind.holds() {
+            if gate.request.kind.is_blocking() {
                 self.answer_gate(gate.id, answer.clone())?;
             }
         }

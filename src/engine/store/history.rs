@@ -11,11 +11,11 @@ use crate::domain::task::TaskSpec;
 use crate::error::Result;
 
 /// How many of a project's latest runs are examined when rules are counted.
-pub const COUNTED_RUNS: u32 = 500;
+pub const RULE_COUNT_RUNS: u32 = 500;
 
 /// A finished run that matches a search, with the facts about its task that a list shows.
 #[derive(Debug, Clone)]
-pub struct Past {
+pub struct HistoryEntry {
     pub id: String,
     pub role: String,
     pub subject: String,
@@ -25,7 +25,7 @@ pub struct Past {
 impl Store {
     /// Returns the latest `limit` finished runs that contain each of `words`: in the task's id, project, role, agent or
     /// goal, in the outcome, or in a command or a changed path. The case of ASCII letters is ignored.
-    pub fn history(&self, words: &[&str], limit: usize) -> Result<Vec<Past>> {
+    pub fn history(&self, words: &[&str], limit: usize) -> Result<Vec<HistoryEntry>> {
         let has_word = |parameter: usize| {
             format!(
                 " AND (instr(lower(concat_ws(' ', id, project, contract ->> 'role', contract ->> 'agent', contract ->> 'goal',
@@ -49,7 +49,7 @@ impl Store {
             let mut history = Vec::new();
             for (key, task_id, spec) in found {
                 let run = self.run(key)?;
-                history.push(Past {
+                history.push(HistoryEntry {
                     id: format!("{task_id}.{}", run.number),
                     subject: spec.subject(),
                     role: spec.role,
@@ -61,12 +61,12 @@ impl Store {
     }
 
     /// Returns how often each rule has decided something, by the rule's name in the evidence.
-    pub fn firings(&self, project: &Path) -> Result<HashMap<String, u32>> {
+    pub fn rule_counts(&self, project: &Path) -> Result<HashMap<String, u32>> {
         let sql = "SELECT body ->> 'rule' AS rule, count(*) FROM events
                    WHERE run IN (SELECT runs.key FROM runs JOIN tasks ON tasks.key = task WHERE project = ? ORDER BY runs.key DESC LIMIT ?)
                    AND kind IN ('command', 'file', 'connection') GROUP BY rule";
         Ok(self
-            .rows(sql, params![project.to_string_lossy(), COUNTED_RUNS], |row| Ok((row.get(0)?, row.get(1)?)))?
+            .rows(sql, params![project.to_string_lossy(), RULE_COUNT_RUNS], |row| Ok((row.get(0)?, row.get(1)?)))?
             .into_iter()
             .collect())
     }

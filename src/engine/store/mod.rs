@@ -34,14 +34,14 @@ use crate::workspace::blobs::BlobStore;
 
 /// How long a command waits for another process's write. This is long enough for the default lease of a hung runner to
 /// expire.
-const TIMEOUT: Duration = Duration::from_secs(40);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(40);
 
-static IS_PATIENT: AtomicBool = AtomicBool::new(false);
+static WAITS_FOREVER: AtomicBool = AtomicBool::new(false);
 
 /// Makes this process wait for the store's lock without a timeout. A run must not be lost because some other process
 /// was stopped.
-pub fn be_patient() {
-    IS_PATIENT.store(true, Ordering::Relaxed);
+pub fn disable_busy_timeout() {
+    WAITS_FOREVER.store(true, Ordering::Relaxed);
 }
 
 /// A connection to the database. Each thread opens its own.
@@ -57,8 +57,8 @@ impl Store {
         health::check_present(paths)?;
         let path = paths.database();
         let connection = Connection::open(&path).cannot(format_args!("open the store {}", path.display()))?;
-        let waits_forever = IS_PATIENT.load(Ordering::Relaxed);
-        connection.busy_timeout(if waits_forever { Duration::from_millis(i32::MAX as u64) } else { TIMEOUT })?;
+        let waits_forever = WAITS_FOREVER.load(Ordering::Relaxed);
+        connection.busy_timeout(if waits_forever { Duration::from_millis(i32::MAX as u64) } else { BUSY_TIMEOUT })?;
         let store = Self { connection, blobs: BlobStore::new(paths.blobs()) };
         store.migrate(paths).map_err(|mut error| {
             error.message = format!("{}: {}", path.display(), error.message);
@@ -71,7 +71,7 @@ impl Store {
     /// Runs `work` in a write transaction, so that all of it takes effect or none. A nested call joins the outer
     /// transaction.
     pub fn transaction<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.within(TransactionBehavior::Immediate, work)
+        self.in_transaction(TransactionBehavior::Immediate, work)
     }
 
     /// Runs `work` in a write transaction that is not synced to the disk. A power cut can undo it until the next synced
@@ -88,10 +88,10 @@ impl Store {
 
     /// Runs `read` in a read transaction, so that all of its queries see the same state.
     pub fn snapshot<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.within(TransactionBehavior::Deferred, read)
+        self.in_transaction(TransactionBehavior::Deferred, read)
     }
 
-    fn within<T>(&self, behavior: TransactionBehavior, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn in_transaction<T>(&self, behavior: TransactionBehavior, work: impl FnOnce() -> Result<T>) -> Result<T> {
         if !self.connection.is_autocommit() {
             return work();
         }

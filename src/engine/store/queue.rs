@@ -50,7 +50,7 @@ impl Store {
     }
 
     /// Records that a repeating task has queued another copy of itself.
-    pub fn count_turn(&self, template: TaskKey, now: Timestamp) -> Result<()> {
+    pub fn count_repetition(&self, template: TaskKey, now: Timestamp) -> Result<()> {
         self.execute("UPDATE tasks SET tries = tries + 1, since = ? WHERE key = ?", params![now.to_string(), template])
             .map(drop)
     }
@@ -65,7 +65,7 @@ impl Store {
     }
 
     /// Adds a model call's cost to its minute, and deletes the costs that are more than two days old.
-    pub fn spend(&self, at: Timestamp, cost: f64) -> Result<()> {
+    pub fn record_cost(&self, at: Timestamp, cost: f64) -> Result<()> {
         let minute = at.as_second() / 60;
         self.execute("DELETE FROM spending WHERE minute < ?", [minute - 2 * MINUTES_IN_A_DAY])?;
         self.execute(

@@ -17,10 +17,10 @@ const TABLES: [&str; 9] =
     ["tasks", "runs", "run_counters", "operations", "changes", "gates", "acts", "spending", "events"];
 
 /// After this many unreadable row numbers in a row, the rest of a table is given up.
-const MOST_SKIPPED: i64 = 20_000;
+const MAX_SKIPPED_ROWS: i64 = 20_000;
 
 /// The result of a rescue.
-pub struct Rescued {
+pub struct RescueSummary {
     /// How many tasks the new store has.
     pub tasks: usize,
     /// The directory that holds the damaged store, and every file that only its lost records may have referred to.
@@ -28,7 +28,7 @@ pub struct Rescued {
 }
 
 /// Replaces the store with its readable records, and keeps the damaged file beside it.
-pub fn rescue(paths: &Paths) -> Result<Rescued> {
+pub fn rescue(paths: &Paths) -> Result<RescueSummary> {
     if schema::is_in_use(paths) {
         return Err(Error::host("checkrein is still using the store")
             .hint("run `checkrein kill --all` and `checkrein shutdown` first"));
@@ -77,7 +77,7 @@ pub fn rescue(paths: &Paths) -> Result<Rescued> {
         fs::rename(draft.database(), &path)
     };
     replace().cannot("put the new store in place")?;
-    Ok(Rescued { tasks, damaged: kept })
+    Ok(RescueSummary { tasks, damaged: kept })
 }
 
 /// Recreates the tree `from` at `to`, with hard links to its files.
@@ -122,7 +122,7 @@ fn copy_rows(from: &Connection, to: &Connection, table: &str) -> Result<()> {
     let mut insert = to.prepare(&format!("INSERT INTO {table} VALUES ({})", vec!["?"; columns].join(", ")))?;
     let mut next = 0i64;
     let mut skipped = 0;
-    while skipped < MOST_SKIPPED {
+    while skipped < MAX_SKIPPED_ROWS {
         let row = select.query_row([next], |row| {
             let values: rusqlite::Result<Vec<Value>> = (1..=columns).map(|column| row.get(column)).collect();
             Ok((row.get::<_, i64>(0)?, values?))

@@ -34,7 +34,7 @@ impl Store {
         Ok(TaskKey(self.connection.last_insert_rowid()))
     }
 
-    pub fn set_ticket(&self, key: TaskKey, scheduling: &SchedulingInfo) -> Result<()> {
+    pub fn set_scheduling(&self, key: TaskKey, scheduling: &SchedulingInfo) -> Result<()> {
         self.execute("UPDATE tasks SET ticket = ? WHERE key = ?", params![to_json(scheduling)?, key]).map(drop)
     }
 
@@ -165,7 +165,7 @@ impl Store {
             "UPDATE tasks SET role = ?, submitter = ?, engine = ?, retry = ?, tries = 0 WHERE key = ?",
             values,
         )?;
-        self.set_ticket(task.key, &task.scheduling)?;
+        self.set_scheduling(task.key, &task.scheduling)?;
         self.save_task_state(task.key, TaskState::Queued)?;
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::domain::queue::{QueueEntry, SchedulingInfo};
 use crate::domain::round::features::{self, FeatureList};
 use crate::domain::task::{Submitter, Task, TaskKey, TaskState};
 use crate::engine::Engine;
-use crate::engine::agents::keys::{self, Keys};
+use crate::engine::agents::keys::{self, TaskSecrets};
 use crate::engine::agents::{AgentLookup, AgentResolver, Consent};
 use crate::engine::ipc::spawn;
 use crate::engine::ipc::switches::Switches;
@@ -25,7 +25,7 @@ use crate::error::{Error, Result};
 use crate::workspace::git::history::GitHistory;
 
 /// A task that `add` has queued, or has found to exist already.
-pub struct Added {
+pub struct AddedTask {
     pub task: Task,
     /// False if an identical task existed already.
     pub is_new: bool,
@@ -37,7 +37,7 @@ pub fn add(
     library: &DefinitionLibrary,
     drafts: &[TaskDraft],
     consent: Consent<'_>,
-) -> Result<Vec<Added>> {
+) -> Result<Vec<AddedTask>> {
     add_along_with(engine, library, drafts, consent, || Ok(()))
 }
 
@@ -48,7 +48,7 @@ pub fn add_along_with(
     drafts: &[TaskDraft],
     consent: Consent<'_>,
     also: impl FnOnce() -> Result<()>,
-) -> Result<Vec<Added>> {
+) -> Result<Vec<AddedTask>> {
     let Engine { paths, store } = engine;
     let project = &library.project;
     project::check_usable(project, std::env::var_os("HOME").as_deref().map(Path::new), paths)?;
@@ -66,7 +66,7 @@ pub fn add_along_with(
         let starting = std::thread::Builder::new()
             .name("start-scheduler".into())
             .spawn_scoped(scope, || spawn::expect_work(paths));
-        (submitter::identity(project), starting.ok().and_then(|thread| thread.join().ok()))
+        (submitter::for_project(project), starting.ok().and_then(|thread| thread.join().ok()))
     });
     let identity = identity?;
     let resolver = AgentResolver { paths, library, consent };
@@ -81,7 +81,7 @@ pub fn add_along_with(
             GitHistory::open(project, &submitter)?.require_commit(name)?;
         }
         if let Some(name) = &draft.spec.features
-            && let Some(bytes) = read_plain(&project.join(name))
+            && let Some(bytes) = read_feature_list(&project.join(name))
         {
             FeatureList::parse(&bytes).map_err(|why| {
                 Error::usage(format!("{name} {why}")).hint("fix it, or remove it to have one written")
@@ -95,26 +95,26 @@ pub fn add_along_with(
         // A task that exists already needs no key, so an error from this lookup is reported only if the task is new.
         ready.push((resolver.find(&draft.spec, &draft.role, &submitter), draft, submitter));
     }
-    let added = keys::queue_with(engine, |keys| {
+    let added = keys::queue_with_keys(engine, |keys| {
         also()?;
         let mut added = Vec::new();
         for (lookup, draft, submitter) in ready {
             added.push(insert(store, project, draft, submitter, lookup, keys)?);
         }
-        link(store, &mut added)?;
+        link_predecessors(store, &mut added)?;
         Ok(added)
     })?;
     drop(scheduler_hold);
     Ok(added)
 }
 
-fn read_plain(path: &Path) -> Option<Vec<u8>> {
+fn read_feature_list(path: &Path) -> Option<Vec<u8>> {
     // This is only an early check. The run reads the list from its base, and reports a file that it cannot read.
     if !path.is_file() {
         return None;
     }
     let mut bytes = Vec::new();
-    std::fs::File::open(path).ok()?.take(features::LARGEST as u64 + 1).read_to_end(&mut bytes).ok()?;
+    std::fs::File::open(path).ok()?.take(features::MAX_LIST_BYTES as u64 + 1).read_to_end(&mut bytes).ok()?;
     Some(bytes)
 }
 
@@ -148,8 +148,8 @@ fn insert(
     draft: TaskDraft,
     mut submitter: Submitter,
     lookup: Result<AgentLookup>,
-    keys: &mut Keys,
-) -> Result<Added> {
+    keys: &mut TaskSecrets,
+) -> Result<AddedTask> {
     let TaskDraft { naming, spec, role } = draft;
     let (TaskNaming::Explicit(name) | TaskNaming::FromFileName(name) | TaskNaming::Generated(name)) = &naming;
     let mut id = name.clone();
@@ -157,7 +157,7 @@ fn insert(
         let Some(task) = store.task_in(project, &id)? else { break };
         match &naming {
             TaskNaming::Explicit(_) | TaskNaming::FromFileName(_) if task.spec == spec => {
-                return Ok(Added { task, is_new: false });
+                return Ok(AddedTask { task, is_new: false });
             }
             TaskNaming::Explicit(_) => {
                 return Err(Error::refused(format!(
@@ -197,18 +197,18 @@ fn insert(
         scheduling,
         retry: None,
     };
-    let secrets = lookup.fit(&mut task);
+    let secrets = lookup.assign_to(&mut task);
     task.key = store.insert_task(&task)?;
     if let Some(secrets) = secrets {
         keys.push((task.key, secrets));
     }
-    Ok(Added { task, is_new: true })
+    Ok(AddedTask { task, is_new: true })
 }
 
 /// Resolves the `after` ids of each new task, and refuses cycles. A predecessor may be one of the new tasks, in any
 /// order.
-fn link(store: &Store, added: &mut [Added]) -> Result<()> {
-    for Added { task, .. } in added.iter_mut().filter(|added| added.is_new && !added.task.spec.after.is_empty()) {
+fn link_predecessors(store: &Store, added: &mut [AddedTask]) -> Result<()> {
+    for AddedTask { task, .. } in added.iter_mut().filter(|added| added.is_new && !added.task.spec.after.is_empty()) {
         for id in &task.spec.after {
             let unknown =
                 || Error::usage(format!("{} comes after \"{id}\", and this project has no such task", task.id));
@@ -232,19 +232,19 @@ fn link(store: &Store, added: &mut [Added]) -> Result<()> {
             }
             task.scheduling.after.push(predecessor.key);
         }
-        store.set_ticket(task.key, &task.scheduling)?;
+        store.set_scheduling(task.key, &task.scheduling)?;
     }
     Ok(())
 }
 
 /// Queues the next copy of a repeating task, and returns its key.
-pub fn take_turn(store: &Store, template: &QueueEntry, now: Timestamp) -> Result<TaskKey> {
+pub fn queue_from_template(store: &Store, template: &QueueEntry, now: Timestamp) -> Result<TaskKey> {
     let mut task = store.task(template.key)?;
     task.id = unused_id(store, &task.project, &template.id, template.tries + 1)?;
     task.spec.every = None;
     task.scheduling.every = None;
     task.scheduling.template = Some(template.key);
     task.added_at = now;
-    store.count_turn(template.key, now)?;
+    store.count_repetition(template.key, now)?;
     store.insert_task(&task)
 }

@@ -12,7 +12,7 @@ use crate::policy::queue::claims;
 
 /// A resource that a run holds.
 #[derive(Serialize)]
-pub struct Claim {
+pub struct HeldClaim {
     /// `task:ID`, a path or glob, or a name such as `db:staging`.
     pub resource: String,
     pub task: String,
@@ -25,7 +25,7 @@ pub struct Claim {
 }
 
 /// Returns every claim of every unfinished run. Each run also holds its own task.
-pub fn held(Engine { paths, store }: &Engine) -> Result<Vec<Claim>> {
+pub fn held(Engine { paths, store }: &Engine) -> Result<Vec<HeldClaim>> {
     store.snapshot(|| {
         let queued = store.entries(TaskState::Queued)?;
         let mut held_claims = Vec::new();
@@ -38,7 +38,7 @@ pub fn held(Engine { paths, store }: &Engine) -> Result<Vec<Claim>> {
                 let wants = |scheduling: &SchedulingInfo| {
                     index > 0 && scheduling.every.is_none() && claims::conflict(scheduling, &held, false).is_some()
                 };
-                held_claims.push(Claim {
+                held_claims.push(HeldClaim {
                     resource,
                     task: entry.id.clone(),
                     run: format!("{}.{}", entry.id, run.number),

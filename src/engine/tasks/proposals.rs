@@ -12,13 +12,13 @@ use crate::domain::gate::{Gate, GateAnswer, GateId, GateKind, GateRequest};
 use crate::domain::run::RunKey;
 use crate::domain::task::{ApplyMode, Task};
 use crate::domain::text;
-use crate::engine::approvals::answer::still_open;
+use crate::engine::approvals::answer::require_open;
 use crate::engine::store::Store;
 use crate::engine::{Engine, runs};
 use crate::error::{Error, Result};
 
 /// The most tasks that one run may propose.
-const MOST: usize = 100;
+const MAX_PROPOSALS_PER_RUN: usize = 100;
 
 /// Opens a gate for a proposed task, and returns the task's id and the gate. Proposing the same text again returns the
 /// same gate.
@@ -30,7 +30,7 @@ pub fn open(
     name: &str,
     text: &str,
 ) -> Result<(String, GateId)> {
-    let (draft, id) = read(&DefinitionLibrary::open(paths, &proposer.project), proposer, name, text)?;
+    let (draft, id) = parse_proposal(&DefinitionLibrary::open(paths, &proposer.project), proposer, name, text)?;
     store.transaction(|| {
         let runs = store.runs(proposer.key)?;
         let mut earlier = runs.iter().map(|run| store.gates_of(run.key)).collect::<Result<Vec<_>>>()?.concat();
@@ -52,8 +52,8 @@ pub fn open(
                     .hint("propose that first"));
             }
         }
-        if runs::update(store, run, |run| run.observed.proposals += 1)?.observed.proposals > MOST {
-            return Err(Error::refused(format!("a run may propose {MOST} tasks at most")));
+        if runs::update(store, run, |run| run.observed.proposals += 1)?.observed.proposals > MAX_PROPOSALS_PER_RUN {
+            return Err(Error::refused(format!("a run may propose {MAX_PROPOSALS_PER_RUN} tasks at most")));
         }
         let subject = format!("{id} ({}): {}", draft.role.name, text::shorten(&draft.spec.subject(), 200));
         let rule = format!("propose \"{}\" ({})", draft.role.name, proposer.role.name);
@@ -61,7 +61,7 @@ pub fn open(
             document: Some(text.into()),
             ..GateRequest::new(GateKind::Proposal, subject, rule, id.clone())
         };
-        let gate = Gate::proposing(run, request, Timestamp::now());
+        let gate = Gate::non_blocking(run, request, Timestamp::now());
         Ok((id, store.open_gate(&gate)?))
     })
 }
@@ -73,7 +73,7 @@ pub fn approve(engine: &Engine, gates: &[Gate], answer: &GateAnswer) -> Result<(
     let proposer = store.task(store.run(first.run)?.task)?;
     let library = DefinitionLibrary::open(paths, &proposer.project);
     let draft = |Gate { request, .. }: &Gate| {
-        read(&library, &proposer, &request.covers, request.document.as_deref().unwrap_or_default())
+        parse_proposal(&library, &proposer, &request.covers, request.document.as_deref().unwrap_or_default())
     };
     let drafts = gates.iter().map(|gate| draft(gate).map(|(draft, _)| draft)).collect::<Result<Vec<_>>>()?;
     let others =
@@ -99,7 +99,7 @@ pub fn approve(engine: &Engine, gates: &[Gate], answer: &GateAnswer) -> Result<(
     }
     let answer_gates = || {
         for gate in gates {
-            still_open(store, gate.id)?;
+            require_open(store, gate.id)?;
             store.answer_gate(gate.id, answer.clone())?;
         }
         Ok(())
@@ -109,7 +109,7 @@ pub fn approve(engine: &Engine, gates: &[Gate], answer: &GateAnswer) -> Result<(
 }
 
 /// Parses a proposed task file, and checks that the proposer's role may propose it. Returns the draft and its id.
-fn read(library: &DefinitionLibrary, proposer: &Task, name: &str, text: &str) -> Result<(TaskDraft, String)> {
+fn parse_proposal(library: &DefinitionLibrary, proposer: &Task, name: &str, text: &str) -> Result<(TaskDraft, String)> {
     let role = &proposer.role;
     if role.propose.is_empty() {
         return Err(Error::refused(format!("the role {} may not propose tasks", role.name))

@@ -58,9 +58,9 @@ pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: C
     task.submitter.log_level = logging::requested_level();
     let lookup = AgentResolver { paths, library: &library, consent }.find(&task.spec, &task.role, &task.submitter)?;
     check_same_route(&task, &lookup.resolved_agent)?;
-    let secrets = lookup.fit(&mut task);
+    let secrets = lookup.assign_to(&mut task);
 
-    keys::queue_with(engine, |keys| {
+    keys::queue_with_keys(engine, |keys| {
         let runs = store.runs(task.key)?;
         if let Some(error) = retry_refusal(&store.task(task.key)?, &runs) {
             return Err(error);
@@ -71,7 +71,8 @@ pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: C
             _ => runs.last(),
         };
         rounds::withdraw_sign_offs(store, &task)?;
-        task.retry = Some(RetryRequest { from: from.map(|run| run.key), message, applied: attempts::applied(&runs) });
+        task.retry =
+            Some(RetryRequest { from: from.map(|run| run.key), message, applied: attempts::count_applied(&runs) });
         if let Some(secrets) = secrets {
             keys.push((task.key, secrets));
         }
@@ -83,7 +84,7 @@ pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: C
 /// Refuses a retry from a shell that lacks the proxy's variable, which would send the conversation to the public
 /// address.
 fn check_same_route(task: &Task, resolved_agent: &ResolvedAgent) -> Result<()> {
-    match (&task.resolved_agent.supply, &resolved_agent.supply) {
+    match (&task.resolved_agent.endpoint, &resolved_agent.endpoint) {
         (Some(ModelEndpoint { url: Some(url), .. }), Some(ModelEndpoint { url: None, provider, api, .. }))
             if *url != route::public_url(*api) =>
         {
@@ -103,7 +104,7 @@ pub fn retry_refusal(task: &Task, runs: &[Run]) -> Option<Error> {
     // An action that has a `confirm` command is no obstacle, because the next run checks it again.
     let has_confirm = |name: &String| task.role.actions.get(name).is_some_and(|action| action.confirm.is_some());
     if let Some(action) =
-        attempts::unknown_acts(runs).find(|action| task.state == TaskState::Unknown && !has_confirm(&action.name))
+        attempts::unknown_actions(runs).find(|action| task.state == TaskState::Unknown && !has_confirm(&action.name))
     {
         let hint = format!("find out, and then run `checkrein resolve {} --happened`, or --not", action.id);
         return Some(
@@ -111,7 +112,7 @@ pub fn retry_refusal(task: &Task, runs: &[Run]) -> Option<Error> {
                 .hint(hint),
         );
     }
-    if task.state.is_active() && runs.last().is_some_and(Run::awaits_yes) {
+    if task.state.is_active() && runs.last().is_some_and(Run::awaits_approval) {
         return Some(
             Error::refused(format!("{} waits for your approval", task.id))
                 .hint("see `checkrein gates`; denying it sends the round back"),

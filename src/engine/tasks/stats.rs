@@ -11,7 +11,7 @@ use crate::error::Result;
 
 /// The totals of all finished runs, and of each group of them.
 #[derive(Default, Serialize)]
-pub struct Summary {
+pub struct GroupedStats {
     pub all: Stats,
     pub projects: BTreeMap<String, Stats>,
     pub roles: BTreeMap<String, Stats>,
@@ -22,9 +22,9 @@ pub struct Summary {
 }
 
 /// Adds up the finished runs of one project, or of all.
-pub fn stats(Engine { store, .. }: &Engine, project: Option<&Path>) -> Result<Summary> {
+pub fn stats(Engine { store, .. }: &Engine, project: Option<&Path>) -> Result<GroupedStats> {
     store.snapshot(|| {
-        let mut summary = Summary::default();
+        let mut summary = GroupedStats::default();
         let zone = jiff::tz::TimeZone::system();
         for task in store.tasks()?.into_iter().filter(|task| project.is_none_or(|project| project == task.project)) {
             for run in store.runs(task.key)?.into_iter().filter(|run| !run.is_live()) {

@@ -20,7 +20,7 @@ use crate::policy::queue::admission::AdmissionStep;
 
 /// A task with its runs, its open gates and what it waits for.
 #[derive(Debug, Clone)]
-pub struct Status {
+pub struct TaskStatus {
     pub task: Task,
     /// The task's runs, oldest first.
     pub runs: Vec<Run>,
@@ -32,9 +32,9 @@ pub struct Status {
     pub needs_developer: bool,
 }
 
-impl Status {
+impl TaskStatus {
     /// Returns the run that best represents the task. That is the latest, unless an earlier one has been applied since.
-    pub fn telling_run(&self) -> Option<&Run> {
+    pub fn representative_run(&self) -> Option<&Run> {
         let applied =
             self.runs.iter().rfind(|run| run.stage() == Some(Stage::Confirmed) && self.task.state == TaskState::Done);
         applied
@@ -43,19 +43,19 @@ impl Status {
     }
 
     /// Returns whether the task cannot proceed without the user.
-    pub fn needs_you(&self) -> bool {
+    pub fn needs_attention(&self) -> bool {
         let is_in_review = self.task.state == TaskState::Review && self.runs.iter().all(Run::is_settled);
         !self.gates.is_empty() || self.needs_developer || is_in_review
     }
 }
 
 /// Returns the status of the tasks that `select` returns, all read from one snapshot of the store.
-pub fn of(engine: &Engine, select: impl FnOnce() -> Result<Vec<Task>>) -> Result<Vec<Status>> {
+pub fn read_many(engine: &Engine, select: impl FnOnce() -> Result<Vec<Task>>) -> Result<Vec<TaskStatus>> {
     let store = &engine.store;
     let switches = Switches::of(&engine.paths);
     let is_frozen = switches.frozen.is_raised();
     let is_shut_down = switches.shut_down.is_raised();
-    let missing_keys = keys::offer(engine);
+    let missing_keys = keys::offer_missing(engine);
     store.snapshot(|| {
         let tasks = select()?;
         let mut open_gates = store.open_gates()?;
@@ -81,20 +81,20 @@ struct StatusReader<'a> {
 }
 
 impl StatusReader<'_> {
-    fn status(&self, task: Task) -> Result<Status> {
+    fn status(&self, task: Task) -> Result<TaskStatus> {
         let runs = self.engine.store.runs(task.key)?;
         let gates: Vec<Gate> =
             self.open_gates.iter().filter(|gate| runs.iter().any(|run| run.key == gate.run)).cloned().collect();
         let paused = unfinished_run(&runs)
-            .is_some_and(|run| self.is_frozen || LiveRun::of(&self.engine.paths, run.key).pause().is_raised());
+            .is_some_and(|run| self.is_frozen || LiveRun::of(&self.engine.paths, run.key).pause_flag().is_raised());
         let wait = self.wait_reason(&task, &runs, &gates, paused);
-        let needs_developer = wait.as_ref().is_some_and(|wait| wait.needs_developer);
-        Ok(Status { task, runs, gates, paused, waiting_for: wait.map(|wait| wait.what), needs_developer })
+        let needs_developer = wait.as_ref().is_some_and(|wait| wait.needs_user);
+        Ok(TaskStatus { task, runs, gates, paused, waiting_for: wait.map(|wait| wait.description), needs_developer })
     }
 
     /// Returns the most important thing that the task waits for.
     fn wait_reason(&self, task: &Task, runs: &[Run], gates: &[Gate], is_paused: bool) -> Option<WaitReason> {
-        let wait = |what: String, needs_developer| Some(WaitReason { what, needs_developer });
+        let wait = |what: String, needs_developer| Some(WaitReason { description: what, needs_user: needs_developer });
         let state_directory = &self.engine.paths.state;
         let unfinished = unfinished_run(runs);
         if is_paused && self.is_frozen {
@@ -108,10 +108,10 @@ impl StatusReader<'_> {
             return wait(format!("room on the disk that holds {}, which is full", state_directory.display()), true);
         }
         if task.state == TaskState::Unknown
-            && let Some(action) = attempts::unknown_acts(runs).next()
+            && let Some(action) = attempts::unknown_actions(runs).next()
         {
             let command = format!("`checkrein resolve {} --happened`, or --not", action.id);
-            return wait(format!("your decision on {}; {command}", action.in_words()), true);
+            return wait(format!("your decision on {}; {command}", action.describe()), true);
         }
         if let Some(gate) = gates.first().filter(|gate| gate.expires_at.is_some() || !task.state.is_active()) {
             return wait(
@@ -137,7 +137,7 @@ fn unfinished_run(runs: &[Run]) -> Option<&Run> {
     runs.iter().rfind(|run| run.phase() != Phase::Finished)
 }
 
-pub fn of_one(engine: &Engine, task: TaskKey) -> Result<Status> {
-    let found = of(engine, || Ok(vec![engine.store.task(task)?]))?.pop();
+pub fn read_one(engine: &Engine, task: TaskKey) -> Result<TaskStatus> {
+    let found = read_many(engine, || Ok(vec![engine.store.task(task)?]))?.pop();
     found.ok_or_else(|| Error::host(format!("the store has no task {task}")))
 }

@@ -14,13 +14,13 @@ use crate::policy::{environment, git_settings};
 use crate::workspace::git;
 
 /// The variables that a notify command needs to reach the user's desktop.
-const DESKTOP: [&str; 4] = ["DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"];
+const DESKTOP_VARIABLES: [&str; 4] = ["DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"];
 
 const GIT_VARIABLES: [&str; 5] =
     ["XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM"];
 
 /// Captures everything that does not depend on the task's role. [`with_environment`] adds the rest.
-pub fn identity(project: &Path) -> Result<Submitter> {
+pub fn for_project(project: &Path) -> Result<Submitter> {
     let config = git_config(project)?;
     let setting = |name: &str| config.iter().rfind(|setting| setting.key == name).map(|setting| setting.value.clone());
     // The repository's own settings are read anew for each run.
@@ -38,7 +38,7 @@ pub fn identity(project: &Path) -> Result<Submitter> {
         },
         project_id: project::id(project),
         proxies: proxies(),
-        desktop: variables(&DESKTOP),
+        desktop: variables(&DESKTOP_VARIABLES),
         log_level: logging::requested_level(),
         ..Submitter::default()
     })

@@ -36,7 +36,8 @@ impl Target {
         else {
             let (present, gone): (Vec<_>, Vec<_>) =
                 elsewhere.iter().map(|task| &task.project).partition(|path| path.exists());
-            let list = |paths: &[&PathBuf]| text::some_of(&paths.iter().map(|path| path.display()).collect::<Vec<_>>());
+            let list =
+                |paths: &[&PathBuf]| text::short_list(&paths.iter().map(|path| path.display()).collect::<Vec<_>>());
             let not_here = Error::usage(format!("no task \"{id}\" in {}", project.display()));
             return Err(match (present.len(), gone.len()) {
                 (0, 0) => Error::usage(format!("no task \"{id}\""))
@@ -82,7 +83,7 @@ impl Target {
         if self.is_exact {
             return Ok(self);
         }
-        Ok(match rounds::checkpoint_meant(&engine.store, &self.task, self.run.as_ref())? {
+        Ok(match rounds::default_checkpoint(&engine.store, &self.task, self.run.as_ref())? {
             Some(checkpoint) => Self { run: Some(checkpoint), is_exact: true, ..self },
             None => self,
         })

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use notify::event::{AccessKind, AccessMode};
 use notify::{EventKind, RecursiveMode, Watcher};
 
-use super::add::{self, Added};
+use super::add::{self, AddedTask};
 use crate::config::library::DefinitionLibrary;
 use crate::config::task::{self, TaskFlags};
 use crate::engine::Engine;
@@ -18,7 +18,7 @@ use crate::error::{Error, ErrorContext, Result};
 
 /// How long a file must stay unchanged before it is read. A script may write a file in several steps, and the first
 /// half of a task is often a valid task.
-const SETTLING: Duration = Duration::from_secs(1);
+const DEBOUNCE: Duration = Duration::from_secs(1);
 
 /// Watches `directory` until it is removed. `report` is called with each new task, and with the error of each invalid
 /// file.
@@ -26,7 +26,7 @@ pub fn watch(
     engine: &Engine,
     project: &Path,
     directory: &Path,
-    mut report: impl FnMut(&Path, Result<&Added>) -> Result<()>,
+    mut report: impl FnMut(&Path, Result<&AddedTask>) -> Result<()>,
 ) -> Result<()> {
     let unusable = || {
         Error::usage(format!("{} is not a directory", directory.display()))
@@ -44,7 +44,7 @@ pub fn watch(
     let mut reported: BTreeMap<PathBuf, String> = BTreeMap::new();
     loop {
         changed.retain(|path, _| is_task_file(path));
-        let timeout = changed.values().map(|at| SETTLING.saturating_sub(at.elapsed())).min().unwrap_or(Duration::MAX);
+        let timeout = changed.values().map(|at| DEBOUNCE.saturating_sub(at.elapsed())).min().unwrap_or(Duration::MAX);
         match events.recv_timeout(timeout) {
             Ok(Ok(event)) if event.need_rescan() => changed.extend(all_files()),
             Ok(Ok(event)) if is_read_only(event.kind) => {}
@@ -57,7 +57,7 @@ pub fn watch(
             return Err(Error::host(format!("{} is gone", directory.display())));
         }
         // A file that is still open is skipped, and gets another event when it is closed.
-        let settled = changed.extract_if(.., |_, at| at.elapsed() >= SETTLING).map(|(path, _)| path);
+        let settled = changed.extract_if(.., |_, at| at.elapsed() >= DEBOUNCE).map(|(path, _)| path);
         let mut ready: BTreeSet<_> = settled.filter(|path| is_task_file(path) && !is_being_written(path)).collect();
         for path in &ready {
             reported.remove(path);

@@ -10,11 +10,11 @@ use rustix::event::{PollFd, PollFlags, poll};
 use crate::os::thread;
 
 /// How many bytes are kept from the start, and from the end.
-pub const HEAD: usize = 256 * 1024;
-pub const TAIL: usize = 768 * 1024;
+pub const HEAD_BYTES: usize = 256 * 1024;
+pub const TAIL_BYTES: usize = 768 * 1024;
 
 /// A pipe for a command to write to, which a thread reads.
-pub struct Capture {
+pub struct OutputCapture {
     input: PipeWriter,
     /// Closing this pipe tells the thread that the command has ended. A process that it left running may keep `input`
     /// open.
@@ -22,13 +22,13 @@ pub struct Capture {
     output: Receiver<Vec<u8>>,
 }
 
-impl Capture {
+impl OutputCapture {
     pub fn start() -> io::Result<Self> {
         let (mut pipe, input) = io::pipe()?;
         let (ended, running) = io::pipe()?;
         let (sender, output) = channel();
         thread::spawn("capture", move || {
-            let _ = sender.send(read(&mut pipe, &ended));
+            let _ = sender.send(read_head_and_tail(&mut pipe, &ended));
             io::copy(&mut pipe, &mut io::sink())
         })?;
         Ok(Self { input, running, output })
@@ -46,24 +46,24 @@ impl Capture {
     }
 }
 
-fn read(pipe: &mut PipeReader, ended: &PipeReader) -> Vec<u8> {
+fn read_head_and_tail(pipe: &mut PipeReader, ended: &PipeReader) -> Vec<u8> {
     let mut head = Vec::new();
     let mut tail = VecDeque::<u8>::new();
     let mut dropped = 0;
     follow(pipe, ended, |bytes| {
-        let (early, late) = bytes.split_at(bytes.len().min(HEAD - head.len()));
+        let (early, late) = bytes.split_at(bytes.len().min(HEAD_BYTES - head.len()));
         head.extend_from_slice(early);
         tail.extend(late);
-        dropped += tail.drain(..tail.len().saturating_sub(TAIL)).len();
+        dropped += tail.drain(..tail.len().saturating_sub(TAIL_BYTES)).len();
         true
     });
-    head.extend(gap(dropped));
+    head.extend(omission_marker(dropped));
     head.extend(tail);
     head
 }
 
 /// Returns the line that marks where `dropped` bytes were left out, or nothing if none were.
-pub fn gap(dropped: usize) -> Vec<u8> {
+pub fn omission_marker(dropped: usize) -> Vec<u8> {
     if dropped > 0 { format!("\n[checkrein: {dropped} bytes left out]\n").into() } else { Vec::new() }
 }
 

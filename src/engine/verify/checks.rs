@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::capture::Capture;
+use super::capture::OutputCapture;
 use super::check_output;
 use crate::domain::change::{Change, FileKind};
 use crate::domain::event::Event;
@@ -13,7 +13,7 @@ use crate::domain::task::{Budget, Check, Deliverable, TaskCommand};
 use crate::domain::text;
 use crate::engine::runner::job::Job;
 use crate::engine::runner::sandbox_setup::{SandboxPurpose, SandboxSpec};
-use crate::engine::runner::session::{Outcome, Session};
+use crate::engine::runner::session::{CommandOutcome, SandboxSession};
 use crate::error::{Error, ErrorContext, Result};
 use crate::policy::deliverables::DeliverPattern;
 use crate::sandbox::{CommandEnd, CommandStdio};
@@ -23,33 +23,36 @@ use crate::workspace::base::shared::SharedKind;
 
 /// The most times that the checks run while shared directories change on the host. The last attempt has no build
 /// directories.
-const ROUNDS: usize = 3;
+const MAX_ATTEMPTS: usize = 3;
 
 const LOGGED_OUTPUT_LINES: usize = 20;
 
 /// The change to examine, in the two forms that the checks and the deliverables need.
-pub struct Examined<'a> {
+pub struct ExaminedChange<'a> {
     /// The change to apply to the base for the checks.
-    pub laid: &'a Change,
+    pub for_checks: &'a Change,
     /// Each path that the run wrote, with its content in the result.
-    pub delivered: &'a Change,
+    pub for_deliverables: &'a Change,
 }
 
 /// Looks for the deliverables, and runs `checks` on the change. A kill of the run is returned as an error.
-pub fn examine(job: &Job, base: &Arc<Base>, change: Examined<'_>, checks: &[Check]) -> Result<Findings> {
+pub fn examine(job: &Job, base: &Arc<Base>, change: ExaminedChange<'_>, checks: &[Check]) -> Result<Findings> {
     let spec = &job.task.spec;
-    let deliverables =
-        spec.deliver.iter().map(|deliverable| look_for(job, deliverable, change.delivered)).collect::<Result<_>>()?;
+    let deliverables = spec
+        .deliver
+        .iter()
+        .map(|deliverable| check_deliverable(job, deliverable, change.for_deliverables))
+        .collect::<Result<_>>()?;
     let mut findings = Findings { deliverables, ..Findings::default() };
     if checks.is_empty() && spec.setup.is_none() {
         return Ok(findings);
     }
     let scratch = job.paths.checks_workspace(job.key);
     let mut omitted = Vec::new();
-    for attempt in 1..=ROUNDS {
-        job.doing("preparing the checks")?;
-        let purpose = SandboxPurpose::Checks { change: change.laid, omitted: &omitted };
-        let mut session = Session::start(job, &SandboxSpec { scratch: &scratch, base, purpose })?;
+    for attempt in 1..=MAX_ATTEMPTS {
+        job.set_activity("preparing the checks")?;
+        let purpose = SandboxPurpose::Checks { change: change.for_checks, omitted: &omitted };
+        let mut session = SandboxSession::start(job, &SandboxSpec { scratch: &scratch, base, purpose })?;
         let checked = run_checks(job, &mut session, checks, &mut findings);
         let (overlay, services) = session.end();
         checked?;
@@ -61,13 +64,13 @@ pub fn examine(job: &Job, base: &Arc<Base>, change: Examined<'_>, checks: &[Chec
         if changed.is_empty() {
             break;
         }
-        let next = match ROUNDS - attempt {
+        let next = match MAX_ATTEMPTS - attempt {
             0 => "their last result stands",
             1 => "they ran again, with empty build directories",
             _ => "they ran again",
         };
-        job.note(format!("{} changed on the host during the checks, so {next}", text::some_of(&changed)));
-        if attempt + 1 == ROUNDS {
+        job.record_note(format!("{} changed on the host during the checks, so {next}", text::short_list(&changed)));
+        if attempt + 1 == MAX_ATTEMPTS {
             let suspect = base
                 .shared()
                 .iter()
@@ -83,7 +86,7 @@ pub fn examine(job: &Job, base: &Arc<Base>, change: Examined<'_>, checks: &[Chec
 }
 
 /// Runs `setup` and then each check. This stops early if `setup` or a service fails.
-fn run_checks(job: &Job, session: &mut Session<'_>, checks: &[Check], findings: &mut Findings) -> Result<()> {
+fn run_checks(job: &Job, session: &mut SandboxSession<'_>, checks: &[Check], findings: &mut Findings) -> Result<()> {
     let spec = &job.task.spec;
     findings.checks.clear();
     if let Some(run) = spec.setup.clone() {
@@ -95,7 +98,7 @@ fn run_checks(job: &Job, session: &mut Session<'_>, checks: &[Check], findings: 
     }
     for check in checks {
         match session.start_services()? {
-            Some(Outcome::Killed(reason)) => return Err(Error::refused(reason)),
+            Some(CommandOutcome::Killed(reason)) => return Err(Error::refused(reason)),
             Some(_) => break,
             None => {}
         }
@@ -105,24 +108,24 @@ fn run_checks(job: &Job, session: &mut Session<'_>, checks: &[Check], findings: 
 }
 
 /// Runs one check in `session`, and records its result and its output as evidence.
-pub fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<CheckResult> {
-    job.doing(format!("checking: {}", check.name))?;
-    let capture = Capture::start().cannot("capture a check's output")?;
-    let before = session.spent;
+pub fn run_check(job: &Job, session: &mut SandboxSession<'_>, check: &Check) -> Result<CheckResult> {
+    job.set_activity(format!("checking: {}", check.name))?;
+    let capture = OutputCapture::start().cannot("capture a check's output")?;
+    let before = session.time_used;
     let budget = Budget { time: Some(before + check.timeout), ..Budget::default() };
     let outcome =
         session.run("check", &TaskCommand::Shell(check.run.clone()), CommandStdio::Output(capture.input()), budget)?;
-    if matches!(outcome, Outcome::OutOfTime(_) | Outcome::OverLimit(_)) {
-        session.abandon()?;
+    if matches!(outcome, CommandOutcome::OutOfTime(_) | CommandOutcome::OverLimit(_)) {
+        session.kill_leftovers()?;
     }
     let (exit_code, failure) = match outcome {
-        Outcome::Killed(reason) => return Err(Error::refused(reason)),
-        Outcome::Halted(_, reason) => (None, Some(reason)),
-        Outcome::Ended(CommandEnd::Exited(ExitStatus::Code(0))) => (Some(0), None),
-        Outcome::Ended(CommandEnd::Exited(exit)) => (Some(exit.code()), Some(format!("failed with {exit}"))),
-        Outcome::Ended(CommandEnd::NotStarted(cause)) => (None, Some(format!("did not run: {cause}"))),
-        Outcome::OverLimit(limit) => (None, Some(format!("went over {limit}"))),
-        Outcome::OutOfTime(_) | Outcome::Idle(_) => {
+        CommandOutcome::Killed(reason) => return Err(Error::refused(reason)),
+        CommandOutcome::Halted(_, reason) => (None, Some(reason)),
+        CommandOutcome::Ended(CommandEnd::Exited(ExitStatus::Code(0))) => (Some(0), None),
+        CommandOutcome::Ended(CommandEnd::Exited(exit)) => (Some(exit.code()), Some(format!("failed with {exit}"))),
+        CommandOutcome::Ended(CommandEnd::NotStarted(cause)) => (None, Some(format!("did not run: {cause}"))),
+        CommandOutcome::OverLimit(limit) => (None, Some(format!("went over {limit}"))),
+        CommandOutcome::OutOfTime(_) | CommandOutcome::Idle(_) => {
             (None, Some(format!("did not finish within {}", text::duration(check.timeout))))
         }
     };
@@ -131,7 +134,7 @@ pub fn run_check(job: &Job, session: &mut Session<'_>, check: &Check) -> Result<
         optional: check.optional,
         exit_code,
         failure,
-        millis: u64::try_from((session.spent - before).as_millis()).unwrap_or(u64::MAX),
+        millis: u64::try_from((session.time_used - before).as_millis()).unwrap_or(u64::MAX),
         output: job.blobs.put(&secrets::masker().mask_bytes(&capture.finish())[..]).cannot("store a check's output")?,
     };
     log_result(job, check, &result);
@@ -152,7 +155,7 @@ fn log_result(job: &Job, check: &Check, result: &CheckResult) {
 }
 
 /// Returns whether the change delivers `deliverable`, and if not, why.
-pub fn look_for(job: &Job, deliverable: &Deliverable, change: &Change) -> Result<DeliverableResult> {
+pub fn check_deliverable(job: &Job, deliverable: &Deliverable, change: &Change) -> Result<DeliverableResult> {
     let pattern = DeliverPattern::parse(&deliverable.path).map_err(Error::usage)?;
     let written: Vec<_> =
         change.files.iter().filter(|file| pattern.matches(&file.path)).filter_map(|file| file.new).collect();
@@ -164,7 +167,7 @@ pub fn look_for(job: &Job, deliverable: &Deliverable, change: &Change) -> Result
         && let Some(wanted) = &deliverable.contains
     {
         problem = Some(format!("does not contain {:?}", text::shorten(wanted, 80)));
-        for version in written.iter().filter(|version| version.form != FileKind::Link) {
+        for version in written.iter().filter(|version| version.kind != FileKind::Link) {
             let content = job.blobs.get(version.content).cannot("read the change")?;
             if String::from_utf8_lossy(&content).replace("\r\n", "\n").contains(wanted) {
                 problem = None;

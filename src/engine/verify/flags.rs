@@ -8,16 +8,16 @@ use crate::secrets;
 use crate::workspace::blobs::BlobStore;
 use crate::workspace::diff;
 
-const MOST_FLAGS: usize = 200;
+const MAX_FLAGS: usize = 200;
 
 /// Returns the change's flags. Those that block an automatic apply come first.
-pub fn of(change: &Change, blobs: &BlobStore) -> Result<Vec<ChangeFlag>> {
+pub fn for_change(change: &Change, blobs: &BlobStore) -> Result<Vec<ChangeFlag>> {
     let mut flags = Vec::new();
     for file in &change.files {
         let (old, new) = diff::contents(file, blobs).cannot("read the change")?;
         flags.extend(risks::flags(file, &old, &new, &secrets::masker()));
     }
-    flags.sort_by_key(|flag| !flag.holds);
-    flags.truncate(MOST_FLAGS);
+    flags.sort_by_key(|flag| !flag.blocks_auto_apply);
+    flags.truncate(MAX_FLAGS);
     Ok(flags)
 }

@@ -9,9 +9,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::checks::{Examined, examine};
+use self::checks::{ExaminedChange, examine};
 use super::approvals::grants::Grants;
-use super::approvals::pending::Pending;
+use super::approvals::pending::PendingGate;
 use super::runner::base_snapshot;
 use super::runner::job::Job;
 use super::store::Store;
@@ -33,17 +33,17 @@ use crate::workspace::carry;
 use crate::workspace::remove::remove_tree;
 
 /// How many times verification waits for a full disk before it gives up.
-const MOST_DISK_WAITS: usize = 3;
+const MAX_DISK_WAITS: usize = 3;
 
 /// Reaches the run's verdict if its ending calls for one, and finishes the run.
 pub fn verify(job: &Job) -> Result<()> {
     let run = job.run()?;
     let needs_verdict = run.verdict().is_none() && run.ending().is_some_and(Ending::gets_verdict);
-    let result = if needs_verdict { reach_verdict_with_room(job) } else { Ok(()) };
-    actions::discard_the_rest(job, "its run was not verified")?;
+    let result = if needs_verdict { reach_verdict_with_retries(job) } else { Ok(()) };
+    actions::discard_deferred(job, "its run was not verified")?;
     let Err(error) = result else { return job.finish([], |_| {}) };
     tracing::info!("no verdict was reached: {}", error.chain());
-    let (ending, reason) = match job.killed() {
+    let (ending, reason) = match job.kill_reason() {
         Some(reason) => (Ending::Killed, format!("{reason} before the verdict")),
         None => (Ending::Lost, format!("it could not be verified: {}", error.one_line())),
     };
@@ -58,12 +58,12 @@ pub fn verify(job: &Job) -> Result<()> {
 
 /// Reaches the verdict, and tries again after a full disk. The attempts are limited, because the checks themselves may
 /// fill it.
-fn reach_verdict_with_room(job: &Job) -> Result<()> {
-    for _ in 0..MOST_DISK_WAITS {
+fn reach_verdict_with_retries(job: &Job) -> Result<()> {
+    for _ in 0..MAX_DISK_WAITS {
         match reach_verdict(job) {
-            Err(error) if job.killed().is_none() && job.is_caused_by_full_disk(&error) => {
+            Err(error) if job.kill_reason().is_none() && job.is_caused_by_full_disk(&error) => {
                 remove_tree(&job.paths.checks_workspace(job.key)).cannot("remove the checks' workspace")?;
-                job.wait_for_room(Duration::from_secs(1));
+                job.wait_for_space(Duration::from_secs(1));
             }
             result => return result,
         }
@@ -75,18 +75,23 @@ fn reach_verdict(job: &Job) -> Result<()> {
     let change = changes::whole(&job.store, &job.run()?, &job.blobs)?;
     job.withdraw_gates()?;
     if let Some(round) = job.run()?.round {
-        return rounds::judge(job, &whole_base(job)?, round);
+        return rounds::judge(job, &require_intact_base(job)?, round);
     }
     if job.task.spec.open && change.files.is_empty() {
         let judgement = Judgement::Unchecked { why: Some("nothing changed, so no check ran".into()) };
         return job.write(|store| record_verdict(store, job.key, judgement, Inspection::default()));
     }
     // Steps that were applied while the run was live have been judged already, or the user has forced them.
-    let mut objections = outside_role(job, &job.store.change(job.key)?)?;
+    let mut objections = role_objections(job, &job.store.change(job.key)?)?;
     // The checks mean nothing for a change that may have tampered with them.
-    let base = if objections.is_empty() { Some(whole_base(job)?) } else { None };
+    let base = if objections.is_empty() { Some(require_intact_base(job)?) } else { None };
     let findings = match &base {
-        Some(base) => examine(job, base, Examined { laid: &change, delivered: &change }, &job.task.spec.checks)?,
+        Some(base) => examine(
+            job,
+            base,
+            ExaminedChange { for_checks: &change, for_deliverables: &change },
+            &job.task.spec.checks,
+        )?,
         None => Findings::default(),
     };
 
@@ -97,12 +102,12 @@ fn reach_verdict(job: &Job) -> Result<()> {
     objections.extend(flaws(job, &run, run.unstorable(), &change));
     let mut inspection = Inspection { objections, findings };
     if !job.task.role.actions.is_empty() {
-        take_in_actions(job, &run, &mut inspection, base.as_deref(), &change)?;
+        run_and_check_actions(job, &run, &mut inspection, base.as_deref(), &change)?;
     }
     judge_and_record(job, inspection, &run.observed.denials, &change)
 }
 
-fn whole_base(job: &Job) -> Result<Arc<Base>> {
+fn require_intact_base(job: &Job) -> Result<Arc<Base>> {
     base_snapshot::recover(job)?
         .filter(|base| base.is_intact())
         .ok_or_else(|| Error::host("its base did not survive a restart of the machine"))
@@ -115,11 +120,11 @@ pub fn flaws(job: &Job, run: &Run, unstorable: &[String], change: &Change) -> Ve
     if run.number > 1 {
         let marked = carry::files_with_markers(change, &job.blobs);
         if !marked.is_empty() {
-            flaws.push(format!("it left a conflict's markers in {}", text::some_of(&marked)));
+            flaws.push(format!("it left a conflict's markers in {}", text::short_list(&marked)));
         }
     }
     if !unstorable.is_empty() {
-        flaws.push(format!("a change cannot hold {}", text::some_of(unstorable)));
+        flaws.push(format!("a change cannot hold {}", text::short_list(unstorable)));
     }
     flaws
 }
@@ -145,7 +150,7 @@ pub fn record_verdict(store: &Store, run: RunKey, judgement: Judgement, inspecti
 
 /// Performs the deferred actions if the rest of the work is verified, and then looks for the actions that must be
 /// delivered. No action runs if `base` is `None`.
-pub fn take_in_actions(
+pub fn run_and_check_actions(
     job: &Job,
     run: &Run,
     inspection: &mut Inspection,
@@ -154,17 +159,17 @@ pub fn take_in_actions(
 ) -> Result<()> {
     let task = &job.task;
     let runs = job.store.runs(job.task.key)?;
-    verdict::look_for_actions(&actions::due_now(task, &runs), &runs, &mut inspection.findings);
+    verdict::check_required_actions(&actions::required_before_verdict(task, &runs), &runs, &mut inspection.findings);
     let discard_reason = match (verdict::judge(&task.spec, inspection, &run.observed.denials, change).verdict(), base) {
         (Verdict::Verified, Some(base)) => {
-            actions::perform_put_off(job, base, change, |request| {
+            actions::perform_deferred(job, base, change, |request| {
                 let grants = Grants::load(job)?;
                 match grants.permissions.latest_answer(request.kind, &request.covers) {
                     Some(earlier) => Ok(earlier.answer()),
                     None => ask(job, request),
                 }
             })?;
-            if let Some(reason) = job.killed() {
+            if let Some(reason) = job.kill_reason() {
                 return Err(Error::refused(reason));
             }
             "an action before it did not take effect"
@@ -172,30 +177,30 @@ pub fn take_in_actions(
         (Verdict::Unchecked, _) => "it waits for verified work, and the task has no check or file to deliver",
         _ => "its run was not verified",
     };
-    actions::discard_the_rest(job, discard_reason)?;
+    actions::discard_deferred(job, discard_reason)?;
     for action in run.actions.iter().filter(|action| action.has_taken_effect()) {
-        if let Some((earlier, _)) = action.given.as_ref().filter(|(_, files)| *files != change.digest()) {
-            job.note(format!("the action {} had the files of {earlier}, and these differ; it runs again only under another request id", action.name));
+        if let Some((earlier, _)) = action.input_change.as_ref().filter(|(_, files)| *files != change.digest()) {
+            job.record_note(format!("the action {} had the files of {earlier}, and these differ; it runs again only under another request id", action.name));
         }
     }
-    verdict::look_for_actions(&task.spec.actions, &job.store.runs(task.key)?, &mut inspection.findings);
+    verdict::check_required_actions(&task.spec.actions, &job.store.runs(task.key)?, &mut inspection.findings);
     Ok(())
 }
 
 /// Judges each path of the change by the role, and asks the user where the role says so. Returns the objections.
-pub fn outside_role(job: &Job, change: &Change) -> Result<Vec<String>> {
+pub fn role_objections(job: &Job, change: &Change) -> Result<Vec<String>> {
     let grants = Grants::load(job)?;
     let mut denied: BTreeMap<String, Vec<&RelPath>> = BTreeMap::new();
     let mut asked: BTreeMap<(String, String), Vec<&RelPath>> = BTreeMap::new();
     for file in &change.files {
-        let ruling = grants.file(&file.path, file.touch());
+        let ruling = grants.file(&file.path, file.file_op());
         match ruling.decision {
             Decision::Allow => {}
             Decision::Ask => asked.entry((ruling.rule, ruling.covers)).or_default().push(&file.path),
             Decision::Deny => denied.entry(ruling.rule).or_default().push(&file.path),
         }
     }
-    let objection = |paths: &[&RelPath], rule: &str| format!("it changed {}, against {rule}", text::some_of(paths));
+    let objection = |paths: &[&RelPath], rule: &str| format!("it changed {}, against {rule}", text::short_list(paths));
     if !denied.is_empty() {
         return Ok(denied.iter().map(|(rule, paths)| objection(paths, rule)).collect());
     }
@@ -220,14 +225,14 @@ pub fn outside_role(job: &Job, change: &Change) -> Result<Vec<String>> {
 /// Opens a gate for `request`, and waits for the answer.
 fn ask(job: &Job, request: &GateRequest) -> Result<GateAnswer> {
     job.update(|run| run.set_activity(None))?;
-    let gate = Pending::open(job, request.clone())?;
+    let gate = PendingGate::open(job, request.clone())?;
     loop {
-        if let Some(reason) = job.killed() {
+        if let Some(reason) = job.kill_reason() {
             return Err(Error::refused(reason));
         }
         match gate.answer(job)? {
             Some(answer) => return Ok(answer),
-            None => drop(job.next_signal(Some(gate.time_left()))),
+            None => drop(job.next_message(Some(gate.time_left()))),
         }
     }
 }

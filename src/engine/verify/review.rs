@@ -21,7 +21,7 @@ use crate::workspace::blobs::BlobStore;
 use crate::workspace::patch;
 
 /// The most bytes of the patch in a reviewer's goal, which must fit in one environment variable.
-const LONGEST_PATCH: usize = 60_000;
+const MAX_PATCH_BYTES: usize = 60_000;
 
 /// Queues the reviewers of a run that has just been accepted with a change.
 pub fn queue(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result<Vec<TaskKey>> {
@@ -42,14 +42,14 @@ pub fn queue(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result
          would merge it, report `done` with a summary. If not, report `blocked`, with your objection as the reason.\n\n\
          It was for: {}\n\n```diff\n{}```",
         text::abridge(&task.spec.subject(), 20_000),
-        text::abridge(&masker().mask_text(&String::from_utf8_lossy(&diff)), LONGEST_PATCH).replace('\0', "")
+        text::abridge(&masker().mask_text(&String::from_utf8_lossy(&diff)), MAX_PATCH_BYTES).replace('\0', "")
     );
     let mut keys = Vec::new();
     for Reviewer { name, role } in &task.spec.reviewers {
-        let mut reviewer = reviewer(task, role, run, goal.clone());
+        let mut reviewer = reviewer_task(task, role, run, goal.clone());
         reviewer.id = unused_id(store, &task.project, &format!("review-{}", task.id), run.number)?;
         keys.push(store.insert_task(&reviewer)?);
-        let review = ReviewResult { name: name.clone(), task: reviewer.id, approves: None, words: None };
+        let review = ReviewResult { name: name.clone(), task: reviewer.id, approves: None, comment: None };
         runs::update(store, run.key, |run| run.record_review(review))?;
     }
     Ok(keys)
@@ -70,13 +70,13 @@ pub fn pass_on_result(store: &Store, key: TaskKey, state: TaskState) -> Result<(
         None if approves => None,
         None => Some(run.reason().map_or_else(|| format!("it is {state}"), String::from)),
     };
-    let review = ReviewResult { approves: Some(approves), words, ..pending.clone() };
+    let review = ReviewResult { approves: Some(approves), comment: words, ..pending.clone() };
     runs::update(store, reviewed, |run| run.record_review(review.clone()))?;
     evidence::record(store, reviewed, Event::Review { review })
 }
 
 /// Builds the task that reviews `run` under `role`.
-fn reviewer(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
+fn reviewer_task(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
     let spec = TaskSpec {
         goal: Some(goal),
         role: role.name.clone(),
@@ -96,7 +96,7 @@ fn reviewer(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
         reviewers: Vec::new(),
         ..task.spec.clone()
     };
-    let passed = task.scheduling.passed.iter().filter(|name| role.env.contains(name)).cloned().collect();
+    let passed = task.scheduling.sandbox_variables.iter().filter(|name| role.env.contains(name)).cloned().collect();
     let scheduling = SchedulingInfo {
         role: role.name.clone(),
         claims: Vec::new(),
@@ -104,7 +104,7 @@ fn reviewer(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
         is_open: false,
         after: vec![task.key],
         reviews: Some(run.key),
-        passed,
+        sandbox_variables: passed,
         ..task.scheduling.clone()
     };
     let mut submitter = task.submitter.clone();

@@ -3,7 +3,7 @@
 pub mod patterns;
 pub mod scratch;
 
-use crate::domain::change::Touch;
+use crate::domain::change::FileOp;
 use crate::domain::path::RelPath;
 use crate::domain::role::{Decision, Role, Rule, Ruling};
 use crate::error::Result;
@@ -110,7 +110,7 @@ impl FilePolicy {
     /// Decides whether a run may write or delete `path`.
     ///
     /// `protect` and `hide` always win. Otherwise the more specific rule wins, and on a tie `ask` beats `write`.
-    pub fn decide(&self, path: &RelPath, operation: Touch) -> Ruling {
+    pub fn decide(&self, path: &RelPath, operation: FileOp) -> Ruling {
         let by_rule = |decision, key, rule| Ruling::by_rule(decision, key, rule, &self.role);
         if is_reserved(path) {
             let rule = Rule { text: ".checkrein/".into(), source: "built in".into() };
@@ -128,7 +128,7 @@ impl FilePolicy {
                 Ruling { covers: path.to_string(), ..self.not_readable.clone() }
             }
             (Some(write), ask) if ask.is_none_or(|ask| specificity(&write.text) > specificity(&ask.text)) => {
-                match self.ask_delete.find(path, false).filter(|_| operation == Touch::Delete) {
+                match self.ask_delete.find(path, false).filter(|_| operation == FileOp::Delete) {
                     // The prefix keeps an answer about deleting apart from an answer about the same pattern in `ask`.
                     Some(rule) => Ruling {
                         covers: format!("{DELETION_PREFIX}{}", rule.text),
@@ -205,14 +205,14 @@ mod tests {
             ("tests/mine.rs", Decision::Deny),
             ("README.md", Decision::Deny),
         ] {
-            assert_eq!(policy.decide(&RelPath::new(path), Touch::Write).decision, decision, "{path}");
+            assert_eq!(policy.decide(&RelPath::new(path), FileOp::Write).decision, decision, "{path}");
         }
     }
 
     #[test]
     fn no_role_may_write_checkreins_own_files() {
         let policy = policy(FileRules { write: rules(&["**", ".checkrein/**"]), ..FileRules::default() });
-        assert_eq!(policy.decide(&RelPath::new(".checkrein/roles/coder.toml"), Touch::Write).decision, Decision::Deny);
+        assert_eq!(policy.decide(&RelPath::new(".checkrein/roles/coder.toml"), FileOp::Write).decision, Decision::Deny);
     }
 
     #[test]

@@ -158,14 +158,14 @@ impl QueueSnapshot {
             return Some(block_reason);
         }
         if let Some((until, left)) = self.time_left(template, period) {
-            return Some(BlockReason::Turn { until, left });
+            return Some(BlockReason::NextRepetition { until, left });
         }
         if let Some(block_reason) = self.closed_reason() {
             return Some(block_reason);
         }
         let mut unfinished = self.queued.iter().chain(&self.running);
         let previous = unfinished.find(|other| other.scheduling.template == Some(template.key))?;
-        Some(BlockReason::LastTurn(previous.id.clone()))
+        Some(BlockReason::PreviousRepetition(previous.id.clone()))
     }
 
     /// Returns why an ordinary task could not start even if a slot and its claims were free.
@@ -174,7 +174,7 @@ impl QueueSnapshot {
             return Some(block_reason);
         }
         if let Some(gate) = self.awaiting_approval.get(&entry.key) {
-            return Some(BlockReason::SignOff(*gate));
+            return Some(BlockReason::RoundApproval(*gate));
         }
         if let Some(block_reason) = self.missing_key(entry) {
             return Some(block_reason);
@@ -192,7 +192,7 @@ impl QueueSnapshot {
             && let Some(max_cost) = self.rules.daily_cost
             && self.spent >= max_cost
         {
-            return Some(BlockReason::Cost { spent: self.spent, most: max_cost });
+            return Some(BlockReason::Cost { spent: self.spent, limit: max_cost });
         }
         None
     }
@@ -266,12 +266,12 @@ impl QueueSnapshot {
         if let Some(free) = self.free_memory
             && free < self.rules.free_memory
         {
-            return Some(BlockReason::Memory { free, least: self.rules.free_memory });
+            return Some(BlockReason::Memory { free, required: self.rules.free_memory });
         }
         if let Some(free) = self.free_disk
             && free < self.rules.free_disk
         {
-            return Some(BlockReason::Disk { free, least: self.rules.free_disk });
+            return Some(BlockReason::Disk { free, required: self.rules.free_disk });
         }
         for earlier in waiting {
             if let Some(claim) = conflict(earlier, false) {
@@ -290,14 +290,14 @@ impl QueueSnapshot {
         let slot_holders = || active.iter().map(|other| &other.scheduling).filter(|other| !other.is_open);
         let used = slot_holders().count();
         if used >= self.rules.slots {
-            return Some(BlockReason::Slot { of: String::new(), used, most: self.rules.slots });
+            return Some(BlockReason::Slot { scope: String::new(), used, limit: self.rules.slots });
         }
         let check_limit =
             |noun: &str, limits: &BTreeMap<String, usize>, name_of: fn(&SchedulingInfo) -> Option<&String>| {
                 let name = name_of(scheduling)?;
                 let limit = *limits.get(name)?;
                 let used = slot_holders().filter(|other| name_of(other) == Some(name)).count();
-                (used >= limit).then(|| BlockReason::Slot { of: format!(" for the {noun} {name}"), used, most: limit })
+                (used >= limit).then(|| BlockReason::Slot { scope: format!(" for the {noun} {name}"), used, limit })
             };
         check_limit("role", &self.rules.roles, |task| Some(&task.role))
             .or_else(|| check_limit("agent", &self.rules.agents, |task| task.agent.as_ref()))

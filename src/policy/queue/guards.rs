@@ -136,7 +136,7 @@ impl AlarmThresholds {
             AdmissionStep::Wait(BlockReason::Predecessor { state, .. }) => !state.is_active(),
             AdmissionStep::Wait(block_reason) => {
                 block_reason.until().is_none()
-                    && !matches!(block_reason, BlockReason::LastTurn(_) | BlockReason::SignOff(_))
+                    && !matches!(block_reason, BlockReason::PreviousRepetition(_) | BlockReason::RoundApproval(_))
             }
             _ => true,
         };
@@ -201,7 +201,8 @@ impl AlarmThresholds {
             let (_, tipping) = tasks.get(tasks.len().checked_sub(self.same_failure)?)?;
             let names: Vec<_> = tasks.iter().rev().map(|(task, _)| task).collect();
             let reason = tasks.first()?.1.reason()?;
-            let message = format!("{} failed in the same way: {}", text::some_of(&names), text::shorten(reason, 300));
+            let message =
+                format!("{} failed in the same way: {}", text::short_list(&names), text::shorten(reason, 300));
             Some(alarm(AlarmKind::SameFailure, cause, None, tipping.ended_at().min(Some(facts.queue.now)), message))
         });
         found.collect()

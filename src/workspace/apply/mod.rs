@@ -303,10 +303,10 @@ impl Rollback {
     pub fn describe(&self) -> String {
         let mut description = "the project was left as it was".to_owned();
         if !self.left_as_saved.is_empty() {
-            description += &format!(", apart from your own saves of {}", text::some_of(&self.left_as_saved));
+            description += &format!(", apart from your own saves of {}", text::short_list(&self.left_as_saved));
         }
         if !self.extra_copies.is_empty() {
-            description += &format!("; a further save of yours is kept as {}", text::some_of(&self.extra_copies));
+            description += &format!("; a further save of yours is kept as {}", text::short_list(&self.extra_copies));
         }
         description
     }
@@ -314,7 +314,7 @@ impl Rollback {
 
 /// Returns the error for `paths` that another program wrote to during an apply or an undo.
 pub fn concurrent_save_error(paths: &[RelPath]) -> Error {
-    Error::refused(format!("{} changed while checkrein was writing to the project", text::some_of(paths)))
+    Error::refused(format!("{} changed while checkrein was writing to the project", text::short_list(paths)))
         .hint("run the command again to merge with that save")
 }
 
@@ -341,6 +341,6 @@ pub fn check_paths(change: &Change) -> Result<()> {
     if forbidden.is_empty() {
         return Ok(());
     }
-    Err(Error::refused(format!("no run may write {}", text::some_of(&forbidden)))
+    Err(Error::refused(format!("no run may write {}", text::short_list(&forbidden)))
         .hint("read it with `checkrein diff`, and make that edit yourself if you want it"))
 }

@@ -78,7 +78,7 @@ impl<'a> SwapSlot<'a> {
 
     /// Writes `version` into the empty slot, and waits until it is on the disk.
     pub fn fill(&self, version: FileVersion, blobs: &BlobStore) -> io::Result<()> {
-        self.tree.create(&self.draft, version.form, |out| blobs.copy_to(version.content, out))?;
+        self.tree.create(&self.draft, version.kind, |out| blobs.copy_to(version.content, out))?;
         if self.tree.status(&self.draft)?.is_some_and(|status| status.kind == EntryKind::File) {
             let draft = self.tree.open_file(&self.draft)?;
             self.keep_owner(&draft)?;

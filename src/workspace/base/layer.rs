@@ -142,7 +142,13 @@ impl LayerWriter<'_> {
         let earliest_edit = if is_index { self.earliest_hidden_edit(path) } else { None };
         self.layer.set_modified(path, earliest_edit.map_or(status.modified, |edit| edit.min(status.modified)))?;
         let is_settled = self.is_settled(&status);
-        Ok(BaseFile { version: FileVersion { form, content }, status, is_settled, is_source: scanned.is_source, layer })
+        Ok(BaseFile {
+            version: FileVersion { kind: form, content },
+            status,
+            is_settled,
+            is_source: scanned.is_source,
+            layer,
+        })
     }
 
     /// Finds the files that were edited within the same second as their entry in the git index at `path`, without

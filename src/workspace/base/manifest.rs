@@ -99,7 +99,7 @@ impl BaseFile {
     /// counts as changed.
     pub fn is_current(&self, tree: &FileTree, path: &RelPath, status: &FileStatus) -> bool {
         let hashed =
-            || tree.open_content(path, self.version.form).and_then(|content| copy_hashing(content, io::sink()));
+            || tree.open_content(path, self.version.kind).and_then(|content| copy_hashing(content, io::sink()));
         *status == self.status && (self.is_settled || hashed().is_ok_and(|(digest, _)| digest == self.version.content))
     }
 }

@@ -90,7 +90,10 @@ impl Base {
             let _ = std::thread::Builder::new().name("free-scan".into()).spawn(move || drop(scan));
         }
         if !unreadable.is_empty() {
-            notes.push(format!("absent from the sandbox, since you cannot read them: {}", text::some_of(&unreadable)));
+            notes.push(format!(
+                "absent from the sandbox, since you cannot read them: {}",
+                text::short_list(&unreadable)
+            ));
         }
         Ok((Self { directory: project.bases.clone(), manifest, source: source.into() }, notes))
     }
@@ -114,7 +117,7 @@ impl Base {
             manifest.files.remove(path);
             let Some(version) = *new else { continue };
             layer.create_dir_all(&path.parent())?;
-            layer.create(path, version.form, |out| blobs.copy_to(version.content, out))?;
+            layer.create(path, version.kind, |out| blobs.copy_to(version.content, out))?;
             let status = layer.status(path)?.ok_or(io::ErrorKind::NotFound)?;
             manifest.files.insert(
                 path.clone(),
@@ -227,7 +230,11 @@ impl Base {
 
     /// Returns the paths of the source files under `directory`.
     pub fn source_below(&self, directory: &RelPath) -> impl Iterator<Item = &RelPath> + use<'_> {
-        self.manifest.files.range(directory.below()).filter(|(_, base_file)| base_file.is_source).map(|(path, _)| path)
+        self.manifest
+            .files
+            .range(directory.descendant_range())
+            .filter(|(_, base_file)| base_file.is_source)
+            .map(|(path, _)| path)
     }
 
     pub fn object_stores(&self) -> &[ObjectStore] {
@@ -249,7 +256,7 @@ impl Base {
     }
 
     pub(super) fn content(&self, path: &RelPath, base_file: &BaseFile) -> io::Result<Box<dyn Read>> {
-        self.layer_of(base_file)?.open_content(path, base_file.version.form)
+        self.layer_of(base_file)?.open_content(path, base_file.version.kind)
     }
 
     /// Returns the text of an ignore, attributes or config file. If such a file was lost in a crash, a change gets more

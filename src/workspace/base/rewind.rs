@@ -50,7 +50,7 @@ impl Base {
             let new = store_version(&checked_out, path, &blobs).cannot(format_args!("check out {path}"))?;
             // The file may have differed from the commit's blob only by its line endings, or by another filter.
             let is_same = |(old, new): (&BaseFile, FileVersion)| {
-                old.is_source && old.version.content == new.content && git_mode(old.version.form) == git_mode(new.form)
+                old.is_source && old.version.content == new.content && git_mode(old.version.kind) == git_mode(new.kind)
             };
             if !base_files.get(path).zip(new).is_some_and(is_same) {
                 put(path, new);
@@ -71,7 +71,7 @@ impl Base {
             let index = checkout.index(&hidden.into_iter().map(|(path, _)| path).collect::<Vec<_>>())?;
             for (name, content) in [("HEAD", format!("{commit}\n").into_bytes()), ("index", index)] {
                 let content = blobs.put(&content[..]).cannot("write git's files")?;
-                put(&dot_git.join(name), Some(FileVersion { form: FileKind::file(0o644), content }));
+                put(&dot_git.join(name), Some(FileVersion { kind: FileKind::file(0o644), content }));
             }
             for name in ["MERGE_HEAD", "MERGE_MSG"] {
                 let path = dot_git.join(name);
@@ -81,7 +81,7 @@ impl Base {
             }
         }
         files.sort_by(|a, b| a.path.cmp(&b.path));
-        self.add_change(project, holder, &Change::of(files), &blobs)
+        self.add_change(project, holder, &Change::from_files(files), &blobs)
             .cannot(format_args!("check out the commit {commit:.10}"))
     }
 
@@ -90,7 +90,7 @@ impl Base {
         let blob_id = || history::sha1_blob_id(base_file.status.size, self.content(path, base_file)?);
         // A file that cannot be read counts as different, and is checked out afresh.
         base_file.is_source
-            && git_mode(base_file.version.form) == entry.mode
+            && git_mode(base_file.version.kind) == entry.mode
             && blob_id().is_ok_and(|id| id == entry.id)
     }
 }

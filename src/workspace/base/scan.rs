@@ -333,7 +333,7 @@ impl<'a> ScanWalker<'a> {
         scan.files.sort_by(|a, b| a.0.cmp(&b.0));
         // A hidden directory must exist after all if something inside it is visible.
         let shared = scan.shared.iter().map(|shared| &shared.path);
-        let files = scan.files.chunk_by(|a, b| a.0.is_beside(&b.0));
+        let files = scan.files.chunk_by(|a, b| a.0.has_same_parent(&b.0));
         let parents =
             files.map(|siblings| &siblings[0].0).chain(scan.directories.keys()).chain(shared).map(RelPath::parent);
         let missing: BTreeSet<_> =
@@ -345,14 +345,16 @@ impl<'a> ScanWalker<'a> {
         }
         scan.shared.sort_by(|a, b| a.path.cmp(&b.path));
         if !self.hidden_but_tracked.is_empty() && self.project.policy.shows_git {
-            let paths = text::some_of(&self.hidden_but_tracked);
+            let paths = text::short_list(&self.hidden_but_tracked);
             scan.notes.push(format!(
                 "hidden, but tracked and so readable in git's history: {paths}. `git = false` hides that too"
             ));
         }
         if !self.unreadable.is_empty() {
-            scan.notes
-                .push(format!("empty in the sandbox, since you cannot read them: {}", text::some_of(&self.unreadable)));
+            scan.notes.push(format!(
+                "empty in the sandbox, since you cannot read them: {}",
+                text::short_list(&self.unreadable)
+            ));
         }
         scan
     }

@@ -50,7 +50,7 @@ struct FilterComparison<'a> {
 pub(super) fn correct(collector: &Collector<'_>, scratch: &Path, collected: &mut CollectedChange) -> io::Result<()> {
     let written = collected.change.files.iter().filter_map(|file| Some((&file.path, file.new?)));
     let written: HashMap<RelPath, Digest> =
-        written.filter(|(_, new)| new.form != FileKind::Link).map(|(path, new)| (path.clone(), new.content)).collect();
+        written.filter(|(_, new)| new.kind != FileKind::Link).map(|(path, new)| (path.clone(), new.content)).collect();
     if written.is_empty() {
         return Ok(());
     }

@@ -254,10 +254,9 @@ impl UpperLayerWalk<'_> {
     /// Compares every path that the run wrote or covered with the base, and adds those that differ to the change.
     fn compare_all(&mut self) -> io::Result<()> {
         let base_files = &self.collector.base.manifest.files;
-        let covered = self
-            .covered
-            .iter()
-            .flat_map(|path| base_files.get_key_value(path).into_iter().chain(base_files.range(path.below())));
+        let covered = self.covered.iter().flat_map(|path| {
+            base_files.get_key_value(path).into_iter().chain(base_files.range(path.descendant_range()))
+        });
         let source = covered.filter(|(_, base_file)| base_file.is_source).map(|(path, _)| path);
         let paths: BTreeSet<RelPath> = source.chain(self.written.keys()).cloned().collect();
         for path in paths {
@@ -284,7 +283,7 @@ impl UpperLayerWalk<'_> {
             && let Some(form) = status.file_kind()
         {
             if let Some(base_file) = base_file
-                && base_file.version.form == form
+                && base_file.version.kind == form
                 && base_file.status.size == status.size
                 && copy_hashing(self.upper.open_content(path, form)?, io::sink())?.0 == base_file.version.content
             {
@@ -293,7 +292,7 @@ impl UpperLayerWalk<'_> {
             if status.size > blobs::MAX_BLOB_BYTES {
                 return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 512 MiB"));
             }
-            new = Some(FileVersion { form, content: blobs.put(self.upper.open_content(path, form)?)? });
+            new = Some(FileVersion { kind: form, content: blobs.put(self.upper.open_content(path, form)?)? });
         }
         let old = match base_file {
             Some(base_file) if blobs.put(base.content(path, base_file)?)? == base_file.version.content => {

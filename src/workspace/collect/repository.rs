@@ -69,7 +69,7 @@ impl<'a> HostRepository<'a> {
         let from_project = |path: &RelPath| self.root.join(path.as_path());
         let is_wanted = |path: &RelPath, _: &IndexEntry| {
             let path = from_project(path);
-            paths.contains(&path) || paths.range(path.below()).next().is_some()
+            paths.contains(&path) || paths.range(path.descendant_range()).next().is_some()
         };
         let mut entries = GitIndex::new();
         for (path, entry) in index::read(file, self.id_bytes, is_wanted)? {
@@ -79,7 +79,9 @@ impl<'a> HostRepository<'a> {
                 continue;
             }
             let files = if self.has_object(&entry.id)? { self.files_in(&entry.id, &path)? } else { BTreeMap::new() };
-            for inner in paths.range(path.below()).filter(|inner| files.is_empty() || files.contains_key(*inner)) {
+            for inner in
+                paths.range(path.descendant_range()).filter(|inner| files.is_empty() || files.contains_key(*inner))
+            {
                 entries.insert(inner.clone(), IndexEntry::skipped(files.get(inner).cloned().unwrap_or_default()));
             }
         }

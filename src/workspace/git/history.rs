@@ -206,7 +206,7 @@ impl ScratchCheckout<'_> {
                 Some(new) => {
                     files.create_dir_all(&path.parent()).cannot(format_args!("write {path} for git"))?;
                     files
-                        .create(path, new.form, |out| blobs.copy_to(new.content, out))
+                        .create(path, new.kind, |out| blobs.copy_to(new.content, out))
                         .cannot(format_args!("write {path} for git"))?;
                     written.push(path);
                 }
@@ -225,7 +225,7 @@ impl ScratchCheckout<'_> {
         for (path, new) in attributes {
             let content = blobs.get(new.content).cannot("read the change")?;
             let id = self.git(&["hash-object", "-w", "--no-filters", "--stdin"], &content)?;
-            let entry = format!("{:o} {id}\t", if new.form == FileKind::Link { SYMLINK_MODE } else { 0o100_644 });
+            let entry = format!("{:o} {id}\t", if new.kind == FileKind::Link { SYMLINK_MODE } else { 0o100_644 });
             self.git(&["update-index", "-z", "--index-info"], &[entry.as_bytes(), path.as_bytes(), b"\0"].concat())?;
         }
         self.git(&["write-tree"], &[])

@@ -59,7 +59,7 @@ impl ConfigImporter<'_> {
     /// Copies the config. Nothing here is fatal: whatever cannot be copied is listed in the report.
     pub fn import(&self) -> ImportedConfig {
         let mut report = ImportedConfig::default();
-        let on_host = |path: &str| self.agent.on_host(path, &self.task.submitter, &self.task.resolved_agent.host_env);
+        let on_host = |path: &str| self.agent.host_path(path, &self.task.submitter, &self.task.resolved_agent.host_env);
         let secret_files: Vec<_> = self
             .task
             .resolved_agent
@@ -202,7 +202,7 @@ impl ConfigImporter<'_> {
         skipped: &mut Vec<String>,
     ) -> Result<Vec<u8>, String> {
         let mut kept = format.parse(&String::from_utf8_lossy(content)).ok_or("it cannot be read as settings")?;
-        let keys = |dotted: &String| dotted.split('.').filter_map(|key| self.values.text(key)).collect::<Vec<_>>();
+        let keys = |dotted: &String| dotted.split('.').filter_map(|key| self.values.fill_text(key)).collect::<Vec<_>>();
         if let Some(wanted) = self.agent.only.get(path) {
             kept = settings::keep_only(kept, &wanted.iter().map(keys).collect::<Vec<_>>());
             skipped.push(format!("{path} (all but the keys that the definition names)"));

@@ -191,7 +191,7 @@ impl Overlay {
                 let Some(new) = file.new else { continue };
                 cancel.check()?;
                 upper.create_dir_all(&file.path.parent())?;
-                upper.create(&file.path, new.form, |out| blobs.copy_to(new.content, out))?;
+                upper.create(&file.path, new.kind, |out| blobs.copy_to(new.content, out))?;
             }
             for path in removals(base, change) {
                 if is_copy {
@@ -214,7 +214,7 @@ impl Overlay {
                 if !status.is_some_and(|status| base_file.is_current(&self.real, path, &status)) {
                     remove_from_upper(path)?;
                     upper.create_dir_all(&path.parent())?;
-                    upper.create(path, base_file.version.form, |out| {
+                    upper.create(path, base_file.version.kind, |out| {
                         io::copy(&mut base.content(path, base_file)?, out)
                     })?;
                 }
@@ -259,8 +259,8 @@ pub(super) fn removals(base: &Base, change: &Change) -> BTreeSet<RelPath> {
     let deleted: BTreeSet<&RelPath> = deleted.into_iter().map(|file| &file.path).collect();
     let written: BTreeSet<RelPath> = written.into_iter().map(|file| file.path.clone()).collect();
     let is_emptied = |directory: &RelPath| {
-        base.manifest.files.range(directory.below()).all(|(path, _)| deleted.contains(path))
-            && written.range(directory.below()).next().is_none()
+        base.manifest.files.range(directory.descendant_range()).all(|(path, _)| deleted.contains(path))
+            && written.range(directory.descendant_range()).next().is_none()
             && !base.shared().iter().any(|shared| shared.path.is_within(directory) || directory.is_within(&shared.path))
     };
     let directories: BTreeSet<RelPath> = deleted.iter().flat_map(|path| path.directories()).collect();
@@ -271,7 +271,7 @@ pub(super) fn removals(base: &Base, change: &Change) -> BTreeSet<RelPath> {
     let is_replaced = |path: &RelPath| {
         written.contains(path)
             || path.directories().any(|directory| written.contains(&directory))
-            || written.range(path.below()).next().is_some()
+            || written.range(path.descendant_range()).next().is_some()
     };
     deleted.iter().map(outermost).filter(|path| !is_replaced(path)).collect()
 }

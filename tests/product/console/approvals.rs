@@ -42,10 +42,10 @@ fn the_card_says_that_its_asker_is_gone_and_approval_admits_the_next_try(world: 
         .see(ARMED)
         .press("i\r")
         .press(LEAVE_TYPING)
-        .see("What asked has ended")
+        .see("The process that asked has ended")
         .see(ARMED)
         .press("y")
-        .see_no("Approve?")
+        .see_no("Approve this command?")
         .press("i\r")
         .see("it ran");
     assert_eq!((world.gates_opened("work").len(), world.wait("work")["denials"].clone()), (1, json!([])));

@@ -52,7 +52,7 @@ fn the_demo_goes_from_a_gate_to_an_applied_change(world: &World) {
 fn the_demos_hints_lead_through_its_story(world: &World) {
     let (mut console, mut steps) = (Terminal::checkrein(world, &["demo"]), Vec::<&(&str, &str)>::new());
     let sights = [
-        ("rm -r is held", "Approve?"),
+        ("rm -r is held", "Approve this command?"),
         ("waits as a change", "README.md"),
         ("ran the tests itself", "✓ unit tests"),
         ("found otherwise", "✗ rejected"),
@@ -87,7 +87,7 @@ fn a_task_outlives_its_terminal_and_a_new_console_shows_its_screen(world: &World
     let mut console = Terminal::checkrein(world, &[]);
     console.see("lasting.1").see("drawn before");
     assert_eq!(console.press("q").exit_code(), 0);
-    console.see("1 task will go on");
+    console.see("1 task will keep running");
 
     let mut console = Terminal::checkrein(world, &[]);
     console.see("drawn before").press("i").see("Ctrl-]").press("hunter2\r").see("19 52").see("unchecked");
@@ -99,7 +99,14 @@ fn a_task_outlives_its_terminal_and_a_new_console_shows_its_screen(world: &World
 fn keys_for_an_agent_and_pastes_never_answer_a_gate(world: &World) {
     world.add("typed-at", &[], &format!("echo ready; read -r go; {HOLD}; read -r rest; echo \"got $rest\""));
     let mut console = Terminal::checkrein(world, &[]);
-    console.see("ready").press("i").press("y\r").see("Approve?").press("y\ry\r").press(LEAVE_TYPING).see(ARMED);
+    console
+        .see("ready")
+        .press("i")
+        .press("y\r")
+        .see("Approve this command?")
+        .press("y\ry\r")
+        .press(LEAVE_TYPING)
+        .see(ARMED);
     console.press("\x1b[200~y\x1b[201~").press("\r").see("Esc back");
     assert_eq!(world.json(&["gates"]).as_array().unwrap().len(), 1);
 
@@ -126,7 +133,7 @@ fn a_card_shows_all_that_will_run(world: &World) {
     world.add("padded", &[], agent);
     let mut console = Terminal::checkrein(world, &[]);
     console.see("git push '\\e[2J\\n«4096 × ' '»' --force").see(ARMED).press("n").see("1001 1002").see("read the rest");
-    console.press("j").press("y").see("it goes on below");
+    console.press("j").press("y").see("the request continues below");
     eventually(|| console.press("\x1b[6~").screen().contains(ARMED).then_some(()).ok_or(console.screen()));
     console.see("the-end").press("y");
     assert_eq!(world.wait("padded")["denials"].as_array().unwrap().len(), 1);

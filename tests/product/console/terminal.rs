@@ -71,7 +71,7 @@ os.system('git push --again 2>/dev/null')";
         let screen = console.screen();
         assert!("ABCD".chars().filter(|round| screen.contains(&round.to_string().repeat(50))).count() < 2, "{screen}");
         // The gate can show before the last frame has been drawn.
-        (screen.contains("Approve?") && screen.contains(&"D".repeat(50))).then_some(()).ok_or(screen)
+        (screen.contains("Approve this command?") && screen.contains(&"D".repeat(50))).then_some(()).ok_or(screen)
     });
     console.press(LEAVE_TYPING).press(&"\x1b[<64;50;8M".repeat(40)).see("↑120");
     let top = |console: &Terminal| {
@@ -130,7 +130,13 @@ fn attach_gives_a_task_the_whole_terminal(world: &World) {
         &format!("echo ready; read -r first; stty size; read -r second; {HOLD}; read -r third; echo $first $second $third > said"),
     );
     let mut attached = Terminal::checkrein(world, &["attach", "talk"]);
-    attached.see("Ctrl-] leave").see("ready").press("q\r").see("23 80").press(LEAVE_TYPING).see("talk goes on");
+    attached
+        .see("Ctrl-] leave")
+        .see("ready")
+        .press("q\r")
+        .see("23 80")
+        .press(LEAVE_TYPING)
+        .see("talk is still running");
     assert_eq!(attached.exit_code(), 0);
     let mut attached = Terminal::checkrein(world, &["attach", "talk"]);
     attached
@@ -140,7 +146,7 @@ fn attach_gives_a_task_the_whole_terminal(world: &World) {
         .press(LEAVE_TYPING)
         .see(super::ARMED)
         .press("y")
-        .see_no("Approve?")
+        .see_no("Approve this command?")
         .press("ilast\r")
         .see("talk: unchecked +1 -0");
     assert_eq!(attached.exit_code(), 0);

@@ -42,12 +42,12 @@ fn each_command_has_its_action(world: &World) {
     let for_no_task = "demo init notes gc trial watch agents explain trust validate doctor generate agent help";
     let help = world.checkrein(&["--help"]);
     let commands = help
-        .split("Commands:\n")
+        .split("[COMMAND]\n\n")
         .nth(1)
         .unwrap()
         .lines()
-        .take_while(|line| !line.is_empty())
-        .filter(|line| !line.starts_with("   "));
+        .take_while(|line| *line != "Options:")
+        .filter(|line| line.starts_with("  ") && !line.starts_with("   "));
     let known: Vec<_> =
         actions.iter().flat_map(|(commands, _)| commands.split(' ')).chain(for_no_task.split(' ')).collect();
     commands
@@ -118,7 +118,7 @@ fn an_earlier_run_is_forced_exported_audited_and_opened(world: &World) {
         .press("<")
         .see("work.1 of 2")
         .press("V")
-        .see("work.1 is whole")
+        .see("work.1 is intact")
         .press("E")
         .see("~/work.1")
         .press("\r")

@@ -107,7 +107,7 @@ fn the_mouse_selects_scrolls_and_copies(world: &World) {
         .press(&format!("\x1b[<0;{column};{row}M\x1b[<32;{0};{row}M", column + 3))
         .press(&format!("\x1b[<0;{};{row}m", column + 3))
         .see("clipboard");
-    console.press("C").click("Contract").see("Permissions: coder").click("5 History").see("History · 2 runs");
+    console.press("C").click("Task ").see("Permissions: coder").click("5 History").see("History · 2 runs");
     for copied in ["this", "copy this word"] {
         assert_has(console.received(), &format!("\x1b]52;c;{}\x07", BASE64_STANDARD.encode(copied)));
     }

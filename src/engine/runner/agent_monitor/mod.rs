@@ -22,10 +22,10 @@ use crate::workspace::base::Base;
 
 /// How long an agent must stop working before that is shown. It pauses briefly between steps, which must not alert the
 /// user.
-const SETTLING: Duration = Duration::from_secs(1);
+const IDLE_DEBOUNCE: Duration = Duration::from_secs(1);
 
 /// How long the agent gets to show the gateway's refusal and save its conversation, before the run is ended.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const HALT_GRACE: Duration = Duration::from_secs(2);
 
 /// Watches one running agent, and answers its requests.
 pub struct AgentMonitor<'a> {
@@ -36,12 +36,12 @@ pub struct AgentMonitor<'a> {
     /// The text that `checkrein agent brief` prints.
     pub brief: String,
     pub env: BTreeMap<String, String>,
-    pub desk: ActionDispatcher,
+    pub actions: ActionDispatcher,
     pub grants: SharedGrants,
     pub filter: Arc<Filter>,
     /// How long the agent may show no activity before the run is marked as silent.
     pub silent_after: Duration,
-    pub memory: MonitorState,
+    pub state: MonitorState,
 }
 
 /// What the monitor remembers from one update to the next.
@@ -50,14 +50,14 @@ pub struct MonitorState {
     /// The agent's state and wait reason as they were last written to the store.
     stored_state: Option<AgentState>,
     stored_wait: Option<WaitReason>,
-    resting_since: Option<Instant>,
+    idle_since: Option<Instant>,
     is_silent: bool,
     /// When the gateway's halt of the run was first seen.
     halted_at: Option<Instant>,
     /// Whether the stop hook has already told the agent to continue. It does so only once.
     was_sent_back: bool,
     /// The change on which `agent check` last passed.
-    passed: Option<Change>,
+    last_passing_change: Option<Change>,
 }
 
 /// What the session needs to know about the agent to keep its budgets.
@@ -66,9 +66,9 @@ pub struct AgentStatus {
     /// Whether the agent waits for the user, the provider or an action. That time costs no budget.
     pub is_waiting: bool,
     /// When the agent last showed any activity, including a model call.
-    pub last_sign: Option<Instant>,
+    pub last_activity: Option<Instant>,
     /// How soon to update again, if nothing happens before.
-    pub next: Option<Duration>,
+    pub next_update: Option<Duration>,
     /// The ending and the reason, if the gateway has halted the run and the grace period is over.
     pub halt: Option<(Ending, String)>,
 }
@@ -76,10 +76,10 @@ pub struct AgentStatus {
 impl AgentMonitor<'_> {
     /// Works out the agent's state, and stores any change in the run. `is_held` means that a gate or a pause explains
     /// any silence.
-    pub fn look(&mut self, last_activity: Instant, is_held: bool) -> Result<AgentStatus> {
+    pub fn update(&mut self, last_activity: Instant, is_held: bool) -> Result<AgentStatus> {
         let traffic = self.ledger.as_ref().map(|ledger| ledger.traffic()).unwrap_or_default();
-        let is_running_action = self.desk.is_busy();
-        let is_held = is_held || self.desk.is_busy();
+        let is_running_action = self.actions.is_busy();
+        let is_held = is_held || self.actions.is_busy();
         let is_interactive = self.job.task.spec.interactive;
         let is_calling_model = traffic.in_flight > 0;
         if is_calling_model {
@@ -95,19 +95,19 @@ impl AgentMonitor<'_> {
             is_interactive,
             cues,
             is_calling_model,
-            turn_is_over: traffic.turn_is_over,
-            takes_pastes,
+            has_final_reply: traffic.turn_is_over,
+            has_bracketed_paste: takes_pastes,
             is_starting: self.ledger.is_some() && self.job.task.spec.goal.is_some() && traffic.last_call.is_none(),
-            quiet: last_activity.elapsed(),
+            silence: last_activity.elapsed(),
         };
 
         let mut state = tracker.state();
         if state == AgentState::Working {
-            self.memory.resting_since = None;
+            self.state.idle_since = None;
         } else {
-            self.memory.resting_since.get_or_insert_with(Instant::now);
+            self.state.idle_since.get_or_insert_with(Instant::now);
         }
-        let debounce_left = self.memory.resting_since.and_then(|since| SETTLING.checked_sub(since.elapsed()));
+        let debounce_left = self.state.idle_since.and_then(|since| IDLE_DEBOUNCE.checked_sub(since.elapsed()));
         if debounce_left.is_some() {
             state = AgentState::Working;
         }
@@ -117,46 +117,46 @@ impl AgentMonitor<'_> {
             && let Some(error) = &traffic.last_error
         {
             wait = Some(WaitReason {
-                what: format!("its model, whose last call failed: {error}"),
-                needs_developer: false,
+                description: format!("its model, whose last call failed: {error}"),
+                needs_user: false,
             });
         }
         self.store_state(state, wait)?;
-        let time_to_silence = self.silent_after.checked_sub(tracker.quiet).filter(|left| !left.is_zero());
+        let time_to_silence = self.silent_after.checked_sub(tracker.silence).filter(|left| !left.is_zero());
         let is_silent = time_to_silence.is_none() && state != AgentState::Waiting;
-        if self.memory.is_silent != is_silent {
-            self.memory.is_silent = is_silent;
+        if self.state.is_silent != is_silent {
+            self.state.is_silent = is_silent;
             self.job.update(|run| run.set_silent_since(is_silent.then(jiff::Timestamp::now)))?;
         }
         // A command or a write that ends a silence does not wake the runner, so a silent agent is polled.
-        let time_to_silence = time_to_silence.or(is_silent.then_some(SETTLING));
+        let time_to_silence = time_to_silence.or(is_silent.then_some(IDLE_DEBOUNCE));
         let grace = traffic
             .halt
             .as_ref()
-            .map(|_| LAST_WORDS.saturating_sub(self.memory.halted_at.get_or_insert_with(Instant::now).elapsed()));
+            .map(|_| HALT_GRACE.saturating_sub(self.state.halted_at.get_or_insert_with(Instant::now).elapsed()));
         let tracker_change = if is_held { None } else { tracker.next_change() };
         Ok(AgentStatus {
             is_waiting: is_running_action || traffic.wait.is_some() || (is_interactive && state == AgentState::Waiting),
-            last_sign: Some(last_activity),
-            next: [tracker_change, debounce_left, grace, time_to_silence].into_iter().flatten().min(),
+            last_activity: Some(last_activity),
+            next_update: [tracker_change, debounce_left, grace, time_to_silence].into_iter().flatten().min(),
             halt: if grace == Some(Duration::ZERO) { traffic.halt } else { None },
         })
     }
 
     /// Writes the agent's state and wait reason to the run, if either has changed.
     fn store_state(&mut self, state: AgentState, wait: Option<WaitReason>) -> Result<()> {
-        let previous = self.memory.stored_state;
-        if previous == Some(state) && self.memory.stored_wait == wait {
+        let previous = self.state.stored_state;
+        if previous == Some(state) && self.state.stored_wait == wait {
             return Ok(());
         }
         let event = (previous.unwrap_or(AgentState::Working) != state).then_some(Event::AgentState { state });
         let is_first = previous.is_none() && wait.is_none();
-        self.memory.stored_state = Some(state);
-        self.memory.stored_wait = wait.clone();
+        self.state.stored_state = Some(state);
+        self.state.stored_wait = wait.clone();
         let update = |run: &mut Run| {
             run.set_agent_state(state);
             run.set_wait(wait);
         };
-        if is_first { self.job.mark(event, update) } else { self.job.commit(event, update) }
+        if is_first { self.job.record_progress(event, update) } else { self.job.update_with_events(event, update) }
     }
 }

@@ -7,7 +7,7 @@ use crate::agent::protocol::{AgentCheckPlan, AgentRequest, NamedCall, RunnerRepl
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::run::{AgentReport, Denial, Findings, verdict};
-use crate::domain::task::{Check, Reporting};
+use crate::domain::task::{Check, ReportMode};
 use crate::domain::text;
 use crate::engine::actions::tools::RunTools;
 use crate::engine::actions::{self, tools};
@@ -15,7 +15,7 @@ use crate::engine::lessons::notes;
 use crate::engine::rounds;
 use crate::engine::runner::job::Job;
 use crate::engine::tasks::proposals;
-use crate::engine::verify::checks::look_for;
+use crate::engine::verify::checks::check_deliverable;
 use crate::error::{Error, Result};
 use crate::policy::arguments;
 use crate::workspace::carry;
@@ -25,7 +25,7 @@ impl AgentMonitor<'_> {
     /// Answers `request` through `reply`. An action is started on its own thread, which answers later.
     pub fn serve(&mut self, request: AgentRequest, reply: oneshot::Sender<RunnerReply>) -> Result<()> {
         match request {
-            AgentRequest::Act(call) => self.desk.start(call, reply),
+            AgentRequest::Act(call) => self.actions.start(call, reply),
             request => drop(reply.send(self.answer(request)?)),
         }
         Ok(())
@@ -35,7 +35,7 @@ impl AgentMonitor<'_> {
         let Job { paths, store, task, key, .. } = self.job;
         let refused = |error: Error| RunnerReply::Refused(error.one_line());
         let reply = match request {
-            AgentRequest::Tool(call) => self.tool(call).map_or_else(refused, RunnerReply::Tool),
+            AgentRequest::Tool(call) => self.plan_tool_call(call).map_or_else(refused, RunnerReply::Tool),
             AgentRequest::Remember { text, lasts } => {
                 match self.job.write(|_| notes::propose(paths, store, task, *key, &text, lasts)) {
                     Ok(gate) => RunnerReply::Approved(Some(format!(
@@ -59,16 +59,16 @@ impl AgentMonitor<'_> {
                 }
             }
             AgentRequest::Brief => RunnerReply::Brief(self.brief.clone()),
-            AgentRequest::Checks => self.checks(&self.change()).map_or_else(refused, RunnerReply::Checks),
-            AgentRequest::Stopping => RunnerReply::Stopping(self.stop()?),
+            AgentRequest::Checks => self.plan_checks(&self.change_so_far()).map_or_else(refused, RunnerReply::Checks),
+            AgentRequest::Stopping => RunnerReply::Stopping(self.plan_stop_hook()?),
             AgentRequest::Passed => {
-                self.memory.passed = Some(self.change());
+                self.state.last_passing_change = Some(self.change_so_far());
                 RunnerReply::Recorded
             }
             AgentRequest::Report(report) => self.accept_report(report)?,
-            AgentRequest::SentBack(text) if !self.memory.was_sent_back => {
-                self.memory.was_sent_back = true;
-                self.job.event_writer.record(Event::SentBack { text });
+            AgentRequest::SentBack(text) if !self.state.was_sent_back => {
+                self.state.was_sent_back = true;
+                self.job.event_writer.record(Event::ToldToContinue { text });
                 RunnerReply::Recorded
             }
             AgentRequest::SentBack(_)
@@ -83,7 +83,7 @@ impl AgentMonitor<'_> {
         if let Some(objection) = rounds::objection_to_report(self.job, &report)? {
             return Ok(RunnerReply::Refused(objection.into()));
         }
-        self.job.commit([Event::Report { statement: report.clone() }], |run| run.record_report(report))?;
+        self.job.update_with_events([Event::Report { report: report.clone() }], |run| run.record_report(report))?;
         Ok(RunnerReply::Recorded)
     }
 
@@ -93,14 +93,14 @@ impl AgentMonitor<'_> {
         let RunTools { available, requestable } = tools::for_run(self.job, &self.grants)?;
         Ok(RunnerReply::Capabilities {
             tools: available,
-            requestable_tools: requestable.iter().map(|(name, tool)| tool.in_words(name)).collect(),
-            actions: role.actions.iter().map(|(name, action)| action.in_words(name)).collect(),
+            requestable_tools: requestable.iter().map(|(name, tool)| tool.describe(name)).collect(),
+            actions: role.actions.iter().map(|(name, action)| action.describe(name)).collect(),
             propose: role.propose.clone(),
         })
     }
 
     /// Validates a tool call, and returns the command for `checkrein agent` to run inside the sandbox.
-    fn tool(&self, NamedCall { name, args, .. }: NamedCall) -> Result<AgentCheckPlan> {
+    fn plan_tool_call(&self, NamedCall { name, args, .. }: NamedCall) -> Result<AgentCheckPlan> {
         let RunTools { mut available, requestable } = tools::for_run(self.job, &self.grants)?;
         let unknown = if requestable.contains_key(&name) {
             Error::refused(format!("the role has no tool \"{name}\""))
@@ -121,14 +121,14 @@ impl AgentMonitor<'_> {
     }
 
     /// Returns what the stop hook should check when the agent is about to stop. `None` lets the agent stop.
-    fn stop(&self) -> Result<Option<StopHookPlan>> {
+    fn plan_stop_hook(&self) -> Result<Option<StopHookPlan>> {
         let task = &self.job.task;
         let run = self.job.run()?;
         let is_halted = self.ledger.as_ref().is_some_and(|ledger| ledger.traffic().halt.is_some());
-        if task.spec.interactive || self.memory.was_sent_back || is_halted {
+        if task.spec.interactive || self.state.was_sent_back || is_halted {
             return Ok(None);
         }
-        let change = self.change();
+        let change = self.change_so_far();
         let is_unseen = |denial: &&Denial| self.ledger.as_ref().is_none_or(|ledger| !ledger.model_has_seen(denial));
         let mut remarks = Vec::new();
         for denial in run.observed.denials.iter().filter(is_unseen).take(10) {
@@ -140,29 +140,33 @@ impl AgentMonitor<'_> {
         if run.start.began_with.is_some() {
             let conflicted = carry::files_with_markers(&change, &self.job.blobs);
             if !conflicted.is_empty() {
-                let files = text::some_of(&conflicted);
+                let files = text::short_list(&conflicted);
                 remarks.push(format!("The run would be rejected, since a conflict's markers are still in {files}."));
             }
         }
         let gets_verdict = run.report().is_none_or(|report| report.ending.gets_verdict());
-        let has_passed = self.memory.passed.as_ref() == Some(&change);
+        let has_passed = self.state.last_passing_change.as_ref() == Some(&change);
         // These checks are only advice for the agent. The verdict runs its own, whatever happens here.
-        let checks = if gets_verdict && !has_passed { self.checks(&change).ok() } else { None };
+        let checks = if gets_verdict && !has_passed { self.plan_checks(&change).ok() } else { None };
         Ok(Some(StopHookPlan {
-            owes_report: run.report().is_none() && task.spec.report == Reporting::Required,
+            owes_report: run.report().is_none() && task.spec.report == ReportMode::Required,
             checks,
             remarks,
         }))
     }
 
     /// Returns the checks and deliverables for `checkrein agent check`.
-    fn checks(&self, change: &Change) -> Result<AgentCheckPlan> {
+    fn plan_checks(&self, change: &Change) -> Result<AgentCheckPlan> {
         let task = &self.job.task;
-        let deliverables =
-            task.spec.deliver.iter().map(|pattern| look_for(self.job, pattern, change)).collect::<Result<_>>()?;
+        let deliverables = task
+            .spec
+            .deliver
+            .iter()
+            .map(|pattern| check_deliverable(self.job, pattern, change))
+            .collect::<Result<_>>()?;
         let mut findings = Findings { deliverables, ..Findings::default() };
         let runs = self.job.store.runs(task.key)?;
-        verdict::look_for_actions(&actions::due_now(task, &runs), &runs, &mut findings);
+        verdict::check_required_actions(&actions::required_before_verdict(task, &runs), &runs, &mut findings);
         let mut plan = AgentCheckPlan {
             checks: task.spec.checks.clone(),
             deliverables: findings.deliverables,
@@ -174,7 +178,7 @@ impl AgentMonitor<'_> {
     }
 
     /// Returns the agent's change so far. It is used only for advice, so a change that cannot be read counts as empty.
-    fn change(&self) -> Change {
+    fn change_so_far(&self) -> Change {
         self.job
             .collect(&self.base, &Change::default(), CollectMode::Live)
             .map(|collected| collected.change)

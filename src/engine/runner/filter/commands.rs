@@ -2,15 +2,15 @@
 
 use nix::errno::Errno;
 
-use super::marks::Pass;
-use super::own::Part;
-use super::{Filter, Held, caller_of, lock, names};
+use super::marks::AllowMark;
+use super::own_programs::OwnProgramKind;
+use super::{BlockedCall, Filter, caller_of, lock, program_names};
 use crate::domain::event::Event;
 use crate::domain::gate::{GateKind, GateRequest};
 use crate::domain::role::{Decision, Ruling};
 use crate::domain::run::Denial;
 use crate::domain::text;
-use crate::engine::approvals::denial::LONGEST_RECORDED;
+use crate::engine::approvals::denial::MAX_RECORDED_COMMAND;
 use crate::os::process::ProcessInfo;
 use crate::sandbox::syscalls::caller::InspectError;
 use crate::sandbox::syscalls::exec::ExecCall;
@@ -18,11 +18,11 @@ use crate::sandbox::syscalls::listener::HeldSyscall;
 
 impl Filter {
     /// Judges an exec call. Answers it and returns `None`, unless it must be denied or the user must be asked.
-    pub fn judge_exec(&self, call: HeldSyscall) -> Option<Held> {
+    pub fn judge_exec(&self, call: HeldSyscall) -> Option<BlockedCall> {
         let (exec, caller) = match ExecCall::read(&call) {
             Ok(exec) => (exec, caller_of(&call)?),
             Err(error) => {
-                self.fail_unread(&call, &error);
+                self.fail_unreadable_call(&call, &error);
                 return None;
             }
         };
@@ -30,23 +30,23 @@ impl Filter {
             let permissions = &self.grants.lock().permissions;
             (permissions.command(&exec.invocation), permissions.commands.restricts_by_default())
         };
-        if lock(&self.own).notice(&exec.invocation, &caller, || self.lineage(&caller)) {
-            lock(&self.marks).pass(caller.id, Pass::Allowed);
+        if lock(&self.own_programs).observe_exec(&exec.invocation, &caller, || self.lineage(&caller)) {
+            lock(&self.marks).mark_allowed(caller.id, AllowMark::Allowed);
         }
         if ruling.decision == Decision::Allow {
             self.record_exec(&exec, &caller, Decision::Allow, ruling.rule.clone());
             if is_strict && !ruling.by_default {
-                lock(&self.marks).pass(caller.id, Pass::Allowed);
+                lock(&self.marks).mark_allowed(caller.id, AllowMark::Allowed);
             }
             if ruling.by_answer {
-                self.let_through(&call, &caller, &exec, &ruling);
+                self.allow_approved(&call, &caller, &exec, &ruling);
             } else {
                 call.allow();
             }
             return None;
         }
         let lineage = self.lineage(&caller);
-        if let Some(reason) = self.reason_to_pass(&exec, &ruling, &lineage) {
+        if let Some(reason) = self.exemption(&exec, &ruling, &lineage) {
             self.record_exec(&exec, &caller, Decision::Allow, reason.into());
             call.allow();
             return None;
@@ -57,21 +57,21 @@ impl Filter {
         let request = GateRequest {
             cwd: Some(exec.cwd.clone()),
             program: Some(invocation.resolved.clone().unwrap_or_else(|| invocation.path.clone())),
-            from: names(&lineage),
+            from: program_names(&lineage),
             ..GateRequest::held_by(&ruling, GateKind::Command, text::command_line(&words))
         };
-        Some(Held { call, caller, request, ruling, exec: Some(exec), _hold: None })
+        Some(BlockedCall { call, caller, request, ruling, exec: Some(exec), _hold: None })
     }
 
     /// Allows a command that the user has approved. Returns false if the call is no longer waiting.
-    pub fn let_through(&self, call: &HeldSyscall, caller: &ProcessInfo, exec: &ExecCall, ruling: &Ruling) -> bool {
+    pub fn allow_approved(&self, call: &HeldSyscall, caller: &ProcessInfo, exec: &ExecCall, ruling: &Ruling) -> bool {
         // The lock is held while the call is answered, so that the program's first call finds its mark.
         let mut marks = lock(&self.marks);
         let is_used = call.allow();
         if is_used {
-            marks.pass(
+            marks.mark_allowed(
                 caller.id,
-                Pass::Approved { covers: ruling.covers.clone(), arguments: exec.invocation.arguments().to_vec() },
+                AllowMark::Approved { covers: ruling.covers.clone(), arguments: exec.invocation.arguments().to_vec() },
             );
         }
         is_used
@@ -88,7 +88,7 @@ impl Filter {
         if decision != Decision::Deny {
             self.exits.watch(caller.id);
         }
-        let mut bytes_left = LONGEST_RECORDED;
+        let mut bytes_left = MAX_RECORDED_COMMAND;
         let mut argv = Vec::new();
         for word in &invocation.argv {
             if bytes_left == 0 {
@@ -104,10 +104,12 @@ impl Filter {
     }
 
     /// Returns why a command is allowed although the role alone would not allow it, if there is such a reason.
-    fn reason_to_pass(&self, exec: &ExecCall, ruling: &Ruling, lineage: &[ProcessInfo]) -> Option<&'static str> {
-        let inherited = lock(&self.marks).passes(lineage).find_map(|mark| match mark {
+    fn exemption(&self, exec: &ExecCall, ruling: &Ruling, lineage: &[ProcessInfo]) -> Option<&'static str> {
+        let inherited = lock(&self.marks).marks_of(lineage).find_map(|mark| match mark {
             _ if ruling.by_default => Some("started by an allowed program"),
-            Pass::Approved { covers, arguments } if ruling.decision == Decision::Ask && *covers == ruling.covers => {
+            AllowMark::Approved { covers, arguments }
+                if ruling.decision == Decision::Ask && *covers == ruling.covers =>
+            {
                 exec.invocation.arguments().ends_with(arguments).then_some("part of an approved command")
             }
             _ => None,
@@ -115,18 +117,18 @@ impl Filter {
         if inherited.is_some() {
             return inherited;
         }
-        let kind = lock(&self.own).part(&exec.invocation, lineage)?;
+        let kind = lock(&self.own_programs).classify(&exec.invocation, lineage)?;
         if !ruling.by_default {
             return None;
         }
-        if let (Part::Helper, Some(caller)) = (kind, lineage.first()) {
-            lock(&self.marks).pass(caller.id, Pass::Allowed);
+        if let (OwnProgramKind::Helper, Some(caller)) = (kind, lineage.first()) {
+            lock(&self.marks).mark_allowed(caller.id, AllowMark::Allowed);
         }
         Some(kind.in_words())
     }
 
     /// Fails or denies an exec call whose arguments could not be read.
-    fn fail_unread(&self, call: &HeldSyscall, error: &InspectError) {
+    fn fail_unreadable_call(&self, call: &HeldSyscall, error: &InspectError) {
         let errno: Errno = match error {
             InspectError::CallWouldFail(errno) => return call.fail(*errno),
             InspectError::NoAccess(errno) => *errno,

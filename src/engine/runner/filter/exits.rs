@@ -12,33 +12,33 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::lock;
 use crate::domain::event::Event;
-use crate::engine::evidence::journal::Journal;
+use crate::engine::evidence::event_writer::EventWriter;
 use crate::os::process::{ProcessId, poll_fd};
 use crate::os::thread;
 use crate::sandbox::syscalls::exit;
 
 /// The most processes to watch at once. Each takes one of the runner's file descriptors.
-const MOST_WATCHED: usize = 128;
+const MAX_WATCHED: usize = 128;
 /// How long to wait for further exits before reading them.
-const GATHERING: Duration = Duration::from_millis(10);
+const BATCH_DELAY: Duration = Duration::from_millis(10);
 
 /// A handle on the watching thread. Dropping the handle stops the thread.
-pub struct Exits(Arc<Shared>);
+pub struct ExitWatcher(Arc<ExitWatcherState>);
 
-struct Shared {
+struct ExitWatcherState {
     epoll: OwnedFd,
     /// An eventfd that becomes readable when the thread should stop.
     stop: OwnedFd,
     watched: Mutex<HashMap<i32, (ProcessId, OwnedFd)>>,
-    event_writer: Journal,
+    event_writer: EventWriter,
 }
 
-impl Exits {
-    pub fn start(event_writer: Journal) -> io::Result<Self> {
+impl ExitWatcher {
+    pub fn start(event_writer: EventWriter) -> io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
         epoll::add(&epoll, &stop, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
-        let shared = Arc::new(Shared { epoll, stop, watched: Mutex::default(), event_writer });
+        let shared = Arc::new(ExitWatcherState { epoll, stop, watched: Mutex::default(), event_writer });
         let thread_state = shared.clone();
         let watch = move || {
             let mut can_batch = false;
@@ -48,7 +48,7 @@ impl Exits {
                 // Waking for each of many short commands slows them down, so exits are batched where that is safe.
                 can_batch |= thread_state.collect();
                 if can_batch {
-                    std::thread::sleep(GATHERING);
+                    std::thread::sleep(BATCH_DELAY);
                 }
             }
         };
@@ -59,7 +59,7 @@ impl Exits {
     /// been reused.
     pub fn watch(&self, process: ProcessId) {
         let mut watched = lock(&self.0.watched);
-        if watched.len() >= MOST_WATCHED || watched.contains_key(&process.pid) {
+        if watched.len() >= MAX_WATCHED || watched.contains_key(&process.pid) {
             return;
         }
         // If the process cannot be watched, the evidence only lacks its exit status.
@@ -77,13 +77,13 @@ impl Exits {
     }
 }
 
-impl Shared {
+impl ExitWatcherState {
     /// Records the exit of each watched process that has ended. Returns whether the kernel was seen to keep an exit
     /// status, in which case there is no hurry to read one.
     fn collect(&self) -> bool {
         let mut is_kept = false;
         let mut watched = lock(&self.watched);
-        let mut ended = Vec::with_capacity(MOST_WATCHED + 1);
+        let mut ended = Vec::with_capacity(MAX_WATCHED + 1);
         let _ = epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut ended), Some(&Timespec::default()));
         for (process, pidfd) in ended.iter().filter_map(|event| watched.remove(&i32::try_from(event.data.u64()).ok()?))
         {
@@ -95,7 +95,7 @@ impl Shared {
     }
 }
 
-impl Drop for Exits {
+impl Drop for ExitWatcher {
     fn drop(&mut self) {
         let _ = rustix::io::write(&self.0.stop, &1u64.to_ne_bytes());
     }

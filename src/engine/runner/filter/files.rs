@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::marks::Pass;
-use super::{Filter, Held, caller_of, lock, names};
-use crate::domain::change::Touch;
+use super::marks::AllowMark;
+use super::{BlockedCall, Filter, caller_of, lock, program_names};
+use crate::domain::change::FileOp;
 use crate::domain::event::Event;
 use crate::domain::gate::{GateKind, GateRequest};
 use crate::domain::path::RelPath;
@@ -26,7 +26,7 @@ use crate::workspace::overlay::copy_up::copy_up_dir;
 use crate::workspace::tree::{EntryKind, FileTree};
 
 /// How many of a directory's files are examined to decide whether a new file beside them may be an editor's temporary.
-const MOST_NEIGHBOURS: usize = 2000;
+const MAX_NEIGHBOURS: usize = 2000;
 
 /// The search of a renamed directory stops once it has found this many files.
 const MAX_RENAMED_FILES: usize = 100_000;
@@ -35,49 +35,55 @@ const MAX_RENAMED_FILES: usize = 100_000;
 const MAY_BE_TEMPORARY: &str = "it may be a temporary";
 
 /// What the filter knows about the project's files.
-pub struct Files {
+pub struct FilterFiles {
     root: PathBuf,
     base: Arc<Base>,
     /// The project on the host.
-    real: FileTree,
+    host_tree: FileTree,
     /// The project as the sandbox sees it. The lock is held while a directory is being copied up.
-    mounted: Mutex<FileTree>,
-    sorter: Mutex<LivePathClassifier>,
+    sandbox_tree: Mutex<FileTree>,
+    classifier: Mutex<LivePathClassifier>,
     /// The file operations that are already in the evidence.
-    recorded: Mutex<HashSet<(RelPath, Touch)>>,
+    recorded: Mutex<HashSet<(RelPath, FileOp)>>,
     /// The shared paths for which a note already says that the run cannot change them.
-    foreign: Mutex<HashSet<RelPath>>,
+    warned_foreign: Mutex<HashSet<RelPath>>,
 }
 
-impl Files {
+impl FilterFiles {
     pub fn new(root: PathBuf, host_tree: FileTree, sandbox_tree: FileTree, classifier: LivePathClassifier) -> Self {
         Self {
             root,
             base: classifier.base.clone(),
-            real: host_tree,
-            mounted: Mutex::new(sandbox_tree),
-            sorter: Mutex::new(classifier),
+            host_tree,
+            sandbox_tree: Mutex::new(sandbox_tree),
+            classifier: Mutex::new(classifier),
             recorded: Mutex::default(),
-            foreign: Mutex::default(),
+            warned_foreign: Mutex::default(),
         }
     }
 
     /// Returns `path` relative to the project, or `None` if it is outside the project or is its root.
-    fn inside(&self, path: &Path) -> Option<RelPath> {
+    fn project_relative(&self, path: &Path) -> Option<RelPath> {
         Some(RelPath::new(path.strip_prefix(&self.root).ok()?.as_os_str().as_bytes())).filter(|path| !path.is_root())
     }
 
     /// Returns the operation that the call performs on each path, and the directories that it renames.
-    fn effects(&self, write: &FileWrite) -> (Vec<(RelPath, Touch)>, Vec<RelPath>) {
+    fn effects(&self, write: &FileWrite) -> (Vec<(RelPath, FileOp)>, Vec<RelPath>) {
         let (from, to, is_directory, exchanges) = match write {
             FileWrite::Put(path) => {
-                return (self.inside(path).map(|path| (path, Touch::Write)).into_iter().collect(), Vec::new());
+                return (
+                    self.project_relative(path).map(|path| (path, FileOp::Write)).into_iter().collect(),
+                    Vec::new(),
+                );
             }
             FileWrite::Delete(path) => {
-                return (self.inside(path).map(|path| (path, Touch::Delete)).into_iter().collect(), Vec::new());
+                return (
+                    self.project_relative(path).map(|path| (path, FileOp::Delete)).into_iter().collect(),
+                    Vec::new(),
+                );
             }
             FileWrite::Rename { from, to, is_directory, exchanges } => {
-                (self.inside(from), self.inside(to), *is_directory, *exchanges)
+                (self.project_relative(from), self.project_relative(to), *is_directory, *exchanges)
             }
         };
         let mut moves = vec![(&from, &to)];
@@ -89,15 +95,15 @@ impl Files {
         for (from, to) in moves {
             // An editor renames a file to a temporary name and then writes it again, which is not a deletion.
             let source_operation = if exchanges || to.as_ref().is_some_and(|to| scratch::is_temporary(to.name())) {
-                Touch::Write
+                FileOp::Write
             } else {
-                Touch::Delete
+                FileOp::Delete
             };
             if is_directory && let Some(from) = from {
                 for file in self.files_below(from) {
                     let rest = file.as_path().strip_prefix(from.as_path()).unwrap_or(file.as_path());
                     if let Some(to) = to {
-                        operations.push((to.join(rest), Touch::Write));
+                        operations.push((to.join(rest), FileOp::Write));
                     }
                     operations.push((file, source_operation));
                 }
@@ -108,7 +114,7 @@ impl Files {
                 operations.push((from.clone(), source_operation));
             }
             if let Some(to) = to {
-                operations.push((to.clone(), Touch::Write));
+                operations.push((to.clone(), FileOp::Write));
             }
         }
         (operations, directories)
@@ -117,7 +123,7 @@ impl Files {
     /// Returns the source files in `directory`, and those that the run has added there. Scratch can be huge, so it is
     /// not searched.
     fn files_below(&self, directory: &RelPath) -> Vec<RelPath> {
-        let mut classifier = lock(&self.sorter);
+        let mut classifier = lock(&self.classifier);
         let mut files = self.base.source_below(directory).cloned().collect::<Vec<_>>();
         let mut pending = vec![directory.clone()];
         while files.len() < MAX_RENAMED_FILES
@@ -144,11 +150,12 @@ impl Files {
     fn may_be_temporary(&self, path: &RelPath, ruling: &Ruling, grants: &Grants) -> bool {
         let directory = path.parent();
         let mut neighbours =
-            self.base.source_below(&directory).filter(|other| other.parent() == directory).take(MOST_NEIGHBOURS);
+            self.base.source_below(&directory).filter(|other| other.parent() == directory).take(MAX_NEIGHBOURS);
         match ruling.decision {
             Decision::Ask => scratch::is_temporary(path.name()),
             _ => {
-                ruling.by_default && neighbours.any(|other| grants.file(other, Touch::Write).decision != Decision::Deny)
+                ruling.by_default
+                    && neighbours.any(|other| grants.file(other, FileOp::Write).decision != Decision::Deny)
             }
         }
     }
@@ -157,7 +164,7 @@ impl Files {
 /// The ruling for one of the paths that a call affects.
 struct PathRuling {
     path: RelPath,
-    operation: Touch,
+    operation: FileOp,
     ruling: Ruling,
 }
 
@@ -173,8 +180,8 @@ fn strictest_request(rulings: &[PathRuling], lineage: &[ProcessInfo]) -> Option<
     let subject = text::paths(&paths);
     let request = GateRequest {
         paths,
-        touch: Some(strictest.operation),
-        from: names(lineage),
+        file_op: Some(strictest.operation),
+        from: program_names(lineage),
         ..GateRequest::held_by(&strictest.ruling, GateKind::File, subject)
     };
     Some((request, strictest.ruling.clone()))
@@ -182,7 +189,7 @@ fn strictest_request(rulings: &[PathRuling], lineage: &[ProcessInfo]) -> Option<
 
 impl Filter {
     /// Judges a write call. Answers it and returns `None`, unless it must be denied or the user must be asked.
-    pub fn judge_write(self: &Arc<Self>, call: HeldSyscall) -> Option<Held> {
+    pub fn judge_write(self: &Arc<Self>, call: HeldSyscall) -> Option<BlockedCall> {
         // A call that cannot be read is allowed, and the finished change is judged by the same rules.
         let (operations, directories) =
             FileWrite::read(&call).map(|write| self.files.effects(&write)).unwrap_or_default();
@@ -198,11 +205,11 @@ impl Filter {
             let lineage = self.lineage(&caller);
             self.exempt_deletions(&mut rulings, &caller, &lineage);
             if let Some((request, ruling)) = strictest_request(&rulings, &lineage) {
-                return Some(Held { call, caller, request, ruling, exec: None, _hold: None });
+                return Some(BlockedCall { call, caller, request, ruling, exec: None, _hold: None });
             }
         }
         // The writes of the checks are not recorded.
-        let warning = if self.gates.is_some() { self.record_allowed(rulings, &call) } else { None };
+        let warning = if self.gate_sender.is_some() { self.record_allowed(rulings, &call) } else { None };
         match warning {
             Some(warning) if directories.is_empty() => call.warn(warning),
             _ => self.allow_renaming(call, directories),
@@ -212,10 +219,10 @@ impl Filter {
 
     /// Allows the deletions that git makes, and those that are part of a command that the user has approved.
     fn exempt_deletions(&self, rulings: &mut [PathRuling], caller: &ProcessInfo, lineage: &[ProcessInfo]) {
-        let is_approved = lock(&self.marks).passes(lineage).any(|mark| matches!(mark, Pass::Approved { .. }));
+        let is_approved = lock(&self.marks).marks_of(lineage).any(|mark| matches!(mark, AllowMark::Approved { .. }));
         for PathRuling { path, ruling, .. } in rulings.iter_mut().filter(|entry| is_about_deleting(&entry.ruling)) {
             if is_approved {
-                self.grants.lock().accepted.insert((ruling.rule.clone(), path.clone()));
+                self.grants.lock().approved_paths.insert((ruling.rule.clone(), path.clone()));
                 ruling.decision = Decision::Allow;
                 ruling.rule = "part of an approved command".into();
             } else if caller.name == "git" {
@@ -251,13 +258,13 @@ impl Filter {
     }
 
     /// Waits until no directory is half copied up.
-    pub fn wait_until_settled(&self) {
-        drop(lock(&self.files.mounted));
+    pub fn wait_for_copy_up(&self) {
+        drop(lock(&self.files.sandbox_tree));
     }
 
     /// Returns the ruling for one path, or `None` if the path is not part of the change.
-    fn rule_on(&self, path: &RelPath, operation: Touch, call: &HeldSyscall) -> Option<Ruling> {
-        if lock(&self.files.sorter).is_scratch(path) {
+    fn rule_on(&self, path: &RelPath, operation: FileOp, call: &HeldSyscall) -> Option<Ruling> {
+        if lock(&self.files.classifier).is_scratch(path) {
             return None;
         }
         let grants = self.grants.lock();
@@ -272,8 +279,8 @@ impl Filter {
             // sed's temporary is allowed, so that the denial comes at its rename and names the real file.
             _ if is_new && is_sed() => return None,
             _ if ruling.decision == Decision::Allow || !is_new || is_forbidden => return Some(ruling),
-            _ if operation == Touch::Delete => "the run made it",
-            _ if self.gates.is_none() => "nothing that the checks add is kept",
+            _ if operation == FileOp::Delete => "the run made it",
+            _ if self.gate_sender.is_none() => "nothing that the checks add is kept",
             _ if self.files.may_be_temporary(path, &ruling, &grants) => MAY_BE_TEMPORARY,
             _ => return Some(ruling),
         };
@@ -283,7 +290,7 @@ impl Filter {
     /// Allows the call, after copying up any directories that it renames. Copying is slow, so that is done on another
     /// thread.
     fn allow_renaming(self: &Arc<Self>, call: HeldSyscall, mut directories: Vec<RelPath>) {
-        directories.retain(|directory| lock(&self.files.sorter).needs_copy_up(directory, &self.files.real));
+        directories.retain(|directory| lock(&self.files.classifier).needs_copy_up(directory, &self.files.host_tree));
         if directories.is_empty() {
             call.allow();
             return;
@@ -291,7 +298,7 @@ impl Filter {
         let filter = self.clone();
         let held = call.clone();
         let prepare = move || {
-            let sandbox_tree = lock(&filter.files.mounted);
+            let sandbox_tree = lock(&filter.files.sandbox_tree);
             for directory in &directories {
                 if held.is_waiting()
                     && let Err(error) = copy_up_dir(&sandbox_tree, directory)
@@ -311,7 +318,7 @@ impl Filter {
     /// Adds a note when the call writes to a shared path that another user owns. The kernel's own error for that is
     /// only "Value too large for defined data type".
     fn warn_of_foreign<'a>(&self, paths: impl Iterator<Item = &'a RelPath>) {
-        let Files { base, real: host_tree, foreign: warned_foreign, sorter: classifier, .. } = &self.files;
+        let FilterFiles { base, host_tree, warned_foreign, classifier, .. } = &self.files;
         for path in paths {
             let Some(shared) = path.directories().chain([path.clone()]).find(|directory| base.is_shared(directory))
             else {

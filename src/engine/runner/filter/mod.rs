@@ -4,7 +4,7 @@ mod commands;
 mod exits;
 mod files;
 mod marks;
-mod own;
+mod own_programs;
 
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,40 +12,40 @@ use std::time::Instant;
 
 use nix::errno::Errno;
 
-pub use self::files::Files;
-use self::marks::Marks;
-use self::own::Own;
-use super::job::{Job, Signal};
+use super::job::{Job, JobMessage};
 use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateRequest};
 use crate::domain::role::{Decision, Ruling};
-use crate::engine::approvals::denial::Refusal;
+use crate::engine::approvals::denial::DenialNotice;
 use crate::engine::approvals::grants::SharedGrants;
-use crate::engine::evidence::journal::Journal;
+use crate::engine::evidence::event_writer::EventWriter;
 use crate::error::{ErrorContext, Result};
 use crate::gateway::holds::{ModelHold, ModelHolds};
 use crate::os::process::{ProcessId, ProcessInfo};
 use crate::os::thread;
 use crate::sandbox::syscalls::exec::ExecCall;
 use crate::sandbox::syscalls::listener::{HeldSyscall, SeccompListener};
+pub use files::FilterFiles;
+use marks::ProcessMarks;
+use own_programs::OwnPrograms;
 
 /// Applies a run's grants to the system calls of one sandbox.
 pub struct Filter {
     grants: SharedGrants,
-    event_writer: Journal,
+    event_writer: EventWriter,
     init: ProcessId,
     /// The channel for asking the user. It is `None` during the checks, when nobody is asked.
-    gates: Option<Sender<Signal>>,
-    files: Files,
-    marks: Mutex<Marks>,
+    gate_sender: Option<Sender<JobMessage>>,
+    files: FilterFiles,
+    marks: Mutex<ProcessMarks>,
     last_call: Mutex<Instant>,
-    own: Mutex<Own>,
+    own_programs: Mutex<OwnPrograms>,
     pub holds: ModelHolds,
-    pub exits: exits::Exits,
+    pub exits: exits::ExitWatcher,
 }
 
 /// A system call that the role does not simply allow, with what a gate or a denial needs to know about it.
-pub struct Held {
+pub struct BlockedCall {
     pub call: HeldSyscall,
     pub caller: ProcessInfo,
     pub request: GateRequest,
@@ -58,18 +58,24 @@ pub struct Held {
 
 impl Filter {
     /// Creates the filter of one sandbox. Without `may_ask`, a call that would need approval is denied.
-    pub fn new(job: &Job, grants: SharedGrants, files: Files, init: ProcessId, may_ask: bool) -> Result<Arc<Self>> {
+    pub fn new(
+        job: &Job,
+        grants: SharedGrants,
+        files: FilterFiles,
+        init: ProcessId,
+        may_ask: bool,
+    ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             grants,
             event_writer: job.event_writer.clone(),
             init,
-            gates: may_ask.then(|| job.post.clone()),
+            gate_sender: may_ask.then(|| job.sender.clone()),
             files,
             marks: Mutex::default(),
             last_call: Mutex::new(Instant::now()),
-            own: Mutex::new(Own::of(&job.task)),
+            own_programs: Mutex::new(OwnPrograms::of(&job.task)),
             holds: ModelHolds::default(),
-            exits: exits::Exits::start(job.event_writer.clone()).cannot("watch how commands end")?,
+            exits: exits::ExitWatcher::start(job.event_writer.clone()).cannot("watch how commands end")?,
         }))
     }
 
@@ -86,19 +92,19 @@ impl Filter {
 
     /// Tells the filter the agent's command line. Call this before starting the agent.
     pub fn expect_agent(&self, argv: &[String]) {
-        lock(&self.own).expect(argv);
+        lock(&self.own_programs).expect_agent(argv);
     }
 
     /// Tells the filter that a tool is about to run `line`. The programs that it starts are then exempt from a default
     /// of ask or deny.
     pub fn expect_tool(&self, line: &str) {
-        lock(&self.own).expect_tool(line);
+        lock(&self.own_programs).expect_tool(line);
     }
 
     /// Returns whether `process` is the agent itself or one of its helpers, and not a command that its model ran.
-    pub fn is_agents(&self, process: &ProcessInfo) -> bool {
+    pub fn belongs_to_agent(&self, process: &ProcessInfo) -> bool {
         let lineage = self.lineage(process);
-        lock(&self.own).is_agents(&lineage)
+        lock(&self.own_programs).belongs_to_agent(&lineage)
     }
 
     /// Returns when the sandbox last made a call that the filter judged.
@@ -111,7 +117,7 @@ impl Filter {
         *lock(&self.last_call) = Instant::now();
         let blocked = if call.is_exec() { self.judge_exec(call) } else { self.judge_write(call) };
         let Some(held) = blocked else { return };
-        if let Some(undelivered) = lock(&self.marks).refused_before(held.caller.id, &held.request) {
+        if let Some(undelivered) = lock(&self.marks).repeated_denial(held.caller.id, &held.request) {
             match undelivered {
                 Some(line) => held.call.deny(line),
                 None => held.call.fail(Errno::EPERM),
@@ -122,36 +128,36 @@ impl Filter {
             return self.deny(&held, None);
         }
         let earlier = self.grants.lock().take_answer(&held.request);
-        match (earlier, &self.gates) {
+        match (earlier, &self.gate_sender) {
             (Some(answer), _) => {
                 self.record(&held, Decision::Allow, format!("{}, approved earlier", held.ruling.rule));
-                self.settle(&held, &answer);
+                self.apply_answer(&held, &answer);
             }
             (None, Some(sender)) => {
-                let held = Held { _hold: Some(self.holds.hold()), ..held };
+                let held = BlockedCall { _hold: Some(self.holds.hold()), ..held };
                 // Sending fails only if the runner is ending, and the sandbox with it.
-                let _ = sender.send(Signal::Held(Box::new(held)));
+                let _ = sender.send(JobMessage::SyscallHeld(Box::new(held)));
             }
             (None, None) => self.deny(&held, Some("nobody is asked during the checks".into())),
         }
     }
 
     /// Returns whether an answer that arrived after the call was held would now decide it.
-    pub fn is_outdated(&self, held: &Held) -> bool {
+    pub fn is_outdated(&self, held: &BlockedCall) -> bool {
         let grants = self.grants.lock();
-        let ruling = match (&held.exec, held.request.paths.first(), held.request.touch) {
+        let ruling = match (&held.exec, held.request.paths.first(), held.request.file_op) {
             (Some(exec), ..) => grants.permissions.command(&exec.invocation),
             (None, Some(path), Some(operation)) => grants.file(path, operation),
             _ => return false,
         };
-        ruling.by_answer || grants.has_credit(&held.request)
+        ruling.by_answer || grants.has_unused_approval(&held.request)
     }
 
     /// Applies the user's answer to a held call. Returns false if the call was approved but is no longer waiting.
-    pub fn settle(self: &Arc<Self>, held: &Held, answer: &GateAnswer) -> bool {
+    pub fn apply_answer(self: &Arc<Self>, held: &BlockedCall, answer: &GateAnswer) -> bool {
         match &held.exec {
-            _ if !answer.approved => self.refuse(held, Some(answer.explanation())),
-            Some(exec) => return self.let_through(&held.call, &held.caller, exec, &held.ruling),
+            _ if !answer.approved => self.fail_with_message(held, Some(answer.explanation())),
+            Some(exec) => return self.allow_approved(&held.call, &held.caller, exec, &held.ruling),
             // A write is judged again, because another rule may apply to the same rename.
             None => self.judge(held.call.clone()),
         }
@@ -159,8 +165,8 @@ impl Filter {
     }
 
     /// Records the call as evidence.
-    pub fn record(&self, held: &Held, decision: Decision, rule: String) {
-        match (&held.exec, held.request.paths.first(), held.request.touch) {
+    pub fn record(&self, held: &BlockedCall, decision: Decision, rule: String) {
+        match (&held.exec, held.request.paths.first(), held.request.file_op) {
             (Some(exec), ..) => self.record_exec(exec, &held.caller, decision, rule),
             (None, Some(path), Some(action)) => self.event_writer.record(Event::File {
                 path: path.clone(),
@@ -174,18 +180,18 @@ impl Filter {
     }
 
     /// Records the call as denied, and fails it.
-    pub fn deny(&self, held: &Held, reason: Option<String>) {
+    pub fn deny(&self, held: &BlockedCall, reason: Option<String>) {
         self.record(held, Decision::Deny, held.ruling.rule.clone());
-        self.refuse(held, reason);
+        self.fail_with_message(held, reason);
     }
 
     /// Records the denial, and fails the call with a message that explains it.
-    fn refuse(&self, held: &Held, reason: Option<String>) {
-        let Refusal { denial, line } = Refusal::of(&held.request, &held.ruling, reason);
+    fn fail_with_message(&self, held: &BlockedCall, reason: Option<String>) {
+        let DenialNotice { denial, line } = DenialNotice::of(&held.request, &held.ruling, reason);
         let line = line + "\n";
         self.event_writer.record(Event::Denial { denial });
         let undelivered = (!held.call.is_waiting()).then(|| line.clone());
-        lock(&self.marks).refuse(held.caller.id, held.request.clone(), undelivered);
+        lock(&self.marks).mark_denied(held.caller.id, held.request.clone(), undelivered);
         held.call.deny(line);
     }
 
@@ -197,7 +203,7 @@ impl Filter {
 
 /// Returns the names of the programs that led to a call, outermost first. Duplicates are removed, because a child has
 /// its parent's name until its exec.
-fn names(lineage: &[ProcessInfo]) -> Vec<String> {
+fn program_names(lineage: &[ProcessInfo]) -> Vec<String> {
     let mut names: Vec<String> =
         lineage.iter().rev().map(|process| process.name.clone()).filter(|name| name != "checkrein").collect();
     names.dedup();

@@ -54,16 +54,16 @@ impl Job {
                 run.finish(Timestamp::now());
             })?;
             let reviewers =
-                if self.is_apply { Vec::new() } else { review::queue(store, &self.blobs, &self.task, &run)? };
-            if !self.is_apply || run.stage() == Some(Stage::Undone) {
-                lessons::learn(store, &self.task, &run)?;
+                if self.is_operation { Vec::new() } else { review::queue(store, &self.blobs, &self.task, &run)? };
+            if !self.is_operation || run.stage() == Some(Stage::Undone) {
+                lessons::suggest_lesson(store, &self.task, &run)?;
             }
-            automatic::apply_what_is_due(store, &self.task)?;
+            automatic::start_due_applies(store, &self.task)?;
             Ok(reviewers)
         };
         // Until the reviewers have the task's key, no command may offer them its own.
         let has_reviewers = !self.task.spec.reviewers.is_empty();
-        let _offer_lock = has_reviewers.then(|| agents::keys::turn(&self.paths));
+        let _offer_lock = has_reviewers.then(|| agents::keys::block_key_offers(&self.paths));
         let reviewers = self.write(conclude)?;
         rounds::release_base_if_done(self)?;
         if let Some(secrets) = secrets
@@ -84,7 +84,7 @@ impl Job {
             .and_then(|()| std::fs::rename(&workspace, trash.join(self.key.to_string())));
         let removed = moved.or_else(|_| remove_tree(&workspace));
         if let Err(error) = removed.and_then(|()| Base::release(&self.project, BaseHolder::Run(self.key))) {
-            self.note(format!("{} could not be removed: {error}", workspace.display()));
+            self.record_note(format!("{} could not be removed: {error}", workspace.display()));
         }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
-use super::filter::Held;
+use super::filter::BlockedCall;
 use super::session::ExecSession;
 use crate::agent::protocol;
 use crate::config::paths::Paths;
@@ -20,11 +20,11 @@ use crate::domain::operation::OperationRequest;
 use crate::domain::run::{Phase, Run, RunKey};
 use crate::domain::task::Task;
 use crate::engine::control::kill;
-use crate::engine::evidence::journal::Journal;
+use crate::engine::evidence::event_writer::EventWriter;
 use crate::engine::ipc::keys::Secrets;
-use crate::engine::ipc::live::{Lane, LiveRun};
+use crate::engine::ipc::live::{LiveRun, RunnerThread};
 use crate::engine::ipc::switches::Switches;
-use crate::engine::ipc::wake::{self, Hints, Watcher};
+use crate::engine::ipc::wake::{self, ProgressNotifier, WakeListener};
 use crate::engine::store::Store;
 use crate::engine::{evidence, runs};
 use crate::error::{ErrorContext, Result};
@@ -43,47 +43,47 @@ pub struct Job {
     pub paths: Paths,
     pub store: Store,
     pub blobs: BlobStore,
-    pub event_writer: Journal,
+    pub event_writer: EventWriter,
     pub task: Task,
     pub project: Project,
     pub key: RunKey,
     /// The run's name, in the form `TASK.N`.
     pub id: String,
     pub live: LiveRun,
-    pub lane: Lane,
+    pub thread: RunnerThread,
     /// The identity under which this job keeps a base from being removed.
     pub holder: BaseHolder,
     pub switches: Switches,
     /// How workspaces are mounted. Once a strategy has failed, later sandboxes do not try it again.
-    pub way: Cell<MountStrategy>,
+    pub mount_strategy: Cell<MountStrategy>,
     /// Sends messages to this job's own inbox. Other threads hold clones of the sender.
-    pub post: Sender<Signal>,
-    inbox: Receiver<Signal>,
+    pub sender: Sender<JobMessage>,
+    inbox: Receiver<JobMessage>,
     /// Whether the job was opened for an operation on a finished run.
-    is_apply: bool,
+    is_operation: bool,
     /// Whether the user requested that operation. Such an operation may proceed after the kill switch.
-    is_asked_for: bool,
+    is_user_requested: bool,
     secrets: OnceCell<Secrets>,
     last_settings: RefCell<Option<Settings>>,
-    hints: Hints,
+    progress_notifier: ProgressNotifier,
     /// The run's base, once it has been pinned or loaded.
     pub base: OnceCell<Arc<Base>>,
 }
 
 /// A message from one of the runner's other threads to its main thread, which makes all decisions that need the store.
-pub enum Signal {
+pub enum JobMessage {
     /// A flag file or a gate may have changed, or a process that waits at a gate may have gone.
     Wake,
     /// An event from the sandbox whose init has this process id. `None` means that the sandbox is gone.
     Sandbox(ProcessId, Option<InitEvent>),
     /// The filter is holding a system call that needs the user's approval.
-    Held(Box<Held>),
+    SyscallHeld(Box<BlockedCall>),
     /// A thread needs the user's approval, and waits for the answer on the channel.
-    Asked(Box<GateRequest>, tokio::sync::oneshot::Sender<GateAnswer>),
+    ApprovalRequested(Box<GateRequest>, tokio::sync::oneshot::Sender<GateAnswer>),
     /// A client has connected to run a command in the sandbox.
-    Guest(Box<ExecSession>),
+    ExecOpened(Box<ExecSession>),
     /// The client of the exec session with this id has disconnected.
-    GuestLeft(u32),
+    ExecClosed(u32),
     /// A request from the agent that does not wait for the user.
     Agent(protocol::AgentRequest, tokio::sync::oneshot::Sender<protocol::RunnerReply>),
 }
@@ -91,57 +91,63 @@ pub enum Signal {
 impl Job {
     /// Opens the job of the runner's main thread.
     pub fn open(paths: Paths, key: RunKey) -> Result<Self> {
-        Self::in_lane(Journal::start(&paths, key)?, paths, key, Lane::Main)
+        Self::open_for_thread(EventWriter::start(&paths, key)?, paths, key, RunnerThread::Main)
     }
 
     /// Opens a second job for the thread that carries out the user's operations while the agent works.
-    pub fn on_the_side(&self) -> Result<Self> {
-        let job = Self::in_lane(self.event_writer.clone(), self.paths.clone(), self.key, Lane::Side)?;
+    pub fn for_live_apply(&self) -> Result<Self> {
+        let job =
+            Self::open_for_thread(self.event_writer.clone(), self.paths.clone(), self.key, RunnerThread::LiveApply)?;
         Ok(Self {
             secrets: self.secrets.clone(),
-            way: self.way.clone(),
+            mount_strategy: self.mount_strategy.clone(),
             last_settings: self.last_settings.clone(),
             ..job
         })
     }
 
-    fn in_lane(event_writer: Journal, paths: Paths, key: RunKey, runner_thread: Lane) -> Result<Self> {
+    fn open_for_thread(
+        event_writer: EventWriter,
+        paths: Paths,
+        key: RunKey,
+        runner_thread: RunnerThread,
+    ) -> Result<Self> {
         let store = Store::open(&paths)?;
         let run = store.run(key)?;
         let task = store.task(run.task)?;
         let live = LiveRun::of(&paths, key);
         let (sender, inbox) = channel();
-        let watcher = Watcher::at(live.wake_socket(runner_thread))?;
+        let watcher = WakeListener::at(live.wake_socket(runner_thread))?;
         let wake_sender = sender.clone();
-        let forward = move || while watcher.wait(None) && wake_sender.send(Signal::Wake).is_ok() {};
+        let forward = move || while watcher.wait(None) && wake_sender.send(JobMessage::Wake).is_ok() {};
         thread::spawn("wake-ups", forward).cannot("listen for answers")?;
         let is_user_requested = run.phase() == Phase::Operating
             && !matches!(run.pending_request(), None | Some(OperationRequest::AutomaticApply));
-        let mut kill_flags = vec![live.kill()];
+        let mut kill_flags = vec![live.kill_flag()];
         if !is_user_requested {
             kill_flags.push(Switches::of(&paths).stopped);
         }
         Ok(Self {
             blobs: BlobStore::new(paths.blobs()),
             event_writer,
-            lane: runner_thread,
-            holder: if runner_thread == Lane::Main { BaseHolder::Run(key) } else { BaseHolder::this_process() },
+            thread: runner_thread,
+            holder: if runner_thread == RunnerThread::Main { BaseHolder::Run(key) } else { BaseHolder::this_process() },
             project: Project::for_task(&paths, &task)?.with_cancel(CancelToken::when_raised(kill_flags)),
             id: task.run_id(run.number),
             switches: Switches::allocate(&paths)?,
-            way: Cell::default(),
+            mount_strategy: Cell::default(),
             secrets: OnceCell::new(),
             last_settings: RefCell::default(),
-            hints: Hints::start(&paths).cannot("report the run's progress")?,
+            progress_notifier: ProgressNotifier::start(&paths).cannot("report the run's progress")?,
             base: OnceCell::new(),
-            is_apply: run.phase() == Phase::Operating,
-            is_asked_for: is_user_requested,
+            is_operation: run.phase() == Phase::Operating,
+            is_user_requested,
             paths,
             store,
             task,
             key,
             live,
-            post: sender,
+            sender,
             inbox,
         })
     }
@@ -166,11 +172,11 @@ impl Job {
 
     /// Changes the run durably, and announces the change.
     pub fn update(&self, update: impl FnOnce(&mut Run) + Clone) -> Result<()> {
-        self.commit([], update)
+        self.update_with_events([], update)
     }
 
     /// Changes the run and records the events that explain the change, in one transaction.
-    pub fn commit(
+    pub fn update_with_events(
         &self,
         events: impl IntoIterator<Item = Event> + Clone,
         update: impl FnOnce(&mut Run) + Clone,
@@ -179,7 +185,7 @@ impl Job {
     }
 
     /// Records how far the run has got. The write is not synced to the disk, and does not wake the scheduler.
-    pub fn mark(
+    pub fn record_progress(
         &self,
         events: impl IntoIterator<Item = Event> + Clone,
         update: impl FnOnce(&mut Run) + Clone,
@@ -193,7 +199,7 @@ impl Job {
             self.event_writer.flush()?;
             write.clone()(&self.store)
         })?;
-        self.hints.send();
+        self.progress_notifier.send();
         Ok(())
     }
 
@@ -219,19 +225,19 @@ impl Job {
     }
 
     /// Records what the run is doing now, for the front ends to show.
-    pub fn doing(&self, activity: impl Into<String>) -> Result<()> {
+    pub fn set_activity(&self, activity: impl Into<String>) -> Result<()> {
         let activity = activity.into();
         tracing::debug!("{activity}");
-        self.mark([], |run| run.set_activity(Some(activity)))
+        self.record_progress([], |run| run.set_activity(Some(activity)))
     }
 
     /// Adds a remark to the run's events.
-    pub fn note(&self, text: String) {
+    pub fn record_note(&self, text: String) {
         self.event_writer.record(Event::Note { text });
     }
 
     /// Waits for the next message. Returns `None` if `timeout` passes first.
-    pub fn next_signal(&self, timeout: Option<Duration>) -> Option<Signal> {
+    pub fn next_message(&self, timeout: Option<Duration>) -> Option<JobMessage> {
         progress::while_waiting(|| match timeout {
             Some(timeout) => self.inbox.recv_timeout(timeout).ok(),
             None => self.inbox.recv().ok(),
@@ -240,17 +246,17 @@ impl Job {
 
     /// Returns why the run was killed, if it was. An operation that the user requests after the kill switch may
     /// proceed.
-    pub fn killed(&self) -> Option<&'static str> {
-        if self.switches.stopped.is_raised() && !self.is_asked_for {
+    pub fn kill_reason(&self) -> Option<&'static str> {
+        if self.switches.stopped.is_raised() && !self.is_user_requested {
             Some("the kill switch was thrown")
         } else {
-            self.live.kill().is_raised().then_some("the developer killed it")
+            self.live.kill_flag().is_raised().then_some("the developer killed it")
         }
     }
 
     /// Returns whether this run is paused, or all runs are frozen.
     pub fn is_paused(&self) -> bool {
-        self.live.pause().is_raised() || self.switches.frozen.is_raised()
+        self.live.pause_flag().is_raised() || self.switches.frozen.is_raised()
     }
 
     /// Kills any sandbox of an earlier runner. A sandbox ends with its runner, but the next runner may start before it

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::secrets;
 
 /// How often a run that waits for config.toml to be fixed reads the file again.
-const CONFIG_LOOK: Duration = Duration::from_millis(250);
+const CONFIG_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Job {
     /// Returns the current settings, or the last ones that this runner read if config.toml has been broken since. The
@@ -32,42 +32,43 @@ impl Job {
                 Err(error) => error,
             };
             if let Some(settings) = self.last_settings.borrow().clone() {
-                self.note(format!(
+                self.record_note(format!(
                     "config.toml cannot be read, so the run keeps its earlier settings: {}",
                     error.one_line()
                 ));
                 return Ok(settings);
             }
-            if self.is_apply || self.killed().is_some() {
+            if self.is_operation || self.kill_reason().is_some() {
                 return Err(error);
             }
             if !is_waiting {
                 is_waiting = true;
                 let wait =
-                    WaitReason { what: BlockReason::Config(error.one_line()).to_string(), needs_developer: true };
+                    WaitReason { description: BlockReason::Config(error.one_line()).to_string(), needs_user: true };
                 self.update(|run| run.set_wait(Some(wait)))?;
             }
-            std::thread::sleep(CONFIG_LOOK);
+            std::thread::sleep(CONFIG_POLL_INTERVAL);
         }
     }
 
     /// Returns the values of the task's secret variables. A scheduler that was restarted after it admitted the run has
     /// lost them, so this waits until a command supplies them again.
     pub fn secrets(&self) -> Result<&Secrets> {
-        let names = if self.is_apply { &self.task.scheduling.passed } else { &self.task.scheduling.variables };
+        let names =
+            if self.is_operation { &self.task.scheduling.sandbox_variables } else { &self.task.scheduling.variables };
         loop {
             if let Some(secrets) = self.secrets.get() {
                 return Ok(secrets);
             }
             let fetched = if names.is_empty() { Some(Secrets::new()) } else { keys::fetch(&self.paths, self.task.key) };
             let wait = fetched.is_none().then(|| WaitReason {
-                what: BlockReason::Variable(names.join(" and ")).to_string(),
-                needs_developer: true,
+                description: BlockReason::Variable(names.join(" and ")).to_string(),
+                needs_user: true,
             });
             if !names.is_empty() && self.run()?.wait() != wait.as_ref() {
                 self.update(|run| run.set_wait(wait))?;
             }
-            match (fetched, self.killed()) {
+            match (fetched, self.kill_reason()) {
                 (Some(secrets), _) => {
                     for secret in secrets.values() {
                         secrets::learn(&secret.0);
@@ -76,7 +77,7 @@ impl Job {
                     let _ = self.secrets.set(secrets);
                 }
                 (None, Some(reason)) => return Err(Error::refused(reason)),
-                (None, None) => drop(self.next_signal(None)),
+                (None, None) => drop(self.next_message(None)),
             }
         }
     }
@@ -84,7 +85,7 @@ impl Job {
     /// Returns the secrets that the role's `env` passes into the sandbox.
     pub fn passed_secrets(&self) -> Result<BTreeMap<String, String>> {
         let mut passed = BTreeMap::new();
-        for name in &self.task.scheduling.passed {
+        for name in &self.task.scheduling.sandbox_variables {
             if let Some(secret) = self.secrets()?.get(name) {
                 passed.insert(name.clone(), secret.0.clone());
             }

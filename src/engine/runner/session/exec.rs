@@ -10,17 +10,17 @@ use std::sync::mpsc::Sender;
 
 use serde::{Deserialize, Serialize};
 
-use super::Session;
+use super::SandboxSession;
 use crate::domain::event::Event;
 use crate::domain::text;
 use crate::engine::ipc::wake;
-use crate::engine::runner::job::{Job, Signal};
+use crate::engine::runner::job::{Job, JobMessage};
 use crate::error::{ErrorContext, Result};
 use crate::os::{message, socket, thread};
 use crate::sandbox::{CommandEnd, CommandStdio, SandboxCommand, receive_descriptor};
 
 /// The id of the first exec session. The services use the ids below it.
-const FIRST_NUMBER: u32 = 1 << 20;
+const FIRST_SESSION_ID: u32 = 1 << 20;
 
 /// What a client sends, followed by the file descriptor of its terminal or its output. The reply says how the command
 /// ended.
@@ -33,9 +33,9 @@ pub struct ExecRequest {
 
 /// One client's connection. Dropping it disconnects the client.
 pub struct ExecSession {
-    number: u32,
+    id: u32,
     /// The client's request and file descriptor, until the command is started.
-    visit: Option<(ExecRequest, OwnedFd)>,
+    request: Option<(ExecRequest, OwnedFd)>,
     stream: UnixStream,
 }
 
@@ -46,16 +46,16 @@ impl ExecSocketGuard {
     /// Opens the socket, and starts a thread that accepts clients.
     pub fn open(job: &Job) -> Result<Self> {
         let path = job.live.shell_socket();
-        let sender = job.post.clone();
+        let sender = job.sender.clone();
         // A socket refuses connections for a moment while it is being bound, and a client may be waiting for its name
         // to appear. It is therefore bound under another name and then renamed.
         let draft = path.with_extension("new");
         let listener = socket::bind(&draft, |short| UnixListener::bind(short)).cannot("open the run's sockets")?;
         std::fs::rename(draft, &path).cannot("open the run's sockets")?;
         let serve = move || {
-            for (stream, id) in listener.incoming().map_while(io::Result::ok).zip(FIRST_NUMBER..) {
+            for (stream, id) in listener.incoming().map_while(io::Result::ok).zip(FIRST_SESSION_ID..) {
                 let sender = sender.clone();
-                let _ = thread::spawn("exec-session", move || greet(stream, id, &sender));
+                let _ = thread::spawn("exec-session", move || serve_client(stream, id, &sender));
             }
         };
         thread::spawn("exec-socket", serve).cannot("open the run's sockets")?;
@@ -71,20 +71,19 @@ impl Drop for ExecSocketGuard {
 }
 
 /// Passes a client's request to the runner's main thread, and tells that thread when the client disconnects.
-fn greet(mut stream: UnixStream, id: u32, sender: &Sender<Signal>) -> io::Result<()> {
+fn serve_client(mut stream: UnixStream, id: u32, sender: &Sender<JobMessage>) -> io::Result<()> {
     let request = Some((message::read(&stream)?, receive_descriptor(&stream)?));
-    let _ =
-        sender.send(Signal::Guest(Box::new(ExecSession { number: id, visit: request, stream: stream.try_clone()? })));
+    let _ = sender.send(JobMessage::ExecOpened(Box::new(ExecSession { id, request, stream: stream.try_clone()? })));
     // The client sends nothing more, so this read returns only when it disconnects.
     let _ = stream.read(&mut [0]);
-    let _ = sender.send(Signal::GuestLeft(id));
+    let _ = sender.send(JobMessage::ExecClosed(id));
     Ok(())
 }
 
-impl Session<'_> {
+impl SandboxSession<'_> {
     /// Starts a client's command in the sandbox.
-    pub fn receive(&mut self, mut client: Box<ExecSession>) {
-        let Some((ExecRequest { mut command, is_on_terminal }, descriptor)) = client.visit.take() else { return };
+    pub fn start_exec(&mut self, mut client: Box<ExecSession>) {
+        let Some((ExecRequest { mut command, is_on_terminal }, descriptor)) = client.request.take() else { return };
         if command.argv.is_empty()
             && let Some(shell) = self.env().get("SHELL")
         {
@@ -92,14 +91,14 @@ impl Session<'_> {
         }
         self.job.event_writer.record(Event::Shell { command: text::command_line(&command.argv) });
         let streams = if is_on_terminal { CommandStdio::OwnTerminal } else { CommandStdio::Output };
-        let _ = self.sandbox.run_side_command(client.number, command, streams(descriptor.as_fd()));
-        self.guests.insert(client.number, client);
+        let _ = self.sandbox.run_side_command(client.id, command, streams(descriptor.as_fd()));
+        self.exec_sessions.insert(client.id, client);
     }
 }
 
 impl ExecSession {
     /// Tells the client how its command ended. The client may have disconnected already.
-    pub fn see_off(&self, ended: &CommandEnd) {
+    pub fn report_end(&self, ended: &CommandEnd) {
         let _ = message::write(&self.stream, ended);
     }
 }

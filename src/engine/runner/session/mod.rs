@@ -11,12 +11,12 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
 pub use self::exec::{ExecRequest, ExecSession, ExecSocketGuard};
-use self::services::Running;
+use self::services::ServiceProcess;
 use super::agent_monitor::{AgentMonitor, AgentStatus};
-use super::filter::{Files, Filter};
-use super::hooks::Prepared;
-use super::job::{Job, Signal};
-use super::network::Network;
+use super::filter::{Filter, FilterFiles};
+use super::hooks::HostHooksGuard;
+use super::job::{Job, JobMessage};
+use super::network::NetworkServices;
 use super::sandbox_setup::{SandboxPurpose, SandboxSpec};
 use super::watchdog::Watchdog;
 use crate::domain::event::Event;
@@ -33,12 +33,12 @@ use crate::sandbox::{CommandEnd, CommandStdio, InitEvent, Sandbox, SandboxAccess
 use crate::terminal::live::LiveScreen;
 use crate::workspace::overlay::Overlay;
 
-const GONE: &str = "something other than checkrein killed the sandbox";
-const UNFILTERED: &str =
+const SANDBOX_GONE: &str = "something other than checkrein killed the sandbox";
+const UNFILTERED_NOTE: &str =
     "it ran WITHOUT THE FILTER, as config allows: no command rule held, and file rules only on the finished change";
 
 /// A running sandbox with everything that serves it. Dropping the session ends every process of the sandbox.
-pub struct Session<'a> {
+pub struct SandboxSession<'a> {
     job: &'a Job,
     sandbox: Sandbox,
     overlay: Overlay,
@@ -51,17 +51,17 @@ pub struct Session<'a> {
     /// The monitor of the agent. Only the agent's sandbox has one.
     monitor: Option<AgentMonitor<'a>>,
     /// The time used so far, not counting time spent paused or waiting for the user.
-    pub spent: Duration,
-    paused: bool,
-    services: Vec<Running>,
-    guests: HashMap<u32, Box<ExecSession>>,
+    pub time_used: Duration,
+    is_paused: bool,
+    services: Vec<ServiceProcess>,
+    exec_sessions: HashMap<u32, Box<ExecSession>>,
     /// This field is last so that it is dropped last. The role's `cleanup` then runs when nothing holds a connection
     /// any more.
-    _prepared: Prepared<'a>,
+    _hooks: HostHooksGuard<'a>,
 }
 
 /// Why the session stopped waiting for a command.
-pub enum Outcome {
+pub enum CommandOutcome {
     Ended(CommandEnd),
     Killed(&'static str),
     OutOfTime(Duration),
@@ -72,16 +72,16 @@ pub enum Outcome {
     Halted(Ending, String),
 }
 
-impl<'a> Session<'a> {
+impl<'a> SandboxSession<'a> {
     /// Runs the role's `prepare`, builds the sandbox, and starts its filter, network and watchdog.
     pub fn start(job: &'a Job, spec: &SandboxSpec<'_>) -> Result<Self> {
         let settings = job.settings()?;
-        let hooks = Prepared::start(job)?;
+        let hooks = HostHooksGuard::start(job)?;
         let (overlay, sandbox, SandboxAccess { listener, meter, project, network }) =
             spec.build(job, &settings, &hooks)?;
         // A kill raises its flag and then reads this pid file. `start_step` reads the flag after this write, so one
         // sees the other.
-        job.live.record_sandbox(job.lane, sandbox.init).cannot("record the sandbox's process")?;
+        job.live.record_sandbox(job.thread, sandbox.init).cannot("record the sandbox's process")?;
         let screen = if let SandboxPurpose::Agent { terminal, .. } = spec.purpose {
             Some(terminal.screen.clone())
         } else {
@@ -92,20 +92,20 @@ impl<'a> Session<'a> {
         let is_unfiltered = listener.is_none();
 
         let classifier = overlay.classifier(spec.base.clone(), &job.project).cannot("read the workspace")?;
-        let files = Files::new(job.task.project.clone(), job.project.open()?, project, classifier);
+        let files = FilterFiles::new(job.task.project.clone(), job.project.open()?, project, classifier);
         let filter = Filter::new(job, grants.clone(), files, sandbox.init, may_ask)?;
         match listener {
             Some(listener) => filter.serve(listener)?,
-            None => job.note(UNFILTERED.into()),
+            None => job.record_note(UNFILTERED_NOTE.into()),
         }
-        let network = Network::start(job, &settings, network, &grants, filter.clone(), may_ask)?;
+        let network = NetworkServices::start(job, &settings, network, &grants, filter.clone(), may_ask)?;
         if may_ask {
             let mut published = Vec::new();
             for port in &job.task.role.network.publish {
                 published.push(network.publish(*port).cannot(format_args!("publish port {port}"))?);
             }
             let limiter = meter.lock().unwrap_or_else(PoisonError::into_inner).limiter();
-            job.mark([], |run| {
+            job.record_progress([], |run| {
                 run.set_published(published);
                 run.observed.limited_by = Some(limiter);
                 run.observed.is_unfiltered = is_unfiltered;
@@ -125,11 +125,11 @@ impl<'a> Session<'a> {
             grants,
             screen,
             monitor: None,
-            spent: Duration::ZERO,
-            paused: false,
-            services: services::of(job, spec.scratch)?,
-            guests: HashMap::new(),
-            _prepared: hooks,
+            time_used: Duration::ZERO,
+            is_paused: false,
+            services: services::prepare_all(job, spec.scratch)?,
+            exec_sessions: HashMap::new(),
+            _hooks: hooks,
         })
     }
 
@@ -148,14 +148,14 @@ impl<'a> Session<'a> {
     }
 
     /// Replaces what `checkrein agent brief` prints.
-    pub fn brief(&mut self, text: String) {
+    pub fn set_brief(&mut self, text: String) {
         if let Some(monitor) = &mut self.monitor {
             monitor.brief = text;
         }
     }
 
     /// Makes this the session of an agent, and starts serving its gateway.
-    pub fn attend(&mut self, monitor: AgentMonitor<'a>, gateway: Option<Arc<Gateway>>) -> Result<()> {
+    pub fn attach_agent(&mut self, monitor: AgentMonitor<'a>, gateway: Option<Arc<Gateway>>) -> Result<()> {
         self.monitor = Some(monitor);
         match gateway {
             Some(gateway) => self.gates.network.serve_gateway(gateway),
@@ -173,7 +173,7 @@ impl<'a> Session<'a> {
             cpu_millis: after.cpu_millis.saturating_sub(before.cpu_millis),
             largest_process_bytes: after.largest_process_bytes,
         });
-        self.filter.wait_until_settled();
+        self.filter.wait_for_copy_up();
         (self.overlay, self.services.iter().filter_map(|service| service.conclude(self.job)).collect())
     }
 
@@ -184,7 +184,7 @@ impl<'a> Session<'a> {
         command: &TaskCommand,
         streams: CommandStdio<'_>,
         budget: Budget,
-    ) -> Result<Outcome> {
+    ) -> Result<CommandOutcome> {
         self.start_step(
             Event::Step { name: name.into(), command: command.line() },
             command.argv().into(),
@@ -194,7 +194,7 @@ impl<'a> Session<'a> {
     }
 
     /// Runs the task's own command or its agent, on the terminal and with the task's budget.
-    pub fn run_agent(&mut self, launch: SandboxCommand) -> Result<Outcome> {
+    pub fn run_agent(&mut self, launch: SandboxCommand) -> Result<CommandOutcome> {
         let task = &self.job.task;
         let command = task.spec.command.as_ref().map_or_else(|| text::command_line(&launch.argv), TaskCommand::line);
         if task.resolved_agent.agent.is_some() {
@@ -209,11 +209,11 @@ impl<'a> Session<'a> {
         launch: SandboxCommand,
         streams: CommandStdio<'_>,
         budget: Budget,
-    ) -> Result<Outcome> {
-        if let Some(reason) = self.job.killed() {
-            return Ok(Outcome::Killed(reason));
+    ) -> Result<CommandOutcome> {
+        if let Some(reason) = self.job.kill_reason() {
+            return Ok(CommandOutcome::Killed(reason));
         }
-        tracing::debug!("{}", step.in_words());
+        tracing::debug!("{}", step.describe());
         self.job.event_writer.record(step);
         // If init is gone, `supervise` finds that out.
         let _ = self.sandbox.run(launch, streams);
@@ -221,65 +221,69 @@ impl<'a> Session<'a> {
     }
 
     /// Kills what is left of a command that ran out of time or exceeded a limit, so that another command can follow.
-    pub fn abandon(&mut self) -> Result<()> {
+    pub fn kill_leftovers(&mut self) -> Result<()> {
         let _ = self.sandbox.clear();
         loop {
-            match self.job.next_signal(None) {
-                Some(Signal::Sandbox(init, Some(InitEvent::Cleared))) if init == self.sandbox.init => break,
-                Some(Signal::Sandbox(init, None)) if init == self.sandbox.init => return Err(Error::host(GONE)),
+            match self.job.next_message(None) {
+                Some(JobMessage::Sandbox(init, Some(InitEvent::Cleared))) if init == self.sandbox.init => break,
+                Some(JobMessage::Sandbox(init, None)) if init == self.sandbox.init => {
+                    return Err(Error::host(SANDBOX_GONE));
+                }
                 _ => {}
             }
         }
-        self.services.iter_mut().for_each(Running::cleared);
+        self.services.iter_mut().for_each(ServiceProcess::record_cleared);
         // A limit that the killed command exceeded must not count against the next one.
         self.watchdog.take_breach_at_end();
         Ok(())
     }
 
     /// Handles the runner's messages until the current command ends, is killed or exceeds its budget.
-    fn supervise(&mut self, budget: Budget) -> Result<Outcome> {
+    fn supervise(&mut self, budget: Budget) -> Result<CommandOutcome> {
         let mut counting_since = Instant::now();
         loop {
-            if let Some(reason) = self.job.killed() {
-                return Ok(Outcome::Killed(reason));
+            if let Some(reason) = self.job.kill_reason() {
+                return Ok(CommandOutcome::Killed(reason));
             }
             if let Some(limit) = self.watchdog.take_breach() {
-                return Ok(Outcome::OverLimit(limit));
+                return Ok(CommandOutcome::OverLimit(limit));
             }
-            self.notice_pause();
-            let is_held = self.paused || self.gates.are_holding();
+            self.track_pause();
+            let is_held = self.is_paused || self.gates.is_anything_waiting();
             let last_output = self.screen.as_ref().map_or(counting_since, |screen| screen.last_output());
             let last_activity = last_output.max(self.filter.last_call());
             let status = match &mut self.monitor {
-                Some(monitor) => monitor.look(last_activity, is_held)?,
+                Some(monitor) => monitor.update(last_activity, is_held)?,
                 None => AgentStatus::default(),
             };
             if let Some((ending, reason)) = status.halt {
-                return Ok(Outcome::Halted(ending, reason));
+                return Ok(CommandOutcome::Halted(ending, reason));
             }
             let is_counting = !is_held && !status.is_waiting;
-            let idle_time = counting_since.max(status.last_sign.unwrap_or(last_activity)).elapsed();
+            let idle_time = counting_since.max(status.last_activity.unwrap_or(last_activity)).elapsed();
             let mut time_left = None;
             let mut idle_left = None;
             if is_counting && let Some(limit) = budget.time {
-                if self.spent >= limit {
-                    return Ok(Outcome::OutOfTime(limit));
+                if self.time_used >= limit {
+                    return Ok(CommandOutcome::OutOfTime(limit));
                 }
-                time_left = Some(limit - self.spent);
+                time_left = Some(limit - self.time_used);
             }
             if is_counting && let Some(limit) = budget.idle {
                 if idle_time >= limit {
-                    return Ok(Outcome::Idle(limit));
+                    return Ok(CommandOutcome::Idle(limit));
                 }
                 idle_left = Some(limit - idle_time);
             }
-            let timeout =
-                [self.gates.time_to_next_timeout(), status.next, time_left, idle_left].into_iter().flatten().min();
+            let timeout = [self.gates.time_to_next_timeout(), status.next_update, time_left, idle_left]
+                .into_iter()
+                .flatten()
+                .min();
 
             let wait_start = Instant::now();
-            let message = self.job.next_signal(timeout);
+            let message = self.job.next_message(timeout);
             if is_counting {
-                self.spent += wait_start.elapsed();
+                self.time_used += wait_start.elapsed();
             } else {
                 counting_since = Instant::now();
             }
@@ -288,33 +292,33 @@ impl<'a> Session<'a> {
             {
                 return Ok(outcome);
             }
-            self.gates.review()?;
+            self.gates.process_answers()?;
         }
     }
 
     /// Handles one message. Returns the outcome of the current command if the message means that it is over.
-    fn handle_message(&mut self, message: Signal) -> Result<Option<Outcome>> {
+    fn handle_message(&mut self, message: JobMessage) -> Result<Option<CommandOutcome>> {
         let is_agent_session = self.screen.is_some();
         match message {
-            Signal::Sandbox(init, Some(InitEvent::SideEnded(id, ended))) if init == self.sandbox.init => {
-                if let Some(client) = self.guests.remove(&id) {
-                    client.see_off(&ended);
+            JobMessage::Sandbox(init, Some(InitEvent::SideEnded(id, ended))) if init == self.sandbox.init => {
+                if let Some(client) = self.exec_sessions.remove(&id) {
+                    client.report_end(&ended);
                 } else if let Some(service) = self.services.get_mut(id as usize) {
-                    service.ended(ended);
+                    service.record_end(ended);
                 }
             }
-            Signal::Sandbox(init, event) if init == self.sandbox.init => return self.outcome_of(event).map(Some),
-            Signal::Guest(client) if is_agent_session => self.receive(client),
-            Signal::GuestLeft(id) => {
-                let was_running = self.guests.remove(&id).is_some();
+            JobMessage::Sandbox(init, event) if init == self.sandbox.init => return self.outcome_of(event).map(Some),
+            JobMessage::ExecOpened(client) if is_agent_session => self.start_exec(client),
+            JobMessage::ExecClosed(id) => {
+                let was_running = self.exec_sessions.remove(&id).is_some();
                 if was_running {
                     // If init is gone, so is the command.
                     let _ = self.sandbox.kill_side_command(id);
                 }
             }
-            Signal::Held(held) if is_agent_session => self.gates.hold(held)?,
-            Signal::Asked(request, reply) if is_agent_session => self.gates.ask(*request, reply)?,
-            Signal::Agent(request, reply) => {
+            JobMessage::SyscallHeld(held) if is_agent_session => self.gates.hold_syscall(held)?,
+            JobMessage::ApprovalRequested(request, reply) if is_agent_session => self.gates.ask(*request, reply)?,
+            JobMessage::Agent(request, reply) => {
                 if let Some(monitor) = &mut self.monitor {
                     monitor.serve(request, reply)?;
                 }
@@ -325,24 +329,24 @@ impl<'a> Session<'a> {
     }
 
     /// Returns why the current command is over. A kill or an exceeded limit takes precedence over what init reports.
-    fn outcome_of(&self, event: Option<InitEvent>) -> Result<Outcome> {
-        if let Some(reason) = self.job.killed() {
-            return Ok(Outcome::Killed(reason));
+    fn outcome_of(&self, event: Option<InitEvent>) -> Result<CommandOutcome> {
+        if let Some(reason) = self.job.kill_reason() {
+            return Ok(CommandOutcome::Killed(reason));
         }
         if let Some(limit) = self.watchdog.take_breach_at_end() {
-            return Ok(Outcome::OverLimit(limit));
+            return Ok(CommandOutcome::OverLimit(limit));
         }
         match event {
-            Some(InitEvent::Ended(ended)) => Ok(Outcome::Ended(ended)),
-            _ => Err(Error::host(GONE)),
+            Some(InitEvent::Ended(ended)) => Ok(CommandOutcome::Ended(ended)),
+            _ => Err(Error::host(SANDBOX_GONE)),
         }
     }
 
     /// Tracks a pause or a resume for the evidence and the time budget. Init does the pausing itself.
-    fn notice_pause(&mut self) {
-        if self.job.is_paused() != self.paused {
-            self.paused = !self.paused;
-            self.job.event_writer.record(if self.paused { Event::Paused } else { Event::Resumed });
+    fn track_pause(&mut self) {
+        if self.job.is_paused() != self.is_paused {
+            self.is_paused = !self.is_paused;
+            self.job.event_writer.record(if self.is_paused { Event::Paused } else { Event::Resumed });
         }
     }
 }
@@ -350,15 +354,15 @@ impl<'a> Session<'a> {
 /// Starts a thread that passes init's events to the job's inbox, followed by `None` when the sandbox is gone.
 fn forward_init_events(job: &Job, sandbox: &Sandbox) -> Result<()> {
     let events = sandbox.events().cannot("watch the sandbox")?;
-    let sender = job.post.clone();
+    let sender = job.sender.clone();
     let init = sandbox.init;
     let forward = move || {
         for event in events {
-            if sender.send(Signal::Sandbox(init, Some(event))).is_err() {
+            if sender.send(JobMessage::Sandbox(init, Some(event))).is_err() {
                 return;
             }
         }
-        let _ = sender.send(Signal::Sandbox(init, None));
+        let _ = sender.send(JobMessage::Sandbox(init, None));
     };
     thread::spawn("init-events", forward).cannot("watch the sandbox")?;
     Ok(())

@@ -6,41 +6,41 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Outcome, Session};
+use super::{CommandOutcome, SandboxSession};
 use crate::domain::change::Digest;
 use crate::domain::event::Event;
 use crate::domain::run::{CheckResult, ExitStatus};
 use crate::domain::task::{Budget, Service, TaskCommand};
 use crate::domain::text;
 use crate::engine::runner::job::Job;
-use crate::engine::verify::capture::{self, Capture};
+use crate::engine::verify::capture::{self, OutputCapture};
 use crate::error::{ErrorContext, Result};
 use crate::sandbox::{CommandEnd, CommandStdio};
 use crate::secrets;
 use crate::workspace::home::SandboxHome;
 
 /// How long a service without a readiness check is watched for an early failure.
-const GRACE: Duration = Duration::from_millis(300);
+const STARTUP_GRACE: Duration = Duration::from_millis(300);
 /// The first and the longest delay between two runs of a readiness check.
-const FIRST_PAUSE: Duration = Duration::from_millis(25);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(25);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// One service of a sandbox, with its current state.
-pub struct Running {
+pub struct ServiceProcess {
     service: Service,
     /// The service's log, which is in the sandbox's HOME so that the agent can read it too.
     log: File,
-    state: State,
+    state: ServiceState,
     exit: Option<ExitStatus>,
-    waited: Duration,
+    startup_time: Duration,
     /// How the service failed after it was ready. Only the checks can say whether that matters.
-    lapse: Option<String>,
+    late_failure: Option<String>,
     /// The output of the last failed readiness check. It is cleared once the service is ready.
-    last_try: Vec<u8>,
+    readiness_output: Vec<u8>,
 }
 
 #[derive(PartialEq)]
-enum State {
+enum ServiceState {
     Unstarted,
     Starting,
     Ready,
@@ -50,29 +50,29 @@ enum State {
 }
 
 /// Creates the log of each of the task's services. Call this before anything runs in the sandbox.
-pub fn of(job: &Job, scratch: &Path) -> Result<Vec<Running>> {
+pub fn prepare_all(job: &Job, scratch: &Path) -> Result<Vec<ServiceProcess>> {
     let open = |service: &Service| {
         let log =
             SandboxHome::open(scratch).and_then(|home| home.create_log(&format!("~/services/{}.log", service.name)));
         let log = log.cannot("make a service's log")?;
         let service = service.clone();
-        Ok(Running {
+        Ok(ServiceProcess {
             service,
             log,
-            state: State::Unstarted,
+            state: ServiceState::Unstarted,
             exit: None,
-            waited: Duration::ZERO,
-            lapse: None,
-            last_try: Vec::new(),
+            startup_time: Duration::ZERO,
+            late_failure: None,
+            readiness_output: Vec::new(),
         })
     };
     job.task.spec.services.iter().map(open).collect()
 }
 
-impl Session<'_> {
+impl SandboxSession<'_> {
     /// Starts the services that are not running, each once the one before it is ready. Returns the outcome that
     /// interrupted this, if any did.
-    pub fn start_services(&mut self) -> Result<Option<Outcome>> {
+    pub fn start_services(&mut self) -> Result<Option<CommandOutcome>> {
         // The monitor is set aside, because silence before the agent starts does not mean that it waits for the user.
         let monitor = self.monitor.take();
         let interruption = (0..self.services.len()).find_map(|index| self.start_service(index).transpose());
@@ -80,61 +80,61 @@ impl Session<'_> {
         interruption.transpose()
     }
 
-    fn start_service(&mut self, index: usize) -> Result<Option<Outcome>> {
+    fn start_service(&mut self, index: usize) -> Result<Option<CommandOutcome>> {
         let process = &mut self.services[index];
-        if process.state == State::Ready {
+        if process.state == ServiceState::Ready {
             return Ok(None);
         }
         let Service { name, run, ready, timeout } = process.service.clone();
-        let started_at = self.spent;
-        self.job.doing(format!("starting {name}"))?;
+        let started_at = self.time_used;
+        self.job.set_activity(format!("starting {name}"))?;
         self.job.event_writer.record(Event::Step { name: format!("service {name}"), command: run.clone() });
         let _ = self.sandbox.run_side_command(
             index as u32,
             TaskCommand::Shell(run).argv().into(),
             CommandStdio::Output(process.log.as_fd()),
         );
-        process.state = State::Starting;
+        process.state = ServiceState::Starting;
 
         let interruption = match ready {
             Some(line) => self.await_readiness(index, &line, started_at + timeout)?,
-            None => match self.supervise(until(started_at + GRACE))? {
-                Outcome::OutOfTime(_) => None,
+            None => match self.supervise(until(started_at + STARTUP_GRACE))? {
+                CommandOutcome::OutOfTime(_) => None,
                 outcome => Some(outcome),
             },
         };
         let process = &mut self.services[index];
-        process.waited = self.spent - started_at;
+        process.startup_time = self.time_used - started_at;
         let failure = match (&process.state, interruption) {
-            (_, Some(Outcome::Killed(reason))) => return Ok(Some(Outcome::Killed(reason))),
-            (State::Failed(why), _) => why.clone(),
-            (_, Some(Outcome::OverLimit(limit))) => format!("went over {limit}"),
+            (_, Some(CommandOutcome::Killed(reason))) => return Ok(Some(CommandOutcome::Killed(reason))),
+            (ServiceState::Failed(why), _) => why.clone(),
+            (_, Some(CommandOutcome::OverLimit(limit))) => format!("went over {limit}"),
             (_, Some(_)) => format!("was not ready within {}", text::duration(timeout)),
             (_, None) => {
-                process.state = State::Ready;
-                process.last_try = Vec::new();
+                process.state = ServiceState::Ready;
+                process.readiness_output = Vec::new();
                 return Ok(None);
             }
         };
-        process.state = State::Failed(failure.clone());
-        Ok(Some(Outcome::Ended(CommandEnd::NotStarted(format!("the service {name} {failure}")))))
+        process.state = ServiceState::Failed(failure.clone());
+        Ok(Some(CommandOutcome::Ended(CommandEnd::NotStarted(format!("the service {name} {failure}")))))
     }
 
     /// Repeats the readiness check `line`. Returns `None` once it has passed or the service has failed, and otherwise
     /// the outcome that ended the wait.
-    fn await_readiness(&mut self, index: usize, line: &str, deadline: Duration) -> Result<Option<Outcome>> {
-        let mut delay = FIRST_PAUSE;
-        while self.services[index].state == State::Starting {
-            let capture = Capture::start().cannot("capture a check's output")?;
+    fn await_readiness(&mut self, index: usize, line: &str, deadline: Duration) -> Result<Option<CommandOutcome>> {
+        let mut delay = FIRST_RETRY_DELAY;
+        while self.services[index].state == ServiceState::Starting {
+            let capture = OutputCapture::start().cannot("capture a check's output")?;
             let _ =
                 self.sandbox.run(TaskCommand::Shell(line.into()).argv().into(), CommandStdio::Output(capture.input()));
             match self.supervise(until(deadline))? {
-                Outcome::Ended(CommandEnd::Exited(ExitStatus::Code(0))) => break,
-                Outcome::Ended(_) => self.services[index].last_try = capture.finish(),
+                CommandOutcome::Ended(CommandEnd::Exited(ExitStatus::Code(0))) => break,
+                CommandOutcome::Ended(_) => self.services[index].readiness_output = capture.finish(),
                 other => return Ok(Some(other)),
             }
-            match self.supervise(until(deadline.min(self.spent + delay)))? {
-                Outcome::OutOfTime(_) if self.spent < deadline => delay = LONGEST_PAUSE.min(delay * 2),
+            match self.supervise(until(deadline.min(self.time_used + delay)))? {
+                CommandOutcome::OutOfTime(_) if self.time_used < deadline => delay = MAX_RETRY_DELAY.min(delay * 2),
                 other => return Ok(Some(other)),
             }
         }
@@ -142,10 +142,10 @@ impl Session<'_> {
     }
 }
 
-impl Running {
+impl ServiceProcess {
     /// Records that the service's process has ended. Exit status 0 is not a failure, because the service may have put
     /// itself in the background.
-    pub fn ended(&mut self, ended: CommandEnd) {
+    pub fn record_end(&mut self, ended: CommandEnd) {
         let failure = match ended {
             CommandEnd::Exited(exit) => {
                 self.exit = Some(exit);
@@ -154,17 +154,17 @@ impl Running {
             CommandEnd::NotStarted(cause) => Some(format!("did not run: {cause}")),
         };
         match failure {
-            Some(failure) if self.state == State::Starting => {
-                self.state = State::Failed(format!("{failure} before it was ready"))
+            Some(failure) if self.state == ServiceState::Starting => {
+                self.state = ServiceState::Failed(format!("{failure} before it was ready"))
             }
-            failure => self.lapse = failure,
+            failure => self.late_failure = failure,
         }
     }
 
     /// Records that the service was killed along with a check, so that it is started again.
-    pub fn cleared(&mut self) {
-        if self.state == State::Ready {
-            self.state = State::Cleared;
+    pub fn record_cleared(&mut self) {
+        if self.state == ServiceState::Ready {
+            self.state = ServiceState::Cleared;
         }
     }
 
@@ -172,26 +172,26 @@ impl Running {
     /// is gone.
     pub fn conclude(&self, job: &Job) -> Option<CheckResult> {
         let failure = match &self.state {
-            State::Unstarted => return None,
-            State::Starting => Some("was not ready when the run ended".into()),
-            State::Failed(why) => Some(why.clone()),
-            State::Ready | State::Cleared => None,
+            ServiceState::Unstarted => return None,
+            ServiceState::Starting => Some("was not ready when the run ended".into()),
+            ServiceState::Failed(why) => Some(why.clone()),
+            ServiceState::Ready | ServiceState::Cleared => None,
         };
         let mut log = self.read_log();
-        if !self.last_try.is_empty() {
-            log.extend([b"[checkrein: its readiness check last printed]\n", &self.last_try[..]].concat());
+        if !self.readiness_output.is_empty() {
+            log.extend([b"[checkrein: its readiness check last printed]\n", &self.readiness_output[..]].concat());
         }
         let log = secrets::masker().mask_bytes(&log);
         let output = store_log(job, &log);
         if let Err(error) = &output {
-            job.note(format!("the log of the service {} was not stored: {error}", self.service.name));
+            job.record_note(format!("the log of the service {} was not stored: {error}", self.service.name));
         }
         let result = CheckResult {
             name: format!("service {}", self.service.name),
-            optional: failure.is_none() && self.lapse.is_some(),
+            optional: failure.is_none() && self.late_failure.is_some(),
             exit_code: self.exit.map(ExitStatus::code),
-            failure: failure.or(self.lapse.clone()),
-            millis: u64::try_from(self.waited.as_millis()).unwrap_or(u64::MAX),
+            failure: failure.or(self.late_failure.clone()),
+            millis: u64::try_from(self.startup_time.as_millis()).unwrap_or(u64::MAX),
             // The service's failure must still count if its log is lost.
             output: output.unwrap_or_else(|_| Digest::of(&[])),
         };
@@ -209,9 +209,9 @@ impl Running {
             }
         };
         let length = self.log.metadata().map_or(0, |metadata| metadata.len());
-        let head = length.min(capture::HEAD as u64);
-        let tail = length.saturating_sub(capture::TAIL as u64).max(head);
-        [read(0, head), capture::gap((tail - head) as usize), read(tail, length)].concat()
+        let head = length.min(capture::HEAD_BYTES as u64);
+        let tail = length.saturating_sub(capture::TAIL_BYTES as u64).max(head);
+        [read(0, head), capture::omission_marker((tail - head) as usize), read(tail, length)].concat()
     }
 }
 

@@ -10,7 +10,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-use self::throwaway::Remains;
+use self::throwaway::ShellFiles;
 use super::session::ExecRequest;
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::Task;
@@ -26,21 +26,21 @@ use crate::workspace::project::Project;
 
 /// A place to run the user's commands, with a terminal for them.
 pub struct Shell {
-    place: Place,
+    location: ShellLocation,
     pub terminal: LiveTerminal,
     /// A warning that names the files in which the change conflicts with the current project.
     pub remark: Option<String>,
-    _remains: Remains,
+    _files: ShellFiles,
 }
 
-enum Place {
+enum ShellLocation {
     Throwaway(Sandbox),
     /// The agent's sandbox, reached through the runner's socket at this path.
-    Beside(PathBuf),
+    BesideAgent(PathBuf),
 }
 
 /// A function that waits for a command to end, and returns its exit status.
-pub type Waiter = Box<dyn FnOnce() -> Result<u8> + Send>;
+pub type CommandWaiter = Box<dyn FnOnce() -> Result<u8> + Send>;
 
 /// Returns whether the run's agent is working, or is about to start.
 fn has_agent(run: &Run) -> bool {
@@ -52,7 +52,7 @@ impl Shell {
     pub(in crate::engine) fn open(engine: &Engine, task: &Task, run: &Run) -> Result<Self> {
         let paths = &engine.paths;
         let holder = BaseHolder::this_process();
-        let files = Remains { project: Project::for_task(paths, task)?, holder, directory: holder.workspace(paths) };
+        let files = ShellFiles { project: Project::for_task(paths, task)?, holder, directory: holder.workspace(paths) };
         std::fs::create_dir_all(&files.directory).cannot("start the shell")?;
         let terminal = LiveTerminal::open(&files.directory.join("recording"), Some(0), || {})?;
 
@@ -63,19 +63,24 @@ impl Shell {
             Ok((!has_agent(&run) || socket_path.exists()).then_some(run))
         })?;
         if has_agent(&run) {
-            return Ok(Self { place: Place::Beside(socket_path), terminal, remark: None, _remains: files });
+            return Ok(Self {
+                location: ShellLocation::BesideAgent(socket_path),
+                terminal,
+                remark: None,
+                _files: files,
+            });
         }
         let (sandbox, remark) = throwaway::open(engine, task, &run, &files, &terminal.slave_path)?;
-        Ok(Self { place: Place::Throwaway(sandbox), terminal, remark, _remains: files })
+        Ok(Self { location: ShellLocation::Throwaway(sandbox), terminal, remark, _files: files })
     }
 
     /// Returns whether the shell is in the agent's sandbox, where whatever it writes becomes part of the run's change.
     pub fn is_beside_the_agent(&self) -> bool {
-        matches!(self.place, Place::Beside(_))
+        matches!(self.location, ShellLocation::BesideAgent(_))
     }
 
     /// Starts a shell on the terminal.
-    pub fn start(&self) -> Result<Waiter> {
+    pub fn start(&self) -> Result<CommandWaiter> {
         self.launch(SandboxCommand::default(), None)
     }
 
@@ -103,14 +108,14 @@ impl Shell {
         })
     }
 
-    fn launch(&self, mut command: SandboxCommand, output: Option<BorrowedFd<'_>>) -> Result<Waiter> {
+    fn launch(&self, mut command: SandboxCommand, output: Option<BorrowedFd<'_>>) -> Result<CommandWaiter> {
         let status = |ended: Option<CommandEnd>, gone: &'static str| match ended {
             Some(CommandEnd::Exited(exit)) => Ok(exit.code() as u8),
             Some(CommandEnd::NotStarted(cause)) => Err(Error::usage(cause)),
             None => Err(Error::refused(gone)),
         };
-        match &self.place {
-            Place::Throwaway(sandbox) => {
+        match &self.location {
+            ShellLocation::Throwaway(sandbox) => {
                 if command.argv.is_empty()
                     && let Some(shell) = sandbox.env.get("SHELL")
                 {
@@ -123,7 +128,7 @@ impl Shell {
                 let ended = |event| if let InitEvent::Ended(ended) = event { Some(ended) } else { None };
                 Ok(Box::new(move || status(events.next().and_then(ended), "the shell's sandbox was killed")))
             }
-            Place::Beside(socket_path) => {
+            ShellLocation::BesideAgent(socket_path) => {
                 let connect = || {
                     let stream = socket::with_short_path(socket_path, |short| UnixStream::connect(short))?;
                     let slave = File::options()

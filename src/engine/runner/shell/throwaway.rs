@@ -9,7 +9,7 @@ use crate::domain::run::Run;
 use crate::domain::task::Task;
 use crate::domain::text;
 use crate::engine::Engine;
-use crate::engine::runner::base_snapshot::Rebuilding;
+use crate::engine::runner::base_snapshot::BaseRebuilder;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::thread;
 use crate::sandbox::Sandbox;
@@ -20,7 +20,7 @@ use crate::workspace::project::Project;
 use crate::workspace::remove::remove_tree;
 
 /// The directory and the base that a shell uses. Dropping this removes the directory and releases the base.
-pub struct Remains {
+pub struct ShellFiles {
     pub project: Project,
     pub holder: BaseHolder,
     pub directory: PathBuf,
@@ -31,15 +31,15 @@ pub fn open(
     engine: &Engine,
     task: &Task,
     run: &Run,
-    files: &Remains,
+    files: &ShellFiles,
     terminal: &Path,
 ) -> Result<(Sandbox, Option<String>)> {
     let Engine { paths, store } = engine;
     let blobs = &engine.blobs();
     let mut merge_report = CarriedChange::default();
-    let rebuilder = Rebuilding { paths, store, blobs, project: &files.project, holder: files.holder };
-    let mut base = rebuilder.base_of(task, run, &mut merge_report)?;
-    rebuilder.lay(&mut base, &store.change(run.key)?, &mut merge_report)?;
+    let rebuilder = BaseRebuilder { paths, store, blobs, project: &files.project, holder: files.holder };
+    let mut base = rebuilder.rebuild_for(task, run, &mut merge_report)?;
+    rebuilder.merge_into(&mut base, &store.change(run.key)?, &mut merge_report)?;
     let scratch = files.directory.join("shell");
     let filtering = Settings::load(paths)?.filter;
     let start = |strategy| {
@@ -72,11 +72,11 @@ pub fn open(
     thread::spawn("allow-calls", allow_all).cannot("start the shell")?;
     let conflicts: Vec<_> = merge_report.conflicts.into_iter().map(|(path, _)| path).collect();
     let remark =
-        (!conflicts.is_empty()).then(|| format!("it conflicts with the project in {}", text::some_of(&conflicts)));
+        (!conflicts.is_empty()).then(|| format!("it conflicts with the project in {}", text::short_list(&conflicts)));
     Ok((sandbox, remark))
 }
 
-impl Drop for Remains {
+impl Drop for ShellFiles {
     fn drop(&mut self) {
         // Retention removes anything that cannot be removed here.
         let _ = remove_tree(&self.directory)

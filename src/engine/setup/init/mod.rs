@@ -22,31 +22,31 @@ use crate::error::{Error, ErrorContext, Result};
 use crate::policy::files::FilePolicy;
 use crate::workspace::git::GitRepository;
 
-const ROLE: &str = "roles/coder.toml";
+const ROLE_FILE: &str = "roles/coder.toml";
 
 /// What `init` found in a project.
-pub struct Found {
-    pub habits: Vec<DetectedToolchain>,
+pub struct ProjectSurvey {
+    pub toolchains: Vec<DetectedToolchain>,
     /// The installed agents, with the default one first.
     pub agents: Vec<String>,
-    pub offers: Vec<Offer>,
+    pub offers: Vec<GrantOffer>,
     /// The role that the project's role starts from.
     inherited: Role,
 }
 
 /// A yes-or-no question about granting something to the project's tasks, with the consequence of each answer.
-pub struct Offer {
+pub struct GrantOffer {
     pub question: String,
     pub if_yes: String,
     pub if_no: String,
     /// Whether approving gives tasks no secret, and no access to this machine beyond the user's own settings.
     pub is_safe: bool,
-    pub grant: Grant,
+    pub grant: RoleGrant,
 }
 
 /// One entry that `init` can add to the project's role.
 #[derive(Clone, PartialEq)]
-pub enum Grant {
+pub enum RoleGrant {
     /// A hidden file of the project that tasks may see.
     Show(String),
     /// A file of the host that tasks may read.
@@ -57,12 +57,12 @@ pub enum Grant {
 }
 
 /// Examines the project. Fails if it has been set up already.
-pub fn survey(paths: &Paths, library: &DefinitionLibrary) -> Result<Found> {
+pub fn survey(paths: &Paths, library: &DefinitionLibrary) -> Result<ProjectSurvey> {
     let root = &library.project;
     let files = &library.project_files;
     let submitter = submitter::plain_submitter();
     project::check_usable(root, submitter.home(), paths)?;
-    if let Some(name) = [DEFAULTS_FILE, ROLE].into_iter().find(|name| files.files.contains_key(*name)) {
+    if let Some(name) = [DEFAULTS_FILE, ROLE_FILE].into_iter().find(|name| files.files.contains_key(*name)) {
         let fix = if files.are_trusted() {
             "edit it, and run `checkrein trust`"
         } else {
@@ -99,26 +99,31 @@ pub fn survey(paths: &Paths, library: &DefinitionLibrary) -> Result<Found> {
         names.filter(|name| name.starts_with(".env") && is_plain(name) && root.join(name).is_file()).collect();
     hidden.retain(|name| policy.hides(&RelPath::new(name), false, tracked.contains(&RelPath::new(name))));
     hidden.sort();
-    let show = |name: String| Offer {
+    let show = |name: String| GrantOffer {
         question: format!("Show {name} to tasks?"),
         if_yes: "an agent can read the secrets in it, and so send them to its model".into(),
         if_no: "tests and servers that need it fail in the sandbox".into(),
         is_safe: false,
-        grant: Grant::Show(format!("/{name}")),
+        grant: RoleGrant::Show(format!("/{name}")),
     };
     let offers = hidden.into_iter().map(show).chain(packages::offers(root, &submitter, &detected)).collect();
-    Ok(Found { habits: detected, agents, offers, inherited })
+    Ok(ProjectSurvey { toolchains: detected, agents, offers, inherited })
 }
 
 /// Writes both files and trusts them, or leaves neither. Returns their paths.
-pub fn write(paths: &Paths, library: &DefinitionLibrary, survey: &Found, granted: &[Grant]) -> Result<[PathBuf; 2]> {
+pub fn write(
+    paths: &Paths,
+    library: &DefinitionLibrary,
+    survey: &ProjectSurvey,
+    granted: &[RoleGrant],
+) -> Result<[PathBuf; 2]> {
     let directory = library.project.join(".checkrein");
     if let Some(link) = [directory.clone(), directory.join("roles")].iter().find(|path| path.is_symlink()) {
         return Err(Error::refused(format!("{} is a link", link.display())).hint("remove it"));
     }
     let files = [
         (directory.join(DEFAULTS_FILE), defaults(survey)),
-        (directory.join(ROLE), project_role(&survey.inherited, granted)),
+        (directory.join(ROLE_FILE), project_role(&survey.inherited, granted)),
     ];
     let mut created = Vec::new();
     let mut write = || {
@@ -129,10 +134,14 @@ pub fn write(paths: &Paths, library: &DefinitionLibrary, survey: &Found, granted
             file.write_all(text.as_bytes()).cannot(format_args!("write {}", path.display()))?;
         }
         let mut library = DefinitionLibrary::open(paths, &library.project);
-        let unseen: Vec<_> =
-            library.project_files.changed().into_iter().filter(|name| ![DEFAULTS_FILE, ROLE].contains(name)).collect();
+        let unseen: Vec<_> = library
+            .project_files
+            .changed()
+            .into_iter()
+            .filter(|name| ![DEFAULTS_FILE, ROLE_FILE].contains(name))
+            .collect();
         if unseen.iter().any(|name| library.project_files.files.contains_key(*name)) {
-            return Err(Error::refused(format!("{} appeared in .checkrein/ meanwhile", text::some_of(&unseen))));
+            return Err(Error::refused(format!("{} appeared in .checkrein/ meanwhile", text::short_list(&unseen))));
         }
         library.project_files.assume_trusted()?;
         if let Some(source) = library.project_files.trusted(DEFAULTS_FILE) {
@@ -151,17 +160,17 @@ pub fn write(paths: &Paths, library: &DefinitionLibrary, survey: &Found, granted
 }
 
 /// Returns the text of the project's task defaults.
-fn defaults(survey: &Found) -> String {
+fn defaults(survey: &ProjectSurvey) -> String {
     let mut text =
         "# Every task in this project starts from these keys. After an edit, run `checkrein trust`.\n\n".to_owned();
     if let Some(agent) = survey.agents.first() {
         text += &format!("agent = {}\n", Value::from(agent));
     }
-    let setup: Vec<_> = survey.habits.iter().filter_map(|toolchain| toolchain.setup.clone()).collect();
+    let setup: Vec<_> = survey.toolchains.iter().filter_map(|toolchain| toolchain.setup.clone()).collect();
     if !setup.is_empty() {
         text += &format!("setup = {}\n", Value::from(setup.join(" && ")));
     }
-    let tests: Vec<_> = survey.habits.iter().filter_map(|toolchain| toolchain.test.as_ref()).collect();
+    let tests: Vec<_> = survey.toolchains.iter().filter_map(|toolchain| toolchain.test.as_ref()).collect();
     if tests.is_empty() {
         text += "\n# Nothing is verified without a check:\n# [[check]]\n# run = \"make test\"\n";
     }
@@ -172,7 +181,7 @@ fn defaults(survey: &Found) -> String {
 }
 
 /// Returns the text of the project's role. Its lists replace the inherited ones, so they repeat the inherited entries.
-fn project_role(inherited: &Role, granted: &[Grant]) -> String {
+fn project_role(inherited: &Role, granted: &[RoleGrant]) -> String {
     let texts = |rules: &[Rule]| rules.iter().map(|rule| Value::from(&rule.text)).collect::<Vec<_>>();
     let mut env: Vec<Value> = inherited.env.iter().map(Value::from).collect();
     let mut show = texts(&inherited.files.show);
@@ -181,11 +190,11 @@ fn project_role(inherited: &Role, granted: &[Grant]) -> String {
     let mut ports: Vec<Value> = inherited.network.ports.iter().map(|port| i64::from(*port).into()).collect();
     for grant in granted {
         match grant {
-            Grant::Variable(name) => env.push(name.into()),
-            Grant::Show(pattern) => show.push(pattern.into()),
-            Grant::File(path) => host.push(path.into()),
-            Grant::Host(rule) => allow.push(rule.into()),
-            Grant::Port(port) => ports.push(i64::from(*port).into()),
+            RoleGrant::Variable(name) => env.push(name.into()),
+            RoleGrant::Show(pattern) => show.push(pattern.into()),
+            RoleGrant::File(path) => host.push(path.into()),
+            RoleGrant::Host(rule) => allow.push(rule.into()),
+            RoleGrant::Port(port) => ports.push(i64::from(*port).into()),
         }
     }
     let [env, show, host, allow, ports] = [env, show, host, allow, ports].map(Array::from_iter);

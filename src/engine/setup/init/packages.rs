@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::event::PollFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
-use super::{Grant, Offer};
+use super::{GrantOffer, RoleGrant};
 use crate::config::registries::{self, RegistryOrigin};
 use crate::config::toolchains::DetectedToolchain;
 use crate::domain::task::Submitter;
@@ -18,15 +18,15 @@ use crate::os::process::poll_fd;
 use crate::policy::secrets::is_secret_name;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const LARGEST_FILE: u64 = 64 << 20;
+const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// A script that prints pip's configured indexes, and its built-in one unless that has been replaced.
-const PIP: &str = "python3 -m pip config list | grep -E 'index-url|find-links'
+const PIP_REGISTRIES_SCRIPT: &str = "python3 -m pip config list | grep -E 'index-url|find-links'
 python3 -m pip config list | grep -q '\\.index-url' ||
 python3 -c 'from pip._internal.models.index import PyPI as it; print(it.simple_url, \"https://\" + it.file_storage_domain)'";
 
 /// Where one family of package managers keeps its registry settings.
-struct Manager {
+struct PackageManager {
     tools: &'static [&'static str],
     /// The user's settings files, relative to HOME. Cargo's config is in every sandbox already, without its tokens.
     settings: &'static [&'static str],
@@ -35,50 +35,50 @@ struct Manager {
     /// The project's files that may name a registry.
     in_project: &'static [&'static str],
     /// A shell script that prints the manager's registries. `$0` is the tool.
-    report: &'static str,
+    registries_script: &'static str,
 }
 
-const MANAGERS: [Manager; 5] = [
-    Manager {
+const MANAGERS: [PackageManager; 5] = [
+    PackageManager {
         tools: &["npm", "pnpm", "yarn"],
         settings: &[".npmrc", ".yarnrc", ".yarnrc.yml"],
         variables: &["NPM_CONFIG_REGISTRY", "YARN_REGISTRY", "YARN_NPM_", "COREPACK_NPM_"],
         in_project: &[".npmrc", ".yarnrc", ".yarnrc.yml", "package-lock.json", "pnpm-lock.yaml", "yarn.lock"],
-        report: "$0 config get registry || npm config get registry",
+        registries_script: "$0 config get registry || npm config get registry",
     },
-    Manager {
+    PackageManager {
         tools: &["pip"],
         settings: &[".config/pip/pip.conf", ".pip/pip.conf"],
         variables: &["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST"],
         in_project: &["requirements.txt", "requirements-dev.txt"],
-        report: PIP,
+        registries_script: PIP_REGISTRIES_SCRIPT,
     },
-    Manager {
+    PackageManager {
         tools: &["uv"],
         settings: &[".config/uv/uv.toml"],
         variables: &["UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_INSECURE_HOST"],
         in_project: &["uv.lock", "uv.toml"],
-        report: "",
+        registries_script: "",
     },
-    Manager {
+    PackageManager {
         tools: &["cargo"],
         settings: &[".cargo/credentials.toml"],
         variables: &["CARGO_REGISTRIES_"],
         in_project: &[".cargo/config.toml"],
         // A stable cargo cannot print its settings, but it names the directory of each index that it has used after the
         // host.
-        report: "cd \"${CARGO_HOME:-$HOME/.cargo}\" || exit; grep -hE '^[^#]*(index|registry) *=' config.toml config
+        registries_script: "cd \"${CARGO_HOME:-$HOME/.cargo}\" || exit; grep -hE '^[^#]*(index|registry) *=' config.toml config
             for index in registry/index/*/config.json; do
                 grep -o '\"dl\": *\"[^\"]*' \"$index\" || continue
                 host=${index#registry/index/}; host=${host%-*}; grep -qs \"//$host\" config.toml config || echo \"https://$host\"
             done",
     },
-    Manager {
+    PackageManager {
         tools: &["go"],
         settings: &[".config/go/env"],
         variables: &["GOPROXY", "GOPRIVATE", "GONOPROXY", "GONOSUMDB", "GOSUMDB"],
         in_project: &[],
-        report: "go env GOPROXY; sums=$(go env GOSUMDB) && [ \"$sums\" != off ] && echo \"https://${sums%%+*}\"",
+        registries_script: "go env GOPROXY; sums=$(go env GOSUMDB) && [ \"$sums\" != off ] && echo \"https://${sums%%+*}\"",
     },
 ];
 
@@ -90,7 +90,7 @@ struct RegistrySource {
 }
 
 /// Returns an offer for each settings file, variable and registry that the project's package managers use.
-pub fn offers(project: &Path, submitter: &Submitter, toolchains: &[DetectedToolchain]) -> Vec<Offer> {
+pub fn offers(project: &Path, submitter: &Submitter, toolchains: &[DetectedToolchain]) -> Vec<GrantOffer> {
     let mut offers = Vec::new();
     let mut origins = BTreeMap::<RegistryOrigin, RegistrySource>::new();
     for tool in toolchains.iter().map(|toolchain| toolchain.tool) {
@@ -114,16 +114,17 @@ pub fn offers(project: &Path, submitter: &Submitter, toolchains: &[DetectedToolc
             .collect();
 
         for (path, text) in &user_files {
-            offers.push(passing(tool, path, registries::holds_credentials(text), Grant::File(path.clone())));
+            offers.push(setting_offer(tool, path, registries::holds_credentials(text), RoleGrant::File(path.clone())));
         }
         for (name, value) in &variables {
             // A project's files may name any variable at all.
             let is_secret = !has_prefix(name) || is_secret_name(name) || registries::holds_credentials(value);
-            offers.push(passing(tool, &format!("${name}"), is_secret, Grant::Variable(name.clone())));
+            offers.push(setting_offer(tool, &format!("${name}"), is_secret, RoleGrant::Variable(name.clone())));
         }
         let in_variables =
             variables.iter().filter(|(name, _)| has_prefix(name)).flat_map(|(_, value)| registries::origins(value));
-        let reported = registries::origins(&report(tool, manager.report)).into_iter().chain(in_variables);
+        let reported =
+            registries::origins(&run_script(tool, manager.registries_script)).into_iter().chain(in_variables);
         for origin in reported.chain(user_files.iter().flat_map(|(_, text)| registries::named_in(text))) {
             origins.insert(origin, RegistrySource { description: format!("your {tool}"), is_users_own: true });
         }
@@ -134,24 +135,30 @@ pub fn offers(project: &Path, submitter: &Submitter, toolchains: &[DetectedToolc
             }
         }
     }
-    offers.extend(origins.into_iter().map(|(origin, source)| reaching(origin, &source)));
+    offers.extend(origins.into_iter().map(|(origin, source)| registry_offer(origin, &source)));
     offers
 }
 
 /// Builds the offer to pass a settings file or a variable into the sandbox.
-fn passing(tool: &str, what: &str, is_secret: bool, grant: Grant) -> Offer {
+fn setting_offer(tool: &str, what: &str, is_secret: bool, grant: RoleGrant) -> GrantOffer {
     let if_yes = match (is_secret, &grant) {
         (true, _) => "it may hold a credential, which an agent can then read and use",
-        (false, Grant::File(_)) => "tasks read it as it is. It holds no credential today, and a login may add one",
+        (false, RoleGrant::File(_)) => "tasks read it as it is. It holds no credential today, and a login may add one",
         (false, _) => "tasks read it as it is. It holds no credential",
     };
     let if_no = format!("{tool} goes without it, and may not find private packages");
-    Offer { question: format!("Pass {what} in, for {tool}?"), if_yes: if_yes.into(), if_no, is_safe: !is_secret, grant }
+    GrantOffer {
+        question: format!("Pass {what} in, for {tool}?"),
+        if_yes: if_yes.into(),
+        if_no,
+        is_safe: !is_secret,
+        grant,
+    }
 }
 
 /// Builds the offer to let tasks connect to a registry.
-fn reaching(origin: RegistryOrigin, source: &RegistrySource) -> Offer {
-    let offer = |what: &str, if_no: &str, is_safe, grant| Offer {
+fn registry_offer(origin: RegistryOrigin, source: &RegistrySource) -> GrantOffer {
+    let offer = |what: &str, if_no: &str, is_safe, grant| GrantOffer {
         question: format!("Allow {what}, which {} gets packages from?", source.description),
         if_yes: "tasks and checks reach it without asking, and can send it anything".into(),
         if_no: if_no.into(),
@@ -163,11 +170,11 @@ fn reaching(origin: RegistryOrigin, source: &RegistrySource) -> Offer {
             &format!("port {port} of this machine"),
             "installs from it fail",
             source.is_users_own,
-            Grant::Port(port),
+            RoleGrant::Port(port),
         ),
         RegistryOrigin::Host { rule, is_public } => {
             let if_no = "a run asks you for it, and its checks cannot reach it otherwise";
-            offer(&rule, if_no, source.is_users_own || is_public, Grant::Host(rule.clone()))
+            offer(&rule, if_no, source.is_users_own || is_public, RoleGrant::Host(rule.clone()))
         }
     }
 }
@@ -178,13 +185,13 @@ fn read(path: &Path) -> Option<String> {
         return None;
     }
     let mut bytes = Vec::new();
-    std::fs::File::open(path).ok()?.take(LARGEST_FILE).read_to_end(&mut bytes).ok()?;
+    std::fs::File::open(path).ok()?.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// Runs a manager's script and returns its output, or nothing if it cannot run. The script runs in an empty directory,
 /// because in the project a package manager would run programs that the project's files name.
-fn report(tool: &str, line: &str) -> String {
+fn run_script(tool: &str, line: &str) -> String {
     let run = || {
         let directory = tempfile::tempdir()?;
         let output = tempfile::NamedTempFile::new()?;

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use super::changes;
 use crate::domain::change::{CarriedChange, Change};
 use crate::domain::run::{Ending, Findings, Inspection, Run, verdict};
 use crate::domain::text;
-use crate::engine::apply::changes;
-use crate::engine::runner::base_snapshot::Rebuilding;
+use crate::engine::runner::base_snapshot::BaseRebuilder;
 use crate::engine::runner::job::Job;
-use crate::engine::verify::checks::{Examined, examine};
+use crate::engine::verify::checks::{ExaminedChange, examine};
 use crate::engine::{rounds, verify};
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::carry;
@@ -23,13 +23,13 @@ pub fn check(job: &Job) -> Result<()> {
     let mut inspection = Inspection::default();
     // A round's change includes the work of earlier rounds, each of which the role has already judged.
     if run.round.is_none() {
-        inspection.objections = verify::outside_role(job, &change)?;
+        inspection.objections = verify::role_objections(job, &change)?;
     }
     if inspection.objections.is_empty() {
         inspection.findings = run_checks(job, &run, &change, &whole)?;
     }
     inspection.objections.extend(verify::flaws(job, &run, run.unstorable(), &change));
-    verdict::look_for_actions(&task.spec.actions, &store.runs(task.key)?, &mut inspection.findings);
+    verdict::check_required_actions(&task.spec.actions, &store.runs(task.key)?, &mut inspection.findings);
     if run.ending().is_some_and(Ending::gets_verdict) {
         verify::judge_and_record(job, inspection, &run.observed.denials, &whole)?;
     } else {
@@ -40,18 +40,23 @@ pub fn check(job: &Job) -> Result<()> {
 
 /// Merges the change with the project as it is now, and runs the checks on the result.
 fn run_checks(job: &Job, run: &Run, change: &Change, whole: &Change) -> Result<Findings> {
-    job.doing("merging")?;
+    job.set_activity("merging")?;
     let mut conflicts = CarriedChange::default();
-    let base = Arc::new(Rebuilding::of(job).base_of(&job.task, run, &mut conflicts)?);
+    let base = Arc::new(BaseRebuilder::of(job).rebuild_for(&job.task, run, &mut conflicts)?);
     let merged = carry::carry_onto(&base, change, &job.blobs, &mut conflicts).cannot("merge the change")?;
     if !conflicts.unmerged().is_empty() {
         return Err(Error::refused(format!(
             "the edit is kept and not checked, since the change conflicts with the project in {}",
-            text::some_of(&conflicts.unmerged())
+            text::short_list(&conflicts.unmerged())
         ))
         .hint("`checkrein retry` asks the agent to resolve the conflict"));
     }
-    let mut findings = examine(job, &base, Examined { laid: &merged, delivered: whole }, &rounds::checks(job, run)?)?;
+    let mut findings = examine(
+        job,
+        &base,
+        ExaminedChange { for_checks: &merged, for_deliverables: whole },
+        &rounds::checks(job, run)?,
+    )?;
     if !run.completes_task() {
         findings.deliverables.clear();
     }

@@ -27,15 +27,15 @@ pub struct ToolResult {
 
 impl TranscriptEntry {
     /// The `role` of the text that the model wrote.
-    pub const MODEL: &str = "assistant";
+    pub const MODEL_ROLE: &str = "assistant";
 
-    pub fn is_models(&self) -> bool {
-        matches!(self, Self::Call(_)) || matches!(self, Self::Text { role, .. } if role == Self::MODEL)
+    pub fn is_from_model(&self) -> bool {
+        matches!(self, Self::Call(_)) || matches!(self, Self::Text { role, .. } if role == Self::MODEL_ROLE)
     }
 }
 
 /// Summarizes a tool call as the tool's name and the command or file that it is about.
-pub fn gist(name: &str, input: &str) -> String {
+pub fn summarize_call(name: &str, input: &str) -> String {
     let arguments: Value = serde_json::from_str(input).unwrap_or_default();
     let subject_keys = ["command", "cmd", "file_path", "filePath", "path", "pattern", "url"];
     format!("{name} {}", subject_keys.iter().find_map(|key| arguments[key].as_str()).unwrap_or(input))
@@ -43,7 +43,7 @@ pub fn gist(name: &str, input: &str) -> String {
 
 /// Returns whether a tool's output reports an exit status other than 0, in any of the ways that agents write one.
 /// Output with no status is a failure only if it holds a denial by checkrein.
-pub fn tells_of_failure(output: &str) -> bool {
+pub fn reports_failure(output: &str) -> bool {
     const LABELS: [&str; 5] = ["exit_code", "Exit code", "Exit Code", "exited with code", "returncode"];
     let statuses = LABELS.iter().flat_map(|label| output.match_indices(label)).filter_map(|(at, label)| {
         let rest = output[at + label.len()..].trim_start_matches(['"', '\\', ':', '>', ' ', '-']);
@@ -60,10 +60,10 @@ mod tests {
     #[test]
     fn the_first_exit_status_counts() {
         for failed in ["Exit code 126\n", r#"{\"exit_code\":1}"#, r#"{"returncode": -1}"#, "checkrein: denied `x`"] {
-            assert!(tells_of_failure(failed), "{failed}");
+            assert!(reports_failure(failed), "{failed}");
         }
         for fine in ["Process exited with code 0\nOutput:\nExit code 3", "let exit_code = 1;", ""] {
-            assert!(!tells_of_failure(fine), "{fine}");
+            assert!(!reports_failure(fine), "{fine}");
         }
     }
 }

@@ -16,71 +16,71 @@ use crate::error::{ErrorContext, Result};
 use crate::os::{progress, thread};
 
 /// How long an event waits for others that can share its transaction.
-const GATHERING: Duration = Duration::from_millis(100);
+const BATCH_DELAY: Duration = Duration::from_millis(100);
 
 /// A handle through which any thread of a runner can record events.
 #[derive(Clone)]
-pub struct Journal {
-    waiting: Arc<Mutex<Waiting>>,
+pub struct EventWriter {
+    queue: Arc<Mutex<EventQueue>>,
     /// Wakes the writing thread. The first event of a batch sends `None`, and a flush sends a channel for the result.
-    calls: Sender<Option<Sender<Result<()>>>>,
+    wake_sender: Sender<Option<Sender<Result<()>>>>,
 }
 
 #[derive(Default)]
-struct Waiting {
+struct EventQueue {
     events: Vec<(Timestamp, Event)>,
     /// How many events are not in the store yet, including those that the thread has taken from `events`.
     unstored: usize,
 }
 
-impl Journal {
+impl EventWriter {
     /// Starts the writing thread, which has its own connection to the store.
     pub fn start(paths: &Paths, run: RunKey) -> Result<Self> {
         let store = Store::open(paths)?;
         let paths = paths.clone();
         let (wake_sender, wake_receiver) = channel();
-        let queue = Arc::<Mutex<Waiting>>::default();
+        let queue = Arc::<Mutex<EventQueue>>::default();
         let shared_queue = queue.clone();
-        thread::spawn("journal", move || write(&store, &paths, run, &shared_queue, &wake_receiver))
+        thread::spawn("journal", move || write_batches(&store, &paths, run, &shared_queue, &wake_receiver))
             .cannot("start the event writer")?;
-        Ok(Self { waiting: queue, calls: wake_sender })
+        Ok(Self { queue, wake_sender })
     }
 
     /// Queues an event without waiting for the store.
     pub fn record(&self, event: Event) {
-        let mut queue = lock(&self.waiting);
+        let mut queue = lock(&self.queue);
         queue.events.push((Timestamp::now(), event));
         queue.unstored += 1;
         if queue.events.len() == 1 {
             // If the thread is gone, the event stays unstored and the next flush fails.
-            let _ = self.calls.send(None);
+            let _ = self.wake_sender.send(None);
         }
     }
 
     /// Waits until every event recorded so far is in the store. The next ordinary transaction syncs them to the disk.
     pub fn flush(&self) -> Result<()> {
-        if lock(&self.waiting).unstored == 0 {
+        if lock(&self.queue).unstored == 0 {
             return Ok(());
         }
         let (done, written) = channel();
         // If the thread is gone, `done` is dropped with the message and the wait below fails.
-        let _ = self.calls.send(Some(done));
+        let _ = self.wake_sender.send(Some(done));
         progress::while_waiting(|| written.recv()).cannot("store the evidence")?
     }
 }
 
 /// Runs the writing thread. A batch that cannot be written is kept, and tried again with the next one.
-fn write(
+fn write_batches(
     store: &Store,
     paths: &Paths,
     run: RunKey,
-    queue: &Mutex<Waiting>,
+    queue: &Mutex<EventQueue>,
     wake_receiver: &Receiver<Option<Sender<Result<()>>>>,
 ) {
     let mut batch = Vec::new();
     let _watched = progress::watch_this_thread();
     while let Ok(flush_request) = progress::while_waiting(|| wake_receiver.recv()) {
-        let waiter = flush_request.or_else(|| wake_receiver.recv_timeout(GATHERING).ok()?);
+        let waiter = flush_request.or_else(|| wake_receiver.recv_timeout(BATCH_DELAY).ok()?);
         batch.append(&mut lock(queue).events);
         let record = || super::record_all(store, run, &batch);
         let written = match &waiter {
@@ -100,6 +100,6 @@ fn write(
     }
 }
 
-fn lock(queue: &Mutex<Waiting>) -> MutexGuard<'_, Waiting> {
+fn lock(queue: &Mutex<EventQueue>) -> MutexGuard<'_, EventQueue> {
     queue.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,14 +4,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::marks::insert;
+use super::marks::insert_and_prune;
 use crate::domain::task::{Task, TaskCommand};
 use crate::os::process::{ProcessId, ProcessInfo};
 use crate::policy::commands::invocation::{Invocation, is_shell};
 
 /// What the filter knows about the task's own programs and their processes.
 #[derive(Default)]
-pub struct Own {
+pub struct OwnPrograms {
     /// The command line that the user or the agent's definition specified.
     command: Vec<String>,
     /// The path of the agent's program, with links resolved.
@@ -29,13 +29,13 @@ pub struct Own {
 
 /// The way in which a program belongs to the task itself.
 #[derive(Clone, Copy)]
-pub enum Part {
+pub enum OwnProgramKind {
     Command,
     Agent,
     Helper,
 }
 
-impl Own {
+impl OwnPrograms {
     pub fn of(task: &Task) -> Self {
         let line = task.spec.command.as_ref().map(TaskCommand::line).unwrap_or_default();
         let agent = task.resolved_agent.agent.as_ref();
@@ -50,7 +50,7 @@ impl Own {
         }
     }
 
-    pub fn expect(&mut self, argv: &[String]) {
+    pub fn expect_agent(&mut self, argv: &[String]) {
         self.command = argv.to_vec();
         self.agent = None;
     }
@@ -61,7 +61,7 @@ impl Own {
 
     /// Tracks the agent and its shells. Call this for every exec. Returns true for a shell that runs one of the role's
     /// tools, or one of the agent's own scripts.
-    pub fn notice(
+    pub fn observe_exec(
         &mut self,
         invocation: &Invocation,
         caller: &ProcessInfo,
@@ -75,37 +75,37 @@ impl Own {
         } else if self.program.is_some() && is_shell(invocation.program()) {
             let lineage = lineage();
             let script = invocation.argv.last().map_or("", |script| script.trim_start());
-            if self.is_agents(&lineage) && self.scripts.iter().any(|start| script.starts_with(start)) {
+            if self.belongs_to_agent(&lineage) && self.scripts.iter().any(|start| script.starts_with(start)) {
                 return true;
             }
             if !self.is_wrapper(invocation, &lineage) {
-                insert(&mut self.shells, caller.id, ());
+                insert_and_prune(&mut self.shells, caller.id, ());
             }
         }
         false
     }
 
     /// Returns how the program belongs to the task itself, if it does. `lineage` starts with the caller.
-    pub fn part(&self, invocation: &Invocation, lineage: &[ProcessInfo]) -> Option<Part> {
+    pub fn classify(&self, invocation: &Invocation, lineage: &[ProcessInfo]) -> Option<OwnProgramKind> {
         let is_itself = invocation.resolved.is_some() && invocation.resolved == self.program;
         if invocation.argv == self.command {
-            return Some(Part::Command);
+            return Some(OwnProgramKind::Command);
         }
         // Claude Code's shell runs the agent's own binary in place of grep and find.
         if is_itself || self.is_wrapper(invocation, lineage) {
-            return Some(Part::Agent);
+            return Some(OwnProgramKind::Agent);
         }
-        if !self.is_agents(lineage) {
+        if !self.belongs_to_agent(lineage) {
             return None;
         }
         if invocation.path == "/proc/self/exe" {
-            return Some(Part::Agent);
+            return Some(OwnProgramKind::Agent);
         }
-        self.helpers.iter().any(|name| name == invocation.program()).then_some(Part::Helper)
+        self.helpers.iter().any(|name| name == invocation.program()).then_some(OwnProgramKind::Helper)
     }
 
     /// Returns whether `lineage` descends from the agent without passing through one of its model's shells.
-    pub fn is_agents(&self, lineage: &[ProcessInfo]) -> bool {
+    pub fn belongs_to_agent(&self, lineage: &[ProcessInfo]) -> bool {
         lineage.last().is_some_and(|top| Some(top.id) == self.agent)
             && !lineage.iter().any(|process| self.shells.contains_key(&process.id))
     }
@@ -117,11 +117,11 @@ impl Own {
             [] => invocation.argv.last() == self.command.first(),
             arguments => invocation.arguments().ends_with(arguments),
         };
-        forwards_arguments && self.is_agents(lineage)
+        forwards_arguments && self.belongs_to_agent(lineage)
     }
 }
 
-impl Part {
+impl OwnProgramKind {
     /// Returns the reason that the evidence gives for allowing such a program.
     pub fn in_words(self) -> &'static str {
         match self {
