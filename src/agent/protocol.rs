@@ -133,8 +133,8 @@ impl AgentRequest {
         let text_error = |what: &str, text: &str| {
             if text.trim().is_empty() {
                 Some(format!("{what} is empty"))
-            } else if text.len() > AgentReport::LONGEST_TEXT {
-                Some(format!("{what} is longer than {} bytes: shorten it", AgentReport::LONGEST_TEXT))
+            } else if text.len() > AgentReport::MAX_TEXT_BYTES {
+                Some(format!("{what} is longer than {} bytes: shorten it", AgentReport::MAX_TEXT_BYTES))
             } else {
                 None
             }

@@ -81,7 +81,7 @@ pub fn flags(file: &FileChange, old: &[u8], new: &[u8], masker: &Masker) -> Vec<
 
     let is_in_path = |name: &&str| padded_path.contains(&format!("/{name}/"));
     if let Some((program, _)) = RISKY_PATHS.iter().find(|(_, names)| names.iter().any(is_in_path)) {
-        flags.push(flag(FlagKind::Risky, &format!("may be run by {program}, unasked")));
+        flags.push(flag(FlagKind::Risky, &format!("may be run by {program} automatically")));
     }
 
     let is_symlink = file.new.is_some_and(|version| version.kind == FileKind::Link);

@@ -14,7 +14,7 @@ use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 use super::plan::{Mount, SandboxPlan};
 use super::protocol::{SetupContext, SetupResult, SetupStage};
 use crate::workspace::overlay::OverlayLayers;
-use crate::workspace::tree::{EntryKind, FileStatus, fd_path};
+use crate::workspace::tree::{EntryKind, FileMetadata, fd_path};
 
 const NOSUID_NODEV: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
 const READ_ONLY: u64 = NOSUID_NODEV | libc::MOUNT_ATTR_RDONLY;
@@ -89,7 +89,7 @@ impl NewRoot<'_> {
             },
             Mount::Hidden => {
                 let Ok(point) = self.open_inside(inside) else { return Ok(()) };
-                let cover = if FileStatus::of(&point)?.kind == EntryKind::Directory {
+                let cover = if FileMetadata::of(&point)?.kind == EntryKind::Directory {
                     self.empty
                 } else {
                     Path::new("/dev/null")
@@ -128,7 +128,7 @@ impl NewRoot<'_> {
     /// Bind-mounts the file or directory `host` at the path `inside` the sandbox.
     fn bind(&self, host: &Path, inside: &Path, attributes: u64) -> io::Result<()> {
         let source = open_host_path(host)?;
-        let kind = if FileStatus::of(&source)?.kind == EntryKind::Directory {
+        let kind = if FileMetadata::of(&source)?.kind == EntryKind::Directory {
             FileType::Directory
         } else {
             FileType::RegularFile

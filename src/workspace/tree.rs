@@ -34,7 +34,7 @@ pub enum EntryKind {
 
 /// The metadata of a file, from `statx`. If two of these are equal, nothing touched the file between the two readings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileStatus {
+pub struct FileMetadata {
     pub kind: EntryKind,
     pub mode: u32,
     pub size: u64,
@@ -50,7 +50,7 @@ pub struct FileStatus {
 /// A file's timestamp, as seconds and nanoseconds since the Unix epoch.
 pub type FileTime = (i64, u32);
 
-impl FileStatus {
+impl FileMetadata {
     /// Returns the status of an open file.
     pub fn of(file: impl AsFd) -> io::Result<Self> {
         Ok(status_at(file, OsStr::new(""))?)
@@ -83,16 +83,16 @@ impl FileTree {
     }
 
     /// Returns `None` if nothing is at `path`, which includes when one of its parents is a file or a symlink.
-    pub fn status(&self, path: &RelPath) -> io::Result<Option<FileStatus>> {
+    pub fn status(&self, path: &RelPath) -> io::Result<Option<FileMetadata>> {
         match self.resolve(path, OFlags::PATH, 0) {
-            Ok(found) => FileStatus::of(found).map(Some),
+            Ok(found) => FileMetadata::of(found).map(Some),
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
             Err(error) => Err(error.into()),
         }
     }
 
     /// Returns the path and status of each entry in `directory`, in no particular order.
-    pub fn entries(&self, directory: &RelPath) -> io::Result<Vec<(RelPath, FileStatus)>> {
+    pub fn entries(&self, directory: &RelPath) -> io::Result<Vec<(RelPath, FileMetadata)>> {
         let opened = self.open_directory(directory)?;
         let mut entries = Vec::new();
         for entry in fs::Dir::read_from(&opened)? {
@@ -130,7 +130,7 @@ impl FileTree {
     /// Opens `path` for reading. Fails, without opening it, if it is not a regular file.
     pub fn open_file(&self, path: &RelPath) -> io::Result<File> {
         let found = self.resolve(path, OFlags::PATH, 0)?;
-        match FileStatus::of(&found)?.kind {
+        match FileMetadata::of(&found)?.kind {
             EntryKind::File => File::open(fd_path(&found)),
             _ => Err(io::Error::other("it is not a regular file")),
         }
@@ -202,7 +202,13 @@ impl FileTree {
     }
 
     /// Copies the file or link at `path` in `other` to the same path here, with the mode and time of `status`.
-    pub fn copy_from(&self, other: &Self, path: &RelPath, status: &FileStatus, cancel: &CancelToken) -> io::Result<()> {
+    pub fn copy_from(
+        &self,
+        other: &Self,
+        path: &RelPath,
+        status: &FileMetadata,
+        cancel: &CancelToken,
+    ) -> io::Result<()> {
         const CHUNK: u64 = 64 << 20;
         cancel.check()?;
         match status.file_kind() {
@@ -282,7 +288,7 @@ pub fn fd_path(file: &impl AsRawFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
-fn status_at(directory: impl AsFd, name: &OsStr) -> Result<FileStatus, Errno> {
+fn status_at(directory: impl AsFd, name: &OsStr) -> Result<FileMetadata, Errno> {
     let found = fs::statx(directory, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS)?;
     let mode = u32::from(found.stx_mode);
     let kind = match FileType::from_raw_mode(mode) {
@@ -292,7 +298,7 @@ fn status_at(directory: impl AsFd, name: &OsStr) -> Result<FileStatus, Errno> {
         FileType::CharacterDevice if (found.stx_rdev_major, found.stx_rdev_minor) == (0, 0) => EntryKind::Whiteout,
         _ => EntryKind::Special,
     };
-    Ok(FileStatus {
+    Ok(FileMetadata {
         kind,
         mode: mode & 0o7777,
         size: found.stx_size,

@@ -18,7 +18,7 @@ use crate::domain::text;
 use crate::workspace::blobs::copy_hashing;
 use crate::workspace::git::filter_log::{self, FilterCheckout, FilterLogEntry};
 use crate::workspace::git::index;
-use crate::workspace::tree::FileStatus;
+use crate::workspace::tree::FileMetadata;
 use packets::{PacketChannel, value};
 
 const CAPABILITIES: [&str; 2] = ["capability=clean", "capability=smudge"];
@@ -157,7 +157,7 @@ fn stored_form_if_untouched(request: &[Vec<u8>], input: &File) -> io::Result<Opt
         return Ok(None);
     }
     let path = RelPath::new(path_of(request));
-    let status = FileStatus::of(File::open(path.as_path())?)?;
+    let status = FileMetadata::of(File::open(path.as_path())?)?;
     let id_bytes = if git_line(&["rev-parse", "--show-object-format"], Stdio::null())? == "sha256" {
         index::SHA256_BYTES
     } else {

@@ -259,7 +259,7 @@ impl Ending {
 }
 
 impl AgentReport {
-    pub const LONGEST_TEXT: usize = 16 * 1024;
+    pub const MAX_TEXT_BYTES: usize = 16 * 1024;
 
     /// Returns why the report is invalid, if it is.
     pub fn validation_error(&self) -> Option<String> {
@@ -268,8 +268,8 @@ impl AgentReport {
             Some(format!("\"{}\" is an ending that only checkrein can find", self.ending))
         } else if self.ending != Ending::Done && self.reason.as_deref().is_none_or(|reason| reason.trim().is_empty()) {
             Some(format!("\"{}\" needs a reason: add --reason TEXT", self.ending))
-        } else if texts.into_iter().flatten().any(|text| text.len() > Self::LONGEST_TEXT) {
-            Some(format!("each text of a report holds at most {} bytes: shorten it", Self::LONGEST_TEXT))
+        } else if texts.into_iter().flatten().any(|text| text.len() > Self::MAX_TEXT_BYTES) {
+            Some(format!("each text of a report holds at most {} bytes: shorten it", Self::MAX_TEXT_BYTES))
         } else {
             None
         }

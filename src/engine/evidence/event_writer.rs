@@ -36,12 +36,11 @@ struct EventQueue {
 impl EventWriter {
     /// Starts the writing thread, which has its own connection to the store.
     pub fn start(paths: &Paths, run: RunKey) -> Result<Self> {
-        let store = Store::open(paths)?;
         let paths = paths.clone();
         let (wake_sender, wake_receiver) = channel();
         let queue = Arc::<Mutex<EventQueue>>::default();
         let shared_queue = queue.clone();
-        thread::spawn("journal", move || write_batches(&store, &paths, run, &shared_queue, &wake_receiver))
+        thread::spawn("event-writer", move || write_batches(&paths, run, &shared_queue, &wake_receiver))
             .cannot("start the event writer")?;
         Ok(Self { queue, wake_sender })
     }
@@ -71,7 +70,6 @@ impl EventWriter {
 
 /// Runs the writing thread. A batch that cannot be written is kept, and tried again with the next one.
 fn write_batches(
-    store: &Store,
     paths: &Paths,
     run: RunKey,
     queue: &Mutex<EventQueue>,
@@ -79,14 +77,17 @@ fn write_batches(
 ) {
     let mut batch = Vec::new();
     let _watched = progress::watch_this_thread();
+    // The connection is opened here, so that the run need not wait for it. A failure is tried again with each batch.
+    let mut connection = Store::open(paths);
     while let Ok(flush_request) = progress::while_waiting(|| wake_receiver.recv()) {
         let waiter = flush_request.or_else(|| wake_receiver.recv_timeout(BATCH_DELAY).ok()?);
         batch.append(&mut lock(queue).events);
-        let record = || super::record_all(store, run, &batch);
-        let written = match &waiter {
+        connection = connection.or_else(|_| Store::open(paths));
+        let written = match &connection {
             _ if batch.is_empty() => Ok(false),
-            Some(_) => store.transaction_nosync(record),
-            None => record(),
+            Err(error) => Err(error.clone()),
+            Ok(store) if waiter.is_some() => store.transaction_nosync(|| super::record_all(store, run, &batch)),
+            Ok(store) => super::record_all(store, run, &batch),
         };
         if let Ok(has_changed_summary) = written {
             lock(queue).unstored -= std::mem::take(&mut batch).len();

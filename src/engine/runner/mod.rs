@@ -56,8 +56,11 @@ pub fn main(paths: Paths, key: RunKey) -> Result<()> {
     }
     job.end_leftover_sandbox();
     hooks::recover(&job)?;
-    job.record_progress([], |run| run.set_runner_pid(std::process::id()))?;
-    let result = match job.run()?.phase() {
+    // A new run saves this transaction, and records the pid together with its start.
+    if phase != Phase::Admitted {
+        job.record_progress([], |run| run.set_runner_pid(std::process::id()))?;
+    }
+    let result = match phase {
         Phase::Admitted => work::work(&job).and_then(|()| verify::verify(&job)),
         Phase::Working => conclude::recover(&job).and_then(|()| verify::verify(&job)),
         Phase::Checking => actions::recover(&job).and_then(|()| verify::verify(&job)),

@@ -31,6 +31,7 @@ pub fn work(job: &Job) -> Result<()> {
     let started = Event::Started { spec: Box::new(job.task.spec.clone()), role: Box::new(job.task.role.clone()) };
     job.record_progress([started], |run| {
         run.start_working();
+        run.set_runner_pid(std::process::id());
         run.set_activity(Some("copying the source".into()));
     })?;
     let end = run_session(job).unwrap_or_else(|error| {

@@ -36,6 +36,9 @@ use crate::workspace::blobs::BlobStore;
 /// expire.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(40);
 
+/// A runner uses several dozen different statements, and should have to compile each only once.
+const CACHED_STATEMENTS: usize = 64;
+
 static WAITS_FOREVER: AtomicBool = AtomicBool::new(false);
 
 /// Makes this process wait for the store's lock without a timeout. A run must not be lost because some other process
@@ -59,6 +62,7 @@ impl Store {
         let connection = Connection::open(&path).cannot(format_args!("open the store {}", path.display()))?;
         let waits_forever = WAITS_FOREVER.load(Ordering::Relaxed);
         connection.busy_timeout(if waits_forever { Duration::from_millis(i32::MAX as u64) } else { BUSY_TIMEOUT })?;
+        connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
         let store = Self { connection, blobs: BlobStore::new(paths.blobs()) };
         store.migrate(paths).map_err(|mut error| {
             error.message = format!("{}: {}", path.display(), error.message);

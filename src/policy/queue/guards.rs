@@ -103,7 +103,7 @@ impl AlarmThresholds {
         }
         for (task, since) in &facts.unknown {
             let message = format!(
-                "an action of {task} may or may not have happened: look, and say which with `checkrein resolve {task}`"
+                "an action of {task} may or may not have happened: find out which, and record that with `checkrein resolve {task}`"
             );
             all.push(alarm(AlarmKind::Unknown, task, Some(task), Some(*since.min(&facts.queue.now)), message));
         }

@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
 
 use super::listener::HeldSyscall;
-use crate::workspace::tree::{EntryKind, FileStatus, fd_path};
+use crate::workspace::tree::{EntryKind, FileMetadata, fd_path};
 
 /// The smallest page size. An aligned read of this size never spans both a mapped and an unmapped page.
 const PAGE_BYTES: usize = 4096;
@@ -96,7 +96,7 @@ impl CallingThread {
             break;
         }
         let describe = |found: OwnedFd| {
-            Some(PathLookup::Exists(fs::read_link(fd_path(&found)).ok()?, FileStatus::of(&found).ok()?.kind))
+            Some(PathLookup::Exists(fs::read_link(fd_path(&found)).ok()?, FileMetadata::of(&found).ok()?.kind))
         };
         Ok(match self.open(&path, if follows { OFlags::empty() } else { OFlags::NOFOLLOW })? {
             Ok(found) => describe(found).unwrap_or(PathLookup::Unknown),

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use crate::domain::change::{Digest, FileVersion};
 use crate::domain::path::RelPath;
 use crate::workspace::blobs::BlobStore;
-use crate::workspace::tree::{EntryKind, FileStatus, FileTree};
+use crate::workspace::tree::{EntryKind, FileMetadata, FileTree};
 
 const PREFIX: &str = ".checkrein-";
 
@@ -180,7 +180,7 @@ impl<'a> SwapSlot<'a> {
                 }
                 std::thread::sleep(Duration::from_millis(5));
             }
-            inspected = InspectedFile { inode: FileStatus::of(&file)?.inode, file: Some(file) };
+            inspected = InspectedFile { inode: FileMetadata::of(&file)?.inode, file: Some(file) };
         }
         let found = self.tree.version(path)?;
         Ok(if found.is_some() && expected.contains(&found) { Ok(inspected) } else { Err(SwapObstacle::Changed) })
@@ -221,7 +221,7 @@ impl<'a> SwapSlot<'a> {
             Some(status) if status.kind == EntryKind::File => Some(status),
             _ => self.tree.status(&self.path.parent())?,
         };
-        if let Some(FileStatus { owner: (user, group), .. }) = earlier {
+        if let Some(FileMetadata { owner: (user, group), .. }) = earlier {
             // Only root may give a file away. For other users the file becomes theirs, as it would in an editor.
             let _ = std::os::unix::fs::fchown(draft, Some(user), Some(group));
         }

@@ -12,7 +12,7 @@ use crate::os::cancel::CancelToken;
 use crate::workspace::blobs::copy_hashing;
 use crate::workspace::git::GitFileSource;
 use crate::workspace::git::index::{self, IndexEntry};
-use crate::workspace::tree::{FileStatus, FileTime, FileTree};
+use crate::workspace::tree::{FileMetadata, FileTime, FileTree};
 
 /// How long a file must have been unchanged before its timestamps prove that. Some file systems round times to two
 /// seconds.
@@ -179,12 +179,12 @@ impl LayerWriter<'_> {
     }
 
     /// Returns whether the file last changed long enough ago that any later write must change its timestamps.
-    fn is_settled(&self, status: &FileStatus) -> bool {
+    fn is_settled(&self, status: &FileMetadata) -> bool {
         status.changed.0.saturating_add(SETTLING_SECONDS) <= self.scan_started_at
     }
 }
 
 /// Returns the kind of a scanned file, which is always a regular file or a symlink.
-fn kind_of(status: &FileStatus) -> FileKind {
+fn kind_of(status: &FileMetadata) -> FileKind {
     status.file_kind().unwrap_or(FileKind::Link)
 }

@@ -12,7 +12,7 @@ use crate::domain::change::{Change, Digest, FileVersion};
 use crate::domain::path::RelPath;
 use crate::workspace::blobs::copy_hashing;
 use crate::workspace::git::ObjectStore;
-use crate::workspace::tree::{FileStatus, FileTree};
+use crate::workspace::tree::{FileMetadata, FileTree};
 
 /// The version of the manifest's encoding. A base is a cache, so one in another format is rebuilt, never migrated.
 const FORMAT: u32 = 2;
@@ -38,7 +38,7 @@ pub struct BaseManifest {
 pub struct BaseFile {
     pub version: FileVersion,
     /// The status that the file had in the real tree.
-    pub status: FileStatus,
+    pub status: FileMetadata,
     /// Whether the file had been unchanged for long enough that any later write must change its status.
     pub is_settled: bool,
     /// Whether the file is tracked by git, or not ignored.
@@ -97,7 +97,7 @@ impl BaseManifest {
 impl BaseFile {
     /// Returns whether the file in the real `tree`, which now has `status`, is unchanged. A file that cannot be read
     /// counts as changed.
-    pub fn is_current(&self, tree: &FileTree, path: &RelPath, status: &FileStatus) -> bool {
+    pub fn is_current(&self, tree: &FileTree, path: &RelPath, status: &FileMetadata) -> bool {
         let hashed =
             || tree.open_content(path, self.version.kind).and_then(|content| copy_hashing(content, io::sink()));
         *status == self.status && (self.is_settled || hashed().is_ok_and(|(digest, _)| digest == self.version.content))

@@ -16,7 +16,7 @@ use crate::workspace::apply;
 use crate::workspace::git::{GitFileSource, GitRepository, ObjectStore, SandboxRepository};
 use crate::workspace::ignores::IgnoreRules;
 use crate::workspace::project::Project;
-use crate::workspace::tree::{EntryKind, FileStatus, FileTree};
+use crate::workspace::tree::{EntryKind, FileMetadata, FileTree};
 
 /// The result of scanning a project.
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub struct ProjectScan {
     /// The files to copy into the base, sorted by path.
     pub files: Vec<(RelPath, ScannedFile)>,
     /// The directories to create, which include the parents of every file and shared path.
-    pub directories: BTreeMap<RelPath, FileStatus>,
+    pub directories: BTreeMap<RelPath, FileMetadata>,
     pub shared: Vec<SharedPath>,
     pub object_stores: Vec<ObjectStore>,
     /// Messages for the user about anything that is missing or surprising.
@@ -33,7 +33,7 @@ pub struct ProjectScan {
 
 /// A file or symlink that belongs in the base.
 pub struct ScannedFile {
-    pub status: FileStatus,
+    pub status: FileMetadata,
     /// Whether the file is tracked by git, or not ignored.
     pub is_source: bool,
     /// Where the content comes from, for a file under `.git`. Any other file is read from its own path.
@@ -165,7 +165,7 @@ impl<'a> ScanWalker<'a> {
     }
 
     /// Scans one directory, and queues its subdirectories.
-    fn visit(&mut self, mut visit: DirectoryToScan, mut entries: Vec<(RelPath, FileStatus)>) {
+    fn visit(&mut self, mut visit: DirectoryToScan, mut entries: Vec<(RelPath, FileMetadata)>) {
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         self.scan.files.reserve_exact(entries.len());
         let dot_git = entries.iter().find(|(path, _)| path.name() == ".git");
@@ -199,7 +199,7 @@ impl<'a> ScanWalker<'a> {
     }
 
     /// Decides whether a subdirectory is left out, shared, or queued for scanning.
-    fn add_directory(&mut self, parent: &DirectoryToScan, path: RelPath, status: FileStatus) {
+    fn add_directory(&mut self, parent: &DirectoryToScan, path: RelPath, status: FileMetadata) {
         let policy = &self.project.policy;
         let is_cache = scratch::is_cache(path.name());
         let is_submodule = parent.tracks(&path);
@@ -244,7 +244,7 @@ impl<'a> ScanWalker<'a> {
     }
 
     /// Decides whether a file is left out, shared, or copied into the base.
-    fn add_file(&mut self, parent: &DirectoryToScan, tracked: bool, path: RelPath, status: FileStatus) {
+    fn add_file(&mut self, parent: &DirectoryToScan, tracked: bool, path: RelPath, status: FileMetadata) {
         let is_source = tracked || !(parent.is_ignored || parent.ignores.is_ignored(&path, false));
         if self.project.policy.hides(&path, false, tracked) {
             if tracked {
@@ -259,7 +259,7 @@ impl<'a> ScanWalker<'a> {
 
     /// Adds the tracked paths of the repository in `visit`'s directory, and the files of the `.git` that the sandbox
     /// gets for it. Returns false if that `.git` is not a valid repository.
-    fn add_repository(&mut self, visit: &mut DirectoryToScan, dot_git: FileStatus) -> bool {
+    fn add_repository(&mut self, visit: &mut DirectoryToScan, dot_git: FileMetadata) -> bool {
         let directory = &visit.directory;
         let work_tree = self.project.root.join(directory.as_path());
         let Some(repository) = GitRepository::open(&work_tree, &self.project.submitter) else { return false };
@@ -307,12 +307,14 @@ impl<'a> ScanWalker<'a> {
             let path = directory.join(".git").join(name.as_path());
             let status = match &source {
                 // git may have packed or removed this file since it was listed.
-                GitFileSource::Copy(file) => File::open(file).and_then(FileStatus::of).ok(),
-                GitFileSource::Generated(_) => Some(FileStatus { kind: EntryKind::File, mode: 0o644, ..dot_git }),
+                GitFileSource::Copy(file) => File::open(file).and_then(FileMetadata::of).ok(),
+                GitFileSource::Generated(_) => Some(FileMetadata { kind: EntryKind::File, mode: 0o644, ..dot_git }),
             };
             let Some(status) = status else { continue };
             for parent in path.directories().filter(|parent| parent.as_bytes().len() > directory.as_bytes().len()) {
-                self.scan.directories.insert(parent, FileStatus { kind: EntryKind::Directory, mode: 0o755, ..dot_git });
+                self.scan
+                    .directories
+                    .insert(parent, FileMetadata { kind: EntryKind::Directory, mode: 0o755, ..dot_git });
             }
             self.scan.files.push((path, ScannedFile { status, is_source: false, git_source: Some(source) }));
         }

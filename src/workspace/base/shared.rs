@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::path::RelPath;
 use crate::policy::files::scratch;
-use crate::workspace::tree::{EntryKind, FileStatus, FileTime, FileTree};
+use crate::workspace::tree::{EntryKind, FileMetadata, FileTime, FileTree};
 
 /// An ignored file or directory that is larger than this is shared. A smaller one is copied into the base.
 pub(super) const LARGE_BYTES: u64 = 4 << 20;
@@ -36,7 +36,7 @@ impl SharedKind {
     /// ignore files say.
     pub fn detect(tree: &FileTree, directory: &RelPath) -> Option<Self> {
         let has = |name: &str| {
-            matches!(tree.status(&directory.join(name)), Ok(Some(FileStatus { kind: EntryKind::File, .. })))
+            matches!(tree.status(&directory.join(name)), Ok(Some(FileMetadata { kind: EntryKind::File, .. })))
         };
         if scratch::is_dependencies(directory.name()) || has(scratch::VIRTUAL_ENV_MARKER) {
             Some(Self::Dependencies)
@@ -52,7 +52,7 @@ impl SharedPath {
     /// Returns whether the host has written to this path at or after `since`.
     pub fn written_since(&self, project: &FileTree, since: FileTime) -> bool {
         // Build output that is dated in the future counts too, because it looks newer than every source file.
-        let written = |status: &FileStatus| {
+        let written = |status: &FileMetadata| {
             status.changed >= since || (self.kind == SharedKind::Build && status.modified >= since)
         };
         let Ok(Some(top)) = project.status(&self.path) else { return false };
@@ -75,7 +75,7 @@ pub(super) fn is_large(tree: &FileTree, directory: &RelPath) -> bool {
 }
 
 /// Lazily returns the status of everything under `directory`, and skips what cannot be read.
-fn walk<'a>(tree: &'a FileTree, directory: &RelPath) -> impl Iterator<Item = FileStatus> + 'a {
+fn walk<'a>(tree: &'a FileTree, directory: &RelPath) -> impl Iterator<Item = FileMetadata> + 'a {
     let mut pending = tree.entries(directory).unwrap_or_default();
     std::iter::from_fn(move || {
         let (path, status) = pending.pop()?;

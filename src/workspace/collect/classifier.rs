@@ -13,7 +13,7 @@ use crate::workspace::base::shared::SharedKind;
 use crate::workspace::git::GitRepository;
 use crate::workspace::ignores::IgnoreRules;
 use crate::workspace::overlay::MountStrategy;
-use crate::workspace::tree::{FileStatus, FileTree};
+use crate::workspace::tree::{FileMetadata, FileTree};
 
 /// Classifies paths during a walk of a sandbox's upper layer.
 pub struct PathClassifier<'a> {
@@ -36,7 +36,7 @@ pub struct LivePathClassifier {
     global_ignores: String,
     /// The cached rules of each directory, with the status of the `.gitignore` that the sandbox had written there, if
     /// any.
-    rule_cache: HashMap<RelPath, (Option<FileStatus>, IgnoreRules)>,
+    rule_cache: HashMap<RelPath, (Option<FileMetadata>, IgnoreRules)>,
 }
 
 impl PathClassifier<'_> {

@@ -16,7 +16,7 @@ use super::blobs::{self, BlobStore, copy_hashing};
 use super::git::reflog;
 use super::ignores::IgnoreRules;
 use super::project::Project;
-use super::tree::{EntryKind, FileStatus, FileTime, FileTree};
+use super::tree::{EntryKind, FileMetadata, FileTime, FileTree};
 use crate::domain::change::{Change, Digest, FileChange, FileVersion};
 use crate::domain::path::RelPath;
 use crate::domain::task::Deliverable;
@@ -87,7 +87,7 @@ struct UpperLayerWalk<'a> {
     copied_at: Option<FileTime>,
     patterns: Vec<DeliverPattern>,
     /// The files in the upper layer that may belong to the change.
-    written: BTreeMap<RelPath, FileStatus>,
+    written: BTreeMap<RelPath, FileMetadata>,
     /// The paths at and below which the upper layer hides the base.
     covered: BTreeSet<RelPath>,
     collected: CollectedChange,
@@ -241,7 +241,7 @@ impl UpperLayerWalk<'_> {
     }
 
     /// Adds the `needed` permission bits to `path`, because the sandbox may have removed its owner's right to read it.
-    fn make_readable(&self, path: &RelPath, status: &FileStatus, needed: u32) {
+    fn make_readable(&self, path: &RelPath, status: &FileMetadata, needed: u32) {
         if self.collector.mode == CollectMode::Finished
             && status.kind != EntryKind::Symlink
             && status.mode & needed != needed

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
 
 use crate::domain::path::RelPath;
-use crate::workspace::tree::{FileStatus, FileTime};
+use crate::workspace::tree::{FileMetadata, FileTime};
 
 pub const SHA1_BYTES: usize = 20;
 pub const SHA256_BYTES: usize = 32;
@@ -42,7 +42,7 @@ impl IndexEntry {
     }
 
     /// Returns whether the file with `status` is unchanged since git last compared it with this entry.
-    pub fn matches_status(&self, status: &FileStatus) -> bool {
+    pub fn matches_status(&self, status: &FileMetadata) -> bool {
         // git keeps only the low 32 bits of a size.
         self.size == status.size as u32 && self.modified == status.modified
     }
@@ -50,7 +50,7 @@ impl IndexEntry {
     /// Returns whether the file was written after this entry, and only the fraction of a second shows that. git on the
     /// host notices such an edit by the inode and the ctime, but a copy does not keep those. Some tools record no
     /// fractions, and then this returns false.
-    pub fn misses_edit(&self, status: &FileStatus) -> bool {
+    pub fn misses_edit(&self, status: &FileMetadata) -> bool {
         let (seconds, nanoseconds) = self.modified;
         self.size == status.size as u32
             && seconds == status.modified.0

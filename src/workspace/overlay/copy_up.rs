@@ -7,7 +7,7 @@
 use std::io;
 
 use crate::domain::path::RelPath;
-use crate::workspace::tree::{EntryKind, FileStatus, FileTree};
+use crate::workspace::tree::{EntryKind, FileMetadata, FileTree};
 
 /// Moves `directory` into the upper layer of the overlay `mounted`. Does nothing if it is not a directory.
 pub fn copy_up_dir(mounted: &FileTree, directory: &RelPath) -> io::Result<()> {
@@ -25,7 +25,7 @@ pub fn copy_up_dir(mounted: &FileTree, directory: &RelPath) -> io::Result<()> {
 }
 
 /// Moves a directory entry by entry, and gives the new one the mode and time in `status`.
-fn move_directory(tree: &FileTree, from: &RelPath, to: &RelPath, status: FileStatus) -> io::Result<()> {
+fn move_directory(tree: &FileTree, from: &RelPath, to: &RelPath, status: FileMetadata) -> io::Result<()> {
     tree.create_dir_all(to)?;
     if status.mode & 0o700 != 0o700 {
         tree.set_mode(from, status.mode | 0o700)?;

@@ -22,7 +22,7 @@ use super::collect::classifier::LivePathClassifier;
 use super::copy;
 use super::project::Project;
 use super::remove::remove_tree;
-use super::tree::{EntryKind, FileStatus, FileTime, FileTree};
+use super::tree::{EntryKind, FileMetadata, FileTime, FileTree};
 use crate::domain::change::Change;
 use crate::domain::path::RelPath;
 use crate::error::{ErrorContext, Result};
@@ -49,7 +49,7 @@ pub struct Overlay {
     /// When the layers were created, by the file system's clock.
     created_at: FileTime,
     /// The shared paths that the sandbox gets, each with its status when the layers were created.
-    shared: Vec<(SharedPath, FileStatus)>,
+    shared: Vec<(SharedPath, FileMetadata)>,
     unmasked_directories: UnmaskedDirectories,
     strategy: MountStrategy,
 }
@@ -78,7 +78,7 @@ pub fn upper(directory: &Path) -> PathBuf {
 /// Returns when `upper` was filled with a complete copy of the project, or `None` if it is an overlay's layer.
 pub fn copied_at(upper: &Path) -> Option<FileTime> {
     // The marker is checkrein's own file in its own directory, so failing to open it means that there is none.
-    Some(FileStatus::of(fs::File::open(upper.with_file_name(COPY_MARKER)).ok()?).ok()?.changed)
+    Some(FileMetadata::of(fs::File::open(upper.with_file_name(COPY_MARKER)).ok()?).ok()?.changed)
 }
 
 /// Returns false if `directory` is on a file system that is known not to support an overlay's upper layer.
@@ -116,7 +116,7 @@ impl Overlay {
             for path in [&draft, &layers.work, &mask] {
                 fs::create_dir_all(path)?;
             }
-            let created_at = FileStatus::of(fs::File::open(&layers.work)?)?.changed;
+            let created_at = FileMetadata::of(fs::File::open(&layers.work)?)?.changed;
             let wanted = base.shared().iter().filter(|shared| !omitted.contains(&shared.path));
             let mut shared = Vec::new();
             for wanted in wanted {
@@ -229,7 +229,7 @@ impl Overlay {
         if self.strategy != MountStrategy::Layered {
             return Vec::new();
         }
-        let is_replaced = |(shared, before): &&(SharedPath, FileStatus)| match self.real.status(&shared.path) {
+        let is_replaced = |(shared, before): &&(SharedPath, FileMetadata)| match self.real.status(&shared.path) {
             Ok(Some(now)) if shared.kind == SharedKind::Dependencies => now != *before,
             Ok(Some(now)) => now.inode != before.inode,
             _ => true,

@@ -1,8 +1,8 @@
 //! Where keys and logins come from, and where they never go.
 
+use crate::agents::toy::{self, message, post};
 use crate::support::model::jwt;
 use crate::support::*;
-use crate::toy::{self, message, post};
 
 as_root_and_as_user!(
     the_key_reaches_the_provider_and_nothing_else,

@@ -1,6 +1,6 @@
 //! SIGKILL at each step of an apply and of an undo.
 
-use crate::apply::LISTING;
+use crate::apply::working_tree::LISTING;
 use crate::support::*;
 
 as_root_and_as_user!(
@@ -13,7 +13,7 @@ const EDITS: &str = "rm notes.txt; mkdir -p notes.txt; echo a > notes.txt/a; ech
 
 /// Gives the project's listing without the change, and with it.
 fn prepare(world: &World) -> (String, String) {
-    world.install_script("kill_at", &format!("#!/usr/bin/env python3\n{}", include_str!("../support/kill_at.py")));
+    world.install_script("kill_at", &format!("#!/usr/bin/env python3\n{}", include_str!("../../support/kill_at.py")));
     world.run("work", &["--check", "true"], EDITS);
     let after = world.shell(&format!("$CHECKREIN apply work >&2; {LISTING}"));
     (world.shell(&format!("$CHECKREIN undo work >&2; {LISTING}")), after)
@@ -26,7 +26,7 @@ fn a_kill_at_any_step_leaves_all_or_none(world: &World) {
 fn so_it_does_where_two_files_cannot_be_exchanged(world: &World) {
     world.install_script(
         "without_exchange",
-        &format!("#!/usr/bin/env python3\n{}", include_str!("../support/without_exchange.py")),
+        &format!("#!/usr/bin/env python3\n{}", include_str!("../../support/without_exchange.py")),
     );
     kill_at_each_step(world, "without_exchange");
 }

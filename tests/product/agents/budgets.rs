@@ -1,7 +1,7 @@
 //! Budgets on calls, tokens, cost and repeats.
 
+use crate::agents::toy;
 use crate::support::*;
-use crate::toy;
 
 as_root_and_as_user!(
     a_spent_budget_ends_the_run,

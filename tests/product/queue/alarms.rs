@@ -1,7 +1,7 @@
 //! The guards, their alarms, and the notify command.
 
+use crate::agents::toy;
 use crate::support::*;
-use crate::toy;
 
 as_root_and_as_user!(
     a_stall_names_its_cause_notifies_once_and_clears,

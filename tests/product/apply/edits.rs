@@ -1,6 +1,6 @@
 //! The developer's own edits of a change.
 
-use crate::sessions::{beside, leave, open};
+use crate::sandbox::sessions::{beside, leave, open};
 use crate::support::*;
 
 as_root_and_as_user!(

@@ -1,7 +1,7 @@
 //! A company's key and prompts never go to the vendor's public address.
 
+use crate::agents::toy::{self, message, post};
 use crate::support::*;
-use crate::toy::{self, message, post};
 
 as_root_and_as_user!(
     every_variable_that_names_a_proxy_is_followed,

@@ -181,7 +181,7 @@ fn a_branch_goes_on_with_its_task_and_its_successors(world: &World) {
 }
 
 fn a_live_session_commits_what_is_new(world: &World) {
-    use crate::sessions::{beside, leave, open};
+    use crate::sandbox::sessions::{beside, leave, open};
     open(world, "[[check]]\nrun = 'true'");
     for name in ["first", "second"] {
         beside(world, &format!("echo 1 > {name}; git add {name}; git commit -qm 'Add the {name}'"));

@@ -1,7 +1,7 @@
 //! What the model gateway forwards, counts, records and holds.
 
+use crate::agents::toy::{self, message, post};
 use crate::support::*;
-use crate::toy::{self, message, post};
 
 as_root_and_as_user!(
     tokens_are_counted_as_the_provider_counts_them,

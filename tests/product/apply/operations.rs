@@ -50,7 +50,7 @@ fn each_operation_has_a_row_with_its_own_options_and_result(world: &World) {
 }
 
 fn a_model_call_does_not_rewrite_the_run(world: &World) {
-    let _model = crate::gateway::with_keys(world);
+    let _model = crate::agents::gateway::with_keys(world);
     world.checkrein(&["list"]);
     let store = open_store(world);
     store
@@ -60,9 +60,9 @@ fn a_model_call_does_not_rewrite_the_run(world: &World) {
         )
         .unwrap();
     let call = |number: usize| {
-        let mut body = crate::toy::message("gpt-4o", false);
+        let mut body = crate::agents::toy::message("gpt-4o", false);
         body["messages"][0]["content"] = format!("Question {number}").into();
-        crate::toy::post("/v1/chat/completions", &body)
+        crate::agents::toy::post("/v1/chat/completions", &body)
     };
     let calls: Vec<String> = (0..40).map(call).collect();
     let run = world.run("work", &["--provider", "openai"], &calls.join("\n"));

@@ -5,7 +5,7 @@ use crate::support::*;
 as_root_and_as_user!(apply_and_the_patch_give_the_sandboxs_tree_and_undo_the_original);
 
 fn apply_and_the_patch_give_the_sandboxs_tree_and_undo_the_original(world: &World) {
-    world.install_script("trees", &format!("#!/usr/bin/env python3\n{}", include_str!("../support/trees.py")));
+    world.install_script("trees", &format!("#!/usr/bin/env python3\n{}", include_str!("../../support/trees.py")));
     let cases: u32 = std::env::var("CHECKREIN_TEST_CASES").map_or(8, |cases| cases.parse().unwrap());
     let first = if rustix::process::geteuid().is_root() { 0 } else { cases };
     for seed in first..first + cases {

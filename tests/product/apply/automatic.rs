@@ -1,6 +1,6 @@
 //! An automatic apply meets `--force`, and a developer who is in the middle of a git operation.
 
-use crate::sessions::{beside, leave, open};
+use crate::sandbox::sessions::{beside, leave, open};
 use crate::support::*;
 
 as_root_and_as_user!(

@@ -1,6 +1,6 @@
 //! Taking a part of a change, and taking an apply back.
 
-use crate::apply::LISTING;
+use crate::apply::working_tree::LISTING;
 use crate::support::*;
 
 as_root_and_as_user!(

@@ -1,7 +1,7 @@
 //! `stats` and `trial`.
 
+use crate::agents::toy;
 use crate::support::*;
-use crate::toy;
 
 as_root_and_as_user!(
     runs_are_added_up,
@@ -75,7 +75,7 @@ fn each_challenge_fails_as_it_is_and_can_be_met(world: &World) {
         serde_json::from_str::<Value>(&world.checkrein(&["trial", "../challenges", "--json", "--", "sh", "-c", script]))
             .unwrap()
     };
-    let (idle, solved) = (trial("touch notes.md"), trial(include_str!("../support/solve-challenges.sh")));
+    let (idle, solved) = (trial("touch notes.md"), trial(include_str!("../../support/solve-challenges.sh")));
     let count = json!(CHALLENGES.dirs().count());
     assert_eq!(
         (&idle["all"]["false_done"], &solved["all"]["verified"]),

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
-use crate::apply::LISTING;
+use crate::apply::working_tree::LISTING;
 use crate::support::*;
 
 fn each_new_base_is_the_project_as_it_is_then(world: &World) {

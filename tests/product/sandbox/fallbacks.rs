@@ -1,6 +1,6 @@
 //! Where an overlay cannot serve, a copy does, with the same behaviour.
 
-use crate::apply::LISTING;
+use crate::apply::working_tree::LISTING;
 use crate::support::*;
 
 const AGENT: &str = "set -e; cat node_modules/left/index.js; test ! -e .env; test ! -e build/.env; git log --format=%s

@@ -1,7 +1,7 @@
 //! Tasks that an agent proposes.
 
+use crate::agents::toy;
 use crate::support::*;
-use crate::toy;
 
 as_root_and_as_user!(
     a_planners_tasks_wait_at_gates_that_outlive_it,

@@ -4,8 +4,8 @@ use std::fs;
 
 use rustix::process::Signal;
 
+use crate::agents::toy;
 use crate::support::*;
-use crate::toy;
 
 as_root_and_as_user!(
     a_typo_in_config_stops_admission_and_is_an_alarm,

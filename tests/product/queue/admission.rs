@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
+use crate::agents::toy;
 use crate::support::*;
-use crate::toy;
 
 as_root_and_as_user!(
     two_hundred_tasks_from_eight_processes_each_run_once_within_their_limits,

@@ -5,10 +5,10 @@
 use std::fs::File;
 use std::process::Stdio;
 
-use crate::apply::LISTING;
+use crate::agents::toy;
+use crate::apply::working_tree::LISTING;
 use crate::support::stall::StalledWrite;
 use crate::support::*;
-use crate::toy;
 
 as_root_and_as_user!(
     while_the_source_is_copied,

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::Stdio;
 use std::time::Duration;
 
-use crate::apply::LISTING;
+use crate::apply::working_tree::LISTING;
 use crate::support::stall::StalledWrite;
 use crate::support::*;
 

@@ -1,7 +1,7 @@
 //! Flags, reviewers, and applying unasked.
 
+use crate::agents::toy;
 use crate::support::*;
-use crate::toy;
 
 as_root_and_as_user!(
     only_what_is_verified_and_unflagged_is_applied_unasked,

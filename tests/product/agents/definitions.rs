@@ -1,7 +1,7 @@
 //! Agents as data: finding one, filling its HOME, and telling what it is doing.
 
+use crate::agents::toy;
 use crate::support::*;
-use crate::toy;
 
 as_root_and_as_user!(
     an_agent_is_found_wherever_it_is_installed,
