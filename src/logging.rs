@@ -86,7 +86,7 @@ struct LogFile(PathBuf);
 impl Write for LogFile {
     fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
         // An entry may quote an agent, whose text must not forge a line or act on the reader's terminal.
-        let line = text::visible(&masker().mask_text(String::from_utf8_lossy(entry).trim_end()));
+        let line = text::escape_invisible(&masker().mask_text(String::from_utf8_lossy(entry).trim_end()));
         // A log that cannot be written, on a full disk for example, must not stop the work that it describes.
         let _ = append(&self.0, &format!("{line}\n"));
         Ok(entry.len())

@@ -7,7 +7,7 @@ use crate::policy::mask::Masker;
 static MASKER: LazyLock<RwLock<Masker>> = LazyLock::new(RwLock::default);
 
 /// Masks `secret` in everything that this process records from now on.
-pub fn learn(secret: &str) {
+pub fn add_to_masker(secret: &str) {
     MASKER.write().unwrap_or_else(PoisonError::into_inner).add_secret(secret);
 }
 

@@ -80,7 +80,7 @@ fn request_action(call: NamedCall) -> Result<ExitCode> {
 }
 
 fn print_reply(reply: &str) -> Result<()> {
-    output::bytes(format!("{}\n", text::visible_lines(reply)).as_bytes())
+    output::bytes(format!("{}\n", text::escape_invisible_multiline(reply)).as_bytes())
 }
 
 /// Prints the result of the checks or of a tool, and returns the matching exit code.

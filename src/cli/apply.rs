@@ -141,7 +141,7 @@ pub fn undo(context: &CommandContext, name: &str) -> Result<()> {
     }
     match operation.refusal() {
         Some(refusal) => Err(Error::refused(format!("{id} is not undone: {refusal}"))),
-        None if run.is_in_tree() => {
+        None if run.is_in_working_tree() => {
             output::line(format_args!("undid the last apply of {id}; `checkrein undo {id}` takes back the one before"))
         }
         None => output::line(format_args!("undid {id}; `checkrein apply {id}` brings it back")),

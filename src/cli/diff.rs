@@ -18,7 +18,7 @@ pub fn diff(context: &CommandContext, name: &str, json: bool) -> Result<()> {
         if json {
             json_files.push(serde_json::json!({ "path": file.path.to_string(), "status": file.status(), "patch": String::from_utf8_lossy(&patch) }));
         } else if std::io::stdout().is_terminal() {
-            output::bytes(text::visible_lines(&String::from_utf8_lossy(&patch)).as_bytes())?;
+            output::bytes(text::escape_invisible_multiline(&String::from_utf8_lossy(&patch)).as_bytes())?;
         } else {
             output::bytes(&patch)?;
         }

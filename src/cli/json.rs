@@ -108,7 +108,7 @@ fn run_object(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value
     let details = json!({
     "denials": run.observed.denials,
             "notes": run.observed.notes,
-            "ports": run.published(),
+            "ports": run.published_ports(),
             "limited_by": run.observed.limited_by,
             "filtered": run.observed.limited_by.map(|_| !run.observed.is_unfiltered),
             "actions": run.actions,

@@ -14,12 +14,12 @@ use crate::error::{Error, ErrorContext, Result, SourceLocation};
 
 /// Prints one line to standard output.
 pub fn line(line: impl Display) -> Result<()> {
-    bytes(format!("{}\n", text::visible(&line.to_string())).as_bytes())
+    bytes(format!("{}\n", text::escape_invisible(&line.to_string())).as_bytes())
 }
 
 /// Prints one line to standard error. The line is for the user, and not for a program that reads the output.
 pub fn notice(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", text::visible(&line.to_string()));
+    let _ = writeln!(io::stderr(), "{}", text::escape_invisible(&line.to_string()));
 }
 
 /// Prints a warning to standard error.
@@ -86,7 +86,7 @@ pub fn json_line(value: &impl Serialize) -> Result<()> {
 fn write_json(encoded: serde_json::Result<String>) -> Result<()> {
     let mut safe = String::new();
     for character in encoded.cannot("write JSON")?.chars() {
-        if character != '\n' && text::is_deceptive(character) {
+        if character != '\n' && text::is_control_or_invisible(character) {
             safe += &format!("\\u{:04x}", u32::from(character));
         } else {
             safe.push(character);
@@ -97,7 +97,7 @@ fn write_json(encoded: serde_json::Result<String>) -> Result<()> {
 
 /// Prints rows in aligned columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| text::visible(&cell))).collect();
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| text::escape_invisible(&cell))).collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
     rows.iter().try_for_each(|row| {
@@ -109,12 +109,12 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Res
 
 /// Prints an error and its hints to standard error.
 pub fn error(error: &Error) {
-    let message = text::visible(&error.message);
+    let message = text::escape_invisible(&error.message);
     let mut shown = match &error.location {
         Some(location) => render_with_source(&message, location),
         None => format!("error: {message}"),
     };
-    shown.extend(error.hints.iter().map(|hint| format!("\nhint: {}", text::visible(hint))));
+    shown.extend(error.hints.iter().map(|hint| format!("\nhint: {}", text::escape_invisible(hint))));
     let _ = writeln!(io::stderr(), "{shown}");
 }
 
@@ -123,9 +123,10 @@ fn render_with_source(message: &str, SourceLocation { file, text, span }: &Sourc
     let start = text.floor_char_boundary(span.start);
     let line_start = text[..start].rfind('\n').map_or(0, |end| end + 1);
     let line = text[line_start..].lines().next().unwrap_or("");
-    let visible_length = |end: usize| text::visible_lines(&line[..line.floor_char_boundary(end - line_start)]).len();
-    let shown = text::visible_lines(line) + " ";
-    let file = text::visible(file);
+    let visible_length =
+        |end: usize| text::escape_invisible_multiline(&line[..line.floor_char_boundary(end - line_start)]).len();
+    let shown = text::escape_invisible_multiline(line) + " ";
+    let file = text::escape_invisible(file);
     let marked = AnnotationKind::Primary.span(visible_length(start)..visible_length(span.end.max(start)));
     let snippet =
         Snippet::source(&shown).line_start(1 + text[..start].matches('\n').count()).path(&file).annotation(marked);
@@ -133,6 +134,6 @@ fn render_with_source(message: &str, SourceLocation { file, text, span }: &Sourc
 }
 
 /// Asks like [`confirm`], but returns false without asking if there is no terminal.
-pub fn consent(question: &str) -> bool {
-    can_ask() && confirm(&text::visible(question))
+pub fn confirm_if_terminal(question: &str) -> bool {
+    can_ask() && confirm(&text::escape_invisible(question))
 }

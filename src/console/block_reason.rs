@@ -1,4 +1,4 @@
-//! Decides whether an action is available now, and if not explains why.
+//! Decides whether a console action, such as that of a key, is available now, and if not explains why.
 
 use super::actions::{ConsoleAction, KeyContext};
 use super::state::{ConsoleState, View};
@@ -6,7 +6,7 @@ use crate::domain::run::{Phase, Run};
 use crate::domain::task::TaskState;
 use crate::engine::{
     can_apply_while_live, require_appliable, require_branchable, require_editable, require_evidence,
-    require_open_change, retry_refusal, unresolved_action,
+    require_undecided_change, retry_refusal, unresolved_action,
 };
 use crate::policy::queue::admission::AdmissionState;
 
@@ -29,10 +29,9 @@ impl ConsoleAction {
             (_, KeyContext::Terminal) if state.key_context() != KeyContext::Terminal => {
                 Some("that key works only on the Terminal tab".into())
             }
-            (_, KeyContext::Terminal) => unless(
-                state.run().is_some_and(|run| run.start.source.is_some() && !run.is_pruned()),
-                "it has no recording",
-            ),
+            (_, KeyContext::Terminal) => {
+                unless(state.run().is_some_and(|run| run.had_workspace() && !run.is_pruned()), "it has no recording")
+            }
             (Self::MarkHunk | Self::MarkFile, _) => {
                 Self::Apply.block_reason(state).or_else(|| Self::Comment.block_reason(state))
             }
@@ -58,8 +57,8 @@ impl ConsoleAction {
             (Self::Open, _) if state.view == View::History => {
                 unless(state.history_run().is_some(), "there is no run to open")
             }
-            (Self::Deny | Self::DenyWithReason, _) => unless(state.card.is_some(), "no gate is on screen"),
-            (Self::ApproveOnce | Self::ApproveForRun | Self::ApproveAlways, _) => match &state.card {
+            (Self::Deny | Self::DenyWithReason, _) => unless(state.gate_card.is_some(), "no gate is on screen"),
+            (Self::ApproveOnce | Self::ApproveForRun | Self::ApproveAlways, _) => match &state.gate_card {
                 Some(card) if card.was_read_to_end => None,
                 Some(_) => Some(format!(
                     "the request continues below: {} shows the rest",
@@ -92,13 +91,13 @@ impl ConsoleAction {
                 | Self::Export
                 | Self::Audit,
                 _,
-            ) => self.for_task(state),
+            ) => self.task_block_reason(state),
             _ => None,
         }
     }
 
-    /// Returns the reason for an action that works on the selected task.
-    fn for_task(self, state: &ConsoleState) -> Option<String> {
+    /// Returns why an action that works on the selected task is not available, or `None` if it is.
+    fn task_block_reason(self, state: &ConsoleState) -> Option<String> {
         let Some(status) = state.shown_status() else { return Some("no task is selected here".into()) };
         let task = &status.task;
         let run = state.run();
@@ -123,12 +122,12 @@ impl ConsoleAction {
                 )
             }
             Self::Apply | Self::Force => require_appliable(task, run).err().map(|error| error.message),
-            Self::Discard => require_open_change(task, run).err().map(|error| error.message),
+            Self::Discard => require_undecided_change(task, run).err().map(|error| error.message),
             Self::Branch => require_branchable(task, run).err().map(|error| error.message),
             Self::Undo => unless(
                 run.is_some_and(|run| {
-                    run.is_in_tree()
-                        && run.pending_request().is_none()
+                    run.is_in_working_tree()
+                        && run.pending_operation().is_none()
                         && (!is_unfinished || can_apply_while_live(task, run))
                 }),
                 "there is no apply to undo",

@@ -28,7 +28,7 @@ pub enum EngineCommand {
     Add(Box<TaskInput>),
     /// Opens an agent in a project. With no name, it opens the default agent.
     Open(PathBuf, Option<String>),
-    /// Adds a task once the user has decided whether to trust the edits to the project's files.
+    /// Adds a task once the user has decided whether to trust the edits to the project's `.checkrein/` files.
     Start {
         task: Box<NewTask>,
         trusts_edits: bool,
@@ -54,7 +54,7 @@ pub enum EngineCommand {
     Leave,
 }
 
-/// A task that is about to be added, with the project's files as they were when it was read.
+/// A task that is about to be added, with the project's `.checkrein/` files as they were when it was read.
 pub struct NewTask {
     pub input: TaskInput,
     pub library: DefinitionLibrary,
@@ -93,15 +93,15 @@ fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) ->
             return Ok(Some(engine.answer_gate(gate, answer.clone())?.request.describe_answer(&answer)));
         }
         EngineCommand::Apply { target, force, part } => engine.apply(&target, part, force).map(drop),
-        EngineCommand::Add(input) => return start(engine, *input, messages),
+        EngineCommand::Add(input) => return add_or_ask_for_trust(engine, *input, messages),
         EngineCommand::Open(project, agent) => {
             let flags = TaskFlags { agent, open: Some(Vec::new()), ..TaskFlags::default() };
-            return start(engine, TaskInput { project, flags, extra_keys: String::new() }, messages);
+            return add_or_ask_for_trust(engine, TaskInput { project, flags, extra_keys: String::new() }, messages);
         }
         EngineCommand::Start { mut task, trusts_edits } => {
             let trusted = if trusts_edits { task.library.trust() } else { Ok(()) };
             let added = trusted.and_then(|()| add(engine, &task));
-            return report(&task.input, added, task.library.project_files.warning(), messages);
+            return report_added(&task.input, added, task.library.project_files.warning(), messages);
         }
         EngineCommand::Branch { target, options, push: false } => engine.commit_to_branch(&target, options).map(drop),
         EngineCommand::Branch { target, options, .. } => {
@@ -142,23 +142,23 @@ fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) ->
     .map(|()| None)
 }
 
-/// Adds a task, unless the user first has to review edits to the project's files.
-fn start(engine: &Engine, input: TaskInput, messages: &MessageSender) -> Result<Option<String>> {
+/// Adds a task, unless the user first has to review edits to the project's `.checkrein/` files.
+fn add_or_ask_for_trust(engine: &Engine, input: TaskInput, messages: &MessageSender) -> Result<Option<String>> {
     let library = match project::find(Some(&input.project)).and_then(|project| engine.library(&project)) {
         Ok(library) => library,
-        Err(error) => return report(&input, Err(error), None, messages),
+        Err(error) => return report_added(&input, Err(error), None, messages),
     };
     let task = NewTask { input, library };
     if task.library.project_files.are_edited() {
         let _ = messages.send(ConsoleMessage::AskTrust(Box::new(task)));
         return Ok(None);
     }
-    report(&task.input, add(engine, &task), task.library.project_files.warning(), messages)
+    report_added(&task.input, add(engine, &task), task.library.project_files.warning(), messages)
 }
 
 /// Tells the console the result of adding a task, and returns the notice to show. Sending fails only if the console has
 /// closed.
-fn report(
+fn report_added(
     input: &TaskInput,
     added: Result<Task>,
     warning: Option<String>,
@@ -176,7 +176,7 @@ fn report(
     }))
 }
 
-/// Queues a task. The keys from the form's More field are read as its task file.
+/// Queues a task. The text of the field "More" in the new-task form holds TOML keys, which are read as its task file.
 fn add(engine: &Engine, NewTask { input: TaskInput { flags, extra_keys, .. }, library }: &NewTask) -> Result<Task> {
     let parse_error = |error: toml::de::Error| {
         Error::usage(format!("More: {}", error.message()))

@@ -98,7 +98,7 @@ pub async fn run(paths: &Paths, user_paths: &Paths, state: &mut ConsoleState) ->
     if matches!(console.state.mode, ConsoleMode::KillSwitch(_)) {
         console.controls.set_frozen(false)?;
     }
-    console.state.card = None;
+    console.state.gate_card = None;
     console.board_waker.wake();
     drop(console);
     // Let the terminal connections send the last input.
@@ -136,7 +136,8 @@ impl Console<'_> {
         frames.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             self.draw()?;
-            let answer_delay = self.state.card.as_ref().and_then(|card| card.answer_delay_left(self.state.instant()));
+            let answer_delay =
+                self.state.gate_card.as_ref().and_then(|card| card.answer_delay_left(self.state.instant()));
             let mut effects = tokio::select! {
                 biased;
                 () = shutdown.wait() => return Ok(None),
@@ -256,7 +257,7 @@ impl Console<'_> {
             Effect::Suspend => {
                 self.tty.suspend()?;
                 self.terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout()))?);
-                self.state.card = None;
+                self.state.gate_card = None;
             }
         }
         Ok(ControlFlow::Continue(()))

@@ -68,13 +68,13 @@ fn state_text(run: &Run) -> String {
     let size = if run.size().files > 0 { format!(" {}", run.size()) } else { String::new() };
     match (run.phase(), run.stage(), run.verdict(), run.ending()) {
         (Phase::Admitted, ..) => "starting".into(),
-        (Phase::Working, ..) if run.pending_request().is_none() => run
+        (Phase::Working, ..) if run.pending_operation().is_none() => run
             .activity()
             .map(String::from)
             .unwrap_or_else(|| run.agent_state().map_or("working", AgentState::name).into()),
         (Phase::Checking, ..) => run.activity().map(String::from).unwrap_or_else(|| "checking".into()),
         (Phase::Working | Phase::Operating, ..) => {
-            let verb = match run.pending_request() {
+            let verb = match run.pending_operation_request() {
                 Some(OperationRequest::Undo) => return "undoing".into(),
                 Some(OperationRequest::Recheck) => {
                     return run.activity().map(String::from).unwrap_or_else(|| "checking".into());

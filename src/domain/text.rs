@@ -9,7 +9,7 @@ use unicode_segmentation::UnicodeSegmentation;
 use super::path::RelPath;
 
 /// Returns `text` as one line, with an escape for each character that could move the cursor, reorder text or hide it.
-pub fn visible(text: &str) -> String {
+pub fn escape_invisible(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         match character {
@@ -17,22 +17,22 @@ pub fn visible(text: &str) -> String {
             '\r' => shown.push_str("\\r"),
             '\t' => shown.push_str("\\t"),
             '\x1b' => shown.push_str("\\e"),
-            hidden if is_deceptive(hidden) => shown.extend(hidden.escape_unicode()),
+            hidden if is_control_or_invisible(hidden) => shown.extend(hidden.escape_unicode()),
             plain => shown.push(plain),
         }
     }
     shown
 }
 
-/// Escapes text like [`visible`], but keeps its line breaks and tabs.
-pub fn visible_lines(text: &str) -> String {
-    let line = |line: &str| line.split('\t').map(visible).collect::<Vec<_>>().join("\t");
+/// Escapes text like [`escape_invisible`], but keeps its line breaks and tabs.
+pub fn escape_invisible_multiline(text: &str) -> String {
+    let line = |line: &str| line.split('\t').map(escape_invisible).collect::<Vec<_>>().join("\t");
     text.split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// Returns whether a character is a control, a direction mark, or has no width. Joiners do not count, because emoji and
 /// some scripts need them.
-pub fn is_deceptive(character: char) -> bool {
+pub fn is_control_or_invisible(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
 }
@@ -166,8 +166,8 @@ mod tests {
 
     #[test]
     fn escapes_and_direction_marks_are_spelled_out() {
-        assert_eq!(visible("a\x1b[2J\n\u{202e}b\u{9b}"), "a\\e[2J\\n\\u{202e}b\\u{9b}");
-        assert_eq!(visible_lines("a\tb\r\n日本"), "a\tb\\r\n日本");
+        assert_eq!(escape_invisible("a\x1b[2J\n\u{202e}b\u{9b}"), "a\\e[2J\\n\\u{202e}b\\u{9b}");
+        assert_eq!(escape_invisible_multiline("a\tb\r\n日本"), "a\tb\\r\n日本");
     }
 
     #[test]

@@ -60,7 +60,7 @@ pub use actions::resolve::unresolved_action;
 pub use apply::branch::require_branchable;
 pub use apply::edit::require_editable;
 pub use apply::request::{
-    can_apply_while_live, require_appliable, require_evidence, require_open_change, why_force_is_needed,
+    can_apply_while_live, require_appliable, require_evidence, require_undecided_change, why_force_is_needed,
 };
 pub use tasks::retry::retry_refusal;
 

@@ -97,7 +97,8 @@ impl Ledger {
 
     /// Returns whether the text of `denial` has appeared in the model's input.
     pub fn model_has_seen(&self, denial: &Denial) -> bool {
-        let start = text::alphanumerics(&text::visible(&denial.to_string())).chars().take(300).collect::<String>();
+        let start =
+            text::alphanumerics(&text::escape_invisible(&denial.to_string())).chars().take(300).collect::<String>();
         lock(&self.state).denials_seen.iter().any(|line| line.starts_with(&start))
     }
 
@@ -119,10 +120,10 @@ impl Ledger {
     }
 
     /// Shows the run as waiting for `what` until the returned guard is dropped.
-    pub(super) fn wait(&self, what: String, needs_developer: bool) -> WaitGuard<'_> {
+    pub(super) fn wait(&self, what: String, needs_user: bool) -> WaitGuard<'_> {
         self.update(|state| {
             let number = state.waits.keys().next_back().map_or(0, |last| last + 1);
-            state.waits.insert(number, WaitReason { description: what, needs_user: needs_developer });
+            state.waits.insert(number, WaitReason { description: what, needs_user });
             WaitGuard { ledger: self, number }
         })
     }

@@ -18,7 +18,7 @@ struct WatchedFlags {
 
 impl CancelToken {
     /// How often the flags are read at most, since they are files. Code that waits should check at the same rate.
-    pub const INTERVAL: Duration = Duration::from_millis(50);
+    pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
     /// Returns a token that is cancelled as soon as any of `flags` is raised.
     pub fn when_raised(flags: Vec<FlagFile>) -> Self {
@@ -29,7 +29,7 @@ impl CancelToken {
     pub fn check(&self) -> io::Result<()> {
         let Some(watched) = &self.0 else { return Ok(()) };
         let mut last_clear = watched.last_clear.lock().unwrap_or_else(PoisonError::into_inner);
-        if last_clear.elapsed() < Self::INTERVAL {
+        if last_clear.elapsed() < Self::POLL_INTERVAL {
             return Ok(());
         }
         if watched.flags.iter().any(FlagFile::is_raised) {

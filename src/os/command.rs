@@ -27,7 +27,7 @@ pub struct CommandOutput {
 /// Runs `command` in its own process group, and waits for it. A timeout is an error of the kind
 /// [`io::ErrorKind::TimedOut`]. After a timeout or a cancellation, the whole group has been killed.
 pub fn run(command: &mut Command, timeout: Option<Duration>, cancel: &CancelToken) -> io::Result<CommandOutput> {
-    // The output goes to files in memory instead of pipes, because a helper that the program leaves running, such as
+    // The output goes to files in memory instead of pipes, because a daemon that the program leaves running, such as
     // gpg-agent, would hold a pipe open.
     let mut stdout = File::from(memfd_create("stdout", MemfdFlags::CLOEXEC)?);
     let mut stderr = File::from(memfd_create("stderr", MemfdFlags::CLOEXEC)?);
@@ -48,7 +48,7 @@ pub fn run(command: &mut Command, timeout: Option<Duration>, cancel: &CancelToke
 fn wait_for_exit(child: &Child, timeout: Option<Duration>, cancel: &CancelToken) -> io::Result<()> {
     let started = Instant::now();
     let pidfd = pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
-    while poll_fd(&pidfd, PollFlags::IN, Some(CancelToken::INTERVAL)).is_empty() {
+    while poll_fd(&pidfd, PollFlags::IN, Some(CancelToken::POLL_INTERVAL)).is_empty() {
         cancel.check()?;
         if timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
             return Err(io::ErrorKind::TimedOut.into());

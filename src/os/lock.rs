@@ -32,7 +32,7 @@ impl FileLock {
             .name("lock-waiter".into())
             .spawn(move || drop(sender.send(Self::acquire(&path))))?;
         loop {
-            match receiver.recv_timeout(CancelToken::INTERVAL) {
+            match receiver.recv_timeout(CancelToken::POLL_INTERVAL) {
                 Ok(lock) => return lock,
                 Err(RecvTimeoutError::Timeout) => cancel.check()?,
                 Err(RecvTimeoutError::Disconnected) => return Err(io::Error::other("the waiting thread failed")),

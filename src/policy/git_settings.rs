@@ -80,7 +80,7 @@ pub fn for_sandbox(key: &str, value: &str) -> Option<(String, String)> {
     let value = if !COMMANDS.contains(&name) {
         without_credentials(value)
     } else if holds_credential(value) {
-        // `false` makes the command fail in the sandbox, just as a command that needs a key from the host does.
+        // The command is replaced with the program `false`, so that it fails in the sandbox and reveals nothing.
         "false".to_owned()
     } else {
         value.to_owned()
@@ -88,7 +88,8 @@ pub fn for_sandbox(key: &str, value: &str) -> Option<(String, String)> {
     Some((without_credentials(key), value))
 }
 
-/// Returns whether a shell command seems to contain a credential: after a flag, in an assignment, or as a known token.
+/// Returns whether a shell command seems to contain a credential: a flag such as `--password`, an assignment such as
+/// `TOKEN=abc`, or text in a well-known token format.
 fn holds_credential(command: &str) -> bool {
     let is_secret_word = |word: &str| {
         let word = word.trim_start_matches(['"', '\'']);

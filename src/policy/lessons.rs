@@ -222,7 +222,7 @@ fn doubled_role_budget(task: &Task, reason: &str) -> Option<(&'static str, Strin
 /// Shortens text and makes its control characters visible. The text may come from an agent, and may end up in a file
 /// that every agent reads.
 fn sanitize(words: &str) -> String {
-    text::visible(&text::shorten(words, 300))
+    text::escape_invisible(&text::shorten(words, 300))
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
-//! The upstream proxy: the HTTP proxy that the host itself uses, as named by the variables of the shell that added the
-//! task.
+//! The upstream proxy: the HTTP proxy that the user's machine itself uses. It comes from `http_proxy` and `https_proxy`
+//! in the shell that added the task.
 
 use std::collections::BTreeMap;
 use std::io;

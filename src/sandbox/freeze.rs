@@ -1,4 +1,4 @@
-//! Pauses and resumes every process of a sandbox with SIGSTOP and SIGCONT. This runs in init.
+//! Pauses and resumes every process of a sandbox with SIGSTOP and SIGCONT. This runs in init, the sandbox's PID 1.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -9,27 +9,27 @@ use nix::unistd::Pid;
 use crate::os::flag;
 use crate::os::process::{ProcessId, ProcessInfo};
 
-/// Keeps the sandbox frozen for as long as any pause flag is raised.
+/// Keeps the sandbox frozen for as long as any of its flag files asks for a pause.
 pub struct Freezer {
     flags: Vec<File>,
     /// `None` while the sandbox runs. While it is frozen, this holds the processes that were already stopped before,
     /// which must stay stopped afterwards.
-    frozen: Option<Vec<ProcessId>>,
+    stopped_before_freeze: Option<Vec<ProcessId>>,
 }
 
 impl Freezer {
     pub fn new(flags: Vec<File>) -> Self {
-        Self { flags, frozen: None }
+        Self { flags, stopped_before_freeze: None }
     }
 
     /// Freezes or resumes the sandbox to match the flags, and returns whether it is now frozen.
     pub fn follow_flags(&mut self) -> bool {
         let should_freeze = self.flags.iter().any(flag::is_raised);
-        if should_freeze && self.frozen.is_none() {
-            self.frozen =
+        if should_freeze && self.stopped_before_freeze.is_none() {
+            self.stopped_before_freeze =
                 Some(processes().values().filter(|process| process.stopped).map(|process| process.id).collect());
             signal_all(Signal::SIGSTOP);
-        } else if !should_freeze && let Some(already_stopped) = self.frozen.take() {
+        } else if !should_freeze && let Some(already_stopped) = self.stopped_before_freeze.take() {
             thaw(&already_stopped);
         }
         should_freeze

@@ -55,7 +55,7 @@ struct NewRoot<'a> {
 }
 
 impl NewRoot<'_> {
-    /// Makes one mount of the plan, at the path `inside` the sandbox.
+    /// Makes one mount of the plan. `inside` is its path in the sandbox.
     fn mount(&self, inside: &Path, mount: &Mount) -> io::Result<()> {
         let directory = || self.create_mount_point(inside, FileType::Directory);
         let no_dev_or_exec = MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
@@ -125,7 +125,7 @@ impl NewRoot<'_> {
         Ok(())
     }
 
-    /// Bind-mounts the file or directory `host` at the path `inside` the sandbox.
+    /// Bind-mounts the file or directory `host` at `inside`, which is a path in the sandbox.
     fn bind(&self, host: &Path, inside: &Path, attributes: u64) -> io::Result<()> {
         let source = open_host_path(host)?;
         let kind = if FileMetadata::of(&source)?.kind == EntryKind::Directory {

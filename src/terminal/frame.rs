@@ -7,7 +7,7 @@ use alacritty_terminal::term::{Term, TermMode};
 use alacritty_terminal::vte::ansi::Color;
 
 use super::screen::{CellColour, CellSpan, CellStyle, InputModes, ScreenFrame};
-use crate::domain::text::is_deceptive;
+use crate::domain::text::is_control_or_invisible;
 
 /// How many combining characters are kept in one cell.
 const MAX_COMBINING_MARKS: usize = 8;
@@ -61,9 +61,13 @@ fn row_spans(row: &Row<Cell>) -> Vec<CellSpan> {
     for (column, cell) in
         cells[..length].iter().enumerate().filter(|(_, cell)| !cell.flags.contains(Flags::WIDE_CHAR_SPACER))
     {
-        let shown = if is_deceptive(cell.c) || cell.flags.contains(Flags::HIDDEN) { ' ' } else { cell.c };
-        let marks =
-            cell.zerowidth().unwrap_or_default().iter().filter(|mark| !is_deceptive(**mark)).take(MAX_COMBINING_MARKS);
+        let shown = if is_control_or_invisible(cell.c) || cell.flags.contains(Flags::HIDDEN) { ' ' } else { cell.c };
+        let marks = cell
+            .zerowidth()
+            .unwrap_or_default()
+            .iter()
+            .filter(|mark| !is_control_or_invisible(**mark))
+            .take(MAX_COMBINING_MARKS);
         let text: String = [shown].iter().chain(marks).collect();
         let style = cell_style(cell);
         match spans.last_mut() {

@@ -3,7 +3,7 @@
 use alacritty_terminal::vte::{Params, Parser, Perform};
 
 use super::escape_filter::{EscapeFilter, FilteredChunk};
-use crate::domain::text::is_deceptive;
+use crate::domain::text::is_control_or_invisible;
 
 const MAX_LINE_CHARS: usize = 1 << 16;
 /// The most columns that one escape sequence may move the cursor.
@@ -77,7 +77,7 @@ impl LineBuffer {
 
 impl Perform for LineBuffer {
     fn print(&mut self, character: char) {
-        if !is_deceptive(character) {
+        if !is_control_or_invisible(character) {
             self.put(character);
         }
     }

@@ -5,7 +5,7 @@
 //! bytes of output are left out there, in eight bytes. Keys are not recorded.
 //!
 //! A recording has a size limit. The main file takes the first half of it. Later output goes to two tail files beside
-//! the main file, which are rotated so that the newest output is kept. [`seal`] appends them to the main file.
+//! the main file, which are rotated so that the newest output is kept. [`finalize`] appends them to the main file.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -140,7 +140,7 @@ impl TerminalRecorder {
 
 /// Appends the tail files to the main file, once recording has stopped. Returns the digest of the whole recording, and
 /// how many bytes of output were left out.
-pub fn seal(path: &Path) -> io::Result<(Digest, u64)> {
+pub fn finalize(path: &Path) -> io::Result<(Digest, u64)> {
     let mut file = File::options().append(true).open(path)?;
     let mut has_tail = false;
     for tail in tail_paths(path) {
@@ -186,8 +186,8 @@ impl Iterator for RecordingReader {
 
     fn next(&mut self) -> Option<TerminalRecord> {
         if self.file.is_none() {
-            // A live recording may not exist yet, or end in the middle of a record. Once it is sealed, `audit` reports
-            // any damage.
+            // A live recording may not exist yet, or end in the middle of a record. Once it is finalized, `audit`
+            // reports any damage.
             self.file = File::open(&self.path).ok();
         }
         let file = self.file.as_ref()?;

@@ -8,7 +8,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::domain::path::RelPath;
 
-/// The rules in force in one directory: its own, and those of the directories around it. Cloning this is cheap.
+/// The rules in force in one directory: its own, and those of its ancestors. Cloning this is cheap.
 #[derive(Clone, Default)]
 pub struct IgnoreRules(Option<Arc<IgnoreLevel>>);
 
@@ -20,8 +20,9 @@ struct IgnoreLevel {
 }
 
 impl IgnoreRules {
-    /// Returns the rules inside `directory`, given that `self` holds the rules of its parent. A repository inherits no
-    /// rules. `global` is the text of the user's global ignore file, and `read` returns the text of a file.
+    /// Returns the rules inside `directory`, given that `self` holds the rules of its parent. The root of a nested git
+    /// repository inherits none of them. `global` is the text of the user's global ignore file, and `read` returns the
+    /// text of a file.
     pub fn enter(
         &self,
         directory: &RelPath,

@@ -204,7 +204,7 @@ fn warn(name: &str, request: &[Vec<u8>], error: &io::Error) -> io::Result<()> {
     };
     let warning =
         format!("checkrein: the git filter \"{name}\" does not work in the sandbox ({error}), so {consequence}");
-    writeln!(io::stderr(), "{}", text::visible(&warning))
+    writeln!(io::stderr(), "{}", text::escape_invisible(&warning))
 }
 
 /// Appends an entry for the filtered file to the filter log, if this sandbox has one.

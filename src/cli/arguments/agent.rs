@@ -10,7 +10,7 @@ use crate::domain::run::Ending;
 
 #[derive(Subcommand)]
 pub enum AgentCommand {
-    /// Print the task, your permissions, and what earlier runs left for you
+    /// Print the task, your permissions, and what happened in earlier runs
     Brief,
     /// Run the task's checks in this sandbox. The result is only advice: the verdict runs them again in a fresh sandbox
     Check,
@@ -64,8 +64,8 @@ pub enum AgentCommand {
     },
     /// Serve these commands as MCP tools, on standard input and output
     Mcp,
-    /// Act as an agent's stop hook. If work is unfinished, print JSON that tells the agent to continue. This happens at
-    /// most once
+    /// Act as the hook that an agent runs when it is about to stop. If work is unfinished, print JSON that tells the
+    /// agent to continue. This happens at most once
     StopHook,
     /// Report how the work ended. checkrein still verifies the result itself
     Report {

@@ -52,11 +52,12 @@ impl Arguments {
 pub enum Command {
     /// Try the console on sample tasks, without touching your own config or tasks
     Demo {
-        /// The samples to run, such as csv-reports, plan-and-review or publish-once [default: the six single tasks]
+        /// The samples to run, such as csv-reports, plan-and-review or publish-once [default: six introductory
+        /// tasks]
         #[arg(value_name = "SAMPLE")]
         samples: Vec<String>,
     },
-    /// Detect the project's setup command, tests and package hosts, and save them as defaults for its tasks
+    /// Detect the project's setup command, tests and package registries, and save them as defaults for its tasks
     Init {
         /// Ask no questions, and take the safe choice for each
         #[arg(long, short)]
@@ -168,7 +169,7 @@ pub enum Command {
         #[arg(required = true, allow_hyphen_values = true)]
         text: Vec<String>,
     },
-    /// Merge a run's change into your working tree, or commit it to a branch. For an agent that is still open, this
+    /// Merge a run's change into your working tree, or commit it to a branch. If the agent is still running, this
     /// applies its work since the last apply
     Apply(ApplyArguments),
     /// Revert a run's last apply, and keep the edits that you made since

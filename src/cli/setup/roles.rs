@@ -37,7 +37,7 @@ pub fn warn_of_untrusted(library: &DefinitionLibrary) {
 
 /// Opens the library for new tasks. If the project's files have been edited since they were trusted and someone is at
 /// the terminal, shows the edits and asks whether to trust them.
-pub fn open_for_tasks(engine: &Engine, project: &Path) -> Result<DefinitionLibrary> {
+pub fn load_library_for_tasks(engine: &Engine, project: &Path) -> Result<DefinitionLibrary> {
     let mut library = engine.library(project)?;
     if !library.project_files.are_edited() || !output::can_ask() {
         return Ok(library);

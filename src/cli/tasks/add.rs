@@ -59,7 +59,7 @@ pub fn queue(context: &CommandContext, arguments: &TaskArguments) -> Result<Vec<
         features: arguments.features.clone(),
         open: None,
     };
-    let library = roles::open_for_tasks(engine, &project)?;
+    let library = roles::load_library_for_tasks(engine, &project)?;
     let drafts = match &files[..] {
         [] => vec![task::from_flags(&flags, &library)?],
         files => files.iter().map(|file| task::from_file(file, &flags, &library)).collect::<Result<_>>()?,
@@ -76,7 +76,7 @@ pub fn queue_drafts(
     let engine = &context.engine;
     roles::warn_of_untrusted(library);
     roles::warn_of_unknown_limits(engine.paths(), library);
-    let added = doctor::with_apparmor_fix(|| engine.add(library, drafts, &output::consent))?;
+    let added = doctor::with_apparmor_fix(|| engine.add(library, drafts, &output::confirm_if_terminal))?;
     for (AddedTask { task, .. }, draft) in
         added.iter().zip(drafts).filter(|(added, _)| added.is_new && !added.task.spec.open)
     {

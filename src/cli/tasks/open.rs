@@ -19,7 +19,7 @@ pub fn open(
     OpenArguments { agent, id, role, from, model, provider, arguments }: OpenArguments,
 ) -> Result<ExitCode> {
     let engine = &context.engine;
-    let library = roles::open_for_tasks(engine, &context.project()?)?;
+    let library = roles::load_library_for_tasks(engine, &context.project()?)?;
     let flags = TaskFlags { agent, id, role, from, model, provider, open: Some(arguments), ..TaskFlags::default() };
     let added = add::queue_drafts(context, &library, &[task::from_flags(&flags, &library)?])?;
     let task = added.into_iter().next().ok_or_else(|| Error::host("nothing was queued"))?.task;

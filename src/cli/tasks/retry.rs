@@ -8,7 +8,7 @@ pub fn retry(context: &CommandContext, name: &str, options: RetryOptions, json: 
     let engine = &context.engine;
     let target = context.target(name)?;
     let number = engine.latest(target.task.key)?.run.map_or(1, |run| run.number + 1);
-    if let Some(remark) = engine.retry(&target, options, &output::consent)? {
+    if let Some(remark) = engine.retry(&target, options, &output::confirm_if_terminal)? {
         output::notice(remark);
     }
     if target.task.spec.interactive {

@@ -78,7 +78,7 @@ pub fn follow(engine: &Engine, task: &Task, verbosity: Verbosity) -> Result<Task
 
 /// Prints a task's published ports, its open gates, what it waits for, and the check that is running.
 fn print_progress(status: &TaskStatus, progress: &mut output::ProgressPrinter) {
-    for port in status.runs.iter().flat_map(|run| run.published()) {
+    for port in status.runs.iter().flat_map(|run| run.published_ports()) {
         progress.print_once(port.to_string());
     }
     for gate in &status.gates {

@@ -7,7 +7,9 @@ use crate::describe::summary::{self, SummaryTone};
 use crate::domain::run::{Phase, Run, verdict};
 use crate::domain::task::TaskCommand;
 use crate::domain::text;
-use crate::engine::{Engine, FeatureStatus, TaskStatus, require_appliable, require_open_change, why_force_is_needed};
+use crate::engine::{
+    Engine, FeatureStatus, TaskStatus, require_appliable, require_undecided_change, why_force_is_needed,
+};
 use crate::error::Result;
 
 const MAX_FILES: usize = 50;
@@ -53,7 +55,7 @@ fn print_rounds(engine: &Engine, status: &TaskStatus, earlier: &[Run], latest: &
     let task = &status.task;
     let feature_line = |feature: FeatureStatus| {
         let detail = text::shorten(feature.proof.as_ref().unwrap_or(&feature.description), 200);
-        format!("{} {}: {}", feature.sign(), feature.id, text::visible(&detail))
+        format!("{} {}: {}", feature.sign(), feature.id, text::escape_invisible(&detail))
     };
     if let Some(last_round) = status.runs.iter().rfind(|run| run.round.is_some()) {
         field("features", engine.features(task, last_round)?.into_iter().map(feature_line))?;
@@ -61,7 +63,11 @@ fn print_rounds(engine: &Engine, status: &TaskStatus, earlier: &[Run], latest: &
     field(
         "rounds",
         earlier.iter().map(|run| {
-            text::visible(&format!("{}: {}", task.run_id(run.number), text::shorten(&summary::status_line(run), 200)))
+            text::escape_invisible(&format!(
+                "{}: {}",
+                task.run_id(run.number),
+                text::shorten(&summary::status_line(run), 200)
+            ))
         }),
     )?;
     print_run(engine, status, latest)
@@ -74,7 +80,7 @@ pub fn print_run(engine: &Engine, status: &TaskStatus, run: &Run) -> Result<()> 
     let duration = text::elapsed(run.started_at, run.ended_at().unwrap_or_else(Timestamp::now));
     output::line("")?;
     output::line(format_args!("{id}: {} ({duration})", summary::headline(run)))?;
-    field("ports", run.published().iter().map(ToString::to_string))?;
+    field("ports", run.published_ports().iter().map(ToString::to_string))?;
     field("built on", Some(run.start.built_on.join(", ")))?;
     field("message", run.retry.as_ref().and_then(|retry| retry.message.clone()))?;
     field("used", run.usage.map(|usage| usage.to_string()))?;
@@ -85,7 +91,7 @@ pub fn print_run(engine: &Engine, status: &TaskStatus, run: &Run) -> Result<()> 
     if run.is_partial() && require_appliable(task, Some(run)).is_ok() {
         field("next", [format!("checkrein apply {id} for the rest, retry {id} or undo {id}")])?;
     }
-    if run.phase() == Phase::Finished && !run.is_pruned() && require_open_change(task, Some(run)).is_ok() {
+    if run.phase() == Phase::Finished && !run.is_pruned() && require_undecided_change(task, Some(run)).is_ok() {
         let failed_again = run.recheck().is_some_and(|findings| !verdict::failures(findings).is_empty());
         let force = if failed_again || why_force_is_needed(task, run).is_some() { " --force" } else { "" };
         field(
@@ -99,7 +105,7 @@ pub fn print_run(engine: &Engine, status: &TaskStatus, run: &Run) -> Result<()> 
 /// Lists the first few items that the run left behind, which are not part of its change.
 fn left_out_lines(run: &Run, run_id: &str) -> Vec<String> {
     let left_out = &run.observed.left_behind;
-    let mut lines: Vec<_> = left_out.iter().take(MAX_LEFT_OUT).map(|item| text::visible(item)).collect();
+    let mut lines: Vec<_> = left_out.iter().take(MAX_LEFT_OUT).map(|item| text::escape_invisible(item)).collect();
     if left_out.len() > MAX_LEFT_OUT {
         lines.push(format!("and {} more, which `checkrein events {run_id}` lists", left_out.len() - MAX_LEFT_OUT));
     }
@@ -110,7 +116,7 @@ fn left_out_lines(run: &Run, run_id: &str) -> Vec<String> {
 fn finding_lines(engine: &Engine, run: &Run) -> Vec<String> {
     let mut lines = Vec::new();
     for finding in summary::finding_lines(run) {
-        lines.push(format!("{} {}", finding.tone.symbol(), text::visible(&finding.text)));
+        lines.push(format!("{} {}", finding.tone.symbol(), text::escape_invisible(&finding.text)));
         if finding.tone != SummaryTone::Good
             && let Some(digest) = finding.output
         {
@@ -133,7 +139,7 @@ fn file_lines(engine: &Engine, run: &Run) -> Result<Vec<String>> {
             Some(_) => " (applied in part, or merged)",
             None => "",
         };
-        lines.push(format!("{:8} {}{marker}", file.status(), text::visible(&file.path.to_string())));
+        lines.push(format!("{:8} {}{marker}", file.status(), text::escape_invisible(&file.path.to_string())));
     }
     if files.len() > MAX_FILES {
         lines.push(format!("and {} more", files.len() - MAX_FILES));

@@ -55,7 +55,8 @@ pub fn trial(
 ) -> Result<()> {
     let engine = &context.engine;
     let flags = TaskFlags { agent, model, provider, role, command, ..TaskFlags::default() };
-    let challenges = engine.add_trial(&context.project()?, &directory, &flags, repeat.into(), &output::consent)?;
+    let challenges =
+        engine.add_trial(&context.project()?, &directory, &flags, repeat.into(), &output::confirm_if_terminal)?;
     let mut pending: Vec<_> = challenges.iter().flat_map(|(_, tasks)| tasks).collect();
     output::notice(format_args!(
         "checkrein: {} queued. The console shows them, and Ctrl-C leaves them running",

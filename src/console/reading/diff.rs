@@ -281,7 +281,7 @@ impl FileDiff {
 /// Returns a line as it is shown: without its line ending, and with control characters escaped.
 fn line_text(line: &[u8], hides_returns: bool) -> String {
     let line = String::from_utf8_lossy(line);
-    let escape = |text: &str| text::visible(&text.replace('\t', "    "));
+    let escape = |text: &str| text::escape_invisible(&text.replace('\t', "    "));
     if hides_returns && let Some(text) = line.strip_suffix("\r\n") {
         return escape(text);
     }

@@ -274,13 +274,13 @@ impl ConsoleState {
     fn receive_board(&mut self, board: TaskBoard) -> Vec<Effect> {
         let newest = board.tasks.iter().flat_map(|status| &status.gates).map(|gate| gate.id).max().unwrap_or_default();
         let was_waiting =
-            |task: TaskKey| self.board.tasks.iter().any(|status| status.task.key == task && status.needs_developer);
+            |task: TaskKey| self.board.tasks.iter().any(|status| status.task.key == task && status.needs_user);
         let is_typed_into =
             |status: &TaskStatus| matches!(self.mode, ConsoleMode::Typing(_)) && Some(status.task.key) == self.selected;
         let has_new_wait = board
             .tasks
             .iter()
-            .any(|status| status.needs_developer && !was_waiting(status.task.key) && !is_typed_into(status));
+            .any(|status| status.needs_user && !was_waiting(status.task.key) && !is_typed_into(status));
         let has_new_alarm = board
             .alarms
             .iter()

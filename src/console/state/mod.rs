@@ -72,7 +72,7 @@ pub struct ConsoleState {
     pub replay: ReplayState,
     pub reviews: HashMap<RunKey, DiffReview>,
     pub history: HistoryState,
-    pub card: Option<GateCard>,
+    pub gate_card: Option<GateCard>,
     /// The wrapped text of the gate on screen, after the gate id and the width that it was wrapped for.
     pub gate_lines: ((GateId, usize), Vec<String>),
     /// The last key and when it was pressed, if it was a key that answers a gate.
@@ -475,10 +475,10 @@ impl ConsoleState {
             Some(gate) if matches!(self.mode, ConsoleMode::Browsing) && view::has_room_for_card(self) => Some(gate.id),
             _ => None,
         };
-        self.card.take_if(|card| Some(card.gate) != on_screen);
+        self.gate_card.take_if(|card| Some(card.gate) != on_screen);
         if let Some(gate) = on_screen {
             let limit = view::hidden_card_lines(self);
-            self.card.get_or_insert_with(|| GateCard::new(gate, instant)).clamp_scroll(limit);
+            self.gate_card.get_or_insert_with(|| GateCard::new(gate, instant)).clamp_scroll(limit);
         }
         view::clamp_scroll(self);
         self.tour = self.tour.map(|tour| tour.advance(self));

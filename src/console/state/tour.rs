@@ -160,7 +160,8 @@ impl Tour {
                 ("Each agent has a sandbox and a terminal of its own. Watch…".into(), None)
             }
             (ConsoleMode::Browsing, None) => {
-                let is_ready = state.card.as_ref().is_none_or(|card| card.answer_delay_left(state.instant()).is_none());
+                let is_ready =
+                    state.gate_card.as_ref().is_none_or(|card| card.answer_delay_left(state.instant()).is_none());
                 let key = if is_ready { press(keymap.name(step.action)) } else { None };
                 (step.text.into(), key)
             }

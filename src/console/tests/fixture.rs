@@ -169,7 +169,7 @@ impl TestConsole {
             gates: Vec::new(),
             paused: false,
             waiting_for: None,
-            needs_developer: false,
+            needs_user: false,
         }
     }
 

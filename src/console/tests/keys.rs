@@ -13,7 +13,7 @@ use crate::console::state::Effect;
 use crate::console::{actions, update};
 use crate::domain::gate::GateId;
 use crate::domain::task::TaskKey;
-use crate::domain::text::is_deceptive;
+use crate::domain::text::is_control_or_invisible;
 
 /// Text with wide, combining and control characters, and a very long word.
 const AWKWARD: &str = "日本語 e\u{301} \x1b[2J\u{202e} 👩‍💻 a-word-that-is-much-longer-than-a-narrow-pane\n\t";
@@ -126,7 +126,12 @@ fn no_keys_clicks_or_size_put_a_control_character_on_screen_or_panic() {
         console.state.tour = is_held.then(Default::default);
         for (event, (columns, rows)) in steps {
             prop_assert!(
-                !console.draw(columns, rows).buffer().content.iter().any(|cell| cell.symbol().contains(is_deceptive))
+                !console
+                    .draw(columns, rows)
+                    .buffer()
+                    .content
+                    .iter()
+                    .any(|cell| cell.symbol().contains(is_control_or_invisible))
             );
             console.clock += Duration::from_secs(1);
             update::input(&mut console.state, event, console.clock);

@@ -315,7 +315,7 @@ pub fn step(state: &mut ConsoleState, by: isize) -> Option<()> {
 pub fn scroll(state: &mut ConsoleState, down: isize) {
     let hidden = view::hidden_card_lines(state);
     let step = view::card_command_height(state) as isize;
-    match (&mut state.card, state.view, state.tab) {
+    match (&mut state.gate_card, state.view, state.tab) {
         (Some(card), ..) if hidden > 0 => card.scroll = card.scroll.saturating_add_signed(down.clamp(-step, step)),
         (_, View::Tasks, Tab::Terminal) => state.scroll = state.scroll.saturating_add_signed(-down),
         (_, View::Tasks, Tab::Activity) => state.cursor = state.cursor.saturating_add_signed(down),

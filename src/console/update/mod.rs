@@ -41,7 +41,7 @@ fn paste(state: &mut ConsoleState, pasted: &str) -> Option<Effect> {
         let plain: String = pasted
             .chars()
             .take(MAX_PASTE_CHARS)
-            .map(|character| if text::is_deceptive(character) { ' ' } else { character })
+            .map(|character| if text::is_control_or_invisible(character) { ' ' } else { character })
             .collect();
         let before: String = input.value().chars().take(input.cursor()).collect();
         let after: String = input.value().chars().skip(input.cursor()).collect();
@@ -98,7 +98,7 @@ fn press(state: &mut ConsoleState, key: KeyEvent, now: Instant) -> Option<Effect
         }
         ConsoleMode::Typing(_) => send_to_run(state, |modes| keys::encode(key, modes)),
         ConsoleMode::Browsing if is_answer && action?.block_reason(state).is_none() => {
-            if is_key_repeat || state.card.as_ref()?.answer_delay_left(now).is_some() {
+            if is_key_repeat || state.gate_card.as_ref()?.answer_delay_left(now).is_some() {
                 return show_notice(
                     state,
                     "too soon to count as an answer: read the card, then press the key again".into(),
@@ -117,7 +117,7 @@ fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<Effe
     match action.block_reason(state) {
         // Only reading the project can tell whether an applied change has vanished. So applying again is allowed,
         // although it is not offered.
-        Some(_) if action == ConsoleAction::Apply && state.run().is_some_and(Run::is_all_in_tree) => {
+        Some(_) if action == ConsoleAction::Apply && state.run().is_some_and(Run::is_all_in_working_tree) => {
             task_actions::ask_to_apply_again(state)
         }
         Some(reason) => show_notice(state, reason),

@@ -191,7 +191,7 @@ fn branch_prompt(state: &ConsoleState) -> Option<ConsoleMode> {
 /// Answers the gate whose card was drawn, even if another gate has opened since.
 pub fn answer_card(state: &mut ConsoleState, action: ConsoleAction) -> Option<Effect> {
     let status = state.selected_task()?;
-    let id = state.card.as_ref()?.gate;
+    let id = state.gate_card.as_ref()?.gate;
     let request = &status.gates.iter().find(|gate| gate.id == id)?.request;
     let confirm = |title, text, verb, scope| {
         ConsoleMode::Confirm(Box::new(ConfirmDialog {
@@ -205,8 +205,10 @@ pub fn answer_card(state: &mut ConsoleState, action: ConsoleAction) -> Option<Ef
     state.mode = match (action, request.kind) {
         (ConsoleAction::Deny, _) => return send_command(answer(id, false, AnswerScope::Once, None)),
         (ConsoleAction::DenyWithReason, kind) => {
-            let about =
-                format!("Deny {}. The agent is told why:", text::visible(&text::shorten(&request.subject, 200)));
+            let about = format!(
+                "Deny {}. The agent is told why:",
+                text::escape_invisible(&text::shorten(&request.subject, 200))
+            );
             let scopes: &[&str] = if kind == GateKind::Question || !kind.is_blocking() {
                 &[]
             } else {
@@ -216,7 +218,7 @@ pub fn answer_card(state: &mut ConsoleState, action: ConsoleAction) -> Option<Ef
         }
         (_, GateKind::Question) => ConsoleMode::prompt(
             "Answer",
-            text::visible(&text::shorten(&request.subject, 400)),
+            text::escape_invisible(&text::shorten(&request.subject, 400)),
             "send",
             &[],
             "",

@@ -106,12 +106,12 @@ fn typing_label(state: &ConsoleState, typed_into: RunKey) -> String {
         "back to the console"
     };
     let status = match (state.selected_task().and_then(|status| status.waiting_for.as_ref()), state.run()) {
-        (Some(blocker), _) if state.is_attaching => format!("It waits for {}", text::visible(blocker)),
+        (Some(blocker), _) if state.is_attaching => format!("It waits for {}", text::escape_invisible(blocker)),
         (_, Some(run)) if run.key == typed_into && !matches!(run.phase(), Phase::Admitted | Phase::Working) => {
             "The run has ended".into()
         }
         (_, Some(run)) if run.phase() == Phase::Working && run.activity().is_some() => {
-            format!("Now {}", text::visible(&summary::headline(run)))
+            format!("Now {}", text::escape_invisible(&summary::headline(run)))
         }
         _ => "Every other key goes to the task".into(),
     };
@@ -139,7 +139,7 @@ fn draw_notice(canvas: &mut Canvas<'_, '_>, area: Rect, tone: SummaryTone, notic
     let Canvas { state, theme, .. } = *canvas;
     let whole = canvas.panes.footer;
     let mut lines = wrap::words(&format!("{} {}", tone.symbol(), text::shorten(notice, 1000)), area.width.into());
-    lines.truncate(if state.card.is_some() { 1 } else { MAX_NOTICE_LINES });
+    lines.truncate(if state.gate_card.is_some() { 1 } else { MAX_NOTICE_LINES });
     let above = (lines.len() as u16).saturating_sub(1).min(whole.y);
     canvas.frame.render_widget(Clear, Rect { y: whole.y - above, height: whole.height + above, ..whole });
     canvas.draw_lines(

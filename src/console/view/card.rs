@@ -4,7 +4,7 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::detail::lower_box;
+use super::detail::draw_lower_box;
 use super::{Canvas, hint, hints, wrap};
 use crate::console::actions::ConsoleAction;
 use crate::console::state::ConsoleState;
@@ -17,13 +17,13 @@ const LABEL_WIDTH: usize = 5;
 
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect, gate: &Gate) {
     let Canvas { state, theme, .. } = *canvas;
-    let scroll = state.card.as_ref().map_or(0, |card| card.scroll);
+    let scroll = state.gate_card.as_ref().map_or(0, |card| card.scroll);
     let command =
         command(state).iter().skip(scroll).take(command_height(state)).map(|line| Line::styled(line, theme.heading));
     let facts = facts(state)
         .into_iter()
         .map(|(label, fact)| Line::from(vec![Span::styled(format!("{label:LABEL_WIDTH$}"), theme.faint), fact.into()]));
-    let keys = match &state.card {
+    let keys = match &state.gate_card {
         _ if matches!(state.mode, ConsoleMode::Typing(_)) => hints([("Ctrl-]".to_owned(), "first, to answer")], theme),
         Some(card) if !card.was_read_to_end => {
             let mut keys = vec![(state.ui_config.keymap.name(ConsoleAction::PageDown), "read the rest, to approve")];
@@ -38,7 +38,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect, gate: &Gate) {
         _ => Line::default(),
     };
     let title = Span::styled(title(state, gate, scroll), theme.gate);
-    lower_box(canvas, area, title, theme.gate, command.chain(facts).chain([keys]));
+    draw_lower_box(canvas, area, title, theme.gate, command.chain(facts).chain([keys]));
 }
 
 /// Returns the card's question, followed by the number of gates, the lines that are out of sight, and the time
@@ -159,7 +159,7 @@ fn facts(state: &ConsoleState) -> Vec<(&'static str, String)> {
     let mut lines = Vec::new();
     for (label, fact) in facts {
         // A long path or chain keeps its end, which is the most informative part.
-        let mut wrapped = wrap::words(&text::visible(&fact), width);
+        let mut wrapped = wrap::words(&text::escape_invisible(&fact), width);
         if wrapped.len() > 2 {
             wrapped.splice(..wrapped.len() - 2, ["…".to_owned()]);
         }

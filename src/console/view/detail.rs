@@ -33,7 +33,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, status: &TaskStatus) {
         (Tab::Checks | Tab::Task, _) => page::draw(canvas, text_area),
         (_, None) => canvas.draw_placeholder(text_area, "It has not run."),
         (_, Some(run)) if run.is_pruned() => canvas.draw_placeholder(text_area, "Retention has removed this."),
-        (Tab::Terminal, Some(run)) => terminal(canvas, page, text_area, run),
+        (Tab::Terminal, Some(run)) => draw_terminal(canvas, page, text_area, run),
         (Tab::Activity, _) => activity::draw(canvas, text_area),
         (Tab::Diff, Some(run)) => diff::draw(canvas, text_area, run),
     }
@@ -59,7 +59,7 @@ fn draw_tabs(canvas: &mut Canvas<'_, '_>) {
     let rest = canvas.draw_inline(canvas.panes.tabs, tabs);
     let mut indicators = String::new();
     if !state.search.is_empty() {
-        indicators += &format!("/{} ", text::visible(&state.search));
+        indicators += &format!("/{} ", text::escape_invisible(&state.search));
     }
     if state.tab == Tab::Terminal && state.scroll > 0 {
         indicators += &format!("↑{} ", state.scroll);
@@ -73,18 +73,18 @@ fn draw_outcome(canvas: &mut Canvas<'_, '_>, area: Rect, status: &TaskStatus, ou
         Some(run) if state.picked_run.is_some() => list::run_symbol(run, theme),
         _ => list::task_symbol(status, theme),
     };
-    let heading = Span::styled(format!(" {symbol} {} ", text::visible(&outcome.heading)), style.not_dim());
+    let heading = Span::styled(format!(" {symbol} {} ", text::escape_invisible(&outcome.heading)), style.not_dim());
     let by_force = state.run().is_some_and(|run| why_force_is_needed(&status.task, run).is_some());
     let keys = outcome.actions.iter().filter_map(|action| {
         let (key, label) = hint(state, *action)?;
         Some((key, if *action == ConsoleAction::Apply && by_force { "apply by force" } else { label }))
     });
     let lines = outcome.lines.into_iter().map(Line::from).chain([hints(keys, theme)]);
-    lower_box(canvas, area, heading, border, lines);
+    draw_lower_box(canvas, area, heading, border, lines);
 }
 
 /// Draws the Terminal tab, with the timeline below it during a replay.
-fn terminal(canvas: &mut Canvas<'_, '_>, page: Rect, text_area: Rect, run: &Run) {
+fn draw_terminal(canvas: &mut Canvas<'_, '_>, page: Rect, text_area: Rect, run: &Run) {
     let Canvas { state, theme, .. } = *canvas;
     let is_typing = matches!(state.mode, ConsoleMode::Typing(_));
     let above = Rect { height: page::height(state) as u16, ..page };
@@ -139,7 +139,7 @@ fn draw_timeline(canvas: &mut Canvas<'_, '_>, row: Rect) {
 }
 
 /// Draws a box that shares its sides and its bottom with the pane above it.
-pub(super) fn lower_box<'a>(
+pub(super) fn draw_lower_box<'a>(
     canvas: &mut Canvas<'_, '_>,
     area: Rect,
     title: Span<'_>,
@@ -186,7 +186,7 @@ fn outcome_text(state: &ConsoleState, status: &TaskStatus) -> Option<(String, St
         {
             text
         }
-        // The box would cover the agent's prompt, which is what waits for the user.
+        // The agent waits for input at its prompt, and the box would cover that prompt.
         (_, Some(run))
             if run.agent_state() == Some(AgentState::Waiting)
                 && run.wait().is_none()
@@ -196,8 +196,8 @@ fn outcome_text(state: &ConsoleState, status: &TaskStatus) -> Option<(String, St
         }
         (Some(blocker), _) => ("waiting".into(), format!("It waits for {blocker}.")),
         (_, None) => (status.task.state.to_string(), "It never ran.".into()),
-        (_, Some(run)) if !run.published().is_empty() => {
-            ("published".into(), run.published().iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
+        (_, Some(run)) if !run.published_ports().is_empty() => {
+            ("published".into(), run.published_ports().iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
         }
         (_, Some(run)) if run.phase() == Phase::Working && run.activity().is_none() => return None,
         (_, Some(run)) if run.stage() == Some(Stage::Confirmed) => (
@@ -207,7 +207,7 @@ fn outcome_text(state: &ConsoleState, status: &TaskStatus) -> Option<(String, St
         (_, Some(run)) => {
             let objections = run.reviews().iter().filter(|review| review.approves == Some(false));
             let mut warnings: Vec<_> = objections.map(ToString::to_string).collect();
-            if run.has_open_change() {
+            if run.has_undecided_change() {
                 warnings.extend(run.flags().iter().map(|flag| format!("Flagged: {flag}.")));
             }
             (summary::headline(run), summary::reason(run).map_or(warnings.join("\n"), str::to_owned))
@@ -261,7 +261,7 @@ fn outcome(state: &ConsoleState) -> Option<OutcomeBox> {
 
 /// Returns the heading and text for the last operation on a live run, if there has been one.
 fn live_operation_text(run: &Run, project: &str) -> Option<(String, String)> {
-    if run.pending_request().is_some() {
+    if run.pending_operation().is_some() {
         return Some((summary::headline(run), String::new()));
     }
     if let Some(reason) = run.apply_refusal() {
@@ -281,7 +281,7 @@ fn live_operation_text(run: &Run, project: &str) -> Option<(String, String)> {
 fn written_text(run: &Run, project: &str) -> String {
     let part = if run.is_partial() { " The Diff tab shows which hunks." } else { "" };
     let mut lines = Vec::new();
-    if run.is_in_tree() {
+    if run.is_in_working_tree() {
         lines.push(format!("Written to {project}, and read back.{part}"));
     }
     if let Some(branch) = run.branch() {

@@ -32,7 +32,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
         }
         ConsoleMode::Trust(question) => draw_trust(canvas, question),
         ConsoleMode::Resolve(request) => {
-            let about = text::visible(&format!(
+            let about = text::escape_invisible(&format!(
                 "{}. Its request id is {}. Look for yourself: did it happen?",
                 request.describe(),
                 request.request_id
@@ -74,7 +74,9 @@ fn draw_trust(canvas: &mut Canvas<'_, '_>, question: &TrustDialog) {
             _ => theme.faint,
         };
         diff_rows.extend(
-            wrap::words(&text::visible(line), text_width(state)).into_iter().map(|row| Line::styled(row, style)),
+            wrap::words(&text::escape_invisible(line), text_width(state))
+                .into_iter()
+                .map(|row| Line::styled(row, style)),
         );
     }
     let room = usize::from(state.area.height).saturating_sub(lines.len() + 6).max(1);
@@ -254,7 +256,7 @@ fn draw_form(canvas: &mut Canvas<'_, '_>, form: &NewTaskForm) {
         let rest = canvas.draw_inline(line_of(inner, index), [(label, None)]);
         canvas.click_targets.push((line_of(inner, index), ClickTarget::Choice(index)));
         match form.choice(name) {
-            Some(choice) => canvas.draw_lines(rest, [Line::from(format!("‹ {} ›", text::visible(&choice)))]),
+            Some(choice) => canvas.draw_lines(rest, [Line::from(format!("‹ {} ›", text::escape_invisible(&choice)))]),
             None => field(canvas, rest, "", form.text(name), has_focus),
         }
     }
@@ -270,9 +272,10 @@ pub(super) fn field(canvas: &mut Canvas<'_, '_>, area: Rect, prefix: &'static st
     let area = canvas.draw_inline(area, [(prefix.into(), None)]);
     if !area.is_empty() {
         let scroll = if has_cursor { input.visual_scroll(usize::from(area.width) - 1) } else { 0 };
-        canvas
-            .frame
-            .render_widget(Paragraph::new(text::visible(input.value())).scroll((0, scroll.min(60_000) as u16)), area);
+        canvas.frame.render_widget(
+            Paragraph::new(text::escape_invisible(input.value())).scroll((0, scroll.min(60_000) as u16)),
+            area,
+        );
         if has_cursor {
             canvas.frame.set_cursor_position((
                 area.x + input.visual_cursor().saturating_sub(scroll).min(usize::from(area.width) - 1) as u16,

@@ -64,7 +64,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, text_area: Rect, run: &Run) {
                 spans.push(Span::styled(heading.clone(), theme.hunk));
                 if let Some(comment) = review.comment(file, position.hunk) {
                     spans.push(Span::styled(
-                        format!("  ✎ {}", text::visible(&text::shorten(comment, width))),
+                        format!("  ✎ {}", text::escape_invisible(&text::shorten(comment, width))),
                         theme.gate,
                     ));
                 }

@@ -67,7 +67,8 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     if !state.list_filter.is_empty() {
         let no_match =
             if state.board.tasks.iter().any(|status| state.matches_filter(status)) { "" } else { ": no match" };
-        title = Span::styled(format!(" /{}{no_match} ", text::visible(&state.list_filter)), theme.key.not_dim());
+        title =
+            Span::styled(format!(" /{}{no_match} ", text::escape_invisible(&state.list_filter)), theme.key.not_dim());
     }
     canvas.frame.render_widget(Block::bordered().border_style(theme.border).title(title), area);
     let inner = area.inner(Margin::new(1, 1));
@@ -97,7 +98,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
 }
 
 /// Draws the advice that replaces the list while there are no tasks.
-pub(super) fn empty(canvas: &mut Canvas<'_, '_>) {
+pub(super) fn draw_empty(canvas: &mut Canvas<'_, '_>) {
     let theme = canvas.theme;
     let area = canvas.panes.main;
     let lines = [
@@ -128,7 +129,7 @@ fn alarms(state: &ConsoleState, width: usize, theme: &Theme) -> Vec<Line<'static
     let max_lines = if alarms.len() == 1 { 5 } else { 2 };
     let mut lines = vec![heading(("Alarms", theme.bad), alarms.len(), width, theme)];
     for alarm in alarms.iter().take(MAX_ALARMS) {
-        let mut wrapped = wrap::words(&text::visible(&alarm.message), width.saturating_sub(3).max(1));
+        let mut wrapped = wrap::words(&text::escape_invisible(&alarm.message), width.saturating_sub(3).max(1));
         if wrapped.len() > max_lines {
             let rest = wrapped.split_off(max_lines - 1).join(" ");
             wrapped.push(wrap::fit(&rest, width.saturating_sub(3)));
@@ -211,7 +212,7 @@ pub fn task_symbol(status: &TaskStatus, theme: &Theme) -> (&'static str, Style) 
     let is_verified = run.is_some_and(|run| run.verdict() == Some(Verdict::Verified) && !run.is_forced());
     match (TaskGroup::of(status), status.task.state) {
         _ if status.paused => ("‖", theme.doubt),
-        _ if !status.gates.is_empty() || status.needs_developer => ("?", theme.gate),
+        _ if !status.gates.is_empty() || status.needs_user => ("?", theme.gate),
         (TaskGroup::Running, _) => ("●", theme.busy),
         (TaskGroup::Queued, _) => ("○", theme.faint),
         _ if run.is_some_and(|run| run.failed_action().is_some()) => ("!", theme.bad),

@@ -82,7 +82,9 @@ pub fn draw(frame: &mut Frame<'_>, state: &ConsoleState) -> DrawnFrame {
             list::draw(&mut canvas);
             detail::draw(&mut canvas, status);
         }
-        (View::Tasks, None) if state.board.capacity.is_some() && state.selected.is_none() => list::empty(&mut canvas),
+        (View::Tasks, None) if state.board.capacity.is_some() && state.selected.is_none() => {
+            list::draw_empty(&mut canvas)
+        }
         (View::Tasks, None) => {}
         (View::Grid, _) => grid::draw(&mut canvas),
         (View::Roles, _) => roles::draw(&mut canvas),

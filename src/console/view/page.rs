@@ -1,5 +1,5 @@
-//! The page, which is the part of the screen that scrolls: its height, its scroll limits, and the text that a copy
-//! takes from it.
+//! The page, which is the part of the screen that scrolls: its height, its scroll limits, and the text that the
+//! user can copy from it.
 
 use ratatui::layout::Rect;
 use ratatui::text::Line;
@@ -119,9 +119,9 @@ pub fn clamp_scroll(state: &mut ConsoleState) {
 /// Returns the text that the copy action takes from the current screen.
 pub fn text_to_copy(state: &ConsoleState) -> Option<String> {
     match (state.gate(), state.view, state.tab) {
-        (Some(gate), ..) => Some(text::visible(&gate.request.subject)),
+        (Some(gate), ..) => Some(text::escape_invisible(&gate.request.subject)),
         (_, View::Tasks, Tab::Terminal) | (_, View::Grid, _) => state.frame().map(screen::text),
-        (_, View::Tasks, Tab::Activity) => Some(text::visible(&state.activity()?.get(state.cursor)?.text)),
+        (_, View::Tasks, Tab::Activity) => Some(text::escape_invisible(&state.activity()?.get(state.cursor)?.text)),
         (_, View::Tasks, Tab::Diff) => state.diff_layout().and_then(|diff_layout| {
             diff_layout
                 .hunk_positions

@@ -35,7 +35,7 @@ pub fn lines(state: &ConsoleState, TaskStatus { task, runs, .. }: &TaskStatus, t
         if !lines.is_empty() {
             lines.push(Line::default());
         }
-        lines.push(Line::styled(text::visible(&title), theme.heading));
+        lines.push(Line::styled(text::escape_invisible(&title), theme.heading));
         lines.extend(section);
     }
     lines

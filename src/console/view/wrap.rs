@@ -16,7 +16,7 @@ const MAX_CHARS_PER_COLUMN: usize = 5;
 
 /// Wraps a line at exactly `width` columns, even inside a word. Every space of a command or a line of code still shows.
 pub fn exactly(line: &str, width: usize) -> Vec<String> {
-    let line = text::visible(line);
+    let line = text::escape_invisible(line);
     breaks(&line, width).into_iter().map(|bytes| line[bytes].to_owned()).collect()
 }
 
@@ -70,7 +70,7 @@ pub fn fit(line: &str, width: usize) -> String {
     if width == 0 {
         return String::new();
     }
-    let mut line = text::visible(&text::shorten(line, MAX_CHARS_PER_COLUMN * width));
+    let mut line = text::escape_invisible(&text::shorten(line, MAX_CHARS_PER_COLUMN * width));
     if columns(&line) > width {
         line.truncate(bytes_that_fit(line.graphemes(true), width - 1));
         line.push('…');
@@ -81,7 +81,7 @@ pub fn fit(line: &str, width: usize) -> String {
 
 /// Returns a line as it is if it fits in `width` columns, and otherwise an ellipsis and as much of its end as fits.
 pub fn keep_end(line: &str, width: usize) -> String {
-    let line = text::visible(line);
+    let line = text::escape_invisible(line);
     if columns(&line) <= width {
         return line;
     }

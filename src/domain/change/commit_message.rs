@@ -20,7 +20,7 @@ pub fn message(commits: &[String], summary: Option<&str>, change: &Change) -> St
             with_subject(&format!("Change {}", text::short_list(&paths)))
         }
     };
-    text::visible_lines(message.replace("\r\n", "\n").trim()) + "\n"
+    text::escape_invisible_multiline(message.replace("\r\n", "\n").trim()) + "\n"
 }
 
 /// Splits prose into a subject and a body. The first sentence becomes the subject. If it is too long, it is cut between

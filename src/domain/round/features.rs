@@ -155,7 +155,7 @@ impl Feature {
         let field = |key: &str| fixed_keys.get(key).filter(|value| !value.is_null());
 
         let id = field("id").map_or(position.to_string(), plain_string);
-        if !(1..=100).contains(&id.len()) || id.contains(text::is_deceptive) {
+        if !(1..=100).contains(&id.len()) || id.contains(text::is_control_or_invisible) {
             return Err("whose id is not a short name".into());
         }
         let priority = match field("priority") {
@@ -190,7 +190,7 @@ impl Feature {
 
     /// Returns the feature's id and the start of its description, on one line.
     pub fn title(&self) -> String {
-        format!("{}: {}", self.id, text::visible(&text::shorten(self.description.trim(), 300)))
+        format!("{}: {}", self.id, text::escape_invisible(&text::shorten(self.description.trim(), 300)))
     }
 
     /// Returns the feature's description, each of its steps and its check, one to a line.

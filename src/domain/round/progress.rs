@@ -144,5 +144,5 @@ pub fn initializer_instructions(RoundFiles { list, init, progress }: &RoundFiles
 
 /// Makes an agent's text fit on one short line.
 fn one_line(words: &str) -> String {
-    text::visible(&text::shorten(&words.split_whitespace().collect::<Vec<_>>().join(" "), 600))
+    text::escape_invisible(&text::shorten(&words.split_whitespace().collect::<Vec<_>>().join(" "), 600))
 }

@@ -144,16 +144,17 @@ impl Run {
     }
 
     /// Returns whether the change waits to be applied or discarded.
-    pub fn has_open_change(&self) -> bool {
+    pub fn has_undecided_change(&self) -> bool {
         matches!(self.change.state, ChangeState::Candidate { .. } | ChangeState::Verified { .. })
     }
 
     /// Returns whether something that the run wrote is in the working tree, and so can be undone.
-    pub fn is_in_tree(&self) -> bool {
+    pub fn is_in_working_tree(&self) -> bool {
         !self.change.steps.is_empty() || matches!(self.change.state, ChangeState::Applied { .. })
     }
 
-    pub fn is_all_in_tree(&self) -> bool {
+    /// Returns whether all of the run's work has been applied to the working tree.
+    pub fn is_all_in_working_tree(&self) -> bool {
         self.change.state == ChangeState::Applied { is_partial: false }
     }
 
@@ -246,7 +247,7 @@ impl Run {
 
     /// Records that an apply has written the files of an open change.
     pub fn start_writing(&mut self) {
-        if self.has_open_change() {
+        if self.has_undecided_change() {
             self.change.state = ChangeState::Writing { hold: self.change.state.hold().cloned() };
         }
     }

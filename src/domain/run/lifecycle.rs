@@ -174,7 +174,8 @@ impl Run {
         self.lifecycle.agent()?.silent_since
     }
 
-    pub fn published(&self) -> &[PublishedPort] {
+    /// Returns the sandbox's ports that can be reached from the host now.
+    pub fn published_ports(&self) -> &[PublishedPort] {
         self.lifecycle.agent().map_or(&[], |agent| &agent.published)
     }
 

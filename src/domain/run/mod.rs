@@ -113,6 +113,11 @@ impl Run {
         self.phase() == Phase::Finished && self.reviews().iter().all(|review| review.approves.is_some())
     }
 
+    /// Returns whether the run got as far as having a workspace, which may have been removed since.
+    pub fn had_workspace(&self) -> bool {
+        self.start.source.is_some()
+    }
+
     /// Returns whether retention has removed the run's events, change and recording.
     pub fn is_pruned(&self) -> bool {
         self.is_pruned
@@ -146,7 +151,7 @@ impl Run {
 
     /// Records a verdict, which replaces any earlier one. An open change that passes becomes verified.
     pub fn record_verdict(&mut self, judgement: Judgement, inspection: Inspection) {
-        if judgement == Judgement::Verified && self.has_open_change() {
+        if judgement == Judgement::Verified && self.has_undecided_change() {
             self.change.state.put_in_review(true);
         }
         self.outcome.judge(judgement, inspection);

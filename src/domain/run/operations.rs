@@ -8,7 +8,7 @@ use crate::domain::operation::{Operation, OperationRequest, OperationStatus};
 
 impl Run {
     /// Returns the request that a runner still has to carry out, if there is one.
-    pub fn pending_request(&self) -> Option<&OperationRequest> {
+    pub fn pending_operation_request(&self) -> Option<&OperationRequest> {
         self.pending_operation().map(|operation| &operation.request)
     }
 
@@ -28,7 +28,7 @@ impl Run {
 
     /// Returns whether the pending apply or commit, or else the last successful one, was requested with `--force`.
     pub fn is_forced(&self) -> bool {
-        self.pending_request().and_then(OperationRequest::force).unwrap_or(self.change.was_forced)
+        self.pending_operation_request().and_then(OperationRequest::force).unwrap_or(self.change.was_forced)
     }
 
     /// Returns why the latest operation wrote nothing, unless the change has been discarded since.

@@ -89,7 +89,7 @@ fn the_data_of_a_phase_ends_with_that_phase() {
 
     run.end_work(RunEnd::new(Ending::Done, None), ChangeSummary::default(), minute(1));
     assert_eq!((run.phase(), run.runner_pid(), run.runner_starts()), (Phase::Checking, Some(7), 1));
-    assert!(run.waits_for().is_none() && run.silent_since().is_none() && run.published().is_empty());
+    assert!(run.waits_for().is_none() && run.silent_since().is_none() && run.published_ports().is_empty());
 
     run.finish(minute(2));
     run.start_working();
@@ -108,7 +108,7 @@ fn an_operation_gives_a_finished_run_a_new_job_and_keeps_its_end_time() {
     run.complete_operation(minute(3));
     run.complete_operation(minute(4));
     run.finish(minute(5));
-    assert!(run.is_all_in_tree());
+    assert!(run.is_all_in_working_tree());
     assert_eq!(run.completed_operations(), 1);
     assert_eq!((run.ended_at(), run.decided_at()), (Some(minute(1)), Some(minute(3))));
     assert_eq!(run.last_operation().unwrap().status, OperationStatus::Done { at: minute(3) });
@@ -138,7 +138,10 @@ fn a_postponed_apply_is_no_refusal() {
     begin(&mut run, OperationRequest::AutomaticApply);
     run.start_writing();
     run.postpone_operation(minute(3));
-    assert_eq!((run.stage(), run.apply_refusal(), run.pending_request()), (Some(Stage::Verified), None, None));
+    assert_eq!(
+        (run.stage(), run.apply_refusal(), run.pending_operation_request()),
+        (Some(Stage::Verified), None, None)
+    );
 }
 
 #[test]
@@ -148,7 +151,7 @@ fn force_covers_only_the_operation_that_it_was_given_for() {
     assert_eq!(run.phase(), Phase::Working);
     run.add_step(Digest::of(b"step"));
     run.complete_operation(minute(3));
-    assert!(run.is_forced() && run.has_forced_step() && run.is_in_tree());
+    assert!(run.is_forced() && run.has_forced_step() && run.is_in_working_tree());
 
     begin(&mut run, OperationRequest::AutomaticApply);
     assert!(!run.is_forced());
@@ -187,15 +190,15 @@ fn undo_leaves_earlier_applies_and_branches_in_place() {
 
     run.mark_applied(false, minute(2));
     run.mark_undone(true, minute(3));
-    assert!(run.is_partial() && run.is_in_tree());
+    assert!(run.is_partial() && run.is_in_working_tree());
     run.mark_undone(false, minute(4));
     assert_eq!(run.stage(), Some(Stage::Undone));
 
     run.mark_applied(false, minute(5));
     run.mark_branched(branch("fix", "a"), minute(6));
-    assert!(run.is_all_in_tree());
+    assert!(run.is_all_in_working_tree());
     run.mark_undone(false, minute(7));
-    assert!(run.is_only_branched() && !run.is_in_tree() && !run.is_partial());
+    assert!(run.is_only_branched() && !run.is_in_working_tree() && !run.is_partial());
 }
 
 #[test]

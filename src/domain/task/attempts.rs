@@ -100,7 +100,7 @@ pub fn continued_run<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
     }?;
     // A run that never had a workspace has no work of its own, so the search goes on to the run before it.
     let is_redone = from.must_be_redone() && (run.retry.is_none() || from.stage().is_none());
-    if from.start.source.is_some() && !is_redone { Some(from) } else { continued_run(from, runs) }
+    if from.had_workspace() && !is_redone { Some(from) } else { continued_run(from, runs) }
 }
 
 /// Returns the runs whose work `run` continues, oldest first, followed by `run` itself.

@@ -172,7 +172,7 @@ pub fn perform_deferred(
     };
     let links = write().cannot("write out the verified files")?;
     if !links.is_empty() {
-        job.record_note(format!(
+        job.record_run_note(format!(
             "its actions were not given these links, which lead out of the project or nowhere: {}",
             text::short_list(&links)
         ));

@@ -17,7 +17,7 @@ use crate::domain::task::Task;
 use crate::domain::text;
 use crate::engine::evidence;
 use crate::engine::ipc::keys::Secrets;
-use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::wake;
 use crate::engine::runner::host::{HostCommand, HostCommandOutput};
@@ -135,7 +135,8 @@ impl ActionExecutor {
     }
 
     fn is_killed(&self) -> bool {
-        LiveRun::of(&self.paths, self.run).kill_flag().is_raised() || Switches::of(&self.paths).stopped.is_raised()
+        LiveDirectory::of(&self.paths, self.run).kill_flag().is_raised()
+            || Switches::of(&self.paths).stopped.is_raised()
     }
 }
 
@@ -230,7 +231,7 @@ impl ActionExecution<'_> {
     fn save(&mut self, is_repeat: bool) -> Result<()> {
         let ActionExecutor { paths, task, run, .. } = self.executor;
         super::save(self.store, *run, &task.project, &mut self.request, is_repeat)?;
-        wake::announce(paths);
+        wake::announce_change(paths);
         Ok(())
     }
 
@@ -250,7 +251,7 @@ impl ActionExecution<'_> {
         let secrets = secrets.as_ref().ok_or_else(|| Error::host("its variables were lost with the scheduler"))?;
         let env = self.environment(secrets);
 
-        let live = LiveRun::of(paths, *run);
+        let live = LiveDirectory::of(paths, *run);
         let switches = Switches::of(paths);
         let _command_lock = self.executor.command_lock.lock().unwrap_or_else(PoisonError::into_inner);
         // After one run is killed, `confirm` may still find out what became of its action. After the kill switch,

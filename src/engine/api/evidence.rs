@@ -30,7 +30,7 @@ impl Engine {
 
     /// Checks that a run's evidence is as it was written.
     pub fn audit(&self, task: &Task, run: &Run) -> Result<Audit> {
-        audit::in_store(self, task, run)
+        audit::check_stored_run(self, task, run)
     }
 
     /// Audits the runs that `target` names, or all runs. With a `project`, the tasks of other projects are left out.

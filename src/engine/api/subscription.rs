@@ -8,7 +8,7 @@ use crate::config::paths::Paths;
 use crate::domain::run::RunKey;
 use crate::engine::Engine;
 use crate::engine::control::scheduler;
-use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::wake::{self, WakeListener};
 use crate::error::{Error, Result};
 use crate::os::{message, socket, thread};
@@ -47,7 +47,7 @@ impl Subscription {
     /// Makes the subscription also wake when the terminal of `run` has new output. Returns false if the run has no
     /// terminal yet.
     pub fn include_output_of(&self, run: RunKey) -> bool {
-        let socket_path = LiveRun::of(&self.paths, run).screen_socket();
+        let socket_path = LiveDirectory::of(&self.paths, run).screen_socket();
         let Ok(stream) = socket::with_short_path(&socket_path, |path| UnixStream::connect(path)) else { return false };
         let waker = self.waker();
         let forward = move || {

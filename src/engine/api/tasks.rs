@@ -83,7 +83,7 @@ impl Engine {
     /// Returns the tasks that are running or queued, and those with an operation in progress.
     pub fn busy_tasks(&self) -> Result<Vec<TaskKey>> {
         let store = &self.store;
-        store.snapshot(|| {
+        store.read_transaction(|| {
             let mut keys = [store.task_keys(TaskState::Running)?, store.task_keys(TaskState::Queued)?].concat();
             keys.extend(store.unfinished_runs()?.iter().filter(|run| !run.is_live()).map(|run| run.task));
             Ok(keys)

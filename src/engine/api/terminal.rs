@@ -7,7 +7,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::config::paths::Paths;
 use crate::domain::run::RunKey;
-use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::live::LiveDirectory;
 use crate::os::{message, socket};
 use crate::terminal::screen::{ScreenFrame, ToRunner, ToViewer, Viewport};
 
@@ -24,7 +24,7 @@ impl TerminalConnection {
         run: RunKey,
         on_frame: impl Fn(ScreenFrame) + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        let socket_path = LiveRun::of(paths, run).screen_socket();
+        let socket_path = LiveDirectory::of(paths, run).screen_socket();
         let stream = socket::with_short_path(&socket_path, |path| std::os::unix::net::UnixStream::connect(path))?;
         stream.set_nonblocking(true)?;
         let (outbox, outgoing) = unbounded_channel();

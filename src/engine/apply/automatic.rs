@@ -40,7 +40,7 @@ fn apply_or_hold(store: &Store, task: &Task) -> Result<()> {
         return Ok(());
     }
     let Some(run) = store.runs(task.key)?.pop() else { return Ok(()) };
-    if !run.is_settled() || !run.has_open_change() || run.apply_refusal().is_some() {
+    if !run.is_settled() || !run.has_undecided_change() || run.apply_refusal().is_some() {
         return Ok(());
     }
     let objection = objection(store, task, &run)?;
@@ -79,7 +79,7 @@ pub fn resume_after_git(engine: &Engine) -> Result<bool> {
             runs::update(store, run.key, Run::stop_waiting_for_git)?;
             apply_or_hold(store, &store.task(run.task)?)
         })?;
-        wake::announce(paths);
+        wake::announce_change(paths);
     }
     Ok(!waiting.is_empty())
 }

@@ -41,13 +41,13 @@ pub fn applied_steps(blobs: &BlobStore, run: &Run) -> Result<Change> {
 }
 
 /// Returns everything that a finished run has changed: its steps, and then its stored change.
-pub fn whole(store: &Store, run: &Run, blobs: &BlobStore) -> Result<Change> {
+pub fn including_applied_steps(store: &Store, run: &Run, blobs: &BlobStore) -> Result<Change> {
     Ok(applied_steps(blobs, run)?.then(&store.change(run.key)?))
 }
 
 /// Returns the change to show to the user: what is left to decide on, or the whole change once all of it is applied.
 pub fn shown(store: &Store, run: &Run, blobs: &BlobStore) -> Result<Change> {
-    if run.is_all_in_tree() { whole(store, run, blobs) } else { store.change(run.key) }
+    if run.is_all_in_working_tree() { including_applied_steps(store, run, blobs) } else { store.change(run.key) }
 }
 
 /// Returns the earlier runs that `run` continues, each with the work that `run` did not take over because it had already
@@ -56,11 +56,14 @@ pub fn applied_before(store: &Store, run: &Run, blobs: &BlobStore) -> Result<Vec
     let runs = store.runs(run.task)?;
     let mut applied = Vec::new();
     for earlier in attempts::lineage(run, &runs) {
-        if earlier.key == run.key || !earlier.is_in_tree() || run.shares_base_with(earlier) {
+        if earlier.key == run.key || !earlier.is_in_working_tree() || run.shares_base_with(earlier) {
             continue;
         }
-        let change =
-            if earlier.is_all_in_tree() { whole(store, earlier, blobs)? } else { applied_steps(blobs, earlier)? };
+        let change = if earlier.is_all_in_working_tree() {
+            including_applied_steps(store, earlier, blobs)?
+        } else {
+            applied_steps(blobs, earlier)?
+        };
         applied.push((earlier.clone(), change));
     }
     Ok(applied)

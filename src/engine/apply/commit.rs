@@ -147,8 +147,9 @@ fn missing_from_branch(job: &Job, run: &Run, last_written: Option<&(RunKey, Bran
         ))
         .hint("choose another name"));
     };
-    let layers =
-        before.iter().map(|earlier| Ok(changes::whole(store, earlier, blobs)?.since(&already_on_branch(earlier)?)));
+    let layers = before.iter().map(|earlier| {
+        Ok(changes::including_applied_steps(store, earlier, blobs)?.since(&already_on_branch(earlier)?))
+    });
     Ok((layers.collect::<Result<_>>()?, already_on_branch(run)?))
 }
 

@@ -14,7 +14,7 @@ pub fn discard(engine: &Engine, target: &Target) -> Result<()> {
     let store = &engine.store;
     let run = store.transaction(|| {
         let target = target.reread(engine)?;
-        let run = request::require_open_change(&target.task, target.run.as_ref())?;
+        let run = request::require_undecided_change(&target.task, target.run.as_ref())?;
         evidence::record(store, run.key, Event::Stage { stage: Stage::Discarded })?;
         runs::update(store, run.key, |run| run.discard(jiff::Timestamp::now()))
     })?;
@@ -24,6 +24,6 @@ pub fn discard(engine: &Engine, target: &Target) -> Result<()> {
         let _ = Target::find(engine, &target.task.project, true, &review.task)
             .and_then(|reviewer| kill::kill(engine, &reviewer));
     }
-    wake::announce(&engine.paths);
+    wake::announce_change(&engine.paths);
     Ok(())
 }

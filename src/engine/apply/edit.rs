@@ -35,7 +35,7 @@ pub fn require_editable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run
     let run = match run {
         Some(run) if run.phase() == Phase::Working => run,
         Some(run) if run.is_only_branched() && run.phase() == Phase::Finished && !task.state.is_active() => run,
-        _ => request::require_open_change(task, run)?,
+        _ => request::require_undecided_change(task, run)?,
     };
     rounds::check_editable(task, run)?;
     request::require_evidence(task, run)?;
@@ -76,7 +76,7 @@ impl FileEdit {
     }
 
     /// Refuses if the agent, or another edit, has changed the file meanwhile.
-    pub fn check_current(&self, engine: &Engine, target: &Target) -> Result<()> {
+    pub fn require_unchanged(&self, engine: &Engine, target: &Target) -> Result<()> {
         let (current, _) = read_editable_file(engine, target, &self.path)?;
         if current != self.before {
             return Err(Error::refused(format!("{} has changed while you edited it", self.path)));
@@ -95,7 +95,7 @@ impl FileEdit {
             evidence::record(store, run.key, Event::Edited { path: self.path.clone(), old: self.before.content, new })?;
             runs::update(store, run.key, |run| run.add_edited_file(self.path.to_string()))
         })?;
-        wake::announce(paths);
+        wake::announce_change(paths);
         Ok(new)
     }
 
@@ -106,7 +106,7 @@ impl FileEdit {
         let handle = store.transaction(|| {
             let target = target.reread(engine)?;
             let run = require_editable(&target.task, target.run.as_ref())?;
-            self.check_current(engine, &target)?;
+            self.require_unchanged(engine, &target)?;
             let new = Some(FileVersion { content: self.record(engine, run)?, ..self.before });
             let change = store.change(run.key)?.then(&Change::from_files(vec![FileChange {
                 path: self.path.clone(),
@@ -118,7 +118,7 @@ impl FileEdit {
             }
             let size = diff::size(&change, &blobs).cannot("read the change")?;
             let digest = store.save_change(run.key, &change)?;
-            let flags = flags::for_change(&changes::whole(store, run, &blobs)?, &blobs)?;
+            let flags = flags::for_change(&changes::including_applied_steps(store, run, &blobs)?, &blobs)?;
             evidence::record(store, run.key, Event::Change { size, scratch_files: 0, digest })?;
             evidence::record(store, run.key, Event::Stage { stage: Stage::Candidate })?;
             if run.verdict() == Some(Verdict::Verified) {

@@ -40,7 +40,7 @@ fn store_edit(engine: &Engine, target: &Target, edit: &FileEdit) -> Result<EditR
         return edit.add_to_change(engine, target).map(EditResult::Checking);
     };
     let shell = Shell::open(engine, &target.task, &run)?;
-    edit.check_current(engine, target)?;
+    edit.require_unchanged(engine, target)?;
     let name = match edit.path.as_path().to_str() {
         Some(name) if shell.is_beside_the_agent() => name,
         _ => return Err(Error::refused(format!("{} cannot be written in the run just now", edit.path))),

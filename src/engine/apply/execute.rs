@@ -33,7 +33,7 @@ pub fn run_job(job: &Job) -> Result<()> {
     let Some(operation) = job.run()?.pending_operation().cloned() else {
         // The last runner died after completing the operation. Taking the lock closes any journal that it left.
         if let Err(error) = acquire_apply_lock(job) {
-            job.record_note(format!("the journal of its last apply could not be closed: {}", error.one_line()));
+            job.record_run_note(format!("the journal of its last apply could not be closed: {}", error.one_line()));
         }
         return job.finish([], |_| {});
     };

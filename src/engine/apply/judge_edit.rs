@@ -19,7 +19,7 @@ pub fn check(job: &Job) -> Result<()> {
     let Job { store, blobs, task, .. } = job;
     let run = job.run()?;
     let change = store.change(job.key)?;
-    let whole = changes::whole(store, &run, blobs)?;
+    let whole = changes::including_applied_steps(store, &run, blobs)?;
     let mut inspection = Inspection::default();
     // A round's change includes the work of earlier rounds, each of which the role has already judged.
     if run.round.is_none() {

@@ -87,7 +87,7 @@ impl BranchPusher<'_> {
         let engine = self.engine;
         let run = self.engine.store.run(run.key)?;
         let change = changes::load(&engine.blobs(), branch.change)?;
-        let audit = audit::in_store(engine, self.task, &run)?;
+        let audit = audit::check_stored_run(engine, self.task, &run)?;
         let report = report::markdown(engine, self.task, &run, &change, &audit);
         let subjects = self.git(&["log", "--reverse", "--format=%s", &format!("{}..{}", branch.onto, branch.commit)]);
         let run_command = || {
@@ -121,7 +121,7 @@ impl BranchPusher<'_> {
             evidence::record(store, run.key, event)?;
             runs::update(store, run.key, update)
         })?;
-        wake::announce(paths);
+        wake::announce_change(paths);
         Ok(())
     }
 

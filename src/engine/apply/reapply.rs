@@ -15,17 +15,26 @@ pub fn vanished_run(engine: &Engine, target: &Target) -> Result<Option<Run>> {
     let target = target.reread(engine)?;
     let task = &target.task;
     let blobs = engine.blobs();
-    let Some(run) = target.run.clone().filter(|run| run.is_in_tree() && !run.is_pruned()) else { return Ok(None) };
+    let Some(run) = target.run.clone().filter(|run| run.is_in_working_tree() && !run.is_pruned()) else {
+        return Ok(None);
+    };
     let has_nothing_new = if can_apply_while_live(task, &run) {
         super::diff::diff(engine, task, &run)?.change.files.is_empty()
     } else {
-        run.is_all_in_tree() && run.phase() == Phase::Finished && (!task.state.is_active() || run.is_checkpoint())
+        run.is_all_in_working_tree()
+            && run.phase() == Phase::Finished
+            && (!task.state.is_active() || run.is_checkpoint())
     };
     if !has_nothing_new {
         return Ok(None);
     }
     let project = Project::for_task(&engine.paths, task)?;
-    match merge::merge_onto(&project.open()?, &project, &changes::whole(&engine.store, &run, &blobs)?, &blobs) {
+    match merge::merge_onto(
+        &project.open()?,
+        &project,
+        &changes::including_applied_steps(&engine.store, &run, &blobs)?,
+        &blobs,
+    ) {
         Ok(missing) => Ok((!missing.files.is_empty()).then_some(run)),
         Err(conflict) if conflict.kind == ErrorKind::Refused => {
             let name = target.name();

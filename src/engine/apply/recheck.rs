@@ -73,8 +73,9 @@ pub fn checks_applied_since(job: &Job) -> Result<Vec<Check>> {
     let mut checks = Vec::<Check>::new();
     for other in job.store.applied_since(&job.task.project, run.started_at, MAX_OTHER_CHANGES)? {
         let task = job.store.task(other.task)?;
-        let is_unseen =
-            other.is_in_tree() && task.key != job.task.key && !run.start.built_on.contains(&task.run_id(other.number));
+        let is_unseen = other.is_in_working_tree()
+            && task.key != job.task.key
+            && !run.start.built_on.contains(&task.run_id(other.number));
         if !is_unseen {
             continue;
         }

@@ -1,4 +1,5 @@
-//! Requests an apply or an undo, and holds the rules for when a change can be taken. A runner carries out the request.
+//! Requests an apply or an undo, and holds the rules for when a change can be applied. A runner carries out the
+//! request.
 
 use std::path::Path;
 
@@ -12,7 +13,7 @@ use crate::domain::review::ChangeSelection;
 use crate::domain::run::{Phase, Run, RunKey, Stage, Verdict};
 use crate::domain::task::{ApplyMode, Task, TaskState, attempts};
 use crate::engine::agents::keys;
-use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::spawn;
 use crate::engine::store::Store;
 use crate::engine::tasks::retry;
@@ -54,7 +55,7 @@ pub fn request_apply(
                 seen.key == run.key
                     && seen.completed_operations() == run.completed_operations()
                     && seen.phase() == run.phase()
-                    && run.pending_request().is_none()
+                    && run.pending_operation().is_none()
             }
             _ => false,
         };
@@ -158,7 +159,7 @@ pub fn request_undo(engine: &Engine, target: &Target) -> Result<OperationHandle>
         }
         runs.retain(|run| !target.is_exact || target.run.as_ref().is_some_and(|named| named.key == run.key));
         let Some(run) =
-            runs.iter().filter(|run| run.is_in_tree()).max_by_key(|run| run.decided_at().or(run.ended_at()))
+            runs.iter().filter(|run| run.is_in_working_tree()).max_by_key(|run| run.decided_at().or(run.ended_at()))
         else {
             let mut error = Error::refused(format!("{name} is not applied, so there is nothing to undo"));
             if let Some(branch) = runs.iter().rev().find_map(|run| run.branch()) {
@@ -177,7 +178,7 @@ impl OperationHandle {
     /// Wakes the scheduler and the run's runner, so that one of them picks up the operation.
     pub(super) fn wake_runner(self, engine: &Engine) -> Result<Self> {
         spawn::ensure_scheduler(&engine.paths)?;
-        LiveRun::of(&engine.paths, self.run).wake();
+        LiveDirectory::of(&engine.paths, self.run).wake();
         keys::offer_missing(engine);
         Ok(self)
     }
@@ -190,7 +191,7 @@ impl OperationHandle {
     ) -> Result<FinishedOperation> {
         let store = &engine.store;
         engine.wait_until(|_| {
-            let (run, operation) = store.snapshot(|| Ok((store.run(self.run)?, store.operation(self.id)?)))?;
+            let (run, operation) = store.read_transaction(|| Ok((store.run(self.run)?, store.operation(self.id)?)))?;
             on_progress(&run);
             // The runner still has to clear up and finish its job after it has closed the operation.
             let is_runner_busy =
@@ -236,7 +237,7 @@ pub fn store_user_operation(
     run: &Run,
     request: OperationRequest,
 ) -> Result<OperationHandle> {
-    let live = LiveRun::of(paths, run.key);
+    let live = LiveDirectory::of(paths, run.key);
     if run.is_live() && live.pause_flag().is_raised() {
         return Err(Error::refused("the run is paused, so its checks cannot run").hint("resume it first"));
     }
@@ -279,7 +280,7 @@ pub fn begin_operation(
 /// Returns whether the run is live and can be applied as it stands. Only an interactive run can, because the user is
 /// there to choose the moment.
 pub fn can_apply_while_live(task: &Task, run: &Run) -> bool {
-    task.spec.interactive && run.phase() == Phase::Working && run.start.source.is_some()
+    task.spec.interactive && run.phase() == Phase::Working && run.had_workspace()
 }
 
 /// Returns the ids of the tasks that `task` comes after and whose changes may still be applied.
@@ -307,7 +308,7 @@ pub fn require_evidence(task: &Task, run: &Run) -> Result<()> {
 pub fn require_appliable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
     if let Some(live) = run.filter(|run| can_apply_while_live(task, run)) {
         let busy = || Error::refused(format!("{} is being applied", task.run_id(live.number)));
-        return if live.pending_request().is_some() { Err(busy()) } else { Ok(live) };
+        return if live.pending_operation().is_some() { Err(busy()) } else { Ok(live) };
     }
     let can_apply_again = |run: &Run| {
         (run.is_partial() || run.is_only_branched() || run.stage() == Some(Stage::Undone))
@@ -316,18 +317,18 @@ pub fn require_appliable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Ru
     };
     let run = match run {
         Some(run) if can_apply_again(run) => run,
-        _ => require_open_change(task, run)?,
+        _ => require_undecided_change(task, run)?,
     };
     require_evidence(task, run)?;
     Ok(run)
 }
 
 /// Returns the run if it has a change that can still be applied or discarded, or else the reason why not.
-pub fn require_open_change<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
+pub fn require_undecided_change<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
     let name = run.map_or_else(|| task.id.clone(), |run| task.run_id(run.number));
     let refuse = |why: &str| Error::refused(format!("{name} {why}"));
     match run {
-        Some(run) if run.is_checkpoint() && run.phase() == Phase::Finished && run.has_open_change() => Ok(run),
+        Some(run) if run.is_checkpoint() && run.phase() == Phase::Finished && run.has_undecided_change() => Ok(run),
         Some(run) if run.awaits_approval() && task.state.is_active() => {
             Err(refuse("waits for your approval").hint("see `checkrein gates`"))
         }
@@ -335,7 +336,7 @@ pub fn require_open_change<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a 
             Err(Error::refused(format!("{} is still {}", task.id, task.state)).hint("wait for it, or kill it"))
         }
         Some(run) if run.phase() == Phase::Operating => Err(refuse("is being applied")),
-        Some(run) if run.has_open_change() => Ok(run),
+        Some(run) if run.has_undecided_change() => Ok(run),
         Some(run) if run.stage() == Some(Stage::Discarded) => Err(refuse("was discarded")),
         Some(run) if run.stage() == Some(Stage::Undone) => Err(refuse("was undone")),
         Some(run) if run.is_only_branched() => {

@@ -50,7 +50,7 @@ pub fn apply(job: &Job, whole: &Change, selected: &ChangeSelection) -> Result<()
 pub fn reapply(job: &Job) -> Result<()> {
     let applier = execute::acquire_apply_lock(job)?;
     let run = job.run()?;
-    let whole = changes::whole(&job.store, &run, &job.blobs)?;
+    let whole = changes::including_applied_steps(&job.store, &run, &job.blobs)?;
     let merged = merge_and_check(job, &run, &applier, &whole, false)?;
     let earlier = job.store.applied(job.key)?;
     let mut in_tree = earlier.iter().fold(Change::default(), |all, change| all.then(change));
@@ -135,7 +135,7 @@ fn reverse_change(job: &Job, applier: &Applier<'_>, applied: &Change) -> Result<
 fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change, is_partial: bool) -> Result<Change> {
     check_paths(change)?;
     if let Some(warning) = request::missing_dependency(&job.store, &job.task, run)? {
-        job.record_note(warning);
+        job.record_run_note(warning);
     }
     let mut rechecked: Option<(Digest, Change)> = None;
     for attempt in 0..=MAX_RECHECKS {
@@ -169,7 +169,7 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
                 continue;
             }
         }
-        if run.pending_request() == Some(&OperationRequest::AutomaticApply)
+        if run.pending_operation_request() == Some(&OperationRequest::AutomaticApply)
             && let Some(operation) = automatic::unfinished_git_operation(&job.store, &job.task, run)?
         {
             return Err(Error::refused(operation.to_string()));
@@ -219,7 +219,7 @@ fn write_and_record(
             tracing::debug!(path = %file.path, status = %file.status(), "writing a file");
         }
         applier.write(job.key, run.completed_operations() + 1, &change)?;
-        if run.has_open_change() && run.pending_request() != Some(&OperationRequest::Undo) {
+        if run.has_undecided_change() && run.pending_operation_request() != Some(&OperationRequest::Undo) {
             job.update_with_events([Event::Stage { stage: Stage::Applied }], Run::start_writing)?;
         }
         let overwritten = applier.differing(&change, |file| file.new)?;

@@ -4,7 +4,7 @@ use crate::config::{answers, lesson_patch};
 use crate::domain::gate::{AnswerScope, Gate, GateAnswer, GateId, GateKind, SavedAnswer};
 use crate::engine::Engine;
 use crate::engine::control::scheduler;
-use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::wake;
 use crate::engine::lessons::notes;
 use crate::engine::rounds::features;
@@ -42,8 +42,8 @@ pub fn answer(engine: &Engine, id: GateId, answer: GateAnswer) -> Result<Gate> {
     if gate.request.kind == GateKind::Feature {
         scheduler::revive(engine)?;
     }
-    LiveRun::of(paths, gate.run).wake();
-    wake::announce(paths);
+    LiveDirectory::of(paths, gate.run).wake();
+    wake::announce_change(paths);
     Ok(gate)
 }
 
@@ -106,6 +106,6 @@ fn answer_proposal(engine: &Engine, gate: &Gate, answer: &GateAnswer) -> Result<
             Ok(())
         })?,
     }
-    wake::announce(&engine.paths);
+    wake::announce_change(&engine.paths);
     Ok(())
 }

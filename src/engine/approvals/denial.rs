@@ -33,8 +33,8 @@ impl DenialNotice {
         };
         let line = format!(
             "checkrein: denied {}. {}",
-            text::shorten(&text::visible(&denial.to_string()), 600),
-            text::shorten(&text::visible(&advice), 300)
+            text::shorten(&text::escape_invisible(&denial.to_string()), 600),
+            text::shorten(&text::escape_invisible(&advice), 300)
         );
         Self { denial, line }
     }

@@ -64,7 +64,7 @@ impl Grants {
                     self.permissions.add_answer(answer);
                 }
             }
-            Err(error) => job.record_note(format!("the saved answers were not used: {}", error.one_line())),
+            Err(error) => job.record_run_note(format!("the saved answers were not used: {}", error.one_line())),
         }
     }
 

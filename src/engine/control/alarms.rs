@@ -9,7 +9,7 @@ use crate::domain::run::Run;
 use crate::domain::task::{TaskKey, TaskState};
 use crate::engine::Engine;
 use crate::engine::agents::keys;
-use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::spawn;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::scheduler::snapshot;
@@ -37,13 +37,13 @@ pub fn read(
         tasks.sort_by_key(|(_, since)| *since);
         Result::Ok(tasks)
     };
-    let inputs = store.snapshot(|| {
+    let inputs = store.read_transaction(|| {
         let queue = snapshot::read(engine, settings, keyless)?;
         let mut working = store.unfinished_runs()?;
         let has_work = !queue.queued.is_empty() || !working.is_empty();
         let shutdown_problem = (switches.shut_down.is_raised() && has_work)
             .then(|| "the scheduler is shut down with work left; run `checkrein resume --all`".into());
-        working.retain(|run| run.is_live() && !LiveRun::of(paths, run.key).pause_flag().is_raised());
+        working.retain(|run| run.is_live() && !LiveDirectory::of(paths, run.key).pause_flag().is_raised());
         let gates = store.open_gates()?.into_iter().map(|gate| Ok((id_of(store.run(gate.run)?.task)?, gate)));
         Ok(AlarmInputs {
             queue,

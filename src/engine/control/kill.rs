@@ -9,7 +9,7 @@ use crate::config::paths::Paths;
 use crate::domain::run::Phase;
 use crate::domain::task::TaskState;
 use crate::domain::text;
-use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::wake;
 use crate::engine::tasks::target::Target;
@@ -31,7 +31,7 @@ pub fn kill_all(paths: &Paths) -> Result<usize> {
     let switches = Switches::of(paths);
     // The kill goes ahead even if the flag cannot be written. That error is returned at the end.
     let stopped = Switches::allocate(paths).and_then(|_| switches.stopped.set(true));
-    let runs = LiveRun::all(paths);
+    let runs = LiveDirectory::all(paths);
     // A run whose own flag cannot be raised still sees the global one, and its sandbox is ended below.
     for run in &runs {
         let _ = run.kill_flag().set(true);
@@ -39,8 +39,8 @@ pub fn kill_all(paths: &Paths) -> Result<usize> {
     let counts = end_sandboxes(&runs);
     // If this stays raised, it only keeps later runs paused until `resume --all`.
     let _ = switches.frozen.set(false);
-    runs.iter().for_each(LiveRun::wake);
-    wake::announce(paths);
+    runs.iter().for_each(LiveDirectory::wake);
+    wake::announce_change(paths);
     stopped?;
     counts.check()
 }
@@ -59,7 +59,7 @@ pub fn kill(engine: &Engine, target: &Target) -> Result<()> {
             Ok(true)
         })?;
         if is_cancelled {
-            wake::announce(paths);
+            wake::announce_change(paths);
             return Ok(());
         }
     }
@@ -71,7 +71,7 @@ pub fn kill(engine: &Engine, target: &Target) -> Result<()> {
 }
 
 /// Returns the live directory of an unfinished run, and creates it if the runner has not started yet.
-pub fn live_run(paths: &Paths, target: &Target) -> Result<LiveRun> {
+pub fn live_run(paths: &Paths, target: &Target) -> Result<LiveDirectory> {
     let Some(run) = target.run.as_ref().filter(|run| run.phase() != Phase::Finished) else {
         return Err(Error::refused(format!(
             "{} is not running: its task is in the state {}",
@@ -79,21 +79,21 @@ pub fn live_run(paths: &Paths, target: &Target) -> Result<LiveRun> {
             target.task.state
         )));
     };
-    let live = LiveRun::of(paths, run.key);
+    let live = LiveDirectory::of(paths, run.key);
     live.create().cannot("reach the run")?;
     Ok(live)
 }
 
 /// Kills the runs' sandboxes and host commands, and waits until the processes are gone. Init is the last process of a
 /// sandbox to exit.
-pub fn end_sandboxes(runs: &[LiveRun]) -> KillCounts {
-    let inits: Vec<_> = runs.iter().map(LiveRun::sandboxes).filter(|inits| !inits.is_empty()).collect();
+pub fn end_sandboxes(runs: &[LiveDirectory]) -> KillCounts {
+    let inits: Vec<_> = runs.iter().map(LiveDirectory::sandboxes).filter(|inits| !inits.is_empty()).collect();
     // Sending a signal fails only if the process has exited already.
     for init in inits.iter().flatten() {
         let _ = pidfd_send_signal(init, Signal::KILL);
     }
     let deadline = Instant::now() + TIMEOUT;
-    for (leader, pidfd, _) in runs.iter().flat_map(LiveRun::host_commands).filter_map(|command| command.read()) {
+    for (leader, pidfd, _) in runs.iter().flat_map(LiveDirectory::host_commands).filter_map(|command| command.read()) {
         if let Some(group) = Pid::from_raw(leader.pid) {
             let _ = kill_process_group(group, Signal::KILL);
         }

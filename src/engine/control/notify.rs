@@ -24,7 +24,7 @@ pub fn send(engine: &Engine, line: &str, alarm: &Alarm) {
         command.args(["-c", line]).env_clear().envs(&submitter.env).envs(&submitter.proxies).envs(&submitter.desktop);
         command
             .env("CHECKREIN_TITLE", format!("checkrein: {}", alarm.kind))
-            .env("CHECKREIN_BODY", text::visible(&alarm.message));
+            .env("CHECKREIN_BODY", text::escape_invisible(&alarm.message));
         let mut child = command.current_dir("/").stdin(event).stdout(Stdio::null()).process_group(0).spawn()?;
         let pid = Pid::from_child(&child);
         if poll_fd(pidfd_open(pid, PidfdFlags::empty())?, PollFlags::IN, Some(TIMEOUT)).is_empty() {

@@ -4,7 +4,7 @@ use rustix::process::{Signal, pidfd_send_signal};
 
 use super::kill::live_run;
 use crate::config::paths::Paths;
-use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::{spawn, wake};
 use crate::engine::tasks::target::Target;
@@ -42,12 +42,12 @@ pub fn resume_all(paths: &Paths) -> Result<()> {
 /// thawing.
 pub fn set_frozen(paths: &Paths, frozen: bool) -> Result<()> {
     Switches::allocate(paths)?.frozen.set(frozen)?;
-    announce_flags(paths, &LiveRun::all(paths));
+    announce_flags(paths, &LiveDirectory::all(paths));
     Ok(())
 }
 
 fn set_all_runs_paused(paths: &Paths, paused: bool) -> Result<()> {
-    let runs = LiveRun::all(paths);
+    let runs = LiveDirectory::all(paths);
     // A run may finish at any moment, and its flag files are then removed. That is not an error.
     let result = runs.iter().try_for_each(|run| {
         run.pause_flag().set(paused).or_else(|error| if run.exists() { Err(error) } else { Ok(()) })
@@ -57,11 +57,11 @@ fn set_all_runs_paused(paths: &Paths, paused: bool) -> Result<()> {
 }
 
 /// Makes each init and each runner read the flag files again.
-fn announce_flags(paths: &Paths, runs: &[LiveRun]) {
-    for init in runs.iter().flat_map(LiveRun::sandboxes) {
+fn announce_flags(paths: &Paths, runs: &[LiveDirectory]) {
+    for init in runs.iter().flat_map(LiveDirectory::sandboxes) {
         // This fails only if the sandbox has ended.
         let _ = pidfd_send_signal(init, Signal::USR1);
     }
-    runs.iter().for_each(LiveRun::wake);
-    wake::announce(paths);
+    runs.iter().for_each(LiveDirectory::wake);
+    wake::announce_change(paths);
 }

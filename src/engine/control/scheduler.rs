@@ -44,7 +44,7 @@ pub fn revive(engine: &Engine) -> Result<()> {
 /// Asks the scheduler to exit, and waits until it has. Live runs continue to their verdicts, and queued tasks wait.
 pub fn shut_down(paths: &Paths) -> Result<()> {
     Switches::allocate(paths)?.shut_down.set(true)?;
-    wake::announce(paths);
+    wake::announce_change(paths);
     while FileLock::try_acquire(&spawn::scheduler_lock(paths)).cannot("wait for the scheduler")?.is_none() {
         spawn::scheduler_lease(paths).kill_holder_if_expired(|| {});
         std::thread::sleep(std::time::Duration::from_millis(10));

@@ -45,10 +45,10 @@ struct EventSummary {
 }
 
 /// Audits one run in the store.
-pub fn in_store(engine: &Engine, task: &Task, run: &Run) -> Result<Audit> {
+pub fn check_stored_run(engine: &Engine, task: &Task, run: &Run) -> Result<Audit> {
     let store = &engine.store;
     let id = task.run_id(run.number);
-    store.snapshot(|| {
+    store.read_transaction(|| {
         let run = store.run(run.key)?;
         let recorded = store.chain_head(run.key)?;
         let problems = if run.is_pruned() { Vec::new() } else { problems(engine, &run, &id, &recorded)? };
@@ -67,7 +67,7 @@ pub fn all_in_store(engine: &Engine, target: Option<&Target>, project: Option<&P
     for task in tasks.iter().filter(|task| project.is_none_or(|project| project == task.project)) {
         for run in engine.store.runs(task.key)? {
             if named_run.is_none_or(|named| named.key == run.key) {
-                audits.push(in_store(engine, task, &run)?);
+                audits.push(check_stored_run(engine, task, &run)?);
             }
         }
     }
@@ -81,7 +81,7 @@ fn problems(engine: &Engine, run: &Run, id: &str, recorded: &ChainHead) -> Resul
     let mut chain = Ok(());
     let mut summary = EventSummary::default();
     let mut problems = Vec::new();
-    store.each_link(run.key, |link| {
+    store.for_each_chained_event(run.key, |link| {
         if chain.is_ok() {
             chain = head.verify_line(&link.line());
         }

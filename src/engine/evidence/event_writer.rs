@@ -92,7 +92,7 @@ fn write_batches(
         if let Ok(has_changed_summary) = written {
             lock(queue).unstored -= std::mem::take(&mut batch).len();
             if has_changed_summary {
-                wake::announce(paths);
+                wake::announce_change(paths);
             }
         }
         if let Some(waiter) = waiter {

@@ -24,13 +24,15 @@ pub const BUNDLE_MANIFEST_FILE: &str = "manifest.json";
 /// The name of the file that holds the run's events, one on each line.
 pub const EVENTS_FILE: &str = "events.jsonl";
 
-/// The contents of `manifest.json`: the end of the run's chain of events, and the hash of every other file.
+/// The contents of `manifest.json`: the end of the run's hash chain, and the hash of every other file.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BundleManifest {
     pub format: u32,
     pub run: String,
+    /// The number of events.
     pub events: i64,
+    /// The hash of the last event, which depends on every event before it.
     pub head: String,
     pub files: BTreeMap<String, Digest>,
 }
@@ -61,7 +63,7 @@ impl BundleManifest {
     }
 }
 
-/// Writes the bundle to `directory`, which must be new or empty. Returns the last hash of the run's chain of events.
+/// Writes the bundle to `directory`, which must be new or empty. Returns the last hash of the run's hash chain.
 pub fn export(engine: &Engine, task: &Task, run: &Run, directory: &Path) -> Result<String> {
     let store = &engine.store;
     let id = task.run_id(run.number);
@@ -89,17 +91,19 @@ pub fn export(engine: &Engine, task: &Task, run: &Run, directory: &Path) -> Resu
         };
         write_file().cannot(format_args!("write {name}"))
     };
-    let head = store.snapshot(|| {
+    let head = store.read_transaction(|| {
         // Damaged evidence must not get a valid manifest.
-        let audit = audit::in_store(engine, task, run)?;
+        let audit = audit::check_stored_run(engine, task, run)?;
         if let Some(problem) = audit.problems.first() {
             return Err(Error::refused(format!("{id} is not exported: {problem}")));
         }
         let blobs = engine.blobs();
-        let change = changes::whole(store, run, &blobs)?;
+        let change = changes::including_applied_steps(store, run, &blobs)?;
         let run = store.run(run.key)?;
         write(EVENTS_FILE, &|out| {
-            store.each_link(run.key, |link| writeln!(out, "{}", link.line()).cannot("write")).map_err(io::Error::other)
+            store
+                .for_each_chained_event(run.key, |link| writeln!(out, "{}", link.line()).cannot("write"))
+                .map_err(io::Error::other)
         })?;
         write("change.patch", &|out| change.files.iter().try_for_each(|file| patch::write(file, &blobs, out)))?;
         write("terminal.cast", &|out| {

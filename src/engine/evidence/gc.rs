@@ -63,7 +63,7 @@ pub fn gc(engine: &Engine, retention: Retention, is_dry_run: bool) -> Result<Ret
     let blobs = engine.blobs();
     let now = Timestamp::now();
     store.check_integrity(paths).map_err(|error| error.hint("nothing was removed"))?;
-    let (mut runs, oldest_unfinished) = store.snapshot(|| {
+    let (mut runs, oldest_unfinished) = store.read_transaction(|| {
         Ok((list_evidence(engine, retention)?, store.unfinished_runs()?.iter().map(|run| run.started_at).min()))
     })?;
     runs.sort_by_key(|evidence| last_used(&evidence.run));
@@ -117,7 +117,7 @@ pub fn gc(engine: &Engine, retention: Retention, is_dry_run: bool) -> Result<Ret
         let swept_bytes = blobs.sweep(&needed, cutoff).cannot("remove stored contents")?;
         tracing::info!(pruned_runs = report.removed.len(), swept_bytes, "retention has run");
         sweep_files(engine, retention.keep);
-        wake::announce(paths);
+        wake::announce_change(paths);
     }
     Ok(report)
 }
@@ -181,7 +181,7 @@ fn is_needed(Engine { store, .. }: &Engine, task: &Task, run: &Run, undo: Durati
     for state in [TaskState::Queued, TaskState::Running, TaskState::Review] {
         open_tasks.extend(store.entries(state)?);
     }
-    if !run.has_open_change() {
+    if !run.has_undecided_change() {
         return Ok(false);
     }
     for entry in open_tasks.iter().filter(|entry| !entry.scheduling.after.is_empty()) {

@@ -63,11 +63,11 @@ pub fn markdown(engine: &Engine, task: &Task, run: &Run, change: &Change, audit:
 fn inline_code(text: &str) -> String {
     let gap = if text.contains('`') { " " } else { "" };
     let fence = fence(text, 1);
-    format!("{fence}{gap}{}{gap}{fence}", text::visible(text))
+    format!("{fence}{gap}{}{gap}{fence}", text::escape_invisible(text))
 }
 
 fn code_block(text: &str) -> String {
-    format!("{0}text\n{1}\n{0}", fence(text, 3), text::visible_lines(text.trim_end()))
+    format!("{0}text\n{1}\n{0}", fence(text, 3), text::escape_invisible_multiline(text.trim_end()))
 }
 
 /// Returns at least `min_length` backticks, and more than any run of backticks in `text`.

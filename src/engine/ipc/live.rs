@@ -13,7 +13,7 @@ use crate::os::process::{PidFile, ProcessId};
 
 /// The paths in one run's live directory.
 #[derive(Debug, Clone)]
-pub struct LiveRun {
+pub struct LiveDirectory {
     pub key: RunKey,
     directory: PathBuf,
 }
@@ -27,7 +27,7 @@ pub enum RunnerThread {
 
 const RUNNER_THREADS: [RunnerThread; 2] = [RunnerThread::Main, RunnerThread::LiveApply];
 
-impl LiveRun {
+impl LiveDirectory {
     pub fn of(paths: &Paths, key: RunKey) -> Self {
         Self { key, directory: paths.state.join("live").join(key.to_string()) }
     }
@@ -73,7 +73,7 @@ impl LiveRun {
         self.directory.join("screen")
     }
 
-    pub fn shell_socket(&self) -> PathBuf {
+    pub fn exec_socket(&self) -> PathBuf {
         self.directory.join("shell")
     }
 

@@ -36,7 +36,7 @@ pub fn ensure_scheduler(paths: &Paths) -> Result<()> {
         shut_down.set(false)?;
     }
     start_scheduler_if_absent(paths)?;
-    wake::announce(paths);
+    wake::announce_change(paths);
     Ok(())
 }
 

@@ -24,12 +24,12 @@ pub struct WakeListener {
 }
 
 impl WakeListener {
-    /// Creates a listener that is woken by every [`announce`] and by a [`ProgressNotifier`].
+    /// Creates a listener that is woken by every [`announce_change`] and by a [`ProgressNotifier`].
     pub fn new(paths: &Paths) -> Result<Self> {
         Self::register(paths, "")
     }
 
-    /// Creates a listener that is woken by every [`announce`], but not by a [`ProgressNotifier`].
+    /// Creates a listener that is woken by every [`announce_change`], but not by a [`ProgressNotifier`].
     pub fn of_outcomes(paths: &Paths) -> Result<Self> {
         Self::register(paths, OUTCOMES_ONLY_PREFIX)
     }
@@ -44,8 +44,8 @@ impl WakeListener {
             NEXT.fetch_add(1, Ordering::Relaxed),
             jiff::Timestamp::now().subsec_nanosecond()
         );
-        // A socket refuses connections for a moment while it is being bound, and `announce` would remove it as dead. It
-        // is therefore bound under a hidden name and then renamed.
+        // A socket refuses connections for a moment while it is being bound, and `announce_change` would remove it as
+        // dead. It is therefore bound under a hidden name and then renamed.
         let mut watcher = Self::at(directory.join(format!(".{name}")))?;
         fs::rename(&watcher.path, directory.join(&name)).cannot("listen for changes")?;
         watcher.path = directory.join(name);
@@ -84,7 +84,7 @@ impl Drop for WakeListener {
 }
 
 /// Tells the scheduler, the consoles and every waiting command that something changed.
-pub fn announce(paths: &Paths) {
+pub fn announce_change(paths: &Paths) {
     wake_listeners(paths, |_| true);
 }
 

@@ -29,7 +29,7 @@ pub fn propose(
     note_text: &str,
     lifetime: Option<Duration>,
 ) -> Result<GateId> {
-    let note_text = text::visible(&note_text.split_whitespace().collect::<Vec<_>>().join(" "));
+    let note_text = text::escape_invisible(&note_text.split_whitespace().collect::<Vec<_>>().join(" "));
     let limits = Settings::load(paths)?.notes;
     let max_bytes = MAX_NOTE_BYTES.min(limits.size);
     if note_text.len() as u64 > max_bytes {

@@ -8,8 +8,8 @@ use crate::engine::store::Store;
 use crate::error::{ErrorContext, Result};
 use crate::workspace::base::{Base, BaseHolder};
 
-/// Returns the base that the task's earlier rounds used, or pins a new one that the task then keeps.
-pub fn pin_base(job: &Job) -> Result<Base> {
+/// Returns the base that the task's earlier rounds used, or takes a new one that the task then keeps.
+pub fn reuse_or_take_base(job: &Job) -> Result<Base> {
     let project = &job.project;
     let task_holder = BaseHolder::Task(job.task.key);
     let runs = job.store.runs(job.task.key)?;
@@ -24,7 +24,7 @@ pub fn pin_base(job: &Job) -> Result<Base> {
         })?;
         return Ok(base);
     }
-    let base = base_snapshot::pin(job)?;
+    let base = base_snapshot::take(job)?;
     Base::share(project, BaseHolder::Run(job.key), task_holder).cannot("hold the task's base")?;
     Ok(base)
 }
@@ -48,7 +48,7 @@ pub fn unapplied_change(store: &Store, run: &Run) -> Result<Change> {
     let last_applied = store
         .runs(run.task)?
         .into_iter()
-        .filter(|other| other.key != run.key && run.shares_base_with(other) && other.is_all_in_tree())
+        .filter(|other| other.key != run.key && run.shares_base_with(other) && other.is_all_in_working_tree())
         .max_by_key(Run::decided_at);
     match last_applied {
         Some(applied) => Ok(change.since(&store.change(applied.key)?)),

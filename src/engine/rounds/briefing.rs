@@ -41,7 +41,7 @@ pub fn prepare_briefing(job: &Job, files: &RoundFiles, base: &Base) -> Result<Br
 fn carry_over(job: &Job, files: &RoundFiles, base: &Base, from: &Run, carried: &mut CarriedChange) -> Result<Change> {
     let change = if from.start.source == Some(base.source_digest()) {
         job.store.change(from.key)?
-    } else if from.is_all_in_tree() {
+    } else if from.is_all_in_working_tree() {
         // The change is in the new base already, or the user has taken it out of the project on purpose.
         return Ok(Change::default());
     } else {

@@ -9,7 +9,7 @@ mod judge;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-pub use self::base::{pin_base, release_base_if_done, unapplied_change};
+pub use self::base::{release_base_if_done, reuse_or_take_base, unapplied_change};
 pub use self::briefing::prepare_briefing;
 pub use self::judge::judge;
 use super::runner::job::Job;

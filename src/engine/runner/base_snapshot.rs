@@ -34,12 +34,12 @@ pub fn recover(job: &Job) -> Result<Option<Arc<Base>>> {
     };
     let base = match Base::held_by(&job.project, BaseHolder::Run(job.key)).filter(matches_run) {
         Some(base) if base.is_intact() => Some(base),
-        _ if run.start.source.is_none() => None,
+        _ if !run.had_workspace() => None,
         // A damaged base still gives the change of every file whose earlier content has survived.
         damaged => match rebuild(job, &run) {
             Ok(rebuilt) => rebuilt.or(damaged),
             Err(error) => {
-                job.record_note(format!("its base could not be made again: {}", error.one_line()));
+                job.record_run_note(format!("its base could not be made again: {}", error.one_line()));
                 damaged
             }
         },
@@ -59,14 +59,14 @@ fn rebuild(job: &Job, run: &Run) -> Result<Option<Base>> {
     let is_same = run.start.source == Some(base.source_digest());
     if is_same {
         Base::share(project, holder, BaseHolder::Run(job.key)).cannot("hold the base")?;
-        job.record_note("its base was damaged, and was made again from the project".into());
+        job.record_run_note("its base was damaged, and was made again from the project".into());
     }
     Base::release(project, holder).cannot("release a base")?;
     Ok(is_same.then_some(base))
 }
 
-/// Pins a new base for the job's run.
-pub fn pin(job: &Job) -> Result<Base> {
+/// Takes a new base for the job's run. The base is kept until the run releases it.
+pub fn take(job: &Job) -> Result<Base> {
     let task = &job.task;
     let project = &job.project;
     let history = GitHistory::open(&task.project, &task.submitter).map(|history| history.with_cancel(&project.cancel));
@@ -92,7 +92,7 @@ pub fn pin(job: &Job) -> Result<Base> {
     }
     let (mut base, notes) = Base::snapshot(project, BaseHolder::Run(job.key))?;
     for note in notes {
-        job.record_note(note);
+        job.record_run_note(note);
     }
     if task.spec.from.is_some()
         && let Some(commit) = &commit
@@ -164,7 +164,7 @@ impl<'a> BaseRebuilder<'a> {
         }
         for ancestor in self.store.ancestors(task)? {
             for earlier in self.store.runs(ancestor.key)? {
-                if (earlier.has_open_change() || earlier.is_only_branched())
+                if (earlier.has_undecided_change() || earlier.is_only_branched())
                     && run.start.built_on.contains(&ancestor.run_id(earlier.number))
                 {
                     self.merge_into(&mut base, &self.store.change(earlier.key)?, conflicts)?;

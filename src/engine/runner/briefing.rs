@@ -36,7 +36,7 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
     let mut change = None;
     // An applied change is in the base already, or the user has taken it out of the project on purpose.
     if let (Some(from), Some(carried)) = (from, &mut carried)
-        && !from.is_all_in_tree()
+        && !from.is_all_in_working_tree()
     {
         let kept = without_denied_files(job, job.store.change(from.key)?, None, carried);
         change = Some(merge_onto_base(job, base, kept, carried)?);
@@ -55,13 +55,13 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
 pub fn usable_predecessor<'a>(job: &Job, run: &Run, runs: &[Run], from: Option<&'a Run>) -> Option<&'a Run> {
     if let Some(pruned) = from.filter(|from| from.is_pruned() && from.stage().is_some()) {
         let name = job.task.run_id(pruned.number);
-        job.record_note(format!("it began without the change of {name}, which retention has removed"));
+        job.record_run_note(format!("it began without the change of {name}, which retention has removed"));
     }
     let previous = runs.iter().rfind(|earlier| earlier.key < run.key);
     if let Some(lost) = previous.filter(|previous| previous.must_be_redone() && previous.has_kept_files()) {
         let name = job.task.run_id(lost.number);
         let kept = job.paths.kept_files(lost.key);
-        job.record_note(format!("it began without the work of {name}, whose files are kept in {}", kept.display()));
+        job.record_run_note(format!("it began without the work of {name}, whose files are kept in {}", kept.display()));
     }
     from.filter(|from| !from.is_pruned())
 }
@@ -92,10 +92,10 @@ pub fn merge_onto_base(job: &Job, base: &Base, files: Vec<FileChange>, carried: 
     let change = carry::carry_onto(base, &Change::from_files(files), &job.blobs, carried)
         .cannot("carry the earlier change over")?;
     for (path, _) in &carried.conflicts {
-        job.record_note(format!("it began with a conflict in {path}"));
+        job.record_run_note(format!("it began with a conflict in {path}"));
     }
     if !carried.dropped.is_empty() {
-        job.record_note(format!(
+        job.record_run_note(format!(
             "of the change of {}, it began without {}",
             carried.from,
             text::short_list(&carried.dropped)
@@ -113,7 +113,7 @@ pub fn write_brief(
     round: Option<String>,
 ) -> Brief {
     let notes = notes::for_brief(&job.paths, &job.task.project).unwrap_or_else(|error| {
-        job.record_note(format!("the project's notes were not used: {}", error.one_line()));
+        job.record_run_note(format!("the project's notes were not used: {}", error.one_line()));
         Vec::new()
     });
     Brief::of(&job.task, run, &BriefContext { earlier, carried, round, notes })

@@ -30,7 +30,7 @@ pub struct AgentEnd {
     pub exit: Option<ExitStatus>,
     /// Whether files changed on the host underneath the run. A failure then costs no attempt.
     pub was_disturbed: bool,
-    /// The paths that the user approved, each with the rule that asked.
+    /// The paths that the user approved, each with the rule that required the approval.
     pub approved_paths: Vec<(String, RelPath)>,
     /// The results of the services that ran beside the agent.
     pub services: Vec<CheckResult>,
@@ -53,13 +53,13 @@ impl AgentEnd {
 /// Concludes a run whose runner died while the agent worked.
 pub fn recover(job: &Job) -> Result<()> {
     actions::recover(job)?;
-    if job.run()?.pending_request().is_some()
+    if job.run()?.pending_operation().is_some()
         && let Err(error) = execute::acquire_apply_lock(job)
     {
-        // The agent's work must be stored in any case. The project's next apply finds the journal, if there is one.
-        job.record_note(format!("an apply that its runner had begun was not rolled back: {}", error.one_line()));
+        // The agent's work must be stored in any case. The project's next apply rolls back what was half written.
+        job.record_run_note(format!("an apply that its runner had begun was not rolled back: {}", error.one_line()));
     }
-    let why = if job.live.expired_flag().is_raised() {
+    let why = if job.live_directory.expired_flag().is_raised() {
         "its runner hung, and its lease expired"
     } else {
         "its runner died, or the machine went down"
@@ -117,7 +117,7 @@ fn optional_evidence<T>(job: &Job, failure: &str, stored: io::Result<T>) -> Resu
         Err(error) if is_disk_full(&error) => Err(error).cannot("store the evidence"),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => {
-            job.record_note(format!("{failure}: {error}"));
+            job.record_run_note(format!("{failure}: {error}"));
             Ok(None)
         }
     }
@@ -152,7 +152,8 @@ fn store_result(job: &Job, end: AgentEnd) -> Result<()> {
     let size = diff::size(if is_all_applied { &whole } else { &change }, &job.blobs).cannot("store the change")?;
 
     let AgentEnd { ending, reason, exit, was_disturbed, approved_paths, services } = end;
-    // An open session's shell exits with the status of its last command. If there is work, the checks can judge it.
+    // If `checkrein open` started a shell, that shell exits with the status of its last command, which is no crash. So
+    // if the run changed anything, it counts as done and the checks judge it.
     let is_normal_exit = job.task.spec.open
         && ending == Ending::Crashed
         && matches!(exit, Some(ExitStatus::Code(_)))
@@ -167,11 +168,14 @@ fn store_result(job: &Job, end: AgentEnd) -> Result<()> {
     } else {
         is_all_applied.then_some(ChangeDestination::WorkingTree)
     };
-    let recording =
-        optional_evidence(job, "its recording was not sealed", recording::seal(&job.paths.recording(job.key)))?;
+    let recording = optional_evidence(
+        job,
+        "its recording could not be finalized",
+        recording::finalize(&job.paths.recording(job.key)),
+    )?;
     tracing::info!(%ending, reason, files = size.files, "the agent ended");
     let mut events = Vec::new();
-    if run.pending_request().is_some() {
+    if run.pending_operation().is_some() {
         events.push(Event::ApplyRefused { reason: RUN_ENDED_FIRST.into() });
     }
     events.extend(notes.into_iter().map(|text| Event::Note { text }));
@@ -206,5 +210,6 @@ fn store_result(job: &Job, end: AgentEnd) -> Result<()> {
         })?;
         Ok(())
     };
-    job.write_quietly(|store| store.transaction(|| { save }(store)))
+    // The braces move `save` into the closure, because it can be called only once.
+    job.write_without_waking_scheduler(|store| store.transaction(|| { save }(store)))
 }

@@ -34,7 +34,7 @@ impl Job {
     /// Sleeps for at least `min_delay`, and then until the disk is no longer full.
     pub fn wait_for_space(&self, min_delay: Duration) {
         // The event writer keeps this note in memory until it can be written.
-        self.record_note(format!(
+        self.record_run_note(format!(
             "the disk that holds {} was full, and the run waited for room",
             self.paths.state.display()
         ));

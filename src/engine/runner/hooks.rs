@@ -65,47 +65,52 @@ pub fn recover(job: &Job) -> Result<()> {
 fn run_cleanup(job: &Job, sandbox: &str) -> Result<()> {
     let Some(line) = &job.task.role.host.cleanup else { return Ok(()) };
     if let Err(error) = run_hook(job, "cleanup", line, sandbox) {
-        job.record_note(format!("{}; what it had to remove for the sandbox {sandbox} may be left", error.one_line()));
+        job.record_run_note(format!(
+            "{}; what prepare created for the sandbox {sandbox} may still exist",
+            error.one_line()
+        ));
     }
     job.update(|run| run.observed.pending_cleanups.retain(|other| other != sandbox))
 }
 
-/// Runs one hook, and returns the variables that it printed. A kill does not end `cleanup`, because that is when it is
-/// most needed.
-fn run_hook(job: &Job, step: &str, line: &str, sandbox: &str) -> Result<BTreeMap<String, String>> {
+/// Runs one hook, and returns the variables that it printed. Killing the run ends `prepare` but not `cleanup`, because
+/// a killed run must be cleaned up too.
+fn run_hook(job: &Job, hook: &str, line: &str, sandbox: &str) -> Result<BTreeMap<String, String>> {
     let task = &job.task;
-    let is_prepare = step == "prepare";
+    let is_prepare = hook == "prepare";
     let mut env = task.submitter.env.clone();
     env.extend(task.resolved_agent.host_env.clone());
-    env.extend(job.passed_secrets()?);
+    env.extend(job.role_env_secrets()?);
     let identifiers = [(SANDBOX_VARIABLE, sandbox), ("CHECKREIN_TASK", &task.id), ("CHECKREIN_RUN", &job.id)];
     env.extend(identifiers.map(|(name, value)| (name.into(), value.into())));
 
     let timeout = task.role.host.timeout.unwrap_or(DEFAULT_TIMEOUT);
     let command = HostCommand { line, directory: &task.project, env: &env, timeout };
-    let pid_file = job.live.prepare_pid_file(job.thread);
+    let pid_file = job.live_directory.prepare_pid_file(job.runner_thread);
     let start = || {
         let stdout = OutputCapture::start()?;
         let finished = command
             .run(is_prepare.then_some(&pid_file), Some(&stdout), || !is_prepare || job.kill_reason().is_none())?;
         std::io::Result::Ok((finished, PlainText::convert(&stdout.finish())))
     };
-    let (HostCommandOutput { exit, output }, printed) = start().cannot(format_args!("start the role's {step}"))?;
+    let (HostCommandOutput { exit, output }, printed) = start().cannot(format_args!("start the role's {hook}"))?;
 
     let variables: BTreeMap<_, _> = printed.lines().filter_map(parse_assignment).collect();
     let is_secret = |(name, value): &(&String, &String)| is_secret_name(name) || without_credentials(value) != **value;
     for (_, value) in variables.iter().filter(is_secret) {
-        secrets::learn(value);
+        secrets::add_to_masker(value);
     }
-    let prose: String =
+    let other_lines: String =
         printed.split_inclusive('\n').filter(|line| parse_assignment(line.trim_end()).is_none()).collect();
-    let output =
-        text::abridge(&secrets::masker().mask_text((prose + &PlainText::convert(&output)).trim()), MAX_OUTPUT_BYTES);
+    let output = text::abridge(
+        &secrets::masker().mask_text((other_lines + &PlainText::convert(&output)).trim()),
+        MAX_OUTPUT_BYTES,
+    );
     let last_lines = text::last_lines(&output, 3).replace('\n', " ");
     let detail = if last_lines.is_empty() { String::new() } else { format!(": {last_lines}") };
     let names = variables.keys().cloned().collect();
     job.event_writer.record(Event::Host {
-        step: step.into(),
+        step: hook.into(),
         sandbox: sandbox.into(),
         exit_code: exit,
         output,
@@ -116,7 +121,7 @@ fn run_hook(job: &Job, step: &str, line: &str, sandbox: &str) -> Result<BTreeMap
         Some(code) => format!("ended with exit status {code}"),
         None => format!("was cut short, by a signal or by host.timeout, {}", text::duration(timeout)),
     };
-    Err(Error::host(format!("the role's {step} {how}{detail}")))
+    Err(Error::host(format!("the role's {hook} {how}{detail}")))
 }
 
 /// Parses a line of the form `NAME=value` or `export NAME=value`.

@@ -23,7 +23,7 @@ mod work;
 
 use self::job::Job;
 use super::control::{notify, scheduler};
-use super::ipc::live::LiveRun;
+use super::ipc::live::LiveDirectory;
 use super::ipc::spawn;
 use super::{Engine, actions, apply, verify};
 use crate::config::paths::Paths;
@@ -77,7 +77,7 @@ pub fn main(paths: Paths, key: RunKey) -> Result<()> {
 /// Starts the threads that renew the run's lease and that restart a scheduler that has died or hung.
 fn start_supervision(paths: &Paths, key: RunKey) -> std::io::Result<()> {
     let lease = Settings::load_or_stop_admission(paths).queue.lease;
-    LiveRun::of(paths, key).lease().keep_renewed(lease)?;
+    LiveDirectory::of(paths, key).lease().keep_renewed(lease)?;
     let scheduler_lease = spawn::scheduler_lease(paths);
     let paths = paths.clone();
     let report = {

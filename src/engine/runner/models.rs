@@ -75,7 +75,7 @@ impl ModelAccess {
         job.write(|store| store.set_usage(job.key, Usage::ZERO))?;
         let credential = key.read().map_err(unusable)?;
         if let Some(credential) = &credential {
-            secrets::learn(&credential.secret.0);
+            secrets::add_to_masker(&credential.secret.0);
         }
         Ok(Some(Self { credential, endpoint, key }))
     }
@@ -118,10 +118,10 @@ impl LedgerObserver for ModelCallRecorder {
 
 /// Returns the lines that describe `event` on the screen, if it is shown at all.
 fn narrate(event: &Event, is_last: bool) -> Option<String> {
-    let shorten = |line: &str| text::visible(&text::shorten(&line.replace('\t', "    "), 200));
+    let shorten = |line: &str| text::escape_invisible(&text::shorten(&line.replace('\t', "    "), 200));
     match event {
         Event::ModelCall { text, .. } if !is_last && !text.trim().is_empty() => {
-            Some(text::visible_lines(text.trim()) + "\n")
+            Some(text::escape_invisible_multiline(text.trim()) + "\n")
         }
         Event::ToolCall { name, input, .. } => {
             Some(format!("\x1b[1m● {}\x1b[0m\n", shorten(&transcript::summarize_call(name, input))))

@@ -62,10 +62,10 @@ impl SandboxSpec<'_> {
                 } else {
                     format!("{} is mounted inside the project", text::short_list(&mounts))
                 };
-                job.record_note(format!("{} had to be copied, not shared: {cause}", text::short_list(&shared)));
+                job.record_run_note(format!("{} had to be copied, not shared: {cause}", text::short_list(&shared)));
                 job.mount_strategy.set(MountStrategy::SharedCopied);
             } else {
-                job.record_note(format!("the workspace is a whole copy, since an overlay failed: {cause}"));
+                job.record_run_note(format!("the workspace is a whole copy, since an overlay failed: {cause}"));
                 job.mount_strategy.set(MountStrategy::AllCopied);
             }
         }
@@ -107,7 +107,7 @@ impl SandboxSpec<'_> {
             variables: variables(job, hooks)?,
             terminal,
             agent_socket,
-            pause_flags: vec![job.live.pause_flag().path().into(), job.switches.frozen.path().into()],
+            pause_flags: vec![job.live_directory.pause_flag().path().into(), job.switches.frozen.path().into()],
         })?;
         Ok((overlay, sandbox, access))
     }
@@ -128,7 +128,7 @@ fn variables(job: &Job, hooks: &HostHooksGuard<'_>) -> Result<BTreeMap<String, S
     ];
     let mut all: BTreeMap<_, _> =
         variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
-    all.extend(job.passed_secrets()?);
+    all.extend(job.role_env_secrets()?);
     all.extend(hooks.variables.clone());
     Ok(all)
 }

@@ -42,7 +42,7 @@ impl RunSockets {
             let background = BackgroundRuntime::start()?;
             let runtime = background.handle.clone();
             let _entered = runtime.enter();
-            let viewers = socket::bind(&job.live.screen_socket(), |path| UnixListener::bind(path))?;
+            let viewers = socket::bind(&job.live_directory.screen_socket(), |path| UnixListener::bind(path))?;
             let agents = socket::bind(agent_socket, |path| UnixListener::bind(path))?;
             runtime.spawn(serve_viewers(viewers, screen, job.event_writer.clone()));
             runtime.spawn(serve_agent(agents, job.sender.clone(), job.task.role.name.clone()));

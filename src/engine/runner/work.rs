@@ -1,4 +1,4 @@
-//! The agent's part of a run: pins the base, builds the sandbox, and runs `setup` and the agent.
+//! The agent's part of a run: takes the base, builds the sandbox, and runs `setup` and the agent.
 
 use std::sync::Arc;
 
@@ -58,12 +58,13 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     let access = ModelAccess::obtain(job)?;
     let credential = access.as_ref().and_then(|access| access.credential.clone());
     let round_files = RoundFiles::of(&job.task.spec);
-    let base = Arc::new(if round_files.is_some() { rounds::pin_base(job)? } else { base_snapshot::pin(job)? });
+    let base =
+        Arc::new(if round_files.is_some() { rounds::reuse_or_take_base(job)? } else { base_snapshot::take(job)? });
     let _ = job.base.set(base.clone());
     let actions = ActionDispatcher::open(job)?;
     for rule in &job.task.role.files.host {
         if !job.task.submitter.expand(&rule.text).exists() {
-            job.record_note(format!("files.host names {}, which is not there", rule.text));
+            job.record_run_note(format!("files.host names {}, which is not there", rule.text));
         }
     }
     let scratch = job.paths.agent_workspace(job.key);
@@ -145,12 +146,12 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     // socket.
     drop(servers);
     if !terminal.close() {
-        job.record_note("the recording of the terminal is incomplete".into());
+        job.record_run_note("the recording of the terminal is incomplete".into());
     }
     drop(live_apply);
     let replaced = overlay.replaced_on_host();
     if !replaced.is_empty() {
-        job.record_note(format!(
+        job.record_run_note(format!(
             "{} changed on the host under the run, so a failure costs no attempt",
             text::short_list(&replaced)
         ));
@@ -203,7 +204,7 @@ fn run_agent(
         && job.task.resolved_agent.endpoint.is_some()
         && job.run()?.report().is_none()
     {
-        job.record_note("the agent could not resume its conversation, and began a new one".into());
+        job.record_run_note("the agent could not resume its conversation, and began a new one".into());
         outcome = None;
     }
     let outcome = match outcome {
@@ -224,7 +225,7 @@ fn run_agent(
         _ if spec.open => attempts::session_ending(exit.unwrap_or(ExitStatus::Code(0))),
         halt => {
             if let Some((_, reason)) = halt {
-                job.record_note(format!("it was stopped after its report: {reason}"));
+                job.record_run_note(format!("it was stopped after its report: {reason}"));
             }
             let (ending, mut reason) =
                 attempts::ending(spec.report, report.as_ref(), exit.unwrap_or(ExitStatus::Code(0)));

@@ -38,7 +38,11 @@ pub fn admit(
             }
             Ok(may_unblock_others)
         })?;
-        if may_unblock_others { wake::announce(&engine.paths) } else { listener.announce_to_others(&engine.paths) }
+        if may_unblock_others {
+            wake::announce_change(&engine.paths)
+        } else {
+            listener.announce_to_others(&engine.paths)
+        }
     }
     let next_time = |step: &AdmissionStep| match step {
         AdmissionStep::Wait(reason) => reason.until().unwrap_or(Timestamp::MAX),

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use crate::config::paths::Paths;
 use crate::domain::task::TaskKey;
 use crate::engine::ipc::keys::{self, KeyRequest, Secrets};
-use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::wake;
 use crate::engine::store::Store;
 use crate::error::{ErrorContext, Result};
@@ -37,7 +37,7 @@ impl Keyring {
             }
         };
         thread::spawn("keys", serve).cannot("listen for keys")?;
-        wake::announce(paths);
+        wake::announce_change(paths);
         Ok(SocketGuard(keys::socket_path(paths)))
     }
 
@@ -72,8 +72,8 @@ impl Keyring {
                 let has_keys = !keys.is_empty();
                 self.lock().extend(keys);
                 if has_keys {
-                    LiveRun::all(paths).iter().for_each(LiveRun::wake);
-                    wake::announce(paths);
+                    LiveDirectory::all(paths).iter().for_each(LiveDirectory::wake);
+                    wake::announce_change(paths);
                 }
                 message::write(stream, &self.lock().keys().collect::<Vec<_>>())
             }

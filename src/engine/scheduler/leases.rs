@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::config::paths::Paths;
 use crate::domain::run::RunKey;
 use crate::engine::control::kill;
-use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::live::LiveDirectory;
 use crate::os::thread;
 
 /// The longest sleep between scans. A run that starts meanwhile may have a shorter lease than any known one.
@@ -24,7 +24,7 @@ pub fn start_enforcing(paths: &Paths) -> io::Result<()> {
         loop {
             let mut sleep_time = MAX_SLEEP;
             expiries.retain(|_, expiry| *expiry > Instant::now() + MAX_SLEEP);
-            for run in LiveRun::all(&paths) {
+            for run in LiveDirectory::all(&paths) {
                 if expiries.contains_key(&run.key) {
                     continue;
                 }

@@ -15,7 +15,7 @@ use crate::domain::operation::OperationRequest;
 use crate::domain::queue::BlockReason;
 use crate::domain::run::{Ending, Phase, Run, RunKey};
 use crate::engine::apply::request;
-use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::{spawn, wake};
 use crate::engine::{Engine, evidence, runs};
 use crate::error::{ErrorContext, Result, is_disk_full};
@@ -68,7 +68,7 @@ impl<'a> Runners<'a> {
                 let _ = remove_tree(&directory.path());
             }
         }
-        for live in LiveRun::all(paths) {
+        for live in LiveDirectory::all(paths) {
             let has_no_runner = matches!(FileLock::try_acquire(&live.lock_path()), Ok(Some(_)));
             if has_no_runner {
                 self.handle_exit(live.key)?;
@@ -83,7 +83,7 @@ impl<'a> Runners<'a> {
         // Anything that these calls fail to remove only takes up space, and the next scheduler sweeps again.
         let _ = remove_tree(&self.engine.paths.trash().join(key.to_string()));
         if !self.engine.store.unfinished_runs()?.iter().any(|run| run.key == key) {
-            let _ = LiveRun::of(&self.engine.paths, key).remove();
+            let _ = LiveDirectory::of(&self.engine.paths, key).remove();
         }
         Ok(())
     }
@@ -111,7 +111,7 @@ impl<'a> Runners<'a> {
         if run.phase() != Phase::Operating
             || run.runner_starts() > 0
             || run.is_forced()
-            || run.pending_request() == Some(&OperationRequest::Undo)
+            || run.pending_operation_request() == Some(&OperationRequest::Undo)
         {
             return Ok(false);
         }
@@ -129,12 +129,12 @@ impl<'a> Runners<'a> {
             }
         }
         // A killed operation gets its runner at once, so that the runner can record the kill.
-        if wait.is_some() && LiveRun::of(paths, run.key).kill_flag().is_raised() {
+        if wait.is_some() && LiveDirectory::of(paths, run.key).kill_flag().is_raised() {
             wait = None;
         }
         if run.wait() != wait.as_ref() {
             runs::update(store, run.key, |run| run.set_wait(wait.clone()))?;
-            wake::announce(paths);
+            wake::announce_change(paths);
         }
         Ok(wait.is_some())
     }
@@ -143,7 +143,7 @@ impl<'a> Runners<'a> {
     /// the run cannot have a runner.
     fn start_or_adopt(&self, run: &Run, lease: Duration) -> Result<io::Result<()>> {
         let Engine { paths, store } = self.engine;
-        let live = LiveRun::of(paths, run.key);
+        let live = LiveDirectory::of(paths, run.key);
         let child = match live.create().and_then(|()| FileLock::try_acquire(&live.lock_path())) {
             Ok(None) => Ok(None),
             Ok(Some(_)) if run.runner_starts() >= MAX_RUNNER_STARTS => {
@@ -244,6 +244,6 @@ fn record_abandoned(Engine { paths, store }: &Engine, run: &Run, reason: String)
             run.finish(Timestamp::now());
         })
     })?;
-    wake::announce(paths);
+    wake::announce_change(paths);
     Ok(())
 }

@@ -38,7 +38,7 @@ fn read_with(
     missing_keys: Vec<(TaskKey, String)>,
     queued: impl FnOnce() -> Result<Vec<QueueEntry>>,
 ) -> Result<QueueSnapshot> {
-    store.snapshot(|| {
+    store.read_transaction(|| {
         let queued = queued()?;
         let mut predecessors = Vec::new();
         for key in queued.iter().flat_map(|entry| &entry.scheduling.after) {

@@ -13,7 +13,7 @@ use crate::config::paths::Paths;
 use crate::config::settings::{FilterMode, Settings};
 use crate::config::task::{self, TaskFlags};
 use crate::engine::control::{kill, scheduler};
-use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::tasks::add;
 use crate::engine::{Engine, Subscription};
 use crate::error::{Error, ErrorContext, Result};
@@ -98,7 +98,7 @@ impl Demo {
         let all_finished = |_: &_| Ok(engine.store.unfinished_runs()?.is_empty().then_some(()));
         engine.wait_on(&Subscription::to_outcomes(&self.paths)?, Some(Duration::from_secs(10)), all_finished)?;
         scheduler::shut_down(&self.paths)?;
-        for run in LiveRun::all(&self.paths) {
+        for run in LiveDirectory::all(&self.paths) {
             // Taking the lock waits for the runner to exit.
             drop(FileLock::acquire(&run.lock_path()));
         }

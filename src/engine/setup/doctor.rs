@@ -167,9 +167,9 @@ fn examine_store(paths: &Paths) -> Result<String> {
     let store = &engine.store;
     let blobs = engine.blobs();
     store.check_integrity(paths)?;
-    store.snapshot(|| {
+    store.read_transaction(|| {
         for task in store.entries(TaskState::Review)? {
-            for run in store.runs(task.key)?.iter().filter(|run| run.has_open_change() && !run.is_pruned()) {
+            for run in store.runs(task.key)?.iter().filter(|run| run.has_undecided_change() && !run.is_pruned()) {
                 let is_stored = |digest: &Digest| blobs.stored_size(*digest) > 0;
                 if !store.blobs_of(run).is_ok_and(|digests| digests.iter().all(is_stored)) {
                     return Err(Error::host(format!(

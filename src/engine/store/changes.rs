@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 impl Store {
     /// Returns the run's change, which is empty until it has been stored and after retention has removed it.
     pub fn change(&self, key: RunKey) -> Result<Change> {
-        self.snapshot(|| {
+        self.read_transaction(|| {
             let sql = "SELECT proposed FROM changes WHERE run = ?";
             if let Some(change) = self.rows(sql, [key], |row| from_json(row, 0))?.pop() {
                 return Ok(change);

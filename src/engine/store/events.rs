@@ -40,7 +40,7 @@ impl Store {
     }
 
     /// Calls `visit` with each event exactly as it is stored, however damaged it is.
-    pub fn each_link(&self, run: RunKey, mut visit: impl FnMut(ChainLink) -> Result<()>) -> Result<()> {
+    pub fn for_each_chained_event(&self, run: RunKey, mut visit: impl FnMut(ChainLink) -> Result<()>) -> Result<()> {
         let mut statement =
             self.connection.prepare("SELECT seq, at, body, hash FROM events WHERE run = ? ORDER BY seq")?;
         let links = statement.query_map([run], |row| {

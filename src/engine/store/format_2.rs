@@ -292,7 +292,7 @@ mod tests {
             let run = migrated(
                 json!({ "phase": "applying", "stage": "applied", "order": order, "forced": true, "writes": 2 }),
             );
-            assert_eq!(run.pending_request(), Some(&request));
+            assert_eq!(run.pending_operation_request(), Some(&request));
             assert_eq!(
                 (run.phase(), run.stage(), run.completed_operations()),
                 (Phase::Operating, Some(Stage::Applied), 2)
@@ -306,7 +306,7 @@ mod tests {
             "apply_refusal": "it conflicts", "recheck": { "checks": [] }, "held_back": "rebase", "waits_for_git": "/p/.git/x",
         }));
         assert_eq!((run.apply_refusal(), run.held_back()), (Some("it conflicts"), Some("rebase")));
-        assert!(run.recheck().is_some() && run.git_marker().is_some() && run.pending_request().is_none());
+        assert!(run.recheck().is_some() && run.git_marker().is_some() && run.pending_operation().is_none());
 
         let run = migrated(json!({ "stage": "discarded", "decided_at": TIME, "apply_refusal": "nothing to undo" }));
         assert_eq!(run.apply_refusal(), Some("nothing to undo"));
@@ -315,7 +315,7 @@ mod tests {
     #[test]
     fn every_state_of_a_change_survives() {
         let run = migrated(json!({ "stage": "confirmed", "is_partial": true, "forced": true, "decided_at": TIME }));
-        assert!(run.is_in_tree() && run.is_partial() && run.is_forced() && run.decided_at().is_some());
+        assert!(run.is_in_working_tree() && run.is_partial() && run.is_forced() && run.decided_at().is_some());
         assert!(migrated(json!({ "stage": "confirmed", "is_only_branched": true })).is_only_branched());
         for stage in [Stage::Candidate, Stage::Verified, Stage::Discarded, Stage::Undone] {
             assert_eq!(migrated(json!({ "stage": stage })).stage(), Some(stage));

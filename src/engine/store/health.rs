@@ -62,7 +62,7 @@ impl Store {
 
     /// Returns what is wrong with the store, as the rest of a sentence that starts with its name.
     fn describe_damage(&self, paths: &Paths) -> Result<Option<String>> {
-        if let Some(problem) = self.snapshot(|| self.first_problem())? {
+        if let Some(problem) = self.read_transaction(|| self.first_problem())? {
             return Ok(Some(format!("is damaged: {problem}")));
         }
         let unknown_runs = self.unknown_recordings(paths)?.len();

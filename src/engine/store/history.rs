@@ -43,7 +43,7 @@ impl Store {
             (1..=words.len()).map(has_word).collect::<String>()
         );
         let words = params_from_iter(words.iter().map(|word| word.to_ascii_lowercase()));
-        self.snapshot(|| {
+        self.read_transaction(|| {
             let found: Vec<(RunKey, String, TaskSpec)> =
                 self.rows(&sql, words, |row| Ok((row.get(0)?, row.get(1)?, from_json(row, 2)?)))?;
             let mut history = Vec::new();

@@ -91,7 +91,7 @@ impl Store {
     }
 
     /// Runs `read` in a read transaction, so that all of its queries see the same state.
-    pub fn snapshot<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn read_transaction<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
         self.in_transaction(TransactionBehavior::Deferred, read)
     }
 

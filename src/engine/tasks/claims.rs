@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::domain::queue::SchedulingInfo;
 use crate::domain::task::TaskState;
 use crate::engine::Engine;
-use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::live::LiveDirectory;
 use crate::error::Result;
 use crate::policy::queue::claims;
 
@@ -26,12 +26,12 @@ pub struct HeldClaim {
 
 /// Returns every claim of every unfinished run. Each run also holds its own task.
 pub fn held(Engine { paths, store }: &Engine) -> Result<Vec<HeldClaim>> {
-    store.snapshot(|| {
+    store.read_transaction(|| {
         let queued = store.entries(TaskState::Queued)?;
         let mut held_claims = Vec::new();
         for run in store.unfinished_runs()? {
             let entry = store.entry(run.task)?;
-            let lease_left = LiveRun::of(paths, run.key).lease().time_left();
+            let lease_left = LiveDirectory::of(paths, run.key).lease().time_left();
             let declared = entry.scheduling.claims.iter().filter(|claim| run.is_live() || claims::is_named(claim));
             for (index, resource) in [format!("task:{}", entry.id)].into_iter().chain(declared.cloned()).enumerate() {
                 let held = SchedulingInfo { claims: vec![resource.clone()], ..entry.scheduling.clone() };

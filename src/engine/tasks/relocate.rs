@@ -73,7 +73,7 @@ fn has_commit(task: &Task, project: &Path, commit: &str) -> bool {
 /// Returns whether `project` has the commit that the task started from or, without git, the files that the task
 /// modified.
 fn looks_like_its_project(engine: &Engine, task: &Task, project: &Path) -> Result<bool> {
-    let Some(run) = engine.store.runs(task.key)?.into_iter().rfind(|run| run.start.source.is_some()) else {
+    let Some(run) = engine.store.runs(task.key)?.into_iter().rfind(|run| run.had_workspace()) else {
         return Ok(false);
     };
     if let Some(commit) = &run.start.commit {
@@ -117,7 +117,7 @@ fn move_tasks(engine: &Engine, from: &Path, to: &Path, should_move: impl Fn(&Tas
         }
         Ok(())
     })?;
-    wake::announce(paths);
+    wake::announce_change(paths);
     Ok(())
 }
 

@@ -23,7 +23,7 @@ pub struct GroupedStats {
 
 /// Adds up the finished runs of one project, or of all.
 pub fn stats(Engine { store, .. }: &Engine, project: Option<&Path>) -> Result<GroupedStats> {
-    store.snapshot(|| {
+    store.read_transaction(|| {
         let mut summary = GroupedStats::default();
         let zone = jiff::tz::TimeZone::system();
         for task in store.tasks()?.into_iter().filter(|task| project.is_none_or(|project| project == task.project)) {

@@ -12,7 +12,7 @@ use crate::domain::task::{Task, TaskKey, TaskState, attempts};
 use crate::domain::text;
 use crate::engine::Engine;
 use crate::engine::agents::keys;
-use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::scheduler::snapshot;
 use crate::error::{Error, Result};
@@ -29,7 +29,7 @@ pub struct TaskStatus {
     pub paused: bool,
     pub waiting_for: Option<String>,
     /// Whether the task needs the user for something other than a gate or a review.
-    pub needs_developer: bool,
+    pub needs_user: bool,
 }
 
 impl TaskStatus {
@@ -45,7 +45,7 @@ impl TaskStatus {
     /// Returns whether the task cannot proceed without the user.
     pub fn needs_attention(&self) -> bool {
         let is_in_review = self.task.state == TaskState::Review && self.runs.iter().all(Run::is_settled);
-        !self.gates.is_empty() || self.needs_developer || is_in_review
+        !self.gates.is_empty() || self.needs_user || is_in_review
     }
 }
 
@@ -56,7 +56,7 @@ pub fn read_many(engine: &Engine, select: impl FnOnce() -> Result<Vec<Task>>) ->
     let is_frozen = switches.frozen.is_raised();
     let is_shut_down = switches.shut_down.is_raised();
     let missing_keys = keys::offer_missing(engine);
-    store.snapshot(|| {
+    store.read_transaction(|| {
         let tasks = select()?;
         let mut open_gates = store.open_gates()?;
         open_gates.sort_by_key(|gate| gate.expires_at.is_none());
@@ -85,16 +85,17 @@ impl StatusReader<'_> {
         let runs = self.engine.store.runs(task.key)?;
         let gates: Vec<Gate> =
             self.open_gates.iter().filter(|gate| runs.iter().any(|run| run.key == gate.run)).cloned().collect();
-        let paused = unfinished_run(&runs)
-            .is_some_and(|run| self.is_frozen || LiveRun::of(&self.engine.paths, run.key).pause_flag().is_raised());
+        let paused = unfinished_run(&runs).is_some_and(|run| {
+            self.is_frozen || LiveDirectory::of(&self.engine.paths, run.key).pause_flag().is_raised()
+        });
         let wait = self.wait_reason(&task, &runs, &gates, paused);
-        let needs_developer = wait.as_ref().is_some_and(|wait| wait.needs_user);
-        Ok(TaskStatus { task, runs, gates, paused, waiting_for: wait.map(|wait| wait.description), needs_developer })
+        let needs_user = wait.as_ref().is_some_and(|wait| wait.needs_user);
+        Ok(TaskStatus { task, runs, gates, paused, waiting_for: wait.map(|wait| wait.description), needs_user })
     }
 
     /// Returns the most important thing that the task waits for.
     fn wait_reason(&self, task: &Task, runs: &[Run], gates: &[Gate], is_paused: bool) -> Option<WaitReason> {
-        let wait = |what: String, needs_developer| Some(WaitReason { description: what, needs_user: needs_developer });
+        let wait = |what: String, needs_user| Some(WaitReason { description: what, needs_user });
         let state_directory = &self.engine.paths.state;
         let unfinished = unfinished_run(runs);
         if is_paused && self.is_frozen {

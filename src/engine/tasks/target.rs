@@ -66,7 +66,7 @@ impl Target {
 
     /// Returns the same target as the store has it now.
     pub fn reread(&self, engine: &Engine) -> Result<Self> {
-        engine.store.snapshot(|| {
+        engine.store.read_transaction(|| {
             let latest = Self::latest(engine, self.task.key)?;
             match &self.run {
                 Some(run) if self.is_exact => {

@@ -69,7 +69,7 @@ pub fn examine(job: &Job, base: &Arc<Base>, change: ExaminedChange<'_>, checks: 
             1 => "they ran again, with empty build directories",
             _ => "they ran again",
         };
-        job.record_note(format!("{} changed on the host during the checks, so {next}", text::short_list(&changed)));
+        job.record_run_note(format!("{} changed on the host during the checks, so {next}", text::short_list(&changed)));
         if attempt + 1 == MAX_ATTEMPTS {
             let suspect = base
                 .shared()

@@ -72,7 +72,7 @@ fn reach_verdict_with_retries(job: &Job) -> Result<()> {
 }
 
 fn reach_verdict(job: &Job) -> Result<()> {
-    let change = changes::whole(&job.store, &job.run()?, &job.blobs)?;
+    let change = changes::including_applied_steps(&job.store, &job.run()?, &job.blobs)?;
     job.withdraw_gates()?;
     if let Some(round) = job.run()?.round {
         return rounds::judge(job, &require_intact_base(job)?, round);
@@ -134,14 +134,16 @@ pub fn judge_and_record(job: &Job, inspection: Inspection, denials: &[Denial], c
     let judgement = verdict::judge(&job.task.spec, &inspection, denials, change);
     // The verdict is synced with the next write, before anything follows from it. After a power cut before then, the run
     // is verified again.
-    job.write_quietly(|store| store.transaction_nosync(|| record_verdict(store, job.key, judgement, inspection)))
+    job.write_without_waking_scheduler(|store| {
+        store.transaction_nosync(|| record_verdict(store, job.key, judgement, inspection))
+    })
 }
 
 /// Stores a verdict together with its events. Call this inside a transaction.
 pub fn record_verdict(store: &Store, run: RunKey, judgement: Judgement, inspection: Inspection) -> Result<()> {
     tracing::info!(?judgement, "reached a verdict");
     evidence::record(store, run, Event::verdict(&judgement))?;
-    if judgement == Judgement::Verified && store.run(run)?.has_open_change() {
+    if judgement == Judgement::Verified && store.run(run)?.has_undecided_change() {
         evidence::record(store, run, Event::Stage { stage: Stage::Verified })?;
     }
     runs::update(store, run, |run| run.record_verdict(judgement, inspection))?;
@@ -180,7 +182,7 @@ pub fn run_and_check_actions(
     actions::discard_deferred(job, discard_reason)?;
     for action in run.actions.iter().filter(|action| action.has_taken_effect()) {
         if let Some((earlier, _)) = action.input_change.as_ref().filter(|(_, files)| *files != change.digest()) {
-            job.record_note(format!("the action {} had the files of {earlier}, and these differ; it runs again only under another request id", action.name));
+            job.record_run_note(format!("the action {} had the files of {earlier}, and these differ; it runs again only under another request id", action.name));
         }
     }
     verdict::check_required_actions(&task.spec.actions, &job.store.runs(task.key)?, &mut inspection.findings);

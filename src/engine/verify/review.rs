@@ -28,13 +28,13 @@ pub fn queue(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result
     if task.spec.reviewers.is_empty()
         || !run.is_accepted()
         || !run.completes_task()
-        || !run.has_open_change()
+        || !run.has_undecided_change()
         || !run.reviews().is_empty()
     {
         return Ok(Vec::new());
     }
     let mut diff = Vec::new();
-    for file in &changes::whole(store, run, blobs)?.files {
+    for file in &changes::including_applied_steps(store, run, blobs)?.files {
         patch::write(file, blobs, &mut diff).cannot("read the change")?;
     }
     let goal = format!(

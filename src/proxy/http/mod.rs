@@ -208,7 +208,7 @@ fn rewrite_request<B>(mut request: Request<B>, upstream: Option<&UpstreamProxy>)
 
 /// Builds an error response. `message` is both the reason phrase and the body, because many clients show only one.
 fn error_response(status: StatusCode, message: &str) -> ProxyResponse {
-    let message = text::visible(message);
+    let message = text::escape_invisible(message);
     let phrase: String = message.chars().map(|character| if character.is_ascii() { character } else { '?' }).collect();
     let mut response = Response::new(Either::Right(Full::from(format!("{message}\n"))));
     *response.status_mut() = status;

@@ -1,4 +1,4 @@
-//! Reads the program, the arguments and the working directory of a held `execve` or `execveat` call.
+//! Reads the program, the arguments and the working directory of an `execve` or `execveat` call that the filter holds.
 
 use std::path::Path;
 

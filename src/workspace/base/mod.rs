@@ -53,8 +53,8 @@ pub struct Base {
 }
 
 impl Base {
-    /// Takes a snapshot of the project, which is kept until `holder` is released. Also returns notes about the snapshot
-    /// for the run.
+    /// Takes a snapshot of the project, which is kept until `holder` is released. Also returns any warnings about the
+    /// snapshot, which become notes on the run.
     pub fn snapshot(project: &Project, holder: BaseHolder) -> Result<(Self, Vec<String>)> {
         let tree = project.open()?;
         let _lock = lock_bases(project).cannot("lock the project's base")?;
@@ -79,7 +79,7 @@ impl Base {
         };
         let result = write_and_save();
         // A partial copy is removed at once, since it may be what filled the disk. After a kill, the removal waits
-        // until the run's end is recorded. Whatever remains is removed by the next sweep.
+        // until the run's end is recorded. Whatever remains is removed by the next `clean_up`.
         if result.is_err() && project.cancel.check().is_ok() {
             let _ = remove_unused_layers(&project.bases);
         }
@@ -259,8 +259,8 @@ impl Base {
         self.layer_of(base_file)?.open_content(path, base_file.version.kind)
     }
 
-    /// Returns the text of an ignore, attributes or config file. If such a file was lost in a crash, a change gets more
-    /// files than it should, and never fewer.
+    /// Returns the text of an ignore, attributes or config file. A file that cannot be read counts as absent. That is
+    /// safe, because a missing ignore rule can only add files to a change.
     pub(super) fn read_text(&self, path: &RelPath) -> Option<String> {
         self.layer_of(self.manifest.files.get(path)?).ok()?.read_text(path)
     }

@@ -137,7 +137,7 @@ impl Filter {
         let reason = format!("the host does not let checkrein read it ({}); see `checkrein doctor`", errno.desc());
         let subject = format!("a command from {}", caller.name);
         let denial = Denial { kind: GateKind::Command, subject, rule: "the filter".into(), reason: Some(reason) };
-        let line = format!("checkrein: denied {}\n", text::visible(&denial.to_string()));
+        let line = format!("checkrein: denied {}\n", text::escape_invisible(&denial.to_string()));
         self.event_writer.record(Event::Denial { denial });
         call.deny(line);
     }

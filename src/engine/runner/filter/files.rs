@@ -241,7 +241,7 @@ impl Filter {
                 continue;
             }
             if ruling.rule == MAY_BE_TEMPORARY && !scratch::is_temporary(path.name()) {
-                let name = text::shorten(&text::visible(&path.to_string()), 300);
+                let name = text::shorten(&text::escape_invisible(&path.to_string()), 300);
                 warning = Some(format!(
                     "checkrein: the role may not add {name}. It passes as a temporary, and the run is rejected if it stays\n"
                 ));

@@ -84,7 +84,7 @@ impl Job {
             .and_then(|()| std::fs::rename(&workspace, trash.join(self.key.to_string())));
         let removed = moved.or_else(|_| remove_tree(&workspace));
         if let Err(error) = removed.and_then(|()| Base::release(&self.project, BaseHolder::Run(self.key))) {
-            self.record_note(format!("{} could not be removed: {error}", workspace.display()));
+            self.record_run_note(format!("{} could not be removed: {error}", workspace.display()));
         }
     }
 }

@@ -22,7 +22,7 @@ use crate::domain::task::Task;
 use crate::engine::control::kill;
 use crate::engine::evidence::event_writer::EventWriter;
 use crate::engine::ipc::keys::Secrets;
-use crate::engine::ipc::live::{LiveRun, RunnerThread};
+use crate::engine::ipc::live::{LiveDirectory, RunnerThread};
 use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::wake::{self, ProgressNotifier, WakeListener};
 use crate::engine::store::Store;
@@ -49,8 +49,8 @@ pub struct Job {
     pub key: RunKey,
     /// The run's name, in the form `TASK.N`.
     pub id: String,
-    pub live: LiveRun,
-    pub thread: RunnerThread,
+    pub live_directory: LiveDirectory,
+    pub runner_thread: RunnerThread,
     /// The identity under which this job keeps a base from being removed.
     pub holder: BaseHolder,
     pub switches: Switches,
@@ -66,7 +66,7 @@ pub struct Job {
     secrets: OnceCell<Secrets>,
     last_settings: RefCell<Option<Settings>>,
     progress_notifier: ProgressNotifier,
-    /// The run's base, once it has been pinned or loaded.
+    /// The run's base, once it has been taken or loaded.
     pub base: OnceCell<Arc<Base>>,
 }
 
@@ -115,14 +115,14 @@ impl Job {
         let store = Store::open(&paths)?;
         let run = store.run(key)?;
         let task = store.task(run.task)?;
-        let live = LiveRun::of(&paths, key);
+        let live = LiveDirectory::of(&paths, key);
         let (sender, inbox) = channel();
         let watcher = WakeListener::at(live.wake_socket(runner_thread))?;
         let wake_sender = sender.clone();
         let forward = move || while watcher.wait(None) && wake_sender.send(JobMessage::Wake).is_ok() {};
         thread::spawn("wake-ups", forward).cannot("listen for answers")?;
         let is_user_requested = run.phase() == Phase::Operating
-            && !matches!(run.pending_request(), None | Some(OperationRequest::AutomaticApply));
+            && !matches!(run.pending_operation_request(), None | Some(OperationRequest::AutomaticApply));
         let mut kill_flags = vec![live.kill_flag()];
         if !is_user_requested {
             kill_flags.push(Switches::of(&paths).stopped);
@@ -130,7 +130,7 @@ impl Job {
         Ok(Self {
             blobs: BlobStore::new(paths.blobs()),
             event_writer,
-            thread: runner_thread,
+            runner_thread,
             holder: if runner_thread == RunnerThread::Main { BaseHolder::Run(key) } else { BaseHolder::this_process() },
             project: Project::for_task(&paths, &task)?.with_cancel(CancelToken::when_raised(kill_flags)),
             id: task.run_id(run.number),
@@ -146,7 +146,7 @@ impl Job {
             store,
             task,
             key,
-            live,
+            live_directory: live,
             sender,
             inbox,
         })
@@ -166,7 +166,7 @@ impl Job {
             self.event_writer.flush()?;
             self.store.transaction(|| write.clone()(&self.store))
         })?;
-        wake::announce(&self.paths);
+        wake::announce_change(&self.paths);
         Ok(result)
     }
 
@@ -190,11 +190,11 @@ impl Job {
         events: impl IntoIterator<Item = Event> + Clone,
         update: impl FnOnce(&mut Run) + Clone,
     ) -> Result<()> {
-        self.write_quietly(|store| store.transaction_nosync(|| self.change_run(events, update)))
+        self.write_without_waking_scheduler(|store| store.transaction_nosync(|| self.change_run(events, update)))
     }
 
     /// Makes a write that does not affect the queue, without waking the scheduler. `write` opens its own transaction.
-    pub fn write_quietly(&self, write: impl FnOnce(&Store) -> Result<()> + Clone) -> Result<()> {
+    pub fn write_without_waking_scheduler(&self, write: impl FnOnce(&Store) -> Result<()> + Clone) -> Result<()> {
         self.retry_while_disk_is_full(|| {
             self.event_writer.flush()?;
             write.clone()(&self.store)
@@ -231,8 +231,8 @@ impl Job {
         self.record_progress([], |run| run.set_activity(Some(activity)))
     }
 
-    /// Adds a remark to the run's events.
-    pub fn record_note(&self, text: String) {
+    /// Adds a note, which is a remark for the user, to the run's events.
+    pub fn record_run_note(&self, text: String) {
         self.event_writer.record(Event::Note { text });
     }
 
@@ -250,18 +250,18 @@ impl Job {
         if self.switches.stopped.is_raised() && !self.is_user_requested {
             Some("the kill switch was thrown")
         } else {
-            self.live.kill_flag().is_raised().then_some("the developer killed it")
+            self.live_directory.kill_flag().is_raised().then_some("the developer killed it")
         }
     }
 
     /// Returns whether this run is paused, or all runs are frozen.
     pub fn is_paused(&self) -> bool {
-        self.live.pause_flag().is_raised() || self.switches.frozen.is_raised()
+        self.live_directory.pause_flag().is_raised() || self.switches.frozen.is_raised()
     }
 
     /// Kills any sandbox of an earlier runner. A sandbox ends with its runner, but the next runner may start before it
     /// has.
     pub fn end_leftover_sandbox(&self) {
-        kill::end_sandboxes(std::slice::from_ref(&self.live));
+        kill::end_sandboxes(std::slice::from_ref(&self.live_directory));
     }
 }

@@ -32,7 +32,7 @@ impl Job {
                 Err(error) => error,
             };
             if let Some(settings) = self.last_settings.borrow().clone() {
-                self.record_note(format!(
+                self.record_run_note(format!(
                     "config.toml cannot be read, so the run keeps its earlier settings: {}",
                     error.one_line()
                 ));
@@ -71,7 +71,7 @@ impl Job {
             match (fetched, self.kill_reason()) {
                 (Some(secrets), _) => {
                     for secret in secrets.values() {
-                        secrets::learn(&secret.0);
+                        secrets::add_to_masker(&secret.0);
                     }
                     // The cell is empty, as the top of the loop has just checked.
                     let _ = self.secrets.set(secrets);
@@ -83,7 +83,7 @@ impl Job {
     }
 
     /// Returns the secrets that the role's `env` passes into the sandbox.
-    pub fn passed_secrets(&self) -> Result<BTreeMap<String, String>> {
+    pub fn role_env_secrets(&self) -> Result<BTreeMap<String, String>> {
         let mut passed = BTreeMap::new();
         for name in &self.task.scheduling.sandbox_variables {
             if let Some(secret) = self.secrets()?.get(name) {

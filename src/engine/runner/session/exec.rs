@@ -1,5 +1,5 @@
-//! Runs the user's own commands in the sandbox of a live agent. Each arrives through a socket that no sandbox can
-//! reach.
+//! Runs the user's own commands, such as that of `checkrein shell`, in the sandbox of a live agent. Each is an *exec
+//! session*, and arrives through a socket that no sandbox can reach.
 
 use std::io::{self, Read};
 use std::net::Shutdown;
@@ -19,7 +19,8 @@ use crate::error::{ErrorContext, Result};
 use crate::os::{message, socket, thread};
 use crate::sandbox::{CommandEnd, CommandStdio, SandboxCommand, receive_descriptor};
 
-/// The id of the first exec session. The services use the ids below it.
+/// The id of the first exec session. Each command that runs beside the agent needs an id that is unique in the sandbox,
+/// and the services use the ids below this one.
 const FIRST_SESSION_ID: u32 = 1 << 20;
 
 /// What a client sends, followed by the file descriptor of its terminal or its output. The reply says how the command
@@ -45,12 +46,13 @@ pub struct ExecSocketGuard(PathBuf);
 impl ExecSocketGuard {
     /// Opens the socket, and starts a thread that accepts clients.
     pub fn open(job: &Job) -> Result<Self> {
-        let path = job.live.shell_socket();
+        let path = job.live_directory.exec_socket();
         let sender = job.sender.clone();
         // A socket refuses connections for a moment while it is being bound, and a client may be waiting for its name
         // to appear. It is therefore bound under another name and then renamed.
         let draft = path.with_extension("new");
-        let listener = socket::bind(&draft, |short| UnixListener::bind(short)).cannot("open the run's sockets")?;
+        let listener =
+            socket::bind(&draft, |short_path| UnixListener::bind(short_path)).cannot("open the run's sockets")?;
         std::fs::rename(draft, &path).cannot("open the run's sockets")?;
         let serve = move || {
             for (stream, id) in listener.incoming().map_while(io::Result::ok).zip(FIRST_SESSION_ID..) {
@@ -59,7 +61,7 @@ impl ExecSocketGuard {
             }
         };
         thread::spawn("exec-socket", serve).cannot("open the run's sockets")?;
-        wake::announce(&job.paths);
+        wake::announce_change(&job.paths);
         Ok(Self(path))
     }
 }

@@ -81,7 +81,7 @@ impl<'a> SandboxSession<'a> {
             spec.build(job, &settings, &hooks)?;
         // A kill raises its flag and then reads this pid file. `start_step` reads the flag after this write, so one
         // sees the other.
-        job.live.record_sandbox(job.thread, sandbox.init).cannot("record the sandbox's process")?;
+        job.live_directory.record_sandbox(job.runner_thread, sandbox.init).cannot("record the sandbox's process")?;
         let screen = if let SandboxPurpose::Agent { terminal, .. } = spec.purpose {
             Some(terminal.screen.clone())
         } else {
@@ -96,7 +96,7 @@ impl<'a> SandboxSession<'a> {
         let filter = Filter::new(job, grants.clone(), files, sandbox.init, may_ask)?;
         match listener {
             Some(listener) => filter.serve(listener)?,
-            None => job.record_note(UNFILTERED_NOTE.into()),
+            None => job.record_run_note(UNFILTERED_NOTE.into()),
         }
         let network = NetworkServices::start(job, &settings, network, &grants, filter.clone(), may_ask)?;
         if may_ask {

@@ -184,7 +184,7 @@ impl ServiceProcess {
         let log = secrets::masker().mask_bytes(&log);
         let output = store_log(job, &log);
         if let Err(error) = &output {
-            job.record_note(format!("the log of the service {} was not stored: {error}", self.service.name));
+            job.record_run_note(format!("the log of the service {} was not stored: {error}", self.service.name));
         }
         let result = CheckResult {
             name: format!("service {}", self.service.name),

@@ -15,7 +15,7 @@ use super::session::ExecRequest;
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::Task;
 use crate::engine::Engine;
-use crate::engine::ipc::live::LiveRun;
+use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::verify::capture;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::{message, socket};
@@ -56,7 +56,7 @@ impl Shell {
         std::fs::create_dir_all(&files.directory).cannot("start the shell")?;
         let terminal = LiveTerminal::open(&files.directory.join("recording"), Some(0), || {})?;
 
-        let socket_path = LiveRun::of(paths, run.key).shell_socket();
+        let socket_path = LiveDirectory::of(paths, run.key).exec_socket();
         // A run that is starting has no socket yet, and a run that is ending has none any more, so this waits.
         let run = engine.wait_until(|_| {
             let run = engine.store.run(run.key)?;
