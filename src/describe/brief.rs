@@ -20,7 +20,8 @@ pub const MAX_EARLIER_RUNS: usize = 3;
 pub struct Brief {
     /// What this run is to do. It is empty for an interactive task with no goal.
     pub prompt: String,
-    /// The instructions that apply to every run of the task, such as its permissions and how to report.
+    /// The instructions that apply to every run of the task, such as its permissions and how to report. These are
+    /// prose, and not the role's rules themselves.
     pub rules: String,
 }
 

@@ -6,7 +6,8 @@ use crate::domain::role::Decision;
 use crate::domain::text;
 
 impl Event {
-    /// Describes the event in one line. The lines for what a process did are indented under the step that started it.
+    /// Describes the event in one line. The lines for what a process did are indented, so that they appear under the
+    /// line for the `setup`, agent or check that started it.
     pub fn describe(&self) -> String {
         match self {
             Self::Started { role, .. } => format!("started under the role {}", role.name),

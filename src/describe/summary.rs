@@ -194,7 +194,8 @@ fn change_lines(run: &Run) -> Vec<SummaryLine> {
     lines
 }
 
-/// Lists what follows the check results: reviews, flags, actions, overlaps, denials, a refused apply and notes.
+/// Lists what follows the check results: reviews, flags, actions, other runs that wrote the same files, denials, a
+/// refused apply and the run's notes.
 fn remark_lines(run: &Run) -> Vec<SummaryLine> {
     let mut lines = Vec::new();
     for review in run.reviews() {

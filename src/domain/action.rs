@@ -33,7 +33,8 @@ pub struct ActionDefinition {
     pub source: String,
 }
 
-/// A tool as a role defines it. Unlike an action it runs inside the sandbox, so it needs no approval or confirmation.
+/// A tool as a role defines it. Unlike an action it runs inside the sandbox, so it needs no approval and no `confirm`
+/// command.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ToolDefinition {
     pub description: String,
@@ -62,11 +63,14 @@ pub struct ActionRequest {
     pub name: String,
     pub request_id: String,
     pub args: ActionArguments,
-    /// The stage is `unknown` from just before the command starts, so that no crash can hide that it may have run.
+    /// How far the request has come: `candidate` before it runs, `discarded` if it was not allowed to run, `applied` if
+    /// it exited 0 and has no `confirm` command, and otherwise `confirmed`, `failed` or `unknown`. The stage is
+    /// `unknown` from just before the command starts, so that no crash can hide that it may have run.
     pub stage: Stage,
     /// Why the request is at that stage.
     pub reason: Option<String>,
     pub output: String,
+    /// Whether the action's `run` command has ever been started for this request.
     pub was_started: bool,
     /// For an action that was put off until the verdict, the run whose files it was given and the digest of that run's
     /// change.

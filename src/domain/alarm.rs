@@ -8,6 +8,7 @@ named_enum!(AlarmKind {
     Silent = "silent",
     Gate = "gate",
     Review = "review",
+    /// checkrein cannot tell whether an action has taken effect.
     Unknown = "unknown",
     SameFailure = "same-failure",
     Scheduler = "scheduler",

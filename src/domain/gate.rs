@@ -35,7 +35,8 @@ pub struct GateRequest {
     pub subject: String,
     /// The rule that holds the request, as it is shown to the user.
     pub rule: String,
-    /// What an answer "for this run" or "always" covers.
+    /// The key by which an answer "for this run" or "always" is matched to later requests, such as a rule's text or a
+    /// host. A proposal keeps its task's id here, and a lesson its title.
     pub covers: String,
     pub cwd: Option<String>,
     /// The file that would run, with links followed.
@@ -66,11 +67,15 @@ named_enum!(GateKind {
     File = "file",
     Network = "network",
     Question = "question",
+    /// The agent asks for a permission that its role does not give.
     Request = "request",
     Action = "action",
     Proposal = "proposal",
+    /// checkrein suggests a fix for a repeated failure.
     Lesson = "lesson",
+    /// The agent proposes a fact about the project for later runs.
     Note = "note",
+    /// A round of a long task needs approval, for its list of features or for work that no check can verify.
     Feature = "feature",
 });
 

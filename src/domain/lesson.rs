@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+// What a repeated failure is blamed on. `docs/lessons.md` lists the failures under each cause.
 named_enum!(LessonCause {
     Prompt = "prompt",
     State = "state",
@@ -17,7 +18,7 @@ pub struct Lesson {
     pub cause: LessonCause,
     /// The title is the same for every run that failed in this way, and for no other run.
     pub title: String,
-    /// The first step at which the runs went wrong.
+    /// The first thing that went wrong in these runs, in words.
     pub first_step: String,
     pub patch: LessonPatch,
     /// The ids of the runs that failed in this way.

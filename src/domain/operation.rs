@@ -19,7 +19,8 @@ pub struct Operation {
     /// The value of `CHECKREIN_LOG` in the command that requested the operation.
     pub log_level: Option<String>,
     pub status: OperationStatus,
-    /// The results of the checks that the operation ran before writing, if it had to run any.
+    /// The results of the checks that the operation ran before writing, if it had to run any. This is unrelated to
+    /// [`OperationRequest::Recheck`].
     pub recheck: Option<Findings>,
 }
 

@@ -23,7 +23,8 @@ pub struct SchedulingInfo {
     pub claims: Vec<String>,
     /// The tasks that this one must come after.
     pub after: Vec<TaskKey>,
-    /// The interval at which a template queues a copy of itself. A template never runs itself.
+    /// The interval of a repeating task. Such a task is a *template*: it never runs, and queues a copy of itself each
+    /// time.
     pub every: Option<Duration>,
     /// The template that queued this task.
     pub template: Option<TaskKey>,
@@ -59,7 +60,7 @@ pub enum BlockReason {
     Paused,
     /// config.toml is invalid. The string says what is wrong with it.
     Config(String),
-    /// A task that this one comes after has not got far enough.
+    /// A task that this one comes after is not yet in a state that lets this one start.
     Predecessor {
         id: String,
         state: TaskState,

@@ -53,7 +53,7 @@ pub struct Branch {
     pub onto: String,
     /// The blob that holds the change from `onto` to `commit`.
     pub change: Digest,
-    /// The number of the agent's own commits that the branch's commit messages already cover.
+    /// How many of the commits that the agent made in its sandbox already have their messages on the branch.
     pub commits: usize,
     /// The remote that the branch was pushed to, once `commit` has been read back from it.
     pub pushed_to: Option<String>,

@@ -29,7 +29,8 @@ pub struct Role {
     pub gate_timeout: Duration,
     pub limits: Limits,
     pub budget: Budget,
-    /// The file and line that set each key which decides when no rule matches. The empty key holds the role's own file.
+    /// The file and line of each key that decides when no rule matches, such as `commands.default` or `files.write`.
+    /// The entry for the empty key names the role's own file.
     pub sources: BTreeMap<String, String>,
 }
 
@@ -57,7 +58,9 @@ pub struct NetworkRules {
     pub default: Option<Decision>,
     pub allow: Vec<Rule>,
     pub deny: Vec<Rule>,
+    /// The ports of the host's loopback that the sandbox can reach.
     pub ports: Vec<u16>,
+    /// The ports inside the sandbox that can be reached from the host.
     pub publish: Vec<u16>,
 }
 
@@ -107,7 +110,7 @@ pub struct Ruling {
     pub decision: Decision,
     /// The rule as it is shown to the user, such as `commands.ask "git push" (coder)`.
     pub rule: String,
-    /// What an answer "for this run" or "always" covers.
+    /// The key by which an answer "for this run" or "always" is matched to later requests, such as the rule's text.
     pub covers: String,
     /// Whether the role's default decided, because no rule matched.
     pub by_default: bool,
@@ -120,7 +123,7 @@ pub struct Ruling {
 }
 
 impl Role {
-    /// Returns each list of rules, after the names of its TOML table and key.
+    /// Returns each list of rules as `(TOML table, TOML key, rules)`.
     pub fn lists(&self) -> [(&'static str, &'static str, &[Rule]); 14] {
         let Role { files, commands, network, .. } = self;
         [
@@ -141,7 +144,7 @@ impl Role {
         ]
     }
 
-    /// Summarizes in a few words each what the role may write, run and connect to, in that order.
+    /// Returns three short summaries: what the role may write, what it may run, and what it may connect to.
     pub fn summary(&self) -> [String; 3] {
         let Self { files, commands, network, .. } = self;
         let except = |mut summary: String, exceptions: [(usize, &str); 2]| {

@@ -51,7 +51,7 @@ pub fn command_line<S: AsRef<str>>(words: &[S]) -> String {
 }
 
 /// Cuts `text` after at most `max_chars` characters, and adds an ellipsis if it did. It never cuts inside a grapheme,
-/// such as a letter with its accent or a flag.
+/// such as a letter with its accent or a flag emoji.
 pub fn shorten(text: &str, max_chars: usize) -> String {
     let Some((limit, first_dropped)) = text.char_indices().nth(max_chars) else {
         return text.to_owned();
@@ -130,7 +130,7 @@ pub fn last_lines(output: &str, count: usize) -> String {
     lines.map(|line| shorten(&line.replace('\t', "    "), 300)).collect::<Vec<_>>().join("\n")
 }
 
-/// Returns about `bytes` bytes of `text` at most, by leaving out its middle.
+/// Shortens `text` to about `bytes` bytes by leaving out its middle.
 pub fn abridge(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.to_owned();
@@ -140,7 +140,8 @@ pub fn abridge(text: &str, bytes: usize) -> String {
     format!("{}\n[checkrein: {} bytes left out]\n{}", &text[..head], tail - head, &text[tail..])
 }
 
-/// Returns only the ASCII letters and digits of `text`. They identify it however it has been quoted or wrapped.
+/// Returns only the ASCII letters and digits of `text`, so that two texts can be compared regardless of quoting and
+/// line wrapping.
 pub fn alphanumerics(text: &str) -> String {
     text.chars().filter(char::is_ascii_alphanumeric).collect()
 }

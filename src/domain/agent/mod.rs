@@ -117,6 +117,7 @@ pub struct LoginDefinition {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ResolvedAgent {
+    /// The agent, or `None` if the task runs a plain command.
     pub agent: Option<InstalledProgram>,
     #[serde(rename = "supply")]
     pub endpoint: Option<ModelEndpoint>,

@@ -61,7 +61,8 @@ pub struct ChangeSize {
     pub lines_removed: usize,
 }
 
-/// Describes the change that a run inherits from an earlier run.
+/// Describes how a change that a run inherits from an earlier run was merged onto the new base. Other merges use this
+/// type only to collect their conflicts, and leave `from` empty.
 #[derive(Debug, Clone, Default)]
 pub struct CarriedChange {
     /// The id of the earlier run.
@@ -121,9 +122,9 @@ impl Change {
         Self::from_files(files.into_values().filter(|file| file.old != file.new).collect())
     }
 
-    /// Returns what is left of this change once `taken` has been applied. Both must start from the same base.
-    pub fn since(&self, taken: &Self) -> Self {
-        taken.inverse().then(self)
+    /// Returns what is left of this change once `applied` has been applied. Both must start from the same base.
+    pub fn since(&self, applied: &Self) -> Self {
+        applied.inverse().then(self)
     }
 
     /// Returns the change to `path`, if there is one.

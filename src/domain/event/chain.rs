@@ -69,7 +69,7 @@ impl ChainHead {
         } else if self.events < recorded.events {
             Err(format!("the events stop at {} of {}: the end is cut off", self.events, recorded.events))
         } else {
-            Err("the events do not end as they were recorded to".into())
+            Err("the last event is not the one that was recorded as the last".into())
         }
     }
 

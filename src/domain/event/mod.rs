@@ -35,7 +35,8 @@ pub enum Event {
         spec: Box<TaskSpec>,
         role: Box<Role>,
     },
-    /// checkrein has started `setup`, the agent or a check. The commands that follow belong to this step.
+    /// checkrein has started `setup`, a service, the agent or a check. The `Command` events that follow belong to it.
+    /// This is unrelated to the steps that are applied from a live run.
     Step {
         name: String,
         command: String,
@@ -50,10 +51,11 @@ pub enum Event {
         pid: i32,
         parent: i32,
     },
-    /// A process wrote or deleted a file. This is recorded the first time for each path and operation, and each time
-    /// that it is not allowed. Writes to scratch paths are only counted.
+    /// A process wrote or deleted a file. The first write and the first deletion of each path are recorded, and so is
+    /// each one that is not allowed. Writes to scratch paths are only counted.
     File {
         path: RelPath,
+        /// Whether the file was written or deleted. This is unrelated to a role's actions.
         action: FileOp,
         decision: Decision,
         rule: String,
@@ -67,6 +69,7 @@ pub enum Event {
     },
     /// The model was sent this text for the first time. The history that each call repeats is not recorded again.
     Prompt {
+        /// The speaker in the conversation with the model, such as `user` or `system`. This is not a checkrein role.
         role: String,
         text: String,
     },
@@ -106,7 +109,8 @@ pub enum Event {
         imported: Vec<String>,
         left_behind: Vec<String>,
     },
-    /// The agent was about to stop, and the stop hook told it to continue with this text.
+    /// The agent was about to stop, and checkrein's stop hook, which the agent calls at that point, told it to continue
+    /// with this text.
     #[serde(rename = "sent-back")]
     ToldToContinue {
         text: String,
@@ -189,6 +193,7 @@ pub enum Event {
     },
     /// The role's `prepare` or `cleanup` command ran on the host. Only the names of the variables that it set are kept.
     Host {
+        /// Which command ran: `prepare` or `cleanup`.
         step: String,
         sandbox: String,
         exit_code: Option<i32>,
@@ -245,6 +250,7 @@ pub enum Event {
     Stage {
         stage: Stage,
     },
+    /// A remark by checkrein about this run. This is unrelated to a project's notes.
     Note {
         text: String,
     },

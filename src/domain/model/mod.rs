@@ -120,7 +120,7 @@ impl Secret {
             Some(line) if line.chars().all(|c| c.is_ascii_graphic() && !matches!(c, '"' | '\'')) => {
                 Ok(Self(line.into()))
             }
-            Some(_) => Err("is not a key alone: it has spaces, quotes or characters beyond ASCII in it"),
+            Some(_) => Err("is not just a key: it contains spaces, quotes or non-ASCII characters"),
         }
     }
 }

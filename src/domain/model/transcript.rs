@@ -26,7 +26,8 @@ pub struct ToolResult {
 }
 
 impl TranscriptEntry {
-    /// The `role` of the text that the model wrote.
+    /// The `role` of the text that the model wrote. A role here is the speaker in a model's API, and not a checkrein
+    /// role.
     pub const MODEL_ROLE: &str = "assistant";
 
     pub fn is_from_model(&self) -> bool {

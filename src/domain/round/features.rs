@@ -30,9 +30,11 @@ pub struct Feature {
     pub description: String,
     pub steps: Vec<String>,
     pub check: Option<String>,
-    /// The files of the feature's check, if the list names them. Otherwise they are guessed from the check's command.
+    /// The files of the feature's check, which no round may change, if the list names them. Otherwise they are guessed
+    /// from the check's command.
     frozen: Option<Vec<String>>,
     pub passes: bool,
+    /// What the agents cite to show that the feature works, such as paths of files. This is not a run's evidence.
     pub evidence: Vec<String>,
     /// All the feature's keys except `passes` and `evidence`, which are the two that a round may edit.
     fixed_keys: Map<String, Value>,
@@ -92,7 +94,7 @@ impl FeatureList {
             None => Some(format!("deleted the feature {}", old.id)),
             Some(new) if old.passes && !new.passes => Some(format!("unmarked the feature {}", old.id)),
             Some(new) if !new.evidence.starts_with(&old.evidence) => {
-                Some(format!("took evidence from the feature {}", old.id))
+                Some(format!("removed evidence from the feature {}", old.id))
             }
             Some(new) => {
                 let key = old
@@ -270,7 +272,7 @@ mod tests {
             after(r#""evidence":["x"]"#, r#""own":2"#),
             ["unmarked the feature a", "edited the own of the feature b"]
         );
-        assert_eq!(after(r#""passes":true,"evidence":["y"]"#, r#""own":1"#), ["took evidence from the feature a"]);
+        assert_eq!(after(r#""passes":true,"evidence":["y"]"#, r#""own":1"#), ["removed evidence from the feature a"]);
         let mut reversed = before.clone();
         reversed.features.reverse();
         assert_eq!(before.tampering(&reversed), ["rearranged the list"]);

@@ -16,6 +16,7 @@ use super::text;
 
 pub const DEFAULT_ROUNDS: u64 = 50;
 pub const DEFAULT_IDLE_ROUNDS: u64 = 3;
+/// The rounds stop once more than this many in a row have ended as `lost`.
 const MAX_LOST_IN_A_ROW: usize = 2;
 
 /// What a run records about being a round of a long task.
@@ -32,8 +33,8 @@ pub struct Round {
     pub next_list: Option<Digest>,
     /// The files of the checks, which no round may change.
     pub frozen: Vec<String>,
-    /// Whether the round's files include `init.sh`. Until the verdict this describes the files that it started with,
-    /// and then those that it left.
+    /// Whether the round's files include `init.sh`, the script that starts the project's environment and runs a smoke
+    /// test. Until the verdict this describes the files that the round started with, and then those that it left.
     pub has_init: bool,
     /// The number of features in the list.
     pub total: usize,
@@ -78,8 +79,11 @@ impl Run {
 
 /// The paths of a long task's three files, which are in one directory.
 pub struct RoundFiles {
+    /// The JSON list of features.
     pub list: RelPath,
+    /// `init.sh`, which starts the project's environment and runs a smoke test.
     pub init: RelPath,
+    /// `progress.md`, in which checkrein and the agents tell later rounds how far the work is.
     pub progress: RelPath,
 }
 

@@ -21,8 +21,9 @@ pub struct RoundProgress<'a> {
 }
 
 impl RoundProgress<'_> {
-    /// Returns the new text of `progress.md`: checkrein's part, and then the agents' notes from the `earlier` text.
-    /// Anything there that is marked as checkrein's part is dropped, so an agent cannot forge it.
+    /// Returns the new text of `progress.md`: checkrein's part, and then whatever the agents wrote in the `earlier`
+    /// text. Anything in `earlier` between checkrein's begin and end markers is dropped, so an agent cannot forge that
+    /// part.
     pub fn file_text(&self, earlier: &str) -> String {
         let mut notes = String::new();
         let mut is_in_own_part = false;
@@ -52,10 +53,10 @@ impl RoundProgress<'_> {
         let how = match (&feature.check, marked_in) {
             (Some(check), Some(run)) => format!("`{}` has passed since {run}", one_line(check)),
             (Some(check), None) => {
-                format!("marked in the list as it came, and `{}` runs in each round", one_line(check))
+                format!("already marked in the original list, and `{}` runs in each round", one_line(check))
             }
             (None, Some(run)) => format!("the developer approved it in {run}"),
-            (None, None) => "marked in the list as it came, and not checked".into(),
+            (None, None) => "already marked in the original list, and not checked".into(),
         };
         if feature.evidence.is_empty() {
             how

@@ -4,7 +4,8 @@
 //! candidate ⇄ verified ─▶ writing ─▶ applied ⇄ undone
 //! ```
 //!
-//! A candidate can be applied too. A change in review can also be discarded, or committed to a branch.
+//! A *candidate* is a change that has not been verified, and it can be applied too. A candidate or verified change is
+//! *undecided*, or in review. It can also be discarded, or committed to a branch.
 
 use std::path::PathBuf;
 
@@ -49,7 +50,7 @@ pub(super) enum ChangeState {
     Verified {
         hold: Option<AutoApplyHold>,
     },
-    /// An apply has written the files and has not yet read them back. The apply may still be rolled back.
+    /// An apply has written the files, and has not yet read them back to confirm them. It may still be rolled back.
     Writing {
         hold: Option<AutoApplyHold>,
     },
@@ -57,7 +58,8 @@ pub(super) enum ChangeState {
     Applied {
         is_partial: bool,
     },
-    /// The change is on a branch and not in the working tree. `is_partial` means that some of its steps are in the tree.
+    /// The change is on a branch and not in the working tree. `is_partial` means that the tree does hold some earlier
+    /// work, which was applied while the run was live.
     Branched {
         is_partial: bool,
     },
@@ -82,7 +84,7 @@ pub struct ChangeSummary {
     pub unstorable: Vec<String>,
     /// Whether the run's files are kept on disk, because the change does not hold all of its work.
     pub has_kept_files: bool,
-    /// Where all of the work already is, if the user took it while the run was live.
+    /// Where all of the work already is, if the user applied it or committed it to a branch while the run was live.
     pub taken_to: Option<ChangeDestination>,
 }
 
@@ -130,7 +132,7 @@ impl ChangeRecord {
 }
 
 impl Run {
-    /// Returns the public name of the change's state, or `None` if the run has no change.
+    /// Returns the change's state as JSON output and events name it, or `None` if the run has no change.
     pub fn stage(&self) -> Option<Stage> {
         match self.change.state {
             ChangeState::Empty => None,
@@ -232,20 +234,20 @@ impl Run {
         self.change.state.hold()?.git_marker.as_ref()
     }
 
-    /// Sets or clears the reason why an open change is not applied automatically.
+    /// Sets or clears the reason why an undecided change is not applied automatically.
     pub fn set_hold(&mut self, new_hold: Option<AutoApplyHold>) {
         if let ChangeState::Candidate { hold } | ChangeState::Verified { hold } = &mut self.change.state {
             *hold = new_hold;
         }
     }
 
-    /// Stops the scheduler from watching for the end of a git operation on behalf of this change.
+    /// Stops the scheduler from watching for the end of a rebase, a merge or the like on behalf of this change.
     pub fn stop_waiting_for_git(&mut self) {
         let hold = self.change.state.hold().map(|hold| AutoApplyHold { git_marker: None, ..hold.clone() });
         self.set_hold(hold);
     }
 
-    /// Records that an apply has written the files of an open change.
+    /// Records that an apply has written the files of an undecided change, and has yet to read them back.
     pub fn start_writing(&mut self) {
         if self.has_undecided_change() {
             self.change.state = ChangeState::Writing { hold: self.change.state.hold().cloned() };
@@ -263,7 +265,7 @@ impl Run {
         self.change.decide(ChangeState::Applied { is_partial }, now);
     }
 
-    /// Records a commit to `branch`. A finished change that is not in the working tree then counts as taken.
+    /// Records a commit to `branch`. A finished change that is not in the working tree then no longer waits for review.
     pub fn mark_branched(&mut self, branch: Branch, now: Timestamp) {
         if !self.is_live() && self.stage() != Some(Stage::Confirmed) {
             self.change.decide(ChangeState::Branched { is_partial: false }, now);

@@ -1,4 +1,5 @@
-//! Where a run is in its life, and so which job a runner has to do for it.
+//! Where a run is in its life, and so which job a runner has to do for it. There are two jobs: taking the run from
+//! admission to its verdict, and carrying out one operation on a finished run.
 //!
 //! ```text
 //! admitted ─▶ working ─▶ checking ─▶ finished ⇄ operating
@@ -106,7 +107,8 @@ impl Lifecycle {
         }
     }
 
-    /// Gives a finished run a new job. A live run stays as it is, because its own runner carries the operation out.
+    /// Makes a finished run need a runner again, for an operation. A live run stays as it is, because its own runner
+    /// carries the operation out.
     pub(super) fn start_operating(&mut self) {
         if let Self::Finished { ended_at } | Self::Operating { ended_at, .. } = *self {
             *self = Self::Operating { runner: RunnerStatus::default(), ended_at };

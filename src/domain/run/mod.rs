@@ -79,9 +79,10 @@ pub struct StartingPoint {
     pub commit: Option<String>,
     /// The runs of earlier tasks whose unapplied changes were added to the base.
     pub built_on: Vec<String>,
-    /// The digest of the change that the run took over from an earlier run of its task.
+    /// The [`Change::digest`](super::change::Change::digest) of the change that the run took over from an earlier run
+    /// of its task. It shows whether the run has left that change as it was.
     pub began_with: Option<Digest>,
-    /// The blob that holds the change that the run took over.
+    /// The blob that holds that same change.
     pub carried: Option<Digest>,
     /// The moment from which times in the terminal recording are counted.
     pub recorded_from: Option<Timestamp>,
@@ -103,7 +104,7 @@ impl Run {
         Self { task, number, retry, started_at: now, ..Self::default() }
     }
 
-    /// Completes a run that the store has read with the run's latest operation.
+    /// Attaches the run's latest operation. The store calls this when it reads a run.
     pub fn with_last_operation(self, last_operation: Option<Operation>) -> Self {
         Self { last_operation, ..self }
     }
@@ -144,12 +145,12 @@ impl Run {
         match change.taken_to {
             Some(ChangeDestination::WorkingTree) => self.change.decide(ChangeState::Applied { is_partial: false }, now),
             Some(ChangeDestination::Branch) => self.change.decide(ChangeState::Branched { is_partial: false }, now),
-            // A `--force` that was given for a snapshot says nothing about the final change.
+            // A `--force` that was given while the agent was still working says nothing about the final change.
             None => self.change.was_forced = false,
         }
     }
 
-    /// Records a verdict, which replaces any earlier one. An open change that passes becomes verified.
+    /// Records a verdict, which replaces any earlier one. An undecided change that passes becomes verified.
     pub fn record_verdict(&mut self, judgement: Judgement, inspection: Inspection) {
         if judgement == Judgement::Verified && self.has_undecided_change() {
             self.change.state.put_in_review(true);

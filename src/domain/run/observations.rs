@@ -19,9 +19,10 @@ const MAX_PATHS_PER_OVERLAP: usize = 20;
 #[serde(default)]
 pub struct Observations {
     pub denials: Vec<Denial>,
+    /// checkrein's remarks about the run. These are unrelated to a project's notes.
     pub notes: Vec<String>,
     pub overlaps: Vec<Overlap>,
-    /// Paths that the user has approved changing, each after the rule that would otherwise ask about it.
+    /// The paths that the user has approved changing, as `(rule that asked for approval, path)`.
     pub approved_paths: Vec<(String, RelPath)>,
     /// The startup results of the services that ran beside the agent.
     pub services: Vec<CheckResult>,
@@ -75,7 +76,7 @@ impl Observations {
         }
     }
 
-    /// Notes that `other_run` has also written `path`.
+    /// Records that `other_run` has also written `path`.
     pub fn add_overlap(&mut self, other_run: &str, path: String) {
         let Some(overlap) = self.overlaps.iter_mut().find(|overlap| overlap.run == other_run) else {
             self.overlaps.push(Overlap { run: other_run.into(), paths: vec![path] });

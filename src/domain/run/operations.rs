@@ -21,7 +21,8 @@ impl Run {
         self.last_operation.as_ref()
     }
 
-    /// Returns how many operations have succeeded. An apply journal with a higher number belongs to one that did not.
+    /// Returns how many operations have succeeded. An apply writes its own number, which is this count plus one, into
+    /// its journal on disk. A journal with a higher number than this is therefore from an apply that did not finish.
     pub fn completed_operations(&self) -> u32 {
         self.change.completed_operations
     }
@@ -44,8 +45,8 @@ impl Run {
         self.current_operation()?.recheck.as_ref()
     }
 
-    /// Returns the latest operation if it was about the change as it is now. An operation on a live run was about a
-    /// snapshot, so it stops counting once the agent has ended.
+    /// Returns the latest operation if it was about the change as it is now. An operation on a live run was about the
+    /// work up to that moment, so it stops counting once the agent has ended.
     fn current_operation(&self) -> Option<&Operation> {
         self.last_operation.as_ref().filter(|operation| !operation.is_on_live_run || self.phase() == Phase::Working)
     }

@@ -34,7 +34,8 @@ pub struct RunEnd {
     pub ending: Ending,
     pub reason: Option<String>,
     pub exit: Option<ExitStatus>,
-    /// Whether the host replaced a shared directory under the run, so that a failure is not the run's own fault.
+    /// Whether a shared path, such as `node_modules`, was replaced on the host during the run. A failure is then not
+    /// the run's own fault.
     pub was_disturbed: bool,
     /// Whether the run left nothing to continue from, so that the next run has to start where this one did.
     pub must_be_redone: bool,
@@ -204,7 +205,8 @@ impl Run {
         self.report = Some(report);
     }
 
-    /// Ends the run in a way that checkrein found itself, such as a kill before the verdict. This replaces the agent's ending.
+    /// Ends the run with an ending that checkrein detected, such as a kill before the verdict. This replaces the ending
+    /// that the agent reported.
     pub fn abort(&mut self, ending: Ending, reason: String) {
         let earlier = self.outcome.end().cloned().unwrap_or_else(|| RunEnd::new(ending, None));
         self.outcome.set_end(RunEnd { ending, reason: Some(reason), ..earlier });

@@ -160,7 +160,7 @@ fn force_covers_only_the_operation_that_it_was_given_for() {
 }
 
 #[test]
-fn an_operation_on_a_snapshot_stops_counting_when_the_agent_ends() {
+fn an_operation_on_a_live_run_stops_counting_when_the_agent_ends() {
     let mut run = working();
     begin(&mut run, apply(false));
     run.record_recheck(Findings::default());
@@ -171,7 +171,7 @@ fn an_operation_on_a_snapshot_stops_counting_when_the_agent_ends() {
 }
 
 #[test]
-fn work_that_was_all_taken_while_live_needs_no_review() {
+fn work_that_was_all_applied_or_branched_while_live_needs_no_review() {
     for (destination, is_only_branched) in [(ChangeDestination::WorkingTree, false), (ChangeDestination::Branch, true)]
     {
         let mut run = working();
@@ -214,7 +214,7 @@ fn a_run_keeps_one_record_for_each_branch() {
 }
 
 #[test]
-fn an_edit_withdraws_a_pass_and_remembers_the_first_verdict() {
+fn an_edit_makes_a_verified_change_unchecked_and_remembers_the_first_verdict() {
     let mut run = judged(Verdict::Verified, true);
     run.record_edit(ONE_FILE, Vec::new(), Some("edited".into()));
     assert_eq!(run.judgement(), Some(&Judgement::Unchecked { why: Some("edited".into()) }));

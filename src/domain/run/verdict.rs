@@ -1,4 +1,4 @@
-//! Decides the verdict, which is checkrein's own judgement of a finished run.
+//! Decides the verdict, which is checkrein's own judgement of a run whose agent has ended.
 
 use super::{DeliverableResult, Denial, Ending, Findings, Inspection, Judgement, Run, Stage};
 use crate::domain::change::{Change, Digest};

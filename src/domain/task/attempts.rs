@@ -98,7 +98,8 @@ pub fn continued_run<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
             .rfind(|earlier| earlier.number < run.number)
             .filter(|earlier| earlier.ending() == Some(Ending::Lost)),
     }?;
-    // A run that never had a workspace has no work of its own, so the search goes on to the run before it.
+    // A run that never had a workspace, or that must be redone, has no work to continue. The search then goes on to the
+    // run that it continued.
     let is_redone = from.must_be_redone() && (run.retry.is_none() || from.stage().is_none());
     if from.had_workspace() && !is_redone { Some(from) } else { continued_run(from, runs) }
 }

@@ -4,9 +4,9 @@ const INTERPRETERS: [&str; 9] = ["sh", "bash", "zsh", "python", "node", "ruby", 
 /// A word that contains one of these is taken to name a test.
 const TEST_MARKERS: [&str; 4] = ["test", "check", "spec", "e2e"];
 
-/// Returns the files and directories of a check, relative to the project's root. They need not exist. They are any
-/// script whose exit status alone decides the check, and anything that is named like a test. A program whose output the
-/// check looks at is left out, because that is the program being built.
+/// Returns the files and directories that make up the check `line`, relative to the project's root. They need not
+/// exist. A path counts if it is named like a test, or if it is a script whose exit status alone decides the check. A
+/// program whose output the check looks at is left out, because that is the program being built.
 pub fn guess(line: &str) -> Vec<String> {
     let mut directory = String::new();
     let mut paths = Vec::new();

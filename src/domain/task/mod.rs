@@ -110,14 +110,17 @@ named_enum!(ApplyMode { Ask = "ask", Auto = "auto", Earned = "earned", Never = "
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Budget {
     pub time: Option<Duration>,
+    /// The longest time with no output, new command, write or model call.
     pub idle: Option<Duration>,
     pub model_calls: Option<u64>,
     pub tokens: Option<u64>,
     /// The limit on the cost of model calls, in dollars.
     pub cost: Option<f64>,
+    /// How many times the same tool call may fail before the run ends as `looping`.
     pub repeats: Option<u64>,
     /// `rounds` and `idle_rounds` limit a long task as a whole. The other limits apply to each round.
     pub rounds: Option<u64>,
+    /// How many rounds in a row may fail to complete a feature.
     pub idle_rounds: Option<u64>,
 }
 

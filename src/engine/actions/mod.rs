@@ -82,8 +82,8 @@ impl ActionDispatcher {
         }
     }
 
-    /// Waits until the actions that have started are over. Requests for approval are dropped meanwhile, which denies
-    /// them.
+    /// Refuses new actions, and waits until those that have started are over. Any request for approval that arrives
+    /// meanwhile is dropped, which denies it.
     pub fn close(&self, job: &Job) {
         self.executor.is_closed.store(true, Ordering::Relaxed);
         while self.is_busy() {
@@ -119,7 +119,8 @@ impl ActionDispatcher {
     }
 }
 
-/// Returns the actions that the task must deliver, apart from requested ones that are deferred until the verdict.
+/// Returns the actions that must be confirmed before the verdict. These are the ones that the task requires, except
+/// those that the agent has requested and that run only after verification.
 pub fn required_before_verdict(task: &Task, runs: &[Run]) -> Vec<String> {
     let is_deferred =
         |name: &String| runs.last().is_some_and(|run| deferred_actions(task, run).any(|request| request.name == *name));
@@ -239,7 +240,8 @@ fn verified_env(job: &Job) -> [(&'static str, String); 2] {
     [("CHECKREIN_FILES", path(VERIFIED_FILES)), ("CHECKREIN_PATCH", path(VERIFIED_PATCH))]
 }
 
-/// Returns the run's deferred actions. A failed action is included only if a crash may have interrupted it.
+/// Returns the actions that the run has put off until its work is verified. A failed one is included only if an earlier
+/// runner died, since that may be why it failed.
 fn deferred_actions<'a>(task: &'a Task, run: &'a Run) -> impl Iterator<Item = &'a ActionRequest> {
     let runs_after_verdict = |request: &ActionRequest| {
         task.role.actions.get(&request.name).is_some_and(|action| action.when == ActionTiming::Verified)

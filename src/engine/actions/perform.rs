@@ -1,4 +1,5 @@
-//! Takes one request for an action through its stages. The action runs at most once, whichever process is killed when.
+//! Takes one request for an action through its stages. The action runs at most once, even if any process is killed at
+//! any moment.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};

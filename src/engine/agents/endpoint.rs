@@ -71,7 +71,7 @@ impl AgentResolver<'_> {
             return Ok(Some((endpoint, secret)));
         }
 
-        // A route such as Bedrock needs no key, so asking for one would mislead.
+        // An agent that is set up for a service such as Bedrock needs no key, so asking for one would mislead.
         for (_, provider) in &candidates {
             self.check_route(resolved_agent, provider, submitter)?;
         }

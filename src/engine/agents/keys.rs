@@ -19,7 +19,8 @@ use crate::os::lock::FileLock;
 /// The secrets of several tasks.
 pub type TaskSecrets = Vec<(TaskKey, Secrets)>;
 
-/// Calls `queue` to store tasks in one transaction, then sends the scheduler the keys that `queue` listed for them.
+/// Calls `queue` in one transaction. It stores tasks, and adds their API keys to the list that it is given. Those keys
+/// are then sent to the scheduler.
 pub fn queue_with_keys<T>(engine: &Engine, queue: impl FnOnce(&mut TaskSecrets) -> Result<T>) -> Result<T> {
     let paths = &engine.paths;
     let mut keys = TaskSecrets::new();
@@ -54,7 +55,8 @@ pub fn offer_missing(engine: &Engine) -> Vec<(TaskKey, String)> {
     let read_from_env = |(task, names): &(TaskKey, Vec<String>)| {
         Some((*task, names.iter().map(|name| secret_from_env(name)).collect::<Option<_>>()?))
     };
-    // A task whose route cannot be checked gets no key, and goes on waiting with the variable named.
+    // A task whose model address cannot be compared with this shell's gets no key. It goes on waiting, and its status
+    // names the variable.
     let has_same_route = |(task, _): &(TaskKey, Secrets)| shell_has_same_address(engine, *task).unwrap_or(false);
     let keys: TaskSecrets = wanted.iter().filter_map(read_from_env).filter(has_same_route).collect();
     let held = if keys.is_empty() { Vec::new() } else { send_to_scheduler(paths, &keys).unwrap_or_default() };

@@ -134,8 +134,9 @@ impl AgentResolver<'_> {
             agent::AGENTS.built_in.iter().map(|(name, _)| *name).filter(|name| *name != agent::BUILTIN_AGENT).collect();
         // `checkrein agents` says why an agent is not usable, and naming it gives the error.
         let installed: Vec<_> = names.iter().filter_map(|name| self.installed(name, submitter).ok()).collect();
-        // An agent that is set up for a company's route counts as the user's choice too. Adding the task then says what
-        // to configure, whereas skipping the agent would send the work to another vendor.
+        // An agent whose own settings name another model address, such as a company's proxy, counts as set up too.
+        // Adding the task then says what to configure, whereas skipping the agent would send the work to another
+        // vendor.
         let is_set_up = |agent: &&InstalledProgram| match self.default_endpoint(agent, submitter) {
             Ok(_) => true,
             Err(error) => error.kind == ErrorKind::Usage,

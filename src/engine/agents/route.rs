@@ -1,5 +1,6 @@
-//! Finds out where the user's own settings send model calls. A company's key and prompts must never go to the vendor's
-//! public address merely because checkrein did not notice those settings.
+//! Finds the *routes* in the user's own settings. A route is a setting that sends model calls to a particular address
+//! or service, such as a company's proxy. A company's key and prompts must never go to the vendor's public address
+//! merely because checkrein did not notice such a setting.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};

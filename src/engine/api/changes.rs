@@ -90,7 +90,7 @@ impl Engine {
         request::request_undo(self, target)
     }
 
-    /// Waits until an operation is over. `on_progress` is called with the run after each change.
+    /// Waits until an operation is over. `on_progress` is called with the run each time that the store changes.
     pub fn wait_for(&self, operation: OperationHandle, on_progress: impl FnMut(&Run)) -> Result<FinishedOperation> {
         operation.wait(self, on_progress)
     }

@@ -31,7 +31,8 @@ impl Controls {
         pause::resume_all(&self.paths)
     }
 
-    /// Freezes every run while the console asks whether to kill them, or thaws them again.
+    /// Suspends every run while the console asks whether to kill them, or lets them continue. This is separate from
+    /// pausing, so a run that was paused before stays paused.
     pub fn set_frozen(&self, is_frozen: bool) -> Result<()> {
         pause::set_frozen(&self.paths, is_frozen)
     }

@@ -22,7 +22,7 @@ impl Engine {
         stats::stats(self, project)
     }
 
-    /// Adds up the results of a trial's tasks.
+    /// Adds up the results of the tasks that one `checkrein trial` has queued.
     pub fn trial_stats(&self, tasks: &[TaskKey]) -> Result<Stats> {
         trial::stats(&self.store, tasks)
     }

@@ -1,4 +1,4 @@
-//! Waiting for changes without polling.
+//! Lets a front end wait, without polling, until something in the store has changed.
 
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -24,12 +24,12 @@ pub struct Subscription {
 pub struct Waker(PathBuf);
 
 impl Subscription {
-    /// Subscribes to every change, including the progress of live runs.
+    /// Subscribes to every update of the store, including the progress of live runs.
     pub fn to_all_changes(paths: &Paths) -> Result<Self> {
         Ok(Self { watcher: WakeListener::new(paths)?, paths: paths.clone() })
     }
 
-    /// Subscribes to results only, which wakes the owner less often.
+    /// Subscribes to every update except the mere progress of live runs, which wakes the owner less often.
     pub fn to_outcomes(paths: &Paths) -> Result<Self> {
         Ok(Self { watcher: WakeListener::of_outcomes(paths)?, paths: paths.clone() })
     }

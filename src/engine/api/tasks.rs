@@ -33,7 +33,8 @@ pub struct OpenGate {
 
 // Queries.
 impl Engine {
-    /// Finds the task or run that `name` means. The search covers `project`, and then all projects unless `is_chosen` is set.
+    /// Finds the task or run that `name` means. The search covers `project`, and then all projects unless `is_chosen`
+    /// says that the user named `project` with `-C`.
     pub fn find(&self, project: &Path, is_chosen: bool, name: &str) -> Result<Target> {
         Target::find(self, project, is_chosen, name)
     }
@@ -69,7 +70,8 @@ impl Engine {
         })
     }
 
-    /// Returns the status of every unsettled task, of the newest `settled_count` others, and of `also` however old it is.
+    /// Returns the status of every task that is active or needs the user, of the newest `settled_count` others, and of
+    /// `also` however old it is.
     pub fn recent_statuses(&self, settled_count: u32, also: Option<TaskKey>) -> Result<Vec<TaskStatus>> {
         status::read_many(self, || {
             let mut tasks = self.store.recent_tasks(settled_count)?;
@@ -115,7 +117,7 @@ impl Engine {
         claims::held(self)
     }
 
-    /// Returns the queue as the scheduler sees it, apart from which tasks lack their keys.
+    /// Returns the queue as the scheduler sees it, except that it does not say which tasks lack their API keys.
     pub fn queue_snapshot(&self) -> Result<QueueSnapshot> {
         snapshot::read(self, &Settings::load_or_stop_admission(&self.paths), Vec::new())
     }
@@ -160,7 +162,8 @@ impl Engine {
         add::add(self, library, drafts, consent)
     }
 
-    /// Queues each task in `directory` `repeat` times. Returns the name of each with the tasks that were queued for it.
+    /// For `checkrein trial`, queues `repeat` copies of each task file in `directory`. Returns each file's name with
+    /// its copies.
     pub fn add_trial(
         &self,
         project: &Path,
@@ -182,7 +185,8 @@ impl Engine {
         watch::watch(self, project, directory, report)
     }
 
-    /// Queues another run of a task. Returns a remark for the user if its role is not what it was.
+    /// Queues another run of a task. Returns a message for the user if the task's role has changed or could not be
+    /// reloaded.
     pub fn retry(&self, target: &Target, options: RetryOptions, consent: Consent<'_>) -> Result<Option<String>> {
         retry::retry(self, target, options, consent)
     }

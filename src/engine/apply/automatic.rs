@@ -15,8 +15,9 @@ use crate::workspace::git::GitOperation;
 /// How many changes in a row the user must have accepted before `apply = "earned"` applies one automatically.
 const REQUIRED_ACCEPTED_STREAK: u32 = 5;
 
-/// Starts the automatic applies that have become possible. Call this in the transaction that finishes a job of `task`,
-/// which may unblock the task's own change, a change that it reviewed, or the change of a task that comes after it.
+/// Starts the automatic applies that have become possible. Call this in the transaction in which a run or an operation
+/// of `task` finishes. That may unblock the task's own change, a change that it reviewed, or the change of a task that
+/// comes after it.
 pub fn start_due_applies(store: &Store, task: &Task) -> Result<()> {
     let mut candidates = vec![task.key];
     if let Some(reviewed_run) = task.scheduling.reviews {

@@ -58,8 +58,8 @@ pub fn last_written(store: &Store, task: &Task, name: &str) -> Result<Option<(Ru
     Ok(branches.filter(|(_, branch)| branch.name == name).max_by_key(|(_, branch)| branch.made_at))
 }
 
-/// Returns the commit that a new branch starts from. That is the branch tip of the last predecessor that the run was
-/// built on, or else the commit that the run itself started from.
+/// Returns the commit that a new branch starts from. If the run was built on the changes of earlier tasks that are on
+/// branches, this is the tip of the last such branch. Otherwise it is the commit that the run started from.
 pub fn start_commit(store: &Store, task: &Task, run: &Run) -> Result<String> {
     let mut commit = run.start.commit.clone();
     for ancestor in store.ancestors(task)? {

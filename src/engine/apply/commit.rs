@@ -32,7 +32,7 @@ pub fn commit(
 ) -> Result<()> {
     let task = &job.task;
     let run = job.run()?;
-    let scratch = job.paths.workspace(job.key);
+    let work_directory = job.paths.workspace(job.key);
     let history = GitHistory::open(&task.project, &task.submitter)?.with_cancel(&job.project.cancel);
     let change = selection::select(&available.change, selected, &job.blobs)?;
     let is_whole = change == available.change;
@@ -49,7 +49,8 @@ pub fn commit(
     };
     let parent = existing.map_or(&onto, |branch| &branch.commit);
 
-    // `earlier` is the part of this run's change that the branch has already, or gets with the work of earlier runs.
+    // `layers` are the changes to put on the branch, in order. `earlier` is the part of this run's change that the
+    // branch has already, or gets with the work of earlier runs.
     let (mut layers, earlier) = missing_from_branch(job, &run, last_written.as_ref())?;
     let mut new = available.applied_steps.then(&change).since(&earlier);
     new.files.retain(|file| {
@@ -60,9 +61,9 @@ pub fn commit(
 
     job.set_activity("merging")?;
     let (mut base, _) = Base::snapshot(&job.project, job.holder)?;
-    base.rewind(&job.project, job.holder, parent, &scratch)?;
+    base.rewind(&job.project, job.holder, parent, &work_directory)?;
     let combined = rebase_onto_commit(job, &history, &mut base, &layers, parent)?;
-    let tree = history.scratch_checkout(parent, &scratch)?.write_tree_with(&combined, &job.blobs)?;
+    let tree = history.scratch_checkout(parent, &work_directory)?.write_tree_with(&combined, &job.blobs)?;
     if existing.is_none() && history.tree(parent).as_ref() == Some(&tree) {
         return Err(Error::refused(format!("the commit {onto:.10} already contains the whole change")));
     }
@@ -153,8 +154,8 @@ fn missing_from_branch(job: &Job, run: &Run, last_written: Option<&(RunKey, Bran
     Ok((layers.collect::<Result<_>>()?, already_on_branch(run)?))
 }
 
-/// Applies `layers` to the commit in order, without the uncommitted work that surrounded them. Returns them as one
-/// change.
+/// Applies the changes in `layers` to the commit, in order. They were made on top of the user's uncommitted work, which
+/// is left out. Returns them as one change.
 fn rebase_onto_commit(
     job: &Job,
     history: &GitHistory,

@@ -18,7 +18,7 @@ use crate::workspace::apply::Applier;
 use crate::workspace::base::{Base, BaseHolder};
 use crate::workspace::collect::CollectMode;
 
-/// The work of a run that an operation can take.
+/// The work of a run that can be applied or committed to a branch.
 pub struct AvailableWork {
     /// The steps that were applied while the run was live, as one change.
     pub applied_steps: Change,
@@ -31,7 +31,8 @@ pub struct AvailableWork {
 /// Does the whole job of a runner that was started for an operation on a finished run.
 pub fn run_job(job: &Job) -> Result<()> {
     let Some(operation) = job.run()?.pending_operation().cloned() else {
-        // The last runner died after completing the operation. Taking the lock closes any journal that it left.
+        // The last runner died after completing the operation. Taking the lock closes the journal, the record for
+        // rolling an apply back, if that runner left one.
         if let Err(error) = acquire_apply_lock(job) {
             job.record_run_note(format!("the journal of its last apply could not be closed: {}", error.one_line()));
         }
@@ -92,7 +93,8 @@ fn apply(job: &Job, selection: &ChangeSelection) -> Result<()> {
     working_tree::apply(job, &change, selection)
 }
 
-/// Reads the run's work. For a live run this takes a snapshot, which the role judges as it would a finished change.
+/// Reads the run's work. For a live run this collects what the agent has written so far, and judges it by the role as
+/// if it were a finished change.
 fn available_work(job: &Job) -> Result<AvailableWork> {
     let run = job.run()?;
     let applied_steps = changes::applied_steps(&job.blobs, &run)?;

@@ -1,4 +1,4 @@
-//! Taking a run's change: applying it, undoing that, committing it to a branch, editing it and discarding it.
+//! What the user can do with a run's change: apply it, undo that, commit it to a branch, edit it or discard it.
 //!
 //! A command stores an operation (see [`request`]), and a runner carries it out (see [`execute`]).
 

@@ -1,4 +1,5 @@
-//! Runs the checks on exactly the files that an operation is about to write.
+//! Runs the checks on exactly the files that an apply or a commit to a branch is about to write. The re-check
+//! operation, which follows the user's edit, is in `judge_edit.rs`.
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use crate::engine::verify::checks::{ExaminedChange, examine};
 use crate::error::Result;
 use crate::workspace::base::Base;
 
-/// The most recently applied changes whose checks an apply also runs.
+/// An apply also runs the checks of other tasks that were applied after its run started. This is the most such tasks.
 const MAX_OTHER_CHANGES: u32 = 10;
 
 /// Runs the task's checks and `other_checks` on `base` with `merged` applied, and returns what failed. `merged` is
@@ -66,8 +67,8 @@ pub fn failure_hint(run: &Run) -> &'static str {
     }
 }
 
-/// Returns the checks of the changes that were applied after this run started, and that the run has therefore never
-/// seen.
+/// Returns the required checks of other tasks whose changes were applied after this run started. The run was verified
+/// without those changes.
 pub fn checks_applied_since(job: &Job) -> Result<Vec<Check>> {
     let run = job.run()?;
     let mut checks = Vec::<Check>::new();

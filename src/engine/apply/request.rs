@@ -67,8 +67,8 @@ pub fn request_apply(
     })
 }
 
-/// Does what requests for an apply and for a branch share. `build_request` is given the target as the store has it now,
-/// and returns the request or the reason why it cannot be made.
+/// Validates and stores a request for an apply or for a commit to a branch. `build_request` is given the target as the
+/// store has it now, and returns the request or the reason why it cannot be made.
 pub fn submit_checked(
     engine: &Engine,
     target: &Target,
@@ -102,7 +102,8 @@ pub fn submit_checked(
     handle.wake_runner(engine)
 }
 
-/// Refuses a selection that names something that is not in the change, and a live run that has nothing to take.
+/// Refuses a selection that names something that is not in the change, and a live run that has nothing to apply or
+/// commit.
 fn check_selection(
     engine: &Engine,
     name: &str,
@@ -202,8 +203,8 @@ impl OperationHandle {
     }
 }
 
-/// Takes the project's apply lock, then settles any write that a crashed runner left behind. Such a write stands if it
-/// was recorded, and is rolled back otherwise.
+/// Takes the project's apply lock, then deals with any apply that a crashed runner left unfinished. Its files stay if
+/// the store records the operation as done, and are rolled back otherwise.
 pub fn lock_project<'a>(
     paths: &Paths,
     store: &Store,
@@ -241,7 +242,7 @@ pub fn store_user_operation(
     if run.is_live() && live.pause_flag().is_raised() {
         return Err(Error::refused("the run is paused, so its checks cannot run").hint("resume it first"));
     }
-    // Flags from the run's last job must not act on this one.
+    // A kill or a pause from before this operation must not act on it.
     if !run.is_live() {
         for flag in [live.kill_flag(), live.pause_flag()] {
             if flag.is_raised() {
@@ -303,8 +304,8 @@ pub fn require_evidence(task: &Task, run: &Run) -> Result<()> {
     Ok(())
 }
 
-/// Returns the run if it can be applied, or else the reason why not. Besides an open change, that allows a change that
-/// was undone, the rest of a partly applied one, one that is only on a branch, and a live interactive run.
+/// Returns the run if it can be applied, or else the reason why not. An undecided change can be applied. So can a
+/// change that was undone, the rest of a partly applied one, one that is only on a branch, and a live interactive run.
 pub fn require_appliable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
     if let Some(live) = run.filter(|run| can_apply_while_live(task, run)) {
         let busy = || Error::refused(format!("{} is being applied", task.run_id(live.number)));

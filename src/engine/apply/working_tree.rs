@@ -45,8 +45,8 @@ pub fn apply(job: &Job, whole: &Change, selected: &ChangeSelection) -> Result<()
     })
 }
 
-/// Writes back whatever has vanished of all that the run has applied. Afterwards that counts as a single apply, so one
-/// undo takes all of it out again.
+/// Writes again whatever the run has applied and the project has since lost. Afterwards all of the run's applies count
+/// as one, so a single undo removes them.
 pub fn reapply(job: &Job) -> Result<()> {
     let applier = execute::acquire_apply_lock(job)?;
     let run = job.run()?;

@@ -40,7 +40,8 @@ impl DenialNotice {
     }
 }
 
-/// Returns the permission that the agent would have to request for the denied operation to be allowed.
+/// Returns the permission that the agent would have to request for the denied command, write or connection to be
+/// allowed.
 fn permission_to_request(request: &GateRequest, ruling: &Ruling) -> PermissionRequest {
     match request.kind {
         GateKind::File => PermissionRequest::Write(ruling.covers.clone()),

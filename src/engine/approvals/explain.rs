@@ -15,7 +15,7 @@ use crate::policy::hosts::rule::{CanonicalHost, Destination};
 use crate::policy::permissions::Permissions;
 use crate::workspace::collect::classifier;
 
-/// The operation that the user asks about.
+/// The command, file write or connection that the user asks about.
 pub enum ExplainSubject {
     Command(Vec<String>),
     File(PathBuf, FileOp),
@@ -41,7 +41,7 @@ pub fn explain_ruling(
             };
             Ok(explain_command(&permissions, argv, &library.project))
         }
-        ExplainSubject::File(path, operation) => explain_file(&permissions, role, &library.project, &path, operation),
+        ExplainSubject::File(path, file_op) => explain_file(&permissions, role, &library.project, &path, file_op),
         ExplainSubject::Host(text) => explain_host(&permissions, &text),
     }
 }
@@ -51,13 +51,13 @@ fn explain_file(
     role: &Role,
     project: &Path,
     path: &Path,
-    operation: FileOp,
+    file_op: FileOp,
 ) -> Result<Ruling> {
     let path = project_relative_path(path, project)?;
     // The ruling for a directory is the ruling for an arbitrary file in it.
     let path = if project.join(path.as_path()).is_dir() { path.join("-") } else { path };
     let submitter = submitter::with_environment(&submitter::for_project(project)?, role);
-    let ruling = permissions.file(&path, operation);
+    let ruling = permissions.file(&path, file_op);
     if !classifier::is_scratch_on_host(project, &submitter, &path) {
         return Ok(ruling);
     }
@@ -89,8 +89,8 @@ fn explain_host(permissions: &Permissions, text: &str) -> Result<Ruling> {
     Ok(ruling)
 }
 
-/// Returns the strictest ruling for a command. The filter judges `env` or a shell, and then each program that it
-/// starts.
+/// Returns the strictest ruling for a command. If the command is `env` or a shell, the programs that it would start are
+/// judged too, as the filter would judge them.
 fn explain_command(permissions: &Permissions, words: Vec<String>, project: &Path) -> Ruling {
     let mut invocation = Invocation::from_argv(words);
     let directories: Vec<PathBuf> = match std::env::var_os("PATH") {

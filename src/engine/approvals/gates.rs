@@ -41,8 +41,8 @@ struct WaitingGate {
     pending: PendingGate,
     request: GateRequest,
     askers: Vec<Asker>,
-    /// Makes the agent's model calls wait too, even after the caller has given up. A network gate has no hold, because
-    /// the connection may be a background one.
+    /// While this exists, the gateway delays the agent's model calls, even after the caller has given up. A network
+    /// gate does not delay them, because the connection may be a background one.
     model_hold: Option<ModelHold>,
 }
 
@@ -134,8 +134,8 @@ impl<'a> Gates<'a> {
         if any_closed && self.answer_covered_gates()? { self.process_answers() } else { Ok(()) }
     }
 
-    /// Answers the other open gates that an answer for the run or for always now covers. Returns whether there were
-    /// any.
+    /// Answers the other open gates that are now covered by an answer that was given "for this run" or "always".
+    /// Returns whether there were any.
     fn answer_covered_gates(&self) -> Result<bool> {
         let mut has_answered = false;
         for open in &self.open {
@@ -200,10 +200,11 @@ impl<'a> Gates<'a> {
         Ok(())
     }
 
-    /// Delivers an answer to the gate's callers. An approval for one command releases one call, and this returns the
-    /// others.
+    /// Delivers an answer to the gate's callers. A command that is approved once lets only one held call continue.
+    /// Returns the held calls that still wait.
     fn close(&self, gate: WaitingGate, answer: GateAnswer) -> Vec<BlockedCall> {
-        // The model stays held until this function returns, so that its next call sees the notice.
+        // Model calls stay delayed until this function returns, so that the next one carries the message about the
+        // answer.
         let WaitingGate { pending, request, askers, model_hold: _model_hold } = gate;
         self.grants.lock().remember(pending.id, &request, &answer);
         let answer = self.carry_out(&request, answer);

@@ -97,9 +97,9 @@ impl Grants {
         self.approved_commands.iter().find(|(earlier, _)| earlier.is_same(request)).map(|(_, answer)| answer.clone())
     }
 
-    /// Returns the ruling for a file operation, taking the approved paths into account.
-    pub fn file(&self, path: &RelPath, operation: FileOp) -> Ruling {
-        let ruling = self.permissions.file(path, operation);
+    /// Returns the ruling for writing or deleting a file, taking the approved paths into account.
+    pub fn file(&self, path: &RelPath, file_op: FileOp) -> Ruling {
+        let ruling = self.permissions.file(path, file_op);
         if ruling.decision == Decision::Ask && self.approved_paths.contains(&(ruling.rule.clone(), path.clone())) {
             Ruling { decision: Decision::Allow, rule: format!("{}, approved", ruling.rule), by_answer: true, ..ruling }
         } else {

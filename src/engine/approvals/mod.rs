@@ -1,4 +1,4 @@
-//! Approvals: the gates that hold an operation until the user answers, and the answers.
+//! Approvals: the gates that hold a command, write, connection or request until the user answers, and the answers.
 
 pub mod answer;
 pub mod denial;

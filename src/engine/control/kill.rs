@@ -29,7 +29,7 @@ pub struct KillCounts {
 /// Ends every sandbox, and stops admission until `resume --all`. Returns how many runs were ended.
 pub fn kill_all(paths: &Paths) -> Result<usize> {
     let switches = Switches::of(paths);
-    // The kill goes ahead even if the flag cannot be written. That error is returned at the end.
+    // The kill goes ahead even if the flag file cannot be written. That error is returned at the end.
     let stopped = Switches::allocate(paths).and_then(|_| switches.stopped.set(true));
     let runs = LiveDirectory::all(paths);
     // A run whose own flag cannot be raised still sees the global one, and its sandbox is ended below.

@@ -10,7 +10,7 @@ use crate::engine::ipc::{spawn, wake};
 use crate::engine::tasks::target::Target;
 use crate::error::{Error, Result};
 
-/// Pauses or resumes one run. A run cannot be resumed while a console has frozen all runs.
+/// Pauses or resumes one run. A run cannot be resumed while a console has frozen all runs (see [`set_frozen`]).
 pub fn set_paused(paths: &Paths, target: &Target, paused: bool) -> Result<()> {
     let live = live_run(paths, target)?;
     if !paused && Switches::of(paths).frozen.is_raised() {

@@ -162,7 +162,8 @@ impl EventSummary {
         }
         applied.iter().flat_map(|change| &change.files).all(|file| {
             let records = || by_path.get(&file.path).into_iter().flatten().chain(&masked);
-            // Applying a change again joins its earlier writes, so the two sides may be from different events.
+            // Applying a vanished change again combines its earlier applies into one, so `old` and `new` may come from
+            // different events.
             records().any(|record| record.old == file.old) && records().any(|record| record.new == file.new)
         })
     }

@@ -56,7 +56,8 @@ impl EventWriter {
         }
     }
 
-    /// Waits until every event recorded so far is in the store. The next ordinary transaction syncs them to the disk.
+    /// Waits until every event recorded so far is in the store. They are synced to the disk only with the next
+    /// transaction that syncs.
     pub fn flush(&self) -> Result<()> {
         if lock(&self.queue).unstored == 0 {
             return Ok(());

@@ -192,17 +192,17 @@ fn is_needed(Engine { store, .. }: &Engine, task: &Task, run: &Run, undo: Durati
     Ok(false)
 }
 
-/// Removes the recordings of pruned runs, old bases, and what a killed shell left behind. Anything that cannot be
-/// removed is tried again next time. A run or task that cannot be read counts as still in use.
+/// Removes the recordings of pruned runs, old bases, and the files that a killed `checkrein shell` left behind.
+/// Anything that cannot be removed is tried again next time. A run or task that cannot be read counts as still in use.
 fn sweep_files(Engine { paths, store }: &Engine, keep: Duration) {
-    let is_live = |holder: BaseHolder| match holder {
+    let is_in_use = |holder: BaseHolder| match holder {
         BaseHolder::Process(pid) => ProcessInfo::read(pid).is_some(),
         BaseHolder::Task(task) => !store.task(task).is_ok_and(|task| !task.state.is_active()),
         BaseHolder::Run(run) => !store.run(run).is_ok_and(|run| run.is_settled()),
     };
     let is_unneeded = |owner: BaseHolder| match owner {
         BaseHolder::Run(run) => store.run(run).is_ok_and(|run| run.is_pruned()),
-        BaseHolder::Process(_) => !is_live(owner),
+        BaseHolder::Process(_) => !is_in_use(owner),
         BaseHolder::Task(_) => false,
     };
     // The entries of these directories are named after the run or the process that they belong to.
@@ -217,6 +217,6 @@ fn sweep_files(Engine { paths, store }: &Engine, keep: Duration) {
         let _ = remove_tree(&path);
     }
     for project in fs::read_dir(paths.bases()).into_iter().flatten().flatten() {
-        let _ = base::clean_up(&project.path(), keep, is_live);
+        let _ = base::clean_up(&project.path(), keep, is_in_use);
     }
 }

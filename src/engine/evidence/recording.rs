@@ -1,4 +1,5 @@
-//! Appends events to a run's evidence, and updates the summaries that follow from them.
+//! Appends events to a run's evidence, and updates the run's totals and lists that follow from them. The recording of a
+//! terminal is something else, and is in `terminal::recording`.
 
 use jiff::Timestamp;
 
@@ -57,7 +58,7 @@ fn update_summary(store: &Store, key: RunKey, at: Timestamp, event: &Event) -> R
     Ok(true)
 }
 
-/// Notes on both runs when another live run of the project has written `path` too. Returns whether there was one.
+/// If another live run of the project has written `path` too, records that on both runs. Returns whether there was one.
 fn record_overlaps(store: &Store, key: RunKey, path: &str) -> Result<bool> {
     let writers = store.add_writer(key, path)?;
     let Some((_, own_name)) = writers.iter().find(|(writer, _)| *writer == key) else { return Ok(false) };

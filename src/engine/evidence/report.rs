@@ -15,7 +15,7 @@ const MAX_LISTED_FILES: usize = 100;
 /// How many of the last lines of a failed check's output are shown.
 const OUTPUT_LINES: usize = 30;
 
-/// Returns the report on a run: its result, its checks, its agent's summary and its changed files.
+/// Returns a Markdown description of a run: its result, its checks, its agent's summary and its changed files.
 pub fn markdown(engine: &Engine, task: &Task, run: &Run, change: &Change, audit: &Audit) -> String {
     let worker =
         task.spec.agent.as_ref().map_or("A command".into(), |agent| format!("The agent {}", inline_code(agent)));

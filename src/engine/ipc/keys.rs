@@ -43,7 +43,7 @@ pub fn fetch(paths: &Paths, task: TaskKey) -> Option<Secrets> {
 }
 
 fn exchange<T: DeserializeOwned>(paths: &Paths, request: &KeyRequest) -> io::Result<T> {
-    // A scheduler that hangs must not cost a runner its lease.
+    // The wait is declared, so that a hung scheduler does not make this runner look hung too and lose its lease.
     progress::while_waiting(|| {
         let stream = socket::with_short_path(&socket_path(paths), |short| UnixStream::connect(short))?;
         stream.set_read_timeout(Some(TIMEOUT))?;

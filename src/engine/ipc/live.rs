@@ -1,4 +1,5 @@
-//! The directory of a run that has a runner. It holds the run's lock, lease, flag files, sockets and pid files.
+//! A run's live directory, which exists while the run has a runner, even for an operation after it has finished. It
+//! holds the run's lock, lease, flag files, sockets and pid files.
 
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -81,7 +82,7 @@ impl LiveDirectory {
         self.file(thread, "wake")
     }
 
-    /// Makes the runner check its flags, gates and pending operation again.
+    /// Makes the runner check its flag files, gates and pending operation again.
     pub fn wake(&self) {
         for thread in RUNNER_THREADS {
             // This fails only if the thread is not listening, or has wake-ups waiting already.
@@ -93,7 +94,7 @@ impl LiveDirectory {
         Lease::at(self.directory.join("lease"))
     }
 
-    /// Returns the flag that is raised when the runner is killed for letting its lease expire.
+    /// Returns the flag file that is raised when the runner is killed for letting its lease expire.
     pub fn expired_flag(&self) -> FlagFile {
         FlagFile::new(self.directory.join("expired"))
     }

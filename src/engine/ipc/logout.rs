@@ -1,8 +1,9 @@
 //! Keeping the scheduler, and the runs that it starts, alive when the user logs out or closes the terminal.
 //!
 //! On a host with systemd, a process stays in the control group of the login session or terminal that started it, and
-//! may be killed with that group. A scope of the user's own service manager lasts as long as that manager does, which is
-//! until the user's last session ends, or for good if lingering is on.
+//! may be killed with that group. A *user scope* is a control group under the user's own systemd service manager, and
+//! lasts as long as that manager does. That is until the user's last session ends, or for good after `loginctl
+//! enable-linger`.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -75,7 +76,7 @@ pub fn diagnose() -> Result<String> {
 
 /// Returns a `systemd-run` command to which the caller adds a program, or `None` if a user scope would not help.
 pub fn user_scope_command() -> Option<Command> {
-    // A runner has no such variable, so a scheduler that it restarts stays in the scope that the runner is in.
+    // A runner lacks `XDG_RUNTIME_DIR`, so a scheduler that it restarts stays in the scope that the runner is in.
     let runtime_directory = runtime_directory()?;
     let program = systemd_run()?;
     if !LoginSession::current().wants_scope() {

@@ -1,4 +1,4 @@
-//! What passes between checkrein's processes besides the store: messages, locks, flags and wake-ups.
+//! What passes between checkrein's processes besides the store: messages, locks, flag files and wake-ups.
 
 pub mod keys;
 pub mod lease;

@@ -7,7 +7,7 @@ use crate::error::{ErrorContext, Result};
 use crate::os::flag::FlagFile;
 use crate::policy::queue::admission::AdmissionState;
 
-/// The flags that concern every run.
+/// The flag files that concern every run.
 pub struct Switches {
     /// Raised when the kill switch has been used.
     pub stopped: FlagFile,

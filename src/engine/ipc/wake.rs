@@ -14,7 +14,7 @@ use crate::config::paths::Paths;
 use crate::error::{ErrorContext, Result};
 use crate::os::{process, progress, socket, thread};
 
-/// The name prefix of watchers that do not want to hear of progress.
+/// The prefix of the socket names of listeners that a [`ProgressNotifier`] does not wake.
 const OUTCOMES_ONLY_PREFIX: &str = "outcomes-";
 
 /// A socket that receives wake-ups. Create it before reading the store, so that no later change is missed.

@@ -48,7 +48,7 @@ struct RunLesson {
     lesson: Option<Lesson>,
 }
 
-/// Opens a lesson's gate on `run` if it is the third run to fail in the same way.
+/// If `run` is the third to fail in the same way, opens a gate that offers the user a lesson.
 pub fn suggest_lesson(store: &Store, task: &Task, run: &Run) -> Result<()> {
     if !lessons::has_failed(run) {
         return Ok(());

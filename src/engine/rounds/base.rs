@@ -8,7 +8,7 @@ use crate::engine::store::Store;
 use crate::error::{ErrorContext, Result};
 use crate::workspace::base::{Base, BaseHolder};
 
-/// Returns the base that the task's earlier rounds used, or takes a new one that the task then keeps.
+/// Returns the base that the task's earlier rounds used, or creates one that the task then keeps.
 pub fn reuse_or_take_base(job: &Job) -> Result<Base> {
     let project = &job.project;
     let task_holder = BaseHolder::Task(job.task.key);

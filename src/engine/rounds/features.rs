@@ -24,7 +24,7 @@ pub struct FeatureStatus {
     pub passes: bool,
     /// Whether this is the feature that the round was assigned.
     pub active: bool,
-    /// The evidence for the feature, as the agents stated it.
+    /// What the agents cite to show that the feature works, such as paths of files.
     pub evidence: Vec<String>,
     /// How checkrein knows that the feature passes.
     pub proof: Option<String>,
@@ -77,8 +77,8 @@ pub fn statuses(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Res
     Ok(features.collect())
 }
 
-/// Records the user's answer to a round's gate. An approval replaces the check that a feature list, or a feature, does
-/// not have, and makes the round a checkpoint.
+/// Records the user's answer to a round's gate. No check can verify a new feature list, or a feature without a check,
+/// so the user's approval counts as the verdict and makes the round a checkpoint.
 pub fn sign_off(store: &Store, gate: &Gate, answer: &GateAnswer) -> Result<()> {
     let objection = (!answer.approved).then(|| answer.explanation());
     let (verdict, stage) =

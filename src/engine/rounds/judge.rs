@@ -1,4 +1,5 @@
-//! Reaches a round's verdict. An agent's mark on a feature is only a claim, until a check or the user confirms it.
+//! Reaches a round's verdict. An agent *marks* a feature by setting its `passes` to true in the list. A mark counts
+//! only once a check or the user confirms it.
 
 use std::sync::Arc;
 

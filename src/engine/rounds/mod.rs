@@ -1,5 +1,6 @@
 //! Long tasks, which build a list of features in rounds. This file sets up a round and chooses its checks. The
-//! *initializer* is the first round, which writes the list.
+//! *initializer* is the first round, which writes the list. A later round *marks* a feature by setting its `passes` to
+//! true. The *smoke test* is the project's `init.sh`.
 
 mod base;
 mod briefing;
@@ -222,8 +223,9 @@ fn merge_list(job: &Job, files: &RoundFiles, base: &Base, carried: &mut [FileCha
     Ok(())
 }
 
-/// Returns the files that rounds may not change, because the features' checks run them. Of a directory, only the files
-/// that it held at first are frozen, so a round may keep editing the tests that rounds have added.
+/// Returns the files that rounds may not change, because the features' checks run them. If a check names a directory,
+/// only the files that it held before the first feature round count. A round may therefore keep editing the tests that
+/// rounds have added.
 fn frozen_files(base: &Base, change: &Change, list: &FeatureList, earlier: Option<&Round>) -> Vec<String> {
     let named = list.files_of_checks();
     let mut paths: Vec<&RelPath> = named.iter().collect();

@@ -1,5 +1,5 @@
-//! Builds a run's base. That is the project as it is now, or a given commit, plus any changes of the task's
-//! predecessors that it lacks.
+//! Builds a run's base. That is the project as it is now, or a given commit, plus the changes of the tasks in `after`
+//! that have not reached it yet.
 
 use std::sync::Arc;
 
@@ -65,7 +65,7 @@ fn rebuild(job: &Job, run: &Run) -> Result<Option<Base>> {
     Ok(is_same.then_some(base))
 }
 
-/// Takes a new base for the job's run. The base is kept until the run releases it.
+/// Creates a base for the job's run. The base is kept until the run releases it.
 pub fn take(job: &Job) -> Result<Base> {
     let task = &job.task;
     let project = &job.project;
@@ -78,8 +78,8 @@ pub fn take(job: &Job) -> Result<Base> {
         (Ok(history), Some(branch), Some(commit)) => history.is_merged(&branch.commit, commit),
         _ => false,
     };
-    // The predecessors are read before the project, so that a change that is applied in between is merged twice and not
-    // left out.
+    // The earlier tasks are read before the project. A change that is applied between the two reads is then merged
+    // twice instead of being left out.
     let mut unapplied = Vec::new();
     for ancestor in job.store.ancestors(task)? {
         let Some(run) = job.store.runs(ancestor.key)?.pop() else { continue };
@@ -131,6 +131,7 @@ pub struct BaseRebuilder<'a> {
     pub store: &'a Store,
     pub blobs: &'a BlobStore,
     pub project: &'a Project,
+    /// The identity under which the new base is kept from being removed.
     pub holder: BaseHolder,
 }
 

@@ -51,7 +51,8 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
     Ok(Briefing { brief: write_brief(job, &run, earlier, carried, None), change, conversation })
 }
 
-/// Returns `from` unless retention has removed its change, and leaves a note about any work that `run` starts without.
+/// Returns `from`, the earlier run that `run` continues, unless retention has removed its change. Adds a note to the
+/// run about any work that it starts without.
 pub fn usable_predecessor<'a>(job: &Job, run: &Run, runs: &[Run], from: Option<&'a Run>) -> Option<&'a Run> {
     if let Some(pruned) = from.filter(|from| from.is_pruned() && from.stage().is_some()) {
         let name = job.task.run_id(pruned.number);
@@ -87,7 +88,7 @@ pub fn without_denied_files(
     kept
 }
 
-/// Merges an earlier run's files with the new base, and leaves a note about each conflict and about dropped files.
+/// Merges an earlier run's files with the new base. Adds a note to the run about each conflict and about dropped files.
 pub fn merge_onto_base(job: &Job, base: &Base, files: Vec<FileChange>, carried: &mut CarriedChange) -> Result<Change> {
     let change = carry::carry_onto(base, &Change::from_files(files), &job.blobs, carried)
         .cannot("carry the earlier change over")?;

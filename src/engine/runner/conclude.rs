@@ -28,7 +28,7 @@ pub struct AgentEnd {
     pub ending: Ending,
     pub reason: Option<String>,
     pub exit: Option<ExitStatus>,
-    /// Whether files changed on the host underneath the run. A failure then costs no attempt.
+    /// Whether a shared path was replaced on the host during the run. A failure then costs no attempt.
     pub was_disturbed: bool,
     /// The paths that the user approved, each with the rule that required the approval.
     pub approved_paths: Vec<(String, RelPath)>,
@@ -109,8 +109,9 @@ fn store_conversation(job: &Job) -> Result<Option<Digest>> {
     Ok(optional_evidence(job, "its conversation was not stored", stored)?.flatten())
 }
 
-/// Handles the result of storing evidence that the run can do without. The evidence is missing if the run never
-/// started, and any other failure becomes a note. Only a full disk is an error, so that the caller waits for space.
+/// Handles the result of storing evidence that the run can do without. A missing file is ignored, because a run that
+/// never started has none. Any other failure becomes a note on the run. Only a full disk is an error, so that the
+/// caller waits for space.
 fn optional_evidence<T>(job: &Job, failure: &str, stored: io::Result<T>) -> Result<Option<T>> {
     match stored {
         Ok(stored) => Ok(Some(stored)),

@@ -20,7 +20,7 @@ const SANDBOX_VARIABLE: &str = "CHECKREIN_SANDBOX";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 const MAX_OUTPUT_BYTES: usize = 8000;
 
-/// Shows that `prepare` has run for one sandbox. Dropping the guard runs `cleanup`.
+/// A guard that exists once the role's `prepare` has run for one sandbox. Dropping it runs `cleanup`.
 pub struct HostHooksGuard<'a> {
     job: &'a Job,
     /// The sandbox's id. It has only lower-case letters and digits, so that it can be part of any name.

@@ -13,9 +13,9 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 use crate::engine::verify::capture::OutputCapture;
 use crate::os::process::{PidFile, ProcessId, poll_fd};
 
-/// The script that wraps each command. It starts the command only when the runner says `go`, which is once a kill could
-/// find it. It also kills the command if the runner dies, because a command that continued alone could take effect
-/// after `confirm` had said that it did not.
+/// The script that wraps each command. It starts the command only when the runner writes `go`, which the runner does
+/// after writing the pid file that a kill uses. It also kills the command if the runner dies. Otherwise an action could
+/// still take effect after its `confirm` command had said that it did not.
 const WRAPPER_SCRIPT: &str = r#"read -r go || exit 137
 exec 3<&0 </dev/null
 { read -r over <&3 || kill -s KILL 0; } >/dev/null 2>&1 &

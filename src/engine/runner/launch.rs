@@ -30,7 +30,8 @@ const MAX_TIMER: Duration = Duration::from_millis(i32::MAX as u64 - 60_000);
 /// The agent's timeout for a model call, which may be held for a gate, a provider's rate limit or a login.
 const MODEL_TIMEOUT: Duration = Duration::from_secs(7 * 86_400);
 
-/// How many times the agent's `answer` is repeated on its standard input.
+/// How many times the definition's `answer`, a line that replies to the agent's prompts, is repeated on its standard
+/// input.
 const ANSWER_REPEATS: usize = 10_000;
 
 /// The commands that start the agent.

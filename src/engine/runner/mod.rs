@@ -56,7 +56,7 @@ pub fn main(paths: Paths, key: RunKey) -> Result<()> {
     }
     job.end_leftover_sandbox();
     hooks::recover(&job)?;
-    // A new run saves this transaction, and records the pid together with its start.
+    // A new run skips this transaction, and records the pid together with its start.
     if phase != Phase::Admitted {
         job.record_progress([], |run| run.set_runner_pid(std::process::id()))?;
     }

@@ -41,6 +41,7 @@ const MAX_CONNECTIONS: usize = 384;
 pub struct NetworkServices {
     background: BackgroundRuntime,
     sandbox_network: Arc<SandboxNetwork>,
+    /// Limits the number of connections at once.
     slots: Arc<Semaphore>,
     event_writer: EventWriter,
     granted_ports: RefCell<HashSet<u16>>,
@@ -174,7 +175,7 @@ impl ConnectionAuthorizer for RoleAuthorizer {
         let ruling = self.grants.lock().permissions.host(destination);
         if ruling.by_default && self.is_agents_own_request(destination, client).await {
             self.record(destination, Decision::Deny, "the agent's own_hosts".into());
-            return Err("checkrein: the agent's own side requests are turned off".into());
+            return Err("checkrein: the agent's connections to its own hosts are turned off".into());
         }
         let decision = match (ruling.decision, &self.gate_sender) {
             (Decision::Allow, _) => Ok(ruling.rule.clone()),
@@ -212,7 +213,8 @@ impl ConnectionAuthorizer for RoleAuthorizer {
 
 impl RoleAuthorizer {
     /// Returns whether the agent itself is contacting one of its own hosts, as for updates or telemetry. The user is
-    /// not asked about those, but is asked if a model's command wants the same host.
+    /// not asked about those, but is asked if a model's command wants the same host. `client` is the source port of the
+    /// connection inside the sandbox.
     async fn is_agents_own_request(&self, destination: &Destination, client: u16) -> bool {
         let sandbox_network = self.sandbox_network.clone();
         let filter = self.filter.clone();

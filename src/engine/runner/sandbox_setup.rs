@@ -27,8 +27,16 @@ pub struct SandboxSpec<'a> {
 
 /// What a sandbox is for, with the change that its workspace starts with.
 pub enum SandboxPurpose<'a> {
-    Agent { terminal: &'a LiveTerminal, socket: &'a Path, carried: Option<&'a Change> },
-    Checks { change: &'a Change, omitted: &'a [RelPath] },
+    Agent {
+        terminal: &'a LiveTerminal,
+        socket: &'a Path,
+        carried: Option<&'a Change>,
+    },
+    /// `omitted` lists the shared paths whose contents the checks do not get.
+    Checks {
+        change: &'a Change,
+        omitted: &'a [RelPath],
+    },
 }
 
 impl SandboxSpec<'_> {
@@ -44,8 +52,8 @@ impl SandboxSpec<'_> {
             let cause = match self.try_build(job, settings, hooks, strategy) {
                 Ok(built) => return Ok(built),
                 Err(error) if strategy == MountStrategy::AllCopied || error.stage != Some(SetupStage::Project) => {
-                    // Removing this file makes the next `add` try a sandbox first. If the file stays, that run fails
-                    // with this same cause.
+                    // This file records that a sandbox has worked on this host. Removing it makes the next `add` test a
+                    // sandbox first. If the file stays, the next run fails with this same cause.
                     let _ = std::fs::remove_file(job.paths.probed());
                     return Err(error.into());
                 }

@@ -105,8 +105,8 @@ async fn serve_viewer(stream: UnixStream, screen: Arc<LiveScreen>, event_writer:
 }
 
 async fn serve_agent(listener: UnixListener, sender: Sender<JobMessage>, role: String) {
-    let slots = Arc::new(Semaphore::new(MAX_AGENT_CONNECTIONS));
-    while let (Ok(permit), Ok((stream, _))) = (slots.clone().acquire_owned().await, listener.accept().await) {
+    let permits = Arc::new(Semaphore::new(MAX_AGENT_CONNECTIONS));
+    while let (Ok(permit), Ok((stream, _))) = (permits.clone().acquire_owned().await, listener.accept().await) {
         let sender = sender.clone();
         let role = role.clone();
         tokio::spawn(async move {

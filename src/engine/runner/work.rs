@@ -1,4 +1,4 @@
-//! The agent's part of a run: takes the base, builds the sandbox, and runs `setup` and the agent.
+//! The agent's part of a run: creates the base, builds the sandbox, and runs `setup` and the agent.
 
 use std::sync::Arc;
 
@@ -94,7 +94,7 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     let env = session.env().clone();
     let home = env.get("HOME").cloned().unwrap_or("/".into());
     let prepare = |briefing: &Briefing| launch::prepare(job, briefing, &home, credential.as_ref());
-    // A round's brief has to wait for its smoke test.
+    // A round's brief reports a failure of its smoke test, so the agent's command can be prepared only after that test.
     let smoke_test = rounds::smoke_test(job, &job.run()?);
     let commands = if smoke_test.is_none() { Some(prepare(&briefing)?) } else { None };
     let gateway = access.map(|access| access.into_gateway(job, &screen, session.holds())).transpose()?;
@@ -142,8 +142,8 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     let (overlay, services) = session.end();
     end.services = services;
     actions.close(job);
-    // The terminal closes only when nobody holds it, and an agent could have sent its descriptor in a message on this
-    // socket.
+    // The terminal closes only when nobody holds its file descriptor. An agent could have sent that descriptor in a
+    // message on the agent socket, so the sockets are closed first.
     drop(servers);
     if !terminal.close() {
         job.record_run_note("the recording of the terminal is incomplete".into());

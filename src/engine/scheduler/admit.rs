@@ -1,4 +1,5 @@
-//! Carries out the admission plan: starts, repeats or fails queued tasks.
+//! Carries out the admission plan. Each queued task is started, left to wait, or failed. A repeating task queues a copy
+//! of itself.
 
 use jiff::Timestamp;
 

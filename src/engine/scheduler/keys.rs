@@ -44,8 +44,8 @@ impl Keyring {
     /// Forgets the keys of tasks that are over. Returns the tasks that lack their keys, each with the names of its
     /// variables.
     pub fn tasks_without_keys(&self, store: &Store) -> Result<Vec<(TaskKey, String)>> {
-        // The lock is taken first, because a key that arrived after the store was read would be mistaken for a
-        // leftover.
+        // The lock is taken first. Otherwise the key of a task that was added after the store was read would be
+        // dropped, as if that task were over.
         let mut held = self.lock();
         let wanted = store.key_variables()?;
         held.retain(|task, _| wanted.iter().any(|(key, _)| key == task));

@@ -34,7 +34,7 @@ pub fn start_enforcing(paths: &Paths) -> io::Result<()> {
                 if time_left.is_zero() {
                     run.lease().kill_holder_if_expired(|| {
                         tracing::info!(run = %run.key, "killing a runner whose lease has expired");
-                        // The flag only chooses the wording of the reason why the run was lost.
+                        // The flag file only chooses the wording of the reason why the run was lost.
                         let _ = run.expired_flag().set(true);
                         kill::end_sandboxes(std::slice::from_ref(&run));
                     });

@@ -28,13 +28,14 @@ use crate::workspace::base::BaseHolder;
 use crate::workspace::overlay;
 use crate::workspace::remove::remove_tree;
 
-/// The most runners to start for one job. The job is abandoned if they all die.
+/// The most runners to start for one run or one operation. It is abandoned if they all die.
 const MAX_RUNNER_STARTS: u32 = 4;
 
 /// How long to wait before trying again to give up on an apply, after the store has failed.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 
-/// The age at which a temporary workspace counts as abandoned. No probe or live diff takes this long.
+/// The age at which a temporary workspace counts as abandoned. Those are made to test a sandbox or to show a live run's
+/// diff, and neither takes this long.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 /// The runners that the scheduler is watching.
@@ -105,7 +106,7 @@ impl<'a> Runners<'a> {
     }
 
     /// Returns whether an operation must wait for a claim, and records that wait. An apply may run the checks again,
-    /// and those may use the resources that the task's named claims stand for.
+    /// and those may use a resource that the task claims by name, such as `db:staging`.
     fn waits_for_a_claim(&self, run: &Run, unfinished: &[Run]) -> Result<bool> {
         let Engine { paths, store } = self.engine;
         if run.phase() != Phase::Operating

@@ -17,8 +17,8 @@ pub fn read(engine: &Engine, settings: &Settings, missing_keys: Vec<(TaskKey, St
     read_with(engine, settings, missing_keys, || engine.store.entries(TaskState::Queued))
 }
 
-/// Reads the queue without the tasks far down that could only wait for a slot, so that a long queue does not slow each
-/// decision.
+/// Reads the queue, but leaves out the tasks near its end that could only be waiting for a slot. A long queue then does
+/// not slow each decision.
 pub fn read_front(engine: &Engine, settings: &Settings, missing_keys: Vec<(TaskKey, String)>) -> Result<QueueSnapshot> {
     let length = settings.queue.slots.saturating_add(8);
     let snapshot = read_with(engine, settings, missing_keys, || engine.store.front_of_queue(length))?;

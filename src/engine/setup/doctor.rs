@@ -60,8 +60,8 @@ struct ProbeResult {
 /// Fails with the cause and the fix if no sandbox can start on this host. A success is remembered until a sandbox
 /// fails.
 pub fn require_sandbox(paths: &Paths, settings: &Settings) -> std::result::Result<(), SandboxStartError> {
-    // These values only decide whether an earlier probe is still valid. A failed read or write just causes another
-    // probe.
+    // A probe starts a test sandbox. These values only decide whether an earlier probe is still valid. A failed read or
+    // write just causes another probe.
     let link = |name: &str| std::fs::read_link(format!("/proc/self/{name}")).ok();
     let filters = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let filters = filters.lines().find(|line| line.starts_with("Seccomp_filters"));

@@ -11,7 +11,8 @@ use crate::domain::run::RunKey;
 use crate::error::{Error, Result};
 
 impl Store {
-    /// Appends events to a run's chain. Features call `engine::evidence::record`, which also updates the run's record.
+    /// Appends events to a run's chain. Other code should call `engine::evidence::record`, which also updates the run's
+    /// record.
     pub fn append_events(&self, run: RunKey, events: &[(Timestamp, Event)]) -> Result<()> {
         self.transaction(|| {
             let mut head = self.chain_head(run)?;

@@ -1,7 +1,7 @@
 //! Masks secrets in records on their way into the store.
 //!
-//! Masking is for evidence only. A branch's name, a message, a path or an answer that checkrein goes on to act on is
-//! stored as it was given.
+//! Masking is for evidence only. A field that checkrein goes on to act on, such as a branch's name, a message, a path
+//! or an answer, is called *data* here and is stored as it was given.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -44,8 +44,9 @@ pub(super) fn masked_json<T: Serialize + DeserializeOwned>(record: &T) -> Result
     })
 }
 
-/// Encodes a run. `stored` reads the run as the store has it now. A field that has not changed is left as it is, because
-/// it has to go on matching the run's events even if this process knows more secrets than the one that wrote those.
+/// Encodes a run. `stored` reads the run as the store has it now. A field that has not changed is not masked again.
+/// This process may know more secrets than the one that wrote the run's events, and the field must go on matching those
+/// events.
 pub(super) fn run_json(run: &Run, stored: impl FnOnce() -> Result<Run>) -> Result<String> {
     encode(run, |value, masker| {
         let stored = serde_json::to_value(stored()?).cannot("encode a record")?;
@@ -69,7 +70,8 @@ fn mask_changed_fields(pointer: &str, value: &mut Value, stored: &Value, masker:
 }
 
 /// Encodes a gate. The answer is the user's, and is not masked because it must reach the agent as it was given. The
-/// request is the agent's, so even its data fields have the run's own keys masked before they reach the disk.
+/// request is the agent's, so it is masked. In its data fields, only the secrets that this process holds are masked,
+/// and not text that merely looks like a secret.
 pub(super) fn gate_json(gate: &Gate) -> Result<String> {
     encode(gate, |value, masker| {
         for (name, field) in value["request"].as_object_mut().into_iter().flatten() {

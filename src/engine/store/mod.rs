@@ -1,6 +1,6 @@
 //! The SQLite database that holds every record. All of checkrein's SQL is in this module.
 //!
-//! The store only reads and writes. What follows from a write is decided by the features that call it.
+//! The store only reads and writes. The engine's other modules decide what follows from a write.
 
 mod actions;
 mod blob_refs;

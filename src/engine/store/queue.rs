@@ -17,7 +17,8 @@ impl Store {
         self.entries_where("state = ? ORDER BY priority DESC, key", [state.name()])
     }
 
-    /// Returns the first `length` queued tasks, and any others that may need something other than a free slot.
+    /// Returns the first `length` queued tasks. Also returns every queued task that comes after another, is an opened
+    /// agent, or is a repeating task or a copy of one, because those may need attention even while no slot is free.
     pub fn front_of_queue(&self, length: usize) -> Result<Vec<QueueEntry>> {
         let condition = "key IN (SELECT * FROM (SELECT key FROM tasks WHERE state = 'queued' ORDER BY priority DESC, key LIMIT ?)
             UNION ALL SELECT key FROM tasks WHERE state = 'queued' AND (ticket -> 'after' != '[]' OR ticket ->> 'is_open'

@@ -30,8 +30,8 @@ impl Store {
         })
     }
 
-    /// Reads a run, lets `transition` change it, and writes it back. This leaves the task's state as it is, so features
-    /// call `engine::runs::update` instead.
+    /// Reads a run, lets `transition` change it, and writes it back. This leaves the task's state as it is, so other
+    /// code should call `engine::runs::update` instead.
     pub fn modify_run(&self, key: RunKey, transition: impl FnOnce(&mut Run)) -> Result<Run> {
         self.transaction(|| {
             let mut run = self.run(key)?;
@@ -77,7 +77,7 @@ impl Store {
         Ok(!self.rows("SELECT 1 FROM runs WHERE NOT finished LIMIT 1", [], |_| Ok(()))?.is_empty())
     }
 
-    /// Returns the runs in review whose automatic apply waits for the user to finish a git operation.
+    /// Returns the runs in review whose automatic apply waits for the user to finish a rebase, a merge or the like.
     pub fn runs_waiting_for_git(&self) -> Result<Vec<Run>> {
         let sql = "SELECT key FROM runs WHERE task IN (SELECT key FROM tasks WHERE state = 'review')
                    AND record ->> '$.change.state.hold.git_marker' IS NOT NULL";

@@ -113,31 +113,31 @@ impl Store {
 
     /// Creates the empty tables of a released format in a new database.
     pub(super) fn create_format(&self, format: usize) -> Result<()> {
-        let steps = MIGRATIONS.get(..format).filter(|steps| !steps.is_empty());
-        let steps =
-            steps.ok_or_else(|| Error::host("the store's format is not known, so nothing can be rescued from it"))?;
-        for step in steps {
-            step(&self.connection)?;
+        let migrations = MIGRATIONS.get(..format).filter(|migrations| !migrations.is_empty());
+        let migrations = migrations
+            .ok_or_else(|| Error::host("the store's format is not known, so nothing can be rescued from it"))?;
+        for migration in migrations {
+            migration(&self.connection)?;
         }
         Ok(self.connection.pragma_update(None, "user_version", format as i64)?)
     }
 
     /// Runs the migrations that the store lacks in one transaction, after making a backup.
-    fn migrate_by(&self, steps: &[Migration], paths: &Paths) -> Result<()> {
+    fn migrate_by(&self, migrations: &[Migration], paths: &Paths) -> Result<()> {
         // A store that was restored from a copy or a dump has the right format, but may not be in WAL mode.
         let journal: String = self.connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
-        if self.version(steps)? == steps.len() && journal == "wal" {
+        if self.version(migrations)? == migrations.len() && journal == "wal" {
             return Ok(());
         }
         // SQLite fails instead of waiting when two processes switch a new file to WAL at once, so this takes a lock.
         let directory_lock = File::open(&paths.state).cannot("lock the state directory")?;
         progress::while_waiting(|| directory_lock.lock()).cannot("lock the state directory")?;
-        let version = self.version(steps)?;
+        let version = self.version(migrations)?;
         if version == 0 {
             super::health::check_unused(paths, "has no format")?;
         }
         let backup = paths.state.join(format!("checkrein.format-{version}.db"));
-        if (1..steps.len()).contains(&version) {
+        if (1..migrations.len()).contains(&version) {
             refuse_while_in_use(paths)?;
             // If an earlier backup cannot be removed, writing the new one fails and says so.
             let _ = std::fs::remove_file(&backup);
@@ -145,24 +145,24 @@ impl Store {
         }
         self.connection.pragma_update(None, "journal_mode", "WAL")?;
         self.transaction(|| {
-            for step in &steps[self.version(steps)?..] {
-                step(&self.connection)?;
+            for migration in &migrations[self.version(migrations)?..] {
+                migration(&self.connection)?;
             }
             if version > 0 {
-                tracing::info!(from = version, to = steps.len(), "migrating the store");
+                tracing::info!(from = version, to = migrations.len(), "migrating the store");
                 self.rebuild_blob_refs()?;
             }
-            Ok(self.connection.pragma_update(None, "user_version", steps.len() as i64)?)
+            Ok(self.connection.pragma_update(None, "user_version", migrations.len() as i64)?)
         })?;
         drop(directory_lock);
         Ok(())
     }
 
-    /// Returns the store's format, or an error if it is newer than `steps` can produce.
-    fn version(&self, steps: &[Migration]) -> Result<usize> {
+    /// Returns the store's format, or an error if it is newer than `migrations` can produce.
+    fn version(&self, migrations: &[Migration]) -> Result<usize> {
         let version: i64 = self.connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        usize::try_from(version).ok().filter(|version| *version <= steps.len()).ok_or_else(|| {
-            Error::host(format!("the store has format {version}, and this checkrein reads up to {}", steps.len()))
+        usize::try_from(version).ok().filter(|version| *version <= migrations.len()).ok_or_else(|| {
+            Error::host(format!("the store has format {version}, and this checkrein reads up to {}", migrations.len()))
                 .hint("upgrade checkrein")
         })
     }

@@ -104,8 +104,8 @@ impl Store {
         self.tasks_where("project = ? ORDER BY key", [project.to_string_lossy()])
     }
 
-    /// Returns the other paths that unsettled or recent tasks have stored for the directory that has `id` and is now at
-    /// `project`.
+    /// Returns the earlier paths of the directory that has `id` and is now at `project`. Only the 200 newest tasks, and
+    /// those that are queued, in review or in the state `unknown`, are searched.
     pub fn former_paths(&self, project: &Path, id: &str) -> Result<Vec<PathBuf>> {
         let sql = "SELECT DISTINCT project FROM tasks
                    WHERE key IN (SELECT key FROM tasks WHERE state IN ('queued', 'review', 'unknown')
@@ -134,7 +134,8 @@ impl Store {
         self.rows("SELECT key FROM tasks WHERE state = ? ORDER BY priority DESC, key", [state.name()], |row| row.get(0))
     }
 
-    /// Sets the task's state, and returns whether that is a change. Features call `engine::runs::set_task_state`.
+    /// Sets the task's state, and returns whether it differs from before. Other code should call
+    /// `engine::runs::set_task_state`.
     pub fn save_task_state(&self, key: TaskKey, state: TaskState) -> Result<bool> {
         let sql = "UPDATE tasks SET state = ?1, since = ?2 WHERE key = ?3 AND state != ?1";
         Ok(self.execute(sql, params![state.name(), Timestamp::now().to_string(), key])? > 0)

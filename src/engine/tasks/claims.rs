@@ -24,7 +24,7 @@ pub struct HeldClaim {
     pub waiting: Vec<String>,
 }
 
-/// Returns every claim of every unfinished run. Each run also holds its own task.
+/// Returns every claim of every unfinished run. Each run also holds the claim `task:ID` on its own task.
 pub fn held(Engine { paths, store }: &Engine) -> Result<Vec<HeldClaim>> {
     store.read_transaction(|| {
         let queued = store.entries(TaskState::Queued)?;

@@ -81,8 +81,8 @@ pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: C
     })
 }
 
-/// Refuses a retry from a shell that lacks the proxy's variable, which would send the conversation to the public
-/// address.
+/// Refuses a retry if the task has used another model address, such as a company's proxy, and this shell no longer
+/// names it. The conversation would otherwise go to the provider's public address.
 fn check_same_route(task: &Task, resolved_agent: &ResolvedAgent) -> Result<()> {
     match (&task.resolved_agent.endpoint, &resolved_agent.endpoint) {
         (Some(ModelEndpoint { url: Some(url), .. }), Some(ModelEndpoint { url: None, provider, api, .. }))

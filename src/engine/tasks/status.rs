@@ -24,7 +24,8 @@ pub struct TaskStatus {
     pub task: Task,
     /// The task's runs, oldest first.
     pub runs: Vec<Run>,
-    /// The open gates. Those that hold an operation come first, and each group is ordered by age.
+    /// The open gates. Those that block the run come before those that only propose something, and each group is
+    /// ordered by age.
     pub gates: Vec<Gate>,
     pub paused: bool,
     pub waiting_for: Option<String>,
@@ -49,7 +50,7 @@ impl TaskStatus {
     }
 }
 
-/// Returns the status of the tasks that `select` returns, all read from one snapshot of the store.
+/// Returns the status of the tasks that `select` returns, all read in one transaction.
 pub fn read_many(engine: &Engine, select: impl FnOnce() -> Result<Vec<Task>>) -> Result<Vec<TaskStatus>> {
     let store = &engine.store;
     let switches = Switches::of(&engine.paths);

@@ -20,8 +20,8 @@ pub struct Target {
 }
 
 impl Target {
-    /// Finds the target that `name` means. The search covers `project`, and then all projects unless `is_chosen` is
-    /// set.
+    /// Finds the target that `name` means. The search covers `project`, and then all projects unless `is_chosen` says
+    /// that the user named `project` with `-C`.
     pub(in crate::engine) fn find(engine: &Engine, project: &Path, is_chosen: bool, name: &str) -> Result<Self> {
         let (id, number) = name.split_once('.').map_or((name, None), |(id, number)| (id, Some(number)));
         let mut named = engine.store.tasks_named(id)?;

@@ -21,8 +21,8 @@ use crate::secrets;
 use crate::workspace::base::Base;
 use crate::workspace::base::shared::SharedKind;
 
-/// The most times that the checks run while shared directories change on the host. The last attempt has no build
-/// directories.
+/// The most times that the checks run while shared paths keep changing on the host. The last time, the build
+/// directories are empty.
 const MAX_ATTEMPTS: usize = 3;
 
 const LOGGED_OUTPUT_LINES: usize = 20;
@@ -58,8 +58,8 @@ pub fn examine(job: &Job, base: &Arc<Base>, change: ExaminedChange<'_>, checks: 
         checked?;
         findings.services = services;
 
-        // Anything that the host built meanwhile is newer than the change, and a check may have mistaken it for the
-        // change's own build.
+        // Build output that the user made on the host meanwhile is newer than the change's files. A build tool in a
+        // check may have taken it as up to date.
         let changed = overlay.changed_on_host(&job.project);
         if changed.is_empty() {
             break;

@@ -113,7 +113,8 @@ fn require_intact_base(job: &Job) -> Result<Arc<Base>> {
         .ok_or_else(|| Error::host("its base did not survive a restart of the machine"))
 }
 
-/// Returns the faults that reject a change whatever the role and the checks say.
+/// Returns the faults that reject a change whatever the role and the checks say: conflict markers, and `unstorable`
+/// paths, which a change cannot hold.
 pub fn flaws(job: &Job, run: &Run, unstorable: &[String], change: &Change) -> Vec<String> {
     let mut flaws = Vec::new();
     // Only a later run can have started with conflict markers that checkrein wrote.
@@ -150,8 +151,8 @@ pub fn record_verdict(store: &Store, run: RunKey, judgement: Judgement, inspecti
     Ok(())
 }
 
-/// Performs the deferred actions if the rest of the work is verified, and then looks for the actions that must be
-/// delivered. No action runs if `base` is `None`.
+/// Performs the actions that were put off until the work is verified, if it is. Then checks that each action which the
+/// task requires is confirmed. No action runs if `base` is `None`.
 pub fn run_and_check_actions(
     job: &Job,
     run: &Run,

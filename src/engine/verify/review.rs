@@ -23,7 +23,7 @@ use crate::workspace::patch;
 /// The most bytes of the patch in a reviewer's goal, which must fit in one environment variable.
 const MAX_PATCH_BYTES: usize = 60_000;
 
-/// Queues the reviewers of a run that has just been accepted with a change.
+/// Queues the reviewers of a run that has just finished with a change that is verified or unchecked.
 pub fn queue(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result<Vec<TaskKey>> {
     if task.spec.reviewers.is_empty()
         || !run.is_accepted()

@@ -1,5 +1,4 @@
-//! The part of a session that only an agent has: serving its requests, and tracking whether it is working, idle or
-//! waiting.
+//! Watches the agent in a sandbox: serves its requests, and tracks whether it is working, idle or waiting.
 
 mod requests;
 
@@ -20,8 +19,8 @@ use crate::gateway::ledger::Ledger;
 use crate::terminal::live::LiveScreen;
 use crate::workspace::base::Base;
 
-/// How long an agent must stop working before that is shown. It pauses briefly between steps, which must not alert the
-/// user.
+/// How long an agent must stop working before that is shown. It pauses briefly between tool calls, which must not alert
+/// the user.
 const IDLE_DEBOUNCE: Duration = Duration::from_secs(1);
 
 /// How long the agent gets to show the gateway's refusal and save its conversation, before the run is ended.
@@ -32,6 +31,7 @@ pub struct AgentMonitor<'a> {
     pub job: &'a Job,
     pub base: Arc<Base>,
     pub screen: Arc<LiveScreen>,
+    /// The gateway's account of the agent's model calls, if the task has a model.
     pub ledger: Option<Arc<Ledger>>,
     /// The text that `checkrein agent brief` prints.
     pub brief: String,
@@ -52,15 +52,16 @@ pub struct MonitorState {
     stored_wait: Option<WaitReason>,
     idle_since: Option<Instant>,
     is_silent: bool,
-    /// When the gateway's halt of the run was first seen.
+    /// When the monitor first saw that the gateway refuses further model calls, as it does once a budget is used up.
     halted_at: Option<Instant>,
-    /// Whether the stop hook has already told the agent to continue. It does so only once.
+    /// Whether the stop hook, which the agent calls when it is about to stop, has already told it to continue. The hook
+    /// does so only once.
     was_sent_back: bool,
     /// The change on which `agent check` last passed.
     last_passing_change: Option<Change>,
 }
 
-/// What the session needs to know about the agent to keep its budgets.
+/// What the sandbox's session needs to know about the agent to enforce the time budgets.
 #[derive(Default)]
 pub struct AgentStatus {
     /// Whether the agent waits for the user, the provider or an action. That time costs no budget.

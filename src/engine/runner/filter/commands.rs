@@ -65,7 +65,8 @@ impl Filter {
 
     /// Allows a command that the user has approved. Returns false if the call is no longer waiting.
     pub fn allow_approved(&self, call: &HeldSyscall, caller: &ProcessInfo, exec: &ExecCall, ruling: &Ruling) -> bool {
-        // The lock is held while the call is answered, so that the program's first call finds its mark.
+        // The lock is held while the call is answered, so that the approval is on record before the program makes its
+        // first call.
         let mut marks = lock(&self.marks);
         let is_used = call.allow();
         if is_used {

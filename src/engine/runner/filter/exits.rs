@@ -78,8 +78,8 @@ impl ExitWatcher {
 }
 
 impl ExitWatcherState {
-    /// Records the exit of each watched process that has ended. Returns whether the kernel was seen to keep an exit
-    /// status, in which case there is no hurry to read one.
+    /// Records the exit of each watched process that has ended. Returns true if this showed that the kernel still
+    /// reports the exit status of a reaped process, in which case there is no hurry to read one.
     fn collect(&self) -> bool {
         let mut is_kept = false;
         let mut watched = lock(&self.watched);

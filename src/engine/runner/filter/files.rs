@@ -25,13 +25,14 @@ use crate::workspace::collect::classifier::LivePathClassifier;
 use crate::workspace::overlay::copy_up::copy_up_dir;
 use crate::workspace::tree::{EntryKind, FileTree};
 
-/// How many of a directory's files are examined to decide whether a new file beside them may be an editor's temporary.
+/// How many of a directory's files are examined to decide whether a new file beside them may be an editor's temporary
+/// file.
 const MAX_NEIGHBOURS: usize = 2000;
 
 /// The search of a renamed directory stops once it has found this many files.
 const MAX_RENAMED_FILES: usize = 100_000;
 
-/// The rule text for a new file that is allowed only as long as it may be a temporary.
+/// The rule text for a new file that is allowed only because it may be an editor's temporary file.
 const MAY_BE_TEMPORARY: &str = "it may be a temporary";
 
 /// What the filter knows about the project's files.
@@ -40,12 +41,13 @@ pub struct FilterFiles {
     base: Arc<Base>,
     /// The project on the host.
     host_tree: FileTree,
-    /// The project as the sandbox sees it. The lock is held while a directory is being copied up.
+    /// The project as the sandbox sees it. The lock is held while a directory is *copied up*, which means copied into
+    /// the overlay's writable layer so that it can be renamed.
     sandbox_tree: Mutex<FileTree>,
     classifier: Mutex<LivePathClassifier>,
-    /// The file operations that are already in the evidence.
+    /// The writes and deletions that are already in the evidence.
     recorded: Mutex<HashSet<(RelPath, FileOp)>>,
-    /// The shared paths for which a note already says that the run cannot change them.
+    /// The shared paths that another user owns, and for which the run already has a note that it cannot change them.
     warned_foreign: Mutex<HashSet<RelPath>>,
 }
 
@@ -67,7 +69,7 @@ impl FilterFiles {
         Some(RelPath::new(path.strip_prefix(&self.root).ok()?.as_os_str().as_bytes())).filter(|path| !path.is_root())
     }
 
-    /// Returns the operation that the call performs on each path, and the directories that it renames.
+    /// Returns whether the call writes or deletes each path that it affects, and the directories that it renames.
     fn effects(&self, write: &FileWrite) -> (Vec<(RelPath, FileOp)>, Vec<RelPath>) {
         let (from, to, is_directory, exchanges) = match write {
             FileWrite::Put(path) => {
@@ -145,8 +147,8 @@ impl FilterFiles {
         files
     }
 
-    /// Returns whether a new file may be allowed for now as an editor's temporary. If the file is still there at the
-    /// end, the verdict judges it.
+    /// Returns whether a new file may be allowed for now as an editor's temporary file. If the file is still there at
+    /// the end, the verdict judges it.
     fn may_be_temporary(&self, path: &RelPath, ruling: &Ruling, grants: &Grants) -> bool {
         let directory = path.parent();
         let mut neighbours =
@@ -232,8 +234,8 @@ impl Filter {
         }
     }
 
-    /// Records each operation the first time that it is seen. Returns a warning for the caller if a file was allowed
-    /// only as a temporary and does not have a temporary's name.
+    /// Records each write or deletion the first time that it is seen. Returns a warning for the caller if a file was
+    /// allowed only as a possible temporary file and is not named like one.
     fn record_allowed(&self, rulings: Vec<PathRuling>, call: &HeldSyscall) -> Option<String> {
         let mut warning = None;
         for PathRuling { path, operation, ruling } in rulings {
@@ -276,7 +278,7 @@ impl Filter {
                 && ProcessInfo::read(call.thread).is_some_and(|process| process.name == "sed")
         };
         let reason = match ruling.decision {
-            // sed's temporary is allowed, so that the denial comes at its rename and names the real file.
+            // sed's temporary file is allowed, so that the denial comes at its rename and names the real file.
             _ if is_new && is_sed() => return None,
             _ if ruling.decision == Decision::Allow || !is_new || is_forbidden => return Some(ruling),
             _ if operation == FileOp::Delete => "the run made it",

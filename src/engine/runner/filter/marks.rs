@@ -1,4 +1,4 @@
-//! What the filter remembers about individual processes: which were allowed to start, and which were just denied.
+//! The *marks* that the filter keeps on individual processes: which were allowed to start, and which were just denied.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -39,7 +39,7 @@ impl ProcessMarks {
         insert_and_prune(&mut self.allowed, process, mark);
     }
 
-    /// Returns the marks of the processes in `lineage`.
+    /// Returns the marks of the processes in `lineage`, which is a process followed by its ancestors.
     pub fn marks_of<'a>(&'a self, lineage: &'a [ProcessInfo]) -> impl Iterator<Item = &'a AllowMark> {
         lineage.iter().filter_map(|process| self.allowed.get(&process.id))
     }

@@ -40,6 +40,7 @@ pub struct Filter {
     marks: Mutex<ProcessMarks>,
     last_call: Mutex<Instant>,
     own_programs: Mutex<OwnPrograms>,
+    /// Delays the agent's model calls while a gate is open.
     pub holds: ModelHolds,
     pub exits: exits::ExitWatcher,
 }

@@ -85,7 +85,8 @@ impl OwnPrograms {
         false
     }
 
-    /// Returns how the program belongs to the task itself, if it does. `lineage` starts with the caller.
+    /// Returns how the program belongs to the task itself, if it does. `lineage` is the caller followed by its
+    /// ancestors.
     pub fn classify(&self, invocation: &Invocation, lineage: &[ProcessInfo]) -> Option<OwnProgramKind> {
         let is_itself = invocation.resolved.is_some() && invocation.resolved == self.program;
         if invocation.argv == self.command {

@@ -66,7 +66,7 @@ pub struct Job {
     secrets: OnceCell<Secrets>,
     last_settings: RefCell<Option<Settings>>,
     progress_notifier: ProgressNotifier,
-    /// The run's base, once it has been taken or loaded.
+    /// The run's base, once it has been created or loaded.
     pub base: OnceCell<Arc<Base>>,
 }
 
@@ -158,7 +158,8 @@ impl Job {
         self.store.run(self.key)
     }
 
-    /// Writes any queued events, runs `write` in one transaction, and announces the change to every watcher.
+    /// Writes any queued events, runs `write` in one transaction, and wakes every process that waits for the store to
+    /// change.
     ///
     /// This and the functions below wait while the disk is full, and call a fresh clone of their closure for each try.
     pub fn write<T>(&self, write: impl FnOnce(&Store) -> Result<T> + Clone) -> Result<T> {

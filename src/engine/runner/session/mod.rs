@@ -1,4 +1,4 @@
-//! Supervises one sandbox: runs its commands, handles its gates, and keeps its time budget.
+//! Supervises one sandbox: runs its commands, handles its gates, and enforces its time budget.
 
 mod exec;
 mod services;
@@ -79,8 +79,8 @@ impl<'a> SandboxSession<'a> {
         let hooks = HostHooksGuard::start(job)?;
         let (overlay, sandbox, SandboxAccess { listener, meter, project, network }) =
             spec.build(job, &settings, &hooks)?;
-        // A kill raises its flag and then reads this pid file. `start_step` reads the flag after this write, so one
-        // sees the other.
+        // A kill raises its flag file and then reads this pid file. `run_and_supervise` reads the flag file after this
+        // write, so at least one of them sees the other.
         job.live_directory.record_sandbox(job.runner_thread, sandbox.init).cannot("record the sandbox's process")?;
         let screen = if let SandboxPurpose::Agent { terminal, .. } = spec.purpose {
             Some(terminal.screen.clone())
@@ -138,7 +138,7 @@ impl<'a> SandboxSession<'a> {
         &self.sandbox.env
     }
 
-    /// Returns the holds through which an open gate makes model calls wait.
+    /// Returns the handle through which an open gate delays the agent's model calls.
     pub fn holds(&self) -> ModelHolds {
         self.filter.holds.clone()
     }

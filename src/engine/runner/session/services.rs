@@ -50,10 +50,10 @@ enum ServiceState {
 }
 
 /// Creates the log of each of the task's services. Call this before anything runs in the sandbox.
-pub fn prepare_all(job: &Job, scratch: &Path) -> Result<Vec<ServiceProcess>> {
+pub fn prepare_all(job: &Job, sandbox_directory: &Path) -> Result<Vec<ServiceProcess>> {
     let open = |service: &Service| {
-        let log =
-            SandboxHome::open(scratch).and_then(|home| home.create_log(&format!("~/services/{}.log", service.name)));
+        let log = SandboxHome::open(sandbox_directory)
+            .and_then(|home| home.create_log(&format!("~/services/{}.log", service.name)));
         let log = log.cannot("make a service's log")?;
         let service = service.clone();
         Ok(ServiceProcess {

@@ -199,10 +199,10 @@ fn project_role(inherited: &Role, granted: &[RoleGrant]) -> String {
     }
     let [env, show, host, allow, ports] = [env, show, host, allow, ports].map(Array::from_iter);
     format!(
-        "# The default role as repository is in this project, and so what every other role here starts from.\n\
+        "# The default role as it is in this project, and so what every other role here starts from.\n\
          # After an edit, run `checkrein trust`.\n\n\
          # Variables that are passed in.\nenv = {env}\n\n\
-         [files]\n# Hidden files that a task may see.\nshow = {show}\n# Files of this machine that repository may read.\nhost = {host}\n\n\
-         [network]\n# Hosts that repository reaches without asking.\nallow = {allow}\n# Ports of this machine's loopback that repository reaches.\nports = {ports}\n"
+         [files]\n# Hidden files that a task may see.\nshow = {show}\n# Files of this machine that a task may read.\nhost = {host}\n\n\
+         [network]\n# Hosts that a task reaches without asking.\nallow = {allow}\n# Ports of this machine's loopback that a task reaches.\nports = {ports}\n"
     )
 }

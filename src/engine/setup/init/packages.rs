@@ -65,8 +65,8 @@ const MANAGERS: [PackageManager; 5] = [
         settings: &[".cargo/credentials.toml"],
         variables: &["CARGO_REGISTRIES_"],
         in_project: &[".cargo/config.toml"],
-        // A stable cargo cannot print its settings, but it names the directory of each index that it has used after the
-        // host.
+        // A stable cargo cannot print its settings. However, it keeps a directory for each index that it has used, and
+        // that directory's name starts with the index's host.
         registries_script: "cd \"${CARGO_HOME:-$HOME/.cargo}\" || exit; grep -hE '^[^#]*(index|registry) *=' config.toml config
             for index in registry/index/*/config.json; do
                 grep -o '\"dl\": *\"[^\"]*' \"$index\" || continue
@@ -82,7 +82,7 @@ const MANAGERS: [PackageManager; 5] = [
     },
 ];
 
-/// Who names a registry.
+/// Where the mention of a registry was found.
 struct RegistrySource {
     description: String,
     /// Whether the registry comes from the user's own settings, and not from a file of the project.
