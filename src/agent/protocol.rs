@@ -37,7 +37,7 @@ pub enum AgentRequest {
     Checks,
     /// Says that the checks have passed on the files as they are now.
     Passed,
-    /// Says, from the stop hook, that the agent is about to stop.
+    /// Says that the agent is about to stop. It comes from the stop hook, a command that an agent runs at that point.
     Stopping,
     /// Says that the stop hook sent the agent back to work with this message.
     SentBack(String),

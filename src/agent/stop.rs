@@ -1,4 +1,5 @@
-//! The stop hook, which sends a headless agent back to work once if it tries to stop with its work unfinished.
+//! The stop hook: a command that a headless agent runs when it is about to stop. If the work is unfinished, the hook
+//! sends the agent back to it, but only once.
 
 use super::check;
 use super::protocol::{AgentRequest, RunnerReply, StopHookPlan};

@@ -1,4 +1,5 @@
-//! Applies a lesson's patch to the project's `AGENTS.md` or to a file in its `.checkrein/` directory.
+//! Makes the edit that a lesson suggests, which is called its patch, in the project's `AGENTS.md` or in a file in its
+//! `.checkrein/` directory.
 
 use std::fs;
 use std::path::Path;

@@ -8,7 +8,7 @@ use super::lock;
 
 const MAX_PENDING_NOTICES: usize = 32;
 
-/// A shared handle to one run's holds and pending notices.
+/// A shared handle to one run's [`ModelHold`]s, and to the [`GateNotice`]s that the model has not been given yet.
 #[derive(Clone, Default)]
 pub struct ModelHolds(Arc<HoldsState>);
 

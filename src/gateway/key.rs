@@ -82,8 +82,8 @@ impl GatewayKey {
         Ok(Some(Credential { secret, scheme, headers: Vec::new() }))
     }
 
-    /// Clears the cached output of a key command. This is done after a refusal, because a command may print keys that
-    /// expire.
+    /// Clears the cached output of a key command. This is done after the provider refuses the key, because a command
+    /// may print keys that expire.
     pub(super) fn clear_cache(&self) {
         if let Self::Command { last, .. } = self {
             lock(last).take();

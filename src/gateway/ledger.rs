@@ -147,11 +147,11 @@ impl Ledger {
             }
             self.observer.record(fresh.events);
             let traffic = &mut state.traffic;
-            if let Some((count, step)) = fresh.repeated
+            if let Some((count, tool_call)) = fresh.repeated
                 && self.budget.repeats.is_some_and(|limit| count >= limit)
             {
-                let step = text::shorten(&step, 200);
-                let reason = format!("the same step failed {count} times, which is budget.repeats: {step}");
+                let tool_call = text::shorten(&tool_call, 200);
+                let reason = format!("the same step failed {count} times, which is budget.repeats: {tool_call}");
                 traffic.halt.get_or_insert((Ending::Looping, reason));
             }
             let used = state.usage.unwrap_or(Usage::ZERO);
@@ -185,8 +185,7 @@ impl Ledger {
 }
 
 impl MeteredCall {
-    /// Adds the call's tokens and cost to the ledger, and records its reply. Only the first call of this has any
-    /// effect.
+    /// Adds the call's tokens and cost to the ledger, and records its reply. Calling this method again does nothing.
     pub fn finish(&mut self) {
         if std::mem::replace(&mut self.is_finished, true) {
             return;

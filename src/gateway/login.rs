@@ -19,8 +19,8 @@ use crate::domain::text;
 use crate::os::cancel::CancelToken;
 use crate::os::lock::FileLock;
 
-/// A token counts as expired this long before it really expires. Agents refresh a few minutes early, so an agent that
-/// is asked to refresh this late will do it.
+/// A token counts as expired this long before it really expires. An agent's program refreshes a token that has only a
+/// few minutes left, so it is sure to refresh one that has this little.
 const EXPIRY_MARGIN_SECONDS: i64 = 30;
 
 /// An agent's login file on the host, and the means to have the agent's program refresh it.

@@ -84,9 +84,9 @@ pub struct Gateway {
     client: ProviderClient,
     holds: ModelHolds,
     pub ledger: Arc<Ledger>,
-    /// The notices that the model has been given, each as the id of the tool result that it follows and its text. The
-    /// agent does not know about them, so they are inserted again on every turn. A history that changed would miss the
-    /// provider's prompt cache.
+    /// The messages about answered gates that the model has been given, each as the id of the tool result that it
+    /// follows and its text. The agent does not know about them, so they are inserted again on every turn. A history
+    /// that changed would miss the provider's prompt cache.
     delivered_notices: Mutex<Vec<(String, String)>>,
     /// One permit for each call that may be in progress.
     slots: Semaphore,
@@ -123,9 +123,9 @@ impl Gateway {
         })
     }
 
-    /// Serves the clients of `listener` forever. Each connection takes a permit from `slots`.
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, slots: Arc<Semaphore>) {
-        relay::accept_loop(listener, slots, move |client| {
+    /// Serves the clients of `listener` forever. Each connection takes one of the `permits`.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener, permits: Arc<Semaphore>) {
+        relay::accept_loop(listener, permits, move |client| {
             let gateway = self.clone();
             let service = hyper::service::service_fn(move |request| {
                 let gateway = gateway.clone();

@@ -16,7 +16,7 @@ pub enum ApiFormat {
 #[derive(Debug, PartialEq)]
 pub struct ApiRoute {
     pub format: ApiFormat,
-    /// Whether the call counts against the budget. Counting tokens is free, so that does not.
+    /// Whether the call counts against the budget. A call that only counts tokens is free, and does not.
     pub is_metered: bool,
     /// The model named in the path, as Gemini does it. The other APIs name the model in the body.
     pub model: Option<String>,

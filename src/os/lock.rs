@@ -1,4 +1,4 @@
-//! File locks. The kernel releases a lock when its holder dies, so a held lock means a live process.
+//! File locks. The kernel releases a lock when its holder dies, so a held lock means that its holder is alive.
 
 use std::fs::{File, TryLockError};
 use std::io;

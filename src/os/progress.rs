@@ -1,8 +1,9 @@
-//! Tells whether the threads that do a process's work are making progress. The process's lease depends on this.
+//! Tells whether the threads that do a process's work are making progress. The lease is renewed only while they are.
 //!
 //! A watched thread makes progress while it runs, waits for the disk, wakes up now and then, or is inside
 //! [`while_waiting`]. One that sleeps anywhere else, as it does in a deadlock, is stalled. The kernel's own counters are
-//! used, so that a long step such as storing a large change needs no checkpoints. An endless busy loop is not detected.
+//! used, so that long work such as storing a large change need not report progress. An endless busy loop is not
+//! detected.
 
 use std::cell::OnceCell;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -38,7 +39,8 @@ pub fn watch_this_thread() -> Arc<WatchedThread> {
     watched
 }
 
-/// Runs `wait`, which may rightly sleep for long: it waits for an event, a timeout or another process.
+/// Runs `wait` without counting the thread as stalled meanwhile. Use this for a wait that may be long, such as one for
+/// an event, a timeout or another process.
 pub fn while_waiting<T>(wait: impl FnOnce() -> T) -> T {
     let Some(watched) = CURRENT.with(|current| current.get().and_then(Weak::upgrade)) else { return wait() };
     let was_waiting = watched.is_waiting.swap(true, Ordering::Relaxed);

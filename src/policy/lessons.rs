@@ -1,4 +1,5 @@
-//! Derives a lesson from a failed run: the cause, the first step that went wrong, and a patch that should prevent it.
+//! Derives a lesson from a failed run: the cause, the first thing that went wrong, and a *patch*, which is an edit of
+//! the project's `AGENTS.md` or `.checkrein/` files that should prevent it.
 
 use super::commands::rule::CommandRule;
 use super::files::{self, scratch};
@@ -22,7 +23,7 @@ pub struct LessonContext {
 }
 
 /// Returns whether a run counts as a failure to learn from. An unchecked change counts only if the user discarded or
-/// undid it. A run that was killed, lost or disturbed from the host does not count.
+/// undid it. A run does not count if it was killed or lost, or if a change on the host disturbed it.
 pub fn has_failed(run: &Run) -> bool {
     match run.verdict_before_edits() {
         Some(Verdict::Verified) => false,
@@ -136,8 +137,8 @@ pub fn from_run(task: &Task, run: &Run, context: &LessonContext) -> Option<Lesso
 
 /// Returns the title and the patch of a lesson about a denial.
 ///
-/// The patch allows the denied operation only if the role's default denied it. If an explicit rule or the user denied
-/// it, the patch tells agents not to try.
+/// The patch allows what was denied only if the role's default denied it. If an explicit rule or the user denied it,
+/// the patch tells agents not to try.
 fn denial_lesson(role: &str, denial: &Denial) -> (String, LessonPatch) {
     let (operation, list, rule) = match denial.kind {
         GateKind::File => {

@@ -38,8 +38,8 @@ const TOKEN_SHAPES: [(&str, &str); 20] = [
     ("-----BEGIN ", r"[A-Z ]*PRIVATE KEY-----(?:\s|\\[nr])+(?:[A-Za-z0-9+/=]{16,}(?:\s|\\[nr])*)+[A-Za-z0-9+/=]*"),
 ];
 
-/// A stream passes on up to this many bytes at once, even if they could be the start of a secret. Otherwise a prompt
-/// that happens to end like the start of a token would be shown without its last letter.
+/// If no more than this many bytes could be the start of a secret, a stream passes them on without waiting. Otherwise a
+/// prompt that happens to end like the start of a token would be shown without its last letter.
 const MAX_EARLY_BYTES: usize = 3;
 
 /// The most bytes that a stream holds back while it waits for the end of a token.

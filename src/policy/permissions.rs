@@ -1,7 +1,7 @@
 //! Combines a role's rules with the answers that the user has given at gates.
 //!
 //! The seccomp filter, the proxy, the verdict and `checkrein explain` all get their decisions here, so they always
-//! agree.
+//! agree. Each decision is returned as a [`Ruling`], which also names the rule or the answer that made it.
 
 use std::net::IpAddr;
 
@@ -67,7 +67,8 @@ impl Permissions {
         self.answers.push((answer, granted));
     }
 
-    /// Returns the latest answer of this kind that covers exactly `covers`.
+    /// Returns the latest answer of this kind that was remembered under exactly the text `covers`, such as a rule or a
+    /// request.
     pub fn latest_answer(&self, kind: GateKind, covers: &str) -> Option<&RememberedAnswer> {
         self.answers.iter().map(|(answer, _)| answer).rfind(|answer| answer.kind == kind && answer.covers == covers)
     }
@@ -76,7 +77,7 @@ impl Permissions {
     pub fn command(&self, invocation: &Invocation) -> Ruling {
         self.apply_answers(GateKind::Command, self.commands.decide(invocation), |granted, ruling| {
             let GrantedRequest::Command(rule) = granted else { return false };
-            if !invocation.forms().iter().any(|reading| rule.matches(reading, OnAmbiguity::NoMatch)) {
+            if !invocation.forms().iter().any(|form| rule.matches(form, OnAmbiguity::NoMatch)) {
                 return false;
             }
             // A grant must be as specific as the rule that asks. A grant of `git` does not override a rule on `git push`.
@@ -169,10 +170,10 @@ impl Permissions {
         }
     }
 
-    /// Applies the user's answers to the role's `ruling`. `grants` says whether an approved request covers the
-    /// operation.
+    /// Applies the user's answers to the role's `ruling`. `grants` says whether an approved request covers the command,
+    /// write or connection that is being decided.
     ///
-    /// An answer settles a ruling that asks. An approved request also overrides a default of deny, but never a deny
+    /// An answer replaces a ruling of "ask". An approved request also overrides a default of "deny", but never a deny
     /// rule.
     fn apply_answers(
         &self,

@@ -22,9 +22,10 @@ pub struct TranscriptTracker {
     seen: HashSet<(Digest, usize)>,
     /// The ids of the tool calls that the model has made in this run. A resumed conversation also has older calls.
     call_ids: HashSet<String>,
-    /// How often each step has failed since the agent last tried a new step. A step is a tool together with its input.
+    /// How often each tool call has failed since the agent last tried a new one. Two calls count as the same if they
+    /// have the same tool and the same input.
     failures: HashMap<Digest, u64>,
-    /// Every step that the agent has tried.
+    /// Every distinct tool call that the agent has tried.
     tried: HashSet<Digest>,
 }
 
@@ -33,7 +34,8 @@ pub struct TranscriptTracker {
 pub struct TranscriptUpdate {
     /// An event for each new prompt and each new tool result.
     pub events: Vec<Event>,
-    /// Of the steps that failed in this request, the highest count of failures, with a summary of that step.
+    /// Of the tool calls that failed in this request, the one that has failed most often, as that count and a summary
+    /// of the call.
     pub repeated: Option<(u64, String)>,
 }
 
@@ -89,21 +91,21 @@ impl TranscriptTracker {
         update
     }
 
-    /// Records the outcome of a step. If it failed, returns how often it has failed, with a summary of the step.
+    /// Records the outcome of a tool call. If it failed, returns how often the same call has failed, with a summary.
     ///
-    /// Any new step resets all the counts, because tests that fail between one edit and the next are progress, not a
-    /// loop.
+    /// Any call that has not been tried before resets all the counts, because tests that fail between one edit and the
+    /// next are progress, not a loop.
     fn count_failures(&mut self, call: &ToolCall, failed: bool) -> Option<(u64, String)> {
         let mut input: Value = serde_json::from_str(&call.input).unwrap_or_else(|_| call.input.as_str().into());
         if let Some(arguments) = input.as_object_mut() {
-            // A model may describe the same step in different words each time.
+            // A model may describe the same call in different words each time.
             arguments.shift_remove("description");
         }
-        let step = Digest::of(format!("{}\0{input}", call.name).as_bytes());
-        if self.tried.insert(step) {
+        let digest = Digest::of(format!("{}\0{input}", call.name).as_bytes());
+        if self.tried.insert(digest) {
             self.failures.clear();
         }
-        let count = self.failures.entry(step).or_default();
+        let count = self.failures.entry(digest).or_default();
         *count = if failed { *count + 1 } else { 0 };
         failed.then(|| (*count, transcript::summarize_call(&call.name, &call.input)))
     }

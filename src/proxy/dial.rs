@@ -38,7 +38,8 @@ pub enum DialPurpose {
 /// An open connection that leads to a destination.
 pub struct DialedConnection {
     pub stream: TcpStream,
-    /// The upstream proxy at the other end of `stream`, if a plain HTTP request must be written in proxy form.
+    /// The upstream proxy at the other end of `stream`, if there is one and the connection is for plain HTTP. The
+    /// request must then have an absolute URL.
     pub upstream: Option<UpstreamProxy>,
 }
 

@@ -8,9 +8,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
-/// Accepts clients forever, and serves each in its own task. Each client needs a permit from `slots` and waits if there
+/// Accepts clients forever, and serves each in its own task. Each client needs one of the `permits` and waits if there
 /// is none, so a sandbox cannot use up the runner's file descriptors.
-pub async fn accept_loop<Served>(listener: TcpListener, slots: Arc<Semaphore>, serve: impl Fn(TcpStream) -> Served)
+pub async fn accept_loop<Served>(listener: TcpListener, permits: Arc<Semaphore>, serve: impl Fn(TcpStream) -> Served)
 where
     Served: Future<Output = io::Result<()>> + Send + 'static,
 {
@@ -19,7 +19,7 @@ where
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let Ok(permit) = slots.clone().acquire_owned().await else { return };
+        let Ok(permit) = permits.clone().acquire_owned().await else { return };
         let served = serve(client);
         tokio::spawn(async move {
             // An error affects only this client, which sees its connection close.

@@ -35,10 +35,10 @@ pub struct Proxy<J> {
 }
 
 impl<J: ConnectionAuthorizer> Proxy<J> {
-    /// Serves the clients of `listener` forever, with at most as many at once as `slots` has permits.
-    pub async fn serve(self, listener: TcpListener, slots: Arc<Semaphore>) {
+    /// Serves the clients of `listener` forever. Each connection takes one of the `permits`.
+    pub async fn serve(self, listener: TcpListener, permits: Arc<Semaphore>) {
         let proxy = Arc::new(self);
-        relay::accept_loop(listener, slots, move |client| proxy.clone().serve_client(client)).await;
+        relay::accept_loop(listener, permits, move |client| proxy.clone().serve_client(client)).await;
     }
 
     async fn serve_client(self: Arc<Self>, client: TcpStream) -> io::Result<()> {

@@ -13,7 +13,7 @@ use crate::error::Error;
 pub struct SandboxStartError {
     /// The stage at which a system call failed, or `None` if the error had another cause.
     pub stage: Option<SetupStage>,
-    /// The step that failed, and its error.
+    /// What could not be done, and the error.
     pub cause: String,
     pub fix: Option<String>,
     /// The AppArmor profile to install, if that would fix the problem.

@@ -23,7 +23,7 @@ pub fn main() -> io::Result<()> {
     }
 }
 
-/// Forks init. The parent then sends the runner init's pid, or the step that failed.
+/// Forks init. The parent then sends the runner init's pid, or the failure.
 fn serve() -> io::Result<()> {
     let control = UnixStream::from(rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdin(), 3)?);
     rustix::stdio::dup2_stdin(fs::File::open("/dev/null")?)?;

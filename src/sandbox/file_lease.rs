@@ -1,5 +1,6 @@
 //! Asks the kernel whether a file is open for writing. Applying a change uses this. It is in the sandbox module only
-//! because it needs unsafe code: no safe wrapper for file leases exists.
+//! because it needs unsafe code: no safe wrapper for file leases exists. These are the kernel's leases from fcntl(2),
+//! and are unrelated to a runner's lease.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -18,8 +19,8 @@ const F_SETSIG: libc::c_int = 10;
 /// available, as on network file systems and for another user's file, this returns true and keeps nobody out.
 pub fn keep_writers_out(file: &File) -> bool {
     let descriptor = file.as_raw_fd();
-    // The kernel signals the holder when a writer arrives. The default, SIGIO, would end this process, and SIGURG is
-    // ignored.
+    // The kernel signals the holder when a writer arrives. The default signal, SIGIO, would end this process, so it is
+    // changed to SIGURG, which is ignored.
     // SAFETY: `descriptor` stays open while `file` is borrowed, and this command takes an integer and no pointer.
     if unsafe { libc::fcntl(descriptor, F_SETSIG, libc::SIGURG) } != 0 {
         return true;

@@ -26,7 +26,8 @@ use crate::os::message;
 
 /// Builds the sandbox that the runner describes on `control`, and then serves the runner's commands.
 pub fn main(control: UnixStream) -> io::Result<()> {
-    // The kernel drops a signal that PID 1 neither handles nor blocks. SIGUSR1 says that a pause flag has changed.
+    // The kernel drops a signal that PID 1 neither handles nor blocks. SIGUSR1 says that one of the flag files that
+    // pause the sandbox has changed.
     let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGUSR1]);
     signals.thread_block()?;
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
@@ -61,7 +62,8 @@ struct BuiltSandbox {
 /// Builds the file system, drops all privileges, and installs the seccomp filter.
 fn build_sandbox(plan: &SandboxPlan) -> SetupResult<BuiltSandbox> {
     let stage = SetupStage::Namespaces;
-    // The flags are opened while the host's files are still reachable, so that a pause needs no help from the runner.
+    // The flag files are opened while the host's files are still reachable, so that a pause needs no help from the
+    // runner.
     let flags = plan
         .pause_flags
         .iter()

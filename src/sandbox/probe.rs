@@ -25,19 +25,19 @@ pub fn probe<T>(
 ) -> Result<T, SandboxStartError> {
     let create_directories = || {
         fs::create_dir_all(paths.workspaces())?;
-        let scratch = tempfile::Builder::new().prefix("probe-").tempdir_in(paths.workspaces())?.keep();
-        let lower = if layered { vec![scratch.join("lower")] } else { Vec::new() };
-        let layers = OverlayLayers { lower, upper: scratch.join("upper"), work: scratch.join("work") };
-        for directory in layers.lower.iter().chain([&layers.upper, &layers.work]) {
-            fs::create_dir(directory)?;
+        let directory = tempfile::Builder::new().prefix("probe-").tempdir_in(paths.workspaces())?.keep();
+        let lower = if layered { vec![directory.join("lower")] } else { Vec::new() };
+        let layers = OverlayLayers { lower, upper: directory.join("upper"), work: directory.join("work") };
+        for layer in layers.lower.iter().chain([&layers.upper, &layers.work]) {
+            fs::create_dir(layer)?;
         }
-        io::Result::Ok((scratch, layers))
+        io::Result::Ok((directory, layers))
     };
-    let (scratch, layers) = create_directories().cannot(format_args!("write to {}", paths.workspaces().display()))?;
+    let (directory, layers) = create_directories().cannot(format_args!("write to {}", paths.workspaces().display()))?;
     let limits = Limits { memory: Some(1 << 30), processes: Some(64), ..Limits::default() };
     let started = Sandbox::start(&SandboxView {
         paths,
-        scratch: &scratch,
+        scratch: &directory,
         project: Path::new("/project"),
         layers: &layers,
         object_stores: &[],
@@ -52,6 +52,6 @@ pub fn probe<T>(
     });
     let result = started.map(|(sandbox, parts)| test(&sandbox, parts));
     // A directory that is left behind does not change the result.
-    let _ = remove_tree(&scratch);
+    let _ = remove_tree(&directory);
     result
 }

@@ -37,7 +37,7 @@ pub enum SetupStage {
 /// A command from the runner to init.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum InitCommand {
-    /// Starts a command. Without a number it is the main command, and with one it is a side command that runs beside
+    /// Starts a command. Without a `side_id` it is the main command, and with one it is a side command that runs beside
     /// the main one. Unless it uses the sandbox's terminal, a descriptor follows this message.
     Start { command: SandboxCommand, stdio_mode: StdioMode, side_id: Option<u32> },
     /// Kills the process group of the side command with this number.
@@ -92,7 +92,7 @@ pub enum CommandEnd {
     NotStarted(String),
 }
 
-/// Converts the error of a system call into a [`SetupFailure`] that names the step.
+/// Converts the error of a system call into a [`SetupFailure`] that says what was being done.
 pub trait SetupContext<T> {
     fn step(self, stage: SetupStage, step: impl std::fmt::Display) -> SetupResult<T>;
 }

@@ -49,6 +49,7 @@ impl Emulator {
         self.size
     }
 
+    /// Returns what the output has revealed about whether the program is working or waiting.
     pub fn cues(&mut self) -> &mut ActivityCues {
         &mut self.filter.cues
     }
@@ -64,8 +65,8 @@ impl Emulator {
     /// Processes a program's output, and returns the replies to send back to the program.
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<u8> {
         let mut answers = String::new();
-        self.with_panic_recovery(|Self { term, parser, filter: guard, replies, .. }| {
-            guard.feed(bytes, |chunk| match chunk {
+        self.with_panic_recovery(|Self { term, parser, filter, replies, .. }| {
+            filter.feed(bytes, |chunk| match chunk {
                 FilteredChunk::Output([]) => {}
                 FilteredChunk::Output(output) => {
                     parser.advance(term, output);
@@ -77,7 +78,8 @@ impl Emulator {
         answers.into_bytes()
     }
 
-    /// Returns when to stop waiting for the end of a synchronized update, if one is in progress.
+    /// Returns when to stop waiting for the end of a synchronized update, if one is in progress. In such an update, a
+    /// program asks that its output be shown only once it is complete.
     pub fn frame_deadline(&self) -> Option<Instant> {
         self.parser.sync_timeout().sync_timeout()
     }

@@ -1,9 +1,10 @@
 //! Filters terminal output before the emulator sees it, for two kinds of escape sequence that the emulator handles
 //! unsafely.
 //!
-//! The emulator would buffer an OSC string without limit, so the text of each one is removed, and read only for what it
-//! says about the program's state. A sandbox may not set titles, links or the clipboard anyway. The emulator also
-//! panics on a deep stack of kitty keyboard modes, so that stack is kept here.
+//! The emulator would buffer an OSC (operating system command) string without limit, so the text of each one is
+//! removed, and read only for what it says about the program's state. A sandbox may not set titles, links or the
+//! clipboard anyway. The emulator also panics on a deep stack of modes of the kitty keyboard protocol, so that stack is
+//! kept here.
 
 use crate::domain::agent::attention::ActivityCues;
 

@@ -38,7 +38,7 @@ pub struct LiveScreen {
     state: Mutex<LiveScreenState>,
     input: SyncSender<Vec<u8>>,
     changed: watch::Sender<()>,
-    /// Called when the program's activity cues change, or when it prints after a silence.
+    /// Called when the signs of whether the program is working or waiting change, or when it prints after a silence.
     on_activity: Box<dyn Fn() + Send + Sync>,
 }
 
@@ -115,13 +115,14 @@ impl LiveScreen {
         self.state().last_output
     }
 
-    /// Returns the activity cues, and whether bracketed paste is on, which it is when a program is at its prompt.
+    /// Returns the signs of whether the program is working or waiting, and whether bracketed paste is on. A program
+    /// turns that on while it is at its prompt.
     pub fn cues(&self) -> (ActivityCues, bool) {
         let emulator = &mut self.state().emulator;
         (*emulator.cues(), emulator.has_bracketed_paste())
     }
 
-    /// Clears the cue that the program rang the bell, because the user has responded.
+    /// Forgets that the program rang the bell, because the user has responded.
     pub fn clear_bell(&self) {
         if std::mem::take(&mut self.state().emulator.cues().has_alerted) {
             (self.on_activity)();

@@ -1,4 +1,5 @@
-//! Carries an earlier run's change over to a new base, for a retry or a successor task. Conflicts get markers.
+//! Carries an earlier run's change over to a new base, for a retry or for a task that comes after another. Conflicting
+//! lines are written between conflict markers.
 
 use std::io;
 

@@ -51,8 +51,8 @@ pub fn merge_onto(tree: &FileTree, project: &Project, change: &Change, blobs: &B
 
 /// Stores the content of the file or symlink at `path` in `blobs`, and returns its version.
 pub(super) fn store_version(tree: &FileTree, path: &RelPath, blobs: &BlobStore) -> io::Result<Option<FileVersion>> {
-    let Some(form) = tree.status(path)?.and_then(|status| status.file_kind()) else { return Ok(None) };
-    Ok(Some(FileVersion { kind: form, content: blobs.put(tree.open_content(path, form)?)? }))
+    let Some(kind) = tree.status(path)?.and_then(|status| status.file_kind()) else { return Ok(None) };
+    Ok(Some(FileVersion { kind, content: blobs.put(tree.open_content(path, kind)?)? }))
 }
 
 /// The result of a merge. The inner error is the reason for a conflict.
@@ -87,12 +87,12 @@ pub(super) fn merge_versions(
     has_markers: Option<&mut bool>,
 ) -> MergeResult<FileVersion> {
     let has_link = [old, current, new].iter().any(is_link);
-    let form = match merge_value(old.kind, current.kind, new.kind) {
-        Some(form) if !has_link => form,
+    let kind = match merge_value(old.kind, current.kind, new.kind) {
+        Some(kind) if !has_link => kind,
         _ => return Ok(Err("its mode or link changed on both sides")),
     };
     if let Some(content) = merge_value(old.content, current.content, new.content) {
-        return Ok(Ok(FileVersion { kind: form, content }));
+        return Ok(Ok(FileVersion { kind, content }));
     }
     let texts = [blobs.get(old.content)?, blobs.get(current.content)?, blobs.get(new.content)?];
     if !texts.iter().all(|text| diff::is_text(text)) {
@@ -106,7 +106,7 @@ pub(super) fn merge_versions(
     }
     let mut merged = Vec::new();
     merge.to_writer(&mut merged)?;
-    Ok(Ok(FileVersion { kind: form, content: blobs.put(&merged[..])? }))
+    Ok(Ok(FileVersion { kind, content: blobs.put(&merged[..])? }))
 }
 
 fn is_link(version: &FileVersion) -> bool {

@@ -18,7 +18,7 @@ pub struct Project {
     pub submitter: Submitter,
     /// Stops long work on the project when the run is killed.
     pub cancel: CancelToken,
-    /// The directory of bases. It is shared by all runs whose roles show the same files of this project.
+    /// The directory that holds the project's bases. All runs whose roles show the same files use the same directory.
     pub(super) bases: PathBuf,
 }
 

@@ -51,7 +51,7 @@ pub struct FileMetadata {
 pub type FileTime = (i64, u32);
 
 impl FileMetadata {
-    /// Returns the status of an open file.
+    /// Returns the metadata of an open file.
     pub fn of(file: impl AsFd) -> io::Result<Self> {
         Ok(status_at(file, OsStr::new(""))?)
     }
@@ -82,7 +82,8 @@ impl FileTree {
         Ok(Self(fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
     }
 
-    /// Returns `None` if nothing is at `path`, which includes when one of its parents is a file or a symlink.
+    /// Returns the metadata of `path`. Returns `None` if nothing is there, which includes when one of its parents is a
+    /// file or a symlink.
     pub fn status(&self, path: &RelPath) -> io::Result<Option<FileMetadata>> {
         match self.resolve(path, OFlags::PATH, 0) {
             Ok(found) => FileMetadata::of(found).map(Some),
@@ -91,7 +92,7 @@ impl FileTree {
         }
     }
 
-    /// Returns the path and status of each entry in `directory`, in no particular order.
+    /// Returns the path and metadata of each entry in `directory`, in no particular order.
     pub fn entries(&self, directory: &RelPath) -> io::Result<Vec<(RelPath, FileMetadata)>> {
         let opened = self.open_directory(directory)?;
         let mut entries = Vec::new();
@@ -256,9 +257,9 @@ impl FileTree {
 
     /// Returns the kind and hash of the file or symlink at `path`, or `None` if there is neither.
     pub fn version(&self, path: &RelPath) -> io::Result<Option<FileVersion>> {
-        let Some(form) = self.status(path)?.and_then(|status| status.file_kind()) else { return Ok(None) };
-        match self.open_content(path, form) {
-            Ok(content) => Ok(Some(FileVersion { kind: form, content: copy_hashing(content, io::sink())?.0 })),
+        let Some(kind) = self.status(path)?.and_then(|status| status.file_kind()) else { return Ok(None) };
+        match self.open_content(path, kind) {
+            Ok(content) => Ok(Some(FileVersion { kind, content: copy_hashing(content, io::sink())?.0 })),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }

@@ -371,8 +371,8 @@ fn for_opened_agent(spec: TaskSpec, arguments: &[String]) -> Result<TaskSpec> {
     })
 }
 
-/// Adapts a spec for a long task. A report is always required, because each round's report gives the next round its
-/// first step.
+/// Adapts a spec for a long task. A report is always required, because each round's report tells the next round what to
+/// do first.
 fn for_long_task(spec: TaskSpec, role: &Role) -> Result<TaskSpec> {
     if spec.interactive {
         return Err(Error::usage("a long task cannot be interactive").hint("remove `features`, or `interactive`"));

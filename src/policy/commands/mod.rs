@@ -12,7 +12,7 @@ use rule::{CommandRule, OnAmbiguity};
 pub struct CommandPolicy {
     /// The role's name, for messages.
     role: String,
-    /// The ruling for a command that no rule matches.
+    /// The ruling, which is a decision together with the rule that made it, for a command that no rule matches.
     default: Ruling,
     /// Each rule's decision, written form and parsed form.
     rules: Vec<(Decision, Rule, CommandRule)>,

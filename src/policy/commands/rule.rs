@@ -2,7 +2,8 @@
 
 use super::invocation::{CommandForm, file_name, is_version_of};
 
-/// A program, the operands that a command must start with, and the flags that it must have anywhere.
+/// A program, the operands (arguments other than flags) that a command must start with, and the flags that it must have
+/// anywhere.
 #[derive(Debug, Clone)]
 pub struct CommandRule {
     program: String,

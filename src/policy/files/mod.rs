@@ -21,7 +21,8 @@ pub struct FilePolicy {
     ask: PatternList,
     ask_delete: PatternList,
     protect: PatternList,
-    /// The ruling for a path that no rule lets the role write.
+    /// The ruling, which is a decision together with the rule that made it, for a path that no rule lets the role
+    /// write.
     not_writable: Ruling,
     /// The ruling for a write to a path that the role cannot read.
     not_readable: Ruling,
@@ -129,7 +130,8 @@ impl FilePolicy {
             }
             (Some(write), ask) if ask.is_none_or(|ask| specificity(&write.text) > specificity(&ask.text)) => {
                 match self.ask_delete.find(path, false).filter(|_| operation == FileOp::Delete) {
-                    // The prefix keeps an answer about deleting apart from an answer about the same pattern in `ask`.
+                    // An answer is remembered under `covers`. The prefix keeps an answer about deleting apart from an
+                    // answer about the same pattern in `ask`.
                     Some(rule) => Ruling {
                         covers: format!("{DELETION_PREFIX}{}", rule.text),
                         ..by_rule(Decision::Ask, "files.ask_delete", rule)

@@ -14,7 +14,7 @@ use rule::{CanonicalHost, Destination, HostRule};
 pub struct HostPolicy {
     /// The role's name, for messages.
     role: String,
-    /// The ruling for a host that no rule matches.
+    /// The ruling, which is a decision together with the rule that made it, for a host that no rule matches.
     default: Ruling,
     /// Each rule's decision, written form and parsed form. The deny rules come first, so that they win.
     rules: Vec<(Decision, Rule, HostRule)>,
@@ -44,7 +44,7 @@ impl HostPolicy {
     /// Decides on the IP address that a name resolved to, because an allowed name can point to a private address.
     ///
     /// Only rules that name addresses apply here. Without such a rule, the address must be public and must not be one
-    /// of this machine's own, which `is_own` says.
+    /// of this machine's own. `is_own` says whether it is one of those.
     pub fn decide_address(&self, address: IpAddr, port: u16, is_own: bool) -> Ruling {
         let destination = Destination { host: CanonicalHost::Address(address.to_canonical()), port };
         self.first_matching_rule(|rule| rule.names_addresses() && rule.matches(&destination)).unwrap_or_else(|| {

@@ -68,7 +68,7 @@ pub struct QueueSnapshot {
     pub applying: Vec<QueueEntry>,
     /// The id and the state of each task that a queued task names in `after`.
     pub predecessors: HashMap<TaskKey, (String, TaskState)>,
-    /// The tasks whose key the scheduler does not have, each with the name of the variable that should hold the key.
+    /// The tasks whose API key the scheduler does not have, each with the name of the variable that should hold it.
     pub missing_keys: Vec<(TaskKey, String)>,
     /// The long tasks whose last round waits for the user's approval, each with its gate.
     pub awaiting_approval: HashMap<TaskKey, GateId>,
@@ -82,7 +82,8 @@ pub struct QueueSnapshot {
 #[derive(Debug, Clone, PartialEq)]
 pub enum AdmissionStep {
     Start,
-    /// The task is a template with an `every` period, and its next task is due.
+    /// The task is a template: it never runs itself, but queues a new task once in each `every` period. The next one is
+    /// due.
     QueueFromTemplate,
     /// The task fails without running, for this reason.
     Fail(String),
@@ -107,7 +108,7 @@ impl Default for QueueRules {
 }
 
 impl QueueSnapshot {
-    /// Returns the step for each queued task, in the queue's order.
+    /// Returns the decision for each queued task, in the queue's order.
     pub fn plan(&self) -> Vec<(&QueueEntry, AdmissionStep)> {
         // The tasks that are running, or that this plan starts.
         let mut active: Vec<&QueueEntry> = self.running.iter().collect();
@@ -115,9 +116,9 @@ impl QueueSnapshot {
         let mut waiting: Vec<&QueueEntry> = Vec::new();
         let mut plan = Vec::new();
         for entry in &self.queued {
-            let step = if let Some(step) = self.step_unless_ready(entry) {
+            let decision = if let Some(decision) = self.step_unless_ready(entry) {
                 // A task that is not ready reserves no claims, because it may be waiting for a task that needs them.
-                step
+                decision
             } else if let Some(block_reason) = self.missing_resource(entry, &active, &waiting) {
                 waiting.push(entry);
                 AdmissionStep::Wait(block_reason)
@@ -125,13 +126,13 @@ impl QueueSnapshot {
                 active.push(entry);
                 AdmissionStep::Start
             };
-            plan.push((entry, step));
+            plan.push((entry, decision));
         }
         plan
     }
 
-    /// Returns the step for a task that does not compete for slots and claims now, or `None` if the task is ready to
-    /// compete.
+    /// Returns the decision for a task that does not compete for slots and claims now, or `None` if the task is ready
+    /// to compete.
     fn step_unless_ready(&self, entry: &QueueEntry) -> Option<AdmissionStep> {
         for (id, state) in self.predecessors_of(entry) {
             let outcome = match state {

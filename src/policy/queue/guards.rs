@@ -23,7 +23,7 @@ pub struct AlarmThresholds {
     pub stalled: Duration,
     /// How long a live run may show no activity.
     pub silent: Duration,
-    /// How long a gate that holds a run may stay unanswered.
+    /// How long a gate that a run is waiting at may stay unanswered.
     pub gate: Duration,
     /// How long a change may wait for review. A gate that never expires gets the same time.
     pub review: Duration,
@@ -45,7 +45,7 @@ pub struct AlarmInputs {
     pub gates: Vec<(String, Gate)>,
     /// The tasks in review, each with the time at which its review began, oldest first.
     pub reviews: Vec<(String, Timestamp)>,
-    /// The tasks that have an action whose outcome is unknown, each with the time since when.
+    /// The tasks that have an action whose outcome is unknown, each with the time from which it has been unknown.
     pub unknown: Vec<(String, Timestamp)>,
     /// Why no scheduler is running, if there is work for one.
     pub scheduler_problem: Option<String>,
@@ -132,7 +132,7 @@ impl AlarmThresholds {
     fn stalled_alarm(&self, facts: &AlarmInputs) -> Option<Alarm> {
         let AlarmInputs { queue, working, finished, scheduler_problem, scheduler_since, .. } = facts;
         let plan = queue.plan();
-        let is_stuck = |step: &AdmissionStep| match step {
+        let is_stuck = |decision: &AdmissionStep| match decision {
             AdmissionStep::Wait(BlockReason::Predecessor { state, .. }) => !state.is_active(),
             AdmissionStep::Wait(block_reason) => {
                 block_reason.until().is_none()
@@ -143,10 +143,11 @@ impl AlarmThresholds {
         if !working.is_empty() {
             return None;
         }
-        let stuck: Vec<_> = plan.iter().filter(|(_, step)| is_stuck(step)).collect();
-        let (first, step) = stuck.first()?;
-        // A task whose back-off or period has just ended has been ready only since then, not since it was queued.
-        let due = |(entry, step): &&(&QueueEntry, AdmissionStep)| match step {
+        let stuck: Vec<_> = plan.iter().filter(|(_, decision)| is_stuck(decision)).collect();
+        let (first, decision) = stuck.first()?;
+        // A task that had to wait, before another attempt or for its `every` period, has been ready only since that
+        // wait ended.
+        let due = |(entry, decision): &&(&QueueEntry, AdmissionStep)| match decision {
             AdmissionStep::Start | AdmissionStep::QueueFromTemplate if entry.tries > 0 => {
                 time_after(entry.since, entry.scheduling.every.unwrap_or(Duration::from_secs(600)))
                     .unwrap_or(entry.since)
@@ -155,12 +156,12 @@ impl AlarmThresholds {
         };
         let began = stuck.iter().map(due).min().max(finished.first().and_then(|(_, run)| run.ended_at()))?;
         // A scheduler that has just started gets the full threshold to start the tasks that are ready.
-        let is_ready = !matches!(step, AdmissionStep::Wait(_));
+        let is_ready = !matches!(decision, AdmissionStep::Wait(_));
         let began = match scheduler_since {
             Some(started) if is_ready && scheduler_problem.is_none() => began.max(*started),
             _ => began,
         };
-        let cause = match (step, scheduler_problem) {
+        let cause = match (decision, scheduler_problem) {
             (AdmissionStep::Wait(block_reason), _) => format!("{} waits for {block_reason}", first.id),
             (_, Some(why)) => why.clone(),
             _ => "the scheduler does not start any; see whether a checkrein command is stopped, and read checkrein.log"
@@ -176,7 +177,7 @@ impl AlarmThresholds {
         ))
     }
 
-    /// Returns an alarm for each reason for which enough different tasks have failed. Only recent runs that ended after
+    /// Returns an alarm for each failure reason that enough different tasks share. Only recent runs that ended after
     /// the last accepted run count. Two reasons are the same if they differ only in digits, punctuation and the task's
     /// id.
     fn same_failure_alarms(&self, facts: &AlarmInputs) -> Vec<Alarm> {

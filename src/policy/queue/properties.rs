@@ -100,8 +100,8 @@ impl QueueSimulation {
         }
     }
 
-    /// Plans and starts tasks as the scheduler does, and checks each step against an independent calculation. Like the
-    /// real scheduler, this keeps no state between calls, so each call also stands for a scheduler that has just
+    /// Plans and starts tasks as the scheduler does, and checks each decision against an independent calculation. Like
+    /// the real scheduler, this keeps no state between calls, so each call also stands for a scheduler that has just
     /// restarted.
     fn schedule(&mut self) {
         let mut queued: Vec<_> = self.tasks_in_state(TaskState::Queued).collect();
@@ -119,7 +119,7 @@ impl QueueSimulation {
         let plan = snapshot.plan();
         // The claims of the tasks that were ready and could not start, which later tasks must not take.
         let mut passed_over = 0;
-        assert_eq!(plan.len(), queued.len(), "each queued task has a step, if only what it waits for");
+        assert_eq!(plan.len(), queued.len(), "each queued task gets a decision, even if that is to wait");
         for (entry, step) in &plan {
             let predecessor_states: Vec<_> =
                 entry.scheduling.after.iter().map(|key| snapshot.predecessors[key].1).collect();

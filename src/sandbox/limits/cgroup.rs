@@ -24,7 +24,7 @@ pub struct CgroupEvents {
 impl Cgroup {
     /// Moves the process `init` into a new cgroup with these limits. Returns `None` if that cannot be done.
     pub fn create_for(init: i32, limits: &Limits) -> Option<Self> {
-        // After any failure here the watchdog enforces the limits instead, and the run records which of the two did.
+        // After any failure here, the runner enforces the limits by measuring. The run records which method was used.
         let own = fs::read_to_string("/proc/self/cgroup").ok()?;
         let own = Path::new(ROOT).join(own.lines().find_map(|line| line.strip_prefix("0::/"))?);
         let parent = own

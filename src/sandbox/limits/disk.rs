@@ -14,9 +14,9 @@ use crate::workspace::tree::{FileTree, fd_path};
 /// Space that other programs free can hide what the sandbox takes.
 const WALK_INTERVAL_FACTOR: u32 = 100;
 
-/// The disk usage of one sandbox's scratch directory.
+/// The disk usage of the directory on the host that holds one sandbox's files.
 pub struct DiskUsage {
-    scratch: PathBuf,
+    sandbox_dir: PathBuf,
     /// The bytes that checkrein itself had put there before the sandbox started.
     baseline: u64,
     /// The bytes that the sandbox had written at the last walk.
@@ -31,27 +31,27 @@ pub struct DiskUsage {
 }
 
 impl DiskUsage {
-    pub fn new(scratch: PathBuf) -> Self {
+    pub fn new(sandbox_dir: PathBuf) -> Self {
         Self {
-            baseline: bytes_on_disk(&scratch),
+            baseline: bytes_on_disk(&sandbox_dir),
             used: 0,
             next_walk: Instant::now(),
             was_busy: false,
-            free: free_bytes(&scratch),
+            free: free_bytes(&sandbox_dir),
             free_space_lost: 0,
-            scratch,
+            sandbox_dir,
         }
     }
 
     /// Returns whether the sandbox has written more than `limit` bytes. `thorough` forces a walk.
     pub fn exceeds(&mut self, limit: u64, is_busy: bool, thorough: bool) -> bool {
-        let free = free_bytes(&self.scratch);
+        let free = free_bytes(&self.sandbox_dir);
         self.free_space_lost += self.free.saturating_sub(free);
         self.free = free;
         self.was_busy |= is_busy;
         let now = Instant::now();
         if thorough || (self.was_busy && (self.used + self.free_space_lost > limit || now >= self.next_walk)) {
-            self.used = bytes_on_disk(&self.scratch).saturating_sub(self.baseline);
+            self.used = bytes_on_disk(&self.sandbox_dir).saturating_sub(self.baseline);
             self.free_space_lost = 0;
             self.was_busy = false;
             self.next_walk = Instant::now() + now.elapsed() * WALK_INTERVAL_FACTOR;
@@ -64,10 +64,10 @@ fn free_bytes(directory: &Path) -> u64 {
     rustix::fs::statvfs(directory).map_or(0, |stat| stat.f_bfree * stat.f_frsize)
 }
 
-/// Returns the bytes that the files under `scratch` take on disk. A file with several hard links is counted once, and
-/// anything that cannot be read is skipped.
-fn bytes_on_disk(scratch: &Path) -> u64 {
-    let Ok(tree) = FileTree::open(scratch) else { return 0 };
+/// Returns the bytes that the files under `sandbox_dir` take on disk. A file with several hard links is counted once,
+/// and anything that cannot be read is skipped.
+fn bytes_on_disk(sandbox_dir: &Path) -> u64 {
+    let Ok(tree) = FileTree::open(sandbox_dir) else { return 0 };
     let mut pending = vec![RelPath::root()];
     let mut seen_inodes = HashSet::new();
     let mut bytes = 0;

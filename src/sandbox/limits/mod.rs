@@ -20,7 +20,8 @@ use crate::workspace::tree::fd_path;
 use cgroup::{Cgroup, CgroupEvents};
 use disk::DiskUsage;
 
-/// Measures one sandbox against its limits. The runner's watchdog reads it periodically.
+/// Measures one sandbox against its limits. The runner's watchdog, which ends a run that exceeds a limit, reads this
+/// periodically.
 pub struct ResourceMeter {
     limits: Limits,
     /// The sandbox's own `/proc`.
@@ -54,7 +55,7 @@ impl ResourceMeter {
     pub(super) fn apply_limits(
         limits: Limits,
         init: i32,
-        scratch: PathBuf,
+        sandbox_dir: PathBuf,
         processes: OwnedFd,
         shared_memory: OwnedFd,
     ) -> Self {
@@ -80,7 +81,7 @@ impl ResourceMeter {
             limits,
             proc: processes,
             shared_memory,
-            disk: DiskUsage::new(scratch),
+            disk: DiskUsage::new(sandbox_dir),
             cgroup,
             cgroup_events: CgroupEvents::default(),
             status_hash: 0,

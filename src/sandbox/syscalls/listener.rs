@@ -1,4 +1,4 @@
-//! The runner's end of the seccomp filter. Trapped system calls arrive here, and stay blocked until they are answered.
+//! The runner's end of the seccomp filter. Held system calls arrive here, and stay blocked until they are answered.
 
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};

@@ -30,7 +30,8 @@ const RENAMEAT: c_long = libc::SYS_renameat;
 #[cfg(target_arch = "aarch64")]
 const RENAMEAT: c_long = 38;
 
-/// The trapped calls. An open comes with the index of its flags argument, because only an open for writing is trapped.
+/// The calls that the filter traps, which means that it holds them for the runner. An open comes with the index of its
+/// flags argument, because only an open for writing is trapped.
 const CALLS: [(c_long, Option<u32>); 9] = [
     (libc::SYS_openat, Some(2)),
     (libc::SYS_truncate, None),

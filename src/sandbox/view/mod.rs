@@ -28,7 +28,7 @@ pub(super) const TERMINAL: &str = "/dev/console";
 /// The inputs from which a sandbox's plan is worked out.
 pub struct SandboxView<'a> {
     pub paths: &'a Paths,
-    /// A directory for the sandbox's own files, which the caller removes.
+    /// The directory on the host for the sandbox's own files, such as its HOME and `/tmp`. The caller removes it.
     pub scratch: &'a Path,
     /// The path at which the project is mounted.
     pub project: &'a Path,
@@ -49,7 +49,7 @@ pub struct SandboxView<'a> {
 }
 
 impl SandboxView<'_> {
-    /// Writes the sandbox's own files into the scratch directory, and returns the plan for init.
+    /// Writes the sandbox's own files into `sandbox_dir`, and returns the plan for init.
     pub(super) fn plan(&self) -> io::Result<SandboxPlan> {
         let user = home::SandboxUser::for_submitter(self.submitter);
         let mut mounts = MountTable::default();
@@ -81,7 +81,7 @@ impl SandboxView<'_> {
         })
     }
 
-    /// Mounts the host's git objects read-only, and the directory for the filter log.
+    /// Mounts the host's git objects read-only, and the directory for the log of git's filters.
     fn add_git(&self, mounts: &mut MountTable) -> io::Result<()> {
         for store in self.object_stores.iter().filter(|store| store.host.is_dir()) {
             mounts.add(&store.inside, Mount::ReadOnly(store.host.clone()));
@@ -93,14 +93,14 @@ impl SandboxView<'_> {
                 mounts.add(store.inside.join(git::ALTERNATES), Mount::Replaced(empty));
             }
         }
-        // Only an agent's files become a change, so only its filters are logged.
+        // Only an agent's files become a change, so only its git filters are logged.
         if self.agent_socket.is_some() && !self.object_stores.is_empty() {
             mounts.add(filter_log::DIRECTORY_INSIDE, Mount::Private(self.scratch_directory(filter_log::DIRECTORY)?));
         }
         Ok(())
     }
 
-    /// Creates the directory `name` in the scratch directory, and returns its path.
+    /// Creates the directory `name` in `sandbox_dir`, and returns its path.
     pub(super) fn scratch_directory(&self, name: &str) -> io::Result<PathBuf> {
         let directory = self.scratch.join(name);
         fs::create_dir_all(&directory)?;

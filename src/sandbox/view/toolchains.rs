@@ -131,8 +131,8 @@ pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>, user: &Sandbo
         }
     }
 
-    // A symlink that was recreated earlier may be inside a host directory that has been mounted since, and that already
-    // has it.
+    // A symlink that was recreated earlier is dropped if its directory has been mounted from the host since, because
+    // that mount already contains it.
     let links = mounts.0.iter().filter(|(_, mount)| matches!(mount, Mount::Symlink(_))).map(|(path, _)| path.clone());
     let redundant: Vec<_> =
         links.filter(|link| link.parent().is_some_and(|directory| mounts.exposes_host_path(directory))).collect();

@@ -1,5 +1,7 @@
 //! Writes a merged change to the user's project. Either all of it is written or none, even if the writer dies or the
 //! user saves a file at the same time.
+//!
+//! Each file is exchanged with a hidden file beside it, which is called its *slot*. See `swap.rs`.
 
 mod swap;
 
@@ -48,7 +50,8 @@ struct ApplyJournal {
 #[derive(Default)]
 pub struct Rollback {
     left_as_saved: Vec<RelPath>,
-    /// Saves that were displaced by an even later save of the same file, under the names that they have now.
+    /// The new names of files that the user saved and that could not be put back, because the user had saved the same
+    /// path again.
     extra_copies: Vec<RelPath>,
 }
 
@@ -79,12 +82,13 @@ impl<'a> Applier<'a> {
         &self.tree
     }
 
-    /// Returns the run and the sequence number of a write that was started and never closed.
+    /// Returns the run and the sequence number of a write that was started and whose journal was never closed.
     pub fn unfinished(&self) -> Result<Option<(RunKey, u32)>> {
         Ok(self.read_journal()?.map(|journal| (journal.run, journal.number)))
     }
 
-    /// Returns the paths of `change` at which the project does not have the version that `side` selects.
+    /// Returns the paths of `change` at which the project does not have the expected version. `side` picks that
+    /// version: a file's old one or its new one.
     pub fn differing(
         &self,
         change: &Change,
@@ -101,7 +105,7 @@ impl<'a> Applier<'a> {
     }
 
     /// Writes `change`. It stops at the first file that does not have the change's old version at the moment when it is
-    /// replaced. Follow this with [`Self::close`] or [`Self::roll_back`].
+    /// replaced. Follow this with [`Self::close_journal`] or [`Self::roll_back`].
     pub fn write(&self, run: RunKey, number: u32, change: &Change) -> Result<()> {
         let journal = ApplyJournal { run, number, change: change.clone() };
         self.blobs.sync_while(|| self.cancel.check()).cannot("write the journal of the apply")?;
@@ -167,7 +171,7 @@ impl<'a> Applier<'a> {
             .cannot("close the journal of the apply")
     }
 
-    /// Does one step of a write, and turns an obstacle into an error that names the file.
+    /// Calls `action` with the slot of `file`, and turns an obstacle into an error that names the file.
     fn step(&self, verb: &str, file: &FileChange, action: impl FnOnce(&SwapSlot<'_>) -> SwapResult) -> Result<()> {
         let path = &file.path;
         let outcome = self.cancel.check().and_then(|()| action(&self.slot(path)));
@@ -192,10 +196,10 @@ impl<'a> Applier<'a> {
             return Ok(at_path == file.old);
         }
         // If the slot still holds the displaced file, that file is swapped back. Otherwise the old version comes from
-        // the store.
+        // the blob store.
         let from_store = if in_slot.is_none() { file.old } else { None };
         match self.prepare(&slot, &file.path, from_store, change) {
-            // The user has since put something of their own in the way. The old content is still in the store.
+            // The user has since put something of their own in the way. The old content is still in a blob.
             Err(error) if matches!(error.kind(), io::ErrorKind::NotADirectory | io::ErrorKind::DirectoryNotEmpty) => {
                 return Ok(false);
             }

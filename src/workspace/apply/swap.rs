@@ -33,7 +33,7 @@ pub enum SwapObstacle {
     OpenForWriting,
 }
 
-/// The result of a step that may find a reason to leave the file alone.
+/// The result of a file operation that may find a reason to leave the file alone.
 pub type SwapResult<T = ()> = io::Result<Result<T, SwapObstacle>>;
 
 /// One path of the project, with the hidden names beside it.
@@ -120,7 +120,7 @@ impl<'a> SwapSlot<'a> {
         Ok(Err(SwapObstacle::Changed))
     }
 
-    /// Deletes what the slot holds, provided that it is one of the `stored` versions.
+    /// Deletes what the slot holds, provided that it is one of the `stored` versions, whose content is safe in a blob.
     pub fn discard(&self, stored: &[Option<FileVersion>]) -> SwapResult {
         self.discard_name(&self.slot, stored)
     }

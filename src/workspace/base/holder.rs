@@ -1,4 +1,4 @@
-//! Who holds a base. The layers of a base are kept for as long as someone holds it.
+//! The users of a base, which are called its holders. The layers of a base are kept for as long as it has a holder.
 
 use std::fmt;
 use std::num::ParseIntError;
@@ -9,7 +9,7 @@ use crate::config::paths::Paths;
 use crate::domain::run::RunKey;
 use crate::domain::task::TaskKey;
 
-/// In file names a holder is one number. A task's number is this plus its key, which no run reaches.
+/// In file names a holder is one number. A task's number is its key plus this offset, which exceeds any run's key.
 const TASK_OFFSET: i64 = 1 << 48;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,7 +17,8 @@ pub enum BaseHolder {
     Run(RunKey),
     /// A long task keeps one base for all of its rounds.
     Task(TaskKey),
-    /// A process needs a base only briefly. Retention releases it if the process has died. Its number is the negated pid.
+    /// A process that needs a base only briefly. Retention releases the base if the process has died. In file names
+    /// this is the negated pid.
     Process(i32),
 }
 

@@ -14,8 +14,8 @@ use crate::workspace::git::GitFileSource;
 use crate::workspace::git::index::{self, IndexEntry};
 use crate::workspace::tree::{FileMetadata, FileTime, FileTree};
 
-/// How long a file must have been unchanged before its timestamps prove that. Some file systems round times to two
-/// seconds.
+/// How long ago a file must have last changed for any later write to give it a different timestamp. Some file systems
+/// round times to two seconds.
 const SETTLING_SECONDS: i64 = 3;
 
 /// Fills the empty directory `layer` from a scan of the project.
@@ -132,9 +132,9 @@ impl LayerWriter<'_> {
 
     /// Writes one file into the layer, and returns its entry for the manifest.
     fn copy(&self, path: &RelPath, scanned: &ScannedFile, content: impl Read, layer: usize) -> io::Result<BaseFile> {
-        let form = kind_of(&scanned.status);
+        let kind = kind_of(&scanned.status);
         self.layer.create_dir_all(&path.parent())?;
-        let (content, _) = self.layer.create(path, form, |out| copy_hashing(self.cancel.reader(content), out))?;
+        let (content, _) = self.layer.create(path, kind, |out| copy_hashing(self.cancel.reader(content), out))?;
         // The status is read again, because a file that was written during the copy must not keep an earlier time.
         let now = if scanned.git_source.is_none() { self.project.status(path).ok().flatten() } else { None };
         let status = now.unwrap_or(scanned.status);
@@ -142,19 +142,14 @@ impl LayerWriter<'_> {
         let earliest_edit = if is_index { self.earliest_hidden_edit(path) } else { None };
         self.layer.set_modified(path, earliest_edit.map_or(status.modified, |edit| edit.min(status.modified)))?;
         let is_settled = self.is_settled(&status);
-        Ok(BaseFile {
-            version: FileVersion { kind: form, content },
-            status,
-            is_settled,
-            is_source: scanned.is_source,
-            layer,
-        })
+        Ok(BaseFile { version: FileVersion { kind, content }, status, is_settled, is_source: scanned.is_source, layer })
     }
 
-    /// Finds the files that were edited within the same second as their entry in the git index at `path`, without
-    /// changing size, and returns the earliest of those entries' times. git in the sandbox would miss such an edit, and
-    /// might overwrite it. But git compares the content of every file that is not older than its index, so the index is
-    /// given this time.
+    /// Returns the time to give to the git index at `path`, if git in the sandbox would otherwise miss an edit.
+    ///
+    /// git would miss, and might overwrite, an edit that kept a file's size and was made within the same second as the
+    /// file's index entry. But git compares the content of every file that is not older than the index. So this returns
+    /// the earliest time of any such entry.
     fn earliest_hidden_edit(&self, path: &RelPath) -> Option<FileTime> {
         let git = path.parent();
         let files = &self.scan.files;

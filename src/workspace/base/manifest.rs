@@ -37,9 +37,9 @@ pub struct BaseManifest {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct BaseFile {
     pub version: FileVersion,
-    /// The status that the file had in the real tree.
+    /// The metadata that the file had in the real tree.
     pub status: FileMetadata,
-    /// Whether the file had been unchanged for long enough that any later write must change its status.
+    /// Whether the file had last changed long enough before the scan that any later write must change its timestamps.
     pub is_settled: bool,
     /// Whether the file is tracked by git, or not ignored.
     pub is_source: bool,

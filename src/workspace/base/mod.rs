@@ -372,8 +372,8 @@ fn hold_path(project: &Project, holder: BaseHolder) -> PathBuf {
     project.bases.join("holds").join(holder.to_string())
 }
 
-/// Cleans up one project's `directory` of bases. Releases each holder for which `is_live` is false, discards the latest
-/// base if it is older than `keep`, since that is only a cache, and removes the unused layers.
+/// Cleans up one project's `directory` of bases. Releases each holder for which `is_live` is false, and removes the
+/// unused layers. The latest base is only a cache, so it is discarded if it is older than `keep`.
 pub fn clean_up(directory: &Path, keep: Duration, is_live: impl Fn(BaseHolder) -> bool) -> io::Result<()> {
     // The scheduler calls this, and must not wait for a run that is copying its project.
     let Some(_lock) = FileLock::try_acquire(&directory.join("lock"))? else { return Ok(()) };

@@ -1,4 +1,4 @@
-//! Turns a base of the working tree into a base of a commit. Ignored files are kept, so that builds still start warm.
+//! Turns a base of the working tree into a base of a commit. Ignored files are kept, so that builds can reuse them.
 
 use std::path::Path;
 
@@ -15,13 +15,13 @@ use crate::workspace::merge::store_version;
 use crate::workspace::project::Project;
 
 impl Base {
-    /// Makes this base's source match `commit`. Submodules and `.checkrein/` stay as they are checked out. `scratch` is
-    /// a directory for temporary files.
-    pub fn rewind(&mut self, project: &Project, holder: BaseHolder, commit: &str, scratch: &Path) -> Result<()> {
+    /// Makes this base's source match `commit`. Submodules and `.checkrein/` stay as they are checked out. Temporary
+    /// files are made in `temp_dir`.
+    pub fn rewind(&mut self, project: &Project, holder: BaseHolder, commit: &str, temp_dir: &Path) -> Result<()> {
         let history = GitHistory::open(&project.root, &project.submitter)?.with_cancel(&project.cancel);
         let entries = history.entries(commit)?;
-        let checkout = history.scratch_checkout(commit, scratch)?;
-        let contents = tempfile::tempdir_in(scratch).cannot("create a temporary directory for git")?;
+        let checkout = history.scratch_checkout(commit, temp_dir)?;
+        let contents = tempfile::tempdir_in(temp_dir).cannot("create a temporary directory for git")?;
         let blobs = BlobStore::new(contents.path().into());
         let base_files = &self.manifest.files;
         let is_kept = |path: &RelPath| {
@@ -95,8 +95,8 @@ impl Base {
     }
 }
 
-fn git_mode(form: FileKind) -> u32 {
-    match form {
+fn git_mode(kind: FileKind) -> u32 {
+    match kind {
         FileKind::Link => history::SYMLINK_MODE,
         FileKind::File { mode } if mode & 0o100 != 0 => 0o100_755,
         FileKind::File { .. } => 0o100_644,

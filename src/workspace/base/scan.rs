@@ -27,7 +27,7 @@ pub struct ProjectScan {
     pub directories: BTreeMap<RelPath, FileMetadata>,
     pub shared: Vec<SharedPath>,
     pub object_stores: Vec<ObjectStore>,
-    /// Messages for the user about anything that is missing or surprising.
+    /// Messages about anything that is missing or surprising, which become notes on the run.
     pub notes: Vec<String>,
 }
 
@@ -63,7 +63,8 @@ struct DirectoryToScan {
     /// Whether the directory belongs to a version control system other than git. Such a directory is always copied, so
     /// that it matches the source.
     is_vcs_data: bool,
-    /// What the directory holds, if it would have been shared had a rule or a tracked file not reached into it.
+    /// Set if this directory, or one above it, would be a shared path but has to be scanned, because a tracked file or
+    /// a path that the role's rules name is inside it.
     shared_kind: Option<SharedKind>,
 }
 

@@ -1,4 +1,5 @@
-//! Finds the files that git or jj added or removed although the task did not edit them, as a sparse checkout does.
+//! Finds the files that git or Jujutsu (jj) added or removed although the task did not edit them, as a sparse checkout
+//! does.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -49,7 +50,7 @@ fn find_and_apply(
     let mut corrections = Corrections::new();
     match find(collected, &mut corrections) {
         Err(error) if is_disk_full(&error) => return Err(error),
-        // After a failure the change holds too much rather than too little, and a note tells the user.
+        // After a failure the change holds too much rather than too little, and a note on the run says so.
         Err(error) => collected.notes.push(format!("the change may hold files that git only moved, since {error}")),
         Ok(()) => {}
     }
@@ -107,8 +108,8 @@ fn jj_sparse_additions(
     Ok(())
 }
 
-/// Marks the files of a moved submodule as unstorable. A change cannot move a submodule's `.git`, so applying the move
-/// would turn them into ordinary files.
+/// Marks the files of a moved submodule as impossible to store in a change. A change cannot move a submodule's `.git`,
+/// so applying the move would turn them into ordinary files.
 fn moved_submodule(
     repository: &HostRepository<'_>,
     classifier: &PathClassifier<'_>,

@@ -76,8 +76,8 @@ impl PathClassifier<'_> {
         if self.base.is_repository(directory) || self.base.source_below(directory).next().is_some() {
             return None;
         }
-        // In each of these cases the marker is a file that points to the repository. A separate repository has a
-        // directory there.
+        // In each of these cases, `.git` or `.jj/repo` is a file that points to the real repository. In a separate
+        // repository it is a directory.
         match self.upper.read_text(&directory.join(".git")) {
             Some(link) if link.contains("/worktrees/") => Some("a git worktree"),
             Some(_) if self.base.manifest.directories.contains(directory) => {
@@ -122,7 +122,7 @@ impl LivePathClassifier {
         if self.base.is_source(path) {
             return false;
         }
-        // A marker file makes its directory a tool's own, so the marker itself is scratch too.
+        // A marker file, such as `CACHEDIR.TAG`, makes its directory scratch, so the marker itself is scratch too.
         let is_marker =
             [scratch::CACHE_MARKER, scratch::VIRTUAL_ENV_MARKER].iter().any(|marker| path.name() == *marker);
         if (is_marker && !path.parent().is_root())

@@ -1,9 +1,9 @@
 //! Keeps the stored form of a filtered file, such as a Git LFS pointer or an encrypted text, out of a change.
 //!
 //! A git filter may not work inside a sandbox, and it can go wrong without failing: without its key it may just write
-//! something else. So every checkout in the filter log is compared with what the same checkout gives on the host. A
-//! file that came out wrong gets the host's content. If the task has edited such a file since, the edit cannot be
-//! recovered, and the file is marked as unstorable.
+//! something else. So every checkout that was logged in the sandbox (see [`filter_log`]) is compared with what the same
+//! checkout gives on the host. A file that came out wrong gets the host's content. If the task has edited such a file
+//! since, the edit cannot be recovered, and the file is left out of the change as unstorable.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Read};
@@ -46,15 +46,20 @@ struct FilterComparison<'a> {
     wrong: HashMap<Digest, Option<Digest>>,
 }
 
-/// Corrects the files of the change that a filter checked out wrongly. `scratch` is the sandbox's scratch directory.
-pub(super) fn correct(collector: &Collector<'_>, scratch: &Path, collected: &mut CollectedChange) -> io::Result<()> {
+/// Corrects the files of the change that a git filter checked out wrongly. `sandbox_dir` is the directory on the host
+/// that holds the sandbox's files.
+pub(super) fn correct(
+    collector: &Collector<'_>,
+    sandbox_dir: &Path,
+    collected: &mut CollectedChange,
+) -> io::Result<()> {
     let written = collected.change.files.iter().filter_map(|file| Some((&file.path, file.new?)));
     let written: HashMap<RelPath, Digest> =
         written.filter(|(_, new)| new.kind != FileKind::Link).map(|(path, new)| (path.clone(), new.content)).collect();
     if written.is_empty() {
         return Ok(());
     }
-    let log = filter_log::read(scratch, &collector.project.root).unwrap_or_else(|error| {
+    let log = filter_log::read(sandbox_dir, &collector.project.root).unwrap_or_else(|error| {
         // Files that are still in their stored form are found without the log.
         collected.notes.push(format!("what git's filters did in the sandbox is not known, since {error}"));
         Vec::new()
@@ -140,8 +145,8 @@ impl<'a> FilterComparison<'a> {
         for path in paths {
             let history = histories.get(path).map_or(&[][..], Vec::as_slice);
             let ends_correct = self.replay_checkouts(path, history)?;
-            // A wrong file that is gone may have been renamed and then edited, unless its content appears unchanged at
-            // another path.
+            // A wrongly checked out file that is gone may have been renamed and then edited, unless its content appears
+            // unchanged at another path.
             let is_found_unchanged =
                 || history.last().is_some_and(|last| written.values().any(|content| *content == last.content));
             if !ends_correct && (written.contains_key(path) || (has_additions && !is_found_unchanged())) {
@@ -226,12 +231,12 @@ impl<'a> FilterComparison<'a> {
     /// Returns what a checkout of the blob `id` at `path` gives on the host. The result is cached.
     fn host_checkout(&mut self, path: &RelPath, id: &str) -> io::Result<HostCheckout> {
         let key = (path.clone(), id.to_owned());
-        if let Some(form) = self.host_checkouts.get(&key) {
-            return Ok(*form);
+        if let Some(checkout) = self.host_checkouts.get(&key) {
+            return Ok(*checkout);
         }
-        let form = self.run_host_checkout(path, id)?;
-        self.host_checkouts.insert(key, form);
-        Ok(form)
+        let checkout = self.run_host_checkout(path, id)?;
+        self.host_checkouts.insert(key, checkout);
+        Ok(checkout)
     }
 
     fn run_host_checkout(&self, path: &RelPath, id: &str) -> io::Result<HostCheckout> {
@@ -251,8 +256,8 @@ impl<'a> FilterComparison<'a> {
             return check_out(id);
         };
 
-        // The runner does not have the user's variables, so the filter may go wrong on the host too. The file that the
-        // run started with shows whether it does, because git had found that file to match the index.
+        // The runner does not have the user's variables, so the filter may go wrong on the host too. To find out, the
+        // index's blob is checked out and compared with the file in the base, which git had found to match that blob.
         let indexed = check_out(&entry.id)?;
         let mut original = Vec::new();
         base.content(path, base_file)?.read_to_end(&mut original)?;

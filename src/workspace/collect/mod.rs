@@ -39,7 +39,7 @@ pub struct CollectedChange {
     pub has_unstored_work: bool,
     /// The messages of the commits that the agent made.
     pub commits: Vec<String>,
-    /// Messages for the user about things that were left out.
+    /// Messages about things that were left out, which become notes on the run.
     pub notes: Vec<String>,
 }
 
@@ -88,7 +88,7 @@ struct UpperLayerWalk<'a> {
     patterns: Vec<DeliverPattern>,
     /// The files in the upper layer that may belong to the change.
     written: BTreeMap<RelPath, FileMetadata>,
-    /// The paths at and below which the upper layer hides the base.
+    /// The paths at and below which the upper layer hides the base, because the run replaced or deleted them.
     covered: BTreeSet<RelPath>,
     collected: CollectedChange,
 }
@@ -111,7 +111,7 @@ impl Collector<'_> {
             let _ = std::fs::set_permissions(upper, std::os::unix::fs::PermissionsExt::from_mode(0o700));
         }
         let copied_at = super::overlay::copied_at(upper);
-        let scratch = upper.parent().unwrap_or(upper);
+        let sandbox_dir = upper.parent().unwrap_or(upper);
         let upper = &FileTree::open(upper).cannot("read what the run wrote")?;
         let global_ignores = &self.project.submitter.git_excludes;
         let mut walk = UpperLayerWalk {
@@ -137,7 +137,7 @@ impl Collector<'_> {
             }
         }
         walk.compare_all().cannot("store the change")?;
-        filtered::correct(self, scratch, &mut walk.collected).cannot("store the change")?;
+        filtered::correct(self, sandbox_dir, &mut walk.collected).cannot("store the change")?;
         checkout_changes::correct(self, &walk.classifier, &mut walk.collected).cannot("store the change")?;
         Ok(CollectedChange { change: walk.collected.change.since(self.applied), ..walk.collected })
     }
@@ -251,7 +251,7 @@ impl UpperLayerWalk<'_> {
         }
     }
 
-    /// Compares every path that the run wrote or covered with the base, and adds those that differ to the change.
+    /// Compares every path that the run wrote or deleted with the base, and adds those that differ to the change.
     fn compare_all(&mut self) -> io::Result<()> {
         let base_files = &self.collector.base.manifest.files;
         let covered = self.covered.iter().flat_map(|path| {
@@ -280,19 +280,19 @@ impl UpperLayerWalk<'_> {
         let base_file = base.manifest.files.get(path);
         let mut new = None;
         if let Some(status) = self.written.get(path)
-            && let Some(form) = status.file_kind()
+            && let Some(kind) = status.file_kind()
         {
             if let Some(base_file) = base_file
-                && base_file.version.kind == form
+                && base_file.version.kind == kind
                 && base_file.status.size == status.size
-                && copy_hashing(self.upper.open_content(path, form)?, io::sink())?.0 == base_file.version.content
+                && copy_hashing(self.upper.open_content(path, kind)?, io::sink())?.0 == base_file.version.content
             {
                 return Ok(None);
             }
             if status.size > blobs::MAX_BLOB_BYTES {
                 return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 512 MiB"));
             }
-            new = Some(FileVersion { kind: form, content: blobs.put(self.upper.open_content(path, form)?)? });
+            new = Some(FileVersion { kind, content: blobs.put(self.upper.open_content(path, kind)?)? });
         }
         let old = match base_file {
             Some(base_file) if blobs.put(base.content(path, base_file)?)? == base_file.version.content => {

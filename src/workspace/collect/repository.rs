@@ -14,7 +14,7 @@ use crate::workspace::git::GitRepository;
 use crate::workspace::git::history::{self, GitHistory};
 use crate::workspace::git::index::{self, GitIndex, IndexEntry};
 
-/// How long one git command may take. A filter may download a file, as Git LFS does.
+/// How long one git command may take. A git filter may download a file, as Git LFS does.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The project's own repository or a nested one. Every path here is relative to the project's root.
@@ -97,7 +97,7 @@ impl<'a> HostRepository<'a> {
         Ok(entries.into_iter().map(|(path, entry)| (directory.join(path.as_path()), entry.id)).collect())
     }
 
-    /// Returns the name of the filter that the user's attributes give to each of `paths` that has one.
+    /// Returns the name of the git filter that the user's attributes files give to each of `paths` that has one.
     pub fn filters(&self, paths: &BTreeSet<RelPath>) -> io::Result<HashMap<RelPath, String>> {
         let list: Vec<u8> = paths.iter().flat_map(|path| [self.relative(path).as_bytes(), b"\0"].concat()).collect();
         let listed = self.run_for_text(|git| git.args(["check-attr", "-z", "--stdin", "filter"]), &list)?;
@@ -141,8 +141,8 @@ impl<'a> HostRepository<'a> {
         self.collector.blobs.put(content)
     }
 
-    /// Returns whether the user has a checkout command for `filter`. Without one, a checkout writes the blob as it is
-    /// stored.
+    /// Returns whether the user has configured a command that runs the git filter `filter` during a checkout. Without
+    /// one, a checkout writes the blob as it is stored.
     pub fn can_smudge(&self, filter: &str) -> io::Result<bool> {
         let setting = |name: &str| {
             self.run_for_text(

@@ -1,4 +1,4 @@
-//! Protects the user's uncommitted work from a run that stashes it, or commits it and moves away.
+//! Protects the user's uncommitted work from a run that stashes it, or commits it and then checks out another commit.
 //!
 //! On the host, work that is stashed or committed to another branch can be recovered. A sandbox's stash and commits end
 //! with the run, so applying a change from which that work is missing would destroy it.
@@ -24,8 +24,8 @@ enum UncommittedWork {
     Dropped,
 }
 
-/// Marks as unstorable each file whose uncommitted work the run has stashed or left in a commit. `repository` is the
-/// project's own, and `paths` are the changed files in it.
+/// Leaves out of the change, as unstorable, each file whose uncommitted work the run has stashed or left in a commit.
+/// `repository` is the project's own, and `paths` are the changed files in it.
 pub(super) fn protect(
     collector: &Collector<'_>,
     repository: &HostRepository<'_>,
@@ -68,8 +68,8 @@ pub(super) fn protect(
     Ok(())
 }
 
-/// Returns notes about a stash or abandoned commits, which the user should know of even if none of their own work is
-/// affected.
+/// Returns the run's notes about a stash or abandoned commits, which the user should know of even if none of their own
+/// work is affected.
 pub(super) fn notes(upper: &FileTree) -> io::Result<Vec<String>> {
     let mut notes = Vec::new();
     if has_stash(upper)? {

@@ -18,7 +18,7 @@ pub const WRAPPER_ARGUMENT: &str = "__git-filter";
 /// The git setting that holds a filter's original `process` command, since the wrapper takes its place.
 pub const WRAPPED_PROCESS: &str = "wrappedprocess";
 
-/// The name of the log's directory inside the sandbox's scratch directory.
+/// The name of the log's directory, within the directory on the host that holds the sandbox's files.
 pub const DIRECTORY: &str = "git-filters";
 /// The path of the log's directory inside the sandbox.
 pub const DIRECTORY_INSIDE: &str = "/run/checkrein/git-filters";
@@ -46,12 +46,12 @@ pub struct FilterCheckout {
     pub has_failed: bool,
 }
 
-/// Returns the entries for files in `project`, oldest first, with paths relative to it. `scratch` is the sandbox's
-/// scratch directory.
-pub fn read(scratch: &Path, project: &Path) -> io::Result<Vec<FilterLogEntry>> {
-    let scratch = FileTree::open(scratch)?;
+/// Returns the entries for files in `project`, oldest first, with paths relative to it. `sandbox_dir` is the directory
+/// on the host that holds the sandbox's files.
+pub fn read(sandbox_dir: &Path, project: &Path) -> io::Result<Vec<FilterLogEntry>> {
+    let sandbox_dir = FileTree::open(sandbox_dir)?;
     let path = RelPath::new(DIRECTORY).join(FILE);
-    match scratch.status(&path)? {
+    match sandbox_dir.status(&path)? {
         None => return Ok(Vec::new()),
         Some(status) if status.size > MAX_LOG_BYTES => {
             return Err(io::Error::other("the log of git's filters is too large"));
@@ -59,7 +59,7 @@ pub fn read(scratch: &Path, project: &Path) -> io::Result<Vec<FilterLogEntry>> {
         Some(_) => {}
     }
     let mut entries = Vec::new();
-    for line in BufReader::new(scratch.open_file(&path)?.take(MAX_LOG_BYTES)).split(b'\n') {
+    for line in BufReader::new(sandbox_dir.open_file(&path)?.take(MAX_LOG_BYTES)).split(b'\n') {
         // An incomplete line is still being written, or its writer was killed before git got the file.
         let Ok(entry) = serde_json::from_slice::<FilterLogEntry>(&line?) else { continue };
         if let Ok(path) = Path::new("/").join(entry.path.as_path()).strip_prefix(project) {

@@ -133,9 +133,9 @@ impl GitHistory {
         Ok(listing.split(|byte| *byte == 0).filter_map(parse).collect())
     }
 
-    /// Creates a temporary index of `commit`, with an empty work tree, in a new directory under `scratch`.
-    pub fn scratch_checkout(&self, commit: &str, scratch: &Path) -> Result<ScratchCheckout<'_>> {
-        let directory = std::fs::create_dir_all(scratch).and_then(|()| tempfile::tempdir_in(scratch));
+    /// Creates a temporary index of `commit`, with an empty work tree, in a new directory under `temp_dir`.
+    pub fn scratch_checkout(&self, commit: &str, temp_dir: &Path) -> Result<ScratchCheckout<'_>> {
+        let directory = std::fs::create_dir_all(temp_dir).and_then(|()| tempfile::tempdir_in(temp_dir));
         let checkout =
             ScratchCheckout { history: self, directory: directory.cannot("create a temporary directory for git")? };
         std::fs::create_dir(checkout.directory.path().join("tree")).cannot("create a temporary directory for git")?;
@@ -160,7 +160,7 @@ impl GitHistory {
     pub fn move_branch(&self, branch: &str, from: Option<&str>, to: &str, reason: &str) -> Result<()> {
         let mut git = self.repository.command(None);
         git.args(["update-ref", "-m", reason, &format!("refs/heads/{branch}"), to, from.unwrap_or("")]);
-        // A kill does not stop this step, since git would leave the branch's lock behind.
+        // A kill does not stop this command, since git would leave the branch's lock behind.
         let moved = self.repository.clone().with_cancel(&CancelToken::default()).output(git);
         moved.map(drop).map_err(|error| Error::refused(format!("git refused the branch {branch}: {error}")))
     }

@@ -47,9 +47,9 @@ impl IndexEntry {
         self.size == status.size as u32 && self.modified == status.modified
     }
 
-    /// Returns whether the file was written after this entry, and only the fraction of a second shows that. git on the
-    /// host notices such an edit by the inode and the ctime, but a copy does not keep those. Some tools record no
-    /// fractions, and then this returns false.
+    /// Returns whether the file has the same size as this entry, and a time that differs only in the fraction of a
+    /// second. git on the host notices such an edit by the inode and the ctime, but git in a sandbox would miss it,
+    /// because a copy does not keep those. Some tools record no fractions, and then this returns false.
     pub fn misses_edit(&self, status: &FileMetadata) -> bool {
         let (seconds, nanoseconds) = self.modified;
         self.size == status.size as u32

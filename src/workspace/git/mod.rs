@@ -1,5 +1,5 @@
-//! Reads the user's git repository, and works out the `.git` that a sandbox gets. That has its own refs and index,
-//! reads the real objects read-only, and has no credentials or hooks.
+//! Reads the user's git repository, and works out the `.git` that a sandbox gets. The sandbox's `.git` has its own refs
+//! and index, reads the real objects read-only, and has no credentials or hooks.
 
 pub mod filter_log;
 pub mod history;
@@ -152,7 +152,8 @@ impl GitRepository {
 
     /// Lists the files of the sandbox's `.git`, given the text of its `config` and `alternates`.
     fn sandbox_files(&self, config: String, alternates: String) -> io::Result<Vec<(RelPath, GitFileSource)>> {
-        // Two reftables cannot be merged by copying, so there the common part keeps a directory of its own.
+        // Two reftables, which are git's binary stores of refs, cannot be merged by copying. If a linked work tree uses
+        // them, the common git directory therefore stays separate, as `.git/common`.
         let keeps_common_dir = self.git_dir != self.common_dir && self.common_dir.join("reftable").is_dir();
         let common = RelPath::new(if keeps_common_dir { "common" } else { "" });
         let mut files = vec![
@@ -177,10 +178,10 @@ impl GitRepository {
 
     /// Returns a copy of the index in which the `absent` paths are marked skip-worktree, so that git neither reports
     /// them as deleted nor restores them. The copy is a single file, even if the real index is split. The real index is
-    /// not changed.
-    pub fn index_without(&self, absent: &[&Path], scratch: &Path) -> Result<Vec<u8>, String> {
+    /// not changed. Temporary files are made in `temp_dir`.
+    pub fn index_without(&self, absent: &[&Path], temp_dir: &Path) -> Result<Vec<u8>, String> {
         let prepare = || {
-            let directory = tempfile::tempdir_in(scratch)?;
+            let directory = tempfile::tempdir_in(temp_dir)?;
             let index = directory.path().join("index");
             let list = directory.path().join("absent");
             // The copy keeps the index's time, because git decides which entries to distrust by comparing their times

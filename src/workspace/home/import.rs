@@ -29,7 +29,7 @@ pub struct ConfigImporter<'a> {
     pub agent: &'a AgentDefinition,
     pub task: &'a Task,
     pub values: &'a TemplateValues,
-    /// The provider's key. A file that contains it is not copied.
+    /// The provider's API key. A file that contains it is not copied.
     pub key: Option<&'a Secret>,
 }
 

@@ -15,7 +15,7 @@ use crate::domain::change::FileKind;
 use crate::domain::path::RelPath;
 use settings::SettingsFormat;
 
-/// The name of the HOME directory inside the sandbox's scratch directory.
+/// The name of the HOME directory, within the directory on the host that holds the sandbox's files.
 pub const DIRECTORY: &str = "home";
 
 /// A sandbox's HOME, seen from the host. No symlink in it is followed, because the sandbox recreates some of the host's
@@ -23,8 +23,8 @@ pub const DIRECTORY: &str = "home";
 pub struct SandboxHome(FileTree);
 
 impl SandboxHome {
-    pub fn open(scratch: &Path) -> io::Result<Self> {
-        FileTree::open(&scratch.join(DIRECTORY)).map(Self)
+    pub fn open(sandbox_dir: &Path) -> io::Result<Self> {
+        FileTree::open(&sandbox_dir.join(DIRECTORY)).map(Self)
     }
 
     /// Adds `content` to the file at `path`. A table is merged into the file's settings, and a string is appended.

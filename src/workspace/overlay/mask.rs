@@ -1,5 +1,5 @@
-//! The mask: the overlay layer between a base and the real tree. Its whiteouts hide all of the real tree except the
-//! shared paths.
+//! The mask: the overlay layer between a base and the real tree. Its whiteouts, which are an overlay's markers for
+//! deleted paths, hide all of the real tree except the shared paths.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
@@ -41,7 +41,7 @@ pub fn write(
     Ok(unmasked)
 }
 
-/// Returns the paths inside `shared` that the role hides, because builds often copy a `.env` into their output.
+/// Returns the paths inside `shared` that the role hides. Builds often copy a `.env` into their output.
 /// Dependencies are not searched, since the `.pem` files in them are not the user's secrets.
 pub fn hidden_in(shared: &SharedPath, project: &Project, real: &FileTree) -> Vec<RelPath> {
     let mut directories = VecDeque::new();

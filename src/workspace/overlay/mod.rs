@@ -48,7 +48,7 @@ pub struct Overlay {
     real: FileTree,
     /// When the layers were created, by the file system's clock.
     created_at: FileTime,
-    /// The shared paths that the sandbox gets, each with its status when the layers were created.
+    /// The shared paths that the sandbox gets, each with its metadata when the layers were created.
     shared: Vec<(SharedPath, FileMetadata)>,
     unmasked_directories: UnmaskedDirectories,
     strategy: MountStrategy,
@@ -70,7 +70,7 @@ pub enum MountStrategy {
 /// The name of a file that is created beside `upper` once a complete copy of the project is ready.
 const COPY_MARKER: &str = "copied";
 
-/// Returns the path of the upper layer for the sandbox whose scratch directory is `directory`.
+/// Returns the path of the upper layer, given the `directory` on the host that holds one sandbox's files.
 pub fn upper(directory: &Path) -> PathBuf {
     directory.join("upper")
 }
