@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::protocol::{AgentRequest, RunnerReply};
-use super::{check, request_text};
+use super::{check, send_for_text};
 use crate::config::file::values;
 use crate::domain::gate::PermissionRequest;
 use crate::domain::run::Ending;
@@ -93,21 +93,21 @@ impl ServerHandler for AgentMcpServer {
 fn run_tool(name: &str, arguments: Value) -> Result<String> {
     let invalid = |error: serde_json::Error| Error::usage(format!("invalid arguments: {error}"));
     match name {
-        "brief" => request_text(&AgentRequest::Brief),
-        "report" => request_text(&AgentRequest::Report(serde_json::from_value(arguments).map_err(invalid)?)),
+        "brief" => send_for_text(&AgentRequest::Brief),
+        "report" => send_for_text(&AgentRequest::Report(serde_json::from_value(arguments).map_err(invalid)?)),
         "check" => check::run_task_checks()?.into_result(),
         "tool" => check::run_role_tool(serde_json::from_value(arguments).map_err(invalid)?)?.into_result(),
-        "recall" => request_text(&AgentRequest::Recall(
+        "recall" => send_for_text(&AgentRequest::Recall(
             serde_json::from_value::<RecallToolArguments>(arguments).map_err(invalid)?.words,
         )),
         "remember" => {
             let RememberToolArguments { text, expires } = serde_json::from_value(arguments).map_err(invalid)?;
-            request_text(&AgentRequest::Remember {
+            send_for_text(&AgentRequest::Remember {
                 text,
                 lasts: expires.as_deref().map(values::nonzero_duration).transpose()?,
             })
         }
-        "ask" => request_text(&AgentRequest::Ask(
+        "ask" => send_for_text(&AgentRequest::Ask(
             serde_json::from_value::<AskToolArguments>(arguments).map_err(invalid)?.question,
         )),
         "request" => {
@@ -115,10 +115,10 @@ fn run_tool(name: &str, arguments: Value) -> Result<String> {
                 serde_json::from_value(arguments).map_err(invalid)?;
             let permission = PermissionRequest::one_of(command, write, host, port, tool)
                 .ok_or_else(|| Error::usage("give one of command, write, host, port and tool"))?;
-            request_text(&AgentRequest::Permission { permission, reason })
+            send_for_text(&AgentRequest::Permission { permission, reason })
         }
-        "act" => request_text(&AgentRequest::Act(serde_json::from_value(arguments).map_err(invalid)?)),
-        "propose" => request_text(&AgentRequest::Propose {
+        "act" => send_for_text(&AgentRequest::Act(serde_json::from_value(arguments).map_err(invalid)?)),
+        "propose" => send_for_text(&AgentRequest::Propose {
             name: "proposed".into(),
             text: serde_json::from_value::<ProposeToolArguments>(arguments).map_err(invalid)?.task,
         }),

@@ -21,7 +21,7 @@ pub fn is_inside_sandbox() -> bool {
 }
 
 /// Sends `request`, waits for the user if the request needs an answer, and returns the text to show to the agent.
-pub fn request_text(request: &AgentRequest) -> Result<String> {
+pub fn send_for_text(request: &AgentRequest) -> Result<String> {
     Ok(match (send(request)?, request) {
         (RunnerReply::Brief(text) | RunnerReply::Approved(Some(text)), _) => text,
         (_, AgentRequest::Report(report)) => format!("reported: {}", report.ending),

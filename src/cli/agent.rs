@@ -63,12 +63,12 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
             return Ok(ExitCode::SUCCESS);
         }
     };
-    print_reply(&agent::request_text(&request)?).map(|()| ExitCode::SUCCESS)
+    print_reply(&agent::send_for_text(&request)?).map(|()| ExitCode::SUCCESS)
 }
 
 /// Asks the runner to perform an action on the host, and prints the result.
 fn request_action(call: NamedCall) -> Result<ExitCode> {
-    match agent::request_text(&AgentRequest::Act(call)) {
+    match agent::send_for_text(&AgentRequest::Act(call)) {
         Ok(reply) => print_reply(&reply).map(|()| ExitCode::SUCCESS),
         // The message includes the action's output. Printed as an error, its line breaks would be escaped.
         Err(error) if error.kind == ErrorKind::Refused => {

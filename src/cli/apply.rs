@@ -98,7 +98,7 @@ fn summarize_written(run: &Run, WrittenChange { change: written, size }: &Writte
             output::notice(format_args!("flagged: {flag}"));
         }
     }
-    let checked = match run.recheck() {
+    let checked = match run.findings_before_write() {
         None => ", written",
         Some(_) if run.verdict().is_none() => ", checked",
         Some(_) => ", checked again",

@@ -87,7 +87,7 @@ impl Paths {
     }
 
     /// Returns the file that records the conditions under which a test sandbox last worked.
-    pub fn probed(&self) -> PathBuf {
+    pub fn probe_record(&self) -> PathBuf {
         self.state.join("probed")
     }
 

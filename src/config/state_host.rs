@@ -23,7 +23,7 @@ struct HostIdentity {
 }
 
 /// Records this host as the directory's user, or refuses a directory that another host may be using.
-pub fn claim(paths: &Paths) -> Result<()> {
+pub fn register_this_host(paths: &Paths) -> Result<()> {
     let path = paths.state.join("host");
     let current = HostIdentity::current(paths).cannot("identify this host")?;
     let recorded = match fs::read(&path) {
@@ -52,7 +52,7 @@ pub fn claim(paths: &Paths) -> Result<()> {
     };
     match write() {
         // Another process wrote the record first. That process may be on another host, so check again.
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => claim(paths),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => register_this_host(paths),
         // On a local disk the record is only a precaution, and commands must go on working when that disk is full.
         Err(_) if !current.is_remote => Ok(()),
         written => written.cannot(format_args!("write {}", path.display())),

@@ -41,7 +41,7 @@ impl SummaryTone {
 /// Returns a few words on the run's state, without the reason for it.
 pub fn headline(run: &Run) -> String {
     let mut headline = state_text(run);
-    if let Some((passing, total)) = round::score(run) {
+    if let Some((passing, total)) = round::passing_and_total_features(run) {
         headline += &format!(", {passing}/{total} pass");
     }
     if let Some(action) = run.failed_action() {
@@ -109,7 +109,7 @@ pub fn reason(run: &Run) -> Option<&str> {
     let action_failure = run.failed_action().and_then(|action| action.reason.as_deref());
     run.apply_refusal()
         .or(action_failure)
-        .or(run.held_back())
+        .or(run.auto_apply_hold_reason())
         .or(run.round.as_ref().and_then(|round| round.stop_reason.as_deref()))
         .or(run.reason())
 }
@@ -135,11 +135,11 @@ pub fn finding_lines(run: &Run) -> Vec<SummaryLine> {
     let mut lines = vec![verdict_line(run)];
     lines.extend(change_lines(run));
     lines.extend(run.observed.services.iter().map(|service| result_line(service, "beside the agent, ", "started")));
-    lines.extend(result_lines(run.findings(), ""));
-    if let Some(recheck) = run.recheck() {
-        lines.extend(result_lines(recheck, "at apply, "));
+    lines.extend(check_and_deliverable_lines(run.findings(), ""));
+    if let Some(recheck) = run.findings_before_write() {
+        lines.extend(check_and_deliverable_lines(recheck, "at apply, "));
     }
-    lines.extend(remark_lines(run));
+    lines.extend(other_finding_lines(run));
     lines
 }
 
@@ -196,7 +196,7 @@ fn change_lines(run: &Run) -> Vec<SummaryLine> {
 
 /// Lists what follows the check results: reviews, flags, actions, other runs that wrote the same files, denials, a
 /// refused apply and the run's notes.
-fn remark_lines(run: &Run) -> Vec<SummaryLine> {
+fn other_finding_lines(run: &Run) -> Vec<SummaryLine> {
     let mut lines = Vec::new();
     for review in run.reviews() {
         let tone = if review.approves == Some(false) { SummaryTone::Bad } else { SummaryTone::Uncertain };
@@ -205,7 +205,7 @@ fn remark_lines(run: &Run) -> Vec<SummaryLine> {
     for flag in run.flags() {
         lines.push(line(SummaryTone::Uncertain, format!("flagged: {flag}")));
     }
-    if let Some(reason) = run.held_back() {
+    if let Some(reason) = run.auto_apply_hold_reason() {
         lines.push(line(SummaryTone::Uncertain, reason));
     }
     if run.is_pruned() {
@@ -236,7 +236,7 @@ fn remark_lines(run: &Run) -> Vec<SummaryLine> {
 }
 
 /// Lists the results of the deliverables, the setup, the services and the checks. Each line starts with `prefix`.
-fn result_lines(findings: &Findings, prefix: &str) -> Vec<SummaryLine> {
+fn check_and_deliverable_lines(findings: &Findings, prefix: &str) -> Vec<SummaryLine> {
     let mut lines = Vec::new();
     for deliverable in &findings.deliverables {
         let tone = if deliverable.problem.is_some() { SummaryTone::Bad } else { SummaryTone::Good };

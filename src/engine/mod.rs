@@ -89,7 +89,7 @@ pub struct Engine {
 impl Engine {
     /// Opens the state directory, creating or migrating its store if necessary.
     pub fn open(paths: Paths) -> Result<Self> {
-        state_host::claim(&paths)?;
+        state_host::register_this_host(&paths)?;
         Ok(Self { store: Store::open(&paths)?, paths })
     }
 

@@ -37,7 +37,7 @@ pub fn update(store: &Store, key: RunKey, transition: impl FnOnce(&mut Run)) -> 
             refresh_task_state(store, run.task)?;
         }
         if before.is_some_and(|before| before.is_live) && !after.is_live {
-            store.remove_writer(key)?;
+            store.forget_written_paths(key)?;
         }
         Ok(run)
     })

@@ -89,7 +89,7 @@ pub struct Gateway {
     /// that changed would miss the provider's prompt cache.
     delivered_notices: Mutex<Vec<(String, String)>>,
     /// One permit for each call that may be in progress.
-    slots: Semaphore,
+    call_permits: Semaphore,
 }
 
 /// A response that reports an error, from the provider or from the gateway itself.
@@ -119,7 +119,7 @@ impl Gateway {
             holds,
             ledger: Arc::new(ledger),
             delivered_notices: Mutex::default(),
-            slots: Semaphore::new(MAX_CONCURRENT_CALLS),
+            call_permits: Semaphore::new(MAX_CONCURRENT_CALLS),
         })
     }
 
@@ -161,7 +161,7 @@ impl Gateway {
                 ));
             }
         };
-        let _permit = self.slots.acquire().await;
+        let _permit = self.call_permits.acquire().await;
         let bytes = Limited::new(body, MAX_BODY_BYTES).collect().await;
         let bytes = bytes
             .map_err(|_| {

@@ -39,12 +39,13 @@ fn unshare_and_fork() -> SetupResult<ForkResult> {
     let stage = SetupStage::Namespaces;
     let user = geteuid().as_raw();
     let group = getegid().as_raw();
-    unshare(CloneFlags::CLONE_NEWUSER).step(stage, "make a user namespace")?;
+    unshare(CloneFlags::CLONE_NEWUSER).setup_context(stage, "make a user namespace")?;
 
     // Without privilege only one uid and one gid may be mapped, and only after `setgroups` has been denied.
-    fs::write("/proc/self/setgroups", "deny").step(stage, "fix the groups of the user namespace")?;
-    fs::write("/proc/self/uid_map", format!("{} {user} 1", inner_id(user))).step(stage, "map your user id")?;
-    fs::write("/proc/self/gid_map", format!("{} {group} 1", inner_id(group))).step(stage, "map your group id")?;
+    fs::write("/proc/self/setgroups", "deny").setup_context(stage, "fix the groups of the user namespace")?;
+    fs::write("/proc/self/uid_map", format!("{} {user} 1", inner_id(user))).setup_context(stage, "map your user id")?;
+    fs::write("/proc/self/gid_map", format!("{} {group} 1", inner_id(group)))
+        .setup_context(stage, "map your group id")?;
 
     let others = CloneFlags::CLONE_NEWNS
         | CloneFlags::CLONE_NEWPID
@@ -52,9 +53,9 @@ fn unshare_and_fork() -> SetupResult<ForkResult> {
         | CloneFlags::CLONE_NEWIPC
         | CloneFlags::CLONE_NEWUTS
         | CloneFlags::CLONE_NEWCGROUP;
-    unshare(others).step(stage, "make the mount, PID, network, IPC, UTS and cgroup namespaces")?;
+    unshare(others).setup_context(stage, "make the mount, PID, network, IPC, UTS and cgroup namespaces")?;
 
     // The first child is PID 1 of the new namespace.
     // SAFETY: this process has one thread, or the kernel would have refused it a user namespace.
-    unsafe { fork() }.step(stage, "start init")
+    unsafe { fork() }.setup_context(stage, "start init")
 }

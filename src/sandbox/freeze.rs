@@ -23,7 +23,7 @@ impl Freezer {
     }
 
     /// Freezes or resumes the sandbox to match the flags, and returns whether it is now frozen.
-    pub fn follow_flags(&mut self) -> bool {
+    pub fn sync_with_pause_flags(&mut self) -> bool {
         let should_freeze = self.flags.iter().any(flag::is_raised);
         if should_freeze && self.stopped_before_freeze.is_none() {
             self.stopped_before_freeze =

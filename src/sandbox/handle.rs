@@ -87,8 +87,13 @@ impl Sandbox {
         let socket_requests = receive()?;
         let listener = if plan.needs_listener { Some(receive()?) } else { receive().ok() };
         let listener = listener.map(SeccompListener::new);
-        let meter =
-            ResourceMeter::apply_limits(view.role.limits, sandbox.init.pid, view.scratch.into(), proc, shared_memory);
+        let meter = ResourceMeter::apply_limits(
+            view.role.limits,
+            sandbox.init.pid,
+            view.sandbox_dir.into(),
+            proc,
+            shared_memory,
+        );
         let meter = Arc::new(Mutex::new(meter));
         sandbox.meter = Some(meter.clone());
         sandbox.env = plan.env;

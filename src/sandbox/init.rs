@@ -69,27 +69,27 @@ fn build_sandbox(plan: &SandboxPlan) -> SetupResult<BuiltSandbox> {
         .iter()
         .map(File::open)
         .collect::<io::Result<_>>()
-        .step(SetupStage::Mounts, "open the pause flags")?;
-    process::setsid().step(stage, "leave the runner's session")?;
-    nix::unistd::sethostname("sandbox").step(stage, "set the host name")?;
-    bring_up_loopback().step(stage, "bring up the loopback interface")?;
+        .setup_context(SetupStage::Mounts, "open the pause flags")?;
+    process::setsid().setup_context(stage, "leave the runner's session")?;
+    nix::unistd::sethostname("sandbox").setup_context(stage, "set the host name")?;
+    bring_up_loopback().setup_context(stage, "bring up the loopback interface")?;
     mounts::build(plan)?;
     let open = |path: &Path| {
-        File::open(path).map(OwnedFd::from).step(SetupStage::Mounts, format_args!("open {}", path.display()))
+        File::open(path).map(OwnedFd::from).setup_context(SetupStage::Mounts, format_args!("open {}", path.display()))
     };
     let directories = [open("/proc".as_ref())?, open("/dev/shm".as_ref())?, open(&plan.directory)?];
 
     // Nothing inside may read init's memory or take its descriptors.
-    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step(stage, "protect init")?;
-    drop_capabilities().step(stage, "drop all capabilities")?;
-    thread::set_no_new_privs(true).step(stage, "rule out new privileges")?;
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).setup_context(stage, "protect init")?;
+    drop_capabilities().setup_context(stage, "drop all capabilities")?;
+    thread::set_no_new_privs(true).setup_context(stage, "rule out new privileges")?;
     let listener = match seccomp::install() {
         Err(_) if !plan.needs_listener => seccomp::install_without_listener().map(|()| None),
         listener => listener.map(Some),
     };
     Ok(BuiltSandbox {
         freezer: Freezer::new(flags),
-        listener: listener.step(SetupStage::Filter, "install the filter")?,
+        listener: listener.setup_context(SetupStage::Filter, "install the filter")?,
         directories,
     })
 }
@@ -163,7 +163,7 @@ fn serve(
                 report_end(side_id, child.into_outcome(status))?;
             }
         }
-        if !freezer.follow_flags() {
+        if !freezer.sync_with_pause_flags() {
             for QueuedCommand { side_id, command, stdio_mode, stream } in queued.drain(..) {
                 match InitChild::start(plan, &command, stdio_mode, stream) {
                     Ok(child) => running.push((side_id, child)),

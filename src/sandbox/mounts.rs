@@ -25,26 +25,26 @@ pub fn build(plan: &SandboxPlan) -> SetupResult<()> {
     // From here on, mounts do not propagate from the host to the sandbox, or the other way.
     let none = None::<&str>;
     mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)
-        .step(SetupStage::Namespaces, "make the mounts private")?;
+        .setup_context(SetupStage::Namespaces, "make the mounts private")?;
 
     let mount_root = || {
         mount_new("tmpfs", &open_host_path(&plan.root)?, MsFlags::MS_NODEV, "mode=755")?;
         // The path is opened again to get the new mount, not the directory under it.
         open_host_path(&plan.root)
     };
-    let root = mount_root().step(stage, "mount the root")?;
+    let root = mount_root().setup_context(stage, "mount the root")?;
     let root = NewRoot { directory: root, empty: &plan.empty };
     for (inside, mount) in &plan.mounts.0 {
         let stage = if matches!(mount, Mount::Project(_)) { SetupStage::Project } else { stage };
-        root.mount(inside, mount).step(stage, format_args!("mount {}", inside.display()))?;
+        root.mount(inside, mount).setup_context(stage, format_args!("mount {}", inside.display()))?;
     }
-    set_mount_attributes(&root.directory, READ_ONLY, 0).step(stage, "make the root read-only")?;
+    set_mount_attributes(&root.directory, READ_ONLY, 0).setup_context(stage, "make the root read-only")?;
 
     // The old root ends up mounted on top of the new one, where it can be detached with everything in it.
-    rustix::process::fchdir(&root.directory).step(stage, "enter the root")?;
-    rustix::process::pivot_root(".", ".").step(stage, "switch to the root")?;
-    umount2(".", MntFlags::MNT_DETACH).step(stage, "detach the host's files")?;
-    std::env::set_current_dir("/").step(stage, "enter the root")
+    rustix::process::fchdir(&root.directory).setup_context(stage, "enter the root")?;
+    rustix::process::pivot_root(".", ".").setup_context(stage, "switch to the root")?;
+    umount2(".", MntFlags::MNT_DETACH).setup_context(stage, "detach the host's files")?;
+    std::env::set_current_dir("/").setup_context(stage, "enter the root")
 }
 
 /// The sandbox's root directory while it is being filled.

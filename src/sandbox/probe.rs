@@ -37,7 +37,7 @@ pub fn probe<T>(
     let limits = Limits { memory: Some(1 << 30), processes: Some(64), ..Limits::default() };
     let started = Sandbox::start(&SandboxView {
         paths,
-        scratch: &directory,
+        sandbox_dir: &directory,
         project: Path::new("/project"),
         layers: &layers,
         object_stores: &[],

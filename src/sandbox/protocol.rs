@@ -94,11 +94,11 @@ pub enum CommandEnd {
 
 /// Converts the error of a system call into a [`SetupFailure`] that says what was being done.
 pub trait SetupContext<T> {
-    fn step(self, stage: SetupStage, step: impl std::fmt::Display) -> SetupResult<T>;
+    fn setup_context(self, stage: SetupStage, step: impl std::fmt::Display) -> SetupResult<T>;
 }
 
 impl<T, E: Into<io::Error>> SetupContext<T> for Result<T, E> {
-    fn step(self, stage: SetupStage, step: impl std::fmt::Display) -> SetupResult<T> {
+    fn setup_context(self, stage: SetupStage, step: impl std::fmt::Display) -> SetupResult<T> {
         let errno = |error: E| error.into().raw_os_error().unwrap_or(libc::EIO);
         self.map_err(|error| SetupFailure { stage, step: step.to_string(), errno: errno(error) })
     }

@@ -80,12 +80,12 @@ impl Emulator {
 
     /// Returns when to stop waiting for the end of a synchronized update, if one is in progress. In such an update, a
     /// program asks that its output be shown only once it is complete.
-    pub fn frame_deadline(&self) -> Option<Instant> {
+    pub fn synchronized_update_deadline(&self) -> Option<Instant> {
         self.parser.sync_timeout().sync_timeout()
     }
 
     /// Shows a synchronized update that the program never ended. Returns replies, as [`Self::feed`] does.
-    pub fn end_frame(&mut self) -> Vec<u8> {
+    pub fn end_synchronized_update(&mut self) -> Vec<u8> {
         self.with_panic_recovery(|this| this.parser.stop_sync(&mut this.term));
         self.replies.try_iter().collect::<String>().into_bytes()
     }
@@ -201,7 +201,7 @@ mod tests {
             emulator.feed(&input[..cut]);
             emulator.resize(size);
             emulator.feed(&input[cut..]);
-            emulator.end_frame();
+            emulator.end_synchronized_update();
             emulator.frame(cut % 3, "e");
             assert_eq!(emulator.size(), size.clamped());
         });

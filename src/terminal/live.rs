@@ -163,7 +163,7 @@ impl LiveScreen {
     /// Processes chunks of output until the reader stops, and ends any synchronized update that times out.
     fn process_output(&self, output: &Receiver<Vec<u8>>) {
         loop {
-            let deadline = self.state().emulator.frame_deadline();
+            let deadline = self.state().emulator.synchronized_update_deadline();
             let next = match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
                 Some(Duration::ZERO) => Err(RecvTimeoutError::Timeout),
                 Some(left) => output.recv_timeout(left),
@@ -173,7 +173,7 @@ impl LiveScreen {
                 Ok(bytes) => self.write_output(&bytes),
                 Err(RecvTimeoutError::Disconnected) => return,
                 Err(RecvTimeoutError::Timeout) => {
-                    let answers = self.state().emulator.end_frame();
+                    let answers = self.state().emulator.end_synchronized_update();
                     self.send_input(answers);
                     self.changed.send_replace(());
                 }

@@ -67,7 +67,7 @@ impl RecordingPlayer {
             self.played_millis = self.playback.millis;
         }
         if self.next.is_none() {
-            self.emulator.end_frame();
+            self.emulator.end_synchronized_update();
         }
         // Ordinary lines can be rewrapped to the viewer's size and back without loss. What a full-screen program has
         // drawn would be cropped permanently.

@@ -5,7 +5,7 @@ mod files;
 mod tools;
 
 use super::protocol::AgentRequest;
-use super::{check, request_text};
+use super::{check, send_for_text};
 use crate::domain::model::Api;
 use crate::domain::run::{AgentReport, Ending};
 use crate::error::{Error, Result};
@@ -27,7 +27,7 @@ pub fn run(api: Api, model: &str) -> Result<String> {
     let max_turns: usize = max_turns
         .parse()
         .map_err(|_| Error::usage(format!("CHECKREIN_MOST_TURNS is \"{max_turns}\", and not a number")))?;
-    let brief = request_text(&AgentRequest::Brief)?;
+    let brief = send_for_text(&AgentRequest::Brief)?;
     let mut chat = ModelChat::new(api, model, SYSTEM_PROMPT, &brief)?;
     let mut idle_turns = 0;
     let mut failed_checks = 0;
@@ -69,11 +69,11 @@ fn check_and_report(agent_report: AgentReport, failed_checks: &mut usize) -> Res
         *failed_checks += 1;
         return Err(Error::refused(format!("Not reported. Fix this, or report gave-up:\n{}", error.message)));
     }
-    request_text(&AgentRequest::Report(agent_report))
+    send_for_text(&AgentRequest::Report(agent_report))
 }
 
 fn give_up(reason: String) -> Result<String> {
-    request_text(&AgentRequest::Report(AgentReport {
+    send_for_text(&AgentRequest::Report(AgentReport {
         ending: Ending::GaveUp,
         summary: None,
         reason: Some(reason),

@@ -108,7 +108,7 @@ impl GitFilterDriver {
         }
         let output = tempfile::tempfile()?;
         let mut shell = Command::new("/bin/sh");
-        shell.arg("-c").arg(OsStr::from_bytes(&with_path(command, path_of(request))));
+        shell.arg("-c").arg(OsStr::from_bytes(&substitute_path(command, path_of(request))));
         let status = shell.stdin(input.try_clone()?).stdout(output.try_clone()?).status()?;
         if status.success() { Ok(output) } else { Err(io::Error::other(status.to_string())) }
     }
@@ -187,7 +187,7 @@ fn path_of(request: &[Vec<u8>]) -> &[u8] {
 }
 
 /// Replaces `%f` in a filter's command with the path in quotes, and `%%` with a percent sign, as git does.
-fn with_path(command: &str, path: &[u8]) -> Vec<u8> {
+fn substitute_path(command: &str, path: &[u8]) -> Vec<u8> {
     let escaped = path.split(|byte| *byte == b'\'').collect::<Vec<_>>().join(&br"'\''"[..]);
     let quoted = [b"'", &escaped[..], b"'"].concat();
     let expand = |part: &str| part.split("%f").map(str::as_bytes).collect::<Vec<_>>().join(&quoted[..]);

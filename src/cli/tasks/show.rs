@@ -55,7 +55,7 @@ fn print_rounds(engine: &Engine, status: &TaskStatus, earlier: &[Run], latest: &
     let task = &status.task;
     let feature_line = |feature: FeatureStatus| {
         let detail = text::shorten(feature.proof.as_ref().unwrap_or(&feature.description), 200);
-        format!("{} {}: {}", feature.sign(), feature.id, text::escape_invisible(&detail))
+        format!("{} {}: {}", feature.symbol(), feature.id, text::escape_invisible(&detail))
     };
     if let Some(last_round) = status.runs.iter().rfind(|run| run.round.is_some()) {
         field("features", engine.features(task, last_round)?.into_iter().map(feature_line))?;
@@ -92,7 +92,7 @@ pub fn print_run(engine: &Engine, status: &TaskStatus, run: &Run) -> Result<()> 
         field("next", [format!("checkrein apply {id} for the rest, retry {id} or undo {id}")])?;
     }
     if run.phase() == Phase::Finished && !run.is_pruned() && require_undecided_change(task, Some(run)).is_ok() {
-        let failed_again = run.recheck().is_some_and(|findings| !verdict::failures(findings).is_empty());
+        let failed_again = run.findings_before_write().is_some_and(|findings| !verdict::failures(findings).is_empty());
         let force = if failed_again || why_force_is_needed(task, run).is_some() { " --force" } else { "" };
         field(
             "next",

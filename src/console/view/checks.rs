@@ -69,7 +69,7 @@ fn features(features: &[FeatureStatus], width: usize, theme: &Theme) -> Vec<Line
             theme.faint
         };
         let title = wrap::fit(&format!("{}: {}", feature.id, feature.description), width.saturating_sub(2));
-        lines.push(Line::from(vec![Span::styled(format!("{} ", feature.sign()), style), title.into()]));
+        lines.push(Line::from(vec![Span::styled(format!("{} ", feature.symbol()), style), title.into()]));
         if let Some(proof) = &feature.proof {
             for line in wrap::words(proof, width.saturating_sub(4).max(1)) {
                 lines.push(Line::styled(format!("    {line}"), theme.faint));

@@ -189,7 +189,7 @@ fn outcome_text(state: &ConsoleState, status: &TaskStatus) -> Option<(String, St
         // The agent waits for input at its prompt, and the box would cover that prompt.
         (_, Some(run))
             if run.agent_state() == Some(AgentState::Waiting)
-                && run.wait().is_none()
+                && run.recorded_wait().is_none()
                 && (run.report().is_none() || matches!(state.mode, ConsoleMode::Typing(_))) =>
         {
             return None;

@@ -89,7 +89,7 @@ impl FeatureList {
     }
 
     /// Describes each forbidden edit in `later`. A round may only set `passes` to true and add evidence.
-    pub fn tampering(&self, later: &Self) -> Vec<String> {
+    pub fn forbidden_edits(&self, later: &Self) -> Vec<String> {
         let edit = |old: &Feature| match later.get(&old.id) {
             None => Some(format!("deleted the feature {}", old.id)),
             Some(new) if old.passes && !new.passes => Some(format!("unmarked the feature {}", old.id)),
@@ -128,7 +128,7 @@ impl FeatureList {
 
     /// Returns this list as JSON text. Each feature that is unchanged from `earlier` takes its `passes` and `evidence`
     /// from there.
-    pub fn with_marks_of(&self, earlier: &Self) -> String {
+    pub fn json_with_progress_from(&self, earlier: &Self) -> String {
         let item = |feature: &Feature| {
             let marked = earlier.get(&feature.id).filter(|old| old.fixed_keys == feature.fixed_keys).unwrap_or(feature);
             let marks = [("passes".into(), marked.passes.into()), ("evidence".into(), marked.evidence.clone().into())];
@@ -261,7 +261,7 @@ mod tests {
             r#"[{"id":"a","description":"A","passes":true,"evidence":["x"]},{"id":"b","description":"B","own":1}]"#,
         );
         let after = |a: &str, b: &str| {
-            before.tampering(&list(&format!(
+            before.forbidden_edits(&list(&format!(
                 r#"[{{"description":"A","id":"a",{a}}},{{"id":"b","description":"B",{b}}}]"#
             )))
         };
@@ -275,6 +275,6 @@ mod tests {
         assert_eq!(after(r#""passes":true,"evidence":["y"]"#, r#""own":1"#), ["removed evidence from the feature a"]);
         let mut reversed = before.clone();
         reversed.features.reverse();
-        assert_eq!(before.tampering(&reversed), ["rearranged the list"]);
+        assert_eq!(before.forbidden_edits(&reversed), ["rearranged the list"]);
     }
 }

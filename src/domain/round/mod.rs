@@ -108,7 +108,7 @@ impl Round {
 }
 
 /// Returns the number of features that pass once `run` is over, and the total number of features.
-pub fn score(run: &Run) -> Option<(usize, usize)> {
+pub fn passing_and_total_features(run: &Run) -> Option<(usize, usize)> {
     let round = run.round.as_ref().filter(|round| round.total > 0)?;
     let newly_passing = if run.is_checkpoint() { round.marked.len() } else { 0 };
     Some((round.passed_before + newly_passing, round.total))

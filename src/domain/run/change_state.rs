@@ -225,7 +225,7 @@ impl Run {
     }
 
     /// Returns why the change has not been applied although its task asks for an automatic apply.
-    pub fn held_back(&self) -> Option<&str> {
+    pub fn auto_apply_hold_reason(&self) -> Option<&str> {
         Some(&self.change.state.hold()?.reason)
     }
 
@@ -235,7 +235,7 @@ impl Run {
     }
 
     /// Sets or clears the reason why an undecided change is not applied automatically.
-    pub fn set_hold(&mut self, new_hold: Option<AutoApplyHold>) {
+    pub fn set_auto_apply_hold(&mut self, new_hold: Option<AutoApplyHold>) {
         if let ChangeState::Candidate { hold } | ChangeState::Verified { hold } = &mut self.change.state {
             *hold = new_hold;
         }
@@ -244,11 +244,11 @@ impl Run {
     /// Stops the scheduler from watching for the end of a rebase, a merge or the like on behalf of this change.
     pub fn stop_waiting_for_git(&mut self) {
         let hold = self.change.state.hold().map(|hold| AutoApplyHold { git_marker: None, ..hold.clone() });
-        self.set_hold(hold);
+        self.set_auto_apply_hold(hold);
     }
 
     /// Records that an apply has written the files of an undecided change, and has yet to read them back.
-    pub fn start_writing(&mut self) {
+    pub fn mark_written(&mut self) {
         if self.has_undecided_change() {
             self.change.state = ChangeState::Writing { hold: self.change.state.hold().cloned() };
         }

@@ -164,7 +164,7 @@ impl Run {
     }
 
     /// Returns what the runner has recorded that it waits for. Gates are not included.
-    pub fn wait(&self) -> Option<&WaitReason> {
+    pub fn recorded_wait(&self) -> Option<&WaitReason> {
         self.lifecycle.runner()?.wait.as_ref()
     }
 
@@ -183,7 +183,7 @@ impl Run {
 
     /// Returns what the run waits for, including an agent that waits for input. Gates are not included.
     pub fn waits_for(&self) -> Option<WaitReason> {
-        if let Some(wait) = self.wait() {
+        if let Some(wait) = self.recorded_wait() {
             return Some(wait.clone());
         }
         if self.agent_state() != Some(AgentState::Waiting) {

@@ -41,7 +41,7 @@ impl Run {
     }
 
     /// Returns the results of the checks that the latest operation ran before writing.
-    pub fn recheck(&self) -> Option<&Findings> {
+    pub fn findings_before_write(&self) -> Option<&Findings> {
         self.current_operation()?.recheck.as_ref()
     }
 

@@ -102,7 +102,7 @@ fn an_operation_gives_a_finished_run_a_new_job_and_keeps_its_end_time() {
     let mut run = judged(Verdict::Verified, true);
     begin(&mut run, apply(false));
     assert_eq!((run.phase(), run.runner_starts()), (Phase::Operating, 0));
-    run.start_writing();
+    run.mark_written();
     assert_eq!(run.stage(), Some(Stage::Applied));
     run.mark_applied(false, minute(3));
     run.complete_operation(minute(3));
@@ -118,17 +118,23 @@ fn an_operation_gives_a_finished_run_a_new_job_and_keeps_its_end_time() {
 fn a_refused_write_puts_the_change_back_as_it_was() {
     for (verdict, stage) in [(Verdict::Verified, Stage::Verified), (Verdict::Unchecked, Stage::Candidate)] {
         let mut run = judged(verdict, true);
-        run.set_hold(Some(AutoApplyHold { reason: "flagged".into(), git_marker: Some("MERGE_HEAD".into()) }));
+        run.set_auto_apply_hold(Some(AutoApplyHold {
+            reason: "flagged".into(),
+            git_marker: Some("MERGE_HEAD".into()),
+        }));
         begin(&mut run, apply(true));
-        run.start_writing();
+        run.mark_written();
         run.refuse_operation("a file was saved".into(), minute(3));
         assert_eq!((run.stage(), run.apply_refusal()), (Some(stage), Some("a file was saved")));
-        assert_eq!((run.held_back(), run.git_marker()), (Some("flagged"), None));
+        assert_eq!((run.auto_apply_hold_reason(), run.git_marker()), (Some("flagged"), None));
         assert!(!run.is_forced());
         assert_eq!(run.completed_operations(), 0);
 
         run.discard(minute(4));
-        assert_eq!((run.stage(), run.apply_refusal(), run.held_back()), (Some(Stage::Discarded), None, None));
+        assert_eq!(
+            (run.stage(), run.apply_refusal(), run.auto_apply_hold_reason()),
+            (Some(Stage::Discarded), None, None)
+        );
     }
 }
 
@@ -136,7 +142,7 @@ fn a_refused_write_puts_the_change_back_as_it_was() {
 fn a_postponed_apply_is_no_refusal() {
     let mut run = judged(Verdict::Verified, true);
     begin(&mut run, OperationRequest::AutomaticApply);
-    run.start_writing();
+    run.mark_written();
     run.postpone_operation(minute(3));
     assert_eq!(
         (run.stage(), run.apply_refusal(), run.pending_operation_request()),
@@ -164,10 +170,10 @@ fn an_operation_on_a_live_run_stops_counting_when_the_agent_ends() {
     let mut run = working();
     begin(&mut run, apply(false));
     run.record_recheck(Findings::default());
-    assert!(run.recheck().is_some());
+    assert!(run.findings_before_write().is_some());
     run.end_work(RunEnd::new(Ending::Done, None), ChangeSummary::default(), minute(3));
     assert_eq!(run.last_operation().unwrap().refusal(), Some(RUN_ENDED_FIRST));
-    assert_eq!((run.apply_refusal(), run.recheck()), (None, None));
+    assert_eq!((run.apply_refusal(), run.findings_before_write()), (None, None));
 }
 
 #[test]

@@ -22,7 +22,7 @@ pub fn ending(reporting: ReportMode, report: Option<&AgentReport>, exit: ExitSta
 
 /// Returns the ending and its reason for a task that `checkrein open` started. Quitting the agent counts as done, even
 /// with Ctrl-C, and whatever the agent has reported.
-pub fn session_ending(exit: ExitStatus) -> (Ending, Option<String>) {
+pub fn opened_agent_ending(exit: ExitStatus) -> (Ending, Option<String>) {
     const INTERRUPTED: i32 = 130;
     match exit.code() {
         0 | INTERRUPTED => (Ending::Done, None),
@@ -183,7 +183,7 @@ pub mod tests {
     fn an_accepted_change_waits_for_review_until_it_is_confirmed() {
         assert_eq!(state(1, &[judged(Verdict::Verified, true)]), TaskState::Review);
         assert_eq!(state(1, &[judged(Verdict::Unchecked, true)]), TaskState::Review);
-        assert_eq!(state(1, &[verified_and(Run::start_writing)]), TaskState::Review);
+        assert_eq!(state(1, &[verified_and(Run::mark_written)]), TaskState::Review);
         assert_eq!(state(1, &[verified_and(|run| run.mark_applied(false, Default::default()))]), TaskState::Done);
         assert_eq!(state(1, &[verified_and(|run| run.discard(Default::default()))]), TaskState::Cancelled);
         assert_eq!(state(1, &[judged(Verdict::Verified, false)]), TaskState::Done);

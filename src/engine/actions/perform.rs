@@ -159,7 +159,7 @@ impl ActionExecution<'_> {
         self.set_stage(Stage::Candidate, "it has been asked for")?;
         let mut preview = None;
         if let Some(line) = &action.dry_run {
-            let (exit, output) = self.run_step("dry_run", line).unwrap_or_else(|error| (None, error.one_line()));
+            let (exit, output) = self.run_command("dry_run", line).unwrap_or_else(|error| (None, error.one_line()));
             if exit != Some(0) {
                 self.request.output = output;
                 return self.set_stage(Stage::Failed, "its dry run failed, so it was not run");
@@ -182,7 +182,7 @@ impl ActionExecution<'_> {
         self.request.was_started = true;
         self.set_stage(Stage::Unknown, "it was started, and its end is not recorded")?;
         let started_at = std::time::Instant::now();
-        let exit = match self.run_step("run", &action.run) {
+        let exit = match self.run_command("run", &action.run) {
             Ok((exit, output)) => {
                 self.request.output = output;
                 exit
@@ -238,7 +238,7 @@ impl ActionExecution<'_> {
 
     /// Runs the action's `confirm` command. Returns `None` if the action has none.
     fn confirm(&self) -> Option<ConfirmResult> {
-        Some(match self.run_step("confirm", self.definition.confirm.as_ref()?) {
+        Some(match self.run_command("confirm", self.definition.confirm.as_ref()?) {
             Ok((Some(0), _)) => ConfirmResult::Happened,
             Ok((Some(1), _)) => ConfirmResult::DidNotHappen,
             _ => ConfirmResult::Unclear,
@@ -247,7 +247,7 @@ impl ActionExecution<'_> {
 
     /// Runs one of the action's commands, and returns its exit code and masked output. An error means that it did not
     /// start.
-    fn run_step(&self, step: &str, line: &str) -> Result<(Option<i32>, String)> {
+    fn run_command(&self, step: &str, line: &str) -> Result<(Option<i32>, String)> {
         let ActionExecutor { paths, task, run, secrets, .. } = self.executor;
         let secrets = secrets.as_ref().ok_or_else(|| Error::host("its variables were lost with the scheduler"))?;
         let env = self.environment(secrets);

@@ -45,7 +45,7 @@ pub fn block_key_offers(paths: &Paths) -> Result<FileLock> {
 pub fn offer_missing(engine: &Engine) -> Vec<(TaskKey, String)> {
     let paths = &engine.paths;
     // If the store cannot be read, the command's own next read reports that.
-    let mut wanted = engine.store.key_variables().unwrap_or_default();
+    let mut wanted = engine.store.required_secret_variables().unwrap_or_default();
     if wanted.is_empty() {
         return Vec::new();
     }

@@ -32,7 +32,7 @@ impl Engine {
 
     /// Returns what is left to decide on, or the whole change once all of it is applied.
     pub fn shown_change(&self, run: &Run) -> Result<Change> {
-        changes::shown(&self.store, run, &self.blobs())
+        changes::for_display(&self.store, run, &self.blobs())
     }
 
     /// Returns what each apply that has not been undone wrote, oldest first.

@@ -31,7 +31,7 @@ impl Subscription {
 
     /// Subscribes to every update except the mere progress of live runs, which wakes the owner less often.
     pub fn to_outcomes(paths: &Paths) -> Result<Self> {
-        Ok(Self { watcher: WakeListener::of_outcomes(paths)?, paths: paths.clone() })
+        Ok(Self { watcher: WakeListener::ignoring_progress(paths)?, paths: paths.clone() })
     }
 
     /// Sleeps until the next change, or until `deadline`.

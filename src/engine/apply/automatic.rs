@@ -26,7 +26,7 @@ pub fn start_due_applies(store: &Store, task: &Task) -> Result<()> {
     let is_done = store.id_and_state(task.key)?.is_some_and(|(_, state)| state == TaskState::Done);
     if is_done {
         let successors =
-            store.entries(TaskState::Review)?.into_iter().filter(|entry| !entry.scheduling.after.is_empty());
+            store.queue_entries(TaskState::Review)?.into_iter().filter(|entry| !entry.scheduling.after.is_empty());
         candidates.extend(successors.map(|entry| entry.key));
     }
     for key in candidates {
@@ -44,7 +44,7 @@ fn apply_or_hold(store: &Store, task: &Task) -> Result<()> {
     if !run.is_settled() || !run.has_undecided_change() || run.apply_refusal().is_some() {
         return Ok(());
     }
-    let objection = objection(store, task, &run)?;
+    let objection = reason_not_to_apply(store, task, &run)?;
     let git_operation = if objection.is_none() { unfinished_git_operation(store, task, &run)? } else { None };
     let hold = match (objection, git_operation) {
         (Some(why), _) => Some(AutoApplyHold { reason: format!("not applied automatically: {why}"), git_marker: None }),
@@ -54,8 +54,8 @@ fn apply_or_hold(store: &Store, task: &Task) -> Result<()> {
         }),
         (None, None) => None,
     };
-    let run = runs::update(store, run.key, |run| run.set_hold(hold))?;
-    if let Some(reason) = run.held_back() {
+    let run = runs::update(store, run.key, |run| run.set_auto_apply_hold(hold))?;
+    if let Some(reason) = run.auto_apply_hold_reason() {
         tracing::info!(run = task.run_id(run.number), "{reason}");
         return Ok(());
     }
@@ -86,7 +86,7 @@ pub fn resume_after_git(engine: &Engine) -> Result<bool> {
 }
 
 /// Returns the first reason why the run's change must not be applied automatically.
-fn objection(store: &Store, task: &Task, run: &Run) -> Result<Option<String>> {
+fn reason_not_to_apply(store: &Store, task: &Task, run: &Run) -> Result<Option<String>> {
     let unverified = (run.verdict() != Some(Verdict::Verified)).then(|| "nothing has verified it".into());
     let flag = run.flags().iter().find(|flag| flag.blocks_auto_apply).map(ToString::to_string);
     let review = run.reviews().iter().find(|review| review.approves != Some(true)).map(ToString::to_string);

@@ -29,7 +29,7 @@ pub fn request(engine: &Engine, target: &Target, options: BranchOptions) -> Resu
     history.check_branch_name(&name)?;
     let existing = last_written(&engine.store, &target.task, &name)?.map(|(_, branch)| branch);
     check_writable(&history, &name, existing.as_ref(), false)?;
-    request::submit_checked(engine, target, &selection.clone(), |target| {
+    request::validate_and_submit(engine, target, &selection.clone(), |target| {
         start_commit(&engine.store, &target.task, require_branchable(&target.task, target.run.as_ref())?)?;
         Ok(OperationRequest::Branch { selection, name, message, force })
     })

@@ -46,7 +46,7 @@ pub fn including_applied_steps(store: &Store, run: &Run, blobs: &BlobStore) -> R
 }
 
 /// Returns the change to show to the user: what is left to decide on, or the whole change once all of it is applied.
-pub fn shown(store: &Store, run: &Run, blobs: &BlobStore) -> Result<Change> {
+pub fn for_display(store: &Store, run: &Run, blobs: &BlobStore) -> Result<Change> {
     if run.is_all_in_working_tree() { including_applied_steps(store, run, blobs) } else { store.change(run.key) }
 }
 

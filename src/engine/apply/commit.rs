@@ -63,7 +63,7 @@ pub fn commit(
     let (mut base, _) = Base::snapshot(&job.project, job.holder)?;
     base.rewind(&job.project, job.holder, parent, &work_directory)?;
     let combined = rebase_onto_commit(job, &history, &mut base, &layers, parent)?;
-    let tree = history.scratch_checkout(parent, &work_directory)?.write_tree_with(&combined, &job.blobs)?;
+    let tree = history.temporary_checkout(parent, &work_directory)?.write_tree_with(&combined, &job.blobs)?;
     if existing.is_none() && history.tree(parent).as_ref() == Some(&tree) {
         return Err(Error::refused(format!("the commit {onto:.10} already contains the whole change")));
     }

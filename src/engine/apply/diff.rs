@@ -34,7 +34,7 @@ pub fn diff(engine: &Engine, task: &Task, run: &Run) -> Result<ChangeWithContent
         }
     }
     Ok(ChangeWithContents {
-        change: changes::shown(&engine.store, &engine.store.run(run.key)?, &engine.blobs())?,
+        change: changes::for_display(&engine.store, &engine.store.run(run.key)?, &engine.blobs())?,
         blobs: engine.blobs(),
         _contents: None,
     })

@@ -48,7 +48,7 @@ pub fn request_apply(
     selection: ChangeSelection,
 ) -> Result<OperationHandle> {
     let vanished = if selection.is_whole() { super::reapply::vanished_run(engine, target)? } else { None };
-    submit_checked(engine, target, &selection.clone(), |target| {
+    validate_and_submit(engine, target, &selection.clone(), |target| {
         // The run must not have changed since the project was compared with it.
         let is_reapply = match (&vanished, &target.run) {
             (Some(seen), Some(run)) => {
@@ -69,7 +69,7 @@ pub fn request_apply(
 
 /// Validates and stores a request for an apply or for a commit to a branch. `build_request` is given the target as the
 /// store has it now, and returns the request or the reason why it cannot be made.
-pub fn submit_checked(
+pub fn validate_and_submit(
     engine: &Engine,
     target: &Target,
     selection: &ChangeSelection,
@@ -214,7 +214,7 @@ pub fn lock_project<'a>(
 ) -> Result<Applier<'a>> {
     let applier = Applier::lock(paths, project, blobs, cancel, file_lease::keep_writers_out)?;
     match applier.unfinished()? {
-        Some((run, number)) if store.run(run)?.completed_operations() >= number => applier.close()?,
+        Some((run, number)) if store.run(run)?.completed_operations() >= number => applier.close_journal()?,
         Some((run, _)) => {
             let rollback = applier.roll_back()?;
             tracing::info!(%run, "rolled back an apply that a crashed runner left: {}", rollback.describe());
@@ -354,7 +354,7 @@ pub fn require_undecided_change<'a>(task: &Task, run: Option<&'a Run>) -> Result
 /// Returns a warning if a task that comes after this one has been applied.
 pub fn finished_dependents(store: &Store, task: &Task) -> Result<Option<String>> {
     let later: Vec<_> = store
-        .entries(TaskState::Done)?
+        .queue_entries(TaskState::Done)?
         .into_iter()
         .filter(|entry| entry.scheduling.after.contains(&task.key) && entry.scheduling.reviews.is_none())
         .map(|entry| entry.id)

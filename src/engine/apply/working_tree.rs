@@ -174,7 +174,7 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
         {
             return Err(Error::refused(operation.to_string()));
         }
-        let changed_meanwhile = applier.differing(&merged, |file| file.old)?;
+        let changed_meanwhile = applier.differing_paths(&merged, |file| file.old)?;
         if changed_meanwhile.is_empty() {
             return Ok(merged);
         }
@@ -220,9 +220,9 @@ fn write_and_record(
         }
         applier.write(job.key, run.completed_operations() + 1, &change)?;
         if run.has_undecided_change() && run.pending_operation_request() != Some(&OperationRequest::Undo) {
-            job.update_with_events([Event::Stage { stage: Stage::Applied }], Run::start_writing)?;
+            job.update_with_events([Event::Stage { stage: Stage::Applied }], Run::mark_written)?;
         }
-        let overwritten = applier.differing(&change, |file| file.new)?;
+        let overwritten = applier.differing_paths(&change, |file| file.new)?;
         if !overwritten.is_empty() {
             return Err(apply::concurrent_save_error(&overwritten));
         }
@@ -234,7 +234,7 @@ fn write_and_record(
         })
     };
     match attempt() {
-        Ok(()) => applier.close(),
+        Ok(()) => applier.close_journal(),
         Err(error) => Err(error.hint(applier.roll_back()?.describe())),
     }
 }

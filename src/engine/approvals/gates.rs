@@ -72,8 +72,8 @@ impl<'a> Gates<'a> {
 
     /// Makes a held system call wait at a gate, unless an answer has arrived meanwhile or too many gates are open.
     pub fn hold_syscall(&mut self, held: Box<BlockedCall>) -> Result<()> {
-        self.grants.lock().read_saved(self.job);
-        if self.filter.is_outdated(&held) {
+        self.grants.lock().load_saved_answers(self.job);
+        if self.filter.is_decided_by_newer_answer(&held) {
             self.filter.judge(held.call);
             return Ok(());
         }
@@ -96,7 +96,7 @@ impl<'a> Gates<'a> {
 
     /// Answers `request` at once if the user need not be asked, and otherwise makes the caller wait at a gate.
     pub fn ask(&mut self, mut request: GateRequest, reply: oneshot::Sender<GateAnswer>) -> Result<()> {
-        self.grants.lock().read_saved(self.job);
+        self.grants.lock().load_saved_answers(self.job);
         let answer = tools::prepare_request(self.job, &self.grants, &mut request)
             .or_else(|| self.known_answer(&request))
             .or_else(|| self.too_many_gates(&request).map(|reason| GateAnswer::unanswered(Answerer::Role, reason)));

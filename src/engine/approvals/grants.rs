@@ -44,7 +44,7 @@ impl Grants {
         let approved_paths = job.run()?.observed.approved_paths.into_iter().collect();
         let mut grants =
             Self { permissions, approved_paths, unused_approvals: Vec::new(), approved_commands: Vec::new() };
-        grants.read_saved(job);
+        grants.load_saved_answers(job);
         for gate in job.store.gates_of(job.key)? {
             let Some(answer) = gate.answer else { continue };
             grants.remember(gate.id, &gate.request, &answer);
@@ -57,7 +57,7 @@ impl Grants {
 
     /// Adds the answers that were saved for always. A file that cannot be read grants nothing, so the user is asked
     /// again.
-    pub fn read_saved(&mut self, job: &Job) {
+    pub fn load_saved_answers(&mut self, job: &Job) {
         match answers::load(&job.paths, &job.task.project, &job.task.role.name) {
             Ok(saved) => {
                 for answer in saved {

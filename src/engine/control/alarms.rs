@@ -33,7 +33,7 @@ pub fn read(
     let with_task_ids =
         |runs: Vec<Run>| runs.into_iter().map(|run| Ok((id_of(run.task)?, run))).collect::<Result<Vec<_>>>();
     let waiting_since = |state| {
-        let mut tasks: Vec<_> = store.entries(state)?.into_iter().map(|entry| (entry.id, entry.since)).collect();
+        let mut tasks: Vec<_> = store.queue_entries(state)?.into_iter().map(|entry| (entry.id, entry.since)).collect();
         tasks.sort_by_key(|(_, since)| *since);
         Result::Ok(tasks)
     };
@@ -51,7 +51,7 @@ pub fn read(
             finished: with_task_ids(store.last_finished_runs(RECENT_RUN_COUNT)?)?,
             gates: gates.collect::<Result<_>>()?,
             reviews: waiting_since(TaskState::Review)?,
-            unknown: waiting_since(TaskState::Unknown)?,
+            unknown_actions: waiting_since(TaskState::Unknown)?,
             scheduler_since: std::fs::metadata(spawn::scheduler_lock(paths))
                 .and_then(|metadata| metadata.modified())
                 .ok()

@@ -63,7 +63,7 @@ pub fn kill(engine: &Engine, target: &Target) -> Result<()> {
             return Ok(());
         }
     }
-    let live = live_run(paths, &target)?;
+    let live = require_live_directory(paths, &target)?;
     live.kill_flag().set(true)?;
     let counts = end_sandboxes(std::slice::from_ref(&live));
     live.wake();
@@ -71,7 +71,7 @@ pub fn kill(engine: &Engine, target: &Target) -> Result<()> {
 }
 
 /// Returns the live directory of an unfinished run, and creates it if the runner has not started yet.
-pub fn live_run(paths: &Paths, target: &Target) -> Result<LiveDirectory> {
+pub fn require_live_directory(paths: &Paths, target: &Target) -> Result<LiveDirectory> {
     let Some(run) = target.run.as_ref().filter(|run| run.phase() != Phase::Finished) else {
         return Err(Error::refused(format!(
             "{} is not running: its task is in the state {}",

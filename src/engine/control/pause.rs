@@ -2,7 +2,7 @@
 
 use rustix::process::{Signal, pidfd_send_signal};
 
-use super::kill::live_run;
+use super::kill::require_live_directory;
 use crate::config::paths::Paths;
 use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::switches::Switches;
@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 
 /// Pauses or resumes one run. A run cannot be resumed while a console has frozen all runs (see [`set_frozen`]).
 pub fn set_paused(paths: &Paths, target: &Target, paused: bool) -> Result<()> {
-    let live = live_run(paths, target)?;
+    let live = require_live_directory(paths, target)?;
     if !paused && Switches::of(paths).frozen.is_raised() {
         return Err(Error::refused("a console's kill switch has frozen every run")
             .hint("answer it there, or run `checkrein resume --all`"));

@@ -19,7 +19,7 @@ pub fn has_work(Engine { paths, store }: &Engine) -> Result<bool> {
     if is_admitting && (store.has_task_in(TaskState::Queued)? || !store.runs_waiting_for_git()?.is_empty()) {
         return Ok(true);
     }
-    if !store.key_variables()?.is_empty() {
+    if !store.required_secret_variables()?.is_empty() {
         return Ok(true);
     }
     if Settings::load_or_stop_admission(paths).notify.is_none() {

@@ -116,7 +116,7 @@ pub fn export(engine: &Engine, task: &Task, run: &Run, directory: &Path) -> Resu
         })?;
         let agent_services = Findings { services: run.observed.services.clone(), ..Findings::default() };
         let mut groups = vec![("beside-the-agent-", &agent_services), ("", run.findings())];
-        if let Some(findings) = run.recheck() {
+        if let Some(findings) = run.findings_before_write() {
             groups.push(("at-apply-", findings));
         }
         for (prefix, findings) in groups {

@@ -179,7 +179,7 @@ fn is_needed(Engine { store, .. }: &Engine, task: &Task, run: &Run, undo: Durati
     }
     let mut open_tasks = Vec::new();
     for state in [TaskState::Queued, TaskState::Running, TaskState::Review] {
-        open_tasks.extend(store.entries(state)?);
+        open_tasks.extend(store.queue_entries(state)?);
     }
     if !run.has_undecided_change() {
         return Ok(false);

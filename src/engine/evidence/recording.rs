@@ -60,7 +60,7 @@ fn update_summary(store: &Store, key: RunKey, at: Timestamp, event: &Event) -> R
 
 /// If another live run of the project has written `path` too, records that on both runs. Returns whether there was one.
 fn record_overlaps(store: &Store, key: RunKey, path: &str) -> Result<bool> {
-    let writers = store.add_writer(key, path)?;
+    let writers = store.record_written_path(key, path)?;
     let Some((_, own_name)) = writers.iter().find(|(writer, _)| *writer == key) else { return Ok(false) };
     for (other, other_name) in writers.iter().filter(|(writer, _)| *writer != key) {
         runs::update(store, key, |run| run.observed.add_overlap(other_name, path.into()))?;

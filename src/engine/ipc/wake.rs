@@ -30,7 +30,7 @@ impl WakeListener {
     }
 
     /// Creates a listener that is woken by every [`announce_change`], but not by a [`ProgressNotifier`].
-    pub fn of_outcomes(paths: &Paths) -> Result<Self> {
+    pub fn ignoring_progress(paths: &Paths) -> Result<Self> {
         Self::register(paths, OUTCOMES_ONLY_PREFIX)
     }
 

@@ -88,7 +88,7 @@ pub fn list(store: &Store, only: Option<&Path>) -> Result<Vec<LessonStatus>> {
     let mut cached_project = PathBuf::new();
     let mut cached_runs = Vec::new();
     for gate in store.gates_in(only, GateKind::Lesson)? {
-        let project = store.entry(store.run(gate.run)?.task)?.scheduling.project;
+        let project = store.queue_entry(store.run(gate.run)?.task)?.scheduling.project;
         let Some(lesson) = gate.request.lesson else { continue };
         if cached_project != project {
             cached_runs = recent_run_lessons(store, &project)?;

@@ -9,7 +9,7 @@ use crate::error::{ErrorContext, Result};
 use crate::workspace::base::{Base, BaseHolder};
 
 /// Returns the base that the task's earlier rounds used, or creates one that the task then keeps.
-pub fn reuse_or_take_base(job: &Job) -> Result<Base> {
+pub fn reuse_or_create_base(job: &Job) -> Result<Base> {
     let project = &job.project;
     let task_holder = BaseHolder::Task(job.task.key);
     let runs = job.store.runs(job.task.key)?;
@@ -24,7 +24,7 @@ pub fn reuse_or_take_base(job: &Job) -> Result<Base> {
         })?;
         return Ok(base);
     }
-    let base = base_snapshot::take(job)?;
+    let base = base_snapshot::create(job)?;
     Base::share(project, BaseHolder::Run(job.key), task_holder).cannot("hold the task's base")?;
     Ok(base)
 }

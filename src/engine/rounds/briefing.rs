@@ -14,7 +14,7 @@ use crate::workspace::base::Base;
 pub fn prepare_briefing(job: &Job, files: &RoundFiles, base: &Base) -> Result<Briefing> {
     let run = job.run()?;
     let runs = job.store.runs(job.task.key)?;
-    let from = briefing::usable_predecessor(job, &run, &runs, round::starting_run(&run, &runs));
+    let from = briefing::usable_earlier_run(job, &run, &runs, round::starting_run(&run, &runs));
     let mut carried = briefing::carried_from(job, from);
     let mut change = match (from, &mut carried) {
         (Some(from), Some(carried)) => carry_over(job, files, base, from, carried)?,
@@ -31,7 +31,7 @@ pub fn prepare_briefing(job: &Job, files: &RoundFiles, base: &Base) -> Result<Br
     if let Some(failure) = last_failure {
         let inherited =
             if failure.round.is_some() { changes::carried(&job.blobs, failure)? } else { Change::default() };
-        earlier.push(briefing::recall(job, failure, &inherited)?);
+        earlier.push(briefing::summarize_earlier_run(job, failure, &inherited)?);
     }
     let brief = briefing::write_brief(job, &run, earlier, carried, Some(instructions));
     Ok(Briefing { brief, change: Some(change), conversation: None })

@@ -32,7 +32,7 @@ pub struct FeatureStatus {
 
 impl FeatureStatus {
     /// Returns the symbol that shows the feature's state in a list.
-    pub fn sign(&self) -> &'static str {
+    pub fn symbol(&self) -> &'static str {
         match (self.passes, self.active) {
             (true, _) => "✓",
             (false, true) => "●",

@@ -10,7 +10,7 @@ mod judge;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-pub use self::base::{release_base_if_done, reuse_or_take_base, unapplied_change};
+pub use self::base::{release_base_if_done, reuse_or_create_base, unapplied_change};
 pub use self::briefing::prepare_briefing;
 pub use self::judge::judge;
 use super::runner::job::Job;
@@ -138,7 +138,7 @@ pub fn allows_undo_while_active(task: &Task, runs: &[Run]) -> bool {
 }
 
 /// Closes the gates at which the task's rounds wait for approval. A retry chooses anew where the next round starts.
-pub fn withdraw_sign_offs(store: &Store, task: &Task) -> Result<()> {
+pub fn close_approval_gates(store: &Store, task: &Task) -> Result<()> {
     let answer = GateAnswer::unanswered(Answerer::RunEnded, "the task was retried before anyone answered".into());
     for (waiting_task, gate) in store.rounds_awaiting_approval()? {
         if waiting_task == task.key {
@@ -197,10 +197,12 @@ fn validate_edited_list(
 ) -> Result<std::result::Result<FeatureList, String>> {
     let after =
         read_file(job, base, change, &files.list)?.ok_or("is gone".into()).and_then(|text| FeatureList::parse(&text));
-    Ok(after.map_err(|why| format!("{} {why}", files.list)).and_then(|after| match &before.tampering(&after)[..] {
-        [] => Ok(after),
-        edits => Err(format!("it {}, in {}", text::short_list(edits), files.list)),
-    }))
+    Ok(after.map_err(|why| format!("{} {why}", files.list)).and_then(
+        |after| match &before.forbidden_edits(&after)[..] {
+            [] => Ok(after),
+            edits => Err(format!("it {}, in {}", text::short_list(edits), files.list)),
+        },
+    ))
 }
 
 /// Merges the checkpoint's marks into the user's current feature list. A line merge would fail, because the user may
@@ -216,7 +218,7 @@ fn merge_list(job: &Job, files: &RoundFiles, base: &Base, carried: &mut [FileCha
         .map_err(|why| Error::refused(format!("{} {why}", files.list)).hint("fix it, and retry"))?;
     let earlier = job.blobs.get(marked.content).cannot("read the earlier list")?;
     // A round that was lost may have left a list that is not valid, and then it has no marks to carry over.
-    let text = user_list.with_marks_of(&FeatureList::parse(&earlier).unwrap_or_default());
+    let text = user_list.json_with_progress_from(&FeatureList::parse(&earlier).unwrap_or_default());
     let content = job.blobs.put(text.as_bytes()).cannot("store the list")?;
     file.old = current;
     file.new = Some(FileVersion { content, ..marked });

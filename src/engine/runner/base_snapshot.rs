@@ -66,7 +66,7 @@ fn rebuild(job: &Job, run: &Run) -> Result<Option<Base>> {
 }
 
 /// Creates a base for the job's run. The base is kept until the run releases it.
-pub fn take(job: &Job) -> Result<Base> {
+pub fn create(job: &Job) -> Result<Base> {
     let task = &job.task;
     let project = &job.project;
     let history = GitHistory::open(&task.project, &task.submitter).map(|history| history.with_cancel(&project.cancel));

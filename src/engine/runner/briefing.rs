@@ -18,7 +18,7 @@ use crate::workspace::carry;
 
 /// How many of the last lines of a failed check's output the agent is shown.
 const OUTPUT_LINES: usize = 30;
-const MAX_RECALLED_OUTPUTS: usize = 3;
+const MAX_OUTPUTS_PER_EARLIER_RUN: usize = 3;
 
 /// What a run starts with: the agent's brief, and any change and conversation that it takes over.
 pub struct Briefing {
@@ -31,7 +31,7 @@ pub struct Briefing {
 pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
     let run = job.run()?;
     let runs = job.store.runs(job.task.key)?;
-    let from = usable_predecessor(job, &run, &runs, attempts::continued_run(&run, &runs));
+    let from = usable_earlier_run(job, &run, &runs, attempts::continued_run(&run, &runs));
     let mut carried = carried_from(job, from);
     let mut change = None;
     // An applied change is in the base already, or the user has taken it out of the project on purpose.
@@ -45,7 +45,7 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
     let before: Vec<&Run> = runs.iter().filter(|earlier| earlier.key < run.key).collect();
     let mut earlier = Vec::new();
     for run in &before[before.len().saturating_sub(MAX_EARLIER_RUNS)..] {
-        earlier.push(recall(job, run, &Change::default())?);
+        earlier.push(summarize_earlier_run(job, run, &Change::default())?);
     }
     let conversation = from.and_then(|from| from.observed.conversation);
     Ok(Briefing { brief: write_brief(job, &run, earlier, carried, None), change, conversation })
@@ -53,7 +53,7 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
 
 /// Returns `from`, the earlier run that `run` continues, unless retention has removed its change. Adds a note to the
 /// run about any work that it starts without.
-pub fn usable_predecessor<'a>(job: &Job, run: &Run, runs: &[Run], from: Option<&'a Run>) -> Option<&'a Run> {
+pub fn usable_earlier_run<'a>(job: &Job, run: &Run, runs: &[Run], from: Option<&'a Run>) -> Option<&'a Run> {
     if let Some(pruned) = from.filter(|from| from.is_pruned() && from.stage().is_some()) {
         let name = job.task.run_id(pruned.number);
         job.record_run_note(format!("it began without the change of {name}, which retention has removed"));
@@ -135,12 +135,12 @@ fn end_of_output(job: &Job, output: Digest) -> String {
 }
 
 /// Sums up an earlier run for the brief. `inherited` is the part of its change that was not its own work.
-pub fn recall(job: &Job, run: &Run, inherited: &Change) -> Result<EarlierRun> {
+pub fn summarize_earlier_run(job: &Job, run: &Run, inherited: &Change) -> Result<EarlierRun> {
     let failed = summary::finding_lines(run).into_iter().filter(|finding| finding.tone != SummaryTone::Good);
     let outputs = failed.filter_map(|finding| {
         let end = end_of_output(job, finding.output?);
         (!end.trim().is_empty()).then_some((finding.text, end))
     });
     let files = job.store.change(run.key)?.since(inherited).files.iter().map(|file| file.path.to_string()).collect();
-    Ok(EarlierRun { files, outputs: outputs.take(MAX_RECALLED_OUTPUTS).collect(), run: run.clone() })
+    Ok(EarlierRun { files, outputs: outputs.take(MAX_OUTPUTS_PER_EARLIER_RUN).collect(), run: run.clone() })
 }

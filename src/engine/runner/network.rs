@@ -42,7 +42,7 @@ pub struct NetworkServices {
     background: BackgroundRuntime,
     sandbox_network: Arc<SandboxNetwork>,
     /// Limits the number of connections at once.
-    slots: Arc<Semaphore>,
+    connection_permits: Arc<Semaphore>,
     event_writer: EventWriter,
     granted_ports: RefCell<HashSet<u16>>,
 }
@@ -88,11 +88,17 @@ impl NetworkServices {
         };
         let background = BackgroundRuntime::start().cannot("start the proxy")?;
         let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let network = Self { background, sandbox_network, slots, event_writer, granted_ports: RefCell::default() };
+        let network = Self {
+            background,
+            sandbox_network,
+            connection_permits: slots,
+            event_writer,
+            granted_ports: RefCell::default(),
+        };
 
         let proxy = Proxy { authorizer, dialer: Dialer::new(settings.resolve.clone(), &job.task.submitter.proxies) };
         let listener = network.listen(LOOPBACK[0], PROXY_PORT).cannot("start the proxy")?;
-        network.background.handle.spawn(proxy.serve(listener, network.slots.clone()));
+        network.background.handle.spawn(proxy.serve(listener, network.connection_permits.clone()));
         let ports = grants.lock().permissions.ports();
         for port in ports {
             network.grant_port(port).cannot(format_args!("open the host's port {port} inside"))?;
@@ -103,7 +109,7 @@ impl NetworkServices {
     /// Starts serving the model gateway inside the sandbox.
     pub fn serve_gateway(&self, gateway: Arc<Gateway>) -> Result<()> {
         let listener = self.listen(LOOPBACK[0], GATEWAY_PORT).cannot("start the model gateway")?;
-        self.background.handle.spawn(gateway.serve(listener, self.slots.clone()));
+        self.background.handle.spawn(gateway.serve(listener, self.connection_permits.clone()));
         Ok(())
     }
 
@@ -119,15 +125,19 @@ impl NetworkServices {
         }
         for listener in listeners {
             let event_writer = self.event_writer.clone();
-            self.background.handle.spawn(relay::accept_loop(listener, self.slots.clone(), move |client| {
-                event_writer.record(Event::Connection {
-                    host: "localhost".into(),
-                    port,
-                    decision: Decision::Allow,
-                    rule: format!("network.ports {port}"),
-                });
-                async move { relay::splice(client, dial::connect_locally(&LOOPBACK, port).await?).await }
-            }));
+            self.background.handle.spawn(relay::accept_loop(
+                listener,
+                self.connection_permits.clone(),
+                move |client| {
+                    event_writer.record(Event::Connection {
+                        host: "localhost".into(),
+                        port,
+                        decision: Decision::Allow,
+                        rule: format!("network.ports {port}"),
+                    });
+                    async move { relay::splice(client, dial::connect_locally(&LOOPBACK, port).await?).await }
+                },
+            ));
         }
         self.granted_ports.borrow_mut().insert(port);
         Ok(())
@@ -143,7 +153,7 @@ impl NetworkServices {
         let _entered = self.background.handle.enter();
         self.background.handle.spawn(relay::accept_loop(
             TcpListener::from_std(listener)?,
-            self.slots.clone(),
+            self.connection_permits.clone(),
             move |client| {
                 let sandbox_network = sandbox_network.clone();
                 async move { relay::splice(client, connect_inside(&sandbox_network, port).await?).await }

@@ -20,7 +20,7 @@ use crate::workspace::overlay::{self, MountStrategy, Overlay};
 /// What to build a sandbox from.
 pub struct SandboxSpec<'a> {
     /// A directory for the sandbox's own files, which is emptied first.
-    pub scratch: &'a Path,
+    pub directory: &'a Path,
     pub base: &'a Arc<Base>,
     pub purpose: SandboxPurpose<'a>,
 }
@@ -54,7 +54,7 @@ impl SandboxSpec<'_> {
                 Err(error) if strategy == MountStrategy::AllCopied || error.stage != Some(SetupStage::Project) => {
                     // This file records that a sandbox has worked on this host. Removing it makes the next `add` test a
                     // sandbox first. If the file stays, the next run fails with this same cause.
-                    let _ = std::fs::remove_file(job.paths.probed());
+                    let _ = std::fs::remove_file(job.paths.probe_record());
                     return Err(error.into());
                 }
                 Err(error) => error.cause,
@@ -98,13 +98,13 @@ impl SandboxSpec<'_> {
             ..error.into()
         };
         let overlay =
-            Overlay::create(self.scratch, &job.project, self.base, omitted, strategy).map_err(as_layer_fault)?;
+            Overlay::create(self.directory, &job.project, self.base, omitted, strategy).map_err(as_layer_fault)?;
         if let Some(change) = change {
             overlay.write_change(self.base, change, &job.blobs, &job.project.cancel).map_err(as_layer_fault)?;
         }
         let (sandbox, access) = Sandbox::start(&SandboxView {
             paths: &job.paths,
-            scratch: self.scratch,
+            sandbox_dir: self.directory,
             project: &job.task.project,
             layers: &overlay.layers,
             object_stores: self.base.object_stores(),

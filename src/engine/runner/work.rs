@@ -59,7 +59,7 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     let credential = access.as_ref().and_then(|access| access.credential.clone());
     let round_files = RoundFiles::of(&job.task.spec);
     let base =
-        Arc::new(if round_files.is_some() { rounds::reuse_or_take_base(job)? } else { base_snapshot::take(job)? });
+        Arc::new(if round_files.is_some() { rounds::reuse_or_create_base(job)? } else { base_snapshot::create(job)? });
     let _ = job.base.set(base.clone());
     let actions = ActionDispatcher::open(job)?;
     for rule in &job.task.role.files.host {
@@ -82,7 +82,7 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     let recorded_from = Some(jiff::Timestamp::now());
     let servers = RunSockets::start(job, screen.clone(), &socket)?;
     let purpose = SandboxPurpose::Agent { terminal: &terminal, socket: &socket, carried: briefing.change.as_ref() };
-    let mut session = SandboxSession::start(job, &SandboxSpec { scratch: &scratch, base: &base, purpose })?;
+    let mut session = SandboxSession::start(job, &SandboxSpec { directory: &scratch, base: &base, purpose })?;
     let carried = briefing.change.as_ref().map(|change| changes::save(&job.blobs, change)).transpose()?;
     job.record_progress([], |run| {
         run.start.recorded_from = recorded_from;
@@ -222,7 +222,7 @@ fn run_agent(
     };
     let (ending, reason) = match halt {
         Some((ending, reason)) if report.is_none() || spec.open => (ending, Some(reason)),
-        _ if spec.open => attempts::session_ending(exit.unwrap_or(ExitStatus::Code(0))),
+        _ if spec.open => attempts::opened_agent_ending(exit.unwrap_or(ExitStatus::Code(0))),
         halt => {
             if let Some((_, reason)) = halt {
                 job.record_run_note(format!("it was stopped after its report: {reason}"));

@@ -13,7 +13,7 @@ use crate::engine::ipc::wake::{self, WakeListener};
 use crate::engine::tasks::add;
 use crate::engine::{Engine, evidence, runs};
 use crate::error::Result;
-use crate::policy::queue::admission::AdmissionStep;
+use crate::policy::queue::admission::AdmissionDecision;
 
 /// Admits what can be admitted. Returns when to plan again if nothing wakes the scheduler, or `None` if the queue is
 /// empty.
@@ -28,12 +28,13 @@ pub fn admit(
     let queue = read_queue()?;
     let plan = queue.plan();
     // Most wake-ups admit nothing, and need not take the write lock.
-    if plan.iter().any(|(_, step)| !matches!(step, AdmissionStep::Wait(_))) {
+    if plan.iter().any(|(_, step)| !matches!(step, AdmissionDecision::Wait(_))) {
         let may_unblock_others = store.transaction_nosync(|| {
             let queue = read_queue()?;
             let plan = queue.plan();
-            let may_unblock_others =
-                plan.iter().any(|(_, step)| matches!(step, AdmissionStep::QueueFromTemplate | AdmissionStep::Fail(_)));
+            let may_unblock_others = plan
+                .iter()
+                .any(|(_, step)| matches!(step, AdmissionDecision::QueueFromTemplate | AdmissionDecision::Fail(_)));
             for (entry, step) in plan {
                 carry_out_step(engine, keyring, entry, step, queue.now)?;
             }
@@ -45,8 +46,8 @@ pub fn admit(
             listener.announce_to_others(&engine.paths)
         }
     }
-    let next_time = |step: &AdmissionStep| match step {
-        AdmissionStep::Wait(reason) => reason.until().unwrap_or(Timestamp::MAX),
+    let next_time = |step: &AdmissionDecision| match step {
+        AdmissionDecision::Wait(reason) => reason.until().unwrap_or(Timestamp::MAX),
         _ => Timestamp::MAX,
     };
     Ok(plan.iter().map(|(_, step)| next_time(step)).min())
@@ -56,18 +57,18 @@ fn carry_out_step(
     Engine { store, .. }: &Engine,
     keyring: &Keyring,
     entry: &QueueEntry,
-    step: AdmissionStep,
+    step: AdmissionDecision,
     now: Timestamp,
 ) -> Result<()> {
     match step {
-        AdmissionStep::Wait(_) => Ok(()),
-        AdmissionStep::Start => runs::admit(store, entry.key).map(drop),
-        AdmissionStep::QueueFromTemplate => {
+        AdmissionDecision::Wait(_) => Ok(()),
+        AdmissionDecision::Start => runs::admit(store, entry.key).map(drop),
+        AdmissionDecision::QueueFromTemplate => {
             let task = add::queue_from_template(store, entry, now)?;
             keyring.share(entry.key, task);
             Ok(())
         }
-        AdmissionStep::Fail(reason) => {
+        AdmissionDecision::Fail(reason) => {
             let run = runs::admit(store, entry.key)?;
             evidence::record(store, run, Event::Ended { ending: Ending::NotStarted, reason: Some(reason.clone()) })?;
             runs::update(store, run, |run| {

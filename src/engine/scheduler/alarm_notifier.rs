@@ -41,7 +41,7 @@ struct NotifierState {
 impl AlarmNotifier {
     pub fn start(paths: &Paths, keyring: Keyring, previous_scheduler_died: bool) -> Result<Self> {
         let file = paths.state.join("notified");
-        let watcher = WakeListener::of_outcomes(paths)?;
+        let watcher = WakeListener::ignoring_progress(paths)?;
         // Without this file an alarm is sent a second time, and none is missed.
         let sent = std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
         let notifier = Self(Arc::new(Mutex::new(NotifierState {

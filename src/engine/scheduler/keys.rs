@@ -47,7 +47,7 @@ impl Keyring {
         // The lock is taken first. Otherwise the key of a task that was added after the store was read would be
         // dropped, as if that task were over.
         let mut held = self.lock();
-        let wanted = store.key_variables()?;
+        let wanted = store.required_secret_variables()?;
         held.retain(|task, _| wanted.iter().any(|(key, _)| key == task));
         Ok(wanted
             .into_iter()

@@ -53,7 +53,7 @@ pub fn main(paths: Paths) -> Result<()> {
     let mut config = ConfigReader::new(&paths);
     scheduler_lease(&paths).keep_renewed(config.read().queue.lease).cannot("renew the scheduler's lease")?;
     leases::start_enforcing(&paths).cannot("watch the leases")?;
-    let watcher = WakeListener::of_outcomes(&paths)?;
+    let watcher = WakeListener::ignoring_progress(&paths)?;
     let switches = Switches::allocate(&paths)?;
     let engine = Engine::open(paths)?;
     let keyring = Keyring::default();

@@ -116,12 +116,12 @@ impl<'a> Runners<'a> {
         {
             return Ok(false);
         }
-        let entry = store.entry(run.task)?;
+        let entry = store.queue_entry(run.task)?;
         let has_started =
             |other: &&Run| other.is_live() || other.runner_starts() > 0 || self.watched.contains(&other.key);
         let mut wait = None;
         for other in unfinished.iter().filter(has_started) {
-            let other = store.entry(other.task)?;
+            let other = store.queue_entry(other.task)?;
             if wait.is_none()
                 && let Some(claim) = claims::conflict(&entry.scheduling, &other.scheduling, true)
             {
@@ -133,7 +133,7 @@ impl<'a> Runners<'a> {
         if wait.is_some() && LiveDirectory::of(paths, run.key).kill_flag().is_raised() {
             wait = None;
         }
-        if run.wait() != wait.as_ref() {
+        if run.recorded_wait() != wait.as_ref() {
             runs::update(store, run.key, |run| run.set_wait(wait.clone()))?;
             wake::announce_change(paths);
         }

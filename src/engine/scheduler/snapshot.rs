@@ -10,11 +10,11 @@ use crate::domain::task::{TaskKey, TaskState};
 use crate::engine::Engine;
 use crate::engine::ipc::switches::Switches;
 use crate::error::Result;
-use crate::policy::queue::admission::{AdmissionStep, QueueSnapshot};
+use crate::policy::queue::admission::{AdmissionDecision, QueueSnapshot};
 
 /// Reads the whole queue. `missing_keys` lists the tasks whose keys the scheduler lacks.
 pub fn read(engine: &Engine, settings: &Settings, missing_keys: Vec<(TaskKey, String)>) -> Result<QueueSnapshot> {
-    read_with(engine, settings, missing_keys, || engine.store.entries(TaskState::Queued))
+    read_with(engine, settings, missing_keys, || engine.store.queue_entries(TaskState::Queued))
 }
 
 /// Reads the queue, but leaves out the tasks near its end that could only be waiting for a slot. A long queue then does
@@ -23,8 +23,7 @@ pub fn read_front(engine: &Engine, settings: &Settings, missing_keys: Vec<(TaskK
     let length = settings.queue.slots.saturating_add(8);
     let snapshot = read_with(engine, settings, missing_keys, || engine.store.front_of_queue(length))?;
     let plan = snapshot.plan();
-    let has_no_slot =
-        |step: &AdmissionStep| matches!(step, AdmissionStep::Wait(BlockReason::Slot { scope, .. }) if scope.is_empty());
+    let has_no_slot = |step: &AdmissionDecision| matches!(step, AdmissionDecision::Wait(BlockReason::Slot { scope, .. }) if scope.is_empty());
     if plan.len() < length || plan.iter().take(length).any(|(_, step)| has_no_slot(step)) {
         Ok(snapshot)
     } else {
@@ -53,8 +52,8 @@ fn read_with(
             now,
             admission: Switches::of(paths).admission(),
             rules: settings.queue.clone(),
-            running: store.entries(TaskState::Running)?,
-            applying: applying.map(|run| store.entry(run.task)).collect::<Result<_>>()?,
+            running: store.queue_entries(TaskState::Running)?,
+            applying: applying.map(|run| store.queue_entry(run.task)).collect::<Result<_>>()?,
             predecessors: predecessors.into_iter().collect(),
             missing_keys,
             awaiting_approval: store.rounds_awaiting_approval()?.into_iter().collect(),

@@ -66,11 +66,11 @@ pub fn require_sandbox(paths: &Paths, settings: &Settings) -> std::result::Resul
     let filters = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let filters = filters.lines().find(|line| line.starts_with("Seccomp_filters"));
     let circumstances = format!("{:?}", (boot_id(), ["exe", "ns/user", "ns/mnt"].map(link), filters, settings.filter));
-    if std::fs::read_to_string(paths.probed()).is_ok_and(|earlier| earlier == circumstances) {
+    if std::fs::read_to_string(paths.probe_record()).is_ok_and(|earlier| earlier == circumstances) {
         return Ok(());
     }
     sandbox::probe(paths, false, settings.filter, |_, _| ())?;
-    let _ = std::fs::write(paths.probed(), circumstances);
+    let _ = std::fs::write(paths.probe_record(), circumstances);
     Ok(())
 }
 
@@ -157,7 +157,7 @@ pub fn examine(paths: &Paths) -> DoctorReport {
 pub fn is_store_damaged(paths: &Paths) -> bool {
     let has_contents = paths.database().metadata().is_ok_and(|file| file.len() > 0);
     has_contents
-        && state_host::claim(paths).is_ok()
+        && state_host::register_this_host(paths).is_ok()
         && Store::open(paths).and_then(|store| store.check_integrity(paths)).is_err()
 }
 
@@ -168,7 +168,7 @@ fn examine_store(paths: &Paths) -> Result<String> {
     let blobs = engine.blobs();
     store.check_integrity(paths)?;
     store.read_transaction(|| {
-        for task in store.entries(TaskState::Review)? {
+        for task in store.queue_entries(TaskState::Review)? {
             for run in store.runs(task.key)?.iter().filter(|run| run.has_undecided_change() && !run.is_pruned()) {
                 let is_stored = |digest: &Digest| blobs.stored_size(*digest) > 0;
                 if !store.blobs_of(run).is_ok_and(|digests| digests.iter().all(is_stored)) {

@@ -305,8 +305,10 @@ mod tests {
         let run = migrated(json!({
             "apply_refusal": "it conflicts", "recheck": { "checks": [] }, "held_back": "rebase", "waits_for_git": "/p/.git/x",
         }));
-        assert_eq!((run.apply_refusal(), run.held_back()), (Some("it conflicts"), Some("rebase")));
-        assert!(run.recheck().is_some() && run.git_marker().is_some() && run.pending_operation().is_none());
+        assert_eq!((run.apply_refusal(), run.auto_apply_hold_reason()), (Some("it conflicts"), Some("rebase")));
+        assert!(
+            run.findings_before_write().is_some() && run.git_marker().is_some() && run.pending_operation().is_none()
+        );
 
         let run = migrated(json!({ "stage": "discarded", "decided_at": TIME, "apply_refusal": "nothing to undo" }));
         assert_eq!(run.apply_refusal(), Some("nothing to undo"));

@@ -13,7 +13,7 @@ const MINUTES_IN_A_DAY: i64 = 24 * 60;
 
 impl Store {
     /// Returns the tasks in `state`, by priority and then by age.
-    pub fn entries(&self, state: TaskState) -> Result<Vec<QueueEntry>> {
+    pub fn queue_entries(&self, state: TaskState) -> Result<Vec<QueueEntry>> {
         self.entries_where("state = ? ORDER BY priority DESC, key", [state.name()])
     }
 
@@ -31,7 +31,7 @@ impl Store {
     }
 
     /// Returns the part of a task that admission needs.
-    pub fn entry(&self, key: TaskKey) -> Result<QueueEntry> {
+    pub fn queue_entry(&self, key: TaskKey) -> Result<QueueEntry> {
         self.entries_where("key = ?", [key])?.pop().ok_or_else(|| Error::host(format!("the store has no task {key}")))
     }
 
@@ -43,7 +43,7 @@ impl Store {
 
     /// Returns the queued, running and applying tasks for which the scheduler must hold secrets, each with the names of
     /// its variables.
-    pub fn key_variables(&self) -> Result<Vec<(TaskKey, Vec<String>)>> {
+    pub fn required_secret_variables(&self) -> Result<Vec<(TaskKey, Vec<String>)>> {
         let sql = "SELECT key, ticket -> 'variables' FROM tasks WHERE state IN ('queued', 'running') AND ticket -> 'variables' != '[]'
             UNION ALL SELECT key, ticket -> 'passed' FROM tasks WHERE key IN (SELECT task FROM runs WHERE NOT finished)
                 AND state NOT IN ('queued', 'running') AND ticket -> 'passed' != '[]'";

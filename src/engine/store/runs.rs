@@ -127,7 +127,7 @@ impl Store {
 
     /// Records that a live run has written `path`. Returns the key and name of each live run of the same project that
     /// has written it, including this one.
-    pub fn add_writer(&self, run: RunKey, path: &str) -> Result<Vec<(RunKey, String)>> {
+    pub fn record_written_path(&self, run: RunKey, path: &str) -> Result<Vec<(RunKey, String)>> {
         self.execute("INSERT OR IGNORE INTO touches VALUES (?, ?)", params![run, path])?;
         let sql = "SELECT runs.key, tasks.id || '.' || (record ->> 'number') FROM touches
                    JOIN runs ON runs.key = touches.run JOIN tasks ON tasks.key = runs.task
@@ -136,7 +136,7 @@ impl Store {
     }
 
     /// Forgets which paths a run has written, once it is no longer live.
-    pub fn remove_writer(&self, run: RunKey) -> Result<()> {
+    pub fn forget_written_paths(&self, run: RunKey) -> Result<()> {
         self.execute("DELETE FROM touches WHERE run = ?", [run])?;
         Ok(())
     }

@@ -27,10 +27,10 @@ pub struct HeldClaim {
 /// Returns every claim of every unfinished run. Each run also holds the claim `task:ID` on its own task.
 pub fn held(Engine { paths, store }: &Engine) -> Result<Vec<HeldClaim>> {
     store.read_transaction(|| {
-        let queued = store.entries(TaskState::Queued)?;
+        let queued = store.queue_entries(TaskState::Queued)?;
         let mut held_claims = Vec::new();
         for run in store.unfinished_runs()? {
-            let entry = store.entry(run.task)?;
+            let entry = store.queue_entry(run.task)?;
             let lease_left = LiveDirectory::of(paths, run.key).lease().time_left();
             let declared = entry.scheduling.claims.iter().filter(|claim| run.is_live() || claims::is_named(claim));
             for (index, resource) in [format!("task:{}", entry.id)].into_iter().chain(declared.cloned()).enumerate() {

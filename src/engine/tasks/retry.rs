@@ -70,7 +70,7 @@ pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: C
             Some(named) if target.is_exact => runs.iter().rfind(|run| run.key == named.key),
             _ => runs.last(),
         };
-        rounds::withdraw_sign_offs(store, &task)?;
+        rounds::close_approval_gates(store, &task)?;
         task.retry =
             Some(RetryRequest { from: from.map(|run| run.key), message, applied: attempts::count_applied(&runs) });
         if let Some(secrets) = secrets {

@@ -16,7 +16,7 @@ use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::scheduler::snapshot;
 use crate::error::{Error, Result};
-use crate::policy::queue::admission::AdmissionStep;
+use crate::policy::queue::admission::AdmissionDecision;
 
 /// A task with its runs, its open gates and what it waits for.
 #[derive(Debug, Clone)]
@@ -78,7 +78,7 @@ struct StatusReader<'a> {
     is_shut_down: bool,
     open_gates: Vec<Gate>,
     /// What the scheduler would do next with each queued task.
-    plan: HashMap<TaskKey, AdmissionStep>,
+    plan: HashMap<TaskKey, AdmissionDecision>,
 }
 
 impl StatusReader<'_> {
@@ -125,7 +125,9 @@ impl StatusReader<'_> {
             Some(_) if self.is_shut_down => {
                 wait("the scheduler, shut down until `checkrein resume --all`".into(), false)
             }
-            Some(AdmissionStep::Wait(reason)) => wait(reason.to_string(), matches!(reason, BlockReason::Variable(_))),
+            Some(AdmissionDecision::Wait(reason)) => {
+                wait(reason.to_string(), matches!(reason, BlockReason::Variable(_)))
+            }
             Some(_) => wait("the scheduler".into(), false),
             None => unfinished.and_then(Run::waits_for).or_else(|| {
                 let review = runs.last()?.reviews().iter().find(|review| review.approves.is_none())?;

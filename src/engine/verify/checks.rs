@@ -52,7 +52,7 @@ pub fn examine(job: &Job, base: &Arc<Base>, change: ExaminedChange<'_>, checks: 
     for attempt in 1..=MAX_ATTEMPTS {
         job.set_activity("preparing the checks")?;
         let purpose = SandboxPurpose::Checks { change: change.for_checks, omitted: &omitted };
-        let mut session = SandboxSession::start(job, &SandboxSpec { scratch: &scratch, base, purpose })?;
+        let mut session = SandboxSession::start(job, &SandboxSpec { directory: &scratch, base, purpose })?;
         let checked = run_checks(job, &mut session, checks, &mut findings);
         let (overlay, services) = session.end();
         checked?;

@@ -57,7 +57,7 @@ pub fn queue(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result
 
 /// If the task that has just ended is a reviewer, records its result on the run that it reviewed.
 pub fn pass_on_result(store: &Store, key: TaskKey, state: TaskState) -> Result<()> {
-    let entry = store.entry(key)?;
+    let entry = store.queue_entry(key)?;
     let Some(reviewed) = entry.scheduling.reviews else { return Ok(()) };
     let reviewed_run = store.run(reviewed)?;
     let Some(pending) = reviewed_run.reviews().iter().find(|review| review.task == entry.id) else { return Ok(()) };

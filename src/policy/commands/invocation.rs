@@ -82,7 +82,7 @@ impl<'a> CommandForm<'a> {
         if let Some(subcommand) = self.program.strip_prefix("git-") {
             return form("git", [&[subcommand], &self.arguments[..]].concat());
         }
-        let is_python = is_version_of(self.program, "python");
+        let is_python = is_name_of_program(self.program, "python");
         if !is_python && !SHELLS.contains(&self.program) && !matches!(self.program, "node" | "ruby" | "perl") {
             return None;
         }
@@ -113,7 +113,7 @@ impl<'a> CommandForm<'a> {
 }
 
 /// Returns whether `name` is `program`, possibly with a version (`pip3.11`) or a script's suffix (`npm-cli.js`).
-pub fn is_version_of(name: &str, program: &str) -> bool {
+pub fn is_name_of_program(name: &str, program: &str) -> bool {
     name.strip_prefix(program).is_some_and(|suffix| {
         matches!(suffix, "-cli.js" | ".js" | ".cjs") || suffix.chars().all(|c| c.is_ascii_digit() || c == '.')
     })

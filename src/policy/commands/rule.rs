@@ -1,6 +1,6 @@
 //! Parses one command rule, such as `git push` or `rm -r`, and matches commands against it.
 
-use super::invocation::{CommandForm, file_name, is_version_of};
+use super::invocation::{CommandForm, file_name, is_name_of_program};
 
 /// A program, the operands (arguments other than flags) that a command must start with, and the flags that it must have
 /// anywhere.
@@ -55,7 +55,7 @@ impl CommandRule {
 
     /// Returns whether one form of a command matches the rule.
     pub fn matches(&self, form: &CommandForm<'_>, on_ambiguity: OnAmbiguity) -> bool {
-        is_version_of(form.program, &self.program)
+        is_name_of_program(form.program, &self.program)
             && (on_ambiguity == OnAmbiguity::Match || !form.is_from_argv0)
             && self.flags.iter().all(|flag| self.has_flag(flag, &form.arguments))
             && self.starts_with_operands(&form.arguments, on_ambiguity)

@@ -80,7 +80,7 @@ pub struct QueueSnapshot {
 
 /// What the scheduler should do with one queued task.
 #[derive(Debug, Clone, PartialEq)]
-pub enum AdmissionStep {
+pub enum AdmissionDecision {
     Start,
     /// The task is a template: it never runs itself, but queues a new task once in each `every` period. The next one is
     /// due.
@@ -109,22 +109,22 @@ impl Default for QueueRules {
 
 impl QueueSnapshot {
     /// Returns the decision for each queued task, in the queue's order.
-    pub fn plan(&self) -> Vec<(&QueueEntry, AdmissionStep)> {
+    pub fn plan(&self) -> Vec<(&QueueEntry, AdmissionDecision)> {
         // The tasks that are running, or that this plan starts.
         let mut active: Vec<&QueueEntry> = self.running.iter().collect();
         // The tasks that are ready, and wait only for a slot, a claim or another resource.
         let mut waiting: Vec<&QueueEntry> = Vec::new();
         let mut plan = Vec::new();
         for entry in &self.queued {
-            let decision = if let Some(decision) = self.step_unless_ready(entry) {
+            let decision = if let Some(decision) = self.decision_if_not_ready(entry) {
                 // A task that is not ready reserves no claims, because it may be waiting for a task that needs them.
                 decision
             } else if let Some(block_reason) = self.missing_resource(entry, &active, &waiting) {
                 waiting.push(entry);
-                AdmissionStep::Wait(block_reason)
+                AdmissionDecision::Wait(block_reason)
             } else {
                 active.push(entry);
-                AdmissionStep::Start
+                AdmissionDecision::Start
             };
             plan.push((entry, decision));
         }
@@ -133,29 +133,29 @@ impl QueueSnapshot {
 
     /// Returns the decision for a task that does not compete for slots and claims now, or `None` if the task is ready
     /// to compete.
-    fn step_unless_ready(&self, entry: &QueueEntry) -> Option<AdmissionStep> {
+    fn decision_if_not_ready(&self, entry: &QueueEntry) -> Option<AdmissionDecision> {
         for (id, state) in self.predecessors_of(entry) {
             let outcome = match state {
                 TaskState::Failed => "has failed",
                 TaskState::Cancelled => "was cancelled",
                 _ => continue,
             };
-            return Some(AdmissionStep::Fail(format!(
+            return Some(AdmissionDecision::Fail(format!(
                 "{PREDECESSOR_FAILED_PREFIX} {id}, which {outcome}; retry that, and then this"
             )));
         }
         if let Some(period) = entry.scheduling.every {
             return Some(match self.template_block_reason(entry, period) {
-                Some(block_reason) => AdmissionStep::Wait(block_reason),
-                None => AdmissionStep::QueueFromTemplate,
+                Some(block_reason) => AdmissionDecision::Wait(block_reason),
+                None => AdmissionDecision::QueueFromTemplate,
             });
         }
-        self.task_block_reason(entry).map(AdmissionStep::Wait)
+        self.task_block_reason(entry).map(AdmissionDecision::Wait)
     }
 
     /// Returns why a template cannot queue its next task yet.
     fn template_block_reason(&self, template: &QueueEntry, period: Duration) -> Option<BlockReason> {
-        if let Some(block_reason) = self.missing_key(template) {
+        if let Some(block_reason) = self.missing_api_key(template) {
             return Some(block_reason);
         }
         if let Some((until, left)) = self.time_left(template, period) {
@@ -177,7 +177,7 @@ impl QueueSnapshot {
         if let Some(gate) = self.awaiting_approval.get(&entry.key) {
             return Some(BlockReason::RoundApproval(*gate));
         }
-        if let Some(block_reason) = self.missing_key(entry) {
+        if let Some(block_reason) = self.missing_api_key(entry) {
             return Some(block_reason);
         }
         for (id, state) in self.predecessors_of(entry) {
@@ -212,7 +212,7 @@ impl QueueSnapshot {
         }
     }
 
-    fn missing_key(&self, entry: &QueueEntry) -> Option<BlockReason> {
+    fn missing_api_key(&self, entry: &QueueEntry) -> Option<BlockReason> {
         let (_, variable) = self.missing_keys.iter().find(|(task, _)| *task == entry.key)?;
         Some(BlockReason::Variable(variable.clone()))
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::admission::{AdmissionStep, PREDECESSOR_FAILED_PREFIX, QueueSnapshot};
+use super::admission::{AdmissionDecision, PREDECESSOR_FAILED_PREFIX, QueueSnapshot};
 use crate::domain::alarm::{Alarm, AlarmKind};
 use crate::domain::gate::Gate;
 use crate::domain::queue::{BlockReason, QueueEntry};
@@ -46,7 +46,7 @@ pub struct AlarmInputs {
     /// The tasks in review, each with the time at which its review began, oldest first.
     pub reviews: Vec<(String, Timestamp)>,
     /// The tasks that have an action whose outcome is unknown, each with the time from which it has been unknown.
-    pub unknown: Vec<(String, Timestamp)>,
+    pub unknown_actions: Vec<(String, Timestamp)>,
     /// Why no scheduler is running, if there is work for one.
     pub scheduler_problem: Option<String>,
     /// When the scheduler last started or exited.
@@ -101,7 +101,7 @@ impl AlarmThresholds {
             let message = format!("{task} has waited for review for over {}{others}", text::duration(self.review));
             all.push(alarm(AlarmKind::Review, "", Some(task), time_after(*since, self.review), message));
         }
-        for (task, since) in &facts.unknown {
+        for (task, since) in &facts.unknown_actions {
             let message = format!(
                 "an action of {task} may or may not have happened: find out which, and record that with `checkrein resolve {task}`"
             );
@@ -132,9 +132,9 @@ impl AlarmThresholds {
     fn stalled_alarm(&self, facts: &AlarmInputs) -> Option<Alarm> {
         let AlarmInputs { queue, working, finished, scheduler_problem, scheduler_since, .. } = facts;
         let plan = queue.plan();
-        let is_stuck = |decision: &AdmissionStep| match decision {
-            AdmissionStep::Wait(BlockReason::Predecessor { state, .. }) => !state.is_active(),
-            AdmissionStep::Wait(block_reason) => {
+        let is_stuck = |decision: &AdmissionDecision| match decision {
+            AdmissionDecision::Wait(BlockReason::Predecessor { state, .. }) => !state.is_active(),
+            AdmissionDecision::Wait(block_reason) => {
                 block_reason.until().is_none()
                     && !matches!(block_reason, BlockReason::PreviousRepetition(_) | BlockReason::RoundApproval(_))
             }
@@ -147,8 +147,8 @@ impl AlarmThresholds {
         let (first, decision) = stuck.first()?;
         // A task that had to wait, before another attempt or for its `every` period, has been ready only since that
         // wait ended.
-        let due = |(entry, decision): &&(&QueueEntry, AdmissionStep)| match decision {
-            AdmissionStep::Start | AdmissionStep::QueueFromTemplate if entry.tries > 0 => {
+        let due = |(entry, decision): &&(&QueueEntry, AdmissionDecision)| match decision {
+            AdmissionDecision::Start | AdmissionDecision::QueueFromTemplate if entry.tries > 0 => {
                 time_after(entry.since, entry.scheduling.every.unwrap_or(Duration::from_secs(600)))
                     .unwrap_or(entry.since)
             }
@@ -156,13 +156,13 @@ impl AlarmThresholds {
         };
         let began = stuck.iter().map(due).min().max(finished.first().and_then(|(_, run)| run.ended_at()))?;
         // A scheduler that has just started gets the full threshold to start the tasks that are ready.
-        let is_ready = !matches!(decision, AdmissionStep::Wait(_));
+        let is_ready = !matches!(decision, AdmissionDecision::Wait(_));
         let began = match scheduler_since {
             Some(started) if is_ready && scheduler_problem.is_none() => began.max(*started),
             _ => began,
         };
         let cause = match (decision, scheduler_problem) {
-            (AdmissionStep::Wait(block_reason), _) => format!("{} waits for {block_reason}", first.id),
+            (AdmissionDecision::Wait(block_reason), _) => format!("{} waits for {block_reason}", first.id),
             (_, Some(why)) => why.clone(),
             _ => "the scheduler does not start any; see whether a checkrein command is stopped, and read checkrein.log"
                 .into(),

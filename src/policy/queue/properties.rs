@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::admission::{AdmissionState, AdmissionStep, QueueRules, QueueSnapshot};
+use super::admission::{AdmissionDecision, AdmissionState, QueueRules, QueueSnapshot};
 use super::guards::{AlarmInputs, AlarmThresholds};
 use crate::domain::alarm::AlarmKind;
 use crate::domain::queue::{QueueEntry, SchedulingInfo};
@@ -135,14 +135,14 @@ impl QueueSimulation {
             let fits = running < snapshot.rules.slots
                 && (careful < 1 || entry.scheduling.role != "careful")
                 && task.claim_mask & taken == 0;
-            assert_eq!(*step == AdmissionStep::Start, is_ready && fits, "{entry:?}: {step:?}");
+            assert_eq!(*step == AdmissionDecision::Start, is_ready && fits, "{entry:?}: {step:?}");
             assert_eq!(
-                matches!(step, AdmissionStep::Fail(_)),
+                matches!(step, AdmissionDecision::Fail(_)),
                 predecessor_states.iter().any(|state| matches!(state, TaskState::Failed | TaskState::Cancelled))
             );
             match step {
-                AdmissionStep::Start => task.runs.push(Run::default()),
-                AdmissionStep::Fail(_) => task.runs.push(ended(RunEnd::new(Ending::NotStarted, None))),
+                AdmissionDecision::Start => task.runs.push(Run::default()),
+                AdmissionDecision::Fail(_) => task.runs.push(ended(RunEnd::new(Ending::NotStarted, None))),
                 _ if is_ready => passed_over |= task.claim_mask,
                 _ => {}
             }

@@ -45,6 +45,6 @@ fn status_of_reaped(pidfd: &OwnedFd) -> Option<i32> {
 }
 
 /// Returns whether the kernel still reports the exit status of a process that has been reaped.
-pub fn is_status_kept(pidfd: &OwnedFd) -> bool {
+pub fn has_status_after_reaping(pidfd: &OwnedFd) -> bool {
     status_of_reaped(pidfd).is_some()
 }

@@ -23,7 +23,7 @@ const LEGACY_CALLS: &[(c_long, Option<u32>)] = &[
     (libc::SYS_chmod, None),
 ];
 #[cfg(not(target_arch = "x86_64"))]
-const OLD_CALLS: &[(c_long, Option<u32>)] = &[];
+const LEGACY_CALLS: &[(c_long, Option<u32>)] = &[];
 
 #[cfg(target_arch = "x86_64")]
 const RENAMEAT: c_long = libc::SYS_renameat;

@@ -59,7 +59,7 @@ impl SandboxUser {
 
 /// Writes the git settings into the private HOME, and mounts it.
 pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>, user: &SandboxUser) -> io::Result<()> {
-    let home = view.scratch_directory(crate::workspace::home::DIRECTORY)?;
+    let home = view.create_subdirectory(crate::workspace::home::DIRECTORY)?;
     let Submitter { git_name, git_email, git_excludes, git, .. } = view.submitter;
     let name = quoted(git_name.as_deref().unwrap_or(&user.name));
     let email = quoted(&git_email.clone().unwrap_or_else(|| format!("{}@localhost", user.name)));
@@ -67,7 +67,7 @@ pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>, user: &Sandbo
         home.join(".gitconfig"),
         format!("{}[user]\nname = {name}\nemail = {email}\n", settings::render(&git.settings)),
     )?;
-    fs::write(view.scratch_directory("home/.config/git")?.join("ignore"), git_excludes)?;
+    fs::write(view.create_subdirectory("home/.config/git")?.join("ignore"), git_excludes)?;
     if !git.attributes.is_empty() {
         fs::write(home.join(".config/git/attributes"), &git.attributes)?;
     }

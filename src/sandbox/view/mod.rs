@@ -29,7 +29,7 @@ pub(super) const TERMINAL: &str = "/dev/console";
 pub struct SandboxView<'a> {
     pub paths: &'a Paths,
     /// The directory on the host for the sandbox's own files, such as its HOME and `/tmp`. The caller removes it.
-    pub scratch: &'a Path,
+    pub sandbox_dir: &'a Path,
     /// The path at which the project is mounted.
     pub project: &'a Path,
     pub layers: &'a OverlayLayers,
@@ -58,7 +58,7 @@ impl SandboxView<'_> {
         home::add_mounts(&mut mounts, self, &user)?;
         toolchains::add_mounts(&mut mounts, self, &user)?;
         ssh::add_mounts(&mut mounts, self)?;
-        let preload = self.scratch_directory("etc")?.join("node-proxy.cjs");
+        let preload = self.create_subdirectory("etc")?.join("node-proxy.cjs");
         fs::write(&preload, network::NODE_PRELOAD_TEXT)?;
         mounts.add(network::NODE_PRELOAD, Mount::ReadOnly(preload));
         self.add_git(&mut mounts)?;
@@ -71,8 +71,8 @@ impl SandboxView<'_> {
         }
         system::hide_sensitive_paths(&mut mounts, self);
         Ok(SandboxPlan {
-            root: self.scratch_directory("root")?,
-            empty: self.scratch_directory("empty")?,
+            root: self.create_subdirectory("root")?,
+            empty: self.create_subdirectory("empty")?,
             mounts,
             directory: self.project.into(),
             env: self.environment(&user),
@@ -88,21 +88,21 @@ impl SandboxView<'_> {
             // The host's alternates file is emptied, because it holds host paths. The sandbox's own repository already
             // lists every object store.
             if store.host.join(git::ALTERNATES).exists() {
-                let empty = self.scratch_directory("etc")?.join("no-alternates");
+                let empty = self.create_subdirectory("etc")?.join("no-alternates");
                 fs::write(&empty, "")?;
                 mounts.add(store.inside.join(git::ALTERNATES), Mount::Replaced(empty));
             }
         }
         // Only an agent's files become a change, so only its git filters are logged.
         if self.agent_socket.is_some() && !self.object_stores.is_empty() {
-            mounts.add(filter_log::DIRECTORY_INSIDE, Mount::Private(self.scratch_directory(filter_log::DIRECTORY)?));
+            mounts.add(filter_log::DIRECTORY_INSIDE, Mount::Private(self.create_subdirectory(filter_log::DIRECTORY)?));
         }
         Ok(())
     }
 
     /// Creates the directory `name` in `sandbox_dir`, and returns its path.
-    pub(super) fn scratch_directory(&self, name: &str) -> io::Result<PathBuf> {
-        let directory = self.scratch.join(name);
+    pub(super) fn create_subdirectory(&self, name: &str) -> io::Result<PathBuf> {
+        let directory = self.sandbox_dir.join(name);
         fs::create_dir_all(&directory)?;
         Ok(directory)
     }
@@ -139,7 +139,7 @@ impl SandboxView<'_> {
         if identity(&path) == identity(running) {
             return Ok(path);
         }
-        let copy = self.scratch.join("checkrein");
+        let copy = self.sandbox_dir.join("checkrein");
         fs::copy(running, &copy)?;
         Ok(copy)
     }

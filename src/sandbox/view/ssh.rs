@@ -27,7 +27,7 @@ pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>) -> io::Result
         if !seen.insert(path.clone()) {
             continue;
         }
-        let copy = view.scratch_directory("etc/ssh")?.join(seen.len().to_string());
+        let copy = view.create_subdirectory("etc/ssh")?.join(seen.len().to_string());
         fs::write(&copy, &text)?;
         mounts.add(path, Mount::Replaced(copy));
         pending.extend(included_files(&text));

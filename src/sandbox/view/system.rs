@@ -46,8 +46,8 @@ pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>, user: &Sandbo
     mounts.add("/dev/shm", Mount::Tmpfs);
     mounts.add("/proc", Mount::Procfs);
     mounts.add("/sys", Mount::Sysfs);
-    mounts.add("/tmp", Mount::Private(view.scratch_directory("tmp")?));
-    mounts.add("/var/tmp", Mount::Private(view.scratch_directory("var-tmp")?));
+    mounts.add("/tmp", Mount::Private(view.create_subdirectory("tmp")?));
+    mounts.add("/var/tmp", Mount::Private(view.create_subdirectory("var-tmp")?));
 
     let SandboxUser { name, uid: id, gid: group, home, shell } = user;
     let home = home.display();
@@ -57,7 +57,7 @@ pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>, user: &Sandbo
     let groups = format!("root:x:0:\n{name}:x:{group}:\nnogroup:x:65534:\n");
     let hosts = "127.0.0.1 localhost sandbox\n::1 localhost\n".to_owned();
     for (name, text) in [("passwd", passwd), ("group", groups), ("hosts", hosts)] {
-        let file = view.scratch_directory("etc")?.join(name);
+        let file = view.create_subdirectory("etc")?.join(name);
         fs::write(&file, text)?;
         mounts.add(Path::new("/etc").join(name), Mount::Replaced(file));
     }

@@ -65,7 +65,7 @@ pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>, user: &Sandbo
     // pnpm picks another store when the project is on another mount, and would then install everything again.
     let pnpm = variable("PNPM_HOME").unwrap_or_else(|| home.join(".local/share/pnpm")).join("store");
     let pnpm = if pnpm.is_dir() { pnpm } else { home.join(".pnpm-store") };
-    let settings = view.scratch_directory("home/.config/pnpm")?;
+    let settings = view.create_subdirectory("home/.config/pnpm")?;
     fs::write(settings.join("rc"), format!("store-dir={}\n", pnpm.display()))?;
     fs::write(settings.join("config.yaml"), format!("storeDir: {}\n", serde_json::json!(pnpm.to_string_lossy())))?;
     caches.push(pnpm);
@@ -73,7 +73,7 @@ pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>, user: &Sandbo
     let cargo = variable("CARGO_HOME").unwrap_or_else(|| home.join(".cargo"));
     // CARGO_HOME holds tokens, so the sandbox gets a private one with a cleaned config and the two download caches.
     if let Some(cargo) = resolve_and_mirror_symlinks(mounts, &cargo).filter(is_mountable) {
-        let private = view.scratch_directory("cargo")?;
+        let private = view.create_subdirectory("cargo")?;
         if let Some(config) =
             ["config.toml", "config"].iter().find_map(|name| fs::read_to_string(cargo.join(name)).ok())
         {
@@ -125,8 +125,8 @@ pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>, user: &Sandbo
 
     for (number, cache) in caches.iter().enumerate() {
         if let Some(cache) = resolve_and_mirror_symlinks(mounts, cache).filter(is_mountable) {
-            let upper = view.scratch_directory(&format!("cache/{number}/upper"))?;
-            let work = view.scratch_directory(&format!("cache/{number}/work"))?;
+            let upper = view.create_subdirectory(&format!("cache/{number}/upper"))?;
+            let work = view.create_subdirectory(&format!("cache/{number}/work"))?;
             mounts.add(cache.clone(), Mount::Cache(OverlayLayers { lower: vec![cache], upper, work }));
         }
     }

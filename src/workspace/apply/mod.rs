@@ -89,7 +89,7 @@ impl<'a> Applier<'a> {
 
     /// Returns the paths of `change` at which the project does not have the expected version. `side` picks that
     /// version: a file's old one or its new one.
-    pub fn differing(
+    pub fn differing_paths(
         &self,
         change: &Change,
         side: impl Fn(&FileChange) -> Option<FileVersion>,
@@ -113,16 +113,16 @@ impl<'a> Applier<'a> {
         // Deletions go first, so that a file can take the place of a directory and the reverse.
         let (deleted, written): (Vec<_>, Vec<_>) = change.files.iter().partition(|file| file.new.is_none());
         for file in &deleted {
-            self.step("delete", file, |slot| slot.swap(file.old))?;
+            self.with_slot("delete", file, |slot| slot.swap(file.old))?;
         }
         for file in &written {
             if self.is_directory(&file.path).cannot(format_args!("read {}", file.path))? {
                 for inner in deleted.iter().filter(|inner| inner.path.is_within(&file.path)) {
-                    self.step("delete", inner, |slot| slot.discard(&[inner.old]))?;
+                    self.with_slot("delete", inner, |slot| slot.discard(&[inner.old]))?;
                 }
             }
-            self.step("write", file, |slot| {
-                self.prepare(slot, &file.path, file.new, change)?;
+            self.with_slot("write", file, |slot| {
+                self.prepare_swap(slot, &file.path, file.new, change)?;
                 slot.swap(file.old)
             })?;
         }
@@ -130,7 +130,7 @@ impl<'a> Applier<'a> {
         // The displaced files are checked once more before they are deleted, since a program may have had one open when
         // it was replaced.
         for file in &change.files {
-            self.step("replace", file, |slot| slot.discard(&[file.old]))?;
+            self.with_slot("replace", file, |slot| slot.discard(&[file.old]))?;
         }
         for file in &deleted {
             self.remove_empty_parents(&file.path);
@@ -160,19 +160,19 @@ impl<'a> Applier<'a> {
             }
         }
         self.sync_directories(&change).cannot("sync the project")?;
-        self.close()?;
+        self.close_journal()?;
         Ok(rollback)
     }
 
     /// Deletes the journal, after which the write can no longer be rolled back.
-    pub fn close(&self) -> Result<()> {
+    pub fn close_journal(&self) -> Result<()> {
         fs::remove_file(&self.journal)
             .and_then(|()| self.sync_journal_directory())
             .cannot("close the journal of the apply")
     }
 
     /// Calls `action` with the slot of `file`, and turns an obstacle into an error that names the file.
-    fn step(&self, verb: &str, file: &FileChange, action: impl FnOnce(&SwapSlot<'_>) -> SwapResult) -> Result<()> {
+    fn with_slot(&self, verb: &str, file: &FileChange, action: impl FnOnce(&SwapSlot<'_>) -> SwapResult) -> Result<()> {
         let path = &file.path;
         let outcome = self.cancel.check().and_then(|()| action(&self.slot(path)));
         match outcome.cannot(format_args!("{verb} {path}"))? {
@@ -198,7 +198,7 @@ impl<'a> Applier<'a> {
         // If the slot still holds the displaced file, that file is swapped back. Otherwise the old version comes from
         // the blob store.
         let from_store = if in_slot.is_none() { file.old } else { None };
-        match self.prepare(&slot, &file.path, from_store, change) {
+        match self.prepare_swap(&slot, &file.path, from_store, change) {
             // The user has since put something of their own in the way. The old content is still in a blob.
             Err(error) if matches!(error.kind(), io::ErrorKind::NotADirectory | io::ErrorKind::DirectoryNotEmpty) => {
                 return Ok(false);
@@ -210,7 +210,7 @@ impl<'a> Applier<'a> {
 
     /// Removes any empty directories at `path`. If there is a `version`, creates the parent directories and writes it
     /// into the slot.
-    fn prepare(
+    fn prepare_swap(
         &self,
         slot: &SwapSlot<'_>,
         path: &RelPath,

@@ -131,7 +131,7 @@ impl<'a> SwapSlot<'a> {
         let mut kept = Vec::new();
         for hidden in [&self.slot, &self.spare] {
             if self.discard_name(hidden, stored)?.is_err() {
-                kept.push(self.reveal(hidden)?);
+                kept.push(self.rename_to_visible(hidden)?);
             }
         }
         Ok(kept)
@@ -199,7 +199,7 @@ impl<'a> SwapSlot<'a> {
     }
 
     /// Renames a hidden file to the first free name of the form `NAME.saved-N`, and returns that name.
-    fn reveal(&self, hidden: &RelPath) -> io::Result<RelPath> {
+    fn rename_to_visible(&self, hidden: &RelPath) -> io::Result<RelPath> {
         // This leaves room for the suffix within the 255 bytes that a name may have.
         let name = self.path.name().as_bytes();
         let name = &name[..name.len().min(200)];

@@ -20,7 +20,7 @@ impl Base {
     pub fn rewind(&mut self, project: &Project, holder: BaseHolder, commit: &str, temp_dir: &Path) -> Result<()> {
         let history = GitHistory::open(&project.root, &project.submitter)?.with_cancel(&project.cancel);
         let entries = history.entries(commit)?;
-        let checkout = history.scratch_checkout(commit, temp_dir)?;
+        let checkout = history.temporary_checkout(commit, temp_dir)?;
         let contents = tempfile::tempdir_in(temp_dir).cannot("create a temporary directory for git")?;
         let blobs = BlobStore::new(contents.path().into());
         let base_files = &self.manifest.files;

@@ -22,20 +22,20 @@ pub(super) fn correct(
     collected: &mut CollectedChange,
 ) -> io::Result<()> {
     collected.notes.extend(stashed_work::notes(classifier.upper)?);
-    find_and_apply(collected, |collected, corrections| {
-        jj_sparse_deletions(classifier, &collected.change, corrections)
+    correct_with(collected, |collected, corrections| {
+        drop_jj_sparse_deletions(classifier, &collected.change, corrections)
     })?;
     let paths = collected.change.files.iter().map(|file| file.path.clone());
     for (repository, paths) in HostRepository::group(collector, paths) {
-        find_and_apply(collected, |collected, corrections| {
+        correct_with(collected, |collected, corrections| {
             let change = &collected.change;
-            sparse_checkout(&repository, classifier, change, &paths, corrections)?;
+            correct_sparse_checkout(&repository, classifier, change, &paths, corrections)?;
             if repository.root.is_root() {
-                jj_sparse_additions(collector, &repository, change, corrections)?;
+                drop_jj_sparse_additions(collector, &repository, change, corrections)?;
                 stashed_work::protect(collector, &repository, classifier.upper, &paths, collected, corrections)
             } else {
-                deinitialised_submodule(&repository, classifier, &paths, corrections)?;
-                moved_submodule(&repository, classifier, change, &paths, corrections)
+                correct_deinitialised_submodule(&repository, classifier, &paths, corrections)?;
+                correct_moved_submodule(&repository, classifier, change, &paths, corrections)
             }
         })?;
     }
@@ -43,7 +43,7 @@ pub(super) fn correct(
 }
 
 /// Applies the corrections that `find` makes. Only a full disk is an error.
-fn find_and_apply(
+fn correct_with(
     collected: &mut CollectedChange,
     find: impl FnOnce(&CollectedChange, &mut Corrections) -> io::Result<()>,
 ) -> io::Result<()> {
@@ -59,7 +59,7 @@ fn find_and_apply(
 }
 
 /// Drops the deletions of files that `jj sparse` only left out.
-fn jj_sparse_deletions(
+fn drop_jj_sparse_deletions(
     classifier: &PathClassifier<'_>,
     change: &Change,
     corrections: &mut Corrections,
@@ -77,7 +77,7 @@ fn jj_sparse_deletions(
 }
 
 /// Drops the additions of files that the user's `jj sparse` had left out, and that are now exactly as committed.
-fn jj_sparse_additions(
+fn drop_jj_sparse_additions(
     collector: &Collector<'_>,
     repository: &HostRepository<'_>,
     change: &Change,
@@ -110,7 +110,7 @@ fn jj_sparse_additions(
 
 /// Marks the files of a moved submodule as impossible to store in a change. A change cannot move a submodule's `.git`,
 /// so applying the move would turn them into ordinary files.
-fn moved_submodule(
+fn correct_moved_submodule(
     repository: &HostRepository<'_>,
     classifier: &PathClassifier<'_>,
     change: &Change,
@@ -138,7 +138,7 @@ fn moved_submodule(
 
 /// Drops the deletions that `git submodule deinit` caused. That command leaves an empty directory, whereas `git rm` of
 /// a submodule, which is a real edit, leaves none.
-fn deinitialised_submodule(
+fn correct_deinitialised_submodule(
     repository: &HostRepository<'_>,
     classifier: &PathClassifier<'_>,
     paths: &BTreeSet<RelPath>,
@@ -160,7 +160,7 @@ fn deinitialised_submodule(
 
 /// Drops the deletions of files that a sparse checkout only left out, and the additions of files that it only brought
 /// back.
-fn sparse_checkout(
+fn correct_sparse_checkout(
     repository: &HostRepository<'_>,
     classifier: &PathClassifier<'_>,
     change: &Change,

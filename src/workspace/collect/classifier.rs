@@ -67,12 +67,12 @@ impl PathClassifier<'_> {
                 || scratch::is_version_control(directory.name())
                 || ignores.is_ignored(directory, true)
                 || SharedKind::detect(self.upper, directory).is_some()
-                || self.new_checkout(directory).is_some())
+                || self.describe_new_checkout(directory).is_some())
     }
 
     /// Returns a description of `directory` if the run created it as another checkout of files that the project already
     /// has.
-    pub fn new_checkout(&self, directory: &RelPath) -> Option<&'static str> {
+    pub fn describe_new_checkout(&self, directory: &RelPath) -> Option<&'static str> {
         if self.base.is_repository(directory) || self.base.source_below(directory).next().is_some() {
             return None;
         }

@@ -201,7 +201,7 @@ impl UpperLayerWalk<'_> {
                 let mut scratch = visit.scratch.clone();
                 if scratch.is_none() && self.classifier.is_scratch_directory(&path, &ignores) {
                     scratch = Some(path.clone());
-                    if let Some(kind) = self.classifier.new_checkout(&path) {
+                    if let Some(kind) = self.classifier.describe_new_checkout(&path) {
                         self.collected
                             .notes
                             .push(format!("{path} is {kind}, so the files in it are no part of the change"));

@@ -33,7 +33,7 @@ pub struct CommitEntry {
 }
 
 /// A temporary index and work tree of checkrein's own. The index starts as a commit, and the work tree starts empty.
-pub struct ScratchCheckout<'a> {
+pub struct TemporaryCheckout<'a> {
     history: &'a GitHistory,
     directory: TempDir,
 }
@@ -134,10 +134,10 @@ impl GitHistory {
     }
 
     /// Creates a temporary index of `commit`, with an empty work tree, in a new directory under `temp_dir`.
-    pub fn scratch_checkout(&self, commit: &str, temp_dir: &Path) -> Result<ScratchCheckout<'_>> {
+    pub fn temporary_checkout(&self, commit: &str, temp_dir: &Path) -> Result<TemporaryCheckout<'_>> {
         let directory = std::fs::create_dir_all(temp_dir).and_then(|()| tempfile::tempdir_in(temp_dir));
         let checkout =
-            ScratchCheckout { history: self, directory: directory.cannot("create a temporary directory for git")? };
+            TemporaryCheckout { history: self, directory: directory.cannot("create a temporary directory for git")? };
         std::fs::create_dir(checkout.directory.path().join("tree")).cannot("create a temporary directory for git")?;
         checkout.git(&["read-tree", commit], &[])?;
         Ok(checkout)
@@ -173,7 +173,7 @@ impl GitHistory {
     }
 }
 
-impl ScratchCheckout<'_> {
+impl TemporaryCheckout<'_> {
     /// Opens the temporary work tree.
     pub fn work_tree(&self) -> Result<FileTree> {
         FileTree::open(&self.directory.path().join("tree")).cannot("read git's files")

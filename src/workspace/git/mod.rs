@@ -102,7 +102,7 @@ impl GitRepository {
     /// Returns the paths in the index, relative to the work tree. The list is cached in the directory `cache`, if that
     /// is given.
     pub fn tracked(&self, cache: Option<&Path>) -> Result<Vec<RelPath>, String> {
-        let mut git = self.bare_command();
+        let mut git = self.command_without_env();
         git.arg("--git-dir").arg(&self.git_dir).arg("--work-tree").arg(&self.work_tree).args(["ls-files", "-z"]);
         git.stdin(Stdio::null());
         let listed = match cache {
@@ -195,7 +195,7 @@ impl GitRepository {
             std::io::Result::Ok((index, fs::File::open(list)?, directory))
         };
         let (index, list, _directory) = prepare().map_err(|error| error.to_string())?;
-        let mut git = self.bare_command();
+        let mut git = self.command_without_env();
         git.env("GIT_INDEX_FILE", &index)
             .args(["-c", "core.hooksPath=/dev/null", "-c", "core.splitIndex=false"])
             .stdin(list);
@@ -239,7 +239,7 @@ impl GitRepository {
     /// Returns a git command for this repository. It uses the user's own settings, which configure filters and line
     /// endings, but runs no hook and never prompts. `work_tree` replaces the real work tree, if it is given.
     pub(super) fn command(&self, work_tree: Option<&Path>) -> Command {
-        let mut git = self.bare_command();
+        let mut git = self.command_without_env();
         let work_tree = work_tree.unwrap_or(&self.work_tree);
         git.envs(&self.variables).env("GIT_TERMINAL_PROMPT", "0").current_dir(work_tree).stdin(Stdio::null());
         for setting in ["hooksPath=/dev/null", "splitIndex=false", "sparseCheckout=false"] {
@@ -266,7 +266,7 @@ impl GitRepository {
     }
 
     /// Returns a git command with an empty environment, apart from PATH.
-    fn bare_command(&self) -> Command {
+    fn command_without_env(&self) -> Command {
         let mut git = Command::new("git");
         git.env_clear()
             .env("PATH", &self.search_path)

@@ -125,7 +125,7 @@ impl Filter {
         if let (OwnProgramKind::Helper, Some(caller)) = (kind, lineage.first()) {
             lock(&self.marks).mark_allowed(caller.id, AllowMark::Allowed);
         }
-        Some(kind.in_words())
+        Some(kind.reason_for_allowing())
     }
 
     /// Fails or denies an exec call whose arguments could not be read.

@@ -46,7 +46,7 @@ impl ExitWatcher {
                 && poll_fd(&thread_state.stop, PollFlags::IN, Some(Duration::ZERO)).is_empty()
             {
                 // Waking for each of many short commands slows them down, so exits are batched where that is safe.
-                can_batch |= thread_state.collect();
+                can_batch |= thread_state.record_exits();
                 if can_batch {
                     std::thread::sleep(BATCH_DELAY);
                 }
@@ -72,15 +72,15 @@ impl ExitWatcher {
     }
 
     /// Records the exit of each watched process that has ended.
-    pub fn collect(&self) {
-        self.0.collect();
+    pub fn record_exits(&self) {
+        self.0.record_exits();
     }
 }
 
 impl ExitWatcherState {
     /// Records the exit of each watched process that has ended. Returns true if this showed that the kernel still
     /// reports the exit status of a reaped process, in which case there is no hurry to read one.
-    fn collect(&self) -> bool {
+    fn record_exits(&self) -> bool {
         let mut is_kept = false;
         let mut watched = lock(&self.watched);
         let mut ended = Vec::with_capacity(MAX_WATCHED + 1);
@@ -89,7 +89,7 @@ impl ExitWatcherState {
         {
             let _ = epoll::delete(&self.epoll, &pidfd);
             self.event_writer.record(Event::Exit { pid: process.pid, exit: exit::exit_status(process, &pidfd) });
-            is_kept = is_kept || exit::is_status_kept(&pidfd);
+            is_kept = is_kept || exit::has_status_after_reaping(&pidfd);
         }
         is_kept
     }

@@ -195,7 +195,7 @@ impl Filter {
         // A call that cannot be read is allowed, and the finished change is judged by the same rules.
         let (operations, directories) =
             FileWrite::read(&call).map(|write| self.files.effects(&write)).unwrap_or_default();
-        self.warn_of_foreign(operations.iter().map(|(path, _)| path).chain(&directories));
+        self.warn_if_another_user_owns(operations.iter().map(|(path, _)| path).chain(&directories));
         let mut rulings = Vec::new();
         for (path, operation) in operations {
             if let Some(ruling) = self.rule_on(&path, operation, &call) {
@@ -319,7 +319,7 @@ impl Filter {
 
     /// Adds a note when the call writes to a shared path that another user owns. The kernel's own error for that is
     /// only "Value too large for defined data type".
-    fn warn_of_foreign<'a>(&self, paths: impl Iterator<Item = &'a RelPath>) {
+    fn warn_if_another_user_owns<'a>(&self, paths: impl Iterator<Item = &'a RelPath>) {
         let FilterFiles { base, host_tree, warned_foreign, classifier, .. } = &self.files;
         for path in paths {
             let Some(shared) = path.directories().chain([path.clone()]).find(|directory| base.is_shared(directory))

@@ -144,7 +144,7 @@ impl Filter {
     }
 
     /// Returns whether an answer that arrived after the call was held would now decide it.
-    pub fn is_outdated(&self, held: &BlockedCall) -> bool {
+    pub fn is_decided_by_newer_answer(&self, held: &BlockedCall) -> bool {
         let grants = self.grants.lock();
         let ruling = match (&held.exec, held.request.paths.first(), held.request.file_op) {
             (Some(exec), ..) => grants.permissions.command(&exec.invocation),

@@ -124,7 +124,7 @@ impl OwnPrograms {
 
 impl OwnProgramKind {
     /// Returns the reason that the evidence gives for allowing such a program.
-    pub fn in_words(self) -> &'static str {
+    pub fn reason_for_allowing(self) -> &'static str {
         match self {
             Self::Command => "the task's own command",
             Self::Agent => "the agent itself",

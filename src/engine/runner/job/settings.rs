@@ -65,7 +65,7 @@ impl Job {
                 description: BlockReason::Variable(names.join(" and ")).to_string(),
                 needs_user: true,
             });
-            if !names.is_empty() && self.run()?.wait() != wait.as_ref() {
+            if !names.is_empty() && self.run()?.recorded_wait() != wait.as_ref() {
                 self.update(|run| run.set_wait(wait))?;
             }
             match (fetched, self.kill_reason()) {

@@ -127,7 +127,7 @@ impl<'a> SandboxSession<'a> {
             monitor: None,
             time_used: Duration::ZERO,
             is_paused: false,
-            services: services::prepare_all(job, spec.scratch)?,
+            services: services::prepare_all(job, spec.directory)?,
             exec_sessions: HashMap::new(),
             _hooks: hooks,
         })
@@ -167,7 +167,7 @@ impl<'a> SandboxSession<'a> {
     pub fn end(self) -> (Overlay, Vec<CheckResult>) {
         let before = children_usage();
         drop(self.sandbox);
-        self.filter.exits.collect();
+        self.filter.exits.record_exits();
         let after = children_usage();
         self.job.event_writer.record(Event::Resources {
             cpu_millis: after.cpu_millis.saturating_sub(before.cpu_millis),
@@ -185,7 +185,7 @@ impl<'a> SandboxSession<'a> {
         streams: CommandStdio<'_>,
         budget: Budget,
     ) -> Result<CommandOutcome> {
-        self.start_step(
+        self.run_and_supervise(
             Event::Step { name: name.into(), command: command.line() },
             command.argv().into(),
             streams,
@@ -200,10 +200,15 @@ impl<'a> SandboxSession<'a> {
         if task.resolved_agent.agent.is_some() {
             self.filter.expect_agent(&launch.argv);
         }
-        self.start_step(Event::Step { name: "agent".into(), command }, launch, CommandStdio::Terminal, task.budget())
+        self.run_and_supervise(
+            Event::Step { name: "agent".into(), command },
+            launch,
+            CommandStdio::Terminal,
+            task.budget(),
+        )
     }
 
-    fn start_step(
+    fn run_and_supervise(
         &mut self,
         step: Event,
         launch: SandboxCommand,
@@ -232,7 +237,7 @@ impl<'a> SandboxSession<'a> {
                 _ => {}
             }
         }
-        self.services.iter_mut().for_each(ServiceProcess::record_cleared);
+        self.services.iter_mut().for_each(ServiceProcess::record_killed_with_check);
         // A limit that the killed command exceeded must not count against the next one.
         self.watchdog.take_breach_at_end();
         Ok(())

@@ -45,7 +45,7 @@ enum ServiceState {
     Starting,
     Ready,
     /// The service was killed along with a check that had to be ended.
-    Cleared,
+    KilledWithCheck,
     Failed(String),
 }
 
@@ -162,9 +162,9 @@ impl ServiceProcess {
     }
 
     /// Records that the service was killed along with a check, so that it is started again.
-    pub fn record_cleared(&mut self) {
+    pub fn record_killed_with_check(&mut self) {
         if self.state == ServiceState::Ready {
-            self.state = ServiceState::Cleared;
+            self.state = ServiceState::KilledWithCheck;
         }
     }
 
@@ -175,7 +175,7 @@ impl ServiceProcess {
             ServiceState::Unstarted => return None,
             ServiceState::Starting => Some("was not ready when the run ended".into()),
             ServiceState::Failed(why) => Some(why.clone()),
-            ServiceState::Ready | ServiceState::Cleared => None,
+            ServiceState::Ready | ServiceState::KilledWithCheck => None,
         };
         let mut log = self.read_log();
         if !self.readiness_output.is_empty() {

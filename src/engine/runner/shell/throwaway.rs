@@ -46,7 +46,7 @@ pub fn open(
         let overlay = Overlay::create(&scratch, &files.project, &base, &[], strategy)?;
         let view = SandboxView {
             paths,
-            scratch: &scratch,
+            sandbox_dir: &scratch,
             project: &task.project,
             layers: &overlay.layers,
             object_stores: base.object_stores(),
