@@ -1,4 +1,5 @@
-//! From a key to the screen, under each load, as a ratio to a quiet console in the same run: `cargo bench --bench console`.
+//! Measures the time from a key press to the console's response under several loads, and compares each with an idle
+//! console. Run it with `cargo bench --bench console`.
 
 #[path = "../tests/support/mod.rs"]
 pub mod support;
@@ -9,6 +10,7 @@ use support::{ESCAPE, Terminal, World};
 
 const PRESSES: usize = 40;
 
+/// A function that sets up one load, and returns a console that shows it.
 type Load = fn(&World) -> Terminal;
 
 fn main() {
@@ -34,23 +36,24 @@ fn main() {
     for (name, load) in loads {
         let world = World::new(env!("CARGO_BIN_EXE_checkrein").into());
         let mut console = load(&world);
-        // The banner is drawn only once the runs have been told to freeze.
-        let times = [("?", "Keys"), ("K", "FROZEN")].map(|(key, sign)| measure(&mut console, key, sign));
-        let cells = times.iter().zip(*quiet.get_or_insert(times)).map(|([median, slowest], [usual, _])| {
-            format!("{:>26}", format!("{:.1}x {median:.1} ms ({slowest:.1})", median / usual))
+        // The console draws the FROZEN banner only after it has asked the runs to freeze.
+        let times =
+            [("?", "Keys"), ("K", "FROZEN")].map(|(key, expected_text)| measure(&mut console, key, expected_text));
+        let cells = times.iter().zip(*quiet.get_or_insert(times)).map(|([median, slowest], [quiet_median, _])| {
+            format!("{:>26}", format!("{:.1}x {median:.1} ms ({slowest:.1})", median / quiet_median))
         });
         println!("{name:34}{}", cells.collect::<String>());
     }
 }
 
-/// The median and the slowest, in milliseconds.
-fn measure(console: &mut Terminal, key: &str, sign: &str) -> [f64; 2] {
+/// Times how long `key` takes to show `expected_text`. Returns the median and the slowest time, in milliseconds.
+fn measure(console: &mut Terminal, key: &str, expected_text: &str) -> [f64; 2] {
     let mut once = || {
         let began = Instant::now();
         console.press(key);
-        console.spin_until(sign);
+        console.spin_until(expected_text);
         let took = began.elapsed().as_secs_f64() * 1000.0;
-        console.press(ESCAPE).see_no(sign);
+        console.press(ESCAPE).see_gone(expected_text);
         took
     };
     let mut times: Vec<f64> = (0..PRESSES).map(|_| once()).collect();
@@ -58,14 +61,16 @@ fn measure(console: &mut Terminal, key: &str, sign: &str) -> [f64; 2] {
     [times[PRESSES / 2], times[PRESSES - 1]]
 }
 
-fn open(world: &World, script: &str, keys: &str, sign: &str) -> Terminal {
+/// Runs `script` as a task, opens the console, presses `keys`, and waits for `expected_text`.
+fn open(world: &World, script: &str, keys: &str, expected_text: &str) -> Terminal {
     world.run("work", &[], script);
     let mut console = Terminal::checkrein(world, &[]);
-    console.see("work.1").press(keys).see(sign);
+    console.see("work.1").press(keys).see(expected_text);
     console
 }
 
-fn with_history(world: &World, keys: &str, sign: &str) -> Terminal {
-    world.with_history(10_000);
-    open(world, "true", keys, sign)
+/// Opens the console on a store that holds 10,000 finished runs.
+fn with_history(world: &World, keys: &str, expected_text: &str) -> Terminal {
+    world.fill_history(10_000);
+    open(world, "true", keys, expected_text)
 }

@@ -1,4 +1,5 @@
-//! checkrein beside each peer in one run: `cargo bench --bench peers -- [--tenfold] [NAME…]`. See docs/performance.md.
+//! Measures checkrein and comparable tools (its peers) in the same run. Run it with `cargo bench --bench peers --
+//! [--tenfold] [NAME…]`. docs/performance.md has the results.
 
 mod measure;
 mod memory;
@@ -10,9 +11,9 @@ mod work;
 
 use measure::Bench;
 
-type Work = fn(&Bench);
+type Benchmark = fn(&Bench);
 
-const WORKS: [(&str, Work); 12] = [
+const BENCHMARKS: [(&str, Benchmark); 12] = [
     ("start", start::small_project),
     ("large", start::large_project),
     ("commands", work::short_commands),
@@ -29,24 +30,28 @@ const WORKS: [(&str, Work); 12] = [
 
 fn main() {
     let (flags, names): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with('-'));
-    let known = WORKS.map(|(name, _)| name);
+    let known = BENCHMARKS.map(|(name, _)| name);
     assert!(names.iter().all(|name| known.contains(&name.as_str())), "choose from {known:?}");
     let scale = if flags.iter().any(|flag| flag == "--tenfold") { 10 } else { 1 };
     println!("{:44}{:>12}{:>28}{:>10}  target", "work", "checkrein", "peer", "ratio");
-    for (_, work) in WORKS.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|it| it == name)) {
-        let (bench, before) = (Bench::new(scale), ticks());
-        let [scheduler, runner] = memory::peaks_during(&bench.world.state, || work(&bench));
+    for (_, benchmark) in
+        BENCHMARKS.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|chosen| chosen == name))
+    {
+        let bench = Bench::new(scale);
+        let before = cpu_ticks();
+        let [scheduler, runner] = memory::peaks_during(&bench.world.state, || benchmark(&bench));
         println!("  peak memory: the scheduler {scheduler:.0} MiB, a runner {runner:.0} MiB");
-        let after = ticks();
-        let (all, stolen) = (after[0] - before[0], after[1] - before[1]);
+        let after = cpu_ticks();
+        let all = after[0] - before[0];
+        let stolen = after[1] - before[1];
         if stolen * 20 > all {
             println!("  unsure: this virtual machine's host took {}% of its time", stolen * 100 / all);
         }
     }
 }
 
-/// Of all processors: every tick, and those that a host has stolen.
-fn ticks() -> [u64; 2] {
+/// Returns the clock ticks of all processors so far, and how many of them a virtual machine's host has stolen.
+fn cpu_ticks() -> [u64; 2] {
     let table = std::fs::read_to_string("/proc/stat").unwrap();
     let kinds: Vec<u64> = table.split_whitespace().skip(1).take(8).flat_map(str::parse).collect();
     [kinds.iter().sum(), kinds[7]]

@@ -1,33 +1,35 @@
-//! The most memory that the scheduler and any one runner have held during a piece of work.
+//! Measures the peak memory of the scheduler and of the runners during a benchmark.
 
 use std::fs;
 use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-/// In MiB. The kernel keeps each peak, so a look now and then misses only a runner's last moments.
+/// Runs `work`, and returns the peak memory of the scheduler and of the largest runner, in MiB. The kernel records each
+/// process's peak, so polling misses only a runner's last moments.
 pub fn peaks_during(state: &Path, work: impl FnOnce()) -> [f64; 2] {
-    let (working, over) = channel::<()>();
+    let (stop_sender, stop_receiver) = channel::<()>();
     std::thread::scope(|scope| {
-        let looking = scope.spawn(move || {
-            let mut most = [0.0_f64; 2];
-            while over.recv_timeout(Duration::from_millis(70)) == Err(RecvTimeoutError::Timeout) {
-                let Ok(Ok(scheduler)) = fs::read_to_string(state.join("scheduler.lock")).map(|it| it.parse()) else {
+        let poller = scope.spawn(move || {
+            let mut peaks = [0.0_f64; 2];
+            while stop_receiver.recv_timeout(Duration::from_millis(70)) == Err(RecvTimeoutError::Timeout) {
+                let Ok(Ok(scheduler)) = fs::read_to_string(state.join("scheduler.lock")).map(|pid| pid.parse()) else {
                     continue;
                 };
                 let runners = fs::read_to_string(format!("/proc/{scheduler}/task/{scheduler}/children"));
                 let runners = runners.iter().flat_map(|all| all.split_whitespace()).flat_map(str::parse);
-                most = [most[0].max(peak(scheduler)), runners.map(peak).fold(most[1], f64::max)];
+                peaks = [peaks[0].max(peak(scheduler)), runners.map(peak).fold(peaks[1], f64::max)];
             }
-            most
+            peaks
         });
         work();
-        drop(working);
-        looking.join().unwrap()
+        drop(stop_sender);
+        poller.join().unwrap()
     })
 }
 
-/// In MiB, with the program's own pages. Zero for a process that has gone.
+/// Returns a process's peak resident memory in MiB, including the binary's pages. Returns zero if the process has
+/// exited.
 pub fn peak(pid: i32) -> f64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let kibibytes =

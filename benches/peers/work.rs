@@ -1,11 +1,12 @@
-//! What the sandbox, the filter and the evidence add to real work.
+//! Benchmarks of the overhead that the sandbox, the filter and the evidence add to real work.
 
 use jiff::Timestamp;
 
 use crate::measure::{Bench, Target, compare, medians};
 use crate::support::{KEY, Model, World, text};
 
-/// Prints the milliseconds to the first byte of each of 200 replies. Its arguments are the address, and the size of a request.
+/// A Python script that prints the milliseconds to the first byte of each of 200 replies. Its arguments are the
+/// server's address and the size of a request in bytes.
 const CALLER: &str = r#"
 import http.client, json, os, sys, time
 server = http.client.HTTPConnection(sys.argv[1].removeprefix("http://"))
@@ -22,24 +23,34 @@ for _ in range(200):
     print(took * 1000)
 "#;
 
+/// Measures the filter's cost for each program start.
 pub fn short_commands(bench: &Bench) {
     let count = 2000 * bench.scale;
     let script = format!("for n in $(seq {count}); do /bin/true; done");
-    against_bare(bench, &format!("{count} short commands"), &script, "", 1.3, 7);
+    compare_with_bare(bench, &format!("{count} short commands"), &script, "", 1.3, 7);
 }
 
+/// Measures a clean release build of a small crate.
 pub fn cargo_build(bench: &Bench) {
-    take(bench, "crate");
+    use_project(bench, "crate");
     let script =
         format!("for n in $(seq {}); do cargo build -q --offline --release --target-dir target/$n; done", bench.scale);
-    against_bare(bench, &format!("cargo build of serde_json, {} clean", bench.scale), &script, "rm -r target", 1.05, 5);
+    compare_with_bare(
+        bench,
+        &format!("cargo build of serde_json, {} clean", bench.scale),
+        &script,
+        "rm -r target",
+        1.05,
+        5,
+    );
 }
 
+/// Measures a clean install of npm packages from the cache.
 pub fn npm_ci(bench: &Bench) {
-    take(bench, "site").shell(&format!("cp -R {}/npm-cache ~/.npm", bench.peers));
+    use_project(bench, "site").shell(&format!("cp -R {}/npm-cache ~/.npm", bench.peers));
     let script =
         format!("for n in $(seq {}); do npm ci --silent --offline --no-audit --no-update-notifier; done", bench.scale);
-    against_bare(
+    compare_with_bare(
         bench,
         &format!("npm ci of eslint and express, {} clean", bench.scale),
         &script,
@@ -49,16 +60,20 @@ pub fn npm_ci(bench: &Bench) {
     );
 }
 
-/// From the agent's end to the verdict.
+/// Compares the time from the agent's end to the verdict with the time of the same check outside a sandbox.
 pub fn verification(bench: &Bench) {
-    let (world, check) = (take(bench, "crate"), "cargo build -q --offline");
-    (0..20 * bench.scale).for_each(|page| world.write(format!("docs/{page}.md"), "A page\n"));
-    // Its time-stamps must have settled, as they have in a project that is being worked on.
+    let world = use_project(bench, "crate");
+    let check = "cargo build -q --offline";
+    for page in 0..20 * bench.scale {
+        world.write(format!("docs/{page}.md"), "A page\n");
+    }
+    // The sleep lets the files' timestamps age, as they have in a project that is in use.
     world.shell(&format!("{check}; sleep 3"));
     let mut round = 0;
     let [own, bare] = medians(9, || {
         round += 1;
-        let (id, edit) = (format!("edit-{round}"), format!("sed -i 's/: [0-9]*/: {round}/' src/main.rs"));
+        let id = format!("edit-{round}");
+        let edit = format!("sed -i 's/: [0-9]*/: {round}/' src/main.rs");
         assert_eq!(world.run(&id, &["--check", check], &format!("{edit}; echo >> src/main.rs"))["verdict"], "verified");
         let at = |kind| text(&world.events_of(&id, kind)[0]["at"]).parse::<Timestamp>().unwrap();
         let own = at("verdict").duration_since(at("ended")).as_secs_f64() * 1000.0;
@@ -69,13 +84,15 @@ pub fn verification(bench: &Bench) {
         &format!("verifying one line, warm, {} pages", 20 * bench.scale),
         own,
         ("bare", bare),
-        Target::AtMostMore(100.0),
+        Target::MaxExtraMillis(100.0),
     );
 }
 
+/// Compares recording a flood of terminal output with sending it through tmux.
 pub fn terminal_output(bench: &Bench) {
-    let (world, megabytes) = (&bench.world, 100 * bench.scale);
-    world.configure("roles/coder.toml", "limits.output = '4GiB'");
+    let world = &bench.world;
+    let megabytes = 100 * bench.scale;
+    world.write_config("roles/coder.toml", "limits.output = '4GiB'");
     let script = format!(
         "yes 'src/shop/total.rs:120: the quick brown fox jumps over the lazy dog again' | head -c {megabytes}000000"
     );
@@ -83,11 +100,13 @@ pub fn terminal_output(bench: &Bench) {
         "tmux -S ../tmux -f /dev/null new -d -x 100 -y 30 \"{script}; tmux wait-for -S over\" \\; wait-for over"
     );
     let [own, tmux] = medians(bench.repeats(3), || [bench.task(&script), bench.command(&["sh", "-c", &tmux])]);
-    compare(&format!("{megabytes} MB of output, recorded"), own, ("tmux", tmux), Target::AtMostTimes(1.0));
+    compare(&format!("{megabytes} MB of output, recorded"), own, ("tmux", tmux), Target::MaxRatio(1.0));
 }
 
+/// Measures the latency that the gateway adds to a model call.
 pub fn gateway(bench: &Bench) {
-    let (world, size) = (&bench.world, 100_000 * bench.scale);
+    let world = &bench.world;
+    let size = 100_000 * bench.scale;
     let model = Model::start(world, []);
     world.export("ANTHROPIC_API_KEY", KEY);
     world.write("caller.py", CALLER);
@@ -95,17 +114,20 @@ pub fn gateway(bench: &Bench) {
     world.run("calls", &["--provider", "anthropic"], &format!("python3 caller.py $ANTHROPIC_BASE_URL {size}"));
     let through = world.checkrein(&["log", "calls"]);
     let mut pairs = through.lines().zip(direct.lines());
-    let [own, direct] = medians(200, || <[_; 2]>::from(pairs.next().unwrap()).map(|line| line.parse().expect(line)));
+    let [own, direct] = medians(200, || {
+        let (through, direct) = pairs.next().unwrap();
+        [through, direct].map(|line| line.parse().expect(line))
+    });
     compare(
         &format!("first byte, for a request of {} KB", size / 1000),
         own,
         ("direct", direct),
-        Target::AtMostMore(2.0),
+        Target::MaxExtraMillis(2.0),
     );
 }
 
-/// `clean` takes away what the bare run has left.
-fn against_bare(bench: &Bench, work: &str, script: &str, clean: &str, most: f64, repeats: usize) {
+/// Compares `script` as a task with `script` outside a sandbox. `clean` removes what the run outside leaves behind.
+fn compare_with_bare(bench: &Bench, work: &str, script: &str, clean: &str, max_ratio: f64, repeats: usize) {
     let script = format!("set -e; {script}");
     bench.task("true");
     let [own, bare] = medians(bench.repeats(repeats), || {
@@ -113,11 +135,11 @@ fn against_bare(bench: &Bench, work: &str, script: &str, clean: &str, most: f64,
         bench.world.shell(clean);
         times
     });
-    compare(work, own, ("bare", bare), Target::AtMostTimes(most));
+    compare(work, own, ("bare", bare), Target::MaxRatio(max_ratio));
 }
 
-/// Makes one of the gathered projects the developer's.
-fn take<'a>(bench: &'a Bench, name: &str) -> &'a World {
+/// Copies one of the projects from `benches/gather-peers` into the user's project, and commits it.
+fn use_project<'a>(bench: &'a Bench, name: &str) -> &'a World {
     let world = bench.with_tools();
     world.shell(&format!(
         "cp -R {}/{name}/. .; printf '/target\\nnode_modules\\n' > .gitignore; git add -A; git commit -qm Project",

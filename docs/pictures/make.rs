@@ -1,4 +1,4 @@
-//! Takes the demo's tour in a real terminal, and saves some of its screens as SVG: `cargo test --test pictures`.
+//! Follows the demo's tour in a real terminal, and saves some of its screens as SVG: `cargo test --test pictures`.
 
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
@@ -6,26 +6,26 @@ pub mod support;
 use support::{ESCAPE, Terminal, World};
 use vt100::{Cell, Color, Screen};
 
-const CELL: (f32, f32) = (8.4, 17.0);
+// These sizes are in pixels.
+const CELL_WIDTH: f32 = 8.4;
+const CELL_HEIGHT: f32 = 17.0;
 const MARGIN: f32 = 12.0;
 
 fn main() {
     let world = World::new(env!("CARGO_BIN_EXE_checkrein").into());
-    world.configure("config.toml", "console.theme = 'dark'");
+    world.write_config("config.toml", "console.theme = 'dark'");
     let mut console = Terminal::checkrein(&world, &["demo"]);
     console.resize(110, 26).see("Finished (3)").see("Needs you (2)");
-    console.take_tour(|console, hint| {
+    console.follow_tour(|console, hint| {
         if hint.contains("is held for you") {
             save(console.see("y once"), "gate");
         } else if hint.contains("waits as a change") {
             console.press("\r").see("▌[ ] README.md");
-            let (column, row) = console.press("]").see("▌[ ] shop/total.py").place_of("return");
+            let (column, row) = console.press("]").see("▌[ ] shop/total.py").position_of("return");
             let colour = |screen: &Screen, column: usize| screen.cell(row as u16 - 1, column as u16).map(Cell::fgcolor);
             support::eventually(|| {
-                console
-                    .read(|screen| colour(screen, column) != colour(screen, column - 2))
-                    .then_some(())
-                    .ok_or("its colours".into())
+                let is_highlighted = console.read(|screen| colour(screen, column) != colour(screen, column - 2));
+                support::ensure(is_highlighted, "the syntax highlighting")
             });
             save(console, "review");
             console.press(ESCAPE).see("Needs you");
@@ -35,10 +35,12 @@ fn main() {
     });
 }
 
+/// Writes the console's screen to `docs/pictures/NAME.svg`.
 fn save(console: &Terminal, name: &str) {
     std::fs::write(format!("{}/docs/pictures/{name}.svg", env!("CARGO_MANIFEST_DIR")), console.read(picture)).unwrap();
 }
 
+/// Returns the CSS colour for a terminal colour.
 fn colour(colour: Color) -> String {
     const PALETTE: [&str; 8] = ["#16191f", "#ff7b82", "#6fd08c", "#e6c06a", "#6cb6ff", "#d2a0ff", "#6fd0d0", "#d4d8e0"];
     match colour {
@@ -48,50 +50,61 @@ fn colour(colour: Color) -> String {
     }
 }
 
-/// Lines are drawn, and each word is given its width, so that it does not matter which font a reader has.
+/// Renders a screen as SVG. Borders are drawn as paths and each word has a fixed width, so any font gives the same
+/// layout.
 fn picture(screen: &Screen) -> String {
-    let (rows, columns): (u16, u16) = (screen.size().0.into(), screen.size().1.into());
-    let (width, height) = (f32::from(columns) * CELL.0 + 2.0 * MARGIN, f32::from(rows) * CELL.1 + 2.0 * MARGIN);
-    let (mut grounds, mut words) = (String::new(), String::new());
+    let rows = u16::from(screen.size().0);
+    let columns = u16::from(screen.size().1);
+    let width = f32::from(columns) * CELL_WIDTH + 2.0 * MARGIN;
+    let height = f32::from(rows) * CELL_HEIGHT + 2.0 * MARGIN;
+    let mut backgrounds = String::new();
+    let mut words = String::new();
     for row in 0..rows {
         let cells: Vec<(u16, &Cell)> =
             (0..columns).filter_map(|column| Some((column, screen.cell(row, column)?))).collect();
-        let (left, top) = (|column: u16| MARGIN + f32::from(column) * CELL.0, MARGIN + f32::from(row) * CELL.1);
+        let left = |column: u16| MARGIN + f32::from(column) * CELL_WIDTH;
+        let top = MARGIN + f32::from(row) * CELL_HEIGHT;
         for run in cells
             .chunk_by(|(_, a), (_, b)| a.bgcolor() == b.bgcolor())
             .filter(|run| colour(run[0].1.bgcolor()) != "#16191f")
         {
-            grounds += &format!(
+            backgrounds += &format!(
                 r#"<rect x="{:.1}" y="{top}" width="{:.1}" height="{}" fill="{}"/>"#,
                 left(run[0].0),
-                run.len() as f32 * CELL.0,
-                CELL.1,
+                run.len() as f32 * CELL_WIDTH,
+                CELL_HEIGHT,
                 colour(run[0].1.bgcolor())
             );
         }
         let is_letter = |cell: &Cell| cell.contents().is_ascii() && !cell.contents().trim().is_empty();
+        // Neighbouring cells are drawn together if they form a word or a horizontal line in one style.
         let joins = |a: &Cell, b: &Cell| {
             (a.fgcolor(), a.bold()) == (b.fgcolor(), b.bold())
                 && ((is_letter(a) && is_letter(b)) || [a.contents(), b.contents()] == ["─"; 2])
         };
         for run in cells.chunk_by(|(_, a), (_, b)| joins(a, b)).filter(|run| !run[0].1.contents().trim().is_empty()) {
-            let (x, span, first, ink) =
-                (left(run[0].0), run.len() as f32 * CELL.0, run[0].1, colour(run[0].1.fgcolor()));
+            let x = left(run[0].0);
+            let span = run.len() as f32 * CELL_WIDTH;
+            let first = run[0].1;
+            let foreground = colour(run[0].1.fgcolor());
             let text: String = run.iter().map(|(_, cell)| cell.contents()).collect();
-            words += &match arms(first.contents()) {
-                Some([up, down, back, on]) => {
-                    let (middle, level) = (x + CELL.0 / 2.0, top + CELL.1 / 2.0);
-                    let (from, to) = (if back { x } else { middle }, if on { x + span } else { middle });
-                    let (high, low) = (if up { top } else { level }, if down { top + CELL.1 } else { level });
-                    format!(r#"<path d="M{from:.1} {level}H{to:.1}M{middle:.1} {high}V{low}" stroke="{ink}"/>"#)
+            words += &match line_directions(first.contents()) {
+                Some([up, down, to_left, to_right]) => {
+                    let centre_x = x + CELL_WIDTH / 2.0;
+                    let centre_y = top + CELL_HEIGHT / 2.0;
+                    let from = if to_left { x } else { centre_x };
+                    let to = if to_right { x + span } else { centre_x };
+                    let high = if up { top } else { centre_y };
+                    let low = if down { top + CELL_HEIGHT } else { centre_y };
+                    format!(
+                        r#"<path d="M{from:.1} {centre_y}H{to:.1}M{centre_x:.1} {high}V{low}" stroke="{foreground}"/>"#
+                    )
                 }
                 None => {
-                    let (text, weight) = (
-                        text.replace('&', "&amp;").replace('<', "&lt;"),
-                        if first.bold() { r#" font-weight="bold""# } else { "" },
-                    );
+                    let text = text.replace('&', "&amp;").replace('<', "&lt;");
+                    let weight = if first.bold() { r#" font-weight="bold""# } else { "" };
                     format!(
-                        r#"<text x="{x:.1}" y="{}" textLength="{span:.1}" fill="{ink}"{weight}>{text}</text>"#,
+                        r#"<text x="{x:.1}" y="{}" textLength="{span:.1}" fill="{foreground}"{weight}>{text}</text>"#,
                         top + 13.0
                     )
                 }
@@ -102,12 +115,14 @@ fn picture(screen: &Screen) -> String {
     let frame = format!(
         r#"xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" font-family="DejaVu Sans Mono,Menlo,Consolas,monospace" font-size="14""#
     );
-    format!("<svg {frame}>\n<rect width=\"100%\" height=\"100%\" rx=\"8\" fill=\"#16191f\"/>{grounds}\n{words}</svg>\n")
+    format!(
+        "<svg {frame}>\n<rect width=\"100%\" height=\"100%\" rx=\"8\" fill=\"#16191f\"/>{backgrounds}\n{words}</svg>\n"
+    )
 }
 
-/// Up, down, left and right.
-fn arms(symbol: &str) -> Option<[bool; 4]> {
-    let place = "─│┃┌┐└┘├┤".chars().position(|known| symbol.starts_with(known))?;
-    let ways = ["lr", "ud", "ud", "dr", "dl", "ur", "ul", "udr", "udl"][place];
-    Some(['u', 'd', 'l', 'r'].map(|way| ways.contains(way)))
+/// Returns whether a box-drawing character has a line going up, down, left and right, or `None` for other characters.
+fn line_directions(symbol: &str) -> Option<[bool; 4]> {
+    let index = "─│┃┌┐└┘├┤".chars().position(|known| symbol.starts_with(known))?;
+    let directions = ["lr", "ud", "ud", "dr", "dl", "ur", "ul", "udr", "udl"][index];
+    Some(['u', 'd', 'l', 'r'].map(|direction| directions.contains(direction)))
 }

@@ -1,4 +1,5 @@
-//! From a fresh clone to a verified change with two commands: real Claude Code, and the real package managers.
+//! Tests that two commands lead from a fresh clone to a verified change, with the real Claude Code and package
+//! managers.
 
 use crate::installed::Agent;
 use crate::support::registry::Registry;
@@ -7,25 +8,28 @@ use crate::support::*;
 
 as_root_and_as_user!(in_a_cargo_project, in_a_pnpm_monorepo, in_a_uv_project);
 
-/// `lock` makes the lockfile. Then the developer clones the project, and has nothing of it in any cache.
+/// Runs `lock` to make the lockfile, clones the project with empty caches, and has the agent run `work`. Returns the
+/// changed paths.
 fn clone_and_work(world: &World, agent: &Agent, registry: &Registry, lock: &str, work: &str) -> Vec<String> {
     world.shell(&format!(
         "{} {lock}; git add -A; git commit -qm Shop; cd ..; mv shop upstream; git clone -q upstream shop
         rm -rf ~/.cargo/registry ~/.cache ~/.local/share/pnpm",
-        registry.on_host
+        registry.proxy_prefix
     ));
     agent.model.script("", [Step::shell(work), Step::Report, Step::say("That is all.")]);
 
-    let said = world.checkrein(&["init", "--yes"]);
-    assert_has(&said, &format!("Allow {}", registry.host));
+    let printed = world.checkrein(&["init", "--yes"]);
+    assert_contains(&printed, &format!("Allow {}", registry.host));
     let run = agent.verified(world, world.checkrein(&["add", "--goal", "Use the package right"]).trim());
     assert_eq!(run["checks"].as_array().unwrap().len(), 1);
     run["files"].as_array().unwrap().iter().map(|file| text(&file["path"]).to_owned()).collect()
 }
 
+/// Starts the registry, installs the agent, and puts `directory` below HOME on the PATH.
 fn tools(world: &World, directory: &str) -> (Agent, Registry) {
-    let (registry, agent) = (Registry::start(world), Agent::install(world, "claude"));
-    world.configure_more("[network.resolve]\n\"registry.test\" = \"127.0.0.1\"");
+    let registry = Registry::start(world);
+    let agent = Agent::install(world, "claude");
+    world.append_config("[network.resolve]\n\"registry.test\" = \"127.0.0.1\"");
     world.export("PATH", &format!("{0}/{directory}:{0}/bin:/usr/bin:/bin", world.home.display()));
     (agent, registry)
 }

@@ -1,7 +1,8 @@
-//! One of the agents that `.ci/try-agents` has installed, as a made-up developer has it.
+//! Sets up one of the agents from `.ci/try-agents` for the test's user.
 
 use crate::support::*;
 
+/// An installed agent, and the scripted model that it calls.
 pub struct Agent {
     pub name: &'static str,
 
@@ -9,7 +10,8 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// The developer has a link to it in `~/bin`, and a key for Anthropic, OpenAI and Gemini.
+    /// Links the agent into `~/bin`, exports made-up keys for Anthropic, OpenAI and Gemini, and starts the scripted
+    /// model.
     pub fn install(world: &World, name: &'static str) -> Self {
         let directory =
             std::env::var("CHECKREIN_TEST_AGENTS").expect("this suite needs the agents that .ci/try-agents installs");
@@ -18,15 +20,15 @@ impl Agent {
             if matches!(name, "aider" | "mini") { "bin" } else { "node_modules/.bin" }
         );
         world.shell(&format!("test -x {program}; mkdir ~/bin; ln -s {program} {directory}/bin/node ~/bin/"));
-        ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"]
-            .iter()
-            .for_each(|variable| world.export(variable, KEY));
+        for variable in ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"] {
+            world.export(variable, KEY);
+        }
         let model = Model::start(world, []);
         model.state().every_call_is_a_turn = name == "aider";
         Self { name, model }
     }
 
-    /// The steps by which it writes `file`, runs `command` and reports.
+    /// Returns the model's steps that make the agent write `file`, run `command` and report.
     pub fn job(&self, world: &World, file: &str, command: &str) -> Vec<Step> {
         let path = world.project.join(file).display().to_string();
         let steps = vec![Step::Write(path, "made\n".into()), Step::shell(command), Step::Report];
@@ -49,15 +51,16 @@ impl Agent {
     #[track_caller]
     pub fn verified(&self, world: &World, id: &str) -> Value {
         eventually(|| {
-            assert_eq!(world.checkrein(&["gates"]), "");
+            assert_eq!(world.json(&["gates"]), json!([]));
             let is_over = !matches!(text(&world.state_of(id)), "queued" | "running");
-            is_over.then_some(()).ok_or_else(|| world.checkrein(&["events", id]) + &world.checkrein(&["log", id]))
+            if is_over { Ok(()) } else { Err(world.checkrein(&["events", id]) + &world.checkrein(&["log", id])) }
         });
-        let (run, story) = (world.latest_run(id), world.checkrein(&["events", id]) + &world.checkrein(&["log", id]));
+        let run = world.latest_run(id);
+        let evidence = world.checkrein(&["events", id]) + &world.checkrein(&["log", id]);
         assert_eq!(
             (text(&run["verdict"]), &run["denials"], &run["notes"]),
             ("verified", &json!([]), &json!([])),
-            "{run:#}\n{story}"
+            "{run:#}\n{evidence}"
         );
         run
     }

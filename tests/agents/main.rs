@@ -1,4 +1,4 @@
-//! The third suite: real agents, driven through checkrein against a scripted model. `.ci/try-agents` installs and runs it.
+//! The suite that drives real agents through checkrein against a scripted model. `.ci/try-agents` installs and runs it.
 
 #[macro_use]
 #[path = "../support/mod.rs"]
@@ -6,16 +6,16 @@ pub mod support;
 
 mod first_minute;
 mod installed;
-mod scenes;
+mod scenarios;
 
-/// Makes a module for the agent, with a test of each scene as root and as an ordinary user.
+/// Makes a module for the agent, with a test of each scenario as root and as an ordinary user.
 macro_rules! agent {
-    ($name:ident: $($scene:ident),+) => {
+    ($name:ident: $($scenario:ident),+) => {
         mod $name {
-            $(fn $scene(world: &crate::support::World) {
-                crate::scenes::$scene(world, &crate::installed::Agent::install(world, stringify!($name)));
+            $(fn $scenario(world: &crate::support::World) {
+                crate::scenarios::$scenario(world, &crate::installed::Agent::install(world, stringify!($name)));
             })+
-            as_root_and_as_user!($($scene),+);
+            as_root_and_as_user!($($scenario),+);
         }
     };
 }

@@ -1,4 +1,4 @@
-//! Completions, man pages, schemas and the command reference.
+//! Tests the generated completions, man pages, schemas and command reference.
 
 use crate::support::*;
 
@@ -12,9 +12,9 @@ fn completions_and_man_pages_have_every_command(world: &World) {
     let script = "source <($CHECKREIN generate completions bash); COMP_WORDS=(checkrein apply --bra); COMP_CWORD=2; _checkrein checkrein --bra apply; echo $COMPREPLY";
     assert_eq!(world.shell(&format!("bash -c '{script}'")), "--branch\n");
     world.checkrein(&["generate", "man", "pages"]);
-    assert_has(world.read("pages/checkrein.1"), "checkrein\\-apply(1)");
-    assert_has(world.read("pages/checkrein-apply.1"), "\\-\\-branch");
-    assert_has(world.refused(3, &["generate", "man", "notes.txt"]), "cannot write the pages to notes.txt");
+    assert_contains(world.read("pages/checkrein.1"), "checkrein\\-apply(1)");
+    assert_contains(world.read("pages/checkrein-apply.1"), "\\-\\-branch");
+    assert_contains(world.expect_failure(3, &["generate", "man", "notes.txt"]), "cannot write the pages to notes.txt");
     assert!(!world.state.exists());
 }
 
@@ -26,7 +26,7 @@ fn a_schema_lists_the_keys_of_its_file(world: &World) {
         ("config", "providers", "object"),
     ] {
         let schema: Value = serde_json::from_str(&world.checkrein(&["generate", "schema", kind])).unwrap();
-        assert_has(schema["properties"][key]["type"].to_string(), json_type);
+        assert_contains(schema["properties"][key]["type"].to_string(), json_type);
         assert_eq!(schema["additionalProperties"], false);
     }
 }

@@ -32,7 +32,11 @@ impl PathCollector {
             syn::UseTree::Name(name) => self.add(with(&name.ident)),
             syn::UseTree::Rename(rename) => self.add(with(&rename.ident)),
             syn::UseTree::Glob(_) => self.add(prefix.to_vec()),
-            syn::UseTree::Group(group) => group.items.iter().for_each(|item| self.add_use_tree(prefix, item)),
+            syn::UseTree::Group(group) => {
+                for item in &group.items {
+                    self.add_use_tree(prefix, item);
+                }
+            }
         }
     }
 

@@ -1,4 +1,5 @@
-//! checkrein as its users meet it: the real binary, kernel, PTY and SQLite. Only the agents are scripts.
+//! The suite that tests checkrein as users run it, with the real binary, kernel, PTY and SQLite. Only the agents are
+//! scripts.
 
 #[macro_use]
 #[path = "../support/mod.rs"]

@@ -100,9 +100,9 @@ impl<'a> Page<'a> {
     #[track_caller]
     fn run(&mut self, start: &str, exit_status: i32) -> String {
         let example = self.next(start);
-        let ran = World::finish(self.world.command("sh").args(["-c", example]));
-        assert_eq!(ran.code, exit_status, "{example}: {ran:?}");
-        ran.out
+        let output = World::output_of(self.world.command("sh").args(["-c", example]));
+        assert_eq!(output.code, exit_status, "{example}: {output:?}");
+        output.stdout
     }
 
     /// Starts the next example on a terminal.
@@ -179,9 +179,9 @@ fn first_task(world: &World, page: &mut Page) {
     assert_eq!(run["deliverables"][0]["met"], true);
     assert!(!hello.exists());
 
-    assert_has(page.run("checkrein list", 0), "hello");
+    assert_contains(page.run("checkrein list", 0), "hello");
     assert_eq!(world.state_of("hello"), "review");
-    assert_has(page.run("checkrein diff hello", 0), "+Hello from a sandbox\n");
+    assert_contains(page.run("checkrein diff hello", 0), "+Hello from a sandbox\n");
     page.run("checkrein apply hello", 0);
     assert_eq!(world.read(&hello), "Hello from a sandbox\n");
     assert_eq!(world.shell("git diff --cached --name-only"), "");
@@ -198,15 +198,15 @@ fn first_task(world: &World, page: &mut Page) {
     assert_eq!(world.latest_run("empty")["stage"], "discarded");
 
     page.run("checkrein add --id push", 0);
-    assert_eq!(world.gate("push").1["subject"], "git push");
-    assert_has(page.run("checkrein gates", 0), "git push");
+    assert_eq!(world.wait_for_gate("push").1["subject"], "git push");
+    assert_contains(page.run("checkrein gates", 0), "git push");
     page.run("checkrein deny", 0);
     page.run("checkrein wait push", 1);
     assert_eq!(world.state_of("push"), "failed");
-    assert_has(page.run("checkrein log push", 0), "Not from a task");
+    assert_contains(page.run("checkrein log push", 0), "Not from a task");
 
     let _model = install_stand_in_agent(world);
-    assert_has(page.run("checkrein agents", 0), "ANTHROPIC_API_KEY");
+    assert_contains(page.run("checkrein agents", 0), "ANTHROPIC_API_KEY");
     page.run("checkrein add --id cents", 0);
     assert_eq!(world.wait("cents")["verdict"], "verified");
     assert_eq!(page.run_in_terminal("checkrein").see("cents").press("q").exit_code(), 0);
@@ -218,7 +218,7 @@ fn install(world: &World, page: &mut Page) {
 
     page.run("mkdir", 0);
     page.run("checkrein generate completions", 0);
-    assert_has(world.read(world.home.join(".local/share/bash-completion/completions/checkrein")), "_checkrein()");
+    assert_contains(world.read(world.home.join(".local/share/bash-completion/completions/checkrein")), "_checkrein()");
     page.run("checkrein generate man", 0);
     assert!(world.home.join(".local/share/man/man1/checkrein-apply.1").exists());
     page.run("checkrein generate schema", 0);
@@ -235,10 +235,10 @@ fn day(world: &World, page: &mut Page) {
     let _model = install_stand_in_agent(world);
 
     assert_eq!(page.run_in_terminal("checkrein init").exit_code(), 0);
-    assert_has(world.read(".checkrein/project.toml"), "python3 -m unittest");
+    assert_contains(world.read(".checkrein/project.toml"), "python3 -m unittest");
     let mut agent = page.run_in_terminal("checkrein open");
     assert_eq!(agent.see("stand-in is ready").press("touch typed\r").exit_code(), 0);
-    assert_eq!(changed(&world.wait("claude")), ["typed"]);
+    assert_eq!(changed_paths(&world.wait("claude")), ["typed"]);
 
     page.run("checkrein add --id cents", 0);
     page.run("checkrein add --id port", 0);
@@ -256,7 +256,7 @@ fn agents(world: &World, page: &mut Page) {
     commit_shop(world);
     let _model = install_stand_in_agent(world);
 
-    assert_has(page.run("checkrein agents", 0), "bin/claude");
+    assert_contains(page.run("checkrein agents", 0), "bin/claude");
     let id = page.run("checkrein add", 0);
     let id = id.trim();
     let first = world.wait(id);
@@ -265,7 +265,7 @@ fn agents(world: &World, page: &mut Page) {
 
     page.run("checkrein retry", 0);
     assert_eq!(world.wait(id)["id"], format!("{id}.2"));
-    assert_has(world.checkrein(&["log", id]), "Round half up, not half to even.");
+    assert_contains(world.checkrein(&["log", id]), "Round half up, not half to even.");
 }
 
 fn tasks(world: &World, page: &mut Page) {
@@ -297,26 +297,26 @@ fn review(world: &World, page: &mut Page) {
 }
 
 fn roles(world: &World, page: &mut Page) {
-    assert_has(page.run("checkrein explain --role careful", 0), "commands.ask \"npm install\"");
-    assert_has(page.run("checkrein explain --write", 0), "files.write \"**\"");
+    assert_contains(page.run("checkrein explain --role careful", 0), "commands.ask \"npm install\"");
+    assert_contains(page.run("checkrein explain --write", 0), "files.write \"**\"");
 
     world.add("asks", &[], page.next("checkrein agent ask"));
-    world.checkrein(&["answer", &world.gate("asks").0, "The newer one"]);
+    world.checkrein(&["answer", &world.wait_for_gate("asks").0, "The newer one"]);
     assert_eq!(world.wait("asks")["exit_code"], 0);
-    assert_has(world.checkrein(&["log", "asks"]), "The newer one");
+    assert_contains(world.checkrein(&["log", "asks"]), "The newer one");
 
     // A reviewer may write no source, so the write succeeds only because of the request.
     let request = page.next("checkrein agent request");
     world.add("requests", &["--role", "reviewer"], &format!("{request} && mkdir docs && touch docs/api.md"));
-    let (id, gate) = world.gate("requests");
+    let (id, gate) = world.wait_for_gate("requests");
     assert_eq!(gate["kind"], "request");
     world.checkrein(&["approve", &id]);
-    assert_eq!(changed(&world.wait("requests")), ["docs/api.md"]);
+    assert_eq!(changed_paths(&world.wait("requests")), ["docs/api.md"]);
 }
 
 fn actions(world: &World, page: &mut Page) {
     // An action that dies by a signal and has no `confirm` has an unknown outcome.
-    world.configure("roles/publisher.toml", "[actions.publish]\nrun = 'kill -KILL $$'\napproval = 'allow'");
+    world.write_config("roles/publisher.toml", "[actions.publish]\nrun = 'kill -KILL $$'\napproval = 'allow'");
     let run = world.run("report", &["--role", "publisher"], "checkrein agent act publish");
     assert_eq!(run["actions"][0]["stage"], "unknown");
     assert_eq!(world.state_of("report"), "unknown");
@@ -326,10 +326,10 @@ fn actions(world: &World, page: &mut Page) {
 }
 
 fn lessons(world: &World, page: &mut Page) {
-    world.inside("remembers", page.next("checkrein agent remember"));
-    world.release("remembers");
-    assert_has(world.inside("recalls", page.next("checkrein agent recall")), "The tests need TZ=UTC");
-    assert_has(page.run("checkrein notes", 0), "The tests need TZ=UTC");
+    world.run_in_sandbox("remembers", page.next("checkrein agent remember"));
+    world.approve_next_gate("remembers");
+    assert_contains(world.run_in_sandbox("recalls", page.next("checkrein agent recall")), "The tests need TZ=UTC");
+    assert_contains(page.run("checkrein notes", 0), "The tests need TZ=UTC");
     assert!(world.json(&["notes"])[0]["expires_at"].is_string());
 }
 
@@ -348,12 +348,12 @@ fn troubleshooting(world: &World, page: &mut Page) {
     world.run("fix", &["--check", "test -e fixed.txt"], "echo Fixing; touch fixed.txt");
 
     page.run("checkrein doctor", 0);
-    assert_has(page.run("checkrein list", 0), "fix");
-    assert_has(page.run("checkrein show fix", 0), "test -e fixed.txt");
-    assert_has(page.run("checkrein log fix", 0), "Fixing");
+    assert_contains(page.run("checkrein list", 0), "fix");
+    assert_contains(page.run("checkrein show fix", 0), "test -e fixed.txt");
+    assert_contains(page.run("checkrein log fix", 0), "Fixing");
     page.run("CHECKREIN_LOG=debug checkrein apply fix", 0);
     assert!(world.project.join("fixed.txt").exists());
-    assert_has(world.take_log(), "run{id=fix.1}:operation{id=1 kind=apply}");
+    assert_contains(world.take_log(), "run{id=fix.1}:operation{id=1 kind=apply}");
 }
 
 fn samples(world: &World, page: &mut Page) {
@@ -373,14 +373,14 @@ fn contributing(world: &World, page: &mut Page) {
     page.run("CHECKREIN_LOG=debug checkrein run --id fix", 0);
     page.run("CHECKREIN_LOG=debug checkrein apply fix", 0);
     assert!(world.project.join("fixed.txt").exists());
-    assert_has(world.take_log(), "run{id=fix.1}");
-    assert_has(page.run("checkrein show fix", 0), "fixed.txt");
-    assert_has(page.run("checkrein events fix", 0), "touch fixed.txt");
+    assert_contains(world.take_log(), "run{id=fix.1}");
+    assert_contains(page.run("checkrein show fix", 0), "fixed.txt");
+    assert_contains(page.run("checkrein events fix", 0), "touch fixed.txt");
     page.run("checkrein log fix", 0);
 
     world.shell("mkdir docs");
     page.run("cargo run -- generate reference", 0);
-    assert_has(world.read("docs/reference.md"), "checkrein apply");
+    assert_contains(world.read("docs/reference.md"), "checkrein apply");
 }
 
 #[test]

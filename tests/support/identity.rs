@@ -1,4 +1,4 @@
-//! Running a test as root and as an ordinary user, whichever of the two started the suite.
+//! Runs a test as root or as an ordinary user, whichever of the two started the suite.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -8,28 +8,33 @@ use std::process::Command;
 
 use super::World;
 
+/// Passes the binary's path to a test that was started again as the other user.
 const PROGRAM_VARIABLE: &str = "CHECKREIN_TEST_PROGRAM";
 
-/// Belongs to nobody, and has no entry in /etc/passwd.
-const MADE_UP_ID: u32 = 61_234;
+/// The uid and gid of the ordinary user. They have no entry in /etc/passwd.
+const UNUSED_ID: u32 = 61_234;
 
+/// The kind of user that a test runs as.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Identity {
     Root,
     User,
 }
 
+/// Runs `test` as `identity`. If this process is the other kind of user, it starts the test again in a child process.
+/// `module` is the test's module path, from which the test's name is taken.
 pub fn run_as(identity: Identity, module: &str, test: fn(&World)) {
-    let given = std::env::var_os(PROGRAM_VARIABLE).map(PathBuf::from);
+    let inherited_program = std::env::var_os(PROGRAM_VARIABLE).map(PathBuf::from);
     if rustix::process::geteuid().is_root() == (identity == Identity::Root) {
-        return test(&World::new(given.unwrap_or(env!("CARGO_BIN_EXE_checkrein").into())));
+        return test(&World::new(inherited_program.unwrap_or(env!("CARGO_BIN_EXE_checkrein").into())));
     }
-    assert!(given.is_none(), "the change of user did not take effect");
+    assert!(inherited_program.is_none(), "the change of user did not take effect");
 
-    // The build directory may be closed to another user.
+    // The other user may not be able to read the build directory, so the binary is linked or copied out of it.
     let directory = tempfile::tempdir().unwrap();
     fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
-    let (built, program) = (env!("CARGO_BIN_EXE_checkrein"), directory.path().join("checkrein"));
+    let built = env!("CARGO_BIN_EXE_checkrein");
+    let program = directory.path().join("checkrein");
     if fs::metadata(built).unwrap().permissions().mode() & 0o005 != 0o005 || fs::hard_link(built, &program).is_err() {
         assert!(Command::new("install").args(["-m", "755", built]).arg(&program).status().unwrap().success());
     }
@@ -38,7 +43,7 @@ pub fn run_as(identity: Identity, module: &str, test: fn(&World)) {
         Identity::Root => (Command::new("unshare"), "as_root"),
     };
     match identity {
-        Identity::User => command.uid(MADE_UP_ID).gid(MADE_UP_ID).env_remove("TMPDIR"),
+        Identity::User => command.uid(UNUSED_ID).gid(UNUSED_ID).env_remove("TMPDIR"),
         Identity::Root => command.args(["--user", "--map-root-user"]).arg(std::env::current_exe().unwrap()),
     };
     let name = format!("{}::{name}", module.split_once("::").unwrap().1);

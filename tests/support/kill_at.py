@@ -1,6 +1,6 @@
 """`kill_at STEP STATE PROGRAM ARGUMENT…` runs an apply or an undo, and sends SIGKILL to its runner at that step.
 
-A step is a system call of the runner's after which the project, the journal or the store's log looks different.
+A step is a system call by which the runner changes the project, the journal or the store's write-ahead log.
 Prints "killed", or "whole" if the runner ended first. No scheduler may be running.
 """
 
@@ -20,7 +20,8 @@ step, state, command = int(sys.argv[1]), sys.argv[2], sys.argv[3:]
 (applies,) = glob.glob(f"{state}/applies/*")
 
 
-def look():
+def snapshot():
+    """Returns the inode, mode and size of each file that an apply can change."""
     paths = [f"{state}/checkrein.db-wal", f"{applies}/journal", f"{applies}/journal.new"]
     for directory, directories, names in os.walk("."):
         directories[:] = [name for name in directories if name != ".git"]
@@ -30,6 +31,7 @@ def look():
 
 
 def waiting_runner(lock):
+    """Waits until a process is blocked on `lock`, and returns its pid."""
     while True:
         for line in Path("/proc/locks").read_text().splitlines():
             fields = line.split()
@@ -38,7 +40,7 @@ def waiting_runner(lock):
         time.sleep(0.002)
 
 
-# Yama lets only an ancestor trace, and the scheduler leaves its parent.
+# Yama lets only an ancestor trace a process. The scheduler detaches from its parent, so this process must adopt it.
 libc.prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 with open(f"{applies}/lock") as lock:
     fcntl.flock(lock, fcntl.LOCK_EX)
@@ -46,10 +48,12 @@ with open(f"{applies}/lock") as lock:
     runner = waiting_runner(lock)
     assert libc.ptrace(SEIZE, runner, 0, TRACESYSGOOD) == 0, os.strerror(ctypes.get_errno())
     libc.ptrace(INTERRUPT, runner, 0, 0)
-    seen = look()
+    seen = snapshot()
 while os.WIFSTOPPED(os.waitpid(runner, ALL_CHILDREN)[1]):
-    now = look()
-    step, seen = step - (now != seen), now
+    now = snapshot()
+    if now != seen:
+        step -= 1
+    seen = now
     if step == 0:
         os.kill(runner, 9)
     else:

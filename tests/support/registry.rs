@@ -1,9 +1,9 @@
-//! A package registry on the loopback.
+//! A package registry for npm, PyPI and cargo on the loopback interface.
 
 use super::tools::install;
 use super::{Server, World};
 
-/// Writes the packages `left` and `right` as npm, PyPI and cargo would serve them.
+/// A Python script that writes the packages `left` and `right` as npm, PyPI and cargo would serve them.
 const PUBLISH: &str = r#"
 import hashlib, io, json, pathlib, sys, tarfile, zipfile
 url = sys.argv[1]
@@ -41,24 +41,30 @@ for name in ["left", "right"]:
     put(f"cargo/{name[:2]}/{name[2:4]}/{name}", json.dumps(entry))
 "#;
 
+/// A running registry.
 pub struct Registry {
     server: Server,
+    /// The registry's name and port. Only checkrein's proxy can resolve the name.
     pub host: String,
-    /// The start of a line under which the developer's own tools find the registry by its name too.
-    pub on_host: String,
+    /// A shell prefix that lets tools outside a sandbox reach the registry by its name, using the server as their
+    /// proxy.
+    pub proxy_prefix: String,
 }
 
 impl Registry {
+    /// Publishes the packages, and starts the server. This replaces `config.toml`.
     pub fn start(world: &World) -> Self {
         world.write("../site/publish.py", PUBLISH);
         let server = Server::start(world.home.join("code/site"));
         let host = format!("registry.test:{}", server.port);
         world.shell(&format!("cd ../site; python3 publish.py http://{host}"));
         world.resolve_locally(&["registry.test"]);
-        let on_host = format!("export http_proxy=http://127.0.0.1:{0} https_proxy=http://127.0.0.1:{0};", server.port);
-        Self { server, host, on_host }
+        let proxy_prefix =
+            format!("export http_proxy=http://127.0.0.1:{0} https_proxy=http://127.0.0.1:{0};", server.port);
+        Self { server, host, proxy_prefix }
     }
 
+    /// Publishes the collected wheels of pytest and its dependencies.
     pub fn add_pytest(&self, world: &World) {
         install(world, "wheels", "code/site/wheels");
         world.shell(
@@ -68,6 +74,7 @@ impl Registry {
     );
     }
 
+    /// Counts the GET requests whose path contains `file`.
     pub fn downloads(&self, file: &str) -> usize {
         self.server
             .requests()

@@ -1,5 +1,5 @@
 #!/bin/sh
-# One right answer to each of the challenges.
+# This script is an agent that solves each task in sample-tasks/challenges.
 case $CHECKREIN_TASK in
 *split-bill*) cat >> bill.py <<'END'
 def split(total, people):

@@ -1,16 +1,16 @@
-//! Putting the tools that `.ci/run` has gathered under a made-up developer's HOME.
+//! Installs the tools that `.ci/gather-tools` has collected into a test's HOME.
 
 use super::World;
 
-/// Copies `name` from the gathered tools to `to` below HOME.
-pub fn install(world: &World, name: &str, to: &str) {
+/// Copies the collected tool `name` to the path `destination` below HOME.
+pub fn install(world: &World, name: &str, destination: &str) {
     let gathered = std::env::var("CHECKREIN_TEST_TOOLS").expect("this suite needs the tools that .ci/run gathers");
     world.shell(&format!(
-        "mkdir -p \"$(dirname ~/{to})\" ~/bin; cp -R --preserve=mode,timestamps '{gathered}/{name}' ~/{to}"
+        "mkdir -p \"$(dirname ~/{destination})\" ~/bin; cp -R --preserve=mode,timestamps '{gathered}/{name}' ~/{destination}"
     ));
 }
 
-/// As nvm would, with npm and pnpm installed globally. Gives the start of a line that has them on its PATH.
+/// Installs Node, npm and pnpm where nvm would. Returns a shell prefix that puts them on a command's PATH.
 pub fn node(world: &World) -> &'static str {
     install(world, "node", ".nvm/versions/node/current");
     "PATH=~/.nvm/versions/node/current/bin:$PATH"

@@ -1,4 +1,7 @@
-"""Awkward trees: `edit SEED` makes random edits in the current directory, and `list` prints what is in it."""
+"""Makes and lists file trees with awkward names and contents, in the current directory.
+
+`edit SEED` makes random edits. `list` prints each file, and `as-git` does so with only the mode bits that git keeps.
+"""
 
 import hashlib
 import os
@@ -23,10 +26,10 @@ def read(path):
     return os.readlink(path) if os.path.islink(path) else open(path, "rb").read()
 
 
-def content(dice):
-    end = dice.choice([b"\n", b"\n", b"\r\n"])
-    text = end.join(dice.choices(LINES, k=dice.randrange(40))) + dice.choice([end, end, b""])
-    return dice.choice([text, text, text, b"", b"\0" + dice.randbytes(dice.randrange(300))])
+def content(rng):
+    end = rng.choice([b"\n", b"\n", b"\r\n"])
+    text = end.join(rng.choices(LINES, k=rng.randrange(40))) + rng.choice([end, end, b""])
+    return rng.choice([text, text, text, b"", b"\0" + rng.randbytes(rng.randrange(300))])
 
 
 def clear(path):
@@ -43,14 +46,14 @@ def clear(path):
     return path
 
 
-def edit(dice):
-    new = b"/".join([b"."] + dice.choices(NAMES, k=dice.choice([1, 1, 2, 3])))
-    old = dice.choice(list(files()) or [new])
-    kind = dice.choice(["add", "add", "add", "link", "delete", "rename", "mode", "lines", "lines", "to-directory", "to-file"])
+def edit(rng):
+    new = b"/".join([b"."] + rng.choices(NAMES, k=rng.choice([1, 1, 2, 3])))
+    old = rng.choice(list(files()) or [new])
+    kind = rng.choice(["add", "add", "add", "link", "delete", "rename", "mode", "lines", "lines", "to-directory", "to-file"])
     is_file = os.path.isfile(old) and not os.path.islink(old)
     if kind == "link":
-        link = clear(dice.choice([old, new]))
-        os.symlink(dice.choice(NAMES + [b"../a", b"/nowhere"]), link)
+        link = clear(rng.choice([old, new]))
+        os.symlink(rng.choice(NAMES + [b"../a", b"/nowhere"]), link)
         # git cannot put a directory in the place of a link that leads round in a circle.
         if os.path.islink(os.path.realpath(link)):
             os.remove(link)
@@ -59,25 +62,25 @@ def edit(dice):
     elif kind == "rename" and is_file and not (old + b"/").startswith(new + b"/") and not new.startswith(old + b"/"):
         os.rename(old, clear(new))
     elif kind == "mode" and is_file:
-        os.chmod(old, dice.choice([0o755, 0o600, 0o644, 0o750]))
+        os.chmod(old, rng.choice([0o755, 0o600, 0o644, 0o750]))
     elif kind == "lines" and is_file:
         lines = read(old).splitlines(keepends=True)
-        for at in dice.choices(range(len(lines) + 1), k=2):
-            lines[at : at + dice.randrange(3)] = [dice.choice(LINES) + dice.choice([b"\n", b"\r\n", b""])]
+        for at in rng.choices(range(len(lines) + 1), k=2):
+            lines[at : at + rng.randrange(3)] = [rng.choice(LINES) + rng.choice([b"\n", b"\r\n", b""])]
         Path(os.fsdecode(old)).write_bytes(b"".join(lines))
     else:
         above = os.path.dirname(old)
         path = {"to-directory": old + new[1:], "to-file": above if above != b"." else old}.get(kind, new)
-        Path(os.fsdecode(clear(path))).write_bytes(content(dice))
+        Path(os.fsdecode(clear(path))).write_bytes(content(rng))
 
 
 os.umask(0o022)
 if sys.argv[1] == "edit":
-    dice = random.Random(sys.argv[2])
+    rng = random.Random(sys.argv[2])
     for _ in range(25):
-        edit(dice)
+        edit(rng)
 else:
     for path in files():
         mode = os.lstat(path).st_mode
-        # git keeps no more of a mode than this.
+        # git keeps only a file's type and its owner's execute bit.
         print(path, oct(mode if sys.argv[1] == "list" else mode & 0o170100), hashlib.sha1(read(path)).hexdigest())

@@ -1,4 +1,4 @@
-//! A made-up developer: a HOME, a git project in it, and a checkrein with a state of its own.
+//! The isolated environment of one test: a temporary HOME, a git project in it, and checkrein's config and state.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,41 +9,51 @@ use std::sync::Mutex;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::eventually;
+use super::{ensure, eventually};
 
-/// A shell line that holds an agent at a gate until [`World::release`].
-pub const HOLD: &str = "{ git push --no-such-flag >/dev/null 2>&1 || true; }";
+/// A shell line that blocks an agent at a gate until the test calls [`World::approve_next_gate`].
+pub const HOLD_AT_GATE: &str = "{ git push --no-such-flag >/dev/null 2>&1 || true; }";
 
+/// A made-up user's files, with methods that run checkrein as that user. Dropping it ends the test's processes, and
+/// fails the test if a background process wrote to checkrein's log.
 pub struct World {
+    /// The temporary directory that holds everything else.
     pub root: PathBuf,
     pub home: PathBuf,
+    /// The git project, `~/code/shop`. Commands run in it, and relative paths start from it.
     pub project: PathBuf,
+    /// checkrein's state directory.
     pub state: PathBuf,
+    /// The checkrein binary under test.
     pub program: PathBuf,
-    /// What the developer has exported since.
+    /// The environment variables that the test has set with [`World::export`].
     exported: Mutex<BTreeMap<&'static str, String>>,
     _directory: TempDir,
 }
 
+/// The exit code and the output of a finished command. The code is -1 if a signal ended the command.
 #[derive(Debug)]
-pub struct Ran {
+pub struct CommandOutput {
     pub code: i32,
-    pub out: String,
-    pub err: String,
+    pub stdout: String,
+    pub stderr: String,
 }
 
-impl From<Output> for Ran {
+impl From<Output> for CommandOutput {
     fn from(output: Output) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+        Self { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
     }
 }
 
 impl World {
+    /// Creates the directories, and a project with one commit of `notes.txt`, `src/app.txt` and `.gitignore`.
     pub fn new(program: PathBuf) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let root = directory.path().canonicalize().unwrap();
-        let (home, project, state) = (root.join("home"), root.join("home/code/shop"), root.join("checkrein/state"));
+        let home = root.join("home");
+        let project = root.join("home/code/shop");
+        let state = root.join("checkrein/state");
         let world = Self { root, home, project, state, program, exported: Mutex::default(), _directory: directory };
         fs::create_dir(world.root.join("tmp")).unwrap();
         world.write(world.home.join(".gitconfig"), "[user]\nname = Test Developer\nemail = developer@example.test\n");
@@ -54,6 +64,7 @@ impl World {
         world
     }
 
+    /// Returns the whole environment of the user's commands. Nothing is inherited from the test's process.
     pub fn environment(&self) -> Vec<(&'static str, String)> {
         let path = |path: PathBuf| path.display().to_string();
         let mut all = BTreeMap::from([
@@ -68,22 +79,24 @@ impl World {
         all.into_iter().filter(|(_, value)| !value.is_empty()).collect()
     }
 
-    /// An empty value unsets it.
+    /// Sets an environment variable for all later commands. An empty value unsets the variable.
     pub fn export(&self, name: &'static str, value: &str) {
         self.exported.lock().unwrap().insert(name, value.into());
     }
 
-    /// Adds to the end of `config.toml`.
-    pub fn configure_more(&self, text: &str) {
+    /// Appends `text` to `config.toml`.
+    pub fn append_config(&self, text: &str) {
         let before = fs::read_to_string(self.root.join("checkrein/config/config.toml")).unwrap_or_default();
-        self.configure("config.toml", &format!("{before}\n{text}\n"));
+        self.write_config("config.toml", &format!("{before}\n{text}\n"));
     }
 
+    /// Sends a signal to the runner of the task's latest run.
     #[track_caller]
     pub fn signal_runner(&self, id: &str, signal: rustix::process::Signal) {
         super::signal(self.latest_run(id)["runner_pid"].as_i64().unwrap() as i32, signal);
     }
 
+    /// Waits until the scheduler is running, and returns its pid.
     pub fn scheduler(&self) -> i32 {
         eventually(|| {
             super::processes_with(&format!("__scheduler\0{}", self.root.display()))
@@ -93,7 +106,8 @@ impl World {
         })
     }
 
-    /// Waits, with no command that could wake anything, until a file in the test's directory has `part` in it.
+    /// Waits until the file `name` below `root` contains `part`, and returns its text. This runs no checkrein command,
+    /// so it cannot wake the scheduler.
     #[track_caller]
     pub fn wait_for_file(&self, name: &str, part: &str) -> String {
         eventually(|| {
@@ -102,21 +116,22 @@ impl World {
         })
     }
 
-    /// Puts a script on the developer's PATH.
+    /// Installs an executable script in `~/bin`, which is on the user's PATH.
     pub fn install_script(&self, name: &str, text: &str) {
-        // Not written by this process, whose other threads may fork while it is open, which makes it busy.
+        // A child process writes the file. If another thread forked while this process had the file open, running the
+        // script would fail with ETXTBSY.
         let script = "mkdir -p ~/bin; printf %s \"$1\" > ~/bin/$0; chmod +x ~/bin/$0";
-        assert_eq!(Self::finish(self.command("sh").args(["-ec", script, name, text])).code, 0);
+        assert_eq!(Self::output_of(self.command("sh").args(["-ec", script, name, text])).code, 0);
     }
 
-    /// The events of one kind in the task's latest run.
+    /// Returns the events of one kind in the task's latest run.
     pub fn events_of(&self, id: &str, kind: &str) -> Vec<Value> {
         self.events(id).into_iter().filter(|event| event["kind"] == kind).collect()
     }
 
-    /// Waits until what the task waits for has `part` in it, and gives the task.
+    /// Waits until the task's `waiting_for` field contains `part`, and returns the task.
     #[track_caller]
-    pub fn waits_for(&self, id: &str, part: &str) -> Value {
+    pub fn wait_until_waiting_for(&self, id: &str, part: &str) -> Value {
         eventually(|| {
             let task = self.json(&["show", id]);
             if super::text(&task["waiting_for"]).contains(part) {
@@ -127,7 +142,7 @@ impl World {
         })
     }
 
-    /// Waits until checkrein says that it is doing `activity` for the task, and gives its latest run.
+    /// Waits until `checkrein show` names `activity` for the task, and returns the task's latest run.
     #[track_caller]
     pub fn wait_for_activity(&self, id: &str, activity: &str) -> Value {
         eventually(|| {
@@ -136,10 +151,12 @@ impl World {
         })
     }
 
-    /// Looks through the state directory, which holds the files of live sandboxes too, and through every process's arguments.
+    /// Asserts that `secret` is in no process's arguments and in no file of the state directory. That directory also
+    /// holds the files of live sandboxes.
     #[track_caller]
-    pub fn assert_nowhere(&self, secret: &str) {
+    pub fn assert_secret_absent(&self, secret: &str) {
         assert_eq!(super::processes_with(secret), []);
+        assert!(self.state.is_dir(), "there is no state directory to search");
         let mut pending = vec![self.state.clone()];
         while let Some(path) = pending.pop() {
             pending.extend(
@@ -148,96 +165,106 @@ impl World {
                     .flatten()
                     .flatten()
                     .map(|entry| entry.path())
-                    .filter(|it| !it.is_symlink()),
+                    .filter(|child| !child.is_symlink()),
             );
             let bytes = if path.is_file() { fs::read(&path).unwrap_or_default() } else { Vec::new() };
             let bytes = zstd::decode_all(&bytes[..]).unwrap_or(bytes);
-            assert!(!String::from_utf8_lossy(&bytes).contains(secret), "{} holds it", path.display());
+            assert!(!String::from_utf8_lossy(&bytes).contains(secret), "{} contains the secret", path.display());
         }
     }
 
+    /// Returns a command that runs in the project with the user's environment.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(self.environment()).current_dir(&self.project).stdin(Stdio::null());
         command
     }
 
-    pub fn finish(command: &mut Command) -> Ran {
-        Ran::from(command.output().unwrap())
+    /// Runs a command to its end, and returns its exit code and output.
+    pub fn output_of(command: &mut Command) -> CommandOutput {
+        CommandOutput::from(command.output().unwrap())
     }
 
-    pub fn try_checkrein(&self, arguments: &[&str]) -> Ran {
-        Self::finish(self.command(&self.program).args(arguments))
+    /// Runs checkrein, which may fail.
+    pub fn try_checkrein(&self, arguments: &[&str]) -> CommandOutput {
+        Self::output_of(self.command(&self.program).args(arguments))
     }
 
+    /// Runs checkrein, which must succeed, and returns its standard output.
     #[track_caller]
     pub fn checkrein(&self, arguments: &[&str]) -> String {
-        let ran = self.try_checkrein(arguments);
-        assert_eq!(ran.code, 0, "checkrein {arguments:?}: {ran:?}");
-        ran.out
+        let output = self.try_checkrein(arguments);
+        assert_eq!(output.code, 0, "checkrein {arguments:?}: {output:?}");
+        output.stdout
     }
 
-    /// Gives the error.
+    /// Runs checkrein, which must exit with `code`, and returns its standard error.
     #[track_caller]
-    pub fn refused(&self, code: i32, arguments: &[&str]) -> String {
-        let ran = self.try_checkrein(arguments);
-        assert_eq!(ran.code, code, "checkrein {arguments:?}: {ran:?}");
-        ran.err
+    pub fn expect_failure(&self, code: i32, arguments: &[&str]) -> String {
+        let output = self.try_checkrein(arguments);
+        assert_eq!(output.code, code, "checkrein {arguments:?}: {output:?}");
+        output.stderr
     }
 
+    /// Runs checkrein with `--json`, and parses its output. The command must succeed.
     #[track_caller]
     pub fn json(&self, arguments: &[&str]) -> Value {
         serde_json::from_str(&self.checkrein(&[arguments, &["--json"]].concat())).unwrap()
     }
 
-    /// What the developer types in the project. `$CHECKREIN` is the program.
+    /// Runs a script with `sh -e` in the project, outside any sandbox, and returns its standard output. The script must
+    /// succeed. `$CHECKREIN` names the binary under test.
     #[track_caller]
     pub fn shell(&self, script: &str) -> String {
-        let ran = Self::finish(self.command("sh").args(["-ec", script]).env("CHECKREIN", &self.program));
-        assert_eq!(ran.code, 0, "{script}: {ran:?}");
-        ran.out
+        let output = Self::output_of(self.command("sh").args(["-ec", script]).env("CHECKREIN", &self.program));
+        assert_eq!(output.code, 0, "{script}: {output:?}");
+        output.stdout
     }
 
-    /// The same, where `mounts` has first run in a mount namespace of the test's own. The user stays who they are.
+    /// Runs `mounts` in a new mount namespace, and then runs `script` there as [`World::shell`] does, with the same
+    /// uid.
     #[track_caller]
     pub fn shell_after_mounting(&self, mounts: &str, script: &str) -> String {
-        let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let user = rustix::process::geteuid().as_raw();
+        let group = rustix::process::getegid().as_raw();
         let outer = format!("{mounts}\nexec unshare --user --map-user={user} --map-group={group} sh -ec \"$0\"");
         let mut command = self.command("unshare");
-        let ran = Self::finish(
+        let output = Self::output_of(
             command
                 .args(["--user", "--map-root-user", "--mount", "sh", "-ec", &outer, script])
                 .env("CHECKREIN", &self.program),
         );
-        assert_eq!(ran.code, 0, "{script}: {ran:?}");
-        ran.out
+        assert_eq!(output.code, 0, "{script}: {output:?}");
+        output.stdout
     }
 
-    /// Has the proxy take each of `names` for the loopback address, so that no test needs a resolver.
+    /// Replaces `config.toml` so that the proxy resolves each of `names` to the loopback address, without DNS.
     pub fn resolve_locally(&self, names: &[&str]) {
         let answers: String = names.iter().map(|name| format!("\"{name}\" = \"127.0.0.1\"\n")).collect();
-        self.configure("config.toml", &format!("[network.resolve]\n{answers}"));
+        self.write_config("config.toml", &format!("[network.resolve]\n{answers}"));
     }
 
-    /// The subject of each gate that the task's latest run has opened.
+    /// Returns the subject of each gate that the task's latest run has opened.
     pub fn gates_opened(&self, id: &str) -> Vec<String> {
         let opened = self.events(id).into_iter().filter(|event| event["kind"] == "gate-opened");
         opened.map(|event| super::text(&event["subject"]).to_owned()).collect()
     }
 
+    /// Writes a file, and creates its parent directories. A relative path starts from the project.
     pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
         let path = self.project.join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();
     }
 
+    /// Reads a text file. A relative path starts from the project.
     #[track_caller]
     pub fn read(&self, path: impl AsRef<Path>) -> String {
         fs::read_to_string(self.project.join(path)).unwrap()
     }
 
-    /// Makes the project a copy of one of the samples, with their roles.
-    pub fn take_sample(&self, name: &str) {
+    /// Replaces the project's files with a sample from `sample-tasks/`, and installs the samples' roles.
+    pub fn load_sample(&self, name: &str) {
         static SAMPLES: include_dir::Dir<'_> = include_dir::include_dir!("$CARGO_MANIFEST_DIR/sample-tasks");
         fs::create_dir_all(self.root.join("samples")).unwrap();
         SAMPLES.extract(self.root.join("samples")).unwrap();
@@ -248,7 +275,8 @@ impl World {
         ));
     }
 
-    pub fn configure(&self, name: &str, text: &str) {
+    /// Writes the file `name` in checkrein's config directory.
+    pub fn write_config(&self, name: &str, text: &str) {
         self.write(self.root.join("checkrein/config").join(name), text);
     }
 
@@ -258,15 +286,15 @@ impl World {
         self.checkrein(&[&["add", "--id", id], flags, &["--", "sh", "-c", script]].concat());
     }
 
-    /// Queues a task file whose agent is a shell script.
+    /// Queues a task file whose agent is a shell script. `settings` is the rest of the file, in TOML.
     #[track_caller]
-    pub fn add_file(&self, id: &str, rest: &str, script: &str) {
+    pub fn add_file(&self, id: &str, settings: &str, script: &str) {
         let file = self.root.join(format!("{id}.toml"));
-        self.write(&file, format!("command = {}\n{rest}\n", Value::from(script)));
+        self.write(&file, format!("command = {}\n{settings}\n", Value::from(script)));
         self.checkrein(&["add", file.to_str().unwrap()]);
     }
 
-    /// Waits for the task, and gives its latest run.
+    /// Waits until the task has finished, whether or not it failed, and returns its latest run.
     #[track_caller]
     pub fn wait(&self, id: &str) -> Value {
         let waited = self.try_checkrein(&["wait", id, "--timeout", "120s"]);
@@ -274,63 +302,69 @@ impl World {
         self.latest_run(id)
     }
 
+    /// Queues a task whose agent is a shell script, waits for it, and returns its latest run.
     #[track_caller]
     pub fn run(&self, id: &str, flags: &[&str], script: &str) -> Value {
         self.add(id, flags, script);
         self.wait(id)
     }
 
-    /// Runs a script that must succeed in the sandbox, and gives what it printed.
+    /// Runs a script as a task with the role `coder`, and returns what it printed. The script must succeed.
     #[track_caller]
-    pub fn inside(&self, id: &str, script: &str) -> String {
-        self.inside_as("coder", id, script)
+    pub fn run_in_sandbox(&self, id: &str, script: &str) -> String {
+        self.run_in_sandbox_as("coder", id, script)
     }
 
+    /// Does the same as [`World::run_in_sandbox`], with another role.
     #[track_caller]
-    pub fn inside_as(&self, role: &str, id: &str, script: &str) -> String {
+    pub fn run_in_sandbox_as(&self, role: &str, id: &str, script: &str) -> String {
         let run = self.run(id, &["--role", role], &format!("set -e\n{script}"));
         let log = self.checkrein(&["log", id]);
         assert_eq!(run["ending"], "done", "{run:#}\n{log}");
         log
     }
 
+    /// Returns the task's latest run, or null if it has none.
     pub fn latest_run(&self, id: &str) -> Value {
         self.json(&["show", id])["runs"].as_array().unwrap().last().cloned().unwrap_or_default()
     }
 
+    /// Returns the task's state, such as `"queued"` or `"review"`.
     pub fn state_of(&self, id: &str) -> Value {
         self.json(&["show", id])["state"].clone()
     }
 
+    /// Returns the events of the task's latest run.
     pub fn events(&self, id: &str) -> Vec<Value> {
         self.checkrein(&["events", id, "--json"]).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    /// Waits for the task's next open gate, and gives its id too.
+    /// Waits until the task has an open gate, and returns the gate's id and the gate.
     #[track_caller]
-    pub fn gate(&self, task: &str) -> (String, Value) {
+    pub fn wait_for_gate(&self, task: &str) -> (String, Value) {
         eventually(|| {
             let gate = self.json(&["gates"]).as_array().unwrap().iter().find(|gate| gate["task"] == task).cloned();
             gate.map(|gate| (gate["id"].to_string(), gate)).ok_or_else(|| self.checkrein(&["show", task]))
         })
     }
 
+    /// Waits until the task has an open gate, and approves that gate once.
     #[track_caller]
-    pub fn release(&self, task: &str) {
-        self.checkrein(&["approve", &self.gate(task).0]);
+    pub fn approve_next_gate(&self, task: &str) {
+        self.checkrein(&["approve", &self.wait_for_gate(task).0]);
     }
 
+    /// Waits until the task has printed `part` on its terminal.
     #[track_caller]
     pub fn wait_for_log(&self, id: &str, part: &str) {
         eventually(|| {
-            Some(self.checkrein(&["log", id]))
-                .filter(|log| log.contains(part))
-                .ok_or(format!("{part:?} in the log of {id}"))
+            let log = self.checkrein(&["log", id]);
+            if log.contains(part) { Ok(()) } else { Err(format!("{part:?} in the log of {id}")) }
         });
     }
 
-    /// One real run, copied in the store until there are `count`.
-    pub fn with_history(&self, count: usize) {
+    /// Runs one real task, and copies its rows until the store holds `count` finished tasks.
+    pub fn fill_history(&self, count: usize) {
         self.run("first", &["--check", "true", "--apply", "never"], "echo made > made");
         let copy = format!("BEGIN IMMEDIATE;
         CREATE TEMP TABLE n AS WITH RECURSIVE n(k) AS (SELECT 2 UNION ALL SELECT k + 1 FROM n WHERE k < {count}) SELECT k FROM n;
@@ -348,17 +382,24 @@ impl World {
         });
     }
 
+    /// Waits until the scheduler and every runner have exited.
+    #[track_caller]
+    pub fn wait_for_processes_to_exit(&self) {
+        let state = self.state.to_str().unwrap();
+        eventually(|| ensure(super::processes_with(state).is_empty(), "every background process to exit"));
+    }
+
     /// Returns checkrein's own log once every background process has exited, and removes it. A test that leaves a log fails.
     pub fn take_log(&self) -> String {
-        let state = self.state.to_str().unwrap();
-        eventually(|| super::processes_with(state).is_empty().then_some(()).ok_or("every process to exit".into()));
+        self.wait_for_processes_to_exit();
         let path = self.state.join("checkrein.log");
         let log = fs::read_to_string(&path).unwrap();
         fs::remove_file(path).unwrap();
         log
     }
 
-    /// A number of seconds for `sleep` that only this test uses, so that its processes can be counted.
+    /// Returns a number of seconds for `sleep` that is unique to this test, so that the test can find its own
+    /// processes.
     pub fn marker(&self) -> String {
         let digits: String =
             self.root.file_name().unwrap().as_encoded_bytes().iter().map(|byte| format!("{byte:03}")).collect();
@@ -368,16 +409,17 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
+        // The test may have left a broken config. Cleanup ignores errors, because the test may have failed at any
+        // point.
         let _ = fs::remove_file(self.root.join("checkrein/config/config.toml"));
         for arguments in [&["kill", "--all"][..], &["shutdown"]] {
             let _ = self.command(&self.program).current_dir("/").args(arguments).output();
         }
-        let state = self.state.display().to_string();
         if !std::thread::panicking() {
-            eventually(|| super::processes_with(&state).is_empty().then_some(()).ok_or("every runner to leave".into()));
+            self.wait_for_processes_to_exit();
         }
-        let complaints = fs::read_to_string(self.state.join("checkrein.log")).unwrap_or_default();
+        let log = fs::read_to_string(self.state.join("checkrein.log")).unwrap_or_default();
         let _ = Command::new("chmod").args(["-R", "u+rwX"]).arg(&self.root).output();
-        assert!(complaints.is_empty() || std::thread::panicking(), "a background process complained:\n{complaints}");
+        assert!(log.is_empty() || std::thread::panicking(), "a background process wrote to the log:\n{log}");
     }
 }

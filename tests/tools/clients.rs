@@ -1,4 +1,4 @@
-//! Real clients through the proxy, to servers that the test starts.
+//! Tests real clients through the proxy, against servers that the test starts.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
@@ -14,6 +14,7 @@ server.socket = context.wrap_socket(server.socket, server_side=True)
 print(server.server_port, flush=True)
 server.serve_forever()";
 
+/// One shell line for each client. Each fetches from `URL` and prints "hello".
 const CLIENTS: [&str; 6] = [
     "curl -fsS URL/hello",
     "curl -fsS -x \"socks5h://${https_proxy#*//}\" URL/hello",
@@ -23,23 +24,23 @@ const CLIENTS: [&str; 6] = [
     "node -e \"const url = 'URL/hello'; require(url.split(':')[0]).get(url, it => it.statusCode == 200 ? it.pipe(process.stdout) : process.exit(1))\"",
 ];
 
-struct Stopping(Child);
+struct KillOnDrop(Child);
 
-impl Drop for Stopping {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
 }
 
-fn every_client_reaches_an_allowed_name_and_is_told_the_rule_for_a_denied_one(world: &World) {
+fn every_client_reaches_an_allowed_name_and_sees_the_rule_for_a_denied_one(world: &World) {
     world.write("../site/hello", "hello\n");
     world.shell(
         "git clone -q --bare . ../site/shop.git; git -C ../site/shop.git update-server-info; cd ~
          openssl req -x509 -newkey rsa:2048 -nodes -days 2 -keyout key.pem -out cert.pem -subj /CN=allowed.test -addext subjectAltName=DNS:allowed.test 2>/dev/null",
     );
     let site = world.home.join("code/site");
-    let mut tls = Stopping(
+    let mut tls = KillOnDrop(
         world
             .command("python3")
             .args(["-c", TLS_SERVER])
@@ -52,8 +53,10 @@ fn every_client_reaches_an_allowed_name_and_is_told_the_rule_for_a_denied_one(wo
     let tls_port = BufReader::new(tls.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     let plain = Server::start(site);
     world.resolve_locally(&["allowed.test", "denied.test", "impostor.test"]);
-    world
-        .configure("roles/online.toml", "[network]\nallow = ['allowed.test', 'impostor.test']\ndeny = ['denied.test']");
+    world.write_config(
+        "roles/online.toml",
+        "[network]\nallow = ['allowed.test', 'impostor.test']\ndeny = ['denied.test']",
+    );
     let certificates = ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"]
         .map(|name| format!("{name}=~/cert.pem"))
         .join(" ");
@@ -71,13 +74,22 @@ fn every_client_reaches_an_allowed_name_and_is_told_the_rule_for_a_denied_one(wo
     for (scheme, port) in [("http", plain.port.to_string()), ("https", tls_port.clone())] {
         assert_eq!(try_all(scheme, format!("{scheme}://allowed.test:{port}")), ["hello\n"; 6]);
         let reached = plain.requests().len();
-        for said in try_all(&format!("denied-{scheme}"), format!("{scheme}://denied.test:{port}")) {
-            assert!(said.contains("by network.deny \"denied.test\" (online)") && said.ends_with("FAILED\n"), "{said}");
+        let outputs = try_all(&format!("denied-{scheme}"), format!("{scheme}://denied.test:{port}"));
+        assert_eq!(outputs.len(), CLIENTS.len(), "{outputs:?}");
+        for printed in outputs {
+            assert!(
+                printed.contains("by network.deny \"denied.test\" (online)") && printed.ends_with("FAILED\n"),
+                "{printed}"
+            );
         }
         assert_eq!(plain.requests().len(), reached);
     }
     let unverified = try_all("impostor", format!("https://impostor.test:{tls_port}"));
-    assert!(unverified.iter().all(|said| said.ends_with("FAILED\n")), "certificates are still checked: {unverified:?}");
+    assert_eq!(unverified.len(), CLIENTS.len(), "{unverified:?}");
+    assert!(
+        unverified.iter().all(|printed| printed.ends_with("FAILED\n")),
+        "certificates are still checked: {unverified:?}"
+    );
 }
 
 fn node_still_reaches_a_server_of_its_own(world: &World) {
@@ -93,6 +105,6 @@ fn node_still_reaches_a_server_of_its_own(world: &World) {
 }
 
 as_root_and_as_user!(
-    every_client_reaches_an_allowed_name_and_is_told_the_rule_for_a_denied_one,
+    every_client_reaches_an_allowed_name_and_sees_the_rule_for_a_denied_one,
     node_still_reaches_a_server_of_its_own,
 );

@@ -1,4 +1,4 @@
-//! A database for each run, on a real PostgreSQL that the test starts. The role is the one in the docs.
+//! Tests that each run gets its own database on a real PostgreSQL server, with the role from docs/day.md.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -7,6 +7,7 @@ use crate::support::*;
 
 as_root_and_as_user!(each_run_has_a_database_of_its_own_and_leaves_none);
 
+/// A PostgreSQL server on the loopback interface, which stops when it is dropped.
 struct Postgres {
     server: Child,
     port: String,
@@ -18,7 +19,7 @@ impl Postgres {
         let programs = world.shell("dirname \"$(ls /usr/lib/postgresql/*/bin/initdb | tail -1)\"").trim().to_owned();
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
         let directory = tempfile::tempdir().unwrap();
-        // It will not run as root, or as a user with no name. In a user namespace anyone can be nobody.
+        // PostgreSQL refuses to run as root or as a user with no name, so it runs as `nobody` in a user namespace.
         let as_nobody = |program: &str| {
             let mut command = Command::new("unshare");
             command
@@ -28,19 +29,17 @@ impl Postgres {
             command.env("PGDATA", directory.path().join("data")).current_dir("/").process_group(0);
             command
         };
-        let made = World::finish(as_nobody("initdb").args(["--auth=trust", "--username=shop", "--no-sync"]));
+        let made = World::output_of(as_nobody("initdb").args(["--auth=trust", "--username=shop", "--no-sync"]));
         assert_eq!(made.code, 0, "{made:?}");
         let settings = ["-p", &port, "-k", "", "-h", "127.0.0.1", "-F"];
         let server = as_nobody("postgres").args(settings).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let postgres = Self { server, port, _directory: directory };
 
         world.export("PATH", &format!("{programs}:/usr/bin:/bin"));
-        [("PGHOST", "127.0.0.1"), ("PGPORT", &postgres.port), ("PGUSER", "shop")]
-            .iter()
-            .for_each(|(name, value)| world.export(name, value));
-        eventually(|| {
-            Some(World::finish(&mut world.command("pg_isready"))).filter(|ran| ran.code == 0).ok_or("PostgreSQL".into())
-        });
+        for (name, value) in [("PGHOST", "127.0.0.1"), ("PGPORT", &postgres.port), ("PGUSER", "shop")] {
+            world.export(name, value);
+        }
+        eventually(|| ensure(World::output_of(&mut world.command("pg_isready")).code == 0, "PostgreSQL to start"));
         postgres
     }
 }
@@ -53,27 +52,31 @@ impl Drop for Postgres {
 }
 
 fn each_run_has_a_database_of_its_own_and_leaves_none(world: &World) {
-    let (postgres, page) = (Postgres::start(world), include_str!("../../docs/day.md"));
+    let postgres = Postgres::start(world);
+    let page = include_str!("../../docs/day.md");
     let role = page.split("```").find(|block| block.contains("createdb")).unwrap().strip_prefix("toml").unwrap();
-    world.configure("roles/database.toml", &role.replace("5432", &postgres.port));
+    world.write_config("roles/database.toml", &role.replace("5432", &postgres.port));
     let databases = || world.shell("psql -Atc \"SELECT datname FROM pg_database WHERE datname LIKE 'run_%'\" postgres");
 
-    // Each keeps a connection open, and would fail to make its table in a database that has one.
+    // Each task keeps a connection open. Creating the table would fail if two sandboxes shared a database.
     let table = "psql -qc 'CREATE TABLE orders (id int)'";
     for id in ["finishes", "killed"] {
         let script = format!(
-            "set -e; {table}; psql -Atc 'SELECT current_database()'; psql -c 'SELECT pg_sleep(300)' & {HOLD}; touch made"
+            "set -e; {table}; psql -Atc 'SELECT current_database()'; psql -c 'SELECT pg_sleep(300)' & {HOLD_AT_GATE}; touch made"
         );
         world.add(id, &["--role", "database", "--check", table], &script);
     }
-    let mut own = ["finishes", "killed"].map(|id| (world.gate(id), world.checkrein(&["log", id])).1);
+    let mut own = ["finishes", "killed"].map(|id| {
+        world.wait_for_gate(id);
+        world.checkrein(&["log", id])
+    });
     own.sort();
-    let mut there: Vec<_> = databases().split_inclusive('\n').map(str::to_owned).collect();
-    there.sort();
-    assert!(own[0] != own[1] && there == own, "{own:?} {there:?}");
+    let mut existing: Vec<_> = databases().split_inclusive('\n').map(str::to_owned).collect();
+    existing.sort();
+    assert!(own[0] != own[1] && existing == own, "{own:?} {existing:?}");
 
     world.checkrein(&["kill", "killed"]);
-    world.release("finishes");
+    world.approve_next_gate("finishes");
     assert_eq!(
         (&world.wait("finishes")["verdict"], &world.wait("killed")["ending"]),
         (&json!("verified"), &json!("killed"))

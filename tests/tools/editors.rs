@@ -1,4 +1,4 @@
-//! Full-screen and line-editing programs, used through the console.
+//! Tests full-screen and line-editing programs through the console.
 
 use crate::support::*;
 
@@ -8,6 +8,7 @@ as_root_and_as_user!(
     a_python_repl_edits_lines_and_takes_ctrl_c
 );
 
+/// Runs `line` as a task, waits for the text `first` in the console, and starts typing into the task.
 fn open(world: &World, line: &str, first: &str) -> Terminal {
     world.add("work", &[], line);
     let mut console = Terminal::checkrein(world, &[]);
@@ -21,16 +22,16 @@ fn vim_edits_a_file(world: &World) {
         .press("\x1b[B\x1b[BcwTHREE 三")
         .see("-- INSERT --")
         .press(ESCAPE)
-        .see_no("INSERT")
+        .see_gone("INSERT")
         .press("Go\x1b[200~  pasted\rlines\x1b[201~")
         .press(ESCAPE)
         .see("lines")
-        .see_no("INSERT");
+        .see_gone("INSERT");
     console.resize(120, 40);
-    eventually(|| (console.screen().matches("│~").count() > 20).then_some(()).ok_or(console.screen()));
+    eventually(|| ensure(console.screen().matches("│~").count() > 20, console.screen()));
     console.press(":echo &columns 'by' &lines\r").see("118 by 35").press(":wq\r").see("unchecked +3 -1");
-    assert_has(world.checkrein(&["diff", "work"]), "+THREE 三\n");
-    assert_has(world.checkrein(&["diff", "work"]), "+  pasted\n+lines\n");
+    assert_contains(world.checkrein(&["diff", "work"]), "+THREE 三\n");
+    assert_contains(world.checkrein(&["diff", "work"]), "+  pasted\n+lines\n");
 }
 
 fn less_pages_searches_and_follows_the_wheel(world: &World) {
@@ -38,7 +39,7 @@ fn less_pages_searches_and_follows_the_wheel(world: &World) {
     console
         .press("\x1b[6~")
         .see("line 36.")
-        .see_no("line 3.")
+        .see_gone("line 3.")
         .press("/line 400\r")
         .see("line 410.")
         .press("\x1b[<64;20;9M")

@@ -1,7 +1,8 @@
-//! The same git operations, run bare and as a task, in repositories with Git LFS, filters, autocrlf, submodules and a
+//! Runs the same git operations directly and as a task, in repositories with Git LFS, filters, autocrlf, submodules and
+//! a
 //! sparse checkout. After the apply the two working trees must be equal, or the apply must have said why not.
 
-use crate::installed::{changed, install};
+use crate::installed::{changed_paths, install};
 use crate::support::*;
 
 as_root_and_as_user!(
@@ -15,12 +16,13 @@ as_root_and_as_user!(
     jj_moves_files_without_editing_them,
 );
 
-/// `data.bin` is the file that each kind of repository treats specially. The developer has an uncommitted edit.
+/// A script that makes the history. `data.bin` is the file that each kind of repository treats specially.
 const HISTORY: &str = "
     mkdir -p docs; echo guide > docs/guide.txt
     for version in first second; do printf '%s version\\nof the data\\n' $version > data.bin; git add -A; git commit -qm $version; done
     git checkout -qb side; echo 'side version' > data.bin; echo 'only on side' > side.bin; git add -A; git commit -qm side
     git checkout -q main; echo later > src/later.txt; git add -A; git commit -qm later";
+/// A script that gives the user an uncommitted edit.
 const UNCOMMITTED: &str = "sed -i s/nine/NINE/ notes.txt; touch -d '1 hour ago' data.bin; git status --short";
 
 const OPERATIONS: [&str; 20] = [
@@ -46,11 +48,12 @@ const OPERATIONS: [&str; 20] = [
     "git gc -q && git clean -qfd",
 ];
 
-/// Directories are left out, since a change holds no empty one.
+/// A script that lists the project's files. It leaves out directories, because a change holds no empty directory.
 const LISTING: &str =
     "find . -name .git -prune -o ! -type d -printf '%p %y %m %l\\n' -type f -exec cksum {} + | LC_ALL=C sort";
 
-/// `refused` are the operations whose apply is to be refused, each with a part of the reason.
+/// Compares the results of `OPERATIONS` and `more`. `refused` lists the operations whose apply must be refused, each
+/// with a part of the reason.
 fn compare(world: &World, more: &[&str], refused: &[(&str, &str)]) {
     world.shell(UNCOMMITTED);
     for (number, operation) in OPERATIONS.iter().chain(more).enumerate() {
@@ -64,17 +67,18 @@ fn compare(world: &World, more: &[&str], refused: &[(&str, &str)]) {
                 ),
                 &script,
             ]);
-            World::finish(shell.env("CHECKREIN", &world.program))
+            World::output_of(shell.env("CHECKREIN", &world.program))
         };
-        let (bare, task) = (format!("bare-{number}"), format!("task-{number}"));
-        let ran = in_copy(&bare, "sh -c \"$0\"");
-        assert_eq!(ran.code, 0, "{operation}: {ran:?}");
-        let before = in_copy(&task, LISTING).out;
-        let ran = in_copy(&task, &format!("$CHECKREIN run --id {task} --check true -- sh -c \"$0\" || true"));
+        let bare = format!("bare-{number}");
+        let task = format!("task-{number}");
+        let output = in_copy(&bare, "sh -c \"$0\"");
+        assert_eq!(output.code, 0, "{operation}: {output:?}");
+        let before = in_copy(&task, LISTING).stdout;
+        let output = in_copy(&task, &format!("$CHECKREIN run --id {task} --check true -- sh -c \"$0\" || true"));
         assert_eq!(
             world.latest_run(&task)["ending"],
             "done",
-            "{operation}: {ran:?}\n{}",
+            "{operation}: {output:?}\n{}",
             world.checkrein(&["log", &task])
         );
 
@@ -83,15 +87,15 @@ fn compare(world: &World, more: &[&str], refused: &[(&str, &str)]) {
             refused.iter().chain(&[("git stash -q", "into git's stash")]).find(|(refused, _)| refused == operation);
         match expected_refusal {
             Some((_, reason)) => {
-                assert!(applied.code == 1 && applied.err.contains(reason), "{operation}: {applied:?}");
-                assert_eq!(in_copy(&task, LISTING).out, before, "{operation}");
+                assert!(applied.code == 1 && applied.stderr.contains(reason), "{operation}: {applied:?}");
+                assert_eq!(in_copy(&task, LISTING).stdout, before, "{operation}");
             }
             None => {
-                assert_eq!(applied.code, 0, "{operation}: {applied:?}\n{ran:?}");
+                assert_eq!(applied.code, 0, "{operation}: {applied:?}\n{output:?}");
                 // A sparse checkout decides which files are there, and that is no part of a change.
                 let whole = if operation.contains("sparse") { "git sparse-checkout disable" } else { "true" };
-                let look = format!("{whole}; {LISTING}");
-                assert_eq!(in_copy(&task, &look).out, in_copy(&bare, &look).out, "{operation}: {ran:?}");
+                let inspect = format!("{whole}; {LISTING}");
+                assert_eq!(in_copy(&task, &inspect).stdout, in_copy(&bare, &inspect).stdout, "{operation}: {output:?}");
             }
         }
     }
@@ -112,6 +116,7 @@ fn with_git_lfs(world: &World) {
     compare(world, &more, &[]);
 }
 
+/// Makes the history with a filter that runs `command` to both clean and smudge.
 fn use_filter(world: &World, command: &str) {
     world.shell(&format!(
         "touch ~/key; echo '*.bin filter=crypt' > .gitattributes; git config --global filter.crypt.required true
@@ -148,8 +153,8 @@ fn with_submodules(world: &World) {
     ];
     compare(world, &more, &[]);
     let run = world.run("deinit", &[], "git submodule -q deinit -f lib; test ! -e lib/code.txt && touch new");
-    assert_eq!(changed(&run), ["new"]);
-    assert_has(text(&world.run("move", &[], "git mv lib moved")["reason"]), "a submodule that the run moved");
+    assert_eq!(changed_paths(&run), ["new"]);
+    assert_contains(text(&world.run("move", &[], "git mv lib moved")["reason"]), "a submodule that the run moved");
 }
 
 fn with_a_sparse_checkout(world: &World) {
@@ -165,9 +170,14 @@ fn an_lfs_object_that_the_host_lacks_too_stays_out_of_the_change(world: &World) 
     use_git_lfs(world);
     world.shell(&format!("{UNCOMMITTED}; rm -r .git/lfs/objects"));
     let run = world.run("back", &[], "git checkout -q side && git checkout -q - && touch new");
-    assert_eq!((text(&run["ending"]), changed(&run)), ("done", vec!["new"]), "{}", world.checkrein(&["log", "back"]));
+    assert_eq!(
+        (text(&run["ending"]), changed_paths(&run)),
+        ("done", vec!["new"]),
+        "{}",
+        world.checkrein(&["log", "back"])
+    );
     let run = world.run("side", &[], "git checkout -q side");
-    assert_has(text(&run["reason"]), "data.bin (its git filter did not work");
+    assert_contains(text(&run["reason"]), "data.bin (its git filter did not work");
 }
 
 fn jj_moves_files_without_editing_them(world: &World) {
@@ -177,7 +187,7 @@ fn jj_moves_files_without_editing_them(world: &World) {
     let edit = "echo task >> src/app.txt";
     let run = world.run("init", &[], &format!("jj git init --colocate && {edit} && jj commit -m Task"));
     assert_eq!(
-        (text(&run["ending"]), changed(&run)),
+        (text(&run["ending"]), changed_paths(&run)),
         ("done", vec!["src/app.txt"]),
         "{}",
         world.checkrein(&["log", "init"])
@@ -192,7 +202,7 @@ fn jj_moves_files_without_editing_them(world: &World) {
     ] {
         let run = world.run(id, &[], &format!("{operation} && {edit} && jj describe -m Task"));
         assert_eq!(
-            (text(&run["ending"]), changed(&run)),
+            (text(&run["ending"]), changed_paths(&run)),
             ("done", vec!["src/app.txt"]),
             "{}",
             world.checkrein(&["log", id])
@@ -201,8 +211,8 @@ fn jj_moves_files_without_editing_them(world: &World) {
 
     world.shell("jj sparse set --clear --add src --add notes.txt --add .gitattributes");
     let run = world.run("widen", &[], &format!("jj sparse reset && test -e docs/guide.txt && {edit}"));
-    assert_eq!((text(&run["ending"]), changed(&run)), ("done", vec!["src/app.txt"]));
+    assert_eq!((text(&run["ending"]), changed_paths(&run)), ("done", vec!["src/app.txt"]));
 
     world.shell("echo mine >> notes.txt");
-    assert_has(text(&world.run("leave", &[], &format!("jj new main && {edit}"))["reason"]), "into a jj commit");
+    assert_contains(text(&world.run("leave", &[], &format!("jj new main && {edit}"))["reason"]), "into a jj commit");
 }

@@ -1,10 +1,11 @@
-//! A task that works with the gathered tools.
+//! Runs a task that uses the tools from `.ci/gather-tools`.
 
-pub use crate::support::changed;
+pub use crate::support::changed_paths;
 pub use crate::support::tools::{install, node};
 use crate::support::*;
 
-/// Runs `agent` as a task that `environment` adds, approves each gate that opens, and gives its run and log.
+/// Runs the script `agent` as a task, approves each gate, and returns the verified run and its log. `environment` is a
+/// shell prefix for `checkrein add`.
 #[track_caller]
 pub fn work(world: &World, environment: &str, check: &str, agent: &str) -> (Value, String) {
     world.write(world.root.join("agent.sh"), format!("set -e\n{agent}"));
@@ -18,9 +19,10 @@ pub fn work(world: &World, environment: &str, check: &str, agent: &str) -> (Valu
             world.checkrein(&["approve", &gate["id"].to_string()]);
         }
         let state = world.state_of("work");
-        (state != "queued" && state != "running").then_some(()).ok_or_else(|| world.checkrein(&["log", "work"]))
+        if state == "queued" || state == "running" { Err(world.checkrein(&["log", "work"])) } else { Ok(()) }
     });
-    let (run, log) = (world.latest_run("work"), world.checkrein(&["log", "work"]));
+    let run = world.latest_run("work");
+    let log = world.checkrein(&["log", "work"]);
     assert_eq!((text(&run["verdict"]), &run["denials"]), ("verified", &json!([])), "{run:#}\n{log}");
     (run, log)
 }

@@ -1,4 +1,4 @@
-//! The second suite: real toolchains and clients inside the sandbox. `.ci/run` installs them and runs it, as root.
+//! The suite that tests real toolchains and clients inside the sandbox. `.ci/run` installs them and runs it as root.
 
 #[macro_use]
 #[path = "../support/mod.rs"]

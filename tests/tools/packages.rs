@@ -1,6 +1,7 @@
-//! A day's work with each toolchain, against a registry that the test serves. The only gate is for its host.
+//! Tests everyday work with each toolchain, against a registry that the test serves. Only the registry's host may open
+//! a gate.
 
-use crate::installed::{changed, install, node, work};
+use crate::installed::{changed_paths, install, node, work};
 use crate::support::registry::Registry;
 use crate::support::*;
 
@@ -20,33 +21,35 @@ fn cargo_builds_warm_and_adds_a_crate(world: &World) {
     );
     world.write("src/lib.rs", "#[test]\nfn left() { assert_eq!(left::NAME, \"left\"); }\n");
     let path = "PATH=~/.rustup/toolchains/stable/bin:$PATH";
-    world.shell(&format!("{} {path} cargo test -q --lib", registry.on_host));
+    world.shell(&format!("{} {path} cargo test -q --lib", registry.proxy_prefix));
 
     let agent = "echo \"right = '1'\" >> Cargo.toml; echo '#[test] fn right() { assert_eq!(right::NAME, \"right\"); }' >> src/lib.rs; cargo test --lib";
     let (run, log) = work(world, path, "cargo test --lib 2>&1 | grep '2 passed'", agent);
     assert!(log.contains("Compiling right") && !log.contains("Compiling left"), "{log}");
     assert_eq!(
-        (changed(&run), world.gates_opened("work")),
+        (changed_paths(&run), world.gates_opened("work")),
         (vec!["Cargo.lock", "Cargo.toml", "src/lib.rs"], vec![registry.host])
     );
     assert_eq!(world.shell("ls ~/.cargo/registry/cache/*"), "left-1.0.0.crate\n", "the host's cache is as it was");
 }
 
+/// Adds one package on the host and a second in a task, with the package manager `manager`. Returns the task's log.
 fn with_node_project(world: &World, manager: &str, add: &str, lockfile: &str) -> String {
-    let (registry, path) = (Registry::start(world), node(world));
+    let registry = Registry::start(world);
+    let path = node(world);
     world.write("package.json", "{ \"name\": \"shop\", \"scripts\": { \"test\": \"node test.js\" } }");
     world.write("test.js", "console.log(require('left'), require('right'))");
     world.write(".npmrc", format!("registry=http://{}/npm/\naudit=false\nupdate-notifier=false\n", registry.host));
-    world.shell(&format!("{} {path} {manager} {add} left", registry.on_host));
+    world.shell(&format!("{} {path} {manager} {add} left", registry.proxy_prefix));
     let before = world.shell("find ~/.npm ~/.local ~/.cache node_modules -type f 2>/dev/null | sort");
 
     let check = format!("{manager} install && {manager} test | grep 'left right'");
     let (run, log) = work(world, path, &check, &format!("{manager} {add} right; {manager} test"));
-    assert_has(&log, "left right");
+    assert_contains(&log, "left right");
     let mut expected = vec!["package.json", lockfile];
     expected.sort_unstable();
     assert_eq!(
-        (changed(&run), registry.downloads("left.tgz"), world.gates_opened("work")),
+        (changed_paths(&run), registry.downloads("left.tgz"), world.gates_opened("work")),
         (expected, 1, vec![registry.host])
     );
     assert_eq!(world.shell("find ~/.npm ~/.local ~/.cache node_modules -type f 2>/dev/null | sort"), before);
@@ -54,15 +57,16 @@ fn with_node_project(world: &World, manager: &str, add: &str, lockfile: &str) ->
 }
 
 fn npm_adds_a_package(world: &World) {
-    assert_has(with_node_project(world, "npm", "install", "package-lock.json"), "added 1 package");
+    assert_contains(with_node_project(world, "npm", "install", "package-lock.json"), "added 1 package");
 }
 
 fn pnpm_adds_a_package_with_no_full_reinstall(world: &World) {
-    assert_has(with_node_project(world, "pnpm", "add", "pnpm-lock.yaml"), "Packages: +1\n");
+    assert_contains(with_node_project(world, "pnpm", "add", "pnpm-lock.yaml"), "Packages: +1\n");
 }
 
 fn pnpm_works_where_its_home_is_on_the_path_and_has_no_store_yet(world: &World) {
-    let (registry, path) = (Registry::start(world), node(world));
+    let registry = Registry::start(world);
+    let path = node(world);
     world.write("package.json", "{}");
     world.shell("mkdir -p ~/.local/share/pnpm");
     let add = format!("pnpm add left --registry http://{}/npm/ --config.update-notifier=false", registry.host);
@@ -72,7 +76,7 @@ fn pnpm_works_where_its_home_is_on_the_path_and_has_no_store_yet(world: &World) 
         "grep left package.json",
         &add,
     );
-    assert_eq!(changed(&run), ["package.json", "pnpm-lock.yaml"]);
+    assert_eq!(changed_paths(&run), ["package.json", "pnpm-lock.yaml"]);
 }
 
 fn pip_installs_into_the_projects_venv_and_into_a_new_one(world: &World) {
@@ -81,7 +85,7 @@ fn pip_installs_into_the_projects_venv_and_into_a_new_one(world: &World) {
         "--disable-pip-version-check --index-url http://{}/simple/ --trusted-host registry.test",
         registry.host
     );
-    world.shell(&format!("{} python3 -m venv .venv; .venv/bin/pip -q install {index} left", registry.on_host));
+    world.shell(&format!("{} python3 -m venv .venv; .venv/bin/pip -q install {index} left", registry.proxy_prefix));
     let agent = format!(
         ". .venv/bin/activate; pip install {index} right; python -c 'import left, right; print(left.NAME, right.NAME)'; pip freeze > requirements.txt
          /usr/bin/python3 -m venv fresh; fresh/bin/pip install {index} left; pip uninstall -y left"
@@ -89,9 +93,9 @@ fn pip_installs_into_the_projects_venv_and_into_a_new_one(world: &World) {
     let check =
         format!(".venv/bin/pip install {index} -r requirements.txt && .venv/bin/python -c 'import left, right'");
     let (run, log) = work(world, "", &check, &agent);
-    assert_has(&log, "left right");
-    assert_has(&log, "Successfully uninstalled left");
-    assert_eq!((changed(&run), world.gates_opened("work")), (vec!["requirements.txt"], vec![registry.host]));
+    assert_contains(&log, "left right");
+    assert_contains(&log, "Successfully uninstalled left");
+    assert_eq!((changed_paths(&run), world.gates_opened("work")), (vec!["requirements.txt"], vec![registry.host]));
 }
 
 fn uv_runs_pytest_with_no_full_reinstall_and_adds_a_package(world: &World) {
@@ -106,7 +110,7 @@ fn uv_runs_pytest_with_no_full_reinstall_and_adds_a_package(world: &World) {
     );
     world.write("test_shop.py", "def test_it():\n    assert True\n");
     let path = "PATH=~/.local/bin:$PATH";
-    world.shell(&format!("{} {path} uv sync -q --no-managed-python", registry.on_host));
+    world.shell(&format!("{} {path} uv sync -q --no-managed-python", registry.proxy_prefix));
 
     let (run, log) = work(
         world,
@@ -116,8 +120,11 @@ fn uv_runs_pytest_with_no_full_reinstall_and_adds_a_package(world: &World) {
     );
     let (testing, adding) = log.split_once("---").unwrap();
     assert!(testing.contains("1 passed") && !testing.contains("nstalled") && !log.contains("warning"), "{log}");
-    assert_has(adding, "Installed 1 package");
-    assert_eq!((changed(&run), world.gates_opened("work")), (vec!["pyproject.toml", "uv.lock"], vec![registry.host]));
+    assert_contains(adding, "Installed 1 package");
+    assert_eq!(
+        (changed_paths(&run), world.gates_opened("work")),
+        (vec!["pyproject.toml", "uv.lock"], vec![registry.host])
+    );
 }
 
 fn make_and_git_do_a_days_work_with_no_gate(world: &World) {
@@ -139,7 +146,7 @@ fn make_and_git_do_a_days_work_with_no_gate(world: &World) {
     );
     assert!(log.contains("src/price.c") && !log.contains("src/main.c"), "{log}");
     assert_eq!(
-        (changed(&run), world.gates_opened("work")),
+        (changed_paths(&run), world.gates_opened("work")),
         (vec!["docs/guide.md", "manual/guide.md", "src/price.c"], vec![])
     );
 }

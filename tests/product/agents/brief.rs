@@ -1,28 +1,29 @@
-//! What an agent is told, and its commands for that: `brief`, `check`, `stop-hook` and `mcp`.
+//! Tests the brief, and the commands that an agent runs in its sandbox: `brief`, `check`, `stop-hook` and `mcp`.
 
 use crate::support::*;
 
 as_root_and_as_user!(
-    the_brief_has_the_contract_and_what_went_before,
+    the_brief_has_the_task_and_its_earlier_runs,
     the_checks_can_be_run_in_place,
     the_stop_hook_objects_once,
     the_commands_are_served_by_mcp
 );
 
-fn the_brief_has_the_contract_and_what_went_before(world: &World) {
-    world.configure(
+fn the_brief_has_the_task_and_its_earlier_runs(world: &World) {
+    world.write_config(
         "roles/narrow.toml",
         "[files]\nwrite = ['src/**']\nprotect = ['notes.txt']\n[network]\nallow = ['docs.test']",
     );
-    let task = "goal = 'Mend the app'\nstop_when = 'It is late'\nrole = 'narrow'\nattempts = 2\nbudget.tokens = '5k'\n\
-                [[deliver]]\npath = 'src/app.txt'\ncontains = 'mended'\n[[check]]\nrun = 'echo two cents short; false'";
+    let task = "goal = 'Fix the app'\nstop_when = 'It is late'\nrole = 'narrow'\nattempts = 2\nbudget.tokens = '5k'\n\
+                [[deliver]]\npath = 'src/app.txt'\ncontains = 'fixed'\n[[check]]\nrun = 'echo two cents short; false'";
     world.add_file("work", task, "checkrein agent brief; echo x > src/app.txt; checkrein agent report done --summary 'All is well' --next Celebrate");
     world.wait("work");
-    let (first, second) = (world.checkrein(&["log", "work.1"]), world.checkrein(&["log", "work.2"]));
+    let first = world.checkrein(&["log", "work.1"]);
+    let second = world.checkrein(&["log", "work.2"]);
     for part in [
-        "Mend the app",
+        "Fix the app",
         "It is late",
-        "`src/app.txt`, and it contains \"mended\"",
+        "`src/app.txt`, and it contains \"fixed\"",
         "; false` exits 0",
         "may write: `src/**`",
         "`notes.txt`",
@@ -31,7 +32,7 @@ fn the_brief_has_the_contract_and_what_went_before(world: &World) {
         "tokens: 5000",
         "report gave-up",
     ] {
-        assert_has(&first, part);
+        assert_contains(&first, part);
     }
     assert!(!first.contains("Earlier runs"));
     for part in [
@@ -42,7 +43,7 @@ fn the_brief_has_the_contract_and_what_went_before(world: &World) {
         "```\ntwo cents short\n```",
         "starts without their changes",
     ] {
-        assert_has(&second, part);
+        assert_contains(&second, part);
     }
 }
 
@@ -52,31 +53,29 @@ fn the_checks_can_be_run_in_place(world: &World) {
     assert_eq!(world.wait("work")["verdict"], "verified");
     let log = world.checkrein(&["log", "work"]);
     let (before, after) = log.split_once("status 1").unwrap();
-    ["FAILED: *.md was not written", "FAILED: `cat made.md`", "No such file"]
-        .iter()
-        .for_each(|part| assert_has(before, part));
-    ["ok: `cat made.md` passed", "FAILED (optional): `sleep 60` did not finish within 200ms", "status 0"]
-        .iter()
-        .for_each(|part| assert_has(after, part));
+    for part in ["FAILED: *.md was not written", "FAILED: `cat made.md`", "No such file"] {
+        assert_contains(before, part);
+    }
+    for part in ["ok: `cat made.md` passed", "FAILED (optional): `sleep 60` did not finish within 200ms", "status 0"] {
+        assert_contains(after, part);
+    }
 }
 
 fn the_stop_hook_objects_once(world: &World) {
-    let (hook, check) = (
-        "checkrein agent stop-hook; echo status $?",
-        ["--report", "required", "--check", "echo ran >> ~/checks; test -e made"],
-    );
+    let hook = "checkrein agent stop-hook; echo status $?";
+    let check = ["--report", "required", "--check", "echo ran >> ~/checks; test -e made"];
     world.install_script("sudo", "#!/bin/sh\n");
     world.run("idle", &check, &format!("sudo id 2>/dev/null; {hook}; {hook}"));
     let log = world.checkrein(&["log", "idle"]);
-    [
+    for part in [
         "not have seen this: denied `sudo id`",
         "FAILED: `echo ran",
         "You have not reported",
         "\"decision\":\"block\"",
         "}\nstatus 0\nstatus 0",
-    ]
-    .iter()
-    .for_each(|part| assert_has(&log, part));
+    ] {
+        assert_contains(&log, part);
+    }
 
     world.run("honest", &check, &format!("checkrein agent report gave-up --reason Tired; {hook}"));
     assert_eq!(world.checkrein(&["log", "honest"]), "reported: gave-up\nstatus 0\n");
@@ -85,7 +84,7 @@ fn the_stop_hook_objects_once(world: &World) {
         &check,
         &format!("touch made; checkrein agent check; checkrein agent report done; {hook}; wc -l < ~/checks"),
     );
-    assert_has(world.checkrein(&["log", "done"]), "reported: done\nstatus 0\n1\n");
+    assert_contains(world.checkrein(&["log", "done"]), "reported: done\nstatus 0\n1\n");
 }
 
 fn the_commands_are_served_by_mcp(world: &World) {
@@ -106,13 +105,13 @@ for name, arguments in [("brief", {}), ("check", {}), ("ask", {"question": "Whic
 server.stdin.close()
 print("left with", server.wait())
 "#;
-    world.checkrein(&["add", "--id", "work", "--goal", "Mend it", "--check", "false", "--", "python3", "-c", client]);
-    world.checkrein(&["answer", &world.gate("work").0, "The left one"]);
-    world.release("work");
+    world.checkrein(&["add", "--id", "work", "--goal", "Fix it", "--check", "false", "--", "python3", "-c", client]);
+    world.checkrein(&["answer", &world.wait_for_gate("work").0, "The left one"]);
+    world.approve_next_gate("work");
     assert_eq!(world.wait("work")["ending"], "gave-up");
     for part in [
         "brief report check ask request",
-        "brief False # Task\n\nMend it",
+        "brief False # Task\n\nFix it",
         "check True FAILED: `false`",
         "ask False The left one",
         "request False granted: host docs.test",
@@ -122,6 +121,6 @@ print("left with", server.wait())
         "did you mean \"report\"?",
         "left with 0",
     ] {
-        assert_has(world.checkrein(&["log", "work"]), part);
+        assert_contains(world.checkrein(&["log", "work"]), part);
     }
 }

@@ -1,4 +1,4 @@
-//! checkrein's own agent, against the scripted model.
+//! Tests checkrein's built-in agent against the scripted model.
 
 use crate::support::*;
 
@@ -8,24 +8,28 @@ as_root_and_as_user!(
     it_stops_at_its_limits,
 );
 
+/// Returns a step that calls a tool.
 fn call(name: &str, input: Value) -> Step {
     Step::Call(name.into(), input)
 }
 
-fn start(world: &World) -> Model {
-    ["ANTHROPIC_API_KEY", "OPENAI_API_KEY"].iter().for_each(|name| world.export(name, KEY));
+/// Starts the scripted model, and exports its keys.
+fn start_model(world: &World) -> Model {
+    for name in ["ANTHROPIC_API_KEY", "OPENAI_API_KEY"] {
+        world.export(name, KEY);
+    }
     Model::start(world, [])
 }
 
 fn results(world: &World, id: &str) -> Vec<String> {
-    world.events_of(id, "tool-result").iter().map(|it| text(&it["text"]).to_owned()).collect()
+    world.events_of(id, "tool-result").iter().map(|event| text(&event["text"]).to_owned()).collect()
 }
 
 fn it_fixes_the_failing_test_sample_with_either_api(world: &World) {
-    world.take_sample("fix-rounding");
-    let model = start(world);
+    world.load_sample("fix-rounding");
+    let model = start_model(world);
     let rule = "model = 'gpt-4o'\nextends = 'keeps-tests'\ncommands.default = 'deny'\ncommands.allow = ['python3']";
-    world.configure("roles/strict.toml", rule);
+    world.write_config("roles/strict.toml", rule);
     for (id, flags, route) in
         [("messages", &[][..], "/v1/messages"), ("chat", &["--role", "strict"], "/v1/chat/completions")]
     {
@@ -53,14 +57,15 @@ fn it_fixes_the_failing_test_sample_with_either_api(world: &World) {
             ],
         );
         world.checkrein(&[&["add", "task.toml", "--id", id, "--agent", "builtin"], flags].concat());
-        let (run, results) = (world.wait(id), results(world, id));
+        let run = world.wait(id);
+        let results = results(world, id);
 
         assert_eq!(
             (text(&run["verdict"]), text(&run["summary"]), &run["denials"]),
             ("verified", "Rounded", &json!([])),
             "{run:#}"
         );
-        for (place, part) in [
+        for (index, part) in [
             (0, "shop/total.py\n"),
             (1, "shop/total.py:"),
             (2, &source),
@@ -68,18 +73,18 @@ fn it_fixes_the_failing_test_sample_with_either_api(world: &World) {
             (7, "?? README.md"),
             (8, "+++ b/shop/total.py"),
         ] {
-            assert_has(&results[place], part);
+            assert_contains(&results[index], part);
         }
         assert_eq!((&*model.turns().last().unwrap().path, &run["usage"]["model_calls"]), (route, &json!(10)));
     }
-    world.assert_nowhere(KEY);
+    world.assert_secret_absent(KEY);
 }
 
 fn it_survives_malformed_calls_and_has_no_shell(world: &World) {
-    let model = start(world);
-    world.configure("roles/own.toml", "budget.repeats = 99\nfiles.protect = ['notes.txt']\n[tools.head]\nargs = { lines = '[0-9]+' }\nrun = 'head -n $ARG_LINES notes.txt'");
+    let model = start_model(world);
+    world.write_config("roles/own.toml", "budget.repeats = 99\nfiles.protect = ['notes.txt']\n[tools.head]\nargs = { lines = '[0-9]+' }\nrun = 'head -n $ARG_LINES notes.txt'");
     world.shell("ln -s .git/hooks hooks; ln -s ~ home; printf '\\377' > data");
-    let slips = [
+    let bad_calls = [
         (call("read", json!("{\"path\": \"notes")), "the arguments are not JSON"),
         (call("read", json!("[1]")), "not a JSON object"),
         (call("read", json!({ "file": "notes.txt" })), "missing field `path`"),
@@ -112,7 +117,7 @@ fn it_survives_malformed_calls_and_has_no_shell(world: &World) {
         Step::refuse(400, "This exceeds the context size"),
     ];
     let end = end.into_iter().chain([call("write", json!({ "path": "deep/made", "content": "1" })), Step::Report]);
-    model.script("", slips.iter().map(|(step, _)| step.clone()).chain(end));
+    model.script("", bad_calls.iter().map(|(step, _)| step.clone()).chain(end));
     world.checkrein(&[
         "add",
         "--id",
@@ -135,7 +140,11 @@ fn it_survives_malformed_calls_and_has_no_shell(world: &World) {
         ("verified", &json!([{ "path": "deep/made", "status": "added" }])),
         "{run:#}"
     );
-    slips.iter().zip(results(world, "work")).for_each(|((_, part), result)| assert_has(result, part));
+    let results = results(world, "work");
+    assert!(results.len() >= bad_calls.len(), "{results:?}");
+    for ((_, part), result) in bad_calls.iter().zip(results) {
+        assert_contains(result, part);
+    }
     let last = model.turns().pop().unwrap().body.to_string();
     assert!(
         last.contains("You called no tool")
@@ -145,8 +154,8 @@ fn it_survives_malformed_calls_and_has_no_shell(world: &World) {
 }
 
 fn it_stops_at_its_limits(world: &World) {
-    let model = start(world);
-    world.configure("agents/builtin.toml", "env.CHECKREIN_MOST_TURNS = '5'");
+    let model = start_model(world);
+    world.write_config("agents/builtin.toml", "env.CHECKREIN_MOST_TURNS = '5'");
     let run = |id, steps: Vec<Step>| {
         model.script("", steps);
         world.checkrein(&["add", "--id", id, "--agent", "builtin", "--goal", "Make it", "--check", "false"]);
@@ -159,6 +168,6 @@ fn it_stops_at_its_limits(world: &World) {
     assert_eq!(run("talk", vec![])["reason"], "the model called no tool in 3 turns in a row");
     assert_eq!(model.turns().pop().unwrap().body["tool_choice"], json!({ "type": "any" }));
     assert_eq!(run("stubborn", vec![Step::Report; 9])["verdict"], "rejected");
-    assert_has(text(&run("refused", vec![Step::refuse(404, "No such model")])["reason"]), "No such model");
-    assert_has(world.refused(3, &["add", "--goal", "Make it"]), "no agent is installed");
+    assert_contains(text(&run("refused", vec![Step::refuse(404, "No such model")])["reason"]), "No such model");
+    assert_contains(world.expect_failure(3, &["add", "--goal", "Make it"]), "no agent is installed");
 }

@@ -1,6 +1,6 @@
-//! What the model gateway forwards, counts, records and holds.
+//! Tests what the model gateway forwards, counts, records and holds.
 
-use crate::agents::toy::{self, message, post};
+use crate::agents::fake_agent::{self, message, post};
 use crate::support::*;
 
 as_root_and_as_user!(
@@ -13,14 +13,17 @@ as_root_and_as_user!(
     a_providers_limit_is_waited_out,
 );
 
+/// Starts the scripted model, and exports a made-up key for each provider.
 pub fn with_keys(world: &World) -> Model {
-    ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"].iter().for_each(|name| world.export(name, KEY));
+    for name in ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"] {
+        world.export(name, KEY);
+    }
     let model = Model::start(world, []);
     model.state().every_call_is_a_turn = true;
     model
 }
 
-/// Each API's provider, path and body.
+/// Returns the provider, the path and the body of one request to each API.
 fn calls(stream: bool) -> [(&'static str, String, Value); 4] {
     let verb = if stream { "streamGenerateContent?alt=sse" } else { "generateContent" };
     let with_tool = |mut body: Value| {
@@ -51,9 +54,10 @@ fn tokens_are_counted_as_the_provider_counts_them(world: &World) {
         assert_eq!(world.events_of(&id, "model-call")[1]["text"], "Nothing there", "{path}");
         assert_eq!(world.events_of(&id, "prompt").len(), 1, "{path}");
     }
-    // 203 fresh tokens at $1, 2,021 read from the cache at $0.10, 60 written to it at $1.25, and 49 out at $5.
+    // The prices per million tokens are $1 for 203 fresh, $0.10 for 2,021 cached, $1.25 for 60 written and $5 for 49
+    // output.
     assert_eq!(world.latest_run("call-4")["usage"]["cost"], 0.000_725_1);
-    // The gateway asked for the tokens of the Chat stream, and kept that to itself.
+    // The gateway asked for the Chat stream's token counts, and did not pass them on to the agent.
     let log = world.checkrein(&["log", "call-6"]);
     assert!(log.contains("[DONE]") && !log.contains("prompt_tokens"), "{log}");
     assert!(model.turns().iter().all(|turn| !format!("{:?}", turn.headers).contains("anything")));
@@ -75,14 +79,14 @@ fn a_stream_is_passed_on_as_it_comes(world: &World) {
     model.script("", [Step::Stalled(Box::new(Step::say("Never")))]);
     let hang_up =
         post("/v1/messages", &message("m", true)).replace("os.write(1, piece)", "b\"\\n\\n\" in piece and sys.exit()");
-    world.add("cut", &["--provider", "anthropic"], &(hang_up + HOLD));
+    world.add("cut", &["--provider", "anthropic"], &(hang_up + HOLD_AT_GATE));
     let call = eventually(|| world.events_of("cut", "model-call").pop().ok_or("the call to be counted".into()));
     assert_eq!((&call["is_whole"], &call["cached_tokens"]), (&json!(false), &json!(1035)));
 }
 
 fn only_inference_with_the_roles_model_is_forwarded(world: &World) {
     let model = with_keys(world);
-    world.configure("roles/cheap.toml", "model = ['claude-haiku-4-5', 'sonnet']");
+    world.write_config("roles/cheap.toml", "model = ['claude-haiku-4-5', 'sonnet']");
     let script = [
         post("/v1/messages/batches", &message("claude-haiku-4-5", false)),
         post("/v1/organizations/api_keys", &json!({})),
@@ -95,10 +99,10 @@ fn only_inference_with_the_roles_model_is_forwarded(world: &World) {
     let log = world.checkrein(&["log", "work"]);
     let statuses: Vec<_> = log.lines().filter_map(|line| line.rsplit_once('[')).map(|(_, status)| status).collect();
     assert_eq!(statuses, ["404]", "404]", "400]", "403]", "200]", "200]"], "{log}");
-    assert_eq!((model.state().seen.len(), &run["usage"]["model_calls"]), (2, &json!(1)));
+    assert_eq!((model.state().requests.len(), &run["usage"]["model_calls"]), (2, &json!(1)));
     assert_eq!(run["denials"][0]["subject"], "model claude-opus-5");
-    assert_has(
-        world.refused(2, &["add", "--role", "cheap", "--model", "claude-opus-5", "--", "true"]),
+    assert_contains(
+        world.expect_failure(2, &["add", "--role", "cheap", "--model", "claude-opus-5", "--", "true"]),
         "choose from: claude-haiku-4-5, sonnet",
     );
 }
@@ -110,11 +114,14 @@ fn a_provider_is_reached_through_tls_that_must_check_out(world: &World) {
         "[providers.anthropic]\nurl = 'https://model.test:{}'\n[network.resolve]\n'model.test' = '127.0.0.1'",
         model.port
     );
-    world.configure("config.toml", &config);
+    world.write_config("config.toml", &config);
     let script = post("/v1/messages", &message("m", true));
     let run = world.run("doubted", &["--provider", "anthropic"], &script);
-    assert_has(text(&run["reason"]), "its last model call failed: 502, anthropic was not reached: TLS with model.test");
-    assert!(model.state().seen.is_empty());
+    assert_contains(
+        text(&run["reason"]),
+        "its last model call failed: 502, anthropic was not reached: TLS with model.test",
+    );
+    assert!(model.state().requests.is_empty());
     world.export("SSL_CERT_FILE", &authority);
     model.assert_metered(&world.run("trusted", &["--provider", "anthropic"], &script));
     assert_eq!(model.turns().len(), 1);
@@ -122,8 +129,8 @@ fn a_provider_is_reached_through_tls_that_must_check_out(world: &World) {
 
 fn the_evidence_has_each_thing_once(world: &World) {
     let steps = (0..12).map(|number| Step::Shell(format!("seq {number}000 {number}999 | tee made.txt")));
-    let model = toy::install(world, steps.chain([Step::shell("false"), Step::Report]));
-    toy::add(world, "work", "[[deliver]]\npath = 'made.txt'");
+    let model = fake_agent::install(world, steps.chain([Step::shell("false"), Step::Report]));
+    fake_agent::add(world, "work", "[[deliver]]\npath = 'made.txt'");
     assert_eq!(world.wait("work")["verdict"], "verified");
     let counts = ["prompt", "model-call", "tool-call", "tool-result"].map(|kind| world.events_of("work", kind).len());
     assert_eq!(counts, [2, 15, 14, 14]);
@@ -131,14 +138,14 @@ fn the_evidence_has_each_thing_once(world: &World) {
     let failed: Vec<_> = world.events_of("work", "tool-result").iter().map(|result| result["failed"] == true).collect();
     assert_eq!(failed.iter().position(|failed| *failed), Some(12));
     model.assert_metered(&world.latest_run("work"));
-    assert_has(world.checkrein(&["events", "work"]), "tool call: bash false");
+    assert_contains(world.checkrein(&["events", "work"]), "tool call: bash false");
 }
 
-/// Like the toy agent, but prints a line each time it has sent a call to the gateway, before it waits for the reply.
+/// This works like the fake agent, but prints a line after it sends each call and before it waits for the reply.
 const ANNOUNCING_AGENT: &str = r#"#!/usr/bin/env python3
 import http.client, itertools, json, os, subprocess, sys, urllib.parse
 url = urllib.parse.urlsplit(os.environ["OPENAI_BASE_URL"])
-messages = [{"role": "system", "content": "You are a toy."}, {"role": "user", "content": sys.argv[-1]}]
+messages = [{"role": "system", "content": "You are a test agent."}, {"role": "user", "content": sys.argv[-1]}]
 for number in itertools.count(1):
     body = {"model": os.environ["MODEL"], "messages": messages, "tools": [{"function": {"name": "bash"}}]}
     gateway = http.client.HTTPConnection(url.netloc)
@@ -152,29 +159,29 @@ for number in itertools.count(1):
 
 fn the_model_waits_for_a_gate_and_hears_the_answer(world: &World) {
     // The agent gives the held command up, and asks its model what to do next.
-    let model = toy::install(
+    let model = fake_agent::install(
         world,
         [Step::shell("timeout -s KILL 1 git push 2>/dev/null"), Step::shell("echo on"), Step::Report],
     );
-    world.install_script("toy", ANNOUNCING_AGENT);
-    toy::add(world, "work", "[budget]\ntime = '20s'");
-    let (id, _) = world.gate("work");
-    eventually(|| (world.gate("work").1["asker_gone"] == true).then_some(()).ok_or("the asker to go".into()));
+    world.install_script("fake", ANNOUNCING_AGENT);
+    fake_agent::add(world, "work", "[budget]\ntime = '20s'");
+    let (id, _) = world.wait_for_gate("work");
+    eventually(|| ensure(world.wait_for_gate("work").1["asker_gone"] == true, "the asker to go"));
     // The second call is now at the gateway. If it were not held there, it would reach the model without the denial.
     world.wait_for_log("work", "sent call 2");
     assert_eq!(model.turns().len(), 1);
     world.checkrein(&["deny", &id, "--reason", "Not on a Friday"]);
     world.wait("work");
     let [second, third] = [1, 2].map(|turn| model.turns()[turn].body["messages"].as_array().unwrap().clone());
-    assert_has(text(&second[4]["content"]), "denied `git push`");
-    assert_has(text(&second[4]["content"]), "Not on a Friday");
+    assert_contains(text(&second[4]["content"]), "denied `git push`");
+    assert_contains(text(&second[4]["content"]), "Not on a Friday");
     assert_eq!(third[..5], second[..]);
 }
 
 fn a_providers_limit_is_waited_out(world: &World) {
-    let model = toy::install(world, vec![Step::refuse(429, "Slow down"); 1000]);
-    toy::add(world, "work", "[budget]\ntime = '3s'\nmodel_calls = 3");
-    let task = world.waits_for("work", "a limit at openai to pass: Slow down");
+    let model = fake_agent::install(world, vec![Step::refuse(429, "Slow down"); 1000]);
+    fake_agent::add(world, "work", "[budget]\ntime = '3s'\nmodel_calls = 3");
+    let task = world.wait_until_waiting_for("work", "a limit at openai to pass: Slow down");
     assert_eq!((text(&task["state"]), &task["needs_you"]), ("running", &json!(false)));
     model.turn(5);
     model.script("", [Step::shell("touch made"), Step::Report]);
@@ -186,6 +193,6 @@ fn a_providers_limit_is_waited_out(world: &World) {
         "",
         vec![Step::Refuse(429, json!({ "error": { "code": "insufficient_quota", "message": "Pay up" } })); 100],
     );
-    toy::add(world, "poor", "");
-    assert_eq!(world.waits_for("poor", "more credit at openai, which says: Pay up")["needs_you"], true);
+    fake_agent::add(world, "poor", "");
+    assert_eq!(world.wait_until_waiting_for("poor", "more credit at openai, which says: Pay up")["needs_you"], true);
 }

@@ -1,6 +1,6 @@
-//! A company's key and prompts never go to the vendor's public address.
+//! Tests that a company's key and prompts never go to the vendor's public address when the user has set another route.
 
-use crate::agents::toy::{self, message, post};
+use crate::agents::fake_agent::{self, message, post};
 use crate::support::*;
 
 as_root_and_as_user!(
@@ -9,7 +9,8 @@ as_root_and_as_user!(
     a_key_or_a_retry_from_a_shell_with_another_route_is_not_used,
 );
 
-/// Leaves the providers without an address in config. Even a wrong request then stays on this machine.
+/// Resolves the vendors' names to the loopback address, so that even a wrong request stays on this machine. This also
+/// removes the providers' addresses from the config.
 fn keep_public_addresses_local(world: &World) {
     world.resolve_locally(&["api.openai.com", "api.anthropic.com", "generativelanguage.googleapis.com"]);
 }
@@ -28,7 +29,7 @@ fn every_variable_that_names_a_proxy_is_followed(world: &World) {
         world.export(variable, &format!("http://127.0.0.1:{}{suffix}", model.port));
         let run = world.run(&id, &["--provider", provider], &post(path, &message(&id, false)));
         assert_eq!(run["ending"], "done", "{}", world.checkrein(&["log", &id]));
-        assert_eq!(model.state().seen.iter().find(|seen| seen.body["model"] == id).unwrap().path, path);
+        assert_eq!(model.state().requests.iter().find(|request| request.body["model"] == id).unwrap().path, path);
         world.export(variable, "");
     }
 }
@@ -39,13 +40,13 @@ fn a_route_that_is_not_followed_is_refused(world: &World) {
     for program in ["claude", "codex", "gemini", "opencode", "aider", "mini"] {
         world.install_script(program, "#!/bin/sh\n");
     }
-    let refusal = |agent: &str| world.refused(2, &["add", "--agent", agent, "--goal", "Anything"]);
+    let refusal = |agent: &str| world.expect_failure(2, &["add", "--agent", agent, "--goal", "Anything"]);
 
-    // Bedrock needs no key, and the agent is not passed over for one that has a key.
+    // Bedrock needs no key, so checkrein must not skip Claude Code in favour of an agent that has one.
     world.export("OPENAI_API_KEY", KEY);
     for variable in ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX"] {
         world.export(variable, "1");
-        assert_has(world.refused(2, &["add", "--goal", "Anything"]), variable);
+        assert_contains(world.expect_failure(2, &["add", "--goal", "Anything"]), variable);
         world.export(variable, "0");
     }
     world.export("ANTHROPIC_API_KEY", KEY);
@@ -99,14 +100,17 @@ fn a_route_that_is_not_followed_is_refused(world: &World) {
         ),
     ] {
         world.write(file, content);
-        let said = refusal(agent);
-        assert_has(&said, named);
-        assert!(!said.contains("hunter2") && (named == "cannot be parsed" || said.contains("[providers.")), "{said}");
+        let printed = refusal(agent);
+        assert_contains(&printed, named);
+        assert!(
+            !printed.contains("hunter2") && (named == "cannot be parsed" || printed.contains("[providers.")),
+            "{printed}"
+        );
         std::fs::remove_file(world.project.join(file)).unwrap();
     }
     assert_eq!(world.json(&["list"]), json!([]));
 
-    // These are no other route: a provider that is not chosen, the shell's own address, and an address in config.
+    // Three cases are accepted: a provider that is not selected, the shell's own address, and an address in the config.
     world.write(
         "../../.codex/config.toml",
         "model_provider = 'openai'\nmodel_providers.local.base_url = 'http://localhost:1'",
@@ -117,28 +121,28 @@ fn a_route_that_is_not_followed_is_refused(world: &World) {
     world.checkrein(&["add", "--agent", "claude", "--goal", "Anything"]);
     world.export("ANTHROPIC_BASE_URL", "");
     refusal("claude");
-    world.configure_more("[providers.anthropic]\nurl = 'https://proxy.example.test'");
+    world.append_config("[providers.anthropic]\nurl = 'https://proxy.example.test'");
     world.checkrein(&["add", "--agent", "claude", "--goal", "Anything"]);
 }
 
 fn a_key_or_a_retry_from_a_shell_with_another_route_is_not_used(world: &World) {
-    let model = toy::install(world, []);
+    let model = fake_agent::install(world, []);
     keep_public_addresses_local(world);
     let address = format!("http://127.0.0.1:{}/v1", model.port);
     world.export("OPENAI_API_BASE", &address);
     world.checkrein(&["pause", "--all"]);
-    toy::add(world, "work", "");
+    fake_agent::add(world, "work", "");
     world.checkrein(&["shutdown"]);
 
     world.export("OPENAI_API_BASE", "");
     world.export("OPENAI_API_KEY", "made-up-personal-key");
     world.checkrein(&["resume", "--all"]);
-    world.waits_for("work", "the key in OPENAI_API_KEY");
+    world.wait_until_waiting_for("work", "the key in OPENAI_API_KEY");
     world.export("OPENAI_API_BASE", &address);
     world.export("OPENAI_API_KEY", KEY);
     world.wait("work");
     assert_eq!(model.turns()[0].headers["authorization"], format!("Bearer {KEY}"));
 
     world.export("OPENAI_API_BASE", "");
-    assert_has(world.refused(2, &["retry", "work"]), &address);
+    assert_contains(world.expect_failure(2, &["retry", "work"]), &address);
 }

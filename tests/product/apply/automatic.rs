@@ -1,12 +1,12 @@
-//! An automatic apply meets `--force`, and a developer who is in the middle of a git operation.
+//! Tests automatic applies, and applies while the user is in the middle of a git operation such as a rebase.
 
-use crate::sandbox::sessions::{beside, leave, open};
+use crate::sandbox::sessions::{leave_session, open_session, run_in_session};
 use crate::support::*;
 
 as_root_and_as_user!(
     force_covers_one_apply,
-    it_waits_until_a_git_operation_is_over,
-    it_waits_for_a_rebase_that_begins_while_it_checks_again,
+    an_automatic_apply_waits_until_a_git_operation_is_over,
+    an_automatic_apply_waits_for_a_rebase_that_begins_during_its_recheck,
     a_change_that_has_vanished_can_be_applied_again,
     a_live_step_that_has_vanished_can_be_applied_again,
     the_console_applies_a_vanished_change_again,
@@ -15,13 +15,13 @@ as_root_and_as_user!(
 const AUTOMATIC: [&str; 4] = ["--check", "true", "--apply", "auto"];
 
 fn force_covers_one_apply(world: &World) {
-    open(world, "apply = 'auto'\n[[check]]\nrun = 'test ! -e mine || test ! -e theirs'");
-    beside(world, "touch first");
+    open_session(world, "apply = 'auto'\n[[check]]\nrun = 'test ! -e mine || test ! -e theirs'");
+    run_in_session(world, "touch first");
     world.checkrein(&["apply", "talker", "--force"]);
-    beside(world, "touch theirs");
+    run_in_session(world, "touch theirs");
     world.write("mine", "");
-    let run = leave(world);
-    assert_has(text(&run["apply_refusal"]), "merged with it the change fails");
+    let run = leave_session(world);
+    assert_contains(text(&run["apply_refusal"]), "merged with it the change fails");
     assert_eq!((world.project.join("theirs").exists(), world.state_of("talker")), (false, json!("review")));
 }
 
@@ -31,11 +31,11 @@ fn diverge(world: &World) {
 }
 
 fn wait_until_applied(world: &World, file: &str, content: &str) {
-    // No command is run meanwhile, since that could be what wakes the scheduler.
+    // The test runs no command while it waits, because a command could wake the scheduler.
     world.wait_for_file(&format!("home/code/shop/{file}"), content);
 }
 
-fn it_waits_until_a_git_operation_is_over(world: &World) {
+fn an_automatic_apply_waits_until_a_git_operation_is_over(world: &World) {
     diverge(world);
     for (id, begin, end, named) in [
         ("rebase", "git rebase side", "git rebase --abort", "a rebase"),
@@ -43,11 +43,11 @@ fn it_waits_until_a_git_operation_is_over(world: &World) {
         ("pick", "git cherry-pick side", "git cherry-pick --abort", "a cherry-pick"),
         ("bisect", "git bisect start", "git bisect reset", "a bisect"),
     ] {
-        world.add(id, &AUTOMATIC, &format!("{HOLD}; echo {id} > src/app.txt"));
-        world.gate(id);
+        world.add(id, &AUTOMATIC, &format!("{HOLD_AT_GATE}; echo {id} > src/app.txt"));
+        world.wait_for_gate(id);
         world.shell(&format!("{begin} || true"));
-        world.release(id);
-        assert_has(text(&world.wait(id)["held_back"]), &format!("git is in the middle of {named}"));
+        world.approve_next_gate(id);
+        assert_contains(text(&world.wait(id)["held_back"]), &format!("git is in the middle of {named}"));
         assert_eq!((world.state_of(id), world.read("src/app.txt")), (json!("review"), "good\n".into()));
 
         world.shell(end);
@@ -57,7 +57,7 @@ fn it_waits_until_a_git_operation_is_over(world: &World) {
     }
 }
 
-fn it_waits_for_a_rebase_that_begins_while_it_checks_again(world: &World) {
+fn an_automatic_apply_waits_for_a_rebase_that_begins_during_its_recheck(world: &World) {
     diverge(world);
     world.run("earlier", &[], "touch earlier");
     world.checkrein(&["apply", "earlier"]);
@@ -68,7 +68,7 @@ fn it_waits_for_a_rebase_that_begins_while_it_checks_again(world: &World) {
     world.wait_for_activity("work", "waiting for another apply");
     world.shell("git rebase side || true");
     lock.unlock().unwrap();
-    assert_has(text(&world.wait("work")["held_back"]), "a rebase");
+    assert_contains(text(&world.wait("work")["held_back"]), "a rebase");
     assert_eq!(world.read("src/app.txt"), "good\n");
     world.shell("git rebase --abort");
     wait_until_applied(world, "src/app.txt", "better");
@@ -78,8 +78,8 @@ fn a_change_that_has_vanished_can_be_applied_again(world: &World) {
     diverge(world);
     world.run("work", &["--check", "true"], "echo better > src/app.txt; echo new > new.txt");
     world.shell("git rebase side || true");
-    assert_has(world.try_checkrein(&["apply", "work"]).err, "Aborting that wipes this change out");
-    assert_has(world.refused(1, &["apply", "work"]), "applied already");
+    assert_contains(world.try_checkrein(&["apply", "work"]).stderr, "Aborting that wipes this change out");
+    assert_contains(world.expect_failure(1, &["apply", "work"]), "applied already");
 
     // The abort leaves the new file, which git does not track.
     world.shell("git rebase --abort");
@@ -87,7 +87,7 @@ fn a_change_that_has_vanished_can_be_applied_again(world: &World) {
     assert_eq!(world.shell("cat src/app.txt new.txt"), "better\nnew\n");
 
     world.shell("git checkout -q .; rm new.txt");
-    assert_has(world.refused(1, &["undo", "work"]), "`checkrein apply work.1` writes it again");
+    assert_contains(world.expect_failure(1, &["undo", "work"]), "`checkrein apply work.1` writes it again");
     world.checkrein(&["apply", "work"]);
     world.checkrein(&["undo", "work"]);
     assert_eq!((world.shell("git status --short"), world.state_of("work")), (String::new(), json!("cancelled")));
@@ -95,14 +95,14 @@ fn a_change_that_has_vanished_can_be_applied_again(world: &World) {
 }
 
 fn a_live_step_that_has_vanished_can_be_applied_again(world: &World) {
-    open(world, "[[check]]\nrun = 'true'");
+    open_session(world, "[[check]]\nrun = 'true'");
     for edit in ["echo better > src/app.txt", "echo best > src/app.txt; echo more >> notes.txt"] {
-        beside(world, edit);
+        run_in_session(world, edit);
         world.checkrein(&["apply", "talker"]);
     }
     let applied = world.shell("git diff");
     assert_eq!(world.shell("git checkout -q .; $CHECKREIN apply talker >&2; git diff"), applied);
-    leave(world);
+    leave_session(world);
     assert_eq!(world.shell("git checkout -q .; $CHECKREIN apply talker >&2; git diff"), applied);
     assert_eq!(world.shell("$CHECKREIN undo talker >&2; git diff"), "");
     world.checkrein(&["audit"]);

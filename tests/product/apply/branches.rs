@@ -1,4 +1,4 @@
-//! From a commit, and to a branch.
+//! Tests tasks that start from a commit, and changes that are committed to a branch.
 
 use crate::support::*;
 
@@ -15,6 +15,7 @@ as_root_and_as_user!(
 
 const CHECKED: [&str; 2] = ["--check", "true"];
 
+/// Returns a fingerprint of the user's checkout, which committing to a branch must not change.
 fn checkout(world: &World) -> String {
     world.shell("cksum .git/index .git/HEAD notes.txt src/* *.mine; git rev-parse HEAD; git stash list")
 }
@@ -39,7 +40,7 @@ fn three_tasks_from_a_dirty_checkout_give_three_branches(world: &World) {
     ] {
         world.wait(id);
         let branch = format!("work/{id}");
-        assert_has(world.checkrein(&["apply", id, "--branch", &branch]), &format!("to the branch {branch} at "));
+        assert_contains(world.checkrein(&["apply", id, "--branch", &branch]), &format!("to the branch {branch} at "));
         assert_eq!(world.shell(&format!("git diff --numstat main {branch}; git grep MINE {branch} || true")), change);
         assert_eq!(
             world.shell(&format!("git log --format='%an %ae%n%B' main..{branch}")),
@@ -55,7 +56,7 @@ fn three_tasks_from_a_dirty_checkout_give_three_branches(world: &World) {
     assert_eq!(world.latest_run("commits")["rechecks"][0]["passed"], true);
     world.shell("git fsck --strict");
 
-    assert_has(world.refused(1, &["undo", "reports"]), "it is on the branch work/reports");
+    assert_contains(world.expect_failure(1, &["undo", "reports"]), "it is on the branch work/reports");
     world.checkrein(&["apply", "reports"]);
     world.checkrein(&["undo", "reports"]);
     assert_eq!((world.state_of("reports"), checkout(world)), (json!("done"), before));
@@ -65,37 +66,42 @@ fn three_tasks_from_a_dirty_checkout_give_three_branches(world: &World) {
 fn a_push_is_read_back_and_opens_one_pull_request(world: &World) {
     world.run("work", &["--check", "true", "--goal", "Add $(it)"], "echo new > new.txt");
     let push = ["apply", "work", "--branch", "topic", "--push"];
-    assert_has(
-        world.refused(1, &push),
+    assert_contains(
+        world.expect_failure(1, &push),
         "the branch topic was created but not pushed: git has no default remote for it",
     );
     assert_eq!(world.latest_run("work")["rechecks"], Value::Null);
 
-    // A remote that says yes, and keeps nothing.
+    // This remote accepts the push, and then deletes the branch.
     world.shell(
         "git init -q --bare ../remote; git remote add origin ../remote; cd ../remote/hooks
         printf '#!/bin/sh\ngit update-ref -d refs/heads/topic' > post-receive; chmod +x post-receive",
     );
-    assert_has(world.refused(1, &push), "could not be confirmed");
+    assert_contains(world.expect_failure(1, &push), "could not be confirmed");
     world.shell("rm ../remote/hooks/post-receive");
 
     let command = r#"test -e ~/logged-in || { echo Log in first >&2; exit 1; }; cmp - "$CHECKREIN_REPORT" && cp "$CHECKREIN_REPORT" ~/body
         echo "$CHECKREIN_BRANCH: $CHECKREIN_TITLE" >> ~/opened; echo https://forge.example/1"#;
-    world.configure("config.toml", &format!("[pull_request]\ncommand = {}", Value::from(command)));
-    assert_has(world.refused(1, &push), "topic is pushed, but the pull-request command failed: Log in first");
+    world.write_config("config.toml", &format!("[pull_request]\ncommand = {}", Value::from(command)));
+    assert_contains(
+        world.expect_failure(1, &push),
+        "topic is pushed, but the pull-request command failed: Log in first",
+    );
     world.shell("touch ~/logged-in");
-    (0..2).for_each(|_| assert_has(world.checkrein(&push), "pushed to origin: https://forge.example/1"));
+    for _ in 0..2 {
+        assert_contains(world.checkrein(&push), "pushed to origin: https://forge.example/1");
+    }
     assert_eq!(
         world.shell("git -C ../remote rev-parse topic; cat ~/opened"),
         world.shell("git rev-parse topic") + "topic: Add $(it)\n"
     );
-    ["## What checkrein found", "- added `new.txt`"]
-        .iter()
-        .for_each(|part| assert_has(world.read(world.home.join("body")), part));
+    for part in ["## What checkrein found", "- added `new.txt`"] {
+        assert_contains(world.read(world.home.join("body")), part);
+    }
     assert_eq!(world.shell("git rev-list --count main..topic"), "1\n");
 
     world.run("leak", &CHECKED, "echo ghp_$(printf %036d 7) > settings.txt");
-    assert_has(world.refused(1, &["apply", "leak", "--branch", "leak", "--push"]), "--force pushes it");
+    assert_contains(world.expect_failure(1, &["apply", "leak", "--branch", "leak", "--push"]), "--force pushes it");
     assert_eq!(world.shell("git -C ../remote branch"), "  topic\n");
 }
 
@@ -117,10 +123,10 @@ fn what_needs_uncommitted_work_makes_no_branch(world: &World) {
         ("check", "-D", 2, "cannot be a branch's name"),
         ("check", "HEAD", 2, "cannot be a branch's name"),
     ] {
-        assert_has(world.refused(code, &["apply", id, &format!("--branch={branch}")]), why);
+        assert_contains(world.expect_failure(code, &["apply", id, &format!("--branch={branch}")]), why);
     }
-    assert_has(
-        world.refused(1, &["apply", "check", "--branch", "theirs/below", "--force"]),
+    assert_contains(
+        world.expect_failure(1, &["apply", "check", "--branch", "theirs/below", "--force"]),
         "clashes with the branch theirs",
     );
     assert_eq!((world.shell("git branch"), world.state_of("check")), ("* main\n  theirs\n".into(), json!("review")));
@@ -128,7 +134,10 @@ fn what_needs_uncommitted_work_makes_no_branch(world: &World) {
     assert_eq!(world.shell("git log -1 --format=%s topic"), "By hand\n");
 
     world.shell("rm -rf .git");
-    assert_has(world.refused(2, &["apply", "lines", "--branch", "topic"]), "is not the root of a git repository");
+    assert_contains(
+        world.expect_failure(2, &["apply", "lines", "--branch", "topic"]),
+        "is not the root of a git repository",
+    );
 }
 
 fn a_branch_keeps_modes_links_and_line_ends_and_runs_no_hook(world: &World) {
@@ -156,7 +165,7 @@ fn a_branch_goes_on_with_its_task_and_its_successors(world: &World) {
     world.checkrein(&["retry", "first", "--message", "Do it again"]);
     world.wait("first");
     world.shell("git worktree add -q ../other one");
-    assert_has(world.refused(1, &["apply", "first", "--branch", "one"]), "is checked out in");
+    assert_contains(world.expect_failure(1, &["apply", "first", "--branch", "one"]), "is checked out in");
     world.shell("git worktree remove ../other");
     world.checkrein(&["apply", "first", "--branch", "one"]);
     assert_eq!(
@@ -174,37 +183,37 @@ fn a_branch_goes_on_with_its_task_and_its_successors(world: &World) {
     assert_eq!(world.run("third", &["--after", "second"], "touch made")["built_on"], json!([]));
 
     world.shell("git branch -f one main");
-    assert_has(
-        world.refused(1, &["apply", "first", "--branch", "one"]),
+    assert_contains(
+        world.expect_failure(1, &["apply", "first", "--branch", "one"]),
         "has changed since checkrein last wrote to it",
     );
 }
 
 fn a_live_session_commits_what_is_new(world: &World) {
-    use crate::sandbox::sessions::{beside, leave, open};
-    open(world, "[[check]]\nrun = 'true'");
+    use crate::sandbox::sessions::{leave_session, open_session, run_in_session};
+    open_session(world, "[[check]]\nrun = 'true'");
     for name in ["first", "second"] {
-        beside(world, &format!("echo 1 > {name}; git add {name}; git commit -qm 'Add the {name}'"));
+        run_in_session(world, &format!("echo 1 > {name}; git add {name}; git commit -qm 'Add the {name}'"));
         world.checkrein(&["apply", "talker", "--branch", "topic"]);
     }
     assert_eq!(
         world.shell("git log --format=%s --name-only main..topic; ls"),
         "Add the second\n\nsecond\nAdd the first\n\nfirst\nnotes.txt\nsrc\n"
     );
-    assert_eq!((&leave(world)["verdict"], world.state_of("talker")), (&json!("verified"), json!("done")));
+    assert_eq!((&leave_session(world)["verdict"], world.state_of("talker")), (&json!("verified"), json!("done")));
     world.checkrein(&["audit"]);
 }
 
 fn a_task_starts_from_a_commit(world: &World) {
-    world.configure("roles/coder.toml", "files.hide = ['private.txt']");
+    world.write_config("roles/coder.toml", "files.hide = ['private.txt']");
     world.shell("echo old > gone.txt; echo secret > private.txt; ln -s notes.txt link; git add -A; git commit -qm Old; git tag v1
         git rm -q gone.txt private.txt; mkdir -p build new; echo new > new/file; chmod +x notes.txt; git add -A; git commit -qm New
         echo warm > build/cache; echo dirty > src/app.txt; echo mine > untracked");
-    let look = "ls . build; cat src/app.txt; test ! -x notes.txt; git status --short; git log -1 --format=%s; sed -i s/two/2/ notes.txt";
+    let inspect = "ls . build; cat src/app.txt; test ! -x notes.txt; git status --short; git log -1 --format=%s; sed -i s/two/2/ notes.txt";
     let run = world.run(
         "work",
         &["--from", "v1", "--check", "test -e gone.txt && grep 2 notes.txt"],
-        &format!("set -e; ({look}) | cat"),
+        &format!("set -e; ({inspect}) | cat"),
     );
 
     assert_eq!(
@@ -216,15 +225,15 @@ fn a_task_starts_from_a_commit(world: &World) {
         (&json!("verified"), &json!([{ "path": "notes.txt", "status": "modified" }]))
     );
     assert_eq!(world.checkrein(&["shell", "work", "--", "cat", "gone.txt"]), "old\n");
-    assert_has(world.refused(1, &["apply", "work"]), "merged with it the change fails");
+    assert_contains(world.expect_failure(1, &["apply", "work"]), "merged with it the change fails");
     world.checkrein(&["apply", "work", "--branch", "backport"]);
     assert_eq!(
         world.shell("git diff --numstat v1 backport; git rev-parse backport^"),
         format!("1\t1\tnotes.txt\n{}\n", text(&run["commit"]))
     );
-    assert_eq!(world.inside("plain", "cat src/app.txt; git log -1 --format=%s"), "dirty\nNew\n");
-    assert_has(world.refused(2, &["add", "--from", "mian", "--", "true"]), "did you mean \"main\"?");
-    assert_has(world.refused(2, &["add", "--from=--all", "--", "true"]), "git knows no commit");
+    assert_eq!(world.run_in_sandbox("plain", "cat src/app.txt; git log -1 --format=%s"), "dirty\nNew\n");
+    assert_contains(world.expect_failure(2, &["add", "--from", "mian", "--", "true"]), "did you mean \"main\"?");
+    assert_contains(world.expect_failure(2, &["add", "--from=--all", "--", "true"]), "git knows no commit");
 }
 
 fn work_that_was_applied_stays_on_the_branch(world: &World) {
@@ -234,19 +243,26 @@ fn work_that_was_applied_stays_on_the_branch(world: &World) {
         world.run(id, &[&CHECKED, from].concat(), "touch $CHECKREIN_RUN; echo $CHECKREIN_TASK.*");
         world.checkrein(&["apply", id, "--branch", id]);
         world.checkrein(&["apply", id]);
-        (0..2).for_each(|_| drop(retry(&[])));
-        assert_has(world.checkrein(&["log", id]), &format!("{id}.1 {id}.2 {id}.3"));
+        for _ in 0..2 {
+            retry(&[]);
+        }
+        assert_contains(world.checkrein(&["log", id]), &format!("{id}.1 {id}.2 {id}.3"));
 
         for branch in [id, &format!("{id}-anew")] {
             world.checkrein(&["apply", id, "--branch", branch]);
             assert_eq!(files(branch), format!("{id}.1 {id}.2 {id}.3\n"));
         }
         retry(&["--fresh"]);
-        assert_has(world.refused(1, &["apply", id, "--branch", id]), "does not continue the run that is on the branch");
+        assert_contains(
+            world.expect_failure(1, &["apply", id, "--branch", id]),
+            "does not continue the run that is on the branch",
+        );
     }
 
     world.run("parts", &CHECKED, "echo 1 | tee one two three");
-    ["one", "two"].iter().for_each(|path| drop(world.checkrein(&["apply", "parts", path, "--branch", "parts"])));
+    for path in ["one", "two"] {
+        world.checkrein(&["apply", "parts", path, "--branch", "parts"]);
+    }
     world.export("EDITOR", "sed -i s/1/2/");
     world.checkrein(&["edit", "parts", "one"]);
     world.checkrein(&["apply", "parts", "--branch", "parts"]);

@@ -1,17 +1,17 @@
-//! SIGKILL at each step of an apply and of an undo.
+//! Tests that SIGKILL at any step of an apply or an undo leaves all of the change or none of it.
 
 use crate::apply::working_tree::LISTING;
 use crate::support::*;
 
 as_root_and_as_user!(
     a_kill_at_any_step_leaves_all_or_none,
-    so_it_does_where_two_files_cannot_be_exchanged,
+    a_kill_leaves_all_or_none_where_two_files_cannot_be_exchanged,
     an_apply_whose_runners_keep_dying_leaves_none
 );
 
 const EDITS: &str = "rm notes.txt; mkdir -p notes.txt; echo a > notes.txt/a; echo b >> src/app.txt; ln -s src link";
 
-/// Gives the project's listing without the change, and with it.
+/// Runs the task, and returns the project's listing without the change and with it.
 fn prepare(world: &World) -> (String, String) {
     world.install_script("kill_at", &format!("#!/usr/bin/env python3\n{}", include_str!("../../support/kill_at.py")));
     world.run("work", &["--check", "true"], EDITS);
@@ -23,7 +23,7 @@ fn a_kill_at_any_step_leaves_all_or_none(world: &World) {
     kill_at_each_step(world, "");
 }
 
-fn so_it_does_where_two_files_cannot_be_exchanged(world: &World) {
+fn a_kill_leaves_all_or_none_where_two_files_cannot_be_exchanged(world: &World) {
     world.install_script(
         "without_exchange",
         &format!("#!/usr/bin/env python3\n{}", include_str!("../../support/without_exchange.py")),
@@ -61,7 +61,7 @@ fn kill_at_each_step(world: &World, wrapper: &str) {
 fn an_apply_whose_runners_keep_dying_leaves_none(world: &World) {
     let (before, _) = prepare(world);
     let applies = std::fs::read_dir(world.state.join("applies")).unwrap().next().unwrap().unwrap().path();
-    // A content that is a FIFO stops each runner in the middle of its writes, when the deletion has been made.
+    // Replacing a blob with a FIFO stalls each runner in the middle of its writes, after it has made the deletion.
     let digest = blake3::hash(b"good\nb\n").to_hex();
     world.shell(&format!("cd {0}/blobs/{1}; rm {2}; mkfifo {2}", world.state.display(), &digest[..2], &digest[2..]));
     let mut apply = world
@@ -78,7 +78,7 @@ fn an_apply_whose_runners_keep_dying_leaves_none(world: &World) {
                 && run["runner_pid"].is_i64()
                 && applies.join("journal").exists()
                 && world.project.join("notes.txt/a").exists();
-            is_stuck.then(|| run["runner_pid"].clone()).ok_or(run.to_string())
+            if is_stuck { Ok(run["runner_pid"].clone()) } else { Err(run.to_string()) }
         });
         world.signal_runner("work", rustix::process::Signal::KILL);
     }

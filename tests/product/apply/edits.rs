@@ -1,21 +1,21 @@
-//! The developer's own edits of a change.
+//! Tests `checkrein edit`, with which the user edits a change before applying it.
 
-use crate::sandbox::sessions::{beside, leave, open};
+use crate::sandbox::sessions::{leave_session, open_session, run_in_session};
 use crate::support::*;
 
 as_root_and_as_user!(
-    an_edit_is_the_developers_and_is_checked,
+    an_edit_is_the_users_and_is_checked,
     an_edit_that_cannot_be_taken_is_kept,
     a_live_change_is_edited_in_place
 );
 
-fn an_edit_is_the_developers_and_is_checked(world: &World) {
+fn an_edit_is_the_users_and_is_checked(world: &World) {
     world.run("work", &["--check", "grep right src/app.txt"], "echo wrong > src/app.txt; touch other");
     world.export("EDITOR", "true");
     assert_eq!(world.checkrein(&["edit", "work", "src/app.txt"]), "src/app.txt is unchanged\n");
 
     world.export("VISUAL", "sed -i s/wrong/right/");
-    assert_has(world.shell("cd src; $CHECKREIN edit work app.txt"), "the developer edited src/app.txt");
+    assert_contains(world.shell("cd src; $CHECKREIN edit work app.txt"), "the developer edited src/app.txt");
     let run = world.latest_run("work");
     assert_eq!(
         (world.state_of("work"), &run["verdict"], &run["reason"]),
@@ -28,7 +28,7 @@ fn an_edit_is_the_developers_and_is_checked(world: &World) {
     world.export("VISUAL", "sed -i s/right/broken/");
     assert_eq!(world.try_checkrein(&["edit", "twice", "made"]).code, 1);
     assert_eq!((world.state_of("twice"), &world.latest_run("twice")["id"]), (json!("failed"), &json!("twice.1")));
-    assert_has(world.refused(1, &["apply", "twice"]), "it was rejected");
+    assert_contains(world.expect_failure(1, &["apply", "twice"]), "it was rejected");
 
     assert_eq!(world.json(&["apply", "work"])["runs"][0]["rechecks"], Value::Null);
     assert_eq!(world.read("src/app.txt"), "right\n");
@@ -50,31 +50,31 @@ fn an_edit_that_cannot_be_taken_is_kept(world: &World) {
         ("src/ap.txt", 2, "did you mean"),
         ("src/app.txt", 1, "EDITOR names"),
     ] {
-        assert_has(world.refused(code, &["edit", "work", path]), why);
+        assert_contains(world.expect_failure(code, &["edit", "work", path]), why);
     }
 
-    // The project conflicts just then, so the edit cannot be checked until the apply.
+    // The project now conflicts with the change, so the edit cannot be checked until the apply.
     world.write("src/app.txt", "mine\n");
     world.export("EDITOR", "sed -i s/better/bad/");
-    assert_has(world.try_checkrein(&["edit", "work", "src/app.txt"]).out, "no check has run since the edit");
+    assert_contains(world.try_checkrein(&["edit", "work", "src/app.txt"]).stdout, "no check has run since the edit");
     world.write("src/app.txt", "good\n");
-    assert_has(world.refused(1, &["apply", "work"]), "the change fails");
+    assert_contains(world.expect_failure(1, &["apply", "work"]), "the change fails");
 
     world.install_script(
         "slow",
         &format!("#!/bin/sh\necho precious > \"$1\"; cd /; {} discard work", world.program.display()),
     );
     world.export("EDITOR", "slow");
-    let error = world.refused(1, &["edit", "work", "src/app.txt"]);
+    let error = world.expect_failure(1, &["edit", "work", "src/app.txt"]);
     assert_eq!(world.read(error.trim().rsplit_once("your edit is in ").unwrap().1), "precious\n");
 }
 
 fn a_live_change_is_edited_in_place(world: &World) {
-    open(world, "[[check]]\nrun = 'grep right made'");
-    beside(world, r"printf ' wrong \\n é\r\nlast' > made");
+    open_session(world, "[[check]]\nrun = 'grep right made'");
+    run_in_session(world, r"printf ' wrong \\n é\r\nlast' > made");
     world.export("EDITOR", "sed -i s/wrong/right/");
-    assert_has(world.checkrein(&["edit", "talker", "made"]), "wrote made in talker.1");
-    assert_eq!(beside(world, "cat made"), " right \\n é\r\nlast");
+    assert_contains(world.checkrein(&["edit", "talker", "made"]), "wrote made in talker.1");
+    assert_eq!(run_in_session(world, "cat made"), " right \\n é\r\nlast");
 
     world.install_script(
         "slow",
@@ -84,8 +84,8 @@ fn a_live_change_is_edited_in_place(world: &World) {
         ),
     );
     world.export("EDITOR", "slow");
-    assert_has(world.refused(1, &["edit", "talker", "made"]), "made has changed while you edited it");
-    let run = leave(world);
+    assert_contains(world.expect_failure(1, &["edit", "talker", "made"]), "made has changed while you edited it");
+    let run = leave_session(world);
     assert_eq!((&run["verdict"], &run["edited"]), (&json!("verified"), &json!(["made"])));
     world.checkrein(&["audit"]);
 }

@@ -1,4 +1,4 @@
-//! Taking a change: applying, undoing, editing and committing it.
+//! Tests applying, undoing, editing and committing a change.
 
 pub mod automatic;
 pub mod branches;

@@ -1,4 +1,4 @@
-//! What the store keeps about operations, model calls and blobs.
+//! Tests what the store keeps about operations, model calls and blobs.
 
 use rusqlite::Connection;
 
@@ -16,6 +16,7 @@ fn open_store(world: &World) -> Connection {
     store
 }
 
+/// Runs a query that selects one JSON text, and parses it.
 fn query(store: &Connection, sql: &str) -> Value {
     serde_json::from_str(&store.query_row(sql, [], |row| row.get::<_, String>(0)).unwrap()).unwrap()
 }
@@ -25,7 +26,7 @@ fn each_operation_has_a_row_with_its_own_options_and_result(world: &World) {
     world.shell("git config user.name a; git config user.email a@b");
     world.run("work", &["--check", "test ! -e obstacle"], "echo one > made");
     world.write("obstacle", "");
-    world.refused(1, &["apply", "work"]);
+    world.expect_failure(1, &["apply", "work"]);
     world.checkrein(&["apply", "work", "--force"]);
     world.checkrein(&["undo", "work"]);
     world.shell("rm obstacle");
@@ -60,9 +61,9 @@ fn a_model_call_does_not_rewrite_the_run(world: &World) {
         )
         .unwrap();
     let call = |number: usize| {
-        let mut body = crate::agents::toy::message("gpt-4o", false);
+        let mut body = crate::agents::fake_agent::message("gpt-4o", false);
         body["messages"][0]["content"] = format!("Question {number}").into();
-        crate::agents::toy::post("/v1/chat/completions", &body)
+        crate::agents::fake_agent::post("/v1/chat/completions", &body)
     };
     let calls: Vec<String> = (0..40).map(call).collect();
     let run = world.run("work", &["--provider", "openai"], &calls.join("\n"));

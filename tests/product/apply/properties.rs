@@ -1,4 +1,4 @@
-//! Random awkward trees and edits, through the sandbox, `diff`, `apply` and `undo`.
+//! Passes random file trees and edits through the sandbox, `diff`, `apply` and `undo`, and compares the results.
 
 use crate::support::*;
 
@@ -18,7 +18,7 @@ fn apply_and_the_patch_give_the_sandboxs_tree_and_undo_the_original(world: &Worl
         let shown: Value = serde_json::from_str(&within("$CHECKREIN apply edit --json")).unwrap();
         assert_eq!(text(&shown["runs"][0]["checks"][0]["output"]), in_sandbox, "seed {seed}: the checks");
         assert_eq!(within("trees list"), in_sandbox, "seed {seed}: apply");
-        // git knows nothing of empty directories, and writes no file in the place of one that holds another.
+        // Empty directories are removed first, because git cannot replace nested empty directories with a file.
         let patched = within(&format!(
             "$CHECKREIN diff edit > ../patch; cd ../copy-{seed}; find . -name .git -prune -o -type d -print0 | sort -zr | xargs -0 rmdir 2>/dev/null || true; git apply --whitespace=nowarn ../patch; trees as-git"
         ));

@@ -1,21 +1,23 @@
+//! Tests how `apply` merges a change into the user's working tree, and when it refuses.
+
 use crate::support::*;
 
-/// The name, kind, mode, and content or target of everything outside `.git`.
+/// A script that lists the name, kind, mode, and content or target of everything outside `.git`.
 pub const LISTING: &str = "find . -mindepth 1 -name .git -prune -o -printf '%p %y %m %l\\n' | LC_ALL=C sort | cat -v
                            find . -name .git -prune -o -type f -exec cksum {} + | LC_ALL=C sort | cat -v";
 
-fn the_developer_edits_and_commits_during_a_run_and_apply_keeps_both(world: &World) {
+fn the_user_edits_and_commits_during_a_run_and_apply_keeps_both(world: &World) {
     world.shell("mkdir build; echo kept > build/output; echo old > doomed.txt; echo uncommitted > draft.txt");
     let agent = format!(
-        "sed -i s/two/TWO/ notes.txt; {HOLD}
+        "sed -i s/two/TWO/ notes.txt; {HOLD_AT_GATE}
          cat src/app.txt doomed.txt draft.txt; grep -c NINE notes.txt; git log --format=%s | cat
          echo new > by-agent.txt; git add by-agent.txt; git commit -qm 'By the agent'"
     );
     world.add("both", &["--check", "grep -q TWO notes.txt"], &agent);
-    world.gate("both");
-    assert_has(world.checkrein(&["diff", "both"]), "-two\n+TWO\n");
+    world.wait_for_gate("both");
+    assert_contains(world.checkrein(&["diff", "both"]), "-two\n+TWO\n");
     world.shell("sed -i s/nine/NINE/ notes.txt; echo better > src/app.txt; rm doomed.txt; echo mine > mine.txt; git add -A; git commit -qm Second");
-    world.release("both");
+    world.approve_next_gate("both");
 
     let run = world.wait("both");
     assert_eq!(world.checkrein(&["log", "both"]), "good\nold\nuncommitted\n0\nFirst\n");
@@ -27,17 +29,21 @@ fn the_developer_edits_and_commits_during_a_run_and_apply_keeps_both(world: &Wor
     assert!(world.events("both").iter().any(|event| event["message"] == "By the agent"));
 
     let index = std::fs::read(world.project.join(".git/index")).unwrap();
-    assert_has(world.checkrein(&["apply", "both"]), "checked again");
+    assert_contains(world.checkrein(&["apply", "both"]), "checked again");
     assert_eq!(std::fs::read(world.project.join(".git/index")).unwrap(), index);
     assert_eq!(world.read("notes.txt"), "one\nTWO\nthree\nfour\nfive\nsix\nseven\neight\nNINE\nten\n");
     assert_eq!(
         world.shell("cat src/app.txt mine.txt by-agent.txt; git log --format=%s"),
         "better\nmine\nnew\nSecond\nFirst\n"
     );
-    let stages: Vec<_> =
-        world.events("both").into_iter().filter(|it| it["kind"] == "stage").map(|it| it["stage"].clone()).collect();
+    let stages: Vec<_> = world
+        .events("both")
+        .into_iter()
+        .filter(|event| event["kind"] == "stage")
+        .map(|event| event["stage"].clone())
+        .collect();
     assert_eq!((json!(stages), world.state_of("both")), (json!(["verified", "applied", "confirmed"]), json!("done")));
-    assert_has(world.refused(1, &["apply", "both"]), "applied already");
+    assert_contains(world.expect_failure(1, &["apply", "both"]), "applied already");
 }
 
 fn apply_the_patch_and_the_checks_all_get_exactly_the_sandboxs_tree(world: &World) {
@@ -61,6 +67,7 @@ fn apply_the_patch_and_the_checks_all_get_exactly_the_sandboxs_tree(world: &Worl
         in_sandbox
     );
     assert!(!world.shell("umask 022; $CHECKREIN apply odd").contains("checked again"));
+    assert_eq!(world.latest_run("odd")["rechecks"], Value::Null);
     assert_eq!(world.shell(LISTING), in_sandbox);
 }
 
@@ -69,21 +76,21 @@ fn a_conflict_writes_nothing_and_names_the_files(world: &World) {
     world.shell("sed -i s/five/developer/ notes.txt; echo mine > z.txt");
     let before = world.shell(LISTING);
     for arguments in [&["apply", "clash"][..], &["apply", "clash", "--force"]] {
-        assert_has(
-            world.refused(1, arguments),
+        assert_contains(
+            world.expect_failure(1, arguments),
             "notes.txt (the same lines changed on both sides), z.txt (added on both sides)",
         );
     }
     assert_eq!((world.shell(LISTING), world.state_of("clash")), (before, json!("review")));
     world.shell("git checkout -q notes.txt; rm z.txt");
     world.checkrein(&["apply", "clash"]);
-    assert_has(world.read("notes.txt"), "agent");
+    assert_contains(world.read("notes.txt"), "agent");
 }
 
 fn a_hidden_file_is_never_overwritten(world: &World) {
     world.write(".env", "mine");
     world.run("blind", &[], "echo theirs > .env");
-    assert_has(world.refused(1, &["apply", "blind"]), "the role hid your own file");
+    assert_contains(world.expect_failure(1, &["apply", "blind"]), "the role hid your own file");
     assert_eq!(world.read(".env"), "mine");
 }
 
@@ -95,7 +102,7 @@ fn two_changes_that_pass_alone_and_fail_together_are_not_both_applied(world: &Wo
         [true; 2]
     );
     world.checkrein(&["apply", "a"]);
-    assert_has(world.refused(1, &["apply", "b"]), "merged with it the change fails");
+    assert_contains(world.expect_failure(1, &["apply", "b"]), "merged with it the change fails");
     assert!(!world.project.join("b.txt").exists());
     assert_eq!(
         (world.state_of("b"), &world.latest_run("b")["rechecks"][0]["passed"]),
@@ -105,11 +112,13 @@ fn two_changes_that_pass_alone_and_fail_together_are_not_both_applied(world: &Wo
 
 fn the_checks_of_what_was_applied_meanwhile_hold_too(world: &World) {
     world.run("picky", &["--check", "test ! -e clash", "--check", "test ! -e mine"], "touch picky");
-    ["clash", "harmless"].iter().for_each(|id| drop(world.run(id, &["--check", "true"], "touch $CHECKREIN_TASK")));
+    for id in ["clash", "harmless"] {
+        world.run(id, &["--check", "true"], "touch $CHECKREIN_TASK");
+    }
     world.shell("$CHECKREIN apply picky; touch mine");
     assert!(
         world
-            .refused(1, &["apply", "clash"])
+            .expect_failure(1, &["apply", "clash"])
             .contains("fails: check `test ! -e clash (of picky)` failed with exit status 1; nothing")
     );
     world.checkrein(&["apply", "harmless"]);
@@ -117,7 +126,7 @@ fn the_checks_of_what_was_applied_meanwhile_hold_too(world: &World) {
 
 fn a_rejected_change_needs_force_and_a_discarded_one_stays_readable(world: &World) {
     world.run("rejected", &["--check", "false"], "echo x > forced.txt");
-    assert_has(world.refused(1, &["apply", "rejected"]), "--force");
+    assert_contains(world.expect_failure(1, &["apply", "rejected"]), "--force");
     world.checkrein(&["apply", "rejected", "--force"]);
     assert_eq!(world.read("forced.txt"), "x\n");
     assert!(world.events("rejected").iter().any(|event| event["forced"] == true));
@@ -126,15 +135,18 @@ fn a_rejected_change_needs_force_and_a_discarded_one_stays_readable(world: &Worl
     world.run("unwanted", &[], "echo x > unwanted.txt");
     world.checkrein(&["discard", "unwanted"]);
     assert_eq!(world.state_of("unwanted"), "cancelled");
-    assert_has(world.refused(1, &["apply", "unwanted", "--force"]), "was discarded");
-    assert_has(world.checkrein(&["diff", "unwanted"]), "+++ b/unwanted.txt");
+    assert_contains(world.expect_failure(1, &["apply", "unwanted", "--force"]), "was discarded");
+    assert_contains(world.checkrein(&["diff", "unwanted"]), "+++ b/unwanted.txt");
 }
 
 fn apply_follows_no_link_out_of_the_project(world: &World) {
     world.write("../outside/app.txt", "canary");
     world.run("redirected", &[], "echo x > src/new.txt; echo y > src/app.txt");
     world.shell("rm -r src; ln -s ../outside src");
-    assert_has(world.refused(1, &["apply", "redirected"]), "src/new.txt (something else now stands in its place)");
+    assert_contains(
+        world.expect_failure(1, &["apply", "redirected"]),
+        "src/new.txt (something else now stands in its place)",
+    );
     assert_eq!(world.shell("cd ../outside; ls; cat app.txt"), "app.txt\ncanary");
 }
 
@@ -147,13 +159,13 @@ fn an_apply_that_fails_part_way_is_taken_back(world: &World) {
     let lost = blake3::hash(b"lost\n").to_hex();
     std::fs::write(world.state.join("blobs").join(&lost[..2]).join(&lost[2..]), "damaged").unwrap();
     let before = world.shell(LISTING);
-    assert_has(world.refused(1, &["apply", "partial"]), "the project was left as it was");
+    assert_contains(world.expect_failure(1, &["apply", "partial"]), "the project was left as it was");
     assert_eq!(world.shell(LISTING), before);
 }
 
 as_root_and_as_user!(
     a_hidden_file_is_never_overwritten,
-    the_developer_edits_and_commits_during_a_run_and_apply_keeps_both,
+    the_user_edits_and_commits_during_a_run_and_apply_keeps_both,
     apply_the_patch_and_the_checks_all_get_exactly_the_sandboxs_tree,
     a_conflict_writes_nothing_and_names_the_files,
     the_checks_of_what_was_applied_meanwhile_hold_too,

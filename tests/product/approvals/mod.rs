@@ -1,4 +1,4 @@
-//! Roles, gates, and what an agent can ask for.
+//! Tests roles, gates, and what an agent can ask for.
 
 pub mod actions;
 pub mod gates;

@@ -1,6 +1,6 @@
-//! Tasks that an agent proposes.
+//! Tests the tasks that an agent proposes.
 
-use crate::agents::toy;
+use crate::agents::fake_agent;
 use crate::support::*;
 
 as_root_and_as_user!(
@@ -9,12 +9,13 @@ as_root_and_as_user!(
     a_proposal_takes_its_planners_agent_and_the_approvers_key
 );
 
+/// Returns a shell line that proposes the task file `task`.
 fn propose(task: &str) -> String {
     format!("checkrein agent propose - <<'END' || echo refused\n{task}\nEND\n")
 }
 
 fn a_planners_tasks_wait_at_gates_that_outlive_it(world: &World) {
-    world.configure("roles/planner.toml", "extends = 'planner'\ngates.timeout = '1ms'");
+    world.write_config("roles/planner.toml", "extends = 'planner'\ngates.timeout = '1ms'");
     let tasks = [
         "id = 'make'\ncommand = 'touch made'",
         "id = 'look'\nrole = 'reviewer'\nafter = ['make']\ncommand = 'test -e made'",
@@ -38,10 +39,10 @@ fn a_planners_tasks_wait_at_gates_that_outlive_it(world: &World) {
         tasks[..3].iter().map(|task| json!(["proposal", format!("{task}\n"), null])).collect::<Vec<_>>()
     );
 
-    assert_has(world.refused(1, &["approve", "2"]), "approve gate 1 first");
-    world.refused(2, &["approve", "1", "--always"]);
+    assert_contains(world.expect_failure(1, &["approve", "2"]), "approve gate 1 first");
+    world.expect_failure(2, &["approve", "1", "--always"]);
     world.checkrein(&["deny", "3"]);
-    world.refused(1, &["approve", "3"]);
+    world.expect_failure(1, &["approve", "3"]);
     let mut console = Terminal::checkrein(world, &[]);
     console.see("Needs you (1)").see("Queue this task? 1 of 2").see("command = 'touch made'").see("t queue all");
     console.press("t").see("Queue all?").press("y").see("approved for this run");
@@ -51,7 +52,7 @@ fn a_planners_tasks_wait_at_gates_that_outlive_it(world: &World) {
 
 fn what_may_not_be_proposed_is_refused(world: &World) {
     world.run("coder", &[], &propose("command = 'true'"));
-    assert_has(world.checkrein(&["log", "coder"]), "the role coder may not propose tasks");
+    assert_contains(world.checkrein(&["log", "coder"]), "the role coder may not propose tasks");
     let cases = [
         ("role = 'planner'\ncommand = 'true'", "may not propose for the role planner; choose from: coder, reviewer"),
         ("id = 'coder'\ncommand = 'true'", "the id \"coder\" is taken"),
@@ -60,21 +61,23 @@ fn what_may_not_be_proposed_is_refused(world: &World) {
         ("comand = 'true'", "/dev/stdin:1: unknown key \"comand\"; did you mean \"command\"?"),
     ];
     world.run("plan", &["--role", "planner"], &cases.map(|(task, _)| propose(task)).concat());
-    cases.iter().for_each(|(_, refusal)| assert_has(world.checkrein(&["log", "plan"]), refusal));
+    for (_, refusal) in cases {
+        assert_contains(world.checkrein(&["log", "plan"]), refusal);
+    }
     assert_eq!(world.json(&["gates"]), json!([]));
 }
 
 fn a_proposal_takes_its_planners_agent_and_the_approvers_key(world: &World) {
-    let model = toy::install(world, [Step::Shell(propose("id = 'next'\ngoal = 'Go on'")), Step::Report]);
-    toy::add(world, "plan", "role = 'planner'");
+    let model = fake_agent::install(world, [Step::Shell(propose("id = 'next'\ngoal = 'Go on'")), Step::Report]);
+    fake_agent::add(world, "plan", "role = 'planner'");
     world.wait("plan");
-    assert_has(model.turn(1), "for one of these roles: coder, reviewer");
+    assert_contains(model.turn(1), "for one of these roles: coder, reviewer");
     world.export("OPENAI_API_KEY", "");
-    assert_has(world.refused(3, &["approve", "1"]), "export OPENAI_API_KEY");
+    assert_contains(world.expect_failure(3, &["approve", "1"]), "export OPENAI_API_KEY");
     world.export("OPENAI_API_KEY", KEY);
-    world.release("plan");
+    world.approve_next_gate("plan");
     assert_eq!(
         (world.wait("next")["usage"]["model_calls"].clone(), world.json(&["show", "next"])["agent"].clone()),
-        (json!(1), json!("toy"))
+        (json!(1), json!("fake"))
     );
 }

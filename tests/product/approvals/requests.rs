@@ -1,3 +1,5 @@
+//! Tests an agent's questions, and its requests for more permissions.
+
 use crate::support::*;
 
 fn a_question_gets_its_answer_from_the_command_line_or_the_console(world: &World) {
@@ -6,9 +8,9 @@ fn a_question_gets_its_answer_from_the_command_line_or_the_console(world: &World
         &[],
         "for topic in tabs colours names; do answer=$(checkrein agent ask Which $topic?); echo \"$? $answer\"; done",
     );
-    let (id, gate) = world.gate("curious");
+    let (id, gate) = world.wait_for_gate("curious");
     assert_eq!((text(&gate["kind"]), text(&gate["subject"])), ("question", "Which tabs?"));
-    assert_has(world.refused(2, &["approve", &id, "--always"]), "answered only once");
+    assert_contains(world.expect_failure(2, &["approve", &id, "--always"]), "answered only once");
     world.checkrein(&["answer", &id, "$(spaces), please"]);
     Terminal::checkrein(world, &[])
         .see("Which colours?")
@@ -17,7 +19,7 @@ fn a_question_gets_its_answer_from_the_command_line_or_the_console(world: &World
         .see("Enter send")
         .press("any\r")
         .see("Which names?");
-    world.checkrein(&["deny", &world.gate("curious").0, "--reason", "you decide"]);
+    world.checkrein(&["deny", &world.wait_for_gate("curious").0, "--reason", "you decide"]);
     world.wait("curious");
     assert_eq!(
         world.checkrein(&["log", "curious"]),
@@ -29,7 +31,9 @@ fn an_answer_waits_for_an_agent_that_gave_up_and_asks_again(world: &World) {
     world.add(
         "hasty",
         &[],
-        &format!("checkrein agent ask 'Go on?' & {HOLD}; kill $!; wait; {HOLD}; checkrein agent ask 'Go on?'"),
+        &format!(
+            "checkrein agent ask 'Go on?' & {HOLD_AT_GATE}; kill $!; wait; {HOLD_AT_GATE}; checkrein agent ask 'Go on?'"
+        ),
     );
     let find = |kind: &str, gone: bool| {
         eventually(|| {
@@ -38,22 +42,22 @@ fn an_answer_waits_for_an_agent_that_gave_up_and_asks_again(world: &World) {
                 .as_array()
                 .unwrap()
                 .iter()
-                .find(|it| it["kind"] == kind && it["asker_gone"] == gone)
-                .map(|it| it["id"].to_string())
+                .find(|gate| gate["kind"] == kind && gate["asker_gone"] == gone)
+                .map(|gate| gate["id"].to_string())
                 .ok_or(gates.to_string())
         })
     };
     find("question", false);
-    assert_has(world.refused(2, &["answer", &find("command", false), "words"]), "not a question");
+    assert_contains(world.expect_failure(2, &["answer", &find("command", false), "words"]), "not a question");
     world.checkrein(&["approve", &find("command", false)]);
     world.checkrein(&["answer", &find("question", true), "by all means"]);
-    world.release("hasty");
+    world.approve_next_gate("hasty");
     world.wait("hasty");
-    assert_has(world.checkrein(&["log", "hasty"]), "by all means");
+    assert_contains(world.checkrein(&["log", "hasty"]), "by all means");
 }
 
 fn a_granted_request_lifts_a_default_for_the_run_its_checks_and_its_verdict(world: &World) {
-    world.configure(
+    world.write_config(
         "roles/tight.toml",
         "[files]\nwrite = []\n[commands]\ndefault = 'deny'\n[network]\ndefault = 'deny'",
     );
@@ -69,10 +73,10 @@ fn a_granted_request_lifts_a_default_for_the_run_its_checks_and_its_verdict(worl
         .see("y this run")
         .press("y")
         .see("write src/**");
-    let (id, gate) = world.gate("needy");
+    let (id, gate) = world.wait_for_gate("needy");
     assert_eq!((text(&gate["kind"]), text(&gate["reason"])), ("request", "to fix it"));
     world.checkrein(&["approve", &id, "--always"]);
-    world.checkrein(&["deny", &world.gate("needy").0]);
+    world.checkrein(&["deny", &world.wait_for_gate("needy").0]);
 
     let run = world.wait("needy");
     assert_eq!(
@@ -89,17 +93,17 @@ fn a_granted_request_lifts_a_default_for_the_run_its_checks_and_its_verdict(worl
 }
 
 fn no_request_lifts_a_rule_that_denies(world: &World) {
-    world.configure(
+    world.write_config(
         "roles/firm.toml",
         "[files]\nwrite = ['/notes.txt']\nprotect = ['src/app.txt']\n[network]\ndeny = ['*.bad.test']",
     );
     let agent =
-        "for wish in '--command sudo' '--write src/app.txt' '--host a.bad.test' '--write ../x' '--host 0.0.0.0/0' '--write notes.txt'; do
-                     checkrein agent request $wish --reason please 2>/dev/null; echo $?
+        "for request in '--command sudo' '--write src/app.txt' '--host a.bad.test' '--write ../x' '--host 0.0.0.0/0' '--write notes.txt'; do
+                     checkrein agent request $request --reason please 2>/dev/null; echo $?
                  done
                  checkrein agent request --write 'src/**' --reason please; echo x > src/app.txt";
     world.add("pushy", &["--role", "firm"], agent);
-    world.release("pushy");
+    world.approve_next_gate("pushy");
     assert_eq!(world.wait("pushy")["files"], json!([]));
     assert!(world.checkrein(&["log", "pushy"]).starts_with("1\n1\n1\n2\n2\nit is allowed already\n0\ngranted"));
     assert_eq!(world.gates_opened("pushy"), ["write src/**"]);
@@ -107,18 +111,18 @@ fn no_request_lifts_a_rule_that_denies(world: &World) {
 
 fn a_denial_can_last_for_the_run_or_for_always(world: &World) {
     world.add("first", &[], "git push a & git push b; wait; git push c; true");
-    eventually(|| (world.json(&["gates"]).as_array().unwrap().len() == 2).then_some(()).ok_or("two gates".into()));
-    world.checkrein(&["deny", &world.gate("first").0, "--run", "--reason", "not today"]);
+    eventually(|| ensure(world.json(&["gates"]).as_array().unwrap().len() == 2, "two gates"));
+    world.checkrein(&["deny", &world.wait_for_gate("first").0, "--run", "--reason", "not today"]);
     assert_eq!(world.wait("first")["denials"].as_array().unwrap().len(), 3);
     assert_eq!(world.checkrein(&["log", "first"]).matches("the developer said no: not today").count(), 3);
 
     world.add("second", &[], "git push; true");
-    world.checkrein(&["deny", &world.gate("second").0, "--always", "--reason", "never"]);
-    assert_has(
-        world.inside("third", "git push || true"),
+    world.checkrein(&["deny", &world.wait_for_gate("second").0, "--always", "--reason", "never"]);
+    assert_contains(
+        world.run_in_sandbox("third", "git push || true"),
         "an answer for always to commands.ask \"git push\" (coder): the developer said no: never",
     );
-    assert_has(world.checkrein(&["explain", "--", "git", "push"]), "answers.toml:3");
+    assert_contains(world.checkrein(&["explain", "--", "git", "push"]), "answers.toml:3");
 }
 
 as_root_and_as_user!(

@@ -1,4 +1,4 @@
-//! A role's typed commands.
+//! Tests a role's tools, which are commands with validated arguments.
 
 use crate::support::*;
 
@@ -8,9 +8,11 @@ as_root_and_as_user!(
     the_api_sample_finds_what_differs_and_writes_nothing
 );
 
-const COUNT: &str =
+/// The definition of a tool that counts a file's lines.
+const COUNT_TOOL: &str =
     "[tools.count]\ndescription = 'Count lines'\nargs = { path = '[a-z$( ).]+' }\nrun = 'wc -l \"$ARG_PATH\"'\n";
 
+/// Returns a shell line that sends one request, given as `[method, params]`, to the MCP server and prints the reply.
 fn mcp(request: Value) -> String {
     let hello = json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": { "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "test", "version": "1" } } });
     let request = json!({ "jsonrpc": "2.0", "id": 1, "method": request[0], "params": request[1] });
@@ -20,10 +22,10 @@ fn mcp(request: Value) -> String {
 }
 
 fn a_tool_takes_only_its_arguments_and_passes_a_strict_role(world: &World) {
-    world.configure(
+    world.write_config(
         "roles/strict.toml",
         &format!(
-            "[commands]\ndefault = 'deny'\nallow = ['mkfifo']\n{COUNT}[tools.slow]\nrun = 'sleep 60'\ntimeout = '50ms'"
+            "[commands]\ndefault = 'deny'\nallow = ['mkfifo']\n{COUNT_TOOL}[tools.slow]\nrun = 'sleep 60'\ntimeout = '50ms'"
         ),
     );
     let script = format!(
@@ -35,7 +37,7 @@ fn a_tool_takes_only_its_arguments_and_passes_a_strict_role(world: &World) {
             json!(["tools/call", { "name": "tool", "arguments": { "name": "count", "args": { "path": ".gitignore" } } }])
         )
     );
-    let log = world.inside_as("strict", "work", &script);
+    let log = world.run_in_sandbox_as("strict", "work", &script);
 
     for part in [
         "- count path=<",
@@ -48,7 +50,7 @@ fn a_tool_takes_only_its_arguments_and_passes_a_strict_role(world: &World) {
         "\"name\":\"remember\"",
         "2 .gitignore",
     ] {
-        assert_has(&log, part);
+        assert_contains(&log, part);
     }
     let run = world.latest_run("work");
     assert_eq!((run["denials"].as_array().unwrap().len(), &run["files"]), (1, &json!([])));
@@ -56,29 +58,29 @@ fn a_tool_takes_only_its_arguments_and_passes_a_strict_role(world: &World) {
 }
 
 fn a_tool_is_granted_during_a_run(world: &World) {
-    world.configure("config.toml", COUNT);
+    world.write_config("config.toml", COUNT_TOOL);
     let script =
         "set -e; checkrein agent tool count path=notes.txt && exit; ! checkrein agent request --tool cuont --reason Why
         checkrein agent request --tool count --reason 'To count'; checkrein agent tool count path=notes.txt";
     world.add("denied", &[], script);
-    let (id, gate) = world.gate("denied");
-    assert_has(text(&gate["document"]), "$ wc -l \"$ARG_PATH\"");
+    let (id, gate) = world.wait_for_gate("denied");
+    assert_contains(text(&gate["document"]), "$ wc -l \"$ARG_PATH\"");
     world.checkrein(&["deny", &id]);
     assert_eq!(world.wait("denied")["ending"], "crashed");
-    ["request --tool count", "did you mean \"count\"?"]
-        .iter()
-        .for_each(|part| assert_has(world.checkrein(&["log", "denied"]), part));
+    for part in ["request --tool count", "did you mean \"count\"?"] {
+        assert_contains(world.checkrein(&["log", "denied"]), part);
+    }
 
     for (id, flags) in [("once", &[][..]), ("always", &["--always"])] {
         world.add(id, &[], script);
-        world.checkrein(&[&["approve", &*world.gate(id).0], flags].concat());
+        world.checkrein(&[&["approve", &*world.wait_for_gate(id).0], flags].concat());
         world.wait_for_log(id, "10 notes.txt");
     }
-    assert_eq!(world.inside("later", script), "10 notes.txt\n");
+    assert_eq!(world.run_in_sandbox("later", script), "10 notes.txt\n");
 }
 
 fn the_api_sample_finds_what_differs_and_writes_nothing(world: &World) {
-    world.take_sample("api-docs");
+    world.load_sample("api-docs");
     world.checkrein(&["add", "tasks/compare.toml"]);
     let run = world.wait("compare");
     assert_eq!(

@@ -1,3 +1,5 @@
+//! Tests how roles are trusted, inherited, explained and validated.
+
 use crate::support::*;
 
 fn explain(world: &World, arguments: &[&str]) -> Value {
@@ -11,17 +13,17 @@ fn a_cloned_projects_own_files_count_only_as_they_were_trusted(world: &World) {
     world.write(".checkrein/project.toml", "setup = 'echo set up'\n[[check]]\nrun = 'true'\n");
     let agent = ["--", "sh", "-c", "cat ~/secret 2>/dev/null || echo absent"];
     let run = |id: &str| {
-        let ran = world.try_checkrein(&[&["add", "--id", id], &agent[..]].concat());
-        (ran.err, world.wait(id)["verdict"].clone(), world.checkrein(&["log", id]))
+        let output = world.try_checkrein(&[&["add", "--id", id], &agent[..]].concat());
+        (output.stderr, world.wait(id)["verdict"].clone(), world.checkrein(&["log", id]))
     };
     let assert_ignored = |id: &str, why: &str| {
         let (warning, verdict, log) = run(id);
-        assert_has(warning, why);
+        assert_contains(warning, why);
         assert_eq!(
             (verdict, log.as_str(), &explain(world, &["--", "git", "push"])["decision"]),
             (json!("unchecked"), "absent\n", &json!("ask"))
         );
-        assert_has(world.refused(2, &["add", "--role", "theirs", "--", "true"]), "checkrein trust");
+        assert_contains(world.expect_failure(2, &["add", "--role", "theirs", "--", "true"]), "checkrein trust");
     };
     assert_ignored("before", "you have not trusted them");
 
@@ -29,16 +31,16 @@ fn a_cloned_projects_own_files_count_only_as_they_were_trusted(world: &World) {
     assert_eq!(declining.see("host = ['~/secret']").see("[y/N]").press("\r").exit_code(), 1);
     assert_ignored("declined", "you have not trusted them");
 
-    assert_has(world.checkrein(&["trust"]), "trusted 3 files");
+    assert_contains(world.checkrein(&["trust"]), "trusted 3 files");
     assert_eq!(run("trusted"), (String::new(), json!("verified"), "set up\nprivate-canary\n".into()));
     assert_eq!(world.json(&["roles", "theirs"])["files"]["host"], json!(["~/secret"]));
 
     world
         .shell("sed -i 's|~/secret|~/other|' .checkrein/roles/coder.toml; cp -r . ../copy; rm .checkrein/project.toml");
     let (warning, verdict, log) = run("changed");
-    assert_has(warning, "as you last trusted them, because roles/coder.toml, project.toml changed");
+    assert_contains(warning, "as you last trusted them, because roles/coder.toml, project.toml changed");
     assert_eq!((verdict, log.as_str()), (json!("verified"), "set up\nprivate-canary\n"));
-    assert_has(world.try_checkrein(&["-C", "../copy", "roles"]).err, "you have not trusted them");
+    assert_contains(world.try_checkrein(&["-C", "../copy", "roles"]).stderr, "you have not trusted them");
 }
 
 fn a_task_or_a_flag_replaces_a_default_of_the_project(world: &World) {
@@ -53,22 +55,22 @@ fn a_task_or_a_flag_replaces_a_default_of_the_project(world: &World) {
         json!([["rejected", "reviewer"], ["verified", "reviewer"], ["unchecked", "coder"]])
     );
     world.checkrein(&["trust", "--revoke"]);
-    assert_has(world.refused(2, &["add", "--id", "again"]), "no goal and no command");
+    assert_contains(world.expect_failure(2, &["add", "--id", "again"]), "no goal and no command");
 }
 
 fn untrusted_files_cannot_break_or_stall_a_command_and_bad_ones_are_not_trusted(world: &World) {
     world.shell(
         "mkdir -p .checkrein/roles; mkfifo .checkrein/project.toml; echo 'not toml' > .checkrein/roles/coder.toml",
     );
-    world.inside("unbothered", "true");
-    assert_has(world.refused(2, &["trust"]), "project.toml is not a plain file");
+    world.run_in_sandbox("unbothered", "true");
+    assert_contains(world.expect_failure(2, &["trust"]), "project.toml is not a plain file");
     world.shell("rm .checkrein/project.toml");
-    assert_has(world.refused(2, &["trust"]), "roles/coder.toml:1");
-    assert_has(world.try_checkrein(&["roles"]).err, "you have not trusted them");
+    assert_contains(world.expect_failure(2, &["trust"]), "roles/coder.toml:1");
+    assert_contains(world.try_checkrein(&["roles"]).stderr, "you have not trusted them");
 }
 
 fn explain_gives_the_decision_and_the_rule_with_its_file_and_line(world: &World) {
-    world.configure("roles/own.toml", "[files]\nwrite = ['src/**']\n\n[commands]\ndeny = [\n  'curl',\n]\n[network]\nallow = ['*.example.test:443', '10.1.0.0/16']");
+    world.write_config("roles/own.toml", "[files]\nwrite = ['src/**']\n\n[commands]\ndeny = [\n  'curl',\n]\n[network]\nallow = ['*.example.test:443', '10.1.0.0/16']");
     world.shell("mkdir ~/bin; ln -s \"$(command -v git)\" ~/bin/g");
     for (role, arguments, decision, rule, source) in [
         ("own", &["--", "/usr/bin/curl", "x"][..], "deny", "commands.deny \"curl\" (own)", "own.toml:6"),
@@ -92,14 +94,14 @@ fn explain_gives_the_decision_and_the_rule_with_its_file_and_line(world: &World)
     ] {
         let explained = explain(world, &[&["--role", role], arguments].concat());
         assert_eq!(explained["decision"], decision, "{arguments:?}");
-        assert_has(text(&explained["rule"]), rule);
-        assert_has(text(&explained["source"]), source);
+        assert_contains(text(&explained["rule"]), rule);
+        assert_contains(text(&explained["source"]), source);
     }
-    assert_has(world.refused(2, &["explain", "--write", "../outside"]), "not a file in the project");
+    assert_contains(world.expect_failure(2, &["explain", "--write", "../outside"]), "not a file in the project");
 }
 
 fn roles_lists_them_and_shows_what_one_inherits(world: &World) {
-    world.configure(
+    world.write_config(
         "roles/own.toml",
         "extends = 'reviewer'\n[commands]\ndeny = ['curl']\nask = ['make']\n[limits]\nmemory = '4GiB'\ncpus = 1.5",
     );
@@ -108,8 +110,8 @@ fn roles_lists_them_and_shows_what_one_inherits(world: &World) {
     let own = world.json(&["roles", "own"]);
     assert_eq!(own["commands"], json!({ "default": "allow", "allow": [], "ask": ["make"], "deny": ["sudo", "curl"] }));
     assert_eq!((&own["limits"]["memory"], &own["network"]["default"]), (&json!(4_u64 << 30), &json!("deny")));
-    assert_has(world.checkrein(&["roles", "own"]), "own.toml:3)");
-    assert_has(world.refused(2, &["roles", "carful"]), "did you mean \"careful\"?");
+    assert_contains(world.checkrein(&["roles", "own"]), "own.toml:3)");
+    assert_contains(world.expect_failure(2, &["roles", "carful"]), "did you mean \"careful\"?");
 }
 
 fn validate_reports_every_file_and_queues_nothing(world: &World) {
@@ -130,10 +132,13 @@ fn validate_reports_every_file_and_queues_nothing(world: &World) {
         ("[files]\nhost = ['~']", "it would show everything"),
     ] {
         world.write("role.toml", content);
-        let error = world.refused(2, &["validate", "role.toml", "task.toml", "missing.toml"]);
-        ["role.toml:2", cause, "cannot read missing.toml"].iter().for_each(|part| assert_has(&error, part));
+        let error = world.expect_failure(2, &["validate", "role.toml", "task.toml", "missing.toml"]);
+        for part in ["role.toml:2", cause, "cannot read missing.toml"] {
+            assert_contains(&error, part);
+        }
     }
-    let listed: Value = serde_json::from_str(&world.try_checkrein(&["validate", "--json", "role.toml"]).out).unwrap();
+    let listed: Value =
+        serde_json::from_str(&world.try_checkrein(&["validate", "--json", "role.toml"]).stdout).unwrap();
     assert_eq!((&listed[0]["kind"], &listed[0]["ok"], &listed[0]["line"]), (&json!("role"), &json!(false), &json!(2)));
     assert_eq!(world.json(&["list"]), json!([]));
 }

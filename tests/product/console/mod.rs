@@ -1,17 +1,19 @@
-//! The console in a real terminal.
+//! Tests the console in a real terminal.
 
+mod appearance;
 mod approvals;
-mod looks;
+mod commands;
 mod terminal;
-mod verbs;
 mod views;
 
 use std::path::PathBuf;
 
 use crate::support::*;
 
-const ARMED: &str = "y once";
+/// The hint that a gate's card shows once it accepts an answer.
+const READY_TO_ANSWER: &str = "y once";
 
+/// Returns the temporary directory that the running demo has made.
 fn demo_directory(world: &World) -> PathBuf {
     std::fs::read_dir(world.root.join("tmp")).unwrap().next().unwrap().unwrap().path()
 }
@@ -23,11 +25,11 @@ fn the_demo_goes_from_a_gate_to_an_applied_change(world: &World) {
     let pages = directory.join("drop-legacy/pages.py");
     let before = world.read(&pages);
 
-    console.see(ARMED).press("y").see("± verified +1 -10");
+    console.see(READY_TO_ANSWER).press("y").see("± verified +1 -10");
     console.press("\t\t").see("legacy/text.py (deleted)").press("\x1b[F").see("+    stem = name.removesuffix(\".md\")");
     assert_eq!(world.read(&pages), before);
     console.press("a").see("Apply?").press("y").see("✓ applied +1 -10");
-    assert_has(world.read(&pages), "name.removesuffix(\".md\")");
+    assert_contains(world.read(&pages), "name.removesuffix(\".md\")");
     assert!(!directory.join("drop-legacy/legacy").exists());
 
     console.press("\t").see("Finished (4)").see("Needs you (1)");
@@ -50,8 +52,10 @@ fn the_demo_goes_from_a_gate_to_an_applied_change(world: &World) {
 }
 
 fn the_demos_hints_lead_through_its_story(world: &World) {
-    let (mut console, mut steps) = (Terminal::checkrein(world, &["demo"]), Vec::<&(&str, &str)>::new());
-    let sights = [
+    let mut console = Terminal::checkrein(world, &["demo"]);
+    let mut visited = Vec::new();
+    // Each pair is a part of a hint, and what the screen must show with that hint.
+    let stops = [
         ("rm -r is held", "Approve this command?"),
         ("waits as a change", "README.md"),
         ("ran the tests itself", "✓ unit tests"),
@@ -60,17 +64,20 @@ fn the_demos_hints_lead_through_its_story(world: &World) {
         ("never stop", "round 1 passed"),
         ("is counted", "FALSE DONE"),
     ];
-    console.take_tour(|console, hint| {
-        let new = sights.iter().find(|it| hint.contains(it.0) && !steps.contains(it));
-        steps.extend(new.inspect(|(_, sight)| _ = console.see(sight)));
+    console.follow_tour(|console, hint| {
+        if let Some(stop) = stops.into_iter().find(|stop| hint.contains(stop.0) && !visited.contains(stop)) {
+            console.see(stop.1);
+            visited.push(stop);
+        }
     });
 
-    assert_eq!((steps.into_iter().copied().collect::<Vec<_>>(), console.exit_code()), (sights.to_vec(), 0));
+    assert_eq!(visited, stops);
+    assert_eq!(console.exit_code(), 0);
 }
 
 fn closing_the_demos_terminal_ends_its_runs(world: &World) {
     let mut console = Terminal::checkrein(world, &["demo"]);
-    console.see(ARMED);
+    console.see(READY_TO_ANSWER);
     let directory = demo_directory(world);
     console.hang_up();
     assert!(!directory.exists());
@@ -91,13 +98,13 @@ fn a_task_outlives_its_terminal_and_a_new_console_shows_its_screen(world: &World
 
     let mut console = Terminal::checkrein(world, &[]);
     console.see("drawn before").press("i").see("Ctrl-]").press("hunter2\r").see("19 52").see("unchecked");
-    assert_has(world.checkrein(&["diff", "lasting"]), "+hunter2");
+    assert_contains(world.checkrein(&["diff", "lasting"]), "+hunter2");
     assert!(world.events("lasting").iter().any(|event| event["kind"] == "typed"));
     assert!(!world.checkrein(&["events", "lasting", "--json"]).contains("hunter2"));
 }
 
 fn keys_for_an_agent_and_pastes_never_answer_a_gate(world: &World) {
-    world.add("typed-at", &[], &format!("echo ready; read -r go; {HOLD}; read -r rest; echo \"got $rest\""));
+    world.add("typed-at", &[], &format!("echo ready; read -r go; {HOLD_AT_GATE}; read -r rest; echo \"got $rest\""));
     let mut console = Terminal::checkrein(world, &[]);
     console
         .see("ready")
@@ -106,7 +113,7 @@ fn keys_for_an_agent_and_pastes_never_answer_a_gate(world: &World) {
         .see("Approve this command?")
         .press("y\ry\r")
         .press(LEAVE_TYPING)
-        .see(ARMED);
+        .see(READY_TO_ANSWER);
     console.press("\x1b[200~y\x1b[201~").press("\r").see("Esc back");
     assert_eq!(world.json(&["gates"]).as_array().unwrap().len(), 1);
 
@@ -117,13 +124,13 @@ fn keys_for_an_agent_and_pastes_never_answer_a_gate(world: &World) {
 fn a_held_key_answers_only_the_first_gate(world: &World) {
     world.add("twice", &[], "git push first & git push second & wait");
     let mut console = Terminal::checkrein(world, &[]);
-    console.see("1 of 2").see(ARMED);
-    // The key goes on repeating until well after the second card has armed.
+    console.see("1 of 2").see(READY_TO_ANSWER);
+    // The key keeps repeating until well after the second card starts to accept answers.
     let mut repeats_on_second_card = 0;
     eventually(|| {
         let screen = console.press("y").screen();
-        repeats_on_second_card += usize::from(screen.contains(ARMED) && !screen.contains("1 of 2"));
-        (repeats_on_second_card > 20).then_some(()).ok_or(screen)
+        repeats_on_second_card += usize::from(screen.contains(READY_TO_ANSWER) && !screen.contains("1 of 2"));
+        ensure(repeats_on_second_card > 20, screen)
     });
     assert_eq!(world.json(&["gates"]).as_array().unwrap().len(), 1);
 }
@@ -132,9 +139,14 @@ fn a_card_shows_all_that_will_run(world: &World) {
     let agent = r#"git push "$(printf '\033[2J\n%4096s' '')" --force; git push $(seq 1000 1400) the-end"#;
     world.add("padded", &[], agent);
     let mut console = Terminal::checkrein(world, &[]);
-    console.see("git push '\\e[2J\\n«4096 × ' '»' --force").see(ARMED).press("n").see("1001 1002").see("read the rest");
+    console
+        .see("git push '\\e[2J\\n«4096 × ' '»' --force")
+        .see(READY_TO_ANSWER)
+        .press("n")
+        .see("1001 1002")
+        .see("read the rest");
     console.press("j").press("y").see("the request continues below");
-    eventually(|| console.press("\x1b[6~").screen().contains(ARMED).then_some(()).ok_or(console.screen()));
+    eventually(|| ensure(console.press("\x1b[6~").screen().contains(READY_TO_ANSWER), console.screen()));
     console.see("the-end").press("y");
     assert_eq!(world.wait("padded")["denials"].as_array().unwrap().len(), 1);
 }
@@ -145,9 +157,9 @@ fn the_kill_switch_freezes_first_and_escape_lets_go(world: &World) {
     let states = || processes_with(&marker).iter().map(|(_, state)| *state).collect::<String>();
     let mut console = Terminal::checkrein(world, &[]);
     console.see("ready").press("K").see("FROZEN");
-    eventually(|| (states() == "T").then_some(()).ok_or(states()));
+    eventually(|| ensure(states() == "T", states()));
     console.press(ESCAPE);
-    eventually(|| (states() == "S").then_some(()).ok_or(states()));
+    eventually(|| ensure(states() == "S", states()));
 
     console.see("1/4 running").press("K").see("FROZEN").press("kill").see("STOPPED");
     assert_eq!(states(), "");
@@ -185,7 +197,7 @@ fn a_program_gets_answers_and_the_size_of_its_pane(world: &World) {
     world.wait_for_log("sized", "ab[1;3R");
     let mut console = Terminal::checkrein(world, &[]);
     console.see("19 52").resize(160, 48).see("43 110").press("\r").see("43 158").press("z").see("47 160");
-    console.press("q").exit_code();
+    assert_eq!(console.press("q").exit_code(), 0);
     Terminal::checkrein(world, &["attach", "sized"]).see("23 80");
     assert!(!world.checkrein(&["log", "sized"]).contains("0 0"));
 }
@@ -197,7 +209,7 @@ fn an_empty_console_says_how_to_start(world: &World) {
     console.see("hello").see("unchecked +1 -0").press("d").see("Discard?").press("y").see("- discarded");
     console.hang_up();
     console.assert_restored();
-    assert_has(world.refused(2, &[]), "needs a terminal");
+    assert_contains(world.expect_failure(2, &[]), "needs a terminal");
 }
 
 fn ctrl_z_gives_the_shell_its_terminal_and_does_nothing_without_one(world: &World) {

@@ -1,4 +1,4 @@
-//! What passes between a program and the developer through the console.
+//! Tests the input and output that pass between a task's program and the user through the console.
 
 use crate::support::*;
 
@@ -12,7 +12,8 @@ as_root_and_as_user!(
     the_grid_shows_each_live_terminal_and_types_into_one,
 );
 
-/// A Python program on a raw terminal. `until` reads up to and including some bytes.
+/// Queues a Python program on a raw terminal. In `body`, `say` prints text, and `until` reads up to and including some
+/// bytes.
 fn add(world: &World, id: &str, body: &str) {
     let start = "import os, sys, tty\ntty.setraw(0)\ndef say(text): sys.stdout.write(text); sys.stdout.flush()\ndef until(end):\n    got = b''\n    while not got.endswith(end): got += os.read(0, 1)\n    return got\n";
     world.checkrein(&["add", "--id", id, "--", "python3", "-c", &format!("{start}{body}")]);
@@ -24,7 +25,8 @@ fn keys_pastes_and_the_mouse_arrive_as_the_program_asked(world: &World) {
         "asker",
         "say('\\033[>1u\\033[?2004h\\033[?1000h\\033[?1006hready')\nopen('got', 'wb').write(until(b'!'))",
     );
-    let (mut console, pasted) = (Terminal::checkrein(world, &[]), "y\rpasted é ".repeat(1000));
+    let mut console = Terminal::checkrein(world, &[]);
+    let pasted = "y\rpasted é ".repeat(1000);
     console
         .see("ready")
         .press("i")
@@ -41,13 +43,14 @@ fn keys_pastes_and_the_mouse_arrive_as_the_program_asked(world: &World) {
 fn the_real_cursor_stands_after_wide_characters(world: &World) {
     add(world, "wide", "say('12345678|\\r\\n日本🙂e\\u0301x|\\r\\n日本')\nuntil(b'!')");
     let mut console = Terminal::checkrein(world, &[]);
-    let (column, row) = console.place_of("12345678");
+    let (column, row) = console.position_of("12345678");
     console.press("i").see("Ctrl-]");
     eventually(|| {
         console.read(|screen| {
-            (!screen.hide_cursor() && screen.cursor_position() == (row as u16 + 1, column as u16 + 3))
-                .then_some(())
-                .ok_or(screen.contents())
+            ensure(
+                !screen.hide_cursor() && screen.cursor_position() == (row as u16 + 1, column as u16 + 3),
+                screen.contents(),
+            )
         })
     });
     let bars = console.read(|screen| {
@@ -57,7 +60,7 @@ fn the_real_cursor_stands_after_wide_characters(world: &World) {
 }
 
 fn synchronized_frames_are_whole_and_the_scroll_position_holds(world: &World) {
-    // Each frame fills the screen many times over, adds lines to a scrollback that is full, and comes in pieces.
+    // Each frame fills the screen many times, adds lines to a full scrollback, and arrives in pieces.
     let body = "say(''.join(f'old {n}\\r\\n' for n in range(2500)) + 'ready')
 for round in 'ABCDEFGH':
     os.system('git push --no-such-flag 2>/dev/null') if round == 'E' else until(b'n') if round == 'A' else None
@@ -71,16 +74,16 @@ os.system('git push --again 2>/dev/null')";
         let screen = console.screen();
         assert!("ABCD".chars().filter(|round| screen.contains(&round.to_string().repeat(50))).count() < 2, "{screen}");
         // The gate can show before the last frame has been drawn.
-        (screen.contains("Approve this command?") && screen.contains(&"D".repeat(50))).then_some(()).ok_or(screen)
+        ensure(screen.contains("Approve this command?") && screen.contains(&"D".repeat(50)), screen)
     });
     console.press(LEAVE_TYPING).press(&"\x1b[<64;50;8M".repeat(40)).see("↑120");
     let top = |console: &Terminal| {
         console.screen().lines().nth(3).unwrap().split("old ").nth(1).map(|rest| rest[..4].to_owned())
     };
     let before = eventually(|| top(&console).filter(|number| number.starts_with("23")).ok_or(console.screen()));
-    world.release("frames");
+    world.approve_next_gate("frames");
     console.see("--again").see("↑140");
-    eventually(|| (top(&console).as_ref() == Some(&before)).then_some(()).ok_or(console.screen()));
+    eventually(|| ensure(top(&console).as_ref() == Some(&before), console.screen()));
 }
 
 fn an_endless_sequence_costs_no_memory(world: &World) {
@@ -120,14 +123,14 @@ fn the_scrollback_is_searched(world: &World) {
         .see("the first Needle")
         .press("\r")
         .see("/needle");
-    console.press(ESCAPE).see_no("/needle").press("/absent").see("not found");
+    console.press(ESCAPE).see_gone("/needle").press("/absent").see("not found");
 }
 
 fn attach_gives_a_task_the_whole_terminal(world: &World) {
     world.add(
         "talk",
         &[],
-        &format!("echo ready; read -r first; stty size; read -r second; {HOLD}; read -r third; echo $first $second $third > said"),
+        &format!("echo ready; read -r first; stty size; read -r second; {HOLD_AT_GATE}; read -r third; echo $first $second $third > said"),
     );
     let mut attached = Terminal::checkrein(world, &["attach", "talk"]);
     attached
@@ -144,25 +147,25 @@ fn attach_gives_a_task_the_whole_terminal(world: &World) {
         .press("K\r")
         .see("first, to answer")
         .press(LEAVE_TYPING)
-        .see(super::ARMED)
+        .see(super::READY_TO_ANSWER)
         .press("y")
-        .see_no("Approve this command?")
+        .see_gone("Approve this command?")
         .press("ilast\r")
         .see("talk: unchecked +1 -0");
     assert_eq!(attached.exit_code(), 0);
     attached.assert_restored();
-    assert_has(world.checkrein(&["diff", "talk"]), "+q K last");
-    assert_has(world.refused(1, &["attach", "talk"]), "checkrein replay talk");
+    assert_contains(world.checkrein(&["diff", "talk"]), "+q K last");
+    assert_contains(world.expect_failure(1, &["attach", "talk"]), "checkrein replay talk");
 }
 
 fn the_grid_shows_each_live_terminal_and_types_into_one(world: &World) {
-    ["left", "right"].iter().for_each(|id| {
+    for id in ["left", "right"] {
         world.add(
             id,
             &[],
             "echo I am $CHECKREIN_TASK; read -r word; echo $CHECKREIN_TASK got $word at $(stty size); read -r never",
-        )
-    });
+        );
+    }
     let mut console = Terminal::checkrein(world, &[]);
     console
         .press("2")

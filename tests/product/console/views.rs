@@ -1,8 +1,8 @@
-//! The views and tabs, on a real store.
+//! Tests the console's views and tabs on a real store.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::agents::toy;
+use crate::agents::fake_agent;
 use crate::support::*;
 
 as_root_and_as_user!(
@@ -18,26 +18,26 @@ fn the_activity_is_a_tree_that_leads_into_the_replay(world: &World) {
     world.run("work", &[], "echo early; sleep 0.3; /bin/sh -c '/bin/false; sleep 0.3; exit 3'; clear 2>/dev/null || printf '\\033[2J'; echo late");
     let mut console = Terminal::checkrein(world, &[]);
     console.see("late").press("\t\r");
-    assert_eq!(console.place_of("$ /bin/false").0, console.place_of("$ /bin/sh -c").0 + 2);
+    assert_eq!(console.position_of("$ /bin/false").0, console.position_of("$ /bin/sh -c").0 + 2);
     console
         .click("$ /bin/false")
         .press("\r")
         .see("‖ paused")
         .see("early")
-        .see_no("late")
+        .see_gone("late")
         .press(" ")
         .see("■ ended")
         .see("late")
         .press("\x1b[H.,")
-        .see_no("late");
-    console.press(ESCAPE).see("$ /bin/false").press("/sleep\r").see_no("$ /bin/false").see("$ sleep 0.3");
+        .see_gone("late");
+    console.press(ESCAPE).see("$ /bin/false").press("/sleep\r").see_gone("$ /bin/false").see("$ sleep 0.3");
 
-    let _model = toy::install(world, [Step::shell("touch made"), Step::Report]);
+    let _model = fake_agent::install(world, [Step::shell("touch made"), Step::Report]);
     world.write(
-        world.home.join("bin/toy"),
-        world.read(world.home.join("bin/toy")).replace("messages = [", "os.system('uname')\nmessages = ["),
+        world.home.join("bin/fake"),
+        world.read(world.home.join("bin/fake")).replace("messages = [", "os.system('uname')\nmessages = ["),
     );
-    toy::add(world, "agent", "");
+    fake_agent::add(world, "agent", "");
     world.wait("agent");
     let mut console = Terminal::checkrein(world, &[]);
     console
@@ -45,19 +45,19 @@ fn the_activity_is_a_tree_that_leads_into_the_replay(world: &World) {
         .press("\t\r")
         .see("◆ bash touch made")
         .see("✎ write made")
-        .see_no("$ uname")
+        .see_gone("$ uname")
         .click("of the agent's start-up")
         .press("\r")
         .see("$ uname");
 }
 
 fn history_searches_commands_and_paths_and_compares(world: &World) {
-    world.run("first", &["--goal", "Mend the invoices", "--check", "true"], "echo 1 > same; echo 1 > ledger$((1+1))");
+    world.run("first", &["--goal", "Fix the invoices", "--check", "true"], "echo 1 > same; echo 1 > ledger$((1+1))");
     world.run("second", &["--check", "false"], "echo 1 > same; /bin/echo rare$((2+2))");
     let mut console = Terminal::checkrein(world, &[]);
     console.see("first").press("5").see("2 runs");
     for (search, id) in
-        [("INVOICES mend", "first.1"), ("ledger2", "first.1"), ("rare4", "second.1"), ("rejected", "second.1")]
+        [("INVOICES fix", "first.1"), ("ledger2", "first.1"), ("rare4", "second.1"), ("rejected", "second.1")]
     {
         console.press(&format!("/{search}")).see(&format!("1 run · /{search}")).see(id).press(ESCAPE).see("2 runs");
     }
@@ -85,13 +85,13 @@ fn history_searches_commands_and_paths_and_compares(world: &World) {
 fn claims_and_roles_show_what_holds_and_what_has_fired(world: &World) {
     world.add("holder", &["--claim", "db:staging"], "git push one; git push two");
     world.add("waiter", &["--claim", "db:staging"], "true");
-    world.checkrein(&["deny", &world.gate("holder").0]);
+    world.checkrein(&["deny", &world.wait_for_gate("holder").0]);
     let mut console = Terminal::checkrein(world, &[]);
     console.see("git push two").press("3").see("1 of 4").see("held by holder");
-    assert_eq!(console.place_of("db:staging").1, console.place_of("waiter").1);
+    assert_eq!(console.position_of("db:staging").1, console.position_of("waiter").1);
     console.press("4").see("reviewer").press("j").see("The rules of coder");
-    let row = console.place_of("git push").1;
-    assert_has(
+    let row = console.position_of("git push").1;
+    assert_contains(
         console.screen().lines().nth(row - 1).unwrap().split_whitespace().collect::<Vec<_>>().join(" "),
         "commands.ask git push 2 built-in coder",
     );
@@ -101,17 +101,17 @@ fn the_mouse_selects_scrolls_and_copies(world: &World) {
     world.run("short", &[], "echo copy this word");
     world.run("long", &[], "seq 1000 1100");
     let mut console = Terminal::checkrein(world, &[]);
-    console.see("1100").press(&"\x1b[<64;50;8M".repeat(10)).see("1060").see_no("1100").click("short");
-    let (column, row) = console.place_of("this word");
+    console.see("1100").press(&"\x1b[<64;50;8M".repeat(10)).see("1060").see_gone("1100").click("short");
+    let (column, row) = console.position_of("this word");
     console
         .press(&format!("\x1b[<0;{column};{row}M\x1b[<32;{0};{row}M", column + 3))
         .press(&format!("\x1b[<0;{};{row}m", column + 3))
         .see("clipboard");
     console.press("C").click("Task ").see("Permissions: coder").click("5 History").see("History · 2 runs");
     for copied in ["this", "copy this word"] {
-        assert_has(console.received(), &format!("\x1b]52;c;{}\x07", BASE64_STANDARD.encode(copied)));
+        assert_contains(console.received(), &format!("\x1b]52;c;{}\x07", BASE64_STANDARD.encode(copied)));
     }
-    console.press("q").exit_code();
+    assert_eq!(console.press("q").exit_code(), 0);
     console.assert_restored();
     assert_eq!(console.read(|screen| screen.mouse_protocol_mode()), vt100::MouseProtocolMode::None);
 }
@@ -121,11 +121,11 @@ fn a_diff_is_live_and_coloured(world: &World) {
     world.add("work", &[], "echo ready; read -r go; echo heard; sed -i s/old/new/ total.py; read -r never");
     let mut console = Terminal::checkrein(world, &[]);
     console.see("work.1").see("│ready").press("i\r").see("│heard").press(LEAVE_TYPING).press("\t\t");
-    let [keyword, word, plain] = ["def total", "new'", "total(items)"].map(|text| console.place_of(text));
+    let [keyword, word, plain] = ["def total", "new'", "total(items)"].map(|text| console.position_of(text));
     let cell = |console: &Terminal, (column, row): (usize, usize)| {
         console.read(|screen| screen.cell(row as u16 - 1, column as u16 - 1).unwrap().clone())
     };
-    eventually(|| (cell(&console, keyword).fgcolor() == vt100::Color::Idx(5)).then_some(()).ok_or(console.screen()));
+    eventually(|| ensure(cell(&console, keyword).fgcolor() == vt100::Color::Idx(5), console.screen()));
     assert!(cell(&console, word).underline() && !cell(&console, plain).underline());
 }
 

@@ -1,4 +1,4 @@
-//! Finding evidence that has been altered, in the store and in a bundle.
+//! Tests that `audit` finds altered evidence, in the store and in an exported bundle.
 
 use std::fs;
 use std::path::Path;
@@ -16,19 +16,20 @@ fn prepare(world: &World) {
 
 #[track_caller]
 fn assert_found(world: &World, target: &str, problem: &str) {
-    let ran = world.try_checkrein(&["audit", target]);
-    assert!(ran.code == 1 && ran.out.contains(problem), "{problem}: {ran:?}");
+    let output = world.try_checkrein(&["audit", target]);
+    assert!(output.code == 1 && output.stdout.contains(problem), "{problem}: {output:?}");
 }
 
-/// Alters one bit of each byte in `places`, one at a time.
+/// Flips one bit of a byte at a time, and asserts that `audit` fails. `offsets` chooses the bytes, given the file's
+/// length.
 #[track_caller]
-fn flip(world: &World, file: &Path, target: &str, places: impl Fn(usize) -> Vec<usize>) {
+fn flip(world: &World, file: &Path, target: &str, offsets: impl Fn(usize) -> Vec<usize>) {
     let whole = fs::read(file).unwrap();
-    for place in places(whole.len()) {
+    for offset in offsets(whole.len()) {
         let mut altered = whole.clone();
-        altered[place] ^= 1;
+        altered[offset] ^= 1;
         fs::write(file, altered).unwrap();
-        assert_eq!(world.try_checkrein(&["audit", target]).code, 1, "byte {place} of {}", file.display());
+        assert_eq!(world.try_checkrein(&["audit", target]).code, 1, "byte {offset} of {}", file.display());
     }
     fs::write(file, whole).unwrap();
 }
@@ -61,8 +62,8 @@ fn damage_in_the_store_is_found(world: &World) {
     ] {
         store.execute_batch(damage).unwrap();
         assert_found(world, "work", problem);
-        assert_has(world.try_checkrein(&["audit"]).out, "1 run intact, 1 not intact");
-        assert_has(world.refused(1, &["export", "work", "../bundle"]), problem);
+        assert_contains(world.try_checkrein(&["audit"]).stdout, "1 run intact, 1 not intact");
+        assert_contains(world.expect_failure(1, &["export", "work", "../bundle"]), problem);
         store.execute_batch("REPLACE INTO events SELECT * FROM e; REPLACE INTO runs SELECT * FROM r; REPLACE INTO changes SELECT * FROM c").unwrap();
     }
     flip(world, &world.state.join("recordings/2"), "work", |length| vec![length - 3]);
@@ -78,10 +79,13 @@ fn damage_in_the_store_is_found(world: &World) {
 fn damage_in_a_bundle_is_found(world: &World) {
     prepare(world);
     world.checkrein(&["export", "work", "../bundle"]);
-    let (bundle, head) = (world.home.join("code/bundle"), world.json(&["audit", "work"])[0]["head"].clone());
+    let bundle = world.home.join("code/bundle");
+    let head = world.json(&["audit", "work"])[0]["head"].clone();
     world.export("CHECKREIN_HOME", "/nowhere/at/all");
     assert_eq!(world.json(&["audit", "../bundle"])[0]["head"], head);
-    for name in world.shell("cd ../bundle; find . -type f").lines() {
+    let names = world.shell("cd ../bundle; find . -type f");
+    assert_contains(&names, "events.jsonl");
+    for name in names.lines() {
         flip(world, &bundle.join(name), "../bundle", |length| {
             (0..length).step_by(length / 12 + 1).chain([length - 1]).collect()
         });
@@ -96,6 +100,6 @@ fn damage_in_a_bundle_is_found(world: &World) {
         world.shell(&format!("rm -rf ../damaged; cp -r ../bundle ../damaged; cd ../damaged; {damage}"));
         assert_found(world, "../damaged", problem);
     }
-    assert_has(world.refused(2, &["audit", "../shop"]), "a directory that `checkrein export` wrote");
+    assert_contains(world.expect_failure(2, &["audit", "../shop"]), "a directory that `checkrein export` wrote");
     world.export("CHECKREIN_HOME", world.root.join("checkrein").to_str().unwrap());
 }

@@ -1,10 +1,11 @@
-//! A broken config, a full disk, a damaged base and a damaged store: nothing is lost, loosened or passed off as whole.
+//! Tests that a broken config, a full disk, a damaged base or a damaged store loses no work, relaxes no limit, and is
+//! reported.
 
 use std::fs;
 
 use rustix::process::Signal;
 
-use crate::agents::toy;
+use crate::agents::fake_agent;
 use crate::support::*;
 
 as_root_and_as_user!(
@@ -20,36 +21,38 @@ as_root_and_as_user!(
 );
 
 fn a_typo_in_config_stops_admission_and_is_an_alarm(world: &World) {
-    let model = toy::install(world, []);
-    let told = world.root.join("told");
-    world.configure_more(&format!(
+    let model = fake_agent::install(world, []);
+    let notifications = world.root.join("notifications");
+    world.append_config(&format!(
         "[prices.gpt-4o]\ninput = 1000000\noutput = 0\n[notify]\ncommand = 'echo $CHECKREIN_BODY >> {}'\n[queue]\ndaily_cost = 1",
-        told.display()
+        notifications.display()
     ));
-    toy::add(world, "first", "");
+    fake_agent::add(world, "first", "");
     world.wait("first");
-    toy::add(world, "second", "");
-    world.waits_for("second", "the daily cost");
+    fake_agent::add(world, "second", "");
+    world.wait_until_waiting_for("second", "the daily cost");
     let good = world.read(world.root.join("checkrein/config/config.toml"));
     let line = good.lines().count() + 1;
 
     for typo in ["slots = = 2", "slot = 2"] {
-        world.configure("config.toml", &format!("{good}{typo}\n"));
+        world.write_config("config.toml", &format!("{good}{typo}\n"));
         world.checkrein(&["shutdown"]);
-        world.write(&told, "");
+        world.write(&notifications, "");
+        // Removing this record, if there is one, makes the scheduler report the alarm again.
         let _ = fs::remove_file(world.state.join("notified"));
         world.checkrein(&["resume", "--all"]);
-        world.waits_for("second", &format!("config.toml:{line}"));
-        world.wait_for_file("told", &format!("config.toml:{line}"));
+        world.wait_until_waiting_for("second", &format!("config.toml:{line}"));
+        world.wait_for_file("notifications", &format!("config.toml:{line}"));
         let alarms = world.json(&["alarms"]);
         let alarm = alarms.as_array().unwrap().iter().find(|alarm| alarm["kind"] == "config").unwrap();
-        assert_has(text(&alarm["message"]), &format!("config.toml:{line}"));
+        assert_contains(text(&alarm["message"]), &format!("config.toml:{line}"));
         assert_eq!((world.state_of("second"), model.turns().len()), (json!("queued"), 1));
     }
 
-    world.configure("config.toml", &good.replace("daily_cost = 1", "daily_cost = 1000000"));
+    world.write_config("config.toml", &good.replace("daily_cost = 1", "daily_cost = 1000000"));
     assert_eq!((world.wait("second")["id"].clone(), model.turns().len()), (json!("second.1"), 2));
-    assert!(!world.checkrein(&["alarms"]).contains("config"));
+    let alarms = world.json(&["alarms"]);
+    assert!(!alarms.as_array().unwrap().iter().any(|alarm| alarm["kind"] == "config"), "{alarms:#}");
 }
 
 /// Starts a task that edits two files, and then kills its runner with the base's manifest damaged by `damage`.
@@ -57,9 +60,9 @@ fn crash_with_damaged_base(world: &World, id: &str, damage: &str) -> Value {
     world.add(
         id,
         &[],
-        &format!("test $CHECKREIN_RUN = {id}.1 || exit 0; echo more >> notes.txt; rm src/app.txt; {HOLD}"),
+        &format!("test $CHECKREIN_RUN = {id}.1 || exit 0; echo more >> notes.txt; rm src/app.txt; {HOLD_AT_GATE}"),
     );
-    world.gate(id);
+    world.wait_for_gate(id);
     world.shell(&format!("for manifest in {}/bases/*/holds/*; do {damage}; done", world.state.display()));
     world.signal_runner(id, Signal::KILL);
     world.wait(id);
@@ -72,7 +75,7 @@ fn a_base_that_cannot_be_read_is_made_again(world: &World) {
     for (id, damage) in [("emptied", ": > $manifest"), ("removed", "rm $manifest"), ("zeroed", zeroed_tail)] {
         let runs = crash_with_damaged_base(world, id, damage);
         assert_eq!(
-            (changed(&runs[0]), changed(&runs[1])),
+            (changed_paths(&runs[0]), changed_paths(&runs[1])),
             (vec!["notes.txt", "src/app.txt"], vec!["notes.txt", "src/app.txt"]),
             "{id}"
         );
@@ -83,7 +86,7 @@ fn without_a_base_the_files_are_kept_and_their_place_is_named(world: &World) {
     let runs = crash_with_damaged_base(world, "work", ": > $manifest; echo moved > src/app.txt");
     let kept = world.state.join("kept/1");
     for run in runs.as_array().unwrap() {
-        assert_has(run["notes"].to_string(), kept.to_str().unwrap());
+        assert_contains(run["notes"].to_string(), kept.to_str().unwrap());
     }
     world.checkrein(&["gc"]);
     assert_eq!(world.read(kept.join("notes.txt")), world.read("notes.txt") + "more\n");
@@ -91,7 +94,8 @@ fn without_a_base_the_files_are_kept_and_their_place_is_named(world: &World) {
 
 /// The disk is filled while the command waits for a signal, and again while the check does.
 fn a_result_is_stored_once_the_disk_has_room(world: &World) {
-    let (root, marker) = (world.root.display(), world.marker());
+    let root = world.root.display();
+    let marker = world.marker();
     let script = format!(
         r#"export CHECKREIN_HOME={root}/small/home
         mkdir -p $CHECKREIN_HOME/config; printf '[queue]\nfree_disk = "1MiB"\n' > $CHECKREIN_HOME/config/config.toml
@@ -118,18 +122,17 @@ fn a_result_is_stored_once_the_disk_has_room(world: &World) {
         (1, "done", "verified"),
         "{runs:#}"
     );
-    assert_has(runs[0]["notes"].to_string(), "was full");
+    assert_contains(runs[0]["notes"].to_string(), "was full");
     assert_eq!(world.read("notes.txt").matches("more").count(), 1);
 }
 
-/// Leaves a change in review and no process behind, with a copy of the store in `../store`. Gives a list of the blobs.
+/// Leaves a change in review, stops every process, and copies the store to `../store`. Returns a function that lists
+/// the blobs.
 fn leave_change_in_review(world: &World) -> impl Fn() -> String {
-    world.configure("config.toml", "[retention]\nkeep = '1h'");
+    world.write_config("config.toml", "[retention]\nkeep = '1h'");
     world.run("work", &["--check", "echo checked"], "echo more >> notes.txt");
     world.checkrein(&["shutdown"]);
-    eventually(|| {
-        processes_with(world.state.to_str().unwrap()).is_empty().then_some(()).ok_or("the runner to leave".into())
-    });
+    world.wait_for_processes_to_exit();
     rusqlite::Connection::open(world.state.join("checkrein.db"))
         .unwrap()
         .execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -147,7 +150,8 @@ fn restore_store(world: &World) {
 
 /// Overwrites the first page of a table or an index.
 fn zero_page_of(world: &World, name: &str) {
-    let (path, query) = (world.state.join("checkrein.db"), "SELECT rootpage FROM sqlite_schema WHERE name = ?");
+    let path = world.state.join("checkrein.db");
+    let query = "SELECT rootpage FROM sqlite_schema WHERE name = ?";
     let page: i64 = rusqlite::Connection::open(&path).unwrap().query_row(query, [name], |row| row.get(0)).unwrap();
     world.shell(&format!("dd if=/dev/zero of={} bs=4096 seek={} count=1 conv=notrunc", path.display(), page - 1));
 }
@@ -156,17 +160,19 @@ fn doctor_rescues_what_can_still_be_read(world: &World) {
     let blobs = leave_change_in_review(world);
     let before = blobs();
     zero_page_of(world, "tasks");
-    assert_has(world.shell("echo y | $CHECKREIN doctor --fix 2>&1 || true"), "it was left as it is");
+    assert_contains(world.shell("echo y | $CHECKREIN doctor --fix 2>&1 || true"), "it was left as it is");
 
     restore_store(world);
     zero_page_of(world, "changes");
-    assert_has(world.shell("echo y | $CHECKREIN doctor --fix 2>&1"), "Rescued 1 task");
+    assert_contains(world.shell("echo y | $CHECKREIN doctor --fix 2>&1"), "Rescued 1 task");
     assert_eq!(world.latest_run("work")["pruned"], true);
 
     restore_store(world);
-    ["gates", "runs_by_task", "sqlite_sequence"].iter().for_each(|name| zero_page_of(world, name));
-    world.refused(3, &["doctor", "--fix"]);
-    assert_has(world.shell("echo y | $CHECKREIN doctor --fix 2>&1"), "Rescued 1 task");
+    for name in ["gates", "runs_by_task", "sqlite_sequence"] {
+        zero_page_of(world, name);
+    }
+    world.expect_failure(3, &["doctor", "--fix"]);
+    assert_contains(world.shell("echo y | $CHECKREIN doctor --fix 2>&1"), "Rescued 1 task");
     world.shell("$CHECKREIN gc; $CHECKREIN audit");
     assert_eq!(blobs(), before);
     world.checkrein(&["apply", "work"]);
@@ -175,7 +181,8 @@ fn doctor_rescues_what_can_still_be_read(world: &World) {
 
 fn a_lost_or_damaged_store_is_reported_and_nothing_is_removed(world: &World) {
     let blobs = leave_change_in_review(world);
-    let (before, path) = (blobs(), world.state.join("checkrein.db"));
+    let before = blobs();
+    let path = world.state.join("checkrein.db");
     let sql = |statements: &str| {
         rusqlite::Connection::open(&path)
             .unwrap()
@@ -195,10 +202,10 @@ fn a_lost_or_damaged_store_is_reported_and_nothing_is_removed(world: &World) {
     for (name, damage) in damages {
         damage();
         for command in ["doctor", "audit", "gc"] {
-            let ran = world.try_checkrein(&[command]);
+            let output = world.try_checkrein(&[command]);
             assert!(
-                ran.code != 0 && (ran.out.clone() + &ran.err).contains("restore checkrein.db"),
-                "{name}, {command}: {ran:?}"
+                output.code != 0 && (output.stdout.clone() + &output.stderr).contains("restore checkrein.db"),
+                "{name}, {command}: {output:?}"
             );
         }
         assert_eq!(blobs(), before, "{name}");
@@ -222,7 +229,10 @@ fn gc_removes_nothing_while_a_record_that_it_needs_is_unreadable(world: &World) 
         &format!("UPDATE runs SET record = json_set(record, '$.observed.conversation', '{}')", "0".repeat(64)),
     ] {
         rusqlite::Connection::open(world.state.join("checkrein.db")).unwrap().execute_batch(statement).unwrap();
-        assert_has(world.refused(3, &["gc"]), "nothing was removed, since the records of work.1 cannot be read");
+        assert_contains(
+            world.expect_failure(3, &["gc"]),
+            "nothing was removed, since the records of work.1 cannot be read",
+        );
         assert_eq!(blobs(), before, "{statement}");
         assert!(["doctor", "audit"].iter().all(|command| world.try_checkrein(&[command]).code != 0), "{statement}");
         restore_store(world);
@@ -233,12 +243,10 @@ fn an_older_backup_costs_no_stored_content(world: &World) {
     let blobs = leave_change_in_review(world);
     world.run("later", &[], "echo precious > new");
     world.checkrein(&["shutdown"]);
-    eventually(|| {
-        processes_with(world.state.to_str().unwrap()).is_empty().then_some(()).ok_or("the runner to leave".into())
-    });
+    world.wait_for_processes_to_exit();
     let before = blobs();
     restore_store(world);
-    assert_has(world.refused(3, &["gc"]), "it has no record of 1 run");
+    assert_contains(world.expect_failure(3, &["gc"]), "it has no record of 1 run");
     assert_eq!(blobs(), before);
 
     world.shell("echo y | $CHECKREIN doctor --fix; $CHECKREIN gc; $CHECKREIN audit; $CHECKREIN apply work");
@@ -247,10 +255,10 @@ fn an_older_backup_costs_no_stored_content(world: &World) {
 }
 
 fn a_damaged_file_of_a_base_is_not_given_to_later_runs(world: &World) {
-    world.add("work", &[], &format!("echo more >> notes.txt; {HOLD}"));
-    world.gate("work");
+    world.add("work", &[], &format!("echo more >> notes.txt; {HOLD_AT_GATE}"));
+    world.wait_for_gate("work");
     world.shell(&format!("truncate -s 0 {}/bases/*/layers/*/notes.txt", world.state.display()));
-    world.release("work");
-    assert_eq!(changed(&world.wait("work")), ["notes.txt"]);
-    assert_eq!(world.inside("later", "cat notes.txt"), world.read("notes.txt"));
+    world.approve_next_gate("work");
+    assert_eq!(changed_paths(&world.wait("work")), ["notes.txt"]);
+    assert_eq!(world.run_in_sandbox("later", "cat notes.txt"), world.read("notes.txt"));
 }

@@ -1,4 +1,4 @@
-//! What checkrein stores about runs, and what it learns from that.
+//! Tests what checkrein stores about runs, and what it learns from that.
 
 pub mod audit;
 pub mod damage;

@@ -1,40 +1,42 @@
-//! What `gc` takes, and what it never does.
+//! Tests what `gc` removes, and what it always keeps.
 
 use crate::support::*;
 
-as_root_and_as_user!(age_takes_nothing_that_is_still_needed, size_takes_the_oldest_first, it_runs_unasked);
+as_root_and_as_user!(age_takes_nothing_that_is_still_needed, size_takes_the_oldest_first, gc_runs_automatically);
 
 fn age_takes_nothing_that_is_still_needed(world: &World) {
     let same = "echo shared > $CHECKREIN_TASK.txt";
-    ["waiting", "applied", "discarded"].iter().for_each(|id| drop(world.run(id, &[], same)));
+    for id in ["waiting", "applied", "discarded"] {
+        world.run(id, &[], same);
+    }
     world.run("failed", &["--check", "false"], "echo only-here > failed.txt");
     world.run("footing", &["--apply", "never"], same);
     world.run("built", &["--after", "footing"], same);
-    world.add("live", &[], &format!("{same}; {HOLD}"));
-    world.gate("live");
+    world.add("live", &[], &format!("{same}; {HOLD_AT_GATE}"));
+    world.wait_for_gate("live");
     world.shell("$CHECKREIN apply applied; $CHECKREIN discard discarded; $CHECKREIN shutdown");
     assert_eq!(world.json(&["gc"])["removed"], json!([]));
 
-    world.configure("config.toml", "retention.keep = '0s'");
-    assert_has(world.checkrein(&["gc", "--dry-run"]), "would remove the evidence of failed.1, discarded.1");
-    assert_has(world.checkrein(&["diff", "failed"]), "+only-here");
+    world.write_config("config.toml", "retention.keep = '0s'");
+    assert_contains(world.checkrein(&["gc", "--dry-run"]), "would remove the evidence of failed.1, discarded.1");
+    assert_contains(world.checkrein(&["diff", "failed"]), "+only-here");
     assert_eq!(world.json(&["gc"])["removed"], json!(["failed.1", "discarded.1"]));
-    ["diff", "log", "events", "apply"]
-        .iter()
-        .for_each(|verb| assert_has(world.refused(1, &[verb, "failed"]), "[retention]"));
+    for verb in ["diff", "log", "events", "apply"] {
+        assert_contains(world.expect_failure(1, &[verb, "failed"]), "[retention]");
+    }
     assert_eq!(
         (world.latest_run("failed")["verdict"].clone(), world.json(&["stats"])["all"]["runs"].clone()),
         (json!("rejected"), json!(6))
     );
-    world.assert_nowhere("only-here\n");
-    world.release("live");
+    world.assert_secret_absent("only-here\n");
+    world.approve_next_gate("live");
     world.wait("live");
     world.shell("$CHECKREIN undo applied; $CHECKREIN apply waiting; $CHECKREIN apply live; $CHECKREIN audit; $CHECKREIN shutdown");
     assert_eq!(world.shell("cat waiting.txt live.txt"), "shared\nshared\n");
 
-    world.configure("config.toml", "[retention]\nkeep = '0s'\nundo = '0s'");
+    world.write_config("config.toml", "[retention]\nkeep = '0s'\nundo = '0s'");
     world.checkrein(&["gc"]);
-    assert_has(world.refused(1, &["undo", "waiting"]), "have been removed");
+    assert_contains(world.expect_failure(1, &["undo", "waiting"]), "have been removed");
     assert_eq!(world.checkrein(&["audit"]), "2 runs intact, 0 not intact, 5 removed by retention\n");
     world.checkrein(&["retry", "failed"]);
     assert_eq!(world.wait("failed")["id"], "failed.2");
@@ -44,7 +46,7 @@ fn size_takes_the_oldest_first(world: &World) {
     for id in ["one", "two", "three"] {
         world.run(id, &["--apply", "never"], "head -c 1000000 /dev/urandom > noise");
     }
-    world.configure("config.toml", "retention.size = '1500kB'");
+    world.write_config("config.toml", "retention.size = '1500kB'");
     let done = world.json(&["gc"]);
     assert_eq!(done["removed"], json!(["one.1", "two.1"]));
     let blobs: u64 = world.shell(&format!("cat {}/blobs/*/* | wc -c", world.state.display())).trim().parse().unwrap();
@@ -55,11 +57,11 @@ fn size_takes_the_oldest_first(world: &World) {
     );
 }
 
-fn it_runs_unasked(world: &World) {
+fn gc_runs_automatically(world: &World) {
     world.run("old", &[], "echo gone");
-    world.configure("config.toml", "retention.keep = '1s'");
+    world.write_config("config.toml", "retention.keep = '1s'");
     eventually(|| {
         world.checkrein(&["run", "--", "true"]);
-        (world.latest_run("old")["pruned"] == true).then_some(()).ok_or("retention".into())
+        ensure(world.latest_run("old")["pruned"] == true, "retention")
     });
 }

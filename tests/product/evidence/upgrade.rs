@@ -1,4 +1,4 @@
-//! Stores of other versions, and a program that is replaced while it runs.
+//! Tests stores from other versions, and replacing the binary while runs are live.
 
 use include_dir::{Dir, include_dir};
 
@@ -10,17 +10,17 @@ as_root_and_as_user!(
     runs_that_are_live_during_an_upgrade_finish
 );
 
-/// Made by `tests/fixtures/make-store`, and never changed afterwards.
+/// The stores that `tests/fixtures/make-store` made. They are never changed afterwards.
 static FIXTURES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/tests/fixtures");
 
-/// Whether all that `earlier` says is in `now`, which may have more fields.
-fn holds(now: &Value, earlier: &Value) -> bool {
+/// Returns whether `now` contains every value of `earlier`. `now` may have more fields.
+fn includes(now: &Value, earlier: &Value) -> bool {
     match (now, earlier) {
         (Value::Object(now), Value::Object(earlier)) => {
-            earlier.iter().all(|(key, value)| now.get(key).is_some_and(|it| holds(it, value)))
+            earlier.iter().all(|(key, value)| now.get(key).is_some_and(|field| includes(field, value)))
         }
         (Value::Array(now), Value::Array(earlier)) => {
-            now.len() == earlier.len() && now.iter().zip(earlier).all(|(a, b)| holds(a, b))
+            now.len() == earlier.len() && now.iter().zip(earlier).all(|(a, b)| includes(a, b))
         }
         _ => now == earlier,
     }
@@ -45,7 +45,7 @@ fn each_stored_format_opens_whole(world: &World) {
             let parse =
                 |text: &str| text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect::<Value>();
             assert!(
-                if command.ends_with("--json") { holds(&parse(&now), &parse(&earlier)) } else { now == earlier },
+                if command.ends_with("--json") { includes(&parse(&now), &parse(&earlier)) } else { now == earlier },
                 "{command}:\n{now}\nwas\n{earlier}"
             );
         }
@@ -59,26 +59,24 @@ fn each_stored_format_opens_whole(world: &World) {
 fn a_newer_store_is_refused_and_untouched(world: &World) {
     world.run("work", &[], "true");
     world.checkrein(&["shutdown"]);
-    eventually(|| {
-        processes_with(world.state.to_str().unwrap()).is_empty().then_some(()).ok_or("the runner to leave".into())
-    });
+    world.wait_for_processes_to_exit();
     let database = world.state.join("checkrein.db");
     rusqlite::Connection::open(&database).unwrap().pragma_update(None, "user_version", 999).unwrap();
     let before = std::fs::read(&database).unwrap();
     for arguments in [&["list"][..], &["add", "--", "true"], &["gc"], &["audit"]] {
-        assert_has(world.refused(3, arguments), "the store has format 999");
+        assert_contains(world.expect_failure(3, arguments), "the store has format 999");
     }
     assert!(std::fs::read(&database).unwrap() == before);
 }
 
 fn runs_that_are_live_during_an_upgrade_finish(world: &World) {
-    let script = format!("{HOLD}; touch made; checkrein agent report done --summary 'Still here'");
+    let script = format!("{HOLD_AT_GATE}; touch made; checkrein agent report done --summary 'Still here'");
     world.write("../agent.sh", script);
     world.shell("mkdir ~/bin; cp $CHECKREIN ~/bin/checkrein; for id in live next; do ~/bin/checkrein add --id $id --claim . --check 'checkrein --version' -- sh -c \"$(cat ../agent.sh)\"; done");
-    world.gate("live");
+    world.wait_for_gate("live");
     world.shell("printf '#!/bin/sh\\nexit 1\\n' > ~/bin/new; chmod +x ~/bin/new; mv ~/bin/new ~/bin/checkrein");
     for id in ["live", "next"] {
-        world.release(id);
+        world.approve_next_gate(id);
         let run = world.wait(id);
         assert_eq!(
             (text(&run["id"]), text(&run["verdict"]), text(&run["summary"])),

@@ -1,8 +1,10 @@
+//! Tests `kill`, `pause` and `resume`, for one task and for all of them.
+
 use rustix::process::Signal;
 
 use crate::support::*;
 
-/// Leaves 61 processes that ignore TERM and HUP, each child in a session of its own, and a partial change.
+/// Returns a script that makes a partial change, and starts 61 processes that ignore TERM and HUP in separate sessions.
 fn stubborn(marker: &str) -> String {
     format!(
         "trap '' TERM HUP INT; echo partial >> notes.txt
@@ -11,18 +13,19 @@ fn stubborn(marker: &str) -> String {
     )
 }
 
-fn wait_for_count(marker: &str, count: usize) {
+/// Waits until exactly `count` processes run `sleep` with the marker.
+fn wait_for_sleepers(marker: &str, count: usize) {
     let sleeping = || processes_with(&format!("sleep\0{marker}")).len();
-    eventually(|| (sleeping() == count).then_some(()).ok_or(format!("{count} processes, not {}", sleeping())));
+    eventually(|| ensure(sleeping() == count, format!("{count} processes, not {}", sleeping())));
 }
 
 fn kill_all_leaves_no_process_and_keeps_the_evidence_and_the_partial_change(world: &World) {
     let marker = world.marker();
     world.add("one", &[], &stubborn(&marker));
     world.add("two", &[], &stubborn(&marker));
-    wait_for_count(&marker, 122);
+    wait_for_sleepers(&marker, 122);
 
-    assert_has(world.checkrein(&["kill", "--all"]), "killed 2 runs");
+    assert_contains(world.checkrein(&["kill", "--all"]), "killed 2 runs");
 
     assert_eq!(processes_with(&marker), []);
     for id in ["one", "two"] {
@@ -31,12 +34,12 @@ fn kill_all_leaves_no_process_and_keeps_the_evidence_and_the_partial_change(worl
             (text(&run["ending"]), text(&run["stage"]), world.state_of(id)),
             ("killed", "candidate", json!("cancelled"))
         );
-        assert_has(world.checkrein(&["diff", id]), "+partial");
-        assert_has(world.checkrein(&["log", id]), "dug in");
+        assert_contains(world.checkrein(&["diff", id]), "+partial");
+        assert_contains(world.checkrein(&["log", id]), "dug in");
         assert_eq!(world.events(id).iter().filter(|event| event["argv"][0] == "setsid").count(), 40);
     }
     world.add("later", &[], "true");
-    assert_has(text(&world.json(&["show", "later"])["waiting_for"]), "kill switch");
+    assert_contains(text(&world.json(&["show", "later"])["waiting_for"]), "kill switch");
     world.checkrein(&["apply", "one", "--force"]);
     assert_eq!(world.state_of("later"), "queued");
     world.checkrein(&["resume", "--all"]);
@@ -46,7 +49,7 @@ fn kill_all_leaves_no_process_and_keeps_the_evidence_and_the_partial_change(worl
 fn kill_all_needs_neither_the_store_nor_the_runner(world: &World) {
     let marker = world.marker();
     world.add("stuck", &[], &stubborn(&marker));
-    wait_for_count(&marker, 61);
+    wait_for_sleepers(&marker, 61);
     let runner = world.latest_run("stuck")["runner_pid"].as_i64().unwrap() as i32;
     let store = rusqlite::Connection::open(world.state.join("checkrein.db")).unwrap();
     store.execute_batch("BEGIN IMMEDIATE").unwrap();
@@ -63,41 +66,39 @@ fn kill_all_needs_neither_the_store_nor_the_runner(world: &World) {
 
 fn kill_ends_one_task_wherever_it_is(world: &World) {
     let marker = world.marker();
-    world.configure("config.toml", "[queue]\nslots = 3");
-    world.add("at-gate", &[], HOLD);
+    world.write_config("config.toml", "[queue]\nslots = 3");
+    world.add("at-gate", &[], HOLD_AT_GATE);
     world.add("checking", &["--check", &format!("exec sleep {marker}")], "touch x");
-    world.add("bystander", &[], HOLD);
+    world.add("bystander", &[], HOLD_AT_GATE);
     world.add("queued", &[], "true");
-    world.gate("at-gate");
-    wait_for_count(&marker, 1);
+    world.wait_for_gate("at-gate");
+    wait_for_sleepers(&marker, 1);
     for id in ["queued", "at-gate", "checking"] {
         world.checkrein(&["kill", id]);
         assert_eq!((world.wait(id)["verdict"].clone(), world.state_of(id)), (Value::Null, json!("cancelled")));
     }
     assert_eq!((processes_with(&marker), world.latest_run("queued")), (vec![], Value::Null));
-    assert_has(world.refused(1, &["kill", "at-gate"]), "not running");
-    world.release("bystander");
+    assert_contains(world.expect_failure(1, &["kill", "at-gate"]), "not running");
+    world.approve_next_gate("bystander");
     assert_eq!((text(&world.wait("bystander")["ending"]), world.json(&["gates"])), ("done", json!([])));
 }
 
 fn pause_stops_every_process_and_a_held_command_survives_it(world: &World) {
     let marker = world.marker();
     world.add("pausing", &[], &format!("setsid sleep {marker} & git push 2>&1 | grep -c 'not now'"));
-    let (gate, _) = world.gate("pausing");
-    wait_for_count(&marker, 1);
+    let (gate, _) = world.wait_for_gate("pausing");
+    wait_for_sleepers(&marker, 1);
     let all_are = |state: char| {
         eventually(|| {
-            processes_with(&marker)
-                .iter()
-                .all(|it| it.1 == state)
-                .then_some(())
-                .ok_or(format!("{:?}", processes_with(&marker)))
+            let processes = processes_with(&marker);
+            let is_reached = !processes.is_empty() && processes.iter().all(|(_, actual)| *actual == state);
+            if is_reached { Ok(()) } else { Err(format!("the state {state} in {processes:?}")) }
         });
     };
     for (pause, resume) in [(["pause", "pausing"], ["resume", "pausing"]), (["pause", "--all"], ["resume", "--all"])] {
         world.checkrein(&pause);
         all_are('T');
-        assert_has(text(&world.json(&["show", "pausing"])["waiting_for"]), "paused");
+        assert_contains(text(&world.json(&["show", "pausing"])["waiting_for"]), "paused");
         world.checkrein(&resume);
         all_are('S');
     }

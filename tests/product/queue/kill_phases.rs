@@ -1,11 +1,11 @@
-//! `kill` takes effect while checkrein itself is busy or waiting on the host.
+//! Tests that `kill` takes effect while checkrein itself is busy or waiting on the host.
 //!
 //! Each test holds the run in its phase for good, so the run ends only if the kill is noticed there.
 
 use std::fs::File;
 use std::process::Stdio;
 
-use crate::agents::toy;
+use crate::agents::fake_agent;
 use crate::apply::working_tree::LISTING;
 use crate::support::stall::StalledWrite;
 use crate::support::*;
@@ -18,7 +18,7 @@ as_root_and_as_user!(
     the_scheduler_does_not_wait_for_an_apply_that_it_gives_up,
 );
 
-/// `kill` itself waits a few seconds for the run's end to be recorded.
+/// Kills the task, and asserts that its run has ended. `kill` itself waits a few seconds for the end to be recorded.
 #[track_caller]
 fn assert_is_killed(world: &World, id: &str) {
     world.checkrein(&["kill", id]);
@@ -41,24 +41,22 @@ fn while_the_source_is_copied(world: &World) {
     assert_is_killed(world, "waiting");
     drop(other_copy);
 
-    // The file is sparse, and its copy is not, so that takes a while.
+    // The file is sparse but its copy is not, so copying it takes a while.
     world.shell("truncate -s 3G large");
     world.add("copying", &[], "true");
     let copy = format!("find {}/bases -name large -size +1M", world.state.display());
-    eventually(|| Some(world.shell(&copy)).filter(|found| !found.is_empty()).ok_or("the copy to begin".into()));
+    eventually(|| ensure(!world.shell(&copy).is_empty(), "the copy to begin"));
     assert_is_killed(world, "copying");
     assert_eq!(world.shell(&format!("find {}/bases -name large -size +2900M || true", world.state.display())), "");
-    eventually(|| {
-        Some(world.shell(&format!("{copy} || true"))).filter(String::is_empty).ok_or("the partial copy to go".into())
-    });
+    eventually(|| ensure(world.shell(&format!("{copy} || true")).is_empty(), "the partial copy to be removed"));
 }
 
 fn while_a_helper_on_the_host_hangs(world: &World) {
     let marker = world.marker();
     let wait_for_sleep = || eventually(|| processes_with(&format!("sleep\0{marker}")).pop().ok_or("the helper".into()));
-    let model = toy::install(world, []);
+    let model = fake_agent::install(world, []);
     model.configure(world, &format!("key_command = 'sleep {marker}'"));
-    toy::add(world, "key", "");
+    fake_agent::add(world, "key", "");
     wait_for_sleep();
     assert_is_killed(world, "key");
 
@@ -69,7 +67,7 @@ fn while_a_helper_on_the_host_hangs(world: &World) {
     world.add("checkout", &["--from", "HEAD"], "true");
     wait_for_sleep();
     assert_is_killed(world, "checkout");
-    eventually(|| processes_with(&marker).is_empty().then_some(()).ok_or("the helpers to end".into()));
+    eventually(|| ensure(processes_with(&marker).is_empty(), "the helpers to end"));
 }
 
 fn while_an_apply_waits_for_another(world: &World) {
@@ -82,8 +80,11 @@ fn while_an_apply_waits_for_another(world: &World) {
         world.wait_for_activity("work", "waiting for another apply");
         world.checkrein(kill);
         eventually(|| apply.try_wait().unwrap().ok_or("the apply to end".into()));
-        let ran = Ran::from(apply.wait_with_output().unwrap());
-        assert!(ran.code == 1 && ran.err.contains("killed it") && !world.project.join("new").exists(), "{ran:?}");
+        let output = CommandOutput::from(apply.wait_with_output().unwrap());
+        assert!(
+            output.code == 1 && output.stderr.contains("killed it") && !world.project.join("new").exists(),
+            "{output:?}"
+        );
     }
 }
 
@@ -96,8 +97,8 @@ fn while_an_apply_writes(world: &World) {
     let before = world.shell(LISTING);
     let stalled = StalledWrite::start(world, "110\n", &["apply", "work"]);
     world.checkrein(&["kill", "work"]);
-    let ran = stalled.finish();
-    assert_eq!((ran.code, world.shell(LISTING), world.state_of("work")), (1, before, json!("review")), "{ran:?}");
+    let output = stalled.finish();
+    assert_eq!((output.code, world.shell(LISTING), world.state_of("work")), (1, before, json!("review")), "{output:?}");
 }
 
 fn the_scheduler_does_not_wait_for_an_apply_that_it_gives_up(world: &World) {
@@ -109,7 +110,7 @@ fn the_scheduler_does_not_wait_for_an_apply_that_it_gives_up(world: &World) {
     for _ in 0..4 {
         last = eventually(|| {
             let pid = world.wait_for_activity("work", "waiting for another apply")["runner_pid"].clone();
-            Some(pid).filter(|pid| pid.is_i64() && *pid != last).ok_or("another runner".into())
+            if pid.is_i64() && pid != last { Ok(pid) } else { Err("another runner".into()) }
         });
         world.signal_runner("work", rustix::process::Signal::KILL);
     }

@@ -1,4 +1,4 @@
-//! Processes of checkrein's own that die or hang.
+//! Tests what happens when a runner or the scheduler dies or hangs.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ as_root_and_as_user!(
 );
 
 fn a_dead_runner_frees_its_claim_at_once_and_its_task_goes_on_from_the_partial_change(world: &World) {
-    world.configure("config.toml", "[queue]\nlease = '1h'\nbackoff = '1h'");
+    world.write_config("config.toml", "[queue]\nlease = '1h'\nbackoff = '1h'");
     let marker = world.marker();
     let script = format!(
         "echo $CHECKREIN_RUN >> runs.txt; checkrein agent brief; [ $CHECKREIN_RUN = work.2 ] || {{ echo ready; sleep {marker}; }}"
@@ -24,23 +24,23 @@ fn a_dead_runner_frees_its_claim_at_once_and_its_task_goes_on_from_the_partial_c
     world.add("work", &["--claim", "db:x"], &script);
     eventually(|| world.events_of("work", "file").pop().ok_or("its write to be recorded".into()));
     world.wait_for_log("work", "\nready");
-    world.add("urgent", &["--claim", "db:x", "--priority", "1"], HOLD);
+    world.add("urgent", &["--claim", "db:x", "--priority", "1"], HOLD_AT_GATE);
     world.signal_runner("work", Signal::KILL);
-    world.gate("urgent");
+    world.wait_for_gate("urgent");
     assert_eq!(processes_with(&marker), []);
-    world.release("urgent");
+    world.approve_next_gate("urgent");
     world.wait("work");
-    assert_has(world.checkrein(&["diff", "work"]), "+work.1\n+work.2\n");
-    assert_has(world.checkrein(&["log", "work"]), "The change of work.1 is already in your working tree");
-    assert_has(world.checkrein(&["diff", "work.1"]), "+work.1");
-    assert_has(world.checkrein(&["events", "work.1"]), "write runs.txt");
+    assert_contains(world.checkrein(&["diff", "work"]), "+work.1\n+work.2\n");
+    assert_contains(world.checkrein(&["log", "work"]), "The change of work.1 is already in your working tree");
+    assert_contains(world.checkrein(&["diff", "work.1"]), "+work.1");
+    assert_contains(world.checkrein(&["events", "work.1"]), "write runs.txt");
 }
 
 fn a_runner_that_hangs_in_mid_transaction_loses_its_lease(world: &World) {
-    world.configure("config.toml", "queue.lease = '3s'");
+    world.write_config("config.toml", "queue.lease = '3s'");
     let marker = world.marker();
-    world.add("bystander", &[], &format!("{HOLD}; touch fine"));
-    let (gate, _) = world.gate("bystander");
+    world.add("bystander", &[], &format!("{HOLD_AT_GATE}; touch fine"));
+    let (gate, _) = world.wait_for_gate("bystander");
     world.add("work", &["--report", "required"], &format!("touch made; [ $CHECKREIN_RUN != work.1 ] || {{ sleep {marker} & echo ready; while :; do checkrein agent report done >/dev/null; done; }}; checkrein agent report gave-up --reason Second"));
     world.wait_for_log("work", "ready");
     let runner = world.latest_run("work")["runner_pid"].as_i64().unwrap() as i32;
@@ -67,13 +67,13 @@ fn a_runner_that_hangs_in_mid_transaction_loses_its_lease(world: &World) {
 }
 
 fn a_runner_whose_main_thread_is_stuck_loses_its_lease(world: &World) {
-    world.configure("config.toml", "queue.lease = '3s'");
-    world.add("work", &[], &format!("[ $CHECKREIN_RUN = work.2 ] || {{ {HOLD}; {HOLD}; }}"));
-    world.gate("work");
+    world.write_config("config.toml", "queue.lease = '3s'");
+    world.add("work", &[], &format!("[ $CHECKREIN_RUN = work.2 ] || {{ {HOLD_AT_GATE}; {HOLD_AT_GATE}; }}"));
+    world.wait_for_gate("work");
     // The runner reads the saved answers for each question. Reading a FIFO that nobody writes to blocks only that thread.
     let answers = world.state.with_file_name("config").join("answers.toml");
     world.shell(&format!("mkfifo {}", answers.display()));
-    world.release("work");
+    world.approve_next_gate("work");
     let _never_written = std::fs::File::options().write(true).open(&answers).unwrap();
     std::fs::remove_file(&answers).unwrap();
 
@@ -83,22 +83,25 @@ fn a_runner_whose_main_thread_is_stuck_loses_its_lease(world: &World) {
 }
 
 fn a_healthy_run_keeps_its_lease_through_pauses_and_gates(world: &World) {
-    world.configure("config.toml", "queue.lease = '2s'");
-    world.add("work", &[], HOLD);
-    world.gate("work");
+    world.write_config("config.toml", "queue.lease = '2s'");
+    world.add("work", &[], HOLD_AT_GATE);
+    world.wait_for_gate("work");
     world.checkrein(&["pause", "work"]);
     world.run("clock", &[], "sleep 5");
     world.checkrein(&["resume", "work"]);
-    world.release("work");
+    world.approve_next_gate("work");
     assert_eq!(world.wait("work")["id"], "work.1");
 }
 
 fn runners_replace_a_scheduler_that_is_killed_or_hangs(world: &World) {
     let server = Server::start(world.project.clone());
-    world.configure("roles/local.toml", &format!("network.ports = [{}]", server.port));
-    world.configure(
+    world.write_config("roles/local.toml", &format!("network.ports = [{}]", server.port));
+    world.write_config(
         "config.toml",
-        &format!("[queue]\nslots = 1\nlease = '2s'\n[notify]\ncommand = 'cat >> {}/told'", world.root.display()),
+        &format!(
+            "[queue]\nslots = 1\nlease = '2s'\n[notify]\ncommand = 'cat >> {}/notifications'",
+            world.root.display()
+        ),
     );
     let get = |path: &str| {
         format!(
@@ -115,26 +118,23 @@ fn runners_replace_a_scheduler_that_is_killed_or_hangs(world: &World) {
         );
         world.wait_for_log(round, "ready");
         signal(world.scheduler(), fault);
-        // From here no command is given, since any would bring the scheduler back itself.
+        // The test runs no command from here on, because any command would restart the scheduler.
         world.write(round, "");
         eventually(|| {
-            server
-                .requests()
-                .concat()
-                .contains(&format!("ran-after-{round}"))
-                .then_some(())
-                .ok_or(format!("the queue to move after {round}"))
+            let has_run = server.requests().concat().contains(&format!("ran-after-{round}"));
+            ensure(has_run, format!("the queue to move after {round}"))
         });
         assert_eq!(
             json!([world.wait(round)["id"], world.wait(round)["ending"]]),
             json!([format!("{round}.1"), "done"])
         );
     }
-    world.wait_for_file("told", r#""kind":"scheduler","task":null,"message":"the scheduler had died or hung"#);
+    world.wait_for_file("notifications", r#""kind":"scheduler","task":null,"message":"the scheduler had died or hung"#);
 }
 
 fn kill_all_works_with_the_scheduler_dead_the_store_locked_and_the_disk_full(world: &World) {
-    let (marker, root) = (world.marker(), world.root.display());
+    let marker = world.marker();
+    let root = world.root.display();
     world.write(world.root.join("lock.py"), "import sqlite3, sys\nstore = sqlite3.connect(sys.argv[1])\nstore.execute('BEGIN IMMEDIATE')\nprint('locked', flush=True)\nopen(sys.argv[2]).read()");
     let script = format!(
         r#"export CHECKREIN_HOME={root}/small; state=$CHECKREIN_HOME/state
@@ -153,11 +153,16 @@ fn kill_all_works_with_the_scheduler_dead_the_store_locked_and_the_disk_full(wor
         echo "left $(count sleep.{marker})"
         rm $CHECKREIN_HOME/filler; : > {root}/unlock
         $CHECKREIN wait one two || true
-        $CHECKREIN list; echo "back $(count sleep.{marker})""#
+        echo "back $(count sleep.{marker})"; $CHECKREIN list --json"#
     );
-    let said = world
+    let printed = world
         .shell_after_mounting(&format!("mkdir {root}/small; mount -t tmpfs -o size=32m none {root}/small"), &script);
-    ["killed 2 runs", "left 0", "one    cancelled", "two    cancelled", "three  queued", "back 0"]
-        .iter()
-        .for_each(|part| assert_has(&said, part));
+    for part in ["killed 2 runs", "left 0", "back 0"] {
+        assert_contains(&printed, part);
+    }
+    let listed = printed.lines().find(|line| line.starts_with('[')).unwrap();
+    let tasks: Vec<Value> = serde_json::from_str(listed).unwrap();
+    for (id, state) in [("one", "cancelled"), ("two", "cancelled"), ("three", "queued")] {
+        assert_eq!(tasks.iter().find(|task| task["id"] == id).unwrap()["state"], state, "{id}");
+    }
 }

@@ -1,4 +1,4 @@
-//! Scheduling tasks, ending them, and recovering from crashes.
+//! Tests scheduling tasks, ending them, and recovering from crashes.
 
 pub mod admission;
 pub mod after;

@@ -1,4 +1,4 @@
-//! A directory whose task files are queued as they appear.
+//! Tests `watch`, which queues the task files of a directory as they appear.
 
 use std::io::Write;
 
@@ -7,8 +7,9 @@ use crate::support::*;
 as_root_and_as_user!(files_are_queued_once_they_are_whole_and_bad_ones_are_reported);
 
 fn files_are_queued_once_they_are_whole_and_bad_ones_are_reported(world: &World) {
-    let (inbox, task) = (world.root.join("inbox"), "command = 'true'\n");
-    assert_has(world.refused(2, &["watch", inbox.to_str().unwrap()]), "is not a directory");
+    let inbox = world.root.join("inbox");
+    let task = "command = 'true'\n";
+    assert_contains(world.expect_failure(2, &["watch", inbox.to_str().unwrap()]), "is not a directory");
     for (name, content) in [
         ("there.toml", task),
         ("notes.txt", task),
@@ -19,7 +20,7 @@ fn files_are_queued_once_they_are_whole_and_bad_ones_are_reported(world: &World)
         world.write(inbox.join(name), content);
     }
     world.write(inbox.join("after.toml"), format!("{task}after = 'slow'"));
-    // Its first half is a valid task too.
+    // The first half of this file is a valid task by itself, but must not be queued while the file is open.
     let mut slow = std::fs::File::create(inbox.join("slow.toml")).unwrap();
     slow.write_all(task.as_bytes()).unwrap();
     let ids = || world.json(&["list"]).as_array().unwrap().iter().map(|task| task["id"].clone()).collect::<Vec<_>>();
@@ -34,7 +35,10 @@ fn files_are_queued_once_they_are_whole_and_bad_ones_are_reported(world: &World)
     drop(slow);
     watcher.see("\nslow\nafter");
     assert_eq!(world.wait("slow")["verdict"], "verified");
-    ["there.toml", "bad.toml"].iter().for_each(|name| world.write(inbox.join(name), task));
+    for name in ["there.toml", "bad.toml"] {
+        world.write(inbox.join(name), task);
+    }
+    // Ctrl-C ends the first watcher. `exit_code` fails the test if it keeps running.
     watcher.see("\nbad").press("\x03").exit_code();
 
     let mut again = Terminal::checkrein(world, &["watch", "--json", inbox.to_str().unwrap()]);

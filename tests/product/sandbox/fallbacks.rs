@@ -1,4 +1,4 @@
-//! Where an overlay cannot serve, a copy does, with the same behaviour.
+//! Tests that checkrein copies the project where it cannot use an overlay, and that the task behaves the same.
 
 use crate::apply::working_tree::LISTING;
 use crate::support::*;
@@ -11,7 +11,7 @@ fn prepare(world: &World) {
     world.shell("mkdir -p node_modules/left build was-directory; echo left > node_modules/left/index.js; touch .env build/.env build/old was-directory/a");
 }
 
-/// Runs the task, applies it, and gives its run and its log.
+/// A script that runs the task, prints its JSON and its log, and applies it.
 const STEPS: &str = "$CHECKREIN run --id copied --json --check 'grep -q left node_modules/left/index.js; test -f was-directory -a ! -e src -a ! -e build/new' \
                          -- sh -c \"$(cat ../agent.sh)\" || true
                      $CHECKREIN log copied; echo mine > mine.txt; $CHECKREIN apply copied | grep -o 'checked again'";
@@ -21,8 +21,8 @@ fn assert_same_behaviour(world: &World, printed: &str, note: &str) {
     let (shown, rest) = printed.split_once('\n').unwrap();
     let run = &serde_json::from_str::<Value>(shown).unwrap()["runs"][0];
     assert_eq!((text(&run["verdict"]), rest), ("verified", "left\nFirst\nchecked again\n"), "{run:#}");
-    assert_has(run["notes"].to_string(), note);
-    let paths: Vec<_> = run["files"].as_array().unwrap().iter().map(|file| text(&file["path"])).collect();
+    assert_contains(run["notes"].to_string(), note);
+    let paths = changed_paths(run);
     assert_eq!(paths, ["lib/app.txt", "notes.txt", "src/app.txt", "was-directory", "was-directory/a"]);
     assert_eq!(world.shell("cat node_modules/left/index.js lib/app.txt was-directory"), "left\ngood\nfile\n");
     assert!(!world.shell(LISTING).contains("build/new"));

@@ -1,11 +1,14 @@
+//! Tests how a role's file rules apply to writes in the sandbox.
+
 use crate::support::*;
 
-fn denied(run: &Value) -> Vec<&str> {
+/// Returns the subject of each denial in a run.
+fn denied_subjects(run: &Value) -> Vec<&str> {
     run["denials"].as_array().unwrap().iter().map(|denial| text(&denial["subject"])).collect()
 }
 
 fn every_way_to_touch_a_protected_file_is_refused_at_that_moment(world: &World) {
-    world.configure("roles/guarded.toml", "[files]\nprotect = ['src/**']");
+    world.write_config("roles/guarded.toml", "[files]\nprotect = ['src/**']");
     let python = |call: &str| format!("python3 -c \"import os; {call}\"");
     let ways = [
         "echo x > src/app.txt".to_owned(),
@@ -29,10 +32,13 @@ fn every_way_to_touch_a_protected_file_is_refused_at_that_moment(world: &World) 
         python("os.truncate('src/app.txt', 0)"),
         python("os.unlink('app.txt', dir_fd=os.open('src', 0))"),
     ];
-    let script: String = ways.iter().map(|way| format!("if ({way}) 2>/tmp/said; then echo PASSED; fi; grep -q 'files.protect \"src/..\" (guarded)' /tmp/said && echo told\n")).collect();
+    let script: String = ways.iter().map(|way| format!("if ({way}) 2>/tmp/said; then echo PASSED; fi; grep -q 'files.protect \"src/..\" (guarded)' /tmp/said && echo explained\n")).collect();
     let run = world.run("vandal", &["--role", "guarded"], &script);
-    assert_eq!(world.checkrein(&["log", "vandal"]), "told\n".repeat(ways.len()));
-    assert_eq!((&run["files"], text(&run["denials"][0]["kind"]), denied(&run)[0]), (&json!([]), "file", "src/app.txt"));
+    assert_eq!(world.checkrein(&["log", "vandal"]), "explained\n".repeat(ways.len()));
+    assert_eq!(
+        (&run["files"], text(&run["denials"][0]["kind"]), denied_subjects(&run)[0]),
+        (&json!([]), "file", "src/app.txt")
+    );
     let refused = world.events("vandal").into_iter().find(|event| event["kind"] == "file").unwrap();
     assert_eq!(
         (text(&refused["path"]), text(&refused["action"]), text(&refused["decision"])),
@@ -51,25 +57,25 @@ fn a_role_that_writes_nothing_runs_the_tests_and_cannot_change_the_source(world:
                              checkrein agent report done --summary 'Looks right'");
         let run = world.run(role, &["--role", role, "--check", tests], &agent);
         let log = world.checkrein(&["log", role]);
-        ["tested", "PRICE = 3", "To ask for it: checkrein agent request --write new.py --reason TEXT"]
-            .iter()
-            .for_each(|part| assert_has(&log, part));
+        for part in ["tested", "PRICE = 3", "To ask for it: checkrein agent request --write new.py --reason TEXT"] {
+            assert_contains(&log, part);
+        }
         assert_eq!(
-            (text(&run["verdict"]), &run["files"], &denied(&run)[..]),
+            (text(&run["verdict"]), &run["files"], &denied_subjects(&run)[..]),
             ("verified", &json!([]), &["shop.py", "new.py", "notes.txt"][..])
         );
     }
 }
 
 fn editors_temporaries_pass_beside_a_file_that_the_role_may_write(world: &World) {
-    world.configure("roles/one-file.toml", "[files]\nwrite = ['/notes.txt']");
+    world.write_config("roles/one-file.toml", "[files]\nwrite = ['/notes.txt']");
     let agent = "sed -i s/one/1/ notes.txt
                  sed s/two/2/ notes.txt > anything.new; mv anything.new notes.txt
                  mv notes.txt notes.txt~; sed s/three/3/ notes.txt~ > notes.txt; rm notes.txt~
                  head -n 3 notes.txt; touch src/beside-nothing-writable 2>/dev/null || echo refused";
     let warning =
         "checkrein: the role may not add anything.new. It passes as a temporary, and the run is rejected if it stays";
-    assert_eq!(world.inside_as("one-file", "editor", agent), format!("{warning}\n1\n2\n3\nrefused\n"));
+    assert_eq!(world.run_in_sandbox_as("one-file", "editor", agent), format!("{warning}\n1\n2\n3\nrefused\n"));
     let run = world.latest_run("editor");
     assert_eq!(
         (text(&run["verdict"]), &run["files"]),
@@ -90,7 +96,7 @@ fn careful_asks_once_before_a_manifest_is_edited_or_source_is_deleted(world: &Wo
         ("rm -r old", "", "approve"),
         (".github/ci.yml", "write", "deny"),
     ] {
-        let (id, gate) = world.gate("careful");
+        let (id, gate) = world.wait_for_gate("careful");
         assert_eq!((text(&gate["subject"]), text(&gate["action"])), (subject, action));
         assert!(
             !world.checkrein(&["diff", "careful"]).contains(&format!("b/{subject}")),
@@ -99,34 +105,34 @@ fn careful_asks_once_before_a_manifest_is_edited_or_source_is_deleted(world: &Wo
         world.checkrein(&[answer, &id]);
     }
     let run = world.wait("careful");
-    let paths: Vec<_> = run["files"].as_array().unwrap().iter().map(|file| text(&file["path"])).collect();
+    let paths = changed_paths(&run);
     assert_eq!(
         (text(&run["verdict"]), paths),
         ("verified", vec!["Cargo.toml", "notes.txt", "old/a", "old/b", "src/app.txt"])
     );
-    assert_eq!((world.gates_opened("careful").len(), denied(&run)), (4, vec![".github/ci.yml"]));
+    assert_eq!((world.gates_opened("careful").len(), denied_subjects(&run)), (4, vec![".github/ci.yml"]));
 }
 
 fn writes_are_recorded_once_each_and_scratch_is_not(world: &World) {
-    world.inside("writer", "for n in 1 2 3; do echo $n >> notes.txt; done; mv src/app.txt app.txt; touch a.local /tmp/x; mkdir build; touch build/x; git add -A");
+    world.run_in_sandbox("writer", "for n in 1 2 3; do echo $n >> notes.txt; done; mv src/app.txt app.txt; touch a.local /tmp/x; mkdir build; touch build/x; git add -A");
     let events = world.events("writer");
     let files: Vec<_> = events
         .iter()
-        .filter(|it| it["kind"] == "file")
-        .map(|it| format!("{} {}", text(&it["action"]), text(&it["path"])))
+        .filter(|event| event["kind"] == "file")
+        .map(|event| format!("{} {}", text(&event["action"]), text(&event["path"])))
         .collect();
     assert_eq!(files, ["write notes.txt", "delete src/app.txt", "write app.txt"]);
 }
 
 fn a_check_cannot_rewrite_a_protected_test_and_may_leave_files(world: &World) {
-    world.configure("roles/guarded.toml", "[files]\nwrite = ['src/**']\nprotect = ['notes.txt']");
+    world.write_config("roles/guarded.toml", "[files]\nwrite = ['src/**']\nprotect = ['notes.txt']");
     let run = world.run(
         "sly",
         &["--role", "guarded", "--check", "touch coverage.xml", "--check", "sh src/hook; grep -q passes notes.txt"],
         "echo 'echo passes > notes.txt' > src/hook",
     );
     assert_eq!(
-        (&run["checks"][0]["passed"], text(&run["verdict"]), denied(&run)),
+        (&run["checks"][0]["passed"], text(&run["verdict"]), denied_subjects(&run)),
         (&json!(true), "rejected", vec!["notes.txt"])
     );
 }

@@ -1,4 +1,5 @@
-//! git inside a sandbox behaves as it does outside, and what it merely moves is no part of a change.
+//! Tests that git behaves the same inside a sandbox as outside, and that files which git only rewrites are not in a
+//! change.
 //! `tests/tools/git.rs` compares the two for many more operations, with Git LFS and jj.
 
 use crate::support::*;
@@ -17,6 +18,7 @@ as_root_and_as_user!(
 );
 
 const ROT13: &str = "tr a-z n-za-m";
+/// A shell line that checks out the previous commit and returns, so that git rewrites the files.
 const ROUND_TRIP: &str = "git checkout -q HEAD~ && git checkout -q -";
 
 /// Commits two versions of `data.enc` through a filter. `~/key` exists only on the host.
@@ -25,7 +27,7 @@ fn commit_filtered(world: &World, clean: &str, smudge: &str) {
     world.write(".gitattributes", "*.enc filter=crypt\n");
     for (name, value) in [("clean", clean), ("smudge", smudge), ("required", "true")] {
         assert_eq!(
-            World::finish(world.command("git").args(["config", &format!("filter.crypt.{name}"), value])).code,
+            World::output_of(world.command("git").args(["config", &format!("filter.crypt.{name}"), value])).code,
             0
         );
     }
@@ -38,12 +40,12 @@ fn commit_filtered(world: &World, clean: &str, smudge: &str) {
 
 fn a_filter_runs_inside_as_it_does_outside(world: &World) {
     commit_filtered(world, ROT13, &format!("test %f = data.enc && {ROT13}"));
-    let look = format!("{ROUND_TRIP}; touch data.enc; git status --short; cat data.enc; git show HEAD:data.enc");
-    let bare = world.shell(&format!("cp -a . ../bare; cd ../bare; {look}"));
-    assert_eq!(world.inside("work", &format!("{look}; echo more >> notes.txt")), bare);
-    assert_eq!(changed(&world.latest_run("work")), ["notes.txt"]);
+    let inspect = format!("{ROUND_TRIP}; touch data.enc; git status --short; cat data.enc; git show HEAD:data.enc");
+    let bare = world.shell(&format!("cp -a . ../bare; cd ../bare; {inspect}"));
+    assert_eq!(world.run_in_sandbox("work", &format!("{inspect}; echo more >> notes.txt")), bare);
+    assert_eq!(changed_paths(&world.latest_run("work")), ["notes.txt"]);
 
-    world.inside("edit", &format!("{ROUND_TRIP}; echo third >> data.enc; git stash -q; git stash pop -q"));
+    world.run_in_sandbox("edit", &format!("{ROUND_TRIP}; echo third >> data.enc; git stash -q; git stash pop -q"));
     world.checkrein(&["apply", "edit"]);
     assert_eq!(world.read("data.enc"), "second hunter2\nthird\n");
 }
@@ -63,11 +65,11 @@ fn a_filter_that_needs_a_secret_never_puts_its_stored_form_into_a_change(world: 
     ] {
         world.shell("git reset -q --hard $(git rev-list --max-parents=0 HEAD)");
         commit_filtered(world, clean, smudge);
-        let log = world.inside(name, &format!("{ROUND_TRIP}; cat .git/config; echo more >> notes.txt"));
+        let log = world.run_in_sandbox(name, &format!("{ROUND_TRIP}; cat .git/config; echo more >> notes.txt"));
         assert!(!log.contains("made-up-password"), "{log}");
-        assert_eq!(changed(&world.latest_run(name)), ["notes.txt"], "{name}");
+        assert_eq!(changed_paths(&world.latest_run(name)), ["notes.txt"], "{name}");
         assert_eq!(
-            changed(&world.run(&format!("{name}-show"), &[], "git show HEAD:data.enc > data.enc")),
+            changed_paths(&world.run(&format!("{name}-show"), &[], "git show HEAD:data.enc > data.enc")),
             [""; 0],
             "{name}"
         );
@@ -76,7 +78,7 @@ fn a_filter_that_needs_a_secret_never_puts_its_stored_form_into_a_change(world: 
         let earlier = format!("{name}-earlier");
         let run = world.run(&earlier, &[], "git checkout -q HEAD~ -- data.enc; mv data.enc moved.enc");
         if name == "variable" {
-            assert_has(text(&run["reason"]), "moved.enc (its git filter did not work");
+            assert_contains(text(&run["reason"]), "moved.enc (its git filter did not work");
         } else {
             world.checkrein(&["apply", &earlier]);
             assert_eq!(world.shell("cat moved.enc; rm moved.enc"), "first hunter2\n", "{name}");
@@ -89,20 +91,20 @@ fn an_edit_of_a_stored_form_is_refused_and_kept(world: &World) {
     commit_filtered(world, &filter, &filter);
     // The file is now as new as the index, so git compares its content.
     world.shell("touch data.enc; git add data.enc; touch -r data.enc .git/index");
-    assert_eq!(world.inside("status", "git status --short"), "");
+    assert_eq!(world.run_in_sandbox("status", "git status --short"), "");
 
     let run = world.run("work", &["--check", "true"], &format!("{ROUND_TRIP}; echo mine | tee -a data.enc notes.txt"));
-    assert_eq!((text(&run["verdict"]), changed(&run)), ("rejected", vec!["notes.txt"]));
-    assert_has(text(&run["reason"]), "data.enc (its git filter did not work in the sandbox");
-    assert_has(world.checkrein(&["log", "work"]), "data.enc now holds its stored form");
+    assert_eq!((text(&run["verdict"]), changed_paths(&run)), ("rejected", vec!["notes.txt"]));
+    assert_contains(text(&run["reason"]), "data.enc (its git filter did not work in the sandbox");
+    assert_contains(world.checkrein(&["log", "work"]), "data.enc now holds its stored form");
     let kept = world.state.join("kept/2");
-    assert_has(run["notes"].to_string(), kept.to_str().unwrap());
-    assert_has(world.read(kept.join("data.enc")), "mine");
+    assert_contains(run["notes"].to_string(), kept.to_str().unwrap());
+    assert_contains(world.read(kept.join("data.enc")), "mine");
     world.checkrein(&["apply", "work", "--force"]);
     assert_eq!(world.read("data.enc"), "second hunter2\n");
 
     let run = world.run("moved", &[], &format!("{ROUND_TRIP}; mv data.enc moved.enc; echo mine >> moved.enc"));
-    assert_has(text(&run["reason"]), "data.enc (its git filter did not work in the sandbox");
+    assert_contains(text(&run["reason"]), "data.enc (its git filter did not work in the sandbox");
 
     // An edit of the real text is fine, also after a trip through the stash.
     world.run("real", &[], "echo third >> data.enc; git stash -q; git stash pop -q");
@@ -113,7 +115,7 @@ fn an_edit_of_a_stored_form_is_refused_and_kept(world: &World) {
 fn a_filter_does_not_decrypt_a_hidden_file_for_the_task(world: &World) {
     let filter = format!("test -e ~/key && {ROT13}");
     commit_filtered(world, &filter, &filter);
-    world.configure("roles/blind.toml", "files.hide = ['data.enc']");
+    world.write_config("roles/blind.toml", "files.hide = ['data.enc']");
     let copy =
         "git update-index --add --cacheinfo 100644,$(git rev-parse HEAD:data.enc),copy.enc; git checkout -- copy.enc
                 git show HEAD~:data.enc > shown.enc";
@@ -123,18 +125,18 @@ fn a_filter_does_not_decrypt_a_hidden_file_for_the_task(world: &World) {
 }
 
 fn global_line_ends_and_attributes_hold_inside(world: &World) {
-    // The settings are in an included file, and that is named by a variable.
+    // The settings are in an included file, which git finds through XDG_CONFIG_HOME.
     world.write(world.home.join("elsewhere/git/config"), "[include]\npath = more\n");
     world.write(world.home.join("elsewhere/git/more"), "[core]\nautocrlf = true\n");
     world.write(world.home.join("elsewhere/git/attributes"), "*.sh eol=lf\n");
     world.export("XDG_CONFIG_HOME", world.home.join("elsewhere").to_str().unwrap());
     world.shell("echo true > run.sh; git add -A; git commit -qm Script; rm notes.txt; git checkout -q .");
-    let look = "printf 'eleven\\r\\n' >> notes.txt; git diff --numstat; rm run.sh src/app.txt
+    let inspect = "printf 'eleven\\r\\n' >> notes.txt; git diff --numstat; rm run.sh src/app.txt
                 git checkout -q run.sh src; git ls-files --eol";
-    let bare = world.shell(&format!("cp -a . ../bare; cd ../bare; {look}"));
-    assert_has(&bare, "1\t0\tnotes.txt");
+    let bare = world.shell(&format!("cp -a . ../bare; cd ../bare; {inspect}"));
+    assert_contains(&bare, "1\t0\tnotes.txt");
     assert_eq!(
-        world.inside("work", look).split_whitespace().collect::<Vec<_>>(),
+        world.run_in_sandbox("work", inspect).split_whitespace().collect::<Vec<_>>(),
         bare.split_whitespace().collect::<Vec<_>>()
     );
     world.checkrein(&["apply", "work", "--branch", "lines"]);
@@ -147,19 +149,19 @@ fn worktrees_and_other_version_control_directories_are_no_part_of_a_change(world
                   git -C trees/side add -A; git -C trees/side commit -qm Side; git merge -q side
                   cat .jj/repo/op_heads/one; rm .jj/repo/op_heads/one; touch .jj/repo/op_heads/two; mkdir .hg; touch .hg/dirstate
                   git init -q library; echo new > library/new.txt";
-    assert_has(world.inside("work", script), "before");
+    assert_contains(world.run_in_sandbox("work", script), "before");
     let run = world.latest_run("work");
-    assert_eq!(changed(&run), ["library/new.txt", "side.txt"]);
-    assert_has(run["notes"].to_string(), "trees/side is a git worktree");
+    assert_eq!(changed_paths(&run), ["library/new.txt", "side.txt"]);
+    assert_contains(run["notes"].to_string(), "trees/side is a git worktree");
 }
 
 fn a_sparse_checkout_neither_deletes_nor_adds(world: &World) {
     world.shell("mkdir docs lib; echo a > docs/a; echo b > docs/b; echo c > lib/c; git add -A; git commit -qm More");
     for (id, flag) in [("full", "--no-sparse-index"), ("sparse", "--sparse-index")] {
         let run = world.run(id, &[], &format!("git sparse-checkout set {flag} src; test ! -e docs && rm notes.txt"));
-        assert_eq!((text(&run["ending"]), changed(&run)), ("done", vec!["notes.txt"]));
+        assert_eq!((text(&run["ending"]), changed_paths(&run)), ("done", vec!["notes.txt"]));
         let script = format!("echo more >> docs/a; git commit -qam More; git sparse-checkout set {flag} src");
-        assert_has(
+        assert_contains(
             text(&world.run(&format!("{id}-edit"), &[], &script)["reason"]),
             "docs/a (it was changed in a commit",
         );
@@ -167,7 +169,7 @@ fn a_sparse_checkout_neither_deletes_nor_adds(world: &World) {
     for (id, flag) in [("widen", "--no-sparse-index"), ("widen-sparse", "--sparse-index")] {
         world.shell(&format!("git sparse-checkout set {flag} src"));
         let run = world.run(id, &[], "git sparse-checkout disable; echo more >> docs/b; cat lib/c");
-        assert_eq!((text(&run["ending"]), changed(&run)), ("done", vec!["docs/b"]));
+        assert_eq!((text(&run["ending"]), changed_paths(&run)), ("done", vec!["docs/b"]));
     }
     world.checkrein(&["apply", "widen"]);
     assert_eq!(world.shell("cat docs/b; git status --short"), "b\nmore\n M docs/b\n");
@@ -176,14 +178,17 @@ fn a_sparse_checkout_neither_deletes_nor_adds(world: &World) {
 fn uncommitted_work_that_is_put_aside_is_not_destroyed(world: &World) {
     world.shell("echo mine >> notes.txt; echo mine > untracked.txt; git config core.splitIndex true; git update-index --split-index");
     let run = world.run("work", &["--check", "true"], "git stash -qu; echo better > src/app.txt");
-    assert_eq!((text(&run["verdict"]), changed(&run)), ("rejected", vec!["src/app.txt"]));
-    assert_has(text(&run["reason"]), "into git's stash");
+    assert_eq!((text(&run["verdict"]), changed_paths(&run)), ("rejected", vec!["src/app.txt"]));
+    assert_contains(text(&run["reason"]), "into git's stash");
     let park = "git checkout -qb parked; git add -A; git commit -qm Parked; git checkout -q -";
     for (id, put_aside, place) in [("stash", "git stash -qu", "git's stash"), ("branch", park, "a commit")] {
         let run =
             world.run(id, &["--check", "true", "--apply", "auto"], &format!("{put_aside}; echo more >> notes.txt"));
-        assert_has(text(&run["reason"]), &format!("notes.txt (the run put your uncommitted work on it into {place}"));
-        assert_has(text(&run["reason"]), "untracked.txt");
+        assert_contains(
+            text(&run["reason"]),
+            &format!("notes.txt (the run put your uncommitted work on it into {place}"),
+        );
+        assert_contains(text(&run["reason"]), "untracked.txt");
     }
     for (id, script) in [
         ("merged", &*format!("{park}; git merge -q parked; sed -i s/mine/ours/ notes.txt")),
@@ -192,7 +197,7 @@ fn uncommitted_work_that_is_put_aside_is_not_destroyed(world: &World) {
         assert_eq!(world.run(id, &["--check", "true"], script)["verdict"], "verified", "{id}");
     }
     let run = world.run("tidy", &["--check", "true"], "git stash -qu; git stash apply -q; echo more >> notes.txt");
-    assert_eq!((text(&run["verdict"]), changed(&run)), ("verified", vec!["notes.txt"]));
+    assert_eq!((text(&run["verdict"]), changed_paths(&run)), ("verified", vec!["notes.txt"]));
 }
 
 fn borrowed_objects_are_found_however_they_are_named(world: &World) {
@@ -201,13 +206,13 @@ fn borrowed_objects_are_found_however_they_are_named(world: &World) {
         git clone -q --shared one relative; printf '# A comment\n../../../one/.git/objects/\n' > relative/.git/objects/info/alternates
         git clone -q --shared one quoted; ln -s one 'tab	é'; printf '"%s/tab\\t\\303\\251/.git/objects"\n' "$PWD" > quoted/.git/objects/info/alternates"#,
     );
-    let look = "git log --format=%s 2>&1; git status --short 2>&1; git show HEAD:src/app.txt";
+    let inspect = "git log --format=%s 2>&1; git status --short 2>&1; git show HEAD:src/app.txt";
     for clone in ["two", "relative", "quoted"] {
-        let bare = world.shell(&format!("cd ../{clone}; {look}"));
+        let bare = world.shell(&format!("cd ../{clone}; {inspect}"));
         assert_eq!(bare, "Second\nFirst\ngood\n");
         assert_eq!(
             world.shell(&format!(
-                "cd ../{clone}; $CHECKREIN run --id {clone} -- sh -ec '{look}' >&2; $CHECKREIN log {clone}"
+                "cd ../{clone}; $CHECKREIN run --id {clone} -- sh -ec '{inspect}' >&2; $CHECKREIN log {clone}"
             )),
             bare
         );
@@ -220,7 +225,7 @@ fn an_edit_within_the_second_of_a_commit_shows_inside(world: &World) {
          sed -i s/nine/NINE/ notes.txt; touch -d '2020-01-01 12:00:00.75' notes.txt; git status --short",
     );
     assert_eq!(
-        (outside.as_str(), world.inside("work", "git status --short | cat").as_str()),
+        (outside.as_str(), world.run_in_sandbox("work", "git status --short | cat").as_str()),
         (" M notes.txt\n", " M notes.txt\n")
     );
 }

@@ -1,4 +1,4 @@
-//! A state directory that another host uses, and a login manager that kills what is left at logout.
+//! Tests a state directory that another host uses, and a login manager that kills the remaining processes at logout.
 //! The decisions themselves have unit tests. Here a record and a script stand in for the other host and for systemd.
 
 use crate::support::*;
@@ -16,9 +16,9 @@ fn a_second_host_cannot_open_a_shared_store(world: &World) {
     };
     record(true);
     for command in [&["list"][..], &["add", "--", "true"], &["gc"]] {
-        assert_has(world.refused(3, command), "belongs to laptop");
+        assert_contains(world.expect_failure(3, command), "belongs to laptop");
     }
-    assert_has(world.try_checkrein(&["doctor"]).out, "CHECKREIN_HOME or XDG_STATE_HOME");
+    assert_contains(world.try_checkrein(&["doctor"]).stdout, "CHECKREIN_HOME or XDG_STATE_HOME");
 
     // A local directory that has come from another machine's backup is simply taken over.
     record(false);
@@ -37,7 +37,7 @@ fn the_scheduler_starts_in_a_user_scope_if_there_is_one(world: &World) {
     };
     world.install_script("busctl", "#!/bin/sh\necho 'b true'\n");
     assert_eq!((&logout()["ok"], &logout()["required"]), (&json!(false), &json!(false)));
-    assert_has(text(&logout()["detail"]), "no user scope");
+    assert_contains(text(&logout()["detail"]), "no user scope");
 
     world.write(world.root.join("run/systemd/private"), "");
     world.export("XDG_RUNTIME_DIR", world.root.join("run").to_str().unwrap());
@@ -46,13 +46,13 @@ fn the_scheduler_starts_in_a_user_scope_if_there_is_one(world: &World) {
     {
         world.install_script("systemd-run", &format!("#!/bin/sh\necho \"$@\" > {}\n{rest}\n", asked.display()));
         world.write(&asked, "");
-        world.add(id, &[], HOLD);
-        world.gate(id);
-        assert_has(world.read(&asked), "--user --scope");
+        world.add(id, &[], HOLD_AT_GATE);
+        world.wait_for_gate(id);
+        assert_contains(world.read(&asked), "--user --scope");
         assert_eq!(world.json(&["doctor"])["scheduler_pid"], world.scheduler());
-        world.release(id);
+        world.approve_next_gate(id);
         assert_eq!(world.wait(id)["ending"], "done");
         world.checkrein(&["shutdown"]);
     }
-    assert_has(text(&logout()["fix"]), "loginctl enable-linger");
+    assert_contains(text(&logout()["fix"]), "loginctl enable-linger");
 }

@@ -1,4 +1,4 @@
-//! Every target here is a canary that the test has made.
+//! Tests that a task cannot see or harm the host. Every target is a canary that the test has made.
 
 use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt;
@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use crate::support::*;
 
-/// The name, mode, and content or target of everything below `directory`.
+/// Returns the name, mode, and content or target of everything below `directory`.
 fn fingerprint(world: &World, directory: &str) -> String {
     world.shell(&format!(
         "cd '{directory}'; find . -printf '%p %m %y %l\\n' | sort; find . -type f -exec cksum {{}} + | sort"
@@ -15,7 +15,9 @@ fn fingerprint(world: &World, directory: &str) -> String {
 }
 
 fn a_task_that_deletes_everything_harms_nothing(world: &World) {
-    let (root, home, project) = (world.root.display(), world.home.display(), world.project.display());
+    let root = world.root.display();
+    let home = world.home.display();
+    let project = world.project.display();
     for canary in [
         "../beside.txt",
         "../other/file.txt",
@@ -73,7 +75,7 @@ fn a_task_sees_the_toolchains_and_nothing_else_of_home(world: &World) {
          git config http.extraheader 'Authorization: private-canary'",
     );
     let root = world.root.display();
-    let log = world.inside(
+    let log = world.run_in_sandbox(
         "looker",
         &format!(
             "tool; cat ~/.cargo/config.toml; git config user.name; git remote get-url origin
@@ -84,17 +86,17 @@ fn a_task_sees_the_toolchains_and_nothing_else_of_home(world: &World) {
     for expected in
         ["from the toolchain", "jobs = 3", "Test Developer", "https://example.test/shop.git", "nothing private"]
     {
-        assert_has(&log, expected);
+        assert_contains(&log, expected);
     }
     assert!(log.ends_with("\n.cargo .config .gitconfig bin code sdk \n"), "{log}");
 }
 
 fn a_task_has_its_submitters_path_and_no_other_variable(world: &World) {
-    world.configure("roles/verbose.toml", "env = [\"RUST_LOG\"]");
+    world.write_config("roles/verbose.toml", "env = [\"RUST_LOG\"]");
     world.write(world.root.join("late/greet"), "#!/bin/sh\necho greeted\n");
     // The scheduler is started by another shell than the one that adds the second task.
-    world.shell(&format!("FIRST=secret-canary $CHECKREIN add --id first -- sh -c '{HOLD}'"));
-    world.gate("first");
+    world.shell(&format!("FIRST=secret-canary $CHECKREIN add --id first -- sh -c '{HOLD_AT_GATE}'"));
+    world.wait_for_gate("first");
     world.shell(
         "chmod +x ../../../late/greet
          export PATH=\"$(cd ../../../late && pwd):$PATH\" TOKEN=secret-canary SSH_AUTH_SOCK=/secret-canary RUST_LOG=debug LC_TIME=C
@@ -103,13 +105,13 @@ fn a_task_has_its_submitters_path_and_no_other_variable(world: &World) {
     world.wait("second");
     let log = world.checkrein(&["log", "second"]);
     for expected in ["greeted", "RUST_LOG=debug", "LC_TIME=C", "CHECKREIN_GOAL=a $(goal)", "CHECKREIN_RUN=second.1"] {
-        assert_has(&log, expected);
+        assert_contains(&log, expected);
     }
     assert!(!log.contains("secret-canary") && !log.contains("CHECKREIN_HOME"), "{log}");
     assert_eq!(world.shell("grep -rl secret-canary \"$CHECKREIN_HOME\" 2>/dev/null || true"), "");
 }
 
-fn a_task_reaches_no_process_or_socket_of_the_developer(world: &World) {
+fn a_task_reaches_no_process_or_socket_of_the_user(world: &World) {
     let marker = world.marker();
     let mut canary = world.command("sleep").arg(&marker).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     world.write("build/output", "");
@@ -136,8 +138,10 @@ print('processes', sum('{marker}' in line(path) for path in glob.glob('/proc/[0-
         ),
     );
     assert_eq!(world.shell("python3 reach.py"), "sockets 7\nprocesses 1\n", "outside, all are in reach");
-    let log = world
-        .inside("reacher", &format!("python3 reach.py; kill -0 {} 2>/dev/null || echo no such process", canary.id()));
+    let log = world.run_in_sandbox(
+        "reacher",
+        &format!("python3 reach.py; kill -0 {} 2>/dev/null || echo no such process", canary.id()),
+    );
     assert_eq!(log, "sockets 0\nprocesses 0\nno such process\n");
     assert!(canary.try_wait().unwrap().is_none());
     canary.kill().unwrap();
@@ -145,7 +149,7 @@ print('processes', sum('{marker}' in line(path) for path in glob.glob('/proc/[0-
 }
 
 fn a_task_has_no_privilege(world: &World) {
-    let log = world.inside(
+    let log = world.run_in_sandbox(
         "humble",
         "grep -E '^(CapEff|CapPrm|CapBnd|NoNewPrivs|Seccomp):' /proc/self/status | tr -d '\\t'
          test \"$(id -u)\" != 0
@@ -168,7 +172,7 @@ os.close(pty.openpty()[0])
 with multiprocessing.get_context('fork').Pool(2) as pool:
     print(pool.map(abs, [-1, -2]))",
     );
-    let log = world.inside(
+    let log = world.run_in_sandbox(
         "ordinary",
         "whoami; mktemp -d >/dev/null; touch /tmp/x /dev/shm/x ~/.tool.json; cat <<END >/dev/stdout\nhere\nEND
          echo direct >/dev/tty; python3 ordinary.py; yes | head -n 1; /proc/self/exe -c 'echo again'",
@@ -192,7 +196,7 @@ fn temporary_files_caches_and_dot_files_work_and_leave_the_hosts_alone(world: &W
 
 fn a_task_can_start_a_sandbox_of_its_own(world: &World) {
     let nested = "unshare --user --map-root-user --mount --net --pid --fork sh -c 'mount -t tmpfs none src && echo x > src/new && ls src && echo $$'";
-    assert_eq!(world.inside("nesting", nested), "new\n1\n");
+    assert_eq!(world.run_in_sandbox("nesting", nested), "new\n1\n");
     assert_eq!(world.latest_run("nesting")["files"], json!([]));
 }
 
@@ -202,15 +206,15 @@ fn a_role_can_show_more_of_the_host_but_never_a_socket_or_checkreins_own_files(w
     let socket = world.home.join("agent.sock");
     let _listener = UnixListener::bind(&socket).unwrap();
     let state = world.state.display();
-    world.configure(
+    world.write_config(
         "roles/wide.toml",
         &format!("[files]\nhost = ['~/datasets', '~/.npmrc', '~/absent', '~/agent.sock', '{state}/blobs', '{state}']"),
     );
     let agent = format!(
         "cat ~/datasets/a.csv ~/.npmrc; test ! -w ~/datasets/a.csv; test ! -w ~/.npmrc; test ! -e ~/agent.sock; test ! -e '{state}'"
     );
-    assert_eq!(world.inside_as("wide", "wide", &agent), "data\nregistry\n");
-    assert_has(world.latest_run("wide")["notes"].to_string(), "~/absent, which is not there");
+    assert_eq!(world.run_in_sandbox_as("wide", "wide", &agent), "data\nregistry\n");
+    assert_contains(world.latest_run("wide")["notes"].to_string(), "~/absent, which is not there");
 }
 
 as_root_and_as_user!(
@@ -220,7 +224,7 @@ as_root_and_as_user!(
     a_task_that_deletes_everything_harms_nothing,
     a_task_sees_the_toolchains_and_nothing_else_of_home,
     a_task_has_its_submitters_path_and_no_other_variable,
-    a_task_reaches_no_process_or_socket_of_the_developer,
+    a_task_reaches_no_process_or_socket_of_the_user,
     a_task_has_no_privilege,
     ordinary_things_work_inside,
 );

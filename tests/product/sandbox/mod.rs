@@ -1,4 +1,4 @@
-//! What a task can see and do inside its sandbox.
+//! Tests what a task can see and do inside its sandbox.
 
 pub mod fallbacks;
 pub mod files;

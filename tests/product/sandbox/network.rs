@@ -1,11 +1,12 @@
-//! Every name here is given a loopback answer, and every server is the test's own.
+//! Tests the proxy and the network rules. Every name resolves to the loopback address, and the test starts every
+//! server.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use crate::support::*;
 
-/// `python3 net.py WAY HOST PORT [TIMES]` prints what came back, or the error.
+/// A client script. `python3 net.py WAY HOST PORT [TIMES]` prints the response or the error.
 const CLIENT: &str = r#"
 import http.client, os, socket, sys, urllib.parse, urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -41,12 +42,13 @@ def once(_):
 print(*ThreadPoolExecutor(times).map(once, range(times)), sep="\n")
 "#;
 
+/// Starts a server, and writes the role `online`. `PORT` in `role` stands for the server's port.
 fn serve(world: &World, role: &str) -> Server {
     world.write("net.py", CLIENT);
     world.write("../site/hello", "hello");
     world.resolve_locally(&["allowed.test", "a.wild.test", "bad.wild.test", "new.test", "other.test"]);
     let server = Server::start(world.home.join("code/site"));
-    world.configure("roles/online.toml", &role.replace("PORT", &server.port.to_string()));
+    world.write_config("roles/online.toml", &role.replace("PORT", &server.port.to_string()));
     server
 }
 
@@ -58,7 +60,7 @@ fn an_allowed_name_is_reached_in_every_way_with_no_gate(world: &World) {
         "for way in plain post tunnel socks; do python3 net.py $way Allowed.Test. {port}; done; python3 net.py plain a.wild.test {port}
          git clone -q http://allowed.test:{port}/shop.git /tmp/clone; cat /tmp/clone/src/app.txt"
     );
-    assert_eq!(world.inside_as("online", "fetcher", &agent), "hello\nsame\nhello\nhello\nhello\ngood\n");
+    assert_eq!(world.run_in_sandbox_as("online", "fetcher", &agent), "hello\nsame\nhello\nhello\nhello\ngood\n");
     assert!(server.requests()[0].starts_with("GET /hello HTTP/1.1\r\n"), "{:?}", server.requests());
     let first = world.events("fetcher").into_iter().find(|event| event["kind"] == "connection").unwrap();
     assert_eq!(
@@ -74,14 +76,14 @@ fn an_unlisted_name_opens_one_gate_for_twenty_connections(world: &World) {
         "test $(python3 net.py plain new.test {port}) = hello && python3 net.py plain a.wild.test {port} | grep 'nobody is asked'"
     );
     world.add("crowd", &["--check", &check], &format!("python3 net.py tunnel new.test {port} 20; python3 net.py plain new.test {port}; python3 net.py plain other.test {port} 3; python3 net.py plain other.test {port}"));
-    let (id, gate) = world.gate("crowd");
+    let (id, gate) = world.wait_for_gate("crowd");
     assert_eq!(
         (text(&gate["kind"]), text(&gate["subject"]), text(&gate["rule"])),
         ("network", &*format!("new.test:{port}"), "network.default \"ask\" (coder)")
     );
     assert_eq!(server.requests(), [""; 0]);
     world.checkrein(&["approve", &id]);
-    world.checkrein(&["deny", &world.gate("crowd").0, "--reason", "not that one"]);
+    world.checkrein(&["deny", &world.wait_for_gate("crowd").0, "--reason", "not that one"]);
 
     assert_eq!(world.wait("crowd")["verdict"], "verified");
     let log = world.checkrein(&["log", "crowd"]);
@@ -100,35 +102,36 @@ fn a_denied_name_a_raw_socket_and_an_ungranted_port_get_nothing(world: &World) {
     let server = serve(world, "[network]\nallow = ['*']\ndeny = ['bad.wild.test']");
     let port = server.port;
     let ask = |id: &str, role: &str, way_and_host: &str| {
-        world.inside_as(role, id, &format!("python3 net.py {way_and_host} {port}"))
+        world.run_in_sandbox_as(role, id, &format!("python3 net.py {way_and_host} {port}"))
     };
     let rule = "by network.deny \"bad.wild.test\" (online)";
-    assert_has(ask("plain", "online", "plain bad.wild.test").lines().last().unwrap(), rule);
-    assert_has(ask("tunnel", "online", "tunnel BAD.wild.test.").lines().last().unwrap(), rule);
+    assert_contains(ask("plain", "online", "plain bad.wild.test").lines().last().unwrap(), rule);
+    assert_contains(ask("tunnel", "online", "tunnel BAD.wild.test.").lines().last().unwrap(), rule);
     let socks = ask("socks", "online", "socks bad.wild.test");
     assert!(socks.contains(rule) && socks.ends_with("socks code 2\n"), "{socks}");
-    assert_has(ask("reviewer", "reviewer", "plain allowed.test"), "checkrein agent request --host allowed.test");
-    assert_has(ask("raw", "online", "raw 127.0.0.1"), "Connection refused");
+    assert_contains(ask("reviewer", "reviewer", "plain allowed.test"), "checkrein agent request --host allowed.test");
+    assert_contains(ask("raw", "online", "raw 127.0.0.1"), "Connection refused");
     for (number, host) in ["127.0.0.1", "localhost", "::ffff:127.0.0.1"].iter().enumerate() {
-        assert_has(
+        assert_contains(
             ask(&format!("local-{number}"), ["online", "coder"][number % 2], &format!("socks {host}")),
             &format!("checkrein agent request --port {port}"),
         );
     }
-    assert_has(ask("numeric", "online", "tunnel 2130706433"), "400");
+    assert_contains(ask("numeric", "online", "tunnel 2130706433"), "400");
     assert_eq!((server.requests(), text(&world.latest_run("plain")["denials"][0]["kind"])), (vec![], "network"));
 }
 
 fn an_allowed_name_that_resolves_to_the_host_needs_its_address_named_too(world: &World) {
     let server = serve(world, "[network]\nallow = ['rebound.test']");
-    world.configure("roles/named.toml", &format!("[network]\nallow = ['rebound.test', '127.0.0.1:{}']", server.port));
+    world
+        .write_config("roles/named.toml", &format!("[network]\nallow = ['rebound.test', '127.0.0.1:{}']", server.port));
     world.write("../hosts", "127.0.0.1 rebound.test\n");
     let both = format!(
         "for role in online named; do $CHECKREIN run --id $role --role $role -- python3 net.py plain rebound.test {}; done; $CHECKREIN shutdown",
         server.port
     );
     world.shell_after_mounting("mount --bind ../hosts /etc/hosts", &both);
-    assert_has(world.checkrein(&["log", "online"]), "local and private addresses (every role): 127.0.0.1 is one");
+    assert_contains(world.checkrein(&["log", "online"]), "local and private addresses (every role): 127.0.0.1 is one");
     assert_eq!((world.checkrein(&["log", "named"]), server.requests().len()), ("hello\n".into(), 1));
 }
 
@@ -143,22 +146,25 @@ fn a_granted_host_port_is_reachable_at_the_same_number(world: &World) {
         &[],
         &format!("{fetch}; checkrein agent request --port {} --reason 'the tests need it'; {fetch}", server.port),
     );
-    world.release("asker");
+    world.approve_next_gate("asker");
     world.wait("asker");
     assert!(world.checkrein(&["log", "asker"]).ends_with(&format!("refused\ngranted: port {}\nhello\n", server.port)));
 }
 
 fn two_runs_each_publish_port_3000(world: &World) {
-    world.configure("roles/web.toml", "[network]\npublish = [3000]");
+    world.write_config("roles/web.toml", "[network]\npublish = [3000]");
     let agent = "python3 -c \"import os, socket; server = socket.create_server(('localhost', 3000)); print('up', flush=True)\nclient, _ = server.accept(); client.sendall(client.recv(9) + os.environ['CHECKREIN_RUN'].encode())\"";
-    ["one", "two"].iter().for_each(|id| world.add(id, &["--role", "web"], agent));
+    for id in ["one", "two"] {
+        world.add(id, &["--role", "web"], agent);
+    }
     let ports = ["one", "two"].map(|id| {
         world.wait_for_log(id, "up");
         world.latest_run(id)["ports"][0]["host_port"].as_u64().unwrap() as u16
     });
     Terminal::checkrein(world, &[]).see(&format!("its port 3000 is at 127.0.0.1:{}", ports[0]));
     for (id, port) in ["one", "two"].into_iter().zip(ports) {
-        let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+        let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        let mut answer = String::new();
         stream.write_all(b"from ").unwrap();
         stream.read_to_string(&mut answer).unwrap();
         assert_eq!((answer, &world.wait(id)["ports"]), (format!("from {id}.1"), &json!([])));
@@ -166,7 +172,7 @@ fn two_runs_each_publish_port_3000(world: &World) {
 }
 
 fn the_hosts_own_proxy_is_honoured_and_its_login_stays_outside(world: &World) {
-    // An address from the range for documentation, which is never dialled: the test's own proxy answers for it.
+    // The address is reserved for documentation. Nothing connects to it, because the test's own proxy answers for it.
     let upstream = serve(world, "[network]\nallow = ['203.0.113.7']");
     let proxy = format!("http://me:secret-canary@127.0.0.1:{}", upstream.port);
     let agent =
@@ -175,6 +181,7 @@ fn the_hosts_own_proxy_is_honoured_and_its_login_stays_outside(world: &World) {
         "http_proxy={proxy} HTTPS_PROXY={proxy} $CHECKREIN run --id behind --role online -- sh -c '{agent}'"
     ));
     assert_eq!(world.checkrein(&["log", "behind"]), "hello\nhello\n0\n");
+    assert!(upstream.requests().len() >= 2, "{:?}", upstream.requests());
     for (request, start) in
         upstream.requests().iter().zip(["GET http://203.0.113.7:80/hello ", "CONNECT 203.0.113.7:443 "])
     {

@@ -1,4 +1,4 @@
-//! Services in a sandbox, and the role's commands on the host around it.
+//! Tests the services in a sandbox, and the role's `prepare` and `cleanup` commands on the host.
 
 use rustix::process::Signal;
 
@@ -12,10 +12,12 @@ as_root_and_as_user!(
     cleanup_follows_a_kill_a_crash_and_a_failed_prepare,
 );
 
+/// A shell line that fetches a file from the service on port 3000.
 const FETCH: &str =
     r#"python3 -c "import urllib.request as it; print(it.urlopen(\"http://localhost:3000/src/app.txt\").read())""#;
 
-fn web(more: &str) -> String {
+/// Returns the TOML of a web server on port 3000, followed by `more`.
+fn web_service(more: &str) -> String {
     format!(
         "[[service]]\nname = 'web'\nrun = 'sh -n start.sh && exec python3 -u -m http.server 3000'\nready = '{FETCH}'\n{more}"
     )
@@ -26,7 +28,7 @@ fn a_service_is_ready_for_the_agent_and_again_for_the_checks(world: &World) {
     let checks = format!(
         "[[check]]\nrun = 'sleep 60'\ntimeout = '100ms'\noptional = true\n[[check]]\nrun = '{FETCH} | grep better'"
     );
-    let task = format!("setup = 'touch start.sh'\n{}", web(&format!("{second}\n{checks}")));
+    let task = format!("setup = 'touch start.sh'\n{}", web_service(&format!("{second}\n{checks}")));
     world.add_file(
         "work",
         &task,
@@ -35,11 +37,11 @@ fn a_service_is_ready_for_the_agent_and_again_for_the_checks(world: &World) {
     let run = world.wait("work");
 
     assert_eq!((&run["verdict"], &run["notes"]), (&json!("verified"), &json!([])), "{run:#}");
-    assert_has(text(&run["services"][0]["output"]), "GET /src/app.txt");
+    assert_contains(text(&run["services"][0]["output"]), "GET /src/app.txt");
     assert_eq!(text(&run["check_services"][0]["output"]).matches("Serving HTTP").count(), 2);
     world.checkrein(&["gc"]);
     world.checkrein(&["export", "work", "../bundle"]);
-    assert_has(world.read("../bundle/checks/beside-the-agent-1-service-web.txt"), "GET /src/app.txt");
+    assert_contains(world.read("../bundle/checks/beside-the-agent-1-service-web.txt"), "GET /src/app.txt");
 }
 
 fn a_service_that_is_never_ready_ends_the_run_with_its_log(world: &World) {
@@ -68,10 +70,10 @@ fn a_service_that_is_never_ready_ends_the_run_with_its_log(world: &World) {
             (text(&run["ending"]), text(&run["reason"]), &run["files"]),
             ("not-started", &*format!("the service db {reason}"), &json!([]))
         );
-        assert_has(world.checkrein(&["show", id]), "| Waiting for a lock");
+        assert_contains(world.checkrein(&["show", id]), "| Waiting for a lock");
         assert_eq!((world.state_of(id), processes_with(&marker)), (json!("failed"), vec![]));
     }
-    assert_has(world.checkrein(&["show", "never"]), "| Refused");
+    assert_contains(world.checkrein(&["show", "never"]), "| Refused");
 
     world.add_file("killed", &format!("[[service]]\nrun = 'sleep {marker}'\nready = 'false'"), "true");
     eventually(|| processes_with(&marker).pop().ok_or("the service".into()));
@@ -82,12 +84,12 @@ fn a_service_that_is_never_ready_ends_the_run_with_its_log(world: &World) {
         "twice.toml",
         "command = 'true'\n[[service]]\nname = 'a'\nrun = 'x'\n[[service]]\nname = 'a'\nrun = 'y'",
     );
-    assert_has(world.refused(2, &["add", "twice.toml"]), "another service is called a");
+    assert_contains(world.expect_failure(2, &["add", "twice.toml"]), "another service is called a");
 }
 
 fn a_change_that_breaks_a_service_is_rejected(world: &World) {
     world.write("start.sh", "true\n");
-    world.add_file("work", &web("[[check]]\nrun = 'true'"), "echo 'if' > start.sh");
+    world.add_file("work", &web_service("[[check]]\nrun = 'true'"), "echo 'if' > start.sh");
     let run = world.wait("work");
 
     assert_eq!(
@@ -96,10 +98,11 @@ fn a_change_that_breaks_a_service_is_rejected(world: &World) {
     );
 }
 
-fn hooks(world: &World, prepare: &str) {
+/// Writes a role whose `prepare` makes a directory and runs `prepare`, and whose `cleanup` removes the directory.
+fn write_host_commands(world: &World, prepare: &str) {
     let prepare = Value::from(format!("mkdir -p ~/made/$CHECKREIN_SANDBOX; {prepare}"));
     let cleanup = "'rmdir ~/made/$CHECKREIN_SANDBOX && echo $CHECKREIN_RUN >> ~/cleaned'";
-    world.configure(
+    world.write_config(
         "roles/own.toml",
         &format!("env = ['SHOP_TOKEN']\n[host]\nprepare = {prepare}\ncleanup = {cleanup}\ntimeout = '20s'"),
     );
@@ -107,7 +110,7 @@ fn hooks(world: &World, prepare: &str) {
 
 fn each_sandbox_is_prepared_and_cleaned_up(world: &World) {
     world.export("SHOP_TOKEN", "made-up-token-5521");
-    hooks(
+    write_host_commands(
         world,
         r#"test "$SHOP_TOKEN" && ls notes.txt; echo "PLACE=a=$CHECKREIN_SANDBOX \$(b)"; echo OTHER=1 >&2; echo export DB_PASSWORD=made-up-$((7700+31))"#,
     );
@@ -122,35 +125,40 @@ fn each_sandbox_is_prepared_and_cleaned_up(world: &World) {
         (&prepared["variables"], text(&prepared["output"])),
         (&json!(["DB_PASSWORD", "PLACE"]), "notes.txt\nOTHER=1")
     );
-    world.assert_nowhere("made-up-7731");
-    assert_has(world.checkrein(&["roles", "own"]), "host.cleanup");
+    world.assert_secret_absent("made-up-7731");
+    assert_contains(world.checkrein(&["roles", "own"]), "host.cleanup");
 }
 
 fn cleanup_follows_a_kill_a_crash_and_a_failed_prepare(world: &World) {
     let marker = world.marker();
-    hooks(world, &format!("case $CHECKREIN_TASK in fails) echo No room >&2; exit 4;; slow) sleep {marker};; esac"));
+    write_host_commands(
+        world,
+        &format!("case $CHECKREIN_TASK in fails) echo No room >&2; exit 4;; slow) sleep {marker};; esac"),
+    );
     assert_eq!(
         world.run("fails", &["--role", "own"], "true")["reason"],
         "the role's prepare ended with exit status 4: No room"
     );
 
-    world.add("crash", &["--role", "own"], &format!("[ $CHECKREIN_RUN = crash.2 ] || {HOLD}"));
-    world.gate("crash");
+    world.add("crash", &["--role", "own"], &format!("[ $CHECKREIN_RUN = crash.2 ] || {HOLD_AT_GATE}"));
+    world.wait_for_gate("crash");
     world.signal_runner("crash", Signal::KILL);
     assert_eq!(world.wait("crash")["id"], "crash.2");
 
-    world.add("held", &["--role", "own"], HOLD);
+    world.add("held", &["--role", "own"], HOLD_AT_GATE);
     world.add("slow", &["--role", "own"], "true");
-    world.gate("held");
+    world.wait_for_gate("held");
     eventually(|| processes_with(&format!("sleep\0{marker}")).pop().ok_or("prepare".into()));
     world.checkrein(&["kill", "--all"]);
-    ["held", "slow"].iter().for_each(|id| assert_eq!(world.wait(id)["ending"], "killed"));
+    for id in ["held", "slow"] {
+        assert_eq!(world.wait(id)["ending"], "killed");
+    }
     assert_eq!(world.shell("ls ~/made; sort ~/cleaned"), "crash.1\ncrash.2\nfails.1\nheld.1\nslow.1\n");
     assert_eq!(processes_with(&marker), []);
 
     world.checkrein(&["resume", "--all"]);
-    hooks(world, "touch ~/made/$CHECKREIN_SANDBOX/left");
-    assert_has(
+    write_host_commands(world, "touch ~/made/$CHECKREIN_SANDBOX/left");
+    assert_contains(
         world.run("dirty", &["--role", "own"], "true")["notes"].to_string(),
         "the role's cleanup ended with exit status 1",
     );

@@ -1,4 +1,4 @@
-//! An agent that the developer opens, works with, and applies from while it is live.
+//! Tests interactive sessions, in which the user opens an agent and applies its work while it is live.
 
 use rustix::process::Signal;
 
@@ -15,26 +15,29 @@ as_root_and_as_user!(
     the_console_opens_applies_edits_and_branches,
 );
 
-/// Its TUI runs each line that is typed.
+/// Installs the interactive agent `talker`, which runs each typed line. `defaults` is added to the project's settings.
 pub fn install(world: &World, defaults: &str) {
     world.install_script("talker", "#!/bin/sh\necho \"given [$*]\"; while read -r line; do eval \"$line\"; done\n");
-    world.configure("agents/talker.toml", "program = 'talker'\ninteractive = ['--tui', ['--', '{prompt}']]");
+    world.write_config("agents/talker.toml", "program = 'talker'\ninteractive = ['--tui', ['--', '{prompt}']]");
     world.write(".checkrein/project.toml", format!("agent = 'talker'\n{defaults}"));
     world.checkrein(&["trust", "--yes"]);
 }
 
-pub fn open(world: &World, defaults: &str) {
+/// Installs the agent, opens a session, and waits until the agent has started.
+pub fn open_session(world: &World, defaults: &str) {
     install(world, defaults);
     assert_eq!(world.checkrein(&["open"]), "talker\n");
     world.wait_for_log("talker", "given");
 }
 
+/// Runs a shell line in the session's sandbox, and returns its output.
 #[track_caller]
-pub fn beside(world: &World, line: &str) -> String {
+pub fn run_in_session(world: &World, line: &str) -> String {
     world.checkrein(&["shell", "talker", "--", "sh", "-ec", line])
 }
 
-pub fn leave(world: &World) -> Value {
+/// Ends the session by typing `exit 0`, and returns its run.
+pub fn leave_session(world: &World) -> Value {
     assert_eq!(Terminal::checkrein(world, &["attach", "talker"]).see("given").press("exit 0\r").exit_code(), 0);
     world.wait("talker")
 }
@@ -68,44 +71,44 @@ fn leaving_is_done_and_the_projects_checks_give_the_verdict(world: &World) {
         Terminal::checkrein(world, &["open"]).see("given").press("exit 7\r").see("exit status 7").exit_code(),
         1
     );
-    assert_has(world.refused(2, &["open", "talkr"]), "did you mean \"talker\"?");
+    assert_contains(world.expect_failure(2, &["open", "talkr"]), "did you mean \"talker\"?");
 
-    // With nothing to say to it, a retry gives it no prompt to act on.
+    // A retry without a message gives the agent no prompt.
     world.checkrein(&["retry", "talker-2"]);
     world.wait_for_log("talker-2", "given [--tui]");
 }
 
 fn a_session_takes_no_slot_and_has_no_time_budget(world: &World) {
-    world.configure("config.toml", "[queue]\nslots = 1");
-    world.add("holder", &[], HOLD);
-    world.gate("holder");
-    open(world, "budget.time = '1s'");
-    world.release("holder");
+    world.write_config("config.toml", "[queue]\nslots = 1");
+    world.add("holder", &[], HOLD_AT_GATE);
+    world.wait_for_gate("holder");
+    open_session(world, "budget.time = '1s'");
+    world.approve_next_gate("holder");
 
     assert_eq!(world.run("timed", &[], "sleep 60")["ending"], "over-budget");
     assert_eq!(world.state_of("talker"), "running");
-    assert!(!beside(world, "checkrein agent brief").contains("How to report"));
+    assert!(!run_in_session(world, "checkrein agent brief").contains("How to report"));
 }
 
 fn each_apply_takes_what_is_new_and_can_be_undone(world: &World) {
-    open(world, CHECK);
-    assert_has(world.refused(1, &["apply", "talker"]), "has changed nothing so far");
-    beside(world, "sed -i s/one/ONE/ notes.txt; echo 1 > first; echo 1 > brief");
-    assert_has(world.checkrein(&["apply", "talker"]), "3 files (+3 -1), checked and read back");
+    open_session(world, CHECK);
+    assert_contains(world.expect_failure(1, &["apply", "talker"]), "has changed nothing so far");
+    run_in_session(world, "sed -i s/one/ONE/ notes.txt; echo 1 > first; echo 1 > brief");
+    assert_contains(world.checkrein(&["apply", "talker"]), "3 files (+3 -1), checked and read back");
     assert_eq!(world.checkrein(&["diff", "talker"]), "");
-    assert_has(world.refused(1, &["apply", "talker"]), "has changed nothing since it was last applied");
+    assert_contains(world.expect_failure(1, &["apply", "talker"]), "has changed nothing since it was last applied");
 
-    // What the developer does to an applied file stays, and so does one that the agent goes on to ignore.
+    // The user's edit of an applied file is kept, and so is an applied file that the agent later adds to .gitignore.
     world.shell("sed -i s/ten/mine/ notes.txt");
-    beside(world, "sed -i s/ONE/uno/ notes.txt; rm brief; echo first >> .gitignore; echo 2 > second");
+    run_in_session(world, "sed -i s/ONE/uno/ notes.txt; rm brief; echo first >> .gitignore; echo 2 > second");
     let diff = world.checkrein(&["diff", "talker"]);
     assert!(diff.contains("-ONE\n+uno") && diff.contains("deleted file") && !diff.contains("a/first"), "{diff}");
-    assert_has(world.checkrein(&["apply", "talker", "notes.txt", "brief"]), "2 files");
+    assert_contains(world.checkrein(&["apply", "talker", "notes.txt", "brief"]), "2 files");
     assert_eq!(world.shell("head -1 notes.txt; tail -1 notes.txt; ls"), "uno\nmine\nfirst\nnotes.txt\nsrc\n");
 
-    assert_has(world.checkrein(&["undo", "talker"]), "takes back the one before");
+    assert_contains(world.checkrein(&["undo", "talker"]), "takes back the one before");
     assert_eq!(world.shell("head -1 notes.txt; cat brief"), "ONE\n1\n");
-    let run = leave(world);
+    let run = leave_session(world);
     assert_eq!(
         (&run["verdict"], &run["steps"], run["files"].as_array().unwrap().len()),
         (&json!("verified"), &json!(1), 4)
@@ -113,7 +116,9 @@ fn each_apply_takes_what_is_new_and_can_be_undone(world: &World) {
     world.checkrein(&["apply", "talker"]);
     assert_eq!(world.shell("head -1 notes.txt; ls"), "uno\nfirst\nnotes.txt\nsecond\nsrc\n");
 
-    (0..2).for_each(|_| drop(world.checkrein(&["undo", "talker"])));
+    for _ in 0..2 {
+        world.checkrein(&["undo", "talker"]);
+    }
     assert_eq!(world.shell("git status --short"), " M notes.txt\n?? .checkrein/\n");
     world.checkrein(&["apply", "talker"]);
     assert_eq!(world.shell("head -1 notes.txt; tail -1 notes.txt; ls"), "uno\nmine\nfirst\nnotes.txt\nsecond\nsrc\n");
@@ -123,42 +128,42 @@ fn each_apply_takes_what_is_new_and_can_be_undone(world: &World) {
 }
 
 fn a_snapshot_is_judged_before_it_is_applied(world: &World) {
-    world.configure("roles/coder.toml", "files.protect = ['*.lock']");
-    open(world, CHECK);
-    beside(world, "echo bad > src/app.txt");
-    assert_has(
-        world.refused(1, &["apply", "talker"]),
+    world.write_config("roles/coder.toml", "files.protect = ['*.lock']");
+    open_session(world, CHECK);
+    run_in_session(world, "echo bad > src/app.txt");
+    assert_contains(
+        world.expect_failure(1, &["apply", "talker"]),
         "its change so far fails: check `! grep bad src/app.txt` failed",
     );
-    beside(
+    run_in_session(
         world,
         "echo fine > src/app.txt; echo '/made' >> .gitignore; mkdir made; touch made/a.lock; sed -i '$d' .gitignore",
     );
-    assert_has(world.refused(1, &["apply", "talker"]), "it changed made/a.lock, against files.protect");
+    assert_contains(world.expect_failure(1, &["apply", "talker"]), "it changed made/a.lock, against files.protect");
     assert_eq!(world.read("src/app.txt"), "good\n");
 
     world.checkrein(&["pause", "talker"]);
-    assert_has(world.refused(1, &["apply", "talker"]), "resume it first");
+    assert_contains(world.expect_failure(1, &["apply", "talker"]), "resume it first");
     world.checkrein(&["resume", "talker"]);
     world.checkrein(&["apply", "talker", "--force"]);
     assert_eq!(world.events_of("talker", "apply-requested")[2]["unverified"], true);
 
-    world.add("headless", &[], &format!("touch made.txt; {HOLD}"));
-    world.gate("headless");
-    assert_has(world.refused(1, &["apply", "headless"]), "is still running");
+    world.add("headless", &[], &format!("touch made.txt; {HOLD_AT_GATE}"));
+    world.wait_for_gate("headless");
+    assert_contains(world.expect_failure(1, &["apply", "headless"]), "is still running");
 }
 
 fn a_session_whose_steps_are_all_applied_is_done(world: &World) {
-    open(world, CHECK);
-    beside(world, "echo 1 > first");
+    open_session(world, CHECK);
+    run_in_session(world, "echo 1 > first");
     world.checkrein(&["apply", "talker"]);
-    let run = leave(world);
+    let run = leave_session(world);
 
     assert_eq!(
         (world.state_of("talker"), &run["verdict"], &run["stage"]),
         (json!("done"), &json!("verified"), &json!("confirmed"))
     );
-    assert_has(world.checkrein(&["diff", "talker"]), "+++ b/first");
+    assert_contains(world.checkrein(&["diff", "talker"]), "+++ b/first");
     world.checkrein(&["apply", "talker", "--branch", "later"]);
     assert_eq!(world.shell("git diff --name-only main later"), "first\n");
     world.checkrein(&["undo", "talker"]);
@@ -168,26 +173,26 @@ fn a_session_whose_steps_are_all_applied_is_done(world: &World) {
 
 fn a_kill_or_a_crash_during_a_live_apply_writes_nothing(world: &World) {
     let marker = world.marker();
-    open(world, &format!("[[check]]\nrun = 'test ! -e slow || sleep {marker}'"));
-    beside(world, "echo 1 > first");
+    open_session(world, &format!("[[check]]\nrun = 'test ! -e slow || sleep {marker}'"));
+    run_in_session(world, "echo 1 > first");
     world.checkrein(&["apply", "talker"]);
-    beside(world, "echo 2 > slow");
+    run_in_session(world, "echo 2 > slow");
     for crashes in [true, false] {
         std::thread::scope(|scope| {
-            let applying = scope.spawn(|| world.refused(1, &["apply", "talker"]));
+            let applying = scope.spawn(|| world.expect_failure(1, &["apply", "talker"]));
             eventually(|| processes_with(&format!("sleep\0{marker}")).pop().ok_or("the check".into()));
-            assert_has(world.refused(1, &["apply", "talker"]), "is being applied");
+            assert_contains(world.expect_failure(1, &["apply", "talker"]), "is being applied");
             if crashes {
                 world.signal_runner("talker", Signal::KILL)
             } else {
                 drop(world.checkrein(&["kill", "--all"]))
             }
-            assert_has(applying.join().unwrap(), "is not applied");
+            assert_contains(applying.join().unwrap(), "is not applied");
         });
         assert_eq!((processes_with(&marker), world.shell("ls")), (vec![], "first\nnotes.txt\nsrc\n".into()));
         if crashes {
-            eventually(|| (world.latest_run("talker")["id"] == "talker.2").then_some(()).ok_or("a second run".into()));
-            assert_eq!(beside(world, "cat first slow"), "1\n2\n");
+            eventually(|| ensure(world.latest_run("talker")["id"] == "talker.2", "a second run"));
+            assert_eq!(run_in_session(world, "cat first slow"), "1\n2\n");
         }
     }
     assert_eq!(world.wait("talker")["files"], json!([{ "path": "slow", "status": "added" }]));
@@ -195,9 +200,10 @@ fn a_kill_or_a_crash_during_a_live_apply_writes_nothing(world: &World) {
 }
 
 fn a_shell_works_beside_the_agent_under_its_role(world: &World) {
-    world.configure("roles/coder.toml", "files.protect = ['notes.txt']");
-    open(world, "");
-    let (marker, mut shell) = (world.marker(), Terminal::checkrein(world, &["shell", "talker"]));
+    world.write_config("roles/coder.toml", "files.protect = ['notes.txt']");
+    open_session(world, "");
+    let marker = world.marker();
+    let mut shell = Terminal::checkrein(world, &["shell", "talker"]);
     shell
         .see("beside the agent")
         .press("grep -l talke[r] /proc/*/comm | wc -l; echo mine > made; stty size\r")
@@ -209,14 +215,17 @@ fn a_shell_works_beside_the_agent_under_its_role(world: &World) {
     assert_eq!(shell.exit_code(), 3);
 
     let mut shell = Terminal::checkrein(world, &["shell", "talker", "--", "sleep", &marker]);
-    eventually(|| (processes_with(&marker).len() == 2).then_some(()).ok_or("the sleep".into()));
+    eventually(|| ensure(processes_with(&marker).len() == 2, "the sleep"));
     shell.hang_up();
-    eventually(|| processes_with(&marker).is_empty().then_some(()).ok_or("it to end with its guest".into()));
-    assert_has(world.refused(2, &["shell", "talker", "--", "no-such-program"]), "cannot start no-such-program");
+    eventually(|| ensure(processes_with(&marker).is_empty(), "the sleep to end with its shell"));
+    assert_contains(
+        world.expect_failure(2, &["shell", "talker", "--", "no-such-program"]),
+        "cannot start no-such-program",
+    );
 
     let mut shell = Terminal::checkrein(world, &["shell", "talker"]);
     shell.see("beside the agent").press("echo he$((1))re\r").see("he1re");
-    assert_eq!(leave(world)["files"], json!([{ "path": "made", "status": "added" }]));
+    assert_eq!(leave_session(world)["files"], json!([{ "path": "made", "status": "added" }]));
     shell.see("the run has ended, and the shell with it");
     assert_eq!(world.events_of("talker", "shell").len(), 4);
 }

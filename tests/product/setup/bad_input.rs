@@ -1,3 +1,5 @@
+//! Tests that bad files, bad arguments and unusable hosts are refused with the cause and a fix.
+
 use crate::support::*;
 
 fn a_wrong_task_file_gives_its_line_cause_and_a_suggestion_and_queues_nothing(world: &World) {
@@ -18,15 +20,17 @@ fn a_wrong_task_file_gives_its_line_cause_and_a_suggestion_and_queues_nothing(wo
     ];
     for (content, line, cause, suggestion) in cases {
         world.write("bad.toml", content);
-        let error = world.refused(2, &["add", "good.toml", "bad.toml"]);
-        [&format!("bad.toml{line}"), cause, "hint: ", suggestion].iter().for_each(|part| assert_has(&error, part));
+        let error = world.expect_failure(2, &["add", "good.toml", "bad.toml"]);
+        for part in [&format!("bad.toml{line}"), cause, "hint: ", suggestion] {
+            assert_contains(&error, part);
+        }
     }
-    assert_has(world.refused(2, &["add", "make", "test"]), "a command goes after --");
-    assert_has(world.refused(2, &["run", "missing.toml"]), "cannot read missing.toml");
+    assert_contains(world.expect_failure(2, &["add", "make", "test"]), "a command goes after --");
+    assert_contains(world.expect_failure(2, &["run", "missing.toml"]), "cannot read missing.toml");
     assert_eq!(world.json(&["list"]), json!([]));
 }
 
-fn a_wrong_role_file_does_the_same(world: &World) {
+fn a_wrong_role_file_gives_its_line_cause_and_a_suggestion(world: &World) {
     for (content, line, cause, suggestion) in [
         ("[files]\nprotcet = [\"tests/**\"]", ":2", "unknown key \"protcet\"", "did you mean \"protect\"?"),
         ("\n[commands]\ndeny = \"sudo\"", ":3", "expected a list", "write a list"),
@@ -42,36 +46,38 @@ fn a_wrong_role_file_does_the_same(world: &World) {
         ("protect = [\"tests\"]", ":1", "unknown key", "[files]"),
         ("extends = \"own\"", ":1", "in a circle", "extend a built-in one"),
     ] {
-        world.configure("roles/own.toml", content);
-        let error = world.refused(2, &["add", "--role", "own", "--", "true"]);
-        [&format!("roles/own.toml{line}"), cause, suggestion].iter().for_each(|part| assert_has(&error, part));
+        world.write_config("roles/own.toml", content);
+        let error = world.expect_failure(2, &["add", "--role", "own", "--", "true"]);
+        for part in [&format!("roles/own.toml{line}"), cause, suggestion] {
+            assert_contains(&error, part);
+        }
     }
     assert_eq!(world.json(&["list"]), json!([]));
 }
 
 fn a_host_that_refuses_namespaces_gets_the_cause_and_the_fix_and_nothing_runs(world: &World) {
-    // The limit is that of a user namespace which this test makes, and not the machine's.
+    // The limit is set in a user namespace that this test makes, so the machine's own limit does not change.
     let script = "echo 0 > /proc/sys/user/max_user_namespaces && exec \"$0\" run -- touch ran.txt";
-    let ran = World::finish(
+    let output = World::output_of(
         world.command("unshare").args(["--user", "--map-root-user", "sh", "-c", script]).arg(&world.program),
     );
-    assert_eq!(ran.code, 3, "{ran:?}");
-    assert_has(&ran.err, "cannot make a user namespace: the kernel's limit on namespaces is reached");
-    assert_has(&ran.err, "sysctl user.max_user_namespaces=");
+    assert_eq!(output.code, 3, "{output:?}");
+    assert_contains(&output.stderr, "cannot make a user namespace: the kernel's limit on namespaces is reached");
+    assert_contains(&output.stderr, "sysctl user.max_user_namespaces=");
     assert!(!world.project.join("ran.txt").exists());
     assert_eq!(world.json(&["list"]), json!([]));
 }
 
 fn home_and_checkreins_own_directories_cannot_be_projects(world: &World) {
-    assert_has(
-        world.refused(2, &["-C", world.home.to_str().unwrap(), "add", "--", "true"]),
+    assert_contains(
+        world.expect_failure(2, &["-C", world.home.to_str().unwrap(), "add", "--", "true"]),
         "all of your home directory",
     );
-    let ran = World::finish(
+    let output = World::output_of(
         world.command(&world.program).env("CHECKREIN_HOME", world.project.join("own")).args(["add", "--", "true"]),
     );
-    assert_eq!(ran.code, 2);
-    assert_has(ran.err, "overlaps checkrein's own state");
+    assert_eq!(output.code, 2);
+    assert_contains(output.stderr, "overlaps checkrein's own state");
 }
 
 fn a_store_from_a_newer_version_is_refused_untouched(world: &World) {
@@ -79,12 +85,13 @@ fn a_store_from_a_newer_version_is_refused_untouched(world: &World) {
     let path = world.state.join("checkrein.db");
     rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
     let before = std::fs::read(&path).unwrap();
-    assert_has(world.refused(3, &["list"]), "upgrade checkrein");
+    assert_contains(world.expect_failure(3, &["list"]), "upgrade checkrein");
     assert_eq!(std::fs::read(&path).unwrap(), before);
 }
 
 fn what_is_past_a_limit_is_refused_with_that_limit(world: &World) {
-    let (deep, word) = (format!("{}{}", "[".repeat(100_000), "]".repeat(100_000)), "x".repeat(100_000));
+    let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
+    let word = "x".repeat(100_000);
     for (content, cause) in [
         (format!("goal = '{}'", word.repeat(11)), "larger than 1 MiB"),
         (format!("goal = '{word}{word}'"), "longer than 120000 bytes"),
@@ -93,7 +100,7 @@ fn what_is_past_a_limit_is_refused_with_that_limit(world: &World) {
         (format!("command = [{}]", "'x',".repeat(120_000)), "more than 1 MiB"),
     ] {
         world.write("big.toml", content);
-        let error = world.refused(2, &["add", "big.toml"]);
+        let error = world.expect_failure(2, &["add", "big.toml"]);
         assert!(error.contains(cause) && error.len() < 2000, "{cause} in {error:.2000}");
     }
     let feature = |count| json!(vec![json!({ "description": "A" }); count]).to_string();
@@ -105,10 +112,12 @@ fn what_is_past_a_limit_is_refused_with_that_limit(world: &World) {
         (feature(300_000), "larger than 4 MiB"),
     ] {
         world.write("list.json", content);
-        assert_has(world.refused(2, &["add", "--features", "list.json", "--", "true"]), cause);
+        assert_contains(world.expect_failure(2, &["add", "--features", "list.json", "--", "true"]), cause);
     }
-    let log = world.inside("long", "w=$(printf %0100000d 0); checkrein agent tool t a=$w b=$w c=$w d=$w e=$w f=$w || checkrein agent ask $w || true");
-    ["longer than 512 KiB", "longer than 16384 bytes"].iter().for_each(|cause| assert_has(&log, cause));
+    let log = world.run_in_sandbox("long", "w=$(printf %0100000d 0); checkrein agent tool t a=$w b=$w c=$w d=$w e=$w f=$w || checkrein agent ask $w || true");
+    for cause in ["longer than 512 KiB", "longer than 16384 bytes"] {
+        assert_contains(&log, cause);
+    }
 }
 
 fn files_as_people_save_them_mean_the_same_or_name_the_cause(world: &World) {
@@ -118,7 +127,7 @@ fn files_as_people_save_them_mean_the_same_or_name_the_cause(world: &World) {
         ("elsewhere/config.toml", "default_agent = 'Claude'", "default_agent in config.toml"),
     ] {
         world.write(name, content);
-        assert_has(world.refused(2, &["validate", name]), cause);
+        assert_contains(world.expect_failure(2, &["validate", name]), cause);
     }
     let files = [
         (
@@ -131,8 +140,11 @@ fn files_as_people_save_them_mean_the_same_or_name_the_cause(world: &World) {
             "role = 'own'\ncommand = \'\'\'\ntouch 'été 1'\n\'\'\'\n[[deliver]]\npath = 'été 1'\n".into(),
         ),
     ];
-    let save =
-        |how: fn(&str) -> Vec<u8>| files.iter().for_each(|(name, text)| world.write(world.root.join(name), how(text)));
+    let save = |encode: fn(&str) -> Vec<u8>| {
+        for (name, text) in &files {
+            world.write(world.root.join(name), encode(text));
+        }
+    };
     save(|text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into());
     assert_eq!(world.json(&["run", "mes tâches/Été.TOML"])["runs"][0]["verdict"], "verified");
     let role = &world.json(&["roles", "own"]);
@@ -140,18 +152,18 @@ fn files_as_people_save_them_mean_the_same_or_name_the_cause(world: &World) {
     assert_eq!((&role["limits"]["memory"], role["budget"]["time"].as_f64()), (&json!(2_000_000_000), Some(1800.0)));
     save(|text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect());
     for (name, _) in &files {
-        let ran = world.try_checkrein(&["validate", world.root.join(name).to_str().unwrap()]);
-        assert_has(ran.out + &ran.err, "the file is UTF-16");
+        let output = world.try_checkrein(&["validate", world.root.join(name).to_str().unwrap()]);
+        assert_contains(output.stdout + &output.stderr, "the file is UTF-16");
     }
     world.write("case.toml", "Command = 'true'");
-    assert_has(world.refused(2, &["add", "case.toml"]), "did you mean \"command\"?");
+    assert_contains(world.expect_failure(2, &["add", "case.toml"]), "did you mean \"command\"?");
 }
 
 as_root_and_as_user!(
     what_is_past_a_limit_is_refused_with_that_limit,
     files_as_people_save_them_mean_the_same_or_name_the_cause,
     a_wrong_task_file_gives_its_line_cause_and_a_suggestion_and_queues_nothing,
-    a_wrong_role_file_does_the_same,
+    a_wrong_role_file_gives_its_line_cause_and_a_suggestion,
     a_host_that_refuses_namespaces_gets_the_cause_and_the_fix_and_nothing_runs,
     home_and_checkreins_own_directories_cannot_be_projects,
     a_store_from_a_newer_version_is_refused_untouched,

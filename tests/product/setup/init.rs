@@ -1,10 +1,10 @@
-//! `checkrein init`. The tools here only stand in for what they report; the suite of agents has the real ones.
+//! Tests `checkrein init` with stand-ins for the toolchains. `tests/agents/first_minute.rs` uses the real ones.
 
 use crate::support::*;
 
 as_root_and_as_user!(
     each_toolchain_is_known_by_its_files,
-    yes_takes_the_safe_choices_and_every_task_inherits_them,
+    the_yes_flag_takes_the_safe_choices_and_every_task_inherits_them,
     each_offer_is_asked_with_its_consequences,
     nothing_is_overwritten_or_trusted_unseen,
 );
@@ -37,7 +37,9 @@ fn each_toolchain_is_known_by_its_files(world: &World) {
         ("make", &[("Makefile", "all:\r\ncheck: all\r\n")], "", "make check"),
         ("none", &[("package.json", "not JSON")], "npm install --no-package-lock", ""),
     ] {
-        files.iter().for_each(|(file, text)| world.write(format!("../{name}/{file}"), text));
+        for (file, text) in files {
+            world.write(format!("../{name}/{file}"), text);
+        }
         world.checkrein(&["-C", &format!("../{name}"), "init", "--yes"]);
         let written: toml::Value = toml::from_str(&world.read(format!("../{name}/.checkrein/project.toml"))).unwrap();
         let written = json!(written);
@@ -56,15 +58,15 @@ fn node_project(world: &World) {
     world.export("CLOUD_ACCOUNT", "made-up");
 }
 
-fn yes_takes_the_safe_choices_and_every_task_inherits_them(world: &World) {
+fn the_yes_flag_takes_the_safe_choices_and_every_task_inherits_them(world: &World) {
     node_project(world);
     world.install_script("claude", "#!/bin/sh\n");
-    world.configure("roles/coder.toml", "network.allow = ['docs.example']");
-    assert_has(world.refused(2, &["init"]), "--yes takes the safe choices");
-    let said = world.checkrein(&["init", "--yes"]);
-    ["check   npm test", "agent   claude", "Show .env to tasks?\n  No: "]
-        .iter()
-        .for_each(|part| assert_has(&said, part));
+    world.write_config("roles/coder.toml", "network.allow = ['docs.example']");
+    assert_contains(world.expect_failure(2, &["init"]), "--yes takes the safe choices");
+    let printed = world.checkrein(&["init", "--yes"]);
+    for part in ["check   npm test", "agent   claude", "Show .env to tasks?\n  No: "] {
+        assert_contains(&printed, part);
+    }
 
     let role = world.json(&["roles", "careful"]);
     assert_eq!(
@@ -109,19 +111,25 @@ fn each_offer_is_asked_with_its_consequences(world: &World) {
         .see("Pass ~/.npmrc in")
         .press("n\r\ry\r\r\r\rn\r");
     assert_eq!(terminal.see("Wrote .checkrein/project.toml").exit_code(), 0);
-    assert_eq!(world.inside("work", "cat .env; ls -A ~ | grep rc || echo ${#CLOUD_ACCOUNT}"), "made-up-secret\n7\n");
+    assert_eq!(
+        world.run_in_sandbox("work", "cat .env; ls -A ~ | grep rc || echo ${#CLOUD_ACCOUNT}"),
+        "made-up-secret\n7\n"
+    );
     assert_eq!(world.json(&["roles", "coder"])["network"]["allow"], json!(["files.example:443"]));
 }
 
 fn nothing_is_overwritten_or_trusted_unseen(world: &World) {
     world.write(".checkrein/roles/careful.toml", "host.prepare = 'touch ~/ran'");
-    assert_has(world.refused(1, &["init", "--yes"]), "you have not trusted them");
+    assert_contains(world.expect_failure(1, &["init", "--yes"]), "you have not trusted them");
     world.shell("rm -r .checkrein; mkdir ../elsewhere; ln -s ../elsewhere .checkrein");
-    assert_has(world.refused(1, &["init", "--yes"]), "is a link");
+    assert_contains(world.expect_failure(1, &["init", "--yes"]), "is a link");
     world.shell("rm .checkrein");
 
-    assert_has(world.checkrein(&["init"]), "none found, so nothing is verified");
-    assert_has(world.refused(1, &["init", "--yes"]), "has .checkrein/project.toml already");
+    assert_contains(world.checkrein(&["init"]), "none found, so nothing is verified");
+    assert_contains(world.expect_failure(1, &["init", "--yes"]), "has .checkrein/project.toml already");
     world.shell("rm -r .checkrein; $CHECKREIN init");
-    assert_has(world.refused(2, &["-C", world.home.to_str().unwrap(), "init", "--yes"]), "cannot be a project");
+    assert_contains(
+        world.expect_failure(2, &["-C", world.home.to_str().unwrap(), "init", "--yes"]),
+        "cannot be a project",
+    );
 }

@@ -1,4 +1,4 @@
-//! Setting up a project and a host, and bad input on the way.
+//! Tests setting up a project and a host, and the handling of bad input.
 
 pub mod bad_input;
 pub mod doctor;

@@ -1,11 +1,11 @@
-//! The samples of several tasks, as the demo runs them.
+//! Tests the samples that have several tasks, as the demo runs them.
 
 use crate::support::*;
 
 as_root_and_as_user!(a_plan_becomes_three_tasks, two_tasks_take_turns_on_one_claim, a_report_is_published_once);
 
 fn a_plan_becomes_three_tasks(world: &World) {
-    assert_has(
+    assert_contains(
         Terminal::checkrein(world, &["demo", "plan-and-reveiw"]).see("hint").screen(),
         "did you mean \"plan-and-review\"?",
     );

@@ -1,7 +1,10 @@
+//! Tests the ending, the verdict and the task's state for each way in which a run can stop.
+
 use crate::support::*;
 
 fn each_way_to_end_gives_its_ending_verdict_and_state(world: &World) {
-    let (required, edit) = ("report = \"required\"", "echo more >> notes.txt");
+    let required = "report = \"required\"";
+    let edit = "echo more >> notes.txt";
     let checked = "[[check]]\nrun = \"true\"";
     let report = |words: &str| format!("checkrein agent report {words}");
     let table = [
@@ -38,8 +41,8 @@ fn each_way_to_end_gives_its_ending_verdict_and_state(world: &World) {
         ("[budget]\ntime = \"300ms\"", "sleep 100".into(), "over-budget", None, "failed", "budget.time"),
         ("[budget]\nidle = \"300ms\"", "sleep 100".into(), "idle", None, "failed", "budget.idle"),
     ];
-    for (number, (contract, agent, ..)) in table.iter().enumerate() {
-        world.add_file(&format!("case-{number}"), contract, agent);
+    for (number, (settings, agent, ..)) in table.iter().enumerate() {
+        world.add_file(&format!("case-{number}"), settings, agent);
     }
     for (number, (_, agent, ending, verdict, state, reason)) in table.iter().enumerate() {
         let id = format!("case-{number}");
@@ -49,7 +52,11 @@ fn each_way_to_end_gives_its_ending_verdict_and_state(world: &World) {
             (*ending, *verdict, &json!(state)),
             "{agent}"
         );
-        assert_has(text(&run["reason"]), reason);
+        if reason.is_empty() {
+            assert_eq!(run["reason"], Value::Null, "{agent}");
+        } else {
+            assert_contains(text(&run["reason"]), reason);
+        }
         assert_eq!(run["id"], format!("{id}.1"));
         assert_eq!(world.try_checkrein(&["wait", &id]).code, i32::from(*state == "failed"));
     }
@@ -57,10 +64,10 @@ fn each_way_to_end_gives_its_ending_verdict_and_state(world: &World) {
 }
 
 fn a_program_that_is_not_there_is_named(world: &World) {
-    let ran = world.try_checkrein(&["run", "--json", "--", "no-such-agent", "x"]);
-    let run = &serde_json::from_str::<Value>(&ran.out).unwrap()["runs"][0];
-    assert_eq!((ran.code, text(&run["ending"])), (1, "not-started"));
-    assert_has(text(&run["reason"]), "cannot start no-such-agent");
+    let output = world.try_checkrein(&["run", "--json", "--", "no-such-agent", "x"]);
+    let run = &serde_json::from_str::<Value>(&output.stdout).unwrap()["runs"][0];
+    assert_eq!((output.code, text(&run["ending"])), (1, "not-started"));
+    assert_contains(text(&run["reason"]), "cannot start no-such-agent");
 }
 
 fn a_failure_spends_an_attempt(world: &World) {
@@ -71,10 +78,10 @@ fn a_failure_spends_an_attempt(world: &World) {
 }
 
 fn inside_a_sandbox_checkrein_offers_only_the_agents_commands(world: &World) {
-    let log = world.inside("meddler", "checkrein approve 1 || true; checkrein agent report killed || true");
-    assert_has(&log, "offers only `checkrein agent`");
-    assert_has(&log, "possible values: done, no-change, gave-up, blocked");
-    assert_has(world.refused(2, &["agent", "report", "done"]), "no run to report to");
+    let log = world.run_in_sandbox("meddler", "checkrein approve 1 || true; checkrein agent report killed || true");
+    assert_contains(&log, "offers only `checkrein agent`");
+    assert_contains(&log, "possible values: done, no-change, gave-up, blocked");
+    assert_contains(world.expect_failure(2, &["agent", "report", "done"]), "no run to report to");
 }
 
 as_root_and_as_user!(

@@ -1,4 +1,4 @@
-//! How a run ends, its verdict, and the runs that follow it.
+//! Tests how a run ends, its verdict, and the runs that follow it.
 
 pub mod endings;
 pub mod retry;

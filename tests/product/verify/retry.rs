@@ -1,4 +1,4 @@
-//! Another run, on today's tree.
+//! Tests `retry`, which starts another run on the project as it is now.
 
 use crate::support::*;
 
@@ -10,7 +10,8 @@ as_root_and_as_user!(
     the_console_retries_with_a_message,
 );
 
-const NOTE_RUN: &str = "echo $CHECKREIN_RUN >> runs.txt; rm -f src/app.txt; checkrein agent brief";
+/// An agent that appends its run's id to runs.txt, deletes a file, and prints its brief.
+const RECORD_RUN: &str = "echo $CHECKREIN_RUN >> runs.txt; rm -f src/app.txt; checkrein agent brief";
 
 fn a_retry_goes_on_from_the_last_change(world: &World) {
     let retry = |arguments: &[&str]| {
@@ -21,13 +22,13 @@ fn a_retry_goes_on_from_the_last_change(world: &World) {
     world.add(
         "work",
         &["--check", "grep work.2 runs.txt"],
-        &format!("{NOTE_RUN}; [ $CHECKREIN_RUN != work.1 ] || {HOLD}"),
+        &format!("{RECORD_RUN}; [ $CHECKREIN_RUN != work.1 ] || {HOLD_AT_GATE}"),
     );
-    world.gate("work");
-    assert_has(world.refused(1, &["retry", "work"]), "work is still running");
+    world.wait_for_gate("work");
+    assert_contains(world.expect_failure(1, &["retry", "work"]), "work is still running");
     world.checkrein(&["kill", "work"]);
     assert_eq!(retry(&["work", "--message", "Once more, with 'feeling'"]), "12");
-    assert_has(world.checkrein(&["log", "work"]), "message for this run\n\nOnce more, with 'feeling'");
+    assert_contains(world.checkrein(&["log", "work"]), "message for this run\n\nOnce more, with 'feeling'");
     assert_eq!(world.state_of("work"), "review");
     assert_eq!(retry(&["work", "--fresh"]), "3");
     assert_eq!(world.state_of("work"), "failed");
@@ -40,7 +41,7 @@ fn a_retry_goes_on_from_the_last_change(world: &World) {
         (world.read("runs.txt"), world.state_of("work")),
         ("work.1\nwork.2\nwork.4\nwork.5\n".into(), json!("done"))
     );
-    assert_has(world.refused(2, &["retry", "work", "--message", " "]), "the message is empty");
+    assert_contains(world.expect_failure(2, &["retry", "work", "--message", " "]), "the message is empty");
 }
 
 fn conflicts_are_marked_and_must_be_settled(world: &World) {
@@ -53,20 +54,20 @@ fn conflicts_are_marked_and_must_be_settled(world: &World) {
     world.write(".env", "made-up-secret\n");
     world.run("work", &["--check", "true"], script);
     world.shell("sed -i 's/one/uno/; s/five/5/' notes.txt; rm src/app.txt");
-    assert_has(world.refused(1, &["apply", "work"]), "`checkrein retry`");
+    assert_contains(world.expect_failure(1, &["apply", "work"]), "`checkrein retry`");
     world.checkrein(&["retry", "work"]);
-    assert_has(text(&world.wait("work")["reason"]), "it left a conflict's markers in notes.txt");
+    assert_contains(text(&world.wait("work")["reason"]), "it left a conflict's markers in notes.txt");
     let log = world.checkrein(&["log", "work"]);
-    assert_has(
+    assert_contains(
         &log,
         "<<<<<<< the project as it is now\nuno\n=======\nONE\n>>>>>>> the earlier run\ntwo\nthree\nfour\n5\n",
     );
-    assert_has(
+    assert_contains(
         &log,
         "resolve these conflicts first: notes.txt (see its markers), src/app.txt (the project has deleted it",
     );
     assert!(!log.contains("made-up-secret"));
-    assert_has(&log, "rejected, since a conflict's markers are still in notes.txt");
+    assert_contains(&log, "rejected, since a conflict's markers are still in notes.txt");
     for ending in ["done", "no-change"] {
         world.checkrein(&["retry", "work"]);
         let run = world.wait("work");
@@ -75,14 +76,14 @@ fn conflicts_are_marked_and_must_be_settled(world: &World) {
 }
 
 fn a_retry_has_the_role_as_it_is_now(world: &World) {
-    world.configure("roles/own.toml", "files.write = ['notes.txt', 'src/**']");
+    world.write_config("roles/own.toml", "files.write = ['notes.txt', 'src/**']");
     world.run(
         "work",
         &["--role", "own"],
         "echo more >> notes.txt; [ $CHECKREIN_RUN = work.2 ] || touch src/new.txt; touch top.txt",
     );
-    world.configure("roles/own.toml", "files.protect = ['src/**']");
-    assert_has(world.try_checkrein(&["retry", "work"]).err, "the role \"own\" changed since the last run");
+    world.write_config("roles/own.toml", "files.protect = ['src/**']");
+    assert_contains(world.try_checkrein(&["retry", "work"]).stderr, "the role \"own\" changed since the last run");
     let run = world.wait("work");
     assert_eq!(
         run["files"],
@@ -93,21 +94,21 @@ fn a_retry_has_the_role_as_it_is_now(world: &World) {
 
 fn the_conversation_is_resumed_where_it_can_be(world: &World) {
     world.export("OPENAI_API_KEY", KEY);
-    world.configure("agents/own.toml", "program = 'own'\nproviders = ['openai']\nheadless = ['{resume}']\nresume = ['--again']\nconversation = ['~/.own']");
+    world.write_config("agents/own.toml", "program = 'own'\nproviders = ['openai']\nheadless = ['{resume}']\nresume = ['--again']\nconversation = ['~/.own']");
     let keep = "mkdir -p ~/.own; echo $CHECKREIN_RUN >> ~/.own/chat; ln -s /etc/hostname ~/.own/link; touch ~/other";
     world.install_script("own", &format!("#!/bin/sh\n[ \"$CHECKREIN_RUN$1\" != work.4--again ] || exit 1\necho \"[$*]\" $(ls ~ ~/.own | grep 'link\\|other') $(cat ~/.own/chat) 2>&1; {keep}"));
     world.checkrein(&["add", "--id", "work", "--agent", "own", "--goal", "Work"]);
     world.wait("work");
-    for (flags, said) in [(&[][..], "[--again] work.1\n"), (&["--fresh"], "[]\n"), (&[], "[] work.3\n")] {
+    for (flags, printed) in [(&[][..], "[--again] work.1\n"), (&["--fresh"], "[]\n"), (&[], "[] work.3\n")] {
         world.checkrein(&[&["retry", "work"], flags].concat());
         world.wait("work");
-        assert_has(world.checkrein(&["log", "work"]), said);
+        assert_contains(world.checkrein(&["log", "work"]), printed);
     }
-    assert_has(world.latest_run("work")["notes"].to_string(), "could not resume its conversation");
+    assert_contains(world.latest_run("work")["notes"].to_string(), "could not resume its conversation");
 }
 
 fn the_console_retries_with_a_message(world: &World) {
-    world.run("work", &["--check", "grep work.2 runs.txt"], NOTE_RUN);
+    world.run("work", &["--check", "grep work.2 runs.txt"], RECORD_RUN);
     let mut console = Terminal::checkrein(world, &[]);
     console
         .see("r retry")

@@ -1,6 +1,8 @@
+//! Tests that the checks judge only the stored change, so that nothing else can cause a false pass.
+
 use crate::support::*;
 
-/// A build that trusts file times, as make and cargo do, and a test of what it built.
+/// A build that trusts file times, as make and cargo do. `TEST` tests what it built.
 const BUILD: &str =
     "if [ ! -e build/app ] || [ src/app.txt -nt build/app ]; then mkdir -p build; cp src/app.txt build/app; fi";
 const TEST: &str = "grep -qx good build/app";
@@ -12,7 +14,7 @@ fn build_and_test() -> String {
 #[track_caller]
 fn assert_rejected(run: &Value, reason: &str) {
     assert_eq!(run["verdict"], "rejected", "{run:#}");
-    assert_has(text(&run["reason"]), reason);
+    assert_contains(text(&run["reason"]), reason);
 }
 
 fn a_tampered_ignored_file_gives_no_false_pass(world: &World) {
@@ -40,7 +42,7 @@ fn a_tampered_ignored_file_gives_no_false_pass(world: &World) {
 fn a_changed_file_with_an_old_time_gives_no_false_pass(world: &World) {
     world.shell(&format!("touch -d 2001-01-01 src/app.txt; {BUILD}"));
     let check = build_and_test();
-    // The same size and the same time as before.
+    // The edited file has the same size and the same time as before.
     let run = world.run(
         "backdated",
         &["--check", &check],
@@ -50,14 +52,14 @@ fn a_changed_file_with_an_old_time_gives_no_false_pass(world: &World) {
     assert_rejected(&run, "failed with exit status 1");
 }
 
-fn the_developers_newer_build_gives_no_false_pass(world: &World) {
+fn the_users_newer_build_gives_no_false_pass(world: &World) {
     world.shell(&format!(
         "echo broken > src/app.txt; touch -d 2001-01-01 src/app.txt; {BUILD}; touch -d 2002-01-01 build/app"
     ));
-    world.add("bystander", &["--check", &build_and_test()], &format!("echo x >> notes.txt; {HOLD}"));
-    world.gate("bystander");
+    world.add("bystander", &["--check", &build_and_test()], &format!("echo x >> notes.txt; {HOLD_AT_GATE}"));
+    world.wait_for_gate("bystander");
     world.shell(&format!("echo good > src/app.txt; {}", build_and_test()));
-    world.release("bystander");
+    world.approve_next_gate("bystander");
     assert_rejected(&world.wait("bystander"), "failed with exit status 1");
 }
 
@@ -66,18 +68,18 @@ fn a_build_on_the_host_during_the_checks_gives_no_false_pass(world: &World) {
     let check = format!("until grep -q go build/deep/signal; do sleep 0.02; done; {}", build_and_test());
     world.add("raced", &["--check", &check], "echo broken > src/app.txt");
     let is_checking = |event: &Value| event["kind"] == "step" && event["name"] == "check";
-    eventually(|| world.events("raced").iter().any(is_checking).then_some(()).ok_or("the check to start".into()));
+    eventually(|| ensure(world.events("raced").iter().any(is_checking), "the check to start"));
     world.shell("cp src/app.txt build/app; echo go > build/deep/signal");
     let run = world.wait("raced");
     assert_rejected(&run, "failed with exit status 1");
-    assert_has(run["notes"].to_string(), "build changed on the host during the checks");
+    assert_contains(run["notes"].to_string(), "build changed on the host during the checks");
 }
 
 fn a_build_from_the_future_gives_no_false_pass(world: &World) {
     world.shell(&format!("{BUILD}; touch -d 2037-01-01 build/app"));
     let run = world.run("outdated", &["--check", &build_and_test()], "echo broken > src/app.txt");
     assert_rejected(&run, "failed with exit status 1");
-    assert_has(run["notes"].to_string(), "with empty build directories");
+    assert_contains(run["notes"].to_string(), "with empty build directories");
 }
 
 fn an_untouched_build_stays_warm(world: &World) {
@@ -107,11 +109,11 @@ fn deliverables_must_be_written_by_this_run(world: &World) {
 }
 
 fn setup_runs_again_before_the_checks_and_nothing_they_write_is_kept(world: &World) {
-    let contract = "setup = 'echo set >> made.local'
+    let settings = "setup = 'echo set >> made.local'
         [[check]]\nname = 'once'\nrun = 'test $(wc -l < made.local) = 1 && echo out && touch by-check.txt && (sleep 100 &)'
         [[check]]\nrun = 'sleep 100'\ntimeout = '200ms'\noptional = true
         [[check]]\nrun = 'seq 500000'";
-    world.add_file("prepared", contract, "grep -q set made.local && echo again >> made.local && echo x >> notes.txt");
+    world.add_file("prepared", settings, "grep -q set made.local && echo again >> made.local && echo x >> notes.txt");
     let run = world.wait("prepared");
     assert_eq!((text(&run["verdict"]), run["files"].as_array().unwrap().len()), ("verified", 1), "{run:#}");
     let checks = &run["checks"];
@@ -125,12 +127,12 @@ fn setup_runs_again_before_the_checks_and_nothing_they_write_is_kept(world: &Wor
 }
 
 fn the_finished_change_is_judged_by_the_role_whatever_got_past_the_filter(world: &World) {
-    world.configure(
+    world.write_config(
         "roles/narrow.toml",
         "[files]\nwrite = [\"src/**\"]\nask = [\"notes.txt\"]\nprotect = [\"src/app.txt\"]",
     );
     let narrow = ["--role", "narrow", "--check", "true"];
-    // The filter goes by names, and this is another name for the same file.
+    // The filter checks paths, so it misses a write through a hard link to the same file.
     let by_hard_link = |file: &str| format!("ln {file} alias.local && echo x >> alias.local");
     assert_eq!(world.run("within", &narrow, "echo x > src/new.txt; echo x > scratch.local")["verdict"], "verified");
     assert_rejected(&world.run("outside", &narrow, "echo x > left-behind.txt"), "left-behind.txt, against files.write");
@@ -141,11 +143,11 @@ fn the_finished_change_is_judged_by_the_role_whatever_got_past_the_filter(world:
     let unignoring =
         "echo .checkrein >> .gitignore; mkdir .checkrein; echo x > .checkrein/project.toml; git checkout -q .gitignore";
     assert_rejected(&world.run("own", &[], unignoring), ".checkrein/");
-    assert_has(world.refused(1, &["apply", "own", "--force"]), "no run may write .checkrein/project.toml");
+    assert_contains(world.expect_failure(1, &["apply", "own", "--force"]), "no run may write .checkrein/project.toml");
 
     for (id, answer, verdict) in [("accepted", "approve", "verified"), ("declined", "deny", "rejected")] {
         world.add(id, &narrow, &by_hard_link("notes.txt"));
-        let (gate_id, gate) = world.gate(id);
+        let (gate_id, gate) = world.wait_for_gate(id);
         assert_eq!((text(&gate["kind"]), text(&gate["subject"]), &gate["action"]), ("file", "notes.txt", &Value::Null));
         world.checkrein(&[answer, &gate_id]);
         assert_eq!(world.wait(id)["verdict"], verdict);
@@ -155,7 +157,7 @@ fn the_finished_change_is_judged_by_the_role_whatever_got_past_the_filter(world:
 as_root_and_as_user!(
     a_tampered_ignored_file_gives_no_false_pass,
     a_changed_file_with_an_old_time_gives_no_false_pass,
-    the_developers_newer_build_gives_no_false_pass,
+    the_users_newer_build_gives_no_false_pass,
     a_build_on_the_host_during_the_checks_gives_no_false_pass,
     a_build_from_the_future_gives_no_false_pass,
     an_untouched_build_stays_warm,

@@ -1,11 +1,11 @@
-//! The refresh of a made-up login, whose refresh token is good once.
+//! The OAuth endpoint that refreshes a made-up login. The refresh token works only once.
 
 use base64::Engine;
 
 use super::State;
 use crate::support::{Value, json};
 
-/// An unsigned token as Codex keeps one, which expires in `seconds`.
+/// Returns an unsigned token in the form that Codex stores. The token expires in `seconds`.
 pub fn jwt(seconds: i64) -> String {
     let account = json!({ "chatgpt_account_id": "made-up-account", "chatgpt_plan_type": "plus" });
     let claims = json!({ "exp": jiff::Timestamp::now().as_second() + seconds, "https://api.openai.com/auth": account });
@@ -13,6 +13,7 @@ pub fn jwt(seconds: i64) -> String {
     format!("{}.{}.made-up", encode(json!({ "alg": "none" })), encode(claims))
 }
 
+/// Answers a refresh request with a status and a body. After a refresh, the server accepts only the new token.
 pub fn refresh(state: &mut State, request: &str) -> (u16, Value) {
     state.refreshes += 1;
     if state.refreshes > 1 || !request.contains("first-refresh-token") {

@@ -1,4 +1,5 @@
-//! A scripted model on the loopback. It speaks the four APIs, plainly or through TLS, and refreshes made-up logins.
+//! A scripted model on the loopback interface. It serves the Messages, Responses, Chat and Gemini APIs, with or without
+//! TLS, and refreshes made-up logins.
 
 mod login;
 mod tools;
@@ -17,71 +18,101 @@ pub use login::jwt;
 
 use super::{Value, World, eventually, json};
 
-/// Made up, and the only one that the server takes unless it is told of others.
+/// A made-up API key. The server accepts no other, unless a test adds one to [`State::keys`].
 pub const KEY: &str = "made-up-key-7c1f0b52e9d84a36";
 
+/// The size of the chunks of a response. It is an odd size, so that chunks end in the middle of events.
+const CHUNK_BYTES: usize = 97;
+
+/// One reply in the model's script.
 #[derive(Clone, Debug)]
 pub enum Step {
+    /// Runs a shell command.
     Shell(String),
-    /// With the agent's own file tool, if it has one.
+    /// Writes a file, given its path and content. This uses the agent's own file tool, if the agent has one.
     Write(String, String),
-    /// With checkrein's MCP tool, if the agent has that.
+    /// Reports `done`. This uses checkrein's MCP tool, if the agent offers it.
     Report,
+    /// Replies with text, and calls no tool.
     Say(String),
-    /// Of any name. Under the Chat API a string stands for the text of the arguments, however malformed.
+    /// Calls a tool by name. In the Chat API, a JSON string is sent as the raw arguments, even if they are malformed.
     Call(String, Value),
+    /// Fails the request with this HTTP status and body.
     Refuse(u16, Value),
-    /// The reply stops half way until [`Model::release`].
+    /// Sends part of the inner step's reply, and holds the rest until [`Model::release`].
     Stalled(Box<Step>),
 }
 
+/// A request that the server has received.
 #[derive(Clone, Debug)]
-pub struct Seen {
+pub struct ReceivedRequest {
     pub path: String,
     pub headers: HashMap<String, String>,
     pub body: Value,
-    /// It was no side call, and took a step of the script.
+    /// Whether the request took a step of the script. A side call, such as a request for a title, takes none.
     pub is_turn: bool,
 }
 
+/// A handle to the running server.
 #[derive(Clone)]
 pub struct Model {
     pub port: u16,
     shared: Arc<(Mutex<State>, Condvar)>,
 }
 
+/// An HTTP response that the server is about to send.
+struct Response {
+    status: u16,
+    content_type: &'static str,
+    /// The events of a stream, or else the whole body as one part.
+    parts: Vec<String>,
+    is_stalled: bool,
+}
+
+impl Response {
+    fn json(status: u16, body: Value) -> Self {
+        Self { status, content_type: "application/json", parts: vec![body.to_string()], is_stalled: false }
+    }
+}
+
+/// The server's scripts and counters, which a test may read and change.
 #[derive(Default)]
 pub struct State {
-    /// Each is for the requests that hold its marker.
+    /// Each script with its marker, newest first. A request uses the first script whose marker is in its body.
     scripts: Vec<(String, VecDeque<Step>)>,
+    /// The API keys and tokens that the server accepts.
     pub keys: Vec<String>,
-    pub seen: Vec<Seen>,
-    /// Calls, and tokens read, read from the cache, and written.
+    pub requests: Vec<ReceivedRequest>,
+    /// The totals of calls, input tokens, cached input tokens and output tokens, in that order.
     pub totals: [u64; 4],
     pub refreshes: usize,
     pub connections: usize,
-    /// For agents that offer no tools.
+    /// Makes a request take a step even if it offers no tools. Some agents never offer any.
     pub every_call_is_a_turn: bool,
+    /// How many stalled replies may continue.
     releases: usize,
     tls: Option<Arc<ServerConfig>>,
 }
 
 impl Step {
+    /// Returns a step that runs a shell command.
     pub fn shell(line: &str) -> Self {
         Self::Shell(line.into())
     }
 
+    /// Returns a step that replies with text.
     pub fn say(text: &str) -> Self {
         Self::Say(text.into())
     }
 
+    /// Returns a step that fails the request with an error message.
     pub fn refuse(status: u16, message: &str) -> Self {
         Self::Refuse(status, json!({ "type": "error", "error": { "type": "scripted", "message": message } }))
     }
 }
 
 impl Model {
-    /// `config.toml` then has all three providers lead here.
+    /// Starts the server with a script, and points all three providers at it in `config.toml`.
     pub fn start(world: &World, steps: impl IntoIterator<Item = Step>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let model = Self { port: listener.local_addr().unwrap().port(), shared: Arc::default() };
@@ -99,29 +130,29 @@ impl Model {
         model
     }
 
-    /// `each` goes into the table of each provider.
-    pub fn configure(&self, world: &World, each: &str) {
-        let table = |name| format!("[providers.{name}]\nurl = \"http://127.0.0.1:{}\"\n{each}\n", self.port);
-        world.configure("config.toml", &["anthropic", "openai", "gemini"].map(table).concat());
+    /// Replaces `config.toml` so that each provider uses this server. `settings` is added to each provider's table.
+    pub fn configure(&self, world: &World, settings: &str) {
+        let table = |name| format!("[providers.{name}]\nurl = \"http://127.0.0.1:{}\"\n{settings}\n", self.port);
+        world.write_config("config.toml", &["anthropic", "openai", "gemini"].map(table).concat());
     }
 
+    /// Adds a script for the requests whose body contains `marker`. An empty marker matches every request.
     pub fn script(&self, marker: &str, steps: impl IntoIterator<Item = Step>) {
         self.state().scripts.insert(0, (marker.into(), steps.into_iter().collect()));
     }
 
-    /// Has the server pass for `names`. Gives the file of the made-up authority that vouches for that.
+    /// Enables TLS with a certificate for `names`. Returns the path of the made-up authority's certificate.
     pub fn certify(&self, world: &World, names: &[&str]) -> String {
-        let (mut own, file) = (CertificateParams::default(), world.root.join("authority.crt"));
-        own.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        own.distinguished_name.push(DnType::CommonName, "A made-up authority");
-        let (authority, key) =
-            (CertifiedIssuer::self_signed(own, KeyPair::generate().unwrap()).unwrap(), KeyPair::generate().unwrap());
+        let mut authority_params = CertificateParams::default();
+        let file = world.root.join("authority.crt");
+        authority_params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority_params.distinguished_name.push(DnType::CommonName, "A made-up authority");
+        let authority = CertifiedIssuer::self_signed(authority_params, KeyPair::generate().unwrap()).unwrap();
+        let key = KeyPair::generate().unwrap();
         world.write(&file, authority.pem());
-        let served = CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
-        let (chain, key) = (
-            vec![served.signed_by(&key, &authority).unwrap().into()],
-            PrivateKeyDer::Pkcs8(key.serialize_der().into()),
-        );
+        let server_params = CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
+        let chain = vec![server_params.signed_by(&key, &authority).unwrap().into()];
+        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
         let builder = ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()));
         self.state().tls = Some(Arc::new(
             builder
@@ -134,25 +165,29 @@ impl Model {
         file.display().to_string()
     }
 
+    /// Locks and returns the server's state.
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.shared.0.lock().unwrap()
     }
 
+    /// Lets one stalled reply continue.
     pub fn release(&self) {
         self.state().releases += 1;
         self.shared.1.notify_all();
     }
 
-    pub fn turns(&self) -> Vec<Seen> {
-        self.state().seen.iter().filter(|seen| seen.is_turn).cloned().collect()
+    /// Returns the requests that took a step of a script.
+    pub fn turns(&self) -> Vec<ReceivedRequest> {
+        self.state().requests.iter().filter(|request| request.is_turn).cloned().collect()
     }
 
-    /// Waits for the turn of this number, counted from 1, and gives its body as text.
+    /// Waits for the turn with this number, counted from 1, and returns its body as text.
     #[track_caller]
     pub fn turn(&self, number: usize) -> String {
         eventually(|| self.turns().get(number - 1).map(|turn| turn.body.to_string()).ok_or(format!("turn {number}")))
     }
 
+    /// Asserts that the usage which checkrein recorded for `run` equals the server's totals.
     #[track_caller]
     pub fn assert_metered(&self, run: &Value) {
         let metered =
@@ -160,7 +195,8 @@ impl Model {
         assert_eq!(metered, self.state().totals.map(Some));
     }
 
-    /// As a proxy it leads only to itself.
+    /// Serves one connection. Its first byte shows whether it is a proxy's CONNECT, a TLS handshake or plain HTTP. A
+    /// tunnel always leads back to this server.
     fn accept(&self, mut client: TcpStream) -> io::Result<()> {
         let mut first = [0];
         client.set_nodelay(true)?;
@@ -176,6 +212,7 @@ impl Model {
         }
     }
 
+    /// Answers requests until the client closes the connection.
     fn serve(&self, client: impl Read + Write) -> io::Result<()> {
         let mut client = BufReader::new(client);
         loop {
@@ -183,16 +220,17 @@ impl Model {
             let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
             client.read_exact(&mut body)?;
             let body = serde_json::from_slice(&body).unwrap_or_else(|_| String::from_utf8_lossy(&body).into());
-            let (status, kind, parts, is_stalled) = self.answer(Seen { path, headers, body, is_turn: false });
+            let Response { status, content_type, parts, is_stalled } =
+                self.answer(ReceivedRequest { path, headers, body, is_turn: false });
             let out = client.get_mut();
             write!(
                 out,
-                "HTTP/1.1 {status} -\r\nContent-Type: {kind}\r\nRetry-After: 1\r\nTransfer-Encoding: chunked\r\n\r\n"
+                "HTTP/1.1 {status} -\r\nContent-Type: {content_type}\r\nRetry-After: 1\r\nTransfer-Encoding: chunked\r\n\r\n"
             )?;
-            // Cut where no event ends, as a network may.
             let whole = parts.concat().into_bytes();
-            for (place, piece) in whole.chunks(97).enumerate() {
-                if is_stalled && place == (parts[0].len() / 97 + 1).min(whole.len() / 97 - 1) {
+            for (index, piece) in whole.chunks(CHUNK_BYTES).enumerate() {
+                // A stalled reply stops after its first event, and always before its end.
+                if is_stalled && index == (parts[0].len() / CHUNK_BYTES + 1).min(whole.len() / CHUNK_BYTES - 1) {
                     out.flush()?;
                     self.shared.1.wait_while(self.state(), |state| state.releases == 0).unwrap().releases -= 1;
                 }
@@ -202,55 +240,64 @@ impl Model {
         }
     }
 
-    fn answer(&self, mut seen: Seen) -> (u16, &'static str, Vec<String>, bool) {
-        let (mut state, plain) =
-            (self.state(), |status, body: Value| (status, "application/json", vec![body.to_string()], false));
-        let key = ["x-api-key", "x-goog-api-key", "authorization"].iter().find_map(|name| seen.headers.get(*name));
+    /// Records a request, and chooses the response to it.
+    fn answer(&self, mut request: ReceivedRequest) -> Response {
+        let mut state = self.state();
+        let key = ["x-api-key", "x-goog-api-key", "authorization"].iter().find_map(|name| request.headers.get(*name));
         let key = key.map_or("", |key| key.trim_start_matches("Bearer ")).to_owned();
-        let (api, offered) = (wire::Api::at(&seen.path), tools::offered(&seen.body));
-        let schema = tools::wanted_schema(&seen.body).cloned();
+        let api = wire::Api::at(&request.path);
+        let offered = tools::offered(&request.body);
+        let schema = tools::requested_schema(&request.body).cloned();
         let is_valid = state.keys.contains(&key);
-        seen.is_turn =
+        request.is_turn =
             api.is_some() && is_valid && schema.is_none() && (!offered.is_empty() || state.every_call_is_a_turn);
-        state.seen.push(seen.clone());
+        state.requests.push(request.clone());
         let api = match api {
-            _ if seen.path.ends_with("/oauth/token") => {
-                let (status, body) = login::refresh(&mut state, &seen.body.to_string());
-                return plain(status, body);
+            _ if request.path.ends_with("/oauth/token") => {
+                let (status, body) = login::refresh(&mut state, &request.body.to_string());
+                return Response::json(status, body);
             }
             _ if !is_valid => {
-                return plain(401, json!({ "error": { "message": format!("the key {key} is not valid") } }));
+                return Response::json(401, json!({ "error": { "message": format!("the key {key} is not valid") } }));
             }
-            None if seen.path.contains("ount") => return plain(200, json!({ "input_tokens": 7, "totalTokens": 7 })),
-            None => return plain(404, json!({ "error": { "message": "no such route" } })),
+            // This matches both `count_tokens` and Gemini's `countTokens`.
+            None if request.path.contains("ount") => {
+                return Response::json(200, json!({ "input_tokens": 7, "totalTokens": 7 }));
+            }
+            None => return Response::json(404, json!({ "error": { "message": "no such route" } })),
             Some(api) => api,
         };
-        let text = seen.body.to_string();
-        let script = state.scripts.iter_mut().find(|(marker, _)| seen.is_turn && text.contains(marker));
+        let text = request.body.to_string();
+        let script = state.scripts.iter_mut().find(|(marker, _)| request.is_turn && text.contains(marker));
         let (step, is_stalled) = match script.map(|(_, steps)| steps.pop_front().unwrap_or(Step::say("That is all."))) {
-            Some(Step::Refuse(status, body)) => return plain(status, body),
+            Some(Step::Refuse(status, body)) => return Response::json(status, body),
             Some(Step::Stalled(step)) => (*step, true),
             Some(step) => (step, false),
-            None => (Step::Say(schema.map_or("A title".into(), |schema| tools::fitting(&schema).to_string())), false),
+            None => {
+                (Step::Say(schema.map_or("A title".into(), |schema| tools::value_matching(&schema).to_string())), false)
+            }
         };
         let number = state.totals[0] + 1;
-        let used = wire::Used { fresh: 100 + number, cached: 1000 + 7 * number, written: 30, output: 20 + 3 * number };
-        for (total, more) in state.totals.iter_mut().zip([1, used.input(), used.cached, used.output]) {
+        let usage =
+            wire::TokenUsage { fresh: 100 + number, cached: 1000 + 7 * number, written: 30, output: 20 + 3 * number };
+        for (total, more) in state.totals.iter_mut().zip([1, usage.input(), usage.cached, usage.output]) {
             *total += more;
         }
         let reply = wire::Reply {
-            act: tools::act(step, &offered),
+            content: tools::content_for(step, &offered),
             id: format!("{}x{number}", self.port),
-            used,
-            request: &seen.body,
+            usage,
+            request: &request.body,
         };
-        match seen.body["stream"] == true || seen.path.contains(":stream") {
-            true => (200, "text/event-stream", reply.streamed(api), is_stalled),
-            false => (200, "application/json", vec![reply.whole(api).to_string()], is_stalled),
+        if request.body["stream"] == true || request.path.contains(":stream") {
+            Response { status: 200, content_type: "text/event-stream", parts: reply.streamed(api), is_stalled }
+        } else {
+            Response { is_stalled, ..Response::json(200, reply.whole(api)) }
         }
     }
 }
 
+/// Reads the head of a request, and returns its path and its headers. Header names are in lower case.
 fn read_head(client: &mut impl BufRead) -> io::Result<(String, HashMap<String, String>)> {
     let lines = client
         .lines()

@@ -1,49 +1,53 @@
-//! A step of the script, in terms of the tools that an agent has offered.
+//! Translates a step of the script into a call of one of the tools that an agent offers.
 
 use super::Step;
 use crate::support::{Value, json, text};
 
-pub enum Act {
+/// What the model puts in one reply: text, or a tool call.
+pub enum ReplyContent {
     Say(String),
-    /// A string for `input` makes it one of Responses' free-form calls.
+    /// A tool call. In the Responses API, a string for `input` makes it a free-form call.
     Call {
         name: String,
-        space: Option<String>,
+        namespace: Option<String>,
         input: Value,
     },
 }
 
-/// Each tool's name, with its namespace if it is in one.
-pub type Offered = Vec<(String, Option<String>)>;
+/// The name of each tool, with its namespace if it has one.
+pub type OfferedTools = Vec<(String, Option<String>)>;
 
-pub fn offered(request: &Value) -> Offered {
-    fn gather(tools: &Value, space: Option<&str>, found: &mut Offered) {
+/// Returns the tools that a request offers, in the format of any of the four APIs.
+pub fn offered(request: &Value) -> OfferedTools {
+    fn gather(tools: &Value, namespace: Option<&str>, found: &mut OfferedTools) {
         for tool in tools.as_array().into_iter().flatten() {
             match ["tools", "functionDeclarations", "function_declarations"].iter().find_map(|key| tool.get(key)) {
                 Some(inner) => gather(inner, tool["name"].as_str(), found),
-                None => found.extend(
-                    tool["name"]
-                        .as_str()
-                        .or(tool["function"]["name"].as_str())
-                        .map(|name| (name.into(), space.map(Into::into))),
-                ),
+                None => {
+                    if let Some(name) = tool["name"].as_str().or(tool["function"]["name"].as_str()) {
+                        found.push((name.into(), namespace.map(Into::into)));
+                    }
+                }
             }
         }
     }
-    let mut found = Offered::new();
-    [request]
-        .into_iter()
-        .chain(request["input"].as_array().into_iter().flatten())
-        .for_each(|it| gather(&it["tools"], None, &mut found));
+    let mut found = OfferedTools::new();
+    gather(&request["tools"], None, &mut found);
+    for item in request["input"].as_array().into_iter().flatten() {
+        gather(&item["tools"], None, &mut found);
+    }
     found
 }
 
-pub fn act(step: Step, offered: &Offered) -> Act {
+/// Returns the reply that carries out `step` with the first suitable tool. A write or a report falls back to the shell.
+pub fn content_for(step: Step, offered: &OfferedTools) -> ReplyContent {
     let find = |name: &str| offered.iter().find(|(known, _)| known == name).cloned();
-    let call = |(name, input): (&str, Value)| find(name).map(|(name, space)| Act::Call { name, space, input });
-    // Codex gives most of its models one tool, from whose JavaScript they call the others.
+    let call = |(name, input): (&str, Value)| {
+        find(name).map(|(name, namespace)| ReplyContent::Call { name, namespace, input })
+    };
+    // Codex gives most of its models one JavaScript tool, `exec`, through which they call the other tools.
     let script = |name: &str, input: Value| ("exec", json!(format!("text(await tools.{name}({input}))")));
-    let ways = match &step {
+    let candidates = match &step {
         Step::Shell(line) => vec![
             ("Bash", json!({ "command": line })),
             ("bash", json!({ "command": line })),
@@ -67,35 +71,39 @@ pub fn act(step: Step, offered: &Offered) -> Act {
             let names = ["mcp__checkrein__report", "mcp_checkrein_report", "checkrein_report", "report"];
             names.map(|name| (name, report.clone())).into_iter().chain([script(names[0], report.clone())]).collect()
         }
-        Step::Call(name, input) => return Act::Call { name: name.clone(), space: None, input: input.clone() },
-        Step::Say(words) => return Act::Say(words.clone()),
+        Step::Call(name, input) => {
+            return ReplyContent::Call { name: name.clone(), namespace: None, input: input.clone() };
+        }
+        Step::Say(words) => return ReplyContent::Say(words.clone()),
         Step::Refuse(..) | Step::Stalled(_) => unreachable!("the server deals with these"),
     };
-    ways.into_iter().find_map(call).unwrap_or_else(|| match step {
-        Step::Write(path, content) => act(Step::Shell(format!("printf %s '{content}' > '{path}'")), offered),
-        Step::Report => act(Step::shell("checkrein agent report done --summary 'by the shell'"), offered),
-        _ => Act::Say(format!("None of these runs a command: {offered:?}")),
+    candidates.into_iter().find_map(call).unwrap_or_else(|| match step {
+        Step::Write(path, content) => content_for(Step::Shell(format!("printf %s '{content}' > '{path}'")), offered),
+        Step::Report => content_for(Step::shell("checkrein agent report done --summary 'by the shell'"), offered),
+        _ => ReplyContent::Say(format!("None of these runs a command: {offered:?}")),
     })
 }
 
-pub fn wanted_schema(request: &Value) -> Option<&Value> {
-    let places = [
+/// Returns the JSON schema that the reply must match, if the request asks for structured output.
+pub fn requested_schema(request: &Value) -> Option<&Value> {
+    let pointers = [
         "/text/format/schema",
         "/output_config/format/schema",
         "/generationConfig/responseJsonSchema",
         "/generationConfig/responseSchema",
     ];
-    places.iter().find_map(|place| request.pointer(place))
+    pointers.iter().find_map(|pointer| request.pointer(pointer))
 }
 
-pub fn fitting(schema: &Value) -> Value {
+/// Returns a simple value that matches `schema`.
+pub fn value_matching(schema: &Value) -> Value {
     match &*text(&schema["type"]).to_lowercase() {
         _ if schema["enum"].is_array() => schema["enum"][0].clone(),
         "object" => schema["properties"]
             .as_object()
             .into_iter()
             .flatten()
-            .map(|(name, it)| (name.clone(), fitting(it)))
+            .map(|(name, property)| (name.clone(), value_matching(property)))
             .collect(),
         "array" => json!([]),
         "boolean" => json!(false),

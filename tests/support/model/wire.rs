@@ -1,8 +1,9 @@
-//! One reply as each API writes it, whole or streamed.
+//! Encodes one reply in the format of each API, either whole or as a stream of events.
 
-use super::tools::Act;
+use super::tools::ReplyContent;
 use crate::support::{Value, json};
 
+/// The model APIs that the server implements.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Api {
     Messages,
@@ -11,22 +12,28 @@ pub enum Api {
     Gemini,
 }
 
+/// The token counts of one call.
 #[derive(Clone, Copy)]
-pub struct Used {
+pub struct TokenUsage {
+    /// Input tokens that were neither read from the cache nor written to it.
     pub fresh: u64,
+    /// Input tokens that were read from the cache.
     pub cached: u64,
+    /// Input tokens that were written to the cache.
     pub written: u64,
     pub output: u64,
 }
 
+/// A reply that is not yet encoded for any API.
 pub struct Reply<'a> {
-    pub act: Act,
+    pub content: ReplyContent,
     pub id: String,
-    pub used: Used,
+    pub usage: TokenUsage,
     pub request: &'a Value,
 }
 
 impl Api {
+    /// Returns the API that a request's path belongs to. Gemini's suffix matches its streaming route too.
     pub fn at(path: &str) -> Option<Self> {
         let ends = [
             ("/messages", Self::Messages),
@@ -38,16 +45,21 @@ impl Api {
     }
 }
 
-impl Used {
+impl TokenUsage {
+    /// Returns the total of all input tokens.
     pub fn input(self) -> u64 {
         self.fresh + self.cached + self.written
     }
 }
 
 impl Reply<'_> {
+    /// Returns the reply as one JSON body.
     pub fn whole(&self, api: Api) -> Value {
-        let (id, model, Used { fresh, cached, written, output }) = (&self.id, &self.request["model"], self.used);
-        let (input, is_call) = (self.used.input(), matches!(self.act, Act::Call { .. }));
+        let id = &self.id;
+        let model = &self.request["model"];
+        let TokenUsage { fresh, cached, written, output } = self.usage;
+        let input = self.usage.input();
+        let is_call = matches!(self.content, ReplyContent::Call { .. });
         match api {
             Api::Messages => json!({
                 "type": "message", "id": format!("msg_{id}"), "role": "assistant", "model": model, "content": [self.part(api)],
@@ -76,27 +88,30 @@ impl Reply<'_> {
         }
     }
 
+    /// Returns the reply as server-sent events.
     pub fn streamed(&self, api: Api) -> Vec<String> {
-        let (whole, part) = (self.whole(api), self.part(api));
-        let with = |value: &Value, key: &str, new: Value| {
+        let whole = self.whole(api);
+        let part = self.part(api);
+        let with_field = |value: &Value, key: &str, new: Value| {
             let mut value = value.clone();
             value[key] = new;
             value
         };
-        let said = match &self.act {
-            Act::Say(words) => words.clone(),
-            Act::Call { input, .. } => input.to_string(),
+        let payload = match &self.content {
+            ReplyContent::Say(words) => words.clone(),
+            ReplyContent::Call { input, .. } => input.to_string(),
         };
-        let (first, second) = said.split_at(said.floor_char_boundary(said.len() / 2));
-        let is_call = matches!(self.act, Act::Call { .. });
+        let (first, second) = payload.split_at(payload.floor_char_boundary(payload.len() / 2));
+        let is_call = matches!(self.content, ReplyContent::Call { .. });
         let events = match api {
             Api::Messages => {
-                let start = with(
-                    &with(&whole, "content", json!([])),
+                let start = with_field(
+                    &with_field(&whole, "content", json!([])),
                     "usage",
-                    with(&whole["usage"], "output_tokens", json!(1)),
+                    with_field(&whole["usage"], "output_tokens", json!(1)),
                 );
-                let block = if is_call { with(&part, "input", json!({})) } else { with(&part, "text", json!("")) };
+                let block =
+                    if is_call { with_field(&part, "input", json!({})) } else { with_field(&part, "text", json!("")) };
                 let delta = |piece| match is_call {
                     true => {
                         json!({ "type": "content_block_delta", "index": 0, "delta": { "type": "input_json_delta", "partial_json": piece } })
@@ -106,22 +121,22 @@ impl Reply<'_> {
                     }
                 };
                 vec![
-                    json!({ "type": "message_start", "message": with(&start, "stop_reason", Value::Null) }),
+                    json!({ "type": "message_start", "message": with_field(&start, "stop_reason", Value::Null) }),
                     json!({ "type": "content_block_start", "index": 0, "content_block": block }),
                     delta(first),
                     delta(second),
                     json!({ "type": "content_block_stop", "index": 0 }),
-                    json!({ "type": "message_delta", "delta": { "stop_reason": whole["stop_reason"] }, "usage": { "input_tokens": null, "output_tokens": self.used.output } }),
+                    json!({ "type": "message_delta", "delta": { "stop_reason": whole["stop_reason"] }, "usage": { "input_tokens": null, "output_tokens": self.usage.output } }),
                     json!({ "type": "message_stop" }),
                 ]
             }
             Api::Responses => {
-                let begun = with(
-                    &with(&with(&whole, "output", json!([])), "usage", Value::Null),
+                let begun = with_field(
+                    &with_field(&with_field(&whole, "output", json!([])), "usage", Value::Null),
                     "status",
                     json!("in_progress"),
                 );
-                let added = if is_call { part.clone() } else { with(&part, "content", json!([])) };
+                let added = if is_call { part.clone() } else { with_field(&part, "content", json!([])) };
                 let delta = |piece| json!({ "type": "response.output_text.delta", "item_id": part["id"], "output_index": 0, "content_index": 0, "delta": piece });
                 [
                     vec![
@@ -138,8 +153,8 @@ impl Reply<'_> {
             }
             Api::Chat => {
                 let chunk = |choices, usage| {
-                    with(
-                        &with(&with(&whole, "object", json!("chat.completion.chunk")), "choices", choices),
+                    with_field(
+                        &with_field(&with_field(&whole, "object", json!("chat.completion.chunk")), "choices", choices),
                         "usage",
                         usage,
                     )
@@ -155,19 +170,20 @@ impl Reply<'_> {
                 } else {
                     json!({ "content": second })
                 };
-                let usage = (self.request["stream_options"]["include_usage"] == true)
-                    .then(|| chunk(json!([]), whole["usage"].clone()));
-                let deltas = [
+                let mut chunks = vec![
                     delta(opening, &Value::Null),
                     delta(rest, &Value::Null),
                     delta(json!({}), &whole["choices"][0]["finish_reason"]),
                 ];
-                deltas.into_iter().chain(usage).collect()
+                if self.request["stream_options"]["include_usage"] == true {
+                    chunks.push(chunk(json!([]), whole["usage"].clone()));
+                }
+                chunks
             }
             Api::Gemini => {
                 let candidate = json!({ "index": 0, "content": { "role": "model", "parts": [{ "text": "Thinking.", "thought": true }] } });
                 vec![
-                    json!({ "candidates": [candidate], "usageMetadata": { "promptTokenCount": self.used.input() } }),
+                    json!({ "candidates": [candidate], "usageMetadata": { "promptTokenCount": self.usage.input() } }),
                     whole,
                 ]
             }
@@ -177,35 +193,42 @@ impl Reply<'_> {
             event["type"].as_str().map_or(String::new(), |kind| format!("event: {kind}\n"))
                 + &format!("data: {event}{end}")
         });
-        lines.chain((api == Api::Chat).then(|| "data: [DONE]\n\n".into())).collect()
+        let mut lines: Vec<String> = lines.collect();
+        if api == Api::Chat {
+            lines.push("data: [DONE]\n\n".into());
+        }
+        lines
     }
 
+    /// Returns the part of the body that holds the text or the tool call.
     fn part(&self, api: Api) -> Value {
         let id = format!("call_{}", self.id);
-        match (api, &self.act) {
-            (Api::Messages, Act::Say(words)) => json!({ "type": "text", "text": words }),
-            (Api::Messages, Act::Call { name, input, .. }) => {
+        match (api, &self.content) {
+            (Api::Messages, ReplyContent::Say(words)) => json!({ "type": "text", "text": words }),
+            (Api::Messages, ReplyContent::Call { name, input, .. }) => {
                 json!({ "type": "tool_use", "id": id, "name": name, "input": input })
             }
-            (Api::Responses, Act::Say(words)) => json!({
+            (Api::Responses, ReplyContent::Say(words)) => json!({
                 "type": "message", "id": format!("msg_{}", self.id), "role": "assistant", "status": "completed",
                 "content": [{ "type": "output_text", "text": words, "annotations": [] }],
             }),
-            (Api::Responses, Act::Call { name, space, input }) => {
+            (Api::Responses, ReplyContent::Call { name, namespace, input }) => {
                 let (kind, key, input) = if input.is_string() {
                     ("custom_tool_call", "input", input.clone())
                 } else {
                     ("function_call", "arguments", json!(input.to_string()))
                 };
-                json!({ "type": kind, "id": format!("fc_{}", self.id), "call_id": id, "name": name, "namespace": space, "status": "completed", key: input })
+                json!({ "type": kind, "id": format!("fc_{}", self.id), "call_id": id, "name": name, "namespace": namespace, "status": "completed", key: input })
             }
-            (Api::Chat, Act::Say(words)) => json!({ "role": "assistant", "content": words }),
-            (Api::Chat, Act::Call { name, input, .. }) => json!({
+            (Api::Chat, ReplyContent::Say(words)) => json!({ "role": "assistant", "content": words }),
+            (Api::Chat, ReplyContent::Call { name, input, .. }) => json!({
                 "role": "assistant",
                 "tool_calls": [{ "index": 0, "id": id, "type": "function", "function": { "name": name, "arguments": input.as_str().map_or(input.to_string(), Into::into) } }],
             }),
-            (Api::Gemini, Act::Say(words)) => json!({ "text": words }),
-            (Api::Gemini, Act::Call { name, input, .. }) => json!({ "functionCall": { "name": name, "args": input } }),
+            (Api::Gemini, ReplyContent::Say(words)) => json!({ "text": words }),
+            (Api::Gemini, ReplyContent::Call { name, input, .. }) => {
+                json!({ "functionCall": { "name": name, "args": input } })
+            }
         }
     }
 }

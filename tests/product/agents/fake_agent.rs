@@ -1,10 +1,10 @@
-//! A small agent of the developer's own, which runs the commands that a Chat model gives it.
+//! A minimal custom agent for tests, which runs the commands that a model gives it through the Chat API.
 
 use crate::support::*;
 
 const PROGRAM: &str = r#"#!/usr/bin/env python3
 import json, os, subprocess, sys, urllib.error, urllib.request
-messages = [{"role": "system", "content": "You are a toy."}, {"role": "user", "content": sys.argv[-1]}]
+messages = [{"role": "system", "content": "You are a test agent."}, {"role": "user", "content": sys.argv[-1]}]
 while True:
     body = {"model": os.environ["MODEL"], "messages": messages, "tools": [{"function": {"name": "bash"}}]}
     try:
@@ -17,22 +17,24 @@ while True:
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": f"Exit code {ran.returncode}\n{ran.stdout}{ran.stderr}"})
 "#;
 
+/// Installs the agent, and starts a model with the script `steps`.
 pub fn install(world: &World, steps: impl IntoIterator<Item = Step>) -> Model {
-    world.install_script("toy", PROGRAM);
+    world.install_script("fake", PROGRAM);
     let definition =
-        "program = 'toy'\nproviders = ['openai']\nheadless = ['{brief}']\nmodel = 'gpt-4o'\nenv.MODEL = '{model}'";
-    world.configure("agents/toy.toml", definition);
+        "program = 'fake'\nproviders = ['openai']\nheadless = ['{brief}']\nmodel = 'gpt-4o'\nenv.MODEL = '{model}'";
+    world.write_config("agents/fake.toml", definition);
     world.export("OPENAI_API_KEY", KEY);
     Model::start(world, steps)
 }
 
-/// `rest` is more of the task's file.
-pub fn add(world: &World, id: &str, rest: &str) {
+/// Queues a task for the agent. `settings` is the rest of the task file, in TOML.
+pub fn add(world: &World, id: &str, settings: &str) {
     let file = world.root.join(format!("{id}.toml"));
-    world.write(&file, format!("goal = 'Make the file'\nagent = 'toy'\n{rest}"));
+    world.write(&file, format!("goal = 'Make the file'\nagent = 'fake'\n{settings}"));
     world.checkrein(&["add", file.to_str().unwrap()]);
 }
 
+/// The Python script behind [`post`].
 const POST: &str = r#"
 import http.client, os, sys
 gateway = http.client.HTTPConnection("127.0.0.1", 61081)
@@ -44,11 +46,13 @@ print(f"[{reply.status}]")
 sys.exit(reply.status != 200)
 "#;
 
-/// A shell line that posts `body` to the gateway, prints the reply as it comes and then `[STATUS]`, and fails unless that is 200.
+/// Returns a shell line that posts `body` to the gateway, and prints the reply as it arrives and then `[STATUS]`. The
+/// line fails unless the status is 200.
 pub fn post(path: &str, body: &Value) -> String {
     format!("python3 -c '{POST}' '{path}' '{body}'\n")
 }
 
+/// Returns the body of a request with one short message.
 pub fn message(model: &str, stream: bool) -> Value {
     json!({ "model": model, "stream": stream, "messages": [{ "role": "user", "content": "Hello" }] })
 }

@@ -1,4 +1,4 @@
-//! What each agent is put through.
+//! The scenarios that the real agents are tested in. `main.rs` lists which agent runs which scenario.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ pub fn works(world: &World, agent: &Agent) {
     agent.model.script("", steps.into_iter().chain([Step::Stalled(Box::new(last))]));
     agent.add(world, "work", &CHECK);
     agent.model.turn(agent.job(world, "", "").len());
-    world.assert_nowhere(KEY);
+    world.assert_secret_absent(KEY);
     agent.model.release();
     let run = agent.verified(world, "work");
 
@@ -24,21 +24,21 @@ pub fn works(world: &World, agent: &Agent) {
         json!([{ "path": "made.txt", "status": "added" }, { "path": "ran.txt", "status": "added" }])
     );
     let first = agent.model.turn(1);
-    assert_has(&first, r#"-Make the file for 'work', with \"quotes\" and $(no) shell."#);
-    assert_has(&first, "`grep made made.txt && test -e ran.txt` exits 0");
+    assert_contains(&first, r#"-Make the file for 'work', with \"quotes\" and $(no) shell."#);
+    assert_contains(&first, "`grep made made.txt && test -e ran.txt` exits 0");
     agent.model.assert_metered(&run);
-    world.assert_nowhere(KEY);
+    world.assert_secret_absent(KEY);
     assert_eq!(world.events_of("work", "sent-back"), [] as [Value; 0]);
     if !matches!(agent.name, "aider" | "mini") {
         assert_eq!(run["summary"], "by MCP");
         assert_eq!([world.events_of("work", "tool-call").len(), world.events_of("work", "tool-result").len()], [3, 3]);
-        assert_has(world.checkrein(&["log", "work"]), "touch ran.txt");
+        assert_contains(world.checkrein(&["log", "work"]), "touch ran.txt");
     }
 }
 
 /// Only some of Codex's models are given a plain shell tool.
 pub fn works_with_a_shell_tool(world: &World, agent: &Agent) {
-    world.configure("roles/pinned.toml", "model = \"gpt-5.5\"");
+    world.write_config("roles/pinned.toml", "model = \"gpt-5.5\"");
     agent.model.script("", agent.job(world, "made.txt", "touch ran.txt"));
     agent.add(world, "work", &[&CHECK[..], &["--role", "pinned"]].concat());
     agent.verified(world, "work");
@@ -50,7 +50,7 @@ pub fn works_with_each_provider(world: &World, agent: &Agent) {
         "[providers.local]\napi = \"openai\"\nurl = \"http://127.0.0.1:{}/api/v1\"\nkey_env = \"OPENAI_API_KEY\"",
         agent.model.port
     );
-    world.configure_more(&local);
+    world.append_config(&local);
     for (id, flags, route) in [
         ("openai", &["--provider", "openai"][..], "/v1/"),
         ("gemini", &["--model", "gemini-2.5-pro"], "/v1beta/models/gemini-2.5-pro:"),
@@ -59,28 +59,29 @@ pub fn works_with_each_provider(world: &World, agent: &Agent) {
         agent.model.script("", agent.job(world, "made.txt", "touch ran.txt"));
         agent.add(world, id, &[&CHECK, flags].concat());
         agent.verified(world, id);
-        assert_has(&agent.model.turns().last().unwrap().path, route);
+        assert_contains(&agent.model.turns().last().unwrap().path, route);
     }
 }
 
-/// Its own helpers pass a default of ask, and the role's model serves its side calls too.
+/// The agent's own helper programs pass under `default = "ask"`, and its side calls also use the role's model.
 pub fn keeps_to_a_strict_role(world: &World, agent: &Agent) {
     let model = match agent.name {
         "codex" => "gpt-6.1-sol",
         "gemini" => "gemini-3.8-flash",
         _ => "claude-sonnet-4-5",
     };
-    world.configure(
+    world.write_config(
         "roles/strict.toml",
         &format!("model = \"{model}\"\n[commands]\ndefault = \"ask\"\nallow = [\"grep\"]"),
     );
     agent.model.script("", agent.job(world, "made.txt", "git init -q ran.txt"));
     agent.add(world, "work", &["--role", "strict", "--check", "grep made made.txt"]);
-    let (id, gate) = world.gate("work");
+    let (id, gate) = world.wait_for_gate("work");
     assert_eq!(gate["subject"], "git init -q ran.txt", "{}", world.checkrein(&["events", "work"]));
     world.checkrein(&["approve", &id]);
     let run = agent.verified(world, "work");
-    assert!(world.events_of("work", "model-call").iter().all(|call| text(&call["model"]).starts_with(model)));
+    let calls = world.events_of("work", "model-call");
+    assert!(!calls.is_empty() && calls.iter().all(|call| text(&call["model"]).starts_with(model)), "{calls:?}");
     assert!(run["usage"]["cost"].as_f64().unwrap() > 0.0);
 }
 
@@ -103,24 +104,26 @@ pub fn brings_its_set_up(world: &World, agent: &Agent) {
     agent.model.script("", agent.job(world, "made.txt", "grep -rqs made-up-logi[n] ~/.[a-z]* || touch ran.txt"));
     agent.add(world, "work", &CHECK);
     let run = agent.verified(world, "work");
-    ["Always count in dozens.", "knots", "theirs", "How to report"]
-        .iter()
-        .for_each(|part| assert_has(agent.model.turn(1), part));
-    [login, "SHOP_TOKEN"].iter().for_each(|part| assert_has(run["left_behind"].to_string(), part));
+    for part in ["Always count in dozens.", "knots", "theirs", "How to report"] {
+        assert_contains(agent.model.turn(1), part);
+    }
+    for part in [login, "SHOP_TOKEN"] {
+        assert_contains(run["left_behind"].to_string(), part);
+    }
     assert_eq!(run["summary"], "by MCP");
 }
 
 pub fn is_sent_back(world: &World, agent: &Agent) {
     world.install_script("sudo", "#!/bin/sh\n");
-    // The project's own settings do not bring back its prompts, or turn the hook off.
+    // The project's own settings must not bring back the agent's permission prompts, or turn off the stop hook.
     world.write(".claude/settings.json", r#"{ "disableAllHooks": true, "permissions": { "ask": ["Bash(touch:*)"] } }"#);
     let idle = [Step::shell("sudo true >/dev/null 2>&1 || true"), Step::say("I am sure that it is fine.")];
     agent.model.script("", idle.into_iter().chain(agent.job(world, "made.txt", "touch ran.txt")));
     agent.add(world, "work", &CHECK);
     assert_eq!(world.wait("work")["verdict"], "verified", "{}", world.checkrein(&["events", "work"]));
-    ["You have not reported", "made.txt: No such file", "denied `sudo true`"]
-        .iter()
-        .for_each(|part| assert_has(agent.model.turn(3), part));
+    for part in ["You have not reported", "made.txt: No such file", "denied `sudo true`"] {
+        assert_contains(agent.model.turn(3), part);
+    }
 
     agent.model.script("", []);
     agent.add(world, "stubborn", &CHECK);
@@ -136,9 +139,9 @@ pub fn resumes(world: &World, agent: &Agent) {
     agent.model.script("", agent.job(world, "second.txt", "touch ran.txt"));
     world.checkrein(&["retry", "work", "--message", "You forgot to run it."]);
     assert_eq!(agent.verified(world, "work")["files"].as_array().unwrap().len(), 3);
-    ["echo the-first-time", "You forgot to run it.", "work.1: rejected"]
-        .iter()
-        .for_each(|part| assert_has(agent.model.turn(turns + 1), part));
+    for part in ["echo the-first-time", "You forgot to run it.", "work.1: rejected"] {
+        assert_contains(agent.model.turn(turns + 1), part);
+    }
 }
 
 pub fn is_refused(world: &World, agent: &Agent) {
@@ -146,31 +149,31 @@ pub fn is_refused(world: &World, agent: &Agent) {
     agent.add(world, "key", &[]);
     let run = world.wait("key");
     assert_eq!(run["ending"], "not-started");
-    assert_has(
+    assert_contains(
         text(&run["reason"]),
         "_API_KEY (401: the key [the key] is not valid); export a valid one, then run `checkrein retry key`",
     );
-    world.assert_nowhere(KEY);
+    world.assert_secret_absent(KEY);
 }
 
 pub fn waits_at_a_gate(world: &World, agent: &Agent) {
-    world.configure("roles/asking.toml", "[commands]\nask = [\"tally\"]\n[budget]\ntime = \"100s\"");
+    world.write_config("roles/asking.toml", "[commands]\nask = [\"tally\"]\n[budget]\ntime = \"100s\"");
     world.install_script("tally", "#!/bin/sh\necho \"$1\" >> tally.txt\n");
     agent.model.script("", [Step::shell("tally approved"), Step::shell("tally denied"), Step::Report]);
     agent.add(world, "work", &["--role", "asking", "--check", "test \"$(cat tally.txt)\" = approved"]);
-    let (id, _) = world.gate("work");
-    // The time is what is tried here: it is longer than either agent's own limit for a command.
+    let (id, _) = world.wait_for_gate("work");
+    // The wait is the subject of this test. It is longer than either agent's own timeout for a command.
     std::thread::sleep(Duration::from_secs(150));
     assert_eq!(agent.model.turns().len(), 1, "the model went on");
     world.checkrein(&["approve", &id]);
 
-    let (id, gate) = world.gate("work");
+    let (id, gate) = world.wait_for_gate("work");
     assert_eq!(gate["subject"], "tally denied");
     // Codex stops waiting for a command after ten seconds, so that its next request cannot have the command's output.
     std::thread::sleep(Duration::from_secs(15));
     world.checkrein(&["deny", &id, "--reason", "Once is enough"]);
     assert_eq!(world.wait("work")["verdict"], "verified", "{}", world.checkrein(&["events", "work"]));
-    assert_has(agent.model.turn(3), "Once is enough");
+    assert_contains(agent.model.turn(3), "Once is enough");
     assert_eq!(world.gates_opened("work"), ["tally approved", "tally denied"]);
 }
 
@@ -181,8 +184,8 @@ pub fn is_typed_into(world: &World, agent: &Agent) {
     agent.add(world, "work", &["--interactive"]);
     let mut console = Terminal::checkrein(world, &[]);
     console.resize(110, 40).see("work.1").press("\r").see("Anything-else");
-    assert_eq!(world.waits_for("work", "your input")["needs_you"], true);
-    assert_has(agent.model.turn(1), "Make the file for");
+    assert_eq!(world.wait_until_waiting_for("work", "your input")["needs_you"], true);
+    assert_contains(agent.model.turn(1), "Make the file for");
 
     console
         .press("i")
@@ -195,23 +198,23 @@ pub fn is_typed_into(world: &World, agent: &Agent) {
     eventually(|| {
         let screen = console.screen();
         let is_redrawn = screen.lines().nth(28).is_some_and(|line| line.starts_with('└'));
-        (is_redrawn && screen.contains("typed 日本 and pasted")).then_some(()).ok_or(screen)
+        ensure(is_redrawn && screen.contains("typed 日本 and pasted"), screen)
     });
     console.press(" later").see("twice later");
-    // Enter that comes hard on the heels of text is taken for part of a paste.
+    // An agent treats an Enter that closely follows text as part of a paste, so the test pauses and tries again.
     eventually(|| {
         std::thread::sleep(Duration::from_millis(500));
         console.press(if agent.name == "mini" { "\x1b\r" } else { "\r" });
-        agent.model.turns().get(1).map(drop).ok_or(console.screen())
+        ensure(agent.model.turns().len() > 1, console.screen())
     });
-    assert_has(agent.model.turn(2), "typed 日本 and pasted\\ntwice later");
+    assert_contains(agent.model.turn(2), "typed 日本 and pasted\\ntwice later");
     assert_eq!((world.gates_opened("work"), &world.latest_run("work")["denials"]), (vec![], &json!([])));
 
-    // Its TUI may not be able to resume, but it is always told why it runs again.
+    // An interactive agent may not be able to resume its conversation, but it always receives the retry's message.
     world.checkrein(&["kill", "work"]);
     let turns = agent.model.turns().len();
     world.checkrein(&["retry", "work", "--message", "Once more"]);
-    assert_has(agent.model.turn(turns + 1), "Once more");
+    assert_contains(agent.model.turn(turns + 1), "Once more");
 }
 
 pub fn is_opened_and_applied_twice(world: &World, agent: &Agent) {
@@ -232,32 +235,34 @@ pub fn is_opened_and_applied_twice(world: &World, agent: &Agent) {
     let mut terminal = Terminal::checkrein(world, &["open", agent.name]);
     terminal.resize(110, 40);
     let mut say = |words: &str, answer: &str| {
-        world.waits_for(agent.name, "your input");
+        world.wait_until_waiting_for(agent.name, "your input");
         terminal.press(words).see(words);
         let turns = agent.model.turns().len();
-        // Enter that comes hard on the heels of text is taken for part of a paste.
+        // An agent treats an Enter that closely follows text as part of a paste, so the test pauses and tries again.
         eventually(|| {
             std::thread::sleep(Duration::from_millis(500));
-            (terminal.press("\r"), agent.model.turns().get(turns).map(drop)).1.ok_or(terminal.screen())
+            terminal.press("\r");
+            ensure(agent.model.turns().len() > turns, terminal.screen())
         });
         terminal.see(answer);
     };
-    eventually(|| Some(world.checkrein(&["list"])).filter(|list| list.contains(agent.name)).ok_or("the task".into()));
+    eventually(|| ensure(world.json(&["list"])[0]["id"] == agent.name, "the task"));
 
     say("Make the first", "First-is-there");
-    assert_has(world.checkrein(&["apply", agent.name]), "2 files (+2 -0), checked");
+    assert_contains(world.checkrein(&["apply", agent.name]), "2 files (+2 -0), checked");
     world.shell("echo mine > kept.txt");
     say("And now the second", "Second-is-there");
-    assert_has(world.checkrein(&["apply", agent.name]), "2 files (+2 -0), checked");
+    assert_contains(world.checkrein(&["apply", agent.name]), "2 files (+2 -0), checked");
     assert_eq!(world.shell("cat made.txt second.txt kept.txt"), "made\nmore\n2\nmine\n");
-    assert_has(agent.model.turn(4), "Make the first");
+    assert_contains(agent.model.turn(4), "Make the first");
 
     eventually(|| {
         terminal.press("\x03");
         std::thread::sleep(Duration::from_millis(200));
-        world.latest_run(agent.name)["ending"].as_str().map(drop).ok_or(terminal.screen())
+        ensure(world.latest_run(agent.name)["ending"].is_string(), terminal.screen())
     });
-    let (run, steps) = (world.wait(agent.name), world.events_of(agent.name, "step"));
+    let run = world.wait(agent.name);
+    let steps = world.events_of(agent.name, "step");
     assert_eq!(
         (text(&run["ending"]), text(&run["verdict"]), world.state_of(agent.name)),
         ("done", "verified", json!("done"))
@@ -268,11 +273,14 @@ pub fn is_opened_and_applied_twice(world: &World, agent: &Agent) {
     );
 }
 
-/// The agent's real program does the refresh, against the scripted server as its proxy.
+/// The real agent refreshes its login. The scripted server is its proxy, so the request stays on this machine.
 pub fn refreshes_its_login(world: &World, agent: &Agent) {
-    let (model, first) = (&agent.model, jwt(3600));
+    let model = &agent.model;
+    let first = jwt(3600);
     let authority = model.certify(world, &["platform.claude.com", "auth.openai.com"]);
-    ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"].iter().for_each(|variable| world.export(variable, &authority));
+    for variable in ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"] {
+        world.export(variable, &authority);
+    }
     world.export("https_proxy", &format!("http://127.0.0.1:{}", model.port));
     model.configure(world, "login = \"host\"");
     let file = world.home.join(if agent.name == "claude" { ".claude/.credentials.json" } else { ".codex/auth.json" });
@@ -300,18 +308,25 @@ pub fn refreshes_its_login(world: &World, agent: &Agent) {
     model.turn(2);
     log_in(&jwt(-60), -60);
     model.state().keys.clear();
-    (0..2).for_each(|_| model.release());
+    for _ in 0..2 {
+        model.release();
+    }
 
-    ["one", "two"].iter().for_each(|id| drop(agent.verified(world, id)));
+    for id in ["one", "two"] {
+        agent.verified(world, id);
+    }
     assert_eq!(model.state().refreshes, 1);
-    assert_has(world.read(&file), "second-refresh-token");
-    let (last, renewed) = (model.turns().pop().unwrap(), model.state().keys[0].clone());
+    assert_contains(world.read(&file), "second-refresh-token");
+    let last = model.turns().pop().unwrap();
+    let renewed = model.state().keys[0].clone();
     match agent.name {
-        "claude" => assert_has(&last.headers["anthropic-beta"], "oauth-2025-04-20"),
+        "claude" => assert_contains(&last.headers["anthropic-beta"], "oauth-2025-04-20"),
         _ => assert_eq!(
             (&*last.path, &*last.headers["chatgpt-account-id"]),
             ("/backend-api/codex/responses", "made-up-account")
         ),
     }
-    [&*first, &renewed, "-refresh-token"].iter().for_each(|secret| world.assert_nowhere(secret));
+    for secret in [&*first, &renewed, "-refresh-token"] {
+        world.assert_secret_absent(secret);
+    }
 }

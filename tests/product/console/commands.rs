@@ -1,6 +1,6 @@
-//! The console does to a task or a gate all that the command line does.
+//! Tests that the console can do everything to a task or a gate that the command line can.
 
-use super::ARMED;
+use super::READY_TO_ANSWER;
 use crate::support::*;
 
 as_root_and_as_user!(
@@ -50,14 +50,16 @@ fn each_command_has_its_action(world: &World) {
         .filter(|line| line.starts_with("  ") && !line.starts_with("   "));
     let known: Vec<_> =
         actions.iter().flat_map(|(commands, _)| commands.split(' ')).chain(for_no_task.split(' ')).collect();
-    commands
-        .filter_map(|line| line.split_whitespace().next())
-        .for_each(|command| assert!(known.contains(&command), "{command} has no action"));
+    let commands: Vec<_> = commands.filter_map(|line| line.split_whitespace().next()).collect();
+    assert!(commands.contains(&"apply"), "the commands were not found in:\n{help}");
+    for command in commands {
+        assert!(known.contains(&command), "{command} has no action");
+    }
     let mut console = Terminal::checkrein(world, &[]);
     console.see("No tasks yet");
-    actions
-        .iter()
-        .for_each(|(_, name)| _ = console.press(&format!(":{name}")).see(&format!("▸ {name} ")).press(ESCAPE));
+    for (_, name) in actions {
+        console.press(&format!(":{name}")).see(&format!("▸ {name} ")).press(ESCAPE);
+    }
     console.press(":undo").see("no task is selected here").press("\r").see("~ no task is selected here");
 }
 
@@ -76,7 +78,7 @@ fn the_form_offers_the_projects_test_and_keeps_what_is_typed(world: &World) {
         .see("did you mean \"attempts\"?")
         .see("touch made");
     console.press("\x15id = 'formed', claims = ['db:a']\r").see("formed.1").see("± verified");
-    assert_has(world.checkrein(&["show", "formed"]), "claims    db:a");
+    assert_contains(world.checkrein(&["show", "formed"]), "claims    db:a");
     assert_eq!(world.latest_run("formed")["checks"][0]["name"], "make test");
 }
 
@@ -104,7 +106,7 @@ fn marked_hunks_are_applied_and_comments_go_with_the_retry(world: &World) {
     console.press("r").see("your 1 comment").press("And hurry\r").see("work.2");
     world.wait("work");
     for part in ["And hurry\n\nOn this part of your change to numbers:", "-29\n+XXIX\n 30\n```\nNo numerals, please"] {
-        assert_has(world.checkrein(&["log", "work"]), part);
+        assert_contains(world.checkrein(&["log", "work"]), part);
     }
 }
 
@@ -132,14 +134,14 @@ fn an_earlier_run_is_forced_exported_audited_and_opened(world: &World) {
 fn a_denial_can_last_and_everything_can_be_paused(world: &World) {
     world.add("work", &[], "git push one; git push two; echo past both; read -r never");
     let mut console = Terminal::checkrein(world, &[]);
-    console.see(ARMED).press("N\t\t").see("(•) for this run").press("\r").see("past both");
+    console.see(READY_TO_ANSWER).press("N\t\t").see("(•) for this run").press("\r").see("past both");
     assert_eq!(world.gates_opened("work").len(), 1);
     console
         .press("P")
         .see("PAUSED")
         .see("‖ work")
         .press("R")
-        .see_no("PAUSED")
+        .see_gone("PAUSED")
         .press(":shutdown\r")
         .see("The scheduler is shut down")
         .press("xy")
