@@ -53,8 +53,8 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
             return print_reply(&agent::builtin::run(api, &model)?).map(|()| ExitCode::SUCCESS);
         }
         AgentCommand::Mcp => return agent::mcp::serve().map(|()| ExitCode::SUCCESS),
-        // A hook can also object with exit status 2. It prints JSON instead, because Claude Code treats that status as
-        // a broken hook when the message contains "No such file".
+        // A hook can also keep the agent going by exiting with status 2. This one prints JSON instead, because Claude
+        // Code treats that status as a broken hook when the message contains "No such file".
         AgentCommand::StopHook => {
             // A hook that fails must not trap the agent. The verdict does not depend on it.
             if let Ok(Some(reason)) = agent::stop::reason_to_continue() {

@@ -83,11 +83,11 @@ fn finish_apply(engine: &Engine, target: &Target, run: &Run) -> Result<String> {
 /// Pushes the branch if `push` is set, and returns the line that reports the commit.
 fn finish_branch(engine: &Engine, target: &Target, run: &Run, branch: &Branch, push: bool) -> Result<String> {
     let written = summarize_written(run, &engine.written_to_branch(run, branch)?);
-    let pushed = if push { Some(engine.push(&target.task, run, output::can_ask())?) } else { None };
+    let pushed_branch = if push { Some(engine.push(&target.task, run, output::can_ask())?) } else { None };
     Ok(format!(
         "committed {}: {written} and read back, to the branch {}",
         target.name(),
-        pushed.as_ref().unwrap_or(branch)
+        pushed_branch.as_ref().unwrap_or(branch)
     ))
 }
 
@@ -119,7 +119,8 @@ pub fn edit(context: &CommandContext, name: &str, path: &Path) -> Result<ExitCod
         EditResult::Checking(handle) => {
             let FinishedOperation { run, operation } = wait_with_progress(engine, handle, "it is edited")?;
             show::print_run(engine, &engine.status(target.task.key)?, &run)?;
-            return Ok(ExitCode::from(u8::from(operation.refusal().is_some() || !run.is_accepted())));
+            let has_failed = operation.refusal().is_some() || !run.is_accepted();
+            return Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS });
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -175,9 +176,9 @@ fn resolve_path(path: &Path, project: &Path, change: &Change) -> RelPath {
     if let Ok(absolute) = std::path::absolute(path)
         && let Ok(in_project) = absolute.strip_prefix(project)
     {
-        let candidate = normalize(in_project);
-        if change.files.iter().any(|file| file.path.is_within(&candidate)) {
-            return candidate;
+        let relative = normalize(in_project);
+        if change.files.iter().any(|file| file.path.is_within(&relative)) {
+            return relative;
         }
     }
     if path.starts_with("..") { RelPath::new(path.as_os_str().as_encoded_bytes()) } else { normalize(path) }

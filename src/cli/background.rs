@@ -12,7 +12,8 @@ use crate::os::own_program;
 use crate::workspace::git::filter_log;
 use crate::{agent, sandbox};
 
-/// Runs the background process that the first argument names. Returns `None` if it names none, as for a user's command.
+/// Runs this binary as the background process that the first argument names. Returns `None` if that argument is an
+/// ordinary command, or is missing.
 pub fn run_if_asked() -> Option<Result<ExitCode>> {
     let arguments: Vec<String> =
         std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned()).collect();
@@ -29,7 +30,7 @@ pub fn run_if_asked() -> Option<Result<ExitCode>> {
     // The scheduler and the runners hold API keys, which a core dump would write to the disk. Only the soft limit is
     // lowered, so a sandbox may raise it again.
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) });
-    // Started as /proc/self/exe, the process would be listed as "exe".
+    // The process was started as /proc/self/exe, so without a name `ps` would list it as "exe".
     let _ = rustix::thread::set_name(c"checkrein");
     let result = match arguments[..] {
         [own_program::SANDBOX_ARG] => {

@@ -34,8 +34,8 @@ pub fn kill(context: &CommandContext, name: &str) -> Result<()> {
 }
 
 pub fn kill_all() -> Result<()> {
-    let ended = controls()?.kill_all()?;
-    output::line(format_args!("killed {}. Nothing starts until `checkrein resume --all`", text::count(ended, "run")))
+    let killed = controls()?.kill_all()?;
+    output::line(format_args!("killed {}. Nothing starts until `checkrein resume --all`", text::count(killed, "run")))
 }
 
 /// Pauses a run, or resumes it if `paused` is false.

@@ -2,6 +2,8 @@
 
 use std::io::IsTerminal;
 
+use serde_json::json;
+
 use super::{CommandContext, output};
 use crate::domain::text;
 use crate::error::{ErrorContext, Result};
@@ -10,13 +12,21 @@ use crate::workspace::patch;
 /// Prints the patch. Control characters are escaped only on a terminal, so that a piped patch still applies.
 pub fn diff(context: &CommandContext, name: &str, json: bool) -> Result<()> {
     let target = context.target_with_evidence(name)?.at_checkpoint(&context.engine)?;
-    let diff = target.run.as_ref().map(|run| context.engine.diff(&target.task, run)).transpose()?;
+    let Some(run) = &target.run else {
+        // A task that has not run has no change.
+        return if json { output::json(&json!([])) } else { Ok(()) };
+    };
+    let diff = context.engine.diff(&target.task, run)?;
     let mut json_files = Vec::new();
-    for (file, blobs) in diff.iter().flat_map(|diff| diff.change.files.iter().map(|file| (file, &diff.blobs))) {
+    for file in &diff.change.files {
         let mut patch = Vec::new();
-        patch::write(file, blobs, &mut patch).cannot(format_args!("read the change to {}", file.path))?;
+        patch::write(file, &diff.blobs, &mut patch).cannot(format_args!("read the change to {}", file.path))?;
         if json {
-            json_files.push(serde_json::json!({ "path": file.path.to_string(), "status": file.status(), "patch": String::from_utf8_lossy(&patch) }));
+            json_files.push(json!({
+                "path": file.path.to_string(),
+                "status": file.status(),
+                "patch": String::from_utf8_lossy(&patch),
+            }));
         } else if std::io::stdout().is_terminal() {
             output::bytes(text::escape_invisible_multiline(&String::from_utf8_lossy(&patch)).as_bytes())?;
         } else {

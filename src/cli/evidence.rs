@@ -1,4 +1,4 @@
-//! `export`, `audit`, `gc`, `replay` and `shell`: the commands that work with what a run left behind.
+//! `export`, `audit`, `gc`, `replay` and `shell`: the commands that work with a run's evidence and files.
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
@@ -35,14 +35,14 @@ pub fn export(context: &CommandContext, name: &str, directory: &Path) -> Result<
 pub fn audit(open_context: impl Fn() -> Result<CommandContext>, name: Option<&str>, json: bool) -> Result<ExitCode> {
     let is_bundle =
         |name: &&str| name.contains('/') || *name == "." || Path::new(name).join(BUNDLE_MANIFEST_FILE).exists();
-    let mut integrity = Ok(());
+    let mut store_integrity = Ok(());
     let audits = match name.filter(is_bundle) {
         Some(directory) => vec![audit_bundle(Path::new(directory))?],
         None => {
             let context = open_context()?;
             // The runs of a damaged store are audited too, as far as they can be read, to show which are still intact.
-            integrity = context.engine.check_store();
-            audit_stored_runs(&context, name).map_err(|error| integrity.clone().err().unwrap_or(error))?
+            store_integrity = context.engine.check_store();
+            audit_stored_runs(&context, name).map_err(|error| store_integrity.clone().err().unwrap_or(error))?
         }
     };
     let broken = audits.iter().filter(|audit| !audit.problems.is_empty()).count();
@@ -69,7 +69,8 @@ pub fn audit(open_context: impl Fn() -> Result<CommandContext>, name: Option<&st
             ))?;
         }
     }
-    integrity.map(|()| ExitCode::from(u8::from(broken > 0)))
+    store_integrity?;
+    Ok(if broken > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 fn audit_stored_runs(context: &CommandContext, name: Option<&str>) -> Result<Vec<Audit>> {

@@ -95,11 +95,11 @@ pub fn answer(
     }
     let reason = reason.filter(|reason| !reason.trim().is_empty());
     let answer = GateAnswer { approved, scope, reason, by: Answerer::CommandLine };
-    let decided = context.engine.answer_gate(id, answer.clone())?.request.describe_answer(&answer);
+    let description = context.engine.answer_gate(id, answer.clone())?.request.describe_answer(&answer);
     match scope {
         AnswerScope::Always => {
-            output::line(format_args!("{decided} (saved in {})", answers::path(context.engine.paths()).display()))
+            output::line(format_args!("{description} (saved in {})", answers::path(context.engine.paths()).display()))
         }
-        _ => output::line(decided),
+        _ => output::line(description),
     }
 }

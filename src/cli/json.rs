@@ -80,59 +80,69 @@ fn run_object(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value
             "output": engine.check_output(check.output),
         })
     };
-    let outcome = json!({ "id": task.run_id(run.number), "ending": run.ending(),
-    "reason": run.reason(),
-    "summary": run.report().and_then(|report| report.summary.as_ref()),
-    "statement": run.report(),
-    "exit_code": run.exit().map(|exit| exit.code()),
-    "verdict": run.verdict(),
-    "stage": run.stage(),
-    "forced": run.is_forced(),
-    "apply_refusal": run.apply_refusal(),
-    "runner_pid": run.runner_pid(),
-    "started_at": run.started_at,
-    "ended_at": run.ended_at(),
-    "files": files.collect::<Value>(),
-    "deliverables": deliverables.map(deliverable).collect::<Value>(),
-    "setup": run.findings().setup.as_ref().map(check),
-    "checks": run.findings().checks.iter().map(check).collect::<Value>(),
-    "rechecks": run.findings_before_write().map(|findings| findings.checks.iter().map(check).collect::<Value>()),
-    "services": run.observed.services.iter().map(check).collect::<Value>(),
-    "check_services": run.findings().services.iter().map(check).collect::<Value>(),
-    "round": run.round.as_ref().map(|round| json!({ "feature": round.feature, "marked": round.marked, "checkpoint": run.is_checkpoint(), "stop": round.stop_reason })),
-    "commit": run.start.commit,
-    "branch": run.branch().map(branch),
-    "steps": run.steps().len(),
-    "edited": run.edited(),
-    });
-    let details = json!({
-    "denials": run.observed.denials,
-            "notes": run.observed.notes,
-            "ports": run.published_ports(),
-            "limited_by": run.observed.limited_by,
-            "filtered": run.observed.limited_by.map(|_| !run.observed.is_unfiltered),
-            "actions": run.actions,
-            "flags": run.flags(),
-            "reviews": run.reviews(),
-            "partial": run.is_partial(),
-            "held_back": run.auto_apply_hold_reason(),
-            "pruned": run.is_pruned(),
-            "built_on": run.start.built_on,
-            "overlaps": run.observed.overlaps,
-            "agent_state": run.agent_state(),
-            "left_behind": run.observed.left_behind,
-            "message": run.retry.as_ref().and_then(|retry| retry.message.as_ref()),
-            "usage": run.usage.map_or_else(unknown_usage, |usage| json!(usage)),
+    let round = run.round.as_ref().map(|round| {
+        json!({
+            "feature": round.feature,
+            "marked": round.marked,
+            "checkpoint": run.is_checkpoint(),
+            "stop": round.stop_reason,
+        })
     });
     // The fields are built as two objects and joined, because so many exceed the recursion limit of `json!`.
+    let outcome = json!({
+        "id": task.run_id(run.number),
+        "ending": run.ending(),
+        "reason": run.reason(),
+        "summary": run.report().and_then(|report| report.summary.as_ref()),
+        "statement": run.report(),
+        "exit_code": run.exit().map(|exit| exit.code()),
+        "verdict": run.verdict(),
+        "stage": run.stage(),
+        "forced": run.is_forced(),
+        "apply_refusal": run.apply_refusal(),
+        "runner_pid": run.runner_pid(),
+        "started_at": run.started_at,
+        "ended_at": run.ended_at(),
+        "files": files.collect::<Value>(),
+        "deliverables": deliverables.map(deliverable).collect::<Value>(),
+        "setup": run.findings().setup.as_ref().map(check),
+        "checks": run.findings().checks.iter().map(check).collect::<Value>(),
+        "rechecks": run.findings_before_write().map(|findings| findings.checks.iter().map(check).collect::<Value>()),
+        "services": run.observed.services.iter().map(check).collect::<Value>(),
+        "check_services": run.findings().services.iter().map(check).collect::<Value>(),
+        "round": round,
+        "commit": run.start.commit,
+        "branch": run.branch().map(branch),
+        "steps": run.steps().len(),
+        "edited": run.edited(),
+    });
+    let details = json!({
+        "denials": run.observed.denials,
+        "notes": run.observed.notes,
+        "ports": run.published_ports(),
+        "limited_by": run.observed.limited_by,
+        "filtered": run.observed.limited_by.map(|_| !run.observed.is_unfiltered),
+        "actions": run.actions,
+        "flags": run.flags(),
+        "reviews": run.reviews(),
+        "partial": run.is_partial(),
+        "held_back": run.auto_apply_hold_reason(),
+        "pruned": run.is_pruned(),
+        "built_on": run.start.built_on,
+        "overlaps": run.observed.overlaps,
+        "agent_state": run.agent_state(),
+        "left_behind": run.observed.left_behind,
+        "message": run.retry.as_ref().and_then(|retry| retry.message.as_ref()),
+        "usage": run.usage.map_or_else(unknown_usage, |usage| json!(usage)),
+    });
     [outcome, details].iter().filter_map(Value::as_object).flat_map(|part| part.clone()).collect()
 }
 
 /// Returns the usage of a run that had no gateway. Such a run may have called a model in another way, so each figure is
 /// null instead of zero.
 fn unknown_usage() -> Value {
-    let fields = json!(Usage::ZERO);
-    fields.as_object().into_iter().flatten().map(|(name, _)| (name.clone(), Value::Null)).collect()
+    let Value::Object(fields) = json!(Usage::ZERO) else { return json!({}) };
+    fields.into_iter().map(|(name, _)| (name, Value::Null)).collect()
 }
 
 fn deliverable(result: &DeliverableResult) -> Value {

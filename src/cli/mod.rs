@@ -96,7 +96,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         && let Ok(paths) = Paths::named_by_environment()
     {
         logging::start(paths.log());
-        // This is only a warning, because the kill switch has to work whatever the environment holds.
+        // An invalid log level is only a warning, because `kill --all` has to work whatever the environment holds.
         if let Err(error) = logging::check_requested_level() {
             output::warning(error.one_line());
         }

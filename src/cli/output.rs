@@ -84,15 +84,15 @@ pub fn json_line(value: &impl Serialize) -> Result<()> {
 
 /// Prints encoded JSON, with a `\u` escape for each character that could mislead a reader on a terminal.
 fn write_json(encoded: serde_json::Result<String>) -> Result<()> {
-    let mut safe = String::new();
+    let mut escaped = String::new();
     for character in encoded.cannot("write JSON")?.chars() {
         if character != '\n' && text::is_control_or_invisible(character) {
-            safe += &format!("\\u{:04x}", u32::from(character));
+            escaped += &format!("\\u{:04x}", u32::from(character));
         } else {
-            safe.push(character);
+            escaped.push(character);
         }
     }
-    bytes((safe + "\n").as_bytes())
+    bytes((escaped + "\n").as_bytes())
 }
 
 /// Prints rows in aligned columns.
@@ -123,13 +123,13 @@ fn render_with_source(message: &str, SourceLocation { file, text, span }: &Sourc
     let start = text.floor_char_boundary(span.start);
     let line_start = text[..start].rfind('\n').map_or(0, |end| end + 1);
     let line = text[line_start..].lines().next().unwrap_or("");
-    let visible_length =
+    let escaped_offset =
         |end: usize| text::escape_invisible_multiline(&line[..line.floor_char_boundary(end - line_start)]).len();
     let shown = text::escape_invisible_multiline(line) + " ";
     let file = text::escape_invisible(file);
-    let marked = AnnotationKind::Primary.span(visible_length(start)..visible_length(span.end.max(start)));
+    let underline = AnnotationKind::Primary.span(escaped_offset(start)..escaped_offset(span.end.max(start)));
     let snippet =
-        Snippet::source(&shown).line_start(1 + text[..start].matches('\n').count()).path(&file).annotation(marked);
+        Snippet::source(&shown).line_start(1 + text[..start].matches('\n').count()).path(&file).annotation(underline);
     Renderer::plain().render(&[Level::ERROR.primary_title(message).element(snippet)])
 }
 

@@ -1,4 +1,4 @@
-//! The one table of actions, which drives the keys, the footer, the help and the palette.
+//! The one table of console actions, which drives the keys, the footer, the help and the palette.
 
 use super::state::View;
 

@@ -1,4 +1,4 @@
-//! Decides whether a console action, such as that of a key, is available now, and if not explains why.
+//! Decides whether a console action is available now, and if not explains why.
 
 use super::actions::{ConsoleAction, KeyContext};
 use super::state::{ConsoleState, View};
@@ -68,8 +68,11 @@ impl ConsoleAction {
             },
             (Self::PauseAll, _) => unless(admission == AdmissionState::Open, "the queue is already paused or stopped"),
             (Self::ResumeAll, _) => {
-                let is_held = state.board.shut_down || admission != AdmissionState::Open;
-                unless(is_held || state.board.tasks.iter().any(|status| status.paused), "nothing is paused or stopped")
+                let is_queue_halted = state.board.shut_down || admission != AdmissionState::Open;
+                unless(
+                    is_queue_halted || state.board.tasks.iter().any(|status| status.paused),
+                    "nothing is paused or stopped",
+                )
             }
             (Self::Shutdown, _) => unless(!state.board.shut_down, "the scheduler is already shut down"),
             (
@@ -111,8 +114,8 @@ impl ConsoleAction {
             Self::LaterRun => {
                 unless(run.is_some_and(|run| (run.number as usize) < status.runs.len()), "it has no later run")
             }
-            // A user who presses this key just after a run has ended will go on typing. Those keys must not act on the
-            // console, so the action is still allowed.
+            // A user who presses this key just after a run has ended will go on typing. Allowing the action keeps those
+            // keys from being taken as the console's shortcuts.
             Self::Type => {
                 let seconds_since_end =
                     |run: &Run| run.ended_at().map_or(0, |ended| state.now.duration_since(ended).as_secs());

@@ -68,7 +68,8 @@ impl TaskBoard {
             + self.alarms.iter().filter(|alarm| alarm.task.is_none() || alarm.kind == AlarmKind::Silent).count()
     }
 
-    /// Reads the board. Also returns when to read it again even if no change is announced.
+    /// Reads the board, with the `pinned` task on it however old that is. Also returns when to read the board again
+    /// even if no wake-up arrives.
     fn read(engine: &Engine, pinned: Option<TaskKey>) -> Result<(Self, Option<Instant>)> {
         let (alarms, next_alarm) = engine.alarms()?;
         let mut tasks = engine.recent_statuses(MAX_FINISHED, pinned)?;

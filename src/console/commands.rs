@@ -48,6 +48,7 @@ pub enum EngineCommand {
     /// Records whether an action with an unknown outcome took effect.
     Resolve(ActionId, bool),
     Kill(Target),
+    /// Pauses a run, or resumes it if the value is false.
     SetPaused(Target, bool),
     ResumeAll,
     /// Quits the console. This only appears in a confirmation dialog, and the console handles it without the engine.

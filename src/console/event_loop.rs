@@ -63,6 +63,7 @@ struct Console<'a> {
 }
 
 /// Runs the console until the user quits or starts another program. The theme and the keys come from `user_paths`.
+/// In the demo those differ from `paths`, which are the demo's own directories.
 pub async fn run(paths: &Paths, user_paths: &Paths, state: &mut ConsoleState) -> Result<LoopExit> {
     let (messages, inbox) = unbounded_channel();
     let (commands, command_receiver) = channel();
@@ -208,8 +209,8 @@ impl Console<'_> {
         });
     }
 
-    /// Sends one request for data. Returns false if it is for a run's terminal that cannot be reached yet. That
-    /// request is tried again when the runner announces itself.
+    /// Sends one request for data. Returns false if it is for a run's terminal that cannot be reached yet. Such a
+    /// request is tried again after the next redraw.
     fn send_request(&mut self, request: &DataRequest) -> bool {
         let DataRequest::Live(run, viewport) = request else {
             self.readers.ask(request.clone());
@@ -263,8 +264,9 @@ impl Console<'_> {
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Shows a notice or an error. Such a message causes no further effects.
+    /// Shows a notice or an error in the footer.
     fn show_outcome(&mut self, outcome: Result<String>) {
+        // An outcome never causes an effect, so the returned list is empty.
         self.state.receive(ConsoleMessage::Outcome(outcome.map(Some)));
     }
 }

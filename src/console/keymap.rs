@@ -101,8 +101,9 @@ impl Keymap {
     /// Returns the action for a key in `context`. A key that is bound only in another context still returns its action,
     /// so that the console can say where it works.
     pub fn action(&self, event: KeyEvent, context: KeyContext) -> Option<ConsoleAction> {
-        let candidates =
-            self.0.iter().filter(|(key, _)| *key == KeyChord(event.code, event.modifiers - KeyModifiers::SHIFT));
+        let pressed = KeyChord(event.code, event.modifiers - KeyModifiers::SHIFT);
+        let candidates = self.0.iter().filter(|(key, _)| *key == pressed);
+        // `false` sorts first, so a binding for this context wins, and then one for anywhere.
         candidates
             .min_by_key(|(_, binding)| (binding.key_context != context, binding.key_context != KeyContext::Anywhere))
             .map(|(_, binding)| binding.action)

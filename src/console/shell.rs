@@ -31,7 +31,7 @@ pub fn open(engine: &Engine, task: &Task, run: &Run) -> Result<Option<u8>> {
     let shell = engine.open_shell(task, run)?;
     let theme = UiConfig::load(engine.paths()).unwrap_or_default().theme;
     let screen = &shell.terminal.screen;
-    let wait = shell.start()?;
+    let wait_for_exit = shell.start()?;
     let id = task.run_id(run.number);
     let title = if shell.is_beside_the_agent() {
         format!(" {id}: beside the agent. What you write joins its change; exit leaves")
@@ -44,7 +44,7 @@ pub fn open(engine: &Engine, task: &Task, run: &Run) -> Result<Option<u8>> {
     let mut terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout())).cannot("open the terminal")?);
     let _tty = Tty::take(false).cannot("take over the terminal")?;
     let status = runtime.block_on(async {
-        let mut ended = tokio::task::spawn_blocking(wait);
+        let mut ended = tokio::task::spawn_blocking(wait_for_exit);
         let mut events = EventStream::new();
         let mut changes = screen.subscribe();
         let mut shutdown = ShutdownSignals::listen().cannot("start the shell")?;

@@ -14,7 +14,7 @@ macro_rules! theme {
         #[derive(Default)]
         pub struct Theme {
             $(pub $name: Style,)+
-            /// Whether the colours of a task's own terminal are left out too.
+            /// Whether this is the theme without colours. A task's own terminal is then drawn without its colours too.
             pub is_mono: bool,
         }
 

@@ -37,8 +37,8 @@ impl Tty {
                 earlier_hook(panic);
             }
         }));
-        // An earlier event stream may have left a wake-up behind. This clears it, because crossterm would lose the keys
-        // that arrive together with it.
+        // Dropping an earlier `EventStream` may have left crossterm's internal waker signalled. Polling once clears it.
+        // Otherwise crossterm would lose the keys that arrive together with that signal.
         let _ = crossterm::event::poll(std::time::Duration::ZERO);
         let mut tty = Self { captures_mouse };
         enter()?;
@@ -46,7 +46,7 @@ impl Tty {
         Ok(tty)
     }
 
-    /// Returns false if the console is the terminal's first program, because no shell could then resume it.
+    /// Returns false if the console's process group leads its session, because then there is no shell to resume it.
     pub fn can_suspend(&self) -> bool {
         rustix::process::getsid(None).is_ok_and(|session| session != rustix::process::getpgrp())
     }

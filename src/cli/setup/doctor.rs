@@ -23,7 +23,8 @@ pub fn doctor(fix: bool, json: bool) -> Result<ExitCode> {
         report = doctor::examine(&paths);
     }
     let needs_profile = report.profile.is_some();
-    // The tests stop at the one that AppArmor blocks, so the last test gets the steps to install the profile.
+    // The doctor stops testing at the test that AppArmor blocks. That test is therefore the last, and the steps to
+    // install the profile are added to its advice.
     if let Some(profile) = &report.profile
         && let Some(failed) = report.checks.last_mut()
         && let Some(advice) = &mut failed.fix

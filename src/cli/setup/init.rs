@@ -41,8 +41,8 @@ pub fn init(selected_project: Option<&Path>, yes: bool) -> Result<()> {
 
 /// Prints the setup commands, checks and agents that were detected.
 fn print_survey(ProjectSurvey { toolchains, agents, .. }: &ProjectSurvey) -> Result<()> {
-    let lines = toolchains.iter().flat_map(|toolchain| [("set-up", &toolchain.setup), ("check", &toolchain.test)]);
-    let mut rows: Vec<_> = lines.filter_map(|(label, line)| Some([label.into(), line.clone()?])).collect();
+    let commands = toolchains.iter().flat_map(|toolchain| [("set-up", &toolchain.setup), ("check", &toolchain.test)]);
+    let mut rows: Vec<_> = commands.filter_map(|(label, command)| Some([label.into(), command.clone()?])).collect();
     if toolchains.iter().all(|toolchain| toolchain.test.is_none()) {
         rows.push(["check".into(), "none found, so nothing is verified until you add one".into()]);
     }

@@ -27,7 +27,11 @@ pub fn json(role: &Role) -> Value {
         "env": role.env,
         "files": { "git": role.files.git != Some(false) },
         "commands": { "default": default_decision(role.commands.default) },
-        "network": { "default": default_decision(role.network.default), "ports": role.network.ports, "publish": role.network.publish },
+        "network": {
+            "default": default_decision(role.network.default),
+            "ports": role.network.ports,
+            "publish": role.network.publish,
+        },
         "gates": { "timeout": role.gate_timeout.as_secs_f64() },
         "limits": role.limits,
         "model": role.models.iter().map(|rule| &rule.text).collect::<Vec<_>>(),
@@ -79,7 +83,7 @@ pub fn print_details(role: &Role, answers: &[RememberedAnswer]) -> Result<()> {
             rows.push((format!("{table}.{key}"), texts.join(" "), same_source[0].source.clone()));
         }
     }
-    let Limits { memory, processes, cpus, disk, output: printed } = role.limits;
+    let Limits { memory, processes, cpus, disk, output: output_limit } = role.limits;
     let joined = |items: Vec<String>| Some(items.join(" ")).filter(|text| !text.is_empty());
     let numbers = |ports: &[u16]| joined(ports.iter().map(ToString::to_string).collect());
     let settings = [
@@ -96,7 +100,7 @@ pub fn print_details(role: &Role, answers: &[RememberedAnswer]) -> Result<()> {
         ("limits.processes", processes.map(|count| count.to_string())),
         ("limits.cpus", cpus.map(|count| count.to_string())),
         ("limits.disk", disk.map(text::size)),
-        ("limits.output", printed.map(text::size)),
+        ("limits.output", output_limit.map(text::size)),
         ("model", joined(role.models.iter().map(|rule| rule.text.clone()).collect())),
     ];
     rows.extend(settings.into_iter().filter_map(|(key, value)| Some((key.into(), value?, String::new()))));

@@ -55,7 +55,7 @@ pub fn load_library_for_tasks(engine: &Engine, project: &Path) -> Result<Definit
 /// Warns about each queue limit on an unknown role, agent or provider, because a misspelt name limits nothing. This is
 /// not an error, since another project may define that name.
 pub fn warn_of_unknown_limits(paths: &Paths, library: &DefinitionLibrary) {
-    // Adding the task reports a file that cannot be read.
+    // A config.toml that cannot be read is reported when a task is added, so it is ignored here.
     let Ok(Settings { queue, providers, .. }) = Settings::load(paths) else { return };
     let kinds = [
         ("role", queue.roles, library.names(&role::ROLES)),
@@ -118,9 +118,12 @@ pub fn explain(selected_project: Option<&Path>, arguments: ExplainArguments) -> 
     };
     let ruling = engine::explain_ruling(&paths, &library, &role, subject)?;
     if json {
-        return output::json(
-            &json!({ "decision": ruling.decision, "rule": ruling.rule, "source": ruling.source, "reason": ruling.reason }),
-        );
+        return output::json(&json!({
+            "decision": ruling.decision,
+            "rule": ruling.rule,
+            "source": ruling.source,
+            "reason": ruling.reason,
+        }));
     }
     match &ruling.reason {
         Some(reason) => output::line(format_args!("{}: {}: {reason}", ruling.decision, ruling.rule))?,
@@ -152,9 +155,9 @@ pub fn trust(selected_project: Option<&Path>, yes: bool, revoke: bool) -> Result
     }
     let changed: Vec<String> = library.project_files.changed().into_iter().map(str::to_owned).collect();
     library.project_files.assume_trusted()?;
-    for (name, source) in
-        library.project_files.files.iter().filter_map(|(name, source)| Some((name, source.as_ref().ok()?)))
-    {
+    for (name, source) in &library.project_files.files {
+        // `assume_trusted` has already failed if any file cannot be read.
+        let Ok(source) = source else { continue };
         output::line(format_args!(
             "── .checkrein/{name}{}",
             if changed.contains(name) { " (not trusted as it is)" } else { "" }
@@ -185,7 +188,7 @@ pub fn trust(selected_project: Option<&Path>, yes: bool, revoke: bool) -> Result
 pub fn validate(selected_project: Option<&Path>, files: &[PathBuf], json: bool) -> Result<ExitCode> {
     let (paths, mut library) = open(selected_project)?;
     // Nothing runs, so a project's files can be checked against each other before they are trusted.
-    let warning = library.project_files.warning();
+    let trust_warning = library.project_files.warning();
     // A file that cannot be read is reported below, if it is among those to check.
     let _ = library.project_files.assume_trusted();
     let check = |file: &PathBuf| match validate::validate(file, &library) {
@@ -199,7 +202,13 @@ pub fn validate(selected_project: Option<&Path>, files: &[PathBuf], json: bool) 
         let listed = results.iter().map(|(file, (kind, result))| {
             let error = result.as_ref().err();
             let line = error.and_then(|error| error.location.as_ref()).map(|location| location.line());
-            json!({ "file": file.to_string(), "kind": kind, "ok": error.is_none(), "line": line, "error": error.map(Error::one_line) })
+            json!({
+                "file": file.to_string(),
+                "kind": kind,
+                "ok": error.is_none(),
+                "line": line,
+                "error": error.map(Error::one_line),
+            })
         });
         output::json(&listed.collect::<Vec<_>>())?;
     } else {
@@ -211,10 +220,12 @@ pub fn validate(selected_project: Option<&Path>, files: &[PathBuf], json: bool) 
         }
         // The files that cannot be read have been reported above.
         let tasks = files.iter().filter_map(|file| task::from_file(file, &TaskFlags::default(), &library).ok());
-        let mut warnings = Vec::from_iter(warning);
-        warnings.extend(tasks.flat_map(|draft| draft.warnings()));
+        let task_warnings: Vec<_> = tasks.flat_map(|draft| draft.warnings()).collect();
         warn_of_unknown_limits(&paths, &library);
-        for warning in warnings {
+        if let Some(warning) = trust_warning {
+            output::warning(warning);
+        }
+        for warning in task_warnings {
             output::warning(warning);
         }
     }

@@ -33,7 +33,7 @@ pub struct LogFollower {
     recording: RecordingReader,
     text: PlainText,
     json: bool,
-    /// Whether the subscription is already woken by the run's output.
+    /// Whether the run's output has been added to the subscription, so that new output wakes the waiting loop.
     connected: bool,
     /// The part of the current, unfinished line that has been printed.
     printed_prefix: String,

@@ -64,6 +64,7 @@ pub fn follow(engine: &Engine, task: &Task, verbosity: Verbosity) -> Result<Task
             return Ok(has_finished(&status).then_some(status));
         }
         let followed_run = follower.as_ref().map(|follower| follower.run);
+        // `None` is less than any key, so on the first pass this includes every run.
         for run in status.runs.iter().filter(|run| Some(run.key) >= followed_run && verbosity == Verbosity::All) {
             let current = match follower.take() {
                 Some(current) if current.run == run.key => current,

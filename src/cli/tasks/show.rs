@@ -102,7 +102,7 @@ pub fn print_run(engine: &Engine, status: &TaskStatus, run: &Run) -> Result<()> 
     Ok(())
 }
 
-/// Lists the first few items that the run left behind, which are not part of its change.
+/// Lists the first few parts of the user's own agent config that were not imported into the sandbox.
 fn left_out_lines(run: &Run, run_id: &str) -> Vec<String> {
     let left_out = &run.observed.left_behind;
     let mut lines: Vec<_> = left_out.iter().take(MAX_LEFT_OUT).map(|item| text::escape_invisible(item)).collect();

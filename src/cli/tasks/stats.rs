@@ -55,9 +55,9 @@ pub fn trial(
 ) -> Result<()> {
     let engine = &context.engine;
     let flags = TaskFlags { agent, model, provider, role, command, ..TaskFlags::default() };
-    let challenges =
+    let copies_by_name =
         engine.add_trial(&context.project()?, &directory, &flags, repeat.into(), &output::confirm_if_terminal)?;
-    let mut pending: Vec<_> = challenges.iter().flat_map(|(_, tasks)| tasks).collect();
+    let mut pending: Vec<_> = copies_by_name.iter().flat_map(|(_, tasks)| tasks).collect();
     output::notice(format_args!(
         "checkrein: {} queued. The console shows them, and Ctrl-C leaves them running",
         text::count(pending.len(), "task")
@@ -70,10 +70,10 @@ pub fn trial(
         }
         Ok(pending.is_empty().then_some(()))
     })?;
-    let every_task: Vec<_> = challenges.iter().flat_map(|(_, tasks)| tasks).copied().collect();
+    let every_task: Vec<_> = copies_by_name.iter().flat_map(|(_, tasks)| tasks).copied().collect();
     let all = engine.trial_stats(&every_task)?;
     let mut per_task = Vec::new();
-    for (name, tasks) in challenges {
+    for (name, tasks) in copies_by_name {
         per_task.push((name, engine.trial_stats(&tasks)?));
     }
     if json {

@@ -1,4 +1,6 @@
 //! Arranges a run's events as a tree: each step, the commands that it started, and what they wrote and connected to.
+//!
+//! A step here is an [`Event::Step`]: the setup command, a service, the agent or a check.
 
 use std::collections::HashMap;
 
@@ -44,13 +46,13 @@ pub enum ActivityKind {
 struct ActivityTree {
     entries: Vec<ActivityEntry>,
     parents: Vec<usize>,
-    /// The commands that each living process has run.
+    /// The nodes of the commands that each process has run, until that process exits.
     by_pid: HashMap<i32, Vec<usize>>,
     /// The node of the current step.
     step: usize,
     /// The node of the current step's first process.
     first_process: Option<usize>,
-    /// The node of the last operation that was held or denied.
+    /// The node of the last command, write or connection that was held at a gate or denied.
     last_held: Option<usize>,
     has_called_model: bool,
     /// The node that the agent's start-up is folded under.
@@ -98,20 +100,20 @@ impl ActivityTree {
     /// Adds an event under the node that it belongs to. Some events add no node, and only change others.
     fn add_event(&mut self, RecordedEvent { at, event, .. }: &RecordedEvent) {
         let default_parent = self.first_process.unwrap_or(self.step);
-        let process =
+        let node_of_process =
             |pid: &i32| self.by_pid.get(pid).and_then(|nodes| nodes.last()).copied().unwrap_or(default_parent);
         let description = event.describe().trim().to_owned();
-        let held = self.last_held.unwrap_or(default_parent);
+        let held_node = self.last_held.unwrap_or(default_parent);
         let (parent, kind, description, decision) = match event {
             Event::Step { .. } => (0, ActivityKind::Step, description, None),
             Event::Command { argv, decision, pid, parent, .. } => (
-                process(if self.by_pid.contains_key(pid) { pid } else { parent }),
+                node_of_process(if self.by_pid.contains_key(pid) { pid } else { parent }),
                 ActivityKind::Command,
                 text::command_line(argv),
                 Some(decision),
             ),
             Event::File { path, action, decision, pid, .. } => {
-                (process(pid), ActivityKind::Write, format!("{action} {path}"), Some(decision))
+                (node_of_process(pid), ActivityKind::Write, format!("{action} {path}"), Some(decision))
             }
             Event::Connection { host, port, decision, .. } => {
                 (default_parent, ActivityKind::Connection, format!("{host}:{port}"), Some(decision))
@@ -125,8 +127,8 @@ impl ActivityTree {
             Event::ToolCall { name, input, .. } => {
                 (default_parent, ActivityKind::Model, transcript::summarize_call(name, input), None)
             }
-            Event::GateOpened { .. } | Event::GateAnswered { .. } => (held, ActivityKind::Gate, description, None),
-            Event::Denial { .. } => (held, ActivityKind::Denial, description, None),
+            Event::GateOpened { .. } | Event::GateAnswered { .. } => (held_node, ActivityKind::Gate, description, None),
+            Event::Denial { .. } => (held_node, ActivityKind::Denial, description, None),
             Event::ModelError { .. }
             | Event::ToolResult { failed: true, .. }
             | Event::Action { .. }
@@ -190,19 +192,20 @@ impl ActivityTree {
     /// of it was held or denied.
     fn fold_start_up(&mut self) {
         self.has_called_model = true;
-        let Some(agent) = self.first_process.filter(|agent| self.last_held.is_none() && *agent < self.entries.len())
+        let Some(agent_node) =
+            self.first_process.filter(|agent_node| self.last_held.is_none() && *agent_node < self.entries.len())
         else {
             return;
         };
-        let count = self.entries.len() - agent;
-        let at = self.entries[agent].at;
+        let count = self.entries.len() - agent_node;
+        let at = self.entries[agent_node].at;
         // The agent's process may have replaced itself with another program. Its later commands must go under the
         // agent's node, and not under that program's folded one.
-        if let Some(nodes) = self.by_pid.values_mut().find(|nodes| nodes.contains(&agent)) {
-            nodes.push(agent);
+        if let Some(nodes) = self.by_pid.values_mut().find(|nodes| nodes.contains(&agent_node)) {
+            nodes.push(agent_node);
         }
         let fold = self.add(
-            agent,
+            agent_node,
             ActivityEntry {
                 at,
                 depth: 0,
@@ -211,12 +214,12 @@ impl ActivityTree {
                 outcome: None,
             },
         );
-        for parent in &mut self.parents[agent..fold - 1] {
-            if *parent == agent {
+        for parent in &mut self.parents[agent_node..fold - 1] {
+            if *parent == agent_node {
                 *parent = fold;
             }
         }
-        self.by_pid.retain(|_, nodes| nodes.contains(&agent));
+        self.by_pid.retain(|_, nodes| nodes.contains(&agent_node));
         self.fold = Some(fold);
     }
 }

@@ -18,7 +18,7 @@ use crate::policy::risks;
 use crate::workspace::blobs::BlobStore;
 use crate::workspace::diff;
 
-/// Once a diff has this many lines, its remaining files are listed without their lines.
+/// Once a diff has this many lines, its remaining files are listed by name only.
 const MAX_LINES: usize = 300_000;
 /// Two lines are compared word by word only if together they are no longer than this.
 const MAX_WORD_DIFF_BYTES: usize = 2000;
@@ -26,7 +26,7 @@ const MAX_WORD_DIFF_BYTES: usize = 2000;
 /// The diff of one file.
 pub struct FileDiff {
     pub change: FileChange,
-    /// Notes about the file, such as a change of mode.
+    /// Remarks about the file, such as a change of mode.
     pub remarks: Vec<String>,
     /// The review flags of the file.
     pub flags: Vec<String>,
@@ -188,10 +188,14 @@ impl FileDiff {
             .into_iter()
             .map(|flag| format!("⚑ it {}", flag.reason))
             .collect();
+        let remarks = match remark {
+            Some(remark) => vec![remark],
+            None => Vec::new(),
+        };
         let mut file = Self {
             change,
             flags,
-            remarks: Vec::from_iter(remark),
+            remarks,
             lines: Vec::new(),
             hunks: Vec::new(),
             colours: OnceLock::new(),
@@ -209,7 +213,7 @@ impl FileDiff {
         // A carriage return is worth showing only if the file's line endings have changed.
         let is_crlf = |text: &[u8]| text.windows(2).any(|pair| pair == b"\r\n");
         let hides_returns = old.is_empty() || new.is_empty() || is_crlf(old) == is_crlf(new);
-        // This is how many lines the earlier hunks have added, less those that they removed.
+        // `growth` is the number of lines that the earlier hunks added, minus the number that they removed.
         let mut growth = 0;
         for hunk in diff::hunks(old, new) {
             let start = self.lines.len();
@@ -261,9 +265,10 @@ impl FileDiff {
     fn pairs(&self, Range { mut start, end }: Range<usize>) -> Vec<[Option<usize>; 2]> {
         let mut pairs = Vec::new();
         while start < end {
-            let run_of = |sign, from: usize| self.lines[from..end].iter().take_while(|line| line.sign == sign).count();
-            let removed = run_of('-', start);
-            let added = run_of('+', start + removed);
+            let count_consecutive =
+                |sign, from: usize| self.lines[from..end].iter().take_while(|line| line.sign == sign).count();
+            let removed = count_consecutive('-', start);
+            let added = count_consecutive('+', start + removed);
             for offset in 0..removed.max(added) {
                 let old = (offset < removed).then_some(start + offset);
                 let new = (offset < added).then_some(start + removed + offset);
@@ -300,19 +305,20 @@ fn changed_words(old: &str, new: &str) -> [Vec<Range<usize>>; 2] {
     let is_word_byte = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
     let words =
         [old, new].map(|text| text.as_bytes().chunk_by(|a, b| is_word_byte(a) && is_word_byte(b)).collect::<Vec<_>>());
-    let steps = similar::capture_diff_slices(Algorithm::Myers, &words[0], &words[1]);
+    let edits = similar::capture_diff_slices(Algorithm::Myers, &words[0], &words[1]);
     let mut changed = <[Vec<Range<usize>>; 2]>::default();
     let mut offsets = [0, 0];
-    for step in steps {
-        for (side, range) in [step.old_range(), step.new_range()].into_iter().enumerate() {
+    for edit in edits {
+        for (side, range) in [edit.old_range(), edit.new_range()].into_iter().enumerate() {
             let bytes = offsets[side]..offsets[side] + words[side][range].iter().map(|word| word.len()).sum::<usize>();
             offsets[side] = bytes.end;
-            if step.tag() != DiffTag::Equal && !bytes.is_empty() {
+            if edit.tag() != DiffTag::Equal && !bytes.is_empty() {
                 changed[side].push(bytes);
             }
         }
     }
     let differing: usize = changed.iter().flatten().map(Range::len).sum();
+    // When more than two thirds of the text differs, highlighting the words would not help.
     if differing * 3 > (old.trim().len() + new.trim().len()) * 2 { Default::default() } else { changed }
 }
 
@@ -371,14 +377,15 @@ fn push_hunk(rows: &mut Vec<DiffRow>, file: &FileDiff, lines: Range<usize>, text
     let segments = |line: usize| {
         wrap::breaks(&file.lines[line].text, text_width).into_iter().map(move |bytes| LineSegment { line, bytes })
     };
+    let segments_or_none = |line: Option<usize>| line.map_or_else(Vec::new, |line| segments(line).collect());
     rows.push(DiffRow::Heading);
     if !is_split {
         rows.extend(lines.flat_map(segments).map(DiffRow::Unified));
         return;
     }
     for [old_line, new_line] in file.pairs(lines) {
-        let mut old = old_line.map(segments).into_iter().flatten();
-        let mut new = new_line.map(segments).into_iter().flatten();
+        let mut old = segments_or_none(old_line).into_iter();
+        let mut new = segments_or_none(new_line).into_iter();
         loop {
             match [old.next(), new.next()] {
                 [None, None] => break,

@@ -29,7 +29,8 @@ const MAX_OUTPUT_LINES: usize = 300;
 pub const MAX_HISTORY: usize = 1000;
 
 /// A value that changes whenever the requested data may have changed. It makes a request differ from the previous one,
-/// so that the data is read again. The two numbers are only compared.
+/// so that the data is read again. Each kind of request chooses its own two numbers, and they are only tested for
+/// equality.
 pub type RefreshKey = (i64, u64);
 
 /// A request for data that the screen needs.
@@ -58,6 +59,7 @@ pub enum DataRequest {
     Features(RunKey, RefreshKey),
     Claims(RefreshKey),
     Roles(PathBuf, RefreshKey),
+    /// The finished runs that match a search.
     History(String, RefreshKey),
     Comparison([RunKey; 2]),
     Stats(RefreshKey),
@@ -96,6 +98,7 @@ pub struct Readers {
 #[derive(Default)]
 struct ReaderCache {
     recording: Option<(RunKey, RecordingPlayer)>,
+    /// The run whose events were last read, with those events.
     events: (RunKey, Vec<RecordedEvent>),
     files: Vec<Arc<diff::FileDiff>>,
 }

@@ -26,7 +26,7 @@ pub struct RolesData {
     pub project: PathBuf,
     /// Each role by name, or the error from reading it.
     pub all: Vec<(String, Result<RoleWithAnswers>)>,
-    /// How often each rule has decided in the project's recent runs.
+    /// How often each rule has decided a request in the project's recent runs.
     pub rule_counts: HashMap<String, u32>,
 }
 
@@ -86,9 +86,13 @@ pub fn form_options(engine: &Engine, project: PathBuf) -> FormOptions {
             name != agent::BUILTIN_AGENT || resolver.default_endpoint(&installed, &submitter).is_ok()
         })
     });
+    // The default agent comes first and the built-in agent last, because `false` sorts before `true`.
     agents.sort_by_key(|name| (Some(name) != default_agent.as_ref(), name == agent::BUILTIN_AGENT));
     roles.sort_by_key(|name| name != defaults.as_ref().map_or(role::DEFAULT, |spec| &spec.role));
-    let inherited: Vec<_> = defaults.into_iter().flat_map(|spec| spec.checks).map(|check| check.run).collect();
+    let inherited: Vec<_> = match defaults {
+        Some(spec) => spec.checks.into_iter().map(|check| check.run).collect(),
+        None => Vec::new(),
+    };
     let tests: Vec<_> = toolchains::detect(&project)
         .into_iter()
         .filter(|toolchain| toolchain.tool != "pip" || project.join(".venv").exists())

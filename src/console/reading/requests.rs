@@ -33,7 +33,7 @@ impl ConsoleState {
 
     fn view_requests(&self) -> Vec<DataRequest> {
         let runs = self.board.tasks.iter().flat_map(|status| &status.runs);
-        // The overviews are read again whenever a run ends or its change is decided.
+        // The views other than Tasks and Grid are read again whenever a run ends or its change is decided.
         let last_outcome =
             runs.flat_map(|run| [run.ended_at(), run.decided_at()]).flatten().max().map_or(0, |at| at.as_millisecond());
         match (self.view, &self.history.marked[..]) {
@@ -147,7 +147,8 @@ impl ConsoleState {
                 let came_from = std::mem::take(&mut self.mode);
                 self.mode = ConsoleMode::Trust(Box::new(TrustDialog { task, diff, top: 0, came_from }));
             }
-            // The user has moved on to something else, which a dialog must not interrupt.
+            // The user has moved on to something else, which a dialog must not interrupt. The task is added with the
+            // files as they were last trusted.
             ConsoleMessage::AskTrust(task) => {
                 return vec![Effect::Command(Box::new(EngineCommand::Start { task, trusts_edits: false }))];
             }
@@ -249,7 +250,7 @@ impl ConsoleState {
         }
     }
 
-    /// Scrolls the terminal to the search match with this index, counting from the end.
+    /// Scrolls the terminal to the search match with this index. Index 0 is the match nearest to the end of the output.
     pub fn show_match(&mut self, index: usize) {
         let Some(frame) = self.frame() else { return };
         let index = index.min(frame.matches.len().saturating_sub(1));
@@ -272,7 +273,8 @@ impl ConsoleState {
     /// Replaces the board. The effects ring the bell for anything new that needs the user, and quit if the one task
     /// that the console was opened for has ended.
     fn receive_board(&mut self, board: TaskBoard) -> Vec<Effect> {
-        let newest = board.tasks.iter().flat_map(|status| &status.gates).map(|gate| gate.id).max().unwrap_or_default();
+        let newest_gate =
+            board.tasks.iter().flat_map(|status| &status.gates).map(|gate| gate.id).max().unwrap_or_default();
         let was_waiting =
             |task: TaskKey| self.board.tasks.iter().any(|status| status.task.key == task && status.needs_user);
         let is_typed_into =
@@ -285,7 +287,7 @@ impl ConsoleState {
             .alarms
             .iter()
             .any(|alarm| !self.board.alarms.iter().any(|earlier| earlier.identity == alarm.identity));
-        let ring = newest > self.newest_gate || has_new_wait || has_new_alarm;
+        let ring = newest_gate > self.newest_gate || has_new_wait || has_new_alarm;
         let count = board.attention_count();
         let mut effects = Vec::new();
         if ring || count != self.board.attention_count() || self.board.capacity.is_none() {
@@ -293,7 +295,7 @@ impl ConsoleState {
         }
         let shown = self.run().map(|run| run.key);
         self.board = board;
-        self.newest_gate = self.newest_gate.max(newest);
+        self.newest_gate = self.newest_gate.max(newest_gate);
         self.selected = self.selected.or(self.board.tasks.first().map(|status| status.task.key));
         self.attach();
         if shown.is_some() && shown != self.run().map(|run| run.key) {

@@ -59,16 +59,17 @@ pub fn colours(file: &FileDiff) -> SyntaxHighlights {
             .clone()
             .filter(|index| file.lines[*index].sign != other_side && file.lines[*index].text.len() < MAX_LINE_BYTES);
         for index in side_lines.take_while(|_| began.elapsed() < TIMEOUT) {
-            let steps = parser.parse_line(&file.lines[index].text, &SYNTAXES).unwrap_or_default();
-            let tokens = ScopeRangeIterator::new(&steps, &file.lines[index].text).filter_map(|(bytes, step)| {
-                stack.apply(step).ok()?;
-                let (_, token) = stack
-                    .as_slice()
-                    .iter()
-                    .rev()
-                    .find_map(|scope| kinds.iter().find(|(prefix, _)| prefix.is_prefix_of(*scope)))?;
-                Some((bytes, (*token)?))
-            });
+            let scope_changes = parser.parse_line(&file.lines[index].text, &SYNTAXES).unwrap_or_default();
+            let tokens =
+                ScopeRangeIterator::new(&scope_changes, &file.lines[index].text).filter_map(|(bytes, scope_change)| {
+                    stack.apply(scope_change).ok()?;
+                    let (_, token) = stack
+                        .as_slice()
+                        .iter()
+                        .rev()
+                        .find_map(|scope| kinds.iter().find(|(prefix, _)| prefix.is_prefix_of(*scope)))?;
+                    Some((bytes, (*token)?))
+                });
             colours[index] = tokens.collect();
         }
     }

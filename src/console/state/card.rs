@@ -22,6 +22,14 @@ pub struct GateCard {
     pub was_read_to_end: bool,
 }
 
+/// A gate's request as wrapped lines. They are wrapped again only when the gate or the width changes.
+#[derive(Default)]
+pub struct WrappedRequest {
+    pub gate: GateId,
+    pub width: usize,
+    pub lines: Vec<String>,
+}
+
 impl GateCard {
     pub fn new(gate: GateId, now: Instant) -> Self {
         Self { gate, shown_at: now, scroll: 0, was_read_to_end: false }
@@ -65,14 +73,14 @@ pub fn lines(request: &GateRequest, width: usize) -> Vec<String> {
     lines
 }
 
-/// Replaces each long run of one character with a count, so that padding cannot push the rest of a command out of
-/// sight.
+/// Replaces each long repetition of one character with a count, so that padding cannot push the rest of a command out
+/// of sight.
 fn without_padding(command: &str) -> String {
     const MAX_REPEATS: usize = 24;
     let characters: Vec<char> = command.chars().collect();
-    let shown = characters.chunk_by(|a, b| a == b).map(|run| match run {
-        [first, ..] if run.len() > MAX_REPEATS => format!("«{} × '{first}'»", run.len()),
-        _ => run.iter().collect(),
+    let shown = characters.chunk_by(|a, b| a == b).map(|repeated| match repeated {
+        [first, ..] if repeated.len() > MAX_REPEATS => format!("«{} × '{first}'»", repeated.len()),
+        _ => repeated.iter().collect(),
     });
     shown.collect()
 }

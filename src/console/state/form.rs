@@ -21,8 +21,7 @@ pub struct NewTaskForm {
     /// The text of each field, in the order of [`FormField::ALL`]. A field uses either its text or its entry in
     /// `choices`.
     texts: [Input; 7],
-    /// How many steps each field's choice has been moved. The choice wraps around, so this can exceed the number of
-    /// options.
+    /// The index of each field's choice. It is not kept in range, so it is taken modulo the number of options.
     choices: [usize; 7],
     /// The agents, roles and check that the form offers, once they have been read.
     pub offered: Option<FormOptions>,
@@ -151,7 +150,10 @@ impl NewTaskForm {
             role: if is_changed(FormField::Role) { chosen(FormField::Role) } else { None },
             apply: is_changed(FormField::Apply)
                 .then(|| APPLY_MODES[self.choices[FormField::Apply as usize] % APPLY_MODES.len()]),
-            checks: text(FormField::Check).into_iter().collect(),
+            checks: match text(FormField::Check) {
+                Some(check) => vec![check],
+                None => Vec::new(),
+            },
             ..TaskFlags::default()
         };
         TaskInput { project: self.project.clone(), flags, extra_keys: text(FormField::More).unwrap_or_default() }

@@ -33,7 +33,7 @@ use crate::engine::{self, GroupedStats, HistoryEntry, LessonStatus, Target, Task
 use crate::error::Result;
 use crate::policy::queue::admission::AdmissionState;
 use crate::terminal::screen::ScreenFrame;
-use card::GateCard;
+use card::{GateCard, WrappedRequest};
 use modes::ConsoleMode;
 use replay::ReplayState;
 use review::DiffReview;
@@ -50,7 +50,8 @@ pub struct ConsoleState {
     /// The selected run, or `None` for the task's latest run.
     pub picked_run: Option<RunKey>,
     pub tab: Tab,
-    /// Whether the selected task is open. It then also covers the list, and the arrow keys move within its tab.
+    /// Whether the user has opened the selected task, as with Enter. Its pane then covers the list, and the arrow keys
+    /// move within its tab. This is unrelated to `checkrein open`.
     pub is_open: bool,
     /// Whether the selected task's terminal fills the whole screen.
     pub is_full_screen: bool,
@@ -73,8 +74,8 @@ pub struct ConsoleState {
     pub reviews: HashMap<RunKey, DiffReview>,
     pub history: HistoryState,
     pub gate_card: Option<GateCard>,
-    /// The wrapped text of the gate on screen, after the gate id and the width that it was wrapped for.
-    pub gate_lines: ((GateId, usize), Vec<String>),
+    /// The request of the gate on screen, wrapped for its card.
+    pub gate_lines: WrappedRequest,
     /// The last key and when it was pressed, if it was a key that answers a gate.
     pub last_answer_key: Option<(KeyCode, Instant)>,
     /// A message in the footer, which the next key clears.
@@ -85,6 +86,7 @@ pub struct ConsoleState {
     pub drawn: view::DrawnFrame,
     pub area: Rect,
     pub now: Timestamp,
+    /// The time of the last frame by the monotonic clock. `now` is the same moment by the wall clock.
     instant: Option<Instant>,
     /// How many times the once-a-second timer has fired.
     pub ticks: u64,
@@ -92,8 +94,8 @@ pub struct ConsoleState {
     pub is_demo: bool,
     /// Whether the console was opened for one task's terminal. Leaving that terminal then quits the console.
     pub is_single_task: bool,
-    /// Whether `checkrein open` opened that terminal. Ctrl-] then leads to the console instead, where the change can be
-    /// applied.
+    /// Whether that terminal belongs to an agent that `checkrein open` has just started. Ctrl-] then shows the rest of
+    /// the console instead of quitting, so that the user can apply the change.
     pub is_session: bool,
     /// The project in which the console was opened.
     pub project: PathBuf,
@@ -101,9 +103,9 @@ pub struct ConsoleState {
     pub short_names: Vec<(&'static str, String)>,
     /// The highest gate id seen so far. A higher one rings the bell.
     pub newest_gate: GateId,
-    /// Whether the keys are to go to the selected task as soon as it runs.
+    /// Whether the console will start sending the keys to the selected task as soon as its run is live.
     pub is_attaching: bool,
-    /// Whether the last key completed the kill switch's word.
+    /// Whether the last key completed the word "kill" in the kill switch's dialog.
     pub has_just_killed: bool,
 }
 
@@ -111,16 +113,19 @@ pub struct ConsoleState {
 #[derive(Default)]
 pub struct DataCache {
     pub frames: HashMap<RunKey, ScreenFrame>,
+    /// The rows of the Activity tab, with the run that they belong to.
     pub activity: (RunKey, Vec<activity::ActivityEntry>),
     pub diff_layout: Option<DiffLayout>,
     /// While a diff is being read, the number of files that are done and the total.
     pub progress: Option<(usize, usize)>,
+    /// The last lines of each check's output.
     pub outputs: HashMap<Digest, Vec<String>>,
     pub claims_data: Option<overview::ClaimsData>,
     pub roles: Option<overview::RolesData>,
     pub comparison: Option<Box<[overview::ComparedRun; 2]>>,
     pub stats: Option<Box<GroupedStats>>,
     pub lessons: Vec<LessonStatus>,
+    /// The features of a long task, with the run that they were read for.
     pub features: (RunKey, Vec<engine::FeatureStatus>),
 }
 
@@ -183,7 +188,7 @@ pub enum Effect {
     Command(Box<EngineCommand>),
     /// Sends input to a run's terminal.
     Type(RunKey, Vec<u8>),
-    /// Freezes every run, or lets them continue.
+    /// Freezes every run, or lets them continue if the value is false.
     Freeze(bool),
     KillAll,
     /// Puts the number of things that need the user in the window title, and rings the bell if `ring` is set.
@@ -215,8 +220,10 @@ impl Tab {
 
 impl ConsoleState {
     pub fn new(start_screen: &StartScreen, ui_config: UiConfig, home: Option<String>) -> Self {
-        let mut state =
-            Self { ui_config, short_names: home.map(|home| ("~", home)).into_iter().collect(), ..Self::default() };
+        let mut state = Self { ui_config, ..Self::default() };
+        if let Some(home) = home {
+            state.short_names.push(("~", home));
+        }
         match start_screen {
             StartScreen::Tasks(project) => state.project = project.clone(),
             StartScreen::Demo { has_tour, directory } => {
@@ -468,8 +475,10 @@ impl ConsoleState {
         self.instant = Some(instant);
         self.now = now;
         let width = self.panes().text_width();
-        if let Some(gate) = self.gate().filter(|gate| self.gate_lines.0 != (gate.id, width)) {
-            self.gate_lines = ((gate.id, width), card::lines(&gate.request, width));
+        if let Some(gate) = self.gate()
+            && (self.gate_lines.gate != gate.id || self.gate_lines.width != width)
+        {
+            self.gate_lines = WrappedRequest { gate: gate.id, width, lines: card::lines(&gate.request, width) };
         }
         let on_screen = match self.gate() {
             Some(gate) if matches!(self.mode, ConsoleMode::Browsing) && view::has_room_for_card(self) => Some(gate.id),
@@ -485,6 +494,7 @@ impl ConsoleState {
     }
 }
 
+/// Returns whether the task's latest run has a live terminal, because its agent is starting or running.
 fn is_working(status: &TaskStatus) -> bool {
     status.runs.last().is_some_and(|run| matches!(run.phase(), Phase::Admitted | Phase::Working))
 }

@@ -20,7 +20,7 @@ pub enum ConsoleMode {
     #[default]
     Browsing,
     /// The keys go to a run's terminal. This lasts until Ctrl-], even if the run ends, so that typed text can never
-    /// answer a gate.
+    /// answer a gate. Until the awaited run is live, the run's key is the default one, which matches no run.
     Typing(RunKey),
     Confirm(Box<ConfirmDialog>),
     Prompt(Box<PromptDialog>),
@@ -30,7 +30,7 @@ pub enum ConsoleMode {
     /// The user is asked whether this action on the host took effect.
     Resolve(Box<ActionRequest>),
     Trust(Box<TrustDialog>),
-    /// Every run is frozen, and the user types the word that kills them.
+    /// Every run is frozen. The user types "kill" into this field to end them all.
     KillSwitch(Input),
     /// The help is open, and scrolled down by this many lines.
     Help(usize),

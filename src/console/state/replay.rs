@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::terminal::player::ReplayTiming;
 
-/// A replay shortens any longer silence to this many milliseconds.
+/// A replay shortens any longer gap in the output to this many milliseconds.
 const MAX_PAUSE_MILLIS: u32 = 2000;
 
 #[derive(Default)]

@@ -13,8 +13,13 @@ const MAX_QUOTE_BYTES: usize = 2000;
 #[derive(Default)]
 pub struct DiffReview {
     marks: BTreeSet<(RelPath, usize)>,
-    /// Each comment, with the text that its hunk had when the comment was made.
-    comments: BTreeMap<(RelPath, usize), (String, String)>,
+    comments: BTreeMap<(RelPath, usize), HunkComment>,
+}
+
+struct HunkComment {
+    text: String,
+    /// The text that the hunk had when the comment was made.
+    quote: String,
 }
 
 /// Returns the key of each hunk of a file. A file with no hunks counts as one.
@@ -68,23 +73,29 @@ impl DiffReview {
     }
 
     pub fn comment(&self, file: &FileDiff, hunk: usize) -> Option<&str> {
-        self.comments.get(&(file.change.path.clone(), hunk)).map(|(comment, _)| comment.as_str())
+        self.comments.get(&(file.change.path.clone(), hunk)).map(|comment| comment.text.as_str())
     }
 
     /// Sets the comment on a hunk, or with `None` removes it.
     pub fn set_comment(&mut self, file: &FileDiff, hunk: usize, comment: Option<String>) {
         let key = (file.change.path.clone(), hunk);
         match comment {
-            Some(comment) => self.comments.insert(key, (comment, text::abridge(&file.quote(hunk), MAX_QUOTE_BYTES))),
+            Some(text) => {
+                let quote = text::abridge(&file.quote(hunk), MAX_QUOTE_BYTES);
+                self.comments.insert(key, HunkComment { text, quote })
+            }
             None => self.comments.remove(&key),
         };
     }
 
     /// Returns the message for a retry: the `general` text, and then each comment below a quote of its hunk.
     pub fn message(&self, general: Option<String>) -> Option<String> {
-        let mut paragraphs = Vec::from_iter(general);
-        for ((path, _), (comment, quote)) in &self.comments {
-            paragraphs.push(format!("On this part of your change to {path}:\n```diff\n{quote}\n```\n{comment}"));
+        let mut paragraphs = Vec::new();
+        if let Some(general) = general {
+            paragraphs.push(general);
+        }
+        for ((path, _), HunkComment { text, quote }) in &self.comments {
+            paragraphs.push(format!("On this part of your change to {path}:\n```diff\n{quote}\n```\n{text}"));
         }
         if paragraphs.is_empty() { None } else { Some(paragraphs.join("\n\n")) }
     }

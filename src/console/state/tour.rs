@@ -14,8 +14,8 @@ struct TourStep {
     tab: Option<Tab>,
     text: &'static str,
     action: ConsoleAction,
-    /// Tests whether the step is done, from its task. Without a test, the step is done once the user has seen it and
-    /// left.
+    /// Tests the step's task to tell whether the step is done. Without a test, the step is done once the user has
+    /// reached its screen and left it again.
     is_done: Option<fn(&TaskStatus) -> bool>,
 }
 
@@ -145,10 +145,10 @@ impl Tour {
         let step = &STEPS[self.step];
         let keymap = &state.ui_config.keymap;
         let press = |key: String| Some(format!("press {key}"));
-        let is_early = step.status(state).is_some_and(|status| status.task.state.is_active()) && step.tab.is_some();
+        let awaits_task = step.status(state).is_some_and(|status| status.task.state.is_active()) && step.tab.is_some();
         let (text, key) = match (&state.mode, step.directions(state)) {
-            (ConsoleMode::Confirm(question), _) => {
-                ("Anything that is hard to undo asks first.".into(), press(question.key.into()))
+            (ConsoleMode::Confirm(dialog), _) => {
+                ("Anything that is hard to undo asks first.".into(), press(dialog.key.into()))
             }
             (ConsoleMode::KillSwitch(_), _) => {
                 ("Every run froze at once. To end them,".into(), Some("type kill".into()))
@@ -156,7 +156,7 @@ impl Tour {
             (ConsoleMode::Typing(_), _) => ("Your keys go to the agent. To come back,".into(), press("Ctrl-]".into())),
             (ConsoleMode::Browsing, _) if state.board.capacity.is_none() => (String::new(), None),
             (ConsoleMode::Browsing, Some((action, text))) => (text, press(keymap.name(action))),
-            (ConsoleMode::Browsing, None) if is_early || step.action.block_reason(state).is_some() => {
+            (ConsoleMode::Browsing, None) if awaits_task || step.action.block_reason(state).is_some() => {
                 ("Each agent has a sandbox and a terminal of its own. Watch…".into(), None)
             }
             (ConsoleMode::Browsing, None) => {

@@ -14,14 +14,14 @@ use crate::console::view::{self, layout};
 /// The fastest replay has its speed doubled this many times.
 const MAX_SPEED_DOUBLINGS: u32 = 6;
 
-/// A replay that is opened from an event starts this many milliseconds after it. Output that came before a command can
-/// be read from the terminal slightly later.
+/// A replay that is opened from an event starts this many milliseconds after it, because output that was written just
+/// before the event may have been recorded just after it.
 const OUTPUT_LAG_MILLIS: u32 = 20;
 
 /// Handles an action that is available. Those that do more than navigate are passed on to `task_actions`.
 pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<Effect> {
     let height =
-        if view::hidden_card_lines(state) > 0 { view::card_command_height(state) } else { view::page_height(state) };
+        if view::hidden_card_lines(state) > 0 { view::card_request_height(state) } else { view::page_height(state) };
     let page = height.saturating_sub(1).max(1) as isize;
     match action {
         ConsoleAction::Show(view) => show(state, view),
@@ -201,16 +201,16 @@ fn open(state: &mut ConsoleState) -> Option<()> {
     Some(())
 }
 
-/// Goes back one step. It clears marks or a filter, closes a replay or a task, or returns to the Tasks view.
+/// Does what Esc does: clears History's marks or a filter, closes a replay or a task, or returns to the Tasks view.
 fn back(state: &mut ConsoleState) -> Option<Effect> {
     match state.view {
         _ if state.is_single_task && state.is_full_screen => return Some(Effect::Quit),
         View::History if !state.history.marked.is_empty() => state.history.marked.clear(),
         _ if state.filter().is_some_and(|text| !text.is_empty()) => set_filter(state, String::new()),
         View::Tasks if state.tab == Tab::Terminal && state.replay.position.is_some() => {
-            if let Some(entry) = std::mem::take(&mut state.replay).activity_row {
+            if let Some(row) = std::mem::take(&mut state.replay).activity_row {
                 state.show_tab(Tab::Activity);
-                state.cursor = entry;
+                state.cursor = row;
             }
         }
         View::Tasks if state.is_open && state.came_from == View::Tasks => {
@@ -314,9 +314,11 @@ pub fn step(state: &mut ConsoleState, by: isize) -> Option<()> {
 /// the tab behind it.
 pub fn scroll(state: &mut ConsoleState, down: isize) {
     let hidden = view::hidden_card_lines(state);
-    let step = view::card_command_height(state) as isize;
+    let card_height = view::card_request_height(state) as isize;
     match (&mut state.gate_card, state.view, state.tab) {
-        (Some(card), ..) if hidden > 0 => card.scroll = card.scroll.saturating_add_signed(down.clamp(-step, step)),
+        (Some(card), ..) if hidden > 0 => {
+            card.scroll = card.scroll.saturating_add_signed(down.clamp(-card_height, card_height))
+        }
         (_, View::Tasks, Tab::Terminal) => state.scroll = state.scroll.saturating_add_signed(-down),
         (_, View::Tasks, Tab::Activity) => state.cursor = state.cursor.saturating_add_signed(down),
         (_, View::History, _) if state.history.marked.len() < 2 => {

@@ -18,11 +18,11 @@ const KILL_WORD: &str = "kill";
 pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleAction>) -> Option<Effect> {
     let control = key.modifiers.contains(KeyModifiers::CONTROL);
     let event = Event::Key(key);
-    let cancels = key.code == KeyCode::Esc || (control && key.code == KeyCode::Char('c'));
-    let enters = key.code == KeyCode::Enter;
+    let is_cancel = key.code == KeyCode::Esc || (control && key.code == KeyCode::Char('c'));
+    let is_enter = key.code == KeyCode::Enter;
     // The mode is taken out of the state, so an arm that returns early closes the dialog.
     state.mode = match std::mem::take(&mut state.mode) {
-        ConsoleMode::KillSwitch(_) if cancels => return Some(Effect::Freeze(false)),
+        ConsoleMode::KillSwitch(_) if is_cancel => return Some(Effect::Freeze(false)),
         ConsoleMode::KillSwitch(mut word) => {
             // Ignore a leading K. The key that opened this dialog may have been held down, or pressed again in a hurry.
             if !(word.value().is_empty() && key.code == KeyCode::Char('K')) {
@@ -34,40 +34,40 @@ pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleActi
             }
             ConsoleMode::KillSwitch(word)
         }
-        ConsoleMode::Filter(_) if cancels => {
+        ConsoleMode::Filter(_) if is_cancel => {
             browse::set_filter(state, String::new());
             ConsoleMode::Browsing
         }
-        _ if cancels => ConsoleMode::Browsing,
+        _ if is_cancel => ConsoleMode::Browsing,
         ConsoleMode::Confirm(_) | ConsoleMode::Resolve(_) | ConsoleMode::Trust(_) | ConsoleMode::Help(_)
             if action == Some(ConsoleAction::KillSwitch) =>
         {
             return handle_action(state, ConsoleAction::KillSwitch);
         }
-        ConsoleMode::Confirm(question) if key.code == KeyCode::Char(question.key) && !control => {
-            if let EngineCommand::Leave = question.command {
+        ConsoleMode::Confirm(dialog) if key.code == KeyCode::Char(dialog.key) && !control => {
+            if let EngineCommand::Leave = dialog.command {
                 return Some(Effect::Quit);
             }
-            if let EngineCommand::Apply { target, .. } = &question.command {
+            if let EngineCommand::Apply { target, .. } = &dialog.command {
                 clear_marks(state, target);
             }
-            return send_command(question.command);
+            return send_command(dialog.command);
         }
         // These keys are capitals, so that text typed ahead for an agent is unlikely to answer.
-        ConsoleMode::Trust(question) if matches!(key.code, KeyCode::Char('T' | 'L')) => {
-            state.mode = question.came_from;
+        ConsoleMode::Trust(dialog) if matches!(key.code, KeyCode::Char('T' | 'L')) => {
+            state.mode = dialog.came_from;
             return send_command(EngineCommand::Start {
-                task: question.task,
+                task: dialog.task,
                 trusts_edits: key.code == KeyCode::Char('T'),
             });
         }
-        ConsoleMode::Trust(mut question) => {
-            question.top = match action {
-                Some(ConsoleAction::Down) => (question.top + 1).min(question.diff.len().saturating_sub(1)),
-                Some(ConsoleAction::Up) => question.top.saturating_sub(1),
-                _ => question.top,
+        ConsoleMode::Trust(mut dialog) => {
+            dialog.top = match action {
+                Some(ConsoleAction::Down) => (dialog.top + 1).min(dialog.diff.len().saturating_sub(1)),
+                Some(ConsoleAction::Up) => dialog.top.saturating_sub(1),
+                _ => dialog.top,
             };
-            ConsoleMode::Trust(question)
+            ConsoleMode::Trust(dialog)
         }
         ConsoleMode::Resolve(request) if matches!(key.code, KeyCode::Char('H' | 'D')) => {
             return send_command(EngineCommand::Resolve(request.id, key.code == KeyCode::Char('H')));
@@ -83,7 +83,7 @@ pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleActi
             Some(ConsoleAction::Palette) => return handle_action(state, ConsoleAction::Palette),
             _ => ConsoleMode::Browsing,
         },
-        ConsoleMode::Prompt(prompt) if enters && can_submit(&prompt) => return submit(state, *prompt),
+        ConsoleMode::Prompt(prompt) if is_enter && can_submit(&prompt) => return submit(state, *prompt),
         ConsoleMode::Prompt(mut prompt) => {
             prompt.text.handle_event(&event);
             if key.code == KeyCode::Tab {
@@ -91,7 +91,7 @@ pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleActi
             }
             ConsoleMode::Prompt(prompt)
         }
-        ConsoleMode::Filter(_) if enters => ConsoleMode::Browsing,
+        ConsoleMode::Filter(_) if is_enter => ConsoleMode::Browsing,
         ConsoleMode::Filter(mut text) => {
             match key.code {
                 KeyCode::Up | KeyCode::Down if state.is_open && state.key_context() == KeyContext::Terminal => state
@@ -107,7 +107,7 @@ pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleActi
             }
             ConsoleMode::Filter(text)
         }
-        ConsoleMode::Pick(picker) if enters => return pick(state, &picker, picker.cursor),
+        ConsoleMode::Pick(picker) if is_enter => return pick(state, &picker, picker.cursor),
         ConsoleMode::Pick(mut picker) => {
             picker.cursor = match key.code {
                 KeyCode::Down | KeyCode::Tab => (picker.cursor + 1).min(picker.matching().len().saturating_sub(1)),
@@ -119,8 +119,8 @@ pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleActi
         }
         ConsoleMode::Form(mut form) if !form.is_sent => {
             form.press(key, |path| state.full_path(path));
-            form.error = if enters { form.validation_error() } else { None };
-            form.is_sent = enters && form.offered.is_some() && form.error.is_none();
+            form.error = if is_enter { form.validation_error() } else { None };
+            form.is_sent = is_enter && form.offered.is_some() && form.error.is_none();
             if form.is_sent {
                 let input = form.to_task_input();
                 state.mode = ConsoleMode::Form(form);
@@ -159,7 +159,8 @@ fn clear_marks(state: &mut ConsoleState, target: &Target) {
     }
 }
 
-/// Acts on a finished prompt. `choice` is an index into the choices that `task_actions` gave it.
+/// Acts on a finished prompt. `choice` is an index into the prompt's `choices`, so the numbers here must match the
+/// order in which `task_actions` lists them.
 fn submit(state: &mut ConsoleState, PromptDialog { text, choice, purpose, .. }: PromptDialog) -> Option<Effect> {
     let input = Some(text.value().trim().to_owned()).filter(|input| !input.is_empty());
     match purpose {

@@ -32,7 +32,10 @@ pub fn input(state: &mut ConsoleState, event: Event, now: Instant) -> Vec<Effect
         Event::Mouse(event) => mouse::handle(state, event),
         _ => None,
     };
-    effect.into_iter().collect()
+    match effect {
+        Some(effect) => vec![effect],
+        None => Vec::new(),
+    }
 }
 
 /// Inserts pasted text into the focused text field, or sends it to the run's terminal.
@@ -71,7 +74,7 @@ fn send_to_run(state: &mut ConsoleState, encode: impl FnOnce(InputModes) -> Vec<
 }
 
 fn press(state: &mut ConsoleState, key: KeyEvent, now: Instant) -> Option<Effect> {
-    // A user who has just typed the kill switch's word may well press Enter too. That key is ignored.
+    // A user who has just typed "kill" in the kill switch's dialog may well press Enter too. That key is ignored.
     let follows_kill = std::mem::take(&mut state.has_just_killed);
     let is_enter_after_kill = follows_kill && key.code == KeyCode::Enter;
     state.drag = None;
@@ -115,8 +118,8 @@ fn press(state: &mut ConsoleState, key: KeyEvent, now: Instant) -> Option<Effect
 /// Handles an action from a key, the palette or a click. It never answers a gate, which only the gate's own keys do.
 fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<Effect> {
     match action.block_reason(state) {
-        // Only reading the project can tell whether an applied change has vanished. So applying again is allowed,
-        // although it is not offered.
+        // Apply is not offered for a change that is already applied, but its key still works. The change may have
+        // vanished from the real tree since, and the console cannot tell without reading it.
         Some(_) if action == ConsoleAction::Apply && state.run().is_some_and(Run::is_all_in_working_tree) => {
             task_actions::ask_to_apply_again(state)
         }

@@ -11,8 +11,8 @@ use crate::terminal::keys;
 
 const LINES_PER_WHEEL_STEP: isize = 3;
 
-/// Handles one mouse event. While the user types into a run, an event over its terminal goes to the program there if
-/// that has asked for the mouse.
+/// Handles one mouse event. While the user types into a run, an event over its terminal goes to the program in that
+/// terminal, if the program has turned on mouse reporting.
 pub fn handle(state: &mut ConsoleState, event: MouseEvent) -> Option<Effect> {
     let at = Position::new(event.column, event.row);
     if let ConsoleMode::Typing(_) = state.mode {

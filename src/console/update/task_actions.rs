@@ -159,14 +159,14 @@ fn marked_part(state: &ConsoleState) -> ChangeSelection {
 /// Returns the prompt for a branch's name. It suggests the task's last branch, or else the task's name.
 fn branch_prompt(state: &ConsoleState) -> Option<ConsoleMode> {
     let target = target(state)?;
-    let part = marked_part(state);
+    let selection = marked_part(state);
     let force_reason = why_force_is_needed(&target.task, target.run.as_ref()?);
     let last_branch = state.selected_task()?.runs.iter().rev().find_map(|run| run.branch());
     let name = last_branch.map_or(&target.task.id, |branch| &branch.name).clone();
-    let change = if part.is_whole() {
+    let change = if selection.is_whole() {
         target.name()
     } else {
-        format!("the {} of {}", text::count(part.hunks.len(), "marked hunk"), target.name())
+        format!("the {} of {}", text::count(selection.hunks.len(), "marked hunk"), target.name())
     };
     let warning = match &force_reason {
         Some(reason) => {
@@ -177,7 +177,7 @@ fn branch_prompt(state: &ConsoleState) -> Option<ConsoleMode> {
     let about = format!("{warning}This commits {change} alone. Your working tree stays as it is. The branch:");
     let force = force_reason.is_some();
     let title = if force { "Branch by force" } else { "Branch" };
-    let options = BranchOptions { selection: part, force, ..BranchOptions::default() };
+    let options = BranchOptions { selection, force, ..BranchOptions::default() };
     Some(ConsoleMode::prompt(
         title,
         about,

@@ -26,18 +26,17 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect) {
             ActivityKind::Fold => (if state.is_unfolded { "▾" } else { "▸" }, theme.faint),
             ActivityKind::Other => ("·", Style::new()),
         };
-        let outcome = entry
-            .outcome
-            .as_ref()
-            .map(|(tone, text)| (format!("{} {text}", tone.symbol()).trim_end().to_owned(), theme.tone(*tone)))
-            .unwrap_or_default();
+        let (outcome, outcome_style) = match &entry.outcome {
+            Some((tone, text)) => (format!("{} {text}", tone.symbol()).trim_end().to_owned(), theme.tone(*tone)),
+            None => (String::new(), Style::new()),
+        };
         let clock = text::elapsed(run.started_at, entry.at);
         let clock_width = if area.width < 60 { 0 } else { 7 };
-        let outcome_width = outcome.0.width() + 1;
+        let outcome_width = outcome.width() + 1;
         let cells = [
             (format!("{clock:>5}"), theme.faint),
             (format!("{}{symbol} {}", "  ".repeat(entry.depth), entry.text), style),
-            outcome,
+            (outcome, outcome_style),
         ];
         let is_selected = state.is_open && index == state.cursor;
         let text_width = usize::from(area.width + 1).saturating_sub(clock_width + outcome_width);

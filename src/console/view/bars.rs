@@ -153,7 +153,7 @@ fn draw_notice(canvas: &mut Canvas<'_, '_>, area: Rect, tone: SummaryTone, notic
 fn footer_keys(state: &ConsoleState, width: usize) -> Vec<(ConsoleAction, String, &'static str)> {
     use ConsoleAction::*;
     let is_working = state.run().is_some_and(|run| run.phase() == Phase::Working);
-    let candidates: &[ConsoleAction] = match (state.view, state.tab) {
+    let relevant: &[ConsoleAction] = match (state.view, state.tab) {
         (View::Tasks, Tab::Terminal) if state.replay.position.is_some() => {
             &[Back, Play, Rewind, Forward, Faster, Slower]
         }
@@ -188,7 +188,7 @@ fn footer_keys(state: &ConsoleState, width: usize) -> Vec<(ConsoleAction, String
         };
         action.block_reason(state).is_none().then_some((*action, key, label))
     };
-    let mut optional: Vec<_> = candidates.iter().filter_map(footer_key).collect();
+    let mut optional: Vec<_> = relevant.iter().filter_map(footer_key).collect();
     let required: Vec<_> = [KillSwitch, Help, Quit].iter().filter_map(footer_key).collect();
     let width_of = |keys: &[(ConsoleAction, String, &str)]| -> usize {
         keys.iter().map(|(_, key, label)| key.len() + label.len() + 3).sum()

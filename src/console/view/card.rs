@@ -18,7 +18,7 @@ const LABEL_WIDTH: usize = 5;
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect, gate: &Gate) {
     let Canvas { state, theme, .. } = *canvas;
     let scroll = state.gate_card.as_ref().map_or(0, |card| card.scroll);
-    let command =
+    let request_lines =
         command(state).iter().skip(scroll).take(command_height(state)).map(|line| Line::styled(line, theme.heading));
     let facts = facts(state)
         .into_iter()
@@ -38,7 +38,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect, gate: &Gate) {
         _ => Line::default(),
     };
     let title = Span::styled(title(state, gate, scroll), theme.gate);
-    draw_lower_box(canvas, area, title, theme.gate, command.chain(facts).chain([keys]));
+    draw_lower_box(canvas, area, title, theme.gate, request_lines.chain(facts).chain([keys]));
 }
 
 /// Returns the card's question, followed by the number of gates, the lines that are out of sight, and the time
@@ -68,8 +68,8 @@ fn title(state: &ConsoleState, gate: &Gate, scroll: usize) -> String {
     format!(" {} ", format!("{question}{position}{more}{expiry}").trim_end_matches(" ·"))
 }
 
-/// Returns the key and label of each answer that a gate of this kind accepts. Approving a host or a permission always
-/// lasts for the whole run, and a question is answered with text.
+/// Returns the key and label of each answer that a gate of this kind accepts. An approval of a host or a permission
+/// lasts for at least the whole run, and a question is answered with text.
 fn answers(state: &ConsoleState, kind: GateKind) -> impl Iterator<Item = (String, &'static str)> {
     ConsoleAction::ANSWERS.into_iter().filter_map(move |action| {
         let (key, default_label) = hint(state, action)?;
@@ -117,7 +117,7 @@ pub fn hidden_lines(state: &ConsoleState) -> usize {
 
 /// Returns the wrapped lines of the request.
 fn command(state: &ConsoleState) -> &[String] {
-    if state.gate().is_some() { &state.gate_lines.1 } else { &[] }
+    if state.gate().is_some() { &state.gate_lines.lines } else { &[] }
 }
 
 /// Returns the lines below the request, each with its label: the directory, the rule, the calling programs and any

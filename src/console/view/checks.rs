@@ -30,8 +30,9 @@ pub fn lines(state: &ConsoleState, theme: &Theme) -> Vec<Line<'static>> {
     }
     lines.push(Line::default());
 
-    if run.is_some_and(|run| run.key == state.cache.features.0) {
-        lines.extend(features(&state.cache.features.1, width, theme));
+    let (features_run, feature_statuses) = &state.cache.features;
+    if run.is_some_and(|run| run.key == *features_run) {
+        lines.extend(features(feature_statuses, width, theme));
     }
     let mut findings = run.map(summary::finding_lines).unwrap_or_default();
     if run.is_none_or(|run| run.is_live() && run.verdict().is_none()) {

@@ -30,28 +30,29 @@ pub fn lines(
 }
 
 fn limit_lines(queue: &QueueSnapshot, width: usize, theme: &Theme) -> Vec<Line<'static>> {
-    let rules = &queue.rules;
+    let limits = &queue.rules;
     let slot_gauge = |label: &str, used: usize, limit: usize| {
         gauge(label, Some(used as f64 / limit as f64), &format!("{used} of {limit}"), width, theme)
     };
     let in_slots = || queue.running.iter().filter(|entry| !entry.scheduling.is_open);
-    let mut lines = vec![Line::styled("In use", theme.heading), slot_gauge("slots", in_slots().count(), rules.slots)];
+    let mut lines = vec![Line::styled("In use", theme.heading), slot_gauge("slots", in_slots().count(), limits.slots)];
     let named_limits: [(_, _, LimitKey); 3] = [
-        ("role", &rules.roles, |task| Some(&task.role)),
-        ("agent", &rules.agents, |task| task.agent.as_ref()),
-        ("provider", &rules.providers, |task| task.provider.as_ref()),
+        ("role", &limits.roles, |task| Some(&task.role)),
+        ("agent", &limits.agents, |task| task.agent.as_ref()),
+        ("provider", &limits.providers, |task| task.provider.as_ref()),
     ];
-    for (noun, limits, name_of) in named_limits {
-        for (name, limit) in limits {
+    for (noun, limit_by_name, name_of) in named_limits {
+        for (name, limit) in limit_by_name {
             let used = in_slots().filter(|entry| name_of(&entry.scheduling) == Some(name)).count();
             lines.push(slot_gauge(&format!("{noun} {name}"), used, *limit));
         }
     }
-    let cost_limit = rules.daily_cost.map_or(", with no limit".into(), |limit| format!(" of {}", text::dollars(limit)));
-    let cost_share = rules.daily_cost.map_or(0.0, |limit| queue.spent / limit);
+    let cost_limit =
+        limits.daily_cost.map_or(", with no limit".into(), |limit| format!(" of {}", text::dollars(limit)));
+    let cost_share = limits.daily_cost.map_or(0.0, |limit| queue.spent / limit);
     lines.push(gauge("cost, 24 hours", Some(cost_share), &(text::dollars(queue.spent) + &cost_limit), width, theme));
     for (label, free, required) in
-        [("memory", queue.free_memory, rules.free_memory), ("disk", queue.free_disk, rules.free_disk)]
+        [("memory", queue.free_memory, limits.free_memory), ("disk", queue.free_disk, limits.free_disk)]
     {
         if let Some(free) = free {
             let caption = format!("{} free; a task needs {}", text::size(free), text::size(required));

@@ -174,7 +174,7 @@ struct OutcomeBox {
 /// Returns the box's heading and text, or `None` while the agent is simply working.
 fn outcome_text(state: &ConsoleState, status: &TaskStatus) -> Option<(String, String)> {
     let project = state.short_path(&status.task.project.to_string_lossy());
-    // What the task waits for says nothing about an earlier run.
+    // `waiting_for` describes the task as it is now, so it is not shown while an earlier run is selected.
     let waiting_for = if state.picked_run.is_none() { status.waiting_for.as_ref() } else { None };
     Some(match (waiting_for, state.run()) {
         (Some(_), _) if status.paused => ("paused".into(), "Its processes are suspended until you resume it.".into()),
@@ -223,20 +223,20 @@ fn outcome(state: &ConsoleState) -> Option<OutcomeBox> {
     }
     let status = state.selected_task()?;
     let (heading, detail) = outcome_text(state, status)?;
-    let mut notes = Vec::new();
+    let mut review_counts = Vec::new();
     if let Some(review) = state.review() {
         if review.mark_count() > 0 {
-            notes.push(format!("{} to apply", text::count(review.mark_count(), "marked hunk")));
+            review_counts.push(format!("{} to apply", text::count(review.mark_count(), "marked hunk")));
         }
         if review.comment_count() > 0 {
-            notes.push(format!("{} for a retry", text::count(review.comment_count(), "comment")));
+            review_counts.push(format!("{} for a retry", text::count(review.comment_count(), "comment")));
         }
     }
     // The Checks tab already shows the whole detail, and the Diff tab shows the flags.
     let is_shown_in_tab = status.waiting_for.is_none()
         && (state.tab == Tab::Checks
             || (state.tab == Tab::Diff && state.run().is_some_and(|run| summary::reason(run).is_none())));
-    let detail = if is_shown_in_tab || !notes.is_empty() { notes.join(", ") } else { detail };
+    let detail = if is_shown_in_tab || !review_counts.is_empty() { review_counts.join(", ") } else { detail };
     let mut lines = wrap::words(&text::shorten(&detail, 2000), state.panes().text_width());
     if lines.len() > MAX_REASON_LINES {
         lines.truncate(MAX_REASON_LINES - 1);

@@ -26,11 +26,11 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     let Canvas { state, theme, .. } = *canvas;
     match &state.mode {
         ConsoleMode::Browsing | ConsoleMode::Typing(_) | ConsoleMode::Filter(_) => {}
-        ConsoleMode::Confirm(question) => {
-            let keys = [(&*question.key.to_string(), question.verb), ("Esc", "cancel")];
-            window(canvas, WIDTH, question.title, theme.focus, paragraph(state, &question.text), &keys);
+        ConsoleMode::Confirm(dialog) => {
+            let keys = [(&*dialog.key.to_string(), dialog.verb), ("Esc", "cancel")];
+            window(canvas, WIDTH, dialog.title, theme.focus, paragraph(state, &dialog.text), &keys);
         }
-        ConsoleMode::Trust(question) => draw_trust(canvas, question),
+        ConsoleMode::Trust(dialog) => draw_trust(canvas, dialog),
         ConsoleMode::Resolve(request) => {
             let about = text::escape_invisible(&format!(
                 "{}. Its request id is {}. Look for yourself: did it happen?",
@@ -60,14 +60,14 @@ fn paragraph(state: &ConsoleState, text: &str) -> Vec<Line<'static>> {
     lines
 }
 
-fn draw_trust(canvas: &mut Canvas<'_, '_>, question: &TrustDialog) {
+fn draw_trust(canvas: &mut Canvas<'_, '_>, dialog: &TrustDialog) {
     let Canvas { state, theme, .. } = *canvas;
     let mut lines = paragraph(
         state,
         "The project's .checkrein/ files have changed since you trusted them. They decide what a task here may see and do.",
     );
     let mut diff_rows = Vec::new();
-    for line in question.diff.iter().skip(question.top) {
+    for line in dialog.diff.iter().skip(dialog.top) {
         let style = match line.chars().next() {
             Some('+') => theme.added,
             Some('-') => theme.removed,
@@ -246,18 +246,22 @@ fn draw_form(canvas: &mut Canvas<'_, '_>, form: &NewTaskForm) {
         [vec![Line::default(); FormField::ALL.len() + 1], below].concat(),
         &[("Enter", "queue it"), ("Tab", "next field"), ("Esc", "cancel")],
     );
-    for (index, name) in FormField::ALL.into_iter().enumerate() {
+    for (index, form_field) in FormField::ALL.into_iter().enumerate() {
         let has_focus = index == form.focus;
-        let label = if name == FormField::Goal && form.is_command() { "Command".into() } else { format!("{name:?}") };
+        let label = if form_field == FormField::Goal && form.is_command() {
+            "Command".into()
+        } else {
+            format!("{form_field:?}")
+        };
         let label = Line::styled(
             format!("{}{label:9}", if has_focus { "▸" } else { " " }),
             if has_focus { theme.key } else { theme.faint },
         );
         let rest = canvas.draw_inline(line_of(inner, index), [(label, None)]);
         canvas.click_targets.push((line_of(inner, index), ClickTarget::Choice(index)));
-        match form.choice(name) {
+        match form.choice(form_field) {
             Some(choice) => canvas.draw_lines(rest, [Line::from(format!("‹ {} ›", text::escape_invisible(&choice)))]),
-            None => field(canvas, rest, "", form.text(name), has_focus),
+            None => field(canvas, rest, "", form.text(form_field), has_focus),
         }
     }
 }
@@ -267,7 +271,8 @@ fn line_of(area: Rect, row: usize) -> Rect {
     Rect { y: area.y.saturating_add(row.min(1000) as u16), height: 1, ..area }.intersection(area)
 }
 
-/// Draws a one-line text field after `prefix`. With the cursor, the text scrolls sideways to keep that in view.
+/// Draws a one-line text field after `prefix`. If the field has the cursor, its text scrolls sideways to keep the
+/// cursor in view.
 pub(super) fn field(canvas: &mut Canvas<'_, '_>, area: Rect, prefix: &'static str, input: &Input, has_cursor: bool) {
     let area = canvas.draw_inline(area, [(prefix.into(), None)]);
     if !area.is_empty() {

@@ -139,7 +139,7 @@ fn line(
 ) -> Vec<Span<'static>> {
     let Some(LineSegment { line: line_index, bytes }) = segment else { return vec![" ".repeat(width).into()] };
     let line = &file.lines[*line_index];
-    let (base, word_style, sign) = match line.sign {
+    let (line_style, word_style, sign_style) = match line.sign {
         '+' => (theme.added, theme.added_word, theme.good),
         '-' => (theme.removed, theme.removed_word, theme.bad),
         _ => Default::default(),
@@ -147,10 +147,12 @@ fn line(
     let number = line.numbers[side.unwrap_or((line.sign != '-').into())];
     let (number, marker) =
         if bytes.start == 0 { (format!("{number:>digits$} "), line.sign) } else { (" ".repeat(digits + 1), '↪') };
-    let mut spans = vec![Span::styled(number, theme.faint), Span::styled(marker.to_string(), base.patch(sign))];
-    // If the theme gives a removed line no background, only its colour marks it, so it is not highlighted.
+    let mut spans =
+        vec![Span::styled(number, theme.faint), Span::styled(marker.to_string(), line_style.patch(sign_style))];
+    // If the theme gives a removed line no background, its text colour is all that shows that it was removed. Syntax
+    // highlighting would hide that colour, so it is left out.
     let tokens = match file.colours.get() {
-        Some(colours) if line.sign != '-' || base.bg.is_some() => &colours[*line_index][..],
+        Some(colours) if line.sign != '-' || line_style.bg.is_some() => &colours[*line_index][..],
         _ => &[],
     };
     let style_at = |byte: usize| {
@@ -158,7 +160,7 @@ fn line(
             .iter()
             .find(|(range, _)| range.contains(&byte))
             .map_or(Style::new(), |(_, token)| colour(*token, theme));
-        base.patch(token).patch(if line.changed_words.iter().any(|range| range.contains(&byte)) {
+        line_style.patch(token).patch(if line.changed_words.iter().any(|range| range.contains(&byte)) {
             word_style
         } else {
             Style::new()
@@ -173,7 +175,7 @@ fn line(
         let (_, style) = same_style[0];
         spans.push(Span::styled(same_style.iter().map(|(grapheme, _)| *grapheme).collect::<String>(), style));
     }
-    spans.push(Span::styled(wrap::fit("", room.saturating_sub(text.width())), base));
+    spans.push(Span::styled(wrap::fit("", room.saturating_sub(text.width())), line_style));
     spans
 }
 

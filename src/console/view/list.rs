@@ -73,7 +73,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     canvas.frame.render_widget(Block::bordered().border_style(theme.border).title(title), area);
     let inner = area.inner(Margin::new(1, 1));
     let rows = entries(state);
-    let names_projects = state.board.tasks.windows(2).any(|pair| pair[0].task.project != pair[1].task.project);
+    let shows_project = state.board.tasks.windows(2).any(|pair| pair[0].task.project != pair[1].task.project);
     let width = usize::from(inner.width);
     page::scroll_bar(canvas, inner, state.list_top, rows.len());
     if rows.is_empty() {
@@ -83,7 +83,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
         ListRow::Alarm(line) => (line, None),
         ListRow::Heading(group, count) => (heading(group_title(group, theme), count, width, theme), None),
         ListRow::Name(status) => {
-            (first_line(state, status, names_projects, width), Some(ClickTarget::Task(status.task.key)))
+            (first_line(state, status, shows_project, width), Some(ClickTarget::Task(status.task.key)))
         }
         ListRow::StatusText(status) => {
             let style =
@@ -156,8 +156,8 @@ fn group_title(group: TaskGroup, theme: &Theme) -> (&'static str, Style) {
     }
 }
 
-/// Renders a task's symbol, its name, its project if `names_project` is set, and the clock of a live run.
-fn first_line(state: &ConsoleState, status: &TaskStatus, names_project: bool, width: usize) -> Line<'static> {
+/// Renders a task's symbol, its name, its project if `shows_project` is set, and the elapsed time of a live run.
+fn first_line(state: &ConsoleState, status: &TaskStatus, shows_project: bool, width: usize) -> Line<'static> {
     let theme = &state.ui_config.theme;
     let (symbol, style) = task_symbol(status, theme);
     let clock = status
@@ -167,7 +167,7 @@ fn first_line(state: &ConsoleState, status: &TaskStatus, names_project: bool, wi
         .map(|run| format!(" {} ", text::elapsed(run.started_at, state.now)))
         .unwrap_or_default();
     let project = status.task.project.file_name().unwrap_or_default().to_string_lossy();
-    let project = if names_project && project != status.task.id { format!(" · {project}") } else { String::new() };
+    let project = if shows_project && project != status.task.id { format!(" · {project}") } else { String::new() };
     let name = wrap::fit(&format!("{}{project}", status.task.id), width.saturating_sub(3 + clock.len()));
     if Some(status.task.key) == state.selected {
         Line::styled(format!("▸{symbol} {name}{clock}"), theme.selected)

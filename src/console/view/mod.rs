@@ -33,7 +33,7 @@ use super::theme::Theme;
 use crate::domain::run::RunKey;
 use crate::domain::task::TaskKey;
 pub use card::{
-    command_height as card_command_height, has_room as has_room_for_card, hidden_lines as hidden_card_lines,
+    command_height as card_request_height, has_room as has_room_for_card, hidden_lines as hidden_card_lines,
 };
 pub use diff::panes as diff_panes;
 use layout::Panes;
@@ -219,7 +219,8 @@ fn columns<const N: usize>(cells: [(String, Style); N], widths: [usize; N]) -> L
         .collect()
 }
 
-/// Renders a gauge such as `label  ████░░░░  caption`. Without a `share`, the bar is blank.
+/// Renders a gauge such as `label  ████░░░░  caption`. `share` is the filled fraction, from 0 to 1. Without it, the bar
+/// is blank.
 fn gauge(label: &str, share: Option<f64>, caption: &str, width: usize, theme: &Theme) -> Line<'static> {
     let length = (width / 4).min(30);
     let full = share.map_or(0, |share| (share.clamp(0.0, 1.0) * length as f64).ceil() as usize);

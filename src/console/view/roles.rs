@@ -1,5 +1,5 @@
 //! Draws the Roles view: a table of the roles, and below it each rule of the selected role, with its source and how
-//! often it has decided.
+//! many requests it has decided.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -67,7 +67,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     page::draw(canvas, inner.inner(Margin::new(1, 0)));
 }
 
-/// Returns the table of the selected role's rules. The rules that have decided something come first.
+/// Returns the table of the selected role's rules. The rules that have decided a request come first.
 pub fn rules(state: &ConsoleState, width: usize, theme: &Theme) -> Option<Vec<Line<'static>>> {
     let roles = state.cache.roles.as_ref()?;
     let (role, answers) = match &roles.all.get(state.cursor)?.1 {
@@ -99,7 +99,7 @@ pub fn rules(state: &ConsoleState, width: usize, theme: &Theme) -> Option<Vec<Li
 struct RuleRow {
     key: String,
     text: String,
-    /// How often the rule has decided, or `None` for an entry that is not counted.
+    /// How many requests the rule has decided, or `None` for an entry that is not counted.
     times_fired: Option<u32>,
     source: String,
 }

@@ -17,7 +17,7 @@ pub fn draw(
     shows_cursor: bool,
     theme: &Theme,
 ) {
-    // Scrolling back past the history uncovers the rows that a gate's card has pushed off the top.
+    // Scrolling back past the start of the scrollback uncovers the rows that a gate's card has pushed off the top.
     let skipped = rows_above(screen, area.height.into()).saturating_sub(scroll.saturating_sub(screen.history));
     for (row, y) in screen.rows.iter().skip(skipped).zip(area.top()..area.bottom()) {
         for span in row.iter().filter(|span| span.column < area.width) {

@@ -100,21 +100,26 @@ fn group<'a>(
 }
 
 /// Renders one row: a name, a bar of the runs' outcomes, and the shares of verified and of falsely reported runs.
-fn outcomes(name: &str, stats: &Stats, [label, bar, first, second]: [usize; 4], theme: &Theme) -> Line<'static> {
-    let length = |count: u64| (count * bar.saturating_sub(2) as u64).div_ceil(stats.runs.max(1)) as usize;
-    let good = length(stats.verified);
-    let judged = length(stats.verified + stats.false_done);
+fn outcomes(
+    name: &str,
+    stats: &Stats,
+    [label_width, bar_width, verified_width, false_done_width]: [usize; 4],
+    theme: &Theme,
+) -> Line<'static> {
+    let length = |count: u64| (count * bar_width.saturating_sub(2) as u64).div_ceil(stats.runs.max(1)) as usize;
+    let verified_end = length(stats.verified);
+    let false_done_end = length(stats.verified + stats.false_done);
     let parts = [
-        ("█", good, theme.good),
-        ("▓", judged - good, theme.bad),
-        ("░", length(stats.runs) - judged, theme.faint),
-        (" ", bar.min(2), Style::new()),
+        ("█", verified_end, theme.good),
+        ("▓", false_done_end - verified_end, theme.bad),
+        ("░", length(stats.runs) - false_done_end, theme.faint),
+        (" ", bar_width.min(2), Style::new()),
     ];
     let shares = columns(
         [share(stats.verified, stats.runs), share(stats.false_done, stats.said_done)].map(|text| (text, Style::new())),
-        [first, second],
+        [verified_width, false_done_width],
     );
-    [wrap::fit(name, label).into()]
+    [wrap::fit(name, label_width).into()]
         .into_iter()
         .chain(parts.map(|(block, count, style)| Span::styled(block.repeat(count), style)))
         .chain(shares.spans)
